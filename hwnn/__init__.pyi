@@ -1,0 +1,15 @@
+from .errors import HwnnError as HwnnError
+from .model import evaluate as evaluate
+from .model import explain as explain
+from .spec import Dense as Dense
+from .spec import Format as Format
+from .spec import Linear as Linear
+from .spec import Network as Network
+from .spec import Relu as Relu
+from .spec import Sigmoid as Sigmoid
+from .spec import Step as Step
+from .spec import Tanh as Tanh
+from .spec import Winner as Winner
+from .spec import load as load
+from .spec import save as save
+from .spec import threshold_layer as threshold_layer

@@ -1,0 +1,3 @@
+from hwnn.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,42 @@
+"""What several commands share."""
+
+import argparse
+from dataclasses import dataclass
+from typing import Any
+
+import hwnn
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a command found: `facts` under --json, else `text`. A failed check exits with 1."""
+
+    facts: dict[str, Any]
+    text: str
+    failed: bool = False
+
+
+def add_network(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("network", metavar="NET", help="a network file")
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="for all random choices (default: 0)")
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace files that you wrote or edited")
+
+
+def add_architecture(parser: argparse.ArgumentParser) -> None:
+    """The options that say how a network becomes hardware."""
+    group = parser.add_argument_group("architecture")
+    group.add_argument(
+        "--stages", type=int, metavar="N", help="register stages, and so the latency; 0 is combinational"
+    )
+
+
+def architecture_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The architecture options that were given, as keyword arguments."""
+    given = {name: getattr(arguments, name) for name in hwnn.Architecture.__dataclass_fields__}
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,49 @@
+"""Sigmoid and tanh, correctly rounded."""
+
+from decimal import Decimal, localcontext
+
+import numpy as np
+
+from hwnn.model.rounding import Array, round_quotient
+from hwnn.spec import Rounding, Sigmoid, Smooth
+
+# Beyond this, both curves are far nearer to their limits than the finest output step.
+_FLAT_BEYOND = 15.0
+# In output steps: far above float64's error at 16 fraction bits, and rarely met.
+_DOUBT = 2.0**-30
+
+
+def round_curve(curve: Smooth, sums: Array, sum_bits: Array, output_bits: Array, rounding: Rounding) -> Array:
+    """The curve at `sums * 2**-sum_bits`, as a whole number of steps of `2**-output_bits`."""
+    if curve.grid is not None:
+        grid_bits = -int(np.log2(curve.grid))
+        finer, coarser = (np.maximum(0, sign * (sum_bits - grid_bits)).astype(object) for sign in (1, -1))
+        if sums.dtype.kind == "f":
+            cells = np.floor(sums * 2.0 ** (grid_bits - sum_bits))
+        else:
+            cells = (sums.astype(object) << coarser) >> finer
+        reach = int(2 * _FLAT_BEYOND / curve.grid) + 1
+        sums, sum_bits = (
+            2 * cells.clip(-reach, reach).astype(float) + 1,
+            np.full_like(sum_bits, grid_bits + 1),
+        )
+    points = (sums.astype(float) * 2.0**-sum_bits).clip(-_FLAT_BEYOND, _FLAT_BEYOND)
+    heights = 1 / (1 + np.exp(-points)) if isinstance(curve, Sigmoid) else np.tanh(points)
+    steps = heights * 2.0**output_bits
+    halves = 2 * steps
+    # At zero the curves are exact, and in the flat tails float64 still shows which side of the limit is meant.
+    doubtful = (np.abs(halves - np.rint(halves)) < _DOUBT) & (points != 0) & (np.abs(points) < _FLAT_BEYOND)
+    for neuron, row in np.argwhere(doubtful):
+        exact = _precise_steps(
+            curve, sums[neuron, row], int(sum_bits[neuron, 0]), int(output_bits[neuron, 0])
+        )
+        steps[neuron, row] = exact
+    return round_quotient(steps, 1, rounding)
+
+
+def _precise_steps(curve: Smooth, total: float, sum_bits: int, output_bits: int) -> float:
+    """A stand-in for the curve's height that lies between the same two half steps."""
+    with localcontext(prec=60 + max(sum_bits, 0)):
+        point = Decimal(int(total)) * Decimal(2) ** -sum_bits
+        height = 1 / (1 + (-point).exp()) if isinstance(curve, Sigmoid) else 1 - 2 / (1 + (2 * point).exp())
+        return int((height * Decimal(2) ** (output_bits + 1)).to_integral_value("ROUND_FLOOR")) / 2 + 0.25

@@ -1,0 +1,91 @@
+"""One neuron's sum, step by step, in `fixedpoint` values."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from fixedpoint import FixedPoint
+from numpy.typing import ArrayLike
+
+from hwnn.errors import HwnnError
+from hwnn.model.network import Model, input_codes
+from hwnn.spec import Dense, Format, Network
+
+
+@dataclass(frozen=True)
+class Term:
+    """One weight times its input, and the sum up to and including it."""
+
+    weight: FixedPoint
+    input: FixedPoint
+    product: FixedPoint
+    total: FixedPoint
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How one neuron came to its output. `str()` gives a table."""
+
+    layer: Dense
+    bias: FixedPoint
+    terms: tuple[Term, ...]
+    output: FixedPoint
+
+    @property
+    def sum(self) -> FixedPoint:
+        return self.terms[-1].total
+
+    def __str__(self) -> str:
+        rows = [("", "weight", "input", "product", "sum"), ("bias", "", "", "", _shown(self.bias))]
+        for index, term in enumerate(self.terms):
+            rows.append((f"x{index}", *map(_shown, (term.weight, term.input, term.product, term.total))))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+        finish = f"{self.layer.activation.kind}, {self.layer.rounding}, {self.layer.overflow}"
+        return "\n".join([*lines, f"output ({finish}): {_shown(self.output)}"])
+
+
+def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0) -> Explanation:
+    """Work through one neuron of a dense layer, for one vector of the network's real `inputs`."""
+    dense = network.layers[layer] if 0 <= layer < len(network.layers) else None
+    if not isinstance(dense, Dense):
+        choices = [index for index, each in enumerate(network.layers) if isinstance(each, Dense)]
+        raise HwnnError(f"layer {layer} is not a dense layer of {network.name}; choose from {choices}")
+    if not 0 <= neuron < len(dense.weights):
+        raise HwnnError(f"layer {layer} has no neuron {neuron}; choose from 0 to {len(dense.weights) - 1}")
+    codes = input_codes(network, inputs).reshape(-1, network.inputs)
+    if len(codes) != 1:
+        raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
+    before, after = [codes, *Model(network).trace(codes)][layer : layer + 2]
+
+    total = bias = _fixed(dense.bias_codes[neuron], dense.bias_q)
+    terms = []
+    for weight_code, code, input_format in zip(
+        dense.weight_codes[neuron], before[0], network.formats[layer], strict=True
+    ):
+        weight, value = _fixed(weight_code, dense.weight_q), _fixed(code, input_format)
+        product = weight * value
+        total = _trimmed(total + product)
+        terms.append(Term(weight, value, product, total))
+    return Explanation(dense, bias, tuple(terms), _fixed(after[0, neuron], dense.output_formats[neuron]))
+
+
+def _fixed(code: int, stored: Format) -> FixedPoint:
+    """`fixedpoint` has no negative m or n, so such a format is shown widened."""
+    fraction_bits = max(stored.fraction_bits, 0)
+    integer_bits = max(stored.integer_bits, stored.signed)
+    bits = (int(code) << fraction_bits - stored.fraction_bits) % (1 << integer_bits + fraction_bits)
+    return FixedPoint(hex(bits), stored.signed, integer_bits, fraction_bits, mismatch_alert="ignore")
+
+
+def _trimmed(total: FixedPoint) -> FixedPoint:
+    """Each addition adds an integer bit, needed or not."""
+    total.trim(ints=True)
+    return total
+
+
+def _shown(value: FixedPoint) -> str:
+    code = int(value.bits) - (1 << len(value) if value < 0 else 0)
+    exact = Fraction(code, 1 << value.n)
+    places = exact.denominator.bit_length() - 1
+    return f"{Decimal(f'{exact.numerator * 5**places}e-{places}'):f} ({value.qformat})"

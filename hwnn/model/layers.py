@@ -1,0 +1,110 @@
+"""Each kind of layer, on blocks of codes that have one row an element and one column a vector."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hwnn.model.curves import round_curve
+from hwnn.model.rounding import Array, fit_range, round_quotient
+from hwnn.spec import Dense, Format, Layer, Linear, Relu, Smooth, Step, Winner
+
+# The widest whole numbers that each type adds and multiplies exactly.
+_EXACT_BITS: tuple[tuple[Any, int], ...] = ((np.float32, 24), (np.float64, 53), (np.int64, 62))
+
+
+class DenseModel:
+    """A dense layer in the quickest number type in which no partial sum can be inexact.
+
+    `weights` and `bias` are Python integers, scaled so that they make each neuron's sum a whole
+    number of steps of `2**-sum_bits`, with the inputs' codes as they come.
+    """
+
+    def __init__(self, layer: Dense, input_formats: Sequence[Format]) -> None:
+        self.layer = layer
+        input_bits = np.array([each.fraction_bits for each in input_formats])
+        product_bits = input_bits + layer.weight_q.fraction_bits
+        self.sum_bits = max(int(product_bits.max()), layer.bias_q.fraction_bits)
+        self.weights = layer.weight_codes.astype(object) << (self.sum_bits - product_bits).astype(object)
+        self.bias = layer.bias_codes.astype(object) << self.sum_bits - layer.bias_q.fraction_bits
+
+        weights, bias = self.weights, self.bias[:, None]
+        self._output_bits = _column([each.fraction_bits for each in layer.output_formats])
+        self._rounding = layer.rounding
+        unit = np.ones_like(bias)
+        if isinstance(layer.activation, Linear | Relu):
+            surplus = (self.sum_bits - self._output_bits).astype(object)
+            weights, bias = (each << np.maximum(-surplus, 0) for each in (weights, bias))
+            unit = unit << np.maximum(surplus, 0)
+            if layer.rounding == "nearest":  # Half a step in the bias saves a pass over the sums.
+                bias, self._rounding = bias + unit // 2, "down"
+
+        reach = np.array([max(-each.min_code, each.max_code) for each in input_formats], object)
+        span = max(1 << each.width for each in layer.output_formats)
+        bound = max((abs(weights) @ reach[:, None] + abs(bias) + unit).max(), reach.max(), span)
+        headroom = 0 if self._rounding == "down" and layer.overflow == "clamp" else 2
+        self.dtype = next((kind for kind, bits in _EXACT_BITS if bound << headroom <= 1 << bits), object)
+        if np.dtype(self.dtype).kind == "f":
+            weights, bias, unit = weights / unit, bias / unit, np.ones_like(unit)
+        self._weights, self._bias, self._unit = (each.astype(self.dtype) for each in (weights, bias, unit))
+        self._low = self._per_neuron([each.min_code for each in layer.output_formats])
+        self._high = self._per_neuron([each.max_code for each in layer.output_formats])
+        if isinstance(layer.activation, Step):
+            self._levels = [
+                self._per_neuron([int(level / each.step) for each in layer.output_formats])
+                for level in (layer.activation.high, layer.activation.low)
+            ]
+
+    def _per_neuron(self, values: list[int]) -> Any:
+        """A column of values, or one scalar for all, with which NumPy is several times as quick."""
+        column = np.array(values, self.dtype)[:, None]
+        return column[0, 0] if len(set(values)) == 1 else column
+
+    def __call__(self, codes: Array) -> Array:
+        if self.dtype is object:
+            codes = codes.astype(np.int64)  # Floats would stay floats.
+        sums = self._weights @ codes.astype(self.dtype, copy=False)
+        sums += self._bias
+        activation, overflow, low = self.layer.activation, self.layer.overflow, self._low
+        match activation:
+            case Step():
+                fired, (above, below) = sums > 0 if activation.strict else sums >= 0, self._levels
+                levels: Array = fired.astype(self.dtype) * (above - below) + below
+                return levels
+            case Smooth():
+                sum_bits = np.full_like(self._output_bits, self.sum_bits)
+                whole = round_curve(activation, sums, sum_bits, self._output_bits, self._rounding)
+                whole = whole.astype(np.int64)
+                return fit_range(whole, np.asarray(low, np.int64), np.asarray(self._high, np.int64), overflow)
+        whole = round_quotient(sums, self._unit, self._rounding)
+        if isinstance(activation, Relu):  # Rounding keeps order and zero, so ReLU can follow it.
+            if overflow == "clamp":
+                low = 0
+            else:
+                whole = np.maximum(whole, 0)
+        return fit_range(whole, low, self._high, overflow)
+
+
+class WinnerModel:
+    """The index of the largest value; the first of equals."""
+
+    def __init__(self, input_formats: Sequence[Format]) -> None:
+        self._steps = _column([each.step for each in input_formats])
+        self._same_steps = len(np.unique(self._steps)) == 1
+
+    def __call__(self, codes: Array) -> Array:
+        values = codes if self._same_steps else codes.astype(float) * self._steps
+        winners: Array = values.argmax(axis=0)[None]
+        return winners
+
+
+def layer_model(layer: Layer, input_formats: Sequence[Format]) -> DenseModel | WinnerModel:
+    match layer:
+        case Dense():
+            return DenseModel(layer, input_formats)
+        case Winner():
+            return WinnerModel(input_formats)
+
+
+def _column(values: Sequence[float]) -> Array:
+    return np.array(values)[:, None]

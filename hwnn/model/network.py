@@ -1,0 +1,67 @@
+"""A whole network's arithmetic."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hwnn.errors import HwnnError
+from hwnn.model.layers import layer_model
+from hwnn.model.rounding import Array, to_codes, to_values
+from hwnn.spec import Network
+
+# Values in the widest layer's block: few enough to stay in the processor's cache.
+_BLOCK_VALUES = 2**16
+
+
+class Model:
+    """A network's function from input codes to output codes, with one row a vector.
+
+    Codes must lie within their formats. Arrays in Fortran order are quickest. A model holds no
+    state, so threads can share one.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.layers = [layer_model(*each) for each in zip(network.layers, network.formats, strict=False)]
+        self._block_rows = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
+
+    def __call__(self, codes: Array) -> NDArray[np.int64]:
+        outputs = np.empty((self.network.outputs, len(codes)), np.int64)
+        for start in range(0, len(codes), self._block_rows):
+            block = codes[start : start + self._block_rows].T
+            for layer in self.layers:
+                block = layer(block)
+            outputs[:, start : start + self._block_rows] = block
+        return outputs.T
+
+    def trace(self, codes: Array) -> list[NDArray[np.int64]]:
+        """The output codes of every layer."""
+        blocks = [codes.T]
+        for layer in self.layers:
+            blocks.append(layer(blocks[-1]))
+        return [block.T.astype(np.int64) for block in blocks[1:]]
+
+
+def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
+    """The network's outputs for one vector of real `inputs`, or for one a row.
+
+    Inputs go to the nearest value of their format. No scaling from a table's units is applied.
+    """
+    codes = input_codes(network, inputs)
+    outputs = to_values(Model(network)(np.atleast_2d(codes)), network.output_formats)
+    return outputs[0] if codes.ndim == 1 else outputs
+
+
+def input_codes(network: Network, inputs: ArrayLike) -> NDArray[np.int64]:
+    """The codes nearest to one vector of real inputs, or to one a row."""
+    try:
+        values = np.asarray(inputs, float)
+    except (TypeError, ValueError):
+        raise HwnnError(f"inputs must be numbers, {network.inputs} a row") from None
+    if values.ndim not in (1, 2) or values.shape[-1] != network.inputs:
+        raise HwnnError(
+            f"inputs have the shape {values.shape}, but {network.name} takes {network.inputs} a row"
+        )
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(np.atleast_2d(values)))[0]
+        raise HwnnError(f"input {column} of row {row} is not a finite number; replace it")
+    return to_codes(values, network.input_formats)

@@ -1,0 +1,62 @@
+"""Rounding and overflow, for arrays of floats, 64-bit integers or Python integers alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hwnn.spec import Format, Overflow, Rounding
+
+Array = NDArray[Any]
+
+
+def round_quotient(numerators: Array, unit: Any, rounding: Rounding) -> Array:
+    """`numerators / unit`, rounded to whole numbers. Floats come ready divided, with a unit of 1."""
+    whole: Array = np.floor(numerators) if numerators.dtype.kind == "f" else numerators // unit
+    if rounding == "down":
+        return whole
+    # Doubling and comparing lose nothing, whereas a float's remainder can round.
+    past_half, on_half = 2 * numerators > (2 * whole + 1) * unit, 2 * numerators == (2 * whole + 1) * unit
+    inexact = numerators != whole * unit
+    match rounding:
+        case "nearest":
+            upwards = past_half | on_half
+        case "convergent":
+            upwards = past_half | on_half & (whole % 2 == 1)
+        case "out":
+            upwards = past_half | on_half & (whole >= 0)
+        case "up":
+            upwards = inexact
+        case "in":
+            upwards = inexact & (whole < 0)
+    rounded: Array = whole + upwards
+    return rounded
+
+
+def fit_range(whole: Array, low: Any, high: Any, overflow: Overflow) -> Array:
+    """Whole numbers brought into `low` to `high`. Clamping works in place."""
+    fitted: Array = (
+        whole.clip(low, high, out=whole) if overflow == "clamp" else (whole - low) % (high - low + 1) + low
+    )
+    return fitted
+
+
+def to_codes(
+    values: ArrayLike, formats: Sequence[Format], rounding: Rounding = "nearest", overflow: Overflow = "clamp"
+) -> NDArray[np.int64]:
+    """The codes for finite real `values`, whose last axis has one element for each of `formats`."""
+    step, low, high = np.array([(each.step, each.min_code, each.max_code) for each in formats]).T
+    values = np.asarray(values, float)
+    # Near the range, every sum below is exact. Neither step changes which code a value gets.
+    if overflow == "clamp":
+        values = values.clip((low - 1) * step, (high + 1) * step)
+    else:
+        values = np.fmod(values, 2 * (high - low + 1) * step)
+    return fit_range(round_quotient(values / step, 1, rounding), low, high, overflow).astype(np.int64)
+
+
+def to_values(codes: ArrayLike, formats: Sequence[Format]) -> NDArray[np.float64]:
+    """The real values of `codes`, whose last axis has one element for each of `formats`."""
+    values: NDArray[np.float64] = np.asarray(codes) * np.array([each.step for each in formats])
+    return values

@@ -1,0 +1,79 @@
+"""Writing results: whole or not at all, and never over a user's own files.
+
+hwnn notes a fingerprint of each file that it writes. It replaces a file only if that file is, byte
+for byte, an earlier output of the same kind, so anything typed or edited by hand is safe.
+"""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import platformdirs
+
+from hwnn.errors import HwnnError, at
+
+StrPath = str | os.PathLike[str]
+
+
+def check_replaceable(paths: Iterable[StrPath], kind: str, *, force: bool = False) -> None:
+    """Raise unless `write_files` may write all of `paths`. Call it before long work."""
+    for path in map(Path, paths):
+        with at(path):
+            if not path.exists():
+                if not next(folder for folder in path.absolute().parents if folder.exists()).is_dir():
+                    raise HwnnError("part of this path is a file, not a folder; choose another path")
+            elif not path.is_file():
+                raise HwnnError("this is not an ordinary file; give the name of a file to write")
+            elif not force and not _fingerprint(kind, path.read_bytes()).exists():
+                raise HwnnError(
+                    f"this file exists and is not an unedited {kind} from hwnn; "
+                    "choose another path, or replace it with --force"
+                )
+
+
+def write_files(files: Mapping[Path, str | bytes], kind: str, *, force: bool = False) -> None:
+    """Write all of `files`, or none. `kind` says what they are, such as "network" or "export"."""
+    contents = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
+    check_replaceable((path for path in contents if not _holds(path, contents[path])), kind, force=force)
+    with ExitStack() as undo:
+        drafts = {path: _write_draft(path, content, undo) for path, content in contents.items()}
+        for path, draft in drafts.items():
+            with at(path):
+                draft.replace(path.resolve())
+        undo.pop_all()
+    with suppress(OSError):  # Without a writable cache, replacing these files will take --force.
+        for content in contents.values():
+            fingerprint = _fingerprint(kind, content)
+            fingerprint.parent.mkdir(parents=True, exist_ok=True)
+            fingerprint.touch()
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    with at(path):
+        return path.is_file() and path.read_bytes() == content
+
+
+def _write_draft(path: Path, content: bytes, undo: ExitStack) -> Path:
+    with at(path):
+        target = path.resolve()
+        for folder in reversed(target.parents):
+            if not folder.exists():
+                folder.mkdir(exist_ok=True)
+                undo.callback(_remove_if_empty, folder)
+        draft = target.with_name(f".hwnn-{secrets.token_hex(8)}")
+        undo.callback(draft.unlink, missing_ok=True)
+        draft.write_bytes(content)
+    return draft
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _fingerprint(kind: str, content: bytes) -> Path:
+    digest = hashlib.sha256(kind.encode() + b"\0" + content).hexdigest()
+    return platformdirs.user_cache_path("hwnn") / "written" / digest

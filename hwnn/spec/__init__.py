@@ -1,0 +1,33 @@
+"""What a network is: formats, layers, activations and the file format. All of it is frozen data."""
+
+from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Smooth, Step, Tanh
+from hwnn.spec.encoding import Column
+from hwnn.spec.file import dumps, load, loads, save
+from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding
+from hwnn.spec.layers import Dense, Layer, Winner, threshold_layer
+from hwnn.spec.network import Network
+
+__all__ = [
+    "OVERFLOWS",
+    "ROUNDINGS",
+    "Activation",
+    "Column",
+    "Dense",
+    "Format",
+    "Layer",
+    "Linear",
+    "Network",
+    "Overflow",
+    "Relu",
+    "Rounding",
+    "Sigmoid",
+    "Smooth",
+    "Step",
+    "Tanh",
+    "Winner",
+    "dumps",
+    "load",
+    "loads",
+    "save",
+    "threshold_layer",
+]

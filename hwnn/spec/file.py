@@ -1,0 +1,137 @@
+"""The network file: JSON that a student can type."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from hwnn.errors import HwnnError, at
+from hwnn.outputs import StrPath, write_files
+from hwnn.spec.activations import ACTIVATIONS
+from hwnn.spec.base import Description
+from hwnn.spec.formats import OVERFLOWS, ROUNDINGS
+from hwnn.spec.layers import Layer
+from hwnn.spec.network import Network
+
+VERSION = 1
+MAX_FILE_BYTES = 128 * 2**20
+
+
+def load(path: StrPath) -> Network:
+    """Read a network file."""
+    with at(path), open(path, "rb") as file:
+        text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise HwnnError(
+                f"a network file can have at most {MAX_FILE_BYTES >> 20} MiB; use a smaller network"
+            )
+        return loads(text)
+
+
+def save(network: Network, path: StrPath, *, force: bool = False) -> None:
+    """Write a network file. Replacing anything but an unedited one from hwnn takes `force`."""
+    write_files({Path(path): dumps(network)}, "network", force=force)
+
+
+def loads(text: str | bytes) -> Network:
+    """The network that the text of a network file describes."""
+    try:
+        document = json.loads(text, object_pairs_hook=_standard_object)
+    except HwnnError:
+        raise
+    except json.JSONDecodeError as error:
+        raise HwnnError(
+            f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
+            "check the commas, quotes and brackets there"
+        ) from None
+    except (ValueError, RecursionError):
+        raise HwnnError("this is not a network file; expected JSON text in UTF-8") from None
+    if not isinstance(document, dict) or "version" not in document:
+        raise HwnnError(f'this is not a network file; expected a JSON object with "version": {VERSION}')
+    version = document.pop("version")
+    if type(version) is not int or version < 1:
+        raise HwnnError(f'version is {version!r:.40}; write "version": {VERSION}')
+    if version > VERSION:
+        raise HwnnError(f"this file has version {version}, and this hwnn reads up to {VERSION}; upgrade hwnn")
+    try:
+        return msgspec.convert(document, Network)
+    except msgspec.ValidationError as error:
+        raise HwnnError(_with_remedy(str(error), document)) from None
+
+
+def dumps(network: Network) -> str:
+    """The text of a network file, with one row of weights a line."""
+    return _layout({"version": VERSION, **msgspec.to_builtins(network)}, "") + "\n"
+
+
+def _standard_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Ignore the letter case of keywords, take "relu" for {"kind": "relu"}, and refuse a repeated key."""
+    standard: dict[str, Any] = {}
+    for written, value in pairs:
+        key = written.lower()
+        if key in standard:
+            raise HwnnError(f"the key {written!r:.40} is given twice in one object; keep one")
+        if isinstance(value, str) and key in ("kind", "rounding", "overflow", "activation"):
+            value = {"kind": value.lower()} if key == "activation" else value.lower()
+        standard[key] = value
+    return standard
+
+
+def _with_remedy(message: str, document: dict[str, Any]) -> str:
+    problem, _, place = message.partition(" - at `$.")
+    place = place.rstrip("`")
+    if problem.startswith("Object contains unknown field"):
+        problem += f"; the keys here are {', '.join(_keys_at(place, document))}"
+    elif problem.startswith("Object missing"):
+        problem += "; add it"
+    elif problem.startswith("Invalid"):
+        choices = {
+            "activation.kind": ACTIVATIONS,
+            "kind": [kind.__name__.lower() for kind in get_args(Layer)],
+            "rounding": ROUNDINGS,
+            "overflow": OVERFLOWS,
+        }
+        problem += next(
+            (f"; choose from {', '.join(choices[key])}" for key in choices if place.endswith(key)), ""
+        )
+    return f"{place}: {problem}" if place else problem
+
+
+def _keys_at(place: str, document: Any) -> list[str]:
+    """The keys that the object at a place such as "layers[0].activation" may have."""
+    candidates: list[Any] = [msgspec.inspect.type_info(Network)]
+    for step in re.findall(r"\w+", place):
+        document = document[int(step) if step.isdigit() else step]
+        if step.isdigit():
+            inner = next(kind.item_type for kind in candidates if hasattr(kind, "item_type"))
+        else:
+            inner = next(field.type for field in candidates[0].fields if field.name == step)
+        candidates = list(getattr(inner, "types", [inner]))
+        if isinstance(document, dict):
+            candidates = [
+                kind
+                for kind in candidates
+                if hasattr(kind, "fields") and kind.tag in (None, document.get("kind"))
+            ]
+    description: type[Description] = candidates[0].cls
+    return ["kind"] * bool(candidates[0].tag) + list(description.__struct_fields__)
+
+
+def _layout(value: Any, indent: str) -> str:
+    """JSON in which only objects and lists that hold other lists or objects span lines."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if not isinstance(value, dict | list | tuple):
+        return json.dumps(value)
+    inner = indent + "  "
+    if isinstance(value, dict):
+        members, brackets = list(value.values()), "{}"
+        parts = [f"{json.dumps(key)}: {_layout(member, inner)}" for key, member in value.items()]
+    else:
+        members, brackets = list(value), "[]"
+        parts = [_layout(member, inner) for member in members]
+    if any(isinstance(member, dict | list | tuple) for member in members):
+        return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{brackets[1]}"
+    return brackets[0] + ", ".join(parts) + brackets[1]

@@ -1,0 +1,150 @@
+"""The kinds of layer."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hwnn.errors import HwnnError, at
+from hwnn.spec.activations import Activation, Step, as_activation
+from hwnn.spec.base import Description
+from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding, name_formats, parse_formats
+
+
+class _Layer(Description, frozen=True, tag_field="kind", tag=str.lower):
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        """The formats of this layer's outputs. Raises if the layer cannot take these inputs."""
+        raise NotImplementedError
+
+
+class Dense(_Layer, frozen=True):
+    """Neurons that each add weight * input and a bias exactly, activate, then round once.
+
+    `weights` has one row a neuron. Weights and biases are real values that their formats hold
+    exactly; a format left out is the narrowest that does. `output_format` is one format, or one
+    a neuron, and only a step layer can leave it out. Arrays and lists serve for tuples, and a
+    kind's name for an activation.
+    """
+
+    weights: tuple[tuple[float, ...], ...]
+    activation: Activation
+    bias: tuple[float, ...] | None = None
+    output_format: str | tuple[str, ...] | None = None
+    weight_format: str | None = None
+    bias_format: str | None = None
+    rounding: Rounding = "nearest"
+    overflow: Overflow = "clamp"
+
+    def __post_init__(self) -> None:
+        with at("weights"):
+            weights = _finite_array(self.weights, 2, "one row of numbers a neuron, all of one length")
+            weight_format = _holding(weights, self.weight_format)
+        with at("bias"):
+            bias = np.zeros(len(weights)) if self.bias is None else _finite_array(self.bias, 1, "a list")
+            if len(bias) != len(weights):
+                raise HwnnError(f"{len(bias)} values are listed for {len(weights)} neurons; give one each")
+            bias_format = _holding(bias, self.bias_format)
+        for key, choices in ("rounding", ROUNDINGS), ("overflow", OVERFLOWS):
+            if getattr(self, key) not in choices:
+                raise HwnnError(f"{key} is {getattr(self, key)!r:.40}; choose from {', '.join(choices)}")
+        activation = as_activation(self.activation)
+        with at("output_format"):
+            formats = parse_formats(self.output_format or _own_format(activation), len(weights))
+            for output_format in dict.fromkeys(formats):
+                activation.check_output(output_format)
+        self._settle(
+            weights=tuple(map(tuple, weights.tolist())),
+            weight_format=str(weight_format),
+            bias=tuple(bias.tolist()),
+            bias_format=str(bias_format),
+            activation=activation,
+            output_format=name_formats(formats),
+        )
+
+    @cached_property
+    def weight_q(self) -> Format:
+        """`weight_format`, parsed."""
+        return Format.parse(str(self.weight_format))
+
+    @cached_property
+    def bias_q(self) -> Format:
+        """`bias_format`, parsed."""
+        return Format.parse(str(self.bias_format))
+
+    @cached_property
+    def output_formats(self) -> tuple[Format, ...]:
+        return parse_formats(self.output_format or (), len(self.weights))
+
+    @cached_property
+    def weight_codes(self) -> NDArray[np.int64]:
+        return _read_only(self.weight_q.codes(self.weights))
+
+    @cached_property
+    def bias_codes(self) -> NDArray[np.int64]:
+        return _read_only(self.bias_q.codes(self.bias or ()))
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        if len(input_formats) != len(self.weights[0]):
+            raise HwnnError(
+                f"each row has {len(self.weights[0])} weights, but {len(input_formats)} values reach "
+                "this layer; give one row a neuron and one weight an input"
+            )
+        return self.output_formats
+
+
+class Winner(_Layer, frozen=True):
+    """The index of the largest input, from 0. Equal inputs give the lower index."""
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        if len(input_formats) < 2:
+            raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
+        return (Format(False, (len(input_formats) - 1).bit_length(), 0),)
+
+
+Layer = Dense | Winner
+
+
+def threshold_layer(
+    weights: ArrayLike, thresholds: ArrayLike, *, strict: bool = False, high: float = 1, low: float = 0
+) -> Dense:
+    """McCulloch-Pitts neurons: `high` when the weighted sum is >= its threshold (> if `strict`), else `low`."""
+    with at("thresholds"):
+        bias: Any = -_finite_array(thresholds, 1, "a list, with one for each neuron")
+    rows: Any = weights
+    return Dense(rows, Step(strict, high, low), bias)
+
+
+def _finite_array(values: Any, dimensions: int, expected: str) -> NDArray[np.float64]:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError, OverflowError):
+        array = np.empty(0)
+    if array.ndim != dimensions or not array.size:
+        raise HwnnError(f"expected {expected}")
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise HwnnError(
+            f"{array[tuple(index)]} at {''.join(f'[{i}]' for i in index)} must be a finite number"
+        )
+    return array + 0.0  # Without negative zeros, equal layers save alike.
+
+
+def _holding(values: NDArray[np.float64], name: str | None) -> Format:
+    if name is None:
+        return Format.narrowest(values)
+    stated = Format.parse(name)
+    stated.codes(values)
+    return stated
+
+
+def _own_format(activation: Activation) -> Format:
+    if not isinstance(activation, Step):
+        raise HwnnError(f"a {activation.kind} layer needs one, such as Q4.4")
+    return Format.narrowest([activation.high, activation.low])
+
+
+def _read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:
+    array.flags.writeable = False
+    return array
