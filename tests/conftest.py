@@ -1,6 +1,51 @@
+import os
+import shutil
+
+import platformdirs
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*programs): skip unless these programs are on PATH")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for program in marker.args:
+            if not shutil.which(program):
+                pytest.skip(f"{program} is not installed")
+
+
+def _fail_if_skipped(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("HWNN_NO_SKIPS") == "1":
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[-1]}, and HWNN_NO_SKIPS=1 allows no skip"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep hwnn's cache out of the home folder, but not Yosys's, which takes half a minute to fill."""
+    tools = os.environ.get("YOWASP_CACHE_DIR") or platformdirs.user_cache_dir("YoWASP", appauthor=False)
+    cache = str(tmp_path_factory.mktemp("cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("YOWASP_CACHE_DIR", tools)
+        patch.setenv("XDG_CACHE_HOME", cache)
+        patch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", cache)
+        yield
