@@ -1,7 +1,20 @@
 """What a network computes: exact fixed-point arithmetic on NumPy arrays. It knows no cycles."""
 
+from hwnn.model.encoding import encode_data, input_values
 from hwnn.model.explain import Explanation, explain
 from hwnn.model.network import Model, evaluate
+from hwnn.model.prediction import Prediction, predict
 from hwnn.model.rounding import to_codes, to_values
 
-__all__ = ["Explanation", "Model", "evaluate", "explain", "to_codes", "to_values"]
+__all__ = [
+    "Explanation",
+    "Model",
+    "Prediction",
+    "encode_data",
+    "evaluate",
+    "explain",
+    "input_values",
+    "predict",
+    "to_codes",
+    "to_values",
+]

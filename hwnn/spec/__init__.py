@@ -1,7 +1,7 @@
 """What a network is: formats, layers, activations and the file format. All of it is frozen data."""
 
 from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Smooth, Step, Tanh
-from hwnn.spec.encoding import Column
+from hwnn.spec.encoding import Column, Label
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding
 from hwnn.spec.layers import Dense, Layer, Winner, threshold_layer
@@ -14,6 +14,7 @@ __all__ = [
     "Column",
     "Dense",
     "Format",
+    "Label",
     "Layer",
     "Linear",
     "Network",

@@ -4,9 +4,16 @@ from functools import cached_property
 
 from hwnn.errors import HwnnError, at
 from hwnn.spec.base import Description
-from hwnn.spec.encoding import Column
+from hwnn.spec.encoding import (
+    Column,
+    Label,
+    check_names_differ,
+    checked_classes,
+    checked_columns,
+    checked_labels,
+)
 from hwnn.spec.formats import Format, name_formats, parse_formats
-from hwnn.spec.layers import Layer
+from hwnn.spec.layers import Layer, Winner
 from hwnn.spec.names import check_name
 
 MAX_LAYERS = 256
@@ -17,7 +24,8 @@ class Network(Description, frozen=True):
     """Layers applied in order to `inputs` values. It says what is computed, and never how.
 
     `name` becomes the top module's. `input_format` is one format, or one an input. With
-    `classes`, the one output is an index into them. `columns` say how raw data becomes inputs.
+    `classes`, the one output is an index into them. `columns` say how raw data becomes inputs,
+    and `labels` which column each output predicts, and in what units.
     """
 
     name: str
@@ -26,6 +34,7 @@ class Network(Description, frozen=True):
     layers: tuple[Layer, ...]
     classes: tuple[str, ...] | None = None
     columns: tuple[Column, ...] | None = None
+    labels: tuple[Label, ...] | None = None
 
     def __post_init__(self) -> None:
         with at("name"):
@@ -35,6 +44,29 @@ class Network(Description, frozen=True):
         if not isinstance(self.layers, list | tuple) or not 1 <= len(self.layers) <= MAX_LAYERS:
             raise HwnnError(f"layers: give a list of 1 to {MAX_LAYERS} layers")
         self._settle(layers=tuple(self.layers), input_format=name_formats(self.formats[0]))
+        self._settle_encoding()
+
+    def _settle_encoding(self) -> None:
+        if self.classes is not None:
+            choices = len(self.formats[-2]) if isinstance(self.layers[-1], Winner) else None
+            with at("classes"):
+                self._settle(classes=checked_classes(self.classes, self.output_formats, choices))
+        if self.columns is not None:
+            with at("columns"):
+                self._settle(columns=checked_columns(self.columns, self.inputs))
+        if self.labels is not None:
+            with at("labels"):
+                labels = checked_labels(
+                    self.labels, self.data_columns, self.outputs, classes=bool(self.classes)
+                )
+                self._settle(labels=labels)
+        with at("columns"):
+            check_names_differ([*(self.columns or ()), *(self.labels or ())])
+
+    @property
+    def data_columns(self) -> tuple[Column, ...]:
+        """`columns`, or for a network without them, one plain number an input."""
+        return self.columns or (Column(),) * self.inputs
 
     @cached_property
     def formats(self) -> tuple[tuple[Format, ...], ...]:

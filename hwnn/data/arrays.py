@@ -1,0 +1,114 @@
+"""NumPy arrays, data frames and .npz files as tables."""
+
+import io
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data.cells import tidy
+from hwnn.data.table import CELL_BREAK, Field, Table, check_size
+from hwnn.errors import HwnnError, at
+
+MAX_ARRAY_BYTES = 2**31
+_SPLIT = ("x_train", "y_train", "x_test", "y_test")
+
+
+def read_npz(source: str, content: bytes) -> Table:
+    """The table in the bytes of an .npz file."""
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARRAY_BYTES:
+                raise HwnnError(f"its arrays take over {MAX_ARRAY_BYTES >> 30} GiB; use fewer rows")
+            if any(name.endswith(".xml") for name in archive):
+                raise HwnnError("this is a workbook; save its sheet as CSV")
+            arrays = {name: archive[name] for name in archive if name.lower() in ("x", "y", *_SPLIT)}
+            others = {name: None for name in archive if name not in arrays}
+    except HwnnError:
+        raise
+    except (
+        *(ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError),
+        *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+    ):
+        raise HwnnError(
+            "this .npz file is damaged or holds Python objects, which are never loaded; "
+            "save arrays of numbers or strings with numpy.savez"
+        ) from None
+    return from_mapping(source, arrays | others)
+
+
+def from_mapping(source: str, given: Mapping[str, Any]) -> Table:
+    """A table from `x` and perhaps `y`, or from `x_train`, `y_train`, `x_test` and `y_test`."""
+    arrays = {str(name).lower(): array for name, array in given.items()}
+    if not all(name in arrays for name in _SPLIT):
+        if "x" in arrays:
+            return from_arrays(source, arrays["x"], arrays.get("y"))
+        raise HwnnError(
+            f"its arrays are {', '.join(arrays) or 'none':.100}; name them x and y, or {', '.join(_SPLIT)}"
+        )
+    parts = []
+    for name in _SPLIT:
+        with at(name):
+            parts.append(_matrix(arrays[name]))
+    x_train, y_train, x_test, y_test = parts
+    if len(x_train) != len(y_train) or (x_train.shape[1], y_train.shape[1]) != (
+        x_test.shape[1],
+        y_test.shape[1],
+    ):
+        shapes = ", ".join(f"{name} {part.shape}" for name, part in zip(_SPLIT, parts, strict=True))
+        raise HwnnError(
+            f"the shapes {shapes} do not agree; give one y an x, and the same columns in both parts"
+        )
+    whole = from_arrays(source, np.concatenate([x_train, x_test]), np.concatenate([y_train, y_test]))
+    return Table(source, whole.fields, whole.labels, len(x_train))
+
+
+def from_arrays(source: str, x: Any, y: Any = None) -> Table:
+    """A table with one row for each element of `x`, which is flattened, and the labels `y`."""
+    with at("x"):
+        fields = _fields(x)
+    if y is None:
+        return Table(source, fields)
+    with at("y"):
+        matrix = _matrix(y)
+        one_hot = matrix.dtype.kind in "iuf" and matrix.shape[1] > 1 and np.isin(matrix, (0, 1)).all()
+        labels = _fields(matrix.argmax(axis=1) if one_hot and (matrix.sum(axis=1) == 1).all() else y)
+    if len(labels[0]) != len(fields[0]):
+        raise HwnnError(f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label a row")
+    return Table(source, fields, labels)
+
+
+def _fields(values: Any) -> tuple[Field, ...]:
+    matrix = np.asfortranarray(_matrix(values))
+    names = list(getattr(values, "columns", ()))  # A data frame's.
+    named = any(isinstance(name, str) for name in names)
+    return tuple(
+        Field(tidy(str(names[place])) if named else None, place + 1, _content(column), decimal_mark=".")
+        for place, column in enumerate(matrix.T)
+    )
+
+
+def _content(column: NDArray[Any]) -> NDArray[Any] | str:
+    if column.dtype.kind in "iuf":
+        return column
+    texts = (
+        "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+        for cell in column.tolist()
+    )
+    return CELL_BREAK.join(text.replace(CELL_BREAK, "") for text in texts)
+
+
+def _matrix(values: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise HwnnError("the rows differ in length; give every row one value a column") from None
+    if not array.ndim or not array.size or array.dtype.kind not in "biufOSUT":
+        raise HwnnError("expected an array of real numbers or text, with one row a sample")
+    check_size(len(array), math.prod(array.shape[1:]))
+    return (array.astype(np.uint8) if array.dtype == bool else array).reshape(len(array), -1)

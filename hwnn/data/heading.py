@@ -1,0 +1,134 @@
+"""Telling titles and a header from the data below them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from hwnn.data.cells import is_number, is_text, lacks_number, tidy, word_key
+from hwnn.data.separators import Record, has_names, is_comment, usual_width
+from hwnn.errors import HwnnError
+
+
+class Heading:
+    """The top of a table, judged from its first `records`.
+
+    `names` are the columns' names, or None. `header` is their record. Data starts at
+    `records[start]`, and a row needs `needed` of its `width` cells; the rest are spare separators.
+    The `expected` names and the `words` that cells may hold, where a network
+    gives them, settle what a short table cannot.
+    """
+
+    def __init__(self, records: Sequence[Record], expected: Sequence[str], words: Collection[str]) -> None:
+        self.width = usual_width(records)
+        self._expected = expected
+        self._words = {word_key(word) for word in words}
+        self._rows = [record.cells for record in records if len(record.cells) == self.width]
+        columns = list(zip(*self._rows, strict=True))
+        self._numeric = [_mostly_numbers(column[len(column) // 2 :]) for column in columns]
+        self._filled = [any(map(str.strip, column)) for column in columns]
+        self.needed = max((place + 1 for place, filled in enumerate(self._filled) if filled), default=0)
+        # Files that were joined repeat their header, so equal rows count once.
+        different = set(map(tuple, self._rows))
+        self._counts = [
+            Counter() if numeric else Counter(word_key(row[place]) for row in different)
+            for place, numeric in enumerate(self._numeric)
+        ]
+
+        headers: list[tuple[Record, list[str]]] = []
+        self.start = 0
+        for record in records:
+            cells = self._as_header(record)
+            if cells and self._is_header(record, cells, first=not headers):
+                headers.append((record, cells))
+            elif not is_comment(record) and (self._has_full(headers) or not self._is_title(record.cells)):
+                break
+            self.start += 1
+        self.header, self.names = max(reversed(headers), key=self._merit, default=(None, None))
+        if self.header is None:
+            # With no header below it, a line with numbers may be a damaged row, and must not be dropped.
+            doubtful = (not is_comment(each) and any(map(is_number, each.cells)) for each in records)
+            self.start = min(self.start, next((at for at, found in enumerate(doubtful) if found), self.start))
+
+    def _has_full(self, headers: list[tuple[Record, list[str]]]) -> bool:
+        return any(len(record.cells) == self.width and not is_comment(record) for record, _ in headers)
+
+    def _merit(self, header: tuple[Record, list[str]]) -> tuple[bool, bool, int]:
+        """Names differ from each other, which group names above them and units below them seldom do."""
+        record, names = header
+        return has_names(record, self._expected), not is_comment(record), len(set(names) - {""})
+
+    def _as_header(self, record: Record) -> list[str] | None:
+        """One name a column, if the record has the cells for that."""
+        cells = [tidy(cell) for cell in record.cells]
+        if cells[0] == "#" and len(cells) == self.width + 1:  # As NumPy's savetxt writes it.
+            del cells[0]
+        cells[0] = cells[0].removeprefix("# ")
+        while len(cells) > self.width and not cells[-1]:
+            cells.pop()
+        if len(cells) < self.width and len(cells) >= self.needed:
+            cells += [""] * (self.width - len(cells))
+        elif len(cells) == self.width - 1 > 1 and all(map(is_text, cells)) and self._has_row_names():
+            cells.insert(0, "")
+        if len(cells) != self.width or 2 * sum(map(bool, cells)) <= sum(self._filled):
+            return None
+        return cells
+
+    def _has_row_names(self) -> bool:
+        """R and pandas print no name above their row numbers."""
+        first = [row[0].strip() for row in self._rows]
+        return all(map(str.isdigit, first)) and len(set(first)) == len(first)
+
+    def _is_header(self, record: Record, cells: list[str], *, first: bool) -> bool:
+        if has_names(record, self._expected) and not all(map(is_number, self._expected)):
+            return True
+        above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
+        numbers = [cell for cell in above_numbers if is_number(cell)]
+        texts = [cell for cell in above_numbers if is_text(cell)]
+        above_words = [(place, cell) for place, cell in enumerate(cells) if not self._numeric[place] and cell]
+        familiar = [cell for place, cell in above_words if self._is_familiar(place, cell)]
+        if not first:
+            return bool(texts) and not numbers and not familiar
+        if not numbers:
+            if above_numbers:
+                return len(texts) > len(familiar) or (bool(texts) and len(above_numbers) == len(texts) > 1)
+            return 2 * len(familiar) < len(above_words)
+        if self._counts_columns(numbers) and not familiar:
+            return True
+        # A word that never returns, above others that all do, heads its column.
+        strangers = [
+            cell
+            for place, cell in above_words
+            if cell not in familiar and is_text(cell) and 10 * len(self._counts[place]) < len(self._rows)
+        ]
+        ascending = len(numbers) > 2 and all(a < b for a, b in pairwise((len(n), n) for n in numbers))
+        if familiar or not (texts or (strangers and ascending)):
+            return False
+        if ascending or len(texts) > len(numbers):
+            return True
+        raise HwnnError(
+            f"line {record.line} could be a header or data, as it has both {texts[0]!r:.40} and {numbers[0]!r:.40} "
+            "above numbers; correct the cell, or start every column's name with a letter"
+        )
+
+    def _counts_columns(self, numbers: list[str]) -> bool:
+        """Whether these are the names 0, 1, 2... that pandas gives to the columns of an array."""
+        if numbers != [str(place) for place in range(len(numbers))] or len(numbers) < 3:
+            return False
+        return len(numbers) > 4 or any("." in cell for row in self._rows for cell in row)
+
+    def _is_familiar(self, place: int, cell: str) -> bool:
+        key = word_key(cell)
+        return key in self._words or self._counts[place][key] > 1
+
+    def _is_title(self, cells: list[str]) -> bool:
+        filled = [(place, cell) for place, cell in enumerate(cells) if not lacks_number(cell)]
+        if not filled or not is_text(filled[0][1]):
+            return False
+        if len(cells) != self.width:
+            return True
+        return 2 * len(filled) <= self.width and not self._is_familiar(*filled[0])
+
+
+def _mostly_numbers(cells: Sequence[str]) -> bool:
+    present = [cell for cell in cells if not lacks_number(cell)]
+    return 2 * sum(map(is_number, present)) > len(present)

@@ -1,0 +1,205 @@
+"""Rows of samples, held column by column."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data import cells
+from hwnn.errors import HwnnError
+
+MAX_COLUMNS = 65_536
+MAX_CELLS = 2**28
+# Joins a column's cells into one string, which takes a tenth of the memory of a list of them.
+CELL_BREAK = "\0"
+
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|idx|index|uuid)|id[\W_].*|unnamed: \d+|#|(row|sample|serial|record|case|s|sl|sr)?"
+    r"[\W_]*(id|no|nr|num|number|names?)?\.?)|.*[a-z](Id|ID)"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One column. `content` is an array of numbers, or its cells' text joined by `CELL_BREAK`.
+
+    `position` counts from 1. `lines` are the rows' lines, if they come from a text file, and
+    `decimal_mark` is the one that the rest of that file uses, if it shows.
+    """
+
+    name: str | None
+    position: int
+    content: NDArray[Any] | str
+    lines: Sequence[int] | None = None
+    decimal_mark: str | None = None
+
+    def __str__(self) -> str:
+        return f"column {self.name!r:.40}" if self.name else f"column {self.position}"
+
+    def __len__(self) -> int:
+        return self.content.count(CELL_BREAK) + 1 if isinstance(self.content, str) else len(self.content)
+
+    def place(self, row: int) -> str:
+        """Where a user finds this column's cell of `row`."""
+        return f"row {row + 1}, {self}" if self.lines is None else f"line {self.lines[row]}, {self}"
+
+    def cell(self, row: int) -> str:
+        if isinstance(self.content, str):
+            return self.content.split(CELL_BREAK, row + 1)[row].strip()
+        return cells.number_name(float(self.content[row]))
+
+    def from_row(self, first: int) -> "Field":
+        if isinstance(self.content, str):
+            return replace(self, content=self.content.split(CELL_BREAK, first)[-1])
+        return replace(self, content=self.content[first:])
+
+    def parse(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """Each row's number, or NaN; and which rows hold text, rather than a number or nothing."""
+        if not isinstance(self.content, str):
+            return self.content.astype(float), np.zeros(len(self.content), bool)
+        texts = self.content.split(CELL_BREAK)
+        # Python reads 1_2 as twelve, and 1.250 as it would be read in English.
+        if "_" not in self.content and not (self.decimal_mark == "," and "." in self.content):
+            try:
+                return np.array(texts, float), np.zeros(len(texts), bool)
+            except ValueError:
+                pass
+        distinct, rows = _distinct(texts)
+        mark = self._decimal_mark(distinct, texts)
+        numbers = np.array([cells.parse_number(cell, mark) for cell in distinct], float)
+        is_text = np.isnan(numbers)
+        is_text[is_text] = [not cells.lacks_number(distinct[each]) for each in np.flatnonzero(is_text)]
+        return numbers[rows], is_text[rows]
+
+    def _decimal_mark(self, distinct: list[str], texts: list[str]) -> str:
+        proved = cells.decimal_marks(distinct)
+        if proved:
+            return min(proved) if len(proved) == 1 else self.decimal_mark or "."
+        doubtful = next((cell for cell in distinct if "," in cell and cells.is_number(cell)), None)
+        if doubtful and not self.decimal_mark:
+            raise HwnnError(
+                f"{self.place(texts.index(doubtful))}: the comma in {doubtful!r:.40} could mark decimals or "
+                "thousands; write decimals with a point, and thousands with no mark"
+            )
+        return self.decimal_mark or "."
+
+    def numbers(self) -> NDArray[np.float64]:
+        """Each row's number, with NaN for a missing one. Text and infinities are errors."""
+        numbers, is_text = self.parse()
+        wrong = is_text | (np.abs(numbers) > 1e100)
+        if wrong.any():
+            row = int(wrong.argmax())
+            problem = "is not a number like the others" if is_text[row] else "is too large"
+            raise HwnnError(
+                f"{self.place(row)}: {self.cell(row)!r:.40} {problem}; "
+                "write a plain number, or leave the cell empty if it is missing"
+            )
+        return numbers
+
+    def words(self) -> tuple[list[str], NDArray[np.intp]]:
+        """The distinct cells as tidy text, and each row's place among them: -1 if it is missing."""
+        if isinstance(self.content, str):
+            distinct, rows = _distinct(self.content.split(CELL_BREAK))
+        else:
+            values, rows = np.unique(self.content, return_inverse=True)
+            distinct = [str(value).removesuffix(".0") for value in values]
+        present = np.array([not cells.lacks_word(cell) for cell in distinct])
+        places = np.where(present, present.cumsum() - 1, -1)
+        return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], places[rows]
+
+    def categories(self) -> tuple[str, ...]:
+        """The different things that the cells name, in order, each in its most common spelling."""
+        words, rows = self.words()
+        counts: Counter[str] = Counter()
+        for word, count in zip(words, np.bincount(rows[rows >= 0]).tolist(), strict=True):
+            counts[word] += count
+        # In an alphabet, a and A are different classes. Anywhere else they are one thing typed in two ways.
+        alphabet = sum(len(word) == 1 and word.islower() and word.upper() in counts for word in counts) > 3
+        spellings: dict[str, str] = {}
+        for word in sorted(counts, key=lambda word: (-counts[word], word)):
+            spellings.setdefault(
+                word if alphabet else cells.word_key(word), re.sub(r"^(-?\d+)\.0$", r"\1", word)
+            )
+        if all(cells.parse_number(key, ".") is not None for key in spellings):
+            return tuple(
+                spellings[key] for key in sorted(spellings, key=lambda k: cells.parse_number(k, ".") or 0)
+            )
+        return tuple(spellings[key] for key in sorted(spellings))
+
+    @property
+    def has_id_name(self) -> bool:
+        """Whether the header calls this a row id, or leaves it unnamed in front as pandas and R do."""
+        return self.position == 1 if self.name == "" else bool(self.name and _ID_NAME.fullmatch(self.name))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length. Their names are None without a header, and "" where it has a gap.
+
+    `labels` are set when the source kept them apart, as `y`; all `fields` are then inputs.
+    `test_start` is the first test row, when the source was split already.
+    """
+
+    source: str
+    fields: tuple[Field, ...]
+    labels: tuple[Field, ...] = ()
+    test_start: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.fields[0])
+
+    @property
+    def names(self) -> list[str | None]:
+        return [field.name for field in self.fields]
+
+    @property
+    def has_header(self) -> bool:
+        return self.fields[0].name is not None
+
+    def test_rows(self) -> "Table":
+        """The test rows of a table that was split already, or else all rows."""
+        if self.test_start is None:
+            return self
+        start = self.test_start
+        fields, labels = (tuple(each.from_row(start) for each in part) for part in (self.fields, self.labels))
+        return Table(self.source, fields, labels)
+
+    def named(self, name: str) -> Field | None:
+        """The column of this name, whatever its letter case and punctuation."""
+        places = cells.match_name(name, self.names)
+        if len(places) > 1:
+            first, second = (self.fields[place].position for place in places[:2])
+            raise HwnnError(f"columns {first} and {second} are both named {name!r:.40}; rename one")
+        return self.fields[places[0]] if places else None
+
+    def label_field(self, label: str | int) -> Field:
+        """The column that a user chose as the label, by name or by position from 1."""
+        if self.labels:
+            raise HwnnError("the labels are in y already; leave out --label")
+        if isinstance(label, str) and (field := self.named(label)) is not None:
+            return field
+        if re.fullmatch(r"[0-9]{1,9}", str(label).strip()) and 1 <= int(label) <= len(self.fields):
+            return self.fields[int(label) - 1]
+        choices = f"one of {self.listing()}, or " if self.has_header else "as there is no header, "
+        raise HwnnError(
+            f"there is no column {label!r:.40}; for --label give {choices}a position from 1 to {len(self.fields)}"
+        )
+
+    def listing(self) -> str:
+        return ", ".join(f"{name!r:.30}" for name in self.names[:12]) + ", ..." * (len(self.fields) > 12)
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise HwnnError(f"{columns:,} columns are too many; keep at most {MAX_COLUMNS:,}")
+    if rows * columns > MAX_CELLS:
+        raise HwnnError(f"a table can have at most {MAX_CELLS:,} cells; use fewer rows")
+
+
+def _distinct(texts: list[str]) -> tuple[list[str], NDArray[np.intp]]:
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    return list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))

@@ -1,0 +1,90 @@
+"""Raw data as a network's inputs."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hwnn.data import Data, Field, match_words
+from hwnn.errors import HwnnError, at
+from hwnn.model.matching import match_fields, read_for
+from hwnn.model.rounding import to_codes
+from hwnn.spec import Column, Network
+
+log = logging.getLogger(__name__)
+
+_MAX_NOTES = 10
+
+
+def encode_data(network: Network, data: Data, label: str | int | None = None) -> NDArray[np.int64]:
+    """The input codes for raw `data`, one row a sample. `label` names a column that is not an input."""
+    table = read_for(network, data)
+    with at(table.source):
+        fields, _ = match_fields(network, table, label)
+        return encode_fields(network, fields, np.int64)[0]
+
+
+def encode_fields(
+    network: Network, fields: Sequence[Field], dtype: DTypeLike = None
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Input codes, by default in the narrowest type, and how many of each row's inputs were clamped."""
+    columns, formats = network.data_columns, network.input_formats
+    ends = [end for each in set(formats) for end in (each.min_code, each.max_code)]
+    narrowest = np.result_type(*map(np.min_scalar_type, ends))
+    codes = np.empty((len(fields[0]), len(formats)), dtype or narrowest, order="F")
+    clamped = np.zeros(len(codes), np.int64)
+    for place, (values, stored) in enumerate(zip(input_values(columns, fields), formats, strict=True)):
+        codes[:, place] = to_codes(values[:, None], [stored])[:, 0]
+        clamped += np.abs(values - codes[:, place] * stored.step) > stored.step / 2
+    return codes, clamped
+
+
+def input_values(columns: Sequence[Column], fields: Sequence[Field]) -> Iterator[NDArray[np.float64]]:
+    """Each input's real values, before rounding. `fields` has one for each column that is not ignored.
+
+    What was done about missing values is logged at the end.
+    """
+    notes = []
+    for column, field in zip((each for each in columns if not each.ignore), fields, strict=True):
+        if column.categories is not None:
+            chosen = _category_of_rows(field, column.categories)
+            if (absent := chosen < 0).any():
+                notes.append(f"{_count(field, absent)}: they count as none of its categories.")
+            yield from ((chosen == place).astype(float) for place in range(len(column.categories)))
+            continue
+        numbers = field.numbers()
+        if (absent := np.isnan(numbers)).any():
+            if column.missing is None:
+                row = int(absent.argmax())
+                raise HwnnError(
+                    f"{field.place(row)}: {field.cell(row)!r} is not a number, and this network has no "
+                    "stand-in for a missing one; fill it in, or remove the row"
+                )
+            numbers[absent] = column.missing
+            notes.append(f"{_count(field, absent)}: {column.missing:g} stands in for them.")
+        with np.errstate(over="ignore"):  # An infinity is clamped like any other large value.
+            values = (numbers - column.offset) * column.scale
+        yield values
+    for note in notes[:_MAX_NOTES]:
+        log.info("%s", note)
+    if len(notes) > _MAX_NOTES:
+        log.info("%d more columns have missing values, and are treated alike.", len(notes) - _MAX_NOTES)
+
+
+def _count(field: Field, absent: NDArray[np.bool_]) -> str:
+    return f"{absent.sum():,} missing value(s), the first at {field.place(int(absent.argmax()))}"
+
+
+def _category_of_rows(field: Field, categories: Sequence[str]) -> NDArray[np.intp]:
+    words, rows = field.words()
+    places = match_words(words, categories)
+    if -1 in places:
+        unknown = places.index(-1)
+        raise HwnnError(
+            f"{field.place(int((rows == unknown).argmax()))}: {words[unknown]!r:.40} is none of "
+            f"{', '.join(map(repr, categories)):.200}; correct it, or leave the cell empty if it is missing"
+        )
+    chosen: NDArray[np.intp] = np.array([*places, -1])[rows]
+    return chosen

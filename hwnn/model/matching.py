@@ -1,0 +1,103 @@
+"""Finding a network's columns and labels in a table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hwnn.data import Data, Field, Table, read
+from hwnn.errors import HwnnError
+from hwnn.spec import Label, Network
+
+Match = tuple[list[Field], list[Field]]
+
+
+def read_for(network: Network, data: Data) -> Table:
+    """The rows of `data` that a finished network is run on: the test rows, if it was split already."""
+    columns = [column for column in network.data_columns if not column.ignore]
+    if (
+        isinstance(data, list | tuple | np.ndarray)
+        and len(data)
+        and len(columns) > 1
+        and np.isscalar(data[0])
+    ):
+        data = [data]  # type: ignore[assignment]  # One sample.
+    words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
+    return read(data, [column.name for column in columns if column.name], words).test_rows()
+
+
+def match_fields(network: Network, table: Table, label: str | int | None) -> Match:
+    """The field for each column that makes inputs, and the labels' fields if the table has them."""
+    labels = list(table.labels) if label is None else [table.label_field(label)]
+    names = [column.name for column in network.data_columns if not column.ignore]
+    if table.has_header and names[0]:
+        inputs = [_required(table, name or "") for name in names]
+        if labels and labels[0] in inputs:
+            raise HwnnError(f"{labels[0]} is an input of {network.name}; choose another --label")
+        return inputs, labels or _all_named(table, [each.name for each in network.labels or ()])
+    if not network.columns and (inputs := _numbered(table, "x", network.inputs)):
+        if table.named(f"x{network.inputs}") not in (None, *labels):
+            raise HwnnError(
+                f"it has more x columns than the {network.inputs} that {network.name} takes; check NET"
+            )
+        rest = [field for field in table.fields if field not in inputs and not field.has_id_name]
+        return inputs, labels or _numbered(table, "y", network.outputs) or (rest if len(rest) == 1 else [])
+    return _by_position(network, table, labels)
+
+
+def _required(table: Table, name: str) -> Field:
+    field = table.named(name)
+    if field is None:
+        raise HwnnError(f"there is no column {name!r:.40}, only {table.listing()}; add it, or rename one")
+    return field
+
+
+def _all_named(table: Table, names: Sequence[str | None]) -> list[Field]:
+    fields = [field for name in names if name and (field := table.named(name)) is not None]
+    return fields if len(fields) == len(names) else []
+
+
+def _numbered(table: Table, letter: str, count: int) -> list[Field]:
+    if not table.has_header or table.named(f"{letter}0") is None:
+        return []
+    return _all_named(table, [f"{letter}{index}" for index in range(count)])
+
+
+def _by_position(network: Network, table: Table, labels: list[Field]) -> Match:
+    columns = network.data_columns
+    used = sum(not column.ignore for column in columns)
+    fields = [field for field in table.fields if field not in labels]
+    if used == len(columns):
+        fields = [field for field in fields if not _is_row_id(field)]
+    spare = len(fields) - len(columns)
+    if not labels and spare > 0 and spare in (network.outputs, 1 if network.labels is None else 0):
+        described = network.labels or (Label(),) * spare
+        stated = {each.position for each in described}
+        last = (at for at in range(len(fields), 0, -1) if at not in stated)
+        labels = [fields[(each.position or next(last)) - 1] for each in reversed(described)][::-1]
+        fields = [field for field in fields if field not in labels]
+    if len(fields) == len(columns):
+        ignored = [field for field, column in zip(fields, columns, strict=True) if column.ignore]
+        if not labels and len(ignored) == 1 and not _could_be_ignored(ignored[0]):
+            raise HwnnError(
+                f"its {len(fields)} columns could be the inputs and the label, or the inputs and the "
+                f"{ignored[0]} that training left out; give all {len(fields) + 1}, or only the {used} inputs"
+            )
+        return [field for field in fields if field not in ignored], labels
+    if len(fields) == used:
+        return fields, labels
+    order = "" if table.has_header or not columns[-1].name else "in the order of training or under a header, "
+    raise HwnnError(
+        f"it has {len(table.fields)} column(s), but {network.name} takes {len(columns)}; "
+        f"give those, {order}with or without the label"
+    )
+
+
+def _is_row_id(field: Field) -> bool:
+    return field.has_id_name and len(field.words()[0]) == len(field)
+
+
+def _could_be_ignored(field: Field) -> bool:
+    """Whether a column looks like those that training leaves out: a constant, an id or free text."""
+    numbers, is_text = field.parse()
+    distinct = len(field.words()[0])
+    return distinct <= 1 or bool(is_text.all()) or (distinct == len(field) and not (numbers % 1).any())

@@ -1,0 +1,166 @@
+"""A network's answers for raw data, in the data's own terms."""
+
+import csv
+import io
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data import Data, Field, match_words, number_name
+from hwnn.errors import HwnnError, at
+from hwnn.model.encoding import encode_fields
+from hwnn.model.matching import match_fields, read_for
+from hwnn.model.network import Model
+from hwnn.model.rounding import to_values
+from hwnn.outputs import StrPath, check_replaceable, write_files
+from hwnn.spec import Label, Network
+
+log = logging.getLogger(__name__)
+
+_KIND = "table of predictions"
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The model's answers, one row a sample.
+
+    `codes` are the outputs as the hardware gives them. `accuracy` (for classes) or `rmse` (for
+    values) is measured on the `labelled` rows. `clamped` counts inputs outside their format's range.
+    """
+
+    network: Network
+    codes: NDArray[np.int64]
+    clamped: int = 0
+    labelled: int = 0
+    accuracy: float | None = None
+    rmse: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """The outputs in the labels' units, one column an output. For classes, the index."""
+        offsets, scales = np.array([(each.offset, each.scale) for each in self._labels]).T
+        values: NDArray[np.float64] = to_values(self.codes, self.network.output_formats) / scales + offsets
+        return values
+
+    @property
+    def classes(self) -> list[str] | None:
+        """Each row's class by name, if the network has classes."""
+        names = self.network.classes
+        return None if names is None else [names[code] for code in self.codes[:, 0].tolist()]
+
+    @property
+    def _labels(self) -> Sequence[Label]:
+        return self.network.labels or (Label(),) * self.network.outputs
+
+    def to_csv(self) -> str:
+        """A header, and one row a sample."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        names = self.network.classes
+        writer.writerow(
+            _as_text(each.name or ("class" if names else f"y{place}"))
+            for place, each in enumerate(self._labels)
+        )
+        if names:
+            rows = [[_as_text(name)] for name in names]
+            writer.writerows(map(rows.__getitem__, self.codes[:, 0].tolist()))
+        else:
+            # Undoing a scale leaves float noise in the last digits; plain outputs are exact.
+            shown = ["{:.12g}".format if each.is_scaled else number_name for each in self._labels]
+            columns = (map(show, column) for show, column in zip(shown, self.values.T.tolist(), strict=True))
+            writer.writerows(zip(*columns, strict=True))
+        return text.getvalue()
+
+    def __str__(self) -> str:
+        lines = [f"Predicted {len(self):,} row(s)."]
+        if self.accuracy is not None:
+            lines.append(f"Accuracy: {self.accuracy:.2%} on {self.labelled:,} labelled row(s).")
+        if self.rmse is not None:
+            lines.append(f"RMSE: {self.rmse:.4g} on {self.labelled:,} labelled row(s).")
+        if self.clamped:
+            lines.append(
+                f"{self.clamped:,} of {len(self) * self.network.inputs:,} input values were clamped."
+            )
+        return "\n".join(lines)
+
+
+def predict(
+    network: Network,
+    data: Data,
+    *,
+    label: str | int | None = None,
+    output: StrPath | None = None,
+    force: bool = False,
+) -> Prediction:
+    """Run the exact model on raw `data`, score it if that has labels, and write a CSV file to `output`."""
+    if output is not None:
+        check_replaceable([output], _KIND, force=force)
+    table = read_for(network, data)
+    with at(table.source):
+        fields, labels = match_fields(network, table, label)
+        codes, clamped = encode_fields(network, fields)
+        prediction = Prediction(network, Model(network)(codes), int(clamped.sum()))
+        if labels:
+            prediction = replace(prediction, **_scores(prediction, labels))
+    if output is not None:
+        write_files({Path(output): prediction.to_csv()}, _KIND, force=force)
+    return prediction
+
+
+def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
+    network, values = prediction.network, prediction.values
+    if len(labels) not in (1, network.outputs):
+        raise HwnnError(
+            f"y has {len(labels)} columns, but {network.name} has {network.outputs} output(s); check NET"
+        )
+    if network.classes:
+        return _class_scores(prediction.codes[:, 0], network.classes, labels[0])
+    if network.labels is None and any(field.parse()[1].any() for field in labels):
+        log.info("The labels are text and %s has no class names, so there is no accuracy.", network.name)
+        return {}
+    truth = np.column_stack([field.numbers() for field in labels])
+    known = ~np.isnan(truth).any(axis=1)
+    if not known.any():
+        return {}
+    truth, values = truth[known], values[known]
+    scores: dict[str, Any] = {"labelled": len(truth)}
+    if len(labels) < network.outputs:  # One score a class, and no winner layer.
+        if not np.isin(truth, np.arange(network.outputs)).all():
+            log.info(
+                "The labels are not output numbers from 0 to %d, so there is no accuracy.",
+                network.outputs - 1,
+            )
+            return {}
+        return scores | {"accuracy": float((values.argmax(axis=1) == truth[:, 0]).mean())}
+    if network.labels is None:  # Nothing says whether these outputs are classes or values.
+        scores["accuracy"] = float((values == truth).all(axis=1).mean())
+    return scores | {"rmse": float(np.sqrt(np.mean((values - truth) ** 2)))}
+
+
+def _class_scores(chosen: NDArray[np.int64], classes: Sequence[str], label: Field) -> dict[str, Any]:
+    words, rows = label.words()
+    if not words:
+        return {}
+    places = match_words(words, classes)
+    truth, known = np.array(places)[rows], rows >= 0
+    if (strange := known & (truth < 0)).any():
+        row = int(strange.argmax())
+        log.info(
+            "%d label(s) are none of the network's classes, and count as wrong. The first is %.40r at %s.",
+            *(strange.sum(), label.cell(row), label.place(row)),
+        )
+    return {"labelled": int(known.sum()), "accuracy": float((chosen == truth)[known].mean())}
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    is_number = name.lstrip("+-").replace(".", "", 1).isdecimal()
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
