@@ -1,18 +1,32 @@
 """Input vectors for checking hardware. Each is a row of codes."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
+from hwnn.model import Model
+from hwnn.model.layers import DenseModel, WinnerModel
 from hwnn.spec import Format, Network
+from hwnn.verify.corners import ExtremeGoals, SumGoals, Sums, Target, WinnerGoals, edge_targets
+from hwnn.verify.search import Search
 
 FEW_VECTORS = 2**16
 
 # Values drawn at once from one distribution: few enough to stay in the processor's cache.
 _BLOCK_VALUES = 2**18
 _MIN_BLOCKS = 60
+
+# The search's effort is counted, never timed, so that it repeats. `_WORK` is in multiplications a step.
+_WORK = 2**29
+_INPUT_COST = 100
+_MIN_WALKERS, _MAX_WALKERS = 16, 1024
+_TARGETS_A_WALKER = 4
+_WALKS = 8
+_OUTER_LAYERS = 8
 
 
 def all_vectors(formats: Sequence[Format], limit: int = FEW_VECTORS) -> NDArray[Any] | None:
@@ -30,7 +44,9 @@ def random_vectors(formats: Sequence[Format], rows: int, rng: np.random.Generato
     sparse and extreme ones.
     """
     dtype = _narrowest_type(formats)
-    low, high, widths = np.array([(each.min_code, each.max_code, each.width) for each in formats]).T[..., None]
+    low, high, widths = np.array([(each.min_code, each.max_code, each.width) for each in formats]).T[
+        ..., None
+    ]
     vectors = np.empty((len(formats), rows), dtype)
     run = max(1, min(rows // _MIN_BLOCKS, max(256, _BLOCK_VALUES // len(formats))))
     for turn, start in enumerate(range(0, rows, run)):
@@ -49,9 +65,44 @@ def random_vectors(formats: Sequence[Format], rows: int, rng: np.random.Generato
 
 
 def directed_vectors(network: Network, seed: int = 0) -> NDArray[np.int64]:
-    """Vectors at the corners of the input ranges."""
-    low, high = np.array([(each.min_code, each.max_code) for each in network.input_formats]).T
-    return np.array([low, high, 0 * low])
+    """Distinct vectors that take each layer to its corners, or as near as a bounded search gets.
+
+    The corners are each sum's extremes; ties and their neighbours at thresholds, rounding edges and
+    the ends of the output range; and equal or nearly equal scores at a winner. In a very large
+    network, some neurons and the outer layers stand for the rest.
+    """
+    rng, model, formats = np.random.default_rng(seed), Model(network), network.input_formats
+    low, high = np.array([(each.min_code, each.max_code) for each in formats]).T
+    found = [np.array([low, high, 0 * low]).T]
+    size = sum(len(before) * (len(after) + _INPUT_COST) for before, after in pairwise(network.formats))
+    walkers = min(max(_WORK // size // len(network.layers), _MIN_WALKERS), _MAX_WALKERS)
+    search = Search(model, random_vectors(formats, walkers, rng).T, rng)
+    # Later layers go first: near their edges, a slip in an earlier layer is most likely to show.
+    with threadpool_limits(1):
+        for index, layer in reversed(list(enumerate(model.layers))):
+            if _OUTER_LAYERS <= index < len(model.layers) - _OUTER_LAYERS:
+                continue
+            if isinstance(layer, WinnerModel):
+                goals = WinnerGoals(network.formats[index], max(1, walkers // 6), rng)
+                found.append(search.reach(index, goals, walkers, _WALKS))
+            elif isinstance(layer, DenseModel):
+                found += _dense_corners(search, index, Sums(layer, network.formats[index]), walkers, rng)
+    distinct = {row.tobytes(): row for row in np.hstack(found).T.astype(np.int64, order="C")}
+    return np.array(list(distinct.values()))
+
+
+def _dense_corners(
+    search: Search, index: int, sums: Sums, walkers: int, rng: np.random.Generator
+) -> list[NDArray[Any]]:
+    neurons = rng.permutation(len(sums.bounds))[: walkers // 2]
+    goals = ExtremeGoals(sums, neurons)
+    extremes = search.reach(index, goals, min(walkers, 8 * len(neurons)), 3 if index else 1)
+    least, most = sums(goals.neurons, search.codes(extremes, index)[-1]).reshape(2, -1)
+    targets: list[Target] = []
+    for neuron, low, high in zip(neurons.tolist(), least, most, strict=True):
+        if len(targets) < _TARGETS_A_WALKER * walkers:
+            targets += edge_targets(sums.model, neuron, int(low), int(high), rng)
+    return [extremes, search.reach(index, SumGoals(sums, targets), walkers, _WALKS)]
 
 
 def _narrowest_type(formats: Sequence[Format]) -> np.dtype[Any]:
