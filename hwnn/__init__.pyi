@@ -1,8 +1,13 @@
+from . import data as data
 from .errors import HwnnError as HwnnError
+from .model import Prediction as Prediction
 from .model import evaluate as evaluate
 from .model import explain as explain
+from .model import predict as predict
+from .spec import Column as Column
 from .spec import Dense as Dense
 from .spec import Format as Format
+from .spec import Label as Label
 from .spec import Linear as Linear
 from .spec import Network as Network
 from .spec import Relu as Relu
@@ -13,3 +18,5 @@ from .spec import Winner as Winner
 from .spec import load as load
 from .spec import save as save
 from .spec import threshold_layer as threshold_layer
+from .train import TrainingResult as TrainingResult
+from .train import fit as fit

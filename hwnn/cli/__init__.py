@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
+from hwnn.cli import predict, train
 from hwnn.errors import HwnnError
 
-COMMANDS: tuple[ModuleType, ...] = ()
+COMMANDS: tuple[ModuleType, ...] = (train, predict)
 
 BAD_INPUT = 2
 INTERNAL_FAULT = 70

@@ -1,6 +1,6 @@
 """What a network computes: exact fixed-point arithmetic on NumPy arrays. It knows no cycles."""
 
-from hwnn.model.encoding import encode_data, input_values
+from hwnn.model.encoding import encode_data, encode_fields
 from hwnn.model.explain import Explanation, explain
 from hwnn.model.network import Model, evaluate
 from hwnn.model.prediction import Prediction, predict
@@ -11,9 +11,9 @@ __all__ = [
     "Model",
     "Prediction",
     "encode_data",
+    "encode_fields",
     "evaluate",
     "explain",
-    "input_values",
     "predict",
     "to_codes",
     "to_values",

@@ -35,13 +35,13 @@ def encode_fields(
     narrowest = np.result_type(*map(np.min_scalar_type, ends))
     codes = np.empty((len(fields[0]), len(formats)), dtype or narrowest, order="F")
     clamped = np.zeros(len(codes), np.int64)
-    for place, (values, stored) in enumerate(zip(input_values(columns, fields), formats, strict=True)):
+    for place, (values, stored) in enumerate(zip(_input_values(columns, fields), formats, strict=True)):
         codes[:, place] = to_codes(values[:, None], [stored])[:, 0]
         clamped += np.abs(values - codes[:, place] * stored.step) > stored.step / 2
     return codes, clamped
 
 
-def input_values(columns: Sequence[Column], fields: Sequence[Field]) -> Iterator[NDArray[np.float64]]:
+def _input_values(columns: Sequence[Column], fields: Sequence[Field]) -> Iterator[NDArray[np.float64]]:
     """Each input's real values, before rounding. `fields` has one for each column that is not ignored.
 
     What was done about missing values is logged at the end.

@@ -1,0 +1,36 @@
+"""Run a network's exact model on raw data."""
+
+import argparse
+import logging
+
+import hwnn
+from hwnn.cli.common import Outcome, add_force, add_network
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_network(parser)
+    parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
+    parser.add_argument("-o", "--output", metavar="CSV", help="the file to write (default: standard output)")
+    parser.add_argument(
+        "--label",
+        metavar="COLUMN",
+        help="the true answers: a name, or a position from 1 (default: as in training)",
+    )
+    add_force(parser)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    network, output = hwnn.load(arguments.network), arguments.output
+    found = hwnn.predict(network, arguments.data, label=arguments.label, output=output, force=arguments.force)
+    figures = "accuracy", "rmse", "labelled", "clamped"
+    facts = {"rows": len(found)} | {
+        key: value for key in figures if (value := getattr(found, key)) is not None
+    }
+    if output is not None:
+        return Outcome(facts, f"{found}\nWrote {output}")
+    log.info("%s", found)
+    if arguments.json:
+        return Outcome(facts | {"predictions": found.classes or found.values.tolist()}, "")
+    return Outcome(facts, found.to_csv().removesuffix("\n"))

@@ -1,0 +1,39 @@
+"""Learn a fixed-point network from a table or an .npz file."""
+
+import argparse
+
+import hwnn
+from hwnn.cli.common import Outcome, add_force, add_seed
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
+    parser.add_argument("-o", "--output", metavar="NET", required=True, help="the network file to write")
+    parser.add_argument("--label", metavar="COLUMN", help="a name, or a position from 1 (default: the last)")
+    parser.add_argument("--task", metavar="classes|values", help="(default: judged from the labels)")
+    parser.add_argument(
+        "--rule", metavar="backprop|perceptron", default="backprop", help="(default: backprop)"
+    )
+    parser.add_argument(
+        "--hidden", type=_sizes, metavar="N,N", help="hidden layers' sizes, or 0 for none (default: chosen)"
+    )
+    parser.add_argument("--activation", metavar="relu|sigmoid|tanh", help="of hidden layers (default: relu)")
+    parser.add_argument("--name", help="the Verilog module's name (default: from NET)")
+    add_seed(parser)
+    add_force(parser)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    options = "output", "label", "task", "rule", "hidden", "activation", "name", "seed", "force"
+    result = hwnn.fit(arguments.data, **{option: getattr(arguments, option) for option in options})
+    figures = "task accuracy float_accuracy rmse float_rmse baseline converged training_rows held_out_rows"
+    facts = {key: value for key in figures.split() if (value := getattr(result, key)) is not None}
+    facts |= {"saturation": [each._asdict() for each in result.saturation], "network": arguments.output}
+    return Outcome(facts, f"{result}\n\nWrote {arguments.output}")
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        return [int(size) for size in text.replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r:.40} is not a list of sizes such as 32,16") from None

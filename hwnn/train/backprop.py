@@ -1,0 +1,167 @@
+"""Back-propagation, in floats or through the roundings of fixed-point formats."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from hwnn.spec import Format
+from hwnn.train.scaling import Floats
+
+# Each activation, and its slope in terms of its output.
+ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], np.ndarray]]] = {
+    "relu": (lambda sums: np.maximum(sums, 0), lambda outputs: outputs > 0),
+    "sigmoid": (lambda sums: np.tanh(sums / 2) / 2 + 0.5, lambda outputs: outputs * (1 - outputs) + 0.005),
+    "tanh": (np.tanh, lambda outputs: 1.01 - outputs * outputs),
+}
+
+
+@dataclass(frozen=True)
+class LayerFormats:
+    """The roundings in a layer. `output` is None for the last one, whose range is never cut."""
+
+    weights: Format
+    bias_step: float
+    output: Format | None
+    grid: float | None = None
+
+
+class Perceptrons:
+    """Dense layers of the given `sizes`, inputs first. The last layer is linear.
+
+    `weights` (one column a neuron) and `biases` are views of the one vector `parameters`. The first
+    layer measures its inputs from `centre`, which makes learning quicker and ends up in its bias.
+    With `formats`, every pass rounds as the hardware will, and gradients go straight through.
+    """
+
+    def __init__(self, sizes: Sequence[int], activation: str, centre: Floats) -> None:
+        self.sizes, self.activation, self.centre = tuple(sizes), activation, centre
+        self.formats: Sequence[LayerFormats] | None = None
+        self.parameters = np.zeros(
+            sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes)), np.float32
+        )
+        self.weights, self.biases = self.views(self.parameters)
+
+    def views(self, vector: Floats) -> tuple[list[Floats], list[Floats]]:
+        """Each layer's weights and biases within a vector laid out like `parameters`."""
+        weights, biases, start = [], [], 0
+        for inputs, outputs in pairwise(self.sizes):
+            block = vector[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
+            weights.append(block[:-1])
+            biases.append(block[-1])
+            start += block.size
+        return weights, biases
+
+    def layer(self, index: int) -> tuple[Floats, Floats]:
+        """The weights and biases that a pass uses."""
+        weights, bias = self.weights[index], self.biases[index]
+        if self.formats:
+            weights = rounded(weights, self.formats[index].weights)
+        if index == 0:
+            bias = bias - self.centre @ weights
+        if self.formats:
+            bias = np.rint(bias / self.formats[index].bias_step) * self.formats[index].bias_step
+        return weights, bias
+
+    def trace(self, inputs: Floats) -> tuple[list[Floats], list[Floats]]:
+        """The inputs and each layer's outputs, and the weights that made them."""
+        values, used = [inputs], []
+        for index in range(len(self.weights)):
+            weights, bias = self.layer(index)
+            sums = values[-1] @ weights
+            sums += bias
+            if index < len(self.weights) - 1:
+                formats = self.formats[index] if self.formats else None
+                if formats and formats.grid:
+                    sums = (np.floor(sums / formats.grid) + 0.5) * formats.grid
+                sums = ACTIVATIONS[self.activation][0](sums)
+                if formats and formats.output:
+                    sums = rounded(sums, formats.output)
+            values.append(sums)
+            used.append(weights)
+        return values, used
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return self.trace(inputs)[0][-1]
+
+    def gradient(
+        self, inputs: Floats, targets: Floats, into: tuple[list[Floats], list[Floats]], *, classes: bool
+    ) -> None:
+        """Put the gradient of the mean of `losses` into views of a vector."""
+        values, used = self.trace(inputs)
+        deltas = (softmax(values[-1]) if classes else values[-1]) - targets
+        deltas /= len(inputs)
+        for index in reversed(range(len(used))):
+            np.matmul(values[index].T, deltas, out=into[0][index])
+            np.add.reduce(deltas, axis=0, out=into[1][index])
+            if index:
+                deltas = (deltas @ used[index].T) * ACTIVATIONS[self.activation][1](values[index])
+        into[0][0] -= self.centre[:, None] * into[1][0]
+
+
+def rounded(values: Floats, stored: Format) -> Floats:
+    codes: Floats = np.floor(values * (1 / stored.step) + 0.5)
+    np.maximum(codes, stored.min_code, out=codes)
+    np.minimum(codes, stored.max_code, out=codes)
+    codes *= stored.step
+    return codes
+
+
+def softmax(scores: Floats) -> Floats:
+    # The floor keeps shares clear of subnormal numbers, which are many times slower.
+    shares: Floats = np.exp(np.maximum(scores - np.maximum.reduce(scores, axis=1, keepdims=True), -25))
+    shares /= np.add.reduce(shares, axis=1, keepdims=True)
+    return shares
+
+
+def losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
+    """Each row's cross-entropy, or half its squared error."""
+    terms = -targets * np.log(softmax(outputs)) if classes else (outputs - targets) ** 2 / 2
+    return np.asarray(terms.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Adam for `steps` batches, at a rate that falls from `rate` to zero, under penalties on the weights' size."""
+
+    steps: int
+    batch: int
+    rate: float
+    l1: float
+    l2: float
+
+
+def descend(
+    net: Perceptrons,
+    inputs: Floats,
+    targets: Floats,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    *,
+    classes: bool,
+) -> None:
+    """Train `net` in place. Of two classes the first keeps a score of zero, which needs no hardware."""
+    parameters = net.parameters
+    gradient, mean, square, rates, is_weight = np.zeros((5, len(parameters)), np.float32)
+    views = net.views(gradient)
+    for weights, bias, marks in zip(*net.views(rates), net.views(is_weight)[0], strict=True):
+        weights[:], bias[:], marks[:] = min(1, (64 / len(weights)) ** 0.5), 1, 1
+    if classes and targets.shape[1] == 2:
+        weights, bias = (layers[-1] for layers in net.views(rates))
+        weights[:, 0] = bias[0] = 0
+    net.views(rates)[0][0][np.ptp(inputs, axis=0) == 0] = 0
+    parameters[rates == 0] = 0
+    l1, l2 = is_weight * schedule.l1, is_weight * schedule.l2
+
+    order = np.empty(0, np.intp)
+    for step in range(schedule.steps):
+        if len(order) < schedule.batch:
+            order = rng.permutation(len(inputs))
+        rows, order = order[: schedule.batch], order[schedule.batch :]
+        net.gradient(inputs.take(rows, axis=0), targets.take(rows, axis=0), views, classes=classes)
+        gradient += l1 * np.sign(parameters) + l2 * parameters + 1e-15  # Never subnormal.
+        mean += 0.1 * (gradient - mean)
+        square += 0.01 * (gradient * gradient - square)
+        rate = schedule.rate * min((step + 1) / 20, 1) * (1 - step / schedule.steps)
+        parameters -= rates * mean * rate / (np.sqrt(square) + 1e-8)

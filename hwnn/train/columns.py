@@ -1,0 +1,105 @@
+"""Deciding what each column of a training table is: numbers, categories, or of no use."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data import Field
+from hwnn.errors import HwnnError
+from hwnn.spec import Column
+
+log = logging.getLogger(__name__)
+
+MAX_CATEGORIES = 64
+_QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]* ?[^\d\s]{0,6}")
+_COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
+
+
+def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) -> list[Column]:
+    """A column for each field, as yet unscaled. Every column of a `prepared` array of numbers is kept."""
+    columns, constant = [], []
+    for field in fields:
+        if prepared and not isinstance(field.content, str):
+            columns.append(Column(field.name))
+            continue
+        numbers, is_text = field.parse()
+        present = numbers[~np.isnan(numbers)]
+        categories = field.categories() if is_text.any() else None
+        if not len(present) and not categories:
+            reason = "it has no values"
+        elif _is_row_id(field, present, categories, classes=classes, alone=len(fields) == 1):
+            reason = "it is a row id"
+        elif categories:
+            reason = _fault_of_text(field, is_text, len(present), categories)
+        else:
+            reason = None
+            if present.min() == present.max():
+                constant.append(len(columns))
+        if reason:
+            log.info("Left out %s: %s.", field, reason)
+        elif field.name == "":
+            raise HwnnError(f"{field} has values but no name; name it in the header, or remove it")
+        columns.append(
+            Column(field.name or None, categories=None if reason else categories, ignore=bool(reason))
+        )
+    if constant:
+        log.info(
+            "%d column(s) never change and get weights of zero, the first being %s.",
+            *(len(constant), fields[constant[0]]),
+        )
+    if sum(not column.ignore for column in columns) == len(constant):
+        raise HwnnError(
+            "no column besides the label can be learned from; check the separator, or add columns"
+        )
+    return columns
+
+
+def _is_row_id(
+    field: Field,
+    numbers: NDArray[np.float64],
+    categories: Sequence[str] | None,
+    *,
+    classes: bool,
+    alone: bool,
+) -> bool:
+    if field.name == "":
+        return field.has_id_name
+    if categories:
+        return field.has_id_name and len(categories) > 0.9 * len(field)
+    if alone or (numbers % 1).any():
+        return False
+    distinct = len(np.unique(numbers))
+    if field.has_id_name:
+        return distinct > 0.9 * len(field)
+    if distinct < max(len(field), 8):
+        return False
+    # A count can be a true input: the x of a curve, or a time.
+    if field.name and (not classes or _COUNTED_VARIABLE.fullmatch(field.name)):
+        return False
+    counts_rows = numbers.min() in (0, 1) and np.ptp(numbers) == distinct - 1
+    rises = field.position == 1 and classes and distinct >= 20 and (np.diff(numbers) > 0).all()
+    return bool(counts_rows or (rises and (field.name is None or np.ptp(numbers) == distinct - 1)))
+
+
+def _fault_of_text(
+    field: Field, is_text: NDArray[np.bool_], numbers: int, categories: Sequence[str]
+) -> str | None:
+    """Why a column with text is of no use, if so. Raises if it looks like numbers with mistakes."""
+    texts = int(is_text.sum())
+    few = len(categories) <= min(MAX_CATEGORIES, max(len(field) // 2, 4))
+    # Grades such as 1, 2, 3 and "4 or more" are categories. A stray word among measurements is a mistake.
+    if numbers > texts and not (len(categories) <= 10 and texts >= max(2, len(field) / 20)):
+        field.numbers()
+    quantities = sum(bool(_QUANTITY.fullmatch(category)) for category in categories)
+    if quantities > max(10 if few else 0, len(categories) / 2):
+        row = int(is_text.argmax())
+        raise HwnnError(
+            f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
+            "remove the units and signs from this column's cells"
+        )
+    if len(categories) == 1 and not (field.words()[1] < 0).any():
+        return "it never changes"
+    return None if few else f"its {len(categories):,} different texts are too many to be categories"

@@ -1,0 +1,93 @@
+"""The fixed-point network: the narrowest that learns to answer as the float one does."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from hwnn.train.backprop import Perceptrons, descend, softmax
+from hwnn.train.problem import Problem
+from hwnn.train.quantise import Widths, quantised
+from hwnn.train.scaling import Floats
+from hwnn.train.sizing import FloatFit
+
+log = logging.getLogger(__name__)
+
+_BITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
+_LEAST = Widths(1, 2, 2)
+_SAMPLES = 4000
+# What narrowing may cost: a share of the rows, or a share of the squared error with a floor in scaled units.
+ACCURACY_LOSS = 0.001
+ERROR_SHARE, ERROR_FLOOR = 0.02, 0.003**2
+
+
+class _Imitation:
+    """Teaches rounding networks to give the float network's outputs, and measures how far they fall short."""
+
+    def __init__(self, problem: Problem, teacher: FloatFit, rng: np.random.Generator) -> None:
+        self._problem, self._teacher, self._classes = problem, teacher, bool(problem.classes)
+        self._seed = int(rng.integers(2**32))
+        learned = problem.inputs[teacher.learned]
+        if np.isin(teacher.validation[0], teacher.learned):
+            # Few rows cannot show a loss of a tenth of a point, so rows are made up between them.
+            self._lessons = np.concatenate([learned, self._blends(learned, rng)])
+            self._probes = np.concatenate([learned, self._blends(learned, rng)])
+            self._truth = None
+        else:
+            self._lessons, self._probes = learned, problem.inputs[teacher.validation]
+            self._truth = problem.targets(teacher.validation)
+        self._samples = self._lessons[rng.permutation(len(self._lessons))[:_SAMPLES]]
+        self._targets, self._expected = (teacher.net(inputs) for inputs in (self._lessons, self._probes))
+        if self._classes:
+            self._targets, self._expected = softmax(self._targets), softmax(self._expected)
+
+    def _blends(self, inputs: Floats, rng: np.random.Generator) -> Floats:
+        near, far = inputs[rng.integers(len(inputs), size=(2, _SAMPLES))]
+        blends: Floats = near + (far - near) * rng.random((_SAMPLES, 1), np.float32) * 0.3
+        for place, span in enumerate(self._problem.scaling.spans):
+            if span.whole:
+                step = span.reach / span.length
+                blends[:, place] = np.rint(blends[:, place] / step) * step
+        return blends
+
+    def attempt(self, widths: Widths) -> tuple[Perceptrons, float]:
+        """A network of these widths, and its loss as a multiple of what is allowed."""
+        scaling, schedule = self._problem.scaling, self._teacher.schedule
+        net = quantised(self._teacher.net, scaling, widths, self._samples)
+        step = min(each.weights.step for each in net.formats or ())
+        schedule = replace(
+            schedule, steps=schedule.steps // 3, rate=min(step / 16, 0.01), l1=schedule.l1 / 10, l2=0
+        )
+        lessons, rng = scaling.rounded(self._lessons, widths.inputs), np.random.default_rng(self._seed)
+        descend(net, lessons, self._targets, schedule, rng, classes=self._classes)
+        excess = self._excess(net(scaling.rounded(self._probes, widths.inputs)))
+        verdict = "keeps the float result" if excess <= 1 else "too coarse"
+        log.info("  fixed point, bits: inputs %d, weights %d, hidden %d: %s", *widths, verdict)
+        return net, excess
+
+    def _excess(self, outputs: Floats) -> float:
+        if not self._classes:
+            allowed = ERROR_SHARE * 2 * self._teacher.loss.mean() + ERROR_FLOOR
+            return float(np.square(outputs - self._expected).sum(axis=1).mean() / allowed)
+        rows, ours, theirs = np.arange(len(outputs)), outputs.argmax(axis=1), self._expected.argmax(axis=1)
+        # Without labels, the float network's probabilities say what a changed answer is likely to cost.
+        worth = self._expected if self._truth is None else (self._expected + self._truth) / 2
+        return float((worth[rows, theirs] - worth[rows, ours]).mean() / ACCURACY_LOSS)
+
+
+def narrow(problem: Problem, teacher: FloatFit, rng: np.random.Generator) -> tuple[Perceptrons, Widths]:
+    """Widen all formats together until the float result is kept, then narrow each kind while it still is."""
+    imitation = _Imitation(problem, teacher, rng)
+    for bits in _BITS[3:]:
+        widths = Widths(bits, bits, bits)
+        best, excess = imitation.attempt(widths)
+        if excess <= 1:
+            break
+    widths = widths._replace(inputs=max(each.width for each in problem.scaling.formats(widths.inputs)))
+    for kind, least in zip(Widths._fields, _LEAST, strict=True):
+        for bits in reversed([bits for bits in _BITS if least <= bits < getattr(widths, kind)]):
+            net, excess = imitation.attempt(narrower := widths._replace(**{kind: bits}))
+            if excess > 1:
+                break
+            best, widths = net, narrower
+    return best, widths

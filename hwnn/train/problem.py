@@ -1,0 +1,187 @@
+"""A table made ready to learn from: its labels, the rows held out, and scaled inputs."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data import Field, Table, match_words
+from hwnn.errors import HwnnError
+from hwnn.spec import Label
+from hwnn.spec.encoding import check_names_differ
+from hwnn.train.columns import choose_columns
+from hwnn.train.scaling import Floats, Rows, Scaling
+
+log = logging.getLogger(__name__)
+
+MAX_CLASSES = 1024
+FEW_INTEGERS = 20
+MIN_ROWS_TO_SPLIT = 20
+HELD_OUT_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What there is to learn. Every array has all the table's rows; `training` and `held_out` pick from them.
+
+    `truth` holds class indices, or values in the labels' units. `fields` are those that make inputs.
+    """
+
+    fields: Sequence[Field]
+    scaling: Scaling
+    labels: tuple[Label, ...]
+    classes: tuple[str, ...] | None
+    truth: NDArray[np.float64]
+    training: Rows
+    held_out: Rows
+
+    @property
+    def inputs(self) -> Floats:
+        return self.scaling.inputs
+
+    @property
+    def scored(self) -> Rows:
+        """The rows that the final figures are measured on."""
+        return self.held_out if len(self.held_out) else self.training
+
+    def targets(self, rows: Rows) -> Floats:
+        """What the outputs should be: 1 for the right class and 0 for the others, or scaled values."""
+        if self.classes:
+            return np.asarray(self.truth[rows] == np.arange(len(self.classes)), np.float32)
+        offsets, scales = np.array([(label.offset, label.scale) for label in self.labels]).T
+        return np.asarray((self.truth[rows] - offsets) * scales, np.float32)
+
+    def answers(self, outputs: Floats) -> NDArray[np.float64]:
+        """A float network's `outputs` in the form of `truth`."""
+        if self.classes:
+            return outputs.argmax(axis=1)[:, None].astype(float)
+        offsets, scales = np.array([(label.offset, label.scale) for label in self.labels]).T
+        return np.asarray(outputs / scales + offsets)
+
+    def score(self, answers: NDArray[np.float64], rows: Rows) -> float:
+        """The accuracy, or for values the root-mean-square error."""
+        errors = answers - self.truth[rows]
+        return float((errors == 0).mean() if self.classes else np.sqrt(np.mean(errors**2)))
+
+
+def prepare(table: Table, label: str | int | None, task: str | None, rng: np.random.Generator) -> Problem:
+    label_fields = table.labels if table.labels and label is None else (_label_field(table, label),)
+    fields = [field for field in table.fields if field not in label_fields]
+    classes, truth = _read_labels(label_fields, task)
+    columns = choose_columns(fields, prepared=bool(table.labels), classes=bool(classes))
+    used = [field for field, column in zip(fields, columns, strict=True) if not column.ignore]
+
+    rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
+    if len(rows) < len(truth):
+        first = label_fields[0].place(int(np.isnan(truth).any(axis=1).argmax()))
+        log.info("Left out %d row(s) with no label, the first at %s.", len(truth) - len(rows), first)
+    if table.test_start is not None:
+        training, held_out = rows[rows < table.test_start], rows[rows >= table.test_start]
+    elif len(rows) < MIN_ROWS_TO_SPLIT or _is_truth_table(used):
+        training, held_out = rows, rows[:0]
+    else:
+        training, held_out = split(rows, truth, HELD_OUT_SHARE, rng, classes=bool(classes))
+    if not len(training) or not np.ptp(truth[training], axis=0).any():
+        raise HwnnError(
+            f"the training rows do not have two different labels in {label_fields[0]}; "
+            "add rows, or choose another column with --label"
+        )
+
+    labels = []
+    for field, values in zip(label_fields, truth[training].T, strict=True):
+        position = None if table.labels or field is table.fields[-1] else field.position
+        offset, scale = (0, 1) if classes else _standardisation(values)
+        labels.append(Label(field.name or None, offset, scale, position))
+    check_names_differ([*columns, *labels])
+    return Problem(
+        used, Scaling(columns, fields, training), tuple(labels), classes, truth, training, held_out
+    )
+
+
+def split(
+    rows: Rows, truth: NDArray[np.float64], share: float, rng: np.random.Generator, *, classes: bool
+) -> tuple[Rows, Rows]:
+    """`rows` in two parts, the second being about `share` of them and of each class. The first has every class."""
+    rows = rng.permutation(rows)
+    strata = truth[rows, 0] if classes else np.zeros(len(rows))
+    order = np.argsort(strata, kind="stable")
+    taken = np.diff(np.floor(np.arange(len(rows) + 1) * share + 0.5)) > 0
+    taken[np.unique(strata[order], return_index=True)[1]] = False
+    return np.sort(rows[order[~taken]]), np.sort(rows[order[taken]])
+
+
+def _label_field(table: Table, label: str | int | None) -> Field:
+    if len(table.fields) < 2 and not table.labels:
+        raise HwnnError(
+            "it has only one column; give inputs and a label, separated by commas, semicolons, tabs, bars or spaces"
+        )
+    if label is not None:
+        return table.label_field(label)
+    last = table.fields[-1]
+    if last.has_id_name and len(last.words()[0]) == len(last) > 8:
+        raise HwnnError(f"the last {last} is a row id, not a label; choose the label with --label")
+    return last
+
+
+def _read_labels(
+    fields: Sequence[Field], task: str | None
+) -> tuple[tuple[str, ...] | None, NDArray[np.float64]]:
+    field = fields[0]
+    if task is None:
+        task, reason = _choose_task(fields)
+    else:
+        reason = "as asked"
+    if task == "values":
+        log.info("Learning values (%s).", reason)
+        return None, np.column_stack([each.numbers() for each in fields])
+    if len(fields) > 1:
+        raise HwnnError(
+            f"y has {len(fields)} columns and is not one-hot; give one class a row, or --task values"
+        )
+    classes = field.categories()
+    if len(classes) > MAX_CLASSES or len(classes) > max(len(field) * 0.9, FEW_INTEGERS):
+        raise HwnnError(
+            f"{field} has {len(classes):,} different labels in {len(field):,} rows, too many to be classes; "
+            "choose another column with --label, or for numbers use --task values"
+        )
+    words, rows = field.words()
+    truth = np.array([*match_words(words, classes), np.nan])[rows]
+    log.info("Learning %d classes (%s).", len(classes), reason)
+    for place, count in enumerate(np.bincount(truth[rows >= 0].astype(int))):
+        if count == 1 and len(field) >= 10 * len(classes):
+            where = field.place(int((truth == place).argmax()))
+            log.info("The class %.40r has only one row, at %s. Is it mistyped?", classes[place], where)
+    return classes, truth[:, None]
+
+
+def _choose_task(fields: Sequence[Field]) -> tuple[str, str]:
+    if len(fields) > 1:
+        return "values", "y has several columns"
+    numbers, is_text = fields[0].parse()
+    distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    whole = np.isfinite(distinct).all() and not (distinct % 1).any()
+    # A stray word among measurements is a mistake, which reading them as values will name.
+    if is_text.any() and (is_text.sum() >= counts.sum() or (whole and len(distinct) <= FEW_INTEGERS)):
+        return "classes", "the labels are text"
+    if whole and len(distinct) <= min(FEW_INTEGERS, max(counts.sum() // 2, 2)):
+        return "classes", "the labels are a few whole numbers; --task values treats them as amounts"
+    numbered = whole and distinct[0] in (0, 1) and np.ptp(distinct) + 1 == len(distinct) <= 256
+    if numbered and counts.min() >= max(5, counts.max() / 3):
+        return "classes", "the labels number groups of like size; --task values treats them as amounts"
+    return "values", "the labels are many different numbers; --task classes treats them as names"
+
+
+def _is_truth_table(fields: Sequence[Field]) -> bool:
+    """Whether the rows are every pattern of some two-valued columns, so that none can be spared."""
+    if len(fields[0]) != 2 ** len(fields):
+        return False
+    patterns = np.column_stack([field.words()[1] for field in fields])
+    return bool(patterns.max() == 1) and len(np.unique(patterns, axis=0)) == len(patterns)
+
+
+def _standardisation(values: NDArray[np.float64]) -> tuple[float, float]:
+    """An offset and a scale, short enough to read, that give a mean near 0 and a spread near 1."""
+    spread = float(values.std()) or 1
+    return round(float(values.mean()), 1 - int(np.floor(np.log10(spread)))), float(f"{1 / spread:.2g}")

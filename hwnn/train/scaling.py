@@ -1,0 +1,158 @@
+"""From the data's units to inputs of a chosen number of bits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from hwnn.data import Field, match_words
+from hwnn.errors import HwnnError
+from hwnn.spec import Column, Format
+
+Floats = NDArray[np.float32]
+Rows = NDArray[np.intp]
+
+MAX_INPUTS = 16_384
+MAX_VALUES = 2**28
+
+
+@dataclass(frozen=True)
+class Span:
+    """The stretch of a column that an input covers, and the input's integer bits.
+
+    The float network sees it as 0 to `reach`. `whole` columns hold only whole numbers.
+    """
+
+    low: float = 0
+    high: float = 1
+    whole: bool = True
+    integer_bits: int = 1
+
+    @property
+    def length(self) -> float:
+        return self.high - self.low or 1
+
+    @property
+    def reach(self) -> float:
+        return min(self.length, 2**self.integer_bits) if self.whole else 2**self.integer_bits
+
+    def top_code(self, bits: int) -> int:
+        """The code of `high`. Whole numbers that fit keep one code each, and take no more bits than that needs."""
+        return int(min(self.length, 2**bits - 1) if self.whole else 2**bits - 1)
+
+    def format(self, bits: int) -> Format:
+        return Format(False, self.integer_bits, self.top_code(bits).bit_length() - self.integer_bits)
+
+
+class Scaling:
+    """The scaling of each column, fitted to the `training` rows, and all rows as float `inputs`."""
+
+    def __init__(self, columns: Sequence[Column], fields: Sequence[Field], training: Rows) -> None:
+        count, rows = sum(column.inputs for column in columns), len(fields[0])
+        if count > MAX_INPUTS or count * rows > MAX_VALUES:
+            raise HwnnError(
+                f"{rows:,} rows of {count:,} inputs are too many to train on; "
+                f"keep to {MAX_INPUTS:,} inputs and {MAX_VALUES:,} values"
+            )
+        self._columns = list(columns)
+        self.spans: list[Span] = []
+        numeric = [at for at, column in enumerate(columns) if not column.ignore and not column.categories]
+        shared = _shared_span([fields[at] for at in numeric], training)
+        inputs = np.empty((count, rows), np.float32)
+        for at, (column, field) in enumerate(zip(columns, fields, strict=True)):
+            if column.categories:
+                words, places = field.words()
+                chosen = np.array([*match_words(words, column.categories), -1])[places]
+                inputs[len(self.spans) :][: column.inputs] = chosen == np.arange(column.inputs)[:, None]
+                self.spans += [Span()] * column.inputs
+            elif not column.ignore:
+                numbers = field.numbers()
+                known = _known(numbers, training)
+                span = shared or _own_span(known)
+                middle = float(np.partition(known, len(known) // 2)[len(known) // 2])
+                self._columns[at] = replace(column, missing=middle)
+                numbers[np.isnan(numbers)] = middle
+                # Outliers are cut off for the float network too. Where there were none, it may extrapolate.
+                limits = 0 if known.min() < span.low else -1, 1 if known.max() > span.high else 2
+                inputs[len(self.spans)] = ((numbers - span.low) / span.length).clip(*limits) * span.reach
+                self.spans.append(span)
+        self.inputs: Floats = np.ascontiguousarray(inputs.T)
+
+    def formats(self, bits: int) -> list[Format]:
+        return [span.format(bits) for span in self.spans]
+
+    def columns(self, bits: int) -> tuple[Column, ...]:
+        """The columns that make inputs of `formats(bits)`."""
+        columns, first = [], 0
+        for column in self._columns:
+            if column.inputs and not column.categories:
+                span = self.spans[first]
+                scale = span.top_code(bits) * span.format(bits).step / span.length
+                exact = span.top_code(bits) == span.length
+                column = replace(column, offset=span.low, scale=scale if exact else float(f"{scale:.7g}"))
+            columns.append(column)
+            first += column.inputs
+        return tuple(columns)
+
+    def gains(self, bits: int) -> Floats:
+        """How many times as large each fixed-point input is as the float network's."""
+        gains = [span.top_code(bits) * span.format(bits).step / span.reach for span in self.spans]
+        return np.array(gains, np.float32)
+
+    def rounded(self, inputs: Floats, bits: int) -> Floats:
+        """Float `inputs` as the real values of inputs in `formats(bits)`."""
+        steps, tops = np.array([(each.step, each.max_code) for each in self.formats(bits)], np.float32).T
+        codes: Floats = inputs * (self.gains(bits) / steps)
+        codes += 0.5
+        np.floor(codes, out=codes).clip(0, tops, out=codes)
+        codes *= steps
+        return codes
+
+
+def _known(numbers: NDArray[np.float64], training: Rows) -> NDArray[np.float64]:
+    known = numbers[training]
+    known = known[~np.isnan(known)]
+    return known if len(known) else np.zeros(1)
+
+
+def _shared_span(fields: Sequence[Field], training: Rows) -> Span | None:
+    """One span for all, if most columns have the same ends, as pixels do. A corner pixel is then not magnified."""
+    if len(fields) < 16:
+        return None
+    ends, whole = np.empty((len(fields), 2)), True
+    for place, field in enumerate(fields):
+        known = _known(field.numbers(), training)
+        ends[place] = known.min(), known.max()
+        whole = whole and bool((np.floor(known) == known).all())
+    low, high = float(ends.min()), float(ends.max())
+    if low == high or (ends == (low, high)).all(axis=1).mean() < 0.4:
+        return None
+    return Span(low, high, whole, int(len(fields) < 256 or (whole and high - low == 1)))
+
+
+def _own_span(known: NDArray[np.float64]) -> Span:
+    """The column's range without its far outliers, which would leave too few codes for the other values."""
+    ordered = np.sort(known)
+    low, high = -_upper_end(-ordered[::-1]), _upper_end(ordered)
+    whole = not (ordered % 1).any()
+    if whole:
+        low, high = float(np.floor(low)), float(np.ceil(high))
+    if low == high or (whole and high - low == 1):
+        return Span(low + 0.0, high + 0.0)
+    # Inputs spread by about 1, so that one format suits all the weights of the first layer.
+    spread = ((ordered.clip(low, high) - low) / (high - low)).std()
+    return Span(low + 0.0, high + 0.0, whole, int(np.clip(np.floor(-np.log2(spread) - 0.3), 2, 4)))
+
+
+def _upper_end(ordered: NDArray[np.float64]) -> float:
+    fence = np.inf
+    for tail, distance in (0.02, 3), (0.25, 20):
+        skipped = int(np.ceil(tail * len(ordered))) % len(ordered)
+        bottom, top = ordered[skipped], ordered[-1 - skipped]
+        if top > bottom and len(ordered) >= 10:
+            fence = min(fence, top + distance * (top - bottom))
+    inside = ordered[ordered <= fence]
+    # A little room above the rest lets the network still tell that a value was far out.
+    return float(min(ordered[-1], inside[-1] + (inside[-1] - np.median(inside)) / 4))
