@@ -7,6 +7,7 @@ for byte, an earlier output of the same kind, so anything typed or edited by han
 import hashlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -27,7 +28,7 @@ def check_replaceable(paths: Iterable[StrPath], kind: str, *, force: bool = Fals
                     raise HwnnError("part of this path is a file, not a folder; choose another path")
             elif not path.is_file():
                 raise HwnnError("this is not an ordinary file; give the name of a file to write")
-            elif not force and not _fingerprint(kind, path.read_bytes()).exists():
+            elif not force and not _was_written(kind, path):
                 raise HwnnError(
                     f"this file exists and is not an unedited {kind} from hwnn; "
                     "choose another path, or replace it with --force"
@@ -46,14 +47,14 @@ def write_files(files: Mapping[Path, str | bytes], kind: str, *, force: bool = F
         undo.pop_all()
     with suppress(OSError):  # Without a writable cache, replacing these files will take --force.
         for content in contents.values():
-            fingerprint = _fingerprint(kind, content)
+            fingerprint = _fingerprint(kind, hashlib.sha256(content).hexdigest())
             fingerprint.parent.mkdir(parents=True, exist_ok=True)
             fingerprint.touch()
 
 
 def _holds(path: Path, content: bytes) -> bool:
     with at(path):
-        return path.is_file() and path.read_bytes() == content
+        return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
 def _write_draft(path: Path, content: bytes, undo: ExitStack) -> Path:
@@ -66,6 +67,8 @@ def _write_draft(path: Path, content: bytes, undo: ExitStack) -> Path:
         draft = target.with_name(f".hwnn-{secrets.token_hex(8)}")
         undo.callback(draft.unlink, missing_ok=True)
         draft.write_bytes(content)
+        if target.exists():
+            shutil.copymode(target, draft)
     return draft
 
 
@@ -74,6 +77,10 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _fingerprint(kind: str, content: bytes) -> Path:
-    digest = hashlib.sha256(kind.encode() + b"\0" + content).hexdigest()
-    return platformdirs.user_cache_path("hwnn") / "written" / digest
+def _was_written(kind: str, path: Path) -> bool:
+    with path.open("rb") as file:
+        return _fingerprint(kind, hashlib.file_digest(file, "sha256").hexdigest()).exists()
+
+
+def _fingerprint(kind: str, digest: str) -> Path:
+    return platformdirs.user_cache_path("hwnn") / "written" / kind / digest

@@ -46,17 +46,36 @@ def to_codes(
     values: ArrayLike, formats: Sequence[Format], rounding: Rounding = "nearest", overflow: Overflow = "clamp"
 ) -> NDArray[np.int64]:
     """The codes for finite real `values`, whose last axis has one element for each of `formats`."""
-    step, low, high = np.array([(each.step, each.min_code, each.max_code) for each in formats]).T
-    values = np.asarray(values, float)
+    values = np.atleast_1d(np.asarray(values, float))
+    if (rounding, overflow) == ("nearest", "clamp"):
+        return nearest_codes(values, formats).astype(np.int64)
+    step, low, high = _limits(formats)
     # Near the range, every sum below is exact. Neither step changes which code a value gets.
     if overflow == "clamp":
-        values = values.clip((low - 1) * step, (high + 1) * step)
+        values = values.clip(low * step, high * step)
     else:
         values = np.fmod(values, 2 * (high - low + 1) * step)
     return fit_range(round_quotient(values / step, 1, rounding), low, high, overflow).astype(np.int64)
 
 
+def nearest_codes(values: Array, formats: Sequence[Format]) -> Array:
+    """`to_codes` as inputs take it, kept in the narrowest floats that hold it, which is twice as quick."""
+    step, low, high = _limits(formats)
+    halves = values.clip(low * step, high * step)
+    halves *= 2 / step  # Adding a half could itself round, whereas counting half steps cannot.
+    halves = np.floor(halves, out=halves).astype(np.float32 if np.max(high) < 2**23 else float, copy=False)
+    halves *= 0.5
+    return np.asarray(np.ceil(halves, out=halves))
+
+
 def to_values(codes: ArrayLike, formats: Sequence[Format]) -> NDArray[np.float64]:
     """The real values of `codes`, whose last axis has one element for each of `formats`."""
-    values: NDArray[np.float64] = np.asarray(codes) * np.array([each.step for each in formats])
+    values: NDArray[np.float64] = np.asarray(codes) * _limits(formats)[0]
     return values
+
+
+def _limits(formats: Sequence[Format]) -> Array:
+    """Steps, least codes and greatest codes. Formats that are all alike give scalars, which are quicker."""
+    alike = formats.count(formats[0]) == len(formats)
+    table = np.array([(each.step, each.min_code, each.max_code) for each in formats[: 1 if alike else None]])
+    return table[0] if alike else table.T

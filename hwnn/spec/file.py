@@ -59,6 +59,8 @@ def loads(text: str | bytes) -> Network:
         return msgspec.convert(document, Network)
     except msgspec.ValidationError as error:
         raise HwnnError(_with_remedy(str(error), document)) from None
+    except UnicodeEncodeError as error:
+        raise HwnnError(f"{error.object!r:.40} holds half of a Unicode character; retype it") from None
 
 
 def dumps(network: Network) -> str:
@@ -82,6 +84,8 @@ def _standard_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _with_remedy(message: str, document: dict[str, Any]) -> str:
     problem, _, place = message.partition(" - at `$.")
     place = place.rstrip("`")
+    if problem.startswith(("Object contains unknown field", "Invalid")):  # These quote the user's text.
+        problem = "".join(each if each.isprintable() else repr(each)[1:-1] for each in problem[:80])
     if problem.startswith("Object contains unknown field"):
         problem += f"; the keys here are {', '.join(_keys_at(place, document))}"
     elif problem.startswith("Object missing"):

@@ -53,7 +53,7 @@ class Format:
         fraction_bits = max(int((54 - exponents - np.frexp(digits & -digits)[1]).max()), -MAX_EXPONENT)
         signed = bool((nonzero < 0).any())
         # A signed format reaches down to a power of two, but not up to it.
-        integer_bits = max(int((exponents + signed - (mantissas == -0.5)).max()), -MAX_EXPONENT)
+        integer_bits = max(int((exponents + signed - (mantissas == -0.5)).max()), 1 - MAX_EXPONENT)
         integer_bits = min(integer_bits, MAX_EXPONENT)
         fraction_bits = max(min(fraction_bits, MAX_WIDTH - integer_bits, MAX_EXPONENT), 1 - integer_bits)
         widest_needed = cls(signed, integer_bits, fraction_bits)

@@ -51,7 +51,8 @@ class Dense(_Layer, frozen=True):
                 raise HwnnError(f"{key} is {getattr(self, key)!r:.40}; choose from {', '.join(choices)}")
         activation = as_activation(self.activation)
         with at("output_format"):
-            formats = parse_formats(self.output_format or _own_format(activation), len(weights))
+            stated = _own_format(activation) if self.output_format is None else self.output_format
+            formats = parse_formats(stated, len(weights))
             for output_format in dict.fromkeys(formats):
                 activation.check_output(output_format)
         self._settle(
@@ -109,7 +110,7 @@ Layer = Dense | Winner
 def threshold_layer(
     weights: ArrayLike, thresholds: ArrayLike, *, strict: bool = False, high: float = 1, low: float = 0
 ) -> Dense:
-    """McCulloch-Pitts neurons: `high` when the weighted sum is >= its threshold (> if `strict`), else `low`."""
+    """McCulloch-Pitts neurons: `high` when the sum is >= its threshold (> if `strict`), else `low`."""
     with at("thresholds"):
         bias: Any = -_finite_array(thresholds, 1, "a list, with one for each neuron")
     rows: Any = weights

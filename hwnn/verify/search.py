@@ -152,7 +152,9 @@ class _Slopes:
         if isinstance(self._activation, Step):
             rise = self._activation.high - self._activation.low
             spans = [each.max_code - each.min_code for each in input_formats]
-            weights *= rise / (np.linalg.norm(weights * spans, axis=1, keepdims=True) + 2.0**-200)
+            # A power of two keeps slopes exact, so that the search goes the same way on every machine.
+            spread = np.frexp(np.linalg.norm(weights * spans, axis=1, keepdims=True))[1]
+            weights = np.ldexp(weights * rise, -spread)
         self._weights = (weights / self._step).T
 
     def back(self, gradient: Array, outputs: Array) -> Array:

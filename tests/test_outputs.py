@@ -1,0 +1,78 @@
+import errno
+from pathlib import Path
+
+import pytest
+
+from hwnn import HwnnError
+from hwnn.outputs import check_replaceable, write_files
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_text() for path in folder.rglob("*")}
+
+
+def test_an_earlier_output_is_replaced_until_it_is_edited(tmp_path):
+    path = tmp_path / "out.txt"
+    write_files({path: "first"}, "note")
+    write_files({path: b"second"}, "note")
+    assert contents(tmp_path) == {"out.txt": "second"}
+    path.write_text("second, edited")
+    with pytest.raises(HwnnError, match=r"out\.txt: .*--force"):
+        write_files({tmp_path / "other.txt": "new", path: "third"}, "note")
+    assert contents(tmp_path) == {"out.txt": "second, edited"}
+    write_files({path: "third"}, "note", force=True)
+    assert contents(tmp_path) == {"out.txt": "third"}
+
+
+def test_one_kind_of_output_does_not_replace_another(tmp_path):
+    write_files({tmp_path / "net.json": "an hour's training"}, "network")
+    with pytest.raises(HwnnError, match="not an unedited prediction"):
+        check_replaceable([tmp_path / "net.json"], "prediction")
+
+
+def test_writing_what_is_already_there_needs_no_force(tmp_path):
+    (tmp_path / "cloned.txt").write_text("from another machine")
+    write_files({tmp_path / "cloned.txt": "from another machine"}, "note")
+    assert contents(tmp_path) == {"cloned.txt": "from another machine"}
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("", "not an ordinary file"), ("file/a/b", "is a file, not a folder")]
+)
+def test_paths_that_cannot_be_files(tmp_path, name, message):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(HwnnError, match=message):
+        write_files({tmp_path / name: "text"}, "note", force=True)
+    assert contents(tmp_path) == {"file": "mine"}
+
+
+@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_full_disk_or_an_interrupt_leaves_everything_as_it_was(tmp_path, monkeypatch, fault):
+    write_files({tmp_path / "kept.txt": "old"}, "note")
+    write_bytes = Path.write_bytes
+
+    def fail_midway(path, content):
+        write_bytes(path, content[:3])
+        if content == b"too long":
+            raise fault
+
+    monkeypatch.setattr(Path, "write_bytes", fail_midway)
+    with pytest.raises((HwnnError, KeyboardInterrupt)):
+        write_files({tmp_path / "kept.txt": "new", tmp_path / "a" / "b" / "c.txt": "too long"}, "note")
+    assert contents(tmp_path) == {"kept.txt": "old"}
+
+
+def test_a_link_stays_a_link_and_a_private_file_stays_private(tmp_path):
+    write_files({tmp_path / "real.txt": "old"}, "note")
+    (tmp_path / "real.txt").chmod(0o600)
+    (tmp_path / "link.txt").symlink_to("real.txt")
+    write_files({tmp_path / "link.txt": "new"}, "note")
+    assert (tmp_path / "link.txt").is_symlink() and (tmp_path / "real.txt").read_text() == "new"
+    assert (tmp_path / "real.txt").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_unwritable_cache_stops_nothing(tmp_path, monkeypatch):
+    (tmp_path / "cache").write_text("not a folder")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write_files({tmp_path / "out.txt": "text"}, "note")
+    assert (tmp_path / "out.txt").read_text() == "text"
