@@ -1,5 +1,8 @@
 from . import data as data
 from .errors import HwnnError as HwnnError
+from .hdl import Architecture as Architecture
+from .hdl import Core as Core
+from .hdl import build_core as build_core
 from .model import Prediction as Prediction
 from .model import evaluate as evaluate
 from .model import explain as explain

@@ -1,0 +1,7 @@
+"""Amaranth components made from a network, and their Verilog."""
+
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.core import Core
+from hwnn.hdl.parallel import ParallelCore, build_core
+
+__all__ = ["Architecture", "Core", "ParallelCore", "build_core"]

@@ -1,0 +1,60 @@
+"""The few sums and comparisons that every layer is made from. Subclasses choose their circuits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word
+
+
+@dataclass(frozen=True)
+class Total:
+    """A sum of (weight, number) terms that is not built yet, from `low` to `high`."""
+
+    terms: tuple[tuple[int, Word], ...]
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, weights: Sequence[int], words: Sequence[Word]) -> "Total":
+        terms = tuple((weight, word) for weight, word in zip(weights, words, strict=True) if weight)
+        ends = [sorted((weight * word.low, weight * word.high)) for weight, word in terms]
+        return cls(terms, sum(low for low, _ in ends), sum(high for _, high in ends))
+
+
+class Arithmetic(ABC):
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+
+    def value(self, total: Total, constant: int = 0, drop: int = 0, *, name: str = "sum") -> Word:
+        """(`total` + `constant`) / 2**`drop`, rounded down."""
+        low, high = total.low + constant >> drop, total.high + constant >> drop
+        return (
+            Word.constant(low) if low == high else self._value(total, constant, drop, name).within(low, high)
+        )
+
+    def reaches(self, total: Total, threshold: int, *, name: str = "comparator") -> Bit:
+        """Whether `total` is at least `threshold`."""
+        if total.low < threshold <= total.high:
+            return self._reaches(total, threshold, name)
+        return ONE if threshold <= total.low else ZERO
+
+    def at_least(self, word: Word, threshold: int, name: str) -> Bit:
+        """Whether `word` is at least `threshold`."""
+        if word.low < threshold <= word.high:
+            return word.negative ^ 1 if threshold == 0 else self._at_least(word, threshold, name)
+        return ONE if threshold <= word.low else ZERO
+
+    @abstractmethod
+    def _value(self, total: Total, constant: int, drop: int, name: str) -> Word: ...
+
+    @abstractmethod
+    def _reaches(self, total: Total, threshold: int, name: str) -> Bit: ...
+
+    @abstractmethod
+    def _at_least(self, word: Word, threshold: int, name: str) -> Bit: ...
+
+    @abstractmethod
+    def look_up(self, address: Bits, entries: Sequence[int], width: int, name: str) -> Bits:
+        """The lowest `width` bits of `entries[address]`."""

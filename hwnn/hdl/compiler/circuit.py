@@ -1,0 +1,126 @@
+"""A circuit under construction: cells in an order in which each reads only earlier ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from hwnn.hdl.compiler import truth
+from hwnn.hdl.compiler.cells import Cell, Lut, Select
+from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits
+from hwnn.hdl.families import Family
+
+
+class Circuit:
+    """`inputs` and `probes` hold each input's and each neuron's bits, and `outputs` the answer's."""
+
+    def __init__(self, family: Family) -> None:
+        self.family = family
+        self.cells: list[Cell] = []
+        self.inputs: list[Bits] = []
+        self.outputs: Bits = ()
+        self.probes: dict[tuple[int, int], Bits] = {}
+        # By net. Net 0 is the constant.
+        self.drivers: list[Cell | None] = [None]
+        self._scope: tuple[str, ...] = ()
+        self._luts: dict[tuple[Bits, int], Bit] = {}
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        outer, self._scope = self._scope, (*self._scope, name)
+        yield
+        self._scope = outer
+
+    def _new_bits(self, driver: Cell | None, width: int) -> Bits:
+        self.drivers += [driver] * width
+        return tuple(range(2 * (len(self.drivers) - width), 2 * len(self.drivers), 2))
+
+    def add_input(self, width: int) -> Bits:
+        self.inputs.append(self._new_bits(None, width))
+        return self.inputs[-1]
+
+    def add(self, cell: Cell, width: int) -> Bits:
+        cell.scope, cell.outputs = self._scope, self._new_bits(cell, width)
+        self.cells.append(cell)
+        return cell.outputs
+
+    def logic(self, name: str, function: Callable[..., int], *bits: Bit) -> Bit:
+        """A bitwise `function` of as many bits as one LUT takes. LUTs that feed it are merged in if they fit."""
+        leaves = {bit & ~1 for bit in bits} - {ZERO}
+        merged: dict[Bit, Lut] = {}
+        while mergeable := [
+            (len(wider), -leaf, lut, wider)
+            for leaf in leaves
+            if isinstance(lut := self.drivers[leaf >> 1], Lut)
+            and len(wider := leaves - {leaf} | {bit for bit in lut.address if bit not in merged})
+            <= self.family.lut_inputs
+        ]:
+            *_, lut, leaves = min(mergeable)
+            merged[lut.outputs[0]] = lut
+        address = sorted(leaves)
+        columns = {ZERO: 0, **dict(zip(address, truth.input_columns(len(address)), strict=True))}
+        for output in sorted(merged):
+            columns[output] = truth.apply(
+                merged[output].table, [columns[bit] for bit in merged[output].address]
+            )
+        table = function(*(columns[bit & ~1] ^ -(bit & 1) for bit in bits)) & truth.all_rows(len(address))
+        return self._lut(name, address, table)
+
+    def _lut(self, name: str, address: list[Bit], table: int) -> Bit:
+        used = [bit for index, bit in enumerate(address) if truth.depends_on(table, index, len(address))]
+        if used != address:
+            columns = dict(zip(used, truth.input_columns(len(used)), strict=True))
+            table = truth.apply(table, [columns.get(bit, 0) for bit in address]) & truth.all_rows(len(used))
+        if len(used) < 2:
+            return (used[0] if used else ZERO) ^ table & 1
+        inverse = self._luts.get((tuple(used), table ^ truth.all_rows(len(used))))
+        if inverse is not None:
+            return inverse ^ 1
+        if (key := (tuple(used), table)) not in self._luts:
+            self._luts[key] = self.add(Lut(name, *key), 1)[0]
+        return self._luts[key]
+
+    def gate(self, name: str, operator: Callable[[int, int], int], bits: Sequence[Bit]) -> Bit:
+        """The and, or, or xor of one or more bits."""
+        queue, size = list(bits), self.family.lut_inputs
+        while len(queue) > 1:
+            queue = [*queue[size:], self.logic(name, lambda *each: reduce(operator, each), *queue[:size])]
+        return queue[0]
+
+    def select(self, name: str, cases: Sequence[tuple[Bit, Bits]], otherwise: Bits) -> Bits:
+        """The bits of the first case whose condition holds, or else `otherwise`."""
+        possible = []
+        for condition, bits in cases:
+            if condition == ONE:
+                otherwise = bits
+                break
+            if condition != ZERO:
+                possible.append((condition, bits))
+        result = list(otherwise)
+        varying = [
+            place for place, bit in enumerate(otherwise) if any(bits[place] != bit for _, bits in possible)
+        ]
+        if len(possible) == 1:
+            (condition, bits), *_ = possible
+            for place in [
+                place for place in varying if bits[place] ^ otherwise[place] == 1 and bits[place] <= ONE
+            ]:
+                result[place] = condition ^ otherwise[place]
+                varying.remove(place)
+        if varying:
+            narrowed = tuple(
+                (condition, tuple(bits[place] for place in varying)) for condition, bits in possible
+            )
+            cell = Select(name, narrowed, tuple(otherwise[place] for place in varying))
+            for place, bit in zip(varying, self.add(cell, len(varying)), strict=True):
+                result[place] = bit
+        return tuple(result)
+
+    def prune(self) -> None:
+        """Drop the cells that neither the answer nor a probe needs."""
+        needed = {bit >> 1 for bits in (self.outputs, *self.probes.values()) for bit in bits}
+        live = []
+        for cell in reversed(self.cells):
+            if any(bit >> 1 in needed for bit in cell.outputs):
+                needed.update(bit >> 1 for bit in cell.inputs)
+                live.append(cell)
+        self.cells = live[::-1]

@@ -1,0 +1,158 @@
+"""A scheduled circuit as Amaranth."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from amaranth import Cat, Const, Module, Signal, Value
+
+from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.words import ONE, Bit, Bits
+from hwnn.hdl.verilog import buffered
+
+Scope = tuple[str, ...]
+
+
+@dataclass(eq=False)
+class _Bus:
+    """A signal, the module that drives it, and the bits that it carries. `stem` names its registers."""
+
+    signal: Signal
+    scope: Scope
+    bits: Bits
+    stem: str
+
+
+class _Tap(NamedTuple):
+    bus: _Bus
+    place: int
+
+
+class Emitter:
+    """Puts a circuit into the module `top`, with a submodule for each scope.
+
+    Registers load when `advance` is high. `probes` are driven with the neurons' outputs.
+    """
+
+    def __init__(
+        self,
+        top: Module,
+        circuit: Circuit,
+        stages: int,
+        advance: Signal,
+        probes: Mapping[tuple[int, int], Signal],
+    ) -> None:
+        self._circuit, self._stages, self._advance, self._probes = circuit, stages, advance, probes
+        self._modules: dict[Scope, Module] = {(): top}
+        self._name_uses = Counter((cell.scope, cell.name) for cell in circuit.cells)
+        self._numbers: Counter[tuple[Scope, str]] = Counter()
+        # By net: the stage that computes it, the last that reads it, and where each stage finds it.
+        self._born: dict[int, int] = {}
+        self._last_read: dict[int, int] = defaultdict(int)
+        self._taps: dict[int, list[_Tap]] = {}
+        for stage, bits in [
+            *((cell.stage, cell.inputs) for cell in circuit.cells),
+            (stages, circuit.outputs),
+        ]:
+            for bit in bits:
+                self._last_read[bit >> 1] = max(self._last_read[bit >> 1], stage)
+
+    def emit(self, payload: Value) -> Value:
+        """Build the circuit on the input `payload`, and return its answer."""
+        circuit, start = self._circuit, 0
+        position = {cell: index for index, cell in enumerate([None, *circuit.cells])}
+        probes_after = defaultdict(list)
+        for key, bits in circuit.probes.items():
+            probes_after[max((circuit.drivers[bit >> 1] for bit in bits), key=position.__getitem__)].append(
+                key
+            )
+        for index, bits in enumerate(circuit.inputs):
+            self._define((), f"x{index}", buffered(payload[start : start + len(bits)]), bits, 0)
+            start += len(bits)
+        for cell in position:
+            if cell is not None:
+                name = self._unique(cell.scope, cell.name)
+                value = cell.build(self._module(cell.scope), partial(self._read, cell.stage), name)
+                self._define(cell.scope, cell.signal_name(name), value, cell.outputs, cell.stage)
+            for key in probes_after[cell]:
+                self._probe(key, cell.scope if cell else ())
+        return self._read(self._stages, circuit.outputs)
+
+    def _module(self, scope: Scope) -> Module:
+        if scope not in self._modules:
+            self._modules[scope] = self._module(scope[:-1]).submodules[scope[-1]] = Module()
+        return self._modules[scope]
+
+    def _unique(self, scope: Scope, name: str) -> str:
+        self._numbers[scope, name] += 1
+        return name if self._name_uses[scope, name] == 1 else f"{name}{self._numbers[scope, name] - 1}"
+
+    def _define(self, scope: Scope, name: str, value: Value, bits: Bits, stage: int) -> None:
+        signal = Signal(len(bits), name=name)
+        self._module(scope).d.comb += signal.eq(value)
+        self._born.update((bit >> 1, stage) for bit in bits)
+        self._publish(_Bus(signal, scope, bits, name))
+
+    def _publish(self, bus: _Bus) -> None:
+        """From now on, read the bus's bits from it."""
+        for place, bit in reversed(list(enumerate(bus.bits))):
+            if bit > ONE:
+                self._taps.setdefault(bit >> 1, [])[:1] = [_Tap(bus, place)]
+
+    def _probe(self, key: tuple[int, int], scope: Scope) -> None:
+        signal, bits = self._probes[key], self._circuit.probes[key]
+        value = self._read(None, bits)
+        if scope:
+            port = Signal(len(bits), name=f"{signal.name}_out")
+            self._module(scope).d.comb += port.eq(buffered(value))
+            value = port
+        self._modules[()].d.comb += signal.eq(buffered(value))
+        self._publish(_Bus(signal, (), bits, signal.name))
+
+    def _tap(self, net: int, stage: int | None) -> _Tap:
+        taps, born = self._taps[net], self._born[net]
+        while stage is not None and born + len(taps) <= stage:
+            self._register(taps[-1].bus, born + len(taps))
+        return taps[0 if stage is None else stage - born]
+
+    def _register(self, bus: _Bus, stage: int) -> None:
+        """Carry into `stage` those bits of `bus` that it or a later one reads."""
+        waiting = {
+            bit >> 1: bit
+            for bit in reversed(bus.bits)
+            if bit > ONE
+            and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read[bit >> 1]
+        }
+        bits = tuple(reversed(waiting.values()))
+        register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True)
+        m = self._module(bus.scope)
+        with m.If(self._advance):
+            m.d.sync += register.eq(self._read(stage - 1, bits))
+        delayed = _Bus(register, bus.scope, bits, bus.stem)
+        for place, bit in enumerate(bits):
+            self._taps[bit >> 1].append(_Tap(delayed, place))
+
+    def _read(self, stage: int | None, bits: Sequence[Bit]) -> Value:
+        """`bits` as `stage` sees them, or else as they are first computed, in as few slices as possible."""
+        runs: list[tuple[_Bus | None, int, list[int]]] = []
+        for bit in bits:
+            bus, place = self._tap(bit >> 1, stage) if bit > ONE else (None, 0)
+            invert = bit ^ bus.bits[place] if bus else bit
+            if runs and runs[-1][0] is bus and (bus is None or place == runs[-1][1] + len(runs[-1][2])):
+                runs[-1][2].append(invert)
+            else:
+                runs.append((bus, place, [invert]))
+        parts = [_run_value(*run) for run in runs]
+        while len(parts) > 1:  # Amaranth's simulator fails on one long concatenation.
+            parts = [Cat(parts[start : start + 256]) for start in range(0, len(parts), 256)]
+        return parts[0]
+
+
+def _run_value(bus: _Bus | None, start: int, inverts: list[int]) -> Value:
+    mask = Const(sum(invert << place for place, invert in enumerate(inverts)), len(inverts))
+    if bus is None:
+        return mask
+    value = bus.signal if len(inverts) == len(bus.bits) else bus.signal[start : start + len(inverts)]
+    return ~value if all(inverts) else value ^ mask if any(inverts) else value

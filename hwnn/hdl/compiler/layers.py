@@ -1,0 +1,97 @@
+"""The circuit of each kind of layer."""
+
+from collections.abc import Sequence
+
+from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
+from hwnn.hdl.compiler.curves import climb
+from hwnn.hdl.compiler.rounding import fit_format, round_sum
+from hwnn.hdl.compiler.staircase import curve_staircase, step_staircase
+from hwnn.hdl.compiler.words import Word, width_for
+from hwnn.spec import Dense, Format, Layer, Linear, Relu, Smooth, Step, Winner
+
+
+def build_layer(
+    arithmetic: Arithmetic,
+    layer: Layer,
+    inputs: Sequence[Word],
+    formats: Sequence[Format],
+    wanted: Sequence[int],
+) -> dict[int, Word]:
+    """The output codes of the neurons that are `wanted`."""
+    match layer:
+        case Dense():
+            return _dense(arithmetic, layer, inputs, formats, wanted)
+        case Winner():
+            return {0: _winner(arithmetic, inputs, formats)} if wanted else {}
+
+
+def _dense(
+    arithmetic: Arithmetic,
+    layer: Dense,
+    inputs: Sequence[Word],
+    formats: Sequence[Format],
+    wanted: Sequence[int],
+) -> dict[int, Word]:
+    product_bits = [layer.weight_q.fraction_bits + each.fraction_bits for each in formats]
+    sum_bits = max(*product_bits, layer.bias_q.fraction_bits)
+    outputs = {}
+    for neuron in wanted:
+        row = layer.weight_codes[neuron].tolist()
+        total = Total.of(
+            [code << sum_bits - bits for code, bits in zip(row, product_bits, strict=True)], inputs
+        )
+        bias = int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
+        with arithmetic.circuit.scope(f"neuron{neuron}"):
+            outputs[neuron] = _activate(
+                arithmetic, layer, layer.output_formats[neuron], total, bias, sum_bits
+            )
+    return outputs
+
+
+def _activate(
+    arithmetic: Arithmetic, layer: Dense, stored: Format, total: Total, bias: int, sum_bits: int
+) -> Word:
+    match activation := layer.activation:
+        case Step():
+            return climb(arithmetic, total, bias, step_staircase(activation, stored))
+        case Smooth():
+            return climb(
+                arithmetic,
+                total,
+                bias,
+                curve_staircase(activation, sum_bits, stored, layer.rounding, layer.overflow),
+            )
+        case Linear() | Relu():
+            rectified, drop = isinstance(activation, Relu), sum_bits - stored.fraction_bits
+            rounded = round_sum(arithmetic, total, bias, drop, layer.rounding, rectified=rectified)
+            return fit_format(arithmetic, rounded, stored, layer.overflow, rectified=rectified)
+
+
+def _winner(arithmetic: Arithmetic, inputs: Sequence[Word], formats: Sequence[Format]) -> Word:
+    """A knock-out tournament, in which the lower index wins a draw."""
+    finest = max(each.fraction_bits for each in formats)
+    field = [
+        (word.shifted(finest - each.fraction_bits), Word.constant(index))
+        for index, (word, each) in enumerate(zip(inputs, formats, strict=True))
+    ]
+    with arithmetic.circuit.scope("neuron0"):
+        while len(field) > 1:
+            pairs = [field[start : start + 2] for start in range(0, len(field), 2)]
+            field = [_match(arithmetic, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+    return field[0][1]
+
+
+def _match(arithmetic: Arithmetic, first: tuple[Word, Word], second: tuple[Word, Word]) -> tuple[Word, Word]:
+    holds = arithmetic.reaches(Total.of((1, -1), (first[0], second[0])), 0)
+    if holds <= 1:
+        return first if holds else second
+
+    def chosen(name: str, one: Word, other: Word, low: int) -> Word:
+        high = max(one.high, other.high)
+        width = width_for(low, high)
+        return Word.narrowed(
+            arithmetic.circuit.select(name, [(holds, one.resized(width))], other.resized(width)), low, high
+        )
+
+    best = chosen("best", first[0], second[0], max(first[0].low, second[0].low))
+    return best, chosen("index", first[1], second[1], first[1].low)

@@ -1,0 +1,79 @@
+"""The circuit of a whole network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hwnn.errors import HwnnError
+from hwnn.hdl.compiler.arithmetic import Arithmetic
+from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.layers import build_layer
+from hwnn.hdl.compiler.plain import PlainArithmetic
+from hwnn.hdl.compiler.words import Word
+from hwnn.hdl.families import Family
+from hwnn.spec import Dense, Network
+
+MAX_WEIGHTS = 250_000
+
+
+def compile_network(network: Network, family: Family) -> Circuit:
+    """A combinational circuit that computes `network`."""
+    weights = sum(
+        np.count_nonzero(layer.weight_codes) for layer in network.layers if isinstance(layer, Dense)
+    )
+    if weights > MAX_WEIGHTS:
+        raise HwnnError(
+            f"{network.name} has {weights:,} non-zero weights, and a parallel core takes at most "
+            f"{MAX_WEIGHTS:,}; use fewer neurons, or prune it"
+        )
+    everything = [range(len(formats)) for formats in network.formats[1:]]
+    draft = _build(PlainArithmetic(Circuit(family)), network, everything, [{} for _ in everything])
+    constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
+    circuit = Circuit(family)
+    live = _live_neurons(network, constants)
+    layers = _build(PlainArithmetic(circuit), network, live, constants)
+    circuit.probes = {
+        (index, neuron): layers[index][neuron].resized(network.formats[index + 1][neuron].width)
+        for index, neurons in enumerate([*live[:-1], everything[-1]])
+        for neuron in neurons
+    }
+    circuit.outputs = tuple(
+        bit for neuron in everything[-1] for bit in circuit.probes[len(layers) - 1, neuron]
+    )
+    circuit.prune()
+    return circuit
+
+
+def _build(
+    arithmetic: Arithmetic,
+    network: Network,
+    wanted: Sequence[Sequence[int]],
+    constants: Sequence[dict[int, Word]],
+) -> list[dict[int, Word]]:
+    circuit = arithmetic.circuit
+    words = [
+        Word(circuit.add_input(each.width), each.min_code, each.max_code) for each in network.input_formats
+    ]
+    layers = []
+    for index, layer in enumerate(network.layers):
+        with circuit.scope(f"layer{index}"):
+            layers.append(
+                constants[index]
+                | build_layer(arithmetic, layer, words, network.formats[index], wanted[index])
+            )
+        words = [
+            layers[-1].get(neuron, Word.constant(0)) for neuron in range(len(network.formats[index + 1]))
+        ]
+    return layers
+
+
+def _live_neurons(network: Network, constants: Sequence[dict[int, Word]]) -> list[list[int]]:
+    """In each layer, the neurons that vary and that the answer depends on."""
+    live, heard = [], np.ones(network.outputs, bool)
+    for index, layer in reversed(list(enumerate(network.layers))):
+        live.append([neuron for neuron in np.flatnonzero(heard).tolist() if neuron not in constants[index]])
+        if isinstance(layer, Dense):
+            heard = layer.weight_codes[live[-1]].any(axis=0)
+        else:
+            heard = np.full(len(network.formats[index]), bool(live[-1]))
+    return live[::-1]

@@ -1,0 +1,71 @@
+"""What every core has: two streams, stated timing, and Verilog."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from amaranth import Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from hwnn.errors import HwnnError
+from hwnn.hdl.header import header
+from hwnn.hdl.verilog import to_verilog
+from hwnn.spec import Format, Network
+
+MAX_PORT_BITS = 32_768
+
+
+class Core(wiring.Component):
+    """A network as hardware, with the streams `i` and `o`.
+
+    A payload packs its elements tightly in two's complement, element 0 in the lowest bits. An
+    answer is valid `latency` cycles after its vector entered, and a vector can enter every
+    `interval` cycles, as long as `o` does not stall. With a latency of 0 the core is
+    combinational, and both streams are always valid and ready. Reset drops the vectors in flight.
+
+    `probes[layer, neuron]` is the output code of each neuron that can affect the answer.
+    """
+
+    def __init__(self, network: Network, latency: int, interval: int) -> None:
+        self.network, self.latency, self.interval = network, latency, interval
+        self.probes: dict[tuple[int, int], Signal] = {}
+        super().__init__(
+            {"i": In(self._stream(network.input_formats)), "o": Out(self._stream(network.output_formats))}
+        )
+        for prefix, port in ("i", self.i), ("o", self.o):
+            port.payload.name = f"{prefix}_data"
+            if self.clocked:
+                port.valid.name, port.ready.name = f"{prefix}_valid", f"{prefix}_ready"
+
+    def _stream(self, formats: Sequence[Format]) -> stream.Signature:
+        return stream.Signature(
+            port_bits(formats), always_valid=not self.clocked, always_ready=not self.clocked
+        )
+
+    @property
+    def clocked(self) -> bool:
+        return self.latency > 0
+
+    def verilog(self) -> str:
+        """Verilog-2005 with all of the core's modules."""
+        return self._verilog
+
+    def simulation_models(self) -> str:
+        """Verilog models of the vendor primitives that `verilog()` uses."""
+        return ""
+
+    @cached_property
+    def _verilog(self) -> str:
+        ports = [self.i.payload, self.o.payload]
+        if self.clocked:
+            ports = [self.i.payload, self.i.valid, self.i.ready, self.o.payload, self.o.valid, self.o.ready]
+        return header(self.network, self.latency, self.interval) + to_verilog(self, self.network.name, ports)
+
+
+def port_bits(formats: Sequence[Format]) -> int:
+    bits = sum(each.width for each in formats)
+    if bits > MAX_PORT_BITS:
+        raise HwnnError(
+            f"a port would have {bits:,} bits, past the limit of {MAX_PORT_BITS:,}; use narrower formats"
+        )
+    return bits

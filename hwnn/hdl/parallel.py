@@ -1,0 +1,50 @@
+"""The parallel neuron array: every neuron has its own logic, and a whole vector moves each clock."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Signal
+
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.compiler import Emitter, compile_network, schedule
+from hwnn.hdl.core import Core, port_bits
+from hwnn.hdl.families import FAMILIES
+from hwnn.hdl.verilog import buffered
+from hwnn.spec import Network
+
+DEFAULT_MHZ = 50
+
+
+class ParallelCore(Core):
+    """A pipeline whose stages all advance together, unless the last holds an answer that nobody takes."""
+
+    def __init__(self, network: Network, architecture: Architecture) -> None:
+        port_bits(network.input_formats)
+        self.circuit = compile_network(network, FAMILIES["ice40"])
+        stages = schedule(self.circuit, architecture.stages, DEFAULT_MHZ)
+        super().__init__(network, latency=stages, interval=1)
+        self.probes = {
+            (layer, neuron): Signal(len(bits), name=f"layer{layer}_neuron{neuron}")
+            for (layer, neuron), bits in self.circuit.probes.items()
+        }
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        advance = Signal()
+        if self.clocked:
+            # Only these flags need a reset: data that is not valid is never seen.
+            stage_valid = Signal(self.latency)
+            m.d.comb += [
+                advance.eq(self.o.ready | ~self.o.valid),
+                self.i.ready.eq(buffered(advance)),
+                self.o.valid.eq(stage_valid[-1]),
+            ]
+            with m.If(advance):
+                m.d.sync += stage_valid.eq(Cat(self.i.valid, stage_valid[:-1]))
+        emitter = Emitter(m, self.circuit, self.latency, advance, self.probes)
+        m.d.comb += self.o.payload.eq(emitter.emit(self.i.payload))
+        return m
+
+
+def build_core(network: Network, **architecture: Any) -> Core:
+    """The hardware for `network`. The keywords are the fields of `Architecture`."""
+    return ParallelCore(network, Architecture(**architecture))
