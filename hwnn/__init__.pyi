@@ -1,5 +1,9 @@
 from . import data as data
+from .demo import Demo as Demo
+from .demo import run_demo as run_demo
 from .errors import HwnnError as HwnnError
+from .fpga import Export as Export
+from .fpga import export as export
 from .hdl import Architecture as Architecture
 from .hdl import Core as Core
 from .hdl import build_core as build_core

@@ -36,9 +36,9 @@ class Explanation:
         return self.terms[-1].total
 
     def __str__(self) -> str:
-        rows = [("", "weight", "input", "product", "sum"), ("bias", "", "", "", _shown(self.bias))]
+        rows = [["", "weight", "input", "product", "sum"], ["bias", "", "", "", _shown(self.bias)]]
         for index, term in enumerate(self.terms):
-            rows.append((f"x{index}", *map(_shown, (term.weight, term.input, term.product, term.total))))
+            rows.append([f"x{index}", *map(_shown, (term.weight, term.input, term.product, term.total))])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
         finish = f"{self.layer.activation.kind}, {self.layer.rounding}, {self.layer.overflow}"

@@ -129,7 +129,7 @@ def _finite_array(values: Any, dimensions: int, expected: str) -> NDArray[np.flo
         raise HwnnError(
             f"{array[tuple(index)]} at {''.join(f'[{i}]' for i in index)} must be a finite number"
         )
-    return array + 0.0  # Without negative zeros, equal layers save alike.
+    return np.asarray(array + 0.0)  # Without negative zeros, equal layers save alike.
 
 
 def _holding(values: NDArray[np.float64], name: str | None) -> Format:

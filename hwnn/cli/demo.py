@@ -1,0 +1,29 @@
+"""Run a built-in example, from data to checked Verilog."""
+
+import argparse
+
+import hwnn
+from hwnn.cli.common import Outcome, add_architecture, add_force, add_seed, architecture_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", metavar="NAME", nargs="?", default="digits", help="digits (the default) or xor"
+    )
+    parser.add_argument("-o", "--output", metavar="DIR", help="the folder to write (default: build/NAME)")
+    add_architecture(parser)
+    add_seed(parser)
+    add_force(parser)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    folder = arguments.output or f"build/{arguments.name.lower()}"
+    options = architecture_options(arguments)
+    demo = hwnn.run_demo(arguments.name, folder, seed=arguments.seed, force=arguments.force, **options)
+    facts = {
+        "vectors": demo.verdict.vectors,
+        "mismatches": demo.verdict.mismatches,
+        "accuracy": demo.accuracy,
+        "files": list(map(str, demo.export.files if demo.export else ())),
+    }
+    return Outcome(facts, str(demo), failed=not demo.verdict.passed)

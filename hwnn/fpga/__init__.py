@@ -1,0 +1,5 @@
+"""Getting a core onto an FPGA."""
+
+from hwnn.fpga.folder import Export, export
+
+__all__ = ["Export", "export"]

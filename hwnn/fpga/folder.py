@@ -1,0 +1,68 @@
+"""The export folder: a core's Verilog, its bench and its README."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hwnn.data import Data
+from hwnn.errors import HwnnError
+from hwnn.fpga.bench import Bench
+from hwnn.fpga.readme import readme
+from hwnn.hdl import Core, build_core
+from hwnn.outputs import StrPath, write_files
+from hwnn.spec import Network
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` wrote. In `folder`, `bench_command` checks the Verilog on `vectors` vectors."""
+
+    folder: Path
+    verilog: Path
+    files: tuple[Path, ...]
+    latency: int
+    interval: int
+    vectors: int
+    bench_command: str
+
+    def __str__(self) -> str:
+        timing = f"latency {self.latency}, interval {self.interval}" if self.latency else "combinational"
+        return (
+            f"Wrote {self.verilog} ({timing}), README.md, and a bench of {self.vectors:,} vectors.\n"
+            f"To run the bench, in {self.folder}: {self.bench_command}"
+        )
+
+
+def export(
+    network: Network | Core,
+    folder: StrPath,
+    *,
+    data: Data | None = None,
+    label: str | int | None = None,
+    seed: int = 0,
+    force: bool = False,
+    beside: Mapping[str, str] | None = None,
+    **architecture: Any,
+) -> Export:
+    """Write `folder/NAME.v`, a README, and a self-checking bench in `folder/tb/`: all, or none.
+
+    The bench's vectors include some rows of `data`. Replacing a file that was edited, or that is not
+    from an earlier export, takes `force`. `beside` holds the text of further files to write, by name.
+    """
+    if architecture and not isinstance(network, Network):
+        raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
+    core = build_core(network, **architecture) if isinstance(network, Network) else network
+    folder, bench = Path(folder), Bench.for_core(core, data, label, seed)
+    texts = {f"{core.network.name}.v": core.verilog(), "README.md": readme(core, bench), **bench.files}
+    files = {folder / name: text for name, text in {**texts, **(beside or {})}.items()}
+    write_files(files, "export", force=force)
+    return Export(
+        folder,
+        next(iter(files)),
+        tuple(files),
+        core.latency,
+        core.interval,
+        bench.vectors,
+        bench.icarus_command,
+    )
