@@ -40,11 +40,8 @@ class Bench:
     files: dict[str, str]
 
     @classmethod
-    def for_core(
-        cls, core: Core, data: Data | None = None, label: str | int | None = None, seed: int = 0
-    ) -> "Bench":
+    def for_core(cls, core: Core, inputs: NDArray[Any]) -> "Bench":
         network, name = core.network, core.network.name
-        inputs = _choose_vectors(network, data, label, seed)
         words = zip(
             _hexadecimal(inputs, network.input_formats),
             _hexadecimal(Model(network)(inputs), network.output_formats),
@@ -80,7 +77,8 @@ class Bench:
         return " ".join([f"{self.name}.v", *(path for path in self.files if path.endswith(".v"))])
 
 
-def _choose_vectors(network: Network, data: Data | None, label: str | int | None, seed: int) -> NDArray[Any]:
+def choose_vectors(network: Network, data: Data | None, label: str | int | None, seed: int) -> NDArray[Any]:
+    """A bench's inputs: all there are, or else some of `data`, the directed ones and random ones."""
     if not isinstance(seed, Integral) or seed < 0:
         raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0")
     rng, formats = np.random.default_rng(seed), network.input_formats

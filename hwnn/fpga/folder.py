@@ -7,7 +7,7 @@ from typing import Any
 
 from hwnn.data import Data
 from hwnn.errors import HwnnError
-from hwnn.fpga.bench import Bench
+from hwnn.fpga.bench import Bench, choose_vectors
 from hwnn.fpga.readme import readme
 from hwnn.hdl import Core, build_core
 from hwnn.outputs import StrPath, write_files
@@ -52,8 +52,9 @@ def export(
     """
     if architecture and not isinstance(network, Network):
         raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
+    inputs = choose_vectors(network if isinstance(network, Network) else network.network, data, label, seed)
     core = build_core(network, **architecture) if isinstance(network, Network) else network
-    folder, bench = Path(folder), Bench.for_core(core, data, label, seed)
+    folder, bench = Path(folder), Bench.for_core(core, inputs)
     texts = {f"{core.network.name}.v": core.verilog(), "README.md": readme(core, bench), **bench.files}
     files = {folder / name: text for name, text in {**texts, **(beside or {})}.items()}
     write_files(files, "export", force=force)

@@ -26,13 +26,13 @@ def readme(core: Core, bench: Bench) -> str:
     sizes = "-".join(str(len(formats)) for formats in network.formats)
     parts = [
         f"# `{network.name}`",
-        f"A {sizes} fixed-point neural network, made by hwnn. `{network.name}.v` holds all of it, in Verilog-2005.",
+        f"A {sizes} fixed-point neural network, made by hwnn. `{network.name}.v` holds it in Verilog-2005.",
         "## Ports and timing",
         _table(["port", "direction", "bits", "meaning"], list(_ports(core))),
         timing,
         "## Checking it",
-        f"The bench compares {bench.vectors:,} vectors with the model. It prints PASS, or else exits with an error.\n"
-        "In this folder, run either of:",
+        f"The bench compares {bench.vectors:,} vectors with the model.\n"
+        "It prints PASS, or else exits with an error. In this folder, run either of:",
         f"    {bench.icarus_command}\n    {bench.verilator_command}",
         "## Formats and scaling",
         _FORMATS,

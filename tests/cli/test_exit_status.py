@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hwnn
+from hwnn.cli import COMMANDS, main
+from hwnn.spec import dumps
+from tests.networks import XOR
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = dumps(XOR)
+    given = {
+        "xor.json": text,
+        "damaged.json": text[:100],
+        "newer.json": text.replace('"version": 1', '"version": 2'),
+        "key.json": text.replace('"bias"', '"biases"'),
+        "nan.json": text.replace("-0.5", "NaN"),
+        "name.json": text.replace("xor_net", "xor"),
+        "huge.json": text.replace('"inputs": 2', '"inputs": 1000000'),
+        "wide.csv": "0,1,0,1,0\n1,0,1,0,1\n",
+        "or.v": "module xor_net(input [1:0] i_data, output o_data); assign o_data = |i_data; endmodule",
+        "README.md": "My own notes.",
+    }
+    for name, content in given.items():
+        Path(name).write_text(content)
+    return given
+
+
+BAD_NETWORKS = "missing", "damaged", "newer", "key", "nan", "name", "huge"
+BAD_COMMANDS = [
+    "",
+    "frobnicate",
+    "export xor.json",
+    "export xor.json -o out --stages two",
+    "export xor.json -o out --stages -1",
+    "export xor.json -o out --stages 1000000",
+    "export xor.json -o out --seed -1",
+    "export xor.json -o out --data wide.csv",
+    "export xor.json -o xor.json",
+    "export xor.json -o .",
+    "verify xor.json --vectors 0",
+    "verify xor.json --seed -1",
+    "verify xor.json --hdl missing.v",
+    "predict xor.json wide.csv -o out.csv",
+    "train missing.csv -o out.json",
+    "demo cats",
+    "demo xor --seed -1",
+    *(f"{command} {name}.json" for name in BAD_NETWORKS for command in ("export -o out", "verify --json")),
+]
+
+
+@pytest.mark.parametrize("command", BAD_COMMANDS)
+def test_bad_input_gives_2_and_one_line_and_writes_nothing(command, files, capsys):
+    assert main(command.split()) == 2
+    printed = capsys.readouterr()
+    assert printed.out == "" and printed.err.count("hwnn: error: ") == 1
+    assert printed.err.splitlines()[-1].startswith("hwnn: error: ")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+def test_done_gives_0_and_json_is_all_that_is_printed(capsys):
+    assert main(["export", "xor.json", "-o", "out", "--stages", "2", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["latency"], facts["interval"]) == (2, 1)
+
+
+def test_a_failed_check_gives_1(capsys):
+    assert main(["verify", "xor.json", "--stages", "0", "--hdl", "or.v", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["mismatches"] > 0
+
+
+@pytest.mark.parametrize(("fault", "status"), [(KeyError("oops"), 70), (KeyboardInterrupt(), 130)])
+def test_a_crash_or_an_interrupt_never_reads_as_a_verdict(fault, status, monkeypatch, capsys):
+    def crash(path):
+        raise fault
+
+    monkeypatch.setattr(hwnn, "load", crash)
+    assert main(["verify", "xor.json"]) == status
+    assert capsys.readouterr().out == ""
+
+
+def test_the_status_reaches_the_shell():
+    assert subprocess.run([sys.executable, "-m", "hwnn", "frobnicate"], capture_output=True).returncode == 2
+
+
+def test_help_lists_each_command_and_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "hwnn", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(module.__name__.rpartition(".")[2] in done.stdout for module in COMMANDS)
+    assert "argparse" in done.stderr and "numpy" not in done.stderr and "amaranth" not in done.stderr

@@ -1,0 +1,93 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+import hwnn
+from hwnn import Column, Dense, HwnnError, Label, Network, Winner
+from hwnn.hdl import build_core
+from tests.networks import XOR, random_network
+
+SCALED = Network(
+    "scaled",
+    3,
+    ["Q4.4", "UQ1.0", "UQ1.0"],
+    [Dense([[1, 2, -1], [0.5, 0, 1]], "linear", None, "Q6.4")],
+    columns=[Column("mass", 4200, 0.001), Column("id", ignore=True), Column("sex", categories=["f", "m"])],
+    labels=[Label("age", -3, 0.25), Label("size")],
+)
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def readme_lines(network, folder, **options):
+    hwnn.export(network, folder, **options)
+    return [" ".join(line.split()) for line in (folder / "README.md").read_text("utf-8").splitlines()]
+
+
+def test_an_export_repeats_byte_for_byte_and_holds_no_path(tmp_path):
+    hwnn.save(random_network(2), tmp_path / "net.json")
+    done = hwnn.export(random_network(2), tmp_path / "first")
+    command = [sys.executable, "-m", "hwnn", "export", "net.json", "-o", "second é"]
+    subprocess.run(command, cwd=tmp_path, env={**os.environ, "PYTHONHASHSEED": "7"}, check=True)
+    files = contents(done.folder)
+    assert files == contents(tmp_path / "second é")
+    assert set(files) == {"random2.v", "README.md", "tb/random2_tb.v", "tb/random2_vectors.hex"}
+    for place in tmp_path, hwnn.__path__[0], "site-packages":
+        assert not any(os.fsencode(place) in text for text in files.values())
+
+
+def test_an_export_replaces_an_earlier_one_but_no_edited_file(tmp_path):
+    hwnn.export(XOR, tmp_path, stages=0)
+    done = hwnn.export(XOR, tmp_path, stages=1)
+    done.verilog.write_text("// mine")
+    before = contents(tmp_path)
+    with pytest.raises(HwnnError, match=r"xor_net\.v: .*--force"):
+        hwnn.export(XOR, tmp_path, stages=0)
+    assert contents(tmp_path) == before
+    assert hwnn.export(XOR, tmp_path, stages=0, force=True).verilog.read_text() != "// mine"
+
+
+def test_a_core_takes_no_second_architecture(tmp_path):
+    core = build_core(XOR, stages=1)
+    assert hwnn.export(core, tmp_path).latency == 1
+    with pytest.raises(HwnnError, match="leave out stages"):
+        hwnn.export(core, tmp_path, stages=0)
+
+
+def test_the_bench_holds_the_users_rows_and_the_models_answers(tmp_path):
+    network = Network(
+        "pair", 2, ["Q12.4", "UQ5.0"], [Dense([[1, 1], [1, 0]], "linear", None, ["Q13.4", "Q3.0"])]
+    )
+    (tmp_path / "rows.csv").write_text("-1.5,17\n")
+    hwnn.export(network, tmp_path, data=tmp_path / "rows.csv")
+    # 17 and -24 sixteenths in; -1 and 248 sixteenths out.
+    assert (tmp_path / "tb" / "pair_vectors.hex").read_text().splitlines()[1] == "1_11ffe8_e00f8"
+
+
+def test_the_readme_gives_ports_timing_formats_and_scaling(tmp_path):
+    lines = readme_lines(SCALED, tmp_path, stages=3)
+    assert {
+        "i_data in 10 the network's inputs",
+        "o_ready in 1 the receiver can take it",
+        "0 [7:0] Q4.4 -8 to 7.9375 ('mass' - 4200) * 0.001",
+        "2 [9:9] UQ1.0 0 to 1 1 if 'sex' is 'm', else 0",
+        "0 [9:0] Q6.4 -32 to 31.9375 'age' = y / 0.25 - 3",
+    } <= set(lines)
+    assert "valid 3 cycles later" in " ".join(lines) and len(lines) < 60
+
+
+def test_users_text_stays_text(tmp_path):
+    hostile = "a|b`\n\n# <script>alert(1)</script> */ \r\u2028\u202e{{ 1 }}"
+    network = replace(
+        SCALED, layers=[*SCALED.layers, Winner()], classes=[hostile, "é"], labels=[Label(hostile)]
+    )
+    hwnn.export(network, tmp_path, stages=0)
+    lines = (tmp_path / "README.md").read_text("utf-8").splitlines()
+    assert [line[:4] for line in lines if "script" in line] == ["    "] * 2
+    assert all(line.isprintable() for line in lines) and any("'é'" in line for line in lines)
+    assert b"script" not in contents(tmp_path)["tb/scaled_tb.v"]

@@ -1,0 +1,68 @@
+"""Runs the examples in the README and docs, each page in a folder that holds only a copy of examples/.
+
+All `python` blocks run, sharing their names within a page. So do `sh` blocks made of `hwnn` commands.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SIMULATORS = {"icarus": "iverilog", "verilator": "verilator"}
+
+
+def examples(text):
+    """The language, first line number and code of each block that is run."""
+    for block in re.finditer(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
+        language, code = block.groups()
+        commands = re.findall(r"^[^#\n].*", code.replace("\\\n", " "), re.MULTILINE)
+        if language == "python" or (language == "sh" and all(each.startswith("hwnn ") for each in commands)):
+            yield language, text.count("\n", 0, block.start(2)), code
+
+
+def run_examples(text, name):
+    names = {"__name__": "__main__"}
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    for language, line, code in examples(text):
+        if language == "python":
+            exec(compile("\n" * line + code, name, "exec"), names)
+        else:
+            subprocess.run(["sh", "-e", "-c", code], env={**os.environ, "PATH": path}, check=True)
+
+
+def pages_with_examples():
+    for page in PAGES:
+        if code := "".join(code for _, _, code in examples(page.read_text("utf-8"))):
+            needed = [program for name, program in SIMULATORS.items() if name in code]
+            yield pytest.param(page, id=page.name, marks=pytest.mark.needs(*needed))
+
+
+@pytest.fixture
+def new_folder(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", list(pages_with_examples()))
+def test_examples_run(page, new_folder):
+    run_examples(page.read_text("utf-8"), str(page))
+
+
+def test_a_broken_example_fails(new_folder):
+    run_examples("```sh\nexit 1\n```\n```text\nhwnn nonsense\n```\n", "page")
+    with pytest.raises(subprocess.CalledProcessError):
+        run_examples("```sh\n# A comment\nhwnn nonsense\nhwnn --help\n```\n", "page")
+    with pytest.raises(ZeroDivisionError):
+        run_examples("```python\nzero = 0\n```\n```python\n1 / zero\n```\n", "page")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
