@@ -1,7 +1,7 @@
 // Checks rings against the answers of hwnn's fixed-point model. It prints PASS and exits with 0,
 // or prints FAIL with the cause and exits with an error. +vectors=FILE names another vector file.
 module rings_tb;
-  parameter VECTORS = 302;
+  parameter VECTORS = 303;
   localparam INPUT_BITS = 16, OUTPUT_BITS = 2;
   // In the file, each field fills whole hexadecimal digits.
   localparam INPUT_AT = (OUTPUT_BITS + 3) / 4 * 4, MARK_AT = INPUT_AT + (INPUT_BITS + 3) / 4 * 4;

@@ -71,6 +71,12 @@ class Sums:
         sums: Array = products + self._bias[neurons]
         return sums
 
+    def of_neuron(self, neuron: int, codes: Array) -> Array:
+        """The same neuron's sum for each column, which is quicker."""
+        if self.dtype is object:
+            return self(np.full(codes.shape[1], neuron), codes)
+        return np.asarray(self.float_weights[neuron] @ codes + self._bias[neuron])
+
 
 class SumGoals:
     def __init__(self, sums: Sums, targets: Sequence[Target]) -> None:
@@ -81,9 +87,13 @@ class SumGoals:
 
     def errors(self, goals: Array, codes: Array) -> Array:
         """What each sum lacks of its nearest target, exactly."""
-        sums = self.sums(self.neurons[goals], codes)
+        return self.errors_of(goals, self.sums(self.neurons[goals], codes))
+
+    def errors_of(self, goals: Array, sums: Array) -> Array:
         first, last, period = self._progressions[:, goals]
-        errors: Array = first + (sums.clip(first, last) - first + period // 2) // period * period - sums
+        offset = np.clip(sums, first, last) - first + period // 2
+        periods = offset // period if self.sums.dtype is object else np.floor(offset / period)  # The quicker.
+        errors: Array = first + periods * period - sums
         return errors
 
     def aim(self, goals: Array, codes: Array) -> Aim:

@@ -5,33 +5,36 @@ cannot trap them. Slopes only steer: the exact model says where each vector has 
 the columns of an array of floats.
 """
 
-from collections.abc import Sequence
 
 import numpy as np
 
 from hwnn.model import Model
 from hwnn.model.layers import DenseModel
-from hwnn.model.rounding import Array, fit_range
-from hwnn.spec import Format, Relu, Sigmoid, Smooth, Step
+from hwnn.model.rounding import Array
 from hwnn.verify.corners import Aim, Goals, SumGoals
+from hwnn.verify.slopes import Slopes
 
 _STEPS_A_WALK = 8
-# The slope given to a saturated neuron, so that there is a way out.
-_LEAK = 1 / 32
 # A vector's rank is its distance from the goal, or one of these.
 _SEEN, _UNSEEN, _ASTRAY = -1.0, 0.0, 2.0**400
 _EUCLID_INPUTS = 8
+_MIN_CLOUD, _MAX_CLOUD, _CLOUDS_A_GOAL = 256, 8192, 4
+_TINY = 2.0**-900
 
 
 class Search:
-    """Walks from `starts` towards goals. What it finds becomes a start for later goals."""
+    """Walks from `starts` towards goals. What it finds becomes a start for later goals.
 
-    def __init__(self, model: Model, starts: Array, rng: np.random.Generator) -> None:
+    Where walks fall short, it tries up to `trials` more vectors a layer.
+    """
+
+    def __init__(self, model: Model, starts: Array, rng: np.random.Generator, trials: int) -> None:
         self._model, self._starts, self._rng = model, starts.astype(float), rng
+        self._trials = trials
         ranges = [(each.min_code, each.max_code) for each in model.network.input_formats]
         self._low, self._high = np.array(ranges, float).T[..., None]
         self._slopes = [
-            _Slopes(layer, formats) if isinstance(layer, DenseModel) else None
+            Slopes(layer, formats) if isinstance(layer, DenseModel) else None
             for layer, formats in zip(model.layers[:-1], model.network.formats, strict=False)
         ]
 
@@ -57,6 +60,8 @@ class Search:
             resumed = (ranks[chosen] > _UNSEEN) & (self._rng.random(len(chosen)) < 0.5)
             vectors = np.where(resumed, best[:, chosen], self._pick_starts(len(chosen)))
             self._walk(layer, goals, chosen, vectors, best, ranks)
+        if layer and isinstance(goals, SumGoals):
+            self._trawl(layer, goals, best, ranks)
         self._starts = np.hstack([self._starts, best])
         return best
 
@@ -86,25 +91,56 @@ class Search:
             if step == _STEPS_A_WALK - 1 and layer == 0 and isinstance(goals, SumGoals):
                 chosen, vectors = chosen[going], self._move_exactly(vectors[:, going], goals, chosen[going])
                 continue
-            gradient = aim.weights
-            for slopes, inputs, outputs in reversed(
-                list(zip(self._slopes, blocks, blocks[1:], strict=False))
-            ):
-                gradient = slopes.back(gradient, outputs) if slopes else np.zeros(inputs.shape)
+            gradient = self._gradient(aim, blocks)
             aim = Aim(*(each[..., going] for each in aim))
             chosen, vectors = chosen[going], self._move(vectors[:, going], aim, gradient[:, going], 0.7**step)
 
+    def _trawl(self, layer: int, goals: SumGoals, best: Array, ranks: Array) -> None:
+        """Try clouds of vectors round near misses, on all of a neuron's goals at once.
+
+        Behind a rounding layer, only chance makes a sum of wide weights exact, and a trial here is
+        far cheaper than a step of a walk.
+        """
+        trials = self._trials // 32 if goals.sums.dtype is object else self._trials
+        scatter = np.linalg.norm(goals.sums.float_weights, axis=1)[goals.neurons]
+        hopeful = np.flatnonzero((ranks < 8 * scatter) & (8 * scatter > _MIN_CLOUD) & (8 * scatter < trials))
+        for goal in np.tile(self._rng.permutation(hopeful), _CLOUDS_A_GOAL):
+            if ranks[goal] <= _UNSEEN or trials <= 0:
+                continue
+            size, centre = min(int(8 * scatter[goal]), _MAX_CLOUD), best[:, [goal]]
+            trials -= size
+            blocks = self.codes(centre, layer)
+            aim = goals.aim(np.array([goal]), blocks[-1])
+            width = np.fmax(3 * self._jitter(aim, self._gradient(aim, blocks)), 3)
+            cloud = np.rint(centre + (self._rng.random((len(centre), size)) - 0.5) * width)
+            cloud = cloud.clip(self._low, self._high)
+            sums = goals.sums.of_neuron(goals.neurons[goal], self.codes(cloud, layer)[-1])
+            unmet = np.flatnonzero((goals.neurons == goals.neurons[goal]) & (ranks > _UNSEEN))
+            met, columns = np.nonzero(goals.errors_of(unmet[:, None], sums) == 0)
+            self._walk(layer, goals, unmet[met], cloud[:, columns], best, ranks)
+
+    def _gradient(self, aim: Aim, blocks: list[Array]) -> Array:
+        """How the aim's weighted sum follows the network's inputs."""
+        gradient = aim.weights
+        for slopes, inputs, outputs in reversed(list(zip(self._slopes, blocks, blocks[1:], strict=False))):
+            gradient = slopes.back(gradient, outputs) if slopes else np.zeros(inputs.shape)
+        return gradient
+
+    def _jitter(self, aim: Aim, gradient: Array) -> Array:
+        """How far the network's inputs must move to change the layer's inputs by about one code."""
+        span = self._high - self._low
+        share = np.sqrt(_dot(aim.weights, aim.weights) / (_dot(gradient * span, gradient * span) + _TINY))
+        return np.asarray(span * share.clip(0, 0.5))
+
     def _move(self, vectors: Array, aim: Aim, gradient: Array, stride: float) -> Array:
         """One step, of at most `stride` times each input's range."""
-        low, high, rng, tiny = self._low, self._high, self._rng, 2.0**-900
+        low, high, rng = self._low, self._high, self._rng
         span = high - low
-        # Jitter enough to change the layer's inputs by about one code. Newton's step cancels its drift.
-        size = np.sqrt(_dot(aim.weights, aim.weights) / (_dot(gradient * span, gradient * span) + tiny))
-        size = size.clip(0, 0.5) * 2.0 ** rng.uniform(-2, 2, len(size))
-        moved = (vectors + (rng.random(vectors.shape) - 0.5) * span * size).clip(low, high)
-        error = aim.error - _dot(gradient, moved - vectors)
+        jitter = self._jitter(aim, gradient) * 2.0 ** rng.uniform(-2, 2, len(aim.error))
+        moved = (vectors + (rng.random(vectors.shape) - 0.5) * jitter).clip(low, high)
+        error = aim.error - _dot(gradient, moved - vectors)  # Newton's step also cancels the jitter's drift.
         direction = gradient * np.where(gradient * error > 0, high - moved, moved - low) * span
-        change = direction * (error / (_dot(gradient, direction) + tiny)).clip(-(2.0**600), 2.0**600)
+        change = direction * (error / (_dot(gradient, direction) + _TINY)).clip(-(2.0**600), 2.0**600)
         moved += change.clip(-stride * span, stride * span)
         moved = np.floor(moved + rng.random(vectors.shape)).clip(low, high)
         # Rounding has left an error. One input makes up as much of it as any can.
@@ -138,44 +174,6 @@ class Search:
             change = _solve(weights[inputs], np.array([int(error) for error in errors[columns]], object))
             vectors[np.ix_(inputs, columns)] += change.astype(float)
         return np.asarray(vectors.clip(self._low, self._high))
-
-
-class _Slopes:
-    """Roughly how a dense layer's output codes follow its input codes."""
-
-    def __init__(self, model: DenseModel, input_formats: Sequence[Format]) -> None:
-        layer = model.layer
-        self._activation, self._clamps = layer.activation, layer.overflow == "clamp"
-        limits = [(each.min_code, each.max_code, each.step) for each in layer.output_formats]
-        self._low, self._high, self._step = np.array(limits).T[..., None]
-        weights = model.weights.astype(float) * 2.0**-model.sum_bits
-        if isinstance(self._activation, Step):
-            rise = self._activation.high - self._activation.low
-            spans = [each.max_code - each.min_code for each in input_formats]
-            # A power of two keeps slopes exact, so that the search goes the same way on every machine.
-            spread = np.frexp(np.linalg.norm(weights * spans, axis=1, keepdims=True))[1]
-            weights = np.ldexp(weights * rise, -spread)
-        self._weights = (weights / self._step).T
-
-    def back(self, gradient: Array, outputs: Array) -> Array:
-        """The gradient at the layer's inputs, from that at its `outputs`."""
-        if isinstance(self._activation, Smooth):
-            height = outputs * self._step
-            slope = height * (1 - height) if isinstance(self._activation, Sigmoid) else 1 - height**2
-            gradient = gradient * np.maximum(slope, _LEAK)
-        elif not isinstance(self._activation, Step):
-            flat = (outputs == self._low) | (outputs == self._high) if self._clamps else False
-            flat = flat | (outputs == 0) if isinstance(self._activation, Relu) else flat
-            gradient = gradient * (1 - (1 - _LEAK) * flat)
-        return np.asarray(self._weights @ gradient)
-
-    def slipped(self, neurons: Array, slips: Array, outputs: Array) -> Array:
-        """Output codes gone wrong: a step's other level, or else the next code, with wrapping."""
-        if isinstance(self._activation, Step):
-            return np.asarray(
-                (self._activation.high + self._activation.low) / self._step[neurons, 0] - outputs
-            )
-        return fit_range(outputs + slips, self._low[neurons, 0], self._high[neurons, 0], "wrap")
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -20,8 +20,9 @@ FEW_VECTORS = 2**16
 _BLOCK_VALUES = 2**18
 _MIN_BLOCKS = 60
 
-# The search's effort is counted, never timed, so that it repeats. `_WORK` is in multiplications a step.
+# The search's effort is counted, never timed, so that it repeats. Work is in multiplications.
 _WORK = 2**29
+_TRAWL_WORK = 2**33
 _INPUT_COST = 100
 _MIN_WALKERS, _MAX_WALKERS = 16, 1024
 _TARGETS_A_WALKER = 4
@@ -76,7 +77,7 @@ def directed_vectors(network: Network, seed: int = 0) -> NDArray[np.int64]:
     found = [np.array([low, high, 0 * low]).T]
     size = sum(len(before) * (len(after) + _INPUT_COST) for before, after in pairwise(network.formats))
     walkers = min(max(_WORK // size // len(network.layers), _MIN_WALKERS), _MAX_WALKERS)
-    search = Search(model, random_vectors(formats, walkers, rng).T, rng)
+    search = Search(model, random_vectors(formats, walkers, rng).T, rng, _TRAWL_WORK // size)
     # Later layers go first: near their edges, a slip in an earlier layer is most likely to show.
     with threadpool_limits(1):
         for index, layer in reversed(list(enumerate(model.layers))):

@@ -134,6 +134,13 @@ def test_rounding_halves_and_range_ends_are_reached_behind_wide_inputs(layer):
         assert {output.min_code - 0.5, output.max_code + 0.5} <= halves
 
 
+def test_rounding_halves_are_reached_deep_in_a_network_of_16_bit_values():
+    layers = [Dense(weights(*shape, 11), "relu", None, "Q6.10") for shape in ((16, 12), (12, 16), (6, 12))]
+    network = Network("sixteen", 12, "Q6.10", layers)
+    for reached in sums(network, directed_vectors(network, 0), 2):
+        assert {511, 512, 513} <= {total * 2**20 % 1024 for total in reached if 0 < total < 32}
+
+
 def test_a_deep_threshold_is_tied():
     hidden = [Dense(weights(8, 8, 8, seed), "relu", None, "UQ3.9") for seed in (1, 2)]
     network = Network("deep", 8, "Q2.22", [*hidden, threshold_layer(weights(3, 8, 6), [-1, 0.125, -0.125])])
