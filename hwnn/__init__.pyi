@@ -27,3 +27,6 @@ from .spec import save as save
 from .spec import threshold_layer as threshold_layer
 from .train import TrainingResult as TrainingResult
 from .train import fit as fit
+from .verify import Failure as Failure
+from .verify import Verdict as Verdict
+from .verify import check as check

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from hwnn.cli import demo, export, predict, train
+from hwnn.cli import demo, export, predict, train, verify
 from hwnn.errors import HwnnError
 
-COMMANDS: tuple[ModuleType, ...] = (demo, train, predict, export)
+COMMANDS: tuple[ModuleType, ...] = (demo, train, predict, export, verify)
 
 BAD_INPUT = 2
 INTERNAL_FAULT = 70

@@ -1,0 +1,10 @@
+"""A cycle simulator for synthesisable Verilog with one clock, made of Yosys and LLVM.
+
+`read_design` parses, `Program` compiles, and each `Simulation` holds the state of all its lanes.
+"""
+
+from hwnn.verify.native.design import Design, read_design
+from hwnn.verify.native.limbs import Limbs, from_limbs, to_limbs
+from hwnn.verify.native.simulation import Program, Simulation
+
+__all__ = ["Design", "Limbs", "Program", "Simulation", "from_limbs", "read_design", "to_limbs"]

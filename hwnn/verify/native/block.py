@@ -1,0 +1,215 @@
+"""Straight-line LLVM code that works on every lane at once.
+
+A word is a vector with one element a lane, of the narrowest size that holds it. A single bit is
+one integer with a bit a lane, so a gate is one scalar instruction for all lanes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node
+from hwnn.verify.native.limbs import LIMB
+
+_POSITION = (1 << NODE_SHIFT - 1) - 1
+
+
+class Value(NamedTuple):
+    """`size` is an element's bits, or 1 for a single bit. Only bits in `ones` can ever be set.
+
+    Bits above a node's width hold rubbish until some user needs them cleared.
+    """
+
+    name: str
+    size: int
+    ones: int
+
+
+class Block:
+    """One function's instructions. `fetch` supplies the nodes that other blocks compute."""
+
+    def __init__(self, lanes: int, fetch: Callable[["Block", int], Value]) -> None:
+        self.lanes = lanes
+        self.lines: list[str] = []
+        self.values: dict[int, Value] = {}
+        self.types = {size: f"<{lanes} x i{size}>" if lanes > 1 else f"i{size}" for size in (16, 32, 64)}
+        self.types[1] = f"i{lanes}"
+        self._flags = f"<{lanes} x i1>" if lanes > 1 else "i1"
+        self._fetch = fetch
+        self._names: dict[str, str] = {}
+
+    def size_for(self, width: int) -> int:
+        return 64 if width > 32 else 32 if width > 16 or self.lanes == 1 else 16
+
+    def emit(self, instruction: str) -> str:
+        name = self._names.get(instruction)
+        if name is None:
+            name = self._names[instruction] = f"%v{len(self.lines)}"
+            self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def number(self, value: int, size: int) -> str:
+        return f"splat (i{size} {value})" if self.lanes > 1 else str(value)
+
+    def address(self, offset: int) -> str:
+        return self.emit(f"getelementptr i8, ptr %state, i64 {offset}")
+
+    def load(self, offset: int, size: int, ones: int) -> Value:
+        return Value(self.emit(f"load {self.types[size]}, ptr {self.address(offset)}, align 2"), size, ones)
+
+    def store(self, offset: int, value: Value) -> None:
+        self.lines.append(f"store {self.types[value.size]} {value.name}, ptr {self.address(offset)}, align 2")
+
+    def store_early(self, offset: int, value: Value) -> None:
+        """Store a value just where it is made, so that it holds no processor register meanwhile."""
+        self.lines[int(value.name[2:])] += (
+            f"\n%at{offset} = getelementptr i8, ptr %state, i64 {offset}"
+            f"\nstore {self.types[value.size]} {value.name}, ptr %at{offset}, align 2"
+        )
+
+    def gather(self, pointers: str) -> str:
+        """A limb from each lane's pointer."""
+        if self.lanes == 1:
+            return self.emit(f"load i32, ptr {pointers}")
+        kind, lanes = self.types[LIMB], self.lanes
+        arguments = f"<{lanes} x ptr> align 4 {pointers}, {self._flags} splat (i1 1), {kind} poison"
+        return self.emit(f"call {kind} @llvm.masked.gather.v{lanes}i32.v{lanes}p0({arguments})")
+
+    def scatter(self, pointers: str, limbs: str) -> None:
+        kind, lanes = self.types[LIMB], self.lanes
+        arguments = f"{kind} {limbs}, <{lanes} x ptr> align 4 {pointers}, {self._flags} splat (i1 1)"
+        scatter = f"call void @llvm.masked.scatter.v{lanes}i32.v{lanes}p0({arguments})"
+        self.lines.append(scatter if lanes > 1 else f"store i32 {limbs}, ptr {pointers}")
+
+    def value(self, number: int) -> Value:
+        if number not in self.values:
+            self.values[number] = self._fetch(self, number)
+        return self.values[number]
+
+    def compute(self, node: Node) -> Value:
+        """Any operation that needs nothing but its operands."""
+        operation, operands = node.operation, node.operands
+        if len(operands[0]) == 1 and operation in ("and", "or", "xor", "mul", "select"):
+            return self._gate(
+                "and" if operation == "mul" else operation, *(self.bit(*bits) for bits in operands)
+            )
+        size = self.size_for(len(operands[0]))
+        kind, full = self.types[size], (1 << size) - 1
+        if operation == "parity":
+            name = f"@llvm.ctpop.{f'v{self.lanes}' * (self.lanes > 1)}i{size}"
+            ones = self.emit(f"call {kind} {name}({kind} {self.word(operands[0], size).name})")
+            return self._from_flags(self.emit(f"trunc {kind} {ones} to {self._flags}"))
+        exact = operation in ("eq", "ult", "udiv", "urem", "lshr", "shl")
+        a, b = self.word(operands[0], size, exact), self.word(operands[1], size, exact)
+        if operation in ("eq", "ult"):
+            return self._from_flags(self.emit(f"icmp {operation} {kind} {a.name}, {b.name}"))
+        if operation == "select":
+            return Value(self._select(operands[2][0], size, a.name, b.name), size, a.ones | b.ones)
+        bounds = {"add": a.ones + b.ones, "mul": a.ones * b.ones, "lshr": a.ones, "and": a.ones & b.ones}
+        bound = a.ones | b.ones if operation in ("or", "xor") else bounds.get(operation, full)
+        name = self.emit(f"{operation} {kind} {a.name}, {b.name}")
+        return Value(name, size, (1 << bound.bit_length()) - 1 & full)
+
+    def _gate(self, operation: str, a: Value, b: Value, condition: Value | None = None) -> Value:
+        if condition is not None:
+            return self._gate("xor", b, self._gate("and", condition, self._gate("xor", a, b)))
+        return Value(self.emit(f"{operation} i{self.lanes} {a.name}, {b.name}"), 1, 1)
+
+    def bit(self, bit: int) -> Value:
+        if bit < 2:
+            return Value(str(-bit), 1, 1)
+        source = self.value(bit >> NODE_SHIFT)
+        value = source if source.size == 1 else self._from_flags(self._flags_of(bit & ~1))
+        return self._gate("xor", value, self.bit(1)) if bit & 1 else value
+
+    def _from_flags(self, flags: str) -> Value:
+        return Value(self.emit(f"bitcast {self._flags} {flags} to i{self.lanes}"), 1, 1)
+
+    def _flags_of(self, bit: int) -> str:
+        source = self.value(bit >> NODE_SHIFT) if bit > 1 else self.bit(0)
+        if source.size == 1:
+            return self.emit(f"bitcast i{self.lanes} {self.bit(bit).name} to {self._flags}")
+        alone = self.apply("and", source, 1 << (bit >> 1 & _POSITION))
+        return self.emit(
+            f"icmp {'eq' if bit & 1 else 'ne'} {self.types[source.size]} {alone.name}, zeroinitializer"
+        )
+
+    def _select(self, bit: int, size: int, chosen: str, otherwise: str) -> str:
+        kind = self.types[size]
+        return self.emit(f"select {self._flags} {self._flags_of(bit)}, {kind} {chosen}, {kind} {otherwise}")
+
+    def apply(self, operation: str, value: Value, number: int) -> Value:
+        """An operation with a constant."""
+        if not number and operation != "and":
+            return value
+        size, ones = value.size, value.ones
+        match operation:
+            case "and":
+                ones &= number
+            case "shl":
+                ones <<= number
+            case "lshr":
+                ones >>= number
+            case "xor":
+                ones |= number
+            case "ashr":
+                ones = (ones | -(ones >> size - 1 << size)) >> number
+            case _:
+                ones = -1
+        name = self.emit(f"{operation} {self.types[size]} {value.name}, {self.number(number, size)}")
+        return Value(name, size, ones & (1 << size) - 1)
+
+    def convert(self, value: Value, size: int) -> Value:
+        if value.size == size:
+            return value
+        how = "zext" if size > value.size else "trunc"
+        name = self.emit(f"{how} {self.types[value.size]} {value.name} to {self.types[size]}")
+        return Value(name, size, value.ones & (1 << size) - 1)
+
+    def word(self, bits: Bits, size: int = LIMB, exact: bool = True) -> Value:
+        """`bits` side by side. Unless `exact`, there may be rubbish above them."""
+        slices: dict[tuple[int, int], int] = {}  # The columns that take each node at each shift.
+        first: dict[int, int] = {}
+        copies: dict[int, int] = {}
+        flips = 0
+        for column, bit in enumerate(bits):
+            flips |= (bit & 1) << column
+            if bit < 2:
+                continue
+            if first.setdefault(bit & ~1, column) == column:
+                key = bit >> NODE_SHIFT, column - (bit >> 1 & _POSITION)
+                slices[key] = slices.get(key, 0) | 1 << column
+            else:
+                copies[bit & ~1] = copies.get(bit & ~1, 0) | 1 << column
+        cared = (1 << (size if exact else len(bits))) - 1
+        terms = []
+        for (number, shift), columns in slices.items():
+            source, top = self.value(number), columns.bit_length() - 1
+            above = copies.pop(bits[top] & ~1, 0)  # Copies come later, so they are a sign extension.
+            if source.size == 1:
+                copies[bits[top] & ~1] = above | columns
+                continue
+            term = self._slice(source, size, shift, top if above else None)
+            columns |= above
+            terms.append(self.apply("and", term, columns) if term.ones & cared & ~columns else term)
+        for bit, columns in copies.items():
+            terms.append(
+                Value(self._select(bit, size, self.number(columns, size), "zeroinitializer"), size, columns)
+            )
+        if not terms:
+            return Value(self.number(flips, size), size, flips)
+        total = terms[0]
+        for term in terms[1:]:
+            total = Value(
+                self.emit(f"or {self.types[size]} {total.name}, {term.name}"), size, total.ones | term.ones
+            )
+        return self.apply("xor", total, flips)
+
+    def _slice(self, source: Value, size: int, shift: int, sign_column: int | None) -> Value:
+        """`source` moved up by `shift`, with `sign_column` copied into all the columns above."""
+        if source.size > size and shift < 0:
+            source, shift = self.apply("lshr", source, -shift), 0
+        source = self.convert(source, size)
+        if sign_column is None:
+            return self.apply("shl" if shift > 0 else "lshr", source, abs(shift))
+        headroom = size - 1 - sign_column
+        return self.apply("ashr", self.apply("shl", source, headroom + shift), headroom)

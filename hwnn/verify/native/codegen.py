@@ -1,0 +1,224 @@
+"""A whole design as LLVM text, and the layout of the one buffer that holds its state.
+
+`settle` works out the outputs and what each register takes next. `run` repeats that with a clock
+edge, taking inputs from one array and recording outputs in another.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from hwnn.errors import HwnnError
+from hwnn.verify.native.block import Block, Value
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, pieces
+from hwnn.verify.native.limbs import LIMB, limb_count
+from hwnn.verify.native.lowering import Lowering
+from hwnn.verify.native.schedule import schedule
+from hwnn.verify.native.state import Memory, Register
+
+ALIGNMENT = 64
+MAX_STATE_BYTES = 2**29
+
+# LLVM's time grows faster than a function's length, so the logic is cut into many.
+_BLOCK_LINES = 600
+
+
+class Slot(NamedTuple):
+    offset: int
+    size: int
+    width: int
+
+
+class Layout(NamedTuple):
+    """Regions are ranges of bytes. `inputs` and `outputs` give each port's rows of limbs in theirs."""
+
+    lanes: int
+    bytes: int
+    inputs: dict[str, slice]
+    input_region: range
+    outputs: dict[str, slice]
+    output_region: range
+    registers: dict[Register, Slot]
+    memories: dict[Memory, range]
+
+
+class Generator:
+    def __init__(self, lowering: Lowering, lanes: int) -> None:
+        self.lanes = lanes
+        self.bytes = 0
+        self._blocks = [Block(lanes, self._fetch)]
+        self._homes: dict[int, Block] = {}
+        self._spilled: dict[int, int] = {}
+        self._row_bytes = lanes * LIMB // 8
+        self._plan = plan = schedule(
+            lowering.graph.nodes, lowering.outputs.values(), lowering.watched_memories()
+        )
+        self.inputs, self.input_region = self._ports(lowering.inputs)
+        self.outputs, self.output_region = self._ports({n: len(bits) for n, bits in lowering.outputs.items()})
+        self.registers: dict[Register, Slot] = {}
+        start = self._allocate(0, ALIGNMENT)
+        for node in sorted((plan.nodes[number] for number in plan.registers), key=lambda node: -node.width):
+            size = 1 if node.width == 1 else self._blocks[0].size_for(node.width)
+            self.registers[node.detail] = Slot(self._allocate_value(size), size, node.width)
+        self._register_region = range(start, self.bytes)
+        self._shadow = self._allocate(len(self._register_region), ALIGNMENT) - start
+
+        results = [
+            (Slot(slot.offset + self._shadow, slot.size, slot.width), register.next)
+            for register, slot in self.registers.items()
+        ]
+        for name, bits in lowering.outputs.items():
+            results += self._limbs(
+                self.output_region.start + self.outputs[name].start * self._row_bytes, bits
+            )
+        writes = []
+        for memory in plan.memories:
+            for write in memory.writes:
+                offsets = [self._allocate(limb_count(len(bits)) * self._row_bytes) for bits in write]
+                results += [each for pair in zip(offsets, write, strict=True) for each in self._limbs(*pair)]
+                writes.append((memory, offsets))
+        self.memories = {
+            memory: self._region(memory.initial.nbytes * (1 if memory.shared else lanes))
+            for memory in plan.memories
+        }
+        if self.bytes > MAX_STATE_BYTES:
+            raise HwnnError(
+                f"the design's memories take {self.bytes >> 20:,} MB in {lanes} lanes, past the limit of "
+                f"{MAX_STATE_BYTES >> 20} MB; use another simulator"
+            )
+        self._compute(results)
+        self._edge = [self._write(memory, *offsets) for memory, offsets in writes]
+        ports = self.inputs, self.input_region, self.outputs, self.output_region
+        self.layout = Layout(lanes, self.bytes, *ports, self.registers, self.memories)
+
+    def _allocate(self, size: int, alignment: int = 4) -> int:
+        offset = self.bytes + -self.bytes % alignment
+        self.bytes = offset + size
+        return offset
+
+    def _region(self, size: int) -> range:
+        return range(self._allocate(size, ALIGNMENT), self.bytes)
+
+    def _allocate_value(self, size: int) -> int:
+        length = max(size * self.lanes // 8, 2)
+        return self._allocate(length, min(length, ALIGNMENT))
+
+    def _ports(self, widths: dict[str, int]) -> tuple[dict[str, slice], range]:
+        rows, count = {}, 0
+        for name, width in widths.items():
+            rows[name] = slice(count, count := count + limb_count(width))
+        return rows, self._region(count * self._row_bytes)
+
+    def _limbs(self, offset: int, bits: Bits) -> list[tuple[Slot, Bits]]:
+        limbs = enumerate(pieces(len(bits), LIMB))
+        return [(Slot(offset + limb * self._row_bytes, LIMB, LIMB), bits[piece]) for limb, piece in limbs]
+
+    def _compute(self, results: list[tuple[Slot, Bits]]) -> None:
+        """Emit every node, and store each result as soon as its last bit is known."""
+        nodes = [(number, node) for number, node in self._plan.nodes.items() if node.operands]
+        turns = {number: turn for turn, (number, _) in enumerate(nodes)}
+        due = defaultdict(list)
+        for slot, bits in results:
+            due[max(turns.get(bit >> NODE_SHIFT, -1) for bit in bits)].append((slot, bits))
+        for turn in range(-1, len(nodes)):
+            if turn >= 0:
+                number, node = nodes[turn]
+                block = self._homes[number] = self._block()
+                block.values[number] = (
+                    self._read(block, node) if node.operation == "read" else block.compute(node)
+                )
+            for slot, bits in due.get(turn, ()):
+                block = self._block()
+                block.store(slot.offset, block.bit(*bits) if slot.size == 1 else block.word(bits, slot.size))
+
+    def _block(self) -> Block:
+        if len(self._blocks[-1].lines) > _BLOCK_LINES:
+            self._blocks.append(Block(self.lanes, self._fetch))
+        return self._blocks[-1]
+
+    def _fetch(self, block: Block, number: int) -> Value:
+        node = self._plan.nodes[number]
+        if node.operation == "register":
+            slot = self.registers[node.detail]
+            return block.load(slot.offset, slot.size, (1 << slot.width) - 1)
+        if node.operation == "input":
+            name, limb = node.detail
+            offset = self.input_region.start + (self.inputs[name].start + limb) * self._row_bytes
+            return block.load(offset, LIMB, (1 << LIMB) - 1)
+        value = self._homes[number].values[number]
+        if number not in self._spilled:
+            self._spilled[number] = self._allocate_value(value.size)
+            self._homes[number].store_early(self._spilled[number], value)
+        return block.load(self._spilled[number], value.size, value.ones)
+
+    def _pointers(self, block: Block, memory: Memory, index: Value, limb: int) -> str:
+        """Where each lane's limb of a word is. A memory is laid out by lane, then word, then limb."""
+        kind, limbs = block.types[LIMB], limb_count(memory.width)
+        offsets = (block.apply("mul", index, limbs) if limbs > 1 else index).name
+        if self.lanes > 1 and not memory.shared:
+            starts = ", ".join(f"i32 {lane * memory.initial.size}" for lane in range(self.lanes))
+            offsets = block.emit(f"add {kind} {offsets}, <{starts}>")
+        base = block.address(self.memories[memory].start + limb * LIMB // 8)
+        return block.emit(f"getelementptr i32, ptr {base}, {kind} {offsets}")
+
+    def _read(self, block: Block, node: Node) -> Value:
+        memory, limb = node.detail
+        pointers = self._pointers(block, memory, block.word(node.operands[0]), limb)
+        word = Value(block.gather(pointers), LIMB, (1 << LIMB) - 1)
+        return block.convert(word, block.size_for(node.width))
+
+    def _write(self, memory: Memory, index: int, data: int, mask: int) -> Block:
+        block = Block(self.lanes, self._fetch)
+        kind = block.types[LIMB]
+        for limb in range(limb_count(memory.width)):
+            pointers = self._pointers(block, memory, block.load(index, LIMB, -1), limb)
+            new, changing = (
+                block.load(offset + limb * self._row_bytes, LIMB, -1).name for offset in (data, mask)
+            )
+            old = block.gather(pointers)
+            changes = block.emit(f"and {kind} {changing}, {block.emit(f'xor {kind} {old}, {new}')}")
+            block.scatter(pointers, block.emit(f"xor {kind} {old}, {changes}"))
+        return block
+
+    def text(self) -> str:
+        blocks = {f"logic{index}": block for index, block in enumerate(self._blocks)}
+        writes = {f"write{index}": block for index, block in enumerate(self._edge)}
+        inputs, outputs, registers = self.input_region, self.output_region, self._register_region
+
+        def function(header: str, *lines: str) -> str:
+            return "\n".join([f"define void {header} #0 {{", *lines, "ret void", "}"])
+
+        def copy(target: str, source: str, region: range) -> str:
+            return f"call void @llvm.memmove.p0.p0.i64(ptr {target}, ptr {source}, i64 {len(region)}, i1 0)"
+
+        run = function(
+            "@run(ptr %state, ptr %stimuli, ptr %records, i64 %cycles)",
+            f"start: %inputs = getelementptr i8, ptr %state, i64 {inputs.start}",
+            f"%outputs = getelementptr i8, ptr %state, i64 {outputs.start}",
+            f"%registers = getelementptr i8, ptr %state, i64 {registers.start}",
+            f"%shadow = getelementptr i8, ptr %registers, i64 {self._shadow}",
+            "br label %test",
+            "test: %cycle = phi i64 [0, %start], [%next, %tick]",
+            "%more = icmp slt i64 %cycle, %cycles",
+            "br i1 %more, label %tick, label %done",
+            f"tick: %stimulus = getelementptr [{len(inputs)} x i8], ptr %stimuli, i64 %cycle",
+            f"%record = getelementptr [{len(outputs)} x i8], ptr %records, i64 %cycle",
+            copy("%inputs", "%stimulus", inputs),
+            "call void @settle(ptr %state)",
+            copy("%record", "%outputs", outputs),
+            copy("%registers", "%shadow", registers),
+            *(f"call void @{name}(ptr %state)" for name in writes),
+            "%next = add i64 %cycle, 1",
+            "br label %test",
+            "done:",
+        )
+        return "\n".join(
+            [
+                *(
+                    function(f"@{name}(ptr %state)", *block.lines)
+                    for name, block in (blocks | writes).items()
+                ),
+                function("@settle(ptr %state)", *(f"call void @{name}(ptr %state)" for name in blocks)),
+                run,
+                'attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }',
+            ]
+        )

@@ -1,0 +1,91 @@
+"""Verilog, parsed by Yosys into modules of word-level cells (its `write_json` format)."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from hwnn.errors import HwnnError
+from hwnn.tools import ToolError, run_yosys
+from hwnn.verify.sources import Sources
+
+# A net's number within its module, or "0", "1", "x" or "z".
+LocalBits = list[int | str]
+
+
+class Attributes(msgspec.Struct, frozen=True, gc=False):
+    src: str = ""
+    init: str = ""
+    hdlname: str = ""
+    blackbox: str = ""
+
+
+class Port(msgspec.Struct, gc=False):
+    direction: str
+    bits: LocalBits
+
+
+class Wire(msgspec.Struct, gc=False):
+    bits: LocalBits
+    attributes: Attributes = Attributes()
+
+
+class Instance(msgspec.Struct, gc=False):
+    """A cell of Yosys's own, or an instance of a module."""
+
+    type: str
+    connections: dict[str, LocalBits]
+    parameters: dict[str, str] = {}
+    attributes: Attributes = Attributes()
+
+
+class Array(msgspec.Struct, gc=False):
+    width: int
+    start_offset: int
+    size: int
+
+
+class Module(msgspec.Struct, gc=False):
+    ports: dict[str, Port] = {}
+    cells: dict[str, Instance] = {}
+    netnames: dict[str, Wire] = {}
+    memories: dict[str, Array] = {}
+    attributes: Attributes = Attributes()
+
+
+class _File(msgspec.Struct):
+    modules: dict[str, Module]
+
+
+@dataclass(frozen=True)
+class Design:
+    modules: dict[str, Module]
+    sources: Sources
+
+    def tops(self) -> list[str]:
+        """The modules that no other uses."""
+        used = {cell.type for module in self.modules.values() for cell in module.cells.values()}
+        # An instance with parameters uses a copy of its module, which notes the first name.
+        used |= {module.attributes.hdlname.strip("\\ ") for module in self.modules.values()}
+        return [name for name in self.modules if name not in used and not name.startswith("$paramod")]
+
+    def place(self, attributes: Attributes) -> str:
+        """`file:line: ` for a message, if Yosys knows it."""
+        found = re.match(r"[^:]+:[1-9]\d*", attributes.src)
+        return f"{self.sources.relabel(found[0])}: " if found else ""
+
+
+def read_design(sources: Sources) -> Design:
+    """Parse and elaborate every module. Nothing is optimised, as Yosys would take x for any value."""
+    reads = [f"read_verilog -noblackbox{' -sv' * name.endswith('.sv')} {name}" for name in sources.roots]
+    with tempfile.TemporaryDirectory(prefix="hwnn-") as temporary:
+        folder = Path(temporary)
+        sources.write(folder)
+        try:
+            run_yosys("; ".join([*reads, "hierarchy", "proc -noopt", "write_json design.json"]), folder)
+        except ToolError as error:
+            raise HwnnError(sources.relabel(error.first_error.replace("ERROR: ", ""))) from None
+        text = (folder / "design.json").read_text("utf-8", "replace")
+    return Design(msgspec.json.decode(text, type=_File).modules, sources)

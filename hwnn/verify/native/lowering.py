@@ -1,0 +1,245 @@
+"""From a netlist to a graph. Only cells that some wanted signal depends on are ever looked at."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from hwnn.errors import HwnnError
+from hwnn.verify.native.cells import compute
+from hwnn.verify.native.graph import PENDING, Bits, invert, is_pending, pieces, resize, value_of
+from hwnn.verify.native.limbs import LIMB, to_limbs
+from hwnn.verify.native.netlist import Cell, Netlist, Scope
+from hwnn.verify.native.state import Memory, Register, State
+
+MAX_MEMORY_BITS = 2**28
+
+_FLIP_FLOPS = ("$dff", "$adff", "$aldff", "$dffsr")
+_LATCHES = ("$dlatch", "$adlatch", "$dlatchsr", "$sr")
+
+
+class Lowering:
+    """The graph behind the top module's `outputs` and the signals and `memories` named in `watch`."""
+
+    def __init__(self, netlist: Netlist, clock: str, watch: Sequence[str]) -> None:
+        self.state = State()
+        self.graph = self.state.graph
+        self.inputs: dict[str, int] = {}
+        self.outputs: dict[str, Bits] = {}
+        self.memories: dict[str, Memory] = {}
+        self._netlist, self._clock_name, self._watch = netlist, clock, watch
+        self._bits: dict[int, int] = {0: 0, 1: 1}
+        self._lowered: set[int] = set()
+        # What registers and memories take at the edge. It waits, as it may depend on their outputs.
+        self._at_edge: deque[Callable[[], None]] = deque()
+        (self._clock,) = self.graph.refuse(
+            1, lambda: f"{clock} is used as data; use it only to clock registers"
+        )
+
+        ports = netlist.top.module.ports
+        for name, port in ports.items():
+            if port.direction == "input":
+                self._bits.update(
+                    zip(netlist.top.wire(port.bits), self._input(name, len(port.bits)), strict=True)
+                )
+        for name in [*(name for name, port in ports.items() if port.direction != "input"), *watch]:
+            scope, local = netlist.locate(name)
+            if local in scope.module.memories:
+                self._memory(scope, name)
+            elif local not in scope.module.netnames:
+                raise HwnnError(f"the design has no signal or memory named {name}")
+            elif name not in self.inputs:
+                self.outputs[name] = self._resolve(scope.wire(scope.module.netnames[local].bits))
+        while self._at_edge:
+            self._at_edge.popleft()()
+
+    def watched_memories(self) -> list[Memory]:
+        return [self.memories[name] for name in self._watch if name in self.memories]
+
+    def _input(self, name: str, width: int) -> Bits:
+        if name == self._clock_name:
+            return resize((self._clock,), width)
+        self.inputs[name] = width
+        limbs = enumerate(pieces(width, LIMB))
+        return sum(
+            (self.graph.node("input", at.stop - at.start, detail=(name, limb)) for limb, at in limbs), ()
+        )
+
+    def _resolve(self, nets: Sequence[int]) -> Bits:
+        for group in self._in_order(nets):
+            cells = [self._netlist.cells[index] for index in group]
+            if len(group) > 1 or group[0] in self._needs(group[0]):
+                self._unravel(cells)
+            elif cells[0].source.type != "input":
+                self._bits.update(zip(cells[0].output, self._lower(cells[0]), strict=True))
+        return self._read(nets)
+
+    def _read(self, nets: Sequence[int]) -> Bits:
+        try:
+            return tuple(map(self._bits.__getitem__, nets))
+        except KeyError:  # Some are x or z, or have no driver.
+            return tuple(map(self._bits.get, nets, self.state.noise(len(nets))))
+
+    def _needs(self, index: int) -> set[int | None]:
+        """The cells whose outputs reach this one's within a cycle."""
+        cell, driver = self._netlist.cells[index], self._netlist.drivers.get
+        held = ("D", "CLK") if cell.source.type in _FLIP_FLOPS else ()
+        return set().union(*[map(driver, nets) for port, nets in cell.inputs.items() if port not in held])
+
+    def _in_order(self, nets: Iterable[int]) -> Iterator[list[int]]:
+        """New cells behind `nets`, each after all it needs, with loops as groups (Gabow's algorithm)."""
+        path: list[int] = []
+        depth: dict[int, int] = {}
+        group_starts: list[int] = []
+        walk: list[tuple[int, Iterator[int | None]]] = [(-1, map(self._netlist.drivers.get, nets))]
+        while walk:
+            index, needs = walk[-1]
+            for need in needs:
+                if need is None or need in self._lowered:
+                    continue
+                if need not in depth:
+                    depth[need] = len(path)
+                    group_starts.append(len(path))
+                    path.append(need)
+                    walk.append((need, iter(sorted(each for each in self._needs(need) if each is not None))))
+                    break
+                while group_starts[-1] > depth[need]:
+                    group_starts.pop()
+            else:
+                walk.pop()
+                if walk and group_starts[-1] == depth[index]:
+                    group = path[group_starts.pop() :]
+                    del path[depth[index] :]
+                    self._lowered.update(group)
+                    yield group[::-1]
+
+    def _unravel(self, cells: list[Cell]) -> None:
+        """Lower cells that feed each other, a few bits each time round. Bits left over are a real loop."""
+        self._bits.update((net, PENDING) for cell in cells for net in cell.output)
+        self.graph.unravelling = progress = True
+        while progress:
+            progress = False
+            for cell in cells:
+                for net, bit in zip(cell.output, self._lower(cell), strict=True):
+                    if self._bits[net] == PENDING and not is_pending(bit):
+                        self._bits[net], progress = bit, True
+            cells = [cell for cell in cells if PENDING in self._read(cell.output)]
+        self.graph.unravelling = False
+        (refused,) = self.graph.refuse(1, partial(self._describe_loop, cells))
+        self._bits.update(
+            (net, refused) for cell in cells for net in cell.output if self._bits[net] == PENDING
+        )
+
+    def _describe_loop(self, cells: list[Cell]) -> str:
+        named = min(map(self._netlist.describe, cells[:50]), key=lambda name: name.endswith("a signal"))
+        return f"{named} is part of a combinational loop; break the loop with a register"
+
+    def _lower(self, cell: Cell) -> Bits:
+        kind, width = cell.source.type, len(cell.output)
+        if kind in _FLIP_FLOPS:
+            return self._flip_flop(cell)
+        if kind in ("$memrd", "$memrd_v2") and not cell.flag("CLK_ENABLE"):
+            return self.state.read(self._memory(cell.scope, cell.memory), self._read(cell.inputs["ADDR"]))
+        ports = {port: self._read(nets) for port, nets in cell.inputs.items()}
+        if kind in ("$eqx", "$nex"):  # `===` can see x and z, which are equal to nothing that is driven.
+            for port, nets in cell.inputs.items():
+                ports[port] = tuple(self._bits.get(net, 0) for net in nets)
+            a, b = (
+                [place for place, net in enumerate(cell.inputs[port]) if net not in self._bits]
+                for port in "AB"
+            )
+            if a != b:
+                return resize((int(kind == "$nex"),), width)
+        if (bits := compute(self.state, cell, ports)) is not None:
+            return bits
+        if kind in _LATCHES:
+            return self._refuse(cell, "is a latch; assign it on every path, or at a clock edge")
+        return self._refuse(cell, f"comes from a {kind} cell, which the native simulator does not implement")
+
+    def _refuse(self, cell: Cell, reason: str, width: int | None = None) -> Bits:
+        return self.graph.refuse(
+            width or len(cell.output), lambda: f"{self._netlist.describe(cell)} {reason}"
+        )
+
+    def _at_clock(self, cell: Cell, bits: Bits) -> Bits:
+        if self._resolve(cell.inputs["CLK"]) == (self._clock ^ (not cell.flag("CLK_POLARITY")),):
+            return bits
+        reason = f"is not clocked by the rising edge of {self._clock_name}; use that clock with an enable"
+        return self._refuse(cell, reason, len(bits))
+
+    def _flip_flop(self, cell: Cell) -> Bits:
+        initial, parts = self._netlist.initial, pieces(len(cell.output))
+        registers = [
+            Register(
+                value_of(tuple(initial.get(net, 0) for net in cell.output[part])) or 0,
+                value_of(tuple(int(net in initial) for net in cell.output[part])) or 0,
+            )
+            for part in parts
+        ]
+
+        def connect() -> None:
+            taken = self._at_clock(cell, self._overridden(cell, self._resolve(cell.inputs["D"])))
+            for register, part in zip(registers, parts, strict=True):
+                register.next = taken[part]
+
+        self._at_edge.append(connect)
+        held = (
+            self.state.register(each, at.stop - at.start) for each, at in zip(registers, parts, strict=True)
+        )
+        return self._overridden(cell, sum(held, ()))
+
+    def _overridden(self, cell: Cell, bits: Bits) -> Bits:
+        """`bits`, unless an asynchronous input is active. That acts at once, and across the edge."""
+
+        def active(port: str) -> Bits:
+            level = self._read(cell.inputs[port])
+            return level if cell.flag(f"{port}_POLARITY") else invert(level)
+
+        match cell.source.type:
+            case "$adff":
+                value = self._read(cell.scope.wire([*reversed(cell.source.parameters["ARST_VALUE"])]))
+                return self.graph.select(active("ARST")[0], value, bits)
+            case "$aldff":
+                return self.graph.select(active("ALOAD")[0], self._read(cell.inputs["AD"]), bits)
+            case "$dffsr":
+                return self.graph.and_(self.graph.or_(bits, active("SET")), invert(active("CLR")))
+        return bits
+
+    def _memory(self, scope: Scope, name: str) -> Memory:
+        if name not in self.memories:
+            array, writers = (
+                scope.module.memories[name[len(scope.path) :]],
+                self._netlist.memory_writers[name],
+            )
+            if array.size * max(array.width, LIMB) > MAX_MEMORY_BITS:
+                raise HwnnError(f"the memory {name} is larger than the limit of {MAX_MEMORY_BITS >> 23} MB")
+            shared = name not in self._watch and all("CLK" not in cell.inputs for cell in writers)
+            memory = self.memories[name] = Memory(array.width, array.size, array.start_offset, shared)
+            for cell in sorted(writers, key=_precedence):
+                self._at_edge.append(
+                    partial(self._write if "CLK" in cell.inputs else self._fill, memory, cell)
+                )
+        return self.memories[name]
+
+    def _write(self, memory: Memory, cell: Cell) -> None:
+        index, inside = self.state.index(memory, self._resolve(cell.inputs["ADDR"]))
+        mask = self.graph.and_(self._resolve(cell.inputs["EN"]), (inside,) * memory.width)
+        memory.writes.append((index, self._resolve(cell.inputs["DATA"]), self._at_clock(cell, mask)))
+
+    def _fill(self, memory: Memory, cell: Cell) -> None:
+        address, enabled = (value_of(self._resolve(cell.inputs[port])) for port in ("ADDR", "EN"))
+        if address is None or enabled is None:
+            raise HwnnError(f"the memory {cell.memory} has initial contents that are not constant")
+        data = self._resolve(cell.inputs["DATA"])
+        words = [data[part] for part in pieces(len(data), memory.width)]
+        start = address - memory.first
+        words = words[max(-start, 0) : max(memory.depth - start, 0)]
+        rows, mask = slice(max(start, 0), max(start, 0) + len(words)), to_limbs(enabled, memory.width)
+        for array, digit in ((memory.initial, (1).__eq__), (memory.defined, (2).__gt__)):
+            values = to_limbs(
+                [value_of(tuple(int(digit(bit)) for bit in word)) for word in words], memory.width
+            )
+            array[rows] = array[rows] & ~mask | values & mask
+
+
+def _precedence(cell: Cell) -> int:
+    return int(cell.source.parameters.get("PORTID") or cell.source.parameters["PRIORITY"], 2)

@@ -1,0 +1,143 @@
+"""Compiling a design to machine code, and running it."""
+
+import ctypes
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwnn.errors import HwnnError
+from hwnn.verify.native.codegen import ALIGNMENT, Generator
+from hwnn.verify.native.design import Design
+from hwnn.verify.native.limbs import Limbs, to_limbs
+from hwnn.verify.native.lowering import Lowering
+from hwnn.verify.native.netlist import Netlist
+
+LANE_COUNTS = (1, 8, 16, 32, 64)
+
+
+class Program:
+    """The module `top` as machine code for `lanes` independent copies. Threads can share one.
+
+    Its outputs can always be read. `watch` names other signals and memories to keep, such as
+    `core.weights`. Logic that none of these depend on is left out.
+    """
+
+    def __init__(
+        self, design: Design, top: str, *, lanes: int = 1, clock: str = "clk", watch: Sequence[str] = ()
+    ) -> None:
+        if top not in design.modules:
+            raise HwnnError(f"the design has no module named {top}")
+        if lanes not in LANE_COUNTS:
+            raise HwnnError(f"lanes is {lanes}; choose from {', '.join(map(str, LANE_COUNTS))}")
+        with _collector_paused():
+            lowering = Lowering(Netlist(design, top), clock, watch)
+            generator = Generator(lowering, lanes)
+            self.layout = generator.layout
+            self.memories = {name: lowering.memories[name] for name in watch if name in lowering.memories}
+            text = generator.text()
+            del lowering, generator
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # The graph has done the folding, so LLVM's own passes would cost seconds and gain little.
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=llvm.get_host_cpu_features().flatten(),
+            opt=1,
+            codemodel="small",
+            reloc="pic",
+            jit=True,
+        )
+        self._context = llvm.create_context()
+        module = llvm.parse_assembly(text, self._context)
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        pointer = ctypes.c_void_p
+        self.settle = ctypes.CFUNCTYPE(None, pointer)(self._engine.get_function_address("settle"))
+        self.run = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, ctypes.c_int64)(
+            self._engine.get_function_address("run")
+        )
+
+
+class Simulation:
+    """A program's lanes from power-up. Whatever has no initial value starts at random, by `seed`.
+
+    `simulation[name]` is a view of limbs: (lanes, limbs) for a signal, and (lanes, words, limbs)
+    for a memory. Write to inputs and memories; outputs follow at the next `settle` or `run`.
+    """
+
+    def __init__(self, program: Program, seed: int | np.random.Generator = 0) -> None:
+        self._program, self._layout = program, program.layout
+        layout, lanes, rng = program.layout, program.layout.lanes, np.random.default_rng(seed)
+        spare = np.zeros(layout.bytes + ALIGNMENT, np.uint8)
+        self._state = spare[-spare.ctypes.data % ALIGNMENT :]
+        self._inputs = self._limbs(layout.input_region).reshape(-1, lanes)
+        self._outputs = self._limbs(layout.output_region).reshape(-1, lanes)
+        self._views = {name: self._inputs[rows].T for name, rows in layout.inputs.items()}
+        self._views |= {name: self._outputs[rows].T for name, rows in layout.outputs.items()}
+
+        slots = list(layout.registers.values())
+        bits = [
+            (each.initial, ~each.defined & (1 << slot.width) - 1) for each, slot in layout.registers.items()
+        ]
+        initial, unknown = np.array(bits, np.uint64).reshape(-1, 2).T[..., None]
+        values = initial | unknown & rng.integers(0, 2**64, (len(slots), lanes), np.uint64)
+        for size in {slot.size for slot in slots}:
+            chosen = [index for index, slot in enumerate(slots) if slot.size == size]
+            words = values[chosen].astype(f"u{max(size // 8, 1)}")
+            raw = np.packbits(words, axis=1, bitorder="little") if size == 1 else words.view(np.uint8)
+            self._state[np.add.outer([slots[index].offset for index in chosen], np.arange(raw.shape[1]))] = (
+                raw
+            )
+
+        views = {}
+        for memory, region in layout.memories.items():
+            view = views[memory] = self._limbs(region).reshape(-1, *memory.initial.shape)
+            view[:] = memory.initial
+            if (unset := ~memory.defined & to_limbs(-1, memory.width)).any():
+                view |= unset & rng.integers(0, 2**32, view.shape, np.uint32)
+        self._views |= {name: views[memory] for name, memory in program.memories.items()}
+        self.settle()
+
+    def _limbs(self, region: range) -> Limbs:
+        return self._state[region.start : region.stop].view(np.uint32)
+
+    def __getitem__(self, name: str) -> Limbs:
+        if name not in self._views:
+            raise HwnnError(f"{name} is not a port; name it in `watch` when making the Program")
+        return self._views[name]
+
+    def settle(self) -> None:
+        """Bring the outputs up to date, with no clock edge."""
+        self._program.settle(self._state.ctypes.data)
+
+    def run(self, cycles: int, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Limbs]:
+        """Give `cycles` rising edges, and return each output as it was just before each edge.
+
+        Inputs and outputs are limbs, shaped (cycles, lanes, limbs). Other inputs keep their values.
+        """
+        stimuli = np.empty((cycles, *self._inputs.shape), np.uint32)
+        records = np.empty((cycles, *self._outputs.shape), np.uint32)
+        inputs = inputs or {}
+        for name in inputs.keys() - self._layout.inputs.keys():
+            raise HwnnError(f"the design has no input named {name}")
+        for name, rows in self._layout.inputs.items():
+            stimuli[:, rows].swapaxes(1, 2)[:] = inputs.get(name, self[name])
+        self._program.run(self._state.ctypes.data, stimuli.ctypes.data, records.ctypes.data, cycles)
+        self.settle()
+        return {name: records[:, rows].swapaxes(1, 2) for name, rows in self._layout.outputs.items()}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Lowering makes millions of tuples that all stay alive, and scanning them doubles its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

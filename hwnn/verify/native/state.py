@@ -1,0 +1,89 @@
+"""What a design remembers between clock edges: registers, memories, and noise in place of x."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hwnn.verify.native.arithmetic import add, less, trim
+from hwnn.verify.native.graph import Bits, Graph, constant, pieces, resize
+from hwnn.verify.native.limbs import LIMB, Limbs, limb_count, to_limbs
+
+_NOISE_WIDTH = 16
+_NOISE_REGISTERS = 31
+
+
+@dataclass(eq=False)
+class Register:
+    """At most a word. It starts as `initial` where `defined` has ones, and at random elsewhere."""
+
+    initial: int = 0
+    defined: int = 0
+    next: Bits = ()
+
+
+@dataclass(eq=False)
+class Memory:
+    """Words from address `first`. Lanes share one copy if nothing can write to it.
+
+    Each write is an index, data and a mask of bits to change. Later writes win.
+    """
+
+    width: int
+    depth: int
+    first: int = 0
+    shared: bool = False
+    writes: list[tuple[Bits, Bits, Bits]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.initial: Limbs = np.zeros((self.depth, limb_count(self.width)), np.uint32)
+        self.defined: Limbs = np.zeros(self.initial.shape, np.uint32)
+
+
+class State:
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self._noise: list[Bits] = []
+        self._noise_used = 0
+
+    def register(self, register: Register, width: int) -> Bits:
+        return self.graph.node("register", width, detail=register)
+
+    def noise(self, width: int) -> Bits:
+        """Bits that differ from lane to lane and cycle to cycle, so that no x is right by luck."""
+        bits: Bits = ()
+        while len(bits) < width:
+            if len(self._noise) < _NOISE_REGISTERS:
+                register = Register()
+                self._noise.append(self.register(register, _NOISE_WIDTH))
+                # A full-period congruential step, with its better, high bits folded into the low ones.
+                word = self.graph.node("mul", _NOISE_WIDTH, self._noise[-1], constant(25173, _NOISE_WIDTH))
+                register.next = add(self.graph, word, constant(13849, _NOISE_WIDTH))
+            word = self._noise[self._noise_used % len(self._noise)]
+            bits += self.graph.xor(word, resize(word[_NOISE_WIDTH // 2 :], _NOISE_WIDTH))
+            self._noise_used += 1
+        return bits[:width]
+
+    def index(self, memory: Memory, address: Bits) -> tuple[Bits, int]:
+        """A word's index, which is always safe to use, and whether `address` really names a word."""
+        if memory.first:
+            width = max(len(address), LIMB)
+            address = add(self.graph, resize(address, width), constant(memory.first, width), "sub")
+        address = trim(address)
+        if 1 << len(address) <= memory.depth:
+            return resize(address, LIMB), 1
+        inside = less(self.graph, address, constant(memory.depth, len(address)))
+        address = address[: (memory.depth - 1).bit_length()]
+        return resize(self.graph.select(inside, address, (0,) * len(address)), LIMB), inside
+
+    def read(self, memory: Memory, address: Bits) -> Bits:
+        index, inside = self.index(memory, address)
+        word: Bits = ()
+        for limb, piece in enumerate(pieces(memory.width, LIMB)):
+            word += self.graph.node("read", piece.stop - piece.start, index, detail=(memory, limb))
+        return word if inside == 1 else self.graph.select(inside, word, self.noise(memory.width))
+
+    def look_up(self, words: Sequence[int], width: int, address: Bits) -> Bits:
+        table = Memory(width, len(words), shared=True)
+        table.initial[:], table.defined[:] = to_limbs(words, width), to_limbs(-1, width)
+        return self.read(table, address)

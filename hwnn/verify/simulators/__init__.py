@@ -1,0 +1,15 @@
+"""The simulators that can play a script through a design."""
+
+from hwnn.verify.simulators.amaranth import Amaranth
+from hwnn.verify.simulators.base import Simulator
+from hwnn.verify.simulators.external import Icarus, Verilator
+from hwnn.verify.simulators.native import Native
+
+SIMULATORS: dict[str, type[Simulator]] = {
+    "native": Native,
+    "amaranth": Amaranth,
+    "icarus": Icarus,
+    "verilator": Verilator,
+}
+
+__all__ = ["SIMULATORS", "Native", "Simulator"]

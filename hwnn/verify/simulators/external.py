@@ -1,0 +1,135 @@
+"""The check on Icarus and Verilator, which exchange hexadecimal files with bench/player.v."""
+
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from hwnn.errors import HwnnError
+from hwnn.tools import ToolError
+from hwnn.verify import bench
+from hwnn.verify.bench import UNKNOWN_DATA, UNKNOWN_HANDSHAKE, Cycles, Trace
+from hwnn.verify.native import Limbs
+from hwnn.verify.native.limbs import LIMB, limb_count
+from hwnn.verify.simulators.base import Simulator
+
+log = logging.getLogger(__name__)
+
+_PLAYER = "hwnn_check_player"
+_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+_UNKNOWN = 16
+_DIGITS = np.full(256, _UNKNOWN, np.uint8)
+_DIGITS[_HEX] = np.arange(16)
+# A run that takes longer is in a loop with no delay. The time is for each cycle and byte of Verilog.
+_LEAST_SECONDS, _SECONDS_A_BYTE = 60, 1e-6
+
+
+class External(Simulator):
+    programs: ClassVar[tuple[str, ...]]
+
+    def build(self) -> None:
+        for program in self.programs:
+            if not shutil.which(program):
+                raise HwnnError(f"{program} is not on PATH; install it, or use the native simulator")
+        self._sources = self.subject.benched_sources().plus(bench.text("player.v"), "hwnn's player")
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="hwnn-")))
+        self._sources.write(self._folder)
+        log.info("Compiling %s with %s", self.subject.top, self.programs[0])
+        self._run(self._compile_command(), self._folder)
+
+    @abstractmethod
+    def _compile_command(self) -> list[str]: ...
+
+    @abstractmethod
+    def _run_command(self, seed: int) -> list[str]: ...
+
+    def play(self, script: Cycles, vectors: Limbs, rng: np.random.Generator) -> Trace:
+        cycles, subject = script.shape[1], self.subject
+        rows = np.zeros((subject.depth + 1, vectors.shape[2]), np.uint32)
+        rows[: vectors.shape[1]] = vectors[0]
+        seconds = _LEAST_SECONDS + _SECONDS_A_BYTE * cycles * sum(map(len, self._sources.contents.values()))
+        with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
+            folder = Path(temporary)
+            for name in self._sources.contents.keys() - self._sources.roots:
+                shutil.copy(self._folder / name, folder)
+            (folder / "vectors.hex").write_bytes(_to_hex(rows, subject.input_width))
+            (folder / "script.hex").write_bytes(_to_hex(bench.controls(script.T, vectors.shape[1]), LIMB))
+            self._run(self._run_command(int(rng.integers(1, 2**31))), folder, seconds)
+            digits = _DIGITS[np.fromfile(folder / "trace.hex", np.uint8)]
+        line = 2 + -(-subject.output_width // 4)
+        if len(digits) != cycles * line:
+            raise HwnnError(
+                f"{subject.top} ended the simulation in cycle {len(digits) // line}; remove its $finish"
+            )
+        digits = digits.reshape(cycles, line)
+        flags, data = digits[:, 0], digits[:, -2:0:-1]
+        flags = (
+            np.where(flags == _UNKNOWN, UNKNOWN_HANDSHAKE, flags) | (data == _UNKNOWN).any(1) * UNKNOWN_DATA
+        )
+        nibbles = np.zeros((cycles, limb_count(subject.output_width) * 8), np.uint8)
+        nibbles[:, : data.shape[1]] = data & 15
+        o_data = (nibbles[:, ::2] | nibbles[:, 1::2] << 4).view("<u4")
+        return Trace(script, flags.astype(np.uint8)[None], o_data[None])
+
+    def _run(self, command: list[str], folder: Path, seconds: float | None = None) -> None:
+        try:
+            done = subprocess.run(
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                text=True, errors="replace", timeout=seconds,
+            )  # fmt: skip
+        except subprocess.TimeoutExpired:
+            raise HwnnError(
+                f"{self.programs[0]} did not finish in {seconds:.0f} s; look for a combinational loop"
+            ) from None
+        if done.returncode and self.subject.core:
+            raise ToolError(command[0], done.stdout)
+        if done.returncode:
+            lines = done.stdout.splitlines() or [f"exit status {done.returncode}"]
+            first = next((line for line in lines if "error" in line.lower()), lines[0])
+            raise HwnnError(f"{self.programs[0]}: {self._sources.relabel(first)}")
+
+
+class Icarus(External):
+    programs = ("iverilog", "vvp")
+    default_vectors = 1000
+    least_beats = 256
+
+    def _compile_command(self) -> list[str]:
+        language = "-g2012" if any(name.endswith(".sv") for name in self._sources.roots) else "-g2005"
+        return ["iverilog", language, "-s", _PLAYER, "-o", "player.vvp", *self._sources.roots]
+
+    def _run_command(self, seed: int) -> list[str]:
+        return ["vvp", "-n", str(self._folder / "player.vvp")]
+
+
+class Verilator(External):
+    programs = ("verilator", "make")
+    default_vectors = 100_000
+    least_beats = 4096
+
+    def _compile_command(self) -> list[str]:
+        (self._folder / "main.cpp").write_text(bench.text("main.cpp"))
+        return [
+            "verilator", "--cc", "--exe", "--build", "-j", str(min(os.cpu_count() or 1, 8)), "--no-timing",
+            "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "unique", "--x-initial", "unique",
+            "+1364-2005ext+v", "--top-module", _PLAYER, "--prefix", "Vplayer", "main.cpp", *self._sources.roots,
+        ]  # fmt: skip
+
+    def _run_command(self, seed: int) -> list[str]:
+        return [
+            str(self._folder / "obj_dir" / "Vplayer"),
+            "+verilator+rand+reset+2",
+            f"+verilator+seed+{seed}",
+        ]
+
+
+def _to_hex(rows: Limbs, width: int) -> bytes:
+    octets = np.ascontiguousarray(rows, "<u4").view(np.uint8)[:, ::-1]
+    digits = _HEX[np.stack([octets >> 4, octets & 15], axis=-1).reshape(len(rows), -1)[:, -width // 4 :]]
+    return np.pad(digits, ((0, 0), (0, 1)), constant_values=ord("\n")).tobytes()

@@ -1,0 +1,71 @@
+"""Verilog sources, gathered into one folder under plain names for a tool to read."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hwnn.errors import HwnnError, at
+from hwnn.outputs import StrPath
+
+MAX_FILE_BYTES = 2**28
+
+_STRING = re.compile(rb'"([^"\n\0]{1,255})"')
+
+
+@dataclass
+class Sources:
+    """Files to compile, with the files that they include or load into memories."""
+
+    roots: list[str] = field(default_factory=list)
+    contents: dict[str, bytes] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_files(cls, paths: Iterable[StrPath]) -> "Sources":
+        sources, seen = cls(), dict[Path, str]()
+        for path in map(Path, paths):
+            if path.suffix.lower() in (".vhd", ".vhdl"):
+                raise HwnnError(f"{path}: this is VHDL; give Verilog or SystemVerilog")
+            if (name := sources._add_file(path, seen)) not in sources.roots:
+                sources.roots.append(name)
+        return sources
+
+    @classmethod
+    def of_text(cls, text: str, label: str = "design.v") -> "Sources":
+        return cls().plus(text, label)
+
+    def plus(self, text: str, label: str) -> "Sources":
+        """These sources, and then `text`."""
+        name = f"_{len(self.labels)}_.v"
+        return Sources(
+            [*self.roots, name], self.contents | {name: text.encode()}, self.labels | {name: label}
+        )
+
+    def _add_file(self, path: Path, seen: dict[Path, str]) -> str:
+        if path.resolve() in seen:
+            return seen[path.resolve()]
+        name = seen[path.resolve()] = f"_{len(self.labels)}_.{'sv' if path.suffix.lower() == '.sv' else 'v'}"
+        self.labels[name] = str(path)
+        with at(path), path.open("rb") as file:
+            text = file.read(MAX_FILE_BYTES + 1).removeprefix(b"\xef\xbb\xbf")
+            if len(text) > MAX_FILE_BYTES:
+                raise HwnnError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+
+        def rename(string: re.Match[bytes]) -> bytes:
+            # A memory's file name may be a parameter of another module, so any string may be one.
+            named = Path(string[1].decode(errors="replace"))
+            found = next((each for each in (path.parent / named, named) if os.path.isfile(each)), None)
+            return f'"{self._add_file(found, seen)}"'.encode() if found else string[0]
+
+        self.contents[name] = _STRING.sub(rename, text)
+        return name
+
+    def write(self, folder: Path) -> None:
+        for name, content in self.contents.items():
+            (folder / name).write_bytes(content)
+
+    def relabel(self, message: str) -> str:
+        """A tool's message, with the user's own file names."""
+        return re.sub(r"(?:\./)?(_\d+_\.s?v)", lambda name: self.labels.get(name[1], name[0]), message)

@@ -1,0 +1,75 @@
+"""The numbered sequence of vectors that a check sends, and their answers, a batch at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.model import Model
+from hwnn.spec import Network
+from hwnn.verify.native import Limbs
+from hwnn.verify.packing import pack
+from hwnn.verify.stimuli import all_vectors, directed_vectors, random_vectors
+
+_MAX_LISTED = 2**20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Vectors from number `start`, and the model's answers, as the bits of the ports."""
+
+    start: int
+    inputs: Limbs
+    expected: Limbs
+
+
+class Vectors:
+    """Rows of `data`, then every possible input or else corners, then random ones: `count` in all.
+
+    Unless `exact`, none are random once every possible input is there, and data leaves room for others.
+    """
+
+    def __init__(self, network: Network, data: NDArray[Any], count: int, exact: bool, seed: int) -> None:
+        self._network, self._model, self._seed = network, Model(network), seed
+        self._data_rows = _spread(len(data), count if exact else count // 2)
+        room = count - len(self._data_rows)
+        every = all_vectors(network.input_formats, min(room, _MAX_LISTED))
+        if every is None:
+            chosen = directed_vectors(network, seed) if room else data[:0]
+            chosen = chosen[_spread(len(chosen), -(-room // 2))]
+        else:
+            chosen = every[np.random.default_rng(seed).permutation(len(every))]
+            room = room if exact else len(every)
+        self._listed = [data[self._data_rows], chosen]
+        self.counts = {
+            "data": len(self._data_rows),
+            "directed" if every is None else "exhaustive": len(chosen),
+            "random": room - len(chosen),
+        }
+        self.total = sum(self.counts.values())
+
+    def batch(self, start: int, size: int) -> Batch:
+        stop, offset, parts = min(start + size, self.total), 0, []
+        for listed in self._listed:
+            parts.append(listed[max(start - offset, 0) : max(stop - offset, 0)])
+            offset += len(listed)
+        rng = np.random.default_rng([self._seed, start])
+        parts.append(random_vectors(self._network.input_formats, max(stop - max(start, offset), 0), rng))
+        parts = [part for part in parts if len(part)]
+        inputs = [pack(part, self._network.input_formats) for part in parts]
+        expected = [pack(self._model(part), self._network.output_formats) for part in parts]
+        return Batch(start, np.concatenate(inputs), np.concatenate(expected))
+
+    def origin(self, vector: int) -> str:
+        if vector < len(self._data_rows):
+            return f"sample {self._data_rows[vector] + 1} of the data"
+        if vector >= self.total - self.counts["random"]:
+            return "random"
+        return "a directed corner" if "directed" in self.counts else "one of all the possible inputs"
+
+
+def _spread(length: int, count: int) -> NDArray[np.intp]:
+    """At most `count` evenly spaced indices."""
+    count = min(length, count)
+    return np.arange(count) * length // max(count, 1)

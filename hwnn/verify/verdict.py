@@ -1,0 +1,90 @@
+"""What a check found."""
+
+from dataclasses import dataclass
+
+from hwnn.verify.judge import Kind
+
+_ORIGINS = {
+    "data": "from the data",
+    "directed": "directed",
+    "exhaustive": "covering every input",
+    "random": "random",
+}
+_SHOWN_INPUTS = 64
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The first thing that went wrong. Values are real ones, not codes; indices count from 0.
+
+    `cycle` counts from power-up in the run that failed. A field is None where it does not apply.
+    """
+
+    kind: Kind
+    message: str
+    cycle: int | None = None
+    vector: int | None = None
+    origin: str | None = None
+    inputs: tuple[float, ...] | None = None
+    output: int | None = None
+    expected: float | None = None
+    actual: float | None = None
+    layer: int | None = None
+    neuron: int | None = None
+    cause: str | None = None
+
+    def __str__(self) -> str:
+        place = [] if self.vector is None else [f"vector {self.vector} ({self.origin})"]
+        place += [] if self.cycle is None else [f"cycle {self.cycle}"]
+        lines = [f"At {', '.join(place)}: {self.message}" if place else self.message]
+        if self.inputs:
+            more = ", ..." * (len(self.inputs) > _SHOWN_INPUTS)
+            lines.append(f"Its inputs: {', '.join(map(number, self.inputs[:_SHOWN_INPUTS]))}{more}")
+        return "\n".join([*lines, self.cause] if self.cause else lines)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`vectors` were compared, and `mismatches` of them were wrong; any failure counts as at least one.
+
+    A check stops soon after its first failure. `latency` and `interval` are as measured.
+    """
+
+    name: str
+    simulator: str
+    seed: int
+    vectors: int
+    mismatches: int
+    origins: dict[str, int]
+    cycles: int = 0
+    latency: int | None = None
+    interval: int | None = None
+    failure: Failure | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        how = f"{self.simulator} simulator, seed {self.seed}"
+        if self.failure:
+            counts = f"{counted(self.mismatches, 'mismatch', 'es')} in {counted(self.vectors, 'vector')}"
+            return f"FAIL: {self.name} has {counts} ({how})\n{self.failure}"
+        origins = ", ".join(f"{count:,} {_ORIGINS[kind]}" for kind, count in self.origins.items() if count)
+        return (
+            f"PASS: {self.name} equals the model on {counted(self.vectors, 'vector')}, 0 mismatches ({how})\n"
+            f"Vectors: {origins}\n"
+            f"Timing: latency {counted(self.latency or 0, 'cycle')}, interval {self.interval}, "
+            f"over {self.cycles:,} cycles with stalls and resets"
+        )
+
+
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"
+
+
+def number(value: float) -> str:
+    return repr(value).removesuffix(".0")
