@@ -68,8 +68,8 @@ def run_demo(
     if (make := DEMOS.get(name.lower())) is None:
         raise HwnnError(f"there is no demo {name!r:.40}; choose from {', '.join(DEMOS)}")
     network, report, data, accuracy = make(seed)
-    log.info("Building the hardware and checking it against the model.")
     core = build_core(network, **architecture)
+    log.info("Checking %d lines of Verilog against the model.", core.verilog().count("\n"))
     verdict, exported = check(core, data=data, seed=seed), None
     if folder is not None and verdict.passed:
         beside = {f"{network.name}.json": dumps(network)}

@@ -3,7 +3,6 @@ import json
 import pytest
 
 import hwnn
-from hwnn import demo
 from hwnn.cli import main
 from tests.networks import XOR
 
@@ -25,9 +24,9 @@ def test_xor_can_be_run_again_in_its_folder(tmp_path):
 
 
 def test_wrong_hardware_exits_with_1_and_is_not_written(tmp_path, monkeypatch):
-    core = demo.build_core(XOR, stages=0)
+    verilog = hwnn.Core.verilog
     wrong = "module xor_net(input [1:0] i_data, output o_data); assign o_data = |i_data; endmodule"
-    monkeypatch.setattr(type(core), "verilog", lambda self: wrong)
+    monkeypatch.setattr(hwnn.Core, "verilog", lambda core: verilog(core) and wrong)
     assert main(["demo", "xor", "--stages", "0", "-o", str(tmp_path)]) == 1
     assert list(tmp_path.iterdir()) == []
 

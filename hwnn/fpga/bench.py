@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +14,8 @@ from hwnn.errors import HwnnError
 from hwnn.hdl import Core
 from hwnn.model import Model, encode_data
 from hwnn.spec import Format, Network
+from hwnn.verify.native.limbs import from_limbs
+from hwnn.verify.packing import pack, port_width
 from hwnn.verify.stimuli import all_vectors, directed_vectors, random_vectors
 
 # Icarus is slow, so a bench holds far fewer vectors than `hwnn verify` runs.
@@ -54,8 +55,8 @@ class Bench:
                 name=name,
                 vectors=len(inputs),
                 vector_file=vector_file,
-                input_bits=sum(each.width for each in network.input_formats),
-                output_bits=sum(each.width for each in network.output_formats),
+                input_bits=port_width(network.input_formats),
+                output_bits=port_width(network.output_formats),
             ),
             vector_file: "// 1_INPUT_OUTPUT in hexadecimal. The 1 shows that a line is whole.\n"
             + "".join(f"1_{given}_{expected}\n" for given, expected in words),
@@ -93,6 +94,5 @@ def choose_vectors(network: Network, data: Data | None, label: str | int | None,
 
 def _hexadecimal(codes: NDArray[Any], formats: Sequence[Format]) -> Iterator[str]:
     """Each row as its port carries it."""
-    *shifts, bits = accumulate((each.width for each in formats), initial=0)
-    fields = (codes.astype(np.int64) & [(1 << each.width) - 1 for each in formats]).tolist()
-    return (f"{sum(map(int.__lshift__, row, shifts)):0{(bits + 3) // 4}x}" for row in fields)
+    digits = (port_width(formats) + 3) // 4
+    return (f"{from_limbs(row):0{digits}x}" for row in pack(codes, formats))

@@ -6,6 +6,7 @@ from itertools import groupby
 from hwnn.fpga.bench import Bench
 from hwnn.hdl import Core
 from hwnn.spec import Format, Label, Network
+from hwnn.verify.packing import port_width
 
 _HANDSHAKE = """\
 A beat moves on a rising edge of `clk` when valid and ready are both high, and carries one whole vector.
@@ -55,7 +56,7 @@ def _ports(core: Core) -> Iterator[list[str]]:
         ("i", core.network.input_formats, "in", "out", "inputs"),
         ("o", core.network.output_formats, "out", "in", "outputs"),
     ):
-        yield [f"{prefix}_data", way, str(sum(each.width for each in formats)), f"the network's {what}"]
+        yield [f"{prefix}_data", way, str(port_width(formats)), f"the network's {what}"]
         if core.clocked:
             yield [f"{prefix}_valid", way, "1", f"{prefix}_data holds a vector"]
             yield [f"{prefix}_ready", back, "1", f"the {'core' if way == 'in' else 'receiver'} can take it"]

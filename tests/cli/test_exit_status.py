@@ -44,7 +44,7 @@ BAD_COMMANDS = [
     "export xor.json -o out --data wide.csv",
     "export xor.json -o xor.json",
     "export xor.json -o .",
-    "verify xor.json --vectors 0",
+    "verify xor.json --vectors -5",
     "verify xor.json --seed -1",
     "verify xor.json --hdl missing.v",
     "predict xor.json wide.csv -o out.csv",
