@@ -68,7 +68,7 @@ def number_name(value: float) -> str:
 
 
 def word_key(word: str) -> str:
-    """What is left of a label or category without its letter case, last full stop or way of writing a number."""
+    """A label or category without its letter case, last full stop or way of writing a number."""
     text = unicodedata.normalize("NFKC", tidy(word)).casefold()
     if re.fullmatch(r"[+-]?[0-9]+([.,]0{0,2})?", text):  # As text, long whole numbers keep every digit.
         return "-" * text.startswith("-") + (re.split("[.,]", text)[0].lstrip("+-0") or "0")

@@ -27,27 +27,54 @@ class Heading:
         self._numeric = [_mostly_numbers(column[len(column) // 2 :]) for column in columns]
         self._filled = [any(map(str.strip, column)) for column in columns]
         self.needed = max((place + 1 for place, filled in enumerate(self._filled) if filled), default=0)
-        # Files that were joined repeat their header, so equal rows count once.
-        different = set(map(tuple, self._rows))
+        # Joined files repeat their header, so equal rows count once, unless all rows are words alone.
+        different = set(map(tuple, self._rows)) if any(self._numeric) else self._rows
         self._counts = [
             Counter() if numeric else Counter(word_key(row[place]) for row in different)
             for place, numeric in enumerate(self._numeric)
         ]
 
         headers: list[tuple[Record, list[str]]] = []
-        self.start = 0
-        for record in records:
+        self.start = self._after_details(records)
+        for record in records[self.start :]:
             cells = self._as_header(record)
             if cells and self._is_header(record, cells, first=not headers):
                 headers.append((record, cells))
             elif not is_comment(record) and (self._has_full(headers) or not self._is_title(record.cells)):
                 break
             self.start += 1
-        self.header, self.names = max(reversed(headers), key=self._merit, default=(None, None))
-        if self.header is None:
+        self.header: Record | None = None
+        self.names: list[str] | None = None
+        if headers:
+            self.header, self.names = max(reversed(headers), key=self._merit)
+        else:
             # With no header below it, a line with numbers may be a damaged row, and must not be dropped.
             doubtful = (not is_comment(each) and any(map(is_number, each.cells)) for each in records)
             self.start = min(self.start, next((at for at, found in enumerate(doubtful) if found), self.start))
+            self._refuse_misfit_header(records)
+
+    def _after_details(self, records: Sequence[Record]) -> int:
+        """The place of a plain header below lines such as "Rows,150", which a spreadsheet pads. Else 0."""
+        for place, record in enumerate(records):
+            filled = [cell for cell in record.cells if cell.strip()]
+            if not is_text(record.cells[0]):
+                break
+            if len(filled) >= sum(self._filled):
+                cells = self._as_header(record)
+                plain = cells and all(map(is_text, filled)) and self._is_header(record, cells, first=False)
+                return place if plain and not is_comment(record) else 0
+        return 0
+
+    def _refuse_misfit_header(self, records: Sequence[Record]) -> None:
+        """Several words right above the data are a header with a wrong count, and their order may matter."""
+        if 0 < self.start < len(records):
+            above, first = records[self.start - 1 : self.start + 1]
+            words = sum(map(is_text, above.cells))
+            if words > 1 and above.line == first.line - 1 and not is_comment(above):
+                raise HwnnError(
+                    f"line {above.line} has {words} names, but the rows have {self.width} cells; "
+                    "give each column one name, or if it is a title, put an empty line below it"
+                )
 
     def _has_full(self, headers: list[tuple[Record, list[str]]]) -> bool:
         return any(len(record.cells) == self.width and not is_comment(record) for record, _ in headers)
@@ -76,7 +103,7 @@ class Heading:
     def _has_row_names(self) -> bool:
         """R and pandas print no name above their row numbers."""
         first = [row[0].strip() for row in self._rows]
-        return all(map(str.isdigit, first)) and len(set(first)) == len(first)
+        return any(first == [str(row + base) for row in range(len(first))] for base in (0, 1))
 
     def _is_header(self, record: Record, cells: list[str], *, first: bool) -> bool:
         if has_names(record, self._expected) and not all(map(is_number, self._expected)):
@@ -87,7 +114,9 @@ class Heading:
         above_words = [(place, cell) for place, cell in enumerate(cells) if not self._numeric[place] and cell]
         familiar = [cell for place, cell in above_words if self._is_familiar(place, cell)]
         if not first:
-            return bool(texts) and not numbers and not familiar
+            # A second row of names, or of units, where "-" stands for none.
+            named = any(not text[0].isdigit() for text in texts) or set(cells) - {""} == {"-"}
+            return named and not numbers and not familiar
         if not numbers:
             if above_numbers:
                 return len(texts) > len(familiar) or (bool(texts) and len(above_numbers) == len(texts) > 1)
@@ -106,8 +135,8 @@ class Heading:
         if ascending or len(texts) > len(numbers):
             return True
         raise HwnnError(
-            f"line {record.line} could be a header or data, as it has both {texts[0]!r:.40} and {numbers[0]!r:.40} "
-            "above numbers; correct the cell, or start every column's name with a letter"
+            f"line {record.line} could be a header or data, as it has both {texts[0]!r:.40} and "
+            f"{numbers[0]!r:.40} above numbers; correct the cell, or start every column's name with a letter"
         )
 
     def _counts_columns(self, numbers: list[str]) -> bool:

@@ -18,8 +18,8 @@ MAX_CELLS = 2**28
 CELL_BREAK = "\0"
 
 _ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|idx|index|uuid)|id[\W_].*|unnamed: \d+|#|(row|sample|serial|record|case|s|sl|sr)?"
-    r"[\W_]*(id|no|nr|num|number|names?)?\.?)|.*[a-z](Id|ID)"
+    r"(?i:(.*[\W_])?(id|idx|index|uuid)|id[\W_].*|unnamed: \d+|#|"
+    r"(row|sample|serial|record|case|s(?=.)|sl|sr)?[\W_]*(id|no|nr|num|number|names?)?\.?)|.*[a-z](Id|ID)"
 )
 
 
@@ -120,7 +120,7 @@ class Field:
         # In an alphabet, a and A are different classes. Anywhere else they are one thing typed in two ways.
         alphabet = sum(len(word) == 1 and word.islower() and word.upper() in counts for word in counts) > 3
         spellings: dict[str, str] = {}
-        for word in sorted(counts, key=lambda word: (-counts[word], word)):
+        for word in sorted(counts, key=lambda word: (-counts[word], len(word), word)):
             spellings.setdefault(
                 word if alphabet else cells.word_key(word), re.sub(r"^(-?\d+)\.0$", r"\1", word)
             )
@@ -131,9 +131,12 @@ class Field:
         return tuple(spellings[key] for key in sorted(spellings))
 
     @property
-    def has_id_name(self) -> bool:
-        """Whether the header calls this a row id, or leaves it unnamed in front as pandas and R do."""
-        return self.position == 1 if self.name == "" else bool(self.name and _ID_NAME.fullmatch(self.name))
+    def is_named_id(self) -> bool:
+        """Whether the header calls this a row id and its cells agree. pandas and R give theirs no name."""
+        if not self.name or not _ID_NAME.fullmatch(self.name):
+            return self.name == "" and self.position == 1
+        numbers = self.parse()[0]
+        return len(self.words()[0]) > 0.9 * len(self) and not (numbers > np.floor(numbers)).any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +189,8 @@ class Table:
             return self.fields[int(label) - 1]
         choices = f"one of {self.listing()}, or " if self.has_header else "as there is no header, "
         raise HwnnError(
-            f"there is no column {label!r:.40}; for --label give {choices}a position from 1 to {len(self.fields)}"
+            f"there is no column {label!r:.40}; for --label give {choices}"
+            f"a position from 1 to {len(self.fields)}"
         )
 
     def listing(self) -> str:

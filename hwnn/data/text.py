@@ -68,7 +68,7 @@ def _read(source: str, file: TextIO, names: Sequence[str], words: Collection[str
 def _without_margins(
     columns: list[tuple[str | None, str]], *, bordered: bool
 ) -> list[tuple[str | None, str]]:
-    """Spare separators make columns with no name and no cells. With no header, only the last is sure to be one."""
+    """Drop the empty columns that spare separators make. With no header, only the last is sure to be one."""
     margins = {len(columns) - 1, 0} if bordered else {len(columns) - 1}
     return [
         (name, text)

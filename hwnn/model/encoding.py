@@ -27,7 +27,7 @@ def encode_data(network: Network, data: Data, label: str | int | None = None) ->
 
 
 def encode_fields(
-    network: Network, fields: Sequence[Field], dtype: DTypeLike = None
+    network: Network, fields: Sequence[Field], dtype: DTypeLike | None = None
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Input codes, by default in the narrowest type, and how many of each row's inputs were clamped."""
     columns, formats = network.data_columns, network.input_formats

@@ -20,7 +20,7 @@ def read_for(network: Network, data: Data) -> Table:
         and len(columns) > 1
         and np.isscalar(data[0])
     ):
-        data = [data]  # type: ignore[assignment]  # One sample.
+        data = [data]  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
     return read(data, [column.name for column in columns if column.name], words).test_rows()
 
@@ -39,7 +39,7 @@ def match_fields(network: Network, table: Table, label: str | int | None) -> Mat
             raise HwnnError(
                 f"it has more x columns than the {network.inputs} that {network.name} takes; check NET"
             )
-        rest = [field for field in table.fields if field not in inputs and not field.has_id_name]
+        rest = [field for field in table.fields if field not in inputs and not field.is_named_id]
         return inputs, labels or _numbered(table, "y", network.outputs) or (rest if len(rest) == 1 else [])
     return _by_position(network, table, labels)
 
@@ -66,8 +66,8 @@ def _by_position(network: Network, table: Table, labels: list[Field]) -> Match:
     columns = network.data_columns
     used = sum(not column.ignore for column in columns)
     fields = [field for field in table.fields if field not in labels]
-    if used == len(columns):
-        fields = [field for field in fields if not _is_row_id(field)]
+    if used == len(columns) < len(fields):
+        fields = [field for field in fields if not field.is_named_id]
     spare = len(fields) - len(columns)
     if not labels and spare > 0 and spare in (network.outputs, 1 if network.labels is None else 0):
         described = network.labels or (Label(),) * spare
@@ -92,12 +92,12 @@ def _by_position(network: Network, table: Table, labels: list[Field]) -> Match:
     )
 
 
-def _is_row_id(field: Field) -> bool:
-    return field.has_id_name and len(field.words()[0]) == len(field)
-
-
 def _could_be_ignored(field: Field) -> bool:
     """Whether a column looks like those that training leaves out: a constant, an id or free text."""
     numbers, is_text = field.parse()
     distinct = len(field.words()[0])
-    return distinct <= 1 or bool(is_text.all()) or (distinct == len(field) and not (numbers % 1).any())
+    return (
+        distinct <= 1
+        or bool(is_text.all())
+        or (distinct == len(field) and not (numbers > np.floor(numbers)).any())
+    )

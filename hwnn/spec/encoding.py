@@ -84,10 +84,8 @@ def checked_classes(classes: Any, outputs: Sequence[Format], choices: int | None
     names = distinct_names(classes)
     if len(outputs) != 1 or outputs[0].signed or outputs[0].fraction_bits:
         raise HwnnError("they need one output that counts from 0; end in a winner layer, or one step neuron")
-    if len(names) != (choices or outputs[0].max_code + 1):
-        raise HwnnError(
-            f"{len(names)} are listed, but the output has {choices or outputs[0].max_code + 1} values; name each"
-        )
+    if len(names) != (count := choices or outputs[0].max_code + 1):
+        raise HwnnError(f"{len(names)} are listed, but the output has {count} values; name each")
     return names
 
 

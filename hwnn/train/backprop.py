@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from hwnn.spec import Format
 from hwnn.train.scaling import Floats
 
 # Each activation, and its slope in terms of its output.
-ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], np.ndarray]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "relu": (lambda sums: np.maximum(sums, 0), lambda outputs: outputs > 0),
-    "sigmoid": (lambda sums: np.tanh(sums / 2) / 2 + 0.5, lambda outputs: outputs * (1 - outputs) + 0.005),
-    "tanh": (np.tanh, lambda outputs: 1.01 - outputs * outputs),
+    "sigmoid": (lambda sums: np.tanh(sums / 2) / 2 + 0.5, lambda outputs: outputs * (1 - outputs)),
+    "tanh": (np.tanh, lambda outputs: 1 - outputs * outputs),
 }
 
 
@@ -123,7 +124,7 @@ def losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Adam for `steps` batches, at a rate that falls from `rate` to zero, under penalties on the weights' size."""
+    """Adam for `steps` batches, at a rate that falls from `rate` to zero, with penalties on the weights."""
 
     steps: int
     batch: int

@@ -21,6 +21,7 @@ _COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
 def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) -> list[Column]:
     """A column for each field, as yet unscaled. Every column of a `prepared` array of numbers is kept."""
     columns, constant = [], []
+    inputs = sum(not field.is_named_id for field in fields)
     for field in fields:
         if prepared and not isinstance(field.content, str):
             columns.append(Column(field.name))
@@ -28,9 +29,10 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
         numbers, is_text = field.parse()
         present = numbers[~np.isnan(numbers)]
         categories = field.categories() if is_text.any() else None
+        reason: str | None
         if not len(present) and not categories:
             reason = "it has no values"
-        elif _is_row_id(field, present, categories, classes=classes, alone=len(fields) == 1):
+        elif field.is_named_id or (inputs > 1 and _counts_rows(field, numbers, classes=classes)):
             reason = "it is a row id"
         elif categories:
             reason = _fault_of_text(field, is_text, len(present), categories)
@@ -57,23 +59,11 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
     return columns
 
 
-def _is_row_id(
-    field: Field,
-    numbers: NDArray[np.float64],
-    categories: Sequence[str] | None,
-    *,
-    classes: bool,
-    alone: bool,
-) -> bool:
-    if field.name == "":
-        return field.has_id_name
-    if categories:
-        return field.has_id_name and len(categories) > 0.9 * len(field)
-    if alone or (numbers % 1).any():
+def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -> bool:
+    """Whether a column of numbers is a row id, though no header says so."""
+    if not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
     distinct = len(np.unique(numbers))
-    if field.has_id_name:
-        return distinct > 0.9 * len(field)
     if distinct < max(len(field), 8):
         return False
     # A count can be a true input: the x of a curve, or a time.

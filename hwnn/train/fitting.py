@@ -17,7 +17,7 @@ from hwnn.spec.formats import name_formats
 from hwnn.spec.names import check_name, legal_name
 from hwnn.train.backprop import ACTIVATIONS
 from hwnn.train.narrowing import narrow
-from hwnn.train.perceptron import train_perceptron
+from hwnn.train.perceptron import narrow_perceptron, train_perceptron
 from hwnn.train.problem import Problem, prepare
 from hwnn.train.quantise import describe
 from hwnn.train.result import TrainingResult, measure
@@ -93,7 +93,9 @@ def _fit_backprop(
         )
     reference = train_float(problem, hidden, activation, rng)
     net, widths = narrow(problem, reference, rng)
-    layers = [*describe(net, problem.scaling.formats(widths.inputs)), *[Winner()] * bool(problem.classes)]
+    layers: list[Layer] = [*describe(net, problem.scaling.formats(widths.inputs))]
+    if problem.classes:
+        layers.append(Winner())
     answers = problem.answers(reference.net(problem.inputs[problem.scored]))
     return measure(_network(problem, name, layers, widths.inputs), problem, answers, None)
 
@@ -103,9 +105,10 @@ def _fit_perceptron(problem: Problem, name: str, rng: np.random.Generator) -> Tr
         raise HwnnError(
             "the perceptron rule learns classes; use --task classes, or --rule backprop for values"
         )
-    reference, layers, bits, converged = train_perceptron(problem, rng)
+    reference = train_perceptron(problem, rng)
+    layers, bits = narrow_perceptron(problem, reference)
     answers = reference(problem.inputs[problem.scored])[:, None]
-    return measure(_network(problem, name, layers, bits), problem, answers, converged)
+    return measure(_network(problem, name, layers, bits), problem, answers, reference.converged)
 
 
 def _network(problem: Problem, name: str, layers: Sequence[Layer], input_bits: int) -> Network:
@@ -131,6 +134,7 @@ def _hidden_sizes(hidden: int | Sequence[int] | None) -> tuple[int, ...] | None:
         isinstance(n, Integral) and 1 <= n <= MAX_NEURONS for n in sizes
     ):
         raise HwnnError(
-            f"hidden is {hidden!r:.40}; give up to {MAX_HIDDEN_LAYERS} sizes from 1 to {MAX_NEURONS:,}, or 0 for no hidden layer"
+            f"hidden is {hidden!r:.40}; give up to {MAX_HIDDEN_LAYERS} sizes from 1 to {MAX_NEURONS:,}, "
+            "or 0 for no hidden layer"
         )
     return tuple(map(int, sizes))

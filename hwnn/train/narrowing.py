@@ -17,8 +17,8 @@ _BITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 _LEAST = Widths(1, 2, 2)
 _SAMPLES = 4000
 # What narrowing may cost: a share of the rows, or a share of the squared error with a floor in scaled units.
-ACCURACY_LOSS = 0.001
-ERROR_SHARE, ERROR_FLOOR = 0.02, 0.003**2
+ACCURACY_LOSS, CHANGED_SHARE = 0.001, 0.003
+ERROR_SHARE, ERROR_FLOOR = 0.01, 0.003**2
 
 
 class _Imitation:
@@ -28,18 +28,19 @@ class _Imitation:
         self._problem, self._teacher, self._classes = problem, teacher, bool(problem.classes)
         self._seed = int(rng.integers(2**32))
         learned = problem.inputs[teacher.learned]
-        if np.isin(teacher.validation[0], teacher.learned):
+        if teacher.unseen is None:
             # Few rows cannot show a loss of a tenth of a point, so rows are made up between them.
             self._lessons = np.concatenate([learned, self._blends(learned, rng)])
             self._probes = np.concatenate([learned, self._blends(learned, rng)])
             self._truth = None
         else:
-            self._lessons, self._probes = learned, problem.inputs[teacher.validation]
-            self._truth = problem.targets(teacher.validation)
+            self._lessons, self._probes = learned, problem.inputs[teacher.unseen]
+            self._truth = problem.targets(teacher.unseen)
         self._samples = self._lessons[rng.permutation(len(self._lessons))[:_SAMPLES]]
         self._targets, self._expected = (teacher.net(inputs) for inputs in (self._lessons, self._probes))
         if self._classes:
             self._targets, self._expected = softmax(self._targets), softmax(self._expected)
+            self._doubt = 1 - self._expected.max(axis=1).mean()
 
     def _blends(self, inputs: Floats, rng: np.random.Generator) -> Floats:
         near, far = inputs[rng.integers(len(inputs), size=(2, _SAMPLES))]
@@ -67,12 +68,16 @@ class _Imitation:
 
     def _excess(self, outputs: Floats) -> float:
         if not self._classes:
-            allowed = ERROR_SHARE * 2 * self._teacher.loss.mean() + ERROR_FLOOR
+            allowed = ERROR_SHARE * 2 * self._teacher.loss + ERROR_FLOOR
             return float(np.square(outputs - self._expected).sum(axis=1).mean() / allowed)
         rows, ours, theirs = np.arange(len(outputs)), outputs.argmax(axis=1), self._expected.argmax(axis=1)
         # Without labels, the float network's probabilities say what a changed answer is likely to cost.
         worth = self._expected if self._truth is None else (self._expected + self._truth) / 2
-        return float((worth[rows, theirs] - worth[rows, ours]).mean() / ACCURACY_LOSS)
+        excess = float((worth[rows, theirs] - worth[rows, ours]).mean() / ACCURACY_LOSS)
+        if self._truth is not None:
+            return excess
+        # On a small test set, even changes that are as often right as wrong move the accuracy by chance.
+        return max(excess, float((ours != theirs).mean() / (CHANGED_SHARE + self._doubt / 25)))
 
 
 def narrow(problem: Problem, teacher: FloatFit, rng: np.random.Generator) -> tuple[Perceptrons, Widths]:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,22 @@ from hwnn.errors import HwnnError
 from hwnn.spec import Format, Layer, Linear, Step, Winner
 from hwnn.train.problem import Problem
 from hwnn.train.quantise import covering_format, dense
+from hwnn.train.scaling import Floats
 
 log = logging.getLogger(__name__)
 
 MAX_EPOCHS = 2000
-MAX_UPDATES = 100_000
+# Updates, plus blocks of rows that needed none.
+MAX_WORK = 100_000
+CHANGED_SHARE = 0.005
 _BLOCK_ROWS = 32
+# Input bits, and the largest weight, from the cheapest up.
+_ROUNDINGS = [(4, 1), (4, 2), (4, 3), (4, 7), (5, 7), *((bits, 2 ** (bits - 1) - 1) for bits in range(5, 17))]
 
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """The weights (one row a neuron) and biases after a pass over the samples, and the `errors` made in it."""
+    """The weights (one row a neuron) and biases after a pass over the samples, and its `errors`."""
 
     weights: NDArray[Any]
     bias: NDArray[Any]
@@ -83,77 +87,54 @@ class PerceptronFit:
     """The best weights that the rule met. Sums are `(inputs - centre) @ weights.T + bias`."""
 
     best: Epoch
-    centre: NDArray[np.float32]
-    accuracy: float
-    epochs: int
+    centre: Floats
+    converged: bool
 
-    def __call__(self, inputs: NDArray[np.float32]) -> NDArray[np.intp]:
+    def __call__(self, inputs: Floats) -> NDArray[np.intp]:
         return _choose((inputs - self.centre) @ self.best.weights.T + self.best.bias)
 
 
-def train_perceptron(
-    problem: Problem, rng: np.random.Generator
-) -> tuple[PerceptronFit, list[Layer], int, bool]:
-    """A float perceptron; and the layers, input bits and convergence of the narrowest that learns as well."""
-    order = rng.permutation(problem.training)
-    inputs, targets = problem.inputs[order], problem.truth[order, 0].astype(int)
-    classes = len(problem.classes or ())
-    start = rng.uniform(-0.5, 0.5, (classes if classes > 2 else 1, inputs.shape[1])) * inputs.any(axis=0)
-    reference = _keep_best(inputs, targets, start)
-    log.info(
-        "  float: %.2f%% of the training rows after %d epoch(s)", 100 * reference.accuracy, reference.epochs
+def train_perceptron(problem: Problem, rng: np.random.Generator) -> PerceptronFit:
+    """Run the rule until it converges or its limits are reached, keeping the best epoch's weights aside."""
+    inputs, targets = problem.inputs[problem.training], problem.truth[problem.training, 0].astype(int)
+    centre, classes, rate = inputs.mean(axis=0), len(problem.classes or ()), np.float32(0.1)
+    start = rng.uniform(-0.5, 0.5, (classes if classes > 2 else 1, len(centre))) * (
+        np.ptp(inputs, axis=0) > 0
     )
-    # What was separated stays so. Otherwise runs differ by chance, and a little may go.
-    goal = 1 if reference.accuracy == 1 else reference.accuracy - 0.002
-    found = []
-    for bits in 4, 6, 8, 12:
-        rounded = problem.scaling.rounded(inputs, bits)
-        fit = _keep_best(rounded, targets, start)
-        log.info("  %d-bit inputs: %.2f%% after %d epoch(s)", bits, 100 * fit.accuracy, fit.epochs)
-        formats = problem.scaling.formats(bits)
-        accuracy, layers = _narrowest(fit, rounded, targets, formats, min(goal, fit.accuracy))
-        found.append((accuracy, bits, layers))
-        if accuracy >= goal or formats == problem.scaling.formats(bits + 1):
+    inputs -= centre
+    best = epoch = Epoch(start.astype(np.float32), np.zeros(len(start), np.float32), 0)
+    least, work = len(inputs) + 1, 0
+    for number in range(1, MAX_EPOCHS + 1):
+        order = rng.permutation(len(inputs))  # In one order, the rule falls into a cycle of poor weights.
+        epoch = next(perceptron_epochs(inputs[order], targets[order], epoch.weights, epoch.bias, rate=rate))
+        wrong = int((_choose(inputs @ epoch.weights.T + epoch.bias) != targets).sum())
+        if wrong < least:
+            best, least = epoch, wrong
+            log.info("  epoch %d: %d of %d training rows wrong", number, wrong, len(inputs))
+        work += epoch.errors + len(inputs) // _BLOCK_ROWS
+        if not wrong or work > MAX_WORK:
             break
-    accuracy, bits, layers = max(found, key=lambda each: each[0])
-    return reference, layers, bits, accuracy == 1
+    return PerceptronFit(best, centre, converged=not least)
 
 
-def _keep_best(
-    inputs: NDArray[np.float32], targets: NDArray[np.intp], start: NDArray[np.float64]
-) -> PerceptronFit:
-    """Run the rule until it converges or the limits are reached, with the best epoch's weights kept aside."""
-    centre = inputs.mean(axis=0)
-    centred, rate = inputs - centre, np.float32(0.1)
-    run = perceptron_epochs(centred, targets, start.astype(np.float32), np.float32(0), rate=rate)
-    best, updates, epochs = [], 0, 0
-    for epoch in islice(run, MAX_EPOCHS):
-        accuracy = float((_choose(centred @ epoch.weights.T + epoch.bias) == targets).mean())
-        if not best or accuracy > best[0][0]:
-            best = [(accuracy, epoch)]
-        updates, epochs = updates + epoch.errors + len(inputs) // _BLOCK_ROWS, epochs + 1
-        if updates > MAX_UPDATES:
-            break
-    return PerceptronFit(best[0][1], centre, best[0][0], epochs)
+def narrow_perceptron(problem: Problem, fit: PerceptronFit) -> tuple[list[Layer], int]:
+    """The layers and the input bits of the cheapest rounding of `fit` that answers the training rows alike.
 
-
-def _narrowest(
-    fit: PerceptronFit,
-    inputs: NDArray[np.float32],
-    targets: NDArray[np.intp],
-    formats: list[Format],
-    goal: float,
-) -> tuple[float, list[Layer]]:
-    """Scaling all weights alike changes no answer, so they become the smallest whole numbers that reach `goal`."""
-    step = min(each.step for each in formats)
-    learned = fit.best.weights.T.astype(float) * (np.ptp(inputs, axis=0) > 0)[:, None]
-    for top in 1, 2, 3, 5, 7, 15, 31, 63, 127, 511, 2047, 8191:
-        factor = top / (np.abs(learned).max() or 1)
-        weights = np.rint(learned * factor)
-        bias = np.floor((fit.best.bias * factor - fit.centre @ weights) / step) * step
-        accuracy = float((_choose(inputs @ weights + bias) == targets).mean())
-        if accuracy >= goal:
+    Scaling all weights changes no answer, so they become small whole numbers.
+    """
+    scaling, inputs = problem.scaling, problem.inputs[problem.training]
+    expected, allowed = fit(inputs), 0 if fit.converged else CHANGED_SHARE
+    whole_bias = fit.best.bias - fit.centre @ fit.best.weights.T
+    for bits, top in _ROUNDINGS:
+        formats, learned = scaling.formats(bits), fit.best.weights.T / scaling.gains(bits)[:, None]
+        step, factor = min(each.step for each in formats), top / (float(np.abs(learned).max()) or 1)
+        weights = np.rint(learned.astype(float) * factor)
+        # The bias takes up what rounding the weights does to the average row.
+        bias = whole_bias * factor + (fit.centre * scaling.gains(bits)) @ (learned * factor - weights)
+        bias_step = max(step, 2.0 ** (np.frexp(np.abs(bias).max())[1] - 30))
+        bias = np.floor(bias / bias_step) * bias_step
+        if (_choose(scaling.rounded(inputs, bits) @ weights + bias) != expected).mean() <= allowed:
             break
     if len(bias) == 1:
-        return accuracy, [dense(weights, bias, Step(), Format(False, 1, 0))]
-    return accuracy, [dense(weights, bias, Linear(), covering_format(weights, bias, formats, step)), Winner()]
+        return [dense(weights, bias, Step(), Format(False, 1, 0))], bits
+    return [dense(weights, bias, Linear(), covering_format(weights, bias, formats, step)), Winner()], bits

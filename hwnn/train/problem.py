@@ -56,7 +56,7 @@ class Problem:
     def answers(self, outputs: Floats) -> NDArray[np.float64]:
         """A float network's `outputs` in the form of `truth`."""
         if self.classes:
-            return outputs.argmax(axis=1)[:, None].astype(float)
+            return np.asarray(outputs.argmax(axis=1)[:, None], float)
         offsets, scales = np.array([(label.offset, label.scale) for label in self.labels]).T
         return np.asarray(outputs / scales + offsets)
 
@@ -103,7 +103,7 @@ def prepare(table: Table, label: str | int | None, task: str | None, rng: np.ran
 def split(
     rows: Rows, truth: NDArray[np.float64], share: float, rng: np.random.Generator, *, classes: bool
 ) -> tuple[Rows, Rows]:
-    """`rows` in two parts, the second being about `share` of them and of each class. The first has every class."""
+    """`rows` in two parts. The second has about `share` of each class, but never all of one."""
     rows = rng.permutation(rows)
     strata = truth[rows, 0] if classes else np.zeros(len(rows))
     order = np.argsort(strata, kind="stable")
@@ -115,12 +115,13 @@ def split(
 def _label_field(table: Table, label: str | int | None) -> Field:
     if len(table.fields) < 2 and not table.labels:
         raise HwnnError(
-            "it has only one column; give inputs and a label, separated by commas, semicolons, tabs, bars or spaces"
+            "it has only one column; give inputs and a label, "
+            "separated by commas, semicolons, tabs, bars or spaces"
         )
     if label is not None:
         return table.label_field(label)
     last = table.fields[-1]
-    if last.has_id_name and len(last.words()[0]) == len(last) > 8:
+    if last.is_named_id and len(last) > 8:
         raise HwnnError(f"the last {last} is a row id, not a label; choose the label with --label")
     return last
 
@@ -129,6 +130,8 @@ def _read_labels(
     fields: Sequence[Field], task: str | None
 ) -> tuple[tuple[str, ...] | None, NDArray[np.float64]]:
     field = fields[0]
+    if not field.words()[0]:
+        raise HwnnError(f"{field} has no labels; fill it in, or choose another column with --label")
     if task is None:
         task, reason = _choose_task(fields)
     else:

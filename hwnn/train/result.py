@@ -65,10 +65,10 @@ class TrainingResult:
         ]
         if self.converged is not None:
             lines.append(
-                "The perceptron converged: every training row is right."
+                "The perceptron converged: it separates the training rows."
                 if self.converged
-                else "The perceptron did not converge, so it stopped and kept its best weights. The classes may "
-                "not be linearly separable; try --rule backprop."
+                else "The perceptron did not converge, so it stopped and kept its best weights. "
+                "The classes may not be linearly separable; try --rule backprop."
             )
         rows = "held-out" if self.held_out_rows else "training"
         if network.classes:

@@ -39,7 +39,7 @@ class Span:
         return min(self.length, 2**self.integer_bits) if self.whole else 2**self.integer_bits
 
     def top_code(self, bits: int) -> int:
-        """The code of `high`. Whole numbers that fit keep one code each, and take no more bits than that needs."""
+        """The code of `high`. Whole numbers that fit keep one code each, and may then need fewer bits."""
         return int(min(self.length, 2**bits - 1) if self.whole else 2**bits - 1)
 
     def format(self, bits: int) -> Format:
@@ -118,7 +118,7 @@ def _known(numbers: NDArray[np.float64], training: Rows) -> NDArray[np.float64]:
 
 
 def _shared_span(fields: Sequence[Field], training: Rows) -> Span | None:
-    """One span for all, if most columns have the same ends, as pixels do. A corner pixel is then not magnified."""
+    """One span for all, if many columns have the same ends, as pixels do. Corners are then not magnified."""
     if len(fields) < 16:
         return None
     ends, whole = np.empty((len(fields), 2)), True

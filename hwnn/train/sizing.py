@@ -7,111 +7,139 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwnn.train.backprop import Perceptrons, Schedule, descend, losses
-from hwnn.train.problem import MIN_ROWS_TO_SPLIT, Problem, split
+from hwnn.train.problem import Problem, split
 from hwnn.train.scaling import Floats, Rows
 
 log = logging.getLogger(__name__)
 
 # From this many training rows, validation rows are plentiful, and are not missed if they are kept apart.
 MANY_ROWS = 15_000
-_SIZES = ((8,), (16,), (32,), (64,), (32, 32))
+_SIZES = ((4,), (8,), (16,), (32,), (64,), (32, 32))
 _PENALTY_FACTOR = 5
 
 
 @dataclass(frozen=True, eq=False)
 class FloatFit:
-    """A float network, the rows that it `learned`, and its `loss` on each of the `validation` rows."""
+    """A float network, the rows that it `learned`, any `unseen` training rows, and its validation `loss`."""
 
     net: Perceptrons
-    penalty: float
     schedule: Schedule
     learned: Rows
-    validation: Rows
-    loss: Floats
+    unseen: Rows | None
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    hidden: tuple[int, ...]
+    penalty: float
+    net: Perceptrons
+    losses: Floats
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+
+class _Search:
+    """Trials on fixed splits of the training rows. With too few rows to split, they are scored on all."""
+
+    def __init__(self, problem: Problem, activation: str, rng: np.random.Generator) -> None:
+        self._problem, self._activation, self._seed = problem, activation, int(rng.integers(2**32))
+        self._classes, rows = bool(problem.classes), problem.training
+        # One small split is too noisy to choose by.
+        share, repeats = (0.1, 1) if len(rows) >= MANY_ROWS else (0.25, int(np.clip(3000 // len(rows), 1, 3)))
+        splits = [split(rows, problem.truth, share, rng, classes=self._classes) for _ in range(repeats)]
+        self.validates = bool(len(problem.held_out) and len(splits[0][1]) >= 4)
+        self.splits = splits if self.validates else [(rows, rows)]
+
+    def schedule(self, penalty: float, rows: int, length: int = 1) -> Schedule:
+        gain = 4 if self._activation == "sigmoid" else 1  # Its weights must be this many times as large.
+        batch = 64 if rows < MANY_ROWS else 128
+        steps = int(np.clip(20 * rows // batch, 1200 if self._classes else 2500, 12_000))
+        strength = 0.3 * penalty / rows / gain
+        return Schedule(steps * length, batch, 0.02 * gain**0.5, l1=strength, l2=strength)
+
+    def train(self, hidden: Sequence[int], schedule: Schedule, rows: Rows, start: int = 0) -> Perceptrons:
+        rng = np.random.default_rng([self._seed, start])
+        inputs, targets = self._problem.inputs[rows], self._problem.targets(rows)
+        net = Perceptrons((inputs.shape[1], *hidden, targets.shape[1]), self._activation, inputs.mean(axis=0))
+        for weights in net.weights:
+            weights[:] = rng.normal(0, 1 / np.sqrt(len(weights)), weights.shape)
+        if hidden:  # Each neuron's bend starts on a sample, so none starts dead.
+            anchors = inputs[rng.integers(len(inputs), size=hidden[0])] - net.centre
+            net.biases[0][:] = -(anchors * net.weights[0].T).sum(axis=1)
+        descend(net, inputs, targets, schedule, rng, classes=self._classes)
+        return net
+
+    def losses(self, net: Perceptrons, rows: Rows) -> Floats:
+        return losses(net(self._problem.inputs[rows]), self._problem.targets(rows), classes=self._classes)
+
+    def attempt(self, hidden: tuple[int, ...], penalty: float) -> _Trial:
+        found = []
+        for start, (learned, validation) in enumerate(self.splits):
+            net = self.train(hidden, self.schedule(penalty, len(learned)), learned, start)
+            found.append(self.losses(net, validation))
+        trial = _Trial(hidden, penalty, net, np.concatenate(found))
+        log.info("  float %s, penalty %.2g: loss %.4g", shape(net.sizes), penalty, trial.loss)
+        return trial
+
+    def beats(self, challenger: _Trial, holder: _Trial, margin: float = 0) -> bool:
+        """Whether the loss is lower by more than `margin`, and by more than chance would make it."""
+        gains = holder.losses - challenger.losses
+        by_chance = self.validates * gains.std() / np.sqrt(len(gains))
+        return bool(gains.mean() > max(margin, by_chance))
+
+    def with_best_penalty(self, start: _Trial) -> _Trial:
+        """A stronger penalty leaves fewer weights, so it need only be no worse. A weaker must be better."""
+        best = start
+        for _ in range(4 * self.validates):
+            if (other := self.attempt(best.hidden, best.penalty * _PENALTY_FACTOR)).loss > best.loss:
+                break
+            best = other
+        for _ in range(4 * self.validates * (best is start)):
+            if not self.beats(other := self.attempt(best.hidden, best.penalty / _PENALTY_FACTOR), best):
+                break
+            best = other
+        return best
+
+    def with_best_size(self, best: _Trial, larger: Sequence[tuple[int, ...]]) -> _Trial:
+        # What more neurons must gain to be worth their hardware: a least amount, and a share of the loss.
+        least, misses = (0.02 if self._classes else 2e-5), 0
+        for hidden in larger:
+            if best.loss < least or misses == 2:
+                break
+            other = self.attempt(hidden, best.penalty)
+            best, misses = (
+                (other, 0) if self.beats(other, best, least + best.loss / 10) else (best, misses + 1)
+            )
+        return best
 
 
 def train_float(
     problem: Problem, hidden: Sequence[int] | None, activation: str, rng: np.random.Generator
 ) -> FloatFit:
-    """The smallest network that a larger one does not clearly beat, or the best of the `hidden` sizes."""
-    rows, classes = problem.training, bool(problem.classes)
-    learned = validation = rows
-    if len(problem.held_out) and len(rows) >= MIN_ROWS_TO_SPLIT:
-        share = 0.25 if len(rows) < MANY_ROWS else 0.1
-        learned, validation = split(rows, problem.truth, share, rng, classes=classes)
-        validation = validation if len(validation) else learned
-    seed = int(rng.integers(2**32))
-
-    def attempt(size: Sequence[int], penalty: float) -> FloatFit:
-        fit = _train(problem, size, activation, penalty, learned, validation, seed)
-        log.info(
-            "  float, %s, penalty %.2g: validation loss %.4g", shape(fit.net.sizes), penalty, fit.loss.mean()
-        )
-        return fit
-
-    outputs = len(problem.classes or problem.labels)
-    narrowest = 1.5 * outputs * (1 + (len(rows) >= MANY_ROWS))
-    sizes = [tuple(hidden)] if hidden is not None else [size for size in _SIZES if size[0] >= narrowest]
-    sizes = sizes or [(min(2 * outputs, 256),)]
-    best = attempt(sizes[0], 1 if learned is not validation else _PENALTY_FACTOR**-3)
-    for factor in _PENALTY_FACTOR, 1 / _PENALTY_FACTOR:
-        start = best
-        for _ in range(4):
-            if not _beats(other := attempt(sizes[0], best.penalty * factor), best):
-                break
-            best = other
-        if best is not start:
-            break
-    # What more neurons must gain to be worth their hardware: a share of the loss, and a least amount.
-    least, misses = (0.02 if classes else 2e-5), 0
-    for size in sizes[1:]:
-        if best.loss.mean() < least or misses == 2:
-            break
-        other = attempt(size, best.penalty)
-        if _beats(other, best, least + 0.1 * best.loss.mean()):
-            best, misses = other, 0
-        else:
-            misses += 1
-    if learned is validation or len(rows) >= MANY_ROWS:
-        return best
-    final = _train(problem, best.net.sizes[1:-1], activation, best.penalty, rows, validation, seed)
-    return FloatFit(final.net, best.penalty, final.schedule, rows, validation, best.loss)
+    """The smallest network that a larger one does not clearly beat, or the best with the `hidden` sizes."""
+    search, rows = _Search(problem, activation, rng), problem.training
+    outputs, plenty = len(problem.classes or problem.labels), len(rows) >= MANY_ROWS
+    narrowest = max(1.5 * outputs * (1 + plenty), 8 * search.validates)
+    sizes: list[tuple[int, ...]] = [size for size in _SIZES if size[0] >= narrowest] or [(128,)]
+    if hidden is not None:
+        sizes = [tuple(hidden)]
+    penalty = (_PENALTY_FACTOR if plenty else 1) if search.validates else _PENALTY_FACTOR**-3
+    small = search.with_best_penalty(search.attempt(sizes[0], penalty))
+    best = search.with_best_size(small, sizes[1:])
+    if best is not small:
+        best = search.with_best_penalty(best)
+    if plenty and search.validates:
+        learned, unseen = search.splits[0]
+        return FloatFit(best.net, search.schedule(best.penalty, len(learned)), learned, unseen, best.loss)
+    # A small network can start badly, so the last training, on all rows, is the better of two starts.
+    schedule = search.schedule(best.penalty, len(rows), length=2)
+    nets = (search.train(best.hidden, schedule, rows, start) for start in range(2))
+    net = min(nets, key=lambda net: float(search.losses(net, rows).mean()))
+    return FloatFit(net, schedule, rows, None, best.loss)
 
 
 def shape(sizes: Sequence[int]) -> str:
     return "-".join(map(str, sizes))
-
-
-def _beats(challenger: FloatFit, holder: FloatFit, margin: float = 0) -> bool:
-    """Whether the loss is lower by more than `margin`, and by more than chance would make it."""
-    gains = holder.loss - challenger.loss
-    by_chance = 0 if holder.learned is holder.validation else gains.std() / np.sqrt(len(gains))
-    return bool(gains.mean() > max(margin, by_chance))
-
-
-def _train(
-    problem: Problem,
-    hidden: Sequence[int],
-    activation: str,
-    penalty: float,
-    rows: Rows,
-    validation: Rows,
-    seed: int,
-) -> FloatFit:
-    rng, classes = np.random.default_rng(seed), bool(problem.classes)
-    inputs, targets = problem.inputs[rows], problem.targets(rows)
-    net = Perceptrons((inputs.shape[1], *hidden, targets.shape[1]), activation, inputs.mean(axis=0))
-    gain = 4 if activation == "sigmoid" else 1
-    for weights in net.weights:
-        weights[:] = rng.normal(0, gain**0.5 / np.sqrt(len(weights)), weights.shape)
-    if hidden:  # Each neuron's bend starts on a sample, so none starts dead.
-        anchors = inputs[rng.integers(len(inputs), size=hidden[0])] - net.centre
-        net.biases[0][:] = -(anchors * net.weights[0].T).sum(axis=1)
-
-    batch = 64 if len(rows) < MANY_ROWS else 128
-    steps = int(np.clip(20 * len(rows) // batch, 1500 if classes else 3000, 12_000))
-    strength = penalty / len(rows) / gain
-    schedule = Schedule(steps, batch, 0.02 * gain**0.5, l1=0.3 * strength, l2=0.3 * strength)
-    descend(net, inputs, targets, schedule, rng, classes=classes)
-    loss = losses(net(problem.inputs[validation]), problem.targets(validation), classes=classes)
-    return FloatFit(net, penalty, schedule, rows, validation, loss)
