@@ -5,7 +5,6 @@ cannot trap them. Slopes only steer: the exact model says where each vector has 
 the columns of an array of floats.
 """
 
-
 import numpy as np
 
 from hwnn.model import Model
