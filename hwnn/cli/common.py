@@ -34,6 +34,18 @@ def add_architecture(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--stages", type=int, metavar="N", help="register stages, and so the latency; 0 is combinational"
     )
+    group.add_argument("--mhz", type=float, help="use as few stages as reach this clock (default: 50)")
+    group.add_argument(
+        "--family",
+        metavar="F",
+        help="optimise for ice40, ecp5, gowin or xilinx (default: ice40, in portable Verilog)",
+    )
+    group.add_argument(
+        "--plain",
+        action="store_true",
+        default=None,
+        help="a module a neuron, for reading; about three times the size",
+    )
 
 
 def architecture_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Core(wiring.Component):
     """
 
     def __init__(self, network: Network, latency: int, interval: int) -> None:
+        self._MustUse__silence = True  # A core is also made just to ask its size or latency.
         self.network, self.latency, self.interval = network, latency, interval
         self.probes: dict[tuple[int, int], Signal] = {}
         super().__init__(
@@ -45,6 +46,11 @@ class Core(wiring.Component):
     @property
     def clocked(self) -> bool:
         return self.latency > 0
+
+    @property
+    def estimated_cells(self) -> int:
+        """The logic cells that the core should take on its family, without running any tool."""
+        raise NotImplementedError
 
     def verilog(self) -> str:
         """Verilog-2005 with all of the core's modules."""

@@ -5,13 +5,11 @@ from typing import Any
 from amaranth import Cat, Module, Signal
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler import Emitter, compile_network, schedule
+from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
 from hwnn.hdl.core import Core, port_bits
-from hwnn.hdl.families import FAMILIES
+from hwnn.hdl.primitives import primitive_models
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Network
-
-DEFAULT_MHZ = 50
 
 
 class ParallelCore(Core):
@@ -19,13 +17,20 @@ class ParallelCore(Core):
 
     def __init__(self, network: Network, architecture: Architecture) -> None:
         port_bits(network.input_formats)
-        self.circuit = compile_network(network, FAMILIES["ice40"])
-        stages = schedule(self.circuit, architecture.stages, DEFAULT_MHZ)
-        super().__init__(network, latency=stages, interval=1)
+        self.architecture = architecture
+        self.circuit = compile_network(network, architecture)
+        super().__init__(network, latency=self.circuit.stages, interval=1)
         self.probes = {
             (layer, neuron): Signal(len(bits), name=f"layer{layer}_neuron{neuron}")
             for (layer, neuron), bits in self.circuit.probes.items()
         }
+
+    @property
+    def estimated_cells(self) -> int:
+        return logic_cells(self.circuit)
+
+    def simulation_models(self) -> str:
+        return primitive_models(self.verilog())
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -40,7 +45,7 @@ class ParallelCore(Core):
             ]
             with m.If(advance):
                 m.d.sync += stage_valid.eq(Cat(self.i.valid, stage_valid[:-1]))
-        emitter = Emitter(m, self.circuit, self.latency, advance, self.probes)
+        emitter = Emitter(m, self.circuit, advance, self.probes, nested=self.architecture.plain)
         m.d.comb += self.o.payload.eq(emitter.emit(self.i.payload))
         return m
 

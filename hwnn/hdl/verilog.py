@@ -12,12 +12,13 @@ from hwnn.tools import run_yosys
 
 # Without -noparallelcase, Icarus under -g2012 never starts the `always @*` blocks and gives X.
 _SCRIPT = (
-    "read_rtlil design.il; setattr -set keep 1 w:layer*_neuron*; proc -norom -noopt; memory_collect; "
+    "read_rtlil design.il; setattr -set keep 1 w:layer*_neuron* w:*_neuron*_* %d; proc -norom -noopt; memory_collect; "
     "opt_clean; opt_dff; opt_expr -mux_undef t:$mux; wreduce t:$add t:$sub; opt_clean -purge; "
     "write_verilog -noattr -noparallelcase design.v"
 )
 _WAIVER = "// Yosys leaves operands to Verilog's own rules for extending and cutting them.\n// verilator lint_{} WIDTH\n"
 _BUFFER = re.compile(r" \| \d+'h0+;$", re.MULTILINE)
+_ADDER = re.compile(r"_adder\d*$")
 _MODULE = re.compile(r"^module (\w+)\(.*?\);\n(.*?)^endmodule\n", re.MULTILINE | re.DOTALL)
 _PORT = re.compile(
     r"^  (input|output) ((?:signed )?(?:\[\d+:\d+\] )?)(\S+ ?);\n(?:  (wire|reg) .*?\3( = .*)?;\n)?",
@@ -53,4 +54,7 @@ def _with_ansi_ports(name: str, body: str, order: Sequence[str]) -> str:
         f"  {port[1]} {port[4] or 'wire'} {port[2]}{port[3]}{port[5] or ''}"
         for port in sorted(_PORT.finditer(body), key=place)
     ]
-    return f"module {name} (\n" + ",\n".join(ports) + f"\n);\n{_PORT.sub('', body)}endmodule\n"
+    attribute = (
+        "(* keep_hierarchy *)\n" if _ADDER.search(name) and len(ports) < 5 and "i_data" not in body else ""
+    )
+    return attribute + f"module {name} (\n" + ",\n".join(ports) + f"\n);\n{_PORT.sub('', body)}endmodule\n"

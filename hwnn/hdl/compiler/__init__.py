@@ -2,6 +2,6 @@
 
 from hwnn.hdl.compiler.emit import Emitter
 from hwnn.hdl.compiler.network import compile_network
-from hwnn.hdl.compiler.pipeline import schedule
+from hwnn.hdl.compiler.size import logic_cells
 
-__all__ = ["Emitter", "compile_network", "schedule"]
+__all__ = ["Emitter", "compile_network", "logic_cells"]

@@ -24,14 +24,25 @@ class Total:
 
 
 class Arithmetic(ABC):
+    # A neuron with at most so many input bits is also tried as one table.
+    table_bits = 0
+
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
 
-    def value(self, total: Total, constant: int = 0, drop: int = 0, *, name: str = "sum") -> Word:
-        """(`total` + `constant`) / 2**`drop`, rounded down."""
+    def share(self, totals: Sequence[Total]) -> Sequence[Total]:
+        """The same totals, after building what they have in common."""
+        return totals
+
+    def value(
+        self, total: Total, constant: int = 0, drop: int = 0, keep: int | None = None, *, name: str = "sum"
+    ) -> Word:
+        """(`total` + `constant`) / 2**`drop`, rounded down. Bits above the lowest `keep` will only be compared."""
         low, high = total.low + constant >> drop, total.high + constant >> drop
         return (
-            Word.constant(low) if low == high else self._value(total, constant, drop, name).within(low, high)
+            Word.constant(low)
+            if low == high
+            else self._value(total, constant, drop, keep, name).within(low, high)
         )
 
     def reaches(self, total: Total, threshold: int, *, name: str = "comparator") -> Bit:
@@ -47,7 +58,7 @@ class Arithmetic(ABC):
         return ONE if threshold <= word.low else ZERO
 
     @abstractmethod
-    def _value(self, total: Total, constant: int, drop: int, name: str) -> Word: ...
+    def _value(self, total: Total, constant: int, drop: int, keep: int | None, name: str) -> Word: ...
 
     @abstractmethod
     def _reaches(self, total: Total, threshold: int, name: str) -> Bit: ...

@@ -1,8 +1,8 @@
-"""The parts that a circuit is made of. Each knows its inputs, its timing and its Amaranth."""
+"""The parts that a circuit is made of. Each knows its inputs, its size, its timing and its Amaranth."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, inf
 
 from amaranth import Const, Module, Mux, Value
 from amaranth.lib import memory, wiring
@@ -18,7 +18,7 @@ Arrival = Callable[[Bit], float]
 
 @dataclass(eq=False)
 class Cell:
-    """`scope` names the modules that hold it, outermost first, and `stage` counts the registers before it."""
+    """`scope` names the layer and neuron that it is part of, and `stage` counts the registers before it."""
 
     name: str
     outputs: Bits = field(default=(), init=False)
@@ -29,11 +29,30 @@ class Cell:
     def inputs(self) -> Bits:
         raise NotImplementedError
 
+    def rigid_inputs(self, family: Family) -> Iterable[Bit]:
+        """The inputs that the cell cannot invert for free."""
+        return ()
+
+    def keep(self, needed: Sequence[bool]) -> None:
+        """Shed what it can of the outputs that are not `needed`."""
+
+    def cost(self, family: Family) -> int:
+        """In logic cells."""
+        raise NotImplementedError
+
+    def delay(self, family: Family) -> float:
+        return family.lut_delay
+
     def arrivals(self, arrival: Arrival, family: Family) -> list[float]:
         """When each output settles, given when each input does."""
-        return [max(map(arrival, self.inputs)) + family.lut_delay] * len(self.outputs)
+        return [max(map(arrival, self.inputs)) + self.delay(family)] * len(self.outputs)
 
-    def build(self, m: Module, read: Read, name: str) -> Value:
+    def deadlines(self, latest: Sequence[float], family: Family) -> Iterator[tuple[Bit, float]]:
+        """When each input must settle, given when each output must."""
+        time = min(latest) - self.delay(family)
+        return ((bit, time) for bit in self.inputs)
+
+    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
         """Add what the cell needs to `m`, and return its outputs."""
         raise NotImplementedError
 
@@ -53,7 +72,10 @@ class Lut(Cell):
     def inputs(self) -> Bits:
         return self.address
 
-    def build(self, m: Module, read: Read, name: str) -> Value:
+    def cost(self, family: Family) -> int:
+        return 1
+
+    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
         return truth.apply(self.table, [read([bit]) for bit in self.address])
 
 
@@ -68,10 +90,24 @@ class Select(Cell):
     def inputs(self) -> Bits:
         return (*(bit for condition, bits in self.cases for bit in (condition, *bits)), *self.otherwise)
 
-    def build(self, m: Module, read: Read, name: str) -> Value:
+    def keep(self, needed: Sequence[bool]) -> None:
+        def kept(bits: Bits) -> Bits:
+            return tuple(bit for bit, wanted in zip(bits, needed, strict=True) if wanted)
+
+        self.cases = tuple((condition, kept(bits)) for condition, bits in self.cases)
+        self.otherwise, self.outputs = kept(self.otherwise), kept(self.outputs)
+
+    def cost(self, family: Family) -> int:
+        conditions = [condition for condition, _ in self.cases]
+        choices = zip(self.otherwise, *(bits for _, bits in self.cases), strict=True)
+        nets = (len({bit >> 1 for bit in (*conditions, *bits)} - {0}) for bits in choices)
+        return sum(ceil((count - 1) / (family.lut_inputs - 1)) for count in nets)
+
+    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
         chosen = read(self.otherwise)
         for condition, bits in reversed(self.cases):
-            chosen = Mux(read([condition]), read(bits), chosen)
+            options = (chosen, read(bits)) if condition & 1 else (read(bits), chosen)
+            chosen = Mux(read([condition & ~1]), *options)
         return chosen
 
 
@@ -86,11 +122,19 @@ class Rom(Cell):
     def inputs(self) -> Bits:
         return self.address
 
-    def arrivals(self, arrival: Arrival, family: Family) -> list[float]:
-        levels = 1 + ceil(max(len(self.address) - family.lut_inputs, 0) / (family.lut_inputs / 2 - 0.5))
-        return [max(map(arrival, self.address)) + levels * family.lut_delay] * len(self.outputs)
+    def cost(self, family: Family) -> int:
+        # A bit that seldom changes from one entry to the next takes few LUTs.
+        changes = [one ^ other for one, other in zip(self.entries, self.entries[1:], strict=False)]
+        most = 1.3 * len(self.entries) / 2**family.lut_inputs
+        edges = (sum(change >> place & 1 for change in changes) for place in range(len(self.outputs)))
+        return sum(ceil(count * most / (count + most)) for count in edges)
 
-    def build(self, m: Module, read: Read, name: str) -> Value:
+    def delay(self, family: Family) -> float:
+        return family.lut_delay * (
+            1 + ceil(max(len(self.address) - family.lut_inputs, 0) / (family.lut_inputs / 2 - 0.5))
+        )
+
+    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
         width = len(self.outputs)
         entries = [entry % (1 << width) for entry in self.entries]
         m.submodules[f"{name}_rom"] = rom = memory.Memory(shape=width, depth=len(entries), init=entries)
@@ -99,48 +143,77 @@ class Rom(Cell):
         return port.data
 
 
+class Ripple(Cell):
+    """A cell on a carry chain, whose outputs are those of its last places."""
+
+    @property
+    def places(self) -> Sequence[Bits]:
+        """The bits that each place takes in, lowest first."""
+        raise NotImplementedError
+
+    def arrivals(self, arrival: Arrival, family: Family) -> list[float]:
+        carry, sums = -inf, []
+        for bits in self.places:
+            carry = max(carry + family.carry_delay, *map(arrival, bits))
+            sums.append(carry + family.chain_delay)
+        return sums[-len(self.outputs) :]
+
+    def deadlines(self, latest: Sequence[float], family: Family) -> Iterator[tuple[Bit, float]]:
+        carry, times = inf, list(latest)
+        for bits in reversed(self.places):
+            carry = min(carry - family.carry_delay, times.pop() - family.chain_delay if times else inf)
+            yield from ((bit, carry) for bit in bits)
+
+
 @dataclass(eq=False)
-class _Binary(Cell):
+class Add(Ripple):
+    """The sum of two numbers, or their difference."""
+
     left: Word
     right: Word
+    subtract: bool
 
     @property
     def inputs(self) -> Bits:
         return self.left.bits + self.right.bits
 
-    def _ripple(self, arrival: Arrival, family: Family, width: int) -> list[float]:
-        carry, sums = 0.0, []
-        for pair in zip(self.left.resized(width), self.right.resized(width), strict=True):
-            carry = max(carry + family.carry_delay, *map(arrival, pair))
-            sums.append(carry + family.lut_delay)
-        return sums
+    @property
+    def places(self) -> Sequence[Bits]:
+        return list(zip(*(word.resized(len(self.outputs)) for word in (self.left, self.right)), strict=True))
 
+    def cost(self, family: Family) -> int:
+        places = len(self.outputs) - next((place for place, bit in enumerate(self.right.bits) if bit), 0)
+        return family.chain_cells(places, False, False) + places * (
+            self.subtract and not family.free_inversions
+        )
 
-@dataclass(eq=False)
-class Add(_Binary):
-    """The sum of two numbers, or their difference."""
-
-    subtract: bool
-
-    def arrivals(self, arrival: Arrival, family: Family) -> list[float]:
-        return self._ripple(arrival, family, len(self.outputs))
-
-    def build(self, m: Module, read: Read, name: str) -> Value:
+    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
         left, right = _number(self.left, read), _number(self.right, read)
         return left - right if self.subtract else left + right
 
 
 @dataclass(eq=False)
-class Compare(_Binary):
-    """Whether `left` is at least the constant `right`."""
+class Compare(Ripple):
+    """Whether `value` is at least `threshold`."""
 
-    def arrivals(self, arrival: Arrival, family: Family) -> list[float]:
-        return self._ripple(arrival, family, max(len(self.left.bits), len(self.right.bits)) + 1)[-1:]
+    value: Word
+    threshold: int
 
-    def build(self, m: Module, read: Read, name: str) -> Value:
-        left = _number(self.left, read)
-        m.submodules[name] = comparator = Comparator(left.shape(), self.right.low)
-        m.d.comb += comparator.value.eq(left)
+    @property
+    def inputs(self) -> Bits:
+        return self.value.bits
+
+    @property
+    def places(self) -> Sequence[Bits]:
+        return [(bit,) for bit in self.value.bits]
+
+    def cost(self, family: Family) -> int:
+        return len(self.value.bits)
+
+    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
+        value = _number(self.value, read)
+        m.submodules[name] = comparator = Comparator(value.shape(), self.threshold)
+        m.d.comb += comparator.value.eq(value)
         return comparator.reached
 
     def signal_name(self, name: str) -> str:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import reduce
 
 from hwnn.hdl.compiler import truth
-from hwnn.hdl.compiler.cells import Cell, Lut, Select
-from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits
+from hwnn.hdl.compiler.cells import Cell, Lut, Ripple, Select
+from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word
 from hwnn.hdl.families import Family
 
 
@@ -21,6 +21,11 @@ class Circuit:
         self.probes: dict[tuple[int, int], Bits] = {}
         # By net. Net 0 is the constant.
         self.drivers: list[Cell | None] = [None]
+        self.depths = [0]
+        # By net: the bit that its wire carries, once that is decided, and whether it has an inverter too.
+        self.stored: dict[int, Bit] = {}
+        self.inverted: dict[int, None] = {}
+        self.stages = 0
         self._scope: tuple[str, ...] = ()
         self._luts: dict[tuple[Bits, int], Bit] = {}
 
@@ -32,6 +37,7 @@ class Circuit:
 
     def _new_bits(self, driver: Cell | None, width: int) -> Bits:
         self.drivers += [driver] * width
+        self.depths += [1 + max(self.depths[bit >> 1] for bit in driver.inputs) if driver else 0] * width
         return tuple(range(2 * (len(self.drivers) - width), 2 * len(self.drivers), 2))
 
     def add_input(self, width: int) -> Bits:
@@ -41,7 +47,46 @@ class Circuit:
     def add(self, cell: Cell, width: int) -> Bits:
         cell.scope, cell.outputs = self._scope, self._new_bits(cell, width)
         self.cells.append(cell)
+        for bit in cell.rigid_inputs(self.family):
+            self.claim(bit)
         return cell.outputs
+
+    def _is_fixed(self, net: int) -> bool:
+        driver = self.drivers[net]
+        return driver is None or (isinstance(driver, Ripple) and not self.family.inverts_sums)
+
+    def wire(self, bit: Bit) -> Bit:
+        """`bit` or its inverse: whichever the net's wire carries."""
+        return self.stored.get(bit >> 1, bit & ~1) if bit > ONE else bit
+
+    def is_free(self, bit: Bit) -> bool:
+        """Whether a wire can carry `bit` without a further inverter."""
+        net = bit >> 1
+        if net in self.stored:
+            return self.stored[net] == bit or net in self.inverted
+        return not (net and bit & 1 and self._is_fixed(net))
+
+    def claim(self, bit: Bit) -> None:
+        """Have a wire carry `bit`."""
+        if (net := bit >> 1) and self.stored.setdefault(net, 2 * net if self._is_fixed(net) else bit) != bit:
+            self.inverted[net] = None
+
+    def cheapest(self, builders: Sequence[Callable[[], Word]]) -> Word:
+        """Try each way of building a number, and keep the one that adds the fewest logic cells."""
+        journals = (self._luts, self.stored, self.inverted)
+        cells, nets, sizes = len(self.cells), len(self.drivers), [len(journal) for journal in journals]
+
+        def cost(builder: Callable[[], Word]) -> int:
+            bits = builder().bits
+            added = sum(cell.cost(self.family) for cell in _needed(self.cells[cells:], bits))
+            added += len(self.inverted) - sizes[-1]
+            del self.cells[cells:], self.drivers[nets:], self.depths[nets:]
+            for journal, size in zip(journals, sizes, strict=True):
+                while len(journal) > size:
+                    journal.popitem()
+            return added
+
+        return (min(builders, key=cost) if len(builders) > 1 else builders[0])()
 
     def logic(self, name: str, function: Callable[..., int], *bits: Bit) -> Bit:
         """A bitwise `function` of as many bits as one LUT takes. LUTs that feed it are merged in if they fit."""
@@ -116,11 +161,18 @@ class Circuit:
         return tuple(result)
 
     def prune(self) -> None:
-        """Drop the cells that neither the answer nor a probe needs."""
-        needed = {bit >> 1 for bits in (self.outputs, *self.probes.values()) for bit in bits}
-        live = []
-        for cell in reversed(self.cells):
-            if any(bit >> 1 in needed for bit in cell.outputs):
-                needed.update(bit >> 1 for bit in cell.inputs)
-                live.append(cell)
-        self.cells = live[::-1]
+        """Drop the cells and bits that neither the answer nor a probe needs."""
+        self.cells = _needed(
+            self.cells, [bit for bits in (self.outputs, *self.probes.values()) for bit in bits]
+        )
+
+
+def _needed(cells: Sequence[Cell], bits: Sequence[Bit]) -> list[Cell]:
+    """The cells that `bits` depend on, trimmed to the outputs that matter."""
+    nets, live = {bit >> 1 for bit in bits}, []
+    for cell in reversed(cells):
+        if any(needed := [bit >> 1 in nets for bit in cell.outputs]):
+            cell.keep(needed)
+            nets.update(bit >> 1 for bit in cell.inputs)
+            live.append(cell)
+    return live[::-1]

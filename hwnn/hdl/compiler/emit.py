@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from amaranth import Cat, Const, Module, Signal, Value
 
+from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.words import ONE, Bit, Bits
 from hwnn.hdl.verilog import buffered
@@ -31,7 +32,7 @@ class _Tap(NamedTuple):
 
 
 class Emitter:
-    """Puts a circuit into the module `top`, with a submodule for each scope.
+    """Puts a circuit into the module `top`, with a submodule for each scope if it is `nested`.
 
     Registers load when `advance` is high. `probes` are driven with the neurons' outputs.
     """
@@ -40,13 +41,14 @@ class Emitter:
         self,
         top: Module,
         circuit: Circuit,
-        stages: int,
         advance: Signal,
         probes: Mapping[tuple[int, int], Signal],
+        *,
+        nested: bool,
     ) -> None:
-        self._circuit, self._stages, self._advance, self._probes = circuit, stages, advance, probes
+        self._circuit, self._advance, self._probes, self._nested = circuit, advance, probes, nested
         self._modules: dict[Scope, Module] = {(): top}
-        self._name_uses = Counter((cell.scope, cell.name) for cell in circuit.cells)
+        self._name_uses = Counter(map(self._place, circuit.cells))
         self._numbers: Counter[tuple[Scope, str]] = Counter()
         # By net: the stage that computes it, the last that reads it, and where each stage finds it.
         self._born: dict[int, int] = {}
@@ -54,7 +56,7 @@ class Emitter:
         self._taps: dict[int, list[_Tap]] = {}
         for stage, bits in [
             *((cell.stage, cell.inputs) for cell in circuit.cells),
-            (stages, circuit.outputs),
+            (circuit.stages, circuit.outputs),
         ]:
             for bit in bits:
                 self._last_read[bit >> 1] = max(self._last_read[bit >> 1], stage)
@@ -72,13 +74,18 @@ class Emitter:
             self._define((), f"x{index}", buffered(payload[start : start + len(bits)]), bits, 0)
             start += len(bits)
         for cell in position:
+            scope: Scope = ()
             if cell is not None:
-                name = self._unique(cell.scope, cell.name)
-                value = cell.build(self._module(cell.scope), partial(self._read, cell.stage), name)
-                self._define(cell.scope, cell.signal_name(name), value, cell.outputs, cell.stage)
+                scope, name = self._place(cell)
+                name = self._unique(scope, name)
+                value = cell.build(self._module(scope), partial(self._read, cell.stage), name, circuit.family)
+                self._define(scope, cell.signal_name(name), value, cell.outputs, cell.stage)
             for key in probes_after[cell]:
-                self._probe(key, cell.scope if cell else ())
-        return self._read(self._stages, circuit.outputs)
+                self._probe(key, scope)
+        return self._read(circuit.stages, circuit.outputs)
+
+    def _place(self, cell: Cell) -> tuple[Scope, str]:
+        return (cell.scope, cell.name) if self._nested else ((), "_".join((*cell.scope, cell.name)))
 
     def _module(self, scope: Scope) -> Module:
         if scope not in self._modules:
@@ -125,7 +132,7 @@ class Emitter:
             if bit > ONE
             and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read[bit >> 1]
         }
-        bits = tuple(reversed(waiting.values()))
+        bits = tuple(self._circuit.stored.get(net, bit) for net, bit in reversed(waiting.items()))
         register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True)
         m = self._module(bus.scope)
         with m.If(self._advance):

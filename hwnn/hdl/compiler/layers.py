@@ -1,12 +1,13 @@
 """The circuit of each kind of layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
 from hwnn.hdl.compiler.curves import climb
 from hwnn.hdl.compiler.rounding import fit_format, round_sum
 from hwnn.hdl.compiler.staircase import curve_staircase, step_staircase
-from hwnn.hdl.compiler.words import Word, width_for
+from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, width_for
 from hwnn.spec import Dense, Format, Layer, Linear, Relu, Smooth, Step, Winner
 
 
@@ -34,22 +35,64 @@ def _dense(
 ) -> dict[int, Word]:
     product_bits = [layer.weight_q.fraction_bits + each.fraction_bits for each in formats]
     sum_bits = max(*product_bits, layer.bias_q.fraction_bits)
-    outputs = {}
+    totals = {}
     for neuron in wanted:
         row = layer.weight_codes[neuron].tolist()
-        total = Total.of(
+        totals[neuron] = Total.of(
             [code << sum_bits - bits for code, bits in zip(row, product_bits, strict=True)], inputs
         )
+    # What fits in one LUT a bit gains nothing by sharing.
+    large = [
+        neuron
+        for neuron in wanted
+        if _input_bits(totals[neuron], arithmetic.circuit.family.lut_inputs) is None
+    ]
+    totals.update(zip(large, arithmetic.share([totals[neuron] for neuron in large]), strict=True))
+    outputs = {}
+    for neuron, total in totals.items():
         bias = int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
+        activate = partial(_activate, arithmetic, layer, layer.output_formats[neuron], bias, sum_bits)
+        builders = [partial(activate, total)]
+        if address := _input_bits(total, arithmetic.table_bits):
+            builders.insert(0, partial(_as_table, arithmetic, total, address, activate))
         with arithmetic.circuit.scope(f"neuron{neuron}"):
-            outputs[neuron] = _activate(
-                arithmetic, layer, layer.output_formats[neuron], total, bias, sum_bits
-            )
+            outputs[neuron] = arithmetic.circuit.cheapest(builders)
     return outputs
 
 
+def _input_bits(total: Total, most: int) -> Bits | None:
+    """The bits that `total` depends on, unless there are more than `most`."""
+    bits: set[Bit] = set()
+    for _, word in total.terms:
+        bits.update(bit & ~1 for bit in word.bits if bit > ONE)
+        if len(bits) > most:
+            return None
+    return tuple(bits)
+
+
+def _as_table(arithmetic: Arithmetic, total: Total, address: Bits, activate: Callable[[Total], Word]) -> Word:
+    """The whole neuron as one table. Its circuit for a constant sum is a constant: the entry."""
+    weights, start = dict.fromkeys(address, 0), 0
+    for weight, word in total.terms:
+        parts, constant = word.by_bit()
+        start += weight * constant
+        for bit, part in parts.items():
+            start += weight * part * (bit & 1)
+            weights[bit & ~1] += -weight * part if bit & 1 else weight * part
+    address, sums = tuple(sorted(address, key=lambda bit: (abs(weights[bit]), bit))), [start]
+    for bit in address:
+        sums += [each + weights[bit] for each in sums]
+    # Some patterns of bits lie outside their numbers' ranges, and never occur.
+    sums = [min(max(each, total.low), total.high) for each in sums]
+    codes = {each: activate(Total((), each, each)).low for each in set(sums)}
+    low, high = min(codes.values()), max(codes.values())
+    return Word.narrowed(
+        arithmetic.look_up(address, [codes[each] for each in sums], width_for(low, high), "table"), low, high
+    )
+
+
 def _activate(
-    arithmetic: Arithmetic, layer: Dense, stored: Format, total: Total, bias: int, sum_bits: int
+    arithmetic: Arithmetic, layer: Dense, stored: Format, bias: int, sum_bits: int, total: Total
 ) -> Word:
     match activation := layer.activation:
         case Step():
@@ -63,7 +106,8 @@ def _activate(
             )
         case Linear() | Relu():
             rectified, drop = isinstance(activation, Relu), sum_bits - stored.fraction_bits
-            rounded = round_sum(arithmetic, total, bias, drop, layer.rounding, rectified=rectified)
+            keep = stored.width - (stored.signed and layer.overflow == "clamp")
+            rounded = round_sum(arithmetic, total, bias, drop, keep, layer.rounding, rectified=rectified)
             return fit_format(arithmetic, rounded, stored, layer.overflow, rectified=rectified)
 
 

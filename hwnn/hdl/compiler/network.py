@@ -10,14 +10,23 @@ from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.layers import build_layer
 from hwnn.hdl.compiler.plain import PlainArithmetic
 from hwnn.hdl.compiler.words import Word
-from hwnn.hdl.families import Family
+from math import inf
+from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
+from hwnn.hdl.compiler.compact import CompactArithmetic
+from hwnn.hdl.compiler.joining import join_chains
+from hwnn.hdl.compiler.polarity import settle_polarity
+from hwnn.hdl.compiler.pipeline import schedule_early, shortest_period
 from hwnn.spec import Dense, Network
 
 MAX_WEIGHTS = 250_000
+# Steps of annealing. A million take about a quarter of a second.
+EFFORT = 5_000_000
+EFFORT_A_WEIGHT = 15_000
 
 
-def compile_network(network: Network, family: Family) -> Circuit:
-    """A combinational circuit that computes `network`."""
+def compile_network(network: Network, architecture: Architecture) -> Circuit:
+    """The circuit that computes `network`, cut into stages."""
+    family = architecture.target
     weights = sum(
         np.count_nonzero(layer.weight_codes) for layer in network.layers if isinstance(layer, Dense)
     )
@@ -30,8 +39,10 @@ def compile_network(network: Network, family: Family) -> Circuit:
     draft = _build(PlainArithmetic(Circuit(family)), network, everything, [{} for _ in everything])
     constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
     circuit = Circuit(family)
+    effort = min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1))
+    arithmetic = PlainArithmetic(circuit) if architecture.plain else CompactArithmetic(circuit, effort)
     live = _live_neurons(network, constants)
-    layers = _build(PlainArithmetic(circuit), network, live, constants)
+    layers = _build(arithmetic, network, live, constants)
     circuit.probes = {
         (index, neuron): layers[index][neuron].resized(network.formats[index + 1][neuron].width)
         for index, neurons in enumerate([*live[:-1], everything[-1]])
@@ -41,6 +52,16 @@ def compile_network(network: Network, family: Family) -> Circuit:
         bit for neuron in everything[-1] for bit in circuit.probes[len(layers) - 1, neuron]
     )
     circuit.prune()
+    period = inf
+    if architecture.stages is None:
+        period = 1000 / (architecture.mhz or DEFAULT_MHZ) - family.register_delay
+    elif architecture.stages:
+        period = shortest_period(circuit, architecture.stages)
+    needed = schedule_early(circuit, period)
+    circuit.stages = needed if architecture.stages is None else architecture.stages
+    if not architecture.plain:
+        join_chains(circuit, period)
+        settle_polarity(circuit)
     return circuit
 
 

@@ -9,7 +9,7 @@ from hwnn.hdl.compiler.words import Bit, Bits, Word, signed_digits, width_for
 
 
 class PlainArithmetic(Arithmetic):
-    def _value(self, total: Total, constant: int, drop: int, name: str) -> Word:
+    def _value(self, total: Total, constant: int, drop: int, keep: int | None, name: str) -> Word:
         exact_low, exact_high = total.low + constant, total.high + constant
         addends: deque[tuple[int, Word]] = deque()
         for weight, word in total.terms:
@@ -36,7 +36,7 @@ class PlainArithmetic(Arithmetic):
         return self._at_least(self.value(total), threshold, name)
 
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit:
-        return self.circuit.add(Compare(name, word, Word.constant(threshold)), 1)[0]
+        return self.circuit.add(Compare(name, word, threshold), 1)[0]
 
     def look_up(self, address: Bits, entries: Sequence[int], width: int, name: str) -> Bits:
         return self.circuit.add(Rom(name, address, tuple(entries)), width)

@@ -8,11 +8,18 @@ from hwnn.spec import Format, Overflow, Rounding
 
 
 def round_sum(
-    arithmetic: Arithmetic, total: Total, bias: int, drop: int, rounding: Rounding, *, rectified: bool
+    arithmetic: Arithmetic,
+    total: Total,
+    bias: int,
+    drop: int,
+    keep: int,
+    rounding: Rounding,
+    *,
+    rectified: bool,
 ) -> Word:
     """(`total` + `bias`) / 2**`drop`, rounded. If `rectified`, a negative result need only stay at or below 0."""
     if drop <= 0:
-        return arithmetic.value(total, bias).shifted(-drop)
+        return arithmetic.value(total, bias, 0, max(keep + drop, 0)).shifted(-drop)
     half, circuit = 1 << drop - 1, arithmetic.circuit
     # What to add before rounding down: to a negative sum, and to any other.
     below, above = {
@@ -25,16 +32,16 @@ def round_sum(
     }[rounding]
     if rounding == "convergent":
         # A tie has just rounded up and left no fraction; clearing the lowest bit makes it even.
-        raised = arithmetic.value(total, bias + half)
+        raised = arithmetic.value(total, bias + half, 0, keep + drop)
         whole = raised.shifted(-drop)
         low, high = (end >> drop & ~(end % (2 * half) == 0) for end in (raised.low, raised.high))
         lowest, *rest = whole.resized(max(width_for(low, high), 1))
         inexact = circuit.gate("inexact", or_, raised.resized(drop))
         return Word.narrowed((circuit.logic("even", lambda a, b: a & b, lowest, inexact), *rest), low, high)
     if below == above or rectified or total.low + bias >= 0:
-        return arithmetic.value(total, bias + above, drop)
+        return arithmetic.value(total, bias + above, drop, keep)
     if total.high + bias <= 0:
-        return arithmetic.value(total, bias + below, drop)
+        return arithmetic.value(total, bias + below, drop, keep)
     exact = arithmetic.value(total, bias)
     *lower, top = exact.resized(drop)
     inexact = circuit.gate("inexact", or_, [ZERO, *lower])
@@ -61,9 +68,10 @@ def fit_format(
     if low == high:
         return Word.constant(low)
     width = width_for(low, high)
+    not_below = word.within(max(floor, word.low), word.high)
     cases = [
         (arithmetic.at_least(word, floor, "not_below") ^ 1, constant_bits(floor, width)),
-        (arithmetic.at_least(word, ceiling + 1, "above"), constant_bits(ceiling, width)),
+        (arithmetic.at_least(not_below, ceiling + 1, "above"), constant_bits(ceiling, width)),
     ]
     return Word.narrowed(arithmetic.circuit.select("limited", cases, word.resized(width)), low, high)
 

@@ -69,6 +69,19 @@ class Word(NamedTuple):
         """The lowest `width` bits of the number."""
         return self.bits[:width] + (self.negative,) * (width - len(self.bits))
 
+    def by_bit(self) -> tuple[dict[Bit, int], int]:
+        """The weight of each bit that varies, and a constant, which together add up to the number."""
+        weights: dict[Bit, int] = {}
+        constant = 0
+        for place, bit in enumerate(self.bits, 1):
+            weight = (-1 if self.signed and place == len(self.bits) else 1) << place - 1
+            if bit == ONE or bit ^ 1 in weights:
+                constant += weight
+                bit, weight = bit ^ 1, -weight
+            if bit != ZERO:
+                weights[bit] = weights.get(bit, 0) + weight
+        return weights, constant
+
     def within(self, low: int, high: int) -> "Word":
         """The same number, for when it is known to lie from `low` to `high`."""
         return Word.narrowed(self.resized(width_for(low, high)), low, high)

@@ -1,0 +1,103 @@
+"""How many adders each column of a heap of bits gets. This file counts bits, and never touches one.
+
+A full adder takes three bits of a column and a half adder two; each leaves one bit there and carries
+one to the next. Each costs one logic cell on a chain, and so does a carry that leaves its chain.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+Heights = tuple[int, ...]
+
+
+class Column(NamedTuple):
+    """`adders` includes the `halves`."""
+
+    adders: int
+    halves: int
+
+
+def term_cost(heights: Heights) -> float:
+    """About how many cells these bits add to a sum: one each, and their share of a chain's ends."""
+    bits = sum(heights)
+    return bits + min(0.45 * bits, 0.6 + 0.075 * bits)
+
+
+@lru_cache(maxsize=2**14)
+def plan_shared(heights: Heights, uses: int) -> tuple[tuple[Column, ...], Heights, float]:
+    """The adders that pay in a heap that `uses` sums take in, the heights that they leave, and their cost."""
+    width = sum(height << place for place, height in enumerate(heights)).bit_length()
+    bit_cost = uses * (1.45 if width < 4 else 1.15)
+    best: dict[int, tuple[float, float, tuple[Column, ...], Heights]] = {0: (0.0, 0.0, (), ())}
+    for place in range(width):
+        reached: dict[int, tuple[float, float, tuple[Column, ...], Heights]] = {}
+        for carries, (score, cost, plan, left) in best.items():
+            bits = carries + (heights[place] if place < len(heights) else 0)
+            most = bits // 2 if place < width - 1 else 0
+            for adders in range(max(most - 2, 0), most + 1):
+                halves = int(2 * adders == bits > 0)
+                starts = max(adders - carries - halves, 0)
+                cells = adders + max(carries - adders, 0) + 0.1 * starts
+                remaining = bits - 2 * adders + halves
+                option = (
+                    score + cells + bit_cost * remaining,
+                    cost + cells,
+                    (*plan, Column(adders, halves)),
+                    (*left, remaining),
+                )
+                reached[adders] = min(option, reached.get(adders, option))
+        best = reached
+    _, cost, plan, left = best[0]
+    return plan, left, cost
+
+
+def stacked(lower: Heights, upper: Heights, shift: int) -> Heights:
+    """The heights of two heaps together, the second moved up by `shift`."""
+    heights = [*lower, *[0] * (shift + len(upper) - len(lower))]
+    for place, height in enumerate(upper, shift):
+        heights[place] += height
+    return tuple(heights)
+
+
+class FullPlan(NamedTuple):
+    """Adders for the lowest columns. `doubled` are the columns whose constant 1 goes in as x + 1 = ~x + 2x."""
+
+    columns: tuple[Column, ...]
+    doubled: tuple[int, ...]
+
+
+def plan_full(heights: Sequence[int], constant: int, wanted: range, flags: int, lut_inputs: int) -> FullPlan:
+    """The cheapest way to one bit a column, given that LUTs can finish the top columns if they hold few bits.
+
+    The columns in `wanted` are needed one by one, and those above only for so many `flags`.
+    """
+    width, heights = len(heights), list(heights)
+    columns: list[Column] = []
+    doubled: list[int] = []
+    options = []
+    carries = cost = 0
+    for place in range(width):
+        if (rest := carries + sum(heights[place:])) <= lut_inputs:
+            tables = len(range(max(place, wanted.start), min(width, wanted.stop)))
+            tables += min(flags, width - max(place, wanted.stop)) if width > wanted.stop else 0
+            options.append((cost + carries + tables * (rest > 1), place))
+        if place == width - 1:
+            leftover = max(heights[place] - carries, 1)
+            above = max(width - wanted.stop, 0)
+            options.append(
+                (cost + carries + -(-(leftover - 1) // (lut_inputs - 1)) + flags * (above > 1), width)
+            )
+            columns.append(Column(0, 0))
+            break
+        bits, one = heights[place] + carries, constant >> place & 1
+        if one and bits % 2 and heights[place]:
+            doubled.append(place)
+            heights[place + 1] += 1
+            one = 0
+        adders = (bits + one) // 2
+        columns.append(Column(adders, 2 * adders + 1 - bits if adders else 0))
+        cost += max(adders, carries)
+        carries = adders
+    _, cut = min(options)
+    return FullPlan(tuple(columns[:cut]), tuple(place for place in doubled if place < cut))

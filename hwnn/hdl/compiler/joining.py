@@ -1,0 +1,62 @@
+"""Putting carry chains end to end.
+
+A carry takes a cell to leave one chain and a cell to enter another, but one cell can do both: it adds
+the entering bit to itself, so its sum is the leaving carry and its own carry is the entering bit. No
+signal passes from the first chain to the second, though timing analysis believes that one does.
+"""
+
+from collections import defaultdict
+from math import inf
+
+from hwnn.hdl.compiler.cells import Cell
+from hwnn.hdl.compiler.chain import Chain
+from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.timing import Timing, deadlines
+
+# Longer chains are harder to place and slower to simulate, and save little more.
+MAX_PLACES = 32
+
+
+def join_chains(circuit: Circuit, period: float = inf) -> None:
+    """Join chains wherever that saves cells and no path grows past `period`."""
+    family, timing, latest = circuit.family, Timing(circuit), deadlines(circuit, period)
+    # Cells of one depth cannot depend on each other, so joining them makes no loop.
+    groups: dict[tuple[int, int, tuple[str, ...]], list[Cell]] = defaultdict(list)
+    for cell in circuit.cells:
+        groups[circuit.depths[cell.outputs[0] >> 1], cell.stage, cell.scope[:1]].append(cell)
+    circuit.cells = []
+    for key in sorted(groups):
+        cells: list[Cell] = [cell for cell in groups[key] if not isinstance(cell, Chain)]
+        chains = [cell for cell in groups[key] if isinstance(cell, Chain)]
+        # Chains without a carry in can only lead, and those without a carry out only end.
+        chains.sort(key=lambda chain: (chain.carry > 1, not chain.carries_out, -len(chain.left)))
+        open_ended: list[Chain] = []
+        for chain in chains:
+            for first in sorted(open_ended, key=lambda each: -len(each.left)):
+                if len(first.left) + len(chain.left) > MAX_PLACES:
+                    continue
+                both = _joined(first, chain)
+                in_time = all(
+                    time <= latest[bit >> 1] for bit, time in zip(both.outputs, timing.of(both), strict=True)
+                )
+                if in_time and both.cost(family) < first.cost(family) + chain.cost(family):
+                    open_ended.remove(first)
+                    chain = both
+                    break
+            (open_ended if chain.carries_out and len(chain.left) < MAX_PLACES - 1 else cells).append(chain)
+        for cell in (*cells, *open_ended):
+            timing.settle(cell)
+            circuit.cells.append(cell)
+            for bit in cell.outputs:
+                circuit.drivers[bit >> 1] = cell
+
+
+def _joined(first: Chain, second: Chain) -> Chain:
+    left, right = (
+        (*lower[:-1], second.carry, *upper)
+        for lower, upper in ((first.left, second.left), (first.right, second.right))
+    )
+    both = Chain("adder", left, right, first.carry)
+    both.outputs, both.stage = first.outputs + second.outputs, first.stage
+    both.scope = first.scope if first.scope == second.scope else first.scope[:1]
+    return both
