@@ -86,11 +86,3 @@ def match_words(words: Iterable[str], choices: Sequence[str]) -> list[int]:
     exact = {choice: place for place, choice in enumerate(choices)}
     loose = {word_key(choice): place for place, choice in enumerate(choices)}
     return [exact[word] if word in exact else loose.get(word_key(word), -1) for word in words]
-
-
-def match_name(name: str, names: Sequence[str | None]) -> list[int]:
-    """The places of a column's name among `names`: the exact matches, or else the loose ones."""
-    if name in names:
-        return [place for place, each in enumerate(names) if each == name]
-    key = name_key(name)
-    return [place for place, each in enumerate(names) if each and name_key(each) == key]

@@ -106,17 +106,18 @@ class Heading:
         return any(first == [str(row + base) for row in range(len(first))] for base in (0, 1))
 
     def _is_header(self, record: Record, cells: list[str], *, first: bool) -> bool:
-        if has_names(record, self._expected) and not all(map(is_number, self._expected)):
-            return True
         above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
         numbers = [cell for cell in above_numbers if is_number(cell)]
         texts = [cell for cell in above_numbers if is_text(cell)]
+        named = has_names(record, self._expected) and not all(map(is_number, self._expected))
+        if named and set(numbers) <= set(self._expected):
+            return True
         above_words = [(place, cell) for place, cell in enumerate(cells) if not self._numeric[place] and cell]
         familiar = [cell for place, cell in above_words if self._is_familiar(place, cell)]
         if not first:
             # A second row of names, or of units, where "-" stands for none.
-            named = any(not text[0].isdigit() for text in texts) or set(cells) - {""} == {"-"}
-            return named and not numbers and not familiar
+            worded = any(not text[0].isdigit() for text in texts) or set(cells) - {""} == {"-"}
+            return worded and not numbers and not familiar
         if not numbers:
             if above_numbers:
                 return len(texts) > len(familiar) or (bool(texts) and len(above_numbers) == len(texts) > 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hwnn.data.cells import is_number, match_name
+from hwnn.data.cells import is_number, name_key
 from hwnn.errors import HwnnError
 
 # Rules under a header, and the fences of a table copied from Markdown.
@@ -81,7 +81,7 @@ def is_comment(record: Record) -> bool:
 
 def has_names(record: Record, names: Sequence[str]) -> bool:
     """Whether a record holds the column names that are expected. A few of them are proof enough."""
-    return bool(names) and all(match_name(name, record.cells) for name in names[:8])
+    return bool(names) and {name_key(name) for name in names[:8]} <= set(map(name_key, record.cells))
 
 
 def _fit(records: list[Record], names: Sequence[str]) -> tuple[bool, float, int]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -173,11 +174,20 @@ class Table:
 
     def named(self, name: str) -> Field | None:
         """The column of this name, whatever its letter case and punctuation."""
-        places = cells.match_name(name, self.names)
-        if len(places) > 1:
-            first, second = (self.fields[place].position for place in places[:2])
+        alike = self._by_key.get(cells.name_key(name), [])
+        found = [field for field in alike if field.name == name] or alike
+        if len(found) > 1:
+            first, second = (field.position for field in found[:2])
             raise HwnnError(f"columns {first} and {second} are both named {name!r:.40}; rename one")
-        return self.fields[places[0]] if places else None
+        return found[0] if found else None
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Field]]:
+        index: dict[str, list[Field]] = {}
+        for field in self.fields:
+            if field.name:
+                index.setdefault(cells.name_key(field.name), []).append(field)
+        return index
 
     def label_field(self, label: str | int) -> Field:
         """The column that a user chose as the label, by name or by position from 1."""

@@ -113,6 +113,8 @@ def _rows(records: Iterator[Record], heading: Heading, lines: "array[int]") -> I
                     "give every row one cell a column, with NA for a missing value and quotes around text"
                 )
             cells = (cells + [""] * width)[:width]
-        if cells != repeated:
+        if cells == repeated:
+            log.info("Skipped line %d, which repeats the header.", line)
+        else:
             lines.append(line)
             yield cells

@@ -39,7 +39,7 @@ def match_fields(network: Network, table: Table, label: str | int | None) -> Mat
             raise HwnnError(
                 f"it has more x columns than the {network.inputs} that {network.name} takes; check NET"
             )
-        rest = [field for field in table.fields if field not in inputs and not field.is_named_id]
+        rest = [field for field in set(table.fields) - set(inputs) if not field.is_named_id]
         return inputs, labels or _numbered(table, "y", network.outputs) or (rest if len(rest) == 1 else [])
     return _by_position(network, table, labels)
 

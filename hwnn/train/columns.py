@@ -42,8 +42,8 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
                 constant.append(len(columns))
         if reason:
             log.info("Left out %s: %s.", field, reason)
-        elif field.name == "":
-            raise HwnnError(f"{field} has values but no name; name it in the header, or remove it")
+        else:
+            check_named(field)
         columns.append(
             Column(field.name or None, categories=None if reason else categories, ignore=bool(reason))
         )
@@ -57,6 +57,12 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
             "no column besides the label can be learned from; check the separator, or add columns"
         )
     return columns
+
+
+def check_named(field: Field) -> None:
+    """Under a header, a column with no name could never be found in new data."""
+    if field.name == "":
+        raise HwnnError(f"{field} has values but no name; name it in the header, or remove it")
 
 
 def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -> bool:

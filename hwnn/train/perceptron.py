@@ -105,7 +105,8 @@ def train_perceptron(problem: Problem, rng: np.random.Generator) -> PerceptronFi
     best = epoch = Epoch(start.astype(np.float32), np.zeros(len(start), np.float32), 0)
     least, work = len(inputs) + 1, 0
     for number in range(1, MAX_EPOCHS + 1):
-        order = rng.permutation(len(inputs))  # In one order, the rule falls into a cycle of poor weights.
+        # Rows are drawn at random, because whole passes can fall into a cycle of poor weights.
+        order = rng.integers(len(inputs), size=len(inputs))
         epoch = next(perceptron_epochs(inputs[order], targets[order], epoch.weights, epoch.bias, rate=rate))
         wrong = int((_choose(inputs @ epoch.weights.T + epoch.bias) != targets).sum())
         if wrong < least:

@@ -11,7 +11,7 @@ from hwnn.data import Field, Table, match_words
 from hwnn.errors import HwnnError
 from hwnn.spec import Label
 from hwnn.spec.encoding import check_names_differ
-from hwnn.train.columns import choose_columns
+from hwnn.train.columns import check_named, choose_columns
 from hwnn.train.scaling import Floats, Rows, Scaling
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Problem:
 def prepare(table: Table, label: str | int | None, task: str | None, rng: np.random.Generator) -> Problem:
     label_fields = table.labels if table.labels and label is None else (_label_field(table, label),)
     fields = [field for field in table.fields if field not in label_fields]
-    classes, truth = _read_labels(label_fields, task)
+    classes, truth = _read_labels(label_fields, task, "" if table.labels else f" from {label_fields[0]}")
     columns = choose_columns(fields, prepared=bool(table.labels), classes=bool(classes))
     used = [field for field, column in zip(fields, columns, strict=True) if not column.ignore]
 
@@ -127,9 +127,10 @@ def _label_field(table: Table, label: str | int | None) -> Field:
 
 
 def _read_labels(
-    fields: Sequence[Field], task: str | None
+    fields: Sequence[Field], task: str | None, source: str
 ) -> tuple[tuple[str, ...] | None, NDArray[np.float64]]:
     field = fields[0]
+    check_named(field)
     if not field.words()[0]:
         raise HwnnError(f"{field} has no labels; fill it in, or choose another column with --label")
     if task is None:
@@ -137,7 +138,7 @@ def _read_labels(
     else:
         reason = "as asked"
     if task == "values":
-        log.info("Learning values (%s).", reason)
+        log.info("Learning values%s (%s).", source, reason)
         return None, np.column_stack([each.numbers() for each in fields])
     if len(fields) > 1:
         raise HwnnError(
@@ -151,7 +152,7 @@ def _read_labels(
         )
     words, rows = field.words()
     truth = np.array([*match_words(words, classes), np.nan])[rows]
-    log.info("Learning %d classes (%s).", len(classes), reason)
+    log.info("Learning %d classes%s (%s).", len(classes), source, reason)
     for place, count in enumerate(np.bincount(truth[rows >= 0].astype(int))):
         if count == 1 and len(field) >= 10 * len(classes):
             where = field.place(int((truth == place).argmax()))

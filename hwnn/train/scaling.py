@@ -32,7 +32,7 @@ class Span:
 
     @property
     def length(self) -> float:
-        return self.high - self.low or 1
+        return max(self.high - self.low, 1e-100) if self.high > self.low else 1
 
     @property
     def reach(self) -> float:
@@ -129,6 +129,7 @@ def _shared_span(fields: Sequence[Field], training: Rows) -> Span | None:
     low, high = float(ends.min()), float(ends.max())
     if low == high or (ends == (low, high)).all(axis=1).mean() < 0.4:
         return None
+    whole = whole and high - low < 2**24
     return Span(low, high, whole, int(len(fields) < 256 or (whole and high - low == 1)))
 
 
@@ -136,7 +137,7 @@ def _own_span(known: NDArray[np.float64]) -> Span:
     """The column's range without its far outliers, which would leave too few codes for the other values."""
     ordered = np.sort(known)
     low, high = -_upper_end(-ordered[::-1]), _upper_end(ordered)
-    whole = not (ordered % 1).any()
+    whole = high - low < 2**24 and not (ordered % 1).any()
     if whole:
         low, high = float(np.floor(low)), float(np.ceil(high))
     if low == high or (whole and high - low == 1):

@@ -125,6 +125,7 @@ def test_header_or_data(load, text, names, rows):
 
 def test_a_network_settles_what_a_short_table_cannot(load):
     assert len(load("sun,calm\n", words=["sun", "calm"])) == 1
+    assert len(load("a,kind\n1.5,a\n2.5,b\n", names=["a"])) == 2
     assert load("x\n1,5\n2,5\n", names=["x"]).fields[0].numbers().tolist() == [1.5, 2.5]
 
 

@@ -53,6 +53,11 @@ def test_on_inseparable_data_it_stops_says_so_and_keeps_its_best():
     assert predict(result.network, (x, y)).accuracy >= 0.93
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_on_xor_the_best_line_gets_three_of_four(seed):
+    assert fit((GATE, [0, 1, 1, 0]), rule="perceptron", seed=seed).accuracy == 0.75
+
+
 def test_three_classes_end_in_a_winner():
     y = np.arange(90) % 3
     x = np.random.default_rng(0).normal(size=(90, 3)) + 9 * np.eye(3)[y]
