@@ -226,7 +226,8 @@ class Lowering:
         memory.writes.append((index, self._resolve(cell.inputs["DATA"]), self._at_clock(cell, mask)))
 
     def _fill(self, memory: Memory, cell: Cell) -> None:
-        address, enabled = (value_of(self._resolve(cell.inputs[port])) for port in ("ADDR", "EN"))
+        address = value_of(self._resolve(cell.inputs["ADDR"]))
+        enabled = value_of(self._resolve(cell.inputs.get("EN", [1] * memory.width)))
         if address is None or enabled is None:
             raise HwnnError(f"the memory {cell.memory} has initial contents that are not constant")
         data = self._resolve(cell.inputs["DATA"])

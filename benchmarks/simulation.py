@@ -1,0 +1,170 @@
+"""The native simulator beside Verilator, on the same exported Verilog and the same inputs.
+
+Both get a new input every cycle with no stalls, and every output is read. Verilator has a lean C++
+driver with no model in it, -O3, C++ at -O2 -march=native, and two build jobs.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import hwnn
+from hwnn.verify.native import Program, Simulation, read_design
+from hwnn.verify.packing import pack
+from hwnn.verify.sources import Sources
+from hwnn.verify.stimuli import random_vectors
+
+# Both simulators go round the same table of inputs.
+TABLE = 4096
+DRIVER = r"""
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include "Vtop.h"
+
+static uint32_t table[TABLE][LIMBS];
+
+int main(int, char** argv) {
+    if (!fread(table, sizeof table, 1, fopen("inputs.bin", "rb"))) return 1;
+    Vtop top;
+    top.rst = top.i_valid = top.o_ready = 1;
+    top.clk = 0; top.eval(); top.clk = 1; top.eval();
+    top.rst = 0;
+    uint32_t sum = 0;
+    for (long cycle = 0, cycles = atol(argv[1]); cycle < cycles; cycle++) {
+        memcpy(&top.i_data, table[cycle % TABLE], sizeof top.i_data);
+        top.clk = 0; top.eval();
+        uint32_t limbs[(sizeof top.o_data + 3) / 4] = {};
+        memcpy(limbs, &top.o_data, sizeof top.o_data);
+        if (top.o_valid) for (uint32_t limb : limbs) sum += limb;
+        top.clk = 1; top.eval();
+    }
+    printf("%u\n", sum);
+}
+"""
+
+
+def timed(command, folder):
+    """A command's wall seconds, peak megabytes and output."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command[0]} failed:\n{output.decode()[-2000:]}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
+
+
+def verilator(name, table, cycles, folder):
+    """Seconds to build, seconds to run, and the sum of the outputs over one turn of the table."""
+    (folder / "driver.cpp").write_text(DRIVER)
+    table.tofile(folder / "inputs.bin")
+    build = [
+        "verilator", "--cc", "--exe", "--build", "-j", "2", "-O3", "--x-assign", "fast", "--x-initial", "fast",
+        "-Wno-fatal", "-CFLAGS", f"-march=native -DTABLE={TABLE} -DLIMBS={table.shape[1]}",
+        "-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O2", "--top-module", name, "--prefix", "Vtop", "top.v", "driver.cpp",
+    ]  # fmt: skip
+    building, running = timed(build, folder)[0], timed(["obj_dir/Vtop", str(cycles)], folder)[0]
+    return building, running, int(timed(["obj_dir/Vtop", str(TABLE)], folder)[2])
+
+
+def native(name, table, lanes, folder, seconds=2):
+    """Seconds to build, cycles a second on one thread, and the sum of the outputs of the first lane."""
+    start = time.perf_counter()
+    simulation = Simulation(Program(read_design(Sources.of_files([folder / "top.v"])), name, lanes=lanes))
+    building = time.perf_counter() - start
+    simulation["i_valid"][:] = simulation["o_ready"][:] = 1
+    simulation.run(1, {"rst": 1})
+    # Each lane starts at its own place. The limbs are laid out as the simulator keeps them.
+    inputs = np.stack([np.roll(table, 7 * lane, axis=0) for lane in range(lanes)], axis=2).swapaxes(1, 2)
+    first = simulation.run(TABLE, {"rst": 0, "i_data": inputs})
+    start, cycles = time.perf_counter(), 0
+    while time.perf_counter() < start + seconds:
+        simulation.run(TABLE, {"i_data": inputs})
+        cycles += TABLE * lanes
+    rate = cycles / (time.perf_counter() - start)
+    return building, rate, int((first["o_data"] * first["o_valid"])[:, 0].sum(dtype=np.uint32))
+
+
+def whole_command(path, vectors, folder):
+    command = [
+        sys.executable,
+        "-m",
+        "hwnn",
+        "verify",
+        path,
+        "--hdl",
+        "top.v",
+        "--vectors",
+        str(vectors),
+        "--json",
+    ]
+    seconds, megabytes, output = timed(command, folder)
+    if json.loads(output)["vectors"] != vectors:
+        raise SystemExit(f"{path}: the check did not compare every vector")
+    return seconds, megabytes
+
+
+def measure(path, vectors, folder):
+    network = hwnn.load(path)
+    name, formats = network.name, network.input_formats
+    (folder / "top.v").write_text(hwnn.build_core(network).verilog())
+    table = np.ascontiguousarray(pack(random_vectors(formats, TABLE, np.random.default_rng(0)), formats))
+    building, running, expected = verilator(name, table, vectors, folder)
+    peer = vectors / running
+    speeds = [[name, "Verilator", f"{building:.1f}", f"{peer / 1e6:.2f}", "1.0"]]
+    for lanes in (1, 32):
+        seconds, rate, total = native(name, table, lanes, folder)
+        if total != expected:
+            raise SystemExit(f"{name}: Verilator and the native simulator disagree")
+        speeds.append(
+            [name, f"Native, lanes: {lanes}", f"{seconds:.1f}", f"{rate / 1e6:.2f}", f"{rate / peer:.1f}"]
+        )
+    seconds, megabytes = whole_command(path, vectors, folder)
+    both = building + running
+    return speeds, [name, f"{both:.1f}", f"{seconds:.1f}", f"{both / seconds:.1f}", f"{megabytes:.0f}"]
+
+
+def print_table(heading, rows):
+    print("\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows]), end="\n\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("networks", type=Path, help="a folder of network files")
+    parser.add_argument("--names", nargs="+", default=["wine", "jet"], help="which to run")
+    parser.add_argument("--vectors", type=int, default=10_000_000)
+    parser.add_argument("--soak", type=int, default=100_000_000, help="vectors for the last network's memory")
+    arguments = parser.parse_args()
+    speeds, commands = [], []
+    for name in arguments.names:
+        path = (arguments.networks / f"{name}.json").resolve()
+        with tempfile.TemporaryDirectory() as folder:
+            rows, row = measure(path, arguments.vectors, Path(folder))
+            if name == arguments.names[-1] and arguments.soak:
+                soak = whole_command(path, arguments.soak, folder)
+        speeds += rows
+        commands.append(row)
+    print(subprocess.check_output(["verilator", "--version"], text=True))
+    print_table(
+        ["Network", "Simulator", "Build, s", "Million cycles a second, one core", "Times Verilator"], speeds
+    )
+    print(f"`hwnn verify --hdl` on {arguments.vectors:,} vectors, beside as many cycles of Verilator.\n")
+    print_table(
+        ["Network", "Verilator build and run, s", "hwnn verify, s", "Times as quick", "Peak MB"], commands
+    )
+    if arguments.soak:
+        print(f"{name} on {arguments.soak:,} vectors: {soak[0]:.1f} s, {soak[1]:.0f} MB at the peak.")
+    xor = [sys.executable, "-m", "hwnn", "verify", "examples/xor_net.json"]
+    print(f"`hwnn verify` on XOR: {timed(xor, Path(__file__).parents[1])[0]:.2f} s.")
+
+
+if __name__ == "__main__":
+    main()
