@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.header import header
+from hwnn.hdl.parts import primitive_models
 from hwnn.hdl.verilog import to_verilog
 from hwnn.spec import Format, Network
 
@@ -58,7 +59,7 @@ class Core(wiring.Component):
 
     def simulation_models(self) -> str:
         """Verilog models of the vendor primitives that `verilog()` uses."""
-        return ""
+        return primitive_models(self.verilog())
 
     @cached_property
     def _verilog(self) -> str:

@@ -3,24 +3,28 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Family:
     """A logic cell is one LUT's site, whether it holds a LUT, a place of a carry chain, or both."""
 
     name: str
-    lut_inputs: int
+    lut_inputs: int = 4
+    # Whether synthesis, left to itself, would spend cells on wider and quicker LUTs.
+    widens_luts: bool = True
     # How many of the two bits that a chain's place adds can be inverted in that place's own LUT.
     free_inversions: int
     # Whether the sum leaves through the LUT, which can then invert it.
-    inverts_sums: bool
-    # Cells that a chain takes beyond its places: to start, to take in a carry, and to let one out.
-    start_cells: int
-    carry_in_cells: int
-    carry_out_cells: int
+    inverts_sums: bool = False
+    # Cells that a chain takes beyond its places: always, to take in a carry, and to let one out.
+    end_cells: int = 0
+    carry_in_cells: int = 0
+    carry_out_cells: int = 0
     # A chain takes a multiple of this many cells.
-    chain_step: int
+    chain_step: int = 1
+    # Longer chains are harder to place and slower to simulate, and save little more.
+    longest_chain: int = 64
     # Whether a flip-flop takes a logic cell, unless it is all that its LUT feeds.
-    registers_take_cells: bool
+    registers_take_cells: bool = False
     # In nanoseconds, each with the wire to it: a LUT, getting on and off a chain, one place along it,
     # and a flip-flop with its set-up time.
     lut_delay: float
@@ -29,18 +33,55 @@ class Family:
     register_delay: float
 
     def chain_cells(self, places: int, carries_in: bool, carries_out: bool) -> int:
-        """The size of a carry chain. If it `carries_out`, its top place holds nothing else."""
         cells = (
-            self.start_cells
-            + self.carry_in_cells * carries_in
-            + places
-            + (self.carry_out_cells - 1) * carries_out
+            places + self.end_cells + self.carry_in_cells * carries_in + self.carry_out_cells * carries_out
         )
         return cells + -cells % self.chain_step
 
 
-ICE40 = Family("ice40", 4, 0, True, 0, 1, 1, 1, True, 1.6, 1.9, 0.15, 1.0)
-ECP5 = Family("ecp5", 4, 2, False, 1, 0, 1, 2, False, 1.3, 1.9, 0.04, 1.0)
-GOWIN = Family("gowin", 4, 1, False, 1, 0, 1, 2, False, 1.8, 2.4, 0.06, 1.0)
-XILINX = Family("xilinx", 6, 1, False, 0, 0, 0, 1, False, 1.0, 1.5, 0.03, 0.6)
+ICE40 = Family(
+    name="ice40",
+    widens_luts=False,
+    free_inversions=0,
+    inverts_sums=True,
+    carry_in_cells=1,
+    carry_out_cells=1,
+    longest_chain=32,
+    registers_take_cells=True,
+    lut_delay=1.6,
+    chain_delay=1.9,
+    carry_delay=0.15,
+    register_delay=1.0,
+)
+ECP5 = Family(
+    name="ecp5",
+    free_inversions=2,
+    end_cells=4,
+    chain_step=2,
+    longest_chain=96,
+    lut_delay=1.3,
+    chain_delay=1.9,
+    carry_delay=0.04,
+    register_delay=1.0,
+)
+GOWIN = Family(
+    name="gowin",
+    free_inversions=1,
+    end_cells=1,
+    carry_out_cells=1,
+    chain_step=2,
+    lut_delay=1.8,
+    chain_delay=2.4,
+    carry_delay=0.06,
+    register_delay=1.0,
+)
+XILINX = Family(
+    name="xilinx",
+    lut_inputs=6,
+    free_inversions=1,
+    lut_delay=1.0,
+    chain_delay=1.5,
+    carry_delay=0.03,
+    register_delay=0.6,
+)
 FAMILIES = {family.name: family for family in (ICE40, ECP5, GOWIN, XILINX)}

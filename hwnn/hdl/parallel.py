@@ -7,7 +7,6 @@ from amaranth import Cat, Module, Signal
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
 from hwnn.hdl.core import Core, port_bits
-from hwnn.hdl.primitives import primitive_models
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Network
 
@@ -29,9 +28,6 @@ class ParallelCore(Core):
     def estimated_cells(self) -> int:
         return logic_cells(self.circuit)
 
-    def simulation_models(self) -> str:
-        return primitive_models(self.verilog())
-
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         advance = Signal()
@@ -45,7 +41,7 @@ class ParallelCore(Core):
             ]
             with m.If(advance):
                 m.d.sync += stage_valid.eq(Cat(self.i.valid, stage_valid[:-1]))
-        emitter = Emitter(m, self.circuit, advance, self.probes, nested=self.architecture.plain)
+        emitter = Emitter(m, platform, self.circuit, advance, self.probes)
         m.d.comb += self.o.payload.eq(emitter.emit(self.i.payload))
         return m
 

@@ -3,17 +3,37 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import ceil, inf
+from typing import Protocol
 
 from amaranth import Const, Module, Mux, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwnn.hdl.compiler import truth
+from hwnn.hdl import truth
 from hwnn.hdl.compiler.words import Bit, Bits, Word
 from hwnn.hdl.families import Family
+from hwnn.hdl.parts import Part, Table
 
-Read = Callable[[Sequence[Bit]], Value]
 Arrival = Callable[[Bit], float]
+
+
+class Site(Protocol):
+    """Where a cell is built: its module, its name there, and the wires that its stage sees."""
+
+    m: Module
+    name: str
+    family: Family
+
+    def read(self, bits: Sequence[Bit]) -> Value: ...
+
+    def wires(self, bits: Bits) -> Bits:
+        """Each of `bits` or its inverse, whichever its wire carries."""
+
+    def drive(self, value: Value, suffix: str = "") -> None:
+        """Give the cell's outputs their value."""
+
+    def place(self, part: Part, y: Bits, **inputs: Bits) -> None:
+        """Drive the cell's outputs, as the bits `y`, with a part."""
 
 
 @dataclass(eq=False)
@@ -52,21 +72,17 @@ class Cell:
         time = min(latest) - self.delay(family)
         return ((bit, time) for bit in self.inputs)
 
-    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
-        """Add what the cell needs to `m`, and return its outputs."""
+    def build(self, site: Site) -> None:
         raise NotImplementedError
-
-    def signal_name(self, name: str) -> str:
-        """The outputs' name, which a cell that is a submodule cannot share."""
-        return name
 
 
 @dataclass(eq=False)
 class Lut(Cell):
-    """Any function of as many bits as one look-up table takes."""
+    """Any function of as many bits as one look-up table takes. Synthesis may rework it, unless it is `kept`."""
 
     address: Bits
     table: int
+    kept: bool = False
 
     @property
     def inputs(self) -> Bits:
@@ -75,8 +91,17 @@ class Lut(Cell):
     def cost(self, family: Family) -> int:
         return 1
 
-    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
-        return truth.apply(self.table, [read([bit]) for bit in self.address])
+    def build(self, site: Site) -> None:
+        if not (self.kept or site.family.widens_luts):
+            site.drive(truth.apply(self.table, [site.read([bit]) for bit in self.address]))
+            return
+        address, y = site.wires(self.address), site.wires(self.outputs)
+        columns = [
+            column ^ -(bit & 1)
+            for column, bit in zip(truth.input_columns(len(address)), address, strict=True)
+        ]
+        table = (truth.apply(self.table, columns) ^ -(y[0] & 1)) & truth.all_rows(len(address))
+        site.place(Table(len(address), table), y, a=address)
 
 
 @dataclass(eq=False)
@@ -103,12 +128,12 @@ class Select(Cell):
         nets = (len({bit >> 1 for bit in (*conditions, *bits)} - {0}) for bits in choices)
         return sum(ceil((count - 1) / (family.lut_inputs - 1)) for count in nets)
 
-    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
-        chosen = read(self.otherwise)
+    def build(self, site: Site) -> None:
+        chosen = site.read(self.otherwise)
         for condition, bits in reversed(self.cases):
-            options = (chosen, read(bits)) if condition & 1 else (read(bits), chosen)
-            chosen = Mux(read([condition & ~1]), *options)
-        return chosen
+            options = (chosen, site.read(bits)) if condition & 1 else (site.read(bits), chosen)
+            chosen = Mux(site.read([condition & ~1]), *options)
+        site.drive(chosen)
 
 
 @dataclass(eq=False)
@@ -134,13 +159,15 @@ class Rom(Cell):
             1 + ceil(max(len(self.address) - family.lut_inputs, 0) / (family.lut_inputs / 2 - 0.5))
         )
 
-    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
+    def build(self, site: Site) -> None:
         width = len(self.outputs)
         entries = [entry % (1 << width) for entry in self.entries]
-        m.submodules[f"{name}_rom"] = rom = memory.Memory(shape=width, depth=len(entries), init=entries)
+        site.m.submodules[f"{site.name}_rom"] = rom = memory.Memory(
+            shape=width, depth=len(entries), init=entries
+        )
         port = rom.read_port(domain="comb")
-        m.d.comb += port.addr.eq(read(self.address))
-        return port.data
+        site.m.d.comb += port.addr.eq(site.read(self.address))
+        site.drive(port.data)
 
 
 class Ripple(Cell):
@@ -187,9 +214,9 @@ class Add(Ripple):
             self.subtract and not family.free_inversions
         )
 
-    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
-        left, right = _number(self.left, read), _number(self.right, read)
-        return left - right if self.subtract else left + right
+    def build(self, site: Site) -> None:
+        left, right = _number(self.left, site), _number(self.right, site)
+        site.drive(left - right if self.subtract else left + right)
 
 
 @dataclass(eq=False)
@@ -210,14 +237,11 @@ class Compare(Ripple):
     def cost(self, family: Family) -> int:
         return len(self.value.bits)
 
-    def build(self, m: Module, read: Read, name: str, family: Family) -> Value:
-        value = _number(self.value, read)
-        m.submodules[name] = comparator = Comparator(value.shape(), self.threshold)
-        m.d.comb += comparator.value.eq(value)
-        return comparator.reached
-
-    def signal_name(self, name: str) -> str:
-        return f"{name}_out"
+    def build(self, site: Site) -> None:
+        value = _number(self.value, site)
+        site.m.submodules[site.name] = comparator = Comparator(value.shape(), self.threshold)
+        site.m.d.comb += comparator.value.eq(value)
+        site.drive(comparator.reached, "_out")
 
 
 class Comparator(wiring.Component):
@@ -233,7 +257,7 @@ class Comparator(wiring.Component):
         return m
 
 
-def _number(word: Word, read: Read) -> Value:
+def _number(word: Word, site: Site) -> Value:
     if word.is_constant:
         return Const(word.low)
-    return read(word.bits).as_signed() if word.signed else read(word.bits)
+    return site.read(word.bits).as_signed() if word.signed else site.read(word.bits)

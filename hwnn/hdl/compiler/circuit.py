@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
-from hwnn.hdl.compiler import truth
+from hwnn.hdl import truth
 from hwnn.hdl.compiler.cells import Cell, Lut, Ripple, Select
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word
 from hwnn.hdl.families import Family
@@ -13,8 +13,8 @@ from hwnn.hdl.families import Family
 class Circuit:
     """`inputs` and `probes` hold each input's and each neuron's bits, and `outputs` the answer's."""
 
-    def __init__(self, family: Family) -> None:
-        self.family = family
+    def __init__(self, family: Family, *, nested: bool = False) -> None:
+        self.family, self.nested = family, nested
         self.cells: list[Cell] = []
         self.inputs: list[Bits] = []
         self.outputs: Bits = ()
@@ -51,24 +51,27 @@ class Circuit:
             self.claim(bit)
         return cell.outputs
 
-    def _is_fixed(self, net: int) -> bool:
+    def _fixed(self, net: int) -> Bit | None:
+        """The bit that a net's wire must carry, if its driver cannot invert it."""
         driver = self.drivers[net]
-        return driver is None or (isinstance(driver, Ripple) and not self.family.inverts_sums)
+        if driver is None:
+            return 2 * net
+        if isinstance(driver, Ripple) and not self.family.inverts_sums:
+            return next(bit for bit in driver.outputs if bit >> 1 == net)
+        return None
 
     def wire(self, bit: Bit) -> Bit:
         """`bit` or its inverse: whichever the net's wire carries."""
-        return self.stored.get(bit >> 1, bit & ~1) if bit > ONE else bit
+        return (self.stored.get(bit >> 1) or self._fixed(bit >> 1) or bit & ~1) if bit > ONE else bit
 
     def is_free(self, bit: Bit) -> bool:
         """Whether a wire can carry `bit` without a further inverter."""
         net = bit >> 1
-        if net in self.stored:
-            return self.stored[net] == bit or net in self.inverted
-        return not (net and bit & 1 and self._is_fixed(net))
+        return not net or (self.stored.get(net) or self._fixed(net) or bit) == bit or net in self.inverted
 
     def claim(self, bit: Bit) -> None:
         """Have a wire carry `bit`."""
-        if (net := bit >> 1) and self.stored.setdefault(net, 2 * net if self._is_fixed(net) else bit) != bit:
+        if (net := bit >> 1) and self.stored.setdefault(net, self._fixed(net) or bit) != bit:
             self.inverted[net] = None
 
     def cheapest(self, builders: Sequence[Callable[[], Word]]) -> Word:
@@ -88,7 +91,7 @@ class Circuit:
 
         return (min(builders, key=cost) if len(builders) > 1 else builders[0])()
 
-    def logic(self, name: str, function: Callable[..., int], *bits: Bit) -> Bit:
+    def logic(self, name: str, function: Callable[..., int], *bits: Bit, kept: bool = False) -> Bit:
         """A bitwise `function` of as many bits as one LUT takes. LUTs that feed it are merged in if they fit."""
         leaves = {bit & ~1 for bit in bits} - {ZERO}
         merged: dict[Bit, Lut] = {}
@@ -108,9 +111,9 @@ class Circuit:
                 merged[output].table, [columns[bit] for bit in merged[output].address]
             )
         table = function(*(columns[bit & ~1] ^ -(bit & 1) for bit in bits)) & truth.all_rows(len(address))
-        return self._lut(name, address, table)
+        return self._lut(name, address, table, kept)
 
-    def _lut(self, name: str, address: list[Bit], table: int) -> Bit:
+    def _lut(self, name: str, address: list[Bit], table: int, kept: bool) -> Bit:
         used = [bit for index, bit in enumerate(address) if truth.depends_on(table, index, len(address))]
         if used != address:
             columns = dict(zip(used, truth.input_columns(len(used)), strict=True))
@@ -121,7 +124,7 @@ class Circuit:
         if inverse is not None:
             return inverse ^ 1
         if (key := (tuple(used), table)) not in self._luts:
-            self._luts[key] = self.add(Lut(name, *key), 1)[0]
+            self._luts[key] = self.add(Lut(name, *key, kept), 1)[0]
         return self._luts[key]
 
     def gate(self, name: str, operator: Callable[[int, int], int], bits: Sequence[Bit]) -> Bit:
@@ -144,6 +147,12 @@ class Circuit:
         varying = [
             place for place, bit in enumerate(otherwise) if any(bits[place] != bit for _, bits in possible)
         ]
+        if self.family.widens_luts:
+            for condition, bits in reversed(possible):
+                result = [
+                    self.logic(name, choose, condition, *pair) for pair in zip(bits, result, strict=True)
+                ]
+            return tuple(result)
         if len(possible) == 1:
             (condition, bits), *_ = possible
             for place in [
@@ -165,6 +174,10 @@ class Circuit:
         self.cells = _needed(
             self.cells, [bit for bits in (self.outputs, *self.probes.values()) for bit in bits]
         )
+
+
+def choose(condition: int, chosen: int, otherwise: int) -> int:
+    return condition & chosen | ~condition & otherwise
 
 
 def _needed(cells: Sequence[Cell], bits: Sequence[Bit]) -> list[Cell]:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from amaranth import Cat, Const, Module, Signal, Value
@@ -11,6 +10,7 @@ from amaranth import Cat, Const, Module, Signal, Value
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.words import ONE, Bit, Bits
+from hwnn.hdl.parts import Part, place
 from hwnn.hdl.verilog import buffered
 
 Scope = tuple[str, ...]
@@ -40,13 +40,12 @@ class Emitter:
     def __init__(
         self,
         top: Module,
+        platform: object,
         circuit: Circuit,
         advance: Signal,
         probes: Mapping[tuple[int, int], Signal],
-        *,
-        nested: bool,
     ) -> None:
-        self._circuit, self._advance, self._probes, self._nested = circuit, advance, probes, nested
+        self.platform, self.circuit, self._advance, self._probes = platform, circuit, advance, probes
         self._modules: dict[Scope, Module] = {(): top}
         self._name_uses = Counter(map(self._place, circuit.cells))
         self._numbers: Counter[tuple[Scope, str]] = Counter()
@@ -63,7 +62,7 @@ class Emitter:
 
     def emit(self, payload: Value) -> Value:
         """Build the circuit on the input `payload`, and return its answer."""
-        circuit, start = self._circuit, 0
+        circuit, start = self.circuit, 0
         position = {cell: index for index, cell in enumerate([None, *circuit.cells])}
         probes_after = defaultdict(list)
         for key, bits in circuit.probes.items():
@@ -71,36 +70,37 @@ class Emitter:
                 key
             )
         for index, bits in enumerate(circuit.inputs):
-            self._define((), f"x{index}", buffered(payload[start : start + len(bits)]), bits, 0)
+            self.module(()).d.comb += self.define((), f"x{index}", bits, 0).eq(
+                buffered(payload[start : start + len(bits)])
+            )
             start += len(bits)
         for cell in position:
             scope: Scope = ()
             if cell is not None:
                 scope, name = self._place(cell)
-                name = self._unique(scope, name)
-                value = cell.build(self._module(scope), partial(self._read, cell.stage), name, circuit.family)
-                self._define(scope, cell.signal_name(name), value, cell.outputs, cell.stage)
+                cell.build(_Site(self, cell, scope, self._unique(scope, name)))
             for key in probes_after[cell]:
                 self._probe(key, scope)
-        return self._read(circuit.stages, circuit.outputs)
+        return self.read(circuit.stages, circuit.outputs)
 
     def _place(self, cell: Cell) -> tuple[Scope, str]:
-        return (cell.scope, cell.name) if self._nested else ((), "_".join((*cell.scope, cell.name)))
+        return (cell.scope, cell.name) if self.circuit.nested else ((), "_".join((*cell.scope, cell.name)))
 
-    def _module(self, scope: Scope) -> Module:
+    def module(self, scope: Scope) -> Module:
         if scope not in self._modules:
-            self._modules[scope] = self._module(scope[:-1]).submodules[scope[-1]] = Module()
+            self._modules[scope] = self.module(scope[:-1]).submodules[scope[-1]] = Module()
         return self._modules[scope]
 
     def _unique(self, scope: Scope, name: str) -> str:
         self._numbers[scope, name] += 1
         return name if self._name_uses[scope, name] == 1 else f"{name}{self._numbers[scope, name] - 1}"
 
-    def _define(self, scope: Scope, name: str, value: Value, bits: Bits, stage: int) -> None:
+    def define(self, scope: Scope, name: str, bits: Bits, stage: int) -> Signal:
+        """A new signal that carries `bits`, for the caller to drive."""
         signal = Signal(len(bits), name=name)
-        self._module(scope).d.comb += signal.eq(value)
         self._born.update((bit >> 1, stage) for bit in bits)
         self._publish(_Bus(signal, scope, bits, name))
+        return signal
 
     def _publish(self, bus: _Bus) -> None:
         """From now on, read the bus's bits from it."""
@@ -109,11 +109,11 @@ class Emitter:
                 self._taps.setdefault(bit >> 1, [])[:1] = [_Tap(bus, place)]
 
     def _probe(self, key: tuple[int, int], scope: Scope) -> None:
-        signal, bits = self._probes[key], self._circuit.probes[key]
-        value = self._read(None, bits)
+        signal, bits = self._probes[key], self.circuit.probes[key]
+        value = self.read(None, bits)
         if scope:
             port = Signal(len(bits), name=f"{signal.name}_out")
-            self._module(scope).d.comb += port.eq(buffered(value))
+            self.module(scope).d.comb += port.eq(buffered(value))
             value = port
         self._modules[()].d.comb += signal.eq(buffered(value))
         self._publish(_Bus(signal, (), bits, signal.name))
@@ -132,16 +132,16 @@ class Emitter:
             if bit > ONE
             and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read[bit >> 1]
         }
-        bits = tuple(self._circuit.stored.get(net, bit) for net, bit in reversed(waiting.items()))
+        bits = tuple(self.circuit.wire(bit) for bit in reversed(waiting.values()))
         register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True)
-        m = self._module(bus.scope)
+        m = self.module(bus.scope)
         with m.If(self._advance):
-            m.d.sync += register.eq(self._read(stage - 1, bits))
+            m.d.sync += register.eq(self.read(stage - 1, bits))
         delayed = _Bus(register, bus.scope, bits, bus.stem)
         for place, bit in enumerate(bits):
             self._taps[bit >> 1].append(_Tap(delayed, place))
 
-    def _read(self, stage: int | None, bits: Sequence[Bit]) -> Value:
+    def read(self, stage: int | None, bits: Sequence[Bit]) -> Value:
         """`bits` as `stage` sees them, or else as they are first computed, in as few slices as possible."""
         runs: list[tuple[_Bus | None, int, list[int]]] = []
         for bit in bits:
@@ -155,6 +155,27 @@ class Emitter:
         while len(parts) > 1:  # Amaranth's simulator fails on one long concatenation.
             parts = [Cat(parts[start : start + 256]) for start in range(0, len(parts), 256)]
         return parts[0]
+
+
+class _Site:
+    def __init__(self, emitter: Emitter, cell: Cell, scope: Scope, name: str) -> None:
+        self._emitter, self._cell, self._scope = emitter, cell, scope
+        self.m, self.name, self.family = emitter.module(scope), name, emitter.circuit.family
+
+    def read(self, bits: Sequence[Bit]) -> Value:
+        return self._emitter.read(self._cell.stage, bits)
+
+    def wires(self, bits: Bits) -> Bits:
+        return tuple(map(self._emitter.circuit.wire, bits))
+
+    def drive(self, value: Value, suffix: str = "") -> None:
+        signal = self._emitter.define(self._scope, self.name + suffix, self._cell.outputs, self._cell.stage)
+        self.m.d.comb += signal.eq(value)
+
+    def place(self, part: Part, y: Bits, **inputs: Bits) -> None:
+        values = {port: self.read(bits) for port, bits in inputs.items()}
+        signal = self._emitter.define(self._scope, f"{self.name}_y", y, self._cell.stage)
+        place(self.m, self._emitter.platform, self.name, part, signal, **values)
 
 
 def _run_value(bus: _Bus | None, start: int, inverts: list[int]) -> Value:

@@ -176,9 +176,13 @@ class _Adding:
     def _luts(self, places: list[list[Bit]], carry: Bit, negated: int, carries_out: bool) -> list[Bit]:
         sums = []
         for left, right in places:
-            sums.append(self.circuit.logic(f"{self.name}_bit", lambda a, b, c: a ^ b ^ c, left, right, carry))
+            sums.append(
+                self.circuit.logic(
+                    f"{self.name}_bit", lambda a, b, c: a ^ b ^ c, left, right, carry, kept=True
+                )
+            )
             carry = self.circuit.logic(
-                f"{self.name}_carry", lambda a, b, c: a & b | c & (a | b), left, right, carry
+                f"{self.name}_carry", lambda a, b, c: a & b | c & (a | b), left, right, carry, kept=True
             )
         return [*sums, carry] if carries_out else sums
 

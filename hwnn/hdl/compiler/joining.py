@@ -13,9 +13,6 @@ from hwnn.hdl.compiler.chain import Chain
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.timing import Timing, deadlines
 
-# Longer chains are harder to place and slower to simulate, and save little more.
-MAX_PLACES = 32
-
 
 def join_chains(circuit: Circuit, period: float = inf) -> None:
     """Join chains wherever that saves cells and no path grows past `period`."""
@@ -33,7 +30,7 @@ def join_chains(circuit: Circuit, period: float = inf) -> None:
         open_ended: list[Chain] = []
         for chain in chains:
             for first in sorted(open_ended, key=lambda each: -len(each.left)):
-                if len(first.left) + len(chain.left) > MAX_PLACES:
+                if len(first.left) + len(chain.left) > family.longest_chain:
                     continue
                 both = _joined(first, chain)
                 in_time = all(
@@ -43,7 +40,9 @@ def join_chains(circuit: Circuit, period: float = inf) -> None:
                     open_ended.remove(first)
                     chain = both
                     break
-            (open_ended if chain.carries_out and len(chain.left) < MAX_PLACES - 1 else cells).append(chain)
+            (
+                open_ended if chain.carries_out and len(chain.left) < family.longest_chain - 1 else cells
+            ).append(chain)
         for cell in (*cells, *open_ended):
             timing.settle(cell)
             circuit.cells.append(cell)

@@ -1,21 +1,21 @@
 """The circuit of a whole network."""
 
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 
 from hwnn.errors import HwnnError
+from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic
 from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.layers import build_layer
-from hwnn.hdl.compiler.plain import PlainArithmetic
-from hwnn.hdl.compiler.words import Word
-from math import inf
-from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
 from hwnn.hdl.compiler.compact import CompactArithmetic
 from hwnn.hdl.compiler.joining import join_chains
-from hwnn.hdl.compiler.polarity import settle_polarity
+from hwnn.hdl.compiler.layers import build_layer
 from hwnn.hdl.compiler.pipeline import schedule_early, shortest_period
+from hwnn.hdl.compiler.plain import PlainArithmetic
+from hwnn.hdl.compiler.polarity import settle_polarity
+from hwnn.hdl.compiler.words import Word
 from hwnn.spec import Dense, Network
 
 MAX_WEIGHTS = 250_000
@@ -38,7 +38,7 @@ def compile_network(network: Network, architecture: Architecture) -> Circuit:
     everything = [range(len(formats)) for formats in network.formats[1:]]
     draft = _build(PlainArithmetic(Circuit(family)), network, everything, [{} for _ in everything])
     constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
-    circuit = Circuit(family)
+    circuit = Circuit(family, nested=architecture.plain)
     effort = min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1))
     arithmetic = PlainArithmetic(circuit) if architecture.plain else CompactArithmetic(circuit, effort)
     live = _live_neurons(network, constants)

@@ -9,12 +9,11 @@ keep the result if it is not much worse. The work is counted in steps, not secon
 import copy
 import heapq
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from random import Random
 from typing import NamedTuple
 
 from hwnn.hdl.compiler.columns import Heights, plan_shared, stacked, term_cost
-from hwnn.hdl.compiler.words import signed_digits
 
 Row = dict[int, int]
 # A node, a place, and +1 or -1.

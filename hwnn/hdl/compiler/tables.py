@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hwnn.hdl.compiler import truth
+from hwnn.hdl import truth
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.words import Bit, Bits
 
