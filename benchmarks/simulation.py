@@ -67,9 +67,10 @@ def verilator(name, table, cycles, folder):
     (folder / "driver.cpp").write_text(DRIVER)
     table.tofile(folder / "inputs.bin")
     build = [
-        "verilator", "--cc", "--exe", "--build", "-j", "2", "-O3", "--x-assign", "fast", "--x-initial", "fast",
-        "-Wno-fatal", "-CFLAGS", f"-march=native -DTABLE={TABLE} -DLIMBS={table.shape[1]}",
-        "-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O2", "--top-module", name, "--prefix", "Vtop", "top.v", "driver.cpp",
+        "verilator", "--cc", "--exe", "--build", "-j", "2", "-O3", "--x-assign", "fast",
+        "--x-initial", "fast", "-Wno-fatal", "top.v", "driver.cpp",
+        "-CFLAGS", f"-march=native -DTABLE={TABLE} -DLIMBS={table.shape[1]}",
+        "-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O2", "--top-module", name, "--prefix", "Vtop",
     ]  # fmt: skip
     building, running = timed(build, folder)[0], timed(["obj_dir/Vtop", str(cycles)], folder)[0]
     return building, running, int(timed(["obj_dir/Vtop", str(TABLE)], folder)[2])
@@ -120,7 +121,7 @@ def measure(path, vectors, folder):
     building, running, expected = verilator(name, table, vectors, folder)
     peer = vectors / running
     speeds = [[name, "Verilator", f"{building:.1f}", f"{peer / 1e6:.2f}", "1.0"]]
-    for lanes in (1, 32):
+    for lanes in (1, 64):
         seconds, rate, total = native(name, table, lanes, folder)
         if total != expected:
             raise SystemExit(f"{name}: Verilator and the native simulator disagree")

@@ -1,12 +1,9 @@
 """The whole check: stimuli, model and simulator working side by side, and one verdict."""
 
-import logging
 import os
-import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,11 +16,11 @@ from hwnn.model import encode_data
 from hwnn.outputs import StrPath, check_replaceable, write_files
 from hwnn.spec import Network
 from hwnn.verify.diagnosis import Probes, diagnose
-from hwnn.verify.packing import port_width
-from hwnn.verify.rounds import Outcome, Pace, Sender
+from hwnn.verify.pipeline import Pipeline
+from hwnn.verify.rounds import Sender
 from hwnn.verify.simulators import SIMULATORS, Simulator
 from hwnn.verify.subject import Subject
-from hwnn.verify.vectors import Batch, Vectors
+from hwnn.verify.vectors import Vectors
 from hwnn.verify.verdict import Failure, Verdict
 from hwnn.verify.waveform import waveform
 
@@ -31,14 +28,8 @@ if TYPE_CHECKING:
     from hwnn.data import Data
     from hwnn.hdl import Core
 
-log = logging.getLogger(__name__)
-
-# Memory for one batch at work, and for all those that wait for the simulator to be built.
-_BATCH_BYTES, _WAITING_BYTES = 2**26, 2**27
-_MIN_DEPTH, _MAX_DEPTH = 16, 8192
 # The default count is for networks of up to this many weights, and shrinks for larger ones.
 _USUAL_WEIGHTS = 20_000
-_PROGRESS_SECONDS = 2
 
 
 def check(
@@ -72,32 +63,40 @@ def check(
         raise HwnnError("a core is hardware already; give its network to use `hdl` or an architecture")
     rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)
     if vectors == 0:
-        failure = Failure("empty", "No vector was compared, so nothing is shown; ask for at least one")
-        return Verdict(network.name, simulator, seed, 0, 1, {}, failure=failure)
+        empty = Failure("empty", "No vector was compared, so nothing is shown; ask for at least one")
+        return Verdict(network.name, simulator, int(seed), vectors=0, mismatches=1, origins={}, failure=empty)
     count = int(vectors or _default_count(network, kind, len(rows)))
+    choose = partial(Vectors, network, rows, count, vectors is not None, seed)
 
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1))
-        run = _Run(network, kind, stack)
-        # The stimuli and their answers are made while the hardware is being built.
-        sequence = run.pool.submit(Vectors, network, rows, count, vectors is not None, seed)
-        run.prepare(sequence, count)
-        subject = _subject(network, run.depth, core, files, architecture)
+    # The pipeline closes first, as its threads use the simulator.
+    with (
+        threadpool_limits(1),
+        ExitStack() as stack,
+        closing(Pipeline(network, kind, choose, count)) as pipeline,
+    ):
+        subject = _subject(network, pipeline.depth, core, files, architecture)
         engine = stack.enter_context(kind(subject))
-        stack.callback(run.stop)
         engine.build()
-        pace, outcomes = run.send(Sender(engine, seed), sequence)
+        pace, outcomes = pipeline.send(Sender(engine, seed))
 
-    played, probes, failure = outcomes[-1].round, Probes(subject, seed), None
-    if played and played.fault:
-        failure = diagnose(subject, sequence.result(), played, played.fault, probes)
+    played, probes = outcomes[-1].round, Probes(subject, seed)
+    failure = (
+        diagnose(subject, pipeline.vectors, played, played.fault, probes) if played and played.fault else None
+    )
     if vcd is not None and (shown := played if failure else outcomes[0].round):
         write_files({Path(vcd): waveform(subject, shown, probes)}, "waveform", force=force)
-    compared, wrong = sum(each.compared for each in outcomes), sum(each.wrong for each in outcomes)
     return Verdict(
-        subject.top, simulator, seed, compared, max(wrong, int(failure is not None)), sequence.result().counts,
-        sum(each.cycles for each in outcomes), max(each.latency for each in outcomes), pace.interval, failure,
-    )  # fmt: skip
+        subject.top,
+        simulator,
+        int(seed),
+        vectors=sum(each.compared for each in outcomes),
+        mismatches=max(sum(each.wrong for each in outcomes), int(failure is not None)),
+        origins=pipeline.vectors.counts,
+        cycles=sum(each.cycles for each in outcomes),
+        latency=max(each.latency for each in outcomes),
+        interval=pace.interval,
+        failure=failure,
+    )
 
 
 def _subject(
@@ -119,58 +118,3 @@ def _default_count(network: Network, kind: type[Simulator], data_rows: int) -> i
     )
     # Data takes at most half of a default count. Only the native simulator has time for any amount.
     return max(count, 2 * data_rows) if kind.lanes > 1 else count
-
-
-class _Run:
-    """Batches on a pool of threads. Each has its own seed and is read in turn, so threads change nothing."""
-
-    def __init__(self, network: Network, kind: type[Simulator], stack: ExitStack) -> None:
-        port_bytes = (port_width(network.input_formats) + port_width(network.output_formats)) // 8 + 8
-        vector_bytes = 2 * network.inputs + 8 * network.outputs + 4 * port_bytes + 64
-        self.depth = min(max(_BATCH_BYTES // kind.lanes // vector_bytes, _MIN_DEPTH), _MAX_DEPTH)
-        self._size = self.depth * kind.lanes
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._threads = min(cores, kind.threads)
-        self._ahead = min(max(_WAITING_BYTES // (self._size * port_bytes), 1), 64)
-        self.pool = ThreadPoolExecutor(self._threads, "hwnn-check")
-        stack.callback(self.stop)
-
-    def stop(self) -> None:
-        self.pool.shutdown(cancel_futures=True)
-
-    def prepare(self, sequence: Future[Vectors], count: int) -> None:
-        def make(start: int) -> Batch | None:
-            return sequence.result().batch(start, self._size) if start < sequence.result().total else None
-
-        self._unmade = (self.pool.submit(make, start) for start in range(0, count, self._size))
-        self._made = deque(batch for _, batch in zip(range(self._ahead), self._unmade, strict=False))
-
-    def _batches(self) -> Iterator[Batch]:
-        while self._made and (batch := self._made.popleft().result()):
-            yield batch
-            if len(self._made) <= self._threads and (later := next(self._unmade, None)):
-                self._made.append(later)
-
-    def send(self, sender: Sender, sequence: Future[Vectors]) -> tuple[Pace, list[Outcome]]:
-        """The outcomes of the batches in order, up to the first that fails."""
-        batches = self._batches()
-        first = next(batches)
-        pace, timed = sender.time(first)
-        if timed.round and timed.round.fault:
-            return pace, [timed]
-        running, outcomes = deque([self.pool.submit(sender.send, first, pace)]), []
-        reported = time.monotonic()
-        while running:
-            while len(running) <= self._threads and (batch := next(batches, None)):
-                running.append(self.pool.submit(sender.send, batch, pace))
-            outcomes.append(outcome := running.popleft().result())
-            if outcome.round and outcome.round.fault:
-                break
-            if running and time.monotonic() > reported + _PROGRESS_SECONDS:
-                log.info(
-                    "Compared %s of %s vectors",
-                    f"{len(outcomes) * self._size:,}",
-                    f"{sequence.result().total:,}",
-                )
-                reported = time.monotonic()
-        return pace, outcomes

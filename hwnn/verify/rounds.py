@@ -71,7 +71,7 @@ class Sender:
             cycles = min(8 * cycles, longest)
         interval = int(gaps.max(initial=1))
         if not played.fault and subject.core and interval != subject.core.interval:
-            played = replace(played, fault=Fault("interval", 0, int(exits[1]), None, interval))
+            played = replace(played, fault=Fault("interval", 0, int(exits.max(initial=0)), None, interval))
         wait = int(exits[np.diff(lanes, prepend=-1) != 0].max(initial=0)) + interval
         # A design that states no latency may have one that varies.
         patience = 2 * wait + 16 if subject.latency is not None else 4 * wait + 64

@@ -21,7 +21,8 @@ BENCH = "hwnn_check_bench"
 
 _ADAPTER, _STREAM, _DESIGN = "hwnn_check_adapter", "hwnn_check_stream", "hwnn_check_design"
 _HANDSHAKE = {
-    "clk": "input", "rst": "input", "i_valid": "input", "i_ready": "output", "o_valid": "output", "o_ready": "input",
+    "clk": "input", "rst": "input", "i_valid": "input", "o_ready": "input",
+    "i_ready": "output", "o_valid": "output",
 }  # fmt: skip
 _LATENCY = re.compile(rb"^\s*// Latency: (\d{1,9}) cycles?\b", re.MULTILINE)
 

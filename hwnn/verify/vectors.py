@@ -41,7 +41,7 @@ class Vectors:
         else:
             chosen = every[np.random.default_rng(seed).permutation(len(every))]
             room = room if exact else len(every)
-        self._listed = [data[self._data_rows], chosen]
+        self._data, self._chosen = data, chosen
         self.counts = {
             "data": len(self._data_rows),
             "directed" if every is None else "exhaustive": len(chosen),
@@ -50,12 +50,13 @@ class Vectors:
         self.total = sum(self.counts.values())
 
     def batch(self, start: int, size: int) -> Batch:
-        stop, offset, parts = min(start + size, self.total), 0, []
-        for listed in self._listed:
-            parts.append(listed[max(start - offset, 0) : max(stop - offset, 0)])
-            offset += len(listed)
+        stop, after_data = min(start + size, self.total), len(self._data_rows)
+        parts = [
+            self._data[self._data_rows[start:stop]],
+            self._chosen[max(start - after_data, 0) : max(stop - after_data, 0)],
+        ]
         rng = np.random.default_rng([self._seed, start])
-        parts.append(random_vectors(self._network.input_formats, max(stop - max(start, offset), 0), rng))
+        parts.append(random_vectors(self._network.input_formats, stop - start - sum(map(len, parts)), rng))
         parts = [part for part in parts if len(part)]
         inputs = [pack(part, self._network.input_formats) for part in parts]
         expected = [pack(self._model(part), self._network.output_formats) for part in parts]

@@ -8,7 +8,7 @@ from vcd.reader import TokenKind, tokenize
 
 import hwnn
 from hwnn import Dense, HwnnError, Linear, Network
-from hwnn.verify import checker
+from hwnn.verify import pipeline
 from tests.networks import XOR, random_network
 from tests.verify.tiny import EXTRA_CYCLE, HIDDEN, TINY, VERILOG, edited, write
 
@@ -153,12 +153,12 @@ def test_results_do_not_depend_on_the_threads(tmp_path, monkeypatch):
     rare = write(
         tmp_path, {"first <= layer0_neuron0": "first <= layer0_neuron0 ^ (i_data[16:0] == 17'h1a5c3)"}
     )
-    monkeypatch.setattr(checker, "_MAX_DEPTH", 128)
+    monkeypatch.setattr(pipeline, "_MAX_DEPTH", 128)
     verdicts = []
     for cores in (1, 5):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: range(cores), raising=False)
         verdicts.append(hwnn.check(TINY, hdl=rare, seed=1))
-    assert verdicts[0] == verdicts[1] and verdicts[0].failure.vector > 128 * 32
+    assert verdicts[0] == verdicts[1] and verdicts[0].failure.vector > 128 * 64
     assert replace(hwnn.check(TINY, hdl=rare, seed=2), seed=1) != verdicts[0]
 
 

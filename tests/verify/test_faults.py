@@ -20,18 +20,33 @@ FAULTS = {
     "ready in a stall": ("value dropped missing", {"i_ready = advance": "i_ready = 1"}),
     "valid needs ready": ("waits", {"o_valid = full[1]": "o_valid = full[1] && o_ready"}),
     "frozen by o_ready": ("waits", {"o_ready || !full[1]": "o_ready"}),
-    "needs a push": ("missing extra", {"o_ready || !full[1]": "(o_ready || !full[1]) && (i_valid || full[1])"}),
+    "needs a push": (
+        "missing extra",
+        {"o_ready || !full[1]": "(o_ready || !full[1]) && (i_valid || full[1])"},
+    ),
     "no reset": ("stale", {"reg [1:0] full;": "reg [1:0] full = 0;", "if (rst) full <= 0;": ""}),
-    "half a reset": ("stale", {"reg [1:0] full;": "reg [1:0] full = 0;", "(rst) full <=": "(rst) full[1] <="}),
-    "no reset in a stall": ("stale", {"[1:0] full;": "[1:0] full = 0;", "(rst) full": "(rst && advance) full"}),
+    "half a reset": (
+        "stale",
+        {"reg [1:0] full;": "reg [1:0] full = 0;", "(rst) full <=": "(rst) full[1] <="},
+    ),
+    "no reset in a stall": (
+        "stale",
+        {"[1:0] full;": "[1:0] full = 0;", "(rst) full": "(rst && advance) full"},
+    ),
     "never ready": ("hang", {"i_ready = advance": "i_ready = 0", "{full[0], i_valid}": "0"}),
     "never valid": ("missing", {"o_valid = full[1]": "o_valid = 0"}),
-    "stops": ("hang", {"i_ready = advance": "i_ready = advance && beats < 30", "], i_valid}": "], i_valid && i_ready}"}),
+    "stops": (
+        "hang",
+        {"i_ready = advance": "i_ready = advance && beats < 30", "], i_valid}": "], i_valid && i_ready}"},
+    ),
     "x output": ("value unknown", {"o_data = result": "o_data = {result[15:1], result[0] ? 1'b1 : 1'bx}"}),
     "undriven bit": ("value unknown", {"assign o_data = result": "assign o_data[15:1] = result[15:1]"}),
-    "no initial value": ("value unknown", {"assign o_data = result": "reg never; assign o_data = result | never"}),
+    "no initial value": (
+        "value unknown",
+        {"assign o_data = result": "reg never; assign o_data = result | never"},
+    ),
     "undriven valid": ("stale extra unknown latency value", {"assign o_valid = full[1];": ""}),
-}  # fmt: skip
+}
 SIMULATORS = ["native", pytest.param("icarus", marks=pytest.mark.needs("iverilog"))]
 
 

@@ -10,7 +10,9 @@ module hwnn_check_player;
     reg  [31:0] control = 1, upcoming = 0;
     wire [2:0]  flags;
     wire [`HWNN_OUT-1:0] o_data;
-    integer script, trace;
+    // Unless it is public, Verilator 5.006 forgets a file that is only read.
+    integer script /*verilator public*/;
+    integer trace;
     reg started = 0;
 
     hwnn_check_bench bench (.clk(clk), .control(control), .flags(flags), .o_data(o_data));

@@ -50,19 +50,24 @@ class Block:
     def number(self, value: int, size: int) -> str:
         return f"splat (i{size} {value})" if self.lanes > 1 else str(value)
 
-    def address(self, offset: int) -> str:
-        return self.emit(f"getelementptr i8, ptr %state, i64 {offset}")
+    def address(self, offset: int, base: str) -> str:
+        return self.emit(f"getelementptr i8, ptr %{base}, i64 {offset}")
 
     def load(self, offset: int, size: int, ones: int) -> Value:
-        return Value(self.emit(f"load {self.types[size]}, ptr {self.address(offset)}, align 2"), size, ones)
+        return Value(
+            self.emit(f"load {self.types[size]}, ptr {self.address(offset, f'size{size}')}, align 2"),
+            size,
+            ones,
+        )
 
     def store(self, offset: int, value: Value) -> None:
-        self.lines.append(f"store {self.types[value.size]} {value.name}, ptr {self.address(offset)}, align 2")
+        address = self.address(offset, f"size{value.size}")
+        self.lines.append(f"store {self.types[value.size]} {value.name}, ptr {address}, align 2")
 
     def store_early(self, offset: int, value: Value) -> None:
         """Store a value just where it is made, so that it holds no processor register meanwhile."""
         self.lines[int(value.name[2:])] += (
-            f"\n%at{offset} = getelementptr i8, ptr %state, i64 {offset}"
+            f"\n%at{offset} = getelementptr i8, ptr %size{value.size}, i64 {offset}"
             f"\nstore {self.types[value.size]} {value.name}, ptr %at{offset}, align 2"
         )
 
@@ -134,8 +139,10 @@ class Block:
         )
 
     def _select(self, bit: int, size: int, chosen: str, otherwise: str) -> str:
+        """Marked as unpredictable, or with one lane LLVM would make it a branch."""
         kind = self.types[size]
-        return self.emit(f"select {self._flags} {self._flags_of(bit)}, {kind} {chosen}, {kind} {otherwise}")
+        operands = f"{self._flags} {self._flags_of(bit)}, {kind} {chosen}, {kind} {otherwise}"
+        return self.emit(f"select {operands}, !unpredictable !{{}}")
 
     def apply(self, operation: str, value: Value, number: int) -> Value:
         """An operation with a constant."""

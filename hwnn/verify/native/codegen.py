@@ -5,6 +5,7 @@ edge, taking inputs from one array and recording outputs in another.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
@@ -20,6 +21,10 @@ MAX_STATE_BYTES = 2**29
 
 # LLVM's time grows faster than a function's length, so the logic is cut into many.
 _BLOCK_LINES = 600
+# Fetching code is what takes the time, so each function runs on several groups of lanes while it is
+# in the processor's cache. A group of 16-bit words fills the widest vector register.
+_GROUP_LANES = 32
+_SIZES = (1, 16, 32, 64)
 
 
 class Slot(NamedTuple):
@@ -45,7 +50,8 @@ class Generator:
     def __init__(self, lowering: Lowering, lanes: int) -> None:
         self.lanes = lanes
         self.bytes = 0
-        self._blocks = [Block(lanes, self._fetch)]
+        self._group = min(lanes, _GROUP_LANES)
+        self._blocks = [Block(self._group, self._fetch)]
         self._homes: dict[int, Block] = {}
         self._spilled: dict[int, int] = {}
         self._row_bytes = lanes * LIMB // 8
@@ -132,7 +138,7 @@ class Generator:
 
     def _block(self) -> Block:
         if len(self._blocks[-1].lines) > _BLOCK_LINES:
-            self._blocks.append(Block(self.lanes, self._fetch))
+            self._blocks.append(Block(self._group, self._fetch))
         return self._blocks[-1]
 
     def _fetch(self, block: Block, number: int) -> Value:
@@ -154,10 +160,11 @@ class Generator:
         """Where each lane's limb of a word is. A memory is laid out by lane, then word, then limb."""
         kind, limbs = block.types[LIMB], limb_count(memory.width)
         offsets = (block.apply("mul", index, limbs) if limbs > 1 else index).name
+        base = block.address(self.memories[memory].start + limb * LIMB // 8, "state")
         if self.lanes > 1 and not memory.shared:
-            starts = ", ".join(f"i32 {lane * memory.initial.size}" for lane in range(self.lanes))
+            starts = ", ".join(f"i32 {lane * memory.initial.size}" for lane in range(self._group))
             offsets = block.emit(f"add {kind} {offsets}, <{starts}>")
-        base = block.address(self.memories[memory].start + limb * LIMB // 8)
+            base = block.emit(f"getelementptr [{memory.initial.size} x i32], ptr {base}, i64 %lane")
         return block.emit(f"getelementptr i32, ptr {base}, {kind} {offsets}")
 
     def _read(self, block: Block, node: Node) -> Value:
@@ -167,7 +174,7 @@ class Generator:
         return block.convert(word, block.size_for(node.width))
 
     def _write(self, memory: Memory, index: int, data: int, mask: int) -> Block:
-        block = Block(self.lanes, self._fetch)
+        block = Block(self._group, self._fetch)
         kind = block.types[LIMB]
         for limb in range(limb_count(memory.width)):
             pointers = self._pointers(block, memory, block.load(index, LIMB, -1), limb)
@@ -183,9 +190,25 @@ class Generator:
         blocks = {f"logic{index}": block for index, block in enumerate(self._blocks)}
         writes = {f"write{index}": block for index, block in enumerate(self._edge)}
         inputs, outputs, registers = self.input_region, self.output_region, self._register_region
+        # A block reaches the values of each size through a pointer to its group's part of them.
+        parameters = ", ".join(["ptr %state, i64 %lane", *(f"ptr noalias %size{size}" for size in _SIZES)])
+        groups = range(0, self.lanes, self._group)
+        bases = [
+            f"%at{n}.{size} = getelementptr i8, ptr %state, i64 {n * size // 8}"
+            for n in groups
+            for size in _SIZES
+        ]
+        arguments = [
+            ", ".join([f"ptr %state, i64 {n}", *(f"ptr %at{n}.{size}" for size in _SIZES)]) for n in groups
+        ]
 
         def function(header: str, *lines: str) -> str:
             return "\n".join([f"define void {header} #0 {{", *lines, "ret void", "}"])
+
+        def calls(header: str, names: Iterable[str]) -> str:
+            return function(
+                header, *bases, *(f"call void @{name}({each})" for name in names for each in arguments)
+            )
 
         def copy(target: str, source: str, region: range) -> str:
             return f"call void @llvm.memmove.p0.p0.i64(ptr {target}, ptr {source}, i64 {len(region)}, i1 0)"
@@ -206,7 +229,7 @@ class Generator:
             "call void @settle(ptr %state)",
             copy("%record", "%outputs", outputs),
             copy("%registers", "%shadow", registers),
-            *(f"call void @{name}(ptr %state)" for name in writes),
+            "call void @write_memories(ptr %state)",
             "%next = add i64 %cycle, 1",
             "br label %test",
             "done:",
@@ -214,10 +237,11 @@ class Generator:
         return "\n".join(
             [
                 *(
-                    function(f"@{name}(ptr %state)", *block.lines)
+                    function(f"@{name}({parameters})", *block.lines)
                     for name, block in (blocks | writes).items()
                 ),
-                function("@settle(ptr %state)", *(f"call void @{name}(ptr %state)" for name in blocks)),
+                calls("@settle(ptr %state)", blocks),
+                calls("@write_memories(ptr %state)", writes),
                 run,
                 'attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }',
             ]

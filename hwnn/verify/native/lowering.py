@@ -170,8 +170,8 @@ class Lowering:
         initial, parts = self._netlist.initial, pieces(len(cell.output))
         registers = [
             Register(
-                value_of(tuple(initial.get(net, 0) for net in cell.output[part])) or 0,
-                value_of(tuple(int(net in initial) for net in cell.output[part])) or 0,
+                _number(initial.get(net, 0) for net in cell.output[part]),
+                _number(net in initial for net in cell.output[part]),
             )
             for part in parts
         ]
@@ -235,11 +235,13 @@ class Lowering:
         start = address - memory.first
         words = words[max(-start, 0) : max(memory.depth - start, 0)]
         rows, mask = slice(max(start, 0), max(start, 0) + len(words)), to_limbs(enabled, memory.width)
-        for array, digit in ((memory.initial, (1).__eq__), (memory.defined, (2).__gt__)):
-            values = to_limbs(
-                [value_of(tuple(int(digit(bit)) for bit in word)) for word in words], memory.width
-            )
+        for array, counted in ((memory.initial, (1,)), (memory.defined, (0, 1))):
+            values = to_limbs([_number(bit in counted for bit in word) for word in words], memory.width)
             array[rows] = array[rows] & ~mask | values & mask
+
+
+def _number(digits: Iterable[int]) -> int:
+    return sum(digit << position for position, digit in enumerate(digits))
 
 
 def _precedence(cell: Cell) -> int:

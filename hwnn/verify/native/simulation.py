@@ -1,11 +1,9 @@
 """Compiling a design to machine code, and running it."""
 
-import ctypes
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,9 +12,10 @@ from hwnn.verify.native.codegen import ALIGNMENT, Generator
 from hwnn.verify.native.design import Design
 from hwnn.verify.native.limbs import Limbs, to_limbs
 from hwnn.verify.native.lowering import Lowering
+from hwnn.verify.native.machine import MachineCode
 from hwnn.verify.native.netlist import Netlist
 
-LANE_COUNTS = (1, 8, 16, 32, 64)
+LANE_COUNTS = (1, 8, 16, 32, 64, 128)
 
 
 class Program:
@@ -40,26 +39,7 @@ class Program:
             self.memories = {name: lowering.memories[name] for name in watch if name in lowering.memories}
             text = generator.text()
             del lowering, generator
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # The graph has done the folding, so LLVM's own passes would cost seconds and gain little.
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(),
-            features=llvm.get_host_cpu_features().flatten(),
-            opt=1,
-            codemodel="small",
-            reloc="pic",
-            jit=True,
-        )
-        self._context = llvm.create_context()
-        module = llvm.parse_assembly(text, self._context)
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        pointer = ctypes.c_void_p
-        self.settle = ctypes.CFUNCTYPE(None, pointer)(self._engine.get_function_address("settle"))
-        self.run = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, ctypes.c_int64)(
-            self._engine.get_function_address("run")
-        )
+        self.code = MachineCode(text, lanes)
 
 
 class Simulation:
@@ -70,7 +50,7 @@ class Simulation:
     """
 
     def __init__(self, program: Program, seed: int | np.random.Generator = 0) -> None:
-        self._program, self._layout = program, program.layout
+        self._code, self._layout = program.code, program.layout
         layout, lanes, rng = program.layout, program.layout.lanes, np.random.default_rng(seed)
         spare = np.zeros(layout.bytes + ALIGNMENT, np.uint8)
         self._state = spare[-spare.ctypes.data % ALIGNMENT :]
@@ -112,7 +92,7 @@ class Simulation:
 
     def settle(self) -> None:
         """Bring the outputs up to date, with no clock edge."""
-        self._program.settle(self._state.ctypes.data)
+        self._code.settle(self._state.ctypes.data)
 
     def run(self, cycles: int, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Limbs]:
         """Give `cycles` rising edges, and return each output as it was just before each edge.
@@ -126,7 +106,7 @@ class Simulation:
             raise HwnnError(f"the design has no input named {name}")
         for name, rows in self._layout.inputs.items():
             stimuli[:, rows].swapaxes(1, 2)[:] = inputs.get(name, self[name])
-        self._program.run(self._state.ctypes.data, stimuli.ctypes.data, records.ctypes.data, cycles)
+        self._code.run(self._state.ctypes.data, stimuli.ctypes.data, records.ctypes.data, cycles)
         self.settle()
         return {name: records[:, rows].swapaxes(1, 2) for name, rows in self._layout.outputs.items()}
 

@@ -80,8 +80,8 @@ class External(Simulator):
     def _run(self, command: list[str], folder: Path, seconds: float | None = None) -> None:
         try:
             done = subprocess.run(
-                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-                text=True, errors="replace", timeout=seconds,
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT, text=True, errors="replace", timeout=seconds,
             )  # fmt: skip
         except subprocess.TimeoutExpired:
             raise HwnnError(
@@ -118,7 +118,8 @@ class Verilator(External):
         return [
             "verilator", "--cc", "--exe", "--build", "-j", str(min(os.cpu_count() or 1, 8)), "--no-timing",
             "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "unique", "--x-initial", "unique",
-            "+1364-2005ext+v", "--top-module", _PLAYER, "--prefix", "Vplayer", "main.cpp", *self._sources.roots,
+            "+1364-2005ext+v", "--top-module", _PLAYER, "--prefix", "Vplayer",
+            "main.cpp", *self._sources.roots,
         ]  # fmt: skip
 
     def _run_command(self, seed: int) -> list[str]:

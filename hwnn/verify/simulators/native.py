@@ -12,9 +12,9 @@ from hwnn.verify.subject import BENCH
 
 class Native(Simulator):
     # The same on every processor, so that a seed means the same everywhere.
-    lanes = 32
+    lanes = 64
     default_vectors = 1_000_000
-    least_beats = 4096
+    least_beats = 2048
 
     def build(self, watch: Sequence[str] = (), lanes: int = lanes) -> None:
         self._program = Program(self.subject.design(), BENCH, lanes=lanes, watch=["vectors", *watch])

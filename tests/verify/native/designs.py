@@ -102,7 +102,8 @@ class RandomDesign:
             *[f"({a} {rng.choice(['<<', '>>', '<<<', '>>>'])} {amount})"] * 3,
             *[f"({self.part(2)} ? {a} : {b})"] * 2,
             f"({rng.choice(UNARY)}{a})",
-            f"{{{self.part()}, {self.constant(3)}, ~{self.part(4)}, {{{rng.randrange(1, 5)}{{{self.part(2)}}}}}}}",
+            f"{{{self.part()}, {self.constant(3)}, ~{self.part(4)}, "
+            f"{{{rng.randrange(1, 5)}{{{self.part(2)}}}}}}}",
             f"$signed({a})",
             f"$unsigned({a})",
             f"$unsigned({wide} {rng.choice('/%')} ({narrow} | 1'b1))",
@@ -110,7 +111,8 @@ class RandomDesign:
             f"$unsigned({self.part(12)} ** {self.part(3)})",
             f"({self.constant(rng.choice([4, 16, 64, 256]))} >> {self.part(8)})",
             f"({self.part(1)} {rng.choice('&|^')} {rng.choice(['', '~'])}{self.part(1)})",
-            f"{name}[{self.part(max(width.bit_length() - 2, 1))} % 8'd{max(width // 2, 1)} +: {max(width // 2, 1)}]",
+            f"{name}[{self.part(max(width.bit_length() - 2, 1))} "
+            f"% 8'd{max(width // 2, 1)} +: {max(width // 2, 1)}]",
         ]
         return rng.choice(choices)
 
@@ -121,7 +123,8 @@ class RandomDesign:
         arms = "".join(f"3'b{pattern}: {name} = {self.expression(1)};\n" for pattern in ("1?0", "?11", "001"))
         return (
             f"reg {self.shape(width)} {name}; wire [2:0] {name}_key = {self.part(3)};\n"
-            f"always @* casez ({name}_key ^ {{3{{rst}}}})\n{arms}default: {name} = {self.expression(1)};\nendcase"
+            f"always @* casez ({name}_key ^ {{3{{rst}}}})\n{arms}"
+            f"default: {name} = {self.expression(1)};\nendcase"
         )
 
     def table(self, name, width):
@@ -162,7 +165,8 @@ class RandomDesign:
         return (
             f"wire [{width}:0] {name}_a = {self.expression(1)}, {name}_b = {self.expression(1)};\n"
             f"wire [{width}:0] {name}_carry;\n"
-            f"assign {name}_carry = {{{name}_a[{width}:1] | {name}_b[{width}:1] & {name}_carry[{width - 1}:0], rst}};\n"
+            f"assign {name}_carry = "
+            f"{{{name}_a[{width}:1] | {name}_b[{width}:1] & {name}_carry[{width - 1}:0], rst}};\n"
             f"wire [130:0] {name} = {name}_carry;"
         )
 

@@ -38,7 +38,7 @@ def test_random_design_matches_icarus(seed, tmp_path):
     digits = "".join(text for texts in expected.values() for text in texts)
     assert digits.count("x") < len(digits) / 2
     parsed = read_design(Sources.of_text(design.verilog))
-    for lanes in (1, 32):
+    for lanes in (1, 64):
         lane, inputs = seed % lanes, {}
         for name, values in stimuli.items():
             width = design.inputs.get(name, 1)

@@ -70,7 +70,8 @@ def test_false_loops_and_rare_operators(body, expected):
 
 def test_asynchronous_set_and_clear_act_before_the_edge():
     body = """reg q = 0, r = 0; assign y = {r, q};
-        always @(posedge clk or posedge a[0] or posedge a[1]) if (a[0]) q <= 0; else if (a[1]) q <= 1; else q <= q;
+        always @(posedge clk or posedge a[0] or posedge a[1])
+            if (a[0]) q <= 0; else if (a[1]) q <= 1; else q <= q;
         always @(posedge clk or posedge a[2]) if (a[2]) r <= a[3]; else r <= r;"""
     steps = np.array([0, 2, 0, 3, 0, 12, 0, 4, 8]).reshape(-1, 1, 1)
     assert Simulation(compile_text(body)).run(9, {"a": steps})["y"].ravel().tolist() == [

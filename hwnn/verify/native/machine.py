@@ -1,0 +1,41 @@
+"""From LLVM text to functions that Python can call."""
+
+import ctypes
+import threading
+
+import llvmlite.binding as llvm
+
+# LLVM's options belong to the whole process.
+_OPTIONS = threading.Lock()
+
+
+class MachineCode:
+    """The `settle` and `run` of codegen.py, for this processor. Calls release the interpreter's lock."""
+
+    def __init__(self, text: str, lanes: int) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        features = llvm.get_host_cpu_features()
+        # The graph has done the folding, so LLVM's passes over the text would cost seconds for little.
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(),
+            features=features.flatten(),
+            opt=1,
+            codemodel="small",
+            reloc="pic",
+            jit=True,
+        )
+        self._context = llvm.create_context()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, self._context), machine)
+        # The instruction combiner takes two thirds of the time. AVX-512 has an instruction for nearly
+        # every line as it stands, and loses little without it.
+        direct = lanes > 1 and features.get("avx512bw", False)
+        with _OPTIONS:
+            llvm.set_option("hwnn", f"-combiner-disabled={int(direct)}")
+            try:
+                self._engine.finalize_object()
+            finally:
+                llvm.set_option("hwnn", "-combiner-disabled=0")
+        pointer, address = ctypes.c_void_p, self._engine.get_function_address
+        self.settle = ctypes.CFUNCTYPE(None, pointer)(address("settle"))
+        self.run = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, ctypes.c_int64)(address("run"))
