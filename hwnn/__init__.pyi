@@ -3,7 +3,11 @@ from .demo import Demo as Demo
 from .demo import run_demo as run_demo
 from .errors import HwnnError as HwnnError
 from .fpga import Export as Export
+from .fpga import Measurement as Measurement
+from .fpga import Synthesis as Synthesis
 from .fpga import export as export
+from .fpga import measure as measure
+from .fpga import synthesise as synthesise
 from .hdl import Architecture as Architecture
 from .hdl import Core as Core
 from .hdl import build_core as build_core

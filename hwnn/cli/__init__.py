@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from hwnn.cli import demo, export, predict, train, verify
+from hwnn.cli import demo, export, predict, synth, train, verify
 from hwnn.errors import HwnnError
 
-COMMANDS: tuple[ModuleType, ...] = (demo, train, predict, export, verify)
+COMMANDS: tuple[ModuleType, ...] = (demo, train, predict, export, verify, synth)
 
 BAD_INPUT = 2
 INTERNAL_FAULT = 70

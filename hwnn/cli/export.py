@@ -23,5 +23,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     done = hwnn.export(
         hwnn.load(arguments.network), arguments.output, **options, **architecture_options(arguments)
     )
-    facts = {"latency": done.latency, "interval": done.interval, "vectors": done.vectors}
+    facts = {
+        key: getattr(done, key) for key in ("latency", "interval", "family", "estimated_cells", "vectors")
+    }
     return Outcome({**facts, "files": list(map(str, done.files))}, str(done))

@@ -23,6 +23,8 @@ class Export:
     files: tuple[Path, ...]
     latency: int
     interval: int
+    family: str
+    estimated_cells: int
     vectors: int
     bench_command: str
 
@@ -30,6 +32,8 @@ class Export:
         timing = f"latency {self.latency}, interval {self.interval}" if self.latency else "combinational"
         return (
             f"Wrote {self.verilog} ({timing}), README.md, and a bench of {self.vectors:,} vectors.\n"
+            f"It should take about {self.estimated_cells:,} logic cells on {self.family}; "
+            "`hwnn synth` measures it.\n"
             f"To run the bench, in {self.folder}: {self.bench_command}"
         )
 
@@ -64,6 +68,8 @@ def export(
         tuple(files),
         core.latency,
         core.interval,
+        core.architecture.target.name,
+        core.estimated_cells,
         bench.vectors,
         bench.icarus_command,
     )

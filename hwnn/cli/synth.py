@@ -1,0 +1,35 @@
+"""Measure a network's size and clock on an FPGA, with Yosys and nextpnr."""
+
+import argparse
+
+import hwnn
+from hwnn.cli.common import Outcome, add_architecture, add_force, add_network, add_seed, architecture_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_network(parser)
+    parser.add_argument(
+        "--device",
+        metavar="D",
+        help="such as hx1k, up5k or 45k (default: hx8k for ice40, else the family's smallest that fits)",
+    )
+    parser.add_argument(
+        "--no-route", dest="route", action="store_false", help="only count cells, which is quicker"
+    )
+    parser.add_argument("--blocks", action="store_true", help="let Yosys use block RAM and DSPs")
+    parser.add_argument("--netlist", metavar="FILE", help="write the synthesised netlist as Verilog")
+    add_architecture(parser)
+    add_seed(parser)
+    add_force(parser)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    names = "device", "route", "blocks", "netlist", "seed", "force"
+    options = {name: getattr(arguments, name) for name in names} | architecture_options(arguments)
+    done = hwnn.synthesise(hwnn.load(arguments.network), **options)
+    facts = vars(done) | {
+        "meets_target": done.meets_target,
+        "critical_path": [step._asdict() for step in done.critical_path],
+        "netlist": arguments.netlist,
+    }
+    return Outcome(facts, str(done), failed=done.fits is False or done.meets_target is False)

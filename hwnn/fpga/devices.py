@@ -1,0 +1,155 @@
+"""The FPGAs that hwnn can measure a design on, and what their tools call things."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hwnn.errors import HwnnError
+
+
+@dataclass(frozen=True)
+class Register:
+    """A family's plainest flip-flop: its cell type, the names of its clock and data inputs, and its setup."""
+
+    kind: str
+    clock: str
+    data: str
+    parameters: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Nextpnr:
+    """A family's nextpnr. Those of its `logic_sites` that are used add up to the logic cells."""
+
+    tool: str
+    logic_sites: tuple[str, ...]
+    register_site: str
+    register: Register
+    # Whether Yosys, rather than nextpnr, is expected to put buffers on ports, each with a pin of its own.
+    needs_pads: bool = False
+    packing_options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """`flip_flops`, `rams` and `dsps` are patterns for the types of cell in Yosys's netlist."""
+
+    synth: str
+    without_ram: str
+    without_dsp: str
+    with_dsp: str
+    flip_flops: str
+    rams: str
+    dsps: str
+    nextpnr: Nextpnr | None
+
+
+TOOLCHAINS = {
+    "ice40": Toolchain(
+        synth="synth_ice40",
+        without_ram="-nobram",
+        without_dsp="",
+        with_dsp="-dsp",
+        flip_flops="SB_DFF.*",
+        rams="SB_RAM40.*|SB_SPRAM.*",
+        dsps="SB_MAC16",
+        nextpnr=Nextpnr("nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", Register("SB_DFF", "C", "D")),
+    ),
+    "ecp5": Toolchain(
+        synth="synth_ecp5",
+        without_ram="-nobram",
+        without_dsp="-nodsp",
+        with_dsp="",
+        flip_flops="TRELLIS_FF",
+        rams="P?DPW?16KD",
+        dsps="MULT18X18D",
+        nextpnr=Nextpnr(
+            "nextpnr-ecp5",
+            ("TRELLIS_COMB",),
+            "TRELLIS_FF",
+            Register("TRELLIS_FF", "CLK", "DI", {"CEMUX": "1 ", "CLKMUX": "CLK", "GSR": "DISABLED"}),
+            packing_options=("--out-of-context",),
+        ),
+    ),
+    "gowin": Toolchain(
+        synth="synth_gowin -noiopads",
+        without_ram="-nobram",
+        without_dsp="-nodsp",
+        with_dsp="-nodsp",  # nextpnr does not time paths through Gowin's multipliers.
+        flip_flops="DFF.*",
+        rams="(SP|SDP|DP|pROM)(X9)?B?",
+        dsps="MULT.*",
+        nextpnr=Nextpnr(
+            "nextpnr-himbaechel-gowin", ("LUT4",), "DFF", Register("DFF", "CLK", "D"), needs_pads=True
+        ),
+    ),
+    "xilinx": Toolchain(
+        synth="synth_xilinx -flatten -noiopad -noclkbuf",
+        without_ram="-nobram",
+        without_dsp="-nodsp",
+        with_dsp="",
+        flip_flops="FD[CPRS]E.*",
+        rams="RAMB.*",
+        dsps="DSP48.*",
+        nextpnr=None,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    """`options` select it in nextpnr. Those that are `by_default` are tried in order, until one fits."""
+
+    name: str
+    family: str
+    part: str
+    options: str
+    by_default: bool = False
+    has_dsp: bool = True
+    clock_pin: int | None = None
+
+
+_DEVICES = (
+    Device("hx1k", "ice40", "iCE40HX1K", "--hx1k --package tq144", has_dsp=False),
+    Device("lp1k", "ice40", "iCE40LP1K", "--lp1k --package cm81", has_dsp=False),
+    Device("up5k", "ice40", "iCE40UP5K", "--up5k --package sg48"),
+    Device("hx8k", "ice40", "iCE40HX8K", "--hx8k --package ct256", by_default=True, has_dsp=False),
+    Device("lp8k", "ice40", "iCE40LP8K", "--lp8k --package cm81", has_dsp=False),
+    Device("25k", "ecp5", "LFE5U-25F-6", "--25k --speed 6", by_default=True),
+    Device("45k", "ecp5", "LFE5U-45F-6", "--45k --speed 6", by_default=True),
+    Device("85k", "ecp5", "LFE5U-85F-6", "--85k --speed 6", by_default=True),
+    Device(
+        "gw1nr-9",
+        "gowin",
+        "GW1NR-LV9QN88PC6/I5",
+        "--device GW1NR-LV9QN88PC6/I5 --vopt family=GW1N-9C",
+        by_default=True,
+        clock_pin=52,
+    ),
+    Device(
+        "gw2ar-18",
+        "gowin",
+        "GW2AR-LV18QN88C8/I7",
+        "--device GW2AR-LV18QN88C8/I7 --vopt family=GW2A-18C",
+        by_default=True,
+        clock_pin=4,
+    ),
+)
+DEVICES = {device.name: device for device in _DEVICES}
+
+
+def find_device(name: str) -> Device:
+    if (device := DEVICES.get(str(name).lower())) is None:
+        raise HwnnError(f"there is no device {name!r:.40}; choose from {', '.join(DEVICES)}")
+    return device
+
+
+def candidates(family: str, name: str | None) -> list[Device]:
+    """The devices to try, smallest first. A family without a nextpnr has none."""
+    if family not in TOOLCHAINS:
+        raise HwnnError(f"family is {family!r:.40}; choose from {', '.join(TOOLCHAINS)}")
+    if name is None:
+        return [device for device in _DEVICES if device.family == family and device.by_default]
+    device = find_device(name)
+    if device.family != family:
+        raise HwnnError(f"{device.name} is in the family {device.family}, not {family}; change one of them")
+    return [device]

@@ -1,0 +1,128 @@
+"""The size and clock of any Verilog design, from Yosys and nextpnr."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+
+from hwnn.errors import HwnnError
+from hwnn.fpga.devices import TOOLCHAINS, Device, Nextpnr, candidates
+from hwnn.fpga.harness import in_harness
+from hwnn.fpga.netlist import Netlist, map_design, synth_command
+from hwnn.fpga.nextpnr import Packing, PathStep, TooFull, pack, place_and_route
+from hwnn.tools import run_yowasp
+
+log = logging.getLogger(__name__)
+
+MAX_SEED = 2**31 - 1
+# Carry chains cannot be placed into every last gap, so the harness leaves some of the device free.
+_HARNESS_FILL = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """What a design takes on its own, and the clock that it reaches between registers.
+
+    A logic cell is one LUT's site. `ram` and `dsp` count blocks. `device` has `device_cells`; these and
+    `fits` are None for a family that has no nextpnr. `router` is the one that routed it, if any did, and
+    `fmax_mhz` is None unless a path was routed. `netlist` is the mapped Verilog, if that was asked for.
+    """
+
+    family: str
+    logic_cells: int
+    flip_flops: int
+    ram: int
+    dsp: int
+    device: str | None = None
+    device_cells: int | None = None
+    fits: bool | None = None
+    router: str | None = None
+    fmax_mhz: float | None = None
+    critical_path: tuple[PathStep, ...] = field(default=(), repr=False)
+    netlist: str | None = field(default=None, repr=False)
+
+
+def check_request(family: str, device: str | None, seed: int) -> list[Device]:
+    """The devices to try. Raises at once for a bad choice or a missing tool, so call it before long work."""
+    devices = candidates(family, device)
+    if not isinstance(seed, Integral) or not 0 <= int(seed) <= MAX_SEED:
+        raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0 to {MAX_SEED:,}")
+    if nextpnr := TOOLCHAINS[family].nextpnr:
+        with tempfile.TemporaryDirectory() as folder:
+            run_yowasp(nextpnr.tool, ["--version"], Path(folder), extra=family)
+    return devices
+
+
+def measure(
+    verilog: str,
+    top: str,
+    family: str = "ice40",
+    *,
+    device: str | None = None,
+    clock: str = "clk",
+    seed: int = 0,
+    route: bool = True,
+    blocks: bool = False,
+    flatten: bool = True,
+    keep_netlist: bool = False,
+) -> Measurement:
+    """Synthesise the module `top` of `verilog`, count its cells, and `route` it if it fits.
+
+    A design without the port `clock` is taken as combinational. `blocks` allows block RAM and DSPs.
+    Without `flatten`, each module is mapped on its own. Verilog that Yosys rejects raises a ToolError.
+    """
+    if not re.fullmatch(r"[A-Za-z_]\w*", top, re.ASCII):
+        raise HwnnError(f"{top!r:.80} is not a plain module name; use letters, digits and underscores")
+    devices, toolchain = check_request(family, device, seed), TOOLCHAINS[family]
+    dsp = blocks and all(each.has_dsp for each in devices)
+    command = synth_command(toolchain, flatten=flatten, ram=blocks, dsp=dsp)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        log.info("Synthesising %s for %s with Yosys.", top, family)
+        netlist = map_design(verilog, top, command, folder, keep_verilog=keep_netlist)
+        mapped = Measurement(
+            family=family,
+            logic_cells=netlist.xilinx_cells(),
+            flip_flops=len(netlist.cells(toolchain.flip_flops)),
+            ram=len(netlist.cells(toolchain.rams)),
+            dsp=len(netlist.cells(toolchain.dsps)),
+            netlist=netlist.verilog,
+        )
+        if (nextpnr := toolchain.nextpnr) is None:
+            return mapped
+        packing = _pack_into_smallest(netlist, nextpnr, devices, folder)
+        packed = replace(
+            mapped,
+            logic_cells=sum(packing.used[site] for site in nextpnr.logic_sites),
+            device=packing.device.name,
+            device_cells=packing.available[nextpnr.logic_sites[0]],
+            fits=packing.fits,
+        )
+        if not (route and packing.fits):
+            return packed
+        log.info(
+            "Placing and routing %s logic cells on the %s.", f"{packed.logic_cells:,}", packing.device.part
+        )
+        site = nextpnr.register_site
+        room = int(packing.available[site] * _HARNESS_FILL) - packing.used[site]
+        harnessed = in_harness(netlist, nextpnr, toolchain.flip_flops, clock, room)
+        try:
+            return replace(
+                packed, **place_and_route(harnessed, nextpnr, packing.device, int(seed), folder)._asdict()
+            )
+        except TooFull:
+            return replace(packed, fits=False)
+
+
+def _pack_into_smallest(
+    netlist: Netlist, nextpnr: Nextpnr, devices: Sequence[Device], folder: Path
+) -> Packing:
+    """The packing for the first device that it fits, or else for the last."""
+    for device in devices:
+        packing = pack(netlist, nextpnr, device, folder)
+        if packing.fits:
+            break
+    return packing

@@ -1,0 +1,115 @@
+"""Packing, placing and routing a netlist, and reading nextpnr's report."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hwnn.fpga.devices import Device, Nextpnr
+from hwnn.fpga.harness import CLOCK_PORT
+from hwnn.fpga.netlist import Netlist
+from hwnn.fpga.watchdog import run_unless_stuck
+from hwnn.tools import ToolError, run_yowasp
+
+log = logging.getLogger(__name__)
+
+# The first is nextpnr's usual one, and reaches higher clocks.
+ROUTERS = "router1", "router2"
+_FILES = "--json", "top.json", "--top", "top", "--report", "report.json"
+# A core is part of a larger design, so its ports take no pins.
+_PINS = "SB_IO", "TRELLIS_IO", "IOB"
+_TOO_FULL = re.compile("unable to (place|find)|failed to (place|route|expand|find)", re.IGNORECASE)
+
+
+class TooFull(Exception):
+    """The device has enough sites, but nextpnr found no way to use them."""
+
+
+class PathStep(NamedTuple):
+    """Part of a timing path. `kind` is nextpnr's: "clk-to-q", "logic", "routing", "setup" and a few more.
+
+    `source` and `sink` are written "cell.port". Only routing has a `net`.
+    """
+
+    kind: str
+    delay_ns: float
+    source: str
+    sink: str
+    net: str | None
+
+
+class Timing(NamedTuple):
+    """A design with no path from one register to another has no clock figure."""
+
+    router: str | None = None
+    fmax_mhz: float | None = None
+    critical_path: tuple[PathStep, ...] = ()
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How many of each kind of site a design takes, and how many `device` has."""
+
+    device: Device
+    used: dict[str, int]
+    available: dict[str, int]
+
+    @property
+    def fits(self) -> bool:
+        return all(used <= self.available[site] for site, used in self.used.items() if site not in _PINS)
+
+
+def pack(netlist: Netlist, nextpnr: Nextpnr, device: Device, folder: Path) -> Packing:
+    if nextpnr.needs_pads:
+        netlist = Netlist({**netlist.module, "ports": {}})
+    netlist.write(folder / "top.json")
+    options = ["-q", *device.options.split(), *_FILES, "--pack-only", *nextpnr.packing_options]
+    run_yowasp(nextpnr.tool, options, folder, extra=device.family)
+    sites = _report(folder)["utilization"]
+    used, available = ({site: sites[site][key] for site in sites} for key in ("used", "available"))
+    return Packing(device, used, available)
+
+
+def place_and_route(harnessed: Netlist, nextpnr: Nextpnr, device: Device, seed: int, folder: Path) -> Timing:
+    """Raises TooFull if the design cannot be placed. If no router finishes, the result names none."""
+    harnessed.write(folder / "top.json")
+    options = [*device.options.split(), *_FILES, "--seed", str(seed), "--timing-allow-fail"]
+    if device.clock_pin is not None:
+        (folder / "pins.cst").write_text(f'IO_LOC "{CLOCK_PORT}" {device.clock_pin};\n')
+        options += ["--vopt", "cst=pins.cst"]
+    for router in ROUTERS:
+        try:
+            if run_unless_stuck(nextpnr.tool, [*options, "--router", router], folder):
+                return _timing(_report(folder), router)
+        except ToolError as error:
+            if _TOO_FULL.search(error.first_error):
+                raise TooFull from error
+            raise
+        log.info("nextpnr's %s is making no progress, so it was stopped.", router)
+    return Timing()
+
+
+def _report(folder: Path) -> Any:
+    return json.loads((folder / "report.json").read_bytes())
+
+
+def _timing(report: Any, router: str) -> Timing:
+    if not report["fmax"]:
+        return Timing(router)
+    paths = [
+        tuple(map(_step, path["path"]))
+        for path in report["critical_paths"]
+        if "<async>" not in (path["from"], path["to"])
+    ]
+    return Timing(
+        router,
+        round(min(clock["achieved"] for clock in report["fmax"].values()), 2),
+        max(paths, key=lambda path: sum(step.delay_ns for step in path)),
+    )
+
+
+def _step(step: dict[str, Any]) -> PathStep:
+    source, sink = (f"{step[end]['cell']}.{step[end]['port']}" for end in ("from", "to"))
+    return PathStep(step["type"], round(step["delay"], 3), source, sink, step.get("net"))

@@ -1,0 +1,141 @@
+"""The measured size and clock of a core, beside what was estimated and asked for."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hwnn.errors import HwnnError
+from hwnn.fpga.devices import DEVICES, find_device
+from hwnn.fpga.measurement import Measurement, check_request, measure
+from hwnn.fpga.nextpnr import ROUTERS
+from hwnn.hdl import Architecture, Core, build_core
+from hwnn.outputs import StrPath, check_replaceable, write_files
+from hwnn.spec import Network
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synthesis(Measurement):
+    """A core's `Measurement`, with its timing in cycles. `str()` gives a report."""
+
+    name: str
+    latency: int
+    interval: int
+    estimated_cells: int
+    target_mhz: float | None
+
+    @property
+    def meets_target(self) -> bool | None:
+        """Whether the routed core reaches `target_mhz`; None without a target, or if it was not routed."""
+        if self.target_mhz is None or self.router is None:
+            return None
+        return self.fmax_mhz is None or self.fmax_mhz >= self.target_mhz
+
+    def __str__(self) -> str:
+        share = (
+            f" of {self.device_cells:,} ({self.logic_cells / self.device_cells:.0%})"
+            if self.device_cells
+            else ""
+        )
+        rows = {
+            "Logic cells": f"{self.logic_cells:,}{share}; the estimate was {self.estimated_cells:,}",
+            "Flip-flops": f"{self.flip_flops:,}",
+            "Block RAMs": f"{self.ram:,}",
+            "DSP blocks": f"{self.dsp:,}",
+            "Clock": self._clock(),
+            "Latency": self._latency(),
+        }
+        lines = [f"{self.name} on {DEVICES[self.device].part if self.device else 'Xilinx 7-series'}"]
+        lines += [f"  {heading:<13}{text}" for heading, text in rows.items()]
+        return "\n".join(lines + self._verdict())
+
+    def _clock(self) -> str:
+        if self.device is None:
+            return "not measured: there are only Yosys's figures for this family"
+        if self.router is None:
+            return "not measured"
+        if self.fmax_mhz is None:
+            return "no limit: no path runs through logic"
+        routing = sum(step.delay_ns for step in self.critical_path if step.kind == "routing")
+        return (
+            f"{self.fmax_mhz:.1f} MHz; the longest path takes {1000 / self.fmax_mhz:.1f} ns, "
+            f"{routing:.1f} of them in routing"
+        )
+
+    def _latency(self) -> str:
+        if not self.latency:
+            return "combinational" + "; the clock is for registers on both sides" * bool(self.fmax_mhz)
+        cycles = f"{self.latency} cycle{'s' * (self.latency > 1)}"
+        return cycles + (f", {1000 * self.latency / self.fmax_mhz:.0f} ns" if self.fmax_mhz else "")
+
+    def _verdict(self) -> list[str]:
+        if self.fits is False:
+            return ["It does not fit. Choose a larger device or family, fewer stages, or a smaller network."]
+        lines = []
+        if self.router in ROUTERS[1:]:
+            lines.append(f"nextpnr's usual router stuck, so this clock is from `--router {self.router}`.")
+        if self.meets_target:
+            lines.append(f"It meets {self.target_mhz:g} MHz.")
+        elif self.meets_target is False:
+            lines.append(
+                f"It misses {self.target_mhz:g} MHz. Try more stages, a faster device, or another seed."
+            )
+        return lines
+
+
+def synthesise(
+    network: Network | Core,
+    *,
+    device: str | None = None,
+    seed: int = 0,
+    route: bool = True,
+    blocks: bool = False,
+    netlist: StrPath | None = None,
+    force: bool = False,
+    **architecture: Any,
+) -> Synthesis:
+    """Measure a core with Yosys and nextpnr. Without `route`, this is quicker and gives no clock.
+
+    `device` is by default the HX8K for iCE40, and otherwise the family's smallest that fits. `seed` is
+    the placer's. `blocks` allows block RAM and DSPs. `netlist` is a file for the mapped design's Verilog.
+    """
+    if architecture and not isinstance(network, Network):
+        raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
+    chosen = _for_device(architecture, device) if isinstance(network, Network) else network.architecture
+    family = chosen.target.name
+    if netlist is not None:
+        check_replaceable([netlist], "netlist", force=force)
+    check_request(family, device, seed)
+    core = build_core(network, **vars(chosen)) if isinstance(network, Network) else network
+    name = core.network.name
+    log.info("%s should take about %s logic cells.", name, f"{core.estimated_cells:,}")
+    measured = measure(
+        core.verilog(),
+        name,
+        family,
+        device=device,
+        seed=seed,
+        route=route,
+        blocks=blocks,
+        keep_netlist=netlist is not None,
+    )
+    if netlist is not None:
+        write_files({Path(netlist): measured.netlist or ""}, "netlist", force=force)
+    return Synthesis(
+        **vars(measured),
+        name=name,
+        latency=core.latency,
+        interval=core.interval,
+        estimated_cells=core.estimated_cells,
+        target_mhz=chosen.mhz,
+    )
+
+
+def _for_device(architecture: dict[str, Any], device: str | None) -> Architecture:
+    """A device implies its family. For the default family, the Verilog stays as `export` writes it."""
+    chosen = Architecture(**architecture)
+    if device is None or chosen.family is not None or find_device(device).family == chosen.target.name:
+        return chosen
+    return replace(chosen, family=find_device(device).family)
