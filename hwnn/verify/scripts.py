@@ -54,8 +54,8 @@ def rough_script(lanes: int, cycles: int, patience: int, rng: np.random.Generato
     traffic = ((dice & 255) < chances[..., :1]) * np.uint8(OFFER) | (
         (dice >> 8) < chances[..., 1:]
     ) * np.uint8(READY)
-    # Resets stop early, to leave a long run in which a counter or a pointer can go wrong.
-    early = traffic[:, 1 : stretches // 4 + 2, 0]
+    # Resets stop early and skip some lanes, to leave long runs in which a counter or a pointer can go wrong.
+    early = traffic[::2, 1 : stretches // 4 + 2, 0]
     early |= (rng.random(early.shape) < 0.4) * np.uint8(RESET)
     ending = np.full((lanes, long), READY, np.uint8)
     return np.hstack([np.tile(opening, (lanes, 1)), traffic.reshape(lanes, -1), ending])

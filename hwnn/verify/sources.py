@@ -30,6 +30,8 @@ class Sources:
                 raise HwnnError(f"{path}: this is VHDL; give Verilog or SystemVerilog")
             if (name := sources._add_file(path, seen)) not in sources.roots:
                 sources.roots.append(name)
+            if b"\0" in sources.contents[name]:
+                raise HwnnError(f"{path}: this is not plain text; save the Verilog as UTF-8")
         return sources
 
     @classmethod

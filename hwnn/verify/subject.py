@@ -46,8 +46,12 @@ class Subject:
 
     @cached_property
     def _parsed(self) -> Design:
-        # The bench names stand-ins, so one run of Yosys does for both before the top is known.
-        return read_design(self._with_bench(_STREAM, _DESIGN))
+        declaration = re.compile(rb"^\s*module\s+%b[\s(#;]" % self.network.name.encode(), re.MULTILINE)
+        named = any(map(declaration.search, self.sources.contents.values()))
+        # The bench names stand-ins, so one run of Yosys does for both before the ports are known.
+        return read_design(
+            self._with_bench(_STREAM, _DESIGN), [self.network.name, BENCH, _ADAPTER] if named else []
+        )
 
     @cached_property
     def top(self) -> str:

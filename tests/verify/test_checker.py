@@ -8,6 +8,7 @@ from vcd.reader import TokenKind, tokenize
 
 import hwnn
 from hwnn import Dense, HwnnError, Linear, Network
+from hwnn.tools import run_yosys
 from hwnn.verify import pipeline
 from tests.networks import XOR, random_network
 from tests.verify.tiny import EXTRA_CYCLE, HIDDEN, TINY, VERILOG, edited, write
@@ -193,6 +194,17 @@ def test_the_top_has_the_networks_name_or_is_the_only_one(tmp_path):
     assert check_text(XOR, inner + outer, tmp_path).name == "gate"
 
 
+def test_modules_that_the_named_top_does_not_use_are_not_elaborated(tmp_path):
+    unused = "module bench; integer n; always @* while (n) n = n - 1; endmodule\n"
+    assert check_text(XOR, unused + XOR_GATE.replace("gate", "xor_net"), tmp_path)
+
+
+def test_a_synthesised_netlist_passes(tmp_path):
+    write(tmp_path)
+    run_yosys("read_verilog tiny.v; synth -top tiny; write_verilog -noattr gates.v", tmp_path)
+    assert hwnn.check(TINY, hdl=tmp_path / "gates.v", stages=2, vectors=1000)
+
+
 def test_checking_verilog_never_runs_the_compiler(tmp_path, monkeypatch):
     monkeypatch.setattr("hwnn.hdl.build_core", None)
     assert check_text(XOR, XOR_GATE, tmp_path, stages=0)
@@ -221,6 +233,7 @@ def test_included_and_loaded_files_are_found_beside_the_source(simulator, tmp_pa
         ({"input rst,": "", "reg [15:0] result;": "reg [15:0] result; wire rst = 0;"}, "has no port rst"),
         ({"input clk,": "input clk, input enable,"}, "has the input enable"),
         ({"assign o_valid = full[1];": "assign o_valid = ;"}, r"^\S*tiny.v:27: syntax error[^\n]*$"),
+        ({"module tiny": "m\0o\0"}, "save the Verilog as UTF-8"),
         ({VERILOG: ""}, "there is no top module"),
     ],
 )

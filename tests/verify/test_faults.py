@@ -74,7 +74,7 @@ def test_a_reversed_tie_is_caught(tmp_path):
 
 def test_a_beat_dropped_long_after_reset_is_caught(tmp_path):
     late = write(tmp_path, {"{full[0], i_valid}": "{full[0], i_valid && beats != 5000}"})
-    assert not hwnn.check(TINY, hdl=late, vectors=300_000)
+    assert not hwnn.check(TINY, hdl=late)
 
 
 def test_data_taken_without_valid_is_caught(tmp_path):

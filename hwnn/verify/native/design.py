@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import msgspec
 from hwnn.errors import HwnnError
 from hwnn.tools import ToolError, run_yosys
 from hwnn.verify.sources import Sources
+
+_ROOT = "hwnn_tops"
 
 # A net's number within its module, or "0", "1", "x" or "z".
 LocalBits = list[int | str]
@@ -77,14 +80,22 @@ class Design:
         return f"{self.sources.relabel(found[0])}: " if found else ""
 
 
-def read_design(sources: Sources) -> Design:
-    """Parse and elaborate every module. Nothing is optimised, as Yosys would take x for any value."""
-    reads = [f"read_verilog -noblackbox{' -sv' * name.endswith('.sv')} {name}" for name in sources.roots]
+def read_design(sources: Sources, tops: Sequence[str] = ()) -> Design:
+    """Elaborate every module, or only what `tops` need, which saves minutes on a vendor's cell library.
+
+    Nothing is optimised, as Yosys would take x for any value that suits it.
+    """
+    read, elaborate = "read_verilog -noblackbox", "hierarchy"
+    if tops:
+        instances = "".join(f"\\{name} top{index} ();" for index, name in enumerate(tops))
+        sources = sources.plus(f"module {_ROOT}; {instances} endmodule", "hwnn's list of tops")
+        read, elaborate = f"{read} -defer", f"{elaborate} -top {_ROOT}"
+    reads = [f"{read}{' -sv' * name.endswith('.sv')} {name}" for name in sources.roots]
     with tempfile.TemporaryDirectory(prefix="hwnn-") as temporary:
         folder = Path(temporary)
         sources.write(folder)
         try:
-            run_yosys("; ".join([*reads, "hierarchy", "proc -noopt", "write_json design.json"]), folder)
+            run_yosys("; ".join([*reads, elaborate, "proc -noopt", "write_json design.json"]), folder)
         except ToolError as error:
             raise HwnnError(sources.relabel(error.first_error.replace("ERROR: ", ""))) from None
         text = (folder / "design.json").read_text("utf-8", "replace")

@@ -79,6 +79,8 @@ class Netlist:
             ports = {port: scope.wire(bits) for port, bits in instance.connections.items()}
             module = self.design.modules.get(instance.type)
             if module and not module.attributes.blackbox:
+                for port in sorted(ports.keys() - module.ports.keys()):
+                    raise HwnnError(f"{self.design.place(instance.attributes)}{name} has no port {port}")
                 inner.append(self._enter(f"{scope.path}{name}.", module, ports))
             elif not instance.type.startswith("$"):
                 raise HwnnError(
@@ -96,8 +98,6 @@ class Netlist:
     def _enter(self, path: str, module: Module, outside: dict[str, list[int]]) -> Scope:
         nets = defaultdict[int | str, int](self._fresh, {"0": 0, "1": 1, "x": UNDEFINED, "z": UNDEFINED})
         scope = self.scopes[path] = Scope(path, module, nets)
-        for name in outside.keys() - module.ports.keys():
-            raise HwnnError(f"the instance {path[:-1]} has no port {name}")
         for name, port in sorted(module.ports.items(), key=lambda item: item[1].direction != "input"):
             for bit, net in zip(port.bits, outside.get(name, ()), strict=False):
                 if nets.setdefault(bit, net) != net:  # A constant, or the same net as another port's.
