@@ -21,8 +21,9 @@ class Family:
     carry_out_cells: int = 0
     # A chain takes a multiple of this many cells.
     chain_step: int = 1
-    # Longer chains are harder to place and slower to simulate, and save little more.
-    longest_chain: int = 64
+    # The most places of chains joined end to end. On iCE40 a joint would put one net on both inputs of
+    # a carry, where nextpnr's default router can loop for ever.
+    joined_places: int = 0
     # Whether a flip-flop takes a logic cell, unless it is all that its LUT feeds.
     registers_take_cells: bool = False
     # In nanoseconds, each with the wire to it: a LUT, getting on and off a chain, one place along it,
@@ -31,6 +32,11 @@ class Family:
     chain_delay: float
     carry_delay: float
     register_delay: float
+
+    @property
+    def chain_overhead(self) -> float:
+        """About how many cells an adder takes beyond one for each bit that it removes."""
+        return 1.3 if self.joined_places else self.carry_in_cells + self.carry_out_cells
 
     def chain_cells(self, places: int, carries_in: bool, carries_out: bool) -> int:
         cells = (
@@ -46,7 +52,6 @@ ICE40 = Family(
     inverts_sums=True,
     carry_in_cells=1,
     carry_out_cells=1,
-    longest_chain=32,
     registers_take_cells=True,
     lut_delay=1.6,
     chain_delay=1.9,
@@ -58,7 +63,7 @@ ECP5 = Family(
     free_inversions=2,
     end_cells=4,
     chain_step=2,
-    longest_chain=96,
+    joined_places=96,
     lut_delay=1.3,
     chain_delay=1.9,
     carry_delay=0.04,
@@ -66,6 +71,7 @@ ECP5 = Family(
 )
 GOWIN = Family(
     name="gowin",
+    joined_places=64,
     free_inversions=1,
     end_cells=1,
     carry_out_cells=1,

@@ -18,17 +18,18 @@ class Column(NamedTuple):
     halves: int
 
 
-def term_cost(heights: Heights) -> float:
-    """About how many cells these bits add to a sum: one each, and their share of a chain's ends."""
+def term_cost(heights: Heights, overhead: float) -> float:
+    """About how many cells these bits add to a sum: one each, and their share of a chain's `overhead`."""
     bits = sum(heights)
-    return bits + min(0.45 * bits, 0.6 + 0.075 * bits)
+    return bits + overhead * min(0.33 * bits, 0.75 + 0.025 * bits)
 
 
 @lru_cache(maxsize=2**14)
-def plan_shared(heights: Heights, uses: int) -> tuple[tuple[Column, ...], Heights, float]:
+def plan_shared(heights: Heights, uses: int, overhead: float) -> tuple[tuple[Column, ...], Heights, float]:
     """The adders that pay in a heap that `uses` sums take in, the heights that they leave, and their cost."""
     width = sum(height << place for place, height in enumerate(heights)).bit_length()
-    bit_cost = uses * (1.45 if width < 4 else 1.15)
+    bit_cost = uses * (1 + overhead * (0.33 if width < 4 else 0.12))
+    carry_in, carry_out = max(overhead - 1, 0) * (width > 2), min(overhead, 1)
     best: dict[int, tuple[float, float, tuple[Column, ...], Heights]] = {0: (0.0, 0.0, (), ())}
     for place in range(width):
         reached: dict[int, tuple[float, float, tuple[Column, ...], Heights]] = {}
@@ -38,7 +39,7 @@ def plan_shared(heights: Heights, uses: int) -> tuple[tuple[Column, ...], Height
             for adders in range(max(most - 2, 0), most + 1):
                 halves = int(2 * adders == bits > 0)
                 starts = max(adders - carries - halves, 0)
-                cells = adders + max(carries - adders, 0) + 0.1 * starts
+                cells = adders + carry_out * max(carries - adders, 0) + carry_in * starts
                 remaining = bits - 2 * adders + halves
                 option = (
                     score + cells + bit_cost * remaining,

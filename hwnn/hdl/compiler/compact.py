@@ -52,7 +52,9 @@ class CompactArithmetic(Arithmetic):
         inputs = [Heap(list(bits)) for bits in operands]
         for indices, block in _blocks(rows):
             work = round(self._effort * sum(map(len, block)))
-            graph = share_sums([heap.heights or (1,) for heap in inputs], block, work)
+            graph = share_sums(
+                [heap.heights or (1,) for heap in inputs], block, self.circuit.family.chain_overhead, work
+            )
             for index, heap in zip(indices, self._realise(graph, inputs), strict=True):
                 heaps[index].add(heap)
         return [

@@ -54,7 +54,7 @@ class Heap:
 def shrink(circuit: Circuit, heap: Heap, uses: int) -> Heap:
     """The same sum in fewer bits, as far as that pays when `uses` other sums take it in."""
     heap = heap.simplified()
-    plan, _, _ = plan_shared(heap.heights, uses)
+    plan, _, _ = plan_shared(heap.heights, uses, circuit.family.chain_overhead)
     adding = _Adding(circuit, heap, len(plan), "shared")
     adding.run(plan, 0)
     return Heap([(place, bit) for place, pool in enumerate(adding.pools) for bit in pool], heap.constant)

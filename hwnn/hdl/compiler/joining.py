@@ -30,7 +30,7 @@ def join_chains(circuit: Circuit, period: float = inf) -> None:
         open_ended: list[Chain] = []
         for chain in chains:
             for first in sorted(open_ended, key=lambda each: -len(each.left)):
-                if len(first.left) + len(chain.left) > family.longest_chain:
+                if len(first.left) + len(chain.left) > family.joined_places:
                     continue
                 both = _joined(first, chain)
                 in_time = all(
@@ -41,7 +41,7 @@ def join_chains(circuit: Circuit, period: float = inf) -> None:
                     chain = both
                     break
             (
-                open_ended if chain.carries_out and len(chain.left) < family.longest_chain - 1 else cells
+                open_ended if chain.carries_out and len(chain.left) < family.joined_places - 1 else cells
             ).append(chain)
         for cell in (*cells, *open_ended):
             timing.settle(cell)

@@ -60,7 +60,8 @@ def compile_network(network: Network, architecture: Architecture) -> Circuit:
     needed = schedule_early(circuit, period)
     circuit.stages = needed if architecture.stages is None else architecture.stages
     if not architecture.plain:
-        join_chains(circuit, period)
+        if family.joined_places:
+            join_chains(circuit, period)
         settle_polarity(circuit)
     return circuit
 

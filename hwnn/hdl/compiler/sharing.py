@@ -44,9 +44,9 @@ class _Merger(NamedTuple):
 
 
 @lru_cache(maxsize=2**16)
-def _merger(first: Heights, second: Heights, shift: int) -> _Merger:
-    _, heights, cost = plan_shared(stacked(first, second, shift), 2)
-    saving = term_cost(first) + term_cost(second) - term_cost(heights)
+def _merger(first: Heights, second: Heights, shift: int, overhead: float) -> _Merger:
+    _, heights, cost = plan_shared(stacked(first, second, shift), 2, overhead)
+    saving = term_cost(first, overhead) + term_cost(second, overhead) - term_cost(heights, overhead)
     if not cost:
         # Two lone bits gain nothing yet, but with a third they make a full adder.
         return _Merger(heights, 0.9, 0.6) if max(heights) > 1 else _Merger(heights, 1, 0)
@@ -56,7 +56,8 @@ def _merger(first: Heights, second: Heights, shift: int) -> _Merger:
 class Graph:
     """Rows over inputs and shared nodes. `pairs[node]` is (first, second, shift, sign)."""
 
-    def __init__(self, inputs: Sequence[Heights], rows: Sequence[Row]) -> None:
+    def __init__(self, inputs: Sequence[Heights], rows: Sequence[Row], overhead: float) -> None:
+        self._overhead = overhead
         self.rows: list[Row] = [{} for _ in rows]
         self.pairs: dict[int, Pair] = {}
         self.cost = 0.0
@@ -64,7 +65,7 @@ class Graph:
         self._nodes: dict[Pair, int] = {}
         self._parents: dict[int, tuple[int, ...]] = {}
         self._heights = list(inputs)
-        self._term_costs = list(map(term_cost, inputs))
+        self._term_costs = [term_cost(heights, overhead) for heights in inputs]
         self._own_costs = [0.0] * len(inputs)
         # For each node and sign, a bit for each (row, place, sign) at which it could be used.
         self._masks: dict[int, tuple[int, int]] = {}
@@ -109,7 +110,7 @@ class Graph:
 
         def offer(one: Digit, other: Digit, uses: int) -> None:
             pair = _pair(one, other)
-            merger = _merger(self._heights[pair[0]], self._heights[pair[1]], pair[2])
+            merger = _merger(self._heights[pair[0]], self._heights[pair[1]], pair[2], self._overhead)
             gain = uses * merger.saving - (0 if pair in self._nodes else merger.cost)
             self.work += 6
             if gain > least_gain:
@@ -158,13 +159,13 @@ class Graph:
         if node is None:
             node = self._nodes[pair] = len(self._heights)
             self.pairs[node] = pair
-            merger = _merger(self._heights[first], self._heights[second], shift)
+            merger = _merger(self._heights[first], self._heights[second], shift, self._overhead)
             self._heights.append(merger.heights)
             if sum(merger.heights) == sum(self._heights[first]) + sum(self._heights[second]):
                 self._term_costs.append(self._term_costs[first] + self._term_costs[second])
                 self._own_costs.append(0.01)
             else:
-                self._term_costs.append(term_cost(merger.heights))
+                self._term_costs.append(term_cost(merger.heights, self._overhead))
                 self._own_costs.append(merger.cost)
             self.cost += self._own_costs[node]
             for child in {first, second}:
@@ -209,9 +210,11 @@ class Graph:
         return list(dict.fromkeys(position // (4 * self._reach) for position in _ones(self._masks[node][0])))
 
 
-def share_sums(inputs: Sequence[Heights], rows: Sequence[Row], work: int, seed: int = 0) -> Graph:
+def share_sums(
+    inputs: Sequence[Heights], rows: Sequence[Row], overhead: float, work: int, seed: int = 0
+) -> Graph:
     """A cheap graph for `rows` over inputs of these heights, after about `work` steps of annealing."""
-    graph, random = Graph(inputs, rows), Random(seed)
+    graph, random = Graph(inputs, rows, overhead), Random(seed)
     least_gain = len(rows) * max(map(sum, inputs)) / 3
     while least_gain > 0:
         least_gain = least_gain * 0.7 if least_gain > 1 else 0
@@ -230,8 +233,8 @@ def share_sums(inputs: Sequence[Heights], rows: Sequence[Row], work: int, seed: 
     return best
 
 
-HEAT = 0.2
-NOISE = 1.0
+HEAT = 0.1
+NOISE = 2.0
 KEEP = 0.3
 
 
