@@ -16,6 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-route", dest="route", action="store_false", help="only count cells, which is quicker"
     )
+    parser.add_argument(
+        "--router",
+        default="router2",
+        type=str.lower,
+        metavar="R",
+        help="router2 (default), or router1, which is much slower but can reach a higher clock",
+    )
     parser.add_argument("--blocks", action="store_true", help="let Yosys use block RAM and DSPs")
     parser.add_argument("--netlist", metavar="FILE", help="write the synthesised netlist as Verilog")
     add_architecture(parser)
@@ -24,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    names = "device", "route", "blocks", "netlist", "seed", "force"
+    names = "device", "route", "router", "blocks", "netlist", "seed", "force"
     options = {name: getattr(arguments, name) for name in names} | architecture_options(arguments)
     done = hwnn.synthesise(hwnn.load(arguments.network), **options)
     facts = vars(done) | {

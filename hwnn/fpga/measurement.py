@@ -12,7 +12,7 @@ from hwnn.errors import HwnnError
 from hwnn.fpga.devices import TOOLCHAINS, Device, Nextpnr, candidates
 from hwnn.fpga.harness import in_harness
 from hwnn.fpga.netlist import Netlist, map_design, synth_command
-from hwnn.fpga.nextpnr import Packing, PathStep, TooFull, pack, place_and_route
+from hwnn.fpga.nextpnr import ROUTERS, Packing, PathStep, TooFull, pack, place_and_route
 from hwnn.tools import run_yowasp
 
 log = logging.getLogger(__name__)
@@ -45,9 +45,11 @@ class Measurement:
     netlist: str | None = field(default=None, repr=False)
 
 
-def check_request(family: str, device: str | None, seed: int) -> list[Device]:
+def check_request(family: str, device: str | None, router: str, seed: int) -> list[Device]:
     """The devices to try. Raises at once for a bad choice or a missing tool, so call it before long work."""
     devices = candidates(family, device)
+    if router not in ROUTERS:
+        raise HwnnError(f"there is no router {router!r:.40}; choose from {', '.join(ROUTERS)}")
     if not isinstance(seed, Integral) or not 0 <= int(seed) <= MAX_SEED:
         raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0 to {MAX_SEED:,}")
     if nextpnr := TOOLCHAINS[family].nextpnr:
@@ -65,6 +67,7 @@ def measure(
     clock: str = "clk",
     seed: int = 0,
     route: bool = True,
+    router: str = ROUTERS[0],
     blocks: bool = False,
     flatten: bool = True,
     keep_netlist: bool = False,
@@ -76,7 +79,7 @@ def measure(
     """
     if not re.fullmatch(r"[A-Za-z_]\w*", top, re.ASCII):
         raise HwnnError(f"{top!r:.80} is not a plain module name; use letters, digits and underscores")
-    devices, toolchain = check_request(family, device, seed), TOOLCHAINS[family]
+    devices, toolchain = check_request(family, device, router, seed), TOOLCHAINS[family]
     dsp = blocks and all(each.has_dsp for each in devices)
     command = synth_command(toolchain, flatten=flatten, ram=blocks, dsp=dsp)
     with tempfile.TemporaryDirectory() as name:
@@ -111,7 +114,8 @@ def measure(
         harnessed = in_harness(netlist, nextpnr, toolchain.flip_flops, clock, room)
         try:
             return replace(
-                packed, **place_and_route(harnessed, nextpnr, packing.device, int(seed), folder)._asdict()
+                packed,
+                **place_and_route(harnessed, nextpnr, packing.device, router, int(seed), folder)._asdict(),
             )
         except TooFull:
             return replace(packed, fits=False)

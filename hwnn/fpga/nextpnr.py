@@ -15,8 +15,8 @@ from hwnn.tools import ToolError, run_yowasp
 
 log = logging.getLogger(__name__)
 
-# The first is nextpnr's usual one, and reaches higher clocks.
-ROUTERS = "router1", "router2"
+# router1, nextpnr's usual one, can reach a higher clock, but is very slow on dense carry chains.
+ROUTERS = "router2", "router1"
 _FILES = "--json", "top.json", "--top", "top", "--report", "report.json"
 # A core is part of a larger design, so its ports take no pins.
 _PINS = "SB_IO", "TRELLIS_IO", "IOB"
@@ -41,7 +41,7 @@ class PathStep(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """A design with no path from one register to another has no clock figure."""
+    """A design with no path between registers has no clock figure. Nor has one that no `router` finished."""
 
     router: str | None = None
     fmax_mhz: float | None = None
@@ -72,22 +72,24 @@ def pack(netlist: Netlist, nextpnr: Nextpnr, device: Device, folder: Path) -> Pa
     return Packing(device, used, available)
 
 
-def place_and_route(harnessed: Netlist, nextpnr: Nextpnr, device: Device, seed: int, folder: Path) -> Timing:
-    """Raises TooFull if the design cannot be placed. If no router finishes, the result names none."""
+def place_and_route(
+    harnessed: Netlist, nextpnr: Nextpnr, device: Device, router: str, seed: int, folder: Path
+) -> Timing:
+    """Raises TooFull if the design cannot be placed. If `router` sticks, the other is tried."""
     harnessed.write(folder / "top.json")
     options = [*device.options.split(), *_FILES, "--seed", str(seed), "--timing-allow-fail"]
     if device.clock_pin is not None:
         (folder / "pins.cst").write_text(f'IO_LOC "{CLOCK_PORT}" {device.clock_pin};\n')
         options += ["--vopt", "cst=pins.cst"]
-    for router in ROUTERS:
+    for attempt in dict.fromkeys([router, *ROUTERS]):
         try:
-            if run_unless_stuck(nextpnr.tool, [*options, "--router", router], folder):
-                return _timing(_report(folder), router)
+            if run_unless_stuck(nextpnr.tool, [*options, "--router", attempt], folder):
+                return _timing(_report(folder), attempt)
         except ToolError as error:
             if _TOO_FULL.search(error.first_error):
                 raise TooFull from error
             raise
-        log.info("nextpnr's %s is making no progress, so it was stopped.", router)
+        log.info("nextpnr's %s is making no progress, so it was stopped.", attempt)
     return Timing()
 
 

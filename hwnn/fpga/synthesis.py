@@ -60,7 +60,7 @@ class Synthesis(Measurement):
             return "no limit: no path runs through logic"
         routing = sum(step.delay_ns for step in self.critical_path if step.kind == "routing")
         return (
-            f"{self.fmax_mhz:.1f} MHz; the longest path takes {1000 / self.fmax_mhz:.1f} ns, "
+            f"{self.fmax_mhz:.1f} MHz by {self.router}; the longest path takes {1000 / self.fmax_mhz:.1f} ns, "
             f"{routing:.1f} of them in routing"
         )
 
@@ -73,16 +73,11 @@ class Synthesis(Measurement):
     def _verdict(self) -> list[str]:
         if self.fits is False:
             return ["It does not fit. Choose a larger device or family, fewer stages, or a smaller network."]
-        lines = []
-        if self.router in ROUTERS[1:]:
-            lines.append(f"nextpnr's usual router stuck, so this clock is from `--router {self.router}`.")
+        if self.meets_target is None:
+            return []
         if self.meets_target:
-            lines.append(f"It meets {self.target_mhz:g} MHz.")
-        elif self.meets_target is False:
-            lines.append(
-                f"It misses {self.target_mhz:g} MHz. Try more stages, a faster device, or another seed."
-            )
-        return lines
+            return [f"It meets {self.target_mhz:g} MHz."]
+        return [f"It misses {self.target_mhz:g} MHz. Try more stages, --router router1, or a faster device."]
 
 
 def synthesise(
@@ -91,6 +86,7 @@ def synthesise(
     device: str | None = None,
     seed: int = 0,
     route: bool = True,
+    router: str = ROUTERS[0],
     blocks: bool = False,
     netlist: StrPath | None = None,
     force: bool = False,
@@ -107,7 +103,7 @@ def synthesise(
     family = chosen.target.name
     if netlist is not None:
         check_replaceable([netlist], "netlist", force=force)
-    check_request(family, device, seed)
+    check_request(family, device, router, seed)
     core = build_core(network, **vars(chosen)) if isinstance(network, Network) else network
     name = core.network.name
     log.info("%s should take about %s logic cells.", name, f"{core.estimated_cells:,}")
@@ -118,6 +114,7 @@ def synthesise(
         device=device,
         seed=seed,
         route=route,
+        router=router,
         blocks=blocks,
         keep_netlist=netlist is not None,
     )

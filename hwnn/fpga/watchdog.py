@@ -62,5 +62,5 @@ def is_stuck(lines: Iterable[str], others: list[str]) -> bool:
             return True
         if time.monotonic() - shown > _PROGRESS_SECONDS:
             shown = time.monotonic()
-            log.info("Routing: %s connections are left.", f"{left:,}")
+            log.info("Routing: %s wires are still to be settled.", f"{left:,}")
     return False
