@@ -9,7 +9,7 @@ from hwnn.verify.bench import I_READY, I_VALID, O_VALID, OFFER, READY, RESET, Cy
 from hwnn.verify.native import Limbs, from_limbs, to_limbs
 from hwnn.verify.simulators.base import Simulator
 
-# Amaranth's simulator writes each value out as decimal text, which Python limits to 4,300 digits.
+# Amaranth's simulator fails on signals of 15,000 bits.
 _MAX_PORT_BITS = 14_000
 
 

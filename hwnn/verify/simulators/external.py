@@ -119,7 +119,6 @@ class Verilator(External):
             "verilator", "--cc", "--exe", "--build", "-j", str(min(os.cpu_count() or 1, 8)), "--no-timing",
             "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "unique", "--x-initial", "unique",
             "+1364-2005ext+v", "--top-module", _PLAYER, "--prefix", "Vplayer",
-            "-MAKEFLAGS", "OPT_GLOBAL=-O0",  # Compiling its library is most of a small check.
             "main.cpp", *self._sources.roots,
         ]  # fmt: skip
 
