@@ -60,7 +60,7 @@ class Synthesis(Measurement):
             return "no limit: no path runs through logic"
         routing = sum(step.delay_ns for step in self.critical_path if step.kind == "routing")
         return (
-            f"{self.fmax_mhz:.1f} MHz by {self.router}; the longest path takes {1000 / self.fmax_mhz:.1f} ns, "
+            f"{self.fmax_mhz:.1f} MHz by {self.router}; the longest path is {1000 / self.fmax_mhz:.1f} ns, "
             f"{routing:.1f} of them in routing"
         )
 

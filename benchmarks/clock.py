@@ -1,0 +1,110 @@
+"""Routed clocks: hwnn beside alkaid at the same latency, and hwnn's `--mhz` beside what it reaches."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import networks
+import peer_alkaid
+from peer_cache import add_cache_arguments, cached, tool_versions
+
+import hwnn
+
+DEVICES = {"ice40": "hx8k", "ecp5": "25k"}
+FIGURES = "logic_cells", "flip_flops", "fits", "router", "fmax_mhz"
+
+
+def figures(measurement):
+    return {name: getattr(measurement, name) for name in FIGURES}
+
+
+def routing(arguments, family):
+    return {"device": DEVICES[family], "router": arguments.router, "seed": arguments.seed}
+
+
+def measure_peer(arguments, network, family, stages):
+    with tempfile.TemporaryDirectory() as folder:
+        verilog = peer_alkaid.write_verilog(network, Path(folder, "peer.v"), stages).read_text()
+    options = {**routing(arguments, family), "flatten": not arguments.noflatten}
+    return cached(
+        arguments.cache,
+        ("clock", verilog, options),
+        lambda: figures(hwnn.measure(verilog, network.name, family, **options)),
+    )
+
+
+def clock(found, router):
+    if found["fmax_mhz"] is None:
+        return "not routed" if found["fits"] else "does not fit"
+    return f"{found['fmax_mhz']:.1f}" + f" ({found['router']})" * (found["router"] != router)
+
+
+def columns(found, router):
+    return f"{clock(found, router)} | {found['logic_cells']:,} | {found['flip_flops']:,}"
+
+
+def compare(arguments, cases):
+    print(
+        "| Network | Device | Latency | alkaid, MHz | Cells | Flip-flops | hwnn, MHz | Cells | Flip-flops "
+        "| As fast, and smaller |\n" + "| --- " * 10 + "|"
+    )
+    for network, family in cases:
+        for stages in arguments.stages:
+            peer = measure_peer(arguments, network, family, stages)
+            row = f"| {network.name} | {DEVICES[family]} | {stages} | {columns(peer, arguments.router)} |"
+            if not arguments.peer_only:
+                ours = figures(
+                    hwnn.synthesise(network, stages=stages, family=family, **routing(arguments, family))
+                )
+                as_fast = ours["fmax_mhz"] and ours["fmax_mhz"] >= (peer["fmax_mhz"] or 0)
+                wins = as_fast and ours["logic_cells"] < peer["logic_cells"]
+                row += f" {columns(ours, arguments.router)} | {'yes' if wins else 'no'} |"
+            print(row, flush=True)
+
+
+def aim(arguments, cases):
+    print(
+        "\n| Network | Device | Asked, MHz | Routed, MHz | Cells | Flip-flops | Latency | Met |\n"
+        + "| --- " * 8
+        + "|"
+    )
+    for network, family in cases:
+        for mhz in arguments.mhz:
+            done = hwnn.synthesise(network, mhz=mhz, family=family, **routing(arguments, family))
+            met = "yes" if done.meets_target else "no"
+            cells = (
+                network.name,
+                DEVICES[family],
+                f"{mhz:g}",
+                columns(figures(done), arguments.router),
+                str(done.latency),
+                met,
+            )
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path, help="a folder that holds networks/")
+    parser.add_argument("--networks", nargs="+", choices=networks.GIVEN, default=["wine", "digits"])
+    parser.add_argument("--families", nargs="+", choices=DEVICES, default=list(DEVICES))
+    parser.add_argument("--stages", nargs="*", type=int, default=[3, 6])
+    parser.add_argument("--mhz", nargs="*", type=float, default=[25, 50, 100])
+    parser.add_argument("--seed", type=int, default=0, help="the placer's")
+    parser.add_argument("--router", choices=["router2", "router1"], default="router2")
+    parser.add_argument("--noflatten", action="store_true", help="map each of alkaid's modules on its own")
+    add_cache_arguments(parser)
+    arguments = parser.parse_args()
+    chosen = networks.given(arguments.shared, arguments.networks)
+    cases = [(network, family) for family in arguments.families for network in chosen]
+    compare(arguments, cases)
+    if not arguments.peer_only:
+        aim(arguments, cases)
+    print(
+        f"\nBoth are routed between the same registers, by {arguments.router} with seed {arguments.seed}. "
+        f"hwnn's cores can stall and have a reset; alkaid's have neither. {tool_versions()}."
+    )
+
+
+if __name__ == "__main__":
+    main()

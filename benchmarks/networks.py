@@ -1,0 +1,89 @@
+"""The networks of the size benchmarks: four given ones, and five from fixed seeds that nothing is tuned on.
+
+Run alone, it writes those five as network files.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import hwnn
+from hwnn import Dense, Format, Network, Winner, threshold_layer
+
+GIVEN = "wine", "digits", "thresholds", "jet"
+
+
+def given(shared, names=GIVEN):
+    return [hwnn.load(shared / "networks" / f"{name}.json") for name in names]
+
+
+def fresh(shared):
+    data = shared / "data"
+    return [
+        hwnn.fit(data / "banknote_authentication.csv", hidden=(16, 8), name="banknote", seed=1).network,
+        hwnn.fit(data / "winequality-red.csv", task="values", hidden=12, name="quality", seed=2).network,
+        _ternary(np.random.default_rng(3)),
+        _regression(np.random.default_rng(4)),
+        _sparse(np.random.default_rng(5)),
+    ]
+
+
+def wide():
+    """784-64-10 with dense 4-bit weights, for timing the compiler."""
+    rng = np.random.default_rng(6)
+    layers = _dense(rng, 784, 64, "Q1.3", "relu", "UQ4.2"), _dense(rng, 64, 10, "Q1.3", "linear", "Q7.3")
+    return Network("wide", 784, "UQ0.4", [*layers, Winner()])
+
+
+def shape(network):
+    return "-".join(
+        str(len(each)) for each in network.formats[: -1 if isinstance(network.layers[-1], Winner) else None]
+    )
+
+
+def _ternary(rng):
+    """Two layers of threshold neurons, each of which fires for about half of all inputs."""
+    layers = []
+    for inputs, neurons in (48, 24), (24, 8):
+        weights = rng.choice([-1, 0, 1], (neurons, inputs), p=[0.35, 0.3, 0.35])
+        layers.append(threshold_layer(weights, weights.sum(axis=1) // 2 + rng.integers(-1, 3, neurons)))
+    return Network("ternary", 48, "UQ1.0", layers)
+
+
+def _regression(rng):
+    """8-bit weights and values throughout."""
+    layers = _dense(rng, 6, 8, "Q1.7", "relu", "UQ1.7"), _dense(rng, 8, 2, "Q1.7", "linear", "Q2.8")
+    return Network("regression", 6, "Q1.7", layers)
+
+
+def _sparse(rng):
+    """A pruned classifier that truncates its hidden values."""
+    hidden = _dense(rng, 40, 24, "Q1.4", "relu", "UQ1.4", density=0.15, rounding="down")
+    scores = _dense(rng, 24, 6, "Q1.4", "linear", "Q3.4", density=0.35, rounding="down")
+    return Network("sparse", 40, "UQ0.5", [hidden, scores, Winner()])
+
+
+def _dense(rng, inputs, neurons, weight_format, activation, output_format, density=1, **options):
+    """Weights and biases that are bell-shaped, as trained ones are."""
+    stored = Format.parse(weight_format)
+    codes = np.rint(rng.normal(0, stored.max_code / 2.5, (neurons, inputs + 1)))
+    values = codes.clip(stored.min_code, stored.max_code) * stored.step
+    weights = values[:, 1:] * (rng.random((neurons, inputs)) < density)
+    return Dense(weights, activation, values[:, 0], output_format, weight_format, **options)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path, help="a folder that holds data/")
+    parser.add_argument("output", type=Path, help="the folder to write")
+    arguments = parser.parse_args()
+    print("| Network | Shape | File |\n| --- | --- | --- |")
+    for network in fresh(arguments.shared):
+        path = arguments.output / f"{network.name}.json"
+        hwnn.save(network, path)
+        print(f"| {network.name} | {shape(network)} | {path} |")
+
+
+if __name__ == "__main__":
+    main()

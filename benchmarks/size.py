@@ -1,0 +1,157 @@
+"""Logic cells of hwnn and of alkaid for the same function, both counted by SHARED/tools/logic-cells."""
+
+import argparse
+import os
+import re
+import resource
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import networks
+import peer_alkaid
+from peer_cache import add_cache_arguments, cached, tool_versions
+
+import hwnn
+
+TARGETS = {"ice40": 1.5, "ecp5": 1.25}
+
+
+class Row(NamedTuple):
+    """`flat`, `modular` and `recorded` are alkaid's counts, each None if there is none."""
+
+    network: hwnn.Network
+    flat: int | None
+    modular: int
+    recorded: int | None
+    cells: int
+    estimate: int
+    export_seconds: float
+
+    @property
+    def ratio(self):
+        return min(filter(None, (self.flat, self.modular, self.recorded))) / self.cells
+
+    def __str__(self):
+        cells = [
+            self.network.name,
+            networks.shape(self.network),
+            f"{self.flat:,}" if self.flat else "stopped",
+            f"{self.modular:,}",
+            f"{self.recorded:,}" if self.recorded else "",
+            f"{self.cells:,}",
+            f"{self.ratio:.2f}",
+            f"{self.estimate:,} ({self.estimate / self.cells - 1:+.1%})",
+            f"{self.export_seconds:.1f}",
+        ]
+        return f"| {' | '.join(cells)} |"
+
+
+def count(shared, family, top, path, flat, patience):
+    """The cells, or None if the flat flow ran out of `patience`, which is in seconds of processor time."""
+    command = [sys.executable, shared / "tools" / "logic-cells", family, top, path]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(
+        command if flat else [*command, "--noflatten"],
+        env={**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]},
+        preexec_fn=(lambda: resource.setrlimit(resource.RLIMIT_CPU, (patience, patience))) if flat else None,
+        capture_output=True,
+        text=True,
+    )
+    if not done.returncode:
+        return int(done.stdout)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    if flat and after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime > patience - 1:
+        return None
+    raise SystemExit(f"{top}, {family}: {done.stderr}")
+
+
+def recorded_counts(shared):
+    """alkaid's best counts in peers.md, by network and family."""
+    row = r"^\| (\w+) \|[^|]+\| ([\d,]+) \|[^|]+\| ([\d,]+) \|[^|]+\|$"
+    return {
+        (name, family): int(cells.replace(",", ""))
+        for name, *counts in re.findall(row, (shared / "peers.md").read_text(), re.MULTILINE)
+        for family, cells in zip(TARGETS, counts, strict=True)
+    }
+
+
+def count_peer(arguments, network, family, folder):
+    """alkaid's cells in the flat flow and the modular one."""
+    path = peer_alkaid.write_verilog(network, folder / "peer.v")
+
+    def flow(flat):
+        settings = family, network.name, path, flat, arguments.patience
+        key = "size", path.read_text(), family, flat and arguments.patience
+        return cached(arguments.cache, key, lambda: count(arguments.shared, *settings))
+
+    return flow(True), flow(False)
+
+
+def count_ours(arguments, network, family, folder):
+    """The cells in the better flow, the estimate, and the seconds that the export took."""
+    start = time.perf_counter()
+    done = hwnn.export(network, folder, stages=0, family=family, force=True)
+    seconds = time.perf_counter() - start
+    counts = [
+        count(arguments.shared, family, network.name, done.verilog, flat, arguments.patience)
+        for flat in (True, False)
+    ]
+    return min(filter(None, counts)), done.estimated_cells, seconds
+
+
+def print_table(arguments, family, groups, folder):
+    recorded, ratios = recorded_counts(arguments.shared), {}
+    print(f"\n### {family}\n")
+    print(
+        "| Network | Shape | alkaid, flat | alkaid, `--noflatten` | alkaid, recorded | hwnn | Times fewer "
+        "| hwnn's estimate | Export, s |\n" + "| --- " * 9 + "|"
+    )
+    for group, members in groups.items():
+        for network in members:
+            peer = *count_peer(arguments, network, family, folder), recorded.get((network.name, family))
+            row = Row(network, *peer, *count_ours(arguments, network, family, folder))
+            ratios.setdefault(group, []).append(row.ratio)
+            print(row, flush=True)
+    everything = [ratio for group in ratios.values() for ratio in group]
+    for group, values in {**ratios, "all": everything}.items():
+        print(f"| Geometric mean, {group} | | | | | | {geometric_mean(values):.2f} | | |")
+    print(f"\nThe target is {TARGETS[family]}, with none below 1. The lowest is {min(everything):.2f}.")
+
+
+def fill_cache(arguments, groups, folder):
+    for members in reversed(groups.values()):
+        for network in members:
+            for family in arguments.families:
+                print(network.name, family, *count_peer(arguments, network, family, folder), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path, help="a folder that holds networks/, data/, tools/ and peers.md")
+    parser.add_argument("--families", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--given-only", action="store_true", help="leave out the untuned networks")
+    parser.add_argument("--patience", type=int, default=180, help="processor seconds for a flat synthesis")
+    add_cache_arguments(parser)
+    arguments = parser.parse_args()
+    groups = {"given": networks.given(arguments.shared)}
+    if not arguments.given_only:
+        groups["untuned"] = networks.fresh(arguments.shared)
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.peer_only:
+            return fill_cache(arguments, groups, Path(folder))
+        for family in arguments.families:
+            print_table(arguments, family, groups, Path(folder))
+    print(
+        f"\nEach side is counted in its better flow, and alkaid at its recorded count where that is lower. "
+        f"A flat synthesis was stopped after {arguments.patience} s of processor time. {tool_versions()}."
+    )
+
+
+if __name__ == "__main__":
+    main()
