@@ -135,12 +135,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="a folder that holds networks/, data/, tools/ and peers.md")
     parser.add_argument("--families", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--given-only", action="store_true", help="leave out the untuned networks")
+    parser.add_argument("--networks", nargs="+", choices=networks.GIVEN, help="only these")
     parser.add_argument("--patience", type=int, default=180, help="processor seconds for a flat synthesis")
     add_cache_arguments(parser)
     arguments = parser.parse_args()
-    groups = {"given": networks.given(arguments.shared)}
-    if not arguments.given_only:
+    groups = {"given": networks.given(arguments.shared, arguments.networks or networks.GIVEN)}
+    if not arguments.networks:
         groups["untuned"] = networks.fresh(arguments.shared)
     with tempfile.TemporaryDirectory() as folder:
         if arguments.peer_only:

@@ -7,6 +7,7 @@ from .fpga import Measurement as Measurement
 from .fpga import Synthesis as Synthesis
 from .fpga import export as export
 from .fpga import measure as measure
+from .fpga import quick_estimate as quick_estimate
 from .fpga import synthesise as synthesise
 from .hdl import Architecture as Architecture
 from .hdl import Core as Core

@@ -29,7 +29,11 @@ def run(arguments: argparse.Namespace) -> Outcome:
     figures = "task accuracy float_accuracy rmse float_rmse baseline converged training_rows held_out_rows"
     facts = {key: value for key in figures.split() if (value := getattr(result, key)) is not None}
     facts |= {"saturation": [each._asdict() for each in result.saturation], "network": arguments.output}
-    return Outcome(facts, f"{result}\n\nWrote {arguments.output}")
+    facts["estimated_cells"] = cells = hwnn.quick_estimate(result.network)
+    size = "It is too large for an instant estimate of its logic cells; `hwnn export` gives one."
+    if cells is not None:
+        size = f"It should take about {cells:,} logic cells on ice40; `hwnn synth` measures it."
+    return Outcome(facts, f"{result}\n\n{size}\nWrote {arguments.output}")
 
 
 def _sizes(text: str) -> list[int]:
