@@ -1,8 +1,9 @@
 """The few sums and comparisons that every layer is made from. Subclasses choose their circuits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word
@@ -24,11 +25,13 @@ class Total:
 
 
 class Arithmetic(ABC):
-    # A neuron with at most so many input bits is also tried as one table.
-    table_bits = 0
+    # Whether to try several circuits for a job, and keep the smallest.
+    optimises = False
 
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
+        # What such trials have found, by the job.
+        self.choices: dict[Hashable, Any] = {}
 
     def share(self, totals: Sequence[Total]) -> Sequence[Total]:
         """The same totals, after building what they have in common."""

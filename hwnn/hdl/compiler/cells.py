@@ -160,14 +160,21 @@ class Rom(Cell):
         )
 
     def build(self, site: Site) -> None:
-        width = len(self.outputs)
-        entries = [entry % (1 << width) for entry in self.entries]
+        # The tools take time for each row, so the rows of a large table hold many entries.
+        width, packed = len(self.outputs), max(len(self.address) - 10, 0)
+        rows = [
+            sum(
+                entry % (1 << width) << index * width
+                for index, entry in enumerate(self.entries[start : start + 2**packed])
+            )
+            for start in range(0, len(self.entries), 2**packed)
+        ]
         site.m.submodules[f"{site.name}_rom"] = rom = memory.Memory(
-            shape=width, depth=len(entries), init=entries
+            shape=width << packed, depth=len(rows), init=rows
         )
         port = rom.read_port(domain="comb")
-        site.m.d.comb += port.addr.eq(site.read(self.address))
-        site.drive(port.data)
+        site.m.d.comb += port.addr.eq(site.read(self.address[packed:]))
+        site.drive(port.data.word_select(site.read(self.address[:packed]), width) if packed else port.data)
 
 
 class Ripple(Cell):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hwnn.hdl.compiler.cells import Ripple, Site
-from hwnn.hdl.compiler.words import ONE, Bit, Bits, inverted
+from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, inverted
 from hwnn.hdl.families import Family
 from hwnn.hdl.parts import ADDERS, Adder
 
@@ -16,6 +16,8 @@ class Chain(Ripple):
     left: Bits
     right: Bits
     carry: Bit
+    # How many of the lowest places are wanted only for their carry.
+    unused: int = 0
 
     @property
     def inputs(self) -> Bits:
@@ -40,6 +42,7 @@ class Chain(Ripple):
         yield self.carry
 
     def keep(self, needed: Sequence[bool]) -> None:
+        self.unused = needed.index(True)
         places = len(needed) - needed[::-1].index(True)
         self.left, self.right, self.outputs = self.left[:places], self.right[:places], self.outputs[:places]
 
@@ -47,14 +50,19 @@ class Chain(Ripple):
         return family.chain_cells(len(self.left) - self.carries_out, self.carry > ONE, self.carries_out)
 
     def build(self, site: Site) -> None:
-        places, free = len(self.left) - self.carries_out, site.family.free_inversions
-        left, right = self.left[:places], self.right[:places]
-        a, b = site.wires(left) if free > 1 else left, site.wires(right) if free else right
-        y = site.wires(self.outputs)
-        flips = (_differences(*pair) for pair in ((left, a), (right, b), (self.outputs, y)))
-        carry = None if self.carry > ONE else self.carry
-        adder = ADDERS.get(site.family.name, Adder)(places, self.carries_out, carry, *flips)
-        site.place(adder, y, a=a, b=b, **({"carry": (self.carry,)} if carry is None else {}))
+        places, family = len(self.left) - self.carries_out, site.family
+        left, right, carry, unused = self.left[:places], self.right[:places], self.carry, self.unused
+        if carry > ONE and family.carry_in_cells:
+            # The cell that nextpnr would add to take the carry in. Written out, it can hold a small LUT too.
+            left, right, carry, unused = (carry, *left), (ZERO, *right), ONE, unused + 1
+        a = site.wires(left) if family.free_inversions > 1 else left
+        b = site.wires(right) if family.free_inversions else right
+        y = site.wires(self.outputs[self.unused :])
+        flips = (_differences(*pair) for pair in ((left, a), (right, b), (self.outputs[self.unused :], y)))
+        adder = ADDERS.get(family.name, Adder)(
+            len(a), unused, self.carries_out, None if carry > ONE else carry, *flips
+        )
+        site.place(adder, y, a=a, b=b, **({"carry": (carry,)} if carry > ONE else {}))
 
 
 def _differences(bits: Bits, wires: Bits) -> int:

@@ -21,10 +21,12 @@ class Circuit:
         self.probes: dict[tuple[int, int], Bits] = {}
         # By net. Net 0 is the constant.
         self.drivers: list[Cell | None] = [None]
-        self.depths = [0]
-        # By net: the bit that its wire carries, once that is decided, and whether it has an inverter too.
+        # By net: when it would settle if there were no registers.
+        self.times = [0.0]
+        # By net: the bit that its wire carries, once that is decided.
         self.stored: dict[int, Bit] = {}
-        self.inverted: dict[int, None] = {}
+        # The bits that come out of an inverter.
+        self.inverted: dict[Bit, None] = {}
         self.stages = 0
         self._scope: tuple[str, ...] = ()
         self._luts: dict[tuple[Bits, int], Bit] = {}
@@ -37,7 +39,7 @@ class Circuit:
 
     def _new_bits(self, driver: Cell | None, width: int) -> Bits:
         self.drivers += [driver] * width
-        self.depths += [1 + max(self.depths[bit >> 1] for bit in driver.inputs) if driver else 0] * width
+        self.times += [0.0] * width
         return tuple(range(2 * (len(self.drivers) - width), 2 * len(self.drivers), 2))
 
     def add_input(self, width: int) -> Bits:
@@ -49,7 +51,14 @@ class Circuit:
         self.cells.append(cell)
         for bit in cell.rigid_inputs(self.family):
             self.claim(bit)
+        self.times[-width:] = cell.arrivals(
+            lambda bit: self.times[bit >> 1] + self.lag(cell, bit), self.family
+        )
         return cell.outputs
+
+    def lag(self, cell: Cell, bit: Bit) -> float:
+        """The delay of any inverter between a net and a cell that reads it."""
+        return self.family.lut_delay if bit in self.inverted and isinstance(cell, Ripple) else 0.0
 
     def _fixed(self, net: int) -> Bit | None:
         """The bit that a net's wire must carry, if its driver cannot invert it."""
@@ -67,29 +76,25 @@ class Circuit:
     def is_free(self, bit: Bit) -> bool:
         """Whether a wire can carry `bit` without a further inverter."""
         net = bit >> 1
-        return not net or (self.stored.get(net) or self._fixed(net) or bit) == bit or net in self.inverted
+        return not net or (self.stored.get(net) or self._fixed(net) or bit) == bit or bit in self.inverted
 
     def claim(self, bit: Bit) -> None:
         """Have a wire carry `bit`."""
         if (net := bit >> 1) and self.stored.setdefault(net, self._fixed(net) or bit) != bit:
-            self.inverted[net] = None
+            self.inverted[bit] = None
 
-    def cheapest(self, builders: Sequence[Callable[[], Word]]) -> Word:
-        """Try each way of building a number, and keep the one that adds the fewest logic cells."""
+    def cost_of(self, build: Callable[[], Word]) -> int:
+        """The logic cells that `build` would add. It is run, and then undone."""
         journals = (self._luts, self.stored, self.inverted)
         cells, nets, sizes = len(self.cells), len(self.drivers), [len(journal) for journal in journals]
-
-        def cost(builder: Callable[[], Word]) -> int:
-            bits = builder().bits
-            added = sum(cell.cost(self.family) for cell in _needed(self.cells[cells:], bits))
-            added += len(self.inverted) - sizes[-1]
-            del self.cells[cells:], self.drivers[nets:], self.depths[nets:]
-            for journal, size in zip(journals, sizes, strict=True):
-                while len(journal) > size:
-                    journal.popitem()
-            return added
-
-        return (min(builders, key=cost) if len(builders) > 1 else builders[0])()
+        bits = build().bits
+        added = sum(cell.cost(self.family) for cell in _needed(self.cells[cells:], bits))
+        added += len(self.inverted) - sizes[-1]
+        del self.cells[cells:], self.drivers[nets:], self.times[nets:]
+        for journal, size in zip(journals, sizes, strict=True):
+            while len(journal) > size:
+                journal.popitem()
+        return added
 
     def logic(self, name: str, function: Callable[..., int], *bits: Bit, kept: bool = False) -> Bit:
         """A bitwise `function` of as many bits as one LUT takes. LUTs that feed it are merged in if they fit."""

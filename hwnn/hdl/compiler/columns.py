@@ -6,6 +6,7 @@ one to the next. Each costs one logic cell on a chain, and so does a carry that 
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 Heights = tuple[int, ...]
@@ -68,10 +69,13 @@ class FullPlan(NamedTuple):
     doubled: tuple[int, ...]
 
 
-def plan_full(heights: Sequence[int], constant: int, wanted: range, flags: int, lut_inputs: int) -> FullPlan:
+def plan_full(
+    heights: Sequence[int], constant: int, wanted: range, flags: int, lut_inputs: int, saturates: bool
+) -> FullPlan:
     """The cheapest way to one bit a column, given that LUTs can finish the top columns if they hold few bits.
 
-    The columns in `wanted` are needed one by one, and those above only for so many `flags`.
+    The columns in `wanted` are needed one by one, and those above only for so many `flags`. If the top
+    column `saturates`, it only says whether any of its bits is set.
     """
     width, heights = len(heights), list(heights)
     columns: list[Column] = []
@@ -84,11 +88,10 @@ def plan_full(heights: Sequence[int], constant: int, wanted: range, flags: int, 
             tables += min(flags, width - max(place, wanted.stop)) if width > wanted.stop else 0
             options.append((cost + carries + tables * (rest > 1), place))
         if place == width - 1:
-            leftover = max(heights[place] - carries, 1)
-            above = max(width - wanted.stop, 0)
-            options.append(
-                (cost + carries + -(-(leftover - 1) // (lut_inputs - 1)) + flags * (above > 1), width)
-            )
+            # A chain's last place can swallow two bits of a column that only needs their parity.
+            leftover = heights[place] + carries if saturates else max(heights[place] - carries, 1)
+            gates = ceil((leftover - 1) / (lut_inputs - 1)) + flags * (width > wanted.stop + 1)
+            options.append((cost + carries + gates, width))
             columns.append(Column(0, 0))
             break
         bits, one = heights[place] + carries, constant >> place & 1

@@ -9,7 +9,8 @@ from operator import and_, or_
 from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
 from hwnn.hdl.compiler.cells import Rom
 from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.heap import Heap, add_up, shrink
+from hwnn.hdl.compiler.heap import Heap, add_up, reaches, shrink
+from hwnn.hdl.compiler.polarity import rebalanced
 from hwnn.hdl.compiler.sharing import Graph, Row, digit_count, share_sums
 from hwnn.hdl.compiler.tables import tabulate
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, constant_bits, signed_digits, width_for
@@ -17,7 +18,7 @@ from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, constant_bits, signed_
 # The search for sub-sums takes time with the square of a row's terms, so larger layers are cut into blocks.
 _BLOCK_TERMS = 256
 _BLOCK_ROWS = 128
-_MAX_LUT_TABLE_BITS = 11
+_MAX_LUT_TABLE_BITS = 12
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class _SharedTotal(Total):
 class CompactArithmetic(Arithmetic):
     """`effort` is the steps of annealing for each weight."""
 
+    optimises = True
+
     def __init__(self, circuit: Circuit, effort: float) -> None:
         super().__init__(circuit)
         self._effort = effort
-        self.table_bits = circuit.family.lut_inputs + 3
 
     def share(self, totals: Sequence[Total]) -> Sequence[Total]:
         operands: dict[tuple[tuple[int, Bit], ...], int] = {}
@@ -68,10 +70,11 @@ class CompactArithmetic(Arithmetic):
         for row in graph.rows:
             uses.update({node: digit_count(weight) for node, weight in row.items()})
         heaps = dict(enumerate(inputs))
-        for node, (first, second, shift, sign) in graph.pairs.items():
-            heap = Heap(list(heaps[first].bits), heaps[first].constant)
-            heap.add(heaps[second], shift, sign)
-            heaps[node] = shrink(self.circuit, heap, uses[node]) if uses[node] > 1 else heap
+        with rebalanced(self.circuit):
+            for node, (first, second, shift, sign) in graph.pairs.items():
+                heap = Heap(list(heaps[first].bits), heaps[first].constant)
+                heap.add(heaps[second], shift, sign)
+                heaps[node] = shrink(self.circuit, heap, uses[node]) if uses[node] > 1 else heap
         for row in graph.rows:
             yield _weighted([(weight, heaps[node]) for node, weight in row.items()])
 
@@ -93,14 +96,7 @@ class CompactArithmetic(Arithmetic):
         return Word.narrowed((*bits[drop:], *constant_bits(low, width)[varying:]), low, high)
 
     def _reaches(self, total: Total, threshold: int, name: str) -> Bit:
-        """The threshold joins the sum's constant, so only carries and the sign are computed."""
-        sign = width_for(total.low - threshold, total.high - threshold) - 1
-        return (
-            add_up(self.circuit, self._heap(total, -threshold), sign + 1, range(sign, sign + 1), 0, name)[
-                sign
-            ]
-            ^ 1
-        )
+        return reaches(self.circuit, self._heap(total, 0), threshold, name)
 
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit:
         bits = list(word.bits)

@@ -6,21 +6,24 @@ signal passes from the first chain to the second, though timing analysis believe
 """
 
 from collections import defaultdict
-from math import inf
 
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.chain import Chain
 from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.timing import Timing, deadlines
+from hwnn.hdl.compiler.timing import Timing, tighten
 
 
-def join_chains(circuit: Circuit, period: float = inf) -> None:
+def join_chains(circuit: Circuit, period: float) -> None:
     """Join chains wherever that saves cells and no path grows past `period`."""
-    family, timing, latest = circuit.family, Timing(circuit), deadlines(circuit, period)
+    family, timing, latest = circuit.family, Timing(circuit), dict[tuple[int, int], float]()
+    for cell in reversed(circuit.cells):
+        tighten(latest, cell, period, circuit)
     # Cells of one depth cannot depend on each other, so joining them makes no loop.
     groups: dict[tuple[int, int, tuple[str, ...]], list[Cell]] = defaultdict(list)
+    depths: dict[Cell | None, int] = {None: 0}
     for cell in circuit.cells:
-        groups[circuit.depths[cell.outputs[0] >> 1], cell.stage, cell.scope[:1]].append(cell)
+        depths[cell] = 1 + max(depths[circuit.drivers[bit >> 1]] for bit in cell.inputs)
+        groups[depths[cell], cell.stage, cell.scope[:1]].append(cell)
     circuit.cells = []
     for key in sorted(groups):
         cells: list[Cell] = [cell for cell in groups[key] if not isinstance(cell, Chain)]
@@ -34,7 +37,8 @@ def join_chains(circuit: Circuit, period: float = inf) -> None:
                     continue
                 both = _joined(first, chain)
                 in_time = all(
-                    time <= latest[bit >> 1] for bit, time in zip(both.outputs, timing.of(both), strict=True)
+                    time <= latest.get((bit >> 1, both.stage), period)
+                    for bit, time in zip(both.outputs, timing.of(both), strict=True)
                 )
                 if in_time and both.cost(family) < first.cost(family) + chain.cost(family):
                     open_ended.remove(first)
@@ -55,7 +59,7 @@ def _joined(first: Chain, second: Chain) -> Chain:
         (*lower[:-1], second.carry, *upper)
         for lower, upper in ((first.left, second.left), (first.right, second.right))
     )
-    both = Chain("adder", left, right, first.carry)
+    both = Chain("adder", left, right, first.carry, first.unused)
     both.outputs, both.stage = first.outputs + second.outputs, first.stage
     both.scope = first.scope if first.scope == second.scope else first.scope[:1]
     return both

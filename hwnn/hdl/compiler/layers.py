@@ -10,6 +10,9 @@ from hwnn.hdl.compiler.staircase import curve_staircase, step_staircase
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, width_for
 from hwnn.spec import Dense, Format, Layer, Linear, Relu, Smooth, Step, Winner
 
+# A neuron with up to so many more input bits than a LUT takes is also tried as one table.
+_MORE_TABLE_BITS = 4
+
 
 def build_layer(
     arithmetic: Arithmetic,
@@ -35,28 +38,28 @@ def _dense(
 ) -> dict[int, Word]:
     product_bits = [layer.weight_q.fraction_bits + each.fraction_bits for each in formats]
     sum_bits = max(*product_bits, layer.bias_q.fraction_bits)
-    totals = {}
+    circuit, totals = arithmetic.circuit, {}
     for neuron in wanted:
         row = layer.weight_codes[neuron].tolist()
         totals[neuron] = Total.of(
             [code << sum_bits - bits for code, bits in zip(row, product_bits, strict=True)], inputs
         )
     # What fits in one LUT a bit gains nothing by sharing.
-    large = [
-        neuron
-        for neuron in wanted
-        if _input_bits(totals[neuron], arithmetic.circuit.family.lut_inputs) is None
-    ]
+    large = [neuron for neuron in wanted if _input_bits(totals[neuron], circuit.family.lut_inputs) is None]
     totals.update(zip(large, arithmetic.share([totals[neuron] for neuron in large]), strict=True))
     outputs = {}
     for neuron, total in totals.items():
         bias = int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
         activate = partial(_activate, arithmetic, layer, layer.output_formats[neuron], bias, sum_bits)
-        builders = [partial(activate, total)]
-        if address := _input_bits(total, arithmetic.table_bits):
-            builders.insert(0, partial(_as_table, arithmetic, total, address, activate))
-        with arithmetic.circuit.scope(f"neuron{neuron}"):
-            outputs[neuron] = arithmetic.circuit.cheapest(builders)
+        build = partial(activate, total)
+        with circuit.scope(f"neuron{neuron}"):
+            if arithmetic.optimises and (
+                address := _input_bits(total, circuit.family.lut_inputs + _MORE_TABLE_BITS)
+            ):
+                build = min(
+                    partial(_as_table, arithmetic, total, address, activate), build, key=circuit.cost_of
+                )
+            outputs[neuron] = build()
     return outputs
 
 

@@ -1,18 +1,17 @@
 """The circuit of a whole network."""
 
 from collections.abc import Sequence
-from math import inf
 
 import numpy as np
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
+from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compact import CompactArithmetic
 from hwnn.hdl.compiler.joining import join_chains
 from hwnn.hdl.compiler.layers import build_layer
-from hwnn.hdl.compiler.pipeline import schedule_early, shortest_period
+from hwnn.hdl.compiler.pipeline import pipeline
 from hwnn.hdl.compiler.plain import PlainArithmetic
 from hwnn.hdl.compiler.polarity import settle_polarity
 from hwnn.hdl.compiler.words import Word
@@ -52,16 +51,10 @@ def compile_network(network: Network, architecture: Architecture) -> Circuit:
         bit for neuron in everything[-1] for bit in circuit.probes[len(layers) - 1, neuron]
     )
     circuit.prune()
-    period = inf
-    if architecture.stages is None:
-        period = 1000 / (architecture.mhz or DEFAULT_MHZ) - family.register_delay
-    elif architecture.stages:
-        period = shortest_period(circuit, architecture.stages)
-    needed = schedule_early(circuit, period)
-    circuit.stages = needed if architecture.stages is None else architecture.stages
-    if not architecture.plain:
-        if family.joined_places:
-            join_chains(circuit, period)
+    settle_polarity(circuit)
+    period = pipeline(circuit, architecture)
+    if family.joined_places and not architecture.plain:
+        join_chains(circuit, period)
         settle_polarity(circuit)
     return circuit
 

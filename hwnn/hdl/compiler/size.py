@@ -1,7 +1,62 @@
 """How many logic cells a circuit takes."""
 
+from collections import Counter, defaultdict
+
+from hwnn.hdl.compiler.cells import Lut
+from hwnn.hdl.compiler.chain import Chain
 from hwnn.hdl.compiler.circuit import Circuit
+
+# By net: how many readers it has in each stage.
+Readers = dict[int, Counter[int]]
 
 
 def logic_cells(circuit: Circuit) -> int:
-    return sum(cell.cost(circuit.family) for cell in circuit.cells) + len(circuit.inverted)
+    family = circuit.family
+    cells = sum(cell.cost(family) for cell in circuit.cells)
+    inverters = {
+        (bit, cell.stage)
+        for cell in circuit.cells
+        for bit in cell.rigid_inputs(family)
+        if bit != circuit.wire(bit)
+    }
+    inverters.update((bit, circuit.stages) for bit in circuit.outputs if bit != circuit.wire(bit))
+    cells += len(inverters) - _tucked(circuit) * family.carry_in_cells
+    if family.registers_take_cells:
+        cells += sum(register_cells(circuit, net, stages) for net, stages in readers(circuit).items())
+        cells += circuit.stages
+    return cells + 2 * bool(circuit.stages)
+
+
+def _tucked(circuit: Circuit) -> int:
+    """How many inverters and two-input LUTs nextpnr puts in the cell of a carry that they feed and whose sum is unused."""
+    found: set[tuple[int, int]] = set()
+    for cell in circuit.cells:
+        if isinstance(cell, Chain):
+            for bits in [(cell.carry,), *zip(cell.left[: cell.unused], cell.right, strict=False)]:
+                for bit in bits:
+                    driver = circuit.drivers[bit >> 1]
+                    small = (
+                        isinstance(driver, Lut) and len(driver.address) == 2 and driver.stage == cell.stage
+                    )
+                    if (small or bit != circuit.wire(bit)) and (bit, cell.stage) not in found:
+                        found.add((bit, cell.stage))
+                        break
+    return len(found)
+
+
+def readers(circuit: Circuit) -> Readers:
+    found: Readers = defaultdict(Counter)
+    for stage, bits in [
+        *((cell.stage, cell.inputs) for cell in circuit.cells),
+        (circuit.stages, circuit.outputs),
+    ]:
+        for net in {bit >> 1 for bit in bits} - {0}:
+            found[net][stage] += 1
+    return found
+
+
+def register_cells(circuit: Circuit, net: int, stages: Counter[int]) -> int:
+    """The flip-flops that carry a net to its readers, less one that can share the cell of the net's LUT."""
+    driver = circuit.drivers[net]
+    born, last = driver.stage if driver else 0, max(stage for stage, count in stages.items() if count)
+    return last - born - (driver is not None and last > born and not stages[born])

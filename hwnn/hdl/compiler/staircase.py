@@ -8,6 +8,7 @@ from functools import lru_cache
 from math import ceil, floor, log, log2
 
 from hwnn.hdl.compiler.rounding import wrapped
+from hwnn.hdl.compiler.words import Bits, Word, width_for
 from hwnn.spec import Format, Overflow, Rounding, Sigmoid, Smooth, Step
 
 
@@ -20,6 +21,14 @@ class Staircase:
 
     def __call__(self, total: int) -> int:
         return self.codes[bisect_right(self.thresholds, total)]
+
+    @property
+    def width(self) -> int:
+        return width_for(min(self.codes), max(self.codes))
+
+    def word(self, bits: Bits) -> Word:
+        """One of the codes, from its bits."""
+        return Word.narrowed(bits, min(self.codes), max(self.codes))
 
     def between(self, low: int, high: int) -> "Staircase":
         """The steps that sums from `low` to `high` can take."""

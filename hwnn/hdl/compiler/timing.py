@@ -1,7 +1,5 @@
 """When signals settle within their stage, by the family's delay model."""
 
-from math import inf
-
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit
 
@@ -10,14 +8,16 @@ class Timing:
     """Each net's stage and settling time, for the cells that have been settled so far."""
 
     def __init__(self, circuit: Circuit) -> None:
-        self._family = circuit.family
+        self._circuit = circuit
         self.stages = [0] * len(circuit.drivers)
         self.times = [0.0] * len(circuit.drivers)
 
     def of(self, cell: Cell) -> list[float]:
         """When the cell's outputs settle. What comes from an earlier stage comes from a register."""
-        stage, stages, times = cell.stage, self.stages, self.times
-        return cell.arrivals(lambda bit: times[bit >> 1] if stages[bit >> 1] == stage else 0.0, self._family)
+        stage, stages, times, lag = cell.stage, self.stages, self.times, self._circuit.lag
+        return cell.arrivals(
+            lambda bit: times[bit >> 1] * (stages[bit >> 1] == stage) + lag(cell, bit), self._circuit.family
+        )
 
     def settle(self, cell: Cell, arrivals: list[float] | None = None) -> None:
         for bit, time in zip(cell.outputs, arrivals or self.of(cell), strict=True):
@@ -31,12 +31,23 @@ def longest_path(circuit: Circuit) -> float:
     return max(timing.times)
 
 
-def deadlines(circuit: Circuit, period: float) -> list[float]:
-    """For each net, the latest that it may settle if no path is to exceed `period`."""
-    latest = [period] * len(circuit.drivers)
-    if period < inf:
-        for cell in reversed(circuit.cells):
-            for bit, time in cell.deadlines([latest[bit >> 1] for bit in cell.outputs], circuit.family):
-                if (driver := circuit.drivers[bit >> 1]) and driver.stage == cell.stage:
-                    latest[bit >> 1] = min(latest[bit >> 1], time)
-    return latest
+def tighten(latest: dict[tuple[int, int], float], cell: Cell, period: float, circuit: Circuit) -> None:
+    """Note when the cell needs its inputs, once all of its own readers are in `latest`, by (net, stage)."""
+    needed = [latest.get((bit >> 1, cell.stage), period) for bit in cell.outputs]
+    for bit, time in cell.deadlines(needed, circuit.family):
+        key = bit >> 1, cell.stage
+        latest[key] = min(latest.get(key, period), time - circuit.lag(cell, bit))
+
+
+def clock_mhz(circuit: Circuit, logic_ns: float) -> float:
+    return 1000 / (logic_ns * _spread(circuit) + circuit.family.register_delay)
+
+
+def logic_time(circuit: Circuit, mhz: float) -> float:
+    return (1000 / mhz - circuit.family.register_delay) / _spread(circuit)
+
+
+def _spread(circuit: Circuit) -> float:
+    """Wires grow with the design. A family's delays are for one of 2,500 nets."""
+    nets = sum(len(cell.outputs) for cell in circuit.cells)
+    return float(max(nets / 2500, 0.1) ** 0.12)

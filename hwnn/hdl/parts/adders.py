@@ -12,10 +12,11 @@ from hwnn.hdl.parts.library import Part
 class Adder(Part):
     """`y` is `a` + `b` + `carry`, with the bits in `a_flips`, `b_flips` and `y_flips` inverted.
 
-    `a` and `b` have so many `places`. With a `carry` of None, it is an input.
+    `a` and `b` have so many `places`, of which `y` leaves out the lowest `unused`. With a `carry` of None, it is an input.
     """
 
     places: int
+    unused: int
     carries_out: bool
     carry: int | None
     a_flips: int
@@ -28,12 +29,12 @@ class Adder(Part):
 
     @property
     def width(self) -> int:
-        return self.places + self.carries_out
+        return self.places + self.carries_out - self.unused
 
     def logic(self, m: Module, inputs: Mapping[str, Value], *, primitives: bool) -> Value:
         carry = inputs["carry"] if self.carry is None else Const(self.carry, 1)
         total = (self._mapped if primitives else self._portable)(m, inputs["a"], inputs["b"], carry)
-        return _flipped(total[: self.width], self.y_flips)
+        return _flipped(total[self.unused : self.unused + self.width], self.y_flips)
 
     def _portable(self, m: Module, a: Value, b: Value, carry: Value) -> Value:
         total = _flipped(a, self.a_flips) + _flipped(b, self.b_flips)
