@@ -27,8 +27,10 @@ class Core(wiring.Component):
     `probes[layer, neuron]` is the output code of each neuron that can affect the answer.
     """
 
+    # A core is also made just to ask its size or latency, which Amaranth would warn about.
+    _MustUse__silence = True
+
     def __init__(self, network: Network, latency: int, interval: int) -> None:
-        self._MustUse__silence = True  # A core is also made just to ask its size or latency.
         self.network, self.latency, self.interval = network, latency, interval
         self.probes: dict[tuple[int, int], Signal] = {}
         super().__init__(

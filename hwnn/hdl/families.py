@@ -53,10 +53,10 @@ ICE40 = Family(
     carry_in_cells=1,
     carry_out_cells=1,
     registers_take_cells=True,
-    lut_delay=1.9,
-    chain_delay=2.45,
+    lut_delay=1.4,
+    chain_delay=2.15,
     carry_delay=0.15,
-    register_delay=1.6,
+    register_delay=2.0,
 )
 ECP5 = Family(
     name="ecp5",

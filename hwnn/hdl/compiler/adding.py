@@ -72,6 +72,8 @@ class Adding:
             for pool, bits, taken in zip(self.pools[span.start :], choice.places, span.takes, strict=False):
                 for bit in bits[:taken]:
                     pool.remove(bit)
+            # One net on both inputs of an iCE40 carry can hang nextpnr's router.
+            by_luts |= any(bit > ONE and bits.count(bit) > 1 for bits in choice.places for bit in bits)
             sums = self._luts(choice.places) if by_luts else self._chain(choice, span.carries_out)
             for place, bit in enumerate(sums[: len(span.takes) + span.carries_out], span.start):
                 self.put(place, bit)

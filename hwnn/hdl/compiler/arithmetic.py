@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from math import gcd
 from typing import Any
 
 from hwnn.hdl.compiler.circuit import Circuit
@@ -22,6 +23,24 @@ class Total:
         terms = tuple((weight, word) for weight, word in zip(weights, words, strict=True) if weight)
         ends = [sorted((weight * word.low, weight * word.high)) for weight, word in terms]
         return cls(terms, sum(low for low, _ in ends), sum(high for _, high in ends))
+
+    def for_threshold(self, threshold: int) -> tuple["Total", int]:
+        """A total of smaller weights, and the threshold that it reaches just when this one reaches `threshold`."""
+        needed, missing = threshold - self.low, self.high - threshold + 1
+        margin = min(needed, missing)
+        if margin <= 0:
+            return self, threshold
+        terms = [(weight, word) for weight, word in self.terms if not word.is_constant]
+        unit = gcd(*(weight for weight, _ in terms if abs(weight) < margin)) or margin
+        margin, exact = -(-margin // unit), margin
+        # A weight that decides by itself may as well be any other that does.
+        decisive = 1 << (margin - 1).bit_length()
+        weights = [
+            weight // unit if abs(weight) < exact else decisive * (1 if weight > 0 else -1)
+            for weight, _ in terms
+        ]
+        total = Total.of(weights, [word for _, word in terms])
+        return total, total.low + margin if needed <= missing else total.high + 1 - margin
 
 
 class Arithmetic(ABC):

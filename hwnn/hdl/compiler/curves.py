@@ -32,18 +32,19 @@ def climb(arithmetic: Arithmetic, total: Total, bias: int, staircase: Staircase)
     position = arithmetic.value(total, bias, drop)
     coarse = Staircase(tuple(threshold >> drop for threshold in staircase.thresholds), staircase.codes)
     # A layer's neurons mostly have the same choice to make.
-    key = coarse.between(position.low, position.high)
+    reachable = coarse.between(position.low, position.high)
+    key = coarse, reachable, position.low < 0 < position.high
     if key not in arithmetic.choices:
         methods = (
-            [*_methods(key), *_mirrored_methods(coarse, position)]
+            [*_methods(reachable), *_mirrored_methods(coarse, position)]
             if arithmetic.optimises
-            else [_table_methods(key)[0]]
+            else [_table_methods(reachable)[0]]
         )
         arithmetic.choices[key] = min(
             methods, key=lambda each: arithmetic.circuit.cost_of(partial(each, arithmetic, position))
         )
     method: Method = arithmetic.choices[key]
-    return method(arithmetic, position).within(min(key.codes), max(key.codes))
+    return method(arithmetic, position).within(min(reachable.codes), max(reachable.codes))
 
 
 def _methods(staircase: Staircase) -> Iterator[Method]:
@@ -136,7 +137,7 @@ def _look_up(
 
 def _mirrored_methods(staircase: Staircase, position: Word) -> Iterator[Method]:
     """Methods that hold only the curve's negative half, if the other is its mirror image but for a clamp."""
-    if not position.low < 0 < position.high:
+    if not position.low < 0 < position.high or staircase.codes[-1] < max(staircase.codes):
         return
     for centred in 0, 1:
         # On a grid, position p mirrors -1 - p. Without one, it mirrors -p.

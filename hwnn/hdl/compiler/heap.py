@@ -85,7 +85,6 @@ def _add_up(
     pools, constant = adding.pools, heap.constant % (1 << width)
     plan = plan_full(list(map(len, pools)), constant, wanted, flags, circuit.family.lut_inputs, saturates)
     for place in plan.doubled:
-        # One net on both inputs of a carry can hang nextpnr's router, so prefer a bit that the next column lacks.
         bit = min(
             pools[place],
             key=lambda bit: (

@@ -38,19 +38,24 @@ def _dense(
 ) -> dict[int, Word]:
     product_bits = [layer.weight_q.fraction_bits + each.fraction_bits for each in formats]
     sum_bits = max(*product_bits, layer.bias_q.fraction_bits)
-    circuit, totals = arithmetic.circuit, {}
+    circuit, totals, biases = arithmetic.circuit, {}, {}
     for neuron in wanted:
         row = layer.weight_codes[neuron].tolist()
         totals[neuron] = Total.of(
             [code << sum_bits - bits for code, bits in zip(row, product_bits, strict=True)], inputs
         )
+        biases[neuron] = int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
+        if arithmetic.optimises and isinstance(step := layer.activation, Step):
+            totals[neuron], threshold = totals[neuron].for_threshold(step.strict - biases[neuron])
+            biases[neuron] = step.strict - threshold
     # What fits in one LUT a bit gains nothing by sharing.
     large = [neuron for neuron in wanted if _input_bits(totals[neuron], circuit.family.lut_inputs) is None]
     totals.update(zip(large, arithmetic.share([totals[neuron] for neuron in large]), strict=True))
     outputs = {}
     for neuron, total in totals.items():
-        bias = int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
-        activate = partial(_activate, arithmetic, layer, layer.output_formats[neuron], bias, sum_bits)
+        activate = partial(
+            _activate, arithmetic, layer, layer.output_formats[neuron], biases[neuron], sum_bits
+        )
         build = partial(activate, total)
         with circuit.scope(f"neuron{neuron}"):
             if arithmetic.optimises and (
