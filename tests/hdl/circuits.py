@@ -1,0 +1,66 @@
+"""Evaluates a compiled circuit directly, which is quick enough to try the compiler on hundreds of networks."""
+
+import numpy as np
+
+from hwnn.hdl.compiler.cells import Add, Compare, Lut, Rom, Select
+from hwnn.hdl.compiler.chain import Chain
+from hwnn.model import Model
+from tests.networks import random_codes
+
+
+def run_circuit(circuit, codes):
+    """Each probe's bits as an unsigned number, for one row of input `codes` a vector."""
+    nets = {0: np.zeros(len(codes), object)}
+
+    def unsigned(bits):
+        return sum(((nets[bit >> 1] ^ bit & 1) << place for place, bit in enumerate(bits)), nets[0])
+
+    def number(word):
+        return unsigned(word.bits) - (unsigned([word.negative]) << len(word.bits))
+
+    def store(bits, values):
+        for place, bit in enumerate(bits):
+            nets[bit >> 1] = values >> place & 1 ^ bit & 1
+
+    for bits, column in zip(circuit.inputs, codes.T.astype(object), strict=True):
+        store(bits, column)
+    for cell in circuit.cells:
+        match cell:
+            case Lut():
+                values = cell.table >> unsigned(cell.address)
+            case Rom():
+                values = np.array(cell.entries, object)[unsigned(cell.address).astype(int)]
+            case Select():
+                values = unsigned(cell.otherwise)
+                for condition, bits in reversed(cell.cases):
+                    values = np.where(unsigned([condition]), unsigned(bits), values)
+            case Add():
+                values = number(cell.left) + number(cell.right) * (-1 if cell.subtract else 1)
+            case Compare():
+                values = (number(cell.value) >= cell.threshold).astype(int).astype(object)
+            case Chain():
+                values = unsigned(cell.left) + unsigned(cell.right) + unsigned([cell.carry])
+        store(cell.outputs, values)
+    return {key: unsigned(bits) for key, bits in circuit.probes.items()}
+
+
+def assert_neurons_match(core, codes=None):
+    """Every live neuron gives the model's code, and not only the outputs."""
+    network = core.network
+    if codes is None:
+        rng = np.random.default_rng(0)
+        codes = random_codes(rng, network.input_formats, 200)
+        codes[100:] >>= rng.integers(0, [each.width for each in network.input_formats], codes[100:].shape)
+    expected = Model(network).trace(codes)
+    for (layer, neuron), actual in run_circuit(core.circuit, codes).items():
+        width = network.formats[layer + 1][neuron].width
+        assert actual.tolist() == (expected[layer][:, neuron] % (1 << width)).tolist(), (layer, neuron)
+
+
+def every_code(network):
+    ranges = [np.arange(each.min_code, each.max_code + 1) for each in network.input_formats]
+    return np.stack(np.meshgrid(*ranges), axis=-1).reshape(-1, network.inputs)
+
+
+def names(core):
+    return {cell.name for cell in core.circuit.cells}
