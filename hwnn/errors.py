@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class HwnnError(ValueError):
@@ -17,3 +18,9 @@ def at(place: object) -> Iterator[None]:
         raise HwnnError(f"{place}: {error}") from None
     except OSError as error:
         raise HwnnError(f"{place}: {error.strerror or error}; check the path and its permissions") from None
+
+
+def check_seed(seed: object, largest: int | None = None) -> None:
+    if not isinstance(seed, Integral) or int(seed) < 0 or (largest is not None and int(seed) > largest):
+        limit = "" if largest is None else f" to {largest:,}"
+        raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0{limit}")

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hwnn.data import Data, read
-from hwnn.errors import HwnnError, at
+from hwnn.errors import HwnnError, at, check_seed
 from hwnn.outputs import StrPath, check_replaceable
 from hwnn.spec import Layer, Network, Winner, save
 from hwnn.spec.formats import name_formats
@@ -58,8 +58,7 @@ def fit(
             "leave out --hidden, --activation and --task values, or use --rule backprop"
         )
     activation = _choice("activation", activation or "relu", ACTIVATIONS)
-    if not isinstance(seed, Integral) or seed < 0:
-        raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0")
+    check_seed(seed)
     if name is None:
         name = "net" if output is None else legal_name(Path(output).stem)
     check_name(name)

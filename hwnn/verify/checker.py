@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hwnn.errors import HwnnError
+from hwnn.errors import HwnnError, check_seed
 from hwnn.model import encode_data
 from hwnn.outputs import StrPath, check_replaceable, write_files
 from hwnn.spec import Network
@@ -52,9 +52,9 @@ def check(
     """
     if simulator not in SIMULATORS:
         raise HwnnError(f"there is no simulator {simulator!r:.40}; choose from {', '.join(SIMULATORS)}")
-    for name, value in (("vectors", vectors or 0), ("seed", seed)):
-        if not isinstance(value, int | np.integer) or value < 0:
-            raise HwnnError(f"{name} is {value!r:.40}; give a whole number, 0 or more")
+    if not isinstance(vectors or 0, int | np.integer) or (vectors or 0) < 0:
+        raise HwnnError(f"vectors is {vectors!r:.40}; give a whole number from 0")
+    check_seed(seed)
     if vcd is not None:
         check_replaceable([vcd], "waveform", force=force)
     kind, files = SIMULATORS[simulator], [hdl] if isinstance(hdl, str | os.PathLike) else list(hdl)

@@ -9,7 +9,7 @@ from hwnn.verify.bench import Cycles, Trace
 from hwnn.verify.judge import Fault, Judgement, Rules
 from hwnn.verify.native import Limbs
 from hwnn.verify.native.limbs import limb_count
-from hwnn.verify.scripts import ROUGH_SPEED, rough_script, smooth_script
+from hwnn.verify.scripts import ROUGH_SPEED, rough_script, smooth_script, unbroken_script
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.vectors import Batch
 
@@ -18,7 +18,7 @@ MAX_WAIT = 2**16
 _MAX_TRACE_LIMBS = 2**24
 _TIMED_BEATS = 16
 # Streams of random numbers, apart from those of the vectors.
-_TIMING, _SENDING = 1, 2
+_TIMING, _SENDING, _ENDURING = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,19 @@ class Sender:
             rough = 2 * len(rows) > lanes * count and len(judgement.compared) > 0 and count > 4
         return Outcome(int(compared.sum()), int(wrong.sum()), cycles, latency, kept)
 
+    def endure(self, batch: Batch, pace: Pace, beats: int) -> Outcome:
+        """Send some of the batch round and round one lane, with no reset, and count none of it."""
+        rng, subject = np.random.default_rng([self._seed, 0, _ENDURING]), self._subject
+        beats = min(beats, _MAX_TRACE_LIMBS // limb_count(subject.input_width + subject.output_width))
+        rows = np.arange(max(beats // pace.interval, 1)) % subject.depth % len(batch.inputs)
+        script = unbroken_script(int(beats / ROUGH_SPEED), pace.rules.patience, rng)
+        played, judgement = self._play(batch, rows, script, pace.rules, rng)
+        return Outcome(0, 0, script.size, judgement.latency, played)
+
     def _play(
         self, batch: Batch, rows: NDArray[np.intp], script: Cycles, rules: Rules, rng: np.random.Generator
     ) -> tuple[Round, Judgement]:
         inputs, expected = (each.T.take(rows, axis=1).T for each in (batch.inputs, batch.expected))
-        trace = self._simulator.play(script, inputs.reshape(self._lanes, -1, inputs.shape[1]), rng)
+        trace = self._simulator.play(script, inputs.reshape(len(script), -1, inputs.shape[1]), rng)
         judgement = Judgement(trace, expected, rules)
         return Round(batch.start + rows, inputs, expected, trace, rules, judgement.fault), judgement

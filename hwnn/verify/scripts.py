@@ -59,3 +59,8 @@ def rough_script(lanes: int, cycles: int, patience: int, rng: np.random.Generato
     early |= (rng.random(early.shape) < 0.4) * np.uint8(RESET)
     ending = np.full((lanes, long), READY, np.uint8)
     return np.hstack([np.tile(opening, (lanes, 1)), traffic.reshape(lanes, -1), ending])
+
+
+def unbroken_script(cycles: int, patience: int, rng: np.random.Generator) -> Cycles:
+    """One lane of random traffic, with no reset after the set scenes."""
+    return rough_script(2, cycles, patience, rng)[1:]

@@ -118,8 +118,7 @@ class Subject:
         }
 
     def _with_bench(self, stream: str, combinational: str | None) -> Sources:
-        # The row after the last is read, but never sent.
-        macros = {"IN": self.input_width, "OUT": self.output_width, "ROWS": self.depth + 1}
+        macros = {"IN": self.input_width, "OUT": self.output_width, "ROWS": self.depth}
         modules = {"STREAM": stream, "COMBINATIONAL": combinational}
         defines = "".join(
             f"`define HWNN_{name} {value}\n" for name, value in (macros | modules).items() if value

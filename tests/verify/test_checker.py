@@ -68,6 +68,11 @@ def test_a_core_built_from_another_network_fails_at_the_altered_neuron(simulator
     assert (failure.kind, failure.layer, failure.neuron) == ("value", 0, 1)
 
 
+def test_amaranth_runs_a_core_that_exports_vendor_primitives():
+    core = hwnn.build_core(TINY, family="ecp5")
+    assert core.simulation_models() and hwnn.check(core, simulator="amaranth", vectors=50)
+
+
 def test_a_core_must_keep_its_stated_interval():
     core = hwnn.build_core(TINY, stages=2)
     core.interval = 2

@@ -77,6 +77,14 @@ def test_a_beat_dropped_long_after_reset_is_caught(tmp_path):
     assert not hwnn.check(TINY, hdl=late)
 
 
+def test_a_16_bit_counter_that_corrupts_an_output_is_caught(tmp_path):
+    late = write(tmp_path, {"first <= layer0_neuron0": "first <= layer0_neuron0 ^ &beats"})
+    verdict = hwnn.check(TINY, hdl=late, vcd=tmp_path / "late.vcd")
+    assert verdict.failure.kind == "value" and verdict.failure.cycle > 2**16
+    assert verdict.failure.expected == hwnn.evaluate(TINY, verdict.failure.inputs)[0]
+    assert f"#{10 * verdict.failure.cycle}\n" in (tmp_path / "late.vcd").read_text()
+
+
 def test_data_taken_without_valid_is_caught(tmp_path):
     """This design takes `first` a cycle early after a gap, which is harmless if the data is already there."""
     changes = {"first <= layer0_neuron0": "first <= gap ? early : layer0_neuron0"}

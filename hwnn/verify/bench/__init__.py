@@ -31,4 +31,4 @@ def text(name: str) -> str:
 
 def controls(script: Cycles, count: int) -> NDArray[np.uint32]:
     """The bench's `control` input, to follow `script` and send `count` vectors."""
-    return script | np.uint32(count << 16)
+    return script | np.uint32(count << 8)

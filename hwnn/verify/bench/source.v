@@ -9,20 +9,24 @@ module hwnn_check_bench (
     wire        rst     = control[0];
     wire        offer   = control[1];
     wire        o_ready = control[2];
-    wire [15:0] count   = control[31:16];
+    wire [23:0] count   = control[31:8];
 
     reg [`HWNN_IN-1:0] vectors [0:`HWNN_ROWS-1];
-    reg [15:0] sent = 0;
+    reg [23:0] sent = 0;
+    reg [15:0] row = 0;
     reg        waiting = 0;
 
     wire i_ready, o_valid;
     wire i_valid = waiting | (offer & (sent < count));
     // Every bit is wrong while there is no beat, so a design that looks then cannot be right.
-    wire [`HWNN_IN-1:0] i_data = vectors[sent] ^ {`HWNN_IN{~i_valid}};
+    wire [`HWNN_IN-1:0] i_data = vectors[row] ^ {`HWNN_IN{~i_valid}};
 
     always @(posedge clk) begin
         waiting <= i_valid & ~i_ready & ~rst;
-        sent <= sent + {15'd0, i_valid & i_ready & ~rst};
+        if (i_valid & i_ready & ~rst) begin
+            sent <= sent + 1;
+            row <= row == `HWNN_ROWS - 1 ? 0 : row + 1;
+        end
     end
 
     assign flags = {o_valid, i_ready, i_valid};

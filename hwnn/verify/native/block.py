@@ -1,16 +1,18 @@
 """Straight-line LLVM code that works on every lane at once.
 
 A word is a vector with one element a lane, of the narrowest size that holds it. A single bit is
-one integer with a bit a lane, so a gate is one scalar instruction for all lanes.
+one integer with a bit a lane, so a gate is one scalar instruction for all lanes. With one lane, it is
+a word too.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, position
 from hwnn.verify.native.limbs import LIMB
 
-_POSITION = (1 << NODE_SHIFT - 1) - 1
+# x86 shifts up by this much for nothing, as part of an addition.
+_ADDRESS_SHIFT = 3
 
 
 class Value(NamedTuple):
@@ -38,7 +40,9 @@ class Block:
         self._names: dict[str, str] = {}
 
     def size_for(self, width: int) -> int:
-        return 64 if width > 32 else 32 if width > 16 or self.lanes == 1 else 16
+        if self.lanes == 1:
+            return 64 if width > 32 else 32
+        return 64 if width > 32 else 32 if width > 16 else 16 if width > 1 else 1
 
     def emit(self, instruction: str) -> str:
         name = self._names.get(instruction)
@@ -91,13 +95,13 @@ class Block:
         return self.values[number]
 
     def compute(self, node: Node) -> Value:
-        """Any operation that needs nothing but its operands."""
+        """Any operation but a sum or a read."""
         operation, operands = node.operation, node.operands
-        if len(operands[0]) == 1 and operation in ("and", "or", "xor", "mul", "select"):
+        if self.size_for(len(operands[0])) == 1 and operation in ("and", "or", "xor", "mul", "select"):
             return self._gate(
                 "and" if operation == "mul" else operation, *(self.bit(*bits) for bits in operands)
             )
-        size = self.size_for(len(operands[0]))
+        size = self.size_for(max(len(operands[0]), 2))
         kind, full = self.types[size], (1 << size) - 1
         if operation == "parity":
             name = f"@llvm.ctpop.{f'v{self.lanes}' * (self.lanes > 1)}i{size}"
@@ -109,7 +113,7 @@ class Block:
             return self._from_flags(self.emit(f"icmp {operation} {kind} {a.name}, {b.name}"))
         if operation == "select":
             return Value(self._select(operands[2][0], size, a.name, b.name), size, a.ones | b.ones)
-        bounds = {"add": a.ones + b.ones, "mul": a.ones * b.ones, "lshr": a.ones, "and": a.ones & b.ones}
+        bounds = {"mul": a.ones * b.ones, "lshr": a.ones, "and": a.ones & b.ones}
         bound = a.ones | b.ones if operation in ("or", "xor") else bounds.get(operation, full)
         name = self.emit(f"{operation} {kind} {a.name}, {b.name}")
         return Value(name, size, (1 << bound.bit_length()) - 1 & full)
@@ -133,7 +137,7 @@ class Block:
         source = self.value(bit >> NODE_SHIFT) if bit > 1 else self.bit(0)
         if source.size == 1:
             return self.emit(f"bitcast i{self.lanes} {self.bit(bit).name} to {self._flags}")
-        alone = self.apply("and", source, 1 << (bit >> 1 & _POSITION))
+        alone = self.apply("and", source, 1 << position(bit))
         return self.emit(
             f"icmp {'eq' if bit & 1 else 'ne'} {self.types[source.size]} {alone.name}, zeroinitializer"
         )
@@ -183,7 +187,7 @@ class Block:
             if bit < 2:
                 continue
             if first.setdefault(bit & ~1, column) == column:
-                key = bit >> NODE_SHIFT, column - (bit >> 1 & _POSITION)
+                key = bit >> NODE_SHIFT, column - position(bit)
                 slices[key] = slices.get(key, 0) | 1 << column
             else:
                 copies[bit & ~1] = copies.get(bit & ~1, 0) | 1 << column
@@ -209,6 +213,8 @@ class Block:
             total = Value(
                 self.emit(f"or {self.types[size]} {total.name}, {term.name}"), size, total.ones | term.ones
             )
+        if not exact and flips == cared and total.ones & ~cared:
+            flips = (1 << size) - 1  # Processors fold a whole inversion into the next instruction.
         return self.apply("xor", total, flips)
 
     def _slice(self, source: Value, size: int, shift: int, sign_column: int | None) -> Value:
@@ -216,7 +222,17 @@ class Block:
         if source.size > size and shift < 0:
             source, shift = self.apply("lshr", source, -shift), 0
         source = self.convert(source, size)
+        if sign_column is None and self.lanes == 1 and not 0 <= shift <= _ADDRESS_SHIFT:
+            return self._rotate(source, shift % size)
         if sign_column is None:
             return self.apply("shl" if shift > 0 else "lshr", source, abs(shift))
         headroom = size - 1 - sign_column
         return self.apply("ashr", self.apply("shl", source, headroom + shift), headroom)
+
+    def _rotate(self, value: Value, up: int) -> Value:
+        """Unlike a shift, x86's rotation can leave its operand as it was."""
+        name, size, ones = value
+        name = self.emit(
+            f"call i{size} @llvm.fshr.i{size}(i{size} {name}, i{size} {name}, i{size} {size - up})"
+        )
+        return Value(name, size, (ones << up | ones >> size - up) & (1 << size) - 1)

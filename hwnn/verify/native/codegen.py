@@ -9,22 +9,25 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
+from hwnn.verify.native.banks import ALIGNMENT, Bank, loader
 from hwnn.verify.native.block import Block, Value
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, pieces
 from hwnn.verify.native.limbs import LIMB, limb_count
 from hwnn.verify.native.lowering import Lowering
 from hwnn.verify.native.schedule import schedule
 from hwnn.verify.native.state import Memory, Register
+from hwnn.verify.native.sums import rename
+from hwnn.verify.native.terms import add_terms
 
-ALIGNMENT = 64
 MAX_STATE_BYTES = 2**29
 
 # LLVM's time grows faster than a function's length, so the logic is cut into many.
-_BLOCK_LINES = 600
+_BLOCK_LINES, _ONE_LANE_BLOCK_LINES = 600, 2000
 # Fetching code is what takes the time, so each function runs on several groups of lanes while it is
 # in the processor's cache. A group of 16-bit words fills the widest vector register.
 _GROUP_LANES = 32
 _SIZES = (1, 16, 32, 64)
+_STORED = ("input", "register")
 
 
 class Slot(NamedTuple):
@@ -61,17 +64,8 @@ class Generator:
         self.inputs, self.input_region = self._ports(lowering.inputs)
         self.outputs, self.output_region = self._ports({n: len(bits) for n, bits in lowering.outputs.items()})
         self.registers: dict[Register, Slot] = {}
-        start = self._allocate(0, ALIGNMENT)
-        for node in sorted((plan.nodes[number] for number in plan.registers), key=lambda node: -node.width):
-            size = 1 if node.width == 1 else self._blocks[0].size_for(node.width)
-            self.registers[node.detail] = Slot(self._allocate_value(size), size, node.width)
-        self._register_region = range(start, self.bytes)
-        self._shadow = self._allocate(len(self._register_region), ALIGNMENT) - start
-
-        results = [
-            (Slot(slot.offset + self._shadow, slot.size, slot.width), register.next)
-            for register, slot in self.registers.items()
-        ]
+        self._banks: list[Bank] = []
+        results = self._place_registers()
         for name, bits in lowering.outputs.items():
             results += self._limbs(
                 self.output_region.start + self.outputs[name].start * self._row_bytes, bits
@@ -91,10 +85,30 @@ class Generator:
                 f"the design's memories take {self.bytes >> 20:,} MB in {lanes} lanes, past the limit of "
                 f"{MAX_STATE_BYTES >> 20} MB; use another simulator"
             )
-        self._compute(results)
+        self._compute([(slot, rename(bits, plan.renamed)) for slot, bits in results])
         self._edge = [self._write(memory, *offsets) for memory, offsets in writes]
         ports = self.inputs, self.input_region, self.outputs, self.output_region
         self.layout = Layout(lanes, self.bytes, *ports, self.registers, self.memories)
+
+    def _place_registers(self) -> list[tuple[Slot, Bits]]:
+        """Lay them out in banks, and return what must be stored for the next edge."""
+        members, results = defaultdict(list), []
+        for node in map(self._plan.nodes.__getitem__, self._plan.registers):
+            size = self._blocks[0].size_for(node.width)
+            members[node.detail.enable, size].append(node)
+        for (enable, size), nodes in members.items():
+            length = self._value_bytes(size)
+            held, taken = (self._region(-(-len(nodes) * length // ALIGNMENT) * ALIGNMENT) for _ in range(2))
+            mask = self._allocate_value(size)
+            self._banks.append(Bank(length, held, taken.start, mask))
+            results.append((Slot(mask, size, size), (enable,) * size))
+            for node, now, later in zip(nodes, held[::length], taken[::length], strict=False):
+                self.registers[node.detail] = Slot(now, size, node.width)
+                results.append((Slot(later, size, node.width), node.detail.next))
+        return results
+
+    def _value_bytes(self, size: int) -> int:
+        return max(size * self.lanes // 8, 2)
 
     def _allocate(self, size: int, alignment: int = 4) -> int:
         offset = self.bytes + -self.bytes % alignment
@@ -105,7 +119,7 @@ class Generator:
         return range(self._allocate(size, ALIGNMENT), self.bytes)
 
     def _allocate_value(self, size: int) -> int:
-        length = max(size * self.lanes // 8, 2)
+        length = self._value_bytes(size)
         return self._allocate(length, min(length, ALIGNMENT))
 
     def _ports(self, widths: dict[str, int]) -> tuple[dict[str, slice], range]:
@@ -120,7 +134,7 @@ class Generator:
 
     def _compute(self, results: list[tuple[Slot, Bits]]) -> None:
         """Emit every node, and store each result as soon as its last bit is known."""
-        nodes = [(number, node) for number, node in self._plan.nodes.items() if node.operands]
+        nodes = [(number, node) for number, node in self._plan.nodes.items() if node.operation not in _STORED]
         turns = {number: turn for turn, (number, _) in enumerate(nodes)}
         due = defaultdict(list)
         for slot, bits in results:
@@ -129,15 +143,18 @@ class Generator:
             if turn >= 0:
                 number, node = nodes[turn]
                 block = self._homes[number] = self._block()
-                block.values[number] = (
-                    self._read(block, node) if node.operation == "read" else block.compute(node)
-                )
+                block.values[number] = self._value(block, node)
             for slot, bits in due.get(turn, ()):
                 block = self._block()
                 block.store(slot.offset, block.bit(*bits) if slot.size == 1 else block.word(bits, slot.size))
 
+    def _value(self, block: Block, node: Node) -> Value:
+        if node.operation == "sum":
+            return add_terms(block, node)
+        return self._read(block, node) if node.operation == "read" else block.compute(node)
+
     def _block(self) -> Block:
-        if len(self._blocks[-1].lines) > _BLOCK_LINES:
+        if len(self._blocks[-1].lines) > (_BLOCK_LINES if self.lanes > 1 else _ONE_LANE_BLOCK_LINES):
             self._blocks.append(Block(self._group, self._fetch))
         return self._blocks[-1]
 
@@ -171,7 +188,7 @@ class Generator:
         memory, limb = node.detail
         pointers = self._pointers(block, memory, block.word(node.operands[0]), limb)
         word = Value(block.gather(pointers), LIMB, (1 << LIMB) - 1)
-        return block.convert(word, block.size_for(node.width))
+        return block.convert(word, block.size_for(max(node.width, 2)))
 
     def _write(self, memory: Memory, index: int, data: int, mask: int) -> Block:
         block = Block(self._group, self._fetch)
@@ -189,7 +206,7 @@ class Generator:
     def text(self) -> str:
         blocks = {f"logic{index}": block for index, block in enumerate(self._blocks)}
         writes = {f"write{index}": block for index, block in enumerate(self._edge)}
-        inputs, outputs, registers = self.input_region, self.output_region, self._register_region
+        inputs, outputs = self.input_region, self.output_region
         # A block reaches the values of each size through a pointer to its group's part of them.
         parameters = ", ".join(["ptr %state, i64 %lane", *(f"ptr noalias %size{size}" for size in _SIZES)])
         groups = range(0, self.lanes, self._group)
@@ -217,8 +234,6 @@ class Generator:
             "@run(ptr %state, ptr %stimuli, ptr %records, i64 %cycles)",
             f"start: %inputs = getelementptr i8, ptr %state, i64 {inputs.start}",
             f"%outputs = getelementptr i8, ptr %state, i64 {outputs.start}",
-            f"%registers = getelementptr i8, ptr %state, i64 {registers.start}",
-            f"%shadow = getelementptr i8, ptr %registers, i64 {self._shadow}",
             "br label %test",
             "test: %cycle = phi i64 [0, %start], [%next, %tick]",
             "%more = icmp slt i64 %cycle, %cycles",
@@ -228,7 +243,7 @@ class Generator:
             copy("%inputs", "%stimulus", inputs),
             "call void @settle(ptr %state)",
             copy("%record", "%outputs", outputs),
-            copy("%registers", "%shadow", registers),
+            *(bank.call() for bank in self._banks),
             "call void @write_memories(ptr %state)",
             "%next = add i64 %cycle, 1",
             "br label %test",
@@ -242,6 +257,7 @@ class Generator:
                 ),
                 calls("@settle(ptr %state)", blocks),
                 calls("@write_memories(ptr %state)", writes),
+                *map(loader, {bank.length for bank in self._banks}),
                 run,
                 'attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }',
             ]

@@ -12,7 +12,7 @@ from hwnn.verify.native.limbs import LIMB
 Bits = tuple[int, ...]
 Operation = Literal[
     "add", "sub", "mul", "udiv", "urem", "shl", "lshr", "and", "or", "xor", "select", "eq", "ult", "parity",
-    "read", "input", "register", "refused", "constant",
+    "sum", "read", "input", "register", "refused", "constant",
 ]  # fmt: skip
 
 MAX_WORD = 64
@@ -33,13 +33,27 @@ def is_pending(bit: int) -> bool:
     return bit | 1 == PENDING | 1
 
 
+def bits_of(number: int, width: int) -> Bits:
+    first = number << NODE_SHIFT
+    return tuple(range(first, first + 2 * width, 2))
+
+
+def position(bit: int) -> int:
+    return bit >> 1 & MAX_WORD - 1
+
+
 def constant(value: int, width: int) -> Bits:
-    return tuple(value >> position & 1 for position in range(width))
+    return tuple(value >> place & 1 for place in range(width))
 
 
 def value_of(bits: Bits) -> int | None:
     """The unsigned value of `bits`, if they are all constant."""
     return int("".join(map(str, reversed(bits))) or "0", 2) if max(bits, default=0) < 2 else None
+
+
+def all_set(bits: Bits) -> int:
+    """The largest unsigned value that `bits` could have."""
+    return sum(1 << place for place, bit in enumerate(bits) if bit)
 
 
 def invert(bits: Bits) -> Bits:
@@ -70,8 +84,7 @@ class Graph:
         node = Node(operation, width, operands, detail)
         bits = self._known.get(node)
         if bits is None:
-            first = len(self.nodes) << NODE_SHIFT
-            bits = self._known[node] = tuple(range(first, first + 2 * width, 2))
+            bits = self._known[node] = bits_of(len(self.nodes), width)
             self.nodes.append(node)
         return bits
 
@@ -111,9 +124,9 @@ class Graph:
         if len(folded) == 1:
             return (self._gate(operation, a[0], b[0], *condition),)
         columns: dict[tuple[int, int], int] = {}
-        for position, bit in enumerate(folded):
+        for place, bit in enumerate(folded):
             if bit is None:
-                columns.setdefault((a[position], b[position]), position)
+                columns.setdefault((a[place], b[place]), place)
         if self.unravelling or _scattered(columns):
             made = {(x, y): self._gate(operation, x, y, *condition) for x, y in columns}
         else:
@@ -122,7 +135,7 @@ class Graph:
             for piece in pieces(stop - start):
                 x, y = a[start:stop][piece], b[start:stop][piece]
                 word += self.node(operation, len(x), x, y, *condition)
-            made = {column: word[position - start] for column, position in columns.items()}
+            made = {column: word[place - start] for column, place in columns.items()}
         return tuple([made[x, y] if bit is None else bit for bit, x, y in zip(folded, a, b, strict=True)])
 
     def _gate(self, operation: Operation, x: int, y: int, *condition: Bits) -> int:
@@ -148,11 +161,11 @@ class Graph:
 
     def equal(self, a: Bits, b: Bits) -> int:
         columns: dict[tuple[int, int], int] = {}
-        for position, (x, y) in enumerate(zip(a, b, strict=True)):
+        for place, (x, y) in enumerate(zip(a, b, strict=True)):
             if x ^ y == 1 and not is_pending(x):
                 return 0
             if x != y or is_pending(x):
-                columns.setdefault((x, y), position)
+                columns.setdefault((x, y), place)
         if _scattered(columns):
             tests = [self.xor((x,), (y ^ 1,)) for x, y in columns]
         else:
@@ -179,6 +192,6 @@ def _fold_and(x: int, y: int) -> int | None:
 
 def _scattered(columns: dict[tuple[int, int], int]) -> bool:
     """Whether bits come from so many places that gathering them costs more than a gate each."""
-    places = {bit >> 1: position for pair, position in columns.items() for bit in pair if bit > 1}
-    slices = {(place >> NODE_SHIFT - 1, place - position) for place, position in places.items()}
+    places = {bit & ~1: place for pair, place in columns.items() for bit in pair if bit > 1}
+    slices = {(bit >> NODE_SHIFT, position(bit) - place) for bit, place in places.items()}
     return 2 * len(places) <= 3 * len(slices)

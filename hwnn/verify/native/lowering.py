@@ -51,6 +51,7 @@ class Lowering:
                 self.outputs[name] = self._resolve(scope.wire(scope.module.netnames[local].bits))
         while self._at_edge:
             self._at_edge.popleft()()
+        self.state.share_enables()
 
     def watched_memories(self) -> list[Memory]:
         return [self.memories[name] for name in self._watch if name in self.memories]

@@ -27,9 +27,9 @@ class MachineCode:
         )
         self._context = llvm.create_context()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, self._context), machine)
-        # The instruction combiner takes two thirds of the time. AVX-512 has an instruction for nearly
-        # every line as it stands, and loses little without it.
-        direct = lanes > 1 and features.get("avx512bw", False)
+        # The instruction combiner takes two thirds of the time. With these features there is an
+        # instruction for nearly every line as it stands, and little is lost without it.
+        direct = features.get("avx512bw" if lanes > 1 else "bmi2", False)
         with _OPTIONS:
             llvm.set_option("hwnn", f"-combiner-disabled={int(direct)}")
             try:

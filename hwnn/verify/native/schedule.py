@@ -1,11 +1,12 @@
 """Which nodes are needed, in what order, and how many bits of each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, bits_of
 from hwnn.verify.native.state import Memory
+from hwnn.verify.native.sums import fold_sums, rename
 
 # The low bits of these need only the low bits of their first two operands.
 _TRUNCATING = frozenset(("add", "sub", "mul", "and", "or", "xor", "select"))
@@ -13,16 +14,17 @@ _TRUNCATING = frozenset(("add", "sub", "mul", "and", "or", "xor", "select"))
 
 @dataclass
 class Schedule:
-    """`nodes` are by number, each after its operands."""
+    """`nodes` are by number, each after its operands. `renamed` says where folded adders' bits went."""
 
     nodes: dict[int, Node] = field(default_factory=dict)
+    renamed: dict[int, int] = field(default_factory=dict)
     registers: list[int] = field(default_factory=list)
     memories: dict[Memory, None] = field(default_factory=dict)
 
 
 def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memory]) -> Schedule:
     """Order depth first, so that most values are used soon after they are made."""
-    plan, roots, seen = Schedule(), list(outputs), {0}
+    plan, roots = Schedule(), list(outputs)
 
     def keep(memory: Memory) -> None:
         if memory not in plan.memories:
@@ -31,7 +33,25 @@ def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memo
 
     for memory in memories:
         keep(memory)
-    for root in roots:  # Registers and memories add to the list as they are found.
+    for number in _depth_first(nodes, roots):  # Registers and memories add roots as they are found.
+        node = plan.nodes[number] = nodes[number]
+        if node.operation == "refused":
+            raise HwnnError(node.detail())
+        if node.operation == "register":
+            plan.registers.append(number)
+            roots += node.detail.next, (node.detail.enable,)
+        elif node.operation == "read":
+            keep(node.detail[0])
+    _narrow(plan.nodes, roots)
+    plan.renamed = fold_sums(plan.nodes, roots)
+    roots = [*(rename(bits, plan.renamed) for bits in roots), *(bits_of(each, 1) for each in plan.registers)]
+    plan.nodes = {number: plan.nodes[number] for number in _depth_first(plan.nodes, roots)}
+    return plan
+
+
+def _depth_first(nodes: list[Node] | dict[int, Node], roots: list[Bits]) -> Iterator[int]:
+    seen = {0}
+    for root in roots:
         walk = [(0, iter(_sources((root,))))]
         while walk:
             number, sources = walk[-1]
@@ -42,18 +62,8 @@ def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memo
                     break
             else:
                 walk.pop()
-                node = nodes[number]
-                if node.operation == "refused":
-                    raise HwnnError(node.detail())
-                if node.operation == "register":
-                    plan.registers.append(number)
-                    roots.append(node.detail.next)
-                elif node.operation == "read":
-                    keep(node.detail[0])
                 if number:
-                    plan.nodes[number] = node
-    _narrow(plan.nodes, roots)
-    return plan
+                    yield number
 
 
 def _sources(operands: tuple[Bits, ...]) -> dict[int, None]:

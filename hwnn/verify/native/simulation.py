@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.codegen import ALIGNMENT, Generator
+from hwnn.verify.native.banks import ALIGNMENT
+from hwnn.verify.native.codegen import Generator
 from hwnn.verify.native.design import Design
 from hwnn.verify.native.limbs import Limbs, to_limbs
 from hwnn.verify.native.lowering import Lowering

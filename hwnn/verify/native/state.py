@@ -1,25 +1,32 @@
 """What a design remembers between clock edges: registers, memories, and noise in place of x."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from hwnn.verify.native.arithmetic import add, less, trim
-from hwnn.verify.native.graph import Bits, Graph, constant, pieces, resize
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Graph, bits_of, constant, pieces, position, resize
 from hwnn.verify.native.limbs import LIMB, Limbs, limb_count, to_limbs
 
 _NOISE_WIDTH = 16
 _NOISE_REGISTERS = 31
+# An enable with fewer registers than this is quicker left as logic.
+_SHARED_ENABLE = 4
 
 
 @dataclass(eq=False)
 class Register:
-    """At most a word. It starts as `initial` where `defined` has ones, and at random elsewhere."""
+    """At most a word. It starts as `initial` where `defined` has ones, and at random elsewhere.
+
+    It takes `next` at each edge at which the bit `enable` is set.
+    """
 
     initial: int = 0
     defined: int = 0
     next: Bits = ()
+    enable: int = 1
 
 
 @dataclass(eq=False)
@@ -48,6 +55,29 @@ class State:
 
     def register(self, register: Register, width: int) -> Bits:
         return self.graph.node("register", width, detail=register)
+
+    def share_enables(self) -> None:
+        """Take `enable ? value : itself` out of the logic, as registers that share one load together."""
+        found = defaultdict(list)
+        for number, node in enumerate(self.graph.nodes):
+            if node.operation == "register":
+                loads = list(map(self._load, node.detail.next, bits_of(number, node.width)))
+                if len(enables := {enable for enable, _ in loads}) == 1:
+                    found[enables.pop()].append((node.detail, tuple(bit for _, bit in loads)))
+        for enable, registers in found.items():
+            if len(registers) >= _SHARED_ENABLE:
+                for register, value in registers:
+                    register.enable, register.next = enable, value
+
+    def _load(self, bit: int, held: int) -> tuple[int, int]:
+        """An enable and a value, such that `bit` is `enable ? value : held`."""
+        node = self.graph.nodes[bit >> NODE_SHIFT]
+        if node.operation == "select":
+            chosen, otherwise = (bits[position(bit)] ^ bit & 1 for bits in node.operands[:2])
+            if held in (chosen, otherwise):
+                (condition,) = node.operands[2]
+                return (condition, chosen) if held == otherwise else (condition ^ 1, otherwise)
+        return 1, bit
 
     def noise(self, width: int) -> Bits:
         """Bits that differ from lane to lane and cycle to cycle, so that no x is right by luck."""

@@ -22,10 +22,8 @@ class Amaranth(Simulator):
         from amaranth import hdl, sim  # Checking Verilog has no need to wait for this.
 
         core = self.subject.core
-        if core is None or core.simulation_models():
-            raise HwnnError(
-                "Amaranth's simulator runs neither Verilog nor vendor cells; choose another simulator"
-            )
+        if core is None:
+            raise HwnnError("Amaranth's simulator does not run Verilog; choose another simulator")
         if max(self.subject.input_width, self.subject.output_width) > _MAX_PORT_BITS:
             raise HwnnError(
                 f"Amaranth's simulator takes ports of {_MAX_PORT_BITS:,} bits at most; choose another"

@@ -29,4 +29,8 @@ class Simulator(ExitStack, ABC):
 
     @abstractmethod
     def play(self, script: Cycles, vectors: Limbs, rng: np.random.Generator) -> Trace:
-        """Power up, follow `script`, and send each lane's row of `vectors` as bench/source.v does."""
+        """Power up, follow `script`, and send each lane's row of `vectors` as bench/source.v does.
+
+        The bench goes round `subject.depth` vectors, so a longer row must repeat them. A script may
+        have one lane, or all of them.
+        """

@@ -51,8 +51,8 @@ class External(Simulator):
 
     def play(self, script: Cycles, vectors: Limbs, rng: np.random.Generator) -> Trace:
         cycles, subject = script.shape[1], self.subject
-        rows = np.zeros((subject.depth + 1, vectors.shape[2]), np.uint32)
-        rows[: vectors.shape[1]] = vectors[0]
+        rows = np.zeros((subject.depth, vectors.shape[2]), np.uint32)
+        rows[: vectors.shape[1]] = vectors[0, : subject.depth]
         seconds = _LEAST_SECONDS + _SECONDS_A_BYTE * cycles * sum(map(len, self._sources.contents.values()))
         with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
             folder = Path(temporary)

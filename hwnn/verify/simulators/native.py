@@ -9,6 +9,9 @@ from hwnn.verify.native import Limbs, Program, Simulation
 from hwnn.verify.simulators.base import Simulator
 from hwnn.verify.subject import BENCH
 
+# Cycles at a time, so that the records of spare lanes never pile up.
+_STRETCH = 2**10
+
 
 class Native(Simulator):
     # The same on every processor, so that a seed means the same everywhere.
@@ -26,7 +29,17 @@ class Native(Simulator):
 
     def record(self, script: Cycles, vectors: Limbs, rng: np.random.Generator) -> dict[str, Limbs]:
         """The bench's outputs and the watched signals, by cycle and lane."""
-        simulation, count = Simulation(self._program, rng), vectors.shape[1]
-        for limb in range(vectors.shape[2]):
-            simulation["vectors"][:, :count, limb] = vectors[..., limb]
-        return simulation.run(script.shape[1], {"control": controls(script.T, count)[..., None]})
+        simulation, (lanes, count, limbs) = Simulation(self._program, rng), vectors.shape
+        for limb in range(limbs):
+            simulation["vectors"][:lanes, :count, limb] = vectors[:, : self.subject.depth, limb]
+        control = controls(script.T, count)[..., None]
+        if lanes == self._program.layout.lanes:
+            return simulation.run(len(control), {"control": control})
+        parts = [
+            {
+                name: limbs[:, :lanes].copy()
+                for name, limbs in simulation.run(len(part), {"control": part}).items()
+            }
+            for part in np.array_split(control, -(-len(control) // _STRETCH))
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -188,3 +188,68 @@ class RandomDesign:
                 f"if (!{name}_rst_n) {name} <= {value}; else {update}",
             ]
         )
+
+
+class AdderHeaps(RandomDesign):
+    """Sums whose bits are dealt out among adders, as in small hardware, with slips of every kind.
+
+    Their registers share two enables.
+    """
+
+    def __init__(self, seed, heaps=16):
+        self.rng = rng = random.Random(seed)
+        self.inputs = {f"in{index}": rng.choice([3, 8, 8, 20, 40, 62]) for index in range(5)}
+        self.signals, self.outputs, self.body = dict(self.inputs), {}, []
+        for index in range(heaps):
+            name, bits = f"sum{index}", self.heap()
+            value, width = f"{{{', '.join(reversed(bits))}}}", len(bits)
+            enable = rng.choice(["in0[0]", "!in1[1]"])
+            self.body += rng.choice(
+                [
+                    [f"wire [{width - 1}:0] {name} = {value};"],
+                    [
+                        f"reg [{width - 1}:0] {name} = {self.constant(width)};",
+                        f"always @(posedge clk) if ({enable}) {name} <= {value};",
+                    ],
+                ]
+            )
+            self.body.append(f"assign {name}_out = {name};")
+            self.signals[name] = self.outputs[f"{name}_out"] = width
+        ports = [f"input [{width - 1}:0] {name}" for name, width in self.inputs.items()]
+        ports += [f"output [{width - 1}:0] {name}" for name, width in self.outputs.items()]
+        self.verilog = "\n".join(
+            [f"module top(input clk, rst, {', '.join(ports)});", *self.body, "endmodule\n"]
+        )
+
+    def heap(self):
+        rng = self.rng
+        columns = [[] for _ in range(rng.choice([3, 8, 14, 16, 30, 50, 64]))]
+        for _ in range(rng.randrange(2, 8)):
+            name, width = rng.choice(list(self.signals.items()))
+            self.drop(columns[rng.randrange(3) :], name, range(rng.randrange(width), width))
+        for low, column in enumerate(columns):
+            while len(column) > 1:
+                self.adder(columns[low:])
+        bits = [column[0] if column else "1'b0" for column in columns]
+        return bits[rng.choice([0, rng.randrange(len(bits))]) :]
+
+    def adder(self, columns):
+        rng, name = self.rng, f"adder{len(self.body)}"
+        width = min(rng.choice([2, 4, 9, 64]), len(columns))
+
+        def take(column):
+            return column.pop(rng.randrange(len(column))) if column else rng.choice(["1'b0"] * 9 + ["1'b1"])
+
+        a, b = (", ".join(reversed([take(column) for column in columns[:width]])) for _ in range(2))
+        self.body.append(
+            f"wire [{width}:0] {name} = {{{a}}} {rng.choice('++++++-')} {{{b}}} + {take(columns[0])};"
+        )
+        self.drop(columns, name, range(width + (rng.random() < 0.9)))
+
+    def drop(self, columns, name, places):
+        """Now and then a bit is lost, doubled or inverted by itself."""
+        inverted = self.rng.random() < 0.3
+        for column, place in zip(columns, places, strict=False):
+            slip = self.rng.randrange(100)
+            bit = f"{'~' * (inverted ^ (slip == 0))}{name}[{place}]"
+            column += [] if slip == 1 else [bit, bit] if slip == 2 else [bit]

@@ -5,7 +5,7 @@ import pytest
 
 from hwnn.verify.native import Program, Simulation, from_limbs, read_design, to_limbs
 from hwnn.verify.sources import Sources
-from tests.verify.native.designs import RandomDesign
+from tests.verify.native.designs import AdderHeaps, RandomDesign
 
 CYCLES = 40
 
@@ -29,9 +29,12 @@ def run_icarus(design, stimuli, folder):
 
 
 @pytest.mark.needs("iverilog")
-@pytest.mark.parametrize("seed", range(12))
-def test_random_design_matches_icarus(seed, tmp_path):
-    design = RandomDesign(seed)
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [*((RandomDesign, seed) for seed in range(12)), *((AdderHeaps, seed) for seed in range(4))],
+)
+def test_random_design_matches_icarus(kind, seed, tmp_path):
+    design = kind(seed)
     stimuli = {name: [design.value(width) for _ in range(CYCLES)] for name, width in design.inputs.items()}
     stimuli["rst"] = [int(cycle % 17 == 0) for cycle in range(CYCLES)]
     expected = run_icarus(design, stimuli, tmp_path)

@@ -1,0 +1,194 @@
+"""Trees of adders, each folded into one sum of words times constants.
+
+Small hardware deals the bits of its terms out among adders, and a processor would spend most of its
+time cutting and joining them. As algebra, the pieces fall back together. Every step is an identity
+for all values, so a wrong adder stays just as wrong.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from itertools import compress
+from operator import xor
+
+from hwnn.verify.native.graph import MAX_WORD, NODE_SHIFT, Bits, Node, all_set, bits_of
+from hwnn.verify.native.state import Register
+
+_ADDERS = ("add", "sub")
+# Columns kept below a tree's last adder, for low bits that earlier adders finish.
+_LOW_COLUMNS = 16
+
+
+class _Sum:
+    """An equation modulo 2^`width`: `constant` plus each bit times its factor is the word `columns`."""
+
+    def __init__(self, number: int, node: Node) -> None:
+        self._low = min(_LOW_COLUMNS, MAX_WORD - node.width)
+        self.width = self._low + node.width
+        self.columns = dict(enumerate(bits_of(number, node.width), self._low))
+        self.factors: dict[int, int] = {}
+        self.constant = 0
+        self._add_operands(node, 1 << self._low)
+
+    def _add_operands(self, node: Node, factor: int) -> None:
+        a, b = node.operands
+        self._add(a, factor)
+        self._add(b, factor if node.operation == "add" else -factor)
+
+    def _add(self, bits: Bits, factor: int) -> None:
+        factors, modulus = self.factors, 1 << self.width
+        for bit in bits:
+            if bit & 1:  # An inverted bit is one minus the bit.
+                self.constant += factor
+            if bit > 1:
+                factors[bit & ~1] = (factors.get(bit & ~1, 0) + (-factor if bit & 1 else factor)) % modulus
+            factor *= 2
+
+    def unused(self, bits: Bits) -> int:
+        """How many of the lowest `bits` are not in the sum."""
+        return next((index for index, bit in enumerate(bits) if self.factors.get(bit)), len(bits))
+
+    def expand(self, bits: Bits, node: Node, wraps: bool) -> bool:
+        """Put an adder's operands in place of its `bits`, if the sum holds them as a whole number.
+
+        Low bits that it lacks are added to both sides, which takes a free column for each.
+        """
+        modulus, lacking = 1 << self.width, self.unused(bits)
+        if lacking == len(bits):
+            return False
+        first = self.factors[bits[lacking]]
+        negative = 2 * first > modulus
+        factor = (first - modulus * negative) >> lacking
+        if any(self.factors.get(bits[i], 0) != (factor << i) % modulus for i in range(lacking, len(bits))):
+            return False
+        if wraps and (factor << len(bits)) % modulus:
+            return False
+        lowest = abs(factor).bit_length() - 1
+        low = {lowest + index: bit ^ negative for index, bit in enumerate(bits[:lacking])}
+        if low and (factor.bit_count() != 1 or not self.columns.keys().isdisjoint(low)):
+            return False
+        self.columns |= low
+        self.constant += sum(1 << column for column in low) * negative
+        for bit in bits:
+            self.factors.pop(bit, None)
+        self._add_operands(node, factor)
+        return True
+
+    def node(self, renamed: dict[int, int]) -> Node:
+        """Bits of one node whose factors double from each to the next make one term."""
+        low = min(self.columns)
+        width, constant = self.width - low, self.constant >> low
+        modulus, factors = 1 << width, {}
+        for bit, factor in self.factors.items():
+            bit, factor = renamed.get(bit, bit), factor >> low
+            if factor:
+                factors[bit & ~1] = -factor % modulus if bit & 1 else factor
+                constant += factor * (bit & 1)
+        terms: dict[Bits, int] = {}
+        for start in sorted(factors):
+            if start not in factors:
+                continue
+            factor, word = factors.pop(start), [start]
+            for bit in range(start + 2, (start | (1 << NODE_SHIFT) - 1), 2):
+                wanted = (factor << len(word)) % modulus
+                if not wanted:
+                    break
+                if factors.get(bit) == wanted:
+                    word.append(bit)
+                elif factors.get(bit) == modulus - wanted:
+                    word.append(bit ^ 1)
+                    constant -= wanted
+                else:
+                    word.append(0)
+                    continue
+                del factors[bit]
+            while not word[-1]:
+                word.pop()
+            terms[tuple(word)] = factor - modulus * (2 * factor > modulus)
+        return Node("sum", width, tuple(terms), (tuple(terms.values()), constant % modulus))
+
+
+def fold_sums(nodes: dict[int, Node], roots: Iterable[Bits]) -> dict[int, int]:
+    """Rewrite `nodes`, given each after its operands. Return the new name of every bit that moved."""
+    users: defaultdict[int, list[int]] = defaultdict(list)
+    heights = dict.fromkeys([0, *nodes], 0)
+    for number, node in reversed(nodes.items()):
+        bits = {bit & ~1 for operand in node.operands for bit in operand}
+        for bit in bits:
+            users[bit].append(number)
+        for source in {bit >> NODE_SHIFT for bit in bits}:
+            heights[source] = max(heights[source], heights[number] + 1)
+    for bit in {bit & ~1 for bits in roots for bit in bits}:
+        users[bit].append(0)
+
+    largest, sums, done = _largest_sums(nodes), {}, {0}
+    for root in sorted(nodes, key=heights.__getitem__):
+        if root in done:
+            continue
+        done.add(root)
+        if nodes[root].operation not in _ADDERS:
+            continue
+        total = sums[root] = _Sum(root, nodes[root])
+        tree, waiting, number = {root}, list[tuple[int, int]](), root
+        while number:
+            for source in {bit >> NODE_SHIFT for operand in nodes.pop(number).operands for bit in operand}:
+                if source and nodes[source].operation in _ADDERS:
+                    heappush(waiting, (heights[source], source))
+            number = 0
+            while waiting and not number:
+                _, source = heappop(waiting)
+                if source in tree:
+                    continue
+                bits = bits_of(source, nodes[source].width)
+                # Others may use its low bits, if they can wait for the whole sum.
+                lacking = total.unused(bits)
+                if (
+                    all(done.issuperset(users[bit]) for bit in bits[:lacking])
+                    and all(tree.issuperset(users[bit]) for bit in bits[lacking:])
+                    and total.expand(bits, nodes[source], source not in largest)
+                ):
+                    number = source
+                    tree.add(source)
+                    done.add(source)
+
+    renamed = {}
+    for root, total in sums.items():
+        first = (root << NODE_SHIFT) - 2 * min(total.columns)
+        for column, bit in total.columns.items():
+            renamed[bit], renamed[bit ^ 1] = first + 2 * column, first + 2 * column + 1
+    for number, node in nodes.items():
+        if node.operation == "register":
+            renamed |= _store_upright(number, node.detail, renamed)
+    for number, node in nodes.items():
+        nodes[number] = node._replace(operands=tuple(rename(bits, renamed) for bits in node.operands))
+    nodes |= {root: total.node(renamed) for root, total in sums.items()}
+    return renamed
+
+
+def _store_upright(number: int, register: Register, renamed: dict[int, int]) -> dict[int, int]:
+    """Move inversions from a register's input to its users, as sums take them at no cost."""
+    flips = [bit > 1 and renamed.get(bit, bit) & 1 for bit in register.next]
+    register.next = tuple(map(xor, register.next, flips))
+    register.initial ^= register.defined & sum(flip << place for place, flip in enumerate(flips))
+    flipped = compress(bits_of(number, len(flips)), flips)
+    return {each: each ^ 1 for bit in flipped for each in (bit, bit ^ 1)}
+
+
+def rename(bits: Bits, renamed: dict[int, int]) -> Bits:
+    return tuple(map(renamed.get, bits, bits))
+
+
+def _largest_sums(nodes: dict[int, Node]) -> dict[int, int]:
+    """An upper bound for each adder that can never wrap."""
+    largest: dict[int, int] = {}
+
+    def bound(bits: Bits) -> int:
+        source = bits[0] >> NODE_SHIFT
+        if source in largest and bits == bits_of(source, nodes[source].width):
+            return largest[source]
+        return all_set(bits)
+
+    for number, node in nodes.items():
+        if node.operation == "add" and (total := sum(map(bound, node.operands))) >> node.width == 0:
+            largest[number] = total
+    return largest
