@@ -5,8 +5,10 @@ docstring is its help. They reach the rest through `import hwnn`, which loads no
 """
 
 import argparse
+import io
 import json
 import logging
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -30,13 +32,15 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, progress = logging.getLogger("hwnn"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
     log.addHandler(progress)
     try:
         arguments = _parser().parse_args(argv)
         outcome = arguments.run(arguments)
-        print(json.dumps(outcome.facts, allow_nan=False) if arguments.json else outcome.text)
+        _show(json.dumps(outcome.facts, allow_nan=False) if arguments.json else outcome.text)
         return int(outcome.failed)
     except HwnnError as error:
         print("hwnn: error:", *str(error).splitlines(), file=sys.stderr)
@@ -49,6 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERNAL_FAULT
     finally:
         log.removeHandler(progress)
+
+
+def _show(text: str) -> None:
+    """A reader such as `head` may leave early. That must not change the exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,4 +1,6 @@
+import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -87,6 +89,21 @@ def test_a_crash_or_an_interrupt_never_reads_as_a_verdict(fault, status, monkeyp
 
 def test_the_status_reaches_the_shell():
     assert subprocess.run([sys.executable, "-m", "hwnn", "frobnicate"], capture_output=True).returncode == 2
+
+
+def test_a_closed_pipe_leaves_the_verdict_as_it_is():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "hwnn", "verify", "xor.json", "--hdl", "or.v"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["export", "xor.json", "-o", "\N{SNOWMAN}"]) == 0
+    assert rb"\u2603" in sys.stdout.buffer.getvalue()
 
 
 def test_help_lists_each_command_and_loads_nothing_heavy():
