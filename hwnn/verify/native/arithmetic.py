@@ -140,7 +140,14 @@ def shift(graph: Graph, operation: Literal["shl", "lshr"], a: Bits, amount: Bits
     useful = max(len(a) - 1, 0).bit_length()
     too_far, amount = graph.any(amount[useful:]), trim(amount[:useful])
     whole_words = any(graph.nodes[bit // PENDING].width > 1 for bit in a + amount)
-    if value_of(amount) is None and len(a) <= MAX_WORD and whole_words and not graph.unravelling:
+    one_gate = width == 1 and value_of(a) is not None and sum(bit > 1 for bit in amount) <= 2
+    if (
+        value_of(amount) is None
+        and len(a) <= MAX_WORD
+        and whole_words
+        and not one_gate
+        and not graph.unravelling
+    ):
         a = graph.node(operation, len(a), a, resize(amount, len(a)))
     else:
         for power, bit in reversed(list(enumerate(amount))):

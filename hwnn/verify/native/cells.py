@@ -5,6 +5,7 @@ from collections.abc import Callable
 from hwnn.verify.native.arithmetic import add, divide, less, multiply, negate_if, shift, trim
 from hwnn.verify.native.graph import MAX_WORD, Bits, Graph, constant, invert, resize, value_of
 from hwnn.verify.native.netlist import Cell
+from hwnn.verify.native.ripple import RIPPLE, ripple
 from hwnn.verify.native.state import State
 
 _MAX_TABLE_BITS = 2**22
@@ -56,6 +57,8 @@ def compute(state: State, cell: Cell, ports: dict[str, Bits]) -> Bits | None:
         return resize(
             (_TESTS[kind](graph, resize(a, common, signed), resize(b, common, signed), signed),), width
         )
+    if kind == RIPPLE:
+        return ripple(graph, ports["S"], a, *b)
     match kind:
         case "$mux" | "$pmux":
             for index, condition in enumerate(ports["S"]):

@@ -42,6 +42,11 @@ def position(bit: int) -> int:
     return bit >> 1 & MAX_WORD - 1
 
 
+def sources(operands: tuple[Bits, ...]) -> dict[int, None]:
+    """The numbers of the nodes that these bits come from, in order."""
+    return {bit >> NODE_SHIFT: None for bits in operands for bit in bits}
+
+
 def constant(value: int, width: int) -> Bits:
     return tuple(value >> place & 1 for place in range(width))
 
@@ -151,6 +156,10 @@ class Graph:
             return self.node("select", 1, (x & ~1,), (y ^ x & 1,), *condition)[0] ^ x & 1
         x, y = min(x, y), max(x, y)
         if operation == "xor":
+            later = self.nodes[y >> NODE_SHIFT]
+            if later[:2] == ("xor", 1) and (x & ~1,) in later.operands:
+                (first,), (second,) = later.operands
+                return first ^ second ^ x ^ y & 1
             return self.node("xor", 1, (x & ~1,), (y & ~1,))[0] ^ (x ^ y) & 1
         if x & y & 1:
             return self.node("or" if operation == "and" else "and", 1, (x ^ 1,), (y ^ 1,))[0] ^ 1

@@ -9,6 +9,7 @@ from hwnn.verify.native.cells import compute
 from hwnn.verify.native.graph import PENDING, Bits, invert, is_pending, pieces, resize, value_of
 from hwnn.verify.native.limbs import LIMB, to_limbs
 from hwnn.verify.native.netlist import Cell, Netlist, Scope
+from hwnn.verify.native.ripple import join_ripples
 from hwnn.verify.native.state import Memory, Register, State
 
 MAX_MEMORY_BITS = 2**28
@@ -21,6 +22,7 @@ class Lowering:
     """The graph behind the top module's `outputs` and the signals and `memories` named in `watch`."""
 
     def __init__(self, netlist: Netlist, clock: str, watch: Sequence[str]) -> None:
+        join_ripples(netlist)
         self.state = State()
         self.graph = self.state.graph
         self.inputs: dict[str, int] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, bits_of
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, bits_of, sources
 from hwnn.verify.native.state import Memory
 from hwnn.verify.native.sums import fold_sums, rename
 
@@ -52,22 +52,18 @@ def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memo
 def _depth_first(nodes: list[Node] | dict[int, Node], roots: list[Bits]) -> Iterator[int]:
     seen = {0}
     for root in roots:
-        walk = [(0, iter(_sources((root,))))]
+        walk = [(0, iter(sources((root,))))]
         while walk:
-            number, sources = walk[-1]
-            for source in sources:
+            number, unseen = walk[-1]
+            for source in unseen:
                 if source not in seen:
                     seen.add(source)
-                    walk.append((source, iter(_sources(nodes[source].operands))))
+                    walk.append((source, iter(sources(nodes[source].operands))))
                     break
             else:
                 walk.pop()
                 if number:
                     yield number
-
-
-def _sources(operands: tuple[Bits, ...]) -> dict[int, None]:
-    return {bit >> NODE_SHIFT: None for bits in operands for bit in bits}
 
 
 def _narrow(nodes: dict[int, Node], roots: list[Bits]) -> None:

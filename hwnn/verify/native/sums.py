@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from itertools import compress
 from operator import xor
 
-from hwnn.verify.native.graph import MAX_WORD, NODE_SHIFT, Bits, Node, all_set, bits_of
+from hwnn.verify.native.graph import MAX_WORD, NODE_SHIFT, Bits, Node, all_set, bits_of, sources
 from hwnn.verify.native.state import Register
 
 _ADDERS = ("add", "sub")
@@ -108,49 +108,55 @@ class _Sum:
         return Node("sum", width, tuple(terms), (tuple(terms.values()), constant % modulus))
 
 
+class _Forest:
+    """Finds the trees from the outputs back, and takes their adders out of `nodes`."""
+
+    def __init__(self, nodes: dict[int, Node], roots: Iterable[Bits]) -> None:
+        self._nodes, self._largest = nodes, _largest_sums(nodes)
+        self._users = defaultdict(list, {bit & ~1: [0] for bits in roots for bit in bits})
+        self._heights = heights = dict.fromkeys([0, *nodes], 0)
+        for number, node in reversed(nodes.items()):
+            for bit in {bit & ~1 for bits in node.operands for bit in bits}:
+                self._users[bit].append(number)
+            for source in sources(node.operands):
+                heights[source] = max(heights[source], heights[number] + 1)
+        self._done = {0}
+        self.sums: dict[int, _Sum] = {}
+        for number in sorted(nodes, key=heights.__getitem__):
+            self._done.add(number)
+            if number in nodes and nodes[number].operation in _ADDERS:
+                self.sums[number] = self._gather(number)
+
+    def _gather(self, root: int) -> _Sum:
+        """An adder joins if only the tree uses it, except for low bits whose users come after the root."""
+        nodes, users, tree = self._nodes, self._users, {root}
+        total, waiting = _Sum(root, nodes[root]), list[tuple[int, int]]()
+
+        def take(number: int) -> None:
+            tree.add(number)
+            self._done.add(number)
+            for source in sources(nodes.pop(number).operands):
+                if source and nodes[source].operation in _ADDERS:
+                    heappush(waiting, (self._heights[source], source))
+
+        take(root)
+        while waiting:
+            if (number := heappop(waiting)[1]) in tree:
+                continue
+            bits = bits_of(number, nodes[number].width)
+            lacking = total.unused(bits)
+            if (
+                all(self._done.issuperset(users[bit]) for bit in bits[:lacking])
+                and all(tree.issuperset(users[bit]) for bit in bits[lacking:])
+                and total.expand(bits, nodes[number], wraps=number not in self._largest)
+            ):
+                take(number)
+        return total
+
+
 def fold_sums(nodes: dict[int, Node], roots: Iterable[Bits]) -> dict[int, int]:
     """Rewrite `nodes`, given each after its operands. Return the new name of every bit that moved."""
-    users: defaultdict[int, list[int]] = defaultdict(list)
-    heights = dict.fromkeys([0, *nodes], 0)
-    for number, node in reversed(nodes.items()):
-        bits = {bit & ~1 for operand in node.operands for bit in operand}
-        for bit in bits:
-            users[bit].append(number)
-        for source in {bit >> NODE_SHIFT for bit in bits}:
-            heights[source] = max(heights[source], heights[number] + 1)
-    for bit in {bit & ~1 for bits in roots for bit in bits}:
-        users[bit].append(0)
-
-    largest, sums, done = _largest_sums(nodes), {}, {0}
-    for root in sorted(nodes, key=heights.__getitem__):
-        if root in done:
-            continue
-        done.add(root)
-        if nodes[root].operation not in _ADDERS:
-            continue
-        total = sums[root] = _Sum(root, nodes[root])
-        tree, waiting, number = {root}, list[tuple[int, int]](), root
-        while number:
-            for source in {bit >> NODE_SHIFT for operand in nodes.pop(number).operands for bit in operand}:
-                if source and nodes[source].operation in _ADDERS:
-                    heappush(waiting, (heights[source], source))
-            number = 0
-            while waiting and not number:
-                _, source = heappop(waiting)
-                if source in tree:
-                    continue
-                bits = bits_of(source, nodes[source].width)
-                # Others may use its low bits, if they can wait for the whole sum.
-                lacking = total.unused(bits)
-                if (
-                    all(done.issuperset(users[bit]) for bit in bits[:lacking])
-                    and all(tree.issuperset(users[bit]) for bit in bits[lacking:])
-                    and total.expand(bits, nodes[source], source not in largest)
-                ):
-                    number = source
-                    tree.add(source)
-                    done.add(source)
-
+    sums = _Forest(nodes, roots).sums
     renamed = {}
     for root, total in sums.items():
         first = (root << NODE_SHIFT) - 2 * min(total.columns)

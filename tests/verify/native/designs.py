@@ -48,6 +48,7 @@ class RandomDesign:
             self.table,
             self.instance,
             self.ripple,
+            self.chain,
             self.insert,
         ]
         for index in range(statements):
@@ -169,6 +170,20 @@ class RandomDesign:
             f"{{{name}_a[{width}:1] | {name}_b[{width}:1] & {name}_carry[{width - 1}:0], rst}};\n"
             f"wire [130:0] {name} = {name}_carry;"
         )
+
+    def chain(self, name, width):
+        """A carry chain of gates, whose places may use earlier sums and carries, and their own sums."""
+        rng, lines = self.rng, [f"wire [{width}:0] {name}, {name}_c; assign {name}_c[0] = {self.part(1)};"]
+        for place in range(width):
+            earlier, carry = rng.randrange(place + 1), f"{name}_c[{place}]"
+            bits = [*(self.part(1) for _ in range(6)), "1'b0", "1'b1", f"{name}_c[{earlier}]"]
+            p, g = rng.choice(bits), rng.choice([*bits, f"{name}[{earlier}]"])
+            lines += [
+                f"wire {name}_g{place} = {g}, {name}_p{place} = {p} {rng.choice(['', f'^ {bits[0]}'])};",
+                f"assign {name}[{place}] = {name}_p{place} ^ {carry};",
+                f"assign {name}_c[{place + 1}] = {name}_p{place} ? {carry} : {name}_g{place};",
+            ]
+        return "\n".join([*lines, f"assign {name}[{width}] = {name}_c[{width}];"])
 
     def insert(self, name, width):
         return (
