@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from hwnn.data import Data, digits
 from hwnn.errors import HwnnError
 from hwnn.fpga import Export, export
-from hwnn.hdl import build_core
+from hwnn.hdl import Architecture, build_core
 from hwnn.model import evaluate
 from hwnn.outputs import StrPath
 from hwnn.spec import Network, dumps, threshold_layer
@@ -65,8 +65,9 @@ def run_demo(
     **architecture: Any,
 ) -> Demo:
     """Make an example network and check its Verilog. If that passes, write both to `folder`."""
-    if (make := DEMOS.get(name.lower())) is None:
+    if (make := DEMOS.get(str(name).lower())) is None:
         raise HwnnError(f"there is no demo {name!r:.40}; choose from {', '.join(DEMOS)}")
+    Architecture(**architecture)  # A bad choice is refused before training.
     network, report, data, accuracy = make(seed)
     core = build_core(network, **architecture)
     log.info("Checking %d lines of Verilog against the model.", core.verilog().count("\n"))

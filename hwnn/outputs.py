@@ -19,16 +19,28 @@ from hwnn.errors import HwnnError, at
 StrPath = str | os.PathLike[str]
 
 
+def check_not_input(output: StrPath | None, *inputs: object) -> None:
+    """Raise if `output` is the same file as one of the `inputs` that are paths. No `force` overrides this."""
+    for given in inputs:
+        with suppress(OSError):  # A missing file is no other file.
+            if output is not None and isinstance(given, str | os.PathLike) and Path(output).samefile(given):
+                raise HwnnError(
+                    f"{output}: this file is also an input, and would be lost; choose another path"
+                )
+
+
 def check_replaceable(paths: Iterable[StrPath], kind: str, *, force: bool = False) -> None:
     """Raise unless `write_files` may write all of `paths`. Call it before long work."""
     for path in map(Path, paths):
         with at(path):
-            if not path.exists():
-                if not next(folder for folder in path.absolute().parents if folder.exists()).is_dir():
-                    raise HwnnError("part of this path is a file, not a folder; choose another path")
-            elif not path.is_file():
+            if path.exists() and not path.is_file():
                 raise HwnnError("this is not an ordinary file; give the name of a file to write")
-            elif not force and not _was_written(kind, path):
+            folder = next(each for each in Path(os.path.realpath(path)).parents if each.exists())
+            if not folder.is_dir():
+                raise HwnnError("part of this path is a file, not a folder; choose another path")
+            if not os.access(folder, os.W_OK):
+                raise HwnnError("its folder is read-only; choose another path")
+            if path.exists() and not force and not _was_written(kind, path):
                 raise HwnnError(
                     f"this file exists and is not an unedited {kind} from hwnn; "
                     "choose another path, or replace it with --force"

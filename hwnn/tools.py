@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from hwnn.errors import HwnnError
@@ -22,20 +23,28 @@ class ToolError(Exception):
         ).strip()
 
 
-def run_yowasp(tool: str, arguments: list[str], folder: Path, *, extra: str | None = None) -> str:
+def check_installed(tool: str, extra: str) -> None:
+    """Raise unless a tool that comes with the pip extra `extra` is there."""
+    if importlib.util.find_spec(f"yowasp_{tool.replace('-', '_')}") is None:
+        raise HwnnError(f'{tool} is not installed; in a clone of hwnn, run: pip install ".[{extra}]"')
+
+
+def run_yowasp(
+    tool: str, arguments: list[str], folder: Path, *, watch: Callable[[Iterable[str]], Iterable[str]] = iter
+) -> str:
     """Run a tool such as "yosys" or "nextpnr-ice40" in `folder`, and return what it printed.
 
-    It sees only that folder, so give relative paths. `extra` is the pip extra that installs it.
+    It sees only that folder, so give relative paths. `watch` filters its lines as they come, and
+    can stop it by raising.
     """
     function = tool.replace("-", "_")
     package = f"yowasp_{function}"
-    if importlib.util.find_spec(package) is None:
-        raise HwnnError(f'{tool} is not installed; in a clone of hwnn, run: pip install ".[{extra}]"')
     program = f"import sys, {package}; sys.exit({package}.run_{function}(sys.argv[1:]))"
     with subprocess.Popen(
         [sys.executable, "-P", "-c", program, *arguments],
         cwd=folder,
-        env={**os.environ, "YOWASP_MOUNT": "/=."},
+        # A tool that is stopped cannot remove its temporary files, so they go into `folder`.
+        env={**os.environ, "YOWASP_MOUNT": "/=.", "TMPDIR": str(folder.absolute())},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -44,7 +53,7 @@ def run_yowasp(tool: str, arguments: list[str], folder: Path, *, extra: str | No
     ) as process:
         try:
             lines = []
-            for line in process.stdout or ():
+            for line in watch(process.stdout or ()):
                 if line.startswith("Preparing to run"):
                     log.info("Compiling %s for this machine. That happens once, and can take a minute.", tool)
                 lines.append(line)

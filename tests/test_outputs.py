@@ -1,10 +1,11 @@
 import errno
+import os
 from pathlib import Path
 
 import pytest
 
 from hwnn import HwnnError
-from hwnn.outputs import check_replaceable, write_files
+from hwnn.outputs import check_not_input, check_replaceable, write_files
 
 
 def contents(folder):
@@ -76,3 +77,17 @@ def test_an_unwritable_cache_stops_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     write_files({tmp_path / "out.txt": "text"}, "note")
     assert (tmp_path / "out.txt").read_text() == "text"
+
+
+def test_an_input_is_known_under_any_name(tmp_path):
+    (tmp_path / "data.csv").write_text("mine")
+    (tmp_path / "link.csv").symlink_to("data.csv")
+    check_not_input(tmp_path / "new.csv", tmp_path / "data.csv")
+    with pytest.raises(HwnnError, match="also an input"):
+        check_not_input(tmp_path / "link.csv", [[0, 1]], tmp_path / "absent", str(tmp_path / "data.csv"))
+
+
+def test_a_read_only_folder_is_found_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)  # Root may write anywhere.
+    with pytest.raises(HwnnError, match="read-only"):
+        check_replaceable([tmp_path / "new" / "net.json"], "network")

@@ -1,7 +1,7 @@
 import pytest
 
 from hwnn import HwnnError
-from hwnn.tools import ToolError, run_yosys, run_yowasp
+from hwnn.tools import ToolError, check_installed, run_yosys, run_yowasp
 
 
 def test_yosys_reads_and_writes_in_its_folder(tmp_path):
@@ -19,6 +19,20 @@ def test_a_failure_gives_the_tools_first_error(tmp_path):
     assert caught.value.first_error.startswith("in.v:2: ERROR")
 
 
-def test_a_missing_tool_gives_its_install_command(tmp_path):
+def test_a_missing_tool_gives_its_install_command():
     with pytest.raises(HwnnError, match=r'pip install "\.\[absent\]"'):
-        run_yowasp("nextpnr-absent", [], tmp_path, extra="absent")
+        check_installed("nextpnr-absent", "absent")
+
+
+def test_a_watcher_filters_a_tools_lines_and_can_stop_it(tmp_path):
+    arguments = ["-Q", "-T", "-p", "log kept; log dropped"]
+    printed = run_yowasp(
+        "yosys", arguments, tmp_path, watch=lambda lines: (x for x in lines if x == "kept\n")
+    )
+    assert printed == "kept\n"
+
+    def stop(lines):
+        raise LookupError(next(iter(lines)))
+
+    with pytest.raises(LookupError):
+        run_yowasp("yosys", arguments, tmp_path, watch=stop)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import hwnn
+from hwnn.outputs import check_not_input
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,16 @@ class Outcome:
 
 def add_network(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("network", metavar="NET", help="a network file")
+
+
+def load_network(arguments: argparse.Namespace, output: str | None) -> "hwnn.Network":
+    """The command's network, whose file must not be the one that it writes."""
+    check_not_input(output, arguments.network)
+    return hwnn.load(arguments.network)
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:

@@ -4,14 +4,14 @@ import argparse
 import logging
 
 import hwnn
-from hwnn.cli.common import Outcome, add_force, add_network
+from hwnn.cli.common import Outcome, add_data, add_force, add_network, load_network
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_network(parser)
-    parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
+    add_data(parser)
     parser.add_argument("-o", "--output", metavar="CSV", help="the file to write (default: standard output)")
     parser.add_argument(
         "--label",
@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    network, output = hwnn.load(arguments.network), arguments.output
+    output = None if arguments.output == "-" else arguments.output
+    network = load_network(arguments, output)
     found = hwnn.predict(network, arguments.data, label=arguments.label, output=output, force=arguments.force)
     figures = "accuracy", "rmse", "labelled", "clamped"
     facts = {"rows": len(found)} | {

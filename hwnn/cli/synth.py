@@ -3,7 +3,15 @@
 import argparse
 
 import hwnn
-from hwnn.cli.common import Outcome, add_architecture, add_force, add_network, add_seed, architecture_options
+from hwnn.cli.common import (
+    Outcome,
+    add_architecture,
+    add_force,
+    add_network,
+    add_seed,
+    architecture_options,
+    load_network,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--router",
-        default="router2",
         type=str.lower,
         metavar="R",
-        help="router2 (default), or router1, which is much slower but can reach a higher clock",
+        help="router1 or router2 (default: router1 for ice40, else router2, which is quicker)",
     )
     parser.add_argument("--blocks", action="store_true", help="let Yosys use block RAM and DSPs")
     parser.add_argument("--netlist", metavar="FILE", help="write the synthesised netlist as Verilog")
@@ -33,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     names = "device", "route", "router", "blocks", "netlist", "seed", "force"
     options = {name: getattr(arguments, name) for name in names} | architecture_options(arguments)
-    done = hwnn.synthesise(hwnn.load(arguments.network), **options)
+    done = hwnn.synthesise(load_network(arguments, arguments.netlist), **options)
     facts = vars(done) | {
         "meets_target": done.meets_target,
         "critical_path": [step._asdict() for step in done.critical_path],

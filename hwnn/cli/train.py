@@ -3,11 +3,11 @@
 import argparse
 
 import hwnn
-from hwnn.cli.common import Outcome, add_force, add_seed
+from hwnn.cli.common import Outcome, add_data, add_force, add_seed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
+    add_data(parser)
     parser.add_argument("-o", "--output", metavar="NET", required=True, help="the network file to write")
     parser.add_argument("--label", metavar="COLUMN", help="a name, or a position from 1 (default: the last)")
     parser.add_argument("--task", metavar="classes|values", help="(default: judged from the labels)")

@@ -111,4 +111,6 @@ def _matrix(values: Any) -> NDArray[Any]:
     if not array.ndim or not array.size or array.dtype.kind not in "biufOSUT":
         raise HwnnError("expected an array of real numbers or text, with one row a sample")
     check_size(len(array), math.prod(array.shape[1:]))
+    if np.ma.is_masked(values):
+        array = np.where(values.mask, np.nan if array.dtype.kind in "biuf" else "", array)
     return (array.astype(np.uint8) if array.dtype == bool else array).reshape(len(array), -1)

@@ -45,6 +45,13 @@ class Separator:
                     f"line {line}: a cell runs on too far; close its quote, or shorten it"
                 ) from None
 
+    def leaves_open(self, line: str) -> bool:
+        """Whether a separator ends `line`, other than as the border of a drawn table or as blank space."""
+        line = line.rstrip(" \r\n").removesuffix('""')
+        # "1, 2, " also splits at its gaps, into numbers with a decimal comma.
+        ends = ("\t", ",") if self.gap else self.delimiter
+        return line.endswith(ends) and not line.lstrip().startswith("|")
+
     def _swallows_rows(self, cells: list[str]) -> bool:
         return any("\n" in cell and cell.count(self.delimiter) >= max(len(cells) - 1, 1) for cell in cells)
 

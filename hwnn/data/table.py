@@ -112,6 +112,11 @@ class Field:
         places = np.where(present, present.cumsum() - 1, -1)
         return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], places[rows]
 
+    def places_among(self, choices: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """Each row's place among `choices`, or -1; and which rows are not missing."""
+        words, rows = self.words()
+        return np.array([*cells.match_words(words, choices), -1])[rows], rows >= 0
+
     def categories(self) -> tuple[str, ...]:
         """The different things that the cells name, in order, each in its most common spelling."""
         words, rows = self.words()
@@ -145,13 +150,15 @@ class Table:
     """Columns of equal length. Their names are None without a header, and "" where it has a gap.
 
     `labels` are set when the source kept them apart, as `y`; all `fields` are then inputs.
-    `test_start` is the first test row, when the source was split already.
+    `test_start` is the first test row, when the source was split already. An `open_ended` table has
+    no header and a separator after each row, so it may have one more column, with no values.
     """
 
     source: str
     fields: tuple[Field, ...]
     labels: tuple[Field, ...] = ()
     test_start: int | None = None
+    open_ended: bool = False
 
     def __len__(self) -> int:
         return len(self.fields[0])
@@ -171,6 +178,11 @@ class Table:
         start = self.test_start
         fields, labels = (tuple(each.from_row(start) for each in part) for part in (self.fields, self.labels))
         return Table(self.source, fields, labels)
+
+    def with_empty_column(self) -> "Table":
+        """The other reading of an `open_ended` table."""
+        empty = Field(None, len(self.fields) + 1, CELL_BREAK * (len(self) - 1))
+        return Table(self.source, (*self.fields, empty))
 
     def named(self, name: str) -> Field | None:
         """The column of this name, whatever its letter case and punctuation."""
@@ -197,9 +209,10 @@ class Table:
             return field
         if re.fullmatch(r"[0-9]{1,9}", str(label).strip()) and 1 <= int(label) <= len(self.fields):
             return self.fields[int(label) - 1]
-        choices = f"one of {self.listing()}, or " if self.has_header else "as there is no header, "
+        choices = f"one of {self.listing()}, or " if self.has_header else ""
         raise HwnnError(
-            f"there is no column {label!r:.40}; for --label give {choices}"
+            f"there is no column {label!r:.40}{'' if self.has_header else ', and no header'}; "
+            f"for --label give {choices}"
             f"a position from 1 to {len(self.fields)}"
         )
 

@@ -62,13 +62,21 @@ def _read(source: str, file: TextIO, names: Sequence[str], words: Collection[str
         for place, column in enumerate(pieces)
     ]
     kept = _without_margins(columns, bordered=separator.delimiter == "|")
-    return Table(source, tuple(Field(name, at, text, lines, mark) for at, (name, text) in enumerate(kept, 1)))
+    fields = tuple(Field(name, at, text, lines, mark) for at, (name, text) in enumerate(kept, 1))
+    open_ended = not heading.names and all(
+        separator.leaves_open(sample[record.line - 1])
+        for record in top[heading.start :]
+        if not is_comment(record)
+    )
+    # Splitting at gaps has dropped the empty cells already.
+    dropped = bool(separator.gap) or len(kept) < len(columns)
+    return Table(source, fields, open_ended=open_ended and dropped)
 
 
 def _without_margins(
     columns: list[tuple[str | None, str]], *, bordered: bool
 ) -> list[tuple[str | None, str]]:
-    """Drop the empty columns that spare separators make. With no header, only the last is sure to be one."""
+    """Drop the empty columns that spare separators make. With no header, only the last can be one."""
     margins = {len(columns) - 1, 0} if bordered else {len(columns) - 1}
     return [
         (name, text)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import jinja2
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data import Data
-from hwnn.errors import HwnnError
+from hwnn.errors import check_seed
 from hwnn.hdl import Core
 from hwnn.model import Model, encode_data
 from hwnn.spec import Format, Network
@@ -80,8 +79,7 @@ class Bench:
 
 def choose_vectors(network: Network, data: Data | None, label: str | int | None, seed: int) -> NDArray[Any]:
     """A bench's inputs: all there are, or else some of `data`, the directed ones and random ones."""
-    if not isinstance(seed, Integral) or seed < 0:
-        raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0")
+    check_seed(seed)
     rng, formats = np.random.default_rng(seed), network.input_formats
     rows = np.empty((0, network.inputs), int) if data is None else encode_data(network, data, label)
     if (everything := all_vectors(formats, MAX_EXHAUSTIVE)) is not None:

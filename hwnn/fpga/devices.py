@@ -27,6 +27,8 @@ class Nextpnr:
     # Whether Yosys, rather than nextpnr, is expected to put buffers on ports, each with a pin of its own.
     needs_pads: bool = False
     packing_options: tuple[str, ...] = ()
+    # router1 is nextpnr's usual one, and tends to reach a higher clock, but it is slow on larger families.
+    router: str = "router2"
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ TOOLCHAINS = {
         flip_flops="SB_DFF.*",
         rams="SB_RAM40.*|SB_SPRAM.*",
         dsps="SB_MAC16",
-        nextpnr=Nextpnr("nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", Register("SB_DFF", "C", "D")),
+        nextpnr=Nextpnr(
+            "nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", Register("SB_DFF", "C", "D"), router="router1"
+        ),
     ),
     "ecp5": Toolchain(
         synth="synth_ecp5",
@@ -97,11 +101,15 @@ TOOLCHAINS = {
 
 @dataclass(frozen=True)
 class Device:
-    """`options` select it in nextpnr. Those that are `by_default` are tried in order, until one fits."""
+    """A part with `cells` logic cells, which `options` select in nextpnr.
+
+    Those that are `by_default` are tried in order, until one fits.
+    """
 
     name: str
     family: str
     part: str
+    cells: int
     options: str
     by_default: bool = False
     has_dsp: bool = True
@@ -109,18 +117,19 @@ class Device:
 
 
 _DEVICES = (
-    Device("hx1k", "ice40", "iCE40HX1K", "--hx1k --package tq144", has_dsp=False),
-    Device("lp1k", "ice40", "iCE40LP1K", "--lp1k --package cm81", has_dsp=False),
-    Device("up5k", "ice40", "iCE40UP5K", "--up5k --package sg48"),
-    Device("hx8k", "ice40", "iCE40HX8K", "--hx8k --package ct256", by_default=True, has_dsp=False),
-    Device("lp8k", "ice40", "iCE40LP8K", "--lp8k --package cm81", has_dsp=False),
-    Device("25k", "ecp5", "LFE5U-25F-6", "--25k --speed 6", by_default=True),
-    Device("45k", "ecp5", "LFE5U-45F-6", "--45k --speed 6", by_default=True),
-    Device("85k", "ecp5", "LFE5U-85F-6", "--85k --speed 6", by_default=True),
+    Device("hx1k", "ice40", "iCE40HX1K", 1280, "--hx1k --package tq144", has_dsp=False),
+    Device("lp1k", "ice40", "iCE40LP1K", 1280, "--lp1k --package cm81", has_dsp=False),
+    Device("up5k", "ice40", "iCE40UP5K", 5280, "--up5k --package sg48"),
+    Device("hx8k", "ice40", "iCE40HX8K", 7680, "--hx8k --package ct256", by_default=True, has_dsp=False),
+    Device("lp8k", "ice40", "iCE40LP8K", 7680, "--lp8k --package cm81", has_dsp=False),
+    Device("25k", "ecp5", "LFE5U-25F-6", 24288, "--25k --speed 6", by_default=True),
+    Device("45k", "ecp5", "LFE5U-45F-6", 43848, "--45k --speed 6", by_default=True),
+    Device("85k", "ecp5", "LFE5U-85F-6", 83640, "--85k --speed 6", by_default=True),
     Device(
         "gw1nr-9",
         "gowin",
         "GW1NR-LV9QN88PC6/I5",
+        8640,
         "--device GW1NR-LV9QN88PC6/I5 --vopt family=GW1N-9C",
         by_default=True,
         clock_pin=52,
@@ -129,6 +138,7 @@ _DEVICES = (
         "gw2ar-18",
         "gowin",
         "GW2AR-LV18QN88C8/I7",
+        20736,
         "--device GW2AR-LV18QN88C8/I7 --vopt family=GW2A-18C",
         by_default=True,
         clock_pin=4,

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hwnn.data import Data
-from hwnn.errors import HwnnError
 from hwnn.fpga.bench import Bench, choose_vectors
+from hwnn.fpga.cores import network_of
 from hwnn.fpga.readme import readme
 from hwnn.hdl import Core, build_core
 from hwnn.outputs import StrPath, write_files
@@ -54,9 +54,7 @@ def export(
     The bench's vectors include some rows of `data`. Replacing a file that was edited, or that is not
     from an earlier export, takes `force`. `beside` holds the text of further files to write, by name.
     """
-    if architecture and not isinstance(network, Network):
-        raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
-    inputs = choose_vectors(network if isinstance(network, Network) else network.network, data, label, seed)
+    inputs = choose_vectors(network_of(network, architecture), data, label, seed)
     core = build_core(network, **architecture) if isinstance(network, Network) else network
     folder, bench = Path(folder), Bench.for_core(core, inputs)
     texts = {f"{core.network.name}.v": core.verilog(), "README.md": readme(core, bench), **bench.files}

@@ -5,15 +5,14 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from pathlib import Path
 
-from hwnn.errors import HwnnError
+from hwnn.errors import HwnnError, check_seed
 from hwnn.fpga.devices import TOOLCHAINS, Device, Nextpnr, candidates
 from hwnn.fpga.harness import in_harness
 from hwnn.fpga.netlist import Netlist, map_design, synth_command
 from hwnn.fpga.nextpnr import ROUTERS, Packing, PathStep, TooFull, pack, place_and_route
-from hwnn.tools import run_yowasp
+from hwnn.tools import check_installed
 
 log = logging.getLogger(__name__)
 
@@ -45,16 +44,14 @@ class Measurement:
     netlist: str | None = field(default=None, repr=False)
 
 
-def check_request(family: str, device: str | None, router: str, seed: int) -> list[Device]:
+def check_request(family: str, device: str | None, router: str | None, seed: int) -> list[Device]:
     """The devices to try. Raises at once for a bad choice or a missing tool, so call it before long work."""
     devices = candidates(family, device)
-    if router not in ROUTERS:
+    if router not in (None, *ROUTERS):
         raise HwnnError(f"there is no router {router!r:.40}; choose from {', '.join(ROUTERS)}")
-    if not isinstance(seed, Integral) or not 0 <= int(seed) <= MAX_SEED:
-        raise HwnnError(f"the seed is {seed!r:.40}; give a whole number from 0 to {MAX_SEED:,}")
+    check_seed(seed, MAX_SEED)
     if nextpnr := TOOLCHAINS[family].nextpnr:
-        with tempfile.TemporaryDirectory() as folder:
-            run_yowasp(nextpnr.tool, ["--version"], Path(folder), extra=family)
+        check_installed(nextpnr.tool, family)
     return devices
 
 
@@ -67,19 +64,21 @@ def measure(
     clock: str = "clk",
     seed: int = 0,
     route: bool = True,
-    router: str = ROUTERS[0],
+    router: str | None = None,
     blocks: bool = False,
     flatten: bool = True,
     keep_netlist: bool = False,
 ) -> Measurement:
     """Synthesise the module `top` of `verilog`, count its cells, and `route` it if it fits.
 
-    A design without the port `clock` is taken as combinational. `blocks` allows block RAM and DSPs.
+    A design with registers needs the port `clock` to be routed. `blocks` allows block RAM and DSPs.
     Without `flatten`, each module is mapped on its own. Verilog that Yosys rejects raises a ToolError.
     """
     if not re.fullmatch(r"[A-Za-z_]\w*", top, re.ASCII):
         raise HwnnError(f"{top!r:.80} is not a plain module name; use letters, digits and underscores")
     devices, toolchain = check_request(family, device, router, seed), TOOLCHAINS[family]
+    if not isinstance(verilog, str) or "endmodule" not in verilog:
+        raise HwnnError(f"{verilog!r:.40} holds no module; give the Verilog's text, not its path")
     dsp = blocks and all(each.has_dsp for each in devices)
     command = synth_command(toolchain, flatten=flatten, ram=blocks, dsp=dsp)
     with tempfile.TemporaryDirectory() as name:
@@ -101,11 +100,15 @@ def measure(
             mapped,
             logic_cells=sum(packing.used[site] for site in nextpnr.logic_sites),
             device=packing.device.name,
-            device_cells=packing.available[nextpnr.logic_sites[0]],
+            device_cells=packing.device.cells,
             fits=packing.fits,
         )
         if not (route and packing.fits):
             return packed
+        if (packed.flip_flops or packed.ram) and clock not in netlist.module["ports"]:
+            raise HwnnError(
+                f"{top} has registers but no port {clock!r:.40}; give its clock port's name as `clock`"
+            )
         log.info(
             "Placing and routing %s logic cells on the %s.", f"{packed.logic_cells:,}", packing.device.part
         )

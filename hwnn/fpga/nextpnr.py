@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 from hwnn.fpga.devices import Device, Nextpnr
 from hwnn.fpga.harness import CLOCK_PORT
 from hwnn.fpga.netlist import Netlist
-from hwnn.fpga.watchdog import run_unless_stuck
+from hwnn.fpga.watchdog import Stuck, watch_router
 from hwnn.tools import ToolError, run_yowasp
 
 log = logging.getLogger(__name__)
 
-# router1, nextpnr's usual one, can reach a higher clock, but is very slow on dense carry chains.
-ROUTERS = "router2", "router1"
+ROUTERS = "router1", "router2"
 _FILES = "--json", "top.json", "--top", "top", "--report", "report.json"
 # A core is part of a larger design, so its ports take no pins.
 _PINS = "SB_IO", "TRELLIS_IO", "IOB"
@@ -66,30 +65,32 @@ def pack(netlist: Netlist, nextpnr: Nextpnr, device: Device, folder: Path) -> Pa
         netlist = Netlist({**netlist.module, "ports": {}})
     netlist.write(folder / "top.json")
     options = ["-q", *device.options.split(), *_FILES, "--pack-only", *nextpnr.packing_options]
-    run_yowasp(nextpnr.tool, options, folder, extra=device.family)
+    run_yowasp(nextpnr.tool, options, folder)
     sites = _report(folder)["utilization"]
     used, available = ({site: sites[site][key] for site in sites} for key in ("used", "available"))
     return Packing(device, used, available)
 
 
 def place_and_route(
-    harnessed: Netlist, nextpnr: Nextpnr, device: Device, router: str, seed: int, folder: Path
+    harnessed: Netlist, nextpnr: Nextpnr, device: Device, router: str | None, seed: int, folder: Path
 ) -> Timing:
-    """Raises TooFull if the design cannot be placed. If `router` sticks, the other is tried."""
+    """Raises TooFull if the design cannot be placed. If a router sticks, the other is tried."""
     harnessed.write(folder / "top.json")
     options = [*device.options.split(), *_FILES, "--seed", str(seed), "--timing-allow-fail"]
     if device.clock_pin is not None:
         (folder / "pins.cst").write_text(f'IO_LOC "{CLOCK_PORT}" {device.clock_pin};\n')
         options += ["--vopt", "cst=pins.cst"]
-    for attempt in dict.fromkeys([router, *ROUTERS]):
+    for attempt in dict.fromkeys([router or nextpnr.router, *ROUTERS]):
         try:
-            if run_unless_stuck(nextpnr.tool, [*options, "--router", attempt], folder):
-                return _timing(_report(folder), attempt)
+            run_yowasp(nextpnr.tool, [*options, "--router", attempt], folder, watch=watch_router)
+        except Stuck:
+            log.info("nextpnr's %s is making no progress, so it was stopped.", attempt)
         except ToolError as error:
             if _TOO_FULL.search(error.first_error):
                 raise TooFull from error
             raise
-        log.info("nextpnr's %s is making no progress, so it was stopped.", attempt)
+        else:
+            return _timing(_report(folder), attempt)
     return Timing()
 
 

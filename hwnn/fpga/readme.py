@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from hwnn.data import number_name
 from hwnn.fpga.bench import Bench
 from hwnn.hdl import Core
-from hwnn.spec import Format, Label, Network
+from hwnn.spec import Format, Network
 from hwnn.verify.packing import port_width
 
 _HANDSHAKE = """\
@@ -74,7 +75,7 @@ def _input_meanings(network: Network) -> Iterator[str]:
 
 
 def _output_meanings(network: Network) -> Iterator[str]:
-    for label in network.labels or [Label()] * network.outputs:
+    for label in network.data_labels:
         value = (
             "y" + f" / {label.scale!r}" * (label.scale != 1) + f" {_plus(label.offset)}" * bool(label.offset)
         )
@@ -88,7 +89,7 @@ def _elements(port: str, formats: Sequence[Format], meanings: Sequence[str]) -> 
     for (stored, meaning), run in groupby(zip(formats, meanings, strict=True)):
         count = len(list(run))
         elements = f"{element} to {element + count - 1}" if count > 1 else str(element)
-        limits = " to ".join(_number(code * stored.step) for code in (stored.min_code, stored.max_code))
+        limits = " to ".join(number_name(code * stored.step) for code in (stored.min_code, stored.max_code))
         rows.append([elements, f"[{bit + count * stored.width - 1}:{bit}]", str(stored), limits, meaning])
         element, bit = element + count, bit + count * stored.width
     last = "value, from the data's x" if port == "i_data" else "meaning of its value y"
@@ -101,12 +102,8 @@ def _table(heading: list[str], rows: list[list[str]]) -> str:
     return "\n".join("    " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in [heading, *rows])
 
 
-def _number(value: float) -> str:
-    return repr(value).removesuffix(".0")
-
-
 def _plus(value: float) -> str:
-    return f"{'-' if value < 0 else '+'} {_number(abs(value))}"
+    return f"{'-' if value < 0 else '+'} {number_name(abs(value))}"
 
 
 def _cycles(count: int) -> str:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hwnn.errors import HwnnError
+from hwnn.fpga.cores import network_of
 from hwnn.fpga.devices import DEVICES, find_device
 from hwnn.fpga.measurement import Measurement, check_request, measure
-from hwnn.fpga.nextpnr import ROUTERS
 from hwnn.hdl import Architecture, Core, build_core
 from hwnn.outputs import StrPath, check_replaceable, write_files
 from hwnn.spec import Network
@@ -77,7 +76,8 @@ class Synthesis(Measurement):
             return []
         if self.meets_target:
             return [f"It meets {self.target_mhz:g} MHz."]
-        return [f"It misses {self.target_mhz:g} MHz. Try more stages, --router router1, or a faster device."]
+        other = "another seed" if self.router == "router1" else "--router router1"
+        return [f"It misses {self.target_mhz:g} MHz. Try more stages, {other}, or a faster device."]
 
 
 def synthesise(
@@ -86,7 +86,7 @@ def synthesise(
     device: str | None = None,
     seed: int = 0,
     route: bool = True,
-    router: str = ROUTERS[0],
+    router: str | None = None,
     blocks: bool = False,
     netlist: StrPath | None = None,
     force: bool = False,
@@ -97,16 +97,19 @@ def synthesise(
     `device` is by default the HX8K for iCE40, and otherwise the family's smallest that fits. `seed` is
     the placer's. `blocks` allows block RAM and DSPs. `netlist` is a file for the mapped design's Verilog.
     """
-    if architecture and not isinstance(network, Network):
-        raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
+    name = network_of(network, architecture).name
     chosen = _for_device(architecture, device) if isinstance(network, Network) else network.architecture
     family = chosen.target.name
     if netlist is not None:
         check_replaceable([netlist], "netlist", force=force)
-    check_request(family, device, router, seed)
+    devices = check_request(family, device, router, seed)
     core = build_core(network, **vars(chosen)) if isinstance(network, Network) else network
-    name = core.network.name
     log.info("%s should take about %s logic cells.", name, f"{core.estimated_cells:,}")
+    if devices and core.estimated_cells > devices[-1].cells:
+        log.info(
+            "The %s has only %s, so it is unlikely to fit. Counting them may take minutes; Ctrl-C stops.",
+            *(devices[-1].part, f"{devices[-1].cells:,}"),
+        )
     measured = measure(
         core.verilog(),
         name,

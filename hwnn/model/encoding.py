@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hwnn.data import Data, Field, match_words
+from hwnn.data import Data, Field
 from hwnn.errors import HwnnError, at
 from hwnn.model.matching import match_fields, read_for
 from hwnn.model.rounding import to_codes
@@ -78,13 +78,11 @@ def _count(field: Field, absent: NDArray[np.bool_]) -> str:
 
 
 def _category_of_rows(field: Field, categories: Sequence[str]) -> NDArray[np.intp]:
-    words, rows = field.words()
-    places = match_words(words, categories)
-    if -1 in places:
-        unknown = places.index(-1)
+    chosen, present = field.places_among(categories)
+    if (unknown := present & (chosen < 0)).any():
+        row = int(unknown.argmax())
         raise HwnnError(
-            f"{field.place(int((rows == unknown).argmax()))}: {words[unknown]!r:.40} is none of "
+            f"{field.place(row)}: {field.cell(row)!r:.40} is none of "
             f"{', '.join(map(repr, categories)):.200}; correct it, or leave the cell empty if it is missing"
         )
-    chosen: NDArray[np.intp] = np.array([*places, -1])[rows]
     return chosen

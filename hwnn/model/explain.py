@@ -7,9 +7,10 @@ from fractions import Fraction
 from fixedpoint import FixedPoint
 from numpy.typing import ArrayLike
 
-from hwnn.errors import HwnnError
+from hwnn.errors import HwnnError, at
 from hwnn.model.network import Model, input_codes
 from hwnn.spec import Dense, Format, Network
+from hwnn.spec.base import whole
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,15 @@ class Explanation:
 
 def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0) -> Explanation:
     """Work through one neuron of a dense layer, for one vector of the network's real `inputs`."""
-    dense = network.layers[layer] if 0 <= layer < len(network.layers) else None
-    if not isinstance(dense, Dense):
-        choices = [index for index, each in enumerate(network.layers) if isinstance(each, Dense)]
-        raise HwnnError(f"layer {layer} is not a dense layer of {network.name}; choose from {choices}")
-    if not 0 <= neuron < len(dense.weights):
-        raise HwnnError(f"layer {layer} has no neuron {neuron}; choose from 0 to {len(dense.weights) - 1}")
     codes = input_codes(network, inputs).reshape(-1, network.inputs)
     if len(codes) != 1:
         raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
+    dense = network.layers[whole("layer", layer, 0, len(network.layers) - 1)]
+    if not isinstance(dense, Dense):
+        choices = [index for index, each in enumerate(network.layers) if isinstance(each, Dense)]
+        raise HwnnError(f"layer {layer} is not a dense layer of {network.name}; choose from {choices}")
+    with at(f"layer {layer}"):
+        whole("neuron", neuron, 0, len(dense.weights) - 1)
     before, after = [codes, *Model(network).trace(codes)][layer : layer + 2]
 
     total = bias = _fixed(dense.bias_codes[neuron], dense.bias_q)

@@ -6,13 +6,14 @@ import numpy as np
 
 from hwnn.data import Data, Field, Table, read
 from hwnn.errors import HwnnError
-from hwnn.spec import Label, Network
+from hwnn.spec import Label, Network, check_network
 
 Match = tuple[list[Field], list[Field]]
 
 
 def read_for(network: Network, data: Data) -> Table:
     """The rows of `data` that a finished network is run on: the test rows, if it was split already."""
+    check_network(network)
     columns = [column for column in network.data_columns if not column.ignore]
     if (
         isinstance(data, list | tuple | np.ndarray)
@@ -41,7 +42,20 @@ def match_fields(network: Network, table: Table, label: str | int | None) -> Mat
             )
         rest = [field for field in set(table.fields) - set(inputs) if not field.is_named_id]
         return inputs, labels or _numbered(table, "y", network.outputs) or (rest if len(rest) == 1 else [])
-    return _by_position(network, table, labels)
+    match = _by_position(network, table, labels)
+    if table.open_ended and _inputs_of_other_reading(network, table, labels) not in (None, match[0]):
+        raise HwnnError(
+            "every row ends in a separator, which may be spare or may mark an empty last column; "
+            "remove it, or write NA after it"
+        )
+    return match
+
+
+def _inputs_of_other_reading(network: Network, table: Table, labels: list[Field]) -> list[Field] | None:
+    try:
+        return _by_position(network, table.with_empty_column(), labels)[0]
+    except HwnnError:
+        return None
 
 
 def _required(table: Table, name: str) -> Field:

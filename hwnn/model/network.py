@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn.errors import HwnnError
 from hwnn.model.layers import layer_model
 from hwnn.model.rounding import Array, nearest_codes, to_codes, to_values
-from hwnn.spec import Network
+from hwnn.spec import Network, check_network
 
 # Values in the widest layer's block: few enough to stay in the processor's cache.
 _BLOCK_VALUES = 2**16
@@ -74,6 +74,7 @@ def input_codes(network: Network, inputs: ArrayLike) -> NDArray[np.int64]:
 
 
 def _real_inputs(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
+    check_network(network)
     try:
         values = np.asarray(inputs, float)
     except (TypeError, ValueError, OverflowError):

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Data, Field, match_words, number_name
+from hwnn.data import Data, Field, number_name
 from hwnn.errors import HwnnError, at
 from hwnn.model.encoding import encode_fields
 from hwnn.model.matching import match_fields, read_for
 from hwnn.model.network import Model
 from hwnn.model.rounding import to_values
-from hwnn.outputs import StrPath, check_replaceable, write_files
-from hwnn.spec import Label, Network
+from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
+from hwnn.spec import Network
+from hwnn.spec.encoding import offsets_and_scales
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Prediction:
     @property
     def values(self) -> NDArray[np.float64]:
         """The outputs in the labels' units, one column an output. For classes, the index."""
-        offsets, scales = np.array([(each.offset, each.scale) for each in self._labels]).T
+        offsets, scales = offsets_and_scales(self.network.data_labels)
         values: NDArray[np.float64] = to_values(self.codes, self.network.output_formats) / scales + offsets
         return values
 
@@ -56,25 +57,20 @@ class Prediction:
         names = self.network.classes
         return None if names is None else [names[code] for code in self.codes[:, 0].tolist()]
 
-    @property
-    def _labels(self) -> Sequence[Label]:
-        return self.network.labels or (Label(),) * self.network.outputs
-
     def to_csv(self) -> str:
         """A header, and one row a sample."""
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        names = self.network.classes
+        names, labels = self.network.classes, self.network.data_labels
         writer.writerow(
-            _as_text(each.name or ("class" if names else f"y{place}"))
-            for place, each in enumerate(self._labels)
+            _as_text(each.name or ("class" if names else f"y{place}")) for place, each in enumerate(labels)
         )
         if names:
             rows = [[_as_text(name)] for name in names]
             writer.writerows(map(rows.__getitem__, self.codes[:, 0].tolist()))
         else:
             # Undoing a scale leaves float noise in the last digits; plain outputs are exact.
-            shown = ["{:.12g}".format if each.is_scaled else number_name for each in self._labels]
+            shown = ["{:.12g}".format if each.is_scaled else number_name for each in labels]
             columns = (map(show, column) for show, column in zip(shown, self.values.T.tolist(), strict=True))
             writer.writerows(zip(*columns, strict=True))
         return text.getvalue()
@@ -102,6 +98,7 @@ def predict(
 ) -> Prediction:
     """Run the exact model on raw `data`, score it if that has labels, and write a CSV file to `output`."""
     if output is not None:
+        check_not_input(output, data)
         check_replaceable([output], _KIND, force=force)
     table = read_for(network, data)
     with at(table.source):
@@ -146,11 +143,9 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
 
 
 def _class_scores(chosen: NDArray[np.int64], classes: Sequence[str], label: Field) -> dict[str, Any]:
-    words, rows = label.words()
-    if not words:
+    truth, known = label.places_among(classes)
+    if not known.any():
         return {}
-    places = match_words(words, classes)
-    truth, known = np.array(places)[rows], rows >= 0
     if (strange := known & (truth < 0)).any():
         row = int(strange.argmax())
         log.info(

@@ -5,7 +5,7 @@ from hwnn.spec.encoding import Column, Label
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding
 from hwnn.spec.layers import Dense, Layer, Winner, threshold_layer
-from hwnn.spec.network import Network
+from hwnn.spec.network import Network, check_network
 
 __all__ = [
     "OVERFLOWS",
@@ -26,6 +26,7 @@ __all__ = [
     "Step",
     "Tanh",
     "Winner",
+    "check_network",
     "dumps",
     "load",
     "loads",

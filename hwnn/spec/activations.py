@@ -4,7 +4,7 @@ import math
 from typing import get_args
 
 from hwnn.errors import HwnnError
-from hwnn.spec.base import Description
+from hwnn.spec.base import Description, finite, flag
 from hwnn.spec.formats import Format
 
 MAX_SMOOTH_FRACTION_BITS = 16
@@ -27,12 +27,8 @@ class Step(_Activation, frozen=True):
     low: float = 0
 
     def __post_init__(self) -> None:
-        if not (math.isfinite(self.high) and math.isfinite(self.low)):
-            raise HwnnError(f"a step's levels must be finite numbers, not {self.high} and {self.low}")
-        levels = {"high": float(self.high), "low": float(self.low)}
-        # A whole level is kept as an int, so that the usual 1 and 0 are left out of the file.
         self._settle(
-            strict=bool(self.strict), **{key: int(v) if v in (0, 1) else v for key, v in levels.items()}
+            strict=flag("strict", self.strict), high=finite("high", self.high), low=finite("low", self.low)
         )
 
     def check_output(self, output_format: Format) -> None:
@@ -59,7 +55,7 @@ class Smooth(_Activation, frozen=True):
 
     def __post_init__(self) -> None:
         if self.grid is not None:
-            if not 2.0**-32 <= self.grid <= 16 or math.frexp(self.grid)[0] != 0.5:
+            if not 2.0**-32 <= finite("grid", self.grid) <= 16 or math.frexp(self.grid)[0] != 0.5:
                 raise HwnnError(f"grid is {self.grid}; give a power of two up to 16, such as 0.0625")
             self._settle(grid=float(self.grid))
 

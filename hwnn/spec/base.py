@@ -1,6 +1,12 @@
-"""The base of every description."""
+"""The base of every description, and checks of its plain values."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
 
 import msgspec
+
+from hwnn.errors import HwnnError
 
 
 class Description(
@@ -17,3 +23,24 @@ class Description(
         """Give fields their one standard form, from `__post_init__`."""
         for name, value in fields.items():
             msgspec.structs.force_setattr(self, name, value)
+
+
+def finite(key: str, value: Any) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise HwnnError(f"{key} is {value!r:.40}; give a finite number")
+    # As ints, 0 and 1 equal the defaults and are left out of the file.
+    return int(float(value)) if value in (0, 1) else float(value)
+
+
+def whole(key: str, value: Any, least: int, most: int | None = None) -> int:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not is_whole or value < least or (most is not None and value > most):
+        limit = "" if most is None else f" to {most:,}"
+        raise HwnnError(f"{key} is {value!r:.40}; give a whole number from {least}{limit}")
+    return int(value)
+
+
+def flag(key: str, value: Any) -> bool:
+    if value not in (False, True):
+        raise HwnnError(f"{key} is {value!r:.40}; give True or False")
+    return bool(value)

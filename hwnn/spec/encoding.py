@@ -1,13 +1,14 @@
 """How a table's columns, in their own units, relate to a network's inputs and outputs."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hwnn.errors import HwnnError, at
-from hwnn.spec.base import Description
+from hwnn.spec.base import Description, finite, flag, whole
 from hwnn.spec.formats import Format
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ class _Scaled(Description, frozen=True):
     def __post_init__(self) -> None:
         if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
             raise HwnnError(f"name is {self.name!r:.40}; give some text, or leave it out")
-        self._settle(offset=_finite("offset", self.offset), scale=_finite("scale", self.scale))
+        self._settle(offset=finite("offset", self.offset), scale=finite("scale", self.scale))
         if not self.scale:
             raise HwnnError("scale is 0; give the factor from the data's units to the network's")
 
@@ -44,8 +45,9 @@ class Column(_Scaled, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._settle(ignore=flag("ignore", self.ignore))
         if self.missing is not None:
-            self._settle(missing=_finite("missing", self.missing))
+            self._settle(missing=finite("missing", self.missing))
         if self.categories is not None:
             with at("categories"):
                 self._settle(categories=distinct_names(self.categories))
@@ -67,8 +69,13 @@ class Label(_Scaled, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.position is not None and (type(self.position) is not int or self.position < 1):
-            raise HwnnError(f"position is {self.position!r:.40}; give a whole number from 1")
+        if self.position is not None:
+            self._settle(position=whole("position", self.position, 1))
+
+
+def offsets_and_scales(labels: Sequence[Label]) -> NDArray[np.float64]:
+    """Two rows, with one column a label."""
+    return np.array([(label.offset, label.scale) for label in labels], float).T
 
 
 def distinct_names(names: Any) -> tuple[str, ...]:
@@ -128,10 +135,3 @@ def _list_of(kind: type[T], items: Any) -> tuple[T, ...]:
     if not isinstance(items, list | tuple) or not items or not all(isinstance(item, kind) for item in items):
         raise HwnnError(f"give a list of one or more, each a {kind.__name__}")
     return tuple(items)
-
-
-def _finite(key: str, value: Any) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise HwnnError(f"{key} is {value!r:.40}; give a finite number")
-    # As ints, 0 and 1 equal the defaults and are left out of the file.
-    return int(float(value)) if value in (0, 1) else float(value)

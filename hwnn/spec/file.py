@@ -13,15 +13,22 @@ from hwnn.spec.activations import ACTIVATIONS
 from hwnn.spec.base import Description
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS
 from hwnn.spec.layers import Layer
-from hwnn.spec.network import Network
+from hwnn.spec.network import Network, check_network
 
 VERSION = 1
 MAX_FILE_BYTES = 128 * 2**20
+_EXAMPLES = {
+    "inputs": "2",
+    "weights": "[[1, -1], [0.5, 2]]",
+    "bias": "[-0.5]",
+    "strict": "true",
+    "classes": '["0", "1"]',
+}
 
 
 def load(path: StrPath) -> Network:
     """Read a network file."""
-    with at(path), open(path, "rb") as file:
+    with at(path), Path(path).open("rb") as file:
         text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise HwnnError(
@@ -32,7 +39,8 @@ def load(path: StrPath) -> Network:
 
 def save(network: Network, path: StrPath, *, force: bool = False) -> None:
     """Write a network file. Replacing anything but an unedited one from hwnn takes `force`."""
-    write_files({Path(path): dumps(network)}, "network", force=force)
+    text = dumps(network)
+    write_files({Path(path): text}, "network", force=force)
 
 
 def loads(text: str | bytes) -> Network:
@@ -65,6 +73,7 @@ def loads(text: str | bytes) -> Network:
 
 def dumps(network: Network) -> str:
     """The text of a network file, with one row of weights a line."""
+    check_network(network)
     return _layout({"version": VERSION, **msgspec.to_builtins(network)}, "") + "\n"
 
 
@@ -90,6 +99,8 @@ def _with_remedy(message: str, document: dict[str, Any]) -> str:
         problem += f"; the keys here are {', '.join(_keys_at(place, document))}"
     elif problem.startswith("Object missing"):
         problem += "; add it"
+    elif problem.startswith("Expected") and (key := re.sub(r".*\.|\[\d+\]", "", place)) in _EXAMPLES:
+        problem += f'; write it like "{key}": {_EXAMPLES[key]}'
     elif problem.startswith("Invalid"):
         choices = {
             "activation.kind": ACTIVATIONS,

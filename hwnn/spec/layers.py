@@ -113,6 +113,8 @@ def threshold_layer(
     """McCulloch-Pitts neurons: `high` when the sum is >= its threshold (> if `strict`), else `low`."""
     with at("thresholds"):
         bias: Any = -_finite_array(thresholds, 1, "a list, with one for each neuron")
+    with at("thresholds, negated"):
+        _holding(bias, None)
     rows: Any = weights
     return Dense(rows, Step(strict, high, low), bias)
 
@@ -134,7 +136,12 @@ def _finite_array(values: Any, dimensions: int, expected: str) -> NDArray[np.flo
 
 def _holding(values: NDArray[np.float64], name: str | None) -> Format:
     if name is None:
-        return Format.narrowest(values)
+        try:
+            return Format.narrowest(values)
+        except HwnnError as error:
+            raise HwnnError(
+                f"{error}, but short binary fractions such as 0.25 or 0.1875 make smaller hardware"
+            ) from None
     stated = Format.parse(name)
     stated.codes(values)
     return stated

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from hwnn.errors import HwnnError, at
-from hwnn.spec.base import Description
+from hwnn.spec.base import Description, whole
 from hwnn.spec.encoding import (
     Column,
     Label,
@@ -39,8 +39,7 @@ class Network(Description, frozen=True):
     def __post_init__(self) -> None:
         with at("name"):
             check_name(self.name)
-        if type(self.inputs) is not int or not 1 <= self.inputs <= MAX_ELEMENTS:
-            raise HwnnError(f"inputs is {self.inputs!r:.40}; give a whole number from 1 to {MAX_ELEMENTS:,}")
+        self._settle(inputs=whole("inputs", self.inputs, 1, MAX_ELEMENTS))
         if not isinstance(self.layers, list | tuple) or not 1 <= len(self.layers) <= MAX_LAYERS:
             raise HwnnError(f"layers: give a list of 1 to {MAX_LAYERS} layers")
         self._settle(layers=tuple(self.layers), input_format=name_formats(self.formats[0]))
@@ -67,6 +66,11 @@ class Network(Description, frozen=True):
     def data_columns(self) -> tuple[Column, ...]:
         """`columns`, or for a network without them, one plain number an input."""
         return self.columns or (Column(),) * self.inputs
+
+    @property
+    def data_labels(self) -> tuple[Label, ...]:
+        """`labels`, or for a network without them, one plain number an output."""
+        return self.labels or (Label(),) * self.outputs
 
     @cached_property
     def formats(self) -> tuple[tuple[Format, ...], ...]:
@@ -95,3 +99,10 @@ class Network(Description, frozen=True):
     @property
     def outputs(self) -> int:
         return len(self.output_formats)
+
+
+def check_network(given: object) -> None:
+    """Raise unless a caller's argument is a network."""
+    if not isinstance(given, Network):
+        remedy = "use its .network" if hasattr(given, "network") else "hwnn.load reads one from a file"
+        raise HwnnError(f"expected a Network, not this {type(given).__name__}; {remedy}")

@@ -14,7 +14,7 @@ from hwnn.spec import Column
 log = logging.getLogger(__name__)
 
 MAX_CATEGORIES = 64
-_QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]* ?[^\d\s]{0,6}")
+_QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]*([eE][-+]?\d+)? ?[^\d\s]{0,6}|-?0[xXbB][\da-fA-F]+")
 _COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
 
 
@@ -46,6 +46,10 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
             check_named(field)
         columns.append(
             Column(field.name or None, categories=None if reason else categories, ignore=bool(reason))
+        )
+    if worded := [field for field, column in zip(fields, columns, strict=True) if column.categories]:
+        log.info(
+            "%d column(s) of text make one input a category, the first being %s.", len(worded), worded[0]
         )
     if constant:
         log.info(
@@ -94,7 +98,7 @@ def _fault_of_text(
         row = int(is_text.argmax())
         raise HwnnError(
             f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
-            "remove the units and signs from this column's cells"
+            "write this column in decimal, and remove any units and signs"
         )
     if len(categories) == 1 and not (field.words()[1] < 0).any():
         return "it never changes"

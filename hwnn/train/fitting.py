@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from hwnn.data import Data, read
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.outputs import StrPath, check_replaceable
+from hwnn.outputs import StrPath, check_not_input, check_replaceable
 from hwnn.spec import Layer, Network, Winner, save
 from hwnn.spec.formats import name_formats
 from hwnn.spec.names import check_name, legal_name
@@ -63,6 +63,7 @@ def fit(
         name = "net" if output is None else legal_name(Path(output).stem)
     check_name(name)
     if output is not None:
+        check_not_input(output, data)
         check_replaceable([output], "network", force=force)
 
     table, rng = read(data), np.random.default_rng(seed)

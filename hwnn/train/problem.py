@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table, match_words
-from hwnn.errors import HwnnError
+from hwnn.data import Field, Table
+from hwnn.errors import HwnnError, at
 from hwnn.spec import Label
-from hwnn.spec.encoding import check_names_differ
+from hwnn.spec.encoding import check_names_differ, offsets_and_scales
 from hwnn.train.columns import check_named, choose_columns
 from hwnn.train.scaling import Floats, Rows, Scaling
 
@@ -50,14 +50,14 @@ class Problem:
         """What the outputs should be: 1 for the right class and 0 for the others, or scaled values."""
         if self.classes:
             return np.asarray(self.truth[rows] == np.arange(len(self.classes)), np.float32)
-        offsets, scales = np.array([(label.offset, label.scale) for label in self.labels]).T
+        offsets, scales = offsets_and_scales(self.labels)
         return np.asarray((self.truth[rows] - offsets) * scales, np.float32)
 
     def answers(self, outputs: Floats) -> NDArray[np.float64]:
         """A float network's `outputs` in the form of `truth`."""
         if self.classes:
             return np.asarray(outputs.argmax(axis=1)[:, None], float)
-        offsets, scales = np.array([(label.offset, label.scale) for label in self.labels]).T
+        offsets, scales = offsets_and_scales(self.labels)
         return np.asarray(outputs / scales + offsets)
 
     def score(self, answers: NDArray[np.float64], rows: Rows) -> float:
@@ -94,7 +94,8 @@ def prepare(table: Table, label: str | int | None, task: str | None, rng: np.ran
         position = None if table.labels or field is table.fields[-1] else field.position
         offset, scale = (0, 1) if classes else _standardisation(values)
         labels.append(Label(field.name or None, offset, scale, position))
-    check_names_differ([*columns, *labels])
+    with at("column names"):
+        check_names_differ([*columns, *labels])
     return Problem(
         used, Scaling(columns, fields, training), tuple(labels), classes, truth, training, held_out
     )
@@ -121,6 +122,11 @@ def _label_field(table: Table, label: str | int | None) -> Field:
     if label is not None:
         return table.label_field(label)
     last = table.fields[-1]
+    if table.open_ended:
+        raise HwnnError(
+            f"every row ends in a separator, so the labels are either in {last} or missing from the next; "
+            f"give --label {last.position}, or fill them in"
+        )
     if last.is_named_id and len(last) > 8:
         raise HwnnError(f"the last {last} is a row id, not a label; choose the label with --label")
     return last
@@ -150,14 +156,13 @@ def _read_labels(
             f"{field} has {len(classes):,} different labels in {len(field):,} rows, too many to be classes; "
             "choose another column with --label, or for numbers use --task values"
         )
-    words, rows = field.words()
-    truth = np.array([*match_words(words, classes), np.nan])[rows]
+    places, present = field.places_among(classes)
     log.info("Learning %d classes%s (%s).", len(classes), source, reason)
-    for place, count in enumerate(np.bincount(truth[rows >= 0].astype(int))):
+    for place, count in enumerate(np.bincount(places[present])):
         if count == 1 and len(field) >= 10 * len(classes):
-            where = field.place(int((truth == place).argmax()))
+            where = field.place(int((places == place).argmax()))
             log.info("The class %.40r has only one row, at %s. Is it mistyped?", classes[place], where)
-    return classes, truth[:, None]
+    return classes, np.where(present, places, np.nan)[:, None]
 
 
 def _choose_task(fields: Sequence[Field]) -> tuple[str, str]:

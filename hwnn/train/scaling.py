@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from hwnn.data import Field, match_words
+from hwnn.data import Field
 from hwnn.errors import HwnnError
 from hwnn.spec import Column, Format
 
@@ -63,8 +63,7 @@ class Scaling:
         inputs = np.empty((count, rows), np.float32)
         for at, (column, field) in enumerate(zip(columns, fields, strict=True)):
             if column.categories:
-                words, places = field.words()
-                chosen = np.array([*match_words(words, column.categories), -1])[places]
+                chosen, _ = field.places_among(column.categories)
                 inputs[len(self.spans) :][: column.inputs] = chosen == np.arange(column.inputs)[:, None]
                 self.spans += [Span()] * column.inputs
             elif not column.ignore:

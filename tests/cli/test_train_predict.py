@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import hwnn
 from hwnn.cli import main
 
 MOTORS = str(Path(__file__).parents[2] / "examples" / "motors.csv")
+XOR_FILE = shlex.quote(str(Path(MOTORS).with_name("xor_net.json")))
 
 
 @pytest.fixture(autouse=True)
@@ -35,14 +37,19 @@ def test_the_report_and_predictions_on_standard_output(capsys):
     assert main(["train", "and.csv", "-o", "and.json", "--rule", "perceptron", "--name", "both"]) == 0
     report = capsys.readouterr().out
     assert all(part in report for part in ("both: 2-1", "2 classes", "float  fixed point", "saturated"))
-    assert main(["predict", "and.json", "and.csv"]) == 0
-    assert capsys.readouterr().out == "out\nno\nno\nno\nyes\n"
+    for output in [], ["-o", "-"]:
+        assert main(["predict", "and.json", "and.csv", *output]) == 0
+        assert capsys.readouterr().out == "out\nno\nno\nno\nyes\n"
 
 
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("train and.csv -o and.csv", "not an unedited network"),
+        ("train none.csv -o and.csv", "not an unedited network"),
+        ("train and.csv -o ./and.csv --force", "also an input"),
+        ("predict and.csv none.csv -o and.csv --force", "also an input"),
+        (f"predict {XOR_FILE} and.csv -o and.csv --force", "also an input"),
+        ("synth and.csv --netlist and.csv --force", "also an input"),
         ("train and.csv -o and.csv/net.json", "not a folder"),
         ("train none.csv -o net.json", "none.csv: No such file"),
         ("train and.csv -o net.json --hidden many", "such as 32,16"),
@@ -53,7 +60,24 @@ def test_the_report_and_predictions_on_standard_output(capsys):
 )
 def test_bad_input_gets_one_line_before_any_training_and_writes_nothing(capsys, command, message):
     before = Path("and.csv").read_text()
-    assert main(command.split()) == 2
+    assert main(shlex.split(command)) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert [path.read_text() for path in Path().iterdir()] == [before]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|", ", "])
+def test_an_empty_last_column_with_no_header_is_not_taken_for_a_spare_separator(separator, capsys):
+    Path("open.csv").write_text("".join(separator.join([*row, "\n"]) for row in ("000", "010", "100", "111")))
+    command = ["train", "open.csv", "-o", "net.json", "--rule", "perceptron"]
+    assert main(command) == 2
+    assert "give --label 3, or fill them in" in capsys.readouterr().err
+    assert main([*command, "--label", "3"]) == 0
+    assert hwnn.predict(hwnn.load("net.json"), "open.csv").accuracy == 1
+
+
+@pytest.mark.parametrize("form", ["0x{:02X}", "0b{:b}", "{}e-3 V"])
+def test_numbers_in_another_form_are_not_taken_for_categories(form, capsys):
+    Path("log.csv").write_text("adc,out\n" + "".join(f"{form.format(n % 40)},{n % 2}\n" for n in range(120)))
+    assert main(["train", "log.csv", "-o", "net.json"]) == 2
+    assert "line 2, column 'adc'" in capsys.readouterr().err

@@ -1,11 +1,14 @@
+from contextlib import nullcontext
+
 import pytest
 
 import hwnn
 from hwnn import HwnnError
+from hwnn.fpga import nextpnr
 from hwnn.fpga.devices import DEVICES, TOOLCHAINS
 from hwnn.fpga.harness import in_harness
 from hwnn.fpga.netlist import Netlist
-from hwnn.fpga.watchdog import is_stuck
+from hwnn.fpga.watchdog import Stuck, watch_router
 from tests.fpga.extras import needs_extra
 
 # Far more port bits than any iCE40 has pins, and one LUT for each output bit.
@@ -53,6 +56,7 @@ def test_a_design_that_is_too_large_is_counted_and_not_routed():
 )
 def test_logic_before_the_first_register_sets_the_clock(family):
     done = hwnn.measure(TWO_STAGES, "two_stages", family, clock="tick")
+    assert done.router == ("router1" if family == "ice40" else "router2")
     assert done.flip_flops == 48 and 24 <= done.logic_cells <= 52
     assert done.device == next(
         name for name, each in DEVICES.items() if each.family == family and each.by_default
@@ -75,13 +79,14 @@ def test_blocks_are_counted_when_allowed():
         ({"family": "max10"}, "choose from ice40, ecp5"),
         ({"device": "hx9k"}, "choose from hx1k"),
         ({"device": "45k"}, "in the family ecp5, not ice40"),
-        ({"router": "best"}, "choose from router2, router1"),
+        ({"router": "best"}, "choose from router1, router2"),
         ({"seed": -1}, "whole number from 0"),
+        ({}, "give the Verilog's text, not its path"),
     ],
 )
 def test_bad_choices_are_refused(options, message):
     with pytest.raises(HwnnError, match=message):
-        hwnn.measure("", **{"top": "wide", **options})
+        hwnn.measure("wide.v", **{"top": "wide", **options})
 
 
 @pytest.mark.parametrize(("room", "sources"), [(100, [2, 3, 4, 5]), (3, [2, 2, 4, 4])])
@@ -130,6 +135,34 @@ def router2(left):
     ],
 )
 def test_a_router_is_stopped_only_when_it_makes_no_progress(lines, stuck):
-    others = []
-    assert is_stuck(["Info: Routing..\n", *lines], others) is stuck
-    assert others == ["Info: Routing..\n"]
+    with pytest.raises(Stuck) if stuck else nullcontext():
+        assert list(watch_router(["Info: Routing..\n", *lines])) == ["Info: Routing..\n"]
+
+
+@needs_extra("ice40")
+def test_a_stuck_router_gives_way_to_the_other(monkeypatch):
+    run = nextpnr.run_yowasp
+
+    def stick_in_router1(tool, arguments, folder, **options):
+        if "router1" in arguments:
+            options["watch"] = lambda lines: watch_router(router1([7000] + [6780] * 20))
+        return run(tool, arguments, folder, **options)
+
+    monkeypatch.setattr(nextpnr, "run_yowasp", stick_in_router1)
+    done = hwnn.measure(WIDE.format(bits=2), "wide", device="hx1k")
+    assert done.router == "router2" and done.fmax_mhz > 150
+
+
+@needs_extra("ice40")
+def test_a_clock_by_another_name_is_not_taken_for_data():
+    with pytest.raises(HwnnError, match="has registers but no port 'clk'"):
+        hwnn.measure(TWO_STAGES, "two_stages")
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param(each, marks=needs_extra(each.family), id=each.name) for each in DEVICES.values()]
+)
+def test_each_device_has_as_many_cells_as_nextpnr_says(device, tmp_path):
+    tool = TOOLCHAINS[device.family].nextpnr
+    packing = nextpnr.pack(Netlist({"ports": {}, "netnames": {}, "cells": {}}), tool, device, tmp_path)
+    assert packing.available[tool.logic_sites[0]] == device.cells

@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import logging
 import re
 import subprocess
 from dataclasses import replace
@@ -82,12 +83,12 @@ def xor_file(tmp_path):
 
 @needs_extra("ice40")
 def test_a_missed_clock_fails_the_command(xor_file, capsys):
-    assert main(["synth", xor_file, "--device", "up5k", "--mhz", "1000", "--json"]) == 1
+    assert main(["synth", xor_file, "--device", "up5k", "--mhz", "250", "--json"]) == 1
     printed = capsys.readouterr()
     facts = json.loads(printed.out)
     assert (facts["device"], facts["fits"], facts["meets_target"]) == ("up5k", True, False)
     assert facts["logic_cells"] >= facts["flip_flops"] > facts["latency"] > 0
-    assert 20 < facts["fmax_mhz"] < 1000 and facts["critical_path"][0]["kind"] == "clk-to-q"
+    assert 20 < facts["fmax_mhz"] < 250 and facts["critical_path"][0]["kind"] == "clk-to-q"
     assert "Placing and routing" in printed.err
 
 
@@ -141,3 +142,16 @@ def test_train_prints_the_estimate_unless_it_would_take_long(tmp_path, capsys):
     for inputs, neurons in (784, 64), (5000, 1):
         layer = Dense(np.ones((neurons, inputs)), "relu", output_format="UQ4.4")
         assert hwnn.quick_estimate(Network("wide", inputs, "Q1.7", [layer])) is None
+
+
+@needs_extra("ice40")
+@pytest.mark.parametrize(("device", "told"), [("hx1k", True), ("hx8k", False)])
+def test_an_estimate_past_the_device_is_told_before_any_tool_runs(device, told, monkeypatch, caplog):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr("hwnn.fpga.synthesis.measure", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        hwnn.synthesise(mid_sized(), device=device, stages=12)
+    assert ("The iCE40HX1K has only 1,280" in caplog.text) is told

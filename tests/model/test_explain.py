@@ -42,8 +42,8 @@ def test_the_table():
     ("inputs", "place", "message"),
     [
         ([0, 1], (1, 0), r"layer 1 is not a dense layer of net; choose from \[0\]"),
-        ([0, 1], (-2, 0), "layer -2 is not"),
-        ([0, 1], (0, 2), "no neuron 2; choose from 0 to 1"),
+        ([0, 1], (-2, 0), "layer is -2"),
+        ([0, 1], (0, 2), "neuron is 2; .* from 0 to 1"),
         ([[0, 1], [1, 1]], (0, 0), "one at a time"),
         ([0, np.nan], (0, 0), "not a finite number"),
     ],

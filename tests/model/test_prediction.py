@@ -83,6 +83,8 @@ def test_inputs_out_of_range_are_clamped_and_counted():
         (TREES, "size cm,soil\n16,clay\n", 3, "no column 3"),
         (TREES, "16\n12\n", None, "it has 1 column"),
         (TREES, "16.5,1,clay\n12.5,0,sand\n", None, "could be the inputs and the label"),
+        (TREES, "1,16,\n2,12,\n", None, "may mark an empty last column"),
+        (TREES, "1\toak\t16\t\n2\telm\t12\t\n", None, "may mark an empty last column"),
         (XOR, "0,1,1,1\n", None, "it has 4 column.*takes 2"),
         (XOR, "x0,x1,x2,y0\n0,1,1,1\n", None, "more x columns"),
         (XOR, "0,1\nnan,1\n", None, "line 2, column 1: 'nan' is not a number"),
@@ -102,6 +104,8 @@ def test_data_that_does_not_fit_is_refused(table, network, text, label, message)
         (",a,b\n0,0,1\n1,1,1\n", None),
         ("0 1 1\n1 1 0\n", 1),
         ("0,1\n1,1\n", None),
+        ("0,1,\n1,1,\n", None),
+        ("0,1,1,\n1,1,0,\n", 1),
     ],
 )
 def test_a_network_with_no_columns_takes_its_inputs_as_they_are(table, text, accuracy):
@@ -136,3 +140,8 @@ def test_class_names_stay_text_in_a_spreadsheet(tmp_path, name, cell):
     network = replace(XOR, classes=["no", name], labels=[Label("=cmd")])
     predict(network, [[0, 1], [1, 1]], output=tmp_path / "out.csv")
     assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines())) == [["'=cmd"], [cell], ["no"]]
+
+
+def test_masked_values_are_missing():
+    rows = np.ma.masked_equal([[0, 1], [-999, 1]], -999)
+    assert encode_data(replace(XOR, columns=[Column(missing=1), Column()]), rows).tolist() == [[0, 1], [1, 1]]

@@ -27,7 +27,7 @@ def test_a_threshold_is_a_negative_bias_and_formats_are_the_narrowest():
         (lambda: Dense([[1]], "step", overflow="saturate"), "choose from clamp, wrap"),
         (lambda: Dense([[1]], "step", output_format=[]), "0 formats are listed for 1"),
         (lambda: threshold_layer([[1]], 0.5), "thresholds: expected a list"),
-        (lambda: Step(high=np.nan), "must be finite"),
+        (lambda: Step(high=np.nan), "high is nan; give a finite number"),
         (lambda: Network("net", 1, "Q4.4", ["step"]), r"layers\[0\]: 'step' is not a layer"),
         (lambda: Network("net", 1, "Q4.4", [Dense(np.ones((65_537, 1)), "step")]), "at most 65,536"),
     ],

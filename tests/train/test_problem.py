@@ -98,7 +98,7 @@ def test_an_outlier_does_not_squeeze_the_other_values():
         ({"size": SIZES, "id": range(ROWS)}, {}, "is a row id, not a label"),
         ({"size": [*SIZES[1:], "1.2.3"], "kind": KINDS}, {}, "line 61, column 'size': '1.2.3'"),
         ({"kind": KINDS, "size": [*SIZES[1:], "tall"]}, {}, "line 61, column 'size': 'tall'"),
-        ({"size": [f"{size} kg" for size in SIZES], "kind": KINDS}, {}, "remove the units"),
+        ({"size": [f"{size} kg" for size in SIZES], "kind": KINDS}, {}, "remove any units"),
         ({"size": SIZES, "mass": SIZES, "": KINDS}, {}, "column 3 has values but no name"),
         ({"size": SIZES, "size ": SIZES, "kind": KINDS}, {}, "'size' is listed twice"),
     ],
