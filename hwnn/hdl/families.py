@@ -64,10 +64,10 @@ ECP5 = Family(
     end_cells=4,
     chain_step=2,
     joined_places=96,
-    lut_delay=1.3,
-    chain_delay=1.9,
-    carry_delay=0.04,
-    register_delay=1.0,
+    lut_delay=1.5,
+    chain_delay=2.45,
+    carry_delay=0.05,
+    register_delay=1.3,
 )
 GOWIN = Family(
     name="gowin",

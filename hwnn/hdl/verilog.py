@@ -32,7 +32,7 @@ _PORT = re.compile(
 
 
 def buffered(value: Value) -> Value:
-    """`value`, on a wire of its own in the Verilog. Amaranth and Yosys would merge a mere alias, name and all."""
+    """`value` on a wire of its own. Amaranth and Yosys would merge a mere alias, name and all."""
     return value | 0
 
 

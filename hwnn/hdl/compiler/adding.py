@@ -23,7 +23,7 @@ _MOST_LUT_CARRIES = 3
 
 @dataclass
 class _Span:
-    """An adder to build: from the column `start`, how many bits it takes in each, and the constants beside them."""
+    """An adder to build: the bits that it takes in each column from `start`, and the constants with them."""
 
     start: int
     takes: list[int] = field(default_factory=list)
@@ -42,7 +42,7 @@ class _Choice(NamedTuple):
 
 
 class Adding:
-    """A heap's columns, earliest bit first, while they are being added. Sums below the column `drop` are not needed."""
+    """A heap's columns while they are added, earliest bit first. No sum below the column `drop` is needed."""
 
     def __init__(
         self, circuit: Circuit, bits: Iterable[tuple[int, Bit]], width: int, name: str, drop: int = 0
@@ -62,7 +62,7 @@ class Adding:
             insort(self.pools[place], bit, key=self._time)
 
     def run(self, plan: Sequence[Column], constant: int, *, wraps: bool = False) -> None:
-        """Build `plan`, which takes in the bits of `constant`. With `wraps`, no carry leaves the last column."""
+        """Build `plan`, which takes in `constant` too. With `wraps`, no carry leaves the last column."""
         for rank, span in _spans(plan, constant, wraps):
             if not span.carries_out:
                 span.takes.append(min(2, len(self.pools[-1])))
@@ -88,7 +88,8 @@ class Adding:
                 carries, inputs = carries + 1, 1
             inputs += taken
         ends = family.chain_overhead - (span.takes[0] < 3) * family.carry_in_cells - (not span.carries_out)
-        return carries <= _MOST_LUT_CARRIES and sums + carries + span.carries_out <= places + max(ends, 0)
+        cheaper = sums + carries + span.carries_out <= places + max(ends, 0)
+        return places == 1 or (cheaper and carries <= _MOST_LUT_CARRIES)
 
     def _choose(self, span: _Span, negated: int, by_luts: bool) -> _Choice:
         """Early bits for each place, that need no inverter if a chain adds them `negated` or not."""

@@ -25,7 +25,7 @@ class Total:
         return cls(terms, sum(low for low, _ in ends), sum(high for _, high in ends))
 
     def for_threshold(self, threshold: int) -> tuple["Total", int]:
-        """A total of smaller weights, and the threshold that it reaches just when this one reaches `threshold`."""
+        """Smaller weights, and the threshold that they reach just when these reach `threshold`."""
         needed, missing = threshold - self.low, self.high - threshold + 1
         margin = min(needed, missing)
         if margin <= 0:
@@ -59,7 +59,7 @@ class Arithmetic(ABC):
     def value(
         self, total: Total, constant: int = 0, drop: int = 0, keep: int | None = None, *, name: str = "sum"
     ) -> Word:
-        """(`total` + `constant`) / 2**`drop`, rounded down. Bits above the lowest `keep` will only be compared."""
+        """(`total` + `constant`) / 2**`drop`, rounded down. Only the lowest `keep` bits are read singly."""
         low, high = total.low + constant >> drop, total.high + constant >> drop
         return (
             Word.constant(low)

@@ -32,8 +32,8 @@ class Site(Protocol):
     def drive(self, value: Value, suffix: str = "") -> None:
         """Give the cell's outputs their value."""
 
-    def place(self, part: Part, y: Bits, **inputs: Bits) -> None:
-        """Drive the cell's outputs, as the bits `y`, with a part."""
+    def place(self, part: Part, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
+        """Drive the cell's outputs, as the bits `y`, with a part: a module of its own if it is `kept`."""
 
 
 @dataclass(eq=False)
@@ -78,7 +78,7 @@ class Cell:
 
 @dataclass(eq=False)
 class Lut(Cell):
-    """Any function of as many bits as one look-up table takes. Synthesis may rework it, unless it is `kept`."""
+    """Any function of as many bits as one LUT takes. Synthesis may rework it, unless it is `kept`."""
 
     address: Bits
     table: int

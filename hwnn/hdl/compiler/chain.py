@@ -11,13 +11,15 @@ from hwnn.hdl.parts import ADDERS, Adder
 
 @dataclass(eq=False)
 class Chain(Ripple):
-    """`left` + `right` + `carry`, with one output a place. A top place of two equal constants lets the carry out."""
+    """`left` + `right` + `carry`, with one output a place. A top place of constants lets the carry out."""
 
     left: Bits
     right: Bits
     carry: Bit
     # How many of the lowest places are wanted only for their carry.
     unused: int = 0
+    # Whether it is a module of its own, which synthesis maps as it stands.
+    kept: bool = True
 
     @property
     def inputs(self) -> Bits:
@@ -62,7 +64,7 @@ class Chain(Ripple):
         adder = ADDERS.get(family.name, Adder)(
             len(a), unused, self.carries_out, None if carry > ONE else carry, *flips
         )
-        site.place(adder, y, a=a, b=b, **({"carry": (carry,)} if carry > ONE else {}))
+        site.place(adder, y, kept=self.kept, a=a, b=b, **({"carry": (carry,)} if carry > ONE else {}))
 
 
 def _differences(bits: Bits, wires: Bits) -> int:

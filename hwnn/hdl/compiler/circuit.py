@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from typing import Any
 
 from hwnn.hdl import truth
 from hwnn.hdl.compiler.cells import Cell, Lut, Ripple, Select
@@ -11,7 +12,10 @@ from hwnn.hdl.families import Family
 
 
 class Circuit:
-    """`inputs` and `probes` hold each input's and each neuron's bits, and `outputs` the answer's."""
+    """`inputs` and `probes` hold each input's and each neuron's bits, and `outputs` the answer's.
+
+    If it is `nested`, each cell's scope becomes a module, and otherwise only a part of its name.
+    """
 
     def __init__(self, family: Family, *, nested: bool = False) -> None:
         self.family, self.nested = family, nested
@@ -85,7 +89,7 @@ class Circuit:
 
     def cost_of(self, build: Callable[[], Word]) -> int:
         """The logic cells that `build` would add. It is run, and then undone."""
-        journals = (self._luts, self.stored, self.inverted)
+        journals: tuple[dict[Any, Any], ...] = (self._luts, self.stored, self.inverted)
         cells, nets, sizes = len(self.cells), len(self.drivers), [len(journal) for journal in journals]
         bits = build().bits
         added = sum(cell.cost(self.family) for cell in _needed(self.cells[cells:], bits))
@@ -97,7 +101,7 @@ class Circuit:
         return added
 
     def logic(self, name: str, function: Callable[..., int], *bits: Bit, kept: bool = False) -> Bit:
-        """A bitwise `function` of as many bits as one LUT takes. LUTs that feed it are merged in if they fit."""
+        """A bitwise `function` of a few bits, as one LUT. LUTs that feed it are merged in if they fit."""
         leaves = {bit & ~1 for bit in bits} - {ZERO}
         merged: dict[Bit, Lut] = {}
         while mergeable := [
@@ -148,28 +152,24 @@ class Circuit:
                 break
             if condition != ZERO:
                 possible.append((condition, bits))
-        result = list(otherwise)
-        varying = [
-            place for place, bit in enumerate(otherwise) if any(bits[place] != bit for _, bits in possible)
-        ]
-        if self.family.widens_luts:
-            for condition, bits in reversed(possible):
-                result = [
-                    self.logic(name, choose, condition, *pair) for pair in zip(bits, result, strict=True)
-                ]
-            return tuple(result)
-        if len(possible) == 1:
-            (condition, bits), *_ = possible
-            for place in [
-                place for place in varying if bits[place] ^ otherwise[place] == 1 and bits[place] <= ONE
-            ]:
-                result[place] = condition ^ otherwise[place]
-                varying.remove(place)
-        if varying:
+        result, varying = list(otherwise), []
+        conditions = [condition for condition, _ in possible]
+        for place, last in enumerate(otherwise):
+            options = [bits[place] for _, bits in possible]
+            if set(options) <= {last}:
+                continue
+            if len(options) == 1 and max(*options, last) <= ONE:
+                result[place] = conditions[0] ^ last
+            elif self.family.widens_luts:
+                for condition, option in reversed(list(zip(conditions, options, strict=True))):
+                    result[place] = self.logic(name, choose, condition, option, result[place])
+            else:
+                varying.append(place)
+        if varying:  # One cell for a whole word reads better, and simulates quicker.
             narrowed = tuple(
-                (condition, tuple(bits[place] for place in varying)) for condition, bits in possible
+                (condition, tuple(bits[each] for each in varying)) for condition, bits in possible
             )
-            cell = Select(name, narrowed, tuple(otherwise[place] for place in varying))
+            cell = Select(name, narrowed, tuple(otherwise[each] for each in varying))
             for place, bit in zip(varying, self.add(cell, len(varying)), strict=True):
                 result[place] = bit
         return tuple(result)

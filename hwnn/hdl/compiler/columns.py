@@ -63,7 +63,7 @@ def stacked(lower: Heights, upper: Heights, shift: int) -> Heights:
 
 
 class FullPlan(NamedTuple):
-    """Adders for the lowest columns. `doubled` are the columns whose constant 1 goes in as x + 1 = ~x + 2x."""
+    """Adders for the lowest columns. `doubled` are those whose constant 1 goes in as x + 1 = ~x + 2x."""
 
     columns: tuple[Column, ...]
     doubled: tuple[int, ...]

@@ -9,9 +9,10 @@ from operator import and_, or_
 from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
 from hwnn.hdl.compiler.cells import Rom
 from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.graph import Graph, Row, digit_count
 from hwnn.hdl.compiler.heap import Heap, add_up, reaches, shrink
 from hwnn.hdl.compiler.polarity import rebalanced
-from hwnn.hdl.compiler.sharing import Graph, Row, digit_count, share_sums
+from hwnn.hdl.compiler.sharing import share_sums
 from hwnn.hdl.compiler.tables import tabulate
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, constant_bits, signed_digits, width_for
 
@@ -52,11 +53,10 @@ class CompactArithmetic(Arithmetic):
                 heaps[-1].constant += weight * offset
             rows.append({operand: weight for operand, weight in row.items() if weight})
         inputs = [Heap(list(bits)) for bits in operands]
+        heights = [heap.heights for heap in inputs]
         for indices, block in _blocks(rows):
-            work = round(self._effort * sum(map(len, block)))
-            graph = share_sums(
-                [heap.heights or (1,) for heap in inputs], block, self.circuit.family.chain_overhead, work
-            )
+            steps = round(self._effort * sum(map(len, block)))
+            graph = share_sums(heights, block, self.circuit.family.chain_overhead, steps)
             for index, heap in zip(indices, self._realise(graph, inputs), strict=True):
                 heaps[index].add(heap)
         return [
@@ -119,7 +119,7 @@ class CompactArithmetic(Arithmetic):
 
 
 def _as_unsigned(word: Word) -> tuple[tuple[tuple[int, Bit], ...], int, int]:
-    """Bits of a heap, a scale and an offset that give the word. A step's output is one bit, whatever its levels."""
+    """The word as a heap's bits, a scale and an offset. A step's output is one bit, whatever its levels."""
     weights, offset = word.by_bit()
     if len(weights) == 1:
         ((bit, scale),) = weights.items()

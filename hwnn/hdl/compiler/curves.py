@@ -1,16 +1,15 @@
 """Circuits for a staircase. All give the same bits, so the smallest is kept."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import compress, pairwise
 from operator import or_, xor
 
 from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
 from hwnn.hdl.compiler.interpolation import fit_lines, interpolate
 from hwnn.hdl.compiler.staircase import Staircase
-from hwnn.hdl.compiler.words import Bits, Word, constant_bits, width_for
-
-Method = Callable[[Arithmetic, Word], Word]
+from hwnn.hdl.compiler.symmetry import Method, find_mirror
+from hwnn.hdl.compiler.words import ZERO, Bits, Word, constant_bits
 
 _MOST_COMPARATORS = 16
 # Address bits up to which a table is tried that has an entry for every sum.
@@ -31,20 +30,17 @@ def climb(arithmetic: Arithmetic, total: Total, bias: int, staircase: Staircase)
     drop = (any_bit & -any_bit).bit_length() - 1
     position = arithmetic.value(total, bias, drop)
     coarse = Staircase(tuple(threshold >> drop for threshold in staircase.thresholds), staircase.codes)
-    # A layer's neurons mostly have the same choice to make.
     reachable = coarse.between(position.low, position.high)
-    key = coarse, reachable, position.low < 0 < position.high
-    if key not in arithmetic.choices:
-        methods = (
-            [*_methods(reachable), *_mirrored_methods(coarse, position)]
-            if arithmetic.optimises
-            else [_table_methods(reachable)[0]]
-        )
-        arithmetic.choices[key] = min(
-            methods, key=lambda each: arithmetic.circuit.cost_of(partial(each, arithmetic, position))
-        )
-    method: Method = arithmetic.choices[key]
-    return method(arithmetic, position).within(min(reachable.codes), max(reachable.codes))
+    both_signs = position.low < 0 < position.high
+    # A layer's neurons mostly have the same choice to make.
+    if (job := (coarse, reachable, both_signs)) not in arithmetic.choices:
+        methods = list(_methods(reachable)) if arithmetic.optimises else _table_methods(reachable)[:1]
+        if arithmetic.optimises and both_signs and (mirror := find_mirror(coarse)):
+            methods += [partial(mirror.build, method) for method in _methods(mirror.half)]
+        costs = [arithmetic.circuit.cost_of(partial(each, arithmetic, position)) for each in methods]
+        arithmetic.choices[job] = methods[costs.index(min(costs))]
+    chosen: Method = arithmetic.choices[job]
+    return chosen(arithmetic, position).within(min(reachable.codes), max(reachable.codes))
 
 
 def _methods(staircase: Staircase) -> Iterator[Method]:
@@ -57,18 +53,11 @@ def _methods(staircase: Staircase) -> Iterator[Method]:
 def _by_comparators(staircase: Staircase, arithmetic: Arithmetic, position: Word) -> Word:
     """Each output bit toggles at some of the thresholds."""
     passed = [arithmetic.at_least(position, threshold, "passed") for threshold in staircase.thresholds]
-    toggles = [before ^ after for before, after in pairwise(staircase.codes)]
-    return staircase.word(
-        tuple(
-            arithmetic.circuit.gate(
-                "level",
-                xor,
-                [0, *(bit for bit, toggle in zip(passed, toggles, strict=True) if toggle >> place & 1)],
-            )
-            ^ first
-            for place, first in enumerate(constant_bits(staircase.codes[0], staircase.width))
-        )
-    )
+    bits = []
+    for place, first in enumerate(constant_bits(staircase.codes[0], staircase.width)):
+        toggles = ((before ^ after) >> place & 1 for before, after in pairwise(staircase.codes))
+        bits.append(arithmetic.circuit.gate("level", xor, list(compress(passed, toggles)) or [ZERO]) ^ first)
+    return staircase.word(tuple(bits))
 
 
 def _table_methods(staircase: Staircase) -> list[Method]:
@@ -90,35 +79,23 @@ def _by_table(staircase: Staircase, fine: int, run: int, arithmetic: Arithmetic,
     With `fine`, an entry covers 2**fine positions, and a second table says where among them the code
     changes. With `run`, the first table is replaced by straight lines, each through 2**run entries.
     """
-    first, last = (
-        (staircase.thresholds[0] >> fine + run) << run,
-        (staircase.thresholds[-1] - (not fine) >> fine + run) + 1 << run,
-    )
+    first = (staircase.thresholds[0] >> (fine + run)) << run
+    last = (((staircase.thresholds[-1] - (not fine)) >> (fine + run)) + 1) << run
     places = max((last - 1 - first).bit_length(), 1)
     address = position.shifted(-fine).resized(places)
     # The span wraps around the table, so that the position's own low bits address it.
-    starts = [first + (index - first) % (1 << places) << fine for index in range(1 << places)]
+    starts = [(first + (index - first) % 2**places) << fine for index in range(2**places)]
     entries = [staircase(start) for start in starts]
     if not fine:
         codes = _look_up(arithmetic, staircase, address, entries, run)
+    elif all(after == before + 1 for before, after in pairwise(staircase.codes)):
+        base = staircase.word(_look_up(arithmetic, staircase, address, entries, run))
+        risen = _risen(arithmetic, staircase, position.resized(fine), address, starts)
+        codes = arithmetic.value(Total.of((1, 1), (base, risen)), name="raised").resized(staircase.width)
     else:
-        inside = {
-            threshold >> fine << fine: threshold - 1 & (1 << fine) - 1
-            for threshold in staircase.thresholds
-            if threshold % (1 << fine)
-        }
-        # No offset lies above the last, which suits a segment where nothing changes.
-        edge = arithmetic.look_up(address, [inside.get(start, -1) for start in starts], fine, "edge")
-        offsets = [Word(bits, 0, (1 << fine) - 1) for bits in (position.resized(fine), edge)]
-        risen = arithmetic.reaches(Total.of((1, -1), offsets), 1, name="risen")
-        if all(after == before + 1 for before, after in pairwise(staircase.codes)):
-            base = staircase.word(_look_up(arithmetic, staircase, address, entries, run))
-            codes = arithmetic.value(Total.of((1, 1), (base, Word((risen,), 0, 1))), name="raised").resized(
-                staircase.width
-            )
-        else:
-            entries += [staircase(start + (1 << fine) - 1) for start in starts]
-            codes = arithmetic.look_up((*address, risen), entries, staircase.width, "curve")
+        risen = _risen(arithmetic, staircase, position.resized(fine), address, starts)
+        entries += [staircase(start + 2**fine - 1) for start in starts]
+        codes = arithmetic.look_up(address + risen.bits, entries, staircase.width, "curve")
     bottom, top = (constant_bits(staircase.codes[end], staircase.width) for end in (0, -1))
     cases = [
         (arithmetic.at_least(position, first << fine, "not_below") ^ 1, bottom),
@@ -127,62 +104,22 @@ def _by_table(staircase: Staircase, fine: int, run: int, arithmetic: Arithmetic,
     return staircase.word(arithmetic.circuit.select("limited", cases, codes))
 
 
+def _risen(
+    arithmetic: Arithmetic, staircase: Staircase, offset: Bits, address: Bits, starts: list[int]
+) -> Word:
+    """1 if the position is past the threshold inside its segment, and 0 before it or if there is none."""
+    size = 2 ** len(offset)
+    last_before = {each - each % size: each % size - 1 for each in staircase.thresholds if each % size}
+    edge = arithmetic.look_up(
+        address, [last_before.get(each, size - 1) for each in starts], len(offset), "edge"
+    )
+    difference = Total.of((1, -1), [Word(bits, 0, size - 1) for bits in (offset, edge)])
+    return Word((arithmetic.reaches(difference, 1, name="risen"),), 0, 1)
+
+
 def _look_up(
     arithmetic: Arithmetic, staircase: Staircase, address: Bits, entries: Sequence[int], run: int
 ) -> Bits:
     if run and (lines := fit_lines(entries, run)):
         return interpolate(arithmetic, address, lines).resized(staircase.width)
     return arithmetic.look_up(address, entries, staircase.width, "curve")
-
-
-def _mirrored_methods(staircase: Staircase, position: Word) -> Iterator[Method]:
-    """Methods that hold only the curve's negative half, if the other is its mirror image but for a clamp."""
-    if not position.low < 0 < position.high or staircase.codes[-1] < max(staircase.codes):
-        return
-    for centred in 0, 1:
-        # On a grid, position p mirrors -1 - p. Without one, it mirrors -p.
-        total, top = staircase(1) + staircase(centred - 2), staircase.codes[-1]
-        edges = {
-            edge + side
-            for each in staircase.thresholds
-            for edge in (each, centred - each)
-            for side in (-1, 0)
-        }
-        if all(
-            staircase(edge) == min(total - staircase(centred - 1 - edge), top)
-            for edge in {0, *edges}
-            if edge >= 0
-        ):
-            half = staircase.between(staircase.thresholds[0] - 1, centred - 1)
-            yield from (partial(_by_mirror, method, centred, total, top) for method in _methods(half))
-
-
-def _by_mirror(
-    method: Method, centred: int, total: int, top: int, arithmetic: Arithmetic, position: Word
-) -> Word:
-    circuit, positive = arithmetic.circuit, Word((position.negative ^ 1,), 0, 1)
-
-    def mirrored(word: Word, around: int, name: str, low: int, high: int) -> Word:
-        """`around` - `word` if the position is positive, by ~x = -1 - x."""
-        ends = min(word.low, ~word.high), max(word.high, ~word.low)
-        bits = [circuit.logic(name, xor, bit, positive.bits[0]) for bit in word.resized(width_for(*ends))]
-        flipped = Word.narrowed(bits, *ends)
-        return (
-            arithmetic.value(Total.of((1, around + 1), (flipped, positive)), name=name)
-            if around + 1
-            else flipped
-        ).within(low, high)
-
-    lower = method(
-        arithmetic,
-        mirrored(
-            position, centred - 1, "folded", min(position.low, centred - 1 - position.high), centred - 1
-        ),
-    )
-    whole = mirrored(
-        lower, total, "unfolded", min(lower.low, total - lower.high), max(lower.high, total - lower.low)
-    )
-    high = min(whole.high, top)
-    width = width_for(whole.low, high)
-    clamp = [(arithmetic.at_least(whole, top + 1, "above"), constant_bits(top, width))]
-    return Word.narrowed(circuit.select("clamped", clamp, whole.resized(width)), whole.low, high)

@@ -9,8 +9,9 @@ from amaranth import Cat, Const, Module, Signal, Value
 
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.size import readers
 from hwnn.hdl.compiler.words import ONE, Bit, Bits
-from hwnn.hdl.parts import Part, place
+from hwnn.hdl.parts import Part, place_part
 from hwnn.hdl.verilog import buffered
 
 Scope = tuple[str, ...]
@@ -51,14 +52,8 @@ class Emitter:
         self._numbers: Counter[tuple[Scope, str]] = Counter()
         # By net: the stage that computes it, the last that reads it, and where each stage finds it.
         self._born: dict[int, int] = {}
-        self._last_read: dict[int, int] = defaultdict(int)
+        self._last_read = {net: max(stages) for net, stages in readers(circuit).items()}
         self._taps: dict[int, list[_Tap]] = {}
-        for stage, bits in [
-            *((cell.stage, cell.inputs) for cell in circuit.cells),
-            (circuit.stages, circuit.outputs),
-        ]:
-            for bit in bits:
-                self._last_read[bit >> 1] = max(self._last_read[bit >> 1], stage)
 
     def emit(self, payload: Value) -> Value:
         """Build the circuit on the input `payload`, and return its answer."""
@@ -66,13 +61,11 @@ class Emitter:
         position = {cell: index for index, cell in enumerate([None, *circuit.cells])}
         probes_after = defaultdict(list)
         for key, bits in circuit.probes.items():
-            probes_after[max((circuit.drivers[bit >> 1] for bit in bits), key=position.__getitem__)].append(
-                key
-            )
+            last = max((circuit.drivers[bit >> 1] for bit in bits), key=position.__getitem__)
+            probes_after[last].append(key)
         for index, bits in enumerate(circuit.inputs):
-            self.module(()).d.comb += self.define((), f"x{index}", bits, 0).eq(
-                buffered(payload[start : start + len(bits)])
-            )
+            element = self.define((), f"x{index}", bits, 0)
+            self.module(()).d.comb += element.eq(buffered(payload[start : start + len(bits)]))
             start += len(bits)
         for cell in position:
             scope: Scope = ()
@@ -130,7 +123,7 @@ class Emitter:
             bit >> 1: bit
             for bit in reversed(bus.bits)
             if bit > ONE
-            and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read[bit >> 1]
+            and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read.get(bit >> 1, 0)
         }
         bits = tuple(self.circuit.wire(bit) for bit in reversed(waiting.values()))
         register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True)
@@ -172,10 +165,10 @@ class _Site:
         signal = self._emitter.define(self._scope, self.name + suffix, self._cell.outputs, self._cell.stage)
         self.m.d.comb += signal.eq(value)
 
-    def place(self, part: Part, y: Bits, **inputs: Bits) -> None:
+    def place(self, part: Part, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         values = {port: self.read(bits) for port, bits in inputs.items()}
         signal = self._emitter.define(self._scope, f"{self.name}_y", y, self._cell.stage)
-        place(self.m, self._emitter.platform, self.name, part, signal, **values)
+        place_part(self.m, self._emitter.platform if kept else None, self.name, part, signal, **values)
 
 
 def _run_value(bus: _Bus | None, start: int, inverts: list[int]) -> Value:

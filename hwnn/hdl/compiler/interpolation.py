@@ -20,7 +20,7 @@ class Lines(NamedTuple):
 
 
 def fit_lines(entries: Sequence[int], run: int) -> Lines | None:
-    """Lines through each 2**`run` entries that are seldom too high and never by more than 1, if there are any."""
+    """A line through each 2**`run` entries that is seldom too high, and never by more than 1."""
     fraction_bits, steps = run + 1, np.arange(1 << run)
     codes = np.reshape(entries, (-1, 1, 1 << run))
     chord = ((codes[..., -1:] - codes[..., :1]) << fraction_bits) // steps[-1]
@@ -33,7 +33,12 @@ def fit_lines(entries: Sequence[int], run: int) -> Lines | None:
     )
     if excess[best].max() > 1:
         return None
-    return Lines(*(each[best].ravel().tolist() for each in (bases, slopes, excess)), fraction_bits)
+    return Lines(
+        bases[best].ravel().tolist(),
+        slopes[best].ravel().tolist(),
+        excess[best].ravel().tolist(),
+        fraction_bits,
+    )
 
 
 def interpolate(arithmetic: Arithmetic, address: Bits, lines: Lines) -> Word:

@@ -12,12 +12,24 @@ from hwnn.hdl.compiler.chain import Chain
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.timing import Timing, tighten
 
+# How many earlier chains each is tried behind. They belong to nearby neurons, which keeps wires short.
+_NEIGHBOURS = 12
+
 
 def join_chains(circuit: Circuit, period: float) -> None:
     """Join chains wherever that saves cells and no path grows past `period`."""
     family, timing, latest = circuit.family, Timing(circuit), dict[tuple[int, int], float]()
     for cell in reversed(circuit.cells):
         tighten(latest, cell, period, circuit)
+
+    def try_joining(first: Chain, second: Chain) -> Chain | None:
+        if not first.carries_out or len(first.left) + len(second.left) > family.joined_places:
+            return None
+        both = _joined(first, second)
+        arrivals = zip(both.outputs, timing.of(both), strict=True)
+        in_time = all(time <= latest.get((bit >> 1, both.stage), period) for bit, time in arrivals)
+        return both if in_time and both.cost(family) < first.cost(family) + second.cost(family) else None
+
     # Cells of one depth cannot depend on each other, so joining them makes no loop.
     groups: dict[tuple[int, int, tuple[str, ...]], list[Cell]] = defaultdict(list)
     depths: dict[Cell | None, int] = {None: 0}
@@ -28,26 +40,16 @@ def join_chains(circuit: Circuit, period: float) -> None:
     for key in sorted(groups):
         cells: list[Cell] = [cell for cell in groups[key] if not isinstance(cell, Chain)]
         chains = [cell for cell in groups[key] if isinstance(cell, Chain)]
-        # Chains without a carry in can only lead, and those without a carry out only end.
-        chains.sort(key=lambda chain: (chain.carry > 1, not chain.carries_out, -len(chain.left)))
-        open_ended: list[Chain] = []
+        chains.sort(key=lambda chain: not chain.carries_out)  # The others can only come last.
+        joined: list[Chain] = []
         for chain in chains:
-            for first in sorted(open_ended, key=lambda each: -len(each.left)):
-                if len(first.left) + len(chain.left) > family.joined_places:
-                    continue
-                both = _joined(first, chain)
-                in_time = all(
-                    time <= latest.get((bit >> 1, both.stage), period)
-                    for bit, time in zip(both.outputs, timing.of(both), strict=True)
-                )
-                if in_time and both.cost(family) < first.cost(family) + chain.cost(family):
-                    open_ended.remove(first)
-                    chain = both
+            for index in reversed(range(len(joined))[-_NEIGHBOURS:]):
+                if both := try_joining(joined[index], chain):
+                    joined[index] = both
                     break
-            (
-                open_ended if chain.carries_out and len(chain.left) < family.joined_places - 1 else cells
-            ).append(chain)
-        for cell in (*cells, *open_ended):
+            else:
+                joined.append(chain)
+        for cell in (*cells, *joined):
             timing.settle(cell)
             circuit.cells.append(cell)
             for bit in cell.outputs:

@@ -1,5 +1,6 @@
 """The circuit of a whole network."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compact import CompactArithmetic
+from hwnn.hdl.compiler.fusing import fuse_rectifiers
 from hwnn.hdl.compiler.joining import join_chains
 from hwnn.hdl.compiler.layers import build_layer
 from hwnn.hdl.compiler.pipeline import pipeline
@@ -17,24 +19,32 @@ from hwnn.hdl.compiler.polarity import settle_polarity
 from hwnn.hdl.compiler.words import Word
 from hwnn.spec import Dense, Network
 
+log = logging.getLogger(__name__)
+
 MAX_WEIGHTS = 250_000
-# Steps of annealing. A million take about a quarter of a second.
-EFFORT = 5_000_000
-EFFORT_A_WEIGHT = 15_000
+_SLOW_WEIGHTS = 4_000
+# Steps of annealing. A million take about a third of a second.
+EFFORT = 4_000_000
+EFFORT_A_WEIGHT = 10_000
+
+
+def count_weights(network: Network) -> int:
+    """Those that are not zero."""
+    return sum(int(np.count_nonzero(each.weight_codes)) for each in network.layers if isinstance(each, Dense))
 
 
 def compile_network(network: Network, architecture: Architecture) -> Circuit:
     """The circuit that computes `network`, cut into stages."""
-    family = architecture.target
-    weights = sum(
-        np.count_nonzero(layer.weight_codes) for layer in network.layers if isinstance(layer, Dense)
-    )
+    family, weights = architecture.target, count_weights(network)
     if weights > MAX_WEIGHTS:
         raise HwnnError(
             f"{network.name} has {weights:,} non-zero weights, and a parallel core takes at most "
             f"{MAX_WEIGHTS:,}; use fewer neurons, or prune it"
         )
+    if weights > _SLOW_WEIGHTS:
+        log.info("Compiling %s weights, which takes about a second for each thousand.", f"{weights:,}")
     everything = [range(len(formats)) for formats in network.formats[1:]]
+    # A quick draft finds the neurons that never change, and so those that nothing hears.
     draft = _build(PlainArithmetic(Circuit(family)), network, everything, [{} for _ in everything])
     constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
     circuit = Circuit(family, nested=architecture.plain)
@@ -56,6 +66,8 @@ def compile_network(network: Network, architecture: Architecture) -> Circuit:
     if family.joined_places and not architecture.plain:
         join_chains(circuit, period)
         settle_polarity(circuit)
+    if family.inverts_sums:
+        fuse_rectifiers(circuit)
     return circuit
 
 
@@ -88,7 +100,7 @@ def _live_neurons(network: Network, constants: Sequence[dict[int, Word]]) -> lis
     for index, layer in reversed(list(enumerate(network.layers))):
         live.append([neuron for neuron in np.flatnonzero(heard).tolist() if neuron not in constants[index]])
         if isinstance(layer, Dense):
-            heard = layer.weight_codes[live[-1]].any(axis=0)
+            heard = np.asarray(layer.weight_codes[live[-1]].any(axis=0))
         else:
             heard = np.full(len(network.formats[index]), bool(live[-1]))
     return live[::-1]

@@ -25,10 +25,10 @@ def pipeline(circuit: Circuit, architecture: Architecture) -> float:
     if mhz is not None:
         if period > logic_time(circuit, mhz):
             remedy = "ask for less" + ", or for more stages" * (architecture.stages is not None)
-            raise HwnnError(
-                f"on {circuit.family.name} this core should reach about {clock_mhz(circuit, period):.0f} MHz, "
-                f"not {mhz:g}; {remedy}"
+            reach = (
+                f"on {circuit.family.name} this core should reach about {int(clock_mhz(circuit, period))} MHz"
             )
+            raise HwnnError(f"{reach}, not {mhz:g}; {remedy}")
         period = logic_time(circuit, mhz)
     circuit.stages = stages
     if stages > 1:

@@ -17,7 +17,7 @@ def round_sum(
     *,
     rectified: bool,
 ) -> Word:
-    """(`total` + `bias`) / 2**`drop`, rounded. If `rectified`, a negative result need only stay at or below 0."""
+    """(`total` + `bias`) / 2**`drop`, rounded. If `rectified`, any result below 0 may as well be 0."""
     if drop <= 0:
         return arithmetic.value(total, bias, 0, max(keep + drop, 0)).shifted(-drop)
     half, circuit = 1 << drop - 1, arithmetic.circuit

@@ -8,11 +8,18 @@ from hwnn.hdl.compiler.circuit import Circuit
 
 # By net: how many readers it has in each stage.
 Readers = dict[int, Counter[int]]
+# nextpnr drives 0 and 1 from a cell each.
+_CONSTANT_CELLS = 2
 
 
 def logic_cells(circuit: Circuit) -> int:
     family = circuit.family
-    cells = sum(cell.cost(family) for cell in circuit.cells)
+    # Logic that only a probe needs is not synthesised.
+    nets, cells = {bit >> 1 for bit in circuit.outputs}, _CONSTANT_CELLS
+    for cell in reversed(circuit.cells):
+        if any(bit >> 1 in nets for bit in cell.outputs):
+            nets.update(bit >> 1 for bit in cell.inputs)
+            cells += cell.cost(family)
     inverters = {
         (bit, cell.stage)
         for cell in circuit.cells
@@ -24,11 +31,11 @@ def logic_cells(circuit: Circuit) -> int:
     if family.registers_take_cells:
         cells += sum(register_cells(circuit, net, stages) for net, stages in readers(circuit).items())
         cells += circuit.stages
-    return cells + 2 * bool(circuit.stages)
+    return cells + bool(circuit.stages)
 
 
 def _tucked(circuit: Circuit) -> int:
-    """How many inverters and two-input LUTs nextpnr puts in the cell of a carry that they feed and whose sum is unused."""
+    """How many inverters and two-input LUTs nextpnr puts beside a carry that they feed, in an idle LUT."""
     found: set[tuple[int, int]] = set()
     for cell in circuit.cells:
         if isinstance(cell, Chain):

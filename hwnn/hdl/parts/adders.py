@@ -12,7 +12,7 @@ from hwnn.hdl.parts.library import Part
 class Adder(Part):
     """`y` is `a` + `b` + `carry`, with the bits in `a_flips`, `b_flips` and `y_flips` inverted.
 
-    `a` and `b` have so many `places`, of which `y` leaves out the lowest `unused`. With a `carry` of None, it is an input.
+    `a` and `b` have so many `places`, and `y` leaves out the lowest `unused`. A `carry` of None is an input.
     """
 
     places: int
@@ -54,7 +54,7 @@ class Ecp5Adder(Adder):
             ports = {"i_CIN": carry, "o_COUT": carry_out}
             for half, place in enumerate((low, low + 1)):
                 flip_a, flip_b = self.a_flips >> place & 1, self.b_flips >> place & 1
-                # The top of the table says when the carry passes through, and the bottom what it is otherwise.
+                # The table's top says when the carry passes through, and its bottom what it is otherwise.
                 table = (0x9990 if flip_a ^ flip_b else 0x6660) | (0x5 if flip_a else 0xA)
                 ports |= {
                     f"p_INIT{half}": Const(table, 16),

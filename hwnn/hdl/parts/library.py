@@ -52,7 +52,7 @@ class PartLibrary:
             yield name, m, [*inputs.values(), y]
 
 
-def place(m: Module, platform: object, name: str, part: Part, y: Signal, **inputs: Value) -> None:
+def place_part(m: Module, platform: object, name: str, part: Part, y: Signal, **inputs: Value) -> None:
     """Drive `y` with `part`, in a submodule of `m`."""
     if isinstance(platform, PartLibrary):
         ports = {f"i_{port}": value for port, value in inputs.items()}
