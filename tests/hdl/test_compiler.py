@@ -125,13 +125,13 @@ def test_the_compiled_circuit_is_less_than_half_of_the_plain_one():
 
 def test_a_neuron_with_few_input_bits_is_one_lut():
     gate = Network("gate", 4, "UQ1.0", [threshold_layer([[7, -5, 3, 11]], [6])])
-    assert build(gate).estimated_cells == 1
-    assert build(XOR).estimated_cells <= 3
+    assert len(build(gate).circuit.cells) == 1
+    assert build(XOR).estimated_cells == build(gate).estimated_cells
 
 
 def test_a_low_threshold_needs_no_adder():
     core = build(Network("any", 40, "UQ1.0", [threshold_layer([[3] * 40], [1])]))
-    assert core.estimated_cells <= 14
+    assert len(core.circuit.cells) == 13
     assert not any(isinstance(cell, Chain) for cell in core.circuit.cells)
 
 
