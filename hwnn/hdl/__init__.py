@@ -2,6 +2,7 @@
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core
+from hwnn.hdl.estimate import quick_estimate
 from hwnn.hdl.parallel import ParallelCore, build_core
 
-__all__ = ["Architecture", "Core", "ParallelCore", "build_core"]
+__all__ = ["Architecture", "Core", "ParallelCore", "build_core", "quick_estimate"]

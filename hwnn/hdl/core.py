@@ -8,6 +8,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwnn.errors import HwnnError
+from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.header import header
 from hwnn.hdl.parts import primitive_models
 from hwnn.hdl.verilog import to_verilog
@@ -30,8 +31,9 @@ class Core(wiring.Component):
     # A core is also made just to ask its size or latency, which Amaranth would warn about.
     _MustUse__silence = True
 
-    def __init__(self, network: Network, latency: int, interval: int) -> None:
-        self.network, self.latency, self.interval = network, latency, interval
+    def __init__(self, network: Network, architecture: Architecture, latency: int, interval: int) -> None:
+        self.network, self.architecture = network, architecture
+        self.latency, self.interval = latency, interval
         self.probes: dict[tuple[int, int], Signal] = {}
         super().__init__(
             {"i": In(self._stream(network.input_formats)), "o": Out(self._stream(network.output_formats))}
@@ -68,7 +70,9 @@ class Core(wiring.Component):
         ports = [self.i.payload, self.o.payload]
         if self.clocked:
             ports = [self.i.payload, self.i.valid, self.i.ready, self.o.payload, self.o.valid, self.o.ready]
-        return header(self.network, self.latency, self.interval) + to_verilog(self, self.network.name, ports)
+        return header(self.network, self.architecture, self.latency, self.interval) + to_verilog(
+            self, self.network.name, ports
+        )
 
 
 def port_bits(formats: Sequence[Format]) -> int:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.parts import ADDERS
 from hwnn.spec import Format, Network
 
 
-def header(network: Network, latency: int, interval: int) -> str:
+def header(network: Network, architecture: Architecture, latency: int, interval: int) -> str:
     """Formats and timing. It holds none of the user's text but the network's name."""
     lines = [
         f"Network {network.name}, {'-'.join(str(len(each)) for each in network.formats)}, written by hwnn.",
@@ -23,6 +25,13 @@ def header(network: Network, latency: int, interval: int) -> str:
         ]
     else:
         lines.append("The core is combinational.")
+    lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
+    if not architecture.plain:
+        family = architecture.target.name
+        lines += [
+            f"The logic is optimised for {family}, {'with its primitives' if family in ADDERS else 'and is portable'}.",
+            "Export with --plain for a module a neuron, which is larger and easier to read.",
+        ]
     return "".join(f"// {line}".rstrip() + "\n" for line in lines) + "\n"
 
 

@@ -8,7 +8,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
 from hwnn.hdl.core import Core, port_bits
 from hwnn.hdl.verilog import buffered
-from hwnn.spec import Network
+from hwnn.spec import Network, check_network
 
 
 class ParallelCore(Core):
@@ -16,9 +16,8 @@ class ParallelCore(Core):
 
     def __init__(self, network: Network, architecture: Architecture) -> None:
         port_bits(network.input_formats)
-        self.architecture = architecture
         self.circuit = compile_network(network, architecture)
-        super().__init__(network, latency=self.circuit.stages, interval=1)
+        super().__init__(network, architecture, latency=self.circuit.stages, interval=1)
         self.probes = {
             (layer, neuron): Signal(len(bits), name=f"layer{layer}_neuron{neuron}")
             for (layer, neuron), bits in self.circuit.probes.items()
@@ -48,4 +47,5 @@ class ParallelCore(Core):
 
 def build_core(network: Network, **architecture: Any) -> Core:
     """The hardware for `network`. The keywords are the fields of `Architecture`."""
+    check_network(network)
     return ParallelCore(network, Architecture(**architecture))

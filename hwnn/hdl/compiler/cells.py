@@ -110,6 +110,8 @@ class Select(Cell):
 
     cases: tuple[tuple[Bit, Bits], ...]
     otherwise: Bits
+    # How many of its bits synthesis merges into the LUTs before them.
+    fused: int = 0
 
     @property
     def inputs(self) -> Bits:
@@ -126,7 +128,7 @@ class Select(Cell):
         conditions = [condition for condition, _ in self.cases]
         choices = zip(self.otherwise, *(bits for _, bits in self.cases), strict=True)
         nets = (len({bit >> 1 for bit in (*conditions, *bits)} - {0}) for bits in choices)
-        return sum(ceil((count - 1) / (family.lut_inputs - 1)) for count in nets)
+        return sum(ceil((count - 1) / (family.lut_inputs - 1)) for count in nets) - self.fused
 
     def build(self, site: Site) -> None:
         chosen = site.read(self.otherwise)

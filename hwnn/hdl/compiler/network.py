@@ -33,7 +33,7 @@ def count_weights(network: Network) -> int:
     return sum(int(np.count_nonzero(each.weight_codes)) for each in network.layers if isinstance(each, Dense))
 
 
-def compile_network(network: Network, architecture: Architecture) -> Circuit:
+def compile_network(network: Network, architecture: Architecture, *, anneal: bool = True) -> Circuit:
     """The circuit that computes `network`, cut into stages."""
     family, weights = architecture.target, count_weights(network)
     if weights > MAX_WEIGHTS:
@@ -41,14 +41,14 @@ def compile_network(network: Network, architecture: Architecture) -> Circuit:
             f"{network.name} has {weights:,} non-zero weights, and a parallel core takes at most "
             f"{MAX_WEIGHTS:,}; use fewer neurons, or prune it"
         )
-    if weights > _SLOW_WEIGHTS:
+    if anneal and weights > _SLOW_WEIGHTS:
         log.info("Compiling %s weights, which takes about a second for each thousand.", f"{weights:,}")
     everything = [range(len(formats)) for formats in network.formats[1:]]
     # A quick draft finds the neurons that never change, and so those that nothing hears.
     draft = _build(PlainArithmetic(Circuit(family)), network, everything, [{} for _ in everything])
     constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
     circuit = Circuit(family, nested=architecture.plain)
-    effort = min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1))
+    effort = anneal * min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1))
     arithmetic = PlainArithmetic(circuit) if architecture.plain else CompactArithmetic(circuit, effort)
     live = _live_neurons(network, constants)
     layers = _build(arithmetic, network, live, constants)
