@@ -14,6 +14,7 @@ from hwnn.verify.native.block import Block, Value
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, pieces
 from hwnn.verify.native.limbs import LIMB, limb_count
 from hwnn.verify.native.lowering import Lowering
+from hwnn.verify.native.machine import vector_bits
 from hwnn.verify.native.schedule import schedule
 from hwnn.verify.native.state import Memory, Register
 from hwnn.verify.native.sums import rename
@@ -22,10 +23,7 @@ from hwnn.verify.native.terms import add_terms
 MAX_STATE_BYTES = 2**29
 
 # LLVM's time grows faster than a function's length, so the logic is cut into many.
-_BLOCK_LINES, _ONE_LANE_BLOCK_LINES = 600, 2000
-# Fetching code is what takes the time, so each function runs on several groups of lanes while it is
-# in the processor's cache. A group of 16-bit words fills the widest vector register.
-_GROUP_LANES = 32
+_BLOCK_LINES = 1500
 _SIZES = (1, 16, 32, 64)
 _STORED = ("input", "register")
 
@@ -53,7 +51,9 @@ class Generator:
     def __init__(self, lowering: Lowering, lanes: int) -> None:
         self.lanes = lanes
         self.bytes = 0
-        self._group = min(lanes, _GROUP_LANES)
+        # Fetching code is what takes the time, so each function runs on several groups of lanes while
+        # it is in the processor's cache. A group of 16-bit words fills one vector register.
+        self._group = min(lanes, vector_bits() // 16)
         self._blocks = [Block(self._group, self._fetch)]
         self._homes: dict[int, Block] = {}
         self._spilled: dict[int, int] = {}
@@ -154,7 +154,7 @@ class Generator:
         return self._read(block, node) if node.operation == "read" else block.compute(node)
 
     def _block(self) -> Block:
-        if len(self._blocks[-1].lines) > (_BLOCK_LINES if self.lanes > 1 else _ONE_LANE_BLOCK_LINES):
+        if len(self._blocks[-1].lines) > _BLOCK_LINES:
             self._blocks.append(Block(self._group, self._fetch))
         return self._blocks[-1]
 

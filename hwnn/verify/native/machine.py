@@ -9,10 +9,14 @@ import llvmlite.binding as llvm
 _OPTIONS = threading.Lock()
 
 
+def vector_bits() -> int:
+    return 512 if llvm.get_host_cpu_features().get("avx512bw") else 256
+
+
 class MachineCode:
     """The `settle` and `run` of codegen.py, for this processor. Calls release the interpreter's lock."""
 
-    def __init__(self, text: str, lanes: int) -> None:
+    def __init__(self, text: str) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features()
@@ -27,9 +31,9 @@ class MachineCode:
         )
         self._context = llvm.create_context()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, self._context), machine)
-        # The instruction combiner takes two thirds of the time. With these features there is an
-        # instruction for nearly every line as it stands, and little is lost without it.
-        direct = features.get("avx512bw" if lanes > 1 else "bmi2", False)
+        # The instruction combiner takes half of the time or more. From AVX2 on, there is an instruction
+        # for nearly every line as it stands, and little is lost without it.
+        direct = features.get("avx2", False)
         with _OPTIONS:
             llvm.set_option("hwnn", f"-combiner-disabled={int(direct)}")
             try:

@@ -40,7 +40,7 @@ class Program:
             self.memories = {name: lowering.memories[name] for name in watch if name in lowering.memories}
             text = generator.text()
             del lowering, generator
-        self.code = MachineCode(text, lanes)
+        self.code = MachineCode(text)
 
 
 class Simulation:

@@ -1,5 +1,6 @@
 import subprocess
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -28,12 +29,22 @@ def run_icarus(design, stimuli, folder):
     return dict(zip(design.outputs, zip(*map(str.split, printed.splitlines()), strict=True), strict=True))
 
 
+def without_avx512(monkeypatch):
+    features = llvm.get_host_cpu_features()
+    if features.get("avx512f"):
+        features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
+        monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: features)
+        monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "x86-64-v3")
+
+
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [*((RandomDesign, seed) for seed in range(12)), *((AdderHeaps, seed) for seed in range(4))],
 )
-def test_random_design_matches_icarus(kind, seed, tmp_path):
+def test_random_design_matches_icarus(kind, seed, tmp_path, monkeypatch):
+    if seed % 2:
+        without_avx512(monkeypatch)
     design = kind(seed)
     stimuli = {name: [design.value(width) for _ in range(CYCLES)] for name, width in design.inputs.items()}
     stimuli["rst"] = [int(cycle % 17 == 0) for cycle in range(CYCLES)]
