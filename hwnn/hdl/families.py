@@ -76,10 +76,10 @@ GOWIN = Family(
     end_cells=1,
     carry_out_cells=1,
     chain_step=2,
-    lut_delay=1.8,
+    lut_delay=1.9,
     chain_delay=2.4,
     carry_delay=0.06,
-    register_delay=1.0,
+    register_delay=2.6,
 )
 XILINX = Family(
     name="xilinx",
