@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--stages", nargs="*", type=int, default=[3, 6])
     parser.add_argument("--mhz", nargs="*", type=float, default=[25, 50, 100])
     parser.add_argument("--seed", type=int, default=0, help="the placer's")
-    parser.add_argument("--router", choices=["router2", "router1"], default="router2")
+    parser.add_argument("--router", choices=["router2", "router1"], default="router1")
     parser.add_argument("--noflatten", action="store_true", help="map each of alkaid's modules on its own")
     add_cache_arguments(parser)
     arguments = parser.parse_args()

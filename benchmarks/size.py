@@ -66,7 +66,7 @@ def count(shared, family, top, path, flat, patience):
     if not done.returncode:
         return int(done.stdout)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    if flat and after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime > patience - 1:
+    if flat and after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime > 0.8 * patience:
         return None
     raise SystemExit(f"{top}, {family}: {done.stderr}")
 

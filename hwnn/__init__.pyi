@@ -7,11 +7,11 @@ from .fpga import Measurement as Measurement
 from .fpga import Synthesis as Synthesis
 from .fpga import export as export
 from .fpga import measure as measure
-from .fpga import quick_estimate as quick_estimate
 from .fpga import synthesise as synthesise
 from .hdl import Architecture as Architecture
 from .hdl import Core as Core
 from .hdl import build_core as build_core
+from .hdl import quick_estimate as quick_estimate
 from .model import Prediction as Prediction
 from .model import evaluate as evaluate
 from .model import explain as explain

@@ -27,8 +27,6 @@ class Nextpnr:
     # Whether Yosys, rather than nextpnr, is expected to put buffers on ports, each with a pin of its own.
     needs_pads: bool = False
     packing_options: tuple[str, ...] = ()
-    # router1 is nextpnr's usual one, and tends to reach a higher clock, but it is slow on larger families.
-    router: str = "router2"
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,7 @@ TOOLCHAINS = {
         flip_flops="SB_DFF.*",
         rams="SB_RAM40.*|SB_SPRAM.*",
         dsps="SB_MAC16",
-        nextpnr=Nextpnr(
-            "nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", Register("SB_DFF", "C", "D"), router="router1"
-        ),
+        nextpnr=Nextpnr("nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", Register("SB_DFF", "C", "D")),
     ),
     "ecp5": Toolchain(
         synth="synth_ecp5",

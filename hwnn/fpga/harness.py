@@ -49,6 +49,17 @@ def in_harness(netlist: Netlist, nextpnr: Nextpnr, flip_flops: str, clock_port: 
     return Netlist({**module, "ports": ports, "cells": cells, "netnames": names})
 
 
+def without_ports(netlist: Netlist, nextpnr: Nextpnr) -> tuple[Netlist, int]:
+    """`netlist` with a register for each input bit and no ports, and how many registers that adds."""
+    module, register = netlist.module, nextpnr.register
+    inputs = [net for nets in _port_nets(module["ports"], "input", netlist.nets("input")) for net in nets]
+    drivers = {
+        f"harness_in{net}": _cell(register.kind, {register.data: net}, {"Q": net}, register.parameters)
+        for net in inputs
+    }
+    return Netlist({**module, "ports": {}, "cells": module["cells"] | drivers}), len(drivers)
+
+
 def _port_nets(ports: Mapping[str, Any], direction: str, among: set[int]) -> list[list[int]]:
     return [
         [net for net in port["bits"] if net in among]

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hwnn.fpga.devices import Device, Nextpnr
-from hwnn.fpga.harness import CLOCK_PORT
+from hwnn.fpga.harness import CLOCK_PORT, without_ports
 from hwnn.fpga.netlist import Netlist
 from hwnn.fpga.watchdog import Stuck, watch_router
 from hwnn.tools import ToolError, run_yowasp
 
 log = logging.getLogger(__name__)
 
+# The first is nextpnr's usual one, so users' own flows run it, and it tends to reach the higher clock.
 ROUTERS = "router1", "router2"
 _FILES = "--json", "top.json", "--top", "top", "--report", "report.json"
 # A core is part of a larger design, so its ports take no pins.
@@ -61,13 +62,13 @@ class Packing:
 
 
 def pack(netlist: Netlist, nextpnr: Nextpnr, device: Device, folder: Path) -> Packing:
-    if nextpnr.needs_pads:
-        netlist = Netlist({**netlist.module, "ports": {}})
+    netlist, added = without_ports(netlist, nextpnr) if nextpnr.needs_pads else (netlist, 0)
     netlist.write(folder / "top.json")
     options = ["-q", *device.options.split(), *_FILES, "--pack-only", *nextpnr.packing_options]
     run_yowasp(nextpnr.tool, options, folder)
     sites = _report(folder)["utilization"]
     used, available = ({site: sites[site][key] for site in sites} for key in ("used", "available"))
+    used[nextpnr.register_site] -= added
     return Packing(device, used, available)
 
 
@@ -80,7 +81,7 @@ def place_and_route(
     if device.clock_pin is not None:
         (folder / "pins.cst").write_text(f'IO_LOC "{CLOCK_PORT}" {device.clock_pin};\n')
         options += ["--vopt", "cst=pins.cst"]
-    for attempt in dict.fromkeys([router or nextpnr.router, *ROUTERS]):
+    for attempt in dict.fromkeys([router or ROUTERS[0], *ROUTERS]):
         try:
             run_yowasp(nextpnr.tool, [*options, "--router", attempt], folder, watch=watch_router)
         except Stuck:

@@ -56,7 +56,7 @@ def test_a_design_that_is_too_large_is_counted_and_not_routed():
 )
 def test_logic_before_the_first_register_sets_the_clock(family):
     done = hwnn.measure(TWO_STAGES, "two_stages", family, clock="tick")
-    assert done.router == ("router1" if family == "ice40" else "router2")
+    assert done.router == "router1"
     assert done.flip_flops == 48 and 24 <= done.logic_cells <= 52
     assert done.device == next(
         name for name, each in DEVICES.items() if each.family == family and each.by_default

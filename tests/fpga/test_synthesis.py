@@ -133,15 +133,12 @@ def test_export_prints_the_estimate(xor_file, tmp_path, capsys):
     assert f"about {cells} logic cells on ice40" in capsys.readouterr().out
 
 
-def test_train_prints_the_estimate_unless_it_would_take_long(tmp_path, capsys):
+def test_train_prints_the_estimate(tmp_path, capsys):
     (tmp_path / "and.csv").write_text("a,b,out\n0,0,no\n0,1,no\n1,0,no\n1,1,yes\n")
     path = tmp_path / "gate.json"
     assert main(["train", str(tmp_path / "and.csv"), "-o", str(path), "--rule", "perceptron", "--json"]) == 0
     cells = json.loads(capsys.readouterr().out)["estimated_cells"]
     assert cells == hwnn.build_core(hwnn.load(path)).estimated_cells > 0
-    for inputs, neurons in (784, 64), (5000, 1):
-        layer = Dense(np.ones((neurons, inputs)), "relu", output_format="UQ4.4")
-        assert hwnn.quick_estimate(Network("wide", inputs, "Q1.7", [layer])) is None
 
 
 @needs_extra("ice40")
