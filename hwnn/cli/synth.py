@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--router",
         type=str.lower,
         metavar="R",
-        help="router1 or router2 (default: router1 for ice40, else router2, which is quicker)",
+        help="nextpnr's router1 (the default) or router2",
     )
     parser.add_argument("--blocks", action="store_true", help="let Yosys use block RAM and DSPs")
     parser.add_argument("--netlist", metavar="FILE", help="write the synthesised netlist as Verilog")
