@@ -55,7 +55,7 @@ class Circuit:
         self.cells.append(cell)
         for bit in cell.rigid_inputs(self.family):
             self.claim(bit)
-        self.times[-width:] = cell.arrivals(
+        self.times[len(self.times) - width :] = cell.arrivals(
             lambda bit: self.times[bit >> 1] + self.lag(cell, bit), self.family
         )
         return cell.outputs

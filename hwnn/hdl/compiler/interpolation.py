@@ -44,6 +44,8 @@ def fit_lines(entries: Sequence[int], run: int) -> Lines | None:
 def interpolate(arithmetic: Arithmetic, address: Bits, lines: Lines) -> Word:
     def table(bits: Bits, entries: list[int], name: str) -> Word:
         low, high = min(entries), max(entries)
+        if low == high:
+            return Word.constant(low)
         return Word.narrowed(arithmetic.look_up(bits, entries, width_for(low, high), name), low, high)
 
     run = lines.fraction_bits - 1
