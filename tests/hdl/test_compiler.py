@@ -104,6 +104,11 @@ def test_a_winner_gives_the_lowest_of_equal_scores(style):
     assert_neurons_match(build(network, **style), every_code(network))
 
 
+def test_lines_that_need_no_correction_leave_no_table():
+    network = Network("straight", 1, "Q-3.17", [Dense([[1]], Tanh(2**-16), None, "Q-2.16")])
+    assert_neurons_match(build(network), every_code(network))
+
+
 def test_a_layer_too_large_for_one_search_is_shared_in_blocks():
     for inputs, neurons in (400, 2), (3, 150):
         assert_neurons_match(build(dense_network(0, inputs, neurons, "UQ2.0", largest=7)))
