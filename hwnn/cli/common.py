@@ -55,7 +55,7 @@ def add_architecture(parser: argparse.ArgumentParser) -> None:
         "--plain",
         action="store_true",
         default=None,
-        help="a module a neuron, for reading; about three times the size",
+        help="a module a neuron: easier to read, but larger",
     )
 
 
