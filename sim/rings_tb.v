@@ -31,7 +31,7 @@ module rings_tb;
       $fatal(1, "FAIL: vector %0d should give %h, but gave %h", number, vectors[number][OUTPUT_BITS-1:0], o_data);
   endtask
 
-  localparam LATENCY = 2, INTERVAL = 1;
+  localparam LATENCY = 3, INTERVAL = 1;
   // The first beats flow freely, which shows the timing. After them, both sides stall at random.
   localparam FREE_BEATS = 32;
   localparam BEATS = FREE_BEATS + (VECTORS > 256 ? VECTORS : 256);
