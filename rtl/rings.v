@@ -186,9 +186,10 @@ module rings (
   wire _155_;
   wire _156_;
   wire advance;
+  wire finish;
   wire [7:0] layer0_neuron0;
   wire [7:0] layer0_neuron0_limited;
-  reg [7:0] layer0_neuron0_stage1 = 8'h00;
+  reg [7:0] layer0_neuron0_stage1;
   wire layer0_neuron0_sum0;
   wire layer0_neuron0_sum1_y;
   wire [7:0] layer0_neuron0_sum_adder_y;
@@ -198,15 +199,15 @@ module rings (
   wire [7:0] layer0_neuron1;
   wire [7:0] layer0_neuron1_limited;
   wire layer0_neuron1_sum0;
-  reg layer0_neuron1_sum0_stage1 = 1'h0;
+  reg layer0_neuron1_sum0_stage1;
   wire layer0_neuron1_sum1;
-  reg layer0_neuron1_sum1_stage1 = 1'h0;
+  reg layer0_neuron1_sum1_stage1;
   wire [7:0] layer0_neuron1_sum_adder0_y;
   wire [7:0] layer0_neuron1_sum_adder1_y;
-  reg [6:0] layer0_neuron1_sum_adder1_y_stage1 = 7'h00;
+  reg [6:0] layer0_neuron1_sum_adder1_y_stage1;
   wire [7:0] layer0_neuron2;
   wire [7:0] layer0_neuron2_limited;
-  reg [7:0] layer0_neuron2_stage1 = 8'h00;
+  reg [7:0] layer0_neuron2_stage1;
   wire layer0_neuron2_sum0;
   wire layer0_neuron2_sum1_y;
   wire [9:0] layer0_neuron2_sum_adder0_y;
@@ -216,28 +217,28 @@ module rings (
   wire [7:0] layer0_neuron3;
   wire [7:0] layer0_neuron3_limited;
   wire layer0_neuron3_sum0;
-  reg layer0_neuron3_sum0_stage1 = 1'h0;
+  reg layer0_neuron3_sum0_stage1;
   wire layer0_neuron3_sum1;
-  reg layer0_neuron3_sum1_stage1 = 1'h0;
+  reg layer0_neuron3_sum1_stage1;
   wire [5:0] layer0_neuron3_sum_adder0_y;
   wire [7:0] layer0_neuron3_sum_adder1_y;
-  reg [6:0] layer0_neuron3_sum_adder1_y_stage1 = 7'h00;
+  reg [6:0] layer0_neuron3_sum_adder1_y_stage1;
   wire [7:0] layer0_neuron4;
   wire [6:0] layer0_neuron4_limited;
   wire [8:0] layer0_neuron4_sum_adder0_y;
   wire [8:0] layer0_neuron4_sum_adder1_y;
-  reg [7:0] layer0_neuron4_sum_adder1_y_stage1 = 8'h00;
+  reg [7:0] layer0_neuron4_sum_adder1_y_stage1;
   wire [7:0] layer0_neuron5;
   wire [7:0] layer0_neuron5_limited;
   wire layer0_neuron5_sum;
   wire [9:0] layer0_neuron5_sum_adder0_y;
   wire [8:0] layer0_neuron5_sum_adder1_y;
-  reg [7:0] layer0_neuron5_sum_adder1_y_stage1 = 8'h00;
+  reg [7:0] layer0_neuron5_sum_adder1_y_stage1;
   wire layer0_neuron5_sum_bit_y;
   wire layer0_neuron5_sum_carry_y;
   wire layer0_neuron5_sum_half0_y;
   wire layer0_neuron5_sum_half1_y;
-  reg layer0_neuron5_sum_stage1 = 1'h0;
+  reg layer0_neuron5_sum_stage1;
   wire [7:0] layer0_shared_adder0_y;
   wire [9:0] layer0_shared_adder1_y;
   wire [8:0] layer0_shared_adder2_y;
@@ -259,7 +260,7 @@ module rings (
   wire [10:0] layer1_neuron1_sum_adder2_y;
   wire [11:0] layer1_neuron1_sum_adder3_y;
   wire [17:0] layer1_neuron2;
-  reg [14:0] layer1_neuron2_stage2 = 15'h0000;
+  reg [14:0] layer1_neuron2_stage2;
   wire layer1_neuron2_sum0;
   wire layer1_neuron2_sum1;
   wire [8:0] layer1_neuron2_sum_adder0_y;
@@ -277,9 +278,9 @@ module rings (
   wire [9:0] layer1_shared_adder8_y;
   wire [1:0] layer2_neuron0;
   wire [12:0] layer2_neuron0_best;
-  reg [12:0] layer2_neuron0_best_stage2 = 13'h0000;
+  reg [12:0] layer2_neuron0_best_stage2;
   wire layer2_neuron0_comparator0;
-  reg layer2_neuron0_comparator0_stage2 = 1'h0;
+  reg layer2_neuron0_comparator0_stage2;
   wire layer2_neuron0_comparator1;
   wire layer2_neuron0_comparator_adder0_y;
   wire layer2_neuron0_comparator_adder1_y;
@@ -289,6 +290,7 @@ module rings (
   wire [7:0] x1;
   assign _000_ = ~ stage_valid[2];
   assign advance = o_ready | _000_;
+  assign finish = advance & stage_valid[1];
   assign i_ready = advance;
   assign x0 = i_data[7:0];
   assign x1 = i_data[15:8];
@@ -509,7 +511,7 @@ module rings (
   always @(posedge clk)
     if (advance) layer2_neuron0_comparator0_stage2 <= layer2_neuron0_comparator0;
   always @(posedge clk)
-    if (advance) o_data <= layer2_neuron0;
+    if (finish) o_data <= layer2_neuron0;
   rings_lut4_2 layer0_neuron0_sum1 (
     .a({ layer0_neuron0_sum_adder_y[7], layer0_shared_adder5_y[7], layer0_shared_adder5_y[5], x0[7] }),
     .y(layer0_neuron0_sum1_y)

@@ -32,6 +32,7 @@ module xor_net (
   wire _01_;
   wire _02_;
   wire advance;
+  wire finish;
   wire layer0_neuron0;
   wire layer0_neuron0_table;
   wire layer0_neuron1;
@@ -40,6 +41,7 @@ module xor_net (
   wire layer1_neuron0_table;
   wire x0;
   wire x1;
+  assign x0 = i_data[0];
   assign x1 = i_data[1];
   assign _01_ = ~ x1;
   assign layer0_neuron0_table = x0 & _01_;
@@ -51,13 +53,13 @@ module xor_net (
   assign layer1_neuron0 = layer1_neuron0_table;
   assign _00_ = ~ o_valid;
   assign advance = o_ready | _00_;
+  assign finish = advance & i_valid;
   assign i_ready = advance;
-  assign x0 = i_data[0];
   always @(posedge clk)
     if (rst) o_valid <= 1'h0;
     else if (advance) o_valid <= i_valid;
   always @(posedge clk)
-    if (advance) o_data <= layer1_neuron0;
+    if (finish) o_data <= layer1_neuron0;
 endmodule
 
 // verilator lint_on WIDTH

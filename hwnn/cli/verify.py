@@ -4,7 +4,15 @@ import argparse
 from dataclasses import asdict
 
 import hwnn
-from hwnn.cli.common import Outcome, add_architecture, add_force, add_network, add_seed, architecture_options
+from hwnn.cli.common import (
+    Outcome,
+    add_architecture,
+    add_force,
+    add_network,
+    add_seed,
+    architecture_options,
+    load_network,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,5 +51,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     names = ("data", "label", "vectors", "simulator", "hdl", "vcd", "seed", "force")
     options = {name: getattr(arguments, name) for name in names} | architecture_options(arguments)
-    verdict = hwnn.check(hwnn.load(arguments.network), **options)
+    verdict = hwnn.check(load_network(arguments, arguments.vcd), **options)
     return Outcome({"passed": verdict.passed, **asdict(verdict)}, str(verdict), failed=not verdict.passed)

@@ -12,9 +12,9 @@ from hwnn.data import Data
 from hwnn.errors import check_seed
 from hwnn.hdl import Core
 from hwnn.model import Model, encode_data
-from hwnn.spec import Format, Network
+from hwnn.spec import Format, Network, port_width
 from hwnn.verify.native.limbs import from_limbs
-from hwnn.verify.packing import pack, port_width
+from hwnn.verify.packing import pack
 from hwnn.verify.stimuli import all_vectors, directed_vectors, random_vectors
 
 # Icarus is slow, so a bench holds far fewer vectors than `hwnn verify` runs.

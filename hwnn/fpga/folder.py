@@ -7,9 +7,8 @@ from typing import Any
 
 from hwnn.data import Data
 from hwnn.fpga.bench import Bench, choose_vectors
-from hwnn.fpga.cores import network_of
 from hwnn.fpga.readme import readme
-from hwnn.hdl import Core, build_core
+from hwnn.hdl import Core, build_core, network_of
 from hwnn.outputs import StrPath, write_files
 from hwnn.spec import Network
 

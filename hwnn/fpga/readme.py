@@ -6,8 +6,7 @@ from itertools import groupby
 from hwnn.data import number_name
 from hwnn.fpga.bench import Bench
 from hwnn.hdl import Core
-from hwnn.spec import Format, Network
-from hwnn.verify.packing import port_width
+from hwnn.spec import Format, Network, port_width
 
 _HANDSHAKE = """\
 A beat moves on a rising edge of `clk` when valid and ready are both high, and carries one whole vector.

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hwnn.fpga.cores import network_of
 from hwnn.fpga.devices import DEVICES, find_device
 from hwnn.fpga.measurement import Measurement, check_request, measure
-from hwnn.hdl import Architecture, Core, build_core
+from hwnn.hdl import Architecture, Core, build_core, network_of
 from hwnn.outputs import StrPath, check_replaceable, write_files
 from hwnn.spec import Network
 

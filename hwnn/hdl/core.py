@@ -1,7 +1,8 @@
 """What every core has: two streams, stated timing, and Verilog."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 from amaranth import Signal
 from amaranth.lib import stream, wiring
@@ -12,7 +13,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.header import header
 from hwnn.hdl.parts import primitive_models
 from hwnn.hdl.verilog import to_verilog
-from hwnn.spec import Format, Network
+from hwnn.spec import Format, Network, check_network, port_width
 
 MAX_PORT_BITS = 32_768
 
@@ -45,7 +46,7 @@ class Core(wiring.Component):
 
     def _stream(self, formats: Sequence[Format]) -> stream.Signature:
         return stream.Signature(
-            port_bits(formats), always_valid=not self.clocked, always_ready=not self.clocked
+            port_width(formats), always_valid=not self.clocked, always_ready=not self.clocked
         )
 
     @property
@@ -75,10 +76,18 @@ class Core(wiring.Component):
         )
 
 
-def port_bits(formats: Sequence[Format]) -> int:
-    bits = sum(each.width for each in formats)
-    if bits > MAX_PORT_BITS:
+def check_ports(network: Network) -> None:
+    if (bits := max(map(port_width, (network.input_formats, network.output_formats)))) > MAX_PORT_BITS:
         raise HwnnError(
             f"a port would have {bits:,} bits, past the limit of {MAX_PORT_BITS:,}; use narrower formats"
         )
-    return bits
+
+
+def network_of(given: Network | Core, architecture: Mapping[str, Any]) -> Network:
+    """The network of either. Only a network can be given an `architecture`."""
+    if not isinstance(given, Core):
+        check_network(given)
+        return given
+    if architecture:
+        raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
+    return given.network

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Signal
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
-from hwnn.hdl.core import Core, port_bits
+from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Network, check_network
 
@@ -15,7 +15,7 @@ class ParallelCore(Core):
     """A pipeline whose stages all advance together, unless the last holds an answer that nobody takes."""
 
     def __init__(self, network: Network, architecture: Architecture) -> None:
-        port_bits(network.input_formats)
+        check_ports(network)
         self.circuit = compile_network(network, architecture)
         super().__init__(network, architecture, latency=self.circuit.stages, interval=1)
         self.probes = {
@@ -29,18 +29,21 @@ class ParallelCore(Core):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        advance = Signal()
+        advance, finish = Signal(name="advance"), Signal(name="finish")
         if self.clocked:
             # Only these flags need a reset: data that is not valid is never seen.
             stage_valid = Signal(self.latency)
+            arriving = Cat(self.i.valid, stage_valid[:-1])
             m.d.comb += [
                 advance.eq(self.o.ready | ~self.o.valid),
+                # The output takes only answers, so it never shows the other registers' first contents.
+                finish.eq(advance & arriving[-1]),
                 self.i.ready.eq(buffered(advance)),
                 self.o.valid.eq(stage_valid[-1]),
             ]
             with m.If(advance):
-                m.d.sync += stage_valid.eq(Cat(self.i.valid, stage_valid[:-1]))
-        emitter = Emitter(m, platform, self.circuit, advance, self.probes)
+                m.d.sync += stage_valid.eq(arriving)
+        emitter = Emitter(m, platform, self.circuit, advance, finish, self.probes)
         m.d.comb += self.o.payload.eq(emitter.emit(self.i.payload))
         return m
 

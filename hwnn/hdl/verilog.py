@@ -11,10 +11,14 @@ from amaranth.back import rtlil
 from hwnn.hdl.parts import PartLibrary
 from hwnn.tools import run_yosys
 
+# Attributes for a register that needs no initial value. Yosys reads those in a time that grows with their
+# number squared.
+UNINITIALISED = {"uninitialised": 1}
 # Amaranth's own script leaves `always @*` blocks, which Icarus under -g2012 never starts: that gives X.
 _SCRIPT = """
     read_rtlil design.il
     setattr -set keep 1 w:layer*_neuron* w:*_neuron*_* %d
+    setattr -unset init a:uninitialised
     proc -norom -noopt; memory_collect; opt_clean
     opt_dff; opt_expr -mux_undef t:$mux; wreduce t:$add t:$sub; opt_clean -purge
     write_verilog -noattr -noparallelcase design.v

@@ -3,7 +3,7 @@
 from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Smooth, Step, Tanh
 from hwnn.spec.encoding import Column, Label
 from hwnn.spec.file import dumps, load, loads, save
-from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding
+from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding, port_width
 from hwnn.spec.layers import Dense, Layer, Winner, threshold_layer
 from hwnn.spec.network import Network, check_network
 
@@ -30,6 +30,7 @@ __all__ = [
     "dumps",
     "load",
     "loads",
+    "port_width",
     "save",
     "threshold_layer",
 ]

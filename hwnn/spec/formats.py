@@ -104,6 +104,11 @@ def parse_formats(formats: "str | Format | Sequence[str | Format]", count: int) 
     return tuple(map(Format.parse, formats))
 
 
+def port_width(formats: Sequence[Format]) -> int:
+    """The bits of one value in each of `formats`, packed tightly."""
+    return sum(each.width for each in formats)
+
+
 def name_formats(formats: Sequence[Format]) -> str | tuple[str, ...]:
     """The inverse of `parse_formats`: one name if all are alike, else one each."""
     return str(formats[0]) if len(set(formats)) == 1 else tuple(map(str, formats))

@@ -13,8 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from hwnn.errors import HwnnError, check_seed
 from hwnn.model import encode_data
-from hwnn.outputs import StrPath, check_replaceable, write_files
+from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
 from hwnn.spec import Network
+from hwnn.spec.base import whole
 from hwnn.verify.diagnosis import Probes, diagnose
 from hwnn.verify.pipeline import Pipeline
 from hwnn.verify.rounds import Sender
@@ -52,13 +53,13 @@ def check(
     """
     if simulator not in SIMULATORS:
         raise HwnnError(f"there is no simulator {simulator!r:.40}; choose from {', '.join(SIMULATORS)}")
-    if not isinstance(vectors or 0, int | np.integer) or (vectors or 0) < 0:
-        raise HwnnError(f"vectors is {vectors!r:.40}; give a whole number from 0")
+    vectors = None if vectors is None else whole("vectors", vectors, 0)
     check_seed(seed)
-    if vcd is not None:
-        check_replaceable([vcd], "waveform", force=force)
     kind, files = SIMULATORS[simulator], [hdl] if isinstance(hdl, str | os.PathLike) else list(hdl)
-    core, network = (None, network) if isinstance(network, Network) else (network, network.network)
+    if vcd is not None:
+        check_not_input(vcd, data, *files)
+        check_replaceable([vcd], "waveform", force=force)
+    core, network = (None, network) if isinstance(network, Network) else (network, _network_of(network))
     if core is not None and (files or architecture):
         raise HwnnError("a core is hardware already; give its network to use `hdl` or an architecture")
     rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)
@@ -97,6 +98,12 @@ def check(
         interval=pace.interval,
         failure=failure,
     )
+
+
+def _network_of(core: "Core") -> Network:
+    from hwnn.hdl import network_of  # Checking Verilog has no need to wait for Amaranth.
+
+    return network_of(core, {})
 
 
 def _subject(

@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.spec import Format
+from hwnn.spec import Format, port_width
 from hwnn.verify.native.limbs import LIMB, Limbs, from_limbs, limb_count
 
 # Rows at a time: few enough to stay in the processor's cache.
 _BLOCK = 2**15
-
-
-def port_width(formats: Sequence[Format]) -> int:
-    return sum(each.width for each in formats)
 
 
 def pack(codes: NDArray[Any], formats: Sequence[Format]) -> Limbs:

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from hwnn.spec import Network
-from hwnn.verify.packing import port_width
+from hwnn.spec import Network, port_width
 from hwnn.verify.rounds import Outcome, Pace, Sender
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.vectors import Batch, Vectors

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from hwnn.errors import HwnnError
 from hwnn.outputs import StrPath
-from hwnn.spec import Network
+from hwnn.spec import Network, port_width
 from hwnn.verify import bench
 from hwnn.verify.native import Design, read_design
-from hwnn.verify.packing import port_width
 from hwnn.verify.sources import Sources
 
 if TYPE_CHECKING:

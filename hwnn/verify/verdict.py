@@ -72,7 +72,8 @@ class Verdict:
         how = f"{self.simulator} simulator, seed {self.seed}"
         if self.failure:
             counts = f"{counted(self.mismatches, 'mismatch', 'es')} in {counted(self.vectors, 'vector')}"
-            return f"FAIL: {self.name} has {counts} ({how})\n{self.failure}"
+            found = f"has {counts}" if self.vectors else "gave no answer to compare"
+            return f"FAIL: {self.name} {found} ({how})\n{self.failure}"
         origins = ", ".join(f"{count:,} {_ORIGINS[kind]}" for kind, count in self.origins.items() if count)
         return (
             f"PASS: {self.name} equals the model on {counted(self.vectors, 'vector')}, 0 mismatches ({how})\n"

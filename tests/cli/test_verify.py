@@ -41,3 +41,11 @@ def test_an_export_passes_as_someone_elses_verilog(capsys):
     assert main(["verify", "tiny.json", "--hdl", "out/tiny.v", "--vectors", "500"]) == 0
     assert main(["verify", "tiny.json", "--hdl", "out/tiny.v", "--stages", "1"]) == 1
     assert "the latency is 2 cycles, but should be 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("victim", ["tiny.json", "wrong.v"])
+def test_the_waveform_never_replaces_an_input(victim, tmp_path, capsys):
+    before = (tmp_path / victim).read_bytes()
+    assert main(["verify", "tiny.json", "--hdl", "wrong.v", "--vcd", victim, "--force"]) == 2
+    assert "also an input" in capsys.readouterr().err
+    assert (tmp_path / victim).read_bytes() == before

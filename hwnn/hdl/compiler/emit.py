@@ -12,7 +12,7 @@ from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.size import readers
 from hwnn.hdl.compiler.words import ONE, Bit, Bits
 from hwnn.hdl.parts import Part, place_part
-from hwnn.hdl.verilog import buffered
+from hwnn.hdl.verilog import UNINITIALISED, buffered
 
 Scope = tuple[str, ...]
 
@@ -35,7 +35,8 @@ class _Tap(NamedTuple):
 class Emitter:
     """Puts a circuit into the module `top`, with a submodule for each scope if it is `nested`.
 
-    Registers load when `advance` is high. `probes` are driven with the neurons' outputs.
+    Registers load when `advance` is high, and the last ones when `finish` is. `probes` are driven with
+    the neurons' outputs.
     """
 
     def __init__(
@@ -44,9 +45,11 @@ class Emitter:
         platform: object,
         circuit: Circuit,
         advance: Signal,
+        finish: Signal,
         probes: Mapping[tuple[int, int], Signal],
     ) -> None:
-        self.platform, self.circuit, self._advance, self._probes = platform, circuit, advance, probes
+        self.platform, self.circuit, self._probes = platform, circuit, probes
+        self._advance, self._finish = advance, finish
         self._modules: dict[Scope, Module] = {(): top}
         self._name_uses = Counter(map(self._place, circuit.cells))
         self._numbers: Counter[tuple[Scope, str]] = Counter()
@@ -126,9 +129,11 @@ class Emitter:
             and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read.get(bit >> 1, 0)
         }
         bits = tuple(self.circuit.wire(bit) for bit in reversed(waiting.values()))
-        register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True)
+        last = stage == self.circuit.stages
+        attributes = {} if last else UNINITIALISED
+        register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True, attrs=attributes)
         m = self.module(bus.scope)
-        with m.If(self._advance):
+        with m.If(self._finish if last else self._advance):
             m.d.sync += register.eq(self.read(stage - 1, bits))
         delayed = _Bus(register, bus.scope, bits, bus.stem)
         for place, bit in enumerate(bits):

@@ -65,7 +65,6 @@ def compile_network(network: Network, architecture: Architecture, *, anneal: boo
     period = pipeline(circuit, architecture)
     if family.joined_places and not architecture.plain:
         join_chains(circuit, period)
-        settle_polarity(circuit)
     if family.inverts_sums:
         fuse_rectifiers(circuit)
     return circuit

@@ -31,7 +31,7 @@ def logic_cells(circuit: Circuit) -> int:
     if family.registers_take_cells:
         cells += sum(register_cells(circuit, net, stages) for net, stages in readers(circuit).items())
         cells += circuit.stages
-    return cells + bool(circuit.stages)
+    return cells + 2 * bool(circuit.stages)
 
 
 def _tucked(circuit: Circuit) -> int:
