@@ -16,9 +16,10 @@ DEFAULT_MHZ = 50
 class Architecture:
     """The choices that `export`, `check` and `synthesise` take as keywords.
 
-    `stages` is the number of register stages, and so the latency; 0 is combinational. `mhz` gives
-    as few stages as should reach that clock, or with `stages` refuses too few. `family` is the FPGA to optimise for: left out, it is
-    iCE40 and the Verilog is portable. `plain` gives a module a neuron and shares nothing, for reading.
+    `stages` is the number of register stages, and so the latency; 0 is combinational. `mhz` gives as
+    few stages as should reach that clock, or with `stages` refuses too few. `family` is the FPGA to
+    optimise for: left out, it is iCE40 and the Verilog is portable. `plain` gives a module a neuron
+    and shares nothing, for reading.
     """
 
     stages: int | None = None

@@ -28,8 +28,9 @@ def header(network: Network, architecture: Architecture, latency: int, interval:
     lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
     if not architecture.plain:
         family = architecture.target.name
+        style = "with its primitives" if family in ADDERS else "and is portable"
         lines += [
-            f"The logic is optimised for {family}, {'with its primitives' if family in ADDERS else 'and is portable'}.",
+            f"The logic is optimised for {family}, {style}.",
             "Export with --plain for a module a neuron, which is larger and easier to read.",
         ]
     return "".join(f"// {line}".rstrip() + "\n" for line in lines) + "\n"

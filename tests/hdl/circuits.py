@@ -1,4 +1,4 @@
-"""Evaluates a compiled circuit directly, which is quick enough to try the compiler on hundreds of networks."""
+"""Evaluates a compiled circuit directly, which is quick enough for hundreds of networks."""
 
 import numpy as np
 

@@ -61,7 +61,7 @@ def test_ports_are_ansi_and_in_order():
 
 def test_a_combinational_core_has_only_data_ports():
     ports = re.search(r"module xor_net \((.*?)\);", hwnn.build_core(XOR, stages=0).verilog(), re.DOTALL)[1]
-    assert ports.split() == "input wire [1:0] i_data, output wire o_data".split()
+    assert ports.split() == ["input", "wire", "[1:0]", "i_data,", "output", "wire", "o_data"]
 
 
 @pytest.mark.parametrize("style", STYLES, ids=str)
