@@ -4,9 +4,11 @@ from typing import Any
 
 from amaranth import Cat, Module, Signal
 
+from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
 from hwnn.hdl.core import Core, check_ports
+from hwnn.hdl.parts import ADDERS, Adder
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Network, check_network
 
@@ -16,6 +18,8 @@ class ParallelCore(Core):
 
     def __init__(self, network: Network, architecture: Architecture) -> None:
         check_ports(network)
+        if network.name == ADDERS.get(family := architecture.target.name, Adder).primitive:
+            raise HwnnError(f"{network.name} is the name of a primitive of {family}; rename the network")
         self.circuit = compile_network(network, architecture)
         super().__init__(network, architecture, latency=self.circuit.stages, interval=1)
         self.probes = {

@@ -165,3 +165,10 @@ def test_a_port_past_the_limit_is_refused():
     network = Network("wide", 2000, "Q16.16", [threshold_layer([[1] * 2000], [0])])
     with pytest.raises(hwnn.HwnnError, match="64,000 bits"):
         hwnn.build_core(network)
+
+
+def test_a_network_cannot_take_the_name_of_a_primitive_that_it_uses():
+    network = Network("ALU", 2, "UQ1.0", XOR.layers)
+    assert hwnn.build_core(network, family="ecp5").latency == 1
+    with pytest.raises(hwnn.HwnnError, match="primitive of gowin"):
+        hwnn.build_core(network, family="gowin")

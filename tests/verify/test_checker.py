@@ -125,7 +125,7 @@ def test_the_waveform_shows_the_failure_and_the_neurons(tmp_path):
 
 def test_a_users_file_is_not_replaced_by_a_waveform(tmp_path):
     with pytest.raises(HwnnError, match="--force"):
-        hwnn.check(TINY, hdl=write(tmp_path), vcd=tmp_path / "tiny.v")
+        hwnn.check(TINY, vcd=write(tmp_path))
     assert (tmp_path / "tiny.v").read_text() == VERILOG
 
 

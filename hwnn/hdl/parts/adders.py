@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from amaranth import Cat, Const, Instance, Module, Signal, Value
 
@@ -14,6 +15,8 @@ class Adder(Part):
 
     `a` and `b` have so many `places`, and `y` leaves out the lowest `unused`. A `carry` of None is an input.
     """
+
+    primitive: ClassVar[str | None] = None
 
     places: int
     unused: int
@@ -47,6 +50,8 @@ class Adder(Part):
 class Ecp5Adder(Adder):
     """CCU2C primitives invert any input for free, which Yosys does only for a whole subtrahend."""
 
+    primitive = "CCU2C"
+
     def _mapped(self, m: Module, a: Value, b: Value, carry: Value) -> Value:
         sums = []
         for low in range(0, self.places, 2):
@@ -66,7 +71,7 @@ class Ecp5Adder(Adder):
                     f"i_{pin}{half}": bit
                     for pin, bit in zip("ABCD", (*bits, Const(1), Const(1)), strict=True)
                 }
-            m.submodules[f"places{low}"] = Instance("CCU2C", **ports)
+            m.submodules[f"places{low}"] = Instance(self.primitive, **ports)
             sums.append(pair)
             carry = carry_out
         return Cat(*sums, carry)
@@ -75,13 +80,15 @@ class Ecp5Adder(Adder):
 class GowinAdder(Adder):
     """Each ALU primitive adds or subtracts, whatever its neighbours do."""
 
+    primitive = "ALU"
+
     def _mapped(self, m: Module, a: Value, b: Value, carry: Value) -> Value:
         sums = []
         for place in range(self.places):
             sums.append(Signal(name=f"sum{place}"))
             carry_in, carry = carry, Signal(name=f"carry{place + 1}")
             m.submodules[f"place{place}"] = Instance(
-                "ALU",
+                self.primitive,
                 p_ALU_MODE=self.b_flips >> place & 1,
                 i_I0=a[place],
                 i_I1=b[place],
