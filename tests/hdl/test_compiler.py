@@ -169,3 +169,12 @@ def test_too_many_weights_are_refused():
     network = Network("huge", 1000, "UQ1.0", [threshold_layer(np.ones((300, 1000)), [1] * 300)])
     with pytest.raises(hwnn.HwnnError, match=r"300,000 non-zero weights.*at most 250,000"):
         build(network)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_threshold_that_only_loose_ranges_leave_in_doubt(sign):
+    """The hidden neurons are twins, so their difference is 0 although its range says otherwise."""
+    hidden = Dense([[1, 0], [1, 0], [0, 1]], "linear", None, "UQ9.0")
+    thresholds = [sign * each for each in (-600, -3, -1, 0, 1, 511, 512, 520, 900)]
+    last = threshold_layer([[1, -1, sign]] * len(thresholds), thresholds)
+    assert_neurons_match(build(Network("twins", 2, "UQ9.0", [hidden, last])))

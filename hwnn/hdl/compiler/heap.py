@@ -63,7 +63,7 @@ def add_up(circuit: Circuit, heap: Heap, width: int, wanted: range, flags: int, 
 
 
 def reaches(circuit: Circuit, heap: Heap, threshold: int, name: str) -> Bit:
-    """Whether the sum is at least `threshold`, which it may or may not be.
+    """Whether the sum is at least `threshold`.
 
     A constant lifts the threshold to a power of two. Below that column only carries are computed, and
     from it upwards nothing is added, as any set bit decides.
@@ -72,6 +72,8 @@ def reaches(circuit: Circuit, heap: Heap, threshold: int, name: str) -> Bit:
     needed = threshold - heap.constant
     # Or count the bits that are clear, if fewer of those decide.
     missing = sum(1 << place for place, _ in heap.bits) - needed + 1
+    if min(needed, missing) <= 0:  # Bits that repeat or never change can settle what the ranges left open.
+        return ONE if needed <= 0 else ZERO
     invert, needed = int(missing < needed), min(missing, needed)
     top = (needed - 1).bit_length()
     lifted = Heap([(min(place, top), bit ^ invert) for place, bit in heap.bits], (1 << top) - needed)
