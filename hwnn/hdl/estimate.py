@@ -1,5 +1,7 @@
 """A network's size, without the wait for its core."""
 
+from collections import Counter
+
 import msgspec
 import numpy as np
 
@@ -32,8 +34,7 @@ def quick_estimate(network: Network) -> int | None:
     cells = logic_cells(circuit)
     if stride == 1:
         return round(cells * _AFTER_ANNEALING) if cells > 100 else cells
-    sampled = sum(cell.cost(circuit.family) for cell in circuit.cells if cell.scope[0] == "layer0")
-    return round(
-        cells
-        * (1 + (stride - 1) * sampled / max(sum(cell.cost(circuit.family) for cell in circuit.cells), 1))
-    )
+    by_layer: Counter[str] = Counter()
+    for cell in circuit.cells:
+        by_layer[cell.scope[0]] += cell.cost(circuit.family)
+    return round(cells * (1 + (stride - 1) * by_layer["layer0"] / max(by_layer.total(), 1)))

@@ -87,6 +87,7 @@ def _add_up(
     pools, constant = adding.pools, heap.constant % (1 << width)
     plan = plan_full(list(map(len, pools)), constant, wanted, flags, circuit.family.lut_inputs, saturates)
     for place in plan.doubled:
+        # Best is a bit that the next column lacks, and that needs no new inverter.
         bit = min(
             pools[place],
             key=lambda bit: (

@@ -27,7 +27,9 @@ def logic_cells(circuit: Circuit) -> int:
         if bit != circuit.wire(bit)
     }
     inverters.update((bit, circuit.stages) for bit in circuit.outputs if bit != circuit.wire(bit))
-    cells += len(inverters) - _tucked(circuit) * family.carry_in_cells
+    cells += len(inverters)
+    if family.carry_in_cells:
+        cells -= _tucked(circuit)
     if family.registers_take_cells:
         cells += sum(register_cells(circuit, net, stages) for net, stages in readers(circuit).items())
         cells += circuit.stages

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hwnn.hdl import truth
-from hwnn.hdl.compiler.circuit import Circuit
+from hwnn.hdl.compiler.circuit import Circuit, choose
 from hwnn.hdl.compiler.words import Bit, Bits
 
 
@@ -19,7 +19,7 @@ def tabulate(circuit: Circuit, name: str, address: Sequence[Bit], entries: Seque
                 bit = circuit.logic(name, lambda *bits: truth.apply(table, bits), *address[:inputs])
             else:
                 low, high = (build(half, inputs - 1) for half in divmod(table, 1 << (1 << inputs - 1))[::-1])
-                bit = circuit.logic(name, lambda s, a, b: a & ~s | b & s, address[inputs - 1], low, high)
+                bit = circuit.logic(name, choose, address[inputs - 1], high, low)
             made[table, inputs] = bit
         return made[table, inputs]
 
