@@ -1,5 +1,9 @@
-"""Tables as plain text, and text for a spreadsheet's cells."""
+"""Tables as plain text, and text for a spreadsheet's cells or for a shell."""
 
+import os
+import re
+import shlex
+import sys
 from collections.abc import Sequence
 
 
@@ -14,3 +18,14 @@ def spreadsheet_text(name: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     is_number = name.lstrip("+-").replace(".", "", 1).isdecimal()
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
+
+
+def shell_quote(word: str | os.PathLike[str]) -> str:
+    """`word` as one argument of a command that the user can paste into this system's shell."""
+    text = os.fspath(word)
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    if re.fullmatch(r"[\w./\\:+-]+", text):
+        return text
+    # Both cmd.exe and PowerShell take double quotes. A final backslash would escape the closing one.
+    return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", text) + '"'

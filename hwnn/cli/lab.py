@@ -2,11 +2,11 @@
 
 import argparse
 from dataclasses import asdict
-from shlex import quote
 
 import hwnn
 from hwnn.cli import lab_grade
 from hwnn.cli.common import Outcome, add_json, add_seed
+from hwnn.text import shell_quote
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def _new(arguments: argparse.Namespace) -> Outcome:
     done = f"Wrote {', '.join(each.name for each in files)} in" if files else "Nothing is missing from"
     text = (
         f"{done} {arguments.output}, for the student {arguments.student!r}\n"
-        f"Read handout.html there, edit a skeleton, and run: hwnn lab check {quote(arguments.output)}"
+        f"Read handout.html there, edit a skeleton, and run: hwnn lab check {shell_quote(arguments.output)}"
     )
     return Outcome({"folder": arguments.output, "files": list(map(str, files))}, text)
 

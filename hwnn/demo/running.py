@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -20,6 +19,7 @@ from hwnn.outputs import StrPath
 from hwnn.report import render
 from hwnn.report.page.making import make_report
 from hwnn.spec import Network, dumps
+from hwnn.text import shell_quote
 from hwnn.verify import Verdict
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Demo(Illustrated):
     def __str__(self) -> str:
         parts = [self.report, self.verdict]
         if self.export:
-            network, data = (quote(str(self.export.verilog.with_suffix(each))) for each in (".json", ".csv"))
+            network, data = (shell_quote(self.export.verilog.with_suffix(each)) for each in (".json", ".csv"))
             drawn = f"Drew {self.picture}, and a report for your browser in {self.page}."
             parts += [self.export, f"{drawn}\nTo try the network: hwnn predict {network} {data}"]
         return "\n\n".join(map(str, parts))

@@ -83,7 +83,7 @@ def harness_options(device: Device, folder: Path) -> list[str]:
     """The options that route a design in its harness on `device`."""
     if device.clock_pin is None:
         return device.options.split()
-    (folder / "pins.cst").write_text(f'IO_LOC "{CLOCK_PORT}" {device.clock_pin};\n')
+    (folder / "pins.cst").write_text(f'IO_LOC "{CLOCK_PORT}" {device.clock_pin};\n', newline="\n")
     return [*device.options.split(), "--vopt", "cst=pins.cst"]
 
 

@@ -52,7 +52,7 @@ def to_verilog(design: Elaboratable, name: str, ports: Sequence[Signal]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         kept = _write_rtlil(design, name, ports, Path(folder, "design.il"))
         run_yosys(_SCRIPT, Path(folder))
-        written = _BUFFER.sub(";", _ATTRIBUTE.sub("", Path(folder, "design.v").read_text()))
+        written = _BUFFER.sub(";", _ATTRIBUTE.sub("", Path(folder, "design.v").read_text("utf-8")))
     order = ["clk", "rst", *(port.name for port in ports)]
     modules = [
         "(* keep_hierarchy *)\n" * (module in kept) + _with_ansi_ports(module, body, order)
@@ -70,7 +70,7 @@ def _write_rtlil(design: Elaboratable, name: str, ports: Sequence[Signal], path:
     for part in library.definitions:
         named = {port: (signal, None) for port, signal in part.ports.items()}
         netlists.append(rtlil.convert(part.logic, name=part.name, ports=named, emit_src=False))
-    with path.open("w") as file:
+    with path.open("w", encoding="utf-8", newline="\n") as file:  # Yosys refuses a CR in RTLIL.
         for netlist in netlists:
             file.write(with_rams(_JOINED_NAME.sub(lambda name: re.sub("[.$]", "_", name[0]), netlist)))
     return {part.name for part in library.definitions if part.kept}

@@ -55,7 +55,7 @@ class Flow:
         self._options = re.sub(r"--(family|cst) ", r"--vopt \1=", line).split()
         self._routed = self.folder / words[words.index(_OUTPUTS[self.board.family]) + 1]
         for name, text in self.project.files.items():
-            (self.folder / name).write_text(text, "utf-8")
+            (self.folder / name).write_text(text, "utf-8", newline="\n")
 
     def synthesise(self, dsp: bool, parts: Sequence[str] = ()) -> Resources:
         """Make the `netlist`, with the modules `parts` kept apart, and say what the whole design takes."""
@@ -92,7 +92,8 @@ class Flow:
             case "gowin":
                 self._set_parameters(self._routed, clock)
             case "ecp5":
-                self._routed.write_text(_with_ecp5_dividers(self._routed.read_text("utf-8"), clock), "utf-8")
+                configuration = _with_ecp5_dividers(self._routed.read_text("utf-8"), clock)
+                self._routed.write_text(configuration, "utf-8", newline="\n")
             case "ice40":
                 before = _ice40_bits(self._routed)
                 self._set_parameters(self.folder / "routed.json", clock)

@@ -80,7 +80,7 @@ def make_project(board: Board, design: Elaboratable, top: str, sources: Mapping[
 
 def _verilog(rtlil: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "top.il").write_text(rtlil, "utf-8")
+        Path(folder, "top.il").write_text(rtlil, "utf-8", newline="\n")
         run_yosys(_TO_VERILOG, Path(folder))
         _banner, _, modules = Path(folder, "top.v").read_text("utf-8").partition("\n\n")
     return "// Pins, clock and reset, written by hwnn build.\n\n" + modules
