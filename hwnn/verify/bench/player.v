@@ -30,9 +30,9 @@ module hwnn_check_player;
         $readmemh("requests.hex", bench.requests);
 `endif
         script = $fopen("script.hex", "r");
-        trace = $fopen("trace.hex", "w");
-        answers = $fopen("answers.hex", "w");
-        replies = $fopen("replies.hex", "w");
+        trace = $fopen("trace.hex", "wb");
+        answers = $fopen("answers.hex", "wb");
+        replies = $fopen("replies.hex", "wb");
         if ($fscanf(script, "%h", upcoming) == 1) control = upcoming;
         $fwrite(trace, "000\n");  // The first cycle is a reset, in which nothing counts.
     end
