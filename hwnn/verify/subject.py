@@ -122,6 +122,11 @@ class Subject:
         stated = _LATENCY.search(self.sources.contents.get(file, b""))
         return int(stated[1]) if stated else None
 
+    @property
+    def scope(self) -> str:
+        """The path of the top module's instance within the bench, with its final dot."""
+        return "stream." if self.clocked else "stream.inner."
+
     def design(self) -> Design:
         """The design with its bench, for the native simulator."""
         if self.contract.axis and not self._tells_drops:  # The bench was read with that port.
