@@ -2,7 +2,21 @@
 
 from hwnn.data.builtin import digits
 from hwnn.data.cells import number_name
+from hwnn.data.notes import collect_notes, note
 from hwnn.data.sources import Data, read
 from hwnn.data.table import Field, Table
+from hwnn.data.times import Times, find_times, holds_dates
 
-__all__ = ["Data", "Field", "Table", "digits", "number_name", "read"]
+__all__ = [
+    "Data",
+    "Field",
+    "Table",
+    "Times",
+    "collect_notes",
+    "digits",
+    "find_times",
+    "holds_dates",
+    "note",
+    "number_name",
+    "read",
+]

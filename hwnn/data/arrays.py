@@ -6,6 +6,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from hwnn.errors import HwnnError, at
 
 MAX_ARRAY_BYTES = 2**31
 _SPLIT = ("x_train", "y_train", "x_test", "y_test")
+_GROUPS = ("group", "groups", "group_train", "group_test")
 
 
 def read_npz(source: str, content: bytes) -> Table:
     """The table in the bytes of an .npz file."""
-    return from_mapping(source, load_arrays(content, "x", ("x", "y", *_SPLIT)))
+    return from_mapping(source, load_arrays(content, "x", ("x", "y", *_SPLIT, *_GROUPS)))
 
 
 def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, Any]:
@@ -50,6 +52,18 @@ def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None
 def from_mapping(source: str, given: Mapping[str, Any]) -> Table:
     """A table from `x` and perhaps `y`, or from `x_train`, `y_train`, `x_test` and `y_test`."""
     arrays = {str(name).lower(): array for name, array in given.items()}
+    table = _inputs_and_labels(source, arrays)
+    parts = [arrays[name] for name in _GROUPS if name in arrays]
+    if not parts:
+        return table
+    with at("group"):
+        matrices = [_matrix(part) for part in parts]
+        if sum(map(len, matrices)) != len(table) or any(each.shape[1] > 1 for each in matrices):
+            raise HwnnError(f"give one value for each of the {len(table):,} rows of x")
+        return replace(table, group=Field("group", 1, _content(np.concatenate(matrices)[:, 0])))
+
+
+def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> Table:
     if not all(name in arrays for name in _SPLIT):
         if "x" in arrays:
             return from_arrays(source, arrays["x"], arrays.get("y"))
@@ -77,15 +91,23 @@ def from_arrays(source: str, x: Any, y: Any = None) -> Table:
     """A table with one row for each element of `x`, which is flattened, and the labels `y`."""
     with at("x"):
         fields = _fields(x)
+    index = _dates_of_index(x)
     if y is None:
-        return Table(source, fields)
+        return Table(source, fields, index=index)
     with at("y"):
         matrix = _matrix(y)
         one_hot = matrix.dtype.kind in "iuf" and matrix.shape[1] > 1 and np.isin(matrix, (0, 1)).all()
         labels = _fields(matrix.argmax(axis=1) if one_hot and (matrix.sum(axis=1) == 1).all() else y)
     if len(labels[0]) != len(fields[0]):
         raise HwnnError(f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label a row")
-    return Table(source, fields, labels)
+    return Table(source, fields, labels, index=index)
+
+
+def _dates_of_index(frame: Any) -> Field | None:
+    index: Any = getattr(frame, "index", None)
+    if getattr(getattr(index, "dtype", None), "kind", None) != "M":
+        return None
+    return Field(str(index.name or "index"), 0, CELL_BREAK.join(map(str, index)))
 
 
 def _fields(values: Any) -> tuple[Field, ...]:

@@ -18,7 +18,9 @@ MAX_FILE_BYTES = 2**30
 Data = StrPath | Table | tuple[ArrayLike, ArrayLike] | Mapping[str, Any] | ArrayLike
 
 
-def read(data: Data, names: Sequence[str] = (), words: Collection[str] = ()) -> Table:
+def read(
+    data: Data, names: Sequence[str] = (), words: Collection[str] = (), *, keep_empty: bool = False
+) -> Table:
     """The table in a file, a tuple `(x, y)`, a mapping laid out like an .npz file, or an array of rows.
 
     The column `names` and the `words` in cells that a network expects help to find a short table's header.

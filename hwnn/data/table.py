@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class Field:
         if isinstance(self.content, str):
             return self.content.split(CELL_BREAK, row + 1)[row].strip()
         return cells.number_name(float(self.content[row]))
+
+    def first_filled(self, count: int) -> list[str]:
+        """The first `count` cells of a column of text that are not empty."""
+        filled = re.finditer(f"[^{CELL_BREAK}]+", str(self.content))
+        return [match[0] for match in islice(filled, count)]
 
     def from_row(self, first: int) -> "Field":
         if isinstance(self.content, str):
@@ -152,6 +158,7 @@ class Table:
     `labels` are set when the source kept them apart, as `y`; all `fields` are then inputs.
     `test_start` is the first test row, when the source was split already. An `open_ended` table has
     no header and a separator after each row, so it may have one more column, with no values.
+    `group` says which subject or recording each row is from. `index` is a data frame's, if it holds dates.
     """
 
     source: str
@@ -159,6 +166,8 @@ class Table:
     labels: tuple[Field, ...] = ()
     test_start: int | None = None
     open_ended: bool = False
+    group: Field | None = None
+    index: Field | None = None
 
     def __len__(self) -> int:
         return len(self.fields[0])
@@ -171,13 +180,37 @@ class Table:
     def has_header(self) -> bool:
         return self.fields[0].name is not None
 
+    @property
+    def lines(self) -> NDArray[np.int64]:
+        """Each row's line in its file, or else its number from 1."""
+        lines = self.fields[0].lines
+        return np.arange(1, len(self) + 1) if lines is None else np.array(lines, np.int64)
+
+    def grouped_by(self, column: str | int | None) -> "Table":
+        """This table with the column of that name or position as its `group`. None changes nothing."""
+        if column is None or (self.group is not None and column == self.group.name):
+            return self
+        return replace(self, group=self._chosen(column, "--group"))
+
+    def groups(self) -> NDArray[np.intp] | None:
+        """Each row's group as a number from 0, if the table has a `group`."""
+        if self.group is None:
+            return None
+        groups, present = self.group.places_among(self.group.categories())
+        if not present.all():
+            raise HwnnError(f"{self.group.place(int(present.argmin()))}: the group is missing; fill it in")
+        return groups
+
     def test_rows(self) -> "Table":
         """The test rows of a table that was split already, or else all rows."""
         if self.test_start is None:
             return self
         start = self.test_start
         fields, labels = (tuple(each.from_row(start) for each in part) for part in (self.fields, self.labels))
-        return Table(self.source, fields, labels)
+        group = None if self.group is None else self.group.from_row(start)
+        if self.group in self.fields:
+            group = fields[self.fields.index(self.group)]
+        return Table(self.source, fields, labels, group=group)
 
     def with_empty_column(self) -> "Table":
         """The other reading of an `open_ended` table."""
@@ -230,14 +263,17 @@ class Table:
         """The column that a user chose as the label, by name or by position from 1."""
         if self.labels:
             raise HwnnError("the labels are in y already; leave out --label")
-        if isinstance(label, str) and (field := self.named(label)) is not None:
+        return self._chosen(label, "--label")
+
+    def _chosen(self, column: str | int, option: str) -> Field:
+        if isinstance(column, str) and (field := self.named(column)) is not None:
             return field
-        if re.fullmatch(r"[0-9]{1,9}", str(label).strip()) and 1 <= int(label) <= len(self.fields):
-            return self.fields[int(label) - 1]
+        if re.fullmatch(r"[0-9]{1,9}", str(column).strip()) and 1 <= int(column) <= len(self.fields):
+            return self.fields[int(column) - 1]
         choices = f"one of {self.listing()}, or " if self.has_header else ""
         raise HwnnError(
-            f"there is no column {label!r:.40}{'' if self.has_header else ', and no header'}; "
-            f"for --label give {choices}"
+            f"there is no column {column!r:.40}{'' if self.has_header else ', and no header'}; "
+            f"for {option} give {choices}"
             f"a position from 1 to {len(self.fields)}"
         )
 

@@ -1,19 +1,16 @@
 """Raw data as a network's inputs."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hwnn.data import Data, Field
+from hwnn.data import Data, Field, note
 from hwnn.errors import HwnnError, at
 from hwnn.model.matching import match_fields, read_for
 from hwnn.model.rounding import to_codes
 from hwnn.spec import Column, Network
-
-log = logging.getLogger(__name__)
 
 _MAX_NOTES = 10
 
@@ -67,10 +64,10 @@ def _input_values(columns: Sequence[Column], fields: Sequence[Field]) -> Iterato
         with np.errstate(over="ignore"):  # An infinity is clamped like any other large value.
             values = (numbers - column.offset) * column.scale
         yield values
-    for note in notes[:_MAX_NOTES]:
-        log.info("%s", note)
+    for text in notes[:_MAX_NOTES]:
+        note(text)
     if len(notes) > _MAX_NOTES:
-        log.info("%d more columns have missing values, and are treated alike.", len(notes) - _MAX_NOTES)
+        note(f"{len(notes) - _MAX_NOTES} more columns have missing values, and are treated alike.")
 
 
 def _count(field: Field, absent: NDArray[np.bool_]) -> str:

@@ -1,28 +1,39 @@
 """Deciding what each column of a training table is: numbers, categories, or of no use."""
 
-import logging
 import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field
+from hwnn.data import Field, holds_dates, note
 from hwnn.errors import HwnnError
 from hwnn.spec import Column
-
-log = logging.getLogger(__name__)
 
 MAX_CATEGORIES = 64
 _QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]*([eE][-+]?\d+)? ?[^\d\s]{0,6}|-?0[xXbB][\da-fA-F]+")
 _COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
 
 
-def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) -> list[Column]:
-    """A column for each field, as yet unscaled. Every column of a `prepared` array of numbers is kept."""
-    columns, constant = [], []
-    inputs = sum(not field.is_named_id for field in fields)
+def choose_columns(
+    fields: Sequence[Field], *, prepared: bool, classes: bool, group: Field | None = None
+) -> list[Column]:
+    """A column for each field, as yet unscaled. A `prepared` array keeps all its numbers but the `group`."""
+    columns = []
+    constant = []
+    unused = {field: "it gives the groups" for field in fields if field is group}
     for field in fields:
+        if not prepared or isinstance(field.content, str):
+            if holds_dates(field):
+                unused.setdefault(field, "it holds dates or times")
+            elif field.is_named_id:
+                unused.setdefault(field, "it is a row id")
+    inputs = len(fields) - len(unused)
+    for field in fields:
+        if field in unused:
+            note(f"Left out {field}: {unused[field]}.")
+            columns.append(Column(field.name or None, ignore=True))
+            continue
         if prepared and not isinstance(field.content, str):
             columns.append(Column(field.name))
             continue
@@ -32,7 +43,7 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
         reason: str | None
         if not len(present) and not categories:
             reason = "it has no values"
-        elif field.is_named_id or (inputs > 1 and _counts_rows(field, numbers, classes=classes)):
+        elif inputs > 1 and _counts_rows(field, numbers, classes=classes):
             reason = "it is a row id"
         elif categories:
             reason = _fault_of_text(field, is_text, len(present), categories)
@@ -41,21 +52,17 @@ def choose_columns(fields: Sequence[Field], *, prepared: bool, classes: bool) ->
             if present.min() == present.max():
                 constant.append(len(columns))
         if reason:
-            log.info("Left out %s: %s.", field, reason)
+            note(f"Left out {field}: {reason}.")
         else:
             check_named(field)
         columns.append(
             Column(field.name or None, categories=None if reason else categories, ignore=bool(reason))
         )
     if worded := [field for field, column in zip(fields, columns, strict=True) if column.categories]:
-        log.info(
-            "%d column(s) of text make one input a category, the first being %s.", len(worded), worded[0]
-        )
+        note(f"{len(worded)} column(s) of text make one input a category, the first being {worded[0]}.")
     if constant:
-        log.info(
-            "%d column(s) never change and get weights of zero, the first being %s.",
-            *(len(constant), fields[constant[0]]),
-        )
+        first = fields[constant[0]]
+        note(f"{len(constant)} column(s) never change and get weights of zero, the first being {first}.")
     if sum(not column.ignore for column in columns) == len(constant):
         raise HwnnError(
             "no column besides the label can be learned from; check the separator, or add columns"

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table
+from hwnn.data import Field, Table, holds_dates, note
+from hwnn.data.cells import name_key
 from hwnn.errors import HwnnError
 from hwnn.train.columns import check_named
 
@@ -15,11 +16,16 @@ log = logging.getLogger(__name__)
 MAX_CLASSES = 1024
 FEW_INTEGERS = 20
 
+_LABEL_NAMES = frozenset({"label", "labels", "target", "classlabel"})
+# These also name inputs, such as a ticket's class, so they mark a label only in the first column.
+_FIRST_LABEL_NAMES = frozenset({"class", "y"})
+_RESULT_NAMES = _LABEL_NAMES | _FIRST_LABEL_NAMES | {"out", "output", "outcome", "result", "response"}
+
 LabelChoice = str | int | Sequence[str | int] | None
 
 
 def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
-    """The columns that `label` names, or by default the last."""
+    """The columns that `label` names, or by default the one that is named like a label, or the last."""
     if label is False:
         return ()
     if len(table.fields) < 2 and not table.labels:
@@ -28,14 +34,22 @@ def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
             "separated by commas, semicolons, tabs, bars or spaces"
         )
     if label is None:
-        return table.labels or (_last_field(table),)
+        return table.labels or (_default_label(table),)
     if len(fields := table.label_fields(label)) == len(table.fields):
         raise HwnnError("--label names every column; leave at least one as an input")
+    if table.group in fields:
+        raise HwnnError(f"{table.group} is both the label and the group; choose another column for one")
     return fields
 
 
-def _last_field(table: Table) -> Field:
-    last = table.fields[-1]
+def _default_label(table: Table) -> Field:
+    fields = [field for field in table.fields if field is not table.group]
+    last = fields[-1]
+    named = _named_like_labels(fields)
+    if len(named) > 1:
+        raise HwnnError(f"both {named[0]} and {named[1]} are named like a label; choose with --label")
+    if named:
+        return named[0]
     if table.open_ended:
         raise HwnnError(
             f"every row ends in a separator, so the labels are either in {last} or missing from the next; "
@@ -43,7 +57,22 @@ def _last_field(table: Table) -> Field:
         )
     if last.is_named_id and len(last) > 8:
         raise HwnnError(f"the last {last} is a row id, not a label; choose the label with --label")
+    if holds_dates(last):
+        raise HwnnError(f"the last {last} holds dates or times, not labels; choose the label with --label")
     return last
+
+
+def _named_like_labels(fields: Sequence[Field]) -> list[Field]:
+    """The columns whose names say that they are the label, unless the last one's does too."""
+    keys = {field: name_key(field.name or "") for field in fields}
+    if keys[fields[-1]] in _RESULT_NAMES:
+        return []
+    named = [field for field in fields if keys[field] in _LABEL_NAMES]
+    first = next((field for field in fields if not field.is_named_id), fields[0])
+    is_coordinate = keys[first] == "y" and bool({"x", "z"} & set(keys.values())) and len(fields) > 2
+    if not named and keys[first] in _FIRST_LABEL_NAMES and not is_coordinate:
+        return [first]
+    return named
 
 
 def read_labels(
@@ -78,7 +107,7 @@ def read_labels(
     for place, count in enumerate(np.bincount(places[present])):
         if count == 1 and len(field) >= 10 * len(classes):
             where = field.place(int((places == place).argmax()))
-            log.info("The class %.40r has only one row, at %s. Is it mistyped?", classes[place], where)
+            note(f"The class {classes[place]!r:.40} has only one row, at {where}. Is it mistyped?")
     return classes, np.where(present, places, np.nan)[:, None]
 
 

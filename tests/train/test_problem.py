@@ -31,7 +31,7 @@ def problem(tmp_path):
         ("PassengerId", [7 * n % 61 for n in range(ROWS)], "row id"),
         ("tree", range(1, ROWS + 1), "row id"),
         ("sample_id", [f"S{n}" for n in range(ROWS)], "row id"),
-        ("seen", [f"2024-01-01 10:{n:02}" for n in range(ROWS)], "too many to be categories"),
+        ("seen", [f"2024-01-01 10:{n:02}" for n in range(ROWS)], "dates or times"),
         ("note", [""] * ROWS, "no values"),
         ("park", ["north"] * ROWS, "never changes"),
         ("plot_id", [1, 2, 3] * 20, None),

@@ -1,0 +1,118 @@
+"""Columns that tell the time, and the order that they give to a table's rows."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data import dates
+from hwnn.data.cells import lacks_number, name_key, tidy
+from hwnn.data.table import Field, Table
+
+_STAMP_NAME = re.compile(r".*(date|datum|time|zeit|stamp|epoch|unix|utc).*|ts?|day|.*(created|updated)at")
+_ELAPSED_NAME = re.compile(
+    r"(t|ts|time|times|timestamp|zeit|date|day|year|elapsed(time)?|uptime|millis|micros|seconds|ticks?)"
+    r"(in)?(s|secs?|seconds|[mun\N{GREEK SMALL LETTER MU}]s|min|minutes|h|hours|d|days)?"
+)
+# Unix times from 2001 to 2065, in seconds down to nanoseconds; and dates written as 20240301, or with a time.
+_STAMP_RANGES = (
+    *((1e9 * 1000**power, 3e9 * 1000**power) for power in range(4)),
+    *((19_00_01_01 * 100**power, 21_00_01_01 * 100**power) for power in (0, 2, 3)),
+)
+_SAMPLE_CELLS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    """A number for each row, which sorts the rows by the time in `field`. Equal ones are one moment."""
+
+    field: Field
+    values: NDArray[np.float64]
+
+    @property
+    def in_order(self) -> bool:
+        """Whether nearly all rows follow each other in time, forwards or backwards."""
+        steps = np.diff(self.values)
+        forwards = int((steps > 0).sum())
+        backwards = int((steps < 0).sum())
+        return 10 * min(forwards, backwards) <= max(forwards, backwards)
+
+
+def holds_dates(field: Field) -> bool:
+    """Whether a column holds dates or times of day: as text, or as numbers under a name that says so."""
+    if _holds_text_dates(field):
+        return True
+    if not field.name or not _STAMP_NAME.fullmatch(name_key(field.name)):
+        return False
+    numbers = _present(field.parse()[0])
+    return len(numbers) > 0 and any(
+        low <= numbers.min() and numbers.max() < high for low, high in _STAMP_RANGES
+    )
+
+
+def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
+    """When each row was recorded, if the table says so and not all rows give the same time.
+
+    Dates are preferred to a number such as `time_s`, and a column that is in order to one that is not.
+    """
+    fields = [field for field in table.fields if field not in labels and field is not table.group]
+    stamps = [field for field in (table.index, *fields) if field is not None and holds_dates(field)]
+    clocks = [field for field in stamps if _is_clock(field)]
+    time_of_day = _values(clocks[0]) if clocks else None
+    found = []
+    for field in stamps:
+        if field not in clocks:
+            values = _values(field)
+            if time_of_day is not None:
+                values = np.unique(np.column_stack([values, time_of_day]), axis=0, return_inverse=True)[1]
+            found.append(Times(field, values.ravel().astype(float)))
+
+    # A time that restarts, as at midnight or with each recording, leaves the file's own order to go by.
+    running = [Times(field, _values(field)) for field in clocks]
+    inputs = [field for field in fields if field not in stamps]
+    elapsed = [field for field in inputs if _ELAPSED_NAME.fullmatch(name_key(field.name or ""))]
+    if elapsed and sum(not field.is_named_id for field in inputs) > 1:
+        running += [Times(field, _values(field)) for field in elapsed]
+    for times in running:
+        rising = np.diff(times.values) > 0
+        if times.in_order and 2 * rising.sum() > len(rising):
+            found.append(Times(times.field, np.arange(len(table), dtype=float)))
+
+    changing = [times for times in found if np.ptp(times.values) > 0]
+    return max(changing, key=lambda times: times.in_order, default=None)
+
+
+def _sample(field: Field) -> list[str]:
+    if not isinstance(field.content, str):
+        return []
+    return [tidy(cell) for cell in field.first_filled(_SAMPLE_CELLS) if not lacks_number(cell)]
+
+
+def _holds_text_dates(field: Field) -> bool:
+    sample = _sample(field)
+    moments = [cell for cell in sample if dates.is_moment(cell)]
+    return 10 * len(moments) > 8 * len(sample) and not np.isnan(dates.seconds(moments[:20])).all()
+
+
+def _is_clock(field: Field) -> bool:
+    return _holds_text_dates(field) and not any(map(dates.has_date, _sample(field)))
+
+
+def _values(field: Field) -> NDArray[np.float64]:
+    """Each row's time. A row with none takes that of the row above."""
+    if _holds_text_dates(field):
+        words, rows = field.words()
+        values = np.append(dates.seconds(words), np.nan)[rows]
+    else:
+        values = field.parse()[0]
+    known = np.isfinite(values)
+    if not known.any():
+        return np.zeros(len(values))
+    filled: NDArray[np.float64] = values[known][np.maximum(known.cumsum() - 1, 0)]
+    return filled
+
+
+def _present(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    return numbers[~np.isnan(numbers)]
