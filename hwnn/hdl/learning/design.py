@@ -35,7 +35,7 @@ class Numbers:
         # A Hopfield net is one dense layer, which works on its own outputs so many times.
         self.sweeps = 1
         if isinstance(hopfield := network.layers[0], Recurrent):
-            layer = Dense(**{key: getattr(hopfield, key) for key in Dense.__struct_fields__})
+            layer = Dense(**{key: getattr(hopfield, key) for key in Neurons.__struct_fields__})
             network, self.sweeps = (
                 Network(network.name, network.inputs, str(hopfield.state_q), (layer,)),
                 hopfield.steps,
