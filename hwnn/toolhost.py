@@ -80,7 +80,9 @@ def _module(package: str, tool: str) -> wasmtime.Module:
 
 
 def _cached(path: Path) -> wasmtime.Module | None:
-    with suppress(wasmtime.WasmtimeError):  # It is missing, damaged, or from another version of Wasmtime.
+    with suppress(wasmtime.WasmtimeError, OSError):  # It is missing, damaged, or from another Wasmtime.
+        if sys.platform == "win32":  # Mapping the file fails under Wine, and would lock it on Windows.
+            return wasmtime.Module.deserialize(_ENGINE, path.read_bytes())
         return wasmtime.Module.deserialize_file(_ENGINE, str(path))
     return None
 

@@ -24,7 +24,13 @@ Watch = Callable[[Iterable[str]], Iterable[str]]
 _PACKAGES = {"ice": "nextpnr_ice40", "ecp": "nextpnr_ecp5"}
 _FROM_OUTSIDE = 1, 2, 9, 15  # SIGHUP, SIGINT, SIGKILL and SIGTERM.
 _LEAST_ROOM = 2**20
-_PIPED: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+_PYTHON = sys.executable, "-P", "-X", "utf8"
+_PIPED: dict[str, Any] = {
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.STDOUT,
+    "encoding": "utf-8",
+    "errors": "replace",
+}
 
 
 class ToolError(Exception):
@@ -87,7 +93,7 @@ def run_yowasp(tool: str, arguments: list[str], folder: Path, *, watch: Watch = 
 def run_packer(tool: str, arguments: list[str], folder: Path) -> None:
     """Run icepack, ecppack or gowin_pack, each of which comes with its family's nextpnr."""
     if tool == "gowin_pack":
-        command = [sys.executable, "-P", "-c", "from apycula.gowin_pack import main; main()", *arguments]
+        command = [*_PYTHON, "-c", "from apycula.gowin_pack import main; main()", *arguments]
         with step(f"Running {tool}"):
             done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, **_PIPED)
         _checked(tool, done.returncode, done.stdout, folder)
@@ -114,7 +120,7 @@ class _Host:
 
     def __init__(self) -> None:
         self.status: int | None = None
-        command = [sys.executable, "-P", "-m", "hwnn.toolhost"]
+        command = [*_PYTHON, "-m", "hwnn.toolhost"]
         self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, **_PIPED)
 
     @classmethod

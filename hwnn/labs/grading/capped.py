@@ -60,9 +60,13 @@ def run_capped(command: Sequence[str], folder: Path, caps: Caps, cancel: threadi
 
 def end_with_parent() -> None:
     """For the capped process: if whoever watches it is killed, which closes its input, it goes too."""
+    # On Windows, a library that inspects standard input as it loads would wait behind the pending read.
+    lifeline = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
 
     def wait() -> None:
-        os.read(0, 1)
+        os.read(lifeline, 1)
         kill_children()
         os._exit(1)
 

@@ -14,6 +14,12 @@ def vector_bits() -> int:
     return 512 if llvm.get_host_cpu_features().get("avx512bw") else 256
 
 
+def _triple() -> str:
+    """MCJIT does not support COFF, the object format of Windows."""
+    triple: str = llvm.get_process_triple()
+    return f"{triple}-elf" if "windows" in triple else triple
+
+
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
     """The garbage collector would free the two in any order, and the wrong one crashes Python."""
     engine.close()
@@ -28,7 +34,7 @@ class MachineCode:
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features()
         # The graph has done the folding, so LLVM's passes over the text would cost seconds for little.
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        machine = llvm.Target.from_triple(_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
             features=features.flatten(),
             opt=1,
