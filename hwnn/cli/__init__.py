@@ -9,7 +9,6 @@ import errno
 import io
 import json
 import logging
-import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -38,6 +37,7 @@ from hwnn.cli.status import Status, discard
 from hwnn.cli.stopping import stoppable
 from hwnn.collector import collect_seldom
 from hwnn.errors import NO_ROOM, HwnnError, explain
+from hwnn.text import shell_quote
 
 COMMANDS: tuple[ModuleType, ...] = (
     demo,
@@ -62,6 +62,8 @@ INTERNAL_FAULT = 70
 INTERRUPTED = 130
 # Failures that come from the machine, wherever they strike.
 _SURROUNDINGS = (*NO_ROOM, errno.EACCES, errno.EROFS, errno.ENOMEM, errno.EMFILE)
+# The packages, by module, that pip leaves out on systems for which they have no wheel.
+_NOT_EVERYWHERE = {"pysat": "python-sat", "pyslang": "pyslang"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,7 +74,7 @@ class _Parser(argparse.ArgumentParser):
         """A command refuses its own spare arguments, so that the error points to its own help."""
         arguments, spare = super().parse_known_args(*given, **named)
         if spare:
-            self.error(f"unrecognized arguments: {shlex.join(spare)}")
+            self.error(f"unrecognized arguments: {' '.join(map(shell_quote, spare))}")
         return arguments, spare
 
 
@@ -116,6 +118,9 @@ def _failure(error: Exception) -> tuple[int, str]:
         cause = " ".join(str(error).splitlines())
     elif isinstance(error, MemoryError):
         cause = "there is not enough memory; free some, or try a smaller job"
+    elif isinstance(error, ModuleNotFoundError) and error.name in _NOT_EVERYWHERE:
+        package = _NOT_EVERYWHERE[error.name]
+        cause = f"this needs {package}; run `pip install {package}`, on Windows for ARM in an x86-64 Python"
     elif isinstance(error, OSError) and error.errno in _SURROUNDINGS:
         cause = f"{error.filename or 'a temporary file'}: {explain(error)}"
     else:
