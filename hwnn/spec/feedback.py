@@ -68,3 +68,16 @@ class Feedback(BaseLayer, frozen=True):
             f"layer {source} takes its formats from a feedback layer, so it cannot be the source; "
             "put neurons between them"
         )
+
+
+def memory_depth(layers: Sequence[BaseLayer]) -> int:
+    """How many vectors it takes to pass once through every delay line, which is 0 without state.
+
+    Unless the layers are recursive, no older vector than that has any effect on an answer.
+    """
+    return sum(layer.past_inputs + layer.past_outputs for layer in layers if isinstance(layer, Feedback))
+
+
+def is_recursive(layers: Sequence[BaseLayer]) -> bool:
+    """Whether any output is fed back, so that a vector may affect every later answer."""
+    return any(layer.past_outputs for layer in layers if isinstance(layer, Feedback))

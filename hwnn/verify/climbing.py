@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hwnn.model import Model
-from hwnn.model.feedback import Machine
 from hwnn.model.layers import DenseModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array
@@ -23,7 +22,7 @@ from hwnn.verify.sums import Sums
 Cost = Callable[[Array], Array]
 
 _SWEEPS, _MAX_LEAPS, _STRIDES = 3, 256, 48
-_MAX_STEPS_FOLLOWED, _MAX_SEQUENCE = 8, 16
+_MAX_STEPS_FOLLOWED = 8
 _CLIMBS_AN_EXTREME = 6
 
 
@@ -121,31 +120,26 @@ def close_calls(model: Model, extremes: dict[int, Extremes], walkers: int, rng: 
 
 
 def sequence_corners(
-    model: Model, starts: Callable[[int], Array], walkers: int, rng: np.random.Generator
-) -> list[Array]:
-    """Short sequences, end to end, whose last vector takes a neuron that hears the past to a corner.
+    model: Model, inputs_of: Callable[[int, Array], Array], length: int, walkers: int, rng: np.random.Generator
+) -> Array:
+    """Sequences of `length` vectors, whose last takes a neuron that depends on the past to a corner.
 
-    A check may begin one in another state than the reset, which moves the corner only in so far as the
-    network remembers for longer than the sequence lasts.
+    Each is a column, and `inputs_of` gives what a layer receives for its last vector. A check may begin one in
+    another state than the reset, which moves the corner only if the network remembers for longer than it lasts.
     """
-    network, machine = model.network, Machine(model.network, model.layers)
-    pasts = {at: each for at, each in enumerate(network.layers) if isinstance(each, Feedback)}
-    length = min(2 + sum(max(each.past_inputs, each.past_outputs) for each in pasts.values()), _MAX_SEQUENCE)
-    walkers = max(walkers // length, 8)
-
-    def inputs_of(layer: int, sequences: Array) -> Array:
-        states = np.zeros((machine.size, sequences.shape[1]))
-        return [machine.step(vectors, states)[layer] for vectors in np.split(sequences, length)][-1]
+    network = model.network
+    formats = network.input_formats * length
+    first_past = next(at for at, each in enumerate(network.layers) if isinstance(each, Feedback))
+    low, high = np.array([(each.min_code, each.max_code) for each in formats]).T[..., None]
 
     def reach(layer: int, goals: Goals) -> Array:
         chosen = rng.permutation(len(goals.neurons))[:walkers]
-        first = np.vstack([starts(len(chosen)) for _ in range(length)])
-        formats = network.input_formats * length
+        first = rng.integers(low, high + 1, (len(formats), len(chosen)))
         return climb(lambda each: abs(goals.aim(chosen, inputs_of(layer, each)).error), first, formats, rng)
 
-    found = []
+    found = [np.empty((len(formats), 0))]
     for index, layer in enumerate(model.layers):
-        if index > min(pasts) and isinstance(layer, DenseModel):
+        if index > first_past and isinstance(layer, DenseModel):
             sums = Sums(layer)
             neurons = rng.permutation(len(sums.bounds))[: walkers // 2].tolist()
             found.append(reach(index, ExtremeGoals(sums, np.array(neurons))))
@@ -157,4 +151,4 @@ def sequence_corners(
                 for target in edge_targets(layer, neuron, int(each.min()), int(each.max()), rng)
             ]
             found += [reach(index, SumGoals(sums, targets))] if targets else []
-    return [each.T.reshape(-1, network.inputs) for each in found]
+    return np.hstack(found)

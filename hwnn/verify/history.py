@@ -1,6 +1,7 @@
 """The answers that a run must give, where they depend on what came before."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ from numpy.typing import NDArray
 
 from hwnn.model import Model
 from hwnn.verify.bench import RESET, Trace
-from hwnn.verify.judge import entries
+from hwnn.verify.contract import Contract
+from hwnn.verify.judge import Judgement, Rules, entries
+from hwnn.verify.native import Limbs
+from hwnn.verify.vectors import output_rows
 
 
 class History:
@@ -25,7 +29,11 @@ class History:
         model_of: Callable[[int], Model],
         keys: NDArray[np.intp] | None = None,
     ) -> None:
-        self._codes, self._model_of, self._fresh = codes, model_of, _first_after_resets(trace, len(codes))
+        self._trace = trace
+        self._codes = codes
+        self._model_of = model_of
+        self._vector_keys = keys
+        self._fresh = _first_after_resets(trace, len(codes))
         # A spell is the vectors between two resets that meet one model.
         if keys is None:
             self._starts, self._keys = self._fresh, np.zeros_like(self._fresh)
@@ -35,14 +43,45 @@ class History:
         lengths, continues = np.diff(self._starts, append=len(codes)), ~np.isin(self._starts, self._fresh)
         model = model_of(int(self._keys[0]))
         self._states = np.zeros((model.state_size, len(self._starts)), np.int64)
+        self._ended = np.zeros_like(self._states)
         self.answers = np.empty((model.network.outputs, len(codes)), np.int64).T
         for key in np.unique(self._keys).tolist():
             spells = np.flatnonzero(self._keys == key)
             rows: Any = slice(None) if keys is None else keys == key
             starts = np.cumsum(lengths[spells]) - lengths[spells]
             self.answers[rows], ended = model_of(key).sequences(codes[rows], starts, self._states[:, spells])
+            self._ended[:, spells] = ended
             followed = np.append(continues[1:], False)[spells]
             self._states[:, spells[followed] + 1] = ended[:, followed]
+
+    def judge(self, contract: Contract, rules: Rules) -> tuple["History", Limbs, Judgement]:
+        """The history and the expected beats as they stood at any fault, and the judgement of the trace."""
+        trace = self._trace
+        expected = _beats(self.answers, contract)
+        judgement = Judgement(trace, expected, rules, lambda: _beats(self._before_resets(), contract))
+        fault = judgement.fault
+        if not fault or fault.vector is None or fault.vector not in self._fresh:
+            return self, expected, judgement
+        # The wrong answer may have been on show before the reset that its vector came to follow.
+        script = trace.script.copy()
+        script[fault.lane, fault.cycle :] &= ~np.uint8(RESET)
+        history = History(replace(trace, script=script), self._codes, self._model_of, self._vector_keys)
+        return history, _beats(history.answers, contract), judgement
+
+    def _before_resets(self) -> NDArray[np.int64]:
+        """The answers, but with the first after each reset as it would have been without that reset."""
+        answers = self.answers.copy()
+        for key in np.unique(self._keys[1:]).tolist():
+            spells = 1 + np.flatnonzero(self._keys[1:] == key)
+            rows = self._starts[spells]
+            states = self._ended[:, spells - 1]
+            answers[rows] = self._model_of(key).sequences(self._codes[rows], np.arange(len(rows)), states).outputs
+        return answers
+
+    def longest(self, vectors: NDArray[np.intp]) -> int:
+        """The length of the longest sequence from a reset that ends at one of `vectors`."""
+        firsts = self._fresh[np.searchsorted(self._fresh, vectors, "right") - 1]
+        return int((vectors - firsts + 1).max(initial=0))
 
     def since_reset(self, vector: int) -> int:
         """How many vectors entered between the last reset and this one."""
@@ -53,6 +92,10 @@ class History:
         spell = int(np.searchsorted(self._starts, vector, "right")) - 1
         model, codes = self._model_of(int(self._keys[spell])), self._codes[self._starts[spell] : vector + 1]
         return [each[-1:] for each in model.trace(codes, self._states[:, [spell]])]
+
+
+def _beats(answers: NDArray[np.int64], contract: Contract) -> Limbs:
+    return output_rows(answers, contract).reshape(len(answers) * contract.outputs.count, -1)
 
 
 def _first_after_resets(trace: Trace, vectors: int) -> NDArray[np.intp]:

@@ -1,5 +1,6 @@
 """The one judge of every simulator's trace: the stream rules, the latency and each value."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -63,10 +64,15 @@ class Judgement:
     `compared` lists the vectors whose answers were taken, `left` the moments at which they began to be, and
     `wrong` those that differed. `fault` is the earliest of all, and `latency` the longest that was timed.
 
+    With no latency, an answer may be on show before its vector enters. If a reset then comes first, that
+    answer follows the state before the reset, and `before_resets` gives the rows to compare it with.
+
     Where the trace allows, only the moments at which something happens are steps of the arrays here.
     """
 
-    def __init__(self, trace: Trace, expected: Limbs, rules: Rules) -> None:
+    def __init__(
+        self, trace: Trace, expected: Limbs, rules: Rules, before_resets: Callable[[], Limbs] | None = None
+    ) -> None:
         self._lanes, self._cycles = trace.script.shape
         self._trace, self._expected, self._rules = trace, expected, rules
         # Every lane starts with a reset, so they can be read end to end as one run.
@@ -87,10 +93,13 @@ class Judgement:
         seen = trace.o_data if self._moments is None else trace.data(self._moments)
         for limb in range(expected.shape[1]):
             differs |= seen[:, limb] != expected[:, limb].take(self._row, mode="clip")
+        owed = self._inside > 0
+        if before_resets and len(early := self._early(owed)):
+            wanted = before_resets().take(self._row[early], axis=0, mode="clip")
+            differs[early] = (flags[early] & UNKNOWN != 0) | (seen[early] != wanted).any(axis=1)
         differs &= self._valid
         self.wrong = self._row[differs & leaving] // rules.beats
 
-        owed = self._inside > 0
         held = np.roll(self._valid & ~self._ready, 1) & ~self._reset
         breaches: dict[Kind, Flags] = {
             "unknown": flags & UNKNOWN != 0,
@@ -130,6 +139,13 @@ class Judgement:
         starts = self._step(np.arange(self._lanes) * self._cycles)
         offsets = np.arange(self._lanes) * (len(self._expected) // self._lanes) - entered[starts]
         self._row = self._beat + np.repeat(offsets, np.diff(starts, append=len(left)))
+
+    def _early(self, owed: Flags) -> NDArray[np.intp]:
+        """The steps that show the answer to a vector that has yet to enter, and is not the first since a reset."""
+        steps = np.flatnonzero(self._valid & ~owed)
+        resets = np.flatnonzero(self._reset)
+        latest = resets[np.searchsorted(resets, steps, "right") - 1]
+        return steps[self._beat[steps] > self._beat[latest]]
 
     def _time(self, entering: Flags, exits: NDArray[np.intp]) -> Flags:
         """The steps at which an answer starts to leave too early or too late."""

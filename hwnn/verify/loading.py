@@ -10,13 +10,13 @@ from hwnn.model import Model
 from hwnn.verify.bench import ASK, MORE, OFFER, READY, RESET, Cycles, Stimulus, Trace
 from hwnn.verify.contract import Contract
 from hwnn.verify.history import History
-from hwnn.verify.judge import Judgement, Rules, entries
+from hwnn.verify.judge import Rules, entries
 from hwnn.verify.requests import Ledger, replies_by_lane
 from hwnn.verify.rounds import Load, Outcome, Pace, Round
 from hwnn.verify.scripts import Tempo, scenes, traffic
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.stimuli import random_vectors
-from hwnn.verify.vectors import input_rows, output_rows
+from hwnn.verify.vectors import input_rows
 from hwnn.verify.words import ALIKE, KINDS, MILD, Codes, Words, word_count
 
 # The longest that an empty core may take over a request, and about what hwnn's take.
@@ -86,8 +86,11 @@ class Loader:
         ledger.write(places, codes[places], chained=False)
         return Load(self._words.network(codes), ledger.requests, (len(places) + 2) * self._cycles)
 
-    def try_others(self, run: int, pace: Pace) -> Outcome:
-        """Lanes take turns at the kinds of weights. Those that share one each read a part of it back."""
+    def try_others(self, run: int, pace: Pace, fill: int) -> Outcome:
+        """Lanes take turns at the kinds of weights. Those that share one each read a part of it back.
+
+        So many more vectors as `fill` the state meet them, as a weight shows nothing while its tap is zero.
+        """
         rng, words, lanes = np.random.default_rng([self._seed, run + 1, _LOADING]), self._words, self._lanes
         kinds = KINDS[run : run + 1] if lanes < len(KINDS) else KINDS
         changed = _changed_words(self._contract, type(self._simulator), lanes)
@@ -122,7 +125,7 @@ class Loader:
                     ledger.read(np.array([place]), chained=bool(place % 2))
                 ledgers.append(ledger)
                 families.append(family)
-        script, vectors = self._script(loading, pace.tempo, rng)
+        script, vectors = self._script(loading, fill, pace.tempo, rng)
         rules = replace(pace.rules, timed="none")
         outcome = self._play(ledgers, families, script, vectors, rules, rng, self.first_load())
         return replace(outcome, words=changed * len(kinds))
@@ -151,14 +154,14 @@ class Loader:
         count, rules = steps[0].size // tempo.interval + 1, replace(pace.rules, timed="none")
         return self._play([ledger] * lanes, [0] * lanes, script, count, rules, rng, self.first_load())
 
-    def _script(self, loading: int, tempo: Tempo, rng: np.random.Generator) -> tuple[Cycles, int]:
+    def _script(self, loading: int, fill: int, tempo: Tempo, rng: np.random.Generator) -> tuple[Cycles, int]:
         """A script that starts `loading` chained requests in a busy core, and the vectors that it uses."""
         lanes, long, drain = self._lanes, tempo.patience + 4, tempo.patience + tempo.filling
         opening = scenes(
             lanes,
             (RESET, 1), (OFFER | READY, long // 2), (ASK | MORE, 1),
             (MORE | READY, drain + long + loading * self._cycles),
-            (RESET, 1), (OFFER | READY, long),  # A reset keeps the weights.
+            (RESET, 1), (OFFER | READY, long + fill * tempo.interval),  # A reset keeps the weights.
         )  # fmt: skip
         steps = traffic(lanes, 2 * _EDITS, long, rng)
         steps[
@@ -170,7 +173,7 @@ class Loader:
             (OFFER | READY, long),
             (MORE | READY, drain),
         )
-        vectors = (2 * _EDITS + 3) * long // tempo.interval + 1
+        vectors = (2 * _EDITS + 3) * long // tempo.interval + 1 + fill
         return np.hstack([opening, steps.reshape(lanes, -1), ending]), vectors
 
     def _play(
@@ -209,8 +212,7 @@ class Loader:
             return Model(self._words.network(ledgers[families.index(family)].after(writes)))
 
         history = History(trace, codes[rows.ravel()], model_of, keys)
-        expected = output_rows(history.answers, contract).reshape(len(keys) * contract.outputs.count, -1)
-        judgement = Judgement(trace, expected, replace(rules, beats=contract.outputs.count))
+        history, expected, judgement = history.judge(contract, replace(rules, beats=contract.outputs.count))
 
         end = trace.script.shape[1] - 1
         faults = [

@@ -8,13 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 
+from hwnn.spec.feedback import memory_depth
 from hwnn.tools import core_count
 from hwnn.verify.contract import Contract
+from hwnn.verify.depth import FILLS
 from hwnn.verify.loading import Loader
 from hwnn.verify.rounds import Outcome, Sender
 from hwnn.verify.scripts import ROUGH_SPEED
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.sizing import vector_bytes
+from hwnn.verify.sizing import outruns_plan, vector_bytes
+from hwnn.verify.stateful import StatefulSender
 from hwnn.verify.subject import Plan
 from hwnn.verify.vectors import Batch, Vectors
 
@@ -26,6 +29,14 @@ _MAX_WAITING = 64
 # The run without a reset outlasts a 16-bit counter, if the count is a million. Its cost follows the count.
 _MAX_UNBROKEN, _VECTORS_A_BEAT = 70_000, 14
 _PROGRESS_SECONDS = 2
+
+
+class SlowDesign(Exception):
+    """A design that states no interval takes `interval` cycles a vector, so its check needs another plan."""
+
+    def __init__(self, interval: int) -> None:
+        super().__init__(interval)
+        self.interval = interval
 
 
 class Pipeline:
@@ -66,21 +77,33 @@ class Pipeline:
             yield batch
             self._made.extend(islice(self._unmade, max(self._threads + 1 - len(self._made), 0)))
 
-    def send(self, simulator: Simulator, seed: int) -> tuple[int | None, list[Outcome]]:
-        """The interval, and the outcomes of the batches and then of other trials, until one fails."""
-        loader = Loader(simulator, seed) if simulator.subject.contract.weights else None
+    def send(self, simulator: Simulator, seed: int, replan: bool = False) -> tuple[int | None, list[Outcome]]:
+        """The interval, and the outcomes of the batches and then of other trials, until one fails.
+
+        If the caller can `replan`, a design that is far slower than was planned for raises `SlowDesign`.
+        """
+        subject = simulator.subject
+        network, contract = subject.network, subject.contract
+        loader = Loader(simulator, seed) if contract.weights else None
         if loader and (timed := loader.time()).failed:
             return None, [timed]
-        sender, batches = Sender(simulator, seed, loader.first_load() if loader else None), self._batches()
+        kind = StatefulSender if network.has_state else Sender
+        sender = kind(simulator, seed, loader.first_load() if loader else None)
+        batches = self._batches()
         first = next(batches)
         pace, timed = sender.time(first)
         if timed.failed:
             return pace.tempo.interval, [timed]
+        interval, total = pace.tempo.interval, self.vectors.total
+        is_slower = replan and interval > contract.pace
+        if is_slower and outruns_plan(network, subject.plan, type(simulator), total, interval):
+            raise SlowDesign(interval)
         running, outcomes = deque([self._pool.submit(sender.send, first, pace)]), list[Outcome]()
         trials = []
         if loader:
-            trials += [self._pool.submit(loader.try_others, run, pace) for run in range(loader.runs)]
-            trials += [self._pool.submit(loader.jostle, pace)] if not simulator.subject.plan.brief else []
+            fill = min(memory_depth(network.layers), total // FILLS)
+            trials += [self._pool.submit(loader.try_others, run, pace, fill) for run in range(loader.runs)]
+            trials += [self._pool.submit(loader.jostle, pace)] if not subject.plan.brief else []
         if self._unbroken:
             trials.append(self._pool.submit(sender.endure, first, pace, self._unbroken))
         reported = time.monotonic()

@@ -22,7 +22,7 @@ from hwnn.verify.scripts import (
     unbroken_script,
 )
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.vectors import Batch, output_rows
+from hwnn.verify.vectors import Batch
 
 # The longest wait for a first answer of unknown time, and the most limbs that a trace may hold meanwhile.
 MAX_WAIT = 2**16
@@ -64,10 +64,17 @@ class Round:
     load: Load | None = None
     history: History | None = None
 
+    def longest_sequence(self, judgement: Judgement) -> int:
+        """The most vectors that were compared with no reset among them, if the network has state."""
+        return self.history.longest(judgement.compared) if self.history else 0
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """Counts of distinct vectors and of weights' words, and the `round` that failed, or else the first."""
+    """Counts of distinct vectors and of weights' words, and the `round` that failed, or else the first.
+
+    With state, `sequence` is the most vectors that were compared with no reset among them.
+    """
 
     compared: int
     wrong: int
@@ -75,6 +82,7 @@ class Outcome:
     latency: int
     round: Round | None
     words: int = 0
+    sequence: int = 0
 
     @property
     def failed(self) -> bool:
@@ -152,27 +160,18 @@ class Sender:
     def send(self, batch: Batch, pace: Pace) -> Outcome:
         """Those that a reset destroys, or that a run has no time for, are sent again."""
         rng = np.random.default_rng([self._seed, batch.start, _SENDING])
-        lanes, depth, tempo, size = self._lanes, self._subject.plan.depth, pace.tempo, len(batch.inputs)
-        # The plan allows for the stated interval. A slower design takes fewer vectors a run.
-        most = min(max(depth * self._contract.pace // tempo.interval, 4), depth)
+        lanes, tempo, size = self._lanes, pace.tempo, len(batch.inputs)
         compared, wrong = np.zeros(size, bool), np.zeros(size, bool)
         rows, cycles, latency, rough, kept = np.arange(size), 0, 0, True, None
         while len(rows):
-            least = 1
             opening = batch.start == cycles == 0 and not self._subject.plan.brief
-            if opening:
-                least = max(self._simulator.least_beats // self._contract.pace, self._scenes_take(tempo))
-            count = min(max(-(-len(rows) // lanes), least), most)
+            count = self._lane_count(len(rows), tempo, opening)
             rows = np.append(
                 rows[: lanes * count], rng.integers(size, size=max(lanes * count - len(rows), 0))
             )
             rules = pace.rules
-            if rough and tempo.filling and not opening:  # Such scenes are too long to repeat.
-                rules = replace(rules, timed="none")
-                script = random_script(lanes, int(count * tempo.interval / ROUGH_SPEED), tempo, rng)
-            elif rough:
-                left = max(count - self._scenes_take(tempo) // 2, 1)
-                script = rough_script(lanes, int(left * tempo.interval / ROUGH_SPEED), tempo, rng)
+            if rough:
+                script, rules = self._rough(count, pace, opening, rng)
             else:
                 script = smooth_script(lanes, count * tempo.interval + tempo.patience + 16)
             played, judgement = self._play(batch, rows, script, rules, rng)
@@ -189,6 +188,25 @@ class Sender:
             rough = 2 * len(rows) > lanes * count and len(judgement.compared) > 0 and count > 4
         return Outcome(int(compared.sum()), int(wrong.sum()), cycles, latency, kept)
 
+    def _lane_count(self, vectors: int, tempo: Tempo, opening: bool) -> int:
+        """How many of so many `vectors` a lane takes in one run. The `opening` run needs some to spare."""
+        depth = self._subject.plan.depth
+        least = 1
+        if opening:
+            least = max(self._simulator.least_beats // self._contract.pace, self._scenes_take(tempo))
+        # The plan allows for the stated interval. A slower design takes fewer vectors a run.
+        most = min(max(depth * self._contract.pace // tempo.interval, 4), depth)
+        return min(max(-(-vectors // self._lanes), least), most)
+
+    def _rough(self, count: int, pace: Pace, opening: bool, rng: np.random.Generator) -> tuple[Cycles, Rules]:
+        """A script of stalls and resets with time for about `count` vectors, and the rules to judge it by."""
+        tempo = pace.tempo
+        if tempo.filling and not opening:  # Such scenes are too long to repeat.
+            script = random_script(self._lanes, int(count * tempo.interval / ROUGH_SPEED), tempo, rng)
+            return script, replace(pace.rules, timed="none")
+        left = max(count - self._scenes_take(tempo) // 2, 1)
+        return rough_script(self._lanes, int(left * tempo.interval / ROUGH_SPEED), tempo, rng), pace.rules
+
     @staticmethod
     def _scenes_take(tempo: Tempo) -> int:
         """The most vectors that the scenes for a design with buffers can use up."""
@@ -201,7 +219,7 @@ class Sender:
         rows = np.arange(max(cycles // pace.tempo.interval, 1)) % self._subject.plan.depth % len(batch.inputs)
         script = unbroken_script(int(cycles / ROUGH_SPEED), pace.tempo, rng)
         played, judgement = self._play(batch, rows, script, pace.rules, rng)
-        return Outcome(0, 0, script.size, judgement.latency, played)
+        return Outcome(0, 0, script.size, judgement.latency, played, sequence=played.longest_sequence(judgement))
 
     def _play(
         self, batch: Batch, rows: NDArray[np.intp], script: Cycles, rules: Rules, rng: np.random.Generator
@@ -213,9 +231,10 @@ class Sender:
         trace, history = play(stimulus, rng), None
         if model := self._model:
             history = History(trace, expected, lambda _: model)
-            expected = output_rows(history.answers, self._contract)
-        expected = expected.reshape(len(rows) * rules.beats, -1)
-        judgement = Judgement(trace, expected, rules)
+            history, expected, judgement = history.judge(self._contract, rules)
+        else:
+            expected = expected.reshape(len(rows) * rules.beats, -1)
+            judgement = Judgement(trace, expected, rules)
         return Round(
             batch.start + rows, stimulus, expected, trace, rules, judgement.fault, self._load, history
         ), judgement

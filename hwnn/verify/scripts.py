@@ -29,6 +29,8 @@ ROUGH_SPEED = 0.72
 _DICE = 251
 # One lane in so many has a sink that takes only this share of what a slow design can give.
 _CROWDED_EVERY, _CROWDED_SPEED = 4, 0.85
+# A sequence has one cycle of random traffic for so many without.
+_STALLED_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,15 @@ def random_script(lanes: int, cycles: int, tempo: Tempo, rng: np.random.Generato
 def unbroken_script(cycles: int, tempo: Tempo, rng: np.random.Generator) -> Cycles:
     """One lane of random traffic, with no reset after the set scenes."""
     return rough_script(2, cycles, tempo, rng)[1:]
+
+
+def sequence_script(lanes: int, cycles: int, tempo: Tempo, rng: np.random.Generator) -> Cycles:
+    """One reset, then `cycles` with no stall, and time to drain. Random traffic interrupts them half way."""
+    long = tempo.patience + 4
+    stalls = traffic(lanes, -(-cycles // _STALLED_EVERY // long), long, rng).reshape(lanes, -1)
+    before = scenes(lanes, (RESET, 1), (OFFER | READY, cycles // 2))
+    after = scenes(lanes, (OFFER | READY, cycles - cycles // 2 + long))
+    return np.hstack([before, stalls, after])
 
 
 def _crowd(stretches: Cycles, tempo: Tempo, rng: np.random.Generator) -> None:

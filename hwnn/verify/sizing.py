@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from hwnn.spec import Network
 from hwnn.verify.contract import Contract
+from hwnn.verify.depth import sequence_length
 from hwnn.verify.loading import request_count
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.subject import Plan
@@ -22,6 +23,10 @@ _SCENE_INTERVALS, _LOAD_CYCLES = 64, 6
 # The scenes may cost this many default counts.
 _SCENE_ALLOWANCE = 8
 _MAX_RUN_CYCLES = 2**25
+# A sequence is one run in one lane, and takes up to so many times its vectors' intervals.
+_MAX_SEQUENCE, _MAX_SEQUENCE_CYCLES, _SEQUENCE_SLACK = 2**16, 2**28, 2
+# Deep state may make a check this many times as long. It asks for so many sequences, if there are fewer lanes.
+_STATE_ALLOWANCE, _LEAST_SEQUENCES = 8, 4
 
 
 def vector_bytes(contract: Contract) -> int:
@@ -37,17 +42,37 @@ def plan_bench(network: Network, contract: Contract, kind: type[Simulator], by_d
     run = _SCENE_INTERVALS * contract.pace + (
         _LOAD_CYCLES * word_count(weights) if weights and weights.volatile else 0
     )
+    if network.has_state:
+        run = max(run, _SEQUENCE_SLACK * sequence_length(network) * contract.pace)
     lanes = next((each for each in kind.lanes if each * run <= _MAX_RUN_CYCLES), 1)
     each = 2 * network.inputs + 8 * network.outputs + 4 * vector_bytes(contract) + 64
     depth = min(max(_BATCH_BYTES // lanes // each, _MIN_DEPTH), _MAX_DEPTH)
     if contract.pace > 1:
         # A run must outlast the scenes, whose stalls fill a buffer or two for each layer.
         depth = max(min(depth, _BATCH_CYCLES // lanes // contract.pace), 4 * len(network.layers) + 32)
+    if network.has_state:
+        longest = min(_MAX_SEQUENCE_CYCLES // contract.pace, _MAX_SEQUENCE)
+        depth = max(depth, min(2 * sequence_length(network), longest))
     brief = by_default and _SCENE_INTERVALS * contract.pace > _SCENE_ALLOWANCE * kind.default_cycles
     return Plan(lanes, depth, request_count(contract, kind, lanes), brief)
 
 
+def outruns_plan(network: Network, plan: Plan, kind: type[Simulator], count: int, interval: int) -> bool:
+    """Whether `count` vectors, at a measured `interval`, take more than this simulator's default cycles."""
+    return max(count, plan.lanes * sequence_length(network)) * interval > kind.default_cycles
+
+
 def default_count(network: Network, contract: Contract, kind: type[Simulator], plan: Plan, rows: int) -> int:
+    """It is enough to fill any state, unless that takes this simulator too long."""
+    count = _usual_count(network, contract, kind, plan, rows)
+    length = sequence_length(network)
+    affordable = _STATE_ALLOWANCE * kind.default_cycles // contract.pace
+    if not network.has_state or length > min(affordable, plan.depth):
+        return count
+    return max(count, length, min(_LEAST_SEQUENCES * length, affordable // 2))
+
+
+def _usual_count(network: Network, contract: Contract, kind: type[Simulator], plan: Plan, rows: int) -> int:
     """`rows` of data take at most half of it. Only the native simulator has time for all of them."""
     weights = sum(len(before) * len(after) for before, after in pairwise(network.formats))
     count = max(

@@ -12,7 +12,7 @@ from hwnn.model import Model, to_codes
 from hwnn.model.layers import DenseModel
 from hwnn.progress import step
 from hwnn.spec import Dense, Format, Network, Products, Recurrent, Spiking, Winner
-from hwnn.verify.climbing import Cost, Extremes, climb, close_calls, loop_cost, sequence_corners
+from hwnn.verify.climbing import Cost, Extremes, climb, close_calls, loop_cost
 from hwnn.verify.corners import ExtremeGoals, ProductGoals, SumGoals, UpsetGoals, WinnerGoals
 from hwnn.verify.edges import Target, edge_targets
 from hwnn.verify.search import Search
@@ -81,7 +81,7 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_WALKERS
     and the ends of the output range; extreme factors of products; and equal or nearly equal scores at a
     winner, also while a neuron is at an extreme.
     In a very large network, some neurons and the outer layers stand for the rest.
-    If the network has state, short sequences follow them, and those may repeat a vector.
+    If the network has state, each is taken as the first after a reset.
     If only a few are `wanted`, the search is shorter, though it may still find more than that.
     """
     rng, model, formats = np.random.default_rng(seed), Model(network), network.input_formats
@@ -123,9 +123,8 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_WALKERS
                 found += [extremes[index].vectors, edges]
         if extremes and isinstance(network.layers[-1], Winner) and not network.has_loops:
             found.append(close_calls(model, extremes, climbers, rng))
-        sequences = sequence_corners(model, starts, climbers, rng) if network.has_state else []
     distinct = {row.tobytes(): row for row in np.hstack(found).T.astype(np.int64, order="C")}
-    return np.vstack([np.array(list(distinct.values())), *sequences]).astype(np.int64)
+    return np.array(list(distinct.values()))
 
 
 def blend(vectors: NDArray[Any], corners: NDArray[Any], rng: np.random.Generator) -> None:

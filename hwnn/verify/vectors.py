@@ -12,6 +12,7 @@ from hwnn.verify.contract import Contract
 from hwnn.verify.native import Limbs
 from hwnn.verify.native.limbs import LIMB, limb_count
 from hwnn.verify.packing import pack_beats, spare_bits
+from hwnn.verify.sequences import directed_sequence
 from hwnn.verify.stimuli import all_vectors, blend, directed_vectors, random_vectors
 
 _MAX_LISTED = 2**20
@@ -58,7 +59,9 @@ class Vectors:
             self._data_rows = np.arange(len(self._data_rows))
         room = count - len(self._data_rows)
         every = None if network.has_state else all_vectors(network.input_formats, min(room, _MAX_LISTED))
-        if every is None:
+        if network.has_state:
+            chosen = directed_sequence(network, seed, -(-room // 2)) if room else data[:0]
+        elif every is None:
             chosen = directed_vectors(network, seed) if room else data[:0]
             chosen = chosen[spread(len(chosen), -(-room // 2))]
         else:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hwnn.notebook import Displayed
 from hwnn.verify.coverage import Coverage
+from hwnn.verify.depth import StateCoverage
 from hwnn.verify.judge import Kind
 
 _ORIGINS = {
@@ -57,6 +58,7 @@ class Verdict(Displayed):
     A `brief` check left out the set scenes, as its simulator is too slow for them.
     A learning core's check counts its `updates`, and times nothing. It `answered` more vectors besides.
     A pass in the native simulator has `toggles`.
+    A network with state has its `state`. If that was not filled and nothing failed, the check is `undecided`.
     """
 
     name: str
@@ -75,10 +77,15 @@ class Verdict(Displayed):
     updates: int | None = None
     answered: int | None = None
     toggles: Coverage | None = None
+    state: StateCoverage | None = None
+
+    @property
+    def undecided(self) -> bool:
+        return self.failure is None and self.state is not None and not self.state.filled
 
     @property
     def passed(self) -> bool:
-        return self.failure is None
+        return self.failure is None and not self.undecided
 
     def __bool__(self) -> bool:
         return self.passed
@@ -89,6 +96,12 @@ class Verdict(Displayed):
             counts = f"{counted(self.mismatches, 'mismatch', 'es')} in {counted(self.vectors, 'vector')}"
             found = f"has {counts}" if self.vectors else "gave no answer to compare"
             return f"FAIL: {self.name} {found} ({how})\n{self.failure}"
+        if self.state and self.undecided:
+            return (
+                f"UNDECIDED: {self.name} equals the model on {counted(self.vectors, 'vector')}, "
+                f"which are too few to test its state ({how})\nState: {self.state}\n"
+                f"A pass needs a sequence of {self.state.needed:,}: {self.state.remedy}"
+            )
         origins = ", ".join(f"{count:,} {_ORIGINS[kind]}" for kind, count in self.origins.items() if count)
         lines = [
             f"PASS: {self.name} equals the model on {counted(self.vectors, 'vector')}, 0 mismatches ({how})",
@@ -102,6 +115,8 @@ class Verdict(Displayed):
                 f"Learning: all weights and registers matched through {counted(self.updates, 'update')}, "
                 f"over {self.cycles:,} cycles with stalls, resets, and other weights and rates"
             )
+        if self.state:
+            lines.append(f"State: {self.state}")
         if self.answered:
             lines.append(f"Answering: {self.answered:,} more vectors, with the weights left as they were")
         if self.weights_loaded:

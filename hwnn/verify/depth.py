@@ -1,0 +1,57 @@
+"""How long a sequence must be to check a network's state, and how long a check's sequences were."""
+
+from dataclasses import dataclass
+
+from hwnn.spec import Network
+from hwnn.spec.feedback import is_recursive, memory_depth
+
+# A sequence fills the state this many times over.
+FILLS = 4
+
+
+def fill_length(network: Network) -> int:
+    """The vectors in a sequence whose last one meets a full state."""
+    return memory_depth(network.layers) + 1
+
+
+def sequence_length(network: Network) -> int:
+    """The fewest vectors, with no reset among them, on which a check can pass."""
+    return FILLS * fill_length(network) if network.has_state else 1
+
+
+@dataclass(frozen=True)
+class StateCoverage:
+    """The state holds `depth` vectors, and if it is `recursive` may never forget one.
+
+    A pass takes a sequence of `needed` vectors with no reset. The `longest` was compared, and the bench
+    could have held one of `limit`.
+    """
+
+    depth: int
+    recursive: bool
+    needed: int
+    longest: int
+    limit: int
+
+    @classmethod
+    def of(cls, network: Network, longest: int, limit: int) -> "StateCoverage | None":
+        if not network.has_state:
+            return None
+        layers = network.layers
+        return cls(memory_depth(layers), is_recursive(layers), sequence_length(network), longest, limit)
+
+    @property
+    def filled(self) -> bool:
+        return self.longest >= self.needed
+
+    @property
+    def remedy(self) -> str:
+        if self.limit < self.needed:
+            return f"a run of this design holds only {self.limit:,}; use more multipliers or a shorter past"
+        return f"give --vectors {self.needed} or more"
+
+    def __str__(self) -> str:
+        depth = f"depth {self.depth:,}"
+        if self.recursive:
+            depth += " with feedback, so it may never forget"
+        return f"{depth}; the longest sequence with no reset had {self.longest:,} vectors"
