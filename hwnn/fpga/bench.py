@@ -15,7 +15,9 @@ from hwnn.model import Learner, Model
 from hwnn.model.rounding import Array
 from hwnn.progress import step
 from hwnn.spec import Beats
+from hwnn.verify.depth import fill_length, sequence_length
 from hwnn.verify.packing import pack
+from hwnn.verify.sequences import directed_sequence
 from hwnn.verify.stimuli import all_vectors, directed_vectors, random_vectors
 from hwnn.verify.vectors import spread
 
@@ -26,6 +28,7 @@ RANDOM_VECTORS = 120
 # Fewer still if each takes many cycles. A cycle costs its multipliers, and so many more for all else.
 _WORK, _CYCLE_WORK, _LEAST_VECTORS = 1_500_000, 16, 3
 _FREE_VECTORS, _STALLED_VECTORS = 32, 256
+_MAX_SEQUENCE, _MAX_RESTARTS = 8192, 8
 _TRIED_WORDS = 64
 _INFERRING_EVERY = 4
 
@@ -48,10 +51,13 @@ class Bench:
 
     @classmethod
     def for_core(cls, core: Core, inputs: NDArray[Any], seed: int = 0) -> "Bench":
-        """It holds evenly spaced rows of `inputs`, if the core is too slow for them all."""
+        """It holds evenly spaced rows of `inputs`, if the core is too slow for them all.
+
+        With state it holds the first rows, as they are a sequence.
+        """
         network, name = core.network, core.network.name
         sends = min(_FREE_VECTORS + max(len(inputs), _STALLED_VECTORS), _affordable(core))
-        inputs = inputs[spread(len(inputs), sends)]
+        inputs = inputs[:sends] if network.has_state else inputs[spread(len(inputs), sends)]
         learns, learned_file = core.architecture.learn, f"tb/{name}_learned.hex"
         if network.has_state or learns:  # A vector that comes round again has another answer.
             inputs = inputs[np.arange(sends) % len(inputs)]
@@ -71,6 +77,8 @@ class Bench:
                 axis=core.architecture.interface == "axis",
                 vectors=len(inputs),
                 sends=sends,
+                fill=fill_length(network),
+                restarts=min(max(sends // sequence_length(network) // 2, 1), _MAX_RESTARTS),
                 free=min(max(sends // 4, 2), _FREE_VECTORS),
                 words=len(words),
                 word_step=max(len(words) // _TRIED_WORDS, 1),
@@ -107,18 +115,40 @@ def choose_vectors(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
     """A bench's inputs: all there are, or else some `rows` of data, the directed ones and random ones."""
     network = core.network
     rng, formats = np.random.default_rng(seed), network.input_formats
-    if not network.has_state and (everything := all_vectors(formats, MAX_EXHAUSTIVE)) is not None:
+    if network.has_state:
+        return _choose_sequence(core, rows, seed)
+    if (everything := all_vectors(formats, MAX_EXHAUSTIVE)) is not None:
         return everything
-    sample = np.sort((np.arange if network.has_state else rng.permutation)(len(rows))[:MAX_DATA_ROWS])
+    sample = np.sort(rng.permutation(len(rows))[:MAX_DATA_ROWS])
     directed = directed_vectors(network, seed, _affordable(core))
     return np.vstack([rows[sample], directed, random_vectors(formats, RANDOM_VECTORS, rng)])
 
 
+def _choose_sequence(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
+    """Vectors that fill the state with no zero, for a reset to clear; then data, random and directed ones.
+
+    A slow core has time for little, so each kind has its share.
+    """
+    network = core.network
+    rng, formats = np.random.default_rng(seed), network.input_formats
+    low, high = np.array([(each.min_code, each.max_code) for each in formats]).T
+    opening = rng.integers(low, high, (fill_length(network), len(formats)))
+    opening[opening >= 0] += 1
+    room = min(_affordable(core), max(_MAX_SEQUENCE, 2 * sequence_length(network))) - len(opening)
+    data = rows[: min(MAX_DATA_ROWS, room // 4)]
+    noise = random_vectors(formats, min(max(RANDOM_VECTORS, len(opening)), room // 4), rng)
+    directed = directed_sequence(network, seed, room - len(noise) - len(data))
+    return np.vstack([opening, data, noise, directed])
+
+
 def _affordable(core: Core) -> int:
-    """How many vectors a bench has time for."""
+    """How many vectors a bench has time for. However long it takes, that is enough to test any state."""
     if core.interval == 1:
         return sys.maxsize
-    return max(_WORK // core.interval // (core.multipliers + _CYCLE_WORK), _LEAST_VECTORS)
+    least = _LEAST_VECTORS
+    if core.network.has_state:
+        least = fill_length(core.network) + sequence_length(core.network)
+    return max(_WORK // core.interval // (core.multipliers + _CYCLE_WORK), least)
 
 
 def _lesson(core: Core, inputs: NDArray[Any], seed: int) -> tuple[Array, Array, list[tuple[str, str]]]:

@@ -120,12 +120,16 @@ def close_calls(model: Model, extremes: dict[int, Extremes], walkers: int, rng: 
 
 
 def sequence_corners(
-    model: Model, inputs_of: Callable[[int, Array], Array], length: int, walkers: int, rng: np.random.Generator
+    model: Model,
+    inputs_of: Callable[[int, Array], Array],
+    length: int,
+    walkers: int,
+    rng: np.random.Generator,
 ) -> Array:
     """Sequences of `length` vectors, whose last takes a neuron that depends on the past to a corner.
 
-    Each is a column, and `inputs_of` gives what a layer receives for its last vector. A check may begin one in
-    another state than the reset, which moves the corner only if the network remembers for longer than it lasts.
+    Each is a column, and `inputs_of` gives what a layer receives for its last vector. A check may begin one
+    in another state than the reset, which moves the corner only if the network remembers for longer.
     """
     network = model.network
     formats = network.input_formats * length

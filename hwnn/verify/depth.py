@@ -7,6 +7,8 @@ from hwnn.spec.feedback import is_recursive, memory_depth
 
 # A sequence fills the state this many times over.
 FILLS = 4
+# A default check has the vectors for so many sequences, if it can, to leave room for the directed ones.
+LEAST_SEQUENCES = 4
 
 
 def fill_length(network: Network) -> int:
@@ -21,7 +23,7 @@ def sequence_length(network: Network) -> int:
 
 @dataclass(frozen=True)
 class StateCoverage:
-    """The state holds `depth` vectors, and if it is `recursive` may never forget one.
+    """Delay lines hold `depth` vectors. State that is `recursive`, as a learner's is, may never forget one.
 
     A pass takes a sequence of `needed` vectors with no reset. The `longest` was compared, and the bench
     could have held one of `limit`.
@@ -51,7 +53,7 @@ class StateCoverage:
         return f"give --vectors {self.needed} or more"
 
     def __str__(self) -> str:
-        depth = f"depth {self.depth:,}"
+        facts = [f"depth {self.depth:,}"] if self.depth else []
         if self.recursive:
-            depth += " with feedback, so it may never forget"
-        return f"{depth}; the longest sequence with no reset had {self.longest:,} vectors"
+            facts.append("recursive, so it may never forget")
+        return f"{', '.join(facts)}; the longest sequence with no reset had {self.longest:,} vectors"

@@ -75,7 +75,9 @@ class History:
             spells = 1 + np.flatnonzero(self._keys[1:] == key)
             rows = self._starts[spells]
             states = self._ended[:, spells - 1]
-            answers[rows] = self._model_of(key).sequences(self._codes[rows], np.arange(len(rows)), states).outputs
+            answers[rows] = (
+                self._model_of(key).sequences(self._codes[rows], np.arange(len(rows)), states).outputs
+            )
         return answers
 
     def longest(self, vectors: NDArray[np.intp]) -> int:

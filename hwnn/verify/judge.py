@@ -141,7 +141,7 @@ class Judgement:
         self._row = self._beat + np.repeat(offsets, np.diff(starts, append=len(left)))
 
     def _early(self, owed: Flags) -> NDArray[np.intp]:
-        """The steps that show the answer to a vector that has yet to enter, and is not the first since a reset."""
+        """The steps that show an answer before its vector enters, unless none has entered since a reset."""
         steps = np.flatnonzero(self._valid & ~owed)
         resets = np.flatnonzero(self._reset)
         latest = resets[np.searchsorted(resets, steps, "right") - 1]

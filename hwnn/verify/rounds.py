@@ -219,7 +219,9 @@ class Sender:
         rows = np.arange(max(cycles // pace.tempo.interval, 1)) % self._subject.plan.depth % len(batch.inputs)
         script = unbroken_script(int(cycles / ROUGH_SPEED), pace.tempo, rng)
         played, judgement = self._play(batch, rows, script, pace.rules, rng)
-        return Outcome(0, 0, script.size, judgement.latency, played, sequence=played.longest_sequence(judgement))
+        return Outcome(
+            0, 0, script.size, judgement.latency, played, sequence=played.longest_sequence(judgement)
+        )
 
     def _play(
         self, batch: Batch, rows: NDArray[np.intp], script: Cycles, rules: Rules, rng: np.random.Generator

@@ -105,8 +105,10 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
     model = unrolled.model
     network = model.network
     first, *rest = network.layers
-    climbers = min(max(_WORK // unrolled.work // _CLIMB_TURNS // len(network.layers), _MIN_CLIMBERS), _MAX_CLIMBERS)
-    others = [np.empty((0, network.inputs))]
+    climbers = min(
+        max(_WORK // unrolled.work // _CLIMB_TURNS // len(network.layers), _MIN_CLIMBERS), _MAX_CLIMBERS
+    )
+    others: list[Array] = [np.empty((0, network.inputs))]
     if is_recursive(network.layers):
         steps = min(memory_depth(network.layers) + 2, _MAX_STEPS)
         stepped = sequence_corners(model, partial(_stepped_inputs, model), steps, climbers, rng)

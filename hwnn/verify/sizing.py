@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from hwnn.spec import Network
 from hwnn.verify.contract import Contract
-from hwnn.verify.depth import sequence_length
+from hwnn.verify.depth import LEAST_SEQUENCES, sequence_length
 from hwnn.verify.loading import request_count
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.subject import Plan
@@ -25,8 +25,8 @@ _SCENE_ALLOWANCE = 8
 _MAX_RUN_CYCLES = 2**25
 # A sequence is one run in one lane, and takes up to so many times its vectors' intervals.
 _MAX_SEQUENCE, _MAX_SEQUENCE_CYCLES, _SEQUENCE_SLACK = 2**16, 2**28, 2
-# Deep state may make a check this many times as long. It asks for so many sequences, if there are fewer lanes.
-_STATE_ALLOWANCE, _LEAST_SEQUENCES = 8, 4
+# Deep state may make a check this many times as long.
+_STATE_ALLOWANCE = 8
 
 
 def vector_bytes(contract: Contract) -> int:
@@ -69,7 +69,7 @@ def default_count(network: Network, contract: Contract, kind: type[Simulator], p
     affordable = _STATE_ALLOWANCE * kind.default_cycles // contract.pace
     if not network.has_state or length > min(affordable, plan.depth):
         return count
-    return max(count, length, min(_LEAST_SEQUENCES * length, affordable // 2))
+    return max(count, length, min(LEAST_SEQUENCES * length, affordable // 2))
 
 
 def _usual_count(network: Network, contract: Contract, kind: type[Simulator], plan: Plan, rows: int) -> int:

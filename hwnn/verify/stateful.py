@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.verify.bench import MORE, OFFER, READY, RESET, Cycles
+from hwnn.verify.bench import MORE, OFFER, READY, RESET
 from hwnn.verify.depth import FILLS, fill_length, sequence_length
 from hwnn.verify.judge import Fault, Judgement
 from hwnn.verify.rounds import Outcome, Pace, Round, Sender
@@ -19,6 +19,7 @@ _SEQUENCING = 6
 _SHUFFLED_EVERY = 4
 # The vectors that follow the last reset of a full state.
 _AFTER_RESET = 8
+_MIN_RESETS, _MAX_RESETS = 2, 16
 
 
 class StatefulSender(Sender):
@@ -93,18 +94,20 @@ class StatefulSender(Sender):
             cycles *= 2
 
     def _reset_when_full(self, batch: Batch, pace: Pace, rng: np.random.Generator) -> tuple[Round, Judgement]:
-        """Fill the state and reset it, twice.
+        """Fill the state and reset it, a few times.
 
         The first lane fills it with the highest vector and then the lowest, which between them set every bit.
         """
         tempo = pace.tempo
         size = len(batch.inputs)
-        fill = max(min(fill_length(self._subject.network), min(size, self._subject.plan.depth) // FILLS), 1)
-        rows = rng.integers(size, size=(self._lanes, min(2 * fill + _AFTER_RESET, self._subject.plan.depth)))
+        depth = self._subject.plan.depth
+        fill = max(min(fill_length(self._subject.network), min(size, depth) // FILLS), 1)
+        resets = min(max(size // self._lanes // fill // FILLS, _MIN_RESETS), _MAX_RESETS)
+        rows = rng.integers(size, size=(self._lanes, min(resets * fill + _AFTER_RESET, depth)))
         sums = batch.expected.sum(axis=1, dtype=np.int64)
         rows[0, :fill] = sums.argmax()
         rows[0, fill : 2 * fill] = sums.argmin()
         filling = [(RESET, 1), (OFFER | READY, fill * tempo.interval)]
         ending = [(RESET, 1), (OFFER | READY, _AFTER_RESET * tempo.interval), (MORE | READY, tempo.patience)]
-        script: Cycles = np.array(scenes(self._lanes, *filling, *filling, *ending))
+        script = np.array(scenes(self._lanes, *filling * resets, *ending))
         return self._play(batch, rows.ravel(), script, pace.rules, rng)

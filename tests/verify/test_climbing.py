@@ -4,6 +4,7 @@ import numpy as np
 
 from hwnn import Dense, Feedback, Network, Recurrent, Spiking, Step
 from hwnn.model import Model
+from hwnn.verify.sequences import directed_sequence
 from hwnn.verify.stimuli import blend, directed_vectors
 
 SIGNS = np.random.default_rng(0).choice([-1, 1], (3, 32))
@@ -28,7 +29,7 @@ def test_a_threshold_that_needs_a_past_is_passed():
     most = 127 * (weights > 0).sum() + 128 * (weights < 0).sum()
     network = Network("rare", 4, "Q8.0", [Feedback(0, 3), Dense(weights, Step(), [20 - most])])
     assert not Model(network)(np.random.default_rng(0).integers(-128, 128, (10_000, 4))).any()
-    assert Model(network)(directed_vectors(network)).any()
+    assert Model(network)(directed_sequence(network, 0, 1000)).any()
 
 
 def test_blended_vectors_are_mostly_a_corner():

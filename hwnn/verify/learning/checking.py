@@ -16,6 +16,7 @@ from hwnn.spec import Network, Neurons
 from hwnn.spec.network import learning_of
 from hwnn.verify.contract import Contract
 from hwnn.verify.coverage import Coverage
+from hwnn.verify.depth import StateCoverage
 from hwnn.verify.learning.lockstep import LockStep
 from hwnn.verify.learning.rig import MAX_SAMPLES, Mismatch
 from hwnn.verify.learning.samples import send_at_random
@@ -78,11 +79,12 @@ def learning_verdict(
     if samples > MAX_SAMPLES:
         raise HwnnError(f"a learning core's check takes at most {MAX_SAMPLES:,} vectors; ask for fewer")
     rng, pair, failure = np.random.default_rng(seed), None, None
+    longest = 0
     rows = rows[rng.permutation(len(rows))[: samples // 2]]
     try:
         with threadpool_limits(1):
             pair = LockStep(core, files or None, stalls=_STALLS, seed=seed, memories=memories, observed=True)
-            send_at_random(pair, samples, rng, rows)
+            longest = send_at_random(pair, samples, rng, rows)
     except Mismatch as found:
         failure = Failure("update", str(found))
     origins = {"data": len(rows), "random": samples - len(rows)}
@@ -90,7 +92,10 @@ def learning_verdict(
     if pair is None:
         return verdict
     toggles = None if failure else Coverage.of(pair.rig.toggles())
-    return replace(verdict, vectors=pair.samples, cycles=pair.cycles, updates=pair.updates, toggles=toggles)
+    state = StateCoverage(depth=0, recursive=True, needed=1, longest=longest, limit=MAX_SAMPLES)
+    return replace(
+        verdict, vectors=pair.samples, cycles=pair.cycles, updates=pair.updates, toggles=toggles, state=state
+    )
 
 
 def with_answers(learned: Verdict, answered: Verdict) -> Verdict:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Random targets soon drive a network into a corner, where it shows little, so episodes are short.
 _EPISODE = 12
+# But a learner never forgets, so the last episode takes one sample in so many.
+_LONG_EPISODE_EVERY = 8
 _BLOCK = 1024
 _COUNTER_BITS = 32
 
@@ -31,23 +33,28 @@ def check_learning(
     return pair
 
 
-def send_at_random(pair: LockStep, samples: int, rng: np.random.Generator, inputs: NDArray[np.int64]) -> None:
-    """The first samples have these `inputs`."""
+def send_at_random(pair: LockStep, samples: int, rng: np.random.Generator, inputs: NDArray[np.int64]) -> int:
+    """The first samples have these `inputs`. Returns the length of the longest episode."""
     assert pair.core.weight_map
     words, first_rate = Words(pair.core.network, pair.core.weight_map), pair.model.rate
+    formats = pair.core.input_beats.formats
+    began = 0
+    longest = samples // _LONG_EPISODE_EVERY
     for start in range(0, samples, _BLOCK):
         count = min(samples - start, _BLOCK)
-        rows = rng.permutation(random_vectors(pair.core.input_beats.formats, count, rng).astype(np.int64))
+        rows = rng.permutation(random_vectors(formats, count, rng).astype(np.int64))
         rows[:, 0] = rng.random(count) < 0.9
         given = inputs[start : start + count]
         rows[: len(given), -inputs.shape[1] :] = given
         for episode in np.split(rows, range(_EPISODE, count, _EPISODE)):
-            if pair.samples:
+            if 0 < pair.samples <= samples - longest:
                 _start_again(pair, words, first_rate, episode[0], rng)
+                began = pair.samples
             # Lone samples come first, as only they can show which weight went wrong first.
             burst = 1 if 2 * pair.samples < samples else int(rng.integers(1, MAX_BURST + 1))
             for some in np.split(episode, range(burst, len(episode), burst)):
                 pair.feed(some)
+    return max(samples - began, min(samples, _EPISODE))
 
 
 def _start_again(
