@@ -1,6 +1,18 @@
 """Small neural networks as FPGA hardware, checked bit for bit."""
 
+import importlib
+import importlib.util
+from typing import Any
+
 import lazy_loader
 
 # The public names are in __init__.pyi. Each loads on first use, which keeps start-up quick.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_public_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    """A public name, or a subpackage such as `model`."""
+    module = f"{__name__}.{name}"
+    if name not in __all__ and name.isidentifier() and name[0] != "_" and importlib.util.find_spec(module):
+        return importlib.import_module(module)
+    return _public_name(name)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data.cells import tidy
+from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, Field, Table, check_size
 from hwnn.errors import HwnnError, at
 
@@ -21,9 +22,12 @@ _SPLIT = ("x_train", "y_train", "x_test", "y_test")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 
 
-def read_npz(source: str, content: bytes) -> Table:
-    """The table in the bytes of an .npz file."""
-    return from_mapping(source, load_arrays(content, "x", ("x", "y", *_SPLIT, *_GROUPS)))
+def read_numpy(source: str, content: bytes) -> Table:
+    """The table in the bytes of an .npy or .npz file. An array that is alone holds the whole table."""
+    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_GROUPS))
+    if list(arrays) == ["arr_0"]:
+        return from_arrays(source, *arrays.values())
+    return from_mapping(source, arrays)
 
 
 def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, Any]:
@@ -53,6 +57,9 @@ def from_mapping(source: str, given: Mapping[str, Any]) -> Table:
     """A table from `x` and perhaps `y`, or from `x_train`, `y_train`, `x_test` and `y_test`."""
     arrays = {str(name).lower(): array for name, array in given.items()}
     table = _inputs_and_labels(source, arrays)
+    used = {"x", "y"} if table.test_start is None else set(_SPLIT)
+    if unused := [name for name in arrays if name not in used and name not in _GROUPS]:
+        note(f"Left out the array(s) {', '.join(unused):.100}.")
     parts = [arrays[name] for name in _GROUPS if name in arrays]
     if not parts:
         return table
@@ -83,8 +90,15 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> Table:
         raise HwnnError(
             f"the shapes {shapes} do not agree; give one y an x, and the same columns in both parts"
         )
+    names = _column_names(arrays["x_train"])
+    test_names = _column_names(arrays["x_test"])
+    if names and test_names and names != test_names:
+        raise HwnnError("x_train and x_test name different columns; give the same ones, in the same order")
     whole = from_arrays(source, np.concatenate([x_train, x_test]), np.concatenate([y_train, y_test]))
-    return Table(source, whole.fields, whole.labels, len(x_train))
+    fields = whole.fields
+    if names:
+        fields = tuple(replace(field, name=name) for field, name in zip(fields, names, strict=True))
+    return Table(source, fields, whole.labels, len(x_train))
 
 
 def from_arrays(source: str, x: Any, y: Any = None) -> Table:
@@ -111,18 +125,40 @@ def _dates_of_index(frame: Any) -> Field | None:
 
 
 def _fields(values: Any) -> tuple[Field, ...]:
+    if isinstance(values, np.ndarray) and values.dtype.names:
+        return _fields_of_records(values)
     matrix = np.asfortranarray(_matrix(values))
-    names = list(getattr(values, "columns", ()))  # A data frame's.
-    named = any(isinstance(name, str) for name in names)
+    names = _column_names(values)
     return tuple(
-        Field(tidy(str(names[place])) if named else None, place + 1, _content(column), decimal_mark=".")
+        Field(names[place] if names else None, place + 1, _content(column), decimal_mark=".")
         for place, column in enumerate(matrix.T)
     )
+
+
+def _column_names(frame: Any) -> list[str]:
+    """Those of a data frame, unless they only number its columns."""
+    names = list(getattr(frame, "columns", ()))
+    return [tidy(str(name)) for name in names] if any(isinstance(name, str) for name in names) else []
+
+
+def _fields_of_records(records: NDArray[Any]) -> tuple[Field, ...]:
+    """The named columns of a structured array."""
+    fields = []
+    for position, name in enumerate(records.dtype.names or (), 1):
+        matrix = _matrix(records[name])
+        if matrix.shape[1] > 1:
+            raise HwnnError(
+                f"the field {name!r:.40} has several values a row; save the inputs as one array, x"
+            )
+        fields.append(Field(tidy(name), position, _content(matrix[:, 0]), decimal_mark="."))
+    return tuple(fields)
 
 
 def _content(column: NDArray[Any]) -> NDArray[Any] | str:
     if column.dtype.kind in "iuf":
         return column
+    if column.dtype.kind == "M":
+        column = np.datetime_as_string(column)
     texts = (
         "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
         for cell in column.tolist()
@@ -135,7 +171,7 @@ def _matrix(values: Any) -> NDArray[Any]:
         array = np.asarray(values)
     except ValueError:
         raise HwnnError("the rows differ in length; give every row one value a column") from None
-    if not array.ndim or not array.size or array.dtype.kind not in "biufOSUT":
+    if not array.ndim or not array.size or array.dtype.kind not in "biufMOSUT":
         raise HwnnError("expected an array of real numbers or text, with one row a sample")
     check_size(len(array), math.prod(array.shape[1:]))
     if np.ma.is_masked(values):

@@ -7,7 +7,12 @@ from collections.abc import Iterable, Sequence
 
 # "None" and "-" can be real categories, so they stand for a missing value only among numbers.
 _NO_WORD = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
-_NO_NUMBER = _NO_WORD | {"-nan", "none", "missing", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
+_SHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#wert!"}
+_NO_NUMBER = (
+    _NO_WORD
+    | _SHEET_ERRORS
+    | {"nat", "-nan", "none", "missing", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
+)
 
 _NUMBER = {
     mark: re.compile(

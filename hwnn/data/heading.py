@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from hwnn.data.cells import is_number, is_text, lacks_number, tidy, word_key
+from hwnn.data.cells import is_number, is_text, lacks_number, lacks_word, tidy, word_key
 from hwnn.data.separators import Record, has_names, is_comment, usual_width
 from hwnn.errors import HwnnError
 
@@ -52,6 +52,12 @@ class Heading:
             doubtful = (not is_comment(each) and any(map(is_number, each.cells)) for each in records)
             self.start = min(self.start, next((at for at, found in enumerate(doubtful) if found), self.start))
             self._refuse_misfit_header(records)
+
+    def lacks_only_words(self, cells: Sequence[str]) -> bool:
+        """Whether a short row ends in the last column of numbers, so that no earlier cell can be absent."""
+        last = len(cells) - 1
+        words_follow = not any(self._numeric[last + 1 :]) and any(self._counts[last + 1 :])
+        return last > 0 and self._numeric[last] and is_number(cells[last]) and words_follow
 
     def _after_details(self, records: Sequence[Record]) -> int:
         """The place of a plain header below lines such as "Rows,150", which a spreadsheet pads. Else 0."""
@@ -116,8 +122,8 @@ class Heading:
         familiar = [cell for place, cell in above_words if self._is_familiar(place, cell)]
         if not first:
             # A second row of names, or of units, where "-" stands for none.
-            worded = any(not text[0].isdigit() for text in texts) or set(cells) - {""} == {"-"}
-            return worded and not numbers and not familiar
+            worded = any(not text[0].isdigit() for text in texts)
+            return worded and not numbers and not familiar and not self._marks_missing(cells)
         if not numbers:
             if above_numbers:
                 return len(texts) > len(familiar) or (bool(texts) and len(above_numbers) == len(texts) > 1)
@@ -156,7 +162,14 @@ class Heading:
             return False
         if len(cells) != self.width:
             return True
-        return 2 * len(filled) <= self.width and not self._is_familiar(*filled[0])
+        is_row = self._is_familiar(*filled[0]) or self._marks_missing(cells)
+        return 2 * len(filled) <= self.width and not is_row
+
+    def _marks_missing(self, cells: Sequence[str]) -> bool:
+        """Whether most cells above numbers say NA or the like, as only a row of data does."""
+        above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
+        marks = sum(bool(cell.strip()) and lacks_word(cell) for cell in above_numbers)
+        return marks > 0 and marks >= sum(map(is_text, above_numbers))
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:

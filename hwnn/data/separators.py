@@ -17,6 +17,7 @@ _DECORATION = re.compile(r"\s*(:?[-=]{3,}:?|```\w*)?\s*")
 class Record(NamedTuple):
     line: int
     cells: list[str]
+    is_empty: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,13 @@ class Separator:
     delimiter: str
     gap: str | None = None
 
-    def split(self, lines: Iterable[str], *, strict: bool = False) -> Iterator[Record]:
-        """The records that hold anything. With `strict`, a quote that swallows other rows is an error."""
+    def split(
+        self, lines: Iterable[str], *, strict: bool = False, with_empty: bool = False
+    ) -> Iterator[Record]:
+        """The records that hold anything, and if asked those that are empty.
+
+        With `strict`, a quote that swallows other rows is an error.
+        """
         if self.gap:
             gap = re.compile(self.gap)
             lines = (gap.sub(self.delimiter, line.strip()) + "\n" for line in lines)
@@ -38,6 +44,8 @@ class Separator:
                     raise csv.Error
                 if not all(map(_DECORATION.fullmatch, cells)):
                     yield Record(line, cells)
+                elif with_empty and not any(map(str.strip, cells)):
+                    yield Record(line, cells, is_empty=True)
                 line = reader.line_num + 1
         except csv.Error:
             if strict:

@@ -1,14 +1,22 @@
 """Everything that a `data` argument can be."""
 
+import gzip
+import io
 import os
+import zipfile
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hwnn.data.arrays import from_arrays, from_mapping, read_npz
+from hwnn.data.arrays import from_arrays, from_mapping, read_numpy
+from hwnn.data.kinds import refuse_binary, unreadable
+from hwnn.data.records import Reading
 from hwnn.data.table import Table
 from hwnn.data.text import read_text
+from hwnn.data.totals import without_totals
+from hwnn.data.workbook import read_workbook
 from hwnn.errors import HwnnError, at
 from hwnn.outputs import StrPath
 from hwnn.progress import step
@@ -24,26 +32,60 @@ def read(
     """The table in a file, a tuple `(x, y)`, a mapping laid out like an .npz file, or an array of rows.
 
     The column `names` and the `words` in cells that a network expects help to find a short table's header.
+    With `keep_empty`, every row keeps its index: rows of empty cells and subtotals among the data stay.
     """
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
         with at(data), step("Reading the data"):
-            return _read_file(os.fspath(data), names, words)
+            return _read_file(Reading(os.fspath(data), names, words, keep_empty))
     with at("data"):
         if isinstance(data, Mapping):
             return from_mapping("data", data)
         if isinstance(data, tuple) and len(data) == 2:
             return from_arrays("data", *data)
-        return from_arrays("data", data)
+        table = from_arrays("data", data)
+        return without_totals(table, words) if table.has_header and not keep_empty else table
 
 
-def _read_file(path: str, names: Sequence[str], words: Collection[str]) -> Table:
-    with open(path, "rb") as file:
-        too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-        content = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
-    if too_large or len(content) > MAX_FILE_BYTES:
-        raise HwnnError(f"a data file can have at most {MAX_FILE_BYTES >> 30} GiB; use fewer rows")
-    if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return read_npz(path, content)
-    return read_text(path, content, names, words)
+def _read_file(reading: Reading) -> Table:
+    with open(reading.source, "rb") as file:
+        _check_bytes(os.fstat(file.fileno()).st_size)
+        content = file.read(MAX_FILE_BYTES + 1)
+    _check_bytes(len(content))
+    if content.startswith(b"\x1f\x8b"):
+        content = _gunzip(content)
+    members = _zip_members(content) if content.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
+    if content.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in members or ()):
+        return read_numpy(reading.source, content)
+    if members is None:
+        refuse_binary(content)
+        table = read_text(content, reading)
+    elif "xl/workbook.xml" in members:
+        table = read_workbook(content, reading)
+    else:
+        raise unreadable(content)
+    return without_totals(table, reading.words, only_last=reading.keep_empty)
+
+
+def _check_bytes(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise HwnnError(f"a data file can have at most {MAX_FILE_BYTES >> 30} GiB, unpacked; use fewer rows")
+
+
+def _gunzip(content: bytes) -> bytes:
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise HwnnError("this gzip file is damaged or cut short; copy or download it again") from None
+    _check_bytes(len(unpacked))
+    return unpacked
+
+
+def _zip_members(content: bytes) -> list[str]:
+    try:
+        return zipfile.ZipFile(io.BytesIO(content)).namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise HwnnError(
+            "this .xlsx, .npz or ZIP file is damaged or cut short; save or copy it again"
+        ) from None

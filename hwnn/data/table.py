@@ -1,6 +1,7 @@
 """Rows of samples, held column by column."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data import cells
+from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 
 MAX_COLUMNS = 65_536
@@ -30,7 +32,7 @@ class Field:
     """One column. `content` is an array of numbers, or its cells' text joined by `CELL_BREAK`.
 
     `position` counts from 1. `lines` are the rows' lines, if they come from a text file, and
-    `decimal_mark` is the one that the rest of that file uses, if it shows.
+    `decimal_mark` is the one that the rest of that file uses, if it shows. `delimiter` is the file's own.
     """
 
     name: str | None
@@ -38,6 +40,7 @@ class Field:
     content: NDArray[Any] | str
     lines: Sequence[int] | None = None
     decimal_mark: str | None = None
+    delimiter: str | None = None
 
     def __str__(self) -> str:
         return f"column {self.name!r:.40}" if self.name else f"column {self.position}"
@@ -64,13 +67,23 @@ class Field:
             return replace(self, content=self.content.split(CELL_BREAK, first)[-1])
         return replace(self, content=self.content[first:])
 
+    def of_rows(self, rows: NDArray[np.intp]) -> "Field":
+        lines = (rows + 1 if self.lines is None else np.asarray(self.lines)[rows]).tolist()
+        if isinstance(self.content, str):
+            texts = self.content.split(CELL_BREAK)
+            return replace(
+                self, content=CELL_BREAK.join(map(texts.__getitem__, rows.tolist())), lines=array("q", lines)
+            )
+        return replace(self, content=self.content[rows], lines=array("q", lines))
+
     def parse(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """Each row's number, or NaN; and which rows hold text, rather than a number or nothing."""
         if not isinstance(self.content, str):
             return self.content.astype(float), np.zeros(len(self.content), bool)
         texts = self.content.split(CELL_BREAK)
         # Python reads 1_2 as twelve, and 1.250 as it would be read in English.
-        if "_" not in self.content and not (self.decimal_mark == "," and "." in self.content):
+        mark = self.decimal_mark or ("." if self.delimiter == "," else None)
+        if "_" not in self.content and (mark == "." or "." not in self.content):
             try:
                 return np.array(texts, float), np.zeros(len(texts), bool)
             except ValueError:
@@ -86,13 +99,56 @@ class Field:
         proved = cells.decimal_marks(distinct)
         if proved:
             return min(proved) if len(proved) == 1 else self.decimal_mark or "."
-        doubtful = next((cell for cell in distinct if "," in cell and cells.is_number(cell)), None)
-        if doubtful and not self.decimal_mark:
-            raise HwnnError(
-                f"{self.place(texts.index(doubtful))}: the comma in {doubtful!r:.40} could mark decimals or "
-                "thousands; write decimals with a point, and thousands with no mark"
-            )
-        return self.decimal_mark or "."
+        if self.decimal_mark:
+            return self.decimal_mark
+        doubtful = self._doubtful(distinct)
+        if doubtful and ("," in doubtful or self.delimiter == ";" or _look_grouped(distinct)):
+            raise self._ambiguity(doubtful)
+        return "."
+
+    def _doubtful(self, distinct: Sequence[str]) -> str | None:
+        """The first cell, such as 1,200 or 1.200, whose mark could group thousands."""
+        for cell in distinct:
+            if ("," in cell or ("." in cell and self.delimiter != ",")) and cells.is_number(cell):
+                # Where thousands are grouped, all of them are.
+                has_ungrouped = any(re.fullmatch(r" *[+-]?[1-9][0-9]{3,} *", each) for each in distinct)
+                return None if has_ungrouped and "." in cell else cell
+        return None
+
+    def _ambiguity(self, cell: str) -> HwnnError:
+        row = str(self.content).split(CELL_BREAK).index(cell)
+        mark, remedy = (
+            ("comma", "with a point") if "," in cell else ("point", "in a file separated by commas")
+        )
+        return HwnnError(
+            f"{self.place(row)}: the {mark} in {cell!r:.40} could mark decimals or thousands; "
+            f"write decimals {remedy}, and thousands with no mark"
+        )
+
+    def expecting(self, low: float, high: float, *, observed: bool) -> "Field":
+        """This column, with any doubt about 1.200 or 1,200 settled by the range that its numbers lie in.
+
+        If both readings lie in a range that was `observed` in other data, that is an error.
+        """
+        if self.decimal_mark or not isinstance(self.content, str) or not re.search("[.,]", self.content):
+            return self
+        distinct = _distinct(self.content.split(CELL_BREAK))[0]
+        doubtful = self._doubtful(distinct)
+        if not doubtful or cells.decimal_marks(distinct):
+            return self
+        marked = [cell for cell in distinct if re.search("[.,]", cell) and cells.is_number(cell)]
+        fitting = []
+        for mark in ".,":
+            if low <= np.median(np.array([cells.parse_number(cell, mark) for cell in marked], float)) <= high:
+                fitting.append(mark)
+        if len(fitting) == 2 and observed:
+            raise self._ambiguity(doubtful)
+        if len(fitting) != 1:
+            return self
+        number = cells.parse_number(doubtful, fitting[0])
+        if number != cells.parse_number(doubtful.replace(",", "."), ".") or "," in doubtful:
+            note(f"Read {doubtful!r:.40} in {self} as {number:g}, which is in the network's range.")
+        return replace(self, decimal_mark=fitting[0])
 
     def numbers(self) -> NDArray[np.float64]:
         """Each row's number, with NaN for a missing one. Text and infinities are errors."""
@@ -133,12 +189,11 @@ class Field:
         alphabet = sum(len(word) == 1 and word.islower() and word.upper() in counts for word in counts) > 3
         spellings: dict[str, str] = {}
         for word in sorted(counts, key=lambda word: (-counts[word], len(word), word)):
-            spellings.setdefault(
-                word if alphabet else cells.word_key(word), re.sub(r"^(-?\d+)\.0$", r"\1", word)
-            )
+            key = word if alphabet or _is_version(word) else cells.word_key(word)
+            spellings.setdefault(key, re.sub(r"^(-?\d+)\.0$", r"\1", word))
         if all(cells.parse_number(key, ".") is not None for key in spellings):
             return tuple(
-                spellings[key] for key in sorted(spellings, key=lambda k: cells.parse_number(k, ".") or 0)
+                spellings[key] for key in sorted(spellings, key=lambda k: (cells.parse_number(k, "."), k))
             )
         return tuple(spellings[key] for key in sorted(spellings))
 
@@ -200,6 +255,11 @@ class Table:
         if not present.all():
             raise HwnnError(f"{self.group.place(int(present.argmin()))}: the group is missing; fill it in")
         return groups
+
+    def of_rows(self, rows: NDArray[np.intp]) -> "Table":
+        """Only these `rows` of a table that has no `labels` or `group` apart."""
+        index = None if self.index is None else self.index.of_rows(rows)
+        return replace(self, fields=tuple(field.of_rows(rows) for field in self.fields), index=index)
 
     def test_rows(self) -> "Table":
         """The test rows of a table that was split already, or else all rows."""
@@ -281,11 +341,23 @@ class Table:
         return ", ".join(f"{name!r:.30}" for name in self.names[:12]) + ", ..." * (len(self.fields) > 12)
 
 
+def _is_version(word: str) -> bool:
+    """As names, 1.1 and 1.10 differ, though 3 and 3.0 do not."""
+    return bool(re.fullmatch(r"[0-9]+\.[0-9]*[1-9]0*", word))
+
+
 def check_size(rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise HwnnError(f"{columns:,} columns are too many; keep at most {MAX_COLUMNS:,}")
     if rows * columns > MAX_CELLS:
         raise HwnnError(f"a table can have at most {MAX_CELLS:,} cells; use fewer rows")
+
+
+def _look_grouped(distinct: Sequence[str]) -> bool:
+    """No one format for decimals writes both 900 and 1.200."""
+    stripped = [cell.strip().lstrip("+-") for cell in distinct]
+    has_whole = any(cell.isdigit() and cell != "0" for cell in stripped)
+    return has_whole and any("." in cell and cell.endswith("0") for cell in stripped)
 
 
 def _distinct(texts: list[str]) -> tuple[list[str], NDArray[np.intp]]:

@@ -66,8 +66,9 @@ def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
         if field not in clocks:
             values = _values(field)
             if time_of_day is not None:
-                values = np.unique(np.column_stack([values, time_of_day]), axis=0, return_inverse=True)[1]
-            found.append(Times(field, values.ravel().astype(float)))
+                ranks = np.unique(np.column_stack([values, time_of_day]), axis=0, return_inverse=True)[1]
+                values = ranks.ravel().astype(float)
+            found.append(Times(field, values))
 
     # A time that restarts, as at midnight or with each recording, leaves the file's own order to go by.
     running = [Times(field, _values(field)) for field in clocks]

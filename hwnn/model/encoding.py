@@ -1,6 +1,7 @@
 """Raw data as a network's inputs."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,19 @@ from hwnn.data import Data, Field, note
 from hwnn.errors import HwnnError, at
 from hwnn.model.matching import match_fields, read_for
 from hwnn.model.rounding import to_codes
-from hwnn.spec import Column, Network
+from hwnn.spec import Column, Format, Network, check_network
 
 _MAX_NOTES = 10
 
 
 def encode_data(network: Network, data: Data, label: str | int | None = None) -> NDArray[np.int64]:
     """The input codes for raw `data`, one row a sample. `label` names a column that is not an input."""
-    table = read_for(network, data)
+    check_network(network)
+    # Where nothing stands in for a missing number, an empty row can only be a gap in the layout.
+    fills_in = all(
+        each.ignore or each.categories or each.missing is not None for each in network.data_columns
+    )
+    table = read_for(network, data, keep_empty=fills_in)
     with at(table.source):
         fields, _ = match_fields(network, table, label)
         return encode_fields(network, fields, np.int64)[0]
@@ -32,26 +38,33 @@ def encode_fields(
     narrowest = np.result_type(*map(np.min_scalar_type, ends))
     codes = np.empty((len(fields[0]), len(formats)), dtype or narrowest, order="F")
     clamped = np.zeros(len(codes), np.int64)
-    for place, (values, stored) in enumerate(zip(_input_values(columns, fields), formats, strict=True)):
+    for place, (values, stored) in enumerate(
+        zip(_input_values(columns, fields, formats), formats, strict=True)
+    ):
         codes[:, place] = to_codes(values[:, None], [stored])[:, 0]
         clamped += np.abs(values - codes[:, place] * stored.step) > stored.step / 2
     return codes, clamped
 
 
-def _input_values(columns: Sequence[Column], fields: Sequence[Field]) -> Iterator[NDArray[np.float64]]:
+def _input_values(
+    columns: Sequence[Column], fields: Sequence[Field], formats: Sequence[Format]
+) -> Iterator[NDArray[np.float64]]:
     """Each input's real values, before rounding. `fields` has one for each column that is not ignored.
 
     What was done about missing values is logged at the end.
     """
     notes = []
-    for column, field in zip((each for each in columns if not each.ignore), fields, strict=True):
+    used = [column for column in columns if not column.ignore]
+    ends = accumulate(column.inputs for column in used)
+    for column, field, end in zip(used, fields, ends, strict=True):
         if column.categories is not None:
             chosen = _category_of_rows(field, column.categories)
             if (absent := chosen < 0).any():
                 notes.append(f"{_count(field, absent)}: they count as none of its categories.")
             yield from ((chosen == place).astype(float) for place in range(len(column.categories)))
             continue
-        numbers = field.numbers()
+        low, high = _raw_range(column, formats[end - 1])
+        numbers = field.expecting(low, high, observed=column.missing is not None).numbers()
         if (absent := np.isnan(numbers)).any():
             if column.missing is None:
                 row = int(absent.argmax())
@@ -68,6 +81,13 @@ def _input_values(columns: Sequence[Column], fields: Sequence[Field]) -> Iterato
         note(text)
     if len(notes) > _MAX_NOTES:
         note(f"{len(notes) - _MAX_NOTES} more columns have missing values, and are treated alike.")
+
+
+def _raw_range(column: Column, stored: Format) -> list[float]:
+    """The least and greatest value in the data's units that the input can hold."""
+    return sorted(
+        code * stored.step / column.scale + column.offset for code in (stored.min_code, stored.max_code)
+    )
 
 
 def _count(field: Field, absent: NDArray[np.bool_]) -> str:

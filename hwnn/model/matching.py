@@ -11,12 +11,15 @@ from hwnn.spec import Label, Network, check_network
 Match = tuple[list[Field], list[Field]]
 
 
-def read_for(network: Network, data: Data) -> Table:
-    """The rows of `data` that a finished network is run on: the test rows, if it was split already."""
-    return read_all_for(network, data).test_rows()
+def read_for(network: Network, data: Data, *, keep_empty: bool = True) -> Table:
+    """The rows of `data` that a finished network is run on: the test rows, if it was split already.
+
+    Rows of empty cells stay, so that each answer has its row's index.
+    """
+    return read_all_for(network, data, keep_empty=keep_empty).test_rows()
 
 
-def read_all_for(network: Network, data: Data) -> Table:
+def read_all_for(network: Network, data: Data, *, keep_empty: bool = False) -> Table:
     check_network(network)
     columns = [column for column in network.data_columns if not column.ignore]
     if (
@@ -27,7 +30,7 @@ def read_all_for(network: Network, data: Data) -> Table:
     ):
         data = [data]  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
-    return read(data, [column.name for column in columns if column.name], words)
+    return read(data, [column.name for column in columns if column.name], words, keep_empty=keep_empty)
 
 
 def match_fields(network: Network, table: Table, label: str | int | Sequence[str | int] | None) -> Match:
@@ -36,9 +39,17 @@ def match_fields(network: Network, table: Table, label: str | int | Sequence[str
     names = [column.name for column in network.data_columns if not column.ignore]
     if table.has_header and names[0]:
         inputs = [_required(table, name or "") for name in names]
+        if len(set(inputs)) < len(inputs):  # Names such as t and T match the same column if one is absent.
+            absent = next(
+                name
+                for name, field in zip(names, inputs, strict=True)
+                if inputs.count(field) > 1 and name != field.name
+            )
+            raise _no_column(table, absent or "")
         if used := [field for field in labels if field in inputs]:
             raise HwnnError(f"{used[0]} is an input of {network.name}; choose another --label")
-        return inputs, labels or _all_named(table, [each.name for each in network.labels or ()])
+        labels = labels or _all_named(table, [each.name for each in network.labels or ()])
+        return inputs, [] if set(labels) & set(inputs) else labels
     if not network.columns and (inputs := _numbered(table, "x", network.inputs)):
         if table.named(f"x{network.inputs}") not in (None, *labels):
             raise HwnnError(
@@ -65,8 +76,12 @@ def _inputs_of_other_reading(network: Network, table: Table, labels: list[Field]
 def _required(table: Table, name: str) -> Field:
     field = table.named(name)
     if field is None:
-        raise HwnnError(f"there is no column {name!r:.40}, only {table.listing()}; add it, or rename one")
+        raise _no_column(table, name)
     return field
+
+
+def _no_column(table: Table, name: str) -> HwnnError:
+    return HwnnError(f"there is no column {name!r:.40}, only {table.listing()}; add it, or rename one")
 
 
 def _all_named(table: Table, names: Sequence[str | None]) -> list[Field]:

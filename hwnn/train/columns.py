@@ -80,15 +80,17 @@ def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -
     """Whether a column of numbers is a row id, though no header says so."""
     if not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
-    distinct = len(np.unique(numbers))
-    if distinct < max(len(field), 8):
+    if len(numbers) < 8 or not (np.diff(numbers) > 0).all():
         return False
     # A count can be a true input: the x of a curve, or a time.
     if field.name and (not classes or _COUNTED_VARIABLE.fullmatch(field.name)):
         return False
-    counts_rows = numbers.min() in (0, 1) and np.ptp(numbers) == distinct - 1
-    rises = field.position == 1 and classes and distinct >= 20 and (np.diff(numbers) > 0).all()
-    return bool(counts_rows or (rises and (field.name is None or np.ptp(numbers) == distinct - 1)))
+    has_no_gaps = np.ptp(numbers) == len(numbers) - 1
+    if has_no_gaps and numbers[0] in (0, 1):
+        return True
+    return bool(
+        field.position == 1 and classes and len(numbers) >= 20 and (field.name is None or has_no_gaps)
+    )
 
 
 def _fault_of_text(

@@ -1,0 +1,123 @@
+"""Rows of totals and averages, which sum up a table's samples and are not among them."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data.cells import tidy, word_key
+from hwnn.data.notes import note
+from hwnn.data.table import CELL_BREAK, Field, Table
+
+_TOTAL = r"(grand |sub-? ?)?totals?|totale|totaal|sum|summe|somme|suma|gesamt(summe|ergebnis)?|zwischensumme"
+_AVERAGE = r"overall|averages?|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|std?\.? ?dev|std"
+_SUMMARY_NAME = re.compile(rf"({_TOTAL}|{_AVERAGE})\b\W*(\(.*\)|all|values?|result|sum)?", re.IGNORECASE)
+# These are also people's names and grades, so they count only beside one of the others.
+_STATISTIC_NAME = re.compile(r"(min(imum)?|max(imum)?|count|n|sd|var(iance)?|range)\W*", re.IGNORECASE)
+_SUBTOTAL_NAME = re.compile(r"total|summe|ergebnis|result", re.IGNORECASE)
+_NAME_COLUMNS = 3
+_LAST_ROWS = 12
+_MIN_ROWS_ABOVE = 2
+_MIN_ROWS_ABOVE_UNNAMED = 8
+
+
+def without_totals(table: Table, words: Collection[str], *, only_last: bool = False) -> Table:
+    """`table` without its rows of totals. `words` are categories and classes, which never name such a row.
+
+    With `only_last`, those above the last sample stay.
+    """
+    if len(table.fields) < 2 or len(table) <= _MIN_ROWS_ABOVE:
+        return table
+    is_total = np.zeros(len(table), bool)
+    is_total[_first_named_summary(table, set(map(word_key, words))) :] = True
+    if not only_last:
+        is_total |= _subtotals(table, is_total)
+    if not is_total.any():
+        is_total[-1] = table.has_header and _ends_in_sums(table)
+    if not is_total.any():
+        return table
+    first = table.fields[0].place(int(is_total.argmax())).partition(",")[0]
+    note(f"Left out {is_total.sum():,} row(s) of totals or averages, from {first}.")
+    return table.of_rows(np.flatnonzero(~is_total))
+
+
+def _first_named_summary(table: Table, words: set[str]) -> int:
+    """The first of the last rows that have a name such as "Total", which no other row has. Else the end."""
+    count = min(_LAST_ROWS, len(table) - _MIN_ROWS_ABOVE)
+    for field in dict.fromkeys((*table.fields[:_NAME_COLUMNS], table.fields[-1])):
+        if not isinstance(field.content, str):
+            continue
+        names = []
+        for name in map(tidy, reversed(_last_cells(field, count))):
+            is_summary = _SUMMARY_NAME.fullmatch(name) or _STATISTIC_NAME.fullmatch(name)
+            if not is_summary or word_key(name) in words or _occurrences(field, name) > 1:
+                break
+            names.append(name)
+        # In a short table, one row may be all there is of a class such as "average".
+        is_class = field is table.fields[-1] and not re.fullmatch(_TOTAL, "".join(names), re.IGNORECASE)
+        if any(map(_SUMMARY_NAME.fullmatch, names)) and not is_class:
+            return len(table) - len(names)
+    return len(table)
+
+
+def _last_cells(field: Field, count: int) -> list[str]:
+    return str(field.content).rsplit(CELL_BREAK, count)[-count:]
+
+
+def _occurrences(field: Field, name: str) -> int:
+    return sum(cell.strip().casefold() == name.casefold() for cell in str(field.content).split(CELL_BREAK))
+
+
+def _subtotals(table: Table, is_total: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The rows with a name such as "North Total" that hold the sums of the rows above, or of all others."""
+    named = np.zeros(len(table), bool)
+    for field in table.fields[:_NAME_COLUMNS]:
+        if isinstance(field.content, str) and _has_subtotal_word(field.content):
+            words, rows = field.words()
+            named |= np.array([*(bool(_SUBTOTAL_NAME.search(word)) for word in words), False])[rows]
+    candidates = np.flatnonzero(named)
+    found = np.zeros(len(table), bool)
+    if not len(candidates):
+        return found
+    votes = np.zeros(len(candidates), int)
+    filled = np.zeros(len(candidates), int)
+    for field in table.fields:
+        numbers = field.parse()[0]
+        running = np.where(named | is_total | ~np.isfinite(numbers), 0, numbers).cumsum()
+        blocks = np.diff(running[candidates], prepend=0)
+        given = numbers[candidates]
+        votes += _is_sum(given, blocks) | _is_sum(given, running[-1])
+        filled += np.isfinite(given) & (given != 0)
+    has_rows_above = np.diff(candidates, prepend=-1) > _MIN_ROWS_ABOVE
+    found[candidates] = (votes > 0) & (2 * votes >= filled) & (has_rows_above | (votes == filled))
+    return found
+
+
+def _has_subtotal_word(content: str) -> bool:
+    """A search for fixed strings is many times as fast as one for a pattern."""
+    lower = content.lower()
+    return any(word in lower for word in _SUBTOTAL_NAME.pattern.split("|"))
+
+
+def _ends_in_sums(table: Table) -> bool:
+    """Whether the last row has no name, and each of its numbers is the sum of the column above it."""
+    if len(table) <= _MIN_ROWS_ABOVE_UNNAMED:
+        return False
+    sums = 0
+    for field in table.fields:
+        if isinstance(field.content, str) and not _last_cells(field, 1)[0].strip():
+            continue
+        numbers = field.parse()[0]
+        above = numbers[:-1][np.isfinite(numbers[:-1])]
+        if np.isnan(numbers[-1]) and not isinstance(field.content, str):
+            continue
+        if np.count_nonzero(above) < _MIN_ROWS_ABOVE_UNNAMED or not _is_sum(numbers[-1], above.sum()):
+            return False
+        sums += bool(abs(numbers[-1]) > np.abs(above).max())
+    return sums > 0
+
+
+def _is_sum(given: NDArray[np.float64], sums: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """A sheet adds up the exact values, but saves each of them rounded."""
+    return np.asarray(np.isclose(given, sums, rtol=1e-3, atol=0) & (given != 0))
