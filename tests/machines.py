@@ -60,3 +60,9 @@ def answers(network, codes):
             blocks.append(taps)
         steps.append(blocks)
     return [blocks[-1] for blocks in steps]
+
+
+def window(samples, name="window"):
+    """A filter over so many samples, in which every tap counts."""
+    weights = np.random.default_rng(samples).choice([-3, -2, -1, 1, 2, 3], (1, samples))
+    return Network(name, 1, "Q4.0", [Feedback(0, samples - 1), Dense(weights, "linear", None, "Q14.0")])

@@ -21,6 +21,11 @@ def sequence_length(network: Network) -> int:
     return FILLS * fill_length(network) if network.has_state else 1
 
 
+def least_count(network: Network) -> int:
+    """The fewest vectors that a check should choose for itself."""
+    return LEAST_SEQUENCES * sequence_length(network) if network.has_state else 1
+
+
 @dataclass(frozen=True)
 class StateCoverage:
     """Delay lines hold `depth` vectors. State that is `recursive`, as a learner's is, may never forget one.

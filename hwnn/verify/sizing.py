@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from hwnn.spec import Network
 from hwnn.verify.contract import Contract
-from hwnn.verify.depth import LEAST_SEQUENCES, sequence_length
+from hwnn.verify.depth import least_count, sequence_length
 from hwnn.verify.loading import request_count
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.subject import Plan
@@ -69,7 +69,7 @@ def default_count(network: Network, contract: Contract, kind: type[Simulator], p
     affordable = _STATE_ALLOWANCE * kind.default_cycles // contract.pace
     if not network.has_state or length > min(affordable, plan.depth):
         return count
-    return max(count, length, min(LEAST_SEQUENCES * length, affordable // 2))
+    return max(count, length, min(least_count(network), affordable // 2))
 
 
 def _usual_count(network: Network, contract: Contract, kind: type[Simulator], plan: Plan, rows: int) -> int:
