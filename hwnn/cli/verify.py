@@ -53,4 +53,5 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.inputs:
         arguments.inputs = [list(chain(*parts)) for parts in arguments.inputs]
     verdict = hwnn.check(load_network(arguments, arguments.vcd), **keywords(arguments, "network"))
-    return Outcome({"passed": verdict.passed, **asdict(verdict)}, str(verdict), failed=not verdict.passed)
+    facts = {"passed": verdict.passed, "undecided": verdict.undecided, **asdict(verdict)}
+    return Outcome(facts, str(verdict), failed=not verdict.passed, undecided=verdict.undecided)

@@ -37,6 +37,8 @@ def assert_matches(
         verdict = check(network, hdl=design, **options)
     if verdict.failure:
         raise AssertionError("\n".join([str(verdict), *_working(network, verdict.failure)]))
+    if verdict.undecided:
+        raise AssertionError(str(verdict))
     return verdict
 
 

@@ -13,6 +13,7 @@ from hwnn.spec import Format, Network, check_network
 from hwnn.spec.base import whole
 from hwnn.testing.assertion import as_network
 from hwnn.verify.contract import Contract
+from hwnn.verify.depth import LEAST_SEQUENCES, sequence_length
 from hwnn.verify.native import from_limbs
 from hwnn.verify.packing import pack, unpack
 from hwnn.verify.simulators import Native
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from hwnn.data import Data
 
 MAX_COUNT = 2**20
+_DEFAULT_COUNT = 1000
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Vector:
 
 def vectors(
     network: Network | StrPath,
-    count: int = 1000,
+    count: int | None = None,
     *,
     data: "Data | None" = None,
     label: str | int | None = None,
@@ -47,10 +49,14 @@ def vectors(
 ) -> list[Vector]:
     """What `hwnn.check` sends a parallel core when asked for `count` vectors, with the model's answers.
 
-    If the network has state, they are one sequence from reset.
+    If the network has state, they are one sequence from reset. By default there are 1,000, or more if the
+    state is deep.
     """
-    network, count = as_network(network), whole("count", count, 1, MAX_COUNT)
+    network = as_network(network)
     check_network(network)
+    if count is None:
+        count = min(max(_DEFAULT_COUNT, LEAST_SEQUENCES * sequence_length(network)), MAX_COUNT)
+    count = whole("count", count, 1, MAX_COUNT)
     check_seed(seed)
     contract, formats = Contract.plain(network), network.input_formats
     rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)

@@ -19,9 +19,10 @@ from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.verify.contract import Contract
 from hwnn.verify.coverage import Coverage
+from hwnn.verify.depth import StateCoverage
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.learning.checking import learning_core, learning_verdict, with_answers
-from hwnn.verify.pipeline import Pipeline
+from hwnn.verify.pipeline import Pipeline, SlowDesign
 from hwnn.verify.simulators import SIMULATORS, Simulator
 from hwnn.verify.sizing import default_count, plan_bench
 from hwnn.verify.sources import Sources, listed
@@ -128,8 +129,24 @@ class _Job:
         force: bool = False,
         afterwards: Callable[[Simulator], None] | None = None,
     ) -> Verdict:
-        kind, seed, exact = SIMULATORS[self.simulator], self.seed, self.vectors is not None
         contract, core = self._contract(network, core)
+        run = partial(self._run, network, core, vcd, force, afterwards)
+        try:
+            return run(contract, replan=True)
+        except SlowDesign as slow:
+            return run(replace(contract, pace=slow.interval), replan=False)
+
+    def _run(
+        self,
+        network: Network,
+        core: "Core | None",
+        vcd: StrPath | None,
+        force: bool,
+        afterwards: Callable[[Simulator], None] | None,
+        contract: Contract,
+        replan: bool,
+    ) -> Verdict:
+        kind, seed, exact = SIMULATORS[self.simulator], self.seed, self.vectors is not None
         plan = plan_bench(network, contract, kind, not exact)
         count = int(self.vectors or default_count(network, contract, kind, plan, len(self.rows)))
         choose = partial(Vectors, network, contract, self.rows, count, exact, seed, self.given)
@@ -148,7 +165,7 @@ class _Job:
                 subject = Subject(network, contract, plan, core or _build_core(network, self.architecture))
             engine = stack.enter_context(kind(subject))
             engine.build()
-            interval, outcomes = pipeline.send(engine, seed)
+            interval, outcomes = pipeline.send(engine, seed, replan)
             if afterwards:
                 afterwards(engine)
 
@@ -174,6 +191,7 @@ class _Job:
             timing_varies=contract.bounded,
             brief=plan.brief,
             toggles=toggles,
+            state=StateCoverage.of(network, max(each.sequence for each in outcomes), plan.depth),
         )
 
 
