@@ -6,27 +6,47 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from hwnn.convert.bounds import Interval
+from hwnn.convert.inputs import Inputs, quantiser_inputs, scaled_inputs
 from hwnn.convert.rounding import Feed, Rounding, Sums, round_stage
 from hwnn.convert.samples import Samples
 from hwnn.convert.stages import Levels, Reals, Stage
-from hwnn.convert.thresholds import on_grid, ordering_bias, threshold_layer, whole_format
-from hwnn.spec import Column, Dense, Format, Layer, Linear, Network, Winner
+from hwnn.convert.thresholds import on_grid, ordering_bias, threshold_layer
+from hwnn.spec import Dense, Format, Layer, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
-from hwnn.train.parts import dense, encoded, model_of
+from hwnn.train.parts import dense, model_of
 from hwnn.train.quantise import covering_format
 
 # What has a width: ("inputs", 0), or ("weights", k) or ("values", k) for stage k.
 Part = tuple[str, int]
 Widths = Mapping[Part, int]
 
+# An output this many times its range away from 0 leaves that distance to its label's offset.
+_FAR_FROM_ZERO = 8
+
 
 class Assembler:
-    """`stages` take the data's own units. A `quantised` model keeps its weights and levels."""
+    """`stages` take the data's own units. The formats hold the `ranges` of their sums without clamping.
 
-    def __init__(self, stages: Sequence[Stage], samples: Samples, name: str, *, quantised: bool) -> None:
-        self._samples, self._name, self._quantised = samples, name, quantised
-        self._fronts: dict[int, tuple[tuple[Column, ...], Feed]] = {}
-        self._own_front = self._input_quantiser(stages[0])
+    A `quantised` model keeps its weights and levels.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        ranges: Sequence[Interval],
+        samples: Samples,
+        name: str,
+        rng: np.random.Generator,
+        *,
+        quantised: bool,
+    ) -> None:
+        self._samples = samples
+        self._name = name
+        self._quantised = quantised
+        self._calibration = samples.calibration(rng)
+        self._scaled_inputs: dict[int, Inputs] = {}
+        self._own_inputs = quantiser_inputs(stages[0], samples, self._calibration, rng)
         if samples.problem.classes and not quantised and not stages[-1].elementwise:
             last = stages[-1]  # What all scores share cannot change the winner.
             shared = [
@@ -34,19 +54,23 @@ class Assembler:
                 for each in (last.weights, last.bias)
             ]
             stages = [*stages[:-1], Stage(last.weights - shared[0], last.bias - shared[1])]
-        self._stages, self._sums = list(stages), _calibrate(stages, samples)
+        self._stages = list(stages)
+        self._sums = _calibrate(stages, ranges, self._calibration)
 
     def network(self, widths: Widths) -> Network:
         """Only the widths that matter are looked up."""
-        if self._own_front:
-            (columns, feed), gain, shift = self._own_front, np.ones(1), np.zeros(1)
-        else:
-            columns, feed = self._front(widths["inputs", 0])
-            gain, shift = np.array([(1 / column.scale, column.offset) for column in columns]).T
-        formats, problem = feed.formats, self._samples.problem
+        columns, feed, first = self._own_inputs or self._inputs(widths["inputs", 0])
+        formats = feed.formats
+        problem = self._samples.problem
         layers: list[Dense] = []
-        for index in range(bool(self._own_front), len(self._stages)):
-            stage = self._stages[index].after(gain, shift)
+        gain: Any = 1
+        shift: Any = 0
+        for index, stage in enumerate([first, *self._stages[1:]]):
+            if stage.activation is None and index < len(self._stages) - 1:
+                gain = stage.weights
+                shift = stage.bias
+                continue
+            stage = stage.after(gain, shift)
             sums, stage = (self._quantised and _whole_sums(stage, feed)) or (None, stage)
             feed = _through(sums, feed)
             layer, gain, shift = self._layer(index, stage, feed, widths)
@@ -79,47 +103,29 @@ class Assembler:
         values = 0 if isinstance(stage.activation, Levels) else widths["values", index]
         gives_scores = chooses and (last or (index == len(self._stages) - 2 and self._stages[-1].elementwise))
         bits = Rounding(widths["weights", index], values, gives_scores or (self._quantised and not last))
-        layer, units = round_stage(stage, feed, self._sums[index], bits)
-        return layer, units, np.zeros(1)
+        mean, low, high = self._sums[index]
+        shift = np.zeros(len(mean))
+        if last and not chooses:
+            shift = np.where(np.abs(mean) > _FAR_FROM_ZERO * (high - low), mean, 0)
+        layer, units = round_stage(stage, feed, Sums(mean - shift, low - shift, high - shift), bits)
+        return layer, units, shift
 
-    def _front(self, bits: int) -> tuple[tuple[Column, ...], Feed]:
-        if bits not in self._fronts:
-            scaling = self._samples.problem.scaling
-            columns = scaling.columns(bits)
-            self._fronts[bits] = columns, self._feed(columns, scaling.formats(bits))
-        return self._fronts[bits]
-
-    def _input_quantiser(self, stage: Stage) -> tuple[tuple[Column, ...], Feed] | None:
-        """The columns' own scaling and rounding, if that does to the data what a first quantiser does."""
-        if not (stage.elementwise and isinstance(levels := stage.activation, Levels) and stage.weights.all()):
-            return None
-        offsets = -(stage.bias - (levels.rounding == "down") / 2) / stage.weights
-        units = zip(self._samples.problem.scaling.columns(1), offsets, stage.weights, strict=True)
-        columns = tuple(replace(column, offset=offset, scale=scale) for column, offset, scale in units)
-        feed = self._feed(columns, [whole_format(levels.low, levels.high)] * len(columns))
-        return (columns, feed) if np.array_equal(feed.codes, stage(self._samples.calibration)) else None
-
-    def _feed(self, columns: tuple[Column, ...], formats: Sequence[Format]) -> Feed:
-        return Feed(
-            encoded(self._samples.fields(self._samples.calibration), columns, formats), tuple(formats)
-        )
+    def _inputs(self, bits: int) -> Inputs:
+        if bits not in self._scaled_inputs:
+            self._scaled_inputs[bits] = scaled_inputs(self._stages[0], self._samples, self._calibration, bits)
+        return self._scaled_inputs[bits]
 
 
-def _calibrate(stages: Sequence[Stage], samples: Samples) -> list[Sums]:
-    """With no data, each range holds all that the stated input ranges can reach."""
-    found, values = [], samples.calibration
-    ends = np.array([values.min(axis=0), values.max(axis=0)])
-    for stage in stages:
-        sums = stage.sums(values)
-        values = stage.activation(sums) if stage.activation else sums
-        if samples.made_up:
-            middle = stage.sums(ends.mean(axis=0))
-            reach = Stage(np.abs(stage.weights), np.zeros(1)).sums(np.ptp(ends, axis=0) / 2)
-            found.append(Sums(sums.mean(axis=0), middle - reach, middle + reach))
-            ends = np.linspace(middle - reach, middle + reach, 33)
-            ends = np.sort(stage.activation(ends) if stage.activation else ends, axis=0)[[0, -1]]
-        else:
+def _calibrate(stages: Sequence[Stage], ranges: Sequence[Interval], rows: Reals) -> list[Sums]:
+    """The last stage's format always covers its sums, so its range on the rows sets only its step."""
+    found = []
+    for stage, (low, high) in zip(stages, ranges, strict=True):
+        sums = stage.sums(rows)
+        if stage.activation is None:
             found.append(Sums(sums.mean(axis=0), sums.min(axis=0), sums.max(axis=0)))
+        else:
+            found.append(Sums(sums.mean(axis=0), low, high))
+            rows = stage.activation(sums)
     return found
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.samples import CALIBRATION_ROWS, matrix
+from hwnn.convert.agreement import FEW_ROWS
+from hwnn.convert.samples import CALIBRATION_ROWS, Samples, matrix
 from hwnn.convert.stages import Reals, run
 from hwnn.convert.task import Task
 from hwnn.train.backprop import losses
@@ -14,7 +15,6 @@ from hwnn.train.problem import Problem
 from hwnn.train.spans import share_a_span
 from hwnn.train.updates import one_hot
 
-_FEW_ROWS = 30
 _LISTED_INPUTS = 16
 # A model must beat the commonest class by this share of the rows.
 _MARGIN = 0.02
@@ -29,7 +29,7 @@ def doubt_of_answers(task: Task, problem: Problem, answers: Reals, *, labelled: 
     """A warning about the source's `answers` to the scored rows."""
     rows = problem.scored
     if not labelled:
-        if len(rows) < _FEW_ROWS or np.ptp(answers, axis=0).any():
+        if len(rows) < FEW_ROWS or np.ptp(answers, axis=0).any():
             return None
         return "The source model gives every row the same answer. Check --input-scale and --input-offset."
     some = rows[:: len(rows) // CALIBRATION_ROWS + 1]
@@ -45,15 +45,14 @@ def doubt_of_answers(task: Task, problem: Problem, answers: Reals, *, labelled: 
     return None
 
 
-def doubt_of_ranges(problem: Problem) -> str | None:
+def doubt_of_ranges(samples: Samples) -> str | None:
     """A warning, if the inputs' ranges come from too few rows. A truth table has few, and misses nothing."""
-    if len(problem.training) >= _FEW_ROWS or all(
-        span.whole and span.length == 1 for span in problem.scaling.spans
-    ):
+    are_bits = all(span.whole and span.length == 1 for span in samples.problem.scaling.spans)
+    if samples.has_range or len(samples.rows) >= FEW_ROWS or are_bits:
         return None
     return (
-        f"The inputs cover only the ranges of these {len(problem.training)} row(s), and clamp the rest. "
-        "Give more rows, or --input-range."
+        f"The inputs' range is estimated from only these {len(samples.rows)} row(s), and values beyond it "
+        "are clamped. Give more rows, or --input-range."
     )
 
 

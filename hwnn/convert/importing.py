@@ -9,14 +9,20 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hwnn.convert import options, tuning
+from hwnn.convert import samples as sampling
+from hwnn.convert.agreement import Agreement, Check, check_for
 from hwnn.convert.assembly import Assembler
+from hwnn.convert.bounds import Interval, sum_ranges
 from hwnn.convert.doubts import doubt_of_answers, doubt_of_ranges
 from hwnn.convert.preparing import find_fields, prepare
+from hwnn.convert.pruning import without_dead_neurons
 from hwnn.convert.result import ImportResult
-from hwnn.convert.samples import Samples, in_blocks, made_up_rows
-from hwnn.convert.search import Judge, disagreement, narrowest
+from hwnn.convert.samples import Samples
+from hwnn.convert.search import narrowest
+from hwnn.convert.stages import Levels, Reals, Source, Stage
 from hwnn.convert.task import Task, find_classes
 from hwnn.data import Data, read
+from hwnn.data.notes import collect_notes
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.outputs import StrPath, check_not_input
@@ -28,6 +34,8 @@ from hwnn.train.pruning import train_for_size
 from hwnn.train.reporting import shape
 
 log = logging.getLogger(__name__)
+
+_SEARCH_STARTS = 1000
 
 
 def import_model(
@@ -69,7 +77,7 @@ def import_model(
     check_not_input(output, *options.model_paths(model))
     name, rng = checked_output(() if data is None else data, name, output, force), np.random.default_rng(seed)
 
-    with step("Importing"), threadpool_limits(1):
+    with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
         source = options.read_source(model, activation, rows, len(table.fields) if table else None)
         sizes = source.inputs, *(len(each.bias) for each in source.stages if not each.elementwise)
@@ -78,31 +86,28 @@ def import_model(
         offset = options.per_input("--input-offset", input_offset, source.inputs)
         if not scale.all():
             raise HwnnError("--input-scale is 0; give the factor from the data's units to the model's")
-        ranges = None if input_range is None else options.input_ranges(input_range, source.inputs)
+        stated = None if input_range is None else options.input_ranges(input_range, source.inputs)
         if table is None:
-            table = read(made_up_rows(np.asarray(ranges), rng))
+            assert stated is not None
+            table = read(_made_up_table(source, stated, scale, offset, rng))
         with at(table.source):
             fields, labels = find_fields(table, source.inputs, source.outputs, source.names, label)
             job = Task(source, offset, scale, find_classes(source, labels, task, names))
-            job, problem, warnings = prepare(job, table, fields, labels, ranges)
-        if ranges is None and (doubt := doubt_of_ranges(problem)):
-            warnings.append(doubt)
-        samples, stages = Samples.of(problem, rng, made_up=data is None), job.stages
-        judge, cells = Judge(samples, job.answers(samples.probes), stages), None
+            job, samples, warnings = prepare(job, table, fields, labels, stated, made_up=data is None)
+        stages = job.stages
+        check = check_for(job, stages, samples, limit, rng)
+        cells = None
         if max_cells is not None:
-            teacher = tuning.teacher_outputs(stages, problem)
-            trained = train_for_size(problem, name, int(max_cells), rng, teacher=teacher)
-            network, cells = trained.network, trained.cells
+            teacher = tuning.teacher_outputs(stages, samples.problem)
+            trained = train_for_size(samples.problem, name, int(max_cells), rng, teacher=teacher)
+            network = trained.network
+            cells = trained.cells
+            agreement = check.on_table(network)
         else:
-            if fine_tune:
-                tuning.check_tunable(stages)
-            assembler = Assembler(stages, samples, name, quantised=source.quantised)
-            network = narrowest(assembler, stages, judge, limit, keep_all=max_loss is None)
-            if fine_tune:
-                network = tuning.fine_tuned(network, stages, samples, judge, limit, rng)
-        result = _checked(network, job, samples, judge, labelled=bool(labels))
-    warnings += result.warnings
-    result = replace(result, max_loss=limit if cells is None else None, cells=cells, warnings=tuple(warnings))
+            lossless = max_loss is None and _can_be_exact(stages, job)
+            network, agreement = _rounded(job, samples, check, name, rng, lossless=lossless, tune=fine_tune)
+        result = _result(network, agreement, job, samples, warnings, labelled=bool(labels))
+    result = replace(result, max_loss=limit if cells is None else None, cells=cells, notes=tuple(notes))
     if output is not None and result.passed:
         save(network, output, force=force)
     return result
@@ -121,21 +126,75 @@ def _check_options(
             )
 
 
-def _checked(network: Network, task: Task, samples: Samples, judge: Judge, *, labelled: bool) -> ImportResult:
-    """The raw rows go through the network's own encoding and the exact model, and through the source."""
+def _made_up_table(
+    source: Source, stated: Interval, scale: Reals, offset: Reals, rng: np.random.Generator
+) -> Reals:
+    rows = sampling.made_up_rows(stated, sampling.CALIBRATION_ROWS + 2 * sampling.PROBE_ROWS, rng)
+    if source.whole:
+        return np.asarray(np.rint((rows - offset) * scale) / scale + offset).clip(*stated)
+    return rows
+
+
+def _can_be_exact(stages: Sequence[Stage], task: Task) -> bool:
+    """Whether there are quantisers, and no float activation comes before one, or before the winner."""
+    quantisers = [isinstance(stage.activation, Levels) for stage in stages[:-1]]
+    if task.classes:
+        return any(quantisers) and all(quantisers)
+    return any(quantisers) and quantisers == sorted(quantisers, reverse=True)
+
+
+def _rounded(
+    task: Task,
+    samples: Samples,
+    check: Check,
+    name: str,
+    rng: np.random.Generator,
+    *,
+    lossless: bool,
+    tune: bool,
+) -> tuple[Network, Agreement]:
+    """The source model's own layers, in the narrowest formats."""
+    stages: Sequence[Stage] = task.stages
+    if tune:
+        tuning.check_tunable(stages)
+    near = samples.interpolated(rng.choice(samples.rows, _SEARCH_STARTS // 2), rng)
+    starts = np.vstack([near, samples.extreme(_SEARCH_STARTS // 2, rng)])
+    stages, ranges = without_dead_neurons(stages, sum_ranges(stages, samples.input_range, starts, rng))
+    assembler = Assembler(stages, ranges, samples, name, rng, quantised=task.source.quantised)
+    network, agreement = narrowest(assembler, stages, check, lossless=lossless)
+    tuned = tuning.fine_tuned(network, stages, samples, check, rng) if tune else None
+    return tuned or (network, agreement)
+
+
+def _result(
+    network: Network,
+    agreement: Agreement,
+    task: Task,
+    samples: Samples,
+    warnings: Sequence[str],
+    *,
+    labelled: bool,
+) -> ImportResult:
+    """Adds the scores on the labels, which are those of the test rows if the data has any."""
     problem = samples.problem
-    rows, figure = problem.scored, "accuracy" if task.classes else "rmse"
-    codes, clamped = encode_fields(
-        network, [replace(each, content=np.take(each.content, rows)) for each in problem.fields]
-    )
-    found = Prediction(network, Model(network)(codes)).values
-    expected = in_blocks(task.answers, problem.fields, rows)
-    figures: dict[str, Any] = {} if task.classes else {"max_error": float(np.abs(found - expected).max())}
+    rows = problem.scored
+    expected = samples.answers[np.searchsorted(samples.rows, rows)]
+    figures: dict[str, Any] = {}
     if labelled:
-        theirs, baseline = problem.score(expected, rows), problem.baseline(rows)
-        figures |= {figure: problem.score(found, rows), f"source_{figure}": theirs, "baseline": baseline}
-    doubt = doubt_of_answers(task, problem, expected, labelled=labelled)
-    kind = "made-up rows" if samples.made_up else "test rows" if len(problem.held_out) else "rows"
-    agreement = 1 - disagreement(found, expected, judge.ranges)
-    counts = len(rows), kind, agreement, judge(network), None, int(clamped.sum())
-    return ImportResult(network, *counts, (doubt,) if doubt else (), **figures)
+        codes, _ = encode_fields(network, samples.table_fields(rows))
+        found = Prediction(network, Model(network)(codes)).values
+        figure = "accuracy" if task.classes else "rmse"
+        figures = {
+            figure: problem.score(found, rows),
+            f"source_{figure}": problem.score(expected, rows),
+            "baseline": problem.baseline(rows),
+            "scored_rows": f"{len(rows):,} {'test' if len(problem.held_out) else 'labelled'} rows",
+        }
+    doubts = doubt_of_ranges(samples), doubt_of_answers(task, problem, expected, labelled=labelled)
+    return ImportResult(
+        network,
+        clamped=samples.values_out_of_range(),
+        warnings=(*warnings, *filter(None, doubts)),
+        **agreement._asdict(),
+        **figures,
+    )

@@ -1,6 +1,5 @@
 """Plain weight matrices and bias vectors, from arrays, CSV files and NumPy files."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +14,10 @@ from hwnn.convert.chain import MAX_STAGES, Chain
 from hwnn.convert.stages import RELU, SIGMOID, TANH, Reals, Source, check_bytes, check_weights
 from hwnn.data import read
 from hwnn.data.arrays import load_arrays
+from hwnn.data.notes import note
 from hwnn.errors import HwnnError, at
 from hwnn.train.backprop import softmax
 from hwnn.train.options import choice, listed
-
-log = logging.getLogger(__name__)
 
 Named = list[tuple[str, Reals]]
 Layers = list[tuple[Reals, Reals]]
@@ -128,7 +126,7 @@ def _file(path: Path) -> Named:
             raise HwnnError(f"{fields[column].place(row)}: a weight is missing; fill it in")
         # pandas heads unnamed columns 0, 1, 2 and so on.
         if len(fields) > 1 and np.array_equal(matrix[0], np.arange(len(fields))) and (matrix[1:] % 1).any():
-            log.info("%s: the first row, which counts from 0, is taken to be a header.", path)
+            note(f"{path}: the first row, which counts from 0, is taken to be a header.")
             matrix = matrix[1:]
         return [(path.stem, _array(path.stem, matrix))]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hwnn.convert.bounds import Interval
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.stages import Reals, Source
@@ -85,12 +86,11 @@ def per_input(option: str, given: Any, inputs: int) -> Reals:
     return values
 
 
-def input_ranges(given: Any, inputs: int) -> Reals:
-    """One row an input: its lowest and highest value."""
+def input_ranges(given: Any, inputs: int) -> Interval:
     values = numbers("--input-range", given, "LOW:HIGH, such as 0:255")
     if len(values) not in (2, 2 * inputs) or (values[::2] >= values[1::2]).any():
         raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for each of the {inputs} inputs")
-    return np.broadcast_to(values.reshape(-1, 2), (inputs, 2))
+    return Interval(np.broadcast_to(values[::2], inputs), np.broadcast_to(values[1::2], inputs))
 
 
 def loss_limit(given: float | str | Fraction | None) -> float:

@@ -1,15 +1,16 @@
 """The user's table as rows for a model: its columns, its labels, and the rows that can be used."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hwnn.convert.samples import CALIBRATION_ROWS, in_blocks, matrix
-from hwnn.convert.stages import Reals
+from hwnn.convert.bounds import Interval
+from hwnn.convert.samples import CALIBRATION_ROWS, Samples, in_blocks, matrix
 from hwnn.convert.task import Task, find_cut
 from hwnn.data import Field, Table
+from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 from hwnn.model.matching import match_fields
 from hwnn.spec import Column, Label
@@ -19,10 +20,11 @@ from hwnn.train.problem import Problem
 from hwnn.train.scaling import Rows, Scaling
 from hwnn.train.spans import Span, extents, share_a_span, shared_span, upper_fence
 
-log = logging.getLogger(__name__)
-
 # A stray value lies this many times the rest's range past them. If more rows have one, the data is like that.
-_STRAY_DISTANCE, _STRAY_SHARE = 20, 0.02
+_STRAY_DISTANCE = 20
+_STRAY_SHARE = 0.02
+# New rows can pass a column's extreme value by as much as that passes the value this many ranks inside it.
+_TAIL_ROWS = 8
 
 
 def find_fields(
@@ -51,16 +53,24 @@ def find_fields(
                 "the label, or write the numbers that the model was trained on"
             )
     if label is None and labels and not table.labels:
-        log.info("The labels are taken from %.100s.", ", ".join(map(str, labels)))
+        note(f"The labels are taken from {', '.join(map(str, labels)):.100}.")
     return fields, [] if label is False else labels
 
 
 def prepare(
-    task: Task, table: Table, fields: Sequence[Field], labels: Sequence[Field], ranges: Reals | None
-) -> tuple[Task, Problem, list[str]]:
-    """The data as a problem, and any warnings. With no labels, its truth is the source's answers."""
-    source, rows = task.source, _complete_rows(fields, labels)
-    training, tested = np.split(rows, [np.searchsorted(rows, table.test_start or len(table))])
+    task: Task,
+    table: Table,
+    fields: Sequence[Field],
+    labels: Sequence[Field],
+    stated: Interval | None,
+    *,
+    made_up: bool,
+) -> tuple[Task, Samples, list[str]]:
+    """The data as samples, and any warnings. The inputs cover the `stated` range, or else every row."""
+    source = task.source
+    rows = _complete_rows(fields)
+    labelled = _labelled_rows(rows, labels)
+    training, tested = np.split(labelled, [np.searchsorted(labelled, table.test_start or len(table))])
     if not len(training):
         raise HwnnError("every training row has a missing value; fill them in")
     names = [field.name for field in [*fields, *labels]]
@@ -70,16 +80,19 @@ def prepare(
 
     # A quantised first layer keeps its weights only if all inputs have the same step.
     shared = source.quantised and not source.stages[0].elementwise
-    spans, warnings = _spans_of(inputs, training, ranges, shared=shared), []
-    if ranges is None and not share_a_span(spans) and len(strays := _strays(inputs, training)):
-        (row, column), left_out = strays[0], np.unique(strays[:, 0])
+    spans = _spans_of(inputs, rows, stated, shared=shared)
+    ordinary = np.ones(len(rows), bool)
+    warnings = []
+    if not made_up and (stated or not share_a_span(spans)) and len(strays := _strays(inputs, rows)):
+        row, column = strays[0]
+        ordinary = ~np.isin(rows, strays[:, 0])
         warnings.append(
-            f"Left out {len(left_out):,} row(s) with a value far beyond the others, the first being "
-            f"{fields[column].cell(row)} at {fields[column].place(row)}. The network clamps such values; "
-            "if they are real, cover them with --input-range."
+            f"{(~ordinary).sum():,} row(s) have a value far beyond the others, the first being "
+            f"{fields[column].cell(row)} at {fields[column].place(row)}. They count like any other, and can "
+            "make the formats wider; if such values are not real, remove those rows."
         )
-        training = np.setdiff1d(training, left_out)
-        spans = _spans_of(inputs, training, ranges, shared=shared)
+    if stated is None and not shared and not share_a_span(spans):
+        spans = [_widened(*each, rows[ordinary]) for each in zip(spans, inputs, strict=True)]
 
     truth = task.truth(labels) if labels else None
     if task.classes and source.outputs == 1:
@@ -87,9 +100,8 @@ def prepare(
         scores = source.run((matrix(inputs, some) - task.offset) * task.scale)
         cut = find_cut(source, task.classes, scores, None if truth is None else truth[some])
         task = replace(task, cut=cut)
+    answers = in_blocks(task.answers, inputs, rows)
     if truth is None:
-        rows = np.concatenate([training, tested])
-        answers = in_blocks(task.answers, inputs, rows)
         truth = np.zeros((len(table), answers.shape[1]))
         truth[rows] = answers
 
@@ -100,7 +112,8 @@ def prepare(
         position = field.position if field and has_places and field is not table.fields[-1] else None
         described.append(Label(names[len(fields) + place] if field else None, offset, scale, position))
     scaling = Scaling([Column(field.name) for field in inputs], inputs, training, spans)
-    return task, Problem(inputs, scaling, tuple(described), task.classes, truth, training, tested), warnings
+    problem = Problem(inputs, scaling, tuple(described), task.classes, truth, training, tested)
+    return task, Samples(problem, rows, answers, ordinary, made_up, stated is not None), warnings
 
 
 def _as_numbers(field: Field, name: str | None) -> Field:
@@ -109,7 +122,7 @@ def _as_numbers(field: Field, name: str | None) -> Field:
 
 
 def _strays(fields: Sequence[Field], rows: Rows) -> Rows:
-    """The row and column of each value, such as a sensor's 9999, that would leave the others a few codes."""
+    """The row and column of each value, such as a sensor's 9999, far beyond the rest of its column."""
     found = []
     for column, field in enumerate(fields):
         values = field.numbers()[rows]
@@ -121,26 +134,63 @@ def _strays(fields: Sequence[Field], rows: Rows) -> Rows:
     return np.array(sorted(found) if is_rare else [], np.intp)
 
 
-def _complete_rows(fields: Sequence[Field], labels: Sequence[Field]) -> Rows:
-    """The rows with no gap. The model has no stand-in for a missing input."""
-    whole = np.ones(len(fields[0]), bool)
-    for field in [*fields, *labels]:
-        if isinstance(field.content, str) or field.content.dtype.kind == "f":
-            whole &= field.words()[1] >= 0 if field in labels else ~np.isnan(field.numbers())
-    if not whole.any():
+def _complete_rows(fields: Sequence[Field]) -> Rows:
+    """The rows with every input. The source model has no answer to the others."""
+    complete = np.ones(len(fields[0]), bool)
+    for field in filter(_can_have_gaps, fields):
+        complete &= ~np.isnan(field.numbers())
+    if not complete.any():
         raise HwnnError("every row has a missing value; fill them in")
-    if not whole.all():
-        log.info("Left out %d row(s) with a missing value.", (~whole).sum())
-    return np.flatnonzero(whole)
+    if not complete.all():
+        note(f"Left out {(~complete).sum():,} row(s) with a missing input, {_first(~complete, fields)}.")
+    return np.flatnonzero(complete)
 
 
-def _spans_of(fields: Sequence[Field], rows: Rows, ranges: Reals | None, *, shared: bool) -> list[Span]:
+def _labelled_rows(rows: Rows, labels: Sequence[Field]) -> Rows:
+    known = np.ones(len(rows), bool)
+    for field in filter(_can_have_gaps, labels):
+        known &= field.words()[1][rows] >= 0
+    if not known.all():
+        note(f"{(~known).sum():,} row(s) have no label, and count only for the agreement.")
+    return rows[known]
+
+
+def _can_have_gaps(field: Field) -> bool:
+    return isinstance(field.content, str) or field.content.dtype.kind == "f"
+
+
+def _first(incomplete: NDArray[np.bool_], fields: Sequence[Field]) -> str:
+    row = int(incomplete.argmax())
+    field = next(each for each in fields if np.isnan(each.numbers()[row]))
+    return f"the first at {field.place(row)}"
+
+
+def _spans_of(fields: Sequence[Field], rows: Rows, stated: Interval | None, *, shared: bool) -> list[Span]:
     """Each column's whole range. Cutting off outliers, as training does, would change the model's answers."""
-    if ranges is None and (span := shared_span(fields, rows)):
+    span = None if stated else shared_span(fields, rows)
+    if span:
         return [span] * len(fields)
     ends, whole = extents(fields, rows)
-    ends = ends if ranges is None else ranges
+    ends = np.column_stack(stated) if stated else ends
     whole &= ~(ends % 1).any(axis=1) & (np.ptp(ends, axis=1) < 2**24)
     if shared:
         return [Span(float(ends.min()), float(ends.max()), bool(whole.all()))] * len(fields)
     return [Span(low, high, each) for (low, high), each in zip(ends.tolist(), whole.tolist(), strict=True)]
+
+
+def _widened(span: Span, field: Field, rows: Rows) -> Span:
+    """A span with room for new rows to pass the extremes. It is wide for a long tail, or for few rows.
+
+    A column with no negative value gets none, and one of whole numbers gets no further bit.
+    """
+    values = np.sort(field.numbers()[rows])
+    inner = min(_TAIL_ROWS, len(values) // 2)
+    low = min(span.low, 2 * values[0] - values[inner])
+    high = max(span.high, 2 * values[-1] - values[-1 - inner])
+    if span.low >= 0:
+        low = max(low, 0)
+    if span.whole:
+        top_code = 2 ** int(span.high - span.low).bit_length() - 1
+        low = max(low, span.low - (top_code - (span.high - span.low)) // 2)
+        high = min(high, low + top_code)
+    return replace(span, low=float(low), high=float(high))

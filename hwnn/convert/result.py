@@ -13,22 +13,29 @@ PARALLEL_WEIGHTS = 2000
 
 @dataclass(frozen=True)
 class ImportResult(Illustrated):
-    """An imported network, compared with the source model on some `rows`. `str()` gives a report.
+    """An imported network, compared with the source model. `str()` gives a report.
 
-    `agreement` is the share of rows that get the same class. For values it is 1 less the largest error as
-    a share of the output's range, and `max_error` is that error. With labels there are `accuracy` or `rmse`,
-    the `source_` model's, and the `baseline` of the commonest class or the mean. `loss` is the disagreement
-    on the rows that chose the formats. If that is above `max_loss`, the import has not `passed`.
+    `loss` is the figure that decides: above `max_loss`, the import has not `passed`. For classes it is the
+    share of the `rows` whose class changed. For values it is the largest error as a share of its output's
+    range, on those rows and on `extra_rows` more within the input range; `max_error` is in their units.
+    For values that pass through a quantiser, it is the share of the rows with an error above `max_loss`.
+    If the average would hide a lost class, the figure is that class's, and `kind_of_rows` names it.
+
+    With labels there are `accuracy` or `rmse` on the `scored_rows`, the `source_` model's, and the `baseline`
+    of the commonest class or the mean. `clamped` counts values beyond a stated range. `notes` say what was
+    assumed or left out.
     """
 
     network: Network
     rows: int
     kind_of_rows: str
-    agreement: float
     loss: float
-    max_loss: float | None
-    clamped: int
+    extra_rows: int = 0
+    max_loss: float | None = None
+    clamped: int = 0
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    scored_rows: str | None = None
     max_error: float | None = None
     accuracy: float | None = None
     source_accuracy: float | None = None
@@ -36,6 +43,10 @@ class ImportResult(Illustrated):
     source_rmse: float | None = None
     baseline: float | None = None
     cells: int | None = None
+
+    @property
+    def agreement(self) -> float:
+        return 1 - self.loss
 
     @property
     def passed(self) -> bool:
@@ -60,23 +71,31 @@ class ImportResult(Illustrated):
         network = self.network
         name = "accuracy" if network.classes else "rmse"
         figure = FIGURES[name]
+        more = f" and {self.extra_rows:,} more within the input range" if self.extra_rows else ""
+        error = "" if self.max_error is None else f" (the largest error is {self.max_error:.4g})"
         lines = [
+            *self.notes,
             heading(network, figure.task),
-            f"Agreement with the source model on {self.rows:,} {self.kind_of_rows}: {self.agreement:.2%}"
-            + ("" if self.max_error is None else f" (the largest error is {self.max_error:.4g})"),
+            f"Agreement with the source model on {self.rows:,} {self.kind_of_rows}{more}: "
+            f"{self.agreement:.2%}{error}",
         ]
         if self.clamped:
-            lines.append(f"{self.clamped:,} of {self.rows * network.inputs:,} input values were clamped.")
+            lines.append(f"{self.clamped:,} input value(s) lie beyond --input-range.")
         if self.baseline is not None:
             scores = getattr(self, f"source_{name}"), getattr(self, name), self.baseline
-            lines += ["", *figure.table(figure.title, "source model", *scores)]
+            lines += ["", *figure.table(f"{figure.title} on {self.scored_rows}", "source model", *scores)]
         lines += ["", *aligned([("", "weights", "values"), *self.formats], left=1)]
         if self.cells is not None:
             lines += ["", f"It takes {self.cells:,} logic cells on ice40, as a combinational core."]
         lines += [f"\nWarning: {each}" for each in self.warnings]
         if self.max_loss is not None and not self.passed:
+            remedy = (
+                "Widen --input-range"
+                if self.clamped
+                else "Raise it, or check --input-scale and --input-range"
+            )
             lines.append(
-                f"\nFAILED: even the widest formats disagree by {100 * self.loss:.3g}%, and --max-loss "
-                f"allows {100 * self.max_loss:.3g}%. Raise it, or check --input-scale and --input-range."
+                f"\nFAILED: even the widest formats disagree by {100 * self.loss:.3g}% on those rows, and "
+                f"--max-loss allows {100 * self.max_loss:.3g}%. {remedy}."
             )
         return "\n".join(lines)

@@ -8,14 +8,17 @@ import numpy as np
 from hwnn.convert.stages import SIGMOID, TANH, Curve, Levels, Reals, Stage
 from hwnn.convert.thresholds import held, level_layer
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
+from hwnn.spec.activations import MAX_SMOOTH_FRACTION_BITS
 from hwnn.train.backprop import rounded
 from hwnn.train.parts import dense
 from hwnn.train.quantise import best_format, covering_format
 
 _BLOCK = 1024
 _DAMPING = 0.02
-# Rows that calibration did not see reach a little further.
-_HEADROOM = 1.1
+# Rounded weights can take a sum a little past the source's.
+_HEADROOM = 1.05
+# A table has at most 2 to this power segments.
+_TABLE_BITS = 11
 
 
 class Feed:
@@ -102,7 +105,8 @@ def round_stage(stage: Stage, feed: Feed, sums: Sums, bits: Rounding) -> tuple[D
 def _filling_units(stage: Stage, bits: Rounding) -> Reals:
     """Units in which the weights fill their format."""
     largest = np.abs(stage.matrix).max(axis=0)
-    largest = np.where(largest * (not bits.alike), largest, largest.max() or 1)
+    has_own_units = (largest > 0) & (not bits.alike)
+    largest = np.where(has_own_units, largest, largest.max() or 1)
     return largest if stage.elementwise else largest / (1 - 2.0 ** (1 - bits.weights))
 
 
@@ -118,14 +122,14 @@ def _relu_units(stage: Stage, curve: Curve, sums: Sums, bits: Rounding) -> tuple
 
 def _curve(curve: Curve, sums: Sums, bits: int) -> tuple[Activation, Format]:
     if curve is SIGMOID:
-        return Sigmoid(2.0 ** (2 - bits)), Format(False, 0, bits)
+        return Sigmoid(2.0 ** (2 - bits)), Format(False, 0, min(bits, MAX_SMOOTH_FRACTION_BITS))
     if curve is TANH:
-        return Tanh(2.0 ** (1 - bits)), Format(True, 1, bits - 1)
+        return Tanh(2.0 ** (1 - bits)), Format(True, 1, min(bits - 1, MAX_SMOOTH_FRACTION_BITS))
     if curve.ends:
         return Ramp(), Format(True, 2, bits - 1)
     # A straight line's error falls with the square of its length.
     low, high = min(sums.low.min(), -1) * _HEADROOM, max(sums.high.max(), 1) * _HEADROOM
-    gap = 2.0 ** (_exponent(high - low) - bits // 2 - 2)
+    gap = 2.0 ** (_exponent(high - low) - min(bits // 2 + 2, _TABLE_BITS))
     points = np.arange(np.floor(low / gap), np.ceil(high / gap) + 1) * gap
     values = curve(points)
     integer_bits = _exponent(np.abs(values).max()) + 1

@@ -1,4 +1,4 @@
-"""The rows that an import is calibrated, judged and checked on."""
+"""The rows that an import is calibrated and checked on: the user's, and more made up within their range."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn.convert.bounds import Interval
 from hwnn.convert.stages import Reals
 from hwnn.data import Field
 from hwnn.train.problem import Problem
 from hwnn.train.scaling import Rows
 
-CALIBRATION_ROWS, PROBE_ROWS = 5000, 10_000
+CALIBRATION_ROWS = 5000
+PROBE_ROWS = 5000
 _VALUES_AT_ONCE = 2**22
+# An interpolated row lies up to this share of the way from one row to another.
+_INTERPOLATION = 0.3
 
 
 def matrix(fields: Sequence[Field], rows: Rows) -> Reals:
@@ -25,42 +29,88 @@ def in_blocks(function: Callable[[Reals], NDArray[Any]], fields: Sequence[Field]
     return np.concatenate([function(matrix(fields, block)) for block in blocks])
 
 
-def made_up_rows(ranges: Reals, rng: np.random.Generator) -> Reals:
-    """Rows within the `ranges`: both ends, then some spread evenly, and some that crowd to either end."""
-    count = CALIBRATION_ROWS + PROBE_ROWS
-    shares = rng.random((count, len(ranges))) ** rng.choice([1, 1, 4, 1 / 4], (count, 1))
-    shares[0], shares[1] = 0, 1
-    return np.asarray(ranges[:, 0] + shares * np.ptp(ranges, axis=1))
+def made_up_rows(inputs: Interval, count: int, rng: np.random.Generator) -> Reals:
+    """Rows within a range: both ends, then some spread evenly, and some that crowd to either end."""
+    shares = rng.random((count, len(inputs.low))) ** rng.choice([1, 1, 4, 1 / 4], (count, 1))
+    shares[0] = 0
+    shares[1] = 1
+    return np.asarray(inputs.low + shares * inputs.width)
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Rows in the data's units: formats suit the `calibration`, and are judged on the `probes`.
+    """The table's usable `rows`, and the source model's `answers` to them.
 
-    Both come from the training rows. The `problem`'s truth is the labels, or else the source's answers.
+    Those that are `ordinary` have no stray value. The table is `made_up` if the user gave only a range, and
+    `has_range` if they stated one. The `problem`'s truth is the labels, or else the source's answers.
     """
 
     problem: Problem
-    calibration: Reals
-    probes: Reals
-    unprobed: Rows
+    rows: Rows
+    answers: Reals
+    ordinary: NDArray[np.bool_]
     made_up: bool
+    has_range: bool
 
-    @classmethod
-    def of(cls, problem: Problem, rng: np.random.Generator, *, made_up: bool) -> "Samples":
-        rows = problem.training if made_up else rng.permutation(problem.training)
-        calibration = matrix(problem.fields, rows[:CALIBRATION_ROWS])
-        probes = matrix(problem.fields, rows[CALIBRATION_ROWS:][:PROBE_ROWS])
-        unprobed = np.delete(rows, slice(CALIBRATION_ROWS, CALIBRATION_ROWS + PROBE_ROWS))
-        if len(probes) < CALIBRATION_ROWS:  # Few rows would miss most changes, so more are made between them.
-            scaling, (low, step) = problem.scaling, problem.scaling.units()
-            blends = low + scaling.blends(problem.inputs[rows], CALIBRATION_ROWS, rng, dither=True) * step
-            whole = [span.whole for span in scaling.spans]
-            probes = np.concatenate([probes, calibration, np.where(whole, np.rint(blends), blends)])
-        return cls(problem, calibration, probes, unprobed, made_up)
+    @property
+    def input_range(self) -> Interval:
+        """The values that the network's inputs cover, in the data's units."""
+        spans = self.problem.scaling.spans
+        return Interval(np.array([each.low for each in spans]), np.array([each.high for each in spans]))
+
+    def values_out_of_range(self) -> int:
+        """How many of the table's values lie beyond a stated range."""
+        if self.made_up or not self.has_range:
+            return 0
+        columns = zip(self.problem.fields, *self.input_range, strict=True)
+        count = 0
+        for field, low, high in columns:
+            values = field.numbers()[self.rows]
+            count += int(((values < low) | (values > high)).sum())
+        return count
+
+    def calibration(self, rng: np.random.Generator) -> Reals:
+        """The rows whose rounding errors the weights and biases make up for."""
+        rows = matrix(self.problem.fields, rng.permutation(self.rows[self.ordinary])[:CALIBRATION_ROWS])
+        if self.problem.classes or self.made_up:
+            return rows
+        # Values must hold over the whole range, so rounding cannot rely on how the columns correlate.
+        return np.vstack([rows, self.uniform(len(rows) // 4, rng)])
+
+    def uniform(self, count: int, rng: np.random.Generator) -> Reals:
+        low, high = self.input_range
+        return self.valid(rng.uniform(low, high, (count, len(low))))
+
+    def extreme(self, count: int, rng: np.random.Generator) -> Reals:
+        """Rows that crowd to the ends of the range, of which half are at its corners."""
+        inputs = self.input_range
+        corners = np.where(rng.random((count // 2, len(inputs.low))) < 0.5, inputs.low, inputs.high)
+        return self.valid(np.vstack([made_up_rows(inputs, count - len(corners), rng), corners]))
+
+    def interpolated(self, starts: Rows, rng: np.random.Generator) -> Reals:
+        """For each of the table's rows in `starts`, one a little way towards another, ordinary row."""
+        near = matrix(self.problem.fields, starts)
+        far = matrix(self.problem.fields, rng.choice(self.rows[self.ordinary], len(starts)))
+        rows = near + (far - near) * rng.uniform(0, _INTERPOLATION, (len(starts), 1))
+        # Whole numbers are rounded at random, so that patterns of bits get some flipped.
+        return self.valid(rows + np.where(self._whole, rng.uniform(-0.5, 0.5, rows.shape), 0))
+
+    def valid(self, rows: Reals) -> Reals:
+        """The nearest rows within the range, with whole numbers in the columns that have only those."""
+        return np.clip(np.where(self._whole, np.rint(rows), rows), *self.input_range)
+
+    @property
+    def _whole(self) -> list[bool]:
+        return [span.whole for span in self.problem.scaling.spans]
 
     def fields(self, rows: Reals) -> list[Field]:
         columns = np.ascontiguousarray(rows.T)
         return [
             replace(field, content=each) for field, each in zip(self.problem.fields, columns, strict=True)
         ]
+
+    def table_fields(self, rows: Rows) -> list[Field]:
+        """Some of the table's rows, in its own number types."""
+        if len(rows) == len(self.problem.truth):
+            return list(self.problem.fields)
+        return [replace(field, content=np.take(field.content, rows)) for field in self.problem.fields]

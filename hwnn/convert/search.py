@@ -4,88 +4,101 @@ import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from hwnn.convert.agreement import Agreement, Check
 from hwnn.convert.assembly import Assembler, Part
-from hwnn.convert.samples import Samples
-from hwnn.convert.stages import Levels, Reals, Stage
-from hwnn.model import Model, Prediction, encode_fields
+from hwnn.convert.stages import Reals, Stage
 from hwnn.spec import Network
 
 log = logging.getLogger(__name__)
 
-WIDEST = 16
+# Wider sums are far slower to compute, so the search passes the usual width only if that loses too much.
+USUAL_WIDTH = 16
+WIDEST = 24
 _MOST_PARTS = 12
-# An output that varies by less than this share of itself is a constant, with float32 noise.
-_NOISE = 1e-4
-# At any width, a few sums fall on the other side of a quantiser's threshold, and move a value by a level.
-_AT_A_THRESHOLD = 0.001
+_ROUNDS = 5
 
-
-def disagreement(found: Reals, expected: Reals, ranges: Reals | None, spared: float = 0) -> float:
-    """The share of rows whose class differs, or the largest error as a share of its output's range.
-
-    The largest error leaves out the `spared` share of the rows.
-    """
-    if ranges is None:
-        return float((found != expected).mean())
-    return float(np.quantile((np.abs(found - expected) / ranges).max(axis=1), 1 - spared, method="higher"))
-
-
-class Judge:
-    """Compares networks, in the exact model, with the source's `expected` answers to the probes."""
-
-    def __init__(self, samples: Samples, expected: Reals, stages: Sequence[Stage]) -> None:
-        self._fields, self._expected = samples.fields(samples.probes), expected
-        self._spared = _AT_A_THRESHOLD * any(isinstance(stage.activation, Levels) for stage in stages)
-        self._codes: dict[Any, Any] = {}
-        self.ranges: Reals | None = None
-        if not samples.problem.classes:
-            spread, size = np.ptp(expected, axis=0), np.abs(expected).max(axis=0)
-            self.ranges = np.where(spread > _NOISE * size, spread, np.where(size, size, 1))
-
-    def __call__(self, network: Network) -> float:
-        if (front := (network.columns, network.input_format)) not in self._codes:
-            self._codes[front] = encode_fields(network, self._fields)[0]
-        found = Prediction(network, Model(network)(self._codes[front])).values
-        return disagreement(found, self._expected, self.ranges, self._spared)
+Widths = dict[Part, int]
 
 
 def narrowest(
-    assembler: Assembler, stages: Sequence[Stage], judge: Judge, max_loss: float, *, keep_all: bool
-) -> Network:
-    """The network, which is the widest if even that loses too much.
+    assembler: Assembler, stages: Sequence[Stage], check: Check, *, lossless: bool
+) -> tuple[Network, Agreement]:
+    """A network and its agreement. It is the widest if even that loses too much.
 
-    With `keep_all`, a model whose activations are all quantised loses nothing that any width would keep.
+    With `lossless`, it loses nothing that the widest would keep.
     """
-    tried: dict[tuple[int, ...], float] = {}
-    widest: dict[Part, int] = defaultdict(lambda: WIDEST)
-    best, asked = assembler.network(widest), list(widest)
-    least, parts = judge(best), _by_cost(asked, stages)
-    if least > max_loss or not parts:
-        return best
-    if keep_all and all(isinstance(stage.activation, Levels) for stage in stages[:-1]) and len(stages) > 1:
-        max_loss = least if judge.ranges is None else max(least * 2, 1e-4)
+    usual = _Search(assembler, stages, check, USUAL_WIDTH)
+    if not usual.parts or usual.least.max() <= check.aim * check.limit:
+        network, agreement = usual.run(lossless=lossless)
+        if not usual.parts or agreement.loss <= check.limit:
+            return network, agreement
+    return _Search(assembler, stages, check, WIDEST).run(lossless=lossless)
 
-    def keeps(widths: dict[Part, int]) -> bool:
-        if (key := tuple(widths.values())) not in tried:
-            tried[key] = judge(assembler.network(widest | widths))
-        return tried[key] <= max_loss
 
-    bits = bisect_left(range(WIDEST), True, 2, key=lambda each: keeps(dict.fromkeys(asked, int(each))))
-    log.info("  %d bits everywhere keep the model's answers; narrowing each part", bits)
-    widths = dict.fromkeys(asked, bits)
-    # A spare bit in the cheap parts lets the costly ones, which go first, be narrower.
-    if keeps(wider := dict.fromkeys(asked, min(bits + 1, WIDEST))):
-        widths = wider
-    for group in parts:
-        while (bits := widths[group[0]] - 1) > (group[0][0] != "inputs"):
-            if not keeps(narrower := widths | dict.fromkeys(group, bits)):
+class _Search:
+    """A greedy search below the width `top`. `least` holds the estimated losses at that width."""
+
+    def __init__(self, assembler: Assembler, stages: Sequence[Stage], check: Check, top: int) -> None:
+        self._assembler = assembler
+        self._check = check
+        self._top = top
+        asked: Widths = defaultdict(lambda: top)
+        self._widest = assembler.network(asked)
+        self._asked = list(asked)
+        self.parts = _by_cost(self._asked, stages)
+        self.least = check.estimates(self._widest)
+        self._estimated = {tuple(asked.values()): self.least}
+
+    def run(self, *, lossless: bool) -> tuple[Network, Agreement]:
+        """Narrow by the estimates. If the full check then finds more, try again with a lower aim."""
+        check = self._check
+        aim = 0 if lossless else check.aim * check.limit
+        fallback = None
+        if not self.parts or self.least[0] > check.limit:
+            return self._widest, check.agreement(self._widest)
+        for _ in range(_ROUNDS):
+            widths = self._narrowed(np.maximum(aim, self.least))
+            network = self._assembler.network(widths)
+            agreement = check.agreement(network)
+            if agreement.loss <= check.limit:
+                return network, agreement
+            fallback = fallback or check.agreement(self._widest)
+            if fallback.loss > check.limit:
                 break
-            widths = narrower
-    return assembler.network(widest | widths)
+            shortfall = max(check.limit / agreement.loss, 0.5)
+            aim = 0.95 * shortfall * min(aim, self._estimates(widths).max())
+        return self._widest, fallback or agreement
+
+    def _estimates(self, widths: Widths) -> Reals:
+        key = tuple(widths.values())
+        if key not in self._estimated:
+            self._estimated[key] = self._check.estimates(self._assembler.network(widths))
+        return self._estimated[key]
+
+    def _narrowed(self, allowed: Reals) -> Widths:
+        def keeps(widths: Widths) -> bool:
+            return bool((self._estimates(widths) <= allowed).all())
+
+        def everywhere(bits: int) -> Widths:
+            return dict.fromkeys(self._asked, min(bits, self._top))
+
+        bits = bisect_left(range(self._top), True, 2, key=lambda each: keeps(everywhere(each)))
+        log.info("  %d bits everywhere keep the model's answers; narrowing each part", bits)
+        # A spare bit in the cheap parts lets the costly ones, which go first, be narrower.
+        widths = everywhere(bits + 1 if keeps(everywhere(bits + 1)) else bits)
+        for group in self.parts:
+            fewest = 1 if group[0][0] == "inputs" else 2
+            # Steps of two bits save attempts where a part needs far less than the others.
+            for stride in 2, 1:
+                while widths[group[0]] - stride >= fewest:
+                    narrower = widths | dict.fromkeys(group, widths[group[0]] - stride)
+                    if not keeps(narrower):
+                        break
+                    widths = narrower
+        return widths
 
 
 def _by_cost(parts: list[Part], stages: Sequence[Stage]) -> list[list[Part]]:

@@ -41,6 +41,11 @@ class Curve(NamedTuple):
     def __call__(self, sums: Reals) -> Reals:
         return np.asarray(self.function(sums))
 
+    @property
+    def saturates(self) -> bool:
+        """Whether its outputs have a fixed range, whatever the sums are."""
+        return self.kind in ("sigmoid", "tanh", "ramp")
+
 
 class Levels(NamedTuple):
     """A quantiser: it rounds the sum to a whole number from `low` to `high`."""
@@ -126,6 +131,7 @@ class Source:
 
     `run` gives a row of outputs for each row of inputs, or a vector of class indices. A model that
     `chooses` ends in a softmax or a class. `names` are its inputs', and it is `quantised` if it says so.
+    It may take only `whole` numbers. `heads` names the tensors that its outputs join, if there are several.
     """
 
     stages: tuple[Stage, ...]
@@ -134,6 +140,8 @@ class Source:
     classes: tuple[str, ...] | None = None
     names: tuple[str, ...] | None = None
     quantised: bool = False
+    whole: bool = False
+    heads: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_weights(sum(stage.weights.size for stage in self.stages))

@@ -1,6 +1,5 @@
 """What a model's outputs mean on the user's data: classes or values, and which."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,9 @@ from numpy.typing import NDArray
 from hwnn.convert.chain import Chain
 from hwnn.convert.stages import SIGMOID, Reals, Source, Stage
 from hwnn.data import Field
+from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 from hwnn.train.labels import choose_task
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +73,7 @@ def find_classes(
         )
         task = "classes" if chooses else "values"
         if not labels and source.outputs > 1:
-            log.info("The outputs are taken to be values; --task classes picks the largest instead.")
+            note("The outputs are taken to be values; --task classes picks the largest instead.")
     if task == "values":
         return None
     # An array of booleans is read as 0 and 1.
@@ -87,7 +85,7 @@ def find_classes(
     numbered = tuple(map(str, range(count)))
     if len(labels) != 1 or len(found := labels[0].categories()) != count or set(found) == set(numbered):
         return numbered
-    log.info("The model's outputs are taken to be %.200s; --classes gives another order.", ", ".join(found))
+    note(f"The model's outputs are taken to be {', '.join(found):.200}; --classes gives another order.")
     return found
 
 
@@ -102,5 +100,5 @@ def find_cut(source: Source, classes: Sequence[str], scores: NDArray[Any], truth
         return 0
     middle = sum(map(int, classes)) / 2 if all(each.isdecimal() for each in classes) else 0.5
     cut = max((0, 0.5, middle), key=lambda each: ((scores > each) == truth).mean())
-    log.info("A score above %g is taken to mean %.40r.", cut, classes[1])
+    note(f"A score above {cut:g} is taken to mean {classes[1]!r:.40}.")
     return cut

@@ -1,17 +1,22 @@
 """Training with the source model as the teacher: for narrower formats, or for a number of cells."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from hwnn.convert.agreement import Agreement, Check
+from hwnn.convert.bounds import Interval, propagate
 from hwnn.convert.samples import Samples, in_blocks
-from hwnn.convert.search import Judge
 from hwnn.convert.stages import RELU, SIGMOID, TANH, Stage, run
+from hwnn.data.notes import note
 from hwnn.errors import HwnnError
-from hwnn.spec import Network
+from hwnn.spec import Format, Linear, Network, Relu
 from hwnn.spec.encoding import offsets_and_scales
+from hwnn.spec.formats import MAX_WIDTH
 from hwnn.train.backprop import Perceptrons, softmax
 from hwnn.train.narrowing import fine_tune
 from hwnn.train.problem import Problem
@@ -47,17 +52,14 @@ def check_tunable(stages: Sequence[Stage]) -> None:
 
 
 def fine_tuned(
-    start: Network,
-    stages: Sequence[Stage],
-    samples: Samples,
-    judge: Judge,
-    max_loss: float,
-    rng: np.random.Generator,
-) -> Network:
+    start: Network, stages: Sequence[Stage], samples: Samples, check: Check, rng: np.random.Generator
+) -> tuple[Network, Agreement] | None:
     """A network with narrower weights than `start` that keeps the model's answers, if training finds one."""
-    problem, best = samples.problem, start
+    problem = samples.problem
+    best = None
+    allowed = np.maximum(check.limit, check.estimates(start))
     teacher = _as_perceptrons(stages, problem)
-    lessons = problem.inputs[samples.unprobed]
+    lessons = problem.inputs[problem.training]
     if len(lessons) < 2 * _MADE_UP_ROWS:
         lessons = np.concatenate([lessons, problem.scaling.blends(lessons, _MADE_UP_ROWS, rng)])
     targets = softmax(teacher(lessons)) if problem.classes else teacher(lessons)
@@ -73,15 +75,37 @@ def fine_tuned(
             net = quantised(teacher, problem.scaling, narrower, lessons[:_MADE_UP_ROWS], spared)
             inputs = problem.scaling.rounded(lessons, narrower.inputs)
             fine_tune(net, inputs, targets, schedule, rng, classes=bool(problem.classes))
-            network = as_network(net, problem, start.name, narrower.inputs)
-            loss = judge(network)
-            log.info("  fine-tuned with %d-bit %s: disagreement %.2f%%", bits, kind, 100 * loss)
-            if loss > max_loss:
+            network = _without_clamping(as_network(net, problem, start.name, narrower.inputs))
+            agreement = check.agreement(network)
+            log.info("  fine-tuned with %d-bit %s: disagreement %.2f%%", bits, kind, 100 * agreement.loss)
+            if agreement.loss > check.limit or (check.estimates(network) > allowed).any():
                 break
-            best, widths = network, narrower
-    if best is start:
-        log.info("Fine-tuning found no narrower formats, so the plain import is kept.")
+            best = network, agreement
+            widths = narrower
+    if best is None:
+        note("Fine-tuning found no narrower formats, so the plain import is kept.")
     return best
+
+
+def _without_clamping(network: Network) -> Network:
+    """Training picks formats for its rows alone. These keep the steps, and hold all that inputs reach."""
+    layers = list(network.layers)
+    values = Interval(
+        *np.array(
+            [(each.min_code * each.step, each.max_code * each.step) for each in network.input_formats]
+        ).T
+    )
+    for index, layer in enumerate(neuron_layers(network)):
+        sums = propagate(Stage(np.array(layer.weights).T, np.array(layer.bias)), values)
+        if not isinstance(layer.activation, Relu | Linear):
+            return network
+        signed = isinstance(layer.activation, Linear)
+        values = sums if signed else Interval(RELU(sums.low), RELU(sums.high))
+        stored = layer.output_formats[0]
+        integer_bits = math.frexp(np.abs(values).max() + stored.step)[1] + signed
+        fraction_bits = min(stored.fraction_bits, MAX_WIDTH - integer_bits)
+        layers[index] = replace(layer, output_format=str(Format(signed, integer_bits, fraction_bits)))
+    return replace(network, layers=tuple(layers))
 
 
 def _as_perceptrons(stages: Sequence[Stage], problem: Problem) -> Perceptrons:

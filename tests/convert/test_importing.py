@@ -34,17 +34,18 @@ def first_bits(result):
     return result.network.layers[0].weight_q.width + result.network.input_formats[0].width
 
 
-def test_the_command_saves_the_scale_and_reports_on_the_test_rows(digits, tmp_path, capsys):
+def test_the_command_saves_the_scale_and_agrees_on_all_rows(digits, tmp_path, capsys):
     model, data, net = (str(tmp_path / name) for name in ("model.onnx", "data.npz", "net.json"))
     onnx.save(digits, model)
     np.savez(data, **DATA)
     assert main(["import", model, "--data", data, "--input-scale", "1/255", "-o", net, "--json"]) == 0
     facts, found = json.loads(capsys.readouterr().out), hwnn.predict(hwnn.load(net), data)
     expected = oracle(digits, X[1400:] / 255).argmax(axis=1)
-    assert facts["agreement"] == pytest.approx((found.codes[:, 0] == expected).mean())
+    same = hwnn.predict(hwnn.load(net), X).codes[:, 0] == oracle(digits, X / 255).argmax(axis=1)
+    assert facts["agreement"] == pytest.approx(same.mean())
     assert facts["source_accuracy"] == (expected == Y[1400:]).mean()
     assert facts["accuracy"] == found.accuracy > facts["source_accuracy"] - 0.015
-    assert (facts["rows"], facts["warnings"]) == (397, [])
+    assert (facts["rows"], facts["scored_rows"], facts["warnings"]) == (1797, "397 test rows", [])
 
 
 def test_a_wrong_scale_shows(digits):
@@ -64,7 +65,7 @@ def test_a_larger_loss_gives_narrower_formats(digits):
 
 def test_fine_tuning_narrows_further(digits):
     plain, tuned = (
-        hwnn.import_model(digits, DATA, input_scale=1 / 255, max_loss="4%", fine_tune=each)
+        hwnn.import_model(digits, DATA, input_scale=1 / 255, max_loss="6%", fine_tune=each)
         for each in (False, True)
     )
     assert tuned.passed

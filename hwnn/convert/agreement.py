@@ -1,0 +1,293 @@
+"""How far a network is from the source model: quick estimates for the search, and the figure that decides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.convert import samples as sampling
+from hwnn.convert.samples import Samples, in_blocks
+from hwnn.convert.stages import Levels, Reals, Stage, run
+from hwnn.convert.task import Task
+from hwnn.data import Field
+from hwnn.model import Model, Prediction, encode_fields
+from hwnn.spec import Network
+
+FEW_ROWS = 30
+# One class may lose this many times the share of its rows that `max_loss` allows of all rows.
+CLASS_FACTOR = 5
+# A class with fewer rows gets this many more made up near its own.
+_ROWS_PER_CLASS = 400
+# No output's range counts as less than this share of its size, as float32 rounding would then decide.
+_LEAST_RANGE = 1e-4
+_LEAST_TOLERANCE = 1e-6
+_GENERATIONS = 12
+_PARENTS = 128
+_CHILDREN = 8
+
+
+class Agreement(NamedTuple):
+    """The `loss` on some `rows` of the table, and on `extra_rows` more within the input range."""
+
+    loss: float
+    rows: int
+    kind_of_rows: str
+    extra_rows: int = 0
+    max_error: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Inputs in the data's units, and the source's `expected` answers. Errors are shares of `ranges`."""
+
+    fields: Sequence[Field]
+    expected: Reals
+    ranges: Any = 1
+    _codes: dict[Any, Any] = field(default_factory=dict)
+
+    def differences(self, model: Model) -> Reals:
+        network = model.network
+        front = network.columns, network.input_format
+        if front not in self._codes:
+            self._codes[front] = encode_fields(network, self.fields)[0]
+        return np.abs(Prediction(network, model(self._codes[front])).values - self.expected)
+
+    def errors(self, model: Model) -> Reals:
+        """Each row's largest error."""
+        return np.asarray((self.differences(model) / self.ranges).max(axis=1))
+
+
+class Check(ABC):
+    """Compares networks, in the exact model, with the source model. `limit` is the loss allowed.
+
+    The search first keeps its `estimates` within the share `aim` of the limit.
+    """
+
+    aim = 1.0
+
+    def __init__(
+        self, task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
+    ) -> None:
+        self.limit = limit
+        self._task = task
+        self._stages = stages
+        self._samples = samples
+        self._rng = rng
+        self._kind = "made-up rows" if samples.made_up else "rows"
+        self._made_up: list[Cases] = []
+        ranges = np.ones_like(samples.answers) if task.classes else self._add_value_cases()
+        self._table = Cases(samples.table_fields(samples.rows), samples.answers, ranges)
+        self._probed = self._choose_probes()
+        self._probes = self._table
+        if len(self._probed) < len(samples.rows):
+            fields = samples.table_fields(samples.rows[self._probed])
+            self._probes = Cases(fields, samples.answers[self._probed], ranges[self._probed])
+
+    @abstractmethod
+    def estimates(self, network: Network) -> Reals:
+        """Losses on a sample of the table and on made-up rows, each to be compared with the limit."""
+
+    @abstractmethod
+    def on_table(self, network: Network) -> Agreement:
+        """The loss on every row of the table."""
+
+    def agreement(self, network: Network) -> Agreement:
+        """The figure that decides."""
+        return self.on_table(network)
+
+    def _choose_probes(self) -> NDArray[np.intp]:
+        """Positions among the usable rows. Those with a stray value come first."""
+        order = self._rng.permutation(len(self._samples.rows))
+        strays_first = order[np.argsort(self._samples.ordinary[order], kind="stable")]
+        return np.sort(strays_first[: sampling.PROBE_ROWS])
+
+    def _cases(self, rows: Reals, ranges: Any = 1) -> Cases:
+        return Cases(self._samples.fields(rows), self._task.answers(rows), ranges)
+
+    def _add_value_cases(self) -> Reals:
+        """Make up rows over the whole range. Return the outputs' ranges for each row of the table.
+
+        Ordinary rows are held to the outputs' range on those rows, which a stray value or a wide input
+        range does not enlarge.
+        """
+        samples = self._samples
+        uniform = self._cases(samples.uniform(sampling.PROBE_ROWS, self._rng))
+        answers = uniform.expected if samples.made_up else np.vstack([uniform.expected, samples.answers])
+        self._whole_range = own_range = _range_of(answers, 1)
+        ordinary = samples.rows[samples.ordinary]
+        if not samples.made_up and len(ordinary) >= FEW_ROWS:
+            own_range = _range_of(samples.answers[samples.ordinary], self._whole_range)
+        self._made_up = [
+            Cases(uniform.fields, uniform.expected, self._whole_range),
+            self._cases(samples.extreme(sampling.PROBE_ROWS // 2, self._rng), self._whole_range),
+        ]
+        if len(ordinary) < sampling.PROBE_ROWS:
+            starts = self._rng.choice(ordinary, sampling.PROBE_ROWS // 2)
+            self._made_up.append(self._cases(samples.interpolated(starts, self._rng), own_range))
+        return np.where(samples.ordinary[:, None], own_range, self._whole_range)
+
+
+class LargestError(Check):
+    """For values: the largest error of any output, as a share of that output's range."""
+
+    # The search for worst-case inputs usually finds about this much more than the probes show.
+    aim = 0.75
+
+    def estimates(self, network: Network) -> Reals:
+        model = Model(network)
+        return np.array([each.errors(model).max() for each in (self._probes, *self._made_up)])
+
+    def on_table(self, network: Network) -> Agreement:
+        return self._worst_of(Model(network), [], 0)
+
+    def agreement(self, network: Network) -> Agreement:
+        model = Model(network)
+        extra = [*self._made_up, self._cases(self._worst_inputs(model), self._whole_range)]
+        return self._worst_of(model, extra, sum(len(each.expected) for each in extra))
+
+    def _worst_of(self, model: Model, extra: Sequence[Cases], extra_rows: int) -> Agreement:
+        loss = max_error = 0.0
+        for cases in self._table, *extra:
+            differences = cases.differences(model)
+            loss = max(loss, float((differences / cases.ranges).max()))
+            max_error = max(max_error, float(differences.max()))
+        return Agreement(loss, len(self._table.expected), self._kind, extra_rows, max_error)
+
+    def _worst_inputs(self, model: Model) -> Reals:
+        """An evolutionary search of the input range for the rows with the largest errors."""
+        samples = self._samples
+        inputs = samples.input_range
+        rng = self._rng
+        errors = np.empty(0)
+        parents = np.empty((0, len(inputs.low)))
+        children = np.vstack(
+            [samples.uniform(_PARENTS * _CHILDREN, rng), samples.extreme(_PARENTS * _CHILDREN, rng)]
+        )
+        for _ in range(_GENERATIONS):
+            cases = Cases(samples.fields(children), run(self._stages, children), self._whole_range)
+            errors = np.concatenate([errors, cases.errors(model)])
+            worst = np.argsort(errors)[-_PARENTS:]
+            parents = np.vstack([parents, children])[worst]
+            errors = errors[worst]
+            children = np.repeat(parents, _CHILDREN, axis=0)
+            # Each child moves some of its inputs, by anything from a rounding step to the whole range.
+            sizes = 10 ** rng.uniform(-3.5, 0, (len(children), 1))
+            moved = rng.random(children.shape) < rng.uniform(0.1, 1, (len(children), 1))
+            moves = np.where(moved, rng.normal(size=children.shape), 0)
+            children = samples.valid(children + moves * sizes * inputs.width)
+        return parents
+
+
+class ChangedRows(Check):
+    """The share of rows whose answer changes, for classes and for values that pass through a quantiser.
+
+    Such answers jump, so at any precision a row right at a threshold can fall on its other side. A value has
+    changed if its error is above the limit. Each class must also keep nearly all of its own rows; for values,
+    the upper and the lower half of each output's range count as classes.
+    """
+
+    def __init__(
+        self, task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
+    ) -> None:
+        super().__init__(task, stages, samples, limit, rng)
+        self._tolerance = 0 if task.classes else max(limit, _LEAST_TOLERANCE)
+        self._middles = (samples.answers.min(axis=0) + samples.answers.max(axis=0)) / 2
+        if task.classes:
+            self._add_class_cases()
+
+    def estimates(self, network: Network) -> Reals:
+        model = Model(network)
+        # The probes of a classifier are the rows that can change, so they count as shares of all rows.
+        population = self._table if self._task.classes else self._probes
+        losses = []
+        for cases, whole in (self._probes, population), *((each, each) for each in self._made_up):
+            changed = cases.errors(model) > self._tolerance
+            shares = self._counts(cases.expected[changed]) / np.maximum(self._counts(whole.expected), 1)
+            losses += [changed.sum() / len(whole.expected), shares.max() / CLASS_FACTOR]
+        return np.array(losses)
+
+    def on_table(self, network: Network) -> Agreement:
+        return self._compare(network)[0]
+
+    def agreement(self, network: Network) -> Agreement:
+        overall, worst_class = self._compare(network)
+        hides_a_class = overall.loss <= self.limit and worst_class.loss > CLASS_FACTOR * self.limit
+        return worst_class if hides_a_class else overall
+
+    def _compare(self, network: Network) -> tuple[Agreement, Agreement]:
+        """The loss on all rows, and on those of the class that loses most."""
+        table = self._table
+        differences = table.differences(Model(network))
+        changed = (differences / table.ranges).max(axis=1) > self._tolerance
+        max_error = None if self._task.classes else float(differences.max())
+        counts = self._counts(table.expected)
+        shares = self._counts(table.expected[changed]) / np.maximum(counts, 1)
+        worst = int(shares.argmax())
+        if self._task.classes:
+            kind = f"{self._kind} of the class {self._task.classes[worst]!r:.40}"
+        else:
+            kind = f"{self._kind} where output {worst // 2} is {'high' if worst % 2 else 'low'}"
+        return (
+            Agreement(float(changed.mean()), len(changed), self._kind, 0, max_error),
+            Agreement(float(shares[worst]), int(counts[worst]), kind, 0, max_error),
+        )
+
+    def _counts(self, answers: Reals) -> NDArray[Any]:
+        """How many of the rows are in each class."""
+        if self._task.classes:
+            return np.bincount(answers[:, 0].astype(int), minlength=len(self._task.classes))
+        high = (answers > self._middles).sum(axis=0)
+        return np.column_stack([len(answers) - high, high]).ravel()
+
+    def _choose_probes(self) -> NDArray[np.intp]:
+        """Of a classifier's rows, those whose two best scores are closest."""
+        samples = self._samples
+        if not self._task.classes or len(samples.rows) <= sampling.PROBE_ROWS:
+            return super()._choose_probes()
+        margins = in_blocks(self._margins, samples.problem.fields, samples.rows)
+        # About one row in three of those at risk changes, so a larger limit needs more of them.
+        count = max(sampling.PROBE_ROWS, int(10 * self.limit * len(margins)))
+        return np.sort(np.argsort(margins)[:count])
+
+    def _margins(self, rows: Reals) -> Reals:
+        scores = np.sort(run(self._stages, rows), axis=1)
+        return np.asarray(scores[:, -1] - scores[:, -2])
+
+    def _add_class_cases(self) -> None:
+        """Few rows would miss most changes, so a small table and each rare class get more near their own."""
+        samples = self._samples
+        rng = self._rng
+        if samples.made_up:
+            return
+        starts = (
+            [rng.choice(samples.rows, sampling.PROBE_ROWS)]
+            if len(samples.rows) < 2 * sampling.PROBE_ROWS
+            else []
+        )
+        counts = self._counts(samples.answers)
+        rare = np.flatnonzero((counts > 0) & (counts < _ROWS_PER_CLASS))
+        for index in rare:
+            count = min(_ROWS_PER_CLASS, sampling.PROBE_ROWS // len(rare) + 1)
+            starts.append(rng.choice(samples.rows[samples.answers[:, 0] == index], count))
+        if starts:
+            self._made_up.append(self._cases(samples.interpolated(np.concatenate(starts), rng)))
+        if samples.has_range:
+            self._made_up.append(self._cases(samples.uniform(sampling.PROBE_ROWS, rng)))
+
+
+def check_for(
+    task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
+) -> Check:
+    jumps = task.classes or any(isinstance(stage.activation, Levels) for stage in stages)
+    kind = ChangedRows if jumps else LargestError
+    return kind(task, stages, samples, limit, rng)
+
+
+def _range_of(answers: Reals, otherwise: Any) -> Reals:
+    """Each output's range, or `otherwise` where it is constant."""
+    spread = np.ptp(answers, axis=0)
+    least = _LEAST_RANGE * np.abs(answers).max(axis=0)
+    return np.where(spread > 0, np.maximum(spread, least), np.maximum(otherwise, least))
