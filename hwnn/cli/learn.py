@@ -1,10 +1,11 @@
 """Train in simulated hardware, and check every weight after every update."""
 
 import argparse
+from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_hdl, keywords
-from hwnn.cli.teaching import add_hidden, add_saving, add_table
+from hwnn.cli.teaching import add_hidden, add_saving, add_table, evaluation_facts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,11 +36,15 @@ def outcome(result: "hwnn.LearningResult", output: str | None, *more: str) -> Ou
         "updates mismatches accuracy rule rate epochs errors training_rows held_out_rows multipliers interval"
     )
     facts = {key: getattr(result, key) for key in (*figures.split(), *more)}
+    facts |= evaluation_facts(result)
+    result = replace(result, notes=())  # They were printed as they came.
     if found := result.mismatch:
         facts["first_mismatch"] = {"update": found.update, "place": found.place, "message": str(found)}
         return Outcome(facts, f"{result}\nNothing was saved.", failed=True)
     facts |= {"float_accuracy": None if result.accuracy is None else result.float_score}
     facts |= {result.figure: result.score, f"float_{result.figure}": result.float_score}
+    if not result.passed:
+        return Outcome(facts | {"network": None, "plot": None}, f"{result}\nNothing was saved.", failed=True)
     facts |= {"network": output, "plot": result.plot and str(result.plot)}
     wrote = f"Wrote {output} and {result.plot}" if output else "Nothing was saved, as there is no -o."
     return Outcome(facts, f"{result}\n{wrote}")

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_data, add_force, add_label, add_network, load_network
@@ -25,9 +26,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
     facts = {"rows": len(found)} | {
         key: value for key in figures if (value := getattr(found, key)) is not None
     }
+    facts |= found.facts()
+    found = replace(found, notes=())  # They were printed as they came.
     if output is not None:
         return Outcome(facts, f"{found}\nWrote {output}")
     log.info("%s", found)
     if arguments.json:
+        facts["lines"] = None if found.lines is None else found.lines.tolist()
         return Outcome(facts | {"predictions": found.classes or found.values.tolist()}, "")
     return Outcome(facts, found.to_csv().removesuffix("\n"))

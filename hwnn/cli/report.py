@@ -1,6 +1,7 @@
 """Check a network's hardware, and draw both on one HTML page that works offline."""
 
 import argparse
+from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import (
@@ -32,5 +33,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "passed": verdict.passed,
         "vectors": verdict.vectors,
         "mismatches": verdict.mismatches,
+        "notes": report.notes,
     }
+    report = replace(report, notes=())  # They were printed as they came.
     return Outcome(facts, str(report), failed=not verdict.passed)

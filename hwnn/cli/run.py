@@ -1,10 +1,12 @@
 """Send raw data through a board, and compare each answer with the model."""
 
 import argparse
+from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_data, add_force, add_label
 from hwnn.cli.learn import outcome
+from hwnn.cli.teaching import add_group
 from hwnn.outputs import check_not_input
 
 
@@ -23,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--learn", action="store_true", help="train a board that was built with --learn")
     group.add_argument("--rate", type=float, help="the first learning rate, which falls (default: as built)")
     group.add_argument("--epochs", type=int, metavar="N", help="passes over the rows (default: chosen)")
+    add_group(group)
     group.add_argument("--seed", type=int, help="for the held-out rows and the order (default: 0)")
     add_force(parser)
 
@@ -34,7 +37,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     check_not_input(output, arguments.weights)
     weights = None if arguments.weights is None else hwnn.load(arguments.weights)
     options = {
-        key: value for key in ("rate", "epochs", "seed") if (value := getattr(arguments, key)) is not None
+        key: value
+        for key in ("rate", "epochs", "group", "seed")
+        if (value := getattr(arguments, key)) is not None
     }
     if arguments.learn:
         options |= {"label": arguments.label, "output": output, "force": arguments.force}
@@ -65,5 +70,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "retries",
     )
     facts = {key: getattr(done, key) for key in keys} | {"rmse": done.prediction.rmse}
+    facts |= done.prediction.facts()
+    done = replace(done, prediction=replace(done.prediction, notes=()))  # They were printed as they came.
     wrote = "" if output is None else f"\n{'Did not write' if done.mismatches else 'Wrote'} {output}"
     return Outcome(facts, f"{done}{wrote}", failed=bool(done.mismatches))

@@ -1,11 +1,11 @@
 """Learn a fixed-point network from a table or an .npz file."""
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import hwnn
 from hwnn.cli.common import Outcome, keywords
-from hwnn.cli.teaching import add_hidden, add_saving, add_table
+from hwnn.cli.teaching import add_hidden, add_saving, add_table, evaluation_facts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +38,10 @@ def run(arguments: argparse.Namespace) -> Outcome:
     )
     facts = {key: value for key in figures.split() if (value := getattr(result, key, None)) is not None}
     facts |= {"saturation": [each._asdict() for each in result.saturation], "network": arguments.output}
+    facts |= evaluation_facts(result)
+    result = replace(result, notes=())  # They were printed as they came.
+    if not result.passed:
+        return Outcome(facts | {"network": None}, f"{result}\nNothing was saved.", failed=True)
     if result.board:
         facts |= asdict(result.board) | {"vectors_a_second": result.board.vectors_a_second}
         return Outcome(facts, f"{result}\nWrote {arguments.output}")

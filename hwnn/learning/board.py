@@ -44,6 +44,7 @@ def learn_on_board(
     rate: float | None = None,
     epochs: int | None = None,
     label: LabelChoice = None,
+    group: str | int | None = None,
     seed: int = 0,
     output: StrPath | None = None,
     plot: StrPath | None = None,
@@ -52,7 +53,7 @@ def learn_on_board(
     """Train a `board` that was built with `learn`, as `learn` would from `start=board.network`.
 
     Each answer is compared with the model as it comes, and every weight at the end. The result's network,
-    which is saved to `output`, has the weights that were read back. After a mismatch nothing is saved.
+    which is saved to `output`, has the weights that were read back. Only a result that `passed` is saved.
     """
     if not isinstance(board, Connection):
         raise HwnnError(f"expected a Connection to a board, not this {type(board).__name__}")
@@ -63,7 +64,7 @@ def learn_on_board(
     plot = checked_plot(data, output, plot, force)
     check_not_input(output, *board.files)
     start, rng = replace(board.network, learning=learning), np.random.default_rng(seed)
-    wishes = Wishes(learning.rule, name, start, None, "relu", None, label, None, seed)
+    wishes = Wishes(learning.rule, name, start, None, "relu", None, label, None, seed, group)
     lesson, epochs = planned(data, wishes, epochs, rng)
     log.info("Training the board: %s epoch(s) of %s rows.", f"{epochs:,}", f"{len(lesson.inputs):,}")
     try:

@@ -1,6 +1,6 @@
 """A table as samples for a learning core, with the network that starts on them and a way to score it."""
 
-import logging
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.data import Table
+from hwnn.data import Table, note
 from hwnn.data.cells import match_words
 from hwnn.errors import HwnnError
 from hwnn.learning.starting import random_centres, random_layers, scaled_inputs, usual_hidden
@@ -20,6 +20,8 @@ from hwnn.model.widening import learnable
 from hwnn.spec import Format, Network, Winner
 from hwnn.spec.encoding import offsets_and_scales
 from hwnn.spec.learning import Rule
+from hwnn.train.balancing import with_class_weights
+from hwnn.train.evaluation import Evaluation, evaluate_answers
 from hwnn.train.labels import LabelChoice, choose_task
 from hwnn.train.parts import encoded, naming_layers
 from hwnn.train.problem import Problem, prepare
@@ -27,8 +29,6 @@ from hwnn.train.rules import choose_label
 from hwnn.train.scaling import Rows
 from hwnn.train.sizing import check_size
 from hwnn.train.updates import one_hot
-
-log = logging.getLogger(__name__)
 
 _TYPICAL_ROWS = 2000
 
@@ -45,50 +45,71 @@ class Wishes(NamedTuple):
     label: LabelChoice
     task: str | None
     seed: int
+    group: str | int | None = None
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`inputs` and `targets` are the training rows' codes. `score` gives a learner's `figure`.
+    """`inputs` and `targets` are the codes of an epoch's samples, in which rows of rare classes repeat.
 
+    `score` gives a learner's `figure`, and `evaluate` its scores by class or label and its verdict.
     `finish` makes the network to save out of the one that has learned.
     """
 
     network: Network
     inputs: Array
     targets: Array
+    training_rows: int
     held_out_rows: int
     figure: str
     score: Callable[[Learner], float]
+    evaluate: Callable[[Learner], Evaluation]
     finish: Callable[[Network], Network] = lambda network: network
+    notes: tuple[str, ...] = ()
 
 
 def table_lesson(table: Table, wishes: Wishes, rng: np.random.Generator) -> Lesson:
-    """The rows are split as in `fit`, so a network from there is scored on rows that it never saw."""
+    """The rows are split as in `fit`, so a network from there with the same seed never saw those held out."""
     problem, network, codes = (_resumed if wishes.start else _begun)(table, wishes, rng)
-    training, scored = codes[problem.training], codes[problem.scored]
+    rows = problem.oversampled(problem.training)
+    training, scored = codes[rows], codes[problem.scored]
     typical = training[:: -(-len(training) // _TYPICAL_ROWS)]
     scores = None if wishes.start else (0.0, 1.0)
     chosen = learnable(
         network, wishes.rule, rate=wishes.rate, targets=scores, inputs=typical, seed=wishes.seed
     )
-    lesson = partial(Lesson, chosen, training, held_out_rows=len(problem.held_out))
+    lesson = partial(
+        Lesson, chosen, training, training_rows=len(problem.training), held_out_rows=len(problem.held_out)
+    )
     if wishes.rule == "competitive":
         none = np.empty((len(training), 0), np.int64)
         if not problem.classes:
-            return lesson(none, figure="distance", score=partial(_distance, network.input_formats, scored))
+            distance = partial(_distance, network.input_formats, scored)
+
+            def evaluate_clusters(learner: Learner) -> Evaluation:
+                return Evaluation(passed=bool(np.ptp(_winners(learner, scored))), split=problem.split_kind)
+
+            return lesson(none, figure="distance", score=distance, evaluate=evaluate_clusters)
         naming = _Naming(problem, training, scored)
-        return lesson(none, figure="accuracy", score=naming.score, finish=naming.finish)
+        return lesson(
+            none, figure="accuracy", score=naming.score, evaluate=naming.evaluate, finish=naming.finish
+        )
     truth = _truth(problem, network)
     offsets, scales = offsets_and_scales(network.data_labels)
-    targets = to_codes((truth[problem.training] - offsets) * scales, chosen.output_formats)
+    targets = to_codes((truth[rows] - offsets) * scales, chosen.output_formats)
     is_choice = bool(network.classes or wishes.rule == "perceptron" or isinstance(chosen.layers[-1], Winner))
 
     def score(learner: Learner) -> float:
         errors = Prediction(chosen, learner.answer(scored)).values - truth[problem.scored]
         return float((errors == 0).all(axis=1).mean() if is_choice else np.sqrt(np.mean(errors**2)))
 
-    return lesson(targets, figure="accuracy" if is_choice else "rmse", score=score)
+    # The network may have more classes than the table, in another order.
+    judged = dataclasses.replace(problem, truth=truth, classes=network.classes)
+
+    def evaluate(learner: Learner) -> Evaluation:
+        return evaluate_answers(judged, Prediction(chosen, learner.answer(scored)).values)
+
+    return lesson(targets, figure="accuracy" if is_choice else "rmse", score=score, evaluate=evaluate)
 
 
 def _begun(table: Table, wishes: Wishes, rng: np.random.Generator) -> tuple[Problem, Network, Array]:
@@ -96,6 +117,7 @@ def _begun(table: Table, wishes: Wishes, rng: np.random.Generator) -> tuple[Prob
     problem = prepare(table, choose_label(rule, table, wishes.label, wishes.task), wishes.task, rng)
     if rule == "perceptron" and not problem.classes:
         raise HwnnError("the perceptron rule learns classes; use --task classes, or --rule delta for values")
+    problem = with_class_weights(problem, wishes.seed)
     hidden = usual_hidden(rule, problem) if wishes.hidden is None else wishes.hidden
     check_size(problem.sizes(hidden))
     stored, columns = scaled_inputs(problem)
@@ -103,7 +125,7 @@ def _begun(table: Table, wishes: Wishes, rng: np.random.Generator) -> tuple[Prob
     codes = encoded(problem.fields, columns, [stored] * inputs)
     network = partial(Network, wishes.name, inputs, str(stored), columns=columns)
     if rule == "competitive":
-        rows = codes[rng.permutation(problem.training)[:_TYPICAL_ROWS]]
+        rows = codes[rng.permutation(problem.oversampled(problem.training))[:_TYPICAL_ROWS]]
         return problem, network(tuple(random_centres(rows, stored, hidden[0], rng))), codes
     layers = random_layers(rule, problem.sizes(hidden), wishes.activation, rng, classes=bool(problem.classes))
     return problem, network(tuple(layers), classes=problem.classes, labels=problem.labels), codes
@@ -123,7 +145,11 @@ def _resumed(table: Table, wishes: Wishes, rng: np.random.Generator) -> tuple[Pr
         raise HwnnError(f"it has no labels for {network.name} to learn; add them, or name them with --label")
     task = "classes" if network.classes else None if wishes.rule == "competitive" else "values"
     problem = prepare(table, False if given is False else label, task, rng)
-    return problem, network, encode_fields(network, fields)[0]
+    if len(problem.held_out):
+        note(
+            f"If {network.name} has learned this data before, give the same --seed to hold out the same rows."
+        )
+    return with_class_weights(problem, wishes.seed), network, encode_fields(network, fields)[0]
 
 
 def _truth(problem: Problem, network: Network) -> Array:
@@ -159,14 +185,18 @@ class _Naming:
     def _names(self, learner: Learner) -> Rows:
         problem = self._problem
         votes = np.zeros((len(learner.layers[0].bias), len(problem.classes or ())), int)
-        np.add.at(
-            votes, (_winners(learner, self._training), problem.truth[problem.training, 0].astype(int)), 1
-        )
+        classes = problem.class_numbers[problem.oversampled(problem.training)]
+        np.add.at(votes, (_winners(learner, self._training), classes), 1)
         return np.asarray(votes.argmax(axis=1))
 
+    def _answers(self, learner: Learner) -> Array:
+        return self._names(learner)[_winners(learner, self._scored)][:, None].astype(float)
+
     def score(self, learner: Learner) -> float:
-        answers = self._names(learner)[_winners(learner, self._scored)]
-        return self._problem.score(answers[:, None].astype(float), self._problem.scored)
+        return self._problem.score(self._answers(learner), self._problem.scored)
+
+    def evaluate(self, learner: Learner) -> Evaluation:
+        return evaluate_answers(self._problem, self._answers(learner))
 
     def finish(self, network: Network) -> Network:
         problem, names = self._problem, self._names(Learner(network))

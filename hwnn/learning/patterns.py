@@ -1,20 +1,17 @@
 """A table's rows as patterns, for a Hopfield net to store by Hebb's rule."""
 
-import logging
-
 import numpy as np
 
-from hwnn.data import Table
+from hwnn.data import Table, note
 from hwnn.learning.lesson import Lesson, Wishes
 from hwnn.model import Learner, encode_fields, to_codes, to_values
 from hwnn.model.matching import match_fields
 from hwnn.model.widening import learnable
 from hwnn.spec import Column, Label, Network, Recurrent, Step
-from hwnn.train.labels import choose_task
+from hwnn.train.evaluation import Evaluation
+from hwnn.train.labels import choose_task, find_labels
 from hwnn.train.patterns import noisy_copies, pattern_fields, pattern_levels
 from hwnn.train.sizing import check_size
-
-log = logging.getLogger(__name__)
 
 _RECALL_STEPS = 4
 _MOST_SCORED = 500
@@ -32,8 +29,10 @@ def pattern_lesson(table: Table, wishes: Wishes, rng: np.random.Generator) -> Le
     is_high = 2 * to_values(codes, network.input_formats) > step.high + step.low
     patterns = np.unique(np.where(is_high, 1, -1), axis=0)
     if len(patterns) > network.inputs / 4:
-        counts = (f"{each:,}" for each in (len(patterns), network.inputs))
-        log.info("%s patterns are more than %s neurons can keep apart; --rule competitive may suit.", *counts)
+        note(
+            f"{len(patterns):,} patterns are more than {network.inputs:,} neurons can keep apart; "
+            "--rule competitive may suit."
+        )
     probes, noisy = noisy_copies(rng.permutation(patterns)[:_MOST_SCORED], rng)
     stored, given = (
         to_codes(np.where(each > 0, step.high, step.low), network.input_formats) for each in (patterns, noisy)
@@ -43,14 +42,20 @@ def pattern_lesson(table: Table, wishes: Wishes, rng: np.random.Generator) -> Le
     def recall(learner: Learner) -> float:
         return float((learner.answer(given) == wanted).all(axis=1).mean())
 
-    return Lesson(network, stored, np.empty((len(stored), 0), np.int64), 0, "recall", recall)
+    def evaluate(learner: Learner) -> Evaluation:
+        return Evaluation(passed=recall(learner) > 0)
+
+    return Lesson(
+        network, stored, np.empty((len(stored), 0), np.int64), len(stored), 0, "recall", recall, evaluate
+    )
 
 
 def _empty_memory(table: Table, wishes: Wishes) -> Network:
     """A table of two values has them as -1 and 1. In any other, each column is split at its mean."""
     label, numbers = wishes.label, np.concatenate([field.parse()[0] for field in table.fields])
     if label is None and not table.labels and len(np.unique(numbers[~np.isnan(numbers)])) > 2:
-        label = len(table.fields) if choose_task(table.fields[-1:])[0] == "classes" else None
+        usual = find_labels(table, None)
+        label = usual[0].position if choose_task(usual)[0] == "classes" else None
     fields = pattern_fields(table, label)
     check_size((len(fields), len(fields)))
     values = np.ma.masked_invalid([field.numbers()[: table.test_start] for field in fields])
@@ -58,7 +63,7 @@ def _empty_memory(table: Table, wishes: Wishes) -> Network:
     if len(levels) == 2:
         middles, spreads = np.full(len(fields), levels.mean()), np.full(len(fields), np.ptp(levels) / 2)
     else:
-        log.info("There are more than two values, so each counts as above its column's mean or not.")
+        note("There are more than two values, so each counts as above its column's mean or not.")
         middles, spreads = (each.filled(0) for each in (values.mean(axis=1), values.std(axis=1)))
     labels = {
         field: Label(None, float(middle), 1 / (float(spread) or 1))

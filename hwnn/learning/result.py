@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hwnn.notebook import Illustrated
 from hwnn.spec import Network
+from hwnn.train.evaluation import Evaluation
 from hwnn.train.reporting import FIGURES, name_and_shape, neuron_layers
 from hwnn.verify.learning import Mismatch
 
@@ -19,7 +20,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LearningResult(Illustrated):
+class LearningResult(Evaluation, Illustrated):
     """A network whose weights were read from the hardware, and its figures. `str()` gives a report.
 
     After a `mismatch` there is no `network`. `figure` names the `score`: accuracy, rmse, distance or recall.
@@ -83,14 +84,17 @@ class LearningResult(Illustrated):
             return f"{self._heading}\n{self.mismatch}"
         show, layers = FIGURES[self.figure].show, neuron_layers(self.start)
         codes = sum(layer.weight_codes.size + len(layer.weights) for layer in layers)
-        held_out = f"; {self.held_out_rows:,} held out" * bool(self.held_out_rows)
+        held_out = f"; {self._held_out(self.held_out_rows)}" if self.split else ""
+        overall = f"{self._title}: {show(self.score)} in hardware, {show(self.float_score)} in float."
         return "\n".join(
             [
+                *self.notes,
                 f"{self._heading}, weights in {layers[0].weight_format}, first rate {self.rate:.3g}",
                 f"Trained for {self.epochs:,} epoch(s) on {self.training_rows:,} rows{held_out}.",
                 f"The core has {self.multipliers} multiplier(s); an update takes {self.interval:,} cycles.",
                 self._checked(codes),
-                f"{self._title}: {show(self.score)} in hardware, {show(self.float_score)} in float.",
+                *([] if len(self.per_label) > 1 else [overall]),
+                *self._breakdown(),
             ]
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from hwnn.data import Data, read
+from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.hdl import Architecture, build_core
 from hwnn.learning.floating import FloatLearner
@@ -27,6 +27,7 @@ from hwnn.progress import step
 from hwnn.spec import Network, check_network, save
 from hwnn.spec.base import whole
 from hwnn.spec.network import learning_of
+from hwnn.train.evaluation import Evaluation
 from hwnn.train.labels import LabelChoice
 from hwnn.train.options import checked_output, checked_task, choice, hidden_sizes
 from hwnn.train.rules import check_options
@@ -69,6 +70,7 @@ def learn(
     rate: float | None = None,
     epochs: int | None = None,
     label: LabelChoice = None,
+    group: str | int | None = None,
     task: str | None = None,
     seed: int = 0,
     name: str | None = None,
@@ -81,9 +83,10 @@ def learn(
     """Train in the simulated Verilog of a learning core, and compare it with the model after every update.
 
     `rule` is "backprop" (the default), "perceptron", "delta", "hebb" or "competitive". The weights are random
-    unless there is a network to `start` from. `hidden`, `activation`, `label` and `task` are as for `fit`,
-    and what is left out is chosen from the data. The rate falls evenly from `rate` towards 0.
-    The network is saved to `output`, and the curve to `plot` or else beside it; after a mismatch, neither.
+    unless there is a network to `start` from. `hidden`, `activation`, `label`, `group` and `task` are as for
+    `fit`, and what is left out is chosen from the data. The rate falls evenly from `rate` towards 0.
+    The network is saved to `output`, and the curve to `plot` or else beside it, unless the result has
+    `passed` False: there was a mismatch, or the trained network is no better than a constant.
     `hdl` stands in for the core's Verilog, and other keywords, such as `multipliers`, go to `build_core`.
     """
     if start is not None:
@@ -108,7 +111,7 @@ def learn(
     plot = checked_plot(data, output, plot, force)
 
     rng = np.random.default_rng(seed)
-    wishes = Wishes(chosen, name, start, sizes, activation, rate, label, task, seed)
+    wishes = Wishes(chosen, name, start, sizes, activation, rate, label, task, seed, group)
     lesson, epochs = planned(data, wishes, epochs, rng)
     core = build_core(lesson.network, **architecture)
     counts = (f"{each:,}" for each in (epochs, len(lesson.inputs), core.interval))
@@ -120,16 +123,21 @@ def learn(
 
 def planned(data: Data, wishes: Wishes, epochs: int | None, rng: np.random.Generator) -> tuple[Lesson, int]:
     """The lesson, and its epochs."""
-    table = read(data)
-    with threadpool_limits(1), at(table.source):
-        lesson = (pattern_lesson if wishes.rule == "hebb" else table_lesson)(table, wishes, rng)
+    with collect_notes() as notes:
+        table = read(data)
+        with threadpool_limits(1), at(table.source):
+            table = table.grouped_by(wishes.group)
+            lesson = (pattern_lesson if wishes.rule == "hebb" else table_lesson)(table, wishes, rng)
     epochs = _usual_epochs(wishes.rule, len(lesson.inputs)) if epochs is None else epochs
     if epochs * len(lesson.inputs) > MAX_SAMPLES:
         raise HwnnError(f"{epochs:,} epochs are past the limit of {MAX_SAMPLES:,} updates; give fewer")
-    return dataclasses.replace(lesson, network=replace(lesson.network, name=wishes.name)), epochs
+    network = replace(lesson.network, name=wishes.name)
+    return dataclasses.replace(lesson, network=network, notes=tuple(notes)), epochs
 
 
 def saved(result: _Result, output: StrPath | None, plot: Path | None, force: bool) -> _Result:
+    if not result.passed:
+        return result
     if result.network and output is not None:
         save(result.network, output, force=force)
     if result.network and plot:
@@ -190,14 +198,23 @@ def train(
             curve.append(Point(updates, lesson.score(pair.model), lesson.score(twin)))
             if (tenths := 10 * updates // (epochs * rows)) > told:
                 told = tenths
-                log.info("%s updates match; the %s is %.4g.", f"{updates:,}", lesson.figure, curve[-1].fixed)
+                scored = "held-out" if lesson.held_out_rows else "training"
+                score = f"{scored} {lesson.figure} is {curve[-1].fixed:.4g}"
+                log.info("%s updates match; the %s.", f"{updates:,}", score)
             if updates == epoch * rows:
                 if twin.learning.rule == "perceptron" and errors == before:
                     log.info("Epoch %d had no error, so the perceptron has converged.", epoch)
                     break
                 before = errors
         network = lesson.finish(replace(pair.read_network(), name=lesson.network.name))
+        evaluation = lesson.evaluate(pair.model)
+        if not epochs:  # An untrained network was asked for.
+            evaluation = dataclasses.replace(evaluation, passed=True, unlearned=())
     except Mismatch as found:
         mismatch, updates = found, found.update
-    progress = rows, lesson.held_out_rows, epoch, updates, errors, multipliers, interval
-    return LearningResult(lesson.network, network, mismatch, lesson.figure, tuple(curve), *progress)
+        evaluation = Evaluation(passed=False)
+    verdict = vars(evaluation) | {"notes": lesson.notes}
+    progress = lesson.training_rows, lesson.held_out_rows, epoch, updates, errors, multipliers, interval
+    return LearningResult(
+        lesson.network, network, mismatch, lesson.figure, tuple(curve), *progress, **verdict
+    )

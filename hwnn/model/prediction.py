@@ -2,29 +2,27 @@
 
 import csv
 import io
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Data, Field, number_name
+from hwnn.data import Data, Field, Table, collect_notes, note, number_name
 from hwnn.errors import HwnnError, at
 from hwnn.model.encoding import encode_fields
-from hwnn.model.matching import match_fields, read_for
+from hwnn.model.matching import match_fields, read_all_for
 from hwnn.model.network import Model
 from hwnn.model.rounding import to_values
+from hwnn.model.scores import LabelError, Recall, class_scores, label_scores, score_facts, score_table
 from hwnn.notebook import Illustrated
 from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
 from hwnn.progress import step
 from hwnn.spec import Network
 from hwnn.spec.encoding import offsets_and_scales
 from hwnn.text import spreadsheet_text
-
-log = logging.getLogger(__name__)
 
 _KIND = "table of predictions"
 
@@ -35,6 +33,8 @@ class Prediction(Illustrated):
 
     `codes` are the outputs as the hardware gives them. `accuracy` (for classes) or `rmse` (for
     values) is measured on the `labelled` rows. `clamped` counts inputs outside their format's range.
+    `scored_on` says which rows those are, and `per_class` and `per_label` have their scores by name.
+    `lines` are the rows' lines in their file, and `notes` say what was left out of it or filled in.
     """
 
     network: Network
@@ -43,6 +43,11 @@ class Prediction(Illustrated):
     labelled: int = 0
     accuracy: float | None = None
     rmse: float | None = None
+    scored_on: str = "labelled rows"
+    per_class: dict[str, Recall] = field(default_factory=dict, repr=False)
+    per_label: dict[str, LabelError] = field(default_factory=dict, repr=False)
+    lines: NDArray[np.int64] | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -63,6 +68,16 @@ class Prediction(Illustrated):
     def scored(self, labels: Sequence[Field]) -> "Prediction":
         """With the figures for these true `labels`, if there are any."""
         return replace(self, **_scores(self, labels)) if labels else self
+
+    def from_table(self, table: Table, notes: Sequence[str]) -> "Prediction":
+        """With the source of the rows, which is the whole `table` or its test rows, and `notes` on it."""
+        lines = table.lines if table.test_start is None else table.test_rows().lines
+        return replace(self, scored_on=rows_in_words(table), lines=lines, notes=tuple(notes))
+
+    def facts(self) -> dict[str, Any]:
+        """Which rows were scored, their scores by class or label, and the notes, as plain data."""
+        scored = {"scored_on": self.scored_on} if self.labelled else {}
+        return scored | score_facts(self.per_class, self.per_label) | {"notes": self.notes}
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write a CSV file. Replacing anything but an unedited one from hwnn takes `force`."""
@@ -93,16 +108,32 @@ class Prediction(Illustrated):
         return text.getvalue()
 
     def __str__(self) -> str:
-        lines = [f"Predicted {len(self):,} row(s)."]
+        return "\n".join([*self.notes, f"Predicted {len(self):,} row(s).", *self.score_lines()])
+
+    def score_lines(self) -> list[str]:
+        """The scores, and the count of clamped inputs, as lines of text."""
+        rows = f"on the {self.labelled:,} {self.scored_on}"
+        lines = []
         if self.accuracy is not None:
-            lines.append(f"Accuracy: {self.accuracy:.2%} on {self.labelled:,} labelled row(s).")
-        if self.rmse is not None:
-            lines.append(f"RMSE: {self.rmse:.4g} on {self.labelled:,} labelled row(s).")
+            lines.append(f"Accuracy: {self.accuracy:.2%} {rows}.")
+        if len(self.per_label) > 1:
+            lines.append(f"Errors {rows}:")
+        elif self.rmse is not None:
+            lines.append(f"RMSE: {self.rmse:.4g} {rows}.")
+        lines += score_table(self.per_class, self.per_label)
         if self.clamped:
             lines.append(
                 f"{self.clamped:,} of {len(self) * self.network.inputs:,} input values were clamped."
             )
-        return "\n".join(lines)
+        return lines
+
+
+def rows_in_words(table: Table) -> str:
+    """Which rows of `table` a finished network is scored on. Its file does not say which it has learned."""
+    source = Path(table.source).name
+    if table.test_start is None:
+        return f"labelled rows of {source}, including any that it was trained on"
+    return f"test rows of {source}"
 
 
 @step("Predicting")
@@ -121,11 +152,13 @@ def predict(
     if output is not None:
         check_not_input(output, data)
         Prediction.check_output(output, force=force)
-    table = read_for(network, data)
-    with at(table.source):
-        fields, labels = match_fields(network, table, label)
-        codes, clamped = encode_fields(network, fields)
-        prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
+    with collect_notes() as notes:
+        table = read_all_for(network, data)
+        with at(table.source):
+            fields, labels = match_fields(network, table.test_rows(), label)
+            codes, clamped = encode_fields(network, fields)
+            prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
+    prediction = prediction.from_table(table, notes)
     if output is not None:
         prediction.save(output, force=force)
     return prediction
@@ -140,10 +173,10 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
         )
     if network.classes:
         return _class_scores(prediction.codes[:, 0], network.classes, labels[0])
-    if network.labels is None and any(field.parse()[1].any() for field in labels):
-        log.info("The labels are text and %s has no class names, so there is no accuracy.", network.name)
+    if network.labels is None and any(each.parse()[1].any() for each in labels):
+        note(f"The labels are text and {network.name} has no class names, so there is no accuracy.")
         return {}
-    truth = np.column_stack([field.numbers() for field in labels])
+    truth = np.column_stack([each.numbers() for each in labels])
     known = ~np.isnan(truth).any(axis=1)
     if not known.any():
         return {}
@@ -151,14 +184,16 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
     scores: dict[str, Any] = {"labelled": len(truth)}
     if len(labels) < network.outputs:  # One score a class, and no winner layer.
         if not np.isin(truth, np.arange(network.outputs)).all():
-            log.info(
-                "The labels are not output numbers from 0 to %d, so there is no accuracy.",
-                network.outputs - 1,
+            note(
+                f"The labels are not output numbers from 0 to {network.outputs - 1}, so there is no accuracy."
             )
             return {}
-        return scores | {"accuracy": float((values.argmax(axis=1) == truth[:, 0]).mean())}
+        chosen = values.argmax(axis=1)
+        per_class = class_scores(chosen, truth, [str(each) for each in range(network.outputs)])
+        return scores | {"accuracy": float((chosen == truth[:, 0]).mean()), "per_class": per_class}
     if network.labels is None:  # Nothing says whether these outputs are classes or values.
         scores["accuracy"] = float((values == truth).all(axis=1).mean())
+    scores["per_label"] = label_scores(values, truth, network.data_labels, truth.mean(axis=0))
     return scores | {"rmse": float(np.sqrt(np.mean((values - truth) ** 2)))}
 
 
@@ -168,8 +203,12 @@ def _class_scores(chosen: NDArray[np.int64], classes: Sequence[str], label: Fiel
         return {}
     if (strange := known & (truth < 0)).any():
         row = int(strange.argmax())
-        log.info(
-            "%d label(s) are none of the network's classes, and count as wrong. The first is %.40r at %s.",
-            *(strange.sum(), label.cell(row), label.place(row)),
+        note(
+            f"{strange.sum():,} label(s) are none of the network's classes, and count as wrong. "
+            f"The first is {label.cell(row)!r:.40} at {label.place(row)}."
         )
-    return {"labelled": int(known.sum()), "accuracy": float((chosen == truth)[known].mean())}
+    return {
+        "labelled": int(known.sum()),
+        "accuracy": float((chosen == truth)[known].mean()),
+        "per_class": class_scores(chosen[known], truth[known], classes),
+    }

@@ -131,5 +131,11 @@ def softmax(scores: Floats) -> Floats:
 
 def losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
     """Each row's cross-entropy, or half its squared error."""
-    terms = -targets * np.log(softmax(outputs)) if classes else (outputs - targets) ** 2 / 2
-    return np.asarray(terms.sum(axis=1))
+    return np.asarray(label_losses(outputs, targets, classes=classes).sum(axis=1))
+
+
+def label_losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
+    """The same with a column for each label. Classes are one label."""
+    if classes:
+        return np.asarray((-targets * np.log(softmax(outputs))).sum(axis=1, keepdims=True))
+    return np.asarray((outputs - targets) ** 2 / 2)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hwnn.data import Data, read
+from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.outputs import StrPath, check_replaceable
 from hwnn.progress import step
 from hwnn.spec import save
 from hwnn.train.backprop import ACTIVATIONS
+from hwnn.train.balancing import with_class_weights
 from hwnn.train.labels import LabelChoice
 from hwnn.train.narrowing import narrow
 from hwnn.train.options import checked_cells, checked_output, checked_task, choice, hidden_sizes
@@ -32,6 +33,8 @@ from hwnn.train.target import Target
 log = logging.getLogger(__name__)
 
 SWEEP_CELLS = 5000
+# These give each class its own centres, however few its rows, so they need no class weights.
+_CLASS_MEAN_RULES = "hebb", "grossberg"
 
 
 def fit(
@@ -39,6 +42,7 @@ def fit(
     *,
     hidden: int | Sequence[int] | None = None,
     label: LabelChoice = None,
+    group: str | int | None = None,
     task: str | None = None,
     rule: str = "backprop",
     activation: str | None = None,
@@ -55,7 +59,10 @@ def fit(
 ) -> TrainingResult:
     """Learn a fixed-point network from `data`, and save it to `output` if that is given.
 
-    `label` is a column's name or position from 1, a list of them, or False for none; by default the last.
+    A network that is no better than a constant is not saved, and its result has `passed` False.
+    Rows with the same value in the column `group` stay on one side of the split, and that column is no input.
+
+    `label` is a column's name or position from 1, a list of them, or False for none.
     `task` is "classes" or "values". `rule` is "backprop", "perceptron", "delta", "hebb", "storkey",
     "grossberg", "competitive", "fuzzy", "rbf" or "reward". `hidden` gives the hidden layers' sizes (0 for
     no such layer), and `activation` is "relu", "sigmoid" or "tanh". What is left out is chosen from the data.
@@ -83,11 +90,14 @@ def fit(
     check_seed(seed)
     name = checked_output(data, name, output, force)
     if sweep and output is not None:
-        check_replaceable(frontier_paths(output), "network", force=force)
+        check_replaceable(frontier_paths(output), "frontier", force=force)
 
-    table, rng = read(data), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
+    with collect_notes() as reading_notes:
+        table = read(data, keep_empty=bool(past))
     # Matrices this small gain nothing from threads, and one thread always adds in the same order.
-    with step("Training"), at(table.source), threadpool_limits(1):
+    with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
+        table = table.grouped_by(group)
         if past:
             result = fit_series(table, label, past, sizes, activation, name, target, rng)
         elif rule == "storkey" or (rule == "hebb" and not task and holds_patterns(table, label)):
@@ -98,6 +108,8 @@ def fit(
             counts = (f"{n:,}" for n in (len(problem.training), problem.inputs.shape[1]))
             log.info("Training on %s rows of %s input(s).", *counts)
             check_size(problem.sizes(sizes or ()))
+            if rule not in _CLASS_MEAN_RULES:
+                problem = with_class_weights(problem, seed)
             if cells:
                 result = train_for_size(problem, name, cells, rng, hidden=sizes, sweep=sweep)
             elif rule == "backprop":
@@ -105,9 +117,12 @@ def fit(
             else:
                 problem = with_reward(problem, table, reward, actions) if reward else problem
                 result = fit_rule(rule, problem, name, sizes[0] if sizes else None, target, rng)
-    if output is not None and sweep:
+    result = replace(result, notes=(*reading_notes, *notes))
+    if output is None or not result.passed:
+        return result
+    if sweep:
         save_sweep(result, output, force=force)
-    elif output is not None:
+    else:
         save(result.network, output, force=force)
     return result
 

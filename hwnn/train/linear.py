@@ -24,7 +24,7 @@ class _Conditioned:
     """
 
     def __init__(self, problem: Problem, rng: np.random.Generator, floor: float) -> None:
-        rows = problem.training
+        self.rows = rows = problem.oversampled(problem.training)
         self.centre: Floats = problem.inputs[rows].mean(axis=0, dtype=float).astype(np.float32)
         sample = problem.inputs[rng.permutation(rows)[:SAMPLES]] - self.centre
         if sample.shape[1] <= _MOST_WHITENED:
@@ -54,7 +54,8 @@ class _Conditioned:
 
 def learn_delta(problem: Problem, rng: np.random.Generator) -> Readout:
     """Batches of the delta rule, which end near the least squared error."""
-    data, targets = _Conditioned(problem, rng, floor=0.03), problem.targets(problem.training)
+    data = _Conditioned(problem, rng, floor=0.03)
+    targets = problem.targets(data.rows)
     weights = np.zeros((targets.shape[1], data.inputs.shape[1]), np.float32)
     for rows, share in data.batches(3000, rng):
         # At no more than this rate, no batch can overshoot.
@@ -69,7 +70,7 @@ def learn_reward(problem: Problem, rng: np.random.Generator) -> Readout:
     rate = 4 / _BATCH / float(np.sqrt(data.lengths.mean()))
 
     def reward(sample: int, action: int) -> float:
-        return problem.reward(problem.training[rows[sample]], action)
+        return problem.reward(data.rows[rows[sample]], action)
 
     for rows, share in data.batches(4000, rng):
         weights = reward_trial(weights, data.inputs[rows], reward, rng, rate * share).weights

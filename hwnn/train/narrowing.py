@@ -2,8 +2,10 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.train.backprop import Perceptrons, softmax
 from hwnn.train.descent import Schedule, descend
@@ -19,6 +21,8 @@ _SAMPLES = 4000
 # What narrowing may cost: a share of the rows, or a share of the squared error with a floor in scaled units.
 ACCURACY_LOSS, CHANGED_SHARE = 0.001, 0.003
 ERROR_SHARE, ERROR_FLOOR = 0.01, 0.003**2
+# What it may cost any one class, as a share of that class's rows. Too few rows to show that count as more.
+CLASS_LOSS, _LEAST_CLASS_ROWS = 0.02, 50
 
 
 class _Imitation:
@@ -27,15 +31,16 @@ class _Imitation:
     def __init__(self, problem: Problem, teacher: FloatFit, rng: np.random.Generator) -> None:
         self._problem, self._teacher, self._classes = problem, teacher, bool(problem.classes)
         self._seed = int(rng.integers(2**32))
-        learned = problem.inputs[teacher.learned]
+        learned = problem.inputs[problem.oversampled(teacher.learned)]
         if teacher.unseen is None:
             # Few rows cannot show a loss of a tenth of a point, so rows are made up between them.
             self._lessons = np.concatenate([learned, problem.scaling.blends(learned, _SAMPLES, rng)])
             self._probes = np.concatenate([learned, problem.scaling.blends(learned, _SAMPLES, rng)])
             self._truth = None
         else:
-            self._lessons, self._probes = learned, problem.inputs[teacher.unseen]
-            self._truth = problem.targets(teacher.unseen)
+            unseen = problem.oversampled(teacher.unseen)
+            self._lessons, self._probes = learned, problem.inputs[unseen]
+            self._truth = problem.targets(unseen)
         self._samples = self._lessons[rng.permutation(len(self._lessons))[:_SAMPLES]]
         self._targets, self._expected = (teacher.net(inputs) for inputs in (self._lessons, self._probes))
         if self._classes:
@@ -55,16 +60,22 @@ class _Imitation:
 
     def _excess(self, outputs: Floats) -> float:
         if not self._classes:
-            allowed = ERROR_SHARE * 2 * self._teacher.loss + ERROR_FLOOR
-            return float(np.square(outputs - self._expected).sum(axis=1).mean() / allowed)
+            allowed = ERROR_SHARE * 2 * self._teacher.label_losses + ERROR_FLOOR
+            return float((np.square(outputs - self._expected).mean(axis=0) / allowed).max())
         rows, ours, theirs = np.arange(len(outputs)), outputs.argmax(axis=1), self._expected.argmax(axis=1)
         # Without labels, the float network's probabilities say what a changed answer is likely to cost.
         worth = self._expected if self._truth is None else (self._expected + self._truth) / 2
-        excess = float((worth[rows, theirs] - worth[rows, ours]).mean() / ACCURACY_LOSS)
+        costs = worth[rows, theirs] - worth[rows, ours]
+        excess = max(float(costs.mean() / ACCURACY_LOSS), worst_class_mean(costs, theirs) / CLASS_LOSS)
         if self._truth is not None:
             return excess
         # On a small test set, even changes that are as often right as wrong move the accuracy by chance.
         return max(excess, float((ours != theirs).mean() / (CHANGED_SHARE + self._doubt / 25)))
+
+
+def worst_class_mean(costs: NDArray[Any], classes: NDArray[np.intp]) -> float:
+    """The highest mean of `costs` among the rows of one class."""
+    return float((np.bincount(classes, costs) / np.bincount(classes).clip(_LEAST_CLASS_ROWS)).max())
 
 
 def fine_tune(

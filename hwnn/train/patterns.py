@@ -1,13 +1,13 @@
 """A table with no targets, as patterns for a Hopfield network to store."""
 
-import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table
+from hwnn.data import Field, Table, note
 from hwnn.errors import HwnnError
 from hwnn.model import evaluate
 from hwnn.spec import Column, Label
@@ -16,8 +16,6 @@ from hwnn.train.hopfield import store_patterns
 from hwnn.train.labels import LabelChoice, find_labels
 from hwnn.train.result import TrainingResult
 from hwnn.train.target import Target
-
-log = logging.getLogger(__name__)
 
 FLIPPED_SHARE = 0.1
 _PROBES = 200
@@ -33,7 +31,7 @@ def holds_patterns(table: Table, label: LabelChoice) -> bool:
     values = np.unique([field.parse()[0] for field in bits])
     found = len(values) == 2 and not np.isnan(values).any()
     if found:
-        log.info("The rows look like patterns, so they are stored; --label makes a column a target.")
+        note("The rows look like patterns, so they are stored; --label makes a column a target.")
     return found
 
 
@@ -75,14 +73,16 @@ def fit_patterns(
     on_board = target.fit(network) if target else None
     if target and not on_board:
         raise HwnnError(f"{target.fault}; use smaller patterns, or a larger board")
-    return TrainingResult(network, len(patterns), 0, 0, (), board=on_board, recall=recall, stable=stable)
+    figures: dict[str, Any] = {"recall": recall, "stable": stable, "passed": recall > 0 or stable > 0}
+    return TrainingResult(network, len(patterns), 0, 0, (), board=on_board, **figures)
 
 
 def pattern_fields(table: Table, label: LabelChoice) -> list[Field]:
     unused = [field for field in table.fields if _is_name(field)]
+    unused += [] if table.group is None or table.group not in table.fields else [table.group]
     unused += () if label is None else find_labels(table, label)
     for field in dict.fromkeys(unused):
-        log.info("Left out %s: it is no part of the patterns.", field)
+        note(f"Left out {field}: it is no part of the patterns.")
     fields = [field for field in table.fields if field not in unused]
     if len(fields) < 2:
         raise HwnnError("a pattern needs two or more columns of numbers; check the separator, or add columns")

@@ -82,7 +82,8 @@ def learn_perceptron(problem: Problem, rng: np.random.Generator) -> Readout:
 
     On inseparable rows the weights never settle, and their running mean is often better than any of them.
     """
-    inputs, targets = problem.inputs[problem.training], problem.truth[problem.training, 0].astype(int)
+    training = problem.oversampled(problem.training)
+    inputs, targets = problem.inputs[training], problem.class_numbers[training]
     centre, classes, rate = inputs.mean(axis=0), len(problem.classes or ()), np.float32(0.1)
     varies = np.ptp(inputs, axis=0) > 0
     start = rng.uniform(-0.5, 0.5, (classes if classes > 2 else 1, len(centre))) * varies

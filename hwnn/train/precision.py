@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from hwnn.model import Model, Prediction
 from hwnn.spec import Layer, Network
-from hwnn.train.narrowing import ERROR_FLOOR, ERROR_SHARE
+from hwnn.train.narrowing import ERROR_FLOOR, ERROR_SHARE, worst_class_mean
 from hwnn.train.problem import Problem, are_patterns
 from hwnn.train.scaling import Floats
 
 Values = NDArray[np.float64]
 
 CHANGED_SHARE = 0.005
+_NO_CHANGE = 1e-12
+# One class may have this many times the share of changed answers that all may have.
+_CLASS_FACTOR = 10
 LEAST_BITS = 4
 SAMPLES = 5000
 _STRETCHES = (1, 1.5, 2, 3, 4)
@@ -61,7 +64,7 @@ class Rounder:
 
     def __init__(self, learned: Learned, name: str, rng: np.random.Generator) -> None:
         self._learned, self._problem, self._name = learned, learned.problem, name
-        rows = self._problem.training
+        rows = self._problem.oversampled(self._problem.training)
         self._rows = rows if learned.converged is not None else rng.permutation(rows)[:SAMPLES]
         self._inputs = self._problem.inputs[self._rows]
         if learned.converged is None and len(rows) < SAMPLES:  # Few rows would miss most changes.
@@ -76,12 +79,12 @@ class Rounder:
         too_coarse = []
         for best in _LADDER:
             network, answers = self._attempt(best)
-            if self._change(answers) <= self._allowed:
+            if self._excess(answers) <= 1:
                 break
             too_coarse.append(best)
         for bits in reversed(range(LEAST_BITS, best.bits)):
             narrower, answers = self._attempt(best._replace(bits=bits))
-            if self._change(answers) > self._allowed:
+            if self._excess(answers) > 1:
                 break
             network = narrower
         yield network
@@ -89,28 +92,33 @@ class Rounder:
         for precision in reversed([each for each in too_coarse if each.top >= least_top]):
             # With few codes, clamping the largest weights leaves finer steps for the rest.
             choices = (self._attempt(precision._replace(stretch=each)) for each in _STRETCHES)
-            yield min(choices, key=lambda choice: self._change(choice[1]))[0]
+            yield min(choices, key=lambda choice: self._excess(choice[1]))[0]
 
     def _attempt(self, precision: Precision) -> tuple[Network, Values]:
         bits, scaling = self._learned.input_bits(precision), self._problem.scaling
         network = self._problem.network(self._name, self._learned.layers(precision), bits)
         return network, Prediction(network, Model(network)(scaling.codes(self._inputs, bits))).values
 
-    def _change(self, answers: Values) -> float:
-        if self._chooses:
-            changed = np.asarray(~np.isclose(answers, self._expected, rtol=1e-12, atol=0).all(axis=1))
-            return float(max(changed.mean(), changed[: len(self._rows)].mean()))
-        return self._squared(answers - self._expected)
+    def _excess(self, answers: Values) -> float:
+        """How far the worst class or label is from the float answers, as a multiple of what is allowed."""
+        if not self._chooses:
+            return float((self._squared(answers - self._expected) / self._allowed).max())
+        changed = np.asarray(~np.isclose(answers, self._expected, rtol=1e-12, atol=0).all(axis=1))
+        shares = [changed.mean(), changed[: len(self._rows)].mean()]
+        if self._problem.classes:
+            shares.append(worst_class_mean(changed, self._expected[:, 0].astype(np.intp)) / _CLASS_FACTOR)
+        return float(max(shares) / self._allowed)
 
-    def _allowed_change(self) -> float:
+    def _allowed_change(self) -> Values | float:
         truth, converged = self._problem.truth[self._rows], self._learned.converged
         expected = self._expected[: len(truth)]
         if not self._chooses:
             return ERROR_SHARE * self._squared(truth - expected) + ERROR_FLOOR
         if converged is not None:
-            return 0 if converged else CHANGED_SHARE
+            return _NO_CHANGE if converged else CHANGED_SHARE
         # Where many answers are wrong, a changed one is nearly as often a gain as a loss.
         return CHANGED_SHARE + (float((truth != expected).mean()) / 25 if truth.size else 0)
 
-    def _squared(self, errors: Values) -> float:
-        return float(np.square(errors * [label.scale for label in self._problem.labels]).sum(axis=1).mean())
+    def _squared(self, errors: Values) -> Values:
+        """Each label's mean squared error, in scaled units."""
+        return np.asarray(np.square(errors * [label.scale for label in self._problem.labels]).mean(axis=0))

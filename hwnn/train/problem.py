@@ -1,29 +1,25 @@
 """A table made ready to learn from: its labels, the rows held out, and scaled inputs."""
 
-import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table
+from hwnn.data import Field, Table, note
 from hwnn.errors import HwnnError, at
 from hwnn.model import Model
-from hwnn.spec import Label, Layer, Network
+from hwnn.spec import Column, Label, Layer, Network
 from hwnn.spec.encoding import check_names_differ, offsets_and_scales
 from hwnn.spec.formats import name_formats
 from hwnn.train.columns import choose_columns
+from hwnn.train.holdout import choose_hold_out, find_log
 from hwnn.train.labels import LabelChoice, find_labels, read_labels, standardisation
 from hwnn.train.parts import model_of
 from hwnn.train.scaling import Floats, Rows, Scaling
+from hwnn.train.splitting import BY_ROW, Kind, Numbers, Splitter
 from hwnn.train.updates import one_hot
-
-log = logging.getLogger(__name__)
-
-MIN_ROWS_TO_SPLIT = 20
-HELD_OUT_SHARE = 0.2
 
 
 class Judge(NamedTuple):
@@ -43,7 +39,9 @@ class Problem:
     """What there is to learn. Every array has all the table's rows; `training` and `held_out` pick from them.
 
     `truth` holds class indices, or values in the labels' units. `fields` are those that make inputs.
-    With no `labels`, `truth` has no columns, and a `judge` gives the figures.
+    With no `labels`, `truth` has no columns, and a `judge` gives the figures. The `splitter` makes any
+    further split. In training, a row counts as often as its class's number in `class_weights`.
+    `has_test_rows` says that the data came split.
     """
 
     fields: Sequence[Field]
@@ -54,6 +52,9 @@ class Problem:
     training: Rows
     held_out: Rows
     judge: Judge | None = None
+    splitter: Splitter = BY_ROW
+    class_weights: Numbers | None = None
+    has_test_rows: bool = False
 
     @property
     def inputs(self) -> Floats:
@@ -63,6 +64,32 @@ class Problem:
     def scored(self) -> Rows:
         """The rows that the final figures are measured on."""
         return self.held_out if len(self.held_out) else self.training
+
+    @property
+    def split_kind(self) -> Kind | None:
+        """How the held-out rows were chosen, if there are any."""
+        if not len(self.held_out):
+            return None
+        return "given" if self.has_test_rows else self.splitter.kind
+
+    @property
+    def class_numbers(self) -> Numbers:
+        """Each row's class, or 0 if there are no labelled classes."""
+        return _class_numbers(self.truth, self.classes)
+
+    def weights(self, rows: Rows) -> Numbers:
+        """How many times each of `rows` counts in training."""
+        if self.class_weights is None:
+            return np.ones(len(rows), np.intp)
+        return self.class_weights[self.class_numbers[rows]]
+
+    def oversampled(self, rows: Rows) -> Rows:
+        """Each of `rows` as many times as it counts."""
+        return np.repeat(rows, self.weights(rows))
+
+    def split(self, rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
+        """`rows` in two parts, chosen as the held-out rows were. The second has about `share`."""
+        return self.splitter.split(rows, self.class_numbers, share, rng)
 
     def sizes(self, hidden: Sequence[int]) -> tuple[int, ...]:
         """The number of inputs, and of each layer's neurons."""
@@ -119,29 +146,51 @@ class Problem:
 
 
 def prepare(
-    table: Table, label: LabelChoice, task: str | None, rng: np.random.Generator, *, stores: bool = False
+    table: Table,
+    label: LabelChoice,
+    task: str | None,
+    rng: np.random.Generator,
+    *,
+    stores: bool = False,
+    sequence_end: int | None = None,
 ) -> Problem:
-    """A `label` of False means that there is none. A rule that `stores` patterns has none held out."""
+    """A `label` of False means that there is none. A rule that `stores` patterns has none held out.
+
+    Of rows that form a sequence, those from `sequence_end` on are held out.
+    """
     label_fields = find_labels(table, label)
     fields = [field for field in table.fields if field not in label_fields]
     classes, truth = None, np.empty((len(table), 0))
     if label_fields:
         source = "" if table.labels else f" from {', '.join(map(str, label_fields)):.100}"
         classes, truth = read_labels(label_fields, task, source)
-    columns = choose_columns(fields, prepared=bool(table.labels), classes=bool(classes or not label_fields))
-    used = [field for field, column in zip(fields, columns, strict=True) if not column.ignore]
+    columns = choose_columns(
+        fields, prepared=bool(table.labels), classes=bool(classes or not label_fields), group=table.group
+    )
+    inputs = {field: column for field, column in zip(fields, columns, strict=True) if not column.ignore}
+    class_numbers = _class_numbers(truth, classes)
+    times = None
+    if sequence_end is None:
+        times, clock = find_log(table, label_fields, inputs, class_numbers)
+        if clock is not None and inputs.pop(clock, None):
+            columns[fields.index(clock)] = Column(clock.name, ignore=True)
 
     rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
     if len(rows) < len(truth):
         row, column = np.argwhere(np.isnan(truth))[0].tolist()
-        first = label_fields[column].place(row)
-        log.info("Left out %d row(s) with no label, the first at %s.", len(truth) - len(rows), first)
-    if table.test_start is not None:
-        training, held_out = rows[rows < table.test_start], rows[rows >= table.test_start]
-    elif len(rows) < MIN_ROWS_TO_SPLIT or _is_truth_table(used) or (stores and are_patterns(truth[rows])):
+        field = label_fields[column]
+        note(
+            f"Left out {len(truth) - len(rows):,} row(s) with no label. "
+            f"The first has {field.cell(row)!r:.40} at {field.place(row)}."
+        )
+    if sequence_end is not None:
+        splitter = Splitter("time")
+        training, held_out = rows[rows < sequence_end], rows[rows >= sequence_end]
+    elif stores and are_patterns(truth[rows]) and table.test_start is None:
+        splitter = BY_ROW
         training, held_out = rows, rows[:0]
     else:
-        training, held_out = split(rows, truth, HELD_OUT_SHARE, rng, classes=bool(classes))
+        splitter, training, held_out = choose_hold_out(table, inputs, times, rows, class_numbers, rng)
     if label_fields and not (len(training) and np.ptp(truth[training], axis=0).any()):
         raise HwnnError(
             f"the training rows do not have two different labels in {label_fields[0]}; "
@@ -155,9 +204,9 @@ def prepare(
         labels.append(Label(field.name or None, offset, scale, position))
     with at("column names"):
         check_names_differ([*columns, *labels])
-    return Problem(
-        used, Scaling(columns, fields, training), tuple(labels), classes, truth, training, held_out
-    )
+    scaling = Scaling(columns, fields, training)
+    problem = Problem(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
+    return replace(problem, splitter=splitter, has_test_rows=table.test_start is not None)
 
 
 def are_patterns(values: NDArray[np.float64]) -> bool:
@@ -167,21 +216,7 @@ def are_patterns(values: NDArray[np.float64]) -> bool:
     )
 
 
-def split(
-    rows: Rows, truth: NDArray[np.float64], share: float, rng: np.random.Generator, *, classes: bool
-) -> tuple[Rows, Rows]:
-    """`rows` in two parts. The second has about `share` of each class, but never all of one."""
-    rows = rng.permutation(rows)
-    strata = truth[rows, 0] if classes else np.zeros(len(rows))
-    order = np.argsort(strata, kind="stable")
-    taken = np.diff(np.floor(np.arange(len(rows) + 1) * share + 0.5)) > 0
-    taken[np.unique(strata[order], return_index=True)[1]] = False
-    return np.sort(rows[order[~taken]]), np.sort(rows[order[taken]])
-
-
-def _is_truth_table(fields: Sequence[Field]) -> bool:
-    """Whether the rows are every pattern of some two-valued columns, so that none can be spared."""
-    if len(fields[0]) != 2 ** len(fields):
-        return False
-    patterns = np.column_stack([field.words()[1] for field in fields])
-    return bool(patterns.max() == 1) and len(np.unique(patterns, axis=0)) == len(patterns)
+def _class_numbers(truth: NDArray[np.float64], classes: Sequence[str] | None) -> Numbers:
+    if classes and truth.size:
+        return np.nan_to_num(truth[:, 0]).astype(np.intp)
+    return np.zeros(len(truth), np.intp)

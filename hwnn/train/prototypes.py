@@ -1,11 +1,11 @@
 """Competitive networks: the unit nearest to a row answers for it."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.spec import Distance, Format, Layer, Linear, Winner
 from hwnn.train.centres import competitive_centres, means
@@ -14,8 +14,6 @@ from hwnn.train.precision import Learned, Precision, Values
 from hwnn.train.problem import Judge, Problem
 from hwnn.train.scaling import Floats, Rows, Scaling
 from hwnn.train.updates import nearest, one_hot, squared_distances
-
-log = logging.getLogger(__name__)
 
 CLUSTERS, UNITS_A_CLASS, UNITS_FOR_VALUES = 8, 4, 16
 
@@ -63,11 +61,12 @@ def learn_prototypes(
 ) -> Prototypes:
     """Place centres without the labels. Each then answers with its rows' commonest class, or their mean."""
     problem = replace(problem, scaling=problem.scaling.by_range())
-    inputs = problem.inputs[problem.training]
+    training = problem.oversampled(problem.training)
+    inputs = problem.inputs[training]
     centres = _two_or_more(place(inputs, units or _usual_units(problem), rng), units)
     if not problem.labels:
         return _clusters(problem, centres)
-    targets = problem.targets(problem.training)
+    targets = problem.targets(training)
     # A unit that wins no row keeps the target of the row nearest to it.
     distances = squared_distances(centres, inputs)
     outputs = means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
@@ -106,7 +105,7 @@ def _two_or_more(centres: Floats, units: int | None) -> Floats:
         remedy = "give --hidden 2 or more" if units == 1 else "add rows that differ"
         raise HwnnError(f"one unit has nothing to compete with; {remedy}")
     if units and len(centres) < units:
-        log.info("There are only enough different rows for %d units.", len(centres))
+        note(f"There are only enough different rows for {len(centres)} units.")
     return centres
 
 

@@ -14,6 +14,7 @@ from hwnn.train.prototypes import rounded_centres
 from hwnn.train.readout import from_scores
 from hwnn.train.scaling import Floats
 from hwnn.train.spans import Span
+from hwnn.train.splitting import Mask
 from hwnn.train.updates import Array, squared_distances
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ _UNITS = (4, 8, 16, 32, 64, 128)
 _WIDTHS = 2.0 ** np.arange(-10, 2)
 # The penalty on weights, as noise on each unit's output. Less would need many more bits.
 _NOISE = {True: 2.0**-7, False: 2.0**-9}
+_VALIDATION_SHARE = 0.25
 _LEVEL = Span(0, 1, False, 0)
 
 
@@ -41,8 +43,9 @@ class _Design(NamedTuple):
 class RadialBasis(Learned):
     def __init__(self, problem: Problem, centres: Floats, width: float, rng: np.random.Generator) -> None:
         self.problem, self._centres, self._width = problem, centres, width
-        inputs = problem.inputs[problem.training]
-        levels, targets = self._levels(inputs), problem.targets(problem.training)
+        training = problem.oversampled(problem.training)
+        inputs = problem.inputs[training]
+        levels, targets = self._levels(inputs), problem.targets(training)
         weights, bias, centre = _least_squares(levels, targets, _NOISE[bool(problem.classes)])
         self._readout = from_scores(problem, weights, bias, centre)
         rows = rng.permutation(len(inputs))[:SAMPLES]
@@ -73,7 +76,12 @@ class RadialBasis(Learned):
 def learn_radial(problem: Problem, units: int | None, rng: np.random.Generator) -> RadialBasis:
     """More units are taken only if they lower the error by over a twentieth, and get more rows right."""
     problem = replace(problem, scaling=problem.scaling.by_range())
-    inputs, rows = problem.inputs[problem.training], rng.permutation(problem.training)[:SAMPLES]
+    training = problem.oversampled(problem.training)
+    inputs, rows = problem.inputs[training], rng.permutation(training)[:SAMPLES]
+    # Leaving one row out is no test where its copies or its neighbours in time stay in.
+    spared = np.zeros(len(rows), bool)
+    if len(problem.held_out) and not (problem.splitter.is_by_row and problem.class_weights is None):
+        spared = np.isin(rows, problem.split(problem.training, _VALIDATION_SHARE, rng)[1])
     sample, targets = problem.inputs[rows], problem.targets(rows)
     spread = 2 * float(sample.var(axis=0).sum()) or 1
     best, misses = None, 0
@@ -81,7 +89,7 @@ def learn_radial(problem: Problem, units: int | None, rng: np.random.Generator) 
         centres = competitive_centres(inputs, count, rng)
         squares = squared_distances(centres, sample)
         design = min(
-            _Design(*_errors(problem, _gaussians(squares, width), targets), width, centres)
+            _Design(*_errors(problem, _gaussians(squares, width), targets, spared), width, centres)
             for width in np.sqrt(_WIDTHS * spread).tolist()
         )
         log.info("  %d units of width %.3g: loss %.4g", len(centres), design.width, design.error)
@@ -104,16 +112,22 @@ def _least_squares(levels: Floats, targets: Array, noise: float) -> tuple[Array,
     return np.linalg.solve(_moments(offsets, noise), offsets.T @ (targets - bias)).T, bias, centre
 
 
-def _errors(problem: Problem, levels: Floats, targets: Floats) -> tuple[float, float]:
-    """The mean squared error, and the share of wrong classes.
+def _errors(problem: Problem, levels: Floats, targets: Floats, spared: Mask) -> tuple[float, float]:
+    """The mean squared error, and the share of wrong classes, on rows that the read-out is not fitted to.
 
-    Where rows can be spared, each is answered by the read-out that is fitted to the others.
+    Those are the `spared` rows. If there are none, each row is left out in turn, unless all are needed.
     """
-    offsets, wanted = levels - levels.mean(axis=0, dtype=float), targets - targets.mean(axis=0)
-    inverse = offsets @ np.linalg.inv(_moments(offsets, _NOISE[bool(problem.classes)]))
-    errors = wanted - offsets @ (inverse.T @ wanted)
-    if len(problem.held_out):
-        errors /= (1 - 1 / len(levels) - (inverse * offsets).sum(axis=1, keepdims=True)).clip(1e-6)
+    noise = _NOISE[bool(problem.classes)]
+    if spared.any():
+        weights, bias, centre = _least_squares(levels[~spared], targets[~spared], noise)
+        targets = targets[spared]
+        errors = targets - ((levels[spared] - centre) @ weights.T + bias)
+    else:
+        offsets, wanted = levels - levels.mean(axis=0, dtype=float), targets - targets.mean(axis=0)
+        inverse = offsets @ np.linalg.inv(_moments(offsets, noise))
+        errors = wanted - offsets @ (inverse.T @ wanted)
+        if len(problem.held_out):
+            errors /= (1 - 1 / len(levels) - (inverse * offsets).sum(axis=1, keepdims=True)).clip(1e-6)
     wrong = (targets - errors).argmax(axis=1) != targets.argmax(axis=1)
     return float(np.square(errors).sum(axis=1).mean()), float(wrong.mean())
 

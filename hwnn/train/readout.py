@@ -80,7 +80,8 @@ class RandomSteps:
         self.problem = problem = replace(problem, scaling=problem.scaling.by_range())
         scaling = problem.scaling
         self.bits = int(np.clip(64 // problem.inputs.shape[1], LEAST_BITS, 8))
-        pool = scaling.rounded(problem.inputs[rng.permutation(problem.training)[:_DRAWS]], self.bits)
+        rows = rng.permutation(problem.oversampled(problem.training))
+        pool = scaling.rounded(problem.inputs[rows[:_DRAWS]], self.bits)
         first = pool[rng.integers(len(pool), size=units)]
         differs = squared_distances(pool.astype(float), first.astype(float)) > 0
         second = pool[(differs * rng.random(differs.shape)).argmax(axis=1)]

@@ -11,6 +11,7 @@ from hwnn.model import Model, Prediction, encode_fields
 from hwnn.notebook import Illustrated
 from hwnn.spec import Format, Network, Neurons, Relu
 from hwnn.text import aligned
+from hwnn.train.evaluation import Evaluation, evaluate_answers
 from hwnn.train.parts import model_of
 from hwnn.train.problem import Problem
 from hwnn.train.reporting import FIGURES, format_rows, heading, neuron_layers
@@ -35,7 +36,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrainingResult(Illustrated):
+class TrainingResult(Evaluation, Illustrated):
     """A trained network and its figures. `str()` gives a report.
 
     Figures are measured on the `held_out_rows`, or on the training rows if there are none. `accuracy`
@@ -80,7 +81,7 @@ class TrainingResult(Illustrated):
 
     def __str__(self) -> str:
         label = ", ".join(f"{each.name!r}" for each in self.network.labels or () if each.name)
-        lines = [heading(self.network, self.task) + f" of {label:.100}" * bool(label)]
+        lines = [*self.notes, heading(self.network, self.task) + f" of {label:.100}" * bool(label)]
         lines += self._storing() if self.figure == "recall" else self._training() + self._tables()
         return "\n".join([*lines, "", str(self.board)] if self.board else lines)
 
@@ -89,13 +90,11 @@ class TrainingResult(Illustrated):
             f"Stored {self.training_rows:,} pattern(s), of which {self.stable:.0%} are stable.",
             f"With a tenth of their bits flipped, {self.recall:.2%} are recalled exactly.",
             *["Store fewer, or use --rule storkey, which holds more than hebb."] * (self.stable != 1),
+            *([] if self.passed else ["FAIL: no pattern can be recalled."]),
         ]
 
     def _training(self) -> list[str]:
-        held_out = (
-            f"{self.held_out_rows:,} held out" if self.held_out_rows else "none could be spared to hold out"
-        )
-        lines = [f"Trained on {self.training_rows:,} rows; {held_out}."]
+        lines = [f"Trained on {self.training_rows:,} rows; {self._held_out(self.held_out_rows)}."]
         if self.converged is not None:
             lines.append(
                 "The perceptron converged: it separates the training rows."
@@ -104,7 +103,7 @@ class TrainingResult(Illustrated):
                 "The classes may not be linearly separable; try more --hidden units, or --rule backprop."
             )
         if self.network.has_state:
-            lines.append("The last rows are held out. The network runs freely, on its own past outputs.")
+            lines.append("The network runs freely, on its own past outputs.")
         return lines
 
     def _tables(self) -> list[str]:
@@ -115,7 +114,11 @@ class TrainingResult(Illustrated):
             (*row, f"{each.clamped:,} of {each.values:,}")
             for row, each in zip(format_rows(self.network), self.saturation, strict=True)
         ]
-        lines = ["", *figure.table(title, "float", *scores)]
+        # Labels have units of their own, so an error over several means nothing.
+        lines = [] if len(self.per_label) > 1 else ["", *figure.table(title, "float", *scores)]
+        lines += self._breakdown()
+        if not self.passed:
+            return lines
         lines += ["", *aligned([("", "weights", "values", "saturated"), *formats], left=1)]
         if self.frontier:
             points = [(f"{each.cells:,}", figure.show(each.score)) for each in self.frontier]
@@ -144,8 +147,10 @@ def result_of(
         for (place, *_), count, size in zip(format_rows(network), clamped, sizes, strict=True)
     )
     figure = problem.judge.figure if problem.judge else "accuracy" if network.classes else "rmse"
+    answers = Prediction(network, codes).values
     figures: dict[str, Any] = {
-        figure: problem.score(Prediction(network, codes).values, rows),
+        **vars(evaluate_answers(problem, answers)),
+        figure: problem.score(answers, rows),
         f"float_{figure}": problem.score(float_answers, rows),
     }
     counts = len(problem.training), len(problem.held_out), problem.baseline(rows)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.data import Table
+from hwnn.data import Table, note
 from hwnn.errors import HwnnError, at
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.spec.encoding import distinct_names
 from hwnn.train.centres import competitive_centres, fuzzy_centres
-from hwnn.train.labels import MAX_CLASSES, LabelChoice, choose_task
+from hwnn.train.labels import MAX_CLASSES, LabelChoice, choose_task, find_labels
 from hwnn.train.linear import learn_delta, learn_hebb, learn_reward
 from hwnn.train.perceptron import learn_perceptron
 from hwnn.train.precision import Learned, Rounder, Values
@@ -110,14 +110,14 @@ def _check_task(rule: str, task: str) -> None:
 
 
 def choose_label(rule: str, table: Table, label: LabelChoice, task: str | None) -> LabelChoice:
-    """For a rule that needs no label, the last column is one only if it looks like classes."""
+    """For a rule that needs no label, the usual label is one only if it looks like classes."""
     if label is not None or task or table.labels or rule not in RULES or None not in RULES[rule].tasks:
         return label
-    last = table.fields[-1]
-    if len(table.fields) > 1 and choose_task([last])[0] == "classes":
-        log.info("The last column only names the units; --no-label makes it an input.")
+    usual = find_labels(table, None)[0] if len(table.fields) > 1 else table.fields[0]
+    if len(table.fields) > 1 and choose_task([usual])[0] == "classes":
+        note(f"The {usual} only names the units; --no-label makes it an input.")
         return None
-    log.info("The last column holds no classes, so it is an input too; --label makes it a value to predict.")
+    note(f"The {usual} holds no classes, so it is an input too; --label makes it a value to predict.")
     return False
 
 

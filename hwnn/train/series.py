@@ -83,18 +83,21 @@ def fit_series(
     start = max(stop - _JUDGED_ROWS, 0)
     # The first rows show only how the state at reset is forgotten.
     judged = problem.training[problem.training >= start + (stop - start) // 10]
-    negligible = _NEGLIGIBLE * float(targets.std())
+    negligible = _NEGLIGIBLE * targets.std(axis=0) + 1e-9
 
     nets = [
         _train(examples, targets, each, activation, rng) for each in (_HIDDEN if hidden is None else [hidden])
     ]
-    errors = [series.error(series.run_freely(net, start, stop), judged) for net in nets]
-    chosen = next(place for place, each in enumerate(errors) if each <= _TOLERANCE * min(errors) + negligible)
+    errors = np.array([series.errors(series.run_freely(net, start, stop), judged) for net in nets])
+    # Each is judged by its worst label.
+    excesses = (errors / (_TOLERANCE * errors.min(axis=0) + negligible)).max(axis=1)
+    chosen = int(np.argmax(excesses <= max(excesses.min(), 1)))
+    allowed = _TOLERANCE * errors[chosen] + negligible
     tried = []
     for network in _roundings(series, nets[chosen], examples, targets, name, rng):
         outputs = to_values(_run(network, problem, start)[-1], network.output_formats)
-        tried.append((series.error(outputs.astype(np.float32), judged), network))
-        if tried[-1][0] <= _TOLERANCE * errors[chosen] + negligible:
+        tried.append((float((series.errors(outputs.astype(np.float32), judged) / allowed).max()), network))
+        if tried[-1][0] <= 1:
             break
     best_first = [network for _, network in sorted(tried, key=lambda each: each[0])]
     network, on_board = target.first_fit(best_first) if target else (best_first[0], None)

@@ -55,7 +55,7 @@ class Shrinker:
         self._target, self._name, self._hidden, self._activation = target, name, hidden, activation
         self._seed, self._classes = int(rng.integers(2**32)), bool(problem.classes)
         self._search = Search(self._problem, activation, rng)
-        self._samples = rng.permutation(problem.training)[:_SAMPLES]
+        self._samples = rng.permutation(problem.oversampled(problem.training))[:_SAMPLES]
 
     def check(self, hidden: Hidden) -> None:
         """Refuse, before any training, sizes that cannot fit even in the narrowest formats."""
@@ -133,7 +133,8 @@ class Shrinker:
 
     def _loss(self, design: _Design, reference: FloatFit) -> float:
         found = []
-        for learned, validation in self._search.splits:
+        for learned, spared in self._search.splits:
+            validation = self._problem.oversampled(spared)
             net = self._train(design, reference, learned, length=1)
             inputs = self._problem.scaling.rounded(self._problem.inputs[validation], design.widths.inputs)
             found.append(losses(net(inputs), self._problem.targets(validation), classes=self._classes).mean())
@@ -146,6 +147,7 @@ class Shrinker:
         schedule = replace(schedule, l1=0, dropout=design.dropout)
         start = self._search.train(design.hidden, replace(schedule, steps=schedule.steps // 3), rows)
         net = quantised(start, problem.scaling, design.widths, problem.inputs[self._samples], _SPARED_BITS)
+        rows = problem.oversampled(rows)
         inputs = problem.scaling.rounded(problem.inputs[rows], design.widths.inputs)
         schedule, rng = replace(schedule, rate=schedule.rate / 2), np.random.default_rng(self._seed)
         descend(net, inputs, problem.targets(rows), schedule, rng, classes=self._classes)

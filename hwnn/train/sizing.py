@@ -8,9 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from hwnn.errors import HwnnError
-from hwnn.train.backprop import Perceptrons, losses
+from hwnn.train.backprop import Perceptrons, label_losses
 from hwnn.train.descent import Schedule, descend
-from hwnn.train.problem import Problem, split
+from hwnn.train.problem import Problem
 from hwnn.train.reporting import shape
 from hwnn.train.scaling import Floats, Rows
 
@@ -22,24 +22,28 @@ MAX_WEIGHTS = 2_000_000
 MANY_ROWS = 15_000
 _SIZES = ((4,), (8,), (16,), (32,), (64,), (32, 32))
 _PENALTY_FACTOR = 5
+# A rare class with fewer rows than this cannot spare any for validation alone.
+_SCARCE_ROWS = 500
 # A training takes twenty epochs, within these numbers of steps.
 _LEAST_STEPS, _LEAST_STEPS_FOR_VALUES, _MOST_STEPS = 1200, 2500, 12_000
 
 
 @dataclass(frozen=True, eq=False)
 class FloatFit:
-    """A float network, the rows that it `learned`, any `unseen` training rows, and its validation `loss`."""
+    """A float network, the rows that it `learned`, any `unseen` ones, and each label's validation loss."""
 
     net: Perceptrons
     schedule: Schedule
     learned: Rows
     unseen: Rows | None
-    loss: float
+    label_losses: Floats
     penalty: float
 
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
+    """`losses` has a row for each validation row, and a column for each label."""
+
     hidden: tuple[int, ...]
     penalty: float
     net: Perceptrons
@@ -47,7 +51,11 @@ class _Trial:
 
     @property
     def loss(self) -> float:
-        return float(self.losses.mean())
+        return float(self.label_losses.sum())
+
+    @property
+    def label_losses(self) -> Floats:
+        return np.asarray(self.losses.mean(axis=0))
 
 
 class Search:
@@ -58,9 +66,13 @@ class Search:
         self._classes, rows = bool(problem.classes), problem.training
         # One small split is too noisy to choose by.
         share, repeats = (0.1, 1) if len(rows) >= MANY_ROWS else (0.25, int(np.clip(3000 // len(rows), 1, 3)))
-        splits = [split(rows, problem.truth, share, rng, classes=self._classes) for _ in range(repeats)]
+        if problem.splitter.kind == "time":  # The last rows are always the same.
+            repeats = 1
+        splits = [problem.split(rows, share, rng) for _ in range(repeats)]
         self.validates = bool(len(problem.held_out) and len(splits[0][1]) >= 4)
         self.splits = splits if self.validates else [(rows, rows)]
+        # A loss below this is not worth more hardware.
+        self._negligible = 0.02 if self._classes else 2e-5
 
     def schedule(self, penalty: float, rows: int, length: int = 1) -> Schedule:
         gain = 4 if self._activation == "sigmoid" else 1  # Its weights must be this many times as large.
@@ -72,6 +84,7 @@ class Search:
 
     def train(self, hidden: Sequence[int], schedule: Schedule, rows: Rows, start: int = 0) -> Perceptrons:
         rng = np.random.default_rng([self._seed, start])
+        rows = self._problem.oversampled(rows)
         inputs, targets = self._problem.inputs[rows], self._problem.targets(rows)
         net = Perceptrons((inputs.shape[1], *hidden, targets.shape[1]), self._activation, inputs.mean(axis=0))
         net.randomise(rng)
@@ -82,7 +95,11 @@ class Search:
         return net
 
     def losses(self, net: Perceptrons, rows: Rows) -> Floats:
-        return losses(net(self._problem.inputs[rows]), self._problem.targets(rows), classes=self._classes)
+        """The loss of each row and label, weighted by the row's class."""
+        problem = self._problem
+        found = label_losses(net(problem.inputs[rows]), problem.targets(rows), classes=self._classes)
+        weights = problem.weights(rows)
+        return np.asarray(found * (weights / weights.mean())[:, None], np.float32)
 
     def attempt(self, hidden: tuple[int, ...], penalty: float) -> _Trial:
         found = []
@@ -93,17 +110,24 @@ class Search:
         log.info("  float %s, penalty %.2g: loss %.4g", shape(net.sizes), penalty, trial.loss)
         return trial
 
-    def beats(self, challenger: _Trial, holder: _Trial, margin: float = 0) -> bool:
-        """Whether the loss is lower by more than `margin`, and by more than chance would make it."""
+    def beats(self, challenger: _Trial, holder: _Trial, margin: Floats | float = 0) -> bool:
+        """Whether some label's loss is lower by more than `margin`, and by more than chance would make it."""
         gains = holder.losses - challenger.losses
-        by_chance = self.validates * gains.std() / np.sqrt(len(gains))
-        return bool(gains.mean() > max(margin, by_chance))
+        by_chance = self.validates * gains.std(axis=0) / np.sqrt(len(gains))
+        some_gain = (gains.mean(axis=0) > np.maximum(margin, by_chance)).any()
+        return bool(some_gain) and not self.is_worse(challenger, holder)
+
+    def is_worse(self, challenger: _Trial, holder: _Trial) -> bool:
+        """Each label counts by its relative change, so that a noisy one cannot hide the others."""
+        changes = (challenger.label_losses - holder.label_losses) / (holder.label_losses + self._negligible)
+        return bool(changes.sum() > 0)
 
     def with_best_penalty(self, start: _Trial) -> _Trial:
         """A stronger penalty leaves fewer weights, so it need only be no worse. A weaker must be better."""
         best = start
         for _ in range(4 * self.validates):
-            if (other := self.attempt(best.hidden, best.penalty * _PENALTY_FACTOR)).loss > best.loss:
+            other = self.attempt(best.hidden, best.penalty * _PENALTY_FACTOR)
+            if self.is_worse(other, best):
                 break
             best = other
         for _ in range(4 * self.validates * (best is start)):
@@ -113,13 +137,13 @@ class Search:
         return best
 
     def with_best_size(self, best: _Trial, larger: Sequence[tuple[int, ...]]) -> _Trial:
-        # What more neurons must gain to be worth their hardware: a least amount, and a share of the loss.
-        least, misses = (0.02 if self._classes else 2e-5), 0
+        misses = 0
         for hidden in larger:
-            if best.loss < least or misses == 2:
+            if best.loss < self._negligible or misses == 2:
                 break
             other = self.attempt(hidden, best.penalty)
-            if self.beats(other, best, least + best.loss / 10):
+            # More neurons must gain a least amount, and a share of the loss, to be worth their hardware.
+            if self.beats(other, best, self._negligible + best.label_losses / 10):
                 best, misses = other, 0
             else:
                 misses += 1
@@ -144,12 +168,22 @@ def train_float(
     if plenty and search.validates:
         learned, unseen = search.splits[0]
         schedule = search.schedule(best.penalty, len(learned))
-        return FloatFit(best.net, schedule, learned, unseen, best.loss, best.penalty)
+        net = best.net
+        if len(scarce := _scarce_rows(problem)):
+            learned, unseen = np.union1d(learned, scarce), np.union1d(unseen, scarce)
+            net = search.train(best.hidden, schedule, learned)
+        return FloatFit(net, schedule, learned, unseen, best.label_losses, best.penalty)
     # A small network can start badly, so the last training, on all rows, is the better of two starts.
     schedule = search.schedule(best.penalty, len(rows), length=2)
     nets = (search.train(best.hidden, schedule, rows, start) for start in range(2))
     net = min(nets, key=lambda net: float(search.losses(net, rows).mean()))
-    return FloatFit(net, schedule, rows, None, best.loss, best.penalty)
+    return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
+
+
+def _scarce_rows(problem: Problem) -> Rows:
+    rows = problem.training
+    classes = problem.class_numbers[rows]
+    return rows[(problem.weights(rows) > 1) & (np.bincount(classes)[classes] < _SCARCE_ROWS)]
 
 
 def check_size(sizes: Sequence[int]) -> None:

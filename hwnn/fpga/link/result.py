@@ -39,6 +39,10 @@ class Run(Displayed):
         return self.prediction.accuracy
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        return self.prediction.notes
+
+    @property
     def rate(self) -> float | None:
         return None if self.simulated else self.vectors / self.seconds
 
@@ -54,8 +58,9 @@ class Run(Displayed):
         if self.rate is not None:
             took = f"That took {self.seconds:.2f} s: {self.rate:,.0f} vectors a second. At best"
         lines = [
+            *self.notes,
             verdict,
-            *str(self.prediction).splitlines()[1:],
+            *self.prediction.score_lines(),
             f"{took} the UART carries {self.uart_rate:,.0f} of these a second, "
             f"and the core alone takes {self.core_rate:,.0f}.",
         ]

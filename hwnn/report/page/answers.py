@@ -5,27 +5,34 @@ from collections import Counter
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from hwnn.model.scores import score_rows
 from hwnn.report.canvas import COLOURS, INK, legend_below
 from hwnn.report.charts import bars, confusion
 from hwnn.report.page.parts import Grid, Picture, Section, card, short
 from hwnn.report.page.trial import Trial
-from hwnn.verify.verdict import counted
 
 _MOST_NAMED, _MOST_CELLS, _MOST_MISTAKES = 16, 512, 10
 _MOST_OUTPUTS, _MOST_STEPS, _MOST_POINTS = 4, 300, 2000
 
 
 def answers_section(trial: Trial) -> Section | None:
-    if not (rows := int(trial.labelled.sum())):
+    if not trial.labelled.any():
         return None
-    text = f"{trial.measure}: {trial.written(trial.score(trial.answers))} on {counted(rows, 'labelled row')}."
+    title, score = trial.headline
+    text = f"{title}: {score}."
     if trial.meaning.classes:
         return _confusion(trial, text)
     if trial.chooses:
         return Section("Answers", f"{text} A row is right only if all of its outputs are.", [_slips(trial)])
     outputs = trial.network.outputs
     text += f" The first {_MOST_OUTPUTS} of {outputs:,} outputs are drawn." * (outputs > _MOST_OUTPUTS)
-    return Section("Answers", text, [_values(trial, each) for each in range(min(outputs, _MOST_OUTPUTS))])
+    pictures = [_values(trial, each) for each in range(min(outputs, _MOST_OUTPUTS))]
+    return Section("Answers", text, pictures, _breakdown(trial))
+
+
+def _breakdown(trial: Trial) -> list[Grid]:
+    rows = score_rows(trial.per_class, trial.per_label)
+    return [Grid([title[0].upper() + title[1:] for title in rows[0]], rows[1:])] if rows else []
 
 
 def _confusion(trial: Trial, text: str) -> Section:
@@ -58,7 +65,7 @@ def _confusion(trial: Trial, text: str) -> Section:
         [names[true], names[given], f"{count:,} of {rows[true]:,}"]
         for (true, given), count in mistakes.most_common(_MOST_MISTAKES)
     ]
-    grids = [Grid(["True class", "Mistaken for", "Rows"], commonest)] * bool(commonest)
+    grids = _breakdown(trial) + [Grid(["True class", "Mistaken for", "Rows"], commonest)] * bool(commonest)
     return Section("Answers", text, [Picture.of(figure, "Confusion matrix", caption)], grids)
 
 

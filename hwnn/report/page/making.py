@@ -8,10 +8,10 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from hwnn.data import Data
+from hwnn.data import Data, collect_notes
 from hwnn.errors import check_seed
 from hwnn.hdl import Core, build_core, network_of
-from hwnn.model.matching import read_for
+from hwnn.model.matching import read_all_for
 from hwnn.notebook import Displayed
 from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
 from hwnn.progress import step
@@ -36,16 +36,20 @@ _KIND = "report"
 
 @dataclass(frozen=True)
 class Report(Displayed):
-    """A page's `html`, the titles of its `sections`, and its check's `verdict`. `path` is where it went."""
+    """A page's `html`, the titles of its `sections`, and its check's `verdict`. `path` is where it went.
+
+    `notes` say what was left out of the data or filled in.
+    """
 
     html: str = field(repr=False)
     sections: tuple[str, ...]
     verdict: Verdict
     path: Path | None = None
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         made = f"Wrote {self.path}" if self.path else "The page has"
-        return f"{self.verdict}\n{made}: {', '.join(self.sections).lower()}."
+        return "\n".join([*self.notes, str(self.verdict), f"{made}: {', '.join(self.sections).lower()}."])
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's style and the notebook's apart."""
@@ -75,9 +79,10 @@ def make_report(
     if output is not None:
         check_not_input(output, data)
         check_replaceable([output], _KIND, force=force)
-    table = None if data is None else read_for(network, data)
     with threadpool_limits(1):
-        trial = None if table is None else Trial.of(network, table, label)
+        with collect_notes() as notes:
+            table = None if data is None else read_all_for(network, data)
+            trial = None if table is None else Trial.of(network, table, label)
         core = core or build_core(network, **architecture)
         log.info("Checking %d lines of Verilog against the model.", core.verilog().count("\n"))
         codes, scenes = choose_vectors(network, trial, seed), list[Scene]()
@@ -94,13 +99,15 @@ def make_report(
             drawn += [timing_section(core, codes, scene) for scene in scenes]
     text = "The Verilog ran under random stalls and resets, and every output bit was compared with the model."
     sections = [*filter(None, drawn), Section("Check", text, listing=str(verdict))]
+    if notes:
+        sections.append(Section("Data", "How the data was read.", listing="\n".join(notes)))
     page = TEMPLATES.get_template("page.html.jinja").render(
         name=network.name, verdict=verdict, headlines=_headlines(core, trial), sections=sections
     )
     if output is not None:
         write_files({Path(output): page}, _KIND, force=force)
     titles = tuple(section.title for section in sections)
-    return Report(page, titles, verdict, None if output is None else Path(output))
+    return Report(page, titles, verdict, None if output is None else Path(output), tuple(notes))
 
 
 def _about_network(network: Network, trial: Trial | None) -> list[Section | None]:
@@ -115,7 +122,8 @@ def _about_network(network: Network, trial: Trial | None) -> list[Section | None
 def _headlines(core: Core, trial: Trial | None) -> dict[str, str]:
     found = {"Values in each layer": core.network.shape}
     if trial and trial.labelled.any():
-        found[trial.measure] = trial.written(trial.score(trial.answers))
+        title, score = trial.headline
+        found[title] = score
     found[f"Logic cells on {core.architecture.target.name}, about"] = f"{core.estimated_cells:,}"
     if core.clocked:
         bound = "≤ " * (not core.exact_timing)

@@ -10,6 +10,8 @@ from hwnn.data import Table, number_name
 from hwnn.errors import at
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.model.matching import match_fields
+from hwnn.model.prediction import rows_in_words
+from hwnn.model.scores import LabelError, Recall, class_scores, label_scores
 from hwnn.spec import Network, Neurons, Step, Winner
 
 Values = NDArray[np.float64]
@@ -54,7 +56,7 @@ class Meaning:
 class Trial:
     """A row for each sample. `truth` is like `answers`, with NaN where a row has no label.
 
-    `clamped` counts each row's inputs that were outside their formats.
+    `clamped` counts each row's inputs that were outside their formats. `scored_on` says which rows these are.
     """
 
     network: Network
@@ -63,11 +65,13 @@ class Trial:
     clamped: Codes
     answers: Values
     truth: Values
+    scored_on: str
 
     @classmethod
     def of(cls, network: Network, table: Table, label: str | int | None) -> "Trial":
+        """Of a table that is split already, only the test rows are taken."""
         with at(table.source):
-            fields, labels = match_fields(network, table, label)
+            fields, labels = match_fields(network, table.test_rows(), label)
             inputs, clamped = encode_fields(network, fields)
             prediction = Prediction(network, Model(network)(inputs)).scored(labels)
             meaning = Meaning.of(network)
@@ -83,7 +87,7 @@ class Trial:
                 given = np.column_stack([field.numbers() for field in labels])
                 truth = given if len(labels) < network.outputs else meaning.read(given)
                 truth[np.isnan(given).any(axis=1)] = np.nan
-        return cls(network, meaning, inputs, clamped, answers, truth)
+        return cls(network, meaning, inputs, clamped, answers, truth, rows_in_words(table))
 
     @cached_property
     def labelled(self) -> NDArray[np.bool_]:
@@ -105,6 +109,28 @@ class Trial:
         """Against the labels, or with none, against the network's own answers."""
         errors = (answers - self.truth)[self.labelled] if self.labelled.any() else answers - self.answers
         return float((errors == 0).all(axis=1).mean() if self.chooses else np.sqrt(np.mean(errors**2)))
+
+    @property
+    def headline(self) -> tuple[str, str]:
+        """The score's title, which says what rows it is on, and its value."""
+        rows = f"on the {self.labelled.sum():,} {self.scored_on}"
+        if len(errors := self.per_label) > 1:
+            worst = max(errors, key=lambda name: errors[name].rmse / (errors[name].baseline or np.inf))
+            return f"RMSE of {worst:.40}, the worst label, {rows}", self.written(errors[worst].rmse)
+        return f"{self.measure} {rows}", self.written(self.score(self.answers))
+
+    @property
+    def per_class(self) -> dict[str, Recall]:
+        if not self.meaning.classes:
+            return {}
+        return class_scores(self.answers[self.labelled], self.truth[self.labelled], self.meaning.classes)
+
+    @property
+    def per_label(self) -> dict[str, LabelError]:
+        if self.chooses:
+            return {}
+        truth = self.truth[self.labelled]
+        return label_scores(self.answers[self.labelled], truth, self.network.data_labels, truth.mean(axis=0))
 
     def written(self, score: float) -> str:
         return f"{score:.2%}" if self.chooses else f"{score:.4g}"

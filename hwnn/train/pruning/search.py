@@ -74,6 +74,7 @@ def train_for_size(
     points = (
         Point(each.cells, getattr(result, result.figure), each.loss, each.network)
         for each, result in zip(kept, results, strict=True)
+        if result.passed or not results[-1].passed
     )
     return replace(results[-1], cells=kept[-1].cells, frontier=tuple(points) if sweep else ())
 

@@ -44,12 +44,14 @@ def softened(scores: Floats) -> Floats:
 
 def plan_course(problem: Problem, outputs: Floats | None, rng: np.random.Generator) -> Course:
     """The teacher learns the labels, or imitates another model's `outputs` for the table's rows."""
-    classes, real = bool(problem.classes), problem.inputs[problem.training]
+    training = problem.oversampled(problem.training)
+    classes, real = bool(problem.classes), problem.inputs[training]
+    has_plenty = len(problem.training) >= MANY_ROWS
     side = image_side(problem.scaling, real[rng.permutation(len(real))[:2000]]) if classes else None
     if outputs is None:
-        known = problem.targets(problem.training)
+        known = problem.targets(training)
     else:
-        known = np.asarray(outputs[problem.training], np.float32)
+        known = np.asarray(outputs[training], np.float32)
         known = softmax(known) if classes else known
     if side:
         log.info("The rows look like pictures of %d x %d, so distorted copies are learned too.", side, side)
@@ -62,13 +64,13 @@ def plan_course(problem: Problem, outputs: Floats | None, rng: np.random.Generat
         teacher = _wide_network(real, known, classes, rng)
 
     inputs = real
-    if side and len(real) >= MANY_ROWS:
+    if side and has_plenty:
         inputs = np.concatenate([real, *(distorted(real, side, 0.5, rng) for _ in range(min(copies, 2)))])
-    elif len(problem.held_out) and len(real) < MANY_ROWS:
+    elif len(problem.held_out) and not has_plenty:
         inputs = np.concatenate([real, _blends(problem, real, rng)])
     targets = teacher(inputs)
     if outputs is not None:
-        targets[: len(real)] = outputs[problem.training]
+        targets[: len(real)] = outputs[training]
     if classes:
         targets = softmax(softened(targets))
     if not len(problem.held_out):  # A truth table, or too few rows to spare any.
