@@ -36,4 +36,4 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "notes": report.notes,
     }
     report = replace(report, notes=())  # They were printed as they came.
-    return Outcome(facts, str(report), failed=not verdict.passed)
+    return Outcome(facts, str(report), failed=not verdict.passed, undecided=verdict.undecided)

@@ -27,7 +27,7 @@ def make(seed: int) -> Example:
     winners = hwnn.predict(network, test).codes[:, 0]
     accuracy = float(np.mean(stands_for[winners] == cluster[1000:]))
 
-    title = f"With no labels, each unit finds a cluster: {accuracy:.1%} right"
+    title = f"With no labels, each unit finds a cluster: {accuracy:.1%} of new points right"
     figure, (axes,) = report.panels(title, size=(6.5, 7))
     report.regions(axes, network, (0, 10), (0, 10))
     report.points(axes, xy[1000:], owners[cluster[1000:]], network.classes or ())

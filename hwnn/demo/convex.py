@@ -27,7 +27,7 @@ def make(seed: int) -> Example:
     test = numbered(xy[5000:], inside[5000:])
     accuracy = hwnn.predict(network, test).accuracy or 0
 
-    title = f"One neuron learns which half-planes bound a convex region: {accuracy:.1%} right"
+    title = f"One neuron learns which half-planes bound a convex region: {accuracy:.1%} of new points right"
     figure, (left, right) = report.panels(title, (1, 1), (10, 5.8))
     for axes in left, right:
         report.regions(axes, network, (-1, 1), (-1, 1))

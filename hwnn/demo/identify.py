@@ -37,7 +37,7 @@ def make(seed: int) -> Example:
     prediction = hwnn.predict(network, test)
     rmse = prediction.rmse or 0
 
-    title = f"Given only the force, the network swings as the spring does: RMSE {rmse:.3f}"
+    title = f"Given only the force, the network swings as the spring does: RMSE {rmse:.3f} on new data"
     figure, (axes,) = report.panels(title, size=(10, 4.8))
     steps = np.arange(160)
     axes.step(steps, forces[steps], color=report.GREY, where="post", label="force, new to the network")

@@ -30,7 +30,7 @@ def make(seed: int) -> Example:
     poses = arm(hwnn.predict(network, wanted).values)
     rmse = float(np.sqrt(np.mean(np.sum((poses[:, -1] - wanted) ** 2, axis=1))))
 
-    title = f"The network's angles trace a figure of eight: RMSE {rmse:.3f}"
+    title = f"The network's angles trace a figure of eight: RMSE {rmse:.3f} on new data"
     figure, (axes,) = report.panels(title, size=(6.5, 7))
     for pose in poses[[60, 160]]:
         axes.plot(*pose.T, "o-", color=report.GREY, linewidth=3, label="the arm")

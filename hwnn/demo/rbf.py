@@ -21,7 +21,7 @@ def make(seed: int) -> Example:
     network = hwnn.fit(training, rule="rbf", hidden=UNITS, name="rbf", seed=seed).network
     accuracy = hwnn.predict(network, test).accuracy or 0
 
-    title = f"{UNITS} Gaussian units untangle two spirals: {accuracy:.1%} right"
+    title = f"{UNITS} Gaussian units untangle two spirals: {accuracy:.1%} of new points right"
     figure, (axes,) = report.panels(title, size=(6.5, 6.8))
     report.regions(axes, network, (-1.15, 1.15), (-1.15, 1.15))
     report.points(axes, xy[1000:], spiral[1000:], ["spiral 0", "spiral 1"])

@@ -36,7 +36,7 @@ def make(seed: int) -> Example:
     accuracy = float(np.mean(hwnn.predict(network, rooms[1000:]).codes[:, 0] == best))
     test = table([*NAMES, "action"], rooms[1000:], np.take(ACTIONS, best))
 
-    title = f"From rewards alone, the best action in {accuracy:.1%} of rooms"
+    title = f"From rewards alone, the best action in {accuracy:.1%} of new rooms"
     figure, (axes,) = report.panels(title, size=(6.5, 6.8))
     report.regions(axes, network, (10, 33), (20, 90))
     report.points(axes, rooms[1000:], best, [f"best to {action}" for action in ACTIONS])

@@ -23,7 +23,9 @@ def make(seed: int) -> Example:
     prediction = hwnn.predict(network, test)
     rmse = prediction.rmse or 0
 
-    figure, (axes,) = report.panels(f"The network finds the sine behind the noise: RMSE {rmse:.3f}")
+    figure, (axes,) = report.panels(
+        f"The network finds the sine behind the noise: RMSE {rmse:.3f} on new data"
+    )
     axes.scatter(angles, samples, 6, report.GREY, alpha=0.6, linewidths=0, label="training samples")
     report.curves(axes, x, {"fixed-point network": prediction.values, "true sine": np.sin(x)})
     axes.set(xlabel="Angle, radians", ylabel="Value")

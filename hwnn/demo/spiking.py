@@ -14,7 +14,7 @@ def make(seed: int) -> Example:
     accuracies = [hwnn.predict(each, data).accuracy or 0 for each in networks]
     network, accuracy = networks[-1], accuracies[-1]
 
-    title = f"Given time, spikes read digits as the ReLU network does: {accuracy:.1%} right"
+    title = f"Given time, spikes read digits as the ReLU network does: {accuracy:.1%} of new digits right"
     figure, (left, middle, right) = report.panels(title, (3, 1.3, 2.4), (11, 4.4))
     report.curves(left, STEPS, {"spiking network": accuracies})
     report.level(left, source.accuracy or 0, "its ReLU source")

@@ -112,7 +112,7 @@ class Prediction(Illustrated):
 
     def score_lines(self) -> list[str]:
         """The scores, and the count of clamped inputs, as lines of text."""
-        rows = f"on the {self.labelled:,} {self.scored_on}"
+        rows = f"on {self.labelled:,} {self.scored_on}"
         lines = []
         if self.accuracy is not None:
             lines.append(f"Accuracy: {self.accuracy:.2%} {rows}.")

@@ -31,6 +31,11 @@ class LabelError(NamedTuple):
     rmse: float
     baseline: float
 
+    @property
+    def ratio(self) -> float:
+        """The error as a share of the baseline's, or 0 for a label that never changes."""
+        return self.rmse / self.baseline if self.baseline else 0
+
 
 def class_scores(answers: NDArray[Any], truth: NDArray[Any], names: Sequence[str]) -> dict[str, Recall]:
     """`answers` and `truth` hold indices into `names`. An index of -1 is none of them."""
@@ -66,7 +71,7 @@ def score_rows(classes: Mapping[str, Recall], labels: Mapping[str, LabelError]) 
         cells = {name: _class_cells(each) for name, each in classes.items()}
     elif len(labels) > 1:
         header = ["label", "RMSE", "the mean"]
-        worst = sorted(labels, key=lambda name: -labels[name].rmse / (labels[name].baseline or np.inf))
+        worst = sorted(labels, key=lambda name: -labels[name].ratio)
         cells = {name: [f"{each.rmse:.4g}", f"{each.baseline:.4g}"] for name, each in labels.items()}
     else:
         return []

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,6 +12,7 @@ COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"
 MARKERS = "o", "^", "s", "D", "v", "P"
 DASHES = "-", "--", "-.", ":"
 INK, GREY = "#222222", "#999999"
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def panels(
@@ -26,8 +28,10 @@ def panels(
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
-    """The figure as a png, svg or pdf file."""
-    figure.savefig(file := io.BytesIO(), format=kind)
+    """The figure as a png, svg or pdf file, which is the same on every run."""
+    file = io.BytesIO()
+    with rc_context({"svg.hashsalt": "hwnn"}):
+        figure.savefig(file, format=kind, metadata=_UNDATED.get(kind))
     return file.getvalue()
 
 

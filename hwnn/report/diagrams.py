@@ -1,5 +1,6 @@
 """How block and timing diagrams are styled."""
 
+import re
 from typing import Any
 
 import schemdraw
@@ -16,4 +17,10 @@ def timing_diagram(wavejson: dict[str, Any]) -> bytes:
     """An SVG."""
     sheet = drawing()
     sheet.add(TimingDiagram(wavejson, fontsize=10, datafontsize=8.5, namecolor=INK, risetime=0.08, ygap=0.2))
-    return sheet.get_imagedata("svg")
+    # schemdraw numbers clip paths through the life of the process, so a second report would differ.
+    numbers: dict[bytes, int] = {}
+    return re.sub(
+        rb'(?<=["#])clip\d+',
+        lambda name: b"clip%d" % numbers.setdefault(name[0], len(numbers)),
+        sheet.get_imagedata("svg"),
+    )

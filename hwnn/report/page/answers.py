@@ -18,8 +18,8 @@ _MOST_OUTPUTS, _MOST_STEPS, _MOST_POINTS = 4, 300, 2000
 def answers_section(trial: Trial) -> Section | None:
     if not trial.labelled.any():
         return None
-    title, score = trial.headline
-    text = f"{title}: {score}."
+    title, score, rows = trial.headline
+    text = f"{title}: {score} {rows}."
     if trial.meaning.classes:
         return _confusion(trial, text)
     if trial.chooses:
@@ -65,8 +65,10 @@ def _confusion(trial: Trial, text: str) -> Section:
         [names[true], names[given], f"{count:,} of {rows[true]:,}"]
         for (true, given), count in mistakes.most_common(_MOST_MISTAKES)
     ]
-    grids = _breakdown(trial) + [Grid(["True class", "Mistaken for", "Rows"], commonest)] * bool(commonest)
-    return Section("Answers", text, [Picture.of(figure, "Confusion matrix", caption)], grids)
+    grids = [Grid(["True class", "Mistaken for", "Rows"], commonest)] * bool(commonest)
+    return Section(
+        "Answers", text, [Picture.of(figure, "Confusion matrix", caption)], grids + _breakdown(trial)
+    )
 
 
 def _slips(trial: Trial) -> Picture:

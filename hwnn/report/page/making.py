@@ -122,8 +122,8 @@ def _about_network(network: Network, trial: Trial | None) -> list[Section | None
 def _headlines(core: Core, trial: Trial | None) -> dict[str, str]:
     found = {"Values in each layer": core.network.shape}
     if trial and trial.labelled.any():
-        title, score = trial.headline
-        found[title] = score
+        title, score, rows = trial.headline
+        found[f"{title}, {rows}"] = score
     found[f"Logic cells on {core.architecture.target.name}, about"] = f"{core.estimated_cells:,}"
     if core.clocked:
         bound = "≤ " * (not core.exact_timing)

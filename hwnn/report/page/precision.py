@@ -88,8 +88,9 @@ def widths_section(trial: Trial) -> Section | None:
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
     legend_below(figure, 2)
     text = (
-        f"The exact model on {counted(len(trial.inputs), 'row')}, with the lowest bits of one kind of number "
-        "rounded away. Nothing is trained again, so training for a width usually does better."
+        f"The exact model on {counted(len(trial.inputs), 'row')} of those above, with the lowest bits of one "
+        "kind of number rounded away. Nothing is trained again, so training for a width usually "
+        "does better."
     )
     rows = [
         [str(bits), *(trial.written(each[bits]) if bits in each else "" for each in curves.values())]

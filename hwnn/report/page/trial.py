@@ -111,13 +111,13 @@ class Trial:
         return float((errors == 0).all(axis=1).mean() if self.chooses else np.sqrt(np.mean(errors**2)))
 
     @property
-    def headline(self) -> tuple[str, str]:
-        """The score's title, which says what rows it is on, and its value."""
-        rows = f"on the {self.labelled.sum():,} {self.scored_on}"
+    def headline(self) -> tuple[str, str, str]:
+        """The score's name, its value, and the rows that it is on. Of several labels, it is the worst's."""
+        rows = f"on {self.labelled.sum():,} {self.scored_on}"
         if len(errors := self.per_label) > 1:
-            worst = max(errors, key=lambda name: errors[name].rmse / (errors[name].baseline or np.inf))
-            return f"RMSE of {worst:.40}, the worst label, {rows}", self.written(errors[worst].rmse)
-        return f"{self.measure} {rows}", self.written(self.score(self.answers))
+            worst = max(errors, key=lambda name: errors[name].ratio)
+            return "RMSE", self.written(errors[worst].rmse), f"{rows}, for the worst label, {worst:.40}"
+        return self.measure, self.written(self.score(self.answers)), rows
 
     @property
     def per_class(self) -> dict[str, Recall]:

@@ -79,8 +79,11 @@ def test_missing_labels_are_left_out_and_strange_ones_are_wrong():
     with page_style():
         section = answers_section(trial_of(QUADRANTS, data))
     assert f"{hwnn.predict(QUADRANTS, data).accuracy:.2%}" == "66.67%"
-    assert section.text == "Accuracy: 66.67% on 3 labelled rows."
+    assert (
+        section.text == "Accuracy: 66.67% on 3 labelled rows of data, including any that it was trained on."
+    )
     assert section.grids[0].rows == [["(no such class)", CLASSES[2], "1 of 1"]]
+    assert section.grids[1].rows[2] == [CLASSES[2], "untested", "0 of 0", "1"]
     assert "(no such class)" in texts(section.pictures[0].svg)
 
 
