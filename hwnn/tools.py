@@ -24,6 +24,7 @@ Watch = Callable[[Iterable[str]], Iterable[str]]
 _PACKAGES = {"ice": "nextpnr_ice40", "ecp": "nextpnr_ecp5"}
 _FROM_OUTSIDE = 1, 2, 9, 15  # SIGHUP, SIGINT, SIGKILL and SIGTERM.
 _LEAST_ROOM = 2**20
+_NO_ADDRESS_SPACE = "reserves 10 GB of address space, and uses little of it; raise the limit of `ulimit -v`"
 _PYTHON = sys.executable, "-P", "-X", "utf8"
 _PIPED: dict[str, Any] = {
     "stdout": subprocess.PIPE,
@@ -108,6 +109,8 @@ def run_yosys(script: str, folder: Path) -> str:
 
 def _checked(tool: str, status: int, printed: str, folder: Path) -> str:
     check_ending(tool, status, folder)
+    if status and "WasmtimeError: mmap failed" in printed:
+        raise HwnnError(f"{tool} {_NO_ADDRESS_SPACE}")
     if status:
         raise ToolError(tool, printed)
     return printed

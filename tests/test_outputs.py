@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hwnn import HwnnError, caches
+from hwnn import HwnnError, caches, outputs
 from hwnn.outputs import check_not_input, check_replaceable, write_files
 
 
@@ -30,13 +30,31 @@ def test_an_earlier_output_is_replaced_until_it_is_edited(tmp_path):
 def test_one_kind_of_output_does_not_replace_another(tmp_path):
     write_files({tmp_path / "net.json": "an hour's training"}, "network")
     with pytest.raises(HwnnError, match="not an unedited prediction"):
-        check_replaceable([tmp_path / "net.json"], "prediction")
+        write_files({tmp_path / "net.json": "1,2"}, "prediction")
 
 
 def test_writing_what_is_already_there_needs_no_force(tmp_path):
     (tmp_path / "cloned.txt").write_text("from another machine")
     write_files({tmp_path / "cloned.txt": "from another machine"}, "note")
     assert contents(tmp_path) == {"cloned.txt": "from another machine"}
+
+
+def test_a_checkout_with_other_line_ends_is_the_same_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(outputs, "_BLOCK_BYTES", 4)  # The first line end straddles two blocks.
+    path = tmp_path / "cloned.txt"
+    path.write_bytes(b"one\r\ntwo\r\n")
+    write_files({path: "one\ntwo\n"}, "note")
+    assert path.read_bytes() == b"one\r\ntwo\r\n"
+    write_files({path: "three\n"}, "note")
+    assert path.read_bytes() == b"three\n"
+
+
+def test_only_a_file_of_another_kind_is_refused_before_the_work(tmp_path):
+    (tmp_path / "cloned.json").write_text('{"version": 1, "name": "cloned"}')
+    check_replaceable([tmp_path / "cloned.json"], "network")
+    (tmp_path / "data.csv").write_text("1,2,3")
+    with pytest.raises(HwnnError, match="not an unedited network"):
+        check_replaceable([tmp_path / "data.csv"], "network")
 
 
 @pytest.mark.parametrize(
@@ -87,7 +105,7 @@ def test_runs_at_once_leave_a_folder_as_one_of_them_wrote_it(tmp_path):
         print(flush=True), input()
         for turn in range(10):
             files = {Path("out", name): f"{sys.argv[1]} {turn}" for name in "abcdefghij" + sys.argv[1]}
-            write_files(files, "note", tidy=Path("out"))
+            write_files(files, "note", outdated=lambda: Path("out").glob("*"))
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
     runs = [subprocess.Popen([sys.executable, "-c", program, name], **pipes) for name in "xyz"]

@@ -1,6 +1,7 @@
 """The export folder: a core's Verilog, its bench, its README and its weights."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hwnn.data import Data
-from hwnn.errors import check_seed
+from hwnn.errors import HwnnError, at, check_seed
 from hwnn.fpga.bench import Bench, choose_vectors
 from hwnn.fpga.images import weight_files
 from hwnn.fpga.readme import readme, size_sentences
@@ -16,9 +17,11 @@ from hwnn.hdl import Core, build_core, network_of
 from hwnn.hdl.core import timing_words
 from hwnn.model import encode_data
 from hwnn.notebook import Displayed
-from hwnn.outputs import StrPath, write_files
+from hwnn.outputs import StrPath, first_line, write_files
 from hwnn.spec import Network
 from hwnn.verify.learning.checking import widened_for
+
+_TITLE = re.compile(r"# `(\w+)`")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Export(Displayed):
 
     folder: Path
     verilog: Path
+    readme: Path
     files: tuple[Path, ...]
     latency: int
     interval: int
@@ -50,7 +54,8 @@ class Export(Displayed):
         timing = timing_words(self.latency, self.interval, self.exact_timing)
         images = "weight images, " * bool(self.multipliers)
         return (
-            f"Wrote {self.verilog} ({timing}), README.md, {images}and a bench of {self.vectors:,} vectors.\n"
+            f"Wrote {self.verilog} ({timing}), {self.readme.name}, {images}"
+            f"and a bench of {self.vectors:,} vectors.\n"
             f"{self.size}\n"
             f"To run the bench, in {self.folder}: {self.bench_command}"
         )
@@ -70,7 +75,8 @@ def export(
     """Write `folder/NAME.v`, a README, a bench in `tb/` and any images in `weights/`: all, or none.
 
     The bench's vectors include some rows of `data`. Replacing a file that was edited, or that is not
-    from an earlier export, takes `force`. `beside` holds the content of further files to write, by name.
+    from an earlier export, takes `force`. Other networks' exports in `folder` are left alone. `beside` holds
+    the content of further files to write, by name.
     """
     if isinstance(network, Network):
         network = widened_for(network, architecture)
@@ -79,12 +85,17 @@ def export(
     rows = np.empty((0, described.inputs), int) if data is None else encode_data(described, data, label)
     core = build_core(network, **architecture) if isinstance(network, Network) else network
     folder, bench = Path(folder), Bench.for_core(core, choose_vectors(core, rows, seed), seed)
-    texts = {f"{core.network.name}.v": core.verilog(), "README.md": readme(core, bench), **bench.files}
-    files = {folder / name: text for name, text in {**texts, **weight_files(core), **(beside or {})}.items()}
-    write_files(files, "export", force=force, tidy=folder / "weights")
+    name = core.network.name
+    page = _readme_path(folder, name)
+    if not force:
+        _check_case(folder, name)
+    texts = {f"{name}.v": core.verilog(), page.name: readme(core, bench), **bench.files}
+    files = {folder / path: text for path, text in {**texts, **weight_files(core), **(beside or {})}.items()}
+    write_files(files, "export", force=force, outdated=lambda: _earlier_files(page, name))
     return Export(
         folder,
         next(iter(files)),
+        page,
         tuple(files),
         core.latency,
         core.interval,
@@ -101,3 +112,32 @@ def export(
         core.resources.dsps,
         size_sentences(core),
     )
+
+
+def _readme_path(folder: Path, name: str) -> Path:
+    """README.md belongs to the first network that was exported to a folder."""
+    first, own = folder / "README.md", folder / f"README-{name}.md"
+    title = _TITLE.fullmatch(first_line(first))
+    return own if first_line(own) or (title and title[1] != name) else first
+
+
+def _check_case(folder: Path, name: str) -> None:
+    """Windows and macOS would give two such networks the same files."""
+    for page in folder.glob("README*.md"):
+        title = _TITLE.fullmatch(first_line(page))
+        if title and title[1] != name and title[1].lower() == name.lower():
+            raise HwnnError(
+                f"{folder} holds an export of {title[1]}, which differs from {name} only in case; "
+                "choose another folder"
+            )
+
+
+def _earlier_files(page: Path, name: str) -> Iterator[Path]:
+    """The files that an earlier export of this network may have had, and a new one may lack."""
+    for ending in "words.hex", "learned.hex", "primitives.v":
+        yield page.parent / "tb" / f"{name}_{ending}"
+    if page.is_file():
+        with at(page):
+            text = page.read_text("utf-8", "replace")
+        for pattern in re.findall(rf"`(weights/{name}_\w+\.(?:\*|txt))`", text):
+            yield from page.parent.glob(pattern)

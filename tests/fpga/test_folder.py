@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -50,6 +51,30 @@ def test_an_export_replaces_an_earlier_one_but_no_edited_file(tmp_path):
         hwnn.export(XOR, tmp_path, stages=0)
     assert contents(tmp_path) == before
     assert hwnn.export(XOR, tmp_path, stages=0, force=True).verilog.read_text() != "// mine"
+
+
+def test_a_second_network_leaves_the_first_ones_export_alone(tmp_path):
+    first = hwnn.export(replace(SCALED, name="net_layer0"), tmp_path, loadable=True)
+    before = contents(tmp_path)
+    second = replace(SCALED, name="net")
+    for options in {"loadable": True}, {"stages": 0, "force": True}:
+        done = hwnn.export(second, tmp_path, **options)
+        assert before.items() < contents(tmp_path).items()
+        assert done.readme == tmp_path / "README-net.md" and "README-net.md" in str(done)
+    assert set(tmp_path.rglob("*.*")) == {*first.files, *done.files}
+
+
+def test_a_copy_of_a_weight_image_outlives_the_image(tmp_path):
+    image = hwnn.export(SCALED, tmp_path, multipliers=2).files[-1]
+    copy = shutil.copy(image, image.with_stem(f"{image.stem}_old"))
+    hwnn.export(SCALED, tmp_path, stages=0)
+    assert list(image.parent.iterdir()) == [copy]
+
+
+def test_names_that_windows_would_confuse_do_not_share_a_folder(tmp_path):
+    hwnn.export(XOR, tmp_path)
+    with pytest.raises(HwnnError, match="only in case"):
+        hwnn.export(replace(XOR, name="XOR_net"), tmp_path)
 
 
 def test_a_core_takes_no_second_architecture(tmp_path):

@@ -14,12 +14,12 @@ from hwnn.fpga.boards.closure import Closed, Closure
 from hwnn.fpga.boards.design import Design, LinkedDesign, switched_design
 from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
 from hwnn.fpga.boards.programming import load, loader_command
-from hwnn.fpga.boards.result import Build, readme
+from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.top import check_uart
 from hwnn.fpga.measurement import MAX_SEED
 from hwnn.hdl import Architecture
-from hwnn.outputs import StrPath, check_replaceable, write_files
-from hwnn.spec import Network
+from hwnn.outputs import StrPath, check_replaceable, first_line, write_files
+from hwnn.spec import Network, check_network
 from hwnn.spec.base import flag
 from hwnn.tools import ToolError
 from hwnn.verify.learning.checking import widened_for
@@ -57,15 +57,13 @@ def build(
     loader = loader_command(board) if program else None
     if board.makes_bitstream:
         nextpnr_for(board)
-    check_replaceable([folder / "README.md"], "build", force=force)
+    check_network(network)
+    _check_folder(folder, network.name, force)
 
     network = widened_for(network, architecture)
     closure = Closure(network, board, architecture, baud, data, int(seed))
     design = switched_design(network, board, architecture) if switches else _first_design(closure)
     bitstream = folder / (network.name + SUFFIXES[board.family]) if board.makes_bitstream else None
-    check_replaceable(
-        [*(folder / name for name in design.files()), *filter(None, [bitstream])], "build", force=force
-    )
     if board.size is None and board.chip.capacity is None:
         assumed = f"{board.capacity.cells:,}"
         log.info("The size of the %s is not known, so %s logic cells are assumed.", board.chip.part, assumed)
@@ -85,6 +83,21 @@ def build(
     if loader and bitstream:
         load(loader, bitstream)
     return replace(built, files=tuple(files))
+
+
+def _check_folder(folder: Path, name: str, force: bool) -> None:
+    """A folder has one README and one manifest, so it holds one network's build."""
+    page = folder / "README.md"
+    check_replaceable([page], "build")
+    if force or not page.exists():
+        return
+    title = TITLE.fullmatch(first_line(page))
+    if title is None:
+        raise HwnnError(f"{page} is not from `hwnn build`; choose another folder, or replace it with --force")
+    if title[1] != name:
+        raise HwnnError(
+            f"{folder} holds a build of {title[1]}; choose another folder, or replace it with --force"
+        )
 
 
 def _first_design(closure: Closure) -> Design:

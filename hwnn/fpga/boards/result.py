@@ -1,5 +1,6 @@
 """What a build made, as a report and as its folder's README."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from hwnn.hdl.core import timing_words
 from hwnn.hdl.resources import NAMES
 from hwnn.notebook import Displayed
 
+# The first line of a README, which names the network.
+TITLE = re.compile(r"# (\w+) on the .+")
 _STATUS = "the self-test passed", "it failed", "traffic, or a wait for weights"
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from numbers import Real
 from pathlib import Path
 
@@ -17,9 +18,10 @@ from hwnn.errors import HwnnError, check_seed
 from hwnn.labs.course import find_lab
 from hwnn.labs.grading.capped import Caps
 from hwnn.labs.grading.marks import Grade, Gradebook, Note
-from hwnn.labs.grading.pages import page, table
+from hwnn.labs.grading.pages import page
 from hwnn.labs.grading.roster import list_submissions, student_ids
 from hwnn.labs.grading.student import grade_student, unmarked
+from hwnn.labs.grading.table import MarksTable
 from hwnn.labs.grading.worker import Job
 from hwnn.labs.task import Lab
 from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
@@ -52,6 +54,7 @@ def grade_lab(
     """Grade each folder in `submissions` as the work of the student whose id is its name.
 
     `lab` is what `new_lab` was given. `output` is a folder for marks.csv and feedback/, or the CSV file.
+    Students who were graded there before, and are not in `submissions`, keep their rows and pages.
     Each task is capped at `seconds` of processor time and at `megabytes`, and `jobs` run at once.
     Most of the time goes on counting `cells`.
     """
@@ -69,9 +72,9 @@ def grade_lab(
     pages = [feedback / f"{each.name}.html" for each in folders]
     is_named = [len(os.fsencode(each.name)) <= _MAX_NAME_BYTES for each in folders]
     check_not_input(csv_file, lab)
-    check_replaceable(
-        [csv_file, *(each for each, fits in zip(pages, is_named, strict=True) if fits)], _KIND, force=force
-    )
+    check_replaceable([csv_file, *compress(pages, is_named)], _KIND, force=force)
+    table = MarksTable(csv_file, names, out_of, force)
+    table.read()  # Another lab's table is refused before any grading.
     with tempfile.TemporaryDirectory() as folder:
         run_yosys("design -reset", Path(folder))  # Its first run compiles it, on no student's time.
 
@@ -86,7 +89,7 @@ def grade_lab(
         for path, grade, fits in zip(pages, grades, is_named, strict=True)
         if fits
     }
-    write_files({**files, csv_file: table(book, names)}, _KIND, force=force, tidy=feedback)
+    write_files({**files, csv_file: partial(table.merged, book.grades)}, _KIND, force=force)
     return book
 
 

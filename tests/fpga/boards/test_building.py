@@ -224,11 +224,21 @@ def test_a_wrong_core_is_never_built(routes, xor_file, tmp_path, monkeypatch, ca
 
 
 @pytest.mark.parametrize("name", ["README.md", "xor_net.bin", "xor_net_top.pcf"])
-def test_a_users_file_stops_the_build_before_routing(routes, name, tmp_path):
+def test_a_users_file_is_not_replaced(routes, name, tmp_path):
     (tmp_path / name).write_text("mine")
+    if name != "README.md":  # That one is known for the user's before routing.
+        routes.append(70)
     with pytest.raises(HwnnError, match="--force"):
         hwnn.build(XOR, "icestick", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_another_networks_build_is_not_replaced(tmp_path):
+    before = {path: path.read_bytes() for path in hwnn.build(XOR, "basys3", tmp_path).files}
+    other = Network("other", 2, "UQ1.0", XOR.layers)
+    with pytest.raises(HwnnError, match=r"holds a build of xor_net.*--force"):
+        hwnn.build(other, "basys3", tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_missing_or_failing_loader_is_a_clear_error(routes, tmp_path, monkeypatch):

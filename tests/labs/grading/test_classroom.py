@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import shutil
 
 import psutil
@@ -8,8 +7,10 @@ import pytest
 
 import hwnn
 from hwnn.cli import main
-from hwnn.labs.grading import student
+from hwnn.labs.grading import classroom, student
 from hwnn.labs.grading.capped import Ending
+from hwnn.labs.grading.marks import Grade
+from hwnn.outputs import records
 from tests.labs.answers import write_answer
 from tests.labs.grading.classes import SECRET, module, write_class
 from tests.networks import XOR
@@ -118,15 +119,68 @@ def test_two_folders_with_one_id_are_flagged(tmp_path, jobs):
     assert ["same id" in each.flags for each in book.grades] == [True, True, False]
 
 
-def test_an_edited_table_is_kept_and_old_pages_go(tmp_path, jobs):
-    book = hwnn.grade_lab("gate", tmp_path / "class", tmp_path / "out")
-    book.table.write_text("edited")
-    shutil.rmtree(tmp_path / "class" / "bob")
+@pytest.fixture
+def grade(tmp_path, monkeypatch):
+    """Grades a folder of students who get the marks given, and returns the table's rows."""
+    awarded = {}
+    monkeypatch.setattr(
+        classroom, "grade_student", lambda job, *_: Grade(job.student, awarded[job.student], (), ())
+    )
+
+    def grade_these(lab="gate", force=False, **marks):
+        awarded.update(marks)
+        shutil.rmtree(tmp_path / "class", ignore_errors=True)
+        for name in marks:
+            (tmp_path / "class" / name).mkdir(parents=True)
+        return rows(hwnn.grade_lab(lab, tmp_path / "class", tmp_path / "out", force=force).table)
+
+    return grade_these
+
+
+def marks_in(table):
+    return {name: int(row["marks"]) for name, row in table.items()}
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_late_and_regraded_students_join_the_class(tmp_path, grade, force):
+    grade(ann=4, bob=6)
+    page = (tmp_path / "out/feedback/ann.html").read_bytes()
+    assert marks_in(grade(cy=10, force=force)) == {"ann": 4, "bob": 6, "cy": 10}
+    assert marks_in(grade(BOB=10, force=force)) == {"ann": 4, "BOB": 10, "cy": 10}
+    assert (tmp_path / "out/feedback/ann.html").read_bytes() == page
+
+
+def test_a_late_student_is_added_on_another_machine(tmp_path, grade):
+    grade(ann=4, bob=6)
+    shutil.rmtree(records())
+    assert marks_in(grade(bob=6, cy=0)) == {"ann": 4, "bob": 6, "cy": 0}
     with pytest.raises(hwnn.HwnnError, match="--force"):
-        hwnn.grade_lab("gate", tmp_path / "class", tmp_path / "out")
-    assert book.table.read_text() == "edited"
-    hwnn.grade_lab("gate", tmp_path / "class", tmp_path / "out", force=True)
-    assert os.listdir(book.feedback) == ["ann.html"]
+        grade(ann=10)
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_what_the_instructor_typed_in_a_spreadsheet_is_kept(tmp_path, grade, delimiter):
+    table = grade(ann=4, bob=6)
+    table["ann"] |= {"marks": "5", "comment": "Bonus; für die Idee"}
+    table["bob"] |= {"comment": "007"}
+    with (tmp_path / "out/marks.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, table["ann"], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(table.values())
+    merged = grade(bob=10, cy=0)
+    assert merged["ann"] == table["ann"] and merged["bob"] == table["bob"] | {"marks": "10"}
+    with pytest.raises(hwnn.HwnnError, match="the row of 'ann' was edited"):
+        grade(ann=4, bob=0)
+    assert rows(tmp_path / "out/marks.csv") == merged
+    assert grade(ann=4, force=True)["ann"] == table["ann"] | {"marks": "4"}
+
+
+def test_another_labs_marks_are_not_replaced(tmp_path, grade):
+    table = grade(ann=4)
+    with pytest.raises(hwnn.HwnnError, match="not a table of this lab's marks"):
+        grade("xor", ann=10)
+    assert rows(tmp_path / "out/marks.csv") == table
+    assert "hidden_marks" in grade("xor", ann=10, force=True)["ann"]
 
 
 @pytest.mark.parametrize(
