@@ -39,7 +39,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
         done = hwnn.build(hwnn.load(arguments.network), arguments.board, arguments.output, **options)
     except hwnn.CheckFailed as error:
         facts = {"bitstream": None, "vectors": error.verdict.vectors, "mismatches": error.verdict.mismatches}
-        return Outcome(facts | {"in_netlist": error.in_netlist}, f"{error}\nNothing was built.", failed=True)
+        return Outcome(
+            facts | {"in_netlist": error.in_netlist},
+            f"{error}\nNothing was built.",
+            failed=True,
+            undecided=error.verdict.undecided,
+        )
     return Outcome(
         vars(done)
         | {

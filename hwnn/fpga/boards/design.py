@@ -23,6 +23,7 @@ from hwnn.fpga.netlist import Netlist
 from hwnn.hdl import Architecture, Core, build_core
 from hwnn.spec import Network, check_network, port_width
 from hwnn.verify import Failure, Verdict, check
+from hwnn.verify.depth import least_count
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,7 @@ class Design:
         log.info("Checking the Verilog against the model.")
         least, most = _CHECK_VECTORS
         vectors = min(max(_CHECK_CYCLES // self.core.interval, least), most)
+        vectors = max(vectors, least_count(self.core.network))
         count = None if self.core.architecture.learn else vectors
         if not (verdict := check(self.core, data=data, vectors=count, seed=seed)):
             raise CheckFailed(verdict)

@@ -14,6 +14,7 @@ from hwnn.hdl.header import header
 from hwnn.model import encode_data
 from hwnn.progress import step
 from hwnn.verify import Verdict, check
+from hwnn.verify.depth import least_count
 from hwnn.verify.learning.checking import learning_verdict
 
 # Each of 64 lanes, or a learner's one, runs so many cycles, or fewer for more cells than this.
@@ -28,7 +29,7 @@ def check_netlist(core: Core, netlist: Netlist, data: Data | None = None, seed: 
     sources = with_models({network.name: netlist}, TOOLCHAINS[core.architecture.target.name], header(core))
     cycles = _CYCLES * _CELLS // max(len(netlist.module["cells"]), _CELLS) * (1 if learns else _LANES)
     least, most = _SAMPLES if learns else _VECTORS
-    count = min(max(cycles // core.interval, least), most)
+    count = max(min(max(cycles // core.interval, least), most), least_count(network))
     with tempfile.TemporaryDirectory() as folder:
         sources.write(Path(folder))
         path = Path(folder, sources.roots[0])

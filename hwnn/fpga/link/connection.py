@@ -21,7 +21,7 @@ from hwnn.fpga.link.manifest import MANIFEST, read_built
 from hwnn.fpga.link.ports import Port, SerialPort
 from hwnn.fpga.link.result import Run
 from hwnn.fpga.link.samples import nearest_rate, target_codes
-from hwnn.fpga.link.selftest import ROUNDS
+from hwnn.fpga.link.selftest import self_test_rounds
 from hwnn.fpga.link.virtual import LANES, VirtualBoard, sources_of
 from hwnn.model import Model, Prediction, encode_fields, to_values
 from hwnn.model.matching import match_fields, read_for
@@ -189,7 +189,9 @@ class Connection:
     def _ready_host(self, vectors: int) -> Host:
         link, weights = self._built.manifest.link, self._built.manifest.weights
         loads = (self.network != self._built.network) + bool(weights and weights.volatile)
-        preparing = ROUNDS * link.vector_bits + (loads * link.word_bits << link.address_bits)
+        preparing = self_test_rounds(self.network) * link.vector_bits + (
+            loads * link.word_bits << link.address_bits
+        )
         # Copies cannot share a sequence.
         shared = vectors * link.vector_bits > _COPIES_SLOWNESS * preparing and not self.network.has_state
         host = self._started_host(LANES if shared else 1)

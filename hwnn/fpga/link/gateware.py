@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Elaboratable, Module, Mux, ResetInserter, Signa
 from amaranth.lib import crc
 
 from hwnn.fpga.link.protocol import CHECK_BITS, OPCODE_BITS, POLYNOMIAL, STATUS_BITS, Command, Link
-from hwnn.fpga.link.selftest import ROUNDS, SelfTest
+from hwnn.fpga.link.selftest import SelfTest
 from hwnn.fpga.link.uart import MIN_BIT_CYCLES, EchoUart
 
 _NO_COMMAND = 2**OPCODE_BITS - 1
@@ -143,7 +143,7 @@ class Gateware(Elaboratable):
     def _self_test(self, m: Module, register: Value, heard_tick: Value) -> tuple[Value, Value]:
         """The CRC register makes the vectors and takes the answers. Returns its noise, and `untested`."""
         test, testing, core = self.test, self._testing, self.core
-        turn, pace = _flag("turn", range(2 * ROUNDS + 1)), _flag("pace", range(MIN_BIT_CYCLES))
+        turn, pace = _flag("turn", range(2 * len(test.vectors) + 1)), _flag("pace", range(MIN_BIT_CYCLES))
         untested, own_tick, level = Signal(init=1, name="untested"), _flag("own_tick"), _flag("level")
         waiting = core["i_valid"] | self._doing[Command.FETCH] & ~self._answered
         m.d.sync += [pace.eq(pace + 1), own_tick.eq(pace.all() & ~waiting)]

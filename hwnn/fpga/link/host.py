@@ -215,7 +215,7 @@ class Host:
                 raise self._error("it holds another design; program it with this folder's bitstream")
             heard.add(latest)
             if latest[-1:] == b"\0":
-                wait = link.longest_bytes + link.bits_lasting(self_test_cycles(link)) // 8
+                wait = link.longest_bytes + link.bits_lasting(self_test_cycles(link, self.network)) // 8
         if heard == {b""}:
             raise self._error("it is silent; check that it is programmed, and that this is its port")
         if heard == {bytes(2 * CHECK_BYTES)}:  # A bad line can give zeros too, but not every time.
@@ -227,7 +227,7 @@ class Host:
     def _listen(self, difference: int, seconds: float) -> tuple[int | None, bytes]:
         """The first of two checksums in a row that have this difference, and the latest bytes."""
         latest, deadline = b"", time.monotonic() + seconds
-        for _ in range(_STALE_BYTES + self._link.bits_lasting(self_test_cycles(self._link))):
+        for _ in range(_STALE_BYTES + self._link.bits_lasting(self_test_cycles(self._link, self.network))):
             if not (byte := self.port.read(1, deadline - time.monotonic())):
                 break
             latest = (latest + byte)[-2 * CHECK_BYTES :]

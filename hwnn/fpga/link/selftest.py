@@ -18,11 +18,12 @@ from hwnn.fpga.link.uart import MIN_BIT_CYCLES
 from hwnn.model import Model
 from hwnn.progress import step
 from hwnn.spec import Beats, Network
+from hwnn.verify.depth import sequence_length
 from hwnn.verify.stimuli import directed_vectors
 
 log = logging.getLogger(__name__)
 
-ROUNDS = 8
+_LEAST_ROUNDS = 8
 
 _FEEDBACK = np.uint32(int(f"{POLYNOMIAL:032b}"[::-1], 2))
 _STYLES = np.array(list(product((1, 2, 4, 6), repeat=2)), np.uint32)
@@ -52,10 +53,16 @@ class SelfTest:
         return len(np.unique(self.answers, axis=0))
 
 
-def self_test_cycles(link: Link) -> int:
+def self_test_rounds(network: Network) -> int:
+    """How many vectors it has: enough to test any state, and a power of two, which is cheap to count."""
+    return max(_LEAST_ROUNDS, 1 << (sequence_length(network) - 1).bit_length())
+
+
+def self_test_cycles(link: Link, network: Network) -> int:
     """No sound core takes longer."""
     ticks = link.vector_bits + link.answer_bits + link.beats + 8
-    return ROUNDS * (MIN_BIT_CYCLES * ticks + link.latency + int(link.beats * link.bit_cycles))
+    each = MIN_BIT_CYCLES * ticks + link.latency + int(link.beats * link.bit_cycles)
+    return self_test_rounds(network) * each
 
 
 @step("Choosing the self-test")
@@ -78,12 +85,14 @@ def choose_self_test(
 
 def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArray[Any] | None) -> SelfTest:
     inputs, outputs = Places(link.input_beats(network)), Places(Beats.of(network.output_formats))
-    seeds = min(max(_WORK // link.vector_bits // len(_STYLES), 1), _MAX_SEEDS)
+    model, rounds = Model(network), self_test_rounds(network)
+    work = (link.vector_bits + model.state_size) * rounds // _LEAST_ROUNDS
+    seeds = min(max(_WORK // work // len(_STYLES), 1), _MAX_SEEDS)
     rise, fall = np.repeat(_STYLES, seeds, axis=0).T
     identities = rng.integers(1, 2**CHECK_BITS, len(rise), np.uint32)
-    registers, model, vectors, answers = identities, Model(network), [], []
+    registers, vectors, answers = identities, [], []
     states = np.zeros((model.state_size, len(rise)), np.int64)
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         bits, registers = _noise(_step(registers), link.vector_bits, (1 << rise) - 1, (1 << fall) - 1)
         codes = inputs.codes(bits.T)[:, -network.inputs :]
         if first is not None and not turn:

@@ -142,7 +142,7 @@ class Shell:
         words = 2 * (loaded + link.block_words) * (link.word_bits + link.word_gap)
         bits = _CHECK_VECTORS * (link.vector_bits + link.answer_bits) + 16 * link.longest_bytes + words
         return (
-            self_test_cycles(link)
+            self_test_cycles(link, self.core.network)
             + _CHECK_VECTORS * link.latency
             + int(bits / 8 * BYTE_TIME * link.bit_cycles)
         )
