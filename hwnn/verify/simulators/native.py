@@ -29,7 +29,7 @@ class Native(Simulator):
             BENCH,
             lanes=lanes or self.subject.plan.lanes,
             watch=[*self._memories, *watch],
-            toggles="stream." if self.subject.clocked else "stream.inner.",
+            toggles=self.subject.scope,
         )
         self._merging = threading.Lock()
 
