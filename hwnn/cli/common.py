@@ -57,8 +57,41 @@ def add_vectors(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_hdl(parser: argparse.ArgumentParser, use: str) -> None:
+def add_hdl(parser: argparse._ActionsContainer, use: str) -> None:
     parser.add_argument("--hdl", nargs="+", action="extend", metavar="FILE", help=use)
+
+
+def add_design(parser: argparse.ArgumentParser, use: str) -> None:
+    """A user's own design: its files, how to read them, and how to drive its ports."""
+    group = parser.add_argument_group("your own design")
+    add_hdl(group, use)
+    group.add_argument("--top", metavar="MODULE", help="the module to check, if that is in doubt")
+    group.add_argument("-D", dest="defines", action="append", metavar="NAME[=TEXT]", help="define a macro")
+    group.add_argument(
+        "-I", dest="includes", action="append", metavar="DIR", help="look here too for included files"
+    )
+    group.add_argument(
+        "-G",
+        dest="parameters",
+        action="append",
+        metavar="NAME=VALUE",
+        help="set a parameter of the top module",
+    )
+    group.add_argument(
+        "--map",
+        nargs="+",
+        action="extend",
+        metavar="OURS=THEIRS",
+        help="connect ports of other names, as in i_data=a,b or rst=~rst_n",
+    )
+    group.add_argument(
+        "--tie", nargs="+", action="extend", metavar="PORT=VALUE", help="hold an input constant"
+    )
+    group.add_argument(
+        "--handshake", metavar="H", help="stream (the default), valid, start-done, or fixed with --stages"
+    )
+    group.add_argument("--reset-cycles", type=int, metavar="N", help="how long a reset lasts (default: 1)")
+    group.add_argument("--reset-wait", type=int, metavar="N", help="idle cycles after a reset (default: 0)")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +118,9 @@ def add_architecture(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--loadable", action="store_true", default=None, help="add a port for the weights")
     group.add_argument("--learn", action="store_true", default=None, help="a core that trains itself")
     group.add_argument("--interface", metavar="I", help="stream (the default), or axis for AXI4-Stream")
-    group.add_argument("--beat", type=int, metavar="N", help="elements in a beat, if folded or axis")
+    group.add_argument(
+        "--beat", type=int, metavar="N", help="elements in a beat, if folded, axis or your own design"
+    )
     group.add_argument(
         "--stages", type=int, metavar="N", help="register stages, and so the latency; 0 is combinational"
     )

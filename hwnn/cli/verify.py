@@ -8,8 +8,8 @@ from itertools import chain
 import hwnn
 from hwnn.cli.common import (
     Outcome,
+    add_design,
     add_hardware,
-    add_hdl,
     add_network,
     add_samples,
     add_vectors,
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="native (default), amaranth, icarus or verilator",
     )
-    add_hdl(parser, "check this Verilog, not hwnn's own")
+    add_design(parser, "check this Verilog, not hwnn's own")
     parser.add_argument(
         "--vcd", metavar="FILE", help="write the waveform of the first failure, or of the start"
     )

@@ -21,12 +21,14 @@ from hwnn.verify.contract import Contract
 from hwnn.verify.coverage import Coverage
 from hwnn.verify.depth import StateCoverage
 from hwnn.verify.diagnosis import diagnose
+from hwnn.verify.dut import SHAPING, read_dut, stated_latency, user_contract, user_sources
 from hwnn.verify.learning.checking import learning_core, learning_verdict, with_answers
 from hwnn.verify.pipeline import Pipeline, SlowDesign
+from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.simulators import SIMULATORS, Simulator
 from hwnn.verify.sizing import default_count, plan_bench
 from hwnn.verify.sources import Sources, listed
-from hwnn.verify.subject import Subject
+from hwnn.verify.subject import Plan, Subject
 from hwnn.verify.vectors import Vectors
 from hwnn.verify.verdict import Failure, Verdict, counted
 from hwnn.verify.waveform import waveform
@@ -36,9 +38,6 @@ if TYPE_CHECKING:
     from hwnn.hdl import Core
 
 MAX_VECTORS = 10**10
-# With any of these options the core decides how vectors are sent, so it is built before they are made.
-# So it does if the network has state.
-_SHAPING = {"arch", "multipliers", "loadable", "interface"}
 
 
 @step("Checking")
@@ -51,6 +50,15 @@ def check(
     vectors: int | None = None,
     simulator: str = "native",
     hdl: StrPath | Sequence[StrPath] = (),
+    top: str | None = None,
+    defines: Pairs = None,
+    includes: StrPath | Sequence[StrPath] = (),
+    parameters: Pairs = None,
+    map: Pairs = None,
+    tie: Pairs = None,
+    handshake: str | None = None,
+    reset_cycles: int = 1,
+    reset_wait: int = 0,
     vcd: StrPath | None = None,
     seed: int = 0,
     force: bool = False,
@@ -62,6 +70,8 @@ def check(
     It sends `inputs`, `data`, corners and random vectors, `vectors` in all, under random stalls and resets.
     `inputs` are one or more vectors of the inputs' own values, which are neither scaled nor rounded.
     A design with a weight port is also tried with other weights. A learner is compared after each update.
+    `top`, `defines`, `includes` and `parameters` say how to read `hdl`. `map`, `tie`, `handshake`,
+    `reset_cycles` and `reset_wait` say how to drive it, if its ports are not those of an export.
     `vcd` is a file for the waveform of the first failure. A verdict is true if the check passed.
     `afterwards` may run more on the simulator, which saves building it again.
     """
@@ -70,6 +80,9 @@ def check(
     vectors = None if vectors is None else whole("vectors", vectors, 0, MAX_VECTORS)
     check_seed(seed)
     files = listed(hdl)
+    if files and simulator == "amaranth":
+        raise HwnnError("Amaranth's simulator does not run Verilog; choose another simulator")
+    options = PortOptions.parse(map, tie, handshake, reset_cycles, reset_wait)
     if vcd is not None:
         check_not_input(vcd, data, *files)
         check_replaceable([vcd], "waveform", force=force)
@@ -83,8 +96,8 @@ def check(
     if vectors == 0:
         empty = Failure("empty", "No vector was compared, so nothing is shown; ask for at least one")
         return Verdict(network.name, simulator, int(seed), vectors=0, mismatches=1, origins={}, failure=empty)
-    sources = Sources.of_files(files) if files else None
-    job = _Job(simulator, rows, len(given), vectors, seed, sources, architecture)
+    sources = user_sources(files, options, top, defines, includes, parameters)
+    job = _Job(simulator, rows, len(given), vectors, seed, sources, options, architecture)
     asked = core.architecture.learn if core else architecture.get("learn")
     if not (asked or (sources and Contract.header_learns(sources))):
         return job.run(network, core, vcd, force, afterwards)
@@ -92,6 +105,10 @@ def check(
         raise HwnnError(
             "a learning core is checked only in the native simulator, and with no waveform; "
             "for Icarus or Verilator, run the bench of `hwnn export --learn`"
+        )
+    if options != PortOptions() or top or defines or includes or parameters:
+        raise HwnnError(
+            "a learning core is checked as it was exported; leave out the options for your own HDL"
         )
     core = core or learning_core(network, sources, architecture)
     learned = learning_verdict(core, files, rows, vectors, seed)
@@ -108,18 +125,8 @@ class _Job:
     vectors: int | None
     seed: int
     files: Sources | None
+    options: PortOptions
     architecture: dict[str, Any]
-
-    def _contract(self, network: Network, core: "Core | None") -> tuple[Contract, "Core | None"]:
-        """The core too, if it was given or had to be built for this."""
-        formats = core.input_beats.formats if core else None
-        if self.files and (stated := Contract.of_header(network, self.files, formats)):
-            return stated, core
-        if core is None and (self.architecture.keys() & _SHAPING or network.has_state or network.has_loops):
-            core = _build_core(network, self.architecture)
-        contract = Contract.of_core(core) if core else Contract.plain(network)
-        # The options give the ports of a file with no header. Its timing is its own.
-        return replace(contract, interval=None if self.files else contract.interval or 1), core
 
     def run(
         self,
@@ -129,17 +136,32 @@ class _Job:
         force: bool = False,
         afterwards: Callable[[Simulator], None] | None = None,
     ) -> Verdict:
-        contract, core = self._contract(network, core)
-        run = partial(self._run, network, core, vcd, force, afterwards)
+        subject: Callable[[Contract, Plan], Subject]
+        if self.files:
+            dut = read_dut(self.files, network.name)
+            contract = user_contract(network, dut, self.options, self.architecture, core)
+            subject = partial(Subject, network, files=dut, stages=stated_latency(self.architecture))
+        else:
+            if core is None and (
+                self.architecture.keys() & SHAPING or network.has_state or network.has_loops
+            ):
+                core = _build_core(network, self.architecture)
+            contract = Contract.of_core(core) if core else replace(Contract.plain(network), interval=1)
+            subject = partial(self._own_subject, network, core)
+        run = partial(self._run, network, subject, vcd, force, afterwards)
         try:
             return run(contract, replan=True)
         except SlowDesign as slow:
             return run(replace(contract, pace=slow.interval), replan=False)
 
+    def _own_subject(self, network: Network, core: "Core | None", contract: Contract, plan: Plan) -> Subject:
+        """A core whose contract was known without it is built only now, while the vectors are made."""
+        return Subject(network, contract, plan, core or _build_core(network, self.architecture))
+
     def _run(
         self,
         network: Network,
-        core: "Core | None",
+        make_subject: Callable[[Contract, Plan], Subject],
         vcd: StrPath | None,
         force: bool,
         afterwards: Callable[[Simulator], None] | None,
@@ -157,12 +179,7 @@ class _Job:
             ExitStack() as stack,
             closing(Pipeline(contract, plan, kind, choose, count)) as pipeline,
         ):
-            if self.files:
-                subject = Subject(
-                    network, contract, plan, files=self.files, stages=_stages(self.architecture)
-                )
-            else:
-                subject = Subject(network, contract, plan, core or _build_core(network, self.architecture))
+            subject = make_subject(contract, plan)
             engine = stack.enter_context(kind(subject))
             engine.build()
             interval, outcomes = pipeline.send(engine, seed, replan)
@@ -221,13 +238,3 @@ def _build_core(network: Network, architecture: dict[str, Any]) -> "Core":
     from hwnn.hdl import build_core
 
     return build_core(network, **architecture)
-
-
-def _stages(architecture: dict[str, Any]) -> int | None:
-    """The latency that the options ask for."""
-    if not architecture:
-        return None
-    from hwnn.hdl import Architecture
-
-    chosen = Architecture(**architecture)
-    return chosen.stages if chosen.interface == "stream" else None

@@ -9,8 +9,11 @@ import msgspec
 from hwnn.errors import HwnnError, at
 from hwnn.spec import Beats, Format, Network
 from hwnn.spec.layers import Neurons
-from hwnn.verify.bench import MAX_ADDRESS_BITS
+from hwnn.verify.bench import MAX_ADDRESS_BITS, Cycles
 from hwnn.verify.native.limbs import limb_count
+from hwnn.verify.ports.buses import Signature
+from hwnn.verify.ports.protocols import DIRECTIONS, INTERFACES, PortProtocol, Stream
+from hwnn.verify.ports.wiring import Wiring
 from hwnn.verify.sources import Sources
 
 if TYPE_CHECKING:
@@ -18,33 +21,29 @@ if TYPE_CHECKING:
     from hwnn.hdl.weights import WeightMap
 
 MAX_INTERVAL = 2**24
+_STREAM = Stream()
 _LINE = re.compile(rb"^// (Interface|Input|Output|Interval|Weight map): (.*?)\s*$", re.MULTILINE)
 _BEATS = re.compile(
     r"(\d{1,6}) x (\d{1,6}) \(beats x elements\), (?:packed tightly|in slots of (\d\d?) bits)"
 )
-_LITE = {
-    "input": {"awvalid": 1, "wdata": 32, "wstrb": 4, "wvalid": 1, "bready": 1, "arvalid": 1, "rready": 1},
-    "output": {
-        "awready": 1, "wready": 1, "bresp": 2, "bvalid": 1, "arready": 1, "rdata": 32, "rresp": 2,
-        "rvalid": 1,
-    },
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Contract:
     """The design must keep its `interval`, if it states one. A check is sized for `pace` cycles a vector.
 
-    If its timing is `bounded`, it may be quicker than its interval and its latency.
+    If its timing is `bounded`, it may be quicker than its interval and its latency. Without a `wiring`, it
+    has exactly the `ports`.
     """
 
     inputs: Beats
     outputs: Beats
-    axis: bool = False
+    protocol: PortProtocol = _STREAM
     weights: "WeightMap | None" = None
     interval: int | None = None
     pace: int = 1
     bounded: bool = False
+    wiring: Wiring | None = None
 
     @classmethod
     def plain(cls, network: Network) -> "Contract":
@@ -52,9 +51,9 @@ class Contract:
 
     @classmethod
     def of_core(cls, core: "Core") -> "Contract":
-        axis = core.architecture.interface == "axis"
+        protocol = INTERFACES[core.architecture.interface]
         timing = core.interval, core.interval, not core.exact_timing
-        return cls(core.input_beats, core.output_beats, axis, core.weight_map, *timing)
+        return cls(core.input_beats, core.output_beats, protocol, core.weight_map, *timing)
 
     @classmethod
     def of_header(
@@ -85,7 +84,8 @@ class Contract:
         weights = _weight_map(lines["Weight map"], network) if "Weight map" in lines else None
         pace = max(interval or 1, inputs.count, outputs.count)
         bounded = bool(stated and stated[1])
-        return cls(inputs, outputs, lines["Interface"] == "axis", weights, interval, pace, bounded)
+        protocol = INTERFACES.get(lines["Interface"], _STREAM)
+        return cls(inputs, outputs, protocol, weights, interval, pace, bounded)
 
     def __post_init__(self) -> None:
         if self.pace > MAX_INTERVAL:
@@ -97,50 +97,54 @@ class Contract:
             raise HwnnError(f"a check drives at most {MAX_ADDRESS_BITS} address bits; use fewer weights")
 
     @property
+    def axis(self) -> bool:
+        return self.protocol.drops_bad_packets
+
+    @property
     def is_plain(self) -> bool:
-        """Whether it has the ports of a parallel core."""
-        return not self.axis and self.inputs.count == 1 and not self.weights
+        """Whether a vector and its answer are one beat each, with nothing else to send."""
+        is_one_beat = self.inputs.count == self.outputs.count == 1
+        return is_one_beat and not self.protocol.drops_bad_packets and not self.weights
 
     @property
     def input_limbs(self) -> int:
         return limb_count(self.inputs.width)
 
     @property
+    def marks_last(self) -> bool:
+        """Whether the design has a TLAST for its answers."""
+        return "o_last" in (self.wiring.fields if self.wiring else self.protocol.required)
+
+    @property
     def output_width(self) -> int:
-        """A beat's bits, with TLAST above them."""
-        return self.outputs.width + self.axis
+        """The bits that are recorded of a beat: its own, one for each rule of the wiring, and any TLAST."""
+        return self.outputs.width + len(self.wiring.rules if self.wiring else ()) + self.marks_last
 
     @property
     def address_bits(self) -> int:
-        return self.weights.address_bits + 2 * self.axis if self.weights else 0
+        return self.protocol.bus.address_bits(self.weights) if self.weights else 0
 
     @property
     def data_bits(self) -> int:
-        return self.weights.data_bits if self.weights and not self.axis else 32
+        return self.protocol.bus.data_bits(self.weights) if self.weights else 32
 
     @property
-    def ports(self) -> dict[str, tuple[str, int]]:
-        """The direction and width of each port of a clocked design."""
-        ports = {"clk": ("input", 1), "rst": ("input", 1)}
-        source, sink = ("s_axis_t", "m_axis_t") if self.axis else ("i_", "o_")
-        for prefix, beats, way, back in (
-            (source, self.inputs, "input", "output"),
-            (sink, self.outputs, "output", "input"),
-        ):
-            ports |= {
-                f"{prefix}data": (way, beats.width),
-                f"{prefix}valid": (way, 1),
-                f"{prefix}ready": (back, 1),
-            }
-            ports |= {f"{prefix}last": (way, 1)} if self.axis else {}
-        if self.weights and self.axis:
-            ports |= {f"s_axil_{name}": (way, bits) for way in _LITE for name, bits in _LITE[way].items()}
-            ports |= dict.fromkeys(["s_axil_awaddr", "s_axil_araddr"], ("input", self.address_bits))
-        elif self.weights:
-            ports |= {"w_address": ("input", self.address_bits), "w_data": ("input", self.data_bits)}
-            ports |= {"w_write": ("input", 1), "w_valid": ("input", 1)}
-            ports |= {"w_ready": ("output", 1), "w_read": ("output", self.data_bits)}
-        return ports
+    def bus_ports(self) -> Signature:
+        return self.protocol.bus.signature(self.weights) if self.weights else {}
+
+    @property
+    def ports(self) -> Signature:
+        """The direction and width of each port of a clocked design that needs no options."""
+        widths = {"i_data": self.inputs.width, "o_data": self.outputs.width}
+        streams = {
+            self.protocol.port_name(signal): (DIRECTIONS[signal], widths.get(signal, 1))
+            for signal in self.protocol.required
+        }
+        return streams | self.bus_ports
+
+    def script(self, script: Cycles) -> Cycles:
+        """A script for a stream, with the stalls and resets that this design can be given."""
+        return self.wiring.script(script) if self.wiring else script
 
 
 def _beats(side: str, text: str, formats: tuple[Format, ...]) -> Beats:

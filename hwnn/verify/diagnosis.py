@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.model import Model
 from hwnn.verify.bench import O_VALID, Stimulus
-from hwnn.verify.contract import Contract
 from hwnn.verify.judge import Fault, Kind
 from hwnn.verify.native import Limbs, from_limbs
 from hwnn.verify.packing import unpack, unpack_beats
@@ -60,6 +59,7 @@ def replay(
 def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
     contract, rules = subject.contract, played.rules
     failure, difference = Failure(fault.kind, "", fault.cycle), ""
+    template = _in_own_names(subject.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind]), subject)
     if fault.vector is not None:
         sent = played.stimulus.vectors
         beats = sent[divmod(fault.vector, sent.shape[1])].reshape(contract.inputs.count, -1)
@@ -70,9 +70,9 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
         if played.numbers is not None:
             vector = int(played.numbers[fault.vector])
             failure = replace(failure, vector=vector, origin=vectors.origin(vector))
-        if "{difference}" in _MESSAGES[fault.kind]:
+        if "{difference}" in template:
             failure, difference = _difference(
-                failure, contract, played, fault.vector * rules.beats + fault.beat, fault
+                failure, subject, played, fault.vector * rules.beats + fault.beat, fault
             )
         if history := played.history:
             since = counted(history.since_reset(fault.vector), "other")
@@ -88,11 +88,8 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
             if not failure.cause and contract.is_plain and subject.clocked:
                 expected = played.expected[fault.vector]
                 failure = replace(failure, cause=_when_alone(subject, stimulus, expected, seed))
-    handshake = not played.trace.flags[fault.lane, fault.cycle] & O_VALID
-    message = _MESSAGES[fault.kind].format(
-        port=("a valid or ready signal" if contract.weights else "i_ready or o_valid")
-        if handshake
-        else "o_data",
+    message = template.format(
+        port=_unknown_port(subject, played, fault),
         difference=difference,
         detail=fault.detail,
         lite=_LITE_RULES * bool(contract.weights),
@@ -102,14 +99,42 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
         interval=contract.interval,
         patience=counted(rules.patience, "cycle"),
     )
-    if contract.axis:
-        message = re.sub(r"\bo_(?=valid|ready|data)", "m_axis_t", message.replace("i_ready", "s_axis_tready"))
-    return replace(failure, message=message)
+    return replace(failure, message=message, cause=failure.cause or _reset_advice(subject, played, fault))
+
+
+def _in_own_names(template: str, subject: Subject) -> str:
+    """A message with the design's ports in place of the bench's signals."""
+
+    def rename(signal: re.Match[str]) -> str:
+        return subject.wiring.name(signal[0]).replace("{", "{{").replace("}", "}}")
+
+    return re.sub(r"\b[io]_(?:valid|ready|data)\b", rename, template)
+
+
+def _unknown_port(subject: Subject, played: Round, fault: Fault) -> str:
+    wiring = subject.wiring
+    if played.trace.flags[fault.lane, fault.cycle] & O_VALID:
+        return wiring.name("o_data")
+    if subject.contract.weights:
+        return "a valid or ready signal"
+    return " or ".join(wiring.name(signal) for signal in ("i_ready", "o_valid") if signal in wiring.fields)
+
+
+def _reset_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
+    """A design that was written for other ports than hwnn's may also count on a longer reset."""
+    wiring = subject.wiring
+    is_suspect = fault.kind in ("stale", "unknown") and fault.vector is None
+    if wiring.is_direct or subject.contract.weights or not (is_suspect and wiring.clocked):
+        return None
+    if wiring.reset.present:
+        return "If its reset must last longer, give --reset-cycles N"
+    return "If it needs more idle cycles to empty after power-up, give --reset-cycles N"
 
 
 def _difference(
-    failure: Failure, contract: Contract, played: Round, row: int, fault: Fault
+    failure: Failure, subject: Subject, played: Round, row: int, fault: Fault
 ) -> tuple[Failure, str]:
+    contract, wiring = subject.contract, subject.wiring
     beats, moment = contract.outputs, fault.lane * played.trace.script.shape[1] + fault.cycle
     limbs = played.expected[row : row + 1], played.trace.data(np.array([moment]))
     wanted, seen = (unpack_beats(each, beats, fault.beat) for each in limbs)
@@ -118,10 +143,14 @@ def _difference(
             expected, actual = right * beats.formats[output].step, wrong * beats.formats[output].step
             failure = replace(failure, output=output, expected=expected, actual=actual)
             return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
-    (last, bits), (seen_last, seen_bits) = (divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs)
-    if last != seen_last:
-        return failure, f"m_axis_tlast is {seen_last} on beat {fault.beat + 1} of {beats.count}"
-    return failure, f"the padding is wrong: o_data is {seen_bits:#x}, expected {bits:#x}"
+    (marks, bits), (seen_marks, seen_bits) = (divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs)
+    for position, rule in enumerate(wiring.rules):
+        if seen_marks >> position & 1:
+            return failure, rule.message
+    if marks != seen_marks:
+        level = seen_marks >> len(wiring.rules)
+        return failure, f"{wiring.name('o_last')} is {level} on beat {fault.beat + 1} of {beats.count}"
+    return failure, f"the padding is wrong: {wiring.name('o_data')} is {seen_bits:#x}, expected {bits:#x}"
 
 
 def _repeated(codes: list[int], subject: Subject, played: Round, fault: Fault, seed: int) -> Stimulus:
@@ -129,7 +158,7 @@ def _repeated(codes: list[int], subject: Subject, played: Round, fault: Fault, s
     contract, depth = subject.contract, subject.plan.depth
     cycles = min(played.rules.patience, fault.cycle + 2, depth * contract.pace)
     vectors = input_rows(np.array([codes]), contract, np.random.default_rng(seed)).repeat(depth, axis=0)
-    stimulus = Stimulus(smooth_script(1, cycles), vectors[None])
+    stimulus = Stimulus(contract.script(smooth_script(1, cycles)), vectors[None])
     return played.load.before(stimulus) if played.load else stimulus
 
 
@@ -137,6 +166,8 @@ def _when_alone(subject: Subject, stimulus: Stimulus, expected: Limbs, seed: int
     """A fault in the handshake also shows as a wrong value, and would send one to the arithmetic."""
     last = replay(subject, stimulus, ["flags", "o_data"], 1, seed)
     if last and last["flags"][-1, 0] & O_VALID and np.array_equal(last["o_data"][-1], expected):
+        if not subject.wiring.protocol.stalls:
+            return "Sent again and again, it gets the right answer: look at its latency, handshake and reset"
         return (
             "Sent again and again with no stall, it gets the right answer: look at stalls, resets and timing"
         )

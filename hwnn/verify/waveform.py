@@ -19,6 +19,8 @@ MAX_CYCLES, _MAX_SLOW_CYCLES = 1000, 5000
 # A cycle starts at this many nanoseconds times its number.
 PERIOD = 10
 _CYCLES_AFTER_FAULT = 8
+# For the bench's own signals, where they stand beside ports of other names.
+_BENCH_PREFIX = "hwnn_"
 
 
 def waveform(subject: Subject, played: Round, seed: int) -> str:
@@ -37,16 +39,24 @@ def waveform(subject: Subject, played: Round, seed: int) -> str:
     signals = {}
     if contract.is_plain:
         signals = _recorded_ports(subject, played.trace, lane, stimulus, shown)
-    else:
-        ports = {
-            name: (width, f"stream.{name}") for name, (_, width) in subject.ports.items() if name != "clk"
-        }
-        wires = ports | wires
+    if not (contract.is_plain and subject.wiring.is_direct):
+        signals = {f"{_BENCH_PREFIX}{name}": values for name, values in signals.items()}
+        wires = _own_ports(subject) | wires
     replayed = replay(subject, stimulus, [path for _, path in wires.values()], most, seed) if wires else {}
     signals |= {
         name: (width, from_limbs(replayed[path])) for name, (width, path) in wires.items() if replayed
     }
     return _text(subject.network.name, signals, shown)
+
+
+def _own_ports(subject: Subject) -> dict[str, tuple[int, str]]:
+    """The width of each port but the clock, and its path in the bench."""
+    clocks = {bit.port for field in subject.wiring.fields.get("clk", ()) for bit in field.bits}
+    return {
+        name: (port.width, subject.scope + name)
+        for name, port in subject.wiring.ports.items()
+        if name not in clocks and name != "clk"
+    }
 
 
 def _recorded_ports(subject: Subject, trace: Trace, lane: int, stimulus: Stimulus, shown: slice) -> Signals:
@@ -60,6 +70,7 @@ def _recorded_ports(subject: Subject, trace: Trace, lane: int, stimulus: Stimulu
     handshake, data = unknown == bench.UNKNOWN, unknown > bench.UNKNOWN
     i_data = from_limbs(np.where(i_valid[shown, None], offered, ~offered)) & (1 << inputs) - 1
     o_data = from_limbs(trace.data(lane * trace.script.shape[1] + np.arange(shown.start, shown.stop)))
+    o_data &= (1 << outputs) - 1
     signals = {"i_data": (inputs, i_data), "o_data": (outputs, np.where(data, "x", o_data))}
     if subject.clocked:
         levels = {"rst": script & bench.RESET, "o_ready": script & bench.READY}

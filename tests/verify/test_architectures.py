@@ -135,7 +135,7 @@ def test_an_axi_design_need_not_have_the_port_dropped(tmp_path):
 def test_options_stand_in_for_a_missing_header(tmp_path):
     bare = core_of("axis loadable").modules
     assert check_text(bare, tmp_path, **ARCHITECTURES["axis loadable"]).weights_loaded
-    with pytest.raises(HwnnError, match="give --interface axis"):
+    with pytest.raises(HwnnError, match="--loadable and --interface axis"):
         check_text(bare, tmp_path)
 
 

@@ -1,5 +1,6 @@
 """The Verilog that surrounds a design in a check, what it is given, and the record that it leaves."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -8,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.verify.native import Limbs
+
+# The name of the design's instance.
+DUT = "stream"
 
 # A script's bits: what the bench does in one cycle. OFFER offers any beat, and MORE only one that goes on
 # with a vector. SPOIL inverts the TLAST of a beat that is first offered then. ASK starts a request.
@@ -67,6 +71,14 @@ class Trace:
 
 def text(name: str) -> str:
     return files(__name__).joinpath(name).read_text("utf-8")
+
+
+def source(macros: Mapping[str, int], adapter: str) -> str:
+    """The bench around an `adapter`, with each of source.v's `macros` that is not 0."""
+    # A macro of the same name in the design's files must not change the bench.
+    lines = [f"`undef HWNN_{name}\n" for name in macros]
+    lines += [f"`define HWNN_{name} {value}\n" for name, value in macros.items() if value]
+    return "".join(lines) + text("source.v").replace("endmodule", f"{adapter}endmodule")
 
 
 def controls(script: Cycles, count: int) -> NDArray[np.uint32]:

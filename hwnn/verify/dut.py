@@ -1,0 +1,139 @@
+"""A user's design under test: reading its files, and working out from its ports how to drive it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from hwnn.errors import HwnnError
+from hwnn.outputs import StrPath
+from hwnn.spec import Network
+from hwnn.spec.base import whole
+from hwnn.verify.contract import Contract
+from hwnn.verify.native import Design, read_design
+from hwnn.verify.native.design import Module
+from hwnn.verify.ports.matching import Mismatch
+from hwnn.verify.ports.options import Pairs, PortOptions, pairs
+from hwnn.verify.ports.proposal import connect
+from hwnn.verify.ports.signals import Port
+from hwnn.verify.sources import Sources, listed
+
+if TYPE_CHECKING:
+    from hwnn.hdl import Core
+
+# With any of these options a core decides how vectors are sent, so it is built before they are made.
+SHAPING = frozenset({"arch", "multipliers", "loadable", "interface"})
+
+_LATENCY = re.compile(rb"^\s*// Latency: (?:at most )?(\d{1,9}) cycles?\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Dut:
+    """The module `top` of a `design` that was read from `sources`."""
+
+    sources: Sources
+    design: Design
+    top: str
+
+    @property
+    def module(self) -> Module:
+        return self.design.modules[self.top]
+
+    @cached_property
+    def ports(self) -> dict[str, Port]:
+        return {name: Port(port.direction, len(port.bits)) for name, port in self.module.ports.items()}
+
+    @property
+    def latency(self) -> int | None:
+        """As a comment in the top module's file states it."""
+        file = self.module.attributes.src.partition(":")[0]
+        stated = _LATENCY.search(self.sources.contents.get(file, b""))
+        return int(stated[1]) if stated else None
+
+    def error(self, mismatch: Mismatch) -> HwnnError:
+        return HwnnError(f"{self.design.place(self.module.attributes)}{self.top} {mismatch}")
+
+
+def read_dut(sources: Sources, name: str) -> Dut:
+    """The top module is `name`, or else the only one that no other uses."""
+    declaration = re.compile(rb"^\s*module\s+%b[\s(#;]" % name.encode(), re.MULTILINE)
+    named = any(map(declaration.search, sources.contents.values()))
+    design = read_design(sources, [name] if named else [])
+    tops = [name] if name in design.modules else design.tops()
+    if len(tops) != 1:
+        found = f"any of {', '.join(tops[:8])} could be the top" if tops else "there is no top module"
+        raise HwnnError(f"{sources.labels[sources.roots[0]]}: {found}; name the module to check {name}")
+    return Dut(sources, design, tops[0])
+
+
+def user_sources(
+    files: Sequence[StrPath],
+    options: PortOptions,
+    top: str | None,
+    defines: Pairs,
+    includes: StrPath | Sequence[StrPath],
+    parameters: Pairs,
+) -> Sources | None:
+    """From the keywords of `hwnn.check`. With no files there are none, and the other keywords are errors."""
+    macros = pairs("-D", defines, "NAME or NAME=TEXT", default="1")
+    overrides = pairs("-G", parameters, "NAME=VALUE")
+    if files:
+        return Sources.of_files(files)
+    if options != PortOptions() or top or macros or listed(includes) or overrides:
+        raise HwnnError(
+            "--top, -D, -I, -G, --map, --tie, --handshake and the reset's options are for a design of your "
+            "own; give its files with --hdl"
+        )
+    return None
+
+
+def user_contract(
+    network: Network, dut: Dut, options: PortOptions, architecture: dict[str, Any], core: "Core | None" = None
+) -> Contract:
+    """How to drive the design, with its wiring. A mismatch of ports is an error that proposes options.
+
+    An export is known by its header, by the `architecture` that made it, or as the given `core`.
+    """
+    contract = Contract.of_header(network, dut.sources, core.input_beats.formats if core else None)
+    shaping = architecture.keys() & SHAPING
+    if shaping == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
+        shaping = set()
+    is_export = bool(contract or core or shaping)
+    if contract is None:
+        if core is None and shaping:
+            from hwnn.hdl import build_core  # Most checks of Verilog have no need to wait for Amaranth.
+
+            core = build_core(network, **architecture)
+        # The options give the ports of a file with no header. Its timing is its own.
+        contract = replace(Contract.of_core(core), interval=None) if core else _unstated(network)
+    if not is_export and architecture.get("beat") is not None:
+        options = replace(options, beat=whole("beat", architecture["beat"], 1))
+    try:
+        return connect(contract, dut.ports, options, network, is_export)
+    except Mismatch as mismatch:
+        raise dut.error(mismatch) from None
+
+
+def _unstated(network: Network) -> Contract:
+    """A loop's time may depend on its data, and is taken to be at most that of hwnn's own core."""
+    if not network.has_loops:
+        return Contract.plain(network)
+    from hwnn.hdl import build_core
+
+    try:
+        core = build_core(network)
+    except HwnnError:  # A user's design may compute what hwnn's own cores do not.
+        return Contract.plain(network)
+    return replace(Contract.plain(network), pace=core.interval, bounded=not core.exact_timing)
+
+
+def stated_latency(architecture: dict[str, Any]) -> int | None:
+    """The latency that the options ask of a user's design."""
+    others = {key: value for key, value in architecture.items() if key != "beat"}
+    if not others:
+        return None
+    from hwnn.hdl import Architecture
+
+    chosen = Architecture(**others)
+    return chosen.stages if chosen.interface == "stream" else None

@@ -1,0 +1,130 @@
+"""The Verilog that joins a design to the bench."""
+
+from collections.abc import Container, Mapping
+
+from hwnn.verify import bench
+from hwnn.verify.contract import Contract
+from hwnn.verify.ports.protocols import DIRECTIONS
+from hwnn.verify.ports.signals import DATA, Bit, Field, Port, runs
+from hwnn.verify.ports.wiring import Wiring, expression, wire
+
+# The module that `stream_module` writes.
+STREAM = "hwnn_check_stream"
+
+# These pass through the protocol's adapter, and have the prefix `dut_` on the design's side of it.
+_ADAPTED = ("i_data", "i_valid", "i_ready", "o_data", "o_valid", "o_last")
+_LEVELS = ("low", "high")
+
+
+def adapter(
+    contract: Contract, wiring: Wiring, latency: int | None, module: str, parameters: Mapping[str, str] | None
+) -> str:
+    """Statements that instantiate `module`, drive it from the bench's signals, and assign `shown`.
+
+    With `parameters`, even none, the instance is of the design's source text. Without, it is of a netlist,
+    whose arrays are flat.
+    """
+    bus = contract.bus_ports
+    widths = {"i_data": contract.inputs.width, "o_data": contract.outputs.width}
+    wires = {f"dut_{signal}": widths.get(signal, 1) for signal in _ADAPTED}
+    wires |= {signal: width for signal, (_, width) in bus.items()}
+    wires |= {wire(name): port.width for name, port in wiring.ports.items()}
+    lines = [f"wire [{width - 1}:0] {name};" for name, width in wires.items()]
+    lines.append("wire low = 1'b0, high = 1'b1;")
+
+    directions = DIRECTIONS | {signal: direction for signal, (direction, _) in bus.items()}
+    drivers = {bit: Bit(_LEVELS[level], 0) for bit, level in wiring.ties.items()}
+    for signal, fields in wiring.fields.items():
+        name = f"dut_{signal}" if signal in _ADAPTED else signal
+        if directions[signal] == "input":
+            drivers |= _drivers(name, fields, in_series=signal in DATA)
+        elif signal != "o_keep":
+            bits = [bit for field in fields for bit in field.bits[: field.width]]
+            lines.append(f"assign {name} = {'|' if signal == 'o_valid' else ''}{expression(bits)};")
+    for name, port in wiring.ports.items():
+        if port.direction == "input":
+            sources = [drivers[Bit(name, position)] for position in range(port.width)]
+            lines.append(f"assign {wire(name)} = {_concatenation(sources, wires)};")
+
+    shown = ["dut_o_last"] if "o_last" in wiring.fields else []
+    shown += [f"({rule.broken})" for rule in reversed(wiring.rules)]
+    lines.append(f"assign shown = {{{', '.join([*shown, 'dut_o_data'])}}};")
+    lines += _instance(wiring, module, parameters)
+    statements = "".join(f"    {line}\n" for line in lines) + wiring.protocol.adapter(
+        contract, wiring, latency
+    )
+    return statements + (wiring.protocol.bus.verilog() if bus else "")
+
+
+def stream_module(contract: Contract, wiring: Wiring, latency: int | None, module: str) -> str:
+    """A netlist whose vectors are one beat, as a module with the ports of a parallel core, for a proof.
+
+    Its answer is undefined whenever TLAST is low or one of the wiring's rules is broken.
+    """
+    width, shown = contract.outputs.width, contract.output_width
+    answer = f"shown[{width - 1}:0]"
+    if shown > width:
+        expected = 1 << shown - width - 1 if contract.marks_last else 0
+        answer = f"shown[{shown - 1}:{width}] == {expected} ? {answer} : {{{width}{{1'bx}}}}"
+    return f"""module {STREAM} (
+    input  wire clk, rst, i_valid, o_ready,
+    output wire i_ready, o_valid,
+    input  wire [{contract.inputs.width - 1}:0] i_data,
+    output wire [{width - 1}:0] o_data
+);
+    wire whole = 1'b1, i_last = 1'b1;
+    wire [{shown - 1}:0] shown;
+    assign o_data = {answer};
+{adapter(contract, wiring, latency, module, None)}
+endmodule
+"""
+
+
+def _drivers(signal: str, fields: tuple[Field, ...], in_series: bool) -> dict[Bit, Bit]:
+    """For each of the fields' bits, the bit of the bench that drives it."""
+    found, start = {}, 0
+    for field in fields:
+        sources = [Bit(signal, start + position) for position in range(field.width)]
+        extension = sources[-1] if field.signed else Bit(_LEVELS[0], 0)
+        sources += [extension] * (len(field.bits) - field.width)
+        for bit, source in zip(field.bits, sources, strict=True):
+            found[Bit(bit.port, bit.position)] = source._replace(inverted=bit.inverted)
+        start += field.width if in_series else 0
+    return found
+
+
+def _concatenation(bits: list[Bit], vectors: Container[str]) -> str:
+    """Verilog for bits of the bench's own wires, of which only `vectors` may be indexed."""
+    parts = []
+    for run in reversed(runs(bits)):
+        name, low, inverted = run[0]
+        subscript = f"[{run[-1].position}:{low}]" if name in vectors else ""
+        parts.append(f"{'~' if inverted else ''}{name}{subscript}")
+    return "{" + ",\n        ".join(parts) + "}"
+
+
+def _instance(wiring: Wiring, module: str, parameters: Mapping[str, str] | None) -> list[str]:
+    lines, connections = [], []
+    for name, port in wiring.ports.items():
+        connected = wire(name)
+        if port.ranges and parameters is not None:
+            connected = f"\\array_{name} "
+            lines += _array(connected, wire(name), port)
+        connections.append(f".\\{name} ({connected})")
+    overrides = ", ".join(f".\\{name} ({value})" for name, value in (parameters or {}).items())
+    overrides = f"#({overrides})" if overrides else ""
+    instance = bench.DUT if wiring.clocked else f"{bench.DUT}.inner"
+    return [*lines, f"\\{module} {overrides} \\{instance} (", ",\n        ".join(connections), ");"]
+
+
+def _array(array: str, flat: str, port: Port) -> list[str]:
+    """An unpacked array, joined element by element to a flat wire."""
+    size = port.element_width
+    lines = [f"wire [{size - 1}:0] {array}{''.join(f'[{left}:{right}]' for left, right in port.ranges)};"]
+    for number, indices in enumerate(port.elements):
+        element = array + "".join(f"[{index}]" for index in indices)
+        part = f"{flat}[{number * size} +: {size}]"
+        lines.append(
+            f"assign {element} = {part};" if port.direction == "input" else f"assign {part} = {element};"
+        )
+    return lines

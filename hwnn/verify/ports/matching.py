@@ -1,0 +1,235 @@
+"""Finding the design's port for each of the bench's signals, from its names and the user's options."""
+
+from dataclasses import replace
+
+from hwnn.errors import HwnnError, at
+from hwnn.spec import Beats, Format, Network, port_width
+from hwnn.verify.contract import Contract
+from hwnn.verify.ports import axi
+from hwnn.verify.ports.layout import Layout, arrange, output_beat
+from hwnn.verify.ports.options import PortOptions
+from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES, Combinational, PortProtocol, Reset
+from hwnn.verify.ports.signals import DATA, REVERSED, Bit, Bits, Field, Ports, describe, listing, select
+from hwnn.verify.ports.wiring import Wiring
+
+# A design's port of such a name may mean anything, so it is connected only by an option or by AXI's names.
+_ONLY_BY_CHOICE = ("i_last", "o_last", "o_keep")
+
+
+class Mismatch(HwnnError):
+    """The ports are not those that are needed. The message follows the name of the module."""
+
+
+def match(contract: Contract, ports: Ports, options: PortOptions, network: Network | None = None) -> Contract:
+    """The contract with its `wiring` to these ports.
+
+    With the `network`, the design is the user's own: AXI's names are recognised, and the widths of the data
+    ports decide the beats. Without, the design must have the contract's beats.
+    """
+    return _Matcher(contract, ports, options, network).match()
+
+
+class _Matcher:
+    def __init__(
+        self, contract: Contract, ports: Ports, options: PortOptions, network: Network | None
+    ) -> None:
+        self._contract = contract
+        self._ports = ports
+        self._options = options
+        self._network = network
+        self._directions = DIRECTIONS | {name: way for name, (way, _) in contract.bus_ports.items()}
+        self._pieces: dict[str, list[Bits]] = {}
+        self._ties: dict[Bit, int] = {}
+        # The option or signal that drives each input bit.
+        self._drivers: dict[Bit, str] = {}
+
+    def match(self) -> Contract:
+        contract, options = self._contract, self._options
+        standard = axi.standard_names(self._ports, options) if self._network else PortOptions()
+        protocol = self._protocol(options.handshake or standard.handshake)
+        signals = [*protocol.required, *protocol.optional, *contract.bus_ports]
+        self._follow_options(protocol, signals)
+        self._follow_names(protocol, signals, standard)
+        is_timeless = options.handshake in (None, "stream", "fixed") and contract.is_plain
+        if is_timeless and not self._pieces.keys() - DATA:
+            protocol = Combinational()
+        reset = Reset(options.reset_cycles, options.reset_wait, present=options.map.get("rst") != ())
+        self._check_present(protocol, reset)
+
+        fields = {signal: self._copies(signal) for signal in self._pieces if signal not in DATA}
+        inputs, fields["i_data"] = self._layout("i_data", contract.inputs)
+        outputs, fields["o_data"] = self._layout("o_data", contract.outputs)
+        if isinstance(protocol, Combinational):
+            reset = Reset()
+        if contract.weights and reset != Reset():
+            raise HwnnError("a design with a weight port needs a reset of one cycle; leave out those options")
+        self._check_driven()
+        wiring = Wiring(
+            protocol, reset, self._ports, fields, self._ties, self._kept(outputs, fields["o_data"])
+        )
+        pace = max(contract.pace, inputs.count, outputs.count)
+        return replace(contract, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
+
+    def _protocol(self, handshake: str | None) -> PortProtocol:
+        contract = self._contract
+        if handshake in (None, "stream"):
+            return contract.protocol
+        if contract.weights or contract.protocol.drops_bad_packets:
+            raise HwnnError("an export with AXI or a weight port has streams; leave out --handshake")
+        return HANDSHAKES[handshake]
+
+    def _follow_options(self, protocol: PortProtocol, signals: list[str]) -> None:
+        for signal, selections in self._options.map.items():
+            if signal in axi.SIDES or (signal in self._directions and not selections):
+                continue
+            with at(f"map {signal:.60}"):
+                if signal not in signals:
+                    swapped = "write OURS=THEIRS, where OURS is one of" if signal in self._ports else "it has"
+                    raise HwnnError(
+                        f"the handshake {protocol.name} has no such signal; {swapped} {', '.join(signals)}"
+                    )
+                try:
+                    self._connect(signal, selections)
+                except Mismatch as mismatch:
+                    raise HwnnError(f"the design {mismatch}") from None
+        for selection, values in self._options.tie.items():
+            with at(f"tie {selection:.60}"):
+                self._tie(selection, values)
+
+    def _follow_names(self, protocol: PortProtocol, signals: list[str], standard: PortOptions) -> None:
+        """Connect what the options leave, to ports that they do not mention."""
+        mentioned = {bit.port for pieces in self._pieces.values() for bits in pieces for bit in bits}
+        mentioned |= {bit.port for bit in self._ties}
+        free = self._ports.keys() - mentioned
+        for signal in signals:
+            name = protocol.port_name(signal)
+            has_name = name in free and (signal in protocol.required or signal not in _ONLY_BY_CHOICE)
+            selections = [name] if has_name else standard.map.get(signal, ())
+            selections = [each for each in selections if each.removeprefix("~") in free]
+            if selections and signal not in self._options.map:
+                self._connect(signal, tuple(selections))
+        for name, values in standard.tie.items():
+            if name in free:
+                self._tie(name, values)
+
+    def _connect(self, signal: str, selections: tuple[str, ...]) -> None:
+        direction = self._directions[signal]
+        pieces: list[Bits] = []
+        for selection in selections:
+            is_reversed = selection.endswith(REVERSED) and signal in DATA and len(selections) == 1
+            selected = select(selection.removesuffix(REVERSED) if is_reversed else selection, self._ports)
+            pieces += reversed(selected) if is_reversed else selected
+        for bits in pieces:
+            name = bits[0].port
+            if self._ports[name].direction != direction:
+                raise Mismatch(f"has {name} as {self._ports[name]}; {signal} must be an {direction}")
+            if signal == "clk" and bits[0].inverted:
+                raise HwnnError("a check has only rising edges; give a clock that is not inverted")
+            if direction == "input":
+                self._claim(bits, signal)
+        self._pieces[signal] = pieces
+
+    def _tie(self, selection: str, values: tuple[int, ...]) -> None:
+        pieces = select(selection, self._ports)
+        name = pieces[0][0].port
+        if self._ports[name].direction != "input":
+            raise HwnnError(f"{name} is {self._ports[name]}; tie only inputs")
+        if len(values) == 1:
+            values *= len(pieces)
+        elif len(pieces) == 1 and values and len(pieces[0]) % len(values) == 0:
+            size = len(pieces[0]) // len(values)
+            pieces = [pieces[0][start : start + size] for start in range(0, len(pieces[0]), size)]
+        if len(values) != len(pieces):
+            raise HwnnError(
+                f"{len(values):,} values do not divide {self._ports[name]}; give one, or one for each element"
+            )
+        for bits, value in zip(pieces, values, strict=True):
+            if (value if value >= 0 else 2 * ~value + 1).bit_length() > len(bits):
+                raise HwnnError(f"a value does not fit its {len(bits)}-bit place; give a smaller one")
+            self._claim(bits, "a tie")
+            for position, bit in enumerate(bits):
+                self._ties[Bit(bit.port, bit.position)] = (value >> position & 1) ^ bit.inverted
+
+    def _claim(self, bits: Bits, driver: str) -> None:
+        for bit in bits:
+            plain = Bit(bit.port, bit.position)
+            if plain in self._drivers:
+                (name,) = describe([plain], self._ports)
+                raise HwnnError(f"{name} is driven by both {self._drivers[plain]} and {driver}; choose one")
+            self._drivers[plain] = driver
+
+    def _check_present(self, protocol: PortProtocol, reset: Reset) -> None:
+        for signal in *protocol.required, *self._contract.bus_ports:
+            if signal in self._pieces or (signal == "rst" and not reset.present):
+                continue
+            width = {"i_data": self._contract.inputs.width, "o_data": self._contract.outputs.width}.get(
+                signal
+            )
+            width = width or self._contract.bus_ports.get(signal, ("", 1))[1]
+            remedy = f"for this network, make it a {width}-bit {self._directions[signal]}"
+            if signal == "rst" and protocol.stalls and "i_valid" not in self._pieces:
+                remedy = "give it all the stream ports, or no clk if it is combinational"
+            raise Mismatch(f"has no port {protocol.port_name(signal)}; {remedy}")
+
+    def _copies(self, signal: str) -> tuple[Field, ...]:
+        """The fields of a signal other than data. One that the design takes in may go to several ports."""
+        pieces = self._pieces[signal]
+        width = len(pieces[0]) if signal == "o_keep" else self._contract.bus_ports.get(signal, ("", 1))[1]
+        if signal == "o_valid" and signal in self._options.map:  # A valid bit for each output, perhaps.
+            pieces = [(bit,) for bits in pieces for bit in bits]
+        elif len(pieces) > 1 and self._directions[signal] == "output":
+            raise HwnnError(f"map {signal}: it comes from one port; give just one")
+        for bits in pieces:
+            if len(bits) != width:
+                raise self._wrong_width(signal, bits, f"make it a {width}-bit {self._directions[signal]}")
+        return tuple(Field(bits, width) for bits in pieces)
+
+    def _layout(self, signal: str, beats: Beats) -> Layout:
+        pieces = self._pieces[signal]
+        joined = tuple(bit for bits in pieces for bit in bits)
+        remedy = f"for this network, make it a {beats.width:,}-bit {self._directions[signal]}"
+        if self._network is None:
+            if len(joined) != beats.width:
+                raise self._wrong_width(signal, joined, remedy)
+            return beats, (Field(joined, beats.width),)
+        formats, beat = self._network.input_formats, self._options.beat
+        if signal == "o_data":
+            formats = self._network.output_formats
+            beat = output_beat(len(joined), formats, beat, sum(len(bits) for bits in self._pieces["i_data"]))
+        is_reversed = any(each.endswith(REVERSED) for each in self._options.map.get(signal, ()))
+        layout = arrange(pieces, formats, beat, is_reversed and len(pieces) == 1)
+        has_clock = "clk" in self._pieces
+        if layout is None or (layout[0].count > 1 and not has_clock):
+            remedy = (
+                f"for {_elements(formats)}, make it a {port_width(formats):,}-bit {self._directions[signal]}"
+            )
+            raise self._wrong_width(signal, joined, remedy)
+        return layout
+
+    def _wrong_width(self, signal: str, bits: Bits, remedy: str) -> Mismatch:
+        names = listing(describe(bits, self._ports), most=4)
+        return Mismatch(f"has {names} as a {len(bits):,}-bit {self._directions[signal]}; {remedy}")
+
+    def _check_driven(self) -> None:
+        for name, port in self._ports.items():
+            if port.direction == "output":
+                continue
+            bits = (Bit(name, position) for position in range(port.width))
+            if undriven := [bit for bit in bits if bit not in self._drivers]:
+                names = listing(describe(undriven, self._ports), most=4)
+                raise Mismatch(f"has the {port.direction} {names}, which a check cannot drive; remove it")
+
+    def _kept(self, beats: Beats, fields: tuple[Field, ...]) -> Bits:
+        """The bits of TKEEP for the bytes that hold an element in every beat."""
+        if "o_keep" not in self._pieces:
+            return ()
+        keep = self._pieces["o_keep"][0]
+        in_last_beat = (len(beats.formats) - 1) % beats.elements + 1
+        octets = {bit.position // 8 for field in fields[:in_last_beat] for bit in field.bits[: field.width]}
+        return tuple(bit for octet, bit in enumerate(keep) if octet in octets)
+
+
+def _elements(formats: tuple[Format, ...]) -> str:
+    widths = sorted({each.width for each in formats})
+    bits = str(widths[0]) if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
+    return f"this network's {len(formats):,} x {bits} bits"

@@ -1,0 +1,218 @@
+"""Guessing from names and widths the options that would connect a design, for an error message."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hwnn.errors import HwnnError
+from hwnn.spec import Format, Network, port_width
+from hwnn.verify.contract import Contract
+from hwnn.verify.ports import axi
+from hwnn.verify.ports.layout import arrange
+from hwnn.verify.ports.matching import Mismatch, match
+from hwnn.verify.ports.options import PortOptions
+from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES
+from hwnn.verify.ports.signals import REVERSED, Bit, Ports, describe, listing, select
+
+# For each one-bit signal, the words that may name its port, the likeliest first. `~` inverts the port.
+_WORDS = {
+    "clk": [r"\w*(clk|clock)\w*"],
+    "rst": [r"[ahsn]?(rst|reset)[nb]?", r"clr|clear"],
+    "i_last": [r"t?last"],
+    "o_last": [r"t?last"],
+    "o_valid": [r"done|finish(ed)?|completed?", r"t?valid|vld|dv"],
+    "i_valid": [r"start|go|run|trigger|t?valid|vld|dv"],
+    "o_ready": [r"t?ready|rdy", r"~stall"],
+    "i_ready": [r"t?ready|rdy", r"~busy"],
+}
+_STARTS = r"start|go|run|trigger|done|finish(ed)?|completed?"
+_ENABLES = r"en|ena|enable|ce"
+_STROBES = rf"t?ready|rdy|new|load|{_ENABLES}"
+_ACTIVE_LOW = r"n|ni|b|l|n(rst|reset)|\w*(rst|reset)[nb]"
+_CONSTANTS = r"w|b|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|uio"
+
+
+def connect(
+    contract: Contract, ports: Ports, options: PortOptions, network: Network, is_export: bool
+) -> Contract:
+    """As `match`. A `Mismatch` ends with options to paste, if any are found that fit the ports.
+
+    An export has the contract's beats, whatever its ports are called.
+    """
+    own = None if is_export else network
+    try:
+        return match(contract, ports, options, own)
+    except Mismatch as mismatch:
+        fault, _, remedy = str(mismatch).partition("; ")
+    if not contract.weights and {"w_valid", "s_axil_awvalid"} & ports.keys():
+        interface = " and --interface axis" if "s_axil_awvalid" in ports else ""
+        raise Mismatch(f"{fault}; give the options of its export, such as --loadable{interface}")
+    proposed = _Guess(network, ports, options).options()
+    try:
+        match(contract, ports, proposed, own)
+    except HwnnError:
+        names = listing([f"{name} ({port.width})" for name, port in ports.items()], most=40)
+        raise Mismatch(f"{fault}; {remedy}, or connect its ports with --map and --tie: {names}") from None
+    notes = []
+    if proposed.handshake == "fixed" or (proposed.handshake and proposed.map.get("o_valid") == ()):
+        notes.append("--stages N for its latency")
+    if any(ports[name].width > 1 for name in (proposed.tie.keys() - options.tie.keys()) & ports.keys()):
+        notes.append("your own values for the ties")
+    note = f", with {' and '.join(notes)}" if notes else ""
+    raise Mismatch(f"{fault}; {remedy}, or try these options{note}: {proposed}")
+
+
+class _Guess:
+    """It keeps whatever the user's options say, and fills in the rest."""
+
+    def __init__(self, network: Network, ports: Ports, given: PortOptions) -> None:
+        self._network = network
+        self._ports = ports
+        self._given = given
+        self._beat = given.beat
+        self._implied = axi.standard_names(ports, given)
+        self._implied.map.update({signal: (signal,) for signal in DIRECTIONS if signal in ports})
+        self._map = {signal: names for signal, names in given.map.items() if signal not in axi.SIDES}
+        for signal, names in self._implied.map.items():
+            if not self._bits(names) & self._used():
+                self._map.setdefault(signal, names)
+
+    def options(self) -> PortOptions:
+        for signal, patterns in _WORDS.items():
+            for pattern in patterns:
+                self._find(signal, pattern)
+        self._find_strobes()
+        handshake = self._given.handshake or self._handshake()
+        if "clk" in self._map:
+            protocol = HANDSHAKES[handshake or "stream"]
+            signals = (*protocol.required, *protocol.optional)
+            self._map = {signal: names for signal, names in self._map.items() if signal in signals}
+            self._map.setdefault("rst", ())
+            if handshake == "start-done":
+                self._map.setdefault("o_valid", ())
+        self._find_data("i_data", self._network.input_formats)
+        self._find_data("o_data", self._network.output_formats)
+        chosen = {side: names for side, names in self._given.map.items() if side in axi.SIDES}
+        for signal in DIRECTIONS:
+            if signal in self._map and self._map[signal] != self._implied.map.get(signal):
+                chosen[signal] = self._map[signal]
+        return replace(self._given, map=chosen, tie=self._ties(), handshake=handshake, beat=self._beat)
+
+    def _bits(self, selections: tuple[str, ...]) -> set[Bit]:
+        pieces = (bits for each in selections for bits in select(each.removesuffix(REVERSED), self._ports))
+        return {Bit(bit.port, bit.position) for bits in pieces for bit in bits}
+
+    def _used(self) -> set[Bit]:
+        return self._bits((*(each for names in self._map.values() for each in names), *self._given.tie))
+
+    def _free(self, direction: str) -> list[str]:
+        used = {bit.port for bit in self._used()} | self._implied.tie.keys()
+        return [
+            name for name, port in self._ports.items() if port.direction == direction and name not in used
+        ]
+
+    def _find(self, signal: str, pattern: str) -> None:
+        names = [
+            name
+            for name in self._free(DIRECTIONS[signal])
+            if self._ports[name].width == 1 and _has_word(name, pattern.removeprefix("~"))
+        ]
+        if signal in self._map or not names:
+            return
+        may_be_several = signal in ("clk", "rst", "i_valid") or (
+            signal == "o_valid" and "done" not in pattern
+        )
+        self._map[signal] = tuple(
+            f"~{name}" if pattern.startswith("~") or _is_active_low(signal, name) else name
+            for name in (names if may_be_several else names[:1])
+        )
+
+    def _find_strobes(self) -> None:
+        """A design with no valid may call its input strobe, and its answer's, "ready" or "enable"."""
+        if "clk" not in self._map:
+            return
+        if "o_valid" not in self._map and "i_ready" in self._map.keys() - self._given.map.keys():
+            del self._map["i_ready"]
+            self._find("o_valid", r"t?ready|rdy")
+            if "o_valid" not in self._map:
+                self._find("o_valid", "~busy")
+                self._find_idle()
+        if "o_valid" in self._map and "i_valid" not in self._map:
+            if "o_ready" not in self._given.map:
+                self._map.pop("o_ready", None)
+            self._find("i_valid", _STROBES)
+
+    def _find_idle(self) -> None:
+        if "o_valid" in self._map:
+            self._map["i_ready"] = self._map["o_valid"]
+
+    def _handshake(self) -> str | None:
+        found = {signal for signal, names in self._map.items() if names}
+        if "clk" not in found or {"i_valid", "i_ready", "o_valid", "o_ready"} <= found:
+            return None
+        names = [name for signal in ("i_valid", "o_valid") for name in self._map.get(signal, ())]
+        if any(_has_word(name, _STARTS) for name in names):
+            return "start-done"
+        return "valid" if {"i_valid", "o_valid"} <= found else "fixed"
+
+    def _find_data(self, signal: str, formats: tuple[Format, ...]) -> None:
+        """Choose the ports that hold the vector with the fewest spare bits."""
+        if signal in self._given.map:
+            candidates = [self._map[signal]]
+        elif signal in self._map:
+            candidates = [self._map.pop(signal)]
+        else:
+            candidates = list(self._candidates(DIRECTIONS[signal]))
+        total, widest = port_width(formats), max(each.width for each in formats)
+        ranked: list[tuple[tuple[int, ...], tuple[str, ...], int | None]] = []
+        for names in candidates:
+            pieces = [bits for name in names for bits in select(name.removesuffix(REVERSED), self._ports)]
+            width = sum(len(bits) for bits in pieces)
+            layout = arrange(pieces, formats, self._beat if signal == "i_data" else None, reverse=False)
+            is_constant = any(_has_word(name, _CONSTANTS) for name in names)
+            is_single = len(pieces) == 1 and "[" not in names[0]
+            if layout and (layout[0].count == 1 or "clk" in self._map):
+                ranked.append(((is_constant, layout[0].count > 1, abs(width - total)), names, self._beat))
+            elif is_single and width > total and not self._beat:
+                if width % len(formats) or width < total + 8:
+                    ranked.append(((is_constant, 2, width), (f"{names[0]}[{total - 1}:0]",), None))
+                else:
+                    ranked.append(((is_constant, 2, width), names, len(formats)))
+            elif is_single and width >= widest and width % 8 == 0 and "clk" in self._map:
+                per_beat = width // widest if width % widest == 0 else 1
+                ranked.append(((is_constant, 3, width), names, self._beat or per_beat))
+        if ranked:
+            _, self._map[signal], self._beat = min(ranked, key=lambda each: each[0])
+
+    def _candidates(self, direction: str) -> Iterator[tuple[str, ...]]:
+        """Ports that differ only in a number, each port alone, and then all together."""
+        free = [name for name in self._free(direction) if not _has_word(name, _ENABLES)]
+        families = defaultdict(list)
+        for name in sorted(free, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)]):
+            families[re.sub(r"\d+", "#", name)].append(name)
+        yield from (tuple(names) for names in families.values() if len(names) > 1)
+        yield from ((name,) for name in free)
+        for names in [name for name in free if not _has_word(name, _CONSTANTS)], free:
+            if len(names) > 1:
+                yield tuple(names)
+
+    def _ties(self) -> dict[str, tuple[int, ...]]:
+        ties, used = dict(self._given.tie), self._used()
+        for name, port in self._ports.items():
+            if port.direction == "input" and name not in self._implied.tie:
+                bits = (Bit(name, position) for position in range(port.width))
+                is_enable = port.width == 1 and _has_word(name, rf"{_ENABLES}|t?ready|start")
+                for selection in describe([bit for bit in bits if bit not in used], self._ports):
+                    ties[selection] = (int(is_enable),)
+        return ties
+
+
+def _has_word(name: str, pattern: str) -> bool:
+    """Words end at underscores, digits and changes to upper case."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return any(re.fullmatch(pattern, word.lower()) for word in words)
+
+
+def _is_active_low(signal: str, name: str) -> bool:
+    return _has_word(name, _ACTIVE_LOW) if signal == "rst" else signal != "clk" and name.endswith("_n")

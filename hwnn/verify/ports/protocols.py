@@ -1,0 +1,262 @@
+"""The protocols by which vectors reach a design. Each has its signals, its adapter and its test script.
+
+The bench is a stream source and sink, and one scoreboard judges every design as a stream. So a protocol's
+adapter is Verilog that drives `i_ready` and `o_valid` for the bench, and `dut_i_valid` and `dut_i_data` for
+the design. An adapter never stores, delays or filters an answer: whatever the design says is judged at once.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from hwnn.errors import HwnnError
+from hwnn.verify.bench import OFFER, READY, RESET, Cycles
+from hwnn.verify.ports.buses import AxiLite, WeightBus, WeightPort
+from hwnn.verify.ports.signals import DATA
+
+if TYPE_CHECKING:
+    from hwnn.verify.contract import Contract
+    from hwnn.verify.ports.wiring import Wiring
+
+# The direction of each signal, as the design sees it.
+DIRECTIONS = {
+    "clk": "input",
+    "rst": "input",
+    "i_data": "input",
+    "i_valid": "input",
+    "i_ready": "output",
+    "i_last": "input",
+    "o_data": "output",
+    "o_valid": "output",
+    "o_ready": "input",
+    "o_last": "output",
+    "o_keep": "output",
+    "dropped": "output",
+}
+
+_PASS_INPUTS = """
+    assign dut_i_valid = i_valid;
+    assign dut_i_data = i_data;
+"""
+
+
+@dataclass(frozen=True)
+class PortProtocol:
+    """A design must have the `required` signals, and may have the `optional` ones.
+
+    Only one that `stalls` can be told to hold an answer. One that `drops_bad_packets` is sent vectors with
+    TLAST in the wrong place. Any weights are reached through its `bus`.
+    """
+
+    name: ClassVar[str]
+    required: ClassVar[tuple[str, ...]]
+    optional: ClassVar[tuple[str, ...]] = ()
+    stalls: ClassVar[bool] = False
+    drops_bad_packets: ClassVar[bool] = False
+    bus: ClassVar[WeightBus] = WeightPort()
+    # How the scoreboard's failures are put, where the words for a stream would mislead.
+    messages: ClassVar[dict[str, str]] = {}
+
+    def port_name(self, signal: str) -> str:
+        """The port that carries a signal, unless an option names another."""
+        return signal
+
+    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        """Verilog statements. `latency` is the one that the design must have, if any is stated."""
+        raise NotImplementedError
+
+    def script(self, script: Cycles, wiring: "Wiring") -> Cycles:
+        """A script for a stream, with only the gaps and stalls that this protocol allows."""
+        return script if self.stalls else script | np.uint8(READY)
+
+
+class Combinational(PortProtocol):
+    """No clock: a stream of latency 0."""
+
+    name = "combinational"
+    required = DATA
+    stalls = True
+
+    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        return f"""{_PASS_INPUTS}
+    assign i_ready = o_ready;
+    assign o_valid = i_valid;
+"""
+
+
+class Stream(PortProtocol):
+    """A beat moves on a rising edge with valid and ready both high. AXI4-Stream is this, by other names."""
+
+    name = "stream"
+    required: ClassVar[tuple[str, ...]] = (
+        "clk", "rst", "i_data", "i_valid", "i_ready", "o_data", "o_valid", "o_ready",
+    )  # fmt: skip
+    optional: ClassVar[tuple[str, ...]] = ("i_last", "o_last", "o_keep")
+    stalls = True
+
+    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        return f"""{_PASS_INPUTS}
+    assign i_ready = dut_i_ready;
+    assign o_valid = dut_o_valid;
+"""
+
+
+class AxiPackets(Stream):
+    """The AXI4-Stream of an export: a packet is a vector, and one of another length gets no answer."""
+
+    name = "axis"
+    required = (*Stream.required, "i_last", "o_last")
+    optional = ("dropped",)
+    drops_bad_packets = True
+    bus = AxiLite()
+
+    def port_name(self, signal: str) -> str:
+        side, _, suffix = signal.partition("_")
+        return {"i": f"s_axis_t{suffix}", "o": f"m_axis_t{suffix}"}.get(side, signal)
+
+
+class Valid(PortProtocol):
+    """Each cycle with `o_valid` high is a beat of an answer. A beat may enter in any cycle with `i_ready`."""
+
+    name = "valid"
+    required = ("clk", "rst", "i_data", "i_valid", "o_data", "o_valid")
+    optional = ("i_ready", "i_last", "o_last", "o_keep")
+
+    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        return f"""{_PASS_INPUTS}
+    assign i_ready = {"dut_i_ready" if "i_ready" in wiring.fields else "1'b1"};
+    assign o_valid = dut_o_valid;
+"""
+
+
+class StartDone(PortProtocol):
+    """One vector at a time: `i_valid` is start and `o_valid` is done. The inputs are held meanwhile.
+
+    Start lasts one cycle, or until `i_ready`. Done may be a pulse, or stay high with its answer until the
+    next start. With no done, the answer is read after the stated latency.
+    """
+
+    name = "start-done"
+    required = ("clk", "rst", *DATA)
+    optional = ("i_valid", "i_ready", "i_last", "o_valid", "o_last")
+    messages: ClassVar[dict[str, str]] = {
+        "stale": "o_valid is high, but nothing has been started since the reset",
+        "extra": "an extra answer: with no new start, o_valid rose again or o_data changed under it",
+    }
+
+    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        is_held = contract.inputs.count == 1
+        return f"""
+    reg busy = 0;
+    reg [{contract.inputs.width - 1}:0] held = 0;
+    wire finishing;
+    wire starting = i_valid & i_ready & whole;
+    assign dut_i_valid = i_valid & ~busy;
+    assign dut_i_data = {"dut_i_valid ? i_data : held" if is_held else "i_data"};
+    assign i_ready = ~busy{" & dut_i_ready" if "i_ready" in wiring.fields else ""};
+    always @(posedge clk) begin
+        busy <= (busy | starting) & ~finishing & ~rst;
+        held <= dut_i_data;
+    end
+{self._done(contract, wiring, latency)}"""
+
+    def _done(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        if "o_valid" not in wiring.fields:
+            _check_timed(contract, latency, "--handshake start-done with no o_valid", least=1)
+            return f"""
+    reg [31:0] elapsed = 0;
+    assign o_valid = busy & (elapsed == {latency});
+    assign finishing = o_valid;
+    always @(posedge clk) elapsed <= busy ? elapsed + 1 : 1;
+"""
+        if contract.outputs.count > 1:
+            return f"""
+    reg [31:0] beats_out = 0;
+    assign o_valid = dut_o_valid;
+    assign finishing = o_valid & (beats_out == {contract.outputs.count - 1});
+    always @(posedge clk) beats_out <= rst | finishing ? 0 : beats_out + o_valid;
+"""
+        # A port that also means ready, such as an inverted busy, is high whenever the design is idle.
+        means_idle = wiring.fields["o_valid"] == wiring.fields.get("i_ready")
+        return f"""
+    reg was_done = 0, answered = 0;
+    reg [{contract.output_width - 1}:0] answer = 0;
+    wire rose = {"1'b0" if means_idle else "~was_done"};
+    wire altered = answered & ~dut_i_valid & (shown != answer);
+    assign o_valid = dut_o_valid & (busy | rose | altered);
+    assign finishing = o_valid;
+    always @(posedge clk) begin
+        was_done <= dut_o_valid & ~rst;
+        answered <= (o_valid | answered & ~dut_i_valid) & ~rst;
+        if (o_valid) answer <= shown;
+    end
+"""
+
+
+class Fixed(PortProtocol):
+    """An answer is read after the stated latency. With no `i_valid`, every cycle brings a beat."""
+
+    name = "fixed"
+    required = ("clk", "rst", *DATA)
+    optional = ("i_valid", "i_last")
+
+    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+        _check_timed(contract, latency, "--handshake fixed", least=0)
+        # A design with no reset takes in whatever it sees at power-up. Zeros leave a delay line empty.
+        data = "i_data" if "rst" in wiring.fields else "rst ? 0 : i_data"
+        return f"""
+    reg [{latency}:0] earlier = 0;
+    wire [{latency}:0] due = earlier | (i_valid & whole);
+    assign dut_i_valid = i_valid;
+    assign dut_i_data = {data};
+    assign i_ready = 1'b1;
+    assign o_valid = due[{latency}];
+    always @(posedge clk) earlier <= rst ? 0 : due << 1;
+"""
+
+    def script(self, script: Cycles, wiring: "Wiring") -> Cycles:
+        return script | np.uint8(READY if "i_valid" in wiring.fields else READY | OFFER)
+
+
+def _check_timed(contract: "Contract", latency: int | None, handshake: str, least: int) -> None:
+    if latency is None or latency < least:
+        raise HwnnError(f"{handshake} needs the cycles that an answer takes; give --stages N, from {least}")
+    if contract.outputs.count > 1:
+        raise HwnnError(f"{handshake} reads a whole answer at once; map o_data to ports that hold it all")
+
+
+HANDSHAKES = {each.name: each for each in (Stream(), Valid(), StartDone(), Fixed())}
+# By the `interface` of a core.
+INTERFACES = {each.name: each for each in (Stream(), AxiPackets())}
+
+
+@dataclass(frozen=True)
+class Reset:
+    """A reset lasts `cycles`, and nothing is sent for `wait` cycles after it.
+
+    A design whose reset is not `present` has only the first, which leaves it idle from power-up.
+    """
+
+    cycles: int = 1
+    wait: int = 0
+    present: bool = True
+
+    def script(self, script: Cycles) -> Cycles:
+        """A script whose resets last one cycle, with each drawn out. Shorter lanes repeat their last step."""
+        if self == Reset():
+            return script
+        if not self.present:
+            script = script & ~np.uint8(RESET)
+            script[:, 0] = RESET | READY
+        lanes = [self._lane(steps) for steps in script]
+        longest = max(len(steps) for steps in lanes)
+        return np.stack([np.pad(steps, (0, longest - len(steps)), "edge") for steps in lanes])
+
+    def _lane(self, steps: Cycles) -> Cycles:
+        is_reset = steps & RESET != 0
+        lengths = np.where(is_reset, self.cycles + self.wait, 1)
+        longer = np.repeat(steps, lengths)
+        ends = np.cumsum(lengths)[is_reset]
+        longer[ends[:, None] - np.arange(1, self.wait + 1)] = READY
+        return longer

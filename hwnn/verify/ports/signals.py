@@ -1,0 +1,130 @@
+"""A design's ports, the bits of them that an option selects, and their connection to the bench's signals."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hwnn.errors import HwnnError
+
+DATA = ("i_data", "o_data")
+REVERSED = "[::-1]"
+
+_SELECTION = re.compile(r"([~!]?)\s*(.+?)((?:\[-?\d{1,9}\])*)(?:\[(\d{1,9}):(\d{1,9})\])?")
+
+
+class Bit(NamedTuple):
+    """One bit of a port. `position` counts from 0 at the least significant bit."""
+
+    port: str
+    position: int
+    inverted: bool = False
+
+
+Bits = tuple[Bit, ...]
+
+
+@dataclass(frozen=True)
+class Port:
+    """A port of the top module.
+
+    An unpacked array has the declared `(left, right)` of each dimension in `ranges`. Its `elements` give
+    each one's indices, from the least significant end of the flattened port.
+    """
+
+    direction: str
+    width: int
+    ranges: tuple[tuple[int, int], ...] = ()
+    elements: tuple[tuple[int, ...], ...] = ((),)
+
+    @property
+    def element_width(self) -> int:
+        return self.width // len(self.elements)
+
+    def __str__(self) -> str:
+        if self.ranges:
+            return f"an array of {len(self.elements):,} {self.element_width}-bit {self.direction}s"
+        return f"a {self.width}-bit {self.direction}"
+
+
+Ports = Mapping[str, Port]
+
+
+@dataclass(frozen=True)
+class Field:
+    """Bits of the design's ports that carry `width` bits of a signal. Any above those extend the value."""
+
+    bits: Bits
+    width: int
+    signed: bool = False
+
+
+def select(text: str, ports: Ports) -> list[Bits]:
+    """The bits of `port`, `~port`, `port[7:4]`, `port[0]` or `array[2]`, with an item per array element.
+
+    Array elements come in rising order of their indices.
+    """
+    parts = _SELECTION.fullmatch(text)
+    if text in ports or not parts:  # An escaped identifier may hold any character.
+        inversion, name, subscripts, high, low = "", text, "", None, None
+    else:
+        inversion, name, subscripts, high, low = parts.groups()
+    if name not in ports:
+        close = difflib.get_close_matches(name, ports, 1)
+        remedy = f"did you mean {close[0]}?" if close else f"its ports are {listing(list(ports))}"
+        raise HwnnError(f"the design has no port {name:.60}; {remedy}")
+    port = ports[name]
+    indices = tuple(int(index) for index in re.findall(r"-?\d+", subscripts))
+    element, bit = indices[: len(port.ranges)], indices[len(port.ranges) :]
+    positions = range(port.element_width)
+    if bit:
+        positions = range(bit[0], bit[0] + 1)
+    elif high and low:
+        positions = range(int(low), int(high) + 1)
+    starts = [
+        number * port.element_width
+        for each, number in sorted((each, number) for number, each in enumerate(port.elements))
+        if each[: len(element)] == element
+    ]
+    is_malformed = len(bit) > 1 or bool(bit and high) or (len(element) < len(port.ranges) and bool(high))
+    if is_malformed or not starts or not 0 <= positions.start < positions.stop <= port.element_width:
+        shape = "".join(f"[{left}:{right}]" for left, right in port.ranges)
+        raise HwnnError(f"{name} is {port}; select within {name}{shape}[{port.element_width - 1}:0]")
+    return [tuple(Bit(name, start + each, bool(inversion)) for each in positions) for start in starts]
+
+
+def describe(bits: Sequence[Bit], ports: Ports) -> list[str]:
+    """Selections that give these bits, lowest first, in the form that `select` reads."""
+    found = []
+    for run in runs(bits):
+        name, low, inverted = run[0]
+        port = ports[name]
+        prefix = f"~{name}" if inverted else name
+        if len(run) == port.width:
+            found.append(prefix)
+            continue
+        size, stop = port.element_width, low + len(run)
+        for number in range(low // size, (stop - 1) // size + 1):
+            first, last = max(low - number * size, 0), min(stop - number * size, size) - 1
+            subscripts = "".join(f"[{index}]" for index in port.elements[number])
+            if last - first + 1 < size:
+                subscripts += f"[{first}]" if first == last else f"[{last}:{first}]"
+            found.append(prefix + subscripts)
+    return found
+
+
+def runs(bits: Sequence[Bit]) -> list[list[Bit]]:
+    """The bits in groups that rise one at a time within one port."""
+    groups: list[list[Bit]] = []
+    for bit in bits:
+        if groups and groups[-1][-1] == (bit.port, bit.position - 1, bit.inverted):
+            groups[-1].append(bit)
+        else:
+            groups.append([bit])
+    return groups
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
