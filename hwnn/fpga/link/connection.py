@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.data import Data
+from hwnn.data import Data, collect_notes
 from hwnn.errors import HwnnError, at
 from hwnn.fpga.link.frames import vectors_a_second
 from hwnn.fpga.link.host import Host
@@ -24,7 +24,7 @@ from hwnn.fpga.link.samples import nearest_rate, target_codes
 from hwnn.fpga.link.selftest import self_test_rounds
 from hwnn.fpga.link.virtual import LANES, VirtualBoard, sources_of
 from hwnn.model import Model, Prediction, encode_fields, to_values
-from hwnn.model.matching import match_fields, read_for
+from hwnn.model.matching import match_fields, read_all_for
 from hwnn.model.network import input_codes
 from hwnn.model.widening import learnable
 from hwnn.outputs import StrPath
@@ -143,19 +143,20 @@ class Connection:
         If the network has state, the rows are a new sequence.
         """
         network, link = self.network, self._built.manifest.link
-        table = read_for(network, data)
-        with at(table.source):
-            fields, labels = match_fields(network, table, label)
-            codes, clamped = encode_fields(network, fields)
-            expected = Prediction(network, Model(network)(codes), int(clamped.sum()))
-            found = expected.scored(labels)
+        with collect_notes() as notes:
+            table = read_all_for(network, data)
+            with at(table.source):
+                fields, labels = match_fields(network, table.test_rows(), label)
+                codes, clamped = encode_fields(network, fields)
+                found = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
+        found = found.from_table(table, notes)
         host = self._ready_host(len(codes))
         host.restart()
         retries, start = host.retries, time.perf_counter()
         answers = host.answers(codes)
         seconds = time.perf_counter() - start
-        if len(wrong := np.flatnonzero((answers != expected.codes).any(axis=1))):
-            found = replace(expected, codes=answers).scored(labels)
+        if len(wrong := np.flatnonzero((answers != found.codes).any(axis=1))):
+            found = replace(found, codes=answers).scored(labels)
         rates = vectors_a_second(link, network, codes), link.clock_hz / self._built.manifest.interval
         return Run(found, wrong, self.simulated, seconds, *rates, host.retries - retries)
 
