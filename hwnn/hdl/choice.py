@@ -17,6 +17,7 @@ from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.parts import ADDERS, Adder
 from hwnn.progress import step
 from hwnn.spec import Network, Neurons, Spiking, check_network
+from hwnn.spec.layers import check_exact_sums
 
 
 @collecting_seldom()
@@ -24,6 +25,7 @@ from hwnn.spec import Network, Neurons, Spiking, check_network
 def build_core(network: Network, **architecture: Any) -> Core:
     """The hardware for `network`. The keywords are the fields of `Architecture`."""
     check_network(network)
+    check_exact_sums(network.layers, "a generated core", ", or check your own design with --hdl")
     chosen = Architecture(**architecture)
     if network.name == ADDERS.get(family := chosen.target.name, Adder).primitive:
         raise HwnnError(f"{network.name} is the name of a primitive of {family}; rename the network")

@@ -4,20 +4,26 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
+import numpy as np
 from fixedpoint import FixedPoint
 from numpy.typing import ArrayLike
 
 from hwnn.errors import HwnnError, at
+from hwnn.model.accumulator import ScaledQuantiser
 from hwnn.model.network import Model, input_codes
 from hwnn.notebook import Displayed
 from hwnn.spec import Dense, Distance, Format, Network
 from hwnn.spec.base import whole
+from hwnn.spec.formats import Quantiser
 from hwnn.text import aligned
 
 
 @dataclass(frozen=True)
 class Term:
-    """One weight times its input, or the square of their difference, and the sum up to and including it."""
+    """One weight times its input, or the square of their difference, and the sum up to and including it.
+
+    The product and the sum are as the layer keeps them, after any rounding and overflow.
+    """
 
     weight: FixedPoint
     input: FixedPoint
@@ -32,11 +38,8 @@ class Explanation(Displayed):
     layer: Dense | Distance
     bias: FixedPoint
     terms: tuple[Term, ...]
+    sum: FixedPoint
     output: FixedPoint
-
-    @property
-    def sum(self) -> FixedPoint:
-        return self.terms[-1].total
 
     def __str__(self) -> str:
         heads = (
@@ -44,11 +47,20 @@ class Explanation(Displayed):
             if isinstance(self.layer, Distance)
             else ("weight", "input", "product")
         )
-        rows = [["", *heads, "sum"], ["bias", "", "", "", _shown(self.bias)]]
+        rows = [["", *heads, "sum"]]
         for index, term in enumerate(self.terms):
             rows.append([f"x{index}", *map(_shown, (term.weight, term.input, term.product, term.total))])
+        if _bias_position(self.layer) == "first":
+            rows.insert(1, ["bias", "", "", "", _shown(self.bias)])
+        else:
+            rows.append(["bias", "", "", _shown(self.bias), _shown(self.sum)])
+        notes = [
+            f"{name} ({each.rounding}, {each.overflow}): {each.format}"
+            for name, each in zip(("products", "accumulator"), _quantisers(self.layer), strict=True)
+            if each
+        ]
         finish = f"{self.layer.activation.kind}, {self.layer.rounding}, {self.layer.overflow}"
-        return "\n".join([*aligned(rows), f"output ({finish}): {_shown(self.output)}"])
+        return "\n".join([*aligned(rows), *notes, f"output ({finish}): {_shown(self.output)}"])
 
 
 def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0) -> Explanation:
@@ -68,16 +80,48 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
         whole("neuron", neuron, 0, len(dense.weights) - 1)
     before, after = (each[-1:] for each in [codes, *Model(network).trace(codes)][layer : layer + 2])
 
-    total = bias = _fixed(dense.bias_codes[neuron], dense.bias_q)
+    multiplier, accumulator = _quantisers(dense)
+    bias = _fixed(dense.bias_codes[neuron], dense.bias_q)
+    if _bias_position(dense) == "first":
+        total = bias = _quantised(bias, accumulator)
+    else:
+        total = _fixed(0, Format(False, 1, 0))
     terms = []
     for weight_code, code, input_format in zip(
         dense.weight_codes[neuron], before[0], network.formats[layer], strict=True
     ):
         weight, value = _fixed(weight_code, dense.weight_q), _fixed(code, input_format)
         product = _squared_difference(value, weight) if isinstance(dense, Distance) else weight * value
-        total = _added(total, product)
+        product = _quantised(product, multiplier)
+        total = _quantised(_added(total, product), accumulator)
         terms.append(Term(weight, value, product, total))
-    return Explanation(dense, bias, tuple(terms), _fixed(after[0, neuron], dense.output_formats[neuron]))
+    if _bias_position(dense) != "first":
+        total = _added(total, bias)
+    if _bias_position(dense) == "last":
+        total = _quantised(total, accumulator)
+    output = _fixed(after[0, neuron], dense.output_formats[neuron])
+    return Explanation(dense, bias, tuple(terms), total, output)
+
+
+def _quantisers(layer: Dense | Distance) -> tuple[Quantiser | None, Quantiser | None]:
+    return (layer.product, layer.accumulator) if isinstance(layer, Dense) else (None, None)
+
+
+def _bias_position(layer: Dense | Distance) -> str:
+    return layer.bias_position if isinstance(layer, Dense) else "first"
+
+
+def _quantised(value: FixedPoint, quantiser: Quantiser | None) -> FixedPoint:
+    if quantiser is None:
+        return value
+    bits = max(value.n, quantiser.format.fraction_bits)
+    scaled = ScaledQuantiser(quantiser, bits)
+    (result,) = scaled(np.array([_code(value) << bits - value.n], object))
+    return _fixed(result // scaled.unit, quantiser.format)
+
+
+def _code(value: FixedPoint) -> int:
+    return int(value.bits) - (1 << len(value) if value < 0 else 0)
 
 
 def _fixed(code: int, stored: Format) -> FixedPoint:
@@ -109,7 +153,6 @@ def _trimmed(total: FixedPoint) -> FixedPoint:
 
 
 def _shown(value: FixedPoint) -> str:
-    code = int(value.bits) - (1 << len(value) if value < 0 else 0)
-    exact = Fraction(code, 1 << value.n)
+    exact = Fraction(_code(value), 1 << value.n)
     places = exact.denominator.bit_length() - 1
     return f"{Decimal(f'{exact.numerator * 5**places}e-{places}'):f} ({value.qformat})"

@@ -1,5 +1,6 @@
 """Each kind of layer, on blocks of codes that have one row an element and one column a vector."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import zip_longest
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hwnn.model.accumulator import Accumulator
 from hwnn.model.activations import ActivationModel
 from hwnn.model.feedback import FeedbackModel
 from hwnn.model.recurrent import RecurrentModel
@@ -38,8 +40,8 @@ class DenseModel:
 
     def __init__(self, layer: Neurons, input_formats: Sequence[Format]) -> None:
         self.layer = layer
-        self.reach = reach = self._set_sums(input_formats)
-        weights, bias = self.weights, self.bias[:, None]
+        self.reach = self._set_sums(input_formats)
+        weights, bias, reach = self._affine_part()
         self._output_bits = _column([each.fraction_bits for each in layer.output_formats])
         self._rounding = layer.rounding
         unit = np.ones_like(bias)
@@ -74,10 +76,28 @@ class DenseModel:
         layer = self.layer
         input_bits = np.array([each.fraction_bits for each in input_formats])
         product_bits = input_bits + layer.weight_q.fraction_bits
-        self.sum_bits = max(int(product_bits.max()), layer.bias_q.fraction_bits)
+        self.sum_bits = max(int(product_bits.max()), self._finest_bits())
         self.weights = layer.weight_codes.astype(object) << (self.sum_bits - product_bits).astype(object)
         self.bias = layer.bias_codes.astype(object) << self.sum_bits - layer.bias_q.fraction_bits
         return _reach(input_formats)
+
+    def _finest_bits(self) -> int:
+        """The most fraction bits of any number in a sum, besides the products."""
+        return self.layer.bias_q.fraction_bits
+
+    def _affine_part(self) -> tuple[Array, Array, Array]:
+        """What `_weighted` multiplies by, the column that is added then, and the operands' greatest sizes."""
+        return self.weights, self.bias[:, None], self.reach
+
+    def _weighted(self, codes: Array) -> Array:
+        if self.dtype is object:
+            codes = codes.astype(np.int64)  # Floats would stay floats.
+        sums: Array = self._weights @ self.operands(codes.astype(self.dtype, copy=False))
+        return sums
+
+    def lattice(self, neuron: int) -> tuple[int, int]:
+        """An offset and a spacing such that each sum of `neuron` is the offset plus a multiple of it."""
+        return self.bias[neuron], math.gcd(*self.weights[neuron])
 
     def _per_neuron(self, values: list[int]) -> Any:
         """A column of values, or one scalar for all, with which NumPy is several times as quick."""
@@ -89,9 +109,7 @@ class DenseModel:
         return codes
 
     def __call__(self, codes: Array) -> Array:
-        if self.dtype is object:
-            codes = codes.astype(np.int64)  # Floats would stay floats.
-        sums = self._weights @ self.operands(codes.astype(self.dtype, copy=False))
+        sums = self._weighted(codes)
         sums += self._bias
         activation, overflow, low = self.layer.activation, self.layer.overflow, self._low
         if self._activation:
@@ -107,6 +125,35 @@ class DenseModel:
             else:
                 whole = np.maximum(whole, 0)
         return fit_range(whole, low, self._high, overflow)
+
+
+class AccumulatingModel(DenseModel):
+    """A dense layer that quantises its products or its running sum.
+
+    The sums come from `accumulator`. `weights` and `bias` give what they would be if they were exact.
+    """
+
+    layer: Dense
+
+    def _set_sums(self, input_formats: Sequence[Format]) -> Array:
+        reach = super()._set_sums(input_formats)
+        self.accumulator = Accumulator(self.layer, input_formats, self.weights, self.bias, self.sum_bits)
+        return reach
+
+    def _finest_bits(self) -> int:
+        formats = [each.format for each in (self.layer.product, self.layer.accumulator) if each]
+        return max(each.fraction_bits for each in (self.layer.bias_q, *formats))
+
+    def _affine_part(self) -> tuple[Array, Array, Array]:
+        ones = np.ones((len(self.bias), 1), object)
+        return ones, 0 * ones, np.array([self.accumulator.bound], object)
+
+    def _weighted(self, codes: Array) -> Array:
+        sums: Array = self._weights * self.accumulator.sums(codes).astype(self.dtype)
+        return sums
+
+    def lattice(self, neuron: int) -> tuple[int, int]:
+        return self.accumulator.lattice(neuron)
 
 
 class DistanceModel(DenseModel):
@@ -158,7 +205,7 @@ def layer_model(layer: Layer, input_formats: Sequence[Format], outputs: int) -> 
         case Feedback():
             return FeedbackModel(outputs)
         case Dense():
-            return DenseModel(layer, input_formats)
+            return (DenseModel if layer.has_exact_sum else AccumulatingModel)(layer, input_formats)
         case Distance():
             return DistanceModel(layer, input_formats)
         case Products():

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.model.rounding import Array, exact_type, to_codes
-from hwnn.spec import Dense, Format, Network, Recurrent, Step
+from hwnn.spec import Dense, Format, Network, Neurons, Recurrent, Step
 from hwnn.spec.recurrent import NOISE_BITS, NOISE_FRACTION_BITS, NOISE_LEVELS, NOISE_REGISTER, NOISE_TAP
 
 _DRAWS = (1 << NOISE_BITS) - 1
@@ -160,7 +160,7 @@ class _GradedNeurons:
     def __init__(self, layer: Recurrent, input_formats: Sequence[Format], dense: _DenseMaker) -> None:
         self._layer, self._steps = layer, np.array([each.step for each in input_formats])
         size = len(layer.weights) if layer.update == "synchronous" else 1
-        shared = {key: getattr(layer, key) for key in Dense.__struct_fields__}
+        shared = {key: getattr(layer, key) for key in Neurons.__struct_fields__}
         self._groups = []
         for start in range(0, len(layer.weights), size):
             rows = slice(start, start + size)

@@ -27,6 +27,7 @@ from hwnn.spec import (
     check_network,
 )
 from hwnn.spec.base import finite
+from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.learning import MAX_RECALL_STEPS, RULES, Rule, check_kinds
 
 # Operands of at most 16 bits take one DSP block on every family. A centre's offset is wider than it.
@@ -55,6 +56,7 @@ def learnable(
     judged from the layers, and from their outputs for rows of typical `inputs` codes or else random ones.
     """
     check_network(network)
+    check_exact_sums(network.layers, "learning")
     chosen = rule_for(network) if rule is None else checked_rule(rule)
     if (old := network.learning) and old.rule == chosen:
         if rate is None:

@@ -3,32 +3,21 @@
 Each sum goes through `Settle`, which may give back the design's own bits once it has proved them equal.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 from itertools import islice, repeat
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from hwnn.model.layers import DenseModel, DistanceModel
+from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
+from hwnn.proof.accumulators import AccumulatingNeurons
 from hwnn.proof.activations import Activation
+from hwnn.proof.jobs import Job as Job
+from hwnn.proof.jobs import Settle, stored_number
 from hwnn.proof.limits import Unfit
 from hwnn.proof.logic import Bits, Logic
 from hwnn.proof.numbers import CONSTANT, Form, Number, Sum, at_least, width_for
 from hwnn.spec import Dense, Distance, Format, Network, Products, Winner
 from hwnn.verify.native.graph import constant
-
-
-class Job(NamedTuple):
-    """A word to work out: `finish` of the sum `total`, over `inputs`. A design may call its wire `name`."""
-
-    name: str
-    inputs: Sequence[Number]
-    total: Sum
-    finish: Callable[[Logic, Number], Bits]
-
-
-class Settle(Protocol):
-    def __call__(self, jobs: Sequence[Job]) -> list[Bits]:
-        """The bits of jobs that have the same inputs."""
 
 
 def wire_names(network: Network) -> list[list[str]]:
@@ -40,12 +29,14 @@ def wire_names(network: Network) -> list[list[str]]:
 def reference(logic: Logic, network: Network, inputs: Bits, settle: Settle, scan: bool = False) -> Bits:
     """The bits of `o_data` for the bits `inputs` of `i_data`. `scan` changes only how a winner is found."""
     bits = iter(inputs)
-    numbers = [_stored(tuple(islice(bits, each.width)), each) for each in network.input_formats]
+    numbers = [stored_number(tuple(islice(bits, each.width)), each) for each in network.input_formats]
     for index, (layer, names) in enumerate(zip(network.layers, wire_names(network), strict=True)):
         formats, outputs = network.formats[index : index + 2]
         if isinstance(layer, Winner):
             won = zip(_winner(logic, layer, numbers, formats, settle, scan), outputs, strict=True)
-            numbers = [_stored(each.resized(stored.width), stored, (0, each.high)) for each, stored in won]
+            numbers = [
+                stored_number(each.resized(stored.width), stored, (0, each.high)) for each, stored in won
+            ]
         elif isinstance(layer, Products):
             numbers = list(_products(logic, layer, numbers, names, outputs, settle))
         elif isinstance(layer, Dense | Distance):
@@ -53,12 +44,6 @@ def reference(logic: Logic, network: Network, inputs: Bits, settle: Settle, scan
         else:
             raise Unfit(f"a proof has no reference for a {type(layer).__name__} layer")
     return tuple(bit for number in numbers for bit in number.bits)
-
-
-def _stored(bits: Bits, stored: Format, codes: tuple[int, int] | None = None) -> Number:
-    low, high = codes or (stored.min_code, stored.max_code)
-    least, most = Number(bits, stored.min_code < 0, low, high).form.bounds
-    return Number(bits, stored.min_code < 0, max(low, least), min(high, most))
 
 
 def _neurons(
@@ -69,6 +54,9 @@ def _neurons(
     names: list[str],
     settle: Settle,
 ) -> list[Number]:
+    if isinstance(layer, Dense) and not layer.has_exact_sum:
+        neurons = AccumulatingNeurons(logic, AccumulatingModel(layer, formats), inputs, settle)
+        return [neurons.output(neuron, name) for neuron, name in enumerate(names)]
     if isinstance(layer, Distance):
         model: DenseModel = (distances := DistanceModel(layer, formats))
         inputs, totals = _distances(logic, distances, inputs, settle)
@@ -83,7 +71,7 @@ def _neurons(
         for total, stored in zip(totals, layer.output_formats, strict=True)
     ]
     jobs = list(map(Job, names, repeat(inputs), totals, activations))
-    return list(map(_stored, settle(jobs), layer.output_formats, (each.codes for each in activations)))
+    return list(map(stored_number, settle(jobs), layer.output_formats, (each.codes for each in activations)))
 
 
 def _distances(

@@ -14,13 +14,14 @@ from hwnn.spec.activations import ACTIVATIONS
 from hwnn.spec.base import Description
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS
 from hwnn.spec.kinds import Layer
+from hwnn.spec.layers import BiasPosition
 from hwnn.spec.network import Network, check_network
 from hwnn.spec.recurrent import Update
 from hwnn.spec.spiking import Reset
 
 VERSION = 1
 MAX_FILE_BYTES = 128 * 2**20
-_KEYWORD_KEYS = "kind", "rounding", "overflow", "activation", "update", "reset", "rule"
+_KEYWORD_KEYS = "kind", "rounding", "overflow", "activation", "update", "reset", "rule", "bias_position"
 _EXAMPLES = {
     "inputs": "2",
     "weights": "[[1, -1], [0.5, 2]]",
@@ -102,7 +103,7 @@ def _standard_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         key = written.lower()
         if key in standard:
             raise HwnnError(f"the key {written!r:.40} is given twice in one object; keep one")
-        if isinstance(value, str) and key in _KEYWORD_KEYS:
+        if isinstance(value, str) and key.endswith(_KEYWORD_KEYS):
             value = {"kind": value.lower()} if key == "activation" else value.lower()
         standard[key] = value
     return standard
@@ -127,6 +128,7 @@ def _with_remedy(message: str, document: dict[str, Any]) -> str:
             "overflow": OVERFLOWS,
             "update": get_args(Update),
             "reset": get_args(Reset),
+            "bias_position": get_args(BiasPosition),
         }
         problem += next(
             (f"; choose from {', '.join(choices[key])}" for key in choices if place.endswith(key)), ""

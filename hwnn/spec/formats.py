@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,12 +26,15 @@ class Format:
     signed: bool
     integer_bits: int
     fraction_bits: int
+    max_width: ClassVar[int] = MAX_WIDTH
 
     def __post_init__(self) -> None:
         if max(abs(self.integer_bits), abs(self.fraction_bits)) > MAX_EXPONENT:
             raise HwnnError(f"in {self}, m and n must each lie in -{MAX_EXPONENT} to {MAX_EXPONENT}")
-        if not 1 <= self.width <= MAX_WIDTH:
-            raise HwnnError(f"{self} has {self.width} bits; choose m and n that add up to 1 to {MAX_WIDTH}")
+        if not 1 <= self.width <= self.max_width:
+            raise HwnnError(
+                f"{self} has {self.width} bits; choose m and n that add up to 1 to {self.max_width}"
+            )
 
     @classmethod
     def parse(cls, text: "str | Format") -> "Format":
@@ -93,6 +96,20 @@ class Format:
                 f"the nearest value that it can is {float(codes[index]) * self.step + 0.0!r}"
             )
         return np.asarray(codes, np.int64)
+
+
+class WideFormat(Format):
+    """The format of a product or an accumulator. No port carries one, so only m and n are limited."""
+
+    max_width = 2 * MAX_EXPONENT
+
+
+class Quantiser(NamedTuple):
+    """Rounds a value to a step of `format`, and then brings it into the range."""
+
+    format: Format
+    rounding: Rounding
+    overflow: Overflow
 
 
 def parse_formats(formats: "str | Format | Sequence[str | Format]", count: int) -> tuple[Format, ...]:

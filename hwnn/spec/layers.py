@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,15 @@ from hwnn.spec.formats import (
     ROUNDINGS,
     Format,
     Overflow,
+    Quantiser,
     Rounding,
+    WideFormat,
     name_formats,
     parse_formats,
 )
 
 MAX_ELEMENTS = 65_536
+BiasPosition = Literal["first", "last", "after"]
 
 
 class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
@@ -30,7 +33,7 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
 
 
 class Neurons(BaseLayer, frozen=True):
-    """Neurons that each make an exact sum from their weights and the inputs, activate, then round once.
+    """Neurons that each make a sum from their weights and the inputs, activate, then round once.
 
     `weights` has one row a neuron. Weights and biases are real values that their formats hold
     exactly; a format left out is the narrowest that does. `output_format` is one format, or one
@@ -56,9 +59,8 @@ class Neurons(BaseLayer, frozen=True):
             if len(bias) != len(weights):
                 raise HwnnError(f"{len(bias)} values are listed for {len(weights)} neurons; give one each")
             bias_format = format_holding(bias, self.bias_format)
-        for key, choices in ("rounding", ROUNDINGS), ("overflow", OVERFLOWS):
-            if getattr(self, key) not in choices:
-                raise HwnnError(f"{key} is {getattr(self, key)!r:.40}; choose from {', '.join(choices)}")
+        _check_choice("rounding", self.rounding, ROUNDINGS)
+        _check_choice("overflow", self.overflow, OVERFLOWS)
         activation = as_activation(self.activation)
         with at("output_format"):
             stated = _own_format(activation) if self.output_format is None else self.output_format
@@ -106,11 +108,60 @@ class Neurons(BaseLayer, frozen=True):
 
 
 class Dense(Neurons, frozen=True):
-    """`Neurons` whose sum is the bias plus each weight * input."""
+    """`Neurons` whose sum is the bias plus each weight * input.
+
+    The sum is exact, unless it is to match a hand-written design. Then each product is quantised to
+    `product_format`, and the running sum to `accumulator_format` after each addition, in input order.
+    The default rounding and overflow of both drop bits, as a part-select does. The bias is the
+    accumulator's "first" value, or its "last" addition, or is added exactly "after" it.
+    """
+
+    product_format: str | None = None
+    product_rounding: Rounding = "down"
+    product_overflow: Overflow = "wrap"
+    accumulator_format: str | None = None
+    accumulator_rounding: Rounding = "down"
+    accumulator_overflow: Overflow = "wrap"
+    bias_position: BiasPosition = "first"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_choice("bias_position", self.bias_position, get_args(BiasPosition))
+        if self.product:
+            self._settle(product_format=str(self.product.format))
+        if self.accumulator:
+            self._settle(accumulator_format=str(self.accumulator.format))
+        elif self.bias_position != "first":
+            raise HwnnError("bias_position has no effect without accumulator_format; give that too")
+
+    @cached_property
+    def product(self) -> Quantiser | None:
+        return _quantiser("product", self.product_format, self.product_rounding, self.product_overflow)
+
+    @cached_property
+    def accumulator(self) -> Quantiser | None:
+        return _quantiser(
+            "accumulator", self.accumulator_format, self.accumulator_rounding, self.accumulator_overflow
+        )
+
+    @property
+    def has_exact_sum(self) -> bool:
+        return self.product is None and self.accumulator is None
 
 
 class Distance(Neurons, frozen=True):
     """`Neurons` whose sum is the bias plus each (input - weight) squared. A row of weights is a centre."""
+
+
+def check_exact_sums(layers: Sequence[BaseLayer], user: str, remedy: str = "") -> None:
+    """Raise if a layer quantises its products or its accumulator, which `user` cannot do."""
+    for index, layer in enumerate(layers):
+        if isinstance(layer, Dense) and not layer.has_exact_sum:
+            keys = [key for key in ("product_format", "accumulator_format") if getattr(layer, key)]
+            raise HwnnError(
+                f"layers[{index}] has {' and '.join(keys)}, but {user} needs exact sums; "
+                f"remove the layer's product and accumulator keys{remedy}"
+            )
 
 
 def check_elements(count: int) -> None:
@@ -144,6 +195,23 @@ def format_holding(values: NDArray[np.float64], name: str | None) -> Format:
     stated = Format.parse(name)
     stated.codes(values)
     return stated
+
+
+def _check_choice(key: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise HwnnError(f"{key} is {value!r:.40}; choose from {', '.join(choices)}")
+
+
+def _quantiser(prefix: str, name: str | None, rounding: Rounding, overflow: Overflow) -> Quantiser | None:
+    _check_choice(f"{prefix}_rounding", rounding, ROUNDINGS)
+    _check_choice(f"{prefix}_overflow", overflow, OVERFLOWS)
+    if name is not None:
+        with at(f"{prefix}_format"):
+            return Quantiser(WideFormat.parse(name), rounding, overflow)
+    if (rounding, overflow) != ("down", "wrap"):
+        key = f"{prefix}_overflow" if rounding == "down" else f"{prefix}_rounding"
+        raise HwnnError(f"{key} has no effect without {prefix}_format; give that too, such as Q8.8")
+    return None
 
 
 def _own_format(activation: Activation) -> Format:

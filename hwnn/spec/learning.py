@@ -11,7 +11,7 @@ from hwnn.spec.activations import Activation, Sigmoid, Step, Tanh
 from hwnn.spec.base import Description, finite, flag, whole
 from hwnn.spec.formats import Format
 from hwnn.spec.kinds import Layer
-from hwnn.spec.layers import Dense, Distance, Neurons
+from hwnn.spec.layers import Dense, Distance, Neurons, check_exact_sums
 from hwnn.spec.piecewise import Linear, Relu
 from hwnn.spec.recurrent import Recurrent
 from hwnn.spec.winner import Winner
@@ -91,6 +91,7 @@ class Learning(Description, frozen=True):
     def check_layers(self, layers: Sequence[Layer]) -> None:
         """Raise unless the rule can train these."""
         check_kinds(self.rule, layers)
+        check_exact_sums(layers, "learning")
         neurons = [layer for layer in layers if isinstance(layer, Neurons)]
         has_winner = isinstance(layers[-1], Winner)
         for key in "weight_format", "bias_format":

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import pairwise
 
 from hwnn import (
+    Dense,
     Distance,
     Gaussian,
     Linear,
@@ -110,7 +111,24 @@ def curve(activation, total):
         }.get(type(activation), 1 / growth)
 
 
+def kept_in(quantiser, value):
+    return store(value, *quantiser) * Fraction(quantiser.format.step) if quantiser else value
+
+
+def accumulated(layer, row, bias, values):
+    terms = [
+        kept_in(layer.product, Fraction(weight) * value) for weight, value in zip(row, values, strict=True)
+    ]
+    total = 0
+    for term in {"first": [bias, *terms], "last": [*terms, bias], "after": terms}[layer.bias_position]:
+        total = kept_in(layer.accumulator, total + term)
+    return total + bias if layer.bias_position == "after" else total
+
+
 def sums(layer, values):
+    if isinstance(layer, Dense) and not layer.has_exact_sum:
+        rows = zip(layer.weights, layer.bias, strict=True)
+        return [accumulated(layer, row, Fraction(bias), values) for row, bias in rows]
     term = (lambda weight, value: (value - weight) ** 2) if isinstance(layer, Distance) else operator.mul
     return [
         Fraction(bias) + sum(term(Fraction(weight), value) for weight, value in zip(row, values, strict=True))

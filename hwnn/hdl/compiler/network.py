@@ -19,6 +19,7 @@ from hwnn.hdl.compiler.polarity import settle_polarity
 from hwnn.hdl.compiler.words import Word
 from hwnn.progress import step
 from hwnn.spec import Distance, Network, Neurons, Products
+from hwnn.spec.layers import check_exact_sums
 
 MAX_WEIGHTS = 250_000
 # Steps of annealing. A million take about a third of a second.
@@ -43,6 +44,7 @@ def count_weights(network: Network) -> int:
 @collecting_seldom()
 def compile_network(network: Network, architecture: Architecture, *, anneal: bool = True) -> Circuit:
     """The circuit that computes `network`, cut into stages."""
+    check_exact_sums(network.layers, "a generated core")
     family, weights = architecture.target, count_weights(network)
     if weights > MAX_WEIGHTS:
         raise HwnnError(
