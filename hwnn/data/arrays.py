@@ -38,8 +38,6 @@ def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None
         with loaded as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARRAY_BYTES:
                 raise HwnnError(f"its arrays take over {MAX_ARRAY_BYTES >> 30} GiB; use fewer rows")
-            if any(each.endswith(".xml") for each in archive):
-                raise HwnnError("this is a workbook; save its sheet as CSV")
             return {each: archive[each] if not wanted or each.lower() in wanted else None for each in archive}
     except HwnnError:
         raise

@@ -63,6 +63,12 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return proved
 
 
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of these cells, if they prove just one."""
+    marks = decimal_marks(cells)
+    return marks.pop() if len(marks) == 1 else None
+
+
 def number_name(value: float) -> str:
     """The shortest text for a number: 3, not 3.0."""
     return (

@@ -24,6 +24,7 @@ _BINARY_KINDS = (
     (rb"\$FL[23]@", "an SPSS file", _SAVE_AS_CSV),
     (rb"<stata_dta>", "a Stata file", _SAVE_AS_CSV),
     (rb"TDSm", "a LabVIEW TDMS file", _SAVE_AS_CSV),
+    (rb"(?s).{257}ustar[\0 ]", "a TAR archive", "unpack it first"),
     (rb"%PDF-\d", "a PDF document", READABLE),
     (
         rb"\xd0\xcf\x11\xe0",

@@ -1,5 +1,6 @@
 """The lines of a text file or the rows of a sheet, already split into cells, as a table."""
 
+import re
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Body:
             if record is not heading.header:
                 self._remark("Skipped {} line(s) of titles or units above the data", record.line)
         last_above = above[-1].line if above else 0
-        rows = self._rows(dropwhile(lambda record: record.line <= last_above, records))
+        rows = self._rows(self._without_footer(dropwhile(lambda record: record.line <= last_above, records)))
         pieces: list[list[str]] = [[] for _ in range(heading.width)]
         while chunk := list(islice(rows, max(64, _CHUNK_CELLS // heading.width))):
             check_size(len(self._lines), heading.width)
@@ -72,6 +73,23 @@ class Body:
 
     def _remark(self, remark: str, line: int) -> None:
         self._remarks.setdefault(remark, [0, line])[0] += 1
+
+    def _without_footer(self, records: Iterable[Record]) -> Iterator[Record]:
+        """All but the lines of prose, such as "Source: our own survey", that end the file."""
+        width = self.heading.width
+        held: list[Record] = []
+        for record in records:
+            is_full = len(record.cells) == width and record.cells[-1]
+            if not is_full and ((held and record.is_empty) or _is_prose(record, width)):
+                held.append(record)
+                continue
+            if held:
+                yield from held
+                held = []
+            yield record
+        for record in held:
+            if not record.is_empty:
+                self._remark("Skipped {} line(s) of notes below the data", record.line)
 
     def _rows(self, records: Iterable[Record]) -> Iterator[list[str]]:
         """The cells of each row of data. Its line is added to `_lines`."""
@@ -107,6 +125,9 @@ class Body:
             yield cells
         if width == 1:  # No spreadsheet leaves "" below its data, but pandas writes it for a missing value.
             yield from self._missing_rows([line for line in empty_lines if line <= last_quoted])
+        elif self._keep_empty:
+            for line in empty_lines:
+                self._remark("Left out {} empty row(s) below the data", line)
         if short and short.line == self._lines[-1]:  # The file may be cut off within a number.
             raise self._misfit(short)
 
@@ -147,6 +168,14 @@ class Body:
             f"line {record.line} has {len(record.cells)} cell(s), but other rows have {self.heading.width}; "
             "give every row one cell a column, with NA for a missing value and quotes around text"
         )
+
+
+def _is_prose(record: Record, width: int) -> bool:
+    """Whether a line has several words in one cell, and nothing else."""
+    filled = [cell for cell in record.cells if cell.strip()]
+    if len(filled) != 1 or (len(record.cells) == width and width < 3):
+        return False
+    return len(re.findall(r"[^\W\d]{2,}", filled[0])) > 1 and " " in filled[0].strip()
 
 
 def _is_remark(record: Record, width: int) -> bool:

@@ -61,7 +61,7 @@ def _read_file(reading: Reading) -> Table:
     if members is None:
         refuse_binary(content)
         table = read_text(content, reading)
-    elif "xl/workbook.xml" in members:
+    elif any(name.endswith("workbook.xml") for name in members):
         table = read_workbook(content, reading)
     else:
         raise unreadable(content)

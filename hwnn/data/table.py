@@ -25,6 +25,8 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|idx|index|uuid)|id[\W_].*|unnamed: \d+|#|"
     r"(row|sample|serial|record|case|s(?=.)|sl|sr)?[\W_]*(id|no|nr|num|number|names?)?\.?)|.*[a-z](Id|ID)"
 )
+# A price index, or nitric oxide. Such a column is an id only if it rises.
+_QUANTITY_NAME = re.compile(r"NO|(?i:(?!row|sample|record|case|orig).+[\W_]index)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,9 +189,12 @@ class Field:
             counts[word] += count
         # In an alphabet, a and A are different classes. Anywhere else they are one thing typed in two ways.
         alphabet = sum(len(word) == 1 and word.islower() and word.upper() in counts for word in counts) > 3
+        # Nor are genotypes such as AA, Aa and aa, which would leave just one.
+        short = {word.casefold() for word in counts if len(word) <= 2 and word.isalpha()}
+        by_case = alphabet or (len(short) == 1 and all(word.casefold() in short for word in counts))
         spellings: dict[str, str] = {}
         for word in sorted(counts, key=lambda word: (-counts[word], len(word), word)):
-            key = word if alphabet or _is_version(word) else cells.word_key(word)
+            key = word if by_case or _is_exact(word) else cells.word_key(word)
             spellings.setdefault(key, re.sub(r"^(-?\d+)\.0$", r"\1", word))
         if all(cells.parse_number(key, ".") is not None for key in spellings):
             return tuple(
@@ -203,6 +208,8 @@ class Field:
         if not self.name or not _ID_NAME.fullmatch(self.name):
             return self.name == "" and self.position == 1
         numbers = self.parse()[0]
+        if _QUANTITY_NAME.fullmatch(self.name) and (np.diff(numbers) < 0).any():
+            return False
         return len(self.words()[0]) > 0.9 * len(self) and not (numbers > np.floor(numbers)).any()
 
 
@@ -341,9 +348,9 @@ class Table:
         return ", ".join(f"{name!r:.30}" for name in self.names[:12]) + ", ..." * (len(self.fields) > 12)
 
 
-def _is_version(word: str) -> bool:
-    """As names, 1.1 and 1.10 differ, though 3 and 3.0 do not."""
-    return bool(re.fullmatch(r"[0-9]+\.[0-9]*[1-9]0*", word))
+def _is_exact(word: str) -> bool:
+    """As names, 1.1 and 1.10 differ, though 3 and 3.0 do not; and mW is no way of typing MW."""
+    return bool(re.fullmatch(r"[0-9]+\.[0-9]*[1-9]0*|[0-9 ]*[a-z][A-Z][a-z]?", word))
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import TextIO
 
-from hwnn.data.cells import decimal_marks
+from hwnn.data.cells import decimal_mark
 from hwnn.data.kinds import HEAD_BYTES, refuse_other_text, unreadable
 from hwnn.data.notes import note
 from hwnn.data.records import Body, Reading
@@ -33,8 +33,7 @@ def read_text(content: bytes, reading: Reading) -> Table:
         by_separators = content.count(separator.delimiter.encode()) // max(heading.width - 1, 1)
         check_size(min(by_separators, content.count(b"\n")) - heading.start, heading.width)
     rows = [record for record in top[heading.start :] if not is_comment(record)]
-    marks = decimal_marks(cell for record in rows for cell in record.cells)
-    mark = marks.pop() if len(marks) == 1 else None
+    mark = decimal_mark(cell for record in rows for cell in record.cells)
 
     records = separator.split(_lines(file), strict=True, with_empty=True)
     fields = body.fields(records, mark, separator.delimiter)

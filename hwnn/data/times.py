@@ -11,7 +11,8 @@ from hwnn.data import dates
 from hwnn.data.cells import lacks_number, name_key, tidy
 from hwnn.data.table import Field, Table
 
-_STAMP_NAME = re.compile(r".*(date|datum|time|zeit|stamp|epoch|unix|utc).*|ts?|day|.*(created|updated)at")
+_DATE_NAME = re.compile(r"\b(date|datum|datetime)\b")
+_STAMP_NAME = re.compile(rf"{_DATE_NAME.pattern}|\b(time|zeit|epoch|unix|utc)|stamp\b|^(ts?|day)$|ated at$")
 _ELAPSED_NAME = re.compile(
     r"(t|ts|time|times|timestamp|zeit|date|day|year|elapsed(time)?|uptime|millis|micros|seconds|ticks?)"
     r"(in)?(s|secs?|seconds|[mun\N{GREEK SMALL LETTER MU}]s|min|minutes|h|hours|d|days)?"
@@ -21,6 +22,8 @@ _STAMP_RANGES = (
     *((1e9 * 1000**power, 3e9 * 1000**power) for power in range(4)),
     *((19_00_01_01 * 100**power, 21_00_01_01 * 100**power) for power in (0, 2, 3)),
 )
+# A spreadsheet's day numbers, from 1954 to 2064.
+_SERIAL_RANGE = (20_000, 60_000)
 _SAMPLE_CELLS = 200
 
 
@@ -44,12 +47,12 @@ def holds_dates(field: Field) -> bool:
     """Whether a column holds dates or times of day: as text, or as numbers under a name that says so."""
     if _holds_text_dates(field):
         return True
-    if not field.name or not _STAMP_NAME.fullmatch(name_key(field.name)):
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field.name or "")).lower()
+    if not _STAMP_NAME.search(words):
         return False
     numbers = _present(field.parse()[0])
-    return len(numbers) > 0 and any(
-        low <= numbers.min() and numbers.max() < high for low, high in _STAMP_RANGES
-    )
+    ranges = (*_STAMP_RANGES, _SERIAL_RANGE) if _DATE_NAME.search(words) else _STAMP_RANGES
+    return len(numbers) > 0 and any(low <= numbers.min() and numbers.max() < high for low, high in ranges)
 
 
 def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data.cells import tidy, word_key
+from hwnn.data.cells import is_number, lacks_number, tidy, word_key
 from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, Field, Table
 
@@ -35,10 +36,14 @@ def without_totals(table: Table, words: Collection[str], *, only_last: bool = Fa
         is_total |= _subtotals(table, is_total)
     if not is_total.any():
         is_total[-1] = table.has_header and _ends_in_sums(table)
-    if not is_total.any():
+    if not is_total.any() or is_total.all():
         return table
     first = table.fields[0].place(int(is_total.argmax())).partition(",")[0]
     note(f"Left out {is_total.sum():,} row(s) of totals or averages, from {first}.")
+    # An empty row often sets the totals apart.
+    last = int(np.flatnonzero(~is_total)[-1])
+    if last and not any(_last_cells(field, len(table) - last)[0].strip() for field in table.fields):
+        is_total[last] = True
     return table.of_rows(np.flatnonzero(~is_total))
 
 
@@ -62,7 +67,14 @@ def _first_named_summary(table: Table, words: set[str]) -> int:
 
 
 def _last_cells(field: Field, count: int) -> list[str]:
-    return str(field.content).rsplit(CELL_BREAK, count)[-count:]
+    if isinstance(field.content, str):
+        return field.content.rsplit(CELL_BREAK, count)[-count:]
+    return list(map(str, field.content[-count:]))
+
+
+def _numbers(field: Field) -> NDArray[np.float64]:
+    """Doubt about the decimal mark is for whatever uses the column to settle."""
+    return replace(field, decimal_mark=field.decimal_mark or ".").parse()[0]
 
 
 def _occurrences(field: Field, name: str) -> int:
@@ -82,15 +94,24 @@ def _subtotals(table: Table, is_total: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return found
     votes = np.zeros(len(candidates), int)
     filled = np.zeros(len(candidates), int)
+    has_many_terms = np.zeros(len(candidates), bool)
     for field in table.fields:
-        numbers = field.parse()[0]
-        running = np.where(named | is_total | ~np.isfinite(numbers), 0, numbers).cumsum()
+        numbers = _numbers(field)
+        terms = np.where(named | is_total | ~np.isfinite(numbers), 0, numbers)
+        running = terms.cumsum()
+        counts = (terms != 0).cumsum()
         blocks = np.diff(running[candidates], prepend=0)
         given = numbers[candidates]
-        votes += _is_sum(given, blocks) | _is_sum(given, running[-1])
+        of_block = _is_sum(given, blocks)
+        of_all = _is_sum(given, running[-1])
+        votes += of_block | of_all
+        has_many_terms |= of_block & (np.diff(counts[candidates], prepend=0) > _MIN_ROWS_ABOVE)
+        has_many_terms |= of_all & (counts[-1] > _MIN_ROWS_ABOVE)
         filled += np.isfinite(given) & (given != 0)
-    has_rows_above = np.diff(candidates, prepend=-1) > _MIN_ROWS_ABOVE
-    found[candidates] = (votes > 0) & (2 * votes >= filled) & (has_rows_above | (votes == filled))
+    adds_up = (votes > 0) & (2 * votes >= filled)
+    # Where "total" is a category, some of its rows equal a sum by chance.
+    if adds_up.mean() > 0.9 and (adds_up & has_many_terms).any():
+        found[candidates] = adds_up
     return found
 
 
@@ -106,12 +127,13 @@ def _ends_in_sums(table: Table) -> bool:
         return False
     sums = 0
     for field in table.fields:
-        if isinstance(field.content, str) and not _last_cells(field, 1)[0].strip():
+        last = _last_cells(field, 1)[0]
+        if lacks_number(last):
             continue
-        numbers = field.parse()[0]
+        if not is_number(last):
+            return False
+        numbers = _numbers(field)
         above = numbers[:-1][np.isfinite(numbers[:-1])]
-        if np.isnan(numbers[-1]) and not isinstance(field.content, str):
-            continue
         if np.count_nonzero(above) < _MIN_ROWS_ABOVE_UNNAMED or not _is_sum(numbers[-1], above.sum()):
             return False
         sums += bool(abs(numbers[-1]) > np.abs(above).max())

@@ -4,11 +4,12 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from hwnn.data.cells import is_number
+from hwnn.data.cells import decimal_mark, is_number
 from hwnn.data.notes import note
 from hwnn.data.records import Body, Reading
 from hwnn.data.separators import Record, has_names
@@ -22,6 +23,7 @@ MAX_WORKBOOK_BYTES = 2**30
 MAX_SHEET_CELLS = 2**25
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 2**16
+_MARKED = re.compile(r"\d[.,]\d")
 
 
 def read_workbook(content: bytes, reading: Reading) -> Table:
@@ -37,16 +39,24 @@ def read_workbook(content: bytes, reading: Reading) -> Table:
             if each.visible == calamine.SheetVisibleEnum.Visible
             and each.typ == calamine.SheetTypeEnum.WorkSheet
         ]
-        tops = {name: _top(book.get_sheet_by_name(name)) for name in names} if len(names) > 1 else {}
+        load = partial(book.get_sheet_by_name, load_merged_cells=True)
+        tops = {name: _top(load(name)) for name in names} if len(names) > 1 else {}
         filled = [name for name, top in tops.items() if top]
         name = max(filled, key=lambda each: _merit(tops[each], reading), default=names[0] if names else "")
-        sheet = book.get_sheet_by_name(name)
+        sheet = load(name)
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise HwnnError("this workbook is damaged; open it, and save it again as .xlsx") from None
     if len(filled) > 1:
         others = ", ".join(repr(each) for each in filled if each != name)
         note(f"Read the sheet {name!r}, and not {others:.100}; to read another, move it to the front.")
-    return Table(reading.source, tuple(Body(_top(sheet), reading).fields(_records(sheet), ".")))
+    body = Body(_top(sheet), reading)
+    rows = islice(sheet.iter_rows(), (sheet.start or (0,))[0] + _SAMPLE_ROWS)
+    typed = [cell for row in rows for cell in row if isinstance(cell, str) and _MARKED.search(cell)]
+    if not any(map(is_number, typed)):
+        return Table(reading.source, tuple(body.fields(_records(sheet), ".")))
+    # Numbers that are stored as text may follow any convention, as in a file separated by semicolons.
+    fields = body.fields(_records(sheet, _unambiguous_text), decimal_mark(typed), ";")
+    return Table(reading.source, tuple(fields))
 
 
 def _check_size(content: bytes) -> None:
@@ -57,7 +67,7 @@ def _check_size(content: bytes) -> None:
                 f"a workbook can have at most {MAX_WORKBOOK_BYTES >> 30} GiB, unpacked; save it as CSV"
             )
         for name in archive.namelist():
-            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+            if name.lower().endswith(".xml"):
                 rows, column = _last_cell(archive.read(name))
                 columns = sum(
                     (letter - ord("A") + 1) * 26**power for power, letter in enumerate(column[::-1])
@@ -98,7 +108,19 @@ def _top(sheet: "CalamineSheet") -> list[Record]:
     return list(islice((record for record in _records(sheet) if not record.is_empty), count))
 
 
-def _records(sheet: "CalamineSheet") -> Iterator[Record]:
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).replace(CELL_BREAK, "")
+
+
+def _unambiguous_text(value: Any) -> str:
+    """As `_text`, but the number 1.234 cannot be taken for a thousand and more."""
+    text = _text(value)
+    return f"{text}e0" if isinstance(value, float) and re.fullmatch(r"-?\d+\.\d{3}", text) else text
+
+
+def _records(sheet: "CalamineSheet", text_of: Callable[[Any], str] = _text) -> Iterator[Record]:
     """The rows from the first that has a value. A cell merged downwards counts in each of its rows."""
     if sheet.start is None:
         return
@@ -109,7 +131,7 @@ def _records(sheet: "CalamineSheet") -> Iterator[Record]:
             merges.setdefault(row, []).append((column - left, last_row))
     carried: dict[int, tuple[str, int]] = {}
     for row, values in islice(enumerate(sheet.iter_rows()), top, None):
-        cells = list(map(_text, values[-sheet.width :]))
+        cells = list(map(text_of, values[-sheet.width :]))
         if carried:
             carried = {column: each for column, each in carried.items() if each[1] >= row}
             for column, (text, _) in carried.items():
@@ -117,9 +139,3 @@ def _records(sheet: "CalamineSheet") -> Iterator[Record]:
         for column, last_row in merges.get(row, ()):
             carried[column] = cells[column], last_row
         yield Record(row + 1, cells, is_empty=not any(map(str.strip, cells)))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return str(value).replace(CELL_BREAK, "")

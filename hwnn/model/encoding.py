@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hwnn.data import Data, Field, note
+from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
 from hwnn.model.matching import match_fields, read_for
 from hwnn.model.rounding import to_codes
@@ -95,6 +96,12 @@ def _count(field: Field, absent: NDArray[np.bool_]) -> str:
 
 
 def _category_of_rows(field: Field, categories: Sequence[str]) -> NDArray[np.intp]:
+    if not isinstance(field.content, str) and not any(map(is_number, categories)):
+        indices = field.numbers()
+        if np.isin(indices[~np.isnan(indices)], range(len(categories))).all():
+            listing = ", ".join(f"{index} for {name!r}" for index, name in enumerate(categories))
+            note(f"The numbers in {field} stand for its categories: {listing:.200}.")
+            return np.nan_to_num(indices, nan=-1).astype(np.intp)
     chosen, present = field.places_among(categories)
     if (unknown := present & (chosen < 0)).any():
         row = int(unknown.argmax())

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data import Field, holds_dates, note
+from hwnn.data.cells import is_number, match_words
 from hwnn.errors import HwnnError
 from hwnn.spec import Column
 
@@ -28,6 +29,10 @@ def choose_columns(
                 unused.setdefault(field, "it holds dates or times")
             elif field.is_named_id:
                 unused.setdefault(field, "it is a row id")
+    if len(unused) == len(fields):  # A time in numbers is an input after all, if it is the only one.
+        times = (field for field in fields if field is not group and holds_dates(field))
+        for field in [field for field in times if not field.parse()[1].any()][:1]:
+            del unused[field]
     inputs = len(fields) - len(unused)
     for field in fields:
         if field in unused:
@@ -55,6 +60,7 @@ def choose_columns(
             note(f"Left out {field}: {reason}.")
         else:
             check_named(field)
+            note_spellings(field, categories or ())
         columns.append(
             Column(field.name or None, categories=None if reason else categories, ignore=bool(reason))
         )
@@ -74,6 +80,16 @@ def check_named(field: Field) -> None:
     """Under a header, a column with no name could never be found in new data."""
     if field.name == "":
         raise HwnnError(f"{field} has values but no name; name it in the header, or remove it")
+
+
+def note_spellings(field: Field, categories: Sequence[str]) -> None:
+    """Say which different texts of a column count as one of its `categories`."""
+    others = sorted(set(field.words()[0]) - set(categories)) if categories else []
+    others = [word for word in others if not is_number(word)]
+    if others:
+        same = categories[match_words(others[:1], categories)[0]]
+        example = f"{others[0]!r:.40} as {same!r:.40}"
+        note(f"{len(others)} spelling(s) in {field} count as another, such as {example}.")
 
 
 def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -> bool:

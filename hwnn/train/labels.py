@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hwnn.data import Field, Table, holds_dates, note
 from hwnn.data.cells import name_key
 from hwnn.errors import HwnnError
-from hwnn.train.columns import check_named
+from hwnn.train.columns import check_named, note_spellings
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +19,7 @@ FEW_INTEGERS = 20
 _LABEL_NAMES = frozenset({"label", "labels", "target", "classlabel"})
 # These also name inputs, such as a ticket's class, so they mark a label only in the first column.
 _FIRST_LABEL_NAMES = frozenset({"class", "y"})
+_REMARK_NAMES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 _RESULT_NAMES = _LABEL_NAMES | _FIRST_LABEL_NAMES | {"out", "output", "outcome", "result", "response"}
 
 LabelChoice = str | int | Sequence[str | int] | None
@@ -44,6 +45,8 @@ def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
 
 def _default_label(table: Table) -> Field:
     fields = [field for field in table.fields if field is not table.group]
+    if len(fields) > 2 and _holds_remarks(fields[-1]):
+        fields.pop()
     last = fields[-1]
     named = _named_like_labels(fields)
     if len(named) > 1:
@@ -60,6 +63,14 @@ def _default_label(table: Table) -> Field:
     if holds_dates(last):
         raise HwnnError(f"the last {last} holds dates or times, not labels; choose the label with --label")
     return last
+
+
+def _holds_remarks(field: Field) -> bool:
+    """Whether a column is named like notes on the rows, and most rows have none, or a text of their own."""
+    if name_key(field.name or "") not in _REMARK_NAMES:
+        return False
+    words, rows = field.words()
+    return bool((rows < 0).mean() > 0.5 or (field.parse()[1].any() and 2 * len(words) > len(rows)))
 
 
 def _named_like_labels(fields: Sequence[Field]) -> list[Field]:
@@ -102,6 +113,7 @@ def read_labels(
             + f"; the limit is {MAX_CLASSES:,} classes"
             * (len(classes) > MAX_CLASSES)
         )
+    note_spellings(field, classes)
     places, present = field.places_among(classes)
     log.info("Learning %d classes%s (%s).", len(classes), source, reason)
     for place, count in enumerate(np.bincount(places[present])):
