@@ -30,7 +30,8 @@ class Trial(ExitStack):
     def __init__(self, core, mutants):
         super().__init__()
         self._core, self._module = core, msgspec.convert(mutants, Module)
-        self._selector = f"stream.{'inner.' * (not core.clocked)}{SELECTOR}"
+        benched = subject.Subject(core.network, subject.Contract.of_core(core), subject.Plan(1, 1), core)
+        self._selector = benched.scope + SELECTOR
         self._designs, self._programs, self._vectors = {}, {}, {}
         for owner, name, stand_in in (
             (core, "verilog", cache(core.verilog)),

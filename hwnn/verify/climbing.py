@@ -14,9 +14,9 @@ from hwnn.model.layers import DenseModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array
 from hwnn.spec import Feedback, Format, Recurrent, Spiking, Winner
+from hwnn.verify.accumulators import overflow_goals, sums_of
 from hwnn.verify.corners import ExtremeGoals, Goals, SumGoals
 from hwnn.verify.edges import edge_targets
-from hwnn.verify.sums import Sums
 
 # How far each vector is from its own goal.
 Cost = Callable[[Array], Array]
@@ -144,7 +144,7 @@ def sequence_corners(
     found = [np.empty((len(formats), 0))]
     for index, layer in enumerate(model.layers):
         if index > first_past and isinstance(layer, DenseModel):
-            sums = Sums(layer)
+            sums = sums_of(layer)
             neurons = rng.permutation(len(sums.bounds))[: walkers // 2].tolist()
             found.append(reach(index, ExtremeGoals(sums, np.array(neurons))))
             codes = inputs_of(index, found[-1])
@@ -155,4 +155,6 @@ def sequence_corners(
                 for target in edge_targets(layer, neuron, int(each.min()), int(each.max()), rng)
             ]
             found += [reach(index, SumGoals(sums, targets))] if targets else []
+            for overflows in overflow_goals(layer, network.formats[index], walkers, rng):
+                found.append(reach(index, overflows))
     return np.hstack(found)

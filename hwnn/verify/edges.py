@@ -34,7 +34,7 @@ def edge_targets(
     model: DenseModel, neuron: int, least: int, most: int, rng: np.random.Generator
 ) -> list[Target]:
     """The sums between `least` and `most` at which a neuron's output changes, and their neighbours."""
-    bias, spacing = model.bias[neuron], math.gcd(*model.weights[neuron])  # Sums are bias + k * spacing.
+    bias, spacing = model.lattice(neuron)  # Sums are bias + k * spacing.
     targets = []
     for edge in _edges(model, neuron, least, most, rng) if spacing else ():
         common = math.gcd(spacing, edge.period) if edge.repeats > 1 else spacing

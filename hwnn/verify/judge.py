@@ -13,7 +13,7 @@ from hwnn.verify.native import Limbs
 
 Kind = Literal[
     "unknown", "stale", "extra", "withdrawn", "changed", "dropped", "repeated", "value", "latency",
-    "waits", "missing", "hang", "interval", "empty", "weight", "request", "update", "axi",
+    "waits", "missing", "hang", "interval", "empty", "weight", "request", "update", "axi", "steps",
 ]  # fmt: skip
 Flags = NDArray[np.bool_]
 

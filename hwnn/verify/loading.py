@@ -72,7 +72,8 @@ class Loader:
         outcome = self._play([ledger], [0], script, 1, Rules(script.size), rng, None)
         if outcome.round and not outcome.failed:
             self._cycles = (
-                int(np.diff(replies_by_lane(outcome.round.trace)[0][0]).max()) + self._contract.axis
+                int(np.diff(replies_by_lane(outcome.round.trace)[0][0]).max())
+                + self._contract.protocol.bus.responds
             )
         return outcome
 
@@ -104,7 +105,7 @@ class Loader:
                 rng.permutation(len(words.built))[:changed],
             )
             loaded.write(places, words.variant(kind, rng)[places], chained=False)
-            if self._contract.axis:
+            if self._contract.protocol.bus.responds:
                 loaded.misuse(_MISUSES)
             edits = [
                 int(rng.choice(words.places[index].ravel()))
@@ -137,7 +138,7 @@ class Loader:
         for place in rng.choice(np.concatenate(words.places, axis=None), (_JOSTLES, 1)):
             ledger.write(place, words.built[place], chained=False)
             ledger.read(place, chained=rng.random() < 0.5)
-        if self._contract.axis:
+        if self._contract.protocol.bus.responds:
             ledger.misuse(1)
         tempo, serving = pace.tempo, 2 * self._cycles
         # Bursts of requests with time for vectors between, so that each meets the other half done.

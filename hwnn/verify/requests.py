@@ -39,7 +39,9 @@ class Ledger:
         self, places: NDArray[np.intp], codes: Codes, *, chained: bool = True, known: bool = True
     ) -> None:
         """Only the plain port replies with the old word, and that is not `known` in a volatile core."""
-        old = self._word(self.codes[places]) if known and not self.contract.axis else _ANY_WORD
+        old = (
+            self._word(self.codes[places]) if known and not self.contract.protocol.bus.responds else _ANY_WORD
+        )
         self._add(WRITE, self.words.addresses[places], codes, old, places, chained)
         self.codes[places] = codes
 
@@ -75,8 +77,8 @@ class Ledger:
     @property
     def requests(self) -> Requests:
         marks, addresses, codes, *_ = self._table
-        if self.contract.axis:  # Its two lowest address bits are to be ignored.
-            addresses = addresses << 2 | np.arange(len(self)) // 3 % 4
+        shift = self.contract.protocol.bus.address_shift  # The address bits below a word are to be ignored.
+        addresses = addresses << shift | np.arange(len(self)) // 3 % (1 << shift)
         return bench.requests(marks, addresses, codes % 2**32)
 
     def writes_among(self, counts: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -103,9 +105,8 @@ class Ledger:
         what = "partial " * bool(marks[index] & bench.SOME_BYTES) + (
             "write" if marks[index] & WRITE else "read"
         )
-        request = (
-            f"a {what} of address {address << 2 * self.contract.axis:#x} ({self.words.describe(address)})"
-        )
+        shift = self.contract.protocol.bus.address_shift
+        request = f"a {what} of address {address << shift:#x} ({self.words.describe(address)})"
         if index == len(replies):
             return Fault("request", lane, end, None, detail=request)
         detail = f"{request} got {_reply(int(seen[index]))}, expected {_reply(int(wanted[index]))}"

@@ -155,7 +155,8 @@ class Sender:
         outcome = Outcome(compared, wrong, played.trace.script.size, judgement.latency, played)
         filling = (wait + held * interval) * (contract.pace > 1)
         rules = replace(timed, patience=patience, pipelined=interval == 1)
-        return Pace(Tempo(patience, interval, filling, contract.axis, rules.beats), rules), outcome
+        tempo = Tempo(patience, interval, filling, contract.protocol.drops_bad_packets, rules.beats)
+        return Pace(tempo, rules), outcome
 
     def send(self, batch: Batch, pace: Pace) -> Outcome:
         """Those that a reset destroys, or that a run has no time for, are sent again."""
@@ -227,7 +228,7 @@ class Sender:
         self, batch: Batch, rows: NDArray[np.intp], script: Cycles, rules: Rules, rng: np.random.Generator
     ) -> tuple[Round, Judgement]:
         inputs, expected = (each.T.take(rows, axis=1).T for each in (batch.inputs, batch.expected))
-        stimulus = Stimulus(script, inputs.reshape(len(script), -1, inputs.shape[1]))
+        stimulus = Stimulus(self._contract.script(script), inputs.reshape(len(script), -1, inputs.shape[1]))
         stimulus = self._load.before(stimulus) if self._load else stimulus
         play = self._simulator.observe if batch.observed else self._simulator.play
         trace, history = play(stimulus, rng), None

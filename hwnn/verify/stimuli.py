@@ -12,6 +12,7 @@ from hwnn.model import Model, to_codes
 from hwnn.model.layers import DenseModel
 from hwnn.progress import step
 from hwnn.spec import Dense, Format, Network, Products, Recurrent, Spiking, Winner
+from hwnn.verify.accumulators import overflow_goals, sums_of
 from hwnn.verify.climbing import Cost, Extremes, climb, close_calls, loop_cost
 from hwnn.verify.corners import ExtremeGoals, ProductGoals, SumGoals, UpsetGoals, WinnerGoals
 from hwnn.verify.edges import Target, edge_targets
@@ -78,8 +79,8 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_WALKERS
     """Distinct vectors that take each layer to its corners, or as near as a bounded search gets.
 
     The corners are each sum's extremes; ties and their neighbours at thresholds, knees, rounding edges
-    and the ends of the output range; extreme factors of products; and equal or nearly equal scores at a
-    winner, also while a neuron is at an extreme.
+    and the ends of the output range; overflows of products and accumulators; extreme factors of products;
+    and equal or nearly equal scores at a winner, also while a neuron is at an extreme.
     In a very large network, some neurons and the outer layers stand for the rest.
     If the network has state, each is taken as the first after a reset.
     If only a few are `wanted`, the search is shorter, though it may still find more than that.
@@ -107,7 +108,7 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_WALKERS
                 found.append(search.reach(index, goals, walkers, _WALKS))
                 scores = model.layers[index - 1] if index > 1 else None
                 if isinstance(scores, DenseModel) and isinstance(scores.layer, Dense):
-                    upsets = UpsetGoals(Sums(scores), described, network.formats[index - 1], walkers, rng)
+                    upsets = UpsetGoals(sums_of(scores), described, network.formats[index - 1], walkers, rng)
                     found.append(search.reach(index - 1, upsets, walkers, _WALKS // 2))
             elif isinstance(described, Products):
                 corners = ProductGoals(described, before, max(1, walkers // 4), rng)
@@ -119,8 +120,10 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_WALKERS
                 )
                 found.append(climb(_behind(search, index, cost), starts(climbers), formats, rng, share))
             elif isinstance(layer, DenseModel):
-                extremes[index], edges = _neuron_corners(search, index, Sums(layer), before, walkers, rng)
+                extremes[index], edges = _neuron_corners(search, index, sums_of(layer), before, walkers, rng)
                 found += [extremes[index].vectors, edges]
+                for overflows in overflow_goals(layer, before, walkers, rng):
+                    found.append(search.reach(index, overflows, walkers, _WALKS // 2))
         if extremes and isinstance(network.layers[-1], Winner) and not network.has_loops:
             found.append(close_calls(model, extremes, climbers, rng))
     distinct = {row.tobytes(): row for row in np.hstack(found).T.astype(np.int64, order="C")}

@@ -121,8 +121,8 @@ def input_rows(codes: NDArray[Any], contract: Contract, rng: np.random.Generator
 def output_rows(codes: NDArray[Any], contract: Contract) -> Limbs:
     """A row of beats for each answer, as the bench records them."""
     rows = pack_beats(codes, contract.outputs, limb_count(contract.output_width), extend=True)
-    if contract.axis:
-        rows[:, -1] |= 1 << contract.outputs.width % LIMB
+    if contract.marks_last:
+        rows[:, -1] |= 1 << (contract.output_width - 1) % LIMB
     return rows
 
 

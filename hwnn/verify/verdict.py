@@ -57,7 +57,7 @@ class Verdict(Displayed):
     `weights_loaded` counts the other weights and biases that were written, read back and tried.
     A `brief` check left out the set scenes, as its simulator is too slow for them.
     A learning core's check counts its `updates`, and times nothing. It `answered` more vectors besides.
-    A pass in the native simulator has `toggles`.
+    `disturbances` are those that the handshake allowed. A pass in the native simulator has `toggles`.
     A network with state has its `state`. If that was not filled and nothing failed, the check is `undecided`.
     """
 
@@ -77,6 +77,7 @@ class Verdict(Displayed):
     updates: int | None = None
     answered: int | None = None
     toggles: Coverage | None = None
+    disturbances: str = "stalls and resets"
     state: StateCoverage | None = None
 
     @property
@@ -108,7 +109,7 @@ class Verdict(Displayed):
             f"Vectors: {origins}",
             f"Timing: latency {'up to ' * self.timing_varies}{counted(self.latency or 0, 'cycle')}, "
             f"{'mean ' * self.timing_varies}interval {self.interval}, "
-            f"over {self.cycles:,} cycles with stalls and resets",
+            f"over {self.cycles:,} cycles with {self.disturbances}",
         ]
         if self.updates is not None:
             lines[-1] = (
