@@ -14,6 +14,7 @@ from hwnn.labs.hints import Evidence, hints_for_error
 from hwnn.labs.result import TaskResult
 from hwnn.labs.task import Task, Variant
 from hwnn.labs.working import worked
+from hwnn.verify.depth import StateCoverage, least_count
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.pipeline import Pipeline
 from hwnn.verify.simulators import Native
@@ -59,6 +60,7 @@ def _with_hints(result: TaskResult, hints: list[tuple[str, str]]) -> TaskResult:
 def _judge(task: Task, sources: Sources, seed: int, wave: bool) -> TaskResult:
     network, contract = task.network, task.contract
     plan, count = plan_bench(network, contract, Native, False), max(_VECTORS // task.pace, _LEAST_VECTORS)
+    count = max(count, least_count(network))
     subject = _Answer(network, contract, plan, files=sources, stages=task.latency)
     choose = partial(Vectors, network, contract, np.empty((0, network.inputs), np.int64), count, False, seed)
     with (
@@ -72,6 +74,9 @@ def _judge(task: Task, sources: Sources, seed: int, wave: bool) -> TaskResult:
         _, outcomes = pipeline.send(engine, seed)
     compared, played = sum(each.compared for each in outcomes), outcomes[-1].round
     if not (played and played.fault):
+        state = StateCoverage.of(network, max(each.sequence for each in outcomes), plan.depth)
+        if state and not state.filled:
+            raise HwnnError(f"the task's state is too deep to check: {state.remedy}")
         every = "all " * ("exhaustive" in pipeline.vectors.counts)
         timing = f", with stalls and resets; latency {max(each.latency for each in outcomes)}" * task.clocked
         shown = waveform(subject, outcomes[0].round, seed) if wave and outcomes[0].round else ""
