@@ -8,7 +8,7 @@ from hwnn.proof.blocks import adding_blocks
 from hwnn.proof.hardware import Hardware
 from hwnn.proof.limits import Deadline
 from hwnn.proof.logic import Logic
-from hwnn.proof.unrolling import Unrolling, flowing
+from hwnn.proof.unrolling import State, Unrolling, flowing, from_state
 
 # A wire's literals, lowest first, with None for a bit that the answer does not depend on.
 Wire = tuple[int | None, ...]
@@ -17,13 +17,25 @@ Wire = tuple[int | None, ...]
 class Circuit:
     """`outputs` are what `o_data` shows `latency` cycles after `inputs` entered, if nothing stalls.
 
-    The registers' first contents, and whatever enters in later cycles, are free variables.
+    The registers' first contents, and whatever enters in later cycles, are free variables. From a `start`,
+    the registers have the bits that it knows, and nothing else enters.
     """
 
-    def __init__(self, hardware: Hardware, latency: int, names: Sequence[str], deadline: Deadline) -> None:
+    def __init__(
+        self,
+        hardware: Hardware,
+        latency: int,
+        names: Sequence[str],
+        deadline: Deadline,
+        start: State | None = None,
+    ) -> None:
         self.logic = Logic(deadline)
         self._hardware, blaster = hardware, Blaster(self.logic)
-        self._run = run = Unrolling(hardware, blaster, lambda cycle: flowing(cycle == 0 or None))
+        if start is None:
+            run = Unrolling(hardware, blaster, lambda cycle: flowing(cycle == 0 or None))
+        else:
+            run = from_state(hardware, blaster, start, sends=True)
+        self._run = run
         self.inputs, self.outputs = run.port("i_data", 0), run.port("o_data", latency)
         self.named: dict[str, Wire] = {
             name: tuple(map(run.make, hardware.outputs[name])) for name in names if name in hardware.outputs

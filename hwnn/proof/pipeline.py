@@ -13,8 +13,10 @@ from hwnn.proof.limits import Deadline, Unfit
 from hwnn.proof.logic import Bits, Logic
 from hwnn.proof.solver import search
 from hwnn.proof.unrolling import Held, Unrolling, flowing
+from hwnn.verify.ports.protocols import Reset
 
 MAX_LATENCY = 1024
+_ONE_CYCLE = Reset()
 
 
 def _unfit(reason: str) -> Unfit:
@@ -24,23 +26,39 @@ def _unfit(reason: str) -> Unfit:
     )
 
 
+def resetting(reset: Reset, valid: bool | None) -> Callable[[int], Held]:
+    """The ports through a reset from cycle 0 and the wait after it. Then they are `flowing(valid)`."""
+
+    def held(cycle: int) -> Held:
+        if cycle < reset.cycles:
+            return {"rst": 1} if reset.present else flowing(False) | {"rst": 1}
+        return flowing(False if cycle < reset.cycles + reset.wait else valid)
+
+    return held
+
+
 class Pipeline:
     def __init__(self, hardware: Hardware, deadline: Deadline) -> None:
         self._hardware, self._logic = hardware, Logic(deadline)
         self._free: dict[Hashable, Bits] = {}
 
-    def latency(self) -> int:
-        """Prove the handshake, and return the cycles that an answer takes."""
+    def latency(self, reset: Reset = _ONE_CYCLE, stalls: bool = True) -> int:
+        """Prove the handshake, and return the cycles that an answer takes. It may be one with no `stalls`."""
         sent = self._run(lambda cycle: flowing(cycle == 0 or None))
         arrivals = (cycle for cycle in range(MAX_LATENCY + 1) if sent.port("o_valid", cycle) == (1,))
         if not (latency := next(arrivals, 0)):
             raise _unfit("its answer does not come after a fixed latency of 1 cycle or more")
         gap = self._run(lambda cycle: flowing(False if cycle == 0 else None))
         self._never(gap.port("o_valid", latency), "it can answer when no vector was sent")
-        reset = self._run(lambda cycle: flowing() if cycle else {"rst": 1})
-        left_over = [bit for cycle in range(1, latency + 1) for bit in reset.port("o_valid", cycle)]
+        cleared = self._run(resetting(reset, None))
+        cycles = range(reset.cycles, reset.cycles + reset.wait + latency)
+        left_over = [bit for cycle in cycles for bit in cleared.port("o_valid", cycle)]
         self._never(left_over, "an answer can outlast a reset")
-        self._stalls()
+        if stalls:
+            self._stalls()
+        else:
+            (ready,) = self._run(lambda cycle: flowing()).port("i_ready", 0)
+            self._never([ready ^ 1], "it can refuse a vector")
         return latency
 
     def _stalls(self) -> None:

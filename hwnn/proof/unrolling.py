@@ -12,6 +12,8 @@ from hwnn.verify.native.limbs import LIMB
 
 # The levels of some one-bit ports.
 Held = dict[str, int]
+# The bits of each register, by its node. None is unknown.
+State = dict[int, tuple[int | None, ...]]
 # A node of the graph in one cycle.
 Moment = tuple[int, int]
 # It yields each moment that it needs, and so runs without recursion.
@@ -156,3 +158,14 @@ class Unrolling:
         if total != bits_of(number, inner.width)[:width] + padding or (padding and (a[-1] or b[-1])):
             return None
         return a[:width] + padding, b[:width] + padding, carry[:1]
+
+
+def from_state(hardware: Hardware, blaster: Blaster, state: State, sends: bool) -> Unrolling:
+    """A run with no vector, or if it `sends`, with one in cycle 0."""
+    registers: dict[Hashable, Bits] = {}
+    for node, bits in state.items():
+        variables = blaster.logic.variables(len(bits))
+        registers[node] = tuple(
+            free if bit is None else bit for bit, free in zip(bits, variables, strict=True)
+        )
+    return Unrolling(hardware, blaster, lambda cycle: flowing(sends and cycle == 0), registers)

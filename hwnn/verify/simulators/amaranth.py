@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnn.errors import HwnnError
 from hwnn.verify.bench import I_READY, O_VALID, READY, RESET, Stimulus, Trace
-from hwnn.verify.bench.driver import Asker, Source
+from hwnn.verify.bench.driver import Source
 from hwnn.verify.native import from_limbs, to_limbs
 from hwnn.verify.simulators.base import Simulator
 
@@ -41,7 +41,7 @@ class Amaranth(Simulator):
         contract, requests = self.subject.contract, stimulus.requests
         self._script = stimulus.script[0].tolist()
         self._source = Source(contract, [*from_limbs(stimulus.vectors[0].reshape(-1, contract.input_limbs))])
-        self._asker = Asker(contract, [] if requests is None else requests[0].tolist())
+        self._master = contract.protocol.bus.master([] if requests is None else requests[0].tolist())
         self._seen: list[tuple[int, int]] = []
         if self._used:
             self._simulator.reset()
@@ -52,7 +52,7 @@ class Amaranth(Simulator):
             stimulus.script,
             np.array([flags], np.uint8),
             to_limbs(o_data, contract.output_width),
-            replies=np.array(self._asker.replies, np.uint64),
+            replies=np.array(self._master.replies, np.uint64),
         )
 
     async def _bench(self, context: Any) -> None:
@@ -63,9 +63,9 @@ class Amaranth(Simulator):
             if core.clocked:
                 context.set(self._domain.rst, bool(step & RESET))
                 context.set(core.o.ready, bool(step & READY))
-                flags |= self._asker.drive(context, core, step) if contract.weights else 0
+                flags |= self._master.drive(context, core, step) if contract.weights else 0
                 i_ready, o_valid = context.get(core.i.ready), context.get(core.o.valid)
-            last = context.get(core.o_last) << contract.outputs.width if contract.axis else 0
+            last = context.get(core.o_last) << contract.outputs.width if contract.marks_last else 0
             self._seen.append(
                 (flags | i_ready * I_READY | o_valid * O_VALID, context.get(core.o.payload) | last)
             )
