@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hwnn.proof.logic import Bits, Logic
 from hwnn.proof.luts import Lut, build_lut
-from hwnn.proof.numbers import Form, form_of
+from hwnn.proof.numbers import Form, add_up, form_of
 from hwnn.verify.native.graph import invert
 from hwnn.verify.native.state import Memory
 
@@ -76,13 +76,15 @@ class Blaster:
 
     def _multiply(self, a: Bits, b: Bits) -> Bits:
         width, total = len(a), (0,) * len(a)
+        if max(b) < 2:
+            # As a linear form, a sign extension is one term, and a negative constant takes no more rows.
+            factor = sum(bit << place for place, bit in enumerate(b)) - (b[-1] << width)
+            product = Form().include(form_of(a, signed=True), factor)
+            return self._noted(add_up(self.logic, product, width), (factor, a))
         for place, bit in enumerate(b):
             row = (0,) * place + tuple(self.logic.and_(bit, each) for each in a[: width - place])
             total = self._ripple(total, row, 0)
-        if max(b) > 1:
-            return total
-        factor = sum(bit << place for place, bit in enumerate(b)) - (b[-1] << width)
-        return self._noted(total, (factor, a))
+        return total
 
     def _divide(self, a: Bits, b: Bits) -> tuple[Bits, Bits]:
         quotient: Bits = ()

@@ -48,5 +48,6 @@ class Circuit:
 
     @cached_property
     def wires(self) -> list[Wire]:
-        """Every named wire of every module."""
-        return list(dict.fromkeys(tuple(map(self._run.made, bits)) for bits in self._hardware.named_wires()))
+        """Every named wire of every module, and each adder's operands, which have no name within a loop."""
+        words = [*self._hardware.named_wires(), *self._hardware.addends()]
+        return list(dict.fromkeys(tuple(map(self._run.made, bits)) for bits in words))

@@ -19,11 +19,12 @@ import numpy as np
 from hwnn.progress import step
 from hwnn.proof.circuit import Circuit, Wire
 from hwnn.proof.elimination import Elimination
+from hwnn.proof.jobs import Job
 from hwnn.proof.logic import Bits, Logic
 from hwnn.proof.matching import Matcher
 from hwnn.proof.numbers import Number, Sum, in_range
 from hwnn.proof.ranges import Words
-from hwnn.proof.reference import Job, reference, wire_names
+from hwnn.proof.reference import reference, wire_names
 from hwnn.proof.relations import Relations
 from hwnn.proof.solver import search
 from hwnn.proof.suspects import Suspects

@@ -68,6 +68,11 @@ class Hardware:
                 if not name.startswith("$"):
                     yield self._lowering.lowered(scope.wire(wire.bits))
 
+    def addends(self) -> Iterator[Bits]:
+        for node in self.nodes:
+            if node.operation in ("add", "sub"):
+                yield from node.operands
+
     @cached_property
     def luts(self) -> dict[int, Lut]:
         """By node, the gates that are the output of a small module, each as a table of its inputs."""

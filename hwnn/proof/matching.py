@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hwnn.proof.circuit import Circuit, Wire
+from hwnn.proof.jobs import Job
 from hwnn.proof.logic import Bits
-from hwnn.proof.reference import Job
 
 _TRIALS_A_JOB = 128
 _LEAST_TRIALS = 1024
@@ -51,6 +51,8 @@ class Matcher:
         wanted = list(map(self._behaviour, bits))
         first = next((place for place, each in enumerate(wanted) if each not in (0, self._mask)), 0)
         parts = [wire[at - first :][: len(bits)] for wire, at in self._places[wanted[first]] if at >= first]
+        # A word that is too short may be sign-extended.
+        parts = [part + part[-1:] * (len(bits) - len(part)) for part in parts]
         alike = [part for part in parts if list(map(self._behaviour, part)) == wanted]
         if alike:
             return max(alike, key=lambda part: max(bit or 0 for bit in part))
