@@ -71,7 +71,7 @@ def _from_amaranth(tasks: list[Task], folder: Path) -> dict[str, tuple[bool, str
             unfinished = f"{folder / task.name}.py: Python stopped, or had not finished in {MAX_SECONDS} s"
             is_made, text = found.get(task.name, (False, unfinished))
             if is_made:
-                Path(temporary, f"{task.name}.il").write_text(text, "utf-8")
+                Path(temporary, f"{task.name}.il").write_text(text, "utf-8", newline="\n")
             else:
                 made[task.name] = False, text.replace(f"{home}{os.sep}", str(folder / "_")[:-1])
         if names := [task.name for task in tasks if task.name not in made]:
