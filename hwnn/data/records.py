@@ -106,6 +106,7 @@ class Body:
             if is_empty or (not self._lines and set(map(str.strip, cells)) - {""} == {"-"}):
                 if self._is_missing_row(record):
                     empty_lines.append(line)
+                    check_size(len(empty_lines), width)
                     last_quoted = line if cells else last_quoted
                 continue
             if cells[0].startswith("#") and _is_remark(record, width):

@@ -16,6 +16,7 @@ from hwnn.errors import HwnnError
 MAX_LINE_BYTES = 4 * 2**20
 _SAMPLE_LINES = 40
 _SAMPLE_CHARACTERS = 2**14
+_MAX_SAMPLE_LINES = 2**16  # With blank lines and comments.
 # In order of preference. UTF-16 and UTF-32 need their byte-order mark.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
@@ -70,6 +71,8 @@ def _sample(file: TextIO) -> list[str]:
     sample: list[str] = []
     filled = size = 0
     for line in _lines(file):
+        if len(sample) == _MAX_SAMPLE_LINES:
+            break
         sample.append(line)
         filled += not line.isspace() and not line.startswith("#")
         size += len(line)

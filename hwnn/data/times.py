@@ -88,13 +88,15 @@ def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
     return max(changing, key=lambda times: times.in_order, default=None)
 
 
-def _sample(field: Field) -> list[str]:
+def _sample(field: Field, count: int = _SAMPLE_CELLS) -> list[str]:
     if not isinstance(field.content, str):
         return []
-    return [tidy(cell) for cell in field.first_filled(_SAMPLE_CELLS) if not lacks_number(cell)]
+    return [tidy(cell) for cell in field.first_filled(count) if not lacks_number(cell)]
 
 
 def _holds_text_dates(field: Field) -> bool:
+    if (first := _sample(field, 4)) and not any(map(dates.is_moment, first)):
+        return False  # Most columns are settled here, which matters in a wide table.
     sample = _sample(field)
     moments = [cell for cell in sample if dates.is_moment(cell)]
     return 10 * len(moments) > 8 * len(sample) and not np.isnan(dates.seconds(moments[:20])).all()
