@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_labels(parser)
     parser.add_argument("--classes", metavar="A,B", help="the classes, in the order of the model's outputs")
+    parser.add_argument("--head", metavar="NAME", help="the ONNX output to keep (default: all)")
     matrices = parser.add_argument_group("plain matrices")
     matrices.add_argument(
         "--activation", metavar="A", help="relu, sigmoid, tanh, step, linear or softmax; one, or one a layer"

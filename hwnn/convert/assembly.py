@@ -10,8 +10,8 @@ from hwnn.convert.bounds import Interval
 from hwnn.convert.inputs import Inputs, quantiser_inputs, scaled_inputs
 from hwnn.convert.rounding import Feed, Rounding, Sums, round_stage
 from hwnn.convert.samples import Samples
-from hwnn.convert.stages import Levels, Reals, Stage
-from hwnn.convert.thresholds import on_grid, ordering_bias, threshold_layer
+from hwnn.convert.stages import Curve, Levels, Reals, Stage
+from hwnn.convert.thresholds import lookup_layer, on_grid, ordering_bias, threshold_layer
 from hwnn.spec import Dense, Format, Layer, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
 from hwnn.train.parts import dense, model_of
@@ -65,12 +65,21 @@ class Assembler:
         layers: list[Dense] = []
         gain: Any = 1
         shift: Any = 0
-        for index, stage in enumerate([first, *self._stages[1:]]):
+        remaining = enumerate([first, *self._stages[1:]])
+        for index, stage in remaining:
             if stage.activation is None and index < len(self._stages) - 1:
                 gain = stage.weights
                 shift = stage.bias
                 continue
             stage = stage.after(gain, shift)
+            is_curve = isinstance(stage.activation, Curve)
+            if is_curve and (table := lookup_layer(stage, self._stages[index + 1], feed.formats)):
+                next(remaining)  # The table includes the next stage.
+                layers.append(table)
+                feed = _through(table, feed)
+                gain = 1
+                shift = 0
+                continue
             sums, stage = (self._quantised and _whole_sums(stage, feed)) or (None, stage)
             feed = _through(sums, feed)
             layer, gain, shift = self._layer(index, stage, feed, widths)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnn.convert.stages import Curve, Levels, Reals, Stage, run
+from hwnn.errors import HwnnError
 
 # A search can miss the true extreme, so its range is widened by this share of itself at each end.
 _SEARCH_MARGIN = 0.25
 _STEPS = 0.5 * 0.75 ** np.arange(14)
 _MOST_STARTS = 6
+_LARGEST = float(np.finfo(np.float32).max)
 # Large layers get fewer starts per neuron, to stay near this many multiplications per step.
 _PRODUCTS_PER_STEP = 2**26
 
@@ -58,6 +60,8 @@ def output_range(stage: Stage, sums: Interval) -> Interval:
         return sums
     points = np.vstack([np.linspace(sums.low, sums.high, 65), np.clip(0, sums.low, sums.high)])
     values = stage.activation(points)
+    if not (np.abs(values) < _LARGEST).all():
+        raise HwnnError("the model overflows within the input range; check --input-scale and --input-range")
     return Interval(values.min(axis=0), values.max(axis=0))
 
 

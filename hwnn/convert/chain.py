@@ -1,16 +1,17 @@
 """Building stages from a model's steps, with all that is linear folded into the next weighted sum."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.stages import RAMP, RELU, SIGMOID, TANH, Curve, Levels, Reals, Stage, check_weights
+from hwnn.convert.stages import RAMP, RELU, SIGMOID, TANH, Curve, Levels, Reals, Stage, check_weights, leaky
 from hwnn.errors import HwnnError
 
 MAX_STAGES = 100
+# Exporters write the largest float for a bound that is absent.
+_NO_BOUND = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +52,6 @@ class Chain:
         check_weights(len(self.open.weights) * len(places))
         return Chain(self.done, Stage(self.open.matrix[:, places], self.open.bias[places]))
 
-    @staticmethod
-    def joined(parts: Sequence["Chain"]) -> "Chain":
-        """The elements of all the `parts`, in order."""
-        if len({part.done for part in parts}) > 1:
-            raise HwnnError("it joins different layers; import a plain chain, with no skips or branches")
-        check_weights(len(parts[0].open.weights) * sum(part.size for part in parts))
-        matrices, biases = zip(*((part.open.matrix, part.open.bias) for part in parts), strict=True)
-        return Chain(parts[0].done, Stage(np.hstack(matrices), np.hstack(biases)))
-
     def through(self, activation: Curve | Levels) -> "Chain":
         last = self.done[-1].activation if self.done and self.open.uniform else None
         gain, shift = float(self.open.weights.flat[0]), float(self.open.bias[0])
@@ -72,16 +64,38 @@ class Chain:
             return fewer.scaled(*((1, round(shift)) if isinstance(activation, Levels) else (gain, shift)))
         return Chain.start(self.size, (*self.done, Stage(self.open.weights, self.open.bias, activation)))
 
-    def clipped(self, low: float, high: float) -> "Chain":
-        if low >= high:
+    def clipped(self, low: Any, high: Any) -> "Chain":
+        """Each bound is one number, or one an element."""
+        low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
+        has_low = low > -_NO_BOUND
+        has_high = high < _NO_BOUND
+        if np.ptp(has_low.astype(int)) or np.ptp(has_high.astype(int)):
+            return self._above(low).scaled(-1)._above(-high).scaled(-1)
+        if not has_high.any():
+            return self._above(low)
+        if not has_low.any():
+            return self.scaled(-1)._above(-high).scaled(-1)
+        if (low >= high).all():
             return self.scaled(0, high)
-        # Exporters write the largest float for a bound that is absent.
-        if high > 1e30:
-            return self if low < -1e30 else self.scaled(1, -low).through(RELU).scaled(1, low)
-        if low < -1e30:
-            return self.scaled(-1).clipped(-high, np.inf).scaled(-1)
-        middle, half = (low + high) / 2, (high - low) / 2
-        return self.scaled(1 / half, -middle / half).through(RAMP).scaled(half, middle)
+        half = np.maximum(high - low, 0) / 2
+        middle = high - half
+        gain = np.divide(1, half, out=np.zeros_like(half), where=half > 0)
+        return self.scaled(gain, -middle * gain).through(RAMP).scaled(half, middle)
+
+    def _above(self, low: Reals) -> "Chain":
+        has_low = low > -_NO_BOUND
+        low = np.where(has_low, low, 0)
+        return self.scaled(1, -low).rectified(np.where(has_low, 0, 1)).scaled(1, low)
+
+    def rectified(self, leaks: Any) -> "Chain":
+        """A leaky ReLU, with one leak or one an element. Different leaks take two neurons an element."""
+        leaks = np.broadcast_to(np.asarray(leaks, float), self.size)
+        if not np.ptp(leaks):
+            return self if leaks[0] == 1 else self.through(leaky(leaks[0]))
+        check_weights(2 * self.size**2)
+        identity = np.eye(self.size)
+        halves = self.weighted(np.hstack([identity, -identity])).through(RELU)
+        return halves.weighted(np.vstack([identity, -identity * leaks]))
 
     def signs(self) -> "Chain":
         """1 for a value of 0 or more, and else -1."""
@@ -104,7 +118,7 @@ class Chain:
         return self
 
     def _reopened(self) -> "Chain":
-        return Chain(self.done[:-1], Stage(self.done[-1].weights, self.done[-1].bias))
+        return Chain(self.done[:-1], self.done[-1].linear)
 
 
 def _kept_levels(levels: Levels, gain: float, shift: float, then: Curve | Levels) -> tuple[int, int] | None:

@@ -50,6 +50,7 @@ def import_model(
     classes: str | Sequence[Any] | None = None,
     activation: str | Sequence[str] | None = None,
     rows: str | None = None,
+    head: str | Sequence[str] | None = None,
     max_loss: float | str | None = None,
     fine_tune: bool = False,
     max_cells: int | None = None,
@@ -62,7 +63,8 @@ def import_model(
 
     `model` is an ONNX file or ModelProto, a fitted scikit-learn estimator or pipeline, or matrices: files or
     arrays, each layer's weights and then its bias. Matrices need an `activation`, and if they are square,
-    `rows` says whether they have one for each of the "neurons" or "inputs".
+    `rows` says whether they have one for each of the "neurons" or "inputs". `head` names the outputs of an
+    ONNX model to keep, by default all that it computes.
 
     The model takes (value - `input_offset`) * `input_scale`. Without data, `input_range` gives the values'
     (low, high). Each of the three is for all inputs, or a list. `label` and `task` are as in `fit`, and
@@ -79,7 +81,7 @@ def import_model(
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
-        source = options.read_source(model, activation, rows, len(table.fields) if table else None)
+        source = options.read_source(model, activation, rows, head, len(table.fields) if table else None)
         sizes = source.inputs, *(len(each.bias) for each in source.stages if not each.elementwise)
         log.info("Read a %s model.", shape(sizes))
         scale = options.per_input("--input-scale", input_scale, source.inputs)

@@ -13,6 +13,7 @@ from hwnn.convert.matrices import read_matrices
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.stages import Reals, Source
 from hwnn.errors import HwnnError, at
+from hwnn.train.options import listed
 
 DEFAULT_LOSS = 0.003
 _PICKLES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
@@ -39,9 +40,11 @@ def check_paths(model: Any) -> None:
             raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
 
 
-def read_source(model: Any, activation: Any, rows: str | None, columns: int | None) -> Source:
+def read_source(model: Any, activation: Any, rows: str | None, head: Any, columns: int | None) -> Source:
     paths = model_paths(model)
     is_onnx = len(paths) == 1 and paths[0].suffix.lower() not in _MATRICES
+    if head is not None and not is_onnx and type(model).__name__ != "ModelProto":
+        raise HwnnError("--head is only for ONNX models; leave it out")
     if not is_onnx and (paths or isinstance(model, Mapping | list | tuple | np.ndarray)):
         return read_matrices(model, activation, rows, columns)
     if activation is not None or rows is not None:
@@ -59,7 +62,7 @@ def read_source(model: Any, activation: Any, rows: str | None, columns: int | No
             raise HwnnError(
                 'reading ONNX needs the onnx package; in a clone of hwnn, run: pip install ".[onnx]"'
             ) from None
-        return read_onnx(paths[0] if is_onnx else model)
+        return read_onnx(paths[0] if is_onnx else model, None if head is None else listed(head))
 
 
 def numbers(

@@ -134,7 +134,21 @@ def _curve(curve: Curve, sums: Sums, bits: int) -> tuple[Activation, Format]:
     values = curve(points)
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
-    return Table(tuple(points.tolist()), tuple(_on_step(values, output.step / 2).tolist())), output
+    knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
+    heights = _on_step(values[knots], output.step / 2)
+    return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output
+
+
+def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
+    """Where straight segments begin. Each spans a power of two of the points, which keeps its slope short."""
+    length = last - first
+    line = np.linspace(values[first], values[last], length + 1)
+    if length == 1 or (
+        length.bit_count() == 1 and np.abs(line - values[first : last + 1]).max() <= tolerance
+    ):
+        return [first]
+    middle = first + 2 ** ((length - 1).bit_length() - 1)
+    return _knots(values, first, middle, tolerance) + _knots(values, middle, last, tolerance)
 
 
 def _exponent(size: Any) -> int:

@@ -90,6 +90,11 @@ class Stage:
         return self.elementwise and not (np.ptp(self.weights) or np.ptp(self.bias))
 
     @property
+    def linear(self) -> "Stage":
+        """The same weighted sums, with no activation."""
+        return Stage(self.weights, self.bias)
+
+    @property
     def matrix(self) -> Reals:
         if not self.elementwise:
             return self.weights

@@ -67,12 +67,17 @@ def find_classes(
     count = max(source.outputs, 2)
     if task == "values" and (source.chooses or names):
         raise HwnnError("the model chooses a class, so it gives no values; leave out --task")
+    if source.heads and (task == "classes" or names or (task is None and len(labels) == 1)):
+        raise HwnnError(
+            f"the model has several outputs ({', '.join(source.heads):.200}), so no one class wins; "
+            "keep one with --head, or give a label for each value, or --no-label"
+        )
     if task is None and not (source.chooses or names):
         chooses = len(labels) == 1 and (
             source.outputs > 1 or (len(labels[0].categories()) == 2 and choose_task(labels)[0] == "classes")
         )
         task = "classes" if chooses else "values"
-        if not labels and source.outputs > 1:
+        if not labels and source.outputs > 1 and not source.heads:
             note("The outputs are taken to be values; --task classes picks the largest instead.")
     if task == "values":
         return None

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.stages import Levels, Reals, Stage
+from hwnn.convert.stages import Levels, Reals, Stage, run
 from hwnn.spec import ROUNDINGS, Activation, Dense, Format, Linear, Ramp, Step, Table
+from hwnn.spec.piecewise import MAX_POINTS
 
 Wholes = NDArray[np.int64]
 
@@ -81,6 +82,22 @@ def threshold_layer(stage: Stage, levels: Levels, formats: tuple[Format, ...]) -
             )
     # Ties to even fit no line that is rounded down, so the layer rounds as the quantiser does.
     return level_layer(np.diag(held(stage.weights / steps, _SLOPE_BITS)), held(stage.bias), levels)
+
+
+def lookup_layer(curve: Stage, quantiser: Stage, formats: tuple[Format, ...]) -> Dense | None:
+    """One exact table for a curve and the quantiser after it, if the curve takes only a few levels."""
+    stored = formats[0]
+    levels = quantiser.activation
+    takes_levels = len(set(formats)) == 1 and stored.step == 1 and 2**stored.width <= MAX_POINTS
+    if not (takes_levels and curve.uniform and quantiser.uniform and isinstance(levels, Levels)):
+        return None
+    codes = np.arange(stored.min_code, stored.max_code + 1.0)
+    values = run(
+        [Stage(each.weights[:1], each.bias[:1], each.activation) for each in (curve, quantiser)], codes
+    )
+    table = Table(tuple(codes.tolist()), tuple(values.tolist()), interpolate=False)
+    identity: Any = np.eye(len(formats))
+    return Dense(identity, table, output_format=str(whole_format(levels.low, levels.high)))
 
 
 def _diagonal(gains: Any, bias: Any, activation: Activation) -> Dense:

@@ -39,10 +39,17 @@ class Graph:
     def norm(self, x, size):
         return self.BatchNormalization(x, *self.random(3, size), self.rng.uniform(0.5, 4, size))
 
-    def model(self):
-        inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)]
-        output = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "test", inputs, [output], self.constants)
+    def model(self, outputs=None, inputs=None, input_type=TensorProto.FLOAT):
+        """`inputs` gives each input's shape by its name. By default the output is the last node's."""
+        shapes = inputs or {"x": self.shape}
+        inputs = [helper.make_tensor_value_info(name, input_type, shape) for name, shape in shapes.items()]
+        outputs = [
+            helper.make_tensor_value_info(
+                name, TensorProto.INT64 if "argmax" in name else TensorProto.FLOAT, None
+            )
+            for name in outputs or self.nodes[-1].output[:1]
+        ]
+        graph = helper.make_graph(self.nodes, "test", inputs, outputs, self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
 
 

@@ -39,6 +39,14 @@ LINEAR = {
     "picked inputs": lambda g: g.dense(
         g.Concat(g.Gather("x", [3, 0], axis=1), g.Slice("x", [1], [2], [1]), axis=1), 3, 2
     ),
+    "a mean taken away": lambda g: g.Sub((y := g.dense("x", 4, 3)), g.ReduceMean(y, axes=[1])),
+    "a sum of two": lambda g: g.Sum(g.dense("x", 4, 3), g.random(3), g.dense("x", 4, 3)),
+    "a sliding convolution": lambda g: g.Flatten(
+        g.Conv(g.Reshape("x", [-1, 1, 4]), g.random(2, 1, 3), g.random(2), pads=[1, 1], strides=[2])
+    ),
+    "the same weights at each step": lambda g: g.Flatten(
+        g.MatMul(g.Reshape("x", [-1, 2, 2]), g.random(2, 3))
+    ),
     "no change": lambda g: g.dense(g.Dropout(g.Identity(g.Cast("x", to=TensorProto.FLOAT))), 4, 2),
 }
 SHAPED = {
@@ -47,6 +55,7 @@ SHAPED = {
     "Keras": (IMAGE, lambda g: g.dense(g.Flatten(g.Transpose("x", perm=[0, 3, 2, 1])), 4, 2)),
     "by channel": (("N", 2, 2), lambda g: g.dense(g.Flatten(g.norm("x", 2)), 4, 2)),
     "one row at a time": ((1, 2, 2), lambda g: g.dense(g.Reshape("x", [1, -1]), 4, 2)),
+    "a batch of one with a bias": ((1, 4), lambda g: g.dense("x", 4, 2)),
     "a fixed batch": ((30, 2, 2), lambda g: g.dense(g.Reshape("x", [30, -1]), 4, 2)),
 }
 CURVES = {
@@ -58,6 +67,11 @@ CURVES = {
     "upper clip": ("Clip", ("", 0.5), {}),
     "Max": ("Max", (0.25,), {}),
     "PRelu": ("PRelu", ([0.25],), {}),
+    "a slope for each neuron": ("PRelu", ([0.25, -0.5, 0.0],), {}),
+    "a bound for each neuron": ("Max", ([0.25, -0.5, 0.0],), {}),
+    "bounds for some neurons": ("Min", ([0.25, np.inf, 0.0],), {}),
+    "Max of three": ("Max", (0.25, [0.0, 0.5, -1.0]), {}),
+    "Abs": ("Abs", (), {}),
 }
 
 
@@ -94,6 +108,95 @@ def test_activations_and_their_hardware(name):
         assert hwnn.check(result.network, vectors=200).mismatches == 0
 
 
+def tanh_gelu(g, x):
+    inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), 0.79788456)
+    return g.Mul(g.Mul(0.5, x), g.Add(g.Tanh(inner), 1.0))
+
+
+FORMULAS = {
+    "SiLU": lambda g, x: g.Mul(x, g.Sigmoid(x)),
+    "GELU": lambda g, x: g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)), 0.5),
+    "GELU by tanh": tanh_gelu,
+    "softsign": lambda g, x: g.Div(x, g.Add(g.Abs(x), 1.0)),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formula_of_one_tensor_becomes_one_table(name):
+    g = Graph()
+    g.dense(FORMULAS[name](g, g.dense("x", 4, 3)), 3, 2)
+    assert [layer.activation.kind for layer in check(g).network.layers] == ["table", "linear"]
+
+
+def residual(g, activation):
+    x = g.dense("x", 4, 5)
+    for _ in range(2):
+        x = g.Add(x, g.dense(activation(g.dense(activation(x), 5, 3)), 3, 5))
+    return g.dense(x, 5, 2)
+
+
+def duelling(g):
+    trunk = g.Tanh(g.dense("x", 4, 5))
+    value = g.dense(g.Tanh(g.dense(trunk, 5, 3)), 3, 1)
+    advantage = g.dense(g.Tanh(g.dense(trunk, 5, 4)), 4, 3)
+    return g.Sub(g.Add(value, advantage), g.ReduceMean(advantage, axes=[1]))
+
+
+BRANCHES = {
+    "residual": lambda g: residual(g, g.Relu),
+    "leaky residual": lambda g: residual(g, lambda x: g.LeakyRelu(x, alpha=0.2)),
+    "softplus residual": lambda g: residual(g, g.Softplus),
+    "duelling": duelling,
+    "wide and deep": lambda g: g.dense(g.Concat("x", g.Relu(g.dense("x", 4, 3)), axis=1), 7, 2),
+    "maxout": lambda g: g.Max(g.dense("x", 4, 2), g.dense("x", 4, 2), g.dense("x", 4, 2)),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_branches_become_one_chain(name):
+    BRANCHES[name](graph := Graph())
+    check(graph)
+
+
+@pytest.mark.parametrize("part", [0, 1])
+def test_either_part_of_a_split(part):
+    g = Graph()
+    g.Split(g.dense("x", 4, 3), [2, 1], axis=1)
+    g.nodes[-1].output[:] = ["first", "second"]
+    g.Identity(g.nodes[-1].output[part])
+    check(g)
+
+
+def test_a_large_fixed_batch():
+    g = Graph((50_000, 2, 2))
+    g.dense(g.Reshape("x", [50_000, 4]), 4, 2)
+    expected = oracle(g.model(), np.resize(ROWS, (50_000, 2, 2)))[: len(ROWS)]
+    assert_close(hwnn.import_model(g.model(), ROWS), ROWS, expected)
+
+
+@pytest.mark.parametrize("last", [0, 1])
+def test_argmax_breaks_ties_as_it_says(last):
+    g = Graph()
+    g.ArgMax(g.Clip(g.dense("x", 4, 3), -0.2, 0.2), axis=1, select_last_index=last)
+    model = g.model()
+    result = hwnn.import_model(model, ROWS)
+    assert result.passed
+    assert (values(result, ROWS) == oracle(model, ROWS)).all()
+
+
+@pytest.mark.parametrize("opset", [9, 11])
+def test_an_output_needs_no_declared_shape(opset):
+    g = Graph(IMAGE, opset)
+    batch = g.Unsqueeze(g.Gather(g.Shape("x"), 0), axes=[0])
+    scores = g.dense(g.Reshape("x", g.Concat(batch, [-1], axis=0)), 4, 3)
+    expected = oracle(g.model(), ROWS.reshape(-1, 1, 2, 2))
+    assert_close(hwnn.import_model(g.model(), ROWS), ROWS, expected)
+    g.Softmax(g.Quant(scores, 0.25, 0.0, 8.0, signed=1, narrow=0, domain="onnx.brevitas"), axis=1)
+    assert (
+        values(hwnn.import_model(g.model(), ROWS), ROWS)[:, 0] == np.rint(expected * 4).argmax(axis=1)
+    ).all()
+
+
 @pytest.mark.parametrize("opset", [7, 9, 11, 13, 21])
 def test_a_softmax_becomes_the_winner_in_any_opset(opset):
     g = Graph(opset=opset)
@@ -106,8 +209,9 @@ def test_a_softmax_becomes_the_winner_in_any_opset(opset):
     assert same.mean() > 0.98
 
 
-def test_opset_6_broadcasts_by_attribute():
-    g, weights = Graph(opset=6), np.arange(8.0).reshape(4, 2)
+@pytest.mark.parametrize("shape", [("N", 4), (1, 1, 1, 4)])
+def test_opset_6_broadcasts_by_attribute_and_flattens(shape):
+    g, weights = Graph(shape, opset=6), np.arange(8.0).reshape(4, 2)
     g.Gemm(g.Add("x", np.ones(4), broadcast=1), weights, np.ones(2), broadcast=1)
     assert_close(hwnn.import_model(g.model(), ROWS), ROWS, (ROWS + 1) @ weights + 1)
 
@@ -124,12 +228,13 @@ def test_a_misread_graph_fails_its_check_and_is_not_saved(monkeypatch, tmp_path)
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda g: g.Sin("x"), r"node 'sin0' \(Sin\): this operator is not supported; .* Gemm, MatMul"),
-        (
-            lambda g: g.Conv(g.Reshape("x", [-1, 1, 4]), g.random(1, 1, 2)),
-            r"\(Conv\): a convolution that slides",
-        ),
-        (lambda g: g.Add("x", g.Relu("x")), "several of its inputs vary"),
+        (lambda g: g.Sin("x"), r"node 'sin0' \(Sin\): this operator is not supported"),
+        (lambda g: g.LayerNormalization("x", np.ones(4)), "train with a batch norm instead$"),
+        (lambda g: g.Mul("x", g.dense("x", 4, 4)), "several of its inputs vary"),
+        (lambda g: g.Add("x", g.Tanh(g.dense("x", 4, 4))), "cannot pass a value on"),
+        (lambda g: g.Add(g.Relu(g.dense("x", 4, 2)), g.Tanh(g.dense("x", 4, 2))), "different activations"),
+        (lambda g: g.Pow("x", 0.5), "only whole powers"),
+        (lambda g: g.Exp(g.Mul("x", 1000.0)), "overflows"),
         (lambda g: g.Div(1.0, "x"), "not linear"),
         (lambda g: g.dense(g.Softmax("x"), 4, 2), "follows a softmax"),
         (lambda g: g.Softmax("x", axis=0), "class axis"),

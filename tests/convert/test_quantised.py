@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx import TensorProto
 from onnxruntime import quantization
 
 import hwnn
@@ -99,20 +100,97 @@ def test_sign_keeps_its_zero():
     assert (values(hwnn.import_model(g.model(), ROWS), ROWS) == oracle(g.model(), ROWS)).all()
 
 
-@pytest.mark.parametrize("curve", ["Relu", "Tanh"])
-@pytest.mark.parametrize("per_channel", [False, True])
-def test_what_onnxruntime_quantises(curve, per_channel, tmp_path):
-    g, path, rows = Graph(("N", 12)), tmp_path / "quantised.onnx", ROWS / 100 - 1
-    g.Softmax(g.Add(g.MatMul(getattr(g, curve)(g.dense("x", 12, 8)), g.random(8, 3)), g.random(3)))
-
+def statically_quantised(model, path, rows, **options):
     class Rows(quantization.CalibrationDataReader):
         batches = iter([{"x": rows.astype(np.float32)}])
 
         def get_next(self):
             return next(self.batches, None)
 
-    onnx.save(g.model(), path)
-    quantization.quantize_static(path, path, Rows(), per_channel=per_channel)
+    onnx.save(model, path)
+    quantization.quantize_static(path, path, Rows(), **options)
+    return onnx.load(path)
+
+
+@pytest.mark.parametrize("curve", ["Relu", "Tanh", "Sigmoid", "LeakyRelu"])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_regressor_gives_onnxruntime_s_levels_on_new_rows(curve, form, tmp_path):
+    g = Graph(("N", 12))
+    hidden = g.Gemm("x", g.random(8, 12) / 3, g.random(8), transB=1)
+    g.Add(g.MatMul(getattr(g, curve)(hidden), g.random(8, 3)), g.random(3))
+    rows = g.random(300, 12) + 0.7
+    options = {"quant_format": quantization.QuantFormat[form], "per_channel": curve == "Tanh"}
+    model = statically_quantised(g.model(), tmp_path / "model.onnx", rows[:50], **options)
+    result = hwnn.import_model(model, rows)
+    assert (result.agreement, result.network.input_formats[0].width) == (1, 8)
+    unseen = 1.5 * g.random(3000, 12)
+    assert np.isclose(values(result, unseen), oracle(model, unseen), atol=1e-5).all(axis=1).mean() > 0.998
+
+
+def test_wide_input_levels_are_kept_without_data():
+    g = Graph(("N", 2))
+    weights = np.array([[3.0, -1], [-5, 2]])
+    quant(g, g.MatMul(quant(g, "x", 1.0, 16, standard=False), weights), 1.0, 1, standard=False)
+    result = hwnn.import_model(g.model(), input_range=(-32768, 32767))
+    assert (result.network.input_format, result.agreement) == ("Q16.0", 1)
+    near_a_threshold = np.array([[5000, 3000], [5000, 3001], [-20001, -10000], [-19999, -10000]])
+    assert (values(result, near_a_threshold) == np.where(near_a_threshold @ weights >= 0, 1, -1)).all()
+
+
+@pytest.mark.parametrize("mode", ["ROUND", "FLOOR", "CEIL"])
+def test_inputs_beyond_a_narrow_quantiser_saturate_as_in_the_source(mode):
+    def model(standard):
+        g = Graph(("N", 12))
+        levels = quant(g, g.Sub("x", 128.0), 16.0, 3, standard=standard, narrow=1, mode=mode)
+        g.MatMul(levels, g.rng.integers(-3, 4, (12, 2)).astype(float))
+        return g.model()
+
+    assert (values(hwnn.import_model(model(False), ROWS), ROWS) == oracle(model(True), ROWS)).all()
+
+
+def test_an_int8_input_takes_its_own_codes():
+    g = Graph(("N", 1))
+    g.dense(g.Relu(g.dense(g.DequantizeLinear("x", 0.01, np.int8(3)), 1, 6)), 6, 1)
+    result = hwnn.import_model(g.model(input_type=TensorProto.INT8), input_range="-128:127")
+    codes = np.arange(-128, 128)[:, None]
+    g.nodes[0].input[0] = "codes"
+    g.nodes.insert(0, onnx.helper.make_node("Cast", ["x"], ["codes"], to=TensorProto.INT8))
+    assert_close(result, codes, oracle(g.model(), codes), share=0.003)
+    assert (result.network.input_format, result.network.columns[0].is_scaled) == ("Q8.0", False)
+
+
+def test_a_zero_point_and_width_may_be_integers():
+    g = Graph(("N", 12))
+    weights = g.rng.integers(-8, 8, (12, 2)) / 4
+    g.MatMul("x", g.Quant(weights, 0.25, 0, 4, signed=1, narrow=0, domain=QONNX))
+    assert_close(hwnn.import_model(g.model(), ROWS), ROWS, ROWS @ weights)
+
+
+def test_a_quantiser_must_say_whether_it_is_narrow():
+    g = Graph(("N", 12))
+    g.Quant("x", 1.0, 0.0, 4.0, signed=1, domain=QONNX)
+    with pytest.raises(hwnn.HwnnError, match="lacks the attribute 'narrow'"):
+        hwnn.import_model(g.model(), ROWS)
+
+
+def test_dynamic_quantisation_is_refused_with_the_remedy(tmp_path):
+    g = Graph(("N", 12))
+    g.MatMul("x", g.random(12, 2))
+    onnx.save(g.model(), path := tmp_path / "model.onnx")
+    quantization.quantize_dynamic(path, path)
+    with pytest.raises(hwnn.HwnnError, match=r"quantise it statically$"):
+        hwnn.import_model(path, ROWS)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("curve", ["Relu", "Tanh"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_what_onnxruntime_quantises(curve, per_channel, form, tmp_path):
+    g, path, rows = Graph(("N", 12)), tmp_path / "quantised.onnx", ROWS / 100 - 1
+    g.Softmax(g.Add(g.MatMul(getattr(g, curve)(g.dense("x", 12, 8)), g.random(8, 3)), g.random(3)))
+    statically_quantised(
+        g.model(), path, rows, per_channel=per_channel, quant_format=quantization.QuantFormat[form]
+    )
     result = hwnn.import_model(path, rows)
     assert result.passed
     assert (values(result, rows)[:, 0] == oracle(onnx.load(path), rows).argmax(axis=1)).mean() >= 0.995

@@ -1,34 +1,46 @@
-"""Opening an ONNX file safely, and bringing it to one form: checked, recent, and with one output."""
+"""Opening an ONNX file safely, and bringing it to one form: checked, recent, and with no spare nodes."""
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, helper, inliner, version_converter
+from onnx import external_data_helper, helper, inliner, version_converter
 
+from hwnn.convert.onnx.lowering import lower_quantised_operators
+from hwnn.convert.onnx.outputs import keep_outputs, listing
 from hwnn.convert.stages import MAX_BYTES, check_bytes
 from hwnn.errors import HwnnError, at
 from hwnn.train.scaling import MAX_INPUTS
 
 MAX_NODES = 5000
-MAX_BATCH = 4096
+# The values in a batch of fixed size, which the source model must be run on whole.
+MAX_BATCH = 2**26
 # Older operators are converted, so that each has one meaning here and in the reference evaluator.
 OPSET = 19
-_LABELS = TensorProto.INT64, TensorProto.INT32, TensorProto.STRING
 
 
-class Layout(NamedTuple):
-    """The input's `name`, and one sample's `shape`. Samples lie along `axis`, in a fixed `batch` or any."""
+class Input(NamedTuple):
+    """An input tensor's `name`, and its `shape` for one sample. Samples lie along `axis`."""
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     axis: int | None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layout(NamedTuple):
+    """The `inputs`, whose values make a row in their order. They come in a fixed `batch`, or any."""
+
+    inputs: tuple[Input, ...]
     batch: int | None
 
 
@@ -44,7 +56,8 @@ def refusing(problem: str) -> Iterator[None]:
         raise HwnnError(f"{problem} ({reason:.200}); export the model again") from None
 
 
-def load(given: Any) -> tuple[onnx.ModelProto, Layout]:
+def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Layout]:
+    """The model with only the outputs in `heads`, or by default all that it computes."""
     model, folder = onnx.ModelProto(), None
     with refusing("this is not a valid ONNX model"):
         if isinstance(given, onnx.ModelProto):
@@ -60,26 +73,46 @@ def load(given: Any) -> tuple[onnx.ModelProto, Layout]:
             _check_nodes(_inlined_size(model))
             model = inliner.inline_local_functions(model)
         _check_nodes(len(model.graph.node))
-        _keep_one_output(model.graph)
+        keep_outputs(model.graph, heads)
         _load_external_data(model.graph, folder)
         _mend(model)
         layout = _fix_layout(model.graph)
-        onnx.checker.check_model(model)
-    if any(each.domain == "" and each.version < OPSET for each in model.opset_import):
+        _check(model)
+    if _opset(model) < OPSET:
         with refusing(f"the onnx package cannot convert it to opset {OPSET}"):
             model = version_converter.convert_version(model, OPSET)
+    with refusing("this is not a valid ONNX model"):
+        lower_quantised_operators(model.graph)
     return model, layout
 
 
+def _opset(model: onnx.ModelProto) -> int:
+    return next((int(each.version) for each in model.opset_import if each.domain == ""), OPSET)
+
+
+def _check(model: onnx.ModelProto) -> None:
+    """The checker wants each output to have a shape. A wrong one would spoil conversion, so none is kept."""
+    for output in model.graph.output:
+        output.type.tensor_type.shape.SetInParent()
+    onnx.checker.check_model(model)
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+
+
 def _mend(model: onnx.ModelProto) -> None:
-    """What exporters write, and runtimes take, but the checker refuses."""
+    """What exporters write, and runtimes take, but the checker or the converter refuses."""
     model.ir_version = min(max(model.ir_version, 4), onnx.IR_VERSION)  # Before 4, weights had to be inputs.
-    model.graph.output[0].type.tensor_type.shape.SetInParent()
     for each in [*model.opset_import, *model.graph.node]:
         each.domain = "" if each.domain == "ai.onnx" else each.domain
     declared = {each.domain for each in model.opset_import}  # Brevitas leaves its own domain out.
-    for domain in sorted({node.domain for node in model.graph.node} - declared - {""}):
-        model.opset_import.append(helper.make_opsetid(domain, 1))
+    for domain in sorted({node.domain for node in model.graph.node} - declared):
+        model.opset_import.append(helper.make_opsetid(domain, 1 if domain else OPSET))
+    if _opset(model) <= 6:  # Runtimes of that time flattened a Gemm's input.
+        for index, node in reversed(list(enumerate(model.graph.node))):
+            if node.op_type == "Gemm":
+                flat = f"{node.output[0]}/flat"
+                model.graph.node.insert(index, helper.make_node("Flatten", node.input[:1], [flat], node.name))
+                node.input[0] = flat
 
 
 def _check_nodes(count: int) -> None:
@@ -97,23 +130,6 @@ def _inlined_size(model: onnx.ModelProto) -> int:
         nodes += bodies.get((node.domain, node.op_type, node.overload), ())
         nodes += (inner for attribute in node.attribute for inner in attribute.g.node)
     return len(nodes)
-
-
-def _keep_one_output(graph: onnx.GraphProto) -> None:
-    """A classifier may give its label beside its scores. The label is what counts."""
-    labels = [each for each in graph.output if each.type.tensor_type.elem_type in _LABELS]
-    if len(outputs := labels or list(graph.output)) > 1:
-        names = ", ".join(f"{each.name!r:.30}" for each in outputs[:5])
-        raise HwnnError(f"it has {len(outputs)} outputs ({names}); export it with one")
-    needed, nodes = {outputs[0].name}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            nodes.append(node)
-    inputs, weights = (
-        [each for each in part if each.name in needed] for part in (graph.input, graph.initializer)
-    )
-    graph.CopyFrom(helper.make_graph(nodes[::-1], "model", inputs, outputs, weights))
 
 
 def _load_external_data(graph: onnx.GraphProto, folder: Path | None) -> None:
@@ -137,24 +153,43 @@ def _load_external_data(graph: onnx.GraphProto, folder: Path | None) -> None:
 
 
 def _fix_layout(graph: onnx.GraphProto) -> Layout:
-    """Find the input. An open batch size becomes 1, since old operators convert only with known shapes."""
+    """Find the inputs, which must all come in batches of one size."""
     constants = {each.name for each in graph.initializer}
-    inputs = [each for each in graph.input if each.name not in constants]
-    if len(inputs) != 1:
+    found = [_fix_input(each) for each in graph.input if each.name not in constants]
+    if not found:
+        raise HwnnError("it has no inputs; export it with a tensor that holds the features")
+    first, batch = found[0]
+    unbatched = [each.name for each, size in found if size != batch]
+    if unbatched:
         raise HwnnError(
-            f"it has {len(inputs)} inputs; export it with one tensor that holds all features "
-            "(give skl2onnx an array, not a data frame)"
+            f"the input(s) {listing(unbatched)} do not have the batch size of {first.name!r:.40}; "
+            "if they are weights, export them as constants (export_params=True in PyTorch)"
         )
-    tensor = inputs[0].type.tensor_type
+    size = sum(each.size for each, _ in found)
+    if size > MAX_INPUTS or size * (batch or 1) > MAX_BATCH:
+        raise HwnnError(
+            f"a model can have at most {MAX_INPUTS:,} inputs, and {MAX_BATCH:,} values in a fixed batch"
+        )
+    return Layout(tuple(each for each, _ in found), batch)
+
+
+def _fix_input(declared: onnx.ValueInfoProto) -> tuple[Input, int | None]:
+    """An input and its batch size. An open one is set to 1, since old operators need shapes to convert."""
+    tensor = declared.type.tensor_type
     sizes = [each.dim_value for each in tensor.shape.dim]
     unknown = [axis for axis, size in enumerate(sizes) if size <= 0]
-    if len(unknown) > 1 or len(unknown) == len(sizes):
-        raise HwnnError(f"the size of its input {inputs[0].name!r:.40} is open; fix all but the batch size")
-    axis = unknown[0] if unknown else 0 if len(sizes) > 1 else None
-    batch = None if unknown else 1 if axis is None else sizes[axis]
+    if len(unknown) > 1 or not sizes:
+        raise HwnnError(f"the size of its input {declared.name!r:.40} is open; fix all but the batch size")
+    axis: int | None
+    if unknown:
+        axis = unknown[0]
+        batch = None
+        tensor.shape.dim[axis].dim_value = 1
+    elif len(sizes) > 1:
+        axis = 0
+        batch = sizes[0]
+    else:
+        axis = None
+        batch = 1
     shape = tuple(1 if place == axis else size for place, size in enumerate(sizes))
-    if math.prod(shape) > MAX_INPUTS or (batch or 1) > MAX_BATCH:
-        raise HwnnError(f"a model can have at most {MAX_INPUTS:,} inputs, in batches of {MAX_BATCH:,}")
-    for place in unknown:
-        tensor.shape.dim[place].dim_value = 1
-    return Layout(inputs[0].name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type), axis, batch)
+    return Input(declared.name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type), axis), batch

@@ -1,18 +1,19 @@
 """Reading a graph node by node. Constants are computed, and what depends on the input becomes a chain."""
 
-import math
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from hwnn.convert.branches import joined
 from hwnn.convert.chain import Chain
-from hwnn.convert.onnx.file import Layout, refusing
-from hwnn.convert.onnx.node import Node, Signal
-from hwnn.convert.onnx.operators import MOVES, OPERATORS, Unsupported
+from hwnn.convert.onnx.file import Input, Layout, refusing
+from hwnn.convert.onnx.node import Node, Signal, output_count
+from hwnn.convert.onnx.operators import MAX_LEVEL_BITS, MOVES, OPERATORS
+from hwnn.convert.onnx.pointwise import TABULATED, tabulated
 from hwnn.convert.onnx.running import QONNX_DOMAINS
-from hwnn.convert.stages import MAX_WEIGHTS
+from hwnn.convert.stages import MAX_WEIGHTS, Levels
 from hwnn.errors import HwnnError, at
 
 MAX_VALUES = 16 * MAX_WEIGHTS
@@ -24,47 +25,108 @@ _ON_CONSTANTS = {
     *("ReduceMax", "ReduceMin", "ReduceL2"),
 }
 _KEEP_THE_WINNER = "Log", "QuantizeLinear", "DequantizeLinear"
+_REMEDIES = {
+    **dict.fromkeys(
+        ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
+        "it divides by each row's own spread; train with a batch norm instead",
+    ),
+    **dict.fromkeys(
+        ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
+        "dynamic quantisation scales each batch anew; import the float model, or quantise it statically",
+    ),
+    **dict.fromkeys(
+        ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"),
+        "it draws random numbers; export the model's deterministic answer",
+    ),
+    "Pow": "only whole powers from 0 to 8 are; export the model without it",
+}
 
 
 def read_graph(model: onnx.ModelProto, layout: Layout) -> Signal:
-    """The model's one output."""
+    """The model's outputs, joined in their order."""
     opsets = {each.domain: each.version for each in model.opset_import}
     with refusing("its weights are damaged"):
         values: dict[str, Any] = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
-    values[layout.name] = Signal(Chain.start(math.prod(layout.shape)), layout.shape)
+    values |= _input_signals(layout.inputs)
+    # The operator that stands in the way says more than any limit that an earlier node would pass.
+    for proto in model.graph.node:
+        with at(_place(proto)):
+            _check_known(proto)
+    producers: dict[str, Node] = {}
     held = 0
     for proto in model.graph.node:
-        name = proto.name or proto.output[0]
-        with at(f"node {name!r:.60} ({proto.op_type:.40})"), refusing("it is faulty"):
+        with at(_place(proto)), refusing("it is faulty"):
             if any(each and each not in values for each in proto.input):
-                raise HwnnError("it takes another node's second output; export a plain chain of layers")
-            node = Node(proto, [values.get(each) for each in proto.input], opsets, layout.batch)
-            values[proto.output[0]] = output = _output(node)
-            held += output.chain.open.weights.size if isinstance(output, Signal) else output.size
-            if held > MAX_VALUES:
-                raise HwnnError(f"the graph's tensors pass {MAX_VALUES:,} values; import a smaller model")
-    output = values.get(model.graph.output[0].name)
-    if not isinstance(output, Signal):
+                raise HwnnError("it takes another node's second output; export the model for inference")
+            for index, name in enumerate(proto.output[: output_count(proto)]):
+                node = Node(proto, [values.get(each) for each in proto.input], opsets, layout.batch, index)
+                output = _output(node, producers)
+                values[name] = output
+                producers[name] = node
+                held += output.chain.open.weights.size if isinstance(output, Signal) else output.size
+                if held > MAX_VALUES:
+                    raise HwnnError(f"the graph's tensors pass {MAX_VALUES:,} values; import a smaller model")
+    outputs: list[Any] = [values.get(each.name) for each in model.graph.output]
+    if not all(isinstance(each, Signal) for each in outputs):
         raise HwnnError("its output is no layer's result; export a plain chain of layers")
-    return output
+    first: Signal = outputs[0]
+    if len(outputs) == 1:
+        return first
+    if any(each.chooses for each in outputs):
+        raise HwnnError(
+            "it chooses a class and also gives other outputs, but a network does one or the other"
+        )
+    chain = joined([each.chain for each in outputs])
+    return Signal(chain, (1, chain.size))
 
 
-def _output(node: Node) -> Any:
+def _input_signals(inputs: tuple[Input, ...]) -> dict[str, Signal]:
+    """Each input is a stretch of one vector. Narrow whole numbers are the levels of a quantiser."""
+    ends = np.cumsum([each.size for each in inputs])
+    chain = Chain.start(int(ends[-1]))
+    dtype, *other_types = {each.dtype for each in inputs}
+    if not other_types and dtype.kind in "iu" and np.iinfo(dtype).bits <= MAX_LEVEL_BITS:
+        chain = chain.through(Levels(np.iinfo(dtype).min, np.iinfo(dtype).max, "convergent"))
+    return {
+        each.name: Signal(chain.picked(np.arange(end - each.size, end)), each.shape)
+        for each, end in zip(inputs, ends, strict=True)
+    }
+
+
+def _place(proto: onnx.NodeProto) -> str:
+    return f"node {proto.name or proto.output[0]!r:.60} ({proto.op_type:.40})"
+
+
+def _check_known(proto: onnx.NodeProto) -> None:
+    operator = proto.op_type
+    if proto.domain not in _DOMAINS and operator not in _REMEDIES:
+        raise HwnnError(
+            f"the domain {proto.domain!r:.40} is not supported; export it with standard operators"
+        )
+    if operator not in (*OPERATORS, *TABULATED, *_ON_CONSTANTS):
+        raise _unsupported(operator)
+    # The specification and the qonnx package disagree on the default, so neither is assumed.
+    if operator in ("Quant", "IntQuant"):
+        for name in sorted({"narrow", "signed"} - {each.name for each in proto.attribute}):
+            raise HwnnError(f"it lacks the attribute {name!r}, which sets its levels; export it with that")
+
+
+def _unsupported(operator: str) -> HwnnError:
+    remedy = _REMEDIES.get(operator, "export the model without it (docs/importing.md lists those that are)")
+    return HwnnError(f"this operator is not supported; {remedy}")
+
+
+def _output(node: Node, producers: dict[str, Node]) -> Any:
     operator = node.proto.op_type
-    signals = [each for each in node.inputs if isinstance(each, Signal)]
-    try:
-        if node.proto.domain not in _DOMAINS:
-            raise Unsupported(f"the domain {node.proto.domain!r:.40}")
-        if any(each.chooses for each in signals) and operator not in MOVES:
-            if operator in _KEEP_THE_WINNER:
-                return node.signal
-            raise HwnnError("it follows a softmax, which can only come last; export the model up to there")
-        with np.errstate(all="ignore"):
-            if signals and operator in OPERATORS:
-                return OPERATORS[operator](node)
-            if not signals and (operator in OPERATORS or operator in _ON_CONSTANTS):
-                return node.evaluate(node.inputs)
-        raise Unsupported("this operator")
-    except Unsupported as what:
-        names = ", ".join(OPERATORS).replace("Conv", "Conv over the whole input")
-        raise HwnnError(f"{what} is not supported; import a multilayer perceptron of {names}") from None
+    if any(each.chooses for each in node.signals) and operator not in MOVES:
+        if operator in _KEEP_THE_WINNER:
+            return node.signal
+        raise HwnnError("it follows a softmax, which can only come last; export the model up to there")
+    with np.errstate(all="ignore"):
+        if not node.signals:
+            return node.evaluate(node.inputs)
+        if table := tabulated(node, producers):
+            return table
+        if operator not in OPERATORS:
+            raise _unsupported(operator)
+        return OPERATORS[operator](node)

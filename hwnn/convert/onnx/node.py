@@ -33,6 +33,13 @@ class Signal:
     def then(self, chain: Chain, shape: Sequence[int] | None = None) -> "Signal":
         return replace(self, chain=chain, shape=self.shape if shape is None else tuple(shape))
 
+    def broadcast(self, shape: Sequence[int]) -> Chain:
+        """The elements, repeated to fill `shape`."""
+        check_weights(math.prod(shape))
+        return self.chain.picked(
+            np.broadcast_to(np.arange(self.chain.size).reshape(self.shape), shape).ravel()
+        )
+
     def spread(self, constant: Any, axis: int | None = None) -> Reals:
         """A `constant`, broadcast to one value an element. A vector lies along `axis`, if that is given."""
         values = np.asarray(constant).astype(float)
@@ -46,12 +53,13 @@ class Signal:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`inputs` are signals, constant arrays, or None where they are left out."""
+    """`inputs` are signals, constant arrays, or None where left out. `output` picks a Split's part."""
 
     proto: onnx.NodeProto
     inputs: Sequence[Any]
     opsets: dict[str, int]
     batch: int | None
+    output: int = 0
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute, or else its default in the operator's specification."""
@@ -66,11 +74,17 @@ class Node:
         return onnx.defs.get_schema(self.proto.op_type, self.opsets[self.proto.domain], self.proto.domain)
 
     @property
+    def signals(self) -> list[Signal]:
+        return [each for each in self.inputs if isinstance(each, Signal)]
+
+    @property
     def place(self) -> int:
         """The position of the one input that is not constant."""
         places = [place for place, each in enumerate(self.inputs) if isinstance(each, Signal)]
         if len(places) > 1:
-            raise HwnnError("several of its inputs vary; import a plain chain, with no gates or branches")
+            raise HwnnError(
+                "several of its inputs vary; import a model with no gates, attention or computed weights"
+            )
         return places[0]
 
     @property
@@ -84,18 +98,18 @@ class Node:
         return default if place >= len(self.inputs) or self.inputs[place] is None else self.inputs[place]
 
     def evaluate(self, inputs: Sequence[Any]) -> NDArray[Any]:
-        """The node's first output for these arrays. Its size is checked before it is made."""
+        """The node's output for these arrays. Its size is checked before it is made."""
         node = onnx.NodeProto()
         node.CopyFrom(self.proto)
         node.input[:] = ["" if each is None else f"input{place}" for place, each in enumerate(inputs)]
-        node.output[:] = ["output"]
+        node.output[:] = [f"output{place}" for place in range(output_count(self.proto))]
         given = {name: np.asarray(each) for name, each in zip(node.input, inputs, strict=True) if name}
         check_weights(math.prod(self._output_shape(node, given)))
         return self.function(node)(given)
 
     def function(self, node: onnx.NodeProto) -> Callable[[dict[str, Any]], NDArray[Any]]:
         evaluator = ReferenceEvaluator(node, opsets=self.opsets, new_ops=QONNX_OPERATORS)
-        return lambda given: np.asarray(*evaluator.run(None, given))
+        return lambda given: np.asarray(evaluator.run(None, given)[self.output])
 
     def _output_shape(self, node: onnx.NodeProto, given: dict[str, NDArray[Any]]) -> Sequence[int]:
         if node.domain in QONNX_DOMAINS:
@@ -106,7 +120,12 @@ class Node:
         }
         opsets = [helper.make_opsetid(*each) for each in self.opsets.items()]
         output = shape_inference.infer_node_outputs(self._schema, node, types, tensors, None, opsets)
-        return [each.dim_value for each in output["output"].tensor_type.shape.dim]
+        return [each.dim_value for each in output[node.output[self.output]].tensor_type.shape.dim]
+
+
+def output_count(proto: onnx.NodeProto) -> int:
+    """How many of a node's outputs are read. The others, such as a dropout's mask, serve only training."""
+    return len(proto.output) if proto.op_type == "Split" else 1
 
 
 def one_value(values: Any, what: str) -> float:

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from hwnn.convert.chain import Chain
+from hwnn.convert.branches import added, joined, larger
 from hwnn.convert.onnx.node import Node, Signal, one_value
 from hwnn.convert.onnx.running import qonnx_rounding
-from hwnn.convert.stages import RELU, SIGMOID, TANH, Curve, Levels, leaky
+from hwnn.convert.stages import MAX_WEIGHTS, RELU, SIGMOID, TANH, Curve, Levels
 from hwnn.errors import HwnnError
 
 MAX_LEVEL_BITS = 16
+# A share of the scores' weights that only ever decides ties.
+_TIE_BREAK = 1e-7
 _FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
@@ -50,7 +52,7 @@ def _concat(node: Node) -> Signal:
         for each, end in zip(node.inputs, ends, strict=True)
     ]
     places = node.evaluate(numbers)
-    return Signal(Chain.joined([each.chain for each in node.inputs]).picked(places.ravel()), places.shape)
+    return Signal(joined([each.chain for each in node.inputs]).picked(places.ravel()), places.shape)
 
 
 def _cast(node: Node) -> Signal:
@@ -66,18 +68,54 @@ def _dropout(node: Node) -> Signal:
 
 
 def _arithmetic(node: Node) -> Signal:
-    operator, place = node.proto.op_type, node.place
-    if len(node.inputs) != 2 or (operator == "Div" and place):
-        raise HwnnError("it is not linear in the data; only adding and scaling by a constant fold away")
+    operator = node.proto.op_type
+    if operator in ("Add", "Sum", "Sub"):
+        return _sum(node)
+    place = node.place
+    if operator == "Div" and place:
+        raise HwnnError("it is not linear in the data; only dividing by a constant folds away")
     signal: Signal = node.inputs[place]
     constant = signal.spread(node.inputs[1 - place])
-    gain, shift = {
-        "Sub": (-1, constant) if place else (1, -constant),
-        "Mul": (constant, 0),
-        "Div": (1 / constant, 0),
-    }.get(operator, (1, constant))
-    shape = np.broadcast_shapes(signal.shape, node.inputs[1 - place].shape)
-    return signal.then(signal.chain.scaled(gain, shift), shape)
+    return signal.then(signal.chain.scaled(constant if operator == "Mul" else 1 / constant), _shape(node))
+
+
+def _shape(node: Node) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(each.shape for each in node.inputs if each is not None))
+
+
+def _sum(node: Node) -> Signal:
+    shape = _shape(node)
+    signs = [1, -1] if node.proto.op_type == "Sub" else [1] * len(node.inputs)
+    terms = list(zip(signs, node.inputs, strict=True))
+    chains = [each.broadcast(shape).scaled(sign) for sign, each in terms if isinstance(each, Signal)]
+    total = Signal(reduce(added, chains), shape)
+    shift = sum(sign * total.spread(each) for sign, each in terms if not isinstance(each, Signal))
+    return total.then(total.chain.scaled(1, shift))
+
+
+def _as_matrix(node: Node) -> Signal:
+    """Any operator that is linear in its one varying input. Its response to each unit vector is a row."""
+    signal: Signal = node.inputs[node.place]
+    inputs = [np.zeros(signal.shape) if each is signal else _as_double(each) for each in node.inputs]
+    bias = node.evaluate(inputs)
+    count = signal.chain.size * bias.size
+    if count > MAX_WEIGHTS:
+        raise HwnnError(
+            f"as a dense layer it needs {count:,} weights; import a model of at most {MAX_WEIGHTS:,}"
+        )
+    function = node.function(node.proto)
+    given = {name: each for name, each in zip(node.proto.input, inputs, strict=True) if name}
+    weights = np.empty((signal.chain.size, bias.size))
+    unit = inputs[node.place]
+    for index in range(signal.chain.size):
+        unit.flat[index] = 1
+        weights[index] = (function(given) - bias).ravel()
+        unit.flat[index] = 0
+    return signal.then(signal.chain.weighted(weights, bias.ravel()), bias.shape)
+
+
+def _as_double(constant: Any) -> Any:
+    return constant.astype(float) if constant is not None and constant.dtype.kind == "f" else constant
 
 
 def _batch_norm(node: Node) -> Signal:
@@ -91,9 +129,10 @@ def _batch_norm(node: Node) -> Signal:
 
 def _product(node: Node) -> Signal:
     """MatMul, or Gemm: alpha * A' B' + beta * C."""
-    place, general = node.place, node.proto.op_type == "Gemm"
-    if place > 1:
-        raise HwnnError("its bias varies; import a plain chain, with no skips or branches")
+    general = node.proto.op_type == "Gemm"
+    if isinstance(node.constant(2), Signal):
+        raise HwnnError("its bias varies; export the sum as an Add of its own")
+    place = node.place
     signal: Signal = node.inputs[place]
     weights, shape = node.inputs[1 - place].astype(float), signal.shape
     if general:
@@ -102,7 +141,10 @@ def _product(node: Node) -> Signal:
         shape = (*shape[:-2], *shape[-2:][::-1]) if turned[place] else shape
     operands = (weights, np.zeros(shape)) if place else (np.zeros(shape), weights)
     weights = weights.T if place else weights
-    if weights.ndim > 2 or len(weights) != signal.chain.size:
+    is_dense = weights.ndim <= 2 and len(weights) == signal.chain.size
+    if not is_dense and signal.chain.size % len(weights.T if weights.ndim > 2 else weights) == 0:
+        return _as_matrix(node)  # The same weights serve each step or channel.
+    if not is_dense:
         raise HwnnError(
             f"it applies weights of {weights.shape} to a sample of {shape}, so it is no dense layer; "
             "flatten the sample first"
@@ -113,26 +155,15 @@ def _product(node: Node) -> Signal:
     return result
 
 
-def _conv(node: Node) -> Signal:
-    """MATLAB writes a dense layer as a convolution whose kernel covers the whole input."""
-    signal, kernels = node.signal, node.inputs[1]
-    padded = any(node.get("pads", [])) or (
-        node.get("auto_pad").startswith("SAME") and max(kernels.shape[2:]) > 1
-    )
-    if kernels.shape[1:] != signal.shape[1:] or padded or max(node.get("dilations", [1])) > 1:
-        sizes = ("x".join(map(str, shape[2:])) for shape in (kernels.shape, signal.shape))
-        raise Unsupported("a convolution that slides a {} kernel over {} values".format(*sizes))
-    chain = signal.chain.weighted(kernels.reshape(len(kernels), -1).T, node.constant(2, 0))
-    return signal.then(chain, (1, len(kernels), *[1] * (kernels.ndim - 2)))
-
-
 def _linear_model(node: Node) -> Signal:
     signal = node.signal
     weights = np.reshape(node.get("coefficients"), (-1, signal.chain.size)).T
     chain = signal.chain.weighted(weights, np.array(node.get("intercepts", [0])))
     if node.proto.op_type == "LinearRegressor":
         if node.get("post_transform") != "NONE":
-            raise Unsupported(f"the transform {node.get('post_transform'):.20}")
+            raise HwnnError(
+                f"the transform {node.get('post_transform'):.20} is not supported; export it without"
+            )
         return Signal(chain, (1, chain.size))
     names = [each.decode() for each in node.get("classlabels_strings", [])]
     return Signal(chain, (1,), True, True, tuple(names or map(str, node.get("classlabels_ints", []))))
@@ -148,20 +179,24 @@ def _through(activation: Curve | Levels, node: Node) -> Signal:
     return node.signal.then(node.signal.chain.through(activation))
 
 
-def _tabulated(node: Node) -> Signal:
-    function = node.function(node.proto)
-    return _through(Curve("table", lambda sums: function({node.proto.input[0]: sums})), node)
+def _rectified(node: Node, leaks: Any) -> Signal:
+    return node.signal.then(node.signal.chain.rectified(node.signal.spread(leaks)))
 
 
 def _clip(node: Node) -> Signal:
-    signal, low, high = node.inputs[node.place], -np.inf, np.inf
-    if node.proto.op_type == "Clip":
-        signal, low, high = node.signal, node.constant(1, low), node.constant(2, high)
-    else:
-        (bound,) = (each for each in node.inputs if each is not signal)
-        low, high = (bound, high) if node.proto.op_type == "Max" else (low, bound)
-    clipped: Signal = signal.then(signal.chain.clipped(one_value(low, "bound"), one_value(high, "bound")))
-    return clipped
+    signal = node.signal
+    low = signal.spread(node.constant(1, -np.inf))
+    high = signal.spread(node.constant(2, np.inf))
+    return signal.then(signal.chain.clipped(low, high))
+
+
+def _extreme(node: Node) -> Signal:
+    """Max, or Min as the negated Max of its negated inputs."""
+    sign = 1 if node.proto.op_type == "Max" else -1
+    shape = _shape(node)
+    largest = Signal(reduce(larger, [each.broadcast(shape).scaled(sign) for each in node.signals]), shape)
+    bounds = [sign * largest.spread(each) for each in node.inputs if not isinstance(each, Signal)]
+    return largest.then(largest.chain.clipped(reduce(np.maximum, bounds, -np.inf), np.inf).scaled(sign))
 
 
 def _hard_sigmoid(node: Node) -> Signal:
@@ -173,7 +208,10 @@ def _choice(node: Node) -> Signal:
     if signal.shape[node.get("axis")] != signal.chain.size or signal.chain.size < 2 or signal.indexes:
         raise HwnnError("it does not compare all of a sample's scores; export it along the class axis")
     shape = node.evaluate([np.zeros(signal.shape, np.float32)]).shape
-    return Signal(signal.chain, shape, True, indexes)
+    chain = signal.chain
+    if indexes and node.get("select_last_index"):
+        chain = chain.scaled(1, _TIE_BREAK * np.abs(chain.open.weights).max() * np.arange(chain.size))
+    return Signal(chain, shape, True, indexes)
 
 
 def _quantize(node: Node) -> Signal:
@@ -182,7 +220,10 @@ def _quantize(node: Node) -> Signal:
         zero = np.zeros((), helper.tensor_dtype_to_np_dtype(node.get("output_dtype", 0) or TensorProto.UINT8))
     kind, _, bits = zero.dtype.name.partition("int")
     if not bits or int(bits) > MAX_LEVEL_BITS or node.get("block_size", 0):
-        raise Unsupported(f"quantising to {zero.dtype.name}, or in blocks,")
+        raise HwnnError(
+            f"quantising to {zero.dtype.name}, or in blocks, is not supported; "
+            f"use whole numbers of at most {MAX_LEVEL_BITS} bits"
+        )
     shift = int(one_value(zero, "zero point"))
     low = -shift if kind == "u" else -shift - 2 ** (int(bits) - 1)
     chain = signal.chain.scaled(1 / signal.spread(node.inputs[1], node.get("axis")))
@@ -196,7 +237,9 @@ def _dequantize(node: Node) -> Signal:
 
 
 def _quant(node: Node) -> Signal:
-    signal, signed, narrow = node.signal, node.get("signed", 1), node.get("narrow", 1)
+    signal = node.signal
+    signed = node.get("signed")
+    narrow = node.get("narrow")
     scale, zero, bits = *map(signal.spread, node.inputs[1:3]), one_value(node.inputs[3], "width")
     if bits not in range(1, MAX_LEVEL_BITS + 1):
         raise HwnnError(f"it has {bits:g} bits; quantise activations to at most {MAX_LEVEL_BITS}")
@@ -211,17 +254,13 @@ def _bipolar_quant(node: Node) -> Signal:
     return node.signal.then(node.signal.chain.signs().scaled(node.signal.spread(node.inputs[1])))
 
 
-class Unsupported(Exception):
-    """What a node does that no layer can. The graph's reader adds what is supported."""
-
-
 def _each(names: str, function: Callable[[Node], Any]) -> dict[str, Callable[[Node], Any]]:
     return dict.fromkeys(names.split(), function)
 
 
 # These keep the winner, and so may follow a softmax.
 MOVES: dict[str, Callable[[Node], Any]] = {
-    **_each("Reshape Flatten Squeeze Unsqueeze Transpose Slice Identity", _moved),
+    **_each("Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Identity", _moved),
     **_each("Gather ArrayFeatureExtractor", _gather),
     **_each("Softmax LogSoftmax ArgMax", _choice),
     "Shape": lambda node: node.evaluate([np.zeros(node.signal.shape, np.float32)]),
@@ -237,20 +276,21 @@ QUANTISERS: dict[str, Callable[[Node], Any]] = {
 }
 OPERATORS: dict[str, Callable[[Node], Any]] = {
     **_each("Gemm MatMul", _product),
-    "Conv": _conv,
+    **_each("Conv ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
     **_each("LinearClassifier LinearRegressor", _linear_model),
     **_each("Add Sum Sub Mul Div", _arithmetic),
     "Neg": lambda node: node.signal.then(node.signal.chain.scaled(-1)),
     "BatchNormalization": _batch_norm,
     "Scaler": _scaler,
     "Relu": partial(_through, RELU),
-    "LeakyRelu": lambda node: _through(leaky(node.get("alpha")), node),
-    "PRelu": lambda node: _through(leaky(one_value(node.inputs[1], "slope")), node),
+    "LeakyRelu": lambda node: _rectified(node, node.get("alpha")),
+    "PRelu": lambda node: _rectified(node, node.inputs[1]),
+    "Abs": lambda node: _rectified(node, -1),
     "Sigmoid": partial(_through, SIGMOID),
     "Tanh": partial(_through, TANH),
-    **_each("Clip Max Min", _clip),
+    "Clip": _clip,
+    **_each("Max Min", _extreme),
     "HardSigmoid": _hard_sigmoid,
-    **_each("Elu Selu Celu Gelu Softplus Softsign HardSwish Mish", _tabulated),
     **QUANTISERS,
     "Concat": _concat,
     **MOVES,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from hwnn.convert.onnx.file import Layout, refusing
+from hwnn.convert.onnx.file import Input, Layout, refusing
 from hwnn.convert.stages import ROUNDINGS, Reals
 from hwnn.errors import HwnnError
 
@@ -39,11 +39,12 @@ def _bipolar_quant(_: OpRun, values: Any, scale: Any) -> tuple[Any]:
 def _quant(
     _: OpRun,
     *inputs: Any,
-    signed: int = 1,
-    narrow: int = 1,
+    signed: int,
+    narrow: int,
     rounding_mode: str = "ROUND",
 ) -> tuple[Any]:
     values, scale, zero, bits = inputs
+    zero = zero.astype(values.dtype)  # It may be stored as an integer.
     codes, count = values / scale + zero, 2.0 ** bits.item()
     if signed and count == 2:
         codes = _signs(codes)
@@ -66,14 +67,17 @@ class Runner:
     def __init__(
         self, model: onnx.ModelProto, layout: Layout, indexes: bool, classes: Sequence[str] | None
     ) -> None:
-        self._layout, self._indexes = layout, indexes
+        self._layout = layout
+        self._indexes = indexes
+        self._batch_size: int | None = None
         self._places = {name: place for place, name in enumerate(classes or ())}
         with refusing("the onnx package cannot run it"):
             self._evaluator = ReferenceEvaluator(model, new_ops=QONNX_OPERATORS)
 
     def __call__(self, rows: Reals) -> NDArray[Any]:
         with refusing("the onnx package cannot run it"), np.errstate(all="ignore"):
-            outputs = self._in_batches(rows, self._batch(rows[:3]))
+            self._batch_size = self._batch_size or self._batch(np.resize(rows, (3, rows.shape[1])))
+            outputs = self._in_batches(rows, self._batch_size)
         if not self._indexes:
             return outputs.astype(float)
         labels = outputs[:, 0].tolist()
@@ -90,17 +94,31 @@ class Runner:
         return stated
 
     def _in_batches(self, rows: Reals, batch: int) -> NDArray[Any]:
-        name, shape, dtype, axis, _ = self._layout
-        one = tuple(size for place, size in enumerate(shape) if place != axis)
-        if axis is None and batch > 1:
-            raise ValueError("it has no batch axis")
+        inputs = self._layout.inputs
+        ends = np.cumsum([each.size for each in inputs])
         found = []
         for start in range(0, len(rows), batch):
-            part = rows[start : start + batch]
-            inputs = np.resize(part.astype(dtype), (batch, *one))
-            feed = inputs[0] if axis is None else np.moveaxis(inputs, 0, axis)
-            (outputs,) = map(np.asarray, self._evaluator.run(None, {name: feed}))
-            if batch > 1:
-                outputs = np.moveaxis(outputs, outputs.shape.index(batch), 0)
-            found.append(outputs.reshape(batch, -1)[: len(part)])
+            block = rows[start : start + batch]
+            parts = zip(inputs, np.hsplit(block, ends[:-1]), strict=True)
+            outputs = self._evaluator.run(
+                None, {each.name: _tensor(each, part, batch) for each, part in parts}
+            )
+            found.append(np.hstack([_by_sample(np.asarray(each), batch) for each in outputs])[: len(block)])
         return np.concatenate(found)
+
+
+def _tensor(layout: Input, rows: Reals, batch: int) -> NDArray[Any]:
+    """The rows, repeated to fill a batch. An input of whole numbers gets the nearest that it can hold."""
+    if layout.axis is None and batch > 1:
+        raise ValueError("it has no batch axis")
+    if layout.dtype.kind in "iu":
+        rows = np.rint(rows).clip(np.iinfo(layout.dtype).min, np.iinfo(layout.dtype).max)
+    sample = tuple(size for place, size in enumerate(layout.shape) if place != layout.axis)
+    tensor = np.resize(rows.astype(layout.dtype), (batch, *sample))
+    return np.asarray(tensor[0] if layout.axis is None else np.moveaxis(tensor, 0, layout.axis))
+
+
+def _by_sample(output: NDArray[Any], batch: int) -> NDArray[Any]:
+    if batch > 1:
+        output = np.moveaxis(output, output.shape.index(batch), 0)
+    return output.reshape(batch, -1)

@@ -1,0 +1,218 @@
+"""Imports hold on every row and over the whole input range. Expected values come from NumPy."""
+
+import json
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import hwnn
+from hwnn.cli import main
+from hwnn.convert.bounds import Interval, sum_ranges
+from hwnn.convert.stages import RELU, Stage
+from tests.convert.graphs import values
+
+LIMIT = 0.003
+
+
+def random_layers(sizes, gain=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    shapes = pairwise(sizes)
+    return [[rng.normal(size=(a, b)) * gain * (2 / a) ** 0.5, rng.normal(size=b) / 4] for a, b in shapes]
+
+
+def forward(layers, rows):
+    for weights, bias in layers[:-1]:
+        rows = np.maximum(rows @ weights + bias, 0)
+    return rows @ layers[-1][0] + layers[-1][1]
+
+
+def imported(layers, data=None, activation="relu", **options):
+    named = {
+        f"{kind}{index}": each
+        for index, layer in enumerate(layers)
+        for kind, each in zip("wb", layer, strict=True)
+    }
+    return hwnn.import_model(named, data, activation=activation, rows="inputs", **options)
+
+
+def uniform(count, inputs, seed=1):
+    return np.random.default_rng(seed).uniform(-1, 1, (count, inputs))
+
+
+def worst_error(result, rows, expected):
+    assert result.passed
+    return (np.abs(values(result, rows) - expected) / np.ptp(expected, axis=0)).max()
+
+
+def alarm_model():
+    """The class is the sign of the second input, unless the first is above 100."""
+    return [
+        [np.array([[0.01, 0, 0], [0, 1, -1]]), np.array([-1.0, 0, 0])],
+        [np.diag([50.0, 1, 1]), np.zeros(3)],
+    ]
+
+
+def alarm_rows(count, alarms, seed):
+    rows = uniform(count, 2, seed)
+    rows[:alarms, 0] += 900
+    return rows
+
+
+@pytest.mark.parametrize("alarms", [1, 15])
+def test_a_class_of_stray_values_is_kept_and_every_row_counts(alarms):
+    result = imported(alarm_model(), alarm_rows(1200, alarms, 0), task="classes")
+    assert (result.passed, result.rows) == (True, 1200)
+    unseen = alarm_rows(2000, 200, 1)
+    same = values(result, unseen)[:, 0] == forward(alarm_model(), unseen).argmax(axis=1)
+    assert same[:200].all()
+    assert same.mean() > 1 - 2 * LIMIT
+
+
+def test_a_lost_class_fails_though_the_average_would_pass(tmp_path):
+    rows = alarm_rows(3000, 2, 0)
+    result = imported(alarm_model(), rows, task="classes", input_range="-1:1", output=tmp_path / "net.json")
+    assert (result.passed, result.agreement, result.clamped, list(tmp_path.iterdir())) == (False, 0, 2, [])
+    assert "on 2 rows of the class '0': 0.00%" in str(result)
+    assert "Widen --input-range" in str(result)
+
+
+def test_a_rare_class_near_its_neighbour_is_not_rounded_away():
+    layers = [[np.array([[1.0, 1], [0, 0.3]]), np.array([0, -0.299])]]
+    rows = uniform(4000, 2)
+    rows[:, 1] *= 0.99
+    rows[:3, 1] = 0.998
+    rows[3, 1] = 0.9999
+    result = imported(layers, rows, None, task="classes")
+    assert values(result, rows)[:, 0].tolist() == [1] * 4 + [0] * 3996
+
+
+def test_test_rows_and_rows_with_no_label_count():
+    layers = random_layers([3, 4, 1])
+    rows = uniform(300, 3)
+    rows[200:] *= 3
+    labels = forward(layers, rows)
+    labels[5] = np.nan
+    data = {"x_train": rows[:200], "y_train": labels[:200], "x_test": rows[200:], "y_test": labels[200:]}
+    result = imported(layers, data)
+    assert (result.rows, result.scored_rows) == (300, "100 test rows")
+    assert worst_error(result, rows, forward(layers, rows)) <= result.loss <= LIMIT
+
+
+@pytest.mark.parametrize("task", ["values", "classes"])
+@pytest.mark.parametrize("sizes", [[14, 10, 2], [10, 8, 8, 8, 2]])
+def test_no_hidden_value_clamps_within_the_range(sizes, task):
+    layers = random_layers(sizes)
+    result = imported(layers, uniform(200, sizes[0]) / 3, input_range=(-1, 1), task=task)
+    corners = np.sign(uniform(5000, sizes[0]))
+    network = result.network
+    traced = hwnn.model.Model(network).trace(hwnn.model.encode_data(network, corners))
+    for codes, layer in zip(traced[: len(sizes) - 2], network.layers, strict=False):
+        assert codes.max() < layer.output_formats[0].max_code
+    if task == "values":
+        assert worst_error(result, corners, forward(layers, corners)) <= LIMIT
+
+
+def test_the_search_finds_extremes_that_rows_miss_and_is_tighter_than_intervals():
+    layers = random_layers([12, 10, 10, 10, 6])
+    stages = [Stage(*layer, RELU) for layer in layers]
+    inputs = Interval(-np.ones(12), np.ones(12))
+    low, high = sum_ranges(stages, inputs, uniform(20, 12) / 4, np.random.default_rng(0))[-1]
+    corners = 2.0 * (np.arange(2**12)[:, None] >> np.arange(12) & 1) - 1
+    sums = forward(layers, corners)
+    assert (low <= sums.min(axis=0)).all()
+    assert (sums.max(axis=0) <= high).all()
+    assert (high - low < 2 * np.ptp(sums, axis=0)).all()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "gain", "last"), [([4, *[10] * 6, 2], 1.3, "linear"), ([5, 12, 12, 2], 8, "tanh")]
+)
+def test_deep_and_steep_models(sizes, gain, last):
+    layers = random_layers(sizes, gain)
+    result = imported(layers, activation=["relu"] * (len(sizes) - 2) + [last], input_range="-1:1")
+    unseen = uniform(20_000, sizes[0])
+    expected = forward(layers, unseen)
+    assert worst_error(result, unseen, np.tanh(expected) if last == "tanh" else expected) <= 2 * LIMIT
+
+
+@pytest.mark.parametrize(
+    ("weights", "bias", "onward"),
+    [(1e-12, -0.2, 1), (1e-35, 0.2, 1), (0, 0, 1), (1, -50, 1e6), (1e5, 0, 1e-20)],
+)
+def test_a_dead_neuron_is_removed_and_costs_no_bits(weights, bias, onward):
+    layers = random_layers([4, 6, 2])
+    layers[0][0][:, 2] *= weights
+    layers[0][1][2] = bias
+    layers[1][0][2] *= onward
+    result = imported(layers, uniform(300, 4))
+    unseen = uniform(5000, 4, seed=2)
+    assert worst_error(result, unseen, forward(layers, unseen)) <= 2 * LIMIT
+    assert len(result.network.layers[0].weights) == 5
+    assert max(layer.weight_q.width for layer in result.network.layers) <= 13
+    assert "Removed 1 neuron(s)" in result.notes[-1]
+
+
+def test_a_neuron_that_is_silent_only_on_the_data_stays():
+    layers = [[np.array([[1.0, 1], [1, -1]]), np.array([0, -0.5])], [np.ones((2, 1)), np.zeros(1)]]
+    result = imported(layers, np.repeat(uniform(100, 1), 2, axis=1))
+    unseen = uniform(1000, 2) * 0.9
+    assert worst_error(result, unseen, forward(layers, unseen)) <= 2 * LIMIT
+
+
+def test_a_dead_output_and_a_model_that_is_all_dead():
+    layers = random_layers([3, 2])
+    layers[0][0][:, 0] *= 1e-20
+    layers[0][1][0] = -1
+    rows = uniform(100, 3)
+    result = imported(layers, rows, ["relu"])
+    assert result.passed
+    assert not values(result, rows)[:, 0].any()
+    layers = random_layers([3, 4, 2])
+    layers[0][1] -= 100
+    assert np.allclose(values(imported(layers, rows), rows), layers[1][1])
+
+
+def test_each_output_is_held_to_its_own_range():
+    layers = random_layers([4, 6, 4])
+    layers[1][0] *= [1e4, 1, 1e-9, 1]
+    layers[1][1] *= [1, 1, 1e-9, 0]
+    layers[1][1][3] = 20_000
+    unseen = uniform(5000, 4, seed=2)
+    assert worst_error(imported(layers, uniform(300, 4)), unseen, forward(layers, unseen)) <= 2 * LIMIT
+
+
+def test_a_rare_step_is_kept_in_values():
+    layers = [[np.array([[1.0], [0.3]]), np.array([-1.25])]]
+    rows = uniform(3000, 2) * 0.96
+    rows[:3] = 0.9625
+    result = imported(layers, rows, ["step"], max_loss=LIMIT)
+    assert values(result, rows)[:, 0].tolist() == [1] * 3 + [0] * 2997
+
+
+def test_new_rows_a_little_beyond_the_data_are_not_clamped():
+    layers = random_layers([3, 1])
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    beyond = np.array([rows.min(axis=0), rows.max(axis=0)]) * 1.05
+    assert worst_error(imported(layers, rows, None), beyond, forward(layers, beyond)) <= 2 * LIMIT
+
+
+@pytest.mark.parametrize(("max_loss", "status"), [("0.3%", 0), ("0.0000001%", 1)])
+def test_the_printed_figure_decides_and_python_has_the_same_notes(max_loss, status, tmp_path, capsys):
+    (tmp_path / "w.csv").write_text("0.3,-0.7\n")
+    lines = [f"{a:.4f},{b:.4f},{a - b:.4f}" for a, b in uniform(50, 2)]
+    (tmp_path / "d.csv").write_text("\n".join(["a,b,y", *lines, "NA,1,1", "0.5,0.5,"]))
+    model, data = str(tmp_path / "w.csv"), str(tmp_path / "d.csv")
+    command = ["import", model, "--data", data, "--rows", "neurons", "--max-loss", max_loss]
+    command += ["-o", str(tmp_path / "net.json")]
+    result = hwnn.import_model(model, data, rows="neurons", max_loss=max_loss)
+    assert (1 - result.agreement <= result.max_loss) == result.passed == (status == 0)
+    assert result.rows == 51
+    assert any("1 row(s) with a missing input, the first at line 52" in each for each in result.notes)
+
+    assert main(command) == status
+    printed = capsys.readouterr()
+    assert f": {result.agreement:.2%}" in printed.out
+    assert all(each in printed.err and each in str(result) for each in result.notes)
+    assert main([*command, "--json"]) == status
+    assert json.loads(capsys.readouterr().out)["notes"] == list(result.notes)
