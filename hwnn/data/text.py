@@ -23,7 +23,7 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 def read_text(content: bytes, reading: Reading) -> Table:
     """The table in the bytes of a text file."""
-    file = io.TextIOWrapper(io.BytesIO(content), _encoding(content))
+    file = io.TextIOWrapper(io.BytesIO(content), find_encoding(content))
     refuse_other_text(file.read(HEAD_BYTES).removeprefix("\N{BYTE ORDER MARK}"))
     sample = _sample(file)
     separator = find_separator(sample, reading.names)
@@ -44,7 +44,8 @@ def read_text(content: bytes, reading: Reading) -> Table:
     return Table(reading.source, tuple(fields), open_ended=open_ended and dropped)
 
 
-def _encoding(content: bytes) -> str:
+def find_encoding(content: bytes) -> str:
+    """The codec of a text file. Decoding with it may leave a byte-order mark."""
     import charset_normalizer
 
     # The library's own ranking suits prose, and takes some UTF-8 tables with signs and units for cp1252.

@@ -12,14 +12,12 @@ Match = tuple[list[Field], list[Field]]
 
 
 def read_for(network: Network, data: Data, *, keep_empty: bool = True) -> Table:
-    """The rows of `data` that a finished network is run on: the test rows, if it was split already.
-
-    Rows of empty cells stay, so that each answer has its row's index.
-    """
+    """The rows of `data` that a finished network is run on: the test rows, if it was split already."""
     return read_all_for(network, data, keep_empty=keep_empty).test_rows()
 
 
-def read_all_for(network: Network, data: Data, *, keep_empty: bool = False) -> Table:
+def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> Table:
+    """All rows of `data`. Those of empty cells stay by default, so that each answer has its row's index."""
     check_network(network)
     columns = [column for column in network.data_columns if not column.ignore]
     if (
