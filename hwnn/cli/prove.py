@@ -4,12 +4,12 @@ import argparse
 from dataclasses import asdict
 
 import hwnn
-from hwnn.cli.common import Outcome, add_architecture, add_hdl, add_network, add_seed, keywords
+from hwnn.cli.common import Outcome, add_architecture, add_design, add_network, add_seed, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_network(parser)
-    add_hdl(parser, "prove this Verilog, not hwnn's own")
+    add_design(parser, "prove this Verilog, not hwnn's own")
     parser.add_argument("--streams", action="store_true", help="prove only the stream rules, for any core")
     parser.add_argument("--timeout", type=float, metavar="S", help="seconds to allow (default: 300)")
     add_architecture(parser)

@@ -10,16 +10,22 @@ from hwnn.outputs import StrPath
 from hwnn.progress import step
 from hwnn.proof.circuit import Circuit
 from hwnn.proof.equivalence import Equivalence
+from hwnn.proof.handshakes import prove_handshake
 from hwnn.proof.hardware import Hardware
 from hwnn.proof.limits import Deadline, OutOfTime, Unfit
-from hwnn.proof.pipeline import Pipeline
+from hwnn.proof.logic import Bits
 from hwnn.proof.reference import wire_names
 from hwnn.proof.result import Proof, Status
+from hwnn.proof.solver import Answer, search
 from hwnn.proof.suspects import Counterexample, Suspects
 from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import finite
 from hwnn.verify import Verdict, check
 from hwnn.verify.contract import Contract
+from hwnn.verify.dut import read_dut, stated_latency, user_contract, user_sources
+from hwnn.verify.native import to_limbs
+from hwnn.verify.packing import unpack
+from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.sources import Sources, listed
 from hwnn.verify.subject import Plan, Subject
 from hwnn.verify.verdict import counted
@@ -37,6 +43,15 @@ def prove(
     network: "Network | Core",
     *,
     hdl: StrPath | Sequence[StrPath] = (),
+    top: str | None = None,
+    defines: Pairs = None,
+    includes: StrPath | Sequence[StrPath] = (),
+    parameters: Pairs = None,
+    map: Pairs = None,
+    tie: Pairs = None,
+    handshake: str | None = None,
+    reset_cycles: int = 1,
+    reset_wait: int = 0,
     streams: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
@@ -45,7 +60,7 @@ def prove(
     """Prove that a network's parallel hardware, or the Verilog files `hdl`, equals the model on all inputs.
 
     With `streams`, prove only the stream rules, which any core can have. `timeout` is the seconds allowed
-    once the Verilog has been made and read.
+    once the Verilog has been made and read. The other keywords are those of `hwnn.check`.
     """
     if finite("timeout", timeout) < 0:
         raise HwnnError(f"timeout is {timeout}; give the seconds that a proof may take")
@@ -53,13 +68,15 @@ def prove(
     files = listed(hdl)
     if files and streams:
         raise HwnnError("the stream rules are proved for hwnn's own cores; leave out hdl or streams")
-    if files:
+    reading: dict[str, Any] = {"top": top, "defines": defines, "includes": includes, "parameters": parameters}
+    driving: dict[str, Any] = {"map": map, "tie": tie, "handshake": handshake}
+    driving |= {"reset_cycles": reset_cycles, "reset_wait": reset_wait}
+    options = PortOptions.parse(**driving)
+    if sources := user_sources(files, options, **reading):
         if not isinstance(network, Network):
             raise HwnnError("hdl is proved against a network; give one")
-        subject = _subject(network, Sources.of_files(files), architecture)
-        return _prove_answers(
-            subject, partial(check, network, hdl=files, seed=seed, **architecture), timeout, seed
-        )
+        simulate = partial(check, network, hdl=files, seed=seed, **reading, **driving, **architecture)
+        return _prove_answers(_subject(network, sources, options, architecture), simulate, timeout, seed)
     core = _core(network, architecture, streams)
     if streams:
         return _prove_streams(core, timeout)
@@ -87,18 +104,23 @@ def _check_parallel(network: Network, chosen: "Architecture | None" = None) -> N
         )
 
 
-def _subject(network: Network, sources: Sources, architecture: dict[str, Any]) -> Subject:
+def _subject(
+    network: Network, sources: Sources, options: PortOptions, architecture: dict[str, Any]
+) -> Subject:
     check_network(network)
     _check_parallel(network)
-    stages = None
-    if architecture:
+    if chosen := {key: value for key, value in architecture.items() if key not in ("beat", "interface")}:
         from hwnn.hdl import Architecture
 
-        _check_parallel(network, chosen := Architecture(**architecture))
-        stages = chosen.stages
+        _check_parallel(network, Architecture(**chosen))
+    refusal = HwnnError(f"{sources.labels[sources.roots[0]]}: this is not a plain parallel core; {_INSTEAD}")
     if Contract.header_learns(sources) or Contract.of_header(network, sources):
-        raise HwnnError(f"{sources.labels[sources.roots[0]]}: this is not a plain parallel core; {_INSTEAD}")
-    return Subject(network, Contract.plain(network), Plan(1, 2), files=sources, stages=stages)
+        raise refusal
+    dut = read_dut(sources, network.name)
+    contract = user_contract(network, dut, options, architecture)
+    if contract.protocol.drops_bad_packets:
+        raise refusal
+    return Subject(network, contract, Plan(1, 2), files=dut, stages=stated_latency(architecture))
 
 
 def _prove_streams(core: "Core", timeout: float) -> Proof:
@@ -145,12 +167,26 @@ def _prove_answers(subject: Subject, simulate: Callable[..., Verdict], timeout: 
 @collecting_seldom()
 def _decide(subject: Subject, test: Callable[[], None], timeout: float, seed: int) -> int:
     """Return the design's latency once it is proved. Every other ending is an exception."""
-    network, names = subject.network, [name for layer in wire_names(subject.network) for name in layer]
-    hardware, deadline = Hardware(subject.design(), subject.top, names), Deadline(timeout)
-    latency = Pipeline(hardware, deadline).latency() if subject.clocked else 0
+    if not subject.contract.is_plain:
+        raise Unfit("a proof takes only designs whose vectors and answers are one beat each")
+    names = [name for layer in wire_names(subject.network) for name in layer]
+    hardware, deadline = Hardware(*subject.stream_design(), names), Deadline(timeout)
+    latency, starts = prove_handshake(hardware, subject.wiring, deadline)
     if subject.latency not in (None, latency):
         raise Unfit(f"its latency is {latency}, not {subject.latency}")
-    circuit = Circuit(hardware, latency, names, deadline)
+    for start in starts:
+        circuit = Circuit(hardware, latency, names, deadline, start)
+        width = subject.contract.outputs.width
+        marks = circuit.outputs[width:]
+        circuit.outputs = circuit.outputs[:width]
+        _prove_equal(circuit, subject.network, test, deadline, seed)
+        _prove_marks(circuit, marks, subject, test)
+    return latency
+
+
+def _prove_equal(
+    circuit: Circuit, network: Network, test: Callable[[], None], deadline: Deadline, seed: int
+) -> None:
     suspects, conflicts = Suspects(circuit, network, seed), _FIRST_CONFLICTS
 
     @cache
@@ -166,12 +202,25 @@ def _decide(subject: Subject, test: Callable[[], None], timeout: float, seed: in
             conflicts *= _GROWTH
     except OutOfTime:
         raise OutOfTime(*(f" for {name}" for name in equivalence.doubts[:1])) from None
-    return latency
+
+
+def _prove_marks(circuit: Circuit, marks: Bits, subject: Subject, test: Callable[[], None]) -> None:
+    """The bits above an answer must show no broken rule of the wiring, and then any TLAST high."""
+    expected = [0] * len(subject.wiring.rules) + [1] * subject.contract.marks_last
+    goal = circuit.logic.any(bit ^ level for bit, level in zip(marks, expected, strict=True))
+    answer = search(circuit.logic, goal, (), _FIRST_CONFLICTS)
+    if answer == Answer():
+        test()
+        answer = search(circuit.logic, goal, (), float("inf"))
+    if answer.witness is not None:
+        bits = sum(answer.witness.get(bit >> 1, 0) << position for position, bit in enumerate(circuit.inputs))
+        formats = subject.network.input_formats
+        codes = unpack(to_limbs(bits, len(circuit.inputs)), formats)
+        raise Counterexample([code * each.step for code, each in zip(codes, formats, strict=True)])
 
 
 def _claim(subject: Subject, latency: int) -> str:
     claim = f"equals the model on all 2^{port_width(subject.network.input_formats):,} inputs"
-    return (
-        claim
-        + f", with a latency of {counted(latency, 'cycle')}, under any stalls and resets" * subject.clocked
-    )
+    if not subject.clocked:
+        return claim
+    return f"{claim}, with a latency of {counted(latency, 'cycle')}, under any {subject.wiring.disturbances}"

@@ -208,6 +208,7 @@ class _Job:
             timing_varies=contract.bounded,
             brief=plan.brief,
             toggles=toggles,
+            disturbances=subject.wiring.disturbances,
             state=StateCoverage.of(network, max(each.sequence for each in outcomes), plan.depth),
         )
 

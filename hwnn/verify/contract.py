@@ -97,10 +97,6 @@ class Contract:
             raise HwnnError(f"a check drives at most {MAX_ADDRESS_BITS} address bits; use fewer weights")
 
     @property
-    def axis(self) -> bool:
-        return self.protocol.drops_bad_packets
-
-    @property
     def is_plain(self) -> bool:
         """Whether a vector and its answer are one beat each, with nothing else to send."""
         is_one_beat = self.inputs.count == self.outputs.count == 1

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.model import Model
-from hwnn.verify.bench import O_VALID, Stimulus
+from hwnn.verify.bench import O_VALID, RESET, Stimulus
 from hwnn.verify.judge import Fault, Kind
 from hwnn.verify.native import Limbs, from_limbs
 from hwnn.verify.packing import unpack, unpack_beats
+from hwnn.verify.ports.signals import describe
 from hwnn.verify.rounds import Round
 from hwnn.verify.scripts import smooth_script
 from hwnn.verify.simulators import Native
@@ -35,8 +36,12 @@ _MESSAGES: dict[Kind, str] = {
     "interval": "the interval is {took}, but should be {bound}{interval}",
     "axi": "`dropped` must be high just after a packet of the wrong length, and at no other time{lite}",
     "weight": "{detail}",
+    "steps": "{detail}",
     "request": "{detail} was never answered",
 }
+# A fault in the first cycles after power-up leaves no time for a right answer to come through.
+_LEAST_REPLAY = 64
+_SOON_AFTER_RESET = 8
 _LITE_RULES = (
     "; or else an AXI4-Lite response came before its request was taken, changed while it waited, "
     "was neither OKAY nor SLVERR, or was wrong for a read made at the same time as a write"
@@ -99,7 +104,13 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
         interval=contract.interval,
         patience=counted(rules.patience, "cycle"),
     )
-    return replace(failure, message=message, cause=failure.cause or _reset_advice(subject, played, fault))
+    causes = [failure.cause]
+    is_handshake = fault.kind in ("stale", "unknown") and fault.vector is None
+    if is_handshake or (failure.cause and failure.neuron is None):
+        causes.append(_reset_advice(subject, played, fault))
+    elif fault.kind in ("value", "missing") and (fault.vector or 0) % played.stimulus.vectors.shape[1] == 0:
+        causes.append(_layout_advice(subject))
+    return replace(failure, message=message, cause="\n".join(filter(None, causes)) or None)
 
 
 def _in_own_names(template: str, subject: Subject) -> str:
@@ -123,12 +134,28 @@ def _unknown_port(subject: Subject, played: Round, fault: Fault) -> str:
 def _reset_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
     """A design that was written for other ports than hwnn's may also count on a longer reset."""
     wiring = subject.wiring
-    is_suspect = fault.kind in ("stale", "unknown") and fault.vector is None
-    if wiring.is_direct or subject.contract.weights or not (is_suspect and wiring.clocked):
+    recent = played.trace.script[fault.lane, : fault.cycle + 1][-_SOON_AFTER_RESET:]
+    if wiring.is_direct or subject.contract.weights or not (wiring.clocked and (recent & RESET).any()):
         return None
     if wiring.reset.present:
-        return "If its reset must last longer, give --reset-cycles N"
+        return (
+            "If its reset must last longer, or needs time after it, give --reset-cycles N or --reset-wait N"
+        )
     return "If it needs more idle cycles to empty after power-up, give --reset-cycles N"
+
+
+def _layout_advice(subject: Subject) -> str | None:
+    """If a run's very first answer is wrong, the design may read its input port in another way."""
+    wiring, beats = subject.wiring, subject.contract.inputs
+    fields = wiring.fields["i_data"]
+    ports = {bit.port for field in fields for bit in field.bits}
+    if wiring.is_direct or len(ports) > 1 or len(fields) < 2 or wiring.ports[ports.pop()].ranges:
+        return None
+    first = ",".join(describe(fields[0].bits, wiring.ports))
+    return (
+        f"It was sent {beats.elements:,} elements a beat, the first in {first}. "
+        "If it takes them otherwise, give --beat N, or map i_data to slices or to PORT[::-1]"
+    )
 
 
 def _difference(
@@ -156,7 +183,7 @@ def _difference(
 def _repeated(codes: list[int], subject: Subject, played: Round, fault: Fault, seed: int) -> Stimulus:
     """One vector again and again, until every stage shows it."""
     contract, depth = subject.contract, subject.plan.depth
-    cycles = min(played.rules.patience, fault.cycle + 2, depth * contract.pace)
+    cycles = min(played.rules.patience, max(fault.cycle + 2, _LEAST_REPLAY), depth * contract.pace)
     vectors = input_rows(np.array([codes]), contract, np.random.default_rng(seed)).repeat(depth, axis=0)
     stimulus = Stimulus(contract.script(smooth_script(1, cycles)), vectors[None])
     return played.load.before(stimulus) if played.load else stimulus
@@ -164,14 +191,15 @@ def _repeated(codes: list[int], subject: Subject, played: Round, fault: Fault, s
 
 def _when_alone(subject: Subject, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
     """A fault in the handshake also shows as a wrong value, and would send one to the arithmetic."""
-    last = replay(subject, stimulus, ["flags", "o_data"], 1, seed)
-    if last and last["flags"][-1, 0] & O_VALID and np.array_equal(last["o_data"][-1], expected):
-        if not subject.wiring.protocol.stalls:
-            return "Sent again and again, it gets the right answer: look at its latency, handshake and reset"
+    seen = replay(subject, stimulus, ["flags", "o_data"], stimulus.script.size, seed)
+    answers = seen["o_data"][seen["flags"][:, 0] & O_VALID != 0] if seen else []
+    if not len(answers) or not np.array_equal(answers[-1], expected):
+        return None
+    if subject.wiring.protocol.stalls:
         return (
             "Sent again and again with no stall, it gets the right answer: look at stalls, resets and timing"
         )
-    return None
+    return "Sent again and again, it gets the right answer: look at its latency, handshake and reset"
 
 
 def _blame(

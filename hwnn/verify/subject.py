@@ -103,7 +103,7 @@ class Subject:
     @property
     def scope(self) -> str:
         """The path of the top module's instance within the bench, with its final dot."""
-        return f"{bench.DUT}." if self.clocked else f"{bench.DUT}.inner."
+        return f"{bench.DUT}."
 
     def design(self) -> Design:
         """The design with its bench, for the native simulator."""

@@ -42,7 +42,3 @@ class Source:
             self._beat = 0 if self._ending or self._last else self._beat + 1
             self._too_long = not self._last and (self._too_long or self._ending)
             self._start += self._whole * self._count
-
-
-def Asker(contract: Contract, requests: list[int]) -> Any:
-    return contract.protocol.bus.master(requests)

@@ -59,22 +59,17 @@ def adapter(
 def stream_module(contract: Contract, wiring: Wiring, latency: int | None, module: str) -> str:
     """A netlist whose vectors are one beat, as a module with the ports of a parallel core, for a proof.
 
-    Its answer is undefined whenever TLAST is low or one of the wiring's rules is broken.
+    `o_data` has all the bits that a bench would record.
     """
-    width, shown = contract.outputs.width, contract.output_width
-    answer = f"shown[{width - 1}:0]"
-    if shown > width:
-        expected = 1 << shown - width - 1 if contract.marks_last else 0
-        answer = f"shown[{shown - 1}:{width}] == {expected} ? {answer} : {{{width}{{1'bx}}}}"
     return f"""module {STREAM} (
     input  wire clk, rst, i_valid, o_ready,
     output wire i_ready, o_valid,
     input  wire [{contract.inputs.width - 1}:0] i_data,
-    output wire [{width - 1}:0] o_data
+    output wire [{contract.output_width - 1}:0] o_data
 );
     wire whole = 1'b1, i_last = 1'b1;
-    wire [{shown - 1}:0] shown;
-    assign o_data = {answer};
+    wire [{contract.output_width - 1}:0] shown;
+    assign o_data = shown;
 {adapter(contract, wiring, latency, module, None)}
 endmodule
 """
@@ -113,8 +108,7 @@ def _instance(wiring: Wiring, module: str, parameters: Mapping[str, str] | None)
         connections.append(f".\\{name} ({connected})")
     overrides = ", ".join(f".\\{name} ({value})" for name, value in (parameters or {}).items())
     overrides = f"#({overrides})" if overrides else ""
-    instance = bench.DUT if wiring.clocked else f"{bench.DUT}.inner"
-    return [*lines, f"\\{module} {overrides} \\{instance} (", ",\n        ".join(connections), ");"]
+    return [*lines, f"\\{module} {overrides} {bench.DUT} (", ",\n        ".join(connections), ");"]
 
 
 def _array(array: str, flat: str, port: Port) -> list[str]:

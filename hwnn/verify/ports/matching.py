@@ -9,7 +9,7 @@ from hwnn.verify.ports import axi
 from hwnn.verify.ports.layout import Layout, arrange, output_beat
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES, Combinational, PortProtocol, Reset
-from hwnn.verify.ports.signals import DATA, REVERSED, Bit, Bits, Field, Ports, describe, listing, select
+from hwnn.verify.ports.signals import DATA, REVERSED, Bit, Bits, Field, Port, Ports, describe, listing, select
 from hwnn.verify.ports.wiring import Wiring
 
 # A design's port of such a name may mean anything, so it is connected only by an option or by AXI's names.
@@ -166,7 +166,7 @@ class _Matcher:
                 signal
             )
             width = width or self._contract.bus_ports.get(signal, ("", 1))[1]
-            remedy = f"for this network, make it a {width}-bit {self._directions[signal]}"
+            remedy = f"for this network, make it {Port(self._directions[signal], width)}"
             if signal == "rst" and protocol.stalls and "i_valid" not in self._pieces:
                 remedy = "give it all the stream ports, or no clk if it is combinational"
             raise Mismatch(f"has no port {protocol.port_name(signal)}; {remedy}")
@@ -181,13 +181,13 @@ class _Matcher:
             raise HwnnError(f"map {signal}: it comes from one port; give just one")
         for bits in pieces:
             if len(bits) != width:
-                raise self._wrong_width(signal, bits, f"make it a {width}-bit {self._directions[signal]}")
+                raise self._wrong_width(signal, bits, f"make it {Port(self._directions[signal], width)}")
         return tuple(Field(bits, width) for bits in pieces)
 
     def _layout(self, signal: str, beats: Beats) -> Layout:
         pieces = self._pieces[signal]
         joined = tuple(bit for bits in pieces for bit in bits)
-        remedy = f"for this network, make it a {beats.width:,}-bit {self._directions[signal]}"
+        remedy = f"for this network, make it {Port(self._directions[signal], beats.width)}"
         if self._network is None:
             if len(joined) != beats.width:
                 raise self._wrong_width(signal, joined, remedy)
@@ -201,14 +201,14 @@ class _Matcher:
         has_clock = "clk" in self._pieces
         if layout is None or (layout[0].count > 1 and not has_clock):
             remedy = (
-                f"for {_elements(formats)}, make it a {port_width(formats):,}-bit {self._directions[signal]}"
+                f"for {_elements(formats)}, make it {Port(self._directions[signal], port_width(formats))}"
             )
             raise self._wrong_width(signal, joined, remedy)
         return layout
 
     def _wrong_width(self, signal: str, bits: Bits, remedy: str) -> Mismatch:
         names = listing(describe(bits, self._ports), most=4)
-        return Mismatch(f"has {names} as a {len(bits):,}-bit {self._directions[signal]}; {remedy}")
+        return Mismatch(f"has {names} as {Port(self._directions[signal], len(bits))}; {remedy}")
 
     def _check_driven(self) -> None:
         for name, port in self._ports.items():

@@ -9,7 +9,7 @@ from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, port_width
 from hwnn.verify.contract import Contract
 from hwnn.verify.ports import axi
-from hwnn.verify.ports.layout import arrange
+from hwnn.verify.ports.layout import arrange, output_beat
 from hwnn.verify.ports.matching import Mismatch, match
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES
@@ -30,7 +30,7 @@ _STARTS = r"start|go|run|trigger|done|finish(ed)?|completed?"
 _ENABLES = r"en|ena|enable|ce"
 _STROBES = rf"t?ready|rdy|new|load|{_ENABLES}"
 _ACTIVE_LOW = r"n|ni|b|l|n(rst|reset)|\w*(rst|reset)[nb]"
-_CONSTANTS = r"w|b|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|uio"
+_CONSTANTS = r"w|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|uio"
 
 
 def connect(
@@ -169,13 +169,16 @@ class _Guess:
         for names in candidates:
             pieces = [bits for name in names for bits in select(name.removesuffix(REVERSED), self._ports)]
             width = sum(len(bits) for bits in pieces)
-            layout = arrange(pieces, formats, self._beat if signal == "i_data" else None, reverse=False)
+            beat = self._beat
+            if signal == "o_data":
+                beat = output_beat(width, formats, beat, len(self._bits(self._map.get("i_data", ()))))
+            layout = arrange(pieces, formats, beat, reverse=False)
             is_constant = any(_has_word(name, _CONSTANTS) for name in names)
             is_single = len(pieces) == 1 and "[" not in names[0]
             if layout and (layout[0].count == 1 or "clk" in self._map):
                 ranked.append(((is_constant, layout[0].count > 1, abs(width - total)), names, self._beat))
             elif is_single and width > total and not self._beat:
-                if width % len(formats) or width < total + 8:
+                if width % len(formats) or width == -(-total // 8) * 8:
                     ranked.append(((is_constant, 2, width), (f"{names[0]}[{total - 1}:0]",), None))
                 else:
                     ranked.append(((is_constant, 2, width), names, len(formats)))

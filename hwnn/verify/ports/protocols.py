@@ -207,12 +207,12 @@ class Fixed(PortProtocol):
         data = "i_data" if "rst" in wiring.fields else "rst ? 0 : i_data"
         return f"""
     reg [{latency}:0] earlier = 0;
-    wire [{latency}:0] due = earlier | (i_valid & whole);
+    wire [{latency}:0] due = earlier << 1 | (i_valid & whole);
     assign dut_i_valid = i_valid;
     assign dut_i_data = {data};
     assign i_ready = 1'b1;
     assign o_valid = due[{latency}];
-    always @(posedge clk) earlier <= rst ? 0 : due << 1;
+    always @(posedge clk) earlier <= rst ? 0 : due;
 """
 
     def script(self, script: Cycles, wiring: "Wiring") -> Cycles:

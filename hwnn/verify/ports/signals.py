@@ -45,7 +45,8 @@ class Port:
     def __str__(self) -> str:
         if self.ranges:
             return f"an array of {len(self.elements):,} {self.element_width}-bit {self.direction}s"
-        return f"a {self.width}-bit {self.direction}"
+        article = "an" if str(self.width).startswith("8") or self.width in (11, 18) else "a"
+        return f"{article} {self.width}-bit {self.direction}"
 
 
 Ports = Mapping[str, Port]
