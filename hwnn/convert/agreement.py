@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ CLASS_FACTOR = 5
 _ROWS_PER_CLASS = 400
 # No output's range counts as less than this share of its size, as float32 rounding would then decide.
 _LEAST_RANGE = 1e-4
+# Nor as less than this share of its range at the corners of the input range.
+_EXTREME_SHARE = 0.25
 _LEAST_TOLERANCE = 1e-6
 _GENERATIONS = 12
 _PARENTS = 128
@@ -115,15 +117,16 @@ class Check(ABC):
         """
         samples = self._samples
         uniform = self._cases(samples.uniform(sampling.PROBE_ROWS, self._rng))
+        extreme = self._cases(samples.extreme(sampling.PROBE_ROWS // 2, self._rng))
         answers = uniform.expected if samples.made_up else np.vstack([uniform.expected, samples.answers])
-        self._whole_range = own_range = _range_of(answers, 1)
+        # Some outputs, such as an alarm, move only near the ends of the range.
+        near_the_ends = _EXTREME_SHARE * np.ptp(extreme.expected, axis=0)
+        self._whole_range = np.maximum(_range_of(answers, np.where(near_the_ends, 0, 1)), near_the_ends)
+        own_range = self._whole_range
         ordinary = samples.rows[samples.ordinary]
         if not samples.made_up and len(ordinary) >= FEW_ROWS:
             own_range = _range_of(samples.answers[samples.ordinary], self._whole_range)
-        self._made_up = [
-            Cases(uniform.fields, uniform.expected, self._whole_range),
-            self._cases(samples.extreme(sampling.PROBE_ROWS // 2, self._rng), self._whole_range),
-        ]
+        self._made_up = [replace(each, ranges=self._whole_range) for each in (uniform, extreme)]
         if len(ordinary) < sampling.PROBE_ROWS:
             starts = self._rng.choice(ordinary, sampling.PROBE_ROWS // 2)
             self._made_up.append(self._cases(samples.interpolated(starts, self._rng), own_range))
@@ -141,15 +144,21 @@ class LargestError(Check):
         return np.array([each.errors(model).max() for each in (self._probes, *self._made_up)])
 
     def on_table(self, network: Network) -> Agreement:
-        return self._worst_of(Model(network), [], 0)
+        return self._worst_of(Model(network), [])
 
     def agreement(self, network: Network) -> Agreement:
+        """Worst-case inputs that fail the network join the made-up rows, so later estimates see them."""
         model = Model(network)
-        extra = [*self._made_up, self._cases(self._worst_inputs(model), self._whole_range)]
-        return self._worst_of(model, extra, sum(len(each.expected) for each in extra))
+        worst = self._cases(self._worst_inputs(model), self._whole_range)
+        agreement = self._worst_of(model, [*self._made_up, worst])
+        if agreement.loss > self.limit:
+            self._made_up.append(worst)
+        return agreement
 
-    def _worst_of(self, model: Model, extra: Sequence[Cases], extra_rows: int) -> Agreement:
-        loss = max_error = 0.0
+    def _worst_of(self, model: Model, extra: Sequence[Cases]) -> Agreement:
+        loss = 0.0
+        max_error = 0.0
+        extra_rows = sum(len(each.expected) for each in extra)
         for cases in self._table, *extra:
             differences = cases.differences(model)
             loss = max(loss, float((differences / cases.ranges).max()))

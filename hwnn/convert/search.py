@@ -60,16 +60,16 @@ class _Search:
         if not self.parts or self.least[0] > check.limit:
             return self._widest, check.agreement(self._widest)
         for _ in range(_ROUNDS):
-            widths = self._narrowed(np.maximum(aim, self.least))
-            network = self._assembler.network(widths)
+            network = self._assembler.network(self._narrowed(np.maximum(aim, self.least)))
             agreement = check.agreement(network)
             if agreement.loss <= check.limit:
                 return network, agreement
             fallback = fallback or check.agreement(self._widest)
             if fallback.loss > check.limit:
                 break
-            shortfall = max(check.limit / agreement.loss, 0.5)
-            aim = 0.95 * shortfall * min(aim, self._estimates(widths).max())
+            aim *= 0.95 * max(check.limit / agreement.loss, 0.75)
+            self._estimated.clear()
+            self.least = check.estimates(self._widest)
         return self._widest, fallback or agreement
 
     def _estimates(self, widths: Widths) -> Reals:
