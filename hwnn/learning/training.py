@@ -213,7 +213,7 @@ def train(
     except Mismatch as found:
         mismatch, updates = found, found.update
         evaluation = Evaluation(passed=False)
-    verdict = vars(evaluation) | {"notes": lesson.notes}
+    verdict: dict[str, Any] = vars(evaluation) | {"notes": lesson.notes}
     progress = lesson.training_rows, lesson.held_out_rows, epoch, updates, errors, multipliers, interval
     return LearningResult(
         lesson.network, network, mismatch, lesson.figure, tuple(curve), *progress, **verdict

@@ -1,5 +1,6 @@
 """Finding rows that are not independent of each other: duplicates, and the samples of a log."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,8 +19,8 @@ _CHANCE_FACTOR = 1.5
 _FEW_LEVELS = 16
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 5000, 64
 _LEAST_LOG_ROWS, _LEAST_SIGNALS, _LEAST_RUNS = 100, 3, 8
-# Correlations with the row before: of a slow signal, and of the steps along a computed curve.
-_SLOW, _SMOOTH = 0.8, 0.5
+# Correlations with the row before: of a slow signal, of a smooth curve's steps, and of a random walk's steps.
+_SLOW, _SMOOTH, _WANDERING = 0.8, 0.5, 0.25
 
 
 class Duplicates:
@@ -67,20 +68,37 @@ def looks_like_log(inputs: Inputs, classes: Numbers) -> bool:
     classes = classes[:_SAMPLED_ROWS]
     if len(classes) < _LEAST_LOG_ROWS:
         return False
-    signals = varying = 0
-    for field in numeric[:: len(numeric) // _SAMPLED_COLUMNS + 1]:
-        values = np.nan_to_num(field.numbers()[:_SAMPLED_ROWS])
-        steps = np.diff(values)
-        if not steps.any():
-            continue
-        within_class = steps[np.diff(classes) == 0]
-        if (within_class >= 0).all() or (within_class <= 0).all():
-            return False
-        means = np.bincount(classes, values) / np.bincount(classes).clip(1)
-        varying += 1
-        signals += _lag_correlation(values - means[classes]) > _SLOW and _lag_correlation(steps) < _SMOOTH
+    sampled = numeric[:: len(numeric) // _SAMPLED_COLUMNS + 1]
+    motions = Counter(_motion(np.nan_to_num(field.numbers()[:_SAMPLED_ROWS]), classes) for field in sampled)
+    moving = motions.total() - motions["constant"] - motions["sorted"]
+    if 2 * motions["wandering"] > moving:
+        return True
+    if motions["sorted"]:
+        return False
     has_runs = np.count_nonzero(np.diff(classes)) >= max(_LEAST_RUNS, 2 * classes.max())
-    return 2 * signals >= varying and signals >= (1 if has_runs else _LEAST_SIGNALS)
+    signals = motions["wandering"] + motions["slow"]
+    # A few classes that each follow one smooth curve were more likely computed than recorded.
+    if has_runs or not classes.any():
+        signals += motions["smooth"]
+    return 2 * signals >= moving and signals >= (1 if has_runs else _LEAST_SIGNALS)
+
+
+def _motion(values: Values, classes: Numbers) -> str:
+    """How a column moves from row to row, apart from the differences between classes."""
+    steps = np.diff(values)
+    within_class = steps[np.diff(classes) == 0]
+    if not within_class.any():
+        return "constant"
+    rising, falling = np.mean(within_class > 0), np.mean(within_class < 0)
+    if not (rising and falling):
+        return "sorted"
+    means = np.bincount(classes, values) / np.bincount(classes).clip(1)
+    if _lag_correlation(values - means[classes]) < _SLOW:
+        return "independent"
+    smoothness = _lag_correlation(steps)
+    if abs(smoothness) < _WANDERING and min(rising, falling) > 0.25:
+        return "wandering"
+    return "smooth" if smoothness > _SMOOTH else "slow"
 
 
 def _values(field: Field, column: Column) -> Values:

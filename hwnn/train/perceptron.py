@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
+from hwnn.train.margins import margin_biases, scarce_classes
 from hwnn.train.problem import Problem
 from hwnn.train.readout import Readout
 
@@ -19,6 +20,7 @@ MAX_EPOCHS = 2000
 MAX_WORK = 100_000
 _BLOCK_ROWS = 32
 _ROWS_BETWEEN_MEANS = 500
+_MARGIN_SHARE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,4 +110,10 @@ def learn_perceptron(problem: Problem, rng: np.random.Generator) -> Readout:
                 log.info("  epoch %d: %d of %d training rows wrong", number, wrong, len(inputs))
         if not least or work > MAX_WORK:
             break
-    return Readout(problem, best.weights, best.bias, centre, converged=not least)
+    bias = best.bias
+    if len(scarce_classes(problem)):
+        # The rule stops at the first boundary that works. Move it most of the way to the other classes' rows.
+        sums = inputs @ best.weights.T + bias
+        scores = sums if classes > 2 else np.hstack([np.zeros_like(sums), sums])
+        bias = bias + _MARGIN_SHARE * margin_biases(problem, scores, targets, false_alarms=0)[-len(bias) :]
+    return Readout(problem, best.weights, bias, centre, converged=not least)

@@ -89,7 +89,10 @@ class Problem:
 
     def split(self, rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
         """`rows` in two parts, chosen as the held-out rows were. The second has about `share`."""
-        return self.splitter.split(rows, self.class_numbers, share, rng)
+        kept, spared = self.splitter.split(rows, self.class_numbers, share, rng)
+        if len(spared) or self.splitter.kind != "group":
+            return kept, spared
+        return BY_ROW.split(rows, self.class_numbers, share, rng)  # There is no group to spare.
 
     def sizes(self, hidden: Sequence[int]) -> tuple[int, ...]:
         """The number of inputs, and of each layer's neurons."""
@@ -172,7 +175,8 @@ def prepare(
     times = None
     if sequence_end is None:
         times, clock = find_log(table, label_fields, inputs, class_numbers)
-        if clock is not None and inputs.pop(clock, None):
+        if clock is not None and clock in inputs:
+            del inputs[clock]
             columns[fields.index(clock)] = Column(clock.name, ignore=True)
 
     rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
@@ -204,7 +208,7 @@ def prepare(
         labels.append(Label(field.name or None, offset, scale, position))
     with at("column names"):
         check_names_differ([*columns, *labels])
-    scaling = Scaling(columns, fields, training)
+    scaling = Scaling(columns, fields, training, classes=class_numbers[training])
     problem = Problem(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
     return replace(problem, splitter=splitter, has_test_rows=table.test_start is not None)
 

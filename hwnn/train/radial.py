@@ -8,6 +8,7 @@ import numpy as np
 
 from hwnn.spec import Distance, Layer, Radial
 from hwnn.train.centres import competitive_centres
+from hwnn.train.margins import margin_biases, scarce_classes
 from hwnn.train.precision import LEAST_BITS, SAMPLES, Learned, Precision, Values
 from hwnn.train.problem import Problem
 from hwnn.train.prototypes import rounded_centres
@@ -47,6 +48,9 @@ class RadialBasis(Learned):
         inputs = problem.inputs[training]
         levels, targets = self._levels(inputs), problem.targets(training)
         weights, bias, centre = _least_squares(levels, targets, _NOISE[bool(problem.classes)])
+        if len(scarce_classes(problem)):
+            scores = (levels - centre) @ weights.T + bias
+            bias = bias + margin_biases(problem, scores, problem.class_numbers[training])
         self._readout = from_scores(problem, weights, bias, centre)
         rows = rng.permutation(len(inputs))[:SAMPLES]
         self._samples, self._scores = inputs[rows], (levels[rows] - centre) @ weights.T + bias

@@ -23,11 +23,17 @@ MAX_VALUES = 2**28
 class Scaling:
     """The scaling of each column, fitted to the `training` rows, and all rows as float `inputs`.
 
-    `spans`, one a column, take the place of those that would be fitted.
+    `spans`, one a column, take the place of those that would be fitted. With the training rows' `classes`,
+    a span keeps apart classes that would otherwise be clamped together as outliers.
     """
 
     def __init__(
-        self, columns: Sequence[Column], fields: Sequence[Field], training: Rows, spans: Sequence[Span] = ()
+        self,
+        columns: Sequence[Column],
+        fields: Sequence[Field],
+        training: Rows,
+        spans: Sequence[Span] = (),
+        classes: Rows | None = None,
     ) -> None:
         count, rows = sum(column.inputs for column in columns), len(fields[0])
         if count > MAX_INPUTS or count * rows > MAX_VALUES:
@@ -48,7 +54,9 @@ class Scaling:
             elif not column.ignore:
                 numbers = field.numbers()
                 known = known_numbers(numbers, training)
-                span = spans[at] if spans else shared or own_span(known)
+                span = (
+                    spans[at] if spans else shared or own_span(known, _of_known(classes, numbers[training]))
+                )
                 middle = float(np.partition(known, len(known) // 2)[len(known) // 2])
                 self._columns[at] = replace(column, missing=middle)
                 numbers[np.isnan(numbers)] = middle
@@ -156,3 +164,8 @@ class Scaling:
         values = self.codes(inputs, bits)
         values *= np.array([each.step for each in self.formats(bits)], np.float32)
         return values
+
+
+def _of_known(classes: Rows | None, numbers: NDArray[np.float64]) -> Rows | None:
+    known = ~np.isnan(numbers)
+    return classes[known] if classes is not None and known.any() else None

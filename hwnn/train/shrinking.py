@@ -12,6 +12,7 @@ from hwnn.errors import HwnnError
 from hwnn.spec import Network
 from hwnn.train.backprop import Perceptrons, losses
 from hwnn.train.descent import descend
+from hwnn.train.margins import margin_biases, scarce_classes
 from hwnn.train.problem import Problem
 from hwnn.train.quantise import Widths, as_network, quantised
 from hwnn.train.reporting import shape
@@ -151,6 +152,8 @@ class Shrinker:
         inputs = problem.scaling.rounded(problem.inputs[rows], design.widths.inputs)
         schedule, rng = replace(schedule, rate=schedule.rate / 2), np.random.default_rng(self._seed)
         descend(net, inputs, problem.targets(rows), schedule, rng, classes=self._classes)
+        if len(scarce_classes(problem)):
+            net.biases[-1] += margin_biases(problem, net(inputs), problem.class_numbers[rows])
         return net
 
     def _weights(self, hidden: Hidden) -> int:

@@ -4,12 +4,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.train.backprop import Perceptrons, label_losses
 from hwnn.train.descent import Schedule, descend
+from hwnn.train.margins import margin_biases, scarce_classes
 from hwnn.train.problem import Problem
 from hwnn.train.reporting import shape
 from hwnn.train.scaling import Floats, Rows
@@ -22,8 +25,6 @@ MAX_WEIGHTS = 2_000_000
 MANY_ROWS = 15_000
 _SIZES = ((4,), (8,), (16,), (32,), (64,), (32, 32))
 _PENALTY_FACTOR = 5
-# A rare class with fewer rows than this cannot spare any for validation alone.
-_SCARCE_ROWS = 500
 # A training takes twenty epochs, within these numbers of steps.
 _LEAST_STEPS, _LEAST_STEPS_FOR_VALUES, _MOST_STEPS = 1200, 2500, 12_000
 
@@ -110,7 +111,7 @@ class Search:
         log.info("  float %s, penalty %.2g: loss %.4g", shape(net.sizes), penalty, trial.loss)
         return trial
 
-    def beats(self, challenger: _Trial, holder: _Trial, margin: Floats | float = 0) -> bool:
+    def beats(self, challenger: _Trial, holder: _Trial, margin: NDArray[Any] | float = 0) -> bool:
         """Whether some label's loss is lower by more than `margin`, and by more than chance would make it."""
         gains = holder.losses - challenger.losses
         by_chance = self.validates * gains.std(axis=0) / np.sqrt(len(gains))
@@ -130,7 +131,9 @@ class Search:
             if self.is_worse(other, best):
                 break
             best = other
-        for _ in range(4 * self.validates * (best is start)):
+        # A scarce class has too few validation rows to show that a weaker one overfits it.
+        may_weaken = self.validates and best is start and not len(scarce_classes(self._problem))
+        for _ in range(4 if may_weaken else 0):
             if not self.beats(other := self.attempt(best.hidden, best.penalty / _PENALTY_FACTOR), best):
                 break
             best = other
@@ -165,25 +168,18 @@ def train_float(
     best = search.with_best_size(small, sizes[1:])
     if best is not small:
         best = search.with_best_penalty(best)
-    if plenty and search.validates:
+    has_scarce_class = bool(len(scarce_classes(problem)))
+    if plenty and search.validates and not has_scarce_class:
         learned, unseen = search.splits[0]
         schedule = search.schedule(best.penalty, len(learned))
-        net = best.net
-        if len(scarce := _scarce_rows(problem)):
-            learned, unseen = np.union1d(learned, scarce), np.union1d(unseen, scarce)
-            net = search.train(best.hidden, schedule, learned)
-        return FloatFit(net, schedule, learned, unseen, best.label_losses, best.penalty)
+        return FloatFit(best.net, schedule, learned, unseen, best.label_losses, best.penalty)
     # A small network can start badly, so the last training, on all rows, is the better of two starts.
     schedule = search.schedule(best.penalty, len(rows), length=2)
     nets = (search.train(best.hidden, schedule, rows, start) for start in range(2))
     net = min(nets, key=lambda net: float(search.losses(net, rows).mean()))
+    if has_scarce_class:
+        net.biases[-1] += margin_biases(problem, net(problem.inputs[rows]), problem.class_numbers[rows])
     return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
-
-
-def _scarce_rows(problem: Problem) -> Rows:
-    rows = problem.training
-    classes = problem.class_numbers[rows]
-    return rows[(problem.weights(rows) > 1) & (np.bincount(classes)[classes] < _SCARCE_ROWS)]
 
 
 def check_size(sizes: Sequence[int]) -> None:

@@ -73,10 +73,12 @@ def shared_span(fields: Sequence[Field], training: NDArray[np.intp]) -> Span | N
     return Span(low, high, whole, int(len(fields) < 256 or (whole and high - low == 1)))
 
 
-def own_span(known: NDArray[np.float64]) -> Span:
+def own_span(known: NDArray[np.float64], classes: NDArray[np.intp] | None = None) -> Span:
     """The column's range without its far outliers, which would leave too few codes for the other values."""
     ordered = np.sort(known)
     low, high = -_upper_end(-ordered[::-1]), _upper_end(ordered)
+    if classes is not None:
+        low, high = -_past_classes(-known, classes, -low), _past_classes(known, classes, high)
     whole = high - low < 2**24 and not (ordered % 1).any()
     if whole:
         low, high = float(np.floor(low)), float(np.ceil(high))
@@ -85,6 +87,15 @@ def own_span(known: NDArray[np.float64]) -> Span:
     # Inputs spread by about 1, so that one format suits all the weights of the first layer.
     spread = ((ordered.clip(low, high) - low) / (high - low)).std()
     return Span(low + 0.0, high + 0.0, whole, int(np.clip(np.floor(-np.log2(spread) - 0.3), 2, 4)))
+
+
+def _past_classes(known: NDArray[np.float64], classes: NDArray[np.intp], end: float) -> float:
+    """An upper `end`. If several classes lie mostly beyond it, it moves to the median of the farthest."""
+    counts = np.bincount(classes)
+    beyond = np.flatnonzero((2 * np.bincount(classes, known > end) > counts) & (counts > 1))
+    if len(beyond) < 2:
+        return end
+    return max(float(np.median(known[classes == each])) for each in beyond)
 
 
 def upper_fence(ordered: NDArray[np.float64], tail: float, distance: float) -> float:

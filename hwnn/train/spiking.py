@@ -11,6 +11,7 @@ from hwnn.model import Model, encode_fields, to_values
 from hwnn.model.matching import match_fields, read_all_for
 from hwnn.spec import UNSCALED, Dense, Format, Layer, Network, Relu, Spiking, Winner, check_network
 from hwnn.spec.base import whole
+from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.spiking import MAX_STEPS
 
 # The percentile of a layer's outputs that should still not fire in every step.
@@ -28,6 +29,7 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
     check_network(network)
     if whole("steps", steps, 2, MAX_STEPS).bit_count() != 1:
         raise HwnnError(f"steps is {steps}; give a power of two, such as 64")
+    check_exact_sums(network.layers, "a spiking copy")
     classifies = network.layers[-1] == Winner()
     table = read_all_for(network, data)
     with at(table.source):

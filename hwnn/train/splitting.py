@@ -61,14 +61,17 @@ class Splitter:
             return len(rows if self.units is None else np.unique(self.units[rows]))
         if classes is None:
             return len(rows)
-        if self.times is not None:
-            rows = rows[np.argsort(self.times[rows], kind="stable")]
+        order = self.units if self.times is None else self.times
+        if order is not None:
+            rows = rows[np.argsort(order[rows], kind="stable")]
         changes = np.diff(classes[rows]) != 0
+        recordings = 1
         if self.kind == "group" and self.units is not None:
-            changes |= np.diff(self.units[rows]) != 0
+            changes &= np.diff(self.units[rows]) == 0
+            recordings = len(np.unique(self.units[rows]))
         # Among independent rows, a class follows itself at times by chance.
         chance = 1 - float(np.square(np.bincount(classes[rows]) / len(rows)).sum())
-        return int(min((1 + changes.sum()) / max(chance, 1 / len(rows)), len(rows)))
+        return int(min(recordings + changes.sum() / max(chance, 1 / len(rows)), len(rows)))
 
 
 BY_ROW = Splitter()

@@ -45,11 +45,12 @@ class Effort(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """A network, the compiler's count of its `cells`, and its `loss` on the validation rows."""
+    """A network, the compiler's count of its `cells`, and its validation `loss`."""
 
     network: Network
     cells: int
     loss: float
+    is_constant: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,9 +163,9 @@ class Trainer:
         for trims in range(1, _MOST_TRIMS):
             self._round(student, effort, 0.05)
             if (found := self._count(student)) <= cells:
-                answers = student.layers[-1].digits[:-1].any()  # Or only constants are left.
+                is_constant = not student.layers[-1].digits[:-1].any()
                 network = describe(student, self.problem, self.name)
-                return Finished(network, found, self._loss(student)) if answers else None
+                return Finished(network, found, self._loss(student), is_constant)
             Market(student, free=False).settle(cells * (1 - 0.002 * trims**2))
         return None
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwnn.errors import HwnnError
+from hwnn.train.evaluation import evaluate_answers
 from hwnn.train.options import MIN_CELLS
 from hwnn.train.problem import Problem
 from hwnn.train.pruning.inputs import Grids
@@ -64,10 +65,14 @@ def train_for_size(
         log.info("Training the best of those for longer.")
         effort = _LONG if best.gates else _LONG._replace(rounds=4 * _LONG.rounds)  # Its rounds are quicker.
         found = trainer().descend([best], budgets, effort)
+    outputs = course.teacher(problem.inputs[problem.scored]) if teacher is None else teacher[problem.scored]
+    # A constant is all that can be had if the teacher learned nothing. Otherwise the budget is at fault.
+    useful = [each for each in found if not each.is_constant]
+    if useful or teacher is not None or evaluate_answers(problem, problem.answers(outputs)).passed:
+        found = useful
     if not found:
         raise HwnnError(f"no network for this data fits in {max_cells:,} cells; give a larger --max-cells")
 
-    outputs = course.teacher(problem.inputs[problem.scored]) if teacher is None else teacher[problem.scored]
     frontier = _frontier(found)
     kept = frontier if sweep else frontier[-1:]
     results = [measure(each.network, problem, problem.answers(outputs)) for each in kept]
