@@ -9,6 +9,7 @@ from hwnn.labs.course.drawing import figure, network
 from hwnn.labs.task import Dice, Lab, Task
 from hwnn.spec import Dense, Distance, Layer, Network, Neurons, Recurrent
 from hwnn.spec.file import dumps
+from hwnn.spec.layers import check_exact_sums
 
 # One step of a narrower format would make it another network altogether.
 _LEAST_NUDGED_BITS = 5
@@ -16,6 +17,8 @@ _SLOW_PACE = 64
 
 
 def lab_of(source: Network) -> Lab:
+    check_exact_sums(source.layers, "a lab")
+
     def files(tasks: tuple[Task, ...]) -> dict[str, str]:
         return {f"{source.name}.network.json": dumps(tasks[0].network)}
 
