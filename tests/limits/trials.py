@@ -215,7 +215,7 @@ TRIALS = {
     "convert.stages.MAX_WEIGHTS": lambda n: _model([-(-n // 1024), 1024]),
     "convert.onnx.file.MAX_NODES": lambda n: _model([4, 4], nodes=n),
     "convert.chain.MAX_STAGES": lambda n: _model([4] * (n + 2)),
-    "convert.onnx.file.MAX_BATCH": lambda n: _model([4, 4], batch=n),
+    "convert.onnx.file.MAX_BATCH": lambda n: _model([4, 4], batch=-(-n // 4)),
     "hdl.compiler.network.MAX_WEIGHTS": lambda n: _then(
         _neurons(-(-n // 500), 500), "export net.json -o out"
     ),
