@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,4 +25,11 @@ def collecting_seldom() -> Iterator[None]:
 def collect_seldom() -> None:
     """For a process that is hwnn's own. It starts sooner, and does not scan what it has left as it exits."""
     gc.set_threshold(*_SELDOM)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_scan)
+
+
+def _skip_last_scan() -> None:
+    if "pyslang" in sys.modules:  # It prints pages of warnings about any of its objects that outlive Python.
+        gc.unfreeze()
+    else:
+        gc.freeze()

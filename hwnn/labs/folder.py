@@ -1,7 +1,5 @@
 """A student's folder: making it, and checking the work in it."""
 
-from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 import msgspec
@@ -14,7 +12,6 @@ from hwnn.labs.result import LabResult
 from hwnn.labs.skeletons import skeletons
 from hwnn.labs.task import Variant
 from hwnn.labs.translating import translate
-from hwnn.labs.vhdl import in_own_lines
 from hwnn.outputs import StrPath, write_files
 from hwnn.progress import step
 from hwnn.spec import Network
@@ -92,12 +89,10 @@ def check_lab(folder: StrPath, *, seed: int = 0) -> LabResult:
     written, errors = translate(variant, folder)
     results = []
     for task in variant.tasks:
-        found = (
-            failed(task, errors[task.name])
-            if task.name in errors
-            else mark(variant, task, folder, seed, wave=True)
-        )
-        results.append(replace(found, message=reduce(in_own_lines, written, found.message)))
+        if task.name in errors:
+            results.append(failed(task, errors[task.name]))
+        else:
+            results.append(mark(variant, task, folder, seed, wave=True))
     waves = {folder / f"{each.task}.hwnn.vcd": each.waveform for each in results if each.waveform}
     write_files(waves, "waveform", force=True)  # The name marks them as hwnn's, on any machine.
     return LabResult(variant.lab.name, variant.student, tuple(results), tuple(map(str, [*written, *waves])))

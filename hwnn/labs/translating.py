@@ -11,9 +11,9 @@ from pathlib import Path
 from hwnn.errors import HwnnError
 from hwnn.labs.answers import files_in, is_unedited, read_text, stamped
 from hwnn.labs.task import Task, Variant
-from hwnn.labs.vhdl import MAX_SECONDS, from_vhdl
 from hwnn.outputs import write_files
 from hwnn.tools import ToolError, run_yosys
+from hwnn.verify.vhdl import MAX_SECONDS, require_ghdl, vhdl_to_verilog
 
 _SCRIPT = """
     design -reset; read_rtlil {0}.il
@@ -33,7 +33,7 @@ def translate(variant: Variant, folder: Path) -> tuple[list[Path], dict[str, str
             errors[task.name] = str(error)
     in_python = [task for task in variant.tasks if sources.get(task.name, folder).suffix == ".py"]
     made = _from_amaranth(in_python, folder) if in_python else {}
-    made |= {name: from_vhdl(source) for name, source in sources.items() if name not in made}
+    made |= {name: _from_vhdl(source) for name, source in sources.items() if name not in made}
     files = {}
     for name, (is_made, text) in made.items():
         if is_made:
@@ -53,6 +53,18 @@ def _source(task: Task, folder: Path) -> Path | None:
     if len(answers) > 1:
         raise HwnnError(f"both {answers[0]} and {answers[1]} hold your work; move one out of the folder")
     return answers[0] if answers and answers[0].suffix.lower() not in (".v", ".sv") else None
+
+
+def _from_vhdl(source: Path) -> tuple[bool, str]:
+    """Whether the entity of the file's name could be synthesised, and its Verilog or else the error."""
+    require_ghdl(source)
+    # A skeleton would hide the student's own entity of that name.
+    files = [each for each in files_in(source.parent, ".vhd", ".vhdl") if not is_unedited(each, "new")]
+    try:
+        _, verilog = vhdl_to_verilog(sorted(files, key=lambda each: each != source), source.stem, None, {})
+    except HwnnError as error:
+        return False, str(error)
+    return True, verilog
 
 
 def _from_amaranth(tasks: list[Task], folder: Path) -> dict[str, tuple[bool, str]]:

@@ -1,45 +1,100 @@
-"""Verilog sources, gathered into one folder under plain names for a tool to read."""
+"""The files of a design, with the options to read them by."""
 
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from hwnn.errors import HwnnError, at
 from hwnn.outputs import StrPath
 
 MAX_FILE_BYTES = 2**28
-MAX_INCLUDE_DEPTH = 32
 
-_STRING = re.compile(rb'"([^"\n\0]{1,255})"')
+_IDENTIFIER = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
 
 
-def listed(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
+def listed(paths: "StrPath | Sources | Iterable[StrPath]") -> list[Any]:
     """A caller may give one path in place of several."""
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    return [paths] if isinstance(paths, str | os.PathLike | Sources) else list(paths)
+
+
+def read_source(path: Path) -> bytes:
+    with at(path), path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise HwnnError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return data.removeprefix(b"\xef\xbb\xbf")
 
 
 @dataclass
 class Sources:
-    """Files to compile, with the files that they include or load into memories."""
+    """Files to compile, under the plain names in `roots`, which `labels` turn back into the user's.
+
+    `contents` has their text, unchanged. It also has the files that they include or load into memories, under
+    the names that the text uses. `paths` has the roots that are a user's files.
+    """
 
     roots: list[str] = field(default_factory=list)
     contents: dict[str, bytes] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    paths: dict[str, Path] = field(default_factory=dict)
+    # Whether any root comes from a user, in Verilog or VHDL.
+    is_users: bool = False
+    # Whether the roots named .v are SystemVerilog too.
+    is_systemverilog: bool = False
+    within: Path | None = None
+    top: str | None = None
+    defines: dict[str, str] = field(default_factory=dict)
+    includes: list[Path] = field(default_factory=list)
+    parameters: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of_files(cls, paths: Iterable[StrPath], within: Path | None = None) -> "Sources":
-        """With `within`, the Verilog can name only files in that folder, which stands for the working one."""
-        sources, seen = cls(), dict[Path, str]()
-        for path in map(Path, paths):
-            if path.suffix.lower() in (".vhd", ".vhdl"):
-                raise HwnnError(f"{path}: this is VHDL; give Verilog or SystemVerilog")
-            if (name := sources._add_file(path, seen, within)) not in sources.roots:
-                sources.roots.append(name)
-            if b"\0" in sources.contents[name]:
-                raise HwnnError(f"{path}: this is not plain text; save the Verilog as UTF-8")
+    def of_files(
+        cls,
+        paths: Iterable["StrPath | Sources"],
+        within: Path | None = None,
+        *,
+        top: str | None = None,
+        defines: Mapping[str, object] | None = None,
+        includes: StrPath | Iterable[StrPath] = (),
+        parameters: Mapping[str, object] | None = None,
+    ) -> "Sources":
+        """A user's Verilog, SystemVerilog and VHDL files. `Sources` given as a path are passed on unchanged.
+
+        With `within`, the Verilog can name only files in that folder, which stands for the working one.
+        `defines` and `parameters` hold source text or numbers, as in Verilator's -D and -G.
+        """
+        files = []
+        for path in paths:
+            if isinstance(path, Sources):
+                return path
+            files.append(path)
+        sources = cls(
+            is_users=True,
+            within=within,
+            top=top,
+            defines=_settings("-D", defines),
+            includes=[Path(each) for each in listed(includes)],
+            parameters=_settings("-G", parameters),
+        )
+        for folder in sources.includes:
+            if not os.path.isdir(folder):
+                raise HwnnError(f"-I {folder}: there is no such folder; give one that holds included files")
+        for path in {os.path.realpath(each): Path(each) for each in files}.values():
+            sources._add_file(path)
         return sources
+
+    def _add_file(self, path: Path) -> None:
+        text = read_source(path)
+        if b"\0" in text:
+            raise HwnnError(f"{path}: this is not plain text; save it as UTF-8")
+        name = f"_{len(self.labels)}_.{'sv' if path.suffix.lower() in ('.sv', '.svh') else 'v'}"
+        self.roots.append(name)
+        self.contents[name] = text
+        self.labels[name] = str(path)
+        self.paths[name] = path
 
     @classmethod
     def of_text(cls, text: str, label: str = "design.v") -> "Sources":
@@ -48,39 +103,39 @@ class Sources:
     def plus(self, text: str, label: str) -> "Sources":
         """These sources, and then `text`."""
         name = f"_{len(self.labels)}_.v"
-        return Sources(
-            [*self.roots, name], self.contents | {name: text.encode()}, self.labels | {name: label}
+        return replace(
+            self,
+            roots=[*self.roots, name],
+            contents=self.contents | {name: text.encode()},
+            labels=self.labels | {name: label},
         )
 
-    def _add_file(self, path: Path, seen: dict[Path, str], within: Path | None, depth: int = 0) -> str:
-        if path.resolve() in seen:
-            return seen[path.resolve()]
-        if depth > MAX_INCLUDE_DEPTH:
-            raise HwnnError(
-                f"{path}: files include each other at most {MAX_INCLUDE_DEPTH} deep; flatten them"
-            )
-        name = seen[path.resolve()] = f"_{len(self.labels)}_.{'sv' if path.suffix.lower() == '.sv' else 'v'}"
-        self.labels[name] = str(path)
-        with at(path), path.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES + 1).removeprefix(b"\xef\xbb\xbf")
-            if len(text) > MAX_FILE_BYTES:
-                raise HwnnError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    def write(self, folder: Path, names: Iterable[str] | None = None) -> Path:
+        """Write all the contents, or these `names`, and give the working folder that they are relative to.
 
-        def rename(string: re.Match[bytes]) -> bytes:
-            # A memory's file name may be a parameter of another module, so any string may be one.
-            named = Path(string[1].decode(errors="replace"))
-            for each in path.parent / named, (within or Path()) / named:
-                if os.path.isfile(each) and (not within or each.resolve().is_relative_to(within.resolve())):
-                    return f'"{self._add_file(each, seen, within, depth + 1)}"'.encode()
-            return string[0]
-
-        self.contents[name] = _STRING.sub(rename, text)
-        return name
-
-    def write(self, folder: Path) -> None:
-        for name, content in self.contents.items():
-            (folder / name).write_bytes(content)
+        That lies deep enough within `folder` for any name that starts with `..`. Absolute names are skipped.
+        """
+        relative = [name for name in (self.contents if names is None else names) if not Path(name).anchor]
+        depth = max((Path(name).parts.count("..") for name in relative), default=0)
+        working = folder.joinpath(*["hwnn"] * depth)
+        working.mkdir(parents=True, exist_ok=True)
+        for name in relative:
+            (working / name).parent.mkdir(parents=True, exist_ok=True)
+            (working / name).write_bytes(self.contents[name])
+        return working
 
     def relabel(self, message: str) -> str:
         """A tool's message, with the user's own file names."""
         return re.sub(r"(?:\./)?(_\d+_\.s?v)", lambda name: self.labels.get(name[1], name[0]), message)
+
+
+def _settings(option: str, given: Mapping[str, object] | None) -> dict[str, str]:
+    settings = {}
+    for name, value in (given or {}).items():
+        text = str(int(value) if isinstance(value, bool) else value)
+        if not _IDENTIFIER.fullmatch(str(name)) or not text.isprintable():
+            raise HwnnError(
+                f"{option} {name!r:.40}: give NAME=VALUE, with a plain name and a value on one line"
+            )
+        settings[name] = text
+    return settings

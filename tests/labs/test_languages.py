@@ -10,8 +10,8 @@ from hwnn.cli import main
 from hwnn.labs.answers import stamped
 from hwnn.labs.judging import mark
 from hwnn.labs.skeletons import skeletons
-from hwnn.labs.vhdl import from_vhdl
-from hwnn.verify.native import Program, Simulation, from_limbs, read_design, to_limbs
+from hwnn.verify.native import Program, Simulation, from_limbs, to_limbs
+from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.labs.answers import answer, write_answer
 
@@ -124,11 +124,9 @@ end;
 def test_vhdls_operators_keep_their_meaning(tmp_path):
     names = [f"y{each}" for each in range(9)]
     (tmp_path / "mixed.vhd").write_text(OPERATORS.format(outputs=", ".join(names)))
-    is_made, verilog = from_vhdl(tmp_path / "mixed.vhd")
-    assert is_made, verilog
     pairs = [(a, b) for a in range(-8, 8) for b in range(-8, 8) if b]
     inputs = {name: to_limbs([[pair[place] % 16] for pair in pairs], 4) for place, name in enumerate("ab")}
-    program = Program(read_design(Sources.of_text(verilog)), "mixed", lanes=1)
+    program = Program(read_user_design(Sources.of_files([tmp_path / "mixed.vhd"])), "mixed", lanes=1)
     outputs = Simulation(program, seed=0).run(len(pairs), inputs)
     for place, (a, b) in enumerate(pairs):
         right = [a >> 2, int(a / 4), a % b, a - b * int(a / b), abs(a), max(a, b), {0: b, 1: 5}.get(a, 3)]

@@ -1,8 +1,5 @@
 """A core's mapped netlist against the model."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 
 from hwnn.data import Data
@@ -16,6 +13,7 @@ from hwnn.progress import step
 from hwnn.verify import Verdict, check
 from hwnn.verify.depth import least_count
 from hwnn.verify.learning.checking import learning_verdict
+from hwnn.verify.sources import listed
 
 # Each of 64 lanes, or a learner's one, runs so many cycles, or fewer for more cells than this.
 _CYCLES, _CELLS, _LANES = 200_000, 5000, 64
@@ -30,10 +28,7 @@ def check_netlist(core: Core, netlist: Netlist, data: Data | None = None, seed: 
     cycles = _CYCLES * _CELLS // max(len(netlist.module["cells"]), _CELLS) * (1 if learns else _LANES)
     least, most = _SAMPLES if learns else _VECTORS
     count = max(min(max(cycles // core.interval, least), most), least_count(network))
-    with tempfile.TemporaryDirectory() as folder:
-        sources.write(Path(folder))
-        path = Path(folder, sources.roots[0])
-        if learns:
-            rows = np.empty((0, network.inputs), int) if data is None else encode_data(network, data)
-            return learning_verdict(core, [path], rows, count, seed, memories=False)
-        return check(network, hdl=path, data=data, vectors=count, seed=seed)
+    if learns:
+        rows = np.empty((0, network.inputs), int) if data is None else encode_data(network, data)
+        return learning_verdict(core, listed(sources), rows, count, seed, memories=False)
+    return check(network, hdl=listed(sources), data=data, vectors=count, seed=seed)

@@ -1,10 +1,10 @@
 """The sizes of designs on an iCE40, from Yosys alone."""
 
 import json
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hwnn.fpga.devices import TOOLCHAINS
@@ -12,6 +12,8 @@ from hwnn.fpga.netlist import FLATTEN, Netlist
 from hwnn.labs.grading.marks import Size
 from hwnn.labs.task import Task
 from hwnn.tools import run_yosys
+from hwnn.verify.reader import read_user_design
+from hwnn.verify.reader.yosys import yosys_json
 from hwnn.verify.sources import Sources
 
 _ICE40 = TOOLCHAINS["ice40"]
@@ -51,24 +53,20 @@ def sizes_of(designs: Sequence[tuple[Sources, str]]) -> list[Size]:
     with tempfile.TemporaryDirectory(prefix="hwnn-") as temporary:
         folder, script = Path(temporary), []
         for index, (sources, name) in enumerate(designs):
-            (folder / str(index)).mkdir()
-            sources.write(folder / str(index))
-            script += [*_read(sources, name, index), f"design -stash design{index}"]
+            design = read_user_design(replace(sources, is_users=True), name)
+            (folder / f"{index}.json").write_bytes(yosys_json(design))
+            script += [
+                f"read_json {index}.json",
+                "hierarchy -top top",
+                "flatten",
+                f"design -stash design{index}",
+            ]
         script += [f"design -import design{index} -as top{index}" for index in range(len(designs))]
         (folder / "map.ys").write_text("\n".join([*script, _MAP]))
         run_yosys("script map.ys", folder)
         modules = json.loads((folder / "mapped.json").read_text("utf-8", "replace"))["modules"]
     netlists = [Netlist(modules[f"top{index}"]) for index in range(len(designs))]
     return [Size(_logic_cells(each), len(each.cells(_ICE40.rams))) for each in netlists]
-
-
-def _read(sources: Sources, name: str, folder: int) -> list[str]:
-    declaration = re.compile(rb"^\s*module\s+%b[\s(#;]" % name.encode(), re.MULTILINE)
-    top = f"-top {name}" if any(map(declaration.search, sources.contents.values())) else "-auto-top"
-    # Without -nowb, an attribute could keep a module out of the count.
-    read = "read_verilog -noblackbox -nowb"
-    reads = [f"{read}{' -sv' * each.endswith('.sv')} {folder}/{each}" for each in sources.roots]
-    return [*reads, f"hierarchy {top}", "proc", "flatten"]
 
 
 def _logic_cells(netlist: Netlist) -> int:

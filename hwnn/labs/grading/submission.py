@@ -16,6 +16,7 @@ from hwnn.labs.task import Variant
 MAX_FILES, MAX_DEPTH, MAX_COPIED_BYTES = 20_000, 16, 2**26
 VERILOG = (".v", ".sv")
 
+_MEMORY_FILES = {".mem", ".hex", ".mif", ".dat", ".data", ".txt"}
 _LANGUAGES = {".py": "Python", ".vhd": "VHDL", ".vhdl": "VHDL"}
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 _STRING = re.compile(r'"([^"\n\0]{1,255})"')
@@ -88,6 +89,8 @@ class Submission:
         known |= {str(name): name for name in self._files}
         # Each entry is a copy's name, its original, and the folder that its check would run in.
         wanted = [(name, name, name.parent) for name in self._files if name.suffix.lower() in VERILOG]
+        # A memory's file name may be put together from parts, so no one string need hold it.
+        wanted += [(name, name, name.parent) for name in self._files if name.suffix.lower() in _MEMORY_FILES]
         room, done = MAX_COPIED_BYTES, set()
         self._copy.mkdir()
         for name, original, working in wanted:

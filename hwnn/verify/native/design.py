@@ -1,9 +1,9 @@
-"""Verilog, parsed by Yosys into modules of word-level cells (its `write_json` format)."""
+"""A design as modules of word-level cells, in Yosys's `write_json` format, and hwnn's own Verilog read so."""
 
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,11 @@ _REMEDIES = {
 # Yosys keeps just one of two constants that drive a wire. Once each is a cell, they can be seen to meet.
 _LIST_TIES = "hilomap -singleton -hicell hwnn_1 Y -locell hwnn_0 Y; json -o ties.json t:hwnn_1 t:hwnn_0"
 
+# Two cells that are not Yosys's. An output of the design must not depend on a REFUSAL's output Y, or its
+# MESSAGE is an error. A GUARD passes A to Y if B is constant, and is otherwise a refusal.
+REFUSAL = "$refusal"
+GUARD = "$guard"
+
 # A net's number within its module, or "0", "1", "x" or "z".
 LocalBits = list[int | str]
 
@@ -32,6 +37,8 @@ class Attributes(msgspec.Struct, frozen=True, gc=False):
     hdlname: str = ""
     blackbox: str = ""
     parallel_case: str = ""
+    # For a flip-flop or a write port, the number of its clocked process within the module.
+    process: int = 0
 
     @property
     def line(self) -> str:
@@ -66,11 +73,20 @@ class Array(msgspec.Struct, gc=False):
     size: int
 
 
+class LateRead(msgspec.Struct, gc=False):
+    """A clocked process reads `bits` after it has made blocking assignments to the nets `assigned`."""
+
+    bits: LocalBits
+    assigned: LocalBits
+    attributes: Attributes
+
+
 class Module(msgspec.Struct, gc=False):
     ports: dict[str, Port] = {}
     cells: dict[str, Instance] = {}
     netnames: dict[str, Wire] = {}
     memories: dict[str, Array] = {}
+    late_reads: list[LateRead] = []
     attributes: Attributes = Attributes()
 
 
@@ -80,9 +96,17 @@ class _File(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Design:
+    """For a user's design, `top` is its top module. `arrays` has the (left, right) range of each dimension of
+    the top's unpacked array ports, whose rightmost element is least significant in the flat port.
+    `undefined` has a `file:line: cause` for each construct whose result synthesis may leave undefined.
+    """
+
     modules: dict[str, Module]
     sources: Sources
     contents: Contents
+    top: str = ""
+    arrays: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    undefined: tuple[str, ...] = ()
 
     def tops(self) -> list[str]:
         """The modules that no other uses."""
@@ -93,13 +117,14 @@ class Design:
 
     def place(self, attributes: Attributes) -> str:
         """`file:line: ` for a message, if Yosys knows it."""
-        found = re.match(r"[^:]+:[1-9]\d*", attributes.src)
+        found = re.match(r".+?:[1-9]\d*", attributes.src)
         return f"{self.sources.relabel(found[0])}: " if found else ""
 
 
 def read_design(sources: Sources, tops: Sequence[str] = ()) -> Design:
-    """Elaborate every module, or only what `tops` need, which saves minutes on a vendor's cell library.
+    """Read Verilog-2005 text with Yosys, as synthesis does. Users' files go through `read_user_design`.
 
+    Elaborate every module, or only what `tops` need, which saves minutes on a vendor's cell library.
     Nothing is optimised, as Yosys would take x for any value that suits it.
     """
     sources = with_models(sources)

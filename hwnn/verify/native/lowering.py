@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.verify.native.cells import compute
+from hwnn.verify.native.design import GUARD, REFUSAL
 from hwnn.verify.native.graph import PENDING, Bits, invert, is_pending, pieces, resize, value_of
-from hwnn.verify.native.limbs import LIMB, to_limbs
+from hwnn.verify.native.limbs import LIMB, Limbs, to_limbs
 from hwnn.verify.native.netlist import Cell, Netlist, Scope
 from hwnn.verify.native.ripple import join_ripples
 from hwnn.verify.native.state import Memory, Register, State
@@ -159,6 +161,13 @@ class Lowering:
         if kind in ("$memrd", "$memrd_v2") and not cell.flag("CLK_ENABLE"):
             return self.state.read(self._memory(cell.scope, cell.memory), self._read(cell.inputs["ADDR"]))
         ports = {port: self._read(nets) for port, nets in cell.inputs.items()}
+        if kind == GUARD and max(ports["B"]) < 2:
+            return ports["A"]
+        if kind == GUARD and any(map(is_pending, ports["B"])):
+            return (PENDING,) * width
+        if kind in (GUARD, REFUSAL):
+            place = self._netlist.design.place(cell.source.attributes)
+            return self.graph.refuse(width, lambda: place + cell.source.parameters["MESSAGE"])
         if kind in ("$eqx", "$nex"):  # `===` can see x and z, which are equal to nothing that is driven.
             for port, nets in cell.inputs.items():
                 ports[port] = tuple(self._bits.get(net, 0) for net in nets)
@@ -258,6 +267,13 @@ class Lowering:
             values = np.pad(listed, ((0, 0), (0, len(mask))))[:, : len(mask)]
             memory.fill(0, values, np.broadcast_to(mask, values.shape), mask)
             return
+        if "CONTENTS" in cell.source.parameters:
+            digits = np.frombuffer(cell.source.parameters["CONTENTS"].encode(), np.uint8).reshape(
+                -1, memory.width
+            )
+            ones = digits == ord("1")
+            memory.fill(0, _packed(ones), _packed(ones | (digits == ord("0"))), mask)
+            return
         data = self._resolve(cell.inputs["DATA"])
         words = [data[part] for part in pieces(len(data), memory.width)]
         values, defined = (
@@ -265,6 +281,12 @@ class Lowering:
             for counted in ((1,), (0, 1))
         )
         memory.fill(start, values, defined, mask)
+
+
+def _packed(bits: NDArray[np.bool_]) -> Limbs:
+    """Rows of bits, least significant first, as rows of limbs."""
+    padded = np.pad(bits, ((0, 0), (0, -bits.shape[1] % LIMB)))
+    return np.packbits(padded, axis=1, bitorder="little").view("<u4")
 
 
 def _number(digits: Iterable[int]) -> int:

@@ -78,7 +78,7 @@ class Netlist:
                     raise HwnnError(f"{self.design.place(instance.attributes)}{name} has no port {port}")
                 inner.append(self._enter(f"{scope.path}{name}.", module, ports))
             elif not instance.hide_name:
-                raise HwnnError(self.design.place(instance.attributes) + _undefined(instance.type, name))
+                raise HwnnError(self.design.place(instance.attributes) + undefined_module(instance.type))
             elif instance.type.startswith(("$memwr", "$meminit")):
                 cell = Cell(instance, scope, ports, [])
                 self.memory_writers[cell.memory].append(cell)
@@ -152,10 +152,10 @@ def _check_size(design: Design, top: str) -> None:
         )
 
 
-def _undefined(kind: str, name: str) -> str:
+def undefined_module(kind: str) -> str:
     if kind.startswith("$"):
-        return f"{name} is a {kind} cell, which the native simulator does not implement; write it as Verilog"
+        return f"the native simulator does not implement the {kind} cell; write it as Verilog"
     return (
-        f"the module {kind} of the instance {name} is not defined; give the file that holds its Verilog too, "
+        f"the module {kind} is not defined; give the file that holds its Verilog too, "
         "such as an export's tb/NAME_primitives.v"
     )

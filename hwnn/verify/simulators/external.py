@@ -44,9 +44,12 @@ class External(Simulator):
                 raise HwnnError(f"{program} is not on PATH; install it, or use the native simulator")
         self._sources = self.subject.benched_sources().plus(bench.text("player.v"), "hwnn's player")
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="hwnn-")))
-        self._sources.write(self._folder)
+        self._build_folder = self._sources.write(self._folder)
         log.info("Compiling %s with %s", self.subject.top, self.programs[0])
-        self._run(self._compile_command(), self._folder)
+        self._run(self._compile_command(), self._build_folder)
+
+    def _source_arguments(self) -> list[str]:
+        return [*(f"-D{name}={value}" for name, value in self._sources.defines.items()), *self._sources.roots]
 
     @abstractmethod
     def _compile_command(self) -> list[str]: ...
@@ -60,9 +63,7 @@ class External(Simulator):
         beats = np.pad(beats, ((0, plan.depth * contract.inputs.count - len(beats)), (0, 0)))
         seconds = _LEAST_SECONDS + _SECONDS_A_BYTE * cycles * sum(map(len, self._sources.contents.values()))
         with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
-            folder = Path(temporary)
-            for name in self._sources.contents.keys() - self._sources.roots:
-                shutil.copy(self._folder / name, folder)
+            folder = self._sources.write(Path(temporary), self._sources.contents.keys() - self._sources.roots)
             (folder / "vectors.hex").write_bytes(_to_hex(beats, contract.inputs.width))
             if plan.requests:
                 given = np.zeros(0, np.uint64) if stimulus.requests is None else stimulus.requests[0]
@@ -113,11 +114,14 @@ class Icarus(External):
     least_beats = 256
 
     def _compile_command(self) -> list[str]:
-        language = "-g2012" if any(name.endswith(".sv") for name in self._sources.roots) else "-g2005"
-        return ["iverilog", language, "-s", _PLAYER, "-o", "player.vvp", *self._sources.roots]
+        is_systemverilog = self._sources.is_systemverilog or any(
+            name.endswith(".sv") for name in self._sources.roots
+        )
+        language = "-g2012" if is_systemverilog else "-g2005"
+        return ["iverilog", language, "-s", _PLAYER, "-o", "player.vvp", *self._source_arguments()]
 
     def _run_command(self, seed: int) -> list[str]:
-        return ["vvp", "-n", str(self._folder / "player.vvp")]
+        return ["vvp", "-n", str(self._build_folder / "player.vvp")]
 
 
 class Verilator(External):
@@ -127,18 +131,19 @@ class Verilator(External):
     least_beats = 4096
 
     def _compile_command(self) -> list[str]:
-        (self._folder / "main.cpp").write_text(bench.text("main.cpp"))
+        (self._build_folder / "main.cpp").write_text(bench.text("main.cpp"))
+        language = [] if self._sources.is_systemverilog else ["+1364-2005ext+v"]
         return [
             "verilator", "--cc", "--exe", "--build", "-j", str(min(os.cpu_count() or 1, 8)), "--no-timing",
             "-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "unique", "--x-initial", "unique",
-            "+1364-2005ext+v", "--top-module", _PLAYER, "--prefix", "Vplayer",
+            *language, "--top-module", _PLAYER, "--prefix", "Vplayer",
             # Its makefile refuses a folder with a space in its path, though all paths here are relative.
-            "-MAKEFLAGS", "CURDIR=.", "main.cpp", *self._sources.roots,
+            "-MAKEFLAGS", "CURDIR=.", "main.cpp", *self._source_arguments(),
         ]  # fmt: skip
 
     def _run_command(self, seed: int) -> list[str]:
         return [
-            str(self._folder / "obj_dir" / "Vplayer"),
+            str(self._build_folder / "obj_dir" / "Vplayer"),
             "+verilator+rand+reset+2",
             f"+verilator+seed+{seed}",
         ]

@@ -1,0 +1,40 @@
+"""The reader of users' Verilog, SystemVerilog and VHDL.
+
+slang parses and elaborates the files as they are. This package executes the result symbolically, into the
+cells that the simulator and the prover take. It refuses what a simulator and synthesis read differently.
+"""
+
+from dataclasses import replace
+
+from hwnn.errors import HwnnError
+from hwnn.progress import step
+from hwnn.verify.native.design import Design, read_design
+from hwnn.verify.sources import Sources
+from hwnn.verify.vhdl import is_vhdl, vhdl_to_verilog
+
+__all__ = ["read_user_design"]
+
+
+@step("Reading the design")
+def read_user_design(sources: Sources, preferred_top: str | None = None) -> Design:
+    """The top module is that of `sources`, or else `preferred_top`, or else the only one that no other uses.
+
+    A construct with no single meaning is an `HwnnError`, here or once an output is found to depend on it.
+    """
+    if not sources.is_users:
+        assert preferred_top
+        return replace(read_design(sources, [preferred_top]), top=preferred_top)
+    from hwnn.verify.reader.reading import read  # pyslang has no wheel for Windows on ARM.
+
+    return read(_without_vhdl(sources, preferred_top), preferred_top)
+
+
+def _without_vhdl(sources: Sources, preferred_top: str | None) -> Sources:
+    """The sources, or the Verilog that GHDL makes of them."""
+    files = [path for path in sources.paths.values() if is_vhdl(path)]
+    if not files:
+        return sources
+    if len(files) < len(sources.roots):
+        raise HwnnError(f"{files[0]}: VHDL and Verilog cannot be mixed; give the design in one language")
+    top, verilog = vhdl_to_verilog(files, sources.top, preferred_top, sources.parameters)
+    return Sources(is_users=True, top=top).plus(verilog, str(files[-1]))

@@ -1,0 +1,287 @@
+"""A user's files, parsed and elaborated by slang as one tool would see them."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyslang
+from pyslang import Diags, ast, parsing, syntax
+
+from hwnn.errors import HwnnError
+from hwnn.verify.native.design import Attributes
+from hwnn.verify.native.netlist import MAX_NESTING, undefined_module
+from hwnn.verify.reader.cells import Unsupported
+from hwnn.verify.reader.usage import Statement, Symbol, writes_in
+from hwnn.verify.sources import Sources, read_source
+
+MAX_INCLUDE_DEPTH = 32
+
+PRAGMA_PREFIXES = "synthesis", "synopsys", "pragma", "xilinx", "altera", "cadence", "exemplar"
+PRAGMA_REGIONS = {"translate_off": "translate_on", "synthesis_off": "synthesis_on"}
+# Common simulators and synthesis tools all accept these departures from the standard.
+_FLAGS = (
+    ast.CompilationFlags.AllowUseBeforeDeclare
+    | ast.CompilationFlags.RelaxEnumConversions
+    | ast.CompilationFlags.RelaxStringConversions
+    | ast.CompilationFlags.AllowHierarchicalConst
+    | ast.CompilationFlags.AllowBareValParamAssignment
+    | ast.CompilationFlags.AllowMergingAnsiPorts
+    | ast.CompilationFlags.AllowUnnamedGenerate
+)
+_REMEDIES = {
+    Diags.AssignToNet: "declare it as reg or logic, or drive it with assign",
+    Diags.CouldNotOpenIncludeFile: "give its folder with -I",
+    Diags.UnknownDirective: "define it with -D, or give the file that defines it first",
+    Diags.UnknownPackage: "give the file that holds it too",
+    Diags.UnknownClassOrPackage: "give the file that holds it too",
+    Diags.ExceededMaxIncludeDepth: f"files include each other at most {MAX_INCLUDE_DEPTH} deep",
+    Diags.MaxInstanceDepthExceeded: "check that no module holds itself",
+    Diags.DuplicateDefinition: "give only one of the files that define it",
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    """How a kind of tool reads source: the `macros` that it defines, and whether it obeys `translate_off`."""
+
+    name: str
+    macros: tuple[str, ...]
+    synthesises: bool
+
+
+class Compilation:
+    """`top` is the instance of the top module. `sources` gains the files that the design names.
+
+    `undefined` lists the places whose result synthesis may leave undefined.
+    `iterations` counts those of all loops.
+    """
+
+    def __init__(self, sources: Sources, tool: Tool, preferred_top: str | None) -> None:
+        self.sources = replace(sources, contents=dict(sources.contents))
+        self.tool = tool
+        self.undefined: dict[str, None] = {}
+        self.iterations = 0
+        self.included: dict[str, bytes] = {}
+        self._assigned: dict[Symbol, set[Symbol]] = {}
+        self._verilog_roots = {name for name in sources.roots if name.endswith(".v")}
+        errors = self._parse()
+        if errors and self._verilog_roots:
+            self._parse_as_systemverilog(errors)
+        elif errors:
+            raise HwnnError(errors[0])
+        self._compilation = self._elaborate(self._top_name(preferred_top))
+        (self.top,) = self._compilation.getRoot().topInstances
+        self._check_parameters()
+
+    def _options(self) -> Any:
+        lexer = parsing.LexerOptions()
+        if self.tool.synthesises:
+            kind = syntax.CommentHandler.Kind.TranslateOff
+            handlers = {start: syntax.CommentHandler(kind, end) for start, end in PRAGMA_REGIONS.items()}
+            lexer.commentHandlers = dict.fromkeys(PRAGMA_PREFIXES, handlers)
+        preprocessor = parsing.PreprocessorOptions()
+        defines = dict.fromkeys(self.tool.macros, "1") | self.sources.defines
+        preprocessor.predefines = [f"{name}={value}" for name, value in defines.items()]
+        preprocessor.predefineSource = "-D"
+        preprocessor.additionalIncludePaths = [*self._working_folders(), *self._source_folders()]
+        preprocessor.maxIncludeDepth = MAX_INCLUDE_DEPTH
+        return pyslang.Bag([lexer, preprocessor])
+
+    def _parse(self) -> list[str]:
+        """Parse the files as one compilation unit, as simulators do. Give the syntax errors."""
+        self._manager = pyslang.SourceManager()
+        self._manager.setDisableProximatePaths(True)
+        self._roots: dict[str, str] = {}
+        buffers = []
+        for name in self.sources.roots:
+            if name in self.sources.paths:
+                buffer = self._manager.readSource(self.sources.paths[name])
+            else:
+                buffer = self._manager.assignText(name, self.sources.contents[name].decode())
+            self._roots[self._manager.getRawFileName(buffer.id)] = name
+            if name in self._verilog_roots:
+                begin = self._manager.assignText('`begin_keywords "1364-2005"\n')
+                buffers += [begin, buffer, self._manager.assignText("\n`end_keywords\n")]
+            else:
+                buffers.append(buffer)
+        self._tree = syntax.SyntaxTree.fromBuffers(buffers, self._manager, self._options())
+        self._note_includes()
+        return self._errors(self._tree.diagnostics, "syntax error: ")
+
+    def _parse_as_systemverilog(self, errors: list[str]) -> None:
+        """Files named .v may be SystemVerilog. If not, the error is that of the language with fewer."""
+        self._verilog_roots = set()
+        others = self._parse()
+        if others:
+            raise HwnnError(min(errors, others, key=len)[0])
+        self.sources = replace(self.sources, is_systemverilog=True)
+
+    def _note_includes(self) -> None:
+        """This comes before any message, which could quote a file that the design has no right to read."""
+        for directive in self._tree.getIncludeDirectives():
+            location = directive.syntax.sourceRange.start
+            try:
+                path = self._find(directive.path, location)
+            except Unsupported as error:
+                raise HwnnError(f"{self.place(location)}{error}") from None
+            if directive.buffer and not path.samefile(self._manager.getFullPath(directive.buffer.id)):
+                self._check_same(
+                    directive.path, path, self._manager.getFullPath(directive.buffer.id), location
+                )
+            self.included[str(path)] = self.sources.contents[directive.path] = read_source(path)
+
+    def _check_same(self, name: str, path: Path, opened: Path, location: Any) -> None:
+        if not self._is_allowed(opened) or read_source(opened) != read_source(path):
+            raise HwnnError(f"{self.place(location)}{name} names more than one file; remove or rename one")
+
+    def _working_folders(self) -> list[Path]:
+        return [self.sources.within or Path(), *self.sources.includes]
+
+    def _source_folders(self) -> list[Path]:
+        return list(dict.fromkeys(path.parent for path in self.sources.paths.values()))
+
+    def _is_allowed(self, path: Path) -> bool:
+        within = self.sources.within
+        return os.path.isfile(path) and (within is None or path.resolve().is_relative_to(within.resolve()))
+
+    def _find(self, name: str, location: Any) -> Path:
+        """The file that `name` stands for. Tools differ in whether they look beside the source first."""
+
+        def first_in(folders: Iterable[Path]) -> Path | None:
+            return next(filter(self._is_allowed, (folder / name for folder in folders)), None)
+
+        written_in = self._manager.getFullyExpandedLoc(location).buffer
+        beside = first_in([Path(self._manager.getRawFileName(written_in)).parent])
+        usual = first_in(self._working_folders())
+        if beside and usual and not beside.samefile(usual) and read_source(beside) != read_source(usual):
+            raise Unsupported(f"{name} could be {usual} or {beside}, and tools differ; remove or rename one")
+        found = beside or usual or first_in(self._source_folders())
+        if found is None:
+            remedy = (
+                "hand it in too"
+                if self.sources.within
+                else "put it beside the source, or give its folder with -I"
+            )
+            raise Unsupported(f"cannot open the file {name!r:.200}; {remedy}")
+        return found
+
+    def read_data(self, name: str, location: Any) -> tuple[str, bytes]:
+        """The path and contents of the file that `$readmemh` names at `location`."""
+        path = self._find(name, location)
+        self.sources.contents[name] = read_source(path)
+        return str(path), self.sources.contents[name]
+
+    def _top_name(self, preferred: str | None) -> str:
+        compilation = ast.Compilation()
+        compilation.addSyntaxTree(self._tree)
+        names = [
+            each.name
+            for each in compilation.getDefinitions()
+            if isinstance(each, ast.DefinitionSymbol) and each.definitionKind is ast.DefinitionKind.Module
+        ]
+        first = self.sources.labels[self.sources.roots[0]]
+        wanted = self.sources.top or preferred
+        if wanted in names:
+            return str(wanted)
+        if self.sources.top:
+            raise HwnnError(f"{first}: there is no module {wanted!r:.60}; give --top one of {_some(names)}")
+        used = set()
+        instances = {syntax.SyntaxKind.HierarchyInstantiation: lambda node: used.add(node.type.valueText)}
+        self._tree.root.visit(lookup_table=instances)
+        tops = [name for name in names if name not in used and not name.startswith("$")]
+        if len(tops) != 1:
+            found = f"any of {_some(tops)} could be the top" if tops else "there is no top module"
+            remedy = (
+                f"name the module to check {preferred}" if self.sources.within else "choose one with --top"
+            )
+            raise HwnnError(f"{first}: {found}; {remedy}")
+        return str(tops[0])
+
+    def _elaborate(self, top: str) -> Any:
+        options = ast.CompilationOptions()
+        options.flags = _FLAGS
+        options.topModules = {top}
+        options.paramOverrides = [f"{name}={value}" for name, value in self.sources.parameters.items()]
+        options.maxInstanceDepth = MAX_NESTING + 1
+        options.maxConstexprSteps = 2**24
+        options.defaultTimeScale = pyslang.TimeScale.fromString("1ns/1ps")
+        compilation = ast.Compilation(pyslang.Bag([options]))
+        compilation.addSyntaxTree(self._tree)
+        self._top_text = top  # slang keeps only a view of the name.
+        errors = self._errors(compilation.getSemanticDiagnostics())
+        if errors:
+            raise HwnnError(errors[0])
+        return compilation
+
+    def _check_parameters(self) -> None:
+        settable = [each.name for each in self.top.body.parameters if not each.isLocalParam]
+        for name in self.sources.parameters.keys() - settable:
+            remedy = f"give one of {_some(settable)}" if settable else "leave out -G"
+            raise HwnnError(
+                f"{self.place(self.top.body.location)}{self.top.name} has no parameter {name}; {remedy}"
+            )
+
+    def _errors(self, diagnostics: Any, kind: str = "") -> list[str]:
+        engine = pyslang.DiagnosticEngine(self._manager)
+        errors = []
+        for each in diagnostics:
+            if not each.isError() and each.code != Diags.DuplicateDefinition:
+                continue
+            try:
+                message = engine.formatMessage(each)
+            except UnicodeDecodeError:
+                message = "this text is not UTF-8"
+            message = " ".join(message.split())[:300]
+            if each.code == Diags.UnknownModule:
+                message = undefined_module(each.args[0])
+            elif each.code in _REMEDIES:
+                message = f"{message}; {_REMEDIES[each.code]}"
+            else:
+                message = kind + message
+            errors.append(
+                (self.place(each.location) or f"{self.sources.labels[self.sources.roots[0]]}: ") + message
+            )
+        return errors
+
+    def attributes(self, location: Any) -> Attributes:
+        """Those of a cell that the source at `location` makes."""
+        name = self._manager.getFileName(location)
+        return Attributes(f"{self._roots.get(name, name)}:{self._manager.getLineNumber(location)}")
+
+    def place(self, location: Any) -> str:
+        """`file:line: ` for a message, or nothing if `location` is in no file."""
+        source = self.attributes(location).src
+        return "" if re.match(r":|<", source) else f"{self.sources.relabel(source)}: "
+
+    def is_verilog(self, location: Any) -> bool:
+        """Whether `location` is in a file of Verilog-2005, or in one that it includes."""
+        location = self._manager.getFullyExpandedLoc(location)
+        while self._manager.isIncludedFileLoc(location):
+            location = self._manager.getFullyExpandedLoc(self._manager.getIncludedFrom(location.buffer))
+        name = self._roots.get(self._manager.getRawFileName(location.buffer))
+        return name in self._verilog_roots and name in self.sources.paths
+
+    def attributes_of(self, node: Statement | Symbol) -> list[Any]:
+        """The `(* ... *)` attributes that the source gives a statement or a symbol."""
+        return list(self._compilation.getAttributes(node))
+
+    def assigned_in(self, subroutine: Symbol) -> set[Symbol]:
+        if subroutine not in self._assigned:
+            self._assigned[subroutine] = {write.symbol for write in writes_in(subroutine.body)}
+        return self._assigned[subroutine]
+
+    def has_global_variables(self) -> bool:
+        """Whether a package or the compilation unit declares a variable or a net, which modules can share."""
+        scopes = [*self._compilation.getPackages(), *self._compilation.getCompilationUnits()]
+        members = (member for scope in scopes for member in scope)
+        return any(each.kind in (ast.SymbolKind.Variable, ast.SymbolKind.Net) for each in members)
+
+    def note_undefined(self, attributes: Attributes, cause: str) -> None:
+        self.undefined[f"{self.sources.relabel(attributes.src)}: {cause}"] = None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")

@@ -1,0 +1,411 @@
+"""slang's instances as modules of cells. Instances with the same parameters share one module."""
+
+from collections.abc import Iterator
+from functools import partial, reduce
+from itertools import product
+
+from pyslang.ast import (
+    ArgumentDirection,
+    ExpressionKind,
+    ProceduralBlockKind,
+    SymbolKind,
+)
+
+from hwnn.errors import HwnnError
+from hwnn.verify.native.design import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
+from hwnn.verify.native.netlist import MAX_INSTANCES
+from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
+from hwnn.verify.reader.compilation import Compilation
+from hwnn.verify.reader.constants import width_of
+from hwnn.verify.reader.processes import Processes
+from hwnn.verify.reader.statements import Interpreter
+from hwnn.verify.reader.usage import (
+    Expression,
+    Symbol,
+    events_of,
+    find,
+    is_edge,
+    targets_of,
+)
+from hwnn.verify.reader.variables import SymbolTable, Variable
+
+_DIRECTIONS = {
+    ArgumentDirection.In: "input",
+    ArgumentDirection.Out: "output",
+    ArgumentDirection.InOut: "inout",
+}
+_GATES = {"and": "$and", "or": "$or", "xor": "$xor", "nand": "$and", "nor": "$or", "xnor": "$xor"}
+_INVERTING_GATES = "nand", "nor", "xnor", "not", "notif0", "notif1"
+_UNDRIVEN_LEVELS = {"supply0": "0", "supply1": "1"}
+
+
+class Hierarchy:
+    """The `modules` of a compilation's top instance, which has the top module's own name.
+
+    If any module reaches into another, by an interface or a hierarchical name, all are flattened.
+    """
+
+    def __init__(self, compilation: Compilation) -> None:
+        self.compilation = compilation
+        self.modules: dict[str, Module] = {}
+        self._names: dict[Symbol, str] = {}
+        self.is_flat = compilation.has_global_variables() or _reaches_outside(compilation.top.body, set())
+        self.module_of(compilation.top)
+
+    def module_of(self, instance: Symbol) -> str:
+        body = instance.canonicalBody or instance.body
+        if body not in self._names:
+            name = f"{body.name}${len(self._names)}" if self._names else body.name
+            self._names[body] = name
+            self.modules[name] = _ModuleBuilder(self, body).build()
+        return self._names[body]
+
+
+def _members(scope: Symbol, flatten: bool = False) -> Iterator[Symbol]:
+    """The members of a scope and of its generate blocks; with `flatten`, those of its instances too."""
+    for member in scope.elements if scope.kind is SymbolKind.InstanceArray else scope:
+        if member.kind in (SymbolKind.GenerateBlockArray, SymbolKind.InstanceArray):
+            yield from _members(member, flatten)
+        elif member.kind is SymbolKind.GenerateBlock:
+            if not member.isUninstantiated:
+                yield from _members(member, flatten)
+        else:
+            yield member
+            if flatten and member.kind is SymbolKind.Instance:
+                yield from _members(member.body, flatten)
+
+
+def _connections(instance: Symbol) -> list[Expression]:
+    if instance.kind is SymbolKind.PrimitiveInstance:
+        return list(instance.portConnections)
+    return [each.expression for each in instance.portConnections if each.expression is not None]
+
+
+def _reaches_outside(body: Symbol, seen: set[Symbol]) -> bool:
+    """Whether this module, or one below it, has an interface or names something in another module."""
+    seen.add(body)
+    for member in _members(body):
+        is_instance = member.kind is SymbolKind.Instance
+        if member.kind is SymbolKind.InterfacePort or (is_instance and member.isInterface):
+            return True
+        for node in _connections(member) if is_instance else [member]:
+            for each in find(node, ExpressionKind.HierarchicalValue, ExpressionKind.Call):
+                if each.kind is ExpressionKind.Call and each.isSystemCall:
+                    continue
+                symbol = each.subroutine if each.kind is ExpressionKind.Call else each.symbol
+                home = symbol.parentScope.containingInstance
+                if home is not None and home != body:
+                    return True
+        if is_instance:
+            inner = member.canonicalBody or member.body
+            if inner not in seen and _reaches_outside(inner, seen):
+                return True
+    return False
+
+
+class _ModuleBuilder:
+    def __init__(self, hierarchy: Hierarchy, body: Symbol) -> None:
+        self._hierarchy = hierarchy
+        self._compilation = hierarchy.compilation
+        self._body = body
+        self._builder = CellBuilder()
+        self._module = self._builder.module
+        self._table = SymbolTable(self._builder, body.hierarchicalPath)
+        self._processes = Processes(self._table, self._compilation)
+
+    def build(self) -> Module:
+        members = self._list_members()
+        for member in members:
+            self._note_writes(member)
+        interpreter = self._processes.interpreter()
+        for member in members:
+            if member.kind in (SymbolKind.Variable, SymbolKind.Net):
+                self._declare(interpreter, member)
+        for member in members:
+            if member.kind is SymbolKind.Port and _initialises_variable(member):
+                interpreter.initialise(interpreter.variable(member.internalSymbol), member.initializer)
+        # Initial values come first, so that a variable which nothing else assigns reads as a constant.
+        for member in members:
+            if (
+                member.kind is SymbolKind.ProceduralBlock
+                and member.procedureKind is ProceduralBlockKind.Initial
+            ):
+                self._processes.add_initial(member)
+        for member in members:
+            self._add(member)
+        for port in self._body.portList:
+            self._add_port(port)
+        self._processes.finish()
+        self._finish_variables()
+        self._module.attributes = self._compilation.attributes(self._body.definition.location)
+        return self._module
+
+    def _error(self, symbol: Symbol, message: str) -> HwnnError:
+        return HwnnError(self._compilation.place(symbol.location) + message)
+
+    def _list_members(self) -> list[Symbol]:
+        members = []
+        instances = 0
+        for member in _members(self._body, self._hierarchy.is_flat):
+            members.append(member)
+            instances += member.kind is SymbolKind.Instance
+            if instances > MAX_INSTANCES:
+                raise self._error(
+                    member, f"the design passes the limit of {MAX_INSTANCES:,} instances; check it in parts"
+                )
+        return members
+
+    def _declare(self, interpreter: Interpreter, symbol: Symbol) -> None:
+        self._builder.attributes = self._compilation.attributes(symbol.location)
+        try:
+            interpreter.variable(symbol)
+        except Unsupported:  # Its type has no bits. That matters only where it is read.
+            return
+        except HwnnError as error:
+            raise self._error(symbol, str(error)) from None
+
+    def _note_writes(self, member: Symbol) -> None:
+        match member.kind:
+            case SymbolKind.ProceduralBlock:
+                if member.procedureKind not in (ProceduralBlockKind.Initial, ProceduralBlockKind.Final):
+                    self._table.note_writes(member.body, sum(map(is_edge, events_of(member))))
+            case SymbolKind.ContinuousAssign:
+                self._note_continuous(member, member.assignment)
+            case SymbolKind.Instance | SymbolKind.PrimitiveInstance:
+                for connection in _connections(member):
+                    self._note_continuous(member, connection)
+            case SymbolKind.Port if member.internalSymbol and member.direction is not ArgumentDirection.Out:
+                self._table.note_driven(member.internalSymbol)
+
+    def _note_continuous(self, member: Symbol, expression: Expression) -> None:
+        self._table.note_writes(expression)
+        if expression.kind is not ExpressionKind.Assignment:
+            return
+        for write in targets_of(expression.left, blocking=True):
+            symbol = write.symbol
+            if symbol.kind is not SymbolKind.Variable:
+                continue
+            if self._compilation.is_verilog(symbol.location):
+                raise self._error(
+                    member,
+                    f"{symbol.name} is a reg, which Verilog lets only an always block assign; "
+                    "declare it as a wire, "
+                    "or end the file's name in .sv",
+                )
+            if symbol.initializer is not None:
+                raise self._error(
+                    member, f"{symbol.name} has an initial value and a continuous driver; leave it one"
+                )
+
+    def _add(self, member: Symbol) -> None:
+        match member.kind:
+            case SymbolKind.ProceduralBlock:
+                if member.procedureKind not in (ProceduralBlockKind.Initial, ProceduralBlockKind.Final):
+                    self._processes.add_always(member)
+            case SymbolKind.ContinuousAssign:
+                self._builder.attributes = self._compilation.attributes(member.assignment.sourceRange.start)
+                assignment = member.assignment
+                self._processes.add_continuous(
+                    assignment, lambda run: run.evaluate(assignment), member.delay is not None
+                )
+            case SymbolKind.Net if member.initializer is not None:
+                self._drive(member, member.initializer, member.delay is not None)
+            case SymbolKind.Instance:
+                self._add_instance(member)
+            case SymbolKind.PrimitiveInstance:
+                self._add_gate(member)
+            case SymbolKind.NetAlias:
+                raise self._error(member, "alias cannot be synthesised; use assign")
+
+    def _drive(self, symbol: Symbol, expression: Expression, delayed: bool = False) -> None:
+        self._builder.attributes = self._compilation.attributes(expression.sourceRange.start)
+        variable = self._table.static.get(symbol)
+        if variable:
+            bits = self._processes.follow(expression, variable.width, delayed)
+            self._table.drive(variable, tuple(variable.nets), bits)
+
+    def _port_variable(self, port: Symbol) -> Variable:
+        if port.kind is SymbolKind.InterfacePort:
+            raise self._error(
+                port, f"the top module's port {port.name} is an interface; give a top with plain ports"
+            )
+        is_plain = (
+            port.kind is SymbolKind.Port and port.direction in _DIRECTIONS and port.internalExpr is None
+        )
+        if not is_plain or port.internalSymbol not in self._table.static:
+            raise self._error(
+                port, f"the port {port.name} cannot be synthesised; make it a plain input or output"
+            )
+        return self._table.static[port.internalSymbol]
+
+    def _add_port(self, port: Symbol) -> None:
+        if port.kind is SymbolKind.Port and port.isNullPort:
+            return
+        variable = self._port_variable(port)
+        self._builder.attributes = self._compilation.attributes(port.location)
+        bits = self._table.read(variable, 0, variable.width)
+        if port.direction is ArgumentDirection.In:
+            bits = tuple(self._builder.nets(variable.width))
+            self._table.drive(variable, tuple(variable.nets), bits)
+        self._module.ports[port.name] = Port(_DIRECTIONS[port.direction], list(bits))
+
+    def _add_instance(self, instance: Symbol) -> None:
+        if any(each.name == "blackbox" for each in self._compilation.attributes_of(instance.definition)):
+            raise self._error(
+                instance,
+                f"synthesis leaves {instance.definition.name} empty, as a blackbox; remove that attribute",
+            )
+        place = self._compilation.attributes(instance.location)
+        ports: dict[str, LocalBits] = {}
+        for connection in instance.portConnections:
+            port = connection.port
+            expression = connection.expression
+            self._builder.attributes = place
+            if expression is None or port.kind is SymbolKind.InterfacePort:
+                continue
+            is_output = port.direction is ArgumentDirection.Out
+            if is_output and expression.kind is not ExpressionKind.Assignment:
+                continue  # It is unconnected, and this is its initial value.
+            if port.direction is ArgumentDirection.InOut and expression.kind is ExpressionKind.Assignment:
+                expression = expression.left
+            if self._hierarchy.is_flat:
+                variable = self._port_variable(port)
+                if is_output:
+                    self._connect_output(expression, self._table.read(variable, 0, variable.width))
+                else:
+                    self._drive(variable.symbol, expression)
+                continue
+            try:
+                width = width_of(port.type)
+            except Unsupported as error:
+                raise self._error(port, str(error)) from None
+            bits = (
+                tuple(self._builder.nets(width)) if is_output else self._processes.follow(expression, width)
+            )
+            if is_output:
+                self._connect_output(expression, bits)
+            ports[port.name] = list(bits)
+        if not self._hierarchy.is_flat:
+            cell = Instance(self._hierarchy.module_of(instance), ports, {}, place, hide_name=0)
+            self._module.cells[self._table.name_of(instance)] = cell
+
+    def _connect_output(self, connection: Expression, bits: Bits, delayed: bool = False) -> None:
+        self._processes.add_continuous(connection, lambda run: run.assign_output(connection, bits), delayed)
+
+    def _add_gate(self, gate: Symbol) -> None:
+        self._builder.attributes = self._compilation.attributes(gate.location)
+        name = gate.primitiveType.name
+        terminals = list(gate.portConnections)
+        outputs = [each for each in terminals if each.kind is ExpressionKind.Assignment]
+        inputs = [
+            self._processes.follow(each, 1)[:1]
+            for each in terminals
+            if each.kind is not ExpressionKind.Assignment
+        ]
+        if name in _GATES:
+            bits = reduce(partial(self._builder.bitwise, _GATES[name]), inputs)
+        elif name in ("buf", "not"):
+            bits = inputs[0]
+        elif name.startswith(("bufif", "notif")) and gate.primitiveType.syntax is None:
+            enable = self._builder.equal(inputs[1], (name[-1],))
+            bits = self._builder.mux(enable, inputs[0], ("z",))
+        else:
+            bits = self._builder.refusal(
+                1, f"the primitive {name} cannot be synthesised; use gates or assign"
+            )
+        if name in _INVERTING_GATES:
+            bits = self._builder.invert(bits)
+        for output in outputs:
+            self._connect_output(output, bits, gate.delay is not None)
+
+    def _finish_variables(self) -> None:
+        """Give every variable's nets their drivers' bits, throughout the module."""
+        variables = [each for each in self._table.static.values() if each.nets]
+        for variable in variables:
+            self._finish_drivers(variable)
+        for variable in self._table.static.values():
+            if variable.is_memory and variable.fault:
+                self._refuse_reads(variable)
+        aliases = self._resolved_aliases()
+
+        def resolved(bits: LocalBits) -> LocalBits:
+            return list(map(aliases.get, bits, bits))
+
+        for cell in self._module.cells.values():
+            cell.connections = {port: resolved(bits) for port, bits in cell.connections.items()}
+        for port in self._module.ports.values():
+            port.bits = resolved(port.bits)
+        for read in self._module.late_reads:
+            read.bits = resolved(read.bits)
+            read.assigned = resolved(read.assigned)
+        for variable in variables:
+            for name, nets, attributes in self._wires(variable):
+                self._module.netnames[name] = Wire(resolved(list(nets)), attributes)
+        for name, port in self._module.ports.items():
+            self._module.netnames.setdefault(name, Wire(port.bits))
+
+    def _finish_drivers(self, variable: Variable) -> None:
+        aliases = self._table.aliases
+        symbol = variable.symbol
+        is_net = symbol.kind is SymbolKind.Net
+        if variable.fault and variable.has_several_drivers and is_net:
+            place, message = variable.fault
+            raise HwnnError(f"{self._compilation.sources.relabel(place.src)}: {message}")
+        if variable.fault:
+            aliases.update(zip(variable.nets, self._table.refusal(variable, variable.width), strict=True))
+        elif variable.initial is not None:
+            for net, digit in zip(variable.nets, variable.initial.decode(), strict=True):
+                aliases.setdefault(net, digit)
+        elif is_net and symbol.netType.name in _UNDRIVEN_LEVELS:
+            aliases.update(dict.fromkeys(variable.nets, _UNDRIVEN_LEVELS[symbol.netType.name]))
+
+    def _refuse_reads(self, memory: Variable) -> None:
+        assert memory.fault
+        place, message = memory.fault
+        for name, cell in self._module.cells.items():
+            if cell.type == "$memrd_v2" and cell.parameters["MEMID"] == f"\\{memory.name}":
+                self._module.cells[name] = Instance(
+                    REFUSAL, {"Y": cell.connections["DATA"]}, {"MESSAGE": message}, place
+                )
+
+    def _resolved_aliases(self) -> dict[Bit, Bit]:
+        """The constant, port or cell output behind each variable's net."""
+        aliases = self._table.aliases
+        resolved: dict[Bit, Bit] = {}
+        for net, bit in aliases.items():
+            if bit not in aliases:
+                resolved[net] = bit
+                continue
+            path = {net: None}
+            while bit in aliases and bit not in resolved and bit not in path:
+                path[bit] = None
+                bit = aliases[bit]
+            if bit in path:
+                variable = self._table.owner(int(bit))
+                self._builder.attributes = self._compilation.attributes(variable.symbol.location)
+                message = f"{variable.name} is part of a combinational loop; break the loop with a register"
+                (bit,) = self._builder.refusal(1, message)
+            resolved.update(dict.fromkeys(path, resolved.get(bit, bit)))
+        return resolved
+
+    def _wires(self, variable: Variable) -> Iterator[tuple[str, Bits, Attributes]]:
+        """The name, nets and attributes of each word of a variable."""
+        indices = []
+        for each in variable.dimensions:
+            step = 1 if each.right < each.left else -1
+            indices.append([f"[{index}]" for index in range(each.right, each.left + step, step)])
+        words = split(tuple(variable.nets), variable.word_width)
+        for suffix, nets in zip(product(*indices), words, strict=True):
+            attributes = Attributes()
+            if variable.initial is not None and not variable.fault:
+                start = int(nets[0]) - variable.nets.start
+                pairs = zip(nets, variable.initial_bits(start, len(nets)), strict=True)
+                digits = [str(digit) if net in self._table.registers else "x" for net, digit in pairs]
+                attributes = Attributes(init="".join(reversed(digits)))
+            yield variable.name + "".join(suffix), nets, attributes
+
+
+def _initialises_variable(port: Symbol) -> bool:
+    """Whether a port's `= value` is an initial value, and not the default of an input."""
+    is_variable = port.internalSymbol is not None and port.internalSymbol.kind is SymbolKind.Variable
+    return is_variable and port.direction is ArgumentDirection.Out and port.initializer is not None

@@ -1,0 +1,139 @@
+"""SystemVerilog's operators on integers. slang has already given each operand its width and sign."""
+
+from pyslang.ast import BinaryOperator as Binary
+from pyslang.ast import ExpressionKind
+from pyslang.ast import UnaryOperator as Unary
+
+from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, concatenate, constant, split
+from hwnn.verify.reader.constants import width_of
+from hwnn.verify.reader.usage import Expression
+
+X_COMPARISON = (
+    "a comparison with x or z can be true in a simulator, but never in hardware; remove it, "
+    "or use casez for bits that do not matter"
+)
+
+_ARITHMETIC = {
+    Binary.Add: "$add",
+    Binary.Subtract: "$sub",
+    Binary.Multiply: "$mul",
+    Binary.Divide: "$div",
+    Binary.Mod: "$mod",
+}
+_BITWISE = {Binary.BinaryAnd: "$and", Binary.BinaryOr: "$or", Binary.BinaryXor: "$xor"}
+_REDUCTIONS = {
+    Unary.BitwiseAnd: CellBuilder.all,
+    Unary.BitwiseOr: CellBuilder.any,
+    Unary.BitwiseXor: CellBuilder.parity,
+}
+# Operators whose result is the inverse of another's.
+_INVERTED_UNARY = {
+    Unary.BitwiseNand: Unary.BitwiseAnd,
+    Unary.BitwiseNor: Unary.BitwiseOr,
+    Unary.BitwiseXnor: Unary.BitwiseXor,
+    Unary.LogicalNot: Unary.BitwiseOr,
+    Unary.BitwiseNot: Unary.Plus,
+}
+_INVERTED_BINARY = {
+    Binary.BinaryXnor: Binary.BinaryXor,
+    Binary.Inequality: Binary.Equality,
+    Binary.CaseInequality: Binary.CaseEquality,
+    Binary.WildcardInequality: Binary.WildcardEquality,
+    Binary.GreaterThanEqual: Binary.LessThan,
+    Binary.LessThanEqual: Binary.GreaterThan,
+}
+# Operators that pass their context's width on to their operands, or to the left one alone.
+_WIDENED_UNARY = Unary.Plus, Unary.Minus, Unary.BitwiseNot
+_WIDENED_BOTH = {*_ARITHMETIC, *_BITWISE, Binary.BinaryXnor}
+_WIDENED_LEFT = {Binary.Power, *(each for each in Binary if "Shift" in each.name)}
+
+
+def unary(builder: CellBuilder, operator: Unary, bits: Bits) -> Bits:
+    if operator in _INVERTED_UNARY:
+        return builder.invert(unary(builder, _INVERTED_UNARY[operator], bits))
+    if operator in _REDUCTIONS:
+        return (_REDUCTIONS[operator](builder, bits),)
+    if operator is Unary.Minus:
+        return builder.arithmetic("$sub", constant(0, len(bits)), bits)
+    return bits
+
+
+def binary(builder: CellBuilder, operator: Binary, a: Bits, a_signed: bool, b: Bits, b_signed: bool) -> Bits:
+    """Any operator but those that may skip their second operand."""
+    if operator in _ARITHMETIC:
+        return builder.arithmetic(_ARITHMETIC[operator], a, b, a_signed and b_signed)
+    if operator in _BITWISE:
+        return builder.bitwise(_BITWISE[operator], a, b)
+    if operator in _INVERTED_BINARY:
+        return builder.invert(binary(builder, _INVERTED_BINARY[operator], a, a_signed, b, b_signed))
+    match operator:
+        case Binary.LogicalShiftLeft | Binary.ArithmeticShiftLeft:
+            return builder.shift("$shl", a, b)
+        case Binary.ArithmeticShiftRight if a_signed:
+            return builder.shift("$sshr", a, b)
+        case Binary.LogicalShiftRight | Binary.ArithmeticShiftRight:
+            return builder.shift("$shr", a, b)
+        case Binary.LessThan:
+            return (builder.less(a, b, a_signed and b_signed),)
+        case Binary.GreaterThan:
+            return (builder.less(b, a, a_signed and b_signed),)
+        case Binary.Equality:
+            return (builder.equal(a, b),)
+        case Binary.CaseEquality:
+            return (matches(builder, a, b, "", ""),)
+        case Binary.WildcardEquality:
+            return (matches(builder, a, b, "", "xz"),)
+        case Binary.LogicalEquivalence:
+            return (builder.equal((builder.any(a),), (builder.any(b),)),)
+        case Binary.Power:
+            return builder.power(a, a_signed, b, b_signed)
+    raise Unsupported(f"the operator {operator.name} cannot be synthesised; write it another way")
+
+
+def matches(builder: CellBuilder, value: Bits, pattern: Bits, value_wildcards: str, wildcards: str) -> Bit:
+    """Whether `value` equals `pattern`, leaving out the positions where either holds one of its wildcards."""
+    skipped_values = set[Bit](value_wildcards)
+    skipped = set[Bit](wildcards)
+    pairs = [
+        (x, y) for x, y in zip(value, pattern, strict=True) if x not in skipped_values and y not in skipped
+    ]
+    if not pairs:
+        return "1"
+    value, pattern = zip(*pairs, strict=True)
+    if not {"x", "z"}.isdisjoint(value + pattern):
+        raise Unsupported(X_COMPARISON)
+    return builder.equal(value, pattern)
+
+
+def count_ones(builder: CellBuilder, bits: Bits, width: int) -> Bits:
+    total = constant(0, width)
+    for bit in bits:
+        total = builder.arithmetic("$add", total, (bit, *constant(0, width - 1)))
+    return total
+
+
+def reverse_slices(bits: Bits, size: int) -> Bits:
+    """What `{<< size {bits}}` gives. A short slice is left over at the top of `bits`."""
+    return concatenate(reversed(split(bits, size)))
+
+
+def restore_slices(bits: Bits, size: int) -> Bits:
+    """The inverse of `reverse_slices`."""
+    short = len(bits) % size
+    return reverse_slices(bits[short:], size) + bits[:short]
+
+
+def self_determined_width(expression: Expression) -> int:
+    """The width that an expression has where its context does not widen it."""
+    match expression.kind:
+        case ExpressionKind.Conversion if expression.isImplicit:
+            return self_determined_width(expression.operand)
+        case ExpressionKind.UnaryOp if expression.op in _WIDENED_UNARY:
+            return self_determined_width(expression.operand)
+        case ExpressionKind.BinaryOp if expression.op in _WIDENED_LEFT:
+            return self_determined_width(expression.left)
+        case ExpressionKind.BinaryOp if expression.op in _WIDENED_BOTH:
+            return max(self_determined_width(expression.left), self_determined_width(expression.right))
+        case ExpressionKind.ConditionalOp:
+            return max(self_determined_width(expression.left), self_determined_width(expression.right))
+    return width_of(expression.type)

@@ -1,0 +1,372 @@
+"""`always` and `initial` blocks and continuous assignments, as the drivers of a module's variables.
+
+Where a simulator would run one differently from the logic that synthesis builds, its variables are refused.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import combinations
+from typing import Any
+
+from msgspec.structs import replace
+from pyslang.ast import EdgeKind, ExpressionKind, ProceduralBlockKind, StatementKind, TimingControlKind
+
+from hwnn.verify.native.design import Attributes, LateRead
+from hwnn.verify.reader.cells import (
+    ROM_PREFIX,
+    Bit,
+    Bits,
+    Unsupported,
+    concatenate,
+    resize,
+    text_of,
+    undefined,
+)
+from hwnn.verify.reader.compilation import Compilation
+from hwnn.verify.reader.statements import Interpreter, MissedEvents
+from hwnn.verify.reader.states import ClockedState, InitialState, State, WritePort
+from hwnn.verify.reader.usage import (
+    Expression,
+    Node,
+    Statement,
+    Symbol,
+    events_of,
+    find,
+    is_edge,
+    is_local,
+    loop_variables,
+    signals_in,
+    writes_in,
+)
+from hwnn.verify.reader.variables import SymbolTable, Variable
+
+_WAITS = "a simulator obeys this delay or wait, and synthesis ignores it; remove it"
+_NOT_LISTED = (
+    "the sensitivity list lacks {0}, so a simulator keeps an old value where synthesis does not; "
+    "use always @*"
+)
+_NOT_AN_ARGUMENT = (
+    "a function or task reads {0}, which is not its argument, "
+    "so a simulator keeps an old value where synthesis "
+    "does not; pass it as an argument"
+)
+_RESET_TO_SIGNAL = (
+    "{0} takes a signal's value in an asynchronous reset, which a simulator does only at an edge; "
+    "check the reset's polarity, and reset it to a constant"
+)
+# A word of a variable, its nets, and their values.
+_Result = tuple[Variable, Bits, Bits]
+
+
+class Processes:
+    """Adds the cells of one module's processes, and drives the variables of its `table`."""
+
+    def __init__(self, table: SymbolTable, compilation: Compilation) -> None:
+        self._table = table
+        self._builder = table.builder
+        self._compilation = compilation
+        self._clocked_count = 0
+        self._ports: list[tuple[WritePort, Bit, bool]] = []
+
+    def interpreter(self, state: State | None = None) -> Interpreter:
+        return Interpreter(state or State(self._table), self._compilation)
+
+    def add_initial(self, process: Symbol) -> None:
+        state = InitialState(self._table)
+        self.interpreter(state).execute(process.body)
+        state.finish()
+
+    def add_always(self, process: Symbol) -> None:
+        place = self._compilation.attributes(process.location)
+        self._builder.attributes = place
+        events = events_of(process)
+        try:
+            if process.procedureKind in (ProceduralBlockKind.AlwaysComb, ProceduralBlockKind.AlwaysLatch):
+                self._add_combinational(process.body, None, place)
+            elif not events or any(map(_is_unsynthesisable, events)):
+                raise Unsupported(
+                    "synthesis needs this block to start with @* or with a clock edge; start it so"
+                )
+            elif all(map(is_edge, events)):
+                self._add_clocked(process.body.stmt, events, place)
+            elif any(map(is_edge, events)):
+                raise Unsupported(
+                    "this block waits for both edges and levels, which cannot be synthesised; use edges"
+                )
+            else:
+                self._add_combinational(process.body.stmt, events, place)
+        except MissedEvents:
+            self._refuse(process.body, _WAITS)
+        except Unsupported as error:
+            self._refuse(process.body, str(error))
+
+    def add_continuous(self, node: Node, run: Callable[[Interpreter], object], delayed: bool = False) -> None:
+        """`run` makes the assignment, and `node` holds all that it names."""
+        place = self._builder.attributes
+        interpreter = self.interpreter()
+        try:
+            run(interpreter)
+        except MissedEvents:
+            self._refuse(node, _WAITS)
+            return
+        except Unsupported as error:
+            self._refuse(node, str(error))
+            return
+        results = interpreter.state.results()
+        self._builder.attributes = place
+        if interpreter.has_called:
+            results = self._check_sensitivity(results, *self._named_in(node), _NOT_AN_ARGUMENT)
+        for variable, nets, bits in results:
+            self._table.drive(variable, nets, self._delayed(bits) if delayed else bits)
+
+    def follow(self, expression: Expression, width: int, delayed: bool = False) -> Bits:
+        """The value of `expression`, as the right side of a continuous assignment."""
+        place = self._builder.attributes
+        interpreter = self.interpreter()
+        try:
+            bits = interpreter.evaluate(expression)
+        except MissedEvents:
+            return self._builder.refusal(width, _WAITS)
+        except Unsupported as error:
+            return self._builder.refusal(width, str(error))
+        self._builder.attributes = place
+        if interpreter.has_called:
+            self._drive_all(interpreter.state.results())
+            bits = self._guard_sensitivity(bits, *self._named_in(expression), _NOT_AN_ARGUMENT)
+        return self._delayed(bits) if delayed else bits
+
+    def _drive_all(self, results: list[_Result]) -> None:
+        for result in results:
+            self._table.drive(*result)
+
+    def _refuse(self, node: Node, message: str) -> None:
+        self.interpreter().refuse(node, message)
+
+    def _delayed(self, bits: Bits) -> Bits:
+        """A copy that a simulator makes later in the time step, or after it. That matters only to a clock."""
+        if len(bits) > 1:
+            return bits
+        copy = tuple(self._builder.nets(1))
+        self._builder.add("$pos", {"DELAYED": "1"}, A=bits, Y=copy)
+        return copy
+
+    def _add_combinational(self, body: Statement, events: list[Any] | None, place: Attributes) -> None:
+        """`events` is None for `always_comb`."""
+        interpreter = self.interpreter()
+        interpreter.execute(body)
+        self._builder.attributes = place
+        if interpreter.suspended:
+            raise MissedEvents
+        state = interpreter.state
+        results = state.results()
+        if events is None:
+            # Its sensitivity list leaves out whatever it assigns.
+            written = {net for _, nets, _ in results for net in nets}
+            results = self._check_reads(results, written.__contains__)
+        else:
+            results = self._check_reads(results, state.is_blocking)
+            if events[0].kind is not TimingControlKind.ImplicitEvent:
+                results = self._check_sensitivity(results, *self._listed(events), _NOT_LISTED)
+            elif _never_starts(body, results):
+                raise Unsupported(
+                    "this always @* block reads no signal, so a simulator never runs it; "
+                    "use assign or always_comb"
+                )
+            elif interpreter.has_called:
+                results = self._check_sensitivity(results, *self._named_in(body), _NOT_AN_ARGUMENT)
+        for variable, nets, bits in results:
+            self._table.drive(variable, nets, bits if state.is_blocking(nets[0]) else self._delayed(bits))
+
+    def _check_reads(self, results: list[_Result], is_own: Callable[[Bit], bool]) -> list[_Result]:
+        """Refuse the words that depend on a value which the block's own last run left."""
+        leaves, _ = self._builder.support(concatenate(bits for _, _, bits in results))
+        if not any(map(is_own, leaves)):
+            return results
+        checked = []
+        for variable, nets, bits in results:
+            stale = sorted(filter(is_own, self._builder.support(bits)[0]))
+            if stale:
+                message = (
+                    f"this block reads {self._name_of(stale[0])} before its assignment takes effect, "
+                    "which is a "
+                    "combinational loop or an old value in a simulator; assign it first, with ="
+                )
+                bits = self._builder.refusal(len(bits), message)
+            checked.append((variable, nets, bits))
+        return checked
+
+    def _listed(self, events: list[Any]) -> tuple[set[Bit], set[str]]:
+        """The nets and memories of a sensitivity list."""
+        interpreter = self.interpreter()
+        nets: set[Bit] = set()
+        memories: set[str] = set()
+        for event in events:
+            bits = interpreter.evaluate(event.expr)
+            nets.update(bits)
+            if event.expr.kind is ExpressionKind.NamedValue:
+                memories.add(interpreter.variable(event.expr.symbol).name)
+        return nets, memories
+
+    def _named_in(self, node: Node) -> tuple[set[Bit], set[str]]:
+        """The nets and memories of an implicit sensitivity list."""
+        variables = [self._table.static[each] for each in signals_in(node) if each in self._table.static]
+        return {net for each in variables for net in each.nets}, {each.name for each in variables}
+
+    def _check_sensitivity(
+        self, results: list[_Result], nets: set[Bit], memories: set[str], wording: str
+    ) -> list[_Result]:
+        """Guard the words that depend on something outside the list of `nets` and `memories`."""
+        every_bit = concatenate(bits for _, _, bits in results)
+        if not any(self._unlisted(every_bit, nets, memories)):
+            return results
+        return [
+            (variable, own, self._guard_sensitivity(bits, nets, memories, wording))
+            for variable, own, bits in results
+        ]
+
+    def _guard_sensitivity(self, bits: Bits, nets: set[Bit], memories: set[str], wording: str) -> Bits:
+        """A signal that is constant need not be in the list, but only the whole design shows which are."""
+        unlisted_nets, unlisted_memories = self._unlisted(bits, nets, memories)
+        if unlisted_memories:
+            return self._builder.refusal(len(bits), wording.format(unlisted_memories[0]))
+        names = list(dict.fromkeys(map(self._name_of, unlisted_nets)))
+        return self._builder.guard(bits, tuple(unlisted_nets), wording.format(", ".join(names[:4])))
+
+    def _unlisted(self, bits: Bits, nets: set[Bit], memories: set[str]) -> tuple[list[Bit], list[str]]:
+        leaves, read = self._builder.support(bits, listed=nets)
+        return sorted(leaves), sorted(name for name in read - memories if not name.startswith(ROM_PREFIX))
+
+    def _name_of(self, net: Bit) -> str:
+        return self._table.owner(int(net)).name
+
+    def _add_clocked(self, body: Statement, events: list[Any], place: Attributes) -> None:
+        clock, resets = _clock_and_resets(body, events)
+        interpreter = self.interpreter()
+        clock_bit = interpreter.evaluate(clock.expr)[0]
+        rising = clock.edge is EdgeKind.PosEdge
+        inactive: dict[Bit, Bit] = {}
+        for event in resets:
+            inactive[interpreter.evaluate(event.expr)[0]] = "0" if event.edge is EdgeKind.PosEdge else "1"
+        state = self._run_clocked(body, inactive)
+        loads = self._reset_values(body, inactive, place)
+        self._clocked_count += 1
+        self._builder.attributes = replace(place, process=self._clocked_count)
+        active = tuple(self._builder.not_(net) if level == "1" else net for net, level in inactive.items())
+        in_reset = self._builder.any(active)
+        next_values = state.final_values()
+        for variable, nets in state.words(next_values.keys() | loads.keys()):
+            parameters = {"CLK_POLARITY": str(int(rising)), "ALOAD_POLARITY": "1"}
+            if any(map(state.is_blocking, nets)):
+                parameters["BLOCKING"] = variable.name
+            reset = tuple(net for net in nets if net in loads)
+            if reset:
+                load = tuple(loads[net] for net in reset)
+                load = self._builder.guard(load, load, _RESET_TO_SIGNAL.format(variable.name))
+                data = tuple(next_values.get(net, net) for net in reset)
+                ports = {"CLK": (clock_bit,), "ALOAD": (in_reset,), "AD": load, "D": data}
+                self._add_register("$aldff", parameters, variable, reset, ports)
+            held = tuple(net for net in nets if net not in loads)
+            if held:
+                data = self._builder.mux(in_reset, held, tuple(next_values[net] for net in held))
+                self._add_register("$dff", parameters, variable, held, {"CLK": (clock_bit,), "D": data})
+        running = self._builder.not_(in_reset)
+        for port in state.ports:
+            enables = self._builder.bitwise("$and", port.enables, (running,) * len(port.enables))
+            attributes = replace(port.attributes, process=self._clocked_count)
+            self._ports.append((port._replace(enables=enables, attributes=attributes), clock_bit, rising))
+        for bits, assigned, attributes in state.late_reads:
+            self._builder.module.late_reads.append(LateRead(list(bits), list(assigned), attributes))
+
+    def _add_register(
+        self, kind: str, parameters: dict[str, str], variable: Variable, nets: Bits, ports: dict[str, Bits]
+    ) -> None:
+        output = tuple(self._builder.nets(len(nets)))
+        self._builder.add(kind, parameters, **ports, Q=output)
+        self._table.drive(variable, nets, output)
+        self._table.registers.update(nets)
+
+    def _run_clocked(self, body: Statement, levels: dict[Bit, Bit]) -> ClockedState:
+        state = ClockedState(self._table, levels, loop_variables(body))
+        self.interpreter(state).execute(body)
+        return state
+
+    def _reset_values(self, body: Statement, inactive: dict[Bit, Bit], place: Attributes) -> dict[int, Bit]:
+        """What the block assigns to each net while an asynchronous reset is active."""
+        outcomes = []
+        for net, level in inactive.items():
+            state = self._run_clocked(body, inactive | {net: "1" if level == "0" else "0"})
+            self._builder.attributes = place
+            if state.ports:
+                raise Unsupported(
+                    f"the memory {state.ports[0].memory.name} is written in an asynchronous reset; "
+                    "move that out"
+                )
+            outcomes.append({own: bit for own, bit in state.final_values().items() if own != bit})
+        if any(each != outcomes[0] for each in outcomes):
+            raise Unsupported(
+                "this block has two asynchronous controls with different values, "
+                "and a simulator misses the end of "
+                "one while the other is active; keep one"
+            )
+        return outcomes[0] if outcomes else {}
+
+    def finish(self) -> None:
+        """Add the memories' write ports in order. A word that two processes write at once is undefined."""
+        ports = list(self._ports)
+        for (first, clock, rising), (second, _, _) in (
+            combinations(self._ports, 2) if self._clocked_count > 1 else ()
+        ):
+            if first.memory is second.memory and first.attributes.process != second.attributes.process:
+                self._builder.attributes = second.attributes
+                size = max(len(first.address), len(second.address))
+                same = self._builder.equal(resize(first.address, size), resize(second.address, size))
+                both = zip(first.enables, second.enables, strict=True)
+                enables = tuple(self._builder.all((same, x, y)) for x, y in both)
+                if set(enables) != {"0"}:
+                    self._compilation.note_undefined(
+                        second.attributes, "two blocks can write this word at once"
+                    )
+                    ports.append(
+                        (second._replace(data=undefined(len(enables)), enables=enables), clock, rising)
+                    )
+        for index, (port, clock, rising) in enumerate(ports):
+            self._builder.attributes = port.attributes
+            parameters = {
+                "MEMID": f"\\{self._table.memory_name(port.memory)}",
+                "PORTID": f"{index + 1:b}",
+                "CLK_POLARITY": str(int(rising)),
+            }
+            self._builder.add(
+                "$memwr_v2", parameters, CLK=(clock,), ADDR=port.address, DATA=port.data, EN=port.enables
+            )
+
+
+def _is_unsynthesisable(event: Any) -> bool:
+    if event.kind is TimingControlKind.SignalEvent:
+        return event.iffCondition is not None or event.edge is EdgeKind.BothEdges
+    return event.kind is not TimingControlKind.ImplicitEvent
+
+
+def _clock_and_resets(body: Statement, events: list[Any]) -> tuple[Any, list[Any]]:
+    """Of several edges, the clock is the one that no `if` or `?:` tests."""
+    if len(events) == 1:
+        return events[0], []
+    choices = find(body, StatementKind.Conditional, ExpressionKind.ConditionalOp)
+    tested = {
+        symbol for each in choices for condition in each.conditions for symbol in signals_in(condition.expr)
+    }
+    clocks = [event for event in events if tested.isdisjoint(signals_in(event.expr))]
+    if len(clocks) != 1:
+        raise Unsupported(
+            "synthesis cannot tell this block's clock from its asynchronous reset; "
+            "test each edge but the clock's "
+            "in an if at its start"
+        )
+    return clocks[0], [event for event in events if event is not clocks[0]]
+
+
+def _never_starts(body: Statement, results: Iterable[_Result]) -> bool:
+    """Whether an `always @*` block has nothing to be sensitive to."""
+    if any(text_of(bits) is None for _, _, bits in results):
+        return False
+    outside = signals_in(body) - {write.symbol for write in writes_in(body)}
+    return all(map(is_local, outside))

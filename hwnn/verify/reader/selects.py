@@ -1,0 +1,149 @@
+"""Bit, part, element and member selects, as reads and as masked writes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pyslang.ast import ExpressionKind, RangeSelectionKind
+
+from hwnn.verify.reader.cells import (
+    Bits,
+    CellBuilder,
+    Unsupported,
+    concatenate,
+    constant,
+    resize,
+    split,
+    value_of,
+)
+from hwnn.verify.reader.constants import fields_of, width_of
+from hwnn.verify.reader.usage import Expression
+
+
+@dataclass(slots=True)
+class Select:
+    """`width` bits out of `outer`. They start at `offset`, if that is constant and they all lie inside.
+
+    An element also has its unsigned `index` from the lowest one, which is leftmost if `ascending`.
+    A part with no `offset` has the signed position of its `start`.
+    """
+
+    outer: int
+    width: int
+    offset: int | None
+    index: Bits | None = None
+    ascending: bool = False
+    start: Bits = ()
+
+    @classmethod
+    def of(cls, builder: CellBuilder, select: Expression, evaluate: Callable[[Expression], Bits]) -> "Select":
+        whole = select.value.type
+        outer = width_of(whole)
+        width = width_of(select.type)
+        if select.kind is ExpressionKind.MemberAccess:
+            return cls(outer, width, _field_offset(select))
+        if not whole.hasFixedRange:
+            raise Unsupported("a string cannot be indexed in synthesis; use a packed vector")
+        declared = whole.fixedRange
+        ascending = declared.left < declared.right
+        count = declared.width
+        if select.kind is ExpressionKind.ElementSelect:
+            given = evaluate(select.selector), select.selector.type.isSigned
+            index = _plus(builder, *given, -declared.lower, count.bit_length() + 1)
+            value = value_of(index)
+            if value is None or value >= count:
+                return cls(outer, width, None, index, ascending)
+            return cls(outer, width, width * (count - 1 - value if ascending else value), index, ascending)
+        stride = outer // count
+        start = _part_start(builder, select, evaluate, width // stride, outer.bit_length() + 1)
+        if stride > 1:
+            size = len(start) + stride.bit_length()
+            start = builder.arithmetic("$mul", resize(start, size, signed=True), constant(stride, size))
+        offset = value_of(start, signed=True)
+        inside = offset is not None and 0 <= offset <= outer - width
+        return cls(outer, width, offset if inside else None, start=start)
+
+    def read(self, builder: CellBuilder, bits: Bits) -> Bits:
+        """The selected part of `bits`. What lies outside them is x."""
+        if self.offset is not None:
+            return bits[self.offset : self.offset + self.width]
+        if self.index is None:
+            return builder.window(bits, self.start, self.width, "x")
+        bits = concatenate(reversed(split(bits, self.width))) if self.ascending else bits
+        if self.width == 1:
+            return builder.window(bits, (*self.index, "0"), 1, "x")
+        return builder.select(split(bits, self.width), self.index)
+
+    def widen(self, builder: CellBuilder, data: Bits, mask: Bits) -> tuple[Bits, Bits]:
+        """The data and mask, of `outer` bits, that write to the selected part alone."""
+        if self.offset is not None:
+            below = ("0",) * self.offset
+            return resize(below + data, self.outer), resize(below + mask, self.outer)
+        if self.index is None:
+            size = len(self.start) + 1
+            back = builder.arithmetic("$sub", constant(0, size), resize(self.start, size, signed=True))
+            return builder.window(data, back, self.outer, "0"), builder.window(mask, back, self.outer, "0")
+        count = self.outer // self.width
+        masks = []
+        for each in reversed(range(count)) if self.ascending else range(count):
+            chosen = builder.equal(self.index, constant(each, len(self.index)))
+            masks.append(tuple(builder.all((chosen, bit)) for bit in mask))
+        return data * count, concatenate(masks)
+
+
+def word_address(builder: CellBuilder, selects: Sequence[Select]) -> Bits:
+    """The address that one element select per dimension gives. It is past the end if any index is."""
+    first, *others = selects
+    if not others:
+        return first.index or ()
+    size = (first.outer // others[-1].width).bit_length()
+    address = constant(0, size)
+    outside = []
+    for each in selects:
+        index = each.index or ()
+        count = each.outer // each.width
+        outside.append(builder.not_(builder.less(index, constant(count, len(index)), signed=False)))
+        scaled = builder.arithmetic("$mul", address, constant(count, size))
+        address = builder.arithmetic("$add", scaled, resize(index, size))
+    return (*address, builder.any(tuple(outside)))
+
+
+def _plus(builder: CellBuilder, bits: Bits, signed: bool, addend: int, least_width: int) -> Bits:
+    """The sum in two's complement, wide enough not to overflow."""
+    value = value_of(bits, signed)
+    if value is not None:
+        return constant(value + addend, max((value + addend).bit_length() + 1, least_width))
+    if not addend:
+        return resize(bits, max(len(bits) + 1, least_width), signed)
+    size = max(len(bits) + 2, addend.bit_length() + 2, least_width)
+    return builder.arithmetic("$add", resize(bits, size, signed), constant(addend, size))
+
+
+def _part_start(
+    builder: CellBuilder,
+    select: Expression,
+    evaluate: Callable[[Expression], Bits],
+    count: int,
+    least_width: int,
+) -> Bits:
+    """The signed position, in elements from the right, of the right end of a part of `count` elements."""
+    declared = select.value.type.fixedRange
+    ascending = declared.left < declared.right
+    base = select.right if select.selectionKind is RangeSelectionKind.Simple else select.left
+    to_right_end = 0
+    if ascending and select.selectionKind is RangeSelectionKind.IndexedUp:
+        to_right_end = count - 1
+    if not ascending and select.selectionKind is RangeSelectionKind.IndexedDown:
+        to_right_end = 1 - count
+    if not ascending:
+        return _plus(builder, evaluate(base), base.type.isSigned, to_right_end - declared.right, least_width)
+    # The position is -(base + to_right_end - right), and -n is ~(n - 1).
+    addend = to_right_end - declared.right - 1
+    return builder.invert(_plus(builder, evaluate(base), base.type.isSigned, addend, least_width))
+
+
+def _field_offset(access: Expression) -> int:
+    whole = access.value.type
+    if whole.isIntegral:
+        return int(access.member.bitOffset)
+    later = fields_of(whole)[access.member.fieldIndex + 1 :]
+    return sum(width_of(each.type) for each in later)

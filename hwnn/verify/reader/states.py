@@ -1,0 +1,296 @@
+"""What a process has assigned so far, while it is executed symbolically."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from hwnn.verify.native.design import Attributes
+from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, Unsupported, text_of
+from hwnn.verify.reader.conditions import TruthTables
+from hwnn.verify.reader.variables import SymbolTable, Variable
+
+# A key of `State.values` is a net, for the value that a read sees, plus one of these for its other values.
+_NEXT = 2**40
+_SCHEDULED = 2**41
+_NET_MASK = _NEXT - 1
+
+# The values that one branch assigned. None stands for a branch that leaves everything undefined.
+Changes = dict[int, Bit] | None
+
+
+class WritePort(NamedTuple):
+    memory: Variable
+    address: Bits
+    data: Bits
+    enables: Bits
+    attributes: Attributes
+
+
+class State:
+    """The state of a combinational process or a continuous assignment.
+
+    A bit that some path leaves unassigned becomes a refusal that reports a latch.
+    """
+
+    def __init__(self, table: SymbolTable) -> None:
+        self.table = table
+        self.builder = table.builder
+        self.values: dict[int, Bit] = {}
+        self._undo_logs: list[dict[int, Bit | None]] = []
+        self._path: list[Callable[[], Bit]] = []
+        self._latches: dict[tuple[Variable, int], Bits] = {}
+
+    def read(self, variable: Variable, offset: int, width: int) -> Bits:
+        if not variable.nets:
+            return self.table.read(variable, offset, width)
+        nets = variable.nets[offset : offset + width]
+        return tuple(map(self.values.get, nets, nets))
+
+    def read_word(self, variable: Variable, address: Bits) -> Bits:
+        return self.table.read_word(variable, address)
+
+    def write(
+        self, variable: Variable, offset: int, bits: Bits, blocking: bool, mask: Bits | None = None
+    ) -> None:
+        """Assign `bits` from `offset`, or only those whose bit in `mask` is set."""
+        nets = variable.nets[offset : offset + len(bits)]
+        if not nets:
+            raise Unsupported(f"{variable.name} cannot be assigned here; assign it in a module")
+        if variable.is_local or not self.table.has_both_assignments(variable):
+            self._store(nets, 0 if blocking else _NEXT, bits, mask)
+            return
+        if not blocking:
+            self._store(nets, _SCHEDULED, ("1",) * len(bits), None)
+        elif any(self.values.get(net + _SCHEDULED, "0") != "0" for net in nets):
+            raise Unsupported(
+                f"{variable.name} is assigned with = after <=, which a simulator applies last and synthesis "
+                "applies first; use one kind of assignment"
+            )
+        else:
+            self._store(nets, 0, bits, mask)
+        self._store(nets, _NEXT, bits, mask)
+
+    def _store(self, nets: range, family: int, bits: Bits, mask: Bits | None) -> None:
+        keys = range(nets.start + family, nets.stop + family)
+        if mask is None:
+            self._set(keys, bits)
+            return
+        for enable, run in groupby(zip(mask, keys, bits, strict=True), key=lambda each: each[0]):
+            if enable != "0":
+                _, some_keys, some_bits = zip(*run, strict=True)
+                old = some_bits if enable == "1" else tuple(map(self._current, some_keys))
+                self._set(some_keys, self.builder.mux(enable, some_bits, old))
+
+    def _set(self, keys: Sequence[int], bits: Iterable[Bit]) -> None:
+        if self._undo_logs:
+            log = self._undo_logs[-1]
+            for key in keys:
+                if key not in log:
+                    log[key] = self.values.get(key)
+        self.values.update(zip(keys, bits, strict=True))
+
+    def write_word(self, memory: Variable, address: Bits, data: Bits, mask: Bits) -> None:
+        raise Unsupported(f"the memory {memory.name} is written here with no clock; write it at a clock edge")
+
+    def refuse(self, variable: Variable, message: str) -> None:
+        """Make the whole variable a refusal from here on."""
+        self._set(variable.nets, self.builder.refusal(len(variable.nets), message))
+        if not variable.is_local:
+            self.table.refuse(variable, message)
+
+    def forget(self, variable: Variable) -> None:
+        """Drop a local variable that has gone out of scope."""
+        for net in variable.nets:
+            self.values.pop(net, None)
+            if self._undo_logs:
+                self._undo_logs[-1].pop(net, None)
+
+    def _current(self, key: int) -> Bit:
+        value = self.values.get(key)
+        if value is not None:
+            return value
+        if key >= _SCHEDULED:
+            return "0"
+        net = key & _NET_MASK
+        variable = self.table.owner(net)
+        return "x" if variable.is_local else self._held(variable, net)
+
+    def _held(self, variable: Variable, net: int) -> Bit:
+        """The value of a bit that this execution does not assign."""
+        word, position = divmod(net - variable.nets.start, variable.word_width)
+        if (variable, word) not in self._latches:
+            message = f"{variable.name} is a latch; assign it on every path, or at a clock edge"
+            self._latches[variable, word] = self.builder.refusal(variable.word_width, message)
+        return self._latches[variable, word][position]
+
+    def begin_branch(self, condition: Callable[[], Bit]) -> None:
+        """Assignments from here on are undone by `end_branch`. `condition` tells when the branch is taken."""
+        self._undo_logs.append({})
+        self._path.append(condition)
+
+    def end_branch(self) -> dict[int, Bit]:
+        self._path.pop()
+        changes = {}
+        for key, old in self._undo_logs.pop().items():
+            changes[key] = self.values.pop(key)
+            if old is not None:
+                self.values[key] = old
+        return changes
+
+    def path_condition(self) -> Bit:
+        return self.builder.all(tuple(condition() for condition in self._path))
+
+    def merge(
+        self, conditions: Sequence[Bit], branches: Sequence[Changes], tables: TruthTables | None = None
+    ) -> None:
+        """Apply the branch of the first condition that holds, or else the last branch, which has none.
+
+        With the conditions' truth `tables`, a word that is constant in every branch is read from a ROM.
+        """
+        tabulated = tables and len(conditions) >= MIN_ROM_WORDS and tables.size <= 64 * len(conditions)
+        choices = tables.first_true() if tables and tabulated else None
+        changed = sorted(set[int]().union(*filter(None, branches)))
+        for keys in self._group(changed):
+            words = [self._word_after(branch, keys) for branch in branches]
+            if tables and choices and all(text_of(word) is not None for word in words):
+                self._set(keys, self.builder.select([words[choice] for choice in choices], tables.inputs))
+                continue
+            merged = words.pop()
+            for condition, word in zip(reversed(conditions), reversed(words), strict=True):
+                merged = self.builder.mux(condition, word, merged)
+            self._set(keys, merged)
+
+    def _word_after(self, branch: Changes, keys: list[int]) -> Bits:
+        if branch is None:
+            return ("x",) * len(keys)
+        return tuple(branch[key] if key in branch else self._current(key) for key in keys)
+
+    def _group(self, keys: list[int]) -> list[list[int]]:
+        """Sorted keys, grouped by the word of the variable that each belongs to."""
+        words: list[list[int]] = []
+        end = 0
+        for key in keys:
+            if key >= end:
+                net = key & _NET_MASK
+                variable = self.table.owner(net)
+                end = key + variable.word_width - (net - variable.nets.start) % variable.word_width
+                words.append([])
+            words[-1].append(key)
+        return words
+
+    def final_values(self) -> dict[int, Bit]:
+        """The value of each net that was assigned, once the non-blocking assignments have taken effect."""
+        final = {key: bit for key, bit in self.values.items() if key < _NEXT}
+        return final | {key - _NEXT: bit for key, bit in self.values.items() if _NEXT <= key < _SCHEDULED}
+
+    def words(self, nets: Iterable[int]) -> list[tuple[Variable, tuple[int, ...]]]:
+        """Those of `nets` that belong to static variables, grouped by word."""
+        groups = [(self.table.owner(group[0]), tuple(group)) for group in self._group(sorted(nets))]
+        return [(variable, group) for variable, group in groups if not variable.is_local]
+
+    def results(self) -> list[tuple[Variable, Bits, Bits]]:
+        """For each word that was assigned: its variable, the nets assigned, and their final values."""
+        final = self.final_values()
+        return [(variable, nets, tuple(map(final.__getitem__, nets))) for variable, nets in self.words(final)]
+
+    def is_blocking(self, net: Bit) -> bool:
+        """Whether a blocking assignment has been made to `net`."""
+        return net in self.values
+
+
+class ClockedState(State):
+    """The state of a process at a clock edge. A bit that some path leaves unassigned keeps its value.
+
+    `late_reads` has the nets of each read that followed a blocking assignment, with the variables assigned.
+    """
+
+    def __init__(self, table: SymbolTable, levels: dict[Bit, Bit], counters: set[object]) -> None:
+        """The nets in `levels` read as those constants. `counters` are the symbols that loops count with."""
+        super().__init__(table)
+        self.ports: list[WritePort] = []
+        self.late_reads: list[tuple[Bits, Bits, Attributes]] = []
+        self._levels = levels
+        self._counters = counters
+        self._blocking: dict[int, None] = {}
+
+    def read(self, variable: Variable, offset: int, width: int) -> Bits:
+        bits = super().read(variable, offset, width)
+        if variable.is_local or not variable.nets:
+            return bits
+        if self._blocking and bits[0] == variable.nets[offset] and bits[0] not in self._blocking:
+            assigned = tuple(net for net in self._blocking if net in self.values)
+            self.late_reads.append((bits, assigned, self.builder.attributes))
+        if self._levels:
+            return tuple(map(self._levels.get, bits, bits))
+        return bits
+
+    def write(
+        self, variable: Variable, offset: int, bits: Bits, blocking: bool, mask: Bits | None = None
+    ) -> None:
+        super().write(variable, offset, bits, blocking, mask)
+        if blocking and not variable.is_local and variable.symbol not in self._counters:
+            self._blocking.update(dict.fromkeys(variable.nets[offset : offset + len(bits)]))
+
+    def write_word(self, memory: Variable, address: Bits, data: Bits, mask: Bits) -> None:
+        enables = self.builder.bitwise("$and", mask, (self.path_condition(),) * len(mask))
+        self.ports.append(WritePort(memory, address, data, enables, self.builder.attributes))
+
+    def _held(self, variable: Variable, net: int) -> Bit:
+        return net
+
+
+class InitialState(State):
+    """The state of an `initial` block or an initialiser, whose assignments set initial values."""
+
+    def __init__(self, table: SymbolTable) -> None:
+        super().__init__(table)
+        self._scheduled: list[tuple[Variable, int, str]] = []
+
+    def read(self, variable: Variable, offset: int, width: int) -> Bits:
+        if variable.is_local:
+            return super().read(variable, offset, width)
+        if variable.fault:
+            raise Unsupported(variable.fault[1])
+        if variable.initial is None and not variable.is_constant:
+            raise Unsupported(
+                f"an initial value reads the signal {variable.name}, which a simulator does once, "
+                "at time 0, and "
+                "synthesis cannot do; use assign or an always block"
+            )
+        return variable.initial_bits(offset, width)
+
+    def read_word(self, variable: Variable, address: Bits) -> Bits:
+        return ("x",) * variable.word_width  # An address that is not constant here is undefined.
+
+    def write(
+        self, variable: Variable, offset: int, bits: Bits, blocking: bool, mask: Bits | None = None
+    ) -> None:
+        if variable.is_local:
+            super().write(variable, offset, bits, blocking, mask)
+            return
+        if len(bits) == variable.width and mask is None:
+            variable.fault = None
+        if mask is not None:
+            old = variable.initial_bits(offset, len(bits))
+            choices = zip(mask, bits, old, strict=True)
+            bits = tuple(new if enable == "1" else kept for enable, new, kept in choices)
+        digits = "".join(bit if isinstance(bit, str) else "x" for bit in bits)
+        if blocking:
+            variable.set_initial(offset, digits)
+        else:
+            self._scheduled.append((variable, offset, digits))
+
+    def refuse(self, variable: Variable, message: str) -> None:
+        if variable.is_local:
+            raise Unsupported(message)
+        self.table.refuse(variable, message)
+
+    def begin_branch(self, condition: Callable[[], Bit]) -> None:
+        raise Unsupported(
+            "an initial value depends on a condition that is undefined; give its operands values"
+        )
+
+    def finish(self) -> None:
+        """Apply the non-blocking assignments."""
+        for variable, offset, digits in self._scheduled:
+            variable.set_initial(offset, digits)

@@ -1,0 +1,143 @@
+"""Which variables a piece of slang's abstract syntax tree names and assigns, before it is executed."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pyslang.ast import (
+    EdgeKind,
+    ExpressionKind,
+    StatementKind,
+    SymbolKind,
+    TimingControlKind,
+    UnaryOperator,
+    VariableFlags,
+    VariableLifetime,
+)
+from pyslang.syntax import SyntaxKind
+
+# Nodes of slang's tree, which has no usable type stubs.
+Node = Any
+Symbol = Any
+Expression = Any
+Statement = Any
+
+NAMES = ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue
+SELECTS = ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKind.MemberAccess
+_EDGES = EdgeKind.PosEdge, EdgeKind.NegEdge, EdgeKind.BothEdges
+CONSTANTS = SymbolKind.Parameter, SymbolKind.EnumValue, SymbolKind.Specparam
+INCREMENTS = {
+    UnaryOperator.Preincrement: 1,
+    UnaryOperator.Postincrement: 1,
+    UnaryOperator.Predecrement: -1,
+    UnaryOperator.Postdecrement: -1,
+}
+
+
+class Write(NamedTuple):
+    """An assignment to `target`, which is `symbol` or a part of it."""
+
+    symbol: Symbol
+    target: Expression
+    blocking: bool
+
+
+def named_symbol(expression: Expression) -> Symbol:
+    """What a name refers to. A modport's port stands for the interface's own signal."""
+    symbol = expression.symbol
+    if symbol.kind is SymbolKind.ModportPort and symbol.internalSymbol is not None:
+        return symbol.internalSymbol
+    return symbol
+
+
+def find(node: Node, *kinds: Any) -> list[Any]:
+    """The nodes of these kinds within `node`."""
+    found: list[Any] = []
+    node.visit(lookup_table=dict.fromkeys(kinds, found.append))
+    return found
+
+
+def signals_in(node: Node) -> set[Symbol]:
+    """The variables and nets that `node` names, apart from those within the subroutines that it calls."""
+    symbols = map(named_symbol, find(node, *NAMES))
+    return {symbol for symbol in symbols if symbol.kind not in CONSTANTS}
+
+
+def with_subroutines(node: Node) -> list[Node]:
+    """`node`, and the body of each function or task that it calls, directly or not."""
+    bodies = [node]
+    seen = set()
+    for body in bodies:
+        for call in find(body, ExpressionKind.Call):
+            if not call.isSystemCall and call.subroutine not in seen:
+                seen.add(call.subroutine)
+                bodies.append(call.subroutine.body)
+    return bodies
+
+
+def writes_in(node: Node) -> list[Write]:
+    """The assignments within `node` and the subroutines that it calls."""
+    writes: list[Write] = []
+    for body in with_subroutines(node):
+        for each in find(body, ExpressionKind.Assignment, ExpressionKind.UnaryOp):
+            if each.kind is ExpressionKind.Assignment:
+                writes += targets_of(each.left, not each.isNonBlocking)
+            elif each.op in INCREMENTS:
+                writes += targets_of(each.operand, True)
+    return writes
+
+
+def targets_of(target: Expression, blocking: bool) -> Iterator[Write]:
+    """The writes of an assignment to `target`."""
+    root = target
+    while root.kind in SELECTS:
+        root = root.value
+    if root.kind in NAMES:
+        symbol = named_symbol(root)
+        if symbol.kind is SymbolKind.ModportPort:
+            yield from targets_of(symbol.explicitConnection, blocking)
+        else:
+            yield Write(symbol, target, blocking)
+    elif root.kind is ExpressionKind.Concatenation:
+        for operand in root.operands:
+            yield from targets_of(operand, blocking)
+    elif root.kind is ExpressionKind.Streaming:
+        for stream in root.streams:
+            yield from targets_of(stream.operand, blocking)
+
+
+def loop_variables(node: Node) -> set[Symbol]:
+    """The variables that `node`'s loops count with."""
+    variables: set[Symbol] = set()
+    for body in with_subroutines(node):
+        for loop in find(body, StatementKind.ForLoop, StatementKind.ForeachLoop):
+            if loop.kind is StatementKind.ForeachLoop:
+                variables.update(dimension.loopVar for dimension in loop.loopDims)
+            else:
+                variables.update(write.symbol for step in loop.steps for write in writes_in(step))
+    return variables
+
+
+def events_of(process: Symbol) -> list[Any]:
+    """The entries of the event control with which an `always` block starts."""
+    if process.body.kind is not StatementKind.Timed:
+        return []
+    timing = process.body.timing
+    return list(timing.events) if timing.kind is TimingControlKind.EventList else [timing]
+
+
+def is_edge(event: Any) -> bool:
+    return event.kind is TimingControlKind.SignalEvent and event.edge in _EDGES
+
+
+def is_local(symbol: Symbol) -> bool:
+    """Whether a variable is automatic, or belongs to a function or task."""
+    if symbol.kind is SymbolKind.Net:
+        return False
+    if symbol.kind is not SymbolKind.Variable or symbol.lifetime is VariableLifetime.Automatic:
+        return True
+    syntax = symbol.syntax
+    while syntax is not None:
+        if syntax.kind in (SyntaxKind.FunctionDeclaration, SyntaxKind.TaskDeclaration):
+            return True
+        syntax = syntax.parent
+    return bool(symbol.flags & VariableFlags.CompilerGenerated)

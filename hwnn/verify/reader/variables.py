@@ -1,0 +1,258 @@
+"""The variables and nets of one module: their bits, initial values and drivers."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pyslang.ast import ExpressionKind, SymbolKind
+
+from hwnn.errors import HwnnError
+from hwnn.verify.native.design import Attributes
+from hwnn.verify.native.lowering import MAX_MEMORY_BITS
+from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, concatenate, constant
+from hwnn.verify.reader.constants import dimensions_of, width_of
+from hwnn.verify.reader.usage import (
+    CONSTANTS,
+    SELECTS,
+    Node,
+    Symbol,
+    Write,
+    loop_variables,
+    signals_in,
+    writes_in,
+)
+
+# An array with more words than this stays a memory even if a loop writes to every word.
+_MAX_REGISTER_WORDS = 1024
+
+
+@dataclass(eq=False)
+class Variable:
+    """A variable, net or parameter, as one vector in which the leftmost element is most significant.
+
+    It has `nets` unless it `is_memory`. A local one lasts for one execution of its block, though in a
+    simulator a subroutine's static variable `keeps_value` between calls.
+    `initial` holds a digit per bit, if any is known. With a `fault`, its value is a refusal.
+    """
+
+    symbol: Symbol
+    name: str
+    width: int
+    dimensions: list[Any]
+    nets: range = range(0)
+    is_local: bool = False
+    keeps_value: bool = False
+    is_memory: bool = False
+    is_constant: bool = False
+    has_several_drivers: bool = False
+    initial: bytearray | None = None
+    fault: tuple[Attributes, str] | None = None
+
+    @cached_property
+    def depth(self) -> int:
+        return math.prod(each.width for each in self.dimensions)
+
+    @cached_property
+    def word_width(self) -> int:
+        return self.width // self.depth
+
+    @cached_property
+    def positions(self) -> NDArray[np.intp]:
+        """The position of the word at each address. Addresses count up from the lowest indices.
+
+        The mapping is its own inverse.
+        """
+        table = np.arange(self.depth).reshape([each.width for each in self.dimensions])
+        ascending = [axis for axis, each in enumerate(self.dimensions) if each.left < each.right]
+        return np.flip(table, tuple(ascending)).ravel()
+
+    @cached_property
+    def contents(self) -> str | None:
+        """The initial digits by address. It is read only once every `initial` block has run."""
+        if self.initial is None:
+            return None
+        words = np.frombuffer(self.initial, np.uint8).reshape(self.depth, self.word_width)
+        return words[self.positions].tobytes().decode()
+
+    def initial_bits(self, offset: int, width: int) -> Bits:
+        return (
+            ("x",) * width if self.initial is None else tuple(self.initial[offset : offset + width].decode())
+        )
+
+    def set_initial(self, offset: int, digits: str) -> None:
+        if self.initial is None:
+            self.initial = bytearray(b"x") * self.width
+        self.initial[offset : offset + len(digits)] = digits.encode()
+
+
+@dataclass
+class _Assignments:
+    """How one variable is assigned outside `initial` blocks."""
+
+    blocking: bool = False
+    nonblocking: bool = False
+    computed_address: bool = False
+    fixed_address: bool = False
+    fixed_address_with_reset: bool = False
+    needs_registers: bool = False
+
+
+@dataclass
+class SymbolTable:
+    """The `Variable` of each symbol of the module whose hierarchical name is `path`.
+
+    `aliases` has the bit that drives each of their nets, and `registers` the nets that flip-flops drive.
+    """
+
+    builder: CellBuilder
+    path: str
+    static: dict[Symbol, Variable] = field(default_factory=dict)
+    aliases: dict[Bit, Bit] = field(default_factory=dict)
+    registers: set[Bit] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._assignments: defaultdict[Symbol, _Assignments] = defaultdict(_Assignments)
+        self._with_nets: list[Variable] = []
+        self._first_nets: list[int] = []
+
+    def note_writes(self, node: Node, edges: int = 0) -> None:
+        """Record what a process with so many `edges`, or a continuous assignment, assigns.
+
+        Every one is noted before any variable is made, as this decides which arrays are memories.
+        """
+        counters = loop_variables(node) if edges else set()
+        for write in writes_in(node):
+            noted = self._assignments[write.symbol]
+            noted.blocking |= write.blocking
+            noted.nonblocking |= not write.blocking
+            indices = None if write.blocking or not edges else _word_indices(write)
+            if indices is None:
+                noted.needs_registers = True
+            elif any(signals_in(index) - counters for index in indices):
+                noted.computed_address = True
+            else:
+                noted.fixed_address = True
+                noted.fixed_address_with_reset |= edges > 1
+
+    def note_driven(self, symbol: Symbol) -> None:
+        """Record that a port or a net's initialiser drives `symbol`."""
+        self._assignments[symbol].needs_registers = True
+
+    def has_computed_address(self, variable: Variable) -> bool:
+        """Whether a clocked process writes to a word of the array that a signal chooses."""
+        noted = self._assignments.get(variable.symbol)
+        return noted is not None and noted.computed_address
+
+    def has_both_assignments(self, variable: Variable) -> bool:
+        noted = self._assignments.get(variable.symbol)
+        return noted is not None and noted.blocking and noted.nonblocking
+
+    def name_of(self, symbol: Symbol) -> str:
+        """Its hierarchical name within the module, with no marks of escaped identifiers."""
+        return str(symbol.hierarchicalPath).removeprefix(f"{self.path}.").replace("\\", "").replace(" ", "")
+
+    def declare(self, symbol: Symbol) -> Variable:
+        """A variable that lasts as long as the module."""
+        variable = self._variable(symbol, self.name_of(symbol))
+        noted = self._assignments.get(symbol)
+        variable.is_constant = symbol.kind in CONSTANTS or (
+            noted is None and symbol.kind is not SymbolKind.Net
+        )
+        if noted and noted.computed_address and not (noted.needs_registers or noted.fixed_address_with_reset):
+            variable.is_memory = not noted.fixed_address or variable.depth > _MAX_REGISTER_WORDS
+        if not (variable.is_memory or variable.is_constant):
+            self._give_nets(variable)
+        self.static[symbol] = variable
+        return variable
+
+    def declare_local(self, symbol: Symbol) -> Variable:
+        variable = self._variable(symbol, symbol.name)
+        variable.is_local = True
+        self._give_nets(variable)
+        return variable
+
+    def declare_flag(self) -> Variable:
+        """One local bit that stands for no symbol."""
+        variable = Variable(None, "", 1, [], is_local=True)
+        self._give_nets(variable)
+        return variable
+
+    def _variable(self, symbol: Symbol, name: str) -> Variable:
+        width = width_of(symbol.type)
+        if width > MAX_MEMORY_BITS:
+            raise HwnnError(f"the memory {name} is larger than the limit of {MAX_MEMORY_BITS >> 23} MB")
+        return Variable(symbol, name, width, dimensions_of(symbol.type))
+
+    def _give_nets(self, variable: Variable) -> None:
+        variable.nets = self.builder.nets(variable.width)
+        self._with_nets.append(variable)
+        self._first_nets.append(variable.nets.start)
+
+    def owner(self, net: int) -> Variable:
+        """The variable that `net` belongs to."""
+        return self._with_nets[bisect_right(self._first_nets, net) - 1]
+
+    def read(self, variable: Variable, offset: int, width: int) -> Bits:
+        """Bits of a variable as other processes have left them."""
+        if variable.is_memory:
+            size = variable.word_width
+            first = offset // size
+            last = (offset + width - 1) // size
+            addresses = [constant(int(each), 32) for each in variable.positions[first : last + 1]]
+            words = concatenate(self.read_word(variable, address) for address in addresses)
+            return words[offset % size :][:width]
+        if not variable.is_constant:
+            return tuple(variable.nets[offset : offset + width])
+        if variable.fault:
+            return self.refusal(variable, width)
+        return variable.initial_bits(offset, width)
+
+    def read_word(self, variable: Variable, address: Bits) -> Bits:
+        """A word of a memory, or of an array of constants."""
+        if variable.is_constant and variable.fault:
+            return self.refusal(variable, variable.word_width)
+        return self.builder.read(self.memory_name(variable), address)
+
+    def memory_name(self, variable: Variable) -> str:
+        if not variable.is_memory:
+            return self.builder.rom(variable.contents or "x" * variable.width, variable.word_width)
+        if variable.name not in self.builder.module.memories:
+            self.builder.memory(variable.name, variable.word_width, variable.depth, variable.contents)
+        return variable.name
+
+    def refusal(self, variable: Variable, width: int) -> Bits:
+        """Bits that report the variable's fault, at the place of the fault."""
+        assert variable.fault
+        current = self.builder.attributes
+        self.builder.attributes, message = variable.fault
+        bits = self.builder.refusal(width, message)
+        self.builder.attributes = current
+        return bits
+
+    def refuse(self, variable: Variable, message: str) -> None:
+        """Give the variable a fault at the current place, unless it has one."""
+        variable.fault = variable.fault or (self.builder.attributes, message)
+
+    def drive(self, variable: Variable, nets: Bits, bits: Bits) -> None:
+        """Make `bits` the value of some of the variable's `nets`."""
+        if not self.aliases.keys().isdisjoint(nets):
+            variable.has_several_drivers = True
+            self.refuse(variable, f"{variable.name} has more than one driver; leave it one")
+        self.aliases.update(zip(nets, bits, strict=True))
+
+
+def _word_indices(write: Write) -> list[Node] | None:
+    """The indices with which an assignment picks one word of an array, or None if it does not."""
+    selects: list[Node] = []
+    target = write.target
+    while target.kind in SELECTS:
+        selects.insert(0, target)
+        target = target.value
+    count = len(dimensions_of(write.symbol.type))
+    indices = [each.selector for each in selects[:count] if each.kind is ExpressionKind.ElementSelect]
+    return indices if count and len(indices) == count else None
