@@ -120,7 +120,7 @@ def _subject(
     contract = user_contract(network, dut, options, architecture)
     if contract.protocol.drops_bad_packets:
         raise refusal
-    return Subject(network, contract, Plan(1, 2), files=dut, stages=stated_latency(architecture))
+    return Subject(network, contract, Plan(1, 2), files=dut, stages=stated_latency(architecture, contract))
 
 
 def _prove_streams(core: "Core", timeout: float) -> Proof:

@@ -140,7 +140,7 @@ class _Job:
         if self.files:
             dut = read_dut(self.files, network.name)
             contract = user_contract(network, dut, self.options, self.architecture, core)
-            subject = partial(Subject, network, files=dut, stages=stated_latency(self.architecture))
+            subject = partial(Subject, network, files=dut, stages=stated_latency(self.architecture, contract))
         else:
             if core is None and (
                 self.architecture.keys() & SHAPING or network.has_state or network.has_loops

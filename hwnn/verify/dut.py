@@ -128,12 +128,12 @@ def _unstated(network: Network) -> Contract:
     return replace(Contract.plain(network), pace=core.interval, bounded=not core.exact_timing)
 
 
-def stated_latency(architecture: dict[str, Any]) -> int | None:
-    """The latency that the options ask of a user's design."""
+def stated_latency(architecture: dict[str, Any], contract: Contract) -> int | None:
+    """The latency that the options ask of a user's design. An AXI export's stages are only its core's."""
     others = {key: value for key, value in architecture.items() if key != "beat"}
     if not others:
         return None
     from hwnn.hdl import Architecture
 
     chosen = Architecture(**others)
-    return chosen.stages if chosen.interface == "stream" else None
+    return None if contract.protocol.drops_bad_packets else chosen.stages

@@ -221,6 +221,38 @@ def test_a_filter_with_no_handshake_keeps_its_state(signals, ties, tmp_path):
     assert not hwnn.check(network, hdl=write(tmp_path, FILTER.replace("3 * oldest", "3 * older")), **options)
 
 
+HLS = """module mlp (
+    input ap_clk, ap_rst, ap_start, output ap_done, ap_idle, ap_ready,
+    input [7:0] x, input x_ap_vld, output reg [7:0] y_0, y_1, output y_0_ap_vld, y_1_ap_vld
+);
+    reg [1:0] step;
+    wire signed [3:0] a = x[3:0], b = x[7:4];
+    assign ap_idle = step == 0 && !ap_start;
+    assign {ap_ready, ap_done, y_0_ap_vld, y_1_ap_vld} = {4{step == 2}};
+    always @(posedge ap_clk) begin
+        if (step == 0) y_0 <= 3 * a - 2 * b + 1;
+        if (step == 1) y_1 <= a + b;
+        step <= ap_rst || step == 2 ? 0 : step + (step != 0 || ap_start && x_ap_vld);
+    end
+endmodule"""
+
+
+@pytest.mark.parametrize("handshake", ["valid", "start-done"])
+def test_start_is_held_until_ready(handshake, tmp_path):
+    ports = "clk=ap_clk rst=ap_rst i_data=x o_data=y_0,y_1 i_valid=ap_start,x_ap_vld i_ready=ap_ready"
+    options = {"handshake": handshake, "map": [*ports.split(), "o_valid=y_0_ap_vld,y_1_ap_vld"]}
+    assert hwnn.check(PAIR, hdl=write(tmp_path, HLS), **options)
+    wrong = HLS.replace("{4{step == 2}}", "{{3{step == 2}}, 1'b0}")
+    assert "must be high together" in str(hwnn.check(PAIR, hdl=write(tmp_path, wrong), **options))
+
+
+@pytest.mark.parametrize("handshake", ["valid", "start-done"])
+def test_beats_need_no_ready_for_the_answer(handshake, tmp_path):
+    changes = {" input res_TREADY,": "", " && res_TREADY": ""}
+    assert check(tmp_path, "axi", changes, handshake=handshake)
+    assert not check(tmp_path, "axi", changes | {"step >= 2": "step == 2"}, handshake=handshake)
+
+
 def test_a_handshake_with_no_done_needs_the_latency(tmp_path):
     text, options = DESIGNS["fixed"]
     with pytest.raises(HwnnError, match="give --stages N"):
