@@ -130,6 +130,7 @@ def test_hand_written_verilog_is_proved_with_its_keys_and_fails_without(style, t
     network, path = layer_of(**keys), tmp_path / "by_hand.v"
     path.write_text(verilog(network, *form))
     assert hwnn.check(network, hdl=path, vectors=2000)
+    assert hwnn.prove(network, hdl=path, timeout=20).proved
     assert not hwnn.check(layer_of(), hdl=path, vectors=2000)
 
 
@@ -138,6 +139,24 @@ def test_a_proof_finds_a_saturation_that_is_one_step_short(tmp_path):
     network, path = layer_of(**keys), tmp_path / "by_hand.v"
     path.write_text(verilog(network, width, fraction, step.replace("? 1048575", "? 1048574")))
     assert hwnn.prove(network, hdl=path, timeout=20).status == "wrong"
+
+
+@pytest.mark.parametrize("overflow", OVERFLOWS)
+@pytest.mark.parametrize("depth", [1, 2])
+def test_directed_vectors_show_an_overflow_that_random_ones_seldom_reach(overflow, depth):
+    rng = np.random.default_rng(1)
+    weights = rng.integers(-127, 128, (3, 64))
+    exact = hwnn.Dense(weights, "linear", None, "Q16.0")
+    before = [hwnn.Dense(np.eye(64)[::-1], "linear", None, "Q8.0")] * (depth - 1)
+    layer = replace(exact, accumulator_format="Q19.0", accumulator_overflow=overflow)
+    network = hwnn.Network("deep", 64, "Q8.0", [*before, layer])
+    vectors = directed_vectors(network)
+    operands = vectors[:, ::-1] if before else vectors
+    running = (operands[:, None] * weights).cumsum(axis=2)
+    assert {2**18 - 1, 2**18, -(2**18), -(2**18) - 1} <= set(running.ravel().tolist())
+    if overflow == "clamp":
+        wider = replace(network, layers=[*before, exact])
+        assert (Model(network)(vectors) != Model(wider)(vectors)).any()
 
 
 def test_a_filter_with_rounded_products_keeps_its_state():

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
 from hwnn.proof.accumulators import AccumulatingNeurons
 from hwnn.proof.activations import Activation
-from hwnn.proof.jobs import Job as Job
-from hwnn.proof.jobs import Settle, stored_number
+from hwnn.proof.jobs import Job, Settle, stored_number
 from hwnn.proof.limits import Unfit
 from hwnn.proof.logic import Bits, Logic
 from hwnn.proof.numbers import CONSTANT, Form, Number, Sum, at_least, width_for
