@@ -42,6 +42,7 @@ _MESSAGES: dict[Kind, str] = {
 # A fault in the first cycles after power-up leaves no time for a right answer to come through.
 _LEAST_REPLAY = 64
 _SOON_AFTER_RESET = 8
+_MAX_CAUSES = 3
 _LITE_RULES = (
     "; or else an AXI4-Lite response came before its request was taken, changed while it waited, "
     "was neither OKAY nor SLVERR, or was wrong for a read made at the same time as a write"
@@ -110,6 +111,8 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
         causes.append(_reset_advice(subject, played, fault))
     elif fault.kind in ("value", "missing") and (fault.vector or 0) % played.stimulus.vectors.shape[1] == 0:
         causes.append(_layout_advice(subject))
+    if fault.kind == "value":
+        causes += [f"A possible cause: {each}" for each in subject.undefined[:_MAX_CAUSES]]
     return replace(failure, message=message, cause="\n".join(filter(None, causes)) or None)
 
 

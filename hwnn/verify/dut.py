@@ -11,12 +11,13 @@ from hwnn.outputs import StrPath
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.verify.contract import Contract
-from hwnn.verify.native import Design, read_design
+from hwnn.verify.native import Design
 from hwnn.verify.native.design import Module
 from hwnn.verify.ports.matching import Mismatch
 from hwnn.verify.ports.options import Pairs, PortOptions, pairs
 from hwnn.verify.ports.proposal import connect
 from hwnn.verify.ports.signals import Port
+from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources, listed
 
 if TYPE_CHECKING:
@@ -42,7 +43,11 @@ class Dut:
 
     @cached_property
     def ports(self) -> dict[str, Port]:
-        return {name: Port(port.direction, len(port.bits)) for name, port in self.module.ports.items()}
+        arrays = self.design.arrays if self.top == self.design.top else {}
+        return {
+            name: Port(port.direction, len(port.bits), tuple(arrays.get(name, ())))
+            for name, port in self.module.ports.items()
+        }
 
     @property
     def latency(self) -> int | None:
@@ -56,15 +61,9 @@ class Dut:
 
 
 def read_dut(sources: Sources, name: str) -> Dut:
-    """The top module is `name`, or else the only one that no other uses."""
-    declaration = re.compile(rb"^\s*module\s+%b[\s(#;]" % name.encode(), re.MULTILINE)
-    named = any(map(declaration.search, sources.contents.values()))
-    design = read_design(sources, [name] if named else [])
-    tops = [name] if name in design.modules else design.tops()
-    if len(tops) != 1:
-        found = f"any of {', '.join(tops[:8])} could be the top" if tops else "there is no top module"
-        raise HwnnError(f"{sources.labels[sources.roots[0]]}: {found}; name the module to check {name}")
-    return Dut(sources, design, tops[0])
+    """The top module is that of the sources, or else `name`, or else the only one that no other uses."""
+    design = read_user_design(sources, name)
+    return Dut(design.sources, design, design.top)
 
 
 def user_sources(
@@ -79,7 +78,7 @@ def user_sources(
     macros = pairs("-D", defines, "NAME or NAME=TEXT", default="1")
     overrides = pairs("-G", parameters, "NAME=VALUE")
     if files:
-        return Sources.of_files(files)
+        return Sources.of_files(files, top=top, defines=macros, includes=includes, parameters=overrides)
     if options != PortOptions() or top or macros or listed(includes) or overrides:
         raise HwnnError(
             "--top, -D, -I, -G, --map, --tie, --handshake and the reset's options are for a design of your "

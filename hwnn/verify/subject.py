@@ -54,14 +54,14 @@ class Subject:
         if self.core:
             text = self.core.verilog() + self.core.simulation_models()
             return Sources.of_text(text, f"{self.network.name}.v")
-        return self.files.sources if isinstance(self.files, Dut) else self.files or Sources()
+        return self._dut.sources
 
     @cached_property
     def _dut(self) -> Dut:
         if isinstance(self.files, Dut):
             return self.files
         if self.core is None:
-            return read_dut(self.sources, self.network.name)
+            return read_dut(self.files or Sources(), self.network.name)
         # A core's ports are known beforehand, so one run of Yosys reads it and its bench.
         design = read_design(self.benched_sources(), [self.network.name, BENCH])
         return Dut(self.sources, design, self.network.name)
@@ -101,6 +101,11 @@ class Subject:
         return self._dut.latency if self.stages is None else self.stages
 
     @property
+    def undefined(self) -> tuple[str, ...]:
+        """The place and cause of each construct whose result synthesis may leave undefined."""
+        return self._dut.design.undefined if self.files else ()
+
+    @property
     def scope(self) -> str:
         """The path of the top module's instance within the bench, with its final dot."""
         return f"{bench.DUT}."
@@ -128,7 +133,7 @@ class Subject:
 
     def benched_sources(self) -> Sources:
         """The design with its bench, for other simulators."""
-        return self.sources.plus(self._bench(self.top, {}), "hwnn's bench")
+        return self.sources.plus(self._bench(self.top, self.sources.parameters), "hwnn's bench")
 
     def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
         contract, beats = self.contract, self.contract.inputs

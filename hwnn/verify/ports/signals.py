@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
@@ -29,14 +31,22 @@ Bits = tuple[Bit, ...]
 class Port:
     """A port of the top module.
 
-    An unpacked array has the declared `(left, right)` of each dimension in `ranges`. Its `elements` give
-    each one's indices, from the least significant end of the flattened port.
+    An unpacked array has the declared `(left, right)` of each dimension in `ranges`. It is flattened with its
+    rightmost element least significant.
     """
 
     direction: str
     width: int
     ranges: tuple[tuple[int, int], ...] = ()
-    elements: tuple[tuple[int, ...], ...] = ((),)
+
+    @cached_property
+    def elements(self) -> list[tuple[int, ...]]:
+        """The indices of each element, the least significant first."""
+        dimensions = [
+            range(right, left + 1) if left >= right else range(right, left - 1, -1)
+            for left, right in self.ranges
+        ]
+        return list(product(*dimensions))
 
     @property
     def element_width(self) -> int:
