@@ -22,7 +22,7 @@ def find_log(
     table: Table, labels: Sequence[Field], inputs: Inputs, classes: Numbers
 ) -> tuple[NDArray[np.float64] | None, Field | None]:
     """What sorts the rows by time, if they are a log; and the column that tells the time, if one does."""
-    if table.test_start is not None or table.group is not None:
+    if table.test_start is not None or table.group is not None or len(table) < MIN_ROWS_TO_SPLIT:
         return None, None
     times = find_times(table, labels)
     if times is None:

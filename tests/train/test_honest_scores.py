@@ -187,7 +187,9 @@ def test_a_rare_class_is_found_by_learning_in_hardware(rng):
 def test_a_rare_class_that_overlaps_is_learned_at_a_cost_in_accuracy(rng):
     y = np.arange(3000) < 120
     result = hwnn.fit((rng.normal(size=(3000, 2)) + 1.1 * y[:, None], y))
-    assert result.passed and min(each.recall for each in result.per_class.values()) > 0.5
+    # By accuracy alone, the best boundary would find a tenth of the class.
+    found = hwnn.predict(result.network, rng.normal(size=(2000, 2)) + 1.1).codes.mean()
+    assert result.passed and found > 0.4 and result.per_class["0"].recall > 0.8
 
 
 def test_a_rare_class_that_is_noise_gets_no_weight(rng):
