@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwnn.data.text import find_encoding
 from hwnn.errors import HwnnError, at
 from hwnn.labs.grading.marks import Grade
 from hwnn.outputs import is_remembered, remember
@@ -46,15 +48,16 @@ class MarksTable:
         return self._columns, []
 
     def _parse(self, content: bytes) -> tuple[list[str], list[Row]]:
+        text = content.decode(find_encoding(content)).removeprefix("\ufeff")
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter, restval="")
+        own = {column.casefold(): column for column in self._columns}
         try:
-            text = content.decode("utf-8-sig")
-            # Where the comma is the decimal mark, a spreadsheet saves with semicolons.
-            delimiter = max(",;", key=text.partition("\n")[0].count)
-            reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter, restval="")
+            columns = [own.get(name.strip().casefold(), name) for name in reader.fieldnames or ()]
+            reader.fieldnames = columns
             rows = [row for row in reader if any(row.values())]
-        except (UnicodeDecodeError, csv.Error):
-            raise HwnnError(f"this file is not a CSV table in UTF-8; save it as one, {_REMEDY}") from None
-        columns = list(reader.fieldnames or ())
+        except csv.Error as error:
+            raise HwnnError(f"this file is not a CSV table ({error}); {_REMEDY}") from None
         if missing := [column for column in self._columns if column not in columns]:
             raise HwnnError(f"this is not a table of this lab's marks, as it lacks {missing[0]}; {_REMEDY}")
         if len(set(columns)) < len(columns) or any(None in row for row in rows):
@@ -115,5 +118,6 @@ class MarksTable:
 def _by_student(rows: Sequence[Row]) -> dict[str, list[Row]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[spreadsheet_text(row["student"]).casefold()].append(row)
+        student = unicodedata.normalize("NFC", row["student"])  # macOS decomposes accents in folders' names.
+        groups[spreadsheet_text(student).casefold()].append(row)
     return groups

@@ -150,6 +150,13 @@ def test_late_and_regraded_students_join_the_class(tmp_path, grade, force):
     assert (tmp_path / "out/feedback/ann.html").read_bytes() == page
 
 
+def test_a_name_from_a_mac_is_the_same_student(tmp_path, grade):
+    grade(zoë=4)
+    table = tmp_path / "out/marks.csv"
+    table.write_bytes(table.read_bytes().replace("ë".encode(), "e\u0308".encode()))
+    assert marks_in(grade(zoë=6, force=True)) == {"zoë": 6}
+
+
 def test_a_late_student_is_added_on_another_machine(tmp_path, grade):
     grade(ann=4, bob=6)
     shutil.rmtree(records())
@@ -158,12 +165,12 @@ def test_a_late_student_is_added_on_another_machine(tmp_path, grade):
         grade(ann=10)
 
 
-@pytest.mark.parametrize("delimiter", ",;")
-def test_what_the_instructor_typed_in_a_spreadsheet_is_kept(tmp_path, grade, delimiter):
+@pytest.mark.parametrize(("delimiter", "encoding"), [(",", "utf-8-sig"), (";", "cp1252"), ("\t", "utf-16")])
+def test_what_the_instructor_typed_in_a_spreadsheet_is_kept(tmp_path, grade, delimiter, encoding):
     table = grade(ann=4, bob=6)
     table["ann"] |= {"marks": "5", "comment": "Bonus; für die Idee"}
     table["bob"] |= {"comment": "007"}
-    with (tmp_path / "out/marks.csv").open("w", encoding="utf-8-sig", newline="") as file:
+    with (tmp_path / "out/marks.csv").open("w", encoding=encoding, newline="") as file:
         writer = csv.DictWriter(file, table["ann"], delimiter=delimiter)
         writer.writeheader()
         writer.writerows(table.values())
