@@ -185,8 +185,10 @@ def _on_device(core: Core, devices: list[Device], *, may_plan: bool) -> tuple[Co
 
 
 def _for_device(architecture: dict[str, Any], device: str | None) -> Architecture:
-    """A device implies its family. For the default family, the Verilog stays as `export` writes it."""
+    """A device implies its family. A parallel core for iCE40 stays as `export` writes it by default."""
     chosen = Architecture(**architecture)
-    if device is None or chosen.family is not None or find_device(device).family == chosen.target.name:
+    if device is None or chosen.family is not None:
+        return chosen
+    if find_device(device).family == chosen.target.name and not chosen.has_multipliers:
         return chosen
     return replace(chosen, family=find_device(device).family)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.families import FAMILIES, Family
+from hwnn.hdl.families import FAMILIES, PORTABLE, Family
 from hwnn.hdl.resources import Resources
 from hwnn.spec.base import flag, whole
 
@@ -97,4 +97,4 @@ class Architecture:
 
     @property
     def target(self) -> Family:
-        return FAMILIES[self.family or "ice40"]
+        return FAMILIES[self.family] if self.family else PORTABLE

@@ -1,6 +1,6 @@
 """What logic costs, in cells and in time, on each family of FPGA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -49,6 +49,8 @@ class Family:
     block_ram: tuple[RamShape, ...] = _BLOCK_18K
     # Yosys 0.71 lets a block RAM's undefined bits spoil the first contents beside them, so none may be left.
     fills_rams: bool = False
+    # Whether synthesis makes block RAM of a memory whose rows are written in parts.
+    masks_writes: bool = True
     # About how many logic cells a block RAM is worth, by their shares of a device.
     ram_worth: int = 300
     # RAM made of LUTs, and the logic cells that it takes.
@@ -89,6 +91,8 @@ ICE40 = Family(
     dsp_bits=16,
     dsps=8,
 )
+# For Verilog that any tool may read. Quartus builds a memory with a write mask from registers.
+PORTABLE = replace(ICE40, masks_writes=False)
 ECP5 = Family(
     name="ecp5",
     free_inversions=2,

@@ -30,7 +30,8 @@ class Storage(NamedTuple):
     """`style` is the `ram_style` of the first `rows`, and any others are in logic.
 
     A row is ready to use `delay` cycles after its address. `filled` are the rows and the width that leave
-    no bit of its block RAMs undefined, where that matters.
+    no bit of its block RAMs undefined, where that matters. If it is `split`, each part of a row has a
+    memory of its own.
     """
 
     style: str
@@ -38,6 +39,7 @@ class Storage(NamedTuple):
     delay: int
     cost: Resources
     filled: tuple[int, int] | None = None
+    split: bool = False
 
 
 @lru_cache(maxsize=1 << 16)
@@ -47,7 +49,8 @@ def storages(family: Family, need: Need) -> tuple[Storage, ...]:
 
 def _storages(family: Family, need: Need) -> Iterator[Storage]:
     rows, width = need.rows, need.width
-    yield Storage("registers", rows, 1, Resources(_logic_cells(family, need)))
+    split = need.parts > 1 and not family.masks_writes
+    yield Storage("registers", rows, 1, Resources(_logic_cells(family, need)), split=split)
     if rows == 1:
         return
     if need.parts and family.lut_ram:
@@ -66,6 +69,10 @@ def _storages(family: Family, need: Need) -> Iterator[Storage]:
 
 
 def _in_blocks(family: Family, need: Need) -> Storage:
+    if need.parts > 1 and not family.masks_writes:
+        part = _in_blocks(family, need._replace(width=need.width // need.parts, parts=1))
+        cost = Resources(part.cost.cells * need.parts, part.cost.rams * need.parts)
+        return part._replace(cost=cost, filled=None, split=True)
     blocks, cells, shape = _tiled(family.block_ram, need)
     tiers = ceil(need.rows / shape.rows)
     # The tiers lie side by side in the RAMs, so between them they must fill whole ones.

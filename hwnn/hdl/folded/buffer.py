@@ -7,10 +7,10 @@ from math import ceil, lcm
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.blocks.control import Block, Pipe, pick
+from hwnn.hdl.blocks.lanes import place_lanes
 from hwnn.hdl.blocks.storage import MUX_CELLS, Need, Storage
 
 
@@ -60,16 +60,27 @@ class Buffer(Block):
         super().__init__({**flags, **data, "filled": Out(1)})
 
     def elaborate(self, platform: Any) -> Module:
-        m, need = Module(), self._shape.need
-        attributes = {"ram_style": self._storage.style, "no_rw_check": 1}
-        m.submodules.rows = rows = memory.Memory(shape=need.width, depth=need.rows, init=[], attrs=attributes)
-        writer = rows.write_port(granularity=len(self.data))
-        reader = rows.read_port()
-        self._write(m, writer)
-        self._read(m, reader)
+        m = Module()
+        write_address, write_part = self._write(m)
+        read_address, shown_part = self._read(m)
+        row = place_lanes(
+            m,
+            "rows",
+            self._shape.need,
+            self._storage,
+            write_enables=self.write << write_part,
+            write_address=write_address,
+            write_data=self.data,
+            read_enable=self.advance,
+            read_address=read_address,
+        )
+        width = len(self.elements)
+        used = row[: self._shape.parts(self._shape.read) * width]
+        m.d.comb += self.elements.eq(pick(m, "half", shown_part, used, width))
         return m
 
-    def _write(self, m: Module, port: memory.WritePort) -> None:
+    def _write(self, m: Module) -> tuple[Value, Value]:
+        """The address and the part of its row that the next write goes to."""
         shape, parts = self._shape, self._shape.parts(self._shape.written)
         part, row = _register("write_part", parts), _register("write_row", shape.ends[-1])
         which = Signal(name="write_set")
@@ -77,20 +88,17 @@ class Buffer(Block):
             (row == end - 1) & (part == (ceil(size / shape.written) - 1) % parts)
             for size, end in zip(shape.sizes, shape.ends, strict=True)
         ]
-        m.d.comb += [
-            port.addr.eq(Cat(which, row)),
-            port.data.eq(self.data.replicate(parts)),
-            port.en.eq(self.write << part),
-            self.filled.eq(self.write & finals[-1]),
-        ]
+        m.d.comb += self.filled.eq(self.write & finals[-1])
         with m.If(self.write):
             ends_row = Cat(*finals, part == parts - 1).any()
             _load(m, part, Mux(ends_row, 0, part + 1))
             with m.If(ends_row):
                 _load(m, row, Mux(finals[-1], 0, row + 1))
             m.d.sync += which.eq(which ^ finals[-1])
+        return Cat(which, row), part
 
-    def _read(self, m: Module, port: memory.ReadPort) -> None:
+    def _read(self, m: Module) -> tuple[Value, Value]:
+        """The address to read, and which part to show of the row that was read last."""
         shape, parts = self._shape, self._shape.parts(self._shape.read)
         part, row = _register("read_part", parts), _register("read_row", shape.ends[-1])
         start = _register("read_start", shape.ends[-1] if len(shape.sizes) > 1 else 1)
@@ -107,13 +115,7 @@ class Buffer(Block):
             with m.Elif(part == parts - 1):
                 _load(m, row, row + 1)
         shown = Pipe(m, self.advance).data("shown_part", part, int(parts > 1))
-        m.d.comb += [
-            port.addr.eq(Cat(which, row)),
-            port.en.eq(self.advance),
-            self.elements.eq(
-                pick(m, "half", shown, port.data[: parts * len(self.elements)], len(self.elements))
-            ),
-        ]
+        return Cat(which, row), shown
 
 
 def _register(name: str, limit: int) -> Value:

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from amaranth import Const, Module, Mux, Signal, Value
-from amaranth.lib import memory
 
 from hwnn.hdl.blocks.control import Pipe, named, pick
 from hwnn.hdl.blocks.formula import Formula, FormulaUnit
+from hwnn.hdl.blocks.lanes import place_lanes
 from hwnn.hdl.folded.bank import Bank, packed_rows
 from hwnn.hdl.folded.neuron import Neuron
 from hwnn.hdl.learning.controller import Controller
@@ -110,25 +110,23 @@ class Datapath:
         """Every layer's inputs, and the last one's outputs. Lanes past a vector's end stay zero."""
         m, control, design, width = self._m, self._control, self._design, self._numbers.values.width
         need, taking = design.needs["values"], self._doing(Job.TAKE_INPUTS)
-        attributes = {"ram_style": design.storage["values"].style, "no_rw_check": 1}
-        m.submodules.values = rows = memory.Memory(
-            shape=need.width, depth=need.rows, init=[], attrs=attributes
-        )
-        writer = rows.write_port(granularity=width)
-        reader = rows.read_port()
         writes = named(m, "writes_value", taking & control.issue | self.made)
         write_row, write_lane = self._lane_cursor("write", control.outputs, writes)
         one_row, self._lane = self._lane_cursor("read", control.values, self._next_neuron)
         whole_row = Signal.like(one_row, name="whole_row")
         m.d.sync += whole_row.eq(Mux(control.starts | control.last, control.values, whole_row + 1))
         self._on_own_row = whole_row == one_row
-        m.d.comb += [
-            writer.addr.eq(write_row),
-            writer.en.eq(writes << write_lane),
-            writer.data.eq(Mux(taking, element, self.output)[:width].replicate(design.lanes)),
-            reader.addr.eq(Mux(self._doing(Job.DELTAS), one_row, whole_row)),
-        ]
-        return self._pipe.data("values", reader.data, design.read_time - 1)
+        row = place_lanes(
+            m,
+            "values",
+            need,
+            design.storage["values"],
+            write_enables=writes << write_lane,
+            write_address=write_row,
+            write_data=Mux(taking, element, self.output)[:width],
+            read_address=Mux(self._doing(Job.DELTAS), one_row, whole_row),
+        )
+        return self._pipe.data("values", row, design.read_time - 1)
 
     def _deltas(self, element: Value) -> Value:
         """A word for each neuron: its delta, or before that its target."""

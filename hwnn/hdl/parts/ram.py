@@ -46,6 +46,11 @@ def place_ram(
             writer = ram.write_port()
             m.d.comb += [writer.en.eq(write[0]), writer.addr.eq(write[1]), writer.data.eq(write[2])]
         return
+    if write and not isinstance(write[0], Signal):
+        # An expression would be copied for each bit, and the Verilog would write a row bit by bit.
+        enable = Signal(name=f"{name}_enable")
+        m.d.comb += enable.eq(write[0])
+        write = enable, write[1], write[2]
     if filled:
         rows, data = _padded(m, rows, data, *filled, writable=bool(write))
         address, width = resized(address, (len(rows) - 1).bit_length()), len(data)

@@ -5,6 +5,7 @@ import pytest
 
 from hwnn import Dense, HwnnError, Network, Winner, build_core
 from hwnn.hdl import Resources
+from hwnn.hdl.families import ICE40
 from tests.hdl.folded.driver import check_core
 
 UP5K = Resources(cells=4400, rams=30, dsps=8, big_rams=4)
@@ -33,8 +34,13 @@ def test_multipliers_are_kept_busy(multipliers):
 
 def test_fewer_multipliers_do_not_make_a_larger_circuit():
     for network in DEEP, WIDE:
-        cells = [build_core(network, multipliers=count).estimated_cells for count in (2, 8, 16, 64, 128, 512)]
+        counts = 2, 8, 16, 64, 128, 512
+        cells = [build_core(network, multipliers=count, family="ice40").estimated_cells for count in counts]
         assert cells == sorted(cells)
+        # Portable buffers take more RAMs, which the planner trades against cells.
+        portable = [build_core(network, multipliers=count).resources for count in counts]
+        worth = [each.cells + ICE40.ram_worth * each.rams for each in portable]
+        assert worth == sorted(worth)
 
 
 def test_narrow_weights_take_luts_and_wide_ones_dsps():
