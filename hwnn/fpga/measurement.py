@@ -20,6 +20,7 @@ from hwnn.fpga.nextpnr import (
     pack_alone,
     place_and_route,
 )
+from hwnn.fpga.untimed import with_untimed_paths
 from hwnn.tools import check_installed
 
 log = logging.getLogger(__name__)
@@ -125,12 +126,10 @@ def measure(
         harnessed = in_harness(netlist, nextpnr, toolchain.flip_flops, clock, room)
         options = harness_options(chosen, folder)
         try:
-            return replace(
-                packed,
-                **place_and_route(harnessed, nextpnr, options, router, int(seed), folder)._asdict(),
-            )
+            timing = place_and_route(harnessed, nextpnr, options, router, int(seed), folder)
         except TooFull:
             return replace(packed, fits=False)
+        return replace(packed, **with_untimed_paths(timing, netlist)._asdict())
 
 
 def _pack_into_smallest(

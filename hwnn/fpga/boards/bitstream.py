@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.plls import Clock
@@ -16,6 +15,7 @@ from hwnn.fpga.boards.project import Project
 from hwnn.fpga.devices import TOOLCHAINS, Nextpnr
 from hwnn.fpga.netlist import map_design
 from hwnn.fpga.nextpnr import Timing, TooFull, pack, place_and_route
+from hwnn.fpga.untimed import with_untimed_paths
 from hwnn.hdl import Resources
 from hwnn.tools import check_installed, run_packer, run_yowasp
 
@@ -23,8 +23,6 @@ SUFFIXES = {"ice40": ".bin", "ecp5": ".bit", "gowin": ".fs"}
 # What nextpnr writes for the packer.
 _OUTPUTS = {"ice40": "--asc", "ecp5": "--textcfg", "gowin": "--write"}
 _ICE40_PLL_BITS = 17
-# nextpnr takes an iCE40 DSP to have registers on both sides. If it has not, a path gets this much more.
-_ICE40_DSP_NS = 12
 
 
 class Unroutable(Exception):
@@ -82,9 +80,7 @@ class Flow:
             "utf-8"
         ):
             raise Unroutable
-        if timing.fmax_mhz and not all(map(_is_registered, self.netlist.cells("SB_MAC16"))):
-            return timing._replace(fmax_mhz=round(1000 / (1000 / timing.fmax_mhz + _ICE40_DSP_NS), 2))
-        return timing
+        return with_untimed_paths(timing, self.netlist)
 
     def retune(self, clock: Clock) -> None:
         """Give the routed design's PLL other dividers, and change nothing else."""
@@ -118,12 +114,6 @@ class Flow:
         tool, *arguments = self._packer
         run_packer(tool, arguments, self.folder)
         return (self.folder / (self.project.top + SUFFIXES[self.board.family])).read_bytes()
-
-
-def _is_registered(dsp: dict[str, Any]) -> bool:
-    setting = {name: int(value, 2) for name, value in dsp["parameters"].items()}
-    output = setting["BOTOUTPUT_SELECT"] == 1 or setting["PIPELINE_16x16_MULT_REG2"]
-    return bool(setting["A_REG"] and setting["B_REG"] and output)
 
 
 def _ice40_bits(path: Path) -> str:

@@ -29,7 +29,8 @@ class Board:
     the clock that the bridge divides.
     `status_leds` are the numbers of the LEDs for a self-test that passed, for one that failed and for
     activity. `switches` and `lamps` serve a network's inputs and outputs, lowest bit first. Left out,
-    these three follow the platform's order. The outputs `held_high` are driven to 1 in every design.
+    these three follow the platform's order. In every design, the outputs `held_high` are driven to 1, and
+    the inputs `pulled` are requested, so that their pull resistors are set.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Board:
     switches: tuple[Place, ...] = ()
     lamps: tuple[Place, ...] = ()
     held_high: tuple[Place, ...] = ()
+    pulled: tuple[Place, ...] = ()
     note: str = ""
     tested: str = ""
 

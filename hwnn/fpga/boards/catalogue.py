@@ -15,6 +15,7 @@ from hwnn.fpga.boards.board import Board
 
 _BITSTREAM = "bitstream built, timing met; never run on a board"
 _PROJECT = "project's Verilog simulated; never opened in {}, or run on a board"
+_SECOND_PORT = "The UART is the second of the two serial ports that its USB bridge offers."
 _FT2232H: dict[str, Any] = {"baud": 2_000_000, "ftdi_mhz": 12}
 # The ULX3S has an FT231X. The Tang Nano's bridge passes for an FT2232D.
 _FT232: dict[str, Any] = {"baud": 1_000_000, "ftdi_mhz": 3}
@@ -25,14 +26,13 @@ _ALIASES = {
     "artya7": "artya735t",
     "artya735": "artya735t",
     "artya7100": "artya7100t",
-    "nexys4": "nexys4ddr",
     "nexysa7100t": "nexys4ddr",
 }
 
 
 @cache
 def _boards() -> dict[str, Board]:
-    vivado = _PROJECT.format("Vivado")
+    digilent: dict[str, Any] = {**_FT2232H, "note": _SECOND_PORT, "tested": _PROJECT.format("Vivado")}
     boards = [
         Board(
             "icebreaker",
@@ -43,7 +43,7 @@ def _boards() -> dict[str, Board]:
             status_leds=(1, 0),
             switches=tuple(("button", number) for number in (1, 2, 3, 0)),
             lamps=tuple(("led", number) for number in (2, 3, 4, 5, 6, 1, 0)),
-            note="LED 1 is the green one, and LED 0 the red. The UART is the second of its two USB ports.",
+            note=f"LED 1 is the green one, and LED 0 the red. {_SECOND_PORT}",
             tested=_BITSTREAM,
         ),
         Board(
@@ -53,7 +53,7 @@ def _boards() -> dict[str, Board]:
             loader="ice40_generic",
             **_FT2232H,
             status_leds=(4, 0, 1),
-            note="LEDs 0 to 4 are D1 to D5, and D5 is green. The UART is the second of its two USB ports.",
+            note=f"LEDs 0 to 4 are D1 to D5, and D5 is green. {_SECOND_PORT}",
             tested=_BITSTREAM,
         ),
         *(
@@ -64,6 +64,7 @@ def _boards() -> dict[str, Board]:
                 loader="ulx3s",
                 **_FT232,
                 held_high=(("esp32_gpio0", 0),),
+                pulled=(("esp32_gpio0", 1),),
                 note=f"A bitstream loads only into its own size of FPGA: this one needs the {size}F.",
                 tested=_BITSTREAM,
             )
@@ -75,6 +76,9 @@ def _boards() -> dict[str, Board]:
             title="Tang Nano 9K",
             loader="tangnano9k",
             **_FT232,
+            note=f"{_SECOND_PORT} Some users find that its USB bridge loses bytes. If `hwnn run` reports "
+            "damage, give the board a platform whose `uart` is on two 3.3 V header pins, and wire a USB "
+            "serial adapter to those.",
             tested=_BITSTREAM,
         ),
         *(
@@ -83,8 +87,7 @@ def _boards() -> dict[str, Board]:
                 getattr(arty_a7, f"ArtyA7_{size}Platform")(),
                 title=f"Arty A7-{size}T",
                 loader=f"arty_a7_{size}t",
-                **_FT2232H,
-                tested=vivado,
+                **digilent,
             )
             for size in (35, 100)
         ),
@@ -93,12 +96,10 @@ def _boards() -> dict[str, Board]:
             nexys4ddr.Nexys4DDRPlatform(),
             title="Nexys 4 DDR",
             loader="nexys_a7_100",
-            **_FT2232H,
-            tested=vivado,
+            **digilent,
         ),
-        Board(
-            "basys3", platforms.Basys3Platform(), title="Basys 3", loader="basys3", **_FT2232H, tested=vivado
-        ),
+        Board("nexys4", platforms.Nexys4Platform(), title="Nexys 4", loader="nexys_a7_100", **digilent),
+        Board("basys3", platforms.Basys3Platform(), title="Basys 3", loader="basys3", **digilent),
         Board(
             "de10-lite",
             de10_lite.DE10LitePlatform(),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from hwnn.data import Data
 from hwnn.errors import HwnnError
+from hwnn.fpga.boards.baud import check_baud
 from hwnn.fpga.boards.bitstream import Flow, Unroutable
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.design import Checked, Design, LinkedDesign
@@ -24,8 +25,10 @@ log = logging.getLogger(__name__)
 MAX_TRIES = 6
 # nextpnr allows nothing for a PLL's jitter, so the clock stays this far below its figure.
 MARGIN = 0.97
-# A design that met its clock keeps it, and with it a round baud rate, unless another is this much faster.
+# A design that met its clock keeps it, and with it the usual baud rate, unless another is this much faster.
 _WORTH_RETUNING = 1.1
+# One that missed it is routed again, rather than be clocked at less than this share of its limit.
+_WORTH_ROUTING_AGAIN = 0.8
 # Routing again gives another figure, so the new clock leaves room for a worse one.
 _AFTER_A_MISS = 0.9
 _AFTER_TOO_FULL = 0.92
@@ -81,7 +84,9 @@ class Closure:
 
     def _linked(self, core: Core, clock: Clock) -> LinkedDesign:
         baud = self.board.baud if self.baud is None else self.baud
-        return LinkedDesign.of(self.board, core, clock, baud, self.data, self.seed)
+        design = LinkedDesign.of(self.board, core, clock, baud, self.data, self.seed)
+        check_baud(self.board, design.shell.link.baud)
+        return design
 
     def close(self, design: Design) -> Closed:
         """`design`, or the first one after it that succeeds."""
@@ -140,7 +145,7 @@ class Closure:
         # A crystal has no jitter to speak of.
         if design.clock.mhz <= (limit if design.clock.parameters else fmax_mhz):
             return best if best and best.clock.mhz >= design.clock.mhz * _WORTH_RETUNING else design
-        if best is None:
+        if best is None or best.clock.mhz < fmax_mhz * _WORTH_ROUTING_AGAIN:
             raise _TooSlow(fmax_mhz)
         return best
 

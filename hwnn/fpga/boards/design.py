@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from hwnn.data import Data
 from hwnn.errors import HwnnError
+from hwnn.fpga.boards.baud import standard_baud
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.fitting import NoRoom, core_options
 from hwnn.fpga.boards.plls import Clock
@@ -29,8 +30,6 @@ log = logging.getLogger(__name__)
 
 # The check of the core takes about so many cycles, within these numbers of vectors.
 _CHECK_CYCLES, _CHECK_VECTORS = 2_000_000, (256, 20_000)
-# A UART of ten bits a byte bears about four times this difference between its ends.
-_BAUD_ERROR = 0.01
 # A faster clock may not take the baud rate further above the board's usual one.
 _MOST_BAUD_GAIN = 1.5
 # Cells times cycles that the link's netlist may take, which is a few seconds.
@@ -156,19 +155,12 @@ class LinkedDesign(Design):
         return checked._replace(link=True)
 
     def retuned(self) -> Iterator["LinkedDesign"]:
-        """The same logic under each setting of its PLL whose baud rate the board can make, fastest first."""
+        """The same logic under each setting of its PLL that gives a standard baud rate, fastest first."""
         if not (self.clock.parameters and self.board.ftdi_mhz):
             return
-        # An FTDI divides its clock by any number of eighths from 2 up.
-        eighths = 8e6 * self.board.ftdi_mhz
         for clock in self.board.clocks:
-            exact = clock.mhz * 1e6 / self.shell.link.bit_cycles
-            baud = round(eighths / max(round(eighths / exact), 16))
-            if (
-                clock.parameters
-                and abs(baud / exact - 1) <= _BAUD_ERROR
-                and baud <= self.baud * _MOST_BAUD_GAIN
-            ):
+            baud = standard_baud(self.board, clock.mhz * 1e6, self.shell.link.bit_cycles)
+            if clock.parameters and baud and baud <= self.baud * _MOST_BAUD_GAIN:
                 yield replace(self, clock=clock, baud=baud)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.build import Attrs, Clock, Pins, Resource
+from amaranth.build import Attrs, Clock, Pins, PinsN, Resource
 from amaranth.vendor import XilinxPlatform
 from amaranth_boards.icebreaker import ICEBreakerPlatform
 from amaranth_boards.resources import ButtonResources, LEDResources, SwitchResources, UARTResource
@@ -11,9 +11,19 @@ from amaranth_boards.tang_nano_9k import TangNano9kPlatform
 _3V3 = Attrs(IOSTANDARD="LVCMOS33")
 
 
-class Basys3Platform(XilinxPlatform):
-    """The pins are those of Digilent's master constraints for revision B."""
+class _DigilentPlatform(XilinxPlatform):
+    """The pins of each are those of Digilent's master constraints for revision B."""
 
+    connectors = ()
+
+    def toolchain_prepare(self, fragment: Any, name: str, **options: Any) -> Any:
+        voltage = (
+            "set_property CFGBVS VCCO [current_design]\nset_property CONFIG_VOLTAGE 3.3 [current_design]"
+        )
+        return super().toolchain_prepare(fragment, name, add_constraints=voltage, **options)
+
+
+class Basys3Platform(_DigilentPlatform):
     device, package, speed, default_clk = "xc7a35t", "cpg236", "1", "clk100"
     resources = (
         Resource("clk100", 0, Pins("W5", dir="i"), Clock(100e6), _3V3),
@@ -22,13 +32,24 @@ class Basys3Platform(XilinxPlatform):
         *ButtonResources(pins="U18 T18 W19 T17 U17", attrs=_3V3),
         UARTResource(0, rx="B18", tx="A18", attrs=_3V3),
     )
-    connectors = ()
 
-    def toolchain_prepare(self, fragment: Any, name: str, **options: Any) -> Any:
-        voltage = (
-            "set_property CFGBVS VCCO [current_design]\nset_property CONFIG_VOLTAGE 3.3 [current_design]"
-        )
-        return super().toolchain_prepare(fragment, name, add_constraints=voltage, **options)
+
+class Nexys4Platform(_DigilentPlatform):
+    """The board with cellular RAM. It has the Nexys 4 DDR's FPGA, with other switches and LEDs."""
+
+    device = "xc7a100t"
+    package = "csg324"
+    speed = "1"
+    default_clk = "clk100"
+    default_rst = "rst"
+    resources = (
+        Resource("clk100", 0, Pins("E3", dir="i"), Clock(100e6), _3V3),
+        Resource("rst", 0, PinsN("C12", dir="i"), _3V3),
+        *SwitchResources(pins="U9 U8 R7 R6 R5 V7 V6 V5 U4 V2 U2 T3 T1 R3 P3 P4", attrs=_3V3),
+        *LEDResources(pins="T8 V9 R8 T6 T5 T4 U7 U6 V4 U3 V1 R1 P5 U1 R2 P2", attrs=_3V3),
+        *ButtonResources(pins="E16 F15 T16 R10 V10", attrs=_3V3),
+        UARTResource(0, rx="C4", tx="D4", attrs=_3V3),
+    )
 
 
 def icebreaker() -> Any:
@@ -39,9 +60,15 @@ def icebreaker() -> Any:
 
 
 def ulx3s(variant: type) -> Any:
-    """With the ESP32's GPIO0 as a resource of its own: left low, it lets the ESP32 reset the FPGA."""
+    """With the ESP32's GPIO0 as a resource of its own: left low, it lets the ESP32 reset the FPGA.
+
+    It is L2 on older boards, and F1 from v3.1.6. Before that F1 is the ESP32's enable, which other parts
+    may hold low, so it is only pulled up.
+    """
     platform = variant()
-    platform.add_resources([Resource("esp32_gpio0", 0, Pins("L2", dir="o"), Attrs(IO_TYPE="LVCMOS33"))])
+    old = Resource("esp32_gpio0", 0, Pins("L2", dir="o"), Attrs(IO_TYPE="LVCMOS33"))
+    new = Resource("esp32_gpio0", 1, Pins("F1", dir="i"), Attrs(IO_TYPE="LVCMOS33", PULLMODE="UP"))
+    platform.add_resources([old, new])
     return platform
 
 

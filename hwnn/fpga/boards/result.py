@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hwnn.fpga.boards.board import Board, Place
+from hwnn.fpga.boards.board import Place
 from hwnn.fpga.boards.design import Design
-from hwnn.fpga.boards.programming import LOADER
+from hwnn.fpga.boards.programming import load_command, loading_notes
 from hwnn.fpga.nextpnr import PathStep
 from hwnn.hdl import Resources
 from hwnn.hdl.core import timing_words
@@ -108,7 +108,7 @@ def readme(built: Build, design: Design) -> str:
         f"Made by `hwnn build` for the {board.chip.part}. The top module is `{design.top}`.",
         f"| | |\n| --- | --- |\n{table}",
         "## Loading it",
-        _loading(built, design),
+        *_loading(built, design),
         "## Using it",
     ]
     if built.baud is None:
@@ -120,7 +120,7 @@ def readme(built: Build, design: Design) -> str:
         )
     else:
         leds = "; ".join(f"LED {n}: {text}" for n, text in zip(board.status_leds, _STATUS, strict=False))
-        when = "once `hwnn run` has loaded its weights" if built.needs_weights else "at power-up"
+        when = "once `hwnn run` has loaded its weights" if built.needs_weights else "as soon as it is loaded"
         parts += [
             f"It tests itself {when}. {leds}." if leds else f"It tests itself {when}.",
             "```sh\nhwnn run . DATA --port PORT   # or --port sim, with no board\n```",
@@ -129,23 +129,23 @@ def readme(built: Build, design: Design) -> str:
     return "\n\n".join(filter(None, [*parts, board.note])) + "\n"
 
 
-def _loading(built: Build, design: Design) -> str:
+def _loading(built: Build, design: Design) -> list[str]:
     board = design.board
-    if built.bitstream:
-        if board.loader is None:
-            return f"Load `{built.bitstream.name}` with the board's programmer."
-        return f"```sh\n{_load_command(board, built.bitstream.name)}\n```"
-    commands = [" ".join(command) for command in design.project.commands] or [f"sh build_{design.top}.sh"]
+    file = built.bitstream.name if built.bitstream else f"{design.top}.bit"
+    parts, commands, notes = [], [], []
+    if not built.bitstream:
+        parts.append(f"Build it with {board.platform.toolchain}, and see that it meets timing:")
+        commands = [" ".join(command) for command in design.project.commands]
+        commands = commands or [f"sh build_{design.top}.sh"]
     if board.loader:
-        commands.append(_load_command(board, f"{design.top}.bit"))
+        commands.append(load_command(board, file))
+        notes = loading_notes(board, file)
     elif board.platform.toolchain == "Quartus":
         commands.append(f'quartus_pgm --mode JTAG --operation "P;{design.top}.sof"')
-    lines = "\n".join(commands)
-    return f"Build it with {board.platform.toolchain}, and see that it meets timing:\n\n```sh\n{lines}\n```"
-
-
-def _load_command(board: Board, file: str) -> str:
-    return f"{LOADER} -b {board.loader} {file}"
+        notes = ["That load is lost at power-off."]
+    if not commands:
+        return [f"Load `{file}` with the board's programmer."]
+    return [*parts, "\n".join(["```sh", *commands, "```"]), *notes]
 
 
 def _named(places: tuple[Place, ...]) -> str:

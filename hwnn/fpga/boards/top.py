@@ -58,14 +58,15 @@ class LinkedTop(Elaboratable):
         return m
 
     def _clock(self, m: Module, platform: Any) -> Value:
-        """Whether the clock is steady. Without a PLL, the platform makes the clock and any reset."""
+        """Whether the clock is steady and reset is not pressed. Without a PLL, the platform makes both."""
         if not (self.board.chip.pll and self.clock.parameters):
             return ~ResetSignal(allow_reset_less=True)
         lock, locked = Signal(), Signal()
         m.domains.sync = sync = ClockDomain(reset_less=True)
         crystal = platform.request(platform.default_clk, dir="-")
         self.board.chip.pll.place(m, crystal, self.board.crystal_mhz, self.clock, sync.clk, lock)
-        m.submodules.lock = FFSynchronizer(lock, locked)
+        pressed = _buffer(m, platform, "i", (platform.default_rst, 0)).i if platform.default_rst else Const(0)
+        m.submodules.lock = FFSynchronizer(lock & ~pressed, locked)
         return locked
 
 
@@ -90,6 +91,8 @@ class SwitchedTop(Elaboratable):
 def _drive(m: Module, platform: Any, board: Board, outputs: Iterable[tuple[Place, Value]]) -> None:
     for place, value in (*outputs, *((place, Const(1)) for place in board.held_high)):
         m.d.comb += _buffer(m, platform, "o", place).o.eq(value)
+    for place in board.pulled:
+        _buffer(m, platform, "i", place)
 
 
 def _buffer(m: Module, platform: Any, direction: str, place: Place) -> io.Buffer:

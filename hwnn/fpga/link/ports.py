@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -9,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import serial
-from serial.tools import list_ports
 
 from hwnn.errors import HwnnError
 from hwnn.fpga.link.protocol import BYTE_TIME, Frame
@@ -107,7 +107,12 @@ class SerialPort(Port):
 
 
 def _why_not(error: Exception, baud: int) -> str:
+    from serial.tools import list_ports  # It loads system libraries that no other command needs.
+
     number = getattr(error, "errno", None)
+    # On Windows, pyserial keeps only the text of the system's error, and a busy port denies access.
+    if windows := re.search(r"(PermissionError|FileNotFoundError)\(", str(error)):
+        number = errno.EBUSY if windows[1] == "PermissionError" else errno.ENOENT
     if number in (errno.EBUSY, errno.EAGAIN):
         return "this port is busy; close the program that has it open"
     if number == errno.EACCES:

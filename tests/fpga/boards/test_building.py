@@ -64,6 +64,7 @@ def assert_ecp5_pll(bitstream, mhz):
     words = {name: int(bits, 2) for name, bits in re.findall(r"word: (\w+) (\d+)", text)}
     assert (words["ICP_CURRENT"], words["LPF_RESISTOR"]) == (12, 8)
     assert 25 * (words["CLKOP_DIV"] + 1) / (words["CLKOS_DIV"] + 1) == mhz
+    assert "PULLMODE UP" in text  # The ESP32's GPIO0, which nothing reads.
 
 
 @pytest.fixture
@@ -112,6 +113,7 @@ def test_each_family_gives_a_bitstream_with_the_clock_that_is_reported(
             assert os.fsencode(place) not in path.read_bytes()
     with hwnn.Connection(out, "sim") as connection:
         assert connection.evaluate(ROWS).ravel().tolist() == [0, 1, 1, 0]
+    assert facts["baud"] in (1_500_000, 3_000_000)
     if family == "ecp5":
         assert_ecp5_pll(Path(facts["bitstream"]), facts["clock_mhz"])
 
@@ -156,7 +158,7 @@ def routes(monkeypatch):
     outcomes = []
 
     def route(self, mhz, seed):
-        if not isinstance(outcome := outcomes.pop(0), int):
+        if isinstance(outcome := outcomes.pop(0), Exception):
             raise outcome
         return Timing("router1", outcome)
 
@@ -171,11 +173,20 @@ def routes(monkeypatch):
     return outcomes
 
 
-def test_a_missed_clock_is_lowered_without_routing_again(routes, tmp_path):
-    routes.append(45)
+@pytest.mark.parametrize(
+    ("limits", "mhz", "baud"),
+    [
+        ([80], 60, 2_000_000),
+        ([95], 91.5, 3_000_000),
+        ([61.5], 59.25, 2_000_000),
+        ([48], 45.75, 1_500_000),
+        ([44, 42], 39, 2_000_000),
+    ],
+)
+def test_the_clock_moves_only_to_a_standard_baud_rate_or_is_routed_again(routes, limits, mhz, baud, tmp_path):
+    routes += limits
     done = hwnn.build(XOR, "icestick", tmp_path)
-    assert 40 < done.clock_mhz < 44 and done.tries == 1
-    assert done.baud == pytest.approx(2e6 * done.clock_mhz / 60, rel=0.011)
+    assert (done.clock_mhz, done.baud, done.tries) == (mhz, baud, len(limits))
     assert f'"baud": {done.baud}' in (tmp_path / "hwnn-link.json").read_text()
 
 

@@ -20,6 +20,7 @@ from tests.networks import XOR
         ("ulx3s 85F", "ulx3s-85f"),
         ("Arty A7", "arty-a7-35t"),
         ("Nexys 4 DDR", "nexys4-ddr"),
+        ("Nexys 4", "nexys4"),
         ("Basys 3", "basys3"),
     ],
 )

@@ -54,6 +54,9 @@ def test_gowins_untimed_multipliers_are_never_planned():
         ("icebreaker", {"interface": "axis"}, "leave out the interface"),
         ("icebreaker", {"mhz": 5}, "no clock below 12 MHz"),
         ("icebreaker", {"baud": 10**8}, "baud needs a clock"),
+        ("basys3", {"baud": 10_000_000}, "cannot make 10,000,000 baud; the nearest rate is (8|12),000,000"),
+        ("ulx3s", {"baud": 2_400_000}, "the nearest rate is 2,000,000"),
+        ("ulx3s", {"baud": 4_000_000}, "the nearest rate is 3,000,000"),
         ("basys3", {"program": True}, "a project for Vivado, not a bitstream"),
     ],
 )
@@ -61,5 +64,7 @@ def test_what_cannot_be_built_is_refused_before_any_tool_runs(board, options, me
     monkeypatch.delattr("hwnn.tools._Host")
     monkeypatch.setattr("hwnn.fpga.boards.bitstream.check_installed", lambda *tool: None)
     with pytest.raises(HwnnError, match=message):
-        hwnn.build(classifier(784, 64), board, tmp_path / "out", **options)
+        hwnn.build(
+            classifier(*(4, 2) if "baud" in options else (784, 64)), board, tmp_path / "out", **options
+        )
     assert not (tmp_path / "out").exists()

@@ -4,10 +4,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hwnn
 from hwnn import HwnnError
+from hwnn.fpga.boards import core_for
 from hwnn.fpga.boards.closure import Closure
 from hwnn.fpga.boards.design import switched_design
 from tests.networks import XOR
@@ -23,9 +25,12 @@ PINS = {
     "arty-a7-35t": ARTY,
     "arty-a7-100t": ARTY,
     "nexys4-ddr": ("E3", "C4", "D4", "H17", "K15", 1),
+    "nexys4": ("E3", "C4", "D4", "T8", "V9", 1),
     "basys3": ("W5", "B18", "A18", "U16", "E19", 1),
     "de10-lite": ("P11", "V10", "W10", "A8", "A9", 1),
 }
+# Reset buttons, which are active low.
+RESETS = {"arty-a7-35t": "C2", "arty-a7-100t": "C2", "nexys4-ddr": "C12", "nexys4": "C12"}
 LOCATIONS = (
     r"set_io (?P<port>\w+) (?P<pin>\w+)",
     r'LOCATE COMP "(?P<port>\w+)" SITE "(?P<pin>\w+)"',
@@ -61,14 +66,23 @@ def test_the_board_powers_up_and_lights_the_led_for_a_pass(name, tmp_path):
     clock, rx, tx, passed, failed, lit = PINS[name]
     design = Closure(XOR, hwnn.find_board(name), {}, None, None, 0).first_design()
     show = f'$display("=%b%b%b", pin_{passed}, pin_{failed}, pin_{tx});'
-    shown = simulate(design, tmp_path, {clock: "clock", rx: "1"}, f"#20000 {show}")
-    assert shown == [f"{lit}{1 - lit}1"]
+    drivers, body = {clock: "clock", rx: "1"}, f"#20000 {show}"
+    expected = [f"{lit}{1 - lit}1"]
+    if name in RESETS:  # A press puts the LED out, and the self-test runs again.
+        drivers[RESETS[name]] = "levels[0]"
+        body += f"levels = 0; #100 {show} levels = 1; #20000 {show}"
+        expected += ["001", "101"]
+    assert simulate(design, tmp_path, drivers, body) == expected
 
 
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize(
     ("name", "switches", "on", "led", "lit"),
-    [("basys3", ("V17", "V16"), 1, "U16", 1), ("tang-nano-9k", ("3", "4"), 0, "10", 0)],
+    [
+        ("basys3", ("V17", "V16"), 1, "U16", 1),
+        ("nexys4", ("U9", "U8"), 1, "T8", 1),
+        ("tang-nano-9k", ("3", "4"), 0, "10", 0),
+    ],
 )
 def test_switches_reach_the_leds_whatever_their_polarity(name, switches, on, led, lit, tmp_path):
     a_not_b = hwnn.Network("gate", 2, "UQ1.0", [hwnn.threshold_layer([[1, -1]], [0.5])])
@@ -99,6 +113,38 @@ def test_a_vivado_project_names_its_files_and_stops_at_missed_timing(tmp_path):
     top = (tmp_path / "xor_net_top.v").read_text()
     times, over = (int(re.search(rf"{key}\(32'd(\d+)", top)[1]) for key in ("FBOUT_MULT", "OUT0_DIVIDE"))
     assert 100 * times / over == 75 and 800 <= 100 * times <= 1600
+
+
+def test_a_ulx3s_of_any_version_keeps_its_esp32s_gpio0_high():
+    files = Closure(XOR, hwnn.find_board("ulx3s"), {}, None, None, 0).first_design().files()
+    constraints = files["xor_net_top.lpf"]
+    ports = {each["pin"]: each["port"] for each in re.finditer(LOCATIONS[1], constraints)}
+    assert "L2" in ports and re.search(rf'"{ports["F1"]}".*PULLMODE=UP', constraints)
+    assert f"input {ports['F1']};" in files["xor_net_top.v"]
+
+
+def block_rams_written_in_parts(core):
+    return [
+        name
+        for module in core.verilog().split("endmodule")
+        for name in re.findall(r'ram_style = "block" \*\)\s*reg \[\d+:0\] (\w+)', module)
+        if re.search(rf" {name}\[.*\]\[\d+:[1-9]\d*\] <=", module)
+    ]
+
+
+@pytest.mark.parametrize("learn", [False, True])
+def test_quartus_gets_no_block_ram_that_is_written_in_parts(learn):
+    rng = np.random.default_rng(0)
+    layers = [
+        hwnn.Dense(rng.integers(-4, 4, shape) / 4, activation, None, "Q4.4", weight_format="Q2.6")
+        for shape, activation in (((8, 200), "relu"), ((2, 8), "linear"))
+    ]
+    network = hwnn.Network("wide", 200, "UQ0.4", layers, learning=hwnn.Learning("backprop", 2**-4))
+    options = {"multipliers": 8, "learn": learn}
+    assert block_rams_written_in_parts(hwnn.build_core(network, family="ice40", **options))
+    core = core_for(network, "de10-lite", **options)
+    assert not block_rams_written_in_parts(core)
+    assert hwnn.check(core, vectors=20).passed
 
 
 def test_a_max_10_keeps_its_rams_contents_and_the_readme_gives_the_uarts_pins(tmp_path):
