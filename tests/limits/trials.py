@@ -4,10 +4,12 @@ Files are written without hwnn, which would refuse them.
 """
 
 import json
+import zipfile
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 
 from tests.convert.graphs import Graph
 
@@ -84,6 +86,25 @@ def _long_lines(size):
     line = ",".join(["1.".ljust(size // 1024 - 2, "0")] * 1024)
     Path("data").write_text((line.ljust(size - 1) + "\n") * 4)
     return _PREDICT
+
+
+def _sheet(rows, columns):
+    """A workbook whose first and last rows are filled."""
+    book = openpyxl.Workbook()
+    for row in 1, rows:
+        for column in range(columns):
+            book.active.cell(row, column + 1, 1)
+    book.save("data")
+    _neurons(1, columns)
+    return "verify net.json --vectors 1000 --data data"
+
+
+def _full_workbook(size):
+    command = _sheet(2, 2)
+    with zipfile.ZipFile("data", "a", zipfile.ZIP_DEFLATED) as archive:
+        room = size - sum(member.file_size for member in archive.infolist())
+        archive.writestr("xl/media/image1.bmp", bytes(room))
+    return command
 
 
 def _patterns(neurons):
@@ -199,6 +220,8 @@ TRIALS = {
     "data.table.MAX_COLUMNS": lambda n: _then(_table("1", n, 200 * n), _then(_neurons(1, 2**16), _PREDICT)),
     "data.table.MAX_CELLS": lambda n: _table("1", 1024, 2048 * -(-n // 1024)),
     "data.text.MAX_LINE_BYTES": _long_lines,
+    "data.workbook.MAX_WORKBOOK_BYTES": _full_workbook,
+    "data.workbook.MAX_SHEET_CELLS": lambda n: _sheet(2**16, -(-n // 2**16)),
     "train.scaling.MAX_INPUTS": lambda n: _rows(100, n) + " --hidden 0",
     "train.scaling.MAX_VALUES": lambda n: _rows(-(-n // 1024), 1024) + " --hidden 0",
     "train.labels.MAX_CLASSES": lambda n: _rows(4 * n, 4, n) + " --task classes --hidden 0",
