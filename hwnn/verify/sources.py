@@ -89,7 +89,7 @@ class Sources:
     def _add_file(self, path: Path) -> None:
         text = read_source(path)
         if b"\0" in text:
-            raise HwnnError(f"{path}: this is not plain text; save it as UTF-8")
+            raise HwnnError(f"{path}: this is not plain text; save the Verilog as UTF-8")
         name = f"_{len(self.labels)}_.{'sv' if path.suffix.lower() in ('.sv', '.svh') else 'v'}"
         self.roots.append(name)
         self.contents[name] = text

@@ -246,7 +246,7 @@ TRIALS = {
     "hdl.architecture.MAX_STAGES": lambda n: _neurons(4, 4) + f" --stages {n}",
     "verify.checker.MAX_VECTORS": lambda n: _then(_neurons(4, 4), f"verify net.json --vectors {n}"),
     "verify.sources.MAX_FILE_BYTES": lambda n: _verilog("assign o_data = i_data;", size=n),
-    "verify.sources.MAX_INCLUDE_DEPTH": _includes,
+    "verify.reader.compilation.MAX_INCLUDE_DEPTH": _includes,
     "verify.native.netlist.MAX_NESTING": lambda n: _hierarchy([1] * (n - 2)),
     "verify.native.netlist.MAX_INSTANCES": lambda n: _hierarchy([-(-n // 1000) - 1 + n % 2, 999]),
     "verify.native.lowering.MAX_MEMORY_BITS": _memory,

@@ -68,7 +68,9 @@ def test_what_cannot_reach_the_answer_does_no_harm(design, prove):
         ("reg [1:0] kept; always @* if (a[0]) kept = b; wire bad = kept[0] ^ kept[1];", "latch"),
         ("wire [1:0] w = a[0] ? b : {w[0], w[1]}; wire bad = w[0] ^ w[1];", "loop"),
         ("wire bad; assign bad = 0; assign bad = 1;", "more than one driver"),
-        ("reg bad; always @* bad = 1; always @* bad = 0;", "more than one driver"),
+        ("reg bad; always @* bad = a[0]; always @* bad = b[0];", "more than one driver"),
+        ("wire bad = i_data[a] === 1'bx;", "comparison with x"),
+        ("wire loose, bad = loose !== 1'bx;", "comparison with x"),
     ],
 )
 def test_latches_loops_and_short_circuits_are_refused(fault, message, prove):
@@ -83,8 +85,6 @@ def test_latches_loops_and_short_circuits_are_refused(fault, message, prove):
         "wire bad;",
         "reg blank [0:1]; wire bad = blank[a[0]];",
         "wire bad = b[{1'b1, a}];",
-        "wire bad = i_data[a] === 1'bx;",
-        "wire loose, bad = loose !== 1'bx;",
         overlapping("(* parallel_case *)"),
     ],
 )

@@ -15,10 +15,6 @@ def test_a_wrong_value_that_comes_from_a_stall_says_so(changes, is_handshake, tm
     assert (failure.kind, "look at stalls" in str(failure)) == ("value", is_handshake)
 
 
-@pytest.mark.parametrize(
-    ("addition", "remedy"),
-    [("initial $finish;", "no test bench"), ("logic spare; always_comb spare = 0;", r"end its name in \.sv")],
-)
-def test_verilog_that_yosys_refuses_gets_a_remedy(addition, remedy, tmp_path):
-    with pytest.raises(hwnn.HwnnError, match=remedy):
-        hwnn.check(TINY, hdl=write(tmp_path, {"endmodule": f"{addition} endmodule"}))
+def test_a_test_bench_among_the_files_gets_a_remedy(tmp_path):
+    with pytest.raises(hwnn.HwnnError, match="no test bench"):
+        hwnn.check(TINY, hdl=write(tmp_path, {"endmodule": "initial $finish; endmodule"}))

@@ -31,6 +31,7 @@ _FLAGS = (
     | ast.CompilationFlags.AllowMergingAnsiPorts
     | ast.CompilationFlags.AllowUnnamedGenerate
 )
+_SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
     Diags.AssignToNet: "declare it as reg or logic, or drive it with assign",
     Diags.CouldNotOpenIncludeFile: "give its folder with -I",
@@ -67,14 +68,19 @@ class Compilation:
         self.included: dict[str, bytes] = {}
         self._assigned: dict[Symbol, set[Symbol]] = {}
         self._verilog_roots = {name for name in sources.roots if name.endswith(".v")}
-        errors = self._parse()
-        if errors and self._verilog_roots:
-            self._parse_as_systemverilog(errors)
-        elif errors:
+        errors = self._compile(preferred_top)
+        if errors and self._verilog_roots:  # Files named .v often hold SystemVerilog.
+            self._verilog_roots = set()
+            self.sources = replace(self.sources, is_systemverilog=True)
+            errors = min(errors, self._compile(preferred_top), key=_distance_from_valid)
+        if errors:
             raise HwnnError(errors[0])
-        self._compilation = self._elaborate(self._top_name(preferred_top))
         (self.top,) = self._compilation.getRoot().topInstances
         self._check_parameters()
+
+    def _compile(self, preferred_top: str | None) -> list[str]:
+        """Give the errors."""
+        return self._parse() or self._elaborate(self._top_name(preferred_top))
 
     def _options(self) -> Any:
         lexer = parsing.LexerOptions()
@@ -109,15 +115,7 @@ class Compilation:
                 buffers.append(buffer)
         self._tree = syntax.SyntaxTree.fromBuffers(buffers, self._manager, self._options())
         self._note_includes()
-        return self._errors(self._tree.diagnostics, "syntax error: ")
-
-    def _parse_as_systemverilog(self, errors: list[str]) -> None:
-        """Files named .v may be SystemVerilog. If not, the error is that of the language with fewer."""
-        self._verilog_roots = set()
-        others = self._parse()
-        if others:
-            raise HwnnError(min(errors, others, key=len)[0])
-        self.sources = replace(self.sources, is_systemverilog=True)
+        return self._errors(self._tree.diagnostics, _SYNTAX_ERROR)
 
     def _note_includes(self) -> None:
         """This comes before any message, which could quote a file that the design has no right to read."""
@@ -200,7 +198,7 @@ class Compilation:
             raise HwnnError(f"{first}: {found}; {remedy}")
         return str(tops[0])
 
-    def _elaborate(self, top: str) -> Any:
+    def _elaborate(self, top: str) -> list[str]:
         options = ast.CompilationOptions()
         options.flags = _FLAGS
         options.topModules = {top}
@@ -208,13 +206,10 @@ class Compilation:
         options.maxInstanceDepth = MAX_NESTING + 1
         options.maxConstexprSteps = 2**24
         options.defaultTimeScale = pyslang.TimeScale.fromString("1ns/1ps")
-        compilation = ast.Compilation(pyslang.Bag([options]))
-        compilation.addSyntaxTree(self._tree)
         self._top_text = top  # slang keeps only a view of the name.
-        errors = self._errors(compilation.getSemanticDiagnostics())
-        if errors:
-            raise HwnnError(errors[0])
-        return compilation
+        self._compilation = ast.Compilation(pyslang.Bag([options]))
+        self._compilation.addSyntaxTree(self._tree)
+        return self._errors(self._compilation.getSemanticDiagnostics())
 
     def _check_parameters(self) -> None:
         settable = [each.name for each in self.top.body.parameters if not each.isLocalParam]
@@ -281,6 +276,10 @@ class Compilation:
 
     def note_undefined(self, attributes: Attributes, cause: str) -> None:
         self.undefined[f"{self.sources.relabel(attributes.src)}: {cause}"] = None
+
+
+def _distance_from_valid(errors: list[str]) -> tuple[bool, int]:
+    return any(_SYNTAX_ERROR in each for each in errors), len(errors)
 
 
 def _some(names: list[str]) -> str:
