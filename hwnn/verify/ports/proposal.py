@@ -60,7 +60,8 @@ def connect(
     if any(ports[name].width > 1 for name in (proposed.tie.keys() - options.tie.keys()) & ports.keys()):
         notes.append("your own values for the ties")
     note = f", with {' and '.join(notes)}" if notes else ""
-    raise Mismatch(f"{fault}; {remedy}, or try these options{note}: {proposed}")
+    alternative = "" if fault.startswith("has no port") else f"{remedy}, or "
+    raise Mismatch(f"{fault}; {alternative}try these options{note}: {proposed}")
 
 
 class _Guess:
