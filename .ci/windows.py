@@ -53,7 +53,7 @@ def users_hdl():
     folder.mkdir(parents=True)
     for name, text in DESIGN.items():
         (folder / name).write_text(text)
-    command = r"hwnn verify examples/xor_net.json --hdl 'my rtl\core\xor_net.sv'"
+    command = r"hwnn verify examples/xor_net.json --hdl 'my rtl\core\*.sv'"
     run(command)
     (folder / "truth.mem").write_text("0\n1\n1\n1\n")
     run(command, status=1)

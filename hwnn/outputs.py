@@ -86,6 +86,7 @@ def write_files(
                 _check_writable(path)
                 if path.exists() and not (force or callable(files[path]) or _was_written(kind, path)):
                     raise _refusal(kind)
+                _check_unlocked(path)
         superseded = set(outdated()) - set(files)
         drafts = {path: _write_draft(path, _as_bytes(content), undo) for path, content in changed.items()}
         remember(kind, contents.values())
@@ -141,6 +142,17 @@ def _check_writable(path: Path) -> None:
         raise HwnnError("part of this path is a file, not a folder; choose another path")
     if not os.access(folder, os.W_OK):
         raise HwnnError("its folder is read-only; choose another path")
+
+
+def _check_unlocked(path: Path) -> None:
+    """On Windows, replacing such a file would fail only after others had been put in place."""
+    try:
+        with suppress(FileNotFoundError):
+            path.open("r+b").close()
+    except PermissionError:
+        raise HwnnError(
+            "this file is read-only, or open in another program; release it, or choose another path"
+        ) from None
 
 
 def _refusal(kind: str) -> HwnnError:

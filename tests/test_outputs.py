@@ -83,6 +83,21 @@ def test_a_full_disk_or_an_interrupt_leaves_everything_as_it_was(tmp_path, monke
     assert contents(tmp_path) == {"kept.txt": "old"}
 
 
+def test_a_file_that_a_spreadsheet_holds_open_stops_all_writing(tmp_path, monkeypatch):
+    write_files({tmp_path / "page": "old", tmp_path / "table": "old"}, "note")
+    plain_open = Path.open
+
+    def open_unless_held(path, mode="r", *more, **named):
+        if path.name == "table" and "+" in mode:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return plain_open(path, mode, *more, **named)
+
+    monkeypatch.setattr(Path, "open", open_unless_held)
+    with pytest.raises(HwnnError, match=r"table: .*open in another program"):
+        write_files({tmp_path / "page": "new", tmp_path / "table": "new"}, "note")
+    assert contents(tmp_path) == {"page": "old", "table": "old"}
+
+
 def test_an_interrupt_while_files_are_put_in_place_lets_all_arrive(tmp_path, monkeypatch):
     replace = Path.replace
 

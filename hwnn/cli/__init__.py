@@ -6,6 +6,7 @@ docstring is its help. They reach the rest through `import hwnn`, which loads no
 
 import argparse
 import errno
+import glob
 import io
 import json
 import logging
@@ -93,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(status)
     try:
-        arguments = _parser().parse_args(argv)
+        arguments = _parser().parse_args(_command_line() if argv is None else argv)
         if argv is None:
             collect_seldom()
             status.start()
@@ -111,6 +112,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return code
     finally:
         log.removeHandler(status)
+
+
+def _command_line() -> list[str]:
+    """The process's arguments. The shells of Windows leave a pattern such as `rtl\\*.v` to the program."""
+    if sys.platform != "win32":
+        return sys.argv[1:]
+    words = []
+    for word in sys.argv[1:]:
+        matches = sorted(glob.glob(word)) if "*" in word else []
+        words += matches or [word]
+    return words
 
 
 def _failure(error: Exception) -> tuple[int, str]:
