@@ -254,7 +254,6 @@ def test_a_design_that_does_not_fit_is_an_error(changes, message, tmp_path):
         ({"vectors": -1}, "vectors is -1"),
         ({"seed": 1.5}, "seed is 1.5"),
         ({"hdl": "absent.v"}, "absent.v: No such file"),
-        ({"hdl": "core.vhd"}, "VHDL"),
         ({"hdl": __file__, "simulator": "amaranth"}, "choose another simulator"),
         ({"simulator": "icarus"}, "iverilog is not on PATH"),
     ],

@@ -40,7 +40,7 @@ def standard_names(ports: Ports, given: PortOptions) -> PortOptions:
                 known = f"choose from {', '.join(streams)}" if streams else "it has no such stream"
                 raise HwnnError(f"map {key}: no {direction} TDATA and TVALID have that prefix; {known}")
             streams = chosen
-        if len(streams) != 1:
+        if len(streams) != 1 or f"{side}_data" in ports:
             continue
         stem = streams[0].lower() + "t"
         for suffix in "data", "valid", "ready", "last":

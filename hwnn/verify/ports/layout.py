@@ -54,13 +54,18 @@ def _slots(width: int, formats: Formats, beat: int | None) -> list[int] | None:
         return widths
     if beat is not None:
         return None if width % beat else [width // beat] * min(beat, count)
-    for slots in count, 1:
-        slot, spare = divmod(width, slots)
-        is_usual = slot == max(widths) or slot % 8 == 0 or count == 1
-        is_filled = slots == count or (slot < max(2 * max(widths), 9) and slot < sum(widths))
-        if not spare and slot >= max(widths) and is_usual and is_filled:
-            return [slot] * slots
+    widest = max(widths)
+    slot, spare = divmod(width, count)
+    if not spare and slot >= widest and (slot == widest or slot % 8 == 0 or count == 1):
+        return [slot] * count
+    if width < sum(widths) and width in (widest, whole_bytes(widest)):
+        return [width]
     return None
+
+
+def whole_bytes(bits: int) -> int:
+    """The bits, rounded up to a multiple of 8."""
+    return -(-bits // 8) * 8
 
 
 def _split(bits: Bits, widths: Sequence[int], reverse: bool) -> list[Bits]:

@@ -9,13 +9,13 @@ from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, port_width
 from hwnn.verify.contract import Contract
 from hwnn.verify.ports import axi
-from hwnn.verify.ports.layout import arrange, output_beat
+from hwnn.verify.ports.layout import arrange, output_beat, whole_bytes
 from hwnn.verify.ports.matching import Mismatch, match
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES
 from hwnn.verify.ports.signals import REVERSED, Bit, Ports, describe, listing, select
 
-# For each one-bit signal, the words that may name its port, the likeliest first. `~` inverts the port.
+# For each one-bit signal, the words that may name its port, the likeliest first. A `~` inverts the port.
 _WORDS = {
     "clk": [r"\w*(clk|clock)\w*"],
     "rst": [r"[ahsn]?(rst|reset)[nb]?", r"clr|clear"],
@@ -117,7 +117,9 @@ class _Guess:
         names = [
             name
             for name in self._free(DIRECTIONS[signal])
-            if self._ports[name].width == 1 and _has_word(name, pattern.removeprefix("~"))
+            if self._ports[name].width == 1
+            and _has_word(name, pattern.removeprefix("~"))
+            and not _has_word(name, "full|empty")
         ]
         if signal in self._map or not names:
             return
@@ -138,15 +140,12 @@ class _Guess:
             self._find("o_valid", r"t?ready|rdy")
             if "o_valid" not in self._map:
                 self._find("o_valid", "~busy")
-                self._find_idle()
+                if "o_valid" in self._map:
+                    self._map["i_ready"] = self._map["o_valid"]
         if "o_valid" in self._map and "i_valid" not in self._map:
             if "o_ready" not in self._given.map:
                 self._map.pop("o_ready", None)
             self._find("i_valid", _STROBES)
-
-    def _find_idle(self) -> None:
-        if "o_valid" in self._map:
-            self._map["i_ready"] = self._map["o_valid"]
 
     def _handshake(self) -> str | None:
         found = {signal for signal, names in self._map.items() if names}
@@ -176,10 +175,11 @@ class _Guess:
             layout = arrange(pieces, formats, beat, reverse=False)
             is_constant = any(_has_word(name, _CONSTANTS) for name in names)
             is_single = len(pieces) == 1 and "[" not in names[0]
+            # A rank prefers ports not named as constants, then one beat, several beats, and last a guess.
             if layout and (layout[0].count == 1 or "clk" in self._map):
                 ranked.append(((is_constant, layout[0].count > 1, abs(width - total)), names, self._beat))
             elif is_single and width > total and not self._beat:
-                if width % len(formats) or width == -(-total // 8) * 8:
+                if width % len(formats) or width == whole_bytes(total):
                     ranked.append(((is_constant, 2, width), (f"{names[0]}[{total - 1}:0]",), None))
                 else:
                     ranked.append(((is_constant, 2, width), names, len(formats)))
@@ -190,32 +190,34 @@ class _Guess:
             _, self._map[signal], self._beat = min(ranked, key=lambda each: each[0])
 
     def _candidates(self, direction: str) -> Iterator[tuple[str, ...]]:
-        """Ports that differ only in a number, each port alone, and then all together."""
+        """Ports that differ only in a number, each port alone, those of one width, and all together."""
         free = [name for name in self._free(direction) if not _has_word(name, _ENABLES)]
         families = defaultdict(list)
         for name in sorted(free, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)]):
             families[re.sub(r"\d+", "#", name)].append(name)
         yield from (tuple(names) for names in families.values() if len(names) > 1)
         yield from ((name,) for name in free)
-        for names in [name for name in free if not _has_word(name, _CONSTANTS)], free:
-            if len(names) > 1:
-                yield tuple(names)
+        variable = [name for name in free if not _has_word(name, _CONSTANTS)]
+        by_width = defaultdict(list)
+        for name in variable:
+            by_width[self._ports[name].width].append(name)
+        yield from (tuple(names) for names in (*by_width.values(), variable, free) if len(names) > 1)
 
     def _ties(self) -> dict[str, tuple[int, ...]]:
         ties, used = dict(self._given.tie), self._used()
         for name, port in self._ports.items():
             if port.direction == "input" and name not in self._implied.tie:
                 bits = (Bit(name, position) for position in range(port.width))
-                is_enable = port.width == 1 and _has_word(name, rf"{_ENABLES}|t?ready|start")
+                is_enable = port.width == 1 and _has_word(name, rf"{_ENABLES}|t?ready|start|continue|full")
                 for selection in describe([bit for bit in bits if bit not in used], self._ports):
                     ties[selection] = (int(is_enable),)
         return ties
 
 
 def _has_word(name: str, pattern: str) -> bool:
-    """Words end at underscores, digits and changes to upper case."""
+    """A word is the text between underscores, or a part of it that ends at a digit or a change of case."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return any(re.fullmatch(pattern, word.lower()) for word in words)
+    return any(re.fullmatch(pattern, word.lower()) for word in [*words, *name.split("_")])
 
 
 def _is_active_low(signal: str, name: str) -> bool:

@@ -64,7 +64,10 @@ class PortProtocol:
 
     def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
         """Verilog statements. `latency` is the one that the design must have, if any is stated."""
-        raise NotImplementedError
+        return f"""{_PASS_INPUTS}
+    assign i_ready = {"dut_i_ready" if "i_ready" in wiring.fields else "1'b1"};
+    assign o_valid = dut_o_valid;
+"""
 
     def script(self, script: Cycles, wiring: "Wiring") -> Cycles:
         """A script for a stream, with only the gaps and stalls that this protocol allows."""
@@ -95,12 +98,6 @@ class Stream(PortProtocol):
     optional: ClassVar[tuple[str, ...]] = ("i_last", "o_last", "o_keep")
     stalls = True
 
-    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
-        return f"""{_PASS_INPUTS}
-    assign i_ready = dut_i_ready;
-    assign o_valid = dut_o_valid;
-"""
-
 
 class AxiPackets(Stream):
     """The AXI4-Stream of an export: a packet is a vector, and one of another length gets no answer."""
@@ -122,12 +119,6 @@ class Valid(PortProtocol):
     name = "valid"
     required = ("clk", "rst", "i_data", "i_valid", "o_data", "o_valid")
     optional = ("i_ready", "i_last", "o_last", "o_keep")
-
-    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
-        return f"""{_PASS_INPUTS}
-    assign i_ready = {"dut_i_ready" if "i_ready" in wiring.fields else "1'b1"};
-    assign o_valid = dut_o_valid;
-"""
 
 
 class StartDone(PortProtocol):

@@ -62,6 +62,10 @@ START_DONE = """module mlp (
     end
 endmodule"""
 HELD_DONE = {"        done <= 0;\n        case": "        case"}
+BUSY = {
+    "output reg done,": "output busy,",
+    "reg [1:0] step;": "reg [1:0] step; reg done; assign busy = step != 0;",
+}
 
 FIXED = """module mlp (input clk, input signed [3:0] x0, x1, output reg signed [7:0] y0, y1);
     reg signed [3:0] a, b;

@@ -5,12 +5,8 @@ import pytest
 import hwnn
 from hwnn import Dense, Feedback, HwnnError, Linear, Network
 from hwnn.testing import assert_matches
-from tests.verify.ports.designs import DESIGNS, HELD_DONE, NO_TLAST, PAIR, check, keywords, write
+from tests.verify.ports.designs import BUSY, DESIGNS, HELD_DONE, NO_TLAST, PAIR, check, keywords, write
 
-BUSY = {
-    "output reg done,": "output busy,",
-    "reg [1:0] step;": "reg [1:0] step; reg done; assign busy = step != 0;",
-}
 # A reset clears only the first stage, and must last until the other has emptied.
 SLOW_RESET = {"if (reset) full <= 0;": "if (reset) full[0] <= 0;"}
 LATE_RESET = {

@@ -5,7 +5,7 @@ import pytest
 
 import hwnn
 from hwnn import Dense, HwnnError, Linear, Network
-from tests.verify.ports.designs import AXI, DESIGNS, PAIR, check, command, write
+from tests.verify.ports.designs import AXI, BUSY, DESIGNS, PAIR, START_DONE, check, command, write
 from tests.verify.tiny import edited
 
 MIXED = Network("mixed", 2, ["Q3.0", "UQ4.0"], PAIR.layers)
@@ -134,6 +134,8 @@ PROPOSED = {name: DESIGNS[name][0] for name in DESIGNS if name != "axi"} | {
         {"input aclk,": "input aclk, input ap_start,", "[7:0] in0": "[3:0] in0", "[7:0] a, b": "[3:0] a, b"},
         AXI,
     ),
+    "other names": edited({"rstn": "RSTn", "x0": "A", "x1": "B", "start": "Go", "clk": "CLK"}, START_DONE),
+    "only busy": edited(BUSY, START_DONE),
     "spare bits": laid_out("input [8:0] x, output [15:0] y", LAYOUTS["active-low data"][1].replace("~", "")),
     "odd slots": laid_out(*LAYOUTS["odd slots"][:2]),
 }
