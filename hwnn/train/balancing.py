@@ -66,6 +66,8 @@ def _validation_scores(problem: Problem, rng: np.random.Generator) -> tuple[Floa
     neurons = int(np.clip(2 * len(problem.classes or ()), _LEAST_NEURONS, 128))
     fewest = np.unique(classes[problem.training], return_counts=True)[1].min()
     splits = min(math.ceil(_ENOUGH_TRIALS / (fewest * _VALIDATION_SHARE)), _MOST_SPLITS)
+    if problem.splitter.kind == "group":
+        splits = _MOST_SPLITS
     scores, truth = [], []
     for start in range(splits):
         learned, validation = problem.split(problem.training, _VALIDATION_SHARE, rng)

@@ -1,6 +1,5 @@
 """Which columns are labels, and whether they are classes or values."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +9,6 @@ from hwnn.data import Field, Table, holds_dates, note
 from hwnn.data.cells import name_key
 from hwnn.errors import HwnnError
 from hwnn.train.columns import check_named, note_spellings
-
-log = logging.getLogger(__name__)
 
 MAX_CLASSES = 1024
 FEW_INTEGERS = 20
@@ -99,7 +96,7 @@ def read_labels(
     else:
         reason = "as asked"
     if task == "values":
-        log.info("Learning values%s (%s).", source, reason)
+        note(f"Learning values{source} ({reason}).")
         return None, np.column_stack([each.numbers() for each in fields])
     if len(fields) > 1:
         raise HwnnError(
@@ -115,7 +112,7 @@ def read_labels(
         )
     note_spellings(field, classes)
     places, present = field.places_among(classes)
-    log.info("Learning %d classes%s (%s).", len(classes), source, reason)
+    note(f"Learning {len(classes)} classes{source} ({reason}).")
     for place, count in enumerate(np.bincount(places[present])):
         if count == 1 and len(field) >= 10 * len(classes):
             where = field.place(int((places == place).argmax()))

@@ -1,6 +1,5 @@
 """The rules besides back-propagation: what each needs, and the one path from any of them to a network."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,8 +25,6 @@ from hwnn.train.result import TrainingResult, measure
 from hwnn.train.reward import checked_rewards
 from hwnn.train.scaling import MAX_VALUES, Rows
 from hwnn.train.target import Target
-
-log = logging.getLogger(__name__)
 
 # Below this top weight, fewer units are a better way to fit a board than coarser weights.
 _FAIR_TOP = 7
@@ -174,7 +171,7 @@ def fit_rule(
                 yield network
             if count // 2 < max(len(problem.classes or ()), 2):
                 break
-            log.info("That does not fit, so %d units are tried.", count // 2)
+            note(f"That does not fit, so {count // 2} units are tried.")
             learned = RULES[rule].learn(problem, count // 2, rng)
             rounder = Rounder(learned, name, rng)
         yield from rounder.networks()

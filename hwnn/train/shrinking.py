@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.spec import Network
 from hwnn.train.backprop import Perceptrons, losses
@@ -77,7 +78,7 @@ class Shrinker:
 
         `reference` is the float network that the data calls for, and `enough` widths keep its result.
         """
-        log.info("That does not fit %s, so it is made smaller.", self._target.name)
+        note(f"The usual network does not fit {self._target.name}, so it is made smaller.")
         designs = self._designs(reference.net.sizes[1:-1], enough)
         found: dict[_Design, float] = {}
         if self._search.validates and self._problem.inputs.shape[1] >= _DROPOUT_INPUTS:

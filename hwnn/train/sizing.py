@@ -25,6 +25,8 @@ MAX_WEIGHTS = 2_000_000
 MANY_ROWS = 15_000
 _SIZES = ((4,), (8,), (16,), (32,), (64,), (32, 32))
 _PENALTY_FACTOR = 5
+# How much more than a guess one wrong row of a log or a group can cost in cross-entropy.
+_MOST_LOSS = 1
 # A training takes twenty epochs, within these numbers of steps.
 _LEAST_STEPS, _LEAST_STEPS_FOR_VALUES, _MOST_STEPS = 1200, 2500, 12_000
 
@@ -69,6 +71,8 @@ class Search:
         share, repeats = (0.1, 1) if len(rows) >= MANY_ROWS else (0.25, int(np.clip(3000 // len(rows), 1, 3)))
         if problem.splitter.kind == "time":  # The last rows are always the same.
             repeats = 1
+        elif problem.splitter.kind == "group":  # Groups are few, however many rows they have.
+            share, repeats = 0.25, 3
         splits = [problem.split(rows, share, rng) for _ in range(repeats)]
         self.validates = bool(len(problem.held_out) and len(splits[0][1]) >= 4)
         self.splits = splits if self.validates else [(rows, rows)]
@@ -99,6 +103,9 @@ class Search:
         """The loss of each row and label, weighted by the row's class."""
         problem = self._problem
         found = label_losses(net(problem.inputs[rows]), problem.targets(rows), classes=self._classes)
+        if self._classes and problem.splitter.kind != "random":
+            # A few sure mistakes on one odd recording would outweigh all else, and favour a constant.
+            found = found.clip(max=_MOST_LOSS + np.log(len(problem.classes or ())))
         weights = problem.weights(rows)
         return np.asarray(found * (weights / weights.mean())[:, None], np.float32)
 
@@ -169,7 +176,7 @@ def train_float(
     if best is not small:
         best = search.with_best_penalty(best)
     has_scarce_class = bool(len(scarce_classes(problem)))
-    if plenty and search.validates and not has_scarce_class:
+    if plenty and search.validates and len(search.splits) == 1 and not has_scarce_class:
         learned, unseen = search.splits[0]
         schedule = search.schedule(best.penalty, len(learned))
         return FloatFit(best.net, schedule, learned, unseen, best.label_losses, best.penalty)

@@ -1,18 +1,16 @@
 """What the small networks learn from: real and made-up rows, and a large float network's view of them."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
 
+from hwnn.data import note
 from hwnn.train.backprop import Perceptrons, softmax
 from hwnn.train.descent import Schedule, descend
 from hwnn.train.problem import Problem
 from hwnn.train.pruning.images import distorted, image_side
 from hwnn.train.scaling import Floats
 from hwnn.train.sizing import MANY_ROWS, train_float
-
-log = logging.getLogger(__name__)
 
 SOFTNESS = 2
 _LEAST_ROWS, _MOST_VALUES = 30_000, 2**28
@@ -54,7 +52,7 @@ def plan_course(problem: Problem, outputs: Floats | None, rng: np.random.Generat
         known = np.asarray(outputs[training], np.float32)
         known = softmax(known) if classes else known
     if side:
-        log.info("The rows look like pictures of %d x %d, so distorted copies are learned too.", side, side)
+        note(f"The rows look like pictures of {side} x {side}, so distorted copies are learned too.")
         copies = min(max(_LEAST_ROWS // len(real), 4), _MOST_VALUES // real.size - 1)
         inputs = np.concatenate([real, *(distorted(real, side, 1, rng) for _ in range(copies))])
         teacher = _wide_network(inputs, np.tile(known, (copies + 1, 1)), classes, rng)
