@@ -105,7 +105,7 @@ _BY_ERROR = {
     ),
     "syntax error": (
         "syntax",
-        "Look at that line and the end of the one before. SystemVerilog needs a file name that ends in .sv.",
+        "Look at that line and the end of the one before.",
     ),
 }
 

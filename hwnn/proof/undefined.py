@@ -2,15 +2,10 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from hwnn.verify.native.graph import Bits
 from hwnn.verify.native.lowering import Lowering
-from hwnn.verify.native.netlist import Cell, Netlist
+from hwnn.verify.native.netlist import Netlist
 from hwnn.verify.native.state import State
-
-# No wire can be asked whether it holds x, so `a === 1'bx` is as undefined as `a == 1'bx`.
-_PLAIN_TESTS = {"$eqx": "$eq", "$nex": "$ne"}
 
 
 class _FreeState(State):
@@ -23,8 +18,3 @@ class _FreeState(State):
 class WaryLowering(Lowering):
     def __init__(self, netlist: Netlist, watch: Sequence[str]) -> None:
         super().__init__(netlist, "clk", watch, _FreeState())
-
-    def _lower(self, cell: Cell) -> Bits:
-        if plain := _PLAIN_TESTS.get(cell.source.type):
-            cell = cell._replace(source=replace(cell.source, type=plain))
-        return super()._lower(cell)

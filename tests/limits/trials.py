@@ -143,6 +143,15 @@ def _includes(depth):
     return _verilog('`include "1.vh"')
 
 
+def _calls(depth):
+    function = "function automatic [7:0] f(input [7:0] x, input integer n); f = n > 1 ? f(x, n - 1) : x;"
+    return _verilog(f"{function} endfunction assign o_data = f(i_data, {depth});")
+
+
+def _loop(block, count):
+    return _verilog(f"reg unused; {block} repeat ({count}) unused = 0; assign o_data = i_data;")
+
+
 def _hierarchy(widths):
     """Level k holds `widths[k]` instances of the next, end to end."""
 
@@ -247,6 +256,10 @@ TRIALS = {
     "verify.checker.MAX_VECTORS": lambda n: _then(_neurons(4, 4), f"verify net.json --vectors {n}"),
     "verify.sources.MAX_FILE_BYTES": lambda n: _verilog("assign o_data = i_data;", size=n),
     "verify.reader.compilation.MAX_INCLUDE_DEPTH": _includes,
+    "verify.reader.compilation.MAX_OPERATORS": lambda n: _verilog(f"assign o_data = i_data{' | 0' * n};"),
+    "verify.reader.statements.MAX_CALL_DEPTH": _calls,
+    "verify.reader.statements.MAX_UNROLLED": lambda n: _loop("always @*", n),
+    "verify.reader.statements.MAX_ITERATIONS": lambda n: _loop("initial", n),
     "verify.native.netlist.MAX_NESTING": lambda n: _hierarchy([1] * (n - 2)),
     "verify.native.netlist.MAX_INSTANCES": lambda n: _hierarchy([-(-n // 1000) - 1 + n % 2, 999]),
     "verify.native.lowering.MAX_MEMORY_BITS": _memory,

@@ -15,10 +15,6 @@ from hwnn.verify.native.models import with_models
 from hwnn.verify.sources import Sources
 
 _ROOT = "hwnn_tops"
-_REMEDIES = {
-    r"System task .\$(finish|stop)": "give the design's files alone, with no test bench",
-    r"\.v:\d+: syntax error": "if it is SystemVerilog, end its name in .sv",
-}
 # Yosys keeps just one of two constants that drive a wire. Once each is a cell, they can be seen to meet.
 _LIST_TIES = "hilomap -singleton -hicell hwnn_1 Y -locell hwnn_0 Y; json -o ties.json t:hwnn_1 t:hwnn_0"
 
@@ -34,7 +30,6 @@ LocalBits = list[int | str]
 class Attributes(msgspec.Struct, frozen=True, gc=False):
     src: str = ""
     init: str = ""
-    hdlname: str = ""
     blackbox: str = ""
     parallel_case: str = ""
     # For a flip-flop or a write port, the number of its clocked process within the module.
@@ -108,13 +103,6 @@ class Design:
     arrays: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     undefined: tuple[str, ...] = ()
 
-    def tops(self) -> list[str]:
-        """The modules that no other uses."""
-        used = {cell.type for module in self.modules.values() for cell in module.cells.values()}
-        # An instance with parameters uses a copy of its module, which notes the first name.
-        used |= {module.attributes.hdlname.strip("\\ ") for module in self.modules.values()}
-        return [name for name in self.modules if name not in used and not name.startswith("$")]
-
     def place(self, attributes: Attributes) -> str:
         """`file:line: ` for a message, if Yosys knows it."""
         found = re.match(r".+?:[1-9]\d*", attributes.src)
@@ -142,7 +130,7 @@ def _parse(sources: Sources, tops: Sequence[str]) -> dict[str, Module]:
         instances = "".join(f"\\{name} top{index} ();" for index, name in enumerate(tops))
         sources = sources.plus(f"module {_ROOT}; {instances} endmodule", "hwnn's list of tops")
         read, elaborate = f"{read} -defer", f"{elaborate} -top {_ROOT}"
-    reads = [f"{read}{' -sv' * name.endswith('.sv')} {name}" for name in sources.roots]
+    reads = [f"{read} {name}" for name in sources.roots]
     with tempfile.TemporaryDirectory(prefix="hwnn-") as temporary:
         folder = Path(temporary)
         sources.write(folder)
@@ -150,9 +138,7 @@ def _parse(sources: Sources, tops: Sequence[str]) -> dict[str, Module]:
             steps = [*reads, elaborate, "proc -noopt", "write_json design.json", _LIST_TIES]
             run_yosys("; ".join(steps), folder)
         except ToolError as error:
-            message = sources.relabel(re.sub("ERROR: ?", "", error.first_error))
-            remedies = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, message))
-            raise HwnnError("; ".join([message.rstrip("."), *remedies])) from None
+            raise HwnnError(sources.relabel(re.sub("ERROR: ?", "", error.first_error))) from None
         texts = [(folder / name).read_text("utf-8", "replace") for name in ("design.json", "ties.json")]
     modules, ties = (msgspec.json.decode(text, type=_File).modules for text in texts)
     for name, tied in ties.items():

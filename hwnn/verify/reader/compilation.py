@@ -18,6 +18,7 @@ from hwnn.verify.reader.usage import Statement, Symbol, writes_in
 from hwnn.verify.sources import Sources, read_source
 
 MAX_INCLUDE_DEPTH = 32
+MAX_OPERATORS = 20_000
 
 PRAGMA_PREFIXES = "synthesis", "synopsys", "pragma", "xilinx", "altera", "cadence", "exemplar"
 PRAGMA_REGIONS = {"translate_off": "translate_on", "synthesis_off": "synthesis_on"}
@@ -31,6 +32,8 @@ _FLAGS = (
     | ast.CompilationFlags.AllowMergingAnsiPorts
     | ast.CompilationFlags.AllowUnnamedGenerate
 )
+_LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
+_OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
 _SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
     Diags.AssignToNet: "declare it as reg or logic, or drive it with assign",
@@ -40,6 +43,7 @@ _REMEDIES = {
     Diags.UnknownClassOrPackage: "give the file that holds it too",
     Diags.ExceededMaxIncludeDepth: f"files include each other at most {MAX_INCLUDE_DEPTH} deep",
     Diags.MaxInstanceDepthExceeded: "check that no module holds itself",
+    Diags.InvalidTopModule: "give each parameter that has no default with -G",
     Diags.DuplicateDefinition: "give only one of the files that define it",
 }
 
@@ -103,6 +107,7 @@ class Compilation:
         self._roots: dict[str, str] = {}
         buffers = []
         for name in self.sources.roots:
+            _check_expressions(self.sources.labels[name], self.sources.contents[name])
             if name in self.sources.paths:
                 buffer = self._manager.readSource(self.sources.paths[name])
             else:
@@ -130,6 +135,7 @@ class Compilation:
                     directive.path, path, self._manager.getFullPath(directive.buffer.id), location
                 )
             self.included[str(path)] = self.sources.contents[directive.path] = read_source(path)
+            _check_expressions(str(path), self.included[str(path)])
 
     def _check_same(self, name: str, path: Path, opened: Path, location: Any) -> None:
         if not self._is_allowed(opened) or read_source(opened) != read_source(path):
@@ -276,6 +282,17 @@ class Compilation:
 
     def note_undefined(self, attributes: Attributes, cause: str) -> None:
         self.undefined[f"{self.sources.relabel(attributes.src)}: {cause}"] = None
+
+
+def _check_expressions(label: str, text: bytes) -> None:
+    """slang recurses once per term, and takes time that grows with the square of their number."""
+    for found in _LONG_EXPRESSION.finditer(text):
+        if len(_OPERATOR.findall(found[1])) > MAX_OPERATORS:
+            line = text.count(b"\n", 0, found.end()) + 1
+            raise HwnnError(
+                f"{label}:{line}: an expression passes the limit of {MAX_OPERATORS:,} operators; "
+                "split it over several wires, or use a loop"
+            )
 
 
 def _distance_from_valid(errors: list[str]) -> tuple[bool, int]:

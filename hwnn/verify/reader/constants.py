@@ -73,6 +73,12 @@ def dimensions_of(kind: Type) -> list[Any]:
     return ranges
 
 
+def indices_of(declared: Any) -> range:
+    """The indices of a dimension, from left to right."""
+    step = 1 if declared.left < declared.right else -1
+    return range(declared.left, declared.right + step, step)
+
+
 def integer_bits(value: SVInt) -> Bits:
     if not value.hasUnknown:
         return constant(int(value), value.bitWidth)

@@ -16,7 +16,7 @@ from hwnn.verify.native.design import REFUSAL, Attributes, Instance, LocalBits, 
 from hwnn.verify.native.netlist import MAX_INSTANCES
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
 from hwnn.verify.reader.compilation import Compilation
-from hwnn.verify.reader.constants import width_of
+from hwnn.verify.reader.constants import indices_of, width_of
 from hwnn.verify.reader.processes import Processes
 from hwnn.verify.reader.statements import Interpreter
 from hwnn.verify.reader.usage import (
@@ -390,10 +390,7 @@ class _ModuleBuilder:
 
     def _wires(self, variable: Variable) -> Iterator[tuple[str, Bits, Attributes]]:
         """The name, nets and attributes of each word of a variable."""
-        indices = []
-        for each in variable.dimensions:
-            step = 1 if each.right < each.left else -1
-            indices.append([f"[{index}]" for index in range(each.right, each.left + step, step)])
+        indices = [[f"[{index}]" for index in reversed(indices_of(each))] for each in variable.dimensions]
         words = split(tuple(variable.nets), variable.word_width)
         for suffix, nets in zip(product(*indices), words, strict=True):
             attributes = Attributes()

@@ -23,7 +23,7 @@ from hwnn.verify.reader import operators
 from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, Unsupported, constant, resize, value_of
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.conditions import TruthTables
-from hwnn.verify.reader.constants import string_of
+from hwnn.verify.reader.constants import indices_of, string_of
 from hwnn.verify.reader.expressions import Evaluator, sole_condition
 from hwnn.verify.reader.readmem import load_memory
 from hwnn.verify.reader.states import Changes, ClockedState, InitialState, State
@@ -35,6 +35,7 @@ from hwnn.verify.reader.usage import (
     Symbol,
     find,
     is_local,
+    literal_assignment,
     named_symbol,
     signals_in,
     writes_in,
@@ -42,6 +43,7 @@ from hwnn.verify.reader.usage import (
 from hwnn.verify.reader.variables import Variable
 
 MAX_CALL_DEPTH = 64
+MAX_UNROLLED = 2**16
 MAX_ITERATIONS = 2**21
 
 _EXITS = StatementKind.Return, StatementKind.Break, StatementKind.Continue, StatementKind.Disable
@@ -282,7 +284,16 @@ class Interpreter(Evaluator):
                 self.state.merge([jumped], [{}, self.state.end_branch()])
 
     def _list(self, statement: Statement) -> None:
-        self._run_in_order(partial(self.execute, each) for each in statement.list)
+        is_initial = isinstance(self.state, InitialState)
+        execute = self._fill_or_execute if is_initial else self.execute
+        self._run_in_order(partial(execute, each) for each in statement.list)
+
+    def _fill_or_execute(self, statement: Statement) -> None:
+        """A short cut for `memory[address] = word` with two literals, of which a ROM can have millions."""
+        found = None if self.suspended else literal_assignment(statement)
+        memory = found and self.table.static.get(found[0])
+        if not (found and memory and memory.fill(*found[1:])):
+            self.execute(statement)
 
     def _block(self, block: Statement) -> None:
         if block.blockKind is not StatementBlockKind.Sequential:
@@ -306,15 +317,20 @@ class Interpreter(Evaluator):
             else:
                 self.execute(loop.body)
             self.builder.attributes = place
-            self.compilation.iterations += 1
-            if self.compilation.iterations > MAX_ITERATIONS:
-                raise HwnnError(
-                    f"{self.compilation.place(loop.sourceRange.start)}loops run past the limit of "
-                    f"{MAX_ITERATIONS:,} iterations in all; check that this one ends"
-                )
 
         with self._frame(StatementKind.Break):
-            self._run_in_order(run_body for _ in self._iterations(loop))
+            self._run_in_order(run_body for _ in self._limited(loop))
+
+    def _limited(self, loop: Statement) -> Iterator[None]:
+        """The loop's iterations, within the limits. One in an `initial` block builds no logic, so may be long."""
+        most = MAX_ITERATIONS if isinstance(self.state, InitialState) else MAX_UNROLLED
+        for index, _ in enumerate(self._iterations(loop)):
+            self.compilation.iterations += 1
+            if index >= most or self.compilation.iterations > MAX_ITERATIONS:
+                limit = f"{most:,} iterations" if index >= most else f"{MAX_ITERATIONS:,} iterations in all"
+                place = self.compilation.place(loop.sourceRange.start)
+                raise HwnnError(f"{place}this loop passes the limit of {limit}; check that it ends")
+            yield None
 
     def _iterations(self, loop: Statement) -> Iterator[object]:
         """Yields before each iteration."""
@@ -362,11 +378,7 @@ class Interpreter(Evaluator):
         if any(each.range is None for each in dimensions):
             raise Unsupported("an array of changing size cannot be synthesised; give it a fixed size")
         counters = [self._declare(each.loopVar) for each in dimensions]
-        ranges = []
-        for each in dimensions:
-            step = 1 if each.range.left < each.range.right else -1
-            ranges.append(range(each.range.left, each.range.right + step, step))
-        for indices in product(*ranges):
+        for indices in product(*(indices_of(each.range) for each in dimensions)):
             for counter, index in zip(counters, indices, strict=True):
                 self.state.write(counter, 0, constant(index, counter.width), blocking=True)
             yield None

@@ -274,7 +274,7 @@ class InitialState(State):
             old = variable.initial_bits(offset, len(bits))
             choices = zip(mask, bits, old, strict=True)
             bits = tuple(new if enable == "1" else kept for enable, new, kept in choices)
-        digits = "".join(bit if isinstance(bit, str) else "x" for bit in bits)
+        digits = text_of(bits) or "".join(bit if isinstance(bit, str) else "x" for bit in bits)
         if blocking:
             variable.set_initial(offset, digits)
         else:

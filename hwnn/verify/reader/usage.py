@@ -105,6 +105,37 @@ def targets_of(target: Expression, blocking: bool) -> Iterator[Write]:
             yield from targets_of(stream.operand, blocking)
 
 
+def literal_assignment(statement: Statement) -> tuple[Symbol, int, int] | None:
+    """The array, index and value of a statement `array[index] = value;`, if those are unsigned numbers."""
+    if statement.kind is not StatementKind.ExpressionStatement:
+        return None
+    assignment = statement.expr
+    if assignment.kind is not ExpressionKind.Assignment:
+        return None
+    target = assignment.left
+    is_plain = not assignment.isNonBlocking and assignment.timingControl is None
+    if not is_plain or target.kind is not ExpressionKind.ElementSelect:
+        return None
+    array = target.value
+    index = _number(target.selector)
+    value = _number(assignment.right)
+    if array.kind is not ExpressionKind.NamedValue or index is None or value is None:
+        return None
+    return array.symbol, index, value
+
+
+def _number(expression: Expression) -> int | None:
+    """The value of a literal that is known and not negative, which only slang's own casts may surround."""
+    while expression.kind is ExpressionKind.Conversion and expression.isImplicit:
+        if not expression.type.isIntegral:
+            return None
+        expression = expression.operand
+    if expression.kind is not ExpressionKind.IntegerLiteral:
+        return None
+    value = expression.value
+    return None if value.hasUnknown or value.isNegative() else int(value)
+
+
 def loop_variables(node: Node) -> set[Symbol]:
     """The variables that `node`'s loops count with."""
     variables: set[Symbol] = set()

@@ -15,7 +15,7 @@ from hwnn.errors import HwnnError
 from hwnn.verify.native.design import Attributes
 from hwnn.verify.native.lowering import MAX_MEMORY_BITS
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, concatenate, constant
-from hwnn.verify.reader.constants import dimensions_of, width_of
+from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
 from hwnn.verify.reader.usage import (
     CONSTANTS,
     SELECTS,
@@ -83,6 +83,18 @@ class Variable:
         return (
             ("x",) * width if self.initial is None else tuple(self.initial[offset : offset + width].decode())
         )
+
+    def fill(self, index: int, value: int) -> bool:
+        """Set one word of an array of one dimension. Give whether it has such a word."""
+        if index not in self._indices:
+            return False
+        position = self._indices.index(index)
+        self.set_initial(position * self.word_width, "".join(constant(value, self.word_width)))
+        return True
+
+    @cached_property
+    def _indices(self) -> range:
+        return indices_of(self.dimensions[0])[::-1] if len(self.dimensions) == 1 else range(0)
 
     def set_initial(self, offset: int, digits: str) -> None:
         if self.initial is None:

@@ -76,8 +76,7 @@ def check_same_logic(built: Design, seen: Design, tool: Tool, places: list[tuple
     ]
     name, line = max(before, key=lambda place: place[1], default=places[0])
     raise HwnnError(
-        f"{name}:{line}: {tool.name} and other tools see different logic, "
-        "because of this `ifdef or translate_off; "
+        f"{name}:{line}: this `ifdef or translate_off gives {tool.name} different logic from other tools; "
         "keep only checks and messages under it"
     )
 
@@ -94,7 +93,8 @@ class _Comparison:
     def first_difference(self) -> list[Attributes] | None:
         """The places of the cells at which they differ, or None if they do not."""
         built, seen = (each.top for each in self._netlists)
-        if built.module.ports.keys() != seen.module.ports.keys():
+        extra = [port for name, port in seen.module.ports.items() if name not in built.module.ports]
+        if built.module.ports.keys() - seen.module.ports or any(port.direction != "output" for port in extra):
             return []
         for name, port in built.module.ports.items():
             other = seen.module.ports[name]
