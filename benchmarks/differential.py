@@ -1,9 +1,14 @@
 """The native simulator against Icarus and Verilator, on seeded random designs.
 
-Each runs in one lane and in many, half of them without AVX-512. Bits that Icarus shows as x or z are
-masked. The exit status is 1 if a bit differs from both peers, a planted fault is missed, or a refusal is not
-named. The peers have faults too: Verilator 5 with a select that starts below bit 0, and Icarus 11 with some
+Each runs in one lane and in many, half of them without AVX-512. Bits that Icarus shows as x or z are masked.
+The exit status is 1 if a bit differs from both peers, a planted fault is missed, or a refusal is not named.
+The peers have faults too: Verilator 5 with a select that starts below bit 0, and Icarus 11 with some
 divisions past 64 bits. Bits on which they disagree are counted, and their designs are listed.
+
+Each of those designs that does not use Yosys's own cells is then read again, as users' files are. So are
+random SystemVerilog designs, whose every bit is compared with Verilator. They need a recent one, such as
+5.052, first on the PATH; those that it cannot build are listed, and others take their place. A false refusal
+also makes the status 1.
 """
 
 import argparse
@@ -17,8 +22,8 @@ from pathlib import Path
 from hwnn.verify.native.models import cell_models
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.verify.native.cells import yosys_cell_types
-from tests.verify.native.differential import FAULTS, Batch, refusals
+from tests.verify.native.cells import Cells, yosys_cell_types
+from tests.verify.native.differential import FAULTS, OUTCOMES, Batch, SystemVerilogBatch, refusals
 from tests.verify.native.peers import CYCLES, icarus, verilator
 
 COLUMNS = ["Designs", "Bits compared", "Bits masked", "Bits that the peers dispute"]
@@ -61,25 +66,26 @@ def print_cell_types(types, uses, compiled):
     return refused.keys() - named
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--designs", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0, help="of the first design; the others count up")
-    parser.add_argument("--batch", type=int, default=125, help="designs in one build")
-    arguments = parser.parse_args()
-    seeds, totals, uses = range(arguments.seed, arguments.seed + arguments.designs), {}, Counter()
-    compiled, missed = set(), list(FAULTS)
-    with tempfile.TemporaryDirectory() as folder:
-        types = yosys_cell_types(Path(folder))
-        for start in range(0, len(seeds), arguments.batch):
-            batch = Batch(seeds[start : start + arguments.batch], [icarus, verilator], Path(folder))
-            compare(batch, totals, uses)
-            compiled |= batch.compiled
-            missed = [fault for fault in missed if not batch.catches(fault)]
-            print(f"{totals['All']['Designs']:,} of {len(seeds):,} designs", file=sys.stderr)
-    for command in (["iverilog", "-V"], ["verilator", "--version"]):
-        print(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[0])
-    print(f"{CYCLES} cycles a design, in {sum(os.times()[:4]) / 60:.1f} minutes of processor time.\n")
+def compare_as_users(batch, outcomes):
+    for index, design in enumerate(batch.designs):
+        if not isinstance(design, Cells):
+            outcome, details = batch.outcome_as_users(index)
+            outcomes[outcome] += 1
+            if outcome in OUTCOMES[2:]:
+                print(f"{outcome}: {details}", file=sys.stderr)
+
+
+def try_verilog(seeds, batch_size, folder, outcomes):
+    """Return whether all is well with the reader of hwnn's own cores."""
+    totals, uses, compiled, missed = {}, Counter(), set(), list(FAULTS)
+    types = yosys_cell_types(folder)
+    for start in range(0, len(seeds), batch_size):
+        batch = Batch(seeds[start : start + batch_size], [icarus, verilator], folder)
+        compare(batch, totals, uses)
+        compiled |= batch.compiled
+        missed = [fault for fault in missed if not batch.catches(fault)]
+        compare_as_users(batch, outcomes)
+        print(f"{totals['All']['Designs']:,} of {len(seeds):,} designs", file=sys.stderr)
     total = totals["All"] = totals.pop("All")
     print_table(
         ["Kind", *COLUMNS], [[name, *(row[each] for each in COLUMNS)] for name, row in totals.items()]
@@ -89,7 +95,49 @@ def main():
     print_table(
         ["Planted fault", "Caught"], [[fault, "no" if fault in missed else "yes"] for fault in FAULTS]
     )
-    raise SystemExit(bool(missed or unnamed or total["Unlike both"]))
+    return not (missed or unnamed or total["Unlike both"])
+
+
+def try_systemverilog(seed, count, batch_size, folder, outcomes):
+    uses, bits, dropped = Counter(), 0, 0
+    while outcomes.total() < count:
+        seeds = range(seed, seed + min(batch_size, count - outcomes.total()))
+        batch, seed = SystemVerilogBatch(seeds, folder), seeds.stop
+        for name, message in batch.dropped.items():
+            print(f"Verilator cannot build {name}: {message}", file=sys.stderr)
+        compare_as_users(batch, outcomes)
+        uses.update(feature for design in batch.designs for feature in design.features)
+        bits += sum(each.size for each in batch.expected["verilator"])
+        dropped += len(batch.dropped)
+        print(f"{outcomes.total():,} of {count:,} SystemVerilog designs", file=sys.stderr)
+    print_table(["SystemVerilog feature", "Designs"], sorted(uses.items()))
+    print(f"{bits:,} bits were compared. Verilator could not build {dropped} further designs.\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--designs", type=int, default=2000, help="in Verilog")
+    parser.add_argument("--systemverilog", type=int, default=1000, help="designs in SystemVerilog")
+    parser.add_argument("--seed", type=int, default=0, help="of the first design; the others count up")
+    parser.add_argument("--batch", type=int, default=125, help="designs in one build")
+    arguments = parser.parse_args()
+    seeds = range(arguments.seed, arguments.seed + arguments.designs)
+    outcomes = {"Verilog": Counter(), "SystemVerilog": Counter()}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        is_well = not seeds or try_verilog(seeds, arguments.batch, folder, outcomes["Verilog"])
+        try_systemverilog(
+            arguments.seed, arguments.systemverilog, arguments.batch, folder, outcomes["SystemVerilog"]
+        )
+    print_table(
+        ["Read as users' files", *OUTCOMES],
+        [[language, *(counts[each] for each in OUTCOMES)] for language, counts in outcomes.items()],
+    )
+    for command in (["iverilog", "-V"], ["verilator", "--version"]):
+        print(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[0])
+    print(f"{CYCLES} cycles a design, in {sum(os.times()[:4]) / 60:.1f} minutes of processor time.")
+    is_wrong = any(counts[each] for counts in outcomes.values() for each in OUTCOMES[2:])
+    raise SystemExit(is_wrong or not is_well)
 
 
 if __name__ == "__main__":

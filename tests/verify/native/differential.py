@@ -1,7 +1,9 @@
 """Random designs in the native simulator and in its peers, compared bit by bit."""
 
 import random
+import re
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from unittest import mock
 
 import llvmlite.binding as llvm
@@ -11,11 +13,13 @@ from hwnn import HwnnError
 from hwnn.verify.native import Program, Simulation, arithmetic, cells, lowering, read_design, sums, to_limbs
 from hwnn.verify.native.models import with_models
 from hwnn.verify.native.simulation import LANE_COUNTS
+from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.verify.native.cells import Cells
 from tests.verify.native.designs import RESETS, AdderHeaps, Logic
-from tests.verify.native.peers import CYCLES, write_bench
+from tests.verify.native.peers import CYCLES, PeerError, verilator, write_bench
 from tests.verify.native.storage import Memories, Registers
+from tests.verify.native.systemverilog import SystemVerilog
 
 _expand, _add = sums._Sum.expand, arithmetic.add
 # Slips to plant in the simulator, to show that the comparison finds them.
@@ -36,6 +40,9 @@ FAULTS = {
         lowering.Lowering, "_overridden", lambda self, cell, bits: bits
     ),
 }
+OUTCOMES = "Equal", "Rightly refused", "Falsely refused", "Unlike the peers"
+# The bench's timing hides what a simulator and hardware do differently with these.
+_TWO_MEANINGS = {"register: asynchronous load", "register: set and reset"}
 
 
 def make_design(seed):
@@ -59,18 +66,38 @@ def refusals(types):
 class Batch:
     """The designs of some seeds. `expected` has each peer's digits. `compiled` has the cell types lowered."""
 
+    suffix = ".v"
+
     def __init__(self, seeds, peers, folder):
-        self.designs, rng = [make_design(seed) for seed in seeds], random.Random(seeds[0])
+        self._prepare([make_design(seed) for seed in seeds], folder)
+        self._write_bench()
+        self.expected = {peer.__name__: peer(folder) for peer in peers}
+
+    def _prepare(self, designs, folder):
+        self.designs, self.folder, self.compiled = designs, folder, set()
+        rng = random.Random(designs[0].seed)
         self.resets = [sum((rng.random() < 0.12) << each for each in range(RESETS)) for _ in range(CYCLES)]
         self.stimuli = [
             {name: [design.value(width) for _ in range(CYCLES)] for name, width in design.inputs.items()}
-            for design in self.designs
+            for design in designs
         ]
-        sources = Sources.of_text("".join(design.verilog for design in self.designs))
-        verilog = b"\n".join(with_models(sources).contents.values()).decode()
-        write_bench(self.designs, verilog, self.stimuli, self.resets, folder)
-        self.expected = {peer.__name__: peer(folder) for peer in peers}
-        self.compiled, self._parsed = set(), read_design(sources)
+
+    @property
+    def _sources(self):
+        return Sources.of_text("".join(design.verilog for design in self.designs))
+
+    def _write_bench(self):
+        verilog = b"\n".join(with_models(self._sources).contents.values()).decode()
+        write_bench(self.designs, verilog, self.stimuli, self.resets, self.folder)
+
+    @cached_property
+    def _read_as_cores(self):
+        return read_design(self._sources)
+
+    def _read_as_users(self, design):
+        path = self.folder / (design.name + self.suffix)
+        path.write_text(design.verilog)
+        return read_user_design(Sources.of_files([path]), design.name)
 
     def known(self, index):
         """Where Icarus has a value. Verilator makes one up elsewhere, as the native simulator does."""
@@ -81,13 +108,17 @@ class Batch:
         digits = np.array([each[index] for each in self.expected.values()])
         return self.known(index) & (digits != digits[0]).any(axis=0)
 
-    def differences(self, index, lane_counts=()):
-        """Where a design first differs from each peer, and from "both" of them, in one lane or in many."""
+    def differences(self, index, lane_counts=(), as_users=False):
+        """Where a design first differs from each peer, and from "both" of them, in one lane or in many.
+
+        It is read as hwnn's own cores are, or `as_users`' files are, and then it may be refused.
+        """
         design, found = self.designs[index], {}
+        parsed = self._read_as_users(design) if as_users else self._read_as_cores
         names = np.repeat(list(design.outputs), list(design.outputs.values()))
         for lanes in lane_counts or (1, design.rng.choice(LANE_COUNTS[1:])):
             with self._noting_types(), _without_avx512() if design.seed % 2 else nullcontext():
-                digits = self._native(index, lanes)
+                digits = self._native(parsed, index, lanes)
             wrong = {
                 peer: (digits != each[index]) & self.known(index) for peer, each in self.expected.items()
             }
@@ -96,7 +127,16 @@ class Batch:
                     found[peer] = f"{design.name}: {names[column]} in cycle {cycle}, with {lanes} lanes"
         return found
 
-    def _native(self, index, lanes):
+    def outcome_as_users(self, index):
+        """One of `OUTCOMES` for a design that is read as users' files are, and the details."""
+        try:
+            place = self.differences(index, as_users=True).get("both")
+        except HwnnError as error:
+            has_two_meanings = self.designs[index].features & _TWO_MEANINGS and "asynchronous" in str(error)
+            return "Rightly refused" if has_two_meanings else "Falsely refused", str(error)
+        return ("Unlike the peers", place) if place else ("Equal", "")
+
+    def _native(self, parsed, index, lanes):
         design = self.designs[index]
         rng, inputs = np.random.default_rng(design.seed), {}
         lane = rng.integers(lanes)
@@ -105,7 +145,7 @@ class Batch:
             # The other lanes run something else, which must not leak across.
             inputs[name] = limbs[rng.integers(CYCLES, size=(CYCLES, lanes))]
             inputs[name][:, lane] = limbs
-        outputs = Simulation(Program(self._parsed, design.name, lanes=lanes), rng).run(CYCLES, inputs)
+        outputs = Simulation(Program(parsed, design.name, lanes=lanes), rng).run(CYCLES, inputs)
         bits = [
             np.unpackbits(outputs[name][:, lane].copy().view(np.uint8), 1, width, "little")[:, ::-1]
             for name, width in design.outputs.items()
@@ -126,6 +166,43 @@ class Batch:
     def catches(self, fault):
         with FAULTS[fault]:
             return any("both" in self.differences(index) for index in range(len(self.designs)))
+
+
+class SystemVerilogBatch(Batch):
+    """Verilator is the one peer. Designs that it cannot build are `dropped`, each with its message."""
+
+    suffix = ".sv"
+
+    def __init__(self, seeds, folder):
+        self._prepare([SystemVerilog(seed) for seed in seeds], folder)
+        self.dropped = {}
+        self.expected = {"verilator": []}
+        while self.designs:
+            self._write_bench()
+            try:
+                # Its dataflow optimiser fails on tasks with outputs.
+                self.expected = {"verilator": verilator(folder, "--default-language 1800-2017 -fno-dfg")}
+                return
+            except PeerError as error:
+                self._drop_blamed(error)
+
+    def _drop_blamed(self, error):
+        """Verilator's errors give a line of the bench. Those of the C++ compiler quote a design's name."""
+        lines = (self.folder / "bench.v").read_text().splitlines()
+        blamed = {}
+        for message in re.findall(r"^%Error.*|error: .*\n.*", str(error), re.MULTILINE):
+            place = re.search(r"bench\.v:(\d+)", message)
+            before = "\n".join(lines[: int(place[1])]) if place else message
+            blamed |= dict.fromkeys(re.findall(r"design\d+", before)[-1:], message)
+        kept = [index for index, design in enumerate(self.designs) if design.name not in blamed]
+        if len(kept) == len(self.designs):
+            raise error
+        self.dropped |= blamed
+        self.designs = [self.designs[index] for index in kept]
+        self.stimuli = [self.stimuli[index] for index in kept]
+
+    def known(self, index):
+        return np.ones(self.expected["verilator"][index].shape, bool)
 
 
 @contextmanager

@@ -11,6 +11,10 @@ CYCLES = 48
 _SECONDS = 3000
 
 
+class PeerError(Exception):
+    pass
+
+
 def write_bench(designs, verilog, stimuli, resets, folder):
     """In each cycle resets fall, inputs change, resets rise, outputs print, and the clock rises.
 
@@ -54,16 +58,16 @@ def write_bench(designs, verilog, stimuli, resets, folder):
     """)
 
 
-def icarus(folder):
-    _run(["iverilog", "-g2005", "-gstrict-expr-width", "-s", "driver", "bench.v"], folder)
+def icarus(folder, generation="-g2005"):
+    _run(["iverilog", generation, "-gstrict-expr-width", "-s", "driver", "bench.v"], folder)
     return _digits(_run(["vvp", "-n", "a.out"], folder))
 
 
-def verilator(folder):
+def verilator(folder, settings="--default-language 1364-2005"):
     """Its run-time library is compiled once for each folder."""
     (folder / "main.cpp").write_text(bench.text("main.cpp"))
     options = (
-        "--cc --exe --build --no-timing -Wno-fatal -Wno-lint -Wno-style --default-language 1364-2005 "
+        f"--cc --exe --build --no-timing -Wno-fatal -Wno-lint -Wno-style {settings} "
         "--output-split 0 --converge-limit 1000 --top-module player --prefix Vplayer main.cpp bench.v"
     )
     make = "OPT_FAST=-O0 OPT_GLOBAL=-O0 --old-file=Vplayer.mk"
@@ -74,7 +78,7 @@ def verilator(folder):
 def _run(command, folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_SECONDS)
     if done.returncode:
-        raise RuntimeError(f"{command[0]} failed:\n{(done.stdout + done.stderr).decode()[-3000:]}")
+        raise PeerError(f"{command[0]} failed:\n{done.stderr.decode()}")
     return done.stdout
 
 
