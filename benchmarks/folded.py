@@ -24,7 +24,7 @@ def budgets(network):
         "DSPs",
     )
     for budget in 1, 2, 4, 8, 16, 32, 64:
-        core = hwnn.build_core(network, multipliers=budget)
+        core = hwnn.build_core(network, multipliers=budget, family="ice40")
         verdict, size = hwnn.check(core, vectors=2000), hwnn.synthesise(core, route=False)
         agrees = verdict.passed and (verdict.latency, verdict.interval) == (core.latency, core.interval)
         cells = budget, core.multipliers, f"{core.busy:.1%}", f"{core.latency:,}", f"{core.interval:,}"
