@@ -2,16 +2,20 @@
 
 import builtins
 import io
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import pytest
 
 import hwnn
 from hwnn.cli import _command_line, main
 from hwnn.outputs import records
+from hwnn.verify import bench
+from hwnn.verify.native import machine
 from tests.fpga.extras import needs_extra
 from tests.networks import XOR
 
@@ -92,6 +96,17 @@ def test_on_windows_a_pattern_names_its_files(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["hwnn", "--hdl", "*.v", "--id-pattern", "(.*)_"])
     monkeypatch.setattr(sys, "platform", "win32")
     assert _command_line() == ["--hdl", "a.v", "b.v", "--id-pattern", "(.*)_"]
+
+
+def test_simulators_write_their_results_in_binary_mode():
+    """In text mode on Windows a line would be a byte longer than its reader counts on."""
+    modes = re.findall(r'\$fopen\(.*, "(w\w*)"\)', bench.text("player.v"))
+    assert set(modes) == {"wb"}
+
+
+def test_on_windows_the_jit_makes_elf_objects(monkeypatch):
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "x86_64-pc-windows-msvc")
+    assert llvm.get_object_format(machine._triple()) == "ELF"
 
 
 def run_python(program, folder):
