@@ -21,17 +21,20 @@ def arrange(pieces: Sequence[Bits], formats: Formats, beat: int | None, reverse:
     """
     widths = [each.width for each in formats]
     joined = tuple(bit for piece in pieces for bit in piece)
+    spare: list[Field] = []
     if len(pieces) == 1:
         slots = _slots(len(joined), formats, beat)
         if slots is None:
             return None
         pieces = _split(joined, slots, reverse)
+        spare = [Field(bits, 0) for bits in pieces[len(formats) :]]
+        pieces = pieces[: len(formats)]
     elif len(joined) == sum(widths) and not _holds(pieces, widths):
         pieces = _split(joined, widths, reverse)
     if _holds(pieces, widths):
         fields = (Field(bits, each.width, each.signed) for bits, each in zip(pieces, formats, strict=True))
-        return Beats.of(formats), tuple(fields)
-    if len(pieces) < len(formats) and min(len(bits) for bits in pieces) >= max(widths):
+        return Beats.of(formats), (*fields, *spare)
+    if 0 < len(pieces) < len(formats) and min(len(bits) for bits in pieces) >= max(widths):
         return _in_beats(pieces, formats)
     return None
 
@@ -53,7 +56,7 @@ def _slots(width: int, formats: Formats, beat: int | None) -> list[int] | None:
     if width == sum(widths) and (beat is None or beat >= count):
         return widths
     if beat is not None:
-        return None if width % beat else [width // beat] * min(beat, count)
+        return None if width % beat else [width // beat] * beat
     widest = max(widths)
     slot, spare = divmod(width, count)
     if not spare and slot >= widest and (slot == widest or slot % 8 == 0 or count == 1):

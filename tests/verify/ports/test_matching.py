@@ -48,6 +48,11 @@ LAYOUTS = {
         "a = $signed(x[4:0]), b = $signed(x[9:5]), y = {q[9:0], p[9:0]}",
         "i_data=x o_data=y --beat 2",
     ),
+    "a spare slot": (
+        "input [23:0] x, output [23:0] y",
+        "a = $signed(x[7:0]), b = $signed(x[15:8]), y = {x[23:16], q[7:0], p[7:0]}",
+        "i_data=x o_data=y --beat 3",
+    ),
     "odd names": (
         r"input [3:0] \a[0] , \reg , output [15:0] \y{} ",
         r"a = $signed(\a[0] ), b = $signed(\reg ), \y{}  = {q[7:0], p[7:0]}",
@@ -81,6 +86,12 @@ def test_a_wrong_bit_above_an_element_fails(verb, tmp_path):
     ports, statements, options = LAYOUTS["ports of 40 bits"]
     text = laid_out(ports, statements.replace("y1 = q", "y1 = q ^ {a == 3 && b == -5, 39'b0}"))
     assert command(tmp_path, verb, text, f"--map {options}") == 1
+
+
+def test_a_spare_slot_of_an_answer_must_be_zero(tmp_path):
+    ports, statements, options = LAYOUTS["a spare slot"]
+    text = laid_out(ports, statements.replace("x[23:16]", "8'd4"))
+    assert command(tmp_path, "verify", text, f"--map {options}") == 1
 
 
 def test_elements_of_several_formats_are_extended_in_one_slot(tmp_path):
@@ -179,6 +190,7 @@ def test_a_tie_may_be_written_in_any_usual_way(value, tmp_path):
         ({"map": {"i_data": "a[0:3],b"}}, r"select within a\[3:0\]"),
         ({"map": {"i_data": "a[2:0],b"}}, "7-bit input; for this network's 2 x 4 bits"),
         ({"map": {"o_ready": None}}, "has no port o_ready"),
+        ({"map": {"o_data": None}}, "has no port o_data"),
         ({"map": {"i_ready": "p"}}, "make it a 1-bit output"),
         ({"handshake": "valid"}, "the handshake valid has no such signal"),
         ({"handshake": "wishbone"}, "choose from stream, valid, start-done, fixed"),
