@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert import samples as sampling
-from hwnn.convert.samples import Samples, in_blocks
-from hwnn.convert.stages import Levels, Reals, Stage, run
+from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks
+from hwnn.convert.stages import Reals, Stage, has_quantiser, run
 from hwnn.convert.task import Task
 from hwnn.data import Field
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
 
-FEW_ROWS = 30
 # One class may lose this many times the share of its rows that `max_loss` allows of all rows.
 CLASS_FACTOR = 5
 # A class with fewer rows gets this many more made up near its own.
@@ -25,6 +24,7 @@ _ROWS_PER_CLASS = 400
 _LEAST_RANGE = 1e-4
 # Nor as less than this share of its range at the corners of the input range.
 _EXTREME_SHARE = 0.25
+_FLOAT32_STEP = 2.0**-23
 _LEAST_TOLERANCE = 1e-6
 _GENERATIONS = 12
 _PARENTS = 128
@@ -120,8 +120,9 @@ class Check(ABC):
         extreme = self._cases(samples.extreme(sampling.PROBE_ROWS // 2, self._rng))
         answers = uniform.expected if samples.made_up else np.vstack([uniform.expected, samples.answers])
         # Some outputs, such as an alarm, move only near the ends of the range.
-        near_the_ends = _EXTREME_SHARE * np.ptp(extreme.expected, axis=0)
-        self._whole_range = np.maximum(_range_of(answers, np.where(near_the_ends, 0, 1)), near_the_ends)
+        near_the_ends = _EXTREME_SHARE * _range_of(extreme.expected, 0)
+        ranges = np.maximum(_range_of(answers, 0), near_the_ends)
+        self._whole_range = np.where(ranges > 0, ranges, np.abs(answers).max(axis=0).clip(1))
         own_range = self._whole_range
         ordinary = samples.rows[samples.ordinary]
         if not samples.made_up and len(ordinary) >= FEW_ROWS:
@@ -290,7 +291,7 @@ class ChangedRows(Check):
 def check_for(
     task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
 ) -> Check:
-    jumps = task.classes or any(isinstance(stage.activation, Levels) for stage in stages)
+    jumps = task.classes or has_quantiser(stages)
     kind = ChangedRows if jumps else LargestError
     return kind(task, stages, samples, limit, rng)
 
@@ -298,5 +299,6 @@ def check_for(
 def _range_of(answers: Reals, otherwise: Any) -> Reals:
     """Each output's range, or `otherwise` where it is constant."""
     spread = np.ptp(answers, axis=0)
-    least = _LEAST_RANGE * np.abs(answers).max(axis=0)
-    return np.where(spread > 0, np.maximum(spread, least), np.maximum(otherwise, least))
+    size = np.abs(answers).max(axis=0)
+    varies = spread > _FLOAT32_STEP * size
+    return np.asarray(np.where(varies, np.maximum(spread, _LEAST_RANGE * size), otherwise))

@@ -12,6 +12,7 @@ from hwnn.errors import HwnnError
 MAX_STAGES = 100
 # Exporters write the largest float for a bound that is absent.
 _NO_BOUND = 1e30
+_TINY = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,10 @@ class Chain:
 
     def signs(self) -> "Chain":
         """1 for a value of 0 or more, and else -1."""
-        return self.scaled(1, 1).through(Levels(0, 1, "down")).scaled(2, -1)
+        # Only the sign counts, and adding 1 would round a neuron of tiny weights to nothing.
+        largest = np.abs(np.vstack([self.open.weights, self.open.bias])).max(axis=0)
+        gain = np.where(largest < _TINY, 2.0 ** -np.frexp(largest)[1], 1)
+        return self.scaled(gain, 1).through(Levels(0, 1, "down")).scaled(2, -1)
 
     def for_choosing(self) -> "Chain":
         """Scores that have the same winner, without a last rising curve. One score wins if it is above 0."""

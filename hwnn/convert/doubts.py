@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.agreement import FEW_ROWS
-from hwnn.convert.samples import CALIBRATION_ROWS, Samples, matrix
+from hwnn.convert.samples import CALIBRATION_ROWS, FEW_ROWS, Samples, matrix
 from hwnn.convert.stages import Reals, run
 from hwnn.convert.task import Task
 from hwnn.train.backprop import losses

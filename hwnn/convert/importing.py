@@ -15,7 +15,7 @@ from hwnn.convert.assembly import Assembler
 from hwnn.convert.bounds import Interval, sum_ranges
 from hwnn.convert.doubts import doubt_of_answers, doubt_of_ranges
 from hwnn.convert.preparing import find_fields, prepare
-from hwnn.convert.pruning import without_dead_neurons
+from hwnn.convert.pruning import without_dead_classes, without_dead_neurons
 from hwnn.convert.result import ImportResult
 from hwnn.convert.samples import Samples
 from hwnn.convert.search import narrowest
@@ -162,6 +162,8 @@ def _rounded(
     near = samples.interpolated(rng.choice(samples.rows, _SEARCH_STARTS // 2), rng)
     starts = np.vstack([near, samples.extreme(_SEARCH_STARTS // 2, rng)])
     stages, ranges = without_dead_neurons(stages, sum_ranges(stages, samples.input_range, starts, rng))
+    if task.classes and not task.source.quantised:
+        stages = [*stages[:-1], without_dead_classes(stages[-1], ranges[-1])]
     assembler = Assembler(stages, ranges, samples, name, rng, quantised=task.source.quantised)
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
     tuned = tuning.fine_tuned(network, stages, samples, check, rng) if tune else None

@@ -1,13 +1,15 @@
 """The user's table as rows for a model: its columns, its labels, and the rows that can be used."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert.bounds import Interval
-from hwnn.convert.samples import CALIBRATION_ROWS, Samples, in_blocks, matrix
+from hwnn.convert.samples import CALIBRATION_ROWS, FEW_ROWS, Samples, in_blocks, matrix
+from hwnn.convert.stages import has_quantiser
 from hwnn.convert.task import Task, find_cut
 from hwnn.data import Field, Table
 from hwnn.data.notes import note
@@ -18,11 +20,15 @@ from hwnn.train.labels import LabelChoice, find_labels, standardisation
 from hwnn.train.parts import BIT, stand_in
 from hwnn.train.problem import Problem
 from hwnn.train.scaling import Rows, Scaling
-from hwnn.train.spans import Span, extents, share_a_span, shared_span, upper_fence
+from hwnn.train.spans import Span, extents, shared_span, upper_fence
 
-# A stray value lies this many times the rest's range past them. If more rows have one, the data is like that.
-_STRAY_DISTANCE = 20
-_STRAY_SHARE = 0.02
+Mask = NDArray[np.bool_]
+
+# A stray value lies beyond the values between two tails, by this many times their range: (tail, distance).
+_FENCES = (0.02, 20), (0.2, 100)
+# If more rows than this are not ordinary, the data is like that.
+_UNUSUAL_SHARE = 0.25
+_RARE_SHARE = 0.05
 # New rows can pass a column's extreme value by as much as that passes the value this many ranks inside it.
 _TAIL_ROWS = 8
 
@@ -32,6 +38,10 @@ def find_fields(
 ) -> tuple[list[Field], list[Field]]:
     """The columns that the model takes, in its order, and the labels if there are any."""
     labels = list(table.labels if label is None else find_labels(table, label))
+    has_one_spare = sum(not each.is_named_id for each in table.fields) == inputs + 1
+    if label is None and not labels and not names and table.has_header and has_one_spare:
+        with suppress(HwnnError):  # Then the label is found by its position, below.
+            labels = list(find_labels(table, None))
     rest = Table(table.source, tuple(each for each in table.fields if each not in labels), tuple(labels))
     model = stand_in([BIT] * inputs, tuple(map(Column, names)) if names else None, outputs)
     try:
@@ -78,21 +88,29 @@ def prepare(
         names = [*(source.names or [None] * len(fields)), *[None] * len(labels)]
     inputs = list(map(_as_numbers, fields, names))
 
-    # A quantised first layer keeps its weights only if all inputs have the same step.
-    shared = source.quantised and not source.stages[0].elementwise
-    spans = _spans_of(inputs, rows, stated, shared=shared)
+    pixels = shared_span(inputs, rows)
     ordinary = np.ones(len(rows), bool)
     warnings = []
-    if not made_up and (stated or not share_a_span(spans)) and len(strays := _strays(inputs, rows)):
-        row, column = strays[0]
-        ordinary = ~np.isin(rows, strays[:, 0])
-        warnings.append(
-            f"{(~ordinary).sum():,} row(s) have a value far beyond the others, the first being "
-            f"{fields[column].cell(row)} at {fields[column].place(row)}. They count like any other, and can "
-            "make the formats wider; if such values are not real, remove those rows."
-        )
-    if stated is None and not shared and not share_a_span(spans):
-        spans = [_widened(*each, rows[ordinary]) for each in zip(spans, inputs, strict=True)]
+    if not made_up and not pixels:
+        strays, rare = _unusual_values(inputs, rows)
+        for unusual in strays, rare:
+            if (~ordinary | unusual.any(axis=0)).mean() <= _UNUSUAL_SHARE:
+                ordinary &= ~unusual.any(axis=0)
+        if strays[:, ~ordinary].any():
+            warnings.append(_stray_warning(strays, fields, rows))
+    # A quantised first layer keeps its weights only if all inputs have the same step.
+    one_step = source.quantised and not source.stages[0].elementwise
+    if pixels and not stated:
+        spans = [pixels] * len(inputs)
+    else:
+        is_continuous = not task.classes and not has_quantiser(source.stages)
+        spans = _spans_of(inputs, rows, stated, is_continuous=is_continuous)
+        if not stated:
+            spans = [_widened(*each, rows[ordinary]) for each in zip(spans, inputs, strict=True)]
+        if one_step:
+            low = min(each.low for each in spans)
+            high = max(each.high for each in spans)
+            spans = [Span(low, high, all(each.whole for each in spans))] * len(spans)
 
     truth = task.truth(labels) if labels else None
     if task.classes and source.outputs == 1:
@@ -121,17 +139,32 @@ def _as_numbers(field: Field, name: str | None) -> Field:
     return Field(name, field.position, content)
 
 
-def _strays(fields: Sequence[Field], rows: Rows) -> Rows:
-    """The row and column of each value, such as a sensor's 9999, far beyond the rest of its column."""
-    found = []
+def _unusual_values(fields: Sequence[Field], rows: Rows) -> tuple[Mask, Mask]:
+    """Two masks, with a row for each field: stray values, such as a sensor's 9999, and rare ones.
+
+    A value is rare if nearly all the others in its column are one constant, as in a fault flag.
+    """
+    strays = np.zeros((len(fields), len(rows)), bool)
+    rare = np.zeros_like(strays)
     for column, field in enumerate(fields):
         values = field.numbers()[rows]
-        low, high = (
-            sign * upper_fence(np.sort(sign * values), _STRAY_SHARE, _STRAY_DISTANCE) for sign in (-1, 1)
-        )
-        found += [(row, column) for row in rows[(values < low) | (values > high)].tolist()]
-    is_rare = len({row for row, _ in found}) <= max(_STRAY_SHARE * len(rows), 1)
-    return np.array(sorted(found) if is_rare else [], np.intp)
+        ordered = np.sort(values)
+        low = -min(upper_fence(-ordered[::-1], *fence) for fence in _FENCES)
+        high = min(upper_fence(ordered, *fence) for fence in _FENCES)
+        strays[column] = (values < low) | (values > high)
+        differs = values != ordered[len(ordered) // 2]
+        rare[column] = differs & (differs.mean() <= _RARE_SHARE)
+    return strays, rare
+
+
+def _stray_warning(strays: Mask, fields: Sequence[Field], rows: Rows) -> str:
+    position, column = np.argwhere(strays.T)[0]
+    row = rows[position]
+    return (
+        f"{strays.any(axis=0).sum():,} row(s) have a value far beyond the others, the first being "
+        f"{fields[column].cell(row)} at {fields[column].place(row)}. They count like any other, and can "
+        "make the formats wider; if such values are not real, remove those rows."
+    )
 
 
 def _complete_rows(fields: Sequence[Field]) -> Rows:
@@ -159,22 +192,24 @@ def _can_have_gaps(field: Field) -> bool:
     return isinstance(field.content, str) or field.content.dtype.kind == "f"
 
 
-def _first(incomplete: NDArray[np.bool_], fields: Sequence[Field]) -> str:
+def _first(incomplete: Mask, fields: Sequence[Field]) -> str:
     row = int(incomplete.argmax())
     field = next(each for each in fields if np.isnan(each.numbers()[row]))
     return f"the first at {field.place(row)}"
 
 
-def _spans_of(fields: Sequence[Field], rows: Rows, stated: Interval | None, *, shared: bool) -> list[Span]:
+def _spans_of(
+    fields: Sequence[Field], rows: Rows, stated: Interval | None, *, is_continuous: bool
+) -> list[Span]:
     """Each column's whole range. Cutting off outliers, as training does, would change the model's answers."""
-    span = None if stated else shared_span(fields, rows)
-    if span:
-        return [span] * len(fields)
     ends, whole = extents(fields, rows)
+    # Neither a constant nor a few hand-picked numbers show that a column takes only whole ones.
+    if stated and is_continuous and len(rows) < FEW_ROWS:
+        whole &= np.ptp(ends, axis=1) <= 1
+    varies = np.ptp(ends, axis=1) > 0
+    whole &= varies | (varies.any() and whole[varies].all())
     ends = np.column_stack(stated) if stated else ends
     whole &= ~(ends % 1).any(axis=1) & (np.ptp(ends, axis=1) < 2**24)
-    if shared:
-        return [Span(float(ends.min()), float(ends.max()), bool(whole.all()))] * len(fields)
     return [Span(low, high, each) for (low, high), each in zip(ends.tolist(), whole.tolist(), strict=True)]
 
 

@@ -30,10 +30,10 @@ def without_dead_neurons(
         outputs = output_range(stage, ranges[index])
         if not following.elementwise:
             effects = np.abs(following.weights) * outputs.width[:, None]
-            live = (effects > _NEGLIGIBLE * ranges[index + 1].width).any(axis=1)
-            live[0] |= not live.any()
+            live = np.asarray((effects > _NEGLIGIBLE * ranges[index + 1].width).any(axis=1))
             constants = np.where(live, 0, (outputs.low + outputs.high) / 2)
-            weights = following.weights * (outputs.width > 0)[:, None]
+            weights = np.where(live[:, None], following.weights, 0)
+            live[0] |= not live.any()  # A layer needs a neuron.
             stages[index + 1] = Stage(weights[live], following.sums(constants), following.activation)
             stage = Stage(stage.weights[:, live], stage.bias[live], stage.activation)
             ranges[index] = Interval(ranges[index].low[live], ranges[index].high[live])
@@ -42,6 +42,18 @@ def without_dead_neurons(
     if removed:
         note(f"Removed {removed:,} neuron(s) that change no output within the input range.")
     return stages, ranges
+
+
+def without_dead_classes(scores: Stage, sums: Interval) -> Stage:
+    """The same winner. A class that never wins, such as a masked one, gets a constant just below the rest."""
+    floor = sums.low.max()
+    can_win = sums.high >= floor
+    if scores.elementwise or can_win.all():
+        return scores
+    if can_win.sum() == 1:
+        return Stage(np.zeros_like(scores.weights), np.where(can_win, 0.0, -1.0))
+    below = -(sums.width[can_win].max() or 1) / 4
+    return Stage(np.where(can_win, scores.weights, 0), np.where(can_win, scores.bias - floor, below))
 
 
 def _zeroed(stage: Stage, sums: Interval) -> Stage:

@@ -15,6 +15,7 @@ from hwnn.train.scaling import Rows
 
 CALIBRATION_ROWS = 5000
 PROBE_ROWS = 5000
+FEW_ROWS = 30
 _VALUES_AT_ONCE = 2**22
 # An interpolated row lies up to this share of the way from one row to another.
 _INTERPOLATION = 0.3

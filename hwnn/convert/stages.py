@@ -120,6 +120,10 @@ def run(stages: Sequence[Stage], inputs: Any) -> Reals:
     return np.asarray(inputs)
 
 
+def has_quantiser(stages: Sequence[Stage]) -> bool:
+    return any(isinstance(stage.activation, Levels) for stage in stages)
+
+
 def check_bytes(size: int) -> None:
     if size > MAX_BYTES:
         raise HwnnError(f"a model can take at most {MAX_BYTES >> 20} MiB; import a smaller one")

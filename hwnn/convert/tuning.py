@@ -89,7 +89,7 @@ def fine_tuned(
 
 def _without_clamping(network: Network) -> Network:
     """Training picks formats for its rows alone. These keep the steps, and hold all that inputs reach."""
-    layers = list(network.layers)
+    layers: list[Any] = list(network.layers)
     values = Interval(
         *np.array(
             [(each.min_code * each.step, each.max_code * each.step) for each in network.input_formats]

@@ -173,6 +173,28 @@ def test_a_dead_output_and_a_model_that_is_all_dead():
     assert np.allclose(values(imported(layers, rows), rows), layers[1][1])
 
 
+@pytest.mark.parametrize("masked", [[1], [0, 2]])
+def test_a_masked_class_costs_the_others_nothing(masked):
+    layers = random_layers([4, 6, 3])
+    layers[1][1][masked] = -1e30
+    result = imported(layers, uniform(300, 4), task="classes")
+    unseen = uniform(5000, 4, seed=2)
+    assert (values(result, unseen)[:, 0] == forward(layers, unseen).argmax(axis=1)).mean() > 1 - 3 * LIMIT
+
+
+def test_a_step_neuron_of_tiny_weights_keeps_its_sign():
+    weights = np.array([[1, 1e-20], [-1, 3e-20]])
+    rows = uniform(300, 2)
+    assert (values(imported([[weights, np.zeros(2)]], rows, ["step"]), rows) == (rows @ weights >= 0)).all()
+
+
+def test_a_layer_whose_neurons_are_all_constant():
+    layers = random_layers([3, 4, 2])
+    layers[0] = [np.zeros((3, 4)), np.arange(1.0, 5)]
+    rows = uniform(100, 3)
+    assert np.allclose(values(imported(layers, rows), rows), forward(layers, rows))
+
+
 def test_each_output_is_held_to_its_own_range():
     layers = random_layers([4, 6, 4])
     layers[1][0] *= [1e4, 1, 1e-9, 1]
@@ -216,3 +238,41 @@ def test_the_printed_figure_decides_and_python_has_the_same_notes(max_loss, stat
     assert all(each in printed.err and each in str(result) for each in result.notes)
     assert main([*command, "--json"]) == status
     assert json.loads(capsys.readouterr().out)["notes"] == list(result.notes)
+
+
+@pytest.mark.parametrize(("share", "spread"), [(0.01, 1), (0.1, 1), (0.02, 0)])
+def test_stray_rows_do_not_loosen_the_other_rows_values(share, spread):
+    layers = random_layers([3, 1])
+    rows = uniform(500, 3) * [spread, 1, 1]
+    rows[: int(500 * share), 0] = 9999
+    result = imported(layers, rows, None)
+    for part in rows, rows[50:]:
+        assert worst_error(result, part, forward(layers, part)) <= LIMIT
+
+
+@pytest.mark.parametrize("rows", [[[0, 0], [1, 3], [4, 2]], uniform(100, 2) * [0, 2] + [0, 2]])
+def test_whole_numbers_by_chance_leave_the_stated_range_fine(rows):
+    layers = random_layers([2, 4, 1])
+    unseen = uniform(1000, 2) * 2 + 2
+    assert (
+        worst_error(imported(layers, rows, input_range=(0, 4)), unseen, forward(layers, unseen)) <= 2 * LIMIT
+    )
+
+
+def test_a_column_named_label_is_no_input(tmp_path):
+    rows = uniform(60, 2)
+    np.savetxt(
+        path := tmp_path / "d.csv", np.c_[rows @ [1, 3], rows], delimiter=",", header="label,a,b", comments=""
+    )
+    result = imported([[np.array([[1.0], [3]]), np.zeros(1)]], path, None)
+    assert [column.name for column in result.network.columns] == ["a", "b"]
+    assert result.source_rmse < 1e-9
+
+
+def test_fine_tuning_clamps_no_hidden_value():
+    layers = random_layers([8, 6, 3])
+    result = imported(layers, uniform(300, 8) ** 5, task="classes", max_loss="20%", fine_tune=True)
+    network = result.network
+    assert not any("no narrower formats" in each for each in result.notes)
+    hidden = hwnn.model.Model(network).trace(hwnn.model.encode_data(network, np.sign(uniform(2000, 8))))[0]
+    assert hidden.max() < network.layers[0].output_formats[0].max_code

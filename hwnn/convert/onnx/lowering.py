@@ -31,7 +31,7 @@ _FORMS = {
 
 
 def lower_quantised_operators(graph: onnx.GraphProto) -> None:
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         form = _FORMS.get((node.domain, node.op_type))
         nodes += _lowered(node, form) if form else [node]
@@ -47,7 +47,7 @@ def _lowered(node: onnx.NodeProto, form: _Form) -> list[onnx.NodeProto]:
 
     def add(operator: str, *names: str, **given: Any) -> str:
         output = f"{node.output[0]}/{len(nodes)}"
-        nodes.append(helper.make_node(operator, filter(None, names), [output], node.name, **given))
+        nodes.append(helper.make_node(operator, list(filter(None, names)), [output], node.name, **given))
         return output
 
     # Weights may have a scale for each neuron.

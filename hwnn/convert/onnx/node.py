@@ -109,7 +109,7 @@ class Node:
 
     def function(self, node: onnx.NodeProto) -> Callable[[dict[str, Any]], NDArray[Any]]:
         evaluator = ReferenceEvaluator(node, opsets=self.opsets, new_ops=QONNX_OPERATORS)
-        return lambda given: np.asarray(evaluator.run(None, given)[self.output])
+        return lambda given: np.asarray(list(evaluator.run(None, given))[self.output])
 
     def _output_shape(self, node: onnx.NodeProto, given: dict[str, NDArray[Any]]) -> Sequence[int]:
         if node.domain in QONNX_DOMAINS:

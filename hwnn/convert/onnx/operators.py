@@ -196,7 +196,7 @@ def _extreme(node: Node) -> Signal:
     shape = _shape(node)
     largest = Signal(reduce(larger, [each.broadcast(shape).scaled(sign) for each in node.signals]), shape)
     bounds = [sign * largest.spread(each) for each in node.inputs if not isinstance(each, Signal)]
-    return largest.then(largest.chain.clipped(reduce(np.maximum, bounds, -np.inf), np.inf).scaled(sign))
+    return largest.then(largest.chain.clipped(np.max(bounds, axis=0, initial=-np.inf), np.inf).scaled(sign))
 
 
 def _hard_sigmoid(node: Node) -> Signal:
