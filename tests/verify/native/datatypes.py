@@ -103,6 +103,11 @@ def packed_parts(text, kind):
     return [part for name, field in kind.fields for part in packed_parts(f"{text}.{name}", field)]
 
 
+def word_of(kind):
+    """The element of an unpacked array of any dimensions, or else the type itself."""
+    return word_of(kind.element) if isinstance(kind, Array) and not kind.packed else kind
+
+
 def holds_enum(kind):
     if isinstance(kind, Array):
         return holds_enum(kind.element)

@@ -70,7 +70,8 @@ class Batch:
 
     def __init__(self, seeds, peers, folder):
         self._prepare([make_design(seed) for seed in seeds], folder)
-        self._write_bench()
+        verilog = b"\n".join(with_models(self._sources).contents.values()).decode()
+        write_bench(self.designs, verilog, self.stimuli, self.resets, folder)
         self.expected = {peer.__name__: peer(folder) for peer in peers}
 
     def _prepare(self, designs, folder):
@@ -85,10 +86,6 @@ class Batch:
     @property
     def _sources(self):
         return Sources.of_text("".join(design.verilog for design in self.designs))
-
-    def _write_bench(self):
-        verilog = b"\n".join(with_models(self._sources).contents.values()).decode()
-        write_bench(self.designs, verilog, self.stimuli, self.resets, self.folder)
 
     @cached_property
     def _read_as_cores(self):
@@ -165,7 +162,10 @@ class Batch:
 
     def catches(self, fault):
         with FAULTS[fault]:
-            return any("both" in self.differences(index) for index in range(len(self.designs)))
+            found = (
+                self.differences(index, as_users=self.suffix == ".sv") for index in range(len(self.designs))
+            )
+            return any("both" in each for each in found)
 
 
 class SystemVerilogBatch(Batch):
@@ -178,13 +178,30 @@ class SystemVerilogBatch(Batch):
         self.dropped = {}
         self.expected = {"verilator": []}
         while self.designs:
-            self._write_bench()
             try:
-                # Its dataflow optimiser fails on tasks with outputs.
-                self.expected = {"verilator": verilator(folder, "--default-language 1800-2017 -fno-dfg")}
+                self.expected = {"verilator": self._simulate(range(len(self.designs)))}
                 return
             except PeerError as error:
                 self._drop_blamed(error)
+
+    def _simulate(self, indices):
+        designs = [self.designs[index] for index in indices]
+        stimuli = [self.stimuli[index] for index in indices]
+        write_bench(designs, "".join(each.verilog for each in designs), stimuli, self.resets, self.folder)
+        # Its dataflow optimiser fails on tasks with outputs.
+        return verilator(self.folder, "--default-language 1800-2017 -fno-dfg")
+
+    def _find_crash(self):
+        """The design that Verilator fails on, by bisection."""
+        suspects = range(len(self.designs))
+        while len(suspects) > 1:
+            middle = len(suspects) // 2
+            try:
+                self._simulate(suspects[:middle])
+                suspects = suspects[middle:]
+            except PeerError:
+                suspects = suspects[:middle]
+        return self.designs[suspects[0]].name
 
     def _drop_blamed(self, error):
         """Verilator's errors give a line of the bench. Those of the C++ compiler quote a design's name."""
@@ -194,6 +211,8 @@ class SystemVerilogBatch(Batch):
             place = re.search(r"bench\.v:(\d+)", message)
             before = "\n".join(lines[: int(place[1])]) if place else message
             blamed |= dict.fromkeys(re.findall(r"design\d+", before)[-1:], message)
+        if not blamed and "internal fault" in str(error):
+            blamed = {self._find_crash(): "an internal fault"}
         kept = [index for index, design in enumerate(self.designs) if design.name not in blamed]
         if len(kept) == len(self.designs):
             raise error

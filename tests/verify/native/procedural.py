@@ -3,7 +3,17 @@
 from contextlib import contextmanager
 from itertools import count
 
-from tests.verify.native.datatypes import INTEGERS, Array, Enum, Range, Struct, Vector, holds_enum, vector
+from tests.verify.native.datatypes import (
+    INTEGERS,
+    Array,
+    Enum,
+    Range,
+    Struct,
+    Vector,
+    holds_enum,
+    vector,
+    word_of,
+)
 
 WIDTHS = [1, 2, 3, 4, 4, 5, 7, 8, 8, 9, 12, 16, 17, 31, 32, 33, 40, 65]
 _UNARY = ["~", "-", "-", "+", "!", "&", "|", "^", "~&", "~|", "~^"]
@@ -265,10 +275,11 @@ class Writer:
             *[lambda: self._exit(exits, inner)] * 3,
         )
 
-    def assignment(self, targets, operator):
+    def assignment(self, targets, operator, whole=True):
+        """To a part of one of `targets`, which is packed unless it may be a `whole` array or struct."""
         rng = self.rng
         target = rng.choice(targets)
-        text, kind = self.select(*target, packed=False)
+        text, kind = self.select(*target, packed=not whole)
         if not kind.packed:
             # Verilator 5.052 assigns a pattern piece by piece, so none here reads its own target.
             with self.reading(each for each in self.variables if each != target or operator == "<="):
@@ -286,6 +297,10 @@ class Writer:
             order = rng.choice(["<<", "<<", "<<2", "<<3", "<<8", ">>"])
             stream = f"{{{order}{{{kind.width}'({self.expression(1)})}}}}"
             return self.noting("streaming", f"{text} {operator} {stream};")
+        word = word_of(target[1])
+        if operator == "<=" and word is not target[1] and word is not kind and isinstance(kind, Vector):
+            # Without the cast, Yosys works out a value for part of a memory's word in too few bits.
+            return f"{text} <= {kind.width}'({self.expression()});"
         return f"{text} {operator} {self.value(kind, rng.randint(1, 2))};"
 
     def _exit(self, exits, inner):

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from tests.verify.native.datatypes import Array, Enum, Range, Struct, Vector, packed_parts, vector
+from tests.verify.native.datatypes import Array, Enum, Range, Struct, Vector, packed_parts, vector, word_of
 from tests.verify.native.designs import RESETS, RandomDesign
 from tests.verify.native.procedural import Writer
 
@@ -96,10 +96,8 @@ class SystemVerilog(RandomDesign):
     def field_type(self, packed):
         """Verilator 5.052 leaves stray high bits in an unpacked array of odd widths within a struct."""
         while True:
-            innermost = kind = self.writer.any_type(packed)
-            while isinstance(innermost, Array) and not innermost.packed:
-                innermost = innermost.element
-            if innermost is kind or innermost.width in (8, 16, 32, 64):
+            kind = self.writer.any_type(packed)
+            if word_of(kind) is kind or word_of(kind).width in (8, 16, 32, 64):
                 return kind
 
     def union(self, name):
@@ -219,14 +217,7 @@ class SystemVerilog(RandomDesign):
         ]
         steps = [f"{word} <= {name}[{writer.index(indices.indices, 1)}];"]
         for _ in range(rng.randrange(3)):
-            # Yosys gives a write to part of a word the wrong width, unless the value has that width.
-            part, stored = writer.select(f"{name}[{writer.index(indices.indices, 1)}]", element)
-            value = (
-                f"{stored.width}'({writer.expression()})"
-                if isinstance(stored, Vector)
-                else writer.value(stored)
-            )
-            steps.append(f"if ({writer.condition()}) {part} <= {value};")
+            steps.append(f"if ({writer.condition()}) {writer.assignment([(name, kind)], '<=', whole=False)}")
         self.body.append(f"always @(posedge clk) begin {' '.join(rng.sample(steps, len(steps)))} end")
         self.features.add("memory")
         self.publish(word, element)
