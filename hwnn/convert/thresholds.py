@@ -51,8 +51,11 @@ def level_layer(weights: Any, bias: Any, levels: Levels) -> Dense:
     low, high, rounding = levels
     stored = whole_format(low, high)
     activation: Activation = Linear()
-    if levels == (-1, 1, "away"):
-        activation = Table((-1, 0, 2.0**-_SLOPE_BITS), (-1, 0, 1), interpolate=False)
+    if rounding == "away" and 0 < high - low < MAX_POINTS:
+        # No layer rounds away from 0, so a staircase steps up just past each whole number from 0 on.
+        values = tuple(range(low, high + 1))
+        starts = tuple(each if each <= 0 else each - 1 + 2.0**-_SLOPE_BITS for each in values)
+        activation = Table(starts, values, interpolate=False)
     elif low == high:
         activation = Linear(slope=0, intercept=low)
     elif (low, high) != (stored.min_code, stored.max_code):

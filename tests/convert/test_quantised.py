@@ -148,6 +148,17 @@ def test_inputs_beyond_a_narrow_quantiser_saturate_as_in_the_source(mode):
     assert (values(hwnn.import_model(model(False), ROWS), ROWS) == oracle(model(True), ROWS)).all()
 
 
+@pytest.mark.parametrize("weights", [np.eye(3), np.array([[1, 0.37, 0], [-0.61, 1, 0.2], [0.013, 0, 0.9]])])
+def test_rounding_away_from_zero(weights):
+    g = Graph(("N", 3))
+    g.Quant(g.MatMul("x", weights), 1.0, 0.0, 4.0, signed=1, narrow=0, rounding_mode="UP", domain=QONNX)
+    rows = 4 * g.random(300, 3)
+    sums = rows @ weights
+    assert (
+        values(hwnn.import_model(g.model(), rows), rows) == (np.sign(sums) * np.ceil(abs(sums))).clip(-8, 7)
+    ).all()
+
+
 def test_an_int8_input_takes_its_own_codes():
     g = Graph(("N", 1))
     g.dense(g.Relu(g.dense(g.DequantizeLinear("x", 0.01, np.int8(3)), 1, 6)), 6, 1)
