@@ -15,6 +15,7 @@ from hwnn.verify.depth import FILLS
 from hwnn.verify.loading import Loader
 from hwnn.verify.rounds import Outcome, Sender
 from hwnn.verify.scripts import ROUGH_SPEED
+from hwnn.verify.settling import SettlingSender, settling_layer
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.sizing import outruns_plan, vector_bytes
 from hwnn.verify.stateful import StatefulSender
@@ -104,6 +105,10 @@ class Pipeline:
             fill = min(memory_depth(network.layers), total // FILLS)
             trials += [self._pool.submit(loader.try_others, run, pace, fill) for run in range(loader.runs)]
             trials += [self._pool.submit(loader.jostle, pace)] if not subject.plan.brief else []
+        if (settling := settling_layer(subject)) is not None:
+            trials.append(
+                self._pool.submit(SettlingSender(simulator, seed).time_steps, first, pace, settling)
+            )
         if self._unbroken:
             trials.append(self._pool.submit(sender.endure, first, pace, self._unbroken))
         reported = time.monotonic()

@@ -26,12 +26,14 @@ class Batch:
 
     Where the network has state, answers must wait for the run, and `expected` has the inputs' codes.
     Counting toggles slows a run, so only the first batch and those with chosen vectors are `observed`.
+    The inputs' `codes` are kept only if the network has loops, whose time depends on them.
     """
 
     start: int
     inputs: Limbs
     expected: NDArray[Any]
     observed: bool
+    codes: NDArray[Any] | None = None
 
 
 class Vectors:
@@ -88,10 +90,11 @@ class Vectors:
             blend(parts[-1][: max(_BLENDED - earlier, 0) : _BLEND_EVERY], self._chosen, rng)
         parts = [part for part in parts if len(part)]
         inputs = [input_rows(part, self._contract, rng) for part in parts]
+        codes = np.concatenate(parts) if self._network.has_loops else None
         if not self._network.has_state:
             parts = [output_rows(self._model(part), self._contract) for part in parts]
         observed = start == 0 or (start < after_data + len(self._chosen) and stop > after_data)
-        return Batch(start, np.concatenate(inputs), np.concatenate(parts), observed)
+        return Batch(start, np.concatenate(inputs), np.concatenate(parts), observed, codes)
 
     def origin(self, vector: int) -> str:
         if vector < self._given:
