@@ -1176,9 +1176,9 @@ module rings_axis_layer0_inputs (
   output wire filled
 );
   wire _00_;
-  wire [1:0] _01_;
-  wire _02_;
-  wire _03_;
+  wire _01_;
+  wire [1:0] _02_;
+  wire [1:0] _03_;
   wire _04_;
   wire _05_;
   wire _06_;
@@ -1186,62 +1186,87 @@ module rings_axis_layer0_inputs (
   wire _08_;
   wire _09_;
   wire _10_;
-  wire _11_;
-  wire _12_;
+  wire [1:0] _11_;
+  wire [1:0] _12_;
   wire _13_;
-  wire [1:0] _14_;
+  wire _14_;
   wire _15_;
+  wire _16_;
+  wire _17_;
   reg reader__addr = 1'h0;
+  wire [7:0] reader__data;
+  wire [7:0] reader__data_29;
   reg write_part = 1'h0;
   reg writer__addr = 1'h0;
-  wire [1:0] writer__en;
+  wire writer__en;
+  wire writer__en_22;
   (* no_rw_check = 1 *)
   (* ram_style = "registers" *)
-  reg [15:0] rows [1:0];
+  reg [7:0] rows0 [1:0];
   initial begin
-    rows[0] = 16'h0000;
-    rows[1] = 16'h0000;
+    rows0[0] = 8'h00;
+    rows0[1] = 8'h00;
   end
   always @(posedge clk) begin
-    if (writer__en[0])
-      rows[writer__addr][7:0] <= data;
-    if (writer__en[1])
-      rows[writer__addr][15:8] <= data;
+    if (writer__en)
+      rows0[writer__addr] <= data;
   end
-  reg [15:0] _37_;
+  reg [7:0] _40_;
   always @(posedge clk) begin
     if (advance) begin
-      _37_ <= rows[reader__addr];
+      _40_ <= rows0[reader__addr];
     end
   end
-  assign elements = _37_;
-  assign writer__en = write << write_part;
+  assign reader__data = _40_;
+  (* no_rw_check = 1 *)
+  (* ram_style = "registers" *)
+  reg [7:0] rows1 [1:0];
+  initial begin
+    rows1[0] = 8'h00;
+    rows1[1] = 8'h00;
+  end
+  always @(posedge clk) begin
+    if (writer__en_22)
+      rows1[writer__addr] <= data;
+  end
+  reg [7:0] _41_;
+  always @(posedge clk) begin
+    if (advance) begin
+      _41_ <= rows1[reader__addr];
+    end
+  end
+  assign reader__data_29 = _41_;
   assign _00_ = 1'h0 == 1'h0;
-  assign _07_ = write_part == 1'h1;
-  assign _08_ = _00_ & _07_;
-  assign filled = write & _08_;
-  assign _09_ = 1'h0 == 1'h0;
-  assign _10_ = write_part == 1'h1;
-  assign _11_ = _09_ & _10_;
-  assign _12_ = write_part == 1'h1;
-  assign _13_ = | { _12_, _11_ };
-  assign _14_ = write_part + 1'h1;
-  assign _01_ = _13_ ? 2'h0 : _14_;
-  assign _02_ = 1'h0 == 1'h0;
-  assign _03_ = write_part == 1'h1;
-  assign _04_ = _02_ & _03_;
-  assign _05_ = writer__addr ^ _04_;
-  assign _06_ = reader__addr ^ 1'h1;
+  assign _09_ = write_part == 1'h1;
+  assign _10_ = _00_ & _09_;
+  assign filled = write & _10_;
+  assign { _11_[1], writer__en } = write << write_part;
+  assign { writer__en_22, _12_[0] } = write << write_part;
+  assign _13_ = 1'h0 == 1'h0;
+  assign _14_ = write_part == 1'h1;
+  assign _15_ = _13_ & _14_;
+  assign _16_ = write_part == 1'h1;
+  assign _01_ = | { _16_, _15_ };
+  assign _02_ = write_part + 1'h1;
+  assign _03_ = _01_ ? 2'h0 : _02_;
+  assign _04_ = 1'h0 == 1'h0;
+  assign _05_ = write_part == 1'h1;
+  assign _06_ = _04_ & _05_;
+  assign _07_ = writer__addr ^ _06_;
+  assign _08_ = reader__addr ^ 1'h1;
   always @(posedge clk)
     if (rst) write_part <= 1'h0;
-    else if (write) write_part <= _01_[0];
+    else if (write) write_part <= _03_[0];
   always @(posedge clk)
     if (rst) writer__addr <= 1'h0;
-    else if (write) writer__addr <= _05_;
+    else if (write) writer__addr <= _07_;
   always @(posedge clk)
     if (rst) reader__addr <= 1'h0;
-    else if (_15_) reader__addr <= _06_;
-  assign _15_ = & { move_on, read };
+    else if (_17_) reader__addr <= _08_;
+  assign _17_ = & { move_on, read };
+  assign elements = { reader__data_29, reader__data };
+  assign _12_[1] = writer__en_22;
+  assign _11_[0] = writer__en;
 endmodule
 
 (* keep_hierarchy *)
@@ -2000,118 +2025,147 @@ module rings_axis_layer1_inputs (
   output wire filled
 );
   wire _00_;
-  wire [1:0] _01_;
-  wire _02_;
-  wire _03_;
+  wire _01_;
+  wire [1:0] _02_;
+  wire [1:0] _03_;
   wire _04_;
   wire _05_;
   wire _06_;
   wire _07_;
   wire _08_;
   wire _09_;
-  wire [2:0] _10_;
+  wire _10_;
   wire _11_;
-  wire [2:0] _12_;
-  wire _13_;
-  wire _14_;
+  wire _12_;
+  wire [2:0] _13_;
+  wire [2:0] _14_;
   wire _15_;
   wire _16_;
   wire _17_;
   wire _18_;
-  wire [2:0] _19_;
+  wire _19_;
   wire _20_;
   wire _21_;
-  wire _22_;
-  wire _23_;
-  wire _24_;
+  wire [2:0] _22_;
+  wire [1:0] _23_;
+  wire [1:0] _24_;
   wire _25_;
-  wire [1:0] _26_;
+  wire _26_;
   wire _27_;
   wire _28_;
   wire _29_;
   wire _30_;
-  wire [1:0] _31_;
-  wire [1:0] _32_;
+  wire _31_;
+  wire _32_;
+  wire [1:0] _33_;
+  wire [1:0] _34_;
   reg [1:0] read_row = 2'h0;
   reg read_set = 1'h0;
+  wire [7:0] reader__data;
+  wire [7:0] reader__data_31;
   reg write_part = 1'h0;
   reg [1:0] write_row = 2'h0;
   reg write_set = 1'h0;
-  wire [1:0] writer__en;
+  wire writer__en;
+  wire writer__en_24;
   (* no_rw_check = 1 *)
   (* ram_style = "block" *)
-  reg [15:0] rows [5:0];
+  reg [7:0] rows0 [5:0];
   initial begin
-    rows[0] = 16'h0000;
-    rows[1] = 16'h0000;
-    rows[2] = 16'h0000;
-    rows[3] = 16'h0000;
-    rows[4] = 16'h0000;
-    rows[5] = 16'h0000;
+    rows0[0] = 8'h00;
+    rows0[1] = 8'h00;
+    rows0[2] = 8'h00;
+    rows0[3] = 8'h00;
+    rows0[4] = 8'h00;
+    rows0[5] = 8'h00;
   end
   always @(posedge clk) begin
-    if (writer__en[0])
-      rows[{ write_row, write_set }][7:0] <= data;
-    if (writer__en[1])
-      rows[{ write_row, write_set }][15:8] <= data;
+    if (writer__en)
+      rows0[{ write_row, write_set }] <= data;
   end
-  reg [15:0] _73_;
+  reg [7:0] _76_;
   always @(posedge clk) begin
     if (advance) begin
-      _73_ <= rows[{ read_row, read_set }];
+      _76_ <= rows0[{ read_row, read_set }];
     end
   end
-  assign elements = _73_;
-  assign writer__en = write << write_part;
+  assign reader__data = _76_;
+  (* no_rw_check = 1 *)
+  (* ram_style = "block" *)
+  reg [7:0] rows1 [5:0];
+  initial begin
+    rows1[0] = 8'h00;
+    rows1[1] = 8'h00;
+    rows1[2] = 8'h00;
+    rows1[3] = 8'h00;
+    rows1[4] = 8'h00;
+    rows1[5] = 8'h00;
+  end
+  always @(posedge clk) begin
+    if (writer__en_24)
+      rows1[{ write_row, write_set }] <= data;
+  end
+  reg [7:0] _77_;
+  always @(posedge clk) begin
+    if (advance) begin
+      _77_ <= rows1[{ read_row, read_set }];
+    end
+  end
+  assign reader__data_31 = _77_;
   assign _00_ = write_row == 2'h2;
   assign _11_ = write_part == 1'h1;
   assign _20_ = _00_ & _11_;
   assign filled = write & _20_;
-  assign _21_ = write_row == 2'h2;
-  assign _22_ = write_part == 1'h1;
-  assign _23_ = _21_ & _22_;
-  assign _24_ = write_part == 1'h1;
-  assign _25_ = | { _24_, _23_ };
-  assign _26_ = write_part + 1'h1;
-  assign _01_ = _25_ ? 2'h0 : _26_;
-  assign _02_ = write_row == 2'h2;
-  assign _03_ = write_part == 1'h1;
-  assign _04_ = _02_ & _03_;
+  assign { _23_[1], writer__en } = write << write_part;
+  assign { writer__en_24, _24_[0] } = write << write_part;
+  assign _25_ = write_row == 2'h2;
+  assign _26_ = write_part == 1'h1;
+  assign _27_ = _25_ & _26_;
+  assign _28_ = write_part == 1'h1;
+  assign _01_ = | { _28_, _27_ };
+  assign _02_ = write_part + 1'h1;
+  assign _03_ = _01_ ? 2'h0 : _02_;
+  assign _04_ = write_row == 2'h2;
   assign _05_ = write_part == 1'h1;
-  assign _06_ = | { _05_, _04_ };
-  assign _07_ = write_row == 2'h2;
-  assign _08_ = write_part == 1'h1;
-  assign _09_ = _07_ & _08_;
-  assign _10_ = write_row + 1'h1;
-  assign _12_ = _09_ ? 3'h0 : _10_;
-  assign _13_ = write_row == 2'h2;
-  assign _14_ = write_part == 1'h1;
-  assign _15_ = _13_ & _14_;
-  assign _16_ = write_set ^ _15_;
-  assign _17_ = 1'h0 == 1'h0;
-  assign _18_ = read_set ^ 1'h1;
-  assign _19_[1:0] = read_row + 1'h1;
+  assign _06_ = _04_ & _05_;
+  assign _07_ = write_part == 1'h1;
+  assign _08_ = | { _07_, _06_ };
+  assign _09_ = write_row == 2'h2;
+  assign _10_ = write_part == 1'h1;
+  assign _12_ = _09_ & _10_;
+  assign _13_ = write_row + 1'h1;
+  assign _14_ = _12_ ? 3'h0 : _13_;
+  assign _15_ = write_row == 2'h2;
+  assign _16_ = write_part == 1'h1;
+  assign _17_ = _15_ & _16_;
+  assign _18_ = write_set ^ _17_;
+  assign _19_ = 1'h0 == 1'h0;
+  assign _21_ = read_set ^ 1'h1;
+  assign _22_[1:0] = read_row + 1'h1;
   always @(posedge clk)
     if (rst) write_part <= 1'h0;
-    else if (write) write_part <= _01_[0];
+    else if (write) write_part <= _03_[0];
   always @(posedge clk)
     if (rst) write_row <= 2'h0;
-    else if (_28_) write_row <= _12_[1:0];
+    else if (_30_) write_row <= _14_[1:0];
   always @(posedge clk)
     if (rst) write_set <= 1'h0;
-    else if (write) write_set <= _16_;
+    else if (write) write_set <= _18_;
   always @(posedge clk)
     if (rst) read_row <= 2'h0;
-    else if (_29_) read_row <= _32_;
+    else if (_31_) read_row <= _34_;
   always @(posedge clk)
     if (rst) read_set <= 1'h0;
-    else if (_30_) read_set <= _18_;
-  assign _27_ = { move_on, rewind, _17_ } != 3'h0;
-  assign _28_ = & { write, _06_ };
-  assign _29_ = & { read, _27_ };
-  assign _30_ = & { move_on, read };
-  assign _31_ = rewind ? 2'h0 : _19_[1:0];
-  assign _32_ = move_on ? 2'h0 : _31_;
+    else if (_32_) read_set <= _21_;
+  assign _29_ = { move_on, rewind, _19_ } != 3'h0;
+  assign _30_ = & { write, _08_ };
+  assign _31_ = & { read, _29_ };
+  assign _32_ = & { move_on, read };
+  assign _33_ = rewind ? 2'h0 : _22_[1:0];
+  assign _34_ = move_on ? 2'h0 : _33_;
+  assign _24_[1] = writer__en_24;
+  assign _23_[0] = writer__en;
+  assign elements = { reader__data_31, reader__data };
 endmodule
 
 (* keep_hierarchy *)

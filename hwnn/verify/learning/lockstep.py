@@ -177,5 +177,5 @@ def _sources(hdl: Hdl) -> Sources | None:
     if hdl is None:
         return None
     if isinstance(hdl, str) and "\n" in hdl:
-        return Sources.of_text(hdl)
+        return Sources(is_users=True).plus(hdl, "design.v")
     return Sources.of_files(listed(hdl))
