@@ -261,3 +261,9 @@ def test_scores_on_a_split_file_name_its_test_rows(rng):
     x = rng.normal(size=(130, 2))
     data = {"x_train": x[:100], "y_train": x[:100, 0], "x_test": x[100:], "y_test": x[100:, 0]}
     assert "on 30 test rows of data." in str(hwnn.predict(hwnn.fit(data, rule="delta").network, data))
+
+
+def test_pruning_keeps_every_label_and_spends_its_budget():
+    x = np.random.default_rng(0).uniform(-1, 1, (1500, 4))
+    result = hwnn.fit((x, np.c_[x[:, 0] * 1e5, np.abs(x[:, 1]) * 1e-3, x[:, 2] + x[:, 3]]), max_cells=120)
+    assert 60 < result.cells <= 120 and max(each.ratio for each in result.per_label.values()) < 0.12

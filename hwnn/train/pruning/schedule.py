@@ -117,9 +117,14 @@ class Trainer:
             rows = self.rng.permutation(len(self.learning.inputs))[: effort.rows * samples]
             rewire(student, self.learning, rows, self.rng)
 
-    def _shrink(self, student: Student, cells: float, effort: Effort, rounds: int) -> None:
-        """Prune ever more slowly down to `cells`, while pruned weights get new chances."""
-        start, counted = max(student.estimate, cells), False
+    def _shrink(
+        self, student: Student, cells: float, effort: Effort, rounds: int, *, counted: bool = False
+    ) -> None:
+        """Prune ever more slowly down to `cells`, while pruned weights get new chances.
+
+        The estimate is corrected once by the compiler's count, unless `cells` was `counted` so already.
+        """
+        start = max(student.estimate, cells)
         for count in range(rounds):
             done = (count + 1) / rounds
             left = max(1 - done / 0.7, 0) ** 2
@@ -142,7 +147,7 @@ class Trainer:
             if (found := self._count(twin)) <= cells:
                 break
             aim *= 0.98 * cells / found
-            self._shrink(student, aim, effort, rounds)
+            self._shrink(student, aim, effort, rounds, counted=True)
             twin = self._rounded(student, cells, effort, rounds)
         return twin
 
