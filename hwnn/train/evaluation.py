@@ -22,8 +22,8 @@ _HELD_OUT = {
 class Evaluation:
     """What the results of `fit` and `learn` share.
 
-    `passed` is False if the network is no better than a constant; it is then not saved. `split` says how
-    rows were held out: "random", "time", "group", "given", or None if the scores are on the training rows.
+    `passed` is False if the network is no better than a constant; it is then not saved, and the result is
+    false. `split` says how rows were held out: "random", "time", "group", "given", or None if none were.
     `per_class` and `per_label` have the scores by name. `unlearned` names the classes that were never found,
     or the labels that are no better than their mean. `notes` say what was left out, filled in or assumed.
     """
@@ -34,6 +34,9 @@ class Evaluation:
     per_label: dict[str, LabelError] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = ()
     unlearned: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     def _held_out(self, rows: int) -> str:
         return f"{rows:,} {_HELD_OUT[self.split]}" if self.split else "none could be spared to hold out"

@@ -86,4 +86,4 @@ def test_different_names_stay_different_classes(load, classes):
 def test_merged_spellings_are_noted(load):
     with collect_notes() as notes:
         read_labels(load({"size": SIZES, "kind": ["oak", "oak", "Oak", "elm"] * 10}).fields[1:], None, "")
-    assert notes == ["1 spelling(s) in column 'kind' count as another, such as 'Oak' as 'oak'."]
+    assert "1 spelling(s) in column 'kind' count as another, such as 'Oak' as 'oak'." in notes

@@ -142,7 +142,7 @@ def test_labels_that_are_random_fail(rng, csv, tmp_path, leak, options):
     group = "cow" if leak == "group" else None
     result = hwnn.fit(csv(**extra, **named(x), kind=y), group=group, output=tmp_path / "n.json", **options)
     assert result.accuracy < 0.7 and not result.passed and not (tmp_path / "n.json").exists()
-    assert "no better than a constant" in str(result)
+    assert not result and "no better than a constant" in str(result)
 
 
 def test_groups_stay_whole_and_make_no_input(rng, csv):
