@@ -25,14 +25,14 @@ module hwnn_check_player;
     );
 
     initial begin
-        $readmemh("vectors.hex", bench.vectors);
+        $readmemh("hwnn_vectors.hex", bench.vectors);
 `ifdef HWNN_REQUESTS
-        $readmemh("requests.hex", bench.requests);
+        $readmemh("hwnn_requests.hex", bench.requests);
 `endif
-        script = $fopen("script.hex", "r");
-        trace = $fopen("trace.hex", "wb");
-        answers = $fopen("answers.hex", "wb");
-        replies = $fopen("replies.hex", "wb");
+        script = $fopen("hwnn_script.hex", "r");
+        trace = $fopen("hwnn_trace.hex", "wb");
+        answers = $fopen("hwnn_answers.hex", "wb");
+        replies = $fopen("hwnn_replies.hex", "wb");
         if ($fscanf(script, "%h", upcoming) == 1) control = upcoming;
         $fwrite(trace, "000\n");  // The first cycle is a reset, in which nothing counts.
     end

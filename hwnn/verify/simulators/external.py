@@ -64,19 +64,19 @@ class External(Simulator):
         seconds = _LEAST_SECONDS + _SECONDS_A_BYTE * cycles * sum(map(len, self._sources.contents.values()))
         with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
             folder = self._sources.write(Path(temporary), self._sources.contents.keys() - self._sources.roots)
-            (folder / "vectors.hex").write_bytes(_to_hex(beats, contract.inputs.width))
+            (folder / "hwnn_vectors.hex").write_bytes(_to_hex(beats, contract.inputs.width))
             if plan.requests:
                 given = np.zeros(0, np.uint64) if stimulus.requests is None else stimulus.requests[0]
                 requests = bench.as_limbs(np.pad(given, (0, plan.requests - len(given))))
-                (folder / "requests.hex").write_bytes(_to_hex(requests, 2 * LIMB))
-            with (folder / "script.hex").open("wb") as file:
+                (folder / "hwnn_requests.hex").write_bytes(_to_hex(requests, 2 * LIMB))
+            with (folder / "hwnn_script.hex").open("wb") as file:
                 for start in range(0, cycles, _STRETCH):
                     control = bench.controls(script[:, start : start + _STRETCH].T, stimulus.vectors.shape[1])
                     file.write(_to_hex(control, LIMB))
             self._run(self._run_command(int(rng.integers(1, 2**31))), folder, seconds)
-            steps = _digits(folder / "trace.hex", 12)
-            o_data, unknown_data = _from_hex(_digits(folder / "answers.hex", contract.output_width))
-            replies, unknown_replies = _from_hex(_digits(folder / "replies.hex", LIMB + 1))
+            steps = _digits(folder / "hwnn_trace.hex", 12)
+            o_data, unknown_data = _from_hex(_digits(folder / "hwnn_answers.hex", contract.output_width))
+            replies, unknown_replies = _from_hex(_digits(folder / "hwnn_replies.hex", LIMB + 1))
         if len(steps) != cycles:
             raise HwnnError(
                 f"{self.subject.top} ended the simulation in cycle {len(steps)}; remove its $finish"
