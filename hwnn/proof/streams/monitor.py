@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from hwnn.hdl import Core
-from hwnn.hdl.axis import AxisCore
 from hwnn.proof.streams.control import Control
 from hwnn.proof.streams.machine import Bit, Word
+from hwnn.verify.ports.protocols import INTERFACES
 
 
 class Ports(NamedTuple):
@@ -18,8 +18,17 @@ class Ports(NamedTuple):
 
 
 def streams_of(core: Core) -> tuple[Ports, Ports]:
-    prefixes, count = (("s_axis_t", "m_axis_t"), 4) if isinstance(core, AxisCore) else (("i_", "o_"), 3)
-    inputs, outputs = (Ports(*(prefix + name for name in Ports._fields[:count])) for prefix in prefixes)
+    protocol = INTERFACES[core.architecture.interface]
+    inputs, outputs = (
+        Ports(
+            *(
+                protocol.port_name(f"{side}_{name}")
+                for name in Ports._fields
+                if f"i_{name}" in protocol.required
+            )
+        )
+        for side in "io"
+    )
     return inputs, outputs
 
 
