@@ -95,12 +95,13 @@ class Block:
         if self.lanes == 1:
             return self.emit(f"load i32, ptr {pointers}")
         kind, lanes = self.types[LIMB], self.lanes
-        arguments = f"<{lanes} x ptr> align 4 {pointers}, {self._flags} splat (i1 1), {kind} poison"
+        # The alignment is an argument, as the LLVM for Intel Macs needs. Later ones convert this form.
+        arguments = f"<{lanes} x ptr> {pointers}, i32 4, {self._flags} splat (i1 1), {kind} poison"
         return self.emit(f"call {kind} @llvm.masked.gather.v{lanes}i32.v{lanes}p0({arguments})")
 
     def scatter(self, pointers: str, limbs: str) -> None:
         kind, lanes = self.types[LIMB], self.lanes
-        arguments = f"{kind} {limbs}, <{lanes} x ptr> align 4 {pointers}, {self._flags} splat (i1 1)"
+        arguments = f"{kind} {limbs}, <{lanes} x ptr> {pointers}, i32 4, {self._flags} splat (i1 1)"
         scatter = f"call void @llvm.masked.scatter.v{lanes}i32.v{lanes}p0({arguments})"
         self.lines.append(scatter if lanes > 1 else f"store i32 {limbs}, ptr {pointers}")
 
