@@ -260,7 +260,7 @@ TRIALS = {
     "verify.reader.statements.MAX_CALL_DEPTH": _calls,
     "verify.reader.statements.MAX_UNROLLED": lambda n: _loop("always @*", n),
     "verify.reader.statements.MAX_ITERATIONS": lambda n: _loop("initial", n),
-    "verify.native.netlist.MAX_NESTING": lambda n: _hierarchy([1] * (n - 2)),
+    "verify.native.netlist.MAX_NESTING": lambda n: _hierarchy([1] * (n - 1)),
     "verify.native.netlist.MAX_INSTANCES": lambda n: _hierarchy([-(-n // 1000) - 1 + n % 2, 999]),
     "verify.native.lowering.MAX_MEMORY_BITS": _memory,
     "verify.contract.MAX_INTERVAL": _slow_core,
