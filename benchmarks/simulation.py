@@ -72,7 +72,8 @@ def verilator(name, table, cycles, folder):
 def native(name, table, lanes, folder, seconds=2):
     """Seconds to build, cycles a second on one thread, and the sum of the outputs of the first lane."""
     start = time.perf_counter()
-    simulation = Simulation(Program(read_design(Sources.of_text((folder / "top.v").read_text())), name, lanes=lanes))
+    design = read_design(Sources.of_text((folder / "top.v").read_text()))
+    simulation = Simulation(Program(design, name, lanes=lanes))
     building = time.perf_counter() - start
     simulation["i_valid"][:] = simulation["o_ready"][:] = 1
     simulation.run(1, {"rst": 1})

@@ -103,6 +103,10 @@ _BY_ERROR = {
         "A signal depends on itself with no register between. If it is a running total, set it to its first "
         "value at the top of the block.",
     ),
+    "is never reset": (
+        "reset",
+        "A register that feeds itself keeps its power-up value in its result. Set it while rst is high.",
+    ),
     "syntax error": (
         "syntax",
         "Look at that line and the end of the one before.",
@@ -176,7 +180,7 @@ class Evidence:
         design, sources = self._engine.subject.design(), self._engine.subject.sources
         for cell in (cell for module in design.modules.values() for cell in module.cells.values()):
             is_own = cell.attributes.src.partition(":")[0] in sources.labels
-            if is_own and cell.type == "$mul" and not int(cell.parameters["A_SIGNED"], 2):
+            if is_own and cell.type == "$mul" and "1" not in cell.parameters.get("A_SIGNED", ""):
                 return design.place(cell.attributes)
         return None
 

@@ -162,7 +162,7 @@ def test_an_update_is_worked_through_in_the_terms_of_the_rule(tmp_path):
     [
         (("else o_data = 0;", ""), r"gate.v:\d+: .*o_data is a latch"),
         ((r"sum = -?\d+;", "sum = o_data;"), r"gate.v:\d+: .*combinational loop"),
-        (("sum;", "sum"), r"gate.v:7: syntax error"),
+        (("sum;", "sum"), r"gate.v:6: syntax error"),
         ((r"input \[\d", "input [9"), r"gate.v:1: gate has i_data as a 10-bit input"),
     ],
 )

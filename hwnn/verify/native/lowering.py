@@ -16,6 +16,7 @@ from hwnn.verify.native.netlist import Cell, Netlist, Scope
 from hwnn.verify.native.ripple import join_ripples
 from hwnn.verify.native.state import Memory, Register, State
 from hwnn.verify.native.toggles import Signals
+from hwnn.verify.native.unknowns import mark_unknowns
 
 MAX_MEMORY_BITS = 2**28
 
@@ -29,6 +30,8 @@ class Lowering:
     def __init__(
         self, netlist: Netlist, clock: str, watch: Sequence[str], state: State | None = None
     ) -> None:
+        if netlist.design.sources.is_users:
+            mark_unknowns(netlist)
         join_ripples(netlist)
         self.state = state or State()
         self.graph = self.state.graph

@@ -55,7 +55,7 @@ class Netlist:
         self.initial: dict[int, int] = {}
         self.memory_writers: defaultdict[str, list[Cell]] = defaultdict(list)
         self.scopes: dict[str, Scope] = {}
-        self._fresh = count(UNDEFINED + 1).__next__
+        self.new_net = count(UNDEFINED + 1).__next__
         self.top = self._enter("", design.modules[top], {})
         for port in self.top.module.ports.values():
             if port.direction == "input":
@@ -88,7 +88,7 @@ class Netlist:
         return inner
 
     def _enter(self, path: str, module: Module, outside: dict[str, list[int]]) -> Scope:
-        nets = defaultdict[int | str, int](self._fresh, {"0": 0, "1": 1, "x": UNDEFINED, "z": UNDEFINED})
+        nets = defaultdict[int | str, int](self.new_net, {"0": 0, "1": 1, "x": UNDEFINED, "z": UNDEFINED})
         scope = self.scopes[path] = Scope(path, module, nets)
         for name, port in sorted(module.ports.items(), key=lambda item: item[1].direction != "input"):
             for bit, net in zip(port.bits, outside.get(name, ()), strict=False):

@@ -33,9 +33,12 @@ class Schedule:
         return moved if kept else None
 
 
-def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memory]) -> Schedule:
-    """Order depth first, so that most values are used soon after they are made."""
-    plan, roots = Schedule(), list(outputs)
+def needed(
+    nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memory]
+) -> tuple[Schedule, list[Bits]]:
+    """The nodes that the outputs and memories depend on, depth first, and all the bits that must be kept."""
+    plan = Schedule()
+    roots = list(outputs)
 
     def keep(memory: Memory) -> None:
         if memory not in plan.memories:
@@ -46,13 +49,20 @@ def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memo
         keep(memory)
     for number in _depth_first(nodes, roots):  # Registers and memories add roots as they are found.
         node = plan.nodes[number] = nodes[number]
-        if node.operation == "refused":
-            raise HwnnError(node.detail())
         if node.operation == "register":
             plan.registers.append(number)
             roots += node.detail.next, (node.detail.enable,)
         elif node.operation == "read":
             keep(node.detail[0])
+    return plan, roots
+
+
+def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memory]) -> Schedule:
+    """Order depth first, so that most values are used soon after they are made."""
+    plan, roots = needed(nodes, outputs, memories)
+    for node in plan.nodes.values():
+        if node.operation == "refused":
+            raise HwnnError(node.detail())
     _narrow(plan.nodes, roots)
     plan.renamed = fold_sums(plan.nodes, roots)
     roots = [*(rename(bits, plan.renamed) for bits in roots), *(bits_of(each, 1) for each in plan.registers)]

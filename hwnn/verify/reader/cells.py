@@ -228,7 +228,9 @@ class CellBuilder:
         y = value_of(b, signed)
         divides = kind in ("$div", "$mod")
         if x is None or y is None:
-            return self.cell(kind, len(a), _SIGNED if signed and divides else {}, A=a, B=b)
+            return self.cell(
+                kind, len(a), _SIGNED if signed and (divides or kind == "$mul") else {}, A=a, B=b
+            )
         if divides and y == 0:
             return undefined(len(a))
         return constant(_ARITHMETIC[kind](x, y), len(a))

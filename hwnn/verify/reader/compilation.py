@@ -25,7 +25,7 @@ PRAGMA_REGIONS = {"translate_off": "translate_on", "synthesis_off": "synthesis_o
 # Common simulators and synthesis tools all accept these departures from the standard.
 _FLAGS = (
     ast.CompilationFlags.AllowUseBeforeDeclare
-    | ast.CompilationFlags.RelaxEnumConversions
+    | ast.CompilationFlags.AllowTopLevelIfacePorts
     | ast.CompilationFlags.RelaxStringConversions
     | ast.CompilationFlags.AllowHierarchicalConst
     | ast.CompilationFlags.AllowBareValParamAssignment
@@ -34,6 +34,7 @@ _FLAGS = (
 )
 _LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
 _OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
+_SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition
 _SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
     Diags.AssignToNet: "declare it as reg or logic, or drive it with assign",
@@ -229,7 +230,7 @@ class Compilation:
         engine = pyslang.DiagnosticEngine(self._manager)
         errors = []
         for each in diagnostics:
-            if not each.isError() and each.code != Diags.DuplicateDefinition:
+            if not each.isError() and each.code not in _SERIOUS_WARNINGS:
                 continue
             try:
                 message = engine.formatMessage(each)

@@ -275,8 +275,8 @@ class Evaluator(ABC):
         width = operators.self_determined_width(assignment.right)
         if bits != resize(bits[:width], len(bits)):
             raise Unsupported(
-                f"for part of a word of {variable.name}, Yosys works this value out in {width} bits, where a "
-                f"simulator uses {len(bits)}; assign it to a {len(bits)}-bit wire first"
+                f"Yosys does not widen this value's operands to the {len(bits)} bits that it writes to "
+                f"{variable.name}, as a simulator does; assign it to a wire of that width first"
             )
 
     def _unary(self, expression: Expression) -> Bits:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial, reduce
-from itertools import product
+from itertools import chain, product
 
 from pyslang.ast import (
     ArgumentDirection,
@@ -117,6 +117,10 @@ class _ModuleBuilder:
         members = self._list_members()
         for member in members:
             self._note_writes(member)
+        ports = [signal for port in self._body.portList for signal in self._signals_of(port)]
+        for _, symbol, direction in ports:
+            if direction is not ArgumentDirection.Out:
+                self._table.note_driven(symbol)
         interpreter = self._processes.interpreter()
         for member in members:
             if member.kind in (SymbolKind.Variable, SymbolKind.Net):
@@ -131,10 +135,11 @@ class _ModuleBuilder:
                 and member.procedureKind is ProceduralBlockKind.Initial
             ):
                 self._processes.add_initial(member)
+        self._processes.finish_initial()
         for member in members:
             self._add(member)
-        for port in self._body.portList:
-            self._add_port(port)
+        for port in ports:
+            self._add_port(*port)
         self._processes.finish()
         self._finish_variables()
         self._module.attributes = self._compilation.attributes(self._body.definition.location)
@@ -146,7 +151,13 @@ class _ModuleBuilder:
     def _list_members(self) -> list[Symbol]:
         members = []
         instances = 0
-        for member in _members(self._body, self._hierarchy.is_flat):
+        interfaces = [
+            self._interface_of(port)[0]
+            for port in self._body.portList
+            if port.kind is SymbolKind.InterfacePort
+        ]
+        scopes = [self._body, *(each.body for each in interfaces)]
+        for member in chain.from_iterable(_members(scope, self._hierarchy.is_flat) for scope in scopes):
             members.append(member)
             instances += member.kind is SymbolKind.Instance
             if instances > MAX_INSTANCES:
@@ -224,30 +235,58 @@ class _ModuleBuilder:
             bits = self._processes.follow(expression, variable.width, delayed)
             self._table.drive(variable, tuple(variable.nets), bits)
 
-    def _port_variable(self, port: Symbol) -> Variable:
-        if port.kind is SymbolKind.InterfacePort:
+    def _interface_of(self, port: Symbol) -> tuple[Symbol, Symbol]:
+        """The instance that slang makes for an interface port of the top module, and its modport if any."""
+        instance, modport = port.connection
+        if instance is None or instance.kind is not SymbolKind.Instance:
             raise self._error(
-                port, f"the top module's port {port.name} is an interface; give a top with plain ports"
+                port, f"the port {port.name} is not one named interface; give a top with plain ports"
             )
-        is_plain = (
-            port.kind is SymbolKind.Port and port.direction in _DIRECTIONS and port.internalExpr is None
+        return instance, modport
+
+    def _signals_of(self, port: Symbol) -> list[tuple[str, Symbol, ArgumentDirection]]:
+        """The name, variable or net, and direction of a port, or of each signal of an interface port."""
+        if port.kind is not SymbolKind.InterfacePort:
+            is_null = port.kind is SymbolKind.Port and port.isNullPort
+            return [] if is_null else [(port.name, self._port_symbol(port), port.direction)]
+        instance, modport = self._interface_of(port)
+        if modport is not None:
+            members = [each for each in modport if each.kind is SymbolKind.ModportPort]
+            return [(f"{port.name}.{each.name}", self._port_symbol(each), each.direction) for each in members]
+        signals = []
+        for each in instance.body:
+            if each.kind in (SymbolKind.Variable, SymbolKind.Net):
+                is_driven = self._table.is_assigned(each) or each.initializer is not None
+                direction = ArgumentDirection.Out if is_driven else ArgumentDirection.In
+                signals.append((f"{port.name}.{each.name}", each, direction))
+        return signals
+
+    def _port_symbol(self, port: Symbol) -> Symbol:
+        """The variable or net inside a port."""
+        is_plain = port.kind is SymbolKind.ModportPort or (
+            port.kind is SymbolKind.Port and port.internalExpr is None
         )
-        if not is_plain or port.internalSymbol not in self._table.static:
+        if not is_plain or port.direction not in _DIRECTIONS or port.internalSymbol is None:
             raise self._error(
                 port, f"the port {port.name} cannot be synthesised; make it a plain input or output"
             )
-        return self._table.static[port.internalSymbol]
+        return port.internalSymbol
 
-    def _add_port(self, port: Symbol) -> None:
-        if port.kind is SymbolKind.Port and port.isNullPort:
-            return
-        variable = self._port_variable(port)
-        self._builder.attributes = self._compilation.attributes(port.location)
+    def _port_variable(self, symbol: Symbol) -> Variable:
+        if symbol not in self._table.static:
+            raise self._error(
+                symbol, f"the port {symbol.name} cannot be synthesised; give it a type of fixed size"
+            )
+        return self._table.static[symbol]
+
+    def _add_port(self, name: str, symbol: Symbol, direction: ArgumentDirection) -> None:
+        variable = self._port_variable(symbol)
+        self._builder.attributes = self._compilation.attributes(symbol.location)
         bits = self._table.read(variable, 0, variable.width)
-        if port.direction is ArgumentDirection.In:
+        if direction is ArgumentDirection.In:
             bits = tuple(self._builder.nets(variable.width))
             self._table.drive(variable, tuple(variable.nets), bits)
-        self._module.ports[port.name] = Port(_DIRECTIONS[port.direction], list(bits))
+        self._module.ports[name] = Port(_DIRECTIONS[direction], list(bits))
 
     def _add_instance(self, instance: Symbol) -> None:
         if any(each.name == "blackbox" for each in self._compilation.attributes_of(instance.definition)):
@@ -269,7 +308,7 @@ class _ModuleBuilder:
             if port.direction is ArgumentDirection.InOut and expression.kind is ExpressionKind.Assignment:
                 expression = expression.left
             if self._hierarchy.is_flat:
-                variable = self._port_variable(port)
+                variable = self._port_variable(self._port_symbol(port))
                 if is_output:
                     self._connect_output(expression, self._table.read(variable, 0, variable.width))
                 else:

@@ -3,10 +3,11 @@
 Where a simulator would run one differently from the logic that synthesis builds, its variables are refused.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 from pyslang.ast import EdgeKind, ExpressionKind, ProceduralBlockKind, StatementKind, TimingControlKind
 
@@ -35,6 +36,7 @@ from hwnn.verify.reader.usage import (
     is_local,
     loop_variables,
     signals_in,
+    with_subroutines,
     writes_in,
 )
 from hwnn.verify.reader.variables import SymbolTable, Variable
@@ -65,15 +67,32 @@ class Processes:
         self._builder = table.builder
         self._compilation = compilation
         self._clocked_count = 0
+        self._declared_values: dict[Variable, bytes] = {}
+        self._initial_races: list[tuple[Variable, Attributes]] = []
         self._ports: list[tuple[WritePort, Bit, bool]] = []
 
     def interpreter(self, state: State | None = None) -> Interpreter:
         return Interpreter(state or State(self._table), self._compilation)
 
     def add_initial(self, process: Symbol) -> None:
+        """Blocks run in the order written. Where two set a bit differently, a simulator may choose."""
+        self._table.overwritten.clear()
         state = InitialState(self._table)
         self.interpreter(state).execute(process.body)
         state.finish()
+        for variable, before in self._table.overwritten.items():
+            declared = self._declared_values.setdefault(variable, before)
+            if before != declared and variable.initial and _conflicts(declared, before, variable.initial):
+                self._initial_races.append((variable, self._compilation.attributes(process.location)))
+
+    def finish_initial(self) -> None:
+        """Call this after the last `initial` block, as they may share a loop's counter."""
+        for variable, place in self._initial_races:
+            self._builder.attributes = place
+            message = (
+                f"two initial blocks set {variable.name}, which is a race in a simulator; join them into one"
+            )
+            self._table.refuse(variable, message)
 
     def add_always(self, process: Symbol) -> None:
         place = self._compilation.attributes(process.location)
@@ -162,19 +181,36 @@ class Processes:
             # Its sensitivity list leaves out whatever it assigns.
             written = {net for _, nets, _ in results for net in nets}
             results = self._check_reads(results, written.__contains__)
+            if interpreter.has_called:
+                listed = self._named_in(*with_subroutines(body, tasks=False))
+                results = self._check_sensitivity(results, *listed, _NOT_AN_ARGUMENT)
         else:
             results = self._check_reads(results, state.is_blocking)
-            if events[0].kind is not TimingControlKind.ImplicitEvent:
-                results = self._check_sensitivity(results, *self._listed(events), _NOT_LISTED)
-            elif _never_starts(body, results):
+            is_implicit = events[0].kind is TimingControlKind.ImplicitEvent
+            if self._never_starts(body, [body] if is_implicit else [each.expr for each in events], results):
                 raise Unsupported(
-                    "this always @* block reads no signal, so a simulator never runs it; "
+                    "this block waits for no signal that changes, so a simulator never runs it; "
                     "use assign or always_comb"
                 )
+            if not is_implicit:
+                results = self._check_sensitivity(results, *self._listed(events), _NOT_LISTED)
             elif interpreter.has_called:
                 results = self._check_sensitivity(results, *self._named_in(body), _NOT_AN_ARGUMENT)
         for variable, nets, bits in results:
             self._table.drive(variable, nets, bits if state.is_blocking(nets[0]) else self._delayed(bits))
+
+    def _never_starts(self, body: Statement, triggers: list[Node], results: list[_Result]) -> bool:
+        """Whether no signal named in `triggers` can ever start the block."""
+        if any(text_of(bits) is None for _, _, bits in results):
+            return False
+        symbols = {symbol for node in triggers for symbol in signals_in(node) if not is_local(symbol)}
+        for symbol in symbols - {write.symbol for write in writes_in(body)}:
+            variable = self._table.static.get(symbol)
+            is_declared_constant = variable and variable.is_constant and symbol.initializer is not None
+            # Only in SystemVerilog does a declaration's initial value come before every block.
+            if not is_declared_constant or self._compilation.is_verilog(symbol.location):
+                return False
+        return True
 
     def _check_reads(self, results: list[_Result], is_own: Callable[[Bit], bool]) -> list[_Result]:
         """Refuse the words that depend on a value which the block's own last run left."""
@@ -206,9 +242,10 @@ class Processes:
                 memories.add(interpreter.variable(event.expr.symbol).name)
         return nets, memories
 
-    def _named_in(self, node: Node) -> tuple[set[Bit], set[str]]:
+    def _named_in(self, *nodes: Node) -> tuple[set[Bit], set[str]]:
         """The nets and memories of an implicit sensitivity list."""
-        variables = [self._table.static[each] for each in signals_in(node) if each in self._table.static]
+        symbols = {symbol for node in nodes for symbol in signals_in(node)}
+        variables = [self._table.static[each] for each in symbols if each in self._table.static]
         return {net for each in variables for net in each.nets}, {each.name for each in variables}
 
     def _check_sensitivity(
@@ -340,6 +377,14 @@ class Processes:
             )
 
 
+def _conflicts(declared: bytes, before: bytes, after: bytearray) -> bool:
+    """Whether a block has changed a digit that an earlier block had set."""
+    old = np.frombuffer(before, np.uint8)
+    return bool(
+        ((old != np.frombuffer(declared, np.uint8)) & (old != np.frombuffer(bytes(after), np.uint8))).any()
+    )
+
+
 def _is_unsynthesisable(event: Any) -> bool:
     if event.kind is TimingControlKind.SignalEvent:
         return event.iffCondition is not None or event.edge is EdgeKind.BothEdges
@@ -362,11 +407,3 @@ def _clock_and_resets(body: Statement, events: list[Any]) -> tuple[Any, list[Any
             "in an if at its start"
         )
     return clocks[0], [event for event in events if event is not clocks[0]]
-
-
-def _never_starts(body: Statement, results: Iterable[_Result]) -> bool:
-    """Whether an `always @*` block has nothing to be sensitive to."""
-    if any(text_of(bits) is None for _, _, bits in results):
-        return False
-    outside = signals_in(body) - {write.symbol for write in writes_in(body)}
-    return all(map(is_local, outside))

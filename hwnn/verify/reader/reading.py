@@ -5,6 +5,8 @@ import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
+from pyslang.ast import SymbolKind
+
 from hwnn.collector import collecting_seldom
 from hwnn.errors import HwnnError
 from hwnn.verify.native.design import Design
@@ -65,7 +67,8 @@ def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[
         raise HwnnError(
             f"{compilation.place(compilation.top.location)}the design nests too deep; flatten it"
         ) from None
-    dimensions = {port.name: dimensions_of(port.type) for port in compilation.top.body.portList}
+    ports = [port for port in compilation.top.body.portList if port.kind is SymbolKind.Port]
+    dimensions = {port.name: dimensions_of(port.type) for port in ports}
     arrays = {
         name: [(each.left, each.right) for each in ranges] for name, ranges in dimensions.items() if ranges
     }

@@ -115,7 +115,14 @@ class Interpreter(Evaluator):
         raise Unsupported("this statement cannot be synthesised; write it another way")
 
     def _timed(self, statement: Statement) -> None:
-        self._wait(statement.timing.kind is TimingControlKind.Delay)
+        timing = statement.timing
+        is_delay = timing.kind is TimingControlKind.Delay
+        # High-level synthesis tools write each initial value after a #0.
+        is_at_start = (
+            is_delay and isinstance(self.state, InitialState) and value_of(self.evaluate(timing.expr)) == 0
+        )
+        if not is_at_start:
+            self._wait(is_delay)
         self.execute(statement.stmt)
 
     def _wait(self, is_delay: bool) -> None:
@@ -322,7 +329,7 @@ class Interpreter(Evaluator):
             self._run_in_order(run_body for _ in self._limited(loop))
 
     def _limited(self, loop: Statement) -> Iterator[None]:
-        """The loop's iterations, within the limits. One in an `initial` block builds no logic, so may be long."""
+        """The loop's iterations, within the limits. One in an `initial` block may be longer."""
         most = MAX_ITERATIONS if isinstance(self.state, InitialState) else MAX_UNROLLED
         for index, _ in enumerate(self._iterations(loop)):
             self.compilation.iterations += 1

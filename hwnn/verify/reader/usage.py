@@ -7,6 +7,7 @@ from pyslang.ast import (
     EdgeKind,
     ExpressionKind,
     StatementKind,
+    SubroutineKind,
     SymbolKind,
     TimingControlKind,
     UnaryOperator,
@@ -62,13 +63,15 @@ def signals_in(node: Node) -> set[Symbol]:
     return {symbol for symbol in symbols if symbol.kind not in CONSTANTS}
 
 
-def with_subroutines(node: Node) -> list[Node]:
-    """`node`, and the body of each function or task that it calls, directly or not."""
+def with_subroutines(node: Node, tasks: bool = True) -> list[Node]:
+    """`node`, and the body of each function, and with `tasks` each task, that it calls, directly or not."""
     bodies = [node]
     seen = set()
     for body in bodies:
         for call in find(body, ExpressionKind.Call):
-            if not call.isSystemCall and call.subroutine not in seen:
+            if call.isSystemCall or call.subroutine in seen:
+                continue
+            if tasks or call.subroutineKind is SubroutineKind.Function:
                 seen.add(call.subroutine)
                 bodies.append(call.subroutine.body)
     return bodies

@@ -52,6 +52,8 @@ class Variable:
     has_several_drivers: bool = False
     initial: bytearray | None = None
     fault: tuple[Attributes, str] | None = None
+    # Shared by a module's variables: what `initial` held before it was set, since this was last cleared.
+    overwritten: dict["Variable", bytes] = field(default_factory=dict)
 
     @cached_property
     def depth(self) -> int:
@@ -99,6 +101,8 @@ class Variable:
     def set_initial(self, offset: int, digits: str) -> None:
         if self.initial is None:
             self.initial = bytearray(b"x") * self.width
+        if self not in self.overwritten:
+            self.overwritten[self] = bytes(self.initial)
         self.initial[offset : offset + len(digits)] = digits.encode()
 
 
@@ -126,6 +130,7 @@ class SymbolTable:
     static: dict[Symbol, Variable] = field(default_factory=dict)
     aliases: dict[Bit, Bit] = field(default_factory=dict)
     registers: set[Bit] = field(default_factory=set)
+    overwritten: dict[Variable, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._assignments: defaultdict[Symbol, _Assignments] = defaultdict(_Assignments)
@@ -154,6 +159,10 @@ class SymbolTable:
     def note_driven(self, symbol: Symbol) -> None:
         """Record that a port or a net's initialiser drives `symbol`."""
         self._assignments[symbol].needs_registers = True
+
+    def is_assigned(self, symbol: Symbol) -> bool:
+        noted = self._assignments.get(symbol)
+        return noted is not None and (noted.blocking or noted.nonblocking)
 
     def has_computed_address(self, variable: Variable) -> bool:
         """Whether a clocked process writes to a word of the array that a signal chooses."""
@@ -198,7 +207,7 @@ class SymbolTable:
         width = width_of(symbol.type)
         if width > MAX_MEMORY_BITS:
             raise HwnnError(f"the memory {name} is larger than the limit of {MAX_MEMORY_BITS >> 23} MB")
-        return Variable(symbol, name, width, dimensions_of(symbol.type))
+        return Variable(symbol, name, width, dimensions_of(symbol.type), overwritten=self.overwritten)
 
     def _give_nets(self, variable: Variable) -> None:
         variable.nets = self.builder.nets(variable.width)

@@ -19,7 +19,9 @@ from hwnn.verify import bench
 from hwnn.verify.bench import UNKNOWN, UNKNOWN_REPLY, Stimulus, Trace
 from hwnn.verify.native import Limbs
 from hwnn.verify.native.limbs import LIMB
+from hwnn.verify.native.refusals import check_refusals
 from hwnn.verify.simulators.base import Simulator
+from hwnn.verify.subject import BENCH
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,12 @@ class External(Simulator):
         for program in self.programs:
             if not shutil.which(program):
                 raise HwnnError(f"{program} is not on PATH; install it, or use the native simulator")
+        if self.subject.sources.is_users:
+            check_refusals(self.subject.design(), BENCH)
+        if any("." in name for name in self.subject.wiring.ports):
+            raise HwnnError(
+                f"{self.subject.top} has an interface port, which only the native simulator can drive"
+            )
         self._sources = self.subject.benched_sources().plus(bench.text("player.v"), "hwnn's player")
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="hwnn-")))
         self._build_folder = self._sources.write(self._folder)

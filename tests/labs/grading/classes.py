@@ -3,8 +3,9 @@
 from tests.labs.answers import write_answer
 
 SECRET = "kept_from_students"
-ENDLESS = """genvar forever_more;
-for (forever_more = 0; forever_more >= 0; forever_more = forever_more + 0) begin : again wire w; end
+ENDLESS = """function integer count(input integer n); for (count = 0; count < n; count = count + 1); endfunction
+genvar step;
+for (step = 0; step < 100000; step = step + 1) begin : again localparam COUNT = count(1000000 + step); end
 """
 
 

@@ -30,4 +30,4 @@ def test_each_type_of_cell_has_a_model_or_is_refused_by_name(tmp_path):
     types = set(yosys_cell_types(tmp_path))
     assert {"$add", "$lut", "$_AND_", "$_SDFFE_PP0P_"} <= cell_models().keys() <= types
     for kind, message in refusals(sorted(types - cell_models().keys())).items():
-        assert f"gate is a {kind} cell, which the native simulator does not implement" in message
+        assert f"the native simulator does not implement the {kind} cell" in message

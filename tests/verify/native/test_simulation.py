@@ -115,7 +115,7 @@ def test_asynchronous_set_and_clear_act_before_the_edge():
             "not clocked by the rising edge",
         ),
         ("assign y = clk ? a : b;", "clk is used as data"),
-        ("SB_MAC16 product (.A(a), .O(y));", "design.v:2: the module SB_MAC16 of the instance product"),
+        ("SB_MAC16 product (.A(a), .O(y));", "design.v:2: the module SB_MAC16 is not defined"),
         ("assign y = a + 1; assign y = b + 1;", "y has more than one driver"),
         (
             "other again (.absent(a)); endmodule module other (input a);",
