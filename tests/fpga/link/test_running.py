@@ -64,6 +64,7 @@ def test_the_command_loads_weights_and_writes_what_predict_would(folder, capsys)
     assert main(arguments) == 0
     facts = json.loads(capsys.readouterr().out)
     assert [facts[key] for key in ("vectors", "mismatches", "accuracy", "rate")] == [4, 0, 0.5, None]
+    assert facts["scored_on"].endswith("including any that it was trained on")
     assert main([*arguments, "--weights", "or.json", "-o", "answers.csv"]) == 0
     assert json.loads(capsys.readouterr().out)["accuracy"] == 1
     assert (folder.parent / "answers.csv").read_text() == hwnn.predict(OR, "or.csv").to_csv()
