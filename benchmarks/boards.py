@@ -85,9 +85,9 @@ def main():
         for board in arguments.boards:
             build(folder / "demo" / "digits.json", board, folder)
         if arguments.mnist:
-            return build(arguments.mnist, "icebreaker", folder)
+            return build(arguments.mnist, "icebreaker", folder, "--mhz", "30")
         trained, seconds = command("train", data, "--board", "icebreaker", "-o", mnist)
-        build(mnist, "icebreaker", folder)
+        build(mnist, "icebreaker", folder, "--mhz", "30")
         print(f"\nThe MNIST network gets {trained['accuracy']:.2%} right, and trained in {seconds:.0f} s.")
 
 

@@ -1,6 +1,6 @@
 """The host link's size and clock without a core, and how long the virtual board takes.
 
-python benchmarks/link.py NET DATA [--board icebreaker] [--baud N]
+python benchmarks/link.py NET DATA [--board icebreaker] [--baud N] [--mhz M]
 """
 
 import argparse
@@ -27,6 +27,7 @@ def main():
     parser.add_argument("data")
     parser.add_argument("--board", default="icebreaker")
     parser.add_argument("--baud", type=int)
+    parser.add_argument("--mhz", type=float)
     arguments = parser.parse_args()
     network = hwnn.load(arguments.network)
 
@@ -40,7 +41,7 @@ def main():
         print(f"| {title} | {found.logic_cells} | {found.ram} | {found.fmax_mhz:.0f} |")
 
     with tempfile.TemporaryDirectory() as folder:
-        built = hwnn.build(network, arguments.board, folder, baud=arguments.baud)
+        built = hwnn.build(network, arguments.board, folder, baud=arguments.baud, mhz=arguments.mhz)
         start = time.perf_counter()
         done = hwnn.run(folder, arguments.data, "sim")
         seconds = time.perf_counter() - start
