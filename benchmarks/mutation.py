@@ -2,7 +2,8 @@
 
 The seed draws the networks and the faults. Each fault gets `hwnn.check` with no options. One that passes is
 harmless only if ABC proves that no port can show it, and missed if ABC or a longer check with another seed
-shows it. The rest are undecided.
+shows it. The rest are undecided. Each of those is printed with its number, which --cores and --only can try
+again with more --seconds.
 """
 
 import argparse
@@ -29,17 +30,18 @@ def main():
     parser.add_argument("--seconds", type=int, default=2, help="for each attempt at a proof")
     parser.add_argument("--longer", type=int, default=10, help="how many times as long the longer check is")
     parser.add_argument("--cores", nargs="+", default=[""], help="only those whose names start so")
+    parser.add_argument("--only", nargs="+", type=int, help="only the faults of these numbers, as printed")
     arguments, total = parser.parse_args(), Counter()
     print(f"| {' | '.join(HEADING)} |\n{'| --- ' * len(HEADING)}|")
     for index, name in enumerate(CORES):
         if not name.startswith(tuple(arguments.cores)):
             continue
         core, seed = build(name, arguments.seed), [arguments.seed, index]
-        found = fates(core, arguments.faults, seed, arguments.seconds, arguments.longer)
-        for fate, fault in found:
+        found = fates(core, arguments.faults, seed, arguments.seconds, arguments.longer, arguments.only)
+        for number, (fate, fault) in found.items():
             if fate in (MISSED, UNDECIDED):
-                print(f"{name}: {fate}: {fault}", file=sys.stderr)
-        total += (counts := Counter(fate for fate, _ in found))
+                print(f"{name}: fault {number} is {fate}: {fault}", file=sys.stderr)
+        total += (counts := Counter(fate for fate, _ in found.values()))
         print(row(name, counts), flush=True)
     print(row("All", total))
 

@@ -3,27 +3,53 @@
 A literal is twice a variable, plus 1 if it is inverted. Inputs come first, then latches, then gates.
 """
 
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
-_FALSE, _TRUE = 0, 1
+FALSE, TRUE = 0, 1
 
 
 class Graph:
-    """Every latch starts at 0. Those that are `held` stay so."""
+    """Every latch starts at 0. Those that are `held`, by their index, stay so.
 
-    def __init__(self, text, held):
+    `outputs` are the literals that a miter compares. The outputs at the indices `apart` are kept apart.
+    """
+
+    def __init__(self, text, held, apart=()):
         header, text = text.split(b"\n", 1)
-        _, self._inputs, latches, outputs, gates = map(int, header.split()[1:6])
+        _, self.inputs, latches, outputs, gates = map(int, header.split()[1:6])
         *lines, text = text.split(b"\n", latches + outputs)
         literals = [int(line) for line in lines]
-        self._next, self._outputs = literals[:latches], literals[latches:]
+        self._next = literals[:latches]
+        self.outputs = [each for at, each in enumerate(literals[latches:]) if at not in apart]
+        self.apart = [literals[latches + at] for at in apart]
         for latch in held:
             self._next[latch] = 0
-        self._first_gate = 1 + self._inputs + latches
+        self._first_gate = 1 + self.inputs + latches
+        self.latches = range(1 + self.inputs, self._first_gate)
+        self.variables = range(self._first_gate + gates)
+        self.held = {self.latches[each] for each in held}
         gaps = _decode(text, 2 * gates).reshape(-1, 2).cumsum(axis=1)
-        self._gates = 2 * (self._first_gate + np.arange(gates))[:, None] - gaps
+        self.gates = 2 * (self._first_gate + np.arange(gates))[:, None] - gaps
+
+    def next_of(self, latch):
+        """The literal that this variable takes in the next cycle."""
+        return self._next[latch - self.latches.start]
+
+    @cached_property
+    def sources(self):
+        """By variable, those that it is made from."""
+        return [()] * self.latches.start + [(each >> 1,) for each in self._next] + (self.gates >> 1).tolist()
+
+    @cached_property
+    def readers(self):
+        """By variable, those that are made from it."""
+        readers = [[] for _ in self.variables]
+        for variable, sources in enumerate(self.sources):
+            for source in sources:
+                readers[source].append(variable)
+        return readers
 
     def miters(self, latch, *, doubts=False):
         """Circuits whose one output is never high only if setting `latch` changes no output.
@@ -53,20 +79,20 @@ class Graph:
             literals = np.asarray(literals, np.int64)
             return (literals + 2 * len(copied) * (literals >= 2 * first_copy)).tolist()
 
-        gates, following, outputs = map(moved, (self._gates, self._next, self._outputs))
-        copies = {1 + self._inputs + each: 2 * (first_copy + at) for at, each in enumerate(copied)}
+        gates, following, outputs = map(moved, (self.gates, self._next, self.outputs))
+        copies = {1 + self.inputs + each: 2 * (first_copy + at) for at, each in enumerate(copied)}
         # By variable: its value with the fault, and whether a doubtful latch may make even that untrue.
         faulty, doubtful = ({}, copies) if doubts else (copies, {})
-        faulty[1 + self._inputs + latch] = _TRUE
+        faulty[1 + self.inputs + latch] = TRUE
 
         def wrong(literal):
             return faulty.get(literal >> 1, literal & ~1) ^ literal & 1
 
         def doubt(literal):
-            return doubtful.get(literal >> 1, _FALSE)
+            return doubtful.get(literal >> 1, FALSE)
 
         def both(a, b):
-            if (least := min(a, b)) <= _TRUE:
+            if (least := min(a, b)) <= TRUE:
                 return least * max(a, b)
             gates.append([max(a, b), least])
             return 2 * (first_gate + len(gates) - 1)
@@ -77,7 +103,7 @@ class Graph:
         def may_differ(literal):
             other = wrong(literal)
             differs = (
-                _FALSE if other == literal else either(both(literal, other ^ 1), both(literal ^ 1, other))
+                FALSE if other == literal else either(both(literal, other ^ 1), both(literal ^ 1, other))
             )
             return either(differs, doubt(literal))
 
@@ -92,10 +118,18 @@ class Graph:
         alarm = reduce(either, map(may_differ, [*outputs, *(following[at] for at in compared)]))
         following += [(may_differ if doubts else wrong)(following[at]) for at in copied]
 
-        header = f"aig {first_gate - 1 + len(gates)} {self._inputs} {len(following)} 1 {len(gates)}"
-        rows = np.column_stack([2 * (first_gate + np.arange(len(gates))), gates])
-        lines = "".join(f"{each}\n" for each in (header, *following, alarm))
-        return lines.encode() + _encode(-np.diff(rows).ravel()), compared
+        return write(self.inputs, following, alarm, gates), compared
+
+
+def write(inputs, following, output, gates):
+    """A circuit of one output. `following` has each latch's next value, and a gate its larger input first."""
+    first_gate = 1 + inputs + len(following)
+    header = f"aig {first_gate - 1 + len(gates)} {inputs} {len(following)} 1 {len(gates)}"
+    rows = np.column_stack(
+        [2 * (first_gate + np.arange(len(gates))), np.array(gates, np.int64).reshape(-1, 2)]
+    )
+    lines = "".join(f"{each}\n" for each in (header, *following, output))
+    return lines.encode() + _encode(-np.diff(rows).ravel())
 
 
 def _decode(text, count):

@@ -81,6 +81,11 @@ def _large(rng):
     return Network("net", 196, "UQ0.4", [*layers, Winner()])
 
 
+def _window(rng):
+    layers = _dense(rng, 256, 4, "relu", "UQ2.4", "Q0.6"), _dense(rng, 4, 2, "linear", "Q2.5")
+    return Network("net", 1, "Q1.6", [Feedback(0, 255), *layers])
+
+
 # By name: what makes the network, and the architecture.
 CORES = {
     "combinational, ReLU and winner": (_classifier, {"stages": 0}),
@@ -103,6 +108,9 @@ CORES = {
     "learning, competitive": (lambda rng: learnable(_nearest(rng)), {"learn": True, "multipliers": 2}),
     "AXI, pipelined": (_regression, {"stages": 2, "interface": "axis", "beat": 2}),
     "AXI, loadable": (_regression, {"multipliers": 2, "loadable": True, "interface": "axis"}),
+    "window of 256, 1 multiplier": (_window, {"multipliers": 1}),
+    "window of 256, 4 multipliers": (_window, {"multipliers": 4}),
+    "window of 256, 64 multipliers": (_window, {"multipliers": 64}),
 }
 
 

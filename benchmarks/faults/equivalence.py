@@ -17,12 +17,15 @@ from hwnn.verify.words import Words
 
 from .aiger import Graph
 from .netlist import SELECTOR, Mutants
+from .taint import TaintModel
 
 ABC = "berkeley-abc"
 _SIMULATE, _PROVE_WHOLE = "sim -F {cycles} -W 2", "dprove"
 # By whether a miter has doubts. Those that do need facts of the control alone, which `pdr -t` looks for.
 _PROVE_PART = {False: "dprove -bjrm -V 0", True: "pdr -t"}
 _MAX_PARTS = 8
+# A taint miter's states are listed one by one, for which it has the time of so many attempts.
+_EXPLORE, _EXPLORE_TIMES = "lcorr; dc2; &get; &era -m", 5
 
 _SCRIPT = (
     "read_json core.json; read_verilog rules.v; hierarchy -top rules; proc; flatten -noscopeinfo; "
@@ -49,7 +52,8 @@ def _addressable(core):
     real |= {address for _, address in weights.registers}
     if core.architecture.interface == "axis":
         real |= set(range(1 << weights.address_bits)) - set(words.addresses.tolist())
-    return f"wire [{(1 << weights.address_bits) - 1}:0] usable = 'h{sum(1 << each for each in real):x};"
+    usable = f"wire [{(1 << weights.address_bits) - 1}:0] usable = 'h{sum(1 << each for each in real):x};"
+    return f"{usable} localparam FIRST = {min(real)};"
 
 
 def _rules(core, ports):
@@ -76,15 +80,18 @@ def _rules(core, ports):
             f"reg {valid}_held = 0; always @(posedge clk) {valid}_held <= {valid} & ~{prefix}ready & ~rst;"
         ]
         driven[valid] = f"{valid}_held | any_{valid}"
+        offered = {prefix + each: f"any_{prefix}{each}" for each in fields}
         if fields[0].startswith("addr"):
-            driven[valid] += (
-                f" & (&rarely[10:8]) & usable[any_{prefix}{fields[0]} >> {2 * (fields[0] == 'addr')}]"
-            )
-        for name in (prefix + each for each in fields):
+            driven[valid] += " & (&rarely[10:8])"
+            # A request for an address that may not be used becomes one for the first that may.
+            address, shift = prefix + fields[0], 2 if fields[0] == "addr" else 0
+            lawful = f"~{valid} | usable[any_{address} >> {shift}]"
+            offered[address] = f"({lawful} ? any_{address} : FIRST << {shift})"
+        for name, value in offered.items():
             lines += [
                 f"reg [{widths[name] - 1}:0] {name}_was = 0; always @(posedge clk) {name}_was <= {name};"
             ]
-            driven[name] = f"{valid}_held ? {name}_was : any_{name}"
+            driven[name] = f"{valid}_held ? {name}_was : {value}"
         shown.append(f"{valid} & {prefix}ready")
     if "w_read" in ports:
         shown.append("w_valid & w_ready ? w_read : 1'b0")
@@ -93,16 +100,19 @@ def _rules(core, ports):
             driven[f"{prefix}ready"] += " & (eager | &rarely[5:0])" * ("resp" not in fields)
             shown += [valid, *(f"{valid} ? {prefix}{each} : 1'b0" for each in fields)]
     seen = "o_data"
+    flow = [name for name in ports if name.endswith(("valid", "ready"))] or ["1'b0"]
     if core.clocked:
-        driven["rst"], seen = "&rarely[7:0] | ~started", f"rst ? 1'b0 : {{{', '.join(shown)}}}"
+        driven["rst"], seen = "any_rst & (&rarely[6:0]) | ~started", f"rst ? 1'b0 : {{{', '.join(shown)}}}"
     return "\n".join(
         [
             f"module rules (input clk, input [10:0] rarely, output [{sum(widths.values())}:0] seen,",
+            f"output [{len(flow) - 1}:0] flow,",
             ", ".join(f"input [{widths[name] - 1}:0] any_{name}" for name in free) + ");",
             *lines,
             *(f"assign {name} = {value};" for name, value in driven.items()),
             f"core core ({', '.join(f'.{name}({name})' for name in ports)});",
             f"assign seen = {seen};",
+            f"assign flow = {{{', '.join(flow)}}};",
             "endmodule",
         ]
     )
@@ -121,19 +131,41 @@ class Prover:
             text, names = (folder / "rules.aig").read_bytes(), (folder / "rules.map").read_text()
         latches = re.findall(r"^latch (\d+) (\d+) mask$", names, re.MULTILINE)
         self._latches = {int(bit): int(latch) for latch, bit in latches}
-        self._graph = Graph(text, self._latches.values())
+        flow = [int(each) for each in re.findall(r"^output (\d+) \d+ flow$", names, re.MULTILINE)]
+        self._graph = Graph(text, self._latches.values(), flow)
+        named = {
+            1 + int(at): name for at, name in re.findall(r"^input (\d+) \d+ (\w+)$", names, re.MULTILINE)
+        }
+        data = [each for each, name in named.items() if name.endswith(("data", "address", "addr"))]
+        # The inputs that have no name are the contents at power-up.
+        unnamed = [each for each in range(1, 1 + self._graph.inputs) if each not in named]
+        # While `rarely` is high, the other inputs can still do all that is lawful.
+        high = [each for each, name in named.items() if name == "rarely"]
+        self._taint = TaintModel(self._graph, data, unnamed, high)
+        self._is_clocked = core.clocked
         self._simulate = _SIMULATE.format(cycles=3 * (core.latency + core.interval) + 20)
 
     def is_harmless(self, number, seconds):
         """None if that is not decided. Each attempt may take so many `seconds` of processor time."""
         latch = self._latches[number]
-        for doubts, command in _PROVE_PART.items():
-            for miter in islice(self._graph.miters(latch, doubts=doubts), _MAX_PARTS):
-                if proved := self._attempt(miter, command, seconds):
-                    return True
-                if proved is None:
-                    break
+        if self._proves_in_part(latch, False, seconds):
+            return True
+        if self._is_clocked and self.is_untainted(number, _EXPLORE_TIMES * seconds):
+            return True
+        if self._proves_in_part(latch, True, seconds):
+            return True
         return self._attempt(self._graph.whole_miter(latch), _PROVE_WHOLE, seconds)
+
+    def is_untainted(self, number, seconds):
+        """Whether taint tracking alone proves the fault harmless."""
+        return bool(_stays_low(self._taint.miter(self._latches[number]), _EXPLORE, seconds))
+
+    def _proves_in_part(self, latch, doubts, seconds):
+        for miter in islice(self._graph.miters(latch, doubts=doubts), _MAX_PARTS):
+            proved = self._attempt(miter, _PROVE_PART[doubts], seconds)
+            if proved is not False:
+                return bool(proved)
+        return False
 
     def _attempt(self, miter, command, seconds):
         return _stays_low(miter, self._simulate, seconds) is not False and _stays_low(miter, command, seconds)
@@ -151,7 +183,9 @@ def _stays_low(miter, command, seconds):
             f"read miter.aig; scleanup; {command}",
         ]
         said = subprocess.run(limited, cwd=folder, capture_output=True, text=True).stdout
-    if re.search("^(Networks are equivalent|UNSATISFIABLE|Property proved)", said, re.MULTILINE):
+    if re.search(
+        "^(Networks are equivalent|UNSATISFIABLE|Property proved|Completed after finding)", said, re.MULTILINE
+    ):
         return True
     return (
         False

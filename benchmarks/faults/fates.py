@@ -11,15 +11,17 @@ CAUGHT, HARMLESS, MISSED, UNDECIDED = "caught", "harmless", "missed", "undecided
 _CONTROLS = 2
 
 
-def fates(core, count, seed, seconds, longer):
-    """A fate and a description for each of `count` faults."""
+def fates(core, count, seed, seconds, longer, only=None):
+    """By number, a fate and a description for each of `count` faults, or `only` for some of those."""
     module = flatten(core.verilog() + core.simulation_models(), core.network.name)
-    faults = draw(module, count, np.random.default_rng(seed))
+    drawn = draw(module, count, np.random.default_rng(seed))
+    numbers = only or range(count)
+    faults = [drawn[number] for number in numbers]
     with Trial(core, Mutants(module, faults).module) as trial:
         right = trial.check([])
         assert right, right
-        found = dict.fromkeys(range(count), CAUGHT)
-        survivors = [number for number in found if trial.check([number])]
+        found = dict.fromkeys(range(len(faults)), CAUGHT)
+        survivors = [number for number in found if not trial.check([number]).failure]
         controls = [number for number in found if number not in survivors][:_CONTROLS]
         prover = Prover(core, module, [faults[number] for number in survivors + controls])
         for place, number in enumerate(controls, len(survivors)):
@@ -31,12 +33,12 @@ def fates(core, count, seed, seconds, longer):
         undecided = [number for number in survivors if found[number] == UNDECIDED]
         for number in _shown(trial, undecided, vectors=longer * right.vectors, seed=1):
             found[number] = MISSED
-    return [(found[number], describe(module, fault)) for number, fault in enumerate(faults)]
+    return {numbers[at]: (found[at], describe(module, fault)) for at, fault in enumerate(faults)}
 
 
 def _shown(trial, numbers, **options):
     """Those that fail a check alone. Most do not, so they are first tried all at once."""
-    if not numbers or trial.check(numbers, **options):
+    if not numbers or not trial.check(numbers, **options).failure:
         return []
     if len(numbers) == 1:
         return numbers

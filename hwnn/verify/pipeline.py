@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from hwnn.spec.feedback import memory_depth
@@ -13,7 +14,7 @@ from hwnn.tools import core_count
 from hwnn.verify.contract import Contract
 from hwnn.verify.depth import FILLS
 from hwnn.verify.loading import Loader
-from hwnn.verify.rounds import Outcome, Sender
+from hwnn.verify.rounds import Outcome, Pace, Sender
 from hwnn.verify.scripts import ROUGH_SPEED
 from hwnn.verify.settling import SettlingSender, settling_layer
 from hwnn.verify.simulators import Simulator
@@ -30,6 +31,7 @@ _MAX_WAITING = 64
 # The run without a reset outlasts a 16-bit counter, if the count is a million. Its cost follows the count.
 _MAX_UNBROKEN, _VECTORS_A_BEAT = 70_000, 14
 _PROGRESS_SECONDS = 2
+_SKIPPED = Outcome(0, 0, 0, 0, None)
 
 
 class SlowDesign(Exception):
@@ -57,6 +59,7 @@ class Pipeline:
             self._size = size = -(-count // -(-count // size))
         self._threads = min(core_count(), kind.threads)
         self._pool = ThreadPoolExecutor(self._threads, "hwnn-check")
+        self._failed: list[int] = []
         self._vectors = self._pool.submit(choose)
         self._unmade = (self._pool.submit(self._make, start) for start in range(0, count, self._size))
         self._made = deque(
@@ -77,6 +80,18 @@ class Pipeline:
         while self._made and (batch := self._made.popleft().result()):
             yield batch
             self._made.extend(islice(self._unmade, max(self._threads + 1 - len(self._made), 0)))
+
+    def _send(self, sender: Sender, batch: Batch, pace: Pace) -> Outcome:
+        """Nothing after a failed batch is read, so none of it is run."""
+        if any(start < batch.start for start in self._failed):
+            return _SKIPPED
+        outcome = sender.send(batch, pace)
+        if outcome.failed:
+            self._failed.append(batch.start)
+        return outcome
+
+    def _try(self, trial: Callable[[], Outcome]) -> Outcome:
+        return _SKIPPED if self._failed else trial()
 
     def send(self, simulator: Simulator, seed: int, replan: bool = False) -> tuple[int | None, list[Outcome]]:
         """The interval, and the outcomes of the batches and then of other trials, until one fails.
@@ -99,22 +114,22 @@ class Pipeline:
         is_slower = replan and interval > contract.pace
         if is_slower and outruns_plan(network, subject.plan, type(simulator), total, interval):
             raise SlowDesign(interval)
-        running, outcomes = deque([self._pool.submit(sender.send, first, pace)]), list[Outcome]()
-        trials = []
+        running = deque([self._pool.submit(self._send, sender, first, pace)])
+        outcomes: list[Outcome] = []
+        others: list[Callable[[], Outcome]] = []
         if loader:
             fill = min(memory_depth(network.layers), total // FILLS)
-            trials += [self._pool.submit(loader.try_others, run, pace, fill) for run in range(loader.runs)]
-            trials += [self._pool.submit(loader.jostle, pace)] if not subject.plan.brief else []
+            others += [partial(loader.try_others, run, pace, fill) for run in range(loader.runs)]
+            others += [partial(loader.jostle, pace)] if not subject.plan.brief else []
         if (settling := settling_layer(subject)) is not None:
-            trials.append(
-                self._pool.submit(SettlingSender(simulator, seed).time_steps, first, pace, settling)
-            )
+            others.append(partial(SettlingSender(simulator, seed).time_steps, first, pace, settling))
         if self._unbroken:
-            trials.append(self._pool.submit(sender.endure, first, pace, self._unbroken))
+            others.append(partial(sender.endure, first, pace, self._unbroken))
+        trials = [self._pool.submit(self._try, each) for each in others]
         reported = time.monotonic()
         while running:
             for batch in islice(batches, self._threads + 1 - len(running)):
-                running.append(self._pool.submit(sender.send, batch, pace))
+                running.append(self._pool.submit(self._send, sender, batch, pace))
             outcome = running.popleft().result()
             outcomes.append(replace(outcome, latency=max(outcome.latency, timed.latency)))
             if outcome.failed:

@@ -22,3 +22,16 @@ def test_the_check_fails_just_those_faults_that_a_prover_can_show():
     prover = Prover(core, module, faults)
     assert [prover.is_harmless(number, 20) for number in range(len(faults))] == passed
     assert set(passed) == {True, False}
+
+
+@pytest.mark.needs("berkeley-abc")
+def test_taint_tracking_clears_no_fault_that_the_check_shows():
+    core = hwnn.build_core(TINY, multipliers=2)
+    module = flatten(core.verilog(), TINY.name)
+    faults = draw(module, 30, np.random.default_rng(1))
+    with Trial(core, Mutants(module, faults).module) as trial:
+        passed = [trial.check([number], vectors=2000).passed for number in range(len(faults))]
+    prover = Prover(core, module, faults)
+    cleared = [prover.is_untainted(number, 20) for number in range(len(faults))]
+    assert any(cleared)
+    assert not any(clear and not passes for clear, passes in zip(cleared, passed, strict=True))

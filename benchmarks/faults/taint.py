@@ -1,0 +1,136 @@
+"""A miter with no data path: control is exact, and a bit of data is only known to be right or perhaps wrong.
+
+This is ternary simulation with taint tracking, built as a circuit. It is small enough to list its states,
+which finds the relations between counters that induction cannot. A high output shows nothing.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+from .aiger import FALSE, TRUE, write
+
+
+class Bit(NamedTuple):
+    """Literals for whether a signal may be low or high, without the fault and with it, and may differ."""
+
+    low: int
+    high: int
+    faulty_low: int
+    faulty_high: int
+    differs: int
+
+    def inverted(self):
+        return Bit(self.high, self.low, self.faulty_high, self.faulty_low, self.differs)
+
+
+_ANY = Bit(TRUE, TRUE, TRUE, TRUE, FALSE)
+_HIGH = Bit(FALSE, TRUE, FALSE, TRUE, FALSE)
+
+
+def _closure(starts, neighbours, barred=()):
+    found, waiting = set(starts), list(starts)
+    while waiting:
+        for each in neighbours[waiting.pop()]:
+            if each not in found and each not in barred:
+                found.add(each)
+                waiting.append(each)
+    return found
+
+
+class _Builder:
+    """Gates with structural hashing, numbered after so many inputs and latches."""
+
+    def __init__(self, first_gate):
+        self._first_gate = first_gate
+        self.gates = {}
+
+    def both(self, a, b):
+        a, b = max(a, b), min(a, b)
+        if b == FALSE or a == b ^ 1:
+            return FALSE
+        if b in (TRUE, a):
+            return a
+        return self.gates.setdefault((a, b), 2 * (self._first_gate + len(self.gates)))
+
+    def either(self, a, b):
+        return self.both(a ^ 1, b ^ 1) ^ 1
+
+    def choose(self, select, a, b):
+        return a if a == b else self.either(self.both(select, a), self.both(select ^ 1, b))
+
+    def exact(self, right, faulty):
+        return Bit(right ^ 1, right, faulty ^ 1, faulty, self.choose(right, faulty ^ 1, faulty))
+
+    def conjunction(self, a, b):
+        low, high = self.either(a.low, b.low), self.both(a.high, b.high)
+        if a.differs == b.differs == FALSE:
+            return Bit(low, high, low, high, FALSE)
+        faulty_low, faulty_high = (
+            self.either(a.faulty_low, b.faulty_low),
+            self.both(a.faulty_high, b.faulty_high),
+        )
+        may_differ = self.either(self.both(low, faulty_high), self.both(high, faulty_low))
+        return Bit(
+            low, high, faulty_low, faulty_high, self.both(may_differ, self.either(a.differs, b.differs))
+        )
+
+    def resolved(self, low, high, free):
+        """A value that may be `low` or `high`. The input `free` decides if it may be both."""
+        return self.both(high, self.either(low ^ 1, free)) if low != high ^ 1 else high
+
+
+class TaintModel:
+    """The `data` and `unknown` inputs of `graph` may have any value, and the `high` ones are tied.
+
+    Control is the latches that the graph's outputs `apart` depend on, and all that no other data reaches.
+    """
+
+    def __init__(self, graph, data, unknown, high):
+        flow = _closure([each >> 1 for each in graph.apart], graph.sources).intersection(graph.latches)
+        carrying = _closure(data, graph.readers, flow)
+        self._graph = graph
+        self._control = [each for each in graph.latches if each not in carrying and each not in graph.held]
+        self._inputs = dict.fromkeys([*data, *unknown], _ANY) | dict.fromkeys(high, _HIGH)
+
+    def miter(self, index):
+        """Its output is never high only if setting the held latch of this `index` changes no output."""
+        graph, control = self._graph, self._control
+        selector = graph.latches[index]
+        reached = _closure([selector], graph.readers)
+        copied = [each for each in graph.latches if each in reached and each != selector]
+        # After the graph's inputs come two for each control latch, which decide what data has made unknown.
+        inputs = graph.inputs + 2 * len(control)
+        rights = {latch: 2 * (1 + inputs + at) for at, latch in enumerate(control)}
+        copies = {latch: 2 * (1 + inputs + len(control) + at) for at, latch in enumerate(copied)}
+        frees = {latch: 2 * (1 + graph.inputs + 2 * at) for at, latch in enumerate(control)}
+        build = _Builder(1 + inputs + len(control) + len(copied))
+
+        bits = [self._inputs.get(each) or build.exact(2 * each, 2 * each) for each in range(1 + graph.inputs)]
+        for latch in graph.latches:
+            if latch in graph.held:
+                bits.append(build.exact(FALSE, TRUE if latch == selector else FALSE))
+            elif latch in rights:
+                bits.append(build.exact(rights[latch], copies.get(latch, rights[latch])))
+            else:
+                bits.append(_ANY._replace(differs=copies.get(latch, FALSE)))
+
+        def bit(literal):
+            return bits[literal >> 1].inverted() if literal & 1 else bits[literal >> 1]
+
+        for a, b in graph.gates.tolist():
+            bits.append(build.conjunction(bit(a), bit(b)))
+
+        following = {}
+        for latch in control:
+            value = bit(graph.next_of(latch))
+            following[latch] = build.resolved(value.low, value.high, frees[latch])
+        faulty_following = []
+        for latch in copied:
+            value = bit(graph.next_of(latch))
+            if latch in rights:
+                own = build.resolved(value.faulty_low, value.faulty_high, frees[latch] + 2)
+                faulty_following.append(build.choose(value.differs, own, following[latch]))
+            else:
+                faulty_following.append(value.differs)
+        alarm = reduce(build.either, (bit(each).differs for each in graph.outputs))
+        return write(inputs, [*following.values(), *faulty_following], alarm, list(build.gates))
