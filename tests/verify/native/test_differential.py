@@ -1,8 +1,8 @@
 import pytest
 
 from hwnn.verify.native.models import cell_models
-from tests.verify.native.cells import yosys_cell_types
-from tests.verify.native.differential import Batch, refusals
+from tests.verify.native.cells import Cells, yosys_cell_types
+from tests.verify.native.differential import Batch, SystemVerilogBatch, refusals
 from tests.verify.native.peers import icarus, verilator
 
 
@@ -12,6 +12,27 @@ def test_random_designs_match_icarus(tmp_path):
     for index in range(len(batch.designs)):
         assert batch.known(index).mean() > 0.4
         assert batch.differences(index) == {}
+
+
+@pytest.mark.needs("iverilog")
+def test_random_designs_match_icarus_when_read_as_users_files(tmp_path):
+    batch = Batch(range(14), [icarus], tmp_path)
+    for index, design in enumerate(batch.designs):
+        if not isinstance(design, Cells):
+            outcome, details = batch.outcome_as_users(index)
+            assert outcome in ("Equal", "Rightly refused"), details
+
+
+@pytest.mark.needs("verilator", "make")
+def test_random_systemverilog_matches_verilator(tmp_path):
+    seeds = [7, 8, 9, 11, 18, 22, 30, 33]  # Verilator 5.006 can build these, unlike half of the others.
+    batch = SystemVerilogBatch(seeds, tmp_path)
+    assert batch.dropped == {}
+    assert [batch.outcome_as_users(index) for index in range(len(seeds))] == [("Equal", "")] * len(seeds)
+    assert {"interface", "generate", "memory", "enum", "unpacked array", "union"} <= set().union(
+        *(design.features for design in batch.designs)
+    )
+    assert batch.catches("`<` ignores signs")
 
 
 @pytest.mark.needs("iverilog", "verilator", "make")
