@@ -144,8 +144,7 @@ class Writer:
 
         return self.one_of(
             *[lambda: f"({inner()} {rng.choice(_BINARY)} {inner()})"] * 8,
-            *[lambda: f"({inner()} {rng.choice(_SHIFTS)} {rng.choice([self.bits(4), rng.randrange(9)])})"]
-            * 2,
+            *[lambda: f"({inner()} {rng.choice(_SHIFTS)} {self.amount()})"] * 2,
             *[lambda: f"({self.condition()} ? {inner()} : {inner()})"] * 2,
             *[lambda: self.cast(inner())] * 4,
             *[lambda: self.call(inner)] * 2,
@@ -156,6 +155,10 @@ class Writer:
             self.query,
             self.membership,
         )
+
+    def amount(self):
+        """For a shift. Verilator 5.052 loses the sign of a constant that is shifted by a constant 0."""
+        return self.rng.choice([self.bits(4), self.rng.randrange(9) + 1])
 
     def condition(self):
         return self.one_of(
