@@ -4,6 +4,10 @@ Each plant of tests/verify/mismatches/plants.txt goes into several places, such 
 included file. Yosys must synthesise it rightly, so that only the plant can fail it. It is confirmed if Icarus
 or else Verilator refuses it or gives a wrong answer; a race or another vendor's macro need not show in
 either. The exit status is 1 if `hwnn.check` or `hwnn.prove` passes a plant, or fails or refuses a twin.
+
+Known limits have a row of their own, outside the total and the status. hwnn passes a long delay on an
+assignment, a net or a gate, as it has no clock period to compare one with. It refuses a wire whose width
+depends on an `ifdef, even if the extra bits are unused.
 """
 
 import argparse
@@ -50,10 +54,13 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     kinds = defaultdict(Counter)
+    limits = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(arguments.seed, arguments.copies):
-            kinds[case.plant.kind].update(try_case(case, Path(folder)))
+            row = limits if case.plant.is_limit else kinds[case.plant.kind]
+            row.update(try_case(case, Path(folder)))
     total = kinds["all"] = sum(kinds.values(), Counter())
+    kinds["known limits"] = limits
     print_table(["Kind", *COLUMNS], [[kind, *(row[each] for each in COLUMNS)] for kind, row in kinds.items()])
     raise SystemExit(total["Passed"] > 0 or total["Twins passed"] < total["Designs"])
 

@@ -18,6 +18,7 @@ class Plant:
     name: str
     suffixes: tuple[str, ...]
     latency: int
+    is_limit: bool
     text: str
 
 
@@ -29,7 +30,8 @@ def plants():
         kind, name, options = re.fullmatch(r"(.*?): ([^|]*?)(?: \| (.*))?", heading).groups("")
         suffixes = [f".{each}" for each in ("v", "sv") if each in options.split()] or [".v", ".sv"]
         latency = re.search(r"latency=(\d)", options)
-        found.append(Plant(kind, name, tuple(suffixes), int(latency[1]) if latency else 0, text))
+        registers = int(latency[1]) if latency else 0
+        found.append(Plant(kind, name, tuple(suffixes), registers, "limit" in options.split(), text))
     return found
 
 

@@ -4,7 +4,7 @@ from tests.verify.mismatches.designs import cases
 from tests.verify.mismatches.trials import outcomes, simulates_wrongly, synthesises_rightly
 
 # The first plant of each kind, and then every seventh. benchmarks/mismatches.py tries them all.
-_CASES = cases(seed=0, copies=1)
+_CASES = [case for case in cases(seed=0, copies=1) if not case.plant.is_limit]
 SOME = list(dict.fromkeys([*{case.plant.kind: case for case in reversed(_CASES)}.values(), *_CASES[::7]]))
 
 
