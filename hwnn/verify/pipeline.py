@@ -12,7 +12,7 @@ from itertools import islice
 from hwnn.spec.feedback import memory_depth
 from hwnn.tools import core_count
 from hwnn.verify.contract import Contract
-from hwnn.verify.depth import FILLS
+from hwnn.verify.depth import FILLS, sequence_length
 from hwnn.verify.loading import Loader
 from hwnn.verify.rounds import Outcome, Pace, Sender
 from hwnn.verify.scripts import ROUGH_SPEED
@@ -20,6 +20,7 @@ from hwnn.verify.settling import SettlingSender, settling_layer
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.sizing import outruns_plan, vector_bytes
 from hwnn.verify.stateful import StatefulSender
+from hwnn.verify.storage import stored_vectors
 from hwnn.verify.subject import Plan
 from hwnn.verify.vectors import Batch, Vectors
 
@@ -123,8 +124,8 @@ class Pipeline:
             others += [partial(loader.jostle, pace)] if not subject.plan.brief else []
         if (settling := settling_layer(subject)) is not None:
             others.append(partial(SettlingSender(simulator, seed).time_steps, first, pace, settling))
-        if self._unbroken:
-            others.append(partial(sender.endure, first, pace, self._unbroken))
+        if unbroken := max(self._unbroken, _cycles_to_fill(simulator, total, interval)):
+            others.append(partial(sender.endure, first, pace, unbroken))
         trials = [self._pool.submit(self._try, each) for each in others]
         reported = time.monotonic()
         while running:
@@ -142,3 +143,13 @@ class Pipeline:
             if outcomes[-1].failed:
                 break
         return pace.tempo.interval, outcomes
+
+
+def _cycles_to_fill(simulator: Simulator, count: int, interval: int) -> int:
+    """A run that fills a user's design twice, if the budget allows, or 0 if `count` vectors do that."""
+    subject = simulator.subject
+    plan = subject.plan
+    if count < sequence_length(subject.network):  # The check is undecided, whatever else is run.
+        return 0
+    cycles = min(2 * stored_vectors(subject) * interval, simulator.default_cycles // plan.lanes)
+    return cycles if cycles > min(count // plan.lanes, plan.depth) * interval else 0

@@ -118,8 +118,14 @@ def test_faults_of_a_design_with_no_latency_fail(old, new, tmp_path):
 
 
 def test_a_design_that_remembers_more_than_its_network_fails(tmp_path):
-    longer = ECHO_VERILOG.replace("[119:0]", "[3999:0]")
-    design = saved(tmp_path, longer, "= past[119:116]", "= past[119:116] ^ past[3999:3996]")
+    ring = """reg [3:0] ring [0:8191];
+      reg [12:0] at;
+      reg full;
+      always @(posedge clk)
+        if (rst) {full, at} <= 0;
+        else if (i_valid && o_ready) {ring[at], at, full} <= {i_data, at + 13'd1, full | &at};
+      assign o_data = past[119:116] ^ (full ? ring[at] : 4'd0)"""
+    design = saved(tmp_path, ECHO_VERILOG, "assign o_data = past[119:116]", ring)
     assert hwnn.check(ECHO, hdl=design, vectors=200).failure.kind == "value"
 
 
