@@ -34,7 +34,7 @@ _FLAGS = (
 )
 _LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
 _OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
-_SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition
+_SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition, Diags.RangeSelectReversed
 _SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
     Diags.AssignToNet: "declare it as reg or logic, or drive it with assign",
@@ -226,11 +226,11 @@ class Compilation:
                 f"{self.place(self.top.body.location)}{self.top.name} has no parameter {name}; {remedy}"
             )
 
-    def _errors(self, diagnostics: Any, kind: str = "") -> list[str]:
+    def _errors(self, diagnostics: Any, kind: str = "", warnings: bool = False) -> list[str]:
         engine = pyslang.DiagnosticEngine(self._manager)
         errors = []
         for each in diagnostics:
-            if not each.isError() and each.code not in _SERIOUS_WARNINGS:
+            if not (warnings or each.isError() or each.code in _SERIOUS_WARNINGS):
                 continue
             try:
                 message = engine.formatMessage(each)
@@ -247,6 +247,11 @@ class Compilation:
                 (self.place(each.location) or f"{self.sources.labels[self.sources.roots[0]]}: ") + message
             )
         return errors
+
+    def invalid_source(self) -> HwnnError:
+        """The error for source that slang left out of its tree, though it gave only a warning."""
+        warnings = self._errors(self._compilation.getSemanticDiagnostics(), warnings=True)
+        return HwnnError(f"the design is not valid; correct what slang warns of: {'; '.join(warnings[:3])}")
 
     def attributes(self, location: Any) -> Attributes:
         """Those of a cell that the source at `location` makes."""

@@ -436,6 +436,8 @@ class Evaluator(ABC):
             if name == "$onehot":
                 return (self.builder.equal(count, constant(1, 32)),)
             return count if name == "$countones" else (self.builder.less(count, constant(2, 32), False),)
+        if name in ("next", "prev") and len(arguments) == 1 and call.type.isEnum:
+            return self._neighbour(arguments[0], 1 if name == "next" else -1)
         if name in _REDUCTION_METHODS and call.syntax is not None and "with" not in str(call.syntax):
             words = self.evaluate(arguments[0])
             total = words[:width]
@@ -444,6 +446,17 @@ class Evaluator(ABC):
                 total = operators.binary(self.builder, _REDUCTION_METHODS[name], total, False, word, False)
             return total
         return self._constant(call)
+
+    def _neighbour(self, value: Expression, step: int) -> Bits:
+        """The next or the previous member of an enumeration, which wraps round."""
+        bits = self.evaluate(value)
+        members = [self._parameter(each) for each in value.type.canonicalType]
+        result = undefined(len(bits))
+        for index, member in enumerate(members):
+            result = self.builder.mux(
+                self.builder.equal(bits, member), members[(index + step) % len(members)], result
+            )
+        return result
 
 
 def sole_condition(choice: Any) -> Expression:

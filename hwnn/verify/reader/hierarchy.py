@@ -176,6 +176,8 @@ class _ModuleBuilder:
             raise self._error(symbol, str(error)) from None
 
     def _note_writes(self, member: Symbol) -> None:
+        if member.kind is SymbolKind.ProceduralBlock and member.body.bad:
+            raise self._compilation.invalid_source()
         match member.kind:
             case SymbolKind.ProceduralBlock:
                 if member.procedureKind not in (ProceduralBlockKind.Initial, ProceduralBlockKind.Final):

@@ -104,6 +104,8 @@ class Interpreter(Evaluator):
                 self.state.refuse(variable, message)
 
     def _unsupported(self, statement: Statement) -> None:
+        if statement.kind is StatementKind.Invalid:
+            raise self.compilation.invalid_source()
         if statement.kind in (StatementKind.ProceduralAssign, StatementKind.ProceduralDeassign):
             raise Unsupported("synthesis ignores force, and assign within a block; use a plain assignment")
         if statement.kind in (StatementKind.ImmediateAssertion, StatementKind.ConcurrentAssertion):
@@ -196,6 +198,11 @@ class Interpreter(Evaluator):
             raise HwnnError(
                 f"{self.compilation.place(call.sourceRange.start)}calls of {subroutine.name} nest over "
                 f"{MAX_CALL_DEPTH} deep; let a constant end the recursion"
+            )
+        if subroutine.defaultLifetime is VariableLifetime.Static and subroutine in self._subroutines:
+            raise Unsupported(
+                f"{subroutine.name} calls itself, and in a simulator all its calls share their variables; "
+                "declare it automatic"
             )
         self.has_called = True
         arguments = list(zip(subroutine.arguments, call.arguments, strict=True))

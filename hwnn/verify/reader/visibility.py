@@ -34,29 +34,36 @@ _OTHER_TOOLS = {
         for macro, name in _SYNTHESIS_MACROS.items()
     },
 }
-_HDL_IN_COMMENTS = re.compile(rb"synthesis\s+read_comments_as_HDL\s+on")
+# Comments that some synthesis tools obey and others do not, with the remedy for each.
+_UNCERTAIN_PRAGMAS = {
+    r"synthesis\s+read_comments_as_HDL\s+on": (
+        "Quartus builds the comments from here, and a simulator does not; remove it"
+    ),
+    rf"(?://|/\*)\s*(?!{_PRAGMA})(?i:(?:{'|'.join(PRAGMA_PREFIXES)})\s+translate[_ ]off)": (
+        "only some tools obey this spelling; write it as `synthesis translate_off`"
+    ),
+}
 
 
 def other_tools(texts: dict[str, bytes]) -> Iterator[tuple[Tool, list[tuple[str, int]]]]:
     """Each tool that may read these files differently from synthesis, with the places that show it."""
-    for name, text in texts.items():
-        found = _HDL_IN_COMMENTS.search(text)
-        if found:
-            line = text.count(b"\n", 0, found.start()) + 1
-            raise HwnnError(
-                f"{name}:{line}: Quartus builds the comments from here, and a simulator does not; remove it"
-            )
+    for pattern, message in _UNCERTAIN_PRAGMAS.items():
+        for name, line in _places(pattern, texts):
+            raise HwnnError(f"{name}:{line}: {message}")
     for tool, pattern in _OTHER_TOOLS.items():
-        places = []
-        for name, text in texts.items():
-            line = 1
-            counted = 0
-            for found in re.finditer(pattern.encode(), text):
-                line += text.count(b"\n", counted, found.start())
-                counted = found.start()
-                places.append((name, line))
+        places = list(_places(pattern, texts))
         if places:
             yield tool, places
+
+
+def _places(pattern: str, texts: dict[str, bytes]) -> Iterator[tuple[str, int]]:
+    for name, text in texts.items():
+        line = 1
+        counted = 0
+        for found in re.finditer(pattern.encode(), text):
+            line += text.count(b"\n", counted, found.start())
+            counted = found.start()
+            yield name, line
 
 
 def texts_of(compilation: Compilation) -> dict[str, bytes]:

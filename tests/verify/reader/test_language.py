@@ -108,6 +108,11 @@ CASES = {
         "always @(posedge clk) if (rst) y = 0; else begin y = y + 1; y <= y + b; end",
         lambda a, b: 2 + 2 * b,
     ),
+    "an enumeration's methods": (
+        "typedef enum {A = 2, B = 5, C = 9} code; code c; assign c = a[0] ? A : C, "
+        "y = b[0] ? c.next() : c.prev();",
+        lambda a, b: ((5, 2), (9, 5))[a % 2][b % 2],
+    ),
     "gates": (
         "nand g [3:0] (y[3:0], a, b); xnor (y[4], a[0], a[1], a[2]); assign y[7:5] = 0;",
         lambda a, b: 15 - (a & b) + 16 * (1 - (a % 8).bit_count() % 2),
