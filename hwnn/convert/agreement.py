@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert import samples as sampling
-from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks
+from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks, matrix
 from hwnn.convert.stages import Reals, Stage, has_quantiser, run
 from hwnn.convert.task import Task
+from hwnn.convert.ties import tie_differences
 from hwnn.data import Field
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
@@ -26,6 +27,8 @@ _LEAST_RANGE = 1e-4
 _EXTREME_SHARE = 0.25
 _FLOAT32_STEP = 2.0**-23
 _LEAST_TOLERANCE = 1e-6
+# If more rows than this change, the cause is not float32 rounding at a threshold.
+_MOST_TIED = 0.05
 _GENERATIONS = 12
 _PARENTS = 128
 _CHILDREN = 8
@@ -39,6 +42,7 @@ class Agreement(NamedTuple):
     kind_of_rows: str
     extra_rows: int = 0
     max_error: float | None = None
+    tied_rows: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +54,15 @@ class Cases:
     ranges: Any = 1
     _codes: dict[Any, Any] = field(default_factory=dict)
 
-    def differences(self, model: Model) -> Reals:
+    def answers(self, model: Model) -> Reals:
         network = model.network
         front = network.columns, network.input_format
         if front not in self._codes:
             self._codes[front] = encode_fields(network, self.fields)[0]
-        return np.abs(Prediction(network, model(self._codes[front])).values - self.expected)
+        return Prediction(network, model(self._codes[front])).values
+
+    def differences(self, model: Model) -> Reals:
+        return np.abs(self.answers(model) - self.expected)
 
     def errors(self, model: Model) -> Reals:
         """Each row's largest error."""
@@ -230,8 +237,11 @@ class ChangedRows(Check):
     def _compare(self, network: Network) -> tuple[Agreement, Agreement]:
         """The loss on all rows, and on those of the class that loses most."""
         table = self._table
-        differences = table.differences(Model(network))
+        found = table.answers(Model(network))
+        differences = np.abs(found - table.expected)
         changed = (differences / table.ranges).max(axis=1) > self._tolerance
+        tied = self._tied_rows(np.flatnonzero(changed), found)
+        changed[tied] = False
         max_error = None if self._task.classes else float(differences.max())
         counts = self._counts(table.expected)
         shares = self._counts(table.expected[changed]) / np.maximum(counts, 1)
@@ -241,9 +251,18 @@ class ChangedRows(Check):
         else:
             kind = f"{self._kind} where output {worst // 2} is {'high' if worst % 2 else 'low'}"
         return (
-            Agreement(float(changed.mean()), len(changed), self._kind, 0, max_error),
-            Agreement(float(shares[worst]), int(counts[worst]), kind, 0, max_error),
+            Agreement(float(changed.mean()), len(changed), self._kind, 0, max_error, len(tied)),
+            Agreement(float(shares[worst]), int(counts[worst]), kind, 0, max_error, len(tied)),
         )
+
+    def _tied_rows(self, changed: NDArray[np.intp], found: Reals) -> NDArray[np.intp]:
+        """Those of the `changed` rows of values that differ only by the source's float32 rounding."""
+        excusable = self._task.source.quantised and not self._task.classes
+        if not excusable or not 0 < len(changed) <= max(_MOST_TIED * len(found), 1):
+            return changed[:0]
+        differences = tie_differences(self._stages, matrix(self._table.fields, changed), found[changed])
+        errors = (differences / self._table.ranges[changed]).max(axis=1)
+        return np.asarray(changed[errors <= self._tolerance])
 
     def _counts(self, answers: Reals) -> NDArray[Any]:
         """How many of the rows are in each class."""

@@ -18,7 +18,8 @@ class ImportResult(Illustrated):
     `loss` is the figure that decides: above `max_loss`, the import has not `passed`. For classes it is the
     share of the `rows` whose class changed. For values it is the largest error as a share of its output's
     range, on those rows and on `extra_rows` more within the input range; `max_error` is in their units.
-    For values that pass through a quantiser, it is the share of the rows with an error above `max_loss`.
+    For values that pass through a quantiser, it is the share of the rows with an error above `max_loss`,
+    but for the `tied_rows`, which the source's own float32 rounding decides.
     If the average would hide a lost class, the figure is that class's, and `kind_of_rows` names it.
 
     With labels there are `accuracy` or `rmse` on the `scored_rows`, the `source_` model's, and the `baseline`
@@ -31,6 +32,7 @@ class ImportResult(Illustrated):
     kind_of_rows: str
     loss: float
     extra_rows: int = 0
+    tied_rows: int = 0
     max_loss: float | None = None
     clamped: int = 0
     warnings: tuple[str, ...] = ()
@@ -79,6 +81,11 @@ class ImportResult(Illustrated):
             f"Agreement with the source model on {self.rows:,} {self.kind_of_rows}{more}: "
             f"{self.agreement:.2%}{error}",
         ]
+        if self.tied_rows:
+            lines.append(
+                f"{self.tied_rows:,} row(s) count as agreeing though a level differs: a sum is so near a "
+                "threshold that the source's float32 rounding decides."
+            )
         if self.clamped:
             lines.append(f"{self.clamped:,} input value(s) lie beyond --input-range.")
         if self.baseline is not None:

@@ -83,6 +83,19 @@ def test_a_tie_in_float32_is_a_tie():
     assert_close(hwnn.import_model(g.model(), ROWS % 9), ROWS % 9, oracle(g.model(), ROWS % 9), share=1e-5)
 
 
+def test_a_row_that_float32_rounding_decides_does_not_fail_the_import():
+    g = Graph(("N", 2))
+    weights = g.DequantizeLinear(np.array([[3], [-1]], np.int8), 0.1, np.int8(0))
+    pair(g, g.MatMul(pair(g, "x", 1.0, np.uint8(0)), weights), 0.2, np.uint8(0))
+    # Even rows give whole levels. Odd sums lie half way between two, and float32 products tip some over.
+    clear = 2 * g.rng.integers(0, 30, (200, 2))
+    result = hwnn.import_model(g.model(), np.vstack([clear, [[5, 10], [5, 12], [6, 5], [7, 0]]]))
+    assert result.agreement == 1
+    assert 0 < result.tied_rows <= 4
+    assert "float32 rounding decides" in str(result)
+    assert np.allclose(values(result, clear), oracle(g.model(), clear))
+
+
 def test_a_clip_between_the_pair_leaves_fewer_levels():
     g = Graph(("N", 12))
     codes = g.Clip(g.QuantizeLinear("x", 17.0, np.uint8(0)), np.uint8(0), np.uint8(15))
