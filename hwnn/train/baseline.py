@@ -1,6 +1,7 @@
 """Whether answers are better than a constant, by more than luck would make them.
 
 A gain counts if it is over two standard errors. Few rows cannot show that, so a large gain always counts.
+Where many rows amount to few trials, a few lucky ones give a large gain, so it must be a near-perfect score.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from hwnn.train.splitting import Numbers
 _STANDARD_ERRORS = 2
 # Gains that always count: in the share of right answers, and as a share of the constant's squared error.
 _LARGE_GAIN, _LARGE_ERROR_SHARE = 0.2, 0.1
+_NEAR_PERFECT = 0.9
 
 
 def classes_beat_constant(answers: Numbers, truth: Numbers, trials: int) -> bool:
@@ -24,13 +26,16 @@ def classes_beat_constant(answers: Numbers, truth: Numbers, trials: int) -> bool
     if right.all() or present.sum() == 1:
         return bool(right.mean() > 0.5)
     commonest = counts.max() / len(truth)
-    if _is_gain(right.mean() - commonest, commonest * (1 - commonest) / trials):
+    large = _LARGE_GAIN if 2 * trials > len(truth) else np.inf
+    if _is_gain(right.mean() - commonest, commonest * (1 - commonest) / trials, large):
         return True
     # Answers that ignore the inputs find each class as often as they name it.
     rates = np.bincount(answers, minlength=len(counts))[present] / len(truth)
     recalls = np.bincount(truth, right, len(counts))[present] / counts[present]
     variances = rates * (1 - rates) / (counts[present] * trials / len(truth))
-    return _is_gain((recalls - rates).mean(), variances.mean() / present.sum())
+    if recalls.mean() >= _NEAR_PERFECT:
+        return True
+    return _is_gain((recalls - rates).mean(), variances.mean() / present.sum(), large)
 
 
 def values_beat_constant(
@@ -47,5 +52,5 @@ def values_beat_constant(
     )
 
 
-def _is_gain(gain: float, variance: float) -> bool:
-    return bool(gain > min(_STANDARD_ERRORS * np.sqrt(variance), _LARGE_GAIN) + 1e-12)
+def _is_gain(gain: float, variance: float, large: float) -> bool:
+    return bool(gain > min(_STANDARD_ERRORS * np.sqrt(variance), large) + 1e-12)

@@ -93,9 +93,9 @@ def _motion(values: Values, classes: Numbers) -> str:
     if not (rising and falling):
         return "sorted"
     means = np.bincount(classes, values) / np.bincount(classes).clip(1)
-    if _lag_correlation(values - means[classes]) < _SLOW:
+    if lag_correlation(values - means[classes]) < _SLOW:
         return "independent"
-    smoothness = _lag_correlation(steps)
+    smoothness = lag_correlation(steps)
     if abs(smoothness) < _WANDERING and min(rising, falling) > 0.25:
         return "wandering"
     return "smooth" if smoothness > _SMOOTH else "slow"
@@ -114,6 +114,7 @@ def _chance_of_equal(counts: Numbers) -> float:
     return float(np.square(counts / counts.sum()).sum())
 
 
-def _lag_correlation(values: Values) -> float:
+def lag_correlation(values: Values) -> float:
+    """The correlation of each value with the one before, or 0 if all are equal."""
     offsets = values - values.mean()
     return float(offsets[1:] @ offsets[:-1] / (offsets @ offsets or 1))

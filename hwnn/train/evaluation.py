@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 
 from hwnn.model.scores import LabelError, Recall, class_scores, label_scores, score_table
 from hwnn.train.baseline import classes_beat_constant, values_beat_constant
+from hwnn.train.dependence import lag_correlation
 from hwnn.train.problem import Problem
-from hwnn.train.splitting import Kind
+from hwnn.train.splitting import Kind, Mask
 
+# A log's rows count as independent if its mistakes are correlated less than this with the row before.
+_SCATTERED = 0.2
 _HELD_OUT = {
     "random": "held out at random",
     "time": "held out by time",
@@ -49,11 +52,21 @@ class Evaluation:
             lines = ["", f"On the {rows} rows:", *lines]
         if not self.passed:
             lines += ["", f"FAIL: on the {rows} rows, the network is no better than a constant answer."]
-            lines.append("Check the label, or give more rows or other inputs.")
+            lines.append("Any gain could be luck. Check the label, or give more data or other inputs.")
         elif self.unlearned:
             names = ", ".join(f"{name!r:.40}" for name in self.unlearned)
             lines.append(f"Not learned: {names:.200}.")
         return lines
+
+
+def _class_trials(problem: Problem, right: Mask) -> int:
+    """How many independent trials the scored rows are, given which of them were answered `right`."""
+    rows, times = problem.scored, problem.splitter.times
+    if times is not None:
+        in_order = right[np.argsort(times[rows], kind="stable")]
+        if not right.all() and lag_correlation(in_order.astype(float)) < _SCATTERED:
+            return len(rows)
+    return problem.splitter.independent_rows(rows, problem.class_numbers)
 
 
 def evaluate_answers(problem: Problem, answers: NDArray[np.float64]) -> Evaluation:
@@ -66,7 +79,7 @@ def evaluate_answers(problem: Problem, answers: NDArray[np.float64]) -> Evaluati
         return Evaluation(passed=is_better and bool(np.ptp(answers)), split=split)
     truth = problem.truth[rows]
     if problem.classes:
-        trials = problem.splitter.independent_rows(rows, problem.class_numbers)
+        trials = _class_trials(problem, answers[:, 0] == truth[:, 0])
         passed = classes_beat_constant(answers[:, 0].astype(np.intp), truth[:, 0].astype(np.intp), trials)
         per_class = class_scores(answers, truth, problem.classes)
         missed = tuple(name for name, score in per_class.items() if score.recall == 0)

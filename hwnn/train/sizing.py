@@ -69,11 +69,16 @@ class Search:
         self._classes, rows = bool(problem.classes), problem.training
         # One small split is too noisy to choose by.
         share, repeats = (0.1, 1) if len(rows) >= MANY_ROWS else (0.25, int(np.clip(3000 // len(rows), 1, 3)))
-        if problem.splitter.kind == "time":  # The last rows are always the same.
-            repeats = 1
-        elif problem.splitter.kind == "group":  # Groups are few, however many rows they have.
+        if problem.splitter.kind == "group":  # Groups are few, however many rows they have.
             share, repeats = 0.25, 3
-        splits = [problem.split(rows, share, rng) for _ in range(repeats)]
+        elif problem.splitter.kind == "time" and len(rows) < MANY_ROWS:
+            repeats = 3
+        splits = [problem.split(rows, share, rng)]
+        for _ in range(repeats - 1):
+            # The last rows of a log are always the same, so each further split is of the rows before.
+            earlier = splits[-1][0] if problem.splitter.kind == "time" else rows
+            if len((split := problem.split(earlier, share, rng))[1]):
+                splits.append(split)
         self.validates = bool(len(problem.held_out) and len(splits[0][1]) >= 4)
         self.splits = splits if self.validates else [(rows, rows)]
         # A loss below this is not worth more hardware.

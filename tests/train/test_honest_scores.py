@@ -105,7 +105,7 @@ def test_a_log_is_split_by_time(rng, csv, clock):
     problem = problem_of(csv(**times, **named(x[order]), state=y[order]))
     assert problem.inputs.shape[1] == 5
     for kept, spared in splits(problem):
-        assert len(spared) > 100 and order[kept].max() < order[spared].min()
+        assert len(spared) > 50 and order[kept].max() < order[spared].min()
 
 
 def test_a_log_of_one_class_after_another_tests_the_end_of_each(rng, csv):
@@ -267,3 +267,16 @@ def test_pruning_keeps_every_label_and_spends_its_budget():
     x = np.random.default_rng(0).uniform(-1, 1, (1500, 4))
     result = hwnn.fit((x, np.c_[x[:, 0] * 1e5, np.abs(x[:, 1]) * 1e-3, x[:, 2] + x[:, 3]]), max_cells=120)
     assert 60 < result.cells <= 120 and max(each.ratio for each in result.per_label.values()) < 0.12
+
+
+def test_a_few_lucky_runs_of_a_log_are_no_success():
+    truth = np.repeat([0, 1, 0], 40)
+    answers = np.where(np.arange(120) < 20, 1, truth)
+    assert classes_beat_constant(answers, truth, 120) and not classes_beat_constant(answers, truth, 4)
+
+
+def test_a_noisy_log_with_one_run_of_each_class_passes(rng, csv):
+    state = np.repeat([0, 1], 400)
+    x = rng.normal(size=(800, 2)) + state[:, None]
+    result = hwnn.fit(csv(when=stamps(800), **named(x), state=state), rule="delta")
+    assert result.split == "time" and result.passed and result.accuracy < 0.9
