@@ -24,7 +24,9 @@ _SCENE_INTERVALS, _LOAD_CYCLES = 64, 6
 _SCENE_ALLOWANCE = 8
 _MAX_RUN_CYCLES = 2**25
 # A sequence is one run in one lane, and takes up to so many times its vectors' intervals.
-_MAX_SEQUENCE, _MAX_SEQUENCE_CYCLES, _SEQUENCE_SLACK = 2**16, 2**28, 2
+MAX_SEQUENCE = 2**16
+MAX_SEQUENCE_CYCLES = 2**28
+_SEQUENCE_SLACK = 2
 # Deep state may make a check this many times as long.
 _STATE_ALLOWANCE = 8
 
@@ -51,7 +53,7 @@ def plan_bench(network: Network, contract: Contract, kind: type[Simulator], by_d
         # A run must outlast the scenes, whose stalls fill a buffer or two for each layer.
         depth = max(min(depth, _BATCH_CYCLES // lanes // contract.pace), 4 * len(network.layers) + 32)
     if network.has_state:
-        longest = min(_MAX_SEQUENCE_CYCLES // contract.pace, _MAX_SEQUENCE)
+        longest = min(MAX_SEQUENCE_CYCLES // contract.pace, MAX_SEQUENCE)
         depth = max(depth, min(2 * sequence_length(network), longest))
     brief = by_default and _SCENE_INTERVALS * contract.pace > _SCENE_ALLOWANCE * kind.default_cycles
     return Plan(lanes, depth, request_count(contract, kind, lanes), brief)
