@@ -107,6 +107,10 @@ class Check(ABC):
         """The figure that decides."""
         return self.on_table(network)
 
+    def lost_class(self, network: Network) -> Agreement | None:
+        """The figure of a class that keeps under half of its rows, if there is one."""
+        return None
+
     def _choose_probes(self) -> NDArray[np.intp]:
         """Positions among the usable rows. Those with a stray value come first."""
         order = self._rng.permutation(len(self._samples.rows))
@@ -233,6 +237,10 @@ class ChangedRows(Check):
         overall, worst_class = self._compare(network)
         hides_a_class = overall.loss <= self.limit and worst_class.loss > CLASS_FACTOR * self.limit
         return worst_class if hides_a_class else overall
+
+    def lost_class(self, network: Network) -> Agreement | None:
+        worst_class = self._compare(network)[1]
+        return worst_class if worst_class.loss > 0.5 else None
 
     def _compare(self, network: Network) -> tuple[Agreement, Agreement]:
         """The loss on all rows, and on those of the class that loses most."""

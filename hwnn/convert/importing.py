@@ -105,6 +105,11 @@ def import_model(
             network = trained.network
             cells = trained.cells
             agreement = check.on_table(network)
+            if lost := check.lost_class(network):
+                warnings.append(
+                    f"The network agrees on only {1 - lost.loss:.0%} of the {lost.rows:,} "
+                    f"{lost.kind_of_rows}. Raise --max-cells, or leave it out."
+                )
         else:
             lossless = max_loss is None and _can_be_exact(stages, job)
             network, agreement = _rounded(job, samples, check, name, rng, lossless=lossless, tune=fine_tune)

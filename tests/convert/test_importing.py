@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ from sklearn.neural_network import MLPClassifier
 
 import hwnn
 from hwnn.cli import main
+from hwnn.convert import importing
 from hwnn.convert.rounding import Feed
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
@@ -80,6 +82,16 @@ def test_a_budget_of_cells_on_rows_with_a_gap(brief_pruning):
     assert result.cells <= 60
     assert result.agreement == pytest.approx((values(result, rows)[:, 0] == (rows @ [1, -1, 0.1] > 0)).mean())
     assert result.agreement > 0.9
+
+
+def test_an_imitation_that_loses_a_class_says_so(monkeypatch):
+    rows = np.random.default_rng(0).uniform(0, 10, (300, 2))
+    never = hwnn.import_model({"w": [1, 1], "b": [-100]}, rows, task="classes").network
+    monkeypatch.setattr(importing, "train_for_size", lambda *_, **__: SimpleNamespace(network=never, cells=1))
+    result = hwnn.import_model({"w": [1, 1], "b": [-18]}, rows, task="classes", max_cells=60)
+    rare = int((rows.sum(axis=1) > 18).sum())
+    assert result.agreement == pytest.approx(1 - rare / 300)
+    assert f"only 0% of the {rare} rows of the class '1'" in result.warnings[0]
 
 
 def test_ranges_stand_in_for_data():
