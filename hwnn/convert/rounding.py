@@ -19,6 +19,7 @@ _DAMPING = 0.02
 _HEADROOM = 1.05
 # A table has at most 2 to this power segments.
 _TABLE_BITS = 11
+_MOSTLY_BIAS = 4
 
 
 class Feed:
@@ -76,7 +77,7 @@ def round_stage(stage: Stage, feed: Feed, sums: Sums, bits: Rounding) -> tuple[D
     curve, weights = stage.activation, stage.matrix
     units, stored = np.ones(len(stage.bias)), Format(True, 1, bits.weights - 1)
     if isinstance(curve, Curve) and curve.relu:
-        units, output = _relu_units(stage, curve, sums, bits)
+        units, output = _relu_units(stage, curve, feed, sums, bits)
     elif curve is None:
         units = _filling_units(stage, bits)
     else:
@@ -110,11 +111,13 @@ def _filling_units(stage: Stage, bits: Rounding) -> Reals:
     return largest if stage.elementwise else largest / (1 - 2.0 ** (1 - bits.weights))
 
 
-def _relu_units(stage: Stage, curve: Curve, sums: Sums, bits: Rounding) -> tuple[Reals, Format]:
+def _relu_units(stage: Stage, curve: Curve, feed: Feed, sums: Sums, bits: Rounding) -> tuple[Reals, Format]:
     """A ReLU passes any scale on to the next layer, so each neuron can suit the layer's two formats."""
     units, ends = _filling_units(stage, bits), curve(np.array([sums.low, sums.high]))
     reach, signed = np.abs(ends).max(axis=0) * _HEADROOM / units, bool(curve.ends is None)
-    usual = reach.max() if bits.alike or not reach.any() else np.median(reach[reach > 0])
+    # A neuron that reaches far past all that weights can add is mostly bias, and does not set the format.
+    capped = np.minimum(reach, _MOSTLY_BIAS * sum(2.0**each.integer_bits for each in feed.formats))
+    usual = reach.max() if bits.alike or not reach.any() else np.median(capped[reach > 0])
     integer_bits = _exponent(usual) + signed
     output = Format(signed, integer_bits, bits.values - integer_bits)
     return units * (1 if bits.alike else np.maximum(reach / 2.0 ** (integer_bits - signed), 1)), output

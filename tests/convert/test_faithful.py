@@ -188,9 +188,10 @@ def test_a_step_neuron_of_tiny_weights_keeps_its_sign():
     assert (values(imported([[weights, np.zeros(2)]], rows, ["step"]), rows) == (rows @ weights >= 0)).all()
 
 
-def test_a_layer_whose_neurons_are_all_constant():
+@pytest.mark.parametrize("weight", [0, 1e-30])
+def test_a_layer_whose_neurons_are_all_constant(weight):
     layers = random_layers([3, 4, 2])
-    layers[0] = [np.zeros((3, 4)), np.arange(1.0, 5)]
+    layers[0] = [np.full((3, 4), weight), np.arange(1.0, 5)]
     rows = uniform(100, 3)
     assert np.allclose(values(imported(layers, rows), rows), forward(layers, rows))
 
