@@ -8,6 +8,7 @@ or `dropped`, in any cycle but a reset. This uses neither the check's bench nor 
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -24,8 +25,12 @@ _SIMULATE, _PROVE_WHOLE = "sim -F {cycles} -W 2", "dprove"
 # By whether a miter has doubts. Those that do need facts of the control alone, which `pdr -t` looks for.
 _PROVE_PART = {False: "dprove -bjrm -V 0", True: "pdr -t"}
 _MAX_PARTS = 8
-# A taint miter's states are listed one by one, for which it has the time of so many attempts.
+# A taint miter's states are listed one by one. That, like CaDiCaL, has the time of so many attempts.
 _EXPLORE, _EXPLORE_TIMES = "lcorr; dc2; &get; &era -m", 5
+_SOLVE = (
+    "from pysat.formula import CNF; from pysat.solvers import Solver; "
+    "print(Solver('cadical195', bootstrap_with=CNF('miter.cnf').clauses).solve())"
+)
 
 _SCRIPT = (
     "read_json core.json; read_verilog rules.v; hierarchy -top rules; proc; flatten -noscopeinfo; "
@@ -150,7 +155,9 @@ class Prover:
         latch = self._latches[number]
         if self._proves_in_part(latch, False, seconds):
             return True
-        if self._is_clocked and self.is_untainted(number, _EXPLORE_TIMES * seconds):
+        if not self._is_clocked:
+            return _is_unsatisfiable(self._graph.whole_miter(latch), _EXPLORE_TIMES * seconds)
+        if self.is_untainted(number, _EXPLORE_TIMES * seconds):
             return True
         if self._proves_in_part(latch, True, seconds):
             return True
@@ -171,18 +178,24 @@ class Prover:
         return _stays_low(miter, self._simulate, seconds) is not False and _stays_low(miter, command, seconds)
 
 
+def _run(command, folder, seconds):
+    limited = ["prlimit", f"--cpu={seconds}", "--core=0", *command]
+    return subprocess.run(limited, cwd=folder, capture_output=True, text=True).stdout
+
+
+def _is_unsatisfiable(miter, seconds):
+    """For a combinational miter. CaDiCaL decides many sums that ABC's own solvers do not."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "miter.aig").write_bytes(miter)
+        _run([ABC, "-c", "read miter.aig; scleanup; dc2; &get; &write_cnf miter.cnf"], folder, seconds)
+        said = _run([sys.executable, "-c", _SOLVE], folder, seconds)
+    return {"False": True, "True": False}.get(said.strip())
+
+
 def _stays_low(miter, command, seconds):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "miter.aig").write_bytes(miter)
-        limited = [
-            "prlimit",
-            f"--cpu={seconds}",
-            "--core=0",
-            ABC,
-            "-c",
-            f"read miter.aig; scleanup; {command}",
-        ]
-        said = subprocess.run(limited, cwd=folder, capture_output=True, text=True).stdout
+        said = _run([ABC, "-c", f"read miter.aig; scleanup; {command}"], folder, seconds)
     if re.search(
         "^(Networks are equivalent|UNSATISFIABLE|Property proved|Completed after finding)", said, re.MULTILINE
     ):

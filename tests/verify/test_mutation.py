@@ -11,8 +11,9 @@ from tests.verify.tiny import TINY
 
 
 @pytest.mark.needs("berkeley-abc")
-def test_the_check_fails_just_those_faults_that_a_prover_can_show():
-    core = hwnn.build_core(TINY, stages=1)
+@pytest.mark.parametrize("stages", [0, 1])
+def test_the_check_fails_just_those_faults_that_a_prover_can_show(stages):
+    core = hwnn.build_core(TINY, stages=stages)
     module = flatten(core.verilog(), TINY.name)
     adder = next(name for name, cell in module["cells"].items() if cell["type"] == "$add")
     faults = [Fault("swapped wires", adder, "A", 0, ("B", 0)), *draw(module, 12, np.random.default_rng(0))]
