@@ -43,17 +43,28 @@ def vhdl_to_verilog(
         with at(path):
             texts[path] = path.read_text("latin-1")
     top = top or _only_top(texts, preferred_top)
+    if top.startswith("-"):
+        raise HwnnError(f"{files[0]}: there is no entity {top!r:.60}; give --top the name of one")
     settings = [f"-g{name}={value}" for name, value in generics.items()]
     with tempfile.TemporaryDirectory(prefix="hwnn-") as library:
         ghdl = _Ghdl(library, files)
+
+        def netlist(form: str) -> str:
+            # Only with the files on its command line does GHDL bind components to their entities.
+            options = f"--out={form}", "--no-formal", "-Werror=binding", *settings
+            return ghdl.run("--synth", *options, *ghdl.files, "-e", top)
+
+        verilog = netlist("verilog")
+        used = {
+            name: path
+            for name, path in ghdl.files.items()
+            if f"/* {name}:" in verilog or top.lower() in _entities(texts[path])
+        }
         ghdl.run("-i", *ghdl.files)
-        verilog = ghdl.run("--synth", "--out=verilog", *settings, top)
-        vhdl = ghdl.run("--synth", "--out=raw-vhdl", *settings, top)
-        used = {name: path for name, path in ghdl.files.items() if f"/* {name}:" in verilog}
-        used |= {name: path for name, path in ghdl.files.items() if top.lower() in _entities(texts[path])}
         tree = ghdl.run("--file-to-xml", *used)
-    check_one_meaning(tree, {name: (path, texts[path]) for name, path in used.items()})
-    return re.findall(r"^module (\S+)", verilog, re.MULTILINE)[-1], repaired(verilog, vhdl)
+        check_one_meaning(tree, {name: (path, texts[path]) for name, path in used.items()})
+        with at(files[0]):
+            return re.findall(r"^module (\S+)", verilog, re.MULTILINE)[-1], repaired(verilog, netlist)
 
 
 def _entities(text: str) -> list[str]:
@@ -83,8 +94,6 @@ class _Ghdl:
     def run(self, command: str, *arguments: str) -> str:
         """What it prints. It runs in the user's folder, where `file_open` looks."""
         first = next(iter(self.files.values()))
-        if any(each.startswith("-") for each in arguments[-1:]):
-            raise HwnnError(f"{first}: there is no entity {arguments[-1]!r:.60}; give --top the name of one")
         line = [
             "ghdl",
             command,

@@ -1,6 +1,9 @@
 """GHDL 2.0's Verilog, with its known slips put right. The user's VHDL is never changed."""
 
 import re
+from collections.abc import Callable
+
+from hwnn.errors import HwnnError
 
 # The keywords of Verilog-2005 that VHDL allows as names. GHDL writes such a name as it is.
 _KEYWORDS = """
@@ -25,8 +28,13 @@ _REPAIRS = (
     (r"= (\S+) ([/%]) (\S+); // s(?:div|rem)", r"= $signed(\1) \2 $signed(\3);"),
     (
         r"= (\S+) % (\S+); // smod",
-        r"= ($signed(\1) % $signed(\2) + $signed(\2) + 33'sd0) % $signed(\2);",
+        r"= $signed(\1) % $signed(\2) + "
+        r"($signed(\1 ^ \2) < 0 && $signed(\1) % $signed(\2) != 0 ? $signed(\2) : 1'sb0);",
     ),
+    (r" -: (\d+\]; //\(dyn_extract\))", r" +: \1"),
+    (r" -: (\d+)(\] <?= )", r" +: \1 + 1\2"),
+    (r"(\w+) <= std_logic_vector \(.*?(\$unsigned\(\S+?\)).* \+ .*?(\$unsigned\(\S+?\)).*", r"assign \1 = \2 + \3;"),
+    (r"(\w+) <= (\S+); -- \((?:port|nop|enable)\)", r"assign \1 = \2;"),
     (
         r"(\w+) <= std_logic_vector\(abs \$signed\((\S+)\)\);",
         r"assign \1 = $signed(\2) < 0 ? -\2 : \2;",
@@ -34,14 +42,23 @@ _REPAIRS = (
     (r"(\w+) <= (\S+) when (.*) else (\S+);", r"assign \1 = \3 ? \2 : \4;"),
 )
 _BITS = r'"([01XZ]+)"'
+_MAYBE_NEGATIVE = re.compile(r"\b(\d+)'b(0+)(1[01]{31})\b")
+_WORD_CONSTANT = re.compile(r"\$const_([SU])B32\s+parameters \$val=(\d+)\s+outputs .*w(\d+)\}")
 _SIGNAL = re.compile(r"always @\*\n +(\w+) = (.*); // \(isignal\)\n  initial\n.*")
 _PLACE = re.compile(r'^ */\* (?:.*[/\\])?([^/\\"\n]+):(\d+):\d+ +\*/$', re.MULTILINE)
 
 
-def repaired(verilog: str, vhdl: str) -> str:
-    """`vhdl` is the same netlist in VHDL. Messages about the result give the lines of the user's VHDL."""
+def repaired(verilog: str, netlist: Callable[[str], str]) -> str:
+    """`netlist` gives the same netlist in another of GHDL's forms, such as `raw-vhdl`.
+
+    Messages about the result give the lines of the user's VHDL.
+    """
+    vhdl = netlist("raw-vhdl")
     verilog = _with_defaults(verilog, vhdl)
+    verilog = _with_initial_values(verilog, vhdl)
     verilog = re.sub(_BITS, lambda bits: f"{len(bits[1])}'b{bits[1]}", verilog)
+    if _MAYBE_NEGATIVE.search(verilog):
+        verilog = _with_negative_constants(verilog, netlist("dump"))
     for pattern, replacement in _REPAIRS:
         verilog = re.sub(pattern, replacement, verilog)
     verilog = "".join(map(_with_plain_signals, re.split(r"(?m)^(?=module )", verilog)))
@@ -57,10 +74,44 @@ def _with_defaults(verilog: str, vhdl: str) -> str:
         value = others.get(case[2])
         if value is None:
             return case[0]
-        value = re.sub(r"^(?:'(\w)'|\(\d+ downto 0 => '(X)'\))$", r'"\1\2"', value)
-        return f"{case[1]}      default: {case[2]} <= {value};\n    endcase"
+        return f"{case[1]}      default: {case[2]} <= {_as_bits(value)};\n    endcase"
 
     return re.sub(r"( +\d+'b[01]+: (\w+) <= .*\n) +endcase", with_default, verilog)
+
+
+def _with_initial_values(verilog: str, vhdl: str) -> str:
+    """GHDL leaves out the initial value of a register with an asynchronous reset."""
+    values = dict(re.findall(r"signal (n\d+_q) : .* := (.*);", vhdl))
+
+    def with_value(register: re.Match[str]) -> str:
+        value = values.get(register[1])
+        return register[0] if value is None else f"{register[0]}\n  initial {register[1]} <= {_as_bits(value)};"
+
+    return re.sub(r"(?m)^    else\n +(\w+) <= .*(?!\n  initial)$", with_value, verilog)
+
+
+def _as_bits(value: str) -> str:
+    """A VHDL value, with a character or a vector of X as a string of bits."""
+    return re.sub(r"^(?:'(\w)'|\(\d+ downto 0 => '(X)'\))$", r'"\1\2"', value)
+
+
+def _with_negative_constants(verilog: str, dump: str) -> str:
+    """GHDL extends a negative integer past 32 bits with zeros. Only its dump tells which ones are signed."""
+    constants = set(_WORD_CONSTANT.findall(dump))
+
+    def extended(literal: re.Match[str]) -> str:
+        width, zeros, digits = literal.groups()
+        value = str(int(digits, 2))
+        if ("S", value, width) not in constants:
+            return literal[0]
+        if ("U", value, width) in constants:
+            raise HwnnError(
+                f"this version of GHDL writes the {width}-bit constants {value} and {int(value) - 2**32} "
+                "alike; give them different widths"
+            )
+        return f"{width}'b{'1' * len(zeros)}{digits}"
+
+    return _MAYBE_NEGATIVE.sub(extended, verilog)
 
 
 def _with_plain_signals(module: str) -> str:
