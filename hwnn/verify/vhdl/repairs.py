@@ -33,7 +33,10 @@ _REPAIRS = (
     ),
     (r" -: (\d+\]; //\(dyn_extract\))", r" +: \1"),
     (r" -: (\d+)(\] <?= )", r" +: \1 + 1\2"),
-    (r"(\w+) <= std_logic_vector \(.*?(\$unsigned\(\S+?\)).* \+ .*?(\$unsigned\(\S+?\)).*", r"assign \1 = \2 + \3;"),
+    (
+        r"(\w+) <= std_logic_vector \(.*?(\$unsigned\(\S+?\)).* \+ .*?(\$unsigned\(\S+?\)).*",
+        r"assign \1 = \2 + \3;",
+    ),
     (r"(\w+) <= (\S+); -- \((?:port|nop|enable)\)", r"assign \1 = \2;"),
     (
         r"(\w+) <= std_logic_vector\(abs \$signed\((\S+)\)\);",
@@ -85,7 +88,9 @@ def _with_initial_values(verilog: str, vhdl: str) -> str:
 
     def with_value(register: re.Match[str]) -> str:
         value = values.get(register[1])
-        return register[0] if value is None else f"{register[0]}\n  initial {register[1]} <= {_as_bits(value)};"
+        if value is None:
+            return register[0]
+        return f"{register[0]}\n  initial {register[1]} <= {_as_bits(value)};"
 
     return re.sub(r"(?m)^    else\n +(\w+) <= .*(?!\n  initial)$", with_value, verilog)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hwnn import HwnnError
-from tests.verify.reader.designs import answers, expected
+from tests.verify.reader.designs import answers, expected, signed
 
 pytestmark = pytest.mark.needs("ghdl")
 
@@ -84,3 +84,39 @@ def test_logic_under_translate_off_is_refused(tmp_path):
 def test_a_harmless_use_is_read(statements, tmp_path):
     top = write(tmp_path, statements, 'signal zero : unsigned(0 downto 0) := "0";')
     assert answers(top) == expected(lambda a, b: a + b)
+
+
+def test_a_component_is_bound_to_the_entity_in_another_file(tmp_path):
+    (tmp_path / "half.vhd").write_text(HALF)
+    ports = "port (input : in unsigned(7 downto 0); output : out unsigned(7 downto 0));"
+    top = write(
+        tmp_path, f"t <= {SUM}; unit : half port map (t, y);", f"component half {ports} end component;"
+    )
+    assert answers(top, tmp_path / "half.vhd") == expected(lambda a, b: (a + b) // 2)
+    with pytest.raises(HwnnError, match=r"top\.vhd:5:.*half.* not bound"):
+        answers(top)
+
+
+MISWRITTEN = {
+    "wide <= resize(signed(a), 40) + (-5); y <= unsigned(wide(39 downto 32));": lambda a, b: (
+        signed(a) - 5 >> 32
+    ),
+    "wide <= resize(signed(a & b), 40); y <= unsigned(wide(n + 7 downto n));": lambda a, b: (
+        16 * signed(a) + b >> a
+    ),
+    "process (all) begin wide <= (others => '0'); wide(n + 3 downto n) <= signed(b); end process; "
+    "y <= unsigned(wide(7 downto 0));": lambda a, b: b << a,
+    'wide <= (signed(a) & 36x"0") mod 40x"7000000000"; y <= unsigned(wide(39 downto 32));': lambda a, b: (
+        signed(a) % 7 * 16
+    ),
+    "process (clk, t) begin if t(0) = '1' then held <= x\"00\"; elsif rising_edge(clk) then "
+    'held <= not (not held) or x"01"; end if; end process; t <= x"00"; y <= held;': lambda a, b: 0x55,
+}
+
+
+@pytest.mark.parametrize("statements", MISWRITTEN)
+def test_what_ghdl_writes_wrongly_is_repaired(statements, tmp_path):
+    declarations = 'signal wide : signed(39 downto 0); signal held : unsigned(7 downto 0) := x"54"; '
+    declarations += "signal n : natural range 0 to 15;"
+    top = write(tmp_path, f"n <= to_integer(a); {statements}", declarations)
+    assert answers(top) == expected(MISWRITTEN[statements])
