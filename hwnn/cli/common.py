@@ -90,8 +90,14 @@ def add_design(parser: argparse.ArgumentParser, use: str) -> None:
     group.add_argument(
         "--handshake", metavar="H", help="stream (the default), valid, start-done, or fixed with --stages"
     )
+    group.add_argument(
+        "--burst", action="store_true", default=None, help="send a vector's beats with no gap between them"
+    )
     group.add_argument("--reset-cycles", type=int, metavar="N", help="how long a reset lasts (default: 1)")
     group.add_argument("--reset-wait", type=int, metavar="N", help="idle cycles after a reset (default: 0)")
+    group.add_argument(
+        "--reset-quiet", action="store_true", default=None, help="offer no beat after a reset's first cycle"
+    )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

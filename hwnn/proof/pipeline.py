@@ -31,7 +31,8 @@ def resetting(reset: Reset, valid: bool | None) -> Callable[[int], Held]:
 
     def held(cycle: int) -> Held:
         if cycle < reset.cycles:
-            return {"rst": 1} if reset.present else flowing(False) | {"rst": 1}
+            is_idle = not reset.present or (reset.quiet and cycle > 0)
+            return {"rst": 1, "i_valid": 0} if is_idle else {"rst": 1}
         return flowing(False if cycle < reset.cycles + reset.wait else valid)
 
     return held

@@ -52,6 +52,8 @@ def prove(
     handshake: str | None = None,
     reset_cycles: int = 1,
     reset_wait: int = 0,
+    reset_quiet: bool = False,
+    burst: bool = False,
     streams: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     seed: int = 0,
@@ -69,8 +71,8 @@ def prove(
     if files and streams:
         raise HwnnError("the stream rules are proved for hwnn's own cores; leave out hdl or streams")
     reading: dict[str, Any] = {"top": top, "defines": defines, "includes": includes, "parameters": parameters}
-    driving: dict[str, Any] = {"map": map, "tie": tie, "handshake": handshake}
-    driving |= {"reset_cycles": reset_cycles, "reset_wait": reset_wait}
+    driving: dict[str, Any] = {"map": map, "tie": tie, "handshake": handshake, "burst": burst}
+    driving |= {"reset_cycles": reset_cycles, "reset_wait": reset_wait, "reset_quiet": reset_quiet}
     options = PortOptions.parse(**driving)
     if sources := user_sources(files, options, **reading):
         if not isinstance(network, Network):

@@ -51,7 +51,9 @@ def _working(network: Network, failure: Failure) -> list[str]:
     if failure.kind != "value" or failure.vector is None or failure.inputs is None or network.has_state:
         return []
     answer = evaluate(network, failure.inputs).tolist()
-    lines = [f"The model's outputs: {', '.join(map(number, answer))}"] * (len(answer) <= _MAX_TERMS)
+    lines = []
+    if len(answer) <= _MAX_TERMS:
+        lines.append(f"The model's outputs: {', '.join(map(number, answer))}")
     layer, neuron = failure.layer, failure.neuron
     if layer is None:
         layer, neuron = len(network.layers) - 1, failure.output

@@ -59,6 +59,8 @@ def check(
     handshake: str | None = None,
     reset_cycles: int = 1,
     reset_wait: int = 0,
+    reset_quiet: bool = False,
+    burst: bool = False,
     vcd: StrPath | None = None,
     seed: int = 0,
     force: bool = False,
@@ -71,7 +73,7 @@ def check(
     `inputs` are one or more vectors of the inputs' own values, which are neither scaled nor rounded.
     A design with a weight port is also tried with other weights. A learner is compared after each update.
     `top`, `defines`, `includes` and `parameters` say how to read `hdl`. `map`, `tie`, `handshake`,
-    `reset_cycles` and `reset_wait` say how to drive it, if its ports are not those of an export.
+    `burst` and the reset's keywords say how to drive it, if its ports are not those of an export.
     `vcd` is a file for the waveform of the first failure. A verdict is true if the check passed.
     `afterwards` may run more on the simulator, which saves building it again.
     """
@@ -82,7 +84,7 @@ def check(
     files = listed(hdl)
     if files and simulator == "amaranth":
         raise HwnnError("Amaranth's simulator does not run Verilog; choose another simulator")
-    options = PortOptions.parse(map, tie, handshake, reset_cycles, reset_wait)
+    options = PortOptions.parse(map, tie, handshake, reset_cycles, reset_wait, reset_quiet, burst)
     if vcd is not None:
         check_not_input(vcd, data, *files)
         check_replaceable([vcd], "waveform", force=force)

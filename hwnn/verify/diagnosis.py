@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.model import Model
-from hwnn.verify.bench import O_VALID, RESET, Stimulus
+from hwnn.verify.bench import I_VALID, O_VALID, PARTIAL, RESET, UNKNOWN, Stimulus
 from hwnn.verify.judge import Fault, Kind
 from hwnn.verify.native import Limbs, from_limbs
 from hwnn.verify.packing import unpack, unpack_beats
 from hwnn.verify.ports.signals import describe
+from hwnn.verify.ports.wiring import Rule
 from hwnn.verify.rounds import Round
 from hwnn.verify.scripts import smooth_script
 from hwnn.verify.simulators import Native
@@ -64,6 +65,9 @@ def replay(
 
 def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
     contract, rules = subject.contract, played.rules
+    for rule in _broken_rules(subject, played, fault):
+        if rule.is_handshake:
+            return Failure(fault.kind, rule.message, fault.cycle)
     failure, difference = Failure(fault.kind, "", fault.cycle), ""
     template = _in_own_names(subject.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind]), subject)
     if fault.vector is not None:
@@ -91,16 +95,17 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
             inner, network = subject.unwrapped(), played.load.network if played.load else subject.network
             stimulus = _repeated(codes, inner, played, fault, seed)
             failure = _blame(failure, inner, stimulus, Model(network).trace(np.array([codes])), seed)
-            if not failure.cause and contract.is_plain and subject.clocked:
+            can_repeat = inner is subject and contract.outputs.count == 1 and not contract.weights
+            if not failure.cause and can_repeat and subject.clocked:
                 expected = played.expected[fault.vector]
                 failure = replace(failure, cause=_when_alone(subject, stimulus, expected, seed))
     message = template.format(
         port=_unknown_port(subject, played, fault),
         difference=difference,
         detail=fault.detail,
-        lite=_LITE_RULES * bool(contract.weights),
+        lite=_LITE_RULES if contract.weights else "",
         took=counted(fault.took or 0, "cycle"),
-        bound="at most " * contract.bounded,
+        bound="at most " if contract.bounded else "",
         latency=rules.latency,
         interval=contract.interval,
         patience=counted(rules.patience, "cycle"),
@@ -111,9 +116,24 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
         causes.append(_reset_advice(subject, played, fault))
     elif fault.kind in ("value", "missing") and (fault.vector or 0) % played.stimulus.vectors.shape[1] == 0:
         causes.append(_layout_advice(subject))
+    causes.append(_burst_advice(subject, played, fault))
     if fault.kind == "value":
         causes += [f"A possible cause: {each}" for each in subject.undefined[:_MAX_CAUSES]]
     return replace(failure, message=message, cause="\n".join(filter(None, causes)) or None)
+
+
+def _broken_rules(subject: Subject, played: Round, fault: Fault) -> list[Rule]:
+    """The rules of the wiring that the design breaks in the cycle of the fault."""
+    if played.trace.flags[fault.lane, fault.cycle] & (O_VALID | UNKNOWN) != O_VALID:
+        return []
+    (shown,) = from_limbs(_shown(played, fault))
+    marks = shown >> subject.contract.outputs.width
+    return [rule for position, rule in enumerate(subject.wiring.rules) if marks >> position & 1]
+
+
+def _shown(played: Round, fault: Fault) -> Limbs:
+    """The recorded output in the cycle of the fault, as one row."""
+    return played.trace.data(np.array([fault.lane * played.trace.script.shape[1] + fault.cycle]))
 
 
 def _in_own_names(template: str, subject: Subject) -> str:
@@ -137,9 +157,15 @@ def _unknown_port(subject: Subject, played: Round, fault: Fault) -> str:
 def _reset_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
     """A design that was written for other ports than hwnn's may also count on a longer reset."""
     wiring = subject.wiring
-    recent = played.trace.script[fault.lane, : fault.cycle + 1][-_SOON_AFTER_RESET:]
-    if wiring.is_direct or subject.contract.weights or not (wiring.clocked and (recent & RESET).any()):
+    if wiring.is_direct or subject.contract.weights or not wiring.clocked:
         return None
+    flags = played.trace.flags[fault.lane, : fault.cycle + 1]
+    last_reset = np.flatnonzero(played.trace.script[fault.lane, : fault.cycle + 1] & RESET)[-1]
+    has_answered = (flags[last_reset + 1 : -1] & O_VALID).any()
+    if has_answered and fault.cycle - last_reset >= _SOON_AFTER_RESET:
+        return None
+    if wiring.reset.cycles > 1 and flags[last_reset] & I_VALID and not wiring.reset.quiet:
+        return "It was offered beats during a reset. If its source has the same reset, give --reset-quiet"
     if wiring.reset.present:
         return (
             "If its reset must last longer, or needs time after it, give --reset-cycles N or --reset-wait N"
@@ -147,11 +173,21 @@ def _reset_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
     return "If it needs more idle cycles to empty after power-up, give --reset-cycles N"
 
 
+def _burst_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
+    """A design with no ready may count on a vector's beats coming in consecutive cycles."""
+    flags = played.trace.flags[fault.lane, : fault.cycle + 1]
+    resets = played.trace.script[fault.lane, : fault.cycle + 1] & RESET
+    gaps = (flags[:-1] & PARTIAL != 0) & (flags[1:] & I_VALID == 0) & (resets[:-1] == 0)
+    if "i_ready" in subject.wiring.fields or not gaps.any():
+        return None
+    return "It was sent gaps within a vector. If its beats always come in consecutive cycles, give --burst"
+
+
 def _layout_advice(subject: Subject) -> str | None:
     """If a run's very first answer is wrong, the design may read its input port in another way."""
     wiring, beats = subject.wiring, subject.contract.inputs
     fields = wiring.fields["i_data"]
-    ports = {bit.port for field in fields for bit in field.bits}
+    ports = {bit.port for bit in wiring.bits("i_data")}
     if wiring.is_direct or len(ports) > 1 or len(fields) < 2 or wiring.ports[ports.pop()].ranges:
         return None
     first = ",".join(describe(fields[0].bits, wiring.ports))
@@ -165,8 +201,8 @@ def _difference(
     failure: Failure, subject: Subject, played: Round, row: int, fault: Fault
 ) -> tuple[Failure, str]:
     contract, wiring = subject.contract, subject.wiring
-    beats, moment = contract.outputs, fault.lane * played.trace.script.shape[1] + fault.cycle
-    limbs = played.expected[row : row + 1], played.trace.data(np.array([moment]))
+    beats = contract.outputs
+    limbs = played.expected[row : row + 1], _shown(played, fault)
     wanted, seen = (unpack_beats(each, beats, fault.beat) for each in limbs)
     for output, (right, wrong) in enumerate(zip(wanted, seen, strict=True), fault.beat * beats.elements):
         if right != wrong:
@@ -174,9 +210,8 @@ def _difference(
             failure = replace(failure, output=output, expected=expected, actual=actual)
             return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
     (marks, bits), (seen_marks, seen_bits) = (divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs)
-    for position, rule in enumerate(wiring.rules):
-        if seen_marks >> position & 1:
-            return failure, rule.message
+    for rule in _broken_rules(subject, played, fault):
+        return failure, rule.message
     if marks != seen_marks:
         level = seen_marks >> len(wiring.rules)
         return failure, f"{wiring.name('o_last')} is {level} on beat {fault.beat + 1} of {beats.count}"

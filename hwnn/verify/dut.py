@@ -81,8 +81,8 @@ def user_sources(
         return Sources.of_files(files, top=top, defines=macros, includes=includes, parameters=overrides)
     if options != PortOptions() or top or macros or listed(includes) or overrides:
         raise HwnnError(
-            "--top, -D, -I, -G, --map, --tie, --handshake and the reset's options are for a design of your "
-            "own; give its files with --hdl"
+            "--top, -D, -I, -G, --map, --tie, --handshake, --burst and the reset's options are for a design "
+            "of your own; give its files with --hdl"
         )
     return None
 

@@ -51,7 +51,7 @@ def waveform(subject: Subject, played: Round, seed: int) -> str:
 
 def _own_ports(subject: Subject) -> dict[str, tuple[int, str]]:
     """The width of each port but the clock, and its path in the bench."""
-    clocks = {bit.port for field in subject.wiring.fields.get("clk", ()) for bit in field.bits}
+    clocks = {bit.port for bit in subject.wiring.bits("clk")}
     return {
         name: (port.width, subject.scope + name)
         for name, port in subject.wiring.ports.items()

@@ -40,12 +40,19 @@ def adapter(
             drivers |= _drivers(name, fields, in_series=signal in DATA)
         elif signal != "o_keep":
             bits = [bit for field in fields for bit in field.bits[: field.width]]
-            lines.append(f"assign {name} = {'|' if signal == 'o_valid' else ''}{expression(bits)};")
+            lines.append(f"assign {name} = {_received(signal, bits, wiring)};")
     for name, port in wiring.ports.items():
         if port.direction == "input":
             sources = [drivers[Bit(name, position)] for position in range(port.width)]
             lines.append(f"assign {wire(name)} = {_concatenation(sources, wires)};")
 
+    if contract.outputs.count > 1:
+        lines += [
+            "reg [31:0] beats_out = 0;",
+            f"wire answer_ends = beats_out == {contract.outputs.count - 1};",
+            "always @(posedge clk) if (rst | o_valid & o_ready)",
+            "    beats_out <= rst | answer_ends ? 0 : beats_out + 1;",
+        ]
     shown = ["dut_o_last"] if "o_last" in wiring.fields else []
     shown += [f"({rule.broken})" for rule in reversed(wiring.rules)]
     lines.append(f"assign shown = {{{', '.join([*shown, 'dut_o_data'])}}};")
@@ -59,20 +66,31 @@ def adapter(
 def stream_module(contract: Contract, wiring: Wiring, latency: int | None, module: str) -> str:
     """A netlist whose vectors are one beat, as a module with the ports of a parallel core, for a proof.
 
-    `o_data` has all the bits that a bench would record.
+    `o_data` has all the bits that a bench would record. `idle_last` is TLAST in a cycle with no beat.
     """
     return f"""module {STREAM} (
-    input  wire clk, rst, i_valid, o_ready,
+    input  wire clk, rst, i_valid, o_ready, idle_last,
     output wire i_ready, o_valid,
     input  wire [{contract.inputs.width - 1}:0] i_data,
     output wire [{contract.output_width - 1}:0] o_data
 );
-    wire whole = 1'b1, i_last = 1'b1;
+    wire whole = 1'b1;
+    wire i_last = i_valid | idle_last;
     wire [{contract.output_width - 1}:0] shown;
     assign o_data = shown;
 {adapter(contract, wiring, latency, module, None)}
 endmodule
 """
+
+
+def _received(signal: str, bits: list[Bit], wiring: Wiring) -> str:
+    """Verilog for a signal that the design drives. Several valids or readies count as one."""
+    if signal == "i_ready":
+        return f"&{expression(bits)}"
+    if signal == "o_valid":  # The bench records the rules only while this is high.
+        breaches = (f"({rule.broken})" for rule in wiring.rules if rule.is_handshake)
+        return " | ".join([f"(|{expression(bits)})", *breaches])
+    return expression(bits)
 
 
 def _drivers(signal: str, fields: tuple[Field, ...], in_series: bool) -> dict[Bit, Bit]:

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from hwnn.errors import HwnnError
 from hwnn.verify.ports.options import PortOptions
-from hwnn.verify.ports.signals import Ports
+from hwnn.verify.ports.protocols import DIRECTIONS
+from hwnn.verify.ports.signals import Ports, numbered_families
 
 # The keys of `--map` that give a prefix, with the bench's prefix and the direction of the data.
 SIDES = {"s_axis": ("i", "input"), "m_axis": ("o", "output")}
 
-_CLOCKING = {"clk": (r"(.*_)?aclk", ""), "rst": (r"(.*_)?aresetn", "~")}
+_CLOCKING = {"clk": (r"(.*[_.])?aclk", ""), "rst": (r"(.*[_.])?aresetn", "~")}
 # Every byte is a data byte, and there is one stream.
 _SIDEBAND = {"keep": -1, "strb": -1, "user": 0, "id": 0, "dest": 0}
 
@@ -28,32 +29,37 @@ def prefixes(ports: Ports, direction: str) -> list[str]:
 
 
 def standard_names(ports: Ports, given: PortOptions) -> PortOptions:
-    """The maps and ties that follow from AXI's names. Each side needs one stream, or a prefix in `given`."""
+    """The maps and ties that follow from AXI's names, on each side whose streams are not in doubt."""
     by_lower = {name.lower(): name for name in ports}
     found = PortOptions()
     for key, (side, direction) in SIDES.items():
-        streams = prefixes(ports, direction)
-        if key in given.map:
-            wanted = [prefix.lower().rstrip("_") for prefix in given.map[key]]
-            chosen = [prefix for prefix in streams if [prefix.lower().rstrip("_")] == wanted]
-            if wanted and not chosen:
-                known = f"choose from {', '.join(streams)}" if streams else "it has no such stream"
-                raise HwnnError(f"map {key}: no {direction} TDATA and TVALID have that prefix; {known}")
-            streams = chosen
-        if len(streams) != 1 or f"{side}_data" in ports:
+        stems = [prefix.lower() + "t" for prefix in _streams(ports, given, key)]
+        if f"{side}_data" in ports:
             continue
-        stem = streams[0].lower() + "t"
-        for suffix in "data", "valid", "ready", "last":
-            if stem + suffix in by_lower:
-                found.map[f"{side}_{suffix}"] = (by_lower[stem + suffix],)
-        for suffix, level in _SIDEBAND.items():
-            if stem + suffix in by_lower and direction == "input":
-                found.tie[by_lower[stem + suffix]] = (level,)
-        if stem + "keep" in by_lower and direction == "output":
-            found.map["o_keep"] = (by_lower[stem + "keep"],)
+        for suffix in "data", "valid", "ready", "last", *_SIDEBAND:
+            names = tuple(by_lower[stem + suffix] for stem in stems if stem + suffix in by_lower)
+            if suffix in _SIDEBAND and direction == "input":
+                found.tie.update(dict.fromkeys(names, (_SIDEBAND[suffix],)))
+            elif names and f"{side}_{suffix}" in DIRECTIONS:
+                found.map[f"{side}_{suffix}"] = names
     for signal, (pattern, inversion) in _CLOCKING.items():
         names = tuple(inversion + name for name in ports if re.fullmatch(pattern, name, re.IGNORECASE))
         if names and signal not in ports:
             found.map[signal] = names
     has_no_ready = "o_data" in found.map and "o_ready" not in found.map | given.map and "o_ready" not in ports
     return replace(found, handshake="valid") if has_no_ready else found
+
+
+def _streams(ports: Ports, given: PortOptions, key: str) -> list[str]:
+    """The prefixes that `given` has for one side, or else its only stream or series of numbered streams."""
+    direction = SIDES[key][1]
+    streams = prefixes(ports, direction)
+    if key not in given.map:
+        families = numbered_families(streams)
+        return families[0] if len(families) == 1 else []
+    by_stem = {prefix.lower().rstrip("_."): prefix for prefix in streams}
+    try:
+        return [by_stem[prefix.lower().rstrip("_.")] for prefix in given.map[key]]
+    except KeyError:
+        known = f"choose from {', '.join(streams)}" if streams else "it has no such stream"
+        raise HwnnError(f"map {key}: no {direction} TDATA and TVALID have that prefix; {known}") from None

@@ -14,6 +14,8 @@ from hwnn.verify.ports.wiring import Wiring
 
 # A design's port of such a name may mean anything, so it is connected only by an option or by AXI's names.
 _ONLY_BY_CHOICE = ("i_last", "o_last", "o_keep")
+# A design may have a bit of these for each element.
+_ONE_PER_ELEMENT = ("i_valid", "i_ready", "o_valid", "o_ready")
 
 
 class Mismatch(HwnnError):
@@ -53,7 +55,8 @@ class _Matcher:
         is_timeless = options.handshake in (None, "stream", "fixed") and contract.is_plain
         if is_timeless and not self._pieces.keys() - DATA:
             protocol = Combinational()
-        reset = Reset(options.reset_cycles, options.reset_wait, present=options.map.get("rst") != ())
+        has_reset = options.map.get("rst") != ()
+        reset = Reset(options.reset_cycles, options.reset_wait, has_reset, options.reset_quiet)
         self._check_present(protocol, reset)
 
         fields = {signal: self._copies(signal) for signal in self._pieces if signal not in DATA}
@@ -64,9 +67,11 @@ class _Matcher:
         if contract.weights and reset != Reset():
             raise HwnnError("a design with a weight port needs a reset of one cycle; leave out those options")
         self._check_driven()
-        wiring = Wiring(
-            protocol, reset, self._ports, fields, self._ties, self._kept(outputs, fields["o_data"])
-        )
+        in_last_beat = (len(outputs.formats) - 1) % outputs.elements + 1
+        kept = self._keeps(fields["o_data"][:in_last_beat])
+        kept_until_last = tuple(bit for bit in self._keeps(fields["o_data"]) if bit not in kept)
+        burst = options.burst and inputs.count > 1
+        wiring = Wiring(protocol, reset, self._ports, fields, self._ties, kept, kept_until_last, burst)
         pace = max(contract.pace, inputs.count, outputs.count)
         return replace(contract, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
 
@@ -162,22 +167,26 @@ class _Matcher:
         for signal in *protocol.required, *self._contract.bus_ports:
             if signal in self._pieces or (signal == "rst" and not reset.present):
                 continue
-            width = {"i_data": self._contract.inputs.width, "o_data": self._contract.outputs.width}.get(
-                signal
-            )
-            width = width or self._contract.bus_ports.get(signal, ("", 1))[1]
-            remedy = f"for this network, make it {Port(self._directions[signal], width)}"
+            remedy = f"for this network, make it {Port(self._directions[signal], self._width(signal))}"
             if signal == "rst" and protocol.stalls and "i_valid" not in self._pieces:
                 remedy = "give it all the stream ports, or no clk if it is combinational"
             raise Mismatch(f"has no port {protocol.port_name(signal)}; {remedy}")
 
+    def _width(self, signal: str) -> int:
+        """As the bench has it."""
+        contract = self._contract
+        widths = {name: width for name, (_, width) in contract.bus_ports.items()}
+        widths |= {"i_data": contract.inputs.width, "o_data": contract.outputs.width}
+        return widths.get(signal, 1)
+
     def _copies(self, signal: str) -> tuple[Field, ...]:
-        """The fields of a signal other than data. One that the design takes in may go to several ports."""
+        """The fields of a signal other than data. An input or a handshake may have several ports."""
         pieces = self._pieces[signal]
-        width = len(pieces[0]) if signal == "o_keep" else self._contract.bus_ports.get(signal, ("", 1))[1]
-        if signal == "o_valid" and signal in self._options.map:  # A valid bit for each output, perhaps.
+        width = len(pieces[0]) if signal == "o_keep" else self._width(signal)
+        may_be_several = signal in _ONE_PER_ELEMENT or self._directions[signal] == "input"
+        if signal in _ONE_PER_ELEMENT and signal in self._options.map:
             pieces = [(bit,) for bits in pieces for bit in bits]
-        elif len(pieces) > 1 and self._directions[signal] == "output":
+        elif len(pieces) > 1 and not may_be_several:
             raise HwnnError(f"map {signal}: it comes from one port; give just one")
         for bits in pieces:
             if len(bits) != width:
@@ -219,13 +228,12 @@ class _Matcher:
                 names = listing(describe(undriven, self._ports), most=4)
                 raise Mismatch(f"has the {port.direction} {names}, which a check cannot drive; remove it")
 
-    def _kept(self, beats: Beats, fields: tuple[Field, ...]) -> Bits:
-        """The bits of TKEEP for the bytes that hold an element in every beat."""
+    def _keeps(self, fields: tuple[Field, ...]) -> Bits:
+        """The bits of TKEEP for the bytes that hold these elements."""
         if "o_keep" not in self._pieces:
             return ()
         keep = self._pieces["o_keep"][0]
-        in_last_beat = (len(beats.formats) - 1) % beats.elements + 1
-        octets = {bit.position // 8 for field in fields[:in_last_beat] for bit in field.bits[: field.width]}
+        octets = {bit.position // 8 for field in fields for bit in field.bits[: field.width]}
         return tuple(bit for octet, bit in enumerate(keep) if octet in octets)
 
 

@@ -1,4 +1,4 @@
-"""What a user says about a design's ports: `--map`, `--tie`, `--handshake`, `--beat` and the reset."""
+"""What a user says about a design's ports: `--map`, `--tie`, `--handshake`, `--beat` and the like."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from hwnn.errors import HwnnError, at
-from hwnn.spec.base import whole
+from hwnn.spec.base import flag, whole
 from hwnn.text import shell_quote
 from hwnn.verify.ports.protocols import HANDSHAKES
 
@@ -34,6 +34,8 @@ class PortOptions:
     beat: int | None = None
     reset_cycles: int = 1
     reset_wait: int = 0
+    reset_quiet: bool = False
+    burst: bool = False
 
     @classmethod
     def parse(
@@ -43,6 +45,8 @@ class PortOptions:
         handshake: str | None = None,
         reset_cycles: int = 1,
         reset_wait: int = 0,
+        reset_quiet: bool = False,
+        burst: bool = False,
     ) -> "PortOptions":
         """From the keywords of `hwnn.check`. Anything malformed is an error."""
         if handshake is not None:
@@ -63,10 +67,12 @@ class PortOptions:
             handshake,
             reset_cycles=whole("reset_cycles", reset_cycles, 1, MAX_RESET_CYCLES),
             reset_wait=whole("reset_wait", reset_wait, 0, MAX_RESET_CYCLES),
+            reset_quiet=flag("reset_quiet", reset_quiet),
+            burst=flag("burst", burst),
         )
 
     def __str__(self) -> str:
-        """The options for a command line, without those of the reset."""
+        """The options for a command line, without `--burst` and those of the reset."""
         words = ["--handshake", self.handshake] if self.handshake else []
         if self.beat:
             words += ["--beat", str(self.beat)]

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, port_width
@@ -13,7 +14,7 @@ from hwnn.verify.ports.layout import arrange, output_beat, whole_bytes
 from hwnn.verify.ports.matching import Mismatch, match
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES
-from hwnn.verify.ports.signals import REVERSED, Bit, Ports, describe, listing, select
+from hwnn.verify.ports.signals import DATA, REVERSED, Bit, Ports, describe, listing, numbered_families, select
 
 # For each one-bit signal, the words that may name its port, the likeliest first. A `~` inverts the port.
 _WORDS = {
@@ -30,7 +31,7 @@ _STARTS = r"start|go|run|trigger|done|finish(ed)?|completed?"
 _ENABLES = r"en|ena|enable|ce"
 _STROBES = rf"t?ready|rdy|new|load|{_ENABLES}"
 _ACTIVE_LOW = r"n|ni|b|l|n(rst|reset)|\w*(rst|reset)[nb]"
-_CONSTANTS = r"w|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|uio"
+_CONSTANTS = r"w|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|config|uio"
 
 
 def connect(
@@ -62,6 +63,14 @@ def connect(
     note = f", with {' and '.join(notes)}" if notes else ""
     alternative = "" if fault.startswith("has no port") else f"{remedy}, or "
     raise Mismatch(f"{fault}; {alternative}try these options{note}: {proposed}")
+
+
+class _Fit(NamedTuple):
+    """A way to map data. The `rank` is lowest for one beat, then for several, and then for few spare bits."""
+
+    rank: tuple[int, ...]
+    selections: tuple[str, ...]
+    beat: int | None
 
 
 class _Guess:
@@ -96,7 +105,8 @@ class _Guess:
         self._find_data("o_data", self._network.output_formats)
         chosen = {side: names for side, names in self._given.map.items() if side in axi.SIDES}
         for signal in DIRECTIONS:
-            if signal in self._map and self._map[signal] != self._implied.map.get(signal):
+            is_wide = signal not in DATA and signal in self._ports and self._ports[signal].width > 1
+            if signal in self._map and (is_wide or self._map[signal] != self._implied.map.get(signal)):
                 chosen[signal] = self._map[signal]
         return replace(self._given, map=chosen, tie=self._ties(), handshake=handshake, beat=self._beat)
 
@@ -119,7 +129,7 @@ class _Guess:
             for name in self._free(DIRECTIONS[signal])
             if self._ports[name].width == 1
             and _has_word(name, pattern.removeprefix("~"))
-            and not _has_word(name, "full|empty")
+            and not _has_word(name, f"full|empty|{_CONSTANTS}")
         ]
         if signal in self._map or not names:
             return
@@ -157,45 +167,50 @@ class _Guess:
         return "valid" if {"i_valid", "o_valid"} <= found else "fixed"
 
     def _find_data(self, signal: str, formats: tuple[Format, ...]) -> None:
-        """Choose the ports that hold the vector with the fewest spare bits."""
+        """Choose the ports that fit the vector best, and those not named as constants before all others."""
         if signal in self._given.map:
             candidates = [self._map[signal]]
         elif signal in self._map:
             candidates = [self._map.pop(signal)]
         else:
             candidates = list(self._candidates(DIRECTIONS[signal]))
-        total, widest = port_width(formats), max(each.width for each in formats)
-        ranked: list[tuple[tuple[int, ...], tuple[str, ...], int | None]] = []
-        for names in candidates:
-            pieces = [bits for name in names for bits in select(name.removesuffix(REVERSED), self._ports)]
-            width = sum(len(bits) for bits in pieces)
-            beat = self._beat
-            if signal == "o_data":
-                beat = output_beat(width, formats, beat, len(self._bits(self._map.get("i_data", ()))))
-            layout = arrange(pieces, formats, beat, reverse=False)
-            is_constant = any(_has_word(name, _CONSTANTS) for name in names)
-            is_single = len(pieces) == 1 and "[" not in names[0]
-            # A rank prefers ports not named as constants, then one beat, several beats, and last a guess.
-            if layout and (layout[0].count == 1 or "clk" in self._map):
-                ranked.append(((is_constant, layout[0].count > 1, abs(width - total)), names, self._beat))
-            elif is_single and width > total and not self._beat:
-                if width % len(formats) or width == whole_bytes(total):
-                    ranked.append(((is_constant, 2, width), (f"{names[0]}[{total - 1}:0]",), None))
-                else:
-                    ranked.append(((is_constant, 2, width), names, len(formats)))
-            elif is_single and width >= widest and width % 8 == 0 and "clk" in self._map:
-                per_beat = width // widest if width % widest == 0 else 1
-                ranked.append(((is_constant, 3, width), names, self._beat or per_beat))
-        if ranked:
-            _, self._map[signal], self._beat = min(ranked, key=lambda each: each[0])
+        fits = [fit for names in candidates if (fit := self._fit(signal, names, formats))]
+        if fits:
+            best = min(fits, key=lambda fit: (_names_a_constant(fit.selections), fit.rank))
+            self._map[signal] = best.selections
+            self._beat = best.beat
+
+    def _fit(self, signal: str, names: tuple[str, ...], formats: tuple[Format, ...]) -> _Fit | None:
+        """How these ports could hold the vector, if they can."""
+        pieces = [bits for name in names for bits in select(name.removesuffix(REVERSED), self._ports)]
+        width = sum(len(bits) for bits in pieces)
+        total = port_width(formats)
+        widest = max(each.width for each in formats)
+        has_clock = "clk" in self._map
+        beat = self._beat
+        if signal == "o_data":
+            beat = output_beat(width, formats, beat, len(self._bits(self._map.get("i_data", ()))))
+        layout = arrange(pieces, formats, beat, reverse=False)
+        if layout and (layout[0].count == 1 or has_clock):
+            beats, fields = layout
+            spare = width - sum(field.width for field in fields)
+            return _Fit((int(beats.count > 1), spare, beats.count), names, self._beat)
+        if len(pieces) != 1 or "[" in names[0]:
+            return None
+        # The division of this one port is a guess.
+        if width > total and not self._beat:
+            if width % len(formats) or width == whole_bytes(total):
+                return _Fit((2, width), (f"{names[0]}[{total - 1}:0]",), None)
+            return _Fit((2, width), names, len(formats))
+        if width >= widest and width % 8 == 0 and has_clock:
+            per_beat = width // widest if width % widest == 0 else 1
+            return _Fit((3, width), names, self._beat or per_beat)
+        return None
 
     def _candidates(self, direction: str) -> Iterator[tuple[str, ...]]:
         """Ports that differ only in a number, each port alone, those of one width, and all together."""
         free = [name for name in self._free(direction) if not _has_word(name, _ENABLES)]
-        families = defaultdict(list)
-        for name in sorted(free, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)]):
-            families[re.sub(r"\d+", "#", name)].append(name)
-        yield from (tuple(names) for names in families.values() if len(names) > 1)
+        yield from (tuple(names) for names in numbered_families(free) if len(names) > 1)
         yield from ((name,) for name in free)
         variable = [name for name in free if not _has_word(name, _CONSTANTS)]
         by_width = defaultdict(list)
@@ -218,6 +233,10 @@ def _has_word(name: str, pattern: str) -> bool:
     """A word is the text between underscores, or a part of it that ends at a digit or a change of case."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
     return any(re.fullmatch(pattern, word.lower()) for word in [*words, *name.split("_")])
+
+
+def _names_a_constant(selections: tuple[str, ...]) -> bool:
+    return any(_has_word(name, _CONSTANTS) for name in selections)
 
 
 def _is_active_low(signal: str, name: str) -> bool:

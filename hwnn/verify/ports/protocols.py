@@ -162,11 +162,9 @@ class StartDone(PortProtocol):
     always @(posedge clk) elapsed <= busy ? elapsed + 1 : 1;
 """
         if contract.outputs.count > 1:
-            return f"""
-    reg [31:0] beats_out = 0;
+            return """
     assign o_valid = dut_o_valid;
-    assign finishing = o_valid & (beats_out == {contract.outputs.count - 1});
-    always @(posedge clk) beats_out <= rst | finishing ? 0 : beats_out + o_valid;
+    assign finishing = o_valid & answer_ends;
 """
         # A port that also means ready, such as an inverted busy, is high whenever the design is idle.
         means_idle = wiring.fields["o_valid"] == wiring.fields.get("i_ready")
@@ -194,8 +192,10 @@ class Fixed(PortProtocol):
 
     def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
         _check_timed(contract, latency, "--handshake fixed", least=0)
-        # A design with no reset takes in whatever it sees at power-up. Zeros leave a delay line empty.
-        data = "i_data" if "rst" in wiring.fields else "rst ? 0 : i_data"
+        data = "i_data"
+        if "i_valid" not in wiring.fields and wiring.reset != Reset():
+            # It also takes in the idle cycles at a reset. Zeros leave a delay line empty.
+            data = f"({'rst | i_valid' if wiring.reset.present else '~rst & i_valid'}) ? i_data : 0"
         return f"""
     reg [{latency}:0] earlier = 0;
     wire [{latency}:0] due = earlier << 1 | (i_valid & whole);
@@ -226,12 +226,14 @@ INTERFACES = {each.name: each for each in (Stream(), AxiPackets())}
 class Reset:
     """A reset lasts `cycles`, and nothing is sent for `wait` cycles after it.
 
+    If it is `quiet`, a beat may be on offer only in its first cycle, as from a source with the same reset.
     A design whose reset is not `present` has only the first, which leaves it idle from power-up.
     """
 
     cycles: int = 1
     wait: int = 0
     present: bool = True
+    quiet: bool = False
 
     def script(self, script: Cycles) -> Cycles:
         """A script whose resets last one cycle, with each drawn out. Shorter lanes repeat their last step."""
@@ -249,5 +251,7 @@ class Reset:
         lengths = np.where(is_reset, self.cycles + self.wait, 1)
         longer = np.repeat(steps, lengths)
         ends = np.cumsum(lengths)[is_reset]
+        if self.quiet:
+            longer[ends[:, None] - np.arange(1, self.cycles + self.wait)] &= np.uint8(RESET | READY)
         longer[ends[:, None] - np.arange(1, self.wait + 1)] = READY
         return longer

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -103,6 +104,14 @@ def select(text: str, ports: Ports) -> list[Bits]:
         shape = "".join(f"[{left}:{right}]" for left, right in port.ranges)
         raise HwnnError(f"{name} is {port}; select within {name}{shape}[{port.element_width - 1}:0]")
     return [tuple(Bit(name, start + each, bool(inversion)) for each in positions) for start in starts]
+
+
+def numbered_families(names: Iterable[str]) -> list[list[str]]:
+    """The names in groups that differ only in their numbers, each group in rising order."""
+    families = defaultdict(list)
+    for name in sorted(names, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)]):
+        families[re.sub(r"\d+", "#", name)].append(name)
+    return list(families.values())
 
 
 def describe(bits: Sequence[Bit], ports: Ports) -> list[str]:

@@ -13,6 +13,8 @@ LATE_RESET = {
     "if (reset) full <= 0;": "late <= reset; if (late) full <= 0;",
     "reg [1:0] full;": "reg [1:0] full; reg late;",
 }
+# It clears only the last stage, and counts on the source to be reset with it.
+QUIET_RESET = {"if (reset) full <= 0;": "if (reset) full[1] <= 0;"}
 NO_RESET = {" input reset,": "", "if (reset) full <= 0;": ""}
 
 # A design, its edits and further options; and its latency.
@@ -28,6 +30,7 @@ RIGHT = {
     "busy for done": ("start-done", BUSY, {"map": {"o_valid": "~busy", "i_ready": "~busy"}}, 4),
     "no done": ("start-done", {}, {"map": {"o_valid": None}, "stages": 3}, 3),
     "a long reset": ("valid", SLOW_RESET, {"reset_cycles": 2}, 2),
+    "a quiet reset": ("valid", QUIET_RESET, {"reset_cycles": 2, "reset_quiet": True}, 2),
     "a late reset": ("valid", LATE_RESET, {"reset_cycles": 2, "reset_wait": 1}, 2),
     "no reset": ("valid", NO_RESET, {"map": {"rst": None}, "reset_cycles": 2}, 2),
 }
@@ -54,6 +57,7 @@ WRONG = {
         "extra missing value",
     ),
     "the reset is too short": ("valid", SLOW_RESET, {}, "stale value"),
+    "takes a beat in a reset": ("valid", QUIET_RESET, {"reset_cycles": 2}, "stale value"),
     "the wait is too short": ("valid", LATE_RESET, {"reset_cycles": 2}, "dropped value missing"),
     "a reset does nothing": ("valid", {"if (reset) full <= 0;": ""}, {"reset_cycles": 3}, "stale value"),
     "not the stated latency": ("valid", {}, {"stages": 3}, "latency"),
@@ -158,6 +162,7 @@ def test_a_fault_after_many_transactions_is_not_proved(tmp_path):
         ("ignores a stall", "p, q changed while it waited"),
         ("no sign above the element", "p[11:8], q[11:8] must extend the sign"),
         ("the reset is too short", "If its reset must last longer"),
+        ("takes a beat in a reset", "give --reset-quiet"),
         ("done never comes", "done stayed low"),
         ("TLAST on every beat", "res_TLAST is 1 on beat 1 of 2"),
         ("a null byte", "res_TKEEP must be high"),
@@ -256,3 +261,44 @@ def test_a_handshake_with_no_done_needs_the_latency(tmp_path):
     assert hwnn.check(
         PAIR, hdl=write(tmp_path, f"// Latency: 2 cycles\n{text}"), **options | {"stages": None}
     )
+
+
+# It takes the first cycle with no beat for the end of the vector.
+BURST = """module mlp (
+    input clk, rst, x_valid, weight_valid, input signed [3:0] x,
+    output [1:0] o_valid, output reg [15:0] y
+);
+    reg signed [3:0] a, b;
+    reg busy, done;
+    assign o_valid = {done, done};
+    always @(posedge clk) begin
+        if (x_valid) {a, b} <= {b, x};
+        busy <= x_valid && !rst;
+        done <= busy && !x_valid && !rst;
+        y[7:0] <= 3 * a - 2 * b + 1;
+        y[15:8] <= a + b;
+    end
+endmodule"""
+BURST_OPTIONS = {
+    "map": ["i_data=x", "i_valid=x_valid", "o_data=y", "o_valid=o_valid"],
+    "tie": "weight_valid=0",
+}
+
+
+def test_gaps_fall_within_a_vector_unless_it_is_a_burst(tmp_path):
+    options = {"hdl": write(tmp_path, BURST), "handshake": "start-done", **BURST_OPTIONS}
+    assert "give --burst" in hwnn.check(PAIR, **options).failure.cause
+    verdict = hwnn.check(PAIR, burst=True, **options)
+    assert verdict and "no gap within a vector" in str(verdict)
+
+
+def test_a_valid_for_each_output_is_proposed(tmp_path):
+    with pytest.raises(HwnnError, match=r"i_valid=x_valid o_data=y o_valid=o_valid --tie weight_valid=0"):
+        hwnn.check(PAIR, hdl=write(tmp_path, BURST))
+
+
+def test_a_filter_with_no_strobe_is_sent_zeros_while_it_waits_after_a_reset(tmp_path):
+    layers = [Feedback(past_outputs=0, past_inputs=2), Dense([[1, 2, -3]], Linear(), [0], "Q8.0")]
+    options = {"handshake": "fixed", "stages": 1, "vectors": 3000, "tie": "strobe=1", "reset_wait": 2}
+    network = Network("fir", 1, "Q4.0", layers)
+    assert hwnn.check(network, hdl=write(tmp_path, FILTER), map=["i_data=x", "o_data=y"], **options)

@@ -191,7 +191,7 @@ def test_a_tie_may_be_written_in_any_usual_way(value, tmp_path):
         ({"map": {"i_data": "a[2:0],b"}}, "7-bit input; for this network's 2 x 4 bits"),
         ({"map": {"o_ready": None}}, "has no port o_ready"),
         ({"map": {"o_data": None}}, "has no port o_data"),
-        ({"map": {"i_ready": "p"}}, "make it a 1-bit output"),
+        ({"map": {"clk": "clock", "o_last": "p"}}, "make it a 1-bit output"),
         ({"handshake": "valid"}, "the handshake valid has no such signal"),
         ({"handshake": "wishbone"}, "choose from stream, valid, start-done, fixed"),
         ({"tie": {}}, "has the input en, which a check cannot drive.*--tie en=1$"),
@@ -229,3 +229,10 @@ def test_many_elements_take_a_port_each(tmp_path, capsys):
     )
     assert command(tmp_path, "verify", text, "", network) == 2
     assert f"i_data={','.join(names)} " in capsys.readouterr().err
+
+
+def test_a_port_as_wide_as_an_element_is_proposed_before_wider_ones(tmp_path):
+    network = Network("sum", 4, "UQ4.0", [Dense([[1, 1, 1, 1]], Linear(), None, "UQ6.0")])
+    text = "module mlp (input clk, input [7:0] mode, input [3:0] x, output [5:0] y); assign y = x; endmodule"
+    with pytest.raises(HwnnError, match="i_data=x o_data=y --tie mode=0"):
+        hwnn.check(network, hdl=write(tmp_path, text))
