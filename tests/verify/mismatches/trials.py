@@ -57,12 +57,13 @@ def synthesises_rightly(case, files):
     """Whether Yosys's netlist gives the sums, by either of its readers."""
     names, folder = " ".join(each.name for each in files), files[0].parent
     native = f"read_verilog{' -sv' if case.suffix == '.sv' else ''}"
-    for reader in native, "read_slang -j 1 --ignore-assertions --ignore-timing -D YOSYS":
-        # Vendors' tools tie a wire with no driver to zero.
-        steps = "hierarchy -top adder; proc; flatten; setundef -zero -undriven"
-        steps += "; synth -noabc; delete t:$print t:$check"
+    slang = "read_slang -j 1 --ignore-assertions --ignore-timing -D YOSYS"
+    # Vendors' tools tie a wire with no driver to zero.
+    tied = "hierarchy -top adder; proc; flatten; setundef -zero -undriven;"
+    finish = "synth -flatten -noabc -top adder; delete t:$print t:$check; setundef -zero -undriven"
+    for reader, preparation in (native, ""), (slang, ""), (native, tied):
         try:
-            run_yosys(f"{reader} {names}; {steps}; write_verilog -noattr netlist.v", folder)
+            run_yosys(f"{reader} {names}; {preparation} {finish}; write_verilog -noattr netlist.v", folder)
         except ToolError:
             continue
         if not simulates_wrongly(case, [folder / "netlist.v"], "icarus"):

@@ -70,7 +70,8 @@ def verilator(folder, settings="--default-language 1364-2005"):
         f"--cc --exe --build --no-timing -Wno-fatal -Wno-lint -Wno-style {settings} "
         "--output-split 0 --converge-limit 1000 --top-module player --prefix Vplayer main.cpp bench.v"
     )
-    make = "OPT_FAST=-O0 OPT_GLOBAL=-O0 --old-file=Vplayer.mk"
+    # One C++ file compiles many times as quickly as the hundreds that a large bench is split into.
+    make = "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0 --old-file=Vplayer.mk"
     _run(["verilator", *options.split(), "-MAKEFLAGS", make], folder)
     return _digits(_run([folder / "obj_dir" / "Vplayer"], folder))
 
