@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.train.backprop import Perceptrons, label_losses
 from hwnn.train.descent import Schedule, descend
-from hwnn.train.margins import margin_biases, scarce_classes
+from hwnn.train.margins import augmented_inputs, margin_biases, scarce_classes
 from hwnn.train.problem import Problem
 from hwnn.train.reporting import shape
 from hwnn.train.scaling import Floats, Rows
@@ -25,8 +25,10 @@ MAX_WEIGHTS = 2_000_000
 MANY_ROWS = 15_000
 _SIZES = ((4,), (8,), (16,), (32,), (64,), (32, 32))
 _PENALTY_FACTOR = 5
-# How much more than a guess one wrong row of a log or a group can cost in cross-entropy.
+# How much more than a guess one wrong row of a log, a group or a weighted table can cost in cross-entropy.
 _MOST_LOSS = 1
+# The share of training rows that may go wrong for a scarce class to be found by fewer inputs.
+_AUGMENTATION_COST = 0.005
 # A training takes twenty epochs, within these numbers of steps.
 _LEAST_STEPS, _LEAST_STEPS_FOR_VALUES, _MOST_STEPS = 1200, 2500, 12_000
 
@@ -92,10 +94,19 @@ class Search:
         strength = 0.3 * penalty / rows / gain
         return Schedule(steps * length, batch, 0.02 * gain**0.5, l1=strength, l2=strength)
 
-    def train(self, hidden: Sequence[int], schedule: Schedule, rows: Rows, start: int = 0) -> Perceptrons:
+    def train(
+        self,
+        hidden: Sequence[int],
+        schedule: Schedule,
+        rows: Rows,
+        start: int = 0,
+        inputs: Floats | None = None,
+    ) -> Perceptrons:
+        """`inputs` take the place of those of the oversampled `rows`."""
         rng = np.random.default_rng([self._seed, start])
         rows = self._problem.oversampled(rows)
-        inputs, targets = self._problem.inputs[rows], self._problem.targets(rows)
+        inputs = self._problem.inputs[rows] if inputs is None else inputs
+        targets = self._problem.targets(rows)
         net = Perceptrons((inputs.shape[1], *hidden, targets.shape[1]), self._activation, inputs.mean(axis=0))
         net.randomise(rng)
         if hidden:  # Each neuron's bend starts on a sample, so none starts dead.
@@ -108,11 +119,17 @@ class Search:
         """The loss of each row and label, weighted by the row's class."""
         problem = self._problem
         found = label_losses(net(problem.inputs[rows]), problem.targets(rows), classes=self._classes)
-        if self._classes and problem.splitter.kind != "random":
-            # A few sure mistakes on one odd recording would outweigh all else, and favour a constant.
+        if self._classes and (problem.splitter.kind != "random" or problem.class_weights is not None):
+            # Sure mistakes on one recording or weighted row would outweigh all else, and favour a constant.
             found = found.clip(max=_MOST_LOSS + np.log(len(problem.classes or ())))
         weights = problem.weights(rows)
         return np.asarray(found * (weights / weights.mean())[:, None], np.float32)
+
+    def error_rate(self, net: Perceptrons, rows: Rows) -> float:
+        """The share of `rows` that get a wrong class, each weighted by its class."""
+        problem = self._problem
+        wrong = net(problem.inputs[rows]).argmax(axis=1) != problem.class_numbers[rows]
+        return float(np.average(wrong, weights=problem.weights(rows)))
 
     def attempt(self, hidden: tuple[int, ...], penalty: float) -> _Trial:
         found = []
@@ -190,6 +207,10 @@ def train_float(
     nets = (search.train(best.hidden, schedule, rows, start) for start in range(2))
     net = min(nets, key=lambda net: float(search.losses(net, rows).mean()))
     if has_scarce_class:
+        if (augmented := augmented_inputs(problem, rows, rng)) is not None:
+            other = search.train(best.hidden, schedule, rows, inputs=augmented)
+            if search.error_rate(other, rows) <= search.error_rate(net, rows) + _AUGMENTATION_COST:
+                net = other
         net.biases[-1] += margin_biases(problem, net(problem.inputs[rows]), problem.class_numbers[rows])
     return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
 
