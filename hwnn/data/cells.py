@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 
 # "None" and "-" can be real categories, so they stand for a missing value only among numbers.
 _NO_WORD = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+# Words of two letters that are no sign of a column of codes.
+_NO_CODES = frozenset({"na", "no", "ok", "on"})
 _SHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#wert!"}
 _NO_NUMBER = (
     _NO_WORD
@@ -30,6 +32,17 @@ def tidy(cell: str) -> str:
 
 def lacks_word(cell: str) -> bool:
     return cell.strip().casefold() in _NO_WORD
+
+
+def words_like_missing(distinct: Iterable[str]) -> set[str]:
+    """Marks of a missing value that are words among these cells: NA beside EU, or Na beside Ca."""
+    pairs = [word for word in map(str.strip, distinct) if len(word) == 2 and word.isalpha()]
+    cases = {_letter_cases(word) for word in pairs if word.casefold() not in _NO_CODES}
+    return {word for word in pairs if lacks_word(word) and _letter_cases(word) in cases}
+
+
+def _letter_cases(word: str) -> tuple[bool, ...]:
+    return tuple(map(str.isupper, word))
 
 
 def lacks_number(cell: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -63,6 +63,12 @@ class Field:
         """The first `count` cells of a column of text that are not empty."""
         filled = re.finditer(f"[^{CELL_BREAK}]+", str(self.content))
         return [match[0] for match in islice(filled, count)]
+
+    def texts(self) -> list[str]:
+        """Each row's cell as it was written."""
+        if isinstance(self.content, str):
+            return [cell.strip() for cell in self.content.split(CELL_BREAK)]
+        return [str(value).removesuffix(".0") for value in self.content]
 
     def from_row(self, first: int) -> "Field":
         if isinstance(self.content, str):
@@ -165,20 +171,24 @@ class Field:
             )
         return numbers
 
-    def words(self) -> tuple[list[str], NDArray[np.intp]]:
-        """The distinct cells as tidy text, and each row's place among them: -1 if it is missing."""
+    def words(self, known: Collection[str] | None = None) -> tuple[list[str], NDArray[np.intp]]:
+        """The distinct cells as tidy text, and each row's place among them: -1 if it is missing.
+
+        A cell such as NA is a word if it is `known`, or by default if the other cells are codes like it.
+        """
         if isinstance(self.content, str):
             distinct, rows = _distinct(self.content.split(CELL_BREAK))
         else:
             values, rows = np.unique(self.content, return_inverse=True)
             distinct = [str(value).removesuffix(".0") for value in values]
-        present = np.array([not cells.lacks_word(cell) for cell in distinct])
+        known = cells.words_like_missing(distinct) if known is None else known
+        present = np.array([not cells.lacks_word(cell) or cell.strip() in known for cell in distinct])
         places = np.where(present, present.cumsum() - 1, -1)
         return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], places[rows]
 
     def places_among(self, choices: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """Each row's place among `choices`, or -1; and which rows are not missing."""
-        words, rows = self.words()
+        words, rows = self.words(choices)
         return np.array([*cells.match_words(words, choices), -1])[rows], rows >= 0
 
     def categories(self) -> tuple[str, ...]:
@@ -252,7 +262,7 @@ class Table:
         """This table with the column of that name or position as its `group`. None changes nothing."""
         if column is None or (self.group is not None and column == self.group.name):
             return self
-        return replace(self, group=self._chosen(column, "--group"))
+        return replace(self, group=self.chosen(column, "--group"))
 
     def groups(self) -> NDArray[np.intp] | None:
         """Each row's group as a number from 0, if the table has a `group`."""
@@ -330,9 +340,10 @@ class Table:
         """The column that a user chose as the label, by name or by position from 1."""
         if self.labels:
             raise HwnnError("the labels are in y already; leave out --label")
-        return self._chosen(label, "--label")
+        return self.chosen(label, "--label")
 
-    def _chosen(self, column: str | int, option: str) -> Field:
+    def chosen(self, column: str | int, option: str) -> Field:
+        """The column of this name or position, which a user gave for `option`."""
         if isinstance(column, str) and (field := self.named(column)) is not None:
             return field
         if re.fullmatch(r"[0-9]{1,9}", str(column).strip()) and 1 <= int(column) <= len(self.fields):

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data import Data, Field, Table, collect_notes, note, number_name
+from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
 from hwnn.model.encoding import encode_fields
 from hwnn.model.matching import match_fields, read_all_for
@@ -35,6 +36,7 @@ class Prediction(Illustrated):
     values) is measured on the `labelled` rows. `clamped` counts inputs outside their format's range.
     `scored_on` says which rows those are, and `per_class` and `per_label` have their scores by name.
     `lines` are the rows' lines in their file, and `notes` say what was left out of it or filled in.
+    `kept` has the cells of the columns that are copied from the data, by name.
     """
 
     network: Network
@@ -48,6 +50,7 @@ class Prediction(Illustrated):
     per_label: dict[str, LabelError] = field(default_factory=dict, repr=False)
     lines: NDArray[np.int64] | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
+    kept: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -89,22 +92,26 @@ class Prediction(Illustrated):
         check_replaceable([path], _KIND, force=force)
 
     def to_csv(self) -> str:
-        """A header, and one row a sample."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        names, labels = self.network.classes, self.network.data_labels
-        writer.writerow(
-            spreadsheet_text(each.name or ("class" if names else f"y{place}"))
-            for place, each in enumerate(labels)
-        )
+        """A header, and one row a sample. The `kept` columns come first."""
+        names = self.network.classes
+        labels = self.network.data_labels
+        header = [each.name or ("class" if names else f"y{index}") for index, each in enumerate(labels)]
+        columns: list[Iterable[str]] = [
+            (cell if is_number(cell) else spreadsheet_text(cell) for cell in cells)
+            for cells in self.kept.values()
+        ]
         if names:
-            rows = [[spreadsheet_text(name)] for name in names]
-            writer.writerows(map(rows.__getitem__, self.codes[:, 0].tolist()))
+            texts = [spreadsheet_text(name) for name in names]
+            columns.append(map(texts.__getitem__, self.codes[:, 0].tolist()))
         else:
             # Undoing a scale leaves float noise in the last digits; plain outputs are exact.
             shown = ["{:.12g}".format if each.is_scaled else number_name for each in labels]
-            columns = (map(show, column) for show, column in zip(shown, self.values.T.tolist(), strict=True))
-            writer.writerows(zip(*columns, strict=True))
+            columns += [map(show, column) for show, column in zip(shown, self.values.T.tolist(), strict=True)]
+        header = [f"predicted {name}" if name in self.kept else name for name in header]
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(map(spreadsheet_text, [*self.kept, *header]))
+        writer.writerows(zip(*columns, strict=True))
         return text.getvalue()
 
     def __str__(self) -> str:
@@ -142,12 +149,14 @@ def predict(
     data: Data,
     *,
     label: str | int | None = None,
+    keep: str | int | Sequence[str | int] = (),
     output: StrPath | None = None,
     force: bool = False,
 ) -> Prediction:
     """Run the exact model on raw `data`, score it if that has labels, and write a CSV file to `output`.
 
-    If the network has state, the rows are a sequence from reset.
+    The columns that `keep` gives by name or position are copied beside the answers. "line" is each row's line
+    in its file, unless a column has that name. If the network has state, the rows are a sequence from reset.
     """
     if output is not None:
         check_not_input(output, data)
@@ -155,13 +164,26 @@ def predict(
     with collect_notes() as notes:
         table = read_all_for(network, data)
         with at(table.source):
-            fields, labels = match_fields(network, table.test_rows(), label)
+            rows = table.test_rows()
+            kept = _kept_columns(rows, [keep] if isinstance(keep, str | int) else keep)
+            fields, labels = match_fields(network, rows, label)
             codes, clamped = encode_fields(network, fields)
             prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
-    prediction = prediction.from_table(table, notes)
+    prediction = replace(prediction.from_table(table, notes), kept=kept)
     if output is not None:
         prediction.save(output, force=force)
     return prediction
+
+
+def _kept_columns(table: Table, columns: Sequence[str | int]) -> dict[str, list[str]]:
+    kept = {}
+    for column in columns:
+        if column == "line" and table.named("line") is None:
+            kept["line"] = list(map(str, table.lines.tolist()))
+        else:
+            chosen = table.chosen(column, "--keep")
+            kept[chosen.name or str(chosen)] = chosen.texts()
+    return kept
 
 
 def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:

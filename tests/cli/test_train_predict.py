@@ -88,3 +88,13 @@ def test_training_for_a_board_reports_its_core(capsys):
     facts = json.loads(capsys.readouterr().out)
     assert (facts["board"], facts["arch"], facts["accuracy"]) == ("icestick", "parallel", 1)
     assert facts["vectors_a_second"] == facts["mhz"] * 1e6
+
+
+def test_answers_can_carry_their_rows_lines_and_columns(tmp_path, capsys):
+    hwnn.fit({"x": [[0], [1]], "y": ["low", "high"]}, rule="perceptron", output=tmp_path / "n.json")
+    (tmp_path / "new.csv").write_text("id,level\n=A1,0\n# moved the probe\n-7,1\n")
+    command = ["predict", str(tmp_path / "n.json"), str(tmp_path / "new.csv"), "--keep", "line"]
+    assert main([*command, "--keep", "id"]) == 0
+    assert capsys.readouterr().out == "line,id,class\n2,'=A1,low\n4,-7,high\n"
+    assert main([*command, "--keep", "name"]) == 2
+    assert "there is no column 'name'; for --keep" in capsys.readouterr().err
