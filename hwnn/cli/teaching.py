@@ -57,7 +57,7 @@ def evaluation_facts(result: "Evaluation") -> dict[str, Any]:
     """What --json says of any trained network."""
     from hwnn.model.scores import score_facts  # It loads NumPy, which --help does not need.
 
-    facts = {key: getattr(result, key) for key in ("passed", "split", "unlearned", "notes")}
+    facts = {key: getattr(result, key) for key in ("passed", "split", "unlearned", "trials", "notes")}
     facts["scored_on"] = "held-out rows" if result.split else "training rows"
     return facts | score_facts(result.per_class, result.per_label)
 

@@ -93,7 +93,10 @@ def _motion(values: Values, classes: Numbers) -> str:
     if not (rising and falling):
         return "sorted"
     means = np.bincount(classes, values) / np.bincount(classes).clip(1)
-    if lag_correlation(values - means[classes]) < _SLOW:
+    # A value that is only repeated, as a town's is for each of its houses, does not drift.
+    offsets = (values - means[classes])[np.append(True, steps != 0)]
+    # Ranks are not swayed by a sensor's dropouts.
+    if max(lag_correlation(offsets), lag_correlation(offsets.argsort().argsort().astype(float))) < _SLOW:
         return "independent"
     smoothness = lag_correlation(steps)
     if abs(smoothness) < _WANDERING and min(rising, falling) > 0.25:

@@ -29,6 +29,7 @@ class Evaluation:
     false. `split` says how rows were held out: "random", "time", "group", "given", or None if none were.
     `per_class` and `per_label` have the scores by name. `unlearned` names the classes that were never found,
     or the labels that are no better than their mean. `notes` say what was left out, filled in or assumed.
+    `trials` is how many independent answers a classifier's scored rows amount to, if that is half or fewer.
     """
 
     passed: bool = True
@@ -37,6 +38,7 @@ class Evaluation:
     per_label: dict[str, LabelError] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = ()
     unlearned: tuple[str, ...] = ()
+    trials: int | None = None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -50,6 +52,10 @@ class Evaluation:
         lines = score_table(self.per_class, self.per_label)
         if lines:
             lines = ["", f"On the {rows} rows:", *lines]
+        if self.trials:
+            lines.append(
+                f"These rows are much alike: the scores are as uncertain as on {self.trials:,} row(s)."
+            )
         if not self.passed:
             lines += ["", f"FAIL: on the {rows} rows, the network is no better than a constant answer."]
             lines.append("Any gain could be luck. Check the label, or give more data or other inputs.")
@@ -61,9 +67,9 @@ class Evaluation:
 
 def _class_trials(problem: Problem, right: Mask) -> int:
     """How many independent trials the scored rows are, given which of them were answered `right`."""
-    rows, times = problem.scored, problem.splitter.times
-    if times is not None:
-        in_order = right[np.argsort(times[rows], kind="stable")]
+    rows = problem.scored
+    if problem.splitter.times is not None:
+        in_order = right[problem.splitter.order(rows)]
         if not right.all() and lag_correlation(in_order.astype(float)) < _SCATTERED:
             return len(rows)
     return problem.splitter.independent_rows(rows, problem.class_numbers)
@@ -83,9 +89,15 @@ def evaluate_answers(problem: Problem, answers: NDArray[np.float64]) -> Evaluati
         passed = classes_beat_constant(answers[:, 0].astype(np.intp), truth[:, 0].astype(np.intp), trials)
         per_class = class_scores(answers, truth, problem.classes)
         missed = tuple(name for name, score in per_class.items() if score.recall == 0)
-        return Evaluation(passed=passed, split=split, per_class=per_class, unlearned=missed)
+        few = trials if 2 * trials <= len(rows) else None
+        return Evaluation(passed=passed, split=split, per_class=per_class, unlearned=missed, trials=few)
     means = problem.truth[problem.training].mean(axis=0)
-    learned = values_beat_constant(answers, truth, means, problem.splitter.independent_rows(rows, None))
+    splitter = problem.splitter
+    order = splitter.order(rows)
+    independent = (
+        splitter.independent_rows(rows, problem.class_numbers) if splitter.kind == "random" else None
+    )
+    learned = values_beat_constant(answers[order], truth[order], means, independent)
     per_label = label_scores(answers, truth, problem.labels, means)
     missed = tuple(
         name for name, beats in zip(per_label, learned, strict=True) if not beats and per_label[name].rmse

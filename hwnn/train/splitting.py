@@ -55,15 +55,16 @@ class Splitter:
         taken &= ~np.isin(units, units[unlearned])
         return rows[~taken], rows[taken]
 
-    def independent_rows(self, rows: Rows, classes: Numbers | None) -> int:
+    def order(self, rows: Rows) -> Numbers:
+        """The indices that sort `rows` so that those which depend on each other are adjacent."""
+        keys = self.units if self.times is None else self.times
+        return np.arange(len(rows)) if keys is None else np.argsort(keys[rows], kind="stable")
+
+    def independent_rows(self, rows: Rows, classes: Numbers) -> int:
         """How many separate trials `rows` amount to. Duplicates count once, as does a run of a class."""
         if self.kind == "random":
             return len(rows if self.units is None else np.unique(self.units[rows]))
-        if classes is None:
-            return len(rows)
-        order = self.units if self.times is None else self.times
-        if order is not None:
-            rows = rows[np.argsort(order[rows], kind="stable")]
+        rows = rows[self.order(rows)]
         changes = np.diff(classes[rows]) != 0
         recordings = 1
         if self.kind == "group" and self.units is not None:

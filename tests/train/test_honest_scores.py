@@ -1,6 +1,7 @@
 """Scores are on rows that are truly new, no class or label hides in an average, and a constant fails."""
 
 import json
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -237,13 +238,13 @@ def test_the_command_fails_and_keeps_the_old_network(rng, csv, tmp_path, capsys,
 
 def test_python_and_the_command_give_the_same_notes_and_scores(rng, csv, tmp_path, capsys):
     x = rng.normal(size=(90, 2))
-    kinds = np.where(np.arange(90) % 9, np.where(x[:, 0] > 0, "EU", "AS"), "NA")
+    kinds = np.where(np.arange(90) % 9, np.where(x[:, 0] > 0, "EU", "AS"), "N/A")
     data, output = csv(a=x[:, 0], b=["", *x[1:, 1]], zone=kinds), str(tmp_path / "n.json")
     assert main(["train", data, "-o", output, "--rule", "delta", "--json"]) == 0
     out, err = capsys.readouterr()
     result, facts = hwnn.fit(data, rule="delta"), json.loads(out)
     assert list(result.notes) == facts["notes"] and all(note in err for note in result.notes)
-    assert "Left out 10 row(s) with no label. The first has 'NA'" in str(result)
+    assert "Left out 10 row(s) with no label. The first has 'N/A'" in str(result)
     assert facts["per_class"]["EU"]["recall"] == result.per_class["EU"].recall
     assert facts["scored_on"] == "held-out rows"
     assert "10 row(s) with no label" in str(hwnn.learn(data, "delta", epochs=0))
@@ -280,3 +281,66 @@ def test_a_noisy_log_with_one_run_of_each_class_passes(rng, csv):
     x = rng.normal(size=(800, 2)) + state[:, None]
     result = hwnn.fit(csv(when=stamps(800), **named(x), state=state), rule="delta")
     assert result.split == "time" and result.passed and result.accuracy < 0.9
+
+
+def test_a_log_of_few_runs_says_how_uncertain_its_score_is(rng, csv):
+    x, y = drifting_log(rng, run=40)
+    result = hwnn.fit(csv(when=stamps(800), **named(x), state=y), rule="delta")
+    assert result.trials < 10 and f"as uncertain as on {result.trials} row(s)" in str(result)
+    assert hwnn.fit((x[:50, 0], x[:50, 0] > x[:50, 0].mean()), rule="delta").trials is None
+
+
+def test_luck_on_one_of_many_labels_is_no_success(rng):
+    passes = 0
+    for _ in range(100):
+        truth = rng.normal(size=(40, 12))
+        passes += values_beat_constant(rng.normal(0, 0.2, truth.shape), truth, np.zeros(12), 40).any()
+    assert passes <= 5
+
+
+def test_values_that_drift_need_a_larger_gain(rng):
+    truth = 1 + np.sin(np.linspace(0, 3, 200))[:, None]
+    means = np.zeros(1)
+    assert values_beat_constant(truth / 4, truth, means, 200)
+    assert not values_beat_constant(truth / 4, truth, means, None)
+    assert values_beat_constant(0.8 * truth, truth, means, None)
+    noisy = truth + rng.normal(0, 3, truth.shape)
+    assert values_beat_constant(truth, noisy, means, None)
+
+
+def test_a_table_in_blocks_is_no_log_but_a_log_with_dropouts_is(rng):
+    towns = rng.normal(size=(40, 4)).repeat(12, axis=0)
+    assert problem_of((np.c_[towns, rng.normal(size=480)], rng.normal(size=480))).split_kind == "random"
+    x = np.sin(np.arange(800)[:, None] / [20, 30, 45]) + rng.normal(0, 0.05, (800, 3))
+    x[rng.integers(800, size=8)] = -200
+    assert problem_of((x, rng.normal(size=800))).split_kind == "time"
+
+
+def test_a_scarce_class_is_not_found_by_inputs_where_it_lies_by_chance(rng):
+    x = rng.uniform(0, 1, (4000, 3))
+    x[:5] = np.c_[[1.03, 1.1, 1.15, 1.2, 1.3], [0.7, 0.95, 0.55, 0.8, 0.6], [0.1, 0.45, 0.3, 0.05, 0.2]]
+    new = np.c_[rng.uniform(1.03, 1.3, 500), rng.uniform(0, 1, (500, 2))]
+    data = {"x_train": x, "y_train": x[:, 0] > 1, "x_test": new, "y_test": np.ones(500, bool)}
+    assert hwnn.fit(data).accuracy > 0.95
+
+
+def test_one_sure_mistake_on_a_weighted_row_does_not_decide_the_validation(rng):
+    x = rng.normal(size=(400, 2))
+    y = np.where(np.arange(400) < 3, 2, x[:, 0] > 0)
+    problem = replace(problem_of((x, y)), class_weights=np.array([1, 1, 40]))
+    search = Search(problem, "relu", rng)
+    losses = search.losses(lambda inputs: np.tile(np.float32([20, 0, 0]), (len(inputs), 1)), np.arange(400))
+    assert losses.mean() < 1 + np.log(3)
+
+
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [("EU AS NA", 3), ("Ca K Na", 3), ("Yes No NA", 2), ("OK FAULT NA", 2), ("M F NA", 2), ("0 10 NA", 2)],
+)
+def test_na_is_a_class_only_among_codes_like_it(rng, csv, names, kept):
+    kinds = np.arange(90) % 3
+    data = csv(a=(kinds + rng.normal(0, 0.05, 90)).round(2), kind=np.array(names.split())[kinds])
+    result = hwnn.fit(data, rule="grossberg")
+    assert set(result.network.classes) == set(names.split()[:kept])
+    found = hwnn.predict(result.network, data)
+    assert (found.labelled, found.accuracy) == (30 * kept, 1)
