@@ -13,7 +13,9 @@ from hwnn.labs.answers import files_in, is_unedited, read_text, stamped
 from hwnn.labs.task import Task, Variant
 from hwnn.outputs import write_files
 from hwnn.tools import ToolError, run_yosys
-from hwnn.verify.vhdl import MAX_SECONDS, require_ghdl, vhdl_to_verilog
+from hwnn.verify.reader import read_user_design
+from hwnn.verify.sources import Sources
+from hwnn.verify.vhdl.ghdl import MAX_SECONDS, require_ghdl
 
 _SCRIPT = """
     design -reset; read_rtlil {0}.il
@@ -61,10 +63,11 @@ def _from_vhdl(source: Path) -> tuple[bool, str]:
     # A skeleton would hide the student's own entity of that name.
     files = [each for each in files_in(source.parent, ".vhd", ".vhdl") if not is_unedited(each, "new")]
     try:
-        _, verilog = vhdl_to_verilog(sorted(files, key=lambda each: each != source), source.stem, None, {})
+        given = Sources.of_files(sorted(files, key=lambda each: each != source), top=source.stem)
+        made = read_user_design(given).sources
     except HwnnError as error:
         return False, str(error)
-    return True, verilog
+    return True, made.contents[made.roots[0]].decode()
 
 
 def _from_amaranth(tasks: list[Task], folder: Path) -> dict[str, tuple[bool, str]]:

@@ -10,7 +10,7 @@ from hwnn.errors import HwnnError
 from hwnn.progress import step
 from hwnn.verify.native.design import Design, read_design
 from hwnn.verify.sources import Sources
-from hwnn.verify.vhdl import is_vhdl, vhdl_to_verilog
+from hwnn.verify.vhdl import is_vhdl, read_vhdl
 
 __all__ = ["read_user_design"]
 
@@ -26,15 +26,9 @@ def read_user_design(sources: Sources, preferred_top: str | None = None) -> Desi
         return replace(read_design(sources, [preferred_top]), top=preferred_top)
     from hwnn.verify.reader.reading import read  # pyslang has no wheel for Windows on ARM.
 
-    return read(_without_vhdl(sources, preferred_top), preferred_top)
-
-
-def _without_vhdl(sources: Sources, preferred_top: str | None) -> Sources:
-    """The sources, or the Verilog that GHDL makes of them."""
     files = [path for path in sources.paths.values() if is_vhdl(path)]
     if not files:
-        return sources
+        return read(sources, preferred_top)
     if len(files) < len(sources.roots):
         raise HwnnError(f"{files[0]}: VHDL and Verilog cannot be mixed; give the design in one language")
-    top, verilog = vhdl_to_verilog(files, sources.top, preferred_top, sources.parameters)
-    return Sources(is_users=True, top=top).plus(verilog, str(files[-1]))
+    return read_vhdl(sources, preferred_top, lambda verilog: read(verilog, None))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from hwnn.errors import HwnnError
@@ -23,9 +22,9 @@ _HIDDEN = re.compile(
 _Name = tuple[object, ...]
 
 
-def check_one_meaning(xml: str, files: Mapping[str, tuple[Path, str]]) -> None:
-    """`xml` is from `ghdl --file-to-xml`. `files` has each file's path and text, by GHDL's name for it."""
-    tree = _Tree(ElementTree.fromstring(xml), files)
+def check_one_meaning(root: Element, files: Mapping[str, tuple[Path, str]]) -> None:
+    """`root` is from `ghdl --file-to-xml`. `files` has each file's path and text, by GHDL's name for it."""
+    tree = _Tree(root, files)
     tree.check_hidden_logic()
     tree.check_clock_copies()
     for process in tree.nodes:
@@ -157,8 +156,7 @@ class _Tree:
                 raise self._error(
                     process,
                     f"the sensitivity list lacks {signal.get('identifier')}, "
-                    "so a simulator keeps an old value where "
-                    "synthesis does not; use process (all)",
+                    "so a simulator keeps an old value where synthesis does not; use process (all)",
                 )
 
     def check_clock_copies(self) -> None:

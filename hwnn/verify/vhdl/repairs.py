@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from xml.etree.ElementTree import Element
 
 from hwnn.errors import HwnnError
 
@@ -47,12 +48,13 @@ _REPAIRS = (
 _BITS = r'"([01XZ]+)"'
 _MAYBE_NEGATIVE = re.compile(r"\b(\d+)'b(0+)(1[01]{31})\b")
 _WORD_CONSTANT = re.compile(r"\$const_([SU])B32\s+parameters \$val=(\d+)\s+outputs .*w(\d+)\}")
+_TRUNCATION = re.compile(r"(/\* (.*?) +\*/\n +assign \w+ = )(\w+)\[(\d+)(?::0)?\]; +// trunc")
 _SIGNAL = re.compile(r"always @\*\n +(\w+) = (.*); // \(isignal\)\n  initial\n.*")
 _PLACE = re.compile(r'^ */\* (?:.*[/\\])?([^/\\"\n]+):(\d+):\d+ +\*/$', re.MULTILINE)
 
 
-def repaired(verilog: str, netlist: Callable[[str], str]) -> str:
-    """`netlist` gives the same netlist in another of GHDL's forms, such as `raw-vhdl`.
+def repaired(verilog: str, netlist: Callable[[str], str], tree: Element) -> str:
+    """`netlist` gives the same netlist in another of GHDL's forms, such as `raw-vhdl`. `tree` is its XML.
 
     Messages about the result give the lines of the user's VHDL.
     """
@@ -60,6 +62,7 @@ def repaired(verilog: str, netlist: Callable[[str], str]) -> str:
     verilog = _with_defaults(verilog, vhdl)
     verilog = _with_initial_values(verilog, vhdl)
     verilog = re.sub(_BITS, lambda bits: f"{len(bits[1])}'b{bits[1]}", verilog)
+    verilog = _with_sign_bits(verilog, tree)
     if _MAYBE_NEGATIVE.search(verilog):
         verilog = _with_negative_constants(verilog, netlist("dump"))
     for pattern, replacement in _REPAIRS:
@@ -117,6 +120,29 @@ def _with_negative_constants(verilog: str, dump: str) -> str:
         return f"{width}'b{'1' * len(zeros)}{digits}"
 
     return _MAYBE_NEGATIVE.sub(extended, verilog)
+
+
+def _with_sign_bits(verilog: str, tree: Element) -> str:
+    """numeric_std's `resize` keeps the sign bit of a value that it narrows, and GHDL's synthesis drops it."""
+    functions = {
+        node.get("id")
+        for node in tree.iter()
+        if "NUMERIC_STD_RESIZE_SGN" in node.get("implicit_definition", "")
+    }
+    places = {
+        f"{node.get('file')}:{node.get('line')}:{node.get('col')}"
+        for node in tree.iter()
+        if any(each.get("ref") in functions for each in node.findall("implementation"))
+    }
+
+    def with_sign(truncation: re.Match[str]) -> str:
+        start, place, source, top = truncation.groups()
+        if place not in places:
+            return truncation[0]
+        rest = f", {source}[{int(top) - 1}:0]" if int(top) else ""
+        return f"{start}{{$signed({source}) < 0{rest}}};"
+
+    return _TRUNCATION.sub(with_sign, verilog)
 
 
 def _with_plain_signals(module: str) -> str:

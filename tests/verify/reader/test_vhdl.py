@@ -3,6 +3,8 @@
 import pytest
 
 from hwnn import HwnnError
+from hwnn.verify.reader import read_user_design
+from hwnn.verify.sources import Sources
 from tests.verify.reader.designs import answers, expected, signed
 
 pytestmark = pytest.mark.needs("ghdl")
@@ -98,6 +100,7 @@ def test_a_component_is_bound_to_the_entity_in_another_file(tmp_path):
 
 
 MISWRITTEN = {
+    "y <= unsigned(resize(resize(signed(a & b), 5), 8));": lambda a, b: b - 16 * (a >= 8),
     "wide <= resize(signed(a), 40) + (-5); y <= unsigned(wide(39 downto 32));": lambda a, b: (
         signed(a) - 5 >> 32
     ),
@@ -117,6 +120,34 @@ MISWRITTEN = {
 @pytest.mark.parametrize("statements", MISWRITTEN)
 def test_what_ghdl_writes_wrongly_is_repaired(statements, tmp_path):
     declarations = 'signal wide : signed(39 downto 0); signal held : unsigned(7 downto 0) := x"54"; '
-    declarations += "signal n : natural range 0 to 15;"
     top = write(tmp_path, f"n <= to_integer(a); {statements}", declarations)
     assert answers(top) == expected(MISWRITTEN[statements])
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y <= a * 20;",
+        'process (clk) variable m : words := (others => x"00"); begin if rising_edge(clk) then '
+        "m(to_integer(a)) := b & b; y <= m(to_integer(b)); end if; end process;",
+    ],
+)
+def test_wrong_logic_from_ghdl_is_found_by_its_own_simulation(statements, tmp_path):
+    declarations = "type words is array (0 to 15) of unsigned(7 downto 0);"
+    with pytest.raises(HwnnError, match=r"top\.vhd: on random inputs, y is"):
+        answers(write(tmp_path, statements, declarations))
+
+
+def test_array_ports_keep_their_ranges(tmp_path):
+    (tmp_path / "top.vhd").write_text("""
+        package types is
+            type numbers is array (natural range <>) of integer range -4 to 3;
+            type words is array (2 downto 1) of bit_vector(3 downto 0);
+        end;
+        use work.types.all;
+        entity top is generic (N : natural);
+            port (X : in numbers(0 to N - 1); w : in words; y : out boolean); end;
+        architecture rtl of top is begin y <= X(0) > X(N - 1) or w(1) = "0011"; end;
+    """)
+    design = read_user_design(Sources.of_files([tmp_path / "top.vhd"], parameters={"N": 3}))
+    assert design.arrays == {"X": [(0, 2)], "w": [(2, 1)]}
