@@ -32,7 +32,7 @@ def mark_unknowns(netlist: Netlist) -> None:
     def fan_out(nets: Iterable[int]) -> list[int]:
         """The unmarked nets that these reach through unmarked nets. They are marked now."""
         waiting = list(nets)
-        reached = []
+        reached: list[int] = []
         while waiting:
             for index in readers[waiting.pop()]:
                 fresh = unmarked.intersection(netlist.cells[index].output)

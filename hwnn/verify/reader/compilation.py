@@ -34,6 +34,8 @@ _FLAGS = (
 )
 _LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
 _OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
+_DOWN_TO_ZERO = re.compile(r":\s*0\s*\]$")
+_VECTOR_TYPES = [getattr(syntax.SyntaxKind, f"{name}Type") for name in ("Logic", "Reg", "Bit", "Implicit")]
 _SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition, Diags.RangeSelectReversed
 _SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
@@ -121,7 +123,22 @@ class Compilation:
                 buffers.append(buffer)
         self._tree = syntax.SyntaxTree.fromBuffers(buffers, self._manager, self._options())
         self._note_includes()
-        return self._errors(self._tree.diagnostics, _SYNTAX_ERROR)
+        return self._errors(self._tree.diagnostics, _SYNTAX_ERROR) or self._renumbered_arrays()
+
+    def _renumbered_arrays(self) -> list[str]:
+        """slang numbers the bits of a signed packed array's element down to 0, whatever their declaration."""
+        errors = []
+
+        def check(kind: Any) -> None:
+            dimensions = list(kind.dimensions) if kind.signing and kind.signing.valueText == "signed" else []
+            if len(dimensions) > 1 and not _DOWN_TO_ZERO.search(str(dimensions[-1])):
+                errors.append(
+                    f"{self.place(kind.sourceRange.start)}slang misreads this signed packed array; "
+                    "number its last dimension [N-1:0], or give that a typedef"
+                )
+
+        self._tree.root.visit(lookup_table=dict.fromkeys(_VECTOR_TYPES, check))
+        return errors
 
     def _note_includes(self) -> None:
         """This comes before any message, which could quote a file that the design has no right to read."""

@@ -40,7 +40,7 @@ from hwnn.verify.reader.constants import (
     width_of,
 )
 from hwnn.verify.reader.selects import Select, word_address
-from hwnn.verify.reader.states import InitialState, State
+from hwnn.verify.reader.states import ClockedState, InitialState, State
 from hwnn.verify.reader.usage import (
     CONSTANTS,
     INCREMENTS,
@@ -48,8 +48,10 @@ from hwnn.verify.reader.usage import (
     SELECTS,
     Expression,
     Symbol,
+    is_local,
     named_symbol,
     signals_in,
+    writes_in,
 )
 from hwnn.verify.reader.variables import Variable
 
@@ -92,6 +94,10 @@ class Evaluator(ABC):
     @abstractmethod
     def initialise(self, variable: Variable, initialiser: Expression) -> None:
         """Set a static variable's initial value."""
+
+    @abstractmethod
+    def note_undefined(self, cause: str) -> None:
+        """Record why the current statement can leave a value undefined."""
 
     def variable(self, symbol: Symbol) -> Variable:
         """The variable of a symbol. A static one is declared when it is first named."""
@@ -165,9 +171,9 @@ class Evaluator(ABC):
         bits = self.state.read(variable, offset, width)
         if variable.keeps_value and bits == undefined(width) and not isinstance(self.state, InitialState):
             message = (
-                f"{variable.name} is static and is read before it is assigned, "
-                "so a simulator keeps its value from "
-                "the last call, and synthesis does not; assign it first, or make the function automatic"
+                f"{variable.name} is static and is read before it is assigned, so a simulator keeps its "
+                "value from the last call, and synthesis does not; assign it first, "
+                "or make the function automatic"
             )
             return self.builder.refusal(width, message)
         return bits
@@ -219,6 +225,8 @@ class Evaluator(ABC):
                 f"{variable.name} is assigned after a delay or a wait, which a simulator obeys and synthesis "
                 "ignores; remove it"
             )
+        if selects and isinstance(self.state, ClockedState) and self.table.drops_high_address_bits(variable):
+            bits = self._wrap_address(selects[0], bits)
         if variable.is_memory and not isinstance(self.state, InitialState):
             count = len(variable.dimensions)
             data, mask = self._widen(selects[count:], bits)
@@ -230,6 +238,21 @@ class Evaluator(ABC):
             self.state.write(variable, offset, data, blocking, mask)
         else:
             self.state.write(variable, offset, bits, blocking)
+
+    def _wrap_address(self, word: Select, bits: Bits) -> Bits:
+        """The data of a write, whose address loses its high bits.
+
+        Where they are set, a simulator skips the write and a RAM does not, so the word becomes undefined.
+        """
+        if word.index is None:
+            return bits
+        used = (word.outer // word.width - 1).bit_length()
+        is_beyond = self.builder.any(word.index[used:])
+        if isinstance(is_beyond, str):
+            return bits
+        word.index = (*word.index[:used], "0")
+        self.note_undefined("a write past the end of this array wraps round in synthesis")
+        return self.builder.mux(is_beyond, undefined(len(bits)), bits)
 
     def _assign_parts(self, targets: list[Expression], bits: Bits, blocking: bool) -> None:
         for target in reversed(targets):
@@ -255,6 +278,14 @@ class Evaluator(ABC):
         if timing is not None:
             is_transport_delay = not blocking and timing.kind is TimingControlKind.Delay
             self.suspended |= isinstance(self.state, InitialState) or not is_transport_delay
+        if (
+            assignment.isCompound
+            and assignment.left.kind in SELECTS
+            and self._has_side_effect(assignment.left)
+        ):
+            raise Unsupported(
+                "tools differ in how often they evaluate this index; change it in its own statement"
+            )
         outer_target = self._target
         self._target = assignment.left
         bits = self.evaluate(assignment.right)
@@ -263,6 +294,9 @@ class Evaluator(ABC):
             self._check_partial_write(assignment, bits)
         self.assign(assignment.left, bits, blocking)
         return bits
+
+    def _has_side_effect(self, expression: Expression) -> bool:
+        return any(each.symbol in self.locals or not is_local(each.symbol) for each in writes_in(expression))
 
     def _check_partial_write(self, assignment: Expression, bits: Bits) -> None:
         """Yosys 0.71 does not widen the operands of a value for a fixed part of a memory's word."""

@@ -16,7 +16,7 @@ from hwnn.verify.native.design import REFUSAL, Attributes, Instance, LocalBits, 
 from hwnn.verify.native.netlist import MAX_INSTANCES
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
 from hwnn.verify.reader.compilation import Compilation
-from hwnn.verify.reader.constants import indices_of, width_of
+from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
 from hwnn.verify.reader.processes import Processes
 from hwnn.verify.reader.statements import Interpreter
 from hwnn.verify.reader.usage import (
@@ -43,11 +43,13 @@ class Hierarchy:
     """The `modules` of a compilation's top instance, which has the top module's own name.
 
     If any module reaches into another, by an interface or a hierarchical name, all are flattened.
+    `arrays` has the declared ranges of each of the top module's ports that is an unpacked array.
     """
 
     def __init__(self, compilation: Compilation) -> None:
         self.compilation = compilation
         self.modules: dict[str, Module] = {}
+        self.arrays: dict[str, list[tuple[int, int]]] = {}
         self._names: dict[Symbol, str] = {}
         self.is_flat = compilation.has_global_variables() or _reaches_outside(compilation.top.body, set())
         self.module_of(compilation.top)
@@ -202,8 +204,7 @@ class _ModuleBuilder:
                 raise self._error(
                     member,
                     f"{symbol.name} is a reg, which Verilog lets only an always block assign; "
-                    "declare it as a wire, "
-                    "or end the file's name in .sv",
+                    "declare it as a wire, or end the file's name in .sv",
                 )
             if symbol.initializer is not None:
                 raise self._error(
@@ -289,6 +290,9 @@ class _ModuleBuilder:
             bits = tuple(self._builder.nets(variable.width))
             self._table.drive(variable, tuple(variable.nets), bits)
         self._module.ports[name] = Port(_DIRECTIONS[direction], list(bits))
+        ranges = dimensions_of(symbol.type)
+        if ranges and self._body is self._compilation.top.body:
+            self._hierarchy.arrays[name] = [(each.left, each.right) for each in ranges]
 
     def _add_instance(self, instance: Symbol) -> None:
         if any(each.name == "blackbox" for each in self._compilation.attributes_of(instance.definition)):

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from pyslang.ast import EdgeKind, ExpressionKind, ProceduralBlockKind, StatementKind, TimingControlKind
+from pyslang.ast import (
+    EdgeKind,
+    ExpressionKind,
+    ProceduralBlockKind,
+    StatementKind,
+    SymbolKind,
+    TimingControlKind,
+)
 
 from hwnn.verify.native.design import Attributes, LateRead
 from hwnn.verify.reader.cells import (
@@ -48,8 +55,7 @@ _NOT_LISTED = (
 )
 _NOT_AN_ARGUMENT = (
     "a function or task reads {0}, which is not its argument, "
-    "so a simulator keeps an old value where synthesis "
-    "does not; pass it as an argument"
+    "so a simulator keeps an old value where synthesis does not; pass it as an argument"
 )
 _RESET_TO_SIGNAL = (
     "{0} takes a signal's value in an asynchronous reset, which a simulator does only at an edge; "
@@ -135,7 +141,9 @@ class Processes:
         if interpreter.has_called:
             results = self._check_sensitivity(results, *self._named_in(node), _NOT_AN_ARGUMENT)
         for variable, nets, bits in results:
-            self._table.drive(variable, nets, self._delayed(bits) if delayed else bits)
+            self._table.drive(
+                variable, nets, self._delayed(bits) if delayed or _has_delay(variable) else bits
+            )
 
     def follow(self, expression: Expression, width: int, delayed: bool = False) -> Bits:
         """The value of `expression`, as the right side of a continuous assignment."""
@@ -223,8 +231,7 @@ class Processes:
             if stale:
                 message = (
                     f"this block reads {self._name_of(stale[0])} before its assignment takes effect, "
-                    "which is a "
-                    "combinational loop or an old value in a simulator; assign it first, with ="
+                    "which is a combinational loop or an old value in a simulator; assign it first, with ="
                 )
                 bits = self._builder.refusal(len(bits), message)
             checked.append((variable, nets, bits))
@@ -341,8 +348,7 @@ class Processes:
         if any(each != outcomes[0] for each in outcomes):
             raise Unsupported(
                 "this block has two asynchronous controls with different values, "
-                "and a simulator misses the end of "
-                "one while the other is active; keep one"
+                "and a simulator misses the end of one while the other is active; keep one"
             )
         return outcomes[0] if outcomes else {}
 
@@ -377,6 +383,10 @@ class Processes:
             )
 
 
+def _has_delay(variable: Variable) -> bool:
+    return variable.symbol.kind is SymbolKind.Net and variable.symbol.delay is not None
+
+
 def _conflicts(declared: bytes, before: bytes, after: bytearray) -> bool:
     """Whether a block has changed a digit that an earlier block had set."""
     old = np.frombuffer(before, np.uint8)
@@ -403,7 +413,6 @@ def _clock_and_resets(body: Statement, events: list[Any]) -> tuple[Any, list[Any
     if len(clocks) != 1:
         raise Unsupported(
             "synthesis cannot tell this block's clock from its asynchronous reset; "
-            "test each edge but the clock's "
-            "in an if at its start"
+            "test each edge but the clock's in an if at its start"
         )
     return clocks[0], [event for event in events if event is not clocks[0]]

@@ -57,8 +57,7 @@ class _Analysis:
                 if "DELAYED" in driver.source.parameters:
                     raise HwnnError(
                         f"{self._place(driver)}a simulator delays this copy of the clock, "
-                        "so its registers race "
-                        "with the others; copy it with a plain assign"
+                        "so its registers race with the others; copy it with a plain assign"
                     )
                 if driver.source.type not in ("$pos", "$not"):
                     break
@@ -118,6 +117,5 @@ class _Analysis:
         writer = self._blocking[mask.bit_length() - 1]
         return HwnnError(
             f"{self._place(writer)}this clocked block assigns {writer.source.parameters['BLOCKING']} with "
-            "=, and "
-            f"{reader}, which is a race in a simulator; assign it with <="
+            f"=, and {reader}, which is a race in a simulator; assign it with <="
         )

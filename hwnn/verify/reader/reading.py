@@ -5,14 +5,11 @@ import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
-from pyslang.ast import SymbolKind
-
 from hwnn.collector import collecting_seldom
 from hwnn.errors import HwnnError
 from hwnn.verify.native.design import Design
 from hwnn.verify.native.models import with_models
 from hwnn.verify.reader.compilation import Compilation, Tool
-from hwnn.verify.reader.constants import dimensions_of
 from hwnn.verify.reader.hierarchy import Hierarchy
 from hwnn.verify.reader.races import check_races
 from hwnn.verify.reader.visibility import SYNTHESIS, check_same_logic, other_tools, texts_of
@@ -62,18 +59,18 @@ def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[
     """The design, and the text of each source file that was read for it."""
     compilation = Compilation(sources, tool, preferred_top)
     try:
-        modules = Hierarchy(compilation).modules
+        hierarchy = Hierarchy(compilation)
     except RecursionError:
         raise HwnnError(
             f"{compilation.place(compilation.top.location)}the design nests too deep; flatten it"
         ) from None
-    ports = [port for port in compilation.top.body.portList if port.kind is SymbolKind.Port]
-    dimensions = {port.name: dimensions_of(port.type) for port in ports}
-    arrays = {
-        name: [(each.left, each.right) for each in ranges] for name, ranges in dimensions.items() if ranges
-    }
     design = Design(
-        modules, compilation.sources, {}, compilation.top.name, arrays, tuple(compilation.undefined)
+        hierarchy.modules,
+        compilation.sources,
+        {},
+        compilation.top.name,
+        hierarchy.arrays,
+        tuple(compilation.undefined),
     )
     check_races(design)
     return design, texts_of(compilation)

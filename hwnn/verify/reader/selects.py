@@ -15,7 +15,7 @@ from hwnn.verify.reader.cells import (
     split,
     value_of,
 )
-from hwnn.verify.reader.constants import Type, fields_of, width_of
+from hwnn.verify.reader.constants import fields_of, width_of
 from hwnn.verify.reader.usage import Expression
 
 
@@ -43,7 +43,7 @@ class Select:
             return cls(outer, width, _field_offset(select))
         if not whole.hasFixedRange:
             raise Unsupported("a string cannot be indexed in synthesis; use a packed vector")
-        declared = _declared_type(select.value).fixedRange
+        declared = whole.fixedRange
         ascending = declared.left < declared.right
         count = declared.width
         if select.kind is ExpressionKind.ElementSelect:
@@ -107,14 +107,6 @@ def word_address(builder: CellBuilder, selects: Sequence[Select]) -> Bits:
     return (*address, builder.any(tuple(outside)))
 
 
-def _declared_type(expression: Expression) -> Type:
-    """slang renumbers the bits of an element of a signed packed array, so this asks the array instead."""
-    if expression.kind is not ExpressionKind.ElementSelect:
-        return expression.type
-    element = _declared_type(expression.value).arrayElementType
-    return expression.type if element is None else element
-
-
 def _plus(builder: CellBuilder, bits: Bits, signed: bool, addend: int, least_width: int) -> Bits:
     """The sum in two's complement, wide enough not to overflow."""
     value = value_of(bits, signed)
@@ -134,7 +126,7 @@ def _part_start(
     least_width: int,
 ) -> Bits:
     """The signed position, in elements from the right, of the right end of a part of `count` elements."""
-    declared = _declared_type(select.value).fixedRange
+    declared = select.value.type.fixedRange
     ascending = declared.left < declared.right
     base = select.right if select.selectionKind is RangeSelectionKind.Simple else select.left
     to_right_end = 0

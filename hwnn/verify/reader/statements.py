@@ -83,6 +83,9 @@ class Interpreter(Evaluator):
             self.table.refuse(variable, str(error))
         self.builder.attributes = current
 
+    def note_undefined(self, cause: str) -> None:
+        self.compilation.note_undefined(self.builder.attributes, cause)
+
     def execute(self, statement: Statement) -> None:
         place = self.compilation.attributes(statement.sourceRange.start)
         self.builder.attributes = place
@@ -271,8 +274,7 @@ class Interpreter(Evaluator):
         if all(each is not target for each, _ in self._frames):
             raise HwnnError(
                 f"{self.compilation.place(statement.sourceRange.start)}this disables a block that it is not "
-                "in, "
-                "which cannot be synthesised; remove it"
+                "in, which cannot be synthesised; remove it"
             )
         for each, flag in reversed(self._frames):
             self.state.write(flag, 0, ("1",), blocking=True)
@@ -497,9 +499,9 @@ class Interpreter(Evaluator):
             changes[-1] = changes[-2]
         elif full and default is None:
             changes[-1] = None
-            self.compilation.note_undefined(place, "synthesis leaves this undefined if no branch is taken")
+            self.note_undefined("synthesis leaves this undefined if no branch is taken")
         if parallel and len(conditions) > 1 and not (tables and tables.exclusive):
-            self.compilation.note_undefined(place, "synthesis leaves this undefined if two branches overlap")
+            self.note_undefined("synthesis leaves this undefined if two branches overlap")
             self.state.merge([self._several(conditions), *conditions], [None, *changes])
         else:
             self.state.merge(conditions, changes, tables)

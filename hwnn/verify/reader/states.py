@@ -132,6 +132,8 @@ class State:
         self._path.pop()
         changes = {}
         for key, old in self._undo_logs.pop().items():
+            if key not in self.values:  # It is of a local variable that an inner branch has dropped.
+                continue
             changes[key] = self.values.pop(key)
             if old is not None:
                 self.values[key] = old
@@ -254,8 +256,7 @@ class InitialState(State):
         if variable.initial is None and not variable.is_constant:
             raise Unsupported(
                 f"an initial value reads the signal {variable.name}, which a simulator does once, "
-                "at time 0, and "
-                "synthesis cannot do; use assign or an always block"
+                "at time 0, and synthesis cannot do; use assign or an always block"
             )
         return variable.initial_bits(offset, width)
 

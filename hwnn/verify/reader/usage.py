@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pyslang.ast import (
+    ArgumentDirection,
     EdgeKind,
     ExpressionKind,
     StatementKind,
@@ -26,6 +27,7 @@ NAMES = ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue
 SELECTS = ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKind.MemberAccess
 _EDGES = EdgeKind.PosEdge, EdgeKind.NegEdge, EdgeKind.BothEdges
 CONSTANTS = SymbolKind.Parameter, SymbolKind.EnumValue, SymbolKind.Specparam
+_CHANGE_FIRST_ARGUMENT = "reverse", "sort", "rsort", "shuffle", "putc", "randomize", "$random", "$urandom"
 INCREMENTS = {
     UnaryOperator.Preincrement: 1,
     UnaryOperator.Postincrement: 1,
@@ -81,12 +83,25 @@ def writes_in(node: Node) -> list[Write]:
     """The assignments within `node` and the subroutines that it calls."""
     writes: list[Write] = []
     for body in with_subroutines(node):
-        for each in find(body, ExpressionKind.Assignment, ExpressionKind.UnaryOp):
+        for each in find(body, ExpressionKind.Assignment, ExpressionKind.UnaryOp, ExpressionKind.Call):
             if each.kind is ExpressionKind.Assignment:
                 writes += targets_of(each.left, not each.isNonBlocking)
+            elif each.kind is ExpressionKind.Call:
+                writes += [write for argument in _references(each) for write in targets_of(argument, True)]
             elif each.op in INCREMENTS:
                 writes += targets_of(each.operand, True)
     return writes
+
+
+def _references(call: Expression) -> list[Expression]:
+    """The arguments that a call can change in place. slang shows an output argument as an assignment."""
+    if call.isSystemCall:
+        return list(call.arguments)[:1] if call.subroutineName in _CHANGE_FIRST_ARGUMENT else []
+    return [
+        actual
+        for formal, actual in zip(call.subroutine.arguments, call.arguments, strict=False)
+        if formal.direction is ArgumentDirection.Ref and not formal.flags & VariableFlags.Const
+    ]
 
 
 def targets_of(target: Expression, blocking: bool) -> Iterator[Write]:

@@ -14,7 +14,7 @@ from pyslang.ast import ExpressionKind, SymbolKind
 from hwnn.errors import HwnnError
 from hwnn.verify.native.design import Attributes
 from hwnn.verify.native.lowering import MAX_MEMORY_BITS
-from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, concatenate, constant
+from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, concatenate, constant, text_of
 from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
 from hwnn.verify.reader.usage import (
     CONSTANTS,
@@ -91,7 +91,7 @@ class Variable:
         if index not in self._indices:
             return False
         position = self._indices.index(index)
-        self.set_initial(position * self.word_width, "".join(constant(value, self.word_width)))
+        self.set_initial(position * self.word_width, text_of(constant(value, self.word_width)) or "")
         return True
 
     @cached_property
@@ -134,6 +134,7 @@ class SymbolTable:
 
     def __post_init__(self) -> None:
         self._assignments: defaultdict[Symbol, _Assignments] = defaultdict(_Assignments)
+        self._names: set[str] = set()
         self._with_nets: list[Variable] = []
         self._first_nets: list[int] = []
 
@@ -169,6 +170,13 @@ class SymbolTable:
         noted = self._assignments.get(variable.symbol)
         return noted is not None and noted.computed_address
 
+    def drops_high_address_bits(self, variable: Variable) -> bool:
+        """Whether Yosys makes a memory of it, which decodes only as many address bits as its words need."""
+        if not self.has_computed_address(variable) or [each.lower for each in variable.dimensions] != [0]:
+            return False
+        noted = self._assignments[variable.symbol]
+        return not (noted.needs_registers or noted.fixed_address_with_reset)
+
     def has_both_assignments(self, variable: Variable) -> bool:
         noted = self._assignments.get(variable.symbol)
         return noted is not None and noted.blocking and noted.nonblocking
@@ -179,7 +187,11 @@ class SymbolTable:
 
     def declare(self, symbol: Symbol) -> Variable:
         """A variable that lasts as long as the module."""
-        variable = self._variable(symbol, self.name_of(symbol))
+        name = self.name_of(symbol)
+        if name in self._names:  # Unnamed blocks add nothing to a hierarchical name.
+            name = f"{name}#{len(self._names)}"
+        self._names.add(name)
+        variable = self._variable(symbol, name)
         noted = self._assignments.get(symbol)
         variable.is_constant = symbol.kind in CONSTANTS or (
             noted is None and symbol.kind is not SymbolKind.Net

@@ -27,10 +27,13 @@ _PRAGMA = rf"(?:{'|'.join(PRAGMA_PREFIXES)})\s+(?:{'|'.join(PRAGMA_REGIONS)})"
 _OTHER_TOOLS = {
     Tool(
         "a simulator", (), synthesises=False
-    ): rf"`(?:ifn?def|elsif)\b[^\n]*\bSYNTHESIS\b|`SYNTHESIS\b|{_PRAGMA}",
-    **{Tool(name, (macro,), False): rf"`[^\n]*\b{macro}\b" for macro, name in _SIMULATOR_MACROS.items()},
+    ): rf"`(?:ifn?def|elsif)\b\s*[^\n]*\bSYNTHESIS\b|`SYNTHESIS\b|{_PRAGMA}",
     **{
-        Tool(name, ("SYNTHESIS", macro), True): rf"`[^\n]*\b{macro}\b"
+        Tool(name, (macro,), False): rf"`[^\n]*(?:def\s+|elsif\s+|\b){macro}\b"
+        for macro, name in _SIMULATOR_MACROS.items()
+    },
+    **{
+        Tool(name, ("SYNTHESIS", macro), True): rf"`[^\n]*(?:def\s+|elsif\s+|\b){macro}\b"
         for macro, name in _SYNTHESIS_MACROS.items()
     },
 }

@@ -45,7 +45,7 @@ CASES = {
         ),
     ),
     "an element of a signed packed array": (
-        "logic signed [5:4][0:3] p; assign p = {a, b}; assign y = {p[4][0], p[5][3]};",
+        "logic signed [5:4][3:0] p; assign p = {a, b}; assign y = {p[4][3], p[5][0]};",
         lambda a, b: b // 8 * 2 + a % 2,
     ),
     "a write to a computed part": (
@@ -60,6 +60,22 @@ CASES = {
         "always_comb begin y = 0; for (int i = 0; i < 4; i++) begin "
         "if (b[i]) break; if (!a[i]) continue; y += 1 << i; end end",
         lambda a, b: a & (b & -b) - 1,
+    ),
+    "a declaration in a loop that can be left": (
+        "function automatic int f(logic [3:0] p, q); for (int i = 0; i < 4; i++) for (int j = 0; j < 2; j++) "
+        "if (p[i] && q[j]) return 2 * i + j; return 9; endfunction assign y = f(a, b);",
+        lambda a, b: next((2 * i + j for i in range(4) for j in range(2) if a >> i & b >> j & 1), 9),
+    ),
+    "an argument by reference": (
+        "logic [7:0] t = 0; task automatic load(ref logic [7:0] r); r = a; endtask "
+        "always @(posedge clk) load(t); assign y = t;",
+        lambda a, b: a,
+    ),
+    "one name in two unnamed blocks": (
+        "logic [7:0] p, q; assign y = p + 2 * q; "
+        "always_ff @(posedge clk) begin static logic [7:0] m [2]; m[rst] <= a; p <= m[0]; end "
+        "always_ff @(posedge clk) begin static logic [7:0] m [2]; m[rst] <= b; q <= m[0]; end",
+        lambda a, b: a + 2 * b,
     ),
     "disable": (
         "integer i; always @* begin : search y = 9; for (i = 3; i >= 0; i = i - 1) "

@@ -39,6 +39,11 @@ REFUSED = {
     "function [7:0] f(input [3:0] n); f = n ? f(n - 1) + n : 0; endfunction assign y = f(2);": "calls itself",
     "always @* begin y = a + b; // Synthesis Translate_Off\ny = 0; end": "this spelling",
     "always @* begin y = 0; y[0:3] = a; end": "reversed",
+    "byte m [2]; always_comb begin m = '{a, b}; m.reverse(); y = m[0]; end": "ignores reverse",
+    "byte m [2], k; always_comb begin m = '{a, b}; k = 0; m[k++] += a; y = m[0]; end": "how often",
+    "wire #1 copy; assign copy = clk; always @(posedge copy) y <= a + b;": "copy of the clock",
+    "`ifdef\nSYNTHESIS assign y = a + b; `else assign y = a; `endif": "gives a simulator different logic",
+    "localparam logic signed [1:0][0:3] P = 8'h8c; assign y = P[0][0];": "signed packed array",
     "always @* y = a + $random;": r"\$random",
     "real r; always @* begin r = a * 0.5; y = r; end": "real arithmetic on a signal",
     "reg [1:0] k; always @* begin y = 0; for (k = 0; k < 4; k++) y += a[k]; end": "never ends",
@@ -66,6 +71,7 @@ HARMLESS = [
     "integer i; reg [3:0] t; always @(posedge clk) for (i = 0; i < 4; i++) t[i] <= a[i]; "
     "always @(posedge clk) for (i = 0; i < 1; i++) y <= t + b;",
     "reg t; initial begin #0 t = 0; end always @(posedge clk) t <= t; assign y = a + b + t;",
+    "reg [7:0] m [0:1]; wire [3:0] at = {3'd0, rst}; always @(posedge clk) m[at] <= a + b; assign y = m[0];",
     "reg t; initial t <= 0; assign y = a + b + t;",
     "assign y = a + b + (a === b) - (a == b);",
     f'{SUM} always @(posedge clk) begin assert (a !== 4\'bx) else $fatal(1, "x"); '
@@ -80,6 +86,9 @@ HARMLESS = [
     "always_comb unique case (1'b1) a < b: y = b + a; a >= b: y = a + b; endcase",
 ]
 UNDEFINED = [
+    "reg [7:0] m [0:1]; always @(posedge clk) m[rst ? 2'd0 : 2'd2] <= a + b; assign y = m[0];",
+    "reg [7:0] m [0:1]; always @(posedge clk) if (rst) m[0] <= a + b; else m[{!rst, a[0]}] <= 0; "
+    "assign y = m[0];",
     "always_comb begin y = a + b; unique case (a) 0: y = b; endcase end",
     "always @* begin y = a + b; case (a) // synopsys full_case\n0: y = b; endcase end",
     "always_comb unique if (a[0]) y = a + b; else if (a[1]) y = b + a; else y = a + b;",
