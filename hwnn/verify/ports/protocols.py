@@ -130,7 +130,7 @@ class StartDone(PortProtocol):
 
     name = "start-done"
     required = ("clk", "rst", *DATA)
-    optional = ("i_valid", "i_ready", "i_last", "o_valid", "o_last")
+    optional = ("i_valid", "i_ready", "i_last", "o_valid", "o_last", "o_keep")
     messages: ClassVar[dict[str, str]] = {
         "stale": "o_valid is high, but nothing has been started since the reset",
         "extra": "an extra answer: with no new start, o_valid rose again or o_data changed under it",

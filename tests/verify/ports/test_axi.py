@@ -4,7 +4,7 @@ import pytest
 
 import hwnn
 from hwnn import Dense, Linear, Network
-from tests.verify.ports.designs import PAIR, write
+from tests.verify.ports.designs import PAIR, check, write
 from tests.verify.tiny import edited
 
 INTERFACES = """interface axis (input logic aclk, aresetn);
@@ -127,3 +127,9 @@ def test_tkeep_is_checked_in_each_beat(tmp_path):
     assert hwnn.check(TRIPLE, hdl=write(tmp_path, TWO_BEATS), **options)
     wrong = write(tmp_path, edited({"{step == 1, 1'b1}": "1"}, TWO_BEATS))
     assert "m_tkeep[1] must be high" in hwnn.check(TRIPLE, hdl=wrong, **options).failure.message
+
+
+@pytest.mark.parametrize("handshake", ["valid", "start-done"])
+def test_tkeep_is_checked_under_any_handshake(handshake, tmp_path):
+    changes = {" input res_TREADY,": "", " && res_TREADY": "", "res_TKEEP = 1": "res_TKEEP = 0"}
+    assert "res_TKEEP must be high" in check(tmp_path, "axi", changes, handshake=handshake).failure.message
