@@ -133,7 +133,9 @@ class Subject:
 
     def benched_sources(self) -> Sources:
         """The design with its bench, for other simulators."""
-        return self.sources.plus(self._bench(self.top, self.sources.parameters), "hwnn's bench")
+        # The Verilog that GHDL makes of VHDL is a netlist, and no file of the user's.
+        parameters = self.sources.parameters if self.sources.paths else None
+        return self.sources.plus(self._bench(self.top, parameters), "hwnn's bench")
 
     def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
         contract, beats = self.contract, self.contract.inputs
