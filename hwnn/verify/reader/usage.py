@@ -55,7 +55,12 @@ def named_symbol(expression: Expression) -> Symbol:
 def find(node: Node, *kinds: Any) -> list[Any]:
     """The nodes of these kinds within `node`."""
     found: list[Any] = []
-    node.visit(lookup_table=dict.fromkeys(kinds, found.append))
+    declarations: list[Statement] = []
+    actions = dict.fromkeys(kinds, found.append)
+    node.visit(lookup_table=actions | {StatementKind.VariableDeclaration: declarations.append})
+    for each in declarations:  # slang does not visit their initialisers.
+        if each.symbol.initializer is not None:
+            each.symbol.initializer.visit(lookup_table=actions)
     return found
 
 

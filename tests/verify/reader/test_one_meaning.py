@@ -72,6 +72,7 @@ HARMLESS = [
     "always @(posedge clk) for (i = 0; i < 1; i++) y <= t + b;",
     "reg t; initial begin #0 t = 0; end always @(posedge clk) t <= t; assign y = a + b + t;",
     "reg [7:0] m [0:1]; wire [3:0] at = {3'd0, rst}; always @(posedge clk) m[at] <= a + b; assign y = m[0];",
+    "function automatic int f(); int t = a + b; return t; endfunction always_comb y = f();",
     "reg t; initial t <= 0; assign y = a + b + t;",
     "assign y = a + b + (a === b) - (a == b);",
     f'{SUM} always @(posedge clk) begin assert (a !== 4\'bx) else $fatal(1, "x"); '
