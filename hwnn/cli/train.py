@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_hidden(parser)
     parser.add_argument(
-        "--feedback", type=int, metavar="N", help="rows are a time series; hear N past inputs and outputs"
+        "--feedback", type=int, metavar="N", help="rows are a time series; use N past inputs and outputs"
     )
     parser.add_argument("--board", metavar="B", help="make it fit this board; `hwnn boards` lists them")
     parser.add_argument(

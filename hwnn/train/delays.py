@@ -1,4 +1,4 @@
-"""A table in order of time, made ready for a network that hears its own past."""
+"""A table in order of time, made ready for a network whose inputs include its past outputs."""
 
 from dataclasses import dataclass, replace
 

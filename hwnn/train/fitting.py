@@ -67,7 +67,7 @@ def fit(
     "grossberg", "competitive", "fuzzy", "rbf" or "reward". `hidden` gives the hidden layers' sizes (0 for
     no such layer), and `activation` is "relu", "sigmoid" or "tanh". What is left out is chosen from the data.
     The "reward" rule can learn from `reward(row, action)` alone; `actions` is a list of them, or a number.
-    With `feedback`, the rows are a time series, and the network hears so many past inputs and outputs.
+    With `feedback`, the rows are a time series, and the network takes so many past inputs and outputs.
     With a `board`, as `build` takes it, the network fits there with all its weights in the bitstream.
     With `max_cells`, it is the best found whose combinational iCE40 core fits in so many logic cells.
     `sweep` adds the `frontier` of smaller networks, which is saved in a folder beside `output`.
