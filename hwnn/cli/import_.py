@@ -10,7 +10,7 @@ from hwnn.text import shell_quote
 
 _FACTS = (
     "agreement max_error accuracy source_accuracy rmse source_rmse baseline rows loss max_loss passed "
-    "kind_of_rows extra_rows tied_rows scored_rows clamped weights cells warnings notes"
+    "class_limit kind_of_rows extra_rows tied_rows scored_rows clamped weights cells warnings notes"
 )
 
 

@@ -1,7 +1,7 @@
 """How far a network is from the source model: quick estimates for the search, and the figure that decides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert import samples as sampling
+from hwnn.convert.bounds import Interval
 from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks, matrix
 from hwnn.convert.stages import Reals, Stage, has_quantiser, run
 from hwnn.convert.task import Task
@@ -19,6 +20,8 @@ from hwnn.spec import Network
 
 # One class may lose this many times the share of its rows that `max_loss` allows of all rows.
 CLASS_FACTOR = 5
+# A class is lost if more of its rows than this change.
+_LOST_SHARE = 0.5
 # A class with fewer rows gets this many more made up near its own.
 _ROWS_PER_CLASS = 400
 # No output's range counts as less than this share of its size, as float32 rounding would then decide.
@@ -29,13 +32,17 @@ _FLOAT32_STEP = 2.0**-23
 _LEAST_TOLERANCE = 1e-6
 # If more rows than this change, the cause is not float32 rounding at a threshold.
 _MOST_TIED = 0.05
+_PRODUCTS_PER_PROBE = 2**28
 _GENERATIONS = 12
 _PARENTS = 128
 _CHILDREN = 8
 
 
 class Agreement(NamedTuple):
-    """The `loss` on some `rows` of the table, and on `extra_rows` more within the input range."""
+    """The `loss` on the table's `rows`, and on `extra_rows` more within the input range.
+
+    If one class fails where the average would pass, the rows are its own, and have lost over `class_limit`.
+    """
 
     loss: float
     rows: int
@@ -43,6 +50,7 @@ class Agreement(NamedTuple):
     extra_rows: int = 0
     max_error: float | None = None
     tied_rows: int = 0
+    class_limit: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +94,7 @@ class Check(ABC):
         self._samples = samples
         self._rng = rng
         self._kind = "made-up rows" if samples.made_up else "rows"
+        self._count = self._probe_count()
         self._made_up: list[Cases] = []
         ranges = np.ones_like(samples.answers) if task.classes else self._add_value_cases()
         self._table = Cases(samples.table_fields(samples.rows), samples.answers, ranges)
@@ -96,8 +105,11 @@ class Check(ABC):
             self._probes = Cases(fields, samples.answers[self._probed], ranges[self._probed])
 
     @abstractmethod
-    def estimates(self, network: Network) -> Reals:
-        """Losses on a sample of the table and on made-up rows, each to be compared with the limit."""
+    def estimates(self, network: Network) -> Iterator[float]:
+        """Losses on a sample of the table and on made-up rows, each to be compared with the limit.
+
+        Each is computed when it is asked for, so a network that fails early costs less.
+        """
 
     @abstractmethod
     def on_table(self, network: Network) -> Agreement:
@@ -107,15 +119,22 @@ class Check(ABC):
         """The figure that decides."""
         return self.on_table(network)
 
-    def lost_class(self, network: Network) -> Agreement | None:
-        """The figure of a class that keeps under half of its rows, if there is one."""
-        return None
+    def of_imitation(self, network: Network) -> Agreement:
+        """The figure of a network that may lose any share of the rows, but no whole class."""
+        return self.on_table(network)
+
+    @abstractmethod
+    def add_extremes(self, rows: Reals) -> None:
+        """Take in rows that drive neurons to their extremes, as no other row may make some neuron fire."""
+
+    def _probe_count(self) -> int:
+        return sampling.PROBE_ROWS
 
     def _choose_probes(self) -> NDArray[np.intp]:
         """Positions among the usable rows. Those with a stray value come first."""
         order = self._rng.permutation(len(self._samples.rows))
         strays_first = order[np.argsort(self._samples.ordinary[order], kind="stable")]
-        return np.sort(strays_first[: sampling.PROBE_ROWS])
+        return np.sort(strays_first[: self._count])
 
     def _cases(self, rows: Reals, ranges: Any = 1) -> Cases:
         return Cases(self._samples.fields(rows), self._task.answers(rows), ranges)
@@ -127,9 +146,10 @@ class Check(ABC):
         range does not enlarge.
         """
         samples = self._samples
-        uniform = self._cases(samples.uniform(sampling.PROBE_ROWS, self._rng))
-        extreme = self._cases(samples.extreme(sampling.PROBE_ROWS // 2, self._rng))
+        uniform = self._cases(samples.uniform(self._count, self._rng))
+        extreme = self._cases(samples.extreme(self._count // 2, self._rng))
         answers = uniform.expected if samples.made_up else np.vstack([uniform.expected, samples.answers])
+        self._outputs = Interval(answers.min(axis=0), answers.max(axis=0))
         # Some outputs, such as an alarm, move only near the ends of the range.
         near_the_ends = _EXTREME_SHARE * _range_of(extreme.expected, 0)
         ranges = np.maximum(_range_of(answers, 0), near_the_ends)
@@ -140,7 +160,7 @@ class Check(ABC):
             own_range = _range_of(samples.answers[samples.ordinary], self._whole_range)
         self._made_up = [replace(each, ranges=self._whole_range) for each in (uniform, extreme)]
         if len(ordinary) < sampling.PROBE_ROWS:
-            starts = self._rng.choice(ordinary, sampling.PROBE_ROWS // 2)
+            starts = self._rng.choice(ordinary, self._count // 2)
             self._made_up.append(self._cases(samples.interpolated(starts, self._rng), own_range))
         return np.where(samples.ordinary[:, None], own_range, self._whole_range)
 
@@ -150,10 +170,22 @@ class LargestError(Check):
 
     # The search for worst-case inputs usually finds about this much more than the probes show.
     aim = 0.75
+    _extremes: Reals | tuple[()] = ()
 
-    def estimates(self, network: Network) -> Reals:
+    def estimates(self, network: Network) -> Iterator[float]:
         model = Model(network)
-        return np.array([each.errors(model).max() for each in (self._probes, *self._made_up)])
+        for cases in *reversed(self._made_up), self._probes:  # The latest are the hardest, and the fewest.
+            yield float(cases.errors(model).max())
+
+    def add_extremes(self, rows: Reals) -> None:
+        self._extremes = self._samples.valid(rows)
+        self._made_up.append(self._searched(self._extremes, self._task.answers(self._extremes)))
+
+    def _searched(self, rows: Reals, expected: Reals) -> Cases:
+        """A search can take an output beyond its range on random rows. The range then reaches to there."""
+        low, high = self._outputs
+        ranges = np.maximum(self._whole_range, np.maximum(expected - low, high - expected))
+        return Cases(self._samples.fields(rows), expected, ranges)
 
     def on_table(self, network: Network) -> Agreement:
         return self._worst_of(Model(network), [])
@@ -161,11 +193,17 @@ class LargestError(Check):
     def agreement(self, network: Network) -> Agreement:
         """Worst-case inputs that fail the network join the made-up rows, so later estimates see them."""
         model = Model(network)
-        worst = self._cases(self._worst_inputs(model), self._whole_range)
+        rows = self._worst_inputs(model)
+        worst = self._searched(rows, self._task.answers(rows))
         agreement = self._worst_of(model, [*self._made_up, worst])
         if agreement.loss > self.limit:
             self._made_up.append(worst)
         return agreement
+
+    def _probe_count(self) -> int:
+        """The largest error grows only slowly with the number of rows, so a large model gets fewer."""
+        weights = sum(stage.weights.size for stage in self._stages)
+        return int(np.clip(_PRODUCTS_PER_PROBE // weights, sampling.PROBE_ROWS // 5, sampling.PROBE_ROWS))
 
     def _worst_of(self, model: Model, extra: Sequence[Cases]) -> Agreement:
         loss = 0.0
@@ -184,11 +222,10 @@ class LargestError(Check):
         rng = self._rng
         errors = np.empty(0)
         parents = np.empty((0, len(inputs.low)))
-        children = np.vstack(
-            [samples.uniform(_PARENTS * _CHILDREN, rng), samples.extreme(_PARENTS * _CHILDREN, rng)]
-        )
+        count = _PARENTS * _CHILDREN
+        children = np.vstack([samples.uniform(count, rng), samples.extreme(count, rng), *self._extremes])
         for _ in range(_GENERATIONS):
-            cases = Cases(samples.fields(children), run(self._stages, children), self._whole_range)
+            cases = self._searched(children, run(self._stages, children))
             errors = np.concatenate([errors, cases.errors(model)])
             worst = np.argsort(errors)[-_PARENTS:]
             parents = np.vstack([parents, children])[worst]
@@ -219,16 +256,26 @@ class ChangedRows(Check):
         if task.classes:
             self._add_class_cases()
 
-    def estimates(self, network: Network) -> Reals:
+    def estimates(self, network: Network) -> Iterator[float]:
         model = Model(network)
         # The probes of a classifier are the rows that can change, so they count as shares of all rows.
         population = self._table if self._task.classes else self._probes
-        losses = []
         for cases, whole in (self._probes, population), *((each, each) for each in self._made_up):
             changed = cases.errors(model) > self._tolerance
             shares = self._counts(cases.expected[changed]) / np.maximum(self._counts(whole.expected), 1)
-            losses += [changed.sum() / len(whole.expected), shares.max() / CLASS_FACTOR]
-        return np.array(losses)
+            yield float(changed.sum() / len(whole.expected))
+            yield float(shares.max() / CLASS_FACTOR)
+
+    def add_extremes(self, rows: Reals) -> None:
+        """A class that no row of the table has must keep the one of these that it wins by most."""
+        if not self._task.classes:
+            return
+        rows = self._samples.valid(rows)
+        rows = rows[np.argsort(-self._margins(rows))]
+        winners, clearest = np.unique(run(self._stages, rows).argmax(axis=1), return_index=True)
+        is_absent = self._counts(self._table.expected)[winners] == 0
+        if is_absent.any():
+            self._made_up.append(self._cases(rows[clearest[is_absent]]))
 
     def on_table(self, network: Network) -> Agreement:
         return self._compare(network)[0]
@@ -236,11 +283,12 @@ class ChangedRows(Check):
     def agreement(self, network: Network) -> Agreement:
         overall, worst_class = self._compare(network)
         hides_a_class = overall.loss <= self.limit and worst_class.loss > CLASS_FACTOR * self.limit
-        return worst_class if hides_a_class else overall
+        return worst_class._replace(class_limit=CLASS_FACTOR * self.limit) if hides_a_class else overall
 
-    def lost_class(self, network: Network) -> Agreement | None:
-        worst_class = self._compare(network)[1]
-        return worst_class if worst_class.loss > 0.5 else None
+    def of_imitation(self, network: Network) -> Agreement:
+        overall, worst_class = self._compare(network)
+        is_lost = self._task.classes and worst_class.loss > _LOST_SHARE
+        return worst_class._replace(class_limit=_LOST_SHARE) if is_lost else overall
 
     def _compare(self, network: Network) -> tuple[Agreement, Agreement]:
         """The loss on all rows, and on those of the class that loses most."""
@@ -318,7 +366,10 @@ class ChangedRows(Check):
 def check_for(
     task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
 ) -> Check:
-    jumps = task.classes or has_quantiser(stages)
+    # The levels of an input of whole numbers round nothing.
+    first = task.source.stages[0]
+    takes_levels = task.source.whole and first.elementwise and (first.weights == 1).all()
+    jumps = task.classes or has_quantiser(stages[1:] if takes_levels else stages)
     kind = ChangedRows if jumps else LargestError
     return kind(task, stages, samples, limit, rng)
 

@@ -83,7 +83,8 @@ class Assembler:
             sums, stage = (self._quantised and _whole_sums(stage, feed)) or (None, stage)
             feed = _through(sums, feed)
             layer, gain, shift = self._layer(index, stage, feed, widths)
-            feed = _through(layer, feed)
+            if index < len(self._stages) - 1:
+                feed = _through(layer, feed)
             layers += _merged(sums, layer) if sums and layer else filter(None, (sums, layer))
         if not layers:
             passing: Any = np.eye(len(formats))

@@ -12,7 +12,7 @@ from hwnn.convert import options, tuning
 from hwnn.convert import samples as sampling
 from hwnn.convert.agreement import Agreement, Check, check_for
 from hwnn.convert.assembly import Assembler
-from hwnn.convert.bounds import Interval, sum_ranges
+from hwnn.convert.bounds import Interval, find_bounds
 from hwnn.convert.doubts import doubt_of_answers, doubt_of_ranges
 from hwnn.convert.preparing import find_fields, prepare
 from hwnn.convert.pruning import without_dead_classes, without_dead_neurons
@@ -30,7 +30,6 @@ from hwnn.progress import step
 from hwnn.spec import Network, save
 from hwnn.train.labels import LabelChoice
 from hwnn.train.options import checked_cells, checked_output, checked_task, listed
-from hwnn.train.pruning import train_for_size
 from hwnn.train.reporting import shape
 
 log = logging.getLogger(__name__)
@@ -70,14 +69,17 @@ def import_model(
     (low, high). Each of the three is for all inputs, or a list. `label` and `task` are as in `fit`, and
     `classes` names the outputs. `max_loss` is the disagreement allowed, 0.003 by default. `fine_tune` trains
     for narrower formats, and `max_cells` trains a new network of at most that size to imitate the model.
+    Without `max_loss`, that fails only if it loses a class.
     """
     task = checked_task(task)
-    limit, names = options.loss_limit(max_loss), None if classes is None else listed(classes)
+    limit = options.loss_limit(max_loss)
+    names = None if classes is None else listed(classes)
     options.check_paths(model)
-    _check_options(data, input_range, max_loss, fine_tune, max_cells)
+    _check_options(data, input_range, fine_tune, max_cells)
     check_seed(seed)
     check_not_input(output, *options.model_paths(model))
-    name, rng = checked_output(() if data is None else data, name, output, force), np.random.default_rng(seed)
+    name = checked_output(() if data is None else data, name, output, force)
+    rng = np.random.default_rng(seed)
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
@@ -100,37 +102,28 @@ def import_model(
         check = check_for(job, stages, samples, limit, rng)
         cells = None
         if max_cells is not None:
-            teacher = tuning.teacher_outputs(stages, samples.problem)
-            trained = train_for_size(samples.problem, name, int(max_cells), rng, teacher=teacher)
+            trained = tuning.imitation(stages, samples, name, int(max_cells), seed, rng)
             network = trained.network
             cells = trained.cells
-            agreement = check.on_table(network)
-            if lost := check.lost_class(network):
-                warnings.append(
-                    f"The network agrees on only {1 - lost.loss:.0%} of the {lost.rows:,} "
-                    f"{lost.kind_of_rows}. Raise --max-cells, or leave it out."
-                )
+            agreement = check.of_imitation(network) if max_loss is None else check.agreement(network)
         else:
             lossless = max_loss is None and _can_be_exact(stages, job)
             network, agreement = _rounded(job, samples, check, name, rng, lossless=lossless, tune=fine_tune)
         result = _result(network, agreement, job, samples, warnings, labelled=bool(labels))
-    result = replace(result, max_loss=limit if cells is None else None, cells=cells, notes=tuple(notes))
+    has_limit = cells is None or max_loss is not None
+    result = replace(result, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes))
     if output is not None and result.passed:
         save(network, output, force=force)
     return result
 
 
-def _check_options(
-    data: Any, input_range: Any, max_loss: Any, fine_tune: bool, max_cells: int | None
-) -> None:
+def _check_options(data: Any, input_range: Any, fine_tune: bool, max_cells: int | None) -> None:
     if data is None and input_range is None:
         raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
     if max_cells is not None:
         checked_cells(max_cells)
-        if fine_tune or max_loss is not None:
-            raise HwnnError(
-                "--max-cells trains the best network of that size; leave out --max-loss and --fine-tune"
-            )
+        if fine_tune:
+            raise HwnnError("--max-cells trains the best network of that size; leave out --fine-tune")
 
 
 def _made_up_table(
@@ -166,7 +159,9 @@ def _rounded(
         tuning.check_tunable(stages)
     near = samples.interpolated(rng.choice(samples.rows, _SEARCH_STARTS // 2), rng)
     starts = np.vstack([near, samples.extreme(_SEARCH_STARTS // 2, rng)])
-    stages, ranges = without_dead_neurons(stages, sum_ranges(stages, samples.input_range, starts, rng))
+    bounds = find_bounds(stages, samples.input_range, starts, rng)
+    check.add_extremes(bounds.extreme_rows)
+    stages, ranges = without_dead_neurons(stages, bounds.ranges)
     if task.classes and not task.source.quantised:
         stages = [*stages[:-1], without_dead_classes(stages[-1], ranges[-1])]
     assembler = Assembler(stages, ranges, samples, name, rng, quantised=task.source.quantised)

@@ -20,7 +20,8 @@ class ImportResult(Illustrated):
     range, on those rows and on `extra_rows` more within the input range; `max_error` is in their units.
     For values that pass through a quantiser, it is the share of the rows with an error above `max_loss`,
     but for the `tied_rows`, which the source's own float32 rounding decides.
-    If the average would hide a lost class, the figure is that class's, and `kind_of_rows` names it.
+    If the average would hide a lost class, the figure is that class's: `kind_of_rows` names it, and it has
+    lost more than `class_limit`.
 
     With labels there are `accuracy` or `rmse` on the `scored_rows`, the `source_` model's, and the `baseline`
     of the commonest class or the mean. `clamped` counts values beyond a stated range. `notes` say what was
@@ -34,6 +35,7 @@ class ImportResult(Illustrated):
     extra_rows: int = 0
     tied_rows: int = 0
     max_loss: float | None = None
+    class_limit: float | None = None
     clamped: int = 0
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -52,7 +54,11 @@ class ImportResult(Illustrated):
 
     @property
     def passed(self) -> bool:
-        return self.max_loss is None or self.loss <= self.max_loss
+        return self._limit is None or self.loss <= self._limit
+
+    @property
+    def _limit(self) -> float | None:
+        return self.max_loss if self.class_limit is None else self.class_limit
 
     @property
     def weights(self) -> int:
@@ -95,14 +101,18 @@ class ImportResult(Illustrated):
         if self.cells is not None:
             lines += ["", f"It takes {self.cells:,} logic cells on ice40, as a combinational core."]
         lines += [f"\nWarning: {each}" for each in self.warnings]
-        if self.max_loss is not None and not self.passed:
-            remedy = (
-                "Widen --input-range"
-                if self.clamped
-                else "Raise it, or check --input-scale and --input-range"
-            )
-            lines.append(
-                f"\nFAILED: even the widest formats disagree by {100 * self.loss:.3g}% on those rows, and "
-                f"--max-loss allows {100 * self.max_loss:.3g}%. {remedy}."
-            )
+        if self._limit is not None and not self.passed:
+            lines.append(f"\nFAILED: {self._failure(self._limit)}.")
         return "\n".join(lines)
+
+    def _failure(self, limit: float) -> str:
+        if self.cells is None:
+            subject = "even the widest formats disagree"
+            remedy = "Raise --max-loss, or check --input-scale and --input-range"
+        else:
+            subject = "the network disagrees"
+            remedy = "Raise --max-cells or --max-loss"
+        if self.clamped:
+            remedy = "Widen --input-range"
+        rule = "--max-loss allows" if self.class_limit is None else "a class may lose"
+        return f"{subject} by {100 * self.loss:.3g}% on those rows, and {rule} {100 * limit:.3g}%. {remedy}"

@@ -3,7 +3,8 @@
 import logging
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -49,50 +50,59 @@ class _Search:
         self._widest = assembler.network(asked)
         self._asked = list(asked)
         self.parts = _by_cost(self._asked, stages)
-        self.least = check.estimates(self._widest)
-        self._estimated = {tuple(asked.values()): self.least}
+        self.least = np.fromiter(check.estimates(self._widest), float)
 
     def run(self, *, lossless: bool) -> tuple[Network, Agreement]:
         """Narrow by the estimates. If the full check then finds more, try again with a lower aim."""
         check = self._check
         aim = 0 if lossless else check.aim * check.limit
-        fallback = None
-        if not self.parts or self.least[0] > check.limit:
-            return self._widest, check.agreement(self._widest)
-        for _ in range(_ROUNDS):
-            network = self._assembler.network(self._narrowed(np.maximum(aim, self.least)))
+        widths = None
+        for _ in range(_ROUNDS if self.parts else 0):
+            if self.least.max() > check.limit and self._widest_agreement.loss > check.limit:
+                break
+            widths = self._narrowed(np.maximum(aim, self.least), widths)
+            network = self._assembler.network(widths)
             agreement = check.agreement(network)
             if agreement.loss <= check.limit:
                 return network, agreement
-            fallback = fallback or check.agreement(self._widest)
-            if fallback.loss > check.limit:
-                break
             aim *= 0.95 * max(check.limit / agreement.loss, 0.75)
-            self._estimated.clear()
-            self.least = check.estimates(self._widest)
-        return self._widest, fallback or agreement
+            self.least = np.fromiter(check.estimates(self._widest), float)
+        return self._widest, self._widest_agreement
 
-    def _estimates(self, widths: Widths) -> Reals:
-        key = tuple(widths.values())
-        if key not in self._estimated:
-            self._estimated[key] = self._check.estimates(self._assembler.network(widths))
-        return self._estimated[key]
+    @cached_property
+    def _widest_agreement(self) -> Agreement:
+        return self._check.agreement(self._widest)
 
-    def _narrowed(self, allowed: Reals) -> Widths:
+    def _narrowed(self, allowed: Reals, failed: Widths | None) -> Widths:
+        """Widths whose estimates are within `allowed`. If some have `failed`, it starts just above those."""
+
+        @cache
+        def keeps_at(bits: tuple[int, ...]) -> bool:
+            network = self._assembler.network(dict(zip(self._asked, bits, strict=True)))
+            losses = zip(self._check.estimates(network), allowed, strict=True)
+            return all(loss <= most for loss, most in losses)
+
         def keeps(widths: Widths) -> bool:
-            return bool((self._estimates(widths) <= allowed).all())
+            return keeps_at(tuple(widths.values()))
 
         def everywhere(bits: int) -> Widths:
             return dict.fromkeys(self._asked, min(bits, self._top))
 
+        if failed:
+            wider = {part: min(bits + 1, self._top) for part, bits in failed.items()}
+            if keeps(wider):
+                return self._each_narrowed(wider, keeps, strides=[1])
         bits = bisect_left(range(self._top), True, 2, key=lambda each: keeps(everywhere(each)))
         log.info("  %d bits everywhere keep the model's answers; narrowing each part", bits)
         # A spare bit in the cheap parts lets the costly ones, which go first, be narrower.
         widths = everywhere(bits + 1 if keeps(everywhere(bits + 1)) else bits)
+        # Steps of two bits save attempts where a part needs far less than the others.
+        return self._each_narrowed(widths, keeps, strides=[2, 1])
+
+    def _each_narrowed(self, widths: Widths, keeps: Callable[[Widths], bool], strides: list[int]) -> Widths:
         for group in self.parts:
             fewest = 1 if group[0][0] == "inputs" else 2
-            # Steps of two bits save attempts where a part needs far less than the others.
-            for stride in 2, 1:
+            for stride in strides:
                 while widths[group[0]] - stride >= fewest:
                     narrower = widths | dict.fromkeys(group, widths[group[0]] - stride)
                     if not keeps(narrower):

@@ -1,5 +1,6 @@
 """Training with the source model as the teacher: for narrower formats, or for a number of cells."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Sequence
@@ -18,10 +19,13 @@ from hwnn.spec import Format, Linear, Network, Relu
 from hwnn.spec.encoding import offsets_and_scales
 from hwnn.spec.formats import MAX_WIDTH
 from hwnn.train.backprop import Perceptrons, softmax
+from hwnn.train.balancing import with_class_weights
 from hwnn.train.narrowing import fine_tune
 from hwnn.train.problem import Problem
+from hwnn.train.pruning import train_for_size
 from hwnn.train.quantise import NARROWEST, Widths, as_network, quantised
 from hwnn.train.reporting import neuron_layers
+from hwnn.train.result import TrainingResult
 from hwnn.train.scaling import Floats
 from hwnn.train.sizing import Search
 
@@ -32,13 +36,30 @@ _MADE_UP_ROWS = 4000
 _LOGIT_SPREAD = 8
 
 
-def teacher_outputs(stages: Sequence[Stage], problem: Problem) -> Floats:
+def imitation(
+    stages: Sequence[Stage], samples: Samples, name: str, max_cells: int, seed: int, rng: np.random.Generator
+) -> TrainingResult:
+    """A new network of at most `max_cells`. Classes that the source seldom gives count for more."""
+    problem = samples.problem
+    if problem.classes:
+        answers = np.zeros_like(problem.truth)
+        answers[samples.rows] = samples.answers
+        # The source answers rows with no label too.
+        training = np.setdiff1d(samples.rows, problem.held_out)
+        problem = with_class_weights(dataclasses.replace(problem, truth=answers, training=training), seed)
+    return train_for_size(problem, name, max_cells, rng, teacher=_teacher_outputs(stages, problem))
+
+
+def _teacher_outputs(stages: Sequence[Stage], problem: Problem) -> Floats:
     """The model's outputs for every row, in the form of the problem's targets."""
     outputs = in_blocks(lambda rows: run(stages, rows), problem.fields, np.arange(len(problem.truth)))
     if not problem.classes:
         return problem.scaled(outputs)
     outputs -= outputs.mean(axis=1, keepdims=True)
-    spread = outputs[problem.training].std() or 1
+    scores = np.sort(outputs[problem.training], axis=1)
+    lead = np.sqrt(np.mean((scores[:, -1] - scores[:, -2]) ** 2))
+    # A class that is nearly always far behind must not shrink the differences between the others.
+    spread = min(scores.std(), lead) or 1
     return np.asarray(outputs * np.clip(spread, _LOGIT_SPREAD / 4, _LOGIT_SPREAD) / spread, np.float32)
 
 
@@ -57,7 +78,7 @@ def fine_tuned(
     """A network with narrower weights than `start` that keeps the model's answers, if training finds one."""
     problem = samples.problem
     best = None
-    allowed = np.maximum(check.limit, check.estimates(start))
+    allowed = np.maximum(check.limit, list(check.estimates(start)))
     teacher = _as_perceptrons(stages, problem)
     lessons = problem.inputs[problem.training]
     if len(lessons) < 2 * _MADE_UP_ROWS:
@@ -78,7 +99,7 @@ def fine_tuned(
             network = _without_clamping(as_network(net, problem, start.name, narrower.inputs))
             agreement = check.agreement(network)
             log.info("  fine-tuned with %d-bit %s: disagreement %.2f%%", bits, kind, 100 * agreement.loss)
-            if agreement.loss > check.limit or (check.estimates(network) > allowed).any():
+            if agreement.loss > check.limit or (list(check.estimates(network)) > allowed).any():
                 break
             best = network, agreement
             widths = narrower

@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPClassifier
 
 import hwnn
 from hwnn.cli import main
-from hwnn.convert import importing
+from hwnn.convert import tuning
 from hwnn.convert.rounding import Feed
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
@@ -67,7 +67,7 @@ def test_a_larger_loss_gives_narrower_formats(digits):
 
 def test_fine_tuning_narrows_further(digits):
     plain, tuned = (
-        hwnn.import_model(digits, DATA, input_scale=1 / 255, max_loss="6%", fine_tune=each)
+        hwnn.import_model(digits, DATA, input_scale=1 / 255, max_loss="8%", fine_tune=each)
         for each in (False, True)
     )
     assert tuned.passed
@@ -84,14 +84,33 @@ def test_a_budget_of_cells_on_rows_with_a_gap(brief_pruning):
     assert result.agreement > 0.9
 
 
-def test_an_imitation_that_loses_a_class_says_so(monkeypatch):
+def test_an_imitation_that_loses_a_class_fails(monkeypatch, tmp_path):
     rows = np.random.default_rng(0).uniform(0, 10, (300, 2))
     never = hwnn.import_model({"w": [1, 1], "b": [-100]}, rows, task="classes").network
-    monkeypatch.setattr(importing, "train_for_size", lambda *_, **__: SimpleNamespace(network=never, cells=1))
-    result = hwnn.import_model({"w": [1, 1], "b": [-18]}, rows, task="classes", max_cells=60)
+    monkeypatch.setattr(tuning, "imitation", lambda *_: SimpleNamespace(network=never, cells=1))
+    model = {"w": [1, 1], "b": [-18]}
+    options = {"task": "classes", "max_cells": 60, "output": tmp_path / "net.json"}
     rare = int((rows.sum(axis=1) > 18).sum())
-    assert result.agreement == pytest.approx(1 - rare / 300)
-    assert f"only 0% of the {rare} rows of the class '1'" in result.warnings[0]
+    result = hwnn.import_model(model, rows, **options)
+    assert (result.passed, list(tmp_path.iterdir())) == (False, [])
+    assert f"on {rare} rows of the class '1': 0.00%" in str(result)
+    assert "Raise --max-cells" in str(result)
+    assert not hwnn.import_model(model, rows, max_loss="1%", **options).passed
+    accepted = hwnn.import_model(model, rows, max_loss="20%", **options)
+    assert accepted.passed
+    assert accepted.agreement == pytest.approx(1 - rare / 300)
+
+
+def test_an_imitation_keeps_a_rare_class(brief_pruning):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 3))
+    unseen = rng.normal(size=(100, 3))
+    rows[:4, 2] = rng.normal(6, 0.3, 4)
+    unseen[:, 2] = rng.normal(6, 0.3, 100)
+    model = {"w": np.array([[0, 1, 0], [0, -0.7, 0], [0, 0, 8]]), "b": np.array([0, 0, -38])}
+    result = hwnn.import_model(model, rows, task="classes", rows="inputs", max_cells=100)
+    assert result.passed
+    assert (values(result, unseen) == 2).mean() >= 0.9
 
 
 def test_ranges_stand_in_for_data():

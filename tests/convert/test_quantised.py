@@ -181,6 +181,9 @@ def test_an_int8_input_takes_its_own_codes():
     g.nodes.insert(0, onnx.helper.make_node("Cast", ["x"], ["codes"], to=TensorProto.INT8))
     assert_close(result, codes, oracle(g.model(), codes), share=0.003)
     assert (result.network.input_format, result.network.columns[0].is_scaled) == ("Q8.0", False)
+    # Its values do not jump, so the largest error decides, and not a share of the rows.
+    assert result.loss == pytest.approx(result.max_error / np.ptp(oracle(g.model(), codes)), rel=0.01)
+    assert result.extra_rows
 
 
 def test_a_zero_point_and_width_may_be_integers():
