@@ -74,7 +74,7 @@ def fit_series(
     target: Target | None,
     rng: np.random.Generator,
 ) -> TrainingResult:
-    """A network that hears its `past` inputs and outputs. The end of the table is held out."""
+    """A network that takes its `past` inputs and outputs. The end of the table is held out."""
     series = prepare_series(table, label, past, rng)
     problem, (examples, targets) = series.problem, series.examples()
     check_size((examples.shape[1], *(hidden or ()), targets.shape[1]))
