@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hwnn.convert import samples as sampling
 from hwnn.convert.bounds import Interval
 from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks, matrix
-from hwnn.convert.stages import Reals, Stage, has_quantiser, run
+from hwnn.convert.stages import FLOAT32_EPSILON, Reals, Stage, has_quantiser, run
 from hwnn.convert.task import Task
 from hwnn.convert.ties import tie_differences
 from hwnn.data import Field
@@ -24,11 +24,10 @@ CLASS_FACTOR = 5
 _LOST_SHARE = 0.5
 # A class with fewer rows gets this many more made up near its own.
 _ROWS_PER_CLASS = 400
-# No output's range counts as less than this share of its size, as float32 rounding would then decide.
-_LEAST_RANGE = 1e-4
+# No output's range counts as fewer of the source's float steps than this, as its rounding would then decide.
+_LEAST_STEPS = 840
 # Nor as less than this share of its range at the corners of the input range.
 _EXTREME_SHARE = 0.25
-_FLOAT32_STEP = 2.0**-23
 _LEAST_TOLERANCE = 1e-6
 # If more rows than this change, the cause is not float32 rounding at a threshold.
 _MOST_TIED = 0.05
@@ -151,18 +150,27 @@ class Check(ABC):
         answers = uniform.expected if samples.made_up else np.vstack([uniform.expected, samples.answers])
         self._outputs = Interval(answers.min(axis=0), answers.max(axis=0))
         # Some outputs, such as an alarm, move only near the ends of the range.
-        near_the_ends = _EXTREME_SHARE * _range_of(extreme.expected, 0)
-        ranges = np.maximum(_range_of(answers, 0), near_the_ends)
+        near_the_ends = _EXTREME_SHARE * self._range_of(extreme.expected, 0)
+        ranges = np.maximum(self._range_of(answers, 0), near_the_ends)
         self._whole_range = np.where(ranges > 0, ranges, np.abs(answers).max(axis=0).clip(1))
         own_range = self._whole_range
         ordinary = samples.rows[samples.ordinary]
         if not samples.made_up and len(ordinary) >= FEW_ROWS:
-            own_range = _range_of(samples.answers[samples.ordinary], self._whole_range)
+            own_range = self._range_of(samples.answers[samples.ordinary], self._whole_range)
         self._made_up = [replace(each, ranges=self._whole_range) for each in (uniform, extreme)]
         if len(ordinary) < sampling.PROBE_ROWS:
             starts = self._rng.choice(ordinary, self._count // 2)
             self._made_up.append(self._cases(samples.interpolated(starts, self._rng), own_range))
         return np.where(samples.ordinary[:, None], own_range, self._whole_range)
+
+    def _range_of(self, answers: Reals, otherwise: Any) -> Reals:
+        """Each output's range, or `otherwise` where it is constant."""
+        # Only an output with no activation can leave its distance from 0 to its label's offset.
+        has_activation = len(self._stages) > 1 and self._stages[-1].elementwise
+        epsilon = FLOAT32_EPSILON if has_activation else self._task.source.epsilon
+        spread = np.ptp(answers, axis=0)
+        step = epsilon * np.abs(answers).max(axis=0)
+        return np.asarray(np.where(spread > step, np.maximum(spread, _LEAST_STEPS * step), otherwise))
 
 
 class LargestError(Check):
@@ -372,11 +380,3 @@ def check_for(
     jumps = task.classes or has_quantiser(stages[1:] if takes_levels else stages)
     kind = ChangedRows if jumps else LargestError
     return kind(task, stages, samples, limit, rng)
-
-
-def _range_of(answers: Reals, otherwise: Any) -> Reals:
-    """Each output's range, or `otherwise` where it is constant."""
-    spread = np.ptp(answers, axis=0)
-    size = np.abs(answers).max(axis=0)
-    varies = spread > _FLOAT32_STEP * size
-    return np.asarray(np.where(varies, np.maximum(spread, _LEAST_RANGE * size), otherwise))

@@ -12,8 +12,8 @@ from hwnn.errors import HwnnError
 _SEARCH_MARGIN = 0.25
 _STEPS = 0.5 * 0.75 ** np.arange(14)
 _MOST_STARTS = 16
-# Starts take turns to smooth each ReLU over these shares of its sum's range, times the step.
-_SMOOTHING = 0.2, 0.5, 0.05, 0
+# Starts take turns to smooth each activation over these shares of its sum's range, times the step.
+_SMOOTHING = 0.2, 2, 0.5, 0.05, 0
 _TINY = float(np.finfo(float).tiny)
 _LARGEST = float(np.finfo(np.float32).max)
 # Large layers get fewer starts per neuron, to stay near this many multiplications per step.
@@ -150,13 +150,15 @@ def _outputs_and_gradient(
 
 
 def _slopes(activation: Curve | Levels | None, sums: Reals, values: Reals, blur: Reals) -> Reals:
-    """A ReLU's corner is smoothed over `blur`, so that neurons that do not fire still show the way."""
+    """The activation's slopes, smoothed over `blur`, so that a neuron on a flat part still has a gradient."""
     if activation is None:
         return np.ones_like(sums)
     if isinstance(activation, Curve) and activation.relu:
         leak = activation.relu.leak
         firing = (1 + sums / np.sqrt(sums**2 + blur**2 + _TINY)) / 2
         return np.asarray(leak + (1 - leak) * firing)
-    # A quantiser's slope is taken over a whole level, as in a straight-through estimator.
-    change = 1 if isinstance(activation, Levels) else 1e-3
+    # A quantiser's slope is taken over at least a level, as in a straight-through estimator.
+    least = 1 if isinstance(activation, Levels) else 1e-3
+    # Activations are flat, if anywhere, far from 0, so the difference is taken towards it.
+    change = np.copysign(np.maximum(blur, least), -sums)
     return np.asarray((activation(sums + change) - values) / change)

@@ -9,7 +9,7 @@ import pytest
 import hwnn
 from hwnn.cli import main
 from hwnn.convert.bounds import Interval, find_bounds
-from hwnn.convert.stages import RELU, Stage
+from hwnn.convert.stages import RAMP, RELU, Stage, run
 from tests.convert.graphs import values
 
 LIMIT = 0.003
@@ -153,6 +153,22 @@ def test_a_deep_neuron_that_no_random_row_fires_is_kept(detector, task):
     assert expected[0, 1] > expected[0, 0]
     assert result.passed
     assert values(result, row) == pytest.approx(expected if task == "values" else 1, abs=0.03)
+
+
+def test_the_search_sees_past_the_flat_part_of_a_clip():
+    weights, bias, onward, _, corner = corner_alarm(32)
+    stages = [Stage(4 * weights, 4 * bias - 1, RAMP), Stage(onward[:, None], np.zeros(1), RELU)]
+    inputs = Interval(-np.ones(32), np.ones(32))
+    bounds = find_bounds(stages, inputs, uniform(1000, 32), np.random.default_rng(0))
+    assert bounds.ranges[-1].high == run(stages, corner)[0] == 32
+
+
+@pytest.mark.parametrize("offset", [1e6, 2e9])
+def test_an_output_far_from_zero_is_held_to_its_own_range(offset):
+    layers = random_layers([4, 6, 1])
+    layers[1][1] += offset
+    unseen = uniform(5000, 4)
+    assert worst_error(imported(layers, input_range="-1:1"), unseen, forward(layers, unseen)) <= 2 * LIMIT
 
 
 def test_a_first_layer_neuron_that_fires_only_in_a_corner_is_checked_there():

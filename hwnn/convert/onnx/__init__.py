@@ -8,7 +8,7 @@ from hwnn.convert.onnx.graph import read_graph
 from hwnn.convert.onnx.operators import QUANTISERS
 from hwnn.convert.onnx.outputs import listing
 from hwnn.convert.onnx.running import Runner
-from hwnn.convert.stages import Source
+from hwnn.convert.stages import FLOAT32_EPSILON, Source
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 
@@ -39,4 +39,5 @@ def read_onnx(given: Any, heads: Sequence[str] | None = None) -> Source:
         quantised=any(node.op_type in QUANTISERS for node in model.graph.node),
         whole=all(each.dtype.kind in "iu" for each in layout.inputs),
         heads=outputs if len(outputs) > 1 else (),
+        epsilon=FLOAT32_EPSILON,
     )
