@@ -46,8 +46,8 @@ process
     return hwnn_value;
   end;
   impure function hwnn_integer(hwnn_low, hwnn_high : integer) return integer is
-    constant hwnn_first : integer := std.standard.minimum(hwnn_high, std.standard.maximum(hwnn_low, -128));
-    constant hwnn_last : integer := std.standard.maximum(hwnn_first, std.standard.minimum(hwnn_high, 127));
+    constant hwnn_first : integer := minimum(hwnn_high, maximum(hwnn_low, -128));
+    constant hwnn_last : integer := maximum(hwnn_first, minimum(hwnn_high, 127));
   begin
     return hwnn_first + integer(ieee.math_real.floor(hwnn_uniform * real(hwnn_last - hwnn_first + 1)));
   end;
@@ -91,9 +91,21 @@ class _Port(NamedTuple):
     def signal(self) -> str:
         return f"hwnn_port_{self.name}"
 
-    def each_scalar(self, statement: str) -> str:
-        """Loops that run `statement`, with `@` for each scalar from left to right."""
-        name = self.signal
+    def declaration(self) -> str:
+        """An integer input starts near 0, as arithmetic on its default value would overflow."""
+        if self.scalar != "integer" or not self.is_input:
+            return f"signal {self.signal} : {self.subtype};"
+        kind = f"hwnn_type_{self.name}"
+        start = f"hwnn_start_{self.name}"
+        fill = self.each_scalar("@ := minimum(@'subtype'high, maximum(@'subtype'low, 1));", "hwnn_value")
+        return f"""subtype {kind} is {self.subtype};
+            function {start} return {kind} is variable hwnn_value : {kind};
+            begin {fill} return hwnn_value; end;
+            signal {self.signal} : {kind} := {start};"""
+
+    def each_scalar(self, statement: str, name: str = "") -> str:
+        """Loops that run `statement`, with `@` for each scalar of the signal or of `name`, from the left."""
+        name = name or self.signal
         loops = []
         for level, count in enumerate(self.levels):
             indices = [f"hwnn_index_{level}_{each}" for each in range(count)]
@@ -160,7 +172,11 @@ class Cosimulation:
         self._rows = [line.split() for line in re.findall(r"(?m)^hwnn_cycle(.*)\n", printed)]
         ranges = re.search(r"(?m)^hwnn_ranges(.*)\n", printed)
         if not ranges:
-            raise self._error(f"GHDL's simulation of {ghdl.top} stops as it starts: {printed.strip():.200}")
+            cause = printed.partition("error:")[2].partition("\n")[0].strip()
+            raise self._error(
+                f"GHDL's simulation of {ghdl.top} stops as it starts, with {cause!r:.100}; "
+                "give each integer signal an initial value"
+            )
         self.arrays = {
             port.name: [(int(left), int(right)) for left, right in found]
             for port, shown in zip(self._ports, ranges[1].split(), strict=True)
@@ -208,7 +224,6 @@ class Cosimulation:
 
     def _bench(self, top: str, context: str, generics: str) -> str:
         driven = [port for port in self._ports if port.is_input and port is not self._clock]
-        signals = [f"signal {port.signal} : {port.subtype};" for port in self._ports]
         drive = [port.randomised(number) for number, port in enumerate(driven)]
         tick = ""
         if self._clock:
@@ -221,7 +236,7 @@ class Cosimulation:
             context=f"library ieee; {context}",
             generics=generics and f"generic ({generics});",
             generic_map=generics and f"generic map ({generic_map})",
-            signals="\n".join(signals),
+            signals="\n".join(port.declaration() for port in self._ports),
             port_map=", ".join(port.signal for port in self._ports),
             count=len(driven),
             cycles=CYCLES,

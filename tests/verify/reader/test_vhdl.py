@@ -141,13 +141,13 @@ def test_wrong_logic_from_ghdl_is_found_by_its_own_simulation(statements, tmp_pa
 def test_array_ports_keep_their_ranges(tmp_path):
     (tmp_path / "top.vhd").write_text("""
         package types is
-            type numbers is array (natural range <>) of integer range -4 to 3;
+            type numbers is array (natural range <>) of integer;
             type words is array (2 downto 1) of bit_vector(3 downto 0);
         end;
         use work.types.all;
         entity top is generic (N : natural);
             port (X : in numbers(0 to N - 1); w : in words; y : out boolean); end;
-        architecture rtl of top is begin y <= X(0) > X(N - 1) or w(1) = "0011"; end;
+        architecture rtl of top is begin y <= 3 * X(0) > X(N - 1) or w(1) = "0011"; end;
     """)
     design = read_user_design(Sources.of_files([tmp_path / "top.vhd"], parameters={"N": 3}))
     assert design.arrays == {"X": [(0, 2)], "w": [(2, 1)]}
