@@ -3,7 +3,8 @@
 from tests.labs.answers import write_answer
 
 SECRET = "kept_from_students"
-ENDLESS = """function integer count(input integer n); for (count = 0; count < n; count = count + 1); endfunction
+ENDLESS = """function integer count(input integer n);
+for (count = 0; count < n; count = count + 1); endfunction
 genvar step;
 for (step = 0; step < 100000; step = step + 1) begin : again localparam COUNT = count(1000000 + step); end
 """
