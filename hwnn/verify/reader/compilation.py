@@ -34,7 +34,7 @@ _FLAGS = (
 )
 _LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
 _OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
-_DOWN_TO_ZERO = re.compile(r":\s*0\s*\]$")
+_DOWN_TO_ZERO = re.compile(r"(?s)\[(?!\s*-).*:\s*0\s*\]$")
 _VECTOR_TYPES = [getattr(syntax.SyntaxKind, f"{name}Type") for name in ("Logic", "Reg", "Bit", "Implicit")]
 _SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition, Diags.RangeSelectReversed
 _SYNTAX_ERROR = "syntax error: "
@@ -131,7 +131,7 @@ class Compilation:
 
         def check(kind: Any) -> None:
             dimensions = list(kind.dimensions) if kind.signing and kind.signing.valueText == "signed" else []
-            if len(dimensions) > 1 and not _DOWN_TO_ZERO.search(str(dimensions[-1])):
+            if len(dimensions) == 2 and not _DOWN_TO_ZERO.search(str(dimensions[-1])):
                 errors.append(
                     f"{self.place(kind.sourceRange.start)}slang misreads this signed packed array; "
                     "number its last dimension [N-1:0], or give that a typedef"
@@ -296,6 +296,12 @@ class Compilation:
         if subroutine not in self._assigned:
             self._assigned[subroutine] = {write.symbol for write in writes_in(subroutine.body)}
         return self._assigned[subroutine]
+
+    def has_patterns(self) -> bool:
+        """Whether the source has an assignment pattern. This is quicker to find than in the instances."""
+        found: list[Any] = []
+        self._tree.root.visit(lookup_table={syntax.SyntaxKind.AssignmentPatternExpression: found.append})
+        return bool(found)
 
     def has_global_variables(self) -> bool:
         """Whether a package or the compilation unit declares a variable or a net, which modules can share."""

@@ -112,7 +112,7 @@ class Evaluator(ABC):
         return variable
 
     def evaluate(self, expression: Expression) -> Bits:
-        return _EVALUATORS.get(expression.kind, Evaluator._constant)(self, expression)
+        return _EVALUATORS.get(expression.kind, Evaluator.evaluate_by_slang)(self, expression)
 
     def condition(self, expression: Expression) -> Bit:
         return self.builder.any(self.evaluate(expression))
@@ -129,7 +129,7 @@ class Evaluator(ABC):
             if changes:
                 self.state.merge([condition()], [changes, {}])
 
-    def _constant(self, expression: Expression) -> Bits:
+    def evaluate_by_slang(self, expression: Expression) -> Bits:
         """Whatever slang can evaluate, given the variables that are constant by now."""
         context = EvalContext(self._scope, EvalFlags.IsScript)
         context.pushEmptyFrame()
@@ -362,7 +362,7 @@ class Evaluator(ABC):
         except Unsupported:
             if signals_in(expression):
                 raise
-            return self._constant(expression)  # Parameters may be compared with x.
+            return self.evaluate_by_slang(expression)  # Parameters may be compared with x.
 
     def _conditional(self, expression: Expression) -> Bits:
         choices: list[tuple[Bit, Bits]] = []
@@ -420,12 +420,12 @@ class Evaluator(ABC):
 
     def _concatenation(self, expression: Expression) -> Bits:
         if expression.type.isString:
-            return self._constant(expression)
+            return self.evaluate_by_slang(expression)
         return self._join(each for each in expression.operands if not each.type.isVoid)
 
     def _replication(self, expression: Expression) -> Bits:
         if expression.type.isString:
-            return self._constant(expression)
+            return self.evaluate_by_slang(expression)
         return _repeated(self.evaluate(expression.concat), width_of(expression.type))
 
     def _pattern(self, expression: Expression) -> Bits:
@@ -479,7 +479,7 @@ class Evaluator(ABC):
                 word = words[start : start + width]
                 total = operators.binary(self.builder, _REDUCTION_METHODS[name], total, False, word, False)
             return total
-        return self._constant(call)
+        return self.evaluate_by_slang(call)
 
     def _neighbour(self, value: Expression, step: int) -> Bits:
         """The next or the previous member of an enumeration, which wraps round."""

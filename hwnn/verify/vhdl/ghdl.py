@@ -84,8 +84,12 @@ class Ghdl:
     def _message(self, errors: str, output: bytes) -> str:
         lines = errors.splitlines()
         messages = [each for each in lines if re.match(r"\S.*?:\d+:\d+:(?!\s*(warning|note)\b)", each)]
+        unhandled = re.search(r"cannot handle IIR_KIND_(\w+) \((.*)\)", errors)
         if messages:
             message = messages[0]
+        elif unhandled:
+            construct = unhandled[1].lower().replace("_", " ")
+            message = f"{unhandled[2]}: this version of GHDL cannot synthesise this {construct}; rewrite it"
         elif b"GHDL Bug occurred" in output or "GHDL Bug occurred" in errors or not lines:
             message = f"{self._first}: GHDL crashed on this design; use a newer GHDL, or simplify its slices"
         else:

@@ -59,6 +59,7 @@ def test_generics_other_files_and_verilogs_keywords(tmp_path):
             "copy of the clock",
         ),
         ("y <= to_unsigned(abs (to_integer(a) - 4), 8);", "integer abs"),
+        ("y <= to_unsigned(natural'left, 8) + boolean'pos(boolean'succ(a = b));", "cannot synthesise"),
     ],
 )
 def test_what_has_no_single_meaning_is_refused_at_its_line(statements, message, tmp_path):
@@ -120,6 +121,7 @@ MISWRITTEN = {
 @pytest.mark.parametrize("statements", MISWRITTEN)
 def test_what_ghdl_writes_wrongly_is_repaired(statements, tmp_path):
     declarations = 'signal wide : signed(39 downto 0); signal held : unsigned(7 downto 0) := x"54"; '
+    declarations += "signal n : natural range 0 to 15;"
     top = write(tmp_path, f"n <= to_integer(a); {statements}", declarations)
     assert answers(top) == expected(MISWRITTEN[statements])
 
