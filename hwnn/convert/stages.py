@@ -18,6 +18,8 @@ Reals = NDArray[np.float64]
 MAX_BYTES = 2**28
 MAX_WEIGHTS = 2**22
 FLOAT32_EPSILON = 2.0**-23
+# Coarser than a float64's step, as folding offsets and scales into the weights cancels some digits.
+FLOAT64_NOISE = 2.0**-40
 
 # hwnn's names, and two more that QONNX has.
 ROUNDINGS: dict[str, Callable[[Any], Any]] = {
@@ -142,7 +144,7 @@ class Source:
     `run` gives a row of outputs for each row of inputs, or a vector of class indices. A model that
     `chooses` ends in a softmax or a class. `names` are its inputs', and it is `quantised` if it says so.
     It may take only `whole` numbers. `heads` names the tensors that its outputs join, if there are several.
-    `epsilon` is the relative step of the floats that it runs in.
+    `epsilon` is the least change that its floats resolve, as a share of a value.
     """
 
     stages: tuple[Stage, ...]
@@ -153,7 +155,7 @@ class Source:
     quantised: bool = False
     whole: bool = False
     heads: tuple[str, ...] = ()
-    epsilon: float = 2.0**-52
+    epsilon: float = FLOAT64_NOISE
 
     def __post_init__(self) -> None:
         check_weights(sum(stage.weights.size for stage in self.stages))

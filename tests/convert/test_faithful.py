@@ -171,6 +171,12 @@ def test_an_output_far_from_zero_is_held_to_its_own_range(offset):
     assert worst_error(imported(layers, input_range="-1:1"), unseen, forward(layers, unseen)) <= 2 * LIMIT
 
 
+@pytest.mark.parametrize("weight", [1e-17, 2e-16, 1e-14, 1e-11])
+def test_an_output_that_varies_only_by_float_noise_imports(weight):
+    layers = [[np.array([[weight, 1], [weight, -1]]), np.array([0.45, 0])]]
+    assert imported(layers, 1e6 + 50 * uniform(300, 2), None, input_offset=1e6, input_scale=0.02).passed
+
+
 def test_a_first_layer_neuron_that_fires_only_in_a_corner_is_checked_there():
     layers = random_layers([40, 3, 1])
     weights, bias = layers[0]
