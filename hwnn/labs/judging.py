@@ -14,11 +14,12 @@ from hwnn.labs.hints import Evidence, hints_for_error
 from hwnn.labs.result import TaskResult
 from hwnn.labs.task import Task, Variant
 from hwnn.labs.working import worked
+from hwnn.verify.contract import Contract
 from hwnn.verify.depth import StateCoverage, least_count
 from hwnn.verify.diagnosis import diagnose
-from hwnn.verify.pipeline import Pipeline
+from hwnn.verify.pipeline import Pipeline, SlowDesign
 from hwnn.verify.simulators import Native
-from hwnn.verify.sizing import plan_bench
+from hwnn.verify.sizing import default_count, plan_bench
 from hwnn.verify.sources import Sources
 from hwnn.verify.subject import Subject
 from hwnn.verify.vectors import Vectors
@@ -58,9 +59,18 @@ def _with_hints(result: TaskResult, hints: list[tuple[str, str]]) -> TaskResult:
 
 
 def _judge(task: Task, sources: Sources, seed: int, wave: bool) -> TaskResult:
-    network, contract = task.network, task.contract
-    plan, count = plan_bench(network, contract, Native, False), max(_VECTORS // task.pace, _LEAST_VECTORS)
-    count = max(count, least_count(network))
+    run = partial(_run, task, sources, seed, wave)
+    try:
+        return run(task.contract, replan=True)
+    except SlowDesign as slow:
+        return run(replace(task.contract, pace=slow.interval), replan=False)
+
+
+def _run(task: Task, sources: Sources, seed: int, wave: bool, contract: Contract, replan: bool) -> TaskResult:
+    network = task.network
+    plan = plan_bench(network, contract, Native, False)
+    wanted = max(_VECTORS // task.pace, _LEAST_VECTORS, least_count(network))
+    count = min(wanted, default_count(network, contract, Native, plan, 0))
     subject = _Answer(network, contract, plan, files=sources, stages=task.latency)
     choose = partial(Vectors, network, contract, np.empty((0, network.inputs), np.int64), count, False, seed)
     with (
@@ -71,7 +81,7 @@ def _judge(task: Task, sources: Sources, seed: int, wave: bool) -> TaskResult:
         if subject.clocked != task.clocked:
             raise HwnnError(f"{subject.top} has the wrong ports; give it just {', '.join(task.ports)}")
         engine.build()
-        _, outcomes = pipeline.send(engine, seed)
+        _, outcomes = pipeline.send(engine, seed, replan)
     compared, played = sum(each.compared for each in outcomes), outcomes[-1].round
     if not (played and played.fault):
         state = StateCoverage.of(network, max(each.sequence for each in outcomes), plan.depth)

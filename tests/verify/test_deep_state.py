@@ -9,6 +9,8 @@ import pytest
 import hwnn
 from hwnn import Dense, Feedback, Network
 from hwnn.cli import main
+from hwnn.labs.judging import mark
+from hwnn.labs.task import Task
 from hwnn.model import Model
 from hwnn.spec.feedback import memory_depth
 from hwnn.testing import assert_matches, vectors
@@ -175,18 +177,28 @@ def test_the_exported_bench_fills_the_state_of_a_slow_core(tmp_path, monkeypatch
     assert "FAIL: vector 0 " in bench("if (rst) input_minus39 <= 4'h0;", "if (rst) ;")
 
 
+SAME = Network("same", 2, "Q12.0", [Dense(np.eye(2), "linear", None, "Q12.0")])
+SLOW_VERILOG = """module same (input clk, rst, input [23:0] i_data, input i_valid, output i_ready,
+             output reg [23:0] o_data, output o_valid, input o_ready);
+  reg [9:0] busy;
+  assign i_ready = busy == 0, o_valid = busy == 600;
+  always @(posedge clk)
+    if (rst || o_valid && o_ready) busy <= 0;
+    else if (i_ready ? i_valid : !o_valid) busy <= busy + 1;
+  always @(posedge clk) if (i_ready) o_data <= i_data;
+endmodule"""
+
+
+def test_a_slow_answer_to_a_lab_keeps_to_the_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(Native, "default_cycles", 601_000)
+    (tmp_path / "same.v").write_text(SLOW_VERILOG)
+    result = mark(None, Task(SAME, "Copy the inputs.", 1, clocked=True), tmp_path)
+    assert result.passed, result
+    assert result.vectors == 1000
+
+
 def test_a_slow_design_with_no_header_keeps_to_the_budget(tmp_path):
-    slow = """module same (input clk, rst, input [23:0] i_data, input i_valid, output i_ready,
-                 output reg [23:0] o_data, output o_valid, input o_ready);
-      reg [9:0] busy;
-      assign i_ready = busy == 0, o_valid = busy == 600;
-      always @(posedge clk)
-        if (rst || o_valid && o_ready) busy <= 0;
-        else if (i_ready ? i_valid : !o_valid) busy <= busy + 1;
-      always @(posedge clk) if (i_ready) o_data <= i_data;
-    endmodule"""
-    same = Network("same", 2, "Q12.0", [Dense(np.eye(2), "linear", None, "Q12.0")])
-    verdict = hwnn.check(same, hdl=saved(tmp_path, slow))
+    verdict = hwnn.check(SAME, hdl=saved(tmp_path, SLOW_VERILOG))
     assert verdict, verdict
     assert verdict.vectors * verdict.interval <= Native.default_cycles
     assert verdict.cycles < 2 * Native.default_cycles
