@@ -7,8 +7,10 @@ divisions past 64 bits. Bits on which they disagree are counted, and their desig
 
 Each of those designs that does not use Yosys's own cells is then read again, as users' files are. So are
 random SystemVerilog designs, whose every bit is compared with Verilator. They need a recent one, such as
-5.052, first on the PATH; those that it cannot build are listed, and others take their place. A false refusal
-also makes the status 1.
+5.052, first on the PATH. Designs that it cannot build, within a limit of memory and time, and those that hwnn
+refuses, are listed and counted, and others take their place. A false refusal or a difference makes the status
+1. Verilator is wrong in about one design of 100, so each difference must be traced by the standard;
+tests/verify/native/test_disputed.py has the causes found so far.
 """
 
 import argparse
@@ -71,7 +73,7 @@ def compare_as_users(batch, outcomes):
         if not isinstance(design, Cells):
             outcome, details = batch.outcome_as_users(index)
             outcomes[outcome] += 1
-            if outcome in OUTCOMES[2:]:
+            if outcome != "Equal":
                 print(f"{outcome}: {details}", file=sys.stderr)
 
 
@@ -99,25 +101,31 @@ def try_verilog(seeds, batch_size, folder, outcomes):
 
 
 def try_systemverilog(seed, count, batch_size, folder, outcomes):
-    uses, bits, dropped = Counter(), 0, 0
-    while outcomes.total() < count:
-        seeds = range(seed, seed + min(batch_size, count - outcomes.total()))
-        batch, seed = SystemVerilogBatch(seeds, folder), seeds.stop
+    """Whole batches, until at least `count` designs have been compared."""
+    uses = Counter()
+    compared = 0
+    dropped = 0
+    while compared < count:
+        seeds = range(seed, seed + min(batch_size, count))
+        seed = seeds.stop
+        batch = SystemVerilogBatch(seeds, folder)
+        if not batch.designs:
+            raise SystemExit(f"Verilator built no design of a batch: {batch.dropped}")
         for name, message in batch.dropped.items():
             print(f"Verilator cannot build {name}: {message}", file=sys.stderr)
         compare_as_users(batch, outcomes)
         uses.update(feature for design in batch.designs for feature in design.features)
-        bits += sum(each.size for each in batch.expected["verilator"])
+        compared = outcomes["Equal"] + outcomes["Unlike the peers"]
         dropped += len(batch.dropped)
-        print(f"{outcomes.total():,} of {count:,} SystemVerilog designs", file=sys.stderr)
+        print(f"{compared:,} of {count:,} SystemVerilog designs", file=sys.stderr)
     print_table(["SystemVerilog feature", "Designs"], sorted(uses.items()))
-    print(f"{bits:,} bits were compared. Verilator could not build {dropped} further designs.\n")
+    print(f"Verilator could not build {dropped} further designs.\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--designs", type=int, default=2000, help="in Verilog")
-    parser.add_argument("--systemverilog", type=int, default=1000, help="designs in SystemVerilog")
+    parser.add_argument("--systemverilog", type=int, default=1000, help="designs to compare in SystemVerilog")
     parser.add_argument("--seed", type=int, default=0, help="of the first design; the others count up")
     parser.add_argument("--batch", type=int, default=125, help="designs in one build")
     arguments = parser.parse_args()
@@ -136,7 +144,7 @@ def main():
     for command in (["iverilog", "-V"], ["verilator", "--version"]):
         print(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[0])
     print(f"{CYCLES} cycles a design, in {sum(os.times()[:4]) / 60:.1f} minutes of processor time.")
-    is_wrong = any(counts[each] for counts in outcomes.values() for each in OUTCOMES[2:])
+    is_wrong = any(counts["Unlike the peers"] or counts["Falsely refused"] for counts in outcomes.values())
     raise SystemExit(is_wrong or not is_well)
 
 

@@ -17,7 +17,7 @@ from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.verify.native.cells import Cells
 from tests.verify.native.designs import RESETS, AdderHeaps, Logic
-from tests.verify.native.peers import CYCLES, PeerError, verilator, write_bench
+from tests.verify.native.peers import CYCLES, PeerError, lint, verilator, write_bench
 from tests.verify.native.storage import Memories, Registers
 from tests.verify.native.systemverilog import SystemVerilog
 
@@ -40,7 +40,13 @@ FAULTS = {
         lowering.Lowering, "_overridden", lambda self, cell, bits: bits
     ),
 }
-OUTCOMES = "Equal", "Rightly refused", "Falsely refused", "Unlike the peers"
+OUTCOMES = "Equal", "Unlike the peers", "Rightly refused", "Refused at a known limit", "Falsely refused"
+# Words of the refusals that docs/hdl.md lists, and that a random design can meet.
+_REFUSALS = {
+    "waits for no signal that changes": "Rightly refused",
+    "Yosys does not widen": "Rightly refused",
+    "slang misreads": "Refused at a known limit",
+}
 # The bench's timing hides what a simulator and hardware do differently with these.
 _TWO_MEANINGS = {"register: asynchronous load", "register: set and reset"}
 
@@ -61,6 +67,12 @@ def refusals(types):
         except HwnnError as error:
             messages[kind] = str(error)
     return messages
+
+
+def _kind_of_refusal(design, message):
+    if design.features & _TWO_MEANINGS and "asynchronous" in message:
+        return "Rightly refused"
+    return next((kind for words, kind in _REFUSALS.items() if words in message), "Falsely refused")
 
 
 class Batch:
@@ -129,8 +141,7 @@ class Batch:
         try:
             place = self.differences(index, as_users=True).get("both")
         except HwnnError as error:
-            has_two_meanings = self.designs[index].features & _TWO_MEANINGS and "asynchronous" in str(error)
-            return "Rightly refused" if has_two_meanings else "Falsely refused", str(error)
+            return _kind_of_refusal(self.designs[index], str(error)), str(error)
         return ("Unlike the peers", place) if place else ("Equal", "")
 
     def _native(self, parsed, index, lanes):
@@ -172,53 +183,43 @@ class SystemVerilogBatch(Batch):
     """Verilator is the one peer. Designs that it cannot build are `dropped`, each with its message."""
 
     suffix = ".sv"
+    # Verilator's dataflow optimiser fails on tasks with outputs.
+    _settings = "--default-language 1800-2017 -fno-dfg"
 
     def __init__(self, seeds, folder):
         self._prepare([SystemVerilog(seed) for seed in seeds], folder)
         self.dropped = {}
-        self.expected = {"verilator": []}
-        while self.designs:
-            try:
-                self.expected = {"verilator": self._simulate(range(len(self.designs)))}
-                return
-            except PeerError as error:
-                self._drop_blamed(error)
+        digits = self._simulate([index for index, design in enumerate(self.designs) if self._lints(design)])
+        self.designs = [self.designs[index] for index in digits]
+        self.stimuli = [self.stimuli[index] for index in digits]
+        self.expected = {"verilator": list(digits.values())}
+
+    def _lints(self, design):
+        try:
+            lint(design, self.folder, self._settings)
+        except PeerError as error:
+            self._drop(design, error)
+        return design.name not in self.dropped
 
     def _simulate(self, indices):
+        """Verilator's digits by the index of the design. A build that fails is split in two."""
+        if not indices:
+            return {}
         designs = [self.designs[index] for index in indices]
         stimuli = [self.stimuli[index] for index in indices]
         write_bench(designs, "".join(each.verilog for each in designs), stimuli, self.resets, self.folder)
-        # Its dataflow optimiser fails on tasks with outputs.
-        return verilator(self.folder, "--default-language 1800-2017 -fno-dfg")
+        try:
+            return dict(zip(indices, verilator(self.folder, self._settings), strict=True))
+        except PeerError as error:
+            if len(designs) == 1:
+                self._drop(designs[0], error)
+                return {}
+        middle = len(indices) // 2
+        return self._simulate(indices[:middle]) | self._simulate(indices[middle:])
 
-    def _find_crash(self):
-        """The design that Verilator fails on, by bisection."""
-        suspects = range(len(self.designs))
-        while len(suspects) > 1:
-            middle = len(suspects) // 2
-            try:
-                self._simulate(suspects[:middle])
-                suspects = suspects[middle:]
-            except PeerError:
-                suspects = suspects[:middle]
-        return self.designs[suspects[0]].name
-
-    def _drop_blamed(self, error):
-        """Verilator's errors give a line of the bench. Those of the C++ compiler quote a design's name."""
-        lines = (self.folder / "bench.v").read_text().splitlines()
-        blamed = {}
-        for message in re.findall(r"^%Error.*|error: .*\n.*", str(error), re.MULTILINE):
-            place = re.search(r"bench\.v:(\d+)", message)
-            before = "\n".join(lines[: int(place[1])]) if place else message
-            blamed |= dict.fromkeys(re.findall(r"design\d+", before)[-1:], message)
-        if not blamed and "internal fault" in str(error):
-            blamed = {self._find_crash(): "an internal fault"}
-        kept = [index for index, design in enumerate(self.designs) if design.name not in blamed]
-        if len(kept) == len(self.designs):
-            raise error
-        self.dropped |= blamed
-        self.designs = [self.designs[index] for index in kept]
-        self.stimuli = [self.stimuli[index] for index in kept]
+    def _drop(self, design, error):
+        first_error = re.search(r"%Error.*|error: .*", str(error))
+        self.dropped[design.name] = first_error[0] if first_error else str(error)
 
     def known(self, index):
         return np.ones(self.expected["verilator"][index].shape, bool)

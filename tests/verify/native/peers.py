@@ -1,5 +1,6 @@
 """A batch of designs in one build of Icarus or Verilator."""
 
+import resource
 import subprocess
 
 import numpy as np
@@ -8,7 +9,11 @@ from hwnn.verify import bench
 from tests.verify.native.designs import RESETS
 
 CYCLES = 48
-_SECONDS = 3000
+# For each process of a peer. One design has made Verilator take 16 GB.
+_MEMORY_BYTES = 3 * 2**30
+_BUILD_SECONDS = 600
+_LINT_SECONDS = 5
+_VERILATOR = "verilator --no-timing -Wno-fatal -Wno-lint -Wno-style"
 
 
 class PeerError(Exception):
@@ -66,18 +71,30 @@ def icarus(folder, generation="-g2005"):
 def verilator(folder, settings="--default-language 1364-2005"):
     """Its run-time library is compiled once for each folder."""
     (folder / "main.cpp").write_text(bench.text("main.cpp"))
-    options = (
-        f"--cc --exe --build --no-timing -Wno-fatal -Wno-lint -Wno-style {settings} "
+    command = (
+        f"{_VERILATOR} --cc --exe --build {settings} "
         "--output-split 0 --converge-limit 1000 --top-module player --prefix Vplayer main.cpp bench.v"
     )
     # One C++ file compiles many times as quickly as the hundreds that a large bench is split into.
     make = "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0 --old-file=Vplayer.mk"
-    _run(["verilator", *options.split(), "-MAKEFLAGS", make], folder)
+    _run([*command.split(), "-MAKEFLAGS", make], folder)
     return _digits(_run([folder / "obj_dir" / "Vplayer"], folder))
 
 
-def _run(command, folder):
-    done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_SECONDS)
+def lint(design, folder, settings):
+    """Raise a `PeerError` if Verilator cannot elaborate the design. This is far quicker than a build."""
+    (folder / "lint.sv").write_text(design.verilog)
+    command = f"{_VERILATOR} --lint-only {settings} --top-module {design.name} lint.sv"
+    _run(command.split(), folder, _LINT_SECONDS)
+
+
+def _run(command, folder, cpu_seconds=_BUILD_SECONDS):
+    def set_limits():
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    done = subprocess.run(command, cwd=folder, capture_output=True, preexec_fn=set_limits)
     if done.returncode:
         raise PeerError(f"{command[0]} failed:\n{done.stderr.decode()}")
     return done.stdout

@@ -12,7 +12,6 @@ from tests.verify.native.datatypes import (
     Vector,
     holds_enum,
     vector,
-    word_of,
 )
 
 WIDTHS = [1, 2, 3, 4, 4, 5, 7, 8, 8, 9, 12, 16, 17, 31, 32, 33, 40, 65]
@@ -300,10 +299,6 @@ class Writer:
             order = rng.choice(["<<", "<<", "<<2", "<<3", "<<8", ">>"])
             stream = f"{{{order}{{{kind.width}'({self.expression(1)})}}}}"
             return self.noting("streaming", f"{text} {operator} {stream};")
-        word = word_of(target[1])
-        if operator == "<=" and word is not target[1] and word is not kind and isinstance(kind, Vector):
-            # Without the cast, Yosys works out a value for part of a memory's word in too few bits.
-            return f"{text} <= {kind.width}'({self.expression()});"
         return f"{text} {operator} {self.value(kind, rng.randint(1, 2))};"
 
     def _exit(self, exits, inner):

@@ -126,8 +126,6 @@ class SystemVerilog(RandomDesign):
         else:
             bits = writer.range(rng.randint(2, 9))
             sign = rng.choice(["", "signed "])
-            if sign:  # slang renumbers any other range of a signed array's elements, which is a known limit.
-                bits = Range(len(bits) - 1, 0)
             element = Vector(f"logic {bits}", bits)
             text = f"logic {sign}{indices}{bits} {name}"
         return Array(self.scope + name, element, indices, packed=True), text, "packed array"
