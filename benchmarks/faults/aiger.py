@@ -121,6 +121,17 @@ class Graph:
         return write(self.inputs, following, alarm, gates), compared
 
 
+def closure(starts, neighbours, barred=()):
+    """All that `starts` reach through `neighbours`, without entering any that is `barred`."""
+    found, waiting = set(starts), list(starts)
+    while waiting:
+        for each in neighbours[waiting.pop()]:
+            if each not in found and each not in barred:
+                found.add(each)
+                waiting.append(each)
+    return found
+
+
 def write(inputs, following, output, gates):
     """A circuit of one output. `following` has each latch's next value, and a gate its larger input first."""
     first_gate = 1 + inputs + len(following)
@@ -134,6 +145,8 @@ def write(inputs, following, output, gates):
 
 def _decode(text, count):
     """Numbers have seven bits a byte, the lowest first. The eighth says that more follow."""
+    if not count:
+        return np.empty(0, np.int64)
     raw = np.frombuffer(text, np.uint8).astype(np.int64)
     ends = np.flatnonzero(raw < 128)[:count] + 1
     starts = np.append(0, ends[:-1])

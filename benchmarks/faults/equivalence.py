@@ -13,11 +13,14 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+from hwnn.hdl.parallel import ParallelCore
 from hwnn.tools import run_yosys
 from hwnn.verify.words import Words
 
 from .aiger import Graph
+from .exhaustive import is_always_low
 from .netlist import SELECTOR, Mutants
+from .retiming import DataPath
 from .taint import TaintModel
 
 ABC = "berkeley-abc"
@@ -106,7 +109,7 @@ def _rules(core, ports):
             shown += [valid, *(f"{valid} ? {prefix}{each} : 1'b0" for each in fields)]
     seen = "o_data"
     flow = [name for name in ports if name.endswith(("valid", "ready"))] or ["1'b0"]
-    if core.clocked:
+    if "rst" in ports:
         driven["rst"], seen = "any_rst & (&rarely[6:0]) | ~started", f"rst ? 1'b0 : {{{', '.join(shown)}}}"
     return "\n".join(
         [
@@ -123,21 +126,40 @@ def _rules(core, ports):
     )
 
 
+def _graph_of(core, module, faults):
+    """An and-inverter graph with all the `faults`, the latch that switches on each, and Yosys's names."""
+    mutants = Mutants(module, faults, as_input=True).module
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "core.json").write_text(json.dumps({"modules": {"core": mutants}}))
+        (folder / "rules.v").write_text(_rules(core, mutants["ports"]))
+        run_yosys(_SCRIPT, folder)
+        text = (folder / "rules.aig").read_bytes()
+        names = (folder / "rules.map").read_text()
+    found = re.findall(r"^latch (\d+) (\d+) mask$", names, re.MULTILINE)
+    latches = {int(bit): int(latch) for latch, bit in found}
+    flow = [int(each) for each in re.findall(r"^output (\d+) \d+ flow$", names, re.MULTILINE)]
+    return Graph(text, latches.values(), flow), latches, names
+
+
+def _data_path_miters(core, module, faults):
+    """By number, a combinational miter for each of the `faults` that lies between a pipeline's registers."""
+    if not isinstance(core, ParallelCore) or not core.clocked:
+        return {}
+    path = DataPath(module, core.latency)
+    inside = {number: fault for number, fault in enumerate(faults) if path.holds(fault)}
+    if not inside:
+        return {}
+    graph, latches, _ = _graph_of(core, path.module, list(inside.values()))
+    return {number: graph.whole_miter(latches[at]) for at, number in enumerate(inside)}
+
+
 class Prover:
-    """Yosys makes one and-inverter graph with all the `faults`. A latch in it switches on each."""
+    """Decides each of the `faults` of a core's `module`, by its index."""
 
     def __init__(self, core, module, faults):
-        mutants = Mutants(module, faults, as_input=True).module
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            (folder / "core.json").write_text(json.dumps({"modules": {"core": mutants}}))
-            (folder / "rules.v").write_text(_rules(core, mutants["ports"]))
-            run_yosys(_SCRIPT, folder)
-            text, names = (folder / "rules.aig").read_bytes(), (folder / "rules.map").read_text()
-        latches = re.findall(r"^latch (\d+) (\d+) mask$", names, re.MULTILINE)
-        self._latches = {int(bit): int(latch) for latch, bit in latches}
-        flow = [int(each) for each in re.findall(r"^output (\d+) \d+ flow$", names, re.MULTILINE)]
-        self._graph = Graph(text, self._latches.values(), flow)
+        self._graph, self._latches, names = _graph_of(core, module, faults)
+        self._data_path_miters = _data_path_miters(core, module, faults)
         named = {
             1 + int(at): name for at, name in re.findall(r"^input (\d+) \d+ (\w+)$", names, re.MULTILINE)
         }
@@ -157,11 +179,18 @@ class Prover:
             return True
         if not self._is_clocked:
             return _is_unsatisfiable(self._graph.whole_miter(latch), _EXPLORE_TIMES * seconds)
+        if (harmless := self.is_harmless_in_data_path(number, _EXPLORE_TIMES * seconds)) is not None:
+            return harmless
         if self.is_untainted(number, _EXPLORE_TIMES * seconds):
             return True
         if self._proves_in_part(latch, True, seconds):
             return True
         return self._attempt(self._graph.whole_miter(latch), _PROVE_WHOLE, seconds)
+
+    def is_harmless_in_data_path(self, number, seconds):
+        """None if the fault is not between a pipeline's registers, or is not decided."""
+        miter = self._data_path_miters.get(number)
+        return miter and _is_unsatisfiable(miter, seconds)
 
     def is_untainted(self, number, seconds):
         """Whether taint tracking alone proves the fault harmless."""
@@ -184,10 +213,15 @@ def _run(command, folder, seconds):
 
 
 def _is_unsatisfiable(miter, seconds):
-    """For a combinational miter. CaDiCaL decides many sums that ABC's own solvers do not."""
+    """For a combinational miter. Every input is tried if there is time, and otherwise CaDiCaL has it."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "miter.aig").write_bytes(miter)
-        _run([ABC, "-c", "read miter.aig; scleanup; dc2; &get; &write_cnf miter.cnf"], folder, seconds)
+        script = "read miter.aig; scleanup; dc2; write_aiger small.aig; &get; &write_cnf miter.cnf"
+        _run([ABC, "-c", script], folder, seconds)
+        if not Path(folder, "miter.cnf").exists():
+            return None
+        if (decided := is_always_low(Path(folder, "small.aig").read_bytes(), seconds)) is not None:
+            return decided
         said = _run([sys.executable, "-c", _SOLVE], folder, seconds)
     return {"False": True, "True": False}.get(said.strip())
 

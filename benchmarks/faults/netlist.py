@@ -72,7 +72,7 @@ def _drop_spare_rows(module, name):
             del cells[key]
 
 
-def _is_output(cell, port):
+def is_output(cell, port):
     return port in _OUTPUTS or (port == "DATA" and cell["type"].startswith("$memrd"))
 
 
@@ -121,11 +121,11 @@ def draw(module, total, rng):
             for each, bits in cell["connections"].items()
             for at, bit in enumerate(bits)
             if _is_pin(cell, each)
-            and not _is_output(cell, each)
+            and not is_output(cell, each)
             and bit not in ("x", cell["connections"][port][place])
             and not (at == place and cell["type"] in _COMMUTATIVE)
         ]
-        return others and not _is_output(cell, port) and Fault(kind, name, port, place, pick(others))
+        return others and not is_output(cell, port) and Fault(kind, name, port, place, pick(others))
 
     faults = {}
     while len(faults) < total:
@@ -138,7 +138,7 @@ def describe(module, fault):
     if fault.kind == "memory bit":
         return f"bit {fault.bit} of {fault.cell}[{fault.other}] reads inverted"
     cell = module["cells"][fault.cell]
-    result = next((bits for port, bits in cell["connections"].items() if _is_output(cell, port)), [])
+    result = next((bits for port, bits in cell["connections"].items() if is_output(cell, port)), [])
     names = [
         name
         for name, wire in module["netnames"].items()
@@ -208,12 +208,12 @@ class Mutants:
     def _spoil(self, cell, port, place, change):
         """A faulty input is that pin's alone. A faulty output reaches all that it drives."""
         bits = cell["connections"][port]
-        if not _is_output(cell, port):
+        if not is_output(cell, port):
             bits[place] = change(bits[place])
             return
         readers = [each["bits"] for each in self.module["ports"].values()]
         for each in self._cells.values():
-            readers += [pins for name, pins in each["connections"].items() if not _is_output(each, name)]
+            readers += [pins for name, pins in each["connections"].items() if not is_output(each, name)]
         right, wrong = bits[place], change(bits[place])
         for pins in readers:
             if right in pins:

@@ -7,7 +7,7 @@ which finds the relations between counters that induction cannot. A high output 
 from functools import reduce
 from typing import NamedTuple
 
-from .aiger import FALSE, TRUE, write
+from .aiger import FALSE, TRUE, closure, write
 
 
 class Bit(NamedTuple):
@@ -25,16 +25,6 @@ class Bit(NamedTuple):
 
 _ANY = Bit(TRUE, TRUE, TRUE, TRUE, FALSE)
 _HIGH = Bit(FALSE, TRUE, FALSE, TRUE, FALSE)
-
-
-def _closure(starts, neighbours, barred=()):
-    found, waiting = set(starts), list(starts)
-    while waiting:
-        for each in neighbours[waiting.pop()]:
-            if each not in found and each not in barred:
-                found.add(each)
-                waiting.append(each)
-    return found
 
 
 class _Builder:
@@ -86,8 +76,8 @@ class TaintModel:
     """
 
     def __init__(self, graph, data, unknown, high):
-        flow = _closure([each >> 1 for each in graph.apart], graph.sources).intersection(graph.latches)
-        carrying = _closure(data, graph.readers, flow)
+        flow = closure([each >> 1 for each in graph.apart], graph.sources).intersection(graph.latches)
+        carrying = closure(data, graph.readers, flow)
         self._graph = graph
         self._control = [each for each in graph.latches if each not in carrying and each not in graph.held]
         self._inputs = dict.fromkeys([*data, *unknown], _ANY) | dict.fromkeys(high, _HIGH)
@@ -96,7 +86,7 @@ class TaintModel:
         """Its output is never high only if setting the held latch of this `index` changes no output."""
         graph, control = self._graph, self._control
         selector = graph.latches[index]
-        reached = _closure([selector], graph.readers)
+        reached = closure([selector], graph.readers)
         copied = [each for each in graph.latches if each in reached and each != selector]
         # After the graph's inputs come two for each control latch, which decide what data has made unknown.
         inputs = graph.inputs + 2 * len(control)

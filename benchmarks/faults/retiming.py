@@ -1,0 +1,78 @@
+"""A pipeline's data path with wires for its registers, so that a fault in it is a combinational problem.
+
+This is sound for a pipeline whose stages advance together, in which every path from the input to the output
+crosses as many registers: each answer is then a function of its own input alone.
+"""
+
+import copy
+from functools import cache
+
+from .netlist import is_output
+
+_INPUT, _OUTPUT = "i_data", "o_data"
+
+
+class DataPath:
+    """`module` is that of a parallel core of so many `stages`, without its registers and its control."""
+
+    def __init__(self, pipeline, stages):
+        self.module = copy.deepcopy(pipeline)
+        self.module["ports"] = {name: self.module["ports"][name] for name in (_INPUT, _OUTPUT)}
+        self._cells = self.module["cells"]
+        self._drivers = {
+            bit: name
+            for name, cell in self._cells.items()
+            for port, bits in cell["connections"].items()
+            if is_output(cell, port)
+            for bit in bits
+        }
+        self._registers = set()
+        self._logic = set()
+        self._stages_before = cache(self._count_stages)
+        for bit in self.module["ports"][_OUTPUT]["bits"]:
+            assert self._stages_before(bit) <= {stages}, "the pipeline is not balanced"
+        for name in self._registers:
+            self._bypass(name)
+        for name, cell in list(self._cells.items()):
+            if name not in self._logic | self._registers and not cell["type"].startswith("$meminit"):
+                del self._cells[name]
+
+    def holds(self, fault):
+        """Whether the fault is in the logic between the registers."""
+        return fault.kind == "memory bit" or fault.cell in self._logic
+
+    def _count_stages(self, bit):
+        """The numbers of registers on the paths from the input to this bit. A constant has no such path."""
+        if bit in self.module["ports"][_INPUT]["bits"]:
+            return {0}
+        if isinstance(bit, str):
+            return set()
+        name = self._drivers[bit]
+        cell = self._cells[name]
+        if cell["type"] == "$dff":
+            self._registers.add(name)
+            loaded = self._loaded(cell)[cell["connections"]["Q"].index(bit)]
+            return {stages + 1 for stages in self._stages_before(loaded)}
+        self._logic.add(name)
+        pins = [bits for port, bits in cell["connections"].items() if not is_output(cell, port)]
+        return {stages for bits in pins for each in bits for stages in self._stages_before(each)}
+
+    def _loaded(self, register):
+        """What a register takes when the pipeline advances. Otherwise it keeps its value."""
+        bits = []
+        for kept, taken in zip(register["connections"]["Q"], register["connections"]["D"], strict=True):
+            enable = self._cells[self._drivers[taken]]
+            pins = enable["connections"]
+            place = pins["Y"].index(taken)
+            assert (enable["type"], pins["A"][place]) == ("$mux", kept), "a register has no enable"
+            bits.append(pins["B"][place])
+        return bits
+
+    def _bypass(self, name):
+        register = self._cells[name]
+        width = register["parameters"]["WIDTH"]
+        self._cells[name] = {
+            "type": "$pos",
+            "parameters": {"A_SIGNED": "0", "A_WIDTH": width, "Y_WIDTH": width},
+            "connections": {"A": self._loaded(register), "Y": register["connections"]["Q"]},
+        }
