@@ -25,8 +25,8 @@ from hwnn.verify.native.models import cell_models
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.verify.native.cells import Cells, yosys_cell_types
-from tests.verify.native.differential import FAULTS, OUTCOMES, Batch, SystemVerilogBatch, refusals
-from tests.verify.native.peers import CYCLES, icarus, verilator
+from tests.verify.native.differential import COMPARED, FAULTS, OUTCOMES, Batch, SystemVerilogBatch, refusals
+from tests.verify.native.peers import CYCLES, PeerError, icarus, verilator
 
 COLUMNS = ["Designs", "Bits compared", "Bits masked", "Bits that the peers dispute"]
 COLUMNS += ["Designs unlike Icarus", "Unlike Verilator", "Unlike both"]
@@ -115,7 +115,7 @@ def try_systemverilog(seed, count, batch_size, folder, outcomes):
             print(f"Verilator cannot build {name}: {message}", file=sys.stderr)
         compare_as_users(batch, outcomes)
         uses.update(feature for design in batch.designs for feature in design.features)
-        compared = outcomes["Equal"] + outcomes["Unlike the peers"]
+        compared = sum(outcomes[each] for each in COMPARED)
         dropped += len(batch.dropped)
         print(f"{compared:,} of {count:,} SystemVerilog designs", file=sys.stderr)
     print_table(["SystemVerilog feature", "Designs"], sorted(uses.items()))
@@ -149,4 +149,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except PeerError as error:
+        raise SystemExit(f"{str(error)[:2000]}\nTry a recent Verilator, or a smaller --batch.") from None

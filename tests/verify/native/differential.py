@@ -40,7 +40,8 @@ FAULTS = {
         lowering.Lowering, "_overridden", lambda self, cell, bits: bits
     ),
 }
-OUTCOMES = "Equal", "Unlike the peers", "Rightly refused", "Refused at a known limit", "Falsely refused"
+COMPARED = "Equal", "Equal when built alone", "Unlike the peers"
+OUTCOMES = *COMPARED, "Rightly refused", "Refused at a known limit", "Falsely refused"
 # Words of the refusals that docs/hdl.md lists, and that a random design can meet.
 _REFUSALS = {
     "waits for no signal that changes": "Rightly refused",
@@ -220,6 +221,15 @@ class SystemVerilogBatch(Batch):
     def _drop(self, design, error):
         first_error = re.search(r"%Error.*|error: .*", str(error))
         self.dropped[design.name] = first_error[0] if first_error else str(error)
+
+    def outcome_as_users(self, index):
+        """In Verilator 5.052, one design of a build can change the signs of another's types."""
+        outcome, details = super().outcome_as_users(index)
+        if outcome == "Unlike the peers":
+            self.expected["verilator"][index] = self._simulate([index])[index]
+            if super().outcome_as_users(index)[0] == "Equal":
+                return "Equal when built alone", details
+        return outcome, details
 
     def known(self, index):
         return np.ones(self.expected["verilator"][index].shape, bool)
