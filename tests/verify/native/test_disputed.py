@@ -10,8 +10,8 @@ CASES = {
         f"{PAIR} pair v; assign v = a; assign y = v[1:0];",
         lambda a, b: a,
     ),
-    "7.4.1: a signed packed array stays signed when an element is read elsewhere": (
-        f"{PAIR} localparam pair P = 4'h9; localparam FIRST = P[1]; assign y = P;",
+    "7.4.1: a signed packed array stays signed when an element is widened elsewhere": (
+        f"{PAIR} localparam pair P = 4'h9; localparam int FIRST = P[1]; assign y = 6'(P);",
         lambda a, b: -7,
     ),
     "7.4.1: a packed array of signed elements is unsigned": (
