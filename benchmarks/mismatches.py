@@ -2,8 +2,9 @@
 
 Each plant of tests/verify/mismatches/plants.txt goes into several places, such as a generate block or an
 included file. Yosys must synthesise it rightly, so that only the plant can fail it. It is confirmed if Icarus
-or else Verilator refuses it or gives a wrong answer; a race or another vendor's macro need not show in
-either. The exit status is 1 if `hwnn.check` or `hwnn.prove` passes a plant, or fails or refuses a twin.
+or else Verilator refuses it or gives a wrong answer, and gets its twin right; a race or another vendor's
+macro need not show in either. The exit status is 1 if `hwnn.check` or `hwnn.prove` passes a plant, or fails
+or refuses a twin.
 
 Known limits have a row of their own, outside the total and the status. hwnn passes a long delay on an
 assignment, a net or a gate, as it has no clock period to compare one with. It refuses a wire whose width
@@ -33,7 +34,9 @@ def try_case(case, folder):
         print(f"Left out, as Yosys gets it wrong or Icarus its twin: {case}", file=sys.stderr)
         return []
     counted = ["Designs"]
-    if any(simulates_wrongly(case, planted, each) for each in ("icarus", "verilator")):
+    if simulates_wrongly(case, planted, "icarus") or (
+        simulates_wrongly(case, planted, "verilator") and not simulates_wrongly(case, twin, "verilator")
+    ):
         counted.append("Confirmed")
     (checked, _), (proved, _) = outcomes(planted)
     if "passed" in (checked, proved):
