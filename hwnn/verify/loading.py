@@ -135,9 +135,11 @@ class Loader:
         """Requests among stalls and resets. A reset may lose a write, so none changes a word."""
         rng, words, lanes = np.random.default_rng([self._seed, 0, _JOSTLING]), self._words, self._lanes
         ledger = Ledger(self._contract, words, words.built, rng)
-        for place in rng.choice(np.concatenate(words.places, axis=None), (_JOSTLES, 1)):
+        for place, other in rng.choice(np.concatenate(words.places, axis=None), (_JOSTLES, 2, 1)):
             ledger.write(place, words.built[place], chained=False)
             ledger.read(place, chained=rng.random() < 0.5)
+            # A reply that outlives a reset shows only if the next request is for another word.
+            ledger.read(other)
         if self._contract.protocol.bus.responds:
             ledger.misuse(1)
         tempo, serving = pace.tempo, 2 * self._cycles

@@ -85,6 +85,12 @@ FAULTS = {
         "reg stuck = 0; always @(posedge clk) if (rst & w_valid) stuck <= 1;",
         {"w_valid": "w_valid & ~stuck"},
     ),
+    "a reply outlives a reset": (
+        "loadable",
+        "weight",
+        "reg again = 0; always @(posedge clk) again <= rst & right_w_ready;",
+        {"w_ready": "right_w_ready | again", "w_valid": "w_valid & ~again"},
+    ),
 }  # fmt: skip
 
 
