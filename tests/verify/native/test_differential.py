@@ -28,11 +28,20 @@ def test_random_systemverilog_matches_verilator(tmp_path):
     seeds = [7, 8, 9, 11, 18, 22, 30, 33]  # Verilator 5.006 can build these, unlike half of the others.
     batch = SystemVerilogBatch(seeds, tmp_path)
     assert batch.dropped == {}
-    assert [batch.outcome_as_users(index) for index in range(len(seeds))] == [("Equal", "")] * len(seeds)
+    outcomes = [batch.outcome_as_users(index)[0] for index in range(len(seeds))]
+    assert outcomes == ["Equal"] * 7 + ["Refused at a known limit"]
     assert {"interface", "generate", "memory", "enum", "unpacked array", "union"} <= set().union(
         *(design.features for design in batch.designs)
     )
     assert batch.catches("`<` ignores signs")
+
+
+@pytest.mark.needs("verilator")
+def test_a_design_past_verilators_limit_of_memory_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.verify.native.peers._MEMORY_BYTES", 2**23)
+    batch = SystemVerilogBatch([7, 8], tmp_path)
+    assert batch.designs == []
+    assert batch.dropped.keys() == {"design7", "design8"}
 
 
 @pytest.mark.needs("iverilog", "verilator", "make")
