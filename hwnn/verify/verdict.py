@@ -56,7 +56,7 @@ class Verdict(Displayed):
     `timing_varies` with the data, the longest latency that was timed and the mean interval.
     `weights_loaded` counts the other weights and biases that were written, read back and tried.
     A `brief` check left out the set scenes, as its simulator is too slow for them.
-    A learning core's check counts its `updates`, and times nothing. It `answered` more vectors besides.
+    A learning core's check counts its `updates`, and gives no times. It `answered` more vectors besides.
     `disturbances` are those that the handshake allowed. A pass in the native simulator has `toggles`.
     A network with state has its `state`. If that was not filled and nothing failed, the check is `undecided`.
     """

@@ -167,3 +167,10 @@ def test_mistakes_are_named(core):
         pair.feed([1, 0, 0])
     with pytest.raises(HwnnError, match="outside its format"):
         pair.feed([1, 0, 0, 0, 99])
+
+
+def test_a_default_check_times_an_update():
+    core = small_core()
+    core.saved_by_inferring += 1
+    core.latency += 1
+    assert "the latency is" in check(core, vectors=20).failure.message

@@ -22,6 +22,8 @@ MAX_SAMPLES = 2**24 - 1
 _ACCESS_CYCLES = 5
 # A design that needs so many times the cycles that it should has hung.
 _PATIENCE = 50
+# The first so many samples meet no stalls, so that they can be timed.
+_TIMED_SAMPLES = 4
 
 
 class Mismatch(Exception):
@@ -57,7 +59,9 @@ class Rig:
     ) -> None:
         assert core.weight_map
         self._core, self._stalls, self._rng, self._sent = core, stalls, rng, 0
-        self._is_timed, self._observed, self._asked = not stalls and files is None, observed, 0
+        self._is_timed = files is None
+        self._observed = observed
+        self._asked = 0
         self._registers = dict(core.weight_map.registers)
         plan = Plan(1, MAX_BURST, MAX_REQUESTS + 1)
         subject = Subject(core.network, Contract.of_core(core), plan, None if files else core, files)
@@ -81,13 +85,14 @@ class Rig:
     def play(self, samples: NDArray[np.int64]) -> Limbs:
         """Send up to `MAX_BURST` samples with no pause between them, and return their answers."""
         core = self._core
+        stalls = 0 if self._is_timed and self._sent < _TIMED_SAMPLES else self._stalls
         for sample in samples:
             self._queue(sample)
         # An idle core has already fetched its first instruction, so these cycles are enough.
         cycles = sum(core.interval - core.saved_by_inferring * (not each[0]) for each in samples)
         script, flags, data = np.empty(0, np.uint8), np.empty(0, np.uint32), None
-        for _ in range(int(_PATIENCE / (1 - self._stalls))):
-            more = self._script(cycles)
+        for _ in range(int(_PATIENCE / (1 - stalls))):
+            more = self._script(cycles, stalls)
             seen = self._run(more)
             script, flags = np.append(script, more), np.append(flags, seen["flags"])
             data = seen["o_data"][:, 0] if data is None else np.vstack([data, seen["o_data"][:, 0]])
@@ -98,7 +103,7 @@ class Rig:
             if len(taken) > len(samples):
                 raise Fault("o_valid", "is high with no sample to answer")
             if len(taken) == len(samples):
-                if self._is_timed:
+                if self._is_timed and not stalls:
                     self._check_latency(samples, flags, taken)
                 return np.asarray(data[taken])
         raise Fault("the answer", f"has not come after {len(script):,} cycles")
@@ -119,10 +124,10 @@ class Rig:
         self._vectors[self._sent % MAX_BURST] = sample & (1 << self._core.input_beats.width) - 1
         self._sent += 1
 
-    def _script(self, cycles: int) -> NDArray[np.uint8]:
-        if not self._stalls:
+    def _script(self, cycles: int, stalls: float) -> NDArray[np.uint8]:
+        if not stalls:
             return np.full(cycles, OFFER | READY, np.uint8)
-        offers, takes = self._rng.random((2, cycles)) >= self._stalls
+        offers, takes = self._rng.random((2, cycles)) >= stalls
         return np.asarray(offers * OFFER | takes * READY, np.uint8)
 
     def _check_latency(self, samples: NDArray[np.int64], flags: Limbs, taken: NDArray[np.intp]) -> None:
