@@ -29,6 +29,7 @@ Content = str | bytes
 WRITING = threading.Lock()
 # Every output of these kinds has this near its start, so a file without it can be refused before long work.
 _SIGNATURES = {
+    "frontier": rb"Matplotlib|^file,cells,",
     "learning curve": rb"Matplotlib|^%PDF",
     "netlist": rb"Yosys",
     "network": rb'"version"',

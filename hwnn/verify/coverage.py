@@ -42,7 +42,7 @@ class Coverage:
         text += f" ({self.unobserved:,} more are unused or inside sums)" * bool(self.unobserved)
         named = sorted(
             (name for name in self.still if not _NUMBERED.search(name)),
-            key=lambda name: -len(self.still[name]),
+            key=lambda name: (-len(self.still[name]), name),
         )
         if not (shown := [f"{name}[{_ranges(self.still[name])}]" for name in named[:_NAMED]]):
             return text + "; the rest have no names" * bool(self.still)

@@ -16,7 +16,8 @@ from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.gates import check_netlist, with_models
 from hwnn.fpga.gates.blocks import Cell, modelled
 from hwnn.fpga.netlist import map_design
-from hwnn.verify.native import Program, Simulation, read_design
+from hwnn.verify.native import Program, Simulation
+from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.fpga.extras import needs_extra
 
@@ -67,7 +68,7 @@ def test_the_models_of_blocks_do_what_the_verilog_did(family, kinds, tmp_path):
     inputs = {name: rng.choice(addresses, (3000, 1, 1)) for name in "rw"}
     inputs |= {"go": rng.integers(4, size=(3000, 1, 1)), "d": rng.integers(2**18, size=(3000, 1, 1))}
     wanted, found = (
-        Simulation(Program(read_design(sources, ["blocks"]), "blocks")).run(3000, inputs)
+        Simulation(Program(read_user_design(sources, "blocks"), "blocks")).run(3000, inputs)
         for sources in (
             Sources.of_files([tmp_path / "design.v"]),
             with_models({"blocks": netlist}, toolchain),

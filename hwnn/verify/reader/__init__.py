@@ -10,7 +10,6 @@ from hwnn.errors import HwnnError
 from hwnn.progress import step
 from hwnn.verify.native.design import Design, read_design
 from hwnn.verify.sources import Sources
-from hwnn.verify.vhdl import is_vhdl, read_vhdl
 
 __all__ = ["read_user_design"]
 
@@ -25,6 +24,7 @@ def read_user_design(sources: Sources, preferred_top: str | None = None) -> Desi
         assert preferred_top
         return replace(read_design(sources, [preferred_top]), top=preferred_top)
     from hwnn.verify.reader.reading import read  # pyslang has no wheel for Windows on ARM.
+    from hwnn.verify.vhdl import is_vhdl, read_vhdl
 
     files = [path for path in sources.paths.values() if is_vhdl(path)]
     if not files:

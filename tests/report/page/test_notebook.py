@@ -18,7 +18,7 @@ def test_a_network_shows_its_layers_and_weights():
 
 def test_a_prediction_shows_its_first_rows_as_text():
     shown = hwnn.predict(QUADRANTS, quadrant_data())._repr_html_()
-    assert "Accuracy: 95.00%" in shown and shown.count("&lt;b&gt;&amp;") == 3 and "<b>" not in shown
+    assert "Accuracy: 95.00%" in shown and shown.count("&lt;b&gt;&amp;") == 4 and "<b>" not in shown
 
 
 def test_training_shows_its_figures_and_weights():
