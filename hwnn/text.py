@@ -20,6 +20,11 @@ def spreadsheet_text(name: str) -> str:
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
 
 
+def name_words(name: str) -> list[str]:
+    """The words of a name, in lower case. A word ends at a change of case or at anything but a letter."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def shell_quote(word: str | os.PathLike[str]) -> str:
     """`word` as one argument of a command that the user can paste into this system's shell."""
     text = os.fspath(word)

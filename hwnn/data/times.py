@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hwnn.data import dates
 from hwnn.data.cells import lacks_number, name_key, tidy
 from hwnn.data.table import Field, Table
+from hwnn.text import name_words
 
 _DATE_NAME = re.compile(r"\b(date|datum|datetime)\b")
 _STAMP_NAME = re.compile(rf"{_DATE_NAME.pattern}|\b(time|zeit|epoch|unix|utc)|stamp\b|^(ts?|day)$|ated at$")
@@ -47,7 +48,7 @@ def holds_dates(field: Field) -> bool:
     """Whether a column holds dates or times of day: as text, or as numbers under a name that says so."""
     if _holds_text_dates(field):
         return True
-    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field.name or "")).lower()
+    words = " ".join(name_words(field.name or ""))
     if not _STAMP_NAME.search(words):
         return False
     numbers = _present(field.parse()[0])

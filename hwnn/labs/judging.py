@@ -17,7 +17,7 @@ from hwnn.labs.working import worked
 from hwnn.verify.contract import Contract
 from hwnn.verify.depth import StateCoverage, least_count
 from hwnn.verify.diagnosis import diagnose
-from hwnn.verify.pipeline import Pipeline, SlowDesign
+from hwnn.verify.pipeline import Pipeline, with_replanning
 from hwnn.verify.simulators import Native
 from hwnn.verify.sizing import default_count, plan_bench
 from hwnn.verify.sources import Sources
@@ -59,11 +59,7 @@ def _with_hints(result: TaskResult, hints: list[tuple[str, str]]) -> TaskResult:
 
 
 def _judge(task: Task, sources: Sources, seed: int, wave: bool) -> TaskResult:
-    run = partial(_run, task, sources, seed, wave)
-    try:
-        return run(task.contract, replan=True)
-    except SlowDesign as slow:
-        return run(replace(task.contract, pace=slow.interval), replan=False)
+    return with_replanning(partial(_run, task, sources, seed, wave), task.contract)
 
 
 def _run(task: Task, sources: Sources, seed: int, wave: bool, contract: Contract, replan: bool) -> TaskResult:

@@ -23,7 +23,7 @@ from hwnn.verify.depth import StateCoverage
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.dut import SHAPING, read_dut, stated_latency, user_contract, user_sources
 from hwnn.verify.learning.checking import learning_core, learning_verdict, with_answers
-from hwnn.verify.pipeline import Pipeline, SlowDesign
+from hwnn.verify.pipeline import Pipeline, with_replanning
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.simulators import SIMULATORS, Simulator
 from hwnn.verify.sizing import default_count, plan_bench
@@ -151,10 +151,7 @@ class _Job:
             contract = Contract.of_core(core) if core else replace(Contract.plain(network), interval=1)
             subject = partial(self._own_subject, network, core)
         run = partial(self._run, network, subject, vcd, force, afterwards)
-        try:
-            return run(contract, replan=True)
-        except SlowDesign as slow:
-            return run(replace(contract, pace=slow.interval), replan=False)
+        return with_replanning(run, contract)
 
     def _own_subject(self, network: Network, core: "Core | None", contract: Contract, plan: Plan) -> Subject:
         """A core whose contract was known without it is built only now, while the vectors are made."""

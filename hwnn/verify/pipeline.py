@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from hwnn.spec.feedback import memory_depth
 from hwnn.tools import core_count
@@ -32,6 +33,7 @@ _MAX_WAITING = 64
 # The run without a reset outlasts a 16-bit counter, if the count is a million. Its cost follows the count.
 _MAX_UNBROKEN, _VECTORS_A_BEAT = 70_000, 14
 _PROGRESS_SECONDS = 2
+_Result = TypeVar("_Result")
 _SKIPPED = Outcome(0, 0, 0, 0, None)
 
 
@@ -41,6 +43,14 @@ class SlowDesign(Exception):
     def __init__(self, interval: int) -> None:
         super().__init__(interval)
         self.interval = interval
+
+
+def with_replanning(run: Callable[[Contract, bool], _Result], contract: Contract) -> _Result:
+    """`run(contract, replan)`, and once more at the measured pace if that raises `SlowDesign`."""
+    try:
+        return run(contract, True)
+    except SlowDesign as slow:
+        return run(replace(contract, pace=slow.interval), False)
 
 
 class Pipeline:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, port_width
+from hwnn.text import name_words
 from hwnn.verify.contract import Contract
 from hwnn.verify.ports import axi
 from hwnn.verify.ports.layout import arrange, output_beat, whole_bytes
@@ -231,8 +232,7 @@ class _Guess:
 
 def _has_word(name: str, pattern: str) -> bool:
     """A word is the text between underscores, or a part of it that ends at a digit or a change of case."""
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    return any(re.fullmatch(pattern, word.lower()) for word in [*words, *name.split("_")])
+    return any(re.fullmatch(pattern, word) for word in [*name_words(name), *name.lower().split("_")])
 
 
 def _names_a_constant(selections: tuple[str, ...]) -> bool:

@@ -26,6 +26,7 @@ from hwnn.verify.reader.cells import (
     concatenate,
     constant,
     resize,
+    split,
     text_of,
     undefined,
 )
@@ -398,11 +399,8 @@ class Evaluator(ABC):
         element = item.type
         while element.isUnpackedArray:
             element = element.arrayElementType
-        values = self.evaluate(item)
-        size = width_of(element)
-        patterns = [
-            resize(values[start : start + size], len(bits), signed) for start in range(0, len(values), size)
-        ]
+        values = split(self.evaluate(item), width_of(element))
+        patterns = [resize(each, len(bits), signed) for each in values]
         return self.builder.any(
             tuple(operators.matches(self.builder, bits, each, "", "xz") for each in patterns)
         )
@@ -473,10 +471,8 @@ class Evaluator(ABC):
         if name in ("next", "prev") and len(arguments) == 1 and call.type.isEnum:
             return self._neighbour(arguments[0], 1 if name == "next" else -1)
         if name in _REDUCTION_METHODS and call.syntax is not None and "with" not in str(call.syntax):
-            words = self.evaluate(arguments[0])
-            total = words[:width]
-            for start in range(width, len(words), width):
-                word = words[start : start + width]
+            total, *words = split(self.evaluate(arguments[0]), width)
+            for word in words:
                 total = operators.binary(self.builder, _REDUCTION_METHODS[name], total, False, word, False)
             return total
         return self.evaluate_by_slang(call)
