@@ -14,7 +14,7 @@ from hwnn.hdl import Core
 from hwnn.model import Learner, Model
 from hwnn.model.rounding import Array
 from hwnn.progress import step
-from hwnn.spec import Beats
+from hwnn.spec import Beats, code_limits
 from hwnn.verify.depth import fill_length, sequence_length
 from hwnn.verify.packing import pack
 from hwnn.verify.sequences import directed_sequence
@@ -131,7 +131,7 @@ def _choose_sequence(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
     """
     network = core.network
     rng, formats = np.random.default_rng(seed), network.input_formats
-    low, high = np.array([(each.min_code, each.max_code) for each in formats]).T
+    low, high = code_limits(formats)
     opening = rng.integers(low, high, (fill_length(network), len(formats)))
     opening[opening >= 0] += 1
     room = min(_affordable(core), max(_MAX_SEQUENCE, 2 * sequence_length(network))) - len(opening)

@@ -11,6 +11,7 @@ from hwnn.labs.task import Task, Variant
 from hwnn.model import Model
 from hwnn.report import render
 from hwnn.report.diagrams import timing_diagram
+from hwnn.spec import code_limits
 from hwnn.verify.native import from_limbs
 from hwnn.verify.packing import pack
 
@@ -90,7 +91,7 @@ def _examples(task: Task) -> list[tuple[str, str]]:
     sides = network.input_formats, network.output_formats
     if task.beat or max(sum(each.width for each in side) for side in sides) > _MOST_EXAMPLE_BITS:
         return []
-    low, high = np.array([(each.min_code, each.max_code) for each in network.input_formats]).T
+    low, high = code_limits(network.input_formats)
     codes = np.random.default_rng(0).integers(low, high + 1, (64, network.inputs))
     answers, rows = Model(network)(codes), list(range(_EXAMPLES))
     if not network.has_state:

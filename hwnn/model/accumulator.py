@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hwnn.model.rounding import Array, exact_type
-from hwnn.spec import Dense, Format
+from hwnn.spec import Dense, Format, code_limits
 from hwnn.spec.formats import Quantiser
 
 # Products made at once: few enough to stay in the processor's cache.
@@ -72,7 +72,7 @@ class Accumulator:
         self._bias_position = layer.bias_position
         self._quantisers = [each for each in (self.product, self.register) if each]
 
-        code_ends = np.array([(each.min_code, each.max_code) for each in input_formats], object).T
+        code_ends = code_limits(input_formats).astype(object)
         exact_ends = weights * code_ends[:, None]
         ends = self.product.round(exact_ends.copy()) if self.product else exact_ends
         self.products_overflow = self.product is not None and not self.product.holds(ends)

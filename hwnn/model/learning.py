@@ -24,6 +24,7 @@ from hwnn.spec import (
     Step,
     Tanh,
     Winner,
+    code_limits,
 )
 from hwnn.spec.learning import NOISE_FIELD_BITS, SLOPE_EXTRA_BITS
 from hwnn.spec.network import learning_of
@@ -94,7 +95,7 @@ class _Codes:
 
     def __init__(self, name: str, formats: Sequence[Format]) -> None:
         self._name = name
-        self._low, self._high = np.array([(each.min_code, each.max_code) for each in formats]).T
+        self._low, self._high = code_limits(formats)
 
     def checked(self, codes: Array) -> NDArray[np.int64]:
         wrong = (codes < self._low) | (codes > self._high)

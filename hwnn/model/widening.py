@@ -25,6 +25,7 @@ from hwnn.spec import (
     Tanh,
     Winner,
     check_network,
+    code_limits,
 )
 from hwnn.spec.base import finite
 from hwnn.spec.layers import check_exact_sums
@@ -65,7 +66,7 @@ def learnable(
     with at(f"{network.name} cannot learn as it is"):
         network = _core_of(replace(network, learning=None), chosen)
         if inputs is None:
-            low, high = np.array([(each.min_code, each.max_code) for each in network.input_formats]).T
+            low, high = code_limits(network.input_formats)
             inputs = np.random.default_rng(0).integers(low, high + 1, (_RANDOM_ROWS, len(low)))
         codes = [inputs, *Model(network).trace(inputs)]
         vectors = [to_values(*each) for each in zip(codes, network.formats, strict=True)]

@@ -17,7 +17,7 @@ from hwnn.spec.beats import Beats
 from hwnn.spec.encoding import Column, Label
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
-from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding, port_width
+from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding, code_limits, port_width
 from hwnn.spec.kinds import Layer, Looping
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
@@ -68,6 +68,7 @@ __all__ = [
     "Tanh",
     "Winner",
     "check_network",
+    "code_limits",
     "competitive_layers",
     "dumps",
     "load",

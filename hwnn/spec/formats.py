@@ -126,6 +126,11 @@ def port_width(formats: Sequence[Format]) -> int:
     return sum(each.width for each in formats)
 
 
+def code_limits(formats: Sequence[Format]) -> NDArray[np.int64]:
+    """Two rows with a column for each of `formats`: the lowest codes, and the highest."""
+    return np.array([(each.min_code, each.max_code) for each in formats], np.int64).T
+
+
 def name_formats(formats: Sequence[Format]) -> str | tuple[str, ...]:
     """The inverse of `parse_formats`: one name if all are alike, else one each."""
     return str(formats[0]) if len(set(formats)) == 1 else tuple(map(str, formats))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnn.model.layers import AccumulatingModel, DenseModel
 from hwnn.model.rounding import Array
-from hwnn.spec import Format
+from hwnn.spec import Format, code_limits
 from hwnn.verify.corners import Aim, Goals
 from hwnn.verify.sums import Sums
 
@@ -73,8 +73,7 @@ class OverflowGoals:
         quantiser = model.accumulator.product if of_products else model.accumulator.register
         assert quantiser
         self._weights = model.weights.astype(float)
-        self._low = np.array([[each.min_code] for each in input_formats])
-        self._high = np.array([[each.max_code] for each in input_formats])
+        self._low, self._high = code_limits(input_formats)[..., None]
         neurons, inputs = self._weights.shape
         steps = inputs + 1 if model.layer.bias_position == "last" and not of_products else inputs
 

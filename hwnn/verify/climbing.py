@@ -13,7 +13,7 @@ from hwnn.model import Model
 from hwnn.model.layers import DenseModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array
-from hwnn.spec import Feedback, Format, Recurrent, Spiking, Winner
+from hwnn.spec import Feedback, Format, Recurrent, Spiking, Winner, code_limits
 from hwnn.verify.accumulators import overflow_goals, sums_of
 from hwnn.verify.corners import ExtremeGoals, Goals, SumGoals
 from hwnn.verify.edges import edge_targets
@@ -40,7 +40,7 @@ def climb(
 
     A slow cost gets only a `share` of the usual turns.
     """
-    low, high = np.array([(each.min_code, each.max_code) for each in formats], float).T
+    low, high = code_limits(formats).astype(float)
     vectors, columns = vectors.astype(float), np.arange(vectors.shape[1])
     costs, firsts = cost(vectors), rng.integers(len(low), size=len(columns))
     leaps = round(share * min(_SWEEPS * len(low), _MAX_LEAPS))
@@ -134,7 +134,7 @@ def sequence_corners(
     network = model.network
     formats = network.input_formats * length
     first_past = next(at for at, each in enumerate(network.layers) if isinstance(each, Feedback))
-    low, high = np.array([(each.min_code, each.max_code) for each in formats]).T[..., None]
+    low, high = code_limits(formats)[..., None]
 
     def reach(layer: int, goals: Goals) -> Array:
         chosen = rng.permutation(len(goals.neurons))[:walkers]

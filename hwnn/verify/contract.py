@@ -131,12 +131,17 @@ class Contract:
     @property
     def ports(self) -> Signature:
         """The direction and width of each port of a clocked design that needs no options."""
-        widths = {"i_data": self.inputs.width, "o_data": self.outputs.width}
         streams = {
-            self.protocol.port_name(signal): (DIRECTIONS[signal], widths.get(signal, 1))
+            self.protocol.port_name(signal): (DIRECTIONS[signal], self.width_of(signal))
             for signal in self.protocol.required
         }
         return streams | self.bus_ports
+
+    def width_of(self, signal: str) -> int:
+        """The bits that the bench gives a signal of the streams or of the weight bus."""
+        widths = {name: width for name, (_, width) in self.bus_ports.items()}
+        widths |= {"i_data": self.inputs.width, "o_data": self.outputs.width}
+        return widths.get(signal, 1)
 
     def script(self, script: Cycles) -> Cycles:
         """A script for a stream, with the stalls and resets that this design can be given."""

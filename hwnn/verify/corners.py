@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from hwnn.model.rounding import Array
-from hwnn.spec import Format, Products, Winner
+from hwnn.spec import Format, Products, Winner, code_limits
 from hwnn.verify.edges import ABOVE, BELOW, ON, Target
 from hwnn.verify.sums import Sums
 
@@ -144,9 +144,7 @@ class UpsetGoals:
     ) -> None:
         self._sums, self._way = sums, -1 if winner.lowest else 1
         self._step = max(each.step for each in sums.model.layer.output_formats)
-        self._low, self._high = np.array([(each.min_code, each.max_code) for each in input_formats]).T[
-            ..., None
-        ]
+        self._low, self._high = code_limits(input_formats)[..., None]
         pairs = np.tile(rng.permutation(sums.float_weights.size), _LEVELS_AN_UPSET)[:limit]
         self.neurons, self._inputs = np.divmod(pairs, len(input_formats))
         self.slips = rng.choice([-1, 1], len(pairs))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.model import Model
+from hwnn.spec import code_limits
 from hwnn.verify.bench import ASK, MORE, OFFER, READY, RESET, Cycles, Stimulus, Trace
 from hwnn.verify.contract import Contract
 from hwnn.verify.history import History
@@ -197,9 +198,9 @@ class Loader:
         kept, rows = np.unique(rows, return_inverse=True)
         codes = random_vectors(network.input_formats, len(kept), rng)[rng.permutation(len(kept))]
         # Extreme weights give their extreme sums only with extreme inputs.
-        codes[1::4][::2], codes[1::4][1::2] = np.array(
-            [(each.max_code, each.min_code) for each in network.input_formats]
-        ).T
+        low, high = code_limits(network.input_formats)
+        codes[1::8] = high
+        codes[5::8] = low
         vectors = input_rows(codes, contract, rng)[rows.ravel()].reshape(lanes, count, -1)
         stimulus = Stimulus(script, vectors, np.stack([each.requests for each in ledgers]))
         stimulus = load.before(stimulus) if load else stimulus

@@ -10,7 +10,7 @@ import numpy as np
 from hwnn.model import Model
 from hwnn.model.layers import DenseModel
 from hwnn.model.rounding import Array
-from hwnn.spec import Products
+from hwnn.spec import Products, code_limits
 from hwnn.verify.corners import Aim, Goals, SumGoals
 from hwnn.verify.slopes import ProductSlopes, Slopes
 
@@ -31,8 +31,7 @@ class Search:
     def __init__(self, model: Model, starts: Array, rng: np.random.Generator, trials: int) -> None:
         self._model, self._starts, self._rng = model, starts.astype(float), rng
         self._trials = trials
-        ranges = [(each.min_code, each.max_code) for each in model.network.input_formats]
-        self._low, self._high = np.array(ranges, float).T[..., None]
+        self._low, self._high = code_limits(model.network.input_formats).astype(float)[..., None]
         self._slopes = [_slopes_of(model, index) for index in range(len(model.layers) - 1)]
 
     def codes(self, vectors: Array, layer: int) -> list[Array]:

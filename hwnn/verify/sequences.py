@@ -15,7 +15,7 @@ from hwnn.model import Model
 from hwnn.model.feedback import Machine
 from hwnn.model.rounding import Array
 from hwnn.progress import step
-from hwnn.spec import Feedback, Network
+from hwnn.spec import Feedback, Network, code_limits
 from hwnn.spec.feedback import is_recursive, memory_depth
 from hwnn.spec.formats import name_formats
 from hwnn.verify.climbing import sequence_corners
@@ -85,14 +85,9 @@ def _in_turn(windows: Array, network: Network) -> Array:
     return windows.T.reshape(-1, network.inputs)
 
 
-def _ends(network: Network) -> NDArray[np.int64]:
-    """The lowest vector and the highest."""
-    return np.array([(each.min_code, each.max_code) for each in network.input_formats]).T
-
-
 def _impulses(network: Network) -> Array:
     """Each end of the range alone among zeros, and then alone among the other end."""
-    low, high = _ends(network)
+    low, high = code_limits(network.input_formats)
     zero = np.zeros_like(low)
     depth = memory_depth(network.layers)
     levels = [zero, high, zero, low, zero, high, low, high, low, high, low]
@@ -124,7 +119,7 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
         others.append(directed_vectors(network, seed))
     # A slow core has time for few windows, so the extremes come first.
     windows = windows[:, rng.permutation(windows.shape[1])]
-    low, high = np.tile(_ends(network), unrolled.length)[..., None]
+    low, high = np.tile(code_limits(network.input_formats), unrolled.length)[..., None]
     is_extreme = ((windows == low) | (windows == high)).mean(axis=0) > 0.5
     return windows[:, np.argsort(~is_extreme, kind="stable")], np.vstack(others)
 
@@ -144,7 +139,7 @@ def _tap_windows(unrolled: Unrolled, candidates: Array, rng: np.random.Generator
     The faults are those of `_faulty_codes`. One that no candidate detects gets a window of its own, made
     by changing that element in a candidate whose answer depends on it.
     """
-    low, high = np.tile(_ends(unrolled.model.network), unrolled.length)
+    low, high = np.tile(code_limits(unrolled.model.network.input_formats), unrolled.length)
     undetected = np.ones(_faulty_codes(low, low, high).shape, bool)
     chosen: list[Array] = []
     spares: dict[tuple[int, int], Array] = {}

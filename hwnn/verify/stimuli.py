@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from hwnn.model import Model, to_codes
 from hwnn.model.layers import DenseModel
 from hwnn.progress import step
-from hwnn.spec import Dense, Format, Network, Products, Recurrent, Spiking, Winner
+from hwnn.spec import Dense, Format, Network, Products, Recurrent, Spiking, Winner, code_limits
 from hwnn.verify.accumulators import overflow_goals, sums_of
 from hwnn.verify.climbing import Cost, Extremes, climb, close_calls, loop_cost
 from hwnn.verify.corners import ExtremeGoals, ProductGoals, SumGoals, UpsetGoals, WinnerGoals
@@ -86,7 +86,7 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_WALKERS
     If only a few are `wanted`, the search is shorter, though it may still find more than that.
     """
     rng, model, formats = np.random.default_rng(seed), Model(network), network.input_formats
-    low, high = np.array([(each.min_code, each.max_code) for each in formats]).T
+    low, high = code_limits(formats)
     found = [np.array([low, high, 0 * low]).T]
     size = sum(len(before) * (len(after) + _INPUT_COST) for before, after in pairwise(network.formats))
     walkers = min(max(min(_WORK // size // len(network.layers), wanted), _MIN_WALKERS), _MAX_WALKERS)

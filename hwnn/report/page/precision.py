@@ -14,7 +14,7 @@ from hwnn.report.charts import percent
 from hwnn.report.page.layers import kind, synapses
 from hwnn.report.page.parts import Grid, Picture, Section, card
 from hwnn.report.page.trial import Codes, Trial
-from hwnn.spec import Dense, Distance, Format, Layer, Network, Neurons, Step
+from hwnn.spec import Dense, Distance, Format, Layer, Network, Neurons, Step, code_limits
 from hwnn.spec.formats import format_summary
 from hwnn.verify.verdict import counted
 
@@ -134,7 +134,7 @@ def _beyond(layer: Layer, formats: tuple[Format, ...], inputs: Codes, outputs: C
 
 
 def _usage(place: str, codes: Codes, formats: tuple[Format, ...], beyond: int | None) -> list[str | float]:
-    limits = np.array([(each.min_code, each.max_code) for each in formats]).T
+    limits = code_limits(formats)
     seen = np.array([codes.min(axis=0), codes.max(axis=0)])
     held, found = (to_values(each, formats) for each in (limits, seen))
     counts = "not counted" if beyond is None else f"{beyond:,} of {codes.size:,}"

@@ -11,7 +11,7 @@ from hwnn.model import to_codes, to_values
 from hwnn.report.canvas import COLOURS, INK
 from hwnn.report.page.parts import Picture, Section, card, short
 from hwnn.report.page.trial import Meaning, Trial
-from hwnn.spec import Network
+from hwnn.spec import Network, code_limits
 
 _PIXELS, _MOST_POINTS, _MOST_OUTPUTS = 256, 1000, 2
 _MANY_COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2])
@@ -24,8 +24,7 @@ def regions_section(network: Network, trial: Trial | None) -> Section | None:
         return None
     meaning = trial.meaning if trial else Meaning.of(network)
     rows = slice(0) if trial is None else slice(None, None, -(-len(trial.inputs) // _MOST_POINTS))
-    limits = [[each.min_code for each in formats], [each.max_code for each in formats]]
-    codes = trial.inputs.astype(np.int64) if trial else np.array(limits)
+    codes = trial.inputs.astype(np.int64) if trial else code_limits(formats)
     margin = np.maximum(np.ptp(codes, axis=0) / 20, 0.5)
     ends = to_values([codes.min(axis=0) - margin, codes.max(axis=0) + margin], formats)
     across, up = np.linspace(ends[0], ends[1], 2 * _PIXELS + 1)[1::2].T

@@ -12,7 +12,7 @@ from hwnn.model import Model, to_values
 from hwnn.report.diagrams import timing_diagram
 from hwnn.report.page.parts import Grid, Picture, Section, listed
 from hwnn.report.page.trial import Codes, Trial
-from hwnn.spec import Beats, Format, Network
+from hwnn.spec import Beats, Format, Network, code_limits
 from hwnn.verify.scene import STALL, Scene
 
 # None of these letters is a hex digit, or X or Z.
@@ -28,7 +28,7 @@ def choose_vectors(network: Network, trial: Trial | None, seed: int) -> Codes:
     if trial:
         codes = trial.inputs.astype(np.int64)
     else:
-        low, high = np.array([(each.min_code, each.max_code) for each in network.input_formats]).T
+        low, high = code_limits(network.input_formats)
         codes = np.random.default_rng(seed).integers(low, high + 1, (32, network.inputs))
     rows = list(range(len(codes)))[:VECTORS]
     if not network.has_state:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn.errors import HwnnError, check_seed
 from hwnn.model.learning import Learner, with_codes
 from hwnn.outputs import StrPath
-from hwnn.spec import Network
+from hwnn.spec import Network, code_limits
 from hwnn.verify.learning.rig import MAX_BURST, MAX_SAMPLES, Fault, Mismatch, Rig
 from hwnn.verify.packing import unpack
 from hwnn.verify.sources import Sources, listed
@@ -52,7 +52,7 @@ class LockStep:
             raise HwnnError(f"stalls is {stalls!r:.40}; give a share from 0 to 0.9")
         check_seed(seed)
         self.core, self.model, self.samples, self.updates = core, Learner(core.network), 0, 0
-        self._lows, self._highs = np.array([(f.min_code, f.max_code) for f in core.input_beats.formats]).T
+        self._lows, self._highs = code_limits(core.input_beats.formats)
         self.rig = Rig(core, _sources(hdl), stalls, np.random.default_rng(seed), memories, observed)
         self._compare(" at power-up")
 

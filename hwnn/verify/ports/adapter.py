@@ -25,8 +25,7 @@ def adapter(
     whose arrays are flat.
     """
     bus = contract.bus_ports
-    widths = {"i_data": contract.inputs.width, "o_data": contract.outputs.width}
-    wires = {f"dut_{signal}": widths.get(signal, 1) for signal in _ADAPTED}
+    wires = {f"dut_{signal}": contract.width_of(signal) for signal in _ADAPTED}
     wires |= {signal: width for signal, (_, width) in bus.items()}
     wires |= {wire(name): port.width for name, port in wiring.ports.items()}
     lines = [f"wire [{width - 1}:0] {name};" for name, width in wires.items()]

@@ -167,22 +167,17 @@ class _Matcher:
         for signal in *protocol.required, *self._contract.bus_ports:
             if signal in self._pieces or (signal == "rst" and not reset.present):
                 continue
-            remedy = f"for this network, make it {Port(self._directions[signal], self._width(signal))}"
+            remedy = (
+                f"for this network, make it {Port(self._directions[signal], self._contract.width_of(signal))}"
+            )
             if signal == "rst" and protocol.stalls and "i_valid" not in self._pieces:
                 remedy = "give it all the stream ports, or no clk if it is combinational"
             raise Mismatch(f"has no port {protocol.port_name(signal)}; {remedy}")
 
-    def _width(self, signal: str) -> int:
-        """As the bench has it."""
-        contract = self._contract
-        widths = {name: width for name, (_, width) in contract.bus_ports.items()}
-        widths |= {"i_data": contract.inputs.width, "o_data": contract.outputs.width}
-        return widths.get(signal, 1)
-
     def _copies(self, signal: str) -> tuple[Field, ...]:
         """The fields of a signal other than data. An input or a handshake may have several ports."""
         pieces = self._pieces[signal]
-        width = len(pieces[0]) if signal == "o_keep" else self._width(signal)
+        width = len(pieces[0]) if signal == "o_keep" else self._contract.width_of(signal)
         may_be_several = signal in _ONE_PER_ELEMENT or self._directions[signal] == "input"
         if signal in _ONE_PER_ELEMENT and signal in self._options.map:
             pieces = [(bit,) for bits in pieces for bit in bits]
