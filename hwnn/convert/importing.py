@@ -19,6 +19,7 @@ from hwnn.convert.pruning import without_dead_classes, without_dead_neurons
 from hwnn.convert.result import ImportResult
 from hwnn.convert.samples import Samples
 from hwnn.convert.search import narrowest
+from hwnn.convert.spans import refusing_fractions
 from hwnn.convert.stages import Levels, Reals, Source, Stage
 from hwnn.convert.task import Task, find_classes
 from hwnn.data import Data, read
@@ -109,6 +110,7 @@ def import_model(
         else:
             lossless = max_loss is None and _can_be_exact(stages, job)
             network, agreement = _rounded(job, samples, check, name, rng, lossless=lossless, tune=fine_tune)
+        network = refusing_fractions(network, source, samples.problem.scaling.spans)
         result = _result(network, agreement, job, samples, warnings, labelled=bool(labels))
     has_limit = cells is None or max_loss is not None
     result = replace(result, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes))

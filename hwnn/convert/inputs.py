@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from hwnn.convert.rounding import Feed
 from hwnn.convert.samples import Samples
+from hwnn.convert.spans import FractionalSpan
 from hwnn.convert.stages import Levels, Reals, Stage
 from hwnn.convert.thresholds import whole_format
 from hwnn.spec import Column, Format
@@ -45,7 +46,11 @@ def quantiser_inputs(
     levels = stage.activation
     if not (stage.elementwise and isinstance(levels, Levels) and stage.weights.all()):
         return None
-    rows = np.vstack([*samples.input_range, calibration, samples.uniform(len(calibration) // 4 + 100, rng)])
+    uniform = samples.uniform(len(calibration) // 4 + 100, rng)
+    # After rows of whole numbers, halves are the likeliest fractions, and the quantiser may see ties in them.
+    takes_halves = [isinstance(span, FractionalSpan) for span in samples.problem.scaling.spans]
+    uniform[::2, takes_halves] = np.rint(2 * uniform[::2, takes_halves]) / 2
+    rows = np.vstack([*samples.input_range, calibration, uniform])
     expected = stage(rows)
     # The source divides in float32, so its own rounding decides this share of the values.
     noise = (levels.high - levels.low) * 2.0 ** (2 - _FLOAT32_BITS)

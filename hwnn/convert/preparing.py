@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert.bounds import Interval
-from hwnn.convert.samples import CALIBRATION_ROWS, FEW_ROWS, Samples, in_blocks, matrix
-from hwnn.convert.stages import has_quantiser
+from hwnn.convert.samples import CALIBRATION_ROWS, Samples, in_blocks, matrix
+from hwnn.convert.spans import input_spans
 from hwnn.convert.task import Task, find_cut
 from hwnn.data import Field, Table
 from hwnn.data.notes import note
@@ -20,7 +20,7 @@ from hwnn.train.labels import LabelChoice, find_labels, standardisation
 from hwnn.train.parts import BIT, stand_in
 from hwnn.train.problem import Problem
 from hwnn.train.scaling import Rows, Scaling
-from hwnn.train.spans import Span, extents, shared_span, upper_fence
+from hwnn.train.spans import shared_span, upper_fence
 
 Mask = NDArray[np.bool_]
 
@@ -29,8 +29,6 @@ _FENCES = (0.02, 20), (0.2, 100)
 # If more rows than this are not ordinary, the data is like that.
 _UNUSUAL_SHARE = 0.25
 _RARE_SHARE = 0.05
-# New rows can pass a column's extreme value by as much as that passes the value this many ranks inside it.
-_TAIL_ROWS = 8
 
 
 def find_fields(
@@ -98,19 +96,7 @@ def prepare(
                 ordinary &= ~unusual.any(axis=0)
         if strays[:, ~ordinary].any():
             warnings.append(_stray_warning(strays, fields, rows))
-    # A quantised first layer keeps its weights only if all inputs have the same step.
-    one_step = source.quantised and not source.stages[0].elementwise
-    if pixels and not stated:
-        spans = [pixels] * len(inputs)
-    else:
-        is_continuous = not task.classes and not has_quantiser(source.stages)
-        spans = _spans_of(inputs, rows, stated, is_continuous=is_continuous)
-        if not stated:
-            spans = [_widened(*each, rows[ordinary]) for each in zip(spans, inputs, strict=True)]
-        if one_step:
-            low = min(each.low for each in spans)
-            high = max(each.high for each in spans)
-            spans = [Span(low, high, all(each.whole for each in spans))] * len(spans)
+    spans = input_spans(source, inputs, rows, rows[ordinary], stated, pixels)
 
     truth = task.truth(labels) if labels else None
     if task.classes and source.outputs == 1:
@@ -196,36 +182,3 @@ def _first(incomplete: Mask, fields: Sequence[Field]) -> str:
     row = int(incomplete.argmax())
     field = next(each for each in fields if np.isnan(each.numbers()[row]))
     return f"the first at {field.place(row)}"
-
-
-def _spans_of(
-    fields: Sequence[Field], rows: Rows, stated: Interval | None, *, is_continuous: bool
-) -> list[Span]:
-    """Each column's whole range. Cutting off outliers, as training does, would change the model's answers."""
-    ends, whole = extents(fields, rows)
-    # Neither a constant nor a few hand-picked numbers show that a column takes only whole ones.
-    if stated and is_continuous and len(rows) < FEW_ROWS:
-        whole &= np.ptp(ends, axis=1) <= 1
-    varies = np.ptp(ends, axis=1) > 0
-    whole &= varies | (varies.any() and whole[varies].all())
-    ends = np.column_stack(stated) if stated else ends
-    whole &= ~(ends % 1).any(axis=1) & (np.ptp(ends, axis=1) < 2**24)
-    return [Span(low, high, each) for (low, high), each in zip(ends.tolist(), whole.tolist(), strict=True)]
-
-
-def _widened(span: Span, field: Field, rows: Rows) -> Span:
-    """A span with room for new rows to pass the extremes. It is wide for a long tail, or for few rows.
-
-    A column with no negative value gets none, and one of whole numbers gets no further bit.
-    """
-    values = np.sort(field.numbers()[rows])
-    inner = min(_TAIL_ROWS, len(values) // 2)
-    low = min(span.low, 2 * values[0] - values[inner])
-    high = max(span.high, 2 * values[-1] - values[-1 - inner])
-    if span.low >= 0:
-        low = max(low, 0)
-    if span.whole:
-        top_code = 2 ** int(span.high - span.low).bit_length() - 1
-        low = max(low, span.low - (top_code - (span.high - span.low)) // 2)
-        high = min(high, low + top_code)
-    return replace(span, low=float(low), high=float(high))

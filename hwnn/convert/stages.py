@@ -172,5 +172,9 @@ class Source:
         return len(self.stages[0].weights)
 
     @property
+    def quantises_inputs(self) -> bool:
+        return self.stages[0].elementwise and isinstance(self.stages[0].activation, Levels)
+
+    @property
     def outputs(self) -> int:
         return len(self.stages[-1].bias)

@@ -223,7 +223,8 @@ def _input_meanings(core: Core) -> Iterator[str]:
         elif not column.ignore:
             shifted = f"({name} {_plus(-column.offset)})" if column.offset else name
             missing = "" if column.missing is None else f"; if missing, take {column.missing!r} for it"
-            yield (shifted if column.scale == 1 else f"{shifted} * {column.scale!r}") + missing
+            whole = "; for whole numbers only" if column.whole else ""
+            yield (shifted if column.scale == 1 else f"{shifted} * {column.scale!r}") + whole + missing
 
 
 def _output_meanings(network: Network) -> Iterator[str]:

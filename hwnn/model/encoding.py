@@ -15,6 +15,8 @@ from hwnn.model.rounding import to_codes
 from hwnn.spec import Column, Format, Network, check_network
 
 _MAX_NOTES = 10
+# Arithmetic in float32, such as x / 255 * 255, can leave a whole number this far off.
+_FLOAT_NOISE = 1e-4
 
 
 def encode_data(network: Network, data: Data, label: str | int | None = None) -> NDArray[np.int64]:
@@ -66,6 +68,8 @@ def _input_values(
             continue
         low, high = _raw_range(column, formats[end - 1])
         numbers = field.expecting(low, high, observed=column.missing is not None).numbers()
+        if column.whole:
+            _check_whole(field, numbers)
         if (absent := np.isnan(numbers)).any():
             if column.missing is None:
                 row = int(absent.argmax())
@@ -82,6 +86,16 @@ def _input_values(
         note(text)
     if len(notes) > _MAX_NOTES:
         note(f"{len(notes) - _MAX_NOTES} more columns have missing values, and are treated alike.")
+
+
+def _check_whole(field: Field, numbers: NDArray[np.float64]) -> None:
+    has_fraction = np.abs(numbers - np.rint(numbers)) > _FLOAT_NOISE
+    if has_fraction.any():
+        row = int(has_fraction.argmax())
+        raise HwnnError(
+            f"{field.place(row)}: {field.cell(row)!r} has a fraction, and this network takes only whole "
+            "numbers there; round it, or import the model again with such rows in --data"
+        )
 
 
 def _raw_range(column: Column, stored: Format) -> list[float]:

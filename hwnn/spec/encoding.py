@@ -35,6 +35,7 @@ class Column(_Scaled, frozen=True):
     """A column of the data, other than a label.
 
     A number becomes the input (value - offset) * scale, and `missing` stands in for an absent one.
+    With `whole`, a value that has a fraction is an error.
     With `categories` it is text and becomes one input a category: 1 for its own, else 0.
     With `ignore` it becomes no input, and only keeps its place in tables that have no header.
     """
@@ -42,17 +43,19 @@ class Column(_Scaled, frozen=True):
     missing: float | None = None
     categories: tuple[str, ...] | None = None
     ignore: bool = False
+    whole: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(ignore=flag("ignore", self.ignore))
+        self._settle(ignore=flag("ignore", self.ignore), whole=flag("whole", self.whole))
         if self.missing is not None:
             self._settle(missing=finite("missing", self.missing))
         if self.categories is not None:
             with at("categories"):
                 self._settle(categories=distinct_names(self.categories))
-        if (self.is_scaled or self.missing is not None) + (self.categories is not None) + self.ignore > 1:
-            raise HwnnError("give only one of: offset, scale and missing; categories; ignore")
+        is_number = self.is_scaled or self.missing is not None or self.whole
+        if is_number + (self.categories is not None) + self.ignore > 1:
+            raise HwnnError("give only one of: offset, scale, missing and whole; categories; ignore")
 
     @property
     def inputs(self) -> int:

@@ -313,13 +313,60 @@ def test_stray_rows_do_not_loosen_the_other_rows_values(share, spread):
         assert worst_error(result, part, forward(layers, part)) <= LIMIT
 
 
-@pytest.mark.parametrize("rows", [[[0, 0], [1, 3], [4, 2]], uniform(100, 2) * [0, 2] + [0, 2]])
+def whole_rows(count, inputs, top):
+    return np.random.default_rng(3).integers(0, top + 1, (count, inputs))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[[0, 0], [1, 3], [4, 2]], [[0, 0], [1, 1]], uniform(100, 2) * [0, 2] + [0, 2], whole_rows(500, 2, 4)],
+)
 def test_whole_numbers_by_chance_leave_the_stated_range_fine(rows):
     layers = random_layers([2, 4, 1])
     unseen = uniform(1000, 2) * 2 + 2
     assert (
         worst_error(imported(layers, rows, input_range=(0, 4)), unseen, forward(layers, unseen)) <= 2 * LIMIT
     )
+
+
+@pytest.mark.parametrize("task", ["values", "classes"])
+@pytest.mark.parametrize(
+    ("rows", "stated"),
+    [(whole_rows(20, 2, 4), None), (whole_rows(300, 2, 4), "0:4"), (np.arange(40)[:, None], None)],
+)
+def test_weak_evidence_of_whole_numbers_keeps_fractions(rows, stated, task):
+    layers = random_layers([rows.shape[1], 8, 2], seed=4)
+    layers[-1][1] -= np.median(forward(layers, rows), axis=0)
+    result = imported(layers, rows, input_range=stated, task=task)
+    unseen = (uniform(3000, rows.shape[1]) + 1) / 2 * rows.max()
+    expected = forward(layers, unseen)
+    if task == "values":
+        assert worst_error(result, unseen, expected) <= 2 * LIMIT
+    else:
+        assert (values(result, unseen)[:, 0] != expected.argmax(axis=1)).mean() <= 3 * LIMIT
+
+
+@pytest.mark.parametrize(
+    ("rows", "stated", "bits"),
+    [
+        (whole_rows(100, 3, 7), None, 3),
+        (whole_rows(1000, 3, 7), "0:7", 3),
+        (whole_rows(6, 3, 1), None, 1),
+        (np.eye(4)[whole_rows(60, 1, 3)[:, 0]], "0:1", 1),
+        (whole_rows(60, 16, 15), "0:15", 4),
+    ],
+    ids=["counts", "many counts in a range", "truth table", "one-hot", "pixels"],
+)
+def test_a_column_of_whole_numbers_gets_no_further_bit_and_refuses_a_fraction(rows, stated, bits, tmp_path):
+    layers = random_layers([rows.shape[1], 4, 1])
+    imported(layers, rows, input_range=stated, output=tmp_path / "net.json")
+    network = hwnn.load(tmp_path / "net.json")
+    assert {each.width for each in network.input_formats} == {bits}
+    later = rows.astype(float)
+    assert (hwnn.predict(network, later + 1e-6).codes == hwnn.predict(network, rows).codes).all()
+    later[2, 1] = 0.5
+    with pytest.raises(hwnn.HwnnError, match=r"row 3, column 2.*0\.5.* takes only whole numbers"):
+        hwnn.predict(network, later)
 
 
 def test_a_column_named_label_is_no_input(tmp_path):

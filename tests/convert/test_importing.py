@@ -149,9 +149,10 @@ def test_a_model_with_no_weights_on_very_few_rows(rows, task):
         oracle(g.model(), np.array(rows)),
     )
     assert result.passed
-    assert np.allclose(
-        values(result, rows), expected if task == "values" else expected.argmax(axis=1)[:, None], atol=0.04
-    )
+    if task == "values":
+        assert_close(result, rows, expected)
+    else:
+        assert (values(result, rows)[:, 0] == expected.argmax(axis=1)).all()
 
 
 def test_a_stray_value_is_named_and_costs_the_other_rows_nothing():

@@ -252,3 +252,16 @@ def test_a_short_bias_keeps_the_order_of_scores():
     rng = np.random.default_rng(4)
     scores, bias = rng.integers(-2, 3, (2000, 5)), np.array([0.31, 1.3100001, -0.69, 0.5, 0.31])
     assert ((scores + ordering_bias(bias)).argmax(axis=1) == (scores + bias).round(9).argmax(axis=1)).all()
+
+
+def test_an_input_quantiser_never_rounds_a_later_half_differently():
+    g = Graph(("N", 1))
+    levels = g.DequantizeLinear(g.QuantizeLinear("x", 1.0, np.uint8(0)), 1.0, np.uint8(0))
+    g.Gemm(levels, [[2.0]], [1.0])
+    halves = np.arange(0.5, 9)[:, None]
+    few = hwnn.import_model(g.model(), np.arange(10)[:, None])
+    assert_close(few, halves, oracle(g.model(), halves), share=1e-5)
+    many = hwnn.import_model(g.model(), np.arange(100)[:, None] % 10)
+    assert len(many.network.layers) == 1
+    with pytest.raises(hwnn.HwnnError, match="only whole numbers"):
+        values(many, halves)
