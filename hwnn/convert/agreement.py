@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert import samples as sampling
-from hwnn.convert.bounds import Interval
+from hwnn.convert.intervals import Interval
 from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks, matrix
 from hwnn.convert.stages import FLOAT32_EPSILON, Reals, Stage, has_quantiser, run
 from hwnn.convert.task import Task

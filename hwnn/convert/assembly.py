@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.convert.bounds import Interval
 from hwnn.convert.inputs import Inputs, quantiser_inputs, scaled_inputs
+from hwnn.convert.intervals import Interval
 from hwnn.convert.rounding import Feed, Rounding, Sums, round_stage
 from hwnn.convert.samples import Samples
 from hwnn.convert.stages import Curve, Levels, Reals, Stage

@@ -1,94 +1,88 @@
-"""The range of every neuron's sum over the input range: interval bounds, tightened by gradient ascent."""
+"""The range of every neuron's sum over the input range: proven, or else searched for with a wide margin."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from hwnn.convert.intervals import Interval
+from hwnn.convert.relaxation import Relaxation
 from hwnn.convert.stages import Curve, Levels, Reals, Stage, run
-from hwnn.errors import HwnnError
 
-# A search can miss the true extreme, so its range is widened by this share of itself at each end.
-_SEARCH_MARGIN = 0.25
+# A proven range is kept unless it passes the searched one by this many times that range, about three bits.
+SEARCH_MARGIN = 8.0
+_LEAST_MARGIN = 0.25
+# How many times the margin may enlarge a layer's outputs, beyond what the least margin gives.
+_MOST_GROWTH = 16
 _STEPS = 0.5 * 0.75 ** np.arange(14)
 _MOST_STARTS = 16
 # Starts take turns to smooth each activation over these shares of its sum's range, times the step.
 _SMOOTHING = 0.2, 2, 0.5, 0.05, 0
 _TINY = float(np.finfo(float).tiny)
-_LARGEST = float(np.finfo(np.float32).max)
 # Large layers get fewer starts per neuron, to stay near this many multiplications per step.
 _PRODUCTS_PER_STEP = 2**26
 
 
-class Interval(NamedTuple):
-    """The lowest and highest value of each element."""
-
-    low: Reals
-    high: Reals
-
-    @property
-    def width(self) -> Reals:
-        return self.high - self.low
-
-
 class Bounds(NamedTuple):
-    """The `ranges` of each stage's sums, and `extreme_rows` of inputs that take each sum to its ends."""
+    """The `ranges` of each stage's sums, and `extreme_rows` of inputs that take each sum to its ends.
+
+    `unproven` counts the sums whose range was cut. Unless it is 0, later ranges are not proven either.
+    """
 
     ranges: list[Interval]
     extreme_rows: Reals
+    unproven: int
 
 
 def find_bounds(stages: Sequence[Stage], inputs: Interval, rows: Reals, rng: np.random.Generator) -> Bounds:
     """Bounds for all inputs within `inputs`. The search starts from `rows`.
 
-    Interval arithmetic is exact for the first weighted layer, and overestimates more with each later one.
-    So where the sums set a format, their range is cut to what a search finds, plus a margin.
+    A proven bound overestimates more with each layer. Where it would set a format far beyond what a search
+    finds, it is cut.
     """
+    relaxation = Relaxation(stages, inputs)
     ranges: list[Interval] = []
     extreme_rows = [np.array(inputs)]
-    values = inputs
+    unproven = 0
     is_exact = True
     for index, stage in enumerate(stages):
-        sums = propagate(stage, values)
+        sums = relaxation.next_range()
         if not stage.elementwise:
             found, points = _search(stages[: index + 1], ranges, inputs, rows, rng, is_exact=is_exact)
             extreme_rows.append(points)
-            sets_a_format = isinstance(stage.activation, Curve) and not stage.activation.saturates
-            if sets_a_format and not is_exact:
-                sums = _tightened(sums, found)
+            curve = stage.activation
+            if isinstance(curve, Curve) and not curve.saturates and not is_exact:
+                cut = _affordable(curve, sums, found)
+                unproven += int((cut.width < sums.width).sum())
+                sums = cut
             is_exact = False
+        relaxation.accept(sums)
         ranges.append(sums)
-        values = output_range(stage, sums)
-    return Bounds(ranges, np.vstack(extreme_rows))
+    return Bounds(ranges, np.vstack(extreme_rows), unproven)
 
 
-def _tightened(proven: Interval, found: Interval) -> Interval:
-    """The `found` range and its margin, within the `proven` one.
+def _affordable(curve: Curve, proven: Interval, found: Interval) -> Interval:
+    """The range that sets the format of a `curve`. A steep one, such as an exponential, gets less margin."""
+
+    def largest_output(share: float) -> float:
+        return float(np.abs(curve(np.array(_tightened(proven, found, share)))).max())
+
+    allowed = _MOST_GROWTH * largest_output(_LEAST_MARGIN)
+    share = SEARCH_MARGIN
+    while _LEAST_MARGIN < share < np.inf and largest_output(share) > allowed:
+        share /= 2
+    return _tightened(proven, found, share)
+
+
+def _tightened(proven: Interval, found: Interval, share: float) -> Interval:
+    """The `found` range and a `share` of it more at each end, within the `proven` one.
 
     A search cannot show that a sum is constant, or that a ReLU never fires, so it never cuts that far.
     """
-    margin = np.where(found.width > 0, _SEARCH_MARGIN * found.width, np.inf)
+    margin = np.where(found.width > 0, share * found.width, np.inf)
     low = np.maximum(proven.low, found.low - margin)
     high = np.minimum(proven.high, np.maximum(found.high, 0) + margin)
     return Interval(low, high)
-
-
-def output_range(stage: Stage, sums: Interval) -> Interval:
-    """The range of a stage's outputs. The activation is sampled, as it need not be monotonic."""
-    if stage.activation is None:
-        return sums
-    points = np.vstack([np.linspace(sums.low, sums.high, 65), np.clip(0, sums.low, sums.high)])
-    values = stage.activation(points)
-    if not (np.abs(values) < _LARGEST).all():
-        raise HwnnError("the model overflows within the input range; check --input-scale and --input-range")
-    return Interval(values.min(axis=0), values.max(axis=0))
-
-
-def propagate(stage: Stage, inputs: Interval) -> Interval:
-    """The range of a stage's sums, by interval arithmetic."""
-    middle = stage.sums((inputs.low + inputs.high) / 2)
-    radius = Stage(np.abs(stage.weights), np.zeros(1)).sums(inputs.width / 2)
-    return Interval(middle - radius, middle + radius)
 
 
 def _search(

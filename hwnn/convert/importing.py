@@ -12,8 +12,9 @@ from hwnn.convert import options, tuning
 from hwnn.convert import samples as sampling
 from hwnn.convert.agreement import Agreement, Check, check_for
 from hwnn.convert.assembly import Assembler
-from hwnn.convert.bounds import Interval, find_bounds
+from hwnn.convert.bounds import find_bounds
 from hwnn.convert.doubts import doubt_of_answers, doubt_of_ranges
+from hwnn.convert.intervals import Interval
 from hwnn.convert.preparing import find_fields, prepare
 from hwnn.convert.pruning import without_dead_classes, without_dead_neurons
 from hwnn.convert.result import ImportResult
@@ -23,7 +24,7 @@ from hwnn.convert.spans import refusing_fractions
 from hwnn.convert.stages import Levels, Reals, Source, Stage
 from hwnn.convert.task import Task, find_classes
 from hwnn.data import Data, read
-from hwnn.data.notes import collect_notes
+from hwnn.data.notes import collect_notes, note
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.outputs import StrPath, check_not_input
@@ -162,6 +163,11 @@ def _rounded(
     near = samples.interpolated(rng.choice(samples.rows, _SEARCH_STARTS // 2), rng)
     starts = np.vstack([near, samples.extreme(_SEARCH_STARTS // 2, rng)])
     bounds = find_bounds(stages, samples.input_range, starts, rng)
+    if bounds.unproven:
+        note(
+            f"The range of {bounds.unproven:,} deep neuron(s) rests on a search with a wide margin, "
+            "as a proven one would cost too many bits."
+        )
     check.add_extremes(bounds.extreme_rows)
     stages, ranges = without_dead_neurons(stages, bounds.ranges)
     if task.classes and not task.source.quantised:

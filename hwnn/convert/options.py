@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hwnn.convert.bounds import Interval
+from hwnn.convert.intervals import Interval
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.stages import Reals, Source

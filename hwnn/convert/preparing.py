@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.bounds import Interval
+from hwnn.convert.intervals import Interval
 from hwnn.convert.samples import CALIBRATION_ROWS, Samples, in_blocks, matrix
 from hwnn.convert.spans import input_spans
 from hwnn.convert.task import Task, find_cut

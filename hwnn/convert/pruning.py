@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hwnn.convert.bounds import Interval, output_range
+from hwnn.convert.intervals import Interval, output_range
 from hwnn.convert.stages import RELU, Curve, Stage
 from hwnn.data.notes import note
 

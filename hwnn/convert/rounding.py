@@ -9,6 +9,7 @@ from hwnn.convert.stages import SIGMOID, TANH, Curve, Levels, Reals, Stage
 from hwnn.convert.thresholds import held, level_layer
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
 from hwnn.spec.activations import MAX_SMOOTH_FRACTION_BITS
+from hwnn.spec.piecewise import MAX_POINTS
 from hwnn.train.backprop import rounded
 from hwnn.train.parts import dense
 from hwnn.train.quantise import best_format, covering_format
@@ -17,8 +18,6 @@ _BLOCK = 1024
 _DAMPING = 0.02
 # Rounded weights can take a sum a little past the source's.
 _HEADROOM = 1.05
-# A table has at most 2 to this power segments.
-_TABLE_BITS = 11
 _MOSTLY_BIAS = 4
 
 
@@ -131,13 +130,21 @@ def _curve(curve: Curve, sums: Sums, bits: int) -> tuple[Activation, Format]:
     if curve.ends:
         return Ramp(), Format(True, 2, bits - 1)
     # A straight line's error falls with the square of its length.
-    low, high = min(sums.low.min(), -1) * _HEADROOM, max(sums.high.max(), 1) * _HEADROOM
-    gap = 2.0 ** (_exponent(high - low) - min(bits // 2 + 2, _TABLE_BITS))
+    return _table(curve, sums, bits, bits // 2 + 2)
+
+
+def _table(curve: Curve, sums: Sums, bits: int, grid_bits: int) -> tuple[Table, Format]:
+    """Straight segments whose ends lie on a grid that has about 2 ** `grid_bits` points over the sums."""
+    low = min(sums.low.min(), -1) * _HEADROOM
+    high = max(sums.high.max(), 1) * _HEADROOM
+    gap = 2.0 ** (_exponent(high - low) - grid_bits)
     points = np.arange(np.floor(low / gap), np.ceil(high / gap) + 1) * gap
     values = curve(points)
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
     knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
+    if len(knots) > MAX_POINTS:
+        return _table(curve, sums, bits, grid_bits - 1)
     heights = _on_step(values[knots], output.step / 2)
     return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output
 

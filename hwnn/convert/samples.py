@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.bounds import Interval
+from hwnn.convert.intervals import Interval
 from hwnn.convert.stages import Reals
 from hwnn.data import Field
 from hwnn.train.problem import Problem

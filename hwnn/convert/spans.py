@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from hwnn.convert.bounds import Interval
+from hwnn.convert.intervals import Interval
 from hwnn.convert.samples import FEW_ROWS
 from hwnn.convert.stages import Source
 from hwnn.data import Field
@@ -60,16 +60,16 @@ def input_spans(
     if stated:
         ends = np.column_stack(stated)
     has_whole_ends = ~(ends % 1).any(axis=1) & (np.ptp(ends, axis=1) < 2**24)
-    kinds = zip(whole & has_whole_ends, has_no_fraction & has_whole_ends, strict=True)
-    spans = [_span(*each, *kind) for each, kind in zip(ends.tolist(), kinds, strict=True)]
+    whole &= has_whole_ends
+    has_no_fraction &= has_whole_ends
+    spans = list(map(_span, ends[:, 0].tolist(), ends[:, 1].tolist(), whole, has_no_fraction))
     if not stated:
         spans = [_widened(span, field, ordinary) for span, field in zip(spans, fields, strict=True)]
     # A quantised first layer keeps its weights only if all inputs have the same step.
     if source.quantised and not source.stages[0].elementwise:
         low = min(each.low for each in spans)
         high = max(each.high for each in spans)
-        is_whole = all(each.whole for each in spans)
-        return [_span(low, high, is_whole, (has_no_fraction & has_whole_ends).all())] * len(spans)
+        return [_span(low, high, whole.all(), has_no_fraction.all())] * len(spans)
     return spans
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn.convert.agreement import Agreement, Check
-from hwnn.convert.bounds import Interval, propagate
+from hwnn.convert.intervals import Interval, propagate
 from hwnn.convert.samples import Samples, in_blocks
 from hwnn.convert.stages import RELU, SIGMOID, TANH, Stage, run
 from hwnn.data.notes import note

@@ -8,8 +8,10 @@ import pytest
 
 import hwnn
 from hwnn.cli import main
-from hwnn.convert.bounds import Interval, find_bounds
-from hwnn.convert.stages import RAMP, RELU, Stage, run
+from hwnn.convert.bounds import find_bounds
+from hwnn.convert.intervals import Interval, output_range, propagate
+from hwnn.convert.relaxation import Relaxation
+from hwnn.convert.stages import RAMP, RELU, TANH, Curve, Levels, Stage, leaky, run
 from tests.convert.graphs import values
 
 LIMIT = 0.003
@@ -113,7 +115,7 @@ def test_no_hidden_value_clamps_within_the_range(sizes, task):
         assert worst_error(result, corners, forward(layers, corners)) <= LIMIT
 
 
-def test_the_search_finds_extremes_that_rows_miss_and_is_tighter_than_intervals():
+def test_bounds_hold_extremes_that_rows_miss_and_are_tighter_than_intervals():
     layers = random_layers([12, 10, 10, 10, 6])
     stages = [Stage(*layer, RELU) for layer in layers]
     inputs = Interval(-np.ones(12), np.ones(12))
@@ -122,7 +124,53 @@ def test_the_search_finds_extremes_that_rows_miss_and_is_tighter_than_intervals(
     sums = forward(layers, corners)
     assert (low <= sums.min(axis=0)).all()
     assert (sums.max(axis=0) <= high).all()
-    assert (high - low < 2 * np.ptp(sums, axis=0)).all()
+    values = inputs
+    for stage in stages[:-1]:
+        values = output_range(stage, propagate(stage, values))
+    assert (high - low < propagate(stages[-1], values).width / 2).all()
+
+
+GELU = Curve("table", lambda sums: sums / (1 + np.exp(-1.702 * sums)))
+
+
+@pytest.mark.parametrize(
+    "activation", [RELU, leaky(0.2), leaky(-1), leaky(3), RAMP, TANH, GELU, Levels(-3, 3, "down")]
+)
+@pytest.mark.parametrize("inputs", [1, 2, 10])
+def test_relaxed_bounds_hold_every_sum(activation, inputs):
+    stages = [Stage(*layer, activation) for layer in random_layers([inputs, 8, 8, 8, 8], 1.5, inputs)]
+    relaxation = Relaxation(stages, Interval(-np.ones(inputs), np.ones(inputs)))
+    rows = np.clip(1.5 * uniform(20_000, inputs), -1, 1)
+    for stage in stages:
+        proven = relaxation.next_range()
+        relaxation.accept(proven)
+        sums = stage.sums(rows)
+        assert (proven.low - 1e-9 <= sums).all()
+        assert (sums <= proven.high + 1e-9).all()
+        rows = activation(sums)
+    if inputs <= 2 and activation is RELU:
+        assert (proven.width < 1.05 * np.ptp(sums, axis=0)).all()
+
+
+def test_a_peak_too_narrow_for_any_search_does_not_clamp():
+    """Three neurons make a peak of height 3, and half-width 0.0001, on a slope from -1 to 1."""
+    knees = 0.37 + np.array([-1e-4, 0, 1e-4])
+    stages = [
+        Stage(np.ones((1, 4)), np.append(-knees, 1), RELU),
+        Stage(np.array([[3e4], [-6e4], [3e4], [1]]), -np.ones(1), RELU),
+    ]
+    inputs = Interval(-np.ones(1), np.ones(1))
+    bounds = find_bounds(stages, inputs, np.array([[-0.5], [0.9]]), np.random.default_rng(0))
+    assert bounds.ranges[-1].high >= run(stages, [[0.37]])[0] > 3.3
+
+
+@pytest.mark.parametrize(("depth", "is_proven"), [(4, True), (14, False)])
+def test_an_import_says_if_a_range_is_not_proven(depth, is_proven):
+    layers = random_layers([12, *[12] * depth, 1])
+    result = imported(layers, input_range="-1:1")
+    rows = uniform(2000, 12)
+    assert worst_error(result, rows, forward(layers, rows)) <= 2 * LIMIT
+    assert any("rests on a search" in each for each in result.notes) != is_proven
 
 
 def corner_alarm(count):

@@ -288,3 +288,13 @@ def test_damaged_files_get_one_line(tmp_path):
         path.write_bytes(content)
         with pytest.raises(HwnnError, match=r"^.*model\.onnx: .*$"):
             hwnn.import_model(path, ROWS)
+
+
+def test_an_exponential_after_deep_layers_is_not_swamped_by_loose_bounds():
+    g = Graph(("N", 16))
+    x = "x"
+    for _ in range(4):
+        x = g.Relu(g.Mul(g.dense(x, 16, 16), 1.5))
+    g.Exp(g.dense(x, 16, 1))
+    rows = g.rng.uniform(-1, 1, (500, 16))
+    assert_close(hwnn.import_model(g.model(), input_range="-1:1"), rows, oracle(g.model(), rows), share=0.01)
