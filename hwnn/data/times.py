@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +14,10 @@ from hwnn.data.cells import lacks_number, name_key, tidy
 from hwnn.data.table import Field, Table
 from hwnn.text import name_words
 
-_DATE_NAME = re.compile(r"\b(date|datum|datetime)\b")
-_STAMP_NAME = re.compile(rf"{_DATE_NAME.pattern}|\b(time|zeit|epoch|unix|utc)|stamp\b|^(ts?|day)$|ated at$")
+_DATE_NAME = re.compile(r"\b(date|datum|datetime|fecha)\b")
+_STAMP_NAME = re.compile(
+    rf"{_DATE_NAME.pattern}|\b(time|zeit|epoch|unix|utc)|stamp\b|^(ts?|day|when)$|ated at$"
+)
 _ELAPSED_NAME = re.compile(
     r"(t|ts|time|times|timestamp|zeit|date|day|year|elapsed(time)?|uptime|millis|micros|seconds|ticks?)"
     r"(in)?(s|secs?|seconds|[mun\N{GREEK SMALL LETTER MU}]s|min|minutes|h|hours|d|days)?"
@@ -23,9 +27,16 @@ _STAMP_RANGES = (
     *((1e9 * 1000**power, 3e9 * 1000**power) for power in range(4)),
     *((19_00_01_01 * 100**power, 21_00_01_01 * 100**power) for power in (0, 2, 3)),
 )
-# A spreadsheet's day numbers, from 1954 to 2064.
+# A spreadsheet's day numbers, from 1954 to 2064; and from 2000 to 2049.
 _SERIAL_RANGE = (20_000, 60_000)
+_RECENT_SERIAL_RANGE = (36_526, 54_789)
+_RECENT_SERIAL = re.compile(r"[345]\d{4}([.,]\d+)?")
 _SAMPLE_CELLS = 200
+# A column that changes less often may be a setting by which the rows are sorted.
+_LEAST_STEPS = 20
+
+_Form = Literal["date", "clock", "number"]
+_forms: WeakKeyDictionary[Field, _Form | None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +49,12 @@ class Times:
     @property
     def in_order(self) -> bool:
         """Whether nearly all rows follow each other in time, forwards or backwards."""
-        steps = np.diff(self.values)
-        forwards = int((steps > 0).sum())
-        backwards = int((steps < 0).sum())
-        return 10 * min(forwards, backwards) <= max(forwards, backwards)
+        return _run_one_way(np.diff(self.values))
 
 
 def holds_dates(field: Field) -> bool:
-    """Whether a column holds dates or times of day: as text, or as numbers under a name that says so."""
-    if _holds_text_dates(field):
-        return True
-    words = " ".join(name_words(field.name or ""))
-    if not _STAMP_NAME.search(words):
-        return False
-    numbers = _present(field.parse()[0])
-    ranges = (*_STAMP_RANGES, _SERIAL_RANGE) if _DATE_NAME.search(words) else _STAMP_RANGES
-    return len(numbers) > 0 and any(low <= numbers.min() and numbers.max() < high for low, high in ranges)
+    """Whether a column holds dates or times of day, as text or as numbers."""
+    return _form(field) is not None
 
 
 def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
@@ -63,7 +64,7 @@ def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
     """
     fields = [field for field in table.fields if field not in labels and field is not table.group]
     stamps = [field for field in (table.index, *fields) if field is not None and holds_dates(field)]
-    clocks = [field for field in stamps if _is_clock(field)]
+    clocks = [field for field in stamps if _form(field) == "clock"]
     time_of_day = _values(clocks[0]) if clocks else None
     found = []
     for field in stamps:
@@ -81,8 +82,11 @@ def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
     if elapsed and sum(not field.is_named_id for field in inputs) > 1:
         running += [Times(field, _values(field)) for field in elapsed]
     for times in running:
-        rising = np.diff(times.values) > 0
-        if times.in_order and 2 * rising.sum() > len(rising):
+        steps = np.diff(times.values)
+        is_sorted = (steps >= 0).all() or (steps <= 0).all()
+        if is_sorted and np.count_nonzero(steps) >= _LEAST_STEPS:
+            found.append(times)
+        elif times.in_order and 2 * (steps > 0).sum() > len(steps):
             found.append(Times(times.field, np.arange(len(table), dtype=float)))
 
     changing = [times for times in found if np.ptp(times.values) > 0]
@@ -95,21 +99,60 @@ def _sample(field: Field, count: int = _SAMPLE_CELLS) -> list[str]:
     return [tidy(cell) for cell in field.first_filled(count) if not lacks_number(cell)]
 
 
-def _holds_text_dates(field: Field) -> bool:
+def _form(field: Field) -> _Form | None:
+    """How a column writes its dates, if it has any. Each column is examined only once."""
+    if field not in _forms:
+        _forms[field] = _text_form(field) or ("number" if _holds_numeric_dates(field) else None)
+    return _forms[field]
+
+
+def _text_form(field: Field) -> _Form | None:
     if (first := _sample(field, 4)) and not any(map(dates.is_moment, first)):
-        return False  # Most columns are settled here, which matters in a wide table.
+        return None  # Most columns are settled here, which matters in a wide table.
     sample = _sample(field)
     moments = [cell for cell in sample if dates.is_moment(cell)]
-    return 10 * len(moments) > 8 * len(sample) and not np.isnan(dates.seconds(moments[:20])).all()
+    if 10 * len(moments) <= 8 * len(sample) or np.isnan(dates.seconds(moments[:20])).all():
+        return None
+    return "date" if any(map(dates.has_date, moments)) else "clock"
 
 
-def _is_clock(field: Field) -> bool:
-    return _holds_text_dates(field) and not any(map(dates.has_date, _sample(field)))
+def _holds_numeric_dates(field: Field) -> bool:
+    """The less a column's name says, the more its numbers must look like dates."""
+    words = " ".join(name_words(field.name or ""))
+    if _DATE_NAME.search(words):
+        return _lie_within(field, *_STAMP_RANGES, _SERIAL_RANGE)
+    if _STAMP_NAME.search(words):
+        return _lie_within(field, *_STAMP_RANGES, _RECENT_SERIAL_RANGE)
+    is_array_column = field.name is None and not isinstance(field.content, str)
+    if is_array_column or not _RECENT_SERIAL.fullmatch(field.cell(0)):
+        return False
+    return _lie_within(field, _RECENT_SERIAL_RANGE) and _steps_like_calendar(_present(field.parse()[0]))
+
+
+def _lie_within(field: Field, *ranges: tuple[float, float]) -> bool:
+    numbers = _present(field.parse()[0])
+    return len(numbers) > 0 and any(low <= numbers.min() and numbers.max() < high for low, high in ranges)
+
+
+def _steps_like_calendar(days: NDArray[np.float64]) -> bool:
+    """Whether day numbers run one way, mostly by a day or less, a week or a month."""
+    steps = np.diff(days)
+    steps = steps[steps != 0]
+    if len(steps) < _LEAST_STEPS or not _run_one_way(steps):
+        return False
+    usual = np.median(np.abs(steps))
+    return bool(usual <= 1 or usual == 7 or 30 <= usual <= 31)
+
+
+def _run_one_way(steps: NDArray[np.float64]) -> bool:
+    forwards = int((steps > 0).sum())
+    backwards = int((steps < 0).sum())
+    return 10 * min(forwards, backwards) <= max(forwards, backwards)
 
 
 def _values(field: Field) -> NDArray[np.float64]:
     """Each row's time. A row with none takes that of the row above."""
-    if _holds_text_dates(field):
+    if _form(field) in ("date", "clock"):
         words, rows = field.words()
         values = np.append(dates.seconds(words), np.nan)[rows]
     else:

@@ -4,19 +4,19 @@ A gain counts if it is over two standard errors. Few rows cannot show that, so a
 Where many rows amount to few trials, a few lucky ones give a large gain, so it must be a near-perfect score.
 """
 
-from statistics import NormalDist
-
 import numpy as np
-from numpy.typing import NDArray
 
-from hwnn.train.dependence import lag_correlation
+from hwnn.train.dependence import Values, effective_rows
 from hwnn.train.splitting import Numbers
 
 _STANDARD_ERRORS = 2
 # Gains that always count: in the share of right answers, and as a share of the constant's squared error.
 _LARGE_GAIN, _LARGE_ERROR_SHARE = 0.2, 0.1
 _NEAR_PERFECT = 0.9
-_NEAR_PERFECT_ERROR_SHARE = 0.7
+# Shares of the training mean's squared error that are allowed: where the label stands still, and in a log.
+_NEAR_PERFECT_ERROR_SHARE, _OFFSET_ERROR_SHARE = 0.01, 0.5
+# Any two smooth trends correlate almost perfectly, and amount to fewer independent rows than this.
+_LEAST_EFFECTIVE_ROWS = 6
 
 
 def classes_beat_constant(answers: Numbers, truth: Numbers, trials: int) -> bool:
@@ -42,35 +42,45 @@ def classes_beat_constant(answers: Numbers, truth: Numbers, trials: int) -> bool
     return _is_gain((recalls - rates).mean(), variances.mean() / present.sum(), large)
 
 
-def values_beat_constant(
-    answers: NDArray[np.float64],
-    truth: NDArray[np.float64],
-    means: NDArray[np.float64],
-    trials: int | None,
-) -> NDArray[np.bool_]:
-    """For each label, whether the squared error is less than that of answering its training mean.
+def values_beat_constant(answers: Values, truth: Values, training_mean: float, trials: int | None) -> bool:
+    """Whether one label's answers beat the best constant for these rows, which is the rows' own mean.
 
-    With `trials` None, the rows are in order and depend on their neighbours, as in a log.
+    With `trials` None, the rows are in order and may depend on their neighbours, as in a log. The answers
+    must then correlate with the truth. Such rows can all lie far from the `training_mean`, and their own
+    mean is known only with hindsight, so answers that cover most of that distance may be off by the rest.
     """
-    baselines = np.square(truth - means)
-    gains = baselines - np.square(truth - answers)
-    # Each further label is another chance to be lucky (Bonferroni's correction).
-    normal = NormalDist()
-    standard_errors = -normal.inv_cdf(normal.cdf(-_STANDARD_ERRORS) / len(means))
-    large = np.full(len(means), _LARGE_ERROR_SHARE * (standard_errors / _STANDARD_ERRORS) ** 2)
+    errors = np.square(truth - answers)
+    baselines = np.square(truth - truth.mean())
+    stale_baseline = np.square(truth - training_mean).mean()
+    if not np.ptp(truth):
+        return bool(errors.mean() < _NEAR_PERFECT_ERROR_SHARE * stale_baseline)
     if trials is None:
-        correlations = np.array([lag_correlation(errors) for errors in (truth - answers).T]).clip(0)
-        effective = len(truth) * (1 - correlations) / (1 + correlations)
-        # Answers that are unrelated to the truth can explain this share of its variance.
-        by_chance = np.minimum(standard_errors**2 / effective, _NEAR_PERFECT_ERROR_SHARE)
-        large = np.where(2 * effective < len(truth), np.maximum(large, by_chance), large)
-    else:
-        effective = np.full(len(means), float(trials))
-    luck = standard_errors * np.sqrt(np.square(gains).mean(axis=0) / effective)
-    needed = np.minimum(luck, large * baselines.mean(axis=0))
-    # A constant that is a little off the mean can gain surely, but only by that offset.
-    varies = (np.ptp(answers, axis=0) > 0) | (np.ptp(truth, axis=0) == 0)
-    return np.asarray(varies & (gains.mean(axis=0) > needed))
+        is_closer = errors.mean() < max(baselines.mean(), _OFFSET_ERROR_SHARE * stale_baseline)
+        if is_closer and _follows(answers, truth):
+            return True
+        trials = effective_rows(answers, truth)
+        if 2 * trials <= len(truth):
+            return False
+    gains = (baselines - errors) / baselines.mean()
+    return _is_gain(gains.mean(), np.square(gains).mean() / trials, _LARGE_ERROR_SHARE)
+
+
+def _follows(answers: Values, truth: Values) -> bool:
+    """Whether two series correlate by more than luck, in their levels or in their steps.
+
+    Unrelated random walks often correlate in their levels, which amount to few trials, but not in steps.
+    """
+    scores = _fisher_z(answers, truth), _fisher_z(np.diff(answers), np.diff(truth))
+    return max(scores) > _STANDARD_ERRORS
+
+
+def _fisher_z(first: Values, second: Values) -> float:
+    """The correlation of two series, in standard errors."""
+    rows = effective_rows(first, second)
+    if rows < _LEAST_EFFECTIVE_ROWS or not (np.ptp(first) and np.ptp(second)):
+        return 0
+    correlation = np.corrcoef(first, second)[0, 1].clip(-0.999999, 0.999999)
+    return float(np.arctanh(correlation) * np.sqrt(rows - 3))
 
 
 def _is_gain(gain: float, variance: float, large: float) -> bool:

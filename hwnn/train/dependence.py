@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data import Field
 from hwnn.spec import Column
+from hwnn.train.scaling import Floats
 from hwnn.train.splitting import Numbers
 
 Values = NDArray[np.float64]
@@ -21,6 +24,8 @@ _SAMPLED_ROWS, _SAMPLED_COLUMNS = 5000, 64
 _LEAST_LOG_ROWS, _LEAST_SIGNALS, _LEAST_RUNS = 100, 3, 8
 # Correlations with the row before: of a slow signal, of a smooth curve's steps, and of a random walk's steps.
 _SLOW, _SMOOTH, _WANDERING = 0.8, 0.5, 0.25
+# An input drifts if the means of a run's blocks are so correlated; a step so unlikely is a jump.
+_BLOCKS_PER_RUN, _DRIFTING, _JUMP_CHANCE = 16, 0.5, 0.05
 
 
 class Duplicates:
@@ -121,3 +126,46 @@ def lag_correlation(values: Values) -> float:
     """The correlation of each value with the one before, or 0 if all are equal."""
     offsets = values - values.mean()
     return float(offsets[1:] @ offsets[:-1] / (offsets @ offsets or 1))
+
+
+def effective_rows(first: Values, second: Values) -> int:
+    """How many independent pairs would make the correlation of two series as certain (Bartlett's formula)."""
+    rows = len(first)
+    lags = np.arange(1, rows // 4 + 1)
+    products = _autocorrelations(first)[lags] * _autocorrelations(second)[lags]
+    inflation = 1 + 2 * (products * rows / (rows - lags)).sum()
+    return round(rows / max(inflation, 1))
+
+
+def _autocorrelations(values: Values) -> Values:
+    """The correlation at each lag from 0, or zeros if all values are equal."""
+    spectrum = np.fft.rfft(values - values.mean(), 2 * len(values))
+    covariances = np.fft.irfft(np.abs(spectrum) ** 2)
+    return np.asarray(covariances / (covariances[0] or 1))
+
+
+def classes_may_be_drift(inputs: Floats, classes: Numbers) -> bool:
+    """Whether a log's classes could be told apart by drift alone, as a clock would tell them apart.
+
+    That is so if some class was recorded only once, most inputs drift, and none jumps when the class changes.
+    """
+    runs = np.split(inputs, 1 + np.flatnonzero(np.diff(classes)))
+    if not 1 < len(runs) < 2 * len(np.unique(classes)):
+        return False
+    # Means of blocks hide the noise, and show the drift.
+    size = max(int(np.median([len(run) for run in runs])) // _BLOCKS_PER_RUN, 1)
+    blocks = [
+        np.array([block.mean(axis=0) for block in np.array_split(run, max(len(run) // size, 1))])
+        for run in runs
+    ]
+    steps = np.concatenate([np.diff(each, axis=0) for each in blocks])
+    offsets = np.concatenate([each - each.mean(axis=0) for each in blocks])
+    moving = offsets.any(axis=0)
+    drifting = sum(lag_correlation(column) > _DRIFTING for column in offsets.T[moving])
+    if 2 * drifting <= moving.sum():
+        return False
+    jumps = np.array([after[0] - before[-1] for before, after in pairwise(blocks)])
+    usual = np.square(steps).mean(axis=0)
+    # Each further input is another chance of a large step (Bonferroni's correction).
+    limit = NormalDist().inv_cdf(_JUMP_CHANCE / 2 / jumps.size) ** 2
+    return bool((np.square(jumps) <= limit * usual).all())

@@ -35,7 +35,10 @@ def find_log(
         is_only_input = all(len(field.words()[0]) < 2 for field in others)
         # A t may as well be a temperature, or the parameter of a formula.
         is_doubtful = len(times.field.name or "") == 1 and not looks_like_log(others, classes)
-        if is_only_input or is_doubtful:
+        # An experiment repeats the same settings at each of its times, and the time is one of them.
+        times_repeat = 2 * len(np.unique(times.values)) <= len(table)
+        is_setting = times_repeat and not is_only_input and 2 * Duplicates(others).count > len(table)
+        if is_only_input or is_doubtful or is_setting:
             return None, None
         note(f"Left out {times.field}: new rows will have other times. Rename it if it is a true input.")
     note(f"The rows are a log, so they are split by the time in {times.field}.")

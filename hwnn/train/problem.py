@@ -124,10 +124,10 @@ class Problem:
         return float((errors == 0).mean() if self.classes else np.sqrt(np.mean(errors**2)))
 
     def baseline(self, rows: Rows) -> float:
-        """The score for always giving the commonest class, or the mean."""
+        """The score for always giving the commonest class of these `rows`, or their mean."""
         if self.judge:
             return self.judge.baseline(rows)
-        known = self.truth[self.training]
+        known = self.truth[rows]
         guess = np.bincount(known[:, 0].astype(int)).argmax() if self.classes else known.mean(axis=0)
         return self.score(np.asarray(guess), rows)
 

@@ -207,10 +207,11 @@ def train_float(
     nets = (search.train(best.hidden, schedule, rows, start) for start in range(2))
     net = min(nets, key=lambda net: float(search.losses(net, rows).mean()))
     if has_scarce_class:
-        if (augmented := augmented_inputs(problem, rows, rng)) is not None:
+        for augmented in augmented_inputs(problem, rows, rng):
             other = search.train(best.hidden, schedule, rows, inputs=augmented)
             if search.error_rate(other, rows) <= search.error_rate(net, rows) + _AUGMENTATION_COST:
                 net = other
+                break
         net.biases[-1] += margin_biases(problem, net(problem.inputs[rows]), problem.class_numbers[rows])
     return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hwnn import HwnnError
-from hwnn.data import find_times, holds_dates, read
+from hwnn.data import find_times, holds_dates, read, times
 
 ROWS = 40
 MOMENTS = [datetime(2023, 12, 20) + timedelta(hours=31 * n) for n in range(ROWS)]
@@ -39,9 +39,9 @@ def load(tmp_path):
     ],
 )
 def test_dates_give_the_order_of_shuffled_rows(load, form):
-    times = find_times(load(date=[MOMENTS[n].strftime(form) for n in ORDER]))
-    assert (times.field.name, times.in_order) == ("date", False)
-    assert times.values.argsort().argsort().tolist() == ORDER
+    found = find_times(load(date=[MOMENTS[n].strftime(form) for n in ORDER]))
+    assert (found.field.name, found.in_order) == ("date", False)
+    assert found.values.argsort().argsort().tolist() == ORDER
 
 
 def test_a_date_and_a_time_of_day_count_together(load):
@@ -65,7 +65,14 @@ def test_dates_that_could_start_with_the_day_or_the_month_are_read_as_a_log(load
         ("time_s", [n / 4 for n in range(ROWS)], False, True),
         ("time_s", ORDER, False, False),
         ("frequency", range(1_700_000_000, 1_700_000_000 + ROWS), False, False),
-        ("updates", range(45_000, 45_000 + ROWS), False, False),
+        ("Tag", [45_000 + n / 2 for n in range(ROWS)], True, True),
+        ("week", range(45_000, 45_000 - 7 * ROWS, -7), True, True),
+        ("timestamp", [45_000 + n / 8 for n in ORDER], True, True),
+        ("updates", [45_000 + n for n in ORDER], False, False),
+        ("price", range(45_000, 45_000 + 50 * ROWS, 50), False, False),
+        ("time_ms", [21_000 + 900 * n for n in ORDER], False, False),
+        ("time_s", range(ROWS, 0, -1), False, True),
+        ("year", [1990 + n // 10 for n in range(ROWS)], False, False),
         ("version", [f"1.2.{n}" for n in range(ROWS)], False, False),
         ("age", ["10-19", "20-29"] * 20, False, False),
         ("month", ["may", "jun"] * 20, False, False),
@@ -74,6 +81,15 @@ def test_dates_that_could_start_with_the_day_or_the_month_are_read_as_a_log(load
 def test_what_tells_the_time(load, name, cells, is_date, is_log):
     table = load(**{name: cells})
     assert (holds_dates(table.fields[0]), find_times(table) is not None) == (is_date, is_log)
+
+
+def test_a_column_is_examined_for_dates_once(load, monkeypatch):
+    table = load(date=[each.date() for each in MOMENTS])
+    examined = []
+    text_form = times._text_form
+    monkeypatch.setattr(times, "_text_form", lambda field: examined.append(field) or text_form(field))
+    assert holds_dates(table.fields[0]) and find_times(table).field is table.fields[0]
+    assert examined == list(table.fields)
 
 
 def test_groups_come_from_a_column_or_an_array(load):

@@ -211,19 +211,25 @@ def test_each_label_is_scored_and_a_noisy_one_does_not_hide_another(rng, csv):
     x = rng.uniform(-1, 1, (1500, 2))
     data = csv(**named(x), hum=rng.normal(0, 1e5, 1500), gap=1e-3 * (x[:, 0] + 0.2 * np.abs(x[:, 1])))
     result = hwnn.fit(data, label="hum,gap")
-    assert result.passed and result.unlearned == ("hum",) and "Not learned: 'hum'" in str(result)
+    assert not result.passed and result.unlearned == ("hum",) and "constant answer for 'hum'" in str(result)
     assert result.per_label["gap"].ratio < 0.04
     assert hwnn.predict(result.network, data).per_label["gap"].ratio < 0.04
 
 
+def test_labels_that_hardly_change_fail_no_other(rng):
+    x = rng.normal(size=(1000, 2))
+    result = hwnn.fit((x, np.c_[x[:, 0], np.full(1000, 0.1), np.arange(1000) < 15]), rule="delta")
+    assert result.passed and result.unlearned == ("y2",) and "offset" not in str(result)
+
+
 def test_luck_does_not_beat_a_constant(rng):
-    truth, values = rng.integers(3, size=300), rng.normal(size=(300, 1))
+    truth, values = rng.integers(3, size=300), rng.normal(size=300)
     assert sum(classes_beat_constant(rng.permutation(truth), truth, 300) for _ in range(200)) < 12
     assert not classes_beat_constant(0 * truth, truth, 300)
     assert classes_beat_constant(np.where(np.arange(300) < 75, truth, 0), truth, 300)
     assert classes_beat_constant(truth[:3], truth[:3], 3)
-    assert not values_beat_constant(0 * values, values, np.ones(1), 300)
-    assert values_beat_constant(values / 2, values, np.zeros(1), 300)
+    assert not values_beat_constant(0 * values, values, 1, 300)
+    assert values_beat_constant(values / 2, values, 0, 300)
 
 
 @pytest.mark.parametrize("command", ["train", "train --feedback 2", "learn --rule delta --epochs 1"])
@@ -290,22 +296,71 @@ def test_a_log_of_few_runs_says_how_uncertain_its_score_is(rng, csv):
     assert hwnn.fit((x[:50, 0], x[:50, 0] > x[:50, 0].mean()), rule="delta").trials is None
 
 
-def test_luck_on_one_of_many_labels_is_no_success(rng):
+@pytest.mark.parametrize(("integrations", "noise"), [(1, 0), (1, 3), (2, 0)])
+def test_one_random_walk_rarely_predicts_another(rng, integrations, noise):
     passes = 0
-    for _ in range(100):
-        truth = rng.normal(size=(40, 12))
-        passes += values_beat_constant(rng.normal(0, 0.2, truth.shape), truth, np.zeros(12), 40).any()
-    assert passes <= 5
+    for _ in range(200):
+        walks = rng.normal(size=(500, 4))
+        for _ in range(integrations):
+            walks = walks.cumsum(axis=0)
+        walks += rng.normal(0, noise, walks.shape)
+        x, y = np.c_[walks[:, 1:], np.ones(500)], walks[:, 0]
+        answers = x[400:] @ np.linalg.lstsq(x[:400], y[:400])[0]
+        passes += values_beat_constant(answers, y[400:], y[:400].mean(), None)
+    assert passes <= 12
 
 
-def test_values_that_drift_need_a_larger_gain(rng):
-    truth = 1 + np.sin(np.linspace(0, 3, 200))[:, None]
-    means = np.zeros(1)
-    assert values_beat_constant(truth / 4, truth, means, 200)
-    assert not values_beat_constant(truth / 4, truth, means, None)
-    assert values_beat_constant(0.8 * truth, truth, means, None)
-    noisy = truth + rng.normal(0, 3, truth.shape)
-    assert values_beat_constant(truth, noisy, means, None)
+def test_a_log_passes_by_following_its_label_and_not_by_its_last_level(rng):
+    truth = 50 + rng.normal(size=200).cumsum()
+    noise = rng.normal(0, 0.5, 200)
+    assert not values_beat_constant(truth.mean() + noise, truth, 30, None)
+    assert values_beat_constant(truth + noise, truth, 50, None)
+    offset = 2 * truth.std()
+    assert values_beat_constant(truth + noise + offset, truth, 0, None)
+    assert not values_beat_constant(truth + noise + offset, truth, truth.mean(), None)
+
+
+def test_the_baseline_is_the_best_constant_for_the_held_out_rows(rng, csv):
+    x = rng.normal(size=(500, 3)).cumsum(axis=0)
+    y = np.arange(500) + rng.normal(size=500).cumsum()
+    result = hwnn.fit(csv(when=stamps(500), **named(x + np.arange(500)[:, None]), wear=y), rule="delta")
+    assert not result.passed and result.baseline == pytest.approx(y[400:].std())
+    state = np.r_[np.arange(400) % 4 == 0, np.arange(100) % 4 > 0]
+    assert hwnn.fit(csv(when=stamps(500), **named(x), state=state), rule="delta").baseline > 0.7
+
+
+@pytest.mark.parametrize("jump", [0, 40])
+def test_classes_that_were_recorded_once_must_differ_by_more_than_drift(rng, csv, jump):
+    state = np.repeat([0, 1], 300)
+    drift = np.interp(np.arange(600), [0, 240, 268, 600], [0, 120, 106, 272])
+    x = rng.normal(0, 0.3, (600, 2)) + (drift + jump * state)[:, None]
+    result = hwnn.fit(csv(when=stamps(600), **named(x), state=state))
+    assert result.accuracy > 0.85 and result.passed == bool(jump)
+    assert ("drift alone" in str(result)) == (not jump)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [{"Tag": 45_123 + np.arange(400) / 2}, {"time_s": np.arange(400) // 10}, {"time_s": -np.arange(400)}],
+    ids=["day numbers", "repeated", "newest first"],
+)
+def test_a_time_in_numbers_is_no_input(rng, csv, times):
+    problem = problem_of(csv(**times, **named(rng.normal(size=(400, 2))), y=rng.normal(size=400).cumsum()))
+    assert problem.split_kind == "time" and problem.inputs.shape[1] == 2
+
+
+def test_the_time_of_an_experiment_is_an_input(csv):
+    time, dose = np.divmod(np.arange(150), 5)
+    problem = problem_of(csv(time=time, dose=dose, growth=time * dose / 7))
+    assert problem.split_kind == "random" and problem.inputs.shape[1] == 2
+
+
+def test_a_few_rows_that_lie_close_together_get_a_wide_margin(rng):
+    x = rng.uniform(0, 1, (4000, 1))
+    x[:5, 0] = 1.2, 1.21, 1.23, 1.24, 1.26
+    new = rng.uniform(1.04, 1.3, (500, 1))
+    data = {"x_train": x, "y_train": x[:, 0] > 1, "x_test": new, "y_test": np.ones(500, bool)}
+    assert hwnn.fit(data).accuracy > 0.95
 
 
 def test_a_table_in_blocks_is_no_log_but_a_log_with_dropouts_is(rng):
