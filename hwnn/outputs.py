@@ -81,7 +81,7 @@ def write_files(
     """
     with _turn(), WRITING, ExitStack() as undo:
         contents = {path: each() if callable(each) else each for path, each in files.items()}
-        changed = {path: content for path, content in contents.items() if not _holds(path, content)}
+        changed = {path: content for path, content in contents.items() if not holds(path, content)}
         for path in changed:
             with at(path):
                 _check_writable(path)
@@ -122,6 +122,17 @@ def is_remembered(kind: str, content: Content) -> bool:
 def records() -> Path:
     """The folder of fingerprints."""
     return writable_cache(platformdirs.user_cache_path("hwnn") / "written")
+
+
+def holds(path: Path, content: Content) -> bool:
+    """Whether the file has that content already. Text may have other line ends, as after a Git checkout."""
+    new = _as_bytes(content)
+    with at(path):
+        if not path.is_file() or path.stat().st_size > 2 * len(new):
+            return False
+        old = path.read_bytes()
+    is_text = b"\0" not in new  # As Git decides.
+    return _with_lf(old) == _with_lf(new) if is_text else old == new
 
 
 def first_line(path: Path) -> str:
@@ -175,17 +186,6 @@ def _put_in_place(drafts: Mapping[Path, Path]) -> None:
     for path, draft in drafts.items():
         with at(path):
             draft.replace(path.resolve())
-
-
-def _holds(path: Path, content: Content) -> bool:
-    """Whether the file has that content already. Text may have other line ends, as after a Git checkout."""
-    new = _as_bytes(content)
-    with at(path):
-        if not path.is_file() or path.stat().st_size > 2 * len(new):
-            return False
-        old = path.read_bytes()
-    is_text = b"\0" not in new  # As Git decides.
-    return _with_lf(old) == _with_lf(new) if is_text else old == new
 
 
 def _write_draft(path: Path, content: bytes, undo: ExitStack) -> Path:

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    options = keywords(arguments, "network", "board", "output")
+    options = keywords(arguments, "network", "board", "output") | {"source": arguments.network}
     try:
         done = hwnn.build(hwnn.load(arguments.network), arguments.board, arguments.output, **options)
     except hwnn.CheckFailed as error:

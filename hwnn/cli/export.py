@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    done = hwnn.export(
-        hwnn.load(arguments.network), arguments.output, **keywords(arguments, "network", "output")
-    )
+    options = keywords(arguments, "network", "output")
+    done = hwnn.export(hwnn.load(arguments.network), arguments.output, source=arguments.network, **options)
     facts = {key: getattr(done, key) for key in _FACTS}
     return Outcome({**facts, "files": list(map(str, done.files))}, str(done))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from hwnn.data import Data
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.fpga.bench import Bench, choose_vectors
 from hwnn.fpga.images import weight_files
+from hwnn.fpga.origin import Origin
 from hwnn.fpga.readme import readme, size_sentences
 from hwnn.hdl import Core, build_core, network_of
 from hwnn.hdl.core import timing_words
 from hwnn.model import encode_data
 from hwnn.notebook import Displayed
-from hwnn.outputs import StrPath, first_line, write_files
+from hwnn.outputs import StrPath, first_line, holds, write_files
 from hwnn.spec import Network
 from hwnn.verify.learning.checking import widened_for
 
@@ -69,15 +71,18 @@ def export(
     label: str | int | None = None,
     seed: int = 0,
     force: bool = False,
+    source: StrPath | None = None,
     beside: Mapping[str, str | bytes] | None = None,
     **architecture: Any,
 ) -> Export:
     """Write `folder/NAME.v`, a README, a bench in `tb/` and any images in `weights/`: all, or none.
 
     The bench's vectors include some rows of `data`. Replacing a file that was edited, or that is not
-    from an earlier export, takes `force`. Other networks' exports in `folder` are left alone. `beside` holds
-    the content of further files to write, by name.
+    from an earlier export, takes `force`, as does replacing another network of the same name. `source` is the
+    file that the network was loaded from, which tells such networks apart. Exports of other names are left
+    alone. `beside` holds the content of further files to write, by name.
     """
+    origin = Origin(network_of(network, architecture), Path(folder), source)
     if isinstance(network, Network):
         network = widened_for(network, architecture)
     described = network_of(network, architecture)
@@ -91,7 +96,10 @@ def export(
         _check_case(folder, name)
     texts = {f"{name}.v": core.verilog(), page.name: readme(core, bench), **bench.files}
     files = {folder / path: text for path, text in {**texts, **weight_files(core), **(beside or {})}.items()}
+    if not force and not all(starmap(holds, files.items())):
+        origin.check()
     write_files(files, "export", force=force, outdated=lambda: _earlier_files(page, name))
+    origin.record()
     return Export(
         folder,
         next(iter(files)),

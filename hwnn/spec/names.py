@@ -5,6 +5,7 @@ import re
 from hwnn.errors import HwnnError
 
 MAX_NAME_LENGTH = 64
+DEFAULT_NAME = "net"
 
 _KEYWORDS = """
     accept_on alias always always_comb always_ff always_latch and assert assign assume automatic before begin
@@ -34,7 +35,7 @@ RESERVED = frozenset(f"{_KEYWORDS} {_SIMULATOR_WORDS} {_PORTS}".split())
 
 def legal_name(text: str) -> str:
     """A module name that is as like `text` as Verilog allows."""
-    name = "_".join(re.findall(r"[A-Za-z0-9]+", text))[: MAX_NAME_LENGTH - 4].rstrip("_") or "net"
+    name = "_".join(re.findall(r"[A-Za-z0-9]+", text))[: MAX_NAME_LENGTH - 4].rstrip("_") or DEFAULT_NAME
     if name[0].isdigit():
         return f"net_{name}"
     return f"{name}_net" if name in RESERVED else name

@@ -10,7 +10,7 @@ from hwnn.data import Data
 from hwnn.errors import HwnnError
 from hwnn.outputs import StrPath, check_not_input, check_replaceable
 from hwnn.spec.base import whole
-from hwnn.spec.names import check_name, legal_name
+from hwnn.spec.names import DEFAULT_NAME, check_name, legal_name
 
 MAX_HIDDEN_LAYERS = 8
 MAX_NEURONS = 4096
@@ -49,7 +49,7 @@ def hidden_sizes(hidden: int | Sequence[int] | None) -> tuple[int, ...] | None:
 def checked_output(data: Data, name: str | None, output: StrPath | None, force: bool) -> str:
     """Raise, before any long work, if the network could not be saved. Returns its name."""
     if name is None:
-        name = "net" if output is None else legal_name(Path(output).stem)
+        name = DEFAULT_NAME if output is None else legal_name(Path(output).stem)
     check_name(name)
     if output is not None:
         if Path(output).suffix.lower() in _HDL_SUFFIXES:

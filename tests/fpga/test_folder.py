@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 import hwnn
 from hwnn import Column, Dense, HwnnError, Label, Network, Winner
+from hwnn.cli import main
 from hwnn.hdl import build_core
 from tests.networks import XOR, random_network
 
@@ -62,6 +63,51 @@ def test_a_second_network_leaves_the_first_ones_export_alone(tmp_path):
         assert before.items() < contents(tmp_path).items()
         assert done.readme == tmp_path / "README-net.md" and "README-net.md" in str(done)
     assert set(tmp_path.rglob("*.*")) == {*first.files, *done.files}
+
+
+def rescaled(network, weight):
+    return replace(network, layers=[Dense([[weight, 2, -1], [0.5, 0, 1]], "linear", None, "Q6.4")])
+
+
+UNNAMED = replace(SCALED, name="net", columns=None, labels=None)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(SCALED, replace(XOR, name="scaled")), (UNNAMED, rescaled(UNNAMED, 3))],
+    ids=["another task", "no names"],
+)
+def test_another_network_of_the_same_name_takes_force(first, second, tmp_path):
+    hwnn.export(first, tmp_path)
+    hwnn.export(first, tmp_path, multipliers=2)
+    before = contents(tmp_path)
+    with pytest.raises(HwnnError, match=r"holds another network .*--force"):
+        hwnn.export(second, tmp_path)
+    assert contents(tmp_path) == before
+    assert hwnn.export(second, tmp_path, force=True).verilog.read_text() == build_core(second).verilog()
+
+
+@pytest.mark.parametrize("name", ["scaled", "net"])
+def test_a_retrained_network_replaces_its_earlier_export(name, tmp_path):
+    for weight in 1, 3:
+        network = rescaled(replace(SCALED, name=name), weight)
+        assert hwnn.export(network, tmp_path).verilog.read_text() == build_core(network).verilog()
+
+
+def test_the_command_replaces_only_an_export_of_the_same_file(tmp_path, monkeypatch):
+    def status(path, network):
+        hwnn.save(network, path)
+        return main(["export", path, "-o", "rtl"])
+
+    project = tmp_path / "project"
+    project.mkdir()
+    monkeypatch.chdir(project)
+    assert status("a/model.json", rescaled(SCALED, 5)) == 0
+    before = contents(project / "rtl")
+    assert status("b/model.json", rescaled(SCALED, 6)) == 2
+    assert contents(project / "rtl") == before
+    monkeypatch.chdir(shutil.copytree(project, tmp_path / "copy"))
+    assert status("a/model.json", replace(XOR, name="scaled")) == 0
 
 
 def test_a_copy_of_a_weight_image_outlives_the_image(tmp_path):

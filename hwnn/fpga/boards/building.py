@@ -17,6 +17,7 @@ from hwnn.fpga.boards.programming import load, loader_command
 from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.top import check_uart
 from hwnn.fpga.measurement import MAX_SEED
+from hwnn.fpga.origin import Origin
 from hwnn.hdl import Architecture
 from hwnn.outputs import StrPath, check_replaceable, first_line, write_files
 from hwnn.spec import Network, check_network
@@ -38,6 +39,7 @@ def build(
     program: bool = False,
     seed: int = 0,
     force: bool = False,
+    source: StrPath | None = None,
     **architecture: Any,
 ) -> Build:
     """Make the fastest design that fits `board`, check it against the model, and write all of `folder`.
@@ -46,7 +48,7 @@ def build(
     or with `switches` takes its inputs from switches and shows its outputs on LEDs. Rows of `data` join
     the check and the self-test. `program` loads the bitstream into the board. The `architecture` narrows
     the choice of core, and its `mhz` is the highest clock to use. Wrong Verilog, or a wrong netlist from
-    right Verilog, raises `CheckFailed`.
+    right Verilog, raises `CheckFailed`. `force` and `source` are as in `export`.
     """
     board, folder = find_board(board), Path(folder)
     check_seed(seed, MAX_SEED)
@@ -59,6 +61,9 @@ def build(
         nextpnr_for(board)
     check_network(network)
     _check_folder(folder, network.name, force)
+    origin = Origin(network, folder, source)
+    if not force:
+        origin.check()
 
     network = widened_for(network, architecture)
     closure = Closure(network, board, architecture, baud, data, int(seed))
@@ -80,6 +85,7 @@ def build(
     built = _described(closed, folder, bitstream)
     files[folder / "README.md"] = readme(built, closed.design)
     write_files(files, "build", force=force)
+    origin.record()
     if loader and bitstream:
         load(loader, bitstream)
     return replace(built, files=tuple(files))

@@ -249,6 +249,9 @@ def test_another_networks_build_is_not_replaced(tmp_path):
     other = Network("other", 2, "UQ1.0", XOR.layers)
     with pytest.raises(HwnnError, match=r"holds a build of xor_net.*--force"):
         hwnn.build(other, "basys3", tmp_path)
+    namesake = Network("xor_net", 2, "UQ1.0", XOR.layers[:1])
+    with pytest.raises(HwnnError, match=r"holds another network .*--force"):
+        hwnn.build(namesake, "basys3", tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
