@@ -63,6 +63,8 @@ INTERNAL_FAULT = 70
 INTERRUPTED = 130
 # Failures that come from the machine, wherever they strike.
 _SURROUNDINGS = (*NO_ROOM, errno.EACCES, errno.EROFS, errno.ENOMEM, errno.EMFILE)
+# What the loader of libraries, Python's threads and C++ say when the address space is full.
+_NO_MEMORY = "failed to map segment", "cannot map zero-fill", "can't start new thread", "std::bad_alloc"
 # The packages, by module, that pip leaves out on systems for which they have no wheel.
 _NOT_EVERYWHERE = {"pysat": "python-sat", "pyslang": "pyslang"}
 
@@ -102,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with stoppable(status.end) if argv is None else nullcontext():
             outcome = arguments.run(arguments)
         status.end()
-        _show(json.dumps(outcome.facts, allow_nan=False) if arguments.json else outcome.text)
+        _show(json.dumps(outcome.facts, allow_nan=False) if arguments.json else outcome.summary)
         return UNDECIDED if outcome.undecided else int(outcome.failed)
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -128,8 +130,8 @@ def _command_line() -> list[str]:
 def _failure(error: Exception) -> tuple[int, str]:
     if isinstance(error, HwnnError):
         cause = " ".join(str(error).splitlines())
-    elif isinstance(error, MemoryError):
-        cause = "there is not enough memory; free some, or try a smaller job"
+    elif _is_lack_of_memory(error):
+        cause = "there is not enough memory; free some, raise any `ulimit -v`, or try a smaller job"
     elif isinstance(error, ModuleNotFoundError) and error.name in _NOT_EVERYWHERE:
         package = _NOT_EVERYWHERE[error.name]
         cause = f"this needs {package}; run `pip install {package}`, on Windows for ARM in an x86-64 Python"
@@ -139,6 +141,15 @@ def _failure(error: Exception) -> tuple[int, str]:
         trace = "".join(traceback.format_exception(error))
         return INTERNAL_FAULT, f"{trace}hwnn: this is a fault in hwnn, and says nothing about your design"
     return BAD_INPUT, f"hwnn: error: {cause}"
+
+
+def _is_lack_of_memory(error: BaseException | None) -> bool:
+    """Libraries wrap this failure in errors of their own, so its causes are searched too."""
+    while error is not None:
+        if isinstance(error, MemoryError) or any(each in str(error) for each in _NO_MEMORY):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _show(text: str) -> None:

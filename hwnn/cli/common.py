@@ -17,6 +17,11 @@ class Outcome:
     failed: bool = False
     undecided: bool = False
 
+    @property
+    def summary(self) -> str:
+        """The text without the notes that it begins with, which were printed as they arose."""
+        return self.text.removeprefix("".join(f"{each}\n" for each in self.facts.get("notes", ())))
+
 
 def add_network(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("network", metavar="NET", help="a network file")

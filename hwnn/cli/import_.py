@@ -1,7 +1,6 @@
 """Turn an ONNX model or plain weight matrices into a fixed-point network, checked against the model."""
 
 import argparse
-from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_output, keywords
@@ -49,11 +48,10 @@ def run(arguments: argparse.Namespace) -> Outcome:
     facts["formats"] = [
         dict(zip(("place", "weights", "values"), each, strict=True)) for each in result.formats
     ]
-    report = replace(result, notes=())  # They were shown as they arose.
     if not result.passed:
-        return Outcome(facts, f"{report}\nNothing was written.", failed=True)
+        return Outcome(facts, f"{result}\nNothing was written.", failed=True)
     folding = "".join(f" --{key} {value}" for key, value in result.architecture.items())
     command = f"hwnn verify {shell_quote(arguments.output)}{folding}"
     advice = "It is large for a parallel core, so check it folded" if folding else "Check its hardware"
-    text = f"{report}\n\nWrote {arguments.output}\n{advice}: {command}"
+    text = f"{result}\n\nWrote {arguments.output}\n{advice}: {command}"
     return Outcome(facts | {"network": arguments.output, "verify": command}, text)

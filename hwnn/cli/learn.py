@@ -1,7 +1,6 @@
 """Train in simulated hardware, and check every weight after every update."""
 
 import argparse
-from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_hdl, keywords
@@ -37,7 +36,6 @@ def outcome(result: "hwnn.LearningResult", output: str | None, *more: str) -> Ou
     )
     facts = {key: getattr(result, key) for key in (*figures.split(), *more)}
     facts |= evaluation_facts(result)
-    result = replace(result, notes=())  # They were printed as they came.
     if found := result.mismatch:
         facts["first_mismatch"] = {"update": found.update, "place": found.place, "message": str(found)}
         return Outcome(facts, f"{result}\nNothing was saved.", failed=True)

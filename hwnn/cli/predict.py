@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_data, add_force, add_label, add_network, load_network
@@ -41,10 +40,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         key: value for key in figures if (value := getattr(found, key)) is not None
     }
     facts |= found.facts()
-    found = replace(found, notes=())  # They were printed as they came.
     if output is not None:
         return Outcome(facts, f"{found}\nWrote {output}")
-    log.info("%s", found)
+    log.info("%s", Outcome(facts, str(found)).summary)
     if arguments.json:
         facts["lines"] = None if found.lines is None else found.lines.tolist()
         if found.kept:

@@ -1,7 +1,6 @@
 """Check a network's hardware, and draw both on one HTML page that works offline."""
 
 import argparse
-from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import (
@@ -35,5 +34,4 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "mismatches": verdict.mismatches,
         "notes": report.notes,
     }
-    report = replace(report, notes=())  # They were printed as they came.
     return Outcome(facts, str(report), failed=not verdict.passed, undecided=verdict.undecided)

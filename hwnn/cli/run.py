@@ -1,7 +1,6 @@
 """Send raw data through a board, and compare each answer with the model."""
 
 import argparse
-from dataclasses import replace
 
 import hwnn
 from hwnn.cli.common import Outcome, add_data, add_force, add_label
@@ -71,6 +70,5 @@ def run(arguments: argparse.Namespace) -> Outcome:
     )
     facts = {key: getattr(done, key) for key in keys} | {"rmse": done.prediction.rmse}
     facts |= done.prediction.facts()
-    done = replace(done, prediction=replace(done.prediction, notes=()))  # They were printed as they came.
     wrote = "" if output is None else f"\n{'Did not write' if done.mismatches else 'Wrote'} {output}"
     return Outcome(facts, f"{done}{wrote}", failed=bool(done.mismatches))

@@ -1,7 +1,7 @@
 """Learn a fixed-point network from a table or an .npz file."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import hwnn
 from hwnn.cli.common import Outcome, keywords
@@ -39,7 +39,6 @@ def run(arguments: argparse.Namespace) -> Outcome:
     facts = {key: value for key in figures.split() if (value := getattr(result, key, None)) is not None}
     facts |= {"saturation": [each._asdict() for each in result.saturation], "network": arguments.output}
     facts |= evaluation_facts(result)
-    result = replace(result, notes=())  # They were printed as they came.
     if not result.passed:
         return Outcome(facts | {"network": None}, f"{result}\nNothing was saved.", failed=True)
     if result.board:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,18 +161,35 @@ def predict(
     if output is not None:
         check_not_input(output, data)
         Prediction.check_output(output, force=force)
+    prediction = predict_rows(
+        network, data, label, [keep] if isinstance(keep, str | int) else keep
+    ).prediction
+    if output is not None:
+        prediction.save(output, force=force)
+    return prediction
+
+
+class PredictedRows(NamedTuple):
+    """A `prediction`, with the rows' input codes and their true `labels`."""
+
+    prediction: Prediction
+    inputs: NDArray[Any]
+    labels: Sequence[Field]
+
+
+def predict_rows(
+    network: Network, data: Data, label: str | int | None, keep: Sequence[str | int] = ()
+) -> PredictedRows:
+    """Read `data`, match and encode its columns, run the model, and score any labels."""
     with collect_notes() as notes:
         table = read_all_for(network, data)
         with at(table.source):
             rows = table.test_rows()
-            kept = _kept_columns(rows, [keep] if isinstance(keep, str | int) else keep)
+            kept = _kept_columns(rows, keep)
             fields, labels = match_fields(network, rows, label)
             codes, clamped = encode_fields(network, fields)
             prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
-    prediction = replace(prediction.from_table(table, notes), kept=kept)
-    if output is not None:
-        prediction.save(output, force=force)
-    return prediction
+    return PredictedRows(replace(prediction.from_table(table, notes), kept=kept), codes, labels)
 
 
 def _kept_columns(table: Table, columns: Sequence[str | int]) -> dict[str, list[str]]:

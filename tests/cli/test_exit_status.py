@@ -121,10 +121,18 @@ def test_a_crash_or_an_interrupt_never_reads_as_a_verdict(fault, status, monkeyp
     assert capsys.readouterr().out == ""
 
 
+def wrapped(cause):
+    error = OSError("Could not load a library")
+    error.__context__ = cause
+    return error
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
         (MemoryError(), "not enough memory"),
+        (wrapped(OSError("lib.so: failed to map segment from shared object")), "not enough memory"),
+        (RuntimeError("can't start new thread"), "not enough memory"),
         (OSError(errno.ENOSPC, "No space left"), "make room on that disk"),
     ],
 )

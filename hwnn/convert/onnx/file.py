@@ -49,7 +49,7 @@ def refusing(problem: str) -> Iterator[None]:
     """The onnx package raises errors of many types for a faulty model."""
     try:
         yield
-    except (HwnnError, OSError):
+    except (HwnnError, OSError, MemoryError):
         raise
     except Exception as error:
         reason = " ".join(str(error).split()) or type(error).__name__

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.data import Data, collect_notes
-from hwnn.errors import HwnnError, at
+from hwnn.data import Data
+from hwnn.errors import HwnnError
 from hwnn.fpga.link.frames import vectors_a_second
 from hwnn.fpga.link.host import Host
 from hwnn.fpga.link.learning import LearningHost, as_built
@@ -23,9 +23,9 @@ from hwnn.fpga.link.result import Run
 from hwnn.fpga.link.samples import nearest_rate, target_codes
 from hwnn.fpga.link.selftest import self_test_rounds
 from hwnn.fpga.link.virtual import LANES, VirtualBoard, sources_of
-from hwnn.model import Model, Prediction, encode_fields, to_values
-from hwnn.model.matching import match_fields, read_all_for
+from hwnn.model import to_values
 from hwnn.model.network import input_codes
+from hwnn.model.prediction import predict_rows
 from hwnn.model.widening import learnable
 from hwnn.outputs import StrPath
 from hwnn.spec import Learning, Network, check_network
@@ -143,13 +143,7 @@ class Connection:
         If the network has state, the rows are a new sequence.
         """
         network, link = self.network, self._built.manifest.link
-        with collect_notes() as notes:
-            table = read_all_for(network, data)
-            with at(table.source):
-                fields, labels = match_fields(network, table.test_rows(), label)
-                codes, clamped = encode_fields(network, fields)
-                found = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
-        found = found.from_table(table, notes)
+        found, codes, labels = predict_rows(network, data, label)
         host = self._ready_host(len(codes))
         host.restart()
         retries, start = host.retries, time.perf_counter()
