@@ -34,8 +34,6 @@ _FLAGS = (
 )
 _LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
 _OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
-_DOWN_TO_ZERO = re.compile(r"(?s)\[(?!\s*-).*:\s*0\s*\]$")
-_VECTOR_TYPES = [getattr(syntax.SyntaxKind, f"{name}Type") for name in ("Logic", "Reg", "Bit", "Implicit")]
 _SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition, Diags.RangeSelectReversed
 _SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
@@ -47,6 +45,9 @@ _REMEDIES = {
     Diags.ExceededMaxIncludeDepth: f"files include each other at most {MAX_INCLUDE_DEPTH} deep",
     Diags.MaxInstanceDepthExceeded: "check that no module holds itself",
     Diags.InvalidTopModule: "give each parameter that has no default with -G",
+    Diags.RangeSelectReversed: (
+        "swap its ends, or, as slang misreads the element of a signed packed array, select from that with +:"
+    ),
     Diags.DuplicateDefinition: "give only one of the files that define it",
 }
 
@@ -123,22 +124,7 @@ class Compilation:
                 buffers.append(buffer)
         self._tree = syntax.SyntaxTree.fromBuffers(buffers, self._manager, self._options())
         self._note_includes()
-        return self._errors(self._tree.diagnostics, _SYNTAX_ERROR) or self._renumbered_arrays()
-
-    def _renumbered_arrays(self) -> list[str]:
-        """slang numbers the bits of a signed packed array's element down to 0, whatever their declaration."""
-        errors = []
-
-        def check(kind: Any) -> None:
-            dimensions = list(kind.dimensions) if kind.signing and kind.signing.valueText == "signed" else []
-            if len(dimensions) == 2 and not _DOWN_TO_ZERO.search(str(dimensions[-1])):
-                errors.append(
-                    f"{self.place(kind.sourceRange.start)}slang misreads this signed packed array; "
-                    "number its last dimension [N-1:0], or give that a typedef"
-                )
-
-        self._tree.root.visit(lookup_table=dict.fromkeys(_VECTOR_TYPES, check))
-        return errors
+        return self._errors(self._tree.diagnostics, _SYNTAX_ERROR)
 
     def _note_includes(self) -> None:
         """This comes before any message, which could quote a file that the design has no right to read."""
@@ -297,11 +283,10 @@ class Compilation:
             self._assigned[subroutine] = {write.symbol for write in writes_in(subroutine.body)}
         return self._assigned[subroutine]
 
-    def has_patterns(self) -> bool:
-        """Whether the source has an assignment pattern. This is quicker to find than in the instances."""
-        found: list[Any] = []
-        self._tree.root.visit(lookup_table={syntax.SyntaxKind.AssignmentPatternExpression: found.append})
-        return bool(found)
+    @property
+    def syntax(self) -> Any:
+        """The syntax tree of all the files. It is quicker to search than the instances are."""
+        return self._tree.root
 
     def has_global_variables(self) -> bool:
         """Whether a package or the compilation unit declares a variable or a net, which modules can share."""

@@ -62,6 +62,10 @@ _SHORT_CIRCUITS = {
     BinaryOperator.LogicalOr: ("1", "1"),
     BinaryOperator.LogicalImplication: ("0", "1"),
 }
+SLANG_MISREADS = (
+    "slang misreads this constant, as it loses the sign of a signed '{...} pattern, or the numbering of a "
+    "signed packed array's element; write the pattern as a concatenation, or give the element a typedef"
+)
 _RANDOM_FUNCTIONS = "$random", "$urandom", "$urandom_range"
 _REDUCTION_METHODS = {
     "sum": BinaryOperator.Add,
@@ -144,12 +148,23 @@ class Evaluator(ABC):
                 if value is not None:
                     context.createLocal(symbol, value)
         bits = constant_bits(expression.eval(context))
+        if bits is not None and expression.kind is ExpressionKind.Call:
+            self._check_arguments(expression, context)
         if bits is None:
             name = expression.subroutineName if expression.kind is ExpressionKind.Call else "this expression"
             raise Unsupported(
                 f"{name} cannot be synthesised; use it only on constants, or in simulation alone"
             )
         return bits
+
+    def _check_arguments(self, call: Expression, context: EvalContext) -> None:
+        """slang has worked out the arguments of this system function too, and may have misread one."""
+        if call.subroutineName == "$bits":
+            return
+        for argument in call.arguments:
+            bits = constant_bits(argument.eval(context)) if argument.type.isIntegral else None
+            if bits is not None and bits != self.evaluate(argument):
+                raise Unsupported(SLANG_MISREADS)
 
     def _parameter(self, symbol: Symbol) -> Bits:
         bits = constant_bits(symbol.value)

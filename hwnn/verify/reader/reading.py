@@ -11,8 +11,8 @@ from hwnn.verify.native.design import Design
 from hwnn.verify.native.models import with_models
 from hwnn.verify.reader.compilation import Compilation, Tool
 from hwnn.verify.reader.hierarchy import Hierarchy
-from hwnn.verify.reader.patterns import check_signed_patterns
 from hwnn.verify.reader.races import check_races
+from hwnn.verify.reader.slang_faults import check_slang_faults
 from hwnn.verify.reader.visibility import SYNTHESIS, check_same_logic, other_tools, texts_of
 from hwnn.verify.sources import Sources
 
@@ -60,7 +60,7 @@ def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[
     """The design, and the text of each source file that was read for it."""
     compilation = Compilation(sources, tool, preferred_top)
     try:
-        check_signed_patterns(compilation)
+        check_slang_faults(compilation)
         hierarchy = Hierarchy(compilation)
     except RecursionError:
         raise HwnnError(

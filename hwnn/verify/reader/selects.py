@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pyslang.ast import ExpressionKind, RangeSelectionKind
 
@@ -15,7 +16,7 @@ from hwnn.verify.reader.cells import (
     split,
     value_of,
 )
-from hwnn.verify.reader.constants import fields_of, width_of
+from hwnn.verify.reader.constants import Type, fields_of, width_of
 from hwnn.verify.reader.usage import Expression
 
 
@@ -43,7 +44,7 @@ class Select:
             return cls(outer, width, _field_offset(select))
         if not whole.hasFixedRange:
             raise Unsupported("a string cannot be indexed in synthesis; use a packed vector")
-        declared = whole.fixedRange
+        declared = declared_range(select.value)
         ascending = declared.left < declared.right
         count = declared.width
         if select.kind is ExpressionKind.ElementSelect:
@@ -90,6 +91,17 @@ class Select:
         return data * count, concatenate(masks)
 
 
+def declared_range(value: Expression) -> Any:
+    """The range of a value's indices. slang's type for a signed packed array's element is always [N-1:0]."""
+    if value.kind is ExpressionKind.ElementSelect and value.value.type.isPackedArray:
+        return value.value.type.arrayElementType.fixedRange
+    return value.type.fixedRange
+
+
+def _ascends(kind: Type) -> bool:
+    return bool(kind.fixedRange.left <= kind.fixedRange.right)
+
+
 def word_address(builder: CellBuilder, selects: Sequence[Select]) -> Bits:
     """The address that one element select per dimension gives. It is past the end if any index is."""
     first, *others = selects
@@ -126,8 +138,10 @@ def _part_start(
     least_width: int,
 ) -> Bits:
     """The signed position, in elements from the right, of the right end of a part of `count` elements."""
-    declared = select.value.type.fixedRange
+    declared = declared_range(select.value)
     ascending = declared.left < declared.right
+    if select.selectionKind is RangeSelectionKind.Simple and ascending and not _ascends(select.type):
+        raise Unsupported("this range of selection is reversed; swap its ends")
     base = select.right if select.selectionKind is RangeSelectionKind.Simple else select.left
     to_right_end = 0
     if ascending and select.selectionKind is RangeSelectionKind.IndexedUp:

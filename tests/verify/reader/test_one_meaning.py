@@ -43,7 +43,6 @@ REFUSED = {
     "byte m [2], k; always_comb begin m = '{a, b}; k = 0; m[k++] += a; y = m[0]; end": "how often",
     "wire #1 copy; assign copy = clk; always @(posedge copy) y <= a + b;": "copy of the clock",
     "`ifdef\nSYNTHESIS assign y = a + b; `else assign y = a; `endif": "gives a simulator different logic",
-    "localparam logic signed [1:0][0:3] P = 8'h8c; assign y = P[0][0];": "signed packed array",
     "always @* y = a + $random;": r"\$random",
     "real r; always @* begin r = a * 0.5; y = r; end": "real arithmetic on a signal",
     "reg [1:0] k; always @* begin y = 0; for (k = 0; k < 4; k++) y += a[k]; end": "never ends",
