@@ -5,8 +5,9 @@ The exit status is 1 if a bit differs from both peers, a planted fault is missed
 The peers have faults too: Verilator 5 with a select that starts below bit 0, and Icarus 11 with some
 divisions past 64 bits. Bits on which they disagree are counted, and their designs are listed.
 
-Each of those designs that does not use Yosys's own cells is then read again, as users' files are. So are
-random SystemVerilog designs, whose every bit is compared with Verilator. They need a recent one, such as
+Each of those designs that does not use Yosys's own cells is then read again, as users' files are, and is
+also run in four states, where each x must be Icarus's. Random SystemVerilog designs are read so too, and
+their every bit is compared with Verilator. They need a recent one, such as
 5.052, first on the PATH. Designs that it cannot build, within a limit of memory and time, and those that hwnn
 refuses, are listed and counted, and others take their place. A false refusal or a difference makes the status
 1. Verilator is wrong in about one design of 100, so each difference must be traced by the standard;
@@ -21,6 +22,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from hwnn import HwnnError
 from hwnn.verify.native.models import cell_models
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -30,6 +32,7 @@ from tests.verify.native.peers import CYCLES, PeerError, icarus, verilator
 
 COLUMNS = ["Designs", "Bits compared", "Bits masked", "Bits that the peers dispute"]
 COLUMNS += ["Designs unlike Icarus", "Unlike Verilator", "Unlike both"]
+FOUR_STATES = ["Designs in four states", "Bits that are x or z", "Designs unlike Icarus"]
 
 
 def compare(batch, totals, uses):
@@ -77,9 +80,26 @@ def compare_as_users(batch, outcomes):
                 print(f"{outcome}: {details}", file=sys.stderr)
 
 
+def compare_four_states(batch, counts):
+    """Where the peers agree, so that a fault of Icarus does not count."""
+    for index, design in enumerate(batch.designs):
+        if isinstance(design, Cells):
+            continue
+        try:
+            differs = batch.four_state_differences(index) & ~batch.disputed(index)
+        except HwnnError:  # `compare_as_users` counts the refusal.
+            continue
+        if differs.any():
+            print(f"Differs from Icarus in four states: {design.name}", file=sys.stderr)
+        counts.update(
+            dict(zip(FOUR_STATES, [1, int((~batch.known(index)).sum()), int(differs.any())], strict=True))
+        )
+
+
 def try_verilog(seeds, batch_size, folder, outcomes):
     """Return whether all is well with the reader of hwnn's own cores."""
     totals, uses, compiled, missed = {}, Counter(), set(), list(FAULTS)
+    four_states = Counter()
     types = yosys_cell_types(folder)
     for start in range(0, len(seeds), batch_size):
         batch = Batch(seeds[start : start + batch_size], [icarus, verilator], folder)
@@ -87,17 +107,19 @@ def try_verilog(seeds, batch_size, folder, outcomes):
         compiled |= batch.compiled
         missed = [fault for fault in missed if not batch.catches(fault)]
         compare_as_users(batch, outcomes)
+        compare_four_states(batch, four_states)
         print(f"{totals['All']['Designs']:,} of {len(seeds):,} designs", file=sys.stderr)
     total = totals["All"] = totals.pop("All")
     print_table(
         ["Kind", *COLUMNS], [[name, *(row[each] for each in COLUMNS)] for name, row in totals.items()]
     )
+    print_table(FOUR_STATES, [[four_states[each] for each in FOUR_STATES]])
     print_table(["Feature", "Designs"], sorted(each for each in uses.items() if each[0] not in types))
     unnamed = print_cell_types(types, uses, compiled)
     print_table(
         ["Planted fault", "Caught"], [[fault, "no" if fault in missed else "yes"] for fault in FAULTS]
     )
-    return not (missed or unnamed or total["Unlike both"])
+    return not (missed or unnamed or total["Unlike both"] or four_states["Designs unlike Icarus"])
 
 
 def try_systemverilog(seed, count, batch_size, folder, outcomes):

@@ -142,6 +142,8 @@ class Evidence:
         return self._codes[: self._before + 1]
 
     def hints(self) -> list[Hint]:
+        if self._fault.cause:
+            return [(_POWER_UP[0], f"{self._fault.cause}.")]
         if self._fault.kind in _BY_FAULT:
             return [_BY_FAULT[self._fault.kind]]
         count = min(len(self._rows), self._engine.subject.plan.depth)

@@ -151,7 +151,10 @@ def _prove_answers(subject: Subject, simulate: Callable[..., Verdict], timeout: 
 
     try:
         try:
-            return Proof(subject.top, "proved", _claim(subject, _decide(subject, test, timeout, seed)))
+            latency = _decide(subject, test, timeout, seed)
+            if subject.needs_four_states:  # The proof is of the hardware, which has no x and no $finish.
+                test()
+            return Proof(subject.top, "proved", _claim(subject, latency))
         except Counterexample as found:
             test(tuple(found.inputs))
             reason = "its answer can depend on an undefined value, or on a state that it may never reach"

@@ -110,7 +110,7 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
         interval=contract.interval,
         patience=counted(rules.patience, "cycle"),
     )
-    causes = [failure.cause]
+    causes = [fault.cause or failure.cause]
     is_handshake = fault.kind in ("stale", "unknown") and fault.vector is None
     if is_handshake or (failure.cause and failure.neuron is None):
         causes.append(_reset_advice(subject, played, fault))

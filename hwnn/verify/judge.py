@@ -49,6 +49,7 @@ class Fault:
     took: int | None = None
     beat: int = 0
     detail: str = ""
+    cause: str = ""
 
 
 def entries(trace: Trace) -> Flags:

@@ -18,7 +18,8 @@ from hwnn.verify.loading import Loader
 from hwnn.verify.rounds import Outcome, Pace, Sender
 from hwnn.verify.scripts import ROUGH_SPEED
 from hwnn.verify.settling import SettlingSender, settling_layer
-from hwnn.verify.simulators import Simulator
+from hwnn.verify.simulators import Native, Simulator
+from hwnn.verify.simulators.four_state import CAUSE, FourState
 from hwnn.verify.sizing import outruns_plan, vector_bytes
 from hwnn.verify.stateful import StatefulSender
 from hwnn.verify.storage import stored_vectors
@@ -72,10 +73,12 @@ class Pipeline:
         self._pool = ThreadPoolExecutor(self._threads, "hwnn-check")
         self._failed: list[int] = []
         self._vectors = self._pool.submit(choose)
-        self._unmade = (self._pool.submit(self._make, start) for start in range(0, count, self._size))
-        self._made = deque(
-            islice(self._unmade, min(_WAITING_BYTES // (size * vector_bytes(contract)) + 1, _MAX_WAITING))
-        )
+        self._starts = range(0, count, size)
+        self._make_batches(min(_WAITING_BYTES // (size * vector_bytes(contract)) + 1, _MAX_WAITING))
+
+    def _make_batches(self, ahead: int) -> None:
+        self._unmade = (self._pool.submit(self._make, start) for start in self._starts)
+        self._made = deque(islice(self._unmade, ahead))
 
     @property
     def vectors(self) -> Vectors:
@@ -108,7 +111,23 @@ class Pipeline:
         """The interval, and the outcomes of the batches and then of other trials, until one fails.
 
         If the caller can `replan`, a design that is far slower than was planned for raises `SlowDesign`.
+        A user's Verilog that passes in the native simulator is run again in four states, if that may differ.
         """
+        interval, outcomes = self._send_all(simulator, seed, replan)
+        subject = simulator.subject
+        if outcomes[-1].failed or not (isinstance(simulator, Native) and subject.needs_four_states):
+            return interval, outcomes
+        self._make_batches(self._threads)
+        with FourState(subject) as four_state:
+            four_state.build()
+            _, again = self._send_all(four_state, seed, replan=False)
+        played = again[-1].round
+        if not (played and played.fault):
+            return interval, outcomes
+        played = replace(played, fault=replace(played.fault, cause=CAUSE))
+        return interval, [*again[:-1], replace(again[-1], round=played)]
+
+    def _send_all(self, simulator: Simulator, seed: int, replan: bool) -> tuple[int | None, list[Outcome]]:
         subject = simulator.subject
         network, contract = subject.network, subject.contract
         loader = Loader(simulator, seed) if contract.weights else None

@@ -14,6 +14,7 @@ from hwnn.verify.ports.matching import Mismatch, match
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.signals import DATA, Port
 from hwnn.verify.ports.wiring import Wiring
+from hwnn.verify.reader.four_states import needs_four_states
 from hwnn.verify.sources import Sources
 
 if TYPE_CHECKING:
@@ -117,6 +118,19 @@ class Subject:
     @cached_property
     def _design(self) -> Design:
         return self._dut.design if self.core else self._linked(self._bench(_DESIGN, None), BENCH)
+
+    @cached_property
+    def needs_four_states(self) -> bool:
+        """Whether a simulator could run a user's Verilog unlike the hardware, by an x or a $finish."""
+        simulated = self._dut.design.simulated if self.files else None
+        return simulated is not None and needs_four_states(simulated)
+
+    def simulated_design(self) -> Design:
+        """`design`, with a user's Verilog as a simulator reads it."""
+        simulated = self._dut.design.simulated
+        assert simulated
+        linked = {BENCH: self._design.modules[BENCH], _DESIGN: simulated.modules[self.top]}
+        return replace(simulated, modules=simulated.modules | linked)
 
     def stream_design(self) -> tuple[Design, str]:
         """A design and its top module, which has the ports of a parallel core, for a proof."""

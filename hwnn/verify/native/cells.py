@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hwnn.verify.native.arithmetic import add, divide, less, multiply, negate_if, shift, trim
+from hwnn.verify.native.design import IS_UNKNOWN
 from hwnn.verify.native.graph import MAX_WORD, Bits, Graph, constant, invert, resize, value_of
 from hwnn.verify.native.netlist import Cell
 from hwnn.verify.native.ripple import RIPPLE, ripple
@@ -42,6 +43,7 @@ _TESTS: dict[str, Callable[[Graph, Bits, Bits, bool], int]] = {
     "$reduce_and": lambda graph, a, b, signed: graph.any(invert(a)) ^ 1,
     "$reduce_xor": lambda graph, a, b, signed: graph.parity(a),
     "$reduce_xnor": lambda graph, a, b, signed: graph.parity(a) ^ 1,
+    IS_UNKNOWN: lambda graph, a, b, signed: 0,
 }
 
 

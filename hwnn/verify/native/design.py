@@ -22,6 +22,11 @@ _LIST_TIES = "hilomap -singleton -hicell hwnn_1 Y -locell hwnn_0 Y; json -o ties
 # MESSAGE is an error. A GUARD passes A to Y if B is constant, and is otherwise a refusal.
 REFUSAL = "$refusal"
 GUARD = "$guard"
+# These matter only to a four-state simulator. IS_UNKNOWN tells whether A holds an x, or has held only x
+# SINCE_POWER_UP, so in hardware it is 0. A STOP, which has no output, ends the run if A is set,
+# at a rise of its CLK if it has one.
+IS_UNKNOWN = "$isunknown"
+STOP = "$stop"
 
 # A net's number within its module, or "0", "1", "x" or "z".
 LocalBits = list[int | str]
@@ -94,6 +99,7 @@ class Design:
     """For a user's design, `top` is its top module. `arrays` has the (left, right) range of each dimension of
     the top's unpacked array ports, whose rightmost element is least significant in the flat port.
     `undefined` has a `file:line: cause` for each construct whose result synthesis may leave undefined.
+    `simulated` is a user's Verilog as a simulator reads it, with what it hides from synthesis.
     """
 
     modules: dict[str, Module]
@@ -102,6 +108,7 @@ class Design:
     top: str = ""
     arrays: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     undefined: tuple[str, ...] = ()
+    simulated: "Design | None" = None
 
     def place(self, attributes: Attributes) -> str:
         """`file:line: ` for a message, if Yosys knows it."""

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import cast
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import GUARD, REFUSAL, Array, Attributes, Instance, Module
+from hwnn.verify.native.design import GUARD, IS_UNKNOWN, REFUSAL, Array, Attributes, Instance, Module
 
 Bit = int | str
 Bits = tuple[Bit, ...]
@@ -106,6 +106,7 @@ class CellBuilder:
         self._results: dict[tuple[object, ...], Bits] = {}
         self._roms: dict[tuple[str, int], str] = {}
         self._mux_inputs: dict[Bit, tuple[Bit, Bit, Bit]] = {}
+        self._before_two_state: dict[Bit, Bit] = {}
 
     def nets(self, width: int) -> range:
         first = self._next_net
@@ -143,6 +144,29 @@ class CellBuilder:
         output = tuple(self.nets(len(bits)))
         self.add(GUARD, {"MESSAGE": message}, A=bits, B=required, Y=output)
         return output
+
+    def two_state(self, bits: Bits) -> Bits:
+        """`bits`, but 0 where a simulator has x, as in a condition or a variable of a two-state type."""
+        wrapped = self._before_two_state
+        inputs = tuple(bit for bit in dict.fromkeys(bits) if bit not in _INVERSES and bit not in wrapped)
+        if not inputs:
+            return bits
+        outputs = self.cell("$pos", len(inputs), {"TWO_STATE": "1"}, A=inputs)
+        wrapped.update(zip(outputs, inputs, strict=True))
+        changed = dict(zip(inputs, outputs, strict=True))
+        return tuple(map(changed.get, bits, bits))
+
+    def holds(self, bit: Bit) -> Bit:
+        """Whether `bit` is 1, and not x."""
+        return self.two_state((bit,))[0]
+
+    def is_unknown(self, bits: Bits) -> Bit:
+        """Whether a simulator has x in any of `bits`. In hardware this is 0."""
+        return self.cell(IS_UNKNOWN, 1, A=bits)[0] if value_of(bits) is None else "0"
+
+    def was_never_known(self, nets: Bits) -> Bit:
+        """Whether a simulator has had x in all of `nets` since power-up. With none, this is 0."""
+        return self.cell(IS_UNKNOWN, 1, {"SINCE_POWER_UP": "1"}, A=nets)[0] if nets else "0"
 
     def invert(self, bits: Bits) -> Bits:
         nets = tuple(bit for bit in bits if isinstance(bit, int))
@@ -291,7 +315,8 @@ class CellBuilder:
     def _under(self, condition: Bit, holds: bool, bit: Bit) -> Bit:
         """`bit`, past any multiplexer on the same condition."""
         select, if_true, if_false = self._mux_inputs.get(bit, (None, bit, bit))
-        if select != condition or isinstance(condition, str):
+        is_same = select is not None and condition in (select, self._before_two_state.get(select))
+        if not is_same or isinstance(condition, str):
             return bit
         return if_true if holds else if_false
 

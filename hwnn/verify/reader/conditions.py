@@ -8,7 +8,7 @@ from hwnn.verify.reader.cells import Bit, Bits, CellBuilder
 
 _MAX_INPUTS = 16
 _MAX_GATES = 2**18
-_TABULATED = {"$eq", "$not", "$and", "$or", "$reduce_and", "$reduce_or"}
+_TABULATED = {"$eq", "$pos", "$not", "$and", "$or", "$reduce_and", "$reduce_or"}
 
 
 class TruthTables:

@@ -218,7 +218,8 @@ class Evaluator(ABC):
             bits = self._read(variable, offset, width)
         for select in selects:
             bits = select.read(self.builder, bits)
-        return bits
+        can_miss = bool(selects) or (variable is not None and (variable.is_memory or variable.is_constant))
+        return self.builder.two_state(bits) if can_miss and not expression.type.isFourState else bits
 
     def assign(self, target: Expression, bits: Bits, blocking: bool = True) -> None:
         if target.kind is ExpressionKind.Concatenation:
@@ -281,7 +282,7 @@ class Evaluator(ABC):
         mask: Bits = ("1",) * len(data)
         for select in reversed(selects):
             data, mask = select.widen(self.builder, data, mask)
-        return data, mask
+        return data, self.builder.two_state(mask)  # A write at an unknown index does nothing.
 
     def assign_output(self, connection: Expression, bits: Bits) -> None:
         """Give `bits` to what an output port or argument is connected to, with slang's conversions."""
@@ -457,6 +458,8 @@ class Evaluator(ABC):
             return constant(0, width_of(expression.type) - len(bits)) + bits
         if operand.type.isFloating or expression.type.isFloating:
             return apply_to_reals(operator.pos, [(bits, operand.type)], expression.type)
+        if operand.type.isFourState and not expression.type.isFourState:
+            bits = self.builder.two_state(bits)
         # An operand takes the sign of its expression before it is extended.
         signed_as = expression if expression.conversionKind is ConversionKind.Propagated else operand
         return resize(
@@ -477,7 +480,8 @@ class Evaluator(ABC):
         if name in _RANDOM_FUNCTIONS and isinstance(self.state, InitialState):
             return undefined(width)
         if name == "$isunknown" and signals_in(call):
-            raise Unsupported(operators.X_COMPARISON)
+            is_unknown = self.builder.is_unknown(self.evaluate(arguments[0]))
+            return (operators.only_in_simulation(self.builder, is_unknown),)
         if name in ("$countones", "$onehot", "$onehot0"):
             count = operators.count_ones(self.builder, self.evaluate(arguments[0]), 32)
             if name == "$onehot":

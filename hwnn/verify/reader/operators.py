@@ -4,7 +4,16 @@ from pyslang.ast import BinaryOperator as Binary
 from pyslang.ast import ExpressionKind
 from pyslang.ast import UnaryOperator as Unary
 
-from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, concatenate, constant, split
+from hwnn.verify.reader.cells import (
+    Bit,
+    Bits,
+    CellBuilder,
+    Unsupported,
+    concatenate,
+    constant,
+    split,
+    text_of,
+)
 from hwnn.verify.reader.constants import width_of
 from hwnn.verify.reader.usage import Expression
 
@@ -80,7 +89,7 @@ def binary(builder: CellBuilder, operator: Binary, a: Bits, a_signed: bool, b: B
         case Binary.Equality:
             return (builder.equal(a, b),)
         case Binary.CaseEquality:
-            return (matches(builder, a, b, "", ""),)
+            return (identical(builder, a, b),)
         case Binary.WildcardEquality:
             return (matches(builder, a, b, "", "xz"),)
         case Binary.LogicalEquivalence:
@@ -105,9 +114,27 @@ def matches(builder: CellBuilder, value: Bits, pattern: Bits, value_wildcards: s
     return builder.equal(value, pattern)
 
 
+def identical(builder: CellBuilder, a: Bits, b: Bits) -> Bit:
+    """`a === b`. One with a constant x has a value only in a simulator, and is a refusal in hardware."""
+    if "z" in a + b or ("x" in a + b and text_of(a + b) is not None):
+        raise Unsupported(X_COMPARISON)
+    ones = builder.equal(builder.two_state(a), builder.two_state(b))
+    zeros = builder.equal(builder.two_state(builder.invert(a)), builder.two_state(builder.invert(b)))
+    same = builder.all((ones, zeros))
+    if "x" in a + b:
+        return only_in_simulation(builder, same)
+    return builder.mux(builder.is_unknown(a + b), (same,), (builder.equal(a, b),))[0]
+
+
+def only_in_simulation(builder: CellBuilder, test: Bit) -> Bit:
+    """A test for x, on which an assertion may depend, and an output may not."""
+    is_simulated = builder.is_unknown(("x",))
+    return builder.mux(is_simulated, (test,), builder.refusal(1, X_COMPARISON))[0]
+
+
 def count_ones(builder: CellBuilder, bits: Bits, width: int) -> Bits:
     total = constant(0, width)
-    for bit in bits:
+    for bit in builder.two_state(bits):
         total = builder.arithmetic("$add", total, (bit, *constant(0, width - 1)))
     return total
 

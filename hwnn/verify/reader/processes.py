@@ -4,6 +4,7 @@ Where a simulator would run one differently from the logic that synthesis builds
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -30,6 +31,7 @@ from hwnn.verify.reader.cells import (
     undefined,
 )
 from hwnn.verify.reader.compilation import Compilation
+from hwnn.verify.reader.properties import PropertyChecker
 from hwnn.verify.reader.statements import Interpreter, MissedEvents
 from hwnn.verify.reader.states import ClockedState, InitialState, State, WritePort
 from hwnn.verify.reader.usage import (
@@ -43,11 +45,13 @@ from hwnn.verify.reader.usage import (
     is_local,
     loop_variables,
     signals_in,
+    stops_in,
     with_subroutines,
     writes_in,
 )
 from hwnn.verify.reader.variables import SymbolTable, Variable
 
+_ALWAYS_COMB = ProceduralBlockKind.AlwaysComb, ProceduralBlockKind.AlwaysLatch
 _WAITS = "a simulator obeys this delay or wait, and synthesis ignores it; remove it"
 _NOT_LISTED = (
     "the sensitivity list lacks {0}, so a simulator keeps an old value where synthesis does not; "
@@ -105,8 +109,10 @@ class Processes:
         self._builder.attributes = place
         events = events_of(process)
         try:
-            if process.procedureKind in (ProceduralBlockKind.AlwaysComb, ProceduralBlockKind.AlwaysLatch):
+            if process.procedureKind in _ALWAYS_COMB or process.body.kind is StatementKind.ImmediateAssertion:
                 self._add_combinational(process.body, None, place)
+            elif process.body.kind is StatementKind.ConcurrentAssertion and stops_in(process.body):
+                PropertyChecker(State(self._table), self._compilation).check(process.body)
             elif not events or any(map(_is_unsynthesisable, events)):
                 raise Unsupported(
                     "synthesis needs this block to start with @* or with a clock edge; start it so"
@@ -179,6 +185,9 @@ class Processes:
     def _add_combinational(self, body: Statement, events: list[Any] | None, place: Attributes) -> None:
         """`events` is None for `always_comb`."""
         interpreter = self.interpreter()
+        is_implicit = events is not None and events[0].kind is TimingControlKind.ImplicitEvent
+        triggers = [body] if is_implicit else [each.expr for each in events or ()]
+        interpreter.state.is_awake = partial(self._has_started, body, triggers)
         interpreter.execute(body)
         self._builder.attributes = place
         if interpreter.suspended:
@@ -194,8 +203,7 @@ class Processes:
                 results = self._check_sensitivity(results, *listed, _NOT_AN_ARGUMENT)
         else:
             results = self._check_reads(results, state.is_blocking)
-            is_implicit = events[0].kind is TimingControlKind.ImplicitEvent
-            if self._never_starts(body, [body] if is_implicit else [each.expr for each in events], results):
+            if self._never_starts(body, triggers, results):
                 raise Unsupported(
                     "this block waits for no signal that changes, so a simulator never runs it; "
                     "use assign or always_comb"
@@ -204,8 +212,32 @@ class Processes:
                 results = self._check_sensitivity(results, *self._listed(events), _NOT_LISTED)
             elif interpreter.has_called:
                 results = self._check_sensitivity(results, *self._named_in(body), _NOT_AN_ARGUMENT)
+            results = self._unknown_until_started(results, self._waking_variables(body, triggers))
         for variable, nets, bits in results:
             self._table.drive(variable, nets, bits if state.is_blocking(nets[0]) else self._delayed(bits))
+
+    def _waking_variables(self, body: Statement, triggers: list[Node]) -> set[Variable]:
+        """The variables in a block's list that it does not assign, or none if one is not made of nets."""
+        symbols = {symbol for node in triggers for symbol in signals_in(node) if not is_local(symbol)}
+        symbols -= {write.symbol for write in writes_in(body)}
+        variables = {self._table.static[each] for each in symbols if each in self._table.static}
+        return variables if all(each.nets for each in variables) else set()
+
+    def _has_started(self, body: Statement, triggers: list[Node]) -> Bit:
+        """A simulator first runs a block with a list once a signal in the list has left x."""
+        nets = sorted(net for each in self._waking_variables(body, triggers) for net in each.nets)
+        return self._builder.not_(self._builder.was_never_known(tuple(nets)))
+
+    def _unknown_until_started(self, results: list[_Result], waking: set[Variable]) -> list[_Result]:
+        """This holds only if each word depends on all the `waking` variables, so that it adds no loop."""
+        guarded = []
+        for variable, nets, bits in results:
+            leaves = [net for net in self._builder.support(bits)[0] if self._table.owner(int(net)) in waking]
+            if not waking or {self._table.owner(int(net)) for net in leaves} != waking:
+                return results
+            is_waiting = self._builder.was_never_known(tuple(sorted(leaves)))
+            guarded.append((variable, nets, self._builder.mux(is_waiting, undefined(len(bits)), bits)))
+        return guarded
 
     def _never_starts(self, body: Statement, triggers: list[Node], results: list[_Result]) -> bool:
         """Whether no signal named in `triggers` can ever start the block."""
@@ -290,17 +322,20 @@ class Processes:
         inactive: dict[Bit, Bit] = {}
         for event in resets:
             inactive[interpreter.evaluate(event.expr)[0]] = "0" if event.edge is EdgeKind.PosEdge else "1"
-        state = self._run_clocked(body, inactive)
-        loads = self._reset_values(body, inactive, place)
+        run = partial(self._run_clocked, body, clock_bit if rising else self._builder.not_(clock_bit))
+        state = run(inactive)
+        loads = self._reset_values(run, inactive, place)
         self._clocked_count += 1
         self._builder.attributes = replace(place, process=self._clocked_count)
         active = tuple(self._builder.not_(net) if level == "1" else net for net, level in inactive.items())
-        in_reset = self._builder.any(active)
+        in_reset = self._builder.holds(self._builder.any(active))
         next_values = state.final_values()
         for variable, nets in state.words(next_values.keys() | loads.keys()):
             parameters = {"CLK_POLARITY": str(int(rising)), "ALOAD_POLARITY": "1"}
             if any(map(state.is_blocking, nets)):
                 parameters["BLOCKING"] = variable.name
+            if not variable.symbol.type.isFourState:
+                parameters["TWO_STATE"] = "1"
             reset = tuple(net for net in nets if net in loads)
             if reset:
                 load = tuple(loads[net] for net in reset)
@@ -328,16 +363,19 @@ class Processes:
         self._table.drive(variable, nets, output)
         self._table.registers.update(nets)
 
-    def _run_clocked(self, body: Statement, levels: dict[Bit, Bit]) -> ClockedState:
+    def _run_clocked(self, body: Statement, clock: Bit, levels: dict[Bit, Bit]) -> ClockedState:
         state = ClockedState(self._table, levels, loop_variables(body))
+        state.clock = (clock,)
         self.interpreter(state).execute(body)
         return state
 
-    def _reset_values(self, body: Statement, inactive: dict[Bit, Bit], place: Attributes) -> dict[int, Bit]:
+    def _reset_values(
+        self, run: Callable[[dict[Bit, Bit]], ClockedState], inactive: dict[Bit, Bit], place: Attributes
+    ) -> dict[int, Bit]:
         """What the block assigns to each net while an asynchronous reset is active."""
         outcomes = []
         for net, level in inactive.items():
-            state = self._run_clocked(body, inactive | {net: "1" if level == "0" else "0"})
+            state = run(inactive | {net: "1" if level == "0" else "0"})
             self._builder.attributes = place
             if state.ports:
                 raise Unsupported(

@@ -13,7 +13,14 @@ from hwnn.verify.reader.compilation import Compilation, Tool
 from hwnn.verify.reader.hierarchy import Hierarchy
 from hwnn.verify.reader.races import check_races
 from hwnn.verify.reader.slang_faults import check_slang_faults
-from hwnn.verify.reader.visibility import SYNTHESIS, check_same_logic, other_tools, texts_of
+from hwnn.verify.reader.visibility import (
+    ICARUS,
+    SIMULATOR,
+    SYNTHESIS,
+    check_same_logic,
+    other_tools,
+    texts_of,
+)
 from hwnn.verify.sources import Sources
 
 # slang recurses once per term of a sum, and this package a few times per level of nesting.
@@ -45,15 +52,16 @@ def _read_for_all_tools(sources: Sources, preferred_top: str | None) -> Design:
     built, texts = _read_for(SYNTHESIS, sources, preferred_top)
     sources = replace(sources, top=built.top)
     contents = dict(built.sources.contents)
-    done = set()
-    while unread := [each for each in other_tools(texts) if each[0] not in done]:
+    views = {SYNTHESIS: built}
+    while unread := [each for each in other_tools(texts) if each[0] not in views]:
         tool, places = unread[0]
-        done.add(tool)
         seen, seen_texts = _read_for(tool, sources, None)
         check_same_logic(built, seen, tool, places)
+        views[tool] = seen
         texts |= seen_texts
         contents |= seen.sources.contents
-    return replace(built, sources=replace(built.sources, contents=contents))
+    simulated = views.get(ICARUS) or views.get(SIMULATOR) or built
+    return replace(built, sources=replace(built.sources, contents=contents), simulated=simulated)
 
 
 def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[Design, dict[str, bytes]]:

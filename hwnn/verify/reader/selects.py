@@ -14,6 +14,7 @@ from hwnn.verify.reader.cells import (
     constant,
     resize,
     split,
+    undefined,
     value_of,
 )
 from hwnn.verify.reader.constants import Type, fields_of, width_of
@@ -72,7 +73,8 @@ class Select:
         bits = concatenate(reversed(split(bits, self.width))) if self.ascending else bits
         if self.width == 1:
             return builder.window(bits, (*self.index, "0"), 1, "x")
-        return builder.select(split(bits, self.width), self.index)
+        word = builder.select(split(bits, self.width), self.index)
+        return builder.mux(builder.is_unknown(self.index), undefined(self.width), word)
 
     def widen(self, builder: CellBuilder, data: Bits, mask: Bits) -> tuple[Bits, Bits]:
         """The data and mask, of `outer` bits, that write to the selected part alone."""

@@ -36,6 +36,7 @@ from hwnn.verify.reader.usage import (
     Node,
     Symbol,
     find,
+    find_syntax,
     named_symbol,
     signals_in,
     with_subroutines,
@@ -61,11 +62,11 @@ _RANGE_QUERIES = "$left", "$right", "$low", "$high", "$increment"
 
 def check_slang_faults(compilation: Compilation) -> None:
     """Refuse a design in which either fault can change a constant."""
-    vectors = _find_syntax(compilation.syntax, *_VECTOR_TYPES)
+    vectors = find_syntax(compilation.syntax, *_VECTOR_TYPES)
     has_signed_array = any(
         len(each.dimensions) > 1 and each.signing.valueText == "signed" for each in vectors
     )
-    if has_signed_array or _find_syntax(compilation.syntax, SyntaxKind.AssignmentPatternExpression):
+    if has_signed_array or find_syntax(compilation.syntax, SyntaxKind.AssignmentPatternExpression):
         _Check(compilation).run()
 
 
@@ -150,7 +151,7 @@ class _Check:
 
     def _bounds(self) -> Iterator[Expression]:
         """The bounds of the dimensions that name a suspect. slang's tree keeps only their values."""
-        dimensions = _find_syntax(self._compilation.syntax, SyntaxKind.VariableDimension)
+        dimensions = find_syntax(self._compilation.syntax, SyntaxKind.VariableDimension)
         for dimension in filter(self._is_suspect_syntax, dimensions):
             around = dimension
             while around is not None and around not in self._scopes:
@@ -170,20 +171,20 @@ class _Check:
     def _unbound_constants(self) -> Iterator[Any]:
         """The syntax of the other constants that slang's tree leaves out."""
         syntax = self._compilation.syntax
-        yield from (cast.left for cast in _find_syntax(syntax, SyntaxKind.CastExpression))
-        yield from _find_syntax(syntax, SyntaxKind.TypeReference)
-        for stream in _find_syntax(syntax, SyntaxKind.StreamingConcatenationExpression):
+        yield from (cast.left for cast in find_syntax(syntax, SyntaxKind.CastExpression))
+        yield from find_syntax(syntax, SyntaxKind.TypeReference)
+        for stream in find_syntax(syntax, SyntaxKind.StreamingConcatenationExpression):
             if stream.sliceSize is not None:
                 yield stream.sliceSize
         for name in find(self._root, ExpressionKind.HierarchicalValue):
-            for scoped in _find_syntax(name.syntax, SyntaxKind.ScopedName) if name.syntax else ():
-                yield from _find_syntax(scoped.left, SyntaxKind.ElementSelect)
+            for scoped in find_syntax(name.syntax, SyntaxKind.ScopedName) if name.syntax else ():
+                yield from find_syntax(scoped.left, SyntaxKind.ElementSelect)
 
     def _is_suspect_syntax(self, syntax: Any) -> bool:
-        names = _find_syntax(syntax, SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName)
+        names = find_syntax(syntax, SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName)
         if any(name.identifier.valueText in self._suspect_names for name in names):
             return True
-        return bool(_find_syntax(syntax, SyntaxKind.AssignmentPatternExpression))
+        return bool(find_syntax(syntax, SyntaxKind.AssignmentPatternExpression))
 
     @cached_property
     def _suspect_names(self) -> set[str]:
@@ -191,12 +192,6 @@ class _Check:
         arrays = [each for each in values if _has_renumbered_element(each.type)]
         functions = [each for each in find(self._root, SymbolKind.Subroutine) if self._is_suspect(each.body)]
         return {each.name for each in (*self._unsigned, *arrays, *functions)}
-
-
-def _find_syntax(syntax: Any, *kinds: SyntaxKind) -> list[Any]:
-    found: list[Any] = []
-    syntax.visit(lookup_table=dict.fromkeys(kinds, found.append))
-    return found
 
 
 def _lacks_sign(value: Any, kind: Type) -> bool:
@@ -225,7 +220,7 @@ def _has_renumbered_element(kind: Type) -> bool:
 
 
 def _is_renumbered(expression: Expression) -> bool:
-    return expression.type.isPackedArray and declared_range(expression) != expression.type.fixedRange
+    return bool(expression.type.isPackedArray and declared_range(expression) != expression.type.fixedRange)
 
 
 def _range_uses(node: Node) -> Iterator[Node]:

@@ -29,6 +29,7 @@ from hwnn.verify.reader.readmem import load_memory
 from hwnn.verify.reader.states import Changes, ClockedState, InitialState, State
 from hwnn.verify.reader.usage import (
     NAMES,
+    STOPS,
     Expression,
     Node,
     Statement,
@@ -38,6 +39,7 @@ from hwnn.verify.reader.usage import (
     literal_assignment,
     named_symbol,
     signals_in,
+    stops_in,
     writes_in,
 )
 from hwnn.verify.reader.variables import Variable
@@ -51,6 +53,7 @@ _WILDCARDS = {CaseStatementCondition.WildcardXOrZ: "xz", CaseStatementCondition.
 _PRAGMA = re.compile(rb"\b(?:synopsys|synthesis|pragma)\b.*")
 _PARALLEL_CHECKS = UniquePriorityCheck.Unique, UniquePriorityCheck.Unique0
 _FULL_CHECKS = UniquePriorityCheck.Unique, UniquePriorityCheck.Priority
+IN_ASSERTION = "an assertion assigns this, and synthesis ignores assertions; assign it outside"
 # A test gives its condition, given a way to tell whether the tests before it have all failed.
 _Test = Callable[[Callable[[], Bit]], Bit]
 
@@ -97,7 +100,13 @@ class Interpreter(Evaluator):
             self.refuse(statement, str(error))
 
     def refuse(self, node: Node, message: str) -> None:
-        """Make a refusal of each variable that `node` assigns."""
+        """Make a refusal of each variable that `node` assigns, and of whether it ends a simulation."""
+        for name in stops_in(node)[:1]:
+            doubt = f"hwnn cannot tell whether {name} ends the simulation here; use $error in its place"
+            self.state.add_stop(name, *self.builder.refusal(1, doubt))
+        self._refuse_writes(node, message)
+
+    def _refuse_writes(self, node: Node, message: str) -> None:
         for symbol in dict.fromkeys(write.symbol for write in writes_in(node)):
             if symbol in self.locals or not is_local(symbol):
                 try:
@@ -111,13 +120,18 @@ class Interpreter(Evaluator):
             raise self.compilation.invalid_source()
         if statement.kind in (StatementKind.ProceduralAssign, StatementKind.ProceduralDeassign):
             raise Unsupported("synthesis ignores force, and assign within a block; use a plain assignment")
-        if statement.kind in (StatementKind.ImmediateAssertion, StatementKind.ConcurrentAssertion):
-            raise Unsupported(
-                "an assertion assigns this, and synthesis ignores assertions; assign it outside"
-            )
+        if statement.kind is StatementKind.ConcurrentAssertion:
+            raise Unsupported(IN_ASSERTION)
         if statement.kind is not StatementKind.EventTrigger:
             self._wait(is_delay=False)
         raise Unsupported("this statement cannot be synthesised; write it another way")
+
+    def _assertion(self, assertion: Statement) -> None:
+        """Only an action that can end a simulation is run."""
+        if stops_in(assertion):
+            passing = partial(self._test, assertion.cond), assertion.ifTrue
+            self._choose([passing], assertion.ifFalse, parallel=False, full=False)
+        self._refuse_writes(assertion, IN_ASSERTION)
 
     def _timed(self, statement: Statement) -> None:
         timing = statement.timing
@@ -146,7 +160,9 @@ class Interpreter(Evaluator):
         name = expression.subroutineName
         if name in ("$readmemh", "$readmemb"):
             self._read_memory(expression)
-        elif name in ("$finish", "$stop", "$fatal") and isinstance(self.state, InitialState):
+        elif name in STOPS and not isinstance(self.state, InitialState):
+            self.state.add_stop(name)
+        elif name in STOPS:
             remedy = (
                 "check the parameters" if name == "$fatal" else "give the design alone, with no test bench"
             )
@@ -420,7 +436,7 @@ class Interpreter(Evaluator):
 
     def _test(self, condition: Expression, is_reached: Callable[[], Bit]) -> Bit:
         self.builder.attributes = self.compilation.attributes(condition.sourceRange.start)
-        return self.builder.any(self.evaluate_if(is_reached, condition))
+        return self.builder.holds(self.builder.any(self.evaluate_if(is_reached, condition)))
 
     def _case(self, case: Statement) -> None:
         selector = self.evaluate(case.expr)
@@ -437,7 +453,10 @@ class Interpreter(Evaluator):
                 else:
                     pattern = self.evaluate_if(is_reached, label)
                     found.append(operators.matches(self.builder, selector, pattern, wildcards, wildcards))
-            return self.builder.any(tuple(found))
+            matched = self.builder.any(tuple(found))
+            if "x" in wildcards:  # In casex, an x in the selector matches too.
+                return self.builder.not_(self.builder.holds(self.builder.not_(matched)))
+            return self.builder.holds(matched)
 
         pragmas = self._pragmas(case)
         branches = [(partial(test, list(item.expressions)), item.stmt) for item in case.items]
@@ -495,13 +514,13 @@ class Interpreter(Evaluator):
             self._branch(partial(is_chosen, index), body) for index, body in enumerate([*bodies, default])
         ]
         self.builder.attributes = place
-        if tables and tables.exhaustive:
-            changes[-1] = changes[-2]
-        elif full and default is None:
+        if full and default is None and not (tables and tables.exhaustive):
             changes[-1] = None
             self.note_undefined("synthesis leaves this undefined if no branch is taken")
         if parallel and len(conditions) > 1 and not (tables and tables.exclusive):
             self.note_undefined("synthesis leaves this undefined if two branches overlap")
+            if tables and tables.exhaustive:
+                changes[-1] = changes[-2]
             self.state.merge([self._several(conditions), *conditions], [None, *changes])
         else:
             self.state.merge(conditions, changes, tables)
@@ -533,6 +552,7 @@ _EXECUTORS: dict[StatementKind, Callable[[Interpreter, Any], None]] = {
     StatementKind.VariableDeclaration: Interpreter._declaration,
     StatementKind.Conditional: Interpreter._if,
     StatementKind.Case: Interpreter._case,
+    StatementKind.ImmediateAssertion: Interpreter._assertion,
     StatementKind.Timed: Interpreter._timed,
     **dict.fromkeys(_EXITS, Interpreter._jump),
     **{kind: Interpreter._loop for kind in StatementKind if kind.name.endswith("Loop")},

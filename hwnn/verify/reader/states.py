@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from hwnn.verify.native.design import Attributes
+from hwnn.verify.native.design import REFUSAL, STOP, Attributes
 from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, Unsupported, text_of
 from hwnn.verify.reader.conditions import TruthTables
 from hwnn.verify.reader.variables import SymbolTable, Variable
@@ -13,6 +13,8 @@ from hwnn.verify.reader.variables import SymbolTable, Variable
 _NEXT = 2**40
 _SCHEDULED = 2**41
 _NET_MASK = _NEXT - 1
+# With more conditions than this, a table that a simulator reads at x gives its default.
+_MAX_CHAIN = 64
 
 # The values that one branch assigned. None stands for a branch that leaves everything undefined.
 Changes = dict[int, Bit] | None
@@ -30,12 +32,15 @@ class State:
     """The state of a combinational process or a continuous assignment.
 
     A bit that some path leaves unassigned becomes a refusal that reports a latch.
+    `is_awake` tells whether a simulator runs the process in a cycle, or at a rise of any `clock`.
     """
 
     def __init__(self, table: SymbolTable) -> None:
         self.table = table
         self.builder = table.builder
         self.values: dict[int, Bit] = {}
+        self.is_awake: Callable[[], Bit] = lambda: "1"
+        self.clock: Bits = ()
         self._undo_logs: list[dict[int, Bit | None]] = []
         self._path: list[Callable[[], Bit]] = []
         self._latches: dict[tuple[Variable, int], Bits] = {}
@@ -142,25 +147,49 @@ class State:
     def path_condition(self) -> Bit:
         return self.builder.all(tuple(condition() for condition in self._path))
 
+    def add_stop(self, name: str, condition: Bit = "1") -> None:
+        """The system task `name` ends a simulation here, if the `condition` holds."""
+        fires = self.builder.all((self.is_awake(), self.path_condition(), condition))
+        self.builder.add(STOP, {"NAME": name}, A=(fires,), CLK=self.clock)
+
     def merge(
         self, conditions: Sequence[Bit], branches: Sequence[Changes], tables: TruthTables | None = None
     ) -> None:
         """Apply the branch of the first condition that holds, or else the last branch, which has none.
 
-        With the conditions' truth `tables`, a word that is constant in every branch is read from a ROM.
+        With the conditions' truth `tables`, a word that is constant in every branch is read from a ROM, and
+        a last branch that only an x can reach is left out of the hardware.
         """
         tabulated = tables and len(conditions) >= MIN_ROM_WORDS and tables.size <= 64 * len(conditions)
         choices = tables.first_true() if tables and tabulated else None
+        is_exhaustive = tables is not None and tables.exhaustive
         changed = sorted(set[int]().union(*filter(None, branches)))
         for keys in self._group(changed):
-            words = [self._word_after(branch, keys) for branch in branches]
-            if tables and choices and all(text_of(word) is not None for word in words):
-                self._set(keys, self.builder.select([words[choice] for choice in choices], tables.inputs))
+            *words, default = (self._word_after(branch, keys) for branch in branches)
+            last = words[-1] if is_exhaustive else default
+            if is_exhaustive:
+                default = tuple(map(self._without_latch, default))
+            if tables and choices and all(text_of(word) is not None for word in (*words, last)):
+                words.append(last)
+                read = self.builder.select([words[choice] for choice in choices], tables.inputs)
+                if len(conditions) <= _MAX_CHAIN:
+                    default = self._chain(conditions, words[:-1], default)
+                self._set(keys, self.builder.mux(self.builder.is_unknown(tables.inputs), default, read))
                 continue
-            merged = words.pop()
-            for condition, word in zip(reversed(conditions), reversed(words), strict=True):
-                merged = self.builder.mux(condition, word, merged)
-            self._set(keys, merged)
+            if tables and is_exhaustive:
+                default = self.builder.mux(self.builder.is_unknown(tables.inputs), default, last)
+            self._set(keys, self._chain(conditions, words, default))
+
+    def _chain(self, conditions: Sequence[Bit], words: list[Bits], default: Bits) -> Bits:
+        merged = default
+        for condition, word in zip(reversed(conditions), reversed(words), strict=True):
+            merged = self.builder.mux(condition, word, merged)
+        return merged
+
+    def _without_latch(self, bit: Bit) -> Bit:
+        """A simulator keeps an old value there, which is x at power-up."""
+        driver = self.builder.drivers.get(bit)
+        return "x" if driver and driver.type == REFUSAL else bit
 
     def _word_after(self, branch: Changes, keys: list[int]) -> Bits:
         if branch is None:
@@ -214,6 +243,7 @@ class ClockedState(State):
         self._levels = levels
         self._counters = counters
         self._blocking: dict[int, None] = {}
+        self.is_awake = lambda: self.builder.equal(tuple(levels), tuple(levels.values()))
 
     def read(self, variable: Variable, offset: int, width: int) -> Bits:
         bits = super().read(variable, offset, width)

@@ -28,6 +28,8 @@ SELECTS = ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKi
 _EDGES = EdgeKind.PosEdge, EdgeKind.NegEdge, EdgeKind.BothEdges
 CONSTANTS = SymbolKind.Parameter, SymbolKind.EnumValue, SymbolKind.Specparam
 _CHANGE_FIRST_ARGUMENT = "reverse", "sort", "rsort", "shuffle", "putc", "randomize", "$random", "$urandom"
+# The system tasks that end a simulation. After $error, it goes on.
+STOPS = "$finish", "$stop", "$fatal", "$exit"
 INCREMENTS = {
     UnaryOperator.Preincrement: 1,
     UnaryOperator.Postincrement: 1,
@@ -64,6 +66,13 @@ def find(node: Node, *kinds: Any) -> list[Any]:
     return found
 
 
+def find_syntax(syntax: Any, *kinds: SyntaxKind) -> list[Any]:
+    """The nodes of these kinds within a piece of the syntax tree."""
+    found: list[Any] = []
+    syntax.visit(lookup_table=dict.fromkeys(kinds, found.append))
+    return found
+
+
 def signals_in(node: Node) -> set[Symbol]:
     """The variables and nets that `node` names, apart from those within the subroutines that it calls."""
     symbols = map(named_symbol, find(node, *NAMES))
@@ -82,6 +91,12 @@ def with_subroutines(node: Node, tasks: bool = True) -> list[Node]:
                 seen.add(call.subroutine)
                 bodies.append(call.subroutine.body)
     return bodies
+
+
+def stops_in(node: Node) -> list[str]:
+    """Those of `STOPS` that `node` and its subroutines call."""
+    calls = (call for body in with_subroutines(node) for call in find(body, ExpressionKind.Call))
+    return [call.subroutineName for call in calls if call.subroutineName in STOPS]
 
 
 def writes_in(node: Node) -> list[Write]:

@@ -9,6 +9,8 @@ from hwnn.verify.native.netlist import UNDEFINED, Cell, Netlist
 from hwnn.verify.reader.compilation import PRAGMA_PREFIXES, PRAGMA_REGIONS, Compilation, Tool
 
 SYNTHESIS = Tool("synthesis", ("SYNTHESIS",), synthesises=True)
+SIMULATOR = Tool("a simulator", (), synthesises=False)
+ICARUS = Tool("Icarus", ("__ICARUS__",), synthesises=False)
 
 _SIMULATOR_MACROS = {
     "VERILATOR": "Verilator",
@@ -25,9 +27,7 @@ _SYNTHESIS_MACROS = {"YOSYS": "Yosys", "ALTERA_RESERVED_QIS": "Quartus"}
 _PRAGMA = rf"(?:{'|'.join(PRAGMA_PREFIXES)})\s+(?:{'|'.join(PRAGMA_REGIONS)})"
 # Each tool, and the text which shows that it may read the source differently from `SYNTHESIS`.
 _OTHER_TOOLS = {
-    Tool(
-        "a simulator", (), synthesises=False
-    ): rf"`(?:ifn?def|elsif)\b\s*[^\n]*\bSYNTHESIS\b|`SYNTHESIS\b|{_PRAGMA}",
+    SIMULATOR: rf"`(?:ifn?def|elsif)\b\s*[^\n]*\bSYNTHESIS\b|`SYNTHESIS\b|{_PRAGMA}",
     **{
         Tool(name, (macro,), False): rf"`[^\n]*(?:def\s+|elsif\s+|\b){macro}\b"
         for macro, name in _SIMULATOR_MACROS.items()

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from hwnn.verify.native.design import GUARD, REFUSAL, Design, Instance, LocalBits, Module
+from hwnn.verify.native.design import GUARD, IS_UNKNOWN, REFUSAL, STOP, Design, Instance, LocalBits, Module
 
 _TRIMMED = "$add", "$sub", "$mul", "$lt", "$div", "$mod"
 _FIXED_PARAMETERS = {
@@ -32,7 +32,9 @@ def _module(module: Module) -> dict[str, Any]:
     for name, cell in module.cells.items():
         if not cell.hide_name:
             cells[f"instance_{name}"] = {"type": _module_name(cell.type), "connections": cell.connections}
-        elif cell.type != REFUSAL:
+        elif cell.type == IS_UNKNOWN:
+            cells[name] = _cell(module, Instance("$pos", cell.connections | {"A": ["0"]}), ports_so_far)
+        elif cell.type not in (REFUSAL, STOP):
             cells[name] = _cell(module, cell, ports_so_far)
     wires = {
         name: {

@@ -22,8 +22,11 @@ class Native(Simulator):
     default_cycles = 16_000_000
     least_beats = 2048
 
+    @property
+    def _memories(self) -> list[str]:
+        return ["vectors", "requests"] if self.subject.plan.requests else ["vectors"]
+
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
-        self._memories = ["vectors", "requests"] if self.subject.plan.requests else ["vectors"]
         self._program = Program(
             self.subject.design(),
             BENCH,

@@ -48,7 +48,7 @@ def read_vhdl(sources: Sources, preferred_top: str | None, read: Callable[[Sourc
         design = read(Sources(is_users=True, top=module).plus(verilog, str(home)))
         cosimulation = Cosimulation(ghdl, tree, home, texts[home], design)
     cosimulation.check()
-    return replace(design, arrays=cosimulation.arrays)
+    return replace(design, arrays=cosimulation.arrays, simulated=None)
 
 
 def _entities(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from hwnn.verify.native import Program, Simulation, arithmetic, cells, lowering,
 from hwnn.verify.native.models import with_models
 from hwnn.verify.native.simulation import LANE_COUNTS
 from hwnn.verify.reader import read_user_design
+from hwnn.verify.reader.four_states import shadow_name, with_four_states
 from hwnn.verify.sources import Sources
 from tests.verify.native.cells import Cells
 from tests.verify.native.designs import RESETS, AdderHeaps, Logic
@@ -145,7 +146,15 @@ class Batch:
             return _kind_of_refusal(self.designs[index], str(error)), str(error)
         return ("Unlike the peers", place) if place else ("Equal", "")
 
-    def _native(self, parsed, index, lanes):
+    def four_state_differences(self, index):
+        """By cycle and bit, where the four-state simulation differs from Icarus. z counts as x."""
+        design = self.designs[index]
+        parsed, _ = with_four_states(self._read_as_users(design).simulated, design.name)
+        unknown = self._native(parsed, index, 1, shadow_name) == b"1"
+        wrong = self._native(parsed, index, 1) != self.expected["icarus"][index]
+        return np.where(self.known(index), unknown | wrong, ~unknown)
+
+    def _native(self, parsed, index, lanes, renamed=str):
         design = self.designs[index]
         rng, inputs = np.random.default_rng(design.seed), {}
         lane = rng.integers(lanes)
@@ -156,7 +165,7 @@ class Batch:
             inputs[name][:, lane] = limbs
         outputs = Simulation(Program(parsed, design.name, lanes=lanes), rng).run(CYCLES, inputs)
         bits = [
-            np.unpackbits(outputs[name][:, lane].copy().view(np.uint8), 1, width, "little")[:, ::-1]
+            np.unpackbits(outputs[renamed(name)][:, lane].copy().view(np.uint8), 1, width, "little")[:, ::-1]
             for name, width in design.outputs.items()
         ]
         return (np.hstack(bits) + ord("0")).view("S1")

@@ -23,6 +23,13 @@ def test_random_designs_match_icarus_when_read_as_users_files(tmp_path):
             assert outcome in ("Equal", "Rightly refused"), details
 
 
+@pytest.mark.needs("iverilog")
+def test_four_states_match_icarus_in_every_bit(tmp_path):
+    batch = Batch([0, 1, 4, 7, 8, 11, 18, 31], [icarus], tmp_path)
+    assert sum((~batch.known(index)).sum() for index in range(8)) > 1000
+    assert not any(batch.four_state_differences(index).any() for index in range(8))
+
+
 @pytest.mark.needs("verilator", "make")
 def test_random_systemverilog_matches_verilator(tmp_path):
     seeds = [7, 8, 9, 11, 18, 22, 30, 33]  # Verilator 5.006 can build these, unlike half of the others.
