@@ -7,10 +7,10 @@ divisions past 64 bits. Bits on which they disagree are counted, and their desig
 
 Each of those designs that does not use Yosys's own cells is then read again, as users' files are, and is
 also run in four states, where each x must be Icarus's. Random SystemVerilog designs are read so too, and
-their every bit is compared with Verilator. They need a recent one, such as
-5.052, first on the PATH. Designs that it cannot build, within a limit of memory and time, and those that hwnn
-refuses, are listed and counted, and others take their place. A false refusal or a difference makes the status
-1. Verilator is wrong in about one design of 100, so each difference must be traced by the standard;
+their every bit is compared with Verilator. They need a recent one, such as 5.052, first on the PATH. Designs
+that it cannot build, within a limit of memory and time, and those that hwnn refuses, are listed and counted,
+and others take their place. A false refusal or a difference makes the status 1. Verilator is wrong in about
+one design of 100, so each difference must be traced by the standard;
 tests/verify/native/test_disputed.py has the causes found so far.
 """
 

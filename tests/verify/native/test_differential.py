@@ -36,7 +36,7 @@ def test_random_systemverilog_matches_verilator(tmp_path):
     batch = SystemVerilogBatch(seeds, tmp_path)
     assert batch.dropped == {}
     outcomes = [batch.outcome_as_users(index)[0] for index in range(len(seeds))]
-    assert outcomes == ["Equal"] * 7 + ["Refused at a known limit"]
+    assert outcomes == ["Equal"] * 8
     assert {"interface", "generate", "memory", "enum", "unpacked array", "union"} <= set().union(
         *(design.features for design in batch.designs)
     )
