@@ -33,6 +33,9 @@ _WAITING_BYTES = 2**27
 _MAX_WAITING = 64
 # The run without a reset outlasts a 16-bit counter, if the count is a million. Its cost follows the count.
 _MAX_UNBROKEN, _VECTORS_A_BEAT = 70_000, 14
+# The four-state run of a design that cannot stop has vectors for so many cycles, or else this many.
+_FOUR_STATE_CYCLES = 2**16
+_FOUR_STATE_VECTORS = 2**10
 _PROGRESS_SECONDS = 2
 _Result = TypeVar("_Result")
 _SKIPPED = Outcome(0, 0, 0, 0, None)
@@ -117,9 +120,13 @@ class Pipeline:
         subject = simulator.subject
         if outcomes[-1].failed or not (isinstance(simulator, Native) and subject.needs_four_states):
             return interval, outcomes
-        self._make_batches(self._threads)
         with FourState(subject) as four_state:
             four_state.build()
+            if not four_state.stops:
+                self._size = min(self._size, max(_FOUR_STATE_CYCLES // (interval or 1), _FOUR_STATE_VECTORS))
+                self._starts = range(1)
+                self._unbroken = 0
+            self._make_batches(self._threads)
             _, again = self._send_all(four_state, seed, replan=False)
         played = again[-1].round
         if not (played and played.fault):

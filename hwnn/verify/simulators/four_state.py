@@ -23,7 +23,7 @@ class FourState(Native):
     """It marks unknown outputs as Icarus does. A statement that ends the run is an `HwnnError`."""
 
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
-        design, self._stops = with_four_states(self.subject.simulated_design(), BENCH)
+        design, self.stops = with_four_states(self.subject.simulated_design(), BENCH)
         lanes = lanes or self.subject.plan.lanes
         self._program = Program(design, BENCH, lanes=lanes, watch=[*self._memories, *watch])
 
@@ -45,6 +45,6 @@ class FourState(Native):
             cycle, lane, _ = np.argwhere(stopped)[0]
             (fired,) = from_limbs(stopped[cycle, lane][None])
             raise HwnnError(
-                f"{self._stops[int(fired).bit_length() - 1]} ends the simulation in cycle {start + cycle}; "
+                f"{self.stops[int(fired).bit_length() - 1]} ends the simulation in cycle {start + cycle}; "
                 "correct what it tests, or remove it"
             )
