@@ -58,8 +58,11 @@ def quantiser_inputs(
         # Inputs round to the nearest code, so half a step less rounds them down.
         centre = stored.step / 2 if levels.rounding == "down" else 0
         offsets = (first.bias + centre - stage.bias) / stage.weights
+        ties = _ties(levels, stored, first)
         units = zip(samples.problem.scaling.columns(1), offsets, stage.weights, strict=True)
-        columns = tuple(replace(column, offset=offset, scale=scale) for column, offset, scale in units)
+        columns = tuple(
+            replace(column, offset=offset, scale=scale, ties=ties) for column, offset, scale in units
+        )
         formats = (stored,) * len(columns)
         codes = encoded(samples.fields(rows), columns, formats)
         differs = first(codes * stored.step) != expected
@@ -84,6 +87,13 @@ def _encodings(levels: Levels, count: int) -> Iterator[tuple[Format, Stage]]:
         yield shifted, Stage(ones, np.full(count, float(levels.low - shifted.min_code)))
     for fraction_bits in range(_FLOAT32_BITS - stored.width):
         yield Format(stored.signed, stored.width, fraction_bits), Stage(ones, np.zeros(count), levels)
+
+
+def _ties(levels: Levels, stored: Format, first: Stage) -> str:
+    """Where the inputs' ties must go, so that they reach the same levels as the quantiser's."""
+    if levels.rounding != "convergent" or stored.step != 1:
+        return "up"
+    return "odd" if first.bias[0] % 2 else "even"
 
 
 def _feed(samples: Samples, rows: Reals, columns: tuple[Column, ...], formats: Sequence[Format]) -> Feed:

@@ -77,8 +77,12 @@ def refusing_fractions(network: Network, source: Source, spans: Sequence[Span]) 
     """The network, with `whole` set for each column in which a fraction would lose more than was checked."""
     columns = []
     for column, span, stored in zip(network.data_columns, spans, network.input_formats, strict=True):
-        # At any step, a fraction can be a tie that the source's quantiser rounds the other way.
-        matters = source.quantises_inputs or stored.step < _COARSE_STEP * abs(column.scale)
+        if (
+            source.quantises_inputs
+        ):  # Only an input that takes the quantiser's ties rounds all else as it does.
+            matters = source.whole or column.ties == "up"
+        else:
+            matters = stored.step < _COARSE_STEP * abs(column.scale)
         columns.append(msgspec.structs.replace(column, whole=span.whole and matters))
     return msgspec.structs.replace(network, columns=tuple(columns))
 

@@ -224,7 +224,8 @@ def _input_meanings(core: Core) -> Iterator[str]:
             shifted = f"({name} {_plus(-column.offset)})" if column.offset else name
             missing = "" if column.missing is None else f"; if missing, take {column.missing!r} for it"
             whole = "; for whole numbers only" if column.whole else ""
-            yield (shifted if column.scale == 1 else f"{shifted} * {column.scale!r}") + whole + missing
+            ties = "" if column.ties == "up" else f"; here a tie goes to the {column.ties} code"
+            yield (shifted if column.scale == 1 else f"{shifted} * {column.scale!r}") + whole + ties + missing
 
 
 def _output_meanings(network: Network) -> Iterator[str]:

@@ -81,7 +81,7 @@ def _input_values(
             notes.append(f"{_count(field, absent)}: {column.missing:g} stands in for them.")
         with np.errstate(over="ignore"):  # An infinity is clamped like any other large value.
             values = (numbers - column.offset) * column.scale
-        yield values
+        yield values if column.ties == "up" else _without_ties(values, formats[end - 1], column.ties)
     for text in notes[:_MAX_NOTES]:
         note(text)
     if len(notes) > _MAX_NOTES:
@@ -96,6 +96,13 @@ def _check_whole(field: Field, numbers: NDArray[np.float64]) -> None:
             f"{field.place(row)}: {field.cell(row)!r} has a fraction, and this network takes only whole "
             "numbers there; round it, or import the model again with such rows in --data"
         )
+
+
+def _without_ties(values: NDArray[np.float64], stored: Format, ties: str) -> NDArray[np.float64]:
+    """Inputs round ties up, so each that must go down is moved to its code."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        goes_down = values / stored.step % 2 == (0.5 if ties == "even" else 1.5)
+    return np.where(goes_down, values - stored.step / 2, values)
 
 
 def _raw_range(column: Column, stored: Format) -> list[float]:

@@ -13,6 +13,8 @@ from hwnn.spec.formats import Format
 
 T = TypeVar("T")
 
+_TIES = "up", "even", "odd"
+
 
 class _Scaled(Description, frozen=True):
     name: str | None = None
@@ -35,7 +37,7 @@ class Column(_Scaled, frozen=True):
     """A column of the data, other than a label.
 
     A number becomes the input (value - offset) * scale, and `missing` stands in for an absent one.
-    With `whole`, a value that has a fraction is an error.
+    With `whole`, a value that has a fraction is an error. `ties` go "up", or to the "even" or "odd" code.
     With `categories` it is text and becomes one input a category: 1 for its own, else 0.
     With `ignore` it becomes no input, and only keeps its place in tables that have no header.
     """
@@ -44,6 +46,7 @@ class Column(_Scaled, frozen=True):
     categories: tuple[str, ...] | None = None
     ignore: bool = False
     whole: bool = False
+    ties: str = "up"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,9 +56,11 @@ class Column(_Scaled, frozen=True):
         if self.categories is not None:
             with at("categories"):
                 self._settle(categories=distinct_names(self.categories))
-        is_number = self.is_scaled or self.missing is not None or self.whole
+        if self.ties not in _TIES:
+            raise HwnnError(f"ties is {self.ties!r:.40}; choose from {', '.join(_TIES)}")
+        is_number = self.is_scaled or self.missing is not None or self.whole or self.ties != "up"
         if is_number + (self.categories is not None) + self.ignore > 1:
-            raise HwnnError("give only one of: offset, scale, missing and whole; categories; ignore")
+            raise HwnnError("give only one of: offset, scale, missing, whole and ties; categories; ignore")
 
     @property
     def inputs(self) -> int:

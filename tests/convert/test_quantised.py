@@ -254,14 +254,29 @@ def test_a_short_bias_keeps_the_order_of_scores():
     assert ((scores + ordering_bias(bias)).argmax(axis=1) == (scores + bias).round(9).argmax(axis=1)).all()
 
 
-def test_an_input_quantiser_never_rounds_a_later_half_differently():
+@pytest.mark.parametrize("zero_point", [0, 6, 7, 128])
+def test_an_input_quantiser_rounds_ties_that_no_row_showed(zero_point):
     g = Graph(("N", 1))
-    levels = g.DequantizeLinear(g.QuantizeLinear("x", 1.0, np.uint8(0)), 1.0, np.uint8(0))
-    g.Gemm(levels, [[2.0]], [1.0])
-    halves = np.arange(0.5, 9)[:, None]
-    few = hwnn.import_model(g.model(), np.arange(10)[:, None])
-    assert_close(few, halves, oracle(g.model(), halves), share=1e-5)
-    many = hwnn.import_model(g.model(), np.arange(100)[:, None] % 10)
-    assert len(many.network.layers) == 1
-    with pytest.raises(hwnn.HwnnError, match="only whole numbers"):
-        values(many, halves)
+    zero = np.uint8(zero_point)
+    g.Gemm(g.DequantizeLinear(g.QuantizeLinear("x", 2.0, zero), 2.0, zero), [[2.0]], [1.0])
+    result = hwnn.import_model(g.model(), input_range="0:200")
+    rows = np.arange(201.0)[:, None]
+    assert_close(result, rows, oracle(g.model(), rows), share=1e-5)
+    assert result.network.input_formats[0].width == 8
+
+
+@pytest.mark.parametrize("mode", ["ROUND", "CEIL"])
+def test_after_whole_rows_a_quantiser_rounds_a_fraction_as_the_source_does_or_refuses_it(mode):
+    def model(standard):
+        g = Graph(("N", 1))
+        g.Gemm(quant(g, "x", 1.0, 4, standard=standard, signed=0, mode=mode), [[2.0]], [1.0])
+        return g.model()
+
+    result = hwnn.import_model(model(standard=False), np.arange(100)[:, None] % 10)
+    assert result.network.input_formats[0].width == 4
+    fractions = np.arange(0, 9, 0.25)[:, None]
+    if mode == "ROUND":
+        assert_close(result, fractions, oracle(model(standard=True), fractions), share=1e-5)
+    else:
+        with pytest.raises(hwnn.HwnnError, match="only whole numbers"):
+            values(result, fractions)
