@@ -164,6 +164,10 @@ class CellBuilder:
         """Whether a simulator has x in any of `bits`. In hardware this is 0."""
         return self.cell(IS_UNKNOWN, 1, A=bits)[0] if value_of(bits) is None else "0"
 
+    def is_simulated(self) -> Bit:
+        """1 in a four-state simulator, and 0 in hardware."""
+        return self.is_unknown(("x",))
+
     def was_never_known(self, nets: Bits) -> Bit:
         """Whether a simulator has had x in all of `nets` since power-up. With none, this is 0."""
         return self.cell(IS_UNKNOWN, 1, {"SINCE_POWER_UP": "1"}, A=nets)[0] if nets else "0"

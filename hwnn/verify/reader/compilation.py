@@ -14,7 +14,7 @@ from hwnn.errors import HwnnError
 from hwnn.verify.native.design import Attributes
 from hwnn.verify.native.netlist import MAX_NESTING, undefined_module
 from hwnn.verify.reader.cells import Unsupported
-from hwnn.verify.reader.usage import Statement, Symbol, writes_in
+from hwnn.verify.reader.usage import Statement, Symbol, find, writes_in
 from hwnn.verify.sources import Sources, read_source
 
 MAX_INCLUDE_DEPTH = 32
@@ -34,7 +34,12 @@ _FLAGS = (
 )
 _LONG_EXPRESSION = re.compile(rb"(?:^|[;,])([^;,]{%d,})" % (2 * MAX_OPERATORS))
 _OPERATOR = re.compile(rb"[\w)\]}]\s*[-+*&|^]+\s*(?=[\w({$~])")
-_SERIOUS_WARNINGS = Diags.DuplicateDefinition, Diags.Redefinition, Diags.RangeSelectReversed
+_SERIOUS_WARNINGS = (
+    Diags.DuplicateDefinition,
+    Diags.Redefinition,
+    Diags.RangeSelectReversed,
+    Diags.PortDeclDimensionsMismatch,
+)
 _SYNTAX_ERROR = "syntax error: "
 _REMEDIES = {
     Diags.AssignToNet: "declare it as reg or logic, or drive it with assign",
@@ -48,6 +53,7 @@ _REMEDIES = {
     Diags.RangeSelectReversed: (
         "swap its ends, or, as slang misreads the element of a signed packed array, select from that with +:"
     ),
+    Diags.PortDeclDimensionsMismatch: "give both declarations one range",
     Diags.DuplicateDefinition: "give only one of the files that define it",
 }
 
@@ -85,6 +91,7 @@ class Compilation:
             raise HwnnError(errors[0])
         (self.top,) = self._compilation.getRoot().topInstances
         self._check_parameters()
+        self._check_literals()
 
     def _compile(self, preferred_top: str | None) -> list[str]:
         """Give the errors."""
@@ -227,6 +234,24 @@ class Compilation:
             remedy = f"give one of {_some(settable)}" if settable else "leave out -G"
             raise HwnnError(
                 f"{self.place(self.top.body.location)}{self.top.name} has no parameter {name}; {remedy}"
+            )
+
+    def _check_literals(self) -> None:
+        """slang cuts a decimal number with no size to 32 bits, and other tools do not.
+
+        They agree on -2147483648, unless its context widens it before it is negated.
+        """
+        diagnostics = self._compilation.getAllDiagnostics()
+        overflows = [each.location for each in diagnostics if each.code == Diags.SignedIntegerOverflow]
+        for negation in find(self._compilation.getRoot(), ast.ExpressionKind.UnaryOp) if overflows else ():
+            number = negation.operand
+            is_least = negation.op is ast.UnaryOperator.Minus and str(number.syntax).strip() == str(2**31)
+            if is_least and negation.type.bitWidth == 32:
+                overflows = [each for each in overflows if each != number.sourceRange.start]
+        if overflows:
+            raise HwnnError(
+                f"{self.place(overflows[0])}this number needs over 32 bits, and tools differ in how many "
+                "they keep; give it a size, as in 40'sd4294967296"
             )
 
     def _errors(self, diagnostics: Any, kind: str = "", warnings: bool = False) -> list[str]:

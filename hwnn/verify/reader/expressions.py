@@ -40,8 +40,8 @@ from hwnn.verify.reader.constants import (
     real_bits,
     width_of,
 )
-from hwnn.verify.reader.selects import Select, word_address
-from hwnn.verify.reader.states import ClockedState, InitialState, State
+from hwnn.verify.reader.selects import Select, alias_any_word, word_address, wrap_index
+from hwnn.verify.reader.states import InitialState, State
 from hwnn.verify.reader.usage import (
     CONSTANTS,
     INCREMENTS,
@@ -133,6 +133,38 @@ class Evaluator(ABC):
             changes = self.state.end_branch()
             if changes:
                 self.state.merge([condition()], [changes, {}])
+
+    def evaluate_narrowly(self, expression: Expression) -> Bits:
+        """The value if its context did not widen its operands, but only its result."""
+        width = operators.self_determined_width(expression)
+        inner = expression
+        while inner.kind is ExpressionKind.Conversion and inner.conversionKind is ConversionKind.Implicit:
+            inner = inner.operand
+        return resize(self._at_width(inner, width), width_of(expression.type), inner.type.isSigned)
+
+    def _at_width(self, expression: Expression, width: int) -> Bits:
+        operands = [self._at_width(each, width) for each in operators.widened_operands(expression)]
+        if not operands:
+            return self.evaluate(expression)[:width]
+        if expression.kind is ExpressionKind.UnaryOp:
+            return operators.unary(self.builder, expression.op, *operands)
+        if expression.kind is ExpressionKind.ConditionalOp:
+            return self.builder.mux(self.condition(sole_condition(expression)), *operands)
+        right = operands[1] if len(operands) > 1 else self.evaluate(expression.right)
+        left_signed = expression.left.type.isSigned
+        right_signed = expression.right.type.isSigned
+        return operators.binary(self.builder, expression.op, operands[0], left_signed, right, right_signed)
+
+    def evaluate_for_yosys(self, expression: Expression, bits: Bits) -> Bits:
+        """`bits`, which are the expression's value, or x whenever it differs from `evaluate_narrowly`."""
+        if not operators.is_widened(expression):
+            return bits
+        differs = self.builder.not_(self.builder.equal(bits, self.evaluate_narrowly(expression)))
+        if differs != "0":
+            self.note_undefined(
+                f"Yosys does not widen these operands to {len(bits)} bits; use a wire of that width"
+            )
+        return self.builder.mux(differs, undefined(len(bits)), bits)
 
     def evaluate_by_slang(self, expression: Expression) -> Bits:
         """Whatever slang can evaluate, given the variables that are constant by now."""
@@ -242,8 +274,8 @@ class Evaluator(ABC):
                 f"{variable.name} is assigned after a delay or a wait, which a simulator obeys and synthesis "
                 "ignores; remove it"
             )
-        if selects and isinstance(self.state, ClockedState) and self.table.drops_high_address_bits(variable):
-            bits = self._wrap_address(selects[0], bits)
+        if variable.dimensions and not isinstance(self.state, InitialState):
+            bits = self._alias_address(variable, selects[: len(variable.dimensions)], bits)
         if variable.is_memory and not isinstance(self.state, InitialState):
             count = len(variable.dimensions)
             data, mask = self._widen(selects[count:], bits)
@@ -256,20 +288,21 @@ class Evaluator(ABC):
         else:
             self.state.write(variable, offset, bits, blocking)
 
-    def _wrap_address(self, word: Select, bits: Bits) -> Bits:
-        """The data of a write, whose address loses its high bits.
+    def _alias_address(self, array: Variable, indices: list[Select], bits: Bits) -> Bits:
+        """The data of a write, whose `indices` are changed to those that synthesis may decode.
 
-        Where they are set, a simulator skips the write and a RAM does not, so the word becomes undefined.
+        Out of range, a simulator skips the write and hardware may not, so the word becomes undefined.
         """
-        if word.index is None:
+        if all(each.offset is not None for each in indices) or not all(each.index for each in indices):
             return bits
-        used = (word.outer // word.width - 1).bit_length()
-        is_beyond = self.builder.any(word.index[used:])
-        if isinstance(is_beyond, str):
-            return bits
-        word.index = (*word.index[:used], "0")
-        self.note_undefined("a write past the end of this array wraps round in synthesis")
-        return self.builder.mux(is_beyond, undefined(len(bits)), bits)
+        if len(indices) > 1:
+            is_aliased = alias_any_word(self.builder, indices)
+        else:
+            lowest = 0 if self.table.is_ram(array) else max(array.dimensions[0].lower, 0)
+            is_aliased = wrap_index(self.builder, indices[0], lowest)
+        if is_aliased != "0":
+            self.note_undefined("a write past the end of this array wraps round in synthesis")
+        return self.builder.mux(is_aliased, undefined(len(bits)), bits)
 
     def _assign_parts(self, targets: list[Expression], bits: Bits, blocking: bool) -> None:
         for target in reversed(targets):
@@ -308,27 +341,28 @@ class Evaluator(ABC):
         bits = self.evaluate(assignment.right)
         self._target = outer_target
         if not blocking:
-            self._check_partial_write(assignment, bits)
+            bits = self._check_partial_write(assignment, bits)
         self.assign(assignment.left, bits, blocking)
         return bits
 
     def _has_side_effect(self, expression: Expression) -> bool:
         return any(each.symbol in self.locals or not is_local(each.symbol) for each in writes_in(expression))
 
-    def _check_partial_write(self, assignment: Expression, bits: Bits) -> None:
+    def _check_partial_write(self, assignment: Expression, bits: Bits) -> Bits:
         """Yosys 0.71 does not widen the operands of a value for a fixed part of a memory's word."""
         target = assignment.left
         if target.kind is not ExpressionKind.RangeSelect or not target.type.isIntegral:
-            return
+            return bits
         _, variable, selects = self._path(target)
         if variable is None or not self.table.has_computed_address(variable) or selects[-1].offset is None:
-            return
+            return bits
         width = operators.self_determined_width(assignment.right)
         if bits != resize(bits[:width], len(bits)):
             raise Unsupported(
                 f"Yosys does not widen this value's operands to the {len(bits)} bits that it writes to "
                 f"{variable.name}, as a simulator does; assign it to a wire of that width first"
             )
+        return self.evaluate_for_yosys(assignment.right, bits)
 
     def _unary(self, expression: Expression) -> Bits:
         operand = expression.operand

@@ -10,13 +10,15 @@ from pyslang.ast import (
     ProceduralBlockKind,
     SymbolKind,
 )
+from pyslang.syntax import SyntaxKind
 
 from hwnn.errors import HwnnError
 from hwnn.verify.native.design import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
 from hwnn.verify.native.netlist import MAX_INSTANCES
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
 from hwnn.verify.reader.compilation import Compilation
-from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
+from hwnn.verify.reader.constants import constant_bits, dimensions_of, indices_of, width_of
+from hwnn.verify.reader.operators import is_widened, unconverted
 from hwnn.verify.reader.processes import Processes
 from hwnn.verify.reader.statements import Interpreter
 from hwnn.verify.reader.usage import (
@@ -228,14 +230,48 @@ class _ModuleBuilder:
                 self._add_instance(member)
             case SymbolKind.PrimitiveInstance:
                 self._add_gate(member)
+            case SymbolKind.Parameter if member.initializer is not None and member.type.isIntegral:
+                self._check_parameter(member)
             case SymbolKind.NetAlias:
                 raise self._error(member, "alias cannot be synthesised; use assign")
 
-    def _drive(self, symbol: Symbol, expression: Expression, delayed: bool = False) -> None:
+    def _check_parameter(self, parameter: Symbol) -> None:
+        """Refuse a value that Yosys 0.71 works out differently from a simulator."""
+        given = parameter.initializer
+        value = constant_bits(parameter.value) or ()
+        declared = parameter.declaredType.typeSyntax
+        is_unsized = (
+            declared is not None and declared.kind is SyntaxKind.ImplicitType and not declared.dimensions
+        )
+        if (
+            is_unsized
+            and parameter.type.isSigned
+            and value[-1:] == ("1",)
+            and not unconverted(given).type.isSigned
+        ):
+            raise self._error(
+                parameter,
+                f"{parameter.name} is negative in a simulator, and positive in Yosys; give it a range",
+            )
+        if parameter.isOverridden and is_widened(given):
+            try:
+                narrow = self._processes.interpreter().evaluate_narrowly(given)
+            except Unsupported:
+                return
+            if narrow != value:
+                raise HwnnError(
+                    f"{self._compilation.place(given.sourceRange.start)}Yosys does not widen this value's "
+                    f"operands to the {len(value)} bits of {parameter.name}, as a simulator does; "
+                    "give them that width"
+                )
+
+    def _drive(
+        self, symbol: Symbol, expression: Expression, delayed: bool = False, is_port: bool = False
+    ) -> None:
         self._builder.attributes = self._compilation.attributes(expression.sourceRange.start)
         variable = self._table.static.get(symbol)
         if variable:
-            bits = self._processes.follow(expression, variable.width, delayed)
+            bits = self._processes.follow(expression, variable.width, delayed, is_port)
             self._table.drive(variable, tuple(variable.nets), bits)
 
     def _interface_of(self, port: Symbol) -> tuple[Symbol, Symbol]:
@@ -318,17 +354,17 @@ class _ModuleBuilder:
                 if is_output:
                     self._connect_output(expression, self._table.read(variable, 0, variable.width))
                 else:
-                    self._drive(variable.symbol, expression)
+                    self._drive(variable.symbol, expression, is_port=True)
                 continue
             try:
                 width = width_of(port.type)
             except Unsupported as error:
                 raise self._error(port, str(error)) from None
-            bits = (
-                tuple(self._builder.nets(width)) if is_output else self._processes.follow(expression, width)
-            )
             if is_output:
+                bits: Bits = tuple(self._builder.nets(width))
                 self._connect_output(expression, bits)
+            else:
+                bits = self._processes.follow(expression, width, is_port=True)
             ports[port.name] = list(bits)
         if not self._hierarchy.is_flat:
             cell = Instance(self._hierarchy.module_of(instance), ports, {}, place, hide_name=0)

@@ -128,8 +128,7 @@ def identical(builder: CellBuilder, a: Bits, b: Bits) -> Bit:
 
 def only_in_simulation(builder: CellBuilder, test: Bit) -> Bit:
     """A test for x, on which an assertion may depend, and an output may not."""
-    is_simulated = builder.is_unknown(("x",))
-    return builder.mux(is_simulated, (test,), builder.refusal(1, X_COMPARISON))[0]
+    return builder.mux(builder.is_simulated(), (test,), builder.refusal(1, X_COMPARISON))[0]
 
 
 def count_ones(builder: CellBuilder, bits: Bits, width: int) -> Bits:
@@ -150,17 +149,35 @@ def restore_slices(bits: Bits, size: int) -> Bits:
     return reverse_slices(bits[short:], size) + bits[:short]
 
 
+def widened_operands(expression: Expression) -> list[Expression]:
+    """The operands that take the width of this expression's context."""
+    match expression.kind:
+        case ExpressionKind.UnaryOp if expression.op in _WIDENED_UNARY:
+            return [expression.operand]
+        case ExpressionKind.BinaryOp if expression.op in _WIDENED_LEFT:
+            return [expression.left]
+        case ExpressionKind.BinaryOp if expression.op in _WIDENED_BOTH:
+            return [expression.left, expression.right]
+        case ExpressionKind.ConditionalOp:
+            return [expression.left, expression.right]
+    return []
+
+
 def self_determined_width(expression: Expression) -> int:
     """The width that an expression has where its context does not widen it."""
-    match expression.kind:
-        case ExpressionKind.Conversion if expression.isImplicit:
-            return self_determined_width(expression.operand)
-        case ExpressionKind.UnaryOp if expression.op in _WIDENED_UNARY:
-            return self_determined_width(expression.operand)
-        case ExpressionKind.BinaryOp if expression.op in _WIDENED_LEFT:
-            return self_determined_width(expression.left)
-        case ExpressionKind.BinaryOp if expression.op in _WIDENED_BOTH:
-            return max(self_determined_width(expression.left), self_determined_width(expression.right))
-        case ExpressionKind.ConditionalOp:
-            return max(self_determined_width(expression.left), self_determined_width(expression.right))
-    return width_of(expression.type)
+    expression = unconverted(expression)
+    return max(map(self_determined_width, widened_operands(expression)), default=width_of(expression.type))
+
+
+def is_widened(expression: Expression) -> bool:
+    """Whether its context makes an operator on integers work in more bits than its operands have."""
+    inner = unconverted(expression)
+    is_operator = expression.type.isIntegral and inner.type.isIntegral and bool(widened_operands(inner))
+    return is_operator and self_determined_width(inner) < width_of(expression.type)
+
+
+def unconverted(expression: Expression) -> Expression:
+    """The expression as it is written, without the conversions that slang adds."""
+    while expression.kind is ExpressionKind.Conversion and expression.isImplicit:
+        expression = expression.operand
+    return expression

@@ -19,6 +19,7 @@ from pyslang.ast import (
     TimingControlKind,
 )
 
+from hwnn.errors import HwnnError
 from hwnn.verify.native.design import Attributes, LateRead
 from hwnn.verify.reader.cells import (
     ROM_PREFIX,
@@ -108,6 +109,11 @@ class Processes:
         place = self._compilation.attributes(process.location)
         self._builder.attributes = place
         events = events_of(process)
+        if _never_waits(process):
+            raise HwnnError(
+                f"{self._compilation.place(process.location)}this block never waits, so a simulator hangs; "
+                "start it with @* or with a clock edge"
+            )
         try:
             if process.procedureKind in _ALWAYS_COMB or process.body.kind is StatementKind.ImmediateAssertion:
                 self._add_combinational(process.body, None, place)
@@ -151,12 +157,16 @@ class Processes:
                 variable, nets, self._delayed(bits) if delayed or _has_delay(variable) else bits
             )
 
-    def follow(self, expression: Expression, width: int, delayed: bool = False) -> Bits:
-        """The value of `expression`, as the right side of a continuous assignment."""
+    def follow(
+        self, expression: Expression, width: int, delayed: bool = False, is_port: bool = False
+    ) -> Bits:
+        """The value of `expression`, as the right side of a continuous assignment, or at an input port."""
         place = self._builder.attributes
         interpreter = self.interpreter()
         try:
             bits = interpreter.evaluate(expression)
+            if is_port:
+                bits = interpreter.evaluate_for_yosys(expression, bits)
         except MissedEvents:
             return self._builder.refusal(width, _WAITS)
         except Unsupported as error:
@@ -421,6 +431,14 @@ class Processes:
             )
 
 
+def _never_waits(process: Symbol) -> bool:
+    assertions = StatementKind.ImmediateAssertion, StatementKind.ConcurrentAssertion
+    if process.procedureKind is not ProceduralBlockKind.Always or events_of(process):
+        return False
+    kinds = *assertions, StatementKind.Wait, TimingControlKind.Delay, TimingControlKind.SignalEvent
+    return not any(find(body, StatementKind.Timed, *kinds) for body in with_subroutines(process.body))
+
+
 def _has_delay(variable: Variable) -> bool:
     return variable.symbol.kind is SymbolKind.Net and variable.symbol.delay is not None
 
@@ -444,13 +462,19 @@ def _clock_and_resets(body: Statement, events: list[Any]) -> tuple[Any, list[Any
     if len(events) == 1:
         return events[0], []
     choices = find(body, StatementKind.Conditional, ExpressionKind.ConditionalOp)
-    tested = {
-        symbol for each in choices for condition in each.conditions for symbol in signals_in(condition.expr)
-    }
+    tests = [signals_in(condition.expr) for each in choices for condition in each.conditions]
+    tested = set[Symbol]().union(*tests)
     clocks = [event for event in events if tested.isdisjoint(signals_in(event.expr))]
     if len(clocks) != 1:
         raise Unsupported(
             "synthesis cannot tell this block's clock from its asynchronous reset; "
             "test each edge but the clock's in an if at its start"
+        )
+    edges = {symbol for event in events for symbol in signals_in(event.expr)}
+    first = next(each for each in tests if each & edges)
+    if others := sorted(symbol.name for symbol in first - edges):
+        raise Unsupported(
+            f"this block tests {others[0]} together with its asynchronous reset, so synthesis refuses it or "
+            "makes it asynchronous too; test it in an else if"
         )
     return clocks[0], [event for event in events if event is not clocks[0]]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import Design
+from hwnn.verify.native.design import GUARD, Design
 from hwnn.verify.native.netlist import Cell, Netlist
 
 _CLOCKED = "$dff", "$aldff", "$memwr_v2"
@@ -14,9 +14,10 @@ _CLOCKED = "$dff", "$aldff", "$memwr_v2"
 def check_races(design: Design) -> None:
     """Raise if logic that an output depends on samples a value which changes in the same time step."""
     cells = (cell for module in design.modules.values() for cell in module.cells.values())
-    if any("BLOCKING" in cell.parameters or "DELAYED" in cell.parameters for cell in cells):
+    if any(cell.type == "$aldff" or cell.parameters.keys() & {"BLOCKING", "DELAYED"} for cell in cells):
         analysis = _Analysis(Netlist(design, design.top))
         analysis.check_clocks()
+        analysis.check_resets()
         analysis.check_blocking_assignments()
 
 
@@ -62,6 +63,35 @@ class _Analysis:
                 if driver.source.type not in ("$pos", "$not"):
                     break
                 clock = driver.inputs["A"][driver.output.index(clock)]
+
+    def check_resets(self) -> None:
+        """An asynchronous reset must not be a decode of signals that change together, as that can glitch.
+
+        Any number of resets may be joined so that one alone is enough.
+        """
+        waiting = [(cell.inputs["ALOAD"][0], 1) for cell in self._samplers if cell.source.type == "$aldff"]
+        seen = set()
+        while waiting:
+            net, active = waiting.pop()
+            if (net, active) in seen or net not in self._netlist.drivers:
+                continue
+            seen.add((net, active))
+            gate = self._netlist.cells[self._netlist.drivers[net]]
+            if gate.source.type in (*_CLOCKED, "input"):
+                continue
+            inputs, is_or = _gate_inputs(gate, gate.output.index(net), active)
+            origins = [self._origins(each) for each in {each for each, _ in inputs}]
+            changing = [each for each in origins if each]
+            if not is_or and len(changing) > 1 and any(each - {"input"} for each in changing):
+                raise HwnnError(
+                    f"{self._place(gate)}this logic drives an asynchronous reset, and can glitch as its "
+                    "inputs change; give it a register of its own, or make that reset synchronous"
+                )
+            waiting += inputs
+
+    def _origins(self, net: int) -> set[str]:
+        """The kinds of register or input on which a net depends. A constant has none."""
+        return {cell.source.type for cell in self._fan_in([net])} & {*_CLOCKED, "input"}
 
     @cached_property
     def _blocking(self) -> list[Cell]:
@@ -119,3 +149,21 @@ class _Analysis:
             f"{self._place(writer)}this clocked block assigns {writer.source.parameters['BLOCKING']} with "
             f"=, and {reader}, which is a race in a simulator; assign it with <="
         )
+
+
+def _gate_inputs(gate: Cell, position: int, active: int) -> tuple[list[tuple[int, int]], bool]:
+    """The inputs behind one bit, with the levels that make it `active`, and whether one is enough."""
+    kind = gate.source.type
+    ports = gate.inputs
+    if kind in ("$pos", GUARD, "$not"):
+        return [(ports["A"][position], active ^ (kind == "$not"))], True
+    if kind in ("$and", "$or"):
+        return [(ports[port][position], active) for port in "AB"], (kind == "$or") == active
+    if kind == "$mux" and ports["S"][0] < 2:
+        return [(ports["AB"[ports["S"][0]]][position], active)], True
+    if kind == "$eq" and max(ports["B"]) < 2:
+        return [
+            (net, int(level == active)) for net, level in zip(ports["A"], ports["B"], strict=True)
+        ], not active
+    is_or = kind == ("$reduce_or" if active else "$reduce_and")
+    return [(net, active) for nets in ports.values() for net in nets], is_or

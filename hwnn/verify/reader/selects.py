@@ -7,6 +7,7 @@ from typing import Any
 from pyslang.ast import ExpressionKind, RangeSelectionKind
 
 from hwnn.verify.reader.cells import (
+    Bit,
     Bits,
     CellBuilder,
     Unsupported,
@@ -115,10 +116,52 @@ def word_address(builder: CellBuilder, selects: Sequence[Select]) -> Bits:
     for each in selects:
         index = each.index or ()
         count = each.outer // each.width
-        outside.append(builder.not_(builder.less(index, constant(count, len(index)), signed=False)))
+        largest = value_of(tuple("0" if bit == "0" else "1" for bit in index)) or 0
+        if largest >= count:
+            outside.append(builder.not_(builder.less(index, constant(count, len(index)), signed=False)))
         scaled = builder.arithmetic("$mul", address, constant(count, size))
         address = builder.arithmetic("$add", scaled, resize(index, size))
     return (*address, builder.any(tuple(outside)))
+
+
+def wrap_index(builder: CellBuilder, select: Select, lowest: int) -> Bit:
+    """Drop the high bits of an array's address, which is `lowest` for its first word, as synthesis does.
+
+    Give whether that changes the address.
+    """
+    index = select.index or ()
+    if value_of(index) is not None:
+        return "0"
+    used = (lowest + select.outer // select.width - 1).bit_length()
+    address = _plus(builder, index, True, lowest, used + 1)
+    if builder.any(address[used:]) == "0":
+        return "0"
+    is_simulated = builder.is_simulated()
+    wrapped = _plus(builder, (*address[:used], "0"), True, -lowest, len(index))
+    select.index = builder.mux(is_simulated, resize(index, len(wrapped), signed=True), wrapped)
+    return builder.all((builder.any(address[used:]), builder.not_(is_simulated)))
+
+
+def alias_any_word(builder: CellBuilder, selects: Sequence[Select]) -> Bit:
+    """Make the indices undefined if one is out of range, and the flat address can still be that of a word.
+
+    Give whether that is so. Which word synthesis then writes depends on how it lays the array out.
+    """
+    depth = selects[0].outer // selects[-1].width
+    used = max((depth - 1).bit_length(), 1)
+    address = constant(0, used)
+    for each in selects:
+        scaled = builder.arithmetic("$mul", address, constant(each.outer // each.width, used))
+        address = builder.arithmetic("$add", scaled, resize(each.index or (), used, signed=True))
+    is_word = builder.less((*address, "0"), constant(depth, used + 1), signed=False)
+    is_outside = word_address(builder, selects)[-1]
+    is_aliased = builder.all((is_outside, is_word, builder.not_(builder.is_simulated())))
+    for each in selects:
+        index = each.index or ()
+        any_index = resize(undefined((each.outer // each.width - 1).bit_length()), len(index))
+        if each.offset is None:
+            each.index = builder.mux(is_aliased, any_index, index)
+    return is_aliased
 
 
 def _plus(builder: CellBuilder, bits: Bits, signed: bool, addend: int, least_width: int) -> Bits:

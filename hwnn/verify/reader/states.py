@@ -1,6 +1,7 @@
 """What a process has assigned so far, while it is executed symbolically."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -243,7 +244,7 @@ class ClockedState(State):
         self._levels = levels
         self._counters = counters
         self._blocking: dict[int, None] = {}
-        self.is_awake = lambda: self.builder.equal(tuple(levels), tuple(levels.values()))
+        self.is_awake = partial(self.builder.equal, tuple(levels), tuple(levels.values()))
 
     def read(self, variable: Variable, offset: int, width: int) -> Bits:
         bits = super().read(variable, offset, width)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +54,8 @@ class Variable:
     initial: bytearray | None = None
     fault: tuple[Attributes, str] | None = None
     # Shared by a module's variables: what `initial` held before it was set, since this was last cleared.
-    overwritten: dict["Variable", bytes] = field(default_factory=dict)
+    # A cycle would keep a symbol past its compilation, and pyslang aborts if that memory is used again.
+    overwritten: WeakKeyDictionary["Variable", bytes] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
     def depth(self) -> int:
@@ -130,7 +132,7 @@ class SymbolTable:
     static: dict[Symbol, Variable] = field(default_factory=dict)
     aliases: dict[Bit, Bit] = field(default_factory=dict)
     registers: set[Bit] = field(default_factory=set)
-    overwritten: dict[Variable, bytes] = field(default_factory=dict)
+    overwritten: WeakKeyDictionary[Variable, bytes] = field(default_factory=WeakKeyDictionary)
 
     def __post_init__(self) -> None:
         self._assignments: defaultdict[Symbol, _Assignments] = defaultdict(_Assignments)
@@ -170,9 +172,9 @@ class SymbolTable:
         noted = self._assignments.get(variable.symbol)
         return noted is not None and noted.computed_address
 
-    def drops_high_address_bits(self, variable: Variable) -> bool:
+    def is_ram(self, variable: Variable) -> bool:
         """Whether Yosys makes a memory of it, which decodes only as many address bits as its words need."""
-        if not self.has_computed_address(variable) or [each.lower for each in variable.dimensions] != [0]:
+        if not self.has_computed_address(variable):
             return False
         noted = self._assignments[variable.symbol]
         return not (noted.needs_registers or noted.fixed_address_with_reset)

@@ -1,12 +1,18 @@
 """What a simulator and synthesis read differently is refused at its line. Its harmless relatives are not."""
 
+import gc
+
 import pytest
 
 import hwnn
 from hwnn import HwnnError
+from hwnn.verify.reader.variables import Variable
 from tests.verify.reader.designs import answers, expected, write
 
 SUM = "always @* y = a + b;"
+COUNT = "reg [1:0] n; always @(posedge clk) n <= rst ? 0 : n + 1;"
+CLEARED = "always @(posedge clk or posedge clear) if (clear) y <= 0; else y <= a + b;"
+COPY = "endmodule module copy (input [7:0] i, output [7:0] o); assign o = i;"
 REFUSED = {
     "always @(a) y = a + b;": "list lacks b",
     "always @(a or b[0]) y = a + b;": "list lacks b",
@@ -25,6 +31,15 @@ REFUSED = {
     "always @(posedge clk) #1 y <= a + b;": "after a delay",
     "always @* #1 y = a + b;": "this delay or wait",
     "always @(posedge clk or posedge rst) if (!rst) y <= 0; else y <= a + b;": "reset's polarity",
+    "always @(posedge clk or posedge rst) if (rst || a == 0) y <= b; else y <= a + b;": "tests a together",
+    f"{COUNT} wire clear = n == 3; {CLEARED}": "can glitch",
+    f"{COUNT} wire clear = rst | n[0] & a[0]; {CLEARED}": "can glitch",
+    f"{SUM} reg t; always t = a[0];": "never waits",
+    "assign y = a + b + (4294967296 >> 32);": "over 32 bits",
+    "wire [39:0] t = -2147483648; assign y = t[39:32];": "over 32 bits",
+    "parameter signed P = 4'hf; assign y = P;": "positive in Yosys",
+    "unit #(4'd15 + 4'd1) u (); endmodule module unit #(parameter [4:0] P = 0);": "does not widen",
+    "unit u (y); endmodule module unit (z); output [3:0] z; wire [7:0] z;": "one range",
     "always @(posedge clk or negedge a[0]) y <= a + b;": "cannot tell this block's clock",
     "assign y = a + b + (a === 4'bx);": "comparison with x",
     "assign y = a + b + $isunknown(a);": "comparison with x",
@@ -60,6 +75,13 @@ REFUSED = {
     "@(posedge clk) t <= t; assign y = t;": "ifdef",
 }
 HARMLESS = [
+    f"reg late; always @(posedge clk) late <= rst; wire clear = ~(~rst & ~late); {CLEARED}",
+    f"reg [1:0] n; always @(posedge clk) n <= rst ? 2 : 3; wire clear = n != 3; {CLEARED}",
+    f"copy u ({{1'b0, a}} + b, y); {COPY}",
+    f"wire [7:0] t; copy u (a[0] ? $signed(a) : $signed(b), t); assign y = a + b + (t[7] ^ t[3]); {COPY}",
+    "localparam int LEAST = -2147483648; parameter signed P = -4'sd1; assign y = a + b + (LEAST > P);",
+    "byte m [3][4]; always @(posedge clk) m[rst ? 2 : 3][{rst, rst}] <= a + b; assign y = m[2][3];",
+    "byte m [1:2]; always_comb begin m[1] = 0; m[2] = a + b; m[a[0]] = 0; y = m[2]; end",
     "always @(a or b) y = a + b;",
     "always @({a, b[3:2]}, b[1], b[0]) y = a + b;",
     "wire [3:0] zero = 0; always @(a or b) y = a + b + zero;",
@@ -86,6 +108,11 @@ HARMLESS = [
     "always_comb unique case (1'b1) a < b: y = b + a; a >= b: y = a + b; endcase",
 ]
 UNDEFINED = [
+    f"copy u (a + b, y); {COPY}",
+    f"wire [7:0] t; copy u ((a + b) >> 1, t); assign y = {{t, a[0] ^ b[0]}}; {COPY}",
+    "reg [7:0] m [1:2]; always @(posedge clk) m[rst ? 3'd1 : 3'd5] <= a + b; assign y = m[1];",
+    "reg [7:0] m [2][3]; always @(posedge clk) m[rst][rst ? 0 : 3] <= a + b; assign y = m[1][0];",
+    "reg [7:0] m [2]; always @* begin m[0] = a + b; m[1] = 0; m[a[0] ? 1 : 2] = 0; y = m[0]; end",
     "reg [7:0] m [0:1]; always @(posedge clk) m[rst ? 2'd0 : 2'd2] <= a + b; assign y = m[0];",
     "reg [7:0] m [0:1]; always @(posedge clk) if (rst) m[0] <= a + b; else m[{!rst, a[0]}] <= 0; "
     "assign y = m[0];",
@@ -112,6 +139,16 @@ def test_a_harmless_use_is_read(body, tmp_path):
 @pytest.mark.parametrize("body", UNDEFINED)
 def test_what_synthesis_leaves_undefined_is_not_right_by_luck(body, tmp_path):
     assert answers(write(tmp_path, body)) != expected(lambda a, b: a + b)
+
+
+def test_no_symbol_outlives_its_compilation(tmp_path):
+    gc.collect()
+    gc.disable()
+    try:
+        answers(write(tmp_path, "initial y = 0; always @(posedge clk) y <= a + b;"))
+        assert not any(isinstance(each, Variable) for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_a_race_is_found_across_modules(tmp_path):
