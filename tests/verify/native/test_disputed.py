@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.verify.reader.designs import answers, expected, write
+from tests.verify.reader.designs import answers, expected, signed, write
 
 PAIR = "typedef logic signed [1:0][1:0] pair;"
 CASES = {
@@ -21,6 +21,14 @@ CASES = {
     "10.8: an item of a pattern is worked out at the width of its field": (
         "typedef struct {logic [7:0] p, q;} s; localparam s P = '{p: 4'sh8 >>> 1, q: 0}; assign y = P.p;",
         lambda a, b: -4,
+    ),
+    "11.8.1: a signed item is shifted as signed, though its field is unsigned": (
+        "struct {bit [7:0] p, q;} v; assign v = '{$signed(a) >>> 1, 0}; assign y = v.p;",
+        lambda a, b: signed(a) >> 1,
+    ),
+    "6.24.1: a cast to a size keeps the sign of a packed array": (
+        f"{PAIR} pair v; assign v = a; assign y = 8'(v);",
+        lambda a, b: signed(a),
     ),
     "6.24.1: a cast narrows the result of a shift, and not its operand": (
         f"{PAIR} typedef logic [1:0] two; pair v; assign v = a; assign y = two'(v >> 2);",
