@@ -63,6 +63,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--rule", default="backprop")
     parser.add_argument("--max-cells", type=int)
@@ -71,9 +72,10 @@ def main():
     print_heading(
         "Rare class", "Worst recall", "Mean recall", "Worst false alarms", "Mean cells", "CPU seconds"
     )
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     worst = 1
     for name in arguments.shapes:
-        trials = [trial(SHAPES[name], arguments.rows, seed, options) for seed in range(arguments.seeds)]
+        trials = [trial(SHAPES[name], arguments.rows, seed, options) for seed in seeds]
         recall, false_alarms, cells, seconds = np.array(trials).T
         shares = (f"{each:.2%}" for each in (recall.min(), recall.mean(), false_alarms.max()))
         print_row(name, *shares, f"{cells.mean():,.0f}", f"{seconds.mean():.1f}")

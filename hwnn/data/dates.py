@@ -18,6 +18,7 @@ _DATE_FORMS = (
     rf"\d\d?[-/.] ?\d\d?[-/.] ?{_YEAR}",
     r"\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d",
     rf"{_YEAR}[-/]\d\d|\d\d?/{_YEAR}|{_YEAR}[01]\d[0-3]\d(?=[T _])",
+    rf"{_YEAR}[- ]?Q[1-4]|Q[1-4][-/ ]{_YEAR}",
     rf"\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}[-/, ]{{0,2}}(?:{_YEAR}|\d\d)",
     rf"{_MONTH}[- ]\d\d?(?:st|nd|rd|th)?,?[- ]{_YEAR}",
     rf"{_MONTH}[- ]{_YEAR}|{_YEAR}[- ]{_MONTH}(?:[- ]\d\d?)?",

@@ -1,7 +1,7 @@
 """Columns that tell the time, and the order that they give to a table's rows."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -22,6 +22,7 @@ _ELAPSED_NAME = re.compile(
     r"(t|ts|time|times|timestamp|zeit|date|day|year|elapsed(time)?|uptime|millis|micros|seconds|ticks?)"
     r"(in)?(s|secs?|seconds|[mun\N{GREEK SMALL LETTER MU}]s|min|minutes|h|hours|d|days)?"
 )
+_CALENDAR_UNITS = "year", "quarter", "month", "week", "day", "hour", "minute", "second"
 # Unix times from 2001 to 2065, in seconds down to nanoseconds; and dates written as 20240301, or with a time.
 _STAMP_RANGES = (
     *((1e9 * 1000**power, 3e9 * 1000**power) for power in range(4)),
@@ -71,13 +72,14 @@ def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
         if field not in clocks:
             values = _values(field)
             if time_of_day is not None:
-                ranks = np.unique(np.column_stack([values, time_of_day]), axis=0, return_inverse=True)[1]
-                values = ranks.ravel().astype(float)
+                values = _ranks([values, time_of_day])
             found.append(Times(field, values))
+
+    inputs = [field for field in fields if field not in stamps]
+    found += _calendar_times(inputs)
 
     # A time that restarts, as at midnight or with each recording, leaves the file's own order to go by.
     running = [Times(field, _values(field)) for field in clocks]
-    inputs = [field for field in fields if field not in stamps]
     elapsed = [field for field in inputs if _ELAPSED_NAME.fullmatch(name_key(field.name or ""))]
     if elapsed and sum(not field.is_named_id for field in inputs) > 1:
         running += [Times(field, _values(field)) for field in elapsed]
@@ -87,10 +89,28 @@ def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
         if is_sorted and np.count_nonzero(steps) >= _LEAST_STEPS:
             found.append(times)
         elif times.in_order and 2 * (steps > 0).sum() > len(steps):
-            found.append(Times(times.field, np.arange(len(table), dtype=float)))
+            is_year = name_key(times.field.name or "") == "year"  # Years start again with each subject.
+            found.append(times if is_year else Times(times.field, np.arange(len(table), dtype=float)))
 
     changing = [times for times in found if np.ptp(times.values) > 0]
     return max(changing, key=lambda times: times.in_order, default=None)
+
+
+def _calendar_times(fields: Sequence[Field]) -> list[Times]:
+    """The times, if they are in order and spread over columns such as `year`, `month` and `day`."""
+    named = {name_key(field.name or ""): field for field in fields}
+    parts = [named[unit] for unit in _CALENDAR_UNITS if unit in named and not named[unit].parse()[1].any()]
+    if len(parts) < 2 or parts[0] not in (named.get("year"), named.get("month")):
+        return []
+    keys = [_values(part) for part in parts]
+    coarsest_changing = parts[int(np.argmax(np.ptp(keys, axis=1) > 0))]
+    times = Times(coarsest_changing, _ranks(keys))
+    return [times] if times.in_order and times.values.max() >= _LEAST_STEPS else []
+
+
+def _ranks(keys: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Each row's rank by the first of `keys`, then by the second, and so on."""
+    return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel().astype(float)
 
 
 def _sample(field: Field, count: int = _SAMPLE_CELLS) -> list[str]:

@@ -32,8 +32,8 @@ class _Imitation:
         self._problem, self._teacher, self._classes = problem, teacher, bool(problem.classes)
         self._seed = int(rng.integers(2**32))
         learned = problem.inputs[problem.oversampled(teacher.learned)]
-        if teacher.unseen is None:
-            # Few rows cannot show a loss of a tenth of a point, so rows are made up between them.
+        if teacher.unseen is None or problem.scaling.extrapolates:
+            # Few rows cannot show a loss of a tenth of a point, nor a log its future, so rows are made up.
             self._lessons = np.concatenate([learned, problem.scaling.blends(learned, _SAMPLES, rng)])
             self._probes = np.concatenate([learned, problem.scaling.blends(learned, _SAMPLES, rng)])
             self._truth = None

@@ -208,7 +208,10 @@ def prepare(
         labels.append(Label(field.name or None, offset, scale, position))
     with at("column names"):
         check_names_differ([*columns, *labels])
-    scaling = Scaling(columns, fields, training, classes=class_numbers[training])
+    # A clamped input keeps its class, but not its value.
+    is_log = bool(label_fields) and not classes and splitter.times is not None
+    known = training[splitter.order(training)] if is_log else training
+    scaling = Scaling(columns, fields, known, classes=class_numbers[known], in_time_order=is_log)
     problem = Problem(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
     return replace(problem, splitter=splitter, has_test_rows=table.test_start is not None)
 

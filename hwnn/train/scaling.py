@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hwnn.data import Field
 from hwnn.errors import HwnnError
 from hwnn.spec import Column, Format
-from hwnn.train.spans import Span, known_numbers, own_span, shared_span
+from hwnn.train.spans import Span, expected_drift, known_numbers, own_span, shared_span
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -24,7 +24,8 @@ class Scaling:
     """The scaling of each column, fitted to the `training` rows, and all rows as float `inputs`.
 
     `spans`, one a column, take the place of those that would be fitted. With the training rows' `classes`,
-    a span keeps apart classes that would otherwise be clamped together as outliers.
+    a span keeps apart classes that would otherwise be clamped together as outliers. If the `training` rows
+    are a log `in_time_order`, a column that drifts gets room for later rows, and `extrapolates` is true.
     """
 
     def __init__(
@@ -34,6 +35,8 @@ class Scaling:
         training: Rows,
         spans: Sequence[Span] = (),
         classes: Rows | None = None,
+        *,
+        in_time_order: bool = False,
     ) -> None:
         count, rows = sum(column.inputs for column in columns), len(fields[0])
         if count > MAX_INPUTS or count * rows > MAX_VALUES:
@@ -43,6 +46,7 @@ class Scaling:
             )
         self._columns, self._one_format = list(columns), False
         self.spans: list[Span] = []
+        self.extrapolates = False
         numeric = [at for at, column in enumerate(columns) if not column.ignore and not column.categories]
         shared = None if spans else shared_span([fields[at] for at in numeric], training)
         inputs = np.empty((count, rows), np.float32)
@@ -54,9 +58,11 @@ class Scaling:
             elif not column.ignore:
                 numbers = field.numbers()
                 known = known_numbers(numbers, training)
-                span = (
-                    spans[at] if spans else shared or own_span(known, _of_known(classes, numbers[training]))
-                )
+                span = spans[at] if spans else shared
+                if span is None:
+                    drift = expected_drift(known) if in_time_order else 0
+                    span = own_span(known, _of_known(classes, numbers[training]), drift)
+                    self.extrapolates |= drift > 0
                 middle = float(np.partition(known, len(known) // 2)[len(known) // 2])
                 self._columns[at] = replace(column, missing=middle)
                 numbers[np.isnan(numbers)] = middle
@@ -139,12 +145,15 @@ class Scaling:
         return np.array(gains, np.float32)
 
     def blends(self, inputs: Floats, count: int, rng: np.random.Generator, *, dither: bool = False) -> Floats:
-        """Made-up rows, each a little way from one of `inputs` towards another.
+        """Made-up rows, each a little way from one of `inputs` towards another, or away if it `extrapolates`.
 
         With `dither`, whole numbers are rounded at random, so that patterns of bits get some flipped.
         """
         near, far = inputs[rng.integers(len(inputs), size=(2, count))]
-        blends: Floats = near + (far - near) * rng.random((count, 1), np.float32) * 0.3
+        shares = rng.random((count, 1), np.float32)
+        blends: Floats = near + (far - near) * (1 - 3 * shares if self.extrapolates else shares) * 0.3
+        if self.extrapolates:
+            blends.clip(0, [span.reach for span in self.spans], out=blends)
         for place, span in enumerate(self.spans):
             if span.whole:
                 step = span.reach / span.length

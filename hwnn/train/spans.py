@@ -10,6 +10,11 @@ from hwnn.data import Field
 from hwnn.spec import Format
 
 _LEAST_PIXELS = 16
+# A column with this share of its values at one end of its range has a limit there.
+_LIMIT_SHARE = 0.05
+# A column drifts if it is so correlated with the row before, and has overshot by this share of its range.
+# It gets room for this multiple of that.
+_SLOW, _LEAST_OVERSHOOT, _DRIFT_FACTOR = 0.8, 0.2, 1.5
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,19 @@ def shared_span(fields: Sequence[Field], training: NDArray[np.intp]) -> Span | N
     return Span(low, high, whole, int(len(fields) < 256 or (whole and high - low == 1)))
 
 
-def own_span(known: NDArray[np.float64], classes: NDArray[np.intp] | None = None) -> Span:
-    """The column's range without its far outliers, which would leave too few codes for the other values."""
+def own_span(known: NDArray[np.float64], classes: NDArray[np.intp] | None = None, drift: float = 0) -> Span:
+    """The column's range without its far outliers, which would leave too few codes for the other values.
+
+    It reaches further by `drift`, but not past a value at which the column often stops, such as zero.
+    """
     ordered = np.sort(known)
     low, high = -_upper_end(-ordered[::-1]), _upper_end(ordered)
     if classes is not None:
         low, high = -_past_classes(-known, classes, -low), _past_classes(known, classes, high)
+    if drift and np.mean(known <= low) < _LIMIT_SHARE:
+        low = max(low - drift, 0) if low >= 0 else low - drift
+    if drift and np.mean(known >= high) < _LIMIT_SHARE:
+        high += drift
     whole = high - low < 2**24 and not (ordered % 1).any()
     if whole:
         low, high = float(np.floor(low)), float(np.ceil(high))
@@ -87,6 +99,25 @@ def own_span(known: NDArray[np.float64], classes: NDArray[np.intp] | None = None
     # Inputs spread by about 1, so that one format suits all the weights of the first layer.
     spread = ((ordered.clip(low, high) - low) / (high - low)).std()
     return Span(low + 0.0, high + 0.0, whole, int(np.clip(np.floor(-np.log2(spread) - 0.3), 2, 4)))
+
+
+def expected_drift(known: NDArray[np.float64]) -> float:
+    """How far a log's next rows may go beyond the range of these values, which are in order of time.
+
+    That is judged by how far each quarter of them went beyond those before it, forwards and backwards.
+    """
+    if len(known) < 16:
+        return 0
+    offsets = known - known.mean()
+    is_slow = offsets[1:] @ offsets[:-1] > _SLOW * (offsets @ offsets)
+    tops = np.array([(quarter.max(), -quarter.min()) for quarter in np.array_split(known, 4)])
+    # Rows of several subjects in turn jump about, but may still grow.
+    grows = (np.diff(tops, axis=0) > 0).all(axis=0).any()
+    if not (is_slow or grows):
+        return 0
+    overshoots = [np.diff(np.maximum.accumulate(each), axis=0).max() for each in (tops, tops[::-1])]
+    worst = float(max(overshoots))
+    return _DRIFT_FACTOR * worst if worst > _LEAST_OVERSHOOT * np.ptp(known) else 0
 
 
 def _past_classes(known: NDArray[np.float64], classes: NDArray[np.intp], end: float) -> float:

@@ -69,6 +69,7 @@ def test_dates_that_could_start_with_the_day_or_the_month_are_read_as_a_log(load
         ("week", range(45_000, 45_000 - 7 * ROWS, -7), True, True),
         ("timestamp", [45_000 + n / 8 for n in ORDER], True, True),
         ("updates", [45_000 + n for n in ORDER], False, False),
+        ("period", [f"{1990 + n // 4}Q{1 + n % 4}" for n in ORDER], True, True),
         ("price", range(45_000, 45_000 + 50 * ROWS, 50), False, False),
         ("time_ms", [21_000 + 900 * n for n in ORDER], False, False),
         ("time_s", range(ROWS, 0, -1), False, True),

@@ -349,6 +349,27 @@ def test_a_time_in_numbers_is_no_input(rng, csv, times):
     assert problem.split_kind == "time" and problem.inputs.shape[1] == 2
 
 
+@pytest.mark.parametrize("options", [{}, {"rule": "delta"}, {"max_cells": 200}], ids=str)
+def test_inputs_that_drift_past_their_training_range_do_not_clamp(rng, csv, options):
+    x = rng.normal(0.5, 1, (400, 2)).cumsum(axis=0)
+    result = hwnn.fit(csv(when=stamps(400), **named(x), total=x.sum(axis=1)), **options)
+    assert result.passed and result.rmse < result.baseline
+
+
+def test_a_date_in_several_columns_makes_a_log(rng, csv):
+    days = [datetime(2030, 11, 1) + timedelta(days=day) for day in range(200)]
+    parts = {unit: [getattr(day, unit) for day in days] for unit in ("year", "month", "day")}
+    problem = problem_of(csv(**parts, wind=rng.normal(size=200), level=rng.normal(size=200)))
+    assert problem.held_out.tolist() == list(range(160, 200))
+    assert [field.name for field in problem.fields] == ["month", "day", "wind"]
+
+
+def test_years_that_start_again_for_each_firm_hold_out_the_last_years(rng, csv):
+    year = np.tile(np.arange(1990, 2020), 4)
+    problem = problem_of(csv(year=year, **named(rng.normal(size=(120, 2))), profit=rng.normal(size=120)))
+    assert set(year[problem.held_out]) == set(range(2014, 2020))
+
+
 def test_the_time_of_an_experiment_is_an_input(csv):
     time, dose = np.divmod(np.arange(150), 5)
     problem = problem_of(csv(time=time, dose=dose, growth=time * dose / 7))

@@ -64,7 +64,7 @@ def plan_course(problem: Problem, outputs: Floats | None, rng: np.random.Generat
     inputs = real
     if side and has_plenty:
         inputs = np.concatenate([real, *(distorted(real, side, 0.5, rng) for _ in range(min(copies, 2)))])
-    elif len(problem.held_out) and not has_plenty:
+    elif problem.scaling.extrapolates or (len(problem.held_out) and not has_plenty):
         inputs = np.concatenate([real, _blends(problem, real, rng)])
     targets = teacher(inputs)
     if outputs is not None:
@@ -87,6 +87,8 @@ def _blends(problem: Problem, real: Floats, rng: np.random.Generator) -> Floats:
     # With few columns the rows fill their space well, and noise would only lead out of it.
     spreads = real.std(axis=0) * varies * _NOISE * min(real.shape[1] / 32, 1)
     noisy += rng.standard_normal(noisy.shape, np.float32) * spreads
+    if problem.scaling.extrapolates:
+        return blends
     return np.asarray(blends.clip(real.min(axis=0), real.max(axis=0)))
 
 
