@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 
 from hwnn.model import Model
 from hwnn.spec import code_limits
+from hwnn.spec.feedback import memory_depth
 from hwnn.verify.bench import ASK, MORE, OFFER, READY, RESET, Cycles, Stimulus, Trace
 from hwnn.verify.contract import Contract
+from hwnn.verify.depth import FILLS
 from hwnn.verify.history import History
 from hwnn.verify.judge import Rules, entries
 from hwnn.verify.requests import Ledger, replies_by_lane
 from hwnn.verify.rounds import Load, Outcome, Pace, Round
 from hwnn.verify.scripts import Tempo, scenes, traffic
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.stimuli import random_vectors
-from hwnn.verify.vectors import input_rows
-from hwnn.verify.words import ALIKE, KINDS, MILD, Codes, Words, word_count
+from hwnn.verify.stimuli import blend, random_vectors
+from hwnn.verify.vectors import Vectors, input_rows
+from hwnn.verify.words import ALIKE, KINDS, MILD, PERTURBED, Codes, Words, word_count
 
 # The longest that an empty core may take over a request, and about what hwnn's take.
 MAX_REQUEST_CYCLES, _USUAL_CYCLES = 64, 6
@@ -28,6 +30,9 @@ _LOADING, _JOSTLING = 4, 5
 _JOSTLES = 8
 # A small core's multipliers meet few weights in one set, so it gets more sets: up to so many, and words.
 _MILD_SETS, _MILD_WORDS = 26, 20_000
+_MILD_KINDS = MILD, ALIKE, PERTURBED
+# Other weights meet one more vector for every so many that the network's own weights meet.
+_OWN_VECTORS_PER_OTHER = 4
 
 
 def _runs(lanes: int) -> int:
@@ -88,16 +93,17 @@ class Loader:
         ledger.write(places, codes[places], chained=False)
         return Load(self._words.network(codes), ledger.requests, (len(places) + 2) * self._cycles)
 
-    def try_others(self, run: int, pace: Pace, fill: int) -> Outcome:
+    def try_others(self, run: int, pace: Pace, own: Vectors) -> Outcome:
         """Lanes take turns at the kinds of weights. Those that share one each read a part of it back.
 
-        So many more vectors as `fill` the state meet them, as a weight shows nothing while its tap is zero.
+        `own` are the vectors that the network's own weights meet. They set the trial's length, and lend it
+        their corners.
         """
         rng, words, lanes = np.random.default_rng([self._seed, run + 1, _LOADING]), self._words, self._lanes
         kinds = KINDS[run : run + 1] if lanes < len(KINDS) else KINDS
         changed = _changed_words(self._contract, type(self._simulator), lanes)
         sets = min(_MILD_SETS, _MILD_WORDS // changed, lanes - len(KINDS))
-        kinds += tuple(ALIKE if turn % 3 == 1 else MILD for turn in range(sets))
+        kinds += tuple(_MILD_KINDS[turn % len(_MILD_KINDS)] for turn in range(sets))
         shares = lanes // len(kinds)
         ledgers, families = [], []
         for family, kind in enumerate(kinds):
@@ -113,7 +119,7 @@ class Loader:
                 for index in rng.integers(len(words.places), size=_EDITS)
             ]
             edits[0] = int(words.places[-1][0, 0])  # The last biases are the surest to change an answer.
-            milder = words.variant(kind, rng) if kind in (MILD, ALIKE) else None
+            milder = words.variant(kind, rng) if kind in _MILD_KINDS else None
             for share in range(len(range(family, lanes, len(kinds)))):
                 ledger = copy.copy(loaded)
                 ledger.codes = loaded.codes.copy()
@@ -127,9 +133,9 @@ class Loader:
                     ledger.read(np.array([place]), chained=bool(place % 2))
                 ledgers.append(ledger)
                 families.append(family)
-        script, vectors = self._script(loading, fill, pace.tempo, rng)
+        script, vectors = self._script(loading, self._stream_length(own.total), pace.tempo, rng)
         rules = replace(pace.rules, timed="none")
-        outcome = self._play(ledgers, families, script, vectors, rules, rng, self.first_load())
+        outcome = self._play(ledgers, families, script, vectors, rules, rng, self.first_load(), own.corners)
         return replace(outcome, words=changed * len(kinds))
 
     def jostle(self, pace: Pace) -> Outcome:
@@ -158,14 +164,23 @@ class Loader:
         count, rules = steps[0].size // tempo.interval + 1, replace(pace.rules, timed="none")
         return self._play([ledger] * lanes, [0] * lanes, script, count, rules, rng, self.first_load())
 
-    def _script(self, loading: int, fill: int, tempo: Tempo, rng: np.random.Generator) -> tuple[Cycles, int]:
+    def _stream_length(self, total: int) -> int:
+        """The vectors that a lane sends with no stall after loading, in a check of `total` vectors."""
+        share = total // (_OWN_VECTORS_PER_OTHER * self._lanes * self.runs)
+        # A weight shows nothing while its tap is zero, so the state must fill.
+        fill = min(memory_depth(self._subject.network.layers), total // FILLS)
+        return max(min(share, self._subject.plan.depth), fill)
+
+    def _script(
+        self, loading: int, streamed: int, tempo: Tempo, rng: np.random.Generator
+    ) -> tuple[Cycles, int]:
         """A script that starts `loading` chained requests in a busy core, and the vectors that it uses."""
         lanes, long, drain = self._lanes, tempo.patience + 4, tempo.patience + tempo.filling
         opening = scenes(
             lanes,
             (RESET, 1), (OFFER | READY, long // 2), (ASK | MORE, 1),
             (MORE | READY, drain + long + loading * self._cycles),
-            (RESET, 1), (OFFER | READY, long + fill * tempo.interval),  # A reset keeps the weights.
+            (RESET, 1), (OFFER | READY, long + streamed * tempo.interval),  # A reset keeps the weights.
         )  # fmt: skip
         steps = traffic(lanes, 2 * _EDITS, long, rng)
         steps[
@@ -177,7 +192,7 @@ class Loader:
             (OFFER | READY, long),
             (MORE | READY, drain),
         )
-        vectors = (2 * _EDITS + 3) * long // tempo.interval + 1 + fill
+        vectors = (2 * _EDITS + 3) * long // tempo.interval + 1 + streamed
         return np.hstack([opening, steps.reshape(lanes, -1), ending]), vectors
 
     def _play(
@@ -189,14 +204,17 @@ class Loader:
         rules: Rules,
         rng: np.random.Generator,
         load: Load | None,
+        corners: Codes | None = None,
     ) -> Outcome:
-        """Ledgers of one family have the same writes. Each lane sends `count` vectors."""
+        """Ledgers of one family have the same writes. A lane sends `count` vectors, half near `corners`."""
         lanes, network, contract = len(script), self._subject.network, self._contract
         rows = (
             np.arange(lanes)[:, None] * self._subject.plan.depth + np.arange(count) % self._subject.plan.depth
         )
         kept, rows = np.unique(rows, return_inverse=True)
         codes = random_vectors(network.input_formats, len(kept), rng)[rng.permutation(len(kept))]
+        if corners is not None and len(corners):
+            blend(codes[::2], corners, rng)
         # Extreme weights give their extreme sums only with extreme inputs.
         low, high = code_limits(network.input_formats)
         codes[1::8] = high

@@ -10,10 +10,9 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from hwnn.spec.feedback import memory_depth
 from hwnn.tools import core_count
 from hwnn.verify.contract import Contract
-from hwnn.verify.depth import FILLS, sequence_length
+from hwnn.verify.depth import sequence_length
 from hwnn.verify.loading import Loader
 from hwnn.verify.rounds import Outcome, Pace, Sender
 from hwnn.verify.scripts import ROUGH_SPEED
@@ -155,8 +154,7 @@ class Pipeline:
         outcomes: list[Outcome] = []
         others: list[Callable[[], Outcome]] = []
         if loader:
-            fill = min(memory_depth(network.layers), total // FILLS)
-            others += [partial(loader.try_others, run, pace, fill) for run in range(loader.runs)]
+            others += [partial(loader.try_others, run, pace, self.vectors) for run in range(loader.runs)]
             others += [partial(loader.jostle, pace)] if not subject.plan.brief else []
         if (settling := settling_layer(subject)) is not None:
             others.append(partial(SettlingSender(simulator, seed).time_steps, first, pace, settling))

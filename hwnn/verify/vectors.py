@@ -70,6 +70,8 @@ class Vectors:
             chosen = every[np.random.default_rng(seed).permutation(len(every))]
             room = room if exact else len(every)
         self._data, self._chosen = data, chosen
+        # The directed vectors that mean something alone, as those of a sequence do not.
+        self.corners = chosen if every is None and not network.has_state else chosen[:0]
         self.counts = ({"given": given} if given else {}) | {
             "data": len(others),
             "directed" if every is None else "exhaustive": len(chosen),
@@ -85,9 +87,9 @@ class Vectors:
         ]
         rng = np.random.default_rng([self._seed, start])
         parts.append(random_vectors(self._network.input_formats, stop - start - sum(map(len, parts)), rng))
-        if self.counts.get("directed") and not self._network.has_state:
+        if len(self.corners):
             earlier = stop - len(parts[-1]) - (self.total - self.counts["random"])
-            blend(parts[-1][: max(_BLENDED - earlier, 0) : _BLEND_EVERY], self._chosen, rng)
+            blend(parts[-1][: max(_BLENDED - earlier, 0) : _BLEND_EVERY], self.corners, rng)
         parts = [part for part in parts if len(part)]
         inputs = [input_rows(part, self._contract, rng) for part in parts]
         codes = np.concatenate(parts) if self._network.has_loops else None

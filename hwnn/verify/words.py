@@ -19,6 +19,8 @@ KINDS = ("random", "extreme", "shuffled", "sparse", "least", "greatest")
 MILD = "mild"
 # The last layer's neurons are nearly the same, so a winner is close to a tie however low or high they go.
 ALIKE = "alike"
+# The network's own weights with noise in their low bits, so its directed corners stay near their edges.
+PERTURBED = "perturbed"
 
 
 def word_count(weights: "WeightMap") -> int:
@@ -47,6 +49,8 @@ class Words:
     def variant(self, kind: str, rng: np.random.Generator) -> Codes:
         if kind == ALIKE:
             return self._alike(rng)
+        if kind == PERTURBED:
+            return self._perturbed(rng)
         codes = {"least": self._low, "greatest": self._high, "shuffled": self.built}.get(kind)
         codes = rng.integers(self._low, self._high + 1) if codes is None else codes.copy()
         for table, places in zip(self._tables, self.places, strict=True):
@@ -60,6 +64,12 @@ class Words:
             elif kind == "sparse":
                 codes[places] *= rng.random(places.shape) < min(2 / places.shape[1], 0.5)
         return codes
+
+    def _perturbed(self, rng: np.random.Generator) -> Codes:
+        # The noise spans from one code up to half of each word's bits.
+        amplitude = np.rint((self._high - self._low) ** rng.uniform(0, 0.5)).astype(np.int64)
+        noise = rng.integers(-amplitude, amplitude + 1)
+        return (self.built + noise).clip(self._low, self._high)
 
     def _alike(self, rng: np.random.Generator) -> Codes:
         codes, layer = self.built.copy(), self._tables[-1].layer

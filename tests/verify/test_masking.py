@@ -5,10 +5,11 @@ import numpy as np
 import hwnn
 from hwnn import Dense, Network, Winner
 from hwnn.model import Model
+from hwnn.model.widening import learnable
 from hwnn.verify.bench import OFFER, READY
 from hwnn.verify.scripts import Tempo, random_script
 from hwnn.verify.stimuli import blend, directed_vectors, random_vectors
-from hwnn.verify.words import ALIKE, Words
+from hwnn.verify.words import ALIKE, PERTURBED, Words
 
 _RNG = np.random.default_rng(2)
 HIDDEN = Dense(_RNG.integers(-8, 9, (6, 24)) / 16, "relu", None, "UQ2.3", "Q2.4")
@@ -42,6 +43,18 @@ def test_alike_neurons_bring_a_winner_scores_on_and_beside_each_clamp():
     close = (least < most) & (most - least < 8)
     assert (close & (least == -32)).any()
     assert (close & (most == 31)).any()
+
+
+def test_perturbed_weights_use_their_lowest_bit_and_keep_ties_near_the_corners():
+    network = learnable(CLASSIFIER)
+    words = Words(network, hwnn.build_core(network, learn=True).weight_map)
+    weights = words.places[0]
+    codes = words.variant(PERTURBED, np.random.default_rng(0))
+    assert not (words.built[weights] & 1).any()
+    assert (codes[weights] & 1).mean() > 0.3
+    _, scores, _ = Model(words.network(codes)).trace(directed_vectors(network))
+    second, best = np.sort(scores)[:, -2:].T
+    assert (best - second <= 1).mean() > 0.2
 
 
 def test_some_sinks_are_always_a_little_slower_than_a_slow_design():
