@@ -118,7 +118,7 @@ class Graph:
         alarm = reduce(either, map(may_differ, [*outputs, *(following[at] for at in compared)]))
         following += [(may_differ if doubts else wrong)(following[at]) for at in copied]
 
-        return write(self.inputs, following, alarm, gates), compared
+        return write(self.inputs, following, [alarm], gates), compared
 
 
 def closure(starts, neighbours, barred=()):
@@ -132,14 +132,14 @@ def closure(starts, neighbours, barred=()):
     return found
 
 
-def write(inputs, following, output, gates):
-    """A circuit of one output. `following` has each latch's next value, and a gate its larger input first."""
+def write(inputs, following, outputs, gates):
+    """`following` has each latch's next value, and a gate has its larger input first."""
     first_gate = 1 + inputs + len(following)
-    header = f"aig {first_gate - 1 + len(gates)} {inputs} {len(following)} 1 {len(gates)}"
+    header = f"aig {first_gate - 1 + len(gates)} {inputs} {len(following)} {len(outputs)} {len(gates)}"
     rows = np.column_stack(
         [2 * (first_gate + np.arange(len(gates))), np.array(gates, np.int64).reshape(-1, 2)]
     )
-    lines = "".join(f"{each}\n" for each in (header, *following, output))
+    lines = "".join(f"{each}\n" for each in (header, *following, *outputs))
     return lines.encode() + _encode(-np.diff(rows).ravel())
 
 

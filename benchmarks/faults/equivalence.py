@@ -10,9 +10,11 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
+from hwnn.hdl.axis import AxisCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.tools import run_yosys
 from hwnn.verify.words import Words
@@ -28,8 +30,17 @@ _SIMULATE, _PROVE_WHOLE = "sim -F {cycles} -W 2", "dprove"
 # By whether a miter has doubts. Those that do need facts of the control alone, which `pdr -t` looks for.
 _PROVE_PART = {False: "dprove -bjrm -V 0", True: "pdr -t"}
 _MAX_PARTS = 8
-# A taint miter's states are listed one by one. That, like CaDiCaL, has the time of so many attempts.
-_EXPLORE, _EXPLORE_TIMES = "lcorr; dc2; &get; &era -m", 5
+# A taint miter's reachable states are listed one by one, which is quick if they are few, or found with BDDs.
+_LIST_STATES, _REACH = "lcorr; dc2; &get; &era -m", "lcorr; dc2; scorr; dc2; &get; &reachy"
+# The BDDs, and CaDiCaL, each have the time of so many attempts.
+_SLOW_ATTEMPTS = 8
+_PROVED = (
+    "Networks are equivalent",
+    "UNSATISFIABLE",
+    "Property proved",
+    "Completed after finding",
+    "The miter is proved unreachable",
+)
 _SOLVE = (
     "from pysat.formula import CNF; from pysat.solvers import Solver; "
     "print(Solver('cadical195', bootstrap_with=CNF('miter.cnf').clauses).solve())"
@@ -38,7 +49,7 @@ _SOLVE = (
 _SCRIPT = (
     "read_json core.json; read_verilog rules.v; hierarchy -top rules; proc; flatten -noscopeinfo; "
     "memory_collect; memory_map; opt_clean; techmap; setundef -undriven -anyseq; dffunmap; aigmap; "
-    "opt_clean; write_aiger -zinit -map rules.map rules.aig"
+    "opt_clean; write_aiger -zinit -vmap rules.map rules.aig"
 )
 # Each channel's prefix, and its payload.
 _SOURCES = {
@@ -84,9 +95,8 @@ def _rules(core, ports):
     for prefix, fields in _SOURCES.items():
         if (valid := f"{prefix}valid") not in ports:
             continue
-        lines += [
-            f"reg {valid}_held = 0; always @(posedge clk) {valid}_held <= {valid} & ~{prefix}ready & ~rst;"
-        ]
+        waits = f"{valid} & ~{prefix}ready & ~rst"
+        lines += [f"reg {valid}_held = 0; always @(posedge clk) {valid}_held <= {waits};"]
         driven[valid] = f"{valid}_held | any_{valid}"
         offered = {prefix + each: f"any_{prefix}{each}" for each in fields}
         if fields[0].startswith("addr"):
@@ -97,7 +107,8 @@ def _rules(core, ports):
             offered[address] = f"({lawful} ? any_{address} : FIRST << {shift})"
         for name, value in offered.items():
             lines += [
-                f"reg [{widths[name] - 1}:0] {name}_was = 0; always @(posedge clk) {name}_was <= {name};"
+                f"reg [{widths[name] - 1}:0] {name}_was = 0;",
+                f"always @(posedge clk) {name}_was <= {waits} ? {name} : 0;",
             ]
             driven[name] = f"{valid}_held ? {name}_was : {value}"
         shown.append(f"{valid} & {prefix}ready")
@@ -144,9 +155,12 @@ def _graph_of(core, module, faults):
 
 def _data_path_miters(core, module, faults):
     """By number, a combinational miter for each of the `faults` that lies between a pipeline's registers."""
+    scope = ""
+    if isinstance(core, AxisCore):
+        core, scope = core.core, "core."
     if not isinstance(core, ParallelCore) or not core.clocked:
         return {}
-    path = DataPath(module, core.latency)
+    path = DataPath(module, core.latency, scope)
     inside = {number: fault for number, fault in enumerate(faults) if path.holds(fault)}
     if not inside:
         return {}
@@ -163,12 +177,13 @@ class Prover:
         named = {
             1 + int(at): name for at, name in re.findall(r"^input (\d+) \d+ (\w+)$", names, re.MULTILINE)
         }
-        data = [each for each, name in named.items() if name.endswith(("data", "address", "addr"))]
+        data = [each for each, name in named.items() if name.endswith("data")]
         # The inputs that have no name are the contents at power-up.
         unnamed = [each for each in range(1, 1 + self._graph.inputs) if each not in named]
         # While `rarely` is high, the other inputs can still do all that is lawful.
         high = [each for each, name in named.items() if name == "rarely"]
         self._taint = TaintModel(self._graph, data, unnamed, high)
+        self._memories = _memories(self._graph, names)
         self._is_clocked = core.clocked
         self._simulate = _SIMULATE.format(cycles=3 * (core.latency + core.interval) + 20)
 
@@ -178,14 +193,14 @@ class Prover:
         if self._proves_in_part(latch, False, seconds):
             return True
         if not self._is_clocked:
-            return _is_unsatisfiable(self._graph.whole_miter(latch), _EXPLORE_TIMES * seconds)
-        if (harmless := self.is_harmless_in_data_path(number, _EXPLORE_TIMES * seconds)) is not None:
+            return _is_unsatisfiable(self._graph.whole_miter(latch), _SLOW_ATTEMPTS * seconds)
+        if (harmless := self.is_harmless_in_data_path(number, _SLOW_ATTEMPTS * seconds)) is not None:
             return harmless
-        if self.is_untainted(number, _EXPLORE_TIMES * seconds):
+        if self.is_untainted(number, seconds) or self._proves_in_part(latch, True, seconds):
             return True
-        if self._proves_in_part(latch, True, seconds):
-            return True
-        return self._attempt(self._graph.whole_miter(latch), _PROVE_WHOLE, seconds)
+        if (harmless := self._attempt(self._graph.whole_miter(latch), _PROVE_WHOLE, seconds)) is not None:
+            return harmless
+        return self.is_untainted_by_refinement(number, _SLOW_ATTEMPTS * seconds) or None
 
     def is_harmless_in_data_path(self, number, seconds):
         """None if the fault is not between a pipeline's registers, or is not decided."""
@@ -194,7 +209,23 @@ class Prover:
 
     def is_untainted(self, number, seconds):
         """Whether taint tracking alone proves the fault harmless."""
-        return bool(_stays_low(self._taint.miter(self._latches[number]), _EXPLORE, seconds))
+        miter = self._taint.miter(self._latches[number], untainted=[])
+        return bool(_stays_low(_run_abc(miter, _LIST_STATES, seconds)))
+
+    def is_untainted_by_refinement(self, number, seconds):
+        """The same for a control with too many states to list.
+
+        The control and each memory are assumed to stay right until a counterexample shows otherwise.
+        """
+        untainted = [self._taint.control, *self._memories]
+        while True:
+            said = _run_abc(self._taint.miter(self._latches[number], untainted), _REACH, seconds)
+            if _stays_low(said):
+                return True
+            asserted = re.search(r"^Output (\d+) of miter .* was asserted", said, re.MULTILINE)
+            if not asserted or asserted[1] == "0":
+                return False
+            del untainted[int(asserted[1]) - 1]
 
     def _proves_in_part(self, latch, doubts, seconds):
         for miter in islice(self._graph.miters(latch, doubts=doubts), _MAX_PARTS):
@@ -204,7 +235,17 @@ class Prover:
         return False
 
     def _attempt(self, miter, command, seconds):
-        return _stays_low(miter, self._simulate, seconds) is not False and _stays_low(miter, command, seconds)
+        if _stays_low(_run_abc(miter, self._simulate, seconds)) is False:
+            return False
+        return _stays_low(_run_abc(miter, command, seconds))
+
+
+def _memories(graph, names):
+    """The latches of each memory, whose rows Yosys names with an index."""
+    latches = defaultdict(set)
+    for latch, memory in re.findall(r"^(?:inv)?latch (\d+) \d+ (\S+)\[\d+\]$", names, re.MULTILINE):
+        latches[memory].add(graph.latches[int(latch)])
+    return list(latches.values())
 
 
 def _run(command, folder, seconds):
@@ -226,13 +267,15 @@ def _is_unsatisfiable(miter, seconds):
     return {"False": True, "True": False}.get(said.strip())
 
 
-def _stays_low(miter, command, seconds):
+def _run_abc(miter, command, seconds):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "miter.aig").write_bytes(miter)
-        said = _run([ABC, "-c", f"read miter.aig; scleanup; {command}"], folder, seconds)
-    if re.search(
-        "^(Networks are equivalent|UNSATISFIABLE|Property proved|Completed after finding)", said, re.MULTILINE
-    ):
+        return _run([ABC, "-c", f"read miter.aig; scleanup; {command}"], folder, seconds)
+
+
+def _stays_low(said):
+    """What ABC `said` of a miter's output, or None if it did not decide."""
+    if any(line.startswith(_PROVED) for line in said.splitlines()):
         return True
     return (
         False

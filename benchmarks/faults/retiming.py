@@ -13,11 +13,18 @@ _INPUT, _OUTPUT = "i_data", "o_data"
 
 
 class DataPath:
-    """`module` is that of a parallel core of so many `stages`, without its registers and its control."""
+    """`module` is that of a parallel core of so many `stages`, without its registers and its control.
 
-    def __init__(self, pipeline, stages):
-        self.module = copy.deepcopy(pipeline)
-        self.module["ports"] = {name: self.module["ports"][name] for name in (_INPUT, _OUTPUT)}
+    The core's signals in the flat `design` have the prefix `scope`.
+    """
+
+    def __init__(self, design, stages, scope):
+        self.module = copy.deepcopy(design)
+        wires = self.module["netnames"]
+        self.module["ports"] = {}
+        for name, direction in (_INPUT, "input"), (_OUTPUT, "output"):
+            wires[name] = wires.pop(scope + name)
+            self.module["ports"][name] = {"direction": direction, "bits": list(wires[name]["bits"])}
         self._cells = self.module["cells"]
         self._drivers = {
             bit: name
@@ -31,6 +38,7 @@ class DataPath:
         self._stages_before = cache(self._count_stages)
         for bit in self.module["ports"][_OUTPUT]["bits"]:
             assert self._stages_before(bit) <= {stages}, "the pipeline is not balanced"
+        assert not self._leaks(), "logic around the core reads the data path before its output"
         for name in self._registers:
             self._bypass(name)
         for name, cell in list(self._cells.items()):
@@ -40,6 +48,23 @@ class DataPath:
     def holds(self, fault):
         """Whether the fault is in the logic between the registers."""
         return fault.kind == "memory bit" or fault.cell in self._logic
+
+    def _leaks(self):
+        """Whether a cell outside the data path reads a signal of it that is not its output."""
+        enables = {
+            self._drivers[bit] for name in self._registers for bit in self._cells[name]["connections"]["D"]
+        }
+        inside = self._logic | self._registers | enables
+        read = {
+            bit
+            for name, cell in self._cells.items()
+            for bits in cell["connections"].values()
+            for bit in bits
+            if name not in inside
+        }
+        return any(
+            self._drivers.get(bit) in inside for bit in read - set(self.module["ports"][_OUTPUT]["bits"])
+        )
 
     def _count_stages(self, bit):
         """The numbers of registers on the paths from the input to this bit. A constant has no such path."""

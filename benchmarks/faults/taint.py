@@ -79,15 +79,19 @@ class TaintModel:
         flow = closure([each >> 1 for each in graph.apart], graph.sources).intersection(graph.latches)
         carrying = closure(data, graph.readers, flow)
         self._graph = graph
-        self._control = [each for each in graph.latches if each not in carrying and each not in graph.held]
+        self.control = [each for each in graph.latches if each not in carrying and each not in graph.held]
         self._inputs = dict.fromkeys([*data, *unknown], _ANY) | dict.fromkeys(high, _HIGH)
 
-    def miter(self, index):
-        """Its output is never high only if setting the held latch of this `index` changes no output."""
-        graph, control = self._graph, self._control
+    def miter(self, index, untainted):
+        """Its outputs are never high only if setting the held latch of this `index` changes no output.
+
+        The first compares the graph's outputs. `untainted` are groups of latches that the miter assumes to be
+        right, which makes it smaller. Each group has a further output, which is high if that stops being so.
+        """
+        graph, control = self._graph, self.control
         selector = graph.latches[index]
         reached = closure([selector], graph.readers)
-        copied = [each for each in graph.latches if each in reached and each != selector]
+        copied = sorted(reached.intersection(graph.latches).difference([selector], *untainted))
         # After the graph's inputs come two for each control latch, which decide what data has made unknown.
         inputs = graph.inputs + 2 * len(control)
         rights = {latch: 2 * (1 + inputs + at) for at, latch in enumerate(control)}
@@ -122,5 +126,6 @@ class TaintModel:
                 faulty_following.append(build.choose(value.differs, own, following[latch]))
             else:
                 faulty_following.append(value.differs)
-        alarm = reduce(build.either, (bit(each).differs for each in graph.outputs))
-        return write(inputs, [*following.values(), *faulty_following], alarm, list(build.gates))
+        compared = [graph.outputs, *(map(graph.next_of, group) for group in untainted)]
+        alarms = [reduce(build.either, (bit(each).differs for each in group), FALSE) for group in compared]
+        return write(inputs, [*following.values(), *faulty_following], alarms, list(build.gates))

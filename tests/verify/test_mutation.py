@@ -17,7 +17,8 @@ from tests.verify.tiny import TINY
 def test_the_check_fails_just_those_faults_that_a_prover_can_show(stages):
     core = hwnn.build_core(TINY, stages=stages)
     module = flatten(core.verilog(), TINY.name)
-    adder = next(name for name, cell in module["cells"].items() if cell["type"] == "$add")
+    adders = [name for name, cell in module["cells"].items() if cell["type"] == "$add"]
+    adder = next(name for name in adders if "adder" in name)
     faults = [Fault("swapped wires", adder, "A", 0, ("B", 0)), *draw(module, 12, np.random.default_rng(0))]
     with Trial(core, Mutants(module, faults).module) as trial:
         assert trial.check([])
@@ -38,13 +39,18 @@ def test_taint_tracking_clears_no_fault_that_the_check_shows():
     cleared = [prover.is_untainted(number, 20) for number in range(len(faults))]
     assert any(cleared)
     assert not any(clear and not passes for clear, passes in zip(cleared, passed, strict=True))
+    assert prover.is_untainted_by_refinement(cleared.index(True), 20)
+    wrong = [number for number, passes in enumerate(passed) if not passes]
+    assert not any(prover.is_untainted_by_refinement(number, 1) for number in wrong[:3])
 
 
 @pytest.mark.needs("berkeley-abc")
-def test_a_data_path_without_its_registers_shows_just_the_faults_that_the_check_does():
-    core = hwnn.build_core(TINY, stages=2)
+@pytest.mark.parametrize("interface", ["stream", "axis"])
+def test_a_data_path_without_its_registers_shows_just_the_faults_that_the_check_does(interface):
+    core = hwnn.build_core(TINY, stages=2, interface=interface)
     module = flatten(core.verilog(), TINY.name)
-    adder = next(name for name, cell in module["cells"].items() if cell["type"] == "$add")
+    adders = [name for name, cell in module["cells"].items() if cell["type"] == "$add"]
+    adder = next(name for name in adders if "adder" in name)
     faults = [Fault("swapped wires", adder, "A", 0, ("B", 0)), *draw(module, 12, np.random.default_rng(2))]
     prover = Prover(core, module, faults)
     decided = {number: prover.is_harmless_in_data_path(number, 20) for number in range(len(faults))}
@@ -62,6 +68,6 @@ def test_exhaustive_simulation_finds_the_one_input_that_raises_an_output(pattern
     for literal in [*literals[1:], literals[0] ^ 1]:
         gates.append([max(output, literal), min(output, literal)])
         output = 2 * (20 + len(gates))
-    assert is_always_low(write(20, [], output - 2, gates), 1) is False
-    assert is_always_low(write(20, [], output, gates), 1) is True
-    assert is_always_low(write(20, [], output, gates), 0) is None
+    assert is_always_low(write(20, [], [output - 2], gates), 1) is False
+    assert is_always_low(write(20, [], [output], gates), 1) is True
+    assert is_always_low(write(20, [], [output], gates), 0) is None
