@@ -32,6 +32,7 @@ WRONG = [
     ("gate", "gate", "bias", r"sum = (-?\d+);", r"sum = -(\1);"),
     ("gate", "gate", "latch", "else o_data = 0;", ""),
     ("gate", "gate", "loop", r"sum = -?\d+;", "sum = o_data;"),
+    ("gate", "gate", "power-up", r"sum = (-?\d+);", r"sum = \1 + 0 * (1 / i_data);"),
     ("gate", "gate", "undriven", r" x = i_data", " x"),
     ("fixed", "rounder", "truncation", r"\(x \+ half\)", "x"),
     ("fixed", "rounder", "truncation", r"\(x \+ half\) >>> DROP", "x / 2 ** DROP"),
@@ -162,6 +163,7 @@ def test_an_update_is_worked_through_in_the_terms_of_the_rule(tmp_path):
     [
         (("else o_data = 0;", ""), r"gate.v:\d+: .*o_data is a latch"),
         ((r"sum = -?\d+;", "sum = o_data;"), r"gate.v:\d+: .*combinational loop"),
+        (("endmodule", "always @* if (i_data == 1) $finish; endmodule"), r"gate.v:\d+: \$finish ends"),
         (("sum;", "sum"), r"gate.v:6: syntax error"),
         ((r"input \[\d", "input [9"), r"gate.v:1: gate has i_data as a 10-bit input"),
     ],

@@ -29,6 +29,7 @@ from hwnn.verify.reader.cells import (
     split,
     text_of,
     undefined,
+    value_of,
 )
 from hwnn.verify.reader.constants import (
     REAL_FUNCTIONS,
@@ -88,6 +89,7 @@ class Evaluator(ABC):
         self.builder = state.builder
         self.locals: dict[Symbol, Variable] = {}
         self.suspended = False
+        self.random_digit = "x"
         self._scope = scope
         self._target: Expression = None
         self._output: Bits = ()
@@ -156,15 +158,16 @@ class Evaluator(ABC):
         return operators.binary(self.builder, expression.op, operands[0], left_signed, right, right_signed)
 
     def evaluate_for_yosys(self, expression: Expression, bits: Bits) -> Bits:
-        """`bits`, which are the expression's value, or x whenever it differs from `evaluate_narrowly`."""
+        """`bits`, which are the expression's value, with x in each that differs from `evaluate_narrowly`."""
         if not operators.is_widened(expression):
             return bits
-        differs = self.builder.not_(self.builder.equal(bits, self.evaluate_narrowly(expression)))
-        if differs != "0":
+        differences = self.builder.bitwise("$xor", bits, self.evaluate_narrowly(expression))
+        if value_of(differences) != 0:
             self.note_undefined(
                 f"Yosys does not widen these operands to {len(bits)} bits; use a wire of that width"
             )
-        return self.builder.mux(differs, undefined(len(bits)), bits)
+        flips = self.builder.bitwise("$and", differences, undefined(len(bits)))
+        return self.builder.bitwise("$xor", bits, flips)
 
     def evaluate_by_slang(self, expression: Expression) -> Bits:
         """Whatever slang can evaluate, given the variables that are constant by now."""
@@ -512,7 +515,7 @@ class Evaluator(ABC):
             operands = [(self.evaluate(each), each.type) for each in arguments]
             return apply_to_reals(REAL_FUNCTIONS[name], operands, call.type)
         if name in _RANDOM_FUNCTIONS and isinstance(self.state, InitialState):
-            return undefined(width)
+            return (self.random_digit,) * width
         if name == "$isunknown" and signals_in(call):
             is_unknown = self.builder.is_unknown(self.evaluate(arguments[0]))
             return (operators.only_in_simulation(self.builder, is_unknown),)

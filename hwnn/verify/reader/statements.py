@@ -71,6 +71,8 @@ class Interpreter(Evaluator):
     def __init__(self, state: State, compilation: Compilation) -> None:
         super().__init__(state, compilation.top)
         self.compilation = compilation
+        if not compilation.tool.synthesises:  # A simulator's $random is known, whatever its value.
+            self.random_digit = "0"
         self.has_called = False
         # The blocks, loops and subroutine that a jump can leave, each with a flag that is set once it has.
         self._frames: list[tuple[object, Variable]] = []

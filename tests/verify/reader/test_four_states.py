@@ -60,7 +60,7 @@ KNOWN = {
     "a guarded read": loading("a + b + (a < 15 ? w[a] : 5'd1) * 5'd0", TABLE),
     "always_comb": loading("a + b + n * 5'd0", f"reg [1:0] n; always_comb {CLAMP}"),
     "an initial value for simulation": loading(
-        "a + b + old * 5'd0", "\n`ifndef SYNTHESIS\ninitial old = 0;\n`endif\n"
+        "a + b + old * 5'd0", "\n`ifndef SYNTHESIS\ninitial old = $random;\n`endif\n"
     ),
 }
 STOPPING = [

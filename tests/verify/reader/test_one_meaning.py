@@ -77,6 +77,7 @@ REFUSED = {
 HARMLESS = [
     f"reg late; always @(posedge clk) late <= rst; wire clear = ~(~rst & ~late); {CLEARED}",
     f"reg [1:0] n; always @(posedge clk) n <= rst ? 2 : 3; wire clear = n != 3; {CLEARED}",
+    f"wire [7:0] t; copy u (~a, t); assign y = {{4'd0, ~t[3:0]}} + b; {COPY}",
     f"copy u ({{1'b0, a}} + b, y); {COPY}",
     f"wire [7:0] t; copy u (a[0] ? $signed(a) : $signed(b), t); assign y = a + b + (t[7] ^ t[3]); {COPY}",
     "localparam int LEAST = -2147483648; parameter signed P = -4'sd1; assign y = a + b + (LEAST > P);",
