@@ -38,6 +38,11 @@ _UNDRIVEN = (
     "The same inputs gave different outputs, so a bit is X: look for a wire that nothing drives, a "
     "misspelt name, or an index out of range.",
 )
+_UNKNOWN = (
+    "reset",
+    "A simulator has X here: from a register that is not loaded yet, a read out of range or a division by "
+    "zero. X times 0 is still X, so reset the register, or choose the value with ?: or if.",
+)
 _POWER_UP = (
     "reset",
     "The answers differ from one power-up to the next. Most likely rst misses a valid bit, a counter or a "
@@ -143,7 +148,7 @@ class Evidence:
 
     def hints(self) -> list[Hint]:
         if self._fault.cause:
-            return [(_POWER_UP[0], f"{self._fault.cause}.")]
+            return [_UNKNOWN]
         if self._fault.kind in _BY_FAULT:
             return [_BY_FAULT[self._fault.kind]]
         count = min(len(self._rows), self._engine.subject.plan.depth)

@@ -32,7 +32,7 @@ WRONG = [
     ("gate", "gate", "bias", r"sum = (-?\d+);", r"sum = -(\1);"),
     ("gate", "gate", "latch", "else o_data = 0;", ""),
     ("gate", "gate", "loop", r"sum = -?\d+;", "sum = o_data;"),
-    ("gate", "gate", "power-up", r"sum = (-?\d+);", r"sum = \1 + 0 * (1 / i_data);"),
+    ("gate", "gate", "reset", r"sum = (-?\d+);", r"sum = \1 + 0 * (1 / i_data[0]);"),
     ("gate", "gate", "undriven", r" x = i_data", " x"),
     ("fixed", "rounder", "truncation", r"\(x \+ half\)", "x"),
     ("fixed", "rounder", "truncation", r"\(x \+ half\) >>> DROP", "x / 2 ** DROP"),
