@@ -14,6 +14,7 @@ from hwnn.verify.native import Program, Simulation, arithmetic, cells, lowering,
 from hwnn.verify.native.models import with_models
 from hwnn.verify.native.simulation import LANE_COUNTS
 from hwnn.verify.reader import read_user_design
+from hwnn.verify.reader.expressions import Evaluator
 from hwnn.verify.reader.four_states import shadow_name, with_four_states
 from hwnn.verify.sources import Sources
 from tests.verify.native.cells import Cells
@@ -41,7 +42,7 @@ FAULTS = {
         lowering.Lowering, "_overridden", lambda self, cell, bits: bits
     ),
 }
-COMPARED = "Equal", "Equal when built alone", "Unlike the peers"
+COMPARED = "Equal", "Equal when built alone", "Equal but where Yosys differs", "Unlike the peers"
 OUTCOMES = *COMPARED, "Rightly refused", "Refused at a known limit", "Falsely refused"
 # Words of the refusals that docs/hdl.md lists, and that a random design can meet.
 _REFUSALS = {
@@ -144,7 +145,12 @@ class Batch:
             place = self.differences(index, as_users=True).get("both")
         except HwnnError as error:
             return _kind_of_refusal(self.designs[index], str(error)), str(error)
-        return ("Unlike the peers", place) if place else ("Equal", "")
+        if not place:
+            return "Equal", ""
+        # hwnn leaves undefined the bits that Yosys works out more narrowly than the standard does.
+        with mock.patch.object(Evaluator, "evaluate_for_yosys", lambda self, expression, bits: bits):
+            remaining = self.differences(index, as_users=True).get("both")
+        return ("Unlike the peers", remaining) if remaining else ("Equal but where Yosys differs", place)
 
     def four_state_differences(self, index):
         """By cycle and bit, where the four-state simulation differs from Icarus. z counts as x."""
