@@ -77,9 +77,8 @@ def refusing_fractions(network: Network, source: Source, spans: Sequence[Span]) 
     """The network, with `whole` set for each column in which a fraction would lose more than was checked."""
     columns = []
     for column, span, stored in zip(network.data_columns, spans, network.input_formats, strict=True):
-        if (
-            source.quantises_inputs
-        ):  # Only an input that takes the quantiser's ties rounds all else as it does.
+        if source.quantises_inputs:
+            # Only an input that takes the quantiser's ties rounds all else as it does.
             matters = source.whole or column.ties == "up"
         else:
             matters = stored.step < _COARSE_STEP * abs(column.scale)

@@ -161,9 +161,8 @@ def predict(
     if output is not None:
         check_not_input(output, data)
         Prediction.check_output(output, force=force)
-    prediction = predict_rows(
-        network, data, label, [keep] if isinstance(keep, str | int) else keep
-    ).prediction
+    kept = [keep] if isinstance(keep, str | int) else keep
+    prediction = predict_rows(network, data, label, kept).prediction
     if output is not None:
         prediction.save(output, force=force)
     return prediction
