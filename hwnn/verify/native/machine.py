@@ -27,9 +27,12 @@ def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
 
 
 class MachineCode:
-    """The `settle` and `run` of assembly.py, for this processor. Calls release the interpreter's lock."""
+    """The `settle` and `run` of assembly.py, for this processor. Calls release the interpreter's lock.
 
-    def __init__(self, text: str) -> None:
+    Without `optimise`, the code compiles in about half the time, and runs more slowly.
+    """
+
+    def __init__(self, text: str, optimise: bool = True) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features()
@@ -37,7 +40,7 @@ class MachineCode:
         machine = llvm.Target.from_triple(_triple()).create_target_machine(
             cpu=llvm.get_host_cpu_name(),
             features=features.flatten(),
-            opt=1,
+            opt=int(optimise),
             codemodel="small",
             reloc="pic",
             jit=True,

@@ -27,6 +27,7 @@ class Program:
     Its outputs can always be read. `watch` names other signals and memories to keep, such as
     `core.weights`. Logic that none of these depend on is left out.
     `toggles` is the path of an instance whose toggles can be counted, such as "core.", or "" for the top.
+    For a short run, turn `optimise` off: compiling then takes less time, and each cycle more.
     """
 
     @step("Compiling the simulator")
@@ -39,6 +40,7 @@ class Program:
         clock: str = "clk",
         watch: Sequence[str] = (),
         toggles: str | None = None,
+        optimise: bool = True,
     ) -> None:
         if top not in design.modules:
             raise HwnnError(f"the design has no module named {top}")
@@ -51,7 +53,7 @@ class Program:
             self.memories = {name: lowering.memories[name] for name in watch if name in lowering.memories}
             text = generator.text
             del lowering, generator
-        self.code = MachineCode(text)
+        self.code = MachineCode(text, optimise)
 
 
 class Simulation:

@@ -25,7 +25,10 @@ class FourState(Native):
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
         design, self.stops = with_four_states(self.subject.simulated_design(), BENCH)
         lanes = lanes or self.subject.plan.lanes
-        self._program = Program(design, BENCH, lanes=lanes, watch=[*self._memories, *watch])
+        # Only a design that can stop gets all the vectors again.
+        is_long_run = bool(self.stops)
+        watch = [*self._memories, *watch]
+        self._program = Program(design, BENCH, lanes=lanes, watch=watch, optimise=is_long_run)
 
     def _run(
         self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False
