@@ -205,24 +205,21 @@ class CellBuilder:
         return self.invert((bit,))[0]
 
     def any(self, bits: Bits) -> Bit:
-        if "1" in bits:
-            return "1"
-        bits = tuple(dict.fromkeys(bit for bit in bits if bit != "0"))
-        if len(bits) < 2:
-            return bits[0] if bits else "0"
-        if len(bits) == 2:
-            return self.bitwise("$or", bits[:1], bits[1:])[0]
-        return self.cell("$reduce_or", 1, A=bits)[0]
+        return self._reduce("or", "0", bits)
 
     def all(self, bits: Bits) -> Bit:
-        if "0" in bits:
-            return "0"
-        bits = tuple(dict.fromkeys(bit for bit in bits if bit != "1"))
+        return self._reduce("and", "1", bits)
+
+    def _reduce(self, operator: str, identity: str, bits: Bits) -> Bit:
+        """The AND or the OR of `bits`, without those that are the operator's `identity`."""
+        if _INVERSES[identity] in bits:
+            return _INVERSES[identity]
+        bits = tuple(dict.fromkeys(bit for bit in bits if bit != identity))
         if len(bits) < 2:
-            return bits[0] if bits else "1"
+            return bits[0] if bits else identity
         if len(bits) == 2:
-            return self.bitwise("$and", bits[:1], bits[1:])[0]
-        return self.cell("$reduce_and", 1, A=bits)[0]
+            return self.bitwise(f"${operator}", bits[:1], bits[1:])[0]
+        return self.cell(f"$reduce_{operator}", 1, A=bits)[0]
 
     def parity(self, bits: Bits) -> Bit:
         value = value_of(bits)
