@@ -11,9 +11,11 @@ _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", defaul
 
 
 def note(text: str) -> None:
-    """Log `text`, and add it to the list of every enclosing `collect_notes` block."""
-    log.info("%s", text)
-    for notes in _collectors.get():
+    """Add `text` to the list of every enclosing `collect_notes` block, and log it unless one has it."""
+    collectors = _collectors.get()
+    if not any(text in notes for notes in collectors):
+        log.info("%s", text)
+    for notes in collectors:
         if text not in notes:
             notes.append(text)
 

@@ -79,7 +79,8 @@ def make_report(
     if output is not None:
         check_not_input(output, data)
         check_replaceable([output], _KIND, force=force)
-    with threadpool_limits(1):
+    # The check reads the data again. The outer block keeps it from logging the same notes.
+    with threadpool_limits(1), collect_notes():
         with collect_notes() as notes:
             table = None if data is None else read_all_for(network, data)
             trial = None if table is None else Trial.of(network, table, label)

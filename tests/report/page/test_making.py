@@ -3,6 +3,7 @@ import json
 import matplotlib
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import hwnn
 from hwnn.cli import main
@@ -122,3 +123,12 @@ def test_a_learning_core_has_no_timing_diagram():
     network = hwnn.Network("line", 2, "Q2.2", [hwnn.Dense([[1, -1]], "linear", output_format="Q4.4")])
     report = hwnn.make_report(network, learn=True, vectors=20)
     assert report.verdict.passed and set(report.sections) >= ALWAYS and "Timing" not in report.sections
+
+
+def test_the_command_prints_a_note_on_the_data_once(tmp_path, capsys):
+    columns = [hwnn.Column("a", missing=0), hwnn.Column("b", missing=0)]
+    network, table = tmp_path / "xor.json", tmp_path / "gaps.csv"
+    hwnn.save(replace(XOR, columns=columns), network)
+    table.write_text("a,b\n0,1\n,1\n1,1\n")
+    assert main(["report", str(network), "--data", str(table), "-o", str(tmp_path / "page.html")]) == 0
+    assert "".join(capsys.readouterr()).count("1 missing value(s)") == 1
