@@ -70,9 +70,10 @@ def choose_columns(
         first = fields[constant[0]]
         note(f"{len(constant)} column(s) never change and get weights of zero, the first being {first}.")
     if sum(not column.ignore for column in columns) == len(constant):
-        raise HwnnError(
-            "no column besides the label can be learned from; check the separator, or add columns"
-        )
+        remedy = "check the separator, or add columns"
+        if any(map(holds_dates, unused)):
+            remedy = "to forecast the label, add a column that holds its value in the row before"
+        raise HwnnError(f"no column besides the label can be learned from; {remedy}")
     return columns
 
 

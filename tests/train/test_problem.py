@@ -91,6 +91,7 @@ def test_an_outlier_does_not_squeeze_the_other_values():
         ({"size": SIZES, "kind": ["oak"] * ROWS}, {}, "two different labels"),
         ({"size": SIZES, "kind": [""] * ROWS}, {}, "has no labels"),
         ({"size": [1] * ROWS, "kind": KINDS}, {}, "no column besides the label"),
+        ({"date": [f"{1950 + row}-06-01" for row in range(ROWS)], "size": SIZES}, {}, "in the row before"),
         ({"size": SIZES, "kind": KINDS}, {"label": "sort"}, "one of 'size', 'kind'"),
         ({"size": SIZES, "kind": KINDS}, {"label": 0}, "position from 1 to 2"),
         ({"size": SIZES, "kind": KINDS}, {"task": "values"}, "line 2, column 'kind': 'oak' is not a number"),
