@@ -46,8 +46,8 @@ class DataPath:
                 del self._cells[name]
 
     def holds(self, fault):
-        """Whether the fault is in the logic between the registers."""
-        return fault.kind == "memory bit" or fault.cell in self._logic
+        """Whether the fault is in the logic between the registers. A memory may be the wrapper's."""
+        return fault.cell in self._logic
 
     def _leaks(self):
         """Whether a cell outside the data path reads a signal of it that is not its output."""

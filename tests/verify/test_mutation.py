@@ -8,6 +8,7 @@ from benchmarks.faults.aiger import write
 from benchmarks.faults.equivalence import Prover
 from benchmarks.faults.exhaustive import is_always_low
 from benchmarks.faults.netlist import Fault, Mutants, draw, flatten
+from benchmarks.faults.retiming import DataPath
 from benchmarks.faults.trial import Trial
 from tests.verify.tiny import TINY
 
@@ -71,3 +72,9 @@ def test_exhaustive_simulation_finds_the_one_input_that_raises_an_output(pattern
     assert is_always_low(write(20, [], [output - 2], gates), 1) is False
     assert is_always_low(write(20, [], [output], gates), 1) is True
     assert is_always_low(write(20, [], [output], gates), 0) is None
+
+
+def test_a_data_path_does_not_hold_a_memory_of_the_wrapper():
+    core = hwnn.build_core(TINY, stages=2, interface="axis")
+    path = DataPath(flatten(core.verilog(), TINY.name), core.core.latency, "core.")
+    assert not path.holds(Fault("memory bit", "buffer"))
