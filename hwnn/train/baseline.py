@@ -13,8 +13,8 @@ _STANDARD_ERRORS = 2
 # Gains that always count: in the share of right answers, and as a share of the constant's squared error.
 _LARGE_GAIN, _LARGE_ERROR_SHARE = 0.2, 0.1
 _NEAR_PERFECT = 0.9
-# Shares of the training mean's squared error that are allowed: where the label stands still, and in a log.
-_NEAR_PERFECT_ERROR_SHARE, _OFFSET_ERROR_SHARE = 0.01, 0.5
+# The share of the training mean's squared error that is allowed where the label stands still.
+_NEAR_PERFECT_ERROR_SHARE = 0.01
 # Any two smooth trends correlate almost perfectly, and amount to fewer independent rows than this.
 _LEAST_EFFECTIVE_ROWS = 6
 
@@ -46,17 +46,16 @@ def values_beat_constant(answers: Values, truth: Values, training_mean: float, t
     """Whether one label's answers beat the best constant for these rows, which is the rows' own mean.
 
     With `trials` None, the rows are in order and may depend on their neighbours, as in a log. The answers
-    must then correlate with the truth. Such rows can all lie far from the `training_mean`, and their own
-    mean is known only with hindsight, so answers that cover most of that distance may be off by the rest.
+    must then correlate with the truth too. A label that is constant on these rows is compared with the
+    `training_mean` instead.
     """
     errors = np.square(truth - answers)
     baselines = np.square(truth - truth.mean())
-    stale_baseline = np.square(truth - training_mean).mean()
     if not np.ptp(truth):
+        stale_baseline = np.square(truth - training_mean).mean()
         return bool(errors.mean() < _NEAR_PERFECT_ERROR_SHARE * stale_baseline)
     if trials is None:
-        is_closer = errors.mean() < max(baselines.mean(), _OFFSET_ERROR_SHARE * stale_baseline)
-        if is_closer and _follows(answers, truth):
+        if errors.mean() < baselines.mean() and _follows(answers, truth):
             return True
         trials = effective_rows(answers, truth)
         if 2 * trials <= len(truth):

@@ -64,10 +64,6 @@ class Evaluation:
         if self.passed:
             if self.unlearned:
                 lines.append(f"Not learned: {names:.200}.")
-            if any(each.ratio > 1 and name not in self.unlearned for name, each in self.per_label.items()):
-                lines.append(
-                    "The answers rise and fall with the label, but are offset from it on these rows."
-                )
         elif self.may_be_drift:
             lines += [
                 "",

@@ -219,7 +219,7 @@ def test_each_label_is_scored_and_a_noisy_one_does_not_hide_another(rng, csv):
 def test_labels_that_hardly_change_fail_no_other(rng):
     x = rng.normal(size=(1000, 2))
     result = hwnn.fit((x, np.c_[x[:, 0], np.full(1000, 0.1), np.arange(1000) < 15]), rule="delta")
-    assert result.passed and result.unlearned == ("y2",) and "offset" not in str(result)
+    assert result.passed and result.unlearned == ("y2",)
 
 
 def test_luck_does_not_beat_a_constant(rng):
@@ -316,7 +316,7 @@ def test_a_log_passes_by_following_its_label_and_not_by_its_last_level(rng):
     assert not values_beat_constant(truth.mean() + noise, truth, 30, None)
     assert values_beat_constant(truth + noise, truth, 50, None)
     offset = 2 * truth.std()
-    assert values_beat_constant(truth + noise + offset, truth, 0, None)
+    assert not values_beat_constant(truth + noise + offset, truth, 0, None)
     assert not values_beat_constant(truth + noise + offset, truth, truth.mean(), None)
 
 
