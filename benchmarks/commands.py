@@ -17,8 +17,8 @@ import numpy as np
 from measuring import HWNN, measure, print_heading, print_row
 
 import hwnn
+from hwnn._util.tools import core_count
 from hwnn.demo import DEMOS
-from hwnn.tools import core_count
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.labs.answers import write_answer

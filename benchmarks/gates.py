@@ -19,7 +19,7 @@ from measuring import print_heading, print_row
 
 import hwnn
 from hwnn.fpga.boards.bitstream import Flow
-from hwnn.fpga.boards.closure import Closure
+from hwnn.fpga.boards.timing_closure import TimingClosure
 
 BOARDS = "icebreaker", "ulx3s-25f", "tang-nano-9k"
 HEADINGS = (
@@ -79,7 +79,7 @@ def with_fault(netlist, name, rng):
 
 
 def measure(network, board, architecture, faults, seed):
-    design = Closure(network, hwnn.find_board(board), architecture, None, None, seed).first_design()
+    design = TimingClosure(network, hwnn.find_board(board), architecture, None, None, seed).first_design()
     with tempfile.TemporaryDirectory() as folder:
         flow = Flow(design.board, design.project, Path(folder))
         used, mapping = timed(flow.synthesise, design.core.resources.dsps > 0, design.parts)

@@ -12,7 +12,7 @@ from pathlib import Path
 from measuring import print_heading, print_row, run_hwnn
 
 import hwnn
-from hwnn.tools import core_count
+from hwnn._util.tools import core_count
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.labs.answers import write_answer

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import hwnn
-from hwnn.train.problem import prepare
+from hwnn.train.dataset import prepare
 
 FILES = [
     ("iris.data", {}),

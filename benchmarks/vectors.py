@@ -12,12 +12,12 @@ from measuring import print_heading, print_row
 import hwnn
 from hwnn.model import Model, to_codes, to_values
 from hwnn.verify.bench import Stimulus
-from hwnn.verify.contract import Contract
-from hwnn.verify.judge import Judgement, Rules
+from hwnn.verify.interface import CoreInterface
 from hwnn.verify.packing import pack
-from hwnn.verify.scripts import smooth_script
+from hwnn.verify.scoreboard import Comparison, TimingRules
 from hwnn.verify.simulators import SIMULATORS
-from hwnn.verify.subject import Plan, Subject
+from hwnn.verify.stimulus.stall_patterns import smooth_script
+from hwnn.verify.testbench import BenchSize, Testbench
 
 
 def read_codes(values, formats):
@@ -30,13 +30,15 @@ def read_codes(values, formats):
 def right_in_hardware(name, core, inputs, outputs):
     """How many of the vectors get the file's answer in every lane, with no fault of any kind."""
     network, rows, lanes = core.network, len(inputs), SIMULATORS[name].lanes[0]
-    with SIMULATORS[name](Subject(network, Contract.of_core(core), Plan(lanes, rows), core)) as simulator:
+    with SIMULATORS[name](
+        Testbench(network, CoreInterface.of_core(core), BenchSize(lanes, rows), core)
+    ) as simulator:
         simulator.build()
         script = smooth_script(lanes, rows + core.latency + 8)
         vectors = np.tile(pack(inputs, network.input_formats), (lanes, 1, 1))
         trace = simulator.play(Stimulus(script, vectors), np.random.default_rng(0))
     expected = np.tile(pack(outputs, network.output_formats), (lanes, 1))
-    judgement = Judgement(trace, expected, Rules(core.latency + 8, core.latency, pipelined=True))
+    judgement = Comparison(trace, expected, TimingRules(core.latency + 8, core.latency, pipelined=True))
     right = len(np.setdiff1d(judgement.compared % rows, judgement.wrong % rows))
     return 0 if judgement.fault and right == rows else right
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import lazy_loader
 
+from hwnn._util.notebook import Illustrated
+
 # The public names are in __init__.pyi. Each loads on first use, which keeps start-up quick.
 _public_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
@@ -16,3 +18,13 @@ def __getattr__(name: str) -> Any:
     if name not in __all__ and name.isidentifier() and name[0] != "_" and importlib.util.find_spec(module):
         return importlib.import_module(module)
     return _public_name(name)
+
+
+def _illustrate(shown: object) -> str:
+    """The pictures that Jupyter shows after `shown`. Matplotlib loads only when they are first needed."""
+    from hwnn.report.page.notebook import illustrate
+
+    return illustrate(shown)
+
+
+Illustrated.illustrator = _illustrate

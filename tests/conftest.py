@@ -8,7 +8,7 @@ import platformdirs
 import pytest
 from hypothesis import HealthCheck, settings
 
-from hwnn.collector import collect_seldom
+from hwnn._util.garbage_collection import collect_seldom
 
 # Tests already run on every core, and a BLAS's idle threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

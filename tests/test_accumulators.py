@@ -9,12 +9,12 @@ from msgspec.structs import replace
 import hwnn
 from hwnn.hdl import quick_estimate
 from hwnn.model import Model
-from hwnn.proof.logic import Logic
+from hwnn.proof.gates import GateGraph
 from hwnn.proof.reference import reference
 from hwnn.spec import OVERFLOWS, ROUNDINGS, dumps, loads
 from hwnn.verify.native import from_limbs
 from hwnn.verify.packing import pack
-from hwnn.verify.stimuli import directed_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from tests.model import oracle
 from tests.networks import pick, random_codes, random_network
 from tests.proof.test_reference import evaluate
@@ -57,7 +57,7 @@ def test_the_model_and_the_explanation_equal_exact_fractions(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_provers_reference_is_the_model(seed):
     network = random_accumulating(seed, 6)
-    logic, codes = Logic(), random_codes(np.random.default_rng(seed), network.input_formats, 100)
+    logic, codes = GateGraph(), random_codes(np.random.default_rng(seed), network.input_formats, 100)
     inputs = logic.variables(sum(each.width for each in network.input_formats))
     outputs = reference(
         logic, network, inputs, lambda jobs: [job.finish(logic, job.total.built(logic)) for job in jobs]

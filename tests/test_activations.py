@@ -22,7 +22,7 @@ from hwnn import (
     Table,
     Tanh,
 )
-from hwnn.hdl.compiler.runs import Run, in_binary
+from hwnn.hdl.compiler.piecewise import Segment, in_binary
 from hwnn.model import Model
 from hwnn.spec import OVERFLOWS, ROUNDINGS, dumps, loads
 from tests.hdl.circuits import assert_neurons_match, every_code, names
@@ -165,7 +165,7 @@ def test_a_binary_line_has_the_codes_of_the_line_that_it_replaces():
     rng = np.random.default_rng(0)
     for _ in range(300):
         first, slope, offset = rng.integers(-500, 500, 3).tolist()
-        run = Run(first, first + int(rng.integers(200)), slope, offset, int(rng.integers(1, 700)))
+        run = Segment(first, first + int(rng.integers(200)), slope, offset, int(rng.integers(1, 700)))
         line, sums = in_binary(run), range(run.first, run.last + 1)
         assert line.unit.bit_count() == 1
         assert [line(each) for each in sums] == [

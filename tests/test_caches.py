@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from hwnn import caches
+from hwnn._util import caches
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="only there is a home folder often missing")
 

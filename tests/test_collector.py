@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from hwnn.collector import collecting_seldom
+from hwnn._util.garbage_collection import collecting_seldom
 
 
 @pytest.fixture(autouse=True)

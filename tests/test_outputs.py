@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from hwnn import HwnnError, caches, outputs
-from hwnn.outputs import check_not_input, check_replaceable, write_files
+from hwnn import HwnnError
+from hwnn._util import caches
+from hwnn._util import files as outputs
+from hwnn._util.files import check_not_input, check_replaceable, write_files
 
 
 def contents(folder):
@@ -116,7 +118,7 @@ def test_runs_at_once_leave_a_folder_as_one_of_them_wrote_it(tmp_path):
     program = """if True:
         import sys
         from pathlib import Path
-        from hwnn.outputs import write_files
+        from hwnn._util.files import write_files
         print(flush=True), input()
         for turn in range(10):
             files = {Path("out", name): f"{sys.argv[1]} {turn}" for name in "abcdefghij" + sys.argv[1]}

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from hwnn.text import shell_quote
+from hwnn._util.text import shell_quote
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from hwnn import HwnnError
-from hwnn.tools import ToolError, check_installed, run_yosys, run_yowasp, stop_tools
+from hwnn._util.tools import ToolError, check_installed, run_yosys, run_yowasp, stop_tools
 
 
 def test_yosys_reads_and_writes_in_its_folder(tmp_path):
@@ -56,7 +56,7 @@ def test_a_watcher_filters_a_tools_lines_and_can_stop_it(tmp_path):
 
 
 def hosts():
-    return [each for each in psutil.Process().children() if "hwnn.toolhost" in each.cmdline()]
+    return [each for each in psutil.Process().children() if "hwnn._util.toolhost" in each.cmdline()]
 
 
 def test_jobs_share_a_process_but_no_files_and_no_design(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 
 import hwnn
 from hwnn import Dense, Distance, Feedback, Format, Network, Products, Recurrent, Spiking, Winner
-from hwnn.model.widening import learnable
+from hwnn.model.learnable import learnable
 
 
 def _values(rng, shape, stored, spread):

@@ -14,10 +14,10 @@ from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
-from hwnn.hdl.axis import AxisCore
+from hwnn._util.tools import run_yosys
+from hwnn.hdl.axi import AxisCore
 from hwnn.hdl.parallel import ParallelCore
-from hwnn.tools import run_yosys
-from hwnn.verify.words import Words
+from hwnn.verify.weight_words import WeightWords
 
 from .aiger import Graph
 from .exhaustive import is_always_low
@@ -66,7 +66,7 @@ _SINKS = {"o_": ["data"], "m_axis_t": ["data", "last"], "s_axil_b": ["resp"], "s
 def _addressable(core):
     """A bit for each word's address that may be used: no padding, and no gap unless it must be refused."""
     weights = core.weight_map
-    words = Words(core.network, weights)
+    words = WeightWords(core.network, weights)
     real = {int(each) for places in words.places for each in words.addresses[places].flat}
     real |= {address for _, address in weights.registers}
     if core.architecture.interface == "axis":

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from hwnn.tools import run_yosys
+from hwnn._util.tools import run_yosys
 
 # The name of the memory, or of the input, that holds that mask.
 SELECTOR = "fault"

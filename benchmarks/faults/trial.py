@@ -8,12 +8,13 @@ from unittest.mock import patch
 import msgspec
 
 import hwnn
-from hwnn.verify import Failure, checker, subject
-from hwnn.verify.learning import rig
+from hwnn.verify import Failure, checker
+from hwnn.verify import testbench as subject
 from hwnn.verify.native import Program, read_design, to_limbs
-from hwnn.verify.native.design import Module
+from hwnn.verify.netlist.design import Module
+from hwnn.verify.onchip import testbench as rig
 from hwnn.verify.simulators import native
-from hwnn.verify.vectors import Vectors
+from hwnn.verify.stimulus.vectors import Vectors
 
 from .netlist import SELECTOR
 
@@ -30,7 +31,9 @@ class Trial(ExitStack):
     def __init__(self, core, mutants):
         super().__init__()
         self._core, self._module = core, msgspec.convert(mutants, Module)
-        benched = subject.Subject(core.network, subject.Contract.of_core(core), subject.Plan(1, 1), core)
+        benched = subject.Testbench(
+            core.network, subject.CoreInterface.of_core(core), subject.BenchSize(1, 1), core
+        )
         self._selector = benched.scope + SELECTOR
         self._designs, self._programs, self._vectors = {}, {}, {}
         for owner, name, stand_in in (

@@ -17,6 +17,8 @@ from contextlib import nullcontext
 from types import ModuleType
 from typing import Any, NoReturn
 
+from hwnn._util.garbage_collection import collect_seldom
+from hwnn._util.text import shell_quote
 from hwnn.cli import (
     boards,
     build,
@@ -34,11 +36,9 @@ from hwnn.cli import (
     verify,
 )
 from hwnn.cli.common import add_json
-from hwnn.cli.status import Status, discard
+from hwnn.cli.status import StatusLine, discard
 from hwnn.cli.stopping import stoppable
-from hwnn.collector import collect_seldom
 from hwnn.errors import NO_ROOM, HwnnError, explain
-from hwnn.text import shell_quote
 
 COMMANDS: tuple[ModuleType, ...] = (
     demo,
@@ -91,7 +91,7 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Without `argv`, the process is the command's own."""
-    status = Status(sys.stderr)
+    status = StatusLine(sys.stderr)
     log = logging.getLogger("hwnn")
     log.setLevel(logging.INFO)
     log.addHandler(status)

@@ -3,8 +3,8 @@
 import argparse
 
 import hwnn
+from hwnn._util.text import aligned
 from hwnn.cli.common import Outcome
-from hwnn.text import aligned
 
 _HEADINGS = {
     "name": "Board",

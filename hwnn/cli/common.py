@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import hwnn
-from hwnn.outputs import check_not_input
+from hwnn._util.files import check_not_input
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import argparse
 
 import hwnn
+from hwnn._util.text import shell_quote
 from hwnn.cli.common import Outcome, add_output, keywords
-from hwnn.cli.teaching import add_labels, add_saving
-from hwnn.text import shell_quote
+from hwnn.cli.training_options import add_labels, add_saving
 
 _FACTS = (
     "agreement max_error accuracy source_accuracy rmse source_rmse baseline rows loss max_loss passed "

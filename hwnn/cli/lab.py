@@ -4,9 +4,9 @@ import argparse
 from dataclasses import asdict
 
 import hwnn
+from hwnn._util.text import shell_quote
 from hwnn.cli import lab_grade
 from hwnn.cli.common import Outcome, add_json, add_seed
-from hwnn.text import shell_quote
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

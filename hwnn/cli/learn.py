@@ -4,7 +4,7 @@ import argparse
 
 import hwnn
 from hwnn.cli.common import Outcome, add_hdl, keywords
-from hwnn.cli.teaching import add_hidden, add_saving, add_table, evaluation_facts
+from hwnn.cli.training_options import add_hidden, add_saving, add_table, evaluation_facts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import argparse
 
 import hwnn
+from hwnn._util.files import check_not_input
 from hwnn.cli.common import Outcome, add_data, add_force, add_label
 from hwnn.cli.learn import outcome
-from hwnn.cli.teaching import add_group
-from hwnn.outputs import check_not_input
+from hwnn.cli.training_options import add_group
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,14 +7,14 @@ import threading
 import time
 from typing import TextIO
 
-from hwnn.progress import current_step
+from hwnn._util.progress import current_step
 
 _TICK_SECONDS = 0.1
 # A terminal has one line that counts the seconds. A log gets a line after each wait, and the waits double.
 _TERMINAL_WAIT, _FIRST_WAIT, _LONGEST_WAIT = 0.7, 1.5, 60
 
 
-class Status(logging.Handler):
+class StatusLine(logging.Handler):
     """Prints log records. Between them, once started, it gives the time so far and the current step."""
 
     def __init__(self, stream: TextIO) -> None:

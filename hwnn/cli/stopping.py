@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from hwnn.outputs import WRITING
+from hwnn._util.files import WRITING
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _GRACE_SECONDS = 0.4
@@ -70,6 +70,6 @@ def stoppable(say: Callable[[str], None]) -> Iterator[None]:
 
 
 def _kill_children() -> None:
-    from hwnn.processes import kill_children  # Only a run that is stopped need wait for psutil to load.
+    from hwnn._util.processes import kill_children  # Only a run that is stopped need wait for psutil to load.
 
     kill_children()

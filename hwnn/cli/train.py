@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import hwnn
 from hwnn.cli.common import Outcome, keywords
-from hwnn.cli.teaching import add_hidden, add_saving, add_table, evaluation_facts
+from hwnn.cli.training_options import add_hidden, add_saving, add_table, evaluation_facts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         size = f"With --stages 0 it takes about {result.cells:,} logic cells on ice40."
         wrote = f"Wrote {arguments.output}"
         if result.frontier:
-            from hwnn.train.pruning.saving import frontier_paths
+            from hwnn.train.pruning.search import frontier_paths
 
             facts["plot"] = plot = str(frontier_paths(arguments.output)[0])
             facts["frontier"] = [{"cells": each.cells, result.figure: each.score} for each in result.frontier]

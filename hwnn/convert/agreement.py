@@ -1,4 +1,7 @@
-"""How far a network is from the source model: quick estimates for the search, and the figure that decides."""
+"""How far a network is from the source model: quick estimates for the search, and the figure that decides.
+
+Rows on which a quantised model's own float32 rounding decides its values.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -8,15 +11,39 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert import samples as sampling
-from hwnn.convert.intervals import Interval
-from hwnn.convert.samples import FEW_ROWS, Samples, in_blocks, matrix
-from hwnn.convert.stages import FLOAT32_EPSILON, Reals, Stage, has_quantiser, run
-from hwnn.convert.task import Task
-from hwnn.convert.ties import tie_differences
+from hwnn.convert import calibration as sampling
+from hwnn.convert.calibration import FEW_ROWS, Samples, in_blocks, matrix
+from hwnn.convert.source import FLOAT32_EPSILON, Box, Levels, Reals, SourceLayer, has_quantiser, run
+from hwnn.convert.task import OutputTask
 from hwnn.data import Field
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
+
+# The error of a float32 sum, as a share of its terms' total size.
+_SUM_NOISE = 2.0**-22
+
+
+def tie_differences(stages: Sequence[SourceLayer], rows: Reals, found: Reals) -> Reals:
+    """How far `found` is from the nearest answer that float32 rounding could give the source on each row.
+
+    A sum that close to a threshold can fall on either side, by the order of a runtime's additions. The
+    difference is infinite for a row whose answer depends on no such sum.
+    """
+    answers = np.array([_run_shifted(stages, rows, direction) for direction in (-1, 0, 1)])
+    is_tied = np.ptp(answers, axis=0).any(axis=1, keepdims=True)
+    return np.asarray(np.where(is_tied, np.abs(answers - found).min(axis=0), np.inf))
+
+
+def _run_shifted(stages: Sequence[SourceLayer], values: Reals, direction: int) -> Reals:
+    """The outputs, with each quantiser's sums moved by their largest rounding error."""
+    for stage in stages:
+        if isinstance(stage.activation, Levels):
+            sizes = SourceLayer(np.abs(stage.weights), np.abs(stage.bias)).sums(np.abs(values))
+            values = stage.activation(stage.sums(values) + direction * _SUM_NOISE * sizes)
+        else:
+            values = stage(values)
+    return values
+
 
 # One class may lose this many times the share of its rows that `max_loss` allows of all rows.
 CLASS_FACTOR = 5
@@ -76,7 +103,7 @@ class Cases:
         return np.asarray((self.differences(model) / self.ranges).max(axis=1))
 
 
-class Check(ABC):
+class AgreementCheck(ABC):
     """Compares networks, in the exact model, with the source model. `limit` is the loss allowed.
 
     The search first keeps its `estimates` within the share `aim` of the limit.
@@ -85,7 +112,12 @@ class Check(ABC):
     aim = 1.0
 
     def __init__(
-        self, task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
+        self,
+        task: OutputTask,
+        stages: Sequence[SourceLayer],
+        samples: Samples,
+        limit: float,
+        rng: np.random.Generator,
     ) -> None:
         self.limit = limit
         self._task = task
@@ -148,7 +180,7 @@ class Check(ABC):
         uniform = self._cases(samples.uniform(self._count, self._rng))
         extreme = self._cases(samples.extreme(self._count // 2, self._rng))
         answers = uniform.expected if samples.made_up else np.vstack([uniform.expected, samples.answers])
-        self._outputs = Interval(answers.min(axis=0), answers.max(axis=0))
+        self._outputs = Box(answers.min(axis=0), answers.max(axis=0))
         # Some outputs, such as an alarm, move only near the ends of the range.
         near_the_ends = _EXTREME_SHARE * self._range_of(extreme.expected, 0)
         ranges = np.maximum(self._range_of(answers, 0), near_the_ends)
@@ -173,7 +205,7 @@ class Check(ABC):
         return np.asarray(np.where(spread > step, np.maximum(spread, _LEAST_STEPS * step), otherwise))
 
 
-class LargestError(Check):
+class LargestError(AgreementCheck):
     """For values: the largest error of any output, as a share of that output's range."""
 
     # The search for worst-case inputs usually finds about this much more than the probes show.
@@ -247,7 +279,7 @@ class LargestError(Check):
         return parents
 
 
-class ChangedRows(Check):
+class ChangedRows(AgreementCheck):
     """The share of rows whose answer changes, for classes and for values that pass through a quantiser.
 
     Such answers jump, so at any precision a row right at a threshold can fall on its other side. A value has
@@ -256,7 +288,12 @@ class ChangedRows(Check):
     """
 
     def __init__(
-        self, task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
+        self,
+        task: OutputTask,
+        stages: Sequence[SourceLayer],
+        samples: Samples,
+        limit: float,
+        rng: np.random.Generator,
     ) -> None:
         super().__init__(task, stages, samples, limit, rng)
         self._tolerance = 0 if task.classes else max(limit, _LEAST_TOLERANCE)
@@ -372,8 +409,8 @@ class ChangedRows(Check):
 
 
 def check_for(
-    task: Task, stages: Sequence[Stage], samples: Samples, limit: float, rng: np.random.Generator
-) -> Check:
+    task: OutputTask, stages: Sequence[SourceLayer], samples: Samples, limit: float, rng: np.random.Generator
+) -> AgreementCheck:
     # The levels of an input of whole numbers round nothing.
     first = task.source.stages[0]
     takes_levels = task.source.whole and first.elementwise and (first.weights == 1).all()

@@ -1,21 +1,110 @@
-"""A whole network from a model's stages, at given widths."""
+"""A whole network from a model's stages, at given widths.
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+The network's inputs: the columns' scaling and formats, which are a quantised model's own levels.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.convert.inputs import Inputs, quantiser_inputs, scaled_inputs
-from hwnn.convert.intervals import Interval
-from hwnn.convert.rounding import Feed, Rounding, Sums, round_stage
-from hwnn.convert.samples import Samples
-from hwnn.convert.stages import Curve, Levels, Reals, Stage
-from hwnn.convert.thresholds import lookup_layer, on_grid, ordering_bias, threshold_layer
-from hwnn.spec import Dense, Format, Layer, Linear, Network, Winner
+from hwnn.convert.calibration import FractionalRange, Samples
+from hwnn.convert.rounding import CalibrationData, Rounding, SumStatistics, round_stage
+from hwnn.convert.source import Box, Curve, Levels, Reals, SourceLayer
+from hwnn.convert.thresholds import lookup_layer, on_grid, ordering_bias, threshold_layer, whole_format
+from hwnn.spec import Column, Dense, Format, Layer, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
-from hwnn.train.parts import dense, model_of
+from hwnn.train.partial_networks import dense, encoded, model_of
 from hwnn.train.quantise import covering_format
+
+_FLOAT32_BITS = 24
+
+
+class Inputs(NamedTuple):
+    """The `columns`, and their codes on the calibration rows. `first` takes the place of the first stage.
+
+    If it has no activation, it only scales and shifts the inputs for the second stage, and needs no layer.
+    """
+
+    columns: tuple[Column, ...]
+    feed: CalibrationData
+    first: SourceLayer
+
+
+def scaled_inputs(stage: SourceLayer, samples: Samples, calibration: Reals, bits: int) -> Inputs:
+    """Inputs that divide each column's range into equal steps."""
+    scaling = samples.problem.scaling
+    columns = scaling.columns(bits)
+    gain = np.array([1 / column.scale for column in columns])
+    shift = np.array([column.offset for column in columns])
+    return Inputs(
+        columns, _feed(samples, calibration, columns, scaling.formats(bits)), stage.after(gain, shift)
+    )
+
+
+def quantiser_inputs(
+    stage: SourceLayer, samples: Samples, calibration: Reals, rng: np.random.Generator
+) -> Inputs | None:
+    """Inputs on the grid of the model's own input quantiser, if its first `stage` is one."""
+    levels = stage.activation
+    if not (stage.elementwise and isinstance(levels, Levels) and stage.weights.all()):
+        return None
+    uniform = samples.uniform(len(calibration) // 4 + 100, rng)
+    # After rows of whole numbers, halves are the likeliest fractions, and the quantiser may see ties in them.
+    takes_halves = [isinstance(span, FractionalRange) for span in samples.problem.scaling.spans]
+    uniform[::2, takes_halves] = np.rint(2 * uniform[::2, takes_halves]) / 2
+    rows = np.vstack([*samples.input_range, calibration, uniform])
+    expected = stage(rows)
+    # The source divides in float32, so its own rounding decides this share of the values.
+    noise = (levels.high - levels.low) * 2.0 ** (2 - _FLOAT32_BITS)
+    for stored, first in _encodings(levels, len(stage.bias)):
+        # Inputs round to the nearest code, so half a step less rounds them down.
+        centre = stored.step / 2 if levels.rounding == "down" else 0
+        offsets = (first.bias + centre - stage.bias) / stage.weights
+        ties = _ties(levels, stored, first)
+        units = zip(samples.problem.scaling.columns(1), offsets, stage.weights, strict=True)
+        columns = tuple(
+            replace(column, offset=offset, scale=scale, ties=ties) for column, offset, scale in units
+        )
+        formats = (stored,) * len(columns)
+        codes = encoded(samples.fields(rows), columns, formats)
+        differs = first(codes * stored.step) != expected
+        if not differs[:2].any() and differs.mean() <= noise:
+            break
+    return Inputs(columns, CalibrationData(codes[2:][: len(calibration)], formats), first)
+
+
+def _encodings(levels: Levels, count: int) -> Iterator[tuple[Format, SourceLayer]]:
+    """Input formats, the cheapest first, each with the stage from its values to the levels.
+
+    The codes can be the levels themselves. If the input range reaches a spare code, or the quantiser rounds
+    ties in another way, a layer must follow them, and it may need fraction bits.
+    """
+    stored = whole_format(levels.low, levels.high)
+    needed = max((levels.high - levels.low).bit_length(), 1)
+    ones = np.ones(count)
+    if stored.width == needed:
+        yield stored, SourceLayer(ones, np.zeros(count))
+    else:  # The levels are moved by a zero point.
+        shifted = Format(stored.signed, needed, 0)
+        yield shifted, SourceLayer(ones, np.full(count, float(levels.low - shifted.min_code)))
+    for fraction_bits in range(_FLOAT32_BITS - stored.width):
+        yield Format(stored.signed, stored.width, fraction_bits), SourceLayer(ones, np.zeros(count), levels)
+
+
+def _ties(levels: Levels, stored: Format, first: SourceLayer) -> str:
+    """Where the inputs' ties must go, so that they reach the same levels as the quantiser's."""
+    if levels.rounding != "convergent" or stored.step != 1:
+        return "up"
+    return "odd" if first.bias[0] % 2 else "even"
+
+
+def _feed(
+    samples: Samples, rows: Reals, columns: tuple[Column, ...], formats: Sequence[Format]
+) -> CalibrationData:
+    return CalibrationData(encoded(samples.fields(rows), columns, formats), tuple(formats))
+
 
 # What has a width: ("inputs", 0), or ("weights", k) or ("values", k) for stage k.
 Part = tuple[str, int]
@@ -33,8 +122,8 @@ class Assembler:
 
     def __init__(
         self,
-        stages: Sequence[Stage],
-        ranges: Sequence[Interval],
+        stages: Sequence[SourceLayer],
+        ranges: Sequence[Box],
         samples: Samples,
         name: str,
         rng: np.random.Generator,
@@ -53,7 +142,7 @@ class Assembler:
                 each[..., :1] if len(last.bias) == 2 else np.median(each, -1, keepdims=True)
                 for each in (last.weights, last.bias)
             ]
-            stages = [*stages[:-1], Stage(last.weights - shared[0], last.bias - shared[1])]
+            stages = [*stages[:-1], SourceLayer(last.weights - shared[0], last.bias - shared[1])]
         self._stages = list(stages)
         self._sums = _calibrate(stages, ranges, self._calibration)
 
@@ -97,7 +186,9 @@ class Assembler:
         described = problem.classes, columns, labels
         return Network(self._name, len(formats), name_formats(formats), (*layers, *ending), *described)
 
-    def _layer(self, index: int, stage: Stage, feed: Feed, widths: Widths) -> tuple[Dense | None, Any, Any]:
+    def _layer(
+        self, index: int, stage: SourceLayer, feed: CalibrationData, widths: Widths
+    ) -> tuple[Dense | None, Any, Any]:
         """The layer, if one is needed, and the gain and shift from its outputs to the stage's."""
         chooses, last = bool(self._samples.problem.classes), stage.activation is None
         if stage.elementwise and isinstance(stage.activation, Levels):
@@ -117,7 +208,7 @@ class Assembler:
         shift = np.zeros(len(mean))
         if last and not chooses:
             shift = np.where(np.abs(mean) > _FAR_FROM_ZERO * (high - low), mean, 0)
-        layer, units = round_stage(stage, feed, Sums(mean - shift, low - shift, high - shift), bits)
+        layer, units = round_stage(stage, feed, SumStatistics(mean - shift, low - shift, high - shift), bits)
         return layer, units, shift
 
     def _inputs(self, bits: int) -> Inputs:
@@ -126,20 +217,20 @@ class Assembler:
         return self._scaled_inputs[bits]
 
 
-def _calibrate(stages: Sequence[Stage], ranges: Sequence[Interval], rows: Reals) -> list[Sums]:
+def _calibrate(stages: Sequence[SourceLayer], ranges: Sequence[Box], rows: Reals) -> list[SumStatistics]:
     """The last stage's format always covers its sums, so its range on the rows sets only its step."""
     found = []
     for stage, (low, high) in zip(stages, ranges, strict=True):
         sums = stage.sums(rows)
         if stage.activation is None:
-            found.append(Sums(sums.mean(axis=0), sums.min(axis=0), sums.max(axis=0)))
+            found.append(SumStatistics(sums.mean(axis=0), sums.min(axis=0), sums.max(axis=0)))
         else:
-            found.append(Sums(sums.mean(axis=0), low, high))
+            found.append(SumStatistics(sums.mean(axis=0), low, high))
             rows = stage.activation(sums)
     return found
 
 
-def _whole_sums(stage: Stage, feed: Feed) -> tuple[Dense, Stage] | None:
+def _whole_sums(stage: SourceLayer, feed: CalibrationData) -> tuple[Dense, SourceLayer] | None:
     """A layer of the stage's own whole-number weights, and what is left to do to each of its sums."""
     if stage.elementwise or (grid := on_grid(stage.weights * feed.steps[:, None])) is None:
         return None
@@ -151,13 +242,13 @@ def _whole_sums(stage: Stage, feed: Feed) -> tuple[Dense, Stage] | None:
     weights: Reals = codes * feed.steps.max() / feed.steps[:, None]
     bias, step = np.zeros(len(stage.bias)), float(feed.steps.max())
     layer = dense(weights, bias, Linear(), covering_format(weights, bias, feed.formats, step))
-    return layer, Stage(units / step, stage.bias, stage.activation)
+    return layer, SourceLayer(units / step, stage.bias, stage.activation)
 
 
-def _through(layer: Dense | None, feed: Feed) -> Feed:
+def _through(layer: Dense | None, feed: CalibrationData) -> CalibrationData:
     if layer is None:
         return feed
-    return Feed(model_of([layer], feed.formats)(feed.codes), layer.output_formats)
+    return CalibrationData(model_of([layer], feed.formats)(feed.codes), layer.output_formats)
 
 
 def _merged(sums: Dense, elementwise: Dense) -> list[Dense]:

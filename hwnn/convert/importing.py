@@ -1,38 +1,135 @@
-"""Another tool's model in, a fixed-point network out, checked against that model."""
+"""Another tool's model in, a fixed-point network out, checked against that model.
+
+The options of an import, as people write them.
+"""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hwnn.convert import options, tuning
-from hwnn.convert import samples as sampling
-from hwnn.convert.agreement import Agreement, Check, check_for
+from hwnn._util.files import StrPath, check_not_input
+from hwnn._util.progress import step
+from hwnn.convert import calibration as sampling
+from hwnn.convert import fine_tuning as tuning
+from hwnn.convert.agreement import Agreement, AgreementCheck, check_for
 from hwnn.convert.assembly import Assembler
 from hwnn.convert.bounds import find_bounds
-from hwnn.convert.doubts import doubt_of_answers, doubt_of_ranges
-from hwnn.convert.intervals import Interval
-from hwnn.convert.preparing import find_fields, prepare
-from hwnn.convert.pruning import without_dead_classes, without_dead_neurons
+from hwnn.convert.calibration import Samples, find_fields, prepare, refusing_fractions
+from hwnn.convert.diagnostics import doubt_of_answers, doubt_of_ranges
+from hwnn.convert.matrices import read_matrices
 from hwnn.convert.result import ImportResult
-from hwnn.convert.samples import Samples
-from hwnn.convert.search import narrowest
-from hwnn.convert.spans import refusing_fractions
-from hwnn.convert.stages import Levels, Reals, Source, Stage
-from hwnn.convert.task import Task, find_classes
+from hwnn.convert.scikit import read_estimator
+from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
+from hwnn.convert.source import Box, Levels, Reals, SourceLayer, SourceModel
+from hwnn.convert.task import OutputTask, find_classes
+from hwnn.convert.width_search import narrowest
 from hwnn.data import Data, read
 from hwnn.data.notes import collect_notes, note
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.model import Model, Prediction, encode_fields
-from hwnn.outputs import StrPath, check_not_input
-from hwnn.progress import step
 from hwnn.spec import Network, save
-from hwnn.train.labels import LabelChoice
+from hwnn.train.columns import LabelChoice
+from hwnn.train.evaluation import shape
 from hwnn.train.options import checked_cells, checked_output, checked_task, listed
-from hwnn.train.reporting import shape
+
+DEFAULT_LOSS = 0.003
+_PICKLES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
+_FOREIGN = ".h5", ".hdf5", ".keras", ".tflite", ".pb", ".mat", ".safetensors", ".json"
+_MATRICES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
+
+
+def model_paths(model: Any) -> list[Path]:
+    parts = model if isinstance(model, list | tuple) else [model]
+    return [Path(each) for each in parts if isinstance(each, str | os.PathLike)]
+
+
+def check_paths(model: Any) -> None:
+    paths = model_paths(model)
+    for path in paths:
+        if path.suffix.lower() in _PICKLES:
+            raise HwnnError(
+                f"{path}: this is a pickle, which can run any code, so hwnn never loads one; export the "
+                "model to ONNX, or load a scikit-learn model yourself and pass it to hwnn.import_model"
+            )
+        if path.suffix.lower() in _FOREIGN:
+            raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")
+        if path.suffix.lower() == ".onnx" and len(paths) > 1:
+            raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
+
+
+def read_source(model: Any, activation: Any, rows: str | None, head: Any, columns: int | None) -> SourceModel:
+    paths = model_paths(model)
+    is_onnx = len(paths) == 1 and paths[0].suffix.lower() not in _MATRICES
+    if head is not None and not is_onnx and type(model).__name__ != "ModelProto":
+        raise HwnnError("--head is only for ONNX models; leave it out")
+    if not is_onnx and (paths or isinstance(model, Mapping | list | tuple | np.ndarray)):
+        return read_matrices(model, activation, rows, columns)
+    if activation is not None or rows is not None:
+        raise HwnnError("--activation and --rows are only for plain matrices; leave them out")
+    with at(paths[0] if is_onnx else "the model"):
+        if hasattr(model, "predict") and hasattr(model, "get_params"):
+            return read_estimator(model)
+        if not is_onnx and type(model).__name__ != "ModelProto":
+            raise HwnnError(
+                f"a {type(model).__name__} cannot be imported; give ONNX, scikit-learn or plain matrices"
+            )
+        try:
+            from hwnn.convert.onnx import read_onnx
+        except ModuleNotFoundError:
+            raise HwnnError(
+                'reading ONNX needs the onnx package; in a clone of hwnn, run: pip install ".[onnx]"'
+            ) from None
+        return read_onnx(paths[0] if is_onnx else model, None if head is None else listed(head))
+
+
+def numbers(
+    option: str, given: Any, wanted: str = "numbers such as 0.5 or 1/255, with commas between"
+) -> Reals:
+    """Numbers, or text such as "1/255" or "0.5,2"."""
+    try:
+        if isinstance(given, str):
+            parts = (each.partition("/") for each in given.replace(":", ",").split(","))
+            given = [float(top) / float(bottom if bar else 1) for top, bar, bottom in parts]
+        values = np.array(given, float).ravel()
+    except (TypeError, ValueError, ZeroDivisionError):
+        values = np.empty(0)
+    if not values.size or not (np.abs(values) < 1e30).all():
+        raise HwnnError(f"{option} is {given!r:.40}; give {wanted}")
+    return values
+
+
+def per_input(option: str, given: Any, inputs: int) -> Reals:
+    if len(values := numbers(option, given)) not in (1, inputs):
+        raise HwnnError(
+            f"{option} has {len(values)} numbers; give one, or one for each of the {inputs} inputs"
+        )
+    return values
+
+
+def input_ranges(given: Any, inputs: int) -> Box:
+    values = numbers("--input-range", given, "LOW:HIGH, such as 0:255")
+    if len(values) not in (2, 2 * inputs) or (values[::2] >= values[1::2]).any():
+        raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for each of the {inputs} inputs")
+    return Box(np.broadcast_to(values[::2], inputs), np.broadcast_to(values[1::2], inputs))
+
+
+def loss_limit(given: float | str | Fraction | None) -> float:
+    if given is None:
+        return DEFAULT_LOSS
+    text, wanted = str(given).strip(), "a percentage such as 0.3%, or a fraction up to 0.1"
+    share, *more = numbers("--max-loss", text.removesuffix("%"), wanted) / (100 if text.endswith("%") else 1)
+    # A bare 0.3 is far more likely to mean points than 30%.
+    if more or not 0 <= share <= (1 if text.endswith("%") else 0.1):
+        raise HwnnError(f"--max-loss is {text:.40}; give {wanted}")
+    return float(share)
+
 
 log = logging.getLogger(__name__)
 
@@ -74,31 +171,31 @@ def import_model(
     Without `max_loss`, that fails only if it loses a class.
     """
     task = checked_task(task)
-    limit = options.loss_limit(max_loss)
+    limit = loss_limit(max_loss)
     names = None if classes is None else listed(classes)
-    options.check_paths(model)
+    check_paths(model)
     _check_options(data, input_range, fine_tune, max_cells)
     check_seed(seed)
-    check_not_input(output, *options.model_paths(model))
+    check_not_input(output, *model_paths(model))
     name = checked_output(() if data is None else data, name, output, force)
     rng = np.random.default_rng(seed)
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
-        source = options.read_source(model, activation, rows, head, len(table.fields) if table else None)
+        source = read_source(model, activation, rows, head, len(table.fields) if table else None)
         sizes = source.inputs, *(len(each.bias) for each in source.stages if not each.elementwise)
         log.info("Read a %s model.", shape(sizes))
-        scale = options.per_input("--input-scale", input_scale, source.inputs)
-        offset = options.per_input("--input-offset", input_offset, source.inputs)
+        scale = per_input("--input-scale", input_scale, source.inputs)
+        offset = per_input("--input-offset", input_offset, source.inputs)
         if not scale.all():
             raise HwnnError("--input-scale is 0; give the factor from the data's units to the model's")
-        stated = None if input_range is None else options.input_ranges(input_range, source.inputs)
+        stated = None if input_range is None else input_ranges(input_range, source.inputs)
         if table is None:
             assert stated is not None
             table = read(_made_up_table(source, stated, scale, offset, rng))
         with at(table.source):
             fields, labels = find_fields(table, source.inputs, source.outputs, source.names, label)
-            job = Task(source, offset, scale, find_classes(source, labels, task, names))
+            job = OutputTask(source, offset, scale, find_classes(source, labels, task, names))
             job, samples, warnings = prepare(job, table, fields, labels, stated, made_up=data is None)
         stages = job.stages
         check = check_for(job, stages, samples, limit, rng)
@@ -130,7 +227,7 @@ def _check_options(data: Any, input_range: Any, fine_tune: bool, max_cells: int 
 
 
 def _made_up_table(
-    source: Source, stated: Interval, scale: Reals, offset: Reals, rng: np.random.Generator
+    source: SourceModel, stated: Box, scale: Reals, offset: Reals, rng: np.random.Generator
 ) -> Reals:
     rows = sampling.made_up_rows(stated, sampling.CALIBRATION_ROWS + 2 * sampling.PROBE_ROWS, rng)
     if source.whole:
@@ -138,7 +235,7 @@ def _made_up_table(
     return rows
 
 
-def _can_be_exact(stages: Sequence[Stage], task: Task) -> bool:
+def _can_be_exact(stages: Sequence[SourceLayer], task: OutputTask) -> bool:
     """Whether there are quantisers, and no float activation comes before one, or before the winner."""
     quantisers = [isinstance(stage.activation, Levels) for stage in stages[:-1]]
     if task.classes:
@@ -147,9 +244,9 @@ def _can_be_exact(stages: Sequence[Stage], task: Task) -> bool:
 
 
 def _rounded(
-    task: Task,
+    task: OutputTask,
     samples: Samples,
-    check: Check,
+    check: AgreementCheck,
     name: str,
     rng: np.random.Generator,
     *,
@@ -157,7 +254,7 @@ def _rounded(
     tune: bool,
 ) -> tuple[Network, Agreement]:
     """The source model's own layers, in the narrowest formats."""
-    stages: Sequence[Stage] = task.stages
+    stages: Sequence[SourceLayer] = task.stages
     if tune:
         tuning.check_tunable(stages)
     near = samples.interpolated(rng.choice(samples.rows, _SEARCH_STARTS // 2), rng)
@@ -181,7 +278,7 @@ def _rounded(
 def _result(
     network: Network,
     agreement: Agreement,
-    task: Task,
+    task: OutputTask,
     samples: Samples,
     warnings: Sequence[str],
     *,

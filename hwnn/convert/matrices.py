@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from hwnn.convert.chain import MAX_STAGES, Chain
-from hwnn.convert.stages import RELU, SIGMOID, TANH, Reals, Source, check_bytes, check_weights
+from hwnn.convert.simplification import StageChain
+from hwnn.convert.source import RELU, SIGMOID, TANH, Reals, SourceModel, check_bytes, check_weights
 from hwnn.data import read
 from hwnn.data.arrays import load_arrays
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError, at
-from hwnn.train.backprop import softmax
+from hwnn.limits import MAX_IMPORTED_LAYERS
+from hwnn.train.mlp import softmax
 from hwnn.train.options import choice, listed
 
 Named = list[tuple[str, Reals]]
@@ -35,12 +36,12 @@ _BATCH_NORM = re.compile(r"(running|moving)_(mean|var)")
 _BIAS = re.compile(r"(?i)bias|intercept|(^|[\W_\d])b([\W_\d]|$)")
 
 
-def read_matrices(given: Any, activation: Any, rows: str | None, columns: int | None) -> Source:
+def read_matrices(given: Any, activation: Any, rows: str | None, columns: int | None) -> SourceModel:
     """`rows` says what a matrix has one row for, if its shape leaves that open. The data has `columns`."""
     named = _named(given)
-    if not 0 < len(named) <= 2 * MAX_STAGES:
+    if not 0 < len(named) <= 2 * MAX_IMPORTED_LAYERS:
         raise HwnnError(
-            f"it has {len(named):,} arrays; give the weights and biases of 1 to {MAX_STAGES} layers"
+            f"it has {len(named):,} arrays; give the weights and biases of 1 to {MAX_IMPORTED_LAYERS} layers"
         )
     if norm := next((name for name, _ in named if _BATCH_NORM.search(name)), None):
         raise HwnnError(f"{norm:.40} is part of a batch norm, which matrices cannot describe; export to ONNX")
@@ -64,14 +65,14 @@ def read_matrices(given: Any, activation: Any, rows: str | None, columns: int | 
             "with --rows neurons or --rows inputs, and name the biases b1, b2 and so on"
         )
     names = _activations(activation, len(layers := found[0]))
-    chain = Chain.start(len(layers[0][0]))
+    chain = StageChain.start(len(layers[0][0]))
     for layer, name in zip(layers, names, strict=True):
         chain = chain.weighted(*layer)
         if name == "step":
             chain = chain.signs().scaled(0.5, 0.5)
         elif name in _CURVES:
             chain = chain.through(_CURVES[name])
-    return Source(chain.stages, partial(_forward, layers, names), names[-1] == "softmax")
+    return SourceModel(chain.stages, partial(_forward, layers, names), names[-1] == "softmax")
 
 
 def _forward(layers: Layers, activations: Sequence[str], values: Reals) -> Reals:

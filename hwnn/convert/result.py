@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from hwnn.notebook import Illustrated
+from hwnn._util.notebook import Illustrated
+from hwnn._util.text import aligned
 from hwnn.spec import Network
-from hwnn.text import aligned
-from hwnn.train.reporting import FIGURES, format_rows, heading, nonzero_weights
+from hwnn.train.evaluation import FIGURES, format_rows, heading, nonzero_weights
 
 # Past this many weights, compiling a parallel core takes longer than anyone would wait for a first check.
 PARALLEL_WEIGHTS = 2000

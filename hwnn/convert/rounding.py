@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.stages import SIGMOID, TANH, Curve, Levels, Reals, Stage
+from hwnn.convert.source import SIGMOID, TANH, Curve, Levels, Reals, SourceLayer
 from hwnn.convert.thresholds import held, level_layer
+from hwnn.limits import MAX_SMOOTH_FRACTION_BITS, MAX_TABLE_POINTS
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
-from hwnn.spec.activations import MAX_SMOOTH_FRACTION_BITS
-from hwnn.spec.piecewise import MAX_POINTS
-from hwnn.train.backprop import rounded
-from hwnn.train.parts import dense
+from hwnn.train.mlp import rounded
+from hwnn.train.partial_networks import dense
 from hwnn.train.quantise import best_format, covering_format
 
 _BLOCK = 1024
@@ -21,7 +20,7 @@ _HEADROOM = 1.05
 _MOSTLY_BIAS = 4
 
 
-class Feed:
+class CalibrationData:
     """What reaches a layer: `codes` on the calibration rows, in `formats`."""
 
     def __init__(self, codes: Any, formats: tuple[Format, ...]) -> None:
@@ -55,7 +54,7 @@ class Feed:
         return self._shares[start]
 
 
-class Sums(NamedTuple):
+class SumStatistics(NamedTuple):
     """The source's sums in a stage: each neuron's `mean`, and the range that its format must cover."""
 
     mean: Reals
@@ -71,7 +70,9 @@ class Rounding(NamedTuple):
     alike: bool
 
 
-def round_stage(stage: Stage, feed: Feed, sums: Sums, bits: Rounding) -> tuple[Dense, Reals]:
+def round_stage(
+    stage: SourceLayer, feed: CalibrationData, sums: SumStatistics, bits: Rounding
+) -> tuple[Dense, Reals]:
     """A layer for a `stage` that takes the feed's real values, and the unit of each of its outputs."""
     curve, weights = stage.activation, stage.matrix
     units, stored = np.ones(len(stage.bias)), Format(True, 1, bits.weights - 1)
@@ -102,7 +103,7 @@ def round_stage(stage: Stage, feed: Feed, sums: Sums, bits: Rounding) -> tuple[D
     return dense(weights, _on_step(bias, output.step / 4), activation, output), units
 
 
-def _filling_units(stage: Stage, bits: Rounding) -> Reals:
+def _filling_units(stage: SourceLayer, bits: Rounding) -> Reals:
     """Units in which the weights fill their format."""
     largest = np.abs(stage.matrix).max(axis=0)
     has_own_units = (largest > 0) & (not bits.alike)
@@ -110,7 +111,9 @@ def _filling_units(stage: Stage, bits: Rounding) -> Reals:
     return largest if stage.elementwise else largest / (1 - 2.0 ** (1 - bits.weights))
 
 
-def _relu_units(stage: Stage, curve: Curve, feed: Feed, sums: Sums, bits: Rounding) -> tuple[Reals, Format]:
+def _relu_units(
+    stage: SourceLayer, curve: Curve, feed: CalibrationData, sums: SumStatistics, bits: Rounding
+) -> tuple[Reals, Format]:
     """A ReLU passes any scale on to the next layer, so each neuron can suit the layer's two formats."""
     units, ends = _filling_units(stage, bits), curve(np.array([sums.low, sums.high]))
     reach, signed = np.abs(ends).max(axis=0) * _HEADROOM / units, bool(curve.ends is None)
@@ -122,7 +125,7 @@ def _relu_units(stage: Stage, curve: Curve, feed: Feed, sums: Sums, bits: Roundi
     return units * (1 if bits.alike else np.maximum(reach / 2.0 ** (integer_bits - signed), 1)), output
 
 
-def _curve(curve: Curve, sums: Sums, bits: int) -> tuple[Activation, Format]:
+def _curve(curve: Curve, sums: SumStatistics, bits: int) -> tuple[Activation, Format]:
     if curve is SIGMOID:
         return Sigmoid(2.0 ** (2 - bits)), Format(False, 0, min(bits, MAX_SMOOTH_FRACTION_BITS))
     if curve is TANH:
@@ -133,7 +136,7 @@ def _curve(curve: Curve, sums: Sums, bits: int) -> tuple[Activation, Format]:
     return _table(curve, sums, bits, bits // 2 + 2)
 
 
-def _table(curve: Curve, sums: Sums, bits: int, grid_bits: int) -> tuple[Table, Format]:
+def _table(curve: Curve, sums: SumStatistics, bits: int, grid_bits: int) -> tuple[Table, Format]:
     """Straight segments whose ends lie on a grid that has about 2 ** `grid_bits` points over the sums."""
     low = min(sums.low.min(), -1) * _HEADROOM
     high = max(sums.high.max(), 1) * _HEADROOM
@@ -143,7 +146,7 @@ def _table(curve: Curve, sums: Sums, bits: int, grid_bits: int) -> tuple[Table, 
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
     knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
-    if len(knots) > MAX_POINTS:
+    if len(knots) > MAX_TABLE_POINTS:
         return _table(curve, sums, bits, grid_bits - 1)
     heights = _on_step(values[knots], output.step / 2)
     return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.chain import Chain
-from hwnn.convert.stages import RELU, SIGMOID, TANH, Reals, Source
+from hwnn.convert.simplification import StageChain
+from hwnn.convert.source import RELU, SIGMOID, TANH, Reals, SourceModel
 from hwnn.data import number_name
 from hwnn.errors import HwnnError, at
 
@@ -19,19 +19,19 @@ _SUPPORTED = (
 )
 
 
-def read_estimator(model: Any) -> Source:
+def read_estimator(model: Any) -> SourceModel:
     *scalers, last = steps = _steps(model)
     for step in steps:
         if not hasattr(step, "n_features_in_"):
             raise HwnnError(f"its {type(step).__name__} is not fitted; call fit first")
-    chain = Chain.start(steps[0].n_features_in_)
+    chain = StageChain.start(steps[0].n_features_in_)
     for step in steps:
         with at(type(step).__name__):
             chain = _scaled(chain, step) if step in scalers else _predicted(chain, step)
     labels = last.classes_.tolist() if hasattr(last, "classes_") else None
     classes = labels and tuple(number_name(each) if isinstance(each, float) else str(each) for each in labels)
     names = tuple(getattr(steps[0], "feature_names_in_", ())) or None
-    return Source(chain.stages, partial(_predict, model, labels), bool(classes), classes, names)
+    return SourceModel(chain.stages, partial(_predict, model, labels), bool(classes), classes, names)
 
 
 def _steps(model: Any) -> list[Any]:
@@ -41,7 +41,7 @@ def _steps(model: Any) -> list[Any]:
     return [inner for _, step in model.steps if step not in (None, "passthrough") for inner in _steps(step)]
 
 
-def _scaled(chain: Chain, scaler: Any) -> Chain:
+def _scaled(chain: StageChain, scaler: Any) -> StageChain:
     match type(scaler).__name__:
         case "StandardScaler":
             centre, spread, ends = scaler.mean_ if scaler.with_mean else None, scaler.scale_, None
@@ -57,7 +57,7 @@ def _scaled(chain: Chain, scaler: Any) -> Chain:
     return chain.clipped(*ends) if ends and getattr(scaler, "clip", False) else chain
 
 
-def _predicted(chain: Chain, estimator: Any) -> Chain:
+def _predicted(chain: StageChain, estimator: Any) -> StageChain:
     if hasattr(estimator, "coefs_"):
         if estimator.out_activation_ == "exp" or (
             estimator.out_activation_ == "logistic" and estimator.n_outputs_ > 1

@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.chain import Chain
-from hwnn.convert.stages import SIGMOID, Reals, Source, Stage
+from hwnn.convert.simplification import StageChain
+from hwnn.convert.source import SIGMOID, Reals, SourceLayer, SourceModel
 from hwnn.data import Field
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
-from hwnn.train.labels import choose_task
+from hwnn.train.columns import choose_task
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class OutputTask:
     """The `source`, on rows in the data's units. A lone score means the second class if it is above `cut`."""
 
-    source: Source
+    source: SourceModel
     offset: Reals
     scale: Reals
     classes: tuple[str, ...] | None
     cut: float = 0
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
+    def stages(self) -> tuple[SourceLayer, ...]:
         """From the data's units to the values, or to one score a class."""
-        chain = Chain(self.source.stages[:-1], self.source.stages[-1])
+        chain = StageChain(self.source.stages[:-1], self.source.stages[-1])
         first, *rest = (chain.scaled(1, -self.cut).for_choosing() if self.classes else chain).stages
         return first.after(self.scale, -self.offset * self.scale), *rest
 
@@ -62,7 +62,7 @@ class Task:
 
 
 def find_classes(
-    source: Source, labels: Sequence[Field], task: str | None, names: Sequence[str] | None
+    source: SourceModel, labels: Sequence[Field], task: str | None, names: Sequence[str] | None
 ) -> tuple[str, ...] | None:
     count = max(source.outputs, 2)
     if task == "values" and (source.chooses or names):
@@ -94,7 +94,7 @@ def find_classes(
     return found
 
 
-def find_cut(source: Source, classes: Sequence[str], scores: NDArray[Any], truth: Reals | None) -> float:
+def find_cut(source: SourceModel, classes: Sequence[str], scores: NDArray[Any], truth: Reals | None) -> float:
     """Where a lone score changes class: 0 for a logit, and half way if it imitates the labels."""
     if source.outputs > 1 or source.chooses:
         return 0

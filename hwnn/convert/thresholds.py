@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.stages import Levels, Reals, Stage, run
+from hwnn.convert.source import Levels, Reals, SourceLayer, run
+from hwnn.limits import MAX_TABLE_POINTS
 from hwnn.spec import ROUNDINGS, Activation, Dense, Format, Linear, Ramp, Step, Table
-from hwnn.spec.piecewise import MAX_POINTS
 
 Wholes = NDArray[np.int64]
 
@@ -51,7 +51,7 @@ def level_layer(weights: Any, bias: Any, levels: Levels) -> Dense:
     low, high, rounding = levels
     stored = whole_format(low, high)
     activation: Activation = Linear()
-    if rounding == "away" and 0 < high - low < MAX_POINTS:
+    if rounding == "away" and 0 < high - low < MAX_TABLE_POINTS:
         # No layer rounds away from 0, so a staircase steps up just past each whole number from 0 on.
         values = tuple(range(low, high + 1))
         starts = tuple(each if each <= 0 else each - 1 + 2.0**-_SLOPE_BITS for each in values)
@@ -64,7 +64,7 @@ def level_layer(weights: Any, bias: Any, levels: Levels) -> Dense:
     return Dense(weights, activation, bias, str(stored), rounding=known)
 
 
-def threshold_layer(stage: Stage, levels: Levels, formats: tuple[Format, ...]) -> Dense:
+def threshold_layer(stage: SourceLayer, levels: Levels, formats: tuple[Format, ...]) -> Dense:
     """The layer that gives the same levels as an elementwise `stage` does, for every input code.
 
     The stage takes codes. A batch norm's division and square root end up as whole-number thresholds.
@@ -87,16 +87,16 @@ def threshold_layer(stage: Stage, levels: Levels, formats: tuple[Format, ...]) -
     return level_layer(np.diag(held(stage.weights / steps, _SLOPE_BITS)), held(stage.bias), levels)
 
 
-def lookup_layer(curve: Stage, quantiser: Stage, formats: tuple[Format, ...]) -> Dense | None:
+def lookup_layer(curve: SourceLayer, quantiser: SourceLayer, formats: tuple[Format, ...]) -> Dense | None:
     """One exact table for a curve and the quantiser after it, if the curve takes only a few levels."""
     stored = formats[0]
     levels = quantiser.activation
-    takes_levels = len(set(formats)) == 1 and stored.step == 1 and 2**stored.width <= MAX_POINTS
+    takes_levels = len(set(formats)) == 1 and stored.step == 1 and 2**stored.width <= MAX_TABLE_POINTS
     if not (takes_levels and curve.uniform and quantiser.uniform and isinstance(levels, Levels)):
         return None
     codes = np.arange(stored.min_code, stored.max_code + 1.0)
     values = run(
-        [Stage(each.weights[:1], each.bias[:1], each.activation) for each in (curve, quantiser)], codes
+        [SourceLayer(each.weights[:1], each.bias[:1], each.activation) for each in (curve, quantiser)], codes
     )
     table = Table(tuple(codes.tolist()), tuple(values.tolist()), interpolate=False)
     identity: Any = np.eye(len(formats))

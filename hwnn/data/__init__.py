@@ -1,9 +1,8 @@
 """Tables as people keep them, and the built-in data sets."""
 
-from hwnn.data.builtin import digits
 from hwnn.data.cells import number_name
 from hwnn.data.notes import collect_notes, note
-from hwnn.data.sources import Data, read
+from hwnn.data.sources import Data, digits, read
 from hwnn.data.table import Field, Table
 from hwnn.data.times import Times, find_times, holds_dates
 

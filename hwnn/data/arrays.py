@@ -16,8 +16,8 @@ from hwnn.data.cells import tidy
 from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, Field, Table, check_size
 from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_ARRAY_BYTES
 
-MAX_ARRAY_BYTES = 2**31
 _SPLIT = ("x_train", "y_train", "x_test", "y_test")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 

@@ -1,4 +1,7 @@
-"""Everything that a `data` argument can be."""
+"""Everything that a `data` argument can be.
+
+The data sets that come with hwnn.
+"""
 
 import gzip
 import io
@@ -6,22 +9,31 @@ import os
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from importlib import resources
 from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from hwnn._util.files import StrPath
+from hwnn._util.progress import step
 from hwnn.data.arrays import from_arrays, from_mapping, read_numpy
-from hwnn.data.kinds import refuse_binary, unreadable
+from hwnn.data.files import read_text, read_workbook, refuse_binary, unreadable
 from hwnn.data.records import Reading
 from hwnn.data.table import Table
-from hwnn.data.text import read_text
 from hwnn.data.totals import without_totals
-from hwnn.data.workbook import read_workbook
 from hwnn.errors import HwnnError, at
-from hwnn.outputs import StrPath
-from hwnn.progress import step
+from hwnn.limits import MAX_DATA_FILE_BYTES
 
-MAX_FILE_BYTES = 2**30
+
+def digits() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """1,797 handwritten digits as `(x, y)`: rows of 8 x 8 pixels from 0 to 16, and the digit in each.
+
+    By E. Alpaydin and C. Kaynak, under CC BY 4.0. digits.txt beside this file has the full credit.
+    """
+    with (resources.files("hwnn.data") / "digits.npz").open("rb") as file, np.load(file) as arrays:
+        return arrays["x"], arrays["y"]
+
 
 Data = StrPath | Table | tuple[ArrayLike, ArrayLike] | Mapping[str, Any] | ArrayLike
 
@@ -51,7 +63,7 @@ def read(
 def _read_file(reading: Reading) -> Table:
     with open(reading.source, "rb") as file:
         _check_bytes(os.fstat(file.fileno()).st_size)
-        content = file.read(MAX_FILE_BYTES + 1)
+        content = file.read(MAX_DATA_FILE_BYTES + 1)
     _check_bytes(len(content))
     if content.startswith(b"\x1f\x8b"):
         content = _gunzip(content)
@@ -69,13 +81,15 @@ def _read_file(reading: Reading) -> Table:
 
 
 def _check_bytes(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise HwnnError(f"a data file can have at most {MAX_FILE_BYTES >> 30} GiB, unpacked; use fewer rows")
+    if size > MAX_DATA_FILE_BYTES:
+        raise HwnnError(
+            f"a data file can have at most {MAX_DATA_FILE_BYTES >> 30} GiB, unpacked; use fewer rows"
+        )
 
 
 def _gunzip(content: bytes) -> bytes:
     try:
-        unpacked = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_DATA_FILE_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise HwnnError("this gzip file is damaged or cut short; copy or download it again") from None
     _check_bytes(len(unpacked))

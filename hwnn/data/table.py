@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from hwnn.data import cells
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_COLUMNS, MAX_TABLE_CELLS
 
-MAX_COLUMNS = 65_536
-MAX_CELLS = 2**28
 # Joins a column's cells into one string, which takes a tenth of the memory of a list of them.
 CELL_BREAK = "\0"
 
@@ -367,8 +366,8 @@ def _is_exact(word: str) -> bool:
 def check_size(rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise HwnnError(f"{columns:,} columns are too many; keep at most {MAX_COLUMNS:,}")
-    if rows * columns > MAX_CELLS:
-        raise HwnnError(f"a table can have at most {MAX_CELLS:,} cells; use fewer rows")
+    if rows * columns > MAX_TABLE_CELLS:
+        raise HwnnError(f"a table can have at most {MAX_TABLE_CELLS:,} cells; use fewer rows")
 
 
 def _look_grouped(distinct: Sequence[str]) -> bool:

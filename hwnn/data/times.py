@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import dates
+from hwnn._util.text import name_words
+from hwnn.data import cells as dates
 from hwnn.data.cells import lacks_number, name_key, tidy
 from hwnn.data.table import Field, Table
-from hwnn.text import name_words
 
 _DATE_NAME = re.compile(r"\b(date|datum|datetime|fecha)\b")
 _STAMP_NAME = re.compile(

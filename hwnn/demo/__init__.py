@@ -1,6 +1,6 @@
 """Built-in examples, each from data to checked Verilog.
 
-Each is a module here, whose `make(seed)` trains a network, scores it and draws it. `hwnn --help` reads this
+Each is a function of a seed, which trains a network, scores it and draws it. `hwnn --help` reads this
 list, so nothing is imported.
 """
 

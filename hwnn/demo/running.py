@@ -1,28 +1,46 @@
 """Making an example, checking its Verilog, and writing its folder."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
-from hwnn.demo import DEMOS, LISTING
+from hwnn._util.files import StrPath
+from hwnn._util.notebook import Illustrated
+from hwnn._util.text import shell_quote
+from hwnn.demo import DEMOS, LISTING, associative, backprop, other_rules, perceptrons
 from hwnn.demo.example import Example, to_csv
 from hwnn.errors import HwnnError, check_seed
-from hwnn.fpga import Export, export
+from hwnn.exporting import Export, export
 from hwnn.hdl import Architecture, build_core
-from hwnn.notebook import Illustrated
-from hwnn.outputs import StrPath
 from hwnn.report import render
-from hwnn.report.page.making import make_report
+from hwnn.report.page.document import make_report
 from hwnn.spec import Network, dumps
-from hwnn.text import shell_quote
 from hwnn.verify import Verdict
 
 log = logging.getLogger(__name__)
+
+_MAKERS: dict[str, Callable[[int], Example]] = {
+    "gates": perceptrons.gates,
+    "xor": perceptrons.xor,
+    "convex": perceptrons.convex,
+    "digits": backprop.digits,
+    "sine": backprop.sine,
+    "inverse": backprop.inverse,
+    "identify": backprop.identify,
+    "spiking": backprop.spiking,
+    "faults": backprop.faults,
+    "hebb": associative.hebb,
+    "hopfield": associative.hopfield,
+    "anneal": associative.anneal,
+    "competitive": other_rules.competitive,
+    "rbf": other_rules.rbf,
+    "reinforce": other_rules.reinforce,
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +98,7 @@ def run_demo(
     check_seed(seed)
     Architecture(**architecture)  # A bad choice is refused before training.
     with threadpool_limits(1):  # These matrices are too small to gain from threads.
-        example: Example = import_module(f"hwnn.demo.{chosen}").make(seed)
+        example = _MAKERS[chosen](seed)
     network, report, metric, score, figure, data = example
     core = build_core(network, **architecture)
     page = make_report(core, data=data, vectors=vectors, seed=seed)

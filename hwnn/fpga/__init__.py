@@ -1,7 +1,5 @@
 """Getting a core onto an FPGA."""
 
-from hwnn.fpga.folder import Export, export
-from hwnn.fpga.measurement import Measurement, measure
-from hwnn.fpga.synthesis import Synthesis, synthesise
+from hwnn.fpga.synthesis import Measurement, Synthesis, measure, synthesise
 
-__all__ = ["Export", "Measurement", "Synthesis", "export", "measure", "synthesise"]
+__all__ = ["Measurement", "Synthesis", "measure", "synthesise"]

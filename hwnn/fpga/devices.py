@@ -8,7 +8,7 @@ from hwnn.hdl import Resources
 
 
 @dataclass(frozen=True)
-class Register:
+class FlipFlopCell:
     """A family's plainest flip-flop: its cell type, the names of its clock and data inputs, and its setup."""
 
     kind: str
@@ -24,7 +24,7 @@ class Nextpnr:
     tool: str
     logic_sites: tuple[str, ...]
     register_site: str
-    register: Register
+    register: FlipFlopCell
     # Whether Yosys, rather than nextpnr, is expected to put buffers on ports, each with a pin of its own.
     needs_pads: bool = False
     packing_options: tuple[str, ...] = ()
@@ -81,7 +81,7 @@ TOOLCHAINS = {
         flip_flops="SB_DFF.*",
         rams="SB_RAM40.*|SB_SPRAM.*",
         dsps="SB_MAC16",
-        nextpnr=Nextpnr("nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", Register("SB_DFF", "C", "D")),
+        nextpnr=Nextpnr("nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", FlipFlopCell("SB_DFF", "C", "D")),
         models=("ice40/cells_sim.v",),
         ram_mapper="memory_libmap -lib +/ice40/brams.txt -lib +/ice40/spram.txt -no-auto-huge",
         # As Yosys 0.71 maps a block RAM, its undefined bits spoil the first contents beside them.
@@ -99,7 +99,7 @@ TOOLCHAINS = {
             "nextpnr-ecp5",
             ("TRELLIS_COMB",),
             "TRELLIS_FF",
-            Register("TRELLIS_FF", "CLK", "DI", {"CEMUX": "1 ", "CLKMUX": "CLK", "GSR": "DISABLED"}),
+            FlipFlopCell("TRELLIS_FF", "CLK", "DI", {"CEMUX": "1 ", "CLKMUX": "CLK", "GSR": "DISABLED"}),
             packing_options=("--out-of-context",),
         ),
         models=("ecp5/common_sim.vh", "ecp5/ccu2c_sim.vh"),
@@ -114,7 +114,7 @@ TOOLCHAINS = {
         rams="(SP|SDP|DP|pROM)(X9)?B?",
         dsps="MULT.*",
         nextpnr=Nextpnr(
-            "nextpnr-himbaechel-gowin", ("LUT4",), "DFF", Register("DFF", "CLK", "D"), needs_pads=True
+            "nextpnr-himbaechel-gowin", ("LUT4",), "DFF", FlipFlopCell("DFF", "CLK", "D"), needs_pads=True
         ),
         models=("gowin/cells_sim.v",),
         carry="ALU",

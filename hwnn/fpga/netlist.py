@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hwnn.tools import run_yosys
+from hwnn._util.tools import run_yosys
 
 _UNKEEP = "setattr -mod -unset keep_hierarchy; setattr -unset keep_hierarchy"
 FLATTEN = f"{_UNKEEP}; flatten; opt_clean -purge"
@@ -17,7 +17,7 @@ _XILINX_LUTS = r"LUT\d|INV|SRL.*"
 
 
 @dataclass(frozen=True)
-class Netlist:
+class MappedNetlist:
     """One flat `module` in Yosys's JSON format, where a net is a number and a constant is a string.
 
     `parts` are some of the modules that were flattened into it, by name.
@@ -25,7 +25,7 @@ class Netlist:
 
     module: dict[str, Any]
     verilog: str | None = None
-    parts: Mapping[str, "Netlist"] = field(default_factory=dict)
+    parts: Mapping[str, "MappedNetlist"] = field(default_factory=dict)
 
     def cells(self, pattern: str) -> list[dict[str, Any]]:
         """Those whose type matches `pattern`."""
@@ -62,7 +62,7 @@ def map_design(
     *,
     keep_verilog: bool = False,
     parts: Sequence[str] = (),
-) -> Netlist:
+) -> MappedNetlist:
     """Run the synthesis `script`, and then flatten the modules that it kept apart, which changes no cell.
 
     The modules named in `parts` are among those, so that each can be simulated through its own ports.
@@ -77,10 +77,12 @@ def map_design(
     steps += [FLATTEN, f"json -o design.json {top}", *[_WRITE_VERILOG] * keep_verilog]
     (folder / "design.v").write_text(verilog, "utf-8")
     run_yosys("; ".join(steps), folder)
-    return Netlist(
+    return MappedNetlist(
         _modules(folder / "design.json")[top],
         (folder / "netlist.v").read_text("utf-8") if keep_verilog else None,
-        {name: Netlist(each) for name, each in _modules(folder / "parts.json").items()} if parts else {},
+        {name: MappedNetlist(each) for name, each in _modules(folder / "parts.json").items()}
+        if parts
+        else {},
     )
 
 

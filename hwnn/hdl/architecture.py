@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from numbers import Real
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.families import FAMILIES, PORTABLE, Family
-from hwnn.hdl.resources import Resources
+from hwnn.hdl.families import FAMILIES, PORTABLE, Family, Resources
+from hwnn.limits import MAX_PIPELINE_STAGES
 from hwnn.spec.base import flag, whole
 
-MAX_STAGES = 1024
 MAX_MHZ = 1000
 DEFAULT_MHZ = 50
 ARCHES = ("parallel", "folded")
@@ -44,7 +43,11 @@ class Architecture:
     learn: bool = False
 
     def __post_init__(self) -> None:
-        for key, least, most in ("stages", 0, MAX_STAGES), ("multipliers", 1, None), ("beat", 1, None):
+        for key, least, most in (
+            ("stages", 0, MAX_PIPELINE_STAGES),
+            ("multipliers", 1, None),
+            ("beat", 1, None),
+        ):
             if getattr(self, key) is not None:
                 object.__setattr__(self, key, whole(key, getattr(self, key), least, most))
         flag("plain", self.plain)

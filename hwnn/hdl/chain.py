@@ -8,12 +8,12 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.blocks.control import Stage, connect_in_turn
-from hwnn.hdl.blocks.probes import split_probes
 from hwnn.hdl.core import Core, probe_name
+from hwnn.hdl.families import Resources
+from hwnn.hdl.lib.control import Stage, connect_in_turn
+from hwnn.hdl.lib.probes import split_probes
 from hwnn.hdl.parallel import ParallelCore
-from hwnn.hdl.parts import place_component
-from hwnn.hdl.resources import Resources
+from hwnn.hdl.primitives import place_component
 from hwnn.hdl.single import part_of, single_layer_core
 from hwnn.hdl.values import joined
 from hwnn.spec import Looping, Network

@@ -2,7 +2,7 @@
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core
-from hwnn.hdl.loops import LoopCore
+from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.spec import Looping, Network
 
@@ -16,5 +16,5 @@ def part_of(network: Network, start: int, stop: int) -> Network:
 def single_layer_core(network: Network, index: int, architecture: Architecture) -> Core:
     """It takes a whole vector a beat."""
     if isinstance(network.layers[index], Looping):
-        return LoopCore(part_of(network, index, index + 1), architecture, index)
+        return IterativeCore(part_of(network, index, index + 1), architecture, index)
     return ParallelCore(part_of(network, index, index + 1), architecture)

@@ -8,10 +8,10 @@ from pathlib import Path
 from amaranth import Elaboratable, Signal, Value
 from amaranth.back import rtlil
 
-from hwnn.collector import collecting_seldom
-from hwnn.hdl.parts import PartLibrary, with_rams
-from hwnn.progress import step
-from hwnn.tools import run_yosys
+from hwnn._util.garbage_collection import collecting_seldom
+from hwnn._util.progress import step
+from hwnn._util.tools import run_yosys
+from hwnn.hdl.primitives import PrimitiveLibrary, with_rams
 
 # Attributes for a register that needs no initial value. Yosys reads those in a time that grows with their
 # number squared.
@@ -65,7 +65,7 @@ def to_verilog(design: Elaboratable, name: str, ports: Sequence[Signal]) -> str:
 @collecting_seldom()
 def _write_rtlil(design: Elaboratable, name: str, ports: Sequence[Signal], path: Path) -> set[str]:
     """Write the design and its parts for Yosys. Return the modules that synthesis must keep whole."""
-    library = PartLibrary(name)
+    library = PrimitiveLibrary(name)
     netlists = [rtlil.convert(design, name=name, platform=library, ports=ports, emit_src=False)]
     for part in library.definitions:
         named = {port: (signal, None) for port, signal in part.ports.items()}

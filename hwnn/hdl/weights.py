@@ -13,7 +13,7 @@ from hwnn.spec import Format, Network, check_network
 
 
 @dataclass(frozen=True)
-class Image:
+class MemoryImage:
     """The `rows` of a memory. Each has `lanes` codes of `lane_bits` bits, lane 0 lowest."""
 
     name: str
@@ -28,7 +28,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Table:
+class WeightTable:
     """A layer's weights, or its biases as a single column, in tiles of `neurons` by `inputs` codes.
 
     Tiles are `stride` addresses apart, in reading order. So are the codes within one.
@@ -63,7 +63,7 @@ class WeightMap:
 
     address_bits: int
     data_bits: int
-    tables: tuple[Table, ...]
+    tables: tuple[WeightTable, ...]
     volatile: bool
     # By name, the addresses of any words that are not weights.
     registers: tuple[tuple[str, int], ...] = ()
@@ -101,7 +101,7 @@ class WeightMap:
         return np.concatenate(addresses, axis=None), np.concatenate(words, axis=None)
 
 
-def _check_alike(built: Network, network: Network, tables: tuple[Table, ...]) -> None:
+def _check_alike(built: Network, network: Network, tables: tuple[WeightTable, ...]) -> None:
     def differ(what: str) -> HwnnError:
         return HwnnError(f"only weights and biases can be loaded, but {what}; build {network.name} itself")
 

@@ -4,16 +4,14 @@ from pathlib import Path
 
 import msgspec
 
+from hwnn._util.files import StrPath, write_files
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.labs.answers import read_text
+from hwnn.labs.answers import read_text, translate
+from hwnn.labs.checking import failed, mark
 from hwnn.labs.course import LABS, find_lab
-from hwnn.labs.judging import failed, mark
-from hwnn.labs.result import LabResult
-from hwnn.labs.skeletons import skeletons
-from hwnn.labs.task import Variant
-from hwnn.labs.translating import translate
-from hwnn.outputs import StrPath, write_files
-from hwnn.progress import step
+from hwnn.labs.handout import skeletons
+from hwnn.labs.task import LabResult, Variant
 from hwnn.spec import Network
 from hwnn.spec.file import dumps
 

@@ -9,11 +9,11 @@ from hwnn.labs.mistakes import COMMON, SIGNED, explaining
 from hwnn.labs.task import Task
 from hwnn.model import Model
 from hwnn.verify.bench import O_VALID, READY, RESET, Cycles, Stimulus
-from hwnn.verify.judge import Fault
+from hwnn.verify.driver import Round
 from hwnn.verify.packing import unpack_beats
-from hwnn.verify.rounds import Round
-from hwnn.verify.scripts import scenes, smooth_script, traffic
+from hwnn.verify.scoreboard import Fault
 from hwnn.verify.simulators import Simulator
+from hwnn.verify.stimulus.stall_patterns import scenes, smooth_script, traffic
 
 Hint = tuple[str, str]
 Codes = NDArray[np.int64]

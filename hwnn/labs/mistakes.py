@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.labs.task import Mistake
+from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.model import Model
 from hwnn.spec import Dense, Format, Layer, Network, Neurons, Recurrent, Relu, Sigmoid, Step, Winner
-from hwnn.spec.formats import MAX_WIDTH
 
 Codes = NDArray[np.int64]
 # From a layer and the formats of its inputs, each run of layers that might stand in its place.
@@ -134,7 +134,7 @@ def _held_in(signed: bool, layer: Dense, inputs: Sequence[Format]) -> Iterator[l
     )
     enough = int(reach.max() * 2.0**fraction).bit_length() + 1
     widths = range(enough - 1, max(enough - _NARROWER - 1, 1), -1) if signed else [enough + 1]
-    for width in (each for each in widths if each <= MAX_WIDTH):
+    for width in (each for each in widths if each <= MAX_FORMAT_BITS):
         register = str(Format(signed, width - fraction, fraction))
         for early, late in [(layer.bias, None), (None, layer.bias)][: 1 + any(layer.bias or ())]:
             held = changed(layer, activation="linear", bias=early, output_format=register, overflow="wrap")
@@ -148,7 +148,7 @@ def _cut_products(layer: Dense, inputs: Sequence[Format]) -> Iterator[list[Layer
     if 1 < count <= 16 and neurons <= 16 and fraction < _sum_bits(layer, inputs):
         terms, wide = (
             np.vstack([np.diag(row) for row in layer.weights]),
-            f"Q{MAX_WIDTH - fraction}.{fraction}",
+            f"Q{MAX_FORMAT_BITS - fraction}.{fraction}",
         )
         products = changed(
             layer, weights=terms, bias=None, activation="linear", output_format=wide, rounding="down"
@@ -176,7 +176,7 @@ def _last_of_equals(layer: Winner, inputs: Sequence[Format]) -> Iterator[list[La
     bits, count = max(each.fraction_bits for each in inputs) + len(inputs).bit_length(), len(inputs)
     lift: Any = np.arange(count) * (-1 if layer.lowest else 1) / 2**bits
     same: Any = np.eye(count)
-    yield [Dense(same, _LINEAR, lift, f"Q{MAX_WIDTH - bits}.{bits}"), layer]
+    yield [Dense(same, _LINEAR, lift, f"Q{MAX_FORMAT_BITS - bits}.{bits}"), layer]
 
 
 def _unsigned_scores(layer: Winner, inputs: Sequence[Format]) -> Iterator[list[Layer]]:

@@ -1,6 +1,10 @@
-"""What a lab is: a few tasks, each a small network and the ports and timing that its hardware must have."""
+"""What a lab is: a few tasks, each a small network and the ports and timing that its hardware must have.
+
+What a check of a lab found, as plain data.
+"""
 
 import hashlib
+import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,8 +15,67 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_STUDENT_ID_LENGTH
 from hwnn.spec import Beats, Network
-from hwnn.verify.contract import Contract
+from hwnn.verify.interface import CoreInterface
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """A task earns all of its marks or none.
+
+    `mistakes` are the kinds of slip that `hint` describes. `worked` goes through the first wrong vector,
+    and `waveform` is the text of a VCD file. Each is empty where it does not apply.
+    """
+
+    task: str
+    passed: bool
+    marks: int
+    out_of: int
+    message: str
+    mistakes: tuple[str, ...] = ()
+    hint: str = ""
+    worked: str = ""
+    vectors: int = 0
+    waveform: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        head = f"{'PASS' if self.passed else 'FAIL'} {self.task} ({self.marks}/{self.out_of}): {self.message}"
+        parts = [self.worked, self.hint and textwrap.fill(f"Hint: {self.hint}", 100)]
+        return "\n\n".join([head, *(textwrap.indent(part, "    ") for part in parts if part)])
+
+
+@dataclass(frozen=True)
+class LabResult:
+    """True if every task passed. `written` lists the files that the check wrote."""
+
+    lab: str
+    student: str
+    tasks: tuple[TaskResult, ...]
+    written: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(task.passed for task in self.tasks)
+
+    @property
+    def marks(self) -> int:
+        return sum(task.marks for task in self.tasks)
+
+    @property
+    def out_of(self) -> int:
+        return sum(task.out_of for task in self.tasks)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        tasks = [str(task) + "\n" * bool(task.hint or task.worked) for task in self.tasks]
+        wrote = [f"Wrote {', '.join(self.written)}"] * bool(self.written)
+        return "\n".join(
+            [*tasks, *wrote, f"Lab {self.lab} for {self.student}: {self.marks}/{self.out_of} marks"]
+        )
+
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +83,6 @@ if TYPE_CHECKING:
     from hwnn.hdl import Core
     from hwnn.hdl.weights import WeightMap
 
-MAX_ID_LENGTH = 128
 Dice = np.random.RandomState
 
 
@@ -70,9 +132,9 @@ class Task:
         return "".join(part.capitalize() for part in self.name.split("_"))
 
     @cached_property
-    def contract(self) -> Contract:
+    def contract(self) -> CoreInterface:
         inputs = Beats.of(self.network.input_formats, self.beat)
-        plain = Contract.plain(self.network)
+        plain = CoreInterface.plain(self.network)
         return replace(plain, inputs=inputs, weights=self.weights, interval=self.interval, pace=self.pace)
 
     @property
@@ -109,9 +171,9 @@ class Lab:
     def variant(self, student: str) -> "Variant":
         """The lab as one student has it. Letter case, and spaces around the id, do not matter."""
         student = unicodedata.normalize("NFC", str(student).strip())
-        if not 0 < len(student) <= MAX_ID_LENGTH or not student.isprintable():
+        if not 0 < len(student) <= MAX_STUDENT_ID_LENGTH or not student.isprintable():
             raise HwnnError(
-                f"the student's id is {student!r:.40}; give 1 to {MAX_ID_LENGTH} visible characters"
+                f"the student's id is {student!r:.40}; give 1 to {MAX_STUDENT_ID_LENGTH} visible characters"
             )
         digest = hashlib.sha256(f"{self.name}/{student.casefold()}".encode()).digest()
         # NumPy promises that this generator, unlike its newer ones, draws the same in every version.

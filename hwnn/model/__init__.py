@@ -2,8 +2,8 @@
 
 from hwnn.model.encoding import encode_data, encode_fields
 from hwnn.model.explain import Explanation, explain
-from hwnn.model.learning import Learner
 from hwnn.model.network import Model, evaluate
+from hwnn.model.onchip import Learner
 from hwnn.model.prediction import Prediction, predict
 from hwnn.model.recurrent import energy
 from hwnn.model.rounding import to_codes, to_values

@@ -8,14 +8,14 @@ import numpy as np
 from fixedpoint import FixedPoint
 from numpy.typing import ArrayLike
 
+from hwnn._util.notebook import Displayed
+from hwnn._util.text import aligned
 from hwnn.errors import HwnnError, at
 from hwnn.model.accumulator import ScaledQuantiser
 from hwnn.model.network import Model, input_codes
-from hwnn.notebook import Displayed
 from hwnn.spec import Dense, Distance, Format, Network
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Quantiser
-from hwnn.text import aligned
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class FeedbackModel:
         return np.pad(codes, ((0, self._outputs - len(codes)), (0, 0)))
 
 
-class Machine:
+class StateMachine:
     """A network's step from one state to the next. It holds no state itself."""
 
     def __init__(self, network: Network, layers: Sequence[Callable[[Array], Array]]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
-from hwnn.model.feedback import Machine, Sequences
+from hwnn.model.feedback import Sequences, StateMachine
 from hwnn.model.layers import layer_model
 from hwnn.model.rounding import Array, nearest_codes, to_codes, to_values
 from hwnn.spec import Network, check_network
@@ -26,7 +26,7 @@ class Model:
         self.network = network
         shapes = zip(network.layers, network.formats, map(len, network.formats[1:]), strict=False)
         self.layers = [layer_model(*each) for each in shapes]
-        self._machine = Machine(network, self.layers)
+        self._machine = StateMachine(network, self.layers)
         self.state_size = self._machine.size
         self._block_rows = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
 

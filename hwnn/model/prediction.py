@@ -10,20 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
+from hwnn._util.notebook import Illustrated
+from hwnn._util.progress import step
+from hwnn._util.text import spreadsheet_text
 from hwnn.data import Data, Field, Table, collect_notes, note, number_name
 from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
-from hwnn.model.encoding import encode_fields
-from hwnn.model.matching import match_fields, read_all_for
+from hwnn.model.encoding import encode_fields, match_fields, read_all_for
+from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_facts, score_table
 from hwnn.model.network import Model
 from hwnn.model.rounding import to_values
-from hwnn.model.scores import LabelError, Recall, class_scores, label_scores, score_facts, score_table
-from hwnn.notebook import Illustrated
-from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
-from hwnn.progress import step
 from hwnn.spec import Network
 from hwnn.spec.encoding import offsets_and_scales
-from hwnn.text import spreadsheet_text
 
 _KIND = "table of predictions"
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn.errors import HwnnError
 from hwnn.model.rounding import Array, exact_type, to_codes
 from hwnn.spec import Dense, Format, Network, Neurons, Recurrent, Step
-from hwnn.spec.recurrent import NOISE_BITS, NOISE_FRACTION_BITS, NOISE_LEVELS, NOISE_REGISTER, NOISE_TAP
+from hwnn.spec.iterative import NOISE_BITS, NOISE_FRACTION_BITS, NOISE_LEVELS, NOISE_REGISTER, NOISE_TAP
 
 _DRAWS = (1 << NOISE_BITS) - 1
 # So many draws are made at once: those whose new bits need only bits that the register already holds.

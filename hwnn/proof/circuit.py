@@ -1,20 +1,67 @@
-"""A design's answer as gates, with the clues to its structure that make a proof quick."""
+"""A design's answer as gates, with the clues to its structure that make a proof quick.
 
-from collections.abc import Sequence
-from functools import cached_property
+Finding the modules of a design that add, however they are written inside.
+"""
 
-from hwnn.proof.blasting import Blaster
-from hwnn.proof.blocks import adding_blocks
-from hwnn.proof.hardware import Hardware
-from hwnn.proof.limits import Deadline
-from hwnn.proof.logic import Logic
-from hwnn.proof.unrolling import State, Unrolling, flowing, from_state
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, partial
+
+from hwnn.errors import HwnnError
+from hwnn.proof.algebraic import nearest_zero
+from hwnn.proof.bit_blasting import Addition, BitBlaster, State, Unrolling, flowing, from_state
+from hwnn.proof.design import WordLevelDesign
+from hwnn.proof.gates import Deadline, GateGraph, Unprovable, value_of
+from hwnn.proof.numbers import LinearForm, add_up
+from hwnn.proof.sat import search
+from hwnn.verify.native import Design
+from hwnn.verify.native.graph import is_pending
+
+_CONFLICTS = 4_000
+
+
+def adding_blocks(hardware: WordLevelDesign, run: Unrolling, deadline: Deadline) -> Iterator[Addition]:
+    """An addition for each instance that `run` has needed, if its module is proved to be one."""
+    weights_of = cache(partial(_weights, hardware.design, deadline))
+    for module, ports, output in hardware.blocks:
+        cycle, defined = run.cycle_of(output), not any(map(is_pending, sum(ports, output)))
+        if cycle is not None and defined and (found := weights_of(module)):
+            fixed, weights = found[0], iter(found[1:])
+            operands = [
+                LinearForm.of((bit, next(weights)) for bit in run.bits(port, cycle)) for port in ports
+            ]
+            yield Addition((LinearForm.of([(1, fixed)]), *operands), run.bits(output, cycle))
+
+
+def _weights(design: Design, deadline: Deadline, module: str) -> list[int]:
+    """A constant and a weight for each input bit, if the output is always the low bits of their sum."""
+    logic, ports = GateGraph(deadline), design.modules[module].ports
+    try:
+        run = Unrolling(WordLevelDesign(design, module), BitBlaster(logic), lambda cycle: {})
+        inputs, output = (
+            [bit for name, port in ports.items() if port.direction == way for bit in run.port(name, 0)]
+            for way in ("input", "output")
+        )
+    except (HwnnError, Unprovable):
+        return []
+    # Trial 0 sets no input, and each other trial sets one.
+    values = {node: 0 for node, gate in enumerate(logic.gates) if not gate.inputs}
+    values.update((bit >> 1, 2 << place) for place, bit in enumerate(inputs))
+    logic.simulate(logic.cone(output), values)
+    fixed, *singles = (
+        sum((value_of(bit, values) >> trial & 1) << place for place, bit in enumerate(output))
+        for trial in range(len(inputs) + 1)
+    )
+    weights = [nearest_zero(each - fixed, 1 << len(output)) for each in singles]
+    guess = add_up(logic, LinearForm.of([(1, fixed), *zip(inputs, weights, strict=True)]), len(output))
+    proved = search(logic, logic.differ(guess, output), (), _CONFLICTS).never
+    return [fixed, *weights] if proved else []
+
 
 # A wire's literals, lowest first, with None for a bit that the answer does not depend on.
 Wire = tuple[int | None, ...]
 
 
-class Circuit:
+class GateCircuit:
     """`outputs` are what `o_data` shows `latency` cycles after `inputs` entered, if nothing stalls.
 
     The registers' first contents, and whatever enters in later cycles, are free variables. From a `start`,
@@ -23,14 +70,14 @@ class Circuit:
 
     def __init__(
         self,
-        hardware: Hardware,
+        hardware: WordLevelDesign,
         latency: int,
         names: Sequence[str],
         deadline: Deadline,
         start: State | None = None,
     ) -> None:
-        self.logic = Logic(deadline)
-        self._hardware, blaster = hardware, Blaster(self.logic)
+        self.logic = GateGraph(deadline)
+        self._hardware, blaster = hardware, BitBlaster(self.logic)
         if start is None:
             run = Unrolling(hardware, blaster, lambda cycle: flowing(cycle == 0 or None))
         else:

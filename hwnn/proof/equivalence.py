@@ -5,6 +5,8 @@ needs to look only at the gates after those. Once a neuron is proved, the refere
 circuit's bits for it, so the next layer's proof never reaches back further than its inputs.
 
 Guesses decide only how long this takes. Freeing a node can add counterexamples but never hide one.
+
+Guessing which of a design's wires holds a word, from how they behave in trials.
 """
 
 from collections import defaultdict
@@ -16,19 +18,85 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.progress import step
-from hwnn.proof.circuit import Circuit, Wire
-from hwnn.proof.elimination import Elimination
-from hwnn.proof.jobs import Job
-from hwnn.proof.logic import Bits, Logic
-from hwnn.proof.matching import Matcher
-from hwnn.proof.numbers import Number, Sum, in_range
-from hwnn.proof.ranges import Words
-from hwnn.proof.reference import reference, wire_names
-from hwnn.proof.relations import Relations
-from hwnn.proof.solver import search
-from hwnn.proof.suspects import Suspects
+from hwnn._util.progress import step
+from hwnn.proof.algebraic import Elimination, RangeAnalysis, Relations
+from hwnn.proof.circuit import GateCircuit, Wire
+from hwnn.proof.counterexamples import CounterexampleSearch
+from hwnn.proof.gates import Bits, GateGraph
+from hwnn.proof.numbers import BoundedSum, Number, in_range
+from hwnn.proof.reference import Obligation, reference, wire_names
+from hwnn.proof.sat import search
 from hwnn.spec import Network, Winner
+
+_TRIALS_A_JOB = 128
+_LEAST_TRIALS = 1024
+
+
+class SignatureMatcher:
+    """Each trial gives the jobs' inputs values in their ranges, such that every sum sweeps its own."""
+
+    def __init__(self, circuit: GateCircuit, jobs: Sequence[Obligation], rng: np.random.Generator) -> None:
+        count = max(_TRIALS_A_JOB * len(jobs), _LEAST_TRIALS)
+        self._logic, self._values = circuit.logic, _trials(jobs, count, rng)
+        gates, self._mask = self._logic.gates, (1 << count) - 1
+        # A wire may be made from an x that it never shows, as in a `case` that is full.
+        for node in circuit.undefined:
+            self._values.setdefault(node, int.from_bytes(rng.bytes(count // 8)))
+        self._inputs, reached = set(self._values), {0, *self._values}
+        for node in range(min(self._inputs, default=circuit.size), circuit.size):
+            if gates[node].inputs and all(bit >> 1 in reached for bit in gates[node].inputs):
+                reached.add(node)
+        self._logic.simulate(sorted(reached), self._values)
+        self._alike: dict[int | None, list[int]] = defaultdict(list)
+        for literal in (node << 1 | inverted for node in sorted(reached) for inverted in (0, 1)):
+            self._alike[self._behaviour(literal)].append(literal)
+        self._places: dict[int | None, list[tuple[Wire, int]]] = defaultdict(list)
+        for wire in circuit.wires:
+            for place, bit in enumerate(wire):
+                self._places[self._behaviour(bit)].append((wire, place))
+
+    def _behaviour(self, bit: int | None) -> int | None:
+        if bit is None or (value := self._values.get(bit >> 1)) is None:
+            return None
+        return (value ^ -(bit & 1)) & self._mask
+
+    def __call__(self, bits: Bits) -> Wire:
+        """Part of one wire if possible. Of wires or flags that behave alike, the last is the one in use."""
+        cone = self._logic.cone(bits, self._inputs)
+        for node in cone:  # XORs that cancel can reach behind the inputs. Such a bit finds no match.
+            if not self._logic.gates[node].inputs:
+                self._values.setdefault(node, 0)
+        self._logic.simulate(cone, self._values)
+        wanted = list(map(self._behaviour, bits))
+        first = next((place for place, each in enumerate(wanted) if each not in (0, self._mask)), 0)
+        parts = [wire[at - first :][: len(bits)] for wire, at in self._places[wanted[first]] if at >= first]
+        # A word that is too short may be sign-extended.
+        parts = [part + part[-1:] * (len(bits) - len(part)) for part in parts]
+        alike = [part for part in parts if list(map(self._behaviour, part)) == wanted]
+        if alike:
+            return max(alike, key=lambda part: max(bit or 0 for bit in part))
+        singles: list[Sequence[int | None]] = [self._alike[each] or [None] for each in wanted]
+        return tuple(each[-1 if len(bits) == 1 and each[0] not in (0, 1) else 0] for each in singles)
+
+
+def _trials(jobs: Sequence[Obligation], count: int, rng: np.random.Generator) -> dict[int, int]:
+    values: dict[int, int] = {}
+    # In a trial, each input goes with this chance to the end of its range that moves one sum up, or down.
+    pull, swept = rng.uniform(-1.1, 1.1, count) ** 3, np.arange(count) % len(jobs)
+    for number in jobs[0].inputs:
+        form = number.form
+        node = min(form.nodes, default=0)
+        rising = np.array([job.total.form.get(node, 0) * form.get(node, 0) > 0 for job in jobs])[swept]
+        shares = rng.integers(2**53, size=count).astype(object)
+        codes = number.low + (shares * (number.high - number.low + 1) >> 53)
+        ends = np.array([number.low, number.high], object)[(rising == (pull > 0)).astype(int)]
+        codes = np.where(rng.random(count) < abs(pull), ends, codes)
+        for place, bit in enumerate(number.bits):
+            column = np.packbits((codes >> place & 1).astype(bool), bitorder="little")
+            values.setdefault(bit >> 1, int.from_bytes(column, "little") ^ -(bit & 1))
+    values.pop(0, None)
+    return values
+
 
 # How many gates back from a short sum's bits the solver is shown, in turn.
 _DEPTHS = (0, 3, 8)
@@ -54,9 +122,9 @@ class Equivalence:
 
     def __init__(
         self,
-        circuit: Circuit,
+        circuit: GateCircuit,
         network: Network,
-        suspects: Suspects,
+        suspects: CounterexampleSearch,
         on_doubt: Callable[[], None],
         seed: int,
     ) -> None:
@@ -90,8 +158,8 @@ class Equivalence:
         goal = logic.any(logic.unequal(*pair) for pair in zip(expected, circuit.outputs, strict=True))
         return self._never(goal, [(self._settled, 1), (set(), 1)])
 
-    def _settle(self, jobs: Sequence[Job]) -> list[Bits]:
-        matcher = cache(lambda: Matcher(self._circuit, jobs, self._rng))
+    def _settle(self, jobs: Sequence[Obligation]) -> list[Bits]:
+        matcher = cache(lambda: SignatureMatcher(self._circuit, jobs, self._rng))
         words = []
         for job in jobs:
             with step(f"Proving {job.name or 'a sum'}"):
@@ -99,7 +167,7 @@ class Equivalence:
         self._settled.update(bit >> 1 for word in words for bit in word)
         return words
 
-    def _word(self, job: Job, matcher: Callable[[], Matcher]) -> Bits:
+    def _word(self, job: Obligation, matcher: Callable[[], SignatureMatcher]) -> Bits:
         """The job's bits: the circuit's own, as far as they can be proved right."""
         logic, (inputs, facts) = self._logic, self._within(job.inputs)
         if not (claimed := self._wires.get(job.name)):
@@ -128,12 +196,12 @@ class Equivalence:
         self._on_doubt()
         return tuple(bit if len(pairs) > 1 and hold([(own, bit)]) else own for own, bit in pairs)
 
-    def _shortened(self, job: Job, roots: set[int], inputs: set[int]) -> _Short:
+    def _shortened(self, job: Obligation, roots: set[int], inputs: set[int]) -> _Short:
         """The job's sum, from as few bits as can be found."""
         logic, total = self._logic, job.total
         cone = logic.cone((node << 1 for node in roots), inputs)
         indices = {index for node in cone if node not in inputs for index in self._additions.get(node, ())}
-        form, words = Words(
+        form, words = RangeAnalysis(
             job.inputs, (self._circuit.additions[at] for at in sorted(indices)), total
         ).shortened()
         exact, used = True, _bits_used(job)
@@ -144,7 +212,7 @@ class Equivalence:
         number = replace(total, form=form).built(logic)
 
         def exactly() -> int:
-            whole = Sum(form, *form.bounds).built(logic)
+            whole = BoundedSum(form, *form.bounds).built(logic)
             return in_range(logic, replace(whole, low=total.low, high=total.high)) if exact else 1
 
         known = [*words, number] if exact or used == total.varying else []
@@ -167,7 +235,7 @@ class Equivalence:
         return goal in self._proved
 
 
-def _known_wires(circuit: Circuit, network: Network) -> dict[str, Wire]:
+def _known_wires(circuit: GateCircuit, network: Network) -> dict[str, Wire]:
     """By neuron, its named wire if that is the right width, or else any part of `o_data` that it is."""
     names, answer = wire_names(network), iter(circuit.outputs)
     wires: dict[str, Wire] = {
@@ -184,9 +252,9 @@ def _nodes(numbers: Iterable[Number]) -> set[int]:
     return {bit >> 1 for each in numbers for bit in each.bits}
 
 
-def _bits_used(job: Job) -> int:
+def _bits_used(job: Obligation) -> int:
     """How many of the sum's lowest bits the job depends on. One that wraps may do without the top ones."""
-    logic = Logic()
+    logic = GateGraph()
     bits = logic.variables(job.total.varying)
     return max(
         (node for node in logic.cone(job.finish(logic, job.total.spelt(bits))) if node <= len(bits)),

@@ -4,18 +4,18 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hwnn.proof.logic import Bits, Logic
+from hwnn.proof.gates import Bits, GateGraph
 from hwnn.verify.native.graph import constant
 
 # The key of a form's constant. Node 0 has no other use there.
 CONSTANT = 0
 
 
-class Form(dict[int, int]):
+class LinearForm(dict[int, int]):
     """A sum of nodes, each 0 or 1, with these whole weights. No weight is zero."""
 
     @classmethod
-    def of(cls, terms: Iterable[tuple[int, int]]) -> "Form":
+    def of(cls, terms: Iterable[tuple[int, int]]) -> "LinearForm":
         """From pairs of a literal and its weight."""
         form = cls()
         for literal, weight in terms:
@@ -29,7 +29,7 @@ class Form(dict[int, int]):
         if total := self.pop(node, 0) + weight:
             self[node] = total
 
-    def include(self, other: "Form", factor: int = 1) -> "Form":
+    def include(self, other: "LinearForm", factor: int = 1) -> "LinearForm":
         for node, weight in other.items():
             self.add(node, factor * weight)
         return self
@@ -54,7 +54,7 @@ class Number:
     high: int
 
     @property
-    def form(self) -> Form:
+    def form(self) -> LinearForm:
         return form_of(self.bits, self.signed)
 
     def shifted(self, places: int) -> "Number":
@@ -65,16 +65,16 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Sum:
+class BoundedSum:
     """A linear form whose value is known to lie from `low` to `high`."""
 
-    form: Form
+    form: LinearForm
     low: int
     high: int
 
     @classmethod
-    def of(cls, terms: Iterable[tuple[int, Number]], offset: int = 0) -> "Sum":
-        form, low, high = Form.of([(1, offset)]), offset, offset
+    def of(cls, terms: Iterable[tuple[int, Number]], offset: int = 0) -> "BoundedSum":
+        form, low, high = LinearForm.of([(1, offset)]), offset, offset
         for weight, number in terms:
             if weight:
                 form.include(number.form, weight)
@@ -88,7 +88,7 @@ class Sum:
         """How many of its lowest bits vary over its range."""
         return varying_bits(self.low, self.high)
 
-    def built(self, logic: Logic) -> Number:
+    def built(self, logic: GateGraph) -> Number:
         return self.spelt(add_up(logic, self.form, self.varying))
 
     def spelt(self, varying: Bits) -> Number:
@@ -96,9 +96,9 @@ class Sum:
         return Number(varying + fixed, self.low < 0, self.low, self.high)
 
 
-def form_of(bits: Bits, signed: bool = False) -> Form:
+def form_of(bits: Bits, signed: bool = False) -> LinearForm:
     top = len(bits) - 1
-    return Form.of((bit, -1 << at if signed and at == top else 1 << at) for at, bit in enumerate(bits))
+    return LinearForm.of((bit, -1 << at if signed and at == top else 1 << at) for at, bit in enumerate(bits))
 
 
 def width_for(low: int, high: int) -> int:
@@ -109,7 +109,7 @@ def varying_bits(low: int, high: int) -> int:
     return width_for(low, high) if low < 0 <= high else (low ^ high).bit_length()
 
 
-def add_up(logic: Logic, form: Form, width: int) -> Bits:
+def add_up(logic: GateGraph, form: LinearForm, width: int) -> Bits:
     """The lowest `width` bits of the form's value."""
     columns, fixed = [deque[int]() for _ in range(width + 1)], form.get(CONSTANT, 0)
     for node in sorted(form.nodes):
@@ -128,7 +128,7 @@ def add_up(logic: Logic, form: Form, width: int) -> Bits:
     return tuple(column[0] for column in columns[:width])
 
 
-def at_least(logic: Logic, number: Number, threshold: int) -> int:
+def at_least(logic: GateGraph, number: Number, threshold: int) -> int:
     """This trusts the number's bits alone, and not its range."""
     bits = list(number.bits)
     if number.signed:
@@ -142,6 +142,6 @@ def at_least(logic: Logic, number: Number, threshold: int) -> int:
     return reached
 
 
-def in_range(logic: Logic, number: Number) -> int:
+def in_range(logic: GateGraph, number: Number) -> int:
     """The fact that the number lies within its range, for a solver that has not been told why."""
     return logic.and_(at_least(logic, number, number.low), at_least(logic, number, number.high + 1) ^ 1)

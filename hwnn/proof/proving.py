@@ -1,34 +1,74 @@
-"""The whole proof, from a network and its Verilog to one of three answers."""
+"""The whole proof, from a network and its Verilog to one of three answers.
+
+What a proof found.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from hwnn.collector import collecting_seldom
+from hwnn._util.files import StrPath
+from hwnn._util.garbage_collection import collecting_seldom
+from hwnn._util.notebook import Displayed
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError, check_seed
-from hwnn.outputs import StrPath
-from hwnn.progress import step
-from hwnn.proof.circuit import Circuit
+from hwnn.proof.circuit import GateCircuit
+from hwnn.proof.counterexamples import Counterexample, CounterexampleSearch
+from hwnn.proof.design import WordLevelDesign
 from hwnn.proof.equivalence import Equivalence
+from hwnn.proof.gates import Bits, Deadline, OutOfTime, Unprovable
 from hwnn.proof.handshakes import prove_handshake
-from hwnn.proof.hardware import Hardware
-from hwnn.proof.limits import Deadline, OutOfTime, Unfit
-from hwnn.proof.logic import Bits
 from hwnn.proof.reference import wire_names
-from hwnn.proof.result import Proof, Status
-from hwnn.proof.solver import Answer, search
-from hwnn.proof.suspects import Counterexample, Suspects
+from hwnn.proof.sat import SatResult, search
 from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import finite
 from hwnn.verify import Verdict, check
-from hwnn.verify.contract import Contract
 from hwnn.verify.dut import read_dut, stated_latency, user_contract, user_sources
+from hwnn.verify.interface import CoreInterface
 from hwnn.verify.native import to_limbs
 from hwnn.verify.packing import unpack
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.sources import Sources, listed
-from hwnn.verify.subject import Plan, Subject
-from hwnn.verify.verdict import counted
+from hwnn.verify.testbench import BenchSize, Testbench
+from hwnn.verify.verdict import Failure, counted
+
+if TYPE_CHECKING:
+    from hwnn.proof.streams import Rule
+
+Status = Literal["proved", "wrong", "undecided"]
+_HEADINGS = {"proved": "PROVED", "wrong": "FAIL", "undecided": "NOT DECIDED"}
+
+
+@dataclass(frozen=True)
+class Proof(Displayed):
+    """It is true only if the design was proved. `message` says what was shown, or why nothing was.
+
+    `failure` is what the simulator saw when it replayed a fault. A proof of the streams alone has `rules`.
+    """
+
+    name: str
+    status: Status
+    message: str
+    failure: Failure | None = None
+    rules: "tuple[Rule, ...]" = ()
+
+    @property
+    def proved(self) -> bool:
+        return self.status == "proved"
+
+    @property
+    def counterexample(self) -> tuple[float, ...] | None:
+        """The real values of inputs that give a wrong answer, as `check(inputs=...)` takes them."""
+        return self.failure.inputs if self.failure else None
+
+    def __bool__(self) -> bool:
+        return self.proved
+
+    def __str__(self) -> str:
+        details = [self.failure] if self.failure else self.rules
+        return "\n".join(map(str, [f"{_HEADINGS[self.status]}: {self.name} {self.message}", *details]))
+
 
 if TYPE_CHECKING:
     from hwnn.hdl import Architecture, Core
@@ -82,12 +122,17 @@ def prove(
     core = _core(network, architecture, streams)
     if streams:
         return _prove_streams(core, timeout)
-    subject = Subject(core.network, Contract.plain(core.network), Plan(1, 2), core)
+    subject = Testbench(core.network, CoreInterface.plain(core.network), BenchSize(1, 2), core)
     return _prove_answers(subject, partial(check, core, seed=seed), timeout, seed)
 
 
 def _core(given: "Network | Core", architecture: dict[str, Any], streams: bool) -> "Core":
-    from hwnn.hdl import Architecture, Core, build_core, network_of  # Verilog files need no Amaranth.
+    from hwnn.hdl import (
+        Architecture,  # Verilog files need no Amaranth.
+        Core,
+        build_core,
+        network_of,
+    )
 
     network = network_of(given, architecture)
     if not streams:
@@ -108,7 +153,7 @@ def _check_parallel(network: Network, chosen: "Architecture | None" = None) -> N
 
 def _subject(
     network: Network, sources: Sources, options: PortOptions, architecture: dict[str, Any]
-) -> Subject:
+) -> Testbench:
     check_network(network)
     _check_parallel(network)
     if chosen := {key: value for key, value in architecture.items() if key not in ("beat", "interface")}:
@@ -116,13 +161,15 @@ def _subject(
 
         _check_parallel(network, Architecture(**chosen))
     refusal = HwnnError(f"{sources.labels[sources.roots[0]]}: this is not a plain parallel core; {_INSTEAD}")
-    if Contract.header_learns(sources) or Contract.of_header(network, sources):
+    if CoreInterface.header_learns(sources) or CoreInterface.of_header(network, sources):
         raise refusal
     dut = read_dut(sources, network.name)
     contract = user_contract(network, dut, options, architecture)
     if contract.protocol.drops_bad_packets:
         raise refusal
-    return Subject(network, contract, Plan(1, 2), files=dut, stages=stated_latency(architecture, contract))
+    return Testbench(
+        network, contract, BenchSize(1, 2), files=dut, stages=stated_latency(architecture, contract)
+    )
 
 
 def _prove_streams(core: "Core", timeout: float) -> Proof:
@@ -141,7 +188,7 @@ class _Wrong(Exception):
     """Holds a verdict of the simulator."""
 
 
-def _prove_answers(subject: Subject, simulate: Callable[..., Verdict], timeout: float, seed: int) -> Proof:
+def _prove_answers(subject: Testbench, simulate: Callable[..., Verdict], timeout: float, seed: int) -> Proof:
     """Only the simulator declares a design wrong, so every counterexample is one that it replays."""
 
     @cache
@@ -158,7 +205,7 @@ def _prove_answers(subject: Subject, simulate: Callable[..., Verdict], timeout: 
         except Counterexample as found:
             test(tuple(found.inputs))
             reason = "its answer can depend on an undefined value, or on a state that it may never reach"
-        except Unfit as error:
+        except Unprovable as error:
             test()
             reason = f"it passes `hwnn verify`, but {error}"
         except OutOfTime as error:
@@ -170,17 +217,17 @@ def _prove_answers(subject: Subject, simulate: Callable[..., Verdict], timeout: 
 
 @step("Proving")
 @collecting_seldom()
-def _decide(subject: Subject, test: Callable[[], None], timeout: float, seed: int) -> int:
+def _decide(subject: Testbench, test: Callable[[], None], timeout: float, seed: int) -> int:
     """Return the design's latency once it is proved. Every other ending is an exception."""
     if not subject.contract.is_plain:
-        raise Unfit("a proof takes only designs whose vectors and answers are one beat each")
+        raise Unprovable("a proof takes only designs whose vectors and answers are one beat each")
     names = [name for layer in wire_names(subject.network) for name in layer]
-    hardware, deadline = Hardware(*subject.stream_design(), names), Deadline(timeout)
+    hardware, deadline = WordLevelDesign(*subject.stream_design(), names), Deadline(timeout)
     latency, starts = prove_handshake(hardware, subject.wiring, deadline)
     if subject.latency not in (None, latency):
-        raise Unfit(f"its latency is {latency}, not {subject.latency}")
+        raise Unprovable(f"its latency is {latency}, not {subject.latency}")
     for start in starts:
-        circuit = Circuit(hardware, latency, names, deadline, start)
+        circuit = GateCircuit(hardware, latency, names, deadline, start)
         width = subject.contract.outputs.width
         marks = circuit.outputs[width:]
         circuit.outputs = circuit.outputs[:width]
@@ -190,9 +237,9 @@ def _decide(subject: Subject, test: Callable[[], None], timeout: float, seed: in
 
 
 def _prove_equal(
-    circuit: Circuit, network: Network, test: Callable[[], None], deadline: Deadline, seed: int
+    circuit: GateCircuit, network: Network, test: Callable[[], None], deadline: Deadline, seed: int
 ) -> None:
-    suspects, conflicts = Suspects(circuit, network, seed), _FIRST_CONFLICTS
+    suspects, conflicts = CounterexampleSearch(circuit, network, seed), _FIRST_CONFLICTS
 
     @cache
     def hunt(effort: int) -> None:
@@ -209,12 +256,12 @@ def _prove_equal(
         raise OutOfTime(*(f" for {name}" for name in equivalence.doubts[:1])) from None
 
 
-def _prove_marks(circuit: Circuit, marks: Bits, subject: Subject, test: Callable[[], None]) -> None:
+def _prove_marks(circuit: GateCircuit, marks: Bits, subject: Testbench, test: Callable[[], None]) -> None:
     """The bits above an answer must show no broken rule of the wiring, and then any TLAST high."""
     expected = [0] * len(subject.wiring.rules) + [1] * subject.contract.marks_last
     goal = circuit.logic.any(bit ^ level for bit, level in zip(marks, expected, strict=True))
     answer = search(circuit.logic, goal, (), _FIRST_CONFLICTS)
-    if answer == Answer():
+    if answer == SatResult():
         test()
         answer = search(circuit.logic, goal, (), float("inf"))
     if answer.witness is not None:
@@ -224,7 +271,7 @@ def _prove_marks(circuit: Circuit, marks: Bits, subject: Subject, test: Callable
         raise Counterexample([code * each.step for code, each in zip(codes, formats, strict=True)])
 
 
-def _claim(subject: Subject, latency: int) -> str:
+def _claim(subject: Testbench, latency: int) -> str:
     claim = f"equals the model on all 2^{port_width(subject.network.input_formats):,} inputs"
     if not subject.clocked:
         return claim

@@ -6,7 +6,7 @@ from typing import Any
 import schemdraw
 from schemdraw.logic import TimingDiagram
 
-from hwnn.report.canvas import INK
+from hwnn.report.plots import INK
 
 
 def drawing() -> schemdraw.Drawing:

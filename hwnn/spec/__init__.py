@@ -6,28 +6,29 @@ from hwnn.spec.activations import (
     Bell,
     Curve,
     Gaussian,
+    Linear,
     Logistic,
+    Piecewise,
     Radial,
+    Ramp,
+    Relu,
     Sigmoid,
+    Spline,
     Step,
     SymmetricSigmoid,
+    Table,
     Tanh,
 )
-from hwnn.spec.beats import Beats
 from hwnn.spec.encoding import Column, Label
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
-from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Format, Overflow, Rounding, code_limits, port_width
+from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
+from hwnn.spec.iterative import Recurrent, Spiking
 from hwnn.spec.kinds import Layer, Looping
-from hwnn.spec.layers import Dense, Distance, Neurons
+from hwnn.spec.layers import Dense, Distance, Neurons, Products, Winner
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
-from hwnn.spec.piecewise import Linear, Piecewise, Ramp, Relu, Spline, Table
-from hwnn.spec.products import Products
-from hwnn.spec.recurrent import Recurrent
-from hwnn.spec.spiking import Spiking
 from hwnn.spec.textbook import competitive_layers, radial_layer, threshold_layer
-from hwnn.spec.winner import Winner
 
 __all__ = [
     "OVERFLOWS",

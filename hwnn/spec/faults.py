@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn.errors import HwnnError, check_seed
+from hwnn.spec.activations import Linear
 from hwnn.spec.base import finite, whole
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.kinds import Layer
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.network import Network, check_network
-from hwnn.spec.piecewise import Linear
 
 
 def flip_bits(network: Network, chance: float, *, seed: int = 0) -> Network:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_PAST
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Format
 from hwnn.spec.layers import BaseLayer, check_elements
-
-MAX_PAST = 1024
 
 # Any input will do to ask a layer with weights for its outputs, as it states their formats itself.
 _ANY_INPUT = Format(False, 1, 16)

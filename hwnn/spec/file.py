@@ -7,20 +7,19 @@ from typing import Any, get_args
 
 import msgspec
 
+from hwnn._util.files import StrPath, write_files
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at
-from hwnn.outputs import StrPath, write_files
-from hwnn.progress import step
+from hwnn.limits import MAX_NETWORK_FILE_BYTES
 from hwnn.spec.activations import ACTIVATIONS
 from hwnn.spec.base import Description
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS
+from hwnn.spec.iterative import Reset, Update
 from hwnn.spec.kinds import Layer
 from hwnn.spec.layers import BiasPosition
 from hwnn.spec.network import Network, check_network
-from hwnn.spec.recurrent import Update
-from hwnn.spec.spiking import Reset
 
 VERSION = 1
-MAX_FILE_BYTES = 128 * 2**20
 _KEYWORD_KEYS = "kind", "rounding", "overflow", "activation", "update", "reset", "rule", "bias_position"
 _EXAMPLES = {
     "inputs": "2",
@@ -35,7 +34,7 @@ _EXAMPLES = {
 def load(path: StrPath) -> Network:
     """Read a network file."""
     with at(path), Path(path).open("rb") as file:
-        text = file.read(MAX_FILE_BYTES + 1)
+        text = file.read(MAX_NETWORK_FILE_BYTES + 1)
         _check_size(text)
         return loads(text)
 
@@ -92,8 +91,10 @@ def _not_a_network(expected: str) -> HwnnError:
 
 
 def _check_size(text: str | bytes) -> None:
-    if len(text) > MAX_FILE_BYTES:
-        raise HwnnError(f"a network file can have at most {MAX_FILE_BYTES >> 20} MiB; use a smaller network")
+    if len(text) > MAX_NETWORK_FILE_BYTES:
+        raise HwnnError(
+            f"a network file can have at most {MAX_NETWORK_FILE_BYTES >> 20} MiB; use a smaller network"
+        )
 
 
 def _standard_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

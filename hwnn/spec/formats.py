@@ -1,22 +1,25 @@
-"""Fixed-point formats. A value is stored as an integer code: value = code * step."""
+"""How a vector travels on a stream.
+
+Fixed-point formats. A value is stored as an integer code: value = code * step.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_FORMAT_BITS, MAX_FORMAT_EXPONENT
 
 Rounding = Literal["nearest", "convergent", "out", "down", "up", "in"]
 Overflow = Literal["clamp", "wrap"]
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 OVERFLOWS: tuple[Overflow, ...] = get_args(Overflow)
-
-MAX_WIDTH = 32
-MAX_EXPONENT = 64
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,13 @@ class Format:
     signed: bool
     integer_bits: int
     fraction_bits: int
-    max_width: ClassVar[int] = MAX_WIDTH
+    max_width: ClassVar[int] = MAX_FORMAT_BITS
 
     def __post_init__(self) -> None:
-        if max(abs(self.integer_bits), abs(self.fraction_bits)) > MAX_EXPONENT:
-            raise HwnnError(f"in {self}, m and n must each lie in -{MAX_EXPONENT} to {MAX_EXPONENT}")
+        if max(abs(self.integer_bits), abs(self.fraction_bits)) > MAX_FORMAT_EXPONENT:
+            raise HwnnError(
+                f"in {self}, m and n must each lie in -{MAX_FORMAT_EXPONENT} to {MAX_FORMAT_EXPONENT}"
+            )
         if not 1 <= self.width <= self.max_width:
             raise HwnnError(
                 f"{self} has {self.width} bits; choose m and n that add up to 1 to {self.max_width}"
@@ -53,12 +58,14 @@ class Format:
             return cls(False, 1, 0)
         mantissas, exponents = np.frexp(nonzero)
         digits = np.ldexp(mantissas, 53).astype(np.int64)
-        fraction_bits = max(int((54 - exponents - np.frexp(digits & -digits)[1]).max()), -MAX_EXPONENT)
+        fraction_bits = max(int((54 - exponents - np.frexp(digits & -digits)[1]).max()), -MAX_FORMAT_EXPONENT)
         signed = bool((nonzero < 0).any())
         # A signed format reaches down to a power of two, but not up to it.
-        integer_bits = max(int((exponents + signed - (mantissas == -0.5)).max()), 1 - MAX_EXPONENT)
-        integer_bits = min(integer_bits, MAX_EXPONENT)
-        fraction_bits = max(min(fraction_bits, MAX_WIDTH - integer_bits, MAX_EXPONENT), 1 - integer_bits)
+        integer_bits = max(int((exponents + signed - (mantissas == -0.5)).max()), 1 - MAX_FORMAT_EXPONENT)
+        integer_bits = min(integer_bits, MAX_FORMAT_EXPONENT)
+        fraction_bits = max(
+            min(fraction_bits, MAX_FORMAT_BITS - integer_bits, MAX_FORMAT_EXPONENT), 1 - integer_bits
+        )
         widest_needed = cls(signed, integer_bits, fraction_bits)
         widest_needed.codes(values)
         return widest_needed
@@ -101,7 +108,7 @@ class Format:
 class WideFormat(Format):
     """The format of a product or an accumulator. No port carries one, so only m and n are limited."""
 
-    max_width = 2 * MAX_EXPONENT
+    max_width = 2 * MAX_FORMAT_EXPONENT
 
 
 class Quantiser(NamedTuple):
@@ -141,3 +148,37 @@ def format_summary(formats: tuple[Format, ...]) -> str:
     if len(set(formats)) == 1:
         return str(formats[0])
     return f"{widest} bits" if narrowest == widest else f"{narrowest} to {widest} bits"
+
+
+@dataclass(frozen=True)
+class Beats:
+    """A vector in beats of `elements` elements, element 0 in the lowest bits of the first.
+
+    Each element sits at the bottom of a `slot` of that many bits. Without a slot, the vector is one beat
+    and is packed tightly. A receiver ignores the bits that hold no element.
+    """
+
+    formats: tuple[Format, ...]
+    elements: int
+    slot: int | None = None
+
+    @classmethod
+    def of(cls, formats: tuple[Format, ...], elements: int | None = None) -> "Beats":
+        """One tight beat, unless `elements` is fewer than all. Then slots are as wide as the widest."""
+        if elements is None or elements >= len(formats):
+            return cls(formats, len(formats))
+        return cls(formats, elements, max(each.width for each in formats))
+
+    @property
+    def count(self) -> int:
+        return -(-len(self.formats) // self.elements)
+
+    @cached_property
+    def width(self) -> int:
+        """The bits of one beat."""
+        return port_width(self.formats) if self.slot is None else self.slot * self.elements
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Each element's lowest bit, when the beats are laid end to end with the first lowest."""
+        return tuple(accumulate((self.slot or each.width for each in self.formats[:-1]), initial=0))

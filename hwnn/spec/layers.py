@@ -1,15 +1,23 @@
-"""Layers of neurons that have no state."""
+"""The layer that picks one of its inputs.
+
+Layers of neurons that have no state.
+
+The layer that multiplies its inputs together.
+"""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import combinations
+from math import comb
 from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
 from hwnn.spec.activations import Activation, Step, as_activation
-from hwnn.spec.base import Description
+from hwnn.spec.base import Description, flag, whole
 from hwnn.spec.formats import (
     OVERFLOWS,
     ROUNDINGS,
@@ -22,7 +30,6 @@ from hwnn.spec.formats import (
     parse_formats,
 )
 
-MAX_ELEMENTS = 65_536
 BiasPosition = Literal["first", "last", "after"]
 
 
@@ -223,3 +230,73 @@ def _own_format(activation: Activation) -> Format:
 def _read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:
     array.flags.writeable = False
     return array
+
+
+class Products(BaseLayer, frozen=True):
+    """An output for each of `terms`: the exact product of the inputs that it lists, counted from 0.
+
+    Dense neurons after it are of higher order.
+    """
+
+    terms: tuple[tuple[int, ...], ...]
+
+    def __post_init__(self) -> None:
+        terms: Any = self.terms
+        if (
+            not isinstance(terms, Sequence)
+            or not terms
+            or not all(isinstance(each, Sequence) and each for each in terms)
+        ):
+            raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
+        last = MAX_ELEMENTS - 1
+        self._settle(
+            terms=tuple(tuple(whole("a term's input", each, 0, last) for each in term) for term in terms)
+        )
+
+    @classmethod
+    def up_to(cls, inputs: int, order: int) -> "Products":
+        """Each input, and each product of up to `order` different ones."""
+        inputs, order = whole("inputs", inputs, 1), whole("order", order, 1, MAX_FORMAT_BITS)
+        if (count := sum(comb(inputs, size) for size in range(1, order + 1))) > MAX_ELEMENTS:
+            raise HwnnError(f"{count:,} products are past the limit of {MAX_ELEMENTS:,}; lower the order")
+        return cls(tuple(term for size in range(order) for term in combinations(range(inputs), size + 1)))
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        formats = []
+        for number, term in enumerate(self.terms):
+            with at(f"terms[{number}]"):
+                if max(term) >= len(input_formats):
+                    raise HwnnError(
+                        f"there is no input {max(term)}; they count from 0 to {len(input_formats) - 1}"
+                    )
+                formats.append(reduce(_product_format, (input_formats[each] for each in term)))
+        return tuple(formats)
+
+
+def _product_format(first: Format, second: Format) -> Format:
+    ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
+    signed, fraction_bits = min(ends) < 0, first.fraction_bits + second.fraction_bits
+    width = max(*ends, ~min(ends)).bit_length() + signed
+    if width > MAX_FORMAT_BITS:
+        raise HwnnError(f"the product needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
+    return Format(signed, width - fraction_bits, fraction_bits)
+
+
+class Winner(BaseLayer, frozen=True):
+    """The index of the largest input, or of the `lowest`, from 0. Equal inputs give the lower index.
+
+    With `one_hot`, there is an output for each input: 1 for the winner, and 0 for the others.
+    """
+
+    lowest: bool = False
+    one_hot: bool = False
+
+    def __post_init__(self) -> None:
+        self._settle(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        if len(input_formats) < 2:
+            raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
+        if self.one_hot:
+            return (Format(False, 1, 0),) * len(input_formats)
+        return (Format(False, (len(input_formats) - 1).bit_length(), 0),)

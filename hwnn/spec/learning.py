@@ -7,14 +7,12 @@ from typing import Literal, get_args
 import msgspec
 
 from hwnn.errors import HwnnError, at
-from hwnn.spec.activations import Activation, Sigmoid, Step, Tanh
+from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Step, Tanh
 from hwnn.spec.base import Description, finite, flag, whole
 from hwnn.spec.formats import Format
+from hwnn.spec.iterative import Recurrent
 from hwnn.spec.kinds import Layer
-from hwnn.spec.layers import Dense, Distance, Neurons, check_exact_sums
-from hwnn.spec.piecewise import Linear, Relu
-from hwnn.spec.recurrent import Recurrent
-from hwnn.spec.winner import Winner
+from hwnn.spec.layers import Dense, Distance, Neurons, Winner, check_exact_sums
 
 Rule = Literal["perceptron", "delta", "backprop", "hebb", "competitive"]
 RULES: tuple[Rule, ...] = get_args(Rule)

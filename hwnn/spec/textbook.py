@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnn.errors import HwnnError, at
-from hwnn.spec.activations import Radial, Step
-from hwnn.spec.formats import MAX_WIDTH, Format, parse_formats
-from hwnn.spec.layers import Dense, Distance, finite_array, format_holding
-from hwnn.spec.piecewise import Linear
-from hwnn.spec.winner import Winner
+from hwnn.limits import MAX_FORMAT_BITS
+from hwnn.spec.activations import Linear, Radial, Step
+from hwnn.spec.formats import Format, parse_formats
+from hwnn.spec.layers import Dense, Distance, Winner, finite_array, format_holding
 
 
 def threshold_layer(
@@ -47,9 +46,9 @@ def competitive_layers(
     fraction_bits = 2 * max(each.fraction_bits for each in (stored, *formats))
     furthest = np.square(rows[..., None] - ends).max(axis=2).sum(axis=1).max()
     width = int(furthest * 2.0**fraction_bits).bit_length()
-    if width > MAX_WIDTH:
+    if width > MAX_FORMAT_BITS:
         raise HwnnError(
-            f"squared distances need {width} bits, and a format has at most {MAX_WIDTH}; "
+            f"squared distances need {width} bits, and a format has at most {MAX_FORMAT_BITS}; "
             "round the centres to fewer fraction bits, or use narrower inputs"
         )
     distances = str(Format(False, width - fraction_bits, fraction_bits))

@@ -1,12 +1,13 @@
 """Learning rules and quantisation: data in, a network out."""
 
-from hwnn.train.chain_rule import BackpropStep, backprop_step
+from hwnn.train.board_target import BoardFit
 from hwnn.train.fitting import fit
-from hwnn.train.perceptron import Epoch, perceptron_epochs
 from hwnn.train.result import TrainingResult
-from hwnn.train.reward import Trial, action_chances, reward_step, reward_trial
-from hwnn.train.target import BoardFit
-from hwnn.train.updates import (
+from hwnn.train.rules.perceptron import Epoch, perceptron_epochs
+from hwnn.train.rules.reward import Trial, action_chances, reward_step, reward_trial
+from hwnn.train.rules.updates import (
+    BackpropStep,
+    backprop_step,
     competitive_step,
     delta_step,
     fuzzy_step,

@@ -1,14 +1,171 @@
-"""How a finished network did: on which rows, by class or by label, and whether it beats a constant."""
+"""How a finished network did: on which rows, by class or by label, and whether it beats a constant.
 
+Whether answers are better than a constant, by more than luck would make them.
+
+A gain counts if it is over two standard errors. Few rows cannot show that, so a large gain always counts.
+Where many rows amount to few trials, a few lucky ones give a large gain, so it must be a near-perfect score.
+
+What the reports of training, importing and learning have in common.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.model.scores import LabelError, Recall, class_scores, label_scores, score_table
-from hwnn.train.baseline import classes_beat_constant, values_beat_constant
-from hwnn.train.dependence import Values, classes_may_be_drift, lag_correlation
-from hwnn.train.problem import Problem
-from hwnn.train.splitting import Kind, Mask
+from hwnn._util.text import aligned
+from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_table
+from hwnn.spec import Network, Neurons
+from hwnn.spec.formats import format_summary
+from hwnn.train.dataset import Dataset
+from hwnn.train.splitting import (
+    Kind,
+    Mask,
+    Numbers,
+    Values,
+    classes_may_be_drift,
+    effective_rows,
+    lag_correlation,
+)
+
+_STANDARD_ERRORS = 2
+# Gains that always count: in the share of right answers, and as a share of the constant's squared error.
+_LARGE_GAIN, _LARGE_ERROR_SHARE = 0.2, 0.1
+_NEAR_PERFECT = 0.9
+# The share of the training mean's squared error that is allowed where the label stands still.
+_NEAR_PERFECT_ERROR_SHARE = 0.01
+# Any two smooth trends correlate almost perfectly, and amount to fewer independent rows than this.
+_LEAST_EFFECTIVE_ROWS = 6
+
+
+def classes_beat_constant(answers: Numbers, truth: Numbers, trials: int) -> bool:
+    """Whether the accuracy, or the classes' mean recall, beats answers that ignore the inputs.
+
+    The rows amount to so many independent `trials`. Mean recall credits a rare class that costs accuracy.
+    """
+    right = answers == truth
+    counts = np.bincount(truth, minlength=answers.max() + 1)
+    present = counts > 0
+    if right.all() or present.sum() == 1:
+        return bool(right.mean() > 0.5)
+    commonest = counts.max() / len(truth)
+    large = _LARGE_GAIN if 2 * trials > len(truth) else np.inf
+    if _is_gain(right.mean() - commonest, commonest * (1 - commonest) / trials, large):
+        return True
+    # Answers that ignore the inputs find each class as often as they name it.
+    rates = np.bincount(answers, minlength=len(counts))[present] / len(truth)
+    recalls = np.bincount(truth, right, len(counts))[present] / counts[present]
+    variances = rates * (1 - rates) / (counts[present] * trials / len(truth))
+    if recalls.mean() >= _NEAR_PERFECT:
+        return True
+    return _is_gain((recalls - rates).mean(), variances.mean() / present.sum(), large)
+
+
+def values_beat_constant(answers: Values, truth: Values, training_mean: float, trials: int | None) -> bool:
+    """Whether one label's answers beat the best constant for these rows, which is the rows' own mean.
+
+    With `trials` None, the rows are in order and may depend on their neighbours, as in a log. The answers
+    must then correlate with the truth too. A label that is constant on these rows is compared with the
+    `training_mean` instead.
+    """
+    errors = np.square(truth - answers)
+    baselines = np.square(truth - truth.mean())
+    if not np.ptp(truth):
+        stale_baseline = np.square(truth - training_mean).mean()
+        return bool(errors.mean() < _NEAR_PERFECT_ERROR_SHARE * stale_baseline)
+    if trials is None:
+        if errors.mean() < baselines.mean() and _follows(answers, truth):
+            return True
+        trials = effective_rows(answers, truth)
+        if 2 * trials <= len(truth):
+            return False
+    gains = (baselines - errors) / baselines.mean()
+    return _is_gain(gains.mean(), np.square(gains).mean() / trials, _LARGE_ERROR_SHARE)
+
+
+def _follows(answers: Values, truth: Values) -> bool:
+    """Whether two series correlate by more than luck, in their levels or in their steps.
+
+    Unrelated random walks often correlate in their levels, which amount to few trials, but not in steps.
+    """
+    scores = _fisher_z(answers, truth), _fisher_z(np.diff(answers), np.diff(truth))
+    return max(scores) > _STANDARD_ERRORS
+
+
+def _fisher_z(first: Values, second: Values) -> float:
+    """The correlation of two series, in standard errors."""
+    rows = effective_rows(first, second)
+    if rows < _LEAST_EFFECTIVE_ROWS or not (np.ptp(first) and np.ptp(second)):
+        return 0
+    correlation = np.corrcoef(first, second)[0, 1].clip(-0.999999, 0.999999)
+    return float(np.arctanh(correlation) * np.sqrt(rows - 3))
+
+
+def _is_gain(gain: float, variance: float, large: float) -> bool:
+    return bool(gain > min(_STANDARD_ERRORS * np.sqrt(variance), large) + 1e-12)
+
+
+class Metric(NamedTuple):
+    """A measure of how good a network is at its `task`. `baseline` names what it is compared with."""
+
+    task: str
+    title: str
+    baseline: str
+    is_share: bool
+
+    def show(self, value: float) -> str:
+        return format(value, ".2%" if self.is_share else ".4g")
+
+    def table(self, title: str, reference: str, *values: Any) -> list[str]:
+        """The `values` of a `reference` model, of the network, and of the baseline."""
+        rows = [("", reference, "fixed point", self.baseline), (title, *map(self.show, values))]
+        return aligned(rows, left=1)
+
+
+FIGURES = {
+    "accuracy": Metric("classes", "accuracy", "commonest class", True),
+    "rmse": Metric("values", "RMSE", "the mean", False),
+    "distance": Metric("clusters", "mean distance", "one centre", False),
+    "reward": Metric("actions", "mean reward", "one action", False),
+    "recall": Metric("patterns", "recall", "no network", True),
+}
+
+
+def neuron_layers(network: Network) -> list[Neurons]:
+    return [layer for layer in network.layers if isinstance(layer, Neurons)]
+
+
+def nonzero_weights(network: Network) -> int:
+    return sum(int(np.count_nonzero(layer.weight_codes)) for layer in neuron_layers(network))
+
+
+def name_and_shape(network: Network) -> str:
+    sizes = [network.inputs, *(len(layer.weights) for layer in neuron_layers(network))]
+    return f"{network.name}: {shape(sizes)}"
+
+
+def heading(network: Network, task: str) -> str:
+    predicts = f"{len(network.classes)} {task}" if network.classes else task
+    return f"{name_and_shape(network)}, {nonzero_weights(network):,} non-zero weights, predicts {predicts}"
+
+
+def format_rows(network: Network) -> list[tuple[str, str, str]]:
+    """For the inputs and each layer of neurons: its name, and the formats of its weights and its values."""
+    return [("inputs", "", format_summary(network.input_formats))] + [
+        (
+            f"layer {index} ({each.activation.kind})",
+            str(each.weight_format),
+            format_summary(each.output_formats),
+        )
+        for index, each in enumerate(network.layers)
+        if isinstance(each, Neurons)
+    ]
+
+
+def shape(sizes: Sequence[int]) -> str:
+    return "-".join(map(str, sizes))
+
 
 # A log's rows count as independent if its mistakes are correlated less than this with the row before.
 _SCATTERED = 0.2
@@ -79,7 +236,7 @@ class Evaluation:
         return lines
 
 
-def _class_trials(problem: Problem, right: Mask) -> int:
+def _class_trials(problem: Dataset, right: Mask) -> int:
     """How many independent trials the scored rows are, given which of them were answered `right`."""
     rows = problem.scored
     if problem.splitter.times is not None:
@@ -89,7 +246,7 @@ def _class_trials(problem: Problem, right: Mask) -> int:
     return problem.splitter.independent_rows(rows, problem.class_numbers)
 
 
-def evaluate_answers(problem: Problem, answers: Values) -> Evaluation:
+def evaluate_answers(problem: Dataset, answers: Values) -> Evaluation:
     """The evaluation of `answers` to the scored rows, which are in the form of the problem's `truth`."""
     rows = problem.scored
     if problem.judge:
@@ -99,7 +256,7 @@ def evaluate_answers(problem: Problem, answers: Values) -> Evaluation:
     return _evaluate_classes(problem, answers) if problem.classes else _evaluate_values(problem, answers)
 
 
-def _evaluate_classes(problem: Problem, answers: Values) -> Evaluation:
+def _evaluate_classes(problem: Dataset, answers: Values) -> Evaluation:
     rows = problem.scored
     truth = problem.class_numbers[rows]
     chosen = answers[:, 0].astype(np.intp)
@@ -117,13 +274,13 @@ def _evaluate_classes(problem: Problem, answers: Values) -> Evaluation:
     )
 
 
-def _may_be_drift(problem: Problem) -> bool:
+def _may_be_drift(problem: Dataset) -> bool:
     rows = np.union1d(problem.training, problem.held_out)
     rows = rows[problem.splitter.order(rows)]
     return classes_may_be_drift(problem.inputs[rows], problem.class_numbers[rows])
 
 
-def _evaluate_values(problem: Problem, answers: Values) -> Evaluation:
+def _evaluate_values(problem: Dataset, answers: Values) -> Evaluation:
     truth = problem.truth[problem.scored]
     means = truth.mean(axis=0).clip(truth.min(axis=0), truth.max(axis=0))  # Exact for a constant label.
     per_label = label_scores(answers, truth, problem.labels, means)
@@ -142,7 +299,7 @@ def _evaluate_values(problem: Problem, answers: Values) -> Evaluation:
     return Evaluation(passed=passed, split=problem.split_kind, per_label=per_label, unlearned=missed)
 
 
-def _value_trials(problem: Problem, errors: Values) -> int | None:
+def _value_trials(problem: Dataset, errors: Values) -> int | None:
     """How many independent trials the scored rows are, or None if each may depend on those before it."""
     may_be_log = problem.has_test_rows and lag_correlation(errors) > _SCATTERED
     if may_be_log or problem.splitter.kind != "random":

@@ -8,27 +8,27 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from hwnn._util.files import StrPath, check_replaceable
+from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.outputs import StrPath, check_replaceable
-from hwnn.progress import step
 from hwnn.spec import save
-from hwnn.train.backprop import ACTIVATIONS
-from hwnn.train.balancing import with_class_weights
-from hwnn.train.labels import LabelChoice
-from hwnn.train.narrowing import narrow
+from hwnn.train.board_search import BoardSearch
+from hwnn.train.board_target import BoardTarget
+from hwnn.train.class_weights import with_class_weights
+from hwnn.train.columns import LabelChoice
+from hwnn.train.dataset import Dataset, prepare
+from hwnn.train.distillation import narrow
+from hwnn.train.hopfield import fit_patterns, holds_patterns
+from hwnn.train.mlp import ACTIVATIONS
+from hwnn.train.model_selection import check_size, train_float
+from hwnn.train.narx import check_feedback, fit_series
 from hwnn.train.options import checked_cells, checked_output, checked_task, choice, hidden_sizes
-from hwnn.train.patterns import fit_patterns, holds_patterns
-from hwnn.train.problem import Problem, prepare
 from hwnn.train.pruning import train_for_size
-from hwnn.train.pruning.saving import frontier_paths, save_sweep
+from hwnn.train.pruning.search import frontier_paths, save_sweep
 from hwnn.train.quantise import as_network
 from hwnn.train.result import TrainingResult, measure
-from hwnn.train.rules import RULES, check_options, choose_label, fit_rule, with_reward
-from hwnn.train.series import check_feedback, fit_series
-from hwnn.train.shrinking import Shrinker
-from hwnn.train.sizing import check_size, train_float
-from hwnn.train.target import Target
+from hwnn.train.rules.catalogue import RULES, check_options, choose_label, fit_rule, with_reward
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def fit(
     }
     if cells and (option := next(filter(unsuited.get, unsuited), None)):
         raise HwnnError(f"--max-cells and --sweep do not work with this --{option}; leave one out")
-    target = None if board is None else Target(board)
+    target = None if board is None else BoardTarget(board)
     check_seed(seed)
     name = checked_output(data, name, output, force)
     if sweep and output is not None:
@@ -128,15 +128,15 @@ def fit(
 
 
 def _fit_backprop(
-    problem: Problem,
+    problem: Dataset,
     name: str,
     hidden: tuple[int, ...] | None,
     activation: str,
-    target: Target | None,
+    target: BoardTarget | None,
     rng: np.random.Generator,
 ) -> TrainingResult:
     # It gets a stream of its own, so that a board changes nothing in a network that fits.
-    shrinker = target and Shrinker(problem, target, name, hidden, activation, rng.spawn(1)[0])
+    shrinker = target and BoardSearch(problem, target, name, hidden, activation, rng.spawn(1)[0])
     if shrinker and hidden is not None:
         shrinker.check(hidden)
     reference = train_float(problem, hidden, activation, rng)

@@ -1,6 +1,9 @@
-"""Recurrent networks whose weights follow from a formula: memories, a max-cut, and lateral inhibition."""
+"""A table with no targets, as patterns for a Hopfield network to store.
 
-from collections.abc import Iterator
+Recurrent networks whose weights follow from a formula: memories, a max-cut, and lateral inhibition.
+"""
+
+from collections.abc import Iterator, Sequence
 from math import floor
 from typing import Any
 
@@ -8,15 +11,18 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
+from hwnn.data import Field, Table, note
 from hwnn.errors import HwnnError, check_seed
+from hwnn.limits import MAX_HOPFIELD_NEURONS, MAX_RECURRENT_STEPS
 from hwnn.model import evaluate
-from hwnn.spec import Format, Network, Recurrent, Relu, Step
+from hwnn.spec import Column, Format, Label, Network, Recurrent, Relu, Step
 from hwnn.spec.base import whole
-from hwnn.spec.recurrent import MAX_STEPS
+from hwnn.train.board_target import BoardTarget
+from hwnn.train.columns import LabelChoice, check_named, find_labels
 from hwnn.train.options import choice
+from hwnn.train.result import TrainingResult
 
 RULES = ("hebb", "storkey")
-MAX_NEURONS = 2048
 _MAX_BITS = 8
 # Narrow weights are tried on so many probes with this share of their bits flipped, and may recall this
 # share fewer of them than the exact weights do.
@@ -119,7 +125,7 @@ def max_cut(links: ArrayLike, *, name: str = "max_cut", sweeps: int = 500, **opt
         raise HwnnError("links: expected a symmetric matrix with zeros on its diagonal, and some links")
     linked = matrix[matrix != 0]
     spread = np.sqrt((linked**2).sum() / len(matrix)) / 2
-    schedule = spread * np.linspace(_HOT, _COLD, whole("sweeps", sweeps, 1, MAX_STEPS))
+    schedule = spread * np.linspace(_HOT, _COLD, whole("sweeps", sweeps, 1, MAX_RECURRENT_STEPS))
     step = 2.0 ** (np.floor(np.log2(schedule[0])) + 1 - _TEMPERATURE_BITS)
     temperatures = np.floor(schedule / step) * step
     chosen = {
@@ -137,12 +143,12 @@ def lateral_inhibition(neurons: int, state_format: str, **options: Any) -> Recur
 
     That is the one that started highest, unless several did. `options` are those of `Recurrent`.
     """
-    neurons = whole("neurons", neurons, 2, MAX_NEURONS)
+    neurons = whole("neurons", neurons, 2, MAX_HOPFIELD_NEURONS)
     share, stored = 2.0 ** -(neurons - 1).bit_length(), Format.parse(state_format)
     weights: Any = np.eye(neurons) * (1 + share) - share
     # Rounded down, a rival loses at least that share of the leader in each step. The leader never dies.
     rival, steps = stored.max_code, 1
-    while rival > 0 and steps < MAX_STEPS:
+    while rival > 0 and steps < MAX_RECURRENT_STEPS:
         rival, steps = floor(rival - share * (rival + 1)), steps + 1
     layer = Recurrent(weights, Relu(), None, str(stored), rounding="down", steps=steps)
     return replace(layer, **options)
@@ -155,6 +161,111 @@ def _matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
         values = np.empty(0)
     if values.ndim != 2 or not len(values) or not np.isfinite(values).all():
         raise HwnnError(f"{key}: expected numbers, as {expected}")
-    if not 2 <= values.shape[1] <= MAX_NEURONS:
-        raise HwnnError(f"{key}: a row has {values.shape[1]:,} numbers; give 2 to {MAX_NEURONS:,}")
+    if not 2 <= values.shape[1] <= MAX_HOPFIELD_NEURONS:
+        raise HwnnError(f"{key}: a row has {values.shape[1]:,} numbers; give 2 to {MAX_HOPFIELD_NEURONS:,}")
     return values
+
+
+FLIPPED_SHARE = 0.1
+_RECALL_PROBES = 200
+
+Signs = NDArray[np.int64]
+
+
+def holds_patterns(table: Table, label: LabelChoice) -> bool:
+    """Whether there is no label: as asked, or because the table is wide and all of two numbers."""
+    if label is not None or table.labels or len(table) >= len(table.fields):
+        return label is False
+    bits = [field for field in table.fields[:-1] if not _is_name(field)] + [table.fields[-1]]
+    values = np.unique([field.parse()[0] for field in bits])
+    found = len(values) == 2 and not np.isnan(values).any()
+    if found:
+        note("The rows look like patterns, so they are stored; --label makes a column a target.")
+    return found
+
+
+def fit_patterns(
+    table: Table,
+    label: LabelChoice,
+    rule: str,
+    hidden: Sequence[int] | None,
+    name: str,
+    target: BoardTarget | None,
+    rng: np.random.Generator,
+) -> TrainingResult:
+    """Store each row. Columns of text, such as the patterns' names, and any `label` are left out."""
+    if hidden:
+        raise HwnnError("stored patterns have one neuron a column; leave out --hidden")
+    fields = pattern_fields(table, label)
+    values = np.column_stack([field.numbers()[: table.test_start] for field in fields])
+    low, high = _levels(values, fields)
+    patterns = np.unique(np.where(values == high, 1, -1), axis=0)
+    if len(patterns) > 2 * len(fields):  # No weights at all can hold more, as a rule.
+        raise HwnnError(
+            f"{len(patterns):,} patterns are far too many for {len(fields):,} neurons to store; "
+            "keep under one for each four columns, or find typical rows with --rule competitive"
+        )
+
+    memory = store_patterns(patterns, rule, name=name, seed=int(rng.integers(2**32)))
+    probes, noisy = noisy_copies(patterns, rng)
+    stable, recall = (
+        float((evaluate(memory, given) == wanted).all(axis=1).mean())
+        for given, wanted in ((patterns, patterns), (noisy, probes))
+    )
+    middle, scale = (low + high) / 2, 2 / (high - low)
+    columns = (
+        Column(field.name, middle, scale) if field in fields else Column(field.name or None, ignore=True)
+        for field in table.fields
+    )
+    labels = (Label(None, middle, scale),) * len(fields)
+    network = replace(memory, columns=tuple(columns), labels=labels)
+    on_board = target.fit(network) if target else None
+    if target and not on_board:
+        raise HwnnError(f"{target.fault}; use smaller patterns, or a larger board")
+    figures: dict[str, Any] = {"recall": recall, "stable": stable, "passed": recall > 0 or stable > 0}
+    return TrainingResult(network, len(patterns), 0, 0, (), board=on_board, **figures)
+
+
+def pattern_fields(table: Table, label: LabelChoice) -> list[Field]:
+    unused = [field for field in table.fields if _is_name(field)]
+    unused += [] if table.group is None or table.group not in table.fields else [table.group]
+    unused += () if label is None else find_labels(table, label)
+    for field in dict.fromkeys(unused):
+        note(f"Left out {field}: it is no part of the patterns.")
+    fields = [field for field in table.fields if field not in unused]
+    if len(fields) < 2:
+        raise HwnnError("a pattern needs two or more columns of numbers; check the separator, or add columns")
+    for field in fields:
+        check_named(field)
+    return fields
+
+
+def pattern_levels(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The different numbers in the patterns, and how often each comes."""
+    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(levels) < 2:
+        raise HwnnError("the patterns are all of one value; write them with two, such as 0 and 1")
+    return levels, counts
+
+
+def noisy_copies(patterns: Signs, rng: np.random.Generator) -> tuple[Signs, Signs]:
+    """Copies of the `patterns`, and the same with some bits flipped."""
+    probes = np.tile(patterns, (-(-_RECALL_PROBES // len(patterns)), 1))
+    flips = np.arange(patterns.shape[1]) < max(round(FLIPPED_SHARE * patterns.shape[1]), 1)
+    return probes, np.where(rng.permuted(np.broadcast_to(flips, probes.shape), axis=1), -probes, probes)
+
+
+def _is_name(field: Field) -> bool:
+    return field.is_named_id or bool(field.parse()[1].all())
+
+
+def _levels(values: NDArray[np.float64], fields: Sequence[Field]) -> tuple[float, float]:
+    levels, counts = pattern_levels(values)
+    low, high = sorted(levels[np.argsort(-counts, kind="stable")[:2]].tolist())
+    if len(strays := np.argwhere((values != low) & (values != high))):
+        row, column = strays[0].tolist()
+        raise HwnnError(
+            f"{fields[column].place(row)}: {fields[column].cell(row)!r:.40} is neither {low:g} nor {high:g}; "
+            "patterns to store have two values, and --rule competitive takes any numbers"
+        )
+    return low, high

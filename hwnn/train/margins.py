@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.train.problem import Problem
+from hwnn.train.dataset import Dataset
 from hwnn.train.scaling import Floats, Rows
 from hwnn.train.splitting import Numbers
 
@@ -20,7 +20,7 @@ _PREDICTION_DEVIATIONS = 3.09
 _SIGNIFICANCES = 0.01, 0.3
 
 
-def scarce_classes(problem: Problem) -> Numbers:
+def scarce_classes(problem: Dataset) -> Numbers:
     """The classes that have a weight, and too few rows to show how far they reach."""
     if problem.class_weights is None:
         return np.empty(0, np.intp)
@@ -29,7 +29,7 @@ def scarce_classes(problem: Problem) -> Numbers:
 
 
 def margin_biases(
-    problem: Problem, scores: Floats, truth: Numbers, false_alarms: float = _FALSE_ALARMS
+    problem: Dataset, scores: Floats, truth: Numbers, false_alarms: float = _FALSE_ALARMS
 ) -> NDArray[np.float64]:
     """What to add to each class's score, given the `scores` and the `truth` of training rows."""
     biases = np.zeros(scores.shape[1])
@@ -59,7 +59,7 @@ def _reach(own: Floats) -> float:
     return float(own.mean() - deviations * own.std())
 
 
-def augmented_inputs(problem: Problem, rows: Rows, rng: np.random.Generator) -> Iterator[Floats]:
+def augmented_inputs(problem: Dataset, rows: Rows, rng: np.random.Generator) -> Iterator[Floats]:
     """The inputs of the oversampled `rows`, with other rows' values wherever a scarce class shows nothing.
 
     A few rows lie to one side in some inputs by chance, and a network would rely on that. Each further

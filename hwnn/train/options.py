@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from hwnn._util.files import StrPath, check_not_input, check_replaceable
 from hwnn.data import Data
 from hwnn.errors import HwnnError
-from hwnn.outputs import StrPath, check_not_input, check_replaceable
+from hwnn.limits import MAX_CELL_BUDGET, MAX_HIDDEN_LAYERS, MAX_HIDDEN_NEURONS
 from hwnn.spec.base import whole
-from hwnn.spec.names import DEFAULT_NAME, check_name, legal_name
+from hwnn.spec.network import DEFAULT_NAME, check_name, legal_name
 
-MAX_HIDDEN_LAYERS = 8
-MAX_NEURONS = 4096
-MIN_CELLS, MAX_CELLS = 10, 50_000
+MIN_CELLS = 10
 _HDL_SUFFIXES = ".v", ".sv", ".vhd", ".vhdl"
 
 
@@ -37,10 +36,10 @@ def hidden_sizes(hidden: int | Sequence[int] | None) -> tuple[int, ...] | None:
     if sizes == (0,):
         return ()
     if len(sizes) > MAX_HIDDEN_LAYERS or not all(
-        isinstance(n, Integral) and 1 <= n <= MAX_NEURONS for n in sizes
+        isinstance(n, Integral) and 1 <= n <= MAX_HIDDEN_NEURONS for n in sizes
     ):
         raise HwnnError(
-            f"hidden is {hidden!r:.40}; give up to {MAX_HIDDEN_LAYERS} sizes from 1 to {MAX_NEURONS:,}, "
+            f"hidden is {hidden!r:.40}; give up to {MAX_HIDDEN_LAYERS} sizes from 1 to {MAX_HIDDEN_NEURONS:,}, "
             "or 0 for no hidden layer"
         )
     return tuple(map(int, sizes))
@@ -64,4 +63,4 @@ def checked_task(task: str | None) -> str | None:
 
 
 def checked_cells(max_cells: object) -> int:
-    return whole("max cells", max_cells, MIN_CELLS, MAX_CELLS)
+    return whole("max cells", max_cells, MIN_CELLS, MAX_CELL_BUDGET)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.spec import Activation, Dense, Format, Linear, Network, Relu, Sigmoid, Tanh, Winner
-from hwnn.train.backprop import LayerFormats, Perceptrons, rounded
-from hwnn.train.parts import dense
-from hwnn.train.problem import Problem
+from hwnn.train.dataset import Dataset
+from hwnn.train.mlp import LayerFormats, Mlp, rounded
+from hwnn.train.partial_networks import dense
 from hwnn.train.scaling import Floats, Scaling
 
 
@@ -25,15 +25,13 @@ class Widths(NamedTuple):
 NARROWEST = Widths(1, 2, 2)
 
 
-def quantised(
-    source: Perceptrons, scaling: Scaling, widths: Widths, samples: Floats, spared: int = 0
-) -> Perceptrons:
+def quantised(source: Mlp, scaling: Scaling, widths: Widths, samples: Floats, spared: int = 0) -> Mlp:
     """A copy of `source` that rounds to `widths`, in formats that suit its values on `samples`.
 
     Layers with a small share of the weights save little by being narrow, and keep at least `spared` bits.
     """
     gains = scaling.gains(widths.inputs)
-    net = Perceptrons(source.sizes, source.activation, source.centre * gains)
+    net = Mlp(source.sizes, source.activation, source.centre * gains)
     net.parameters[:] = source.parameters
     net.weights[0] /= gains[:, None]
     input_step = min(each.step for each in scaling.formats(widths.inputs))
@@ -69,13 +67,13 @@ def best_format(values: Floats, width: int, *, signed: bool) -> Format:
     return min(choices, key=lambda choice: float(np.square(rounded(values, choice) - values).sum()))
 
 
-def as_network(net: Perceptrons, problem: Problem, name: str, input_bits: int) -> Network:
+def as_network(net: Mlp, problem: Dataset, name: str, input_bits: int) -> Network:
     """A rounding network with its winner, if it has classes, and the scaling from raw rows."""
     layers = describe(net, problem.scaling.formats(input_bits))
     return problem.network(name, [*layers, Winner()] if problem.classes else layers, input_bits)
 
 
-def describe(net: Perceptrons, input_formats: Sequence[Format]) -> list[Dense]:
+def describe(net: Mlp, input_formats: Sequence[Format]) -> list[Dense]:
     """The layers of a rounding network, without the neurons that change nothing."""
     formats = net.formats or ()
     matrices, biases = (

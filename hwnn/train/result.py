@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from hwnn._util.notebook import Illustrated
+from hwnn._util.text import aligned
 from hwnn.model import Model, Prediction, encode_fields
-from hwnn.notebook import Illustrated
 from hwnn.spec import Format, Network, Neurons, Relu
-from hwnn.text import aligned
-from hwnn.train.evaluation import Evaluation, evaluate_answers
-from hwnn.train.parts import model_of
-from hwnn.train.problem import Problem
-from hwnn.train.reporting import FIGURES, format_rows, heading, neuron_layers
-from hwnn.train.target import BoardFit
+from hwnn.train.board_target import BoardFit
+from hwnn.train.dataset import Dataset
+from hwnn.train.evaluation import FIGURES, Evaluation, evaluate_answers, format_rows, heading, neuron_layers
+from hwnn.train.partial_networks import model_of
 
 
 class Saturation(NamedTuple):
@@ -26,7 +25,7 @@ class Saturation(NamedTuple):
     values: int
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     """A network of a sweep. `score` is its accuracy or RMSE, and its validation `loss` chose it."""
 
     cells: int
@@ -67,7 +66,7 @@ class TrainingResult(Evaluation, Illustrated):
     recall: float | None = None
     stable: float | None = None
     cells: int | None = None
-    frontier: tuple[Point, ...] = ()
+    frontier: tuple[SweepPoint, ...] = ()
     held_out: tuple[int, ...] = field(default=(), repr=False)
 
     @property
@@ -126,7 +125,7 @@ class TrainingResult(Evaluation, Illustrated):
         return lines
 
 
-def measure(network: Network, problem: Problem, float_answers: NDArray[Any]) -> TrainingResult:
+def measure(network: Network, problem: Dataset, float_answers: NDArray[Any]) -> TrainingResult:
     """Run the raw rows through the network's own encoding and the exact model."""
     codes, clamped = (each[problem.scored] for each in encode_fields(network, problem.fields))
     counts = [clamped.sum(), *_clamped(network, codes)]
@@ -135,7 +134,7 @@ def measure(network: Network, problem: Problem, float_answers: NDArray[Any]) -> 
 
 def result_of(
     network: Network,
-    problem: Problem,
+    problem: Dataset,
     codes: NDArray[Any],
     float_answers: NDArray[Any],
     clamped: Sequence[Any],

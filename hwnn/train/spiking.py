@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from hwnn.data import Data
 from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_SPIKING_STEPS
 from hwnn.model import Model, encode_fields, to_values
-from hwnn.model.matching import match_fields, read_all_for
+from hwnn.model.encoding import match_fields, read_all_for
 from hwnn.spec import UNSCALED, Dense, Format, Layer, Network, Relu, Spiking, Winner, check_network
 from hwnn.spec.base import whole
 from hwnn.spec.layers import check_exact_sums
-from hwnn.spec.spiking import MAX_STEPS
 
 # The percentile of a layer's outputs that should still not fire in every step.
 _BUSIEST = 99.5
@@ -27,7 +27,7 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
     of two, follow the original more closely. A last layer that gives values stays dense.
     """
     check_network(network)
-    if whole("steps", steps, 2, MAX_STEPS).bit_count() != 1:
+    if whole("steps", steps, 2, MAX_SPIKING_STEPS).bit_count() != 1:
         raise HwnnError(f"steps is {steps}; give a power of two, such as 64")
     check_exact_sums(network.layers, "a spiking copy")
     classifies = network.layers[-1] == Winner()

@@ -11,33 +11,31 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import threadpool_limits
 
+from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at, check_seed
+from hwnn.limits import MAX_VECTORS
 from hwnn.model import encode_data
-from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
-from hwnn.progress import step
 from hwnn.spec import Network
 from hwnn.spec.base import whole
-from hwnn.verify.contract import Contract
-from hwnn.verify.coverage import Coverage
-from hwnn.verify.depth import StateCoverage
+from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.dut import SHAPING, read_dut, stated_latency, user_contract, user_sources
-from hwnn.verify.learning.checking import learning_core, learning_verdict, with_answers
-from hwnn.verify.pipeline import Pipeline, with_replanning
+from hwnn.verify.interface import CoreInterface
+from hwnn.verify.onchip.checking import learning_core, learning_verdict, with_answers
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.simulators import SIMULATORS, Simulator
 from hwnn.verify.sizing import default_count, plan_bench
 from hwnn.verify.sources import Sources, listed
-from hwnn.verify.subject import Plan, Subject
-from hwnn.verify.vectors import Vectors
-from hwnn.verify.verdict import Failure, Verdict, counted
+from hwnn.verify.state_depth import StateCoverage
+from hwnn.verify.stimulus.vectors import Vectors
+from hwnn.verify.testbench import BenchSize, Testbench
+from hwnn.verify.verdict import Coverage, Failure, Verdict, counted
 from hwnn.verify.waveform import waveform
 
 if TYPE_CHECKING:
     from hwnn.data import Data
     from hwnn.hdl import Core
-
-MAX_VECTORS = 10**10
 
 
 @step("Checking")
@@ -101,7 +99,7 @@ def check(
     sources = user_sources(files, options, top, defines, includes, parameters)
     job = _Job(simulator, rows, len(given), vectors, seed, sources, options, architecture)
     asked = core.architecture.learn if core else architecture.get("learn")
-    if not (asked or (sources and Contract.header_learns(sources))):
+    if not (asked or (sources and CoreInterface.header_learns(sources))):
         return job.run(network, core, vcd, force, afterwards)
     if simulator != "native" or vcd is not None:
         raise HwnnError(
@@ -138,33 +136,39 @@ class _Job:
         force: bool = False,
         afterwards: Callable[[Simulator], None] | None = None,
     ) -> Verdict:
-        subject: Callable[[Contract, Plan], Subject]
+        subject: Callable[[CoreInterface, BenchSize], Testbench]
         if self.files:
             dut = read_dut(self.files, network.name)
             contract = user_contract(network, dut, self.options, self.architecture, core)
-            subject = partial(Subject, network, files=dut, stages=stated_latency(self.architecture, contract))
+            subject = partial(
+                Testbench, network, files=dut, stages=stated_latency(self.architecture, contract)
+            )
         else:
             if core is None and (
                 self.architecture.keys() & SHAPING or network.has_state or network.has_loops
             ):
                 core = _build_core(network, self.architecture)
-            contract = Contract.of_core(core) if core else replace(Contract.plain(network), interval=1)
+            contract = (
+                CoreInterface.of_core(core) if core else replace(CoreInterface.plain(network), interval=1)
+            )
             subject = partial(self._own_subject, network, core)
         run = partial(self._run, network, subject, vcd, force, afterwards)
         return with_replanning(run, contract)
 
-    def _own_subject(self, network: Network, core: "Core | None", contract: Contract, plan: Plan) -> Subject:
+    def _own_subject(
+        self, network: Network, core: "Core | None", contract: CoreInterface, plan: BenchSize
+    ) -> Testbench:
         """A core whose contract was known without it is built only now, while the vectors are made."""
-        return Subject(network, contract, plan, core or _build_core(network, self.architecture))
+        return Testbench(network, contract, plan, core or _build_core(network, self.architecture))
 
     def _run(
         self,
         network: Network,
-        make_subject: Callable[[Contract, Plan], Subject],
+        make_subject: Callable[[CoreInterface, BenchSize], Testbench],
         vcd: StrPath | None,
         force: bool,
         afterwards: Callable[[Simulator], None] | None,
-        contract: Contract,
+        contract: CoreInterface,
         replan: bool,
     ) -> Verdict:
         kind, seed, exact = SIMULATORS[self.simulator], self.seed, self.vectors is not None
@@ -176,7 +180,7 @@ class _Job:
         with (
             threadpool_limits(1),
             ExitStack() as stack,
-            closing(Pipeline(contract, plan, kind, choose, count)) as pipeline,
+            closing(BatchRunner(contract, plan, kind, choose, count)) as pipeline,
         ):
             subject = make_subject(contract, plan)
             engine = stack.enter_context(kind(subject))

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.model import Model
 from hwnn.verify.bench import I_VALID, O_VALID, PARTIAL, RESET, UNKNOWN, Stimulus
-from hwnn.verify.judge import Fault, Kind
+from hwnn.verify.driver import Round
 from hwnn.verify.native import Limbs, from_limbs
 from hwnn.verify.packing import unpack, unpack_beats
 from hwnn.verify.ports.signals import describe
-from hwnn.verify.ports.wiring import Rule
-from hwnn.verify.rounds import Round
-from hwnn.verify.scripts import smooth_script
+from hwnn.verify.ports.wiring import PortAssertion
+from hwnn.verify.scoreboard import Fault, Kind
 from hwnn.verify.simulators import Native
-from hwnn.verify.subject import Subject
-from hwnn.verify.vectors import Vectors, input_rows
+from hwnn.verify.stimulus.stall_patterns import smooth_script
+from hwnn.verify.stimulus.vectors import Vectors, input_rows
+from hwnn.verify.testbench import Testbench
 from hwnn.verify.verdict import Failure, counted, number
 
 _MESSAGES: dict[Kind, str] = {
@@ -51,7 +51,7 @@ _LITE_RULES = (
 
 
 def replay(
-    subject: Subject, stimulus: Stimulus, paths: list[str], cycles: int, seed: int
+    subject: Testbench, stimulus: Stimulus, paths: list[str], cycles: int, seed: int
 ) -> dict[str, Limbs]:
     """Wires within the bench in a lane's last `cycles`, on the native simulator whichever found the fault."""
     simulator = Native(subject)
@@ -63,7 +63,7 @@ def replay(
     return {path: signals[path] for path in paths}
 
 
-def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
+def diagnose(subject: Testbench, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
     contract, rules = subject.contract, played.rules
     for rule in _broken_rules(subject, played, fault):
         if rule.is_handshake:
@@ -122,7 +122,7 @@ def diagnose(subject: Subject, vectors: Vectors, played: Round, fault: Fault, se
     return replace(failure, message=message, cause="\n".join(filter(None, causes)) or None)
 
 
-def _broken_rules(subject: Subject, played: Round, fault: Fault) -> list[Rule]:
+def _broken_rules(subject: Testbench, played: Round, fault: Fault) -> list[PortAssertion]:
     """The rules of the wiring that the design breaks in the cycle of the fault."""
     if played.trace.flags[fault.lane, fault.cycle] & (O_VALID | UNKNOWN) != O_VALID:
         return []
@@ -136,7 +136,7 @@ def _shown(played: Round, fault: Fault) -> Limbs:
     return played.trace.data(np.array([fault.lane * played.trace.script.shape[1] + fault.cycle]))
 
 
-def _in_own_names(template: str, subject: Subject) -> str:
+def _in_own_names(template: str, subject: Testbench) -> str:
     """A message with the design's ports in place of the bench's signals."""
 
     def rename(signal: re.Match[str]) -> str:
@@ -145,7 +145,7 @@ def _in_own_names(template: str, subject: Subject) -> str:
     return re.sub(r"\b[io]_(?:valid|ready|data)\b", rename, template)
 
 
-def _unknown_port(subject: Subject, played: Round, fault: Fault) -> str:
+def _unknown_port(subject: Testbench, played: Round, fault: Fault) -> str:
     wiring = subject.wiring
     if played.trace.flags[fault.lane, fault.cycle] & O_VALID:
         return wiring.name("o_data")
@@ -154,7 +154,7 @@ def _unknown_port(subject: Subject, played: Round, fault: Fault) -> str:
     return " or ".join(wiring.name(signal) for signal in ("i_ready", "o_valid") if signal in wiring.fields)
 
 
-def _reset_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
+def _reset_advice(subject: Testbench, played: Round, fault: Fault) -> str | None:
     """A design that was written for other ports than hwnn's may also count on a longer reset."""
     wiring = subject.wiring
     if wiring.is_direct or subject.contract.weights or not wiring.clocked:
@@ -173,7 +173,7 @@ def _reset_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
     return "If it needs more idle cycles to empty after power-up, give --reset-cycles N"
 
 
-def _burst_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
+def _burst_advice(subject: Testbench, played: Round, fault: Fault) -> str | None:
     """A design with no ready may count on a vector's beats coming in consecutive cycles."""
     flags = played.trace.flags[fault.lane, : fault.cycle + 1]
     resets = played.trace.script[fault.lane, : fault.cycle + 1] & RESET
@@ -183,7 +183,7 @@ def _burst_advice(subject: Subject, played: Round, fault: Fault) -> str | None:
     return "It was sent gaps within a vector. If its beats always come in consecutive cycles, give --burst"
 
 
-def _layout_advice(subject: Subject) -> str | None:
+def _layout_advice(subject: Testbench) -> str | None:
     """If a run's very first answer is wrong, the design may read its input port in another way."""
     wiring, beats = subject.wiring, subject.contract.inputs
     fields = wiring.fields["i_data"]
@@ -198,7 +198,7 @@ def _layout_advice(subject: Subject) -> str | None:
 
 
 def _difference(
-    failure: Failure, subject: Subject, played: Round, row: int, fault: Fault
+    failure: Failure, subject: Testbench, played: Round, row: int, fault: Fault
 ) -> tuple[Failure, str]:
     contract, wiring = subject.contract, subject.wiring
     beats = contract.outputs
@@ -218,7 +218,7 @@ def _difference(
     return failure, f"the padding is wrong: {wiring.name('o_data')} is {seen_bits:#x}, expected {bits:#x}"
 
 
-def _repeated(codes: list[int], subject: Subject, played: Round, fault: Fault, seed: int) -> Stimulus:
+def _repeated(codes: list[int], subject: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:
     """One vector again and again, until every stage shows it."""
     contract, depth = subject.contract, subject.plan.depth
     cycles = min(played.rules.patience, max(fault.cycle + 2, _LEAST_REPLAY), depth * contract.pace)
@@ -227,7 +227,7 @@ def _repeated(codes: list[int], subject: Subject, played: Round, fault: Fault, s
     return played.load.before(stimulus) if played.load else stimulus
 
 
-def _when_alone(subject: Subject, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
+def _when_alone(subject: Testbench, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
     """A fault in the handshake also shows as a wrong value, and would send one to the arithmetic."""
     seen = replay(subject, stimulus, ["flags", "o_data"], stimulus.script.size, seed)
     answers = seen["o_data"][seen["flags"][:, 0] & O_VALID != 0] if seen else []
@@ -241,7 +241,7 @@ def _when_alone(subject: Subject, stimulus: Stimulus, expected: Limbs, seed: int
 
 
 def _blame(
-    failure: Failure, subject: Subject, stimulus: Stimulus, layers: list[NDArray[np.int64]], seed: int
+    failure: Failure, subject: Testbench, stimulus: Stimulus, layers: list[NDArray[np.int64]], seed: int
 ) -> Failure:
     """Compare each neuron with the model's `layers`, after a run that leaves the wrong vector on show."""
     network, paths = subject.network, subject.probes()

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError
-from hwnn.outputs import StrPath
 from hwnn.spec import Network
 from hwnn.spec.base import whole
-from hwnn.verify.contract import Contract
+from hwnn.verify.interface import CoreInterface
 from hwnn.verify.native import Design
-from hwnn.verify.native.design import Module
-from hwnn.verify.ports.matching import Mismatch
+from hwnn.verify.netlist.design import Module
+from hwnn.verify.ports.matching import PortMismatch
 from hwnn.verify.ports.options import Pairs, PortOptions, pairs
 from hwnn.verify.ports.proposal import connect
-from hwnn.verify.ports.signals import Port
+from hwnn.verify.ports.signals import DutPort
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources, listed
 
@@ -42,10 +42,10 @@ class Dut:
         return self.design.modules[self.top]
 
     @cached_property
-    def ports(self) -> dict[str, Port]:
+    def ports(self) -> dict[str, DutPort]:
         arrays = self.design.arrays if self.top == self.design.top else {}
         return {
-            name: Port(port.direction, len(port.bits), tuple(arrays.get(name, ())))
+            name: DutPort(port.direction, len(port.bits), tuple(arrays.get(name, ())))
             for name, port in self.module.ports.items()
         }
 
@@ -56,7 +56,7 @@ class Dut:
         stated = _LATENCY.search(self.sources.contents.get(file, b""))
         return int(stated[1]) if stated else None
 
-    def error(self, mismatch: Mismatch) -> HwnnError:
+    def error(self, mismatch: PortMismatch) -> HwnnError:
         return HwnnError(f"{self.design.place(self.module.attributes)}{self.top} {mismatch}")
 
 
@@ -89,12 +89,12 @@ def user_sources(
 
 def user_contract(
     network: Network, dut: Dut, options: PortOptions, architecture: dict[str, Any], core: "Core | None" = None
-) -> Contract:
+) -> CoreInterface:
     """How to drive the design, with its wiring. A mismatch of ports is an error that proposes options.
 
     An export is known by its header, by the `architecture` that made it, or as the given `core`.
     """
-    contract = Contract.of_header(network, dut.sources, core.input_beats.formats if core else None)
+    contract = CoreInterface.of_header(network, dut.sources, core.input_beats.formats if core else None)
     shaping = architecture.keys() & SHAPING
     if shaping == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
         shaping = set()
@@ -105,29 +105,29 @@ def user_contract(
 
             core = build_core(network, **architecture)
         # The options give the ports of a file with no header. Its timing is its own.
-        contract = replace(Contract.of_core(core), interval=None) if core else _unstated(network)
+        contract = replace(CoreInterface.of_core(core), interval=None) if core else _unstated(network)
     if not is_export and architecture.get("beat") is not None:
         options = replace(options, beat=whole("beat", architecture["beat"], 1))
     try:
         return connect(contract, dut.ports, options, network, is_export)
-    except Mismatch as mismatch:
+    except PortMismatch as mismatch:
         raise dut.error(mismatch) from None
 
 
-def _unstated(network: Network) -> Contract:
+def _unstated(network: Network) -> CoreInterface:
     """A loop's time may depend on its data, and is taken to be at most that of hwnn's own core."""
     if not network.has_loops:
-        return Contract.plain(network)
+        return CoreInterface.plain(network)
     from hwnn.hdl import build_core
 
     try:
         core = build_core(network)
     except HwnnError:  # A user's design may compute what hwnn's own cores do not.
-        return Contract.plain(network)
-    return replace(Contract.plain(network), pace=core.interval, bounded=not core.exact_timing)
+        return CoreInterface.plain(network)
+    return replace(CoreInterface.plain(network), pace=core.interval, bounded=not core.exact_timing)
 
 
-def stated_latency(architecture: dict[str, Any], contract: Contract) -> int | None:
+def stated_latency(architecture: dict[str, Any], contract: CoreInterface) -> int | None:
     """The latency that the options ask of a user's design. An AXI export's stages are only its core's."""
     others = {key: value for key, value in architecture.items() if key != "beat"}
     if not others:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.spec import Beats, Format
-from hwnn.verify.native.limbs import LIMB, Limbs, from_limbs, limb_count, to_limbs
+from hwnn.verify.limbs import LIMB, Limbs, from_limbs, limb_count, to_limbs
 
 # Rows at a time: few enough to stay in the processor's cache.
 _BLOCK = 2**15

@@ -1,14 +1,45 @@
-"""How large a check is: its lanes, its batches, and its count of vectors if none is given."""
+"""How large a check is: its lanes, its batches, and its count of vectors if none is given.
 
+How much a user's design can remember, which may be more than its network does.
+"""
+
+from functools import cache
 from itertools import pairwise
 
-from hwnn.spec import Network
-from hwnn.verify.contract import Contract
-from hwnn.verify.depth import least_count, sequence_length
-from hwnn.verify.loading import request_count
+from hwnn.spec import Network, port_width
+from hwnn.verify.interface import CoreInterface
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.subject import Plan
-from hwnn.verify.words import word_count
+from hwnn.verify.state_depth import least_count, sequence_length
+from hwnn.verify.testbench import BENCH, BenchSize, Testbench
+from hwnn.verify.weight_port import request_count
+from hwnn.verify.weight_words import word_count
+
+
+def stored_vectors(subject: Testbench) -> int:
+    """How many input vectors fit in the registers and written memories of a user's design.
+
+    It is 0 for hwnn's own cores, and where a weight port accounts for the memories.
+    """
+    if subject.core or subject.contract.weights or not subject.clocked:
+        return 0
+    modules = subject.design().modules
+
+    @cache
+    def bits(name: str) -> int:
+        module = modules[name]
+        total = 0
+        written = set()
+        for cell in module.cells.values():
+            if cell.type in modules:
+                total += bits(cell.type)
+            elif cell.type.startswith("$memwr"):
+                written.add(cell.parameters["MEMID"].removeprefix("\\"))
+            else:
+                total += len(cell.connections.get("Q", ()))
+        return total + sum(each.width * each.size for key, each in module.memories.items() if key in written)
+
+    return bits(BENCH) // port_width(subject.network.input_formats)
+
 
 # The default count is for networks of up to this many weights, and shrinks for larger ones.
 _USUAL_WEIGHTS = 20_000
@@ -31,14 +62,16 @@ _SEQUENCE_SLACK = 2
 _STATE_ALLOWANCE = 8
 
 
-def vector_bytes(contract: Contract) -> int:
+def vector_bytes(contract: CoreInterface) -> int:
     """The size of a vector and its answer, as beats."""
     return 4 * contract.inputs.count * contract.input_limbs + contract.outputs.count * (
         contract.output_width // 8 + 4
     )
 
 
-def plan_bench(network: Network, contract: Contract, kind: type[Simulator], by_default: bool) -> Plan:
+def plan_bench(
+    network: Network, contract: CoreInterface, kind: type[Simulator], by_default: bool
+) -> BenchSize:
     """With the count left to it `by_default`, it leaves out scenes that would take this simulator minutes."""
     weights = contract.weights
     run = _SCENE_INTERVALS * contract.pace + (
@@ -56,15 +89,17 @@ def plan_bench(network: Network, contract: Contract, kind: type[Simulator], by_d
         longest = min(MAX_SEQUENCE_CYCLES // contract.pace, MAX_SEQUENCE)
         depth = max(depth, min(2 * sequence_length(network), longest))
     brief = by_default and _SCENE_INTERVALS * contract.pace > _SCENE_ALLOWANCE * kind.default_cycles
-    return Plan(lanes, depth, request_count(contract, kind, lanes), brief)
+    return BenchSize(lanes, depth, request_count(contract, kind, lanes), brief)
 
 
-def outruns_plan(network: Network, plan: Plan, kind: type[Simulator], count: int, interval: int) -> bool:
+def outruns_plan(network: Network, plan: BenchSize, kind: type[Simulator], count: int, interval: int) -> bool:
     """Whether `count` vectors, at a measured `interval`, take more than this simulator's default cycles."""
     return max(count, plan.lanes * sequence_length(network)) * interval > kind.default_cycles
 
 
-def default_count(network: Network, contract: Contract, kind: type[Simulator], plan: Plan, rows: int) -> int:
+def default_count(
+    network: Network, contract: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
+) -> int:
     """It is enough to fill any state, unless that takes this simulator too long."""
     count = _usual_count(network, contract, kind, plan, rows)
     length = sequence_length(network)
@@ -74,7 +109,9 @@ def default_count(network: Network, contract: Contract, kind: type[Simulator], p
     return max(count, length, min(least_count(network), affordable // 2))
 
 
-def _usual_count(network: Network, contract: Contract, kind: type[Simulator], plan: Plan, rows: int) -> int:
+def _usual_count(
+    network: Network, contract: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
+) -> int:
     """`rows` of data take at most half of it. Only the native simulator has time for all of them."""
     weights = sum(len(before) * len(after) for before, after in pairwise(network.formats))
     count = max(

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError, at
-from hwnn.outputs import StrPath
-
-MAX_FILE_BYTES = 2**28
+from hwnn.limits import MAX_HDL_FILE_BYTES
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
 
@@ -22,9 +21,9 @@ def listed(paths: "StrPath | Sources | Iterable[StrPath]") -> list[Any]:
 
 def read_source(path: Path) -> bytes:
     with at(path), path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise HwnnError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        data = file.read(MAX_HDL_FILE_BYTES + 1)
+        if len(data) > MAX_HDL_FILE_BYTES:
+            raise HwnnError(f"the file is larger than the limit of {MAX_HDL_FILE_BYTES >> 20} MiB")
     return data.removeprefix(b"\xef\xbb\xbf")
 
 

@@ -1,17 +1,81 @@
-"""One lane of a run as a VCD file."""
+"""One lane of a run as a VCD file.
+
+A few vectors through a design, for a timing diagram.
+"""
 
 import io
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from vcd import VCDWriter
 
 from hwnn.verify import bench
-from hwnn.verify.bench import Stimulus, Trace
+from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, Stimulus, Trace
 from hwnn.verify.diagnosis import replay
+from hwnn.verify.driver import Round
 from hwnn.verify.native import from_limbs
-from hwnn.verify.rounds import Round
-from hwnn.verify.subject import Subject
+from hwnn.verify.packing import pack_beats, unpack_beats
+from hwnn.verify.simulators import Simulator
+from hwnn.verify.stimulus.stall_patterns import smooth_script
+from hwnn.verify.testbench import Testbench
+from hwnn.verify.weight_port import Loader
+
+STALL = 2
+
+
+@dataclass(frozen=True)
+class TimingTrace:
+    """What the ports did, by cycle from a reset. `levels` has the one-bit signals.
+
+    Beats `entered` and `left` in these cycles, and held the bits `i_data` and `o_data`.
+    `answers` are the output codes of each answer that left whole.
+    """
+
+    levels: dict[str, NDArray[np.bool_]]
+    entered: list[int]
+    left: list[int]
+    i_data: list[int]
+    o_data: list[int]
+    answers: list[list[int]]
+
+
+def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
+    """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
+    subject, contract = simulator.subject, simulator.subject.contract
+    vectors, beats = pack_beats(codes, contract.inputs, contract.input_limbs), contract.outputs.count
+    cycles = (subject.latency or 0) + (len(codes) + 1) * contract.pace + STALL + 4
+    stimulus = Stimulus(script := smooth_script(1, cycles), vectors[None])
+    load = None
+    if contract.weights and contract.weights.volatile:
+        loader = Loader(simulator, 0)
+        loader.time()
+        load = loader.first_load()
+
+    def play() -> tuple[Trace, dict[str, NDArray[np.bool_]], NDArray[np.intp]]:
+        trace = simulator.play(load.before(stimulus) if load else stimulus, np.random.default_rng(0))
+        flags, reset = trace.flags[0, -cycles:], script[0] & RESET != 0
+        levels = {"rst": reset, "i_valid": flags & I_VALID != 0, "i_ready": flags & I_READY != 0}
+        levels |= {"o_valid": flags & O_VALID != 0, "o_ready": script[0] & READY != 0}
+        leaving = np.flatnonzero(levels["o_valid"] & levels["o_ready"] & ~reset)
+        return trace, levels, leaving[: len(codes) * beats]
+
+    trace, levels, left = play()
+    if subject.clocked and len(left) == len(codes) * beats:
+        script[0, left[-beats] :][:STALL] ^= READY
+        trace, levels, left = play()
+    shown = trace.data(left + trace.script.shape[1] - cycles)
+    whole = shown[: len(left) // beats * beats].reshape(-1, beats, shown.shape[1])
+    return TimingTrace(
+        levels,
+        np.flatnonzero(levels["i_valid"] & levels["i_ready"] & ~levels["rst"]).tolist(),
+        left.tolist(),
+        list(from_limbs(vectors.reshape(-1, contract.input_limbs))),
+        [bits % (1 << contract.outputs.width) for bits in from_limbs(shown)],
+        [unpack_beats(each, contract.outputs) for each in whole],
+    )
+
 
 Signals = dict[str, tuple[int, Any]]
 
@@ -23,7 +87,7 @@ _CYCLES_AFTER_FAULT = 8
 _BENCH_PREFIX = "hwnn_"
 
 
-def waveform(subject: Subject, played: Round, seed: int) -> str:
+def waveform(subject: Testbench, played: Round, seed: int) -> str:
     """The ports and the neurons' wires up to just after the fault, or from the start if there is none."""
     contract, fault = subject.contract, played.fault
     # A slow design's waveform covers a few whole vectors, if that is not too many cycles.
@@ -49,7 +113,7 @@ def waveform(subject: Subject, played: Round, seed: int) -> str:
     return _text(subject.network.name, signals, shown)
 
 
-def _own_ports(subject: Subject) -> dict[str, tuple[int, str]]:
+def _own_ports(subject: Testbench) -> dict[str, tuple[int, str]]:
     """The width of each port but the clock, and its path in the bench."""
     clocks = {bit.port for bit in subject.wiring.bits("clk")}
     return {
@@ -59,7 +123,7 @@ def _own_ports(subject: Subject) -> dict[str, tuple[int, str]]:
     }
 
 
-def _recorded_ports(subject: Subject, trace: Trace, lane: int, stimulus: Stimulus, shown: slice) -> Signals:
+def _recorded_ports(subject: Testbench, trace: Trace, lane: int, stimulus: Stimulus, shown: slice) -> Signals:
     """As the simulator that ran them saw them, X included."""
     inputs, outputs = subject.contract.inputs.width, subject.contract.outputs.width
     script, flags = stimulus.script[0], trace.flags[lane, : shown.stop]

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from hwnn._util.progress import current_step, step
 from hwnn.cli import status
-from hwnn.progress import current_step, step
 
 
 class Stream(io.StringIO):
@@ -23,7 +23,7 @@ class Stream(io.StringIO):
 def shown(stream, monkeypatch):
     for name in "_TICK_SECONDS", "_TERMINAL_WAIT", "_FIRST_WAIT":
         monkeypatch.setattr(status, name, 0.01)
-    handler = status.Status(stream)
+    handler = status.StatusLine(stream)
     with step("Routing"):
         handler.start()
         assert stream.named_step.wait(30)

@@ -1,6 +1,6 @@
 import pytest
 
-from hwnn.convert import samples
+from hwnn.convert import calibration as samples
 from tests.train.schedules import brief_descent, brief_pruning  # noqa: F401
 
 

@@ -8,10 +8,20 @@ import pytest
 
 import hwnn
 from hwnn.cli import main
-from hwnn.convert.bounds import find_bounds
-from hwnn.convert.intervals import Interval, output_range, propagate
-from hwnn.convert.relaxation import Relaxation
-from hwnn.convert.stages import RAMP, RELU, TANH, Curve, Levels, Stage, leaky, run
+from hwnn.convert.bounds import Relaxation, find_bounds
+from hwnn.convert.source import (
+    RAMP,
+    RELU,
+    TANH,
+    Box,
+    Curve,
+    Levels,
+    SourceLayer,
+    leaky,
+    output_range,
+    propagate,
+    run,
+)
 from tests.convert.graphs import values
 
 LIMIT = 0.003
@@ -117,8 +127,8 @@ def test_no_hidden_value_clamps_within_the_range(sizes, task):
 
 def test_bounds_hold_extremes_that_rows_miss_and_are_tighter_than_intervals():
     layers = random_layers([12, 10, 10, 10, 6])
-    stages = [Stage(*layer, RELU) for layer in layers]
-    inputs = Interval(-np.ones(12), np.ones(12))
+    stages = [SourceLayer(*layer, RELU) for layer in layers]
+    inputs = Box(-np.ones(12), np.ones(12))
     low, high = find_bounds(stages, inputs, uniform(20, 12) / 4, np.random.default_rng(0)).ranges[-1]
     corners = 2.0 * (np.arange(2**12)[:, None] >> np.arange(12) & 1) - 1
     sums = forward(layers, corners)
@@ -138,8 +148,8 @@ GELU = Curve("table", lambda sums: sums / (1 + np.exp(-1.702 * sums)))
 )
 @pytest.mark.parametrize("inputs", [1, 2, 10])
 def test_relaxed_bounds_hold_every_sum(activation, inputs):
-    stages = [Stage(*layer, activation) for layer in random_layers([inputs, 8, 8, 8, 8], 1.5, inputs)]
-    relaxation = Relaxation(stages, Interval(-np.ones(inputs), np.ones(inputs)))
+    stages = [SourceLayer(*layer, activation) for layer in random_layers([inputs, 8, 8, 8, 8], 1.5, inputs)]
+    relaxation = Relaxation(stages, Box(-np.ones(inputs), np.ones(inputs)))
     rows = np.clip(1.5 * uniform(20_000, inputs), -1, 1)
     for stage in stages:
         proven = relaxation.next_range()
@@ -156,10 +166,10 @@ def test_a_peak_too_narrow_for_any_search_does_not_clamp():
     """Three neurons make a peak of height 3, and half-width 0.0001, on a slope from -1 to 1."""
     knees = 0.37 + np.array([-1e-4, 0, 1e-4])
     stages = [
-        Stage(np.ones((1, 4)), np.append(-knees, 1), RELU),
-        Stage(np.array([[3e4], [-6e4], [3e4], [1]]), -np.ones(1), RELU),
+        SourceLayer(np.ones((1, 4)), np.append(-knees, 1), RELU),
+        SourceLayer(np.array([[3e4], [-6e4], [3e4], [1]]), -np.ones(1), RELU),
     ]
-    inputs = Interval(-np.ones(1), np.ones(1))
+    inputs = Box(-np.ones(1), np.ones(1))
     bounds = find_bounds(stages, inputs, np.array([[-0.5], [0.9]]), np.random.default_rng(0))
     assert bounds.ranges[-1].high >= run(stages, [[0.37]])[0] > 3.3
 
@@ -205,8 +215,8 @@ def test_a_deep_neuron_that_no_random_row_fires_is_kept(detector, task):
 
 def test_the_search_sees_past_the_flat_part_of_a_clip():
     weights, bias, onward, _, corner = corner_alarm(32)
-    stages = [Stage(4 * weights, 4 * bias - 1, RAMP), Stage(onward[:, None], np.zeros(1), RELU)]
-    inputs = Interval(-np.ones(32), np.ones(32))
+    stages = [SourceLayer(4 * weights, 4 * bias - 1, RAMP), SourceLayer(onward[:, None], np.zeros(1), RELU)]
+    inputs = Box(-np.ones(32), np.ones(32))
     bounds = find_bounds(stages, inputs, uniform(1000, 32), np.random.default_rng(0))
     assert bounds.ranges[-1].high == run(stages, corner)[0] == 32
 

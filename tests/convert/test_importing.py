@@ -10,8 +10,8 @@ from sklearn.neural_network import MLPClassifier
 
 import hwnn
 from hwnn.cli import main
-from hwnn.convert import tuning
-from hwnn.convert.rounding import Feed
+from hwnn.convert import fine_tuning as tuning
+from hwnn.convert.rounding import CalibrationData
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -181,7 +181,10 @@ def test_a_few_rows_are_too_few_unless_they_are_bits():
 
 def test_later_weights_make_up_for_rounding():
     stored, weights = hwnn.Format.parse("Q1.2"), np.random.default_rng(0).uniform(-0.7, 0.7, (64, 20))
-    errors = Feed(X, (hwnn.Format.parse("UQ8.0"),) * 64).rounded(weights, stored), np.rint(weights * 4) / 4
+    errors = (
+        CalibrationData(X, (hwnn.Format.parse("UQ8.0"),) * 64).rounded(weights, stored),
+        np.rint(weights * 4) / 4,
+    )
     ours, plain = ((X @ (each - weights)).var(axis=0).mean() for each in errors)
     assert ours < 0.7 * plain
 

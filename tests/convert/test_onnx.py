@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 import hwnn
 from hwnn import HwnnError
 from hwnn.convert.onnx import operators, read_onnx
-from hwnn.convert.stages import run
+from hwnn.convert.source import run
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
 ROWS = np.random.default_rng(1).uniform(-2, 2, (300, 4))

@@ -7,7 +7,7 @@ from onnx import TensorProto
 from onnxruntime import quantization
 
 import hwnn
-from hwnn.convert.stages import Levels, Stage
+from hwnn.convert.source import Levels, SourceLayer
 from hwnn.convert.thresholds import on_grid, ordering_bias, threshold_layer
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
@@ -230,7 +230,7 @@ def test_what_onnxruntime_quantises(curve, per_channel, form, tmp_path):
 def test_thresholds_hold_for_every_sum(levels):
     rng, formats = np.random.default_rng(3), (hwnn.Format.parse("Q10.0"),) * 30
     slopes = rng.normal(size=30) * 10 ** rng.uniform(-3, 1, 30)
-    stage = Stage(np.append(slopes[1:], 0), rng.normal(size=30) * 5, levels)
+    stage = SourceLayer(np.append(slopes[1:], 0), rng.normal(size=30) * 5, levels)
     network = hwnn.Network("net", 30, "Q10.0", [threshold_layer(stage, levels, formats)])
     sums = np.repeat(np.arange(-512, 512)[:, None], 30, axis=1)
     assert (hwnn.evaluate(network, sums) == stage(sums)).all()

@@ -13,7 +13,8 @@ import openpyxl
 import pytest
 
 from hwnn import HwnnError
-from hwnn.data import collect_notes, read, sources, workbook
+from hwnn.data import collect_notes, read, sources
+from hwnn.data import files as workbook
 
 ROWS = [["Größe °C", "rpm", "kind"], [1.234, 900, "süß"], [-2.5, 1200, "café"], [0.125, 4800, "süß"]]
 TEXT = "".join(",".join(map(str, row)) + "\r\n" for row in ROWS)

@@ -173,7 +173,7 @@ def test_the_benches_of_other_cores_pass_and_catch_faults(options, faults, tmp_p
 
 
 def test_the_bench_loads_a_volatile_core(tmp_path, monkeypatch):
-    monkeypatch.setattr("hwnn.fpga.bench._WORK", 200_000)
+    monkeypatch.setattr("hwnn.exporting.testbench._WORK", 200_000)
     network = Network(
         "spram",
         512,

@@ -11,10 +11,9 @@ import pytest
 import hwnn
 from hwnn import CheckFailed, Dense, Network
 from hwnn.cli import main
-from hwnn.fpga.boards.closure import Closure
+from hwnn.fpga.boards.timing_closure import TimingClosure
 from hwnn.fpga.devices import TOOLCHAINS
-from hwnn.fpga.gates import check_netlist, with_models
-from hwnn.fpga.gates.blocks import Cell, modelled
+from hwnn.fpga.gate_level import MappedCell, check_netlist, modelled, with_models
 from hwnn.fpga.netlist import map_design
 from hwnn.verify.native import Program, Simulation
 from hwnn.verify.reader import read_user_design
@@ -79,13 +78,13 @@ def test_the_models_of_blocks_do_what_the_verilog_did(family, kinds, tmp_path):
 
 def test_a_setting_that_a_model_lacks_is_not_passed_over():
     with pytest.raises(RuntimeError, match="no model of DP16KD with REGMODE_A = OUTREG"):
-        modelled(Cell("DP16KD", {"REGMODE_A": "OUTREG"}, {}))
+        modelled(MappedCell("DP16KD", {"REGMODE_A": "OUTREG"}, {}))
 
 
 @needs_extra("ice40")
 def test_build_refuses_the_wrong_netlist_that_yosys_makes_without_help(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(TOOLCHAINS, "ice40", replace(TOOLCHAINS["ice40"], ram_repair=""))
-    monkeypatch.setattr("hwnn.hdl.parts.ram._padded", lambda m, rows, data, *_, **__: (rows, data))
+    monkeypatch.setattr("hwnn.hdl.primitives.ram._padded", lambda m, rows, data, *_, **__: (rows, data))
     weights = np.random.default_rng(0).integers(-16, 16, (9, 27))
     hwnn.save(Network("rams", 27, "UQ2.0", [Dense(weights, "linear", None, "Q12.0")]), tmp_path / "net.json")
     words = ["build", str(tmp_path / "net.json"), "--board", "icestick", "-o", str(tmp_path / "out")]
@@ -105,7 +104,9 @@ def test_a_table_survives_plain_synth_ice40(tmp_path):
 def learner(tmp_path_factory):
     layers = [Dense([[0.5, -0.25]], "relu", [0.5], "UQ2.4"), Dense([[0.75]], "linear", None, "Q2.4")]
     network, board = hwnn.learnable(Network("learner", 2, "Q1.5", layers)), hwnn.find_board("icebreaker")
-    design = Closure(network, board, {"learn": True, "multipliers": 1}, 6_000_000, None, 0).first_design()
+    design = TimingClosure(
+        network, board, {"learn": True, "multipliers": 1}, 6_000_000, None, 0
+    ).first_design()
     verilog, folder = "".join(design.shell.verilog_files().values()), tmp_path_factory.mktemp("learner")
     script = TOOLCHAINS["ice40"].script(design.shell.name, ram=True, dsp=True)
     return design, map_design(verilog, design.shell.name, script, folder, parts=design.parts)
@@ -113,7 +114,7 @@ def learner(tmp_path_factory):
 
 @pytest.fixture
 def few_samples(monkeypatch):
-    monkeypatch.setattr("hwnn.fpga.gates.checking._SAMPLES", (60, 60))
+    monkeypatch.setattr("hwnn.fpga.gate_level._SAMPLES", (60, 60))
 
 
 def test_a_learners_netlist_keeps_its_dsp_and_learns_as_the_model_does(learner, few_samples):

@@ -6,9 +6,8 @@ import hwnn
 from hwnn import HwnnError
 from hwnn.fpga import nextpnr
 from hwnn.fpga.devices import DEVICES, TOOLCHAINS
-from hwnn.fpga.harness import in_harness
-from hwnn.fpga.netlist import Netlist
-from hwnn.fpga.watchdog import Stuck, watch_router
+from hwnn.fpga.netlist import MappedNetlist
+from hwnn.fpga.nextpnr import RouterStalled, in_harness, watch_router
 from tests.fpga.extras import needs_extra
 
 # Far more port bits than any iCE40 has pins, and one LUT for each output bit.
@@ -102,7 +101,7 @@ def test_the_harness_keeps_the_logic_and_registers_the_bits_in_use(room, sources
     }
     toolchain, netlist = (
         TOOLCHAINS["ice40"],
-        Netlist({"ports": ports, "netnames": ports, "cells": {"lut": lut}}),
+        MappedNetlist({"ports": ports, "netnames": ports, "cells": {"lut": lut}}),
     )
     harnessed = in_harness(netlist, toolchain.nextpnr, toolchain.flip_flops, "clk", room)
     assert list(harnessed.module["ports"]) == ["clock"]
@@ -135,7 +134,7 @@ def router2(left):
     ],
 )
 def test_a_router_is_stopped_only_when_it_makes_no_progress(lines, stuck):
-    with pytest.raises(Stuck) if stuck else nullcontext():
+    with pytest.raises(RouterStalled) if stuck else nullcontext():
         assert list(watch_router(["Info: Routing..\n", *lines])) == ["Info: Routing..\n"]
 
 
@@ -164,5 +163,7 @@ def test_a_clock_by_another_name_is_not_taken_for_data():
 )
 def test_each_device_has_as_many_cells_as_nextpnr_says(device, tmp_path):
     tool = TOOLCHAINS[device.family].nextpnr
-    packing = nextpnr.pack_alone(Netlist({"ports": {}, "netnames": {}, "cells": {}}), tool, device, tmp_path)
+    packing = nextpnr.pack_alone(
+        MappedNetlist({"ports": {}, "netnames": {}, "cells": {}}), tool, device, tmp_path
+    )
     assert packing.available[tool.logic_sites[0]] == device.cells

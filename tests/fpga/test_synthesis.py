@@ -12,8 +12,8 @@ import pytest
 
 import hwnn
 from hwnn import Dense, HwnnError, Network, Winner
+from hwnn._util.tools import run_yosys
 from hwnn.cli import main
-from hwnn.tools import run_yosys
 from tests.fpga.extras import needs_extra
 from tests.networks import XOR
 
@@ -31,8 +31,8 @@ def mid_sized(width=8):
 @pytest.fixture
 def short_bench(monkeypatch):
     """Icarus is slow on gates."""
-    monkeypatch.setattr("hwnn.fpga.bench._STALLED_VECTORS", 0)
-    monkeypatch.setattr("hwnn.fpga.bench.RANDOM_VECTORS", 30)
+    monkeypatch.setattr("hwnn.exporting.testbench._STALLED_VECTORS", 0)
+    monkeypatch.setattr("hwnn.exporting.testbench.RANDOM_VECTORS", 30)
 
 
 def cell_models(family):
@@ -207,7 +207,7 @@ def ram_network(inputs, neurons, weight_bits):
 def test_weights_that_part_fill_a_block_ram_survive_plain_synth_ice40(
     shape, architecture, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("hwnn.fpga.bench._WORK", 8000)
+    monkeypatch.setattr("hwnn.exporting.testbench._WORK", 8000)
     room = hwnn.Resources(cells=5000, rams=30)
     monkeypatch.setattr("hwnn.hdl.folded.planning.RAM_PRICES", (0,))
     done = hwnn.export(ram_network(*shape), tmp_path, room=room, **architecture)

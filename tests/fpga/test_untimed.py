@@ -4,8 +4,7 @@ import hwnn
 from hwnn.fpga.boards import core_for
 from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.netlist import map_design
-from hwnn.fpga.nextpnr import Timing
-from hwnn.fpga.untimed import with_untimed_paths
+from hwnn.fpga.nextpnr import TimingReport, with_untimed_paths
 from tests.fpga.extras import needs_extra
 
 SLOW = """
@@ -24,7 +23,7 @@ def mapped(verilog, top, folder):
 
 
 def limit_mhz(netlist):
-    return with_untimed_paths(Timing("router1", 500), netlist).fmax_mhz
+    return with_untimed_paths(TimingReport("router1", 500), netlist).fmax_mhz
 
 
 @needs_extra("ice40")

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from hwnn.hdl.compiler.cells import Lut, Rom, Select
-from hwnn.hdl.compiler.chain import Chain
+from hwnn.hdl.compiler.cells import CarryChain, Lut, Rom, Select
 from hwnn.hdl.compiler.plain import Add, Compare
 from hwnn.model import Model
 from tests.networks import random_codes
@@ -46,7 +45,7 @@ def run_circuit(circuit, codes):
                 values = number(cell.left) + number(cell.right) * (-1 if cell.subtract else 1)
             case Compare():
                 values = (number(cell.value) >= cell.threshold).astype(int)
-            case Chain():
+            case CarryChain():
                 values = unsigned(cell.left) + unsigned(cell.right) + unsigned([cell.carry])
         store(cell.outputs, values)
     return {key: unsigned(bits) for key, bits in circuit.probes.items()}

@@ -5,8 +5,8 @@ import pytest
 
 import hwnn
 from hwnn import Dense, Network, Sigmoid, Tanh, Winner, threshold_layer
-from hwnn.hdl.compiler import sharing
-from hwnn.hdl.compiler.chain import Chain
+from hwnn.hdl.compiler import subexpressions as sharing
+from hwnn.hdl.compiler.cells import CarryChain
 from hwnn.hdl.families import FAMILIES
 from hwnn.spec import OVERFLOWS, ROUNDINGS
 from tests.hdl.circuits import assert_neurons_match, every_code, names
@@ -134,7 +134,7 @@ def test_a_neuron_with_few_input_bits_is_one_lut():
 def test_a_low_threshold_needs_no_adder():
     core = build(Network("any", 40, "UQ1.0", [threshold_layer([[3] * 40], [1])]))
     assert len(core.circuit.cells) == 13
-    assert not any(isinstance(cell, Chain) for cell in core.circuit.cells)
+    assert not any(isinstance(cell, CarryChain) for cell in core.circuit.cells)
 
 
 def test_dead_and_constant_neurons_are_dropped_through_layers():
@@ -149,7 +149,7 @@ def test_dead_and_constant_neurons_are_dropped_through_layers():
 @pytest.mark.parametrize("family", ["ecp5", "gowin"])
 def test_chains_are_joined_end_to_end(family):
     core = build(dense_network(0, 12, 12, "UQ4.0"), family=family)
-    assert max(len(cell.left) for cell in core.circuit.cells if isinstance(cell, Chain)) > 32
+    assert max(len(cell.left) for cell in core.circuit.cells if isinstance(cell, CarryChain)) > 32
     assert_neurons_match(core)
 
 
@@ -158,7 +158,7 @@ def test_no_ice40_carry_has_one_net_on_both_inputs():
     networks = [dense_network(seed, 8, 8, "Q3.0", largest=15) for seed in range(10)]
     for network in networks + [random_network(seed) for seed in range(150)]:
         for cell in build(network).circuit.cells:
-            if isinstance(cell, Chain):
+            if isinstance(cell, CarryChain):
                 assert not any(a == b > 1 for a, b in zip(cell.left, cell.right, strict=True)), network.name
 
 

@@ -11,8 +11,7 @@ from amaranth.sim import Simulator
 
 import hwnn
 from hwnn import Dense, Network, Tanh, threshold_layer
-from hwnn.hdl.compiler.size import readers, register_cells
-from hwnn.hdl.compiler.timing import clock_mhz, longest_path
+from hwnn.hdl.compiler.cost import clock_mhz, longest_path, readers, register_cells
 from tests.networks import XOR, random_network
 
 RINGS = hwnn.load(Path(__file__).parents[2] / "examples" / "rings.json")

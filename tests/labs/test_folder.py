@@ -13,8 +13,8 @@ import pytest
 
 import hwnn
 from hwnn.cli import main
+from hwnn.labs.checking import mark
 from hwnn.labs.handout import handout
-from hwnn.labs.judging import mark
 from tests.labs.answers import write_answer
 
 RINGS = Path(__file__).parents[2] / "examples" / "rings.json"

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import hwnn
-from hwnn.labs.judging import mark
+from hwnn.labs.checking import mark
 from tests.labs.answers import answer, sigmoid_words, write_answer
 
 STUDENT = "ada"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from hwnn import Dense, Format, Network, Sigmoid, Tanh, evaluate
-from hwnn.model import Model, curves
+from hwnn.model import Model
+from hwnn.model import activations as curves
 from hwnn.spec import ROUNDINGS
 from tests.model import oracle
 

@@ -4,7 +4,7 @@ import pytest
 from hwnn import Dense, Format, HwnnError, Network, Winner, evaluate, threshold_layer
 from hwnn.model import Model, to_values
 from hwnn.spec import OVERFLOWS, ROUNDINGS
-from hwnn.verify.stimuli import directed_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from tests.model import oracle
 from tests.networks import XOR, random_codes, random_network
 

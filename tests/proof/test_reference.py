@@ -10,15 +10,12 @@ import numpy as np
 import pytest
 
 from hwnn.model import Model
-from hwnn.proof.blasting import Blaster
-from hwnn.proof.hardware import Hardware
-from hwnn.proof.limits import Deadline, OutOfTime
-from hwnn.proof.logic import Logic, counting, value_of
-from hwnn.proof.luts import build_lut
+from hwnn.proof.algebraic import Relations
+from hwnn.proof.bit_blasting import BitBlaster, Unrolling
+from hwnn.proof.design import WordLevelDesign
+from hwnn.proof.gates import Deadline, GateGraph, OutOfTime, build_lut, counting, value_of
 from hwnn.proof.reference import reference
-from hwnn.proof.relations import Relations
-from hwnn.proof.solver import search
-from hwnn.proof.unrolling import Unrolling
+from hwnn.proof.sat import search
 from hwnn.verify.native import from_limbs, read_design
 from hwnn.verify.packing import pack
 from hwnn.verify.sources import Sources
@@ -43,7 +40,7 @@ def test_the_reference_is_the_model(seed):
     rng = np.random.default_rng(seed)
     network = random_stack(seed, 6) if seed % 2 else random_network(seed, 32 if seed % 12 == 4 else 6)
     network = with_random_activations(network, rng) if seed % 3 == 0 else network
-    logic, codes = Logic(), random_codes(rng, network.input_formats, 100)
+    logic, codes = GateGraph(), random_codes(rng, network.input_formats, 100)
     inputs = logic.variables(sum(each.width for each in network.input_formats))
 
     def as_written(jobs):
@@ -76,9 +73,9 @@ def test_gates_compute_what_the_verilog_says(expression):
     text = f"""module top (input [69:0] a, b, input c, output [69:0] y); reg [39:0] squares [0:7]; integer k;
         initial for (k = 0; k < 8; k = k + 1) squares[k] = 40'd1 * k * k << 30;
         assign y = {expression}; endmodule"""
-    logic, random = Logic(), Random(0)
-    hardware = Hardware(read_design(Sources.of_text(text)), "top")
-    run = Unrolling(hardware, Blaster(logic), lambda cycle: {})
+    logic, random = GateGraph(), Random(0)
+    hardware = WordLevelDesign(read_design(Sources.of_text(text)), "top")
+    run = Unrolling(hardware, BitBlaster(logic), lambda cycle: {})
     words = [random.getrandbits(141) for _ in range(100)]
     found = evaluate(logic, sum((run.port(name, 0) for name in "abc"), ()), run.port("y", 0), words)
     assert found == [OPERATORS[expression](w % 2**70, w >> 70 & 2**70 - 1, w >> 140) % 2**70 for w in words]
@@ -88,7 +85,7 @@ def test_gates_compute_what_the_verilog_says(expression):
 def test_a_lut_keeps_its_table_and_obeys_its_relations(inputs):
     random, rows = Random(inputs), 1 << inputs
     for table in range(1 << rows) if inputs < 4 else (random.getrandbits(rows) for _ in range(40)):
-        blaster = Blaster(logic := Logic())
+        blaster = BitBlaster(logic := GateGraph())
         output = blaster.look_up(table, bits := logic.variables(inputs))
         assert evaluate(logic, bits, [output], range(rows)) == [table >> row & 1 for row in range(rows)]
         relations = Relations(logic, blaster.luts, len(logic.gates))
@@ -102,13 +99,13 @@ def test_a_lut_keeps_its_table_and_obeys_its_relations(inputs):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_solver_agrees_with_trying_every_input(seed, monkeypatch):
-    random, logic = Random(seed), Logic()
+    random, logic = Random(seed), GateGraph()
     inputs = logic.variables(5)
     tables = (random.getrandbits(8) for _ in range(7))
     parts = [build_lut(logic, table, tuple(random.sample(inputs, 3))) for table in tables]
     goal = logic.any([logic.majority(*parts[:3]), logic.choose(*parts[3:6]), parts[6]]) ^ 1
     hits = evaluate(logic, inputs, [goal], range(32))
-    monkeypatch.setattr("hwnn.proof.solver._FIRST_CONFLICTS", -(seed % 2) or 300)
+    monkeypatch.setattr("hwnn.proof.sat._FIRST_CONFLICTS", -(seed % 2) or 300)
     answer = search(logic, goal, (), 1000)
     assert answer.never == (not any(hits))
     if not answer.never:
@@ -140,6 +137,6 @@ def test_ctrl_c_reaches_python_while_the_solver_runs():
 
 
 def test_making_gates_stops_at_the_deadline():
-    logic = Logic(Deadline(0))
+    logic = GateGraph(Deadline(0))
     with pytest.raises(OutOfTime):
-        Blaster(logic).operate("mul", logic.variables(64), logic.variables(64))
+        BitBlaster(logic).operate("mul", logic.variables(64), logic.variables(64))

@@ -20,7 +20,7 @@ from hwnn import (
 from hwnn.proof.streams import prove_streams
 from hwnn.proof.streams.monitor import streams_of
 from hwnn.proof.streams.rules import FRAMED, HELD, LOST, REORDERED, REPEATED, STUCK
-from hwnn.proof.streams.straying import Straying
+from hwnn.proof.streams.taint import TaintAnalysis
 from tests.loops.networks import random_loops
 from tests.networks import XOR
 
@@ -178,14 +178,14 @@ def test_a_core_that_holds_more_than_it_says_is_counted_again():
 
 
 def test_a_search_that_stops_short_fails_the_last_check(monkeypatch):
-    spread = Straying._spread
-    monkeypatch.setattr(Straying, "_spread", lambda self: islice(spread(self), 2))
+    spread = TaintAnalysis._spread
+    monkeypatch.setattr(TaintAnalysis, "_spread", lambda self: islice(spread(self), 2))
     with pytest.raises(RuntimeError, match="invariant"):
         prove_streams(built("pipeline"), seconds=300)
 
 
 def test_a_rough_search_that_dooms_too_much_breaks_no_rule(monkeypatch):
-    monkeypatch.setattr(Straying, "_rough_wait", lambda self, place, goals: self._states)
+    monkeypatch.setattr(TaintAnalysis, "_rough_wait", lambda self, place, goals: self._states)
     assert prove_streams(built("folded"), seconds=300)
 
 

@@ -9,10 +9,10 @@ import pytest
 
 import hwnn
 from hwnn.model import Model
-from hwnn.proof.circuit import Circuit
+from hwnn.proof.circuit import GateCircuit
+from hwnn.proof.design import WordLevelDesign
 from hwnn.proof.equivalence import Equivalence
-from hwnn.proof.hardware import Hardware
-from hwnn.proof.limits import Deadline
+from hwnn.proof.gates import Deadline
 from hwnn.verify.native import from_limbs, read_design
 from hwnn.verify.packing import pack
 from hwnn.verify.sources import Sources
@@ -164,8 +164,8 @@ def test_common_styles_need_no_search(style, prove):
 
 def holds_unaided(network, text):
     """What the algebra and the solver say, with no trials to find a fault first, and what is true."""
-    hardware = Hardware(read_design(Sources.of_text(text)), network.name)
-    circuit = Circuit(hardware, 0, [], Deadline())
+    hardware = WordLevelDesign(read_design(Sources.of_text(text)), network.name)
+    circuit = GateCircuit(hardware, 0, [], Deadline())
     codes = np.array(list(product(range(-8, 8), repeat=3)))
     words = from_limbs(pack(codes, network.input_formats))
     expected = from_limbs(pack(Model(network)(codes), network.output_formats))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwnn import Format, HwnnError
-from hwnn.spec.names import check_name, legal_name
+from hwnn.spec.network import check_name, legal_name
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import pytest
 
-from hwnn.train import sizing
-from hwnn.train.pruning import search, teaching
+from hwnn.train import model_selection as sizing
+from hwnn.train.pruning import distillation as teaching
+from hwnn.train.pruning import search
 from hwnn.train.pruning.schedule import Effort
 
 

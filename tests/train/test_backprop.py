@@ -3,13 +3,13 @@ import pytest
 
 from hwnn import Column, Network, evaluate
 from hwnn.data import read
-from hwnn.train.backprop import ACTIVATIONS, Perceptrons, losses
+from hwnn.train.mlp import ACTIVATIONS, Mlp, losses
 from hwnn.train.quantise import Widths, describe, quantised
 from hwnn.train.scaling import Scaling
 
 
 def random_net(sizes, activation, rng):
-    net = Perceptrons(sizes, activation, rng.random(sizes[0], np.float32))
+    net = Mlp(sizes, activation, rng.random(sizes[0], np.float32))
     net.parameters[:] = rng.normal(0, 0.6, len(net.parameters))
     return net
 
@@ -51,7 +51,7 @@ def test_training_rounds_as_the_model_does(activation):
 )
 def test_the_grid_keeps_curves_within_one_step(activation, curve, bits):
     scaling = Scaling([Column()], read(np.linspace(0, 1, 50)).fields, np.arange(50))
-    net = Perceptrons((1, 1, 1), activation, np.full(1, 2, np.float32))
+    net = Mlp((1, 1, 1), activation, np.full(1, 2, np.float32))
     net.weights[0][:], net.weights[1][:] = 4, 1
     layer = describe(quantised(net, scaling, Widths(12, 4, bits), scaling.inputs), scaling.formats(12))[0]
     inputs = np.arange(4096)[:, None] / 1024

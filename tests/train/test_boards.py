@@ -11,7 +11,7 @@ from hwnn.data import digits
 from hwnn.fpga.boards import core_for, find_board
 from hwnn.fpga.link import shell_resources
 from hwnn.hdl import Resources
-from hwnn.train.target import Target
+from hwnn.train.board_target import BoardTarget
 from tests.networks import XOR
 
 pytestmark = pytest.mark.usefixtures("brief_descent")
@@ -25,7 +25,9 @@ def small_board(cells, rams, big_rams=0):
 
 def board_too_small_for(network, rams, big_rams=0):
     sizes = range(700, 0, -25)
-    cells = sizes[bisect_left(sizes, True, key=lambda n: not Target(small_board(n, rams)).holds(network))]
+    cells = sizes[
+        bisect_left(sizes, True, key=lambda n: not BoardTarget(small_board(n, rams)).holds(network))
+    ]
     return small_board(cells, rams, big_rams)
 
 

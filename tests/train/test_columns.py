@@ -5,8 +5,7 @@ import pytest
 
 from hwnn import HwnnError
 from hwnn.data import collect_notes, read
-from hwnn.train.columns import choose_columns
-from hwnn.train.labels import find_labels, read_labels
+from hwnn.train.columns import choose_columns, find_labels, read_labels
 
 ROWS = 40
 SHUFFLED = np.random.default_rng(0).permutation(ROWS)

@@ -10,10 +10,10 @@ import pytest
 import hwnn
 from hwnn.cli import main
 from hwnn.data import read
-from hwnn.train.balancing import with_class_weights
-from hwnn.train.baseline import classes_beat_constant, values_beat_constant
-from hwnn.train.problem import prepare
-from hwnn.train.sizing import Search
+from hwnn.train.class_weights import with_class_weights
+from hwnn.train.dataset import prepare
+from hwnn.train.evaluation import classes_beat_constant, values_beat_constant
+from hwnn.train.model_selection import ModelSelection
 
 pytestmark = pytest.mark.usefixtures("brief_descent")
 
@@ -45,7 +45,10 @@ def problem_of(data, group=None, task=None):
 
 def splits(problem):
     """The test split, and each validation split."""
-    return [(problem.training, problem.held_out), *Search(problem, "relu", np.random.default_rng(0)).splits]
+    return [
+        (problem.training, problem.held_out),
+        *ModelSelection(problem, "relu", np.random.default_rng(0)).splits,
+    ]
 
 
 def named(x):
@@ -404,7 +407,7 @@ def test_one_sure_mistake_on_a_weighted_row_does_not_decide_the_validation(rng):
     x = rng.normal(size=(400, 2))
     y = np.where(np.arange(400) < 3, 2, x[:, 0] > 0)
     problem = replace(problem_of((x, y)), class_weights=np.array([1, 1, 40]))
-    search = Search(problem, "relu", rng)
+    search = ModelSelection(problem, "relu", rng)
     losses = search.losses(lambda inputs: np.tile(np.float32([20, 0, 0]), (len(inputs), 1)), np.arange(400))
     assert losses.mean() < 1 + np.log(3)
 

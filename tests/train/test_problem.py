@@ -5,7 +5,7 @@ import pytest
 
 from hwnn import HwnnError
 from hwnn.data import read
-from hwnn.train.problem import prepare
+from hwnn.train.dataset import prepare
 
 ROWS = 60
 SIZES = [f"{size:.2f}" for size in np.random.default_rng(0).normal(size=ROWS)]

@@ -8,16 +8,13 @@ import hwnn
 from hwnn import HwnnError, build_core, fit, predict
 from hwnn.cli import main
 from hwnn.data import digits, read
-from hwnn.train.backprop import losses
-from hwnn.train.problem import prepare
+from hwnn.train.dataset import prepare
+from hwnn.train.mlp import losses
 from hwnn.train.pruning import train_for_size
-from hwnn.train.pruning.budget import narrow_gates
-from hwnn.train.pruning.describing import describe
-from hwnn.train.pruning.images import distorted, image_side
-from hwnn.train.pruning.inputs import Grids
-from hwnn.train.pruning.rewiring import rewire, threshold_functions
-from hwnn.train.pruning.student import Design, Student, shortened
-from hwnn.train.pruning.teaching import SOFTNESS, Lessons
+from hwnn.train.pruning.allocation import narrow_gates
+from hwnn.train.pruning.distillation import SOFTNESS, SoftTargets, distorted, image_side
+from hwnn.train.pruning.schedule import rewire, threshold_functions
+from hwnn.train.pruning.student import Grids, Student, StudentShape, describe, shortened
 
 
 def rings(rows=400):
@@ -126,8 +123,8 @@ def test_every_threshold_function_of_four_inputs_is_offered():
 def test_rewiring_lowers_the_loss_and_the_network_is_the_student():
     problem, rng = problem_of(digits()), np.random.default_rng(0)
     grids, rows = Grids(problem.scaling, problem.inputs, picture=True), np.arange(len(problem.inputs))
-    lessons = Lessons(problem.inputs[:, grids.heard], problem.targets(rows))
-    student = Student(Design((40,), gates=True), grids, 10, True, rng)
+    lessons = SoftTargets(problem.inputs[:, grids.heard], problem.targets(rows))
+    student = Student(StudentShape((40,), gates=True), grids, 10, True, rng)
     student.learn(lessons, rng.integers(len(rows), size=(50, 64)), 0.02)
     narrow_gates(student.layers[0], 4, rng)
     student.steepness, found = np.inf, []

@@ -9,7 +9,7 @@ from hwnn import HwnnError, fit, predict
 from hwnn.cli import main
 from hwnn.data import digits
 from hwnn.fpga.boards import core_for
-from hwnn.train.rules import RULES
+from hwnn.train.rules.catalogue import RULES
 from tests.train.test_boards import small_board
 
 MOTORS = Path(__file__).parents[2] / "examples" / "motors.csv"

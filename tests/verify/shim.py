@@ -4,7 +4,7 @@ import re
 
 from amaranth import Signal
 
-from hwnn.hdl.parts.library import ports_of
+from hwnn.hdl.primitives.library import ports_of
 
 
 def shimmed(core, logic="", **changes):

@@ -8,7 +8,7 @@ from vcd.reader import TokenKind, tokenize
 
 import hwnn
 from hwnn import Dense, HwnnError, Linear, Network
-from hwnn.tools import run_yosys
+from hwnn._util.tools import run_yosys
 from hwnn.verify import sizing
 from tests.networks import XOR, random_network
 from tests.verify.tiny import EXTRA_CYCLE, HIDDEN, TINY, VERILOG, edited, write

@@ -23,7 +23,7 @@ from hwnn import (
     radial_layer,
 )
 from hwnn.model import Model
-from hwnn.verify.stimuli import directed_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from tests.networks import random_stack, with_random_activations
 from tests.verify.test_stimuli import told_apart, weights
 

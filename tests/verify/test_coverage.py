@@ -2,7 +2,7 @@ import json
 
 import hwnn
 from hwnn.cli import main
-from hwnn.verify.coverage import Coverage
+from hwnn.verify.verdict import Coverage
 from tests.networks import XOR
 
 # `total` is 1 to 3, so its top bit and `impossible` stay low.

@@ -9,13 +9,13 @@ import pytest
 import hwnn
 from hwnn import Dense, Feedback, Network
 from hwnn.cli import main
-from hwnn.labs.judging import mark
+from hwnn.labs.checking import mark
 from hwnn.labs.task import Task
 from hwnn.model import Model
 from hwnn.spec.feedback import memory_depth
 from hwnn.testing import assert_matches, vectors
-from hwnn.verify.sequences import Unrolled, directed_sequence
 from hwnn.verify.simulators import Native
+from hwnn.verify.stimulus.sequences import Unrolled, directed_sequence
 from tests.machines import COUNTER, DELAYS, LAST, NESTED, dense, window
 
 WINDOW = window(40)
@@ -162,7 +162,7 @@ def test_the_listed_vectors_fill_deep_state():
 
 @NEEDS_ICARUS
 def test_the_exported_bench_fills_the_state_of_a_slow_core(tmp_path, monkeypatch):
-    monkeypatch.setattr("hwnn.fpga.bench._WORK", 1000)
+    monkeypatch.setattr("hwnn.exporting.testbench._WORK", 1000)
     done = hwnn.export(WINDOW, tmp_path, multipliers=4)
     right = done.verilog.read_text()
 
@@ -212,5 +212,5 @@ def test_a_recurrent_core_that_never_stops_early_fails(update, monkeypatch):
     )
     network = Network("memory", 6, "Q2.0", [layer])
     assert hwnn.check(network, vectors=2000)
-    monkeypatch.setattr("hwnn.hdl.loops.linked.Linked.differences", lambda *_: 1)
+    monkeypatch.setattr("hwnn.hdl.iterative.recurrent.RecurrentNeurons.differences", lambda *_: 1)
     assert hwnn.check(network, vectors=2000).failure.kind == "steps"

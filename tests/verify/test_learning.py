@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from hwnn import Dense, HwnnError, Learning, LockStep, Mismatch, Network, build_core, check, check_learning
-from hwnn.hdl.learning import circuits
-from hwnn.hdl.learning import core as learning_core
-from hwnn.hdl.learning.program import Job
-from hwnn.verify.learning.samples import send_at_random
+from hwnn.hdl.onchip import core as learning_core
+from hwnn.hdl.onchip import plan as circuits
+from hwnn.hdl.onchip.controller import Opcode
+from hwnn.verify.onchip.checking import send_at_random
 from tests.hdl.learning.oracle import random_learner
 from tests.networks import XOR, random_codes
 
@@ -60,7 +60,7 @@ def test_deltas_from_updated_weights_are_caught(core, monkeypatch):
     def updating_first(design, right=learning_core.write_program):
         program = right(design)
         deltas, back, hidden, update, last = program.learning
-        assert (back.job, update.job) == (Job.BACK, Job.UPDATE)
+        assert (back.job, update.job) == (Opcode.BACK, Opcode.UPDATE)
         return program._replace(learning=[deltas, update, back, hidden, last])
 
     monkeypatch.setattr(learning_core, "write_program", updating_first)

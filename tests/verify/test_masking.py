@@ -5,11 +5,11 @@ import numpy as np
 import hwnn
 from hwnn import Dense, Network, Winner
 from hwnn.model import Model
-from hwnn.model.widening import learnable
+from hwnn.model.learnable import learnable
 from hwnn.verify.bench import OFFER, READY
-from hwnn.verify.scripts import Tempo, random_script
-from hwnn.verify.stimuli import blend, directed_vectors, random_vectors
-from hwnn.verify.words import ALIKE, PERTURBED, Words
+from hwnn.verify.stimulus.directed import blend, directed_vectors, random_vectors
+from hwnn.verify.stimulus.stall_patterns import StreamTiming, random_script
+from hwnn.verify.weight_words import ALIKE, PERTURBED, WeightWords
 
 _RNG = np.random.default_rng(2)
 HIDDEN = Dense(_RNG.integers(-8, 9, (6, 24)) / 16, "relu", None, "UQ2.3", "Q2.4")
@@ -35,7 +35,7 @@ def test_some_blended_vectors_stay_within_a_few_codes_of_their_corner():
 
 
 def test_alike_neurons_bring_a_winner_scores_on_and_beside_each_clamp():
-    words = Words(CLASSIFIER, hwnn.build_core(CLASSIFIER, loadable=True).weight_map)
+    words = WeightWords(CLASSIFIER, hwnn.build_core(CLASSIFIER, loadable=True).weight_map)
     rng = np.random.default_rng(0)
     vectors = random_vectors(CLASSIFIER.input_formats, 100, rng)
     scores = np.vstack([Model(words.network(words.variant(ALIKE, rng))).trace(vectors)[1] for _ in range(9)])
@@ -47,7 +47,7 @@ def test_alike_neurons_bring_a_winner_scores_on_and_beside_each_clamp():
 
 def test_perturbed_weights_use_their_lowest_bit_and_keep_ties_near_the_corners():
     network = learnable(CLASSIFIER)
-    words = Words(network, hwnn.build_core(network, learn=True).weight_map)
+    words = WeightWords(network, hwnn.build_core(network, learn=True).weight_map)
     weights = words.places[0]
     codes = words.variant(PERTURBED, np.random.default_rng(0))
     assert not (words.built[weights] & 1).any()
@@ -58,7 +58,7 @@ def test_perturbed_weights_use_their_lowest_bit_and_keep_ties_near_the_corners()
 
 
 def test_some_sinks_are_always_a_little_slower_than_a_slow_design():
-    tempo = Tempo(patience=500, interval=200, filling=1500, beats=2)
+    tempo = StreamTiming(patience=500, interval=200, filling=1500, beats=2)
     script = random_script(8, 100_000, tempo, np.random.default_rng(0))[:, 1000:-1000]
     speeds = (script & READY != 0).mean(axis=1) * tempo.interval / tempo.beats
     assert ((script & OFFER).all(axis=1) & (speeds > 0.7) & (speeds < 1)).sum() == 2

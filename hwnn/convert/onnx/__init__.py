@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hwnn.convert.onnx.file import load
+from hwnn.convert.onnx.file import listing, load
 from hwnn.convert.onnx.graph import read_graph
 from hwnn.convert.onnx.operators import QUANTISERS
-from hwnn.convert.onnx.outputs import listing
-from hwnn.convert.onnx.running import Runner
-from hwnn.convert.stages import FLOAT32_EPSILON, Source
+from hwnn.convert.onnx.reference import ReferenceRunner
+from hwnn.convert.source import FLOAT32_EPSILON, SourceModel
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 
 
-def read_onnx(given: Any, heads: Sequence[str] | None = None) -> Source:
+def read_onnx(given: Any, heads: Sequence[str] | None = None) -> SourceModel:
     """The model in a file or a ModelProto. `heads` names the outputs to keep, by default all."""
     model, layout = load(given, heads)
     outputs = tuple(each.name for each in model.graph.output)
@@ -30,9 +29,9 @@ def read_onnx(given: Any, heads: Sequence[str] | None = None) -> Source:
     is_data_frame = len(inputs) > 1 and all(each.size == 1 for each in layout.inputs)
     if len(inputs) > 1 and not is_data_frame:
         note(f"A row holds the values of the inputs {listing(inputs)}, in that order.")
-    return Source(
+    return SourceModel(
         output.chain.stages,
-        Runner(model, layout, output.indexes, output.classes),
+        ReferenceRunner(model, layout, output.indexes, output.classes),
         output.chooses,
         output.classes,
         names=inputs if is_data_frame else None,

@@ -1,22 +1,97 @@
-"""Reading a graph node by node. Constants are computed, and what depends on the input becomes a chain."""
+"""Reading a graph node by node. Constants are computed, and what depends on the input becomes a chain.
 
+Activations that become tables: single operators, and formulas of several, such as x * sigmoid(x).
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from hwnn.convert.branches import joined
-from hwnn.convert.chain import Chain
-from hwnn.convert.onnx.file import Input, Layout, refusing
-from hwnn.convert.onnx.node import Node, Signal, output_count
-from hwnn.convert.onnx.operators import MAX_LEVEL_BITS, MOVES, OPERATORS
-from hwnn.convert.onnx.pointwise import TABULATED, tabulated
-from hwnn.convert.onnx.running import QONNX_DOMAINS
-from hwnn.convert.stages import MAX_WEIGHTS, Levels
+from hwnn.convert.onnx.file import Input, InputLayout, refusing
+from hwnn.convert.onnx.operators import MAX_LEVEL_BITS, MOVES, OPERATORS, OnnxNode, Tensor, output_count
+from hwnn.convert.onnx.reference import QONNX_DOMAINS
+from hwnn.convert.simplification import StageChain, joined
+from hwnn.convert.source import Curve, Levels, Reals
 from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_IMPORTED_WEIGHTS
 
-MAX_VALUES = 16 * MAX_WEIGHTS
+TABULATED = "Elu", "Selu", "Celu", "Gelu", "Softplus", "Softsign", "HardSwish", "Mish", "Erf", "Exp", "Pow"
+_ARITHMETIC = "Add", "Sub", "Mul", "Div"
+_POINTWISE = (
+    *TABULATED,
+    *_ARITHMETIC,
+    *("Neg", "Abs", "Identity", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Clip", "Max", "Min"),
+)
+
+
+def tabulated(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> Tensor | None:
+    """The node's output, if it needs a table and is the same function of each element of one tensor.
+
+    `producers` has the node that made each earlier tensor.
+    """
+    # Terms that have passed the same activations add up exactly.
+    adds_exactly = (
+        node.proto.op_type in ("Add", "Sub") and len({each.chain.done for each in node.signals}) == 1
+    )
+    combines = node.proto.op_type in _ARITHMETIC and len(node.signals) > 1 and not adds_exactly
+    if not (combines or node.proto.op_type in TABULATED) or not _is_pointwise(node):
+        return None
+    steps = [node]
+    unknowns = _varying_inputs(node)
+    for name in reversed(list(producers)):
+        if len(unknowns) == 1:
+            break
+        if name in unknowns:
+            if not _is_pointwise(producers[name]):
+                return None
+            steps.insert(0, producers[name])
+            del unknowns[name]
+            unknowns |= _varying_inputs(producers[name])
+    if len(unknowns) > 1:
+        return None
+    ((name, argument),) = unknowns.items()
+    return argument.then(argument.chain.through(_curve(name, steps)))
+
+
+def _is_pointwise(node: OnnxNode) -> bool:
+    constants = [each for each in node.inputs if each is not None and not isinstance(each, Tensor)]
+    if node.proto.op_type not in _POINTWISE or any(np.size(each) != 1 for each in constants):
+        return False
+    if node.proto.op_type == "Pow":  # Other powers are undefined for some sums.
+        exponent = node.inputs[1]
+        return not isinstance(exponent, Tensor) and exponent.item() in range(9)
+    return True
+
+
+def _varying_inputs(node: OnnxNode) -> dict[str, Tensor]:
+    named = zip(node.proto.input, node.inputs, strict=True)
+    return {name: each for name, each in named if isinstance(each, Tensor)}
+
+
+def _curve(argument: str, steps: list[OnnxNode]) -> Curve:
+    functions = [step.function(step.proto) for step in steps]
+    constants = {
+        name: np.asarray(each, float).reshape(())
+        for step in steps
+        for name, each in zip(step.proto.input, step.inputs, strict=True)
+        if name and not isinstance(each, Tensor)
+    }
+
+    def evaluate(sums: Reals) -> Any:
+        values: dict[str, Any] = {**constants, argument: np.asarray(sums, float)}
+        with np.errstate(all="ignore"):
+            for step, function in zip(steps, functions, strict=True):
+                result = function({name: values[name] for name in step.proto.input if name})
+                values[step.proto.output[0]] = result.astype(float)
+        return values[steps[-1].proto.output[0]]
+
+    return Curve("table", evaluate)
+
+
+MAX_VALUES = 16 * MAX_IMPORTED_WEIGHTS
 _DOMAINS = "", "ai.onnx.ml", *QONNX_DOMAINS
 _ON_CONSTANTS = {
     *("Constant", "ConstantOfShape", "CastLike", "Expand", "Tile", "Range", "Size", "Where", "Equal"),
@@ -42,7 +117,7 @@ _REMEDIES = {
 }
 
 
-def read_graph(model: onnx.ModelProto, layout: Layout) -> Signal:
+def read_graph(model: onnx.ModelProto, layout: InputLayout) -> Tensor:
     """The model's outputs, joined in their order."""
     opsets = {each.domain: each.version for each in model.opset_import}
     with refusing("its weights are damaged"):
@@ -52,24 +127,26 @@ def read_graph(model: onnx.ModelProto, layout: Layout) -> Signal:
     for proto in model.graph.node:
         with at(_place(proto)):
             _check_known(proto)
-    producers: dict[str, Node] = {}
+    producers: dict[str, OnnxNode] = {}
     held = 0
     for proto in model.graph.node:
         with at(_place(proto)), refusing("it is faulty"):
             if any(each and each not in values for each in proto.input):
                 raise HwnnError("it takes another node's second output; export the model for inference")
             for index, name in enumerate(proto.output[: output_count(proto)]):
-                node = Node(proto, [values.get(each) for each in proto.input], opsets, layout.batch, index)
+                node = OnnxNode(
+                    proto, [values.get(each) for each in proto.input], opsets, layout.batch, index
+                )
                 output = _output(node, producers)
                 values[name] = output
                 producers[name] = node
-                held += output.chain.open.weights.size if isinstance(output, Signal) else output.size
+                held += output.chain.open.weights.size if isinstance(output, Tensor) else output.size
                 if held > MAX_VALUES:
                     raise HwnnError(f"the graph's tensors pass {MAX_VALUES:,} values; import a smaller model")
     outputs: list[Any] = [values.get(each.name) for each in model.graph.output]
-    if not all(isinstance(each, Signal) for each in outputs):
+    if not all(isinstance(each, Tensor) for each in outputs):
         raise HwnnError("its output is no layer's result; export a plain chain of layers")
-    first: Signal = outputs[0]
+    first: Tensor = outputs[0]
     if len(outputs) == 1:
         return first
     if any(each.chooses for each in outputs):
@@ -77,18 +154,18 @@ def read_graph(model: onnx.ModelProto, layout: Layout) -> Signal:
             "it chooses a class and also gives other outputs, but a network does one or the other"
         )
     chain = joined([each.chain for each in outputs])
-    return Signal(chain, (1, chain.size))
+    return Tensor(chain, (1, chain.size))
 
 
-def _input_signals(inputs: tuple[Input, ...]) -> dict[str, Signal]:
+def _input_signals(inputs: tuple[Input, ...]) -> dict[str, Tensor]:
     """Each input is a stretch of one vector. Narrow whole numbers are the levels of a quantiser."""
     ends = np.cumsum([each.size for each in inputs])
-    chain = Chain.start(int(ends[-1]))
+    chain = StageChain.start(int(ends[-1]))
     dtype, *other_types = {each.dtype for each in inputs}
     if not other_types and dtype.kind in "iu" and np.iinfo(dtype).bits <= MAX_LEVEL_BITS:
         chain = chain.through(Levels(np.iinfo(dtype).min, np.iinfo(dtype).max, "convergent"))
     return {
-        each.name: Signal(chain.picked(np.arange(end - each.size, end)), each.shape)
+        each.name: Tensor(chain.picked(np.arange(end - each.size, end)), each.shape)
         for each, end in zip(inputs, ends, strict=True)
     }
 
@@ -116,7 +193,7 @@ def _unsupported(operator: str) -> HwnnError:
     return HwnnError(f"this operator is not supported; {remedy}")
 
 
-def _output(node: Node, producers: dict[str, Node]) -> Any:
+def _output(node: OnnxNode, producers: dict[str, OnnxNode]) -> Any:
     operator = node.proto.op_type
     if any(each.chooses for each in node.signals) and operator not in MOVES:
         if operator in _KEEP_THE_WINNER:

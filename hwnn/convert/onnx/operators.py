@@ -1,19 +1,144 @@
-"""What each operator does to a signal, as the ONNX and QONNX specifications have it."""
+"""What each operator does to a signal, as the ONNX and QONNX specifications have it.
+
+One node of a graph, and the values that flow through it.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
 
-from hwnn.convert.branches import added, joined, larger
-from hwnn.convert.onnx.node import Node, Signal, one_value
-from hwnn.convert.onnx.running import qonnx_rounding
-from hwnn.convert.stages import MAX_WEIGHTS, RELU, SIGMOID, TANH, Curve, Levels
+from hwnn.convert.onnx.reference import QONNX_DOMAINS, QONNX_OPERATORS, qonnx_rounding
+from hwnn.convert.simplification import StageChain, added, joined, larger
+from hwnn.convert.source import RELU, SIGMOID, TANH, Curve, Levels, Reals, check_weights
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_IMPORTED_WEIGHTS
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A tensor that depends on the input, for one sample.
+
+    After a softmax it `chooses`, and the chain is still the scores. After an ArgMax it also `indexes`.
+    """
+
+    chain: StageChain
+    shape: tuple[int, ...]
+    chooses: bool = False
+    indexes: bool = False
+    classes: tuple[str, ...] | None = None
+
+    def then(self, chain: StageChain, shape: Sequence[int] | None = None) -> "Tensor":
+        return replace(self, chain=chain, shape=self.shape if shape is None else tuple(shape))
+
+    def broadcast(self, shape: Sequence[int]) -> StageChain:
+        """The elements, repeated to fill `shape`."""
+        check_weights(math.prod(shape))
+        return self.chain.picked(
+            np.broadcast_to(np.arange(self.chain.size).reshape(self.shape), shape).ravel()
+        )
+
+    def spread(self, constant: Any, axis: int | None = None) -> Reals:
+        """A `constant`, broadcast to one value an element. A vector lies along `axis`, if that is given."""
+        values = np.asarray(constant).astype(float)
+        if axis is not None and values.ndim == 1 and values.size > 1:
+            values = values.reshape(-1, *[1] * (len(self.shape) - 1 - axis % len(self.shape)))
+        shape = np.broadcast_shapes(values.shape, self.shape)
+        if math.prod(shape) != self.chain.size:
+            raise HwnnError(f"it broadcasts {self.shape} to {shape}; give each value one constant")
+        return np.broadcast_to(values, shape).ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxNode:
+    """`inputs` are signals, constant arrays, or None where left out. `output` picks a Split's part."""
+
+    proto: onnx.NodeProto
+    inputs: Sequence[Any]
+    opsets: dict[str, int]
+    batch: int | None
+    output: int = 0
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute, or else its default in the operator's specification."""
+        found = [each for each in self.proto.attribute if each.name == name]
+        if not found and default is None:
+            found = [self._schema.attributes[name].default_value]
+        value = helper.get_attribute_value(found[0]) if found else default
+        return value.decode() if isinstance(value, bytes) else value
+
+    @property
+    def _schema(self) -> onnx.defs.OpSchema:
+        return onnx.defs.get_schema(self.proto.op_type, self.opsets[self.proto.domain], self.proto.domain)
+
+    @property
+    def signals(self) -> list[Tensor]:
+        return [each for each in self.inputs if isinstance(each, Tensor)]
+
+    @property
+    def place(self) -> int:
+        """The position of the one input that is not constant."""
+        places = [place for place, each in enumerate(self.inputs) if isinstance(each, Tensor)]
+        if len(places) > 1:
+            raise HwnnError(
+                "several of its inputs vary; import a model with no gates, attention or computed weights"
+            )
+        return places[0]
+
+    @property
+    def signal(self) -> Tensor:
+        if self.place:
+            raise HwnnError("only its first input may vary; export the others as constants")
+        first: Tensor = self.inputs[0]
+        return first
+
+    def constant(self, place: int, default: Any = None) -> Any:
+        return default if place >= len(self.inputs) or self.inputs[place] is None else self.inputs[place]
+
+    def evaluate(self, inputs: Sequence[Any]) -> NDArray[Any]:
+        """The node's output for these arrays. Its size is checked before it is made."""
+        node = onnx.NodeProto()
+        node.CopyFrom(self.proto)
+        node.input[:] = ["" if each is None else f"input{place}" for place, each in enumerate(inputs)]
+        node.output[:] = [f"output{place}" for place in range(output_count(self.proto))]
+        given = {name: np.asarray(each) for name, each in zip(node.input, inputs, strict=True) if name}
+        check_weights(math.prod(self._output_shape(node, given)))
+        return self.function(node)(given)
+
+    def function(self, node: onnx.NodeProto) -> Callable[[dict[str, Any]], NDArray[Any]]:
+        evaluator = ReferenceEvaluator(node, opsets=self.opsets, new_ops=QONNX_OPERATORS)
+        return lambda given: np.asarray(list(evaluator.run(None, given))[self.output])
+
+    def _output_shape(self, node: onnx.NodeProto, given: dict[str, NDArray[Any]]) -> Sequence[int]:
+        if node.domain in QONNX_DOMAINS:
+            return np.broadcast_shapes(*(each.shape for each in given.values()))
+        tensors = {name: numpy_helper.from_array(each) for name, each in given.items()}
+        types = {
+            name: helper.make_tensor_type_proto(each.data_type, each.dims) for name, each in tensors.items()
+        }
+        opsets = [helper.make_opsetid(*each) for each in self.opsets.items()]
+        output = shape_inference.infer_node_outputs(self._schema, node, types, tensors, None, opsets)
+        return [each.dim_value for each in output[node.output[self.output]].tensor_type.shape.dim]
+
+
+def output_count(proto: onnx.NodeProto) -> int:
+    """How many of a node's outputs are read. The others, such as a dropout's mask, serve only training."""
+    return len(proto.output) if proto.op_type == "Split" else 1
+
+
+def one_value(values: Any, what: str) -> float:
+    values = np.asarray(values).astype(float)
+    if values.min() != values.max():
+        raise HwnnError(f"its {what} differs from neuron to neuron; export it with one for the layer")
+    return float(values.flat[0])
+
 
 MAX_LEVEL_BITS = 16
 # A share of the scores' weights that only ever decides ties.
@@ -21,7 +146,7 @@ _TIE_BREAK = 1e-7
 _FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
-def _moved(node: Node) -> Signal:
+def _moved(node: OnnxNode) -> Tensor:
     """The operator itself shows where each element goes, by moving their numbers."""
     signal, constants = node.signal, list(node.inputs[1:])
     if node.proto.op_type == "Reshape" and constants[0][0] == node.batch:
@@ -34,17 +159,17 @@ def _moved(node: Node) -> Signal:
     return signal.then(signal.chain.picked(places.ravel()), places.shape)
 
 
-def _gather(node: Node) -> Signal:
+def _gather(node: OnnxNode) -> Tensor:
     names, index = node.inputs
-    if isinstance(index, Signal) and index.indexes and not isinstance(names, Signal):
+    if isinstance(index, Tensor) and index.indexes and not isinstance(names, Tensor):
         return replace(index, classes=tuple(map(str, names.ravel().tolist())))
     if node.proto.op_type == "Gather" or node.signal.chooses:
         return _moved(node)
     return node.signal.then(node.signal.chain.picked(index.ravel()), (1, index.size))
 
 
-def _concat(node: Node) -> Signal:
-    if not all(isinstance(each, Signal) for each in node.inputs):
+def _concat(node: OnnxNode) -> Tensor:
+    if not all(isinstance(each, Tensor) for each in node.inputs):
         raise HwnnError("it joins constants to the data; export them as a bias")
     ends = np.cumsum([each.chain.size for each in node.inputs])
     numbers = [
@@ -52,56 +177,56 @@ def _concat(node: Node) -> Signal:
         for each, end in zip(node.inputs, ends, strict=True)
     ]
     places = node.evaluate(numbers)
-    return Signal(joined([each.chain for each in node.inputs]).picked(places.ravel()), places.shape)
+    return Tensor(joined([each.chain for each in node.inputs]).picked(places.ravel()), places.shape)
 
 
-def _cast(node: Node) -> Signal:
+def _cast(node: OnnxNode) -> Tensor:
     if node.get("to") not in _FLOATS and not node.signal.indexes:
         raise HwnnError("it casts to whole numbers; quantise with QuantizeLinear or Quant instead")
     return node.signal
 
 
-def _dropout(node: Node) -> Signal:
+def _dropout(node: OnnxNode) -> Tensor:
     if node.constant(2, False):
         raise HwnnError("it is in training mode; export the model for inference")
     return node.signal
 
 
-def _arithmetic(node: Node) -> Signal:
+def _arithmetic(node: OnnxNode) -> Tensor:
     operator = node.proto.op_type
     if operator in ("Add", "Sum", "Sub"):
         return _sum(node)
     place = node.place
     if operator == "Div" and place:
         raise HwnnError("it is not linear in the data; only dividing by a constant folds away")
-    signal: Signal = node.inputs[place]
+    signal: Tensor = node.inputs[place]
     constant = signal.spread(node.inputs[1 - place])
     return signal.then(signal.chain.scaled(constant if operator == "Mul" else 1 / constant), _shape(node))
 
 
-def _shape(node: Node) -> tuple[int, ...]:
+def _shape(node: OnnxNode) -> tuple[int, ...]:
     return np.broadcast_shapes(*(each.shape for each in node.inputs if each is not None))
 
 
-def _sum(node: Node) -> Signal:
+def _sum(node: OnnxNode) -> Tensor:
     shape = _shape(node)
     signs = [1, -1] if node.proto.op_type == "Sub" else [1] * len(node.inputs)
     terms = list(zip(signs, node.inputs, strict=True))
-    chains = [each.broadcast(shape).scaled(sign) for sign, each in terms if isinstance(each, Signal)]
-    total = Signal(reduce(added, chains), shape)
-    shift = sum(sign * total.spread(each) for sign, each in terms if not isinstance(each, Signal))
+    chains = [each.broadcast(shape).scaled(sign) for sign, each in terms if isinstance(each, Tensor)]
+    total = Tensor(reduce(added, chains), shape)
+    shift = sum(sign * total.spread(each) for sign, each in terms if not isinstance(each, Tensor))
     return total.then(total.chain.scaled(1, shift))
 
 
-def _as_matrix(node: Node) -> Signal:
+def _as_matrix(node: OnnxNode) -> Tensor:
     """Any operator that is linear in its one varying input. Its response to each unit vector is a row."""
-    signal: Signal = node.inputs[node.place]
+    signal: Tensor = node.inputs[node.place]
     inputs = [np.zeros(signal.shape) if each is signal else _as_double(each) for each in node.inputs]
     bias = node.evaluate(inputs)
     count = signal.chain.size * bias.size
-    if count > MAX_WEIGHTS:
+    if count > MAX_IMPORTED_WEIGHTS:
         raise HwnnError(
-            f"as a dense layer it needs {count:,} weights; import a model of at most {MAX_WEIGHTS:,}"
+            f"as a dense layer it needs {count:,} weights; import a model of at most {MAX_IMPORTED_WEIGHTS:,}"
         )
     function = node.function(node.proto)
     given = {name: each for name, each in zip(node.proto.input, inputs, strict=True) if name}
@@ -118,7 +243,7 @@ def _as_double(constant: Any) -> Any:
     return constant.astype(float) if constant is not None and constant.dtype.kind == "f" else constant
 
 
-def _batch_norm(node: Node) -> Signal:
+def _batch_norm(node: OnnxNode) -> Tensor:
     if node.get("training_mode"):
         raise HwnnError("it is in training mode; export the model for inference")
     signal = node.signal
@@ -127,13 +252,13 @@ def _batch_norm(node: Node) -> Signal:
     return signal.then(signal.chain.scaled(gain, bias - mean * gain))
 
 
-def _product(node: Node) -> Signal:
+def _product(node: OnnxNode) -> Tensor:
     """MatMul, or Gemm: alpha * A' B' + beta * C."""
     general = node.proto.op_type == "Gemm"
-    if isinstance(node.constant(2), Signal):
+    if isinstance(node.constant(2), Tensor):
         raise HwnnError("its bias varies; export the sum as an Add of its own")
     place = node.place
-    signal: Signal = node.inputs[place]
+    signal: Tensor = node.inputs[place]
     weights, shape = node.inputs[1 - place].astype(float), signal.shape
     if general:
         turned = node.get("transA"), node.get("transB")
@@ -155,7 +280,7 @@ def _product(node: Node) -> Signal:
     return result
 
 
-def _linear_model(node: Node) -> Signal:
+def _linear_model(node: OnnxNode) -> Tensor:
     signal = node.signal
     weights = np.reshape(node.get("coefficients"), (-1, signal.chain.size)).T
     chain = signal.chain.weighted(weights, np.array(node.get("intercepts", [0])))
@@ -164,46 +289,46 @@ def _linear_model(node: Node) -> Signal:
             raise HwnnError(
                 f"the transform {node.get('post_transform'):.20} is not supported; export it without"
             )
-        return Signal(chain, (1, chain.size))
+        return Tensor(chain, (1, chain.size))
     names = [each.decode() for each in node.get("classlabels_strings", [])]
-    return Signal(chain, (1,), True, True, tuple(names or map(str, node.get("classlabels_ints", []))))
+    return Tensor(chain, (1,), True, True, tuple(names or map(str, node.get("classlabels_ints", []))))
 
 
-def _scaler(node: Node) -> Signal:
+def _scaler(node: OnnxNode) -> Tensor:
     signal = node.signal
     offset, scale = signal.spread(node.get("offset", [0])), signal.spread(node.get("scale", [1]))
     return signal.then(signal.chain.scaled(scale, -offset * scale))
 
 
-def _through(activation: Curve | Levels, node: Node) -> Signal:
+def _through(activation: Curve | Levels, node: OnnxNode) -> Tensor:
     return node.signal.then(node.signal.chain.through(activation))
 
 
-def _rectified(node: Node, leaks: Any) -> Signal:
+def _rectified(node: OnnxNode, leaks: Any) -> Tensor:
     return node.signal.then(node.signal.chain.rectified(node.signal.spread(leaks)))
 
 
-def _clip(node: Node) -> Signal:
+def _clip(node: OnnxNode) -> Tensor:
     signal = node.signal
     low = signal.spread(node.constant(1, -np.inf))
     high = signal.spread(node.constant(2, np.inf))
     return signal.then(signal.chain.clipped(low, high))
 
 
-def _extreme(node: Node) -> Signal:
+def _extreme(node: OnnxNode) -> Tensor:
     """Max, or Min as the negated Max of its negated inputs."""
     sign = 1 if node.proto.op_type == "Max" else -1
     shape = _shape(node)
-    largest = Signal(reduce(larger, [each.broadcast(shape).scaled(sign) for each in node.signals]), shape)
-    bounds = [sign * largest.spread(each) for each in node.inputs if not isinstance(each, Signal)]
+    largest = Tensor(reduce(larger, [each.broadcast(shape).scaled(sign) for each in node.signals]), shape)
+    bounds = [sign * largest.spread(each) for each in node.inputs if not isinstance(each, Tensor)]
     return largest.then(largest.chain.clipped(np.max(bounds, axis=0, initial=-np.inf), np.inf).scaled(sign))
 
 
-def _hard_sigmoid(node: Node) -> Signal:
+def _hard_sigmoid(node: OnnxNode) -> Tensor:
     return node.signal.then(node.signal.chain.scaled(node.get("alpha"), node.get("beta")).clipped(0, 1))
 
 
-def _choice(node: Node) -> Signal:
+def _choice(node: OnnxNode) -> Tensor:
     signal, indexes = node.signal, node.proto.op_type == "ArgMax"
     if signal.shape[node.get("axis")] != signal.chain.size or signal.chain.size < 2 or signal.indexes:
         raise HwnnError("it does not compare all of a sample's scores; export it along the class axis")
@@ -211,10 +336,10 @@ def _choice(node: Node) -> Signal:
     chain = signal.chain
     if indexes and node.get("select_last_index"):
         chain = chain.scaled(1, _TIE_BREAK * np.abs(chain.open.weights).max() * np.arange(chain.size))
-    return Signal(chain, shape, True, indexes)
+    return Tensor(chain, shape, True, indexes)
 
 
-def _quantize(node: Node) -> Signal:
+def _quantize(node: OnnxNode) -> Tensor:
     signal, zero = node.signal, node.constant(2)
     if zero is None:
         zero = np.zeros((), helper.tensor_dtype_to_np_dtype(node.get("output_dtype", 0) or TensorProto.UINT8))
@@ -230,13 +355,13 @@ def _quantize(node: Node) -> Signal:
     return signal.then(chain.through(Levels(low, low + 2 ** int(bits) - 1, "convergent")).scaled(1, shift))
 
 
-def _dequantize(node: Node) -> Signal:
+def _dequantize(node: OnnxNode) -> Tensor:
     signal = node.signal
     scale, zero = (signal.spread(node.constant(place, 0), node.get("axis")) for place in (1, 2))
     return signal.then(signal.chain.scaled(1, -zero).scaled(scale))
 
 
-def _quant(node: Node) -> Signal:
+def _quant(node: OnnxNode) -> Tensor:
     signal = node.signal
     signed = node.get("signed")
     narrow = node.get("narrow")
@@ -250,16 +375,16 @@ def _quant(node: Node) -> Signal:
     return signal.then(chain.scaled(1, -zero).scaled(scale))
 
 
-def _bipolar_quant(node: Node) -> Signal:
+def _bipolar_quant(node: OnnxNode) -> Tensor:
     return node.signal.then(node.signal.chain.signs().scaled(node.signal.spread(node.inputs[1])))
 
 
-def _each(names: str, function: Callable[[Node], Any]) -> dict[str, Callable[[Node], Any]]:
+def _each(names: str, function: Callable[[OnnxNode], Any]) -> dict[str, Callable[[OnnxNode], Any]]:
     return dict.fromkeys(names.split(), function)
 
 
 # These keep the winner, and so may follow a softmax.
-MOVES: dict[str, Callable[[Node], Any]] = {
+MOVES: dict[str, Callable[[OnnxNode], Any]] = {
     **_each("Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Identity", _moved),
     **_each("Gather ArrayFeatureExtractor", _gather),
     **_each("Softmax LogSoftmax ArgMax", _choice),
@@ -267,14 +392,14 @@ MOVES: dict[str, Callable[[Node], Any]] = {
     "Cast": _cast,
     "Dropout": _dropout,
 }
-QUANTISERS: dict[str, Callable[[Node], Any]] = {
+QUANTISERS: dict[str, Callable[[OnnxNode], Any]] = {
     **_each("Quant IntQuant", _quant),
     "BipolarQuant": _bipolar_quant,
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
     "Sign": partial(_through, Levels(-1, 1, "away")),
 }
-OPERATORS: dict[str, Callable[[Node], Any]] = {
+OPERATORS: dict[str, Callable[[OnnxNode], Any]] = {
     **_each("Gemm MatMul", _product),
     **_each("Conv ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
     **_each("LinearClassifier LinearRegressor", _linear_model),

@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwnn._util.tools import check_installed, run_packer, run_yowasp
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.plls import Clock
 from hwnn.fpga.boards.project import Project
 from hwnn.fpga.devices import TOOLCHAINS, Nextpnr
 from hwnn.fpga.netlist import map_design
-from hwnn.fpga.nextpnr import Timing, TooFull, pack, place_and_route
-from hwnn.fpga.untimed import with_untimed_paths
+from hwnn.fpga.nextpnr import TimingReport, TooFull, pack, place_and_route, with_untimed_paths
 from hwnn.hdl import Resources
-from hwnn.tools import check_installed, run_packer, run_yowasp
 
 SUFFIXES = {"ice40": ".bin", "ecp5": ".bit", "gowin": ".fs"}
 # What nextpnr writes for the packer.
@@ -67,7 +66,7 @@ class Flow:
         rams, dsps = (len(self.netlist.cells(kind)) for kind in (toolchain.rams, toolchain.dsps))
         return Resources(self.packing.logic_cells(self._nextpnr), rams - big_rams, dsps, big_rams)
 
-    def route(self, mhz: float | None, seed: int) -> Timing:
+    def route(self, mhz: float | None, seed: int) -> TimingReport:
         """Raises TooFull or Unroutable."""
         if not self.packing.fits:
             raise TooFull

@@ -5,25 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hwnn._util.files import StrPath, check_replaceable, first_line, write_files
+from hwnn._util.tools import ToolError
 from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
+from hwnn.exporting.origin import Origin
 from hwnn.fpga.boards.bitstream import SUFFIXES, nextpnr_for
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.catalogue import find_board, list_boards
-from hwnn.fpga.boards.closure import Closed, Closure
-from hwnn.fpga.boards.design import Design, LinkedDesign, switched_design
+from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, check_uart, switched_design
 from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
-from hwnn.fpga.boards.programming import load, loader_command
-from hwnn.fpga.boards.result import TITLE, Build, readme
-from hwnn.fpga.boards.top import check_uart
-from hwnn.fpga.measurement import MAX_SEED
-from hwnn.fpga.origin import Origin
+from hwnn.fpga.boards.result import TITLE, Build, load, loader_command, readme
+from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
+from hwnn.fpga.synthesis import MAX_SEED
 from hwnn.hdl import Architecture
-from hwnn.outputs import StrPath, check_replaceable, first_line, write_files
 from hwnn.spec import Network, check_network
 from hwnn.spec.base import flag
-from hwnn.tools import ToolError
-from hwnn.verify.learning.checking import widened_for
+from hwnn.verify.onchip.checking import widened_for
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +64,7 @@ def build(
         origin.check()
 
     network = widened_for(network, architecture)
-    closure = Closure(network, board, architecture, baud, data, int(seed))
+    closure = TimingClosure(network, board, architecture, baud, data, int(seed))
     design = switched_design(network, board, architecture) if switches else _first_design(closure)
     bitstream = folder / (network.name + SUFFIXES[board.family]) if board.makes_bitstream else None
     if board.size is None and board.chip.capacity is None:
@@ -106,7 +104,7 @@ def _check_folder(folder: Path, name: str, force: bool) -> None:
         )
 
 
-def _first_design(closure: Closure) -> Design:
+def _first_design(closure: TimingClosure) -> BoardDesign:
     check_uart(closure.board)
     try:
         return closure.first_design()
@@ -136,7 +134,7 @@ def _fits(network: Network, board: Board, architecture: dict[str, Any]) -> bool:
     return True
 
 
-def _described(closed: Closed, folder: Path, bitstream: Path | None) -> Build:
+def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Build:
     design, core, board = closed.design, closed.design.core, closed.design.board
     linked = design if isinstance(design, LinkedDesign) else None
     used = closed.used or core.resources

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.catalogue import find_board
 from hwnn.fpga.link import shell_resources
 from hwnn.hdl import Architecture, Core, Resources, build_core, quick_estimate
 from hwnn.hdl.architecture import MAX_MHZ
-from hwnn.hdl.resources import NAMES
-from hwnn.progress import step
+from hwnn.hdl.families import NAMES
 from hwnn.spec import Dense, Distance, Network, check_network, port_width
 
 _RESET_CELLS = 20

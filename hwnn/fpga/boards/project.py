@@ -9,10 +9,10 @@ from pathlib import Path
 
 from amaranth import Elaboratable
 
+from hwnn._util.tools import run_yosys
 from hwnn.errors import HwnnError
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.catalogue import list_boards
-from hwnn.tools import run_yosys
 
 # Attributes stay: they set up the ECP5's PLL, and mark synchronisers for vendors' tools.
 _TO_VERILOG = (

@@ -1,17 +1,110 @@
-"""What a build made, as a report and as its folder's README."""
+"""What a build made, as a report and as its folder's README.
 
+Loading a bitstream into a board, and what a build's README says of that.
+"""
+
+import logging
 import re
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hwnn.fpga.boards.board import Place
-from hwnn.fpga.boards.design import Design
-from hwnn.fpga.boards.programming import load_command, loading_notes
+from hwnn._util.notebook import Displayed
+from hwnn._util.progress import step
+from hwnn.errors import HwnnError
+from hwnn.fpga.boards.board import Board, Place
+from hwnn.fpga.boards.design import BoardDesign
 from hwnn.fpga.nextpnr import PathStep
 from hwnn.hdl import Resources
 from hwnn.hdl.core import timing_words
-from hwnn.hdl.resources import NAMES
-from hwnn.notebook import Displayed
+from hwnn.hdl.families import NAMES
+
+log = logging.getLogger(__name__)
+
+LOADER = "openFPGALoader"
+
+# A ULX3S has one USB interface for both JTAG and the UART, and this loader leaves its driver alone.
+_ULX3S_LOADER = "fujprog"
+_LINUX_ADVICE = f"install {LOADER}'s udev rules, and plug the board in again"
+_WINDOWS_ADVICE = "use Zadig to give interface 0 of the board, and no other, the WinUSB driver"
+
+
+def loader_command(board: Board) -> list[str]:
+    """It takes the bitstream's path after it. Raises if the board cannot be programmed from here."""
+    if not board.makes_bitstream:
+        raise HwnnError(
+            f"the {board.title} gets a project for {board.platform.toolchain}, not a bitstream; "
+            "leave out --program"
+        )
+    if board.loader is None:
+        raise HwnnError(
+            f"{LOADER}'s name for {board.name} is not known; leave out --program, "
+            "or give it as hwnn.Board(name, platform, loader=...)"
+        )
+    if sys.platform == "win32" and board.loader == "ulx3s":
+        if (program := shutil.which(_ULX3S_LOADER)) is None:
+            raise HwnnError(
+                f"{_ULX3S_LOADER} is not on PATH; install it, as it comes with the OSS CAD Suite, "
+                "or leave out --program"
+            )
+        return [program]
+    if (program := shutil.which(LOADER)) is None:
+        raise HwnnError(
+            f"{LOADER} is not on PATH; install your system's package openfpgaloader, or leave out --program"
+        )
+    return [program, "-b", board.loader]
+
+
+@step("Programming the board")
+def load(command: list[str], bitstream: Path) -> None:
+    name = Path(command[0]).stem
+    log.info("Programming the board with %s.", name)
+    done = subprocess.run(
+        [*command, bitstream.absolute()],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    printed = done.stdout.replace(str(bitstream.absolute()), "the file")
+    said = " / ".join(printed.strip().splitlines()[-2:])
+    if done.returncode:
+        advice = {"linux": _LINUX_ADVICE, "win32": _WINDOWS_ADVICE}.get(sys.platform)
+        remedy = f"check the cable, or {advice}" if advice and name == LOADER else "check the cable"
+        raise HwnnError(
+            f"{bitstream} is built, but {name} could not load it ({said:.200}); "
+            f"{remedy}, then run the command in its README"
+        )
+    # openFPGALoader exits with 0 even if an iCE40's flash was not written, or its CDONE never rose.
+    if re.search("Fail|FAIL", printed):
+        raise HwnnError(
+            f"{bitstream} is built, but the FPGA did not start ({said:.200}); "
+            "check that this is the board that it was built for"
+        )
+
+
+def load_command(board: Board, file: str) -> str:
+    return f"{LOADER} -b {board.loader} {file}"
+
+
+def loading_notes(board: Board, file: str) -> list[str]:
+    """Paragraphs on how long a load lasts, and on what each system needs first."""
+    lasting = "That load is lost at power-off. Add `-f` to write the flash, from which the board then starts."
+    if board.family == "ice40":
+        lasting = "That writes the flash, from which the board starts at each power-up."
+    windows = f"first {_WINDOWS_ADVICE}."
+    if board.loader == "ulx3s":
+        windows = (
+            f"run `{_ULX3S_LOADER} {file}` instead, with `-j flash` for the flash. {LOADER} needs the "
+            "WinUSB driver there, which would remove this board's COM port."
+        )
+    elif board.platform.toolchain == "Vivado":
+        windows = f"load `{file}` with Vivado's Hardware Manager instead, which needs no change of driver."
+    return [lasting, f"On Linux, if the board cannot be opened, {_LINUX_ADVICE}.", f"On Windows, {windows}"]
+
 
 # The first line of a README, which names the network.
 TITLE = re.compile(r"# (\w+) on the .+")
@@ -100,7 +193,7 @@ class Build(Displayed):
         return "\n".join(lines)
 
 
-def readme(built: Build, design: Design) -> str:
+def readme(built: Build, design: BoardDesign) -> str:
     board, core = design.board, design.core
     table = "\n".join(f"| {name} | {text} |" for name, text in built.rows().items())
     parts = [
@@ -129,7 +222,7 @@ def readme(built: Build, design: Design) -> str:
     return "\n\n".join(filter(None, [*parts, board.note])) + "\n"
 
 
-def _loading(built: Build, design: Design) -> list[str]:
+def _loading(built: Build, design: BoardDesign) -> list[str]:
     board = design.board
     file = built.bitstream.name if built.bitstream else f"{design.top}.bit"
     parts, commands, notes = [], [], []

@@ -1,35 +1,99 @@
-"""An open board, real or virtual, in terms of networks and real values."""
+"""Sending raw data through a board, and comparing each answer with the model's.
+
+What a board answered, beside the model.
+
+An open board, real or virtual, in terms of networks and real values.
+"""
 
 import logging
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hwnn._util.files import StrPath, check_not_input
+from hwnn._util.notebook import Displayed
 from hwnn.data import Data
 from hwnn.errors import HwnnError
-from hwnn.fpga.link.frames import vectors_a_second
 from hwnn.fpga.link.host import Host
-from hwnn.fpga.link.learning import LearningHost, as_built
 from hwnn.fpga.link.manifest import MANIFEST, read_built
-from hwnn.fpga.link.ports import Port, SerialPort
-from hwnn.fpga.link.result import Run
-from hwnn.fpga.link.samples import nearest_rate, target_codes
+from hwnn.fpga.link.onchip import LearningHost, as_built, nearest_rate, target_codes
+from hwnn.fpga.link.protocol import vectors_a_second
 from hwnn.fpga.link.selftest import self_test_rounds
-from hwnn.fpga.link.virtual import LANES, VirtualBoard, sources_of
-from hwnn.model import to_values
+from hwnn.fpga.link.transports import LANES, SerialPort, Transport, VirtualBoard, sources_of
+from hwnn.model import Prediction, to_values
+from hwnn.model.learnable import learnable
 from hwnn.model.network import input_codes
 from hwnn.model.prediction import predict_rows
-from hwnn.model.widening import learnable
-from hwnn.outputs import StrPath
 from hwnn.spec import Learning, Network, check_network
 from hwnn.spec.network import learning_of
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Displayed):
+    """What a board answered, in `prediction`, and the `wrong_rows` (from 0) where the model differs.
+
+    `uart_rate` and `core_rate` are the vectors a second that each could carry on the real board. `rate` is
+    what was measured on it, so it is None if the board was `simulated`. `seconds` is the time that the
+    vectors took on this computer, and `retries` counts the times that damaged frames were sent again.
+    """
+
+    prediction: Prediction
+    wrong_rows: NDArray[np.intp]
+    simulated: bool
+    seconds: float
+    uart_rate: float
+    core_rate: float
+    retries: int
+
+    @property
+    def vectors(self) -> int:
+        return len(self.prediction)
+
+    @property
+    def mismatches(self) -> int:
+        return len(self.wrong_rows)
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.prediction.accuracy
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.prediction.notes
+
+    @property
+    def rate(self) -> float | None:
+        return None if self.simulated else self.vectors / self.seconds
+
+    def __str__(self) -> str:
+        board = "virtual board" if self.simulated else "board"
+        verdict = f"PASS: all {self.vectors:,} of the {board}'s answers match the model."
+        if self.mismatches:
+            verdict = (
+                f"FAIL: {self.mismatches:,} of the {board}'s {self.vectors:,} answers differ from the model; "
+                f"the first is for sample {self.wrong_rows[0] + 1:,}."
+            )
+        took = f"Simulating took {self.seconds:.2f} s. On a real board"
+        if self.rate is not None:
+            took = f"That took {self.seconds:.2f} s: {self.rate:,.0f} vectors a second. At best"
+        lines = [
+            *self.notes,
+            verdict,
+            *self.prediction.score_lines(),
+            f"{took} the UART carries {self.uart_rate:,.0f} of these a second, "
+            f"and the core alone takes {self.core_rate:,.0f}.",
+        ]
+        return "\n".join(
+            lines + [f"Damaged frames were sent again {self.retries:,} time(s)."] * bool(self.retries)
+        )
+
 
 log = logging.getLogger(__name__)
 
@@ -176,7 +240,7 @@ class Connection:
             weights.words(self._built.network, network)
         self.network = as_built(network, self._built.network) if learns else network
 
-    def _start(self, port: Port) -> Host:
+    def _start(self, port: Transport) -> Host:
         kind = LearningHost if self._built.manifest.link.learns else Host
         self._host = kind(port, self._built.manifest, self._built.network)
         return self._host
@@ -207,3 +271,28 @@ class Connection:
             if isinstance(old, LearningHost) and isinstance(host, LearningHost):
                 host.take_over(old)
         return host
+
+
+def run(
+    folder: StrPath,
+    data: Data,
+    port: StrPath,
+    *,
+    weights: Network | None = None,
+    label: str | int | None = None,
+    output: StrPath | None = None,
+    force: bool = False,
+) -> Run:
+    """Send raw `data` through the board on `port`, which was programmed from `folder`; "sim" simulates one.
+
+    `weights` is another network to load first and compare with. The answers go to the CSV file `output`,
+    unless any differs from the model's.
+    """
+    if output is not None:
+        Prediction.check_output(output, force=force)
+    with Connection(folder, port, weights) as board:
+        check_not_input(output, data, *board.files)
+        done = board.run(data, label=label)
+    if output is not None and not done.mismatches:
+        done.prediction.save(output, force=force)
+    return done

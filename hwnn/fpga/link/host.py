@@ -1,4 +1,7 @@
-"""The host's side of the link: finding the board, keeping the right weights in it, and getting answers."""
+"""The host's side of the link: finding the board, keeping the right weights in it, and getting answers.
+
+What the host knows of a core's state, so that it can bring that back after damage on the line.
+"""
 
 import copy
 import logging
@@ -11,15 +14,65 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError
-from hwnn.fpga.link import frames
+from hwnn.fpga.link import protocol as frames
 from hwnn.fpga.link.manifest import Manifest
-from hwnn.fpga.link.ports import Port
-from hwnn.fpga.link.protocol import CHECK_BYTES, IDLE, Bits, Frame, Script, Status, checksum
-from hwnn.fpga.link.recovery import Recovery
+from hwnn.fpga.link.protocol import (
+    CHECK_BYTES,
+    IDLE,
+    Bits,
+    Frame,
+    FrameBuilder,
+    Status,
+    VectorFrames,
+    checksum,
+    reset_frame,
+)
 from hwnn.fpga.link.selftest import self_test_cycles
-from hwnn.progress import step
+from hwnn.fpga.link.transports import Transport
+from hwnn.model import Model
 from hwnn.spec import Network
+
+_SHORTEST_REPLAY = 4
+# The vectors that are kept may grow by this many, or double, before old ones are dropped.
+_SPARE_VECTORS = 4096
+
+
+class Recovery:
+    """The vectors that were answered since a reset, as far back as the state depends on them.
+
+    After a bad frame the state is unknown, as the frames behind it arrived too. So it is made afresh.
+    """
+
+    def __init__(self, network: Network, vectors: VectorFrames) -> None:
+        self._model, self._vectors = Model(network), vectors
+        self._kept: tuple[NDArray[Any], ...] = (np.empty((0, network.inputs), np.int64),)
+        self._count, self._limit = 0, _SPARE_VECTORS
+
+    def add(self, codes: NDArray[Any]) -> None:
+        self._kept += (np.array(codes),)
+        self._count += len(codes)
+        if self._count > self._limit:
+            self._shorten()
+
+    def restoring_frames(self) -> Iterator[Frame]:
+        """They give a core that is in any state the one that these vectors lead to."""
+        yield reset_frame()
+        codes, step = self._shorten(), self._vectors.most
+        for start in range(0, len(codes), step):
+            yield self._vectors.frame(codes[start : start + step])
+
+    def _shorten(self) -> NDArray[Any]:
+        """Keep just the latest vectors, if from reset they take the model to the very same state."""
+        codes, count = np.concatenate(self._kept), _SHORTEST_REPLAY
+        state = self._model.sequences(codes).states
+        while count < len(codes) and (self._model.sequences(codes[-count:]).states != state).any():
+            count *= 2
+        self._kept = (codes := codes[-count:].copy(),)
+        self._count, self._limit = len(codes), 2 * len(codes) + _SPARE_VECTORS
+        return codes
+
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +94,10 @@ class Host:
     `network` is what the board computes. `retries` counts the times that damage made it send frames again.
     """
 
-    def __init__(self, port: Port, manifest: Manifest, built: Network) -> None:
+    def __init__(self, port: Transport, manifest: Manifest, built: Network) -> None:
         self.port, self._built, self.network, self.retries = port, built, built, 0
         self._link, self._identity, self._weights = manifest.link, manifest.identity, manifest.weights
-        self._vectors = frames.Vectors(self._link, built)
+        self._vectors = frames.VectorFrames(self._link, built)
         self._nonces = random.Random()
         # The board's status, while it is known to be in step and to compute `network`.
         self._ready: Status | None = None
@@ -206,7 +259,7 @@ class Host:
             nonces = [[self._nonces.getrandbits(1) for _ in range(_NONCE_BITS)] for _ in range(2)]
             requests = [frames.greeting_frame(nonce).request for nonce in nonces]
             first, second = (checksum(each[:-CHECK_BYTES], self._identity) for each in requests)
-            self.port.write(greeting := IDLE * wait + Script().frame().request + b"".join(requests))
+            self.port.write(greeting := IDLE * wait + FrameBuilder().frame().request + b"".join(requests))
             # The frames are equally long, so their checksums differ alike on a board of any identity.
             found, latest = self._listen(first ^ second, self.port.time_for(len(greeting)))
             if found == first:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
+from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError, at
 from hwnn.fpga.link.protocol import Link
 from hwnn.hdl.weights import WeightMap
-from hwnn.outputs import StrPath
+from hwnn.limits import MAX_HDL_FILE_BYTES
 from hwnn.spec import Network
 from hwnn.spec.file import dumps, loads
-from hwnn.verify.sources import MAX_FILE_BYTES
 
 VERSION = 1
 MANIFEST = "hwnn-link.json"
@@ -103,7 +103,7 @@ def _read_unchanged(path: Path, manifest: Manifest) -> str:
 def _read(path: Path) -> str:
     """As text, so that a copy with other line ends is the same."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(MAX_FILE_BYTES)
+        return file.read(MAX_HDL_FILE_BYTES)
 
 
 def _digest(text: str) -> str:

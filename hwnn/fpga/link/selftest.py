@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.fpga.link.protocol import CHECK_BITS, POLYNOMIAL, Bits, Link, Places
+from hwnn._util.progress import step
+from hwnn.fpga.link.protocol import CHECK_BITS, POLYNOMIAL, BitLayout, Bits, Link
 from hwnn.fpga.link.uart import MIN_BIT_CYCLES
 from hwnn.model import Model
-from hwnn.progress import step
 from hwnn.spec import Beats, Network
-from hwnn.verify.depth import sequence_length
-from hwnn.verify.stimuli import directed_vectors
+from hwnn.verify.state_depth import sequence_length
+from hwnn.verify.stimulus.directed import directed_vectors
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def choose_self_test(
 
 
 def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArray[Any] | None) -> SelfTest:
-    inputs, outputs = Places(link.input_beats(network)), Places(Beats.of(network.output_formats))
+    inputs, outputs = BitLayout(link.input_beats(network)), BitLayout(Beats.of(network.output_formats))
     model, rounds = Model(network), self_test_rounds(network)
     work = (link.vector_bits + model.state_size) * rounds // _LEAST_ROUNDS
     seeds = min(max(_WORK // work // len(_STYLES), 1), _MAX_SEEDS)

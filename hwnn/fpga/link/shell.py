@@ -7,26 +7,25 @@ from functools import cached_property
 import numpy as np
 from amaranth import ClockSignal, Instance, Module
 
+from hwnn._util.progress import step
 from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
-from hwnn.fpga.link.frames import vectors_a_second
 from hwnn.fpga.link.gateware import Gateware
 from hwnn.fpga.link.host import Host
-from hwnn.fpga.link.learning import LearningHost
 from hwnn.fpga.link.manifest import Manifest, digests_of, manifest_files
-from hwnn.fpga.link.protocol import BYTE_TIME, Link
+from hwnn.fpga.link.onchip import LearningHost
+from hwnn.fpga.link.protocol import BYTE_TIME, Link, vectors_a_second
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
+from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.fpga.link.uart import MIN_BIT_CYCLES
-from hwnn.fpga.link.virtual import VirtualBoard, sources_of
 from hwnn.hdl import Core, Resources
 from hwnn.hdl.verilog import to_verilog
 from hwnn.model import Model, encode_data
-from hwnn.progress import step
 from hwnn.spec import Network, port_width
 from hwnn.spec.base import whole
-from hwnn.verify.learning import Mismatch
+from hwnn.verify.onchip import Mismatch
 from hwnn.verify.sources import Sources
-from hwnn.verify.stimuli import random_vectors
+from hwnn.verify.stimulus.directed import random_vectors
 
 # The longest that a core's weight port takes over a request.
 _REQUEST_CYCLES = 8

@@ -11,7 +11,7 @@ from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, width_for
 
 
 @dataclass(frozen=True)
-class Total:
+class LinearCombination:
     """A sum of (weight, number) terms that is not built yet, from `low` to `high`."""
 
     terms: tuple[tuple[int, Word], ...]
@@ -19,17 +19,17 @@ class Total:
     high: int
 
     @classmethod
-    def of(cls, weights: Sequence[int], words: Sequence[Word]) -> "Total":
+    def of(cls, weights: Sequence[int], words: Sequence[Word]) -> "LinearCombination":
         terms = tuple((weight, word) for weight, word in zip(weights, words, strict=True) if weight)
         ends = [sorted((weight * word.low, weight * word.high)) for weight, word in terms]
         return cls(terms, sum(low for low, _ in ends), sum(high for _, high in ends))
 
-    def for_threshold(self, threshold: int) -> tuple["Total", int]:
+    def for_threshold(self, threshold: int) -> tuple["LinearCombination", int]:
         """Smaller weights, and the threshold that they reach just when these reach `threshold`."""
         if not self.low < threshold <= self.high:
             return self, threshold
         # The reasoning takes the terms to be independent, which the stated range may not.
-        free = Total.of(*zip(*self.terms, strict=True))
+        free = LinearCombination.of(*zip(*self.terms, strict=True))
         needed, missing = threshold - free.low, free.high - threshold + 1
         margin = min(needed, missing)
         terms = [(weight, word) for weight, word in self.terms if not word.is_constant]
@@ -41,7 +41,7 @@ class Total:
             weight // unit if abs(weight) < exact else decisive * (1 if weight > 0 else -1)
             for weight, _ in terms
         ]
-        total = Total.of(weights, [word for _, word in terms])
+        total = LinearCombination.of(weights, [word for _, word in terms])
         return total, total.low + margin if needed <= missing else total.high + 1 - margin
 
 
@@ -54,12 +54,18 @@ class Arithmetic(ABC):
         # What such trials have found, by the job.
         self.choices: dict[Hashable, Any] = {}
 
-    def share(self, totals: Sequence[Total]) -> Sequence[Total]:
+    def share(self, totals: Sequence[LinearCombination]) -> Sequence[LinearCombination]:
         """The same totals, after building what they have in common."""
         return totals
 
     def value(
-        self, total: Total, constant: int = 0, drop: int = 0, keep: int | None = None, *, name: str = "sum"
+        self,
+        total: LinearCombination,
+        constant: int = 0,
+        drop: int = 0,
+        keep: int | None = None,
+        *,
+        name: str = "sum",
     ) -> Word:
         """(`total` + `constant`) / 2**`drop`, rounded down. Only the lowest `keep` bits are read singly."""
         low, high = total.low + constant >> drop, total.high + constant >> drop
@@ -69,7 +75,7 @@ class Arithmetic(ABC):
             else self._value(total, constant, drop, keep, name).within(low, high)
         )
 
-    def reaches(self, total: Total, threshold: int, *, name: str = "comparator") -> Bit:
+    def reaches(self, total: LinearCombination, threshold: int, *, name: str = "comparator") -> Bit:
         """Whether `total` is at least `threshold`."""
         if total.low < threshold <= total.high:
             return self._reaches(total, threshold, name)
@@ -89,10 +95,12 @@ class Arithmetic(ABC):
         return Word.narrowed(self.look_up(address, entries, width_for(low, high), name), low, high)
 
     @abstractmethod
-    def _value(self, total: Total, constant: int, drop: int, keep: int | None, name: str) -> Word: ...
+    def _value(
+        self, total: LinearCombination, constant: int, drop: int, keep: int | None, name: str
+    ) -> Word: ...
 
     @abstractmethod
-    def _reaches(self, total: Total, threshold: int, name: str) -> Bit: ...
+    def _reaches(self, total: LinearCombination, threshold: int, name: str) -> Bit: ...
 
     @abstractmethod
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit: ...

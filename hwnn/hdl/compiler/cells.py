@@ -1,4 +1,7 @@
-"""The parts that a circuit is made of. Each knows its inputs, its size, its timing and its Amaranth."""
+"""Carry chains: the adders of an optimised circuit.
+
+The parts that a circuit is made of. Each knows its inputs, its size, its timing and its Amaranth.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +11,10 @@ from typing import Protocol
 from amaranth import Module, Mux, Value
 from amaranth.lib import memory
 
-from hwnn.hdl import truth
-from hwnn.hdl.compiler.words import Bit, Bits
+from hwnn.hdl import truth_tables as truth
+from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, inverted
 from hwnn.hdl.families import Family
-from hwnn.hdl.parts import Part, TruthTable
+from hwnn.hdl.primitives import ADDERS, Adder, Primitive, TruthTable
 
 Arrival = Callable[[Bit], float]
 
@@ -31,7 +34,7 @@ class Site(Protocol):
     def drive(self, value: Value, suffix: str = "") -> None:
         """Give the cell's outputs their value."""
 
-    def place(self, part: Part, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
+    def place(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         """Drive the cell's outputs, as the bits `y`, with a part: a module of its own if it is `kept`."""
 
 
@@ -200,3 +203,65 @@ class Ripple(Cell):
         for bits in reversed(self.places):
             carry = min(carry - family.carry_delay, times.pop() - family.chain_delay if times else inf)
             yield from ((bit, carry) for bit in bits)
+
+
+@dataclass(eq=False)
+class CarryChain(Ripple):
+    """`left` + `right` + `carry`, with one output a place. A top place of constants lets the carry out."""
+
+    left: Bits
+    right: Bits
+    carry: Bit
+    # How many of the lowest places are wanted only for their carry.
+    unused: int = 0
+    # Whether it is a module of its own, which synthesis maps as it stands.
+    kept: bool = True
+
+    @property
+    def inputs(self) -> Bits:
+        return (*self.left, *self.right, self.carry)
+
+    @property
+    def places(self) -> Sequence[Bits]:
+        return [(self.left[0], self.right[0], self.carry), *zip(self.left[1:], self.right[1:], strict=True)]
+
+    @property
+    def carries_out(self) -> bool:
+        return self.left[-1] == self.right[-1] <= ONE and len(self.left) > 1
+
+    def negate(self) -> None:
+        """Inverting all of an adder's inputs inverts all of its outputs."""
+        self.left, self.right, self.outputs = map(inverted, (self.left, self.right, self.outputs))
+        self.carry ^= 1
+
+    def rigid_inputs(self, family: Family) -> Iterator[Bit]:
+        for operand in (self.left, self.right)[: 2 - family.free_inversions]:
+            yield from operand
+        yield self.carry
+
+    def keep(self, needed: Sequence[bool]) -> None:
+        self.unused = needed.index(True)
+        places = len(needed) - needed[::-1].index(True)
+        self.left, self.right, self.outputs = self.left[:places], self.right[:places], self.outputs[:places]
+
+    def cost(self, family: Family) -> int:
+        return family.chain_cells(len(self.left) - self.carries_out, self.carry > ONE, self.carries_out)
+
+    def build(self, site: Site) -> None:
+        places, family = len(self.left) - self.carries_out, site.family
+        left, right, carry, unused = self.left[:places], self.right[:places], self.carry, self.unused
+        if carry > ONE and family.carry_in_cells:
+            # The cell that nextpnr would add to take the carry in. Written out, it can hold a small LUT too.
+            left, right, carry, unused = (carry, *left), (ZERO, *right), ONE, unused + 1
+        a = site.wires(left) if family.free_inversions > 1 else left
+        b = site.wires(right) if family.free_inversions else right
+        y = site.wires(self.outputs[self.unused :])
+        flips = (_differences(*pair) for pair in ((left, a), (right, b), (self.outputs[self.unused :], y)))
+        adder = ADDERS.get(family.name, Adder)(
+            len(a), unused, self.carries_out, None if carry > ONE else carry, *flips
+        )
+        site.place(adder, y, kept=self.kept, a=a, b=b, **({"carry": (carry,)} if carry > ONE else {}))
+
+
+def _differences(bits: Bits, wires: Bits) -> int:
+    return sum((bit ^ wire) << place for place, (bit, wire) in enumerate(zip(bits, wires, strict=True)))

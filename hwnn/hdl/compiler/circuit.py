@@ -1,4 +1,7 @@
-"""A circuit under construction: cells in an order in which each reads only earlier ones."""
+"""Tables of any size, from LUTs.
+
+A circuit under construction: cells in an order in which each reads only earlier ones.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,7 +9,7 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-from hwnn.hdl import truth
+from hwnn.hdl import truth_tables as truth
 from hwnn.hdl.compiler.cells import Cell, Lut, Ripple, Select
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, width_for
 from hwnn.hdl.families import Family
@@ -207,3 +210,23 @@ def _needed(cells: Sequence[Cell], bits: Sequence[Bit]) -> list[Cell]:
             nets.update(bit >> 1 for bit in cell.inputs)
             live.append(cell)
     return live[::-1]
+
+
+def tabulate(circuit: Circuit, name: str, address: Sequence[Bit], entries: Sequence[int], width: int) -> Bits:
+    """The lowest `width` bits of `entries[address]`."""
+    made: dict[tuple[int, int], Bit] = {}
+
+    def build(table: int, inputs: int) -> Bit:
+        if table & 1:
+            return build(table ^ truth.all_rows(inputs), inputs) ^ 1
+        if (table, inputs) not in made:
+            if inputs <= circuit.family.lut_inputs:
+                bit = circuit.logic(name, lambda *bits: truth.apply(table, bits), *address[:inputs])
+            else:
+                low, high = (build(half, inputs - 1) for half in divmod(table, 1 << (1 << inputs - 1))[::-1])
+                bit = circuit.logic(name, choose, address[inputs - 1], high, low)
+            made[table, inputs] = bit
+        return made[table, inputs]
+
+    columns = ("".join("01"[entry >> place & 1] for entry in reversed(entries)) for place in range(width))
+    return tuple(build(int(column, 2), len(address)) for column in columns)

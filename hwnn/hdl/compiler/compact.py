@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import and_, or_
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.carry_chains import rebalanced
 from hwnn.hdl.compiler.cells import Rom
-from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.graph import Graph, Row, digit_count
-from hwnn.hdl.compiler.heap import Heap, add_up, reaches, shrink
-from hwnn.hdl.compiler.polarity import rebalanced
-from hwnn.hdl.compiler.sharing import share_sums
-from hwnn.hdl.compiler.tables import tabulate
+from hwnn.hdl.compiler.circuit import Circuit, tabulate
+from hwnn.hdl.compiler.compressor_tree import BitHeap, add_up, reaches, shrink
+from hwnn.hdl.compiler.subexpressions import AdderGraph, Row, digit_count, share_sums
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, constant_bits, signed_digits, width_for
 
 # The search for sub-sums takes time with the square of a row's terms, so larger layers are cut into blocks.
@@ -23,8 +21,8 @@ _MAX_LUT_TABLE_BITS = 12
 
 
 @dataclass(frozen=True)
-class _SharedTotal(Total):
-    heap: Heap
+class _SharedTotal(LinearCombination):
+    heap: BitHeap
 
 
 class CompactArithmetic(Arithmetic):
@@ -36,14 +34,14 @@ class CompactArithmetic(Arithmetic):
         super().__init__(circuit)
         self._effort = effort
 
-    def share(self, totals: Sequence[Total]) -> Sequence[Total]:
+    def share(self, totals: Sequence[LinearCombination]) -> Sequence[LinearCombination]:
         operands: dict[tuple[tuple[int, Bit], ...], int] = {}
         known: dict[Word, tuple[int, int, int]] = {}
         rows: list[Row] = []
         heaps = []
         for total in totals:
             row: Row = defaultdict(int)
-            heaps.append(Heap())
+            heaps.append(BitHeap())
             for weight, word in total.terms:
                 if word not in known:
                     bits, scale, offset = _as_unsigned(word)
@@ -52,7 +50,7 @@ class CompactArithmetic(Arithmetic):
                 row[operand] += weight * scale
                 heaps[-1].constant += weight * offset
             rows.append({operand: weight for operand, weight in row.items() if weight})
-        inputs = [Heap(list(bits)) for bits in operands]
+        inputs = [BitHeap(list(bits)) for bits in operands]
         heights = [heap.heights for heap in inputs]
         for indices, block in _blocks(rows):
             steps = round(self._effort * sum(map(len, block)))
@@ -64,7 +62,7 @@ class CompactArithmetic(Arithmetic):
             for each, heap in zip(totals, heaps, strict=True)
         ]
 
-    def _realise(self, graph: Graph, inputs: Sequence[Heap]) -> Iterator[Heap]:
+    def _realise(self, graph: AdderGraph, inputs: Sequence[BitHeap]) -> Iterator[BitHeap]:
         """Build each node that several sums use, and give each row's heap."""
         uses = Counter(child for pair in graph.pairs.values() for child in pair[:2])
         for row in graph.rows:
@@ -72,21 +70,21 @@ class CompactArithmetic(Arithmetic):
         heaps = dict(enumerate(inputs))
         with rebalanced(self.circuit):
             for node, (first, second, shift, sign) in graph.pairs.items():
-                heap = Heap(list(heaps[first].bits), heaps[first].constant)
+                heap = BitHeap(list(heaps[first].bits), heaps[first].constant)
                 heap.add(heaps[second], shift, sign)
                 heaps[node] = shrink(self.circuit, heap, uses[node]) if uses[node] > 1 else heap
         for row in graph.rows:
             yield _weighted([(weight, heaps[node]) for node, weight in row.items()])
 
-    def _heap(self, total: Total, constant: int) -> Heap:
+    def _heap(self, total: LinearCombination, constant: int) -> BitHeap:
         if isinstance(total, _SharedTotal):
-            return Heap(total.heap.bits, total.heap.constant + constant)
+            return BitHeap(total.heap.bits, total.heap.constant + constant)
         terms = [(weight, *_as_unsigned(word)) for weight, word in total.terms]
-        heap = _weighted([(weight * scale, Heap(list(bits))) for weight, bits, scale, _ in terms])
+        heap = _weighted([(weight * scale, BitHeap(list(bits))) for weight, bits, scale, _ in terms])
         heap.constant += constant + sum(weight * offset for weight, *_, offset in terms)
         return heap
 
-    def _value(self, total: Total, constant: int, drop: int, keep: int | None, name: str) -> Word:
+    def _value(self, total: LinearCombination, constant: int, drop: int, keep: int | None, name: str) -> Word:
         low, high = total.low + constant >> drop, total.high + constant >> drop
         width = width_for(low, high)
         varying = width if low < 0 <= high else (low ^ high).bit_length()
@@ -95,7 +93,7 @@ class CompactArithmetic(Arithmetic):
         bits = add_up(self.circuit, self._heap(total, constant), drop + varying, wanted, flags, name)
         return Word.narrowed((*bits[drop:], *constant_bits(low, width)[varying:]), low, high)
 
-    def _reaches(self, total: Total, threshold: int, name: str) -> Bit:
+    def _reaches(self, total: LinearCombination, threshold: int, name: str) -> Bit:
         return reaches(self.circuit, self._heap(total, 0), threshold, name)
 
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit:
@@ -125,12 +123,12 @@ def _as_unsigned(word: Word) -> tuple[tuple[tuple[int, Bit], ...], int, int]:
         ((bit, scale),) = weights.items()
         return ((0, bit),), scale, offset
     lowest = min((weight & -weight for weight in weights.values()), default=0)
-    heap = _weighted([(weight // lowest, Heap([(0, bit)])) for bit, weight in weights.items()])
+    heap = _weighted([(weight // lowest, BitHeap([(0, bit)])) for bit, weight in weights.items()])
     return tuple(heap.bits), lowest, offset + lowest * heap.constant
 
 
-def _weighted(terms: Sequence[tuple[int, Heap]]) -> Heap:
-    heap = Heap()
+def _weighted(terms: Sequence[tuple[int, BitHeap]]) -> BitHeap:
+    heap = BitHeap()
     for weight, term in terms:
         for place, sign in signed_digits(weight):
             heap.add(term, place, sign)

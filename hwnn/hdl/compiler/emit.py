@@ -9,9 +9,9 @@ from amaranth import Const, Module, Signal, Value
 
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.size import readers
+from hwnn.hdl.compiler.cost import readers
 from hwnn.hdl.compiler.words import ONE, Bit, Bits
-from hwnn.hdl.parts import Part, place_part
+from hwnn.hdl.primitives import Primitive, place_part
 from hwnn.hdl.values import joined
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 
@@ -174,7 +174,7 @@ class _Site:
         signal = self._emitter.define(self._scope, self.name + suffix, self._cell.outputs, self._cell.stage)
         self.m.d.comb += signal.eq(value)
 
-    def place(self, part: Part, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
+    def place(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         values = {port: self.read(bits) for port, bits in inputs.items()}
         signal = self._emitter.define(self._scope, f"{self.name}_y", y, self._cell.stage)
         place_part(self.m, self._emitter.platform if kept else None, self.name, part, signal, **values)

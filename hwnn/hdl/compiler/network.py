@@ -4,24 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hwnn.collector import collecting_seldom
+from hwnn._util.garbage_collection import collecting_seldom
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic
+from hwnn.hdl.compiler.carry_chains import fuse_rectifiers, join_chains, settle_polarity
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compact import CompactArithmetic
-from hwnn.hdl.compiler.fusing import fuse_rectifiers
-from hwnn.hdl.compiler.joining import join_chains
 from hwnn.hdl.compiler.layers import build_layer, heard_by
 from hwnn.hdl.compiler.pipeline import pipeline
 from hwnn.hdl.compiler.plain import PlainArithmetic
-from hwnn.hdl.compiler.polarity import settle_polarity
 from hwnn.hdl.compiler.words import Word
-from hwnn.progress import step
+from hwnn.limits import MAX_PARALLEL_WEIGHTS
 from hwnn.spec import Distance, Network, Neurons, Products
 from hwnn.spec.layers import check_exact_sums
 
-MAX_WEIGHTS = 250_000
 # Steps of annealing. A million take about a third of a second.
 EFFORT = 4_000_000
 EFFORT_A_WEIGHT = 10_000
@@ -46,10 +44,10 @@ def compile_network(network: Network, architecture: Architecture, *, anneal: boo
     """The circuit that computes `network`, cut into stages."""
     check_exact_sums(network.layers, "a generated core")
     family, weights = architecture.target, count_weights(network)
-    if weights > MAX_WEIGHTS:
+    if weights > MAX_PARALLEL_WEIGHTS:
         raise HwnnError(
             f"{network.name} has {weights:,} non-zero weights or their like, and a parallel core takes "
-            f"at most {MAX_WEIGHTS:,}; fold it with --arch folded, or prune it"
+            f"at most {MAX_PARALLEL_WEIGHTS:,}; fold it with --arch folded, or prune it"
         )
     everything = [range(len(formats)) for formats in network.formats[1:]]
     # A quick draft finds the neurons that never change, and so those that nothing hears.

@@ -7,8 +7,15 @@ from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.size import readers, register_cells
-from hwnn.hdl.compiler.timing import Timing, clock_mhz, logic_time, longest_path, tighten
+from hwnn.hdl.compiler.cost import (
+    ArrivalTimes,
+    clock_mhz,
+    logic_time,
+    longest_path,
+    readers,
+    register_cells,
+    tighten,
+)
 
 
 def pipeline(circuit: Circuit, architecture: Architecture) -> float:
@@ -50,7 +57,7 @@ def _shortest_period(circuit: Circuit, stages: int) -> float:
 
 def _schedule_early(circuit: Circuit, period: float) -> int:
     """Put each cell in the first stage that has time for it, and return how many stages that takes."""
-    timing = Timing(circuit)
+    timing = ArrivalTimes(circuit)
     for cell in circuit.cells:
         cell.stage = max(timing.stages[bit >> 1] for bit in cell.inputs)
         arrivals = timing.of(cell)

@@ -8,14 +8,14 @@ from amaranth import Const, Module, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.cells import Ripple, Rom, Site
 from hwnn.hdl.compiler.words import Bit, Bits, Word, signed_digits, width_for
 from hwnn.hdl.families import Family
 
 
 class PlainArithmetic(Arithmetic):
-    def _value(self, total: Total, constant: int, drop: int, keep: int | None, name: str) -> Word:
+    def _value(self, total: LinearCombination, constant: int, drop: int, keep: int | None, name: str) -> Word:
         exact_low, exact_high = total.low + constant, total.high + constant
         addends: deque[tuple[int, Word]] = deque()
         for weight, word in total.terms:
@@ -38,7 +38,7 @@ class PlainArithmetic(Arithmetic):
             addends.append((sign, Word.narrowed(self.circuit.add(cell, width_for(low, high)), low, high)))
         return addends[0][1].shifted(-drop)
 
-    def _reaches(self, total: Total, threshold: int, name: str) -> Bit:
+    def _reaches(self, total: LinearCombination, threshold: int, name: str) -> Bit:
         return self._at_least(self.value(total), threshold, name)
 
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit:

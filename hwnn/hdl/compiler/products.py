@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.words import Word
 from hwnn.spec import Products
@@ -28,7 +28,7 @@ def square_terms(circuit: Circuit, word: Word) -> Iterator[tuple[int, Word]]:
 def sum_of_squares(arithmetic: Arithmetic, words: Sequence[Word]) -> Word:
     terms = tuple(term for word in words for term in square_terms(arithmetic.circuit, word) if term[0])
     low, high = map(sum, zip(*(square_range(word.low, word.high) for word in words), strict=True))
-    return arithmetic.value(Total(terms, low, high), name="squares")
+    return arithmetic.value(LinearCombination(terms, low, high), name="squares")
 
 
 def multiply(arithmetic: Arithmetic, first: Word, second: Word) -> Word:
@@ -45,8 +45,8 @@ def multiply(arithmetic: Arithmetic, first: Word, second: Word) -> Word:
         for bit in weights
     ]
     ends = [a * b for a in (first.low, first.high) for b in (second.low, second.high)]
-    terms = Total.of([constant, *weights.values()], [other, *rows]).terms
-    return arithmetic.value(Total(terms, min(ends), max(ends)), name="product")
+    terms = LinearCombination.of([constant, *weights.values()], [other, *rows]).terms
+    return arithmetic.value(LinearCombination(terms, min(ends), max(ends)), name="product")
 
 
 def build_products(

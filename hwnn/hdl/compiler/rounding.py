@@ -2,14 +2,14 @@
 
 from operator import or_
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.words import ZERO, Word, constant_bits, width_for
 from hwnn.spec import Format, Overflow, Rounding
 
 
 def round_sum(
     arithmetic: Arithmetic,
-    total: Total,
+    total: LinearCombination,
     bias: int,
     drop: int,
     keep: int,
@@ -47,7 +47,7 @@ def round_sum(
     inexact = circuit.gate("inexact", or_, [ZERO, *lower])
     rule = (lambda n, t, i: n & (t | i)) if rounding == "in" else (lambda n, t, i: t & (i | ~n))
     upwards = Word((circuit.logic("upwards", rule, exact.negative, top, inexact),), 0, 1)
-    rounded = arithmetic.value(Total.of((1, 1), (exact.shifted(-drop), upwards)), name="rounded")
+    rounded = arithmetic.value(LinearCombination.of((1, 1), (exact.shifted(-drop), upwards)), name="rounded")
     return rounded.within(exact.low + below >> drop, exact.high + above >> drop)
 
 

@@ -6,23 +6,19 @@ from typing import Any
 from amaranth import Const, Module
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.blocks.aligner import Aligner
-from hwnn.hdl.blocks.collector import Collector
-from hwnn.hdl.blocks.control import Stage, connect_in_turn
-from hwnn.hdl.blocks.probes import drive_probes, new_probes
 from hwnn.hdl.core import Core, check_ports
-from hwnn.hdl.folded.addresses import map_weights
-from hwnn.hdl.folded.array import Array
+from hwnn.hdl.families import Resources
+from hwnn.hdl.folded.array import FoldedArray
 from hwnn.hdl.folded.layers import vector_span
-from hwnn.hdl.folded.planning import plan_core
-from hwnn.hdl.folded.plans import ArrayPlan, StagePlan
-from hwnn.hdl.folded.weight_port import place_weight_port
-from hwnn.hdl.folded.whole import WholeLayer, WholePlan
-from hwnn.hdl.folded.winner import RunningWinner
-from hwnn.hdl.parts import place_component
-from hwnn.hdl.resources import Resources
+from hwnn.hdl.folded.planning import ArrayPlan, StagePlan, plan_core
+from hwnn.hdl.folded.stages import RunningWinner, UnfoldedPlan, UnfoldedStage
+from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
+from hwnn.hdl.lib.control import Stage, connect_in_turn
+from hwnn.hdl.lib.converters import Aligner, Deserialiser
+from hwnn.hdl.lib.probes import drive_probes, new_probes
+from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
-from hwnn.hdl.weights import Image
+from hwnn.hdl.weights import MemoryImage
 from hwnn.spec import Beats, Network
 
 
@@ -36,7 +32,9 @@ class FoldedCore(Core):
         latency = self._aligns + sum(stage.delay(plan.interval) for stage in plan.stages) + 1
         tilings = {array.name: array.tiling for array in plan.arrays}
         weight_map, self._bases = map_weights(tilings, volatile=plan.resources.big_rams > 0)
-        varying = [each for each in plan.stages if isinstance(each, WholePlan) and not each.core.exact_timing]
+        varying = [
+            each for each in plan.stages if isinstance(each, UnfoldedPlan) and not each.core.exact_timing
+        ]
         # A quick vector may be followed by one that is slow in every stage whose time varies.
         steady = max([plan.beats, *(each.least_interval for each in plan.stages if each not in varying)])
         interval = (
@@ -56,7 +54,7 @@ class FoldedCore(Core):
     def resources(self) -> Resources:
         return self.plan.resources
 
-    def images(self) -> list[Image]:
+    def images(self) -> list[MemoryImage]:
         return [image for array in self.plan.arrays for image in array.tiling.images(array.name)]
 
     def elaborate(self, platform: Any) -> Module:
@@ -65,7 +63,7 @@ class FoldedCore(Core):
         for plan, block in zip(self.plan.stages, blocks, strict=True):
             self._probe_stage(m, plan, block)
         beats = ceil(network.outputs / self.plan.stages[-1].output_beat)
-        collector = place_component(m, platform, "collector", Collector(len(blocks[-1].o.payload), beats))
+        collector = place_component(m, platform, "collector", Deserialiser(len(blocks[-1].o.payload), beats))
         chain, elements = [*blocks, collector], self.i.payload
         if self._aligns:
             chain.insert(0, place_component(m, platform, "aligner", Aligner(self.input_beats)))
@@ -76,7 +74,7 @@ class FoldedCore(Core):
         if self.weight_map:
             # No register holds more than one vector, and no buffer more than two.
             capacity = ceil(self.latency / self.interval) + 4 * len(network.layers) + 2
-            accesses = [block.access for block in blocks if isinstance(block, Array)]
+            accesses = [block.access for block in blocks if isinstance(block, FoldedArray)]
             admits = place_weight_port(m, platform, self, accesses, capacity)
         m.d.comb += [
             chain[0].i.payload.eq(elements),
@@ -90,13 +88,13 @@ class FoldedCore(Core):
 
     def _block(self, plan: StagePlan) -> Stage:
         if isinstance(plan, ArrayPlan):
-            return Array(plan, self.plan.interval, self.weight_map, self._bases[plan.name])
-        return WholeLayer(plan) if isinstance(plan, WholePlan) else RunningWinner(plan)
+            return FoldedArray(plan, self.plan.interval, self.weight_map, self._bases[plan.name])
+        return UnfoldedStage(plan) if isinstance(plan, UnfoldedPlan) else RunningWinner(plan)
 
     def _probe_stage(self, m: Module, plan: StagePlan, block: Stage) -> None:
         for turn, layer in enumerate(plan.layers):
             span, results, made = vector_span(self.network, layer + 1), block.o.payload, block.o.valid
-            if isinstance(block, Array):
+            if isinstance(block, FoldedArray):
                 results, made = block.result, block.result_of[turn]
             starts = range(0, len(results), len(results) // plan.output_beat)
             beat = joined(results[start:][: span.width] for start in starts)

@@ -1,25 +1,35 @@
-"""The numbers that an array needs for the layers that it computes."""
+"""The logic that makes a finished sum into a neuron's output. An array's neurons take turns in it.
 
+The numbers that an array needs for the layers that it computes.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.blocks.spans import Span
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.compiler import finish_circuit, new_arithmetic
+from hwnn.hdl.compiler.arithmetic import LinearCombination
+from hwnn.hdl.compiler.layers import activate
+from hwnn.hdl.compiler.words import Word
+from hwnn.hdl.lib.formula import Formula
+from hwnn.hdl.lib.intervals import Interval
 from hwnn.spec import UNSCALED, Dense, Distance, Format, Network, Neurons, Relu
 
 
-def vector_span(network: Network, index: int) -> Span:
+def vector_span(network: Network, index: int) -> Interval:
     """For the inputs of layer `index`, or for the network's outputs."""
-    span = Span.of(network.formats[index])
+    span = Interval.of(network.formats[index])
     before = network.layers[index - 1] if index else None
     rectified = (
         isinstance(before, Dense | Distance) and before.activation == Relu() and before.overflow == "clamp"
     )
-    return Span.holding([span.high], span.fraction_bits) if rectified else span
+    return Interval.holding([span.high], span.fraction_bits) if rectified else span
 
 
 class FoldedLayer:
@@ -37,7 +47,7 @@ class FoldedLayer:
         layer: Neurons,
         *,
         fixed: bool,
-        learns_in: tuple[Span, Span] | None = None,
+        learns_in: tuple[Interval, Interval] | None = None,
     ) -> None:
         self.index, self.layer, self.fixed = index, layer, fixed
         self.neurons, self.size = layer.weight_codes.shape
@@ -56,7 +66,9 @@ class FoldedLayer:
         self.sum_bits = max(product_bits, layer.bias_q.fraction_bits)
         self.sum_shift = self.sum_bits - product_bits
         codes = layer.weight_codes
-        self.weights = Span.holding((codes.min(), codes.max())) if fixed else Span.of([layer.weight_q])
+        self.weights = (
+            Interval.holding((codes.min(), codes.max())) if fixed else Interval.of([layer.weight_q])
+        )
         self._low, self._high = self._product_sums(network.formats[index])
         self.bias_format = layer.bias_q if fixed or learns_in else self._any_threshold()
         self.bias_shift = 0 if fixed else self.sum_bits - self.bias_format.fraction_bits
@@ -90,7 +102,7 @@ class FoldedLayer:
         ends = [end << self.sum_bits - stated.fraction_bits for end in (stated.min_code, stated.max_code)]
         ends += [(-self._high[0] << self.sum_shift) - 1, (-self._low[0] << self.sum_shift) + 1]
         with suppress(HwnnError):
-            return Format(True, Span.holding(ends).width - self.sum_bits, self.sum_bits)
+            return Format(True, Interval.holding(ends).width - self.sum_bits, self.sum_bits)
         return stated
 
     def head_start(self, stored: Format) -> int:
@@ -109,17 +121,17 @@ class FoldedLayer:
     def _negatives(self) -> NDArray[Any]:
         return np.asarray((self.layer.weight_codes < 0).sum(axis=1).astype(object))
 
-    def sums(self, surplus: int) -> Span:
+    def sums(self, surplus: int) -> Interval:
         """What an accumulator ends with, if each negative weight adds a `surplus`."""
         extra = surplus * self._negatives
-        return Span.holding((min(self._low + extra), max(self._high + extra)))
+        return Interval.holding((min(self._low + extra), max(self._high + extra)))
 
     def biases(self, surplus: int) -> NDArray[Any]:
         """As they are stored, making up for that."""
         return np.asarray(self._biases - (surplus * self._negatives << self.sum_shift))
 
-    def bias_span(self, surplus: int) -> Span:
-        return Span.holding(self.biases(surplus)) if self.fixed else Span.of([self.bias_format])
+    def bias_span(self, surplus: int) -> Interval:
+        return Interval.holding(self.biases(surplus)) if self.fixed else Interval.of([self.bias_format])
 
     @cached_property
     def biased_sums(self) -> tuple[int, int]:
@@ -129,3 +141,44 @@ class FoldedLayer:
             return min(low + self._biases), max(high + self._biases)
         biases = self.bias_span(0)
         return low[0] + (biases.low << self.bias_shift), high[0] + (biases.high << self.bias_shift)
+
+
+class Activations:
+    """For the sums of `layers`. Each of the `variants` is a layer and one of its output formats."""
+
+    def __init__(self, layers: Sequence[FoldedLayer], surplus: int, architecture: Architecture) -> None:
+        self._architecture = architecture
+        self.sums = Interval.union(layer.sums(surplus) for layer in layers)
+        self.biases = Interval.union(layer.bias_span(surplus) for layer in layers)
+        self.variants = [
+            (layer, each) for layer in layers for each in dict.fromkeys(layer.layer.output_formats)
+        ]
+        self.choices = Interval.holding([len(self.variants) - 1])
+        # Each output is in its own layer's steps, and is extended to serve as any layer's input.
+        self.width = Interval.union(
+            [layers[0].inputs][: len(layers) - 1] + [each.outputs for each in layers]
+        ).width
+
+    @cached_property
+    def formula(self) -> Formula:
+        arithmetic = new_arithmetic(self._architecture)
+        circuit = arithmetic.circuit
+        inputs = {"sum": self.sums, "bias": self.biases, "variant": self.choices}
+        total, bias, choice = (span.input_to(circuit) for span in inputs.values())
+
+        @lru_cache
+        def biased(sum_shift: int, bias_shift: int) -> Word:
+            return arithmetic.value(
+                LinearCombination.of((1 << sum_shift, 1 << bias_shift), (total, bias)), name="biased"
+            )
+
+        cases = []
+        for number, (layer, stored) in enumerate(self.variants):
+            whole = LinearCombination.of(
+                [1], [biased(layer.sum_shift, layer.bias_shift).within(*layer.biased_sums)]
+            )
+            code = activate(arithmetic, layer.layer, stored, -layer.head_start(stored), layer.sum_bits, whole)
+            output = code.shifted(layer.outputs.fraction_bits - stored.fraction_bits).resized(self.width)
+            cases.append((circuit.equals("chosen", choice.bits, number), output))
+        circuit.outputs = circuit.select("result", cases[:-1], cases[-1][1])
+        return Formula(finish_circuit(circuit, self._architecture), inputs)

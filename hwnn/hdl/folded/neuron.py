@@ -10,14 +10,14 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.blocks.control import Block, Pipe
-from hwnn.hdl.blocks.spans import Span
 from hwnn.hdl.compiler import Emitter, finish_circuit, logic_cells, new_arithmetic
-from hwnn.hdl.compiler.arithmetic import Arithmetic, Total
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.circuit import Circuit, choose
 from hwnn.hdl.compiler.products import square_range, square_terms
 from hwnn.hdl.compiler.words import ZERO, Bit, Word, constant_bits
-from hwnn.hdl.resources import Resources
+from hwnn.hdl.families import Resources
+from hwnn.hdl.lib.control import Block, Pipe
+from hwnn.hdl.lib.intervals import Interval
 from hwnn.hdl.values import joined
 
 # Yosys gives a DSP block no product of fewer bits.
@@ -33,19 +33,21 @@ class Multiplier:
     let the biases make up for that. With an `alignment`, it shifts the two and squares their difference.
     """
 
-    inputs: Span
-    weights: Span
+    inputs: Interval
+    weights: Interval
     dsp: bool
     fixed: bool
     architecture: Architecture
     alignment: tuple[int, int] | None = None
 
     @cached_property
-    def factors(self) -> tuple[Span, Span]:
+    def factors(self) -> tuple[Interval, Interval]:
         if self.alignment is None:
             return self.inputs, self.weights
         inputs, weights = self.alignment
-        span = Span.holding((x << inputs) - (w << weights) for x in self.inputs[:2] for w in self.weights[:2])
+        span = Interval.holding(
+            (x << inputs) - (w << weights) for x in self.inputs[:2] for w in self.weights[:2]
+        )
         return span, span
 
     @property
@@ -65,10 +67,10 @@ class Multiplier:
         return _surplus(self.weights, self.inputs)
 
     @cached_property
-    def products(self) -> Span:
+    def products(self) -> Interval:
         first, second = self.factors
         if self.alignment:
-            return Span.holding(square_range(first.low, first.high))
+            return Interval.holding(square_range(first.low, first.high))
         return first.times(second)
 
     def terms(self, arithmetic: Arithmetic, lanes: int) -> Iterator[tuple[int, Word]]:
@@ -83,7 +85,9 @@ class Multiplier:
         if self.alignment:
             scales = 1 << self.alignment[0], -1 << self.alignment[1]
             for operands in zip(inputs, weights, strict=True):
-                yield from square_terms(circuit, arithmetic.value(Total.of(scales, operands), name="offset"))
+                yield from square_terms(
+                    circuit, arithmetic.value(LinearCombination.of(scales, operands), name="offset")
+                )
             return
         spans = (self.weights, self.inputs)[:: 1 if self._weight_chooses else -1]
         for pair in zip(weights, inputs, strict=True):
@@ -103,16 +107,16 @@ class Multiplier:
         )
 
 
-def _has_digit(chooser: Span | Word) -> bool:
+def _has_digit(chooser: Interval | Word) -> bool:
     return chooser.low < 0 and (chooser.low < -1 or chooser.high > 0)
 
 
-def _digit_width(chooser: Span | Word, other: Span | Word) -> int:
+def _digit_width(chooser: Interval | Word, other: Interval | Word) -> int:
     """The bits of the top row. A chooser of -1, 0 or 1 never doubles it."""
-    return Span(other.low, other.high).width + (chooser.low < -1 or chooser.high > 1)
+    return Interval(other.low, other.high).width + (chooser.low < -1 or chooser.high > 1)
 
 
-def _surplus(chooser: Span, other: Span) -> int:
+def _surplus(chooser: Interval, other: Interval) -> int:
     """What `_rows` adds when the chooser is negative, as it negates by inverting."""
     if not _has_digit(chooser):
         return 0
@@ -145,15 +149,17 @@ def _rows(circuit: Circuit, chooser: Word, other: Word) -> Iterator[tuple[int, W
 
 
 @lru_cache(maxsize=256)
-def dot_product(multiplier: Multiplier, lanes: int) -> tuple[Circuit, Span]:
+def dot_product(multiplier: Multiplier, lanes: int) -> tuple[Circuit, Interval]:
     """The circuit that adds `lanes` products, and the range of its answer."""
     arithmetic = new_arithmetic(multiplier.architecture)
     weights, words = zip(*multiplier.terms(arithmetic, lanes), strict=True)
-    total, products, surplus = Total.of(weights, words), multiplier.products, multiplier.surplus
+    total, products, surplus = LinearCombination.of(weights, words), multiplier.products, multiplier.surplus
     low = max(total.low, lanes * (products.low + min(surplus, 0)))
     high = min(total.high, lanes * (products.high + max(surplus, 0)))
-    span = Span.holding((low, high))
-    arithmetic.circuit.outputs = arithmetic.value(Total(total.terms, low, high)).resized(span.width)
+    span = Interval.holding((low, high))
+    arithmetic.circuit.outputs = arithmetic.value(LinearCombination(total.terms, low, high)).resized(
+        span.width
+    )
     return finish_circuit(arithmetic.circuit, multiplier.architecture), span
 
 
@@ -163,7 +169,7 @@ def _cells(multiplier: Multiplier, lanes: int) -> int:
     return max(logic_cells(circuit) - circuit.stages - 4, 0)
 
 
-class Neuron(Block):
+class FoldedNeuron(Block):
     """Adds up `inputs` times `weights`, `lanes` at a time.
 
     The products reach the accumulator after `product_delay` cycles with `advance`. There, those with
@@ -172,7 +178,13 @@ class Neuron(Block):
     """
 
     def __init__(
-        self, multiplier: Multiplier, lanes: int, sums: Span, *, accumulates: bool, multiplies: bool = True
+        self,
+        multiplier: Multiplier,
+        lanes: int,
+        sums: Interval,
+        *,
+        accumulates: bool,
+        multiplies: bool = True,
     ) -> None:
         self._multiplier, self._lanes, self._accumulates = multiplier, lanes, accumulates
         operands = {"inputs": multiplier.inputs, "weights": multiplier.weights}

@@ -1,27 +1,169 @@
-"""Sharing out the multipliers: which layers get an array together, how large, and in what memories."""
+"""Sharing out the multipliers: which layers get an array together, how large, and in what memories.
+
+Weighing one resource against another, and saying which is short.
+
+What has been chosen for a folded core, and the times and resources that follow.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from math import ceil, inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.blocks.control import MAX_SIGNAL_BITS
+from hwnn.hdl.families import NAMES, Family, Resources
 from hwnn.hdl.folded.layers import FoldedLayer, vector_span
-from hwnn.hdl.folded.plans import ArrayPlan, Plan, StagePlan
-from hwnn.hdl.folded.prices import DSP_PRICES, RAM_PRICES, Prices, cheapest_storage, excess, shortfall
+from hwnn.hdl.folded.neuron import FoldedNeuron
+from hwnn.hdl.folded.stages import UnfoldedPlan, WinnerPlan
 from hwnn.hdl.folded.tiling import Group, Tiling
-from hwnn.hdl.folded.whole import WholePlan
-from hwnn.hdl.folded.winner import WinnerPlan
-from hwnn.hdl.resources import Resources
+from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
+from hwnn.hdl.lib.memory import MemoryShape, Storage, storages
 from hwnn.hdl.single import single_layer_core
 from hwnn.spec import Dense, Distance, Network, Winner, port_width
+
+# What a block RAM and a DSP are taken to cost, until a plan fits: times the usual worth, and in cells.
+RAM_PRICES = 1, 2, 0.5, 4, 0.1, 8, 30, 1e6
+DSP_PRICES = 5, 50, 65, 85, 110, 150, 220, 400, 1e6
+# Less than it holds, as it is otherwise idle.
+_RAMS_AN_SPRAM = 6
+
+
+class Prices(NamedTuple):
+    """In logic cells."""
+
+    ram: float
+    dsp: float
+    multiplier: float = 0
+
+    def of(self, resources: Resources) -> float:
+        rams = resources.rams + _RAMS_AN_SPRAM * resources.big_rams
+        return resources.cells + self.ram * rams + self.dsp * resources.dsps
+
+
+def cheapest_storage(
+    family: Family, needs: Mapping[str, MemoryShape], ram_price: float
+) -> dict[str, Storage]:
+    price = Prices(ram_price, 0).of
+    return {
+        name: min(storages(family, need), key=lambda each: price(each.cost)) for name, need in needs.items()
+    }
+
+
+def excess(needed: Resources, room: Resources) -> float:
+    """How many times the room it needs, of whatever is shortest."""
+    return float(max(getattr(needed, key) / max(getattr(room, key), 0.5) for key in NAMES))
+
+
+def shortfall(name: str, needed: Resources, room: Resources, weights: int) -> str:
+    """Why a network of so many weights does not fit, and what would."""
+    wants = " and ".join(
+        f"{getattr(needed, key):,} {NAMES[key]} where there is room for {getattr(room, key):,}"
+        for key in needed.beyond(room)
+    )
+    return (
+        f"{name} does not fit: at best it needs {wants}; about {int(weights / excess(needed, room)):,} "
+        f"of its {weights:,} weights would fit, or more if they were narrower"
+    )
+
+
+@dataclass(frozen=True)
+class ArrayPlan:
+    """A tiling whose inputs come `beat` at a time, with the `storage` for each of its memories.
+
+    Its times count from the cycle in which a step is issued.
+    """
+
+    tiling: Tiling
+    beat: int
+    storage: Mapping[str, Storage]
+
+    @property
+    def layers(self) -> range:
+        return range(self.tiling.group.layers[0].index, self.tiling.group.layers[-1].index + 1)
+
+    @property
+    def name(self) -> str:
+        first, *later = self.layers
+        return f"layers{first}to{later[-1]}" if later else f"layer{first}"
+
+    @property
+    def output_beat(self) -> int:
+        return self.tiling.units
+
+    @cached_property
+    def resources(self) -> Resources:
+        return sum((each.cost for each in self.storage.values()), self.tiling.logic(self.beat))
+
+    @property
+    def operands_time(self) -> int:
+        return max(1 if self.tiling.is_direct(self.beat) else 2, self.storage["weights"].delay)
+
+    @property
+    def products_time(self) -> int:
+        return self.operands_time + FoldedNeuron.product_delay(
+            self.tiling.group.multiplier, self.tiling.lanes
+        )
+
+    @property
+    def sums_time(self) -> int:
+        return self.products_time + (max(self.tiling.steps) > 1)
+
+    @property
+    def drain_time(self) -> int:
+        """When a pass's first sums reach the activation units."""
+        return self.sums_time + (self.tiling.drain_beats > 1)
+
+    @property
+    def outputs_time(self) -> int:
+        return self.drain_time + self.tiling.group.activations.formula.delay
+
+    @property
+    def least_interval(self) -> int:
+        """A round must also be long enough for a layer's last results to reach the next."""
+        return max(self.tiling.cycles, (self.outputs_time + self.tiling.drain_beats) * (len(self.layers) > 1))
+
+    def delay(self, interval: int) -> int:
+        """The cycles from a vector's last beat in to its last beat out."""
+        tiling = self.tiling
+        issuing = 0 if tiling.is_direct(self.beat) else (len(self.layers) - 1) * interval + tiling.cycles
+        last_beat: int = ceil(tiling.group.layers[-1].neurons / tiling.units) - 1
+        return issuing + self.outputs_time + last_beat % tiling.drain_beats
+
+
+StagePlan = ArrayPlan | WinnerPlan | UnfoldedPlan
+
+
+@dataclass(frozen=True)
+class FoldedPlan:
+    """The `stages` of a core, whose vectors come in `beats` beats."""
+
+    stages: tuple[StagePlan, ...]
+    beats: int
+    around: Resources
+
+    @property
+    def arrays(self) -> list[ArrayPlan]:
+        return [stage for stage in self.stages if isinstance(stage, ArrayPlan)]
+
+    @property
+    def multipliers(self) -> int:
+        return sum(array.tiling.multipliers for array in self.arrays)
+
+    @cached_property
+    def resources(self) -> Resources:
+        return sum((stage.resources for stage in self.stages), self.around)
+
+    @cached_property
+    def interval(self) -> int:
+        return max(self.beats, *(stage.least_interval for stage in self.stages))
+
 
 DEFAULT_MULTIPLIERS = 16
 # A vector of up to so many bits comes in one beat.
@@ -38,7 +180,7 @@ _DEAREST = 1.15
 _SHORTEST_ROUND = 16
 
 
-def plan_core(network: Network, architecture: Architecture) -> Plan:
+def plan_core(network: Network, architecture: Architecture) -> FoldedPlan:
     """The quickest plan within the architecture's multipliers and room, and the smallest of those."""
     search = _Search(network, architecture, volatile=False)
     plan = search.quickest()
@@ -88,7 +230,7 @@ class _Search:
         if self._room.dsps and group.multiplier.is_wide:
             yield replace(group, dsp=True)
 
-    def quickest(self) -> Plan | None:
+    def quickest(self) -> FoldedPlan | None:
         intervals, position, dear = self._intervals(), 0, None
         while position < len(intervals):
             # The last of a stride, as whatever is quick enough for the others is so for it.
@@ -122,7 +264,7 @@ class _Search:
         keys = [(group, neurons, lanes) for _, neurons, lanes in near.tolist()]
         return [self._tilings.setdefault(key, Tiling(*key)) for key in keys]
 
-    def _plans(self, interval: int) -> Iterator[tuple[Plan, bool]]:
+    def _plans(self, interval: int) -> Iterator[tuple[FoldedPlan, bool]]:
         """Those that fit, at one price after another, each with whether it is dear for its speed."""
         tilings: dict[int, list[Tiling]] = defaultdict(list)
         for group in self._groups:
@@ -149,13 +291,13 @@ class _Search:
                 self._overrun = overrun
                 return
 
-    def _fits(self, plan: Plan) -> bool:
+    def _fits(self, plan: FoldedPlan) -> bool:
         needed, over = plan.resources, excess(plan.resources, self._room)
         if self._nearest is None or over < self._nearest[0]:
             self._nearest = over, needed
         return not needed.beyond(self._room)
 
-    def _cheapest(self, interval: int, tilings: dict[int, list[Tiling]], prices: Prices) -> Plan | None:
+    def _cheapest(self, interval: int, tilings: dict[int, list[Tiling]], prices: Prices) -> FoldedPlan | None:
         """The best way to each layer is extended by each array that can start there."""
         network = self._network
         best: dict[int, tuple[float, tuple[StagePlan, ...]]] = {0: (0, ())}
@@ -178,13 +320,13 @@ class _Search:
         if len(network.layers) not in best:
             return None
         stages = best[len(network.layers)][1]
-        return Plan(stages, ceil(network.inputs / stages[0].beat), self._around)
+        return FoldedPlan(stages, ceil(network.inputs / stages[0].beat), self._around)
 
     def _other(self, index: int, beat: int) -> StagePlan:
         network, span = self._network, vector_span(self._network, index)
         if isinstance(layer := network.layers[index], Winner):
             return WinnerPlan(index, len(network.formats[index]), span, beat, self._style, layer)
-        return WholePlan(index, self._cores[index], span, vector_span(network, index + 1), beat)
+        return UnfoldedPlan(index, self._cores[index], span, vector_span(network, index + 1), beat)
 
     def _array(self, tiling: Tiling, beat: int, ram_price: float) -> ArrayPlan:
         if (key := (tiling, beat, ram_price)) not in self._arrays:

@@ -10,16 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.blocks.control import MAX_SIGNAL_BITS
-from hwnn.hdl.blocks.spans import Span
-from hwnn.hdl.blocks.storage import Need
-from hwnn.hdl.folded.activation import Activations
-from hwnn.hdl.folded.bank import BankShape, packed_rows
-from hwnn.hdl.folded.buffer import BufferShape
-from hwnn.hdl.folded.layers import FoldedLayer
+from hwnn.hdl.families import Resources
+from hwnn.hdl.folded.layers import Activations, FoldedLayer
+from hwnn.hdl.folded.memories import BankShape, BufferShape, packed_rows
 from hwnn.hdl.folded.neuron import Multiplier
-from hwnn.hdl.resources import Resources
-from hwnn.hdl.weights import Image
+from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
+from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.memory import MemoryShape
+from hwnn.hdl.weights import MemoryImage
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +31,8 @@ class Group:
 
     @cached_property
     def multiplier(self) -> Multiplier:
-        inputs = Span.union(layer.inputs for layer in self.layers)
-        weights = Span.union(layer.weights for layer in self.layers)
+        inputs = Interval.union(layer.inputs for layer in self.layers)
+        weights = Interval.union(layer.weights for layer in self.layers)
         first = self.layers[0]
         return Multiplier(inputs, weights, self.dsp, first.fixed, self.architecture, first.alignment)
 
@@ -134,9 +132,9 @@ class Tiling:
             else:
                 yield np.array([[numbers[layer, each]] for each in layer.layer.output_formats])
 
-    def images(self, name: str) -> list[Image]:
+    def images(self, name: str) -> list[MemoryImage]:
         return [
-            Image(
+            MemoryImage(
                 f"{name}_{kind}",
                 bank.lanes,
                 bank.span.width,
@@ -176,7 +174,7 @@ class Tiling:
             buffers["hidden"] = BufferShape(sizes, self.group.multiplier.inputs.width, self.units, self.lanes)
         return buffers
 
-    def needs(self, beat: int) -> dict[str, Need]:
+    def needs(self, beat: int) -> dict[str, MemoryShape]:
         return {name: shape.need for name, shape in (self.banks | self.buffers(beat)).items()}
 
     def logic(self, beat: int) -> Resources:

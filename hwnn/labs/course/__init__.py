@@ -2,14 +2,14 @@
 
 import os
 
+from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError
 from hwnn.labs.course.board import BOARD
+from hwnn.labs.course.combinational import FIXED, GATE, PERCEPTRON, SIGMOID, XOR
 from hwnn.labs.course.custom import lab_of
-from hwnn.labs.course.learning import LEARNING
-from hwnn.labs.course.machines import FOLDED, HOPFIELD, PIPELINE
-from hwnn.labs.course.neurons import FIXED, GATE, PERCEPTRON, SIGMOID, XOR
+from hwnn.labs.course.perceptron_rule import LEARNING
+from hwnn.labs.course.sequential import FOLDED, HOPFIELD, PIPELINE
 from hwnn.labs.task import Lab
-from hwnn.outputs import StrPath
 from hwnn.spec import Network, load
 
 LABS = {

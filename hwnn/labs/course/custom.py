@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.labs.course.drawing import figure, network
+from hwnn.labs.course.variants import figure, network
 from hwnn.labs.task import Dice, Lab, Task
 from hwnn.spec import Dense, Distance, Layer, Network, Neurons, Recurrent
 from hwnn.spec.file import dumps

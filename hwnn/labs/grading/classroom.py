@@ -1,8 +1,12 @@
-"""A folder of submissions to a table of marks and a page for each student."""
+"""A folder of submissions to a table of marks and a page for each student.
+
+One student's grade, from as many capped processes as it takes.
+"""
 
 import hashlib
 import logging
 import os
+import sys
 import tempfile
 import threading
 from collections import Counter
@@ -14,22 +18,69 @@ from itertools import compress
 from numbers import Real
 from pathlib import Path
 
+import msgspec
+
+from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
+from hwnn._util.progress import step
+from hwnn._util.tools import core_count, run_yosys
 from hwnn.errors import HwnnError, check_seed
+from hwnn.labs.checking import failed
 from hwnn.labs.course import find_lab
-from hwnn.labs.grading.capped import Caps
-from hwnn.labs.grading.marks import Grade, Gradebook, Note
-from hwnn.labs.grading.pages import page
-from hwnn.labs.grading.roster import list_submissions, student_ids
-from hwnn.labs.grading.student import grade_student, unmarked
-from hwnn.labs.grading.table import MarksTable
-from hwnn.labs.grading.worker import Job
-from hwnn.labs.task import Lab
-from hwnn.outputs import StrPath, check_not_input, check_replaceable, write_files
-from hwnn.progress import step
+from hwnn.labs.grading.marks import Grade, Gradebook, MarksTable, Note, TaskGrade, page
+from hwnn.labs.grading.resource_limits import ProcessResult, ResourceLimits, run_capped
+from hwnn.labs.grading.submission import list_submissions, student_ids
+from hwnn.labs.grading.worker import JOB, GradingJob, Progress
+from hwnn.labs.task import Lab, Task
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.spec.file import dumps
-from hwnn.tools import core_count, run_yosys
+
+_UNMARKED = "not graded"
+
+
+def unmarked(student: str, reason: str) -> Grade:
+    return Grade(student, None, (), (Note(_UNMARKED, reason),))
+
+
+def grade_student(
+    job: GradingJob, tasks: Sequence[Task], caps: ResourceLimits, cancel: threading.Event
+) -> Grade:
+    """A task that ends its process costs no other task its marks: a new process takes the rest."""
+    grades: list[TaskGrade] = []
+    notes: list[Note] = []
+    while not cancel.is_set():
+        ending = _run(replace(job, done=tuple(grades)), caps, cancel)
+        if not ending.lines:
+            return unmarked(job.student, f"The folder could not be read: {_cause(ending)}.")
+        progress = msgspec.json.decode(ending.lines[-1], type=Progress)
+        grades, notes = progress.tasks, notes + progress.notes
+        if len(grades) == len(tasks):
+            if job.cells and any(each.result.passed and not each.size for each in grades):
+                notes.append(Note("no cell count", f"The cells were not counted: {_cause(ending)}."))
+            break
+        task, message = tasks[len(grades)], f"the check was stopped: {_cause(ending)}"
+        notes.append(Note("over a cap" if ending.exceeded else _UNMARKED, f"For {task.name}, {message}."))
+        advice = "; look for a loop that never ends, or a huge array" * bool(ending.exceeded)
+        grades.append(TaskGrade(failed(task, message + advice)))
+    # A crash is no verdict, so the instructor gets an empty cell and not a zero.
+    is_whole = all(note.kind != _UNMARKED for note in notes)
+    marks = sum(each.result.marks for each in grades) if is_whole else None
+    return Grade(job.student, marks, tuple(grades), tuple(dict.fromkeys(notes)))
+
+
+def _run(job: GradingJob, caps: ResourceLimits, cancel: threading.Event) -> ProcessResult:
+    with tempfile.TemporaryDirectory(prefix="hwnn-", ignore_cleanup_errors=True) as folder:
+        Path(folder, JOB).write_bytes(msgspec.json.encode(job))
+        # With -P, nothing is imported from the working folder, which may be a student's.
+        command = [sys.executable, "-P", "-m", "hwnn.labs.grading.worker", folder]
+        return run_capped(command, Path(folder), caps, cancel)
+
+
+def _cause(ending: ProcessResult) -> str:
+    if ending.exceeded:
+        return f"it took over {ending.exceeded}"
+    return "".join(ending.errors.strip().splitlines()[-1:])[:500] or "its process was killed"
+
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +112,7 @@ def grade_lab(
     check_seed(seed)
     if not (isinstance(seconds, Real) and 0 < seconds < 1e6):
         raise HwnnError(f"seconds is {seconds!r:.40}; give a number above 0 and under a million")
-    caps = Caps(seconds, whole("megabytes", megabytes, 1))
+    caps = ResourceLimits(seconds, whole("megabytes", megabytes, 1))
     jobs = core_count() if jobs is None else whole("jobs", jobs, 1)
     chosen = find_lab(lab)
     tasks = chosen.variant("anyone").tasks
@@ -102,7 +153,13 @@ def _places(output: Path, submissions: Path) -> tuple[Path, Path]:
 
 
 def _grade(
-    lab: Lab, folder: Path, student: str, seed: int, cells: bool, caps: Caps, cancel: threading.Event
+    lab: Lab,
+    folder: Path,
+    student: str,
+    seed: int,
+    cells: bool,
+    caps: ResourceLimits,
+    cancel: threading.Event,
 ) -> Grade:
     try:
         variant = lab.variant(student)
@@ -114,7 +171,7 @@ def _grade(
     digest = hashlib.sha256(f"{seed}/{variant.student.casefold()}".encode()).digest()
     network = dumps(lab.source) if lab.source else None
     place, hidden = os.fsencode(folder.absolute()), int.from_bytes(digest[:7])
-    job = Job(lab.name, network, variant.student, place, hidden, cells)
+    job = GradingJob(lab.name, network, variant.student, place, hidden, cells)
     return grade_student(job, variant.tasks, caps, cancel)
 
 

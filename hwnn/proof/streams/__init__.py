@@ -6,16 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from oxidd.util import DDMemoryError
 
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.hdl import Core
-from hwnn.progress import step
-from hwnn.proof.streams.graph import Graph
-from hwnn.proof.streams.machine import Machine
+from hwnn.proof.streams.bdd import SymbolicMachine
+from hwnn.proof.streams.graph import BitGraph
 from hwnn.proof.streams.monitor import streams_of
-from hwnn.proof.streams.result import Rule, StreamProof
-from hwnn.proof.streams.rules import Prover, rule_names
-from hwnn.verify.native.design import read_design
-from hwnn.verify.native.netlist import Netlist
+from hwnn.proof.streams.rules import Prover, Rule, StreamProof, rule_names
+from hwnn.verify.netlist.design import read_design
+from hwnn.verify.netlist.flatten import Netlist
 from hwnn.verify.sources import Sources
 
 __all__ = ["Rule", "StreamProof", "prove_streams"]
@@ -29,7 +28,7 @@ def prove_streams(core: Core, *, seconds: float) -> StreamProof:
     name = core.network.name
     netlist = Netlist(read_design(Sources.of_text(core.verilog() + core.simulation_models()), [name]), name)
     inputs, outputs = streams_of(core)
-    graph = Graph(netlist, inputs.data, [inputs.ready, outputs.valid])
+    graph = BitGraph(netlist, inputs.data, [inputs.ready, outputs.valid])
     deadline, has_left = time.monotonic() + seconds, threading.Event()
     decided, reason = dict[str, Rule](), "it was left open once another rule broke"
 
@@ -37,7 +36,7 @@ def prove_streams(core: Core, *, seconds: float) -> StreamProof:
         bits = (2 * core.latency // core.interval + 6).bit_length()
         # A core that holds more samples than the monitor can count is tried again, with more bits.
         while not decided:
-            machine = Machine(lambda: has_left.is_set() or time.monotonic() >= deadline)
+            machine = SymbolicMachine(lambda: has_left.is_set() or time.monotonic() >= deadline)
             for rule in Prover(graph, core, bits, machine).rules():
                 decided[rule.name] = rule
             bits += 2

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cache
 
-from hwnn.proof.streams.graph import Graph, Node, extended
-from hwnn.proof.streams.machine import Bit, Machine, Word, add, choose, variable
-from hwnn.verify.native.netlist import UNDEFINED, Cell
+from hwnn.proof.streams.bdd import Bit, SymbolicMachine, Word, add, choose, variable
+from hwnn.proof.streams.graph import BitGraph, BitNode, extended
+from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell
 
 # For each comparison: whether it swaps its operands, and whether it is the opposite of "at least".
 _ORDERS = {"$ge": (False, False), "$lt": (False, True), "$le": (True, False), "$gt": (True, True)}
@@ -14,7 +14,7 @@ _ORDERS = {"$ge": (False, False), "$lt": (False, True), "$le": (True, False), "$
 class Control:
     """Nets are translated as they are asked for, so the machine holds only what some rule needs."""
 
-    def __init__(self, graph: Graph, machine: Machine) -> None:
+    def __init__(self, graph: BitGraph, machine: SymbolicMachine) -> None:
         self.graph, self.machine = graph, machine
         self._values = {0: machine.false, 1: machine.true}
         self._unloaded: list[int] = []
@@ -63,7 +63,7 @@ class Control:
                 return machine.true
         return loads
 
-    def _compute(self, net: int, node: Node) -> Bit:
+    def _compute(self, net: int, node: BitNode) -> Bit:
         machine = self.machine
         if node.kind == "input":
             return machine.choice(self.graph.name(net))
@@ -76,7 +76,7 @@ class Control:
             return self._word(*node.operands)[node.place]
         return self.gate(node, self.word(node.operands))
 
-    def gate(self, node: Node, bits: Word) -> Bit:
+    def gate(self, node: BitNode, bits: Word) -> Bit:
         if node.kind == "mux":
             return bits[0].ite(bits[2], bits[1])
         if node.kind == "xor":
@@ -136,7 +136,7 @@ class Control:
             return self._looked_up(cell)
         return [machine.choice() for _ in cell.output]
 
-    def _shifted(self, cell: Cell) -> Word:
+    def _shifted(self, cell: FlatCell) -> Word:
         kind, machine, amount = cell.source.type, self.machine, self.word(cell.inputs["B"])
         word = self.word(extended(cell, "A", max(len(cell.inputs["A"]), len(cell.output))))
         if kind == "$shiftx":  # It gives x past either end, and a negative amount is a large one here.
@@ -150,7 +150,7 @@ class Control:
             return [inside.ite(bit, self._unknown()) for bit in word[: len(cell.output)]]
         return word
 
-    def _looked_up(self, cell: Cell) -> Word:
+    def _looked_up(self, cell: FlatCell) -> Word:
         """A read of a ROM. Rows that have no contents may hold anything."""
         machine, netlist, address = self.machine, self.graph.netlist, self.word(cell.inputs["ADDR"])
         word, width = [self._unknown() for _ in cell.output], len(cell.output)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from hwnn.verify.native.netlist import UNDEFINED, Cell, Netlist
+from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
 
 _BITWISE = {"$and": "and", "$or": "and", "$not": "and", "$pos": "and", "$xor": "xor"}
 _ALL = "$reduce_and", "$eq", "$ne", "$logic_not", "$reduce_or", "$reduce_bool"
@@ -16,7 +16,7 @@ _LOOP_STATES = {"state", "ring", "noise_source"}
 _WEIGHTS = re.compile(r"\b(rows|last_rows|weights)$")
 
 
-class Node(NamedTuple):
+class BitNode(NamedTuple):
     """What drives a net.
 
     An "and" is true when each operand has its `wanted` value, and is then `inverted` or not. A "mux" reads
@@ -26,17 +26,17 @@ class Node(NamedTuple):
 
     kind: str
     operands: Sequence[int]
-    cell: Cell
+    cell: FlatCell
     place: int = 0
     wanted: Sequence[int] = ()
     inverted: bool = False
 
 
-class Graph:
+class BitGraph:
     """`sampled` nodes may carry a sample's data. `opaque` ones may carry that, or weights."""
 
     def __init__(self, netlist: Netlist, data_port: str, handshakes: Iterable[str]) -> None:
-        self.netlist, self.nodes = netlist, dict[int, Node]()
+        self.netlist, self.nodes = netlist, dict[int, BitNode]()
         self._readers = defaultdict[int, list[int]](list)
         for index, cell in enumerate(netlist.cells):
             self.nodes.update(_nodes(cell, -1 - index))
@@ -55,7 +55,7 @@ class Graph:
         top = self.netlist.top
         return top.wire(top.module.ports[name].bits)
 
-    def writes(self, read: Cell) -> list[Cell]:
+    def writes(self, read: FlatCell) -> list[FlatCell]:
         """The ports that write the memory which a cell reads, if it reads one."""
         cells = self.netlist.memory_writers[read.memory] if "MEMID" in read.source.parameters else []
         return [cell for cell in cells if cell.source.type.startswith("$memwr")]
@@ -115,34 +115,36 @@ class Graph:
         return cell.scope.path + self.netlist.describe(cell, [net]).rpartition(": ")[2]
 
 
-def extended(cell: Cell, port: str, width: int) -> list[int]:
+def extended(cell: FlatCell, port: str, width: int) -> list[int]:
     """An operand, cut or extended as Yosys does."""
     nets = cell.inputs[port]
     return [*nets, *[nets[-1] if nets and cell.flag(f"{port}_SIGNED") else 0] * width][:width]
 
 
-def _nodes(cell: Cell, word: int) -> Iterator[tuple[int, Node]]:
+def _nodes(cell: FlatCell, word: int) -> Iterator[tuple[int, BitNode]]:
     kind, ports, width = cell.source.type, cell.inputs, len(cell.output)
     inverted, polarity = (
         kind in _INVERTED,
         int(kind not in ("$or", "$reduce_or", "$reduce_bool", "$logic_not")),
     )
-    nodes: Iterable[Node]
+    nodes: Iterable[BitNode]
     if kind == "input":
-        nodes = (Node(kind, (), cell, place) for place in range(width))
+        nodes = (BitNode(kind, (), cell, place) for place in range(width))
     elif kind == "$dff":
-        nodes = (Node("register", (net,), cell, place) for place, net in enumerate(ports["D"]))
+        nodes = (BitNode("register", (net,), cell, place) for place, net in enumerate(ports["D"]))
     elif kind == "$mux":
-        nodes = (Node("mux", (*ports["S"], *arms), cell) for arms in zip(ports["A"], ports["B"], strict=True))
+        nodes = (
+            BitNode("mux", (*ports["S"], *arms), cell) for arms in zip(ports["A"], ports["B"], strict=True)
+        )
     elif kind in _BITWISE:
         columns = zip(*(extended(cell, port, width) for port in ports), strict=True)
-        nodes = (Node(_BITWISE[kind], nets, cell, 0, [polarity] * len(nets), inverted) for nets in columns)
+        nodes = (BitNode(_BITWISE[kind], nets, cell, 0, [polarity] * len(nets), inverted) for nets in columns)
     elif kind in _ALL and width == 1 and all(net < UNDEFINED for net in ports.get("B", ())):
         size = max(map(len, ports.values()))
         wanted = extended(cell, "B", size) if "B" in ports else [polarity] * size
-        nodes = [Node("and", extended(cell, "A", size), cell, 0, wanted, inverted)]
+        nodes = [BitNode("and", extended(cell, "A", size), cell, 0, wanted, inverted)]
     else:
         operands = [net for nets in ports.values() for net in nets]
-        yield word, Node("memory" if kind.startswith("$memrd") else "word", operands, cell)
-        nodes = (Node("bit", (word,), cell, place) for place in range(width))
+        yield word, BitNode("memory" if kind.startswith("$memrd") else "word", operands, cell)
+        nodes = (BitNode("bit", (word,), cell, place) for place in range(width))
     yield from zip(cell.output, nodes, strict=True)

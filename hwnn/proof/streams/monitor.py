@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from hwnn.hdl import Core
+from hwnn.proof.streams.bdd import Bit, Word
 from hwnn.proof.streams.control import Control
-from hwnn.proof.streams.machine import Bit, Word
 from hwnn.verify.ports.protocols import INTERFACES
 
 

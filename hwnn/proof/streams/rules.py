@@ -1,20 +1,84 @@
-"""The rules, each decided over all the states that can follow a reset."""
+"""The rules, each decided over all the states that can follow a reset.
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import NamedTuple
+A run of cycles as a short table.
+
+The answer of a proof of the stream rules.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 from hwnn.hdl import Core
+from hwnn.proof.streams.bdd import Bit, ImageComputation, ReachableStates, SymbolicMachine, Word, require
 from hwnn.proof.streams.control import Control
-from hwnn.proof.streams.graph import Graph
-from hwnn.proof.streams.machine import Bit, Machine
+from hwnn.proof.streams.graph import BitGraph
 from hwnn.proof.streams.monitor import Monitor, streams_of
-from hwnn.proof.streams.reach import Reach, require
-from hwnn.proof.streams.result import Rule
-from hwnn.proof.streams.search import Search
-from hwnn.proof.streams.straying import Straying
-from hwnn.proof.streams.tag import Tag
-from hwnn.proof.streams.trace import number_in, table
+from hwnn.proof.streams.taint import Tag, TaintAnalysis
 from hwnn.verify.verdict import counted
+
+_FIRST_ROWS, _LAST_ROWS = 8, 16
+
+
+def number_in(cycle: Bit, word: Word) -> int:
+    return sum((cycle & bit).satisfiable() << place for place, bit in enumerate(word))
+
+
+def table(columns: Mapping[str, Sequence[object]]) -> tuple[str, ...]:
+    """Cycle 1 follows the reset. Equal cycles share a row, and a long run shows only its ends."""
+    rows, cycle = [], 1
+    for values, alike in groupby(zip(*columns.values(), strict=True)):
+        first, cycle = cycle, cycle + len(list(alike))
+        rows.append([f"{first}-{cycle - 1}" if cycle > first + 1 else str(first), *map(str, values)])
+    if len(rows) > _FIRST_ROWS + _LAST_ROWS:
+        rows[_FIRST_ROWS:-_LAST_ROWS] = [["...", *[""] * len(columns)]]
+    rows.insert(0, ["cycle", *columns])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return tuple("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+Status = Literal["proved", "broken", "undecided"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`detail` is what was proved, what went wrong, or why there is no answer.
+
+    A broken rule has a `trace`: the lines of a table, from a reset to the fault. A proved rule of progress
+    has the most `cycles` that anyone waits.
+    """
+
+    name: str
+    status: Status
+    detail: str
+    trace: tuple[str, ...] = ()
+    cycles: int | None = None
+
+    def __str__(self) -> str:
+        return "\n    ".join([f"{self.name}: {self.status}; {self.detail}", *self.trace])
+
+
+@dataclass(frozen=True)
+class StreamProof:
+    """It is true only if every rule is proved."""
+
+    rules: tuple[Rule, ...]
+
+    @property
+    def status(self) -> Status:
+        found = {rule.status for rule in self.rules}
+        return "broken" if "broken" in found else "proved" if found == {"proved"} else "undecided"
+
+    def __bool__(self) -> bool:
+        return self.status == "proved"
+
+    def __getitem__(self, name: str) -> Rule:
+        return {rule.name: rule for rule in self.rules}[name]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.rules))
+
 
 LOST, REPEATED, REORDERED = "nothing lost", "nothing repeated", "nothing reordered"
 HELD, STUCK, FRAMED = "held under a stall", "never stuck", "whole packets"
@@ -43,7 +107,7 @@ class _Fault(NamedTuple):
 class Prover:
     """A reset at any later time leaves a state that one at power-up may, so only the first is explored."""
 
-    def __init__(self, graph: Graph, core: Core, bits: int, machine: Machine) -> None:
+    def __init__(self, graph: BitGraph, core: Core, bits: int, machine: SymbolicMachine) -> None:
         self._core, self._machine = core, machine
         self._monitor = monitor = Monitor(Control(graph, self._machine), core, bits)
         self._running = ~monitor.reset & ~monitor.overflows
@@ -93,17 +157,17 @@ class Prover:
         roots += [bit for row in tag.flows.rows.values() for bit in row]
         for roughly in True, False:
             reach = self._reach(roots, machine.named(_WEIGHT_PORT) if roughly else ())
-            if not (straying := Straying(machine, tag, reach, roughly=roughly)).is_possible():
+            if not (straying := TaintAnalysis(machine, tag, reach, roughly=roughly)).is_possible():
                 yield from self._proved(REORDERED)
                 return
         places, path = zip(*straying.run(), strict=True)
         names = list(map(tag.flows.name, places))
         yield self._broken(REORDERED, "an answer holds data that is not its sample's", path, names)
 
-    def _reach(self, roots: Iterable[Bit], cut: Container[int] = ()) -> Reach:
+    def _reach(self, roots: Iterable[Bit], cut: Container[int] = ()) -> ReachableStates:
         monitor = self._monitor
         watched = [*roots, self._running, monitor.is_eager, *monitor.signals.values()]
-        return Reach(Search(self._machine, watched, cut), monitor.reset, self._running)
+        return ReachableStates(ImageComputation(self._machine, watched, cut), monitor.reset, self._running)
 
     def _proved(self, name: str, cycles: int | None = None) -> Iterator[Rule]:
         if self._is_complete:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from hwnn.model import Prediction
-from hwnn.report.canvas import render
-from hwnn.report.page.layers import layer_grid, weight_pictures
+from hwnn.report.page.network import layer_grid, weight_pictures
 from hwnn.report.page.parts import TEMPLATES, Grid, Picture, page_style
+from hwnn.report.plots import render
 from hwnn.spec import Network
 
 _MOST_LAYERS, _MOST_ROWS, _MOST_OUTPUTS = 4, 10, 10

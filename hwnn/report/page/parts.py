@@ -12,7 +12,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hwnn.report.canvas import panels
+from hwnn.report.plots import panels
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, ""),

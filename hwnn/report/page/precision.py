@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from hwnn.errors import HwnnError
 from hwnn.model import Model, to_codes, to_values
-from hwnn.report.canvas import COLOURS, DASHES, GREY, MARKERS, legend_below
-from hwnn.report.charts import percent
-from hwnn.report.page.layers import kind, synapses
+from hwnn.report.page.accuracy import Codes, ScoredRows
+from hwnn.report.page.network import kind, synapses
 from hwnn.report.page.parts import Grid, Picture, Section, card
-from hwnn.report.page.trial import Codes, Trial
+from hwnn.report.plots import COLOURS, DASHES, GREY, MARKERS, legend_below, percent
 from hwnn.spec import Dense, Distance, Format, Layer, Network, Neurons, Step, code_limits
 from hwnn.spec.formats import format_summary
 from hwnn.verify.verdict import counted
@@ -21,7 +20,7 @@ from hwnn.verify.verdict import counted
 _WIDTHS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24
 
 
-def sweep(trial: Trial) -> dict[str, dict[int, float]]:
+def sweep(trial: ScoredRows) -> dict[str, dict[int, float]]:
     """The score by bits, for each kind of number that has any to lose. Its own width comes last."""
     network, formats = trial.network, trial.network.input_formats
     weights = {
@@ -69,7 +68,7 @@ def sweep(trial: Trial) -> dict[str, dict[int, float]]:
     return curves
 
 
-def widths_section(trial: Trial) -> Section | None:
+def widths_section(trial: ScoredRows) -> Section | None:
     if not (curves := sweep(trial)):
         return None
     figure, axes = card(3.3)
@@ -100,7 +99,7 @@ def widths_section(trial: Trial) -> Section | None:
     return Section("Bit width", text, [Picture.of(figure, f"{trial.measure} against bit width")], [grid])
 
 
-def saturation_section(trial: Trial) -> Section:
+def saturation_section(trial: ScoredRows) -> Section:
     network = trial.network
     codes = [trial.inputs.astype(np.int64), *Model(network).trace(trial.inputs)]
     rows = [_usage("inputs", codes[0], network.input_formats, int(trial.clamped.sum()))]

@@ -1,22 +1,66 @@
-"""The best network for a number of cells, and for each smaller number."""
+"""The best network for a number of cells, and for each smaller number.
+
+A sweep's files: its networks, a table and a plot.
+"""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from hwnn._util.files import StrPath, write_files
 from hwnn.errors import HwnnError
-from hwnn.train.evaluation import evaluate_answers
+from hwnn.spec import dumps
+from hwnn.train.dataset import Dataset
+from hwnn.train.evaluation import FIGURES, evaluate_answers
+from hwnn.train.model_selection import MANY_ROWS
 from hwnn.train.options import MIN_CELLS
-from hwnn.train.problem import Problem
-from hwnn.train.pruning.inputs import Grids
+from hwnn.train.pruning.distillation import SoftTargets, plan_course
 from hwnn.train.pruning.schedule import Effort, Finished, Trainer
-from hwnn.train.pruning.student import Design
-from hwnn.train.pruning.teaching import Lessons, plan_course
-from hwnn.train.result import Point, TrainingResult, measure
+from hwnn.train.pruning.student import Grids, StudentShape
+from hwnn.train.result import SweepPoint, TrainingResult, measure
 from hwnn.train.scaling import Floats
-from hwnn.train.sizing import MANY_ROWS
+
+
+def frontier_paths(output: StrPath) -> tuple[Path, Path]:
+    """The plot and the table, in a folder that is named after the network's file."""
+    folder = Path(output).with_name(f"{Path(output).stem}_frontier")
+    return folder / "frontier.png", folder / "frontier.csv"
+
+
+def save_sweep(result: TrainingResult, output: StrPath, *, force: bool = False) -> None:
+    plot, table = frontier_paths(output)
+    files: dict[Path, str | bytes] = {Path(output): dumps(result.network), plot: picture(result)}
+    lines = [f"file,cells,{result.figure},validation_loss"]
+    for point in result.frontier:
+        path = table.with_name(f"{point.cells}_cells.json")
+        files[path] = dumps(point.network)
+        lines.append(f"{path.name},{point.cells},{point.score:.6g},{point.loss:.6g}")
+    write_files(files | {table: "\n".join([*lines, ""])}, "network", force=force)
+
+
+def picture(result: TrainingResult) -> bytes:
+    """The frontier beside the float network's figure, as a PNG."""
+    from matplotlib.ticker import LogLocator, NullFormatter  # It takes half a second to load.
+
+    from hwnn import report
+
+    cells, scores = [each.cells for each in result.frontier], [each.score for each in result.frontier]
+    figure, (axes,) = report.panels(result.network.name)
+    report.curves(axes, cells, {"fixed point": scores})
+    report.level(axes, getattr(result, f"float_{result.figure}"), "float")
+    rows = "Held-out" if result.held_out_rows else "Training"
+    title = f"{rows} {FIGURES[result.figure].title}"
+    axes.set(xlabel="iCE40 logic cells, combinational", ylabel=title, xscale="log")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    if result.task == "classes":
+        report.percent(axes.yaxis)
+    report.legend_below(figure)
+    return report.render(figure)
+
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +72,7 @@ _INPUTS_FOR_GATES, _MOST_GATES = 8, 3000
 
 
 def train_for_size(
-    problem: Problem,
+    problem: Dataset,
     name: str,
     max_cells: int,
     rng: np.random.Generator,
@@ -49,10 +93,12 @@ def train_for_size(
     course = plan_course(problem, teacher, rng)
     grids = Grids(problem.scaling, course.validation.inputs[:2000], picture=bool(course.side))
     learning, validation = (
-        Lessons(each.inputs.take(grids.heard, axis=1), each.targets)
+        SoftTargets(each.inputs.take(grids.heard, axis=1), each.targets)
         for each in (course.learning, course.validation)
     )
-    designs = _designs(problem, len(grids.heard), budgets[0]) if hidden is None else [Design(tuple(hidden))]
+    designs = (
+        _designs(problem, len(grids.heard), budgets[0]) if hidden is None else [StudentShape(tuple(hidden))]
+    )
     seed = int(rng.integers(2**32))
 
     def trainer() -> Trainer:
@@ -77,22 +123,22 @@ def train_for_size(
     kept = frontier if sweep else frontier[-1:]
     results = [measure(each.network, problem, problem.answers(outputs)) for each in kept]
     points = (
-        Point(each.cells, getattr(result, result.figure), each.loss, each.network)
+        SweepPoint(each.cells, getattr(result, result.figure), each.loss, each.network)
         for each, result in zip(kept, results, strict=True)
         if result.passed or not results[-1].passed
     )
     return replace(results[-1], cells=kept[-1].cells, frontier=tuple(points) if sweep else ())
 
 
-def _designs(problem: Problem, inputs: int, cells: int) -> list[Design]:
+def _designs(problem: Dataset, inputs: int, cells: int) -> list[StudentShape]:
     """Layers start with about twice the neurons that so many cells can keep."""
-    designs = [Design(()), Design((int(np.clip(2 * cells**0.5, 12, 192)),))]
+    designs = [StudentShape(()), StudentShape((int(np.clip(2 * cells**0.5, 12, 192)),))]
     if problem.classes and inputs >= _INPUTS_FOR_GATES:
-        designs.append(Design((int(np.clip(0.4 * cells, 16, _MOST_GATES)),), gates=True))
+        designs.append(StudentShape((int(np.clip(0.4 * cells, 16, _MOST_GATES)),), gates=True))
     return designs
 
 
-def _tries(design: Design) -> list[Design]:
+def _tries(design: StudentShape) -> list[StudentShape]:
     """A few rectifiers can be unlucky, and cost little to try again."""
     paces = (1,) if design.gates else (1, 2, 2, 3, 3) if design.hidden else (3,)
     return [design._replace(pace=pace) for pace in paces]

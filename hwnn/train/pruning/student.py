@@ -1,4 +1,9 @@
-"""A sparse network that learns through the roundings of its hardware."""
+"""A student as a fixed-point network.
+
+The codes that each input would have at each width.
+
+A sparse network that learns through the roundings of its hardware.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,11 +11,78 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.train.backprop import softmax
-from hwnn.train.descent import track_moments
-from hwnn.train.pruning.inputs import Grids, Integers
-from hwnn.train.pruning.teaching import Lessons, softened
-from hwnn.train.scaling import Floats
+from hwnn.spec import Column, Dense, Format, Linear, Network, Relu, Step, Winner
+from hwnn.spec.formats import name_formats
+from hwnn.train.dataset import Dataset
+from hwnn.train.mlp import softmax
+from hwnn.train.optimiser import track_moments
+from hwnn.train.pruning.distillation import SoftTargets, softened
+from hwnn.train.quantise import covering_format
+from hwnn.train.scaling import Floats, Scaling
+
+MAX_BITS = 10
+# Ties round up, as they do in a network, even after float32 has blurred them.
+HALF = 0.5001
+Integers = NDArray[np.intp]
+
+_REFINEMENTS = 20
+# Pixels that vary by less than this share of the liveliest one's variance are not offered to neurons.
+_LEAST_VARIANCE = 0.02
+
+
+class Grids:
+    """By width and input: the value of code 0 (`lows`), the `steps`, and the mean squared `errors`.
+
+    Only the inputs that are `heard` are listed. A picture's pixels keep their whole span. Any other input
+    gives up its tails where that lowers its error.
+    """
+
+    def __init__(self, scaling: Scaling, samples: Floats, *, picture: bool) -> None:
+        self._scaling, variances = scaling, samples.var(axis=0)
+        self.heard = np.flatnonzero(variances >= max(picture * _LEAST_VARIANCE * variances.max(), 1e-12))
+        samples, spans = samples[:, self.heard], [scaling.spans[each] for each in self.heard]
+        self.lows, self.steps, self.errors = np.zeros((3, MAX_BITS + 1, len(spans)), np.float32)
+        for bits in range(1, MAX_BITS + 1):
+            tops = np.array([span.top_code(bits) for span in spans])
+            lows, steps = self.lows[bits], self.steps[bits]
+            steps[:] = np.array([span.reach for span in spans]) / tops
+            free = np.array([not picture and not (span.whole and span.length < 2**bits) for span in spans])
+            for _ in range(_REFINEMENTS * free.any()):
+                codes = np.rint((samples - lows) / steps).clip(0, 2**bits - 1)
+                centred = codes - codes.mean(axis=0)
+                moved = free & centred.any(axis=0)
+                steps[moved] = (centred * samples).mean(axis=0)[moved] / codes.var(axis=0)[moved]
+                lows[moved] = (samples - codes * steps).mean(axis=0)[moved]
+            self.errors[bits] = np.square(self.rounded(samples, np.full(len(spans), bits)) - samples).mean(0)
+
+    def at(self, bits: Integers) -> tuple[Floats, Floats]:
+        """The lows and the steps of inputs of these widths."""
+        places = bits, np.arange(len(bits))
+        return self.lows[places], self.steps[places]
+
+    def rounded(self, inputs: Floats, bits: Integers) -> Floats:
+        lows, steps = self.at(bits)
+        values: Floats = inputs - lows
+        values *= 1 / steps
+        values += HALF
+        np.floor(values, out=values)
+        np.maximum(values, 0, out=values)
+        np.minimum(values, (2**bits - 1).astype(np.float32), out=values)
+        values *= steps
+        values += lows
+        return values
+
+    def columns(self, bits: Integers) -> tuple[Column, ...]:
+        """The columns that make those codes from raw data. Inputs that are not heard get one bit."""
+        grids = dict(zip(self.heard.tolist(), zip(*self.at(bits), strict=True), strict=True))
+
+        def scaled(place: int) -> tuple[float, float]:
+            span = self._scaling.spans[place]
+            low, step = (float(x) * span.length / span.reach for x in grids.get(place, (0, span.reach)))
+            return round(span.low + low, 5 - int(np.floor(np.log10(step)))), float(f"{1 / step:.6g}")
+
+        return self._scaling.columns_with(scaled)
+
 
 # Where a rectifier clamps. With this, weights of every layer are about 1.
 CEILING = 4
@@ -19,7 +91,7 @@ FIRST_GATE_INPUTS, _FIRST_INPUTS = 12, 128
 _DECAY = 0.003
 
 
-class Design(NamedTuple):
+class StudentShape(NamedTuple):
     """The `hidden` layers' sizes. They are rectifiers, or one layer of `gates`: steps that take one LUT.
 
     `pace` multiplies the learning rate.
@@ -31,7 +103,7 @@ class Design(NamedTuple):
 
 
 @dataclass(eq=False)
-class Layer:
+class StudentLayer:
     """Matrices have a column a neuron and a row an input, and then a row for the bias.
 
     A weight may have so many signed `digits`, and is pruned if that is 0. A `fixed` one is rounded already.
@@ -54,7 +126,7 @@ class Layer:
     @classmethod
     def random(
         cls, inputs: int, neurons: int, fan_in: int, is_gates: bool, rng: np.random.Generator
-    ) -> "Layer":
+    ) -> "StudentLayer":
         shape, fan_in = (inputs + 1, neurons), min(fan_in, inputs)
         digits = np.ones(shape, np.int8)
         digits[:-1] = rng.permuted(np.tile(np.arange(inputs)[:, None] < fan_in, neurons), axis=0)
@@ -82,18 +154,18 @@ class Student:
     """
 
     def __init__(
-        self, design: Design, grids: Grids, outputs: int, classes: bool, rng: np.random.Generator
+        self, design: StudentShape, grids: Grids, outputs: int, classes: bool, rng: np.random.Generator
     ) -> None:
         self.grids, self.classes, self.has_gates, self.pace = grids, classes, design.gates, design.pace
         self.steepness, self.output_step, self.estimate, self.scale, self.price = 1.0, 2**-4, 0.0, 1.0, 0.0
-        self.layers: list[Layer] = []
+        self.layers: list[StudentLayer] = []
         inputs = len(grids.heard)
         for neurons in design.hidden:
             fan_in = FIRST_GATE_INPUTS if design.gates else _FIRST_INPUTS
-            self.layers.append(Layer.random(inputs, neurons, fan_in, design.gates, rng))
+            self.layers.append(StudentLayer.random(inputs, neurons, fan_in, design.gates, rng))
             self.layers[-1].weights[-1] = 0 if design.gates else 0.5
             inputs = neurons
-        self.layers.append(Layer.random(inputs, outputs, inputs, False, rng))
+        self.layers.append(StudentLayer.random(inputs, outputs, inputs, False, rng))
         for layer in self.layers:
             layer.bits[:] = 1 if design.gates else 4 if classes else 6
         if classes and outputs == 2:
@@ -104,7 +176,7 @@ class Student:
         return self.steepness == np.inf
 
     @property
-    def learning(self) -> list[Layer]:
+    def learning(self) -> list[StudentLayer]:
         """The layers that gradients reach."""
         return self.layers[self.has_steps :]
 
@@ -154,7 +226,7 @@ class Student:
             layer.centre, layer.variance = layer.centre + shift, values.var(axis=0)
             layer.weights[-1] += shift @ layer.weights[:-1]
 
-    def learn(self, lessons: Lessons, batches: Integers, rate: float) -> None:
+    def learn(self, lessons: SoftTargets, batches: Integers, rate: float) -> None:
         """A round of Adam, on a batch for each row of `batches`."""
         self.recentre(lessons.inputs[batches[:4].ravel()])
         optimisers = [_Adam(layer, rate * (1 + layer.is_gates)) for layer in self.learning]
@@ -175,7 +247,7 @@ class Student:
 class _Adam:
     """Steps for just those of a layer's weights that are not pruned."""
 
-    def __init__(self, layer: Layer, rate: float) -> None:
+    def __init__(self, layer: StudentLayer, rate: float) -> None:
         self.layer, self._places = layer, np.flatnonzero(layer.digits)
         self._gradient = np.empty_like(layer.weights)
         self._values, self._mean, self._square = (
@@ -210,3 +282,47 @@ def shortened(values: Floats, digits: NDArray[np.int8]) -> Floats:
         power = np.ldexp(np.sign(left), np.frexp(left * (4 / 3))[1] - 1)
         left -= np.where((digit < digits) & (np.abs(power) >= 2.0**-12), power, 0)
     return np.asarray(values - left, np.float32)
+
+
+# Finer than this, a weight or a bias is noise.
+_FINEST = 2.0**-12
+
+
+def describe(student: Student, problem: Dataset, name: str) -> Network:
+    """Inputs and hidden outputs are whole numbers, and each weight has at most its digits."""
+    grids, widths = student.grids, np.ones(problem.inputs.shape[1], int)
+    widths[grids.heard] = student.layers[0].bits
+    input_formats = formats = _whole(widths)
+    layers: list[Any] = []
+    for index, layer in enumerate(student.layers):
+        lows, steps = student.input_grid(index)
+        gains = student.gains(index)
+        weights = shortened(layer.weights[:-1] * gains, layer.digits[:-1]).astype(float)
+        weights = np.rint(weights / _FINEST) * _FINEST
+        bias = layer.weights[-1] * gains[0] / steps[0] + (lows - layer.centre) / steps @ weights
+        if index == 0:
+            heard, weights = weights, np.zeros((len(widths), len(bias)))
+            weights[grids.heard] = heard
+        # Sums are rounded down, so what a bias has below the last bit of every weight changes nothing.
+        codes = np.bitwise_or.reduce(np.abs(weights / _FINEST).astype(np.int64), axis=0) | round(1 / _FINEST)
+        units = (codes & -codes) * _FINEST
+        if layer.is_gates:
+            activation: Any = Step()
+            outputs = _whole(student.layers[index + 1].bits)
+        elif index + 1 < len(student.layers):
+            activation, outputs, bias = Relu(), _whole(student.layers[index + 1].bits), bias + 0.5
+        else:
+            step = float(units.min()) if problem.classes and len(bias) == 2 else student.output_step
+            activation, units = Linear(), np.minimum(units, step)
+            bias = bias + (step * (layer.digits[-1] > 0) if problem.classes else step / 2)
+            outputs = [covering_format(weights, bias, formats, step)] * len(bias)
+        rows: Any = weights.T, np.floor(bias / units) * units
+        layers.append(Dense(rows[0], activation, rows[1], name_formats(outputs), rounding="down"))
+        formats = outputs
+    layers += [Winner()] * bool(problem.classes)
+    described = problem.classes, grids.columns(student.layers[0].bits), problem.labels
+    return Network(name, len(widths), name_formats(input_formats), tuple(layers), *described)
+
+
+def _whole(widths: Any) -> list[Format]:
+    return [Format(False, int(bits), 0) for bits in widths]

@@ -5,6 +5,7 @@ Operands are equally wide, unsigned unless stated, and results wrap to that widt
 
 from typing import Literal
 
+from hwnn.verify.limbs import LIMB
 from hwnn.verify.native.graph import (
     MAX_WORD,
     PENDING,
@@ -17,7 +18,6 @@ from hwnn.verify.native.graph import (
     resize,
     value_of,
 )
-from hwnn.verify.native.limbs import LIMB
 
 
 def trim(bits: Bits) -> Bits:

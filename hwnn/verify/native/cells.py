@@ -1,13 +1,80 @@
-"""What each combinational cell computes, as the Yosys manual's "Word-level cells" defines it."""
+"""What each combinational cell computes, as the Yosys manual's "Word-level cells" defines it.
+
+Carry chains of single gates, as in vendors' cells, put together again as adders.
+
+A place has `sum = p ^ carry` and `next carry = p ? carry : g`. For any `p` and `g`, that adds `g` to `g ^ p`.
+"""
 
 from collections.abc import Callable
 
 from hwnn.verify.native.arithmetic import add, divide, less, multiply, negate_if, shift, trim
-from hwnn.verify.native.design import IS_UNKNOWN
-from hwnn.verify.native.graph import MAX_WORD, Bits, Graph, constant, invert, resize, value_of
-from hwnn.verify.native.netlist import Cell
-from hwnn.verify.native.ripple import RIPPLE, ripple
-from hwnn.verify.native.state import State
+from hwnn.verify.native.graph import (
+    MAX_WORD,
+    PENDING,
+    Bits,
+    Graph,
+    constant,
+    invert,
+    is_pending,
+    resize,
+    value_of,
+)
+from hwnn.verify.native.state import StateElements
+from hwnn.verify.netlist.design import IS_UNKNOWN, Instance
+from hwnn.verify.netlist.flatten import FlatCell, Netlist
+
+RIPPLE = "ripple"
+
+
+def join_ripples(netlist: Netlist) -> None:
+    """Let one cell drive each chain's sums and last carry. The gates stay, for users of other carries."""
+    gates = [cell for cell in netlist.cells if len(cell.output) == 1]
+    sums = {
+        frozenset(cell.inputs["A"] + cell.inputs["B"]): cell.output[0]
+        for cell in gates
+        if cell.source.type == "$xor" and len(cell.inputs["A"]) == len(cell.inputs["B"]) == 1
+    }
+    places: dict[int, tuple[FlatCell, int]] = {}  # The multiplexer and the sum, by the carry that they give.
+    for cell in gates:
+        if cell.source.type == "$mux" and (
+            net := sums.pop(frozenset(cell.inputs["S"] + cell.inputs["B"]), 0)
+        ):
+            places[cell.output[0]] = cell, net
+    inner = {cell.inputs["B"][0] for cell, _ in places.values()}
+    for last in sorted(places.keys() - inner):
+        chain, carry = [], last
+        while carry in places:
+            chain.append(places.pop(carry))
+            (carry,) = chain[-1][0].inputs["B"]
+        chain.reverse()
+        inputs = {port: [cell.inputs[port][0] for cell, _ in chain] for port in "SA"} | {"B": [carry]}
+        output, (first, _) = [*(net for _, net in chain), last], chain[0]
+        netlist.drivers.update(dict.fromkeys(output, len(netlist.cells)))
+        netlist.cells.append(
+            FlatCell(Instance(RIPPLE, {}, {}, first.source.attributes), first.scope, inputs, output)
+        )
+
+
+def ripple(graph: Graph, propagates: Bits, generates: Bits, carry: int) -> Bits:
+    """The sums, and then the last carry. A place that never propagates ends one adder and starts another."""
+    bits: Bits = ()
+    for end in [*(place for place, bit in enumerate(propagates) if bit == 0), len(propagates)]:
+        start = len(bits)
+        bits += _adder(graph, propagates[start:end], generates[start:end], carry)
+        carry = generates[end] if end < len(generates) else 0
+    return bits
+
+
+def _adder(graph: Graph, propagates: Bits, generates: Bits, carry: int) -> Bits:
+    width = len(propagates) + 1
+    a = [0 if p == 1 else g for p, g in zip(propagates, generates, strict=True)]
+    # In a loop, a place's `g` may be waiting for its sum, which does not depend on it.
+    known = next((place + 1 for place, bit in enumerate(a) if is_pending(bit)), width)
+    a = [0 if is_pending(bit) else bit for bit in a]
+    b = [graph.xor((x,), (p,))[0] for x, p in zip(a, propagates, strict=True)]
+    total = add(graph, add(graph, (*a, 0), (*b, 0)), resize((carry,), width))
+    return total[:known] + (PENDING,) * (width - known)
+
 
 _MAX_TABLE_BITS = 2**22
 
@@ -47,7 +114,7 @@ _TESTS: dict[str, Callable[[Graph, Bits, Bits, bool], int]] = {
 }
 
 
-def compute(state: State, cell: Cell, ports: dict[str, Bits]) -> Bits | None:
+def compute(state: StateElements, cell: FlatCell, ports: dict[str, Bits]) -> Bits | None:
     """The cell's output, or None if it is of an unknown type."""
     graph, kind, width = state.graph, cell.source.type, len(cell.output)
     a, b, a_signed = ports.get("A", ()), ports.get("B", ()), cell.flag("A_SIGNED")
@@ -102,7 +169,7 @@ def _several(graph: Graph, bits: Bits) -> int:
     return more[0]
 
 
-def _shift_right(state: State, a: Bits, amount: Bits, width: int) -> Bits:
+def _shift_right(state: StateElements, a: Bits, amount: Bits, width: int) -> Bits:
     table, index = value_of(a), trim(amount)
     if not table or table.bit_length() <= MAX_WORD or width << len(index) > _MAX_TABLE_BITS:
         return shift(state.graph, "lshr", a, amount, width)
@@ -111,7 +178,7 @@ def _shift_right(state: State, a: Bits, amount: Bits, width: int) -> Bits:
     return state.look_up(words, width, index[stride.bit_length() - 1 :])
 
 
-def _shift_either_way(state: State, cell: Cell, a: Bits, amount: Bits) -> Bits:
+def _shift_either_way(state: StateElements, cell: FlatCell, a: Bits, amount: Bits) -> Bits:
     graph, width = state.graph, len(cell.output)
     right = _shift_right(state, a, amount, width)
     if not cell.flag("B_SIGNED") or not amount[-1]:
@@ -119,7 +186,7 @@ def _shift_either_way(state: State, cell: Cell, a: Bits, amount: Bits) -> Bits:
     return graph.select(amount[-1], shift(graph, "shl", a, negate_if(graph, 1, amount), width), right)
 
 
-def _part_select(state: State, cell: Cell, a: Bits, start: Bits) -> Bits:
+def _part_select(state: StateElements, cell: FlatCell, a: Bits, start: Bits) -> Bits:
     graph, width = state.graph, len(cell.output)
     part = _shift_either_way(state, cell, a, start)
     furthest = value_of(tuple(min(bit, 1) for bit in start)) or 0
@@ -129,7 +196,7 @@ def _part_select(state: State, cell: Cell, a: Bits, start: Bits) -> Bits:
     return graph.or_(part, graph.and_(invert(inside), state.noise(width)))
 
 
-def _power(state: State, cell: Cell, a: Bits, exponent: Bits) -> Bits:
+def _power(state: StateElements, cell: FlatCell, a: Bits, exponent: Bits) -> Bits:
     graph, width, signed = state.graph, len(cell.output), cell.flag("A_SIGNED")
     result, square = constant(1, width), resize(a, width, signed)
     for bit in trim(exponent):

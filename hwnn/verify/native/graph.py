@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from hwnn.verify.native.limbs import LIMB
+from hwnn.verify.limbs import LIMB
 
 Bits = tuple[int, ...]
 Operation = Literal[

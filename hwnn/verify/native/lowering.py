@@ -8,17 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.cells import compute
-from hwnn.verify.native.design import GUARD, REFUSAL
+from hwnn.limits import MAX_MEMORY_BITS
+from hwnn.verify.limbs import LIMB, Limbs, to_limbs
+from hwnn.verify.native.cells import compute, join_ripples
 from hwnn.verify.native.graph import PENDING, Bits, invert, is_pending, pieces, resize, value_of
-from hwnn.verify.native.limbs import LIMB, Limbs, to_limbs
-from hwnn.verify.native.netlist import Cell, Netlist, Scope
-from hwnn.verify.native.ripple import join_ripples
-from hwnn.verify.native.state import Memory, Register, State
+from hwnn.verify.native.state import Memory, Register, StateElements
 from hwnn.verify.native.toggles import Signals
 from hwnn.verify.native.unknowns import mark_unknowns
-
-MAX_MEMORY_BITS = 2**28
+from hwnn.verify.netlist.design import GUARD, REFUSAL
+from hwnn.verify.netlist.flatten import FlatCell, Netlist, Scope
 
 _FLIP_FLOPS = ("$dff", "$adff", "$aldff", "$dffsr")
 _LATCHES = ("$dlatch", "$adlatch", "$dlatchsr", "$sr")
@@ -28,12 +26,12 @@ class Lowering:
     """The graph behind the top module's `outputs` and the signals and `memories` named in `watch`."""
 
     def __init__(
-        self, netlist: Netlist, clock: str, watch: Sequence[str], state: State | None = None
+        self, netlist: Netlist, clock: str, watch: Sequence[str], state: StateElements | None = None
     ) -> None:
         if netlist.design.sources.is_users:
             mark_unknowns(netlist)
         join_ripples(netlist)
-        self.state = state or State()
+        self.state = state or StateElements()
         self.graph = self.state.graph
         self.inputs: dict[str, int] = {}
         self.outputs: dict[str, Bits] = {}
@@ -137,7 +135,7 @@ class Lowering:
                     self._lowered.update(group)
                     yield group[::-1]
 
-    def _unravel(self, cells: list[Cell]) -> None:
+    def _unravel(self, cells: list[FlatCell]) -> None:
         """Lower cells that feed each other, a few bits each time round. Bits left over are a real loop."""
         self._bits.update((net, PENDING) for cell in cells for net in cell.output)
         self.graph.unravelling = progress = True
@@ -153,11 +151,11 @@ class Lowering:
         refused = self.graph.refuse(len(looped), partial(self._describe_loop, cells))
         self._bits.update(zip(looped, refused, strict=True))
 
-    def _describe_loop(self, cells: list[Cell]) -> str:
+    def _describe_loop(self, cells: list[FlatCell]) -> str:
         named = min(map(self._netlist.describe, cells[:50]), key=lambda name: name.endswith("a signal"))
         return f"{named} is part of a combinational loop; break the loop with a register"
 
-    def _lower(self, cell: Cell) -> Bits:
+    def _lower(self, cell: FlatCell) -> Bits:
         kind, width = cell.source.type, len(cell.output)
         if kind in _FLIP_FLOPS:
             return self._flip_flop(cell)
@@ -186,12 +184,12 @@ class Lowering:
             return self._refuse(cell, "is a latch; assign it on every path, or at a clock edge")
         return self._refuse(cell, f"comes from a {kind} cell, which the native simulator does not implement")
 
-    def _refuse(self, cell: Cell, reason: str, width: int | None = None) -> Bits:
+    def _refuse(self, cell: FlatCell, reason: str, width: int | None = None) -> Bits:
         return self.graph.refuse(
             width or len(cell.output), lambda: f"{self._netlist.describe(cell)} {reason}"
         )
 
-    def _at_clock(self, cell: Cell, bits: Bits, idle: Bits) -> Bits:
+    def _at_clock(self, cell: FlatCell, bits: Bits, idle: Bits) -> Bits:
         """`bits` if the cell has the clock, and `idle` if its clock is tied off, as a ROM's write port is."""
         (clock,) = self._resolve(cell.inputs["CLK"])
         if clock == self._clock ^ (not cell.flag("CLK_POLARITY")) or bits == idle:
@@ -201,7 +199,7 @@ class Lowering:
         reason = f"is not clocked by the rising edge of {self._clock_name}; use that clock with an enable"
         return self._refuse(cell, reason, len(bits))
 
-    def _flip_flop(self, cell: Cell) -> Bits:
+    def _flip_flop(self, cell: FlatCell) -> Bits:
         initial, parts = self._netlist.initial, pieces(len(cell.output))
         registers = [
             Register(
@@ -221,7 +219,7 @@ class Lowering:
         held: Bits = sum(map(self.state.register, registers, widths), ())
         return self._overridden(cell, held)
 
-    def _overridden(self, cell: Cell, bits: Bits) -> Bits:
+    def _overridden(self, cell: FlatCell, bits: Bits) -> Bits:
         """`bits`, unless an asynchronous input is active. That acts at once, and across the edge."""
 
         def active(port: str) -> Bits:
@@ -254,11 +252,11 @@ class Lowering:
                 )
         return self.memories[name]
 
-    def _write(self, memory: Memory, cell: Cell) -> None:
+    def _write(self, memory: Memory, cell: FlatCell) -> None:
         address, data, enables = (self._resolve(cell.inputs[port]) for port in ("ADDR", "DATA", "EN"))
         self.state.write(memory, address, data, self._at_clock(cell, enables, (0,) * len(enables)))
 
-    def _fill(self, memory: Memory, cell: Cell) -> None:
+    def _fill(self, memory: Memory, cell: FlatCell) -> None:
         address = self._resolve(cell.inputs["ADDR"])
         start, enabled = value_of(address), value_of(self._resolve(cell.inputs.get("EN", [1] * memory.width)))
         if start is None or enabled is None:
@@ -296,5 +294,5 @@ def _number(digits: Iterable[int]) -> int:
     return sum(digit << position for position, digit in enumerate(digits))
 
 
-def _precedence(cell: Cell) -> int:
+def _precedence(cell: FlatCell) -> int:
     return int(cell.source.parameters.get("PORTID") or cell.source.parameters["PRIORITY"], 2)

@@ -1,4 +1,7 @@
-"""Compiling a design to machine code, and running it."""
+"""Compiling a design to machine code, and running it.
+
+The reader's refusals, for a check in which the native simulator takes no part.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -6,17 +9,36 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.collector import collecting_seldom
+from hwnn._util.garbage_collection import collecting_seldom
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError
-from hwnn.progress import step
-from hwnn.verify.native.banks import ALIGNMENT
-from hwnn.verify.native.codegen import Generator
-from hwnn.verify.native.design import Design
-from hwnn.verify.native.limbs import Limbs, to_limbs
+from hwnn.verify.limbs import Limbs, to_limbs
+from hwnn.verify.native.codegen import CodeGenerator
+from hwnn.verify.native.graph import Bits
+from hwnn.verify.native.jit import MachineCode
+from hwnn.verify.native.llvm import ALIGNMENT
 from hwnn.verify.native.lowering import Lowering
-from hwnn.verify.native.machine import MachineCode
-from hwnn.verify.native.netlist import Netlist
+from hwnn.verify.native.schedule import needed
 from hwnn.verify.native.toggles import Toggles
+from hwnn.verify.netlist.design import Design
+from hwnn.verify.netlist.flatten import FlatCell, Netlist
+
+
+class _AnyClock(Lowering):
+    """Another simulator can run registers on any clock, so what they take still matters."""
+
+    def _at_clock(self, cell: FlatCell, bits: Bits, idle: Bits) -> Bits:
+        return bits
+
+
+def check_refusals(design: Design, top: str) -> None:
+    """Raise if an output depends on a latch, a loop, or source that tools read differently."""
+    lowering = _AnyClock(Netlist(design, top), "", ())
+    plan, _ = needed(lowering.graph.nodes, lowering.outputs.values(), ())
+    for node in plan.nodes.values():
+        if node.operation == "refused":
+            raise HwnnError(node.detail())
+
 
 LANE_COUNTS = (1, 8, 16, 32, 64, 128)
 
@@ -48,7 +70,7 @@ class Program:
             raise HwnnError(f"lanes is {lanes}; choose from {', '.join(map(str, LANE_COUNTS))}")
         with collecting_seldom():
             lowering = Lowering(Netlist(design, top), clock, watch)
-            generator = Generator(lowering, lanes, {} if toggles is None else lowering.signals(toggles))
+            generator = CodeGenerator(lowering, lanes, {} if toggles is None else lowering.signals(toggles))
             self.layout = generator.layout
             self.memories = {name: lowering.memories[name] for name in watch if name in lowering.memories}
             text = generator.text

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hwnn.verify.limbs import LIMB, Limbs, limb_count, to_limbs
 from hwnn.verify.native.arithmetic import add, less, trim
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, Graph, bits_of, constant, pieces, position, resize
-from hwnn.verify.native.limbs import LIMB, Limbs, limb_count, to_limbs
 
 _NOISE_WIDTH = 16
 _NOISE_REGISTERS = 31
@@ -55,7 +55,7 @@ class Memory:
             array[low:high] = array[low:high] & ~mask | given[low - start :][: high - low] & mask
 
 
-class State:
+class StateElements:
     def __init__(self) -> None:
         self.graph = Graph()
         self._noise: list[Bits] = []

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.verify.native.banks import ALIGNMENT
-from hwnn.verify.native.block import Slot
 from hwnn.verify.native.graph import NODE_SHIFT, position
+from hwnn.verify.native.llvm import ALIGNMENT, Slot
 
 # Gathers the bits that have been 1, and at `%gap` bytes after them those that have been 0.
 OBSERVER = f"""

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from itertools import compress, repeat
 from operator import and_, or_
 
-from hwnn.verify.native.design import REFUSAL, Instance
-from hwnn.verify.native.netlist import UNDEFINED, Cell, Netlist
+from hwnn.verify.netlist.design import REFUSAL, Instance
+from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
 
 _REGISTERS = "$dff", "$aldff"
 # One unknown bit at any input makes every output bit unknown.
@@ -55,11 +55,11 @@ def mark_unknowns(netlist: Netlist) -> None:
             _disconnect(netlist, held)
             source = Instance(REFUSAL, {}, {"MESSAGE": message}, register.source.attributes)
             netlist.drivers.update(dict.fromkeys(held, len(netlist.cells)))
-            netlist.cells.append(Cell(source, register.scope, {}, held))
+            netlist.cells.append(FlatCell(source, register.scope, {}, held))
 
 
 def _feeds_itself(
-    netlist: Netlist, readers: Mapping[int, list[int]], register: Cell, unknown: set[int]
+    netlist: Netlist, readers: Mapping[int, list[int]], register: FlatCell, unknown: set[int]
 ) -> bool:
     """Whether a register lies on a loop of `unknown` nets, and does not merely follow one."""
     waiting = list(unknown.intersection(register.output))
@@ -96,7 +96,7 @@ def _known_nets(netlist: Netlist, readers: Mapping[int, list[int]]) -> set[int]:
     return known
 
 
-def _known_outputs(cell: Cell, known: set[int]) -> Iterable[bool]:
+def _known_outputs(cell: FlatCell, known: set[int]) -> Iterable[bool]:
     """For each output bit, whether it can be 0 or 1, given the nets that can."""
     kind = cell.source.type
     ports = {port: [net in known for net in nets] for port, nets in cell.inputs.items()}

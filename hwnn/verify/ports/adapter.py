@@ -3,9 +3,9 @@
 from collections.abc import Container, Mapping
 
 from hwnn.verify import bench
-from hwnn.verify.contract import Contract
+from hwnn.verify.interface import CoreInterface
 from hwnn.verify.ports.protocols import DIRECTIONS
-from hwnn.verify.ports.signals import DATA, Bit, Field, Port, runs
+from hwnn.verify.ports.signals import DATA, Bit, DutPort, PortField, runs
 from hwnn.verify.ports.wiring import Wiring, expression, wire
 
 # The module that `stream_module` writes.
@@ -17,7 +17,11 @@ _LEVELS = ("low", "high")
 
 
 def adapter(
-    contract: Contract, wiring: Wiring, latency: int | None, module: str, parameters: Mapping[str, str] | None
+    contract: CoreInterface,
+    wiring: Wiring,
+    latency: int | None,
+    module: str,
+    parameters: Mapping[str, str] | None,
 ) -> str:
     """Statements that instantiate `module`, drive it from the bench's signals, and assign `shown`.
 
@@ -62,7 +66,7 @@ def adapter(
     return statements + (wiring.protocol.bus.verilog() if bus else "")
 
 
-def stream_module(contract: Contract, wiring: Wiring, latency: int | None, module: str) -> str:
+def stream_module(contract: CoreInterface, wiring: Wiring, latency: int | None, module: str) -> str:
     """A netlist whose vectors are one beat, as a module with the ports of a parallel core, for a proof.
 
     `o_data` has all the bits that a bench would record. `idle_last` is TLAST in a cycle with no beat.
@@ -92,7 +96,7 @@ def _received(signal: str, bits: list[Bit], wiring: Wiring) -> str:
     return expression(bits)
 
 
-def _drivers(signal: str, fields: tuple[Field, ...], in_series: bool) -> dict[Bit, Bit]:
+def _drivers(signal: str, fields: tuple[PortField, ...], in_series: bool) -> dict[Bit, Bit]:
     """For each of the fields' bits, the bit of the bench that drives it."""
     found, start = {}, 0
     for field in fields:
@@ -128,7 +132,7 @@ def _instance(wiring: Wiring, module: str, parameters: Mapping[str, str] | None)
     return [*lines, f"\\{module} {overrides} {bench.DUT} (", ",\n        ".join(connections), ");"]
 
 
-def _array(array: str, flat: str, port: Port) -> list[str]:
+def _array(array: str, flat: str, port: DutPort) -> list[str]:
     """An unpacked array, joined element by element to a flat wire."""
     size = port.element_width
     lines = [f"wire [{size - 1}:0] {array}{''.join(f'[{left}:{right}]' for left, right in port.ranges)};"]

@@ -79,7 +79,7 @@ class _PortMaster(BusMaster):
         return done
 
 
-class WeightPort(WeightBus):
+class NativeBus(WeightBus):
     """hwnn's own port, which ends a request with `w_ready` and returns the old word."""
 
     master = _PortMaster

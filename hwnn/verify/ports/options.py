@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+from hwnn._util.text import shell_quote
 from hwnn.errors import HwnnError, at
 from hwnn.spec.base import flag, whole
-from hwnn.text import shell_quote
 from hwnn.verify.ports.protocols import HANDSHAKES
 
 # As a mapping, or as the command line has them: "NAME=VALUE", once or in a list.

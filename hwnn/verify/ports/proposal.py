@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from hwnn._util.text import name_words
 from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, port_width
-from hwnn.text import name_words
-from hwnn.verify.contract import Contract
-from hwnn.verify.ports import axi
-from hwnn.verify.ports.layout import arrange, output_beat, whole_bytes
-from hwnn.verify.ports.matching import Mismatch, match
+from hwnn.verify.interface import CoreInterface
+from hwnn.verify.ports import matching as axi
+from hwnn.verify.ports.matching import PortMismatch, arrange, match, output_beat, whole_bytes
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES
 from hwnn.verify.ports.signals import DATA, REVERSED, Bit, Ports, describe, listing, numbered_families, select
@@ -36,26 +35,26 @@ _CONSTANTS = r"w|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|config|uio"
 
 
 def connect(
-    contract: Contract, ports: Ports, options: PortOptions, network: Network, is_export: bool
-) -> Contract:
-    """As `match`. A `Mismatch` ends with options to paste, if any are found that fit the ports.
+    contract: CoreInterface, ports: Ports, options: PortOptions, network: Network, is_export: bool
+) -> CoreInterface:
+    """As `match`. A `PortMismatch` ends with options to paste, if any are found that fit the ports.
 
     An export has the contract's beats, whatever its ports are called.
     """
     own = None if is_export else network
     try:
         return match(contract, ports, options, own)
-    except Mismatch as mismatch:
+    except PortMismatch as mismatch:
         fault, _, remedy = str(mismatch).partition("; ")
     if not contract.weights and {"w_valid", "s_axil_awvalid"} & ports.keys():
         interface = " and --interface axis" if "s_axil_awvalid" in ports else ""
-        raise Mismatch(f"{fault}; give the options of its export, such as --loadable{interface}")
+        raise PortMismatch(f"{fault}; give the options of its export, such as --loadable{interface}")
     proposed = _Guess(network, ports, options).options()
     try:
         match(contract, ports, proposed, own)
     except HwnnError:
         names = listing([f"{name} ({port.width})" for name, port in ports.items()], most=40)
-        raise Mismatch(f"{fault}; {remedy}, or connect its ports with --map and --tie: {names}") from None
+        raise PortMismatch(f"{fault}; {remedy}, or connect its ports with --map and --tie: {names}") from None
     notes = []
     if proposed.handshake == "fixed" or (proposed.handshake and proposed.map.get("o_valid") == ()):
         notes.append("--stages N for its latency")
@@ -63,7 +62,7 @@ def connect(
         notes.append("your own values for the ties")
     note = f", with {' and '.join(notes)}" if notes else ""
     alternative = "" if fault.startswith("has no port") else f"{remedy}, or "
-    raise Mismatch(f"{fault}; {alternative}try these options{note}: {proposed}")
+    raise PortMismatch(f"{fault}; {alternative}try these options{note}: {proposed}")
 
 
 class _Fit(NamedTuple):

@@ -12,11 +12,11 @@ import numpy as np
 
 from hwnn.errors import HwnnError
 from hwnn.verify.bench import OFFER, READY, RESET, Cycles
-from hwnn.verify.ports.buses import AxiLite, WeightBus, WeightPort
+from hwnn.verify.ports.buses import AxiLite, NativeBus, WeightBus
 from hwnn.verify.ports.signals import DATA
 
 if TYPE_CHECKING:
-    from hwnn.verify.contract import Contract
+    from hwnn.verify.interface import CoreInterface
     from hwnn.verify.ports.wiring import Wiring
 
 # The direction of each signal, as the design sees it.
@@ -54,7 +54,7 @@ class PortProtocol:
     optional: ClassVar[tuple[str, ...]] = ()
     stalls: ClassVar[bool] = False
     drops_bad_packets: ClassVar[bool] = False
-    bus: ClassVar[WeightBus] = WeightPort()
+    bus: ClassVar[WeightBus] = NativeBus()
     # How the scoreboard's failures are put, where the words for a stream would mislead.
     messages: ClassVar[dict[str, str]] = {}
 
@@ -62,7 +62,7 @@ class PortProtocol:
         """The port that carries a signal, unless an option names another."""
         return signal
 
-    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         """Verilog statements. `latency` is the one that the design must have, if any is stated."""
         return f"""{_PASS_INPUTS}
     assign i_ready = {"dut_i_ready" if "i_ready" in wiring.fields else "1'b1"};
@@ -81,7 +81,7 @@ class Combinational(PortProtocol):
     required = DATA
     stalls = True
 
-    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         return f"""{_PASS_INPUTS}
     assign i_ready = o_ready;
     assign o_valid = i_valid;
@@ -136,7 +136,7 @@ class StartDone(PortProtocol):
         "extra": "an extra answer: with no new start, o_valid rose again or o_data changed under it",
     }
 
-    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         is_held = contract.inputs.count == 1
         return f"""
     reg busy = 0;
@@ -152,7 +152,7 @@ class StartDone(PortProtocol):
     end
 {self._done(contract, wiring, latency)}"""
 
-    def _done(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+    def _done(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         if "o_valid" not in wiring.fields:
             _check_timed(contract, latency, "--handshake start-done with no o_valid", least=1)
             return f"""
@@ -190,7 +190,7 @@ class Fixed(PortProtocol):
     required = ("clk", "rst", *DATA)
     optional = ("i_valid", "i_last")
 
-    def adapter(self, contract: "Contract", wiring: "Wiring", latency: int | None) -> str:
+    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         _check_timed(contract, latency, "--handshake fixed", least=0)
         data = "i_data"
         if "i_valid" not in wiring.fields and wiring.reset != Reset():
@@ -210,7 +210,7 @@ class Fixed(PortProtocol):
         return script | np.uint8(READY if "i_valid" in wiring.fields else READY | OFFER)
 
 
-def _check_timed(contract: "Contract", latency: int | None, handshake: str, least: int) -> None:
+def _check_timed(contract: "CoreInterface", latency: int | None, handshake: str, least: int) -> None:
     if latency is None or latency < least:
         raise HwnnError(f"{handshake} needs the cycles that an answer takes; give --stages N, from {least}")
     if contract.outputs.count > 1:

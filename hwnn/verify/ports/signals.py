@@ -29,7 +29,7 @@ Bits = tuple[Bit, ...]
 
 
 @dataclass(frozen=True)
-class Port:
+class DutPort:
     """A port of the top module.
 
     An unpacked array has the declared `(left, right)` of each dimension in `ranges`. It is flattened with its
@@ -60,11 +60,11 @@ class Port:
         return f"{article} {self.width}-bit {self.direction}"
 
 
-Ports = Mapping[str, Port]
+Ports = Mapping[str, DutPort]
 
 
 @dataclass(frozen=True)
-class Field:
+class PortField:
     """Bits of the design's ports that carry `width` bits of a signal. Any above those extend the value."""
 
     bits: Bits

@@ -9,10 +9,10 @@ import numpy as np
 
 from hwnn.verify.bench import MORE, Cycles
 from hwnn.verify.ports.protocols import PortProtocol, Reset
-from hwnn.verify.ports.signals import Bit, Bits, Field, Ports, describe, listing, runs
+from hwnn.verify.ports.signals import Bit, Bits, PortField, Ports, describe, listing, runs
 
 
-class Rule(NamedTuple):
+class PortAssertion(NamedTuple):
     """A demand on bits that the scoreboard does not see. `broken` is a Verilog expression.
 
     A rule of the handshake holds in every cycle, and any other while an answer is valid.
@@ -34,7 +34,7 @@ class Wiring:
     protocol: PortProtocol
     reset: Reset
     ports: Ports
-    fields: dict[str, tuple[Field, ...]]
+    fields: dict[str, tuple[PortField, ...]]
     ties: dict[Bit, int]
     kept: Bits = ()
     kept_until_last: Bits = ()
@@ -82,7 +82,7 @@ class Wiring:
         return not has_extras and self.protocol.stalls and self.reset == Reset()
 
     @cached_property
-    def rules(self) -> list[Rule]:
+    def rules(self) -> list[PortAssertion]:
         """The bench records a bit for each, above those of a beat, and the scoreboard expects 0."""
         found = []
         wide = [field for field in self.fields["o_data"] if len(field.bits) > field.width]
@@ -90,7 +90,7 @@ class Wiring:
             upper = [bit for field in wide for bit in field.bits[field.width :]]
             broken = " | ".join(_is_not_extended(field) for field in wide)
             found.append(
-                Rule(
+                PortAssertion(
                     broken,
                     f"{self._named(upper)} must extend the sign of a signed output, and otherwise be 0; "
                     "if the design is right, widen the output's format or map only the bits that count",
@@ -100,11 +100,13 @@ class Wiring:
             bits = self.bits(signal)
             if len(bits) > 1:
                 broken = f"{condition} & (|{expression(bits)}) & (~&{expression(bits)})"
-                found.append(Rule(broken, f"{self._named(bits)} must be high together", is_handshake=True))
+                found.append(
+                    PortAssertion(broken, f"{self._named(bits)} must be high together", is_handshake=True)
+                )
         for kept, condition in (self.kept, "1'b1"), (self.kept_until_last, "~answer_ends"):
             if kept:
                 message = f"{self._named(kept)} must be high, as those bytes hold the answer"
-                found.append(Rule(f"{condition} & (~&{expression(kept)})", message))
+                found.append(PortAssertion(f"{condition} & (~&{expression(kept)})", message))
         return found
 
     def _named(self, bits: Sequence[Bit]) -> str:
@@ -125,7 +127,7 @@ def expression(bits: Sequence[Bit]) -> str:
     return "{" + ",\n        ".join(parts) + "}"
 
 
-def _is_not_extended(field: Field) -> str:
+def _is_not_extended(field: PortField) -> str:
     upper = field.bits[field.width :]
     sign = expression(field.bits[field.width - 1 : field.width]) if field.signed else "1'b0"
     return f"({expression(upper)} != {{{len(upper)}{{{sign}}}}})\n       "

@@ -6,9 +6,9 @@ cells that the simulator and the prover take. It refuses what a simulator and sy
 
 from dataclasses import replace
 
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError
-from hwnn.progress import step
-from hwnn.verify.native.design import Design, read_design
+from hwnn.verify.netlist.design import Design, read_design
 from hwnn.verify.sources import Sources
 
 __all__ = ["read_user_design"]

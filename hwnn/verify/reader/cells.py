@@ -9,7 +9,15 @@ from functools import lru_cache
 from typing import cast
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import GUARD, IS_UNKNOWN, REFUSAL, Array, Attributes, Instance, Module
+from hwnn.verify.netlist.design import (
+    GUARD,
+    IS_UNKNOWN,
+    REFUSAL,
+    Attributes,
+    Instance,
+    MemoryDeclaration,
+    Module,
+)
 
 Bit = int | str
 Bits = tuple[Bit, ...]
@@ -341,7 +349,7 @@ class CellBuilder:
 
     def memory(self, name: str, width: int, depth: int, contents: str | None) -> None:
         """Declare a memory. `contents` are the digits of each word in turn, least significant first."""
-        self.module.memories[name] = Array(width, 0, depth)
+        self.module.memories[name] = MemoryDeclaration(width, 0, depth)
         if contents is not None:
             parameters = {"MEMID": f"\\{name}", "PRIORITY": "0", "CONTENTS": contents}
             self.add("$meminit_v2", parameters, ADDR=("0",))

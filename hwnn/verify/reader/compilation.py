@@ -11,14 +11,12 @@ import pyslang
 from pyslang import Diags, ast, parsing, syntax
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import Attributes
-from hwnn.verify.native.netlist import MAX_NESTING, undefined_module
+from hwnn.limits import MAX_INCLUDE_DEPTH, MAX_MODULE_NESTING, MAX_OPERATORS
+from hwnn.verify.netlist.design import Attributes
+from hwnn.verify.netlist.flatten import undefined_module
 from hwnn.verify.reader.cells import Unsupported
 from hwnn.verify.reader.usage import Statement, Symbol, find, writes_in
 from hwnn.verify.sources import Sources, read_source
-
-MAX_INCLUDE_DEPTH = 32
-MAX_OPERATORS = 20_000
 
 PRAGMA_PREFIXES = "synthesis", "synopsys", "pragma", "xilinx", "altera", "cadence", "exemplar"
 PRAGMA_REGIONS = {"translate_off": "translate_on", "synthesis_off": "synthesis_on"}
@@ -220,7 +218,7 @@ class Compilation:
         options.flags = _FLAGS
         options.topModules = {top}
         options.paramOverrides = [f"{name}={value}" for name, value in self.sources.parameters.items()]
-        options.maxInstanceDepth = MAX_NESTING + 1
+        options.maxInstanceDepth = MAX_MODULE_NESTING + 1
         options.maxConstexprSteps = 2**24
         options.defaultTimeScale = pyslang.TimeScale.fromString("1ns/1ps")
         self._top_text = top  # slang keeps only a view of the name.

@@ -41,8 +41,8 @@ from hwnn.verify.reader.constants import (
     real_bits,
     width_of,
 )
-from hwnn.verify.reader.selects import Select, alias_any_word, word_address, wrap_index
-from hwnn.verify.reader.states import InitialState, State
+from hwnn.verify.reader.operators import Selection, alias_any_word, word_address, wrap_index
+from hwnn.verify.reader.states import InitialState, ProcessState
 from hwnn.verify.reader.usage import (
     CONSTANTS,
     INCREMENTS,
@@ -83,7 +83,7 @@ class Evaluator(ABC):
     Once it is `suspended` by a delay or a wait, assigning a variable of the module is unsupported.
     """
 
-    def __init__(self, state: State, scope: Symbol) -> None:
+    def __init__(self, state: ProcessState, scope: Symbol) -> None:
         self.state = state
         self.table = state.table
         self.builder = state.builder
@@ -229,13 +229,13 @@ class Evaluator(ABC):
             return self.builder.refusal(width, message)
         return bits
 
-    def _path(self, expression: Expression) -> tuple[Expression, Variable | None, list[Select]]:
+    def _path(self, expression: Expression) -> tuple[Expression, Variable | None, list[Selection]]:
         """The root of a chain of selects, its variable if it is one, and the selects from the outermost."""
         chain = []
         while expression.kind in SELECTS:
             chain.append(expression)
             expression = expression.value
-        selects = [Select.of(self.builder, each, self.evaluate) for each in reversed(chain)]
+        selects = [Selection.of(self.builder, each, self.evaluate) for each in reversed(chain)]
         if expression.kind in NAMES and named_symbol(expression).kind is not SymbolKind.ModportPort:
             return expression, self.variable(named_symbol(expression)), selects
         return expression, None, selects
@@ -291,7 +291,7 @@ class Evaluator(ABC):
         else:
             self.state.write(variable, offset, bits, blocking)
 
-    def _alias_address(self, array: Variable, indices: list[Select], bits: Bits) -> Bits:
+    def _alias_address(self, array: Variable, indices: list[Selection], bits: Bits) -> Bits:
         """The data of a write, whose `indices` are changed to those that synthesis may decode.
 
         Out of range, a simulator skips the write and hardware may not, so the word becomes undefined.
@@ -314,7 +314,7 @@ class Evaluator(ABC):
             self.assign(target, bits[:width], blocking)
             bits = bits[width:]
 
-    def _widen(self, selects: list[Select], data: Bits) -> tuple[Bits, Bits]:
+    def _widen(self, selects: list[Selection], data: Bits) -> tuple[Bits, Bits]:
         mask: Bits = ("1",) * len(data)
         for select in reversed(selects):
             data, mask = select.widen(self.builder, data, mask)
@@ -557,7 +557,7 @@ def _repeated(bits: Bits, width: int) -> Bits:
     return bits * (width // len(bits))
 
 
-def _reads_memory(variable: Variable, selects: list[Select]) -> bool:
+def _reads_memory(variable: Variable, selects: list[Selection]) -> bool:
     """Whether the selects choose one word of a memory, or of a table of constants, by a signal."""
     if not (variable.is_memory or (variable.is_constant and variable.depth >= MIN_ROM_WORDS)):
         return False
@@ -566,7 +566,7 @@ def _reads_memory(variable: Variable, selects: list[Select]) -> bool:
     return is_word and any(each.offset is None for each in indices)
 
 
-def _constant_part(variable: Variable, selects: list[Select]) -> tuple[int, int, list[Select]]:
+def _constant_part(variable: Variable, selects: list[Selection]) -> tuple[int, int, list[Selection]]:
     """The offset and width that the leading constant selects give, and the selects that remain."""
     offset = 0
     width = variable.width

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hwnn.verify.native.design import GUARD, IS_UNKNOWN, REFUSAL, STOP, Attributes, Design, Port, Wire
-from hwnn.verify.native.netlist import UNDEFINED, Cell, Netlist
+from hwnn.verify.netlist.design import GUARD, IS_UNKNOWN, REFUSAL, STOP, Attributes, Design, Port, Wire
+from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, constant, resize
 
 # The output with a bit for each of the stops.
@@ -61,7 +61,7 @@ def _largest(nets: Sequence[int]) -> int:
     return sum(1 << position for position, net in enumerate(nets) if net)
 
 
-def _contents(writers: list[Cell]) -> str:
+def _contents(writers: list[FlatCell]) -> str:
     return "".join(each.source.parameters.get("CONTENTS", "") for each in writers)
 
 
@@ -81,12 +81,12 @@ class _Cone:
         self.cells = list(self._in_order())
         self.tainted = self._taint()
 
-    def _in_order(self) -> Iterator[Cell]:
+    def _in_order(self) -> Iterator[FlatCell]:
         netlist = self._netlist
         roots = [*self.outputs, *(net for stop in self.stops for net in _inputs(stop))]
         seen: set[int | None] = {None}
         memories = set()
-        walk: list[tuple[Cell | None, Iterator[int]]] = [(None, iter(roots))]
+        walk: list[tuple[FlatCell | None, Iterator[int]]] = [(None, iter(roots))]
         while walk:
             cell, nets = walk[-1]
             index = next((each for each in map(netlist.drivers.get, nets) if each not in seen), None)
@@ -107,7 +107,7 @@ class _Cone:
             walk.append((driver, iter(needed)))
 
     def _taint(self) -> set[int]:
-        readers: defaultdict[int, list[Cell]] = defaultdict(list)
+        readers: defaultdict[int, list[FlatCell]] = defaultdict(list)
         waiting = [cell for cell in self.cells if self._makes_unknowns(cell)]
         for cell in self.cells:
             for net in set(self._influences(cell)):
@@ -120,7 +120,7 @@ class _Cone:
             waiting += {id(cell): cell for net in fresh for cell in readers[net]}.values()
         return tainted
 
-    def _influences(self, cell: Cell) -> list[int]:
+    def _influences(self, cell: FlatCell) -> list[int]:
         """The nets at which an x can change this cell's output."""
         netlist = self._netlist
         if cell.source.type in _READS:
@@ -131,7 +131,7 @@ class _Cone:
             return cell.inputs["A"] + cell.inputs["S"]  # B is chosen only once S is tainted.
         return _inputs(cell)
 
-    def _makes_unknowns(self, cell: Cell) -> bool:
+    def _makes_unknowns(self, cell: FlatCell) -> bool:
         """Whether its output can be x although its inputs are known."""
         match cell.source.type:
             case "$dff" | "$aldff":
@@ -150,7 +150,7 @@ class _Cone:
         return False
 
 
-def _inputs(cell: Cell) -> list[int]:
+def _inputs(cell: FlatCell) -> list[int]:
     return [net for nets in cell.inputs.values() for net in nets]
 
 
@@ -167,7 +167,7 @@ class _Shadows:
         self._shadows: dict[int, Bit] = {}
         self._initial: dict[Bit, int] = {}
         # By name, a read port of each memory, and whether the memory has a shadow.
-        self._memories: dict[str, Cell] = {}
+        self._memories: dict[str, FlatCell] = {}
         self._shadowed: set[str] = set()
         registers = [cell for cell in cone.cells if cell.source.type in _REGISTERS]
         for cell in cone.cells:
@@ -197,7 +197,7 @@ class _Shadows:
             (self._shadows[net],) = self._builder.nets(1)
         return self._shadows[net]
 
-    def _copy(self, cell: Cell, **changed: Sequence[Bit]) -> None:
+    def _copy(self, cell: FlatCell, **changed: Sequence[Bit]) -> None:
         """The same cell on the nets' values, but for the `changed` ports."""
         parameters = cell.source.parameters
         if "MEMID" in parameters:
@@ -205,7 +205,7 @@ class _Shadows:
         ports = {port: self._values(nets) for port, nets in cell.inputs.items()}
         self._builder.add(cell.source.type, parameters, **(ports | changed))
 
-    def _add_logic(self, cell: Cell) -> None:
+    def _add_logic(self, cell: FlatCell) -> None:
         builder = self._builder
         builder.attributes = cell.source.attributes
         kind = cell.source.type
@@ -227,7 +227,7 @@ class _Shadows:
             if self._shadows.setdefault(net, bit) != bit:
                 builder.add("$pos", {}, A=(bit,), Y=(self._shadows[net],))
 
-    def _is_unknown(self, cell: Cell) -> Bit:
+    def _is_unknown(self, cell: FlatCell) -> Bit:
         builder = self._builder
         shadow = self._shadow(cell.inputs["A"])
         if not cell.flag("SINCE_POWER_UP"):
@@ -240,7 +240,7 @@ class _Shadows:
         builder.add("$dff", {"CLK_POLARITY": "1"}, CLK=self._clock, D=(still,), Q=(until_now,))
         return still
 
-    def _operand(self, cell: Cell, port: str, width: int | None = None) -> tuple[Bits, Bits]:
+    def _operand(self, cell: FlatCell, port: str, width: int | None = None) -> tuple[Bits, Bits]:
         """Its value and shadow, extended to `width`."""
         nets = cell.inputs.get(port, [])
         signed = cell.flag("A_SIGNED") and (cell.flag("B_SIGNED") or "B" not in cell.inputs)
@@ -259,7 +259,7 @@ class _Shadows:
             return "0"
         return builder.all((is_unknown, builder.not_(builder.any(self._ones(value, shadow)))))
 
-    def _rule(self, cell: Cell) -> Bits:
+    def _rule(self, cell: FlatCell) -> Bits:
         """The shadow of a combinational cell's output, by IEEE 1800's clause 11.4."""
         builder = self._builder
         kind = cell.source.type
@@ -294,7 +294,7 @@ class _Shadows:
         is_unknown = builder.any((*self._shadow(_inputs(cell)), self._divides_by_zero(cell, a, b)))
         return (is_unknown,) * (1 if kind in ("$lt", "$reduce_xor") else width)
 
-    def _divides_by_zero(self, cell: Cell, a: Bits, b: Bits) -> Bit:
+    def _divides_by_zero(self, cell: FlatCell, a: Bits, b: Bits) -> Bit:
         builder = self._builder
         if cell.source.type in ("$div", "$mod"):
             return builder.not_(builder.any(b))
@@ -302,7 +302,7 @@ class _Shadows:
             return builder.all((b[-1], builder.not_(builder.any(a))))
         return "0"
 
-    def _bitwise(self, cell: Cell) -> Bits:
+    def _bitwise(self, cell: FlatCell) -> Bits:
         builder = self._builder
         kind = cell.source.type
         a, a_shadow = self._operand(cell, "A", len(cell.output))
@@ -324,7 +324,7 @@ class _Shadows:
         settled = builder.bitwise("$or", self._ones(a, a_shadow), self._ones(b, b_shadow))
         return self._ones(either, settled)
 
-    def _read(self, cell: Cell) -> Bits:
+    def _read(self, cell: FlatCell) -> Bits:
         builder = self._builder
         array = cell.scope.module.memories[cell.memory[len(cell.scope.path) :]]
         address, address_shadow = self._operand(cell, "ADDR")
@@ -344,7 +344,7 @@ class _Shadows:
             builder.memory(name, array.width, array.size, contents)
         return builder.bitwise("$or", builder.read(name, address), (is_unknown,) * array.width)
 
-    def _add_memory(self, read: Cell) -> None:
+    def _add_memory(self, read: FlatCell) -> None:
         """A write to an unknown address does nothing."""
         builder = self._builder
         name = read.memory
@@ -368,7 +368,7 @@ class _Shadows:
                     EN=enables,
                 )
 
-    def _add_register(self, cell: Cell) -> None:
+    def _add_register(self, cell: FlatCell) -> None:
         """One with no initial value starts as x, or as 0 if its type has two states."""
         self._builder.attributes = cell.source.attributes
         initial = self._netlist.initial
@@ -383,7 +383,7 @@ class _Shadows:
         loaded = {port: self._shadow(cell.inputs[port]) for port in ("D", "AD") if port in cell.inputs}
         self._copy(cell, **loaded, Q=shadow)
 
-    def _add_ports(self, stops: list[Cell]) -> None:
+    def _add_ports(self, stops: list[FlatCell]) -> None:
         top = self._netlist.top
         ports = {STOPPED: Port("output", [*map(self._fires, stops), "0"])}
         for name, port in top.module.ports.items():
@@ -396,7 +396,7 @@ class _Shadows:
         for name, array in top.module.memories.items():
             self.module.memories.setdefault(name, array)
 
-    def _fires(self, stop: Cell) -> Bit:
+    def _fires(self, stop: FlatCell) -> Bit:
         """A block on either edge of the clock runs in each cycle, and any other while its signal is set."""
         nets = stop.inputs["A"] + [net for net in stop.inputs.get("CLK", ()) if not self._is_clock(net)]
         return self._builder.all(self._ones(self._values(nets), self._shadow(nets)))

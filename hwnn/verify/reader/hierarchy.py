@@ -13,22 +13,15 @@ from pyslang.ast import (
 from pyslang.syntax import SyntaxKind
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
-from hwnn.verify.native.netlist import MAX_INSTANCES
+from hwnn.limits import MAX_INSTANCES
+from hwnn.verify.netlist.design import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import constant_bits, dimensions_of, indices_of, width_of
 from hwnn.verify.reader.operators import is_widened, unconverted
 from hwnn.verify.reader.processes import Processes
 from hwnn.verify.reader.statements import Interpreter
-from hwnn.verify.reader.usage import (
-    Expression,
-    Symbol,
-    events_of,
-    find,
-    is_edge,
-    targets_of,
-)
+from hwnn.verify.reader.usage import Expression, Symbol, events_of, find, is_edge, targets_of
 from hwnn.verify.reader.variables import SymbolTable, Variable
 
 _DIRECTIONS = {

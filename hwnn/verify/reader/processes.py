@@ -1,6 +1,8 @@
 """`always` and `initial` blocks and continuous assignments, as the drivers of a module's variables.
 
 Where a simulator would run one differently from the logic that synthesis builds, its variables are refused.
+
+Concurrent assertions whose failure ends a simulation: a condition, or one that implies another.
 """
 
 from collections.abc import Callable
@@ -11,6 +13,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 from pyslang.ast import (
+    AssertionExprKind,
+    AssertionKind,
+    BinaryAssertionOperator,
     EdgeKind,
     ExpressionKind,
     ProceduralBlockKind,
@@ -18,9 +23,11 @@ from pyslang.ast import (
     SymbolKind,
     TimingControlKind,
 )
+from pyslang.syntax import SyntaxKind
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import Attributes, LateRead
+from hwnn.verify.netlist.design import Attributes, LateRead
+from hwnn.verify.reader import operators
 from hwnn.verify.reader.cells import (
     ROM_PREFIX,
     Bit,
@@ -32,9 +39,8 @@ from hwnn.verify.reader.cells import (
     undefined,
 )
 from hwnn.verify.reader.compilation import Compilation
-from hwnn.verify.reader.properties import PropertyChecker
-from hwnn.verify.reader.statements import Interpreter, MissedEvents
-from hwnn.verify.reader.states import ClockedState, InitialState, State, WritePort
+from hwnn.verify.reader.statements import IN_ASSERTION, Interpreter, MissedEvents
+from hwnn.verify.reader.states import ClockedState, InitialState, ProcessState, WritePort
 from hwnn.verify.reader.usage import (
     Expression,
     Node,
@@ -42,6 +48,7 @@ from hwnn.verify.reader.usage import (
     Symbol,
     events_of,
     find,
+    find_syntax,
     is_edge,
     is_local,
     loop_variables,
@@ -51,6 +58,89 @@ from hwnn.verify.reader.usage import (
     writes_in,
 )
 from hwnn.verify.reader.variables import SymbolTable, Variable
+
+_IMPLICATIONS = (
+    BinaryAssertionOperator.OverlappedImplication,
+    BinaryAssertionOperator.NonOverlappedImplication,
+)
+
+
+class PropertyChecker(Interpreter):
+    """Any other form of property is `Unsupported`."""
+
+    def check(self, assertion: Statement) -> None:
+        """Run the assertion's `else` action in each cycle in which it fails."""
+        builder = self.builder
+        spec = _unnamed(assertion.propertySpec)
+        if (
+            assertion.assertionKind not in (AssertionKind.Assert, AssertionKind.Assume)
+            or (assertion.ifTrue is not None and stops_in(assertion.ifTrue))
+            or writes_in(assertion)
+            or spec.kind is not AssertionExprKind.Clocking
+            or not is_edge(spec.clocking)
+            or spec.clocking.edge is not EdgeKind.PosEdge
+            or spec.clocking.iffCondition is not None
+        ):
+            raise Unsupported(IN_ASSERTION)
+        self.state.clock = self.evaluate(spec.clocking.expr)[:1]
+        spec = _unnamed(spec.expr)
+        enabled: Bit = "1"
+        if spec.kind is AssertionExprKind.DisableIff:
+            enabled = builder.not_(builder.holds(self.condition(spec.condition)))
+            spec = _unnamed(spec.expr)
+        elif find_syntax(self.compilation.syntax, SyntaxKind.DefaultDisableDeclaration):
+            raise Unsupported(IN_ASSERTION)
+        started = enabled
+        if spec.kind is AssertionExprKind.Binary and spec.op in _IMPLICATIONS:
+            started = builder.all((enabled, self._holds(spec.left)))
+            if spec.op is BinaryAssertionOperator.NonOverlappedImplication:
+                started = builder.holds(*self._past((started,)))
+            spec = spec.right
+        fails = builder.all((enabled, started, builder.not_(self._holds(spec))))
+        self.state.is_awake = lambda: fails
+        self.execute(assertion.ifFalse)
+
+    def _holds(self, spec: Any) -> Bit:
+        spec = _unnamed(spec)
+        if spec.kind is not AssertionExprKind.Simple or spec.repetition is not None:
+            raise Unsupported(IN_ASSERTION)
+        return self.builder.holds(self.condition(spec.expr))
+
+    def _past(self, bits: Bits) -> Bits:
+        earlier = tuple(self.builder.nets(len(bits)))
+        self.builder.add("$dff", {"CLK_POLARITY": "1"}, CLK=self.state.clock, D=bits, Q=earlier)
+        return earlier
+
+    def evaluate_by_slang(self, expression: Expression) -> Bits:
+        """The functions of sampled values are worked out here."""
+        is_unary = expression.kind is ExpressionKind.Call and len(expression.arguments) == 1
+        name = expression.subroutineName if is_unary else ""
+        if name not in ("$past", "$stable", "$changed", "$rose", "$fell"):
+            return super().evaluate_by_slang(expression)
+        builder = self.builder
+        now = self.evaluate(expression.arguments[0])
+        before = self._past(now)
+        if name == "$past":
+            return before
+        if name in ("$stable", "$changed"):
+            is_stable = operators.identical(builder, now, before)
+            return (is_stable if name == "$stable" else builder.not_(is_stable),)
+        levels = now[0], before[0]
+        is_there, was_there = builder.two_state(levels if name == "$rose" else builder.invert(levels))
+        return (builder.all((is_there, builder.not_(was_there))),)
+
+
+def _unnamed(spec: Any) -> Any:
+    """The body of a named property or sequence, or else `spec` itself."""
+    while (
+        spec.kind is AssertionExprKind.Simple
+        and spec.repetition is None
+        and spec.expr.kind is ExpressionKind.AssertionInstance
+        and not spec.expr.isRecursiveProperty
+    ):
+        spec = spec.expr.body
+    return spec
+
 
 _ALWAYS_COMB = ProceduralBlockKind.AlwaysComb, ProceduralBlockKind.AlwaysLatch
 _WAITS = "a simulator obeys this delay or wait, and synthesis ignores it; remove it"
@@ -82,8 +172,8 @@ class Processes:
         self._initial_races: list[tuple[Variable, Attributes]] = []
         self._ports: list[tuple[WritePort, Bit, bool]] = []
 
-    def interpreter(self, state: State | None = None) -> Interpreter:
-        return Interpreter(state or State(self._table), self._compilation)
+    def interpreter(self, state: ProcessState | None = None) -> Interpreter:
+        return Interpreter(state or ProcessState(self._table), self._compilation)
 
     def add_initial(self, process: Symbol) -> None:
         """Blocks run in the order written. Where two set a bit differently, a simulator may choose."""
@@ -118,7 +208,7 @@ class Processes:
             if process.procedureKind in _ALWAYS_COMB or process.body.kind is StatementKind.ImmediateAssertion:
                 self._add_combinational(process.body, None, place)
             elif process.body.kind is StatementKind.ConcurrentAssertion and stops_in(process.body):
-                PropertyChecker(State(self._table), self._compilation).check(process.body)
+                PropertyChecker(ProcessState(self._table), self._compilation).check(process.body)
             elif not events or any(map(_is_unsynthesisable, events)):
                 raise Unsupported(
                     "synthesis needs this block to start with @* or with a clock edge; start it so"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from hwnn.errors import HwnnError
-from hwnn.verify.native.design import GUARD, Design
-from hwnn.verify.native.netlist import Cell, Netlist
+from hwnn.verify.netlist.design import GUARD, Design
+from hwnn.verify.netlist.flatten import FlatCell, Netlist
 
 _CLOCKED = "$dff", "$aldff", "$memwr_v2"
 
@@ -29,9 +29,9 @@ class _Analysis:
         )
         self._samplers = [cell for cell in self._live if cell.source.type in _CLOCKED]
 
-    def _fan_in(self, nets: Iterable[int]) -> list[Cell]:
+    def _fan_in(self, nets: Iterable[int]) -> list[FlatCell]:
         """The cells on which `nets` depend, in any number of cycles."""
-        found: dict[int, Cell] = {}
+        found: dict[int, FlatCell] = {}
         waiting = list(nets)
         while waiting:
             index = self._netlist.drivers.get(waiting.pop())
@@ -45,7 +45,7 @@ class _Analysis:
                     waiting += [net for bits in each.inputs.values() for net in bits]
         return list(found.values())
 
-    def _place(self, cell: Cell) -> str:
+    def _place(self, cell: FlatCell) -> str:
         return self._netlist.design.place(cell.source.attributes)
 
     def check_clocks(self) -> None:
@@ -94,7 +94,7 @@ class _Analysis:
         return {cell.source.type for cell in self._fan_in([net])} & {*_CLOCKED, "input"}
 
     @cached_property
-    def _blocking(self) -> list[Cell]:
+    def _blocking(self) -> list[FlatCell]:
         return [cell for cell in self._samplers if "BLOCKING" in cell.source.parameters]
 
     @cached_property
@@ -151,7 +151,7 @@ class _Analysis:
         )
 
 
-def _gate_inputs(gate: Cell, position: int, active: int) -> tuple[list[tuple[int, int]], bool]:
+def _gate_inputs(gate: FlatCell, position: int, active: int) -> tuple[list[tuple[int, int]], bool]:
     """The inputs behind one bit, with the levels that make it `active`, and whether one is enough."""
     kind = gate.source.type
     ports = gate.inputs

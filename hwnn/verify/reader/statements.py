@@ -19,14 +19,14 @@ from pyslang.ast import (
 )
 
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_CALL_DEPTH, MAX_ITERATIONS, MAX_UNROLLED_ITERATIONS
 from hwnn.verify.reader import operators
 from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, Unsupported, constant, resize, value_of
 from hwnn.verify.reader.compilation import Compilation
-from hwnn.verify.reader.conditions import TruthTables
 from hwnn.verify.reader.constants import indices_of, string_of
 from hwnn.verify.reader.expressions import Evaluator, sole_condition
 from hwnn.verify.reader.readmem import load_memory
-from hwnn.verify.reader.states import Changes, ClockedState, InitialState, State
+from hwnn.verify.reader.states import Changes, ClockedState, InitialState, ProcessState, TruthTables
 from hwnn.verify.reader.usage import (
     NAMES,
     STOPS,
@@ -43,10 +43,6 @@ from hwnn.verify.reader.usage import (
     writes_in,
 )
 from hwnn.verify.reader.variables import Variable
-
-MAX_CALL_DEPTH = 64
-MAX_UNROLLED = 2**16
-MAX_ITERATIONS = 2**21
 
 _EXITS = StatementKind.Return, StatementKind.Break, StatementKind.Continue, StatementKind.Disable
 _WILDCARDS = {CaseStatementCondition.WildcardXOrZ: "xz", CaseStatementCondition.WildcardJustZ: "z"}
@@ -68,7 +64,7 @@ class Interpreter(Evaluator):
     So code that only checks or prints does no harm, whatever it uses.
     """
 
-    def __init__(self, state: State, compilation: Compilation) -> None:
+    def __init__(self, state: ProcessState, compilation: Compilation) -> None:
         super().__init__(state, compilation.top)
         self.compilation = compilation
         if not compilation.tool.synthesises:  # A simulator's $random is known, whatever its value.
@@ -357,7 +353,7 @@ class Interpreter(Evaluator):
 
     def _limited(self, loop: Statement) -> Iterator[None]:
         """The loop's iterations, within the limits. One in an `initial` block may be longer."""
-        most = MAX_ITERATIONS if isinstance(self.state, InitialState) else MAX_UNROLLED
+        most = MAX_ITERATIONS if isinstance(self.state, InitialState) else MAX_UNROLLED_ITERATIONS
         for index, _ in enumerate(self._iterations(loop)):
             self.compilation.iterations += 1
             if index >= most or self.compilation.iterations > MAX_ITERATIONS:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from hwnn.verify.native.design import GUARD, IS_UNKNOWN, REFUSAL, STOP, Design, Instance, LocalBits, Module
+from hwnn.verify.netlist.design import GUARD, IS_UNKNOWN, REFUSAL, STOP, Design, Instance, LocalBits, Module
 
 _TRIMMED = "$add", "$sub", "$mul", "$lt", "$div", "$mod"
 _FIXED_PARAMETERS = {

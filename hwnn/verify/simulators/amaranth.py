@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnn.errors import HwnnError
 from hwnn.verify.bench import I_READY, O_VALID, READY, RESET, Stimulus, Trace
-from hwnn.verify.bench.driver import Source
+from hwnn.verify.bench.source import StreamSource
 from hwnn.verify.native import from_limbs, to_limbs
 from hwnn.verify.simulators.base import Simulator
 
@@ -40,7 +40,9 @@ class Amaranth(Simulator):
     def play(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
         contract, requests = self.subject.contract, stimulus.requests
         self._script = stimulus.script[0].tolist()
-        self._source = Source(contract, [*from_limbs(stimulus.vectors[0].reshape(-1, contract.input_limbs))])
+        self._source = StreamSource(
+            contract, [*from_limbs(stimulus.vectors[0].reshape(-1, contract.input_limbs))]
+        )
         self._master = contract.protocol.bus.master([] if requests is None else requests[0].tolist())
         self._seen: list[tuple[int, int]] = []
         if self._used:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hwnn.verify.bench import Stimulus, Trace
 from hwnn.verify.native import Limbs, Toggles
-from hwnn.verify.subject import Subject
+from hwnn.verify.testbench import Testbench
 
 
 class Simulator(ExitStack, ABC):
@@ -23,7 +23,7 @@ class Simulator(ExitStack, ABC):
     # However few the vectors, each lane gets this many beats, to try the stalls and resets.
     least_beats: ClassVar[int]
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Testbench) -> None:
         super().__init__()
         self.subject = subject
         self.toggles: Toggles | None = None

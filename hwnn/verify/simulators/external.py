@@ -12,16 +12,16 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn._util.progress import step
+from hwnn._util.tools import ToolError, check_ending
 from hwnn.errors import HwnnError
-from hwnn.progress import step
-from hwnn.tools import ToolError, check_ending
 from hwnn.verify import bench
 from hwnn.verify.bench import UNKNOWN, UNKNOWN_REPLY, Stimulus, Trace
+from hwnn.verify.limbs import LIMB
 from hwnn.verify.native import Limbs
-from hwnn.verify.native.limbs import LIMB
-from hwnn.verify.native.refusals import check_refusals
+from hwnn.verify.native.simulation import check_refusals
 from hwnn.verify.simulators.base import Simulator
-from hwnn.verify.subject import BENCH
+from hwnn.verify.testbench import BENCH
 
 log = logging.getLogger(__name__)
 

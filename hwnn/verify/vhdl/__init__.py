@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at
-from hwnn.progress import step
-from hwnn.verify.native.design import Design
+from hwnn.verify.netlist.design import Design
 from hwnn.verify.sources import Sources
 from hwnn.verify.vhdl.cosimulation import Cosimulation
-from hwnn.verify.vhdl.ghdl import Ghdl, require_ghdl, without_comments
+from hwnn.verify.vhdl.ghdl import Ghdl, repaired, require_ghdl, without_comments
 from hwnn.verify.vhdl.mismatches import check_one_meaning
-from hwnn.verify.vhdl.repairs import repaired
 
 _ENTITY = re.compile(r"\bentity\s+(\w+)\s+is\b")
 _INSTANCE = re.compile(r"\bcomponent\s+(\w+)|:\s*(?:entity\s+\w+\.(\w+)|(\w+)\s+(?:generic|port)\s+map)")

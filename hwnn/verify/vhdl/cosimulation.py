@@ -12,7 +12,7 @@ import numpy as np
 
 from hwnn.errors import HwnnError
 from hwnn.verify.native import Design, Program, Simulation, from_limbs, to_limbs
-from hwnn.verify.native.netlist import Netlist
+from hwnn.verify.netlist.flatten import Netlist
 from hwnn.verify.vhdl.ghdl import Ghdl, without_comments
 
 CYCLES = 512

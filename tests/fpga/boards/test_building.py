@@ -12,12 +12,12 @@ import pytest
 
 import hwnn
 from hwnn import Dense, HwnnError, Network
+from hwnn._util.tools import run_yowasp
 from hwnn.cli import main
 from hwnn.fpga.boards import core_for
 from hwnn.fpga.boards.bitstream import Flow
 from hwnn.fpga.boards.design import Checked, LinkedDesign
-from hwnn.fpga.nextpnr import Timing, TooFull
-from hwnn.tools import run_yowasp
+from hwnn.fpga.nextpnr import TimingReport, TooFull
 from tests.fpga.extras import needs_extra
 from tests.networks import XOR
 
@@ -36,7 +36,7 @@ class Mine(LatticeICE40Platform):
 @pytest.fixture(autouse=True)
 def short_checks(monkeypatch):
     monkeypatch.setattr("hwnn.fpga.boards.design._CHECK_VECTORS", (256, 256))
-    monkeypatch.setattr("hwnn.fpga.gates.checking._VECTORS", (256, 256))
+    monkeypatch.setattr("hwnn.fpga.gate_level._VECTORS", (256, 256))
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def routes(monkeypatch):
     def route(self, mhz, seed):
         if isinstance(outcome := outcomes.pop(0), Exception):
             raise outcome
-        return Timing("router1", outcome)
+        return TimingReport("router1", outcome)
 
     monkeypatch.setattr("hwnn.fpga.boards.bitstream.check_installed", lambda *tool: None)
     monkeypatch.setattr(Flow, "synthesise", lambda self, dsp, parts: hwnn.Resources(1000))

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import hwnn
+from hwnn._util.tools import run_yowasp
 from hwnn.fpga.boards.plls import Ice40Pll
-from hwnn.tools import run_yowasp
 from tests.fpga.extras import needs_extra
 
 

@@ -10,8 +10,8 @@ import pytest
 import hwnn
 from hwnn import HwnnError
 from hwnn.fpga.boards import core_for
-from hwnn.fpga.boards.closure import Closure
 from hwnn.fpga.boards.design import switched_design
+from hwnn.fpga.boards.timing_closure import TimingClosure
 from tests.networks import XOR
 
 PRIMITIVES = Path(__file__).with_name("primitives.v")
@@ -64,7 +64,7 @@ def simulate(design, folder, drivers, body):
 @pytest.mark.parametrize("name", PINS)
 def test_the_board_powers_up_and_lights_the_led_for_a_pass(name, tmp_path):
     clock, rx, tx, passed, failed, lit = PINS[name]
-    design = Closure(XOR, hwnn.find_board(name), {}, None, None, 0).first_design()
+    design = TimingClosure(XOR, hwnn.find_board(name), {}, None, None, 0).first_design()
     show = f'$display("=%b%b%b", pin_{passed}, pin_{failed}, pin_{tx});'
     drivers, body = {clock: "clock", rx: "1"}, f"#20000 {show}"
     expected = [f"{lit}{1 - lit}1"]
@@ -116,7 +116,7 @@ def test_a_vivado_project_names_its_files_and_stops_at_missed_timing(tmp_path):
 
 
 def test_a_ulx3s_of_any_version_keeps_its_esp32s_gpio0_high():
-    files = Closure(XOR, hwnn.find_board("ulx3s"), {}, None, None, 0).first_design().files()
+    files = TimingClosure(XOR, hwnn.find_board("ulx3s"), {}, None, None, 0).first_design().files()
     constraints = files["xor_net_top.lpf"]
     ports = {each["pin"]: each["port"] for each in re.finditer(LOCATIONS[1], constraints)}
     assert "L2" in ports and re.search(rf'"{ports["F1"]}".*PULLMODE=UP', constraints)

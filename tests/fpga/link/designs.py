@@ -9,8 +9,7 @@ import hwnn
 from hwnn import Dense, Network, Winner, threshold_layer
 from hwnn.fpga.link import Shell
 from hwnn.fpga.link.host import Host
-from hwnn.fpga.link.ports import Port
-from hwnn.fpga.link.virtual import VirtualBoard, sources_of
+from hwnn.fpga.link.transports import Transport, VirtualBoard, sources_of
 from tests.machines import COUNTER
 
 PAIRS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -98,7 +97,7 @@ def write_folder(shell, folder):
     return folder
 
 
-class Line(Port):
+class Line(Transport):
     """`damage(direction, position, byte)` gives the bytes that arrive. `counts` are the positions reached."""
 
     def __init__(self, board, damage=lambda direction, position, byte: [byte]):

@@ -13,13 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from hwnn import HwnnError, Learner
-from hwnn.fpga.link import frames
+from hwnn.fpga.link import protocol as frames
 from hwnn.fpga.link.host import Host
-from hwnn.fpga.link.learning import LearningHost
 from hwnn.fpga.link.manifest import MANIFEST, read_built
-from hwnn.fpga.link.ports import Port
+from hwnn.fpga.link.onchip import LearningHost
 from hwnn.fpga.link.protocol import Status
-from hwnn.fpga.link.virtual import _decode
+from hwnn.fpga.link.transports import Transport, _decode
 from hwnn.model import Model
 from tests.fpga.link import designs
 from tests.networks import random_codes
@@ -62,7 +61,7 @@ def disturb(board, rng):
     board._received += _decode(tx, bit)[0]
 
 
-class BadLine(Port):
+class BadLine(Transport):
     """It spoils a share of the requests, and damages or holds back a share of the replies."""
 
     def __init__(self, board, rng, share):
@@ -143,7 +142,7 @@ def gateware_trial(design, seed):
     link, network, board = shell.link, shell.core.network, designs.board_of(shell)
     (host := _host(shell, board, rng)).prepare()
     rows, opened = _samples(shell, rng), None
-    requests = [frames.Vectors(link, network).frame(rows[:3]).request, frames.status_frame().request]
+    requests = [frames.VectorFrames(link, network).frame(rows[:3]).request, frames.status_frame().request]
     guarded = bool(link.word_bits and not link.learns)
     if guarded:
         addresses, words = shell.core.weight_map.words(network, network)

@@ -2,7 +2,7 @@ import re
 
 import hwnn
 from hwnn.fpga.link.shell import Shell
-from hwnn.fpga.link.virtual import sources_of
+from hwnn.fpga.link.transports import sources_of
 from tests.machines import window
 
 

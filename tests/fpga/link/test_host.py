@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from hwnn import HwnnError
-from hwnn.fpga.link import Shell, frames
+from hwnn.fpga.link import Shell
+from hwnn.fpga.link import protocol as frames
 from hwnn.fpga.link.host import Host
-from hwnn.fpga.link.protocol import Command, Frame, Script, checksum
+from hwnn.fpga.link.protocol import Command, Frame, FrameBuilder, checksum
 from hwnn.model import Model
 from tests.fpga.link.designs import (
     AND,
@@ -115,7 +116,7 @@ def test_nothing_is_written_without_the_right_checksum():
 
 def test_a_host_that_stopped_within_a_vector_does_no_harm():
     shell = classifier_shell()
-    board, script = board_of(shell), Script()
+    board, script = board_of(shell), FrameBuilder()
     host_of(shell, board).prepare()
     for _ in range(5):
         script.say(Command.SEND, np.ones(shell.link.vector_bits, np.uint8))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 import hwnn
 from hwnn import Connection, HwnnError, Learner, Mismatch
 from hwnn.cli import main
-from hwnn.fpga.link.learning import LearningHost
+from hwnn.fpga.link.onchip import LearningHost
 from tests.fpga.link.designs import (
     Line,
     board_of,

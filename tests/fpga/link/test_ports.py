@@ -2,7 +2,7 @@ import pytest
 import serial
 
 from hwnn import HwnnError
-from hwnn.fpga.link.ports import SerialPort
+from hwnn.fpga.link.transports import SerialPort
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import hwnn
 from hwnn import HwnnError
 from hwnn.cli import main
-from hwnn.fpga.link import ports
+from hwnn.fpga.link import transports as ports
 from hwnn.fpga.link.manifest import MANIFEST, NETWORK, digests_of, manifest_files
 from tests.fpga.link.designs import (
     AND,

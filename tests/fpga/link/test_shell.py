@@ -7,8 +7,8 @@ import pytest
 import hwnn
 from hwnn import Dense, HwnnError, Network, Winner
 from hwnn.fpga.link import Shell, shell_resources
-from hwnn.fpga.link.frames import vectors_a_second
-from hwnn.fpga.link.virtual import sources_of
+from hwnn.fpga.link.protocol import vectors_a_second
+from hwnn.fpga.link.transports import sources_of
 from hwnn.hdl import Resources
 from hwnn.model import Model
 from tests.fpga.extras import needs_extra

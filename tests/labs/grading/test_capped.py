@@ -5,7 +5,7 @@ import threading
 import psutil
 import pytest
 
-from hwnn.labs.grading.capped import Caps, run_capped
+from hwnn.labs.grading.resource_limits import ResourceLimits, run_capped
 
 # A child that says who it is, and then does its work for ever.
 PARENT = """import subprocess, sys
@@ -25,9 +25,9 @@ def has_ended(pid):
 @pytest.mark.parametrize(
     ("work", "caps", "exceeded"),
     [
-        ("pass", Caps(0.5, 1000), "0.5 s of processor time"),
-        ("big = b'x' * 2**27; time.sleep(9)", Caps(9, 100), "100 MB of memory"),
-        ("time.sleep(9)", Caps(0.15, 1000), "3 s by the clock"),
+        ("pass", ResourceLimits(0.5, 1000), "0.5 s of processor time"),
+        ("big = b'x' * 2**27; time.sleep(9)", ResourceLimits(9, 100), "100 MB of memory"),
+        ("time.sleep(9)", ResourceLimits(0.15, 1000), "3 s by the clock"),
     ],
 )
 def test_a_cap_ends_the_children_too(tmp_path, work, caps, exceeded):

@@ -6,11 +6,12 @@ import psutil
 import pytest
 
 import hwnn
+from hwnn._util.files import records
 from hwnn.cli import main
-from hwnn.labs.grading import classroom, student
-from hwnn.labs.grading.capped import Ending
+from hwnn.labs.grading import classroom
+from hwnn.labs.grading import classroom as student
 from hwnn.labs.grading.marks import Grade
-from hwnn.outputs import records
+from hwnn.labs.grading.resource_limits import ProcessResult
 from tests.labs.answers import write_answer
 from tests.labs.grading.classes import SECRET, module, write_class
 from tests.networks import XOR
@@ -97,7 +98,7 @@ def jobs(tmp_path, monkeypatch):
     def crash(job, *_):
         seen.append(job)
         done = student.msgspec.json.encode(student.Progress([], list(job.done)))
-        return Ending([done], "Traceback\nKeyError: 1\n", None)
+        return ProcessResult([done], "Traceback\nKeyError: 1\n", None)
 
     seen = []
     for name in "ann", "bob":

@@ -1,10 +1,10 @@
 import pytest
 
 import hwnn
-from hwnn.labs.grading.cells import beside_references, sizes_of
+from hwnn.labs.checking import mark
 from hwnn.labs.grading.submission import Submission
-from hwnn.labs.judging import mark
-from hwnn.labs.skeletons import skeletons
+from hwnn.labs.grading.worker import beside_references, sizes_of
+from hwnn.labs.handout import skeletons
 from hwnn.verify.sources import Sources
 from tests.labs.answers import answer, sigmoid_words, write_answer
 from tests.labs.grading.classes import SECRET, module

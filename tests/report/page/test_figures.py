@@ -6,22 +6,20 @@ import numpy as np
 import pytest
 
 import hwnn
-from hwnn.model.matching import read_for
-from hwnn.report.page.activations import activations_section, true_curve
-from hwnn.report.page.answers import answers_section
-from hwnn.report.page.blocks import blocks_of
+from hwnn.model.encoding import read_for
+from hwnn.report.page.accuracy import ScoredRows, answers_section
+from hwnn.report.page.hardware import blocks_of, wavejson
+from hwnn.report.page.network import activations_section, true_curve
 from hwnn.report.page.parts import page_style
 from hwnn.report.page.precision import saturation_section, sweep
-from hwnn.report.page.timing import wavejson
-from hwnn.report.page.trial import Trial
-from hwnn.verify.scene import play_scene
+from hwnn.verify.waveform import play_scene
 from tests.machines import NESTED
 from tests.networks import XOR
 from tests.report.page.pages import CLASSES, CORNERS, QUADRANTS, texts
 
 
 def trial_of(network, data):
-    return Trial.of(network, read_for(network, data), None)
+    return ScoredRows.of(network, read_for(network, data), None)
 
 
 def neuron(weight, activation="linear", output_format="Q3.2", **options):

@@ -4,7 +4,7 @@ import random
 from types import SimpleNamespace
 
 import hwnn
-from hwnn.tools import ToolError, run_yosys
+from hwnn._util.tools import ToolError, run_yosys
 from tests.verify.mismatches.designs import NETWORK
 from tests.verify.native.peers import CYCLES, PeerError, icarus, verilator, write_bench
 

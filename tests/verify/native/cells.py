@@ -2,8 +2,8 @@
 
 import re
 
-from hwnn.tools import run_yowasp
-from hwnn.verify.native.models import cell_models
+from hwnn._util.tools import run_yowasp
+from hwnn.verify.netlist.yosys_text import cell_models
 from tests.verify.native.designs import RESETS, WIDTHS, RandomDesign
 
 CELLS_A_DESIGN = 12

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from hwnn.tools import run_yosys
+from hwnn._util.tools import run_yosys
 from hwnn.verify.native import read_design
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.reader.yosys import yosys_json

@@ -1,0 +1,1 @@
+"""Plumbing that every package shares: files, text, progress, processes and external tools."""

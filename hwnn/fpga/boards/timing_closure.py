@@ -1,0 +1,187 @@
+"""Trying designs until one fits and meets its clock."""
+
+import logging
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hwnn.data import Data
+from hwnn.errors import HwnnError
+from hwnn.fpga.boards.bitstream import Flow, Unroutable
+from hwnn.fpga.boards.board import Board
+from hwnn.fpga.boards.design import BoardDesign, Checked, LinkedDesign, check_baud
+from hwnn.fpga.boards.fitting import NoRoom, core_within, footprint, room_on, slowness
+from hwnn.fpga.boards.plls import Clock
+from hwnn.fpga.nextpnr import TimingReport, TooFull
+from hwnn.hdl import Core, Resources
+from hwnn.hdl.families import NAMES
+from hwnn.spec import Network
+from hwnn.verify import Verdict
+
+log = logging.getLogger(__name__)
+
+MAX_TRIES = 6
+# nextpnr allows nothing for a PLL's jitter, so the clock stays this far below its figure.
+MARGIN = 0.97
+# A design that met its clock keeps it, and with it the usual baud rate, unless another is this much faster.
+_WORTH_RETUNING = 1.1
+# One that missed it is routed again, rather than be clocked at less than this share of its limit.
+_WORTH_ROUTING_AGAIN = 0.8
+# Routing again gives another figure, so the new clock leaves room for a worse one.
+_AFTER_A_MISS = 0.9
+_AFTER_TOO_FULL = 0.92
+_SLOW_CELLS = 10_000
+
+
+class ClosedDesign(NamedTuple):
+    """A design that passed its checks and its timing. A project has none of the last four."""
+
+    design: BoardDesign
+    verdict: Verdict
+    tries: int = 1
+    used: Resources | None = None
+    timing: TimingReport = TimingReport()
+    bitstream: bytes | None = None
+    netlist: Checked = Checked()
+
+
+class _Crowded(Exception):
+    def __init__(self, used: Resources) -> None:
+        self.used = used
+
+
+class _TooSlow(Exception):
+    def __init__(self, fmax_mhz: float) -> None:
+        self.fmax_mhz = fmax_mhz
+
+
+@dataclass
+class TimingClosure:
+    """A request to build. With a `baud` of its own, its clock cannot be changed after routing."""
+
+    network: Network
+    board: Board
+    architecture: dict[str, Any]
+    baud: int | None
+    data: Data | None
+    seed: int
+
+    def first_design(self) -> LinkedDesign:
+        self._room = room_on(self.network, self.board, self.architecture)
+        return self._for_room()
+
+    def _for_room(self) -> LinkedDesign:
+        core = core_within(self.network, self.board, self._room, self.architecture)
+        planned = core.architecture.mhz
+        return self._linked(
+            core,
+            self.board.clock_for(
+                planned / slowness(self.board, core.architecture) if planned else self.board.mhz
+            ),
+        )
+
+    def _linked(self, core: Core, clock: Clock) -> LinkedDesign:
+        baud = self.board.baud if self.baud is None else self.baud
+        design = LinkedDesign.of(self.board, core, clock, baud, self.data, self.seed)
+        check_baud(self.board, design.shell.link.baud)
+        return design
+
+    def close(self, design: BoardDesign) -> ClosedDesign:
+        """`design`, or the first one after it that succeeds."""
+        for tries in range(1, MAX_TRIES + 1):
+            _announce(design.core, self.board)
+            verdict = design.check(self.data, self.seed)
+            if not self.board.makes_bitstream:
+                return ClosedDesign(design, verdict)
+            try:
+                with tempfile.TemporaryDirectory() as folder:
+                    flow = Flow(self.board, design.project, Path(folder))
+                    used = self._synthesise(design, flow)
+                    checked = design.check_netlist(flow.netlist, self.data, self.seed)
+                    design, timing = self._implement(design, flow, used)
+                    log.info("Packing the bitstream.")
+                    return ClosedDesign(design, verdict, tries, used, timing, flow.bitstream(), checked)
+            except _Crowded as crowded:
+                design = self._smaller(design, crowded.used)
+            except _TooSlow as slow:
+                design = self._slower(design, slow.fmax_mhz)
+        raise NoRoom(f"{MAX_TRIES} designs failed on the {self.board.title}; ask for fewer multipliers")
+
+    def _synthesise(self, design: BoardDesign, flow: Flow) -> Resources:
+        log.info("Synthesising with Yosys.")
+        used = flow.synthesise(design.core.resources.dsps > 0, design.parts)
+        if used.beyond(self.board.capacity):
+            raise _Crowded(used)
+        return used
+
+    def _implement(
+        self, design: BoardDesign, flow: Flow, used: Resources
+    ) -> tuple[BoardDesign, TimingReport]:
+        log.info("Placing and routing %s logic cells on the %s.", f"{used.cells:,}", self.board.chip.part)
+        timing = self._route(flow, design.clock.mhz if isinstance(design, LinkedDesign) else None, used)
+        if not isinstance(design, LinkedDesign):
+            return design, timing
+        assert timing.fmax_mhz is not None
+        if (tuned := self._tuned(design, timing.fmax_mhz)) is not design:
+            log.info("It reaches %.1f MHz, so its PLL is set for %.2f.", timing.fmax_mhz, tuned.clock.mhz)
+            flow.retune(tuned.clock)
+        return tuned, timing
+
+    def _route(self, flow: Flow, mhz: float | None, used: Resources) -> TimingReport:
+        for seed in self.seed, self.seed ^ 1:
+            try:
+                return flow.route(mhz, seed)
+            except TooFull:
+                break
+            except Unroutable:
+                log.info("Routing failed with seed %d.", seed)
+        raise _Crowded(used)
+
+    def _tuned(self, design: LinkedDesign, fmax_mhz: float) -> LinkedDesign:
+        """The routed design at the clock that it should have."""
+        limit = min(fmax_mhz * MARGIN, design.clock.mhz if self.architecture.get("mhz") else fmax_mhz)
+        others = design.retuned() if self.baud is None else ()
+        best = next((each for each in others if each.clock.mhz <= limit), None)
+        # A crystal has no jitter to speak of.
+        if design.clock.mhz <= (limit if design.clock.parameters else fmax_mhz):
+            return best if best and best.clock.mhz >= design.clock.mhz * _WORTH_RETUNING else design
+        if best is None or best.clock.mhz < fmax_mhz * _WORTH_ROUTING_AGAIN:
+            raise _TooSlow(fmax_mhz)
+        return best
+
+    def _slower(self, design: BoardDesign, fmax_mhz: float) -> LinkedDesign:
+        clock = self.board.clock_for(fmax_mhz * _AFTER_A_MISS)
+        if clock.mhz > fmax_mhz:
+            raise HwnnError(
+                f"{self.network.name} reaches {fmax_mhz:.1f} MHz, and the {self.board.title}'s slowest "
+                f"clock is {clock.mhz:g}; ask for more stages, or give the platform a slower clock"
+            )
+        log.info("It reaches only %.1f MHz. Trying again at %.2f.", fmax_mhz, clock.mhz)
+        return self._linked(design.core, clock)
+
+    def _smaller(self, design: BoardDesign, used: Resources) -> LinkedDesign:
+        capacity = self.board.capacity
+        key = next(iter(used.beyond(capacity)), "cells")
+        found = f"it took {getattr(used, key):,} of the {getattr(capacity, key):,} {NAMES[key]}"
+        misfit = f"{self.network.name} could not be placed and routed on the {self.board.title}: {found}"
+        if not isinstance(design, LinkedDesign):
+            raise NoRoom(f"{misfit}; use a larger board")
+        planned = getattr(footprint(design.core, self.board), key)
+        if key == "cells":
+            fewer = int(planned * min(_AFTER_TOO_FULL, self.board.usable.cells / used.cells))
+        else:
+            fewer = max(planned - getattr(used - capacity, key), 0)
+        log.info("That is too full: %s. Trying a smaller core.", found)
+        self._room = replace(self._room, **{key: fewer})
+        try:
+            return self._for_room()
+        except NoRoom:
+            raise NoRoom(f"{misfit}, and no smaller core is left; use a larger board") from None
+
+
+def _announce(core: Core, board: Board) -> None:
+    kind = f"A core of {core.multipliers:,} multipliers" if core.multipliers else "A parallel core"
+    log.info("%s, about %s logic cells, for the %s.", kind, f"{core.estimated_cells:,}", board.title)
+    if board.makes_bitstream and core.estimated_cells > _SLOW_CELLS:
+        log.info("Routing that many can take a long time. With --multipliers, a smaller core builds sooner.")

@@ -1,0 +1,283 @@
+"""A board in the native simulator. It is reached only through its pins, a UART bit at a time.
+
+Where a host's bytes go.
+"""
+
+import errno
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import islice
+
+import numpy as np
+import serial
+from numpy.typing import NDArray
+
+from hwnn._util.progress import step
+from hwnn._util.tools import core_count
+from hwnn.errors import HwnnError
+from hwnn.fpga.link.protocol import BYTE_TIME, Frame, FrameBuilder, Link
+from hwnn.hdl.primitives import primitive_models
+from hwnn.verify.native import Program, Simulation, read_design
+from hwnn.verify.sources import Sources
+
+# USB adapters hold a short reply back for up to 16 ms. The rest is for a busy computer.
+PATIENCE = 0.4
+# Frames are sent this far ahead of their replies, as long as those fit the 4 kB that a driver buffers.
+_SECONDS_AHEAD = 0.1
+_REPLY_BYTES_AHEAD = 3072
+_POLL = 0.02
+_WRITE_BYTES = 1024
+
+
+class Transport(ABC):
+    """A serial line to a board, or to several `copies` of one."""
+
+    copies = 1
+
+    def __init__(self, name: str, baud: int) -> None:
+        self.name, self._byte_seconds = name, BYTE_TIME / baud
+
+    @abstractmethod
+    def write(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def read(self, count: int, seconds: float) -> bytes:
+        """`count` bytes, or as many as came in that time."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def time_for(self, sent: int) -> float:
+        """The seconds after which the reply to so many bytes is not coming."""
+        return sent * self._byte_seconds + PATIENCE
+
+    def exchange(
+        self, frames: Iterable[Frame], *, independent: bool = False
+    ) -> Iterator[tuple[Frame, bytes]]:
+        """Each frame with what came for it, while later ones are on their way.
+
+        Frames that are `independent` change nothing on the board, so copies can share them out.
+        """
+        flying: deque[Frame] = deque()
+        sent = expected = 0
+        for frame in frames:
+            while len(flying) > 1 and (
+                sent * self._byte_seconds > _SECONDS_AHEAD
+                or expected + frame.reply_bytes > _REPLY_BYTES_AHEAD
+            ):
+                oldest = flying.popleft()
+                yield oldest, self.read(oldest.reply_bytes, self.time_for(sent))
+                sent, expected = sent - len(oldest.request), expected - oldest.reply_bytes
+            self.write(frame.request)
+            flying.append(frame)
+            sent, expected = sent + len(frame.request), expected + frame.reply_bytes
+        for frame in flying:
+            yield frame, self.read(frame.reply_bytes, self.time_for(sent))
+
+
+class SerialPort(Transport):
+    """A real port, which no other program may hold meanwhile."""
+
+    def __init__(self, name: str, baud: int) -> None:
+        super().__init__(name, baud)
+        # The driver may have to send all that it buffers before it takes more.
+        write_timeout = self.time_for(8 * _WRITE_BYTES) + 1
+        try:
+            self._serial = serial.Serial(
+                name, baud, timeout=_POLL, write_timeout=write_timeout, exclusive=True
+            )
+        except (OSError, ValueError) as error:
+            raise HwnnError(f"{name}: {_why_not(error, baud)}") from None
+
+    def write(self, data: bytes) -> None:
+        with self._plugged_in():
+            for start in range(0, len(data), _WRITE_BYTES):
+                self._serial.write(data[start : start + _WRITE_BYTES])
+
+    def read(self, count: int, seconds: float) -> bytes:
+        data, deadline = b"", time.monotonic() + seconds
+        with self._plugged_in():
+            while len(data) < count and time.monotonic() < deadline:
+                data += self._serial.read(count - len(data))
+        return data
+
+    def close(self) -> None:
+        self._serial.close()
+
+    @contextmanager
+    def _plugged_in(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise HwnnError(f"{self.name}: the port stopped working ({error}); check the cable") from None
+
+
+def _why_not(error: Exception, baud: int) -> str:
+    from serial.tools import list_ports  # It loads system libraries that no other command needs.
+
+    number = getattr(error, "errno", None)
+    # On Windows, pyserial keeps only the text of the system's error, and a busy port denies access.
+    if windows := re.search(r"(PermissionError|FileNotFoundError)\(", str(error)):
+        number = errno.EBUSY if windows[1] == "PermissionError" else errno.ENOENT
+    if number in (errno.EBUSY, errno.EAGAIN):
+        return "this port is busy; close the program that has it open"
+    if number == errno.EACCES:
+        return "you may not use this port; on Linux, join the group that owns it, such as dialout"
+    found = ", ".join(sorted(port.device for port in list_ports.comports())) or "none"
+    reason = os.strerror(number) if number else error
+    problem = (
+        "there is no such port" if number == errno.ENOENT else f"no serial port at {baud:,} baud ({reason})"
+    )
+    return f"{problem}; give `sim` for a virtual board, or one of this computer's ports: {found}"
+
+
+# More lanes than fill one vector register are no quicker each, and make the start slower.
+LANES = 32
+
+_RESET_CYCLES = 4
+_FRAMES_A_COPY = 8
+# The line rests this many bits after a burst, so that the last reply is out.
+_REST_BITS = 3
+# Cycles of all lanes in a burst, which is held in memory, and in a piece of it, which stays in the cache.
+_BURST = 2**23
+_PIECE = 2**15
+
+
+def sources_of(*files: str) -> Sources:
+    """These texts of hwnn's Verilog, and models of the primitives in them."""
+    verilog = "".join(files)
+    return Sources.of_text(verilog + primitive_models(verilog))
+
+
+class VirtualBoard(Transport):
+    """The module `top` of `sources` from power-up, in `lanes` copies on each of several threads.
+
+    Time passes only while bytes are sent. All copies hear what is written, and the first is the one that is
+    read.
+    """
+
+    def __init__(self, sources: Sources, top: str, link: Link, lanes: int = 1) -> None:
+        super().__init__("the virtual board", link.baud)
+        design = read_design(sources, [top])
+        with step("Compiling the virtual board"):
+            self._program = Program(design, top, lanes=lanes)
+        self._lanes, self.copies = lanes, 1 if lanes == 1 else lanes * min(core_count(), 8)
+        self._bit_cycles = link.bit_cycles
+        self._power_up()
+
+    def _power_up(self) -> None:
+        self._simulations = [Simulation(self._program, seed) for seed in range(self.copies // self._lanes)]
+        self._unsent, self._received = bytearray(), bytearray()
+        self.reset()
+
+    @property
+    def leds(self) -> int:
+        self._catch_up()
+        return int(self._simulations[0]["leds"][0, 0])
+
+    def reset(self) -> None:
+        """Press the reset button."""
+        self._catch_up()
+        for simulation in self._simulations:
+            simulation.run(_RESET_CYCLES, {"rst": 1, "rx": 1})
+            simulation["rst"][:] = 0
+
+    def write(self, data: bytes) -> None:
+        self._unsent += data
+
+    def read(self, count: int, seconds: float) -> bytes:
+        if len(self._received) < count:
+            self._catch_up()
+        data = bytes(self._received[:count])
+        del self._received[:count]
+        return data
+
+    def close(self) -> None:
+        self._unsent.clear()
+
+    def exchange(
+        self, frames: Iterable[Frame], *, independent: bool = False
+    ) -> Iterator[tuple[Frame, bytes]]:
+        if not independent or self.copies == 1:
+            yield from super().exchange(frames)
+            return
+        self._catch_up()
+        frames = iter(frames)
+        while dealt := list(islice(frames, self.copies * _FRAMES_A_COPY)):
+            yield from self._share(dealt)
+
+    def _share(self, frames: list[Frame]) -> list[tuple[Frame, bytes]]:
+        """Deal the longest first, each to the copy that has least to do."""
+        frames, count = frames + [FrameBuilder().frame()] * (self.copies - len(frames)), len(frames)
+        hands: list[list[int]] = [[] for _ in range(self.copies)]
+        lengths = np.zeros(self.copies, int)
+        for index in sorted(range(len(frames)), key=lambda index: -len(frames[index].request)):
+            hands[copy := int(lengths.argmin())].append(index)
+            lengths[copy] += len(frames[index].request)
+        # The checksum takes in idle bytes too, so a copy's spare time must be part of a frame.
+        for (first, *_), spare in zip(hands, (lengths.max() - lengths).tolist(), strict=True):
+            frames[first] = frames[first].after_idle(spare)
+        heard = self._play([b"".join(frames[index].request for index in hand) for hand in hands])
+        replies = {
+            index: stream.read(frames[index].reply_bytes)
+            for hand, stream in zip(hands, map(BytesIO, heard), strict=True)
+            for index in hand
+        }
+        return [(frames[index], replies[index]) for index in range(count)]
+
+    def _catch_up(self) -> None:
+        if self._unsent:
+            self._received += self._play([bytes(self._unsent)] * self.copies)[0]
+            self._unsent.clear()
+
+    def _play(self, requests: Sequence[bytes]) -> list[bytes]:
+        """What each copy sends while it hears its own of these."""
+        data = np.frombuffer(b"".join(requests), np.uint8).reshape(len(self._simulations), self._lanes, -1)
+        if len(data) == 1:
+            return self._converse(self._simulations[0], data[0])
+        with ThreadPoolExecutor(len(data)) as pool:
+            return [reply for each in pool.map(self._converse, self._simulations, data) for reply in each]
+
+    def _converse(self, simulation: Simulation, data: NDArray[np.uint8]) -> list[bytes]:
+        length, replies = max(1, int(_BURST / self._lanes / BYTE_TIME / self._bit_cycles)), []
+        for start in range(0, data.shape[1], length):
+            levels = _line_levels(data[:, start : start + length])
+            bit_of_cycle = (np.arange(int(len(levels) * self._bit_cycles)) / self._bit_cycles).astype(np.intp)
+            tx = np.empty((len(bit_of_cycle), self._lanes), np.uint8)
+            for first in range(0, len(tx), piece := _PIECE // self._lanes):
+                rx = levels[bit_of_cycle[first : first + piece]]
+                tx[first : first + piece] = simulation.run(len(rx), {"rx": rx})["tx"][..., 0]
+            replies.append(_decode(tx, self._bit_cycles))
+        return [b"".join(parts) for parts in zip(*replies, strict=True)]
+
+
+def _line_levels(data: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    """Each lane's bytes as 8N1, shaped (bits, lanes, 1)."""
+    bits = np.unpackbits(data.T[:, None], axis=1, bitorder="little")
+    framed = np.pad(bits, ((0, 0), (1, 1), (0, 0)), constant_values=((0, 0), (0, 1), (0, 0)))
+    levels = np.pad(framed.reshape(-1, len(data)), ((0, _REST_BITS), (0, 0)), constant_values=1)
+    return np.ascontiguousarray(levels[..., None], np.uint32)
+
+
+def _decode(tx: NDArray[np.uint8], bit_cycles: float) -> list[bytes]:
+    """An ordinary receiver for each lane: wait for a fall, then sample the middle of each bit."""
+    middles = ((np.arange(1, BYTE_TIME) + 0.5) * bit_cycles).astype(np.intp)
+    cycles, lanes = np.divmod(np.flatnonzero(tx[:-1] > tx[1:]), tx.shape[1])
+    received = []
+    for lane in range(tx.shape[1]):
+        starts, ready, length = [], 0, int(middles[-1])
+        for fall in cycles[lanes == lane].tolist():
+            if ready <= fall < len(tx) - length - 1:
+                starts.append(fall + 1)
+                ready = fall + length
+        bits = tx[np.add.outer(np.array(starts, np.intp), middles), lane]
+        # A byte without its stop bit is dropped.
+        received.append(np.packbits(bits[bits[:, -1] == 1, :-1], bitorder="little").tobytes())
+    return received

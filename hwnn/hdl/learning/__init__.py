@@ -1,5 +1,0 @@
-"""The learning core: a folded array that also sends errors back and updates its own weights."""
-
-from hwnn.hdl.learning.core import LearningCore
-
-__all__ = ["LearningCore"]

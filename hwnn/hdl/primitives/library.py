@@ -1,0 +1,133 @@
+"""Placing parts, so that the Verilog defines each one once and keeps it whole.
+
+Flattened, Yosys would merge adders into trees of twice the size, and trade LUTs for speed.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from importlib import resources
+from typing import NamedTuple, TypeVar
+
+from amaranth import ClockDomain, ClockSignal, Instance, Module, ResetSignal, Signal, Value
+from amaranth.lib.wiring import Component, In
+
+ComponentT = TypeVar("ComponentT", bound=Component)
+
+
+class Definition(NamedTuple):
+    """A module of the Verilog. Synthesis maps it as it stands if it is `kept`."""
+
+    name: str
+    logic: Module
+    ports: dict[str, Signal]
+    kept: bool
+
+
+class Primitive(ABC):
+    """Combinational logic with one output, `y`. Equal parts are the same circuit."""
+
+    @property
+    @abstractmethod
+    def label(self) -> str:
+        """The start of its module's name."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def logic(self, m: Module, inputs: Mapping[str, Value], *, primitives: bool) -> Value:
+        """Its output. Without `primitives`, in plain Amaranth that any simulator runs."""
+
+
+class PrimitiveLibrary:
+    """The platform for writing Verilog. It collects the modules that a design places."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._names: dict[Hashable, str] = {}
+        self._numbers: Counter[str] = Counter()
+        self.definitions: list[Definition] = []
+        self._scope = ""
+
+    def within(self, label: str) -> "PrimitiveLibrary":
+        """The same library, for one of several cores that may use the same labels."""
+        inner = copy.copy(self)
+        inner._scope += f"{label}_"
+        return inner
+
+    def module_name(self, part: Primitive, inputs: Mapping[str, Value]) -> str:
+        if part not in self._names:
+            self._names[part] = f"{self._prefix}_{part.label}_{self._numbers[part.label]}"
+            self._numbers[part.label] += 1
+            m, y = Module(), Signal(part.width, name="y")
+            ports = {port: Signal(len(value), name=port) for port, value in inputs.items()}
+            m.d.comb += y.eq(part.logic(m, ports, primitives=True))
+            self.definitions.append(Definition(self._names[part], m, {**ports, "y": y}, kept=True))
+        return self._names[part]
+
+    def instance(self, label: str, component: Component, values: Mapping[str, Value], kept: bool) -> Instance:
+        """An instance of the module `label`, which the first `component` of that label defines."""
+        ports, label = ports_of(component), self._scope + label
+        if label not in self._names:
+            self._names[label] = f"{self._prefix}_{label}"
+            m = component.elaborate(self)
+            m.domains.sync = sync = ClockDomain()  # It has these ports even if it has no register.
+            signals = {"clk": sync.clk, "rst": sync.rst} | {name: each for name, (_, each) in ports.items()}
+            self.definitions.append(Definition(self._names[label], m, signals, kept))
+        connections = {f"{way}_{name}": values[name] for name, (way, _) in ports.items()}
+        return Instance(self._names[label], i_clk=ClockSignal(), i_rst=ResetSignal(), **connections)
+
+
+def ports_of(component: Component) -> dict[str, tuple[str, Signal]]:
+    """Its signals by their names in Verilog, each with "i" or "o"."""
+    return {
+        "_".join(path).replace("payload", "data"): ("i" if member.flow == In else "o", signal)
+        for path, member, signal in component.signature.flatten(component)
+    }
+
+
+def place_component(m: Module, platform: object, label: str, component: ComponentT) -> ComponentT:
+    """Add a clocked submodule, whose ports keep their names in Verilog. `label` is unique in the design."""
+    signals = {name: signal for name, (_, signal) in ports_of(component).items()}
+    for name, signal in signals.items():
+        signal.name = f"{label}_{name}"
+    if isinstance(platform, PrimitiveLibrary):
+        m.submodules[label] = platform.instance(label, component, signals, kept=False)
+    else:
+        m.submodules[label] = component
+    return component
+
+
+def place_copy(
+    m: Module, platform: object, label: str, number: int, make: Callable[[], Component], **values: Value
+) -> None:
+    """Add one of many equal clocked submodules, with `values` on its ports. Verilog defines them once."""
+    name, component = f"{label}{number}", make()
+    if isinstance(platform, PrimitiveLibrary):
+        m.submodules[name] = platform.instance(label, component, values, kept=True)
+        return
+    m.submodules[name] = component
+    for port, (way, signal) in ports_of(component).items():
+        m.d.comb += signal.eq(values[port]) if way == "i" else values[port].eq(signal)
+
+
+def place_part(m: Module, platform: object, name: str, part: Primitive, y: Signal, **inputs: Value) -> None:
+    """Drive `y` with `part`, in a submodule of `m`."""
+    if isinstance(platform, PrimitiveLibrary):
+        ports = {f"i_{port}": value for port, value in inputs.items()}
+        m.submodules[name] = Instance(platform.module_name(part, inputs), **ports, o_y=y)
+    else:
+        m.d.comb += y.eq(part.logic(m, inputs, primitives=False))
+
+
+def primitive_models(verilog: str) -> str:
+    """Simulation models of the vendor primitives that `verilog` instantiates."""
+    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+    return "".join(
+        file.read_text()
+        for file in files
+        if file.name.endswith(".v") and f"\n  {file.name[:-2]} #(" in verilog
+    )

@@ -1,0 +1,133 @@
+"""The labs of clocked logic: a pipeline, a folded network and a Hopfield net."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from hwnn.labs.course.variants import BIT, dense, figure, network, pick, signed
+from hwnn.labs.task import Dice, Lab, Task
+from hwnn.spec import Linear, Network, Neurons, Recurrent, Relu, Step
+
+if TYPE_CHECKING:
+    from hwnn.hdl.weights import WeightMap
+
+_PATTERNS = 3
+
+
+def _pipeline(dice: Dice) -> tuple[Task, ...]:
+    inputs, latency = [signed(3, pick(dice, 2, 3))] * pick(dice, 3, 4), pick(dice, 2, 3)
+    output = f"UQ3.{pick(dice, 2, 3)}"
+    layer = dense(dice, signed(2, 3), pick(dice, 2, 3), len(inputs), Relu(), output_format=output)
+    return (
+        Task(network("layer", inputs, layer), "An array of ReLU neurons, all at work at once.", 4),
+        Task(
+            network("pipeline", inputs, layer),
+            "The same array, pipelined, with back-pressure. You may use layer, or put registers within it.",
+            6,
+            clocked=True,
+            latency=latency,
+            interval=1,
+            reference={"stages": latency},
+        ),
+    )
+
+
+def _addresses(loaded: Network) -> "WeightMap":
+    """Each layer's weights in reading order, and then its biases, with no gaps."""
+    from hwnn.hdl.weights import (
+        WeightMap,
+        WeightTable,  # The other labs have no need to wait for Amaranth.
+    )
+
+    tables, base, bits = [], 0, 0
+    for index, layer in enumerate(loaded.layers):
+        assert isinstance(layer, Neurons)
+        neurons, inputs = layer.weight_codes.shape
+        for kind, stored, across in ("weights", layer.weight_q, inputs), ("bias", layer.bias_q, 1):
+            tables.append(WeightTable(index, kind, str(stored), base, 1, 1, 1, across, neurons))
+            base, bits = base + across * neurons, max(bits, stored.width)
+    return WeightMap((base - 1).bit_length(), bits, tuple(tables), volatile=False)
+
+
+def _folded(dice: Dice) -> tuple[Task, ...]:
+    inputs, stored = [signed(2, pick(dice, 3, 4))] * pick(dice, 4, 5, 6), signed(2, 4)
+    count = pick(dice, 3, 4)
+    neuron = dense(dice, stored, 1, len(inputs), Linear(), output_format="Q3.3")
+    hidden = dense(dice, stored, count, len(inputs), Relu(), output_format="UQ2.3")
+    mlp = network("folded", inputs, hidden, dense(dice, stored, 2, count, Linear(), output_format="Q3.3"))
+    serial = {"multipliers": 1, "beat": 1}
+    return (
+        Task(
+            network("mac", inputs, neuron),
+            "One neuron on one multiplier, which takes an input a beat and adds up the products.",
+            4,
+            clocked=True,
+            beat=1,
+            pace=len(inputs) + 2,
+            reference=serial,
+        ),
+        Task(
+            mlp,
+            "A two-layer network on one multiplier, with a port that reads and writes its weights.",
+            6,
+            clocked=True,
+            beat=1,
+            weights=_addresses(mlp),
+            pace=(len(inputs) + 3) * (count + 1),
+            reference=serial | {"loadable": True},
+        ),
+    )
+
+
+def _weights_file(tasks: tuple[Task, ...]) -> dict[str, str]:
+    task = tasks[-1]
+    assert task.weights
+    _, words = task.weights.words(task.network, task.network)
+    return {"weights.hex": "".join(f"{word:02x}\n" for word in words)}
+
+
+def _patterns(dice: Dice, neurons: int) -> Any:
+    """Bipolar patterns that Hebb's rule holds exactly."""
+    while True:
+        patterns = dice.choice([-1, 1], (_PATTERNS, neurons))
+        overlaps = np.abs(patterns @ patterns.T)[np.triu_indices(_PATTERNS, 1)]
+        if overlaps.max() <= 3 and (patterns * (patterns @ _hebb(patterns)) > 0).all():
+            return patterns
+
+
+def _hebb(patterns: Any) -> Any:
+    return patterns.T @ patterns - _PATTERNS * np.eye(patterns.shape[1], dtype=int)
+
+
+def _hopfield(dice: Dice) -> tuple[Task, ...]:
+    # With odd numbers of neurons and of patterns, a sum can be exactly zero.
+    patterns = _patterns(dice, neurons := pick(dice, 9, 11))
+    links, state = _hebb(patterns), [BIT] * neurons
+    formats: dict[str, Any] = {"weight_format": "Q4.0", "bias_format": "Q6.0"}
+    recall = Recurrent(
+        2 * links, Step(), -links.sum(axis=1), update="asynchronous", steps=8, hold=True, **formats
+    )
+    stored = ", ".join("".join("01"[int(each > 0)] for each in row[::-1]) for row in patterns)
+    return (
+        Task(
+            network("sweep", state, replace(recall, steps=1)),
+            "One step of a Hopfield net, in which each neuron hears the new states of those before it.",
+            4,
+            reference={},
+        ),
+        Task(
+            network("recall", state, recall),
+            f"Recall: step until the state is stable. The net holds {stored} (neuron 0 on the right). "
+            "You may use sweep, or update one neuron a cycle.",
+            6,
+            clocked=True,
+            pace=8,
+            reference={},
+        ),
+    )
+
+
+PIPELINE = Lab("pipeline", "A pipelined array with back-pressure", _pipeline, figure("pipeline"))
+FOLDED = Lab("folded", "A folded network with loadable weights", _folded, figure("folded"), _weights_file)
+HOPFIELD = Lab("hopfield", "Hopfield recall", _hopfield, figure("hopfield"))

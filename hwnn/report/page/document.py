@@ -1,0 +1,129 @@
+"""Checking a network's hardware, and writing the page about both."""
+
+import html
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
+from hwnn._util.notebook import Displayed
+from hwnn._util.progress import step
+from hwnn.data import Data, collect_notes
+from hwnn.errors import check_seed
+from hwnn.hdl import Core, build_core, network_of
+from hwnn.model.encoding import read_all_for
+from hwnn.report.page.accuracy import ScoredRows, answers_section, regions_section
+from hwnn.report.page.hardware import choose_vectors, hardware_section, timing_section
+from hwnn.report.page.network import activations_section, network_section, weights_section
+from hwnn.report.page.parts import TEMPLATES, Section, page_style
+from hwnn.report.page.precision import saturation_section, widths_section
+from hwnn.spec import Network
+from hwnn.verify import Verdict, check
+from hwnn.verify.onchip.checking import widened_for
+from hwnn.verify.waveform import TimingTrace, play_scene
+
+log = logging.getLogger(__name__)
+
+_KIND = "report"
+
+
+@dataclass(frozen=True)
+class Report(Displayed):
+    """A page's `html`, the titles of its `sections`, and its check's `verdict`. `path` is where it went.
+
+    `notes` say what was left out of the data or filled in.
+    """
+
+    html: str = field(repr=False)
+    sections: tuple[str, ...]
+    verdict: Verdict
+    path: Path | None = None
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        made = f"Wrote {self.path}" if self.path else "The page has"
+        return "\n".join([*self.notes, str(self.verdict), f"{made}: {', '.join(self.sections).lower()}."])
+
+    def _repr_html_(self) -> str:
+        """A frame keeps the page's style and the notebook's apart."""
+        style = "width: 100%; height: 44em; border: 1px solid #ccc"
+        return f'<iframe title="hwnn report" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+@step("Making the report")
+def make_report(
+    network: Network | Core,
+    output: StrPath | None = None,
+    *,
+    data: Data | None = None,
+    label: str | int | None = None,
+    vectors: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+    **architecture: Any,
+) -> Report:
+    """Check a network's hardware, as `check` does, and draw both on one page that needs no other file.
+
+    Raw `data` adds how the network does on it. The page is written to `output` even if the check fails.
+    """
+    core, network = (network if isinstance(network, Core) else None), network_of(network, architecture)
+    check_seed(seed)
+    network = widened_for(network, architecture)
+    if output is not None:
+        check_not_input(output, data)
+        check_replaceable([output], _KIND, force=force)
+    # The check reads the data again. The outer block keeps it from logging the same notes.
+    with threadpool_limits(1), collect_notes():
+        with collect_notes() as notes:
+            table = None if data is None else read_all_for(network, data)
+            trial = None if table is None else ScoredRows.of(network, table, label)
+        core = core or build_core(network, **architecture)
+        log.info("Checking %d lines of Verilog against the model.", core.verilog().count("\n"))
+        codes, scenes = choose_vectors(network, trial, seed), list[TimingTrace]()
+        verdict = check(
+            core,
+            data=table,
+            label=label,
+            vectors=vectors,
+            seed=seed,
+            afterwards=lambda simulator: scenes.append(play_scene(simulator, codes)),
+        )
+        with page_style():
+            drawn = [*_about_network(network, trial), hardware_section(core)]
+            drawn += [timing_section(core, codes, scene) for scene in scenes]
+    text = "The Verilog ran under random stalls and resets, and every output bit was compared with the model."
+    sections = [*filter(None, drawn), Section("Check", text, listing=str(verdict))]
+    if notes:
+        sections.append(Section("Data", "How the data was read.", listing="\n".join(notes)))
+    page = TEMPLATES.get_template("page.html.jinja").render(
+        name=network.name, verdict=verdict, headlines=_headlines(core, trial), sections=sections
+    )
+    if output is not None:
+        write_files({Path(output): page}, _KIND, force=force)
+    titles = tuple(section.title for section in sections)
+    return Report(page, titles, verdict, None if output is None else Path(output), tuple(notes))
+
+
+def _about_network(network: Network, trial: ScoredRows | None) -> list[Section | None]:
+    sections = [network_section(network), weights_section(network), activations_section(network)]
+    sections.append(regions_section(network, trial))
+    if trial:
+        sample = trial.sample()
+        sections += [answers_section(trial), widths_section(sample), saturation_section(sample)]
+    return sections
+
+
+def _headlines(core: Core, trial: ScoredRows | None) -> dict[str, str]:
+    found = {"Values in each layer": core.network.shape}
+    if trial and trial.labelled.any():
+        title, score, rows = trial.headline
+        found[f"{title}, {rows}"] = score
+    found[f"Logic cells on {core.architecture.target.name}, about"] = f"{core.estimated_cells:,}"
+    if core.clocked:
+        bound = "≤ " * (not core.exact_timing)
+        found["Latency, in cycles"] = f"{bound}{core.latency:,}"
+        found["Interval, in cycles"] = f"{bound}{core.interval:,}"
+    return found

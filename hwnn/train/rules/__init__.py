@@ -1,0 +1,1 @@
+"""The learning rules other than back-propagation."""

@@ -1,0 +1,194 @@
+"""Competitive networks: the unit nearest to a row answers for it.
+
+Placing centres among samples: by competition, by Grossberg's rule, and by fuzzy c-means.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.data import note
+from hwnn.errors import HwnnError
+from hwnn.spec import Distance, Format, Layer, Linear, Winner
+from hwnn.train.dataset import Dataset, UnsupervisedMetric
+from hwnn.train.partial_networks import dense, naming_layers
+from hwnn.train.rules.precision import SAMPLES, Learned, Precision, Values
+from hwnn.train.rules.updates import fuzzy_step, grossberg_step, nearest, one_hot, squared_distances
+from hwnn.train.scaling import Floats, Rows, Scaling
+
+_BATCH, _STEPS, _STARTS = 256, 150, 3
+_FUZZY_ROWS, _FUZZY_ROUNDS = 20_000, 100
+# How much of a unit's past wins still slows it after each batch.
+_MEMORY = 0.97
+
+
+def competitive_centres(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
+    """The best of a few starts. Each unit's rate is 1 over its recent wins, so it settles on their mean."""
+    sample, found = _sample(inputs, SAMPLES, rng), []
+    for _ in range(_STARTS):
+        centres = spread_rows(sample, units, rng)
+        wins = np.zeros(len(centres), np.float32)
+        for _ in range(_STEPS if len(centres) > 1 else 0):
+            batch = _sample(inputs, _BATCH, rng)
+            won = one_hot(nearest(centres, batch), len(centres)).astype(np.float32)
+            wins = _MEMORY * wins + won.sum(axis=0)
+            centres = grossberg_step(centres, batch, won, 1 / wins.clip(1))
+        found.append(centres)
+    centres = min(found, key=lambda centres: float(squared_distances(centres, sample).min(axis=1).sum()))
+    return means(inputs, nearest(centres, inputs), centres)
+
+
+def means(values: Floats, owners: NDArray[np.intp], start: Floats) -> Floats:
+    """One pass of Grossberg's rule, at the rates that take each unit to the mean of the rows that it owns."""
+    active = one_hot(owners, len(start)).astype(np.float32)
+    return grossberg_step(start, values, active, 1 / active.sum(axis=0).clip(1))
+
+
+def fuzzy_centres(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
+    sample = _sample(inputs, _FUZZY_ROWS, rng)
+    fuzziness, centres = choose_fuzziness(sample[:SAMPLES], rng), spread_rows(sample[:SAMPLES], units, rng)
+    for _ in range(_FUZZY_ROUNDS):
+        before, centres = centres, fuzzy_step(centres, sample, fuzziness)
+        if np.abs(centres - before).max() < 1e-3:
+            break
+    return centres
+
+
+def choose_fuzziness(inputs: Floats, rng: np.random.Generator) -> float:
+    """The usual 2, or less for data that spreads in many directions, where all centres would then merge."""
+    offsets = inputs - inputs.mean(axis=0)
+    directions = offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(1e-9)
+    axis = rng.standard_normal(directions[0].shape, np.float32)
+    for _ in range(20):  # The share of the spread that lies along its main axis.
+        axis = directions.T @ (directions @ axis) / len(inputs)
+        axis /= (share := float(np.linalg.norm(axis))) or 1
+    return 2 if share >= 0.5 else 1 + max(share, 0.02)
+
+
+def spread_rows(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
+    """Up to `units` different rows. Each is the best of a few, drawn by their distance from those before."""
+    chosen, exact = [int(rng.integers(len(inputs)))], inputs.astype(float)
+    gaps = squared_distances(exact[chosen], exact)[:, 0]
+    while len(chosen) < units and (far := np.where(gaps > 1e-9, gaps, 0)).any():
+        drawn = rng.choice(len(inputs), 4, p=far / far.sum())
+        after = np.minimum(gaps[:, None], squared_distances(exact[drawn], exact))
+        best = after.sum(axis=0).argmin()
+        chosen, gaps = [*chosen, int(drawn[best])], after[:, best]
+    return inputs[chosen]
+
+
+def _sample(inputs: Floats, rows: int, rng: np.random.Generator) -> Floats:
+    return inputs[rng.choice(len(inputs), min(rows, len(inputs)), replace=False)]
+
+
+CLUSTERS, UNITS_A_CLASS, UNITS_FOR_VALUES = 8, 4, 16
+
+Placer = Callable[[Floats, int, np.random.Generator], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes(Learned):
+    """`centres`, and the `outputs` that each gives when it wins: its class, one-hot, or scaled values."""
+
+    problem: Dataset
+    centres: Floats
+    outputs: Floats
+
+    def __call__(self, inputs: Floats) -> Values:
+        return self.problem.answers(self.outputs[nearest(self.centres, inputs)])
+
+    def layers(self, precision: Precision) -> list[Layer]:
+        formats = self.problem.scaling.formats(precision.bits)
+        centres = rounded_centres(self.centres, self.problem.scaling, precision)
+        # No distance clamps, and none is rounded more than the centres are.
+        tops = np.array([each.max_code * each.step for each in formats])
+        farthest = (np.maximum(centres, tops - centres) ** 2).sum(axis=1).max()
+        whole_bits = int(np.frexp(farthest + 1)[1])
+        stored = Format(False, whole_bits, min(precision.bits + precision.weight_bits, 32 - whole_bits))
+        distances = Distance(centres.tolist(), Linear(), None, str(stored))
+        if not self.problem.classes:
+            step = 2.0**-precision.weight_bits
+            table = np.rint(self.outputs.astype(float) / step) * step
+            values = dense(table, np.zeros(table.shape[1]), Linear(), Format.narrowest(table))
+            return [distances, Winner(lowest=True, one_hot=True), values]
+        if np.array_equal(self.outputs, np.eye(len(self.problem.classes))):
+            return [distances, Winner(lowest=True)]
+        return [distances, *naming_layers(self.outputs)]
+
+
+def rounded_centres(centres: Floats, scaling: Scaling, precision: Precision) -> Values:
+    """`centres` among the real values of fixed-point inputs."""
+    step = 2.0**-precision.weight_bits
+    return np.asarray(np.rint(centres * scaling.gains(precision.bits) / step).clip(0) * step, float)
+
+
+def learn_prototypes(
+    place: Placer, problem: Dataset, units: int | None, rng: np.random.Generator
+) -> Prototypes:
+    """Place centres without the labels. Each then answers with its rows' commonest class, or their mean."""
+    problem = replace(problem, scaling=problem.scaling.by_range())
+    training = problem.oversampled(problem.training)
+    inputs = problem.inputs[training]
+    centres = _two_or_more(place(inputs, units or _usual_units(problem), rng), units)
+    if not problem.labels:
+        return _clusters(problem, centres)
+    targets = problem.targets(training)
+    # A unit that wins no row keeps the target of the row nearest to it.
+    distances = squared_distances(centres, inputs)
+    outputs = means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
+    if not problem.classes:
+        return Prototypes(problem, centres, outputs)
+    order = np.argsort(names := outputs.argmax(axis=1), kind="stable")
+    return Prototypes(problem, centres[order], one_hot(names[order], outputs.shape[1]).astype(np.float32))
+
+
+def learn_grossberg(problem: Dataset, units: int | None, rng: np.random.Generator) -> Prototypes:
+    """Each class has its own units, and a row makes only the nearest of those active."""
+    if not problem.classes:
+        return learn_prototypes(competitive_centres, problem, units, rng)
+    count, problem = len(problem.classes), replace(problem, scaling=problem.scaling.by_range())
+    units = units or count
+    if units < count:
+        raise HwnnError(f"{units} unit(s) are too few for {count} classes; give --hidden {count} or more")
+    truth, groups = problem.truth[problem.training, 0], {}
+    sizes = np.bincount(truth.astype(int), minlength=count)
+    for rank, number in enumerate(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]):
+        share = units // count + (rank < units % count)
+        groups[number] = competitive_centres(problem.inputs[problem.training[truth == number]], share, rng)
+    names = [number for number in sorted(groups) for _ in groups[number]]
+    centres = _two_or_more(np.concatenate([groups[number] for number in sorted(groups)]), units)
+    return Prototypes(problem, centres, one_hot(names, count).astype(np.float32))
+
+
+def _usual_units(problem: Dataset) -> int:
+    if not problem.labels:
+        return max(min(CLUSTERS, len(problem.training) // 2), 2)
+    return UNITS_A_CLASS * len(problem.classes) if problem.classes else UNITS_FOR_VALUES
+
+
+def _two_or_more(centres: Floats, units: int | None) -> Floats:
+    if len(centres) < 2:
+        remedy = "give --hidden 2 or more" if units == 1 else "add rows that differ"
+        raise HwnnError(f"one unit has nothing to compete with; {remedy}")
+    if units and len(centres) < units:
+        note(f"There are only enough different rows for {len(centres)} units.")
+    return centres
+
+
+def _clusters(problem: Dataset, centres: Floats) -> Prototypes:
+    """Each unit is a class of its own, and the figure is how far rows are from the unit that answers."""
+
+    def distance(points: Floats, rows: Rows) -> float:
+        return float(np.linalg.norm(problem.inputs[rows] - points, axis=1).mean())
+
+    judge = UnsupervisedMetric(
+        "distance",
+        lambda answers, rows: distance(centres[answers[:, 0].astype(int)], rows),
+        lambda rows: distance(problem.inputs[problem.training].mean(axis=0), rows),
+    )
+    names = tuple(f"cluster {number}" for number in range(len(centres)))
+    return Prototypes(
+        replace(problem, classes=names, judge=judge), centres, np.eye(len(names), dtype=np.float32)
+    )

@@ -1,0 +1,1 @@
+"""Stimulus for a check: random and directed vectors, and stall patterns."""

@@ -1,0 +1,195 @@
+"""The hardware to check, in its bench: one of hwnn's cores, or a user's Verilog."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from hwnn.spec import Network
+from hwnn.verify import bench
+from hwnn.verify.dut import Dut, read_dut
+from hwnn.verify.interface import CoreInterface
+from hwnn.verify.native import Design, read_design
+from hwnn.verify.ports.adapter import STREAM, adapter, stream_module
+from hwnn.verify.ports.matching import PortMismatch, match
+from hwnn.verify.ports.options import PortOptions
+from hwnn.verify.ports.signals import DATA, DutPort
+from hwnn.verify.ports.wiring import Wiring
+from hwnn.verify.reader.four_states import needs_four_states
+from hwnn.verify.sources import Sources
+
+if TYPE_CHECKING:
+    from hwnn.hdl import Core
+
+BENCH = "hwnn_check_bench"
+
+# A user's design is read apart from the bench, which knows it by this name.
+_DESIGN = "hwnn_check_design"
+
+
+@dataclass(frozen=True)
+class BenchSize:
+    """The size of a bench: its `lanes` each hold `depth` vectors, and `requests` for the weight port.
+
+    A `brief` check has random stalls and resets, but no set scenes.
+    """
+
+    lanes: int
+    depth: int
+    requests: int = 0
+    brief: bool = False
+
+
+@dataclass(frozen=True)
+class Testbench:
+    """A `core`, or else the Verilog `files`, which may have been read already. Work is done on demand."""
+
+    network: Network
+    contract: CoreInterface
+    plan: BenchSize
+    core: "Core | None" = None
+    files: Sources | Dut | None = None
+    stages: int | None = None
+
+    @cached_property
+    def sources(self) -> Sources:
+        if self.core:
+            text = self.core.verilog() + self.core.simulation_models()
+            return Sources.of_text(text, f"{self.network.name}.v")
+        return self._dut.sources
+
+    @cached_property
+    def _dut(self) -> Dut:
+        if isinstance(self.files, Dut):
+            return self.files
+        if self.core is None:
+            return read_dut(self.files or Sources(), self.network.name)
+        # A core's ports are known beforehand, so one run of Yosys reads it and its bench.
+        design = read_design(self.benched_sources(), [self.network.name, BENCH])
+        return Dut(self.sources, design, self.network.name)
+
+    @property
+    def top(self) -> str:
+        return self.network.name if self.core else self._dut.top
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        """A design that lacks the contract's ports is an error."""
+        if self.contract.wiring:
+            return self.contract.wiring
+        ports = self._core_ports(self.core) if self.core else self._dut.ports
+        try:
+            wiring = match(self.contract, ports, PortOptions()).wiring
+        except PortMismatch as mismatch:
+            raise self._dut.error(mismatch) from None
+        assert wiring
+        return wiring
+
+    def _core_ports(self, core: "Core") -> dict[str, DutPort]:
+        ports = {name: DutPort(*shape) for name, shape in self.contract.ports.items()}
+        if self.contract.protocol.drops_bad_packets:
+            ports["dropped"] = DutPort("output", 1)
+        return ports if core.clocked else {name: ports[name] for name in DATA}
+
+    @property
+    def clocked(self) -> bool:
+        return self.wiring.clocked
+
+    @cached_property
+    def latency(self) -> int | None:
+        """The latency that the design must have, if any is stated."""
+        if self.core:
+            return int(self.core.latency)
+        return self._dut.latency if self.stages is None else self.stages
+
+    @property
+    def undefined(self) -> tuple[str, ...]:
+        """The place and cause of each construct whose result synthesis may leave undefined."""
+        return self._dut.design.undefined if self.files else ()
+
+    @property
+    def scope(self) -> str:
+        """The path of the top module's instance within the bench, with its final dot."""
+        return f"{bench.DUT}."
+
+    def design(self) -> Design:
+        """The design with its bench, for the native simulator."""
+        return self._design
+
+    @cached_property
+    def _design(self) -> Design:
+        return self._dut.design if self.core else self._linked(self._bench(_DESIGN, None), BENCH)
+
+    @cached_property
+    def needs_four_states(self) -> bool:
+        """Whether a simulator could run a user's Verilog unlike the hardware, by an x or a $finish."""
+        simulated = self._dut.design.simulated if self.files else None
+        return simulated is not None and needs_four_states(simulated)
+
+    def simulated_design(self) -> Design:
+        """`design`, with a user's Verilog as a simulator reads it."""
+        simulated = self._dut.design.simulated
+        assert simulated
+        linked = {BENCH: self._design.modules[BENCH], _DESIGN: simulated.modules[self.top]}
+        return replace(simulated, modules=simulated.modules | linked)
+
+    def stream_design(self) -> tuple[Design, str]:
+        """A design and its top module, which has the ports of a parallel core, for a proof."""
+        if self.wiring.is_direct:
+            return self._dut.design, self.top
+        text = stream_module(self.contract, self.wiring, self.latency, _DESIGN)
+        return self._linked(text, STREAM), STREAM
+
+    def _linked(self, text: str, top: str) -> Design:
+        """The design, and the module `top` of `text` around it."""
+        outer = read_design(Sources.of_text(text, "hwnn's bench"), [top]).modules[top]
+        design = self._dut.design
+        return replace(design, modules=design.modules | {top: outer, _DESIGN: self._dut.module})
+
+    def benched_sources(self) -> Sources:
+        """The design with its bench, for other simulators."""
+        # The Verilog that GHDL makes of VHDL is a netlist, and no file of the user's.
+        parameters = self.sources.parameters if self.sources.paths else None
+        return self.sources.plus(self._bench(self.top, parameters), "hwnn's bench")
+
+    def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
+        contract, beats = self.contract, self.contract.inputs
+        counts_beats = beats.count > 1 or contract.protocol.drops_bad_packets
+        macros = {
+            "IN": beats.width,
+            "SHOWN": contract.output_width,
+            "ROWS": self.plan.depth * beats.count,
+            "BEATS": beats.count if counts_beats else 0,
+            "DROPPED": int("dropped" in self.wiring.fields),
+            "REQUESTS": self.plan.requests,
+            "ADDRESS": max(contract.address_bits, 1),
+            "WORD": contract.data_bits,
+        }
+        return bench.source(macros, adapter(contract, self.wiring, self.latency, module, parameters))
+
+    def unwrapped(self) -> "Testbench":
+        """The parallel core inside an AXI wrapper, whose wires show a vector only while it is held there."""
+        inner, plain = self._inner(), CoreInterface.plain(self.network)
+        if inner is None:
+            return self
+        try:
+            contract = match(plain, inner.ports, PortOptions())
+        except PortMismatch:
+            return self
+        return Testbench(self.network, contract, BenchSize(1, self.plan.depth), files=inner)
+
+    def _inner(self) -> Dut | None:
+        dut = self._dut
+        cell = dut.module.cells.get("core") if self.contract.protocol.drops_bad_packets else None
+        return replace(dut, top=cell.type) if cell and cell.type in dut.design.modules else None
+
+    def probes(self) -> dict[tuple[int, int], str]:
+        """The path within the bench of each neuron's wire, by layer and neuron."""
+        inner = self._inner()
+        wires = (inner or self._dut).module.netnames
+        path = f"{self.scope}core." if inner else self.scope
+        return {
+            (layer, neuron): path + name
+            for layer, formats in enumerate(self.network.formats[1:])
+            for neuron, each in enumerate(formats)
+            if (name := f"layer{layer}_neuron{neuron}") in wires and len(wires[name].bits) == each.width
+        }
