@@ -39,7 +39,8 @@ def hidden_sizes(hidden: int | Sequence[int] | None) -> tuple[int, ...] | None:
         isinstance(n, Integral) and 1 <= n <= MAX_HIDDEN_NEURONS for n in sizes
     ):
         raise HwnnError(
-            f"hidden is {hidden!r:.40}; give up to {MAX_HIDDEN_LAYERS} sizes from 1 to {MAX_HIDDEN_NEURONS:,}, "
+            f"hidden is {hidden!r:.40}; give up to {MAX_HIDDEN_LAYERS} sizes "
+            f"from 1 to {MAX_HIDDEN_NEURONS:,}, "
             "or 0 for no hidden layer"
         )
     return tuple(map(int, sizes))

@@ -61,7 +61,7 @@ def test_a_signal_gives_one_line_and_leaves_nothing(arguments, sent, status, nam
 def test_a_run_needs_no_home_and_takes_any_letters_in_its_paths(tmp_path):
     (temporary := tmp_path / "tmp é 目录").mkdir()
     settings = os.environ | {"TMPDIR": str(temporary), "HOME": os.devnull, "XDG_CACHE_HOME": "", "LANG": "C"}
-    program = "import hwnn, hwnn.caches, hwnn.cli, sys; hwnn.caches._SHARED = (); sys.exit(hwnn.cli.main())"
+    program = "import hwnn._util.caches as c, hwnn.cli, sys; c._SHARED = (); sys.exit(hwnn.cli.main())"
     (tmp_path / "né t.json").write_text(dumps(XOR))
     command = [sys.executable, "-c", program, "export", "né t.json", "-o", "ö ut"]
     done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)

@@ -162,6 +162,6 @@ def test_limits_hold_for_the_unpacked_size(load, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", len(FILES["xlsx"]))
     with pytest.raises(HwnnError, match="a workbook can have at most"):
         load(FILES["xlsx"])
-    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(sources, "MAX_DATA_FILE_BYTES", 1000)
     with pytest.raises(HwnnError, match="a data file can have at most"):
         load(gzip.compress(b"1,2\n" * 251))

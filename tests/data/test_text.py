@@ -178,10 +178,10 @@ def test_doubtful_tables_are_refused_with_the_place(load, content, message):
 
 
 def test_sizes_past_the_limits_are_refused(load, monkeypatch):
-    monkeypatch.setattr(table, "MAX_CELLS", 11)
+    monkeypatch.setattr(table, "MAX_TABLE_CELLS", 11)
     with pytest.raises(HwnnError, match="at most 11 cells"):
         load(written())
-    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(sources, "MAX_DATA_FILE_BYTES", 10)
     with pytest.raises(HwnnError, match="a data file can have at most"):
         load(written())
 

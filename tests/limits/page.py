@@ -19,7 +19,7 @@ class Limit(NamedTuple):
 
 def stated_limits():
     lines = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8").splitlines()
-    rows = [line.strip("| ").split(" | ") for line in lines if re.search(r"\.MAX_\w+` \|$", line)]
+    rows = [line.strip("| ").split(" | ") for line in lines if re.search(r"`MAX_\w+` \|$", line)]
     return [Limit(what, _number(most), constant.strip("`")) for what, most, constant in rows]
 
 

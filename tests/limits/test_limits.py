@@ -1,7 +1,6 @@
-import pkgutil
-
 import pytest
 
+from hwnn import limits
 from hwnn.cli import main
 from tests.limits.page import stated_limits
 from tests.limits.trials import TRIALS
@@ -11,8 +10,7 @@ LIMITS = stated_limits()
 
 def test_the_page_gives_each_constants_value_and_each_has_a_trial():
     for limit in LIMITS:
-        module, _, name = limit.constant.rpartition(".")
-        assert pkgutil.resolve_name(f"hwnn.{module}:{name}") == limit.value, limit
+        assert getattr(limits, limit.constant) == limit.value, limit
     assert [limit.constant for limit in LIMITS] == list(TRIALS)
 
 

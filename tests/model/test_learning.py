@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from hwnn import Dense, HwnnError, Learner, Learning, Network, competitive_layers
 from hwnn.model import Model
 from hwnn.model.learnable import learnable
-from tests.hdl.learning.oracle import next_noise, random_learner, update
+from tests.hdl.onchip.oracle import next_noise, random_learner, update
 from tests.networks import random_codes
 
 

@@ -114,12 +114,12 @@ def test_the_solver_agrees_with_trying_every_input(seed, monkeypatch):
 
 FACTORING = """
 import signal
-from hwnn.proof import blasting, logic, solver
+from hwnn.proof import bit_blasting as blasting, gates as logic, sat as solver
 from hwnn.verify.native.graph import constant
 signal.signal(signal.SIGINT, signal.default_int_handler)
-gates = logic.Logic()
+gates = logic.GateGraph()
 a, b = (gates.variables(32) + (0,) * 32 for _ in "ab")
-product = blasting.Blaster(gates).operate("mul", a, b)
+product = blasting.BitBlaster(gates).operate("mul", a, b)
 print(flush=True)
 solver.search(gates, gates.differ(product, constant(2**61 - 1, 64)) ^ 1, (), float("inf"))
 """

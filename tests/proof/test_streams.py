@@ -21,7 +21,7 @@ from hwnn.proof.streams import prove_streams
 from hwnn.proof.streams.monitor import streams_of
 from hwnn.proof.streams.rules import FRAMED, HELD, LOST, REORDERED, REPEATED, STUCK
 from hwnn.proof.streams.taint import TaintAnalysis
-from tests.loops.networks import random_loops
+from tests.hdl.iterative.networks import random_loops
 from tests.networks import XOR
 
 PAIR = Dense([[1, -1], [1, 1]], "linear", None, "Q3.0")

@@ -15,7 +15,7 @@ import hwnn
 from hwnn import Column, HwnnError, Label
 from hwnn.model import Model
 from hwnn.spec import dumps, loads
-from tests.loops.networks import random_loops
+from tests.hdl.iterative.networks import random_loops
 from tests.machines import MACHINES, dense
 from tests.networks import XOR, random_codes, random_stack, with_random_activations
 

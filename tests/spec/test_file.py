@@ -119,7 +119,7 @@ def test_a_bad_file_gives_one_clear_line(message, tmp_path):
 
 
 def test_a_missing_file_a_folder_and_a_file_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(file, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(file, "MAX_NETWORK_FILE_BYTES", 100)
     for path, message in (
         (tmp_path / "no.json", "check the path"),
         (tmp_path, "name a file, not a folder"),

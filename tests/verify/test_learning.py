@@ -8,7 +8,7 @@ from hwnn.hdl.onchip import core as learning_core
 from hwnn.hdl.onchip import plan as circuits
 from hwnn.hdl.onchip.controller import Opcode
 from hwnn.verify.onchip.checking import send_at_random
-from tests.hdl.learning.oracle import random_learner
+from tests.hdl.onchip.oracle import random_learner
 from tests.networks import XOR, random_codes
 
 

@@ -330,7 +330,8 @@ def _fix_layout(graph: onnx.GraphProto) -> InputLayout:
     size = sum(each.size for each, _ in found)
     if size > MAX_TRAINING_INPUTS or size * (batch or 1) > MAX_ONNX_BATCH:
         raise HwnnError(
-            f"a model can have at most {MAX_TRAINING_INPUTS:,} inputs, and {MAX_ONNX_BATCH:,} values in a fixed batch"
+            f"a model can have at most {MAX_TRAINING_INPUTS:,} inputs, "
+            f"and {MAX_ONNX_BATCH:,} values in a fixed batch"
         )
     return InputLayout(tuple(each for each, _ in found), batch)
 

@@ -9,10 +9,10 @@ the entering bit to itself, so its sum is the leaving carry and its own carry is
 signal passes from the first chain to the second, though timing analysis believes that one does.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from random import Random
 
 from hwnn.hdl.compiler.cells import CarryChain, Cell, Lut, Select
@@ -98,7 +98,9 @@ _HEAT = 1.5
 def settle_polarity(circuit: Circuit) -> None:
     """Fix each wire as the first of its rigid readers needs it."""
     circuit.stored, circuit.inverted = {}, {}
-    for bit in chain(circuit.outputs, *(cell.rigid_inputs(circuit.family) for cell in circuit.cells)):
+    for bit in itertools.chain(
+        circuit.outputs, *(cell.rigid_inputs(circuit.family) for cell in circuit.cells)
+    ):
         circuit.claim(bit)
 
 

@@ -333,7 +333,8 @@ class _Matcher:
         for signal in *protocol.required, *self._contract.bus_ports:
             if signal in self._pieces or (signal == "rst" and not reset.present):
                 continue
-            remedy = f"for this network, make it {DutPort(self._directions[signal], self._contract.width_of(signal))}"
+            wanted = DutPort(self._directions[signal], self._contract.width_of(signal))
+            remedy = f"for this network, make it {wanted}"
             if signal == "rst" and protocol.stalls and "i_valid" not in self._pieces:
                 remedy = "give it all the stream ports, or no clk if it is combinational"
             raise PortMismatch(f"has no port {protocol.port_name(signal)}; {remedy}")

@@ -88,7 +88,8 @@ class TruthTables:
         return choices
 
 
-# A key of `ProcessState.values` is a net, for the value that a read sees, plus one of these for its other values.
+# A key of `ProcessState.values` is a net, for the value that a read sees, plus one of these for its
+# other values.
 _NEXT = 2**40
 _SCHEDULED = 2**41
 _NET_MASK = _NEXT - 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnn.errors import HwnnError
 from hwnn.verify.bench import I_READY, O_VALID, READY, RESET, Stimulus, Trace
-from hwnn.verify.bench.source import StreamSource
+from hwnn.verify.bench.stream_source import StreamSource
 from hwnn.verify.native import from_limbs, to_limbs
 from hwnn.verify.simulators.base import Simulator
 

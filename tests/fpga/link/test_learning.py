@@ -19,7 +19,7 @@ from tests.fpga.link.designs import (
     verilog_of,
     write_folder,
 )
-from tests.hdl.learning.oracle import random_learner
+from tests.hdl.onchip.oracle import random_learner
 from tests.networks import random_codes
 
 

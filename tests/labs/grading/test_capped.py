@@ -36,7 +36,7 @@ def test_a_cap_ends_the_children_too(tmp_path, work, caps, exceeded):
 
 
 def test_a_process_ends_when_its_watcher_is_gone():
-    start = "from hwnn.labs.grading.capped import end_with_parent; end_with_parent()\n"
+    start = "from hwnn.labs.grading.resource_limits import end_with_parent; end_with_parent()\n"
     command = [sys.executable, "-c", start + PARENT.format("time.sleep(9)")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         child = int(process.stdout.readline())

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import hwnn
 from hwnn.cli import main
-from tests.loops.networks import random_loops
+from tests.hdl.iterative.networks import random_loops
 from tests.machines import INNER
 from tests.networks import XOR, random_codes
 from tests.report.page.pages import CLASSES, QUADRANTS, pictures, quadrant_data

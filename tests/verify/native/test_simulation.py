@@ -150,7 +150,7 @@ def test_a_write_port_with_no_clock_leaves_a_rom():
 def test_code_in_a_cycle_of_garbage_is_freed_in_a_safe_order():
     script = """
 import gc
-from hwnn.verify.native.machine import MachineCode
+from hwnn.verify.native.jit import MachineCode
 code = MachineCode("define void @settle() { ret void } define void @run() { ret void }")
 engine, code.itself = code._engine, code
 del code

@@ -5,7 +5,7 @@ import pytest
 
 import hwnn
 from hwnn import HwnnError
-from tests.hdl.learning.oracle import random_learner
+from tests.hdl.onchip.oracle import random_learner
 from tests.networks import XOR
 
 

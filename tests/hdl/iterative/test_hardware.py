@@ -11,7 +11,7 @@ import hwnn
 from hwnn import Dense, HwnnError, Network, Recurrent, Spiking, Winner
 from hwnn.fpga.link import Shell
 from tests.fpga.link.designs import BAUD, write_folder
-from tests.loops.networks import random_architecture, random_loops
+from tests.hdl.iterative.networks import random_architecture, random_loops
 
 PATTERNS = np.random.default_rng(0).choice([0, 1], (2, 9))
 MEMORY = hwnn.store_patterns(PATTERNS, "hebb", steps=3, settled=True, energy=True)

@@ -10,7 +10,7 @@ import hwnn
 from hwnn import HwnnError, Network, Recurrent, Spiking, Step
 from hwnn.model import Model
 from hwnn.spec import dumps, loads
-from tests.loops.networks import random_loops
+from tests.hdl.iterative.networks import random_loops
 from tests.model import oracle
 from tests.networks import random_codes
 

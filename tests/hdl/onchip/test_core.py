@@ -3,7 +3,7 @@ import pytest
 
 from hwnn import build_core
 from tests.hdl.folded.driver import access, answers_of, beats_of, simulate
-from tests.hdl.learning.oracle import next_noise, random_learner, update
+from tests.hdl.onchip.oracle import next_noise, random_learner, update
 from tests.networks import pick, random_codes
 
 
