@@ -77,19 +77,19 @@ def made_sets():
 
 def peer_score(path, options, seed):
     """scikit-learn's default network of 100 neurons, on hwnn's own split and cleaned inputs."""
-    problem = prepare(
+    dataset = prepare(
         hwnn.data.read(path), options.get("label"), options.get("task"), np.random.default_rng(seed)
     )
-    large = len(problem.training) > 10_000
-    peer = (MLPClassifier if problem.classes else MLPRegressor)(
+    large = len(dataset.training) > 10_000
+    peer = (MLPClassifier if dataset.classes else MLPRegressor)(
         max_iter=20 if large else 500, random_state=seed
     )
     peer = peer if large else make_pipeline(StandardScaler(), peer)
-    targets = problem.truth[problem.training] if problem.classes else problem.targets(problem.training)
+    targets = dataset.truth[dataset.training] if dataset.classes else dataset.targets(dataset.training)
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-        peer.fit(problem.inputs[problem.training], targets[:, 0])
-    outputs = peer.predict(problem.inputs[problem.scored])[:, None]
-    return problem.score(outputs if problem.classes else problem.answers(outputs), problem.scored)
+        peer.fit(dataset.inputs[dataset.training], targets[:, 0])
+    outputs = peer.predict(dataset.inputs[dataset.scored])[:, None]
+    return dataset.score(outputs if dataset.classes else dataset.answers(outputs), dataset.scored)
 
 
 def measure(name, path, options, seeds, folder):
@@ -137,12 +137,12 @@ def rule_run(path, rule, peer, seed, output):
     used, facts = run_hwnn("train", path, "-o", output, "--force", "--seed", seed, "--rule", *rule.split())
     if not peer:
         return facts["accuracy"], np.nan, used.wall
-    problem = prepare(hwnn.data.read(path), None, None, np.random.default_rng(seed))
-    x = problem.scaling.by_range().inputs if peer is named_clusters else problem.inputs
-    y, units = problem.truth[:, 0].astype(int), len(hwnn.load(output).layers[0].weights)
+    dataset = prepare(hwnn.data.read(path), None, None, np.random.default_rng(seed))
+    x = dataset.scaling.by_range().inputs if peer is named_clusters else dataset.inputs
+    y, units = dataset.truth[:, 0].astype(int), len(hwnn.load(output).layers[0].weights)
     with warnings.catch_warnings(action="ignore"):  # Of pixels that never change, and of slow convergence.
-        fitted = peer(x[problem.training], y[problem.training], units)
-    return facts["accuracy"], fitted.score(x[problem.scored], y[problem.scored]), used.wall
+        fitted = peer(x[dataset.training], y[dataset.training], units)
+    return facts["accuracy"], fitted.score(x[dataset.scored], y[dataset.scored]), used.wall
 
 
 def by_default(data, seeds, folder):

@@ -158,11 +158,11 @@ def vectors(
         count = min(max(_DEFAULT_COUNT, LEAST_SEQUENCES * sequence_length(network)), MAX_COUNT)
     count = whole("count", count, 1, MAX_COUNT)
     check_seed(seed)
-    contract, formats = CoreInterface.plain(network), network.input_formats
+    interface, formats = CoreInterface.plain(network), network.input_formats
     rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)
     chosen, plan = (
-        Vectors(network, contract, rows, count, True, seed),
-        plan_bench(network, contract, Native, False),
+        Vectors(network, interface, rows, count, True, seed),
+        plan_bench(network, interface, Native, False),
     )
     size = plan.depth * plan.lanes  # Each batch has its own random numbers.
     batches = (chosen.batch(start, size) for start in range(0, count, size))

@@ -9,7 +9,7 @@ import msgspec
 
 import hwnn
 from hwnn.verify import Failure, checker
-from hwnn.verify import testbench as subject
+from hwnn.verify import testbench as testbench
 from hwnn.verify.native import Program, read_design, to_limbs
 from hwnn.verify.netlist.design import Module
 from hwnn.verify.onchip import testbench as rig
@@ -31,14 +31,14 @@ class Trial(ExitStack):
     def __init__(self, core, mutants):
         super().__init__()
         self._core, self._module = core, msgspec.convert(mutants, Module)
-        benched = subject.Testbench(
-            core.network, subject.CoreInterface.of_core(core), subject.BenchSize(1, 1), core
+        benched = testbench.Testbench(
+            core.network, testbench.CoreInterface.of_core(core), testbench.BenchSize(1, 1), core
         )
         self._selector = benched.scope + SELECTOR
         self._designs, self._programs, self._vectors = {}, {}, {}
         for owner, name, stand_in in (
             (core, "verilog", cache(core.verilog)),
-            (subject, "read_design", self._read_design),
+            (testbench, "read_design", self._read_design),
             (native, "Program", self._program),
             (rig, "Program", self._program),
             (checker, "Vectors", self._choose),
@@ -68,9 +68,9 @@ class Trial(ExitStack):
         memory.initial[:], memory.defined[:] = to_limbs(self._mask, memory.width), to_limbs(-1, memory.width)
         return self._programs[key]
 
-    def _choose(self, network, contract, data, *options):
+    def _choose(self, network, interface, data, *options):
         if options not in self._vectors:
-            vectors = Vectors(network, contract, data, *options)
+            vectors = Vectors(network, interface, data, *options)
             vectors.batch = lru_cache(_KEPT_BATCHES)(vectors.batch)
             self._vectors = {options: vectors}
         return self._vectors[options]

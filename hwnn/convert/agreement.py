@@ -377,7 +377,7 @@ class ChangedRows(AgreementCheck):
         samples = self._samples
         if not self._task.classes or len(samples.rows) <= sampling.PROBE_ROWS:
             return super()._choose_probes()
-        margins = in_blocks(self._margins, samples.problem.fields, samples.rows)
+        margins = in_blocks(self._margins, samples.dataset.fields, samples.rows)
         # About one row in three of those at risk changes, so a larger limit needs more of them.
         count = max(sampling.PROBE_ROWS, int(10 * self.limit * len(margins)))
         return np.sort(np.argsort(margins)[:count])

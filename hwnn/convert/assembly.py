@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
 
 def scaled_inputs(stage: SourceLayer, samples: Samples, calibration: Reals, bits: int) -> Inputs:
     """Inputs that divide each column's range into equal steps."""
-    scaling = samples.problem.scaling
+    scaling = samples.dataset.scaling
     columns = scaling.columns(bits)
     gain = np.array([1 / column.scale for column in columns])
     shift = np.array([column.offset for column in columns])
@@ -52,7 +52,7 @@ def quantiser_inputs(
         return None
     uniform = samples.uniform(len(calibration) // 4 + 100, rng)
     # After rows of whole numbers, halves are the likeliest fractions, and the quantiser may see ties in them.
-    takes_halves = [isinstance(span, FractionalRange) for span in samples.problem.scaling.spans]
+    takes_halves = [isinstance(span, FractionalRange) for span in samples.dataset.scaling.spans]
     uniform[::2, takes_halves] = np.rint(2 * uniform[::2, takes_halves]) / 2
     rows = np.vstack([*samples.input_range, calibration, uniform])
     expected = stage(rows)
@@ -63,7 +63,7 @@ def quantiser_inputs(
         centre = stored.step / 2 if levels.rounding == "down" else 0
         offsets = (first.bias + centre - stage.bias) / stage.weights
         ties = _ties(levels, stored, first)
-        units = zip(samples.problem.scaling.columns(1), offsets, stage.weights, strict=True)
+        units = zip(samples.dataset.scaling.columns(1), offsets, stage.weights, strict=True)
         columns = tuple(
             replace(column, offset=offset, scale=scale, ties=ties) for column, offset, scale in units
         )
@@ -136,7 +136,7 @@ class Assembler:
         self._calibration = samples.calibration(rng)
         self._scaled_inputs: dict[int, Inputs] = {}
         self._own_inputs = quantiser_inputs(stages[0], samples, self._calibration, rng)
-        if samples.problem.classes and not quantised and not stages[-1].elementwise:
+        if samples.dataset.classes and not quantised and not stages[-1].elementwise:
             last = stages[-1]  # What all scores share cannot change the winner.
             shared = [
                 each[..., :1] if len(last.bias) == 2 else np.median(each, -1, keepdims=True)
@@ -150,7 +150,7 @@ class Assembler:
         """Only the widths that matter are looked up."""
         columns, feed, first = self._own_inputs or self._inputs(widths["inputs", 0])
         formats = feed.formats
-        problem = self._samples.problem
+        dataset = self._samples.dataset
         layers: list[Dense] = []
         gain: Any = 1
         shift: Any = 0
@@ -178,19 +178,19 @@ class Assembler:
         if not layers:
             passing: Any = np.eye(len(formats))
             layers.append(Dense(passing, Linear(), output_format=name_formats(formats)))
-        ending: list[Layer] = [Winner()] if problem.classes else []
-        labels = problem.labels
-        if not problem.classes:
+        ending: list[Layer] = [Winner()] if dataset.classes else []
+        labels = dataset.labels
+        if not dataset.classes:
             units = zip(labels, *np.broadcast_arrays(gain, shift), strict=True)
             labels = tuple(replace(label, scale=1 / unit, offset=offset) for label, unit, offset in units)
-        described = problem.classes, columns, labels
+        described = dataset.classes, columns, labels
         return Network(self._name, len(formats), name_formats(formats), (*layers, *ending), *described)
 
     def _layer(
         self, index: int, stage: SourceLayer, feed: CalibrationData, widths: Widths
     ) -> tuple[Dense | None, Any, Any]:
         """The layer, if one is needed, and the gain and shift from its outputs to the stage's."""
-        chooses, last = bool(self._samples.problem.classes), stage.activation is None
+        chooses, last = bool(self._samples.dataset.classes), stage.activation is None
         if stage.elementwise and isinstance(stage.activation, Levels):
             return threshold_layer(stage.after(feed.steps, 0), stage.activation, feed.formats), 1, 0
         if stage.elementwise and last and not chooses and stage.weights.all():

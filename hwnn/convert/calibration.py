@@ -56,10 +56,10 @@ class Samples:
     """The table's usable `rows`, and the source model's `answers` to them.
 
     Those that are `ordinary` have no stray value. The table is `made_up` if the user gave only a range, and
-    `has_range` if they stated one. The `problem`'s truth is the labels, or else the source's answers.
+    `has_range` if they stated one. The `dataset`'s truth is the labels, or else the source's answers.
     """
 
-    problem: Dataset
+    dataset: Dataset
     rows: Rows
     answers: Reals
     ordinary: NDArray[np.bool_]
@@ -69,14 +69,14 @@ class Samples:
     @property
     def input_range(self) -> Box:
         """The values that the network's inputs cover, in the data's units."""
-        spans = self.problem.scaling.spans
+        spans = self.dataset.scaling.spans
         return Box(np.array([each.low for each in spans]), np.array([each.high for each in spans]))
 
     def values_out_of_range(self) -> int:
         """How many of the table's values lie beyond a stated range."""
         if self.made_up or not self.has_range:
             return 0
-        columns = zip(self.problem.fields, *self.input_range, strict=True)
+        columns = zip(self.dataset.fields, *self.input_range, strict=True)
         count = 0
         for field, low, high in columns:
             values = field.numbers()[self.rows]
@@ -85,8 +85,8 @@ class Samples:
 
     def calibration(self, rng: np.random.Generator) -> Reals:
         """The rows whose rounding errors the weights and biases make up for."""
-        rows = matrix(self.problem.fields, rng.permutation(self.rows[self.ordinary])[:CALIBRATION_ROWS])
-        if self.problem.classes or self.made_up:
+        rows = matrix(self.dataset.fields, rng.permutation(self.rows[self.ordinary])[:CALIBRATION_ROWS])
+        if self.dataset.classes or self.made_up:
             return rows
         # Values must hold over the whole range, so rounding cannot rely on how the columns correlate.
         return np.vstack([rows, self.uniform(len(rows) // 4, rng)])
@@ -103,8 +103,8 @@ class Samples:
 
     def interpolated(self, starts: Rows, rng: np.random.Generator) -> Reals:
         """For each of the table's rows in `starts`, one a little way towards another, ordinary row."""
-        near = matrix(self.problem.fields, starts)
-        far = matrix(self.problem.fields, rng.choice(self.rows[self.ordinary], len(starts)))
+        near = matrix(self.dataset.fields, starts)
+        far = matrix(self.dataset.fields, rng.choice(self.rows[self.ordinary], len(starts)))
         rows = near + (far - near) * rng.uniform(0, _INTERPOLATION, (len(starts), 1))
         # Whole numbers are rounded at random, so that patterns of bits get some flipped.
         return self.valid(rows + np.where(self._whole, rng.uniform(-0.5, 0.5, rows.shape), 0))
@@ -115,19 +115,19 @@ class Samples:
 
     @property
     def _whole(self) -> list[bool]:
-        return [span.whole for span in self.problem.scaling.spans]
+        return [span.whole for span in self.dataset.scaling.spans]
 
     def fields(self, rows: Reals) -> list[Field]:
         columns = np.ascontiguousarray(rows.T)
         return [
-            replace(field, content=each) for field, each in zip(self.problem.fields, columns, strict=True)
+            replace(field, content=each) for field, each in zip(self.dataset.fields, columns, strict=True)
         ]
 
     def table_fields(self, rows: Rows) -> list[Field]:
         """Some of the table's rows, in its own number types."""
-        if len(rows) == len(self.problem.truth):
-            return list(self.problem.fields)
-        return [replace(field, content=np.take(field.content, rows)) for field in self.problem.fields]
+        if len(rows) == len(self.dataset.truth):
+            return list(self.dataset.fields)
+        return [replace(field, content=np.take(field.content, rows)) for field in self.dataset.fields]
 
 
 # A stated range says that any value in it may come, so it takes this many whole rows to show otherwise.
@@ -327,8 +327,8 @@ def prepare(
         position = field.position if field and has_places and field is not table.fields[-1] else None
         described.append(Label(names[len(fields) + place] if field else None, offset, scale, position))
     scaling = Scaling([Column(field.name) for field in inputs], inputs, training, spans)
-    problem = Dataset(inputs, scaling, tuple(described), task.classes, truth, training, tested)
-    return task, Samples(problem, rows, answers, ordinary, made_up, stated is not None), warnings
+    dataset = Dataset(inputs, scaling, tuple(described), task.classes, truth, training, tested)
+    return task, Samples(dataset, rows, answers, ordinary, made_up, stated is not None), warnings
 
 
 def _as_numbers(field: Field, name: str | None) -> Field:

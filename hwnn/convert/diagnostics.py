@@ -24,18 +24,18 @@ class _Fit(NamedTuple):
     errors: float
 
 
-def doubt_of_answers(task: OutputTask, problem: Dataset, answers: Reals, *, labelled: bool) -> str | None:
+def doubt_of_answers(task: OutputTask, dataset: Dataset, answers: Reals, *, labelled: bool) -> str | None:
     """A warning about the source's `answers` to the scored rows."""
-    rows = problem.scored
+    rows = dataset.scored
     if not labelled:
         if len(rows) < FEW_ROWS or np.ptp(answers, axis=0).any():
             return None
         return "The source model gives every row the same answer. Check --input-scale and --input-offset."
     some = rows[:: len(rows) // CALIBRATION_ROWS + 1]
-    pixels = share_a_span(problem.scaling.spans)
-    if doubt := _doubt_of_scale(task, matrix(problem.fields, some), problem.truth[some], pixels):
+    pixels = share_a_span(dataset.scaling.spans)
+    if doubt := _doubt_of_scale(task, matrix(dataset.fields, some), dataset.truth[some], pixels):
         return doubt
-    score, baseline = problem.score(answers, rows), problem.baseline(rows)
+    score, baseline = dataset.score(answers, rows), dataset.baseline(rows)
     if score <= baseline + _MARGIN if task.classes else score >= baseline > 0:
         return (
             "The source model does no better on these labels than a constant answer. "
@@ -46,7 +46,7 @@ def doubt_of_answers(task: OutputTask, problem: Dataset, answers: Reals, *, labe
 
 def doubt_of_ranges(samples: Samples) -> str | None:
     """A warning, if the inputs' ranges come from too few rows. A truth table has few, and misses nothing."""
-    are_bits = all(span.whole and span.length == 1 for span in samples.problem.scaling.spans)
+    are_bits = all(span.whole and span.length == 1 for span in samples.dataset.scaling.spans)
     if samples.has_range or len(samples.rows) >= FEW_ROWS or are_bits:
         return None
     return (

@@ -44,23 +44,23 @@ def imitation(
     rng: np.random.Generator,
 ) -> TrainingResult:
     """A new network of at most `max_cells`. Classes that the source seldom gives count for more."""
-    problem = samples.problem
-    if problem.classes:
-        answers = np.zeros_like(problem.truth)
+    dataset = samples.dataset
+    if dataset.classes:
+        answers = np.zeros_like(dataset.truth)
         answers[samples.rows] = samples.answers
         # The source answers rows with no label too.
-        training = np.setdiff1d(samples.rows, problem.held_out)
-        problem = with_class_weights(dataclasses.replace(problem, truth=answers, training=training), seed)
-    return train_for_size(problem, name, max_cells, rng, teacher=_teacher_outputs(stages, problem))
+        training = np.setdiff1d(samples.rows, dataset.held_out)
+        dataset = with_class_weights(dataclasses.replace(dataset, truth=answers, training=training), seed)
+    return train_for_size(dataset, name, max_cells, rng, teacher=_teacher_outputs(stages, dataset))
 
 
-def _teacher_outputs(stages: Sequence[SourceLayer], problem: Dataset) -> Floats:
+def _teacher_outputs(stages: Sequence[SourceLayer], dataset: Dataset) -> Floats:
     """The model's outputs for every row, in the form of the problem's targets."""
-    outputs = in_blocks(lambda rows: run(stages, rows), problem.fields, np.arange(len(problem.truth)))
-    if not problem.classes:
-        return problem.scaled(outputs)
+    outputs = in_blocks(lambda rows: run(stages, rows), dataset.fields, np.arange(len(dataset.truth)))
+    if not dataset.classes:
+        return dataset.scaled(outputs)
     outputs -= outputs.mean(axis=1, keepdims=True)
-    scores = np.sort(outputs[problem.training], axis=1)
+    scores = np.sort(outputs[dataset.training], axis=1)
     lead = np.sqrt(np.mean((scores[:, -1] - scores[:, -2]) ** 2))
     # A class that is nearly always far behind must not shrink the differences between the others.
     spread = min(scores.std(), lead) or 1
@@ -84,15 +84,15 @@ def fine_tuned(
     rng: np.random.Generator,
 ) -> tuple[Network, Agreement] | None:
     """A network with narrower weights than `start` that keeps the model's answers, if training finds one."""
-    problem = samples.problem
+    dataset = samples.dataset
     best = None
     allowed = np.maximum(check.limit, list(check.estimates(start)))
-    teacher = _as_perceptrons(stages, problem)
-    lessons = problem.inputs[problem.training]
+    teacher = _as_perceptrons(stages, dataset)
+    lessons = dataset.inputs[dataset.training]
     if len(lessons) < 2 * _MADE_UP_ROWS:
-        lessons = np.concatenate([lessons, problem.scaling.blends(lessons, _MADE_UP_ROWS, rng)])
-    targets = softmax(teacher(lessons)) if problem.classes else teacher(lessons)
-    schedule = ModelSelection(problem, teacher.activation, rng).schedule(0, len(lessons))
+        lessons = np.concatenate([lessons, dataset.scaling.blends(lessons, _MADE_UP_ROWS, rng)])
+    targets = softmax(teacher(lessons)) if dataset.classes else teacher(lessons)
+    schedule = ModelSelection(dataset, teacher.activation, rng).schedule(0, len(lessons))
     layers = neuron_layers(start)
     largest = max(layers, key=lambda layer: layer.weight_codes.size)
     hidden = max((layer.output_formats[0].width for layer in layers[:-1]), default=NARROWEST.hidden)
@@ -101,10 +101,10 @@ def fine_tuned(
     for kind, least in ("weights", NARROWEST.weights), ("inputs", NARROWEST.inputs):
         while (bits := getattr(widths, kind) - 1) >= least:
             narrower = widths._replace(**{kind: bits})
-            net = quantised(teacher, problem.scaling, narrower, lessons[:_MADE_UP_ROWS], spared)
-            inputs = problem.scaling.rounded(lessons, narrower.inputs)
-            fine_tune(net, inputs, targets, schedule, rng, classes=bool(problem.classes))
-            network = _without_clamping(as_network(net, problem, start.name, narrower.inputs))
+            net = quantised(teacher, dataset.scaling, narrower, lessons[:_MADE_UP_ROWS], spared)
+            inputs = dataset.scaling.rounded(lessons, narrower.inputs)
+            fine_tune(net, inputs, targets, schedule, rng, classes=bool(dataset.classes))
+            network = _without_clamping(as_network(net, dataset, start.name, narrower.inputs))
             agreement = check.agreement(network)
             log.info("  fine-tuned with %d-bit %s: disagreement %.2f%%", bits, kind, 100 * agreement.loss)
             if agreement.loss > check.limit or (list(check.estimates(network)) > allowed).any():
@@ -137,20 +137,20 @@ def _without_clamping(network: Network) -> Network:
     return replace(network, layers=tuple(layers))
 
 
-def _as_perceptrons(stages: Sequence[SourceLayer], problem: Dataset) -> Mlp:
+def _as_perceptrons(stages: Sequence[SourceLayer], dataset: Dataset) -> Mlp:
     """The same function, from the problem's inputs to its targets."""
-    low, step = problem.scaling.units()
+    low, step = dataset.scaling.units()
     stages = [stages[0].after(step, low), *stages[1:]]
     last = stages[-1]
-    if problem.classes:
+    if dataset.classes:
         stages[-1] = SourceLayer(
             last.weights - last.weights[:, :1] * (len(last.bias) == 2), last.bias - last.bias[0]
         )
     else:
-        offsets, scales = offsets_and_scales(problem.labels)
+        offsets, scales = offsets_and_scales(dataset.labels)
         stages[-1] = SourceLayer(last.weights * scales, (last.bias - offsets) * scales)
     curve: Any = stages[0].activation or RELU
-    centre = problem.inputs[problem.training].mean(axis=0)
+    centre = dataset.inputs[dataset.training].mean(axis=0)
     net = Mlp([len(low), *(len(stage.bias) for stage in stages)], curve.kind, centre)
     for weights, bias, stage in zip(net.weights, net.biases, stages, strict=True):
         weights[:], bias[:] = stage.matrix, stage.bias

@@ -208,7 +208,7 @@ def import_model(
         else:
             lossless = max_loss is None and _can_be_exact(stages, job)
             network, agreement = _rounded(job, samples, check, name, rng, lossless=lossless, tune=fine_tune)
-        network = refusing_fractions(network, source, samples.problem.scaling.spans)
+        network = refusing_fractions(network, source, samples.dataset.scaling.spans)
         result = _result(network, agreement, job, samples, warnings, labelled=bool(labels))
     has_limit = cells is None or max_loss is not None
     result = replace(result, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes))
@@ -285,8 +285,8 @@ def _result(
     labelled: bool,
 ) -> ImportResult:
     """Adds the scores on the labels, which are those of the test rows if the data has any."""
-    problem = samples.problem
-    rows = problem.scored
+    dataset = samples.dataset
+    rows = dataset.scored
     expected = samples.answers[np.searchsorted(samples.rows, rows)]
     figures: dict[str, Any] = {}
     if labelled:
@@ -294,12 +294,12 @@ def _result(
         found = Prediction(network, Model(network)(codes)).values
         figure = "accuracy" if task.classes else "rmse"
         figures = {
-            figure: problem.score(found, rows),
-            f"source_{figure}": problem.score(expected, rows),
-            "baseline": problem.baseline(rows),
-            "scored_rows": f"{len(rows):,} {'test' if len(problem.held_out) else 'labelled'} rows",
+            figure: dataset.score(found, rows),
+            f"source_{figure}": dataset.score(expected, rows),
+            "baseline": dataset.baseline(rows),
+            "scored_rows": f"{len(rows):,} {'test' if len(dataset.held_out) else 'labelled'} rows",
         }
-    doubts = doubt_of_ranges(samples), doubt_of_answers(task, problem, expected, labelled=labelled)
+    doubts = doubt_of_ranges(samples), doubt_of_answers(task, dataset, expected, labelled=labelled)
     return ImportResult(
         network,
         clamped=samples.values_out_of_range(),

@@ -17,7 +17,7 @@ from amaranth.lib.wiring import In, Out
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.primitives import PrimitiveLibrary
 from hwnn.hdl.primitives.library import ports_of
 from hwnn.hdl.verilog import buffered
@@ -254,7 +254,7 @@ class AxisCore(Core):
     def _send(self, m: Module, out_of: _Handshake) -> None:
         beats, payload = self.output_beats, self.core.o.payload
         elements = [
-            Interval.of([each]).read(payload[start:])
+            ValueRange.of([each]).read(payload[start:])
             for start, each in zip(self.core.output_beats.offsets, beats.formats, strict=True)
         ]
         if self._holds_answer:

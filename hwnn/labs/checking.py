@@ -58,25 +58,25 @@ def _with_hints(result: TaskResult, hints: list[tuple[str, str]]) -> TaskResult:
 
 
 def _judge(task: Task, sources: Sources, seed: int, wave: bool) -> TaskResult:
-    return with_replanning(partial(_run, task, sources, seed, wave), task.contract)
+    return with_replanning(partial(_run, task, sources, seed, wave), task.interface)
 
 
 def _run(
-    task: Task, sources: Sources, seed: int, wave: bool, contract: CoreInterface, replan: bool
+    task: Task, sources: Sources, seed: int, wave: bool, interface: CoreInterface, replan: bool
 ) -> TaskResult:
     network = task.network
-    plan = plan_bench(network, contract, Native, False)
+    plan = plan_bench(network, interface, Native, False)
     wanted = max(_VECTORS // task.pace, _LEAST_VECTORS, least_count(network))
-    count = min(wanted, default_count(network, contract, Native, plan, 0))
-    subject = _Answer(network, contract, plan, files=sources, stages=task.latency)
-    choose = partial(Vectors, network, contract, np.empty((0, network.inputs), np.int64), count, False, seed)
+    count = min(wanted, default_count(network, interface, Native, plan, 0))
+    testbench = _Answer(network, interface, plan, files=sources, stages=task.latency)
+    choose = partial(Vectors, network, interface, np.empty((0, network.inputs), np.int64), count, False, seed)
     with (
         threadpool_limits(1),
-        Native(subject) as engine,
-        closing(BatchRunner(contract, plan, Native, choose, count)) as pipeline,
+        Native(testbench) as engine,
+        closing(BatchRunner(interface, plan, Native, choose, count)) as pipeline,
     ):
-        if subject.clocked != task.clocked:
-            raise HwnnError(f"{subject.top} has the wrong ports; give it just {', '.join(task.ports)}")
+        if testbench.clocked != task.clocked:
+            raise HwnnError(f"{testbench.top} has the wrong ports; give it just {', '.join(task.ports)}")
         engine.build()
         _, outcomes = pipeline.send(engine, seed, replan)
     compared, played = sum(each.compared for each in outcomes), outcomes[-1].round
@@ -86,10 +86,10 @@ def _run(
             raise HwnnError(f"the task's state is too deep to check: {state.remedy}")
         every = "all " * ("exhaustive" in pipeline.vectors.counts)
         timing = f", with stalls and resets; latency {max(each.latency for each in outcomes)}" * task.clocked
-        shown = waveform(subject, outcomes[0].round, seed) if wave and outcomes[0].round else ""
+        shown = waveform(testbench, outcomes[0].round, seed) if wave and outcomes[0].round else ""
         message = f"right on {every}{counted(compared, 'vector')}{timing}"
         return TaskResult(task.name, True, task.marks, task.marks, message, vectors=compared, waveform=shown)
-    failure = diagnose(subject, pipeline.vectors, played, played.fault, seed)
+    failure = diagnose(testbench, pipeline.vectors, played, played.fault, seed)
     evidence = Evidence(task, engine, played, played.fault, seed)
     result = TaskResult(
         task.name,
@@ -99,6 +99,6 @@ def _run(
         f"{failure.message} (cycle {failure.cycle}, at {10 * (failure.cycle or 0)} ns)",
         worked=worked(task, evidence.network, evidence.sequence, failure) if failure.kind == "value" else "",
         vectors=compared,
-        waveform=waveform(subject, played, seed) if wave else "",
+        waveform=waveform(testbench, played, seed) if wave else "",
     )
     return _with_hints(result, evidence.hints())

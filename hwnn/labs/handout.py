@@ -76,10 +76,10 @@ class Paragraph:
 
 def port_meanings(task: Task) -> dict[str, str]:
     inputs, outputs = task.elements or ((), ())
-    contract = task.contract
+    interface = task.interface
     return MEANINGS | {
-        "i_data": _packed(contract.inputs, inputs, "x"),
-        "o_data": _packed(contract.outputs, outputs, "y"),
+        "i_data": _packed(interface.inputs, inputs, "x"),
+        "o_data": _packed(interface.outputs, outputs, "y"),
     }
 
 
@@ -302,7 +302,7 @@ def _stream(task: Task) -> Signals:
             "o_ready": f"1{wait}.0.1..",
             "o_data": (f"x{wait}34..5x", ["A", "B", "C"]),
         }
-    beats = task.contract.inputs.count
+    beats = task.interface.inputs.count
     colours, names = ("33|3", ["x0", "x1", f"x{beats - 1}"]) if beats > 1 else ("3", ["A"])
     same = colours.replace("3", ".")
     return {

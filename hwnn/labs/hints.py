@@ -128,7 +128,7 @@ class Evidence:
 
     def __init__(self, task: Task, engine: Simulator, played: Round, fault: Fault, seed: int) -> None:
         self._task, self._engine, self._played, self._fault, self._seed = task, engine, played, fault, seed
-        self._lanes = engine.subject.plan.lanes
+        self._lanes = engine.testbench.plan.lanes
         self.network = played.load.network if played.load else task.network
         wrong, sent = fault.vector or 0, played.stimulus.vectors
         self._before = played.history.since_reset(wrong) if played.history else 0
@@ -138,7 +138,7 @@ class Evidence:
 
     @cached_property
     def _codes(self) -> Codes:
-        beats = self._task.contract.inputs
+        beats = self._task.interface.inputs
         return np.array([unpack_beats(row.reshape(beats.count, -1), beats) for row in self._rows])
 
     @property
@@ -151,7 +151,7 @@ class Evidence:
             return [_UNKNOWN]
         if self._fault.kind in _BY_FAULT:
             return [_BY_FAULT[self._fault.kind]]
-        count = min(len(self._rows), self._engine.subject.plan.depth)
+        count = min(len(self._rows), self._engine.testbench.plan.depth)
         cycles = min(count * max(self._played.rules.patience // 4, 1), _MOST_CYCLES)
         lanes = self._answers(smooth_script(self._lanes, cycles), count)
         if not (count := min(map(len, lanes))):
@@ -168,10 +168,10 @@ class Evidence:
 
     def _of_values(self, codes: Codes, seen: Codes, right: Codes) -> list[Hint]:
         """For a design that gives the wrong answers `seen` even when nothing stalls it."""
-        subject = self._engine.subject
+        testbench = self._engine.testbench
         # Many a variant is constant too, so none is blamed for an output that is tied to a constant.
         is_tied = all(
-            isinstance(bit, str) for bit in subject.design().modules[subject.top].ports["o_data"].bits
+            isinstance(bit, str) for bit in testbench.design().modules[testbench.top].ports["o_data"].bits
         )
         if not is_tied and (found := explaining(self._task.mistakes or COMMON, self.network, codes, seen)):
             return [(each.kind, each.hint) for each in found]
@@ -184,7 +184,7 @@ class Evidence:
         return [_NEGATIVE] if is_sign and np.count_nonzero(~has_negative) >= _EVIDENCE else []
 
     def _unsigned_product(self) -> str | None:
-        design, sources = self._engine.subject.design(), self._engine.subject.sources
+        design, sources = self._engine.testbench.design(), self._engine.testbench.sources
         for cell in (cell for module in design.modules.values() for cell in module.cells.values()):
             is_own = cell.attributes.src.partition(":")[0] in sources.labels
             if is_own and cell.type == "$mul" and "1" not in cell.parameters.get("A_SIGNED", ""):
@@ -207,7 +207,7 @@ class Evidence:
             load.before(stimulus) if load else stimulus, np.random.default_rng(self._seed)
         )
         taken = (trace.flags & O_VALID != 0) & (trace.script & (READY | RESET) == READY)
-        beats, answers = self._task.contract.outputs, []
+        beats, answers = self._task.interface.outputs, []
         for lane, cycles in enumerate(taken[:_PROBED_LANES]):
             rows = trace.data(lane * taken.shape[1] + np.flatnonzero(cycles)[:count])
             answers.append(np.array([unpack_beats(row[None], beats) for row in rows], np.int64))

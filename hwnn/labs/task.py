@@ -132,7 +132,7 @@ class Task:
         return "".join(part.capitalize() for part in self.name.split("_"))
 
     @cached_property
-    def contract(self) -> CoreInterface:
+    def interface(self) -> CoreInterface:
         inputs = Beats.of(self.network.input_formats, self.beat)
         plain = CoreInterface.plain(self.network)
         return replace(plain, inputs=inputs, weights=self.weights, interval=self.interval, pace=self.pace)
@@ -140,7 +140,7 @@ class Task:
     @property
     def ports(self) -> dict[str, tuple[str, int]]:
         """The direction and width of each."""
-        ports = self.contract.ports
+        ports = self.interface.ports
         return ports if self.clocked else {name: ports[name] for name in ("i_data", "o_data")}
 
     @cached_property

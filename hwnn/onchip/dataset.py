@@ -74,9 +74,9 @@ class OnchipDataset:
 
 def table_lesson(table: Table, wishes: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
     """The rows are split as in `fit`, so a network from there with the same seed never saw those held out."""
-    problem, network, codes = (_resumed if wishes.start else _begun)(table, wishes, rng)
-    rows = problem.oversampled(problem.training)
-    training, scored = codes[rows], codes[problem.scored]
+    dataset, network, codes = (_resumed if wishes.start else _begun)(table, wishes, rng)
+    rows = dataset.oversampled(dataset.training)
+    training, scored = codes[rows], codes[dataset.scored]
     typical = training[:: -(-len(training) // _TYPICAL_ROWS)]
     scores = None if wishes.start else (0.0, 1.0)
     chosen = learnable(
@@ -86,33 +86,33 @@ def table_lesson(table: Table, wishes: TrainingOptions, rng: np.random.Generator
         OnchipDataset,
         chosen,
         training,
-        training_rows=len(problem.training),
-        held_out_rows=len(problem.held_out),
+        training_rows=len(dataset.training),
+        held_out_rows=len(dataset.held_out),
     )
     if wishes.rule == "competitive":
         none = np.empty((len(training), 0), np.int64)
-        if not problem.classes:
+        if not dataset.classes:
             distance = partial(_distance, network.input_formats, scored)
 
             def evaluate_clusters(learner: Learner) -> Evaluation:
-                return Evaluation(passed=bool(np.ptp(_winners(learner, scored))), split=problem.split_kind)
+                return Evaluation(passed=bool(np.ptp(_winners(learner, scored))), split=dataset.split_kind)
 
             return lesson(none, figure="distance", score=distance, evaluate=evaluate_clusters)
-        naming = _Naming(problem, training, scored)
+        naming = _Naming(dataset, training, scored)
         return lesson(
             none, figure="accuracy", score=naming.score, evaluate=naming.evaluate, finish=naming.finish
         )
-    truth = _truth(problem, network)
+    truth = _truth(dataset, network)
     offsets, scales = offsets_and_scales(network.data_labels)
     targets = to_codes((truth[rows] - offsets) * scales, chosen.output_formats)
     is_choice = bool(network.classes or wishes.rule == "perceptron" or isinstance(chosen.layers[-1], Winner))
 
     def score(learner: Learner) -> float:
-        errors = Prediction(chosen, learner.answer(scored)).values - truth[problem.scored]
+        errors = Prediction(chosen, learner.answer(scored)).values - truth[dataset.scored]
         return float((errors == 0).all(axis=1).mean() if is_choice else np.sqrt(np.mean(errors**2)))
 
     # The network may have more classes than the table, in another order.
-    judged = dataclasses.replace(problem, truth=truth, classes=network.classes)
+    judged = dataclasses.replace(dataset, truth=truth, classes=network.classes)
 
     def evaluate(learner: Learner) -> Evaluation:
         return evaluate_answers(judged, Prediction(chosen, learner.answer(scored)).values)
@@ -122,21 +122,21 @@ def table_lesson(table: Table, wishes: TrainingOptions, rng: np.random.Generator
 
 def _begun(table: Table, wishes: TrainingOptions, rng: np.random.Generator) -> tuple[Dataset, Network, Array]:
     rule = wishes.rule
-    problem = prepare(table, choose_label(rule, table, wishes.label, wishes.task), wishes.task, rng)
-    if rule == "perceptron" and not problem.classes:
+    dataset = prepare(table, choose_label(rule, table, wishes.label, wishes.task), wishes.task, rng)
+    if rule == "perceptron" and not dataset.classes:
         raise HwnnError("the perceptron rule learns classes; use --task classes, or --rule delta for values")
-    problem = with_class_weights(problem, wishes.seed)
-    hidden = usual_hidden(rule, problem) if wishes.hidden is None else wishes.hidden
-    check_size(problem.sizes(hidden))
-    stored, columns = scaled_inputs(problem)
-    inputs = problem.inputs.shape[1]
-    codes = encoded(problem.fields, columns, [stored] * inputs)
+    dataset = with_class_weights(dataset, wishes.seed)
+    hidden = usual_hidden(rule, dataset) if wishes.hidden is None else wishes.hidden
+    check_size(dataset.sizes(hidden))
+    stored, columns = scaled_inputs(dataset)
+    inputs = dataset.inputs.shape[1]
+    codes = encoded(dataset.fields, columns, [stored] * inputs)
     network = partial(Network, wishes.name, inputs, str(stored), columns=columns)
     if rule == "competitive":
-        rows = codes[rng.permutation(problem.oversampled(problem.training))[:_TYPICAL_ROWS]]
-        return problem, network(tuple(random_centres(rows, stored, hidden[0], rng))), codes
-    layers = random_layers(rule, problem.sizes(hidden), wishes.activation, rng, classes=bool(problem.classes))
-    return problem, network(tuple(layers), classes=problem.classes, labels=problem.labels), codes
+        rows = codes[rng.permutation(dataset.oversampled(dataset.training))[:_TYPICAL_ROWS]]
+        return dataset, network(tuple(random_centres(rows, stored, hidden[0], rng))), codes
+    layers = random_layers(rule, dataset.sizes(hidden), wishes.activation, rng, classes=bool(dataset.classes))
+    return dataset, network(tuple(layers), classes=dataset.classes, labels=dataset.labels), codes
 
 
 def _resumed(
@@ -154,25 +154,25 @@ def _resumed(
     if label is False and wishes.rule != "competitive":
         raise HwnnError(f"it has no labels for {network.name} to learn; add them, or name them with --label")
     task = "classes" if network.classes else None if wishes.rule == "competitive" else "values"
-    problem = prepare(table, False if given is False else label, task, rng)
-    if len(problem.held_out):
+    dataset = prepare(table, False if given is False else label, task, rng)
+    if len(dataset.held_out):
         note(
             f"If {network.name} has learned this data before, give the same --seed to hold out the same rows."
         )
-    return with_class_weights(problem, wishes.seed), network, encode_fields(network, fields)[0]
+    return with_class_weights(dataset, wishes.seed), network, encode_fields(network, fields)[0]
 
 
-def _truth(problem: Dataset, network: Network) -> Array:
+def _truth(dataset: Dataset, network: Network) -> Array:
     """What the `network` should answer for each row. It may number the classes in another way."""
-    if not problem.classes:
-        if problem.truth.shape[1] != network.outputs:
+    if not dataset.classes:
+        if dataset.truth.shape[1] != network.outputs:
             raise HwnnError(f"{network.name} needs {network.outputs} column(s) of labels; check --label")
-        return problem.truth
-    numbers = match_words(problem.classes, network.classes or ())
+        return dataset.truth
+    numbers = match_words(dataset.classes, network.classes or ())
     if -1 in numbers:
-        name = problem.classes[numbers.index(-1)]
+        name = dataset.classes[numbers.index(-1)]
         raise HwnnError(f"{name!r:.40} is not a class of {network.name}; correct it, or leave out --start")
-    return np.array(numbers, float).take(np.nan_to_num(problem.truth).astype(int))
+    return np.array(numbers, float).take(np.nan_to_num(dataset.truth).astype(int))
 
 
 def _winners(learner: Learner, codes: Array) -> Rows:
@@ -189,13 +189,13 @@ def _distance(formats: Sequence[Format], codes: Array, learner: Learner) -> floa
 class _Naming:
     """Labels move no centre. Each unit is then named by the commonest class of the rows that it wins."""
 
-    def __init__(self, problem: Dataset, training: Array, scored: Array) -> None:
-        self._problem, self._training, self._scored = problem, training, scored
+    def __init__(self, dataset: Dataset, training: Array, scored: Array) -> None:
+        self._dataset, self._training, self._scored = dataset, training, scored
 
     def _names(self, learner: Learner) -> Rows:
-        problem = self._problem
-        votes = np.zeros((len(learner.layers[0].bias), len(problem.classes or ())), int)
-        classes = problem.class_numbers[problem.oversampled(problem.training)]
+        dataset = self._dataset
+        votes = np.zeros((len(learner.layers[0].bias), len(dataset.classes or ())), int)
+        classes = dataset.class_numbers[dataset.oversampled(dataset.training)]
         np.add.at(votes, (_winners(learner, self._training), classes), 1)
         return np.asarray(votes.argmax(axis=1))
 
@@ -203,15 +203,15 @@ class _Naming:
         return self._names(learner)[_winners(learner, self._scored)][:, None].astype(float)
 
     def score(self, learner: Learner) -> float:
-        return self._problem.score(self._answers(learner), self._problem.scored)
+        return self._dataset.score(self._answers(learner), self._dataset.scored)
 
     def evaluate(self, learner: Learner) -> Evaluation:
-        return evaluate_answers(self._problem, self._answers(learner))
+        return evaluate_answers(self._dataset, self._answers(learner))
 
     def finish(self, network: Network) -> Network:
-        problem, names = self._problem, self._names(Learner(network))
-        layers = network.layers[0], *naming_layers(one_hot(names, len(problem.classes or ())))
-        return replace(network, layers=layers, classes=problem.classes, labels=problem.labels, learning=None)
+        dataset, names = self._dataset, self._names(Learner(network))
+        layers = network.layers[0], *naming_layers(one_hot(names, len(dataset.classes or ())))
+        return replace(network, layers=layers, classes=dataset.classes, labels=dataset.labels, learning=None)
 
 
 _RECALL_STEPS = 4

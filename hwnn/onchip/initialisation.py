@@ -27,27 +27,27 @@ HIDDEN: dict[str, tuple[Any, str, float]] = {
 _STEPS, _SCORES, _VALUES = (Step(low=-1), "Q2.0", 1), (Linear(), "Q6.6", 0.5), (Linear(), "Q4.8", 0.5)
 
 
-def scaled_inputs(problem: Dataset) -> tuple[Format, tuple[Column, ...]]:
+def scaled_inputs(dataset: Dataset) -> tuple[Format, tuple[Column, ...]]:
     """Pixels keep their scale. Other numbers get a mean of 0 and a spread of 1, as one rate serves all."""
-    scaling = problem.scaling
+    scaling = dataset.scaling
     if share_a_span(scaling.spans):
         return scaling.formats(_INPUT_BITS)[0], scaling.columns(_INPUT_BITS)
     lows, steps = scaling.units()
     return _STANDARD, scaling.columns_with(
         lambda at: standardisation(
-            lows[at] + scaling.inputs[problem.training, at].astype(float) * steps[at], 3
+            lows[at] + scaling.inputs[dataset.training, at].astype(float) * steps[at], 3
         )
     )
 
 
-def usual_hidden(rule: Rule, problem: Dataset) -> tuple[int, ...]:
+def usual_hidden(rule: Rule, dataset: Dataset) -> tuple[int, ...]:
     """Small enough for a cheap board's memory."""
     if rule == "competitive":
-        units = UNITS_A_CLASS * len(problem.classes) if problem.classes else CLUSTERS
-        return (max(min(units, len(problem.training) // 2), 2),)
+        units = UNITS_A_CLASS * len(dataset.classes) if dataset.classes else CLUSTERS
+        return (max(min(units, len(dataset.training) // 2), 2),)
     if rule != "backprop":
         return ()
-    inputs, outputs = problem.sizes(())
+    inputs, outputs = dataset.sizes(())
     return (max(min(4 * ceil((inputs + outputs) / 16), 32), 12, min(outputs, 64)),)
 
 

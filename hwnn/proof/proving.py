@@ -118,21 +118,16 @@ def prove(
         if not isinstance(network, Network):
             raise HwnnError("hdl is proved against a network; give one")
         simulate = partial(check, network, hdl=files, seed=seed, **reading, **driving, **architecture)
-        return _prove_answers(_subject(network, sources, options, architecture), simulate, timeout, seed)
+        return _prove_answers(_testbench(network, sources, options, architecture), simulate, timeout, seed)
     core = _core(network, architecture, streams)
     if streams:
         return _prove_streams(core, timeout)
-    subject = Testbench(core.network, CoreInterface.plain(core.network), BenchSize(1, 2), core)
-    return _prove_answers(subject, partial(check, core, seed=seed), timeout, seed)
+    testbench = Testbench(core.network, CoreInterface.plain(core.network), BenchSize(1, 2), core)
+    return _prove_answers(testbench, partial(check, core, seed=seed), timeout, seed)
 
 
 def _core(given: "Network | Core", architecture: dict[str, Any], streams: bool) -> "Core":
-    from hwnn.hdl import (
-        Architecture,  # Verilog files need no Amaranth.
-        Core,
-        build_core,
-        network_of,
-    )
+    from hwnn.hdl import Architecture, Core, build_core, network_of
 
     network = network_of(given, architecture)
     if not streams:
@@ -151,7 +146,7 @@ def _check_parallel(network: Network, chosen: "Architecture | None" = None) -> N
         )
 
 
-def _subject(
+def _testbench(
     network: Network, sources: Sources, options: PortOptions, architecture: dict[str, Any]
 ) -> Testbench:
     check_network(network)
@@ -164,11 +159,11 @@ def _subject(
     if CoreInterface.header_learns(sources) or CoreInterface.of_header(network, sources):
         raise refusal
     dut = read_dut(sources, network.name)
-    contract = user_contract(network, dut, options, architecture)
-    if contract.protocol.drops_bad_packets:
+    interface = user_contract(network, dut, options, architecture)
+    if interface.protocol.drops_bad_packets:
         raise refusal
     return Testbench(
-        network, contract, BenchSize(1, 2), files=dut, stages=stated_latency(architecture, contract)
+        network, interface, BenchSize(1, 2), files=dut, stages=stated_latency(architecture, interface)
     )
 
 
@@ -188,7 +183,9 @@ class _Wrong(Exception):
     """Holds a verdict of the simulator."""
 
 
-def _prove_answers(subject: Testbench, simulate: Callable[..., Verdict], timeout: float, seed: int) -> Proof:
+def _prove_answers(
+    testbench: Testbench, simulate: Callable[..., Verdict], timeout: float, seed: int
+) -> Proof:
     """Only the simulator declares a design wrong, so every counterexample is one that it replays."""
 
     @cache
@@ -198,10 +195,10 @@ def _prove_answers(subject: Testbench, simulate: Callable[..., Verdict], timeout
 
     try:
         try:
-            latency = _decide(subject, test, timeout, seed)
-            if subject.needs_four_states:  # The proof is of the hardware, which has no x and no $finish.
+            latency = _decide(testbench, test, timeout, seed)
+            if testbench.needs_four_states:  # The proof is of the hardware, which has no x and no $finish.
                 test()
-            return Proof(subject.top, "proved", _claim(subject, latency))
+            return Proof(testbench.top, "proved", _claim(testbench, latency))
         except Counterexample as found:
             test(tuple(found.inputs))
             reason = "its answer can depend on an undefined value, or on a state that it may never reach"
@@ -211,28 +208,28 @@ def _prove_answers(subject: Testbench, simulate: Callable[..., Verdict], timeout
         except OutOfTime as error:
             reason = f"{timeout:g} s was not enough{''.join(error.args)}; allow more with --timeout"
     except _Wrong as wrong:
-        return Proof(subject.top, "wrong", "does not equal the model", wrong.args[0].failure)
-    return Proof(subject.top, "undecided", f"may or may not equal the model: {reason}")
+        return Proof(testbench.top, "wrong", "does not equal the model", wrong.args[0].failure)
+    return Proof(testbench.top, "undecided", f"may or may not equal the model: {reason}")
 
 
 @step("Proving")
 @collecting_seldom()
-def _decide(subject: Testbench, test: Callable[[], None], timeout: float, seed: int) -> int:
+def _decide(testbench: Testbench, test: Callable[[], None], timeout: float, seed: int) -> int:
     """Return the design's latency once it is proved. Every other ending is an exception."""
-    if not subject.contract.is_plain:
+    if not testbench.interface.is_plain:
         raise Unprovable("a proof takes only designs whose vectors and answers are one beat each")
-    names = [name for layer in wire_names(subject.network) for name in layer]
-    hardware, deadline = WordLevelDesign(*subject.stream_design(), names), Deadline(timeout)
-    latency, starts = prove_handshake(hardware, subject.wiring, deadline)
-    if subject.latency not in (None, latency):
-        raise Unprovable(f"its latency is {latency}, not {subject.latency}")
+    names = [name for layer in wire_names(testbench.network) for name in layer]
+    hardware, deadline = WordLevelDesign(*testbench.stream_design(), names), Deadline(timeout)
+    latency, starts = prove_handshake(hardware, testbench.wiring, deadline)
+    if testbench.latency not in (None, latency):
+        raise Unprovable(f"its latency is {latency}, not {testbench.latency}")
     for start in starts:
         circuit = GateCircuit(hardware, latency, names, deadline, start)
-        width = subject.contract.outputs.width
+        width = testbench.interface.outputs.width
         marks = circuit.outputs[width:]
         circuit.outputs = circuit.outputs[:width]
-        _prove_equal(circuit, subject.network, test, deadline, seed)
-        _prove_marks(circuit, marks, subject, test)
+        _prove_equal(circuit, testbench.network, test, deadline, seed)
+        _prove_marks(circuit, marks, testbench, test)
     return latency
 
 
@@ -256,9 +253,9 @@ def _prove_equal(
         raise OutOfTime(*(f" for {name}" for name in equivalence.doubts[:1])) from None
 
 
-def _prove_marks(circuit: GateCircuit, marks: Bits, subject: Testbench, test: Callable[[], None]) -> None:
+def _prove_marks(circuit: GateCircuit, marks: Bits, testbench: Testbench, test: Callable[[], None]) -> None:
     """The bits above an answer must show no broken rule of the wiring, and then any TLAST high."""
-    expected = [0] * len(subject.wiring.rules) + [1] * subject.contract.marks_last
+    expected = [0] * len(testbench.wiring.rules) + [1] * testbench.interface.marks_last
     goal = circuit.logic.any(bit ^ level for bit, level in zip(marks, expected, strict=True))
     answer = search(circuit.logic, goal, (), _FIRST_CONFLICTS)
     if answer == SatResult():
@@ -266,13 +263,15 @@ def _prove_marks(circuit: GateCircuit, marks: Bits, subject: Testbench, test: Ca
         answer = search(circuit.logic, goal, (), float("inf"))
     if answer.witness is not None:
         bits = sum(answer.witness.get(bit >> 1, 0) << position for position, bit in enumerate(circuit.inputs))
-        formats = subject.network.input_formats
+        formats = testbench.network.input_formats
         codes = unpack(to_limbs(bits, len(circuit.inputs)), formats)
         raise Counterexample([code * each.step for code, each in zip(codes, formats, strict=True)])
 
 
-def _claim(subject: Testbench, latency: int) -> str:
-    claim = f"equals the model on all 2^{port_width(subject.network.input_formats):,} inputs"
-    if not subject.clocked:
+def _claim(testbench: Testbench, latency: int) -> str:
+    claim = f"equals the model on all 2^{port_width(testbench.network.input_formats):,} inputs"
+    if not testbench.clocked:
         return claim
-    return f"{claim}, with a latency of {counted(latency, 'cycle')}, under any {subject.wiring.disturbances}"
+    return (
+        f"{claim}, with a latency of {counted(latency, 'cycle')}, under any {testbench.wiring.disturbances}"
+    )

@@ -46,18 +46,18 @@ class BoardSearch:
 
     def __init__(
         self,
-        problem: Dataset,
+        dataset: Dataset,
         target: BoardTarget,
         name: str,
         hidden: Hidden | None,
         activation: str,
         rng: np.random.Generator,
     ) -> None:
-        self._problem = replace(problem, scaling=problem.scaling.in_one_format())
+        self._dataset = replace(dataset, scaling=dataset.scaling.in_one_format())
         self._target, self._name, self._hidden, self._activation = target, name, hidden, activation
-        self._seed, self._classes = int(rng.integers(2**32)), bool(problem.classes)
-        self._search = ModelSelection(self._problem, activation, rng)
-        self._samples = rng.permutation(problem.oversampled(problem.training))[:_SAMPLES]
+        self._seed, self._classes = int(rng.integers(2**32)), bool(dataset.classes)
+        self._search = ModelSelection(self._dataset, activation, rng)
+        self._samples = rng.permutation(dataset.oversampled(dataset.training))[:_SAMPLES]
 
     def check(self, hidden: Hidden) -> None:
         """Refuse, before any training, sizes that cannot fit even in the narrowest formats."""
@@ -70,7 +70,7 @@ class BoardSearch:
             remedy = (
                 f"--hidden {','.join(map(str, fitting)) or 0} would fit, or leave it out to have it chosen"
             )
-        sizes = shape(self._problem.sizes(hidden))
+        sizes = shape(self._dataset.sizes(hidden))
         return HwnnError(f"as {sizes}, even with 2-bit weights, {fault}; {remedy}")
 
     def train(self, reference: FloatFit, enough: Widths) -> tuple[Network, BoardFit]:
@@ -81,7 +81,7 @@ class BoardSearch:
         note(f"The usual network does not fit {self._target.name}, so it is made smaller.")
         designs = self._designs(reference.net.sizes[1:-1], enough)
         found: dict[_Design, float] = {}
-        if self._search.validates and self._problem.inputs.shape[1] >= _DROPOUT_INPUTS:
+        if self._search.validates and self._dataset.inputs.shape[1] >= _DROPOUT_INPUTS:
             for dropout in 0, _DROPOUT:
                 design = designs[0]._replace(dropout=dropout)
                 found[design] = self._loss(design, reference)
@@ -95,8 +95,8 @@ class BoardSearch:
 
     def _finished(self, design: _Design, reference: FloatFit) -> Network:
         log.info("  %s: training on all rows", self._described(design))
-        net = self._train(design, reference, self._problem.training, length=3)
-        return as_network(net, self._problem, self._name, design.widths.inputs)
+        net = self._train(design, reference, self._dataset.training, length=3)
+        return as_network(net, self._dataset, self._name, design.widths.inputs)
 
     def _designs(self, called_for: Hidden, enough: Widths) -> list[_Design]:
         """For each level of precision, the largest size that fits, if no finer level fits it too."""
@@ -124,42 +124,42 @@ class BoardSearch:
 
     def _fits(self, hidden: Hidden, widths: Widths) -> bool:
         """Whether a stand-in fits, in which every weight is in use."""
-        rng, samples = np.random.default_rng(0), self._problem.inputs[self._samples[:100]]
-        net = Mlp(self._problem.sizes(hidden), self._activation, samples.mean(axis=0))
+        rng, samples = np.random.default_rng(0), self._dataset.inputs[self._samples[:100]]
+        net = Mlp(self._dataset.sizes(hidden), self._activation, samples.mean(axis=0))
         for weights, bias in zip(net.weights, net.biases, strict=True):
             sizes = rng.uniform(0.5, 1, weights.shape) / np.sqrt(len(weights))
             weights[:], bias[:] = sizes * rng.choice((-1, 1), weights.shape), rng.normal(size=len(bias))
-        net = quantised(net, self._problem.scaling, widths, samples, _SPARED_BITS)
-        network = as_network(net, self._problem, self._name, widths.inputs)
+        net = quantised(net, self._dataset.scaling, widths, samples, _SPARED_BITS)
+        network = as_network(net, self._dataset, self._name, widths.inputs)
         return self._target.holds(network)
 
     def _loss(self, design: _Design, reference: FloatFit) -> float:
         found = []
         for learned, spared in self._search.splits:
-            validation = self._problem.oversampled(spared)
+            validation = self._dataset.oversampled(spared)
             net = self._train(design, reference, learned, length=1)
-            inputs = self._problem.scaling.rounded(self._problem.inputs[validation], design.widths.inputs)
-            found.append(losses(net(inputs), self._problem.targets(validation), classes=self._classes).mean())
+            inputs = self._dataset.scaling.rounded(self._dataset.inputs[validation], design.widths.inputs)
+            found.append(losses(net(inputs), self._dataset.targets(validation), classes=self._classes).mean())
         log.info("  %s: loss %.4g", self._described(design), np.mean(found))
         return float(np.mean(found))
 
     def _train(self, design: _Design, reference: FloatFit, rows: Rows, length: int) -> Mlp:
         """A short start in floats shows what the formats must hold. The rest goes through their roundings."""
-        problem, schedule = self._problem, self._search.schedule(reference.penalty, len(rows), length)
+        dataset, schedule = self._dataset, self._search.schedule(reference.penalty, len(rows), length)
         schedule = replace(schedule, l1=0, dropout=design.dropout)
         start = self._search.train(design.hidden, replace(schedule, steps=schedule.steps // 3), rows)
-        net = quantised(start, problem.scaling, design.widths, problem.inputs[self._samples], _SPARED_BITS)
-        rows = problem.oversampled(rows)
-        inputs = problem.scaling.rounded(problem.inputs[rows], design.widths.inputs)
+        net = quantised(start, dataset.scaling, design.widths, dataset.inputs[self._samples], _SPARED_BITS)
+        rows = dataset.oversampled(rows)
+        inputs = dataset.scaling.rounded(dataset.inputs[rows], design.widths.inputs)
         schedule, rng = replace(schedule, rate=schedule.rate / 2), np.random.default_rng(self._seed)
-        descend(net, inputs, problem.targets(rows), schedule, rng, classes=self._classes)
-        if len(scarce_classes(problem)):
-            net.biases[-1] += margin_biases(problem, net(inputs), problem.class_numbers[rows])
+        descend(net, inputs, dataset.targets(rows), schedule, rng, classes=self._classes)
+        if len(scarce_classes(dataset)):
+            net.biases[-1] += margin_biases(dataset, net(inputs), dataset.class_numbers[rows])
         return net
 
     def _weights(self, hidden: Hidden) -> int:
-        return count_weights(self._problem.sizes(hidden))
+        return count_weights(self._dataset.sizes(hidden))
 
     def _described(self, design: _Design) -> str:
         bits = "bits: inputs {}, weights {}, hidden {}".format(*design.widths)
-        return f"{shape(self._problem.sizes(design.hidden))}, {bits}" + ", dropout" * bool(design.dropout)
+        return f"{shape(self._dataset.sizes(design.hidden))}, {bits}" + ", dropout" * bool(design.dropout)

@@ -29,20 +29,20 @@ _MOST_SPLITS, _ENOUGH_TRIALS = 3, 8
 _VALIDATION_SHARE, _PENALTY, _MOST_STEPS, _LEAST_NEURONS = 0.3, 3, 2000, 16
 
 
-def with_class_weights(problem: Dataset, seed: int) -> Dataset:
-    """The `problem` with a weight for each rare class that can be learned. Only training rows decide."""
-    if not problem.classes or not problem.labels:
-        return problem
-    classes = problem.class_numbers
-    counts = np.bincount(classes[problem.training], minlength=len(problem.classes))
+def with_class_weights(dataset: Dataset, seed: int) -> Dataset:
+    """The `dataset` with a weight for each rare class that can be learned. Only training rows decide."""
+    if not dataset.classes or not dataset.labels:
+        return dataset
+    classes = dataset.class_numbers
+    counts = np.bincount(classes[dataset.training], minlength=len(dataset.classes))
     # No class grows past the mean size, so the rows at most double.
     full = np.rint(counts.mean() / counts.clip(1)).astype(np.intp).clip(1)
     full[(counts == 0) | (counts * _RARE_FACTOR > counts.max())] = 1
     if full.max() == 1:
-        return problem
+        return dataset
 
     scores, truth, splits = _validation_scores(
-        replace(problem, class_weights=full), np.random.default_rng(seed)
+        replace(dataset, class_weights=full), np.random.default_rng(seed)
     )
     scores -= np.log(full, dtype=np.float32)
     weights = np.ones_like(full)
@@ -52,32 +52,32 @@ def with_class_weights(problem: Dataset, seed: int) -> Dataset:
     if weights.max() == 1 and np.count_nonzero(counts) == 2:
         weights = full  # To give up one of two classes is to give a constant.
     if weights.max() == 1:
-        return problem
+        return dataset
     listed = ", ".join(
-        f"{problem.classes[each]!r:.40} {weights[each]:,} times" for each in np.flatnonzero(weights > 1)
+        f"{dataset.classes[each]!r:.40} {weights[each]:,} times" for each in np.flatnonzero(weights > 1)
     )
     note(f"Rows of rare classes count for more in training: {listed:.300}.")
-    return replace(problem, class_weights=weights)
+    return replace(dataset, class_weights=weights)
 
 
-def _validation_scores(problem: Dataset, rng: np.random.Generator) -> tuple[Floats, Numbers, int]:
+def _validation_scores(dataset: Dataset, rng: np.random.Generator) -> tuple[Floats, Numbers, int]:
     """A float network's scores on validation rows, those rows' classes, and the number of splits pooled."""
-    classes, search = problem.class_numbers, ModelSelection(problem, "relu", rng)
-    neurons = int(np.clip(2 * len(problem.classes or ()), _LEAST_NEURONS, 128))
-    fewest = np.unique(classes[problem.training], return_counts=True)[1].min()
+    classes, search = dataset.class_numbers, ModelSelection(dataset, "relu", rng)
+    neurons = int(np.clip(2 * len(dataset.classes or ()), _LEAST_NEURONS, 128))
+    fewest = np.unique(classes[dataset.training], return_counts=True)[1].min()
     splits = min(math.ceil(_ENOUGH_TRIALS / (fewest * _VALIDATION_SHARE)), _MOST_SPLITS)
-    if problem.splitter.kind == "group":
+    if dataset.splitter.kind == "group":
         splits = _MOST_SPLITS
     scores, truth = [], []
     for start in range(splits):
-        learned, validation = problem.split(problem.training, _VALIDATION_SHARE, rng)
+        learned, validation = dataset.split(dataset.training, _VALIDATION_SHARE, rng)
         schedule = search.schedule(_PENALTY, len(learned))
         net = search.train(
             [neurons], replace(schedule, steps=min(schedule.steps, _MOST_STEPS)), learned, start
         )
         # A class with no row to spare is judged on those that were learned.
         judged = np.concatenate([validation, learned[~np.isin(classes[learned], classes[validation])]])
-        scores.append(net(problem.inputs[judged]))
+        scores.append(net(dataset.inputs[judged]))
         truth.append(classes[judged])
     return np.concatenate(scores), np.concatenate(truth), splits
 

@@ -210,8 +210,8 @@ def prepare(
     is_log = bool(label_fields) and not classes and splitter.times is not None
     known = training[splitter.order(training)] if is_log else training
     scaling = Scaling(columns, fields, known, classes=class_numbers[known], in_time_order=is_log)
-    problem = Dataset(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
-    return replace(problem, splitter=splitter, has_test_rows=table.test_start is not None)
+    dataset = Dataset(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
+    return replace(dataset, splitter=splitter, has_test_rows=table.test_start is not None)
 
 
 def are_patterns(values: NDArray[np.float64]) -> bool:

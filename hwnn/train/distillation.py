@@ -28,19 +28,19 @@ CLASS_LOSS, _LEAST_CLASS_ROWS = 0.02, 50
 class _Imitation:
     """Teaches rounding networks to give the float network's outputs, and measures how far they fall short."""
 
-    def __init__(self, problem: Dataset, teacher: FloatFit, rng: np.random.Generator) -> None:
-        self._problem, self._teacher, self._classes = problem, teacher, bool(problem.classes)
+    def __init__(self, dataset: Dataset, teacher: FloatFit, rng: np.random.Generator) -> None:
+        self._dataset, self._teacher, self._classes = dataset, teacher, bool(dataset.classes)
         self._seed = int(rng.integers(2**32))
-        learned = problem.inputs[problem.oversampled(teacher.learned)]
-        if teacher.unseen is None or problem.scaling.extrapolates:
+        learned = dataset.inputs[dataset.oversampled(teacher.learned)]
+        if teacher.unseen is None or dataset.scaling.extrapolates:
             # Few rows cannot show a loss of a tenth of a point, nor a log its future, so rows are made up.
-            self._lessons = np.concatenate([learned, problem.scaling.blends(learned, _SAMPLES, rng)])
-            self._probes = np.concatenate([learned, problem.scaling.blends(learned, _SAMPLES, rng)])
+            self._lessons = np.concatenate([learned, dataset.scaling.blends(learned, _SAMPLES, rng)])
+            self._probes = np.concatenate([learned, dataset.scaling.blends(learned, _SAMPLES, rng)])
             self._truth = None
         else:
-            unseen = problem.oversampled(teacher.unseen)
-            self._lessons, self._probes = learned, problem.inputs[unseen]
-            self._truth = problem.targets(unseen)
+            unseen = dataset.oversampled(teacher.unseen)
+            self._lessons, self._probes = learned, dataset.inputs[unseen]
+            self._truth = dataset.targets(unseen)
         self._samples = self._lessons[rng.permutation(len(self._lessons))[:_SAMPLES]]
         self._targets, self._expected = (teacher.net(inputs) for inputs in (self._lessons, self._probes))
         if self._classes:
@@ -49,7 +49,7 @@ class _Imitation:
 
     def attempt(self, widths: Widths) -> tuple[Mlp, float]:
         """A network of these widths, and its loss as a multiple of what is allowed."""
-        scaling, schedule = self._problem.scaling, self._teacher.schedule
+        scaling, schedule = self._dataset.scaling, self._teacher.schedule
         net = quantised(self._teacher.net, scaling, widths, self._samples)
         lessons, rng = scaling.rounded(self._lessons, widths.inputs), np.random.default_rng(self._seed)
         fine_tune(net, lessons, self._targets, schedule, rng, classes=self._classes)
@@ -93,15 +93,15 @@ def fine_tune(
     descend(net, lessons, targets, schedule, rng, classes=classes)
 
 
-def narrow(problem: Dataset, teacher: FloatFit, rng: np.random.Generator) -> tuple[Mlp, Widths]:
+def narrow(dataset: Dataset, teacher: FloatFit, rng: np.random.Generator) -> tuple[Mlp, Widths]:
     """Widen all formats together until the float result is kept, then narrow each kind while it still is."""
-    imitation = _Imitation(problem, teacher, rng)
+    imitation = _Imitation(dataset, teacher, rng)
     for bits in _BITS[3:]:
         widths = Widths(bits, bits, bits)
         best, excess = imitation.attempt(widths)
         if excess <= 1:
             break
-    widths = widths._replace(inputs=max(each.width for each in problem.scaling.formats(widths.inputs)))
+    widths = widths._replace(inputs=max(each.width for each in dataset.scaling.formats(widths.inputs)))
     for kind, least in zip(Widths._fields, NARROWEST, strict=True):
         for bits in reversed([bits for bits in _BITS if least <= bits < getattr(widths, kind)]):
             net, excess = imitation.attempt(narrower := widths._replace(**{kind: bits}))

@@ -236,37 +236,37 @@ class Evaluation:
         return lines
 
 
-def _class_trials(problem: Dataset, right: Mask) -> int:
+def _class_trials(dataset: Dataset, right: Mask) -> int:
     """How many independent trials the scored rows are, given which of them were answered `right`."""
-    rows = problem.scored
-    if problem.splitter.times is not None:
-        in_order = right[problem.splitter.order(rows)]
+    rows = dataset.scored
+    if dataset.splitter.times is not None:
+        in_order = right[dataset.splitter.order(rows)]
         if not right.all() and lag_correlation(in_order.astype(float)) < _SCATTERED:
             return len(rows)
-    return problem.splitter.independent_rows(rows, problem.class_numbers)
+    return dataset.splitter.independent_rows(rows, dataset.class_numbers)
 
 
-def evaluate_answers(problem: Dataset, answers: Values) -> Evaluation:
+def evaluate_answers(dataset: Dataset, answers: Values) -> Evaluation:
     """The evaluation of `answers` to the scored rows, which are in the form of the problem's `truth`."""
-    rows = problem.scored
-    if problem.judge:
-        gain = problem.score(answers, rows) - problem.baseline(rows)
-        is_better = gain < 0 if problem.judge.figure == "distance" else gain > 0
-        return Evaluation(passed=is_better and bool(np.ptp(answers)), split=problem.split_kind)
-    return _evaluate_classes(problem, answers) if problem.classes else _evaluate_values(problem, answers)
+    rows = dataset.scored
+    if dataset.judge:
+        gain = dataset.score(answers, rows) - dataset.baseline(rows)
+        is_better = gain < 0 if dataset.judge.figure == "distance" else gain > 0
+        return Evaluation(passed=is_better and bool(np.ptp(answers)), split=dataset.split_kind)
+    return _evaluate_classes(dataset, answers) if dataset.classes else _evaluate_values(dataset, answers)
 
 
-def _evaluate_classes(problem: Dataset, answers: Values) -> Evaluation:
-    rows = problem.scored
-    truth = problem.class_numbers[rows]
+def _evaluate_classes(dataset: Dataset, answers: Values) -> Evaluation:
+    rows = dataset.scored
+    truth = dataset.class_numbers[rows]
     chosen = answers[:, 0].astype(np.intp)
-    trials = _class_trials(problem, chosen == truth)
+    trials = _class_trials(dataset, chosen == truth)
     passed = classes_beat_constant(chosen, truth, trials)
-    may_be_drift = passed and problem.split_kind == "time" and _may_be_drift(problem)
-    per_class = class_scores(chosen, truth, problem.classes or ())
+    may_be_drift = passed and dataset.split_kind == "time" and _may_be_drift(dataset)
+    per_class = class_scores(chosen, truth, dataset.classes or ())
     return Evaluation(
         passed=passed and not may_be_drift,
-        split=problem.split_kind,
+        split=dataset.split_kind,
         per_class=per_class,
         unlearned=tuple(name for name, score in per_class.items() if score.recall == 0),
         trials=trials if 2 * trials <= len(rows) else None,
@@ -274,34 +274,34 @@ def _evaluate_classes(problem: Dataset, answers: Values) -> Evaluation:
     )
 
 
-def _may_be_drift(problem: Dataset) -> bool:
-    rows = np.union1d(problem.training, problem.held_out)
-    rows = rows[problem.splitter.order(rows)]
-    return classes_may_be_drift(problem.inputs[rows], problem.class_numbers[rows])
+def _may_be_drift(dataset: Dataset) -> bool:
+    rows = np.union1d(dataset.training, dataset.held_out)
+    rows = rows[dataset.splitter.order(rows)]
+    return classes_may_be_drift(dataset.inputs[rows], dataset.class_numbers[rows])
 
 
-def _evaluate_values(problem: Dataset, answers: Values) -> Evaluation:
-    truth = problem.truth[problem.scored]
+def _evaluate_values(dataset: Dataset, answers: Values) -> Evaluation:
+    truth = dataset.truth[dataset.scored]
     means = truth.mean(axis=0).clip(truth.min(axis=0), truth.max(axis=0))  # Exact for a constant label.
-    per_label = label_scores(answers, truth, problem.labels, means)
+    per_label = label_scores(answers, truth, dataset.labels, means)
     unusual_rows = dict(zip(per_label, (truth != np.median(truth, axis=0)).sum(axis=0), strict=True))
-    order = problem.splitter.order(problem.scored)
-    training_means = problem.truth[problem.training].mean(axis=0)
+    order = dataset.splitter.order(dataset.scored)
+    training_means = dataset.truth[dataset.training].mean(axis=0)
     columns = zip(per_label, answers[order].T, truth[order].T, training_means, strict=True)
     learned = {
-        name: values_beat_constant(given, wanted, mean, _value_trials(problem, wanted - given))
+        name: values_beat_constant(given, wanted, mean, _value_trials(dataset, wanted - given))
         for name, given, wanted, mean in columns
     }
     missed = tuple(name for name in learned if unusual_rows[name] and not learned[name])
     # A label that leaves its usual value in only a few rows cannot show a gain, and fails no other.
     least = min(_LEAST_UNUSUAL_ROWS, _LEAST_UNUSUAL_SHARE * len(truth))
     passed = any(learned.values()) and all(unusual_rows[name] < least for name in missed)
-    return Evaluation(passed=passed, split=problem.split_kind, per_label=per_label, unlearned=missed)
+    return Evaluation(passed=passed, split=dataset.split_kind, per_label=per_label, unlearned=missed)
 
 
-def _value_trials(problem: Dataset, errors: Values) -> int | None:
+def _value_trials(dataset: Dataset, errors: Values) -> int | None:
     """How many independent trials the scored rows are, or None if each may depend on those before it."""
-    may_be_log = problem.has_test_rows and lag_correlation(errors) > _SCATTERED
-    if may_be_log or problem.splitter.kind != "random":
+    may_be_log = dataset.has_test_rows and lag_correlation(errors) > _SCATTERED
+    if may_be_log or dataset.splitter.kind != "random":
         return None
-    return problem.splitter.independent_rows(problem.scored, problem.class_numbers)
+    return dataset.splitter.independent_rows(dataset.scored, dataset.class_numbers)

@@ -104,19 +104,19 @@ def fit(
             result = fit_patterns(table, label, rule, sizes, name, target, rng)
         else:
             label = False if reward else choose_label(rule, table, label, task)
-            problem = prepare(table, label, task, rng, stores=rule == "hebb")
-            counts = (f"{n:,}" for n in (len(problem.training), problem.inputs.shape[1]))
+            dataset = prepare(table, label, task, rng, stores=rule == "hebb")
+            counts = (f"{n:,}" for n in (len(dataset.training), dataset.inputs.shape[1]))
             log.info("Training on %s rows of %s input(s).", *counts)
-            check_size(problem.sizes(sizes or ()))
+            check_size(dataset.sizes(sizes or ()))
             if rule not in _CLASS_MEAN_RULES:
-                problem = with_class_weights(problem, seed)
+                dataset = with_class_weights(dataset, seed)
             if cells:
-                result = train_for_size(problem, name, cells, rng, hidden=sizes, sweep=sweep)
+                result = train_for_size(dataset, name, cells, rng, hidden=sizes, sweep=sweep)
             elif rule == "backprop":
-                result = _fit_backprop(problem, name, sizes, activation, target, rng)
+                result = _fit_backprop(dataset, name, sizes, activation, target, rng)
             else:
-                problem = with_reward(problem, table, reward, actions) if reward else problem
-                result = fit_rule(rule, problem, name, sizes[0] if sizes else None, target, rng)
+                dataset = with_reward(dataset, table, reward, actions) if reward else dataset
+                result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng)
     result = replace(result, notes=(*reading_notes, *notes))
     if output is None or not result.passed:
         return result
@@ -128,7 +128,7 @@ def fit(
 
 
 def _fit_backprop(
-    problem: Dataset,
+    dataset: Dataset,
     name: str,
     hidden: tuple[int, ...] | None,
     activation: str,
@@ -136,14 +136,14 @@ def _fit_backprop(
     rng: np.random.Generator,
 ) -> TrainingResult:
     # It gets a stream of its own, so that a board changes nothing in a network that fits.
-    shrinker = target and BoardSearch(problem, target, name, hidden, activation, rng.spawn(1)[0])
+    shrinker = target and BoardSearch(dataset, target, name, hidden, activation, rng.spawn(1)[0])
     if shrinker and hidden is not None:
         shrinker.check(hidden)
-    reference = train_float(problem, hidden, activation, rng)
-    answers = problem.answers(reference.net(problem.inputs[problem.scored]))
-    net, widths = narrow(problem, reference, rng)
-    network = as_network(net, problem, name, widths.inputs)
+    reference = train_float(dataset, hidden, activation, rng)
+    answers = dataset.answers(reference.net(dataset.inputs[dataset.scored]))
+    net, widths = narrow(dataset, reference, rng)
+    network = as_network(net, dataset, name, widths.inputs)
     on_board = target.fit(network) if target else None
     if shrinker and not on_board:
         network, on_board = shrinker.train(reference, widths)
-    return replace(measure(network, problem, answers), board=on_board)
+    return replace(measure(network, dataset, answers), board=on_board)

@@ -20,20 +20,20 @@ _PREDICTION_DEVIATIONS = 3.09
 _SIGNIFICANCES = 0.01, 0.3
 
 
-def scarce_classes(problem: Dataset) -> Numbers:
+def scarce_classes(dataset: Dataset) -> Numbers:
     """The classes that have a weight, and too few rows to show how far they reach."""
-    if problem.class_weights is None:
+    if dataset.class_weights is None:
         return np.empty(0, np.intp)
-    counts = np.bincount(problem.class_numbers[problem.training], minlength=len(problem.class_weights))
-    return np.flatnonzero((problem.class_weights > 1) & (counts < _SCARCE_ROWS))
+    counts = np.bincount(dataset.class_numbers[dataset.training], minlength=len(dataset.class_weights))
+    return np.flatnonzero((dataset.class_weights > 1) & (counts < _SCARCE_ROWS))
 
 
 def margin_biases(
-    problem: Dataset, scores: Floats, truth: Numbers, false_alarms: float = _FALSE_ALARMS
+    dataset: Dataset, scores: Floats, truth: Numbers, false_alarms: float = _FALSE_ALARMS
 ) -> NDArray[np.float64]:
     """What to add to each class's score, given the `scores` and the `truth` of training rows."""
     biases = np.zeros(scores.shape[1])
-    for scarce in scarce_classes(problem):
+    for scarce in scarce_classes(dataset):
         leads = scores[:, scarce] - np.delete(scores, scarce, axis=1).max(axis=1)
         own = leads[truth == scarce]
         if len(own):
@@ -59,16 +59,16 @@ def _reach(own: Floats) -> float:
     return float(own.mean() - deviations * own.std())
 
 
-def augmented_inputs(problem: Dataset, rows: Rows, rng: np.random.Generator) -> Iterator[Floats]:
+def augmented_inputs(dataset: Dataset, rows: Rows, rng: np.random.Generator) -> Iterator[Floats]:
     """The inputs of the oversampled `rows`, with other rows' values wherever a scarce class shows nothing.
 
     A few rows lie to one side in some inputs by chance, and a network would rely on that. Each further
     result leaves more inputs as they are. There is none if no class has inputs of both kinds.
     """
-    oversampled = problem.oversampled(rows)
-    known = problem.inputs[rows]
-    scarce = scarce_classes(problem)
-    chances = np.array([_chances(known[problem.class_numbers[rows] == each], known) for each in scarce])
+    oversampled = dataset.oversampled(rows)
+    known = dataset.inputs[rows]
+    scarce = scarce_classes(dataset)
+    chances = np.array([_chances(known[dataset.class_numbers[rows] == each], known) for each in scarce])
     previous = np.zeros(chances.shape, bool)
     for significance in _SIGNIFICANCES:
         ignored = chances >= significance
@@ -76,10 +76,10 @@ def augmented_inputs(problem: Dataset, rows: Rows, rng: np.random.Generator) -> 
         if not ignored.any() or (ignored == previous).all():
             continue
         previous = ignored
-        inputs = problem.inputs[oversampled]
+        inputs = dataset.inputs[oversampled]
         for each, columns in zip(scarce, ignored, strict=True):
             if columns.any():
-                copies = np.flatnonzero(problem.class_numbers[oversampled] == each)
+                copies = np.flatnonzero(dataset.class_numbers[oversampled] == each)
                 inputs[np.ix_(copies, columns)] = rng.choice(known, len(copies))[:, columns]
         yield inputs
 

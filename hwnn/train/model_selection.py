@@ -66,22 +66,22 @@ class _Trial:
 class ModelSelection:
     """Trials on fixed splits of the training rows. With too few rows to split, they are scored on all."""
 
-    def __init__(self, problem: Dataset, activation: str, rng: np.random.Generator) -> None:
-        self._problem, self._activation, self._seed = problem, activation, int(rng.integers(2**32))
-        self._classes, rows = bool(problem.classes), problem.training
+    def __init__(self, dataset: Dataset, activation: str, rng: np.random.Generator) -> None:
+        self._dataset, self._activation, self._seed = dataset, activation, int(rng.integers(2**32))
+        self._classes, rows = bool(dataset.classes), dataset.training
         # One small split is too noisy to choose by.
         share, repeats = (0.1, 1) if len(rows) >= MANY_ROWS else (0.25, int(np.clip(3000 // len(rows), 1, 3)))
-        if problem.splitter.kind == "group":  # Groups are few, however many rows they have.
+        if dataset.splitter.kind == "group":  # Groups are few, however many rows they have.
             share, repeats = 0.25, 3
-        elif problem.splitter.kind == "time" and len(rows) < MANY_ROWS:
+        elif dataset.splitter.kind == "time" and len(rows) < MANY_ROWS:
             repeats = 3
-        splits = [problem.split(rows, share, rng)]
+        splits = [dataset.split(rows, share, rng)]
         for _ in range(repeats - 1):
             # The last rows of a log are always the same, so each further split is of the rows before.
-            earlier = splits[-1][0] if problem.splitter.kind == "time" else rows
-            if len((split := problem.split(earlier, share, rng))[1]):
+            earlier = splits[-1][0] if dataset.splitter.kind == "time" else rows
+            if len((split := dataset.split(earlier, share, rng))[1]):
                 splits.append(split)
-        self.validates = bool(len(problem.held_out) and len(splits[0][1]) >= 4)
+        self.validates = bool(len(dataset.held_out) and len(splits[0][1]) >= 4)
         self.splits = splits if self.validates else [(rows, rows)]
         # A loss below this is not worth more hardware.
         self._negligible = 0.02 if self._classes else 2e-5
@@ -104,9 +104,9 @@ class ModelSelection:
     ) -> Mlp:
         """`inputs` take the place of those of the oversampled `rows`."""
         rng = np.random.default_rng([self._seed, start])
-        rows = self._problem.oversampled(rows)
-        inputs = self._problem.inputs[rows] if inputs is None else inputs
-        targets = self._problem.targets(rows)
+        rows = self._dataset.oversampled(rows)
+        inputs = self._dataset.inputs[rows] if inputs is None else inputs
+        targets = self._dataset.targets(rows)
         net = Mlp((inputs.shape[1], *hidden, targets.shape[1]), self._activation, inputs.mean(axis=0))
         net.randomise(rng)
         if hidden:  # Each neuron's bend starts on a sample, so none starts dead.
@@ -117,19 +117,19 @@ class ModelSelection:
 
     def losses(self, net: Mlp, rows: Rows) -> Floats:
         """The loss of each row and label, weighted by the row's class."""
-        problem = self._problem
-        found = label_losses(net(problem.inputs[rows]), problem.targets(rows), classes=self._classes)
-        if self._classes and (problem.splitter.kind != "random" or problem.class_weights is not None):
+        dataset = self._dataset
+        found = label_losses(net(dataset.inputs[rows]), dataset.targets(rows), classes=self._classes)
+        if self._classes and (dataset.splitter.kind != "random" or dataset.class_weights is not None):
             # Sure mistakes on one recording or weighted row would outweigh all else, and favour a constant.
-            found = found.clip(max=_MOST_LOSS + np.log(len(problem.classes or ())))
-        weights = problem.weights(rows)
+            found = found.clip(max=_MOST_LOSS + np.log(len(dataset.classes or ())))
+        weights = dataset.weights(rows)
         return np.asarray(found * (weights / weights.mean())[:, None], np.float32)
 
     def error_rate(self, net: Mlp, rows: Rows) -> float:
         """The share of `rows` that get a wrong class, each weighted by its class."""
-        problem = self._problem
-        wrong = net(problem.inputs[rows]).argmax(axis=1) != problem.class_numbers[rows]
-        return float(np.average(wrong, weights=problem.weights(rows)))
+        dataset = self._dataset
+        wrong = net(dataset.inputs[rows]).argmax(axis=1) != dataset.class_numbers[rows]
+        return float(np.average(wrong, weights=dataset.weights(rows)))
 
     def attempt(self, hidden: tuple[int, ...], penalty: float) -> _Trial:
         found = []
@@ -161,7 +161,7 @@ class ModelSelection:
                 break
             best = other
         # A scarce class has too few validation rows to show that a weaker one overfits it.
-        may_weaken = self.validates and best is start and not len(scarce_classes(self._problem))
+        may_weaken = self.validates and best is start and not len(scarce_classes(self._dataset))
         for _ in range(4 if may_weaken else 0):
             if not self.beats(other := self.attempt(best.hidden, best.penalty / _PENALTY_FACTOR), best):
                 break
@@ -183,11 +183,11 @@ class ModelSelection:
 
 
 def train_float(
-    problem: Dataset, hidden: Sequence[int] | None, activation: str, rng: np.random.Generator
+    dataset: Dataset, hidden: Sequence[int] | None, activation: str, rng: np.random.Generator
 ) -> FloatFit:
     """The smallest network that a larger one does not clearly beat, or the best with the `hidden` sizes."""
-    search, rows = ModelSelection(problem, activation, rng), problem.training
-    outputs, plenty = problem.sizes(())[-1], len(rows) >= MANY_ROWS
+    search, rows = ModelSelection(dataset, activation, rng), dataset.training
+    outputs, plenty = dataset.sizes(())[-1], len(rows) >= MANY_ROWS
     narrowest = max(1.5 * outputs * (1 + plenty), 8 * search.validates)
     sizes: list[tuple[int, ...]] = [size for size in _SIZES if size[0] >= narrowest] or [(128,)]
     if hidden is not None:
@@ -197,7 +197,7 @@ def train_float(
     best = search.with_best_size(small, sizes[1:])
     if best is not small:
         best = search.with_best_penalty(best)
-    has_scarce_class = bool(len(scarce_classes(problem)))
+    has_scarce_class = bool(len(scarce_classes(dataset)))
     if plenty and search.validates and len(search.splits) == 1 and not has_scarce_class:
         learned, unseen = search.splits[0]
         schedule = search.schedule(best.penalty, len(learned))
@@ -207,12 +207,12 @@ def train_float(
     nets = (search.train(best.hidden, schedule, rows, start) for start in range(2))
     net = min(nets, key=lambda net: float(search.losses(net, rows).mean()))
     if has_scarce_class:
-        for augmented in augmented_inputs(problem, rows, rng):
+        for augmented in augmented_inputs(dataset, rows, rng):
             other = search.train(best.hidden, schedule, rows, inputs=augmented)
             if search.error_rate(other, rows) <= search.error_rate(net, rows) + _AUGMENTATION_COST:
                 net = other
                 break
-        net.biases[-1] += margin_biases(problem, net(problem.inputs[rows]), problem.class_numbers[rows])
+        net.biases[-1] += margin_biases(dataset, net(dataset.inputs[rows]), dataset.class_numbers[rows])
     return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
 
 

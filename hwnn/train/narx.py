@@ -44,7 +44,7 @@ class Series:
     `starts` are the first rows of the recordings.
     """
 
-    problem: Dataset
+    dataset: Dataset
     columns: tuple[Column, ...]
     past: int
     inputs: Floats
@@ -57,7 +57,7 @@ class Series:
 
     def examples(self) -> tuple[Floats, Floats]:
         """What the feedback layer should give in each training row that has a whole past, and the targets."""
-        rows, delays = self.problem.training, range(self.past + 1)
+        rows, delays = self.dataset.training, range(self.past + 1)
         rows = rows[~np.isin(rows, self.starts[:, None] + np.arange(self.past))]
         taps = [self.inputs[rows - each] for each in delays] + [
             self.targets[rows - each] for each in delays[1:]
@@ -99,18 +99,18 @@ def prepare_series(table: Table, label: LabelChoice, past: int, rng: np.random.G
     end = table.test_start or round(len(table) * (1 - HELD_OUT_SHARE))
     if len(starts) > 1 and table.test_start is None:
         end = int(starts[1 + np.abs(starts[1:] - end).argmin()])
-    problem = prepare(table, label, "values", rng, sequence_end=end)
-    taps = (past + 1) * (problem.inputs.shape[1] + len(problem.labels))
+    dataset = prepare(table, label, "values", rng, sequence_end=end)
+    taps = (past + 1) * (dataset.inputs.shape[1] + len(dataset.labels))
     if taps > _MAX_TAPS or taps * len(table) > MAX_TRAINING_VALUES:
         raise HwnnError(f"{taps:,} delayed values a row are too many to train on; give a smaller --feedback")
     used: list[Field] = []
-    columns, fields, inputs = [], iter(problem.fields), []
-    for column in problem.scaling.columns(1):
+    columns, fields, inputs = [], iter(dataset.fields), []
+    for column in dataset.scaling.columns(1):
         if column.inputs:
             field = next(fields)
             if column.categories:
                 inputs.append(field.places_among(column.categories)[0][:, None] == np.arange(column.inputs))
-            elif _tells_time(numbers := field.numbers()) and (used or field is not problem.fields[-1]):
+            elif _tells_time(numbers := field.numbers()) and (used or field is not dataset.fields[-1]):
                 note(f"Left out {field}: it only rises, as a time does.")
                 columns.append(Column(column.name, ignore=True))
                 continue
@@ -122,11 +122,11 @@ def prepare_series(table: Table, label: LabelChoice, past: int, rng: np.random.G
         columns.append(column)
     labels = tuple(
         Label(each.name, *_centred(values), each.position)
-        for each, values in zip(problem.labels, problem.truth[problem.training].T, strict=True)
+        for each, values in zip(dataset.labels, dataset.truth[dataset.training].T, strict=True)
     )
-    problem = replace(problem, fields=used, labels=labels)
+    dataset = replace(dataset, fields=used, labels=labels)
     scaled = np.hstack(inputs).astype(np.float32).clip(-2, 2)
-    return Series(problem, tuple(columns), past, scaled, problem.targets(np.arange(len(table))), starts)
+    return Series(dataset, tuple(columns), past, scaled, dataset.targets(np.arange(len(table))), starts)
 
 
 def _recording_starts(table: Table) -> Rows:
@@ -201,13 +201,13 @@ def fit_series(
 ) -> TrainingResult:
     """A network that takes its `past` inputs and outputs. The end of the table is held out."""
     series = prepare_series(table, label, past, rng)
-    problem, (examples, targets) = series.problem, series.examples()
+    dataset, (examples, targets) = series.dataset, series.examples()
     check_size((examples.shape[1], *(hidden or ()), targets.shape[1]))
-    log.info("Training on %s rows in order, with %d delay(s).", f"{len(problem.training):,}", past)
-    stop = int(problem.training[-1]) + 1
+    log.info("Training on %s rows in order, with %d delay(s).", f"{len(dataset.training):,}", past)
+    stop = int(dataset.training[-1]) + 1
     start = max(stop - _JUDGED_ROWS, 0)
     # The first rows show only how the state at reset is forgotten.
-    judged = problem.training[problem.training >= start + (stop - start) // 10]
+    judged = dataset.training[dataset.training >= start + (stop - start) // 10]
     negligible = _NEGLIGIBLE * targets.std(axis=0) + 1e-9
 
     nets = [
@@ -220,7 +220,7 @@ def fit_series(
     allowed = _TOLERANCE * errors[chosen] + negligible
     tried = []
     for network in _roundings(series, nets[chosen], examples, targets, name, rng):
-        outputs = to_values(_run(network, problem, start)[-1], network.output_formats)
+        outputs = to_values(_run(network, dataset, start)[-1], network.output_formats)
         tried.append((float((series.errors(outputs.astype(np.float32), judged) / allowed).max()), network))
         if tried[-1][0] <= 1:
             break
@@ -267,18 +267,18 @@ def _roundings(
         *layers, last = describe(net, formats)
         stack: list[Layer] = [Feedback(past, past), *layers, changed(last, output_format=str(signal))]
         inputs = name_formats(formats[: len(flags)])
-        yield Network(name, len(flags), inputs, tuple(stack), None, series.columns, series.problem.labels)
+        yield Network(name, len(flags), inputs, tuple(stack), None, series.columns, series.dataset.labels)
 
 
-def _run(network: Network, problem: Dataset, start: int) -> list[NDArray[np.int64]]:
+def _run(network: Network, dataset: Dataset, start: int) -> list[NDArray[np.int64]]:
     """Each layer's codes from reset at row `start`. Earlier rows get zeros."""
-    codes = encode_fields(network, problem.fields)[0][start:]
+    codes = encode_fields(network, dataset.fields)[0][start:]
     return [np.pad(each, ((start, 0), (0, 0))) for each in Model(network).trace(codes)]
 
 
 def _measure(network: Network, net: Mlp, series: Series, start: int) -> TrainingResult:
-    problem, rows = series.problem, series.problem.scored
-    layers, clamped = _run(network, problem, start), encode_fields(network, problem.fields)[1][rows]
+    dataset, rows = series.dataset, series.dataset.scored
+    layers, clamped = _run(network, dataset, start), encode_fields(network, dataset.fields)[1][rows]
     counts = [clamped.sum()]
     for layer, codes in zip(network.layers, layers, strict=True):
         if isinstance(layer, Dense):
@@ -287,4 +287,4 @@ def _measure(network: Network, net: Mlp, series: Series, start: int) -> Training
             clamps = layer is network.layers[-1] or isinstance(layer.activation, Relu)
             counts.append(at_end.sum() * clamps)
     floating = series.run_freely(net, max(start, int(rows[0]) - _JUDGED_ROWS), len(series.inputs))
-    return result_of(network, problem, layers[-1][rows], problem.answers(floating[rows]), counts)
+    return result_of(network, dataset, layers[-1][rows], dataset.answers(floating[rows]), counts)

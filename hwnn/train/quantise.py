@@ -67,10 +67,10 @@ def best_format(values: Floats, width: int, *, signed: bool) -> Format:
     return min(choices, key=lambda choice: float(np.square(rounded(values, choice) - values).sum()))
 
 
-def as_network(net: Mlp, problem: Dataset, name: str, input_bits: int) -> Network:
+def as_network(net: Mlp, dataset: Dataset, name: str, input_bits: int) -> Network:
     """A rounding network with its winner, if it has classes, and the scaling from raw rows."""
-    layers = describe(net, problem.scaling.formats(input_bits))
-    return problem.network(name, [*layers, Winner()] if problem.classes else layers, input_bits)
+    layers = describe(net, dataset.scaling.formats(input_bits))
+    return dataset.network(name, [*layers, Winner()] if dataset.classes else layers, input_bits)
 
 
 def describe(net: Mlp, input_formats: Sequence[Format]) -> list[Dense]:

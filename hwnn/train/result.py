@@ -125,35 +125,35 @@ class TrainingResult(Evaluation, Illustrated):
         return lines
 
 
-def measure(network: Network, problem: Dataset, float_answers: NDArray[Any]) -> TrainingResult:
+def measure(network: Network, dataset: Dataset, float_answers: NDArray[Any]) -> TrainingResult:
     """Run the raw rows through the network's own encoding and the exact model."""
-    codes, clamped = (each[problem.scored] for each in encode_fields(network, problem.fields))
+    codes, clamped = (each[dataset.scored] for each in encode_fields(network, dataset.fields))
     counts = [clamped.sum(), *_clamped(network, codes)]
-    return result_of(network, problem, Model(network)(codes), float_answers, counts)
+    return result_of(network, dataset, Model(network)(codes), float_answers, counts)
 
 
 def result_of(
     network: Network,
-    problem: Dataset,
+    dataset: Dataset,
     codes: NDArray[Any],
     float_answers: NDArray[Any],
     clamped: Sequence[Any],
 ) -> TrainingResult:
     """From the output `codes` for the scored rows, and the counts `clamped` in the inputs and layers."""
-    rows, sizes = problem.scored, [network.inputs, *(len(each.weights) for each in neuron_layers(network))]
+    rows, sizes = dataset.scored, [network.inputs, *(len(each.weights) for each in neuron_layers(network))]
     saturation = tuple(
         Saturation(place, int(count), len(rows) * size)
         for (place, *_), count, size in zip(format_rows(network), clamped, sizes, strict=True)
     )
-    figure = problem.judge.figure if problem.judge else "accuracy" if network.classes else "rmse"
+    figure = dataset.judge.figure if dataset.judge else "accuracy" if network.classes else "rmse"
     answers = Prediction(network, codes).values
     figures: dict[str, Any] = {
-        **vars(evaluate_answers(problem, answers)),
-        figure: problem.score(answers, rows),
-        f"float_{figure}": problem.score(float_answers, rows),
+        **vars(evaluate_answers(dataset, answers)),
+        figure: dataset.score(answers, rows),
+        f"float_{figure}": dataset.score(float_answers, rows),
     }
-    counts = len(problem.training), len(problem.held_out), problem.baseline(rows)
-    return TrainingResult(network, *counts, saturation, held_out=tuple(problem.held_out.tolist()), **figures)
+    counts = len(dataset.training), len(dataset.held_out), dataset.baseline(rows)
+    return TrainingResult(network, *counts, saturation, held_out=tuple(dataset.held_out.tolist()), **figures)
 
 
 def _clamped(network: Network, codes: NDArray[Any]) -> Iterator[int]:

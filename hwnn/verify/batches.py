@@ -45,12 +45,12 @@ class SlowDesign(Exception):
         self.interval = interval
 
 
-def with_replanning(run: Callable[[CoreInterface, bool], _Result], contract: CoreInterface) -> _Result:
-    """`run(contract, replan)`, and once more at the measured pace if that raises `SlowDesign`."""
+def with_replanning(run: Callable[[CoreInterface, bool], _Result], interface: CoreInterface) -> _Result:
+    """`run(interface, replan)`, and once more at the measured pace if that raises `SlowDesign`."""
     try:
-        return run(contract, True)
+        return run(interface, True)
     except SlowDesign as slow:
-        return run(replace(contract, pace=slow.interval), False)
+        return run(replace(interface, pace=slow.interval), False)
 
 
 class BatchRunner:
@@ -61,24 +61,24 @@ class BatchRunner:
 
     def __init__(
         self,
-        contract: CoreInterface,
+        interface: CoreInterface,
         plan: BenchSize,
         kind: type[Simulator],
         choose: Callable[[], Vectors],
         count: int,
     ) -> None:
-        unbroken = min(count // _VECTORS_A_BEAT * contract.pace, _MAX_UNBROKEN)
-        self._unbroken = unbroken * (unbroken > plan.depth * contract.pace / ROUGH_SPEED)
+        unbroken = min(count // _VECTORS_A_BEAT * interface.pace, _MAX_UNBROKEN)
+        self._unbroken = unbroken * (unbroken > plan.depth * interface.pace / ROUGH_SPEED)
         # Equal batches keep the threads equally busy.
         self._size = size = plan.depth * plan.lanes
-        if contract.pace > 1:
+        if interface.pace > 1:
             self._size = size = -(-count // -(-count // size))
         self._threads = min(core_count(), kind.threads)
         self._pool = ThreadPoolExecutor(self._threads, "hwnn-check")
         self._failed: list[int] = []
         self._vectors = self._pool.submit(choose)
         self._starts = range(0, count, size)
-        self._make_batches(min(_WAITING_BYTES // (size * vector_bytes(contract)) + 1, _MAX_WAITING))
+        self._make_batches(min(_WAITING_BYTES // (size * vector_bytes(interface)) + 1, _MAX_WAITING))
 
     def _make_batches(self, ahead: int) -> None:
         self._unmade = (self._pool.submit(self._make, start) for start in self._starts)
@@ -120,10 +120,10 @@ class BatchRunner:
         A user's Verilog that passes in the native simulator is run again in four states, if that may differ.
         """
         interval, outcomes = self._send_all(simulator, seed, replan)
-        subject = simulator.subject
-        if outcomes[-1].failed or not (isinstance(simulator, Native) and subject.needs_four_states):
+        testbench = simulator.testbench
+        if outcomes[-1].failed or not (isinstance(simulator, Native) and testbench.needs_four_states):
             return interval, outcomes
-        with FourState(subject) as four_state:
+        with FourState(testbench) as four_state:
             four_state.build()
             if not four_state.stops:
                 self._size = min(self._size, max(_FOUR_STATE_CYCLES // (interval or 1), _FOUR_STATE_VECTORS))
@@ -140,9 +140,9 @@ class BatchRunner:
     def _send_all(
         self, simulator: Simulator, seed: int, replan: bool
     ) -> tuple[int | None, list[BatchResult]]:
-        subject = simulator.subject
-        network, contract = subject.network, subject.contract
-        loader = Loader(simulator, seed) if contract.weights else None
+        testbench = simulator.testbench
+        network, interface = testbench.network, testbench.interface
+        loader = Loader(simulator, seed) if interface.weights else None
         if loader and (timed := loader.time()).failed:
             return None, [timed]
         kind = StatefulDriver if network.has_state else Driver
@@ -151,18 +151,18 @@ class BatchRunner:
         first = next(batches)
         pace, timed = sender.time(first)
         if timed.failed:
-            return pace.tempo.interval, [timed]
-        interval, total = pace.tempo.interval, self.vectors.total
-        is_slower = replan and interval > contract.pace
-        if is_slower and outruns_plan(network, subject.plan, type(simulator), total, interval):
+            return pace.timing.interval, [timed]
+        interval, total = pace.timing.interval, self.vectors.total
+        is_slower = replan and interval > interface.pace
+        if is_slower and outruns_plan(network, testbench.plan, type(simulator), total, interval):
             raise SlowDesign(interval)
         running = deque([self._pool.submit(self._send, sender, first, pace)])
         outcomes: list[BatchResult] = []
         others: list[Callable[[], BatchResult]] = []
         if loader:
             others += [partial(loader.try_others, run, pace, self.vectors) for run in range(loader.runs)]
-            others += [partial(loader.jostle, pace)] if not subject.plan.brief else []
-        if (settling := settling_layer(subject)) is not None:
+            others += [partial(loader.jostle, pace)] if not testbench.plan.brief else []
+        if (settling := settling_layer(testbench)) is not None:
             others.append(partial(SettlingDriver(simulator, seed).time_steps, first, pace, settling))
         if unbroken := max(self._unbroken, _cycles_to_fill(simulator, total, interval)):
             others.append(partial(sender.endure, first, pace, unbroken))
@@ -174,7 +174,7 @@ class BatchRunner:
             outcome = running.popleft().result()
             outcomes.append(replace(outcome, latency=max(outcome.latency, timed.latency)))
             if outcome.failed:
-                return pace.tempo.interval, outcomes
+                return pace.timing.interval, outcomes
             if running and time.monotonic() > reported + _PROGRESS_SECONDS:
                 log.info(f"Compared {len(outcomes) * self._size:,} of {self.vectors.total:,} vectors")
                 reported = time.monotonic()
@@ -182,14 +182,14 @@ class BatchRunner:
             outcomes.append(trial.result())
             if outcomes[-1].failed:
                 break
-        return pace.tempo.interval, outcomes
+        return pace.timing.interval, outcomes
 
 
 def _cycles_to_fill(simulator: Simulator, count: int, interval: int) -> int:
     """A run that fills a user's design twice, if the budget allows, or 0 if `count` vectors do that."""
-    subject = simulator.subject
-    plan = subject.plan
-    if count < sequence_length(subject.network):  # The check is undecided, whatever else is run.
+    testbench = simulator.testbench
+    plan = testbench.plan
+    if count < sequence_length(testbench.network):  # The check is undecided, whatever else is run.
         return 0
-    cycles = min(2 * stored_vectors(subject) * interval, simulator.default_cycles // plan.lanes)
+    cycles = min(2 * stored_vectors(testbench) * interval, simulator.default_cycles // plan.lanes)
     return cycles if cycles > min(count // plan.lanes, plan.depth) * interval else 0

@@ -136,54 +136,54 @@ class _Job:
         force: bool = False,
         afterwards: Callable[[Simulator], None] | None = None,
     ) -> Verdict:
-        subject: Callable[[CoreInterface, BenchSize], Testbench]
+        testbench: Callable[[CoreInterface, BenchSize], Testbench]
         if self.files:
             dut = read_dut(self.files, network.name)
-            contract = user_contract(network, dut, self.options, self.architecture, core)
-            subject = partial(
-                Testbench, network, files=dut, stages=stated_latency(self.architecture, contract)
+            interface = user_contract(network, dut, self.options, self.architecture, core)
+            testbench = partial(
+                Testbench, network, files=dut, stages=stated_latency(self.architecture, interface)
             )
         else:
             if core is None and (
                 self.architecture.keys() & SHAPING or network.has_state or network.has_loops
             ):
                 core = _build_core(network, self.architecture)
-            contract = (
+            interface = (
                 CoreInterface.of_core(core) if core else replace(CoreInterface.plain(network), interval=1)
             )
-            subject = partial(self._own_subject, network, core)
-        run = partial(self._run, network, subject, vcd, force, afterwards)
-        return with_replanning(run, contract)
+            testbench = partial(self._own_testbench, network, core)
+        run = partial(self._run, network, testbench, vcd, force, afterwards)
+        return with_replanning(run, interface)
 
-    def _own_subject(
-        self, network: Network, core: "Core | None", contract: CoreInterface, plan: BenchSize
+    def _own_testbench(
+        self, network: Network, core: "Core | None", interface: CoreInterface, plan: BenchSize
     ) -> Testbench:
         """A core whose contract was known without it is built only now, while the vectors are made."""
-        return Testbench(network, contract, plan, core or _build_core(network, self.architecture))
+        return Testbench(network, interface, plan, core or _build_core(network, self.architecture))
 
     def _run(
         self,
         network: Network,
-        make_subject: Callable[[CoreInterface, BenchSize], Testbench],
+        make_testbench: Callable[[CoreInterface, BenchSize], Testbench],
         vcd: StrPath | None,
         force: bool,
         afterwards: Callable[[Simulator], None] | None,
-        contract: CoreInterface,
+        interface: CoreInterface,
         replan: bool,
     ) -> Verdict:
         kind, seed, exact = SIMULATORS[self.simulator], self.seed, self.vectors is not None
-        plan = plan_bench(network, contract, kind, not exact)
-        count = int(self.vectors or default_count(network, contract, kind, plan, len(self.rows)))
-        choose = partial(Vectors, network, contract, self.rows, count, exact, seed, self.given)
+        plan = plan_bench(network, interface, kind, not exact)
+        count = int(self.vectors or default_count(network, interface, kind, plan, len(self.rows)))
+        choose = partial(Vectors, network, interface, self.rows, count, exact, seed, self.given)
 
         # The pipeline closes first, as its threads use the simulator.
         with (
             threadpool_limits(1),
             ExitStack() as stack,
-            closing(BatchRunner(contract, plan, kind, choose, count)) as pipeline,
+            closing(BatchRunner(interface, plan, kind, choose, count)) as pipeline,
         ):
-            subject = make_subject(contract, plan)
-            engine = stack.enter_context(kind(subject))
+            testbench = make_testbench(interface, plan)
+            engine = stack.enter_context(kind(testbench))
             engine.build()
             interval, outcomes = pipeline.send(engine, seed, replan)
             if afterwards:
@@ -191,13 +191,13 @@ class _Job:
 
         played, failure, toggles = outcomes[-1].round, None, None
         if played and played.fault:
-            failure = diagnose(subject, pipeline.vectors, played, played.fault, seed)
+            failure = diagnose(testbench, pipeline.vectors, played, played.fault, seed)
         elif engine.toggles:
             toggles = Coverage.of(engine.toggles)
         if vcd is not None and (shown := played if failure else outcomes[0].round):
-            write_files({Path(vcd): waveform(subject, shown, seed)}, "waveform", force=force)
+            write_files({Path(vcd): waveform(testbench, shown, seed)}, "waveform", force=force)
         return Verdict(
-            subject.top,
+            testbench.top,
             self.simulator,
             int(seed),
             vectors=sum(each.compared for each in outcomes),
@@ -208,10 +208,10 @@ class _Job:
             interval=interval,
             weights_loaded=sum(each.words for each in outcomes),
             failure=failure,
-            timing_varies=contract.bounded,
+            timing_varies=interface.bounded,
             brief=plan.brief,
             toggles=toggles,
-            disturbances=subject.wiring.disturbances,
+            disturbances=testbench.wiring.disturbances,
             state=StateCoverage.of(network, max(each.sequence for each in outcomes), plan.depth),
         )
 

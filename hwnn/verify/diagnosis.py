@@ -51,10 +51,10 @@ _LITE_RULES = (
 
 
 def replay(
-    subject: Testbench, stimulus: Stimulus, paths: list[str], cycles: int, seed: int
+    testbench: Testbench, stimulus: Stimulus, paths: list[str], cycles: int, seed: int
 ) -> dict[str, Limbs]:
     """Wires within the bench in a lane's last `cycles`, on the native simulator whichever found the fault."""
-    simulator = Native(subject)
+    simulator = Native(testbench)
     try:
         simulator.build(paths, lanes=1)
     except HwnnError:  # Another simulator may run what this one refuses, such as a latch.
@@ -63,18 +63,20 @@ def replay(
     return {path: signals[path] for path in paths}
 
 
-def diagnose(subject: Testbench, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
-    contract, rules = subject.contract, played.rules
-    for rule in _broken_rules(subject, played, fault):
+def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
+    interface, rules = testbench.interface, played.rules
+    for rule in _broken_rules(testbench, played, fault):
         if rule.is_handshake:
             return Failure(fault.kind, rule.message, fault.cycle)
     failure, difference = Failure(fault.kind, "", fault.cycle), ""
-    template = _in_own_names(subject.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind]), subject)
+    template = _in_own_names(
+        testbench.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind]), testbench
+    )
     if fault.vector is not None:
         sent = played.stimulus.vectors
-        beats = sent[divmod(fault.vector, sent.shape[1])].reshape(contract.inputs.count, -1)
-        formats = subject.network.input_formats
-        codes = unpack_beats(beats, contract.inputs)[-len(formats) :]
+        beats = sent[divmod(fault.vector, sent.shape[1])].reshape(interface.inputs.count, -1)
+        formats = testbench.network.input_formats
+        codes = unpack_beats(beats, interface.inputs)[-len(formats) :]
         inputs = tuple(code * each.step for code, each in zip(codes, formats, strict=True))
         failure = replace(failure, origin="a random vector under other weights", inputs=inputs)
         if played.numbers is not None:
@@ -82,7 +84,7 @@ def diagnose(subject: Testbench, vectors: Vectors, played: Round, fault: Fault, 
             failure = replace(failure, vector=vector, origin=vectors.origin(vector))
         if "{difference}" in template:
             failure, difference = _difference(
-                failure, subject, played, fault.vector * rules.beats + fault.beat, fault
+                failure, testbench, played, fault.vector * rules.beats + fault.beat, fault
             )
         if history := played.history:
             since = counted(history.since_reset(fault.vector), "other")
@@ -90,45 +92,45 @@ def diagnose(subject: Testbench, vectors: Vectors, played: Round, fault: Fault, 
         if fault.kind == "value" and history:
             stimulus = played.stimulus.lane(fault.lane, fault.cycle + 1)
             stimulus = replace(stimulus, vectors=stimulus.vectors[:, : fault.vector % sent.shape[1] + 1])
-            failure = _blame(failure, subject, stimulus, history.layers(fault.vector), seed)
+            failure = _blame(failure, testbench, stimulus, history.layers(fault.vector), seed)
         elif fault.kind == "value":
-            inner, network = subject.unwrapped(), played.load.network if played.load else subject.network
+            inner, network = testbench.unwrapped(), played.load.network if played.load else testbench.network
             stimulus = _repeated(codes, inner, played, fault, seed)
             failure = _blame(failure, inner, stimulus, Model(network).trace(np.array([codes])), seed)
-            can_repeat = inner is subject and contract.outputs.count == 1 and not contract.weights
-            if not failure.cause and can_repeat and subject.clocked:
+            can_repeat = inner is testbench and interface.outputs.count == 1 and not interface.weights
+            if not failure.cause and can_repeat and testbench.clocked:
                 expected = played.expected[fault.vector]
-                failure = replace(failure, cause=_when_alone(subject, stimulus, expected, seed))
+                failure = replace(failure, cause=_when_alone(testbench, stimulus, expected, seed))
     message = template.format(
-        port=_unknown_port(subject, played, fault),
+        port=_unknown_port(testbench, played, fault),
         difference=difference,
         detail=fault.detail,
-        lite=_LITE_RULES if contract.weights else "",
+        lite=_LITE_RULES if interface.weights else "",
         took=counted(fault.took or 0, "cycle"),
-        bound="at most " if contract.bounded else "",
+        bound="at most " if interface.bounded else "",
         latency=rules.latency,
-        interval=contract.interval,
+        interval=interface.interval,
         patience=counted(rules.patience, "cycle"),
     )
     causes = [fault.cause or failure.cause]
     is_handshake = fault.kind in ("stale", "unknown") and fault.vector is None
     if is_handshake or (failure.cause and failure.neuron is None):
-        causes.append(_reset_advice(subject, played, fault))
+        causes.append(_reset_advice(testbench, played, fault))
     elif fault.kind in ("value", "missing") and (fault.vector or 0) % played.stimulus.vectors.shape[1] == 0:
-        causes.append(_layout_advice(subject))
-    causes.append(_burst_advice(subject, played, fault))
+        causes.append(_layout_advice(testbench))
+    causes.append(_burst_advice(testbench, played, fault))
     if fault.kind == "value":
-        causes += [f"A possible cause: {each}" for each in subject.undefined[:_MAX_CAUSES]]
+        causes += [f"A possible cause: {each}" for each in testbench.undefined[:_MAX_CAUSES]]
     return replace(failure, message=message, cause="\n".join(filter(None, causes)) or None)
 
 
-def _broken_rules(subject: Testbench, played: Round, fault: Fault) -> list[PortAssertion]:
+def _broken_rules(testbench: Testbench, played: Round, fault: Fault) -> list[PortAssertion]:
     """The rules of the wiring that the design breaks in the cycle of the fault."""
     if played.trace.flags[fault.lane, fault.cycle] & (O_VALID | UNKNOWN) != O_VALID:
         return []
     (shown,) = from_limbs(_shown(played, fault))
-    marks = shown >> subject.contract.outputs.width
-    return [rule for position, rule in enumerate(subject.wiring.rules) if marks >> position & 1]
+    marks = shown >> testbench.interface.outputs.width
+    return [rule for position, rule in enumerate(testbench.wiring.rules) if marks >> position & 1]
 
 
 def _shown(played: Round, fault: Fault) -> Limbs:
@@ -136,28 +138,28 @@ def _shown(played: Round, fault: Fault) -> Limbs:
     return played.trace.data(np.array([fault.lane * played.trace.script.shape[1] + fault.cycle]))
 
 
-def _in_own_names(template: str, subject: Testbench) -> str:
+def _in_own_names(template: str, testbench: Testbench) -> str:
     """A message with the design's ports in place of the bench's signals."""
 
     def rename(signal: re.Match[str]) -> str:
-        return subject.wiring.name(signal[0]).replace("{", "{{").replace("}", "}}")
+        return testbench.wiring.name(signal[0]).replace("{", "{{").replace("}", "}}")
 
     return re.sub(r"\b[io]_(?:valid|ready|data)\b", rename, template)
 
 
-def _unknown_port(subject: Testbench, played: Round, fault: Fault) -> str:
-    wiring = subject.wiring
+def _unknown_port(testbench: Testbench, played: Round, fault: Fault) -> str:
+    wiring = testbench.wiring
     if played.trace.flags[fault.lane, fault.cycle] & O_VALID:
         return wiring.name("o_data")
-    if subject.contract.weights:
+    if testbench.interface.weights:
         return "a valid or ready signal"
     return " or ".join(wiring.name(signal) for signal in ("i_ready", "o_valid") if signal in wiring.fields)
 
 
-def _reset_advice(subject: Testbench, played: Round, fault: Fault) -> str | None:
+def _reset_advice(testbench: Testbench, played: Round, fault: Fault) -> str | None:
     """A design that was written for other ports than hwnn's may also count on a longer reset."""
-    wiring = subject.wiring
-    if wiring.is_direct or subject.contract.weights or not wiring.clocked:
+    wiring = testbench.wiring
+    if wiring.is_direct or testbench.interface.weights or not wiring.clocked:
         return None
     flags = played.trace.flags[fault.lane, : fault.cycle + 1]
     last_reset = np.flatnonzero(played.trace.script[fault.lane, : fault.cycle + 1] & RESET)[-1]
@@ -173,19 +175,19 @@ def _reset_advice(subject: Testbench, played: Round, fault: Fault) -> str | None
     return "If it needs more idle cycles to empty after power-up, give --reset-cycles N"
 
 
-def _burst_advice(subject: Testbench, played: Round, fault: Fault) -> str | None:
+def _burst_advice(testbench: Testbench, played: Round, fault: Fault) -> str | None:
     """A design with no ready may count on a vector's beats coming in consecutive cycles."""
     flags = played.trace.flags[fault.lane, : fault.cycle + 1]
     resets = played.trace.script[fault.lane, : fault.cycle + 1] & RESET
     gaps = (flags[:-1] & PARTIAL != 0) & (flags[1:] & I_VALID == 0) & (resets[:-1] == 0)
-    if "i_ready" in subject.wiring.fields or not gaps.any():
+    if "i_ready" in testbench.wiring.fields or not gaps.any():
         return None
     return "It was sent gaps within a vector. If its beats always come in consecutive cycles, give --burst"
 
 
-def _layout_advice(subject: Testbench) -> str | None:
+def _layout_advice(testbench: Testbench) -> str | None:
     """If a run's very first answer is wrong, the design may read its input port in another way."""
-    wiring, beats = subject.wiring, subject.contract.inputs
+    wiring, beats = testbench.wiring, testbench.interface.inputs
     fields = wiring.fields["i_data"]
     ports = {bit.port for bit in wiring.bits("i_data")}
     if wiring.is_direct or len(ports) > 1 or len(fields) < 2 or wiring.ports[ports.pop()].ranges:
@@ -198,10 +200,10 @@ def _layout_advice(subject: Testbench) -> str | None:
 
 
 def _difference(
-    failure: Failure, subject: Testbench, played: Round, row: int, fault: Fault
+    failure: Failure, testbench: Testbench, played: Round, row: int, fault: Fault
 ) -> tuple[Failure, str]:
-    contract, wiring = subject.contract, subject.wiring
-    beats = contract.outputs
+    interface, wiring = testbench.interface, testbench.wiring
+    beats = interface.outputs
     limbs = played.expected[row : row + 1], _shown(played, fault)
     wanted, seen = (unpack_beats(each, beats, fault.beat) for each in limbs)
     for output, (right, wrong) in enumerate(zip(wanted, seen, strict=True), fault.beat * beats.elements):
@@ -210,7 +212,7 @@ def _difference(
             failure = replace(failure, output=output, expected=expected, actual=actual)
             return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
     (marks, bits), (seen_marks, seen_bits) = (divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs)
-    for rule in _broken_rules(subject, played, fault):
+    for rule in _broken_rules(testbench, played, fault):
         return failure, rule.message
     if marks != seen_marks:
         level = seen_marks >> len(wiring.rules)
@@ -218,22 +220,22 @@ def _difference(
     return failure, f"the padding is wrong: {wiring.name('o_data')} is {seen_bits:#x}, expected {bits:#x}"
 
 
-def _repeated(codes: list[int], subject: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:
+def _repeated(codes: list[int], testbench: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:
     """One vector again and again, until every stage shows it."""
-    contract, depth = subject.contract, subject.plan.depth
-    cycles = min(played.rules.patience, max(fault.cycle + 2, _LEAST_REPLAY), depth * contract.pace)
-    vectors = input_rows(np.array([codes]), contract, np.random.default_rng(seed)).repeat(depth, axis=0)
-    stimulus = Stimulus(contract.script(smooth_script(1, cycles)), vectors[None])
+    interface, depth = testbench.interface, testbench.plan.depth
+    cycles = min(played.rules.patience, max(fault.cycle + 2, _LEAST_REPLAY), depth * interface.pace)
+    vectors = input_rows(np.array([codes]), interface, np.random.default_rng(seed)).repeat(depth, axis=0)
+    stimulus = Stimulus(interface.script(smooth_script(1, cycles)), vectors[None])
     return played.load.before(stimulus) if played.load else stimulus
 
 
-def _when_alone(subject: Testbench, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
+def _when_alone(testbench: Testbench, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
     """A fault in the handshake also shows as a wrong value, and would send one to the arithmetic."""
-    seen = replay(subject, stimulus, ["flags", "o_data"], stimulus.script.size, seed)
+    seen = replay(testbench, stimulus, ["flags", "o_data"], stimulus.script.size, seed)
     answers = seen["o_data"][seen["flags"][:, 0] & O_VALID != 0] if seen else []
     if not len(answers) or not np.array_equal(answers[-1], expected):
         return None
-    if subject.wiring.protocol.stalls:
+    if testbench.wiring.protocol.stalls:
         return (
             "Sent again and again with no stall, it gets the right answer: look at stalls, resets and timing"
         )
@@ -241,11 +243,11 @@ def _when_alone(subject: Testbench, stimulus: Stimulus, expected: Limbs, seed: i
 
 
 def _blame(
-    failure: Failure, subject: Testbench, stimulus: Stimulus, layers: list[NDArray[np.int64]], seed: int
+    failure: Failure, testbench: Testbench, stimulus: Stimulus, layers: list[NDArray[np.int64]], seed: int
 ) -> Failure:
     """Compare each neuron with the model's `layers`, after a run that leaves the wrong vector on show."""
-    network, paths = subject.network, subject.probes()
-    held = replay(subject, stimulus, list(paths.values()), 1, seed) if paths else {}
+    network, paths = testbench.network, testbench.probes()
+    held = replay(testbench, stimulus, list(paths.values()), 1, seed) if paths else {}
     for (layer, neuron), path in paths.items() if held else ():
         shape = network.formats[layer + 1][neuron]
         (actual,), expected = unpack(held[path][-1], [shape]), int(layers[layer][0, neuron])

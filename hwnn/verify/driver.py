@@ -105,7 +105,7 @@ class BatchResult:
 
 @dataclass(frozen=True)
 class Pace:
-    tempo: StreamTiming
+    timing: StreamTiming
     rules: TimingRules
 
 
@@ -113,30 +113,30 @@ class Driver:
     """A volatile core has a `load` before every run."""
 
     def __init__(self, simulator: Simulator, seed: int, load: Load | None = None) -> None:
-        self._simulator, self._subject, self._seed, self._load = simulator, simulator.subject, seed, load
-        self._lanes, self._contract = self._subject.plan.lanes, self._subject.contract
-        self._model = Model(self._subject.network) if self._subject.network.has_state else None
+        self._simulator, self._testbench, self._seed, self._load = simulator, simulator.testbench, seed, load
+        self._lanes, self._interface = self._testbench.plan.lanes, self._testbench.interface
+        self._model = Model(self._testbench.network) if self._testbench.network.has_state else None
 
     def time(self, batch: Batch) -> tuple[Pace, BatchResult]:
         """Find the design's pace with a few vectors and no stalls, waiting longer and longer for them."""
-        rng, subject, contract = (
+        rng, testbench, interface = (
             np.random.default_rng([self._seed, 0, _TIMING]),
-            self._subject,
-            self._contract,
+            self._testbench,
+            self._interface,
         )
         rows = np.arange(self._lanes * _TIMED_VECTORS) % len(batch.inputs)
-        longest = min(MAX_WAIT, _MAX_TRACE_LIMBS // self._lanes // limb_count(contract.output_width))
+        longest = min(MAX_WAIT, _MAX_TRACE_LIMBS // self._lanes // limb_count(interface.output_width))
         # A buffer before and within each layer may hold a vector.
-        held = 2 * len(subject.network.layers) + 2
-        latency = min(subject.latency or 0, longest + held * contract.pace)
+        held = 2 * len(testbench.network.layers) + 2
+        latency = min(testbench.latency or 0, longest + held * interface.pace)
         cycles = (
             2 * _TIMED_VECTORS
             + latency
-            + (contract.pace - 1) * (4 if subject.plan.brief else min(held, 8) + 1)
+            + (interface.pace - 1) * (4 if testbench.plan.brief else min(held, 8) + 1)
         )
         longest = max(longest, 2 * cycles)
-        timed = TimingRules(0, subject.latency, beats=contract.outputs.count, bounded=contract.bounded)
-        if not contract.is_plain or contract.pace > 2:
+        timed = TimingRules(0, testbench.latency, beats=interface.outputs.count, bounded=interface.bounded)
+        if not interface.is_plain or interface.pace > 2:
             timed = replace(timed, timed="first")
         while True:
             rules = replace(timed, patience=cycles // 2 if cycles >= longest else cycles)
@@ -148,8 +148,12 @@ class Driver:
                 break
             cycles = min(8 * cycles, longest)
         interval = int(gaps.max(initial=1))
-        odd = np.flatnonzero(gaps > contract.pace if contract.bounded else gaps != contract.interval)
-        if not played.fault and contract.interval and (len(odd) or (not len(gaps) and contract.interval > 1)):
+        odd = np.flatnonzero(gaps > interface.pace if interface.bounded else gaps != interface.interval)
+        if (
+            not played.fault
+            and interface.interval
+            and (len(odd) or (not len(gaps) and interface.interval > 1))
+        ):
             lane, cycle, gap = (
                 int(each[odd[0]]) if len(odd) else 0 for each in (lanes[following], exits[following], gaps)
             )
@@ -157,30 +161,30 @@ class Driver:
         loading = played.trace.script.shape[1] - cycles
         wait = int(exits[~following].max(initial=loading)) - loading + interval
         # A design that states no latency may have one that varies.
-        patience = 2 * wait + 16 if subject.latency is not None else 4 * wait + 64
-        if subject.latency is not None and contract.interval and interval > 2:
+        patience = 2 * wait + 16 if testbench.latency is not None else 4 * wait + 64
+        if testbench.latency is not None and interface.interval and interval > 2:
             patience = wait + interval + 16
-        if contract.bounded and len(gaps):  # Runs are sized for the usual time, and no answer may be late.
-            interval, latest = -int(-gaps.mean() // 1), subject.latency or 4 * wait
-            patience = 1 + (max(latest, contract.pace) if contract.is_plain else latest + contract.pace)
+        if interface.bounded and len(gaps):  # Runs are sized for the usual time, and no answer may be late.
+            interval, latest = -int(-gaps.mean() // 1), testbench.latency or 4 * wait
+            patience = 1 + (max(latest, interface.pace) if interface.is_plain else latest + interface.pace)
         compared, wrong = (
             len(np.unique(rows.take(each, mode="clip"))) for each in (judgement.compared, judgement.wrong)
         )
         outcome = BatchResult(compared, wrong, played.trace.script.size, judgement.latency, played)
-        filling = (wait + held * interval) * (contract.pace > 1)
+        filling = (wait + held * interval) * (interface.pace > 1)
         rules = replace(timed, patience=patience, pipelined=interval == 1)
-        tempo = StreamTiming(patience, interval, filling, contract.protocol.drops_bad_packets, rules.beats)
-        return Pace(tempo, rules), outcome
+        timing = StreamTiming(patience, interval, filling, interface.protocol.drops_bad_packets, rules.beats)
+        return Pace(timing, rules), outcome
 
     def send(self, batch: Batch, pace: Pace) -> BatchResult:
         """Those that a reset destroys, or that a run has no time for, are sent again."""
         rng = np.random.default_rng([self._seed, batch.start, _SENDING])
-        lanes, tempo, size = self._lanes, pace.tempo, len(batch.inputs)
+        lanes, timing, size = self._lanes, pace.timing, len(batch.inputs)
         compared, wrong = np.zeros(size, bool), np.zeros(size, bool)
         rows, cycles, latency, rough, kept = np.arange(size), 0, 0, True, None
         while len(rows):
-            opening = batch.start == cycles == 0 and not self._subject.plan.brief
-            count = self._lane_count(len(rows), tempo, opening)
+            opening = batch.start == cycles == 0 and not self._testbench.plan.brief
+            count = self._lane_count(len(rows), timing, opening)
             rows = np.append(
                 rows[: lanes * count], rng.integers(size, size=max(lanes * count - len(rows), 0))
             )
@@ -188,7 +192,7 @@ class Driver:
             if rough:
                 script, rules = self._rough(count, pace, opening, rng)
             else:
-                script = smooth_script(lanes, count * tempo.interval + tempo.patience + 16)
+                script = smooth_script(lanes, count * timing.interval + timing.patience + 16)
             played, judgement = self._play(batch, rows, script, rules, rng)
             compared[rows.take(judgement.compared, mode="clip")] = True
             wrong[rows.take(judgement.wrong, mode="clip")] = True
@@ -203,38 +207,40 @@ class Driver:
             rough = 2 * len(rows) > lanes * count and len(judgement.compared) > 0 and count > 4
         return BatchResult(int(compared.sum()), int(wrong.sum()), cycles, latency, kept)
 
-    def _lane_count(self, vectors: int, tempo: StreamTiming, opening: bool) -> int:
+    def _lane_count(self, vectors: int, timing: StreamTiming, opening: bool) -> int:
         """How many of so many `vectors` a lane takes in one run. The `opening` run needs some to spare."""
-        depth = self._subject.plan.depth
+        depth = self._testbench.plan.depth
         least = 1
         if opening:
-            least = max(self._simulator.least_beats // self._contract.pace, self._scenes_take(tempo))
+            least = max(self._simulator.least_beats // self._interface.pace, self._scenes_take(timing))
         # The plan allows for the stated interval. A slower design takes fewer vectors a run.
-        most = min(max(depth * self._contract.pace // tempo.interval, 4), depth)
+        most = min(max(depth * self._interface.pace // timing.interval, 4), depth)
         return min(max(-(-vectors // self._lanes), least), most)
 
     def _rough(
         self, count: int, pace: Pace, opening: bool, rng: np.random.Generator
     ) -> tuple[Cycles, TimingRules]:
         """A script of stalls and resets with time for about `count` vectors, and the rules to judge it by."""
-        tempo = pace.tempo
-        if tempo.filling and not opening:  # Such scenes are too long to repeat.
-            script = random_script(self._lanes, int(count * tempo.interval / ROUGH_SPEED), tempo, rng)
+        timing = pace.timing
+        if timing.filling and not opening:  # Such scenes are too long to repeat.
+            script = random_script(self._lanes, int(count * timing.interval / ROUGH_SPEED), timing, rng)
             return script, replace(pace.rules, timed="none")
-        left = max(count - self._scenes_take(tempo) // 2, 1)
-        return rough_script(self._lanes, int(left * tempo.interval / ROUGH_SPEED), tempo, rng), pace.rules
+        left = max(count - self._scenes_take(timing) // 2, 1)
+        return rough_script(self._lanes, int(left * timing.interval / ROUGH_SPEED), timing, rng), pace.rules
 
     @staticmethod
-    def _scenes_take(tempo: StreamTiming) -> int:
+    def _scenes_take(timing: StreamTiming) -> int:
         """The most vectors that the scenes for a design with buffers can use up."""
-        return (2 * tempo.filling + tempo.patience) // tempo.interval if tempo.filling else 0
+        return (2 * timing.filling + timing.patience) // timing.interval if timing.filling else 0
 
     def endure(self, batch: Batch, pace: Pace, cycles: int) -> BatchResult:
         """Send some of the batch round and round one lane, with no reset, and count none of it."""
-        rng, contract = np.random.default_rng([self._seed, 0, _ENDURING]), self._contract
-        cycles = min(cycles, _MAX_TRACE_LIMBS // limb_count(contract.inputs.width + contract.output_width))
-        rows = np.arange(max(cycles // pace.tempo.interval, 1)) % self._subject.plan.depth % len(batch.inputs)
-        script = unbroken_script(int(cycles / ROUGH_SPEED), pace.tempo, rng)
+        rng, interface = np.random.default_rng([self._seed, 0, _ENDURING]), self._interface
+        cycles = min(cycles, _MAX_TRACE_LIMBS // limb_count(interface.inputs.width + interface.output_width))
+        rows = (
+            np.arange(max(cycles // pace.timing.interval, 1)) % self._testbench.plan.depth % len(batch.inputs)
+        )
+        script = unbroken_script(int(cycles / ROUGH_SPEED), pace.timing, rng)
         played, judgement = self._play(batch, rows, script, pace.rules, rng)
         return BatchResult(
             0, 0, script.size, judgement.latency, played, sequence=played.longest_sequence(judgement)
@@ -249,13 +255,13 @@ class Driver:
         rng: np.random.Generator,
     ) -> tuple[Round, Comparison]:
         inputs, expected = (each.T.take(rows, axis=1).T for each in (batch.inputs, batch.expected))
-        stimulus = Stimulus(self._contract.script(script), inputs.reshape(len(script), -1, inputs.shape[1]))
+        stimulus = Stimulus(self._interface.script(script), inputs.reshape(len(script), -1, inputs.shape[1]))
         stimulus = self._load.before(stimulus) if self._load else stimulus
         play = self._simulator.observe if batch.observed else self._simulator.play
         trace, history = play(stimulus, rng), None
         if model := self._model:
             history = History(trace, expected, lambda _: model)
-            history, expected, judgement = history.judge(self._contract, rules)
+            history, expected, judgement = history.judge(self._interface, rules)
         else:
             expected = expected.reshape(len(rows) * rules.beats, -1)
             judgement = Comparison(trace, expected, rules)
@@ -301,8 +307,8 @@ class StatefulDriver(Driver):
     ) -> Iterator[tuple[Round, Comparison, bool]]:
         """Each run, and whether it kept the batch's order. The short ones come first."""
         size = len(batch.inputs)
-        opening = batch.start == 0 and not self._subject.plan.brief
-        count = self._lane_count(size // _SHUFFLED_EVERY + 1, pace.tempo, opening)
+        opening = batch.start == 0 and not self._testbench.plan.brief
+        count = self._lane_count(size // _SHUFFLED_EVERY + 1, pace.timing, opening)
         script, rules = self._rough(count, pace, opening, rng)
         yield *self._play(batch, rng.integers(size, size=self._lanes * count), script, rules, rng), False
         if batch.start == 0:
@@ -312,9 +318,9 @@ class StatefulDriver(Driver):
 
     def _sequences(self, batch: Batch) -> Iterator[NDArray[np.intp]]:
         """The rows of each run, by lane. A lane first repeats enough earlier vectors to fill the state."""
-        network = self._subject.network
+        network = self._testbench.network
         size = len(batch.inputs)
-        most = min(self._subject.plan.depth, size)
+        most = min(self._testbench.plan.depth, size)
         overlap = min(fill_length(network) - 1, most // 2)
         least = sequence_length(network) if batch.start == 0 else 1
         covered = 0
@@ -331,11 +337,11 @@ class StatefulDriver(Driver):
         self, batch: Batch, rows: NDArray[np.intp], pace: Pace, rng: np.random.Generator
     ) -> tuple[Round, Comparison]:
         """Run until every lane has answered all of its `rows`, which takes longer if the pace varies."""
-        tempo = pace.tempo
-        cycles = rows.shape[1] * tempo.interval
+        timing = pace.timing
+        cycles = rows.shape[1] * timing.interval
         answered = 0
         while True:
-            script = sequence_script(self._lanes, cycles, tempo, rng)
+            script = sequence_script(self._lanes, cycles, timing, rng)
             played, judgement = self._play(batch, rows.ravel(), script, pace.rules, rng)
             if played.fault or len(judgement.compared) == rows.size:
                 return played, judgement
@@ -351,17 +357,21 @@ class StatefulDriver(Driver):
 
         The first lane fills it with the highest vector and then the lowest, which between them set every bit.
         """
-        tempo = pace.tempo
+        timing = pace.timing
         size = len(batch.inputs)
-        depth = self._subject.plan.depth
-        fill = max(min(fill_length(self._subject.network), min(size, depth) // FILLS), 1)
+        depth = self._testbench.plan.depth
+        fill = max(min(fill_length(self._testbench.network), min(size, depth) // FILLS), 1)
         resets = min(max(size // self._lanes // fill // FILLS, _MIN_RESETS), _MAX_RESETS)
         rows = rng.integers(size, size=(self._lanes, min(resets * fill + _AFTER_RESET, depth)))
         sums = batch.expected.sum(axis=1, dtype=np.int64)
         rows[0, :fill] = sums.argmax()
         rows[0, fill : 2 * fill] = sums.argmin()
-        filling = [(RESET, 1), (OFFER | READY, fill * tempo.interval)]
-        ending = [(RESET, 1), (OFFER | READY, _AFTER_RESET * tempo.interval), (MORE | READY, tempo.patience)]
+        filling = [(RESET, 1), (OFFER | READY, fill * timing.interval)]
+        ending = [
+            (RESET, 1),
+            (OFFER | READY, _AFTER_RESET * timing.interval),
+            (MORE | READY, timing.patience),
+        ]
         script = np.array(scenes(self._lanes, *filling * resets, *ending))
         return self._play(batch, rows.ravel(), script, pace.rules, rng)
 
@@ -377,10 +387,10 @@ _SETTLING = 7
 class SettlingDriver(Driver):
     def time_steps(self, batch: Batch, pace: Pace, index: int) -> BatchResult:
         """Send the first vectors one at a time, and compare their times with the steps of layer `index`."""
-        subject, size = self._subject, len(batch.inputs)
-        count = min(size // _TIMED_EVERY // self._lanes + 1, subject.plan.depth)
+        testbench, size = self._testbench, len(batch.inputs)
+        count = min(size // _TIMED_EVERY // self._lanes + 1, testbench.plan.depth)
         rows = np.arange(self._lanes * count) % size
-        alone = [(OFFER | READY, 1), (READY, pace.tempo.patience)]
+        alone = [(OFFER | READY, 1), (READY, pace.timing.patience)]
         script = np.array(scenes(self._lanes, (RESET, 1), *alone * count))
         rng = np.random.default_rng([self._seed, 0, _SETTLING])
         played, judgement = self._play(batch, rows, script, pace.rules, rng)
@@ -388,7 +398,7 @@ class SettlingDriver(Driver):
             assert batch.codes is not None
             lanes, cycles = np.divmod(judgement.left, script.shape[1])
             latencies = judgement.left - np.flatnonzero(entries(played.trace))
-            steps = steps_taken(Model(subject.network), index, batch.codes[rows])
+            steps = steps_taken(Model(testbench.network), index, batch.codes[rows])
             if found := mistimed(steps, latencies):
                 vector, detail = found
                 fault = Fault("steps", int(lanes[vector]), int(cycles[vector]), vector, detail=detail)
@@ -396,13 +406,13 @@ class SettlingDriver(Driver):
         return BatchResult(0, 0, script.size, 0, played)
 
 
-def settling_layer(subject: Testbench) -> int | None:
+def settling_layer(testbench: Testbench) -> int | None:
     """The index of the layer whose steps decide the time of a lone vector, if just one does."""
-    core, network = subject.core, subject.network
+    core, network = testbench.core, testbench.network
     if not core or core.exact_timing or core.architecture.has_multipliers or network.has_state:
         return None
     recurrent = {index: layer for index, layer in enumerate(network.layers) if isinstance(layer, Recurrent)}
-    if len(recurrent) != 1 or not subject.contract.is_plain:
+    if len(recurrent) != 1 or not testbench.interface.is_plain:
         return None
     ((index, layer),) = recurrent.items()
     return None if layer.temperatures else index

@@ -94,22 +94,22 @@ def user_contract(
 
     An export is known by its header, by the `architecture` that made it, or as the given `core`.
     """
-    contract = CoreInterface.of_header(network, dut.sources, core.input_beats.formats if core else None)
+    interface = CoreInterface.of_header(network, dut.sources, core.input_beats.formats if core else None)
     shaping = architecture.keys() & SHAPING
     if shaping == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
         shaping = set()
-    is_export = bool(contract or core or shaping)
-    if contract is None:
+    is_export = bool(interface or core or shaping)
+    if interface is None:
         if core is None and shaping:
             from hwnn.hdl import build_core  # Most checks of Verilog have no need to wait for Amaranth.
 
             core = build_core(network, **architecture)
         # The options give the ports of a file with no header. Its timing is its own.
-        contract = replace(CoreInterface.of_core(core), interval=None) if core else _unstated(network)
+        interface = replace(CoreInterface.of_core(core), interval=None) if core else _unstated(network)
     if not is_export and architecture.get("beat") is not None:
         options = replace(options, beat=whole("beat", architecture["beat"], 1))
     try:
-        return connect(contract, dut.ports, options, network, is_export)
+        return connect(interface, dut.ports, options, network, is_export)
     except PortMismatch as mismatch:
         raise dut.error(mismatch) from None
 
@@ -127,7 +127,7 @@ def _unstated(network: Network) -> CoreInterface:
     return replace(CoreInterface.plain(network), pace=core.interval, bounded=not core.exact_timing)
 
 
-def stated_latency(architecture: dict[str, Any], contract: CoreInterface) -> int | None:
+def stated_latency(architecture: dict[str, Any], interface: CoreInterface) -> int | None:
     """The latency that the options ask of a user's design. An AXI export's stages are only its core's."""
     others = {key: value for key, value in architecture.items() if key != "beat"}
     if not others:
@@ -135,4 +135,4 @@ def stated_latency(architecture: dict[str, Any], contract: CoreInterface) -> int
     from hwnn.hdl import Architecture
 
     chosen = Architecture(**others)
-    return None if contract.protocol.drops_bad_packets else chosen.stages
+    return None if interface.protocol.drops_bad_packets else chosen.stages

@@ -297,11 +297,11 @@ class History:
             followed = np.append(continues[1:], False)[spells]
             self._states[:, spells[followed] + 1] = ended[:, followed]
 
-    def judge(self, contract: CoreInterface, rules: TimingRules) -> tuple["History", Limbs, Comparison]:
+    def judge(self, interface: CoreInterface, rules: TimingRules) -> tuple["History", Limbs, Comparison]:
         """The history and the expected beats as they stood at any fault, and the judgement of the trace."""
         trace = self._trace
-        expected = _beats(self.answers, contract)
-        judgement = Comparison(trace, expected, rules, lambda: _beats(self._before_resets(), contract))
+        expected = _beats(self.answers, interface)
+        judgement = Comparison(trace, expected, rules, lambda: _beats(self._before_resets(), interface))
         fault = judgement.fault
         if not fault or fault.vector is None or fault.vector not in self._fresh:
             return self, expected, judgement
@@ -309,7 +309,7 @@ class History:
         script = trace.script.copy()
         script[fault.lane, fault.cycle :] &= ~np.uint8(RESET)
         history = History(replace(trace, script=script), self._codes, self._model_of, self._vector_keys)
-        return history, _beats(history.answers, contract), judgement
+        return history, _beats(history.answers, interface), judgement
 
     def _before_resets(self) -> NDArray[np.int64]:
         """The answers, but with the first after each reset as it would have been without that reset."""
@@ -339,8 +339,8 @@ class History:
         return [each[-1:] for each in model.trace(codes, self._states[:, [spell]])]
 
 
-def _beats(answers: NDArray[np.int64], contract: CoreInterface) -> Limbs:
-    return output_rows(answers, contract).reshape(len(answers) * contract.outputs.count, -1)
+def _beats(answers: NDArray[np.int64], interface: CoreInterface) -> Limbs:
+    return output_rows(answers, interface).reshape(len(answers) * interface.outputs.count, -1)
 
 
 def _first_after_resets(trace: Trace, vectors: int) -> NDArray[np.intp]:

@@ -15,14 +15,14 @@ from hwnn.verify.weight_port import request_count
 from hwnn.verify.weight_words import word_count
 
 
-def stored_vectors(subject: Testbench) -> int:
+def stored_vectors(testbench: Testbench) -> int:
     """How many input vectors fit in the registers and written memories of a user's design.
 
     It is 0 for hwnn's own cores, and where a weight port accounts for the memories.
     """
-    if subject.core or subject.contract.weights or not subject.clocked:
+    if testbench.core or testbench.interface.weights or not testbench.clocked:
         return 0
-    modules = subject.design().modules
+    modules = testbench.design().modules
 
     @cache
     def bits(name: str) -> int:
@@ -38,7 +38,7 @@ def stored_vectors(subject: Testbench) -> int:
                 total += len(cell.connections.get("Q", ()))
         return total + sum(each.width * each.size for key, each in module.memories.items() if key in written)
 
-    return bits(BENCH) // port_width(subject.network.input_formats)
+    return bits(BENCH) // port_width(testbench.network.input_formats)
 
 
 # The default count is for networks of up to this many weights, and shrinks for larger ones.
@@ -62,34 +62,34 @@ _SEQUENCE_SLACK = 2
 _STATE_ALLOWANCE = 8
 
 
-def vector_bytes(contract: CoreInterface) -> int:
+def vector_bytes(interface: CoreInterface) -> int:
     """The size of a vector and its answer, as beats."""
-    return 4 * contract.inputs.count * contract.input_limbs + contract.outputs.count * (
-        contract.output_width // 8 + 4
+    return 4 * interface.inputs.count * interface.input_limbs + interface.outputs.count * (
+        interface.output_width // 8 + 4
     )
 
 
 def plan_bench(
-    network: Network, contract: CoreInterface, kind: type[Simulator], by_default: bool
+    network: Network, interface: CoreInterface, kind: type[Simulator], by_default: bool
 ) -> BenchSize:
     """With the count left to it `by_default`, it leaves out scenes that would take this simulator minutes."""
-    weights = contract.weights
-    run = _SCENE_INTERVALS * contract.pace + (
+    weights = interface.weights
+    run = _SCENE_INTERVALS * interface.pace + (
         _LOAD_CYCLES * word_count(weights) if weights and weights.volatile else 0
     )
     if network.has_state:
-        run = max(run, _SEQUENCE_SLACK * sequence_length(network) * contract.pace)
+        run = max(run, _SEQUENCE_SLACK * sequence_length(network) * interface.pace)
     lanes = next((each for each in kind.lanes if each * run <= _MAX_RUN_CYCLES), 1)
-    each = 2 * network.inputs + 8 * network.outputs + 4 * vector_bytes(contract) + 64
+    each = 2 * network.inputs + 8 * network.outputs + 4 * vector_bytes(interface) + 64
     depth = min(max(_BATCH_BYTES // lanes // each, _MIN_DEPTH), _MAX_DEPTH)
-    if contract.pace > 1:
+    if interface.pace > 1:
         # A run must outlast the scenes, whose stalls fill a buffer or two for each layer.
-        depth = max(min(depth, _BATCH_CYCLES // lanes // contract.pace), 4 * len(network.layers) + 32)
+        depth = max(min(depth, _BATCH_CYCLES // lanes // interface.pace), 4 * len(network.layers) + 32)
     if network.has_state:
-        longest = min(MAX_SEQUENCE_CYCLES // contract.pace, MAX_SEQUENCE)
+        longest = min(MAX_SEQUENCE_CYCLES // interface.pace, MAX_SEQUENCE)
         depth = max(depth, min(2 * sequence_length(network), longest))
-    brief = by_default and _SCENE_INTERVALS * contract.pace > _SCENE_ALLOWANCE * kind.default_cycles
-    return BenchSize(lanes, depth, request_count(contract, kind, lanes), brief)
+    brief = by_default and _SCENE_INTERVALS * interface.pace > _SCENE_ALLOWANCE * kind.default_cycles
+    return BenchSize(lanes, depth, request_count(interface, kind, lanes), brief)
 
 
 def outruns_plan(network: Network, plan: BenchSize, kind: type[Simulator], count: int, interval: int) -> bool:
@@ -98,19 +98,19 @@ def outruns_plan(network: Network, plan: BenchSize, kind: type[Simulator], count
 
 
 def default_count(
-    network: Network, contract: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
+    network: Network, interface: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
 ) -> int:
     """It is enough to fill any state, unless that takes this simulator too long."""
-    count = _usual_count(network, contract, kind, plan, rows)
+    count = _usual_count(network, interface, kind, plan, rows)
     length = sequence_length(network)
-    affordable = _STATE_ALLOWANCE * kind.default_cycles // contract.pace
+    affordable = _STATE_ALLOWANCE * kind.default_cycles // interface.pace
     if not network.has_state or length > min(affordable, plan.depth):
         return count
     return max(count, length, min(least_count(network), affordable // 2))
 
 
 def _usual_count(
-    network: Network, contract: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
+    network: Network, interface: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
 ) -> int:
     """`rows` of data take at most half of it. Only the native simulator has time for all of them."""
     weights = sum(len(before) * len(after) for before, after in pairwise(network.formats))
@@ -118,8 +118,8 @@ def _usual_count(
         kind.default_vectors * _USUAL_WEIGHTS // max(weights, _USUAL_WEIGHTS), kind.default_vectors // 20
     )
     wanted = 2 * rows * (kind.lanes[0] > 1)
-    if contract.pace == 1:
+    if interface.pace == 1:
         return max(count, wanted)
-    affordable = max(kind.default_cycles // contract.pace, _LEAST_VECTORS)
+    affordable = max(kind.default_cycles // interface.pace, _LEAST_VECTORS)
     allowance = _DATA_ALLOWANCE if plan.lanes == kind.lanes[0] else 1
     return max(min(count, affordable), min(wanted, allowance * affordable))

@@ -44,7 +44,7 @@ class Testbench:
     """A `core`, or else the Verilog `files`, which may have been read already. Work is done on demand."""
 
     network: Network
-    contract: CoreInterface
+    interface: CoreInterface
     plan: BenchSize
     core: "Core | None" = None
     files: Sources | Dut | None = None
@@ -74,19 +74,19 @@ class Testbench:
     @cached_property
     def wiring(self) -> Wiring:
         """A design that lacks the contract's ports is an error."""
-        if self.contract.wiring:
-            return self.contract.wiring
+        if self.interface.wiring:
+            return self.interface.wiring
         ports = self._core_ports(self.core) if self.core else self._dut.ports
         try:
-            wiring = match(self.contract, ports, PortOptions()).wiring
+            wiring = match(self.interface, ports, PortOptions()).wiring
         except PortMismatch as mismatch:
             raise self._dut.error(mismatch) from None
         assert wiring
         return wiring
 
     def _core_ports(self, core: "Core") -> dict[str, DutPort]:
-        ports = {name: DutPort(*shape) for name, shape in self.contract.ports.items()}
-        if self.contract.protocol.drops_bad_packets:
+        ports = {name: DutPort(*shape) for name, shape in self.interface.ports.items()}
+        if self.interface.protocol.drops_bad_packets:
             ports["dropped"] = DutPort("output", 1)
         return ports if core.clocked else {name: ports[name] for name in DATA}
 
@@ -136,7 +136,7 @@ class Testbench:
         """A design and its top module, which has the ports of a parallel core, for a proof."""
         if self.wiring.is_direct:
             return self._dut.design, self.top
-        text = stream_module(self.contract, self.wiring, self.latency, _DESIGN)
+        text = stream_module(self.interface, self.wiring, self.latency, _DESIGN)
         return self._linked(text, STREAM), STREAM
 
     def _linked(self, text: str, top: str) -> Design:
@@ -152,19 +152,19 @@ class Testbench:
         return self.sources.plus(self._bench(self.top, parameters), "hwnn's bench")
 
     def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
-        contract, beats = self.contract, self.contract.inputs
-        counts_beats = beats.count > 1 or contract.protocol.drops_bad_packets
+        interface, beats = self.interface, self.interface.inputs
+        counts_beats = beats.count > 1 or interface.protocol.drops_bad_packets
         macros = {
             "IN": beats.width,
-            "SHOWN": contract.output_width,
+            "SHOWN": interface.output_width,
             "ROWS": self.plan.depth * beats.count,
             "BEATS": beats.count if counts_beats else 0,
             "DROPPED": int("dropped" in self.wiring.fields),
             "REQUESTS": self.plan.requests,
-            "ADDRESS": max(contract.address_bits, 1),
-            "WORD": contract.data_bits,
+            "ADDRESS": max(interface.address_bits, 1),
+            "WORD": interface.data_bits,
         }
-        return bench.source(macros, adapter(contract, self.wiring, self.latency, module, parameters))
+        return bench.source(macros, adapter(interface, self.wiring, self.latency, module, parameters))
 
     def unwrapped(self) -> "Testbench":
         """The parallel core inside an AXI wrapper, whose wires show a vector only while it is held there."""
@@ -172,14 +172,14 @@ class Testbench:
         if inner is None:
             return self
         try:
-            contract = match(plain, inner.ports, PortOptions())
+            interface = match(plain, inner.ports, PortOptions())
         except PortMismatch:
             return self
-        return Testbench(self.network, contract, BenchSize(1, self.plan.depth), files=inner)
+        return Testbench(self.network, interface, BenchSize(1, self.plan.depth), files=inner)
 
     def _inner(self) -> Dut | None:
         dut = self._dut
-        cell = dut.module.cells.get("core") if self.contract.protocol.drops_bad_packets else None
+        cell = dut.module.cells.get("core") if self.interface.protocol.drops_bad_packets else None
         return replace(dut, top=cell.type) if cell and cell.type in dut.design.modules else None
 
     def probes(self) -> dict[tuple[int, int], str]:

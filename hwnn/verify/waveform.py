@@ -43,12 +43,12 @@ class TimingTrace:
 
 def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
     """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
-    subject, contract = simulator.subject, simulator.subject.contract
-    vectors, beats = pack_beats(codes, contract.inputs, contract.input_limbs), contract.outputs.count
-    cycles = (subject.latency or 0) + (len(codes) + 1) * contract.pace + STALL + 4
+    testbench, interface = simulator.testbench, simulator.testbench.interface
+    vectors, beats = pack_beats(codes, interface.inputs, interface.input_limbs), interface.outputs.count
+    cycles = (testbench.latency or 0) + (len(codes) + 1) * interface.pace + STALL + 4
     stimulus = Stimulus(script := smooth_script(1, cycles), vectors[None])
     load = None
-    if contract.weights and contract.weights.volatile:
+    if interface.weights and interface.weights.volatile:
         loader = Loader(simulator, 0)
         loader.time()
         load = loader.first_load()
@@ -62,7 +62,7 @@ def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
         return trace, levels, leaving[: len(codes) * beats]
 
     trace, levels, left = play()
-    if subject.clocked and len(left) == len(codes) * beats:
+    if testbench.clocked and len(left) == len(codes) * beats:
         script[0, left[-beats] :][:STALL] ^= READY
         trace, levels, left = play()
     shown = trace.data(left + trace.script.shape[1] - cycles)
@@ -71,9 +71,9 @@ def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
         levels,
         np.flatnonzero(levels["i_valid"] & levels["i_ready"] & ~levels["rst"]).tolist(),
         left.tolist(),
-        list(from_limbs(vectors.reshape(-1, contract.input_limbs))),
-        [bits % (1 << contract.outputs.width) for bits in from_limbs(shown)],
-        [unpack_beats(each, contract.outputs) for each in whole],
+        list(from_limbs(vectors.reshape(-1, interface.input_limbs))),
+        [bits % (1 << interface.outputs.width) for bits in from_limbs(shown)],
+        [unpack_beats(each, interface.outputs) for each in whole],
     )
 
 
@@ -87,45 +87,47 @@ _CYCLES_AFTER_FAULT = 8
 _BENCH_PREFIX = "hwnn_"
 
 
-def waveform(subject: Testbench, played: Round, seed: int) -> str:
+def waveform(testbench: Testbench, played: Round, seed: int) -> str:
     """The ports and the neurons' wires up to just after the fault, or from the start if there is none."""
-    contract, fault = subject.contract, played.fault
+    interface, fault = testbench.interface, played.fault
     # A slow design's waveform covers a few whole vectors, if that is not too many cycles.
-    most = min(max(MAX_CYCLES, played.rules.patience * (contract.pace > 1)), _MAX_SLOW_CYCLES)
+    most = min(max(MAX_CYCLES, played.rules.patience * (interface.pace > 1)), _MAX_SLOW_CYCLES)
     loading = played.load.cycles if played.load else 0
     lane, last = (fault.lane, fault.cycle + _CYCLES_AFTER_FAULT) if fault else (0, loading + most)
     stimulus = played.stimulus.lane(lane, last)
     shown = slice(max(stimulus.script.size - most, 0), stimulus.script.size)
     wires = {
-        f"layer{layer}_neuron{neuron}": (subject.network.formats[layer + 1][neuron].width, path)
-        for (layer, neuron), path in subject.probes().items()
+        f"layer{layer}_neuron{neuron}": (testbench.network.formats[layer + 1][neuron].width, path)
+        for (layer, neuron), path in testbench.probes().items()
     }
     signals = {}
-    if contract.is_plain:
-        signals = _recorded_ports(subject, played.trace, lane, stimulus, shown)
-    if not (contract.is_plain and subject.wiring.is_direct):
+    if interface.is_plain:
+        signals = _recorded_ports(testbench, played.trace, lane, stimulus, shown)
+    if not (interface.is_plain and testbench.wiring.is_direct):
         signals = {f"{_BENCH_PREFIX}{name}": values for name, values in signals.items()}
-        wires = _own_ports(subject) | wires
-    replayed = replay(subject, stimulus, [path for _, path in wires.values()], most, seed) if wires else {}
+        wires = _own_ports(testbench) | wires
+    replayed = replay(testbench, stimulus, [path for _, path in wires.values()], most, seed) if wires else {}
     signals |= {
         name: (width, from_limbs(replayed[path])) for name, (width, path) in wires.items() if replayed
     }
-    return _text(subject.network.name, signals, shown)
+    return _text(testbench.network.name, signals, shown)
 
 
-def _own_ports(subject: Testbench) -> dict[str, tuple[int, str]]:
+def _own_ports(testbench: Testbench) -> dict[str, tuple[int, str]]:
     """The width of each port but the clock, and its path in the bench."""
-    clocks = {bit.port for bit in subject.wiring.bits("clk")}
+    clocks = {bit.port for bit in testbench.wiring.bits("clk")}
     return {
-        name: (port.width, subject.scope + name)
-        for name, port in subject.wiring.ports.items()
+        name: (port.width, testbench.scope + name)
+        for name, port in testbench.wiring.ports.items()
         if name not in clocks and name != "clk"
     }
 
 
-def _recorded_ports(subject: Testbench, trace: Trace, lane: int, stimulus: Stimulus, shown: slice) -> Signals:
+def _recorded_ports(
+    testbench: Testbench, trace: Trace, lane: int, stimulus: Stimulus, shown: slice
+) -> Signals:
     """As the simulator that ran them saw them, X included."""
-    inputs, outputs = subject.contract.inputs.width, subject.contract.outputs.width
+    inputs, outputs = testbench.interface.inputs.width, testbench.interface.outputs.width
     script, flags = stimulus.script[0], trace.flags[lane, : shown.stop]
     i_valid, i_ready = flags & bench.I_VALID != 0, flags & bench.I_READY != 0
     entering = i_valid & i_ready & (script & bench.RESET == 0)
@@ -136,7 +138,7 @@ def _recorded_ports(subject: Testbench, trace: Trace, lane: int, stimulus: Stimu
     o_data = from_limbs(trace.data(lane * trace.script.shape[1] + np.arange(shown.start, shown.stop)))
     o_data &= (1 << outputs) - 1
     signals = {"i_data": (inputs, i_data), "o_data": (outputs, np.where(data, "x", o_data))}
-    if subject.clocked:
+    if testbench.clocked:
         levels = {"rst": script & bench.RESET, "o_ready": script & bench.READY}
         signals |= {name: (1, (bits[shown] != 0).astype(object)) for name, bits in levels.items()}
         levels = {"i_valid": i_valid, "i_ready": i_ready, "o_valid": flags & bench.O_VALID}

@@ -46,7 +46,7 @@ _ANY_WORD = -1
 class RegisterModel:
     """Requests in order, for a core that holds `codes` before them. It follows the writes that it adds."""
 
-    contract: CoreInterface
+    interface: CoreInterface
     words: WeightWords
     codes: Codes
     rng: np.random.Generator
@@ -68,14 +68,16 @@ class RegisterModel:
     ) -> None:
         """Only the plain port replies with the old word, and that is not `known` in a volatile core."""
         old = (
-            self._word(self.codes[places]) if known and not self.contract.protocol.bus.responds else _ANY_WORD
+            self._word(self.codes[places])
+            if known and not self.interface.protocol.bus.responds
+            else _ANY_WORD
         )
         self._add(WRITE, self.words.addresses[places], codes, old, places, chained)
         self.codes[places] = codes
 
     def misuse(self, count: int) -> None:
         """What AXI4-Lite must refuse: addresses in no table, and writes of only some bytes."""
-        addresses, size = self.words.addresses, 1 << self.contract.address_bits - 2
+        addresses, size = self.words.addresses, 1 << self.interface.address_bits - 2
         beside = np.concatenate([addresses - 1, addresses + 1, self.rng.integers(size, size=count)])
         if len(unmapped := np.setdiff1d(beside % size, addresses)):
             for marks in WRITE, 0:
@@ -84,7 +86,7 @@ class RegisterModel:
         self._add(WRITE | bench.SOME_BYTES, addresses[places], ~self.codes[places], REFUSED, -1, True)
 
     def _word(self, codes: Codes) -> Codes:
-        return codes % (1 << self.contract.weights.data_bits) if self.contract.weights else codes
+        return codes % (1 << self.interface.weights.data_bits) if self.interface.weights else codes
 
     def _add(
         self,
@@ -105,7 +107,7 @@ class RegisterModel:
     @property
     def requests(self) -> Requests:
         marks, addresses, codes, *_ = self._table
-        shift = self.contract.protocol.bus.address_shift  # The address bits below a word are to be ignored.
+        shift = self.interface.protocol.bus.address_shift  # The address bits below a word are to be ignored.
         addresses = addresses << shift | np.arange(len(self)) // 3 % (1 << shift)
         return bench.requests(marks, addresses, codes % 2**32)
 
@@ -133,7 +135,7 @@ class RegisterModel:
         what = "partial " * bool(marks[index] & bench.SOME_BYTES) + (
             "write" if marks[index] & WRITE else "read"
         )
-        shift = self.contract.protocol.bus.address_shift
+        shift = self.interface.protocol.bus.address_shift
         request = f"a {what} of address {address << shift:#x} ({self.words.describe(address)})"
         if index == len(replies):
             return Fault("request", lane, end, None, detail=request)
@@ -177,31 +179,31 @@ def _runs(lanes: int) -> int:
     return 2 if lanes < len(KINDS) else 1
 
 
-def _changed_words(contract: CoreInterface, kind: type[Simulator], lanes: int) -> int:
+def _changed_words(interface: CoreInterface, kind: type[Simulator], lanes: int) -> int:
     """All of them, unless the simulator has time for only some."""
     passes = _runs(lanes) * (1 + 1 / max(lanes // len(KINDS), 1))
     affordable = int(2 * kind.default_cycles / lanes / passes / _USUAL_CYCLES)
-    return min(word_count(contract.weights), max(affordable, _LEAST_WORDS)) if contract.weights else 0
+    return min(word_count(interface.weights), max(affordable, _LEAST_WORDS)) if interface.weights else 0
 
 
-def request_count(contract: CoreInterface, kind: type[Simulator], lanes: int) -> int:
+def request_count(interface: CoreInterface, kind: type[Simulator], lanes: int) -> int:
     """The most requests that a lane makes in one run."""
-    if not contract.weights:
+    if not interface.weights:
         return 0
     return (
-        contract.weights.volatile * word_count(contract.weights)
-        + 2 * _changed_words(contract, kind, lanes)
+        interface.weights.volatile * word_count(interface.weights)
+        + 2 * _changed_words(interface, kind, lanes)
         + _SPARE_REQUESTS
     )
 
 
 class Loader:
     def __init__(self, simulator: Simulator, seed: int) -> None:
-        self._simulator, self._subject, self._seed = simulator, simulator.subject, seed
-        self._contract, self._lanes = self._subject.contract, self._subject.plan.lanes
-        assert self._contract.weights
-        self._volatile = self._contract.weights.volatile
-        self._words = WeightWords(self._subject.network, self._contract.weights)
+        self._simulator, self._testbench, self._seed = simulator, simulator.testbench, seed
+        self._interface, self._lanes = self._testbench.interface, self._testbench.plan.lanes
+        assert self._interface.weights
+        self._volatile = self._interface.weights.volatile
+        self._words = WeightWords(self._testbench.network, self._interface.weights)
         self._cycles = MAX_REQUEST_CYCLES
         self.runs = _runs(self._lanes)
 
@@ -209,7 +211,7 @@ class Loader:
         """Find how long a request takes, by writing a few words as they are and reading them."""
         rng, words = np.random.default_rng([self._seed, 0, _LOADING]), self._words
         places = np.array([each[-1, -1] for each in words.places[:_TIMED_TABLES]])
-        ledger = RegisterModel(self._contract, words, words.built, rng)
+        ledger = RegisterModel(self._interface, words, words.built, rng)
         ledger.write(places, words.built[places], chained=False, known=not self._volatile)
         ledger.read(places)
         script = scenes(1, (RESET, 1), (ASK | READY, 1), (READY, MAX_REQUEST_CYCLES * len(ledger)))
@@ -217,7 +219,7 @@ class Loader:
         if outcome.round and not outcome.failed:
             self._cycles = (
                 int(np.diff(replies_by_lane(outcome.round.trace)[0][0]).max())
-                + self._contract.protocol.bus.responds
+                + self._interface.protocol.bus.responds
             )
         return outcome
 
@@ -226,7 +228,7 @@ class Loader:
         return self._load(self._words.built) if self._volatile else None
 
     def _load(self, codes: Codes) -> Load:
-        ledger = RegisterModel(self._contract, self._words, codes, np.random.default_rng(0))
+        ledger = RegisterModel(self._interface, self._words, codes, np.random.default_rng(0))
         places = np.flatnonzero((codes != self._words.built) | self._volatile)
         ledger.write(places, codes[places], chained=False)
         return Load(self._words.network(codes), ledger.requests, (len(places) + 2) * self._cycles)
@@ -239,18 +241,18 @@ class Loader:
         """
         rng, words, lanes = np.random.default_rng([self._seed, run + 1, _LOADING]), self._words, self._lanes
         kinds = KINDS[run : run + 1] if lanes < len(KINDS) else KINDS
-        changed = _changed_words(self._contract, type(self._simulator), lanes)
+        changed = _changed_words(self._interface, type(self._simulator), lanes)
         sets = min(_MILD_SETS, _MILD_WORDS // changed, lanes - len(KINDS))
         kinds += tuple(_MILD_KINDS[turn % len(_MILD_KINDS)] for turn in range(sets))
         shares = lanes // len(kinds)
         ledgers, families = [], []
         for family, kind in enumerate(kinds):
             loaded, places = (
-                RegisterModel(self._contract, words, words.built, rng),
+                RegisterModel(self._interface, words, words.built, rng),
                 rng.permutation(len(words.built))[:changed],
             )
             loaded.write(places, words.variant(kind, rng)[places], chained=False)
-            if self._contract.protocol.bus.responds:
+            if self._interface.protocol.bus.responds:
                 loaded.misuse(_MISUSES)
             edits = [
                 int(rng.choice(words.places[index].ravel()))
@@ -271,7 +273,7 @@ class Loader:
                     ledger.read(np.array([place]), chained=bool(place % 2))
                 ledgers.append(ledger)
                 families.append(family)
-        script, vectors = self._script(loading, self._stream_length(own.total), pace.tempo, rng)
+        script, vectors = self._script(loading, self._stream_length(own.total), pace.timing, rng)
         rules = replace(pace.rules, timed="none")
         outcome = self._play(ledgers, families, script, vectors, rules, rng, self.first_load(), own.corners)
         return replace(outcome, words=changed * len(kinds))
@@ -279,46 +281,46 @@ class Loader:
     def jostle(self, pace: Pace) -> BatchResult:
         """Requests among stalls and resets. A reset may lose a write, so none changes a word."""
         rng, words, lanes = np.random.default_rng([self._seed, 0, _JOSTLING]), self._words, self._lanes
-        ledger = RegisterModel(self._contract, words, words.built, rng)
+        ledger = RegisterModel(self._interface, words, words.built, rng)
         for place, other in rng.choice(np.concatenate(words.places, axis=None), (_JOSTLES, 2, 1)):
             ledger.write(place, words.built[place], chained=False)
             ledger.read(place, chained=rng.random() < 0.5)
             # A reply that outlives a reset shows only if the next request is for another word.
             ledger.read(other)
-        if self._contract.protocol.bus.responds:
+        if self._interface.protocol.bus.responds:
             ledger.misuse(1)
-        tempo, serving = pace.tempo, 2 * self._cycles
+        timing, serving = pace.timing, 2 * self._cycles
         # Bursts of requests with time for vectors between, so that each meets the other half done.
-        steps = traffic(lanes, _JOSTLES, tempo.patience + 2 * serving, rng)
-        at, asks = np.indices(steps.shape[:2]), rng.integers(tempo.patience, size=steps.shape[:2])
+        steps = traffic(lanes, _JOSTLES, timing.patience + 2 * serving, rng)
+        at, asks = np.indices(steps.shape[:2]), rng.integers(timing.patience, size=steps.shape[:2])
         steps[*at, asks] |= ASK
         for within in serving, 2 * serving:
             resets = np.uint8(RESET) * (rng.random(asks.shape) < 0.6)
             steps[*at, asks + rng.integers(within, size=asks.shape)] |= resets
-        rest = tempo.patience + tempo.filling + len(ledger) * serving
+        rest = timing.patience + timing.filling + len(ledger) * serving
         script = np.hstack(
             [scenes(lanes, (RESET, 1)), steps.reshape(lanes, -1), scenes(lanes, (ASK | MORE | READY, rest))]
         )
-        count, rules = steps[0].size // tempo.interval + 1, replace(pace.rules, timed="none")
+        count, rules = steps[0].size // timing.interval + 1, replace(pace.rules, timed="none")
         return self._play([ledger] * lanes, [0] * lanes, script, count, rules, rng, self.first_load())
 
     def _stream_length(self, total: int) -> int:
         """The vectors that a lane sends with no stall after loading, in a check of `total` vectors."""
         share = total // (_OWN_VECTORS_PER_OTHER * self._lanes * self.runs)
         # A weight shows nothing while its tap is zero, so the state must fill.
-        fill = min(memory_depth(self._subject.network.layers), total // FILLS)
-        return max(min(share, self._subject.plan.depth), fill)
+        fill = min(memory_depth(self._testbench.network.layers), total // FILLS)
+        return max(min(share, self._testbench.plan.depth), fill)
 
     def _script(
-        self, loading: int, streamed: int, tempo: StreamTiming, rng: np.random.Generator
+        self, loading: int, streamed: int, timing: StreamTiming, rng: np.random.Generator
     ) -> tuple[Cycles, int]:
         """A script that starts `loading` chained requests in a busy core, and the vectors that it uses."""
-        lanes, long, drain = self._lanes, tempo.patience + 4, tempo.patience + tempo.filling
+        lanes, long, drain = self._lanes, timing.patience + 4, timing.patience + timing.filling
         opening = scenes(
             lanes,
             (RESET, 1), (OFFER | READY, long // 2), (ASK | MORE, 1),
             (MORE | READY, drain + long + loading * self._cycles),
-            (RESET, 1), (OFFER | READY, long + streamed * tempo.interval),  # A reset keeps the weights.
+            (RESET, 1), (OFFER | READY, long + streamed * timing.interval),  # A reset keeps the weights.
         )  # fmt: skip
         steps = traffic(lanes, 2 * _EDITS, long, rng)
         steps[
@@ -330,7 +332,7 @@ class Loader:
             (OFFER | READY, long),
             (MORE | READY, drain),
         )
-        vectors = (2 * _EDITS + 3) * long // tempo.interval + 1 + streamed
+        vectors = (2 * _EDITS + 3) * long // timing.interval + 1 + streamed
         return np.hstack([opening, steps.reshape(lanes, -1), ending]), vectors
 
     def _play(
@@ -345,9 +347,10 @@ class Loader:
         corners: Codes | None = None,
     ) -> BatchResult:
         """Ledgers of one family have the same writes. A lane sends `count` vectors, half near `corners`."""
-        lanes, network, contract = len(script), self._subject.network, self._contract
+        lanes, network, interface = len(script), self._testbench.network, self._interface
         rows = (
-            np.arange(lanes)[:, None] * self._subject.plan.depth + np.arange(count) % self._subject.plan.depth
+            np.arange(lanes)[:, None] * self._testbench.plan.depth
+            + np.arange(count) % self._testbench.plan.depth
         )
         kept, rows = np.unique(rows, return_inverse=True)
         codes = random_vectors(network.input_formats, len(kept), rng)[rng.permutation(len(kept))]
@@ -357,7 +360,7 @@ class Loader:
         low, high = code_limits(network.input_formats)
         codes[1::8] = high
         codes[5::8] = low
-        vectors = input_rows(codes, contract, rng)[rows.ravel()].reshape(lanes, count, -1)
+        vectors = input_rows(codes, interface, rng)[rows.ravel()].reshape(lanes, count, -1)
         stimulus = Stimulus(script, vectors, np.stack([each.requests for each in ledgers]))
         stimulus = load.before(stimulus) if load else stimulus
         trace = self._simulator.observe(stimulus, rng)
@@ -372,7 +375,7 @@ class Loader:
             return Model(self._words.network(ledgers[families.index(family)].after(writes)))
 
         history = History(trace, codes[rows.ravel()], model_of, keys)
-        history, expected, judgement = history.judge(contract, replace(rules, beats=contract.outputs.count))
+        history, expected, judgement = history.judge(interface, replace(rules, beats=interface.outputs.count))
 
         end = trace.script.shape[1] - 1
         faults = [

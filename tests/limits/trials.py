@@ -248,9 +248,7 @@ TRIALS = {
     "MAX_ONNX_NODES": lambda n: _model([4, 4], nodes=n),
     "MAX_IMPORTED_LAYERS": lambda n: _model([4] * (n + 2)),
     "MAX_ONNX_BATCH": lambda n: _model([4, 4], batch=-(-n // 4)),
-    "MAX_PARALLEL_WEIGHTS": lambda n: _then(
-        _neurons(-(-n // 500), 500), "export net.json -o out"
-    ),
+    "MAX_PARALLEL_WEIGHTS": lambda n: _then(_neurons(-(-n // 500), 500), "export net.json -o out"),
     "MAX_PORT_BITS": lambda n: _then(_neurons(1, -(-n // 32), "Q32.0"), "export net.json -o out"),
     "MAX_PIPELINE_STAGES": lambda n: _neurons(4, 4) + f" --stages {n}",
     "MAX_VECTORS": lambda n: _then(_neurons(4, 4), f"verify net.json --vectors {n}"),

@@ -43,11 +43,11 @@ def problem_of(data, group=None, task=None):
     return prepare(read(data).grouped_by(group), None, task, np.random.default_rng(0))
 
 
-def splits(problem):
+def splits(dataset):
     """The test split, and each validation split."""
     return [
-        (problem.training, problem.held_out),
-        *ModelSelection(problem, "relu", np.random.default_rng(0)).splits,
+        (dataset.training, dataset.held_out),
+        *ModelSelection(dataset, "relu", np.random.default_rng(0)).splits,
     ]
 
 
@@ -74,16 +74,16 @@ def with_rare_class(rng, rows, rare):
 def test_copies_stay_on_one_side_of_every_split(rng, csv, columns):
     source = rng.permutation(np.repeat(np.arange(80), 4))
     x, y = rng.normal(size=(80, columns)), rng.choice(["p", "q"], 80)
-    problem = problem_of(csv(id=range(320), **named(x[source]), kind=y[source]))
-    for kept, spared in splits(problem):
+    dataset = problem_of(csv(id=range(320), **named(x[source]), kind=y[source]))
+    for kept, spared in splits(dataset):
         assert len(spared) > 40 and not set(source[kept]) & set(source[spared])
 
 
 def test_copies_in_a_log_stay_on_one_side(rng, csv):
     source = rng.permutation(np.repeat(np.arange(80), 4))
     x, y = rng.normal(size=(80, 4)), rng.choice(["p", "q"], 80)
-    problem = problem_of(csv(when=stamps(320), **named(x[source]), kind=y[source]))
-    assert len(problem.held_out) > 40 and not set(source[problem.training]) & set(source[problem.held_out])
+    dataset = problem_of(csv(when=stamps(320), **named(x[source]), kind=y[source]))
+    assert len(dataset.held_out) > 40 and not set(source[dataset.training]) & set(source[dataset.held_out])
 
 
 def test_test_rows_that_repeat_training_rows_are_not_scored(rng):
@@ -106,17 +106,17 @@ def test_a_log_is_split_by_time(rng, csv, clock):
     orders = {"newest first": np.arange(800)[::-1], "shuffled": rng.permutation(800)}
     order = orders.get(clock, np.arange(800))
     times = {"seconds": {"time_s": order / 10}, "none": {}}.get(clock, {"when": np.array(stamps(800))[order]})
-    problem = problem_of(csv(**times, **named(x[order]), state=y[order]))
-    assert problem.inputs.shape[1] == 5
-    for kept, spared in splits(problem):
+    dataset = problem_of(csv(**times, **named(x[order]), state=y[order]))
+    assert dataset.inputs.shape[1] == 5
+    for kept, spared in splits(dataset):
         assert len(spared) > 50 and order[kept].max() < order[spared].min()
 
 
 def test_a_log_of_one_class_after_another_tests_the_end_of_each(rng, csv):
-    problem = problem_of(
+    dataset = problem_of(
         csv(when=stamps(300), **named(rng.normal(size=(300, 2))), gait=np.repeat([*"abc"], 100))
     )
-    assert problem.held_out.tolist() == [*range(80, 100), *range(180, 200), *range(280, 300)]
+    assert dataset.held_out.tolist() == [*range(80, 100), *range(180, 200), *range(280, 300)]
 
 
 def test_sorted_and_computed_tables_are_not_logs(rng):
@@ -152,12 +152,12 @@ def test_labels_that_are_random_fail(rng, csv, tmp_path, leak, options):
 def test_groups_stay_whole_and_make_no_input(rng, csv):
     cow = rng.integers(12, size=600)
     x, y = rng.normal(size=(600, 2)), rng.integers(3, size=600)
-    for problem in (
+    for dataset in (
         problem_of(csv(cow=[f"c{each}" for each in cow], **named(x), kind=y), "cow"),
         problem_of({"x": x, "y": y, "group": cow}),
     ):
-        assert problem.inputs.shape[1] == 2 and problem.split_kind == "group"
-        for kept, spared in splits(problem):
+        assert dataset.inputs.shape[1] == 2 and dataset.split_kind == "group"
+        for kept, spared in splits(dataset):
             assert 60 < len(spared) < 180 and not set(cow[kept]) & set(cow[spared])
     with pytest.raises(hwnn.HwnnError, match="only one group"):
         problem_of({"x": x, "y": y, "group": 0 * cow})
@@ -348,8 +348,8 @@ def test_classes_that_were_recorded_once_must_differ_by_more_than_drift(rng, csv
     ids=["day numbers", "repeated", "newest first"],
 )
 def test_a_time_in_numbers_is_no_input(rng, csv, times):
-    problem = problem_of(csv(**times, **named(rng.normal(size=(400, 2))), y=rng.normal(size=400).cumsum()))
-    assert problem.split_kind == "time" and problem.inputs.shape[1] == 2
+    dataset = problem_of(csv(**times, **named(rng.normal(size=(400, 2))), y=rng.normal(size=400).cumsum()))
+    assert dataset.split_kind == "time" and dataset.inputs.shape[1] == 2
 
 
 @pytest.mark.parametrize("options", [{}, {"rule": "delta"}, {"max_cells": 200}], ids=str)
@@ -362,21 +362,21 @@ def test_inputs_that_drift_past_their_training_range_do_not_clamp(rng, csv, opti
 def test_a_date_in_several_columns_makes_a_log(rng, csv):
     days = [datetime(2030, 11, 1) + timedelta(days=day) for day in range(200)]
     parts = {unit: [getattr(day, unit) for day in days] for unit in ("year", "month", "day")}
-    problem = problem_of(csv(**parts, wind=rng.normal(size=200), level=rng.normal(size=200)))
-    assert problem.held_out.tolist() == list(range(160, 200))
-    assert [field.name for field in problem.fields] == ["month", "day", "wind"]
+    dataset = problem_of(csv(**parts, wind=rng.normal(size=200), level=rng.normal(size=200)))
+    assert dataset.held_out.tolist() == list(range(160, 200))
+    assert [field.name for field in dataset.fields] == ["month", "day", "wind"]
 
 
 def test_years_that_start_again_for_each_firm_hold_out_the_last_years(rng, csv):
     year = np.tile(np.arange(1990, 2020), 4)
-    problem = problem_of(csv(year=year, **named(rng.normal(size=(120, 2))), profit=rng.normal(size=120)))
-    assert set(year[problem.held_out]) == set(range(2014, 2020))
+    dataset = problem_of(csv(year=year, **named(rng.normal(size=(120, 2))), profit=rng.normal(size=120)))
+    assert set(year[dataset.held_out]) == set(range(2014, 2020))
 
 
 def test_the_time_of_an_experiment_is_an_input(csv):
     time, dose = np.divmod(np.arange(150), 5)
-    problem = problem_of(csv(time=time, dose=dose, growth=time * dose / 7))
-    assert problem.split_kind == "random" and problem.inputs.shape[1] == 2
+    dataset = problem_of(csv(time=time, dose=dose, growth=time * dose / 7))
+    assert dataset.split_kind == "random" and dataset.inputs.shape[1] == 2
 
 
 def test_a_few_rows_that_lie_close_together_get_a_wide_margin(rng):
@@ -406,8 +406,8 @@ def test_a_scarce_class_is_not_found_by_inputs_where_it_lies_by_chance(rng):
 def test_one_sure_mistake_on_a_weighted_row_does_not_decide_the_validation(rng):
     x = rng.normal(size=(400, 2))
     y = np.where(np.arange(400) < 3, 2, x[:, 0] > 0)
-    problem = replace(problem_of((x, y)), class_weights=np.array([1, 1, 40]))
-    search = ModelSelection(problem, "relu", rng)
+    dataset = replace(problem_of((x, y)), class_weights=np.array([1, 1, 40]))
+    search = ModelSelection(dataset, "relu", rng)
     losses = search.losses(lambda inputs: np.tile(np.float32([20, 0, 0]), (len(inputs), 1)), np.arange(400))
     assert losses.mean() < 1 + np.log(3)
 

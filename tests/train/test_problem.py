@@ -13,13 +13,13 @@ KINDS = ["oak", "elm", "ash"] * 20
 
 
 @pytest.fixture
-def problem(tmp_path):
-    def problem(columns, label=None, task=None, header=True):
+def dataset(tmp_path):
+    def dataset(columns, label=None, task=None, header=True):
         rows = [list(columns)] * header + list(zip(*columns.values(), strict=True))
         (tmp_path / "t.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
         return prepare(read(tmp_path / "t.csv"), label, task, np.random.default_rng(0))
 
-    return problem
+    return dataset
 
 
 @pytest.mark.parametrize(
@@ -40,20 +40,20 @@ def problem(tmp_path):
         ("doors", [2, 3, 4, "5more"] * 15, None),
     ],
 )
-def test_useless_columns_are_left_out_and_reported(problem, caplog, name, cells, reason):
+def test_useless_columns_are_left_out_and_reported(dataset, caplog, name, cells, reason):
     caplog.set_level(logging.INFO)
-    columns = problem({name: cells, "size": SIZES, "kind": KINDS}).scaling.columns(8)
+    columns = dataset({name: cells, "size": SIZES, "kind": KINDS}).scaling.columns(8)
     assert [column.ignore for column in columns] == [bool(reason), False]
     assert (reason or "Learning 3 classes") in caplog.text
 
 
-def test_row_numbers_are_found_with_no_header(problem):
-    found = problem({"n": range(1, ROWS + 1), "size": SIZES, "kind": KINDS}, header=False)
+def test_row_numbers_are_found_with_no_header(dataset):
+    found = dataset({"n": range(1, ROWS + 1), "size": SIZES, "kind": KINDS}, header=False)
     assert found.scaling.columns(8)[0].ignore
 
 
-def test_the_x_of_a_curve_is_not_a_row_id(problem):
-    assert problem({"x": range(ROWS), "y": SIZES}, header=False).inputs.shape == (ROWS, 1)
+def test_the_x_of_a_curve_is_not_a_row_id(dataset):
+    assert dataset({"x": range(ROWS), "y": SIZES}, header=False).inputs.shape == (ROWS, 1)
 
 
 @pytest.mark.parametrize(
@@ -68,12 +68,12 @@ def test_the_x_of_a_curve_is_not_a_row_id(problem):
         ([0.5, 1.5] * 30, "classes", ("0.5", "1.5")),
     ],
 )
-def test_classes_or_values(problem, labels, task, classes):
-    assert problem({"size": SIZES, "y": labels}, task=task).classes == classes
+def test_classes_or_values(dataset, labels, task, classes):
+    assert dataset({"size": SIZES, "y": labels}, task=task).classes == classes
 
 
-def test_a_fifth_of_each_class_is_held_out_and_unlabelled_rows_are_dropped(problem):
-    found = problem({"size": SIZES, "kind": ["oak"] * 45 + ["elm"] * 10 + ["NA"] * 5})
+def test_a_fifth_of_each_class_is_held_out_and_unlabelled_rows_are_dropped(dataset):
+    found = dataset({"size": SIZES, "kind": ["oak"] * 45 + ["elm"] * 10 + ["NA"] * 5})
     assert np.bincount(found.truth[found.held_out, 0].astype(int)).tolist() == [2, 9]
     assert sorted([*found.training, *found.held_out]) == list(range(55))
 
@@ -104,14 +104,14 @@ def test_an_outlier_does_not_squeeze_the_other_values():
         ({"size": SIZES, "size ": SIZES, "kind": KINDS}, {}, "'size' is listed twice"),
     ],
 )
-def test_tables_that_cannot_be_learned_from_are_refused(problem, columns, options, message):
+def test_tables_that_cannot_be_learned_from_are_refused(dataset, columns, options, message):
     with pytest.raises(HwnnError, match=message):
-        problem(columns, **options)
+        dataset(columns, **options)
 
 
 @pytest.mark.parametrize(
     ("name", "label"), [("a,b", "a,b"), ("a,b", "A, B"), ("1-2", "1-2"), ("tree (kind)", "tree, kind")]
 )
-def test_a_label_whose_name_looks_like_a_list_is_one_column(problem, name, label):
-    found = problem({"a": SIZES, "b": SIZES[::-1], f'"{name}"': KINDS}, label)
+def test_a_label_whose_name_looks_like_a_list_is_one_column(dataset, name, label):
+    found = dataset({"a": SIZES, "b": SIZES[::-1], f'"{name}"': KINDS}, label)
     assert [each.name for each in found.labels] == [name]

@@ -107,12 +107,12 @@ def test_weights_become_signed_powers_of_two():
 
 
 def test_pictures_are_told_from_shuffled_pixels_and_survive_distortion():
-    problem, rng = problem_of(digits()), np.random.default_rng(0)
-    assert image_side(problem.scaling, problem.inputs) == 8
-    assert image_side(problem.scaling, problem.inputs[:, rng.permutation(64)]) is None
-    assert np.array_equal(distorted(problem.inputs, 8, 0, rng), problem.inputs)
+    dataset, rng = problem_of(digits()), np.random.default_rng(0)
+    assert image_side(dataset.scaling, dataset.inputs) == 8
+    assert image_side(dataset.scaling, dataset.inputs[:, rng.permutation(64)]) is None
+    assert np.array_equal(distorted(dataset.inputs, 8, 0, rng), dataset.inputs)
     assert (
-        0.7 < np.corrcoef(distorted(problem.inputs, 8, 1, rng).ravel(), problem.inputs.ravel())[0, 1] < 0.99
+        0.7 < np.corrcoef(distorted(dataset.inputs, 8, 1, rng).ravel(), dataset.inputs.ravel())[0, 1] < 0.99
     )
 
 
@@ -121,9 +121,9 @@ def test_every_threshold_function_of_four_inputs_is_offered():
 
 
 def test_rewiring_lowers_the_loss_and_the_network_is_the_student():
-    problem, rng = problem_of(digits()), np.random.default_rng(0)
-    grids, rows = Grids(problem.scaling, problem.inputs, picture=True), np.arange(len(problem.inputs))
-    lessons = SoftTargets(problem.inputs[:, grids.heard], problem.targets(rows))
+    dataset, rng = problem_of(digits()), np.random.default_rng(0)
+    grids, rows = Grids(dataset.scaling, dataset.inputs, picture=True), np.arange(len(dataset.inputs))
+    lessons = SoftTargets(dataset.inputs[:, grids.heard], dataset.targets(rows))
     student = Student(StudentShape((40,), gates=True), grids, 10, True, rng)
     student.learn(lessons, rng.integers(len(rows), size=(50, 64)), 0.02)
     narrow_gates(student.layers[0], 4, rng)
@@ -134,7 +134,7 @@ def test_rewiring_lowers_the_loss_and_the_network_is_the_student():
         rewire(student, lessons, rows, rng)
     assert found[2] < found[1] < found[0] * 0.8
     student.layers[1].digits[:], student.output_step = 4, 2**-8
-    network = describe(student, problem, "net")
+    network = describe(student, dataset, "net")
     assert np.count_nonzero(network.layers[0].weights, axis=1).max() == 4
     answers = predict(network, digits()[0]).values[:, 0]
     assert (answers == student.trace(lessons.inputs)[2].argmax(axis=1)).mean() > 0.995

@@ -58,7 +58,7 @@ def test_perturbed_weights_use_their_lowest_bit_and_keep_ties_near_the_corners()
 
 
 def test_some_sinks_are_always_a_little_slower_than_a_slow_design():
-    tempo = StreamTiming(patience=500, interval=200, filling=1500, beats=2)
-    script = random_script(8, 100_000, tempo, np.random.default_rng(0))[:, 1000:-1000]
-    speeds = (script & READY != 0).mean(axis=1) * tempo.interval / tempo.beats
+    timing = StreamTiming(patience=500, interval=200, filling=1500, beats=2)
+    script = random_script(8, 100_000, timing, np.random.default_rng(0))[:, 1000:-1000]
+    speeds = (script & READY != 0).mean(axis=1) * timing.interval / timing.beats
     assert ((script & OFFER).all(axis=1) & (speeds > 0.7) & (speeds < 1)).sum() == 2

@@ -207,7 +207,7 @@ class InputLayout(NamedTuple):
 
 
 @contextmanager
-def refusing(problem: str) -> Iterator[None]:
+def refusing(dataset: str) -> Iterator[None]:
     """The onnx package raises errors of many types for a faulty model."""
     try:
         yield
@@ -215,7 +215,7 @@ def refusing(problem: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = " ".join(str(error).split()) or type(error).__name__
-        raise HwnnError(f"{problem} ({reason:.200}); export the model again") from None
+        raise HwnnError(f"{dataset} ({reason:.200}); export the model again") from None
 
 
 def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, InputLayout]:

@@ -18,18 +18,18 @@ from hwnn.hdl.compiler.arithmetic import LinearCombination
 from hwnn.hdl.compiler.layers import activate
 from hwnn.hdl.compiler.words import Word
 from hwnn.hdl.lib.formula import Formula
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.spec import UNSCALED, Dense, Distance, Format, Network, Neurons, Relu
 
 
-def vector_span(network: Network, index: int) -> Interval:
+def vector_span(network: Network, index: int) -> ValueRange:
     """For the inputs of layer `index`, or for the network's outputs."""
-    span = Interval.of(network.formats[index])
+    span = ValueRange.of(network.formats[index])
     before = network.layers[index - 1] if index else None
     rectified = (
         isinstance(before, Dense | Distance) and before.activation == Relu() and before.overflow == "clamp"
     )
-    return Interval.holding([span.high], span.fraction_bits) if rectified else span
+    return ValueRange.holding([span.high], span.fraction_bits) if rectified else span
 
 
 class FoldedLayer:
@@ -47,7 +47,7 @@ class FoldedLayer:
         layer: Neurons,
         *,
         fixed: bool,
-        learns_in: tuple[Interval, Interval] | None = None,
+        learns_in: tuple[ValueRange, ValueRange] | None = None,
     ) -> None:
         self.index, self.layer, self.fixed = index, layer, fixed
         self.neurons, self.size = layer.weight_codes.shape
@@ -67,7 +67,7 @@ class FoldedLayer:
         self.sum_shift = self.sum_bits - product_bits
         codes = layer.weight_codes
         self.weights = (
-            Interval.holding((codes.min(), codes.max())) if fixed else Interval.of([layer.weight_q])
+            ValueRange.holding((codes.min(), codes.max())) if fixed else ValueRange.of([layer.weight_q])
         )
         self._low, self._high = self._product_sums(network.formats[index])
         self.bias_format = layer.bias_q if fixed or learns_in else self._any_threshold()
@@ -102,7 +102,7 @@ class FoldedLayer:
         ends = [end << self.sum_bits - stated.fraction_bits for end in (stated.min_code, stated.max_code)]
         ends += [(-self._high[0] << self.sum_shift) - 1, (-self._low[0] << self.sum_shift) + 1]
         with suppress(HwnnError):
-            return Format(True, Interval.holding(ends).width - self.sum_bits, self.sum_bits)
+            return Format(True, ValueRange.holding(ends).width - self.sum_bits, self.sum_bits)
         return stated
 
     def head_start(self, stored: Format) -> int:
@@ -121,17 +121,17 @@ class FoldedLayer:
     def _negatives(self) -> NDArray[Any]:
         return np.asarray((self.layer.weight_codes < 0).sum(axis=1).astype(object))
 
-    def sums(self, surplus: int) -> Interval:
+    def sums(self, surplus: int) -> ValueRange:
         """What an accumulator ends with, if each negative weight adds a `surplus`."""
         extra = surplus * self._negatives
-        return Interval.holding((min(self._low + extra), max(self._high + extra)))
+        return ValueRange.holding((min(self._low + extra), max(self._high + extra)))
 
     def biases(self, surplus: int) -> NDArray[Any]:
         """As they are stored, making up for that."""
         return np.asarray(self._biases - (surplus * self._negatives << self.sum_shift))
 
-    def bias_span(self, surplus: int) -> Interval:
-        return Interval.holding(self.biases(surplus)) if self.fixed else Interval.of([self.bias_format])
+    def bias_span(self, surplus: int) -> ValueRange:
+        return ValueRange.holding(self.biases(surplus)) if self.fixed else ValueRange.of([self.bias_format])
 
     @cached_property
     def biased_sums(self) -> tuple[int, int]:
@@ -148,14 +148,14 @@ class Activations:
 
     def __init__(self, layers: Sequence[FoldedLayer], surplus: int, architecture: Architecture) -> None:
         self._architecture = architecture
-        self.sums = Interval.union(layer.sums(surplus) for layer in layers)
-        self.biases = Interval.union(layer.bias_span(surplus) for layer in layers)
+        self.sums = ValueRange.union(layer.sums(surplus) for layer in layers)
+        self.biases = ValueRange.union(layer.bias_span(surplus) for layer in layers)
         self.variants = [
             (layer, each) for layer in layers for each in dict.fromkeys(layer.layer.output_formats)
         ]
-        self.choices = Interval.holding([len(self.variants) - 1])
+        self.choices = ValueRange.holding([len(self.variants) - 1])
         # Each output is in its own layer's steps, and is extended to serve as any layer's input.
-        self.width = Interval.union(
+        self.width = ValueRange.union(
             [layers[0].inputs][: len(layers) - 1] + [each.outputs for each in layers]
         ).width
 

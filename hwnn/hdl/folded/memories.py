@@ -18,8 +18,8 @@ from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
 from hwnn.hdl.lib.control import Block, Pipe, named, pick
-from hwnn.hdl.lib.intervals import Interval
 from hwnn.hdl.lib.memory import MUX_CELLS, MemoryShape, Storage, place_lanes
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.primitives import place_ram
 from hwnn.hdl.values import joined
 from hwnn.hdl.weights import WeightMap
@@ -46,7 +46,7 @@ class BankShape:
 
     rows: int
     lanes: int
-    span: Interval
+    span: ValueRange
     writable: bool = False
     may_be_volatile: bool = False
     learns: bool = False

@@ -17,7 +17,7 @@ from hwnn.hdl.compiler.products import square_range, square_terms
 from hwnn.hdl.compiler.words import ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import Block, Pipe
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.values import joined
 
 # Yosys gives a DSP block no product of fewer bits.
@@ -33,19 +33,19 @@ class Multiplier:
     let the biases make up for that. With an `alignment`, it shifts the two and squares their difference.
     """
 
-    inputs: Interval
-    weights: Interval
+    inputs: ValueRange
+    weights: ValueRange
     dsp: bool
     fixed: bool
     architecture: Architecture
     alignment: tuple[int, int] | None = None
 
     @cached_property
-    def factors(self) -> tuple[Interval, Interval]:
+    def factors(self) -> tuple[ValueRange, ValueRange]:
         if self.alignment is None:
             return self.inputs, self.weights
         inputs, weights = self.alignment
-        span = Interval.holding(
+        span = ValueRange.holding(
             (x << inputs) - (w << weights) for x in self.inputs[:2] for w in self.weights[:2]
         )
         return span, span
@@ -67,10 +67,10 @@ class Multiplier:
         return _surplus(self.weights, self.inputs)
 
     @cached_property
-    def products(self) -> Interval:
+    def products(self) -> ValueRange:
         first, second = self.factors
         if self.alignment:
-            return Interval.holding(square_range(first.low, first.high))
+            return ValueRange.holding(square_range(first.low, first.high))
         return first.times(second)
 
     def terms(self, arithmetic: Arithmetic, lanes: int) -> Iterator[tuple[int, Word]]:
@@ -107,16 +107,16 @@ class Multiplier:
         )
 
 
-def _has_digit(chooser: Interval | Word) -> bool:
+def _has_digit(chooser: ValueRange | Word) -> bool:
     return chooser.low < 0 and (chooser.low < -1 or chooser.high > 0)
 
 
-def _digit_width(chooser: Interval | Word, other: Interval | Word) -> int:
+def _digit_width(chooser: ValueRange | Word, other: ValueRange | Word) -> int:
     """The bits of the top row. A chooser of -1, 0 or 1 never doubles it."""
-    return Interval(other.low, other.high).width + (chooser.low < -1 or chooser.high > 1)
+    return ValueRange(other.low, other.high).width + (chooser.low < -1 or chooser.high > 1)
 
 
-def _surplus(chooser: Interval, other: Interval) -> int:
+def _surplus(chooser: ValueRange, other: ValueRange) -> int:
     """What `_rows` adds when the chooser is negative, as it negates by inverting."""
     if not _has_digit(chooser):
         return 0
@@ -149,14 +149,14 @@ def _rows(circuit: Circuit, chooser: Word, other: Word) -> Iterator[tuple[int, W
 
 
 @lru_cache(maxsize=256)
-def dot_product(multiplier: Multiplier, lanes: int) -> tuple[Circuit, Interval]:
+def dot_product(multiplier: Multiplier, lanes: int) -> tuple[Circuit, ValueRange]:
     """The circuit that adds `lanes` products, and the range of its answer."""
     arithmetic = new_arithmetic(multiplier.architecture)
     weights, words = zip(*multiplier.terms(arithmetic, lanes), strict=True)
     total, products, surplus = LinearCombination.of(weights, words), multiplier.products, multiplier.surplus
     low = max(total.low, lanes * (products.low + min(surplus, 0)))
     high = min(total.high, lanes * (products.high + max(surplus, 0)))
-    span = Interval.holding((low, high))
+    span = ValueRange.holding((low, high))
     arithmetic.circuit.outputs = arithmetic.value(LinearCombination(total.terms, low, high)).resized(
         span.width
     )
@@ -181,7 +181,7 @@ class FoldedNeuron(Block):
         self,
         multiplier: Multiplier,
         lanes: int,
-        sums: Interval,
+        sums: ValueRange,
         *,
         accumulates: bool,
         multiplies: bool = True,

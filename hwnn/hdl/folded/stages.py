@@ -21,7 +21,7 @@ from hwnn.hdl.core import Core
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import Pipe, Stage, count, named
 from hwnn.hdl.lib.converters import Deserialiser
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
 from hwnn.spec import Winner
@@ -45,8 +45,8 @@ class UnfoldedPlan(SingleLayerPlan):
     """Layer `index` has a `core` of its own. Its inputs come `beat` at a time."""
 
     core: Core
-    inputs: Interval
-    outputs: Interval
+    inputs: ValueRange
+    outputs: ValueRange
     beat: int
 
     @property
@@ -100,7 +100,7 @@ class WinnerPlan(SingleLayerPlan):
     """For layer `index`, which has `size` scores that come `beat` at a time."""
 
     size: int
-    scores: Interval
+    scores: ValueRange
     beat: int
     architecture: Architecture
     layer: Winner
@@ -110,10 +110,10 @@ class WinnerPlan(SingleLayerPlan):
         return self.size if self.layer.one_hot else 1
 
     @property
-    def compared(self) -> Interval:
+    def compared(self) -> ValueRange:
         """The lowest score is the highest once all are inverted, which can take them to the whole range."""
         low = self.scores.low and -(1 << self.scores.width - 1)
-        return Interval(low, low + (1 << self.scores.width) - 1) if self.layer.lowest else self.scores
+        return ValueRange(low, low + (1 << self.scores.width) - 1) if self.layer.lowest else self.scores
 
     @property
     def least_interval(self) -> int:

@@ -15,8 +15,8 @@ from hwnn.hdl.folded.layers import Activations, FoldedLayer
 from hwnn.hdl.folded.memories import BankShape, BufferShape, packed_rows
 from hwnn.hdl.folded.neuron import Multiplier
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
-from hwnn.hdl.lib.intervals import Interval
 from hwnn.hdl.lib.memory import MemoryShape
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.weights import MemoryImage
 
 
@@ -31,8 +31,8 @@ class Group:
 
     @cached_property
     def multiplier(self) -> Multiplier:
-        inputs = Interval.union(layer.inputs for layer in self.layers)
-        weights = Interval.union(layer.weights for layer in self.layers)
+        inputs = ValueRange.union(layer.inputs for layer in self.layers)
+        weights = ValueRange.union(layer.weights for layer in self.layers)
         first = self.layers[0]
         return Multiplier(inputs, weights, self.dsp, first.fixed, self.architecture, first.alignment)
 

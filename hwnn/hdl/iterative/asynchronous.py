@@ -23,8 +23,8 @@ from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Family
 from hwnn.hdl.iterative.loop import Bus, CompiledLogic, Loop, LoopRom
 from hwnn.hdl.iterative.recurrent import RecurrentNeurons, times
-from hwnn.hdl.lib.intervals import BIT, Interval
 from hwnn.hdl.lib.memory import MemoryShape, Storage, storages
+from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.spec import Format, Recurrent
 from hwnn.spec.iterative import NOISE_BITS, NOISE_FRACTION_BITS, NOISE_LEVELS, NOISE_REGISTER, NOISE_TAP
 
@@ -40,18 +40,18 @@ class RomField(NamedTuple):
 
     scale: int
     stored: tuple[int, ...] = ()
-    span: Interval = BIT
+    span: ValueRange = BIT
     balanced: bool = False
 
     @classmethod
-    def of_weights(cls, weights: Sequence[int], state: Interval) -> "RomField":
+    def of_weights(cls, weights: Sequence[int], state: ValueRange) -> "RomField":
         if len(set(weights)) == 1:
             return cls(weights[0])
         scale = gcd(*weights)
         units = [each // scale for each in weights]
-        plain, most = Interval.holding(units), (1 << max(map(abs, units)).bit_length()) - 1
+        plain, most = ValueRange.holding(units), (1 << max(map(abs, units)).bit_length()) - 1
         if state == BIT and all(each % 2 for each in units) and most.bit_length() < plain.width:
-            return cls(scale, tuple((each + most) // 2 for each in units), Interval(0, most), balanced=True)
+            return cls(scale, tuple((each + most) // 2 for each in units), ValueRange(0, most), balanced=True)
         return cls(scale, tuple(units), plain)
 
     @classmethod
@@ -59,7 +59,7 @@ class RomField(NamedTuple):
         least = min(numbers)
         scale = gcd(*(each - least for each in numbers))
         stored = tuple((each - least) // scale for each in numbers if scale)
-        return cls(scale, stored, Interval.holding(stored)), least
+        return cls(scale, stored, ValueRange.holding(stored)), least
 
     def rest(self, neuron: int) -> int:
         return self.scale * (self.stored[neuron] - self.span.high) if self.balanced else 0
@@ -106,7 +106,7 @@ class RomLayout:
         return list(rows)
 
 
-_SOURCE = Bus("noise_source", (Interval(0, (1 << NOISE_REGISTER) - 1),))
+_SOURCE = Bus("noise_source", (ValueRange(0, (1 << NOISE_REGISTER) - 1),))
 
 
 def noise_source(loop: Loop, linked: RecurrentNeurons, first_state: Sequence[Word], wait: int) -> None:
@@ -148,7 +148,7 @@ def keep_best(
     """
     step, arithmetic, circuit = loop.step, loop.step.arithmetic, loop.step.circuit
     reach = int(abs(linked.weights).sum() // 2 + abs(linked.bias).sum())
-    excesses = loop.register("excess", [Interval.holding((-reach, reach))])
+    excesses = loop.register("excess", [ValueRange.holding((-reach, reach))])
     best = loop.load(linked.states("best"), first)
     (excess,), was_low = step.read(excesses), old.bits[0] ^ 1
     worth = circuit.either("worth", was_low, total.complement(), total)

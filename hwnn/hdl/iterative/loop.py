@@ -22,8 +22,8 @@ from hwnn.hdl.compiler.network import EFFORT, EFFORT_A_WEIGHT
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import Block
-from hwnn.hdl.lib.intervals import BIT, Interval
 from hwnn.hdl.lib.memory import Storage
+from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.limits import MAX_PARALLEL_WEIGHTS
 from hwnn.spec import Format
 
@@ -32,12 +32,12 @@ class Bus(NamedTuple):
     """A signal that holds a number for each of `spans`, the first lowest. It may store them `inverted`."""
 
     name: str
-    spans: tuple[Interval, ...]
+    spans: tuple[ValueRange, ...]
     inverted: bool = False
 
     @classmethod
     def holding(cls, name: str, words: Iterable[Word]) -> "Bus":
-        return cls(name, tuple(Interval.holding((word.low, word.high)) for word in words))
+        return cls(name, tuple(ValueRange.holding((word.low, word.high)) for word in words))
 
     @property
     def width(self) -> int:
@@ -126,7 +126,7 @@ class Loop:
         self.rom: LoopRom | None = None
         self.most_steps, self.stops_early, self.cycles_a_step = 0, False, 0
 
-    def register(self, name: str, spans: Sequence[Interval], first: int = 0, wait: int = 0) -> Bus:
+    def register(self, name: str, spans: Sequence[ValueRange], first: int = 0, wait: int = 0) -> Bus:
         return self.load(Bus(name, tuple(spans)), [Word.constant(first)] * len(spans), wait)
 
     def load(self, bus: Bus, first: Sequence[Word], wait: int = 0) -> Bus:
@@ -142,7 +142,7 @@ class Loop:
 
     def counter(self, name: str, limit: int, first: int = 0, wait: int = 0) -> Bus:
         """A register for `count`, from 0 to `limit` - 1."""
-        return self.register(name, [Interval.holding([limit - 1])], first, wait)
+        return self.register(name, [ValueRange.holding([limit - 1])], first, wait)
 
     def count(self, counter: Bus, enable: Bit = ONE, *, wraps: bool = False) -> Bit:
         """Add `enable` to a counter in each step, and return whether it is at its highest."""
@@ -201,4 +201,4 @@ def sharing_effort(weights: NDArray[np.int64], remedy: str) -> float:
 
 
 def _bus_of(name: str, formats: Sequence[Format]) -> Bus:
-    return Bus(name, tuple(Interval(each.min_code, each.max_code) for each in formats))
+    return Bus(name, tuple(ValueRange(each.min_code, each.max_code) for each in formats))

@@ -16,7 +16,7 @@ from hwnn.hdl.compiler.products import multiply
 from hwnn.hdl.compiler.rounding import fit_format, round_sum
 from hwnn.hdl.compiler.words import Bit, Word
 from hwnn.hdl.iterative.loop import Bus, Loop, sharing_effort
-from hwnn.hdl.lib.intervals import BIT, Interval
+from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.spec import Format, Recurrent, Step
 from hwnn.spec.iterative import NOISE_FRACTION_BITS
 
@@ -35,7 +35,7 @@ class RecurrentNeurons:
         levels: list[int] = state.codes([self._step.low, self._step.high]).tolist() if self._step else [0, 1]
         self._low, high = levels
         self.gain = high - self._low
-        self.span = BIT if self._step else Interval(state.min_code, state.max_code)
+        self.span = BIT if self._step else ValueRange(state.min_code, state.max_code)
         product_bits = layer.weight_q.fraction_bits + state.fraction_bits
         self.sum_bits = max(product_bits, layer.bias_q.fraction_bits)
         if layer.temperatures:
@@ -97,7 +97,7 @@ class RecurrentNeurons:
     def energy_register(self, loop: Loop) -> Bus:
         """Its sums may wrap on the way, as only their last must be right."""
         width = self.layer.energy_q.width + self._energy_shift
-        return loop.register("energy", [Interval(-1 << width - 1, (1 << width - 1) - 1)])
+        return loop.register("energy", [ValueRange(-1 << width - 1, (1 << width - 1) - 1)])
 
     @property
     def _energy_shift(self) -> int:

@@ -10,7 +10,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.words import ONE, Word
 from hwnn.hdl.iterative.loop import Bus, Loop, sharing_effort
-from hwnn.hdl.lib.intervals import BIT, Interval
+from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.spec import Format, Spiking
 
 _ZERO = Word.constant(0)
@@ -66,12 +66,12 @@ def _spike_lines(
         # At full scale, the phase does not matter, so the lower bits may be anything.
         width = min(places, len(word.bits))
         rate = loop.load(
-            Bus(f"input{number}_rate", (Interval(0, (1 << width) - 1), BIT)), [word, Word.of_bit(full)]
+            Bus(f"input{number}_rate", (ValueRange(0, (1 << width) - 1), BIT)), [word, Word.of_bit(full)]
         )
         share, always = step.read(rate)
         spike = always.bits[0] if word.high >= period else 0
         if width:
-            phase = loop.register(f"input{number}_phase", [Interval(0, period - 1)], period // 2)
+            phase = loop.register(f"input{number}_phase", [ValueRange(0, period - 1)], period // 2)
             grown = step.arithmetic.value(
                 LinearCombination.of((1, 1), (*step.read(phase), share)), name="phase"
             )
@@ -91,7 +91,9 @@ class _Neuron:
         self._threshold, self._adaptation = _whole(layer, [layer.threshold, layer.adaptation]).tolist()
 
     def _register(self, name: str, low: int, high: int, first: int = 0) -> tuple[Bus, Word]:
-        bus = self._loop.register(f"{self._name}_{name}", [Interval.holding((low, high))], first, self._wait)
+        bus = self._loop.register(
+            f"{self._name}_{name}", [ValueRange.holding((low, high))], first, self._wait
+        )
         return bus, self._loop.step.read(bus)[0]
 
     def _reach(self, drive: Word) -> tuple[int, int, int]:

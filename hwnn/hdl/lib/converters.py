@@ -9,7 +9,7 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import memory
 
 from hwnn.hdl.lib.control import Stage, count, pick
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats
 
@@ -18,7 +18,7 @@ class Aligner(Stage):
     """Brings elements whose formats change from beat to beat into one span, in one cycle."""
 
     def __init__(self, beats: Beats) -> None:
-        self._beats, self._span = beats, Interval.of(beats.formats)
+        self._beats, self._span = beats, ValueRange.of(beats.formats)
         super().__init__(beats.width, beats.elements * self._span.width)
 
     def elaborate(self, platform: Any) -> Module:

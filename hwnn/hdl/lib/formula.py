@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 from hwnn.hdl.compiler import Emitter, logic_cells
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.lib.control import Block
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Formula:
     """A finished `circuit`, and the names and spans of its inputs in order."""
 
     circuit: Circuit
-    inputs: Mapping[str, Interval]
+    inputs: Mapping[str, ValueRange]
 
     @property
     def delay(self) -> int:

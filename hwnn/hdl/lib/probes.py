@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Signal, Value
 
 from hwnn.hdl.core import probe_name
 from hwnn.hdl.lib.control import count
-from hwnn.hdl.lib.intervals import Interval
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 from hwnn.spec import Format
 
@@ -18,7 +18,7 @@ Probes = Mapping[tuple[int, int], Signal]
 
 
 def new_probes(
-    layers: Sequence[Sequence[Format]], spans: Sequence[Interval]
+    layers: Sequence[Sequence[Format]], spans: Sequence[ValueRange]
 ) -> dict[tuple[int, int], Signal]:
     """For each layer's output formats, and the span that its outputs are in."""
     return {
@@ -46,7 +46,13 @@ def split_probes(m: Module, probes: Iterable[Signal], vector: Value) -> None:
 
 
 def drive_probes(
-    m: Module, probes: Probes, layer: int, formats: Sequence[Format], span: Interval, beat: Value, made: Value
+    m: Module,
+    probes: Probes,
+    layer: int,
+    formats: Sequence[Format],
+    span: ValueRange,
+    beat: Value,
+    made: Value,
 ) -> None:
     """Gather a layer's outputs from each `beat` that is `made`."""
     if (layer, 0) not in probes:

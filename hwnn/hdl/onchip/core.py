@@ -13,8 +13,8 @@ from hwnn.hdl.folded.stages import RunningWinner, WinnerPlan
 from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
 from hwnn.hdl.lib.control import named
 from hwnn.hdl.lib.converters import Aligner, Deserialiser
-from hwnn.hdl.lib.intervals import Interval
 from hwnn.hdl.lib.probes import drive_probes, new_probes
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.onchip.controller import Controller, Opcode, write_program
 from hwnn.hdl.onchip.datapath import REGISTERS, Datapath, Registers
 from hwnn.hdl.onchip.plan import design_learner
@@ -59,7 +59,7 @@ class LearningCore(Core):
         )
         self.busy = products / interval
         self._spans = [design.numbers.outputs] * len(design.numbers.layers)
-        self._spans += [Interval.of(network.output_formats)] * design.numbers.has_winner
+        self._spans += [ValueRange.of(network.output_formats)] * design.numbers.has_winner
         self.probes = new_probes(network.formats[1:], self._spans)
 
     @property
@@ -75,7 +75,7 @@ class LearningCore(Core):
         aligner = place_component(m, platform, "aligner", Aligner(self.input_beats))
         control = place_component(m, platform, "controller", Controller(self.program))
         registers = place_component(m, platform, "registers", Registers(numbers.learning, self.weight_map))
-        span = Interval.of(self.input_beats.formats)
+        span = ValueRange.of(self.input_beats.formats)
         element = span.read(aligner.o.payload)
         value = resized(
             element.shift_right(span.fraction_bits - numbers.values.fraction_bits), numbers.values.width

@@ -17,8 +17,8 @@ from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.weight_port import REGISTER_BITS
 from hwnn.hdl.lib.control import Block, Pipe, named, pick
 from hwnn.hdl.lib.formula import Formula, FormulaUnit
-from hwnn.hdl.lib.intervals import Interval
 from hwnn.hdl.lib.memory import place_lanes
+from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.onchip.controller import Controller, Opcode
 from hwnn.hdl.onchip.plan import LearnerPlan
 from hwnn.hdl.primitives import place_component, place_copy, place_ram
@@ -78,13 +78,13 @@ def place_multipliers(
     return products
 
 
-def _either(span: Interval, choice: Value, first: Value, second: Value) -> Value:
+def _either(span: ValueRange, choice: Value, first: Value, second: Value) -> Value:
     """In gates: behind a multiplexer, Yosys may leave an operand's register out of its DSP block."""
     mask = choice.replicate(span.width)
     return span.read(resized(first, span.width) & mask | resized(second, span.width) & ~mask)
 
 
-def _as(span: Interval, number: Value) -> Value:
+def _as(span: ValueRange, number: Value) -> Value:
     return span.read(resized(number, span.width))
 
 

@@ -22,12 +22,12 @@ from hwnn.hdl.folded.neuron import FoldedNeuron, Multiplier, dot_product
 from hwnn.hdl.folded.planning import RAM_PRICES, cheapest_storage, shortfall
 from hwnn.hdl.folded.tiling import Group, Tiling
 from hwnn.hdl.lib.formula import Formula
-from hwnn.hdl.lib.intervals import BIT, Interval
 from hwnn.hdl.lib.memory import MemoryShape, Storage
+from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.spec import Dense, Format, Learning, Network, Neurons, Recurrent, Relu, Sigmoid, Tanh, Winner
 from hwnn.spec.learning import NOISE_FIELD_BITS, SLOPE_EXTRA_BITS
 
-NOISE = Interval(0, (1 << NOISE_FIELD_BITS) - 1)
+NOISE = ValueRange(0, (1 << NOISE_FIELD_BITS) - 1)
 
 
 def _dithered(
@@ -51,10 +51,10 @@ def _dithered(
     return fit_format(arithmetic, total, stored, "clamp", rectified=False)
 
 
-def adjuster(stored: Format, change: Interval, architecture: Architecture) -> Formula:
+def adjuster(stored: Format, change: ValueRange, architecture: Architecture) -> Formula:
     """A `code` of `stored` with a `change` added, which saturates."""
     arithmetic = new_arithmetic(architecture)
-    inputs = {"code": Interval.of([stored]), "change": change, "noise": NOISE}
+    inputs = {"code": ValueRange.of([stored]), "change": change, "noise": NOISE}
     code, amount, noise = (span.input_to(arithmetic.circuit) for span in inputs.values())
     adjusted = _dithered(arithmetic, amount, change.fraction_bits, noise, stored, code)
     arithmetic.circuit.outputs = adjusted.resized(stored.width)
@@ -70,8 +70,8 @@ class Deltas:
 
     network: Network
     learning: Learning
-    values: Interval
-    back: Interval
+    values: ValueRange
+    back: ValueRange
     architecture: Architecture
 
     @property
@@ -86,9 +86,9 @@ class Deltas:
             "target": self.values,
             "is_class": BIT,
             "is_winner": BIT,
-            "rate": Interval.of([learning.rate_q]),
+            "rate": ValueRange.of([learning.rate_q]),
             "back": self.back,
-            "layer": Interval.holding([last]),
+            "layer": ValueRange.holding([last]),
             "noise": NOISE,
             "slope_noise": NOISE,
         }
@@ -191,9 +191,9 @@ class LearnerFormats:
         self.has_winner = isinstance(network.layers[-1], Winner)
         vectors = network.formats[: len(network.formats) - self.has_winner]
         # Distances are only compared, so they do not widen the inputs that the multipliers take.
-        self.scores = Interval.of(vectors[-1])
+        self.scores = ValueRange.of(vectors[-1])
         competes = learning.rule == "competitive"
-        self.values = Interval.of(
+        self.values = ValueRange.of(
             [each for formats in vectors[: len(vectors) - competes] for each in formats]
         )
         self.outputs = self.scores if competes else self.values
@@ -204,15 +204,15 @@ class LearnerFormats:
         )
         self.group = Group(self.layers, dsp=True, may_be_volatile=False, architecture=style)
         first = self.layers[0]
-        self.weights, self.deltas = first.weights, Interval.of([learning.delta_q])
+        self.weights, self.deltas = first.weights, ValueRange.of([learning.delta_q])
         self.operands = self.values
         if first.alignment:
             self.operands = self.group.multiplier.factors[0]._replace(
                 fraction_bits=self.values.fraction_bits + first.alignment[0]
             )
         self.goes_back = learning.rule == "backprop" and len(self.layers) > 1
-        self.left = Interval.union([self.operands, *[self.deltas] * self.goes_back])
-        self.right = Interval.union([self.operands if first.alignment else self.weights, self.deltas])
+        self.left = ValueRange.union([self.operands, *[self.deltas] * self.goes_back])
+        self.right = ValueRange.union([self.operands if first.alignment else self.weights, self.deltas])
         self.changes = self.operands.times(self.deltas)
         hearers = max((layer.neurons for layer in self.layers[1:]), default=1)
         self.back = self.deltas.times(self.weights, hearers) if self.goes_back else BIT

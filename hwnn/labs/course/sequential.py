@@ -35,10 +35,7 @@ def _pipeline(dice: Dice) -> tuple[Task, ...]:
 
 def _addresses(loaded: Network) -> "WeightMap":
     """Each layer's weights in reading order, and then its biases, with no gaps."""
-    from hwnn.hdl.weights import (
-        WeightMap,
-        WeightTable,  # The other labs have no need to wait for Amaranth.
-    )
+    from hwnn.hdl.weights import WeightMap, WeightTable
 
     tables, base, bits = [], 0, 0
     for index, layer in enumerate(loaded.layers):

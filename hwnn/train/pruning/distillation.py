@@ -77,14 +77,14 @@ def softened(scores: Floats) -> Floats:
     return np.asarray(scores / SOFTNESS)
 
 
-def plan_course(problem: Dataset, outputs: Floats | None, rng: np.random.Generator) -> DistillationData:
+def plan_course(dataset: Dataset, outputs: Floats | None, rng: np.random.Generator) -> DistillationData:
     """The teacher learns the labels, or imitates another model's `outputs` for the table's rows."""
-    training = problem.oversampled(problem.training)
-    classes, real = bool(problem.classes), problem.inputs[training]
-    has_plenty = len(problem.training) >= MANY_ROWS
-    side = image_side(problem.scaling, real[rng.permutation(len(real))[:2000]]) if classes else None
+    training = dataset.oversampled(dataset.training)
+    classes, real = bool(dataset.classes), dataset.inputs[training]
+    has_plenty = len(dataset.training) >= MANY_ROWS
+    side = image_side(dataset.scaling, real[rng.permutation(len(real))[:2000]]) if classes else None
     if outputs is None:
-        known = problem.targets(training)
+        known = dataset.targets(training)
     else:
         known = np.asarray(outputs[training], np.float32)
         known = softmax(known) if classes else known
@@ -94,21 +94,21 @@ def plan_course(problem: Dataset, outputs: Floats | None, rng: np.random.Generat
         inputs = np.concatenate([real, *(distorted(real, side, 1, rng) for _ in range(copies))])
         teacher = _wide_network(inputs, np.tile(known, (copies + 1, 1)), classes, rng)
     elif outputs is None:
-        teacher = train_float(problem, None, "relu", rng).net
+        teacher = train_float(dataset, None, "relu", rng).net
     else:
         teacher = _wide_network(real, known, classes, rng)
 
     inputs = real
     if side and has_plenty:
         inputs = np.concatenate([real, *(distorted(real, side, 0.5, rng) for _ in range(min(copies, 2)))])
-    elif problem.scaling.extrapolates or (len(problem.held_out) and not has_plenty):
-        inputs = np.concatenate([real, _blends(problem, real, rng)])
+    elif dataset.scaling.extrapolates or (len(dataset.held_out) and not has_plenty):
+        inputs = np.concatenate([real, _blends(dataset, real, rng)])
     targets = teacher(inputs)
     if outputs is not None:
         targets[: len(real)] = outputs[training]
     if classes:
         targets = softmax(softened(targets))
-    if not len(problem.held_out):  # A truth table, or too few rows to spare any.
+    if not len(dataset.held_out):  # A truth table, or too few rows to spare any.
         return DistillationData(teacher, SoftTargets(inputs, targets), SoftTargets(inputs, targets), side)
     spared, learned = np.split(rng.permutation(len(inputs)), [min(_VALIDATION_ROWS, len(inputs) // 5)])
     if not side:  # Real rows count for about as much as the made-up ones.
@@ -117,14 +117,14 @@ def plan_course(problem: Dataset, outputs: Floats | None, rng: np.random.Generat
     return DistillationData(teacher, learning, validation, side)
 
 
-def _blends(problem: Dataset, real: Floats, rng: np.random.Generator) -> Floats:
+def _blends(dataset: Dataset, real: Floats, rng: np.random.Generator) -> Floats:
     """Rows between the `real` ones, half of them with noise, or a student would learn those by heart."""
-    blends = problem.scaling.blends(real, min(_LEAST_ROWS, _MOST_VALUES // 8 // real.shape[1]), rng)
-    noisy, varies = blends[::2], [span.length > 1 or not span.whole for span in problem.scaling.spans]
+    blends = dataset.scaling.blends(real, min(_LEAST_ROWS, _MOST_VALUES // 8 // real.shape[1]), rng)
+    noisy, varies = blends[::2], [span.length > 1 or not span.whole for span in dataset.scaling.spans]
     # With few columns the rows fill their space well, and noise would only lead out of it.
     spreads = real.std(axis=0) * varies * _NOISE * min(real.shape[1] / 32, 1)
     noisy += rng.standard_normal(noisy.shape, np.float32) * spreads
-    if problem.scaling.extrapolates:
+    if dataset.scaling.extrapolates:
         return blends
     return np.asarray(blends.clip(real.min(axis=0), real.max(axis=0)))
 

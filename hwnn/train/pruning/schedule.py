@@ -155,7 +155,7 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    problem: Dataset
+    dataset: Dataset
     name: str
     learning: SoftTargets
     validation: SoftTargets
@@ -199,7 +199,7 @@ class Trainer:
 
     def _start(self, design: StudentShape, budget: int, effort: Effort) -> Student:
         """A student that has begun to learn. Any gates have learned as curves, and are now steps."""
-        outputs, classes = self.learning.targets.shape[1], bool(self.problem.classes)
+        outputs, classes = self.learning.targets.shape[1], bool(self.dataset.classes)
         student = Student(design, self.grids, outputs, classes, self.rng)
         for rate in 0.1, 0.5, 1:
             self._round(student, effort, rate)
@@ -271,14 +271,14 @@ class Trainer:
             self._round(student, effort, 0.05)
             if (found := self._count(student)) <= cells:
                 is_constant = not student.layers[-1].digits[:-1].any()
-                network = describe(student, self.problem, self.name)
+                network = describe(student, self.dataset, self.name)
                 return Finished(network, found, self._loss(student), is_constant)
             BitAllocator(student, free=False).settle(cells * (1 - 0.002 * trims**2))
         return None
 
     def _count(self, student: Student, *, anneal: bool = True) -> int:
         """Compile the student, and correct its estimates from now on."""
-        network = describe(student, self.problem, self.name)
+        network = describe(student, self.dataset, self.name)
         cells = logic_cells(compile_network(network, Architecture(stages=0), anneal=anneal))
         student.scale *= cells * (1 if anneal else 0.97) / max(student.estimate, 1)
         student.estimate = cells

@@ -72,7 +72,7 @@ _INPUTS_FOR_GATES, _MOST_GATES = 8, 3000
 
 
 def train_for_size(
-    problem: Dataset,
+    dataset: Dataset,
     name: str,
     max_cells: int,
     rng: np.random.Generator,
@@ -84,44 +84,44 @@ def train_for_size(
     """The network of least validation loss whose combinational iCE40 core fits in `max_cells`.
 
     `teacher` has another model's outputs for every row, to be learned in place of the labels: scores before
-    a softmax, or values scaled as `problem.targets` are. `hidden` sizes are where pruning starts from.
+    a softmax, or values scaled as `dataset.targets` are. `hidden` sizes are where pruning starts from.
     With `sweep`, pruning goes on to smaller sizes, and the result has their `frontier`.
     """
     budgets = [max_cells]
     while sweep and len(budgets) < _RUNGS and budgets[-1] >= MIN_CELLS * _RUNG_FACTOR:
         budgets.append(round(budgets[-1] / _RUNG_FACTOR))
-    course = plan_course(problem, teacher, rng)
-    grids = Grids(problem.scaling, course.validation.inputs[:2000], picture=bool(course.side))
+    course = plan_course(dataset, teacher, rng)
+    grids = Grids(dataset.scaling, course.validation.inputs[:2000], picture=bool(course.side))
     learning, validation = (
         SoftTargets(each.inputs.take(grids.heard, axis=1), each.targets)
         for each in (course.learning, course.validation)
     )
     designs = (
-        _designs(problem, len(grids.heard), budgets[0]) if hidden is None else [StudentShape(tuple(hidden))]
+        _designs(dataset, len(grids.heard), budgets[0]) if hidden is None else [StudentShape(tuple(hidden))]
     )
     seed = int(rng.integers(2**32))
 
     def trainer() -> Trainer:
-        return Trainer(problem, name, learning, validation, grids, np.random.default_rng(seed))
+        return Trainer(dataset, name, learning, validation, grids, np.random.default_rng(seed))
 
-    if len(problem.training) < MANY_ROWS:
+    if len(dataset.training) < MANY_ROWS:
         found = trainer().descend([each for design in designs for each in _tries(design)], budgets, _SHORT)
     else:
         best = min(designs, key=lambda design: trainer().trial(design, budgets[0], _TRIAL))
         log.info("Training the best of those for longer.")
         effort = _LONG if best.gates else _LONG._replace(rounds=4 * _LONG.rounds)  # Its rounds are quicker.
         found = trainer().descend([best], budgets, effort)
-    outputs = course.teacher(problem.inputs[problem.scored]) if teacher is None else teacher[problem.scored]
+    outputs = course.teacher(dataset.inputs[dataset.scored]) if teacher is None else teacher[dataset.scored]
     # A constant is all that can be had if the teacher learned nothing. Otherwise the budget is at fault.
     useful = [each for each in found if not each.is_constant]
-    if useful or teacher is not None or evaluate_answers(problem, problem.answers(outputs)).passed:
+    if useful or teacher is not None or evaluate_answers(dataset, dataset.answers(outputs)).passed:
         found = useful
     if not found:
         raise HwnnError(f"no network for this data fits in {max_cells:,} cells; give a larger --max-cells")
 
     frontier = _frontier(found)
     kept = frontier if sweep else frontier[-1:]
-    results = [measure(each.network, problem, problem.answers(outputs)) for each in kept]
+    results = [measure(each.network, dataset, dataset.answers(outputs)) for each in kept]
     points = (
         SweepPoint(each.cells, getattr(result, result.figure), each.loss, each.network)
         for each, result in zip(kept, results, strict=True)
@@ -130,10 +130,10 @@ def train_for_size(
     return replace(results[-1], cells=kept[-1].cells, frontier=tuple(points) if sweep else ())
 
 
-def _designs(problem: Dataset, inputs: int, cells: int) -> list[StudentShape]:
+def _designs(dataset: Dataset, inputs: int, cells: int) -> list[StudentShape]:
     """Layers start with about twice the neurons that so many cells can keep."""
     designs = [StudentShape(()), StudentShape((int(np.clip(2 * cells**0.5, 12, 192)),))]
-    if problem.classes and inputs >= _INPUTS_FOR_GATES:
+    if dataset.classes and inputs >= _INPUTS_FOR_GATES:
         designs.append(StudentShape((int(np.clip(0.4 * cells, 16, _MOST_GATES)),), gates=True))
     return designs
 

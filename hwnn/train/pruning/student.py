@@ -288,9 +288,9 @@ def shortened(values: Floats, digits: NDArray[np.int8]) -> Floats:
 _FINEST = 2.0**-12
 
 
-def describe(student: Student, problem: Dataset, name: str) -> Network:
+def describe(student: Student, dataset: Dataset, name: str) -> Network:
     """Inputs and hidden outputs are whole numbers, and each weight has at most its digits."""
-    grids, widths = student.grids, np.ones(problem.inputs.shape[1], int)
+    grids, widths = student.grids, np.ones(dataset.inputs.shape[1], int)
     widths[grids.heard] = student.layers[0].bits
     input_formats = formats = _whole(widths)
     layers: list[Any] = []
@@ -312,15 +312,15 @@ def describe(student: Student, problem: Dataset, name: str) -> Network:
         elif index + 1 < len(student.layers):
             activation, outputs, bias = Relu(), _whole(student.layers[index + 1].bits), bias + 0.5
         else:
-            step = float(units.min()) if problem.classes and len(bias) == 2 else student.output_step
+            step = float(units.min()) if dataset.classes and len(bias) == 2 else student.output_step
             activation, units = Linear(), np.minimum(units, step)
-            bias = bias + (step * (layer.digits[-1] > 0) if problem.classes else step / 2)
+            bias = bias + (step * (layer.digits[-1] > 0) if dataset.classes else step / 2)
             outputs = [covering_format(weights, bias, formats, step)] * len(bias)
         rows: Any = weights.T, np.floor(bias / units) * units
         layers.append(Dense(rows[0], activation, rows[1], name_formats(outputs), rounding="down"))
         formats = outputs
-    layers += [Winner()] * bool(problem.classes)
-    described = problem.classes, grids.columns(student.layers[0].bits), problem.labels
+    layers += [Winner()] * bool(dataset.classes)
+    described = dataset.classes, grids.columns(student.layers[0].bits), dataset.labels
     return Network(name, len(widths), name_formats(input_formats), tuple(layers), *described)
 
 

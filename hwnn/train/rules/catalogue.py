@@ -31,13 +31,13 @@ _FAIR_TOP = 7
 
 def _one_layer(
     learn: Callable[[Dataset, np.random.Generator], Learned],
-    problem: Dataset,
+    dataset: Dataset,
     units: int | None,
     rng: np.random.Generator,
 ) -> Learned:
     if not units:
-        return learn(problem, rng)
-    steps = RandomSteps(problem, units, rng)
+        return learn(dataset, rng)
+    steps = RandomSteps(dataset, units, rng)
     return TwoLayers(steps, learn(steps.hidden, rng))
 
 
@@ -120,7 +120,7 @@ def choose_label(rule: str, table: Table, label: LabelChoice, task: str | None) 
 
 
 def with_reward(
-    problem: Dataset, table: Table, reward: Callable[[Any, Any], float], actions: int | Sequence[Any]
+    dataset: Dataset, table: Table, reward: Callable[[Any, Any], float], actions: int | Sequence[Any]
 ) -> Dataset:
     """The problem of choosing among `actions`. `reward` sees each row in the data's own terms."""
     choices = list(actions) if np.ndim(actions) else list(range(whole("actions", actions, 2, MAX_CLASSES)))  # type: ignore[arg-type]
@@ -144,43 +144,43 @@ def with_reward(
     def baseline(rows: Rows) -> float:
         return max(score(np.full((len(rows), 1), action), rows) for action in range(len(choices)))
 
-    return replace(problem, classes=names, judge=UnsupervisedMetric("reward", score, baseline, earned))
+    return replace(dataset, classes=names, judge=UnsupervisedMetric("reward", score, baseline, earned))
 
 
 def fit_rule(
     rule: str,
-    problem: Dataset,
+    dataset: Dataset,
     name: str,
     units: int | None,
     target: BoardTarget | None,
     rng: np.random.Generator,
 ) -> TrainingResult:
-    if problem.labels:
-        _check_task(rule, "classes" if problem.classes else "values")
-    if len(problem.inputs) * (units or 0) > MAX_TRAINING_VALUES:
+    if dataset.labels:
+        _check_task(rule, "classes" if dataset.classes else "values")
+    if len(dataset.inputs) * (units or 0) > MAX_TRAINING_VALUES:
         raise HwnnError(
-            f"{units:,} units are too many for {len(problem.inputs):,} rows; "
-            f"give --hidden {MAX_TRAINING_VALUES // len(problem.inputs)} or fewer"
+            f"{units:,} units are too many for {len(dataset.inputs):,} rows; "
+            f"give --hidden {MAX_TRAINING_VALUES // len(dataset.inputs)} or fewer"
         )
-    learned = RULES[rule].learn(problem, units, rng)
-    answers = learned(learned.problem.inputs[problem.scored])
+    learned = RULES[rule].learn(dataset, units, rng)
+    answers = learned(learned.dataset.inputs[dataset.scored])
     rounder = Rounder(learned, name, rng)
 
     def smaller() -> Iterator[Network]:
         """Where the number of centres was left open, it is halved before the weights get very coarse."""
         nonlocal learned, rounder
         # Clusters keep their number, as it is part of the answer.
-        while units is None and RULES[rule].has_centres and problem.labels:
+        while units is None and RULES[rule].has_centres and dataset.labels:
             count = 0
             for network in rounder.networks(_FAIR_TOP):
                 count = len(network.formats[1])
                 yield network
-            if count // 2 < max(len(problem.classes or ()), 2):
+            if count // 2 < max(len(dataset.classes or ()), 2):
                 break
             note(f"That does not fit, so {count // 2} units are tried.")
-            learned = RULES[rule].learn(problem, count // 2, rng)
+            learned = RULES[rule].learn(dataset, count // 2, rng)
             rounder = Rounder(learned, name, rng)
         yield from rounder.networks()
 
     network, on_board = target.first_fit(smaller()) if target else (next(rounder.networks()), None)
-    return replace(measure(network, learned.problem, answers), converged=learned.converged, board=on_board)
+    return replace(measure(network, learned.dataset, answers), converged=learned.converged, board=on_board)

@@ -92,28 +92,28 @@ Placer = Callable[[Floats, int, np.random.Generator], Floats]
 class Prototypes(Learned):
     """`centres`, and the `outputs` that each gives when it wins: its class, one-hot, or scaled values."""
 
-    problem: Dataset
+    dataset: Dataset
     centres: Floats
     outputs: Floats
 
     def __call__(self, inputs: Floats) -> Values:
-        return self.problem.answers(self.outputs[nearest(self.centres, inputs)])
+        return self.dataset.answers(self.outputs[nearest(self.centres, inputs)])
 
     def layers(self, precision: Precision) -> list[Layer]:
-        formats = self.problem.scaling.formats(precision.bits)
-        centres = rounded_centres(self.centres, self.problem.scaling, precision)
+        formats = self.dataset.scaling.formats(precision.bits)
+        centres = rounded_centres(self.centres, self.dataset.scaling, precision)
         # No distance clamps, and none is rounded more than the centres are.
         tops = np.array([each.max_code * each.step for each in formats])
         farthest = (np.maximum(centres, tops - centres) ** 2).sum(axis=1).max()
         whole_bits = int(np.frexp(farthest + 1)[1])
         stored = Format(False, whole_bits, min(precision.bits + precision.weight_bits, 32 - whole_bits))
         distances = Distance(centres.tolist(), Linear(), None, str(stored))
-        if not self.problem.classes:
+        if not self.dataset.classes:
             step = 2.0**-precision.weight_bits
             table = np.rint(self.outputs.astype(float) / step) * step
             values = dense(table, np.zeros(table.shape[1]), Linear(), Format.narrowest(table))
             return [distances, Winner(lowest=True, one_hot=True), values]
-        if np.array_equal(self.outputs, np.eye(len(self.problem.classes))):
+        if np.array_equal(self.outputs, np.eye(len(self.dataset.classes))):
             return [distances, Winner(lowest=True)]
         return [distances, *naming_layers(self.outputs)]
 
@@ -125,47 +125,47 @@ def rounded_centres(centres: Floats, scaling: Scaling, precision: Precision) -> 
 
 
 def learn_prototypes(
-    place: Placer, problem: Dataset, units: int | None, rng: np.random.Generator
+    place: Placer, dataset: Dataset, units: int | None, rng: np.random.Generator
 ) -> Prototypes:
     """Place centres without the labels. Each then answers with its rows' commonest class, or their mean."""
-    problem = replace(problem, scaling=problem.scaling.by_range())
-    training = problem.oversampled(problem.training)
-    inputs = problem.inputs[training]
-    centres = _two_or_more(place(inputs, units or _usual_units(problem), rng), units)
-    if not problem.labels:
-        return _clusters(problem, centres)
-    targets = problem.targets(training)
+    dataset = replace(dataset, scaling=dataset.scaling.by_range())
+    training = dataset.oversampled(dataset.training)
+    inputs = dataset.inputs[training]
+    centres = _two_or_more(place(inputs, units or _usual_units(dataset), rng), units)
+    if not dataset.labels:
+        return _clusters(dataset, centres)
+    targets = dataset.targets(training)
     # A unit that wins no row keeps the target of the row nearest to it.
     distances = squared_distances(centres, inputs)
     outputs = means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
-    if not problem.classes:
-        return Prototypes(problem, centres, outputs)
+    if not dataset.classes:
+        return Prototypes(dataset, centres, outputs)
     order = np.argsort(names := outputs.argmax(axis=1), kind="stable")
-    return Prototypes(problem, centres[order], one_hot(names[order], outputs.shape[1]).astype(np.float32))
+    return Prototypes(dataset, centres[order], one_hot(names[order], outputs.shape[1]).astype(np.float32))
 
 
-def learn_grossberg(problem: Dataset, units: int | None, rng: np.random.Generator) -> Prototypes:
+def learn_grossberg(dataset: Dataset, units: int | None, rng: np.random.Generator) -> Prototypes:
     """Each class has its own units, and a row makes only the nearest of those active."""
-    if not problem.classes:
-        return learn_prototypes(competitive_centres, problem, units, rng)
-    count, problem = len(problem.classes), replace(problem, scaling=problem.scaling.by_range())
+    if not dataset.classes:
+        return learn_prototypes(competitive_centres, dataset, units, rng)
+    count, dataset = len(dataset.classes), replace(dataset, scaling=dataset.scaling.by_range())
     units = units or count
     if units < count:
         raise HwnnError(f"{units} unit(s) are too few for {count} classes; give --hidden {count} or more")
-    truth, groups = problem.truth[problem.training, 0], {}
+    truth, groups = dataset.truth[dataset.training, 0], {}
     sizes = np.bincount(truth.astype(int), minlength=count)
     for rank, number in enumerate(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]):
         share = units // count + (rank < units % count)
-        groups[number] = competitive_centres(problem.inputs[problem.training[truth == number]], share, rng)
+        groups[number] = competitive_centres(dataset.inputs[dataset.training[truth == number]], share, rng)
     names = [number for number in sorted(groups) for _ in groups[number]]
     centres = _two_or_more(np.concatenate([groups[number] for number in sorted(groups)]), units)
-    return Prototypes(problem, centres, one_hot(names, count).astype(np.float32))
+    return Prototypes(dataset, centres, one_hot(names, count).astype(np.float32))
 
 
-def _usual_units(problem: Dataset) -> int:
-    if not problem.labels:
-        return max(min(CLUSTERS, len(problem.training) // 2), 2)
-    return UNITS_A_CLASS * len(problem.classes) if problem.classes else UNITS_FOR_VALUES
+def _usual_units(dataset: Dataset) -> int:
+    if not dataset.labels:
+        return max(min(CLUSTERS, len(dataset.training) // 2), 2)
+    return UNITS_A_CLASS * len(dataset.classes) if dataset.classes else UNITS_FOR_VALUES
 
 
 def _two_or_more(centres: Floats, units: int | None) -> Floats:
@@ -177,18 +177,18 @@ def _two_or_more(centres: Floats, units: int | None) -> Floats:
     return centres
 
 
-def _clusters(problem: Dataset, centres: Floats) -> Prototypes:
+def _clusters(dataset: Dataset, centres: Floats) -> Prototypes:
     """Each unit is a class of its own, and the figure is how far rows are from the unit that answers."""
 
     def distance(points: Floats, rows: Rows) -> float:
-        return float(np.linalg.norm(problem.inputs[rows] - points, axis=1).mean())
+        return float(np.linalg.norm(dataset.inputs[rows] - points, axis=1).mean())
 
     judge = UnsupervisedMetric(
         "distance",
         lambda answers, rows: distance(centres[answers[:, 0].astype(int)], rows),
-        lambda rows: distance(problem.inputs[problem.training].mean(axis=0), rows),
+        lambda rows: distance(dataset.inputs[dataset.training].mean(axis=0), rows),
     )
     names = tuple(f"cluster {number}" for number in range(len(centres)))
     return Prototypes(
-        replace(problem, classes=names, judge=judge), centres, np.eye(len(names), dtype=np.float32)
+        replace(dataset, classes=names, judge=judge), centres, np.eye(len(names), dtype=np.float32)
     )

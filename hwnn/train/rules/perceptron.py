@@ -79,14 +79,14 @@ def _choose(sums: NDArray[Any]) -> NDArray[np.intp]:
     return (sums[:, 0] >= 0).astype(np.intp) if sums.shape[1] == 1 else sums.argmax(axis=1)
 
 
-def learn_perceptron(problem: Dataset, rng: np.random.Generator) -> Readout:
+def learn_perceptron(dataset: Dataset, rng: np.random.Generator) -> Readout:
     """Run the rule until it converges or its limits are reached, keeping the best weights aside.
 
     On inseparable rows the weights never settle, and their running mean is often better than any of them.
     """
-    training = problem.oversampled(problem.training)
-    inputs, targets = problem.inputs[training], problem.class_numbers[training]
-    centre, classes, rate = inputs.mean(axis=0), len(problem.classes or ()), np.float32(0.1)
+    training = dataset.oversampled(dataset.training)
+    inputs, targets = dataset.inputs[training], dataset.class_numbers[training]
+    centre, classes, rate = inputs.mean(axis=0), len(dataset.classes or ()), np.float32(0.1)
     varies = np.ptp(inputs, axis=0) > 0
     start = rng.uniform(-0.5, 0.5, (classes if classes > 2 else 1, len(centre))) * varies
     inputs -= centre
@@ -111,9 +111,9 @@ def learn_perceptron(problem: Dataset, rng: np.random.Generator) -> Readout:
         if not least or work > MAX_WORK:
             break
     bias = best.bias
-    if len(scarce_classes(problem)):
+    if len(scarce_classes(dataset)):
         # The rule stops at the first boundary that works. Move it most of the way to the other classes' rows.
         sums = inputs @ best.weights.T + bias
         scores = sums if classes > 2 else np.hstack([np.zeros_like(sums), sums])
-        bias = bias + _MARGIN_SHARE * margin_biases(problem, scores, targets, false_alarms=0)[-len(bias) :]
-    return Readout(problem, best.weights, bias, centre, converged=not least)
+        bias = bias + _MARGIN_SHARE * margin_biases(dataset, scores, targets, false_alarms=0)[-len(bias) :]
+    return Readout(dataset, best.weights, bias, centre, converged=not least)

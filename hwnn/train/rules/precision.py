@@ -43,9 +43,9 @@ _LADDER = [
 
 
 class Learned(ABC):
-    """What a rule has learned of its `problem`, in floats. Only the perceptron rule has `converged`."""
+    """What a rule has learned of its `dataset`, in floats. Only the perceptron rule has `converged`."""
 
-    problem: Dataset
+    dataset: Dataset
     converged: bool | None = None
 
     @abstractmethod
@@ -63,15 +63,15 @@ class Rounder:
     """Tries precisions on training rows, with the exact model."""
 
     def __init__(self, learned: Learned, name: str, rng: np.random.Generator) -> None:
-        self._learned, self._problem, self._name = learned, learned.problem, name
-        rows = self._problem.oversampled(self._problem.training)
+        self._learned, self._dataset, self._name = learned, learned.dataset, name
+        rows = self._dataset.oversampled(self._dataset.training)
         self._rows = rows if learned.converged is not None else rng.permutation(rows)[:SAMPLES]
-        self._inputs = self._problem.inputs[self._rows]
+        self._inputs = self._dataset.inputs[self._rows]
         if learned.converged is None and len(rows) < SAMPLES:  # Few rows would miss most changes.
-            made_up = self._problem.scaling.blends(self._inputs, SAMPLES - len(rows), rng, dither=True)
+            made_up = self._dataset.scaling.blends(self._inputs, SAMPLES - len(rows), rng, dither=True)
             self._inputs = np.concatenate([self._inputs, made_up])
         self._expected = learned(self._inputs)
-        self._chooses = bool(self._problem.classes) or are_patterns(self._expected)
+        self._chooses = bool(self._dataset.classes) or are_patterns(self._expected)
         self._allowed = self._allowed_change()
 
     def networks(self, least_top: int = 1) -> Iterator[Network]:
@@ -95,8 +95,8 @@ class Rounder:
             yield min(choices, key=lambda choice: self._excess(choice[1]))[0]
 
     def _attempt(self, precision: Precision) -> tuple[Network, Values]:
-        bits, scaling = self._learned.input_bits(precision), self._problem.scaling
-        network = self._problem.network(self._name, self._learned.layers(precision), bits)
+        bits, scaling = self._learned.input_bits(precision), self._dataset.scaling
+        network = self._dataset.network(self._name, self._learned.layers(precision), bits)
         return network, Prediction(network, Model(network)(scaling.codes(self._inputs, bits))).values
 
     def _excess(self, answers: Values) -> float:
@@ -105,12 +105,12 @@ class Rounder:
             return float((self._squared(answers - self._expected) / self._allowed).max())
         changed = np.asarray(~np.isclose(answers, self._expected, rtol=1e-12, atol=0).all(axis=1))
         shares = [changed.mean(), changed[: len(self._rows)].mean()]
-        if self._problem.classes:
+        if self._dataset.classes:
             shares.append(worst_class_mean(changed, self._expected[:, 0].astype(np.intp)) / _CLASS_FACTOR)
         return float(max(shares) / self._allowed)
 
     def _allowed_change(self) -> Values | float:
-        truth, converged = self._problem.truth[self._rows], self._learned.converged
+        truth, converged = self._dataset.truth[self._rows], self._learned.converged
         expected = self._expected[: len(truth)]
         if not self._chooses:
             return ERROR_SHARE * self._squared(truth - expected) + ERROR_FLOOR
@@ -121,4 +121,4 @@ class Rounder:
 
     def _squared(self, errors: Values) -> Values:
         """Each label's mean squared error, in scaled units."""
-        return np.asarray(np.square(errors * [label.scale for label in self._problem.labels]).mean(axis=0))
+        return np.asarray(np.square(errors * [label.scale for label in self._dataset.labels]).mean(axis=0))

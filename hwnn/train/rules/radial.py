@@ -40,16 +40,16 @@ class _Design(NamedTuple):
 
 
 class RadialBasis(Learned):
-    def __init__(self, problem: Dataset, centres: Floats, width: float, rng: np.random.Generator) -> None:
-        self.problem, self._centres, self._width = problem, centres, width
-        training = problem.oversampled(problem.training)
-        inputs = problem.inputs[training]
-        levels, targets = self._levels(inputs), problem.targets(training)
-        weights, bias, centre = _least_squares(levels, targets, _NOISE[bool(problem.classes)])
-        if len(scarce_classes(problem)):
+    def __init__(self, dataset: Dataset, centres: Floats, width: float, rng: np.random.Generator) -> None:
+        self.dataset, self._centres, self._width = dataset, centres, width
+        training = dataset.oversampled(dataset.training)
+        inputs = dataset.inputs[training]
+        levels, targets = self._levels(inputs), dataset.targets(training)
+        weights, bias, centre = _least_squares(levels, targets, _NOISE[bool(dataset.classes)])
+        if len(scarce_classes(dataset)):
             scores = (levels - centre) @ weights.T + bias
-            bias = bias + margin_biases(problem, scores, problem.class_numbers[training])
-        self._readout = from_scores(problem, weights, bias, centre)
+            bias = bias + margin_biases(dataset, scores, dataset.class_numbers[training])
+        self._readout = from_scores(dataset, weights, bias, centre)
         rows = rng.permutation(len(inputs))[:SAMPLES]
         self._samples, self._scores = inputs[rows], (levels[rows] - centre) @ weights.T + bias
 
@@ -61,46 +61,46 @@ class RadialBasis(Learned):
 
     def layers(self, precision: Precision) -> list[Layer]:
         """The read-out is fitted again to the rounded units, so that it makes up for their errors."""
-        scaling, bits = self.problem.scaling, min(max(precision.weight_bits, LEAST_BITS), 12)
+        scaling, bits = self.dataset.scaling, min(max(precision.weight_bits, LEAST_BITS), 12)
         width = float(f"{self._width * np.median(scaling.gains(precision.bits)):.3g}")
         stored = _LEVEL.format(bits)
         # Within a cell of the grid the curve moves by at most a step.
         grid = float(np.clip(2.0 ** np.floor(np.log2(width**2 * stored.step)), 2.0**-32, 16))
         centres = rounded_centres(self._centres, scaling, precision._replace(top=2**precision.bits // 2 - 1))
         units = Distance(centres.tolist(), Radial(grid=grid, width=width), None, str(stored))
-        codes = self.problem.part([units], precision.bits)(scaling.codes(self._samples, precision.bits))
+        codes = self.dataset.part([units], precision.bits)(scaling.codes(self._samples, precision.bits))
         levels = (codes / stored.max_code).astype(np.float32)
-        hidden = replace(self.problem, scaling=scaling.of_layer(_LEVEL, levels))
+        hidden = replace(self.dataset, scaling=scaling.of_layer(_LEVEL, levels))
         readout = from_scores(hidden, *_least_squares(levels, self._scores, _NOISE[False] / 2))
         return [units, *readout.layers(precision._replace(bits=bits))]
 
 
-def learn_radial(problem: Dataset, units: int | None, rng: np.random.Generator) -> RadialBasis:
+def learn_radial(dataset: Dataset, units: int | None, rng: np.random.Generator) -> RadialBasis:
     """More units are taken only if they lower the error by over a twentieth, and get more rows right."""
-    problem = replace(problem, scaling=problem.scaling.by_range())
-    training = problem.oversampled(problem.training)
-    inputs, rows = problem.inputs[training], rng.permutation(training)[:SAMPLES]
+    dataset = replace(dataset, scaling=dataset.scaling.by_range())
+    training = dataset.oversampled(dataset.training)
+    inputs, rows = dataset.inputs[training], rng.permutation(training)[:SAMPLES]
     # Leaving one row out is no test where its copies or its neighbours in time stay in.
     spared = np.zeros(len(rows), bool)
-    if len(problem.held_out) and not (problem.splitter.is_by_row and problem.class_weights is None):
-        spared = np.isin(rows, problem.split(problem.training, _VALIDATION_SHARE, rng)[1])
-    sample, targets = problem.inputs[rows], problem.targets(rows)
+    if len(dataset.held_out) and not (dataset.splitter.is_by_row and dataset.class_weights is None):
+        spared = np.isin(rows, dataset.split(dataset.training, _VALIDATION_SHARE, rng)[1])
+    sample, targets = dataset.inputs[rows], dataset.targets(rows)
     spread = 2 * float(sample.var(axis=0).sum()) or 1
     best, misses = None, 0
     for count in [units] if units else [each for each in _UNITS if each > targets.shape[1]] or _UNITS[-1:]:
         centres = competitive_centres(inputs, count, rng)
         squares = squared_distances(centres, sample)
         design = min(
-            _Design(*_errors(problem, _gaussians(squares, width), targets, spared), width, centres)
+            _Design(*_errors(dataset, _gaussians(squares, width), targets, spared), width, centres)
             for width in np.sqrt(_WIDTHS * spread).tolist()
         )
         log.info("  %d units of width %.3g: loss %.4g", len(centres), design.width, design.error)
-        if best is None or design.beats(best, classes=bool(problem.classes)):
+        if best is None or design.beats(best, classes=bool(dataset.classes)):
             best, misses = design, 0
         elif (misses := misses + 1) == 2:
             break
     assert best
-    return RadialBasis(problem, best.centres, best.width, rng)
+    return RadialBasis(dataset, best.centres, best.width, rng)
 
 
 def _gaussians(squares: Floats, width: float) -> Floats:
@@ -114,12 +114,12 @@ def _least_squares(levels: Floats, targets: Array, noise: float) -> tuple[Array,
     return np.linalg.solve(_moments(offsets, noise), offsets.T @ (targets - bias)).T, bias, centre
 
 
-def _errors(problem: Dataset, levels: Floats, targets: Floats, spared: Mask) -> tuple[float, float]:
+def _errors(dataset: Dataset, levels: Floats, targets: Floats, spared: Mask) -> tuple[float, float]:
     """The mean squared error, and the share of wrong classes, on rows that the read-out is not fitted to.
 
     Those are the `spared` rows. If there are none, each row is left out in turn, unless all are needed.
     """
-    noise = _NOISE[bool(problem.classes)]
+    noise = _NOISE[bool(dataset.classes)]
     if spared.any():
         weights, bias, centre = _least_squares(levels[~spared], targets[~spared], noise)
         targets = targets[spared]
@@ -128,7 +128,7 @@ def _errors(problem: Dataset, levels: Floats, targets: Floats, spared: Mask) -> 
         offsets, wanted = levels - levels.mean(axis=0, dtype=float), targets - targets.mean(axis=0)
         inverse = offsets @ np.linalg.inv(_moments(offsets, noise))
         errors = wanted - offsets @ (inverse.T @ wanted)
-        if len(problem.held_out):
+        if len(dataset.held_out):
             errors /= (1 - 1 / len(levels) - (inverse * offsets).sum(axis=1, keepdims=True)).clip(1e-6)
     wrong = (targets - errors).argmax(axis=1) != targets.argmax(axis=1)
     return float(np.square(errors).sum(axis=1).mean()), float(wrong.mean())

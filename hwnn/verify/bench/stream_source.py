@@ -9,9 +9,9 @@ from hwnn.verify.interface import CoreInterface
 class StreamSource:
     """Sends `beats`, of which each vector has the contract's count."""
 
-    def __init__(self, contract: CoreInterface, beats: list[int]) -> None:
-        self._beats, self._count = beats, contract.inputs.count
-        self._has_packets = contract.protocol.drops_bad_packets
+    def __init__(self, interface: CoreInterface, beats: list[int]) -> None:
+        self._beats, self._count = beats, interface.inputs.count
+        self._has_packets = interface.protocol.drops_bad_packets
         self._start = self._beat = 0
         self._waiting = self._too_long = self._flip = self._bad_end = False
 

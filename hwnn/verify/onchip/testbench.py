@@ -115,9 +115,9 @@ class LearnerTestbench:
         self._asked = 0
         self._registers = dict(core.weight_map.registers)
         plan = BenchSize(1, MAX_BURST, MAX_REQUESTS + 1)
-        subject = Testbench(core.network, CoreInterface.of_core(core), plan, None if files else core, files)
+        testbench = Testbench(core.network, CoreInterface.of_core(core), plan, None if files else core, files)
         watch = ["vectors", "requests", *[*MEMORIES.values()] * memories]
-        program = Program(subject.design(), BENCH, watch=watch, toggles="stream." if observed else None)
+        program = Program(testbench.design(), BENCH, watch=watch, toggles="stream." if observed else None)
         self._simulation = simulation = Simulation(program, rng, ["vectors", "requests"])
         self._vectors = simulation["vectors"][0].reshape(MAX_BURST, core.input_beats.count)
         self._requests = simulation["requests"][0].view("<u8")[:, 0]

@@ -17,7 +17,7 @@ _LEVELS = ("low", "high")
 
 
 def adapter(
-    contract: CoreInterface,
+    interface: CoreInterface,
     wiring: Wiring,
     latency: int | None,
     module: str,
@@ -28,8 +28,8 @@ def adapter(
     With `parameters`, even none, the instance is of the design's source text. Without, it is of a netlist,
     whose arrays are flat.
     """
-    bus = contract.bus_ports
-    wires = {f"dut_{signal}": contract.width_of(signal) for signal in _ADAPTED}
+    bus = interface.bus_ports
+    wires = {f"dut_{signal}": interface.width_of(signal) for signal in _ADAPTED}
     wires |= {signal: width for signal, (_, width) in bus.items()}
     wires |= {wire(name): port.width for name, port in wiring.ports.items()}
     lines = [f"wire [{width - 1}:0] {name};" for name, width in wires.items()]
@@ -49,10 +49,10 @@ def adapter(
             sources = [drivers[Bit(name, position)] for position in range(port.width)]
             lines.append(f"assign {wire(name)} = {_concatenation(sources, wires)};")
 
-    if contract.outputs.count > 1:
+    if interface.outputs.count > 1:
         lines += [
             "reg [31:0] beats_out = 0;",
-            f"wire answer_ends = beats_out == {contract.outputs.count - 1};",
+            f"wire answer_ends = beats_out == {interface.outputs.count - 1};",
             "always @(posedge clk) if (rst | o_valid & o_ready)",
             "    beats_out <= rst | answer_ends ? 0 : beats_out + 1;",
         ]
@@ -61,12 +61,12 @@ def adapter(
     lines.append(f"assign shown = {{{', '.join([*shown, 'dut_o_data'])}}};")
     lines += _instance(wiring, module, parameters)
     statements = "".join(f"    {line}\n" for line in lines) + wiring.protocol.adapter(
-        contract, wiring, latency
+        interface, wiring, latency
     )
     return statements + (wiring.protocol.bus.verilog() if bus else "")
 
 
-def stream_module(contract: CoreInterface, wiring: Wiring, latency: int | None, module: str) -> str:
+def stream_module(interface: CoreInterface, wiring: Wiring, latency: int | None, module: str) -> str:
     """A netlist whose vectors are one beat, as a module with the ports of a parallel core, for a proof.
 
     `o_data` has all the bits that a bench would record. `idle_last` is TLAST in a cycle with no beat.
@@ -74,14 +74,14 @@ def stream_module(contract: CoreInterface, wiring: Wiring, latency: int | None, 
     return f"""module {STREAM} (
     input  wire clk, rst, i_valid, o_ready, idle_last,
     output wire i_ready, o_valid,
-    input  wire [{contract.inputs.width - 1}:0] i_data,
-    output wire [{contract.output_width - 1}:0] o_data
+    input  wire [{interface.inputs.width - 1}:0] i_data,
+    output wire [{interface.output_width - 1}:0] o_data
 );
     wire whole = 1'b1;
     wire i_last = i_valid | idle_last;
-    wire [{contract.output_width - 1}:0] shown;
+    wire [{interface.output_width - 1}:0] shown;
     assign o_data = shown;
-{adapter(contract, wiring, latency, module, None)}
+{adapter(interface, wiring, latency, module, None)}
 endmodule
 """
 

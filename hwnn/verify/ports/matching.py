@@ -187,38 +187,38 @@ class PortMismatch(HwnnError):
 
 
 def match(
-    contract: CoreInterface, ports: Ports, options: PortOptions, network: Network | None = None
+    interface: CoreInterface, ports: Ports, options: PortOptions, network: Network | None = None
 ) -> CoreInterface:
     """The contract with its `wiring` to these ports.
 
     With the `network`, the design is the user's own: AXI's names are recognised, and the widths of the data
     ports decide the beats. Without, the design must have the contract's beats.
     """
-    return _Matcher(contract, ports, options, network).match()
+    return _Matcher(interface, ports, options, network).match()
 
 
 class _Matcher:
     def __init__(
-        self, contract: CoreInterface, ports: Ports, options: PortOptions, network: Network | None
+        self, interface: CoreInterface, ports: Ports, options: PortOptions, network: Network | None
     ) -> None:
-        self._contract = contract
+        self._interface = interface
         self._ports = ports
         self._options = options
         self._network = network
-        self._directions = DIRECTIONS | {name: way for name, (way, _) in contract.bus_ports.items()}
+        self._directions = DIRECTIONS | {name: way for name, (way, _) in interface.bus_ports.items()}
         self._pieces: dict[str, list[Bits]] = {}
         self._ties: dict[Bit, int] = {}
         # The option or signal that drives each input bit.
         self._drivers: dict[Bit, str] = {}
 
     def match(self) -> CoreInterface:
-        contract, options = self._contract, self._options
+        interface, options = self._interface, self._options
         standard = standard_names(self._ports, options) if self._network else PortOptions()
         protocol = self._protocol(options.handshake or standard.handshake)
-        signals = [*protocol.required, *protocol.optional, *contract.bus_ports]
+        signals = [*protocol.required, *protocol.optional, *interface.bus_ports]
         self._follow_options(protocol, signals)
         self._follow_names(protocol, signals, standard)
-        is_timeless = options.handshake in (None, "stream", "fixed") and contract.is_plain
+        is_timeless = options.handshake in (None, "stream", "fixed") and interface.is_plain
         if is_timeless and not self._pieces.keys() - DATA:
             protocol = Combinational()
         has_reset = options.map.get("rst") != ()
@@ -226,11 +226,11 @@ class _Matcher:
         self._check_present(protocol, reset)
 
         fields = {signal: self._copies(signal) for signal in self._pieces if signal not in DATA}
-        inputs, fields["i_data"] = self._layout("i_data", contract.inputs)
-        outputs, fields["o_data"] = self._layout("o_data", contract.outputs)
+        inputs, fields["i_data"] = self._layout("i_data", interface.inputs)
+        outputs, fields["o_data"] = self._layout("o_data", interface.outputs)
         if isinstance(protocol, Combinational):
             reset = Reset()
-        if contract.weights and reset != Reset():
+        if interface.weights and reset != Reset():
             raise HwnnError("a design with a weight port needs a reset of one cycle; leave out those options")
         self._check_driven()
         in_last_beat = (len(outputs.formats) - 1) % outputs.elements + 1
@@ -238,14 +238,14 @@ class _Matcher:
         kept_until_last = tuple(bit for bit in self._keeps(fields["o_data"]) if bit not in kept)
         burst = options.burst and inputs.count > 1
         wiring = Wiring(protocol, reset, self._ports, fields, self._ties, kept, kept_until_last, burst)
-        pace = max(contract.pace, inputs.count, outputs.count)
-        return replace(contract, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
+        pace = max(interface.pace, inputs.count, outputs.count)
+        return replace(interface, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
 
     def _protocol(self, handshake: str | None) -> PortProtocol:
-        contract = self._contract
+        interface = self._interface
         if handshake in (None, "stream"):
-            return contract.protocol
-        if contract.weights or contract.protocol.drops_bad_packets:
+            return interface.protocol
+        if interface.weights or interface.protocol.drops_bad_packets:
             raise HwnnError("an export with AXI or a weight port has streams; leave out --handshake")
         return HANDSHAKES[handshake]
 
@@ -330,10 +330,10 @@ class _Matcher:
             self._drivers[plain] = driver
 
     def _check_present(self, protocol: PortProtocol, reset: Reset) -> None:
-        for signal in *protocol.required, *self._contract.bus_ports:
+        for signal in *protocol.required, *self._interface.bus_ports:
             if signal in self._pieces or (signal == "rst" and not reset.present):
                 continue
-            wanted = DutPort(self._directions[signal], self._contract.width_of(signal))
+            wanted = DutPort(self._directions[signal], self._interface.width_of(signal))
             remedy = f"for this network, make it {wanted}"
             if signal == "rst" and protocol.stalls and "i_valid" not in self._pieces:
                 remedy = "give it all the stream ports, or no clk if it is combinational"
@@ -342,7 +342,7 @@ class _Matcher:
     def _copies(self, signal: str) -> tuple[PortField, ...]:
         """The fields of a signal other than data. An input or a handshake may have several ports."""
         pieces = self._pieces[signal]
-        width = len(pieces[0]) if signal == "o_keep" else self._contract.width_of(signal)
+        width = len(pieces[0]) if signal == "o_keep" else self._interface.width_of(signal)
         may_be_several = signal in _ONE_PER_ELEMENT or self._directions[signal] == "input"
         if signal in _ONE_PER_ELEMENT and signal in self._options.map:
             pieces = [(bit,) for bits in pieces for bit in bits]

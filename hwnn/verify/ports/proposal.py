@@ -35,7 +35,7 @@ _CONSTANTS = r"w|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|config|uio"
 
 
 def connect(
-    contract: CoreInterface, ports: Ports, options: PortOptions, network: Network, is_export: bool
+    interface: CoreInterface, ports: Ports, options: PortOptions, network: Network, is_export: bool
 ) -> CoreInterface:
     """As `match`. A `PortMismatch` ends with options to paste, if any are found that fit the ports.
 
@@ -43,15 +43,15 @@ def connect(
     """
     own = None if is_export else network
     try:
-        return match(contract, ports, options, own)
+        return match(interface, ports, options, own)
     except PortMismatch as mismatch:
         fault, _, remedy = str(mismatch).partition("; ")
-    if not contract.weights and {"w_valid", "s_axil_awvalid"} & ports.keys():
-        interface = " and --interface axis" if "s_axil_awvalid" in ports else ""
-        raise PortMismatch(f"{fault}; give the options of its export, such as --loadable{interface}")
+    if not interface.weights and {"w_valid", "s_axil_awvalid"} & ports.keys():
+        axi_option = " and --interface axis" if "s_axil_awvalid" in ports else ""
+        raise PortMismatch(f"{fault}; give the options of its export, such as --loadable{axi_option}")
     proposed = _Guess(network, ports, options).options()
     try:
-        match(contract, ports, proposed, own)
+        match(interface, ports, proposed, own)
     except HwnnError:
         names = listing([f"{name} ({port.width})" for name, port in ports.items()], most=40)
         raise PortMismatch(f"{fault}; {remedy}, or connect its ports with --map and --tie: {names}") from None

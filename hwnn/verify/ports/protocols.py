@@ -62,7 +62,7 @@ class PortProtocol:
         """The port that carries a signal, unless an option names another."""
         return signal
 
-    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
+    def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         """Verilog statements. `latency` is the one that the design must have, if any is stated."""
         return f"""{_PASS_INPUTS}
     assign i_ready = {"dut_i_ready" if "i_ready" in wiring.fields else "1'b1"};
@@ -81,7 +81,7 @@ class Combinational(PortProtocol):
     required = DATA
     stalls = True
 
-    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
+    def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         return f"""{_PASS_INPUTS}
     assign i_ready = o_ready;
     assign o_valid = i_valid;
@@ -136,11 +136,11 @@ class StartDone(PortProtocol):
         "extra": "an extra answer: with no new start, o_valid rose again or o_data changed under it",
     }
 
-    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
-        is_held = contract.inputs.count == 1
+    def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
+        is_held = interface.inputs.count == 1
         return f"""
     reg busy = 0;
-    reg [{contract.inputs.width - 1}:0] held = 0;
+    reg [{interface.inputs.width - 1}:0] held = 0;
     wire finishing;
     wire starting = i_valid & i_ready & whole;
     assign dut_i_valid = i_valid & ~busy;
@@ -150,18 +150,18 @@ class StartDone(PortProtocol):
         busy <= (busy | starting) & ~finishing & ~rst;
         held <= dut_i_data;
     end
-{self._done(contract, wiring, latency)}"""
+{self._done(interface, wiring, latency)}"""
 
-    def _done(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
+    def _done(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         if "o_valid" not in wiring.fields:
-            _check_timed(contract, latency, "--handshake start-done with no o_valid", least=1)
+            _check_timed(interface, latency, "--handshake start-done with no o_valid", least=1)
             return f"""
     reg [31:0] elapsed = 0;
     assign o_valid = busy & (elapsed == {latency});
     assign finishing = o_valid;
     always @(posedge clk) elapsed <= busy ? elapsed + 1 : 1;
 """
-        if contract.outputs.count > 1:
+        if interface.outputs.count > 1:
             return """
     assign o_valid = dut_o_valid;
     assign finishing = o_valid & answer_ends;
@@ -170,7 +170,7 @@ class StartDone(PortProtocol):
         means_idle = wiring.fields["o_valid"] == wiring.fields.get("i_ready")
         return f"""
     reg was_done = 0, answered = 0;
-    reg [{contract.output_width - 1}:0] answer = 0;
+    reg [{interface.output_width - 1}:0] answer = 0;
     wire rose = {"1'b0" if means_idle else "~was_done"};
     wire altered = answered & ~dut_i_valid & (shown != answer);
     assign o_valid = dut_o_valid & (busy | rose | altered);
@@ -190,8 +190,8 @@ class Fixed(PortProtocol):
     required = ("clk", "rst", *DATA)
     optional = ("i_valid", "i_last")
 
-    def adapter(self, contract: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
-        _check_timed(contract, latency, "--handshake fixed", least=0)
+    def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
+        _check_timed(interface, latency, "--handshake fixed", least=0)
         data = "i_data"
         if "i_valid" not in wiring.fields and wiring.reset != Reset():
             # It also takes in the idle cycles at a reset. Zeros leave a delay line empty.
@@ -210,10 +210,10 @@ class Fixed(PortProtocol):
         return script | np.uint8(READY if "i_valid" in wiring.fields else READY | OFFER)
 
 
-def _check_timed(contract: "CoreInterface", latency: int | None, handshake: str, least: int) -> None:
+def _check_timed(interface: "CoreInterface", latency: int | None, handshake: str, least: int) -> None:
     if latency is None or latency < least:
         raise HwnnError(f"{handshake} needs the cycles that an answer takes; give --stages N, from {least}")
-    if contract.outputs.count > 1:
+    if interface.outputs.count > 1:
         raise HwnnError(f"{handshake} reads a whole answer at once; map o_data to ports that hold it all")
 
 

@@ -23,7 +23,7 @@ class Amaranth(Simulator):
     def build(self) -> None:
         from amaranth import hdl, sim  # Checking Verilog has no need to wait for this.
 
-        core = self.subject.core
+        core = self.testbench.core
         if core is None:
             raise HwnnError("Amaranth's simulator does not run Verilog; choose another simulator")
         if max(core.input_beats.width, core.output_beats.width) > _MAX_PORT_BITS:
@@ -38,12 +38,12 @@ class Amaranth(Simulator):
         self._used = False
 
     def play(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
-        contract, requests = self.subject.contract, stimulus.requests
+        interface, requests = self.testbench.interface, stimulus.requests
         self._script = stimulus.script[0].tolist()
         self._source = StreamSource(
-            contract, [*from_limbs(stimulus.vectors[0].reshape(-1, contract.input_limbs))]
+            interface, [*from_limbs(stimulus.vectors[0].reshape(-1, interface.input_limbs))]
         )
-        self._master = contract.protocol.bus.master([] if requests is None else requests[0].tolist())
+        self._master = interface.protocol.bus.master([] if requests is None else requests[0].tolist())
         self._seen: list[tuple[int, int]] = []
         if self._used:
             self._simulator.reset()
@@ -53,21 +53,21 @@ class Amaranth(Simulator):
         return Trace(
             stimulus.script,
             np.array([flags], np.uint8),
-            to_limbs(o_data, contract.output_width),
+            to_limbs(o_data, interface.output_width),
             replies=np.array(self._master.replies, np.uint64),
         )
 
     async def _bench(self, context: Any) -> None:
-        core, contract, source = self._core, self.subject.contract, self._source
+        core, interface, source = self._core, self.testbench.interface, self._source
         for step in self._script:
             flags = source.drive(context, core, step)
             i_ready, o_valid = bool(step & READY), source.valid
             if core.clocked:
                 context.set(self._domain.rst, bool(step & RESET))
                 context.set(core.o.ready, bool(step & READY))
-                flags |= self._master.drive(context, core, step) if contract.weights else 0
+                flags |= self._master.drive(context, core, step) if interface.weights else 0
                 i_ready, o_valid = context.get(core.i.ready), context.get(core.o.valid)
-            last = context.get(core.o_last) << contract.outputs.width if contract.marks_last else 0
+            last = context.get(core.o_last) << interface.outputs.width if interface.marks_last else 0
             self._seen.append(
                 (flags | i_ready * I_READY | o_valid * O_VALID, context.get(core.o.payload) | last)
             )

@@ -23,9 +23,9 @@ class Simulator(ExitStack, ABC):
     # However few the vectors, each lane gets this many beats, to try the stalls and resets.
     least_beats: ClassVar[int]
 
-    def __init__(self, subject: Testbench) -> None:
+    def __init__(self, testbench: Testbench) -> None:
         super().__init__()
-        self.subject = subject
+        self.testbench = testbench
         self.toggles: Toggles | None = None
 
     @abstractmethod
@@ -45,5 +45,5 @@ class Simulator(ExitStack, ABC):
 
     def _beats(self, stimulus: Stimulus) -> Limbs:
         """The rows of the bench's memory, by lane."""
-        vectors = stimulus.vectors[:, : self.subject.plan.depth]
-        return vectors.reshape(len(vectors), -1, self.subject.contract.input_limbs)
+        vectors = stimulus.vectors[:, : self.testbench.plan.depth]
+        return vectors.reshape(len(vectors), -1, self.testbench.interface.input_limbs)

@@ -44,16 +44,16 @@ class External(Simulator):
         for program in self.programs:
             if not shutil.which(program):
                 raise HwnnError(f"{program} is not on PATH; install it, or use the native simulator")
-        if self.subject.sources.is_users:
-            check_refusals(self.subject.design(), BENCH)
-        if any("." in name for name in self.subject.wiring.ports):
+        if self.testbench.sources.is_users:
+            check_refusals(self.testbench.design(), BENCH)
+        if any("." in name for name in self.testbench.wiring.ports):
             raise HwnnError(
-                f"{self.subject.top} has an interface port, which only the native simulator can drive"
+                f"{self.testbench.top} has an interface port, which only the native simulator can drive"
             )
-        self._sources = self.subject.benched_sources().plus(bench.text("player.v"), "hwnn's player")
+        self._sources = self.testbench.benched_sources().plus(bench.text("player.v"), "hwnn's player")
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="hwnn-")))
         self._build_folder = self._sources.write(self._folder)
-        log.info("Compiling %s with %s", self.subject.top, self.programs[0])
+        log.info("Compiling %s with %s", self.testbench.top, self.programs[0])
         self._run(self._compile_command(), self._build_folder)
 
     def _source_arguments(self) -> list[str]:
@@ -66,13 +66,13 @@ class External(Simulator):
     def _run_command(self, seed: int) -> list[str]: ...
 
     def play(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
-        script, contract, plan = stimulus.script, self.subject.contract, self.subject.plan
+        script, interface, plan = stimulus.script, self.testbench.interface, self.testbench.plan
         cycles, beats = script.shape[1], self._beats(stimulus)[0]
-        beats = np.pad(beats, ((0, plan.depth * contract.inputs.count - len(beats)), (0, 0)))
+        beats = np.pad(beats, ((0, plan.depth * interface.inputs.count - len(beats)), (0, 0)))
         seconds = _LEAST_SECONDS + _SECONDS_A_BYTE * cycles * sum(map(len, self._sources.contents.values()))
         with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
             folder = self._sources.write(Path(temporary), self._sources.contents.keys() - self._sources.roots)
-            (folder / "hwnn_vectors.hex").write_bytes(_to_hex(beats, contract.inputs.width))
+            (folder / "hwnn_vectors.hex").write_bytes(_to_hex(beats, interface.inputs.width))
             if plan.requests:
                 given = np.zeros(0, np.uint64) if stimulus.requests is None else stimulus.requests[0]
                 requests = bench.as_limbs(np.pad(given, (0, plan.requests - len(given))))
@@ -83,11 +83,11 @@ class External(Simulator):
                     file.write(_to_hex(control, LIMB))
             self._run(self._run_command(int(rng.integers(1, 2**31))), folder, seconds)
             steps = _digits(folder / "hwnn_trace.hex", 12)
-            o_data, unknown_data = _from_hex(_digits(folder / "hwnn_answers.hex", contract.output_width))
+            o_data, unknown_data = _from_hex(_digits(folder / "hwnn_answers.hex", interface.output_width))
             replies, unknown_replies = _from_hex(_digits(folder / "hwnn_replies.hex", LIMB + 1))
         if len(steps) != cycles:
             raise HwnnError(
-                f"{self.subject.top} ended the simulation in cycle {len(steps)}; remove its $finish"
+                f"{self.testbench.top} ended the simulation in cycle {len(steps)}; remove its $finish"
             )
         low, high, fresh = steps.T
         flags = np.where((low | high) & _UNKNOWN, np.uint8(UNKNOWN), low | high << 4)
@@ -107,7 +107,7 @@ class External(Simulator):
                 f"{self.programs[0]} did not finish in {seconds:.0f} s; look for a combinational loop"
             ) from None
         check_ending(self.programs[0], done.returncode, folder)
-        if done.returncode and self.subject.core:
+        if done.returncode and self.testbench.core:
             raise ToolError(command[0], done.stdout)
         if done.returncode:
             lines = done.stdout.splitlines() or [f"exit status {done.returncode}"]

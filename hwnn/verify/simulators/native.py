@@ -40,15 +40,15 @@ class Native(Simulator):
 
     @property
     def _memories(self) -> list[str]:
-        return ["vectors", "requests"] if self.subject.plan.requests else ["vectors"]
+        return ["vectors", "requests"] if self.testbench.plan.requests else ["vectors"]
 
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
         self._program = Program(
-            self.subject.design(),
+            self.testbench.design(),
             BENCH,
-            lanes=lanes or self.subject.plan.lanes,
+            lanes=lanes or self.testbench.plan.lanes,
             watch=[*self._memories, *watch],
-            toggles=self.subject.scope,
+            toggles=self.testbench.scope,
         )
         self._merging = threading.Lock()
 
@@ -56,9 +56,9 @@ class Native(Simulator):
         return self.play(stimulus, rng, observe=True)
 
     def play(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Trace:
-        script, contract = stimulus.script, self.subject.contract
+        script, interface = stimulus.script, self.testbench.interface
         lanes, cycles = script.shape
-        flags, sparse = np.empty_like(script), contract.pace > 2 or bool(contract.weights)
+        flags, sparse = np.empty_like(script), interface.pace > 2 or bool(interface.weights)
         o_data = np.empty((self._limbs("o_data"), lanes, 0 if sparse else cycles), np.uint32)
         answers, replies = _Record(cycles), _Record(cycles)
         for part, signals in self._run(stimulus, rng, observe):
@@ -71,11 +71,11 @@ class Native(Simulator):
             held = fresh[:-1] & (script[:, part].T[:-1] & READY == 0)
             fresh[1:] &= ~held | (data[1:] != data[:-1]).any(axis=2)
             answers.add(part.start, fresh, data)
-            if contract.weights:
+            if interface.weights:
                 replies.add(part.start, seen & REPLIED != 0, signals["reply"])
         if not sparse:
             return Trace(script, flags, o_data.reshape(len(o_data), -1).T)
-        words = replies.in_order()[0].view(np.uint64)[:, 0] if contract.weights else None
+        words = replies.in_order()[0].view(np.uint64)[:, 0] if interface.weights else None
         return Trace(script, flags, *answers.in_order(), words)
 
     def record(self, stimulus: Stimulus, cycles: int, rng: np.random.Generator) -> dict[str, Limbs]:
@@ -142,8 +142,8 @@ class FourState(Native):
     """It marks unknown outputs as Icarus does. A statement that ends the run is an `HwnnError`."""
 
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
-        design, self.stops = with_four_states(self.subject.simulated_design(), BENCH)
-        lanes = lanes or self.subject.plan.lanes
+        design, self.stops = with_four_states(self.testbench.simulated_design(), BENCH)
+        lanes = lanes or self.testbench.plan.lanes
         # Only a design that can stop gets all the vectors again.
         is_long_run = bool(self.stops)
         watch = [*self._memories, *watch]

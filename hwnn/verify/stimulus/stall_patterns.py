@@ -71,59 +71,59 @@ def traffic(lanes: int, stretches: int, long: int, rng: np.random.Generator) -> 
     return np.ascontiguousarray(np.tile(steps, -(-long // _DICE))[..., :long])
 
 
-def rough_script(lanes: int, cycles: int, tempo: StreamTiming, rng: np.random.Generator) -> Cycles:
+def rough_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.random.Generator) -> Cycles:
     """Set scenes, then at least `cycles` of random traffic, then time to drain.
 
     Stretches outlast the patience, so a design that waits for what it should not is seen to hang.
     """
-    long, short = tempo.patience + 4, tempo.patience // 2
+    long, short = timing.patience + 4, timing.patience // 2
     # A stall fills every buffer, and what they hold must then come out in order.
-    flood = [(OFFER, tempo.filling), (OFFER | READY, tempo.filling // 2)] * bool(tempo.filling)
+    flood = [(OFFER, timing.filling), (OFFER | READY, timing.filling // 2)] * bool(timing.filling)
     opening = scenes(
         lanes,
         (RESET, 1),
         (OFFER | READY, 1), (MORE | READY, long),  # A lone vector must come out with none to push it.
         (OFFER | READY, 1), (MORE, long),  # It must be offered although the sink is not ready.
         *flood,
-        (OFFER, max(short, tempo.filling // 2)),
+        (OFFER, max(short, timing.filling // 2)),
         (RESET | OFFER, 1), (READY, short),  # A reset empties a full, stalled design,
         (OFFER | READY, short), (RESET | OFFER | READY, 1), (READY, short),  # and one that is flowing.
     )  # fmt: skip
-    return np.hstack([opening, random_script(lanes, cycles, tempo, rng)[:, 1:]])
+    return np.hstack([opening, random_script(lanes, cycles, timing, rng)[:, 1:]])
 
 
-def random_script(lanes: int, cycles: int, tempo: StreamTiming, rng: np.random.Generator) -> Cycles:
+def random_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.random.Generator) -> Cycles:
     """The same with no scenes, but for the first reset."""
-    long = tempo.patience + 4
+    long = timing.patience + 4
     stretches = -(-cycles // long)
     steps = traffic(lanes, stretches, long, rng)
-    if tempo.filling:
-        _crowd(steps[_CROWDED_EVERY - 1 :: _CROWDED_EVERY, 1:], tempo, rng)
+    if timing.filling:
+        _crowd(steps[_CROWDED_EVERY - 1 :: _CROWDED_EVERY, 1:], timing, rng)
     # Resets stop early and skip some lanes, to leave long runs in which a counter or a pointer can go wrong.
     _sprinkle(steps[::2, 1 : stretches // 4 + 2], RESET, 0.4, 1, rng)
-    if tempo.packets:
-        _sprinkle(steps[:, : stretches // 4 + 2], SPOIL, 0.7, min(tempo.interval, 3), rng)
+    if timing.packets:
+        _sprinkle(steps[:, : stretches // 4 + 2], SPOIL, 0.7, min(timing.interval, 3), rng)
     ending = scenes(lanes, (MORE | READY, long))
     return np.hstack([scenes(lanes, (RESET, 1)), steps.reshape(lanes, -1), ending])
 
 
-def unbroken_script(cycles: int, tempo: StreamTiming, rng: np.random.Generator) -> Cycles:
+def unbroken_script(cycles: int, timing: StreamTiming, rng: np.random.Generator) -> Cycles:
     """One lane of random traffic, with no reset after the set scenes."""
-    return rough_script(2, cycles, tempo, rng)[1:]
+    return rough_script(2, cycles, timing, rng)[1:]
 
 
-def sequence_script(lanes: int, cycles: int, tempo: StreamTiming, rng: np.random.Generator) -> Cycles:
+def sequence_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.random.Generator) -> Cycles:
     """One reset, then `cycles` with no stall, and time to drain. Random traffic interrupts them half way."""
-    long = tempo.patience + 4
+    long = timing.patience + 4
     stalls = traffic(lanes, -(-cycles // _STALLED_EVERY // long), long, rng).reshape(lanes, -1)
     before = scenes(lanes, (RESET, 1), (OFFER | READY, cycles // 2))
     after = scenes(lanes, (OFFER | READY, cycles - cycles // 2 + long))
     return np.hstack([before, stalls, after])
 
 
-def _crowd(stretches: Cycles, tempo: StreamTiming, rng: np.random.Generator) -> None:
+def _crowd(stretches: Cycles, timing: StreamTiming, rng: np.random.Generator) -> None:
     """Keep every buffer full. Other traffic seldom stalls a slow design's inner parts while they work."""
-    takes = rng.random(stretches.shape, np.float32) < _CROWDED_SPEED * tempo.beats / tempo.interval
+    takes = rng.random(stretches.shape, np.float32) < _CROWDED_SPEED * timing.beats / timing.interval
     stretches[...] = OFFER | takes * np.uint8(READY)
 
 

@@ -46,14 +46,14 @@ class Vectors:
     def __init__(
         self,
         network: Network,
-        contract: CoreInterface,
+        interface: CoreInterface,
         data: NDArray[Any],
         count: int,
         exact: bool,
         seed: int,
         given: int = 0,
     ) -> None:
-        self._network, self._contract, self._model, self._seed = network, contract, Model(network), seed
+        self._network, self._interface, self._model, self._seed = network, interface, Model(network), seed
         self._given = given = min(given, count)
         others = spread(len(data) - given, (count - given) // (1 if exact else 2))
         self._data_rows = np.append(np.arange(given), given + others)
@@ -91,10 +91,10 @@ class Vectors:
             earlier = stop - len(parts[-1]) - (self.total - self.counts["random"])
             blend(parts[-1][: max(_BLENDED - earlier, 0) : _BLEND_EVERY], self.corners, rng)
         parts = [part for part in parts if len(part)]
-        inputs = [input_rows(part, self._contract, rng) for part in parts]
+        inputs = [input_rows(part, self._interface, rng) for part in parts]
         codes = np.concatenate(parts) if self._network.has_loops else None
         if not self._network.has_state:
-            parts = [output_rows(self._model(part), self._contract) for part in parts]
+            parts = [output_rows(self._model(part), self._interface) for part in parts]
         observed = start == 0 or (start < after_data + len(self._chosen) and stop > after_data)
         return Batch(start, np.concatenate(inputs), np.concatenate(parts), observed, codes)
 
@@ -108,26 +108,26 @@ class Vectors:
         return "a directed corner" if "directed" in self.counts else "one of all the possible inputs"
 
 
-def input_rows(codes: NDArray[Any], contract: CoreInterface, rng: np.random.Generator) -> Limbs:
+def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Generator) -> Limbs:
     """A row of beats for each vector, with noise wherever there is no element.
 
     A learning core's samples get the flag that says only to answer, and random targets.
     """
-    if extra := contract.inputs.formats[: -codes.shape[1]]:
+    if extra := interface.inputs.formats[: -codes.shape[1]]:
         codes = np.hstack([random_vectors(extra, len(codes), rng).astype(np.int64), codes.astype(np.int64)])
         codes[:, 0] = 0
-    rows = pack_beats(codes, contract.inputs, contract.input_limbs)
-    spare = spare_bits(contract.inputs, contract.input_limbs)[0]
+    rows = pack_beats(codes, interface.inputs, interface.input_limbs)
+    spare = spare_bits(interface.inputs, interface.input_limbs)[0]
     for limb in np.flatnonzero(spare):
         rows[:, limb] |= rng.integers(0, 2**LIMB, len(rows), np.uint32) & spare[limb]
     return rows
 
 
-def output_rows(codes: NDArray[Any], contract: CoreInterface) -> Limbs:
+def output_rows(codes: NDArray[Any], interface: CoreInterface) -> Limbs:
     """A row of beats for each answer, as the bench records them."""
-    rows = pack_beats(codes, contract.outputs, limb_count(contract.output_width), extend=True)
-    if contract.marks_last:
-        rows[:, -1] |= 1 << (contract.output_width - 1) % LIMB
+    rows = pack_beats(codes, interface.outputs, limb_count(interface.output_width), extend=True)
+    if interface.marks_last:
+        rows[:, -1] |= 1 << (interface.output_width - 1) % LIMB
     return rows
 
 

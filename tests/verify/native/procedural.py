@@ -211,14 +211,14 @@ class Writer:
         """Verilator 5.052 compares with a range as unsigned, so no range here spans zero."""
         rng, low = self.rng, self.rng.randrange(12)
         pattern = "".join(rng.choice("01??") for _ in range(4))
-        subject = f"unsigned'(4'({self.operand()[0]}))"
+        testbench = f"unsigned'(4'({self.operand()[0]}))"
         return self.noting(
             "inside or ==?",
             rng.choice(
                 [
-                    f"({subject} inside {{4'd{rng.randrange(16)}, [4'd{low}:4'd{low + 4}], 4'b{pattern}}})",
+                    f"({testbench} inside {{4'd{rng.randrange(16)}, [4'd{low}:4'd{low + 4}], 4'b{pattern}}})",
                     f"(signed'(5'({self.operand()[0]})) inside {{[-12:-{low + 1}], 9}})",
-                    f"({subject} {rng.choice(['==?', '!=?'])} 4'b{pattern})",
+                    f"({testbench} {rng.choice(['==?', '!=?'])} 4'b{pattern})",
                 ]
             ),
         )
@@ -311,14 +311,14 @@ class Writer:
 
     def _case(self, inner):
         rng = self.rng
-        subject = f"unsigned'(3'({self.operand()[0]}))"
+        testbench = f"unsigned'(3'({self.operand()[0]}))"
         enums = [(name, kind) for name, kind in self.variables if isinstance(kind, Enum)]
         heading, labels = rng.choice(
             [
-                (f"{rng.choice(['', 'unique ', 'priority '])}case ({subject})", ["0, 3", "3'd5"]),
-                (f"{rng.choice(['', 'priority '])}casez ({subject})", ["3'b1?0", "3'b??0"]),
-                (f"case ({subject}) inside", ["[3'd1:3'd3]", "3'b?10, 3'd7"]),
-                (f"case (signed'({subject}))", ["-1, 2", rng.choice(["-3", "3'd5", "-3'sd3"])]),
+                (f"{rng.choice(['', 'unique ', 'priority '])}case ({testbench})", ["0, 3", "3'd5"]),
+                (f"{rng.choice(['', 'priority '])}casez ({testbench})", ["3'b1?0", "3'b??0"]),
+                (f"case ({testbench}) inside", ["[3'd1:3'd3]", "3'b?10, 3'd7"]),
+                (f"case (signed'({testbench}))", ["-1, 2", rng.choice(["-3", "3'd5", "-3'sd3"])]),
                 ("case (1'b1)", [f"|{self.condition()}", f"|{self.condition()}"]),
                 *[(f"unique case ({name})", kind.members[:2]) for name, kind in enums],
             ]

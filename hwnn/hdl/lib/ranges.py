@@ -11,7 +11,7 @@ from hwnn.hdl.values import resized
 from hwnn.spec import Beats, Format
 
 
-class Interval(NamedTuple):
+class ValueRange(NamedTuple):
     """Whole numbers from `low` to `high`, which include 0, in steps of 2**-`fraction_bits`."""
 
     low: int
@@ -19,12 +19,12 @@ class Interval(NamedTuple):
     fraction_bits: int = 0
 
     @classmethod
-    def holding(cls, numbers: Iterable[int], fraction_bits: int = 0) -> "Interval":
+    def holding(cls, numbers: Iterable[int], fraction_bits: int = 0) -> "ValueRange":
         numbers = [0, *map(int, numbers)]
         return cls(min(numbers), max(numbers) or int(not min(numbers)), fraction_bits)
 
     @classmethod
-    def of(cls, formats: Sequence[Format]) -> "Interval":
+    def of(cls, formats: Sequence[Format]) -> "ValueRange":
         finest = max(each.fraction_bits for each in formats)
         ends = (
             end << finest - each.fraction_bits
@@ -34,7 +34,7 @@ class Interval(NamedTuple):
         return cls.holding(ends, finest)
 
     @classmethod
-    def union(cls, spans: Iterable["Interval"]) -> "Interval":
+    def union(cls, spans: Iterable["ValueRange"]) -> "ValueRange":
         """For the numbers of any of `spans`, each still in its own steps."""
         return cls.holding(end for span in spans for end in span[:2])
 
@@ -46,10 +46,10 @@ class Interval(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.width, self.low < 0)
 
-    def times(self, other: "Interval", count: int = 1) -> "Interval":
+    def times(self, other: "ValueRange", count: int = 1) -> "ValueRange":
         """For a sum of so many products."""
         ends = (count * a * b for a in self[:2] for b in other[:2])
-        return Interval.holding(ends, self.fraction_bits + other.fraction_bits)
+        return ValueRange.holding(ends, self.fraction_bits + other.fraction_bits)
 
     def read(self, bits: Value) -> Value:
         """The number in the lowest of `bits`."""
@@ -63,7 +63,7 @@ class Interval(NamedTuple):
 
     def from_code(self, bits: Value, stored: Format) -> Value:
         """The code of `stored` in the lowest of `bits`, as this span's bits."""
-        code = Interval.of([stored]).read(bits)
+        code = ValueRange.of([stored]).read(bits)
         return resized(code.shift_left(self.fraction_bits - stored.fraction_bits), self.width)
 
     def from_codes(self, bits: Value, beat: Beats) -> list[Value]:
@@ -81,4 +81,4 @@ class Interval(NamedTuple):
         ]
 
 
-BIT = Interval(0, 1)
+BIT = ValueRange(0, 1)
