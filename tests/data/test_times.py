@@ -94,13 +94,13 @@ def test_a_column_is_examined_for_dates_once(load, monkeypatch):
 
 
 def test_groups_come_from_a_column_or_an_array(load):
-    table = load(testbench=["Ann", "ann ", "Bo", "Cy"] * 10).grouped_by("Subject")
+    table = load(subject=["Ann", "ann ", "Bo", "Cy"] * 10).grouped_by("Subject")
     assert table.groups()[:5].tolist() == [0, 0, 1, 2, 0]
     arrays = {"x": np.ones((3, 2)), "y": [0, 1, 0], "group": [7, 3, 7]}
     assert read(arrays).groups().tolist() == [1, 0, 1]
     with pytest.raises(HwnnError, match="for --group give one of"):
         table.grouped_by("patient")
     with pytest.raises(HwnnError, match="line 3, column 'subject': the group is missing"):
-        load(testbench=["Ann", ""] * 20).grouped_by(1).groups()
+        load(subject=["Ann", ""] * 20).grouped_by(1).groups()
     with pytest.raises(HwnnError, match="one value for each of the 3 rows"):
         read(arrays | {"group": [1, 2]})
