@@ -19,7 +19,7 @@ class Description(
 ):
     """Frozen data whose fields are the keys of the network file. It is checked when it is made."""
 
-    def _settle(self, **fields: object) -> None:
+    def _set_fields(self, **fields: object) -> None:
         """Give fields their one standard form, from `__post_init__`."""
         for name, value in fields.items():
             msgspec.structs.force_setattr(self, name, value)

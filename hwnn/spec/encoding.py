@@ -24,7 +24,7 @@ class _Scaled(Description, frozen=True):
     def __post_init__(self) -> None:
         if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
             raise HwnnError(f"name is {self.name!r:.40}; give some text, or leave it out")
-        self._settle(offset=finite("offset", self.offset), scale=finite("scale", self.scale))
+        self._set_fields(offset=finite("offset", self.offset), scale=finite("scale", self.scale))
         if not self.scale:
             raise HwnnError("scale is 0; give the factor from the data's units to the network's")
 
@@ -50,12 +50,12 @@ class Column(_Scaled, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(ignore=flag("ignore", self.ignore), whole=flag("whole", self.whole))
+        self._set_fields(ignore=flag("ignore", self.ignore), whole=flag("whole", self.whole))
         if self.missing is not None:
-            self._settle(missing=finite("missing", self.missing))
+            self._set_fields(missing=finite("missing", self.missing))
         if self.categories is not None:
             with at("categories"):
-                self._settle(categories=distinct_names(self.categories))
+                self._set_fields(categories=distinct_names(self.categories))
         if self.ties not in _TIES:
             raise HwnnError(f"ties is {self.ties!r:.40}; choose from {', '.join(_TIES)}")
         is_number = self.is_scaled or self.missing is not None or self.whole or self.ties != "up"
@@ -78,7 +78,7 @@ class Label(_Scaled, frozen=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.position is not None:
-            self._settle(position=whole("position", self.position, 1))
+            self._set_fields(position=whole("position", self.position, 1))
 
 
 def offsets_and_scales(labels: Sequence[Label]) -> NDArray[np.float64]:

@@ -24,7 +24,7 @@ class Feedback(BaseLayer, frozen=True):
     source: int | None = None
 
     def __post_init__(self) -> None:
-        self._settle(
+        self._set_fields(
             past_outputs=whole("past_outputs", self.past_outputs, 0, MAX_PAST),
             past_inputs=whole("past_inputs", self.past_inputs, 0, MAX_PAST),
             source=None if self.source is None else whole("source", self.source, 0),

@@ -64,7 +64,7 @@ class Recurrent(Neurons, frozen=True):
             raise HwnnError(
                 f"temperatures: give a list of up to {MAX_RECURRENT_STEPS:,}, one for each noisy step"
             )
-        self._settle(
+        self._set_fields(
             steps=whole("steps", self.steps, 1, MAX_RECURRENT_STEPS),
             seed=whole("seed", self.seed, 0, 2**30 - 1),
             temperatures=tuple(float(finite("a temperature", each)) for each in self.temperatures),
@@ -152,7 +152,7 @@ class Spiking(BaseLayer, frozen=True):
 
     def __post_init__(self) -> None:
         numbers = ("threshold", "full_scale", "leak", "adaptation", "recovery")
-        self._settle(
+        self._set_fields(
             weights=self.synapses.weights,
             bias=self.synapses.bias,
             steps=whole("steps", self.steps, 1, MAX_SPIKING_STEPS),
@@ -173,7 +173,7 @@ class Spiking(BaseLayer, frozen=True):
             if delays.shape != np.shape(self.weights):
                 raise HwnnError("delays: give one for each weight, in the same rows")
             rows = (tuple(whole("a delay", each, 0, MAX_SPIKE_DELAY) for each in row) for row in delays)
-            self._settle(delays=tuple(rows))
+            self._set_fields(delays=tuple(rows))
         drive = float((np.abs(self.weights).sum(axis=1) + np.abs(self.bias or ())).max())
         most = self.steps * (drive + self.adaptation) + self.threshold
         if most * 2.0**self.fraction_bits >= 2**_MAX_POTENTIAL_BITS:

@@ -74,7 +74,7 @@ class Neurons(BaseLayer, frozen=True):
             formats = parse_formats(stated, len(weights))
             for output_format in dict.fromkeys(formats):
                 activation.check_output(output_format)
-        self._settle(
+        self._set_fields(
             weights=tuple(map(tuple, weights.tolist())),
             weight_format=str(weight_format),
             bias=tuple(bias.tolist()),
@@ -135,9 +135,9 @@ class Dense(Neurons, frozen=True):
         super().__post_init__()
         _check_choice("bias_position", self.bias_position, get_args(BiasPosition))
         if self.product:
-            self._settle(product_format=str(self.product.format))
+            self._set_fields(product_format=str(self.product.format))
         if self.accumulator:
-            self._settle(accumulator_format=str(self.accumulator.format))
+            self._set_fields(accumulator_format=str(self.accumulator.format))
         elif self.bias_position != "first":
             raise HwnnError("bias_position has no effect without accumulator_format; give that too")
 
@@ -249,7 +249,7 @@ class Products(BaseLayer, frozen=True):
         ):
             raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
         last = MAX_ELEMENTS - 1
-        self._settle(
+        self._set_fields(
             terms=tuple(tuple(whole("a term's input", each, 0, last) for each in term) for term in terms)
         )
 
@@ -292,7 +292,7 @@ class Winner(BaseLayer, frozen=True):
     one_hot: bool = False
 
     def __post_init__(self) -> None:
-        self._settle(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
+        self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
 
     def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
         if len(input_formats) < 2:

@@ -49,7 +49,7 @@ class Learning(Description, frozen=True):
                 raise HwnnError(f"{self.delta_q} is unsigned, but deltas have either sign; use Qm.n")
         if not isinstance(self.targets, Sequence) or len(self.targets) != 2:
             raise HwnnError("targets: give two scores, such as [0, 1]")
-        self._settle(
+        self._set_fields(
             rate=float(self.rate),
             rate_format=str(self.rate_q),
             delta_format=str(self.delta_q),

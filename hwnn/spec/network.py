@@ -94,10 +94,10 @@ class Network(Description, Illustrated, frozen=True):
     def __post_init__(self) -> None:
         with at("name"):
             check_name(self.name)
-        self._settle(inputs=whole("inputs", self.inputs, 1, MAX_ELEMENTS))
+        self._set_fields(inputs=whole("inputs", self.inputs, 1, MAX_ELEMENTS))
         if not isinstance(self.layers, list | tuple) or not 1 <= len(self.layers) <= MAX_LAYERS:
             raise HwnnError(f"layers: give a list of 1 to {MAX_LAYERS} layers")
-        self._settle(layers=tuple(self.layers), input_format=name_formats(self.formats[0]))
+        self._set_fields(layers=tuple(self.layers), input_format=name_formats(self.formats[0]))
         self._settle_encoding()
         if self.learning is not None:
             with at("learning"):
@@ -110,16 +110,16 @@ class Network(Description, Illustrated, frozen=True):
             last = self.layers[-1]
             choices = len(self.formats[-2]) if isinstance(last, Winner) and not last.one_hot else None
             with at("classes"):
-                self._settle(classes=checked_classes(self.classes, self.output_formats, choices))
+                self._set_fields(classes=checked_classes(self.classes, self.output_formats, choices))
         if self.columns is not None:
             with at("columns"):
-                self._settle(columns=checked_columns(self.columns, self.inputs))
+                self._set_fields(columns=checked_columns(self.columns, self.inputs))
         if self.labels is not None:
             with at("labels"):
                 labels = checked_labels(
                     self.labels, self.data_columns, self.outputs, classes=bool(self.classes)
                 )
-                self._settle(labels=labels)
+                self._set_fields(labels=labels)
         with at("columns"):
             check_names_differ([*(self.columns or ()), *(self.labels or ())])
 
