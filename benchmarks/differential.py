@@ -23,7 +23,7 @@ from collections import Counter
 from pathlib import Path
 
 from hwnn import HwnnError
-from hwnn.verify.netlist.yosys_text import cell_models
+from hwnn.verify.netlist.design import cell_models
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.verify.native.cells import Cells, yosys_cell_types

@@ -11,7 +11,7 @@ import hwnn
 from hwnn.verify import Failure, checker
 from hwnn.verify import testbench as testbench
 from hwnn.verify.native import Program, read_design, to_limbs
-from hwnn.verify.netlist.design import Module
+from hwnn.verify.netlist.model import decode_modules
 from hwnn.verify.onchip import testbench as rig
 from hwnn.verify.simulators import native
 from hwnn.verify.stimulus.vectors import Vectors
@@ -30,7 +30,10 @@ class Trial(ExitStack):
 
     def __init__(self, core, mutants):
         super().__init__()
-        self._core, self._module = core, msgspec.convert(mutants, Module)
+        self._core, self._module = (
+            core,
+            decode_modules(msgspec.json.encode({"modules": {"top": mutants}}))["top"],
+        )
         benched = testbench.Testbench(
             core.network, testbench.CoreInterface.of_core(core), testbench.BenchSize(1, 1), core
         )

@@ -12,8 +12,8 @@ from hwnn.verify.native import Design
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, is_pending, sources
 from hwnn.verify.native.lowering import Lowering
 from hwnn.verify.native.state import StateElements
-from hwnn.verify.netlist.design import Module
 from hwnn.verify.netlist.flatten import Netlist, Scope
+from hwnn.verify.netlist.model import Module
 
 
 class _FreeState(StateElements):

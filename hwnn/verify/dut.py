@@ -12,7 +12,7 @@ from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.native import Design
-from hwnn.verify.netlist.design import Module
+from hwnn.verify.netlist.model import Module
 from hwnn.verify.ports.matching import PortMismatch
 from hwnn.verify.ports.options import Pairs, PortOptions, pairs
 from hwnn.verify.ports.proposal import connect

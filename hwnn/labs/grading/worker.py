@@ -28,8 +28,8 @@ from hwnn.labs.grading.resource_limits import end_with_parent
 from hwnn.labs.grading.submission import Submission
 from hwnn.labs.task import Task
 from hwnn.spec.file import loads
+from hwnn.verify.netlist.export import yosys_json
 from hwnn.verify.reader import read_user_design
-from hwnn.verify.reader.yosys import yosys_json
 from hwnn.verify.sources import Sources
 
 _ICE40 = TOOLCHAINS["ice40"]

@@ -20,8 +20,8 @@ from hwnn.verify.native.graph import (
     value_of,
 )
 from hwnn.verify.native.state import StateElements
-from hwnn.verify.netlist.design import IS_UNKNOWN, Instance
 from hwnn.verify.netlist.flatten import FlatCell, Netlist
+from hwnn.verify.netlist.model import IS_UNKNOWN, Instance
 
 RIPPLE = "ripple"
 
@@ -132,7 +132,7 @@ def compute(state: StateElements, cell: FlatCell, ports: dict[str, Bits]) -> Bit
         case "$mux" | "$pmux":
             for index, condition in enumerate(ports["S"]):
                 a = graph.select(condition, b[index * width : (index + 1) * width], a)
-            if cell.source.attributes.parallel_case:  # Synthesis mixes items that overlap.
+            if cell.source.attributes.get("parallel_case"):  # Synthesis mixes items that overlap.
                 return graph.select(_several(graph, ports["S"]), state.noise(width), a)
             return a
         case "$shl" | "$sshl":

@@ -15,8 +15,8 @@ from hwnn.verify.native.graph import PENDING, Bits, invert, is_pending, pieces, 
 from hwnn.verify.native.state import Memory, Register, StateElements
 from hwnn.verify.native.toggles import Signals
 from hwnn.verify.native.unknowns import mark_unknowns
-from hwnn.verify.netlist.design import GUARD, REFUSAL
 from hwnn.verify.netlist.flatten import FlatCell, Netlist, Scope
+from hwnn.verify.netlist.model import GUARD, REFUSAL
 
 _FLIP_FLOPS = ("$dff", "$adff", "$aldff", "$dffsr")
 _LATCHES = ("$dlatch", "$adlatch", "$dlatchsr", "$sr")

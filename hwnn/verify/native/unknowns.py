@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from itertools import compress, repeat
 from operator import and_, or_
 
-from hwnn.verify.netlist.design import REFUSAL, Instance
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
+from hwnn.verify.netlist.model import REFUSAL, Instance
 
 _REGISTERS = "$dff", "$aldff"
 # One unknown bit at any input makes every output bit unknown.

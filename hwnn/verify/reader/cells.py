@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import cast
 
 from hwnn.errors import HwnnError
-from hwnn.verify.netlist.design import (
+from hwnn.verify.netlist.model import (
     GUARD,
     IS_UNKNOWN,
     REFUSAL,

@@ -12,8 +12,8 @@ from pyslang import Diags, ast, parsing, syntax
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_INCLUDE_DEPTH, MAX_MODULE_NESTING, MAX_OPERATORS
-from hwnn.verify.netlist.design import Attributes
 from hwnn.verify.netlist.flatten import undefined_module
+from hwnn.verify.netlist.model import Attributes
 from hwnn.verify.reader.cells import Unsupported
 from hwnn.verify.reader.usage import Statement, Symbol, find, writes_in
 from hwnn.verify.sources import Sources, read_source
@@ -282,7 +282,7 @@ class Compilation:
     def attributes(self, location: Any) -> Attributes:
         """Those of a cell that the source at `location` makes."""
         name = self._manager.getFileName(location)
-        return Attributes(f"{self._roots.get(name, name)}:{self._manager.getLineNumber(location)}")
+        return Attributes(src=f"{self._roots.get(name, name)}:{self._manager.getLineNumber(location)}")
 
     def place(self, location: Any) -> str:
         """`file:line: ` for a message, or nothing if `location` is in no file."""

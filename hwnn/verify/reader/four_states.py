@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hwnn.verify.netlist.design import GUARD, IS_UNKNOWN, REFUSAL, STOP, Attributes, Design, Port, Wire
+from hwnn.verify.netlist.design import Design
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
+from hwnn.verify.netlist.model import GUARD, IS_UNKNOWN, REFUSAL, STOP, Attributes, Port, Wire
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, constant, resize
 
 # The output with a bit for each of the stops.

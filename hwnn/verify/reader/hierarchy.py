@@ -14,7 +14,7 @@ from pyslang.syntax import SyntaxKind
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_INSTANCES
-from hwnn.verify.netlist.design import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
+from hwnn.verify.netlist.model import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import constant_bits, dimensions_of, indices_of, width_of

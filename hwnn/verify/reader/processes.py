@@ -11,7 +11,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 from pyslang.ast import (
     AssertionExprKind,
     AssertionKind,
@@ -26,7 +25,7 @@ from pyslang.ast import (
 from pyslang.syntax import SyntaxKind
 
 from hwnn.errors import HwnnError
-from hwnn.verify.netlist.design import Attributes, LateRead
+from hwnn.verify.netlist.model import Attributes, LateRead
 from hwnn.verify.reader import operators
 from hwnn.verify.reader.cells import (
     ROM_PREFIX,
@@ -426,7 +425,7 @@ class Processes:
         state = run(inactive)
         loads = self._reset_values(run, inactive, place)
         self._clocked_count += 1
-        self._builder.attributes = replace(place, process=self._clocked_count)
+        self._builder.attributes = Attributes(place, process=self._clocked_count)
         active = tuple(self._builder.not_(net) if level == "1" else net for net, level in inactive.items())
         in_reset = self._builder.holds(self._builder.any(active))
         next_values = state.final_values()
@@ -450,7 +449,7 @@ class Processes:
         running = self._builder.not_(in_reset)
         for port in state.ports:
             enables = self._builder.bitwise("$and", port.enables, (running,) * len(port.enables))
-            attributes = replace(port.attributes, process=self._clocked_count)
+            attributes = Attributes(port.attributes, process=self._clocked_count)
             self._ports.append((port._replace(enables=enables, attributes=attributes), clock_bit, rising))
         for bits, assigned, attributes in state.late_reads:
             self._builder.module.late_reads.append(LateRead(list(bits), list(assigned), attributes))

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from hwnn.errors import HwnnError
-from hwnn.verify.netlist.design import GUARD, Design
+from hwnn.verify.netlist.design import Design
 from hwnn.verify.netlist.flatten import FlatCell, Netlist
+from hwnn.verify.netlist.model import GUARD
 
 _CLOCKED = "$dff", "$aldff", "$memwr_v2"
 

@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from hwnn._util.garbage_collection import collecting_seldom
 from hwnn.errors import HwnnError
-from hwnn.verify.netlist.design import Attributes, Design
+from hwnn.verify.netlist.design import Design, with_models
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
-from hwnn.verify.netlist.yosys_text import with_models
+from hwnn.verify.netlist.model import Attributes
 from hwnn.verify.reader.compilation import PRAGMA_PREFIXES, PRAGMA_REGIONS, Compilation, Tool
 from hwnn.verify.reader.hierarchy import Hierarchy
 from hwnn.verify.reader.races import check_races

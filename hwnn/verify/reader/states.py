@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import and_, or_
 from typing import NamedTuple
 
-from hwnn.verify.netlist.design import REFUSAL, STOP, Attributes
+from hwnn.verify.netlist.model import REFUSAL, STOP, Attributes
 from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, CellBuilder, Unsupported, text_of
 from hwnn.verify.reader.variables import SymbolTable, Variable
 

@@ -14,7 +14,7 @@ from pyslang.ast import ExpressionKind, SymbolKind
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_MEMORY_BITS
-from hwnn.verify.netlist.design import Attributes
+from hwnn.verify.netlist.model import Attributes
 from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, concatenate, constant, text_of
 from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
 from hwnn.verify.reader.usage import (

@@ -3,7 +3,7 @@
 import re
 
 from hwnn._util.tools import run_yowasp
-from hwnn.verify.netlist.yosys_text import cell_models
+from hwnn.verify.netlist.design import cell_models
 from tests.verify.native.designs import RESETS, WIDTHS, RandomDesign
 
 CELLS_A_DESIGN = 12

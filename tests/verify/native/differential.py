@@ -13,7 +13,7 @@ from hwnn import HwnnError
 from hwnn.verify.native import Program, Simulation, arithmetic, cells, lowering, read_design, to_limbs
 from hwnn.verify.native import schedule as sums
 from hwnn.verify.native.simulation import LANE_COUNTS
-from hwnn.verify.netlist.yosys_text import with_models
+from hwnn.verify.netlist.design import with_models
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.reader.expressions import Evaluator
 from hwnn.verify.reader.four_states import shadow_name, with_four_states

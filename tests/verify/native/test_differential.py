@@ -1,6 +1,6 @@
 import pytest
 
-from hwnn.verify.netlist.yosys_text import cell_models
+from hwnn.verify.netlist.design import cell_models
 from tests.verify.native.cells import Cells, yosys_cell_types
 from tests.verify.native.differential import Batch, SystemVerilogBatch, refusals
 from tests.verify.native.peers import icarus, verilator

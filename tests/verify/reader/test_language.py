@@ -6,8 +6,8 @@ import pytest
 
 from hwnn._util.tools import run_yosys
 from hwnn.verify.native import read_design
+from hwnn.verify.netlist.export import yosys_json
 from hwnn.verify.reader import read_user_design
-from hwnn.verify.reader.yosys import yosys_json
 from hwnn.verify.sources import Sources
 from tests.verify.reader.designs import answers, answers_of, expected, signed, write
 
