@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import hwnn
-import hwnn._util.files
+import hwnn._util.caches
 
 README = Path(__file__).parents[1].joinpath("README.md").read_text("utf-8")
 # SystemVerilog as it is saved on Windows: in a subfolder, with an include and a table beside it.
@@ -81,7 +81,7 @@ def lab():
 def second_machine():
     command = "hwnn report examples/xor_net.json -o report.html"
     run(command)
-    shutil.rmtree(hwnn._util.files.records())
+    shutil.rmtree(hwnn._util.caches.fingerprint_cache())
     run(command)
 
 

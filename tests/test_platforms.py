@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 import pytest
 
 import hwnn
-from hwnn._util.files import records
+from hwnn._util.caches import fingerprint_cache
 from hwnn.cli import _command_line, main
 from hwnn.verify import bench
 from hwnn.verify.native import jit as machine
@@ -84,7 +84,7 @@ def test_every_output_is_the_same_on_windows_and_a_clone_needs_no_force(tmp_path
     for path, content in texts.items():
         path.write_bytes(content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
     cloned = {path: path.read_bytes() for path in written}
-    shutil.rmtree(records())
+    shutil.rmtree(fingerprint_cache())
     again = run_commands()
     assert [path for path in cloned if again[path] != cloned[path]] == []
 

@@ -16,9 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import platformdirs
-
-from hwnn._util.caches import exclusive, writable_cache
+from hwnn._util.caches import exclusive, fingerprint_cache
 from hwnn.errors import HwnnError, at
 
 log = logging.getLogger(__name__)
@@ -56,6 +54,7 @@ def check_replaceable(paths: Iterable[StrPath], kind: str, *, force: bool = Fals
     A file that could turn out to equal the new content is left for `write_files` to judge.
     """
     for path in map(Path, paths):
+        fingerprint_cache()  # Nothing can be written without it.
         with at(path):
             if not path.is_file():
                 _check_writable(path)
@@ -109,19 +108,14 @@ def write_files(
 def remember(kind: str, contents: Iterable[Content]) -> None:
     """Note that hwnn wrote each of `contents`."""
     with suppress(OSError):  # If the cache's disk is full, replacing them will take --force.
-        folder = records() / kind
+        folder = fingerprint_cache() / kind
         folder.mkdir(exist_ok=True)
         for content in contents:
             (folder / _fingerprint(content)).touch()
 
 
 def is_remembered(kind: str, content: Content) -> bool:
-    return (records() / kind / _fingerprint(content)).exists()
-
-
-def records() -> Path:
-    """The folder of fingerprints."""
-    return writable_cache(platformdirs.user_cache_path("hwnn") / "written")
+    return (fingerprint_cache() / kind / _fingerprint(content)).exists()
 
 
 def holds(path: Path, content: Content) -> bool:
@@ -178,7 +172,7 @@ def _turn() -> ExitStack:
     """Runs take turns to write, or two that have one folder could leave it with some files of each."""
     turn = ExitStack()
     with suppress(OSError):
-        turn.enter_context(exclusive(records()))
+        turn.enter_context(exclusive(fingerprint_cache()))
     return turn
 
 
@@ -215,7 +209,7 @@ def _was_written(kind: str, path: Path) -> bool:
             if block.endswith(b"\r"):
                 block += file.readline(_BLOCK_BYTES)
             digest.update(_with_lf(block))
-    return (records() / kind / digest.hexdigest()).exists()
+    return (fingerprint_cache() / kind / digest.hexdigest()).exists()
 
 
 def _fingerprint(content: Content) -> str:

@@ -11,15 +11,14 @@ import signal
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-import platformdirs
 import wasmtime
 
-from hwnn._util.caches import exclusive, writable_cache
+from hwnn._util.caches import exclusive, tool_cache
 
 _CONFIG = wasmtime.Config()
 _CONFIG.wasm_exceptions = True
@@ -68,15 +67,14 @@ def _home(package: str) -> Path:
 
 @cache
 def _module(package: str, tool: str) -> wasmtime.Module:
-    """Its machine code is kept where YoWASP's own commands keep it, so neither compiles it again."""
+    """The tool's machine code, cached where YoWASP's own commands cache it, so neither compiles twice."""
     source = _home(package) / f"{tool}.wasm"
     with source.open("rb") as file:
-        entry = Path(package, source.name, hashlib.file_digest(file, "sha1").hexdigest())
-    usual = Path(os.environ.get("YOWASP_CACHE_DIR") or platformdirs.user_cache_dir("YoWASP", appauthor=False))
-    if module := _cached(usual / entry):
-        return module
-    with exclusive(folder := writable_cache(usual)):
-        return _cached(folder / entry) or _compiled(source, folder / entry)
+        digest = hashlib.file_digest(file, "sha1").hexdigest()
+    path = tool_cache() / package / source.name / digest
+    # Of several first runs, one compiles while the others wait. Reading needs no lock, nor a writable cache.
+    with nullcontext() if path.exists() else exclusive(tool_cache(writable=True)):
+        return _cached(path) or _compiled(source, path)
 
 
 def _cached(path: Path) -> wasmtime.Module | None:
@@ -88,8 +86,10 @@ def _cached(path: Path) -> wasmtime.Module | None:
 
 
 def _compiled(source: Path, path: Path) -> wasmtime.Module:
+    tool_cache(writable=True)  # Or a stale entry in a read-only cache would slow every run.
     print("Preparing to run", source.stem, flush=True)
-    module, draft = wasmtime.Module(_ENGINE, source.read_bytes()), path.with_suffix(".draft")
+    module = wasmtime.Module(_ENGINE, source.read_bytes())
+    draft = path.with_suffix(f".{os.getpid()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(module.serialize())

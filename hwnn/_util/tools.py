@@ -109,6 +109,8 @@ def run_yosys(script: str, folder: Path) -> str:
 
 def _checked(tool: str, status: int, printed: str, folder: Path) -> str:
     check_ending(tool, status, folder)
+    if status and printed.startswith("HwnnError: "):  # From the host, before the tool started.
+        raise HwnnError(printed.removeprefix("HwnnError: ").strip())
     if status and "WasmtimeError: mmap failed" in printed:
         raise HwnnError(f"{tool} {_NO_ADDRESS_SPACE}")
     if status:

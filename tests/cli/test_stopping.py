@@ -58,12 +58,14 @@ def test_a_signal_gives_one_line_and_leaves_nothing(arguments, sent, status, nam
         assert grandchild.status() not in (psutil.STATUS_SLEEPING, psutil.STATUS_STOPPED)
 
 
-def test_a_run_needs_no_home_and_takes_any_letters_in_its_paths(tmp_path):
+def test_a_run_needs_a_cache_but_no_home_and_takes_any_letters_in_its_paths(tmp_path):
     (temporary := tmp_path / "tmp é 目录").mkdir()
     settings = os.environ | {"TMPDIR": str(temporary), "HOME": os.devnull, "XDG_CACHE_HOME": "", "LANG": "C"}
-    program = "import hwnn._util.caches as c, hwnn.cli, sys; c._SHARED = (); sys.exit(hwnn.cli.main())"
     (tmp_path / "né t.json").write_text(dumps(XOR))
-    command = [sys.executable, "-c", program, "export", "né t.json", "-o", "ö ut"]
+    command = [sys.executable, "-m", "hwnn", "export", "né t.json", "-o", "ö ut"]
+    done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    assert done.returncode == 2 and "set XDG_CACHE_HOME" in done.stderr.splitlines()[-1]
+    settings["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr
     assert "module xor_net" in (tmp_path / "ö ut" / "xor_net.v").read_text()

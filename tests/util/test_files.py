@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from hwnn import HwnnError
-from hwnn._util import caches
 from hwnn._util import files as outputs
 from hwnn._util.files import check_not_input, check_replaceable, write_files
 
@@ -144,15 +143,6 @@ def test_a_link_stays_a_link_and_a_private_file_stays_private(tmp_path):
     write_files({tmp_path / "link.txt": "new"}, "note")
     assert (tmp_path / "link.txt").is_symlink() and (tmp_path / "real.txt").read_text() == "new"
     assert (tmp_path / "real.txt").stat().st_mode & 0o777 == 0o600
-
-
-def test_an_earlier_output_is_known_even_with_an_unwritable_cache(tmp_path, monkeypatch):
-    (tmp_path / "cache").write_text("not a folder")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(caches, "_SHARED", [tmp_path])
-    for text in "first", "second":
-        write_files({tmp_path / "out.txt": text}, "note")
-    assert (tmp_path / "out.txt").read_text() == "second"
 
 
 def test_an_input_is_known_under_any_name(tmp_path):

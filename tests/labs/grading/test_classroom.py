@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import hwnn
-from hwnn._util.files import records
+from hwnn._util.caches import fingerprint_cache
 from hwnn.cli import main
 from hwnn.labs.grading import classroom
 from hwnn.labs.grading import classroom as student
@@ -160,7 +160,7 @@ def test_a_name_from_a_mac_is_the_same_student(tmp_path, grade):
 
 def test_a_late_student_is_added_on_another_machine(tmp_path, grade):
     grade(ann=4, bob=6)
-    shutil.rmtree(records())
+    shutil.rmtree(fingerprint_cache())
     assert marks_in(grade(bob=6, cy=0)) == {"ann": 4, "bob": 6, "cy": 0}
     with pytest.raises(hwnn.HwnnError, match="--force"):
         grade(ann=10)
