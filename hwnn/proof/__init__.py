@@ -1,4 +1,4 @@
-"""Proofs that parallel Verilog computes a network, and that any core keeps the stream rules."""
+"""Formal proofs: that parallel Verilog is equivalent to a network, and that a core keeps the stream rules."""
 
 from hwnn.proof.proving import Proof, prove
 

@@ -1,22 +1,13 @@
-"""Following a sum through adders that are only as wide as its range needs.
+"""Algebraic rewriting: a neuron's sum, as a sum of the few bits that a design's adders reduce it to.
 
-An adder's bits equal its operands' sum modulo a power of two. Where the ranges of the layer's inputs show
-that the sum fits, they equal the sum itself.
+Gates obey linear equations, such as a full adder's `a + b + c = sum + 2 * carry`. Each is written as a
+*relation*: a linear form that is always zero. Any function of a few bits has one, as it is a weighted sum of
+the parities of those bits (its Walsh expansion). For a majority gate that is the full adder's equation, and
+it also holds where a LUT has absorbed a sum or a carry.
 
-Sparse linear equations in whole numbers, of which as many as possible are met, earliest first.
-
-They are solved modulo a large power of two, dividing by odd numbers wherever that is possible. So an
-equation that is out by a multiple of 2**k, as at the top of an adder that wraps, spoils no bit below k.
-
-Linear equations that gates obey, such as a full adder's a + b + c = sum + 2 * carry.
-
-Any function of a few bits is a weighted sum of the parities of those bits: its Walsh expansion. For a
-majority that is the adder's equation. It also holds where a LUT has swallowed a sum or a carry.
-
-Rewriting a sum of inputs as a sum of the few bits that a design's adders reduce it to.
-
-Adding any multiples of relations leaves a form's value as it was. So the choice of multiples decides only
-how short the result is, and never whether it is right.
+Adding any multiples of relations to a form leaves its value unchanged. Gaussian elimination chooses the
+multiples so that most nodes cancel. That choice decides only how short the result is, never whether it is
+right.
 """
 
 from collections import Counter, defaultdict
@@ -27,150 +18,105 @@ from math import gcd
 from operator import itemgetter
 from typing import NamedTuple
 
-from hwnn.proof.bit_blasting import Addition
-from hwnn.proof.gates import Deadline, GateGraph, LutGates, counting, look_up, value_of
-from hwnn.proof.numbers import CONSTANT, BoundedSum, LinearForm, Number, form_of, varying_bits
-from hwnn.verify.native.graph import constant
+from hwnn.proof.gates import (
+    GATE_TABLES,
+    Deadline,
+    GateGraph,
+    TruthTable,
+    exhaustive_patterns,
+    simulate_table,
+    table_mask,
+    value_of,
+)
+from hwnn.proof.numbers import CONSTANT, LinearForm, nearest_zero
+
+# An adder that is spread over two LUTs has no more inputs, or Walsh terms, than these.
+_MAX_MERGED_INPUTS = 8
+_MAX_TERMS = 32
 
 _MODULUS = 2**320
-# Dividing by even numbers loses top bits, so the solution does without them.
-_TRUSTED = 2**256
-# The key of a row's constant.
-KNOWN = -1
+# Dividing by even numbers loses top bits, so a solution is taken only modulo this.
+_SOLUTION_MODULUS = 2**256
+_MAX_EVEN_DIVISOR = 2**32
+# The key of an equation's constant term.
+_CONSTANT_TERM = -1
 
-# Weights by the unknown's number. The weighted sum should be zero.
-Row = dict[int, int]
+# The multiple of a relation may be a fraction, with so many bits after the binary point.
+_FRACTION_BITS = 8
+# A design may leave out low bits that never carry. So the equations for so many of the lowest columns are
+# given the lowest priority, in successive attempts.
+_DEFERRED_COLUMNS = (3, 0, 8, 24)
 
-
-class Equations:
-    def __init__(self, deadline: Deadline) -> None:
-        self._deadline = deadline
-        # Each unknown equals its row, which holds only later ones of these.
-        self._pivots: list[tuple[int, Row]] = []
-        self._places: dict[int, int] = {}
-
-    def add(self, rows: Iterable[Row]) -> None:
-        """Meet each row, unless those before it rule that out."""
-        waiting = [row for row in map(_lowest_terms, rows) if not self._meet(row, most_even=1)]
-        for row in waiting:
-            self._meet(row, most_even=2**32)
-
-    def solution(self) -> dict[int, int]:
-        """The unknowns that are not zero."""
-        values = {KNOWN: 1}
-        for unknown, row in reversed(self._pivots):
-            values[unknown] = sum(weight * values.get(other, 0) for other, weight in row.items()) % _MODULUS
-        del values[KNOWN]
-        return {unknown: whole for unknown, each in values.items() if (whole := nearest_zero(each, _TRUSTED))}
-
-    def _meet(self, row: Row, most_even: int) -> bool:
-        """False if that would mean dividing by a power of two above `most_even`."""
-        self._deadline.check()
-        self._reduce(row)
-        choices = [
-            (weight & -weight, key) for key, weight in row.items() if weight % _TRUSTED and key != KNOWN
-        ]
-        even, unknown = min(choices, default=(0, KNOWN))
-        if even > most_even:
-            return False
-        if even and not row.get(KNOWN, 0) % even:
-            factor = -pow(row.pop(unknown) // even, -1, _MODULUS)
-            self._places[unknown] = len(self._pivots)
-            value = {
-                key: weight // even * factor % _MODULUS for key, weight in row.items() if weight % _TRUSTED
-            }
-            self._pivots.append((unknown, value))
-        return True
-
-    def _reduce(self, row: Row) -> None:
-        waiting = [self._places[unknown] for unknown in row if unknown in self._places]
-        heapify(waiting)
-        while waiting:
-            unknown, value = self._pivots[heappop(waiting)]
-            if factor := row.pop(unknown):
-                for other, weight in value.items():
-                    if other in self._places and other not in row:
-                        heappush(waiting, self._places[other])
-                    row[other] = (row.get(other, 0) + factor * weight) % _MODULUS
-
-
-def nearest_zero(value: int, modulus: int) -> int:
-    """The value modulo `modulus`, or itself if that is 0."""
-    return (value + modulus // 2) % modulus - modulus // 2 if modulus else value
-
-
-def _lowest_terms(row: Row) -> Row:
-    divisor = gcd(*row.values())
-    return {key: weight // divisor for key, weight in row.items()}
-
-
-# An adder that is spread over two LUTs has no more inputs, or terms, than these.
-_MAX_JOINED_INPUTS = 8
-_MAX_TERMS = 32
-_GATE_TABLES = {"and": 0x8, "majority": 0xE8, "choose": 0xD8}
+# The coefficient of each unknown, by its index. The weighted sum should be zero.
+_Equation = dict[int, int]
 
 
 class Relations:
-    """For a design of `size` nodes."""
+    """The relations of a design's gates and `luts`. The design is the first `size` nodes of `logic`."""
 
-    def __init__(self, logic: GateGraph, luts: Mapping[int, Sequence[LutGates]], size: int) -> None:
-        self._logic, self._luts, self.size = logic, luts, size
+    def __init__(self, logic: GateGraph, luts: Mapping[int, Sequence[TruthTable]], size: int) -> None:
+        self._logic = logic
+        self._luts = luts
+        self._cache: dict[int, list[LinearForm]] = {}
+        self.size = size
         self.deadline = logic.deadline
-        self._known: dict[int, list[LinearForm]] = {}
 
-    def inputs(self, node: int) -> list[int]:
-        """The nodes that it is made from, as a gate or as a LUT."""
-        of_luts = (bit for lut in self._luts.get(node, ()) for bit in lut.inputs)
-        return [bit >> 1 for bit in (*self._logic.gates[node].inputs, *of_luts) if 0 < bit >> 1 < node]
+    def fanin(self, node: int) -> list[int]:
+        """Return the nodes that `node` reads, as a gate or as a LUT."""
+        lut_inputs = (bit for lut in self._luts.get(node, ()) for bit in lut.inputs)
+        return [bit >> 1 for bit in (*self._logic.gates[node].inputs, *lut_inputs) if 0 < bit >> 1 < node]
 
     def behind(self, nodes: Set[int], depth: int, cut: Set[int] = frozenset()) -> Set[int]:
-        """The nodes that lie `depth` gates or LUTs before `nodes`, and no nearer. Paths end at `cut`."""
+        """Return the nodes that lie `depth` gates or LUTs before `nodes`, and no nearer, up to `cut`."""
         seen = set(nodes)
         for _ in range(depth):
-            nodes = {each for node in nodes - cut for each in self.inputs(node)} - seen
+            nodes = {source for node in nodes - cut for source in self.fanin(node)} - seen
             seen |= nodes
         return nodes
 
     def of(self, node: int) -> list[LinearForm]:
-        """Forms that are always zero, and that hold this node."""
-        if node not in self._known:
+        """Return the relations of the gate `node`, and of the LUTs whose output it is."""
+        if node not in self._cache:
             self.deadline.check()
             kind, inputs = self._logic.gates[node]
-            own = [LutGates(node << 1, inputs, _GATE_TABLES[kind])] if kind in _GATE_TABLES else []
-            luts = [*own, *(each for lut in self._luts.get(node, ()) for each in self._views(lut))]
-            forms = {frozenset(form.items()): form for form in map(self._expansion, luts) if form}
-            self._known[node] = list(forms.values())
-        return self._known[node]
+            tables = [TruthTable(node << 1, inputs, GATE_TABLES[kind])] if kind in GATE_TABLES else []
+            for lut in self._luts.get(node, ()):
+                tables += [lut, *self._merged_with_fanin(lut)]
+            distinct = {frozenset(form.items()): form for form in map(self._relation, tables) if form}
+            self._cache[node] = list(distinct.values())
+        return self._cache[node]
 
-    def _views(self, lut: LutGates) -> Iterator[LutGates]:
-        """The LUT, and the LUT joined to each before it that shares an input, as the two may cancel."""
-        yield lut
+    def _merged_with_fanin(self, lut: TruthTable) -> Iterator[TruthTable]:
+        """Yield `lut` merged with each LUT that feeds it and shares an input, as the two may cancel."""
         nodes = {bit >> 1 for bit in lut.inputs}
-        for inner in (inner for node in sorted(nodes) for inner in self._luts.get(node, ())):
-            below = {bit >> 1 for bit in inner.inputs}
-            leaves = sorted((nodes - {inner.output >> 1} | below) - {0})
-            if nodes & below and len(leaves) <= _MAX_JOINED_INPUTS and inner.output >> 1 not in below:
-                values = {0: 0, **dict(zip(leaves, counting(len(leaves)), strict=True))}
-                values[inner.output >> 1] = _apply(inner, values) ^ -(inner.output & 1)
-                table = _apply(lut, values) & (1 << (1 << len(leaves))) - 1
-                yield LutGates(lut.output, tuple(node << 1 for node in leaves), table)
+        for node in sorted(nodes):
+            for inner in self._luts.get(node, ()):
+                inner_nodes = {bit >> 1 for bit in inner.inputs}
+                leaves = sorted(((nodes - {node}) | inner_nodes) - {0})
+                if nodes & inner_nodes and len(leaves) <= _MAX_MERGED_INPUTS and node not in inner_nodes:
+                    values = {0: 0, **dict(zip(leaves, exhaustive_patterns(len(leaves)), strict=True))}
+                    values[node] = _simulate_lut(inner, values) ^ -(inner.output & 1)
+                    table = _simulate_lut(lut, values) & table_mask(len(leaves))
+                    yield TruthTable(lut.output, tuple(leaf << 1 for leaf in leaves), table)
 
-    def _expansion(self, lut: LutGates) -> LinearForm:
-        spectrum = _spectrum(lut.table, len(lut.inputs))
+    def _relation(self, lut: TruthTable) -> LinearForm:
+        """Return a LUT's Walsh expansion as a relation in lowest terms, or an empty form if it is long."""
+        spectrum = _walsh_spectrum(lut.table, len(lut.inputs))
         if len(spectrum) > _MAX_TERMS:
             return LinearForm()
         terms = [(lut.output, 1 << len(lut.inputs)), (1, -sum(weight for _, weight in spectrum))]
         for subset, weight in spectrum:
-            parity = self._logic.parity(bit for place, bit in enumerate(lut.inputs) if subset >> place & 1)
+            parity = self._logic.parity(bit for index, bit in enumerate(lut.inputs) if subset >> index & 1)
             terms.append((parity, 2 * weight))
-        form = LinearForm.of(terms)
-        divisor = gcd(*form.values())
-        return LinearForm({node: weight // divisor for node, weight in form.items()})
+        return LinearForm(_lowest_terms(LinearForm.of(terms)))
 
 
 @cache
-def _spectrum(table: int, inputs: int) -> list[tuple[int, int]]:
-    """The subsets of inputs with weights such that the function is the mean of weight * (-1) ** parity."""
+def _walsh_spectrum(table: int, inputs: int) -> list[tuple[int, int]]:
+    """Return the nonzero Walsh coefficients of a truth table, each after its subset of inputs, as a mask.
+
+    The function is the mean, over all subsets, of `coefficient * (-1) ** parity`.
+    """
     weights = [table >> row & 1 for row in range(1 << inputs)]
     for _ in range(inputs):
         pairs = list(zip(weights[::2], weights[1::2], strict=True))
@@ -178,263 +124,229 @@ def _spectrum(table: int, inputs: int) -> list[tuple[int, int]]:
     return [(subset, weight) for subset, weight in enumerate(weights) if weight]
 
 
-def _apply(lut: LutGates, values: Mapping[int, int]) -> int:
-    return look_up(lut.table, [value_of(bit, values) for bit in lut.inputs])
+def _simulate_lut(lut: TruthTable, values: Mapping[int, int]) -> int:
+    return simulate_table(lut.table, [value_of(bit, values) for bit in lut.inputs])
 
 
-# A multiple may be a fraction, with so many binary places.
-_PLACES = 8
-
-# A design may leave out low bits that never carry, so those of this many columns are trusted last.
-_DOUBTED_COLUMNS = (3, 0, 8, 24)
+def _lowest_terms(weights: dict[int, int]) -> dict[int, int]:
+    divisor = gcd(*weights.values())
+    return {key: weight // divisor for key, weight in weights.items()}
 
 
-class Rank(NamedTuple):
-    """Of the inputs behind a node: the highest column that one starts in, the largest weight, and how far."""
+class _LinearSystem:
+    """Sparse Gaussian elimination over the integers, which meets as many equations as it can, earliest first.
+
+    It works modulo a large power of two, and pivots on odd coefficients wherever possible. So an equation
+    that is out by a multiple of `2**k`, as at the top of an adder that wraps, affects no bit below k.
+    """
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        # Each pivot, with an expression for it that holds only later pivots and free unknowns.
+        self._pivots: list[tuple[int, _Equation]] = []
+        self._pivot_index: dict[int, int] = {}
+
+    def add(self, equations: Iterable[_Equation]) -> None:
+        """Meet each of the `equations`, unless those before it rule that out."""
+        deferred = []
+        for equation in map(_lowest_terms, equations):
+            if not self._pivot(equation, max_divisor=1):
+                deferred.append(equation)
+        for equation in deferred:
+            self._pivot(equation, _MAX_EVEN_DIVISOR)
+
+    def solution(self) -> dict[int, int]:
+        """Return the unknowns that are not zero, by back substitution."""
+        values = {_CONSTANT_TERM: 1}
+        for unknown, expression in reversed(self._pivots):
+            total = sum(weight * values.get(other, 0) for other, weight in expression.items())
+            values[unknown] = total % _MODULUS
+        del values[_CONSTANT_TERM]
+        signed = {unknown: nearest_zero(value, _SOLUTION_MODULUS) for unknown, value in values.items()}
+        return {unknown: value for unknown, value in signed.items() if value}
+
+    def _pivot(self, equation: _Equation, max_divisor: int) -> bool:
+        """Solve `equation` for the unknown whose coefficient has the fewest factors of two.
+
+        Return False if that would mean dividing by a power of two above `max_divisor`. An equation that is
+        redundant, or that has no solution, is dropped.
+        """
+        self._deadline.check()
+        self._substitute_pivots(equation)
+        candidates = [
+            (weight & -weight, key)
+            for key, weight in equation.items()
+            if weight % _SOLUTION_MODULUS and key != _CONSTANT_TERM
+        ]
+        divisor, unknown = min(candidates, default=(0, _CONSTANT_TERM))
+        if divisor > max_divisor:
+            return False
+        if divisor and not equation.get(_CONSTANT_TERM, 0) % divisor:
+            factor = -pow(equation.pop(unknown) // divisor, -1, _MODULUS)
+            expression = {
+                key: weight // divisor * factor % _MODULUS
+                for key, weight in equation.items()
+                if weight % _SOLUTION_MODULUS
+            }
+            self._pivot_index[unknown] = len(self._pivots)
+            self._pivots.append((unknown, expression))
+        return True
+
+    def _substitute_pivots(self, equation: _Equation) -> None:
+        pivot_index = self._pivot_index
+        pending = [pivot_index[unknown] for unknown in equation if unknown in pivot_index]
+        heapify(pending)
+        while pending:
+            unknown, expression = self._pivots[heappop(pending)]
+            factor = equation.pop(unknown)
+            if factor:
+                for other, weight in expression.items():
+                    if other in pivot_index and other not in equation:
+                        heappush(pending, pivot_index[other])
+                    equation[other] = (equation.get(other, 0) + factor * weight) % _MODULUS
+
+
+class _NodeRank(NamedTuple):
+    """Where a node lies in an adder tree.
+
+    Of the form's terms in its cone, `column` is the highest column that one starts in, and `weight` is the
+    largest weight. `depth` is the length of the longest path from the cut.
+    """
 
     column: int
     weight: int
     depth: int
 
 
-# A relation, after the gate that it describes.
-Step = tuple[int, LinearForm]
-
-
-class Elimination:
-    """For `form`, by the gates between the nodes `inputs` and `roots`."""
+class AlgebraicRewriter:
+    """Rewrites `form` with the `relations` of the gates between the nodes `inputs` and `roots`."""
 
     def __init__(self, form: LinearForm, roots: Set[int], inputs: Set[int], relations: Relations) -> None:
-        self._form, self._roots, self._relations = form, roots, relations
+        self._form = form
+        self._roots = roots
+        self._relations = relations
         self._cut = self._cut_for(inputs)
-        self._order = self._ranks()
-        self._steps = self._useful(self._order)
-        # For each node, the equation that says it cancels.
-        self._rows: dict[int, Row] = defaultdict(
-            dict, {node: {KNOWN: form[node] << _PLACES} for node in form.nodes}
-        )
-        for index, (gate, relation) in enumerate(self._steps):
+        self._ranks = self._rank_nodes()
+        # Each relation, after the gate that it describes. The unknowns are the multiples of these.
+        self._rules = self._useful_relations()
+        # For each node, the equation which says that it cancels.
+        self._equations: dict[int, _Equation] = defaultdict(dict)
+        for node in form.nodes:
+            self._equations[node][_CONSTANT_TERM] = form[node] << _FRACTION_BITS
+        for index, (gate, relation) in enumerate(self._rules):
             for node in relation.nodes:
-                self._rows[node][index] = relation[node]
-                self._order.setdefault(node, self._order[gate])
+                self._equations[node][index] = relation[node]
+                self._ranks.setdefault(node, self._ranks[gate])
         # A node that other logic reads, or that nothing can cancel, probably belongs in the result.
-        self._kept = self._exposed() | {node for node, row in self._rows.items() if len(row) == 1}
+        uncancellable = {node for node, equation in self._equations.items() if len(equation) == 1}
+        self._likely_outputs = self._read_by_other_logic() | uncancellable
 
-    def shortest(self, width: int) -> tuple[LinearForm, bool]:
-        """A form whose value has the same lowest `width` bits, and whether it is wholly equal."""
-        # An equal form says more, so it may be longer.
+    def rewrite(self, width: int) -> tuple[LinearForm, bool]:
+        """Return a short form whose value has the same low `width` bits, and whether it is exactly equal."""
+        # Each is a cost, a form and whether it is exact. An exact form says more, so it may be longer.
         best = len(self._form), self._form, True
-        for columns in _DOUBTED_COLUMNS:
+        for columns in _DEFERRED_COLUMNS:
             multiples = self._multiples(columns)
-            exact, low = self._rewritten(multiples, None), self._rewritten(multiples, width)
-            best = min(best, (len(exact), exact, True), (len(low) + width, low, False), key=itemgetter(0))
-            if best[1] is not self._form and best[0] <= 2 * width:
+            exact = self._apply(multiples, None)
+            modular = self._apply(multiples, width)
+            candidates = best, (len(exact), exact, True), (len(modular) + width, modular, False)
+            best = min(candidates, key=itemgetter(0))
+            cost, form, _ = best
+            if form is not self._form and cost <= 2 * width:
                 break
         return best[1:]
 
-    def _multiples(self, doubted: int) -> list[tuple[int, int]]:
-        trusted = min((self._order[node].column for node in self._form.nodes), default=0) + doubted
+    def _multiples(self, deferred_columns: int) -> list[tuple[int, int]]:
+        """Return the index and the multiple of each relation that is to be added."""
+        lowest_column = min((self._ranks[node].column for node in self._form.nodes), default=0)
 
-        def turn(node: int) -> tuple[int, ...]:
-            column, weight, depth = self._order[node]
-            return max(trusted - column, 0), weight, depth, node  # Large weights may be cut down, or wrap.
+        def priority(node: int) -> tuple[int, ...]:
+            # Large weights come late, as a design may cut them down, or let them wrap.
+            column, weight, depth = self._ranks[node]
+            return max(lowest_column + deferred_columns - column, 0), weight, depth, node
 
-        equations, rows = Equations(self._relations.deadline), self._rows
-        for nodes in rows.keys() - self._kept, rows.keys() & self._kept:
-            equations.add([rows[node] for node in sorted(nodes, key=turn)])
-        return sorted(equations.solution().items())
+        system = _LinearSystem(self._relations.deadline)
+        nodes = self._equations.keys()
+        for group in nodes - self._likely_outputs, nodes & self._likely_outputs:
+            system.add([self._equations[node] for node in sorted(group, key=priority)])
+        return sorted(system.solution().items())
 
-    def _rewritten(self, multiples: list[tuple[int, int]], width: int | None) -> LinearForm:
-        modulus = 0 if width is None else 1 << width + _PLACES
-        rewritten, shortest = LinearForm(), self._form
+    def _apply(self, multiples: list[tuple[int, int]], width: int | None) -> LinearForm:
+        """Add `multiples` of the relations to the form, modulo `2**width` unless that is None."""
+        modulus = 0 if width is None else 1 << (width + _FRACTION_BITS)
+        scaled = LinearForm()
 
-        def include(form: LinearForm, factor: int) -> None:
+        def add(form: LinearForm, factor: int) -> None:
             for node, weight in form.items():
-                rewritten.add(node, nearest_zero(rewritten.pop(node, 0) + factor * weight, modulus))
+                scaled.add(node, nearest_zero(scaled.pop(node, 0) + factor * weight, modulus))
 
-        include(self._form, 1 << _PLACES)
+        def is_integral() -> bool:
+            return not any(weight % (1 << _FRACTION_BITS) for weight in scaled.values())
+
+        add(self._form, 1 << _FRACTION_BITS)
         for index, multiple in multiples:
-            include(self._steps[index][1], multiple)
-        # The last steps may have gone on into the activation, so they are undone as far as that helps.
+            add(self._rules[index][1], multiple)
+        # The last relations may have gone on into the activation, so they are undone as far as that helps.
+        shortest = self._form
         for index, multiple in reversed(multiples):
-            if len(rewritten) < len(shortest) and not any(
-                each % (1 << _PLACES) for each in rewritten.values()
-            ):
-                shortest = LinearForm({node: weight >> _PLACES for node, weight in rewritten.items()})
-            include(self._steps[index][1], -multiple)
+            if len(scaled) < len(shortest) and is_integral():
+                shortest = LinearForm({node: weight >> _FRACTION_BITS for node, weight in scaled.items()})
+            add(self._rules[index][1], -multiple)
         return shortest
 
     def _cut_for(self, inputs: Set[int]) -> Set[int]:
-        """A LUT may have swallowed the last gates of an input, and read what lies just behind it."""
+        """Return where rewriting stops: at the `inputs`, or just behind one if a LUT absorbed its gates."""
         behind = self._relations.behind
         near = {node: behind({node}, 1) | behind({node}, 2) for node in inputs}
         beyond = set().union(*near.values()) - inputs
-        read = beyond & self._cone(beyond | inputs).keys()
-        opened = {node for node in inputs if near[node] & read}
-        return read | inputs - opened | behind(opened, 2)
+        read = beyond & self._fanins(beyond | inputs).keys()
+        absorbed = {node for node in inputs if near[node] & read}
+        return read | (inputs - absorbed) | behind(absorbed, 2)
 
-    def _cone(self, cut: Container[int]) -> dict[int, list[int]]:
-        """The inputs of each node from the roots back to `cut`."""
-        inputs: dict[int, list[int]] = {CONSTANT: []}
-        waiting = [*self._roots, *self._form.nodes]
-        while waiting:
-            if (node := waiting.pop()) not in inputs:
-                inputs[node] = [] if node in cut else self._relations.inputs(node)
-                waiting += inputs[node]
-        return inputs
+    def _fanins(self, cut: Container[int]) -> dict[int, list[int]]:
+        """Return the fan-in of each node, from the roots and the form's own nodes back to `cut`."""
+        fanins: dict[int, list[int]] = {CONSTANT: []}
+        pending = [*self._roots, *self._form.nodes]
+        while pending:
+            node = pending.pop()
+            if node not in fanins:
+                fanins[node] = [] if node in cut else self._relations.fanin(node)
+                pending += fanins[node]
+        return fanins
 
-    def _ranks(self) -> dict[int, Rank]:
-        inputs, ranks = self._cone(self._cut), dict[int, Rank]()
-        for node in sorted(inputs)[1:]:
+    def _rank_nodes(self) -> dict[int, _NodeRank]:
+        fanins = self._fanins(self._cut)
+        ranks: dict[int, _NodeRank] = {}
+        for node in sorted(fanins)[1:]:
             weight = abs(self._form.get(node, 0))
-            own = Rank((weight & -weight).bit_length(), weight, 0)
-            columns, weights, depths = zip(own, *(ranks[each] for each in inputs[node]), strict=True)
-            ranks[node] = Rank(max(columns), max(weights), max(depths) + 1)
+            own = _NodeRank((weight & -weight).bit_length(), weight, 0)
+            columns, weights, depths = zip(own, *(ranks[source] for source in fanins[node]), strict=True)
+            ranks[node] = _NodeRank(max(columns), max(weights), max(depths) + 1)
         return ranks
 
-    def _useful(self, cone: dict[int, Rank]) -> list[Step]:
-        """The relations, but for those with a parity that neither the design nor another of them has."""
-        steps = [(node, each) for node in cone if node not in self._cut for each in self._relations.of(node)]
+    def _useful_relations(self) -> list[tuple[int, LinearForm]]:
+        """Return the cone's relations, except those with a parity that nothing else has, and so stays."""
+        cone = self._ranks
+        gates = [node for node in cone if node not in self._cut]
+        rules = [(gate, relation) for gate in gates for relation in self._relations.of(gate)]
         while True:
-            uses = Counter(node for _, relation in steps for node in relation)
-            made_up = (node for node in uses if node >= self._relations.size and node not in cone)
-            if not (alone := {node for node in made_up if uses[node] == 1}):
-                return steps
-            steps = [step for step in steps if alone.isdisjoint(step[1])]
+            uses = Counter(node for _, relation in rules for node in relation)
+            new_nodes = (node for node in uses if node >= self._relations.size and node not in cone)
+            used_once = {node for node in new_nodes if uses[node] == 1}
+            if not used_once:
+                return rules
+            rules = [(gate, relation) for gate, relation in rules if used_once.isdisjoint(relation)]
 
-    def _exposed(self) -> set[int]:
-        """The nodes that are read by gates which no relation accounts for."""
-        inputs = self._relations.inputs
-        settled = {node for gate, relation in self._steps for node in relation.nodes - set(inputs(gate))}
-        waiting = [*self._roots, *(node for _, relation in self._steps for node in relation.nodes)]
-        exposed = set(self._roots)
-        while waiting:
-            if (node := waiting.pop()) not in settled and node not in self._cut:
-                settled.add(node)
-                exposed.update(inputs(node))
-                waiting += inputs(node)
-        return exposed
-
-
-class _Word(NamedTuple):
-    """A `number` whose bits spell the form `spelt`, and whose `value` is a form over the layer's inputs."""
-
-    number: Number
-    spelt: LinearForm
-    value: LinearForm
-
-
-class RangeAnalysis:
-    """The words that `additions` make from `inputs`, on the way to the sum `wanted`.
-
-    A value's keys are the inputs' indices, counted from 1.
-    """
-
-    def __init__(self, inputs: Iterable[Number], additions: Iterable[Addition], wanted: BoundedSum) -> None:
-        self._wanted, self._inputs = wanted, [Number((1,), False, 1, 1)]
-        self._holding: dict[int, list[_Word]] = defaultdict(list)
-        self._sums: list[_Word] = []
-        # Top bits that a range shows to be constant, or to repeat the sign.
-        self._settled: dict[int, int] = {}
-        numbers = list(inputs)
-        spelt = {bit >> 1 for number in numbers for bit in number.bits}
-        singles = [Number((node << 1,), False, 0, 1) for node in sorted(wanted.form.nodes - spelt)]
-        for number in (*singles, *numbers):
-            self._keep(_Word(number, number.form, LinearForm({len(self._inputs): 1})))
-            self._inputs.append(number)
-        for addition in additions:
-            self._follow(addition)
-
-    def shortened(self) -> tuple[LinearForm, list[Number]]:
-        """The wanted form with its parts replaced by words, and those words."""
-        form, used = LinearForm(self._wanted.form), []
-        for word in sorted(self._sums, key=lambda word: len(word.value.nodes))[::-1]:
-            value = self._in_bits(word.value)
-            if factor := _factor(form, value):
-                form.include(value, -factor).include(word.spelt, factor)
-                used.append(word.number)
-        return form, used
-
-    def _keep(self, word: _Word) -> None:
-        for node in word.spelt.nodes:
-            self._holding[node].append(word)
-
-    def _in_bits(self, value: LinearForm) -> LinearForm:
-        form = LinearForm()
-        for index, weight in value.items():
-            form.include(self._inputs[index].form, weight)
-        return form
-
-    def _follow(self, addition: Addition) -> None:
-        value, modulus = LinearForm(), 1 << len(addition.bits)
-        for operand in addition.operands:
-            if (known := self._value(operand, modulus)) is None:
-                return
-            value.include(known)
-        low, high = self._range(value)
-        # Either reading of the top bit will do, and so will any multiple of the modulus.
-        for least in -modulus // 2, 0:
-            shift = (low - least) // modulus * modulus
-            if high - shift < least + modulus:
-                value.add(CONSTANT, -shift)
-                self._settle(Number(addition.bits, low < shift, low - shift, high - shift), value)
-                return
-
-    def _range(self, value: LinearForm) -> tuple[int, int]:
-        ends = [
-            (weight * self._inputs[at].low, weight * self._inputs[at].high) for at, weight in value.items()
-        ]
-        low, high = sum(map(min, ends)), sum(map(max, ends))
-        wanted, form = self._wanted, self._in_bits(value)
-        if form.nodes == wanted.form.nodes and (factor := _factor(form, wanted.form)):
-            # The wanted sum may be known better than its terms are, as a sum of squares is.
-            offset = form.get(CONSTANT, 0) - factor * wanted.form.get(CONSTANT, 0)
-            least, most = sorted((factor * wanted.low + offset, factor * wanted.high + offset))
-            return max(low, least), min(high, most)
-        return low, high
-
-    def _settle(self, number: Number, value: LinearForm) -> None:
-        bits, low, high = number.bits, number.low, number.high
-        varying = bits[: varying_bits(low, high)]
-        top = varying[-1:] * len(bits) if low < 0 <= high else constant(low, len(bits))
-        known = (*varying, *top[len(varying) :])
-        for bit, same in zip(bits, known, strict=True):
-            earlier, later = sorted((self._earliest(bit), self._earliest(same)))
-            if later >> 1 > earlier >> 1:
-                self._settled[later >> 1] = earlier ^ later & 1
-        self._sums.append(_Word(number, self._simplest(form_of(known, number.signed)), value))
-        self._keep(self._sums[-1])
-
-    def _earliest(self, bit: int) -> int:
-        """The first literal that is known to equal this one."""
-        while bit >> 1 in self._settled:
-            bit = self._settled[bit >> 1] ^ bit & 1
-        return bit
-
-    def _simplest(self, form: LinearForm) -> LinearForm:
-        return LinearForm.of(
-            (self._earliest(node << 1) if node else 1, weight) for node, weight in form.items()
-        )
-
-    def _value(self, operand: LinearForm, modulus: int) -> LinearForm | None:
-        """An operand modulo `modulus`, if it is made of whole words."""
-        rest, value = self._simplest(operand), LinearForm()
-        for node in sorted(rest.nodes, reverse=True):
-            for word in reversed(self._holding[node] if rest.get(node, 0) % modulus else ()):
-                if factor := _factor(rest, word.spelt, modulus):
-                    rest.include(word.spelt, -factor)
-                    value.include(word.value, factor)
-                    break
-        value.add(CONSTANT, rest.get(CONSTANT, 0))
-        return None if any(rest[node] % modulus for node in rest.nodes) else value
-
-
-def _factor(whole: LinearForm, part: LinearForm, modulus: int = 0) -> int:
-    """The number of times that `whole` holds every node of `part`, or 0."""
-    nodes = sorted(part.nodes, key=lambda node: abs(part[node]))
-    factor = nearest_zero(whole.get(nodes[0], 0), modulus) // part[nodes[0]] if nodes else 0
-    return (
-        0
-        if any(nearest_zero(whole.get(node, 0) - factor * part[node], modulus) for node in nodes)
-        else factor
-    )
+    def _read_by_other_logic(self) -> set[int]:
+        """Return the roots, and the nodes that are read by gates which no relation accounts for."""
+        fanin = self._relations.fanin
+        visited = {node for gate, relation in self._rules for node in relation.nodes - set(fanin(gate))}
+        pending = [*self._roots, *(node for _, relation in self._rules for node in relation.nodes)]
+        read = set(self._roots)
+        while pending:
+            node = pending.pop()
+            if node not in visited and node not in self._cut:
+                visited.add(node)
+                read.update(fanin(node))
+                pending += fanin(node)
+        return read

@@ -1,13 +1,13 @@
-"""A design as a graph of words, read as the native simulator reads it.
+"""The design under proof as a graph of word-level operations, as the native simulator reads it.
 
-The native simulator's reading of a design, with nothing assumed where tools may differ.
+A *bit* here is a bit of that graph (see `hwnn.verify.native.graph`), not a literal of the gate graph.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from hwnn.proof.gates import LutGates, counting
+from hwnn.proof.gates import TruthTable, exhaustive_patterns, table_mask
 from hwnn.verify.native import Design
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, is_pending, sources
 from hwnn.verify.native.lowering import Lowering
@@ -15,26 +15,22 @@ from hwnn.verify.native.state import StateElements
 from hwnn.verify.netlist.flatten import Netlist, Scope
 from hwnn.verify.netlist.model import Module
 
+# The limits on a module that is taken for a LUT, and on one that is tried as an adder.
+_MAX_LUT_INPUTS = 6
+_MAX_LUT_CELLS = 199
+_LUT_CELL_TYPES = {"$and", "$or", "$xor", "$xnor", "$not", "$mux"}
+_MAX_ADDER_INPUTS = 100
 
-class _FreeState(StateElements):
-    """Each x is an input of its own, as noise that repeats could hide a fault from a proof."""
+
+class _FreeUndefinedBits(StateElements):
+    """Makes each x a free input. The simulator's noise repeats, which could hide a fault from a proof."""
 
     def noise(self, width: int) -> Bits:
         return tuple(self.graph.node("input", 1, detail=(None, object()))[0] for _ in range(width))
 
 
-class XAwareLowering(Lowering):
-    def __init__(self, netlist: Netlist, watch: Sequence[str]) -> None:
-        super().__init__(netlist, "clk", watch, _FreeState())
-
-
-_MAX_LUT_INPUTS = 6
-_MAX_BLOCK_INPUTS = 100
-_GATES = {"$and", "$or", "$xor", "$xnor", "$not", "$mux"}
-
-
-class ModuleInstance(NamedTuple):
-    """An instance of a module with one output port."""
+class AdderCandidate(NamedTuple):
+    """An instance of a `module` with one output port, which may turn out to add its inputs."""
 
     module: str
     inputs: list[Bits]
@@ -42,106 +38,130 @@ class ModuleInstance(NamedTuple):
 
 
 class WordLevelDesign:
-    """The module `top`: what its outputs depend on, and those of the `wires` that it has.
+    """The logic behind the outputs of the module `top`, and behind those of the named `wires` that it has.
 
-    A design with none of those wires is not hwnn's, and its `blocks` say more about it.
+    Attributes
+    ----------
+    design : Design
+        The parsed Verilog.
+    nodes : list
+        The word-level operations, by number.
+    inputs : dict
+        The width of each input port.
+    outputs : dict
+        The bits of each output port, and of each of the `wires` that exists.
+    adder_candidates : list of AdderCandidate
+        Instances that may be adders. They are listed only if `wires` were asked for and none exists, which
+        shows that the design is not hwnn's.
     """
 
     def __init__(self, design: Design, top: str, wires: Sequence[str] = ()) -> None:
-        self.design, self._netlist = design, Netlist(design, top)
-        scopes = list(self._netlist.scopes.values())
-        watched = [name for name in wires if name in scopes[0].module.netnames]
-        inner = [scope for scope in scopes[1:] if _may_add(scope.module)] if wires and not watched else []
-        watched += [scope.path + name for scope in inner for name in scope.module.ports]
-        self._lowering = XAwareLowering(self._netlist, watched)
+        self.design = design
+        self._netlist = Netlist(design, top)
+        top_scope, *inner_scopes = self._netlist.scopes.values()
+        watched = [name for name in wires if name in top_scope.module.netnames]
+        candidates = []
+        if wires and not watched:
+            candidates = [scope for scope in inner_scopes if _may_be_adder(scope.module)]
+        watched += [scope.path + name for scope in candidates for name in scope.module.ports]
+        self._lowering = Lowering(self._netlist, "clk", watched, _FreeUndefinedBits())
         self.nodes = self._lowering.graph.nodes
-        self.inputs, self.outputs = self._lowering.inputs, self._lowering.outputs
-        names = {id(module): name for name, module in design.modules.items()}
-        self.blocks = [
-            ModuleInstance(
-                names[id(scope.module)], self._ports(scope, "input"), *self._ports(scope, "output")
-            )
-            for scope in inner
-        ]
+        self.inputs = self._lowering.inputs
+        self.outputs = self._lowering.outputs
 
-    def _ports(self, scope: Scope, direction: str) -> list[Bits]:
-        ports = scope.module.ports.values()
-        return [
-            self._lowering.lowered(scope.wire(port.bits)) for port in ports if port.direction == direction
-        ]
+        module_names = {id(module): name for name, module in design.modules.items()}
+        self.adder_candidates = []
+        for scope in candidates:
+            inputs = self._ports(scope, "input")
+            (output,) = self._ports(scope, "output")
+            self.adder_candidates.append(AdderCandidate(module_names[id(scope.module)], inputs, output))
 
     def registers_behind(self, *ports: str) -> list[int]:
-        """The nodes of the registers that these outputs depend on, after any number of cycles."""
-        waiting, seen = list(sources(tuple(self.outputs[port] for port in ports))), set[int]()
-        while waiting:
-            if (number := waiting.pop()) not in seen:
+        """Return the nodes of the registers in the cone of influence of these output `ports`."""
+        pending = list(sources(tuple(self.outputs[port] for port in ports)))
+        seen: set[int] = set()
+        while pending:
+            number = pending.pop()
+            if number not in seen:
                 seen.add(number)
                 operation, _, operands, detail = self.nodes[number]
-                waiting += sources((detail.next, (detail.enable,)) if operation == "register" else operands)
+                pending += sources((detail.next, (detail.enable,)) if operation == "register" else operands)
         return [number for number in sorted(seen) if self.nodes[number].operation == "register"]
 
     def named_wires(self) -> Iterator[Bits]:
+        """Yield the bits of each wire, in any module, that has a name in the source."""
         for scope in self._netlist.scopes.values():
             for name, wire in scope.module.netnames.items():
                 if not name.startswith("$"):
                     yield self._lowering.lowered(scope.wire(wire.bits))
 
     def addends(self) -> Iterator[Bits]:
+        """Yield the operands of each addition and subtraction."""
         for node in self.nodes:
             if node.operation in ("add", "sub"):
                 yield from node.operands
 
     @cached_property
-    def luts(self) -> dict[int, LutGates]:
-        """By node, the gates that are the output of a small module, each as a table of its inputs."""
-        found = {}
+    def luts(self) -> dict[int, TruthTable]:
+        """The truth table of each output of each small module of gates, by the output's node."""
+        luts = {}
         for scope in self._netlist.scopes.values():
-            if not _is_small(scope.module):
+            if not _is_lut(scope.module):
                 continue
-            inputs, outputs = (sum(self._ports(scope, way), ()) for way in ("input", "output"))
-            for output in () if any(map(is_pending, inputs)) else outputs:
-                if (
-                    output >> NODE_SHIFT > max(inputs) >> NODE_SHIFT
-                    and (table := self._table(output, inputs)) is not None
-                ):
-                    found[output >> NODE_SHIFT] = LutGates(output & ~1, inputs, table)
-        return found
+            inputs = sum(self._ports(scope, "input"), ())
+            outputs = sum(self._ports(scope, "output"), ())
+            if any(map(is_pending, inputs)):
+                continue
+            for output in outputs:
+                if output >> NODE_SHIFT > max(inputs) >> NODE_SHIFT:
+                    table = self._truth_table(output, inputs)
+                    if table is not None:
+                        luts[output >> NODE_SHIFT] = TruthTable(output & ~1, inputs, table)
+        return luts
 
-    def _table(self, output: int, inputs: Bits) -> int | None:
-        """None unless single gates lead from the inputs, and from nothing else, to the output."""
-        columns = {
-            bit & ~1: column ^ -(bit & 1) for bit, column in zip(inputs, counting(len(inputs)), strict=True)
-        }
+    def _ports(self, scope: Scope, direction: str) -> list[Bits]:
+        ports = [port for port in scope.module.ports.values() if port.direction == direction]
+        return [self._lowering.lowered(scope.wire(port.bits)) for port in ports]
+
+    def _truth_table(self, output: int, inputs: Bits) -> int | None:
+        """Return None unless one-bit gates lead from the `inputs`, and from nothing else, to `output`."""
+        patterns = zip(inputs, exhaustive_patterns(len(inputs)), strict=True)
+        input_values = {bit & ~1: value ^ -(bit & 1) for bit, value in patterns}
 
         @cache
-        def column(bit: int) -> int:
+        def simulate(bit: int) -> int:
             if bit < 2:
                 return -bit
-            if bit & ~1 in columns:
-                return columns[bit & ~1] ^ -(bit & 1)
+            if bit & ~1 in input_values:
+                return input_values[bit & ~1] ^ -(bit & 1)
             operation, width, operands, _ = self.nodes[bit >> NODE_SHIFT]
             if width > 1 or bit < min(inputs) or operation not in ("and", "or", "xor", "select"):
                 raise LookupError
-            a, b, *rest = (column(each) for (each,) in operands)
-            value = b ^ rest[0] & (a ^ b) if rest else {"and": a & b, "or": a | b, "xor": a ^ b}[operation]
+            a, b, *rest = (simulate(operand) for (operand,) in operands)
+            if operation == "select":
+                value = b ^ (rest[0] & (a ^ b))
+            else:
+                value = {"and": a & b, "or": a | b, "xor": a ^ b}[operation]
             return value ^ -(bit & 1)
 
         try:
-            return column(output & ~1) & (1 << (1 << len(inputs))) - 1
+            return simulate(output & ~1) & table_mask(len(inputs))
         except LookupError:
             return None
 
 
-def _widths(module: Module, direction: str) -> list[int]:
+def _port_widths(module: Module, direction: str) -> list[int]:
     return [len(port.bits) for port in module.ports.values() if port.direction == direction]
 
 
-def _may_add(module: Module) -> bool:
-    inputs, outputs = _widths(module, "input"), _widths(module, "output")
-    plain = len(outputs) == 1 and len(inputs) + 1 == len(module.ports) and "clk" not in module.ports
-    return plain and outputs[0] > 1 and sum(inputs) <= _MAX_BLOCK_INPUTS
+def _may_be_adder(module: Module) -> bool:
+    inputs = _port_widths(module, "input")
+    outputs = _port_widths(module, "output")
+    is_function = len(outputs) == 1 and len(inputs) + 1 == len(module.ports) and "clk" not in module.ports
+    return is_function and outputs[0] > 1 and sum(inputs) <= _MAX_ADDER_INPUTS
 
 
-def _is_small(module: Module) -> bool:
-    gates = len(module.cells) < 200 and all(cell.type in _GATES for cell in module.cells.values())
-    return gates and 2 <= sum(_widths(module, "input")) <= _MAX_LUT_INPUTS
+def _is_lut(module: Module) -> bool:
+    cells = module.cells.values()
+    is_gates = len(cells) <= _MAX_LUT_CELLS and all(cell.type in _LUT_CELL_TYPES for cell in cells)
+    return is_gates and 2 <= sum(_port_widths(module, "input")) <= _MAX_LUT_INPUTS

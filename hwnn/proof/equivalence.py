@@ -1,12 +1,13 @@
-"""Proving a circuit equal to its reference, one neuron at a time.
+"""Combinational equivalence checking of a circuit against its reference, by SAT sweeping over neurons.
 
-A neuron's sum is first rewritten, by algebra, as a sum of a few of the circuit's own bits. A solver then
-needs to look only at the gates after those. Once a neuron is proved, the reference goes on from the
-circuit's bits for it, so the next layer's proof never reaches back further than its inputs.
+Each word of the reference is paired with a wire of the circuit, by its name or by simulation signatures. The
+word's sum is rewritten by algebra as a sum of a few of the circuit's own bits. Those become cut points, so
+the solver need see only the gates after them in the miter of the word and the wire. Once the two are proved
+equal, the reference goes on from the wire, and the next layer's proof need not reach back past its own
+inputs.
 
-Guesses decide only how long this takes. Freeing a node can add counterexamples but never hide one.
-
-Guessing which of a design's wires holds a word, from how they behave in trials.
+Guesses decide only how long this takes. A cut point can add spurious counterexamples, but never hides a real
+one.
 """
 
 from collections import defaultdict
@@ -19,244 +20,314 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnn._util.progress import step
-from hwnn.proof.algebraic import Elimination, RangeAnalysis, Relations
+from hwnn.proof.algebraic import AlgebraicRewriter, Relations
 from hwnn.proof.circuit import GateCircuit, Wire
 from hwnn.proof.counterexamples import CounterexampleSearch
 from hwnn.proof.gates import Bits, GateGraph
 from hwnn.proof.numbers import BoundedSum, Number, in_range
+from hwnn.proof.range_analysis import RangeAnalysis
 from hwnn.proof.reference import Obligation, reference, wire_names
-from hwnn.proof.sat import search
+from hwnn.proof.sat import solve
 from hwnn.spec import Network, Winner
 
-_TRIALS_A_JOB = 128
-_LEAST_TRIALS = 1024
+# How many gates behind a rewritten sum's bits the cut is placed, in successive queries.
+_CUT_DEPTHS = (0, 3, 8)
+_PATTERNS_PER_OBLIGATION = 128
+_MIN_PATTERNS = 1024
 
 
-class SignatureMatcher:
-    """Each trial gives the jobs' inputs values in their ranges, such that every sum sweeps its own."""
+class _Abstraction(NamedTuple):
+    """The nodes that a query treats as free, and a literal to assume, which is true for every real input."""
 
-    def __init__(self, circuit: GateCircuit, jobs: Sequence[Obligation], rng: np.random.Generator) -> None:
-        count = max(_TRIALS_A_JOB * len(jobs), _LEAST_TRIALS)
-        self._logic, self._values = circuit.logic, _trials(jobs, count, rng)
-        gates, self._mask = self._logic.gates, (1 << count) - 1
-        # A wire may be made from an x that it never shows, as in a `case` that is full.
-        for node in circuit.undefined:
-            self._values.setdefault(node, int.from_bytes(rng.bytes(count // 8)))
-        self._inputs, reached = set(self._values), {0, *self._values}
-        for node in range(min(self._inputs, default=circuit.size), circuit.size):
-            if gates[node].inputs and all(bit >> 1 in reached for bit in gates[node].inputs):
-                reached.add(node)
-        self._logic.simulate(sorted(reached), self._values)
-        self._alike: dict[int | None, list[int]] = defaultdict(list)
-        for literal in (node << 1 | inverted for node in sorted(reached) for inverted in (0, 1)):
-            self._alike[self._behaviour(literal)].append(literal)
-        self._places: dict[int | None, list[tuple[Wire, int]]] = defaultdict(list)
-        for wire in circuit.wires:
-            for place, bit in enumerate(wire):
-                self._places[self._behaviour(bit)].append((wire, place))
-
-    def _behaviour(self, bit: int | None) -> int | None:
-        if bit is None or (value := self._values.get(bit >> 1)) is None:
-            return None
-        return (value ^ -(bit & 1)) & self._mask
-
-    def __call__(self, bits: Bits) -> Wire:
-        """Part of one wire if possible. Of wires or flags that behave alike, the last is the one in use."""
-        cone = self._logic.cone(bits, self._inputs)
-        for node in cone:  # XORs that cancel can reach behind the inputs. Such a bit finds no match.
-            if not self._logic.gates[node].inputs:
-                self._values.setdefault(node, 0)
-        self._logic.simulate(cone, self._values)
-        wanted = list(map(self._behaviour, bits))
-        first = next((place for place, each in enumerate(wanted) if each not in (0, self._mask)), 0)
-        parts = [wire[at - first :][: len(bits)] for wire, at in self._places[wanted[first]] if at >= first]
-        # A word that is too short may be sign-extended.
-        parts = [part + part[-1:] * (len(bits) - len(part)) for part in parts]
-        alike = [part for part in parts if list(map(self._behaviour, part)) == wanted]
-        if alike:
-            return max(alike, key=lambda part: max(bit or 0 for bit in part))
-        singles: list[Sequence[int | None]] = [self._alike[each] or [None] for each in wanted]
-        return tuple(each[-1 if len(bits) == 1 and each[0] not in (0, 1) else 0] for each in singles)
+    cut_points: Set[int]
+    assumption: int = 1
 
 
-def _trials(jobs: Sequence[Obligation], count: int, rng: np.random.Generator) -> dict[int, int]:
-    values: dict[int, int] = {}
-    # In a trial, each input goes with this chance to the end of its range that moves one sum up, or down.
-    pull, swept = rng.uniform(-1.1, 1.1, count) ** 3, np.arange(count) % len(jobs)
-    for number in jobs[0].inputs:
-        form = number.form
-        node = min(form.nodes, default=0)
-        rising = np.array([job.total.form.get(node, 0) * form.get(node, 0) > 0 for job in jobs])[swept]
-        shares = rng.integers(2**53, size=count).astype(object)
-        codes = number.low + (shares * (number.high - number.low + 1) >> 53)
-        ends = np.array([number.low, number.high], object)[(rising == (pull > 0)).astype(int)]
-        codes = np.where(rng.random(count) < abs(pull), ends, codes)
-        for place, bit in enumerate(number.bits):
-            column = np.packbits((codes >> place & 1).astype(bool), bitorder="little")
-            values.setdefault(bit >> 1, int.from_bytes(column, "little") ^ -(bit & 1))
-    values.pop(0, None)
-    return values
+class _RewrittenSum(NamedTuple):
+    """A sum as a `number` that is built from a few `nodes` of the circuit.
 
-
-# How many gates back from a short sum's bits the solver is shown, in turn.
-_DEPTHS = (0, 3, 8)
-
-# The nodes that the solver may set freely, and a literal that is true for every real input.
-View = tuple[Set[int], int]
-
-
-class _Short(NamedTuple):
-    """A sum as a `number` made from a few `nodes`, with facts about them. Those in `more_facts` cost more.
-
-    Of the number's bits, only those that its job uses need be right.
+    Only the bits of `number` that its obligation uses need be right. `assumption` is a true fact about the
+    nodes, and `build_costly_assumption` gives another, which takes more gates.
     """
 
     number: Number
     nodes: set[int]
-    facts: int
-    more_facts: Callable[[], int]
+    assumption: int
+    build_costly_assumption: Callable[[], int]
 
 
-class Equivalence:
-    """`on_doubt` is called whenever a word resists, as it is then time to look harder for a fault."""
+class EquivalenceChecker:
+    """Proves that `circuit` computes `network`.
+
+    Parameters
+    ----------
+    circuit : GateCircuit
+    network : Network
+    search : CounterexampleSearch
+        Checks each assumption and tries each of the solver's witnesses, so `Counterexample` may be raised.
+    on_unproved : callable
+        Called whenever a word cannot be proved, as it is then time to look harder for a fault.
+    seed : int
+        For the simulation signatures.
+
+    Attributes
+    ----------
+    unproved : list of str
+        The named wires that the latest attempt could not prove.
+    """
 
     def __init__(
         self,
         circuit: GateCircuit,
         network: Network,
-        suspects: CounterexampleSearch,
-        on_doubt: Callable[[], None],
+        search: CounterexampleSearch,
+        on_unproved: Callable[[], None],
         seed: int,
     ) -> None:
-        self._circuit, self._logic, self._network = circuit, circuit.logic, network
-        self._suspects, self._rng = suspects, np.random.default_rng(seed)
-        self._on_doubt = on_doubt
+        self._circuit = circuit
+        self._logic = circuit.logic
+        self._network = network
+        self._search = search
+        self._on_unproved = on_unproved
+        self._rng = np.random.default_rng(seed)
         self._relations = Relations(circuit.logic, circuit.luts, circuit.size)
-        self._additions = defaultdict(list)
+        self._additions_by_node = defaultdict(list)
         for index, addition in enumerate(circuit.additions):
             for bit in addition.bits:
-                self._additions[bit >> 1].append(index)
-        self._wires = _known_wires(circuit, network)
-        self._proved: set[int] = set()
-        # The nodes of the words that have been worked out.
-        self._settled: set[int] = set()
+                self._additions_by_node[bit >> 1].append(index)
+        self._wires = _wires_by_name(circuit, network)
+        self._proved_false: set[int] = set()
+        self._discharged_nodes: set[int] = set()
         self._conflicts = 0
-        # The named wires that the last attempt could not show to be right.
-        self.doubts: list[str] = []
+        self.unproved: list[str] = []
 
     def attempt(self, conflicts: int) -> bool:
-        """Whether the outputs were proved, with at most so many `conflicts` for each question."""
-        self._conflicts, self.doubts = conflicts, []
-        # People find a winner by a scan, and hwnn by knock-out.
-        wins = any(isinstance(layer, Winner) for layer in self._network.layers)
-        likely = wins and not self._circuit.named
-        return self._outputs_hold(scan=likely) or (wins and self._outputs_hold(scan=not likely))
+        """Return whether the outputs are proved, with a budget of so many `conflicts` per SAT query."""
+        self._conflicts = conflicts
+        self.unproved = []
+        if not any(isinstance(layer, Winner) for layer in self._network.layers):
+            return self._prove_outputs(scan=False)
+        # People find a winner by a linear scan, and hwnn by a tournament.
+        is_by_hand = not self._circuit.named
+        return self._prove_outputs(scan=is_by_hand) or self._prove_outputs(scan=not is_by_hand)
 
-    def _outputs_hold(self, scan: bool) -> bool:
-        logic, circuit = self._logic, self._circuit
-        expected = reference(logic, self._network, circuit.inputs, self._settle, scan)
-        goal = logic.any(logic.unequal(*pair) for pair in zip(expected, circuit.outputs, strict=True))
-        return self._never(goal, [(self._settled, 1), (set(), 1)])
+    def _prove_outputs(self, scan: bool) -> bool:
+        expected = reference(self._logic, self._network, self._circuit.inputs, self._discharge, scan)
+        pairs = zip(expected, self._circuit.outputs, strict=True)
+        return self._prove_equal(pairs, [_Abstraction(self._discharged_nodes), _Abstraction(set())])
 
-    def _settle(self, jobs: Sequence[Obligation]) -> list[Bits]:
-        matcher = cache(lambda: SignatureMatcher(self._circuit, jobs, self._rng))
+    def _discharge(self, obligations: Sequence[Obligation]) -> list[Bits]:
+        matcher = cache(lambda: _SignatureMatcher(self._circuit, obligations, self._rng))
         words = []
-        for job in jobs:
-            with step(f"Proving {job.name or 'a sum'}"):
-                words.append(self._word(job, matcher))
-        self._settled.update(bit >> 1 for word in words for bit in word)
+        for obligation in obligations:
+            with step(f"Proving {obligation.name or 'a sum'}"):
+                words.append(self._prove_word(obligation, matcher))
+        self._discharged_nodes.update(bit >> 1 for word in words for bit in word)
         return words
 
-    def _word(self, job: Obligation, matcher: Callable[[], SignatureMatcher]) -> Bits:
-        """The job's bits: the circuit's own, as far as they can be proved right."""
-        logic, (inputs, facts) = self._logic, self._within(job.inputs)
-        if not (claimed := self._wires.get(job.name)):
-            if max(plain := job.finish(logic, job.total.built(logic))) < 2:
-                return plain
-            claimed = matcher()(plain)
-        short = self._shortened(job, {bit >> 1 for bit in claimed if bit}, inputs)
-        expected = job.finish(logic, short.number)
+    def _prove_word(self, obligation: Obligation, matcher: Callable[[], "_SignatureMatcher"]) -> Bits:
+        """Return the obligation's bits: the circuit's where they are proved, and else the reference's."""
+        logic = self._logic
+        inputs = _nodes_of(obligation.inputs)
+        inputs_in_range = self._all_in_range(obligation.inputs)
+        wire = self._wires.get(obligation.name)
+        if not wire:
+            as_written = obligation.finish(logic, obligation.total.built(logic))
+            if max(as_written) < 2:  # It is constant.
+                return as_written
+            wire = matcher().match(as_written)
+        total = self._rewrite_sum(obligation, {bit >> 1 for bit in wire if bit}, inputs)
+        expected = obligation.finish(logic, total.number)
 
-        def views() -> Iterator[View]:
-            """Ever more of the circuit."""
-            yield short.nodes | inputs, short.facts
-            known = reduce(logic.and_, (short.facts, short.more_facts(), facts))
-            for depth in _DEPTHS:
-                yield self._relations.behind(short.nodes, depth, inputs) | inputs, known
-            yield inputs, logic.and_(short.facts, facts)
-            yield set(), 1
+        def abstractions() -> Iterator[_Abstraction]:
+            """Show the solver ever more of the circuit, and in the end all of it."""
+            yield _Abstraction(total.nodes | inputs, total.assumption)
+            known = reduce(logic.and_, (total.assumption, total.build_costly_assumption(), inputs_in_range))
+            for depth in _CUT_DEPTHS:
+                yield _Abstraction(self._relations.behind(total.nodes, depth, inputs) | inputs, known)
+            yield _Abstraction(inputs, logic.and_(total.assumption, inputs_in_range))
+            yield _Abstraction(set())
 
-        def hold(pairs: Iterable[tuple[int, int]]) -> bool:
-            return self._never(logic.any(logic.unequal(*pair) for pair in pairs), views())
-
-        pairs = [(own, own if bit is None else bit) for own, bit in zip(expected, claimed, strict=True)]
-        if hold(pairs):
+        pairs = [(right, right if bit is None else bit) for right, bit in zip(expected, wire, strict=True)]
+        if self._prove_equal(pairs, abstractions()):
             return tuple(bit for _, bit in pairs)
-        self.doubts += [job.name] * bool(job.name)
-        self._on_doubt()
-        return tuple(bit if len(pairs) > 1 and hold([(own, bit)]) else own for own, bit in pairs)
+        if obligation.name:
+            self.unproved.append(obligation.name)
+        self._on_unproved()
+        if len(pairs) == 1:
+            return expected
+        return tuple(
+            bit if self._prove_equal([(right, bit)], abstractions()) else right for right, bit in pairs
+        )
 
-    def _shortened(self, job: Obligation, roots: set[int], inputs: set[int]) -> _Short:
-        """The job's sum, from as few bits as can be found."""
-        logic, total = self._logic, job.total
-        cone = logic.cone((node << 1 for node in roots), inputs)
-        indices = {index for node in cone if node not in inputs for index in self._additions.get(node, ())}
-        form, words = RangeAnalysis(
-            job.inputs, (self._circuit.additions[at] for at in sorted(indices)), total
-        ).shortened()
-        exact, used = True, _bits_used(job)
-        if len(words) != 1 or not form.nodes <= _nodes(words):
-            other = Elimination(total.form, roots, inputs, self._relations).shortest(used)
-            if len(other[0]) <= len(form):
-                (form, exact), words = other, []
+    def _rewrite_sum(self, obligation: Obligation, roots: set[int], inputs: set[int]) -> _RewrittenSum:
+        """Rewrite a sum over as few bits as can be found between the nodes `inputs` and `roots`."""
+        logic = self._logic
+        total = obligation.total
+        cone = [node for node in logic.cone((node << 1 for node in roots), inputs) if node not in inputs]
+        indices = {index for node in cone for index in self._additions_by_node.get(node, ())}
+        additions = [self._circuit.additions[index] for index in sorted(indices)]
+        form, words = RangeAnalysis(obligation.inputs, additions, total).rewrite()
+        is_exact = True
+        used_bits = _used_bits(obligation)
+        is_one_word = len(words) == 1 and form.nodes <= _nodes_of(words)
+        if not is_one_word:
+            rewriter = AlgebraicRewriter(total.form, roots, inputs, self._relations)
+            rewritten, is_rewritten_exact = rewriter.rewrite(used_bits)
+            if len(rewritten) <= len(form):
+                form = rewritten
+                is_exact = is_rewritten_exact
+                words = []
         number = replace(total, form=form).built(logic)
 
-        def exactly() -> int:
+        def whole_sum_in_range() -> int:
             whole = BoundedSum(form, *form.bounds).built(logic)
-            return in_range(logic, replace(whole, low=total.low, high=total.high)) if exact else 1
+            return in_range(logic, replace(whole, low=total.low, high=total.high)) if is_exact else 1
 
-        known = [*words, number] if exact or used == total.varying else []
-        return _Short(number, form.nodes | _nodes(words), self._within(known)[1], exactly)
+        bounded = [*words, number] if is_exact or used_bits == total.varying_bits else []
+        nodes = form.nodes | _nodes_of(words)
+        return _RewrittenSum(number, nodes, self._all_in_range(bounded), whole_sum_in_range)
 
-    def _within(self, numbers: Sequence[Number]) -> tuple[set[int], int]:
-        """The nodes of `numbers`, and the fact that they lie in their ranges."""
-        facts = reduce(self._logic.and_, (in_range(self._logic, each) for each in numbers), 1)
-        return _nodes(numbers), facts
+    def _all_in_range(self, numbers: Sequence[Number]) -> int:
+        return reduce(self._logic.and_, (in_range(self._logic, number) for number in numbers), 1)
 
-    def _never(self, goal: int, views: Iterable[View]) -> bool:
-        """Whether `goal` can never be true, as one of the `views` shows."""
-        for cut, facts in () if goal in self._proved else views:
-            self._suspects.confirm(facts)
-            answer = search(self._logic, self._logic.and_(goal, facts), cut, self._conflicts)
-            if answer.never:
-                self._proved.add(goal)
-                break
-            self._suspects.follow_up(answer.witness or {})
-        return goal in self._proved
+    def _prove_equal(self, pairs: Iterable[tuple[int, int]], abstractions: Iterable[_Abstraction]) -> bool:
+        """Return whether the miter of these `pairs` of literals is unsatisfiable under some abstraction."""
+        logic = self._logic
+        miter = logic.any(logic.cancelling_xor(a, b) for a, b in pairs)
+        if miter in self._proved_false:
+            return True
+        for cut_points, assumption in abstractions:
+            self._search.check_assumption(assumption)
+            result = solve(logic, logic.and_(miter, assumption), cut_points, self._conflicts)
+            if result.unsatisfiable:
+                self._proved_false.add(miter)
+                return True
+            self._search.try_witness(result.witness or {})
+        return False
 
 
-def _known_wires(circuit: GateCircuit, network: Network) -> dict[str, Wire]:
-    """By neuron, its named wire if that is the right width, or else any part of `o_data` that it is."""
-    names, answer = wire_names(network), iter(circuit.outputs)
+def _wires_by_name(circuit: GateCircuit, network: Network) -> dict[str, Wire]:
+    """Return each neuron's named wire if it has the right width, or else any part of `o_data` it is."""
+    names = wire_names(network)
+    outputs = iter(circuit.outputs)
     wires: dict[str, Wire] = {
-        name: tuple(islice(answer, stored.width))
+        name: tuple(islice(outputs, stored.width))
         for name, stored in zip(names[-1], network.output_formats, strict=True)
     }
     for name, stored in zip(chain(*names), chain(*network.formats[1:]), strict=True):
-        if len(wire := circuit.named.get(name, ())) == stored.width:
+        wire = circuit.named.get(name, ())
+        if len(wire) == stored.width:
             wires[name] = wire
     return wires
 
 
-def _nodes(numbers: Iterable[Number]) -> set[int]:
-    return {bit >> 1 for each in numbers for bit in each.bits}
+def _nodes_of(numbers: Iterable[Number]) -> set[int]:
+    return {bit >> 1 for number in numbers for bit in number.bits}
 
 
-def _bits_used(job: Obligation) -> int:
-    """How many of the sum's lowest bits the job depends on. One that wraps may do without the top ones."""
+def _used_bits(obligation: Obligation) -> int:
+    """Return how many of the sum's low bits the word depends on. One that wraps may not need the top ones."""
     logic = GateGraph()
-    bits = logic.variables(job.total.varying)
-    return max(
-        (node for node in logic.cone(job.finish(logic, job.total.spelt(bits))) if node <= len(bits)),
-        default=0,
-    )
+    bits = logic.variables(obligation.total.varying_bits)  # These are the nodes from 1 up.
+    word = obligation.finish(logic, obligation.total.as_number(bits))
+    return max((node for node in logic.cone(word) if node <= len(bits)), default=0)
+
+
+class _SignatureMatcher:
+    """Guesses which of a circuit's wires holds a word, by comparing their simulation signatures.
+
+    A bit's signature is its value in each of many patterns. The patterns give the inputs of the
+    `obligations` values in their ranges, such that every sum sweeps its own range.
+    """
+
+    def __init__(
+        self, circuit: GateCircuit, obligations: Sequence[Obligation], rng: np.random.Generator
+    ) -> None:
+        count = max(_PATTERNS_PER_OBLIGATION * len(obligations), _MIN_PATTERNS)
+        self._logic = circuit.logic
+        self._mask = (1 << count) - 1
+        self._values = _sweeping_patterns(obligations, count, rng)
+        # A wire may be made from an x that it never shows, as in a `case` that is full.
+        for node in circuit.undefined:
+            self._values.setdefault(node, int.from_bytes(rng.bytes(count // 8)))
+        self._inputs = set(self._values)
+
+        gates = self._logic.gates
+        determined = {0, *self._values}
+        for node in range(min(self._inputs, default=circuit.size), circuit.size):
+            if gates[node].inputs and all(bit >> 1 in determined for bit in gates[node].inputs):
+                determined.add(node)
+        self._logic.simulate(sorted(determined), self._values)
+
+        self._literals: dict[int | None, list[int]] = defaultdict(list)
+        for node in sorted(determined):
+            for literal in node << 1, node << 1 | 1:
+                self._literals[self._signature(literal)].append(literal)
+        self._wire_bits: dict[int | None, list[tuple[Wire, int]]] = defaultdict(list)
+        for wire in circuit.wires:
+            for position, bit in enumerate(wire):
+                self._wire_bits[self._signature(bit)].append((wire, position))
+
+    def match(self, bits: Bits) -> Wire:
+        """Return literals of the circuit with the signatures of `bits`: a slice of one wire, if possible.
+
+        Of several wires, or single flags, with the same signatures, the last is taken to be the one in use.
+        """
+        cone = self._logic.cone(bits, self._inputs)
+        for node in cone:  # XORs that cancel can reach behind the inputs. Such a bit finds no match.
+            if not self._logic.gates[node].inputs:
+                self._values.setdefault(node, 0)
+        self._logic.simulate(cone, self._values)
+        wanted = list(map(self._signature, bits))
+
+        # Wires are looked up by the first bit that is not constant.
+        anchor = next((index for index, value in enumerate(wanted) if value not in (0, self._mask)), 0)
+        matches = []
+        for wire, position in self._wire_bits[wanted[anchor]]:
+            if position >= anchor:
+                part = wire[position - anchor :][: len(bits)]
+                part += part[-1:] * (len(bits) - len(part))  # A short wire may be sign-extended.
+                if list(map(self._signature, part)) == wanted:
+                    matches.append(part)
+        if matches:
+            return max(matches, key=lambda part: max(bit or 0 for bit in part))
+        return tuple(self._match_bit(signature, is_flag=len(bits) == 1) for signature in wanted)
+
+    def _match_bit(self, signature: int | None, is_flag: bool) -> int | None:
+        literals = self._literals[signature]
+        if not literals:
+            return None
+        return literals[-1] if is_flag and literals[0] not in (0, 1) else literals[0]
+
+    def _signature(self, bit: int | None) -> int | None:
+        if bit is None or bit >> 1 not in self._values:
+            return None
+        return (self._values[bit >> 1] ^ -(bit & 1)) & self._mask
+
+
+def _sweeping_patterns(
+    obligations: Sequence[Obligation], count: int, rng: np.random.Generator
+) -> dict[int, int]:
+    """Return `count` patterns for the nodes of the obligations' inputs.
+
+    Each pattern has a bias, and serves one obligation. With the bias's magnitude as its probability, each
+    input goes to the end of its range that moves that sum up, or for a negative bias down.
+    """
+    bias = rng.uniform(-1.1, 1.1, count) ** 3
+    served = np.arange(count) % len(obligations)
+    sums = [obligation.total.form for obligation in obligations]
+    values: dict[int, int] = {}
+    for number in obligations[0].inputs:
+        form = number.form
+        node = min(form.nodes, default=0)
+        raises_sum = np.array([total.get(node, 0) * form.get(node, 0) > 0 for total in sums])[served]
+        fractions = rng.integers(2**53, size=count).astype(object)
+        uniform = number.low + (fractions * (number.high - number.low + 1) >> 53)
+        extreme = np.array([number.low, number.high], object)[(raises_sum == (bias > 0)).astype(int)]
+        codes = np.where(rng.random(count) < abs(bias), extreme, uniform)
+        for position, bit in enumerate(number.bits):
+            packed = np.packbits((codes >> position & 1).astype(bool), bitorder="little")
+            values.setdefault(bit >> 1, int.from_bytes(packed, "little") ^ -(bit & 1))
+    values.pop(0, None)
+    return values

@@ -1,139 +1,142 @@
-"""Small truth tables as gates, in a standard shape.
+"""The gate graph, in which both a design and its reference are written.
 
-Synthesis merges an adder's gates into LUTs with their neighbours. Taking each LUT apart into blocks that
-share no input finds the sums and carries again.
+It is an and-xor graph with structural hashing, extended with multiplexers and majority gates. A *literal* is
+`node << 1 | inverted`. Node 0 is false, so the literals 0 and 1 are those constants. A gate's inputs always
+have lower numbers than the gate, so numerical order is a topological order.
 
-The two ways in which a proof gives up.
+Simulation is bit-parallel: the value of a node is an integer with one bit per test pattern. A negative
+integer has ones in all its higher bits, so `value ^ -1` inverts any number of patterns.
 
-Single-bit gates, in which both a design and its reference are written.
-
-A literal is `node << 1 | inverted`. Node 0 is false, so the literals 0 and 1 are those constants.
-A node's inputs always have lower numbers than it.
+LUTs enter the graph by disjoint-support decomposition. Synthesis merges an adder's gates into LUTs with their
+neighbours, and splitting each LUT into blocks that share no input recovers the sums and carries.
 """
 
 import math
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Container, Iterable, Mapping, MutableMapping, Sequence
 from functools import cache, reduce
 from itertools import combinations, permutations, product
 from typing import Literal, NamedTuple
 
+# The literals of a word, least significant first.
+Bits = tuple[int, ...]
+GateKind = Literal["variable", "and", "xor", "mux", "majority"]
+
+# The truth tables of the gates that are not linear.
+GATE_TABLES = {"and": 0x8, "majority": 0xE8, "mux": 0xD8}
+_GATES_PER_DEADLINE_CHECK = 1024
+
 
 class Unprovable(Exception):
-    """The design may be right, but this kind of proof cannot show that. It holds the reason."""
+    """The design may be right, but this kind of proof cannot show it. The message gives the reason."""
 
 
 class OutOfTime(Exception):
-    """The deadline passed."""
+    """A proof's deadline has passed."""
 
 
 class Deadline:
+    """The moment, `seconds` from now, at which a proof gives up."""
+
     def __init__(self, seconds: float = math.inf) -> None:
         self._end = time.monotonic() + seconds
 
     def check(self) -> None:
+        """Raise `OutOfTime` if the deadline has passed."""
         if time.monotonic() >= self._end:
             raise OutOfTime
 
 
-Bits = tuple[int, ...]
-Kind = Literal["variable", "and", "xor", "choose", "majority"]
-
-_GATES_A_CHECK = 1024
-
-
 class Gate(NamedTuple):
-    kind: Kind
+    """A node and its input literals. A multiplexer's are its condition, then the arms for 1 and for 0."""
+
+    kind: GateKind
     inputs: Bits = ()
 
 
 class GateGraph:
-    """Gates, each made once. XORs of the same signals are one node, however they are bracketed.
+    """A growing graph of gates. Its methods take and return literals, and fold constants.
 
-    Making gates, and all other work on them, stops at the `deadline`.
+    Equal gates are one node. So are XORs of the same signals, however they are bracketed.
+
+    Attributes
+    ----------
+    gates : list of Gate
+        The nodes, by number.
+    deadline : Deadline
+        Making gates, and all other work on the graph, raises `OutOfTime` once this has passed.
     """
 
     def __init__(self, deadline: Deadline | None = None) -> None:
         self.deadline = deadline or Deadline()
         self.gates = [Gate("variable")]
         self._nodes: dict[Gate, int] = {}
-        self._parts: dict[int, frozenset[int]] = {}
-        self._parities: dict[frozenset[int], int] = {}
+        self._leaves_by_xor: dict[int, frozenset[int]] = {}
+        self._xor_by_leaves: dict[frozenset[int], int] = {}
 
     def variables(self, count: int) -> Bits:
+        """Make `count` new free variables."""
         first = len(self.gates)
         self.gates += [Gate("variable")] * count
         return tuple(range(2 * first, 2 * len(self.gates), 2))
 
-    def _gate(self, kind: Kind, *inputs: int) -> int:
-        gate = Gate(kind, inputs)
-        node = self._nodes.setdefault(gate, len(self.gates))
-        if node == len(self.gates):
-            self.gates.append(gate)
-            if not node % _GATES_A_CHECK:
-                self.deadline.check()
-        return node << 1
-
     def and_(self, a: int, b: int) -> int:
-        a, b = (a, b) if a < b else (b, a)
+        if a > b:
+            a, b = b, a
         if a == 1 or a == b:
             return b
-        return 0 if a == 0 or a ^ b == 1 else self._gate("and", a, b)
+        if a == 0 or a ^ b == 1:
+            return 0
+        return self._gate("and", a, b)
 
     def or_(self, a: int, b: int) -> int:
         return self.and_(a ^ 1, b ^ 1) ^ 1
 
-    def any(self, bits: Iterable[int]) -> int:
-        return reduce(self.or_, bits, 0)
-
     def xor(self, a: int, b: int) -> int:
         if a < 2 or b < 2 or a | 1 == b | 1:
             return a ^ b
-        inverted, a, b = (a ^ b) & 1, a & ~1, b & ~1
-        parts = self._parts_of(a) ^ self._parts_of(b)
-        if len(parts) == 1:
-            return next(iter(parts)) ^ inverted
-        if parts not in self._parities:
-            self._parities[parts] = made = self._gate("xor", a, b)
-            self._parts[made] = parts
-        return self._parities[parts] ^ inverted
+        inverted = (a ^ b) & 1
+        a &= ~1
+        b &= ~1
+        leaves = self._xor_leaves(a) ^ self._xor_leaves(b)
+        if len(leaves) == 1:
+            return next(iter(leaves)) ^ inverted
+        if leaves not in self._xor_by_leaves:
+            output = self._gate("xor", a, b)
+            self._xor_by_leaves[leaves] = output
+            self._leaves_by_xor[output] = leaves
+        return self._xor_by_leaves[leaves] ^ inverted
 
-    def _parts_of(self, bit: int) -> frozenset[int]:
-        """The gates and variables, none an XOR, that an uninverted literal is the parity of."""
-        return self._parts.get(bit) or frozenset([bit])
+    def cancelling_xor(self, a: int, b: int) -> int:
+        """Return `a ^ b`, built from just the leaves that remain if most of theirs cancel.
 
-    def unequal(self, a: int, b: int) -> int:
-        """As `xor`. If most of their parts cancel it is built from the rest, which a solver would not see."""
-        one, other = self._parts_of(a & ~1), self._parts_of(b & ~1)
-        if len(one ^ other) < min(len(one), len(other)) / 4:
-            return self.parity(sorted(one ^ other)) ^ (a ^ b) & 1
+        A SAT solver would not see that they cancel.
+        """
+        a_leaves = self._xor_leaves(a & ~1)
+        b_leaves = self._xor_leaves(b & ~1)
+        remaining = a_leaves ^ b_leaves
+        if len(remaining) < min(len(a_leaves), len(b_leaves)) / 4:
+            return self.parity(sorted(remaining)) ^ ((a ^ b) & 1)
         return self.xor(a, b)
 
-    def parity(self, bits: Iterable[int]) -> int:
-        return reduce(self.xor, bits, 0)
-
-    def differ(self, a: Iterable[int], b: Iterable[int]) -> int:
-        return self.any(self.xor(x, y) for x, y in zip(a, b, strict=True))
-
-    def choose(self, condition: int, chosen: int, otherwise: int) -> int:
+    def mux(self, condition: int, if_true: int, if_false: int) -> int:
         if condition & 1:
-            condition, chosen, otherwise = condition ^ 1, otherwise, chosen
-        if condition == 0 or chosen == otherwise:
-            return otherwise
-        if chosen ^ otherwise == 1:
-            return self.xor(condition, otherwise)
-        if chosen < 2:
-            return self.and_(condition ^ 1, otherwise ^ chosen) ^ chosen
-        if otherwise < 2:
-            return self.and_(condition, chosen ^ otherwise) ^ otherwise
-        inverted = chosen & 1
-        return self._gate("choose", condition, chosen ^ inverted, otherwise ^ inverted) ^ inverted
+            condition ^= 1
+            if_true, if_false = if_false, if_true
+        if condition == 0 or if_true == if_false:
+            return if_false
+        if if_true ^ if_false == 1:
+            return self.xor(condition, if_false)
+        if if_true < 2:
+            return self.and_(condition ^ 1, if_false ^ if_true) ^ if_true
+        if if_false < 2:
+            return self.and_(condition, if_true ^ if_false) ^ if_false
+        inverted = if_true & 1
+        return self._gate("mux", condition, if_true ^ inverted, if_false ^ inverted) ^ inverted
 
-    def select(self, condition: int, chosen: Iterable[int], otherwise: Iterable[int]) -> Bits:
-        return tuple(self.choose(condition, x, y) for x, y in zip(chosen, otherwise, strict=True))
-
-    def majority(self, *three: int) -> int:
-        a, b, c = sorted(three)
+    def majority(self, *inputs: int) -> int:
+        """Return the majority of three inputs, which is a full adder's carry."""
+        a, b, c = sorted(inputs)
         if a | 1 == b | 1 or b | 1 == c | 1:
             if b in (a, c):
                 return b
@@ -143,113 +146,168 @@ class GateGraph:
         inverted = a & 1
         return self._gate("majority", a ^ inverted, b ^ inverted, c ^ inverted) ^ inverted
 
+    def any(self, bits: Iterable[int]) -> int:
+        return reduce(self.or_, bits, 0)
+
+    def parity(self, bits: Iterable[int]) -> int:
+        return reduce(self.xor, bits, 0)
+
+    def miter(self, a: Iterable[int], b: Iterable[int]) -> int:
+        """Return a literal that is true when the words `a` and `b` differ."""
+        return self.any(self.xor(x, y) for x, y in zip(a, b, strict=True))
+
+    def mux_word(self, condition: int, if_true: Iterable[int], if_false: Iterable[int]) -> Bits:
+        return tuple(self.mux(condition, x, y) for x, y in zip(if_true, if_false, strict=True))
+
     def cone(self, literals: Iterable[int], cut: Container[int] = ()) -> list[int]:
-        """The nodes that `literals` depend on, in order. Those in `cut` are its ends."""
+        """Return the nodes in the fan-in cone of `literals`, in order. It ends at the nodes in `cut`."""
         found = {0}
-        waiting = [literal >> 1 for literal in literals]
-        while waiting:
-            if (node := waiting.pop()) not in found:
+        pending = [literal >> 1 for literal in literals]
+        while pending:
+            node = pending.pop()
+            if node not in found:
                 found.add(node)
                 if node not in cut:
-                    waiting += [literal >> 1 for literal in self.gates[node].inputs]
+                    pending += [literal >> 1 for literal in self.gates[node].inputs]
         return sorted(found)[1:]
 
     def simulate(self, nodes: Iterable[int], values: MutableMapping[int, int]) -> None:
-        """Add to `values` the gates among `nodes` that it lacks. A value's bits are so many trials."""
+        """Add to `values` those of the `nodes` that it lacks. It must hold the variables that they read."""
         values[0] = 0
         for node in nodes:
-            if node not in values:
-                kind, inputs = self.gates[node]
-                a, b, *rest = [values[literal >> 1] ^ -(literal & 1) for literal in inputs]
-                if kind == "and":
-                    values[node] = a & b
-                elif kind == "xor":
-                    values[node] = a ^ b
-                else:
-                    (c,) = rest
-                    values[node] = c ^ a & (b ^ c) if kind == "choose" else b ^ (a ^ b) & (b ^ c)
+            if node in values:
+                continue
+            kind, inputs = self.gates[node]
+            a, b, *rest = [values[literal >> 1] ^ -(literal & 1) for literal in inputs]
+            if kind == "and":
+                values[node] = a & b
+            elif kind == "xor":
+                values[node] = a ^ b
+            elif kind == "mux":
+                values[node] = rest[0] ^ (a & (b ^ rest[0]))
+            else:
+                values[node] = b ^ ((a ^ b) & (b ^ rest[0]))
+
+    def _gate(self, kind: GateKind, *inputs: int) -> int:
+        gate = Gate(kind, inputs)
+        node = self._nodes.setdefault(gate, len(self.gates))
+        if node == len(self.gates):
+            self.gates.append(gate)
+            if not node % _GATES_PER_DEADLINE_CHECK:
+                self.deadline.check()
+        return node << 1
+
+    def _xor_leaves(self, literal: int) -> frozenset[int]:
+        """Return the literals, none of them an XOR, whose parity an uninverted `literal` is."""
+        return self._leaves_by_xor.get(literal) or frozenset([literal])
 
 
 def value_of(literal: int, values: Mapping[int, int]) -> int:
-    """It may be negative, which stands for ones above the trials."""
+    """Return a literal's simulated value, given the `values` of nodes. It may be negative."""
     return values[literal >> 1] ^ -(literal & 1)
 
 
-def counting(variables: int) -> list[int]:
-    """Values for so many variables, such that trial k spells k."""
-    every = (1 << (1 << variables)) - 1
-    return [every // ((1 << (1 << place)) + 1) << (1 << place) for place in range(variables)]
-
-
-class LutGates(NamedTuple):
-    """`output` is bit k of `table` when the `inputs` spell k."""
+class TruthTable(NamedTuple):
+    """A LUT: the literal `output` is bit k of `table` when the `inputs`, as a binary number, are k."""
 
     output: int
     inputs: Bits
     table: int
 
 
-def look_up(table: int, columns: Sequence[int]) -> int:
-    """The table's output in each trial, given each input's."""
-    rows = [-(table >> row & 1) for row in range(1 << len(columns))]
-    for column in columns:
-        rows = [low ^ column & (low ^ high) for low, high in zip(rows[::2], rows[1::2], strict=True)]
+def table_mask(inputs: int) -> int:
+    """Return the truth table, over so many inputs, that is always true."""
+    return (1 << (1 << inputs)) - 1
+
+
+def exhaustive_patterns(variables: int) -> list[int]:
+    """Return a value for each of so many variables, such that pattern k sets them to the bits of k."""
+    mask = table_mask(variables)
+    return [mask // ((1 << (1 << index)) + 1) << (1 << index) for index in range(variables)]
+
+
+def simulate_table(table: int, inputs: Sequence[int]) -> int:
+    """Return the simulated value of a truth table's output, given those of its `inputs`."""
+    rows = [-(table >> row & 1) for row in range(1 << len(inputs))]
+    for value in inputs:
+        rows = [low ^ (value & (low ^ high)) for low, high in zip(rows[::2], rows[1::2], strict=True)]
     return rows[0]
 
 
 def build_lut(logic: GateGraph, table: int, inputs: Bits) -> int:
+    """Build a truth table from gates in a standard shape, and return its output.
+
+    What has no disjoint decomposition, and is not a majority, is split by Shannon expansion.
+    """
     count = len(inputs)
-    if count < 2:
-        return logic.choose(inputs[0], table >> 1, table & 1) if inputs else table
-    if split := _block(table, count):
-        inner, block, outer, rest = split
-        made = build_lut(logic, block, tuple(inputs[place] for place in inner))
-        return build_lut(logic, rest, (made, *(inputs[place] for place in outer)))
-    if count == 3 and (flips := _majorities().get(table)):
-        return logic.majority(*(bit ^ flip for bit, flip in zip(inputs, flips, strict=True)))
-    order = _chooser_last(table, count)
-    table, (*others, last) = _rearranged(table, order), (inputs[place] for place in order)
-    high, low = (build_lut(logic, half, tuple(others)) for half in divmod(table, 1 << (1 << count - 1)))
-    return logic.choose(last, high, low)
+    if count == 0:
+        return table
+    if count == 1:
+        return logic.mux(inputs[0], table >> 1, table & 1)
+    split = _decompose(table, count)
+    if split:
+        inner = build_lut(logic, split.inner_table, tuple(inputs[index] for index in split.inner_inputs))
+        return build_lut(logic, split.outer_table, (inner, *(inputs[index] for index in split.outer_inputs)))
+    if count == 3 and table in _majority_inversions():
+        inversions = _majority_inversions()[table]
+        return logic.majority(*(bit ^ inverted for bit, inverted in zip(inputs, inversions, strict=True)))
+    order = _shannon_order(table, count)
+    *others, condition = (inputs[index] for index in order)
+    high, low = divmod(_permuted(table, order), table_mask(count - 1) + 1)
+    if_true = build_lut(logic, high, tuple(others))
+    if_false = build_lut(logic, low, tuple(others))
+    return logic.mux(condition, if_true, if_false)
 
 
-def _rearranged(table: int, order: Sequence[int]) -> int:
-    """The same function, with input `order[k]` as input k."""
-    columns = dict(zip(order, counting(len(order)), strict=True))
-    return look_up(table, [columns[place] for place in sorted(order)]) & (1 << (1 << len(order))) - 1
+class _Decomposition(NamedTuple):
+    """A function as `outer(inner(inner_inputs), outer_inputs)`. Inputs are given by index."""
 
-
-def _subsets(count: int) -> Iterator[tuple[int, ...]]:
-    return (subset for size in range(2, count) for subset in combinations(range(count), size))
+    inner_inputs: tuple[int, ...]
+    inner_table: int
+    outer_inputs: tuple[int, ...]
+    outer_table: int
 
 
 @cache
-def _block(table: int, count: int) -> tuple[tuple[int, ...], int, tuple[int, ...], int] | None:
-    """The fewest inputs that act only through one bit, and its table; then the others, and the rest's."""
-    for inner in _subsets(count):
-        outer = tuple(place for place in range(count) if place not in inner)
-        arranged, mask = _rearranged(table, inner + outer), (1 << (1 << len(inner))) - 1
-        pieces = [arranged >> (row << len(inner)) & mask for row in range(1 << len(outer))]
-        block = next((piece for piece in pieces if 0 < piece < mask), 0)
-        codes = {block: 2, block ^ mask: 1, 0: 0, mask: 3}
-        if codes.keys() >= set(pieces):
-            return inner, block, outer, sum(codes[piece] << 2 * row for row, piece in enumerate(pieces))
+def _decompose(table: int, count: int) -> _Decomposition | None:
+    """Find the fewest inputs, at least two and not all, that act only through a single bit."""
+    for size in range(2, count):
+        mask = table_mask(size)
+        for inner in combinations(range(count), size):
+            outer = tuple(index for index in range(count) if index not in inner)
+            permuted = _permuted(table, inner + outer)
+            cofactors = [permuted >> (row << size) & mask for row in range(1 << len(outer))]
+            inner_table = next((cofactor for cofactor in cofactors if 0 < cofactor < mask), 0)
+            # Each cofactor must be a function of the inner bit alone. These are its truth tables as one.
+            of_inner = {inner_table: 0b10, inner_table ^ mask: 0b01, 0: 0b00, mask: 0b11}
+            if of_inner.keys() >= set(cofactors):
+                outer_table = sum(of_inner[cofactor] << 2 * row for row, cofactor in enumerate(cofactors))
+                return _Decomposition(inner, inner_table, outer, outer_table)
     return None
 
 
-@cache
-def _majorities() -> dict[int, tuple[int, ...]]:
-    """By its table, the inputs that a majority inverts."""
-    return {
-        look_up(0xE8, [column ^ -flip for column, flip in zip(counting(3), flips, strict=True)]) & 0xFF: flips
-        for flips in product((0, 1), repeat=3)
-    }
+def _permuted(table: int, order: Sequence[int]) -> int:
+    """Return the table of the same function, with input `order[k]` as input k."""
+    patterns = dict(zip(order, exhaustive_patterns(len(order)), strict=True))
+    return simulate_table(table, [patterns[index] for index in sorted(order)]) & table_mask(len(order))
 
 
 @cache
-def _chooser_last(table: int, count: int) -> tuple[int, ...]:
-    """An order of the inputs. If the function is a multiplexer, its condition is the last."""
-    singles = {column ^ flip for column in counting(2) for flip in (0, 0xF)}
-    orders = permutations(range(3)) if count == 3 else ()
-    choosing = (order for order in orders if singles >= set(divmod(_rearranged(table, order), 16)))
-    return next(choosing, tuple(range(count)))
+def _majority_inversions() -> dict[int, tuple[int, ...]]:
+    """Map the table of each majority gate with some inverted inputs to which inputs those are."""
+    tables = {}
+    for inversions in product((0, 1), repeat=3):
+        inputs = [value ^ -flip for value, flip in zip(exhaustive_patterns(3), inversions, strict=True)]
+        tables[simulate_table(GATE_TABLES["majority"], inputs) & table_mask(3)] = inversions
+    return tables
+
+
+@cache
+def _shannon_order(table: int, count: int) -> tuple[int, ...]:
+    """Return an order of the inputs. If the function is a multiplexer, its condition comes last."""
+    if count == 3:
+        single_inputs = {value ^ flip for value in exhaustive_patterns(2) for flip in (0, table_mask(2))}
+        for order in permutations(range(3)):
+            if single_inputs >= set(divmod(_permuted(table, order), table_mask(2) + 1)):
+                return order
+    return tuple(range(count))

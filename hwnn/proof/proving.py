@@ -1,8 +1,6 @@
-"""The whole proof, from a network and its Verilog to one of three answers.
+"""`prove`: from a network and its Verilog to one of three verdicts."""
 
-What a proof found.
-"""
-
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,11 +14,11 @@ from hwnn.errors import HwnnError, check_seed
 from hwnn.proof.circuit import GateCircuit
 from hwnn.proof.counterexamples import Counterexample, CounterexampleSearch
 from hwnn.proof.design import WordLevelDesign
-from hwnn.proof.equivalence import Equivalence
+from hwnn.proof.equivalence import EquivalenceChecker
 from hwnn.proof.gates import Bits, Deadline, OutOfTime, Unprovable
 from hwnn.proof.handshakes import prove_handshake
 from hwnn.proof.reference import wire_names
-from hwnn.proof.sat import SatResult, search
+from hwnn.proof.sat import solve
 from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import finite
 from hwnn.verify import Verdict, check
@@ -34,17 +32,35 @@ from hwnn.verify.testbench import BenchSize, Testbench
 from hwnn.verify.verdict import Failure, counted
 
 if TYPE_CHECKING:
+    from hwnn.hdl import Architecture, Core
     from hwnn.proof.streams import Rule
 
 Status = Literal["proved", "wrong", "undecided"]
+
+DEFAULT_TIMEOUT = 300
+# The budget per SAT query in the first attempt at a proof, and the factor by which each further one raises
+# it.
+_FIRST_CONFLICTS = 2_000
+_CONFLICT_GROWTH = 8
 _HEADINGS = {"proved": "PROVED", "wrong": "FAIL", "undecided": "NOT DECIDED"}
+_INSTEAD = "`hwnn verify` checks its answers, and `hwnn prove --streams` proves its stream rules"
 
 
 @dataclass(frozen=True)
 class Proof(Displayed):
-    """It is true only if the design was proved. `message` says what was shown, or why nothing was.
+    """The result of `prove`. It is true only if the design was proved, and `str()` gives a report.
 
-    `failure` is what the simulator saw when it replayed a fault. A proof of the streams alone has `rules`.
+    Attributes
+    ----------
+    name : str
+        The design's top module.
+    status : {"proved", "wrong", "undecided"}
+    message : str
+        What was shown, or why nothing was.
+    failure : Failure or None
+        What the simulator saw, if the design's answers are wrong.
+    rules : tuple of Rule
+        The outcome for each stream rule, in a proof of those.
     """
 
     name: str
@@ -55,6 +71,7 @@ class Proof(Displayed):
 
     @property
     def proved(self) -> bool:
+        """Whether `status` is "proved"."""
         return self.status == "proved"
 
     @property
@@ -68,15 +85,6 @@ class Proof(Displayed):
     def __str__(self) -> str:
         details = [self.failure] if self.failure else self.rules
         return "\n".join(map(str, [f"{_HEADINGS[self.status]}: {self.name} {self.message}", *details]))
-
-
-if TYPE_CHECKING:
-    from hwnn.hdl import Architecture, Core
-
-DEFAULT_TIMEOUT = 300
-_FIRST_CONFLICTS = 2_000
-_GROWTH = 8
-_INSTEAD = "`hwnn verify` checks its answers, and `hwnn prove --streams` proves its stream rules"
 
 
 def prove(
@@ -99,10 +107,33 @@ def prove(
     seed: int = 0,
     **architecture: Any,
 ) -> Proof:
-    """Prove that a network's parallel hardware, or the Verilog files `hdl`, equals the model on all inputs.
+    """Prove that a parallel design equals the model on all inputs, or that a core keeps the stream rules.
 
-    With `streams`, prove only the stream rules, which any core can have. `timeout` is the seconds allowed
-    once the Verilog has been made and read. The other keywords are those of `hwnn.check`.
+    Parameters
+    ----------
+    network : Network or Core
+        The network, or a core that is already built.
+    hdl : path or sequence of paths
+        Your own Verilog, to prove in place of hwnn's.
+    top, defines, includes, parameters, map, tie, handshake, reset_cycles, reset_wait, reset_quiet, burst
+        How to read and drive `hdl`, as in `check`.
+    streams : bool
+        Prove only the stream rules. Any of hwnn's clocked cores can have this proof.
+    timeout : float
+        The seconds allowed, once the Verilog has been made and read.
+    seed : int
+        For the random simulation that guides the proof.
+    **architecture
+        The options of `Architecture`.
+
+    Returns
+    -------
+    Proof
+
+    Raises
+    ------
+    HwnnError
+        If the Verilog cannot be read, or the design is of a kind that cannot have the proof asked for.
     """
     if finite("timeout", timeout) < 0:
         raise HwnnError(f"timeout is {timeout}; give the seconds that a proof may take")
@@ -114,7 +145,8 @@ def prove(
     driving: dict[str, Any] = {"map": map, "tie": tie, "handshake": handshake, "burst": burst}
     driving |= {"reset_cycles": reset_cycles, "reset_wait": reset_wait, "reset_quiet": reset_quiet}
     options = PortOptions.parse(**driving)
-    if sources := user_sources(files, options, **reading):
+    sources = user_sources(files, options, **reading)
+    if sources:
         if not isinstance(network, Network):
             raise HwnnError("hdl is proved against a network; give one")
         simulate = partial(check, network, hdl=files, seed=seed, **reading, **driving, **architecture)
@@ -131,9 +163,8 @@ def _core(given: "Network | Core", architecture: dict[str, Any], streams: bool) 
 
     network = network_of(given, architecture)
     if not streams:
-        _check_parallel(
-            network, given.architecture if isinstance(given, Core) else Architecture(**architecture)
-        )
+        chosen = given.architecture if isinstance(given, Core) else Architecture(**architecture)
+        _check_parallel(network, chosen)
     return given if isinstance(given, Core) else build_core(network, **architecture)
 
 
@@ -149,9 +180,11 @@ def _check_parallel(network: Network, chosen: "Architecture | None" = None) -> N
 def _testbench(
     network: Network, sources: Sources, options: PortOptions, architecture: dict[str, Any]
 ) -> Testbench:
+    """Read a user's design, and refuse it unless it is a plain parallel one."""
     check_network(network)
     _check_parallel(network)
-    if chosen := {key: value for key, value in architecture.items() if key not in ("beat", "interface")}:
+    chosen = {key: value for key, value in architecture.items() if key not in ("beat", "interface")}
+    if chosen:
         from hwnn.hdl import Architecture
 
         _check_parallel(network, Architecture(**chosen))
@@ -179,23 +212,25 @@ def _prove_streams(core: "Core", timeout: float) -> Proof:
     return Proof(core.network.name, *outcomes[found.status], rules=found.rules)
 
 
-class _Wrong(Exception):
-    """Holds a verdict of the simulator."""
+class _SimulationFailed(Exception):
+    def __init__(self, failure: Failure | None) -> None:
+        self.failure = failure
 
 
 def _prove_answers(
     testbench: Testbench, simulate: Callable[..., Verdict], timeout: float, seed: int
 ) -> Proof:
-    """Only the simulator declares a design wrong, so every counterexample is one that it replays."""
+    """Prove a design's answers. Only the simulator declares it wrong, so every counterexample is replayed."""
 
     @cache
     def test(inputs: tuple[float, ...] | None = None) -> None:
-        if not (verdict := simulate(inputs=inputs)):
-            raise _Wrong(verdict)
+        verdict = simulate(inputs=inputs)
+        if not verdict:
+            raise _SimulationFailed(verdict.failure)
 
     try:
         try:
-            latency = _decide(testbench, test, timeout, seed)
+            latency = _prove_design(testbench, test, timeout, seed)
             if testbench.needs_four_states:  # The proof is of the hardware, which has no x and no $finish.
                 test()
             return Proof(testbench.top, "proved", _claim(testbench, latency))
@@ -206,66 +241,73 @@ def _prove_answers(
             test()
             reason = f"it passes `hwnn verify`, but {error}"
         except OutOfTime as error:
-            reason = f"{timeout:g} s was not enough{''.join(error.args)}; allow more with --timeout"
-    except _Wrong as wrong:
-        return Proof(testbench.top, "wrong", "does not equal the model", wrong.args[0].failure)
+            reason = f"{timeout:g} s was not enough{error}; allow more with --timeout"
+    except _SimulationFailed as failed:
+        return Proof(testbench.top, "wrong", "does not equal the model", failed.failure)
     return Proof(testbench.top, "undecided", f"may or may not equal the model: {reason}")
 
 
 @step("Proving")
 @collecting_seldom()
-def _decide(testbench: Testbench, test: Callable[[], None], timeout: float, seed: int) -> int:
+def _prove_design(testbench: Testbench, test: Callable[[], None], timeout: float, seed: int) -> int:
     """Return the design's latency once it is proved. Every other ending is an exception."""
     if not testbench.interface.is_plain:
         raise Unprovable("a proof takes only designs whose vectors and answers are one beat each")
     names = [name for layer in wire_names(testbench.network) for name in layer]
-    hardware, deadline = WordLevelDesign(*testbench.stream_design(), names), Deadline(timeout)
+    hardware = WordLevelDesign(*testbench.stream_design(), names)
+    deadline = Deadline(timeout)
     latency, starts = prove_handshake(hardware, testbench.wiring, deadline)
     if testbench.latency not in (None, latency):
         raise Unprovable(f"its latency is {latency}, not {testbench.latency}")
+    width = testbench.interface.outputs.width
     for start in starts:
         circuit = GateCircuit(hardware, latency, names, deadline, start)
-        width = testbench.interface.outputs.width
-        marks = circuit.outputs[width:]
+        sideband = circuit.outputs[width:]
         circuit.outputs = circuit.outputs[:width]
-        _prove_equal(circuit, testbench.network, test, deadline, seed)
-        _prove_marks(circuit, marks, testbench, test)
+        _prove_equivalent(circuit, testbench.network, test, deadline, seed)
+        _prove_sideband(circuit, sideband, testbench, test)
     return latency
 
 
-def _prove_equal(
+def _prove_equivalent(
     circuit: GateCircuit, network: Network, test: Callable[[], None], deadline: Deadline, seed: int
 ) -> None:
-    suspects, conflicts = CounterexampleSearch(circuit, network, seed), _FIRST_CONFLICTS
+    """Alternate attempts at a proof with searches for a fault, with a growing budget for both."""
+    search = CounterexampleSearch(circuit, network, seed)
+    conflicts = _FIRST_CONFLICTS
 
     @cache
-    def hunt(effort: int) -> None:
-        suspects.provoke(effort)
+    def look_for_fault(budget: int) -> None:
+        search.try_rare_conditions(budget)
         deadline.check()
         test()
 
-    equivalence = Equivalence(circuit, network, suspects, lambda: hunt(conflicts), seed)
+    checker = EquivalenceChecker(circuit, network, search, lambda: look_for_fault(conflicts), seed)
     try:
-        while not equivalence.attempt(conflicts):
-            hunt(conflicts)
-            conflicts *= _GROWTH
+        while not checker.attempt(conflicts):
+            look_for_fault(conflicts)
+            conflicts *= _CONFLICT_GROWTH
     except OutOfTime:
-        raise OutOfTime(*(f" for {name}" for name in equivalence.doubts[:1])) from None
+        raise OutOfTime(f" for {checker.unproved[0]}" if checker.unproved else "") from None
 
 
-def _prove_marks(circuit: GateCircuit, marks: Bits, testbench: Testbench, test: Callable[[], None]) -> None:
-    """The bits above an answer must show no broken rule of the wiring, and then any TLAST high."""
-    expected = [0] * len(testbench.wiring.rules) + [1] * testbench.interface.marks_last
-    goal = circuit.logic.any(bit ^ level for bit, level in zip(marks, expected, strict=True))
-    answer = search(circuit.logic, goal, (), _FIRST_CONFLICTS)
-    if answer == SatResult():
+def _prove_sideband(
+    circuit: GateCircuit, sideband: Bits, testbench: Testbench, test: Callable[[], None]
+) -> None:
+    """Prove that the bits above an answer show no broken rule of the wiring, and then any TLAST high."""
+    expected = [0] * len(testbench.wiring.rules)
+    if testbench.interface.marks_last:
+        expected.append(1)
+    miter = circuit.logic.miter(sideband, expected)
+    result = solve(circuit.logic, miter, (), _FIRST_CONFLICTS)
+    if result.is_unknown:
         test()
-        answer = search(circuit.logic, goal, (), float("inf"))
-    if answer.witness is not None:
-        bits = sum(answer.witness.get(bit >> 1, 0) << position for position, bit in enumerate(circuit.inputs))
+        result = solve(circuit.logic, miter, (), math.inf)
+    if result.witness is not None:
+        word = sum(result.witness.get(bit >> 1, 0) << position for position, bit in enumerate(circuit.inputs))
         formats = testbench.network.input_formats
-        codes = unpack(to_limbs(bits, len(circuit.inputs)), formats)
-        raise Counterexample([code * each.step for code, each in zip(codes, formats, strict=True)])
+        codes = unpack(to_limbs(word, len(circuit.inputs)), formats)
+        raise Counterexample([code * stored.step for code, stored in zip(codes, formats, strict=True)])
 
 
 def _claim(testbench: Testbench, latency: int) -> str:

@@ -1,39 +1,41 @@
-"""What the description says a network computes, in gates, one layer after another.
+"""The reference circuit: what a network's description says that it computes, in gates, layer by layer.
 
-Each sum goes through `Settle`, which may give back the design's own bits once it has proved them equal.
-
-The words that a reference asks a proof to settle.
-
-What the description says a neuron makes of its sum, in gates.
-
-Dense neurons that quantise their products or their running sum, in gates.
-
-Each product or running sum that a design is likely to have as a word is settled by itself. No later part of
-the proof then has to look through a multiplier or a saturation.
+It shares no code with the compiler. It builds no large sum itself, but hands each to the prover as a proof
+obligation. The prover may give back the design's own bits once it has proved them equal, and the reference
+then goes on from those.
 """
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
 from functools import cache, reduce
-from itertools import islice, repeat
-from math import ceil, lcm
-from typing import NamedTuple, Protocol
+from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
-
-from hwnn.model.activations import RoundedCurve, RoundedLines
 from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
-from hwnn.model.rounding import Array
+from hwnn.proof.activations import ActivationGates
 from hwnn.proof.gates import Bits, GateGraph, Unprovable
-from hwnn.proof.numbers import CONSTANT, BoundedSum, LinearForm, Number, at_least, width_for
-from hwnn.spec import Dense, Distance, Format, Linear, Network, Neurons, Piecewise, Products, Step, Winner
+from hwnn.proof.numbers import CONSTANT, ONE, BoundedSum, LinearForm, Number, at_least, width_for
+from hwnn.spec import Dense, Distance, Format, Linear, Network, Products, Winner
 from hwnn.spec.formats import Quantiser
 from hwnn.verify.native.graph import constant
 
+# A design's adder is taken to be no wider than this, unless its operands need more.
+_MAX_ADDER_WIDTH = 64
+
 
 class Obligation(NamedTuple):
-    """A word to work out: `finish` of the sum `total`, over `inputs`. A design may call its wire `name`."""
+    """A proof obligation: a word of the reference, which is a function of one sum.
+
+    Attributes
+    ----------
+    name : str
+        What hwnn's Verilog calls the word, or "" if it has no name.
+    inputs : sequence of Number
+        The words that the sum is made from.
+    total : BoundedSum
+        The sum.
+    finish : callable
+        Builds the word in a gate graph, from the sum as a `Number`.
+    """
 
     name: str
     inputs: Sequence[Number]
@@ -41,269 +43,49 @@ class Obligation(NamedTuple):
     finish: Callable[[GateGraph, Number], Bits]
 
 
-class Settle(Protocol):
-    def __call__(self, jobs: Sequence[Obligation]) -> list[Bits]:
-        """The bits of jobs that have the same inputs."""
-
-
-def stored_number(bits: Bits, stored: Format, codes: tuple[int, int] | None = None) -> Number:
-    low, high = codes or (stored.min_code, stored.max_code)
-    least, most = Number(bits, stored.min_code < 0, low, high).form.bounds
-    return Number(bits, stored.min_code < 0, max(low, least), min(high, most))
-
-
-MAX_STEPS = 2**18
-# More lines than these are quicker to prove as a table.
-_MAX_LINES = 4
-
-
-class ActivationGates:
-    """For sums from `low` to `high`, in steps of 2**-`sum_bits`. `codes` is the range of its output.
-
-    Steps, and lines with binary slopes, are written as arithmetic. The rest are tables from the model.
-    """
-
-    def __init__(self, layer: Neurons, stored: Format, sum_bits: int, low: int, high: int) -> None:
-        self._layer, self._stored, self._sum_step = layer, stored, Fraction(2) ** -sum_bits
-        activation, scales = layer.activation, (sum_bits, stored.fraction_bits, layer.rounding)
-        self._model: Callable[[Array], Array]
-        knees: tuple[Fraction, ...] = (Fraction(0),)
-        if isinstance(activation, Step):
-            below, above = (int(level / stored.step) for level in (activation.low, activation.high))
-            self._model = lambda sums: np.where(sums >= activation.strict, above, below)
-        elif isinstance(activation, Piecewise):
-            self._model = RoundedLines(activation, *scales, max(-low, high))
-            knees = activation.pieces.knees
-        else:
-            self._model = RoundedCurve(activation, *scales)
-        self._starts = [ceil(knee / self._sum_step) for knee in knees]
-        # From one of these to the next, the output only rises or only falls.
-        turns = {min(max(start + offset, low), high) for start in self._starts for offset in (-1, 0, 1)}
-        self._turns = np.array(sorted({low, high, *turns}), object)
-        self._at_turns = self._unwrapped(self._turns)
-        least, most = int(self._at_turns.min()), int(self._at_turns.max())
-        shift = (least - stored.min_code) >> stored.width << stored.width
-        fits = most - shift <= stored.max_code
-        self.codes = (least - shift, most - shift) if fits else (stored.min_code, stored.max_code)
-
-    def _unwrapped(self, sums: Array) -> Array:
-        whole = self._model(sums).astype(object)
-        clamps = self._layer.overflow == "clamp"
-        return whole.clip(self._stored.min_code, self._stored.max_code) if clamps else whole
-
-    def __call__(self, logic: GateGraph, total: Number) -> Bits:
-        activation, width = self._layer.activation, self._stored.width
-        if self.codes[0] == self.codes[1]:
-            return constant(self.codes[0], width)
-        if isinstance(activation, Step):
-            above, below = (constant(int(code), width) for code in self._model(np.array([1, -1])))
-            return logic.select(at_least(logic, total, activation.strict), above, below)
-        if isinstance(activation, Piecewise) and (lines := self._binary_lines(activation)):
-            bits = self._line(logic, total, *lines[0])
-            for start, line in zip(self._starts, lines[1:], strict=True):
-                bits = logic.select(at_least(logic, total, start), self._line(logic, total, *line), bits)
-            return bits
-        return self._table(logic, total)
-
-    def _binary_lines(self, activation: Piecewise) -> list[tuple[int, int, int]]:
-        """Each line as (slope * sum + intercept) >> places, if they can all be."""
-        lines, output_step = list[tuple[int, int, int]](), Fraction(self._stored.step)
-        for line in activation.pieces.lines:
-            slope, intercept = line.slope * self._sum_step / output_step, line.intercept / output_step
-            unit = lcm(slope.denominator, intercept.denominator)
-            if unit.bit_count() > 1 or len(lines) == _MAX_LINES:
-                return []
-            lines.append((int(slope * unit), int(intercept * unit), unit.bit_length() - 1))
-        return lines
-
-    def _line(self, logic: GateGraph, total: Number, slope: int, intercept: int, places: int) -> Bits:
-        exact, stored = BoundedSum.of([(slope, total)], intercept).built(logic), self._stored
-        *below, half = 0, *(bits := exact.resized(len(exact.bits) + places + 1))[:places]
-        floor = Number(bits[places:], exact.signed, exact.low >> places, exact.high >> places)
-        past, odd, negative = logic.any(below), floor.bits[0], bits[-1]
-        upwards = {
-            "nearest": half,
-            "convergent": logic.and_(half, logic.or_(past, odd)),
-            "out": logic.and_(half, logic.or_(past, negative ^ 1)),
-            "down": 0,
-            "up": logic.or_(half, past),
-            "in": logic.and_(logic.or_(half, past), negative),
-        }[self._layer.rounding]
-        whole = BoundedSum.of([(1, floor), (1, Number((upwards,), False, 0, 1))]).built(logic)
-        fitted = whole.resized(stored.width)
-        if self._layer.overflow == "clamp":
-            over, under = (
-                at_least(logic, whole, stored.max_code + 1),
-                at_least(logic, whole, stored.min_code) ^ 1,
-            )
-            fitted = logic.select(over, constant(stored.max_code, stored.width), fitted)
-            fitted = logic.select(under, constant(stored.min_code, stored.width), fitted)
-        return fitted
-
-    def _table(self, logic: GateGraph, total: Number) -> Bits:
-        starts, codes = self._steps()
-
-        def choice(place: int, least: int) -> Bits:
-            """For the sums that differ from `least` only in the bits below `place`."""
-            first, last = (max(bisect_right(starts, end), 1) for end in (least, least + (1 << place) - 1))
-            if first == last:
-                return constant(codes[first - 1], self._stored.width)
-            bit = total.bits[place - 1] ^ (total.signed and place == len(total.bits))
-            return logic.select(bit, choice(place - 1, least + (1 << place - 1)), choice(place - 1, least))
-
-        return choice(len(total.bits), -total.signed << len(total.bits) - 1)
-
-    def _steps(self) -> tuple[list[int], list[int]]:
-        """Where the output changes, and what to. Each stretch that holds a change is halved."""
-        steps = {self._turns[0]: self._at_turns[0]}
-        ends = np.array([self._turns[:-1], self._turns[1:], self._at_turns[:-1], self._at_turns[1:]])
-        while (ends := ends[:, ends[2] != ends[3]]).size:
-            if len(steps) + ends.shape[1] > MAX_STEPS:
-                raise Unprovable(
-                    f"an activation has more than {MAX_STEPS:,} steps, which is the limit for a proof"
-                )
-            narrow = ends[1] - ends[0] == 1
-            steps.update(zip(ends[1, narrow], ends[3, narrow], strict=True))
-            low, high, at_low, at_high = ends[:, ~narrow]
-            middle = (low + high) // 2
-            at_middle = self._unwrapped(middle) if middle.size else middle
-            ends = np.hstack([[low, middle, at_low, at_middle], [middle, high, at_middle, at_high]])
-        return sorted(steps), [steps[start] for start in sorted(steps)]
-
-
-_WIDEST_ADDER = 64
-
-
-class _Quantising:
-    """A quantiser in gates, for the sum `total` in steps of 2**-`sum_bits`."""
-
-    def __init__(self, quantiser: Quantiser, sum_bits: int, total: BoundedSum) -> None:
-        self._stored, rounding, overflow = quantiser
-        self._places = sum_bits - self._stored.fraction_bits
-        identity = Dense(((1,),), Linear(), None, "Q1.0", rounding=rounding, overflow=overflow)
-        self.gates = ActivationGates(identity, self._stored, sum_bits, total.low, total.high)
-        self.bounds = [code << self._places for code in self.gates.codes]
-
-    def number(self, bits: Bits) -> Number:
-        """What the `bits` from `gates` stand for, in the sum's steps."""
-        return stored_number(bits, self._stored, self.gates.codes).shifted(self._places)
-
-
-class AccumulatingNeurons:
-    def __init__(
-        self, logic: GateGraph, model: AccumulatingModel, inputs: Sequence[Number], settle: Settle
-    ) -> None:
-        self._logic = logic
-        self._model = model
-        self._layer = model.layer
-        self._inputs = inputs
-        self._settle = settle
-        self._first_values = model.accumulator.first_value(model.bias)
-
-    def output(self, neuron: int, name: str) -> Number:
-        layer, model = self._layer, self._model
-        pairs = [pair for pair in zip(model.weights[neuron], self._inputs, strict=True) if pair[0]]
-        offset = self._first_values[neuron]
-        if model.accumulator.adds_in_any_order:
-            operands = [self._addend(*pair) for pair in pairs]
-        else:
-            operands = []
-            for weight, number in pairs:
-                operands = [self._add(operands, offset, weight, number)]
-                offset = 0
-        if layer.bias_position == "after" and model.accumulator.adds_in_any_order:
-            operands = [self._quantised(layer.accumulator, _sum_of(operands), operands)]
-        if layer.bias_position != "first":
-            offset = model.bias[neuron]
-        total = _sum_of(operands, offset)
-
-        # The last quantiser belongs to the neuron's job, as a design may use only some of its bits.
-        last = None
-        if layer.accumulator and layer.bias_position != "after":
-            last = _Quantising(layer.accumulator, model.sum_bits, total)
-        low, high = last.bounds if last else (total.low, total.high)
-        stored = layer.output_formats[neuron]
-        activation = ActivationGates(layer, stored, model.sum_bits, low, high)
-
-        def finish(logic: GateGraph, number: Number) -> Bits:
-            return activation(logic, last.number(last.gates(logic, number)) if last else number)
-
-        (bits,) = self._settle([Obligation(name, list(map(_unscaled, operands)), total, finish)])
-        return stored_number(bits, stored, activation.codes)
-
-    def _product(self, weight: int, number: Number) -> Number:
-        exact = BoundedSum.of([(weight, number)])
-        if self._layer.product is None:
-            return exact.built(self._logic)
-        quantising = _Quantising(self._layer.product, self._model.sum_bits, exact)
-        return quantising.number(quantising.gates(self._logic, exact.built(self._logic)))
-
-    def _addend(self, weight: int, number: Number) -> Number:
-        """A product as an adder takes it, if the order of the additions does not matter."""
-        accumulator = self._layer.accumulator
-        product = _sum_of([self._product(weight, number)])
-        if accumulator and self._model.accumulator.register_overflows:
-            return self._quantised(accumulator, product, [number])
-        # The design's adder may be of any width, and all the bits of its operand should be settled.
-        stored = self._layer.product or accumulator
-        assert stored
-        places = self._model.sum_bits - stored.format.fraction_bits
-        width = max(_WIDEST_ADDER, width_for(product.low, product.high) + 1)
-
-        def extended(logic: GateGraph, exact: Number) -> Bits:
-            return exact.resized(places + width)[places:]
-
-        (bits,) = self._settle([Obligation("", [number], product, extended)])
-        return Number((0,) * places + bits, True, product.low, product.high)
-
-    def _add(self, running: list[Number], offset: int, weight: int, number: Number) -> Number:
-        """The accumulator after one more product. It held `running`, if any, plus `offset`."""
-        total = _sum_of([*running, self._product(weight, number)], offset)
-        return self._quantised(self._layer.accumulator, total, [*running, number])
-
-    def _quantised(
-        self, quantiser: Quantiser | None, total: BoundedSum, operands: Sequence[Number]
-    ) -> Number:
-        assert quantiser
-        quantising = _Quantising(quantiser, self._model.sum_bits, total)
-        (bits,) = self._settle([Obligation("", list(map(_unscaled, operands)), total, quantising.gates)])
-        return quantising.number(bits)
-
-
-def _sum_of(numbers: Sequence[Number], offset: int = 0) -> BoundedSum:
-    return BoundedSum.of([(1, number) for number in numbers], offset)
-
-
-def _unscaled(number: Number) -> Number:
-    """Without its low zeros, so that a design's operand is a whole multiple of it at any binary point."""
-    zeros = next((place for place, bit in enumerate(number.bits) if bit), 0)
-    return Number(number.bits[zeros:], number.signed, number.low >> zeros, number.high >> zeros)
+# Returns bits that equal the word of each of some obligations, which all have the same inputs.
+Discharge = Callable[[Sequence[Obligation]], list[Bits]]
 
 
 def wire_names(network: Network) -> list[list[str]]:
-    """By layer, what hwnn's Verilog calls each neuron's output."""
+    """Return what hwnn's Verilog calls each neuron's output, by layer."""
     sizes = map(len, network.formats[1:])
     return [[f"layer{layer}_neuron{neuron}" for neuron in range(size)] for layer, size in enumerate(sizes)]
 
 
-def reference(logic: GateGraph, network: Network, inputs: Bits, settle: Settle, scan: bool = False) -> Bits:
-    """The bits of `o_data` for the bits `inputs` of `i_data`. `scan` changes only how a winner is found."""
+def reference(
+    logic: GateGraph, network: Network, inputs: Bits, discharge: Discharge, scan: bool = False
+) -> Bits:
+    """Build the reference for `network`, and return the bits of `o_data` for the bits `inputs` of `i_data`.
+
+    A winner is found by a tournament, or with `scan` by a linear scan. The answer is the same, but a proof is
+    quicker if it matches the design. Raises `Unprovable` for a kind of layer that has no reference.
+    """
     bits = iter(inputs)
-    numbers = [stored_number(tuple(islice(bits, each.width)), each) for each in network.input_formats]
+    numbers = [_in_format(tuple(islice(bits, stored.width)), stored) for stored in network.input_formats]
     for index, (layer, names) in enumerate(zip(network.layers, wire_names(network), strict=True)):
-        formats, outputs = network.formats[index : index + 2]
+        input_formats, output_formats = network.formats[index : index + 2]
         if isinstance(layer, Winner):
-            won = zip(_winner(logic, layer, numbers, formats, settle, scan), outputs, strict=True)
+            outputs = _winner(logic, layer, numbers, input_formats, discharge, scan)
             numbers = [
-                stored_number(each.resized(stored.width), stored, (0, each.high)) for each, stored in won
+                _in_format(output.resized(stored.width), stored, (0, output.high))
+                for output, stored in zip(outputs, output_formats, strict=True)
             ]
         elif isinstance(layer, Products):
-            numbers = list(_products(logic, layer, numbers, names, outputs, settle))
+            numbers = list(_products(logic, layer, numbers, names, output_formats, discharge))
         elif isinstance(layer, Dense | Distance):
-            numbers = _neurons(logic, layer, numbers, formats, names, settle)
+            numbers = _neurons(logic, layer, numbers, input_formats, names, discharge)
         else:
             raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
     return tuple(bit for number in numbers for bit in number.bits)
+
+
+def _in_format(bits: Bits, stored: Format, codes: tuple[int, int] | None = None) -> Number:
+    """Return `bits` as a number in a format. `codes` is its range, if it is known to be narrower."""
+    low, high = codes or (stored.min_code, stored.max_code)
+    signed = stored.min_code < 0
+    form_low, form_high = Number(bits, signed, low, high).form.bounds
+    return Number(bits, signed, max(low, form_low), min(high, form_high))
 
 
 def _neurons(
@@ -312,67 +94,80 @@ def _neurons(
     inputs: list[Number],
     formats: Sequence[Format],
     names: list[str],
-    settle: Settle,
+    discharge: Discharge,
 ) -> list[Number]:
     if isinstance(layer, Dense) and not layer.has_exact_sum:
-        neurons = AccumulatingNeurons(logic, AccumulatingModel(layer, formats), inputs, settle)
+        neurons = _AccumulatingReference(logic, AccumulatingModel(layer, formats), inputs, discharge)
         return [neurons.output(neuron, name) for neuron, name in enumerate(names)]
+    model: DenseModel
     if isinstance(layer, Distance):
-        model: DenseModel = (distances := DistanceModel(layer, formats))
-        inputs, totals = _distances(logic, distances, inputs, settle)
+        model = DistanceModel(layer, formats)
+        inputs, totals = _distances(logic, model, inputs, discharge)
     else:
         model = DenseModel(layer, formats)
         totals = [
-            BoundedSum.of(zip(row, inputs, strict=True), bias)
-            for row, bias in zip(model.weights, model.bias, strict=True)
+            BoundedSum.of(zip(weights, inputs, strict=True), bias)
+            for weights, bias in zip(model.weights, model.bias, strict=True)
         ]
     activations = [
         ActivationGates(layer, stored, model.sum_bits, total.low, total.high)
         for total, stored in zip(totals, layer.output_formats, strict=True)
     ]
-    jobs = list(map(Obligation, names, repeat(inputs), totals, activations))
-    return list(map(stored_number, settle(jobs), layer.output_formats, (each.codes for each in activations)))
+    obligations = [
+        Obligation(name, inputs, total, activation)
+        for name, total, activation in zip(names, totals, activations, strict=True)
+    ]
+    outputs = zip(discharge(obligations), layer.output_formats, activations, strict=True)
+    return [_in_format(bits, stored, activation.codes) for bits, stored, activation in outputs]
 
 
 def _distances(
-    logic: GateGraph, model: DistanceModel, inputs: list[Number], settle: Settle
+    logic: GateGraph, model: DistanceModel, inputs: list[Number], discharge: Discharge
 ) -> tuple[list[Number], list[BoundedSum]]:
-    """The inputs with the sum of their squares, and each neuron's sum over those."""
-    squares, low, high = LinearForm(), 0, 0
+    """Return the inputs followed by the sum of their squares, and each neuron's sum over those."""
+    form = LinearForm()
+    low = 0
+    high = 0
     for scale, number in zip(model.square_scales, inputs, strict=True):
-        square = _product(logic, number, number)
-        squares.include(square.form, scale)
-        low, high = low + scale * square.low, high + scale * square.high
+        square = _multiply(logic, number, number)
+        form.add_form(square.form, scale)
+        low += scale * square.low
+        high += scale * square.high
     width = high.bit_length() or 1
-    (bits,) = settle(
-        [Obligation("", inputs, BoundedSum(squares, low, high), lambda _, number: number.resized(width))]
-    )
-    operands, totals = [*inputs, Number(bits, False, low, high)], []
-    for (*row, unit), bias in zip(model.weights, model.bias, strict=True):
-        parts = list(map(_parabola, unit * model.square_scales, row, inputs))
-        least, most = (bias + sum(ends) for ends in zip(*parts, strict=True))
-        totals.append(
-            BoundedSum(BoundedSum.of(zip((*row, unit), operands, strict=True), bias).form, least, most)
+    squares = BoundedSum(form, low, high)
+    (bits,) = discharge([Obligation("", inputs, squares, lambda _, number: number.resized(width))])
+    operands = [*inputs, Number(bits, False, low, high)]
+
+    totals = []
+    for weights, bias in zip(model.weights, model.bias, strict=True):
+        *linear_weights, square_weight = weights
+        # Each input and its square are bounded together, which is tighter than interval arithmetic.
+        lows, highs = zip(
+            *map(_parabola_range, square_weight * model.square_scales, linear_weights, inputs), strict=True
         )
+        form = BoundedSum.of(zip(weights, operands, strict=True), bias).form
+        totals.append(BoundedSum(form, bias + sum(lows), bias + sum(highs)))
     return operands, totals
 
 
-def _parabola(a: int, b: int, number: Number) -> tuple[int, int]:
-    """The range of a * x**2 + b * x, where `a` is positive."""
-    near = [min(max(-b // (2 * a) + offset, number.low), number.high) for offset in (0, 1)]
-    values = [a * x * x + b * x for x in (number.low, number.high, *near)]
+def _parabola_range(a: int, b: int, number: Number) -> tuple[int, int]:
+    """Return the range of `a * x**2 + b * x` over the range of `number`. `a` must be positive."""
+    near_vertex = [min(max(-b // (2 * a) + offset, number.low), number.high) for offset in (0, 1)]
+    values = [a * x * x + b * x for x in (number.low, number.high, *near_vertex)]
     return min(values), max(values)
 
 
-def _product(logic: GateGraph, a: Number, b: Number) -> BoundedSum:
-    def literal(node: int) -> int:
-        return 1 if node == CONSTANT else node << 1
+def _multiply(logic: GateGraph, a: Number, b: Number) -> BoundedSum:
+    """Build the partial products of `a * b`, and return their sum."""
 
-    form = LinearForm.of(
-        (logic.and_(literal(x), literal(y)), u * v) for x, u in a.form.items() for y, v in b.form.items()
-    )
-    ends = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
-    return BoundedSum(form, *(_parabola(1, 0, a) if a == b else (min(ends), max(ends))))
+    def terms(number: Number) -> list[tuple[int, int]]:
+        return [(1 if node == CONSTANT else node << 1, weight) for node, weight in number.form.items()]
+
+    form = LinearForm.of((logic.and_(x, y), u * v) for x, u in terms(a) for y, v in terms(b))
+    if a == b:
+        return BoundedSum(form, *_parabola_range(1, 0, a))
+    corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+    return BoundedSum(form, min(corners), max(corners))
 
 
 def _products(
@@ -380,25 +175,26 @@ def _products(
     layer: Products,
     inputs: list[Number],
     names: list[str],
-    outputs: Sequence[Format],
-    settle: Settle,
+    output_formats: Sequence[Format],
+    discharge: Discharge,
 ) -> Iterator[Number]:
     @cache
     def times(a: Number, b: Number, name: str, stored: Format | None) -> Number:
-        total = _product(logic, a, b)
+        total = _multiply(logic, a, b)
         width = stored.width if stored else width_for(total.low, total.high)
-        (bits,) = settle([Obligation(name, [a, b], total, lambda _, number: number.resized(width))])
-        return Number(bits, stored.min_code < 0 if stored else total.low < 0, total.low, total.high)
+        signed = stored.min_code < 0 if stored else total.low < 0
+        (bits,) = discharge([Obligation(name, [a, b], total, lambda _, number: number.resized(width))])
+        return Number(bits, signed, total.low, total.high)
 
-    for term, name, stored in zip(layer.terms, names, outputs, strict=True):
+    for term, name, stored in zip(layer.terms, names, output_formats, strict=True):
         *factors, last = (inputs[index] for index in term)
-        rest = reduce(lambda a, b: times(a, b, "", None), factors) if factors else Number((1,), False, 1, 1)
+        rest = reduce(lambda a, b: times(a, b, "", None), factors) if factors else ONE
         yield times(rest, last, name, stored)
 
 
-class _Entrant(NamedTuple):
+class _IndexedScore(NamedTuple):
     score: Number
-    place: Bits
+    index_bits: Bits
 
 
 def _winner(
@@ -406,34 +202,155 @@ def _winner(
     layer: Winner,
     inputs: list[Number],
     formats: Sequence[Format],
-    settle: Settle,
+    discharge: Discharge,
     scan: bool,
 ) -> list[Number]:
-    """By knock-out, or with `scan` by setting each against the best so far. Equal scores give the first."""
+    """Build an argmax or argmin. Of equal scores, the first wins."""
+    sign = -1 if layer.lowest else 1
+    best = min if layer.lowest else max
 
-    def match(one: _Entrant, other: _Entrant) -> _Entrant:
-        a, b = one.score, other.score
-        sign, best = (-1, min) if layer.lowest else (1, max)
+    def is_not_negative(logic: GateGraph, number: Number) -> Bits:
+        return (at_least(logic, number, 0),)
+
+    def better(first: _IndexedScore, second: _IndexedScore) -> _IndexedScore:
+        a = first.score
+        b = second.score
         lead = BoundedSum.of([(sign, a), (-sign, b)])
-        ((holds,),) = settle(
-            [Obligation("", [a, b], lead, lambda logic, number: (at_least(logic, number, 0),))]
-        )
+        ((first_wins,),) = discharge([Obligation("", [a, b], lead, is_not_negative)])
         width = max(len(a.bits), len(b.bits)) + 1
-        bits = logic.select(holds, a.resized(width), b.resized(width))
+        bits = logic.mux_word(first_wins, a.resized(width), b.resized(width))
         score = Number(bits, True, best(a.low, b.low), best(a.high, b.high))
-        return _Entrant(score, logic.select(holds, one.place, other.place))
+        return _IndexedScore(score, logic.mux_word(first_wins, first.index_bits, second.index_bits))
 
-    finest, places = max(each.fraction_bits for each in formats), len(inputs).bit_length()
-    field = [
-        _Entrant(number.shifted(finest - stored.fraction_bits), constant(place, places))
-        for place, (number, stored) in enumerate(zip(inputs, formats, strict=True))
+    fraction_bits = max(stored.fraction_bits for stored in formats)
+    index_width = len(inputs).bit_length()
+    scores = [
+        _IndexedScore(number.shifted(fraction_bits - stored.fraction_bits), constant(index, index_width))
+        for index, (number, stored) in enumerate(zip(inputs, formats, strict=True))
     ]
-    while len(field) > 1 and not scan:
-        field = [reduce(match, field[first : first + 2]) for first in range(0, len(field), 2)]
-    place = reduce(match, field).place
-    if layer.one_hot:
-        return [
-            Number((logic.differ(place, constant(each, places)) ^ 1,), False, 0, 1)
-            for each in range(len(inputs))
-        ]
-    return [Number(place, False, 0, len(inputs) - 1)]
+    while len(scores) > 1 and not scan:
+        scores = [reduce(better, scores[first : first + 2]) for first in range(0, len(scores), 2)]
+    winner = reduce(better, scores).index_bits
+    if not layer.one_hot:
+        return [Number(winner, False, 0, len(inputs) - 1)]
+    return [
+        Number.flag(logic.miter(winner, constant(index, index_width)) ^ 1) for index in range(len(inputs))
+    ]
+
+
+class _QuantiserGates:
+    """A quantiser in `gates`, for the sum `total`, which has `sum_bits` fraction bits.
+
+    `bounds` is the range of its output, on the sum's scale.
+    """
+
+    def __init__(self, quantiser: Quantiser, sum_bits: int, total: BoundedSum) -> None:
+        self._format, rounding, overflow = quantiser
+        self._shift = sum_bits - self._format.fraction_bits
+        identity = Dense(((1,),), Linear(), None, "Q1.0", rounding=rounding, overflow=overflow)
+        self.gates = ActivationGates(identity, self._format, sum_bits, total.low, total.high)
+        self.bounds = [code << self._shift for code in self.gates.codes]
+
+    def rescaled(self, bits: Bits) -> Number:
+        """Return the output `bits` of `gates` as a number on the sum's scale."""
+        return _in_format(bits, self._format, self.gates.codes).shifted(self._shift)
+
+
+class _AccumulatingReference:
+    """The reference for dense neurons that quantise their products or their running sum.
+
+    Each product or running sum that a design is likely to have as a word is an obligation of its own. No
+    later part of the proof then has to look through a multiplier or a saturation.
+    """
+
+    def __init__(
+        self, logic: GateGraph, model: AccumulatingModel, inputs: Sequence[Number], discharge: Discharge
+    ) -> None:
+        self._logic = logic
+        self._model = model
+        self._layer = model.layer
+        self._inputs = inputs
+        self._discharge = discharge
+        self._first_values = model.accumulator.first_value(model.bias)
+
+    def output(self, neuron: int, name: str) -> Number:
+        """Build one neuron, whose output is the wire `name`."""
+        layer = self._layer
+        model = self._model
+        weighted = zip(model.weights[neuron], self._inputs, strict=True)
+        terms = [(weight, number) for weight, number in weighted if weight]
+        offset = self._first_values[neuron]
+        if model.accumulator.adds_in_any_order:
+            operands = [self._addend(weight, number) for weight, number in terms]
+        else:
+            operands = []
+            for weight, number in terms:
+                operands = [self._accumulate(operands, offset, weight, number)]
+                offset = 0
+        if layer.bias_position == "after" and model.accumulator.adds_in_any_order:
+            operands = [self._quantised(layer.accumulator, _sum_of(operands), operands)]
+        if layer.bias_position != "first":
+            offset = model.bias[neuron]
+        total = _sum_of(operands, offset)
+
+        # The last quantiser belongs to the neuron's obligation, as a design may use only some of its bits.
+        last = None
+        if layer.accumulator and layer.bias_position != "after":
+            last = _QuantiserGates(layer.accumulator, model.sum_bits, total)
+        low, high = last.bounds if last else (total.low, total.high)
+        stored = layer.output_formats[neuron]
+        activation = ActivationGates(layer, stored, model.sum_bits, low, high)
+
+        def finish(logic: GateGraph, number: Number) -> Bits:
+            return activation(logic, last.rescaled(last.gates(logic, number)) if last else number)
+
+        (bits,) = self._discharge([Obligation(name, list(map(_unscaled, operands)), total, finish)])
+        return _in_format(bits, stored, activation.codes)
+
+    def _product(self, weight: int, number: Number) -> Number:
+        exact = BoundedSum.of([(weight, number)])
+        if self._layer.product is None:
+            return exact.built(self._logic)
+        quantiser = _QuantiserGates(self._layer.product, self._model.sum_bits, exact)
+        return quantiser.rescaled(quantiser.gates(self._logic, exact.built(self._logic)))
+
+    def _addend(self, weight: int, number: Number) -> Number:
+        """Return a product as an adder takes it, if the order of the additions does not matter."""
+        accumulator = self._layer.accumulator
+        product = _sum_of([self._product(weight, number)])
+        if accumulator and self._model.accumulator.register_overflows:
+            return self._quantised(accumulator, product, [number])
+        # The design's adder may be of any width, and all the bits of its operand should be proved.
+        quantiser = self._layer.product or accumulator
+        assert quantiser
+        shift = self._model.sum_bits - quantiser.format.fraction_bits
+        width = max(_MAX_ADDER_WIDTH, width_for(product.low, product.high) + 1)
+
+        def extended(logic: GateGraph, exact: Number) -> Bits:
+            return exact.resized(shift + width)[shift:]
+
+        (bits,) = self._discharge([Obligation("", [number], product, extended)])
+        return Number((0,) * shift + bits, True, product.low, product.high)
+
+    def _accumulate(self, running: list[Number], offset: int, weight: int, number: Number) -> Number:
+        """Return the accumulator after one more product. It held `running`, if any, plus `offset`."""
+        total = _sum_of([*running, self._product(weight, number)], offset)
+        return self._quantised(self._layer.accumulator, total, [*running, number])
+
+    def _quantised(
+        self, quantiser: Quantiser | None, total: BoundedSum, operands: Sequence[Number]
+    ) -> Number:
+        assert quantiser
+        built = _QuantiserGates(quantiser, self._model.sum_bits, total)
+        (bits,) = self._discharge([Obligation("", list(map(_unscaled, operands)), total, built.gates)])
+        return built.rescaled(bits)
+
+
+def _sum_of(numbers: Sequence[Number], offset: int = 0) -> BoundedSum:
+    return BoundedSum.of([(1, number) for number in numbers], offset)
+
+
+def _unscaled(number: Number) -> Number:
+    """Drop a number's low zeros, so that a design's operand is a whole multiple of it at any binary point."""
+    zeros = next((position for position, bit in enumerate(number.bits) if bit), 0)
+    return Number(number.bits[zeros:], number.signed, number.low >> zeros, number.high >> zeros)

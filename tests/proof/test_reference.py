@@ -13,9 +13,9 @@ from hwnn.model import Model
 from hwnn.proof.algebraic import Relations
 from hwnn.proof.bit_blasting import BitBlaster, Unrolling
 from hwnn.proof.design import WordLevelDesign
-from hwnn.proof.gates import Deadline, GateGraph, OutOfTime, build_lut, counting, value_of
+from hwnn.proof.gates import Deadline, GateGraph, OutOfTime, build_lut, exhaustive_patterns, value_of
 from hwnn.proof.reference import reference
-from hwnn.proof.sat import search
+from hwnn.proof.sat import solve
 from hwnn.verify.native import from_limbs, read_design
 from hwnn.verify.packing import pack
 from hwnn.verify.sources import Sources
@@ -43,8 +43,8 @@ def test_the_reference_is_the_model(seed):
     logic, codes = GateGraph(), random_codes(rng, network.input_formats, 100)
     inputs = logic.variables(sum(each.width for each in network.input_formats))
 
-    def as_written(jobs):
-        return [job.finish(logic, job.total.built(logic)) for job in jobs]
+    def as_written(obligations):
+        return [obligation.finish(logic, obligation.total.built(logic)) for obligation in obligations]
 
     outputs = reference(logic, network, inputs, as_written, scan=seed % 4 == 1)
     expected = from_limbs(pack(Model(network)(codes), network.output_formats))
@@ -86,11 +86,11 @@ def test_a_lut_keeps_its_table_and_obeys_its_relations(inputs):
     random, rows = Random(inputs), 1 << inputs
     for table in range(1 << rows) if inputs < 4 else (random.getrandbits(rows) for _ in range(40)):
         blaster = BitBlaster(logic := GateGraph())
-        output = blaster.look_up(table, bits := logic.variables(inputs))
+        output = blaster.lut(table, bits := logic.variables(inputs))
         assert evaluate(logic, bits, [output], range(rows)) == [table >> row & 1 for row in range(rows)]
         relations = Relations(logic, blaster.luts, len(logic.gates))
         for relation in [each for node in logic.cone([output]) for each in relations.of(node)]:
-            values = dict(zip((bit >> 1 for bit in bits), counting(inputs), strict=True))
+            values = dict(zip((bit >> 1 for bit in bits), exhaustive_patterns(inputs), strict=True))
             logic.simulate(range(1, len(logic.gates)), values)
             values[0] = -1
             for row in range(rows):
@@ -103,12 +103,12 @@ def test_the_solver_agrees_with_trying_every_input(seed, monkeypatch):
     inputs = logic.variables(5)
     tables = (random.getrandbits(8) for _ in range(7))
     parts = [build_lut(logic, table, tuple(random.sample(inputs, 3))) for table in tables]
-    goal = logic.any([logic.majority(*parts[:3]), logic.choose(*parts[3:6]), parts[6]]) ^ 1
+    goal = logic.any([logic.majority(*parts[:3]), logic.mux(*parts[3:6]), parts[6]]) ^ 1
     hits = evaluate(logic, inputs, [goal], range(32))
-    monkeypatch.setattr("hwnn.proof.sat._FIRST_CONFLICTS", -(seed % 2) or 300)
-    answer = search(logic, goal, (), 1000)
-    assert answer.never == (not any(hits))
-    if not answer.never:
+    monkeypatch.setattr("hwnn.proof.sat._MAX_CHEAP_CONFLICTS", -(seed % 2) or 300)
+    answer = solve(logic, goal, (), 1000)
+    assert answer.unsatisfiable == (not any(hits))
+    if not answer.unsatisfiable:
         assert hits[sum(answer.witness.get(bit >> 1, 0) << place for place, bit in enumerate(inputs))]
 
 
@@ -121,7 +121,7 @@ gates = logic.GateGraph()
 a, b = (gates.variables(32) + (0,) * 32 for _ in "ab")
 product = blasting.BitBlaster(gates).operate("mul", a, b)
 print(flush=True)
-solver.search(gates, gates.differ(product, constant(2**61 - 1, 64)) ^ 1, (), float("inf"))
+solver.solve(gates, gates.miter(product, constant(2**61 - 1, 64)) ^ 1, (), float("inf"))
 """
 
 

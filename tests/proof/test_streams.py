@@ -178,14 +178,14 @@ def test_a_core_that_holds_more_than_it_says_is_counted_again():
 
 
 def test_a_search_that_stops_short_fails_the_last_check(monkeypatch):
-    spread = TaintAnalysis._spread
-    monkeypatch.setattr(TaintAnalysis, "_spread", lambda self: islice(spread(self), 2))
+    spread = TaintAnalysis._propagate
+    monkeypatch.setattr(TaintAnalysis, "_propagate", lambda self: islice(spread(self), 2))
     with pytest.raises(RuntimeError, match="invariant"):
         prove_streams(built("pipeline"), seconds=300)
 
 
-def test_a_rough_search_that_dooms_too_much_breaks_no_rule(monkeypatch):
-    monkeypatch.setattr(TaintAnalysis, "_rough_wait", lambda self, place, goals: self._states)
+def test_an_approximation_that_is_too_coarse_breaks_no_rule(monkeypatch):
+    monkeypatch.setattr(TaintAnalysis, "_approximate_wait", lambda self, place, goals: self._states)
     assert prove_streams(built("folded"), seconds=300)
 
 

@@ -11,7 +11,7 @@ import hwnn
 from hwnn.model import Model
 from hwnn.proof.circuit import GateCircuit
 from hwnn.proof.design import WordLevelDesign
-from hwnn.proof.equivalence import Equivalence
+from hwnn.proof.equivalence import EquivalenceChecker
 from hwnn.proof.gates import Deadline
 from hwnn.verify.native import from_limbs, read_design
 from hwnn.verify.packing import pack
@@ -170,7 +170,7 @@ def holds_unaided(network, text):
     words = from_limbs(pack(codes, network.input_formats))
     expected = from_limbs(pack(Model(network)(codes), network.output_formats))
     is_right = evaluate(circuit.logic, circuit.inputs, circuit.outputs, words) == list(expected)
-    return Equivalence(circuit, network, Mock(), lambda: None, 0).attempt(10**6), is_right
+    return EquivalenceChecker(circuit, network, Mock(), lambda: None, 0).attempt(10**6), is_right
 
 
 def test_the_algebra_alone_proves_just_the_adders_that_do_not_overflow():

@@ -1,10 +1,7 @@
-"""The states that can follow a reset.
+"""Symbolic model checking with binary decision diagrams (BDDs): image computation and reachability.
 
-The order of the variables. It decides how large the diagrams grow, and never what they say.
-
-A state machine in binary decision diagrams, and arithmetic on words of them, lowest bit first.
-
-Whole sets of a machine's states, stepped forwards and backwards.
+A BDD over the registers is a set of *states*. One that also constrains the free variables, such as the
+inputs, is a set of *cycles*. A word is a sequence of BDDs, least significant first.
 """
 
 import re
@@ -15,138 +12,112 @@ from operator import and_, or_
 from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import BooleanOperator
 
-# From the top down, with a name in the last section that it matches. First comes where the work has got to,
-# slow counters first; then what the core holds; and last what the source and the weight port do meanwhile.
-_SECTIONS = {
-    "choices": r"^$|^rst$|^restart|^spoilt|^(o_|m_axis_t)ready",
-    "rounds": r"sequencer\.(layer|turn|working|rest)",
-    "passes": r"passes_left",
-    "others": r"(?!)",
-    "results": r"hidden\.write_(part|row)",
-    "flags": r"_delayed|drain|first|(last|layer)\d$|\.last$|stage_valid",
-    "steps": r"steps_left",
-    "reading": r"read_(part|row|start)|shown_part",
-    "hidden row": r"hidden\.rows\.row",
-    "contents": r"held|_set|has_vector|\.due|live|o_valid|stalled|owned",
-    "source": r"^(i_|s_axis_t)(valid|last)",
-    "counts": r"owed|ahead$|in_flight",
-    "beats": r"beats_in|too_long|^position|(^|weight_port\.|aligner\.)(beat|begun)"
-    r"|inputs\.(write_|rows\.)row",
-    "parts": r"inputs\.write_part",
-    "weight port": r"^lite_|^s_axil|^w_|weight_port\.(access|progress|w_)",
-}
-_PLACES = list(_SECTIONS)
-_STAGED = range(_PLACES.index("rounds"), _PLACES.index("contents"))
-_STAGE = re.compile(r"(?:part|layers?)(\d+)\w*\.")
+from hwnn.proof.streams.hints import variable_order
 
-Rank = tuple[int, int, int, int, str, int]
-
-
-def ordered(variables: Sequence[tuple[str, int]]) -> list[int]:
-    """The numbers of variables, each of which is some bit of a named word."""
-    tops = dict(sorted(variables))
-    ranks = [_rank(name, bit, tops[name]) for name, bit in variables]
-    return sorted(range(len(ranks)), key=ranks.__getitem__)
-
-
-def _rank(name: str, bit: int, top: int) -> Rank:
-    """Each stage's work stays together, from the last stage to the first. Related counts go bit by bit."""
-    section = next((each for each in reversed(_PLACES) if re.search(_SECTIONS[each], name)), "others")
-    if name.endswith("rows.row") and bit == 0:  # It chooses a buffer's set.
-        section = "contents"
-    place = _PLACES.index(section)
-    within = {"counts": (bit, ""), "beats": (top - bit, name)}.get(section, (0, name))
-    found = _STAGE.search(name)
-    if found and name.endswith("o_valid"):
-        place = _PLACES.index("passes")
-    stage = -int(found[1]) if found else 1
-    if place in _STAGED:
-        return _STAGED.start, stage, place, *within, -bit
-    if stage and re.search(r"_inputs\.|vectors_held", name):  # The stage before fills this buffer.
-        return _STAGED.start, stage, place - len(_PLACES), *within, -bit
-    return place, 0, 0, *within, -bit
-
+Bdd = BCDDFunction
+Word = Sequence[Bdd]
 
 MAX_NODES = 1 << 24
-_CACHE_ENTRIES = _SPARE_NODES = 1 << 18
+_CACHE_ENTRIES = 1 << 18
+# Garbage is collected when there are this many more nodes than twice those that were last alive.
+_SPARE_NODES = 1 << 18
+_MAX_CLUSTER_NODES = 10_000
 
-Bit = BCDDFunction
-Word = Sequence[Bit]
+# The conjunction of some registers' transition relations, and its support.
+_Cluster = tuple[Bdd, set[int]]
+# Relations to conjoin in turn, each with the cube of the variables to quantify away as it is applied.
+_Schedule = list[tuple[Bdd, Bdd]]
 
 
 class SymbolicMachine:
-    """Variables are numbered. `later` has each register's variable for the next cycle.
+    """A state machine in BDDs. Its variables are numbered, and any that is not a register's is free.
 
-    `steps` says, for each register, how that follows from this cycle. Any other variable is a free choice.
+    Work on it raises `TimeoutError` once `is_late` returns true.
+
+    Attributes
+    ----------
+    next_variables : dict
+        For each register's variable, the variable for its value in the next cycle.
+    transitions : dict
+        For each register's variable, the relation between this cycle and that next value.
     """
 
     def __init__(self, is_late: Callable[[], bool]) -> None:
         self._is_late = is_late
         self.manager = BCDDManager(MAX_NODES, _CACHE_ENTRIES, 1)
-        self.true, self.false = self.manager.true(), self.manager.false()
-        self.later: dict[int, int] = {}
-        self.steps: dict[int, Bit] = {}
+        self.true = self.manager.true()
+        self.false = self.manager.false()
+        self.next_variables: dict[int, int] = {}
+        self.transitions: dict[int, Bdd] = {}
         self._names: list[tuple[str, int]] = []
-        self._crowded = _SPARE_NODES
+        self._gc_threshold = _SPARE_NODES
 
-    def choice(self, name: str = "") -> Bit:
-        return self._variable(name, 0)
+    def free_variable(self, name: str = "") -> Bdd:
+        """Make a variable that may take any value in any cycle."""
+        return self._new_variable(name, 0)
 
-    def register(self, name: str, bit: int) -> Bit:
-        now, later = self._variable(name, bit), self._variable(name, bit)
-        self.later[variable(now)] = variable(later)
+    def register(self, name: str, bit: int) -> Bdd:
+        """Make one bit of a register, and return its present value."""
+        now = self._new_variable(name, bit)
+        following = self._new_variable(name, bit)
+        self.next_variables[variable_of(now)] = variable_of(following)
         return now
 
-    def word(self, name: str, bits: int) -> list[Bit]:
+    def word(self, name: str, bits: int) -> list[Bdd]:
+        """Make a register of so many `bits`."""
         return [self.register(name, bit) for bit in range(bits)]
 
-    def _variable(self, name: str, bit: int) -> Bit:
+    def _new_variable(self, name: str, bit: int) -> Bdd:
         self._names.append((name, bit))
         return self.manager.var(self.manager.add_vars(1)[0])
 
-    def arrange(self) -> None:
-        """Put the variables in order. Until then, only small diagrams can be built."""
-        self.manager.set_var_order(ordered(self._names))
+    def order_variables(self) -> None:
+        """Set the variable order. Until then, only small diagrams can be built."""
+        self.manager.set_var_order(variable_order(self._names))
 
     def named(self, pattern: str) -> set[int]:
+        """Return the variables whose names match `pattern`."""
         return {number for number, (name, _) in enumerate(self._names) if re.search(pattern, name)}
 
-    def next(self, registers: Word) -> list[Bit]:
-        return [self.manager.var(self.later[variable(each)]) for each in registers]
+    def next(self, registers: Word) -> list[Bdd]:
+        """Return the variables for the values of `registers` in the next cycle."""
+        return [self.manager.var(self.next_variables[variable_of(register)]) for register in registers]
 
-    def load(self, registers: Word, values: Word) -> None:
-        for register, later, value in zip(registers, self.next(registers), values, strict=True):
-            self.steps[variable(register)] = later.equiv(value)
+    def set_next(self, registers: Word, values: Word) -> None:
+        """Make `registers` take `values` at each clock edge."""
+        for register, following, value in zip(registers, self.next(registers), values, strict=True):
+            self.transitions[variable_of(register)] = following.equiv(value)
 
-    def pause(self) -> None:
+    def checkpoint(self) -> None:
         """Give up if it is late. Free dead nodes long before room runs out, as small tables are quicker."""
         if self._is_late():
             raise TimeoutError
-        if self.manager.approx_num_inner_nodes() > self._crowded:
+        if self.manager.approx_num_inner_nodes() > self._gc_threshold:
             self.manager.gc()
-            self._crowded = 2 * self.manager.num_inner_nodes() + _SPARE_NODES
+            self._gc_threshold = 2 * self.manager.num_inner_nodes() + _SPARE_NODES
 
-    def all(self, bits: Iterable[Bit]) -> Bit:
+    def all(self, bits: Iterable[Bdd]) -> Bdd:
         return reduce(and_, bits, self.true)
 
-    def any(self, bits: Iterable[Bit]) -> Bit:
+    def any(self, bits: Iterable[Bdd]) -> Bdd:
         return reduce(or_, bits, self.false)
 
-    def constant(self, number: int, width: int) -> list[Bit]:
-        return [self.true if number >> place & 1 else self.false for place in range(width)]
+    def constant(self, number: int, width: int) -> list[Bdd]:
+        return [self.true if number >> position & 1 else self.false for position in range(width)]
 
-    def equal(self, one: Word, other: Word) -> Bit:
+    def equal(self, one: Word, other: Word) -> Bdd:
         return self.all(a.equiv(b) for a, b in zip(one, other, strict=True))
 
-    def equals(self, word: Word, number: int) -> Bit:
+    def equals(self, word: Word, number: int) -> Bdd:
         return self.false if number >> len(word) else self.equal(word, self.constant(number, len(word)))
 
-    def count(self, word: Word, up: Bit, down: Bit) -> list[Bit]:
+    def up_down(self, word: Word, up: Bdd, down: Bdd) -> list[Bdd]:
+        """Return the next value of an up/down counter, which wraps."""
         return add(word, [down] * len(word), up)[:-1]
 
 
-def add(one: Word, other: Word, carry: Bit) -> list[Bit]:
-    """The sum, and the carry out above it."""
+def add(one: Word, other: Word, carry: Bdd) -> list[Bdd]:
+    """Return the sum of two words and a carry, followed by the carry out."""
     total = []
     for a, b in zip(one, other, strict=True):
         total.append(a ^ b ^ carry)
@@ -154,169 +125,200 @@ def add(one: Word, other: Word, carry: Bit) -> list[Bit]:
     return [*total, carry]
 
 
-def choose(condition: Bit, one: Word, otherwise: Word) -> list[Bit]:
-    return [condition.ite(a, b) for a, b in zip(one, otherwise, strict=True)]
+def mux_word(condition: Bdd, if_true: Word, if_false: Word) -> list[Bdd]:
+    """Return one of two words."""
+    return [condition.ite(a, b) for a, b in zip(if_true, if_false, strict=True)]
 
 
-def variable(bit: Bit) -> int:
+def variable_of(bit: Bdd) -> int:
+    """Return the number of the variable that `bit` is."""
     number = bit.node_var()
     assert number is not None
     return number
 
 
-def support(bit: Bit) -> set[int]:
-    """The variables that it depends on."""
-    seen, stack = {bit}, [bit]
+def support(bit: Bdd) -> set[int]:
+    """Return the variables that `bit` depends on."""
+    seen = {bit}
+    stack = [bit]
     while stack:
-        fresh = set(stack.pop().cofactors() or ()) - seen
-        seen |= fresh
-        stack += fresh
-    return {number for each in seen if (number := each.node_var()) is not None}
-
-
-_CLUSTER_NODES = 10_000
-
-# Some steps joined, and the variables that they read.
-_Cluster = tuple[Bit, set[int]]
+        new = set(stack.pop().cofactors() or ()) - seen
+        seen |= new
+        stack += new
+    return {number for number in map(Bdd.node_var, seen) if number is not None}
 
 
 class ImageComputation:
-    """Over the registers that `roots` depend on, however remotely. Those that are `cut` are free choices.
+    """Images and preimages of sets of states, over the cone of influence of `roots`.
 
-    A set of states may fix some choices too, and is then a set of cycles. A register with no step takes
-    the next value that the cycles give it.
+    The transition relation is partitioned into clusters, with early quantification. The registers in `cut`
+    are taken to be free. A register with no transition takes the next value that the cycles give it.
     """
 
-    def __init__(self, machine: SymbolicMachine, roots: Iterable[Bit], cut: Container[int] = ()) -> None:
-        self._machine, manager = machine, machine.manager
-        seen = set[int]().union(*map(support, roots))
-        steps, waiting = dict[Bit, set[int]](), list(seen)
-        while waiting:
-            if (number := waiting.pop()) in machine.steps and number not in cut:
-                step = machine.steps[number]
-                steps[step] = support(step)
-                waiting += steps[step] - seen
-                seen |= steps[step]
-        self._later = later = {
-            now: machine.later[now] for now in seen & machine.later.keys() if now not in cut
-        }
-        self._current = seen - {*later.values()}
-        self._choices, self._all_current = self._cube(self._current - later.keys()), self._cube(self._current)
-        self._stepped = self._cube(later[now] for now in later.keys() & machine.steps.keys())
-        self._unstepped = self._cube(later[now] for now in later.keys() - machine.steps.keys())
-        self._to_now = Bit.make_substitution((then, manager.var(now)) for now, then in later.items())
-        self._to_later = Bit.make_substitution((now, manager.var(then)) for now, then in later.items())
-        clusters = self._clusters(steps)
+    def __init__(self, machine: SymbolicMachine, roots: Iterable[Bdd], cut: Container[int] = ()) -> None:
+        self._machine = machine
+        cone = set[int]().union(*map(support, roots))
+        supports: dict[Bdd, set[int]] = {}
+        pending = list(cone)
+        while pending:
+            number = pending.pop()
+            if number in machine.transitions and number not in cut:
+                transition = machine.transitions[number]
+                supports[transition] = support(transition)
+                pending += supports[transition] - cone
+                cone |= supports[transition]
+        registers = cone & machine.next_variables.keys()
+        following = {now: machine.next_variables[now] for now in registers if now not in cut}
+        self._next_variables = following
+        self._current = cone - set(following.values())
+
+        self._free_cube = self._cube(self._current - following.keys())
+        self._current_cube = self._cube(self._current)
+        self._driven_cube = self._cube(
+            following[now] for now in following.keys() & machine.transitions.keys()
+        )
+        self._undriven_cube = self._cube(
+            following[now] for now in following.keys() - machine.transitions.keys()
+        )
+        var = machine.manager.var
+        self._to_current = Bdd.make_substitution((then, var(now)) for now, then in following.items())
+        self._to_next = Bdd.make_substitution((now, var(then)) for now, then in following.items())
+        clusters = self._clusters(supports)
         self._forwards = self._schedule(clusters, self._current)
-        self._backwards = self._schedule(clusters, {*later.values()})
+        self._backwards = self._schedule(clusters, set(following.values()))
 
-    def states(self, cycles: Bit) -> Bit:
-        return cycles.exists(self._choices)
+    def states(self, cycles: Bdd) -> Bdd:
+        """Return the states in which these `cycles` begin."""
+        return cycles.exists(self._free_cube)
 
-    def after(self, cycles: Bit, steps: Bit | None = None) -> Bit:
-        """The states that follow, by any step, or by one of some `steps`."""
-        schedule = self._forwards if steps is None else [(steps, self._all_current)]
-        return self._apply(cycles, schedule).substitute(self._to_now)
+    def image(self, cycles: Bdd, relation: Bdd | None = None) -> Bdd:
+        """Return the states that follow `cycles`, by any transition, or by one in `relation`."""
+        schedule = self._forwards if relation is None else [(relation, self._current_cube)]
+        return self._apply(cycles, schedule).substitute(self._to_current)
 
-    def before(self, states: Bit, among: Bit) -> Bit:
-        """The cycles `among` some that lead into `states`."""
-        return self._apply(states.substitute(self._to_later) & among, self._backwards)
+    def preimage(self, states: Bdd, among: Bdd) -> Bdd:
+        """Return those of the cycles `among` that lead into `states`."""
+        return self._apply(states.substitute(self._to_next) & among, self._backwards)
 
-    def steps(self, cycles: Bit) -> Bit:
-        """These cycles and their next states, as one diagram. That is small if all can follow a reset."""
+    def relation(self, cycles: Bdd) -> Bdd:
+        """Return the transition relation for these `cycles` as one BDD. It is small if all are reachable."""
         return self._apply(cycles, [(cluster, self._machine.true) for cluster, _ in self._forwards])
 
-    def before_each(self, states: Bit, steps: Bit, conditions: Iterable[Bit]) -> list[Bit]:
-        """For each condition, the cycles that meet it and lead into `states` by one of some `steps`."""
-        cycles = self._apply(states.substitute(self._to_later), [(steps, self._stepped)])
-        return [self._apply(cycles, [(each, self._unstepped)]) for each in conditions]
+    def preimages(self, states: Bdd, relation: Bdd, conditions: Iterable[Bdd]) -> list[Bdd]:
+        """Return, for each condition, the cycles that meet it and lead into `states` by `relation`."""
+        cycles = self._apply(states.substitute(self._to_next), [(relation, self._driven_cube)])
+        return [self._apply(cycles, [(condition, self._undriven_cube)]) for condition in conditions]
 
-    def all_but(self, kept: set[int]) -> Bit:
-        """The other variables, for this cycle and the next."""
+    def all_but(self, kept: set[int]) -> Bdd:
+        """Return the cube of all variables but the `kept` ones, for this cycle and the next."""
         dropped = self._current - kept
-        return self._cube(dropped | {self._later[each] for each in dropped & self._later.keys()})
+        following = self._next_variables
+        return self._cube(dropped | {following[now] for now in dropped & following.keys()})
 
-    def longest_stay(self, states: Bit, cycles: Bit) -> tuple[int, Bit]:
-        """How many such `cycles` can follow each other, and the states from which they can go on for ever."""
+    def longest_stay(self, states: Bdd, cycles: Bdd) -> tuple[int, Bdd]:
+        """Return how many such `cycles` can follow each other, and the `states` that can loop for ever."""
         count = 0
-        while states != (remaining := states & self.after(states & cycles)):
-            count, states = count + remaining.satisfiable(), remaining
-        while states != (remaining := self.states(self.before(states, states & cycles))):
+        while states != (remaining := states & self.image(states & cycles)):
+            if remaining.satisfiable():
+                count += 1
+            states = remaining
+        while states != (remaining := self.states(self.preimage(states, states & cycles))):
             states = remaining
         return count, states
 
-    def pick(self, cycles: Bit) -> Bit:
-        """One of them, with every variable fixed."""
-        values, manager = cycles.pick_cube(), self._machine.manager
+    def pick(self, cycles: Bdd) -> Bdd:
+        """Return one of the `cycles`, with every variable fixed."""
+        manager = self._machine.manager
+        values = cycles.pick_cube()
         assert values is not None
         upwards = sorted(self._current, key=manager.var_to_level, reverse=True)
-        return self._machine.all((manager.var if values[each] else manager.not_var)(each) for each in upwards)
+        return self._machine.all(
+            manager.var(number) if values[number] else manager.not_var(number) for number in upwards
+        )
 
-    def _cube(self, variables: Iterable[int]) -> Bit:
+    def _cube(self, variables: Iterable[int]) -> Bdd:
         return self._machine.all(map(self._machine.manager.var, variables))
 
-    def _clusters(self, steps: dict[Bit, set[int]]) -> list[_Cluster]:
-        """From the lowest register up. All steps in one diagram would be too large."""
-        level, clusters = self._machine.manager.var_to_level, list[_Cluster]()
-        for step in sorted(steps, key=lambda step: -max(map(level, steps[step] - self._current), default=0)):
-            if clusters and (joined := clusters[-1][0] & step).node_count() < _CLUSTER_NODES:
-                clusters[-1] = joined, clusters[-1][1] | steps[step]
-            else:
-                clusters.append((step, steps[step]))
+    def _clusters(self, supports: dict[Bdd, set[int]]) -> list[_Cluster]:
+        """Conjoin transitions from the lowest register up. All of them in one BDD would be too large."""
+
+        def level(transition: Bdd) -> int:
+            levels = map(self._machine.manager.var_to_level, supports[transition] - self._current)
+            return max(levels, default=0)
+
+        clusters: list[_Cluster] = []
+        for transition in sorted(supports, key=level, reverse=True):
+            if clusters:
+                last, last_support = clusters[-1]
+                joined = last & transition
+                if joined.node_count() < _MAX_CLUSTER_NODES:
+                    clusters[-1] = joined, last_support | supports[transition]
+                    continue
+            clusters.append((transition, supports[transition]))
         return clusters
 
-    def _schedule(self, clusters: list[_Cluster], dropped: set[int]) -> list[tuple[Bit, Bit]]:
-        """Each cluster, with the variables to drop as no later one reads them."""
-        last_use = dict.fromkeys(dropped, 0)
-        last_use |= {each: index for index, (_, reads) in enumerate(clusters) for each in reads & dropped}
+    def _schedule(self, clusters: list[_Cluster], quantified: set[int]) -> _Schedule:
+        """Quantify each variable away with the last cluster that reads it."""
+        last_use = dict.fromkeys(quantified, 0)
+        for index, (_, reads) in enumerate(clusters):
+            last_use |= dict.fromkeys(reads & quantified, index)
         return [
-            (cluster, self._cube(each for each, last in last_use.items() if last == index))
+            (cluster, self._cube(number for number, last in last_use.items() if last == index))
             for index, (cluster, _) in enumerate(clusters)
         ]
 
-    def _apply(self, states: Bit, schedule: list[tuple[Bit, Bit]]) -> Bit:
+    def _apply(self, states: Bdd, schedule: _Schedule) -> Bdd:
         for cluster, dropped in schedule:
-            self._machine.pause()
+            self._machine.checkpoint()
             states = states.apply_exists(BooleanOperator.AND, cluster, dropped)
         return states
 
 
 class ReachableStates:
-    """One cycle with `reset` leads from any state to the `start`. Only cycles that are `running` follow."""
+    """Breadth-first reachability from reset.
 
-    def __init__(self, search: ImageComputation, reset: Bit, running: Bit) -> None:
-        self.search, self.reset, self.running = search, reset, running
-        self.start = self.states = search.after(reset)
+    One cycle with `reset` leads from any state to the set `start`. Only cycles that are `running` follow it.
+    """
 
-    def rings(self) -> Iterator[Bit]:
-        """The states first reached after 0, 1, 2 and more cycles. When they end, `states` has them all."""
-        ring = reached = self.start
+    def __init__(self, images: ImageComputation, reset: Bdd, running: Bdd) -> None:
+        self.images = images
+        self.reset = reset
+        self.running = running
+        self.start = images.image(reset)
+        self.states = self.start
+
+    def rings(self) -> Iterator[Bdd]:
+        """Yield the states first reached after 0, 1, 2 and more cycles. At the end, `states` has them all."""
+        ring = self.start
+        reached = self.start
         while ring.satisfiable():
             yield ring
-            ring = reached.imp_strict(self.search.after(ring & self.running))
+            ring = reached.imp_strict(self.images.image(ring & self.running))
             reached |= ring
-        require(self.start | self.search.after(reached & self.running), within=reached)
+        require(self.start | self.images.image(reached & self.running), within=reached)
         self.states = reached
 
-    def explore(self) -> Bit:
+    def explore(self) -> Bdd:
+        """Return all the reachable states."""
         for _ in self.rings():
             pass
         return self.states
 
-    def path(self, last: Bit) -> list[Bit]:
-        """A shortest run to one of the cycles `last`. Only this needs to keep the rings."""
-        search, rings = self.search, []
+    def path(self, last: Bdd) -> list[Bdd]:
+        """Return a shortest run to one of the cycles `last`. Only this needs to keep the rings."""
+        images = self.images
+        rings = []
         for ring in self.rings():
             if (ring & last).satisfiable():
                 break
             rings.append(ring)
-        path = [search.pick(ring & last)]
+        path = [images.pick(ring & last)]
         for ring in reversed(rings):
-            path.append(search.pick(search.before(search.states(path[-1]), ring & self.running)))
+            path.append(images.pick(images.preimage(images.states(path[-1]), ring & self.running)))
         return path[::-1]
 
 
-def require(states: Bit, *, within: Bit) -> None:
-    """Part of the last check of an invariant. Only a fault in the prover can fail it."""
+def require(states: Bdd, *, within: Bdd) -> None:
+    """Check one inclusion of an inductive invariant. Only a fault in the prover can make this fail."""
     if not states.imp(within).valid():
         raise RuntimeError("the prover's invariant does not hold")

@@ -1,8 +1,7 @@
-"""Whether a tag can stray, searched backwards from the output, one place at a time.
+"""Taint analysis, which proves that no answer holds any data but its own sample's.
 
-Where data can go in one cycle: from which registers and memories to which, and when.
-
-One piece of data on its way through a core, and what it means for it to stray.
+One piece of data is tainted, and the taint moves along every path that the control logic does not block. It
+*leaks* if it reaches the output in another sample's answer. The search runs backwards from the output.
 """
 
 from collections import defaultdict
@@ -10,362 +9,412 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from hwnn.proof.streams.bdd import Bit, ReachableStates, SymbolicMachine, Word, require, support, variable
-from hwnn.proof.streams.control import Control
+from hwnn.proof.streams.bdd import Bdd, ReachableStates, SymbolicMachine, Word, require, support, variable_of
+from hwnn.proof.streams.control import ControlLogic
 from hwnn.proof.streams.graph import BitNode
-from hwnn.proof.streams.monitor import Monitor
+from hwnn.proof.streams.hints import BUFFER_STATE, DELAY_LINES, LEARNED_STATE
+from hwnn.proof.streams.monitor import StreamMonitor
+
+# The input port, as a storage element and as a location.
+INPUT = 0
+# The most data inputs of a group of gates that is analysed as a whole. It is more than a LUT has.
+_MAX_LEAVES = 8
 
 
 class MemoryColumn(NamedTuple):
-    """One bit of a memory's rows."""
+    """One bit position of all the rows of a memory."""
 
     memory: str
-    place: int
+    position: int
 
 
-# The most bits of data in a group of gates: more than a LUT has.
-_LEAVES = 8
-INPUT = 0
-# The input port, a register's net or a column.
-Holder = int | MemoryColumn
-# For each condition, the holders whose data arrives if it holds.
-Flow = dict[Bit, frozenset[Holder]]
+# A storage element: the input port, a register's net, or a column.
+Storage = int | MemoryColumn
+# For each condition, the storage elements whose data reaches a net if it holds.
+Flow = dict[Bdd, frozenset[Storage]]
+# A location, and some states or cycles in which the taint is there.
+_LocatedStates = tuple[int, Bdd]
 
 
-class Flows:
-    """Only control stops data: a multiplexer that looks elsewhere, a gate that is forced, or another row.
+class FlowGraph:
+    """Where data can move in one cycle, on its way to the nets `output`, and under what conditions.
 
-    Holders that always hold the same data share a place. Place 0 is the input. `moves` has the condition
-    for each pair of places, and `shown` for each place to reach the output. `rows` says where in a memory.
-    It is not followed into the modules whose names end as in `kept`.
+    Only control blocks data: a multiplexer that selects another input, a gate that is forced, or an address
+    of another row. Data is not followed into modules whose paths end as in `exempt`. Storage elements that
+    are always tainted together share a numbered *location*.
+
+    Attributes
+    ----------
+    elements : dict
+        One storage element of each location.
+    moves : dict
+        For a pair of locations, the condition under which data moves from the first to the second.
+    to_output : dict
+        For a location, the condition under which its data reaches the output.
+    rows : dict
+        For each memory, a register that says which of its rows holds the taint.
     """
 
-    def __init__(self, control: Control, output: Sequence[int], kept: tuple[str, ...]) -> None:
-        self._control, self._graph, self._machine = control, control.graph, control.machine
-        self._kept = kept
+    def __init__(self, control: ControlLogic, output: Sequence[int], exempt: tuple[str, ...]) -> None:
+        self._control = control
+        self._graph = control.graph
+        self._machine = control.machine
+        self._exempt = exempt
         self.rows: dict[str, Word] = {}
         self._flows: dict[int, Flow] = {}
-        # For the few opaque nets that control can force: when they may be 0, and when 1.
-        self._forced: dict[int, tuple[Bit, Bit]] = {}
-        self._scratch = [self._machine.choice() for _ in range(_LEAVES)]
+        # For the few datapath nets that control can force: when they may be 0, and when 1.
+        self._forced: dict[int, tuple[Bdd, Bdd]] = {}
+        self._scratch = [self._machine.free_variable() for _ in range(_MAX_LEAVES)]
         self._reads: dict[str, BitNode] = {}
-        shown, feeds = self._joined(map(self._flow, output)), dict[Holder, Flow]()
-        waiting = set(_holders(shown))
-        while waiting := waiting - {INPUT}:
-            feeds |= {holder: self._feed(holder) for holder in waiting}
-            waiting = {each for holder in waiting for each in _holders(feeds[holder]) if each not in feeds}
-        self._places = self._share(feeds)
-        self.holders = {place: holder for holder, place in self._places.items()}
-        self.shown = self._by_place(shown)
+        to_output = self._union(map(self._flow, output))
+        next_flows: dict[Storage, Flow] = {}
+        pending = set(_elements(to_output)) - {INPUT}
+        while pending:
+            next_flows |= {element: self._next_flow(element) for element in pending}
+            sources = {source for element in pending for source in _elements(next_flows[element])}
+            pending = {source for source in sources if source not in next_flows} - {INPUT}
+        self._locations = self._merge_equivalent(next_flows)
+        self.elements = {location: element for element, location in self._locations.items()}
+        self.to_output = self._by_location(to_output)
         self.moves = {
-            (source, place): condition
-            for place, holder in self.holders.items()
-            for source, condition in self._by_place(feeds.get(holder, {})).items()
+            (source, location): condition
+            for location, element in self.elements.items()
+            for source, condition in self._by_location(next_flows.get(element, {})).items()
         }
 
-    def name(self, place: int) -> str:
-        holder = self.holders[place]
-        return (
-            holder.memory
-            if isinstance(holder, MemoryColumn)
-            else self._graph.name(holder)
-            if place
-            else "input"
-        )
+    def name(self, location: int) -> str:
+        """Return a location's name, for a trace."""
+        element = self.elements[location]
+        if isinstance(element, MemoryColumn):
+            return element.memory
+        return "input" if location == INPUT else self._graph.name(element)
 
-    def _feed(self, holder: Holder) -> Flow:
-        self._machine.pause()
-        if not isinstance(holder, MemoryColumn):
-            return self._flow(*self._graph.nodes[holder].operands)
-        machine, row = self._machine, self._machine.next(self.rows[holder.memory])
-        stays, arrivals = machine.equal(self.rows[holder.memory], row), []
-        for write in self._graph.writes(self._reads[holder.memory].cell):
-            hit = self._control.value(write.inputs["EN"][holder.place])
+    def _next_flow(self, element: Storage) -> Flow:
+        """Return the flow into a storage element at the next clock edge."""
+        self._machine.checkpoint()
+        if not isinstance(element, MemoryColumn):
+            return self._flow(*self._graph.nodes[element].operands)
+        row = self._machine.next(self.rows[element.memory])
+        stays = self._machine.equal(self.rows[element.memory], row)
+        arrivals = []
+        for write in self._graph.writes(self._reads[element.memory].cell):
+            hit = self._control.value(write.inputs["EN"][element.position])
             if hit.satisfiable():
-                hit &= self._names(write.inputs["ADDR"], row)
-                arrivals.append(_guarded(self._flow(write.inputs["DATA"][holder.place]), hit))
+                hit &= self._addresses(write.inputs["ADDR"], row)
+                arrivals.append(_guarded(self._flow(write.inputs["DATA"][element.position]), hit))
                 stays &= ~hit
-        return self._joined([*arrivals, {stays: frozenset([holder])}])
+        return self._union([*arrivals, {stays: frozenset([element])}])
 
-    def _names(self, address: Sequence[int], row: Word) -> Bit:
+    def _addresses(self, address: Sequence[int], row: Word) -> Bdd:
         return self._machine.equal(self._control.word([*address, *[0] * (len(row) - len(address))]), row)
 
     def _flow(self, net: int) -> Flow:
-        graph, flows = self._graph, self._flows
+        graph = self._graph
+        flows = self._flows
 
         def enters(number: int) -> bool:
-            return number in graph.sampled and number not in flows and not graph.is_register(number)
+            return number in graph.tainted and number not in flows and not graph.is_register(number)
 
         for number in graph.cone([net], enters):
-            if number in graph.sampled and number not in flows:
+            if number in graph.tainted and number not in flows:
                 flows[number] = self._through(number, graph.nodes[number])
         return flows.get(net, {})
 
     def _through(self, number: int, node: BitNode) -> Flow:
-        machine, cell = self._machine, node.cell
+        """Return the flow to a node's output, once those to its operands are known."""
+        machine = self._machine
+        cell = node.cell
         if node.kind == "input":
             return {machine.true: frozenset([INPUT])}
-        if node.kind != "and" and cell.scope.path.endswith(self._kept):
+        if node.kind != "and" and cell.scope.path.endswith(self._exempt):
             return {}
         if node.kind == "register":
             return {machine.true: frozenset([number])}
-        flows = [self._flows[each] if each in self._graph.sampled else {} for each in node.operands]
+        flows = [self._flows[other] if other in self._graph.tainted else {} for other in node.operands]
         if node.kind == "mux":
             flows[1:] = map(_guarded, flows[1:], self._levels(node.operands[0]))
-        elif node.kind in ("and", "xor") and self._is_steered(node):
-            if (flow := self._through_gates(number)) is not None:
+        elif node.kind in ("and", "xor") and self._is_controlled(node):
+            flow = self._through_gates(number)
+            if flow is not None:
                 return flow
         elif node.kind == "bit" and self._graph.writes(cell):
             if cell.memory not in self._reads:
                 self._reads[cell.memory] = node
                 self.rows[cell.memory] = machine.word(f"{cell.memory}.row", len(cell.inputs["ADDR"]))
-            column = frozenset([MemoryColumn(cell.memory, node.place)])
-            flows.append({self._names(cell.inputs["ADDR"], self.rows[cell.memory]): column})
-        return self._joined(flows)
+            column = frozenset([MemoryColumn(cell.memory, node.position)])
+            flows.append({self._addresses(cell.inputs["ADDR"], self.rows[cell.memory]): column})
+        return self._union(flows)
 
-    def _levels(self, net: int) -> tuple[Bit, Bit]:
-        """When it may be 0, and when 1."""
-        if net in self._graph.opaque:
+    def _levels(self, net: int) -> tuple[Bdd, Bdd]:
+        """Return the conditions under which a net may be 0, and may be 1."""
+        if net in self._graph.datapath:
             return self._forced.get(net, (self._machine.true, self._machine.true))
-        return ~(value := self._control.value(net)), value
+        value = self._control.value(net)
+        return ~value, value
 
-    def _is_steered(self, gate: BitNode) -> bool:
+    def _is_controlled(self, gate: BitNode) -> bool:
         return any(
-            net in self._forced or (net > 1 and net not in self._graph.opaque) for net in gate.operands
+            net in self._forced or (net > 1 and net not in self._graph.datapath) for net in gate.operands
         )
 
     def _through_gates(self, number: int) -> Flow | None:
-        """Gates that control has a say in are judged together: one by one, `a | a & b` would pass `b` on."""
-        graph, machine = self._graph, self._machine
-        leaves: dict[int, Bit] = {}
+        """Return the flow through a group of gates that control can force, or None if it is too large.
 
-        def value(net: int) -> Bit:
-            if net not in graph.opaque:
+        Each input passes where the Boolean difference is true. Gate by gate, `a | a & b` would pass `b` on.
+        """
+        graph = self._graph
+        machine = self._machine
+        leaves: dict[int, Bdd] = {}
+
+        def value(net: int) -> Bdd:
+            if net not in graph.datapath:
                 return self._control.value(net)
             node = graph.nodes[net]
             if net == number or net in self._forced or (node.kind == "and" and len(node.operands) == 1):
                 return self._control.gate(node, list(map(value, node.operands)))
-            return leaves.setdefault(net, self._scratch[len(leaves) % _LEAVES])
+            return leaves.setdefault(net, self._scratch[len(leaves) % _MAX_LEAVES])
 
-        function, data = value(number), machine.all(self._scratch)
-        if len(leaves) > _LEAVES:
+        function = value(number)
+        data = machine.all(self._scratch)
+        if len(leaves) > _MAX_LEAVES:
             return None
         self._forced[number] = (~function).exists(data), function.exists(data)
-        return self._joined(
+        return self._union(
             _guarded(self._flows.get(net, {}), function.unique(leaf).exists(data))
             for net, leaf in leaves.items()
         )
 
-    def _joined(self, flows: Iterable[Flow]) -> Flow:
+    def _union(self, flows: Iterable[Flow]) -> Flow:
         distinct = list({id(flow): flow for flow in flows if flow}.values())
         if len(distinct) == 1:
             return distinct[0]
         groups = defaultdict(list)
         for flow in distinct:
-            for condition, holders in flow.items():
-                groups[condition].append(holders)
+            for condition, elements in flow.items():
+                groups[condition].append(elements)
         return {condition: frozenset().union(*sets) for condition, sets in groups.items()}
 
-    def _by_place(self, flow: Flow) -> dict[int, Bit]:
-        conditions: dict[int, Bit] = {}
-        for condition, holders in flow.items():
-            for place in set(map(self._places.__getitem__, holders)):
-                conditions[place] = conditions.get(place, self._machine.false) | condition
+    def _by_location(self, flow: Flow) -> dict[int, Bdd]:
+        conditions: dict[int, Bdd] = {}
+        for condition, elements in flow.items():
+            for location in set(map(self._locations.__getitem__, elements)):
+                conditions[location] = conditions.get(location, self._machine.false) | condition
         return conditions
 
-    def _share(self, feeds: dict[Holder, Flow]) -> dict[Holder, int]:
-        """Split groups until each one's holders are fed alike. Distance from the input does most of it."""
-        self._places = _numbered(
-            (holder, (distance, isinstance(holder, MemoryColumn) and holder.memory))
-            for holder, distance in _distances(feeds).items()
+    def _merge_equivalent(self, next_flows: dict[Storage, Flow]) -> dict[Storage, int]:
+        """Number the locations by partition refinement. Distance from the input does most of it."""
+        self._locations = _numbered(
+            (element, (distance, isinstance(element, MemoryColumn) and element.memory))
+            for element, distance in _distances(next_flows).items()
         )
         while True:
             finer = _numbered(
-                (holder, (place, frozenset(self._by_place(feeds.get(holder, {})).items())))
-                for holder, place in self._places.items()
+                (element, (location, frozenset(self._by_location(next_flows.get(element, {})).items())))
+                for element, location in self._locations.items()
             )
-            if finer == self._places:
+            if finer == self._locations:
                 return finer
-            self._places = finer
+            self._locations = finer
 
 
-def _guarded(flow: Flow, guard: Bit) -> Flow:
+def _guarded(flow: Flow, guard: Bdd) -> Flow:
+    """Return the part of `flow` for which `guard` holds."""
     if guard.valid():
         return flow
     narrowed: Flow = {}
-    for condition, holders in flow.items():
-        if (both := condition & guard).satisfiable():
-            narrowed[both] = narrowed[both] | holders if both in narrowed else holders
+    for condition, elements in flow.items():
+        both = condition & guard
+        if both.satisfiable():
+            narrowed[both] = narrowed[both] | elements if both in narrowed else elements
     return narrowed
 
 
-def _holders(flow: Flow) -> Iterator[Holder]:
-    return (holder for holders in flow.values() for holder in holders)
+def _elements(flow: Flow) -> Iterator[Storage]:
+    return (element for elements in flow.values() for element in elements)
 
 
-def _distances(feeds: dict[Holder, Flow]) -> dict[Holder, int]:
-    """In cycles from the input, or -1 for a holder that it cannot reach."""
+def _distances(next_flows: dict[Storage, Flow]) -> dict[Storage, int]:
+    """Return each element's distance from the input in cycles, or -1 if the input cannot reach it."""
     readers = defaultdict(list)
-    for holder, flow in feeds.items():
-        for source in _holders(flow):
-            readers[source].append(holder)
-    distances: dict[Holder, int] = {INPUT: 0}
-    for source in (queue := list(distances)):
-        for holder in readers[source]:
-            if holder not in distances:
-                distances[holder] = distances[source] + 1
-                queue.append(holder)
-    return distances | {holder: -1 for holder in feeds if holder not in distances}
+    for element, flow in next_flows.items():
+        for source in _elements(flow):
+            readers[source].append(element)
+    distances: dict[Storage, int] = {INPUT: 0}
+    queue = list(distances)
+    for source in queue:
+        for element in readers[source]:
+            if element not in distances:
+                distances[element] = distances[source] + 1
+                queue.append(element)
+    return distances | {element: -1 for element in next_flows if element not in distances}
 
 
-def _numbered(keyed: Iterable[tuple[Holder, Hashable]]) -> dict[Holder, int]:
+def _numbered(keyed: Iterable[tuple[Storage, Hashable]]) -> dict[Storage, int]:
     numbers: dict[Hashable, int] = {}
-    return {holder: numbers.setdefault(key, len(numbers)) for holder, key in keyed}
+    return {element: numbers.setdefault(key, len(numbers)) for element, key in keyed}
 
 
-# The modules that carry data from one sample to the next by design.
-_DELAY_LINES, _LEARNED = ("_taps.",), ("weights.", "biases.", "registers.")
+class Taint:
+    """The taint on any one piece of data. At each fork it takes any one way, so it tries every path.
 
-
-class Tag:
-    """It rides on any one piece of data, and at each fork takes any one way, so it tries every path.
-
-    Its `label` says whose the data is. It is owned from when its beat is accepted until that sample's answer
-    leaves, and meanwhile counts the answers ahead. It `enters` in any cycle, with the label for that cycle,
-    or is `left_over` in some place at reset, and unowned. It `strays` from a place into any other answer.
+    Attributes
+    ----------
+    flows : FlowGraph
+    label : list of Bdd
+        Registers that say whose the data is. It is *owned* from when its beat is accepted until that sample's
+        answer leaves, and meanwhile the label counts the answers ahead of that one.
+    enters : Bdd
+        The label is that of the data at the input in this cycle.
+    initial_locations : set of int
+        Where the taint may be left over at reset, with no owner.
+    leaks : dict
+        For a location, the condition under which the taint there reaches another sample's answer.
     """
 
-    def __init__(self, monitor: Monitor, *, learns: bool) -> None:
-        control, machine = monitor.control, monitor.control.machine
-        kept = _DELAY_LINES + _LEARNED * learns
-        self.flows = flows = Flows(control, control.graph.port(monitor.outputs.data), kept)
-        ahead, (owned, unfinished) = machine.word("ahead", len(monitor.owed)), machine.word("owned", 2)
+    def __init__(self, monitor: StreamMonitor, *, learns: bool) -> None:
+        control = monitor.control
+        machine = control.machine
+        exempt = DELAY_LINES + LEARNED_STATE if learns else DELAY_LINES
+        flows = FlowGraph(control, control.graph.port(monitor.outputs.data), exempt)
+        self.flows = flows
+        ahead = machine.word("ahead", len(monitor.owed))
+        owned, unfinished = machine.word("owned", 2)
         control.close()
 
-        self.label, is_next = [owned, unfinished, *ahead], ~machine.any(ahead)
-        stays = owned & ~(is_next & monitor.answered) & ~(unfinished & monitor.refused)
-        fewer = machine.count(ahead, machine.false, monitor.answered)
-        following = [machine.true, unfinished & ~monitor.accepted, *fewer]
-        monitor.load(self.label, [stays & bit for bit in following])
+        self.label = [owned, unfinished, *ahead]
+        is_next = ~machine.any(ahead)
+        stays = owned & ~(is_next & monitor.answer_taken) & ~(unfinished & monitor.packet_refused)
+        fewer = machine.up_down(ahead, machine.false, monitor.answer_taken)
+        following = [machine.true, unfinished & ~monitor.sample_accepted, *fewer]
+        monitor.set_next(self.label, [stays & bit for bit in following])
 
-        self.enters = machine.equal(self.label, [monitor.enters, machine.true, *monitor.owed])
+        self.enters = machine.equal(self.label, [monitor.beat_accepted, machine.true, *monitor.owed])
         # A learning core counts on its memories' first contents: the lanes past a vector's end are zero.
-        self.left_over = {
-            place
-            for place, holder in flows.holders.items()
-            if place != INPUT and not (learns and isinstance(holder, MemoryColumn))
+        self.initial_locations = {
+            location
+            for location, element in flows.elements.items()
+            if location != INPUT and not (learns and isinstance(element, MemoryColumn))
         }
-        is_foreign = monitor.answers & ~monitor.reset & ~(owned & is_next)
-        self.strays = {place: shown & is_foreign for place, shown in flows.shown.items()}
-
-
-# The registers that say which samples a buffer holds. A poor choice costs time, and never a wrong proof.
-_CONTENTS = r"held|_set$|__addr$|has_vector|\.due$|^owed|sequencer\.(layer|turn|working)"
-
-# A place, and some states or cycles with the tag there.
-Visit = tuple[int, Bit]
+        is_foreign = monitor.output_valid & ~monitor.reset & ~(owned & is_next)
+        self.leaks = {location: to_output & is_foreign for location, to_output in flows.to_output.items()}
 
 
 class TaintAnalysis:
-    """Finds the states in which a tag in each place is doomed: from them, it can go on to stray.
+    """Backward reachability of the *unsafe* states of each location, from which a taint there can leak.
 
-    All that control can `reach` are tried at once, so a register takes a few steps however long a sample
-    takes. A memory takes a step for each cycle that data waits in it, unless it is judged `roughly`. That
-    may doom too much, so only an exact search can show a fault.
+    All reachable states of the control are tried at once, so a register takes a few steps however long a
+    sample takes. A memory takes a step for each cycle that data waits in it, unless the analysis is
+    `approximate`. That may find too many states unsafe, so only an exact analysis can show a fault.
     """
 
-    def __init__(self, machine: SymbolicMachine, tag: Tag, reach: ReachableStates, *, roughly: bool) -> None:
-        self._machine, self._tag, self._reach, self._search = machine, tag, reach, reach.search
-        self._label = machine.all(tag.label)
+    def __init__(
+        self, machine: SymbolicMachine, taint: Taint, reach: ReachableStates, *, approximate: bool
+    ) -> None:
+        self._machine = machine
+        self._taint = taint
+        self._reach = reach
+        self._images = reach.images
+        self._label = machine.all(taint.label)
         self._states = reach.explore().exists(self._label)
-        self._steps = self._search.steps(self._states & reach.running)
-        self._sources = defaultdict[int, dict[int, Bit]](dict)
-        for (source, place), when in tag.flows.moves.items():
-            self._sources[place][source] = when
-        places = tag.flows.holders
-        self._doomed, self._found = dict.fromkeys(places, machine.false), list[Visit]()
-        self._rough = {
-            place for place, holder in places.items() if roughly and isinstance(holder, MemoryColumn)
-        }
-        self._beginnings, self._rough_steps = cache(self._compute_beginnings), cache(self._steps.exists)
+        self._relation = self._images.relation(self._states & reach.running)
+        self._sources = defaultdict[int, dict[int, Bdd]](dict)
+        for (source, location), when in taint.flows.moves.items():
+            self._sources[location][source] = when
+        locations = taint.flows.elements
+        self._unsafe = dict.fromkeys(locations, machine.false)
+        self._found: list[_LocatedStates] = []
+        memories = {location for location, element in locations.items() if isinstance(element, MemoryColumn)}
+        self._approximated = memories if approximate else set()
+        self._origins = cache(self._compute_origins)
+        self._projected_relation = cache(self._relation.exists)
 
-    def is_possible(self) -> bool:
-        """Whether a tag can begin where it is doomed."""
-        for place, states in self._spread():
-            self._found.append((place, states))
-            if (states & self._beginnings(place)).satisfiable():
+    def can_leak(self) -> bool:
+        """Return whether a taint can originate in an unsafe state."""
+        for location, states in self._propagate():
+            self._found.append((location, states))
+            if (states & self._origins(location)).satisfiable():
                 return True
-        self._check()
+        self._check_invariant()
         return False
 
-    def run(self) -> Iterator[Visit]:
-        """The cycles from reset until it strays. Each set was found from earlier ones, and leads to them."""
-        search, tag, false = self._search, self._tag, self._machine.false
-        place, states = self._found.pop()
-        now = states & self._beginnings(place)
+    def trace(self) -> Iterator[_LocatedStates]:
+        """Yield the cycles from reset to the leak that `can_leak` found, each after the taint's location.
+
+        Each unsafe set was found from earlier ones, and leads to them.
+        """
+        images = self._images
+        leaks = self._taint.leaks
+        false = self._machine.false
+        location, states = self._found.pop()
+        now = states & self._origins(location)
         *waits, first = self._reach.path(now.exists(self._label))
         yield from ((INPUT, cycle) for cycle in waits)
-        now &= search.states(first).exists(self._label)
-        while not (last := now & tag.strays.get(place, false)).satisfiable():
+        now &= images.states(first).exists(self._label)
+        while not (last := now & leaks.get(location, false)).satisfiable():
             target, states = self._found.pop()
-            cycles = now & self._sources[target].get(place, false) & self._reach.running
-            if (following := search.after(cycles) & states).satisfiable():
-                now = search.states(search.pick(following))
-                yield place, search.pick(search.before(now, cycles))
-                place = target
-        yield place, search.pick(last)
+            cycles = now & self._sources[target].get(location, false) & self._reach.running
+            following = images.image(cycles) & states
+            if following.satisfiable():
+                now = images.states(images.pick(following))
+                yield location, images.pick(images.preimage(now, cycles))
+                location = target
+        yield location, images.pick(last)
 
-    def _compute_beginnings(self, place: int) -> Bit:
-        if place == INPUT:
-            return self._states & self._tag.enters
-        if place not in self._tag.left_over:
+    def _compute_origins(self, location: int) -> Bdd:
+        if location == INPUT:
+            return self._states & self._taint.enters
+        if location not in self._taint.initial_locations:
             return self._machine.false
-        return self._search.after(self._reach.reset & self._machine.any(self._sources[place].values()))
+        return self._images.image(self._reach.reset & self._machine.any(self._sources[location].values()))
 
-    def _spread(self) -> Iterator[Visit]:
-        """Doom states until none is new. At the input they are cycles, as the label depends on valid."""
-        search, doomed, false = self._search, self._doomed, self._machine.false
-        waiting = {place: cycles & self._states for place, cycles in self._tag.strays.items()}
-        while waiting:
-            for place in reversed(doomed):
-                while place in waiting:
-                    cycles = waiting.pop(place)
-                    fresh = doomed[place].imp_strict(cycles if place == INPUT else search.states(cycles))
-                    if not fresh.satisfiable():
+    def _propagate(self) -> Iterator[_LocatedStates]:
+        """Yield new unsafe states, up to the fixed point. At the input they are cycles."""
+        images = self._images
+        unsafe = self._unsafe
+        false = self._machine.false
+        pending = {location: cycles & self._states for location, cycles in self._taint.leaks.items()}
+        while pending:
+            for location in reversed(unsafe):
+                while location in pending:
+                    cycles = pending.pop(location)
+                    new = unsafe[location].imp_strict(cycles if location == INPUT else images.states(cycles))
+                    if not new.satisfiable():
                         continue
-                    if place in self._rough:
-                        fresh = doomed[place].imp_strict(self._rough_wait(place, fresh))
-                    doomed[place] |= fresh
-                    yield place, fresh
-                    sources = self._sources[place]
-                    earlier = search.before_each(fresh, self._steps, sources.values())
+                    if location in self._approximated:
+                        new = unsafe[location].imp_strict(self._approximate_wait(location, new))
+                    unsafe[location] |= new
+                    yield location, new
+                    sources = self._sources[location]
+                    earlier = images.preimages(new, self._relation, sources.values())
                     for source, cycles in zip(sources, earlier, strict=True):
-                        waiting[source] = waiting.get(source, false) | cycles
+                        pending[source] = pending.get(source, false) | cycles
 
-    def _rough_wait(self, place: int, goals: Bit) -> Bit:
-        """All states from which data can wait in a memory until one of the `goals`, and perhaps more.
+    def _approximate_wait(self, location: int, goals: Bdd) -> Bdd:
+        """Over-approximate the states from which data can wait in a memory until one of the `goals`.
 
         It sees only the label, the write port and the registers that say what the memory holds. If that
         leaves no label safe in some state, it has seen too little, and the memory is left to exact steps.
         """
-        search, stays = self._search, self._sources[place][place]
-        seen = support(stays) | {*map(variable, self._tag.label)} | self._machine.named(_CONTENTS)
-        dropped = search.all_but(seen)
-        fresh = states = goals.exists(dropped)
-        while fresh.satisfiable():
-            (cycles,) = search.before_each(fresh, self._rough_steps(dropped), [stays])
-            fresh = states.imp_strict(search.states(cycles))
-            states |= fresh
+        images = self._images
+        stays = self._sources[location][location]
+        seen = support(stays) | {*map(variable_of, self._taint.label)} | self._machine.named(BUFFER_STATE)
+        dropped = images.all_but(seen)
+        states = goals.exists(dropped)
+        new = states
+        while new.satisfiable():
+            (cycles,) = images.preimages(new, self._projected_relation(dropped), [stays])
+            new = states.imp_strict(images.states(cycles))
+            states |= new
             if states.forall(self._label).satisfiable():
-                self._rough.remove(place)
+                self._approximated.remove(location)
                 return goals
         return states & self._states
 
-    def _check(self) -> None:
-        """That a tag is never doomed is an inductive invariant. This steps forwards, and never roughly."""
+    def _check_invariant(self) -> None:
+        """Check, by one exact step forwards, that staying in safe states is an inductive invariant."""
         machine = self._machine
-        safe = {place: self._states & ~states for place, states in self._doomed.items()}
-        for place, states in safe.items():
-            moves = machine.any(safe[source] & when for source, when in self._sources[place].items())
-            require(self._beginnings(place) | self._search.after(moves, self._steps), within=states)
-            require(self._tag.strays.get(place, machine.false), within=~states)
+        safe = {location: self._states & ~states for location, states in self._unsafe.items()}
+        for location, states in safe.items():
+            moves = machine.any(safe[source] & when for source, when in self._sources[location].items())
+            require(self._origins(location) | self._images.image(moves, self._relation), within=states)
+            require(self._taint.leaks.get(location, machine.false), within=~states)
