@@ -1,123 +1,68 @@
-"""A whole network from a model's stages, at given widths.
+"""Assembling a fixed-point network from a model's stages, at given bit widths.
 
-The network's inputs: the columns' scaling and formats, which are a quantised model's own levels.
+Layers are quantised in order, each on the codes that the layers before it give on the calibration rows.
+A layer may scale its outputs to suit its formats; the inverse scale is then folded into the next stage.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from hwnn.convert.calibration import FractionalRange, Samples
-from hwnn.convert.rounding import CalibrationData, Rounding, SumStatistics, round_stage
-from hwnn.convert.source import Box, Curve, Levels, Reals, SourceLayer
-from hwnn.convert.thresholds import lookup_layer, on_grid, ordering_bias, threshold_layer, whole_format
+from hwnn.convert.rounding import CalibrationData, LayerPrecision, SumStatistics, round_stage
+from hwnn.convert.source import Box, Reals, SourceActivation, SourceLayer, SourceQuantiser
+from hwnn.convert.thresholds import (
+    FLOAT32_BITS,
+    integer_format,
+    integer_weights,
+    lookup_layer,
+    ordering_bias,
+    threshold_layer,
+)
 from hwnn.spec import Column, Dense, Format, Layer, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
-from hwnn.train.partial_networks import dense, encoded, model_of
+from hwnn.train.partial_networks import dense, encoded
 from hwnn.train.quantise import covering_format
 
-_FLOAT32_BITS = 24
-
-
-class Inputs(NamedTuple):
-    """The `columns`, and their codes on the calibration rows. `first` takes the place of the first stage.
-
-    If it has no activation, it only scales and shifts the inputs for the second stage, and needs no layer.
-    """
-
-    columns: tuple[Column, ...]
-    feed: CalibrationData
-    first: SourceLayer
-
-
-def scaled_inputs(stage: SourceLayer, samples: Samples, calibration: Reals, bits: int) -> Inputs:
-    """Inputs that divide each column's range into equal steps."""
-    scaling = samples.dataset.scaling
-    columns = scaling.columns(bits)
-    gain = np.array([1 / column.scale for column in columns])
-    shift = np.array([column.offset for column in columns])
-    return Inputs(
-        columns, _feed(samples, calibration, columns, scaling.formats(bits)), stage.after(gain, shift)
-    )
-
-
-def quantiser_inputs(
-    stage: SourceLayer, samples: Samples, calibration: Reals, rng: np.random.Generator
-) -> Inputs | None:
-    """Inputs on the grid of the model's own input quantiser, if its first `stage` is one."""
-    levels = stage.activation
-    if not (stage.elementwise and isinstance(levels, Levels) and stage.weights.all()):
-        return None
-    uniform = samples.uniform(len(calibration) // 4 + 100, rng)
-    # After rows of whole numbers, halves are the likeliest fractions, and the quantiser may see ties in them.
-    takes_halves = [isinstance(span, FractionalRange) for span in samples.dataset.scaling.spans]
-    uniform[::2, takes_halves] = np.rint(2 * uniform[::2, takes_halves]) / 2
-    rows = np.vstack([*samples.input_range, calibration, uniform])
-    expected = stage(rows)
-    # The source divides in float32, so its own rounding decides this share of the values.
-    noise = (levels.high - levels.low) * 2.0 ** (2 - _FLOAT32_BITS)
-    for stored, first in _encodings(levels, len(stage.bias)):
-        # Inputs round to the nearest code, so half a step less rounds them down.
-        centre = stored.step / 2 if levels.rounding == "down" else 0
-        offsets = (first.bias + centre - stage.bias) / stage.weights
-        ties = _ties(levels, stored, first)
-        units = zip(samples.dataset.scaling.columns(1), offsets, stage.weights, strict=True)
-        columns = tuple(
-            replace(column, offset=offset, scale=scale, ties=ties) for column, offset, scale in units
-        )
-        formats = (stored,) * len(columns)
-        codes = encoded(samples.fields(rows), columns, formats)
-        differs = first(codes * stored.step) != expected
-        if not differs[:2].any() and differs.mean() <= noise:
-            break
-    return Inputs(columns, CalibrationData(codes[2:][: len(calibration)], formats), first)
-
-
-def _encodings(levels: Levels, count: int) -> Iterator[tuple[Format, SourceLayer]]:
-    """Input formats, the cheapest first, each with the stage from its values to the levels.
-
-    The codes can be the levels themselves. If the input range reaches a spare code, or the quantiser rounds
-    ties in another way, a layer must follow them, and it may need fraction bits.
-    """
-    stored = whole_format(levels.low, levels.high)
-    needed = max((levels.high - levels.low).bit_length(), 1)
-    ones = np.ones(count)
-    if stored.width == needed:
-        yield stored, SourceLayer(ones, np.zeros(count))
-    else:  # The levels are moved by a zero point.
-        shifted = Format(stored.signed, needed, 0)
-        yield shifted, SourceLayer(ones, np.full(count, float(levels.low - shifted.min_code)))
-    for fraction_bits in range(_FLOAT32_BITS - stored.width):
-        yield Format(stored.signed, stored.width, fraction_bits), SourceLayer(ones, np.zeros(count), levels)
-
-
-def _ties(levels: Levels, stored: Format, first: SourceLayer) -> str:
-    """Where the inputs' ties must go, so that they reach the same levels as the quantiser's."""
-    if levels.rounding != "convergent" or stored.step != 1:
-        return "up"
-    return "odd" if first.bias[0] % 2 else "even"
-
-
-def _feed(
-    samples: Samples, rows: Reals, columns: tuple[Column, ...], formats: Sequence[Format]
-) -> CalibrationData:
-    return CalibrationData(encoded(samples.fields(rows), columns, formats), tuple(formats))
-
-
-# What has a width: ("inputs", 0), or ("weights", k) or ("values", k) for stage k.
-Part = tuple[str, int]
-Widths = Mapping[Part, int]
-
-# An output this many times its range away from 0 leaves that distance to its label's offset.
+# If an output's mean is this many times its range, the mean is moved into its label's offset.
 _FAR_FROM_ZERO = 8
 
 
-class Assembler:
-    """`stages` take the data's own units. The formats hold the `ranges` of their sums without clamping.
+class TensorName(NamedTuple):
+    """Something that has a bit width: the network's inputs, or the weights or output values of a `stage`."""
 
-    A `quantised` model keeps its weights and levels.
+    kind: Literal["inputs", "weights", "values"]
+    stage: int = 0
+
+
+class _InputEncoding(NamedTuple):
+    """The network's input `columns`, their `codes` on the calibration rows, and a new `first` stage.
+
+    If `first` has no activation, it only scales and shifts the inputs for the next stage, and needs no layer.
+    """
+
+    columns: tuple[Column, ...]
+    codes: CalibrationData
+    first: SourceLayer
+
+
+class Assembler:
+    """Builds a network for any bit widths. What does not depend on the widths is computed once.
+
+    Parameters
+    ----------
+    stages : sequence of SourceLayer
+        The model, on inputs in the data's own units.
+    ranges : sequence of Box
+        The range of each stage's sums, which the formats hold without clamping.
+    samples : Samples
+        Supplies the calibration rows, drawn with `rng`.
+    name : str
+        The network's name.
+    quantised : bool
+        Whether the model is already quantised, and so keeps its own integer weights and levels.
     """
 
     def __init__(
@@ -133,128 +78,223 @@ class Assembler:
         self._samples = samples
         self._name = name
         self._quantised = quantised
-        self._calibration = samples.calibration(rng)
-        self._scaled_inputs: dict[int, Inputs] = {}
-        self._own_inputs = quantiser_inputs(stages[0], samples, self._calibration, rng)
-        if samples.dataset.classes and not quantised and not stages[-1].elementwise:
-            last = stages[-1]  # What all scores share cannot change the winner.
-            shared = [
-                each[..., :1] if len(last.bias) == 2 else np.median(each, -1, keepdims=True)
-                for each in (last.weights, last.bias)
-            ]
-            stages = [*stages[:-1], SourceLayer(last.weights - shared[0], last.bias - shared[1])]
+        self._classifies = bool(samples.dataset.classes)
+        self._rows = samples.calibration(rng)
+        self._encodings: dict[int, _InputEncoding] = {}
+        self._own_encoding = _quantiser_encoding(stages[0], samples, self._rows, rng)
         self._stages = list(stages)
-        self._sums = _calibrate(stages, ranges, self._calibration)
+        if self._classifies and not quantised and not stages[-1].elementwise:
+            self._stages[-1] = _centred_scores(stages[-1])
+        self._sums = _sum_statistics(self._stages, ranges, self._rows)
 
-    def network(self, widths: Widths) -> Network:
-        """Only the widths that matter are looked up."""
-        columns, feed, first = self._own_inputs or self._inputs(widths["inputs", 0])
-        formats = feed.formats
-        dataset = self._samples.dataset
-        layers: list[Dense] = []
+    def network(self, widths: Mapping[TensorName, int]) -> Network:
+        """Build the network. Only the `widths` that affect it are looked up."""
+        columns, codes, first = self._own_encoding or self._encoding(widths[TensorName("inputs")])
+        input_formats = codes.formats
+        layers: list[Layer] = []
+        # The next stage's inputs are gain * (the last layer's outputs) + shift.
         gain: Any = 1
         shift: Any = 0
         remaining = enumerate([first, *self._stages[1:]])
         for index, stage in remaining:
-            if stage.activation is None and index < len(self._stages) - 1:
+            is_last = index == len(self._stages) - 1
+            if stage.activation is None and not is_last:
                 gain = stage.weights
                 shift = stage.bias
                 continue
             stage = stage.after(gain, shift)
-            is_curve = isinstance(stage.activation, Curve)
-            if is_curve and (table := lookup_layer(stage, self._stages[index + 1], feed.formats)):
-                next(remaining)  # The table includes the next stage.
-                layers.append(table)
-                feed = _through(table, feed)
-                gain = 1
-                shift = 0
-                continue
-            sums, stage = (self._quantised and _whole_sums(stage, feed)) or (None, stage)
-            feed = _through(sums, feed)
-            layer, gain, shift = self._layer(index, stage, feed, widths)
-            if index < len(self._stages) - 1:
-                feed = _through(layer, feed)
-            layers += _merged(sums, layer) if sums and layer else filter(None, (sums, layer))
+            if isinstance(stage.activation, SourceActivation):
+                table = lookup_layer(stage, self._stages[index + 1], codes.formats)
+                if table:
+                    next(remaining)  # The table includes the next stage.
+                    layers.append(table)
+                    codes = codes.through(table)
+                    gain = 1
+                    shift = 0
+                    continue
+            exact_sums = None
+            if self._quantised:
+                exact_sums, stage = _split_integer_sums(stage, codes)
+            if exact_sums:
+                codes = codes.through(exact_sums)
+            layer, gain, shift = self._layer(index, stage, codes, widths)
+            if layer and not is_last:
+                codes = codes.through(layer)
+            layers += _fused(exact_sums, layer)
         if not layers:
-            passing: Any = np.eye(len(formats))
-            layers.append(Dense(passing, Linear(), output_format=name_formats(formats)))
-        ending: list[Layer] = [Winner()] if dataset.classes else []
+            identity: Any = np.eye(len(input_formats))
+            layers.append(Dense(identity, Linear(), output_format=name_formats(input_formats)))
+
+        dataset = self._samples.dataset
         labels = dataset.labels
-        if not dataset.classes:
+        if self._classifies:
+            layers.append(Winner())
+        else:
             units = zip(labels, *np.broadcast_arrays(gain, shift), strict=True)
             labels = tuple(replace(label, scale=1 / unit, offset=offset) for label, unit, offset in units)
-        described = dataset.classes, columns, labels
-        return Network(self._name, len(formats), name_formats(formats), (*layers, *ending), *described)
+        formats = name_formats(input_formats)
+        return Network(
+            self._name, len(input_formats), formats, tuple(layers), dataset.classes, columns, labels
+        )
 
     def _layer(
-        self, index: int, stage: SourceLayer, feed: CalibrationData, widths: Widths
+        self, index: int, stage: SourceLayer, inputs: CalibrationData, widths: Mapping[TensorName, int]
     ) -> tuple[Dense | None, Any, Any]:
-        """The layer, if one is needed, and the gain and shift from its outputs to the stage's."""
-        chooses, last = bool(self._samples.dataset.classes), stage.activation is None
-        if stage.elementwise and isinstance(stage.activation, Levels):
-            return threshold_layer(stage.after(feed.steps, 0), stage.activation, feed.formats), 1, 0
-        if stage.elementwise and last and not chooses and stage.weights.all():
-            return None, stage.weights, stage.bias
-        units = stage.weights * feed.steps if stage.elementwise and last and chooses else np.zeros(1)
-        if units.max() == units.min() > 0:  # The scores differ only in their biases.
-            bias = ordering_bias(stage.bias / units[0])
-            weights = np.diag(1 / feed.steps)
-            output = covering_format(weights, bias, feed.formats, min(Format.narrowest(bias).step, 1))
-            return dense(weights, bias, Linear(), output) if bias.any() else None, 1, 0
-        values = 0 if isinstance(stage.activation, Levels) else widths["values", index]
-        gives_scores = chooses and (last or (index == len(self._stages) - 2 and self._stages[-1].elementwise))
-        bits = Rounding(widths["weights", index], values, gives_scores or (self._quantised and not last))
+        """Return a stage's layer, if it needs one, and the gain and shift from that to its true outputs."""
+        is_last = stage.activation is None
+        if stage.elementwise and isinstance(stage.activation, SourceQuantiser):
+            return threshold_layer(stage.after(inputs.steps, 0), stage.activation, inputs.formats), 1, 0
+        if stage.elementwise and is_last:
+            if not self._classifies and stage.weights.all():
+                return None, stage.weights, stage.bias
+            units = stage.weights * inputs.steps
+            if self._classifies and units.max() == units.min() > 0:  # The scores differ only in their biases.
+                return _bias_layer(ordering_bias(stage.bias / units[0]), inputs), 1, 0
+
+        value_bits = 0
+        if not isinstance(stage.activation, SourceQuantiser):
+            value_bits = widths[TensorName("values", index)]
+        is_last_weighted = is_last or (index == len(self._stages) - 2 and self._stages[-1].elementwise)
+        per_tensor = (self._classifies and is_last_weighted) or (self._quantised and not is_last)
+        precision = LayerPrecision(widths[TensorName("weights", index)], value_bits, per_tensor)
         mean, low, high = self._sums[index]
         shift = np.zeros(len(mean))
-        if last and not chooses:
+        if is_last and not self._classifies:
             shift = np.where(np.abs(mean) > _FAR_FROM_ZERO * (high - low), mean, 0)
-        layer, units = round_stage(stage, feed, SumStatistics(mean - shift, low - shift, high - shift), bits)
-        return layer, units, shift
+        sums = SumStatistics(mean - shift, low - shift, high - shift)
+        layer, gain = round_stage(stage, inputs, sums, precision)
+        return layer, gain, shift
 
-    def _inputs(self, bits: int) -> Inputs:
-        if bits not in self._scaled_inputs:
-            self._scaled_inputs[bits] = scaled_inputs(self._stages[0], self._samples, self._calibration, bits)
-        return self._scaled_inputs[bits]
+    def _encoding(self, bits: int) -> _InputEncoding:
+        """Return the inputs that divide each column's range into equal steps."""
+        if bits not in self._encodings:
+            scaling = self._samples.dataset.scaling
+            columns = scaling.columns(bits)
+            formats = tuple(scaling.formats(bits))
+            codes = CalibrationData(encoded(self._samples.fields(self._rows), columns, formats), formats)
+            gain = np.array([1 / column.scale for column in columns])
+            shift = np.array([column.offset for column in columns])
+            self._encodings[bits] = _InputEncoding(columns, codes, self._stages[0].after(gain, shift))
+        return self._encodings[bits]
 
 
-def _calibrate(stages: Sequence[SourceLayer], ranges: Sequence[Box], rows: Reals) -> list[SumStatistics]:
-    """The last stage's format always covers its sums, so its range on the rows sets only its step."""
-    found = []
+def _centred_scores(scores: SourceLayer) -> SourceLayer:
+    """Subtract what all classes share, which cannot change the winner. Of two, the first becomes 0."""
+
+    def centred(values: Reals) -> Reals:
+        return values - (values[..., :1] if len(scores.bias) == 2 else np.median(values, -1, keepdims=True))
+
+    return SourceLayer(centred(scores.weights), centred(scores.bias))
+
+
+def _sum_statistics(stages: Sequence[SourceLayer], ranges: Sequence[Box], rows: Reals) -> list[SumStatistics]:
+    """The last stage's format always covers its sums, so it gets its range on the rows, to set its step."""
+    statistics = []
     for stage, (low, high) in zip(stages, ranges, strict=True):
         sums = stage.sums(rows)
         if stage.activation is None:
-            found.append(SumStatistics(sums.mean(axis=0), sums.min(axis=0), sums.max(axis=0)))
+            statistics.append(SumStatistics(sums.mean(axis=0), sums.min(axis=0), sums.max(axis=0)))
         else:
-            found.append(SumStatistics(sums.mean(axis=0), low, high))
+            statistics.append(SumStatistics(sums.mean(axis=0), low, high))
             rows = stage.activation(sums)
-    return found
+    return statistics
 
 
-def _whole_sums(stage: SourceLayer, feed: CalibrationData) -> tuple[Dense, SourceLayer] | None:
-    """A layer of the stage's own whole-number weights, and what is left to do to each of its sums."""
-    if stage.elementwise or (grid := on_grid(stage.weights * feed.steps[:, None])) is None:
-        return None
+def _bias_layer(bias: Reals, inputs: CalibrationData) -> Dense | None:
+    """Return the layer that adds `bias` to its inputs' codes, unless that is all zero."""
+    weights = np.diag(1 / inputs.steps)
+    output = covering_format(weights, bias, inputs.formats, min(Format.narrowest(bias).step, 1))
+    return dense(weights, bias, Linear(), output) if bias.any() else None
+
+
+def _split_integer_sums(stage: SourceLayer, inputs: CalibrationData) -> tuple[Dense | None, SourceLayer]:
+    """Split a stage into an exact layer of its own integer weights, and an elementwise stage for the rest.
+
+    A stage whose weights are not on a grid is returned whole, with no layer.
+    """
+    grid = None if stage.elementwise else integer_weights(stage.weights * inputs.steps[:, None])
+    if grid is None:
+        return None, stage
     codes, units = grid
-    if isinstance(stage.activation, Levels) and (top := np.abs(codes).max()) > 1:
+    largest = np.abs(codes).max()
+    if isinstance(stage.activation, SourceQuantiser) and largest > 1:
         # A batch norm may have negated a neuron's weights, and +8 takes a bit more than -8.
-        signs = np.where(codes.max(axis=0) == top, -1, 1)
-        codes, units = codes * signs, units * signs
-    weights: Reals = codes * feed.steps.max() / feed.steps[:, None]
-    bias, step = np.zeros(len(stage.bias)), float(feed.steps.max())
-    layer = dense(weights, bias, Linear(), covering_format(weights, bias, feed.formats, step))
+        signs = np.where(codes.max(axis=0) == largest, -1, 1)
+        codes = codes * signs
+        units = units * signs
+    step = float(inputs.steps.max())
+    weights: Reals = codes * step / inputs.steps[:, None]
+    bias = np.zeros(len(stage.bias))
+    layer = dense(weights, bias, Linear(), covering_format(weights, bias, inputs.formats, step))
     return layer, SourceLayer(units / step, stage.bias, stage.activation)
 
 
-def _through(layer: Dense | None, feed: CalibrationData) -> CalibrationData:
-    if layer is None:
-        return feed
-    return CalibrationData(model_of([layer], feed.formats)(feed.codes), layer.output_formats)
-
-
-def _merged(sums: Dense, elementwise: Dense) -> list[Dense]:
-    """One layer for both, if the second only shifts or negates each sum before its bias."""
+def _fused(sums: Dense | None, elementwise: Dense | None) -> list[Dense]:
+    """Return the layers that exist, as one if the second only shifts or negates each sum before its bias."""
+    if sums is None or elementwise is None:
+        return [layer for layer in (sums, elementwise) if layer]
     gains = np.diag(np.array(elementwise.weights))
-    sizes = np.unique(np.abs(gains[gains != 0]))
-    if len(sizes) > 1 or (np.frexp(sizes)[0] != 0.5).any():
+    magnitudes = np.unique(np.abs(gains[gains != 0]))
+    are_powers_of_two = (np.frexp(magnitudes)[0] == 0.5).all()
+    if len(magnitudes) > 1 or not are_powers_of_two:
         return [sums, elementwise]
     return [replace(elementwise, weights=np.array(sums.weights) * gains[:, None], weight_format=None)]
+
+
+def _quantiser_encoding(
+    stage: SourceLayer, samples: Samples, calibration: Reals, rng: np.random.Generator
+) -> _InputEncoding | None:
+    """Return the cheapest inputs that reproduce the model's own input quantiser, if `stage` is one."""
+    quantiser = stage.activation
+    if not (stage.elementwise and isinstance(quantiser, SourceQuantiser) and stage.weights.all()):
+        return None
+    uniform = samples.uniform(len(calibration) // 4 + 100, rng)
+    # After rows of integers, halves are the likeliest fractions, and the quantiser may see ties in them.
+    takes_halves = [isinstance(span, FractionalRange) for span in samples.dataset.scaling.spans]
+    uniform[::2, takes_halves] = np.rint(2 * uniform[::2, takes_halves]) / 2
+    # The first two rows are the ends of the range, which must be exact.
+    rows = np.vstack([*samples.input_range, calibration, uniform])
+    expected = stage(rows)
+    # The source divides in float32, so its own rounding decides this share of the values.
+    noise = (quantiser.high - quantiser.low) * 2.0 ** (2 - FLOAT32_BITS)
+    for input_format, first in _candidate_formats(quantiser, len(stage.bias)):
+        # Inputs round to the nearest code, so half a step less rounds them down.
+        centre = input_format.step / 2 if quantiser.rounding == "down" else 0
+        offsets = (first.bias + centre - stage.bias) / stage.weights
+        ties = _tie_rule(quantiser, input_format, first)
+        units = zip(samples.dataset.scaling.columns(1), offsets, stage.weights, strict=True)
+        columns = tuple(
+            replace(column, offset=offset, scale=scale, ties=ties) for column, offset, scale in units
+        )
+        formats = (input_format,) * len(columns)
+        codes = encoded(samples.fields(rows), columns, formats)
+        differs = first(codes * input_format.step) != expected
+        if not differs[:2].any() and differs.mean() <= noise:
+            break
+    return _InputEncoding(columns, CalibrationData(codes[2:][: len(calibration)], formats), first)
+
+
+def _candidate_formats(quantiser: SourceQuantiser, count: int) -> Iterator[tuple[Format, SourceLayer]]:
+    """Yield input formats, the cheapest first, each with the stage from its values to the levels.
+
+    The codes can be the levels themselves. If the input range reaches a spare code, or the quantiser rounds
+    ties in another way, a layer must follow them, and it may need fraction bits.
+    """
+    levels = integer_format(quantiser.low, quantiser.high)
+    needed_bits = max((quantiser.high - quantiser.low).bit_length(), 1)
+    ones = np.ones(count)
+    zeros = np.zeros(count)
+    if levels.width == needed_bits:
+        yield levels, SourceLayer(ones, zeros)
+    else:  # The levels are moved by a zero point.
+        shifted = Format(levels.signed, needed_bits, 0)
+        yield shifted, SourceLayer(ones, np.full(count, float(quantiser.low - shifted.min_code)))
+    for fraction_bits in range(FLOAT32_BITS - levels.width):
+        yield Format(levels.signed, levels.width, fraction_bits), SourceLayer(ones, zeros, quantiser)
+
+
+def _tie_rule(quantiser: SourceQuantiser, input_format: Format, first: SourceLayer) -> str:
+    """Return where the inputs' ties must go, so that they reach the same levels as the quantiser's."""
+    if quantiser.rounding != "convergent" or input_format.step != 1:
+        return "up"
+    return "odd" if first.bias[0] % 2 else "even"

@@ -1,4 +1,8 @@
-"""Training with the source model as the teacher: for narrower formats, or for a number of cells."""
+"""Knowledge distillation, with the source model as the teacher.
+
+`distil` trains a new, smaller student for a budget of logic cells. `fine_tuned` keeps the model's own layers,
+and uses quantisation-aware training to narrow them further than rounding alone can.
+"""
 
 import dataclasses
 import logging
@@ -10,8 +14,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn.convert.agreement import Agreement, AgreementCheck
+from hwnn.convert.bounds import propagate
 from hwnn.convert.calibration import Samples, in_blocks
-from hwnn.convert.source import RELU, SIGMOID, TANH, Box, SourceLayer, propagate, run
+from hwnn.convert.source import RELU, SIGMOID, TANH, Box, SourceLayer, run
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_FORMAT_BITS
@@ -27,15 +32,16 @@ from hwnn.train.pruning import train_for_size
 from hwnn.train.quantise import NARROWEST, Widths, as_network, quantised
 from hwnn.train.result import TrainingResult
 from hwnn.train.scaling import Floats
+from hwnn.train.width_search import lower_field, narrow
 
 log = logging.getLogger(__name__)
 
-_MADE_UP_ROWS = 4000
-# Scores that stray further from their mean are not logits, and would teach only the winner.
-_LOGIT_SPREAD = 8
+_SYNTHETIC_ROWS = 4000
+# Scores that spread further than this are not logits, and would teach only the winner.
+_MAX_LOGIT_SPREAD = 8
 
 
-def imitation(
+def distil(
     stages: Sequence[SourceLayer],
     samples: Samples,
     name: str,
@@ -43,33 +49,35 @@ def imitation(
     seed: int,
     rng: np.random.Generator,
 ) -> TrainingResult:
-    """A new network of at most `max_cells`. Classes that the source seldom gives count for more."""
+    """Train a student of at most `max_cells`. Classes that the teacher seldom gives are weighted up."""
     dataset = samples.dataset
     if dataset.classes:
         answers = np.zeros_like(dataset.truth)
         answers[samples.rows] = samples.answers
-        # The source answers rows with no label too.
+        # The teacher answers rows with no label too.
         training = np.setdiff1d(samples.rows, dataset.held_out)
         dataset = with_class_weights(dataclasses.replace(dataset, truth=answers, training=training), seed)
     return train_for_size(dataset, name, max_cells, rng, teacher=_teacher_outputs(stages, dataset))
 
 
 def _teacher_outputs(stages: Sequence[SourceLayer], dataset: Dataset) -> Floats:
-    """The model's outputs for every row, in the form of the problem's targets."""
+    """Return the model's outputs for every row: standardised values, or logits at a usable temperature."""
     outputs = in_blocks(lambda rows: run(stages, rows), dataset.fields, np.arange(len(dataset.truth)))
     if not dataset.classes:
         return dataset.scaled(outputs)
     outputs -= outputs.mean(axis=1, keepdims=True)
     scores = np.sort(outputs[dataset.training], axis=1)
-    lead = np.sqrt(np.mean((scores[:, -1] - scores[:, -2]) ** 2))
+    margin = np.sqrt(np.mean((scores[:, -1] - scores[:, -2]) ** 2))
     # A class that is nearly always far behind must not shrink the differences between the others.
-    spread = min(scores.std(), lead) or 1
-    return np.asarray(outputs * np.clip(spread, _LOGIT_SPREAD / 4, _LOGIT_SPREAD) / spread, np.float32)
+    spread = min(scores.std(), margin) or 1
+    wanted_spread = np.clip(spread, _MAX_LOGIT_SPREAD / 4, _MAX_LOGIT_SPREAD)
+    return np.asarray(outputs * wanted_spread / spread, np.float32)
 
 
 def check_tunable(stages: Sequence[SourceLayer]) -> None:
-    curves = {stage.activation for stage in stages[:-1]}
-    if len(curves) > 1 or not curves <= {RELU, SIGMOID, TANH} or stages[-1].elementwise:
+    """Raise `HwnnError` unless the model is a multilayer perceptron of a kind that hwnn can train."""
+    activations = {stage.activation for stage in stages[:-1]}
+    if len(activations) > 1 or not activations <= {RELU, SIGMOID, TANH} or stages[-1].elementwise:
         raise HwnnError(
             "--fine-tune needs hidden layers that are all ReLU, all sigmoid or all tanh, and a linear last "
             "layer; leave it out"
@@ -83,76 +91,85 @@ def fine_tuned(
     check: AgreementCheck,
     rng: np.random.Generator,
 ) -> tuple[Network, Agreement] | None:
-    """A network with narrower weights than `start` that keeps the model's answers, if training finds one."""
+    """Narrow the weights of `start`, and then its inputs, with training at each width.
+
+    Returns the narrowest network that passes the `check` and its agreement, or None if none does.
+    """
     dataset = samples.dataset
-    best = None
-    allowed = np.maximum(check.limit, list(check.estimates(start)))
-    teacher = _as_perceptrons(stages, dataset)
-    lessons = dataset.inputs[dataset.training]
-    if len(lessons) < 2 * _MADE_UP_ROWS:
-        lessons = np.concatenate([lessons, dataset.scaling.blends(lessons, _MADE_UP_ROWS, rng)])
-    targets = softmax(teacher(lessons)) if dataset.classes else teacher(lessons)
-    schedule = ModelSelection(dataset, teacher.activation, rng).schedule(0, len(lessons))
+    tolerances = np.maximum(check.limit, list(check.estimates(start)))
+    teacher = _as_mlp(stages, dataset)
+    rows = dataset.inputs[dataset.training]
+    if len(rows) < 2 * _SYNTHETIC_ROWS:
+        rows = np.concatenate([rows, dataset.scaling.blends(rows, _SYNTHETIC_ROWS, rng)])
+    targets = softmax(teacher(rows)) if dataset.classes else teacher(rows)
+    schedule = ModelSelection(dataset, teacher.activation, rng).schedule(0, len(rows))
+
     layers = neuron_layers(start)
-    largest = max(layers, key=lambda layer: layer.weight_codes.size)
-    hidden = max((layer.output_formats[0].width for layer in layers[:-1]), default=NARROWEST.hidden)
-    widths = Widths(max(each.width for each in start.input_formats), largest.weight_q.width, hidden + 1)
-    spared = max(layer.weight_q.width for layer in layers)
-    for kind, least in ("weights", NARROWEST.weights), ("inputs", NARROWEST.inputs):
-        while (bits := getattr(widths, kind) - 1) >= least:
-            narrower = widths._replace(**{kind: bits})
-            net = quantised(teacher, dataset.scaling, narrower, lessons[:_MADE_UP_ROWS], spared)
-            inputs = dataset.scaling.rounded(lessons, narrower.inputs)
-            fine_tune(net, inputs, targets, schedule, rng, classes=bool(dataset.classes))
-            network = _without_clamping(as_network(net, dataset, start.name, narrower.inputs))
-            agreement = check.agreement(network)
-            log.info("  fine-tuned with %d-bit %s: disagreement %.2f%%", bits, kind, 100 * agreement.loss)
-            if agreement.loss > check.limit or (list(check.estimates(network)) > allowed).any():
-                break
-            best = network, agreement
-            widths = narrower
-    if best is None:
+    input_bits = max(input_format.width for input_format in start.input_formats)
+    weight_bits = max(layers, key=lambda layer: layer.weight_codes.size).weight_q.width
+    max_weight_bits = max(layer.weight_q.width for layer in layers)
+    hidden_bits = max((layer.output_formats[0].width for layer in layers[:-1]), default=NARROWEST.hidden)
+    accepted: dict[Widths, tuple[Network, Agreement]] = {}
+
+    def accept(widths: Widths) -> bool:
+        student = quantised(teacher, dataset.scaling, widths, rows[:_SYNTHETIC_ROWS], max_weight_bits)
+        inputs = dataset.scaling.rounded(rows, widths.inputs)
+        fine_tune(student, inputs, targets, schedule, rng, classes=bool(dataset.classes))
+        network = _without_clamping(as_network(student, dataset, start.name, widths.inputs))
+        agreement = check.agreement(network)
+        message = "  fine-tuned with %d-bit weights and %d-bit inputs: disagreement %.2f%%"
+        log.info(message, widths.weights, widths.inputs, 100 * agreement.loss)
+        if agreement.loss > check.limit or (list(check.estimates(network)) > tolerances).any():
+            return False
+        accepted[widths] = network, agreement
+        return True
+
+    moves = [
+        lower_field("weights", range(NARROWEST.weights, weight_bits)),
+        lower_field("inputs", range(NARROWEST.inputs, input_bits)),
+    ]
+    best = narrow(Widths(input_bits, weight_bits, hidden_bits + 1), accept, moves)
+    if not accepted:
         note("Fine-tuning found no narrower formats, so the plain import is kept.")
-    return best
+    return accepted.get(best)
 
 
 def _without_clamping(network: Network) -> Network:
-    """Training picks formats for its rows alone. These keep the steps, and hold all that inputs reach."""
+    """Widen the formats that training chose for its rows to hold all that any input reaches."""
     layers: list[Any] = list(network.layers)
-    values = Box(
-        *np.array(
-            [(each.min_code * each.step, each.max_code * each.step) for each in network.input_formats]
-        ).T
-    )
+    low = np.array([q.min_code * q.step for q in network.input_formats])
+    high = np.array([q.max_code * q.step for q in network.input_formats])
+    values = Box(low, high)
     for index, layer in enumerate(neuron_layers(network)):
-        sums = propagate(SourceLayer(np.array(layer.weights).T, np.array(layer.bias)), values)
         if not isinstance(layer.activation, Relu | Linear):
             return network
+        sums = propagate(SourceLayer(np.array(layer.weights).T, np.array(layer.bias)), values)
         signed = isinstance(layer.activation, Linear)
         values = sums if signed else Box(RELU(sums.low), RELU(sums.high))
-        stored = layer.output_formats[0]
-        integer_bits = math.frexp(np.abs(values).max() + stored.step)[1] + signed
-        fraction_bits = min(stored.fraction_bits, MAX_FORMAT_BITS - integer_bits)
+        trained = layer.output_formats[0]
+        integer_bits = math.frexp(np.abs(values).max() + trained.step)[1] + signed
+        fraction_bits = min(trained.fraction_bits, MAX_FORMAT_BITS - integer_bits)
         layers[index] = replace(layer, output_format=str(Format(signed, integer_bits, fraction_bits)))
     return replace(network, layers=tuple(layers))
 
 
-def _as_perceptrons(stages: Sequence[SourceLayer], dataset: Dataset) -> Mlp:
-    """The same function, from the problem's inputs to its targets."""
+def _as_mlp(stages: Sequence[SourceLayer], dataset: Dataset) -> Mlp:
+    """Return the same function as a trainable network, from the data set's scaled inputs to its targets."""
     low, step = dataset.scaling.units()
     stages = [stages[0].after(step, low), *stages[1:]]
     last = stages[-1]
     if dataset.classes:
-        stages[-1] = SourceLayer(
-            last.weights - last.weights[:, :1] * (len(last.bias) == 2), last.bias - last.bias[0]
-        )
+        # Only differences between scores matter, so of two classes the first needs no weights.
+        weights = last.weights - last.weights[:, :1] if len(last.bias) == 2 else last.weights
+        stages[-1] = SourceLayer(weights, last.bias - last.bias[0])
     else:
         offsets, scales = offsets_and_scales(dataset.labels)
         stages[-1] = SourceLayer(last.weights * scales, (last.bias - offsets) * scales)
-    curve: Any = stages[0].activation or RELU
+    activation: Any = stages[0].activation or RELU
     centre = dataset.inputs[dataset.training].mean(axis=0)
-    net = Mlp([len(low), *(len(stage.bias) for stage in stages)], curve.kind, centre)
-    for weights, bias, stage in zip(net.weights, net.biases, stages, strict=True):
-        weights[:], bias[:] = stage.matrix, stage.bias
-    net.biases[0] += centre @ net.weights[0]
-    return net
+    mlp = Mlp([len(low), *(len(stage.bias) for stage in stages)], activation.kind, centre)
+    for index, stage in enumerate(stages):
+        mlp.weights[index][:] = stage.matrix
+        mlp.biases[index][:] = stage.bias
+    mlp.biases[0] += centre @ mlp.weights[0]
+    return mlp

@@ -1,7 +1,4 @@
-"""Another tool's model in, a fixed-point network out, checked against that model.
-
-The options of an import, as people write them.
-"""
+"""`import_model`: its options, and the steps from a source model to a checked fixed-point network."""
 
 import logging
 import os
@@ -16,19 +13,18 @@ from threadpoolctl import threadpool_limits
 
 from hwnn._util.files import StrPath, check_not_input
 from hwnn._util.progress import step
-from hwnn.convert import calibration as sampling
-from hwnn.convert import fine_tuning as tuning
+from hwnn.convert import fine_tuning
 from hwnn.convert.agreement import Agreement, AgreementCheck, check_for
 from hwnn.convert.assembly import Assembler
 from hwnn.convert.bounds import find_bounds
-from hwnn.convert.calibration import Samples, find_fields, prepare, refusing_fractions
-from hwnn.convert.diagnostics import doubt_of_answers, doubt_of_ranges
+from hwnn.convert.calibration import Samples, mark_integer_columns, prepare, synthetic_table
+from hwnn.convert.diagnostics import answer_warning, range_warning
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.result import ImportResult
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
-from hwnn.convert.source import Box, Levels, Reals, SourceLayer, SourceModel
-from hwnn.convert.task import OutputTask, find_classes
+from hwnn.convert.source import Box, Reals, SourceLayer, SourceModel, SourceQuantiser
+from hwnn.convert.task import OutputTask, find_classes, find_fields
 from hwnn.convert.width_search import narrowest
 from hwnn.data import Data, read
 from hwnn.data.notes import collect_notes, note
@@ -39,101 +35,14 @@ from hwnn.train.columns import LabelChoice
 from hwnn.train.evaluation import shape
 from hwnn.train.options import checked_cells, checked_output, checked_task, listed
 
-DEFAULT_LOSS = 0.003
-_PICKLES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
-_FOREIGN = ".h5", ".hdf5", ".keras", ".tflite", ".pb", ".mat", ".safetensors", ".json"
-_MATRICES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
-
-
-def model_paths(model: Any) -> list[Path]:
-    parts = model if isinstance(model, list | tuple) else [model]
-    return [Path(each) for each in parts if isinstance(each, str | os.PathLike)]
-
-
-def check_paths(model: Any) -> None:
-    paths = model_paths(model)
-    for path in paths:
-        if path.suffix.lower() in _PICKLES:
-            raise HwnnError(
-                f"{path}: this is a pickle, which can run any code, so hwnn never loads one; export the "
-                "model to ONNX, or load a scikit-learn model yourself and pass it to hwnn.import_model"
-            )
-        if path.suffix.lower() in _FOREIGN:
-            raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")
-        if path.suffix.lower() == ".onnx" and len(paths) > 1:
-            raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
-
-
-def read_source(model: Any, activation: Any, rows: str | None, head: Any, columns: int | None) -> SourceModel:
-    paths = model_paths(model)
-    is_onnx = len(paths) == 1 and paths[0].suffix.lower() not in _MATRICES
-    if head is not None and not is_onnx and type(model).__name__ != "ModelProto":
-        raise HwnnError("--head is only for ONNX models; leave it out")
-    if not is_onnx and (paths or isinstance(model, Mapping | list | tuple | np.ndarray)):
-        return read_matrices(model, activation, rows, columns)
-    if activation is not None or rows is not None:
-        raise HwnnError("--activation and --rows are only for plain matrices; leave them out")
-    with at(paths[0] if is_onnx else "the model"):
-        if hasattr(model, "predict") and hasattr(model, "get_params"):
-            return read_estimator(model)
-        if not is_onnx and type(model).__name__ != "ModelProto":
-            raise HwnnError(
-                f"a {type(model).__name__} cannot be imported; give ONNX, scikit-learn or plain matrices"
-            )
-        try:
-            from hwnn.convert.onnx import read_onnx
-        except ModuleNotFoundError:
-            raise HwnnError(
-                'reading ONNX needs the onnx package; in a clone of hwnn, run: pip install ".[onnx]"'
-            ) from None
-        return read_onnx(paths[0] if is_onnx else model, None if head is None else listed(head))
-
-
-def numbers(
-    option: str, given: Any, wanted: str = "numbers such as 0.5 or 1/255, with commas between"
-) -> Reals:
-    """Numbers, or text such as "1/255" or "0.5,2"."""
-    try:
-        if isinstance(given, str):
-            parts = (each.partition("/") for each in given.replace(":", ",").split(","))
-            given = [float(top) / float(bottom if bar else 1) for top, bar, bottom in parts]
-        values = np.array(given, float).ravel()
-    except (TypeError, ValueError, ZeroDivisionError):
-        values = np.empty(0)
-    if not values.size or not (np.abs(values) < 1e30).all():
-        raise HwnnError(f"{option} is {given!r:.40}; give {wanted}")
-    return values
-
-
-def per_input(option: str, given: Any, inputs: int) -> Reals:
-    if len(values := numbers(option, given)) not in (1, inputs):
-        raise HwnnError(
-            f"{option} has {len(values)} numbers; give one, or one for each of the {inputs} inputs"
-        )
-    return values
-
-
-def input_ranges(given: Any, inputs: int) -> Box:
-    values = numbers("--input-range", given, "LOW:HIGH, such as 0:255")
-    if len(values) not in (2, 2 * inputs) or (values[::2] >= values[1::2]).any():
-        raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for each of the {inputs} inputs")
-    return Box(np.broadcast_to(values[::2], inputs), np.broadcast_to(values[1::2], inputs))
-
-
-def loss_limit(given: float | str | Fraction | None) -> float:
-    if given is None:
-        return DEFAULT_LOSS
-    text, wanted = str(given).strip(), "a percentage such as 0.3%, or a fraction up to 0.1"
-    share, *more = numbers("--max-loss", text.removesuffix("%"), wanted) / (100 if text.endswith("%") else 1)
-    # A bare 0.3 is far more likely to mean points than 30%.
-    if more or not 0 <= share <= (1 if text.endswith("%") else 0.1):
-        raise HwnnError(f"--max-loss is {text:.40}; give {wanted}")
-    return float(share)
-
-
 log = logging.getLogger(__name__)
 
-_SEARCH_STARTS = 1000
+DEFAULT_LOSS = 0.003
+# The search for each neuron's extreme sums chooses its starting points among this many rows.
+_SEARCH_ROWS = 1000
+_PICKLE_SUFFIXES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
+_UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".keras", ".tflite", ".pb", ".mat", ".safetensors", ".json"
+_MATRIX_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
 
 
 def import_model(
@@ -157,59 +66,101 @@ def import_model(
     output: StrPath | None = None,
     force: bool = False,
 ) -> ImportResult:
-    """Give `model` the narrowest formats that keep its answers on `data`. If it passes, save `output`.
+    """Quantise a trained model to the narrowest formats that keep its answers.
 
-    `model` is an ONNX file or ModelProto, a fitted scikit-learn estimator or pipeline, or matrices: files or
-    arrays, each layer's weights and then its bias. Matrices need an `activation`, and if they are square,
-    `rows` says whether they have one for each of the "neurons" or "inputs". `head` names the outputs of an
-    ONNX model to keep, by default all that it computes.
+    Parameters
+    ----------
+    model
+        An ONNX file or `ModelProto`, a fitted scikit-learn estimator or pipeline, or plain matrices: files
+        or arrays that hold each layer's weights and then its bias.
+    data
+        The rows to calibrate and check on, with or without labels.
+    input_scale, input_offset
+        The model takes `(value - input_offset) * input_scale`. Each is one number, or one per input.
+    input_range
+        The values' (low, high), once or per input. It is required if there is no `data`.
+    label, task
+        As in `fit`.
+    classes
+        The names of the model's outputs, in order.
+    activation
+        For plain matrices: the activation of all hidden layers, or of each layer.
+    rows : {"neurons", "inputs"}
+        For plain matrices whose shapes leave it open: what a matrix has one row for.
+    head
+        For ONNX: the outputs to keep. The default is all that the model computes.
+    max_loss
+        The disagreement allowed, as a fraction or as text such as "1%". The default is 0.003.
+    fine_tune
+        Follow the import with quantisation-aware training, to narrow the formats further.
+    max_cells
+        Distil the model into a new network of at most this many logic cells. Without `max_loss`, that
+        fails only if the new network loses a class.
+    seed
+        Seeds every random choice.
+    name
+        The network's name.
+    output
+        The file in which to save the network, if the import passes.
+    force
+        Allow `output` to replace a file that it otherwise would not.
 
-    The model takes (value - `input_offset`) * `input_scale`. Without data, `input_range` gives the values'
-    (low, high). Each of the three is for all inputs, or a list. `label` and `task` are as in `fit`, and
-    `classes` names the outputs. `max_loss` is the disagreement allowed, 0.003 by default. `fine_tune` trains
-    for narrower formats, and `max_cells` trains a new network of at most that size to imitate the model.
-    Without `max_loss`, that fails only if it loses a class.
+    Returns
+    -------
+    ImportResult
+        Too much disagreement raises nothing: the result has `passed` false.
+
+    Raises
+    ------
+    HwnnError
+        If the model, the data or an option cannot be used.
     """
     task = checked_task(task)
-    limit = loss_limit(max_loss)
-    names = None if classes is None else listed(classes)
-    check_paths(model)
+    limit = _loss_limit(max_loss)
+    class_names = None if classes is None else listed(classes)
+    _check_paths(model)
     _check_options(data, input_range, fine_tune, max_cells)
     check_seed(seed)
-    check_not_input(output, *model_paths(model))
+    check_not_input(output, *_model_paths(model))
     name = checked_output(() if data is None else data, name, output, force)
     rng = np.random.default_rng(seed)
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
-        source = read_source(model, activation, rows, head, len(table.fields) if table else None)
-        sizes = source.inputs, *(len(each.bias) for each in source.stages if not each.elementwise)
+        source = _read_source(model, activation, rows, head, len(table.fields) if table else None)
+        sizes = source.inputs, *(len(stage.bias) for stage in source.stages if not stage.elementwise)
         log.info("Read a %s model.", shape(sizes))
-        scale = per_input("--input-scale", input_scale, source.inputs)
-        offset = per_input("--input-offset", input_offset, source.inputs)
+        scale = _per_input("--input-scale", input_scale, source.inputs)
+        offset = _per_input("--input-offset", input_offset, source.inputs)
         if not scale.all():
             raise HwnnError("--input-scale is 0; give the factor from the data's units to the model's")
-        stated = None if input_range is None else input_ranges(input_range, source.inputs)
+        stated = None if input_range is None else _input_ranges(input_range, source.inputs)
         if table is None:
             assert stated is not None
-            table = read(_made_up_table(source, stated, scale, offset, rng))
+            table = read(synthetic_table(source, stated, scale, offset, rng))
         with at(table.source):
-            fields, labels = find_fields(table, source.inputs, source.outputs, source.names, label)
-            job = OutputTask(source, offset, scale, find_classes(source, labels, task, names))
-            job, samples, warnings = prepare(job, table, fields, labels, stated, made_up=data is None)
-        stages = job.stages
-        check = check_for(job, stages, samples, limit, rng)
-        cells = None
-        if max_cells is not None:
-            trained = tuning.imitation(stages, samples, name, int(max_cells), seed, rng)
-            network = trained.network
-            cells = trained.cells
-            agreement = check.of_imitation(network) if max_loss is None else check.agreement(network)
+            fields, labels = find_fields(table, source, label)
+            problem = OutputTask(source, offset, scale, find_classes(source, labels, task, class_names))
+            problem, samples, warnings = prepare(
+                problem, table, fields, labels, stated, synthetic=data is None
+            )
+
+        stages = problem.stages
+        check = check_for(problem, stages, samples, limit, rng)
+        if max_cells is None:
+            lossless = max_loss is None and _can_be_exact(stages, problem)
+            network, agreement = _quantise(
+                problem, samples, check, name, rng, lossless=lossless, fine_tune=fine_tune
+            )
+            cells = None
         else:
-            lossless = max_loss is None and _can_be_exact(stages, job)
-            network, agreement = _rounded(job, samples, check, name, rng, lossless=lossless, tune=fine_tune)
-        network = refusing_fractions(network, source, samples.dataset.scaling.spans)
-        result = _result(network, agreement, job, samples, warnings, labelled=bool(labels))
+            student = fine_tuning.distil(stages, samples, name, int(max_cells), seed, rng)
+            network = student.network
+            agreement = check.student_agreement(network) if max_loss is None else check.agreement(network)
+            cells = student.cells
+        network = mark_integer_columns(network, source, samples.dataset.scaling.spans)
+        result = _result(network, agreement, problem, samples, warnings, labelled=bool(labels))
+
     has_limit = cells is None or max_loss is not None
     result = replace(result, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes))
     if output is not None and result.passed:
@@ -217,33 +168,44 @@ def import_model(
     return result
 
 
-def _check_options(data: Any, input_range: Any, fine_tune: bool, max_cells: int | None) -> None:
-    if data is None and input_range is None:
-        raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
-    if max_cells is not None:
-        checked_cells(max_cells)
-        if fine_tune:
-            raise HwnnError("--max-cells trains the best network of that size; leave out --fine-tune")
-
-
-def _made_up_table(
-    source: SourceModel, stated: Box, scale: Reals, offset: Reals, rng: np.random.Generator
-) -> Reals:
-    rows = sampling.made_up_rows(stated, sampling.CALIBRATION_ROWS + 2 * sampling.PROBE_ROWS, rng)
-    if source.whole:
-        return np.asarray(np.rint((rows - offset) * scale) / scale + offset).clip(*stated)
-    return rows
+def _read_source(
+    model: Any, activation: Any, rows: str | None, head: Any, columns: int | None
+) -> SourceModel:
+    """Pass the model to the reader for its kind. `columns` is the data's count of them, if there is data."""
+    paths = _model_paths(model)
+    is_onnx_file = len(paths) == 1 and paths[0].suffix.lower() not in _MATRIX_SUFFIXES
+    is_onnx = is_onnx_file or type(model).__name__ == "ModelProto"
+    if head is not None and not is_onnx:
+        raise HwnnError("--head is only for ONNX models; leave it out")
+    if not is_onnx and (paths or isinstance(model, Mapping | list | tuple | np.ndarray)):
+        return read_matrices(model, activation, rows, columns)
+    if activation is not None or rows is not None:
+        raise HwnnError("--activation and --rows are only for plain matrices; leave them out")
+    with at(paths[0] if is_onnx_file else "the model"):
+        if hasattr(model, "predict") and hasattr(model, "get_params"):
+            return read_estimator(model)
+        if not is_onnx:
+            raise HwnnError(
+                f"a {type(model).__name__} cannot be imported; give ONNX, scikit-learn or plain matrices"
+            )
+        try:
+            from hwnn.convert.onnx import read_onnx
+        except ModuleNotFoundError:
+            raise HwnnError(
+                'reading ONNX needs the onnx package; in a clone of hwnn, run: pip install ".[onnx]"'
+            ) from None
+        return read_onnx(paths[0] if is_onnx_file else model, None if head is None else listed(head))
 
 
 def _can_be_exact(stages: Sequence[SourceLayer], task: OutputTask) -> bool:
     """Whether there are quantisers, and no float activation comes before one, or before the winner."""
-    quantisers = [isinstance(stage.activation, Levels) for stage in stages[:-1]]
+    is_quantiser = [isinstance(stage.activation, SourceQuantiser) for stage in stages[:-1]]
     if task.classes:
-        return any(quantisers) and all(quantisers)
-    return any(quantisers) and quantisers == sorted(quantisers, reverse=True)
+        return any(is_quantiser) and all(is_quantiser)
+    return any(is_quantiser) and is_quantiser == sorted(is_quantiser, reverse=True)
 
 
-def _rounded(
+def _quantise(
     task: OutputTask,
     samples: Samples,
     check: AgreementCheck,
@@ -251,14 +213,14 @@ def _rounded(
     rng: np.random.Generator,
     *,
     lossless: bool,
-    tune: bool,
+    fine_tune: bool,
 ) -> tuple[Network, Agreement]:
-    """The source model's own layers, in the narrowest formats."""
+    """Give the source model's own layers the narrowest formats that pass the `check`."""
     stages: Sequence[SourceLayer] = task.stages
-    if tune:
-        tuning.check_tunable(stages)
-    near = samples.interpolated(rng.choice(samples.rows, _SEARCH_STARTS // 2), rng)
-    starts = np.vstack([near, samples.extreme(_SEARCH_STARTS // 2, rng)])
+    if fine_tune:
+        fine_tuning.check_tunable(stages)
+    near_the_data = samples.interpolated(rng.choice(samples.rows, _SEARCH_ROWS // 2), rng)
+    starts = np.vstack([near_the_data, samples.extreme(_SEARCH_ROWS // 2, rng)])
     bounds = find_bounds(stages, samples.input_range, starts, rng)
     if bounds.unproven:
         note(
@@ -271,7 +233,7 @@ def _rounded(
         stages = [*stages[:-1], without_dead_classes(stages[-1], ranges[-1])]
     assembler = Assembler(stages, ranges, samples, name, rng, quantised=task.source.quantised)
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
-    tuned = tuning.fine_tuned(network, stages, samples, check, rng) if tune else None
+    tuned = fine_tuning.fine_tuned(network, stages, samples, check, rng) if fine_tune else None
     return tuned or (network, agreement)
 
 
@@ -284,26 +246,100 @@ def _result(
     *,
     labelled: bool,
 ) -> ImportResult:
-    """Adds the scores on the labels, which are those of the test rows if the data has any."""
+    """Add the diagnostics and the scores on the labels, which use the test rows if the data has any."""
     dataset = samples.dataset
     rows = dataset.scored
     expected = samples.answers[np.searchsorted(samples.rows, rows)]
-    figures: dict[str, Any] = {}
+    scores: dict[str, Any] = {}
     if labelled:
         codes, _ = encode_fields(network, samples.table_fields(rows))
-        found = Prediction(network, Model(network)(codes)).values
-        figure = "accuracy" if task.classes else "rmse"
-        figures = {
-            figure: dataset.score(found, rows),
-            f"source_{figure}": dataset.score(expected, rows),
+        actual = Prediction(network, Model(network)(codes)).values
+        metric = "accuracy" if task.classes else "rmse"
+        scores = {
+            metric: dataset.score(actual, rows),
+            f"source_{metric}": dataset.score(expected, rows),
             "baseline": dataset.baseline(rows),
             "scored_rows": f"{len(rows):,} {'test' if len(dataset.held_out) else 'labelled'} rows",
         }
-    doubts = doubt_of_ranges(samples), doubt_of_answers(task, dataset, expected, labelled=labelled)
+    diagnostics = range_warning(samples), answer_warning(task, dataset, expected, labelled=labelled)
     return ImportResult(
         network,
         clamped=samples.values_out_of_range(),
-        warnings=(*warnings, *filter(None, doubts)),
+        warnings=(*warnings, *filter(None, diagnostics)),
         **agreement._asdict(),
-        **figures,
+        **scores,
     )
+
+
+def _model_paths(model: Any) -> list[Path]:
+    parts = model if isinstance(model, list | tuple) else [model]
+    return [Path(part) for part in parts if isinstance(part, str | os.PathLike)]
+
+
+def _check_paths(model: Any) -> None:
+    paths = _model_paths(model)
+    for path in paths:
+        suffix = path.suffix.lower()
+        if suffix in _PICKLE_SUFFIXES:
+            raise HwnnError(
+                f"{path}: this is a pickle, which can run any code, so hwnn never loads one; export the "
+                "model to ONNX, or load a scikit-learn model yourself and pass it to hwnn.import_model"
+            )
+        if suffix in _UNSUPPORTED_SUFFIXES:
+            raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")
+        if suffix == ".onnx" and len(paths) > 1:
+            raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
+
+
+def _check_options(data: Any, input_range: Any, fine_tune: bool, max_cells: int | None) -> None:
+    if data is None and input_range is None:
+        raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
+    if max_cells is not None:
+        checked_cells(max_cells)
+        if fine_tune:
+            raise HwnnError("--max-cells trains the best network of that size; leave out --fine-tune")
+
+
+def _numbers(
+    option: str, given: Any, wanted: str = "numbers such as 0.5 or 1/255, with commas between"
+) -> Reals:
+    """Parse an option that is numbers, or text such as "1/255", "0.5,2" or "0:255"."""
+    try:
+        if isinstance(given, str):
+            fractions = [part.partition("/") for part in given.replace(":", ",").split(",")]
+            given = [float(top) / float(bottom if slash else 1) for top, slash, bottom in fractions]
+        values = np.array(given, float).ravel()
+    except (TypeError, ValueError, ZeroDivisionError):
+        values = np.empty(0)
+    if not values.size or not (np.abs(values) < 1e30).all():
+        raise HwnnError(f"{option} is {given!r:.40}; give {wanted}")
+    return values
+
+
+def _per_input(option: str, given: Any, inputs: int) -> Reals:
+    values = _numbers(option, given)
+    if len(values) not in (1, inputs):
+        raise HwnnError(
+            f"{option} has {len(values)} numbers; give one, or one for each of the {inputs} inputs"
+        )
+    return values
+
+
+def _input_ranges(given: Any, inputs: int) -> Box:
+    values = _numbers("--input-range", given, "LOW:HIGH, such as 0:255")
+    if len(values) not in (2, 2 * inputs) or (values[::2] >= values[1::2]).any():
+        raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for each of the {inputs} inputs")
+    return Box(np.broadcast_to(values[::2], inputs), np.broadcast_to(values[1::2], inputs))
+
+
+def _loss_limit(given: float | str | Fraction | None) -> float:
+    if given is None:
+        return DEFAULT_LOSS
+    text = str(given).strip()
+    wanted = "a percentage such as 0.3%, or a fraction up to 0.1"
+    is_percentage = text.endswith("%")
+    limit, *more = _numbers("--max-loss", text.removesuffix("%"), wanted) / (100 if is_percentage else 1)
+    # A bare 0.3 is far more likely to mean percentage points than 30%.
+    if more or not 0 <= limit <= (1 if is_percentage else 0.1):
+        raise HwnnError(f"--max-loss is {text:.40}; give {wanted}")
+    return float(limit)

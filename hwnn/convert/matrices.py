@@ -1,4 +1,8 @@
-"""Plain weight matrices and bias vectors, from arrays, CSV files and NumPy files."""
+"""Reading a model from plain weight matrices and bias vectors: arrays, CSV files and NumPy files.
+
+Such files do not say which arrays are biases, nor whether a matrix has a row per neuron or per input. Every
+interpretation is tried, and the model is accepted if the shapes chain in just one way.
+"""
 
 import os
 import re
@@ -20,15 +24,19 @@ from hwnn.limits import MAX_IMPORTED_LAYERS
 from hwnn.train.mlp import softmax
 from hwnn.train.options import choice, listed
 
-Named = list[tuple[str, Reals]]
+NamedArrays = list[tuple[str, Reals]]
+# Each layer's weights, of shape (inputs, neurons), and its bias.
 Layers = list[tuple[Reals, Reals]]
+# Each layer's weights as they were stored, and its bias if it has one.
+Pairing = Sequence[tuple[Reals, Reals | None]]
 
-_CURVES = {"relu": RELU, "sigmoid": SIGMOID, "tanh": TANH}
+_LAYOUTS = "neurons", "inputs"
+_ACTIVATIONS = {"relu": RELU, "sigmoid": SIGMOID, "tanh": TANH}
 _FUNCTIONS: dict[str, Any] = {
     "relu": lambda sums: sums.clip(0),
     "sigmoid": lambda sums: np.exp(-np.logaddexp(0, -sums)),
     "tanh": np.tanh,
-    "step": lambda sums: (sums >= 0) * 1.0,
+    "step": lambda sums: np.where(sums >= 0, 1.0, 0.0),
     "linear": lambda sums: sums,
     "softmax": softmax,
 }
@@ -37,42 +45,21 @@ _BIAS = re.compile(r"(?i)bias|intercept|(^|[\W_\d])b([\W_\d]|$)")
 
 
 def read_matrices(given: Any, activation: Any, rows: str | None, columns: int | None) -> SourceModel:
-    """`rows` says what a matrix has one row for, if its shape leaves that open. The data has `columns`."""
-    named = _named(given)
-    if not 0 < len(named) <= 2 * MAX_IMPORTED_LAYERS:
-        raise HwnnError(
-            f"it has {len(named):,} arrays; give the weights and biases of 1 to {MAX_IMPORTED_LAYERS} layers"
-        )
-    if norm := next((name for name, _ in named if _BATCH_NORM.search(name)), None):
-        raise HwnnError(f"{norm:.40} is part of a batch norm, which matrices cannot describe; export to ONNX")
-    layouts = ("neurons", "inputs") if rows is None else (choice("rows", rows, ("neurons", "inputs")),)
-    found = [
-        layers
-        for pairs in _pairings(named)
-        for layout in layouts
-        for layers in islice(_readings(pairs, layout, None), 2)
-    ]
-    if len(found) > 1 and columns:
-        found = [each for each in found if columns - len(each[0][0]) in (0, 1, len(each[-1][1]))] or found
-    shapes = ", ".join(f"{name:.30} {'x'.join(map(str, each.shape))}" for name, each in named[:12])
-    if not found:
-        raise HwnnError(
-            f"the shapes do not chain ({shapes}); give each layer's weights, then its bias, in order"
-        )
-    if not all(_alike(found[0], other) for other in found[1:]):
-        raise HwnnError(
-            f"the shapes ({shapes}) can be read in two ways; say what each matrix has a row for, "
-            "with --rows neurons or --rows inputs, and name the biases b1, b2 and so on"
-        )
-    names = _activations(activation, len(layers := found[0]))
+    """Read the model in `given`: a file, an array, or a list or mapping of those.
+
+    `activation` and `rows` are the options of `import_model`. `columns` is the number of the data's columns,
+    if known, which can settle what the shapes leave open.
+    """
+    layers = _find_layers(_named_arrays(given), rows, columns)
+    names = _activation_names(activation, len(layers))
     chain = StageChain.start(len(layers[0][0]))
     for layer, name in zip(layers, names, strict=True):
         chain = chain.weighted(*layer)
         if name == "step":
             chain = chain.signs().scaled(0.5, 0.5)
-        elif name in _CURVES:
-            chain = chain.through(_CURVES[name])
-    return SourceModel(chain.stages, partial(_forward, layers, names), names[-1] == "softmax")
+        elif name in _ACTIVATIONS:
+            chain = chain.through(_ACTIVATIONS[name])
+    return SourceModel(chain.stages, partial(_forward, layers, names), is_classifier=names[-1] == "softmax")
 
 
 def _forward(layers: Layers, activations: Sequence[str], values: Reals) -> Reals:
@@ -81,11 +68,12 @@ def _forward(layers: Layers, activations: Sequence[str], values: Reals) -> Reals
     return values
 
 
-def _activations(given: Any, layers: int) -> list[str]:
+def _activation_names(given: Any, layers: int) -> list[str]:
+    """Return one name per layer. The last layer is linear unless it is given its own."""
     if given is None and layers > 1:
         raise HwnnError("matrices do not say what lies between them; give --activation, such as relu")
     words = listed(given) if given is not None else []
-    names = [choice("activation", each, _FUNCTIONS) for each in words]
+    names = [choice("activation", word, _FUNCTIONS) for word in words]
     if len(names) == 1 and layers > 1:
         names *= layers - 1
     if len(names) not in (layers - 1, layers) or "softmax" in names[: layers - 1]:
@@ -96,27 +84,31 @@ def _activations(given: Any, layers: int) -> list[str]:
     return [*names, "linear"][:layers]
 
 
-def _named(given: Any) -> Named:
+def _named_arrays(given: Any) -> NamedArrays:
+    """Flatten `given` into its arrays, in the order of the layers. Each has two dimensions."""
     if isinstance(given, Mapping):
-        arrays = [(str(name), _array(str(name), each)) for name, each in given.items()]
+        arrays = [(str(name), _array(str(name), array)) for name, array in given.items()]
         # Names such as w2, w10 and b1 give the order. Others, such as hidden and output, stay as stored.
-        numbers = [tuple(map(int, re.findall("[0-9]{1,9}", name))) for name, _ in arrays]
-        kinds = {re.sub("[0-9]+", "", name) for name, _ in arrays}
-        order = sorted(range(len(arrays)), key=numbers.__getitem__)
-        return [arrays[place] for place in order] if len(kinds) <= 2 else arrays
+        stems = {re.sub("[0-9]+", "", name) for name, _ in arrays}
+        if len(stems) <= 2:
+            arrays.sort(key=lambda named: [int(digits) for digits in re.findall("[0-9]{1,9}", named[0])])
+        return arrays
     if isinstance(given, str | os.PathLike):
-        return _file(Path(given))
+        return _read_file(Path(given))
     if not isinstance(given, list | tuple):
         return [("array", _array("array", given))]
-    # A nested list is one array, but a tuple is a layer's weights and bias.
-    return [each for part in given for each in _named({"array": part} if isinstance(part, list) else part)]
+    arrays = []
+    for part in given:
+        # A nested list is one array, but a tuple is a layer's weights and bias.
+        arrays += _named_arrays({"array": part} if isinstance(part, list) else part)
+    return arrays
 
 
-def _file(path: Path) -> Named:
+def _read_file(path: Path) -> NamedArrays:
     with at(path):
         check_bytes(path.stat().st_size)
         if path.suffix.lower() in (".npy", ".npz"):
-            return _named(load_arrays(path.read_bytes(), path.stem))
+            return _named_arrays(load_arrays(path.read_bytes(), path.stem))
     fields = read(path).fields
     with at(path):
         if len(fields) > 1 and (fields[0].is_named_id or fields[0].parse()[1].all()):
@@ -145,42 +137,90 @@ def _array(name: str, given: Any) -> Reals:
     raise HwnnError(f"{name:.40} is not a matrix or a vector of numbers; give only weights and biases")
 
 
-def _pairings(named: Named) -> Iterator[list[tuple[Reals, Reals | None]]]:
-    """Each layer's weights and bias: by their names, or else taking turns, or with no biases."""
-    biases = [each for name, each in named if _BIAS.search(name) and 1 in each.shape]
-    weights = [each for _, each in named if not any(each is bias for bias in biases)]
+def _find_layers(named: NamedArrays, rows: str | None, columns: int | None) -> Layers:
+    """Return the one interpretation of the arrays whose shapes chain, or raise `HwnnError`."""
+    if not 0 < len(named) <= 2 * MAX_IMPORTED_LAYERS:
+        raise HwnnError(
+            f"it has {len(named):,} arrays; give the weights and biases of 1 to {MAX_IMPORTED_LAYERS} layers"
+        )
+    for name, _ in named:
+        if _BATCH_NORM.search(name):
+            raise HwnnError(
+                f"{name:.40} is part of a batch norm, which matrices cannot describe; export to ONNX"
+            )
+    layouts = _LAYOUTS if rows is None else (choice("rows", rows, _LAYOUTS),)
+    found: list[Layers] = []
+    for pairing in _pairings(named):
+        for layout in layouts:
+            found += islice(_orientations(pairing, layout, None), 2)  # Two are enough to be ambiguous.
+    if len(found) > 1 and columns:
+        found = [layers for layers in found if _fits_columns(layers, columns)] or found
+    shapes = ", ".join(f"{name:.30} {'x'.join(map(str, array.shape))}" for name, array in named[:12])
+    if not found:
+        raise HwnnError(
+            f"the shapes do not chain ({shapes}); give each layer's weights, then its bias, in order"
+        )
+    if not all(_same_weights(found[0], other) for other in found[1:]):
+        raise HwnnError(
+            f"the shapes ({shapes}) can be read in two ways; say what each matrix has a row for, "
+            "with --rows neurons or --rows inputs, and name the biases b1, b2 and so on"
+        )
+    return found[0]
+
+
+def _pairings(named: NamedArrays) -> Iterator[Pairing]:
+    """Yield the ways to pair weights with biases: by their names, or else alternating, or with no biases."""
+    arrays = [array for _, array in named]
+    biases = [array for name, array in named if _BIAS.search(name) and 1 in array.shape]
+
+    def is_bias(array: Reals | None) -> bool:
+        return any(array is bias for bias in biases)
+
+    weights = [array for array in arrays if not is_bias(array)]
     if len(biases) == len(weights):
         yield list(zip(weights, biases, strict=True))
-    elif biases and named[0][1] is not biases[0]:
-        following = [each if any(each is bias for bias in biases) else None for _, each in named[1:]]
-        pairs = zip((each for _, each in named), [*following, None], strict=True)
-        layers = [(each, bias) for each, bias in pairs if any(each is other for other in weights)]
-        if sum(bias is not None for _, bias in layers) == len(biases):
-            yield layers
     elif not biases:
-        if len(weights) % 2 == 0 and all(1 in each.shape for each in weights[1::2]):
+        if len(weights) % 2 == 0 and all(1 in array.shape for array in weights[1::2]):
             yield list(zip(weights[::2], weights[1::2], strict=True))
-        yield [(each, None) for each in weights]
+        yield [(array, None) for array in weights]
+    elif arrays[0] is not biases[0]:
+        # Only some layers have a bias, which must then follow its weights.
+        pairing = [
+            (array, following if is_bias(following) else None)
+            for array, following in zip(arrays, [*arrays[1:], None], strict=True)
+            if not is_bias(array)
+        ]
+        if sum(bias is not None for _, bias in pairing) == len(biases):
+            yield pairing
 
 
-def _readings(
-    pairs: Sequence[tuple[Reals, Reals | None]], layout: str, inputs: int | None
-) -> Iterator[Layers]:
-    """The ways in which the layers chain. A vector is saved as a row or as a column, whatever it means."""
-    if not pairs:
+def _orientations(pairing: Pairing, layout: str, inputs: int | None) -> Iterator[Layers]:
+    """Yield the ways in which the layers chain from so many `inputs`, by backtracking."""
+    if not pairing:
         yield []
         return
-    weights, bias = pairs[0]
-    turns = [weights.T if layout == "neurons" else weights]
-    if 1 in weights.shape and weights.size > 1 and (inputs or bias is not None or len(pairs) > 1):
-        turns.append(turns[0].T)
-    for matrix in turns:
-        if inputs in (None, len(matrix)) and (bias is None or bias.size == matrix.shape[1]):
-            layer = matrix, np.zeros(matrix.shape[1]) if bias is None else bias.ravel()
-            yield from ([layer, *rest] for rest in _readings(pairs[1:], layout, matrix.shape[1]))
+    weights, bias = pairing[0]
+    candidates = [weights.T if layout == "neurons" else weights]
+    # A vector is saved as a row or as a column, whatever it means, so the shapes around it decide.
+    is_vector = 1 in weights.shape and weights.size > 1
+    if is_vector and (inputs or bias is not None or len(pairing) > 1):
+        candidates.append(candidates[0].T)
+    for matrix in candidates:
+        neurons = matrix.shape[1]
+        if inputs in (None, len(matrix)) and (bias is None or bias.size == neurons):
+            layer = matrix, np.zeros(neurons) if bias is None else bias.ravel()
+            for rest in _orientations(pairing[1:], layout, neurons):
+                yield [layer, *rest]
 
 
-def _alike(first: Layers, second: Layers) -> bool:
-    return len(first) == len(second) and all(
-        np.array_equal(a[0], b[0], True) for a, b in zip(first, second, strict=True)
-    )
+def _fits_columns(layers: Layers, columns: int) -> bool:
+    """Whether so many columns are the inputs and then no label, one label, or one per output."""
+    inputs = len(layers[0][0])
+    outputs = len(layers[-1][1])
+    return columns - inputs in (0, 1, outputs)
+
+
+def _same_weights(first: Layers, second: Layers) -> bool:
+    if len(first) != len(second):
+        return False
+    return all(np.array_equal(a[0], b[0], equal_nan=True) for a, b in zip(first, second, strict=True))

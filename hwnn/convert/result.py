@@ -1,4 +1,4 @@
-"""What an import gives, and its report."""
+"""The result of `import_model`, and its report."""
 
 from dataclasses import dataclass
 
@@ -13,19 +13,42 @@ PARALLEL_WEIGHTS = 2000
 
 @dataclass(frozen=True)
 class ImportResult(Illustrated):
-    """An imported network, compared with the source model. `str()` gives a report.
+    """An imported network, and how well it agrees with the source model. `str()` gives a report.
 
-    `loss` is the figure that decides: above `max_loss`, the import has not `passed`. For classes it is the
-    share of the `rows` whose class changed. For values it is the largest error as a share of its output's
-    range, on those rows and on `extra_rows` more within the input range; `max_error` is in their units.
-    For values that pass through a quantiser, it is the share of the rows with an error above `max_loss`,
-    but for the `tied_rows`, which the source's own float32 rounding decides.
-    If the average would hide a lost class, the figure is that class's: `kind_of_rows` names it, and it has
-    lost more than `class_limit`.
-
-    With labels there are `accuracy` or `rmse` on the `scored_rows`, the `source_` model's, and the `baseline`
-    of the commonest class or the mean. `clamped` counts values beyond a stated range. `notes` say what was
-    assumed or left out.
+    Attributes
+    ----------
+    network : Network
+    rows : int
+        The number of the data's rows that `loss` was measured on.
+    kind_of_rows : str
+        What those rows are, in words.
+    loss : float
+        The disagreement, which decides whether the import has `passed`. For classes, it is the share of rows
+        whose class changed. For values, it is the largest error as a share of its output's range. For values
+        that pass through a quantiser, it is the share of rows with such an error above `max_loss`.
+    extra_rows : int
+        The number of further rows within the input range on which values were compared.
+    tied_rows : int
+        The number of rows that differ but count as agreeing, as the source's float32 rounding decides them.
+    max_loss : float or None
+        The disagreement allowed, if there is a limit.
+    class_limit : float or None
+        Set if the average would hide a lost class. `loss` and `rows` are then that class's, `kind_of_rows`
+        names it, and this is the limit that it exceeds.
+    clamped : int
+        The number of input values beyond a stated range.
+    warnings, notes : tuple of str
+        Signs that the model is given the wrong inputs, and what was assumed or left out.
+    scored_rows : str or None
+        The rows that the scores on the labels were measured on, in words.
+    max_error : float or None
+        For values, the largest error in their own units.
+    accuracy, rmse : float or None
+        The network's score on the labels, if there are any.
+    source_accuracy, source_rmse, baseline : float or None
+        The same score for the source model, and for always giving the commonest class or the mean.
+    cells : int or None
+        The logic cells of a network that was distilled with `max_cells`.
     """
 
     network: Network
@@ -50,10 +73,12 @@ class ImportResult(Illustrated):
 
     @property
     def agreement(self) -> float:
+        """One minus `loss`."""
         return 1 - self.loss
 
     @property
     def passed(self) -> bool:
+        """Whether `loss` is within its limit."""
         return self._limit is None or self.loss <= self._limit
 
     @property
@@ -62,7 +87,7 @@ class ImportResult(Illustrated):
 
     @property
     def weights(self) -> int:
-        """How many are not zero."""
+        """The number of weights that are not zero."""
         return nonzero_weights(self.network)
 
     @property
@@ -77,8 +102,8 @@ class ImportResult(Illustrated):
 
     def __str__(self) -> str:
         network = self.network
-        name = "accuracy" if network.classes else "rmse"
-        figure = FIGURES[name]
+        metric = "accuracy" if network.classes else "rmse"
+        figure = FIGURES[metric]
         more = f" and {self.extra_rows:,} more within the input range" if self.extra_rows else ""
         error = "" if self.max_error is None else f" (the largest error is {self.max_error:.4g})"
         lines = [
@@ -95,12 +120,12 @@ class ImportResult(Illustrated):
         if self.clamped:
             lines.append(f"{self.clamped:,} input value(s) lie beyond --input-range.")
         if self.baseline is not None:
-            scores = getattr(self, f"source_{name}"), getattr(self, name), self.baseline
+            scores = getattr(self, f"source_{metric}"), getattr(self, metric), self.baseline
             lines += ["", *figure.table(f"{figure.title} on {self.scored_rows}", "source model", *scores)]
         lines += ["", *aligned([("", "weights", "values"), *self.formats], left=1)]
         if self.cells is not None:
             lines += ["", f"It takes {self.cells:,} logic cells on ice40, as a combinational core."]
-        lines += [f"\nWarning: {each}" for each in self.warnings]
+        lines += [f"\nWarning: {warning}" for warning in self.warnings]
         if self._limit is not None and not self.passed:
             lines.append(f"\nFAILED: {self._failure(self._limit)}.")
         return "\n".join(lines)

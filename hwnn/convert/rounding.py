@@ -1,173 +1,214 @@
-"""Rounding one float stage to a layer, given what reaches it on the calibration rows."""
+"""Quantising one float stage to a layer, with GPTQ-style error compensation and bias correction.
+
+Weights are rounded one input at a time, and the weights of later inputs compensate for the error so far
+(Frantar and others, 2022). The bias then cancels the mean error that is left on the calibration rows.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.source import SIGMOID, TANH, Curve, Levels, Reals, SourceLayer
-from hwnn.convert.thresholds import held, level_layer
+from hwnn.convert.source import SIGMOID, TANH, Reals, SourceActivation, SourceLayer, SourceQuantiser
+from hwnn.convert.thresholds import quantiser_layer, representable
 from hwnn.limits import MAX_SMOOTH_FRACTION_BITS, MAX_TABLE_POINTS
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
 from hwnn.train.mlp import rounded
-from hwnn.train.partial_networks import dense
+from hwnn.train.partial_networks import dense, model_of
 from hwnn.train.quantise import best_format, covering_format
 
-_BLOCK = 1024
+# Errors are compensated within blocks of this many inputs, which bounds the size of the Hessian.
+_BLOCK_INPUTS = 1024
+# This share of the Hessian's mean diagonal is added to the diagonal before it is inverted.
 _DAMPING = 0.02
 # Rounded weights can take a sum a little past the source's.
 _HEADROOM = 1.05
+# A neuron whose range is this many times all that its weights can add is mostly bias.
 _MOSTLY_BIAS = 4
 
 
 class CalibrationData:
-    """What reaches a layer: `codes` on the calibration rows, in `formats`."""
+    """A layer's inputs on the calibration rows.
+
+    Attributes
+    ----------
+    codes : array of int
+        Of shape (rows, inputs).
+    formats : tuple of Format
+        One per input.
+    steps, mean : array
+        Each input's step, and its mean value.
+    """
 
     def __init__(self, codes: Any, formats: tuple[Format, ...]) -> None:
-        self.codes, self.formats = codes, formats
-        self.steps = np.array([each.step for each in formats])
+        self.codes = codes
+        self.formats = formats
+        self.steps = np.array([q.step for q in formats])
         self.mean = codes.mean(axis=0) * self.steps
-        self._shares: dict[int, Reals] = {}
+        self._compensations: dict[int, Reals] = {}
 
-    def rounded(self, weights: Reals, stored: Format) -> Reals:
-        """Round input by input, letting later weights make up for earlier errors. Zeros stay zero.
+    def through(self, layer: Dense) -> "CalibrationData":
+        """Return the outputs of `layer` on these inputs."""
+        return CalibrationData(model_of([layer], self.formats)(self.codes), layer.output_formats)
 
-        This is the method of GPTQ (Frantar and others, 2022), on blocks of inputs.
-        """
-        result, errors = np.empty_like(weights), np.empty_like(weights)
-        for start in range(0, len(weights), _BLOCK):
-            shares = self._error_shares(start)
-            for place, row in enumerate(range(start, start + len(shares))):
-                wanted: Any = weights[row] - shares[place, :place] @ errors[start:row]
-                result[row] = rounded(wanted, stored) * (weights[row] != 0)
+    def rounded(self, weights: Reals, weight_format: Format) -> Reals:
+        """Round `weights` of shape (inputs, neurons) with error compensation. Zeros stay zero."""
+        result = np.empty_like(weights)
+        errors = np.empty_like(weights)
+        for start in range(0, len(weights), _BLOCK_INPUTS):
+            compensation = self._compensation(start)
+            for index, row in enumerate(range(start, start + len(compensation))):
+                wanted: Any = weights[row] - compensation[index, :index] @ errors[start:row]
+                result[row] = np.where(weights[row] != 0, rounded(wanted, weight_format), 0)
                 errors[row] = wanted - result[row]
         return result
 
-    def _error_shares(self, start: int) -> Reals:
-        if start not in self._shares:
-            block = slice(start, start + _BLOCK)
+    def _compensation(self, start: int) -> Reals:
+        """Return the Cholesky factor of a block's inverse Hessian, scaled to a unit diagonal.
+
+        Element (i, j) is the share of input j's rounding error that input i's weight compensates for.
+        """
+        if start not in self._compensations:
+            block = slice(start, start + _BLOCK_INPUTS)
             centred = (self.codes[:, block] * self.steps[block] - self.mean[block]).astype(np.float32)
-            spread = (centred.T @ centred).astype(float)
-            spread += np.eye(len(spread)) * (_DAMPING * spread.diagonal().mean() or 1)
-            factor = np.linalg.cholesky(np.linalg.inv(spread))
-            self._shares[start] = factor / factor.diagonal()
-        return self._shares[start]
+            hessian = (centred.T @ centred).astype(float)
+            hessian += np.eye(len(hessian)) * (_DAMPING * hessian.diagonal().mean() or 1)
+            factor = np.linalg.cholesky(np.linalg.inv(hessian))
+            self._compensations[start] = factor / factor.diagonal()
+        return self._compensations[start]
 
 
 class SumStatistics(NamedTuple):
-    """The source's sums in a stage: each neuron's `mean`, and the range that its format must cover."""
+    """For each neuron of a stage, its `mean` sum in the source model, and the range that it must cover."""
 
     mean: Reals
     low: Reals
     high: Reals
 
 
-class Rounding(NamedTuple):
-    """The bits of a layer's `weights` and `values`. Unless `alike`, each neuron may have its own units."""
+class LayerPrecision(NamedTuple):
+    """A layer's bit widths. With `per_tensor` its neurons share one scale, and otherwise each has its own."""
 
-    weights: int
-    values: int
-    alike: bool
+    weight_bits: int
+    value_bits: int
+    per_tensor: bool
 
 
 def round_stage(
-    stage: SourceLayer, feed: CalibrationData, sums: SumStatistics, bits: Rounding
+    stage: SourceLayer, inputs: CalibrationData, sums: SumStatistics, precision: LayerPrecision
 ) -> tuple[Dense, Reals]:
-    """A layer for a `stage` that takes the feed's real values, and the unit of each of its outputs."""
-    curve, weights = stage.activation, stage.matrix
-    units, stored = np.ones(len(stage.bias)), Format(True, 1, bits.weights - 1)
-    if isinstance(curve, Curve) and curve.relu:
-        units, output = _relu_units(stage, curve, feed, sums, bits)
-    elif curve is None:
-        units = _filling_units(stage, bits)
+    """Quantise a `stage`. Returns the layer, and the scales by which its outputs become the stage's."""
+    function = stage.activation
+    scales = np.ones(len(stage.bias))
+    weight_format = Format(True, 1, precision.weight_bits - 1)
+    if isinstance(function, SourceActivation) and function.relu:
+        scales, output = _relu_scales(stage, function, inputs, sums, precision)
+    elif function is None:
+        scales = _weight_scales(stage, precision)
     else:
-        stored = best_format(weights.astype(np.float32), bits.weights, signed=True)
+        weight_format = best_format(stage.matrix.astype(np.float32), precision.weight_bits, signed=True)
     if stage.elementwise:  # Its largest weight is then 1, which needs no adder.
-        stored = Format(True, stored.integer_bits + 1, stored.fraction_bits)
-    weights = feed.rounded(weights / units, stored)
-    # The bias makes up for the mean of all errors so far.
-    bias = sums.mean / units - feed.mean @ weights
-    finest = feed.steps.min() * stored.step
+        weight_format = Format(True, weight_format.integer_bits + 1, weight_format.fraction_bits)
+    weights = inputs.rounded(stage.matrix / scales, weight_format)
+    # Bias correction: the layer's mean sums become the source's, whatever errors came before.
+    bias = sums.mean / scales - inputs.mean @ weights
+    product_step = inputs.steps.min() * weight_format.step
 
-    if isinstance(curve, Levels):
-        return level_layer(weights.T, _on_step(bias, finest / 2), curve), units
+    if isinstance(function, SourceQuantiser):
+        return quantiser_layer(weights.T, _round_to(bias, product_step / 2), function), scales
     activation: Activation
-    if curve is None:
-        step = 2.0 ** (_exponent(((sums.high - sums.low) / units).max()) - bits.values)
-        step = max(step, finest / 2)
-        activation, output = Linear(), covering_format(weights, bias, feed.formats, step)
-    elif curve.relu:
-        activation = curve.relu
+    if function is None:
+        step = 2.0 ** (_exponent(((sums.high - sums.low) / scales).max()) - precision.value_bits)
+        activation = Linear()
+        output = covering_format(weights, bias, inputs.formats, max(step, product_step / 2))
+    elif function.relu:
+        activation = function.relu
     else:
-        activation, output = _curve(curve, sums, bits.values)
-    return dense(weights, _on_step(bias, output.step / 4), activation, output), units
+        activation, output = _fixed_activation(function, sums, precision.value_bits)
+    return dense(weights, _round_to(bias, output.step / 4), activation, output), scales
 
 
-def _filling_units(stage: SourceLayer, bits: Rounding) -> Reals:
-    """Units in which the weights fill their format."""
+def _weight_scales(stage: SourceLayer, precision: LayerPrecision) -> Reals:
+    """Return each neuron's scale, such that the largest weight fills its format."""
     largest = np.abs(stage.matrix).max(axis=0)
-    has_own_units = (largest > 0) & (not bits.alike)
-    largest = np.where(has_own_units, largest, largest.max() or 1)
-    return largest if stage.elementwise else largest / (1 - 2.0 ** (1 - bits.weights))
+    has_own_scale = (largest > 0) & (not precision.per_tensor)
+    largest = np.where(has_own_scale, largest, largest.max() or 1)
+    return largest if stage.elementwise else largest / (1 - 2.0 ** (1 - precision.weight_bits))
 
 
-def _relu_units(
-    stage: SourceLayer, curve: Curve, feed: CalibrationData, sums: SumStatistics, bits: Rounding
+def _relu_scales(
+    stage: SourceLayer,
+    relu: SourceActivation,
+    inputs: CalibrationData,
+    sums: SumStatistics,
+    precision: LayerPrecision,
 ) -> tuple[Reals, Format]:
-    """A ReLU passes any scale on to the next layer, so each neuron can suit the layer's two formats."""
-    units, ends = _filling_units(stage, bits), curve(np.array([sums.low, sums.high]))
-    reach, signed = np.abs(ends).max(axis=0) * _HEADROOM / units, bool(curve.ends is None)
-    # A neuron that reaches far past all that weights can add is mostly bias, and does not set the format.
-    capped = np.minimum(reach, _MOSTLY_BIAS * sum(2.0**each.integer_bits for each in feed.formats))
-    usual = reach.max() if bits.alike or not reach.any() else np.median(capped[reach > 0])
-    integer_bits = _exponent(usual) + signed
-    output = Format(signed, integer_bits, bits.values - integer_bits)
-    return units * (1 if bits.alike else np.maximum(reach / 2.0 ** (integer_bits - signed), 1)), output
+    """Return each neuron's scale and the output format, by cross-layer equalisation.
+
+    A ReLU passes any scale on to the next layer, so each neuron can be scaled to suit both formats.
+    """
+    scales = _weight_scales(stage, precision)
+    peaks = np.abs(relu(np.array([sums.low, sums.high]))).max(axis=0) * _HEADROOM / scales
+    if precision.per_tensor or not peaks.any():
+        typical_peak = peaks.max()
+    else:  # A neuron that is mostly bias does not set the format.
+        capped = np.minimum(peaks, _MOSTLY_BIAS * sum(2.0**q.integer_bits for q in inputs.formats))
+        typical_peak = np.median(capped[peaks > 0])
+    magnitude_bits = _exponent(typical_peak)
+    signed = relu.clip is None
+    integer_bits = magnitude_bits + signed
+    if not precision.per_tensor:
+        scales = scales * np.maximum(peaks / 2.0**magnitude_bits, 1)
+    return scales, Format(signed, integer_bits, precision.value_bits - integer_bits)
 
 
-def _curve(curve: Curve, sums: SumStatistics, bits: int) -> tuple[Activation, Format]:
-    if curve is SIGMOID:
+def _fixed_activation(
+    function: SourceActivation, sums: SumStatistics, bits: int
+) -> tuple[Activation, Format]:
+    """Return a fixed-point activation that approximates `function` to about `bits`, and its output format."""
+    if function is SIGMOID:
         return Sigmoid(2.0 ** (2 - bits)), Format(False, 0, min(bits, MAX_SMOOTH_FRACTION_BITS))
-    if curve is TANH:
+    if function is TANH:
         return Tanh(2.0 ** (1 - bits)), Format(True, 1, min(bits - 1, MAX_SMOOTH_FRACTION_BITS))
-    if curve.ends:
+    if function.clip:
         return Ramp(), Format(True, 2, bits - 1)
-    # A straight line's error falls with the square of its length.
-    return _table(curve, sums, bits, bits // 2 + 2)
+    # A straight segment's error falls with the square of its length.
+    return _piecewise_linear(function, sums, bits, bits // 2 + 2)
 
 
-def _table(curve: Curve, sums: SumStatistics, bits: int, grid_bits: int) -> tuple[Table, Format]:
-    """Straight segments whose ends lie on a grid that has about 2 ** `grid_bits` points over the sums."""
+def _piecewise_linear(
+    function: SourceActivation, sums: SumStatistics, bits: int, grid_bits: int
+) -> tuple[Table, Format]:
+    """Fit straight segments, whose knots lie on a grid of about `2**grid_bits` points over the sums."""
     low = min(sums.low.min(), -1) * _HEADROOM
     high = max(sums.high.max(), 1) * _HEADROOM
-    gap = 2.0 ** (_exponent(high - low) - grid_bits)
-    points = np.arange(np.floor(low / gap), np.ceil(high / gap) + 1) * gap
-    values = curve(points)
+    spacing = 2.0 ** (_exponent(high - low) - grid_bits)
+    points = np.arange(np.floor(low / spacing), np.ceil(high / spacing) + 1) * spacing
+    values = function(points)
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
     knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
     if len(knots) > MAX_TABLE_POINTS:
-        return _table(curve, sums, bits, grid_bits - 1)
-    heights = _on_step(values[knots], output.step / 2)
+        return _piecewise_linear(function, sums, bits, grid_bits - 1)
+    heights = _round_to(values[knots], output.step / 2)
     return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output
 
 
 def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
-    """Where straight segments begin. Each spans a power of two of the points, which keeps its slope short."""
+    """Return where segments begin, by bisection. A length that is a power of two keeps a slope short."""
     length = last - first
     line = np.linspace(values[first], values[last], length + 1)
-    if length == 1 or (
-        length.bit_count() == 1 and np.abs(line - values[first : last + 1]).max() <= tolerance
-    ):
+    fits = length.bit_count() == 1 and np.abs(line - values[first : last + 1]).max() <= tolerance
+    if length == 1 or fits:
         return [first]
     middle = first + 2 ** ((length - 1).bit_length() - 1)
     return _knots(values, first, middle, tolerance) + _knots(values, middle, last, tolerance)
 
 
-def _exponent(size: Any) -> int:
-    """The least whole number of bits that reach past `size`."""
-    return math.frexp(max(float(size), 2.0**-20))[1]
+def _exponent(magnitude: Any) -> int:
+    """Return the smallest n, from -19 up, for which `2**n` is above `magnitude`."""
+    return math.frexp(max(float(magnitude), 2.0**-20))[1]
 
 
-def _on_step(values: Reals, step: float) -> Reals:
-    return held(np.rint(values / step) * step)
+def _round_to(values: Reals, step: float) -> Reals:
+    return representable(np.rint(values / step) * step)

@@ -1,31 +1,32 @@
-"""Removing dead neurons, whose weights would otherwise set the scale of the formats around them.
+"""Graph simplification: reducing a model's operations to a plain chain of stages.
 
-Building stages from a model's steps, with all that is linear folded into the next weighted sum.
-
-Branches and skip connections as one chain, whose layers hold the branches' neurons side by side.
+Readers build on `StageChain`, which folds every linear operation, such as a batch norm, into the adjacent
+weighted sum. `joined` turns branches and skip connections into wider layers. Once the ranges are known, dead
+neurons are eliminated, as their weights would otherwise set the scale of the formats around them.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn.convert.bounds import output_range
 from hwnn.convert.source import (
     RAMP,
     RELU,
     SIGMOID,
     TANH,
     Box,
-    Curve,
-    Levels,
+    Nonlinearity,
     Reals,
+    SourceActivation,
     SourceLayer,
+    SourceQuantiser,
     check_weights,
-    leaky,
-    output_range,
+    count_weights,
+    leaky_relu,
 )
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
@@ -33,22 +34,35 @@ from hwnn.limits import MAX_IMPORTED_LAYERS
 
 # Exporters write the largest float for a bound that is absent.
 _NO_BOUND = 1e30
-_TINY = 1e-6
+_TINY_WEIGHT = 1e-6
+# Activations are compared by their values at these points, and at their negatives.
+_TEST_POINTS = np.geomspace(0.01, 50, 200)
+# A neuron that moves no later sum by more than this share of its range is lost in float32 rounding.
+_NEGLIGIBLE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
 class StageChain:
-    """A vector: the `open` stage, which has no activation yet, applied to the outputs of those `done`."""
+    """A vector as a function of the model's inputs. Each method returns a new chain with one more operation.
 
-    done: tuple[SourceLayer, ...]
+    Attributes
+    ----------
+    closed : tuple of SourceLayer
+        The stages so far that end in an activation.
+    open : SourceLayer
+        The linear stage that follows them. It absorbs linear operations until an activation closes it.
+    """
+
+    closed: tuple[SourceLayer, ...]
     open: SourceLayer
 
     @classmethod
-    def start(cls, size: int, done: tuple[SourceLayer, ...] = ()) -> "StageChain":
-        if len(done) > MAX_IMPORTED_LAYERS:
+    def start(cls, size: int, closed: tuple[SourceLayer, ...] = ()) -> "StageChain":
+        """Return the `size` outputs of the `closed` stages, or else the model's inputs."""
+        if len(closed) > MAX_IMPORTED_LAYERS:
             raise HwnnError(f"the model is too deep; import one of at most {MAX_IMPORTED_LAYERS} layers")
-        check_weights(sum(stage.weights.size for stage in done))
-        return cls(done, SourceLayer(np.ones(size), np.zeros(size)))
+        check_weights(count_weights(closed))
+        return cls(closed, SourceLayer(np.ones(size), np.zeros(size)))
 
     @property
     def size(self) -> int:
@@ -56,127 +70,148 @@ class StageChain:
 
     @property
     def stages(self) -> tuple[SourceLayer, ...]:
-        return *self.done, self.open
+        return *self.closed, self.open
 
     def scaled(self, gain: Any = 1, shift: Any = 0) -> "StageChain":
-        return StageChain(self.done, SourceLayer(self.open.weights * gain, self.open.bias * gain + shift))
+        """Return `gain * x + shift`, element by element."""
+        return StageChain(self.closed, SourceLayer(self.open.weights * gain, self.open.bias * gain + shift))
 
     def weighted(self, weights: Any, bias: Any = 0) -> "StageChain":
-        """`weights` has one column a neuron."""
-        first, weights = self.open, np.asarray(weights, float)
+        """Return `x @ weights + bias`."""
+        first = self.open
+        weights = np.asarray(weights, float)
         check_weights(len(first.weights) * weights.shape[1])
         product = first.weights[:, None] * weights if first.elementwise else first.weights @ weights
-        return StageChain(self.done, SourceLayer(product, first.bias @ weights + bias))
+        return StageChain(self.closed, SourceLayer(product, first.bias @ weights + bias))
 
-    def picked(self, places: NDArray[Any]) -> "StageChain":
-        if np.array_equal(places, np.arange(self.size)):
+    def gathered(self, indices: NDArray[Any]) -> "StageChain":
+        """Return `x[indices]`."""
+        if np.array_equal(indices, np.arange(self.size)):
             return self
-        check_weights(len(self.open.weights) * len(places))
-        return StageChain(self.done, SourceLayer(self.open.matrix[:, places], self.open.bias[places]))
+        check_weights(len(self.open.weights) * len(indices))
+        return StageChain(self.closed, SourceLayer(self.open.matrix[:, indices], self.open.bias[indices]))
 
-    def through(self, activation: Curve | Levels) -> "StageChain":
-        last = self.done[-1].activation if self.done and self.open.uniform else None
-        gain, shift = float(self.open.weights.flat[0]), float(self.open.bias[0])
-        if isinstance(activation, Levels) and isinstance(last, Curve) and last.ends and gain > 0:
-            # A clip before a quantiser only cuts off some of its levels.
-            low, high = (int(activation(end * gain + shift)) for end in last.ends)
+    def through(self, activation: Nonlinearity) -> "StageChain":
+        """Return `activation(x)`. A clip next to a quantiser only removes levels, so the two are fused."""
+        gain = float(self.open.weights.flat[0])
+        shift = float(self.open.bias[0])
+        can_fuse = self.closed and self.open.uniform and gain > 0
+        last = self.closed[-1].activation if can_fuse else None
+        if isinstance(last, SourceActivation) and last.clip and isinstance(activation, SourceQuantiser):
+            low, high = (int(activation(bound * gain + shift)) for bound in last.clip)
             return self._reopened().scaled(gain, shift).through(activation._replace(low=low, high=high))
-        if isinstance(last, Levels) and gain > 0 and (kept := _kept_levels(last, gain, shift, activation)):
-            fewer = self._reopened().through(last._replace(low=kept[0], high=kept[1]))
-            return fewer.scaled(*((1, round(shift)) if isinstance(activation, Levels) else (gain, shift)))
-        return StageChain.start(
-            self.size, (*self.done, SourceLayer(self.open.weights, self.open.bias, activation))
-        )
+        if isinstance(last, SourceQuantiser):
+            clipped = _clipped_quantiser(last, gain, shift, activation)
+            if clipped and isinstance(activation, SourceQuantiser):
+                return self._reopened().through(clipped).scaled(1, round(shift))
+            if clipped:
+                return self._reopened().through(clipped).scaled(gain, shift)
+        stage = SourceLayer(self.open.weights, self.open.bias, activation)
+        return StageChain.start(self.size, (*self.closed, stage))
 
     def clipped(self, low: Any, high: Any) -> "StageChain":
-        """Each bound is one number, or one an element."""
+        """Return x clipped to bounds, each of which is one number or one per element."""
         low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
         has_low = low > -_NO_BOUND
         has_high = high < _NO_BOUND
-        if np.ptp(has_low.astype(int)) or np.ptp(has_high.astype(int)):
-            return self._above(low).scaled(-1)._above(-high).scaled(-1)
+        if has_low.any() != has_low.all() or has_high.any() != has_high.all():
+            return self._at_least(low)._at_most(high)
         if not has_high.any():
-            return self._above(low)
+            return self._at_least(low)
         if not has_low.any():
-            return self.scaled(-1)._above(-high).scaled(-1)
+            return self._at_most(high)
         if (low >= high).all():
             return self.scaled(0, high)
-        half = np.maximum(high - low, 0) / 2
-        middle = high - half
-        gain = np.divide(1, half, out=np.zeros_like(half), where=half > 0)
-        return self.scaled(gain, -middle * gain).through(RAMP).scaled(half, middle)
+        radius = np.maximum(high - low, 0) / 2
+        middle = high - radius
+        gain = np.divide(1, radius, out=np.zeros_like(radius), where=radius > 0)
+        return self.scaled(gain, -middle * gain).through(RAMP).scaled(radius, middle)
 
-    def _above(self, low: Reals) -> "StageChain":
+    def _at_least(self, low: Reals) -> "StageChain":
         has_low = low > -_NO_BOUND
         low = np.where(has_low, low, 0)
         return self.scaled(1, -low).rectified(np.where(has_low, 0, 1)).scaled(1, low)
 
+    def _at_most(self, high: Reals) -> "StageChain":
+        return self.scaled(-1)._at_least(-high).scaled(-1)
+
     def rectified(self, leaks: Any) -> "StageChain":
-        """A leaky ReLU, with one leak or one an element. Different leaks take two neurons an element."""
+        """Return a leaky ReLU of x. If the elements have different `leaks`, each takes two neurons."""
         leaks = np.broadcast_to(np.asarray(leaks, float), self.size)
         if not np.ptp(leaks):
-            return self if leaks[0] == 1 else self.through(leaky(leaks[0]))
-        check_weights(2 * self.size**2)
+            return self if leaks[0] == 1 else self.through(leaky_relu(leaks[0]))
+        halves = self.weighted(_two_identities(self.size, -1)).through(RELU)
         identity = np.eye(self.size)
-        halves = self.weighted(np.hstack([identity, -identity])).through(RELU)
         return halves.weighted(np.vstack([identity, -identity * leaks]))
 
     def signs(self) -> "StageChain":
-        """1 for a value of 0 or more, and else -1."""
+        """Return 1 where x is 0 or more, and else -1."""
         # Only the sign counts, and adding 1 would round a neuron of tiny weights to nothing.
         largest = np.abs(np.vstack([self.open.weights, self.open.bias])).max(axis=0)
-        gain = np.where(largest < _TINY, 2.0 ** -np.frexp(largest)[1], 1)
-        return self.scaled(gain, 1).through(Levels(0, 1, "down")).scaled(2, -1)
+        gain = np.where(largest < _TINY_WEIGHT, 2.0 ** -np.frexp(largest)[1], 1)
+        return self.scaled(gain, 1).through(SourceQuantiser(0, 1, "down")).scaled(2, -1)
 
-    def for_choosing(self) -> "StageChain":
-        """Scores that have the same winner, without a last rising curve. One score wins if it is above 0."""
-        last = self.done[-1].activation if self.done else None
-        if last in (SIGMOID, TANH) and len(self.open.weights) == 1 and self.size <= 2:
+    def class_scores(self) -> "StageChain":
+        """Return one score per class with the same winner, and without a last sigmoid or tanh if possible.
+
+        A single output stands for two classes, of which the second wins above 0.
+        """
+        last = self.closed[-1].activation if self.closed else None
+        is_squashed = last in (SIGMOID, TANH)
+        if is_squashed and len(self.open.weights) == 1 and self.size <= 2:
+            # One neuron decides between two classes, so find the sum at which they tie.
             margin = (self.weighted([[-1], [1]]) if self.size == 2 else self).open
-            gain, shift = margin.weights.item(), margin.bias.item()
-            even = (-2 * shift / gain - 1 if last is SIGMOID else -shift / gain) if gain else 1
-            if abs(even) < 1:
-                cut = np.arctanh(even) * (2 if last is SIGMOID else 1)
-                return self._reopened().scaled(1, -cut).scaled(np.sign(gain)).for_choosing()
+            gain = margin.weights.item()
+            shift = margin.bias.item()
+            if gain:
+                # sigmoid(s) = (1 + tanh(s / 2)) / 2
+                tanh_at_tie = -2 * shift / gain - 1 if last is SIGMOID else -shift / gain
+                if abs(tanh_at_tie) < 1:
+                    threshold = np.arctanh(tanh_at_tie) * (2 if last is SIGMOID else 1)
+                    return self._reopened().scaled(1, -threshold).scaled(np.sign(gain)).class_scores()
         if self.size == 1:
             return self.weighted([[0, 1]])
-        if last in (SIGMOID, TANH) and self.open.uniform and self.open.weights[0] > 0:
+        if is_squashed and self.open.uniform and self.open.weights[0] > 0:
             return self._reopened()
         return self
 
     def _reopened(self) -> "StageChain":
-        return StageChain(self.done[:-1], self.done[-1].linear)
+        """Return the sums that went into the last activation."""
+        return StageChain(self.closed[:-1], self.closed[-1].linear)
 
 
-def _kept_levels(levels: Levels, gain: float, shift: float, then: Curve | Levels) -> tuple[int, int] | None:
-    """The first and last of a quantiser's `levels` that are left, if all that follows does is clip them."""
-    ends: tuple[float, float] | None
-    if isinstance(then, Levels):
-        unchanged = abs(gain - 1) < 1e-12 and abs(shift - round(shift)) < 1e-9
-        ends = (then.low, then.high) if unchanged and then.rounding == "convergent" else None
+def _clipped_quantiser(
+    quantiser: SourceQuantiser, gain: float, shift: float, following: Nonlinearity
+) -> SourceQuantiser | None:
+    """Return the `quantiser` with fewer levels, if `following(gain * level + shift)` only clips them."""
+    bounds: tuple[float, float] | None
+    if isinstance(following, SourceQuantiser):
+        keeps_grid = abs(gain - 1) < 1e-12 and abs(shift - round(shift)) < 1e-9
+        bounds = (
+            (following.low, following.high) if keeps_grid and following.rounding == "convergent" else None
+        )
     else:
-        ends = then.ends
-    if ends is None:
+        bounds = following.clip
+    if bounds is None:
         return None
-    kept: Reals = np.clip((np.array(ends) - shift) / gain, levels.low, levels.high)
+    kept: Reals = np.clip((np.array(bounds) - shift) / gain, quantiser.low, quantiser.high)
     if np.abs(kept - np.rint(kept)).max() > 1e-9 or kept[0] == kept[1]:
         return None
-    return round(kept[0]), round(kept[1])
+    return quantiser._replace(low=round(kept[0]), high=round(kept[1]))
 
 
-# Activations are compared by their values here.
-_POINTS = np.geomspace(0.01, 50, 200)
+def joined(branches: Sequence[StageChain]) -> StageChain:
+    """Concatenate `branches` into one chain, whose layers hold their neurons side by side.
 
-
-def joined(parts: Sequence[StageChain]) -> StageChain:
-    """The elements of all the `parts`, in order.
-
-    Where the parts have different layers, those at one depth must have the same activation. A part that is
-    shorter is carried through the others' layers, as x = relu(x) - relu(-x).
+    Where the branches have different layers, those at one depth must have the same activation. A shorter
+    branch is carried through the others' layers, as x = relu(x) - relu(-x).
     """
-    depths = zip(*(part.done for part in parts), strict=False)
-    shared = tuple(stages[0] for stages in takewhile(lambda stages: len(set(stages)) == 1, depths))
-    remaining = [list(part.stages[len(shared) :]) for part in parts]
+    shared: tuple[SourceLayer, ...] = ()
+    for at_depth in zip(*(branch.closed for branch in branches), strict=False):
+        if len(set(at_depth)) > 1:
+            break
+        shared += (at_depth[0],)
+    remaining = [list(branch.stages[len(shared) :]) for branch in branches]
     chains = [StageChain(shared, stages[0].linear) for stages in remaining]
     while any(len(stages) > 1 for stages in remaining):
         activation = _common_activation([stages[0].activation for stages in remaining])
@@ -185,59 +220,59 @@ def joined(parts: Sequence[StageChain]) -> StageChain:
                 del stages[0]
             else:
                 size = chains[index].size
-                both_signs = _side_by_side_identity(size, -1)
+                both_signs = _two_identities(size, -1)
                 chains[index] = chains[index].weighted(both_signs)
                 stages[0] = SourceLayer(both_signs.T / _odd_slope(activation), np.zeros(size))
         layer = _side_by_side(chains).through(activation)
         ends = np.cumsum([chain.size for chain in chains])
         chains = [
-            layer.picked(np.arange(end - chain.size, end)).weighted(stages[0].matrix, stages[0].bias)
+            layer.gathered(np.arange(end - chain.size, end)).weighted(stages[0].matrix, stages[0].bias)
             for chain, end, stages in zip(chains, ends, remaining, strict=True)
         ]
     return _side_by_side(chains)
 
 
 def added(first: StageChain, second: StageChain, sign: float = 1) -> StageChain:
-    """`first` + `sign` * `second`, element by element."""
-    return joined([first, second]).weighted(_side_by_side_identity(first.size, sign).T)
+    """Return `first + sign * second`, element by element."""
+    return joined([first, second]).weighted(_two_identities(first.size, sign).T)
 
 
-def larger(first: StageChain, second: StageChain) -> StageChain:
-    """The larger of each pair of elements."""
+def maximum(first: StageChain, second: StageChain) -> StageChain:
+    """Return the larger of each pair of elements, as `second + relu(first - second)`."""
     return added(second, added(first, second, -1).through(RELU))
 
 
-def _side_by_side_identity(size: int, sign: float) -> Reals:
+def _two_identities(size: int, sign: float) -> Reals:
+    """Return the matrix [I, sign * I]."""
     check_weights(2 * size**2)
     return np.hstack([np.eye(size), sign * np.eye(size)])
 
 
-def _side_by_side(parts: Sequence[StageChain]) -> StageChain:
-    """The elements of `parts` that have the same layers."""
-    if len(parts) == 1:
-        return parts[0]
-    check_weights(len(parts[0].open.weights) * sum(part.size for part in parts))
-    weights = np.hstack([part.open.matrix for part in parts])
-    bias = np.hstack([part.open.bias for part in parts])
-    is_diagonal = len(weights) == len(bias) and np.count_nonzero(weights) == np.count_nonzero(
-        weights.diagonal()
-    )
-    return StageChain(parts[0].done, SourceLayer(weights.diagonal() if is_diagonal else weights, bias))
+def _side_by_side(chains: Sequence[StageChain]) -> StageChain:
+    """Concatenate chains that have the same closed stages."""
+    if len(chains) == 1:
+        return chains[0]
+    check_weights(len(chains[0].open.weights) * sum(chain.size for chain in chains))
+    weights = np.hstack([chain.open.matrix for chain in chains])
+    bias = np.hstack([chain.open.bias for chain in chains])
+    is_square = len(weights) == len(bias)
+    is_diagonal = is_square and np.count_nonzero(weights) == np.count_nonzero(weights.diagonal())
+    return StageChain(chains[0].closed, SourceLayer(weights.diagonal() if is_diagonal else weights, bias))
 
 
-def _common_activation(activations: Sequence[Curve | Levels | None]) -> Curve | Levels:
-    first, *others = (each for each in activations if each is not None)
-    points = np.concatenate([-_POINTS, _POINTS])
+def _common_activation(activations: Sequence[Nonlinearity | None]) -> Nonlinearity:
+    first, *others = (activation for activation in activations if activation is not None)
+    points = np.concatenate([-_TEST_POINTS, _TEST_POINTS])
     for other in others:
-        both_curves = isinstance(first, Curve) and isinstance(other, Curve)
-        if other != first and not (both_curves and np.array_equal(first(points), other(points))):
+        are_functions = isinstance(first, SourceActivation) and isinstance(other, SourceActivation)
+        if other != first and not (are_functions and np.array_equal(first(points), other(points))):
             raise HwnnError("it joins branches with different activations; give them the same at each depth")
     return first
 
 
-def _odd_slope(activation: Curve | Levels) -> float:
-    """The k for which f(x) - f(-x) = k * x. ReLU, leaky ReLU, softplus, SiLU and GELU have one."""
-    slopes = (activation(_POINTS) - activation(-_POINTS)) / _POINTS
+def _odd_slope(activation: Nonlinearity) -> float:
+    """Return the k for which f(x) - f(-x) = k * x. ReLU, leaky ReLU, softplus, SiLU and GELU have one."""
+    slopes = (activation(_TEST_POINTS) - activation(-_TEST_POINTS)) / _TEST_POINTS
     if not slopes[0] or not np.allclose(slopes, slopes[0], rtol=1e-4, atol=0):
         raise HwnnError(
             "it skips a layer whose activation cannot pass a value on unchanged; "
@@ -246,14 +281,10 @@ def _odd_slope(activation: Curve | Levels) -> float:
     return float(f"{np.median(slopes):.6g}")
 
 
-# A neuron that moves no later sum by more than this share of its range is lost in float32 rounding.
-_NEGLIGIBLE = 1e-7
-
-
 def without_dead_neurons(
     stages: Sequence[SourceLayer], ranges: Sequence[Box]
 ) -> tuple[list[SourceLayer], list[Box]]:
-    """The same function over the input range, and the `ranges` of the sums that remain.
+    """Return stages that compute the same over the input range, and the `ranges` of the sums that remain.
 
     A neuron is dead if its output is constant, or if no later neuron depends on it. Its constant joins the
     next layer's bias. A quantised layer is left as it is.
@@ -263,7 +294,7 @@ def without_dead_neurons(
     removed = 0
     for index in reversed(range(len(stages) - 1)):
         stage, following = stages[index : index + 2]
-        if stage.elementwise or not isinstance(stage.activation, Curve):
+        if stage.elementwise or not isinstance(stage.activation, SourceActivation):
             continue
         outputs = output_range(stage, ranges[index])
         if not following.elementwise:
@@ -276,14 +307,18 @@ def without_dead_neurons(
             stage = SourceLayer(stage.weights[:, live], stage.bias[live], stage.activation)
             ranges[index] = Box(ranges[index].low[live], ranges[index].high[live])
             removed += int((~live).sum())
-        stages[index] = _zeroed(stage, ranges[index]) if stage.activation is RELU else stage
+        if stage.activation is RELU:
+            # A ReLU that never fires but must stay, such as an output, needs no weights and no bias.
+            fires = ranges[index].high > 0
+            stage = SourceLayer(np.where(fires, stage.weights, 0), np.where(fires, stage.bias, 0), RELU)
+        stages[index] = stage
     if removed:
         note(f"Removed {removed:,} neuron(s) that change no output within the input range.")
     return stages, ranges
 
 
 def without_dead_classes(scores: SourceLayer, sums: Box) -> SourceLayer:
-    """The same winner. A class that never wins, such as a masked one, gets a constant just below the rest."""
+    """Give each class that can never win, such as a masked one, a constant score just below the winner's."""
     floor = sums.low.max()
     can_win = sums.high >= floor
     if scores.elementwise or can_win.all():
@@ -292,9 +327,3 @@ def without_dead_classes(scores: SourceLayer, sums: Box) -> SourceLayer:
         return SourceLayer(np.zeros_like(scores.weights), np.where(can_win, 0.0, -1.0))
     below = -(sums.width[can_win].max() or 1) / 4
     return SourceLayer(np.where(can_win, scores.weights, 0), np.where(can_win, scores.bias - floor, below))
-
-
-def _zeroed(stage: SourceLayer, sums: Box) -> SourceLayer:
-    """A ReLU that never fires but must stay, such as an output, gets no weights and no bias."""
-    fires = sums.high > 0
-    return SourceLayer(np.where(fires, stage.weights, 0), np.where(fires, stage.bias, 0), stage.activation)

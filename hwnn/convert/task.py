@@ -1,6 +1,7 @@
-"""What a model's outputs mean on the user's data: classes or values, and which."""
+"""Matching a model to the user's table: which columns are inputs and labels, and what the outputs mean."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,101 +10,175 @@ from numpy.typing import NDArray
 
 from hwnn.convert.simplification import StageChain
 from hwnn.convert.source import SIGMOID, Reals, SourceLayer, SourceModel
-from hwnn.data import Field
+from hwnn.data import Field, Table
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
-from hwnn.train.columns import choose_task
+from hwnn.model.encoding import match_fields
+from hwnn.spec import Column
+from hwnn.train.columns import LabelChoice, choose_task, find_labels
+from hwnn.train.partial_networks import BIT, stand_in
 
 
 @dataclass(frozen=True, eq=False)
 class OutputTask:
-    """The `source`, on rows in the data's units. A lone score means the second class if it is above `cut`."""
+    """A source model as a classifier or a regressor of rows in the data's own units.
+
+    Attributes
+    ----------
+    source : SourceModel
+    offset, scale : array
+        The model takes `(row - offset) * scale`.
+    classes : tuple of str or None
+        None means that the outputs are values.
+    threshold : float
+        A classifier with a single output gives the second class above this.
+    """
 
     source: SourceModel
     offset: Reals
     scale: Reals
     classes: tuple[str, ...] | None
-    cut: float = 0
+    threshold: float = 0
 
     @property
     def stages(self) -> tuple[SourceLayer, ...]:
-        """From the data's units to the values, or to one score a class."""
+        """The stages from the data's units to the values, or to one score per class."""
         chain = StageChain(self.source.stages[:-1], self.source.stages[-1])
-        first, *rest = (chain.scaled(1, -self.cut).for_choosing() if self.classes else chain).stages
+        if self.classes:
+            chain = chain.scaled(1, -self.threshold).class_scores()
+        first, *rest = chain.stages
         return first.after(self.scale, -self.offset * self.scale), *rest
 
     def answers(self, rows: Reals) -> Reals:
-        """The source's own: a column of class indices, or of each value."""
+        """Run the original model. The result has one column of class indices, or one column per value."""
         outputs = self.source.run((rows - self.offset) * self.scale)
-        if not np.isfinite(outputs).all() and (not self.classes or np.isnan(outputs).any()):
+        # An infinite score still has a clear winner.
+        overflows = np.isnan(outputs).any() if self.classes else not np.isfinite(outputs).all()
+        if overflows:
             raise HwnnError("the model overflows on this data; check --input-scale and --input-offset")
         if self.classes and outputs.ndim > 1:
-            outputs = outputs[:, 0] > self.cut if outputs.shape[1] == 1 else outputs.argmax(axis=1)
+            outputs = outputs[:, 0] > self.threshold if outputs.shape[1] == 1 else outputs.argmax(axis=1)
         return outputs.astype(float).reshape(len(rows), -1)
 
     def truth(self, labels: Sequence[Field]) -> Reals:
+        """Return the `labels` in the form of `answers`. Several columns of a classifier's are one-hot."""
         if not self.classes:
             if len(labels) != self.source.outputs:
                 raise HwnnError(
                     f"the model has {self.source.outputs} outputs, but the data has {len(labels)} label "
                     "column(s); give one an output, --task classes, or --no-label"
                 )
-            return np.column_stack([each.numbers() for each in labels])
+            return np.column_stack([label.numbers() for label in labels])
         if len(labels) > 1:
-            return np.asarray(np.argmax([each.numbers() for each in labels], axis=0)[:, None], float)
-        places, present = labels[0].places_among(self.classes)
-        if (strange := present & (places < 0)).any():
-            row = int(strange.argmax())
+            return np.asarray(np.argmax([label.numbers() for label in labels], axis=0)[:, None], float)
+        indices, present = labels[0].places_among(self.classes)
+        unknown = present & (indices < 0)
+        if unknown.any():
+            row = int(unknown.argmax())
             raise HwnnError(
                 f"{labels[0].place(row)}: {labels[0].cell(row)!r:.40} is none of the model's classes "
                 f"({', '.join(self.classes):.100}); name them in order with --classes, or choose --label"
             )
-        return places[:, None].astype(float)
+        return indices[:, None].astype(float)
+
+
+def find_fields(table: Table, source: SourceModel, label: LabelChoice) -> tuple[list[Field], list[Field]]:
+    """Return the columns that the model takes, in its order, and the label columns if there are any."""
+    names = source.input_names
+    labels = list(table.labels if label is None else find_labels(table, label))
+    has_one_spare = sum(not field.is_named_id for field in table.fields) == source.inputs + 1
+    if label is None and not labels and not names and table.has_header and has_one_spare:
+        with suppress(HwnnError):  # Then the label is found by its position, below.
+            labels = list(find_labels(table, None))
+    rest = Table(table.source, tuple(field for field in table.fields if field not in labels), tuple(labels))
+    model = stand_in([BIT] * source.inputs, tuple(map(Column, names)) if names else None, source.outputs)
+    try:
+        fields, labels = match_fields(model, rest, None)
+    except HwnnError:
+        if names and table.has_header:
+            raise
+        raise HwnnError(
+            f"it has {len(table.fields):,} column(s), but the model takes {source.inputs:,}; "
+            "give just those, in the model's order, with or without a label"
+        ) from None
+    unused = [field for field in rest.fields if field not in fields and not field.is_named_id]
+    if label is None and not labels and len(unused) in (1, source.outputs):
+        labels = unused
+    for field in fields:
+        is_mostly_text = isinstance(field.content, str) and field.parse()[1].mean() > 0.5
+        if is_mostly_text:
+            raise HwnnError(
+                f"{field} is text, which the model cannot take; give --label {field.position} if it is "
+                "the label, or write the numbers that the model was trained on"
+            )
+    if label is None and labels and not table.labels:
+        note(f"The labels are taken from {', '.join(map(str, labels)):.100}.")
+    return fields, [] if label is False else labels
 
 
 def find_classes(
     source: SourceModel, labels: Sequence[Field], task: str | None, names: Sequence[str] | None
 ) -> tuple[str, ...] | None:
-    count = max(source.outputs, 2)
-    if task == "values" and (source.chooses or names):
-        raise HwnnError("the model chooses a class, so it gives no values; leave out --task")
-    if source.heads and (task == "classes" or names or (task is None and len(labels) == 1)):
-        raise HwnnError(
-            f"the model has several outputs ({', '.join(source.heads):.200}), so no one class wins; "
-            "keep one with --head, or give a label for each value, or --no-label"
-        )
-    if task is None and not (source.chooses or names):
-        chooses = len(labels) == 1 and (
-            source.outputs > 1 or (len(labels[0].categories()) == 2 and choose_task(labels)[0] == "classes")
-        )
-        task = "classes" if chooses else "values"
-        if not labels and source.outputs > 1 and not source.heads:
-            note("The outputs are taken to be values; --task classes picks the largest instead.")
-    if task == "values":
+    """Return the class of each of the model's outputs, or None if the outputs are values.
+
+    `task` and `names` are the user's choices. What they leave open is inferred from the model and `labels`.
+    """
+    if not _classifies(source, labels, task, is_named=bool(names)):
         return None
-    # An array of booleans is read as 0 and 1.
-    are_bits = source.classes == ("False", "True") and labels and set(labels[0].categories()) <= {"0", "1"}
-    if named := names or (("0", "1") if are_bits else source.classes):
-        if len(named) != count:
-            raise HwnnError(f"{len(named)} classes are named, but the model has {count}; name each, in order")
-        return tuple(named)
+    count = max(source.outputs, 2)
+    if not names:
+        names = source.classes
+        if names == ("False", "True") and labels and set(labels[0].categories()) <= {"0", "1"}:
+            names = "0", "1"  # An array of booleans is read as 0 and 1.
+    if names:
+        if len(names) != count:
+            raise HwnnError(f"{len(names)} classes are named, but the model has {count}; name each, in order")
+        return tuple(names)
     numbered = tuple(map(str, range(count)))
-    if len(labels) != 1 or len(found := labels[0].categories()) != count or set(found) == set(numbered):
+    found = labels[0].categories() if len(labels) == 1 else ()
+    if len(found) != count or set(found) == set(numbered):
         return numbered
     note(f"The model's outputs are taken to be {', '.join(found):.200}; --classes gives another order.")
     return found
 
 
-def find_cut(source: SourceModel, classes: Sequence[str], scores: NDArray[Any], truth: Reals | None) -> float:
-    """Where a lone score changes class: 0 for a logit, and half way if it imitates the labels."""
-    if source.outputs > 1 or source.chooses:
+def _classifies(source: SourceModel, labels: Sequence[Field], task: str | None, *, is_named: bool) -> bool:
+    if task == "values":
+        if source.is_classifier or is_named:
+            raise HwnnError("the model chooses a class, so it gives no values; leave out --task")
+        return False
+    if source.heads and (task == "classes" or is_named or len(labels) == 1):
+        raise HwnnError(
+            f"the model has several outputs ({', '.join(source.heads):.200}), so no one class wins; "
+            "keep one with --head, or give a label for each value, or --no-label"
+        )
+    if task == "classes" or source.is_classifier or is_named:
+        return True
+    if len(labels) == 1:
+        return source.outputs > 1 or (
+            len(labels[0].categories()) == 2 and choose_task(labels)[0] == "classes"
+        )
+    if not labels and source.outputs > 1 and not source.heads:
+        note("The outputs are taken to be values; --task classes picks the largest instead.")
+    return False
+
+
+def find_threshold(
+    source: SourceModel, classes: Sequence[str], scores: NDArray[Any], truth: Reals | None
+) -> float:
+    """Return the decision threshold of a classifier that has a single output.
+
+    It is 0 for a logit, and half way between the labels for a probability or a regression on the labels.
+    Where the model does not show which it is, the choice is the one that best fits `scores` to `truth`.
+    """
+    if source.outputs > 1 or source.is_classifier:
         return 0
     *before, last = source.stages
     if before and before[-1].activation is SIGMOID and last.elementwise:
         return float(last.sums(0.5)[0])
     if truth is None:
         return 0
-    middle = sum(map(int, classes)) / 2 if all(each.isdecimal() for each in classes) else 0.5
-    cut = max((0, 0.5, middle), key=lambda each: ((scores > each) == truth).mean())
-    note(f"A score above {cut:g} is taken to mean {classes[1]!r:.40}.")
-    return cut
+    middle = sum(map(int, classes)) / 2 if all(name.isdecimal() for name in classes) else 0.5
+    threshold = max((0, 0.5, middle), key=lambda candidate: ((scores > candidate) == truth).mean())
+    note(f"A score above {threshold:g} is taken to mean {classes[1]!r:.40}.")
+    return threshold

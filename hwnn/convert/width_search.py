@@ -1,123 +1,135 @@
-"""The narrowest widths at which a network still answers as the source model does."""
+"""The bit-width search of an import: the narrowest network that still answers as the source model does.
+
+`hwnn.train.width_search` does the greedy descent, guided by the check's quick estimates. This module supplies
+its moves, and repeats it with a tighter tolerance if the full check then finds more loss.
+"""
 
 import logging
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from hwnn.convert.agreement import Agreement, AgreementCheck
-from hwnn.convert.assembly import Assembler, Part
+from hwnn.convert.assembly import Assembler, TensorName
 from hwnn.convert.source import Reals, SourceLayer
 from hwnn.spec import Network
+from hwnn.train.width_search import bisect_first, narrow
 
 log = logging.getLogger(__name__)
 
-# Wider sums are far slower to compute, so the search passes the usual width only if that loses too much.
-USUAL_WIDTH = 16
-WIDEST = 24
-_MOST_PARTS = 12
-_ROUNDS = 5
+BitWidths = dict[TensorName, int]
 
-Widths = dict[Part, int]
+# Wider sums are far slower to compute, so the search passes the usual width only if that loses too much.
+USUAL_BITS = 16
+MAX_BITS = 24
+# With more tensors than this, all those of one kind share a width.
+_MAX_SEPARATE_TENSORS = 12
+_MAX_ROUNDS = 5
 
 
 def narrowest(
     assembler: Assembler, stages: Sequence[SourceLayer], check: AgreementCheck, *, lossless: bool
 ) -> tuple[Network, Agreement]:
-    """A network and its agreement. It is the widest if even that loses too much.
+    """Return the narrowest network that passes the `check`, or the widest if none does, and its agreement.
 
-    With `lossless`, it loses nothing that the widest would keep.
+    With `lossless`, the network loses nothing that the widest would keep.
     """
-    usual = _Search(assembler, stages, check, USUAL_WIDTH)
-    if not usual.parts or usual.least.max() <= check.aim * check.limit:
+    usual = _ImportSearch(assembler, stages, check, USUAL_BITS)
+    if not usual.groups or usual.floor.max() <= check.aim * check.limit:
         network, agreement = usual.run(lossless=lossless)
-        if not usual.parts or agreement.loss <= check.limit:
+        if not usual.groups or agreement.loss <= check.limit:
             return network, agreement
-    return _Search(assembler, stages, check, WIDEST).run(lossless=lossless)
+    return _ImportSearch(assembler, stages, check, MAX_BITS).run(lossless=lossless)
 
 
-class _Search:
-    """A greedy search below the width `top`. `least` holds the estimated losses at that width."""
+class _ImportSearch:
+    """A search of widths up to `max_bits`.
+
+    `groups` lists the tensors that are narrowed together. `floor` holds the estimated losses at `max_bits`,
+    which no narrower network is expected to beat.
+    """
 
     def __init__(
-        self, assembler: Assembler, stages: Sequence[SourceLayer], check: AgreementCheck, top: int
+        self, assembler: Assembler, stages: Sequence[SourceLayer], check: AgreementCheck, max_bits: int
     ) -> None:
         self._assembler = assembler
         self._check = check
-        self._top = top
-        asked: Widths = defaultdict(lambda: top)
-        self._widest = assembler.network(asked)
-        self._asked = list(asked)
-        self.parts = _by_cost(self._asked, stages)
-        self.least = np.fromiter(check.estimates(self._widest), float)
+        self._max_bits = max_bits
+        # The assembler looks up only the widths that matter, so one run finds the tensors to search.
+        looked_up: BitWidths = defaultdict(lambda: max_bits)
+        self._widest = assembler.network(looked_up)
+        self._tensors = list(looked_up)
+        self.groups = _groups_by_cost(self._tensors, stages)
+        self.floor = np.fromiter(check.estimates(self._widest), float)
 
     def run(self, *, lossless: bool) -> tuple[Network, Agreement]:
-        """Narrow by the estimates. If the full check then finds more, try again with a lower aim."""
         check = self._check
         aim = 0 if lossless else check.aim * check.limit
         widths = None
-        for _ in range(_ROUNDS if self.parts else 0):
-            if self.least.max() > check.limit and self._widest_agreement.loss > check.limit:
+        for _ in range(_MAX_ROUNDS if self.groups else 0):
+            if self.floor.max() > check.limit and self._widest_agreement.loss > check.limit:
                 break
-            widths = self._narrowed(np.maximum(aim, self.least), widths)
+            widths = self._search(np.maximum(aim, self.floor), widths)
             network = self._assembler.network(widths)
             agreement = check.agreement(network)
             if agreement.loss <= check.limit:
                 return network, agreement
             aim *= 0.95 * max(check.limit / agreement.loss, 0.75)
-            self.least = np.fromiter(check.estimates(self._widest), float)
+            # The check may have gained the rows that failed, and so a further estimate.
+            self.floor = np.fromiter(check.estimates(self._widest), float)
         return self._widest, self._widest_agreement
 
     @cached_property
     def _widest_agreement(self) -> Agreement:
         return self._check.agreement(self._widest)
 
-    def _narrowed(self, allowed: Reals, failed: Widths | None) -> Widths:
-        """Widths whose estimates are within `allowed`. If some have `failed`, it starts just above those."""
+    def _search(self, tolerances: Reals, failed: BitWidths | None) -> BitWidths:
+        """Find widths whose estimates are within `tolerances`, starting just above any that have `failed`."""
 
         @cache
-        def keeps_at(bits: tuple[int, ...]) -> bool:
-            network = self._assembler.network(dict(zip(self._asked, bits, strict=True)))
-            losses = zip(self._check.estimates(network), allowed, strict=True)
-            return all(loss <= most for loss, most in losses)
+        def accept_bits(bits: tuple[int, ...]) -> bool:
+            network = self._assembler.network(dict(zip(self._tensors, bits, strict=True)))
+            losses = zip(self._check.estimates(network), tolerances, strict=True)
+            return all(loss <= tolerance for loss, tolerance in losses)
 
-        def keeps(widths: Widths) -> bool:
-            return keeps_at(tuple(widths.values()))
+        def accept(widths: BitWidths) -> bool:
+            return accept_bits(tuple(widths.values()))
 
-        def everywhere(bits: int) -> Widths:
-            return dict.fromkeys(self._asked, min(bits, self._top))
+        def uniform(bits: int) -> BitWidths:
+            return dict.fromkeys(self._tensors, min(bits, self._max_bits))
 
         if failed:
-            wider = {part: min(bits + 1, self._top) for part, bits in failed.items()}
-            if keeps(wider):
-                return self._each_narrowed(wider, keeps, strides=[1])
-        bits = bisect_left(range(self._top), True, 2, key=lambda each: keeps(everywhere(each)))
+            wider = {tensor: min(bits + 1, self._max_bits) for tensor, bits in failed.items()}
+            if accept(wider):
+                return narrow(wider, accept, [partial(_lowered, group, 1) for group in self.groups])
+        bits = 2 + bisect_first([uniform(bits) for bits in range(2, self._max_bits)], accept)
         log.info("  %d bits everywhere keep the model's answers; narrowing each part", bits)
-        # A spare bit in the cheap parts lets the costly ones, which go first, be narrower.
-        widths = everywhere(bits + 1 if keeps(everywhere(bits + 1)) else bits)
-        # Steps of two bits save attempts where a part needs far less than the others.
-        return self._each_narrowed(widths, keeps, strides=[2, 1])
-
-    def _each_narrowed(self, widths: Widths, keeps: Callable[[Widths], bool], strides: list[int]) -> Widths:
-        for group in self.parts:
-            fewest = 1 if group[0][0] == "inputs" else 2
-            for stride in strides:
-                while widths[group[0]] - stride >= fewest:
-                    narrower = widths | dict.fromkeys(group, widths[group[0]] - stride)
-                    if not keeps(narrower):
-                        break
-                    widths = narrower
-        return widths
+        # A spare bit in the cheap tensors lets the costly ones, which go first, be narrower.
+        start = uniform(bits + 1 if accept(uniform(bits + 1)) else bits)
+        # Strides of two bits save trials where a tensor needs far fewer than the others.
+        moves = [partial(_lowered, group, stride) for group in self.groups for stride in (2, 1)]
+        return narrow(start, accept, moves)
 
 
-def _by_cost(parts: list[Part], stages: Sequence[SourceLayer]) -> list[list[Part]]:
-    """Groups of parts to narrow, by how many products each touches. Deep models go kind by kind."""
-    if len(parts) > _MOST_PARTS:
-        kinds = ([part for part in parts if part[0] == kind] for kind in ("weights", "inputs", "values"))
-        return list(filter(None, kinds))
-    sizes = [*(int(np.count_nonzero(stage.weights)) for stage in stages), 0]
-    order = sorted(parts, key=lambda part: (-sizes[part[1] + (part[0] == "values")], part[0] != "weights"))
-    return [[part] for part in order]
+def _lowered(group: Sequence[TensorName], stride: int, widths: BitWidths) -> Iterator[BitWidths]:
+    """Yield `widths` with the tensors of one `group` ever narrower, by `stride` bits at a time."""
+    min_bits = 1 if group[0].kind == "inputs" else 2
+    for bits in range(widths[group[0]] - stride, min_bits - 1, -stride):
+        yield widths | dict.fromkeys(group, bits)
+
+
+def _groups_by_cost(tensors: list[TensorName], stages: Sequence[SourceLayer]) -> list[list[TensorName]]:
+    """Order the tensors by how many products each takes part in, the costliest first."""
+    if len(tensors) > _MAX_SEPARATE_TENSORS:
+        kinds = "weights", "inputs", "values"
+        groups = [[tensor for tensor in tensors if tensor.kind == kind] for kind in kinds]
+        return [group for group in groups if group]
+    products = [*(int(np.count_nonzero(stage.weights)) for stage in stages), 0]
+
+    def priority(tensor: TensorName) -> tuple[int, bool]:
+        consumer = tensor.stage + 1 if tensor.kind == "values" else tensor.stage
+        return -products[consumer], tensor.kind != "weights"
+
+    return [[tensor] for tensor in sorted(tensors, key=priority)]

@@ -8,18 +8,16 @@ import pytest
 
 import hwnn
 from hwnn.cli import main
-from hwnn.convert.bounds import Relaxation, find_bounds
+from hwnn.convert.bounds import Relaxation, find_bounds, output_range, propagate
 from hwnn.convert.source import (
     RAMP,
     RELU,
     TANH,
     Box,
-    Curve,
-    Levels,
+    SourceActivation,
     SourceLayer,
-    leaky,
-    output_range,
-    propagate,
+    SourceQuantiser,
+    leaky_relu,
     run,
 )
 from tests.convert.graphs import values
@@ -140,11 +138,12 @@ def test_bounds_hold_extremes_that_rows_miss_and_are_tighter_than_intervals():
     assert (high - low < propagate(stages[-1], values).width / 2).all()
 
 
-GELU = Curve("table", lambda sums: sums / (1 + np.exp(-1.702 * sums)))
+GELU = SourceActivation("table", lambda sums: sums / (1 + np.exp(-1.702 * sums)))
 
 
 @pytest.mark.parametrize(
-    "activation", [RELU, leaky(0.2), leaky(-1), leaky(3), RAMP, TANH, GELU, Levels(-3, 3, "down")]
+    "activation",
+    [RELU, leaky_relu(0.2), leaky_relu(-1), leaky_relu(3), RAMP, TANH, GELU, SourceQuantiser(-3, 3, "down")],
 )
 @pytest.mark.parametrize("inputs", [1, 2, 10])
 def test_relaxed_bounds_hold_every_sum(activation, inputs):

@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPClassifier
 
 import hwnn
 from hwnn.cli import main
-from hwnn.convert import fine_tuning as tuning
+from hwnn.convert import fine_tuning
 from hwnn.convert.rounding import CalibrationData
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
@@ -87,7 +87,7 @@ def test_a_budget_of_cells_on_rows_with_a_gap(brief_pruning):
 def test_an_imitation_that_loses_a_class_fails(monkeypatch, tmp_path):
     rows = np.random.default_rng(0).uniform(0, 10, (300, 2))
     never = hwnn.import_model({"w": [1, 1], "b": [-100]}, rows, task="classes").network
-    monkeypatch.setattr(tuning, "imitation", lambda *_: SimpleNamespace(network=never, cells=1))
+    monkeypatch.setattr(fine_tuning, "distil", lambda *_: SimpleNamespace(network=never, cells=1))
     model = {"w": [1, 1], "b": [-18]}
     options = {"task": "classes", "max_cells": 60, "output": tmp_path / "net.json"}
     rare = int((rows.sum(axis=1) > 18).sum())

@@ -7,8 +7,8 @@ from onnx import TensorProto
 from onnxruntime import quantization
 
 import hwnn
-from hwnn.convert.source import Levels, SourceLayer
-from hwnn.convert.thresholds import on_grid, ordering_bias, threshold_layer
+from hwnn.convert.source import SourceLayer, SourceQuantiser
+from hwnn.convert.thresholds import integer_weights, ordering_bias, threshold_layer
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
 ROWS = np.random.default_rng(2).integers(0, 256, (400, 12))
@@ -225,7 +225,8 @@ def test_what_onnxruntime_quantises(curve, per_channel, form, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "levels", [Levels(0, 1, "down"), Levels(-1, 1, "convergent"), Levels(-3, 200, "out")]
+    "levels",
+    [SourceQuantiser(0, 1, "down"), SourceQuantiser(-1, 1, "convergent"), SourceQuantiser(-3, 200, "out")],
 )
 def test_thresholds_hold_for_every_sum(levels):
     rng, formats = np.random.default_rng(3), (hwnn.Format.parse("Q10.0"),) * 30
@@ -238,14 +239,14 @@ def test_thresholds_hold_for_every_sum(levels):
 
 def test_grids_are_found_through_float32_noise():
     codes = np.array([[6, -127], [-9, 126], [4, 0]])
-    found, units = on_grid((codes * np.float32([0.0123, 0.731])).astype(np.float32).astype(float))
+    found, units = integer_weights((codes * np.float32([0.0123, 0.731])).astype(np.float32).astype(float))
     assert (found == codes).all()
     assert units == pytest.approx([0.0123, 0.731])
-    assert on_grid(np.random.default_rng(0).normal(size=(20, 2))) is None
+    assert integer_weights(np.random.default_rng(0).normal(size=(20, 2))) is None
 
 
 def test_a_neuron_with_no_weights_takes_another_s_unit():
-    assert on_grid(np.array([[1e-4, 0, 9.8], [2e-4, 0, -9.8]]))[1][1] == 1e-4
+    assert integer_weights(np.array([[1e-4, 0, 9.8], [2e-4, 0, -9.8]]))[1][1] == 1e-4
 
 
 def test_a_short_bias_keeps_the_order_of_scores():

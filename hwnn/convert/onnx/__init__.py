@@ -1,4 +1,8 @@
-"""ONNX and QONNX models. Only this package needs the extra `onnx`."""
+"""Reading ONNX and QONNX models. Only this package needs the extra `onnx`.
+
+`file` loads and normalises a model, `graph` traces it with the rules in `operators`, and `reference` runs it
+unchanged, for the final check to compare with.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +17,9 @@ from hwnn.errors import HwnnError
 
 
 def read_onnx(given: Any, heads: Sequence[str] | None = None) -> SourceModel:
-    """The model in a file or a ModelProto. `heads` names the outputs to keep, by default all."""
+    """Read the model in a file or a ModelProto. `heads` names the outputs to keep, by default all."""
     model, layout = load(given, heads)
-    outputs = tuple(each.name for each in model.graph.output)
+    outputs = tuple(output.name for output in model.graph.output)
     try:
         output = read_graph(model, layout)
     except HwnnError as error:
@@ -25,18 +29,18 @@ def read_onnx(given: Any, heads: Sequence[str] | None = None) -> SourceModel:
     if len(outputs) > 1:
         note(f"The network's outputs are those of {listing(outputs)}, in that order; --head keeps just one.")
 
-    inputs = tuple(each.name for each in layout.inputs)
-    is_data_frame = len(inputs) > 1 and all(each.size == 1 for each in layout.inputs)
+    inputs = tuple(tensor.name for tensor in layout.inputs)
+    is_data_frame = len(inputs) > 1 and all(tensor.size == 1 for tensor in layout.inputs)
     if len(inputs) > 1 and not is_data_frame:
         note(f"A row holds the values of the inputs {listing(inputs)}, in that order.")
     return SourceModel(
         output.chain.stages,
-        ReferenceRunner(model, layout, output.indexes, output.classes),
-        output.chooses,
-        output.classes,
-        names=inputs if is_data_frame else None,
+        ReferenceRunner(model, layout, output.is_class, output.classes),
+        is_classifier=output.is_choice,
+        classes=output.classes,
+        input_names=inputs if is_data_frame else None,
         quantised=any(node.op_type in QUANTISERS for node in model.graph.node),
-        whole=all(each.dtype.kind in "iu" for each in layout.inputs),
+        integer_inputs=all(tensor.dtype.kind in "iu" for tensor in layout.inputs),
         heads=outputs if len(outputs) > 1 else (),
         epsilon=FLOAT32_EPSILON,
     )

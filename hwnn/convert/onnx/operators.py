@@ -1,6 +1,6 @@
-"""What each operator does to a signal, as the ONNX and QONNX specifications have it.
+"""The tracing rule of value supported operator, as the ONNX and QONNX specifications define it.
 
-One node of a graph, and the values that flow through it.
+A rule takes an `OnnxNode` of which some input is a `TracedTensor`, and returns the node's output.
 """
 
 import math
@@ -16,49 +16,77 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from hwnn.convert.onnx.reference import QONNX_DOMAINS, QONNX_OPERATORS, qonnx_rounding
-from hwnn.convert.simplification import StageChain, added, joined, larger
-from hwnn.convert.source import RELU, SIGMOID, TANH, Curve, Levels, Reals, check_weights
+from hwnn.convert.simplification import StageChain, added, joined, maximum
+from hwnn.convert.source import RELU, SIGMOID, TANH, Nonlinearity, Reals, SourceQuantiser, check_weights
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_IMPORTED_WEIGHTS
 
+MAX_LEVEL_BITS = 16
+# A share of the scores' weights that only ever decides ties.
+_TIE_BREAK = 1e-7
+_FLOAT_TYPES = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16
+
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """A tensor that depends on the input, for one sample.
+class TracedTensor:
+    """A tensor that depends on the model's input, for a batch of one sample.
 
-    After a softmax it `chooses`, and the chain is still the scores. After an ArgMax it also `indexes`.
+    Attributes
+    ----------
+    chain : StageChain
+        Its elements, flattened.
+    shape : tuple of int
+    is_choice : bool
+        Whether it comes after a softmax or an ArgMax. The chain is then still that of the scores.
+    is_class : bool
+        Whether it comes after an ArgMax, and so holds a class and not scores.
+    classes : tuple of str or None
+        The names of the classes, if the model gives them.
     """
 
     chain: StageChain
     shape: tuple[int, ...]
-    chooses: bool = False
-    indexes: bool = False
+    is_choice: bool = False
+    is_class: bool = False
     classes: tuple[str, ...] | None = None
 
-    def then(self, chain: StageChain, shape: Sequence[int] | None = None) -> "Tensor":
+    def with_chain(self, chain: StageChain, shape: Sequence[int] | None = None) -> "TracedTensor":
         return replace(self, chain=chain, shape=self.shape if shape is None else tuple(shape))
 
     def broadcast(self, shape: Sequence[int]) -> StageChain:
-        """The elements, repeated to fill `shape`."""
+        """Return the elements, repeated to fill `shape`."""
         check_weights(math.prod(shape))
-        return self.chain.picked(
-            np.broadcast_to(np.arange(self.chain.size).reshape(self.shape), shape).ravel()
-        )
+        indices = np.arange(self.chain.size).reshape(self.shape)
+        return self.chain.gathered(np.broadcast_to(indices, shape).ravel())
 
-    def spread(self, constant: Any, axis: int | None = None) -> Reals:
-        """A `constant`, broadcast to one value an element. A vector lies along `axis`, if that is given."""
+    def per_element(self, constant: Any, axis: int | None = None) -> Reals:
+        """Broadcast a `constant` to one value per element. A vector lies along `axis`, if that is given."""
         values = np.asarray(constant).astype(float)
         if axis is not None and values.ndim == 1 and values.size > 1:
-            values = values.reshape(-1, *[1] * (len(self.shape) - 1 - axis % len(self.shape)))
+            later_axes = len(self.shape) - 1 - axis % len(self.shape)
+            values = values.reshape(-1, *[1] * later_axes)
         shape = np.broadcast_shapes(values.shape, self.shape)
         if math.prod(shape) != self.chain.size:
-            raise HwnnError(f"it broadcasts {self.shape} to {shape}; give each value one constant")
+            raise HwnnError(f"it broadcasts {self.shape} to {shape}; give value value one constant")
         return np.broadcast_to(values, shape).ravel()
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxNode:
-    """`inputs` are signals, constant arrays, or None where left out. `output` picks a Split's part."""
+    """A node of the graph, with the values of its inputs.
+
+    Attributes
+    ----------
+    proto : onnx.NodeProto
+    inputs : sequence
+        Each is a `TracedTensor`, a constant array, or None where an optional input is left out.
+    opsets : dict
+        The model's version of value domain.
+    batch : int or None
+        The model's batch size, if it is fixed.
+    output : int
+        The index of the output that is wanted, which matters only for a Split.
+    """
 
     proto: onnx.NodeProto
     inputs: Sequence[Any]
@@ -67,8 +95,8 @@ class OnnxNode:
     output: int = 0
 
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute, or else its default in the operator's specification."""
-        found = [each for each in self.proto.attribute if each.name == name]
+        """Return an attribute, or else `default`, or else its default in the operator's specification."""
+        found = [attribute for attribute in self.proto.attribute if attribute.name == name]
         if not found and default is None:
             found = [self._schema.attributes[name].default_value]
         value = helper.get_attribute_value(found[0]) if found else default
@@ -79,268 +107,285 @@ class OnnxNode:
         return onnx.defs.get_schema(self.proto.op_type, self.opsets[self.proto.domain], self.proto.domain)
 
     @property
-    def signals(self) -> list[Tensor]:
-        return [each for each in self.inputs if isinstance(each, Tensor)]
+    def traced_inputs(self) -> list[TracedTensor]:
+        return [value for value in self.inputs if isinstance(value, TracedTensor)]
 
     @property
-    def place(self) -> int:
-        """The position of the one input that is not constant."""
-        places = [place for place, each in enumerate(self.inputs) if isinstance(each, Tensor)]
-        if len(places) > 1:
+    def traced_index(self) -> int:
+        """The index of the one input that is not constant. Raises `HwnnError` if there are several."""
+        indices = [index for index, value in enumerate(self.inputs) if isinstance(value, TracedTensor)]
+        if len(indices) > 1:
             raise HwnnError(
                 "several of its inputs vary; import a model with no gates, attention or computed weights"
             )
-        return places[0]
+        return indices[0]
 
     @property
-    def signal(self) -> Tensor:
-        if self.place:
+    def operand(self) -> TracedTensor:
+        """The first input. Raises `HwnnError` unless it alone is not constant."""
+        if self.traced_index:
             raise HwnnError("only its first input may vary; export the others as constants")
-        first: Tensor = self.inputs[0]
+        first: TracedTensor = self.inputs[0]
         return first
 
-    def constant(self, place: int, default: Any = None) -> Any:
-        return default if place >= len(self.inputs) or self.inputs[place] is None else self.inputs[place]
+    def constant(self, index: int, default: Any = None) -> Any:
+        """Return an optional input, or `default` if it is left out."""
+        return default if index >= len(self.inputs) or self.inputs[index] is None else self.inputs[index]
 
     def evaluate(self, inputs: Sequence[Any]) -> NDArray[Any]:
-        """The node's output for these arrays. Its size is checked before it is made."""
+        """Run the node on these arrays. The size of its output is checked before that is allocated."""
         node = onnx.NodeProto()
         node.CopyFrom(self.proto)
-        node.input[:] = ["" if each is None else f"input{place}" for place, each in enumerate(inputs)]
-        node.output[:] = [f"output{place}" for place in range(output_count(self.proto))]
-        given = {name: np.asarray(each) for name, each in zip(node.input, inputs, strict=True) if name}
-        check_weights(math.prod(self._output_shape(node, given)))
-        return self.function(node)(given)
+        node.input[:] = ["" if value is None else f"input{index}" for index, value in enumerate(inputs)]
+        node.output[:] = [f"output{index}" for index in range(output_count(self.proto))]
+        feeds = {name: np.asarray(value) for name, value in zip(node.input, inputs, strict=True) if name}
+        check_weights(math.prod(self._output_shape(node, feeds)))
+        return self.function(node)(feeds)
 
     def function(self, node: onnx.NodeProto) -> Callable[[dict[str, Any]], NDArray[Any]]:
+        """Return a function that runs `node` in the reference evaluator, on its inputs by name."""
         evaluator = ReferenceEvaluator(node, opsets=self.opsets, new_ops=QONNX_OPERATORS)
-        return lambda given: np.asarray(list(evaluator.run(None, given))[self.output])
+        return lambda feeds: np.asarray(list(evaluator.run(None, feeds))[self.output])
 
-    def _output_shape(self, node: onnx.NodeProto, given: dict[str, NDArray[Any]]) -> Sequence[int]:
+    def _output_shape(self, node: onnx.NodeProto, feeds: dict[str, NDArray[Any]]) -> Sequence[int]:
         if node.domain in QONNX_DOMAINS:
-            return np.broadcast_shapes(*(each.shape for each in given.values()))
-        tensors = {name: numpy_helper.from_array(each) for name, each in given.items()}
-        types = {
-            name: helper.make_tensor_type_proto(each.data_type, each.dims) for name, each in tensors.items()
-        }
-        opsets = [helper.make_opsetid(*each) for each in self.opsets.items()]
-        output = shape_inference.infer_node_outputs(self._schema, node, types, tensors, None, opsets)
-        return [each.dim_value for each in output[node.output[self.output]].tensor_type.shape.dim]
+            return np.broadcast_shapes(*(value.shape for value in feeds.values()))
+        tensors = {name: numpy_helper.from_array(value) for name, value in feeds.items()}
+        types = {name: helper.make_tensor_type_proto(t.data_type, t.dims) for name, t in tensors.items()}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
+        outputs = shape_inference.infer_node_outputs(self._schema, node, types, tensors, None, opsets)
+        return [dimension.dim_value for dimension in outputs[node.output[self.output]].tensor_type.shape.dim]
+
+
+Rule = Callable[[OnnxNode], Any]
 
 
 def output_count(proto: onnx.NodeProto) -> int:
-    """How many of a node's outputs are read. The others, such as a dropout's mask, serve only training."""
+    """Count the node's outputs that are read. The others, such as a dropout's mask, serve only training."""
     return len(proto.output) if proto.op_type == "Split" else 1
 
 
-def one_value(values: Any, what: str) -> float:
+def _single_value(values: Any, what: str) -> float:
     values = np.asarray(values).astype(float)
     if values.min() != values.max():
         raise HwnnError(f"its {what} differs from neuron to neuron; export it with one for the layer")
     return float(values.flat[0])
 
 
-MAX_LEVEL_BITS = 16
-# A share of the scores' weights that only ever decides ties.
-_TIE_BREAK = 1e-7
-_FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16
-
-
-def _moved(node: OnnxNode) -> Tensor:
-    """The operator itself shows where each element goes, by moving their numbers."""
-    signal, constants = node.signal, list(node.inputs[1:])
+def _rearrange(node: OnnxNode) -> TracedTensor:
+    """An operator that only moves elements. Running it on their indices shows where each one goes."""
+    operand = node.operand
+    constants = list(node.inputs[1:])
     if node.proto.op_type == "Reshape" and constants[0][0] == node.batch:
         constants[0] = np.array([1, *constants[0][1:]])
-    places = node.evaluate([np.arange(math.prod(signal.shape)).reshape(signal.shape), *constants])
-    if signal.indexes:
-        return signal.then(signal.chain, places.shape)
-    if signal.chooses and not np.array_equal(places.ravel(), np.arange(signal.chain.size)):
+    indices = node.evaluate([np.arange(math.prod(operand.shape)).reshape(operand.shape), *constants])
+    if operand.is_class:
+        return operand.with_chain(operand.chain, indices.shape)
+    if operand.is_choice and not np.array_equal(indices.ravel(), np.arange(operand.chain.size)):
         raise HwnnError("it picks among a softmax's outputs; export the model with all of them")
-    return signal.then(signal.chain.picked(places.ravel()), places.shape)
+    return operand.with_chain(operand.chain.gathered(indices.ravel()), indices.shape)
 
 
-def _gather(node: OnnxNode) -> Tensor:
+def _gather(node: OnnxNode) -> TracedTensor:
+    """A look-up of the winning class's name, or else a selection of elements."""
     names, index = node.inputs
-    if isinstance(index, Tensor) and index.indexes and not isinstance(names, Tensor):
+    if isinstance(index, TracedTensor) and index.is_class and not isinstance(names, TracedTensor):
         return replace(index, classes=tuple(map(str, names.ravel().tolist())))
-    if node.proto.op_type == "Gather" or node.signal.chooses:
-        return _moved(node)
-    return node.signal.then(node.signal.chain.picked(index.ravel()), (1, index.size))
+    if node.proto.op_type == "Gather" or node.operand.is_choice:
+        return _rearrange(node)
+    return node.operand.with_chain(node.operand.chain.gathered(index.ravel()), (1, index.size))
 
 
-def _concat(node: OnnxNode) -> Tensor:
-    if not all(isinstance(each, Tensor) for each in node.inputs):
+def _concat(node: OnnxNode) -> TracedTensor:
+    if not all(isinstance(value, TracedTensor) for value in node.inputs):
         raise HwnnError("it joins constants to the data; export them as a bias")
-    ends = np.cumsum([each.chain.size for each in node.inputs])
-    numbers = [
-        np.arange(end - each.chain.size, end).reshape(each.shape)
-        for each, end in zip(node.inputs, ends, strict=True)
+    ends = np.cumsum([value.chain.size for value in node.inputs])
+    positions = [
+        np.arange(end - value.chain.size, end).reshape(value.shape)
+        for value, end in zip(node.inputs, ends, strict=True)
     ]
-    places = node.evaluate(numbers)
-    return Tensor(joined([each.chain for each in node.inputs]).picked(places.ravel()), places.shape)
+    indices = node.evaluate(positions)
+    chain = joined([value.chain for value in node.inputs])
+    return TracedTensor(chain.gathered(indices.ravel()), indices.shape)
 
 
-def _cast(node: OnnxNode) -> Tensor:
-    if node.get("to") not in _FLOATS and not node.signal.indexes:
+def _cast(node: OnnxNode) -> TracedTensor:
+    if node.get("to") not in _FLOAT_TYPES and not node.operand.is_class:
         raise HwnnError("it casts to whole numbers; quantise with QuantizeLinear or Quant instead")
-    return node.signal
+    return node.operand
 
 
-def _dropout(node: OnnxNode) -> Tensor:
+def _dropout(node: OnnxNode) -> TracedTensor:
     if node.constant(2, False):
         raise HwnnError("it is in training mode; export the model for inference")
-    return node.signal
+    return node.operand
 
 
-def _arithmetic(node: OnnxNode) -> Tensor:
+def _arithmetic(node: OnnxNode) -> TracedTensor:
     operator = node.proto.op_type
     if operator in ("Add", "Sum", "Sub"):
         return _sum(node)
-    place = node.place
-    if operator == "Div" and place:
+    index = node.traced_index
+    if operator == "Div" and index:
         raise HwnnError("it is not linear in the data; only dividing by a constant folds away")
-    signal: Tensor = node.inputs[place]
-    constant = signal.spread(node.inputs[1 - place])
-    return signal.then(signal.chain.scaled(constant if operator == "Mul" else 1 / constant), _shape(node))
+    operand: TracedTensor = node.inputs[index]
+    constant = operand.per_element(node.inputs[1 - index])
+    gain = constant if operator == "Mul" else 1 / constant
+    return operand.with_chain(operand.chain.scaled(gain), _shape(node))
 
 
 def _shape(node: OnnxNode) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(each.shape for each in node.inputs if each is not None))
+    return np.broadcast_shapes(*(value.shape for value in node.inputs if value is not None))
 
 
-def _sum(node: OnnxNode) -> Tensor:
+def _sum(node: OnnxNode) -> TracedTensor:
     shape = _shape(node)
     signs = [1, -1] if node.proto.op_type == "Sub" else [1] * len(node.inputs)
     terms = list(zip(signs, node.inputs, strict=True))
-    chains = [each.broadcast(shape).scaled(sign) for sign, each in terms if isinstance(each, Tensor)]
-    total = Tensor(reduce(added, chains), shape)
-    shift = sum(sign * total.spread(each) for sign, each in terms if not isinstance(each, Tensor))
-    return total.then(total.chain.scaled(1, shift))
+    chains = [value.broadcast(shape).scaled(sign) for sign, value in terms if isinstance(value, TracedTensor)]
+    total = TracedTensor(reduce(added, chains), shape)
+    shift = sum(
+        sign * total.per_element(value) for sign, value in terms if not isinstance(value, TracedTensor)
+    )
+    return total.with_chain(total.chain.scaled(1, shift))
 
 
-def _as_matrix(node: OnnxNode) -> Tensor:
-    """Any operator that is linear in its one varying input. Its response to each unit vector is a row."""
-    signal: Tensor = node.inputs[node.place]
-    inputs = [np.zeros(signal.shape) if each is signal else _as_double(each) for each in node.inputs]
+def _as_matrix(node: OnnxNode) -> TracedTensor:
+    """Any operator that is linear in its one traced input. Its response to each unit vector is a row."""
+    operand: TracedTensor = node.inputs[node.traced_index]
+    inputs = [np.zeros(operand.shape) if value is operand else _as_double(value) for value in node.inputs]
     bias = node.evaluate(inputs)
-    count = signal.chain.size * bias.size
+    count = operand.chain.size * bias.size
     if count > MAX_IMPORTED_WEIGHTS:
         raise HwnnError(
             f"as a dense layer it needs {count:,} weights; import a model of at most {MAX_IMPORTED_WEIGHTS:,}"
         )
     function = node.function(node.proto)
-    given = {name: each for name, each in zip(node.proto.input, inputs, strict=True) if name}
-    weights = np.empty((signal.chain.size, bias.size))
-    unit = inputs[node.place]
-    for index in range(signal.chain.size):
+    given = {name: value for name, value in zip(node.proto.input, inputs, strict=True) if name}
+    weights = np.empty((operand.chain.size, bias.size))
+    unit = inputs[node.traced_index]
+    for index in range(operand.chain.size):
         unit.flat[index] = 1
         weights[index] = (function(given) - bias).ravel()
         unit.flat[index] = 0
-    return signal.then(signal.chain.weighted(weights, bias.ravel()), bias.shape)
+    return operand.with_chain(operand.chain.weighted(weights, bias.ravel()), bias.shape)
 
 
 def _as_double(constant: Any) -> Any:
     return constant.astype(float) if constant is not None and constant.dtype.kind == "f" else constant
 
 
-def _batch_norm(node: OnnxNode) -> Tensor:
+def _batch_norm(node: OnnxNode) -> TracedTensor:
     if node.get("training_mode"):
         raise HwnnError("it is in training mode; export the model for inference")
-    signal = node.signal
-    scale, bias, mean, variance = (signal.spread(each, 1) for each in node.inputs[1:])
+    operand = node.operand
+    scale, bias, mean, variance = (operand.per_element(value, 1) for value in node.inputs[1:])
     gain = scale / np.sqrt(variance + node.get("epsilon"))
-    return signal.then(signal.chain.scaled(gain, bias - mean * gain))
+    return operand.with_chain(operand.chain.scaled(gain, bias - mean * gain))
 
 
-def _product(node: OnnxNode) -> Tensor:
+def _matrix_product(node: OnnxNode) -> TracedTensor:
     """MatMul, or Gemm: alpha * A' B' + beta * C."""
-    general = node.proto.op_type == "Gemm"
-    if isinstance(node.constant(2), Tensor):
+    is_gemm = node.proto.op_type == "Gemm"
+    if isinstance(node.constant(2), TracedTensor):
         raise HwnnError("its bias varies; export the sum as an Add of its own")
-    place = node.place
-    signal: Tensor = node.inputs[place]
-    weights, shape = node.inputs[1 - place].astype(float), signal.shape
-    if general:
-        turned = node.get("transA"), node.get("transB")
-        weights = node.get("alpha") * (weights.T if turned[1 - place] else weights)
-        shape = (*shape[:-2], *shape[-2:][::-1]) if turned[place] else shape
-    operands = (weights, np.zeros(shape)) if place else (np.zeros(shape), weights)
-    weights = weights.T if place else weights
-    is_dense = weights.ndim <= 2 and len(weights) == signal.chain.size
-    if not is_dense and signal.chain.size % len(weights.T if weights.ndim > 2 else weights) == 0:
+    index = node.traced_index
+    operand: TracedTensor = node.inputs[index]
+    weights = node.inputs[1 - index].astype(float)
+    shape = operand.shape
+    if is_gemm:
+        transposed = node.get("transA"), node.get("transB")
+        weights = node.get("alpha") * (weights.T if transposed[1 - index] else weights)
+        shape = (*shape[:-2], *shape[-2:][::-1]) if transposed[index] else shape
+    factors = (weights, np.zeros(shape)) if index else (np.zeros(shape), weights)
+    weights = weights.T if index else weights
+    is_dense = weights.ndim <= 2 and len(weights) == operand.chain.size
+    if not is_dense and operand.chain.size % len(weights.T if weights.ndim > 2 else weights) == 0:
         return _as_matrix(node)  # The same weights serve each step or channel.
     if not is_dense:
         raise HwnnError(
             f"it applies weights of {weights.shape} to a sample of {shape}, so it is no dense layer; "
             "flatten the sample first"
         )
-    result = signal.then(signal.chain.weighted(weights.reshape(len(weights), -1)), np.matmul(*operands).shape)
-    if general and (bias := node.constant(2)) is not None:
-        return result.then(result.chain.scaled(1, node.get("beta") * result.spread(bias)))
+    chain = operand.chain.weighted(weights.reshape(len(weights), -1))
+    result = operand.with_chain(chain, np.matmul(*factors).shape)
+    bias = node.constant(2)
+    if is_gemm and bias is not None:
+        return result.with_chain(result.chain.scaled(1, node.get("beta") * result.per_element(bias)))
     return result
 
 
-def _linear_model(node: OnnxNode) -> Tensor:
-    signal = node.signal
-    weights = np.reshape(node.get("coefficients"), (-1, signal.chain.size)).T
-    chain = signal.chain.weighted(weights, np.array(node.get("intercepts", [0])))
+def _linear_model(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
+    weights = np.reshape(node.get("coefficients"), (-1, operand.chain.size)).T
+    chain = operand.chain.weighted(weights, np.array(node.get("intercepts", [0])))
     if node.proto.op_type == "LinearRegressor":
         if node.get("post_transform") != "NONE":
             raise HwnnError(
                 f"the transform {node.get('post_transform'):.20} is not supported; export it without"
             )
-        return Tensor(chain, (1, chain.size))
-    names = [each.decode() for each in node.get("classlabels_strings", [])]
-    return Tensor(chain, (1,), True, True, tuple(names or map(str, node.get("classlabels_ints", []))))
+        return TracedTensor(chain, (1, chain.size))
+    names = [name.decode() for name in node.get("classlabels_strings", [])]
+    classes = tuple(names or map(str, node.get("classlabels_ints", [])))
+    return TracedTensor(chain, (1,), is_choice=True, is_class=True, classes=classes)
 
 
-def _scaler(node: OnnxNode) -> Tensor:
-    signal = node.signal
-    offset, scale = signal.spread(node.get("offset", [0])), signal.spread(node.get("scale", [1]))
-    return signal.then(signal.chain.scaled(scale, -offset * scale))
+def _scaler(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
+    offset = operand.per_element(node.get("offset", [0]))
+    scale = operand.per_element(node.get("scale", [1]))
+    return operand.with_chain(operand.chain.scaled(scale, -offset * scale))
 
 
-def _through(activation: Curve | Levels, node: OnnxNode) -> Tensor:
-    return node.signal.then(node.signal.chain.through(activation))
+def _through(activation: Nonlinearity, node: OnnxNode) -> TracedTensor:
+    return node.operand.with_chain(node.operand.chain.through(activation))
 
 
-def _rectified(node: OnnxNode, leaks: Any) -> Tensor:
-    return node.signal.then(node.signal.chain.rectified(node.signal.spread(leaks)))
+def _rectified(node: OnnxNode, leaks: Any) -> TracedTensor:
+    return node.operand.with_chain(node.operand.chain.rectified(node.operand.per_element(leaks)))
 
 
-def _clip(node: OnnxNode) -> Tensor:
-    signal = node.signal
-    low = signal.spread(node.constant(1, -np.inf))
-    high = signal.spread(node.constant(2, np.inf))
-    return signal.then(signal.chain.clipped(low, high))
+def _clip(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
+    low = operand.per_element(node.constant(1, -np.inf))
+    high = operand.per_element(node.constant(2, np.inf))
+    return operand.with_chain(operand.chain.clipped(low, high))
 
 
-def _extreme(node: OnnxNode) -> Tensor:
+def _max_or_min(node: OnnxNode) -> TracedTensor:
     """Max, or Min as the negated Max of its negated inputs."""
     sign = 1 if node.proto.op_type == "Max" else -1
     shape = _shape(node)
-    largest = Tensor(reduce(larger, [each.broadcast(shape).scaled(sign) for each in node.signals]), shape)
-    bounds = [sign * largest.spread(each) for each in node.inputs if not isinstance(each, Tensor)]
-    return largest.then(largest.chain.clipped(np.max(bounds, axis=0, initial=-np.inf), np.inf).scaled(sign))
+    chains = [tensor.broadcast(shape).scaled(sign) for tensor in node.traced_inputs]
+    largest = TracedTensor(reduce(maximum, chains), shape)
+    bounds = [
+        sign * largest.per_element(value) for value in node.inputs if not isinstance(value, TracedTensor)
+    ]
+    low = np.max(bounds, axis=0, initial=-np.inf)
+    return largest.with_chain(largest.chain.clipped(low, np.inf).scaled(sign))
 
 
-def _hard_sigmoid(node: OnnxNode) -> Tensor:
-    return node.signal.then(node.signal.chain.scaled(node.get("alpha"), node.get("beta")).clipped(0, 1))
+def _hard_sigmoid(node: OnnxNode) -> TracedTensor:
+    line = node.operand.chain.scaled(node.get("alpha"), node.get("beta"))
+    return node.operand.with_chain(line.clipped(0, 1))
 
 
-def _choice(node: OnnxNode) -> Tensor:
-    signal, indexes = node.signal, node.proto.op_type == "ArgMax"
-    if signal.shape[node.get("axis")] != signal.chain.size or signal.chain.size < 2 or signal.indexes:
+def _choice(node: OnnxNode) -> TracedTensor:
+    """Softmax, LogSoftmax or ArgMax, of which only the winner is kept."""
+    operand = node.operand
+    is_class = node.proto.op_type == "ArgMax"
+    if operand.shape[node.get("axis")] != operand.chain.size or operand.chain.size < 2 or operand.is_class:
         raise HwnnError("it does not compare all of a sample's scores; export it along the class axis")
-    shape = node.evaluate([np.zeros(signal.shape, np.float32)]).shape
-    chain = signal.chain
-    if indexes and node.get("select_last_index"):
+    shape = node.evaluate([np.zeros(operand.shape, np.float32)]).shape
+    chain = operand.chain
+    if is_class and node.get("select_last_index"):
         chain = chain.scaled(1, _TIE_BREAK * np.abs(chain.open.weights).max() * np.arange(chain.size))
-    return Tensor(chain, shape, True, indexes)
+    return TracedTensor(chain, shape, is_choice=True, is_class=is_class)
 
 
-def _quantize(node: OnnxNode) -> Tensor:
-    signal, zero = node.signal, node.constant(2)
+def _quantize(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
+    zero = node.constant(2)
     if zero is None:
         zero = np.zeros((), helper.tensor_dtype_to_np_dtype(node.get("output_dtype", 0) or TensorProto.UINT8))
     kind, _, bits = zero.dtype.name.partition("int")
@@ -349,62 +394,66 @@ def _quantize(node: OnnxNode) -> Tensor:
             f"quantising to {zero.dtype.name}, or in blocks, is not supported; "
             f"use whole numbers of at most {MAX_LEVEL_BITS} bits"
         )
-    shift = int(one_value(zero, "zero point"))
+    shift = int(_single_value(zero, "zero point"))
     low = -shift if kind == "u" else -shift - 2 ** (int(bits) - 1)
-    chain = signal.chain.scaled(1 / signal.spread(node.inputs[1], node.get("axis")))
-    return signal.then(chain.through(Levels(low, low + 2 ** int(bits) - 1, "convergent")).scaled(1, shift))
+    chain = operand.chain.scaled(1 / operand.per_element(node.inputs[1], node.get("axis")))
+    quantiser = SourceQuantiser(low, low + 2 ** int(bits) - 1, "convergent")
+    return operand.with_chain(chain.through(quantiser).scaled(1, shift))
 
 
-def _dequantize(node: OnnxNode) -> Tensor:
-    signal = node.signal
-    scale, zero = (signal.spread(node.constant(place, 0), node.get("axis")) for place in (1, 2))
-    return signal.then(signal.chain.scaled(1, -zero).scaled(scale))
+def _dequantize(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
+    scale, zero = (operand.per_element(node.constant(index, 0), node.get("axis")) for index in (1, 2))
+    return operand.with_chain(operand.chain.scaled(1, -zero).scaled(scale))
 
 
-def _quant(node: OnnxNode) -> Tensor:
-    signal = node.signal
+def _quant(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
     signed = node.get("signed")
     narrow = node.get("narrow")
-    scale, zero, bits = *map(signal.spread, node.inputs[1:3]), one_value(node.inputs[3], "width")
+    scale, zero = map(operand.per_element, node.inputs[1:3])
+    bits = _single_value(node.inputs[3], "width")
     if bits not in range(1, MAX_LEVEL_BITS + 1):
         raise HwnnError(f"it has {bits:g} bits; quantise activations to at most {MAX_LEVEL_BITS}")
-    chain, top = signal.chain.scaled(1 / scale, zero), 2 ** (int(bits) - signed) - 1
+    chain = operand.chain.scaled(1 / scale, zero)
+    top = 2 ** (int(bits) - signed) - 1
     low, high = (narrow - top - 1, top) if signed else (0, top - narrow)
-    levels = Levels(low, high, qonnx_rounding(node.get("rounding_mode", "ROUND")))
-    chain = chain.signs() if signed and bits == 1 else chain.through(levels)
-    return signal.then(chain.scaled(1, -zero).scaled(scale))
+    quantiser = SourceQuantiser(low, high, qonnx_rounding(node.get("rounding_mode", "ROUND")))
+    chain = chain.signs() if signed and bits == 1 else chain.through(quantiser)
+    return operand.with_chain(chain.scaled(1, -zero).scaled(scale))
 
 
-def _bipolar_quant(node: OnnxNode) -> Tensor:
-    return node.signal.then(node.signal.chain.signs().scaled(node.signal.spread(node.inputs[1])))
+def _bipolar_quant(node: OnnxNode) -> TracedTensor:
+    scale = node.operand.per_element(node.inputs[1])
+    return node.operand.with_chain(node.operand.chain.signs().scaled(scale))
 
 
-def _each(names: str, function: Callable[[OnnxNode], Any]) -> dict[str, Callable[[OnnxNode], Any]]:
-    return dict.fromkeys(names.split(), function)
+def _shared(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
 
 
 # These keep the winner, and so may follow a softmax.
-MOVES: dict[str, Callable[[OnnxNode], Any]] = {
-    **_each("Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Identity", _moved),
-    **_each("Gather ArrayFeatureExtractor", _gather),
-    **_each("Softmax LogSoftmax ArgMax", _choice),
-    "Shape": lambda node: node.evaluate([np.zeros(node.signal.shape, np.float32)]),
+ARGMAX_PRESERVING: dict[str, Rule] = {
+    **_shared("Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Identity", _rearrange),
+    **_shared("Gather ArrayFeatureExtractor", _gather),
+    **_shared("Softmax LogSoftmax ArgMax", _choice),
+    "Shape": lambda node: node.evaluate([np.zeros(node.operand.shape, np.float32)]),
     "Cast": _cast,
     "Dropout": _dropout,
 }
-QUANTISERS: dict[str, Callable[[OnnxNode], Any]] = {
-    **_each("Quant IntQuant", _quant),
+QUANTISERS: dict[str, Rule] = {
+    **_shared("Quant IntQuant", _quant),
     "BipolarQuant": _bipolar_quant,
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
-    "Sign": partial(_through, Levels(-1, 1, "away")),
+    "Sign": partial(_through, SourceQuantiser(-1, 1, "away")),
 }
-OPERATORS: dict[str, Callable[[OnnxNode], Any]] = {
-    **_each("Gemm MatMul", _product),
-    **_each("Conv ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
-    **_each("LinearClassifier LinearRegressor", _linear_model),
-    **_each("Add Sum Sub Mul Div", _arithmetic),
-    "Neg": lambda node: node.signal.then(node.signal.chain.scaled(-1)),
+OPERATORS: dict[str, Rule] = {
+    **_shared("Gemm MatMul", _matrix_product),
+    **_shared("Conv ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
+    **_shared("LinearClassifier LinearRegressor", _linear_model),
+    **_shared("Add Sum Sub Mul Div", _arithmetic),
+    "Neg": lambda node: node.operand.with_chain(node.operand.chain.scaled(-1)),
     "BatchNormalization": _batch_norm,
     "Scaler": _scaler,
     "Relu": partial(_through, RELU),
@@ -414,9 +463,9 @@ OPERATORS: dict[str, Callable[[OnnxNode], Any]] = {
     "Sigmoid": partial(_through, SIGMOID),
     "Tanh": partial(_through, TANH),
     "Clip": _clip,
-    **_each("Max Min", _extreme),
+    **_shared("Max Min", _max_or_min),
     "HardSigmoid": _hard_sigmoid,
     **QUANTISERS,
     "Concat": _concat,
-    **MOVES,
+    **ARGMAX_PRESERVING,
 }

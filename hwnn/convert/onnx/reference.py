@@ -1,4 +1,8 @@
-"""Running an ONNX model as it stands, in the onnx package's reference evaluator."""
+"""The reference run: an ONNX model as it stands, in the onnx package's reference evaluator.
+
+It uses none of the traced stages, so comparing a network with it also tests the tracing. The evaluator lacks
+QONNX's quantisers, which are added here.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,19 +14,26 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from hwnn.convert.onnx.file import Input, InputLayout, refusing
+from hwnn.convert.onnx.file import GraphInput, InputLayout, onnx_errors
 from hwnn.convert.source import ROUNDINGS, Reals
 from hwnn.errors import HwnnError
 
 QONNX_DOMAINS = "qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"
 _QONNX_ROUNDINGS = {
-    **{"ROUND": "convergent", "HALF_EVEN": "convergent", "CEIL": "up", "FLOOR": "down"},
-    **{"UP": "away", "DOWN": "in", "HALF_UP": "out", "HALF_DOWN": "ties in"},
+    "ROUND": "convergent",
+    "HALF_EVEN": "convergent",
+    "CEIL": "up",
+    "FLOOR": "down",
+    "UP": "away",
+    "DOWN": "in",
+    "HALF_UP": "out",
+    "HALF_DOWN": "ties in",
 }
-_ROWS_AT_ONCE = 2048
+_ROWS_PER_BATCH = 2048
 
 
 def qonnx_rounding(mode: str) -> str:
+    """Return the key in `ROUNDINGS` for a QONNX rounding mode."""
     if mode.upper() not in _QONNX_ROUNDINGS:
         raise HwnnError(f"its rounding is {mode!r:.40}; use one of {', '.join(_QONNX_ROUNDINGS)}")
     return _QONNX_ROUNDINGS[mode.upper()]
@@ -45,7 +56,8 @@ def _quant(
 ) -> tuple[Any]:
     values, scale, zero, bits = inputs
     zero = zero.astype(values.dtype)  # It may be stored as an integer.
-    codes, count = values / scale + zero, 2.0 ** bits.item()
+    codes = values / scale + zero
+    count = 2.0 ** bits.item()
     if signed and count == 2:
         codes = _signs(codes)
     else:
@@ -62,63 +74,69 @@ QONNX_OPERATORS = [
 
 
 class ReferenceRunner:
-    """A model's outputs, one row a sample. If it gives `indexes` or `classes`, a vector of class indices."""
+    """A callable that runs a model on rows of inputs, and returns a row of outputs for each.
+
+    If the model's output `is_class`, it returns a vector of class indices, among any given `classes`.
+    """
 
     def __init__(
-        self, model: onnx.ModelProto, layout: InputLayout, indexes: bool, classes: Sequence[str] | None
+        self, model: onnx.ModelProto, layout: InputLayout, is_class: bool, classes: Sequence[str] | None
     ) -> None:
         self._layout = layout
-        self._indexes = indexes
+        self._is_class = is_class
         self._batch_size: int | None = None
-        self._places = {name: place for place, name in enumerate(classes or ())}
-        with refusing("the onnx package cannot run it"):
+        self._class_indices = {name: index for index, name in enumerate(classes or ())}
+        with onnx_errors("the onnx package cannot run it"):
             self._evaluator = ReferenceEvaluator(model, new_ops=QONNX_OPERATORS)
 
     def __call__(self, rows: Reals) -> NDArray[Any]:
-        with refusing("the onnx package cannot run it"), np.errstate(all="ignore"):
-            self._batch_size = self._batch_size or self._batch(np.resize(rows, (3, rows.shape[1])))
+        with onnx_errors("the onnx package cannot run it"), np.errstate(all="ignore"):
+            self._batch_size = self._batch_size or self._choose_batch_size(
+                np.resize(rows, (3, rows.shape[1]))
+            )
             outputs = self._in_batches(rows, self._batch_size)
-        if not self._indexes:
+        if not self._is_class:
             return outputs.astype(float)
         labels = outputs[:, 0].tolist()
-        return np.array([self._places[str(each)] for each in labels] if self._places else labels, int)
+        if self._class_indices:
+            labels = [self._class_indices[str(label)] for label in labels]
+        return np.array(labels, int)
 
-    def _batch(self, rows: Reals) -> int:
+    def _choose_batch_size(self, rows: Reals) -> int:
         """Most models take any number of rows at once, whatever they declare. That is far quicker."""
         stated = self._layout.batch or 1
         expected = self._in_batches(rows, stated)
         with suppress(ValueError, TypeError, IndexError, RuntimeError):
-            found = self._in_batches(rows, _ROWS_AT_ONCE)
+            found = self._in_batches(rows, _ROWS_PER_BATCH)
             if np.array_equal(found, expected) or np.allclose(found, expected, 1e-3, 1e-5):
-                return _ROWS_AT_ONCE
+                return _ROWS_PER_BATCH
         return stated
 
     def _in_batches(self, rows: Reals, batch: int) -> NDArray[Any]:
         inputs = self._layout.inputs
-        ends = np.cumsum([each.size for each in inputs])
-        found = []
+        ends = np.cumsum([tensor.size for tensor in inputs])
+        results = []
         for start in range(0, len(rows), batch):
             block = rows[start : start + batch]
             parts = zip(inputs, np.hsplit(block, ends[:-1]), strict=True)
-            outputs = self._evaluator.run(
-                None, {each.name: _tensor(each, part, batch) for each, part in parts}
-            )
-            found.append(np.hstack([_by_sample(np.asarray(each), batch) for each in outputs])[: len(block)])
-        return np.concatenate(found)
+            feeds = {tensor.name: _as_batch(tensor, part, batch) for tensor, part in parts}
+            outputs = [_as_rows(np.asarray(output), batch) for output in self._evaluator.run(None, feeds)]
+            results.append(np.hstack(outputs)[: len(block)])
+        return np.concatenate(results)
 
 
-def _tensor(layout: Input, rows: Reals, batch: int) -> NDArray[Any]:
-    """The rows, repeated to fill a batch. An input of whole numbers gets the nearest that it can hold."""
-    if layout.axis is None and batch > 1:
+def _as_batch(tensor: GraphInput, rows: Reals, batch: int) -> NDArray[Any]:
+    """Shape rows as an input, repeated to fill a batch. An integer type gets the nearest that it holds."""
+    if tensor.batch_axis is None and batch > 1:
         raise ValueError("it has no batch axis")
-    if layout.dtype.kind in "iu":
-        rows = np.rint(rows).clip(np.iinfo(layout.dtype).min, np.iinfo(layout.dtype).max)
-    sample = tuple(size for place, size in enumerate(layout.shape) if place != layout.axis)
-    tensor = np.resize(rows.astype(layout.dtype), (batch, *sample))
-    return np.asarray(tensor[0] if layout.axis is None else np.moveaxis(tensor, 0, layout.axis))
+    if tensor.dtype.kind in "iu":
+        rows = np.rint(rows).clip(np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max)
+    sample = tuple(size for axis, size in enumerate(tensor.shape) if axis != tensor.batch_axis)
+    values = np.resize(rows.astype(tensor.dtype), (batch, *sample))
+    return np.asarray(values[0] if tensor.batch_axis is None else np.moveaxis(values, 0, tensor.batch_axis))
 
 
-def _by_sample(output: NDArray[Any], batch: int) -> NDArray[Any]:
+def _as_rows(output: NDArray[Any], batch: int) -> NDArray[Any]:
     if batch > 1:
         output = np.moveaxis(output, output.shape.index(batch), 0)
     return output.reshape(batch, -1)
