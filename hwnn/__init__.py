@@ -1,4 +1,9 @@
-"""Small neural networks as FPGA hardware, checked bit for bit."""
+"""Small neural networks as FPGA hardware, checked bit for bit.
+
+A `Network` describes a fixed-point network. Write one by hand, train one with `fit`, or convert one with
+`import_model`. Then `predict` runs its exact model, `export` writes its Verilog, `check` and `prove` compare
+the two, and `build` makes a bitstream for a board.
+"""
 
 import importlib
 import importlib.util

@@ -3,13 +3,16 @@
 # Network files
 
 MAX_NETWORK_FILE_BYTES = 128 * 2**20
+# The inputs of a network, or the outputs of one layer.
 MAX_ELEMENTS = 65_536
 MAX_LAYERS = 256
 MAX_FORMAT_BITS = 32
+# The largest magnitude of m or n in Qm.n.
 MAX_FORMAT_EXPONENT = 64
 MAX_NAME_LENGTH = 64
 MAX_TABLE_POINTS = 4097
 MAX_SMOOTH_FRACTION_BITS = 16
+# The vectors in one delay line of a feedback layer.
 MAX_PAST = 1024
 MAX_RECURRENT_STEPS = 4000
 MAX_SPIKING_STEPS = 4096

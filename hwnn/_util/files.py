@@ -1,8 +1,8 @@
-"""Writing results: whole or not at all, and never over a user's own files.
+"""Atomic writing of output files, which never overwrites a user's own work.
 
-hwnn notes a fingerprint of each file that it writes. It replaces a file only if that file is, but for
-its line ends, an earlier output of the same kind, so anything typed or edited by hand is safe. A file that
-holds the new content already is never refused.
+hwnn records a fingerprint (a SHA-256 hash) of each file that it writes. It replaces a file only if that file
+is, but for its line ends, an earlier output of the same kind, so anything typed or edited by hand is safe. A
+file that holds the new content already is never refused.
 """
 
 import hashlib
@@ -51,7 +51,7 @@ def check_not_input(output: StrPath | None, *inputs: object) -> None:
 def check_replaceable(paths: Iterable[StrPath], kind: str, *, force: bool = False) -> None:
     """Raise if `write_files` would refuse any of `paths`, whatever their content. Call it before long work.
 
-    A file that could turn out to equal the new content is left for `write_files` to judge.
+    A file that could lock out to equal the new content is left for `write_files` to judge.
     """
     for path in map(Path, paths):
         fingerprint_cache()  # Nothing can be written without it.
@@ -72,28 +72,38 @@ def write_files(
     force: bool = False,
     outdated: Callable[[], Iterable[Path]] = tuple,
 ) -> None:
-    """Write all of `files`, or none. `kind` says what they are, such as "network" or "export".
+    """Write all of `files`, or none. Each is written as a draft beside its path, and then renamed.
 
-    A function in place of content merges new with old: it reads the file, and raises rather than lose any
-    of it. `outdated` lists files that these supersede, which are removed unless they were edited. Both are
-    called while no other run can write.
+    Parameters
+    ----------
+    files : mapping
+        The content for each path. A function in place of content merges new with old: it reads the file, and
+        raises rather than lose any of it. It is called while no other run can write.
+    kind : str
+        What the files are, such as "network" or "export". Only an output of the same kind is replaced.
+    force : bool
+        Whether to replace any other file too.
+    outdated : callable
+        Lists files that these supersede, which are removed unless they were edited. It too is called while no
+        other run can write.
     """
-    with _turn(), WRITING, ExitStack() as undo:
-        contents = {path: each() if callable(each) else each for path, each in files.items()}
+    with _write_lock(), WRITING, ExitStack() as undo:
+        contents = {path: source() if callable(source) else source for path, source in files.items()}
         changed = {path: content for path, content in contents.items() if not holds(path, content)}
         for path in changed:
             with at(path):
                 _check_writable(path)
-                if path.exists() and not (force or callable(files[path]) or _was_written(kind, path)):
+                is_merged = callable(files[path])
+                if path.exists() and not (force or is_merged or _was_written(kind, path)):
                     raise _refusal(kind)
                 _check_unlocked(path)
         superseded = set(outdated()) - set(files)
         drafts = {path: _write_draft(path, _as_bytes(content), undo) for path, content in changed.items()}
         remember(kind, contents.values())
         try:
-            _put_in_place(drafts)
+            _rename_drafts(drafts)
         except KeyboardInterrupt:  # It is too late to go back.
-            _put_in_place({path: draft for path, draft in drafts.items() if draft.exists()})
+            _rename_drafts({path: draft for path, draft in drafts.items() if draft.exists()})
             raise
         undo.pop_all()
         for path in contents.keys() - changed.keys():
@@ -106,7 +116,7 @@ def write_files(
 
 
 def remember(kind: str, contents: Iterable[Content]) -> None:
-    """Note that hwnn wrote each of `contents`."""
+    """Record the fingerprint of each of `contents`, as an output of this `kind`."""
     with suppress(OSError):  # If the cache's disk is full, replacing them will take --force.
         folder = fingerprint_cache() / kind
         folder.mkdir(exist_ok=True)
@@ -115,6 +125,7 @@ def remember(kind: str, contents: Iterable[Content]) -> None:
 
 
 def is_remembered(kind: str, content: Content) -> bool:
+    """Whether `remember` has recorded `content` as an output of this `kind`."""
     return (fingerprint_cache() / kind / _fingerprint(content)).exists()
 
 
@@ -141,7 +152,7 @@ def first_line(path: Path) -> str:
 def _check_writable(path: Path) -> None:
     if path.exists() and not path.is_file():
         raise HwnnError("this is not an ordinary file; give the name of a file to write")
-    folder = next((each for each in Path(os.path.realpath(path)).parents if each.exists()), None)
+    folder = next((parent for parent in Path(os.path.realpath(path)).parents if parent.exists()), None)
     if folder is None:
         raise HwnnError("there is no such drive; choose another path")
     if not folder.is_dir():
@@ -151,7 +162,7 @@ def _check_writable(path: Path) -> None:
 
 
 def _check_unlocked(path: Path) -> None:
-    """On Windows, replacing such a file would fail only after others had been put in place."""
+    """Refuse a locked file early. On Windows, it would fail only after others had been replaced."""
     try:
         with suppress(FileNotFoundError):
             path.open("r+b").close()
@@ -168,15 +179,15 @@ def _refusal(kind: str) -> HwnnError:
     )
 
 
-def _turn() -> ExitStack:
-    """Runs take turns to write, or two that have one folder could leave it with some files of each."""
-    turn = ExitStack()
+def _write_lock() -> ExitStack:
+    """Serialise runs' writing, or two that share a folder could leave it with some files of each."""
+    lock = ExitStack()
     with suppress(OSError):
-        turn.enter_context(exclusive(fingerprint_cache()))
-    return turn
+        lock.enter_context(exclusive(fingerprint_cache()))
+    return lock
 
 
-def _put_in_place(drafts: Mapping[Path, Path]) -> None:
+def _rename_drafts(drafts: Mapping[Path, Path]) -> None:
     for path, draft in drafts.items():
         with at(path):
             draft.replace(path.resolve())
@@ -203,6 +214,7 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _was_written(kind: str, path: Path) -> bool:
+    """Whether the file is an unedited output of this `kind`. It is hashed in blocks, as it may be huge."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):

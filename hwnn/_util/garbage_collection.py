@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector from slowing work that makes millions of objects."""
+"""Tuning Python's cyclic garbage collector for work that makes millions of objects."""
 
 import atexit
 import gc
@@ -7,24 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # A scan stops every thread, so young objects are scanned in small batches, and old ones hardly ever.
-_SELDOM = 200_000, 1, 40
+_THRESHOLDS = 200_000, 1, 40
 
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """For a block or a decorated function. Scanning a large design again and again doubles its time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(*_SELDOM)
+    """Collect seldom within a block or a decorated function. Rescanning a large design doubles its time."""
+    previous = gc.get_threshold()
+    gc.set_threshold(*_THRESHOLDS)
     try:
         yield
     finally:
-        if usual != _SELDOM:  # Blocks in several threads may end in any order.
-            gc.set_threshold(*usual)
+        if previous != _THRESHOLDS:  # Blocks in several threads may end in any order.
+            gc.set_threshold(*previous)
 
 
 def collect_seldom() -> None:
-    """For a process that is hwnn's own. It starts sooner, and does not scan what it has left as it exits."""
-    gc.set_threshold(*_SELDOM)
+    """Collect seldom from now on, and not at exit. This is only for a process that is hwnn's own."""
+    gc.set_threshold(*_THRESHOLDS)
     atexit.register(_skip_last_scan)
 
 

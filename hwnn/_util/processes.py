@@ -1,4 +1,4 @@
-"""Ending processes together with all that they started."""
+"""Killing process trees. This stands apart because psutil is slow to import."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,6 +7,7 @@ import psutil
 
 
 def kill(processes: Iterable[psutil.Process]) -> None:
+    """Kill each of `processes` and all its descendants."""
     for process in processes:
         with suppress(psutil.Error):
             process.suspend()  # It must start no more while its children are found.
@@ -15,4 +16,5 @@ def kill(processes: Iterable[psutil.Process]) -> None:
 
 
 def kill_children() -> None:
+    """Kill all descendants of this process."""
     kill(psutil.Process().children())

@@ -18,4 +18,5 @@ def step(name: str) -> Iterator[None]:
 
 def current_step() -> str | None:
     """Of the steps that have not ended, the one that began last."""
-    return next(iter(_steps[-1:]), None)
+    last = _steps[-1:]  # One read, as another thread may end a step at any moment.
+    return last[0] if last else None

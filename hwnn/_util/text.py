@@ -10,12 +10,18 @@ from collections.abc import Sequence
 def aligned(rows: Sequence[Sequence[str]], *, left: int = 0) -> list[str]:
     """A line for each row. The first `left` columns line up on the left, and the rest on the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pattern = "  ".join(f"{{:{'<' if place < left else '>'}{width}}}" for place, width in enumerate(widths))
-    return [pattern.format(*row).rstrip() for row in rows]
+    lines = []
+    for row in rows:
+        cells = [
+            cell.ljust(widths[index]) if index < left else cell.rjust(widths[index])
+            for index, cell in enumerate(row)
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return lines
 
 
 def spreadsheet_text(name: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """`name`, escaped against formula injection: a spreadsheet runs no cell that an apostrophe starts."""
     is_number = name.lstrip("+-").replace(".", "", 1).isdecimal()
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
 

@@ -20,21 +20,22 @@ import wasmtime
 
 from hwnn._util.caches import exclusive, tool_cache
 
+# The most that Wasmtime allows. Yosys recurses once for each term of a long sum.
+_STACK_BYTES = 2**21
 _CONFIG = wasmtime.Config()
 _CONFIG.wasm_exceptions = True
-# The most that Wasmtime allows. Yosys recurses once for each term of a long sum.
-_CONFIG.max_wasm_stack = _STACK_BYTES = 2**21
+_CONFIG.max_wasm_stack = _STACK_BYTES
 _ENGINE = wasmtime.Engine(_CONFIG)
 
 
 def _run(package: str, tool: str, arguments: list[str], folder: str, token: str) -> None:
-    """The tool's output is followed by `token` and its exit status."""
+    """Run one job in `folder`. The tool's output is followed by `token` and its exit status."""
     status = 1
     try:
         module = _module(package, tool)
         # A tool that is stopped cannot remove its temporary files, so they go into `folder`.
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-            mounts = {"/": folder, "/share": str(_home(package) / "share"), "/tmp": scratch}
+            mounts = {"/": folder, "/share": str(_package_folder(package) / "share"), "/tmp": scratch}
             status = _in_sandbox(module, [f"yowasp-{tool}", *arguments], mounts)
     except Exception as error:  # Such as a trap, when a design fills WebAssembly's 4 GB.
         print(f"{type(error).__name__}: {error}", flush=True)
@@ -54,13 +55,14 @@ def _in_sandbox(module: wasmtime.Module, argv: list[str], mounts: dict[str, str]
         store.set_wasi(system)
         try:
             linker.instantiate(store, module).exports(store)["_start"](store)
-        except wasmtime.ExitTrap as ending:
-            return ending.code
+        except wasmtime.ExitTrap as trap:
+            return trap.code
     return 0
 
 
-def _home(package: str) -> Path:
-    if not (found := find_spec(package)) or not found.origin:
+def _package_folder(package: str) -> Path:
+    found = find_spec(package)
+    if not found or not found.origin:
         raise ModuleNotFoundError(f"{package} is not installed")
     return Path(found.origin).parent
 
@@ -68,7 +70,7 @@ def _home(package: str) -> Path:
 @cache
 def _module(package: str, tool: str) -> wasmtime.Module:
     """The tool's machine code, cached where YoWASP's own commands cache it, so neither compiles twice."""
-    source = _home(package) / f"{tool}.wasm"
+    source = _package_folder(package) / f"{tool}.wasm"
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha1").hexdigest()
     path = tool_cache() / package / source.name / digest

@@ -19,11 +19,12 @@ from hwnn.errors import HwnnError, explain
 
 log = logging.getLogger(__name__)
 
+# A filter of a tool's output lines.
 Watch = Callable[[Iterable[str]], Iterable[str]]
 # Tools that come in a nextpnr's package, by how their names start.
 _PACKAGES = {"ice": "nextpnr_ice40", "ecp": "nextpnr_ecp5"}
-_FROM_OUTSIDE = 1, 2, 9, 15  # SIGHUP, SIGINT, SIGKILL and SIGTERM.
-_LEAST_ROOM = 2**20
+_KILL_SIGNALS = 1, 2, 9, 15  # SIGHUP, SIGINT, SIGKILL and SIGTERM.
+_MIN_FREE_BYTES = 2**20
 _NO_ADDRESS_SPACE = "reserves 10 GB of address space, and uses little of it; raise the limit of `ulimit -v`"
 _PYTHON = sys.executable, "-P", "-X", "utf8"
 _PIPED: dict[str, Any] = {
@@ -35,13 +36,15 @@ _PIPED: dict[str, Any] = {
 
 
 class ToolError(Exception):
-    """A tool ran and failed. Whoever knows that its input was a user's turns this into a HwnnError."""
+    """A tool ran and failed. A caller that knows the input to be a user's turns this into a `HwnnError`.
+
+    `first_error` is the line of the tool's output that best explains the failure.
+    """
 
     def __init__(self, tool: str, output: str) -> None:
         super().__init__(f"{tool} failed:\n{output[-2000:]}")
-        self.first_error = next(
-            (line for line in output.splitlines() if "ERROR" in line), output[-200:]
-        ).strip()
+        errors = [line for line in output.splitlines() if "ERROR" in line]
+        self.first_error = (errors[0] if errors else output[-200:]).strip()
         if "wasm trap" in output and "AstNode" in output:  # Its parser's recursion has filled the stack.
             self.first_error = (
                 "an expression or a chain of ifs is too deep for Yosys, which takes about 500 terms; "
@@ -61,13 +64,13 @@ def check_installed(tool: str, extra: str) -> None:
 
 
 def check_ending(tool: str, status: int, folder: Path) -> None:
-    """Raise if a tool's ending says nothing of its input: it was killed, or had no room in `folder`."""
-    if -status in _FROM_OUTSIDE:
+    """Raise `HwnnError` if a tool was killed, or had no room in `folder`. Neither is its input's fault."""
+    if -status in _KILL_SIGNALS:
         raise HwnnError(f"{tool} was killed, perhaps for lack of memory; free some, and run this again")
     # Tools write half a file on a full disk, and some then report success.
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
-            probe.write(bytes(_LEAST_ROOM))
+            probe.write(bytes(_MIN_FREE_BYTES))
     except OSError as error:
         raise HwnnError(
             f"{tool} needs temporary files in {folder}: {explain(error)}, or set TMPDIR"
@@ -81,7 +84,7 @@ def run_yowasp(tool: str, arguments: list[str], folder: Path, *, watch: Watch = 
     can stop it by raising.
     """
     package = f"yowasp_{_PACKAGES.get(tool[:3], tool.replace('-', '_'))}"
-    with step(f"Running {tool}"), _Host.borrowed() as host:
+    with step(f"Running {tool}"), _ToolHost.borrowed() as host:
         lines = []
         for line in watch(host.run(package, tool, arguments, str(folder.absolute()))):
             if line.startswith("Preparing to run"):
@@ -118,10 +121,10 @@ def _checked(tool: str, status: int, printed: str, folder: Path) -> str:
     return printed
 
 
-class _Host:
+class _ToolHost:
     """A `hwnn._util.toolhost` process. Its `status` is the last job's, and None while one is unfinished."""
 
-    idle: ClassVar[list["_Host"]] = []
+    idle: ClassVar[list["_ToolHost"]] = []
 
     def __init__(self) -> None:
         self.status: int | None = None
@@ -130,9 +133,9 @@ class _Host:
 
     @classmethod
     @contextmanager
-    def borrowed(cls) -> Iterator["_Host"]:
-        """One that no other thread is using. It is kept for later, unless its job was cut short."""
-        host = cls._waiting() or cls()
+    def borrowed(cls) -> Iterator["_ToolHost"]:
+        """A host from the pool, or a new one. It returns to the pool unless its job was cut short."""
+        host = cls._take_idle() or cls()
         try:
             host.status = None
             yield host
@@ -143,11 +146,13 @@ class _Host:
                 cls.idle.append(host)
 
     @classmethod
-    def _waiting(cls) -> "_Host | None":
+    def _take_idle(cls) -> "_ToolHost | None":
         with suppress(IndexError):
-            while (host := cls.idle.pop())._process.poll() is not None:
+            while True:
+                host = cls.idle.pop()
+                if host._process.poll() is None:
+                    return host
                 host.stop()
-            return host
         return None
 
     def run(self, *job: object) -> Iterator[str]:
@@ -172,9 +177,9 @@ class _Host:
 @atexit.register
 def stop_tools() -> None:
     """End the processes that wait for another job. The system then counts their time as this one's."""
-    while _Host.idle:
-        _Host.idle.pop().stop()
+    while _ToolHost.idle:
+        _ToolHost.idle.pop().stop()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_Host.idle.clear)
+    os.register_at_fork(after_in_child=_ToolHost.idle.clear)

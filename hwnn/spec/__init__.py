@@ -1,4 +1,8 @@
-"""What a network is: formats, layers, activations and the file format. All of it is frozen data."""
+"""The description of a network: formats, activations, layers, and the file that holds them.
+
+It is frozen data that says what is computed, and never how. The model and the hardware each compute it with
+arithmetic of their own.
+"""
 
 from hwnn.spec.activations import (
     UNSCALED,

@@ -1,4 +1,7 @@
-"""How a table's columns, in their own units, relate to a network's inputs and outputs."""
+"""Feature encoding: how a table's columns, in their own units, map to a network's inputs and outputs.
+
+The hardware starts at the input codes, so scaling and one-hot encoding are done by whoever sends them.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
-from hwnn.spec.base import Description, finite, flag, whole
+from hwnn.spec.base import Description, check_choice, finite, flag, whole
 from hwnn.spec.formats import Format
 
 T = TypeVar("T")
@@ -16,7 +19,9 @@ T = TypeVar("T")
 _TIES = "up", "even", "odd"
 
 
-class _Scaled(Description, frozen=True):
+class _ScaledColumn(Description, frozen=True):
+    """What columns and labels share: a name, and the map from the data's units to the network's."""
+
     name: str | None = None
     offset: float = 0
     scale: float = 1
@@ -30,16 +35,34 @@ class _Scaled(Description, frozen=True):
 
     @property
     def is_scaled(self) -> bool:
+        """Whether the network's units differ from the data's."""
         return (self.offset, self.scale) != (0, 1)
 
 
-class Column(_Scaled, frozen=True):
-    """A column of the data, other than a label.
+class Column(_ScaledColumn, frozen=True):
+    """A column of the data, other than a label, and how it becomes inputs.
 
-    A number becomes the input (value - offset) * scale, and `missing` stands in for an absent one.
-    With `whole`, a value that has a fraction is an error. `ties` go "up", or to the "even" or "odd" code.
-    With `categories` it is text and becomes one input a category: 1 for its own, else 0.
-    With `ignore` it becomes no input, and only keeps its place in tables that have no header.
+    A column is numeric, categorical (`categories`) or unused (`ignore`). The fields of different kinds cannot
+    be combined. A number becomes the input `(value - offset) * scale`, rounded and clamped to its format.
+
+    Parameters
+    ----------
+    name : str, optional
+        Its name in a header. Name all the columns that make inputs, or none.
+    offset : float, default 0
+        What is subtracted from a number first, in the data's units.
+    scale : float, default 1
+        The factor from the data's units to the network's. It cannot be 0.
+    missing : float, optional
+        The value, in the data's units, that replaces a missing one. By default, a missing value is an error.
+    categories : sequence of str, optional
+        The words that the column holds. They are one-hot encoded, with one input per category.
+    ignore : bool, default False
+        If true, the column makes no input. It only keeps its position in tables that have no header.
+    whole : bool, default False
+        If true, a value that has a fraction is an error.
+    ties : {"up", "even", "odd"}, default "up"
+        The code that an input goes to when it is half way between two.
     """
 
     missing: float | None = None
@@ -56,21 +79,32 @@ class Column(_Scaled, frozen=True):
         if self.categories is not None:
             with at("categories"):
                 self._set_fields(categories=distinct_names(self.categories))
-        if self.ties not in _TIES:
-            raise HwnnError(f"ties is {self.ties!r:.40}; choose from {', '.join(_TIES)}")
+        check_choice("ties", self.ties, _TIES)
         is_number = self.is_scaled or self.missing is not None or self.whole or self.ties != "up"
         if is_number + (self.categories is not None) + self.ignore > 1:
             raise HwnnError("give only one of: offset, scale, missing, whole and ties; categories; ignore")
 
     @property
     def inputs(self) -> int:
-        return 0 if self.ignore else 1 if self.categories is None else len(self.categories)
+        """The number of the network's inputs that this column makes."""
+        if self.ignore:
+            return 0
+        return 1 if self.categories is None else len(self.categories)
 
 
-class Label(_Scaled, frozen=True):
-    """The column that an output predicts. The output stands for the value output / scale + offset.
+class Label(_ScaledColumn, frozen=True):
+    """The column of the data that an output predicts. The prediction is `output / scale + offset`.
 
-    `position`, from 1, is its place in a table that has no header. Left out, it follows the columns.
+    Parameters
+    ----------
+    name : str, optional
+        Its name in a header, and the heading of the predictions.
+    offset : float, default 0
+        The prediction for an output of 0, in the data's units. A class has none.
+    scale : float, default 1
+        The factor from the data's units to the network's. A class has none.
+    position : int, optional
+        Its position, from 1, in a table that has no header. By default it follows the other columns.
     """
 
     position: int | None = None
@@ -82,11 +116,12 @@ class Label(_Scaled, frozen=True):
 
 
 def offsets_and_scales(labels: Sequence[Label]) -> NDArray[np.float64]:
-    """Two rows, with one column a label."""
+    """A row of offsets and a row of scales, with one column per label."""
     return np.array([(label.offset, label.scale) for label in labels], float).T
 
 
 def distinct_names(names: Any) -> tuple[str, ...]:
+    """`names` as a tuple. Raises `HwnnError` unless they are distinct, non-empty strings."""
     checked = _list_of(str, names)
     if not all(name.strip() for name in checked):
         raise HwnnError("a name is empty; give each some text")
@@ -95,18 +130,21 @@ def distinct_names(names: Any) -> tuple[str, ...]:
 
 
 def checked_classes(classes: Any, outputs: Sequence[Format], choices: int | None) -> tuple[str, ...]:
-    """`classes`, if the one output can index them. `choices` is the size of a final winner layer."""
+    """`classes` as a tuple, if the one output can index them. A final winner layer has `choices` inputs."""
     names = distinct_names(classes)
     if len(outputs) != 1 or outputs[0].signed or outputs[0].fraction_bits:
         raise HwnnError("they need one output that counts from 0; end in a winner layer, or one step neuron")
-    if len(names) != (count := choices or outputs[0].max_code + 1):
+    count = choices or outputs[0].max_code + 1
+    if len(names) != count:
         raise HwnnError(f"{len(names)} are listed, but the output has {count} values; name each")
     return names
 
 
 def checked_columns(columns: Any, inputs: int) -> tuple[Column, ...]:
+    """`columns` as a tuple, if they make exactly `inputs` inputs, and all or none are named."""
     checked = _list_of(Column, columns)
-    if (made := sum(column.inputs for column in checked)) != inputs:
+    made = sum(column.inputs for column in checked)
+    if made != inputs:
         raise HwnnError(f"they make {made} inputs, but the network has {inputs}; list every column once")
     if len({column.name is None for column in checked if not column.ignore}) > 1:
         raise HwnnError("only some have a name; name all, or none")
@@ -116,6 +154,7 @@ def checked_columns(columns: Any, inputs: int) -> tuple[Column, ...]:
 def checked_labels(
     labels: Any, columns: Sequence[Column], outputs: int, *, classes: bool
 ) -> tuple[Label, ...]:
+    """`labels` as a tuple, if there is one per output and their positions lie within the table."""
     checked = _list_of(Label, labels)
     if len(checked) != outputs:
         raise HwnnError(f"{len(checked)} are listed for {outputs} outputs; give one each")
@@ -131,7 +170,8 @@ def checked_labels(
 
 
 def check_names_differ(described: Iterable[Column | Label]) -> None:
-    _check_distinct([each.name for each in described if each.name])
+    """Raise `HwnnError` if two columns or labels have the same name."""
+    _check_distinct([column.name for column in described if column.name])
 
 
 def _check_distinct(items: Sequence[object]) -> None:

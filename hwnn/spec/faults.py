@@ -1,4 +1,7 @@
-"""Damaged copies of a network. Each is an ordinary network, with a model and hardware of its own."""
+"""Fault injection: bit flips in the weights, and stuck-at faults in neurons.
+
+The result is an ordinary network, with a model and hardware of its own.
+"""
 
 from collections.abc import Iterable
 from numbers import Real
@@ -17,7 +20,21 @@ from hwnn.spec.network import Network, check_network
 
 
 def flip_bits(network: Network, chance: float, *, seed: int = 0) -> Network:
-    """`network`, in which each stored bit of a dense or distance layer's weights flips with this `chance`."""
+    """A copy of a network with random bit errors in the weights of its dense and distance layers.
+
+    Parameters
+    ----------
+    network : Network
+        It must have at least one such layer.
+    chance : float
+        The probability, from 0 to 1, with which each stored bit of each weight flips. Biases do not change.
+    seed : int, default 0
+        Chooses the bits.
+
+    Returns
+    -------
+    Network
+    """
     check_network(network)
     check_seed(seed)
     if not 0 <= finite("chance", chance) <= 1:
@@ -26,45 +43,66 @@ def flip_bits(network: Network, chance: float, *, seed: int = 0) -> Network:
         raise HwnnError(f"{network.name} has no dense or distance layer; give a network that has one")
     rng = np.random.default_rng(seed)
 
-    def damaged(layer: Neurons) -> Any:
-        stored, codes = layer.weight_q, layer.weight_codes.copy()
-        for bit in range(stored.width):
-            # A sign bit stands for all the bits above it too.
-            mask = (-1 if stored.signed and bit == stored.width - 1 else 1) << bit
-            codes[rng.random(codes.shape) < chance] ^= mask
-        return replace(layer, weights=codes * stored.step)
-
-    layers = [damaged(each) if isinstance(each, Dense | Distance) else each for each in network.layers]
+    layers = [
+        _with_flipped_bits(layer, chance, rng) if isinstance(layer, Dense | Distance) else layer
+        for layer in network.layers
+    ]
     return replace(network, layers=layers)
 
 
-def stick_neurons(network: Network, layer: int, neurons: Iterable[int], value: float = 0) -> Network:
-    """`network`, in which these `neurons` of a dense or distance `layer` always give `value`.
+def _with_flipped_bits(layer: Neurons, chance: float, rng: np.random.Generator) -> Any:
+    fmt = layer.weight_q
+    codes = layer.weight_codes.copy()
+    for bit in range(fmt.width):
+        # A sign bit stands for all the bits above it too.
+        is_sign = fmt.signed and bit == fmt.width - 1
+        mask = -1 << bit if is_sign else 1 << bit
+        codes[rng.random(codes.shape) < chance] ^= mask
+    return replace(layer, weights=codes * fmt.step)
 
-    Both count from 0. The value goes to the nearest that a neuron's format holds, so infinity is its highest.
-    The fault is one more layer, just after that one.
+
+def stick_neurons(network: Network, layer: int, neurons: Iterable[int], value: float = 0) -> Network:
+    """A copy of a network in which some neurons are stuck at a constant output.
+
+    Parameters
+    ----------
+    network : Network
+    layer : int
+        The index, from 0, of a dense or distance layer.
+    neurons : iterable of int
+        The indices, from 0, of the faulty neurons in that layer.
+    value : float, default 0
+        Their output. It goes to the nearest value that a neuron's format holds, so infinity is the highest.
+
+    Returns
+    -------
+    Network
+        It has one more layer, just after the faulty one, and no learning rule.
     """
     check_network(network)
     index = whole("layer", layer, 0, len(network.layers) - 1)
-    if not isinstance(faulty := network.layers[index], Dense | Distance):
+    faulty = network.layers[index]
+    if not isinstance(faulty, Dense | Distance):
         raise HwnnError(f"layer {index} is not a dense or distance layer; choose one that is")
     if not isinstance(neurons, Iterable):
         raise HwnnError(f"neurons is {neurons!r:.40}; give a list of their numbers, such as [0, 3]")
     if not isinstance(value, Real) or np.isnan(value):
         raise HwnnError(f"value is {value!r:.40}; give a number")
     formats = faulty.output_formats
-    passed: Any = np.eye(len(formats))
-    held: Any = np.zeros(len(formats))
+    weights: Any = np.eye(len(formats))
+    bias: Any = np.zeros(len(formats))
     for neuron in neurons:
-        stored = formats[whole("a neuron", neuron, 0, len(formats) - 1)]
-        code = np.clip(np.floor(value / stored.step + 0.5), stored.min_code, stored.max_code)
-        passed[neuron], held[neuron] = 0, code * stored.step
-    layers = [_renumbered(each, index) for each in network.layers]
-    layers.insert(index + 1, Dense(passed, Linear(), held, faulty.output_format))
+        fmt = formats[whole("a neuron", neuron, 0, len(formats) - 1)]
+        code = np.clip(np.floor(value / fmt.step + 0.5), fmt.min_code, fmt.max_code)
+        weights[neuron] = 0
+        bias[neuron] = code * fmt.step
+    layers = [_renumbered(original, index) for original in network.layers]
+    layers.insert(index + 1, Dense(weights, Linear(), bias, faulty.output_format))
     return replace(network, layers=layers, learning=None)
 
 
 def _renumbered(layer: Layer, faulty: int) -> Layer:
+    """`layer`, with any feedback source moved to allow for a new layer after layer `faulty`."""
     if isinstance(layer, Feedback) and layer.source is not None and layer.source >= faulty:
         return replace(layer, source=layer.source + 1)
     return layer

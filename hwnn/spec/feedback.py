@@ -1,4 +1,4 @@
-"""The layer that gives a network state."""
+"""The feedback layer: tapped delay lines, which give a network state from one vector to the next."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,22 @@ _ANY_INPUT = Format(False, 1, 16)
 
 
 class Feedback(BaseLayer, frozen=True):
-    """Passes on its inputs, then its `past_inputs`, then the `past_outputs` of the later layer `source`.
+    """Tapped delay lines on this layer's inputs, and on the outputs of a later layer.
 
-    Each past is so many whole vectors, the latest first. They are zero after a reset. `source` counts
-    from 0, and is the network's last layer if it is left out.
+    The outputs are the inputs, then the past inputs, then the past outputs. Each delay line holds whole
+    vectors in their own formats, the latest first, and is zero after a reset. One past input and two past
+    outputs thus give x(t), x(t-1), y(t-1), y(t-2), as in a NARX network. A hidden layer as the source gives
+    an Elman network.
+
+    Parameters
+    ----------
+    past_outputs : int, default 1
+        The number of earlier output vectors of the source, from 0 to 1,024.
+    past_inputs : int, default 0
+        The number of earlier input vectors, from 0 to 1,024. The two cannot both be 0.
+    source : int, optional
+        The index, from 0, of the later layer that is fed back. By default it is the last. That layer, or one
+        between it and the nearest feedback layer before it, must have weights, which fixes the formats.
     """
 
     past_outputs: int = 1
@@ -35,7 +47,7 @@ class Feedback(BaseLayer, frozen=True):
             raise HwnnError("a source needs past_outputs; give 1 or more, or leave the source out")
 
     def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        """Without the past outputs, whose formats are `fed_formats`."""
+        """The formats of the inputs and past inputs. `fed_formats` gives those of the past outputs."""
         check_elements(len(input_formats) * (1 + self.past_inputs))
         return tuple(input_formats) * (1 + self.past_inputs)
 
@@ -47,17 +59,20 @@ class Feedback(BaseLayer, frozen=True):
 
     def fed_formats(self, layers: Sequence[BaseLayer], index: int) -> tuple[Format, ...]:
         """The formats of the past outputs, where this is layer `index`."""
-        if (source := self.source_among(layers)) is None:
+        source = self.source_among(layers)
+        if source is None:
             return ()
         if not index < source < len(layers):
             raise HwnnError(
                 f"the source is layer {source!r:.40}, but must be one after this, counted from 0; "
                 "for delayed inputs alone, give past_outputs 0"
             )
+        # To break the cycle, go back from the source to a layer that states its own output formats.
         for start in range(source, index, -1):
             if isinstance(layers[start], Feedback) or not isinstance(layers[start], BaseLayer):
                 break
-            if weights := getattr(layers[start], "weights", None):
+            weights = getattr(layers[start], "weights", None)
+            if weights:
                 formats = (_ANY_INPUT,) * len(weights[0])
                 for layer in layers[start : source + 1]:
                     formats = layer.outputs_for(formats)

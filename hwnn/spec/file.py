@@ -1,4 +1,8 @@
-"""The network file: JSON that a student can type."""
+"""The network file: JSON that a student can type. docs/file-format.md lists its keys.
+
+msgspec converts between the file and the classes of `hwnn.spec`. This module adds the version, leniency about
+letter case, a readable layout, and a remedy for each of msgspec's errors.
+"""
 
 import json
 import re
@@ -20,7 +24,18 @@ from hwnn.spec.layers import BiasPosition
 from hwnn.spec.network import Network, check_network
 
 VERSION = 1
+# The endings of the keys whose values are keywords, in which letter case is ignored.
 _KEYWORD_KEYS = "kind", "rounding", "overflow", "activation", "update", "reset", "rule", "bias_position"
+# For error messages: the keywords that a key can have, by the ending of its path, and examples of values.
+_CHOICES = {
+    "activation.kind": tuple(ACTIVATIONS),
+    "kind": tuple(kind.__name__.lower() for kind in get_args(Layer)),
+    "rounding": ROUNDINGS,
+    "overflow": OVERFLOWS,
+    "update": get_args(Update),
+    "reset": get_args(Reset),
+    "bias_position": get_args(BiasPosition),
+}
 _EXAMPLES = {
     "inputs": "2",
     "weights": "[[1, -1], [0.5, 2]]",
@@ -32,7 +47,22 @@ _EXAMPLES = {
 
 @step("Reading the network")
 def load(path: StrPath) -> Network:
-    """Read a network file."""
+    """Read a network file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A JSON file, as `save`, `hwnn train` or `hwnn import` writes, or as typed by hand.
+
+    Returns
+    -------
+    Network
+
+    Raises
+    ------
+    HwnnError
+        If the file cannot be read, or describes no valid network. The message gives the key and the remedy.
+    """
     with at(path), Path(path).open("rb") as file:
         text = file.read(MAX_NETWORK_FILE_BYTES + 1)
         _check_size(text)
@@ -40,16 +70,31 @@ def load(path: StrPath) -> Network:
 
 
 def save(network: Network, path: StrPath, *, force: bool = False) -> None:
-    """Write a network file. Replacing anything but an unedited one from hwnn takes `force`."""
+    """Write a network file, whole or not at all.
+
+    Parameters
+    ----------
+    network : Network
+    path : str or path-like
+        The file to write. Missing folders are made.
+    force : bool, default False
+        Whether to replace a file that is not an unedited network file from hwnn.
+
+    Raises
+    ------
+    HwnnError
+        If the file cannot be written, or replacing it takes `force`.
+    """
     with at(path):
-        _check_size(text := dumps(network))  # Or it could never be loaded.
+        text = dumps(network)
+        _check_size(text)  # Or it could never be loaded.
     write_files({Path(path): text}, "network", force=force)
 
 
 def loads(text: str | bytes) -> Network:
     """The network that the text of a network file describes."""
     try:
-        document = json.loads(text, object_pairs_hook=_standard_object)
+        document = json.loads(text, object_pairs_hook=_canonical_object)
     except HwnnError:
         raise
     except json.JSONDecodeError as error:
@@ -79,7 +124,7 @@ def loads(text: str | bytes) -> Network:
 
 
 def dumps(network: Network) -> str:
-    """The text of a network file, with one row of weights a line."""
+    """The text of a network file, with one row of weights per line."""
     check_network(network)
     return _layout({"version": VERSION, **msgspec.to_builtins(network)}, "") + "\n"
 
@@ -97,50 +142,42 @@ def _check_size(text: str | bytes) -> None:
         )
 
 
-def _standard_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _canonical_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Ignore the letter case of keywords, take "relu" for {"kind": "relu"}, and refuse a repeated key."""
-    standard: dict[str, Any] = {}
+    canonical: dict[str, Any] = {}
     for written, value in pairs:
         key = written.lower()
-        if key in standard:
+        if key in canonical:
             raise HwnnError(f"the key {written!r:.40} is given twice in one object; keep one")
         if isinstance(value, str) and key.endswith(_KEYWORD_KEYS):
             value = {"kind": value.lower()} if key == "activation" else value.lower()
-        standard[key] = value
-    return standard
+        canonical[key] = value
+    return canonical
 
 
 def _with_remedy(message: str, document: dict[str, Any]) -> str:
-    problem, _, place = message.partition(" - at `$.")
-    place = place.rstrip("`")
+    """One of msgspec's messages, with the path of the key first and a remedy last."""
+    problem, _, path = message.partition(" - at `$.")
+    path = path.rstrip("`")
     if problem.startswith(("Object contains unknown field", "Invalid")):  # These quote the user's text.
-        problem = "".join(each if each.isprintable() else repr(each)[1:-1] for each in problem[:80])
+        problem = "".join(char if char.isprintable() else repr(char)[1:-1] for char in problem[:80])
+    key = re.sub(r".*\.|\[\d+\]", "", path)
+    choices = [keywords for ending, keywords in _CHOICES.items() if path.endswith(ending)]
     if problem.startswith("Object contains unknown field"):
-        problem += f"; the keys here are {', '.join(_keys_at(place, document))}"
+        problem += f"; the keys here are {', '.join(_keys_at(path, document))}"
     elif problem.startswith("Object missing"):
         problem += "; add it"
-    elif problem.startswith("Expected") and (key := re.sub(r".*\.|\[\d+\]", "", place)) in _EXAMPLES:
+    elif problem.startswith("Expected") and key in _EXAMPLES:
         problem += f'; write it like "{key}": {_EXAMPLES[key]}'
-    elif problem.startswith("Invalid"):
-        choices = {
-            "activation.kind": ACTIVATIONS,
-            "kind": [kind.__name__.lower() for kind in get_args(Layer)],
-            "rounding": ROUNDINGS,
-            "overflow": OVERFLOWS,
-            "update": get_args(Update),
-            "reset": get_args(Reset),
-            "bias_position": get_args(BiasPosition),
-        }
-        problem += next(
-            (f"; choose from {', '.join(choices[key])}" for key in choices if place.endswith(key)), ""
-        )
-    return f"{place}: {problem}" if place else problem
+    elif problem.startswith("Invalid") and choices:
+        problem += f"; choose from {', '.join(choices[0])}"
+    return f"{path}: {problem}" if path else problem
 
 
-def _keys_at(place: str, document: Any) -> list[str]:
-    """The keys that the object at a place such as "layers[0].activation" may have."""
+def _keys_at(path: str, document: Any) -> list[str]:
+    """The keys that the object at a path such as "layers[0].activation" may have."""
     candidates: list[Any] = [msgspec.inspect.type_info(Network)]
-    for key in re.findall(r"\w+", place):
+    for key in re.findall(r"\w+", path):
         document = document[int(key) if key.isdigit() else key]
         if key.isdigit():
             inner = next(kind.item_type for kind in candidates if hasattr(kind, "item_type"))
@@ -154,7 +191,8 @@ def _keys_at(place: str, document: Any) -> list[str]:
                 if hasattr(kind, "fields") and kind.tag in (None, document.get("kind"))
             ]
     description: type[Description] = candidates[0].cls
-    return ["kind"] * bool(candidates[0].tag) + list(description.__struct_fields__)
+    keys = list(description.__struct_fields__)
+    return ["kind", *keys] if candidates[0].tag else keys
 
 
 def _layout(value: Any, indent: str) -> str:
@@ -165,10 +203,12 @@ def _layout(value: Any, indent: str) -> str:
         return json.dumps(value)
     inner = indent + "  "
     if isinstance(value, dict):
-        members, brackets = list(value.values()), "{}"
+        members = list(value.values())
+        brackets = "{}"
         parts = [f"{json.dumps(key)}: {_layout(member, inner)}" for key, member in value.items()]
     else:
-        members, brackets = list(value), "[]"
+        members = list(value)
+        brackets = "[]"
         parts = [_layout(member, inner) for member in members]
     if any(isinstance(member, dict | list | tuple) for member in members):
         return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{brackets[1]}"

@@ -1,6 +1,6 @@
-"""How a vector travels on a stream.
+"""Fixed-point formats in Q notation, and the layout of a vector of them on a stream.
 
-Fixed-point formats. A value is stored as an integer code: value = code * step.
+A value is stored as an integer, its *code*: value = code * step.
 """
 
 import re
@@ -21,10 +21,25 @@ Overflow = Literal["clamp", "wrap"]
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 OVERFLOWS: tuple[Overflow, ...] = get_args(Overflow)
 
+_FLOAT_MANTISSA_BITS = 53
+
 
 @dataclass(frozen=True)
 class Format:
-    """`Qm.n` (signed) or `UQm.n`: m + n bits, sign included, in steps of 2**-n."""
+    """A fixed-point format: `Qm.n` if it is signed, and `UQm.n` if not.
+
+    It has m + n bits, from 1 to 32, and a step of 2**-n. For example, `Q4.4` runs from -8 to 7.9375 in steps
+    of 0.0625. Wherever a format is expected, text such as `"Q4.4"` serves too.
+
+    Parameters
+    ----------
+    signed : bool
+        Whether codes are in two's complement.
+    integer_bits : int
+        m, which includes the sign bit. It lies in -64 to 64; a negative m gives a range well below 1.
+    fraction_bits : int
+        n, which lies in -64 to 64. A negative n gives a step above 1.
+    """
 
     signed: bool
     integer_bits: int
@@ -51,55 +66,66 @@ class Format:
 
     @classmethod
     def narrowest(cls, values: ArrayLike) -> "Format":
-        """The format of fewest bits that holds all of the finite `values` exactly."""
+        """The format of fewest bits that holds all of the finite `values` exactly.
+
+        Raises `HwnnError` if none does, as for 0.1.
+        """
         values = np.asarray(values, float)
         nonzero = values[values != 0]
         if not nonzero.size:
             return cls(False, 1, 0)
-        mantissas, exponents = np.frexp(nonzero)
-        digits = np.ldexp(mantissas, 53).astype(np.int64)
-        fraction_bits = max(int((54 - exponents - np.frexp(digits & -digits)[1]).max()), -MAX_FORMAT_EXPONENT)
         signed = bool((nonzero < 0).any())
+        mantissas, exponents = np.frexp(nonzero)
+
         # A signed format reaches down to a power of two, but not up to it.
-        integer_bits = max(int((exponents + signed - (mantissas == -0.5)).max()), 1 - MAX_FORMAT_EXPONENT)
-        integer_bits = min(integer_bits, MAX_FORMAT_EXPONENT)
-        fraction_bits = max(
-            min(fraction_bits, MAX_FORMAT_BITS - integer_bits, MAX_FORMAT_EXPONENT), 1 - integer_bits
-        )
-        widest_needed = cls(signed, integer_bits, fraction_bits)
-        widest_needed.codes(values)
-        return widest_needed
+        integer_bits = int((exponents + signed - (mantissas == -0.5)).max())
+        integer_bits = min(max(integer_bits, 1 - MAX_FORMAT_EXPONENT), MAX_FORMAT_EXPONENT)
+
+        digits = np.ldexp(mantissas, _FLOAT_MANTISSA_BITS).astype(np.int64)
+        trailing_zeros = np.frexp(digits & -digits)[1] - 1
+        fraction_bits = int((_FLOAT_MANTISSA_BITS - trailing_zeros - exponents).max())
+        fraction_bits = min(fraction_bits, MAX_FORMAT_BITS - integer_bits, MAX_FORMAT_EXPONENT)
+        fraction_bits = max(fraction_bits, 1 - integer_bits, -MAX_FORMAT_EXPONENT)
+
+        result = cls(signed, integer_bits, fraction_bits)
+        result.codes(values)  # Raises if the limits above cut off any bits.
+        return result
 
     def __str__(self) -> str:
         return f"{'Q' if self.signed else 'UQ'}{self.integer_bits}.{self.fraction_bits}"
 
     @property
     def width(self) -> int:
+        """The number of bits in a code."""
         return self.integer_bits + self.fraction_bits
 
     @property
     def step(self) -> float:
+        """The value of the least significant bit."""
         return 2.0**-self.fraction_bits
 
     @property
     def min_code(self) -> int:
+        """The code of the lowest value."""
         return -(1 << self.width - 1) if self.signed else 0
 
     @property
     def max_code(self) -> int:
+        """The code of the highest value."""
         return (1 << self.width - self.signed) - 1
 
     def codes(self, values: ArrayLike) -> NDArray[np.int64]:
-        """The codes of finite values that this format holds exactly. Any other value is an error."""
+        """The codes of finite `values`. Raises `HwnnError` unless this format holds each exactly."""
         values = np.asarray(values, float)
         inside = np.clip(values, self.min_code * self.step, self.max_code * self.step)
         codes = np.rint(inside / self.step)
-        misfits = np.argwhere(np.atleast_1d(codes * self.step != values))
-        if len(misfits):
-            index = tuple(misfits[0][: values.ndim])
-            place = "".join(f"[{position}]" for position in index)
+        inexact = np.argwhere(np.atleast_1d(codes * self.step != values))
+        if len(inexact):
+            index = tuple(inexact[0][: values.ndim])
+            subscripts = "".join(f"[{position}]" for position in index)
+            where = f" at {subscripts}" if subscripts else ""
             raise HwnnError(
-                f"{self} cannot hold {float(values[index])!r}{place and ' at ' + place}; "
+                f"{self} cannot hold {float(values[index])!r}{where}; "
                 f"the nearest value that it can is {float(codes[index]) * self.step + 0.0!r}"
             )
         return np.asarray(codes, np.int64)
@@ -112,7 +138,17 @@ class WideFormat(Format):
 
 
 class Quantiser(NamedTuple):
-    """Rounds a value to a step of `format`, and then brings it into the range."""
+    """A conversion into a fixed-point format.
+
+    Attributes
+    ----------
+    format : Format
+        The format of the result.
+    rounding : Rounding
+        How a value is first rounded to a whole number of steps.
+    overflow : Overflow
+        Whether a result outside the range then saturates ("clamp") or wraps ("wrap").
+    """
 
     format: Format
     rounding: Rounding
@@ -120,7 +156,7 @@ class Quantiser(NamedTuple):
 
 
 def parse_formats(formats: "str | Format | Sequence[str | Format]", count: int) -> tuple[Format, ...]:
-    """One format an element, from one format for all or a list of `count`."""
+    """One format per element, from either one format for all or a list of `count`."""
     if isinstance(formats, str) or not isinstance(formats, Sequence):
         return (Format.parse(formats),) * count
     if len(formats) != count:
@@ -129,13 +165,13 @@ def parse_formats(formats: "str | Format | Sequence[str | Format]", count: int) 
 
 
 def port_width(formats: Sequence[Format]) -> int:
-    """The bits of one value in each of `formats`, packed tightly."""
-    return sum(each.width for each in formats)
+    """The number of bits in a vector of these `formats`, packed with no gaps."""
+    return sum(fmt.width for fmt in formats)
 
 
 def code_limits(formats: Sequence[Format]) -> NDArray[np.int64]:
     """Two rows with a column for each of `formats`: the lowest codes, and the highest."""
-    return np.array([(each.min_code, each.max_code) for each in formats], np.int64).T
+    return np.array([(fmt.min_code, fmt.max_code) for fmt in formats], np.int64).T
 
 
 def name_formats(formats: Sequence[Format]) -> str | tuple[str, ...]:
@@ -144,18 +180,30 @@ def name_formats(formats: Sequence[Format]) -> str | tuple[str, ...]:
 
 
 def format_summary(formats: tuple[Format, ...]) -> str:
-    narrowest, widest = min(each.width for each in formats), max(each.width for each in formats)
+    """A vector's formats in brief, such as "Q4.4", "8 bits" or "3 to 8 bits"."""
     if len(set(formats)) == 1:
         return str(formats[0])
-    return f"{widest} bits" if narrowest == widest else f"{narrowest} to {widest} bits"
+    widths = [fmt.width for fmt in formats]
+    if min(widths) == max(widths):
+        return f"{widths[0]} bits"
+    return f"{min(widths)} to {max(widths)} bits"
 
 
 @dataclass(frozen=True)
 class Beats:
-    """A vector in beats of `elements` elements, element 0 in the lowest bits of the first.
+    """The layout of a vector on a stream, as one or more beats. A beat is one transfer.
 
-    Each element sits at the bottom of a `slot` of that many bits. Without a slot, the vector is one beat
-    and is packed tightly. A receiver ignores the bits that hold no element.
+    Element 0 is in the lowest bits of the first beat. A receiver ignores the bits that hold no element.
+
+    Attributes
+    ----------
+    formats : tuple of Format
+        The format of each element of the vector.
+    elements : int
+        The number of elements per beat.
+    slot : int or None
+        The number of bits per element, whose code is in the lowest of them. If it is None, the vector is one
+        beat and is packed with no gaps.
     """
 
     formats: tuple[Format, ...]
@@ -164,21 +212,22 @@ class Beats:
 
     @classmethod
     def of(cls, formats: tuple[Format, ...], elements: int | None = None) -> "Beats":
-        """One tight beat, unless `elements` is fewer than all. Then slots are as wide as the widest."""
+        """One packed beat, unless `elements` is fewer than all. Then slots fit the widest format."""
         if elements is None or elements >= len(formats):
             return cls(formats, len(formats))
-        return cls(formats, elements, max(each.width for each in formats))
+        return cls(formats, elements, max(fmt.width for fmt in formats))
 
     @property
     def count(self) -> int:
+        """The number of beats per vector."""
         return -(-len(self.formats) // self.elements)
 
     @cached_property
     def width(self) -> int:
-        """The bits of one beat."""
+        """The number of bits per beat."""
         return port_width(self.formats) if self.slot is None else self.slot * self.elements
 
     @cached_property
     def offsets(self) -> tuple[int, ...]:
         """Each element's lowest bit, when the beats are laid end to end with the first lowest."""
-        return tuple(accumulate((self.slot or each.width for each in self.formats[:-1]), initial=0))
+        return tuple(accumulate((self.slot or fmt.width for fmt in self.formats[:-1]), initial=0))

@@ -1,12 +1,12 @@
-"""Leaky integrate-and-fire neurons.
+"""The iterative layers, which take many steps over one vector and keep nothing for the next.
 
-Neurons that are linked to each other, and that update until they settle.
+`Recurrent` covers Hopfield networks, Boltzmann machines and lateral inhibition. `Spiking` is a layer of leaky
+integrate-and-fire neurons with rate coding.
 """
 
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from math import log
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -14,33 +14,62 @@ import numpy as np
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECURRENT_STEPS, MAX_SPIKE_DELAY, MAX_SPIKING_STEPS
 from hwnn.spec.activations import Step
-from hwnn.spec.base import finite, flag, whole
+from hwnn.spec.base import check_choice, finite, flag, whole
 from hwnn.spec.formats import Format
 from hwnn.spec.layers import BaseLayer, Dense, Neurons
 
 Update = Literal["synchronous", "asynchronous"]
-_MAX_TEMPERATURE_BITS = 16
+Reset = Literal["subtract", "zero"]
 
-# The noise source is a shift register whose bit n + 31 is bit n xor bit n + 13. An update uses up its
-# lowest six bits, which choose one of the logistic distribution's quantiles, in quarters.
-NOISE_REGISTER, NOISE_TAP, NOISE_BITS, NOISE_FRACTION_BITS = 31, 13, 6, 2
-NOISE_LEVELS = tuple(round(4 * log((draw + 0.5) / (63.5 - draw))) for draw in range(64))
+# The annealing noise comes from a linear-feedback shift register whose bit n + 31 is bit n xor bit n + 13.
+NOISE_REGISTER = 31
+NOISE_TAP = 13
+# An update consumes its lowest six bits, which choose a quantile of the logistic distribution, in quarters.
+NOISE_BITS = 6
+NOISE_FRACTION_BITS = 2
+NOISE_LEVELS = tuple(round(4 * math.log((draw + 0.5) / (63.5 - draw))) for draw in range(64))
+
+_MAX_TEMPERATURE_BITS = 16
+_MAX_POTENTIAL_BITS = 40
+# The fraction bits of `leak` and `recovery`.
+_DECAY_BITS = 8
 
 
 class Recurrent(Neurons, frozen=True):
-    """`Neurons` that hear each other's outputs. The layer's inputs are their starting state.
+    """Neurons that feed each other, and update until they settle, as in a Hopfield net.
 
-    A step neuron starts high if its input is past the middle of its levels. Any other starts as its input,
-    rounded. A step updates all neurons: at once, or if `update` is "asynchronous", from first to last.
-    The layer stops when a step changes nothing, or after `steps`. With `hold`, a step neuron whose sum is
-    zero keeps its state.
+    The layer's inputs are the starting state. A step neuron starts high if its input is above the middle of
+    its two levels, and any other starts as its input, rounded. A step updates every neuron once. The layer
+    stops when a step changes nothing, or after `steps`. Its outputs are the state, then `settled`, then
+    `energy`.
 
-    A noisy step for each of `temperatures` comes first, in which a neuron goes high with a chance of about
-    sigmoid(sum / temperature). The noise depends only on `seed` and the starting state. With `best`,
-    the answer is not the last state, but the first of lowest energy among the start and each step's end.
-
-    After the state come two more outputs, if they are asked for: `settled` is 1 if a further step would
-    change nothing, and `energy` is exactly -(state . weights . state) / 2 - bias . state.
+    Parameters
+    ----------
+    weights : array_like, shape (neurons, neurons)
+        `weights[i][j]` multiplies the state of neuron j in the sum of neuron i. There are two or more
+        neurons.
+    activation, bias, output_format, weight_format, bias_format, rounding, overflow
+        As for `Dense`, except that all neurons share one output format.
+    update : {"synchronous", "asynchronous"}, default "synchronous"
+        Whether a step updates all neurons at once, or one at a time from the first to the last.
+    steps : int, default 16
+        The most steps to take, from 1 to 4,000, not counting those of `temperatures`.
+    hold : bool, default False
+        If true, a step neuron whose sum is zero keeps its state.
+    temperatures : sequence of float, default ()
+        A schedule for simulated annealing, in the units of the sums. Each temperature makes one noisy step
+        before the others, in which a neuron goes high with a probability of about sigmoid(sum / temperature).
+        They must fit one unsigned format of up to 16 bits, and need asynchronous step neurons.
+    seed : int, default 0
+        Below 2**30. The noise depends only on this and the starting state.
+    best : bool, default False
+        If true, the answer is not the last state but the first of lowest energy, among the start and the end
+        of each step. It needs `temperatures` and symmetric weights with a zero diagonal, and excludes
+        `settled`.
+    settled : bool, default False
+        Adds an output that is 1 if a further step would change nothing.
+    energy : bool, default False
+        Adds an output that is exactly `-(state @ weights @ state) / 2 - bias @ state`.
     """
 
     update: Update = "synchronous"
@@ -58,8 +87,7 @@ class Recurrent(Neurons, frozen=True):
             raise HwnnError("weights: give two or more rows, each with a weight for every neuron")
         if len(set(self.output_formats)) > 1:
             raise HwnnError("output_format: linked neurons share one format; give just one")
-        if self.update not in get_args(Update):
-            raise HwnnError(f"update is {self.update!r:.40}; choose from {', '.join(get_args(Update))}")
+        check_choice("update", self.update, get_args(Update))
         if np.ndim(np.array(self.temperatures, object)) != 1 or len(self.temperatures) > MAX_RECURRENT_STEPS:
             raise HwnnError(
                 f"temperatures: give a list of up to {MAX_RECURRENT_STEPS:,}, one for each noisy step"
@@ -67,9 +95,12 @@ class Recurrent(Neurons, frozen=True):
         self._set_fields(
             steps=whole("steps", self.steps, 1, MAX_RECURRENT_STEPS),
             seed=whole("seed", self.seed, 0, 2**30 - 1),
-            temperatures=tuple(float(finite("a temperature", each)) for each in self.temperatures),
+            temperatures=tuple(float(finite("a temperature", value)) for value in self.temperatures),
             **{key: flag(key, getattr(self, key)) for key in ("hold", "best", "settled", "energy")},
         )
+        self._check_modes()
+
+    def _check_modes(self) -> None:
         if not isinstance(self.activation, Step):
             if self.hold or self.temperatures:
                 raise HwnnError("hold and temperatures are for step neurons; leave them out")
@@ -77,8 +108,9 @@ class Recurrent(Neurons, frozen=True):
             raise HwnnError("activation: high must be above low")
         if self.temperatures and self.update != "asynchronous":
             raise HwnnError('annealing updates one neuron at a time; give update "asynchronous"')
-        links = self.weight_codes
-        if self.best and (not self.temperatures or (links != links.T).any() or links.diagonal().any()):
+        codes = self.weight_codes
+        is_hopfield = (codes == codes.T).all() and not codes.diagonal().any()
+        if self.best and not (self.temperatures and is_hopfield):
             raise HwnnError("best needs temperatures, and symmetric weights with zeros on the diagonal")
         if self.best and self.settled:
             raise HwnnError("settled describes the last state, which best replaces; leave one out")
@@ -88,54 +120,80 @@ class Recurrent(Neurons, frozen=True):
 
     @property
     def state_q(self) -> Format:
+        """The format of each neuron's state."""
         return self.output_formats[0]
 
     @cached_property
     def temperature_q(self) -> Format:
+        """The narrowest format that holds every temperature."""
         return Format.narrowest(self.temperatures)
 
     @property
     def noise_start(self) -> int:
-        """The noise register, before each neuron n that starts high flips its bit n mod 30."""
+        """The initial noise register, before each neuron n that starts high flips its bit n mod 30."""
         return (self.seed + 1) * 0x9E3779B1 % 2**30 + 2**30
 
     @cached_property
     def energy_q(self) -> Format:
         """A format that holds the energy of any state."""
         state = self.state_q
-        reach = max(-state.min_code, state.max_code) * state.step
+        max_state = max(-state.min_code, state.max_code) * state.step
         if isinstance(self.activation, Step):
-            reach = max(abs(self.activation.high), abs(self.activation.low))
+            max_state = max(abs(self.activation.high), abs(self.activation.low))
         fraction_bits = state.fraction_bits + max(
             self.weight_q.fraction_bits + state.fraction_bits + 1, self.bias_q.fraction_bits
         )
-        most = np.abs(self.weights).sum() * reach**2 / 2 + np.abs(self.bias or ()).sum() * reach
-        width = int(most * 2.0**fraction_bits).bit_length() + 1
+        max_energy = np.abs(self.weights).sum() * max_state**2 / 2 + np.abs(self.bias or ()).sum() * max_state
+        width = int(max_energy * 2.0**fraction_bits).bit_length() + 1
         if width > MAX_FORMAT_BITS:
             raise HwnnError(f"the energy needs more than {MAX_FORMAT_BITS} bits; use narrower formats")
         return Format(True, width - fraction_bits, fraction_bits)
 
     def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        # The best state is found by its energy, so that must have a format too.
-        energy = (self.energy_q,) if self.energy or self.best else ()
-        return (
-            super().outputs_for(input_formats) + (Format(False, 1, 0),) * self.settled + energy * self.energy
-        )
-
-
-Reset = Literal["subtract", "zero"]
-_SHARE_BITS = 8
-_MAX_POTENTIAL_BITS = 40
+        # The best state is found by its energy, so that must have a format even if it is not an output.
+        energy_format = self.energy_q if self.energy or self.best else None
+        formats = super().outputs_for(input_formats)
+        if self.settled:
+            formats += (Format(False, 1, 0),)
+        if self.energy and energy_format:
+            formats += (energy_format,)
+        return formats
 
 
 class Spiking(BaseLayer, frozen=True):
-    """Neurons that run from rest for `steps` steps. Each output is how many times its neuron fired.
+    """Leaky integrate-and-fire neurons, which run from rest. Each output is its neuron's count of spikes.
 
-    An input spikes evenly, in input / `full_scale` of the steps. In a step, a neuron's potential loses the
-    share `leak`, and gains its bias and the weight of each spike that arrives, `delays` steps after it was
-    sent. At its threshold the neuron fires, and `reset` subtracts that threshold or goes to zero. Then for
-    `refractory` steps it neither gains nor fires. Each firing raises the threshold by `adaptation`, and
-    the rise loses the share `recovery` a step.
+    Inputs are rate coded: each spikes evenly, in `input / full_scale` of the steps. In each step, a neuron's
+    membrane potential first leaks, and then gains its bias and the weight of each spike that arrives. The
+    neuron fires if the potential has reached its threshold. Potentials never saturate.
+
+    Weights, biases, `threshold` and `adaptation` are in the units of the potential, and must be binary
+    fractions.
+
+    Parameters
+    ----------
+    weights : array_like, shape (neurons, inputs)
+        What a spike on each input adds to each neuron's potential.
+    threshold : float
+        The potential at which a neuron fires, before any adaptation. It is above 0.
+    steps : int
+        The number of time steps per vector, from 1 to 4,096.
+    bias : array_like, shape (neurons,), optional
+        What each potential gains per step. The default is zeros.
+    full_scale : float, default 1
+        The input value that spikes in every step. It is a power of two.
+    leak : float, default 0
+        The fraction of the potential that is lost per step: a multiple of 1/256, from 0 to 1.
+    reset : {"subtract", "zero"}, default "subtract"
+        Whether firing subtracts the current threshold from the potential, or sets the potential to zero.
+    delays : array_like of int, shape (neurons, inputs), optional
+        For each weight, the number of steps that a spike takes to arrive, up to 64. The default is zeros.
+    refractory : int, default 0
+        The number of steps after firing in which a neuron neither gains nor fires.
+    adaptation : float, default 0
+        How much each firing raises the neuron's threshold.
+    recovery : float, default 0
+        The fraction of that rise that is lost per step: a multiple of 1/256, from 0 to 1.
     """
 
     weights: tuple[tuple[float, ...], ...]
@@ -164,19 +222,19 @@ class Spiking(BaseLayer, frozen=True):
         if math.frexp(self.full_scale)[0] != 0.5:
             raise HwnnError(f"full_scale is {self.full_scale}; give a power of two, such as 1 or 16")
         for key in "leak", "recovery":
-            if not 0 <= (share := getattr(self, key)) <= 1 or share * 2**_SHARE_BITS % 1:
-                raise HwnnError(f"{key} is {share}; give a multiple of 1/256 from 0 to 1, such as 0.125")
-        if self.reset not in get_args(Reset):
-            raise HwnnError(f"reset is {self.reset!r:.40}; choose from {', '.join(get_args(Reset))}")
+            decay = getattr(self, key)
+            if not 0 <= decay <= 1 or decay * 2**_DECAY_BITS % 1:
+                raise HwnnError(f"{key} is {decay}; give a multiple of 1/256 from 0 to 1, such as 0.125")
+        check_choice("reset", self.reset, get_args(Reset))
         if self.delays is not None:
             delays: Any = np.array(self.delays, object)
             if delays.shape != np.shape(self.weights):
                 raise HwnnError("delays: give one for each weight, in the same rows")
-            rows = (tuple(whole("a delay", each, 0, MAX_SPIKE_DELAY) for each in row) for row in delays)
+            rows = (tuple(whole("a delay", delay, 0, MAX_SPIKE_DELAY) for delay in row) for row in delays)
             self._set_fields(delays=tuple(rows))
         drive = float((np.abs(self.weights).sum(axis=1) + np.abs(self.bias or ())).max())
-        most = self.steps * (drive + self.adaptation) + self.threshold
-        if most * 2.0**self.fraction_bits >= 2**_MAX_POTENTIAL_BITS:
+        max_potential = self.steps * (drive + self.adaptation) + self.threshold
+        if max_potential * 2.0**self.fraction_bits >= 2**_MAX_POTENTIAL_BITS:
             raise HwnnError(
                 f"a potential needs more than {_MAX_POTENTIAL_BITS} bits; "
                 "use fewer steps, or shorter binary fractions such as 0.25"
@@ -189,15 +247,15 @@ class Spiking(BaseLayer, frozen=True):
 
     @cached_property
     def fraction_bits(self) -> int:
-        """Of potentials and thresholds. What `leak` and `recovery` leave of them is rounded down to these."""
+        """The fraction bits of potentials and thresholds, to which they are rounded down as they decay."""
         with at("threshold and adaptation"):
             levels = Format.narrowest([self.threshold, self.adaptation])
-        finest = max(each.fraction_bits for each in (levels, self.synapses.weight_q, self.synapses.bias_q))
+        finest = max(fmt.fraction_bits for fmt in (levels, self.synapses.weight_q, self.synapses.bias_q))
         return finest + Format.narrowest([1, self.leak, self.recovery]).fraction_bits
 
     def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        for each in set(input_formats):
-            if not 1 <= self.full_scale / each.step <= 2**32:
-                raise HwnnError(f"full_scale is {self.full_scale}; give one within the range of {each}")
-        most = -(-self.steps // (self.refractory + 1))
-        return (Format(False, most.bit_length(), 0),) * len(self.synapses.outputs_for(input_formats))
+        for fmt in set(input_formats):
+            if not 1 <= self.full_scale / fmt.step <= 2**32:
+                raise HwnnError(f"full_scale is {self.full_scale}; give one within the range of {fmt}")
+        max_spikes = -(-self.steps // (self.refractory + 1))
+        return (Format(False, max_spikes.bit_length(), 0),) * len(self.synapses.outputs_for(input_formats))

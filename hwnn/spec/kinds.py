@@ -1,9 +1,9 @@
-"""Every kind of layer that a network can have."""
+"""The unions of layer kinds. They stand apart because they need every module that defines a layer."""
 
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.iterative import Recurrent, Spiking
 from hwnn.spec.layers import Dense, Distance, Products, Winner
 
 Layer = Dense | Distance | Products | Winner | Recurrent | Spiking | Feedback
-# Those that take many steps over one vector.
+# The iterative kinds, which take many steps over one vector.
 Looping = Recurrent | Spiking

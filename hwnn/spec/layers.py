@@ -1,8 +1,7 @@
-"""The layer that picks one of its inputs.
+"""The feed-forward layers: `Dense`, `Distance`, `Products` and `Winner`.
 
-Layers of neurons that have no state.
-
-The layer that multiplies its inputs together.
+Their outputs depend on one input vector alone, and take one step. Weights and biases are real values, not
+codes.
 """
 
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
 from hwnn.spec.activations import Activation, Step, as_activation
-from hwnn.spec.base import Description, flag, whole
+from hwnn.spec.base import Description, check_choice, flag, whole
 from hwnn.spec.formats import (
     OVERFLOWS,
     ROUNDINGS,
@@ -34,18 +33,18 @@ BiasPosition = Literal["first", "last", "after"]
 
 
 class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
+    """The base of all layers. A layer's `kind` in a network file is its class's name, in lower case."""
+
     def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        """The formats of this layer's outputs. Raises if the layer cannot take these inputs."""
+        """The formats of this layer's outputs. Raises `HwnnError` if it cannot take these inputs."""
         raise NotImplementedError
 
 
 class Neurons(BaseLayer, frozen=True):
-    """Neurons that each make a sum from their weights and the inputs, activate, then round once.
+    """The base of layers whose neurons each make a sum, apply an activation, and round once.
 
-    `weights` has one row a neuron. Weights and biases are real values that their formats hold
-    exactly; a format left out is the narrowest that does. `output_format` is one format, or one
-    a neuron, and only a step layer can leave it out. Arrays and lists serve for tuples, and a
-    kind's name for an activation.
+    `Dense` describes the fields. On construction, arrays and lists become tuples, formats become their names,
+    and any bias or format that was left out is filled in.
     """
 
     weights: tuple[tuple[float, ...], ...]
@@ -66,11 +65,11 @@ class Neurons(BaseLayer, frozen=True):
             if len(bias) != len(weights):
                 raise HwnnError(f"{len(bias)} values are listed for {len(weights)} neurons; give one each")
             bias_format = format_holding(bias, self.bias_format)
-        _check_choice("rounding", self.rounding, ROUNDINGS)
-        _check_choice("overflow", self.overflow, OVERFLOWS)
+        check_choice("rounding", self.rounding, ROUNDINGS)
+        check_choice("overflow", self.overflow, OVERFLOWS)
         activation = as_activation(self.activation)
         with at("output_format"):
-            stated = _own_format(activation) if self.output_format is None else self.output_format
+            stated = _default_output_format(activation) if self.output_format is None else self.output_format
             formats = parse_formats(stated, len(weights))
             for output_format in dict.fromkeys(formats):
                 activation.check_output(output_format)
@@ -95,14 +94,17 @@ class Neurons(BaseLayer, frozen=True):
 
     @cached_property
     def output_formats(self) -> tuple[Format, ...]:
+        """The format of each neuron's output."""
         return parse_formats(self.output_format or (), len(self.weights))
 
     @cached_property
     def weight_codes(self) -> NDArray[np.int64]:
+        """The weights as codes of `weight_q`, in a read-only array with one row per neuron."""
         return _read_only(self.weight_q.codes(self.weights))
 
     @cached_property
     def bias_codes(self) -> NDArray[np.int64]:
+        """The biases as codes of `bias_q`, in a read-only array."""
         return _read_only(self.bias_q.codes(self.bias or ()))
 
     def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
@@ -115,12 +117,45 @@ class Neurons(BaseLayer, frozen=True):
 
 
 class Dense(Neurons, frozen=True):
-    """`Neurons` whose sum is the bias plus each weight * input.
+    """A fully connected layer. Each neuron gives `activation(bias + sum(weight * input))`, rounded once.
 
-    The sum is exact, unless it is to match a hand-written design. Then each product is quantised to
-    `product_format`, and the running sum to `accumulator_format` after each addition, in input order.
-    The default rounding and overflow of both drop bits, as a part-select does. The bias is the
-    accumulator's "first" value, or its "last" addition, or is added exactly "after" it.
+    The sum is exact by default. The last seven parameters describe a hand-written design that drops bits:
+    each product is quantised, and then the running sum after each addition, in input order. Their default
+    rounding and overflow are those of a Verilog part-select. hwnn checks such designs, but does not generate
+    them.
+
+    Parameters
+    ----------
+    weights : array_like, shape (neurons, inputs)
+        Real values. They must be binary fractions, such as 0.25 or 0.1875.
+    activation : Activation or str
+        An activation, or the name of a kind such as "relu", for its default parameters.
+    bias : array_like, shape (neurons,), optional
+        Added to each sum. A threshold T is a bias of -T. The default is zeros.
+    output_format : str, Format, or a sequence of them
+        The format of all outputs, or of each. Only a step layer can leave it out, and then has the narrowest
+        format that holds its two levels.
+    weight_format, bias_format : str or Format, optional
+        Formats that hold every weight, and every bias, exactly. The defaults are the narrowest that do.
+    rounding : {"nearest", "convergent", "out", "down", "up", "in"}, default "nearest"
+        How the activation's value is rounded to the output's step. The first three go to the nearest step,
+        with ties up, to even, and away from zero. The others are the floor, the ceiling, and towards zero.
+    overflow : {"clamp", "wrap"}, default "clamp"
+        Whether a rounded value outside the output's range saturates or wraps.
+    product_format : str or Format, optional
+        The format of each product, as wide as Q64.64. By default, products are exact.
+    product_rounding : str, default "down"
+        How a product is rounded into it, with the choices of `rounding`.
+    product_overflow : {"wrap", "clamp"}, default "wrap"
+        What happens to a product outside its range.
+    accumulator_format : str or Format, optional
+        The format of the running sum, as wide as Q64.64. By default, it is exact.
+    accumulator_rounding : str, default "down"
+        How the result of each addition is rounded into it.
+    accumulator_overflow : {"wrap", "clamp"}, default "wrap"
+        What happens to a running sum outside its range.
+    bias_position : {"first", "last", "after"}, default "first"
+        Whether the bias is the accumulator's first value, is its last addition, or is added exactly after it.
     """
 
     product_format: str | None = None
@@ -133,7 +168,7 @@ class Dense(Neurons, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_choice("bias_position", self.bias_position, get_args(BiasPosition))
+        check_choice("bias_position", self.bias_position, get_args(BiasPosition))
         if self.product:
             self._set_fields(product_format=str(self.product.format))
         if self.accumulator:
@@ -143,21 +178,108 @@ class Dense(Neurons, frozen=True):
 
     @cached_property
     def product(self) -> Quantiser | None:
+        """The quantiser of each product, or None if products are exact."""
         return _quantiser("product", self.product_format, self.product_rounding, self.product_overflow)
 
     @cached_property
     def accumulator(self) -> Quantiser | None:
+        """The quantiser of the running sum, or None if additions are exact."""
         return _quantiser(
             "accumulator", self.accumulator_format, self.accumulator_rounding, self.accumulator_overflow
         )
 
     @property
     def has_exact_sum(self) -> bool:
+        """Whether nothing is rounded or saturated before the activation."""
         return self.product is None and self.accumulator is None
 
 
 class Distance(Neurons, frozen=True):
-    """`Neurons` whose sum is the bias plus each (input - weight) squared. A row of weights is a centre."""
+    """A layer whose neurons each give `activation(bias + sum((input - weight)**2))`, rounded once.
+
+    The sum is the exact squared Euclidean distance from a centre. With `Radial`, the neurons are radial basis
+    functions. With `Linear` and then a lowest `Winner`, they find the nearest centre.
+
+    Parameters
+    ----------
+    weights : array_like, shape (neurons, inputs)
+        Each neuron's centre, in the inputs' units. The values must be binary fractions.
+    activation, bias, output_format, weight_format, bias_format, rounding, overflow
+        As for `Dense`.
+    """
+
+
+class Products(BaseLayer, frozen=True):
+    """A layer of exact products of its inputs. Dense neurons after it are higher-order (sigma-pi) neurons.
+
+    Each output has the narrowest format that holds it, which can have at most 32 bits.
+
+    Parameters
+    ----------
+    terms : sequence of sequences of int
+        For each output, the indices, from 0, of the inputs to multiply. So `[[0], [1], [0, 1], [1, 1]]` gives
+        x0, x1, x0 * x1 and x1**2.
+    """
+
+    terms: tuple[tuple[int, ...], ...]
+
+    def __post_init__(self) -> None:
+        if not _is_filled_sequence(self.terms) or not all(map(_is_filled_sequence, self.terms)):
+            raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
+        terms = [
+            tuple(whole("a term's input", index, 0, MAX_ELEMENTS - 1) for index in term)
+            for term in self.terms
+        ]
+        self._set_fields(terms=tuple(terms))
+
+    @classmethod
+    def up_to(cls, inputs: int, order: int) -> "Products":
+        """The layer that gives each of `inputs` inputs, and each product of up to `order` different ones."""
+        inputs = whole("inputs", inputs, 1)
+        order = whole("order", order, 1, MAX_FORMAT_BITS)
+        sizes = range(1, order + 1)
+        count = sum(comb(inputs, size) for size in sizes)
+        if count > MAX_ELEMENTS:
+            raise HwnnError(f"{count:,} products are past the limit of {MAX_ELEMENTS:,}; lower the order")
+        return cls(tuple(term for size in sizes for term in combinations(range(inputs), size)))
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        formats = []
+        for number, term in enumerate(self.terms):
+            with at(f"terms[{number}]"):
+                if max(term) >= len(input_formats):
+                    raise HwnnError(
+                        f"there is no input {max(term)}; they count from 0 to {len(input_formats) - 1}"
+                    )
+                formats.append(reduce(_product_format, (input_formats[index] for index in term)))
+        return tuple(formats)
+
+
+class Winner(BaseLayer, frozen=True):
+    """The argmax, or winner-take-all, layer. It gives the index, from 0, of its largest input.
+
+    Inputs are compared by value, whatever their formats. Of equal inputs, the one with the lower index wins.
+
+    Parameters
+    ----------
+    lowest : bool, default False
+        If true, the lowest input wins.
+    one_hot : bool, default False
+        If true, there is a 1-bit output per input: 1 for the winner, and 0 for the others.
+    """
+
+    lowest: bool = False
+    one_hot: bool = False
+
+    def __post_init__(self) -> None:
+        self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        if len(input_formats) < 2:
+            raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
+        if self.one_hot:
+            return (Format(False, 1, 0),) * len(input_formats)
+        return (Format(False, (len(input_formats) - 1).bit_length(), 0),)
 
 
 def check_exact_sums(layers: Sequence[BaseLayer], user: str, remedy: str = "") -> None:
@@ -172,11 +294,13 @@ def check_exact_sums(layers: Sequence[BaseLayer], user: str, remedy: str = "") -
 
 
 def check_elements(count: int) -> None:
+    """Raise `HwnnError` if a layer cannot have `count` outputs."""
     if count > MAX_ELEMENTS:
         raise HwnnError(f"{count:,} outputs are too many for a layer; use at most {MAX_ELEMENTS:,}")
 
 
 def finite_array(values: Any, dimensions: int, expected: str) -> NDArray[np.float64]:
+    """`values` as a non-empty float array. `expected` describes its shape in an error message."""
     try:
         array = np.array(values, float)
     except (TypeError, ValueError, OverflowError):
@@ -192,6 +316,7 @@ def finite_array(values: Any, dimensions: int, expected: str) -> NDArray[np.floa
 
 
 def format_holding(values: NDArray[np.float64], name: str | None) -> Format:
+    """The format `name`, or if that is None the narrowest one. It must hold all `values` exactly."""
     if name is None:
         try:
             return Format.narrowest(values)
@@ -204,14 +329,9 @@ def format_holding(values: NDArray[np.float64], name: str | None) -> Format:
     return stated
 
 
-def _check_choice(key: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise HwnnError(f"{key} is {value!r:.40}; choose from {', '.join(choices)}")
-
-
 def _quantiser(prefix: str, name: str | None, rounding: Rounding, overflow: Overflow) -> Quantiser | None:
-    _check_choice(f"{prefix}_rounding", rounding, ROUNDINGS)
-    _check_choice(f"{prefix}_overflow", overflow, OVERFLOWS)
+    check_choice(f"{prefix}_rounding", rounding, ROUNDINGS)
+    check_choice(f"{prefix}_overflow", overflow, OVERFLOWS)
     if name is not None:
         with at(f"{prefix}_format"):
             return Quantiser(WideFormat.parse(name), rounding, overflow)
@@ -221,7 +341,7 @@ def _quantiser(prefix: str, name: str | None, rounding: Rounding, overflow: Over
     return None
 
 
-def _own_format(activation: Activation) -> Format:
+def _default_output_format(activation: Activation) -> Format:
     if not isinstance(activation, Step):
         raise HwnnError(f"a {activation.kind} layer needs one, such as Q4.4")
     return Format.narrowest([activation.high, activation.low])
@@ -232,71 +352,15 @@ def _read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:
     return array
 
 
-class Products(BaseLayer, frozen=True):
-    """An output for each of `terms`: the exact product of the inputs that it lists, counted from 0.
-
-    Dense neurons after it are of higher order.
-    """
-
-    terms: tuple[tuple[int, ...], ...]
-
-    def __post_init__(self) -> None:
-        terms: Any = self.terms
-        if (
-            not isinstance(terms, Sequence)
-            or not terms
-            or not all(isinstance(each, Sequence) and each for each in terms)
-        ):
-            raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
-        last = MAX_ELEMENTS - 1
-        self._set_fields(
-            terms=tuple(tuple(whole("a term's input", each, 0, last) for each in term) for term in terms)
-        )
-
-    @classmethod
-    def up_to(cls, inputs: int, order: int) -> "Products":
-        """Each input, and each product of up to `order` different ones."""
-        inputs, order = whole("inputs", inputs, 1), whole("order", order, 1, MAX_FORMAT_BITS)
-        if (count := sum(comb(inputs, size) for size in range(1, order + 1))) > MAX_ELEMENTS:
-            raise HwnnError(f"{count:,} products are past the limit of {MAX_ELEMENTS:,}; lower the order")
-        return cls(tuple(term for size in range(order) for term in combinations(range(inputs), size + 1)))
-
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        formats = []
-        for number, term in enumerate(self.terms):
-            with at(f"terms[{number}]"):
-                if max(term) >= len(input_formats):
-                    raise HwnnError(
-                        f"there is no input {max(term)}; they count from 0 to {len(input_formats) - 1}"
-                    )
-                formats.append(reduce(_product_format, (input_formats[each] for each in term)))
-        return tuple(formats)
+def _is_filled_sequence(value: object) -> bool:
+    return isinstance(value, Sequence) and len(value) > 0
 
 
 def _product_format(first: Format, second: Format) -> Format:
     ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
-    signed, fraction_bits = min(ends) < 0, first.fraction_bits + second.fraction_bits
+    signed = min(ends) < 0
+    fraction_bits = first.fraction_bits + second.fraction_bits
     width = max(*ends, ~min(ends)).bit_length() + signed
     if width > MAX_FORMAT_BITS:
         raise HwnnError(f"the product needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
     return Format(signed, width - fraction_bits, fraction_bits)
-
-
-class Winner(BaseLayer, frozen=True):
-    """The index of the largest input, or of the `lowest`, from 0. Equal inputs give the lower index.
-
-    With `one_hot`, there is an output for each input: 1 for the winner, and 0 for the others.
-    """
-
-    lowest: bool = False
-    one_hot: bool = False
-
-    def __post_init__(self) -> None:
-        self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
-
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        if len(input_formats) < 2:
-            raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
-        if self.one_hot:
-            return (Format(False, 1, 0),) * len(input_formats)
-        return (Format(False, (len(input_formats) - 1).bit_length(), 0),)

@@ -1,4 +1,7 @@
-"""How a network goes on learning in hardware. docs/learning.md gives the arithmetic."""
+"""On-chip learning: the rule and its formats, and the layers that each rule can train.
+
+docs/learning.md gives the arithmetic.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +11,7 @@ import msgspec
 
 from hwnn.errors import HwnnError, at
 from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Step, Tanh
-from hwnn.spec.base import Description, finite, flag, whole
+from hwnn.spec.base import Description, check_choice, finite, flag, whole
 from hwnn.spec.formats import Format
 from hwnn.spec.iterative import Recurrent
 from hwnn.spec.kinds import Layer
@@ -16,19 +19,39 @@ from hwnn.spec.layers import Dense, Distance, Neurons, Winner, check_exact_sums
 
 Rule = Literal["perceptron", "delta", "backprop", "hebb", "competitive"]
 RULES: tuple[Rule, ...] = get_args(Rule)
-# A slope has so many more fraction bits than the output that it comes from.
+# An activation's slope has this many more fraction bits than the output that it is computed from.
 SLOPE_EXTRA_BITS = 2
-# Each rounding takes so many bits of the noise.
+# Each stochastic rounding uses a field of this many bits of the noise register.
 NOISE_FIELD_BITS = 10
+# The most steps that a Hopfield net can take if it learns.
 MAX_RECALL_STEPS = 64
+# The format of a sample's first element, which says whether to learn from it.
 LEARN_FLAG = Format(False, 1, 0)
 
 
 class Learning(Description, frozen=True):
-    """A `rule` and its formats. `rate` is the learning rate at power-up.
+    """How a network goes on learning in hardware, one sample at a time. Only a learning core uses this.
 
-    For a network that ends in a winner, `targets` are the scores that the other classes and the right one
-    should have. `seed` starts the noise that rounds each update.
+    All layers must then have the same `weight_format` and `bias_format`, and each layer one `output_format`.
+    `hwnn.learnable` chooses these formats and the fields below.
+
+    Parameters
+    ----------
+    rule : {"perceptron", "delta", "backprop", "hebb", "competitive"}
+        The first three are supervised, and train dense layers. "hebb" trains a Hopfield net, and
+        "competitive" a distance layer before a lowest winner.
+    rate : float
+        The learning rate at power-up, which `rate_format` must hold exactly.
+    rate_format : str, default "UQ1.11"
+        The format of the learning rate's register.
+    delta_format : str, default "Q2.14"
+        The signed format of a delta: a neuron's error times the learning rate.
+    targets : (float, float), default (0, 1)
+        For a network that ends in a winner, the scores that the wrong classes and the right one should have.
+    learn_bias : bool, default True
+        Whether a supervised rule changes the biases. The other rules never do.
+    seed : int, default 0
+        Seeds the noise for the stochastic rounding of each update.
     """
 
     rule: Rule
@@ -40,8 +63,7 @@ class Learning(Description, frozen=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.rule not in RULES:
-            raise HwnnError(f"rule is {self.rule!r:.40}; choose from {', '.join(RULES)}")
+        check_choice("rule", self.rule, RULES)
         with at("rate"):
             self.rate_q.codes(finite("rate", self.rate))
         with at("delta_format"):
@@ -53,62 +75,69 @@ class Learning(Description, frozen=True):
             rate=float(self.rate),
             rate_format=str(self.rate_q),
             delta_format=str(self.delta_q),
-            targets=tuple(finite("a target", each) for each in self.targets),
+            targets=tuple(finite("a target", target) for target in self.targets),
             learn_bias=flag("learn_bias", self.learn_bias),
             seed=whole("seed", self.seed, 0),
         )
 
     @cached_property
     def rate_q(self) -> Format:
+        """`rate_format`, parsed."""
         return Format.parse(self.rate_format)
 
     @cached_property
     def delta_q(self) -> Format:
+        """`delta_format`, parsed."""
         return Format.parse(self.delta_format)
 
     @property
     def first_noise(self) -> int:
-        """The 32 bits of the noise at power-up, which are never all zero."""
+        """The 32-bit noise register at power-up, which is never zero."""
         return (self.seed + 1) * 0x9E3779B1 % (2**32 - 1) + 1
 
     @property
     def changes_biases(self) -> bool:
+        """Whether an update changes the biases as well as the weights."""
         return self.learn_bias and self.is_supervised
 
     @property
     def is_supervised(self) -> bool:
+        """Whether each sample comes with targets."""
         return self.rule not in ("hebb", "competitive")
 
     def sample_formats(self, formats: Sequence[tuple[Format, ...]]) -> tuple[Format, ...]:
-        """What a learning core takes: the flag that says to learn, any targets, and then the inputs.
+        """The formats of a learning core's input: the flag that says to learn, any targets, then the inputs.
 
-        A target is an answer that the network should give, so for a winner it is the class.
+        `formats` is `Network.formats`. A target is an answer that the network should give, so for a winner it
+        is the class.
         """
-        return (LEARN_FLAG, *(formats[-1] if self.is_supervised else ()), *formats[0])
+        targets = formats[-1] if self.is_supervised else ()
+        return (LEARN_FLAG, *targets, *formats[0])
 
     def check_layers(self, layers: Sequence[Layer]) -> None:
-        """Raise unless the rule can train these."""
+        """Raise `HwnnError` unless the rule can train `layers`, in the formats that they have."""
         check_kinds(self.rule, layers)
         check_exact_sums(layers, "learning")
         neurons = [layer for layer in layers if isinstance(layer, Neurons)]
         has_winner = isinstance(layers[-1], Winner)
         for key in "weight_format", "bias_format":
-            if len({getattr(each, key) for each in neurons}) > 1:
+            if len({getattr(layer, key) for layer in neurons}) > 1:
                 raise HwnnError(f"all layers of a network that learns need the same {key}; state one")
         for index, layer in enumerate(neurons):
             with at(f"layers[{index}]"):
                 self._check_neurons(layer, is_last=index == len(neurons) - 1, has_winner=has_winner)
 
     def _check_neurons(self, layer: Neurons, *, is_last: bool, has_winner: bool) -> None:
-        activation, stored = layer.activation, layer.output_formats[0]
+        activation = layer.activation
+        output_format = layer.output_formats[0]
         if len(set(layer.output_formats)) > 1:
             raise HwnnError("a network that learns needs one output_format for a whole layer")
-        curved = self.rule == "backprop" and isinstance(activation, Sigmoid | Tanh)
-        if curved and (layer.overflow == "wrap" or stored.fraction_bits < 2):
+        needs_slope = self.rule == "backprop" and isinstance(activation, Sigmoid | Tanh)
+        if needs_slope and (layer.overflow == "wrap" or output_format.fraction_bits < 2):
             raise HwnnError(f"the slope of a {activation.kind} needs clamp, and 2 or more fraction bits")
         if is_last and has_winner and self.rule in ("delta", "backprop"):
             with at("targets"):
-                stored.codes(self.targets)
+                output_format.codes(self.targets)
 
 
 def check_kinds(rule: Rule, layers: Sequence[Layer]) -> None:
@@ -116,14 +145,15 @@ def check_kinds(rule: Rule, layers: Sequence[Layer]) -> None:
     winner = layers[-1] if isinstance(layers[-1], Winner) else None
     body = layers[:-1] if winner else layers
     if rule == "competitive":
-        if [type(each) for each in body] != [Distance] or not winner or not winner.lowest:
+        if list(map(type, body)) != [Distance] or not winner or not winner.lowest:
             raise HwnnError("the competitive rule needs a distance layer and then a lowest winner")
     elif rule == "hebb":
         _check_hopfield(layers)
-    elif not body or any(type(each) is not Dense for each in body) or (winner and winner != Winner()):
+    elif not body or any(type(layer) is not Dense for layer in body) or (winner and winner != Winner()):
         raise HwnnError(f"the {rule} rule needs dense layers, and at most a plain winner after them")
     else:
-        _check_activations(rule, [each.activation for each in body if isinstance(each, Dense)], bool(winner))
+        activations = [layer.activation for layer in body if isinstance(layer, Dense)]
+        _check_activations(rule, activations, has_winner=winner is not None)
 
 
 def _check_activations(rule: Rule, activations: Sequence[Activation], has_winner: bool) -> None:
@@ -131,9 +161,12 @@ def _check_activations(rule: Rule, activations: Sequence[Activation], has_winner
         raise HwnnError("the delta rule needs a plain linear activation in the last layer")
     if rule == "perceptron" and not has_winner and not isinstance(activations[-1], Step):
         raise HwnnError("the perceptron rule needs a step activation, or else a winner after it")
-    for index, each in enumerate(activations if rule == "backprop" else ()):
-        plain = msgspec.structs.replace(each, grid=None) if isinstance(each, Sigmoid | Tanh) else each
-        if plain not in (Linear(), Relu(), Sigmoid(), Tanh()):
+    if rule != "backprop":
+        return
+    for index, activation in enumerate(activations):
+        if isinstance(activation, Sigmoid | Tanh):
+            activation = msgspec.structs.replace(activation, grid=None)
+        if activation not in (Linear(), Relu(), Sigmoid(), Tanh()):
             raise HwnnError(
                 f"layers[{index}]: back-propagation needs a plain linear, relu, sigmoid or tanh activation"
             )

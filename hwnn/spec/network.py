@@ -1,7 +1,4 @@
-"""A whole network.
-
-Which names a Verilog module can take.
-"""
+"""A whole network, and the rules for its name, which becomes that of a Verilog module."""
 
 import re
 from functools import cached_property
@@ -26,6 +23,7 @@ from hwnn.spec.learning import Learning
 
 DEFAULT_NAME = "net"
 
+# Those of SystemVerilog, which include Verilog's.
 _KEYWORDS = """
     accept_on alias always always_comb always_ff always_latch and assert assign assume automatic before begin
     bind bins binsof bit break buf bufif0 bufif1 byte case casex casez cell chandle checker class clocking
@@ -52,34 +50,37 @@ _PORTS = "clk rst i_data i_valid i_ready o_data o_valid o_ready"
 RESERVED = frozenset(f"{_KEYWORDS} {_SIMULATOR_WORDS} {_PORTS}".split())
 
 
-def legal_name(text: str) -> str:
-    """A module name that is as like `text` as Verilog allows."""
-    name = "_".join(re.findall(r"[A-Za-z0-9]+", text))[: MAX_NAME_LENGTH - 4].rstrip("_") or DEFAULT_NAME
-    if name[0].isdigit():
-        return f"net_{name}"
-    return f"{name}_net" if name in RESERVED else name
-
-
-def check_name(name: object) -> None:
-    """Raise unless Verilog and SystemVerilog tools take `name` for a top module."""
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        problem = "needs letters, digits and underscores, with no digit first"
-    elif name in RESERVED:
-        problem = "is a reserved word"
-    elif len(name) > MAX_NAME_LENGTH:
-        problem = f"is longer than {MAX_NAME_LENGTH} characters"
-    else:
-        return
-    raise HwnnError(f"{name!r:.80} cannot name a Verilog module: it {problem}; try {legal_name(str(name))!r}")
-
-
 class Network(Description, Illustrated, frozen=True):
-    """Layers applied in order to `inputs` values. It says what is computed, and never how.
+    """A fixed-point neural network: layers that are applied in order to a vector of inputs.
 
-    `name` becomes the top module's. `input_format` is one format, or one an input. With
-    `classes`, the one output is an index into them. `columns` say how raw data becomes inputs,
-    and `labels` which column each output predicts, and in what units. `learning` says how a learning core
-    would go on training it; nothing else heeds that.
+    It fixes every answer to the last bit, and says nothing of how hardware computes it. It is immutable, and
+    its fields are the keys of the network file.
+
+    Parameters
+    ----------
+    name : str
+        The name of the top Verilog module: up to 64 letters, digits and underscores, with no digit first. It
+        cannot be a keyword or the name of a port.
+    inputs : int
+        The number of inputs, from 1 to 65,536.
+    input_format : str, Format, or a sequence of them
+        The format of all inputs, or of each.
+    layers : sequence of layers
+        1 to 256 of `Dense`, `Distance`, `Products`, `Winner`, `Recurrent`, `Spiking` and `Feedback`.
+    classes : sequence of str, optional
+        For a classifier, the name of each value of its one output, which comes from a winner or a step
+        neuron.
+    columns : sequence of Column, optional
+        How the columns of raw data become the inputs. By default, they are the inputs' real values.
+    labels : sequence of Label, optional
+        For each output, the column that it predicts, and its units. By default, outputs are not scaled.
+    learning : Learning, optional
+        How a learning core would go on training the network. Nothing else uses it.
+
+    Raises
+    ------
+    HwnnError
+        If a field is invalid, or a layer does not fit the one before it. The message names the field.
     """
 
     name: str
@@ -98,14 +99,14 @@ class Network(Description, Illustrated, frozen=True):
         if not isinstance(self.layers, list | tuple) or not 1 <= len(self.layers) <= MAX_LAYERS:
             raise HwnnError(f"layers: give a list of 1 to {MAX_LAYERS} layers")
         self._set_fields(layers=tuple(self.layers), input_format=name_formats(self.formats[0]))
-        self._settle_encoding()
+        self._check_encoding()
         if self.learning is not None:
             with at("learning"):
                 if not isinstance(self.learning, Learning):
                     raise HwnnError(f"{self.learning!r:.40} is not a Learning; make one with hwnn.Learning")
                 self.learning.check_layers(self.layers)
 
-    def _settle_encoding(self) -> None:
+    def _check_encoding(self) -> None:
         if self.classes is not None:
             last = self.layers[-1]
             choices = len(self.formats[-2]) if isinstance(last, Winner) and not last.one_hot else None
@@ -125,12 +126,12 @@ class Network(Description, Illustrated, frozen=True):
 
     @property
     def data_columns(self) -> tuple[Column, ...]:
-        """`columns`, or for a network without them, one plain number an input."""
+        """`columns`, or for a network without them, one unscaled column per input."""
         return self.columns or (Column(),) * self.inputs
 
     @property
     def data_labels(self) -> tuple[Label, ...]:
-        """`labels`, or for a network without them, one plain number an output."""
+        """`labels`, or for a network without them, one unscaled label per output."""
         return self.labels or (Label(),) * self.outputs
 
     @cached_property
@@ -160,22 +161,25 @@ class Network(Description, Illustrated, frozen=True):
 
     @property
     def input_formats(self) -> tuple[Format, ...]:
+        """The format of each input."""
         return self.formats[0]
 
     @property
     def output_formats(self) -> tuple[Format, ...]:
+        """The format of each output."""
         return self.formats[-1]
 
     @property
     def outputs(self) -> int:
+        """The number of outputs."""
         return len(self.output_formats)
 
     @property
     def shape(self) -> str:
-        """How many values enter, and leave each layer, such as "2-2-1"."""
-        return "-".join(str(len(each)) for each in self.formats)
+        """The number of inputs, and of each layer's outputs, as text such as "2-2-1"."""
+        return "-".join(str(len(formats)) for formats in self.formats)
 
-    def _in_words(self) -> str:
+    def _display_text(self) -> str:
         return f"Network {self.name}, {self.shape}"
 
 
@@ -187,7 +191,29 @@ def check_network(given: object) -> None:
 
 
 def learning_of(network: Network) -> Learning:
+    """The network's learning rule. Raises `HwnnError` if it has none."""
     check_network(network)
     if network.learning is None:
         raise HwnnError(f"{network.name} has no learning rule; `hwnn learn` makes a network with one")
     return network.learning
+
+
+def legal_name(text: str) -> str:
+    """The legal module name that is most like `text`."""
+    name = "_".join(re.findall(r"[A-Za-z0-9]+", text))[: MAX_NAME_LENGTH - 4].rstrip("_") or DEFAULT_NAME
+    if name[0].isdigit():
+        return f"net_{name}"
+    return f"{name}_net" if name in RESERVED else name
+
+
+def check_name(name: object) -> None:
+    """Raise unless Verilog and SystemVerilog tools take `name` for a top module."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        problem = "needs letters, digits and underscores, with no digit first"
+    elif name in RESERVED:
+        problem = "is a reserved word"
+    elif len(name) > MAX_NAME_LENGTH:
+        problem = f"is longer than {MAX_NAME_LENGTH} characters"
+    else:
+        return
+    raise HwnnError(f"{name!r:.80} cannot name a Verilog module: it {problem}; try {legal_name(str(name))!r}")

@@ -1,4 +1,4 @@
-"""Layers in the terms that a textbook gives them."""
+"""Constructors of layers from a textbook's terms: thresholds, centres and widths."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,23 @@ from hwnn.spec.layers import Dense, Distance, Winner, finite_array, format_holdi
 def threshold_layer(
     weights: ArrayLike, thresholds: ArrayLike, *, strict: bool = False, high: float = 1, low: float = 0
 ) -> Dense:
-    """McCulloch-Pitts neurons: `high` when the sum is >= its threshold (> if `strict`), else `low`."""
+    """A layer of McCulloch-Pitts neurons, which fire when their weighted sum reaches a threshold.
+
+    Parameters
+    ----------
+    weights : array_like, shape (neurons, inputs)
+        Real values, which must be binary fractions such as 0.25.
+    thresholds : array_like, shape (neurons,)
+        Likewise. Each becomes a bias of the opposite sign.
+    strict : bool, default False
+        If true, a neuron fires only when its sum is above its threshold.
+    high, low : float, default 1 and 0
+        The outputs of a neuron that fires, and of one that does not. Bipolar neurons have `low=-1`.
+
+    Returns
+    -------
+    Dense
+    """
     with at("thresholds"):
         bias: Any = -finite_array(thresholds, 1, "a list, with one for each neuron")
     with at("thresholds, negated"):
@@ -28,22 +44,52 @@ def threshold_layer(
 def radial_layer(
     centres: ArrayLike, width: float, output_format: str | Format, *, grid: float | None = None
 ) -> Distance:
-    """Radial-basis units: exp(-squared distance / `width`**2) from each row of `centres`."""
-    return Distance(_centres(centres)[0], Radial(grid, width), output_format=str(output_format))
+    """A layer of Gaussian radial basis functions, each of which gives `exp(-distance**2 / width**2)`.
+
+    Parameters
+    ----------
+    centres : array_like, shape (units, inputs)
+        Real values in the inputs' units, which must be binary fractions.
+    width : float
+        The distance from a centre at which the output has fallen to 1/e.
+    output_format : str or Format
+        Such as "UQ1.7", which holds the peak of 1.
+    grid : float, optional
+        A power of two to which the squared distance is first coarsened, for smaller hardware.
+
+    Returns
+    -------
+    Distance
+    """
+    rows, _ = _centres(centres)
+    return Distance(rows, Radial(grid, width), output_format=str(output_format))
 
 
 def competitive_layers(
     centres: ArrayLike, input_format: str | Format | Sequence[str | Format], one_hot: bool = True
 ) -> tuple[Distance, Winner]:
-    """The unit whose centre is nearest outputs 1, and the others 0; or without `one_hot`, its index.
+    """Two layers that find the centre nearest to the input, as in a winner-take-all network.
 
-    No distance is rounded, so the first of the truly nearest wins.
+    No distance is rounded, so the first of the truly nearest centres wins.
+
+    Parameters
+    ----------
+    centres : array_like, shape (units, inputs)
+        Real values in the inputs' units, which must be binary fractions.
+    input_format : str, Format, or a sequence of them
+        The format of all inputs, or of each. It sets the width of the squared distances.
+    one_hot : bool, default True
+        If true, the nearest unit outputs 1 and the others 0. If false, the one output is its index.
+
+    Returns
+    -------
+    tuple of Distance and Winner
     """
-    rows, stored = _centres(centres)
+    rows, centre_format = _centres(centres)
     with at("input_format"):
         formats = parse_formats(input_format, rows.shape[1])
-    ends = np.array([(each.min_code * each.step, each.max_code * each.step) for each in formats])
-    fraction_bits = 2 * max(each.fraction_bits for each in (stored, *formats))
+    ends = np.array([(fmt.min_code * fmt.step, fmt.max_code * fmt.step) for fmt in formats])
+    fraction_bits = 2 * max(fmt.fraction_bits for fmt in (centre_format, *formats))
     furthest = np.square(rows[..., None] - ends).max(axis=2).sum(axis=1).max()
     width = int(furthest * 2.0**fraction_bits).bit_length()
     if width > MAX_FORMAT_BITS:
@@ -56,6 +102,7 @@ def competitive_layers(
 
 
 def _centres(centres: ArrayLike) -> tuple[Any, Format]:
+    """The centres as an array, and the narrowest format that holds them."""
     with at("centres"):
         rows = finite_array(centres, 2, "one row of numbers a unit, all of one length")
         return rows, format_holding(rows, None)

@@ -61,7 +61,7 @@ def test_gowins_untimed_multipliers_are_never_planned():
     ],
 )
 def test_what_cannot_be_built_is_refused_before_any_tool_runs(board, options, message, tmp_path, monkeypatch):
-    monkeypatch.delattr("hwnn._util.tools._Host")
+    monkeypatch.delattr("hwnn._util.tools._ToolHost")
     monkeypatch.setattr("hwnn.fpga.boards.bitstream.check_installed", lambda *tool: None)
     with pytest.raises(HwnnError, match=message):
         hwnn.build(
