@@ -1,4 +1,8 @@
-"""What a network computes: exact fixed-point arithmetic on NumPy arrays. It knows no cycles."""
+"""The bit-exact reference model: what a network computes, in fixed point on NumPy arrays.
+
+It knows nothing of clock cycles, and shares no arithmetic with `hwnn.hdl`, so a fault in either shows as a
+mismatch. For speed, integers are held in the narrowest type that is proved exact, which is often a float.
+"""
 
 from hwnn.model.encoding import encode_data, encode_fields
 from hwnn.model.explain import Explanation, explain

@@ -1,4 +1,4 @@
-"""Sums whose products are quantised, or whose accumulator wraps or saturates in input order."""
+"""The multiply-accumulate of a dense layer that quantises its products or its running sum."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,20 +15,29 @@ _BLOCK_VALUES = 2**16
 
 
 class ScaledQuantiser:
-    """A quantiser for whole numbers of steps of 2**-`bits`. `unit`, `low` and `high` are in those steps."""
+    """A `Quantiser` for integers in steps of 2**-`bits`, which leaves its results in those steps.
+
+    Attributes
+    ----------
+    unit : int
+        The step of the quantiser's format, in those steps.
+    low, high : int
+        Its lowest and highest values, likewise.
+    """
 
     def __init__(self, quantiser: Quantiser, bits: int) -> None:
-        stored, self.rounding, self.overflow = quantiser
-        self._places = bits - stored.fraction_bits
-        self.unit = 1 << self._places
-        self.low = stored.min_code * self.unit
-        self.high = stored.max_code * self.unit
+        fmt, self.rounding, self.overflow = quantiser
+        self._dropped_bits = bits - fmt.fraction_bits
+        self.unit = 1 << self._dropped_bits
+        self.low = fmt.min_code * self.unit
+        self.high = fmt.max_code * self.unit
 
     def __call__(self, values: Array) -> Array:
-        """Works in place, as do `round` and `fit`."""
+        """`round`, and then `fit`."""
         return self.fit(self.round(values))
 
     def round(self, values: Array) -> Array:
+        """Round `values` to multiples of `unit`, in place."""
         if self.unit > 1:
             if self.rounding != "down":
                 values += self._rounding_offsets(values)
@@ -36,17 +45,19 @@ class ScaledQuantiser:
         return values
 
     def _rounding_offsets(self, values: Array) -> Any:
+        """What to add to each value so that rounding down gives the wanted rounding."""
         half = self.unit // 2
         if self.rounding == "nearest":
             return half
         if self.rounding == "up":
             return self.unit - 1
         if self.rounding == "convergent":
-            return (values >> self._places & 1) + (half - 1)
+            return (values >> self._dropped_bits & 1) + (half - 1)
         negative = (values < 0).astype(np.int8).astype(values.dtype)
         return half - negative if self.rounding == "out" else -negative & self.unit - 1
 
     def fit(self, values: Array) -> Array:
+        """Saturate or wrap rounded `values` into the range, in place."""
         if self.overflow == "clamp":
             return values.clip(self.low, self.high, out=values)
         values -= self.low
@@ -55,13 +66,28 @@ class ScaledQuantiser:
         return values
 
     def holds(self, values: Array) -> bool:
+        """Whether all `values` lie within the range."""
         return bool(self.low <= values.min() and values.max() <= self.high)
 
 
 class Accumulator:
-    """The sums of `layer`, in steps of 2**-`bits`. `weights` and `bias` are Python integers to that scale.
+    """The sums of a layer's neurons, as integers in steps of 2**-`bits`.
 
-    Codes have one row an input and one column a vector. No sum is further from zero than `bound`.
+    `weights` and `bias` are Python integers on that scale. The `codes` that methods take have one row per
+    input and one column per vector. Their `neurons` give one neuron's index per vector.
+
+    Attributes
+    ----------
+    product, register : ScaledQuantiser or None
+        The quantisers of the products and of the running sum.
+    products_overflow, register_overflows : bool
+        Whether, by interval arithmetic, a value can fall outside that quantiser's range.
+    adds_in_any_order : bool
+        Whether addition is associative: it never rounds or saturates. The products are then summed at once.
+    bound : int
+        No sum has a greater magnitude.
+    dtype
+        An integer type that holds every intermediate value.
     """
 
     def __init__(
@@ -70,7 +96,7 @@ class Accumulator:
         self.product = ScaledQuantiser(layer.product, bits) if layer.product else None
         self.register = ScaledQuantiser(layer.accumulator, bits) if layer.accumulator else None
         self._bias_position = layer.bias_position
-        self._quantisers = [each for each in (self.product, self.register) if each]
+        self._quantisers = [quantiser for quantiser in (self.product, self.register) if quantiser]
 
         code_ends = code_limits(input_formats).astype(object)
         exact_ends = weights * code_ends[:, None]
@@ -85,25 +111,25 @@ class Accumulator:
         # Each rounding, the bias's included, moves the running sum by less than a unit.
         roundings = len(input_formats) + 1 if additions_round else 1
         drift = roundings * self.register.unit if self.register else 0
-        least = ends.min(axis=0).sum(axis=1) + np.minimum(bias, 0) - drift
-        most = ends.max(axis=0).sum(axis=1) + np.maximum(bias, 0) + drift
-        self.bound = int(max(-least.min(), most.max()))
+        min_sums = ends.min(axis=0).sum(axis=1) + np.minimum(bias, 0) - drift
+        max_sums = ends.max(axis=0).sum(axis=1) + np.maximum(bias, 0) + drift
+        self.bound = int(max(-min_sums.min(), max_sums.max()))
         self.register_overflows = False
         self.adds_in_any_order = not additions_round
-        if self.register and not self.register.holds(np.array([least, most])):
+        if self.register and not self.register.holds(np.array([min_sums, max_sums])):
             self.register_overflows = True
             self.adds_in_any_order &= self.register.overflow == "wrap"
             self.bound += self.register.high - self.register.low
 
-        spans = [each.high - each.low + each.unit for each in self._quantisers]
+        spans = [quantiser.high - quantiser.low + quantiser.unit for quantiser in self._quantisers]
         largest = 2 * max(self.bound, abs(exact_ends).max(), abs(weights).max(), abs(code_ends).max(), *spans)
-        self.dtype: Any = np.int32 if largest < 2**31 else np.int64 if largest < 2**63 else object
+        self.dtype = _integer_type(largest)
         self._weights = weights.astype(self.dtype)
         self._bias = bias.astype(self.dtype)
         self._matrix = None if self.product else weights.astype(exact_type(self.bound))
 
     def sums(self, codes: Array, neurons: Array | None = None) -> Array:
-        """A row of sums for each neuron, or else one row, for one of `neurons` a column."""
+        """A row of sums per neuron, or with `neurons`, one row that has each vector's chosen neuron."""
         bias = self._bias[:, None] if neurons is None else self._bias[neurons][None]
         total = self.first_value(bias) + np.zeros(codes.shape[1], self.dtype)
         if self.adds_in_any_order:
@@ -123,9 +149,9 @@ class Accumulator:
         return total
 
     def additions(self, codes: Array, neurons: Array) -> Array:
-        """For one of `neurons` a column, the result of each addition before it is brought into range.
+        """The result of each addition of the chosen `neurons`, before it saturates or wraps.
 
-        There is a row for each input, and one more if the bias is added last.
+        There is a row per input, and one more if the bias is added last.
         """
         assert self.register
         bias = self._bias[neurons][None]
@@ -140,7 +166,7 @@ class Accumulator:
         return np.vstack(results)
 
     def rounded_products(self, codes: Array, neurons: Array, inputs: Array) -> Array:
-        """For one of `neurons` and of `inputs` a column, the product before it is brought into range."""
+        """For each vector, the product of its chosen neuron and input, before it saturates or wraps."""
         assert self.product
         operands = codes[inputs, np.arange(len(inputs))].astype(np.int64).astype(self.dtype)
         return self.product.round(self._weights[neurons, inputs] * operands)
@@ -174,3 +200,9 @@ class Accumulator:
                 if self.products_overflow:
                     self.product.fit(block)
             yield block
+
+
+def _integer_type(bound: int) -> Any:
+    if bound < 2**31:
+        return np.int32
+    return np.int64 if bound < 2**63 else object

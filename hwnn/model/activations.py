@@ -1,8 +1,8 @@
-"""Curves and lines as a layer's output codes: from a table, once one pays for itself.
+"""Correctly rounded activations, from integer sums to output codes.
 
-Sigmoids and bells, correctly rounded.
-
-Straight lines, exactly rounded.
+Both curves and lines follow Ziv's strategy: compute in float64, and redo in exact or high-precision
+arithmetic the few results that lie too near a rounding boundary. Once enough sums have been seen to pay for
+it, a lookup table takes over.
 """
 
 import math
@@ -16,60 +16,78 @@ from hwnn.model.rounding import Array, exact_type, fit_range, round_quotient
 from hwnn.spec import Curve, Format, Gaussian, Logistic, Neurons, Piecewise, Radial, Rounding
 
 # Within this of zero, an exponent takes a curve past no half step but the one that zero itself may lie on.
-_LEVEL_WITHIN = 2.0**-19
-# In steps of 4 or more, every height rounds as it does in steps of 4.
-_COARSEST_BITS = -2
-# In output steps: far above float64's error at 16 fraction bits, and rarely met.
-_CURVE_DOUBT = 2.0**-30
+_MIN_EXPONENT = 2.0**-19
+# In steps of 4 or more, every value of a curve rounds as it does in steps of 4.
+_MIN_FRACTION_BITS = -2
+# A result this near a half step is recomputed. Both margins are far above float64's error, and rarely met.
+_CURVE_MARGIN = 2.0**-30  # In output steps, at up to 16 fraction bits.
+_LINE_MARGIN = 2.0**-48  # Relative to the numbers that are added.
+# Lines are computed in int64 below the first magnitude, and approximated in float64 below the second.
+_INT64_BOUND = 2**60
+_FLOAT_BOUND = 2**40
+_MAX_TABLE_ENTRIES = 2**20
 
 
 class RoundedCurve:
-    """A curve in whole steps of 2**-`output_bits`, at sums in steps of 2**-`sum_bits`.
+    """A smooth activation, from sums in steps of 2**-`sum_bits` to integers in steps of 2**-`output_bits`.
 
-    It ignores the lowest `ignored_bits` of a sum, and is level outside `span`.
+    Attributes
+    ----------
+    ignored_bits : int
+        The number of low bits of a sum that have no effect, because of the curve's grid.
+    span : (int, int)
+        The sums outside which the result is constant.
     """
 
     def __init__(self, curve: Curve, sum_bits: int, output_bits: int, rounding: Rounding) -> None:
-        self._curve, self._rounding, self._output_bits = curve, rounding, max(output_bits, _COARSEST_BITS)
+        self._curve = curve
+        self._rounding = rounding
+        self._output_bits = max(output_bits, _MIN_FRACTION_BITS)
+        self._rate = curve.rate
         step = Fraction(2) ** -sum_bits
         cell = Fraction(curve.grid or step)
         self.ignored_bits = max(int(cell / step).bit_length() - 1, 0)
         # With its ignored bits dropped, a sum stands for the point sum * spacing + offset.
-        self._spacing, self._offset = max(step, cell), cell / 2 if curve.grid else Fraction(0)
-        self._rate = curve.rate
-        # The exponent beyond which the curve is within a quarter of a step of its limit.
-        self._flat = (max(output_bits, 0) + 3) * math.log(2)
-        reach = self._flat / self._rate
-        end = math.ceil(((math.sqrt(reach) if isinstance(curve, Gaussian) else reach) + cell) / step) + 1
+        self._spacing = max(step, cell)
+        self._offset = cell / 2 if curve.grid else Fraction(0)
+        # Beyond this exponent, the curve is within a quarter of a step of its limit.
+        self._max_exponent = (max(output_bits, 0) + 3) * math.log(2)
+        max_point = self._max_exponent / self._rate
+        if isinstance(curve, Gaussian):
+            max_point = math.sqrt(max_point)
+        end = math.ceil((max_point + cell) / step) + 1
         self.span = -1 if isinstance(curve, Radial) else -end, end
 
     def __call__(self, sums: Array) -> Array:
+        curve = self._curve
         if self.ignored_bits:
-            size = 2**self.ignored_bits
-            sums = (sums.astype(object) if size >> 62 else sums) // size
-        curve, points = self._curve, sums.astype(float) * float(self._spacing) + float(self._offset)
-        if not isinstance(curve, Logistic):
-            points = points * points if isinstance(curve, Gaussian) else np.maximum(points, 0)
+            if self.ignored_bits >= 62:  # The divisor would not fit in int64.
+                sums = sums.astype(object)
+            sums = sums // 2**self.ignored_bits
+        points = sums.astype(float) * float(self._spacing) + float(self._offset)
+        if isinstance(curve, Gaussian):
+            points = points * points
+        elif isinstance(curve, Radial):
+            points = np.maximum(points, 0)
         # In the tails and beside zero, a sum moves to where float64 shows which side of a half step it is on.
-        exponents = np.sign(points) * np.abs(points * float(self._rate)).clip(_LEVEL_WITHIN, self._flat)
-        heights = np.exp(-exponents)
+        magnitudes = np.abs(points * float(self._rate)).clip(_MIN_EXPONENT, self._max_exponent)
+        heights = np.exp(-np.sign(points) * magnitudes)
         if isinstance(curve, Logistic):
             heights = (1 + curve.floor * heights) / (1 + heights)
         steps = heights * 2.0**self._output_bits
-        doubtful = (np.abs(2 * steps - np.rint(2 * steps)) < _CURVE_DOUBT) & (
-            points != 0
-        )  # At zero it is exact.
-        if doubtful.any():
-            steps[doubtful] = [
+        too_close = np.abs(2 * steps - np.rint(2 * steps)) < _CURVE_MARGIN
+        too_close &= points != 0  # At zero, the float is exact.
+        if too_close.any():
+            steps[too_close] = [
                 _precise_steps(curve, int(total) * self._spacing + self._offset, self._output_bits)
-                for total in sums[doubtful]
+                for total in sums[too_close]
             ]
         return round_quotient(steps, 1, self._rounding).astype(np.int64)
 
 
 @lru_cache(maxsize=4096)
 def _precise_steps(curve: Curve, point: Fraction, output_bits: int) -> float:
-    """A stand-in for the curve's height that lies between the same two half steps."""
+    """A float that lies between the same two half steps as the curve's true value, in output steps."""
     exponent = curve.rate * (point * point if isinstance(curve, Gaussian) else point)
     with localcontext(prec=60 + exponent.denominator.bit_length()):
         height = (Decimal(-exponent.numerator) / exponent.denominator).exp()
@@ -78,15 +96,10 @@ def _precise_steps(curve: Curve, point: Fraction, output_bits: int) -> float:
         return int((height * Decimal(2) ** (output_bits + 1)).to_integral_value("ROUND_FLOOR")) / 2 + 0.25
 
 
-_INT64_BOUND = 2**60
-# As a share of the numbers added: far above float64's error, and rarely met.
-_DOUBT = 2.0**-48
-
-
 class RoundedLines:
-    """Lines in whole steps of 2**-`output_bits`, at sums in steps of 2**-`sum_bits` that lie within `bound`.
+    """A piecewise-linear activation, with the units and attributes of `RoundedCurve`.
 
-    They are level outside `span`.
+    No sum may have a greater magnitude than `bound`.
     """
 
     ignored_bits = 0
@@ -94,58 +107,69 @@ class RoundedLines:
     def __init__(
         self, activation: Piecewise, sum_bits: int, output_bits: int, rounding: Rounding, bound: int
     ) -> None:
+        self._rounding = rounding
         knees, lines = activation.pieces
-        sum_step, output_step = Fraction(2) ** -sum_bits, Fraction(2) ** -output_bits
+        sum_step = Fraction(2) ** -sum_bits
+        output_step = Fraction(2) ** -output_bits
         starts = [min(max(math.ceil(knee / sum_step), -bound), bound + 1) for knee in knees]
+        self._starts = np.array(starts, np.int64 if bound < _INT64_BOUND else object)
         self.span = (
             -bound if lines[0].slope or not starts else starts[0] - 1,
             bound if lines[-1].slope or not starts else starts[-1],
         )
-        # Each line is (slope * sum + intercept) / unit, in whole numbers.
+
+        # Each line is (slope * sum + intercept) / denominator, in integers.
         rows = []
         for line in lines:
-            slope, intercept = line.slope * sum_step / output_step, line.intercept / output_step
-            unit = math.lcm(slope.denominator, intercept.denominator)
-            rows.append((int(slope * unit), int(intercept * unit), unit))
-        slopes, intercepts, units = table = np.array(rows, object).T
-        level = slopes == 0
-        intercepts[level], units[level] = round_quotient(intercepts[level], units[level], rounding), 1
-        sizes = abs(slopes) * bound + abs(intercepts)
-        self._starts = np.array(starts, np.int64 if bound < _INT64_BOUND else object)
-        self._exact = table.astype(np.int64 if max(bound, *(sizes + units)) < _INT64_BOUND else object)
-        self._rounding, self._rough = rounding, None
-        if self._exact.dtype == object and max(sizes // units) < 2**40:
-            self._rough = (np.array([slopes, intercepts, sizes * ~level]) / units).astype(float)
+            slope = line.slope * sum_step / output_step
+            intercept = line.intercept / output_step
+            denominator = math.lcm(slope.denominator, intercept.denominator)
+            rows.append((int(slope * denominator), int(intercept * denominator), denominator))
+        table = np.array(rows, object).T
+        slopes, intercepts, denominators = table
+        # A flat line is rounded now, which keeps its numbers small.
+        flat = slopes == 0
+        intercepts[flat] = round_quotient(intercepts[flat], denominators[flat], rounding)
+        denominators[flat] = 1
+
+        magnitudes = abs(slopes) * bound + abs(intercepts)
+        fits_int64 = max(bound, *(magnitudes + denominators)) < _INT64_BOUND
+        self._exact = table.astype(np.int64 if fits_int64 else object)
+        self._approximate: Array | None = None
+        if not fits_int64 and max(magnitudes // denominators) < _FLOAT_BOUND:
+            numerators = np.array([slopes, intercepts, np.where(flat, 0, magnitudes)])
+            self._approximate = (numerators / denominators).astype(float)
 
     def __call__(self, sums: Array) -> Array:
         pieces = np.searchsorted(self._starts, sums.astype(self._starts.dtype, copy=False), "right")
-        if self._rough is None:
+        if self._approximate is None:
             return self._exactly(sums, pieces)
-        slopes, intercepts, sizes = (row[pieces] for row in self._rough)
+        slopes, intercepts, magnitudes = (row[pieces] for row in self._approximate)
         steps = slopes * sums.astype(float) + intercepts
-        doubtful = np.abs(2 * steps - np.rint(2 * steps)) < _DOUBT * sizes
-        whole = round_quotient(steps, 1, self._rounding).astype(np.int64)
-        whole[doubtful] = self._exactly(sums[doubtful], pieces[doubtful])
-        return whole
+        too_close = np.abs(2 * steps - np.rint(2 * steps)) < _LINE_MARGIN * magnitudes
+        rounded = round_quotient(steps, 1, self._rounding).astype(np.int64)
+        rounded[too_close] = self._exactly(sums[too_close], pieces[too_close])
+        return rounded
 
     def _exactly(self, sums: Array, pieces: Array) -> Array:
-        slopes, intercepts, units = (row[pieces] for row in self._exact)
-        return round_quotient(
-            slopes * sums.astype(slopes.dtype, copy=False) + intercepts, units, self._rounding
-        )
-
-
-_MAX_TABLE = 2**20
+        slopes, intercepts, denominators = (row[pieces] for row in self._exact)
+        numerators = slopes * sums.astype(slopes.dtype, copy=False) + intercepts
+        return round_quotient(numerators, denominators, self._rounding)
 
 
 class ActivationModel:
-    """Output codes from sums in steps of 2**-`sum_bits`, which lie within `bound` and have a row a neuron."""
+    """A layer's activation, rounding and overflow, from sums to output codes.
+
+    Sums are integers in steps of 2**-`sum_bits`, of magnitude up to `bound`, with one row per neuron.
+    """
 
     def __init__(self, layer: Neurons, activation: Curve | Piecewise, sum_bits: int, bound: int) -> None:
         rows: dict[Format, list[int]] = {}
-        for neuron, stored in enumerate(layer.output_formats):
-            rows.setdefault(stored, []).append(neuron)
-        self._groups = [(rows[each], _Codes(layer, activation, sum_bits, bound, each)) for each in rows]
+        for neuron, fmt in enumerate(layer.output_formats):
+            rows.setdefault(fmt, []).append(neuron)
+        self._groups = [
+            (rows[fmt], _TabulatedActivation(layer, activation, sum_bits, bound, fmt)) for fmt in rows
+        ]
 
     def __call__(self, sums: Array) -> Array:
         if len(self._groups) == 1:
@@ -156,39 +180,37 @@ class ActivationModel:
         return codes
 
 
-class _Codes:
-    """The same, for one output format."""
+class _TabulatedActivation:
+    """`ActivationModel` for one output format. It builds a table after computing as many sums as that has."""
 
     def __init__(
-        self, layer: Neurons, activation: Curve | Piecewise, sum_bits: int, bound: int, stored: Format
+        self, layer: Neurons, activation: Curve | Piecewise, sum_bits: int, bound: int, fmt: Format
     ) -> None:
-        self._stored, self._overflow = stored, layer.overflow
-        scales = sum_bits, stored.fraction_bits, layer.rounding
-        self._rounded = (
-            RoundedLines(activation, *scales, bound)
-            if isinstance(activation, Piecewise)
-            else RoundedCurve(activation, *scales)
-        )
+        self._format = fmt
+        self._overflow = layer.overflow
+        self._rounded: RoundedLines | RoundedCurve
+        if isinstance(activation, Piecewise):
+            self._rounded = RoundedLines(activation, sum_bits, fmt.fraction_bits, layer.rounding, bound)
+        else:
+            self._rounded = RoundedCurve(activation, sum_bits, fmt.fraction_bits, layer.rounding)
         self._shift = self._rounded.ignored_bits
         self._first, self._last = (min(max(end, -bound), bound) >> self._shift for end in self._rounded.span)
-        self._tabulates = self._last - self._first < _MAX_TABLE and bound << self._shift < 2**62
+        self._can_tabulate = self._last - self._first < _MAX_TABLE_ENTRIES and bound << self._shift < 2**62
         self._table: Array | None = None
-        self._served = 0
+        self._sums_seen = 0
 
     def __call__(self, sums: Array) -> Array:
         if sums.dtype.kind == "f":
             sums = sums.astype(np.int64)
         if self._table is None:
-            self._served += sums.size
-            if not self._tabulates or self._served <= self._last - self._first:
-                return self._computed(sums)
-            codes = self._computed(np.arange(self._first, self._last + 1) << self._shift)
+            self._sums_seen += sums.size
+            if not self._can_tabulate or self._sums_seen <= self._last - self._first:
+                return self._compute(sums)
+            codes = self._compute(np.arange(self._first, self._last + 1) << self._shift)
             self._table = codes.astype(np.float32) if exact_type(np.abs(codes).max()) is np.float32 else codes
         entries = (sums >> self._shift if self._shift else sums) - self._first
         return self._table.take(entries.astype(np.int64, copy=False), mode="clip")
 
-    def _computed(self, sums: Array) -> Array:
-        stored = self._stored
-        return fit_range(self._rounded(sums), stored.min_code, stored.max_code, self._overflow).astype(
-            np.int64
-        )
+    def _compute(self, sums: Array) -> Array:
+        codes = fit_range(self._rounded(sums), self._format.min_code, self._format.max_code, self._overflow)
+        return codes.astype(np.int64)

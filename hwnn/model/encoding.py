@@ -1,11 +1,12 @@
-"""Raw data as a network's inputs.
+"""From raw data to a network's input codes.
 
-Finding a network's columns and labels in a table.
+First the table's columns are matched to the network's, by name or by position. Then each is encoded: scaled
+and rounded, with missing values imputed, or one-hot encoded.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,7 +17,12 @@ from hwnn.errors import HwnnError, at
 from hwnn.model.rounding import to_codes
 from hwnn.spec import Column, Format, Label, Network, check_network
 
-Match = tuple[list[Field], list[Field]]
+# The fields of the inputs, and those of the labels.
+_Match = tuple[list[Field], list[Field]]
+
+_MAX_NOTES = 10
+# Arithmetic in float32, such as x / 255 * 255, can leave a whole number this far off.
+_WHOLE_TOLERANCE = 1e-4
 
 
 def read_for(network: Network, data: Data, *, keep_empty: bool = True) -> Table:
@@ -28,41 +34,34 @@ def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> Ta
     """All rows of `data`. Those of empty cells stay by default, so that each answer has its row's index."""
     check_network(network)
     columns = [column for column in network.data_columns if not column.ignore]
-    if (
-        isinstance(data, list | tuple | np.ndarray)
-        and len(data)
-        and len(columns) > 1
-        and np.isscalar(data[0])
-    ):
-        data = [data]  # One sample.
+    is_flat = isinstance(data, list | tuple | np.ndarray) and len(data) > 0 and np.isscalar(data[0])
+    if is_flat and len(columns) > 1:
+        data = cast(Data, [data])  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
     return read(data, [column.name for column in columns if column.name], words, keep_empty=keep_empty)
 
 
-def match_fields(network: Network, table: Table, label: str | int | Sequence[str | int] | None) -> Match:
-    """The field for each column that makes inputs, and the labels' fields if the table has them."""
+def match_fields(network: Network, table: Table, label: str | int | Sequence[str | int] | None) -> _Match:
+    """The field for each column that makes inputs, and the labels' fields if the table has them.
+
+    Columns are matched by name if both sides have names, then by the names x0, x1..., and else by position.
+    `label` is the user's choice of the labels' columns, if any.
+    """
     labels = list(table.labels) if label is None else list(table.label_fields(label))
-    names = [column.name for column in network.data_columns if not column.ignore]
+    names = [column.name or "" for column in network.data_columns if not column.ignore]
     if table.has_header and names[0]:
-        inputs = [_required(table, name or "") for name in names]
-        if len(set(inputs)) < len(inputs):  # Names such as t and T match the same column if one is absent.
-            absent = next(
-                name
-                for name, field in zip(names, inputs, strict=True)
-                if inputs.count(field) > 1 and name != field.name
-            )
-            raise _no_column(table, absent or "")
-        if used := [field for field in labels if field in inputs]:
-            raise HwnnError(f"{used[0]} is an input of {network.name}; choose another --label")
-        labels = labels or _all_named(table, [each.name for each in network.labels or ()])
-        return inputs, [] if set(labels) & set(inputs) else labels
-    if not network.columns and (inputs := _numbered(table, "x", network.inputs)):
+        return _by_name(network, table, names, labels)
+    inputs = [] if network.columns else _numbered(table, "x", network.inputs)
+    if inputs:
         if table.named(f"x{network.inputs}") not in (None, *labels):
             raise HwnnError(
                 f"it has more x columns than the {network.inputs} that {network.name} takes; check NET"
             )
         rest = [field for field in set(table.fields) - set(inputs) if not field.is_named_id]
-        return inputs, labels or _numbered(table, "y", network.outputs) or (rest if len(rest) == 1 else [])
+        labels = labels or _numbered(table, "y", network.outputs)
+        if not labels and len(rest) == 1:
+            labels = rest
+        return inputs, labels
     match = _by_position(network, table, labels)
     if table.open_ended and _inputs_of_other_reading(network, table, labels) not in (None, match[0]):
         raise HwnnError(
@@ -70,6 +69,19 @@ def match_fields(network: Network, table: Table, label: str | int | Sequence[str
             "remove it, or write NA after it"
         )
     return match
+
+
+def _by_name(network: Network, table: Table, names: Sequence[str], labels: list[Field]) -> _Match:
+    inputs = [_required(table, name) for name in names]
+    if len(set(inputs)) < len(inputs):  # Names such as t and T match the same column if one is absent.
+        for name, field in zip(names, inputs, strict=True):
+            if inputs.count(field) > 1 and name != field.name:
+                raise _no_column(table, name)
+    for field in labels:
+        if field in inputs:
+            raise HwnnError(f"{field} is an input of {network.name}; choose another --label")
+    labels = labels or _all_named(table, [label.name for label in network.labels or ()])
+    return inputs, [] if set(labels) & set(inputs) else labels
 
 
 def _inputs_of_other_reading(network: Network, table: Table, labels: list[Field]) -> list[Field] | None:
@@ -91,7 +103,9 @@ def _no_column(table: Table, name: str) -> HwnnError:
 
 
 def _all_named(table: Table, names: Sequence[str | None]) -> list[Field]:
-    fields = [field for name in names if name and (field := table.named(name)) is not None]
+    """The fields of these `names`, or none unless the table has them all."""
+    found = [table.named(name) for name in names if name]
+    fields = [field for field in found if field is not None]
     return fields if len(fields) == len(names) else []
 
 
@@ -101,18 +115,17 @@ def _numbered(table: Table, letter: str, count: int) -> list[Field]:
     return _all_named(table, [f"{letter}{index}" for index in range(count)])
 
 
-def _by_position(network: Network, table: Table, labels: list[Field]) -> Match:
+def _by_position(network: Network, table: Table, labels: list[Field]) -> _Match:
     columns = network.data_columns
     used = sum(not column.ignore for column in columns)
     fields = [field for field in table.fields if field not in labels]
     if used == len(columns) < len(fields):
         fields = [field for field in fields if not field.is_named_id]
     spare = len(fields) - len(columns)
-    if not labels and spare > 0 and spare in (network.outputs, 1 if network.labels is None else 0):
-        described = network.labels or (Label(),) * spare
-        stated = {each.position for each in described}
-        last = (at for at in range(len(fields), 0, -1) if at not in stated)
-        labels = [fields[(each.position or next(last)) - 1] for each in reversed(described)][::-1]
+    # Without `labels` in the network, one column of classes may stand for several outputs.
+    could_be_labels = spare == network.outputs or (spare == 1 and network.labels is None)
+    if not labels and could_be_labels:
+        labels = _labels_by_position(fields, network.labels or (Label(),) * spare)
         fields = [field for field in fields if field not in labels]
     if len(fields) == len(columns):
         ignored = [field for field, column in zip(fields, columns, strict=True) if column.ignore]
@@ -131,6 +144,14 @@ def _by_position(network: Network, table: Table, labels: list[Field]) -> Match:
     )
 
 
+def _labels_by_position(fields: Sequence[Field], labels: Sequence[Label]) -> list[Field]:
+    """Each label's field: at its stated position, or else among the last that no label states."""
+    stated = {label.position for label in labels}
+    free = [position for position in range(1, len(fields) + 1) if position not in stated]
+    positions = [label.position or free.pop() for label in reversed(labels)]
+    return [fields[position - 1] for position in reversed(positions)]
+
+
 def _could_be_ignored(field: Field) -> bool:
     """Whether a column looks like those that training leaves out: a constant, an id or free text."""
     numbers, is_text = field.parse()
@@ -142,17 +163,26 @@ def _could_be_ignored(field: Field) -> bool:
     )
 
 
-_MAX_NOTES = 10
-# Arithmetic in float32, such as x / 255 * 255, can leave a whole number this far off.
-_FLOAT_NOISE = 1e-4
-
-
 def encode_data(network: Network, data: Data, label: str | int | None = None) -> NDArray[np.int64]:
-    """The input codes for raw `data`, one row a sample. `label` names a column that is not an input."""
+    """The input codes that a core should be sent for raw data.
+
+    Parameters
+    ----------
+    network : Network
+        Its `columns` say how the data is scaled and encoded.
+    data : path, array, data frame, mapping or (x, y)
+        Raw data in its own units, as for `hwnn.predict`.
+    label : str or int, optional
+        The name, or the position from 1, of a column that is not an input.
+
+    Returns
+    -------
+    ndarray of int64, shape (rows, inputs)
+    """
     check_network(network)
     # Where nothing stands in for a missing number, an empty row can only be a gap in the layout.
     fills_in = all(
-        each.ignore or each.categories or each.missing is not None for each in network.data_columns
+        column.ignore or column.categories or column.missing is not None for column in network.data_columns
     )
     table = read_for(network, data, keep_empty=fills_in)
     with at(table.source):
@@ -164,16 +194,15 @@ def encode_fields(
     network: Network, fields: Sequence[Field], dtype: DTypeLike | None = None
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Input codes, by default in the narrowest type, and how many of each row's inputs were clamped."""
-    columns, formats = network.data_columns, network.input_formats
-    ends = [end for each in set(formats) for end in (each.min_code, each.max_code)]
+    formats = network.input_formats
+    ends = [end for fmt in set(formats) for end in (fmt.min_code, fmt.max_code)]
     narrowest = np.result_type(*map(np.min_scalar_type, ends))
     codes = np.empty((len(fields[0]), len(formats)), dtype or narrowest, order="F")
     clamped = np.zeros(len(codes), np.int64)
-    for place, (values, stored) in enumerate(
-        zip(_input_values(columns, fields, formats), formats, strict=True)
-    ):
-        codes[:, place] = to_codes(values[:, None], [stored])[:, 0]
-        clamped += np.abs(values - codes[:, place] * stored.step) > stored.step / 2
+    inputs = _input_values(network.data_columns, fields, formats)
+    for index, (values, fmt) in enumerate(zip(inputs, formats, strict=True)):
+        codes[:, index] = to_codes(values[:, None], [fmt])[:, 0]
+        clamped += np.abs(values - codes[:, index] * fmt.step) > fmt.step / 2
     return codes, clamped
 
 
@@ -190,15 +219,17 @@ def _input_values(
     for column, field, end in zip(used, fields, ends, strict=True):
         if column.categories is not None:
             chosen = _category_of_rows(field, column.categories)
-            if (absent := chosen < 0).any():
-                notes.append(f"{_count(field, absent)}: they count as none of its categories.")
-            yield from ((chosen == place).astype(float) for place in range(len(column.categories)))
+            absent = chosen < 0
+            if absent.any():
+                notes.append(f"{_describe_missing(field, absent)}: they count as none of its categories.")
+            yield from ((chosen == index).astype(float) for index in range(len(column.categories)))
             continue
         low, high = _raw_range(column, formats[end - 1])
         numbers = field.expecting(low, high, observed=column.missing is not None).numbers()
         if column.whole:
             _check_whole(field, numbers)
-        if (absent := np.isnan(numbers)).any():
+        absent = np.isnan(numbers)
+        if absent.any():
             if column.missing is None:
                 row = int(absent.argmax())
                 raise HwnnError(
@@ -206,7 +237,7 @@ def _input_values(
                     "stand-in for a missing one; fill it in, or remove the row"
                 )
             numbers[absent] = column.missing
-            notes.append(f"{_count(field, absent)}: {column.missing:g} stands in for them.")
+            notes.append(f"{_describe_missing(field, absent)}: {column.missing:g} stands in for them.")
         with np.errstate(over="ignore"):  # An infinity is clamped like any other large value.
             values = (numbers - column.offset) * column.scale
         yield values if column.ties == "up" else _without_ties(values, formats[end - 1], column.ties)
@@ -217,7 +248,7 @@ def _input_values(
 
 
 def _check_whole(field: Field, numbers: NDArray[np.float64]) -> None:
-    has_fraction = np.abs(numbers - np.rint(numbers)) > _FLOAT_NOISE
+    has_fraction = np.abs(numbers - np.rint(numbers)) > _WHOLE_TOLERANCE
     if has_fraction.any():
         row = int(has_fraction.argmax())
         raise HwnnError(
@@ -226,25 +257,24 @@ def _check_whole(field: Field, numbers: NDArray[np.float64]) -> None:
         )
 
 
-def _without_ties(values: NDArray[np.float64], stored: Format, ties: str) -> NDArray[np.float64]:
+def _without_ties(values: NDArray[np.float64], fmt: Format, ties: str) -> NDArray[np.float64]:
     """Inputs round ties up, so each that must go down is moved to its code."""
     with np.errstate(invalid="ignore", over="ignore"):
-        goes_down = values / stored.step % 2 == (0.5 if ties == "even" else 1.5)
-    return np.where(goes_down, values - stored.step / 2, values)
+        goes_down = values / fmt.step % 2 == (0.5 if ties == "even" else 1.5)
+    return np.where(goes_down, values - fmt.step / 2, values)
 
 
-def _raw_range(column: Column, stored: Format) -> list[float]:
+def _raw_range(column: Column, fmt: Format) -> list[float]:
     """The least and greatest value in the data's units that the input can hold."""
-    return sorted(
-        code * stored.step / column.scale + column.offset for code in (stored.min_code, stored.max_code)
-    )
+    return sorted(code * fmt.step / column.scale + column.offset for code in (fmt.min_code, fmt.max_code))
 
 
-def _count(field: Field, absent: NDArray[np.bool_]) -> str:
+def _describe_missing(field: Field, absent: NDArray[np.bool_]) -> str:
     return f"{absent.sum():,} missing value(s), the first at {field.place(int(absent.argmax()))}"
 
 
 def _category_of_rows(field: Field, categories: Sequence[str]) -> NDArray[np.intp]:
+    """Each row's index into `categories`, or -1 if its cell is missing."""
     if not isinstance(field.content, str) and not any(map(is_number, categories)):
         indices = field.numbers()
         if np.isin(indices[~np.isnan(indices)], range(len(categories))).all():
@@ -252,7 +282,8 @@ def _category_of_rows(field: Field, categories: Sequence[str]) -> NDArray[np.int
             note(f"The numbers in {field} stand for its categories: {listing:.200}.")
             return np.nan_to_num(indices, nan=-1).astype(np.intp)
     chosen, present = field.places_among(categories)
-    if (unknown := present & (chosen < 0)).any():
+    unknown = present & (chosen < 0)
+    if unknown.any():
         row = int(unknown.argmax())
         raise HwnnError(
             f"{field.place(row)}: {field.cell(row)!r:.40} is none of "

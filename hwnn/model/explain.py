@@ -1,4 +1,4 @@
-"""One neuron's sum, step by step, in `fixedpoint` values."""
+"""One neuron's sum, worked through term by term in `fixedpoint.FixedPoint` values."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -19,10 +19,17 @@ from hwnn.spec.formats import Quantiser
 
 
 @dataclass(frozen=True)
-class Term:
-    """One weight times its input, or the square of their difference, and the sum up to and including it.
+class ExplainedTerm:
+    """One input's part in a neuron's sum.
 
-    The product and the sum are as the layer keeps them, after any rounding and overflow.
+    Attributes
+    ----------
+    weight, input : FixedPoint
+        The operands.
+    product : FixedPoint
+        Their product, or in a distance layer the square of their difference, after any quantisation.
+    total : FixedPoint
+        The running sum up to and including this term, after any quantisation.
     """
 
     weight: FixedPoint
@@ -33,21 +40,37 @@ class Term:
 
 @dataclass(frozen=True)
 class Explanation(Displayed):
-    """How one neuron came to its output. `str()` gives a table."""
+    """How one neuron came to its output. `str()` gives a table.
+
+    `fixedpoint` has no negative m or n, so numbers in such formats are widened.
+
+    Attributes
+    ----------
+    layer : Dense or Distance
+        The neuron's layer.
+    bias : FixedPoint
+        Its bias, after the accumulator's quantisation if it is the first value there.
+    terms : tuple of ExplainedTerm
+        One per input, in order.
+    sum : FixedPoint
+        What the activation is applied to.
+    output : FixedPoint
+        The result, after rounding and overflow.
+    """
 
     layer: Dense | Distance
     bias: FixedPoint
-    terms: tuple[Term, ...]
+    terms: tuple[ExplainedTerm, ...]
     sum: FixedPoint
     output: FixedPoint
 
     def __str__(self) -> str:
-        heads = (
+        headings = (
             ("centre", "input", "square")
             if isinstance(self.layer, Distance)
             else ("weight", "input", "product")
         )
-        rows = [["", *heads, "sum"]]
+        rows = [["", *headings, "sum"]]
         for index, term in enumerate(self.terms):
             rows.append([f"x{index}", *map(_shown, (term.weight, term.input, term.product, term.total))])
         if _bias_position(self.layer) == "first":
@@ -55,51 +78,66 @@ class Explanation(Displayed):
         else:
             rows.append(["bias", "", "", _shown(self.bias), _shown(self.sum)])
         notes = [
-            f"{name} ({each.rounding}, {each.overflow}): {each.format}"
-            for name, each in zip(("products", "accumulator"), _quantisers(self.layer), strict=True)
-            if each
+            f"{name} ({quantiser.rounding}, {quantiser.overflow}): {quantiser.format}"
+            for name, quantiser in zip(("products", "accumulator"), _quantisers(self.layer), strict=True)
+            if quantiser
         ]
-        finish = f"{self.layer.activation.kind}, {self.layer.rounding}, {self.layer.overflow}"
-        return "\n".join([*aligned(rows), *notes, f"output ({finish}): {_shown(self.output)}"])
+        modes = f"{self.layer.activation.kind}, {self.layer.rounding}, {self.layer.overflow}"
+        return "\n".join([*aligned(rows), *notes, f"output ({modes}): {_shown(self.output)}"])
 
 
 def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0) -> Explanation:
-    """Work through one neuron of a dense or distance layer, for one vector of the network's real `inputs`.
+    """Work through the sum of one neuron of a dense or distance layer, for one input vector.
 
-    A network with state also takes a sequence from reset, whose last vector is explained.
+    Parameters
+    ----------
+    network : Network
+    inputs : array_like, shape (inputs,)
+        Real values for the network's inputs, as for `evaluate`. A network with state also takes a sequence
+        from reset, with one row per vector, of which the last is explained.
+    layer, neuron : int, default 0
+        The indices, from 0, of the layer and of the neuron in it.
+
+    Returns
+    -------
+    Explanation
     """
     codes = input_codes(network, inputs).reshape(-1, network.inputs)
     if not len(codes) or (len(codes) > 1 and not network.has_state):
         raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
     dense = network.layers[whole("layer", layer, 0, len(network.layers) - 1)]
     if not isinstance(dense, Dense | Distance):
-        choices = [index for index, each in enumerate(network.layers) if isinstance(each, Dense | Distance)]
+        choices = [index for index, other in enumerate(network.layers) if isinstance(other, Dense | Distance)]
         remedy = f"choose from {choices}" if choices else "it has none to explain"
         raise HwnnError(f"layer {layer} is not a dense or distance layer of {network.name}; {remedy}")
     with at(f"layer {layer}"):
         whole("neuron", neuron, 0, len(dense.weights) - 1)
-    before, after = (each[-1:] for each in [codes, *Model(network).trace(codes)][layer : layer + 2])
+    trace = [codes, *Model(network).trace(codes)]
+    input_row = trace[layer][-1]
+    output_row = trace[layer + 1][-1]
 
     multiplier, accumulator = _quantisers(dense)
     bias = _fixed(dense.bias_codes[neuron], dense.bias_q)
     if _bias_position(dense) == "first":
-        total = bias = _quantised(bias, accumulator)
+        bias = _quantised(bias, accumulator)
+        total = bias
     else:
         total = _fixed(0, Format(False, 1, 0))
     terms = []
     for weight_code, code, input_format in zip(
-        dense.weight_codes[neuron], before[0], network.formats[layer], strict=True
+        dense.weight_codes[neuron], input_row, network.formats[layer], strict=True
     ):
-        weight, value = _fixed(weight_code, dense.weight_q), _fixed(code, input_format)
+        weight = _fixed(weight_code, dense.weight_q)
+        value = _fixed(code, input_format)
         product = _squared_difference(value, weight) if isinstance(dense, Distance) else weight * value
         product = _quantised(product, multiplier)
         total = _quantised(_added(total, product), accumulator)
-        terms.append(Term(weight, value, product, total))
+        terms.append(ExplainedTerm(weight, value, product, total))
     if _bias_position(dense) != "first":
         total = _added(total, bias)
     if _bias_position(dense) == "last":
         total = _quantised(total, accumulator)
-    output = _fixed(after[0, neuron], dense.output_formats[neuron])
+    output = _fixed(output_row[neuron], dense.output_formats[neuron])
     return Explanation(dense, bias, tuple(terms), total, output)
 
 
@@ -124,12 +162,12 @@ def _code(value: FixedPoint) -> int:
     return int(value.bits) - (1 << len(value) if value < 0 else 0)
 
 
-def _fixed(code: int, stored: Format) -> FixedPoint:
-    """`fixedpoint` has no negative m or n, so such a format is shown widened."""
-    fraction_bits = max(stored.fraction_bits, 0)
-    integer_bits = max(stored.integer_bits, stored.signed)
-    bits = (int(code) << fraction_bits - stored.fraction_bits) % (1 << integer_bits + fraction_bits)
-    return FixedPoint(hex(bits), stored.signed, integer_bits, fraction_bits, mismatch_alert="ignore")
+def _fixed(code: int, fmt: Format) -> FixedPoint:
+    """A code as a `FixedPoint`. That has no negative m or n, so such a format is widened."""
+    fraction_bits = max(fmt.fraction_bits, 0)
+    integer_bits = max(fmt.integer_bits, fmt.signed)
+    bits = (int(code) << fraction_bits - fmt.fraction_bits) % (1 << integer_bits + fraction_bits)
+    return FixedPoint(hex(bits), fmt.signed, integer_bits, fraction_bits, mismatch_alert="ignore")
 
 
 def _squared_difference(one: FixedPoint, other: FixedPoint) -> FixedPoint:
@@ -142,17 +180,18 @@ def _added(one: FixedPoint, other: FixedPoint) -> FixedPoint:
 
 
 def _signed(value: FixedPoint) -> FixedPoint:
-    """`fixedpoint` allows no sign bit for an unsigned operand, so its sums and differences can overflow."""
+    """`value` with a sign bit. Without one, `fixedpoint` lets a sum or a difference overflow."""
     return FixedPoint(hex(value.bits), True, value.m + (not value.signed), value.n, mismatch_alert="ignore")
 
 
 def _trimmed(total: FixedPoint) -> FixedPoint:
-    """Each addition adds an integer bit, needed or not."""
+    """`total` without the unneeded integer bits that each addition adds."""
     total.trim(ints=True)
     return total
 
 
 def _shown(value: FixedPoint) -> str:
+    """The exact decimal value, and its format."""
     exact = Fraction(_code(value), 1 << value.n)
-    places = exact.denominator.bit_length() - 1
-    return f"{Decimal(f'{exact.numerator * 5**places}e-{places}'):f} ({value.qformat})"
+    decimals = exact.denominator.bit_length() - 1
+    return f"{Decimal(f'{exact.numerator * 5**decimals}e-{decimals}'):f} ({value.qformat})"

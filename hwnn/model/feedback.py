@@ -1,6 +1,6 @@
-"""Sequences of vectors through a network that has state.
+"""The model of a network that has state, as a state machine that runs sequences of vectors.
 
-A state is a column of codes: each feedback layer's pasts, in the order of its outputs.
+A state is a column of codes: the contents of each feedback layer's delay lines, in the order of its outputs.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,23 +12,25 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn.model.rounding import Array, exact_type
 from hwnn.spec import Feedback, Network
 
-# A long sequence is cut into pieces of so many vectors, and so many values of a layer are worked on at once.
-_PIECE = 128
+# A long sequence is cut into chunks of this many vectors.
+_CHUNK_VECTORS = 128
+# The number of a layer's values that are computed at once.
 _BLOCK_VALUES = 2**17
-# A pass is in vain if it leaves more than this share of its pieces to do again. One long sequence, which
-# gains most from guessing, gets so many such passes.
-_WORTH_GUESSING, _VAIN_PASSES = 0.8, 16
+# A speculative pass is wasted if it leaves more than this fraction of its chunks to be run again.
+_MAX_RERUN_FRACTION = 0.8
+# One long sequence, which gains most from speculation, is allowed this many wasted passes.
+_MAX_WASTED_PASSES = 16
 
 
 class Sequences(NamedTuple):
-    """A row of `outputs` for each vector, and a column of `states` for where each sequence ended."""
+    """A row of `outputs` per vector, and a column of final `states` per sequence."""
 
     outputs: NDArray[np.int64]
     states: NDArray[np.int64]
 
 
 class FeedbackModel:
-    """By itself, it takes each vector as the first after a reset."""
+    """A feedback layer outside a `StateMachine`: each vector is the first after a reset."""
 
     def __init__(self, outputs: int) -> None:
         self._outputs = outputs
@@ -37,79 +39,112 @@ class FeedbackModel:
         return np.pad(codes, ((0, self._outputs - len(codes)), (0, 0)))
 
 
+class _DelayLine(NamedTuple):
+    """The rows `start` to `stop` of a state, which are fed from the block `source` of a step's result."""
+
+    start: int
+    stop: int
+    source: int
+
+
 class StateMachine:
-    """A network's step from one state to the next. It holds no state itself."""
+    """A network's transition from one state to the next, given the models of its `layers`.
+
+    It holds no state itself. `size` is the number of rows in a state.
+    """
 
     def __init__(self, network: Network, layers: Sequence[Callable[[Array], Array]]) -> None:
-        self._network, self._layers = network, layers
-        self._rows: dict[int, slice] = {}
-        # The state's rows for each past, and which of a trace's blocks joins it.
-        self._pasts: list[tuple[int, int, int]] = []
-        self.size, widest = 0, 1
+        self._network = network
+        self._layers = layers
+        self._state_rows: dict[int, slice] = {}
+        self._delay_lines: list[_DelayLine] = []
+        self.size = 0
+        max_width = 1
         for index, layer in enumerate(network.layers):
-            if isinstance(layer, Feedback):
-                inputs, formats = len(network.formats[index]), network.formats[index + 1]
-                start, self.size = self.size, self.size + len(formats) - inputs
-                self._rows[index], middle = slice(start, self.size), start + inputs * layer.past_inputs
-                self._pasts += [(start, middle, index)] * bool(layer.past_inputs)
-                if (source := layer.source_among(network.layers)) is not None:
-                    self._pasts.append((middle, self.size, source + 1))
-                widest = max(widest, *(each.width for each in formats))
-        self._dtype = exact_type(1 << widest)
-        self._columns = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
+            if not isinstance(layer, Feedback):
+                continue
+            inputs = len(network.formats[index])
+            formats = network.formats[index + 1]
+            start = self.size
+            middle = start + inputs * layer.past_inputs
+            self.size += len(formats) - inputs
+            self._state_rows[index] = slice(start, self.size)
+            if layer.past_inputs:
+                self._delay_lines.append(_DelayLine(start, middle, index))
+            source = layer.source_among(network.layers)
+            if source is not None:
+                self._delay_lines.append(_DelayLine(middle, self.size, source + 1))
+            max_width = max(max_width, *(fmt.width for fmt in formats))
+        self._dtype = exact_type(1 << max_width)
+        self._batch_chunks = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
 
     def step(self, codes: Array, states: Array) -> list[Array]:
-        """The inputs and each layer's outputs, for one vector a column. `states` move on in place."""
+        """The inputs and each layer's outputs, with one column per vector. `states` advance in place."""
         blocks = [codes]
         for index, layer in enumerate(self._layers):
-            if index in self._rows:
-                parts = blocks[-1], states[self._rows[index]]
+            if index in self._state_rows:
+                parts = blocks[-1], states[self._state_rows[index]]
                 blocks.append(np.concatenate(parts, dtype=self._dtype, casting="unsafe"))
             else:
                 blocks.append(layer(blocks[-1]))
-        for start, stop, block in self._pasts:
-            older = start + len(blocks[block])
+        for start, stop, source in self._delay_lines:
+            older = start + len(blocks[source])
             states[older:stop] = states[start : start + stop - older]
-            states[start:older] = blocks[block]
+            states[start:older] = blocks[source]
         return blocks
 
     def run(self, codes: Array, starts: NDArray[np.intp], states: ArrayLike, layers: int = 1) -> Sequences:
-        """Sequences that begin at the rows `starts` in these `states`, with the outputs of the last `layers`.
+        """Run sequences from the rows `starts` and these `states`, keeping the last `layers` outputs.
 
-        One vector at a time is slow, so the pieces of a sequence run side by side from guessed states.
-        A piece runs again until it began just as the one before it ended, which makes the result exact.
-        Most machines forget a wrong start, and take two passes.
+        One vector at a time is slow, so the chunks of a sequence run in parallel, speculatively, from guessed
+        states. A chunk runs again until it began in just the state in which the one before it ended, which
+        makes the result exact. Most networks forget a wrong start, and take two passes.
         """
-        lengths = np.diff(starts, append=len(codes))
-        counts = np.maximum(-(-lengths // _PIECE), 1)
-        lasts, owners = np.cumsum(counts) - 1, np.repeat(np.arange(len(starts)), counts)
-        firsts = lasts + 1 - counts
-        offsets = (np.arange(len(owners)) - firsts[owners]) * _PIECE
-        rows, lengths = starts[owners] + offsets, np.minimum(lengths[owners] - offsets, _PIECE)
-        began, ended = np.zeros((2, self.size, len(rows)), self._dtype)
-        began[:, firsts] = states
-        columns = np.ascontiguousarray(codes.T)
+        sequence_lengths = np.diff(starts, append=len(codes))
+        chunk_counts = np.maximum(-(-sequence_lengths // _CHUNK_VECTORS), 1)
+        last_chunks = np.cumsum(chunk_counts) - 1
+        first_chunks = last_chunks + 1 - chunk_counts
+
+        # These have an element, or a column, per chunk.
+        sequence = np.repeat(np.arange(len(starts)), chunk_counts)
+        offsets = (np.arange(len(sequence)) - first_chunks[sequence]) * _CHUNK_VECTORS
+        rows = starts[sequence] + offsets
+        lengths = np.minimum(sequence_lengths[sequence] - offsets, _CHUNK_VECTORS)
+        initial, final = np.zeros((2, self.size, len(rows)), self._dtype)
+        initial[:, first_chunks] = states
+        is_stale = np.ones(len(rows), bool)
+
+        inputs = np.ascontiguousarray(codes.T)
         outputs = np.empty((sum(map(len, self._network.formats[-layers:])), len(codes)), np.int64)
-        due, before = np.ones(len(rows), bool), np.inf
-        patience = _VAIN_PASSES // max(int((counts > _VAIN_PASSES).sum()), 1)
-        while len(chosen := np.flatnonzero(due)):
-            patience -= len(chosen) > _WORTH_GUESSING * before
-            before = np.inf if len(chosen) == len(rows) else len(chosen)
-            if patience < 0:
-                chosen = chosen[np.diff(owners[chosen], prepend=-1) > 0]
-            chosen = chosen[np.argsort(-lengths[chosen], kind="stable")]
-            for start in range(0, len(chosen), self._columns):
-                some = chosen[start : start + self._columns]
-                firsts, now = rows[some], began.take(some, axis=1)
-                # The longest are first, so those that are still going are too.
-                going = np.searchsorted(-lengths[some], -np.arange(lengths[some[0]]))
-                for time, count in enumerate(going.tolist()):
-                    places = firsts[:count] + time
-                    blocks = self.step(columns.take(places, axis=1), now[:, :count])
-                    outputs[:, places] = np.vstack(blocks[-layers:]) if layers > 1 else blocks[-1]
-                ended[:, some] = now
-            due[chosen] = False
-            chosen = chosen[chosen != lasts[owners[chosen]]]
-            chosen = chosen[(ended[:, chosen] != began[:, chosen + 1]).any(axis=0)]
-            began[:, chosen + 1], due[chosen + 1] = ended[:, chosen], True
-        return Sequences(outputs.T, ended[:, lasts].astype(np.int64))
+
+        def run_batch(chunks: NDArray[np.intp]) -> None:
+            """The longest `chunks` come first, so at any time those that are still running do too."""
+            first_rows = rows[chunks]
+            state = initial.take(chunks, axis=1)
+            running = np.searchsorted(-lengths[chunks], -np.arange(lengths[chunks[0]]))
+            for time, count in enumerate(running.tolist()):
+                vectors = first_rows[:count] + time
+                blocks = self.step(inputs.take(vectors, axis=1), state[:, :count])
+                outputs[:, vectors] = np.vstack(blocks[-layers:]) if layers > 1 else blocks[-1]
+            final[:, chunks] = state
+
+        long_sequences = int((chunk_counts > _MAX_WASTED_PASSES).sum())
+        patience = _MAX_WASTED_PASSES // max(long_sequences, 1)
+        previous_count = np.inf
+        while is_stale.any():
+            chunks = np.flatnonzero(is_stale)
+            if len(chunks) > _MAX_RERUN_FRACTION * previous_count:
+                patience -= 1
+            previous_count = np.inf if len(chunks) == len(rows) else len(chunks)
+            if patience < 0:  # Stop speculating: run only the first stale chunk of each sequence.
+                chunks = chunks[np.diff(sequence[chunks], prepend=-1) > 0]
+            chunks = chunks[np.argsort(-lengths[chunks], kind="stable")]
+            for start in range(0, len(chunks), self._batch_chunks):
+                run_batch(chunks[start : start + self._batch_chunks])
+            is_stale[chunks] = False
+
+            followed = chunks[chunks != last_chunks[sequence[chunks]]]
+            mispredicted = followed[(final[:, followed] != initial[:, followed + 1]).any(axis=0)]
+            initial[:, mispredicted + 1] = final[:, mispredicted]
+            is_stale[mispredicted + 1] = True
+        return Sequences(outputs.T, final[:, last_chunks].astype(np.int64))

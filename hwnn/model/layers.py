@@ -1,4 +1,7 @@
-"""Each kind of layer, on blocks of codes that have one row an element and one column a vector."""
+"""The models of the feed-forward layers, and the choice of a model for any layer.
+
+A layer's model is a function on blocks of codes, which have one row per element and one column per vector.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,61 +35,76 @@ from hwnn.spec import (
 
 
 class DenseModel:
-    """A dense layer in the quickest number type in which no partial sum can be inexact.
+    """A dense layer, computed in the fastest number type in which no partial sum can be inexact.
 
-    `weights` and `bias` are Python integers, scaled so that they make each neuron's sum a whole
-    number of steps of `2**-sum_bits`, with the inputs' codes as they come.
+    Attributes
+    ----------
+    layer : Neurons
+    sum_bits : int
+        Each neuron's sum is an integer number of steps of 2**-`sum_bits`.
+    weights, bias : ndarray of Python integers
+        Scaled so that `weights @ operands(codes) + bias` is that integer.
+    reach : ndarray of Python integers
+        The greatest magnitude of each operand.
+    dtype
+        The number type of the computation.
     """
 
     def __init__(self, layer: Neurons, input_formats: Sequence[Format]) -> None:
         self.layer = layer
         self.reach = self._set_sums(input_formats)
-        weights, bias, reach = self._affine_part()
-        self._output_bits = _column([each.fraction_bits for each in layer.output_formats])
         self._rounding = layer.rounding
+        formats = layer.output_formats
+        weights, bias, reach = self._affine_part()
+
+        # For a plain linear or ReLU neuron, the output code is the sum divided by `unit`, and rounded.
         unit = np.ones_like(bias)
         if layer.activation in UNSCALED:
-            surplus = (self.sum_bits - self._output_bits).astype(object)
-            weights, bias = (each << np.maximum(-surplus, 0) for each in (weights, bias))
-            unit = unit << np.maximum(surplus, 0)
+            dropped_bits = (self.sum_bits - _column([fmt.fraction_bits for fmt in formats])).astype(object)
+            weights = weights << np.maximum(-dropped_bits, 0)
+            bias = bias << np.maximum(-dropped_bits, 0)
+            unit = unit << np.maximum(dropped_bits, 0)
             if layer.rounding == "nearest":  # Half a step in the bias saves a pass over the sums.
-                bias, self._rounding = bias + unit // 2, "down"
+                bias = bias + unit // 2
+                self._rounding = "down"
 
-        span = max(1 << each.width for each in layer.output_formats)
         sum_bound = (abs(weights) @ reach[:, None] + abs(bias) + unit).max()
-        bound = max(sum_bound, reach.max(), span)
+        bound = max(sum_bound, reach.max(), max(1 << fmt.width for fmt in formats))
         headroom = 0 if self._rounding == "down" and layer.overflow == "clamp" else 2
         self.dtype = exact_type(bound << headroom)
-        if np.dtype(self.dtype).kind == "f":
-            weights, bias, unit = weights / unit, bias / unit, np.ones_like(unit)
-        self._weights, self._bias, self._unit = (each.astype(self.dtype) for each in (weights, bias, unit))
-        self._low = self._per_neuron([each.min_code for each in layer.output_formats])
-        self._high = self._per_neuron([each.max_code for each in layer.output_formats])
+        if np.dtype(self.dtype).kind == "f":  # Floats divide by a power of two exactly, so do it in advance.
+            weights = weights / unit
+            bias = bias / unit
+            unit = np.ones_like(unit)
+        self._weights = weights.astype(self.dtype)
+        self._bias = bias.astype(self.dtype)
+        self._unit = unit.astype(self.dtype)
+        self._low = self._per_neuron([fmt.min_code for fmt in formats])
+        self._high = self._per_neuron([fmt.max_code for fmt in formats])
+
         self._activation: ActivationModel | None = None
         if isinstance(layer.activation, Step):
-            self._levels = [
-                self._per_neuron([int(level / each.step) for each in layer.output_formats])
-                for level in (layer.activation.high, layer.activation.low)
-            ]
+            self._step_high = self._per_neuron([int(layer.activation.high / fmt.step) for fmt in formats])
+            self._step_low = self._per_neuron([int(layer.activation.low / fmt.step) for fmt in formats])
         elif layer.activation not in UNSCALED:
             self._activation = ActivationModel(layer, layer.activation, self.sum_bits, int(sum_bound))
 
     def _set_sums(self, input_formats: Sequence[Format]) -> Array:
-        """Set `sum_bits`, `weights` and `bias`, and return the greatest size of each weight's operand."""
+        """Set `sum_bits`, `weights` and `bias`, and return `reach`."""
         layer = self.layer
-        input_bits = np.array([each.fraction_bits for each in input_formats])
+        input_bits = np.array([fmt.fraction_bits for fmt in input_formats])
         product_bits = input_bits + layer.weight_q.fraction_bits
         self.sum_bits = max(int(product_bits.max()), self._finest_bits())
         self.weights = layer.weight_codes.astype(object) << (self.sum_bits - product_bits).astype(object)
         self.bias = layer.bias_codes.astype(object) << self.sum_bits - layer.bias_q.fraction_bits
-        return _reach(input_formats)
+        return _max_magnitudes(input_formats)
 
     def _finest_bits(self) -> int:
         """The most fraction bits of any number in a sum, besides the products."""
         return self.layer.bias_q.fraction_bits
 
     def _affine_part(self) -> tuple[Array, Array, Array]:
-        """What `_weighted` multiplies by, the column that is added then, and the operands' greatest sizes."""
+        """The matrix of `_weighted`, the column that is added after it, and its operands' `reach`."""
         return self.weights, self.bias[:, None], self.reach
 
     def _weighted(self, codes: Array) -> Array:
@@ -111,20 +129,22 @@ class DenseModel:
     def __call__(self, codes: Array) -> Array:
         sums = self._weighted(codes)
         sums += self._bias
-        activation, overflow, low = self.layer.activation, self.layer.overflow, self._low
         if self._activation:
             return self._activation(sums)
+        activation = self.layer.activation
         if isinstance(activation, Step):
-            fired, (above, below) = sums > 0 if activation.strict else sums >= 0, self._levels
-            levels: Array = fired.astype(self.dtype) * (above - below) + below
+            fired = sums > 0 if activation.strict else sums >= 0
+            levels: Array = fired.astype(self.dtype) * (self._step_high - self._step_low) + self._step_low
             return levels
-        whole = round_quotient(sums, self._unit, self._rounding)
-        if isinstance(activation, Relu):  # Rounding keeps order and zero, so ReLU can follow it.
+        overflow = self.layer.overflow
+        low = self._low
+        rounded = round_quotient(sums, self._unit, self._rounding)
+        if isinstance(activation, Relu):  # Rounding is monotonic and keeps zero, so ReLU can follow it.
             if overflow == "clamp":
                 low = 0
             else:
-                whole = np.maximum(whole, 0)
-        return fit_range(whole, low, self._high, overflow)
+                rounded = np.maximum(rounded, 0)
+        return fit_range(rounded, low, self._high, overflow)
 
 
 class AccumulatingModel(DenseModel):
@@ -141,8 +161,10 @@ class AccumulatingModel(DenseModel):
         return reach
 
     def _finest_bits(self) -> int:
-        formats = [each.format for each in (self.layer.product, self.layer.accumulator) if each]
-        return max(each.fraction_bits for each in (self.layer.bias_q, *formats))
+        formats = [
+            quantiser.format for quantiser in (self.layer.product, self.layer.accumulator) if quantiser
+        ]
+        return max(fmt.fraction_bits for fmt in (self.layer.bias_q, *formats))
 
     def _affine_part(self) -> tuple[Array, Array, Array]:
         ones = np.ones((len(self.bias), 1), object)
@@ -157,19 +179,25 @@ class AccumulatingModel(DenseModel):
 
 
 class DistanceModel(DenseModel):
-    """As (x - w)**2 is x**2 - 2wx + w**2, it is a dense layer on the inputs and the sum of their squares."""
+    """A distance layer, as a dense layer with one more operand.
+
+    Since (x - w)**2 is x**2 - 2wx + w**2, that operand is the sum of the inputs' squares. `square_scales`
+    brings the square of each input's code to a common step.
+    """
 
     def _set_sums(self, input_formats: Sequence[Format]) -> Array:
-        layer, centre_bits = self.layer, self.layer.weight_q.fraction_bits
-        bits = max(centre_bits, *(each.fraction_bits for each in input_formats))
-        scales = np.array([1 << bits - each.fraction_bits for each in input_formats], object)
+        layer = self.layer
+        centre_bits = layer.weight_q.fraction_bits
+        bits = max(centre_bits, *(fmt.fraction_bits for fmt in input_formats))
+        scales = np.array([1 << bits - fmt.fraction_bits for fmt in input_formats], object)
         self.sum_bits = max(2 * bits, layer.bias_q.fraction_bits)
-        unit, centres = 1 << self.sum_bits - 2 * bits, layer.weight_codes.astype(object) << bits - centre_bits
+        unit = 1 << self.sum_bits - 2 * bits
+        centres = layer.weight_codes.astype(object) << bits - centre_bits
         self.weights = unit * np.hstack([-2 * centres * scales, np.ones((len(centres), 1), object)])
         self.bias = layer.bias_codes.astype(object) << self.sum_bits - layer.bias_q.fraction_bits
         self.bias += unit * (centres * centres).sum(axis=1)
         self.square_scales = scales * scales
-        reach = _reach(input_formats)
+        reach = _max_magnitudes(input_formats)
         return np.array([*reach, self.square_scales @ (reach * reach)], object)
 
     def operands(self, codes: Array) -> Array:
@@ -177,21 +205,24 @@ class DistanceModel(DenseModel):
 
 
 class ProductsModel:
+    """A products layer. Each product has at most 32 bits, so int64 holds it."""
+
     def __init__(self, layer: Products) -> None:
         # Shorter terms are filled up with the row after the inputs, which holds ones.
         self._factors = np.array(list(zip_longest(*layer.terms, fillvalue=-1)))
 
     def __call__(self, codes: Array) -> Array:
         rows = np.vstack([codes.astype(np.int64), np.ones(codes.shape[1], np.int64)])
-        products: Array = reduce(np.multiply, (rows[each] for each in self._factors))
+        products: Array = reduce(np.multiply, (rows[indices] for indices in self._factors))
         return products
 
 
 class WinnerModel:
-    """The largest value or the lowest; the first of equals."""
+    """A winner layer: the argmax or argmin of the inputs' values. The first of equals wins."""
 
     def __init__(self, layer: Winner, input_formats: Sequence[Format]) -> None:
-        self._layer, self._steps = layer, _column([each.step for each in input_formats])
+        self._layer = layer
+        self._steps = _column([fmt.step for fmt in input_formats])
         self._same_steps = len(np.unique(self._steps)) == 1
 
     def __call__(self, codes: Array) -> Array:
@@ -201,6 +232,7 @@ class WinnerModel:
 
 
 def layer_model(layer: Layer, input_formats: Sequence[Format], outputs: int) -> Callable[[Array], Array]:
+    """The model of any `layer`, which takes `input_formats` and has `outputs` outputs."""
     match layer:
         case Feedback():
             return FeedbackModel(outputs)
@@ -218,8 +250,8 @@ def layer_model(layer: Layer, input_formats: Sequence[Format], outputs: int) -> 
             return WinnerModel(layer, input_formats)
 
 
-def _reach(formats: Sequence[Format]) -> Array:
-    return np.array([max(-each.min_code, each.max_code) for each in formats], object)
+def _max_magnitudes(formats: Sequence[Format]) -> Array:
+    return np.array([max(-fmt.min_code, fmt.max_code) for fmt in formats], object)
 
 
 def _column(values: Sequence[float]) -> Array:

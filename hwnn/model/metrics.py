@@ -1,4 +1,4 @@
-"""Scores of each class and each label, which an average would hide."""
+"""Per-class recall and per-label error, which one overall score would hide."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +9,21 @@ from numpy.typing import NDArray
 from hwnn._util.text import aligned
 from hwnn.spec import Label
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 class Recall(NamedTuple):
-    """Of a class's `rows`, how many were `found`; and the `false_alarms`, other rows that were given it."""
+    """The counts of one class in a confusion matrix.
+
+    Attributes
+    ----------
+    found : int
+        True positives: the rows of this class that were given it.
+    rows : int
+        The support: all rows of this class.
+    false_alarms : int
+        False positives: the other rows that were given it.
+    """
 
     found: int
     rows: int
@@ -38,20 +48,25 @@ class LabelError(NamedTuple):
 
 
 def class_scores(answers: NDArray[Any], truth: NDArray[Any], names: Sequence[str]) -> dict[str, Recall]:
-    """`answers` and `truth` hold indices into `names`. An index of -1 is none of them."""
+    """Each class's counts, by name. `answers` and `truth` are indices into `names`, or -1 for none."""
     answers = answers.ravel().astype(int)
     truth = truth.ravel().astype(int)
     right = answers == truth
-    chosen = truth[right], truth, answers[~right]
-    counts = [np.bincount(each[each >= 0], minlength=len(names)).tolist() for each in chosen]
-    return {name: Recall(*each) for name, *each in zip(names, *counts, strict=False)}
+
+    def count(classes: NDArray[Any]) -> list[int]:
+        return list(np.bincount(classes[classes >= 0], minlength=len(names)).tolist())
+
+    return dict(
+        zip(names, map(Recall, count(truth[right]), count(truth), count(answers[~right])), strict=False)
+    )
 
 
 def label_scores(
     answers: NDArray[Any], truth: NDArray[Any], labels: Sequence[Label], means: NDArray[Any]
 ) -> dict[str, LabelError]:
     """Each label's error in its own units, under its name or else as y0, y1 and so on."""
-    errors, baselines = (np.sqrt(np.mean((each - truth) ** 2, axis=0)).tolist() for each in (answers, means))
+    errors = np.sqrt(np.mean((answers - truth) ** 2, axis=0)).tolist()
+    baselines = np.sqrt(np.mean((means - truth) ** 2, axis=0)).tolist()
     return {
         label.name or f"y{index}": LabelError(errors[index], baselines[index])
         for index, label in enumerate(labels)
@@ -68,14 +83,14 @@ def score_rows(classes: Mapping[str, Recall], labels: Mapping[str, LabelError]) 
     if classes:
         header = ["class", "recall", "found", "false alarms"]
         worst = sorted(classes, key=lambda name: (not classes[name].rows, classes[name].recall))
-        cells = {name: _class_cells(each) for name, each in classes.items()}
+        cells = {name: _class_cells(score) for name, score in classes.items()}
     elif len(labels) > 1:
         header = ["label", "RMSE", "the mean"]
         worst = sorted(labels, key=lambda name: -labels[name].ratio)
-        cells = {name: [f"{each.rmse:.4g}", f"{each.baseline:.4g}"] for name, each in labels.items()}
+        cells = {name: [f"{score.rmse:.4g}", f"{score.baseline:.4g}"] for name, score in labels.items()}
     else:
         return []
-    listed = worst[:_MOST_LISTED]
+    listed = worst[:_MAX_LISTED]
     if len(cells) > len(listed):
         header[0] += f" (worst {len(listed)} of {len(cells):,})"
     return [header, *([f"{name:.40}", *row] for name, row in cells.items() if name in listed)]
@@ -85,9 +100,11 @@ def score_facts(classes: Mapping[str, Recall], labels: Mapping[str, LabelError])
     """The same scores for --json."""
     if classes:
         return {
-            "per_class": {name: {"recall": each.recall, **each._asdict()} for name, each in classes.items()}
+            "per_class": {
+                name: {"recall": score.recall, **score._asdict()} for name, score in classes.items()
+            }
         }
-    return {"per_label": {name: each._asdict() for name, each in labels.items()}} if labels else {}
+    return {"per_label": {name: score._asdict() for name, score in labels.items()}} if labels else {}
 
 
 def _class_cells(score: Recall) -> list[str]:

@@ -1,4 +1,4 @@
-"""A whole network's arithmetic."""
+"""The model of a whole network, on codes and on real values."""
 
 from collections.abc import Iterator
 
@@ -16,16 +16,26 @@ _BLOCK_VALUES = 2**16
 
 
 class Model:
-    """A network's function from input codes to output codes, with one row a vector.
+    """A network's exact function from input codes to output codes, with one row per vector.
 
-    Codes must lie within their formats. Arrays in Fortran order are quickest. If the network has state,
-    the rows are a sequence from reset. A model keeps nothing between calls, so threads can share one.
+    Codes must lie within their formats. Arrays in Fortran order are fastest. If the network has state, the
+    rows are a sequence from reset. No call depends on an earlier one, so threads can share a model.
+
+    Attributes
+    ----------
+    network : Network
+    layers : list of callable
+        The model of each layer. Unlike this one, they take one column per vector.
+    state_size : int
+        The number of codes in the network's state, which is 0 if it has none.
     """
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        shapes = zip(network.layers, network.formats, map(len, network.formats[1:]), strict=False)
-        self.layers = [layer_model(*each) for each in shapes]
+        self.layers = [
+            layer_model(layer, network.formats[index], len(network.formats[index + 1]))
+            for index, layer in enumerate(network.layers)
+        ]
         self._machine = StateMachine(network, self.layers)
         self.state_size = self._machine.size
         self._block_rows = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
@@ -49,7 +59,7 @@ class Model:
         return self._machine.run(codes, firsts, states)
 
     def blocks(self, rows: int) -> Iterator[slice]:
-        """Runs of rows that are quickest to work on at once."""
+        """Slices that divide `rows` rows into blocks small enough to stay in the processor's cache."""
         return (slice(start, start + self._block_rows) for start in range(0, rows, self._block_rows))
 
     def run_block(self, codes: Array) -> Array:
@@ -63,9 +73,8 @@ class Model:
         """The output codes of every layer. A sequence begins in `state`."""
         if self.state_size:
             outputs = self._machine.run(codes, np.zeros(1, np.intp), state, len(self.layers)).outputs
-            return np.hsplit(
-                outputs, np.cumsum([len(each) for each in self.network.formats[1:-1]], dtype=int)
-            )
+            sizes = [len(formats) for formats in self.network.formats[1:-1]]
+            return np.hsplit(outputs, np.cumsum(sizes, dtype=int))
         blocks = [codes.T]
         for layer in self.layers:
             blocks.append(layer(blocks[-1]))
@@ -73,12 +82,22 @@ class Model:
 
 
 def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
-    """The network's outputs for one vector of real `inputs`, or for one a row.
+    """Run the exact model on real input values. For raw data in a table's own units, use `predict`.
 
-    Inputs go to the nearest value of their format. No scaling from a table's units is applied.
-    If the network has state, the rows are a sequence from reset.
+    Parameters
+    ----------
+    network : Network
+    inputs : array_like, shape (inputs,) or (vectors, inputs)
+        Finite values. Each goes to the nearest value of its format, and no column's scaling is applied. If
+        the network has state, the rows are a sequence from reset.
+
+    Returns
+    -------
+    ndarray of float64, shape (outputs,) or (vectors, outputs)
+        The outputs' real values, exactly as the hardware gives them.
     """
-    values, model = _real_inputs(network, inputs), Model(network)
+    values = _real_inputs(network, inputs)
+    model = Model(network)
     rows = np.atleast_2d(values)
     if network.has_state:
         outputs = to_values(model(input_codes(network, rows)), network.output_formats)
@@ -92,7 +111,7 @@ def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
 
 
 def input_codes(network: Network, inputs: ArrayLike) -> NDArray[np.int64]:
-    """The codes nearest to one vector of real inputs, or to one a row."""
+    """The codes nearest to one vector of real inputs, or to one per row."""
     values = _real_inputs(network, inputs)
     _check_finite(np.atleast_2d(values))
     return to_codes(values, network.input_formats)

@@ -1,4 +1,4 @@
-"""A network's answers for raw data, in the data's own terms."""
+"""Inference on raw data: a network's answers in the data's own units, and their scores."""
 
 import csv
 import io
@@ -29,13 +29,33 @@ _KIND = "table of predictions"
 
 @dataclass(frozen=True, eq=False)
 class Prediction(Illustrated):
-    """The model's answers, one row a sample.
+    """The exact model's answers for raw data, and their scores. `len()` gives the number of rows.
 
-    `codes` are the outputs as the hardware gives them. `accuracy` (for classes) or `rmse` (for
-    values) is measured on the `labelled` rows. `clamped` counts inputs outside their format's range.
-    `scored_on` says which rows those are, and `per_class` and `per_label` have their scores by name.
-    `lines` are the rows' lines in their file, and `notes` say what was left out of it or filled in.
-    `kept` has the cells of the columns that are copied from the data, by name.
+    Attributes
+    ----------
+    network : Network
+    codes : ndarray of int64, shape (rows, outputs)
+        The outputs as the hardware gives them. `values` and `classes` give them in the data's terms.
+    clamped : int
+        The number of input values that lay outside their format's range.
+    labelled : int
+        The number of rows that have labels, on which the scores are measured.
+    accuracy : float or None
+        For classes, the fraction of those rows that were answered correctly.
+    rmse : float or None
+        For values, the root-mean-square error in the labels' units.
+    scored_on : str
+        Which rows those are, in words.
+    per_class : dict of str to Recall
+        Each class's counts, by name.
+    per_label : dict of str to LabelError
+        Each label's error, by name.
+    lines : ndarray of int64 or None
+        Each row's line in its file, or else its number from 1.
+    notes : tuple of str
+        What was left out of the data, or filled in.
+    kept : dict of str to list of str
+        The cells of the columns that are copied from the data, by name.
     """
 
     network: Network
@@ -56,7 +76,7 @@ class Prediction(Illustrated):
 
     @property
     def values(self) -> NDArray[np.float64]:
-        """The outputs in the labels' units, one column an output. For classes, the index."""
+        """The outputs in the labels' units, with one column per output. For classes, the index."""
         offsets, scales = offsets_and_scales(self.network.data_labels)
         values: NDArray[np.float64] = to_values(self.codes, self.network.output_formats) / scales + offsets
         return values
@@ -91,10 +111,10 @@ class Prediction(Illustrated):
         check_replaceable([path], _KIND, force=force)
 
     def to_csv(self) -> str:
-        """A header, and one row a sample. The `kept` columns come first."""
+        """A header, and one row per sample. The `kept` columns come first."""
         names = self.network.classes
         labels = self.network.data_labels
-        header = [each.name or ("class" if names else f"y{index}") for index, each in enumerate(labels)]
+        header = [label.name or ("class" if names else f"y{index}") for index, label in enumerate(labels)]
         columns: list[Iterable[str]] = [
             (cell if is_number(cell) else spreadsheet_text(cell) for cell in cells)
             for cells in self.kept.values()
@@ -104,7 +124,7 @@ class Prediction(Illustrated):
             columns.append(map(texts.__getitem__, self.codes[:, 0].tolist()))
         else:
             # Undoing a scale leaves float noise in the last digits; plain outputs are exact.
-            shown = ["{:.12g}".format if each.is_scaled else number_name for each in labels]
+            shown = ["{:.12g}".format if label.is_scaled else number_name for label in labels]
             columns += [map(show, column) for show, column in zip(shown, self.values.T.tolist(), strict=True)]
         header = [f"predicted {name}" if name in self.kept else name for name in header]
         text = io.StringIO()
@@ -152,10 +172,32 @@ def predict(
     output: StrPath | None = None,
     force: bool = False,
 ) -> Prediction:
-    """Run the exact model on raw `data`, score it if that has labels, and write a CSV file to `output`.
+    """Run the exact model on raw data, and score it if the data has labels.
 
-    The columns that `keep` gives by name or position are copied beside the answers. "line" is each row's line
-    in its file, unless a column has that name. If the network has state, the rows are a sequence from reset.
+    Parameters
+    ----------
+    network : Network
+        If it has state, the rows are a sequence from reset.
+    data : path, array, data frame, mapping or (x, y)
+        Anything that `hwnn.data.read` takes, in the data's own units. If it is split, its test rows are used.
+    label : str or int, optional
+        The name, or the position from 1, of the true answers. By default it is as in training.
+    keep : str, int, or a sequence of them, default ()
+        Columns to copy beside the answers, by name or position. "line" gives each row's line in its file,
+        unless a column has that name.
+    output : str or path-like, optional
+        A CSV file to write.
+    force : bool, default False
+        Whether to replace an `output` that is not an unedited one from hwnn.
+
+    Returns
+    -------
+    Prediction
+
+    Raises
+    ------
+    HwnnError
+        If the data cannot be read or does not fit the network, or `output` cannot be written.
     """
     if output is not None:
         check_not_input(output, data)
@@ -202,7 +244,9 @@ def _kept_columns(table: Table, columns: Sequence[str | int]) -> dict[str, list[
 
 
 def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
-    network, values = prediction.network, prediction.values
+    """The fields of `prediction` that score it against the true `labels`."""
+    network = prediction.network
+    values = prediction.values
     if len(labels) not in (1, network.outputs):
         raise HwnnError(
             f"there are {len(labels)} columns of labels, but {network.name} has {network.outputs} output(s); "
@@ -210,23 +254,24 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
         )
     if network.classes:
         return _class_scores(prediction.codes[:, 0], network.classes, labels[0])
-    if network.labels is None and any(each.parse()[1].any() for each in labels):
+    if network.labels is None and any(label.parse()[1].any() for label in labels):
         note(f"The labels are text and {network.name} has no class names, so there is no accuracy.")
         return {}
-    truth = np.column_stack([each.numbers() for each in labels])
+    truth = np.column_stack([label.numbers() for label in labels])
     known = ~np.isnan(truth).any(axis=1)
     if not known.any():
         return {}
-    truth, values = truth[known], values[known]
+    truth = truth[known]
+    values = values[known]
     scores: dict[str, Any] = {"labelled": len(truth)}
-    if len(labels) < network.outputs:  # One score a class, and no winner layer.
+    if len(labels) < network.outputs:  # One score per class, and no winner layer.
         if not np.isin(truth, np.arange(network.outputs)).all():
             note(
                 f"The labels are not output numbers from 0 to {network.outputs - 1}, so there is no accuracy."
             )
             return {}
         chosen = values.argmax(axis=1)
-        per_class = class_scores(chosen, truth, [str(each) for each in range(network.outputs)])
+        per_class = class_scores(chosen, truth, [str(index) for index in range(network.outputs)])
         return scores | {"accuracy": float((chosen == truth[:, 0]).mean()), "per_class": per_class}
     if network.labels is None:  # Nothing says whether these outputs are classes or values.
         scores["accuracy"] = float((values == truth).all(axis=1).mean())
@@ -238,10 +283,11 @@ def _class_scores(chosen: NDArray[np.int64], classes: Sequence[str], label: Fiel
     truth, known = label.places_among(classes)
     if not known.any():
         return {}
-    if (strange := known & (truth < 0)).any():
-        row = int(strange.argmax())
+    unrecognised = known & (truth < 0)
+    if unrecognised.any():
+        row = int(unrecognised.argmax())
         note(
-            f"{strange.sum():,} label(s) are none of the network's classes, and count as wrong. "
+            f"{unrecognised.sum():,} label(s) are none of the network's classes, and count as wrong. "
             f"The first is {label.cell(row)!r:.40} at {label.place(row)}."
         )
     return {

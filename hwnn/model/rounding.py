@@ -10,12 +10,13 @@ from hwnn.spec import Format, Overflow, Rounding
 
 Array = NDArray[Any]
 
-_EXACT_BITS = (np.float32, 24), (np.float64, 53), (np.int64, 62)
+# Number types from the fastest, each with the bits of the integers that it can safely hold.
+_EXACT_TYPES = (np.float32, 24), (np.float64, 53), (np.int64, 62)
 
 
 def exact_type(bound: float) -> Any:
-    """The quickest number type that holds every whole number of a size up to `bound`."""
-    return next((kind for kind, bits in _EXACT_BITS if bound <= 1 << bits), object)
+    """The fastest number type that holds every integer of magnitude up to `bound`. It may be `object`."""
+    return next((kind for kind, bits in _EXACT_TYPES if bound <= 1 << bits), object)
 
 
 def round_quotient(numerators: Array, unit: Any, rounding: Rounding) -> Array:
@@ -24,7 +25,8 @@ def round_quotient(numerators: Array, unit: Any, rounding: Rounding) -> Array:
     if rounding == "down":
         return whole
     # Doubling and comparing lose nothing, whereas a float's remainder can round.
-    past_half, on_half = 2 * numerators > (2 * whole + 1) * unit, 2 * numerators == (2 * whole + 1) * unit
+    past_half = 2 * numerators > (2 * whole + 1) * unit
+    on_half = 2 * numerators == (2 * whole + 1) * unit
     inexact = numerators != whole * unit
     match rounding:
         case "nearest":
@@ -42,10 +44,12 @@ def round_quotient(numerators: Array, unit: Any, rounding: Rounding) -> Array:
 
 
 def fit_range(whole: Array, low: Any, high: Any, overflow: Overflow) -> Array:
-    """Whole numbers brought into `low` to `high`. Clamping works in place."""
-    fitted: Array = (
-        whole.clip(low, high, out=whole) if overflow == "clamp" else (whole - low) % (high - low + 1) + low
-    )
+    """Integers saturated or wrapped into `low` to `high`, inclusive. Saturation works in place."""
+    fitted: Array
+    if overflow == "clamp":
+        fitted = whole.clip(low, high, out=whole)
+    else:
+        fitted = (whole - low) % (high - low + 1) + low
     return fitted
 
 
@@ -66,7 +70,7 @@ def to_codes(
 
 
 def nearest_codes(values: Array, formats: Sequence[Format]) -> Array:
-    """`to_codes` as inputs take it, kept in the narrowest floats that hold it, which is twice as quick."""
+    """`to_codes` with its default modes, but twice as fast, as the codes stay in the narrowest floats."""
     step, low, high = _limits(formats)
     halves = values.clip(low * step, high * step)
     halves *= 2 / step  # Adding a half could itself round, whereas counting half steps cannot.
@@ -82,7 +86,7 @@ def to_values(codes: ArrayLike, formats: Sequence[Format]) -> NDArray[np.float64
 
 
 def _limits(formats: Sequence[Format]) -> Array:
-    """Steps, least codes and greatest codes. Formats that are all alike give scalars, which are quicker."""
-    alike = formats.count(formats[0]) == len(formats)
-    table = np.array([(each.step, each.min_code, each.max_code) for each in formats[: 1 if alike else None]])
-    return table[0] if alike else table.T
+    """Steps, lowest codes and highest codes. Formats that are all alike give scalars, which are faster."""
+    if formats.count(formats[0]) == len(formats):
+        return np.array([formats[0].step, formats[0].min_code, formats[0].max_code])
+    return np.array([(fmt.step, fmt.min_code, fmt.max_code) for fmt in formats]).T
