@@ -57,19 +57,27 @@ COMMANDS: tuple[ModuleType, ...] = (
     lab,
 )
 
+# Exit statuses, besides 0 for success and 1 for a failed check.
 BAD_INPUT = 2
 UNDECIDED = 3
 INTERNAL_FAULT = 70
 INTERRUPTED = 130
-# Failures that come from the machine, wherever they strike.
-_SURROUNDINGS = (*NO_ROOM, errno.EACCES, errno.EROFS, errno.ENOMEM, errno.EMFILE)
+# These come from the user's machine and are no fault in hwnn, wherever they are raised.
+_ENVIRONMENT_ERRORS = (*NO_ROOM, errno.EACCES, errno.EROFS, errno.ENOMEM, errno.EMFILE)
 # What the loader of libraries, Python's threads and C++ say when the address space is full.
-_NO_MEMORY = "failed to map segment", "cannot map zero-fill", "can't start new thread", "std::bad_alloc"
+_OUT_OF_MEMORY_MESSAGES = (
+    "failed to map segment",
+    "cannot map zero-fill",
+    "can't start new thread",
+    "std::bad_alloc",
+)
 # The packages, by module, that pip leaves out on systems for which they have no wheel.
-_NOT_EVERYWHERE = {"pysat": "python-sat", "pyslang": "pyslang"}
+_OPTIONAL_PACKAGES = {"pysat": "python-sat", "pyslang": "pyslang"}
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
+    """A parser that raises `HwnnError` instead of printing its usage and exiting."""
+
     def error(self, message: str) -> NoReturn:
         raise HwnnError(f"{message}; see `{self.prog} --help`")
 
@@ -81,7 +89,7 @@ class _Parser(argparse.ArgumentParser):
         return arguments, spare
 
 
-class _Version(argparse.Action):
+class _VersionAction(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         from importlib.metadata import version  # Too slow to import for every command.
 
@@ -90,7 +98,11 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status. Without `argv`, the process is the command's own."""
+    """Run one command and return its exit status.
+
+    Without `argv`, the arguments are the process's own, and so is the process: signals are handled, a status
+    line is shown, and the garbage collector is tuned.
+    """
     status = StatusLine(sys.stderr)
     log = logging.getLogger("hwnn")
     log.setLevel(logging.INFO)
@@ -128,14 +140,15 @@ def _command_line() -> list[str]:
 
 
 def _failure(error: Exception) -> tuple[int, str]:
+    """The exit status and the message for an exception."""
     if isinstance(error, HwnnError):
         cause = " ".join(str(error).splitlines())
-    elif _is_lack_of_memory(error):
+    elif _is_out_of_memory(error):
         cause = "there is not enough memory; free some, raise any `ulimit -v`, or try a smaller job"
-    elif isinstance(error, ModuleNotFoundError) and error.name in _NOT_EVERYWHERE:
-        package = _NOT_EVERYWHERE[error.name]
+    elif isinstance(error, ModuleNotFoundError) and error.name in _OPTIONAL_PACKAGES:
+        package = _OPTIONAL_PACKAGES[error.name]
         cause = f"this needs {package}; run `pip install {package}`, on Windows for ARM in an x86-64 Python"
-    elif isinstance(error, OSError) and error.errno in _SURROUNDINGS:
+    elif isinstance(error, OSError) and error.errno in _ENVIRONMENT_ERRORS:
         cause = f"{error.filename or 'a temporary file'}: {explain(error)}"
     else:
         trace = "".join(traceback.format_exception(error))
@@ -143,10 +156,10 @@ def _failure(error: Exception) -> tuple[int, str]:
     return BAD_INPUT, f"hwnn: error: {cause}"
 
 
-def _is_lack_of_memory(error: BaseException | None) -> bool:
+def _is_out_of_memory(error: BaseException | None) -> bool:
     """Libraries wrap this failure in errors of their own, so its causes are searched too."""
     while error is not None:
-        if isinstance(error, MemoryError) or any(each in str(error) for each in _NO_MEMORY):
+        if isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY_MESSAGES):
             return True
         error = error.__cause__ or error.__context__
     return False
@@ -164,9 +177,15 @@ def _show(text: str) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="hwnn", description="Small neural networks as FPGA hardware, checked bit for bit.")
+    parser = _ArgumentParser(
+        prog="hwnn", description="Small neural networks as FPGA hardware, checked bit for bit."
+    )
     parser.add_argument(
-        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
+        "--version",
+        action=_VersionAction,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version and exit",
     )
     parser.set_defaults(json=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

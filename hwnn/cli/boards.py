@@ -18,10 +18,11 @@ _HEADINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none of its own."""
+    """`hwnn boards` has no arguments of its own."""
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.list_boards`."""
     boards = [
         {
             "name": board.name,

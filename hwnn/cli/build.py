@@ -8,6 +8,7 @@ from hwnn.cli.common import Outcome, add_hardware, add_network, add_output, keyw
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn build`."""
     add_network(parser)
     parser.add_argument(
         "--board",
@@ -34,27 +35,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.build`."""
     options = keywords(arguments, "network", "board", "output") | {"source": arguments.network}
     try:
-        done = hwnn.build(hwnn.load(arguments.network), arguments.board, arguments.output, **options)
+        result = hwnn.build(hwnn.load(arguments.network), arguments.board, arguments.output, **options)
     except hwnn.CheckFailed as error:
-        facts = {"bitstream": None, "vectors": error.verdict.vectors, "mismatches": error.verdict.mismatches}
+        counts = {"vectors": error.verdict.vectors, "mismatches": error.verdict.mismatches}
         return Outcome(
-            facts | {"in_netlist": error.in_netlist},
+            {"bitstream": None, **counts, "in_netlist": error.in_netlist},
             f"{error}\nNothing was built.",
             failed=True,
             undecided=error.verdict.undecided,
         )
-    return Outcome(
-        vars(done)
-        | {
-            "folder": str(done.folder),
-            "bitstream": done.bitstream and str(done.bitstream),
-            "files": list(map(str, done.files)),
-            "capacity": asdict(done.capacity),
-            "vectors_a_second": done.vectors_a_second,
-            "mismatches": 0,
-            "critical_path": [step._asdict() for step in done.critical_path],
-        },
-        str(done),
-    )
+    facts = vars(result) | {
+        "folder": str(result.folder),
+        "bitstream": result.bitstream and str(result.bitstream),
+        "files": list(map(str, result.files)),
+        "capacity": asdict(result.capacity),
+        "vectors_a_second": result.vectors_a_second,
+        "mismatches": 0,
+        "critical_path": [step._asdict() for step in result.critical_path],
+    }
+    return Outcome(facts, str(result))

@@ -1,16 +1,32 @@
-"""What several commands share."""
+"""What the commands share: their result type, and their common options."""
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hwnn
 from hwnn._util.files import check_not_input
 
+if TYPE_CHECKING:
+    from hwnn.train.evaluation import Evaluation
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a command found: `facts` under --json, else `text`. A failed check gives 1, an open one 3."""
+    """The result of a command.
+
+    Attributes
+    ----------
+    facts : dict
+        What is printed under --json.
+    text : str
+        What is printed otherwise.
+    failed : bool
+        Whether a check failed, which gives the exit status 1.
+    undecided : bool
+        Whether a check was left undecided, which gives the exit status 3 instead.
+    """
 
     facts: dict[str, Any]
     text: str
@@ -20,10 +36,11 @@ class Outcome:
     @property
     def summary(self) -> str:
         """The text without the notes that it begins with, which were printed as they arose."""
-        return self.text.removeprefix("".join(f"{each}\n" for each in self.facts.get("notes", ())))
+        return self.text.removeprefix("".join(f"{note}\n" for note in self.facts.get("notes", ())))
 
 
 def add_network(parser: argparse.ArgumentParser) -> None:
+    """Add the argument NET."""
     parser.add_argument("network", metavar="NET", help="a network file")
 
 
@@ -34,21 +51,24 @@ def load_network(arguments: argparse.Namespace, output: str | None) -> "hwnn.Net
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
+    """Add the argument DATA."""
     parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
 
 
 def add_output(parser: argparse.ArgumentParser, kind: str) -> None:
+    """Add a required -o, whose `kind` is DIR, NET or HTML."""
     what = {"DIR": "folder", "NET": "network file", "HTML": "page"}[kind]
     parser.add_argument("-o", "--output", metavar=kind, required=True, help=f"the {what} to write")
 
 
 def add_samples(parser: argparse.ArgumentParser, use: str) -> None:
-    """Data that a command can do without."""
+    """Add an optional --data, with `use` as its help, and its --label."""
     parser.add_argument("--data", metavar="DATA", help=f"raw data, {use}")
     add_label(parser)
 
 
 def add_label(parser: argparse.ArgumentParser) -> None:
+    """Add --label, for a network that is already trained."""
     parser.add_argument(
         "--label",
         metavar="COLUMN",
@@ -57,17 +77,19 @@ def add_label(parser: argparse.ArgumentParser) -> None:
 
 
 def add_vectors(parser: argparse.ArgumentParser) -> None:
+    """Add --vectors, the length of a check."""
     parser.add_argument(
         "--vectors", type=int, metavar="N", help="how many to compare (default: a million; fewer if slow)"
     )
 
 
 def add_hdl(parser: argparse._ActionsContainer, use: str) -> None:
+    """Add --hdl, with `use` as its help."""
     parser.add_argument("--hdl", nargs="+", action="extend", metavar="FILE", help=use)
 
 
 def add_design(parser: argparse.ArgumentParser, use: str) -> None:
-    """A user's own design: its files, how to read them, and how to drive its ports."""
+    """Add the options for a user's own design: its files, how to read them, and how to drive its ports."""
     group = parser.add_argument_group("your own design")
     add_hdl(group, use)
     group.add_argument("--top", metavar="MODULE", help="the module to check, if that is in doubt")
@@ -106,21 +128,24 @@ def add_design(parser: argparse.ArgumentParser, use: str) -> None:
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
+    """Add --json. It sets no default, which in a subcommand would override its parent's --json."""
     parser.add_argument(
         "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object instead of text"
     )
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
+    """Add --seed."""
     parser.add_argument("--seed", type=int, default=0, help="for all random choices (default: 0)")
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
+    """Add --force."""
     parser.add_argument("--force", action="store_true", help="replace files that you wrote or edited")
 
 
 def add_architecture(parser: argparse.ArgumentParser) -> None:
-    """The options that say how a network becomes hardware."""
+    """Add the options that say how a network becomes hardware."""
     group = parser.add_argument_group("architecture")
     group.add_argument("--arch", metavar="A", help="parallel (the default), or folded to share multipliers")
     group.add_argument(
@@ -145,18 +170,88 @@ def add_architecture(parser: argparse.ArgumentParser) -> None:
         "--plain",
         action="store_true",
         default=None,
-        help="a module a neuron: easier to read, but larger",
+        help="a module per neuron: easier to read, but larger",
     )
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
-    """The options of every command that makes hardware."""
+    """Add the options of every command that makes hardware."""
     add_architecture(parser)
     add_seed(parser)
     add_force(parser)
 
 
 def keywords(arguments: argparse.Namespace, *others: str) -> dict[str, Any]:
-    """The options that were given, but for `others`. Each is the Python keyword of the same name."""
+    """The options that were given, except `others`. Each is the Python keyword of the same name."""
     left_out = {"run", "act", "json", *others}
     return {key: value for key, value in vars(arguments).items() if key not in left_out and value is not None}
+
+
+def add_table(parser: argparse.ArgumentParser) -> None:
+    """Add the data to learn from, the choice of its labels and groups, and the network file to write."""
+    add_data(parser)
+    add_output(parser, "NET")
+    add_labels(parser)
+    add_group(parser)
+
+
+def add_group(parser: argparse._ActionsContainer) -> None:
+    """Add --group, for a split by subject or recording."""
+    parser.add_argument(
+        "--group", metavar="COLUMN", help="rows of one subject or recording stay on one side of the split"
+    )
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    """Add --label, --no-label and --task, for a network that is yet to be made."""
+    labels = parser.add_mutually_exclusive_group()
+    labels.add_argument(
+        "--label",
+        metavar="COLUMN",
+        help="a name or a position from 1, or several as a,b or 5-8 "
+        "(default: the one named label or target, else the last)",
+    )
+    labels.add_argument(
+        "--no-label", dest="label", action="store_const", const=False, help="every column is an input"
+    )
+    parser.add_argument("--task", metavar="classes|values", help="(default: judged from the labels)")
+
+
+def add_hidden(parser: argparse.ArgumentParser) -> None:
+    """Add the sizes and the activation of the hidden layers."""
+    parser.add_argument(
+        "--hidden",
+        type=_sizes,
+        metavar="N,N",
+        help="hidden layers' sizes, 0 for none, or a rule's units (default: chosen)",
+    )
+    parser.add_argument("--activation", metavar="relu|sigmoid|tanh", help="of hidden layers (default: relu)")
+
+
+def add_saving(parser: argparse.ArgumentParser) -> None:
+    """Add --name, --seed and --force, for a command that makes a network."""
+    parser.add_argument("--name", help="the Verilog module's name (default: from NET)")
+    add_seed(parser)
+    add_force(parser)
+
+
+def evaluation_facts(result: "Evaluation") -> dict[str, Any]:
+    """What --json says of any trained network."""
+    from hwnn.model.metrics import score_facts  # It loads NumPy, which --help does not need.
+
+    facts = attributes(result, ["passed", "split", "unlearned", "trials", "notes"])
+    facts["scored_on"] = "held-out rows" if result.split else "training rows"
+    return facts | score_facts(result.per_class, result.per_label)
+
+
+def attributes(source: object, names: Iterable[str], *, skip_none: bool = False) -> dict[str, Any]:
+    """The named attributes of `source`, as a dictionary."""
+    values = {name: getattr(source, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None or not skip_none}
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        return [int(size) for size in text.replace(",", " ").split()]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r:.40} is not a list of sizes such as 32,16") from None

@@ -8,6 +8,7 @@ from hwnn.demo import LISTING
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn demo`."""
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument_group("demos", LISTING)
     parser.add_argument("name", metavar="NAME", nargs="?", default="digits", help="a demo (default: digits)")
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.run_demo`."""
     folder = arguments.output or f"build/{arguments.name.lower()}"
     demo = hwnn.run_demo(arguments.name, folder, **keywords(arguments, "name", "output"))
     facts = {

@@ -3,7 +3,7 @@
 import argparse
 
 import hwnn
-from hwnn.cli.common import Outcome, add_hardware, add_network, add_output, add_samples, keywords
+from hwnn.cli.common import Outcome, add_hardware, add_network, add_output, add_samples, attributes, keywords
 
 _FACTS = (
     "latency", "interval", "family", "estimated_cells", "vectors", "multipliers", "busy", "input_beats",
@@ -12,6 +12,7 @@ _FACTS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn export`."""
     add_network(parser)
     add_output(parser, "DIR")
     add_samples(parser, "some rows of which join the bench's vectors")
@@ -19,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.export`."""
     options = keywords(arguments, "network", "output")
-    done = hwnn.export(hwnn.load(arguments.network), arguments.output, source=arguments.network, **options)
-    facts = {key: getattr(done, key) for key in _FACTS}
-    return Outcome({**facts, "files": list(map(str, done.files))}, str(done))
+    result = hwnn.export(hwnn.load(arguments.network), arguments.output, source=arguments.network, **options)
+    facts = attributes(result, _FACTS)
+    return Outcome({**facts, "files": list(map(str, result.files))}, str(result))

@@ -4,8 +4,7 @@ import argparse
 
 import hwnn
 from hwnn._util.text import shell_quote
-from hwnn.cli.common import Outcome, add_output, keywords
-from hwnn.cli.training_options import add_labels, add_saving
+from hwnn.cli.common import Outcome, add_labels, add_output, add_saving, attributes, keywords
 
 _FACTS = (
     "agreement max_error accuracy source_accuracy rmse source_rmse baseline rows loss max_loss passed "
@@ -14,13 +13,14 @@ _FACTS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn import`."""
     parser.add_argument(
         "model", metavar="MODEL", nargs="+", help="an .onnx file, or CSV or NumPy files of weights and biases"
     )
     add_output(parser, "NET")
     data = parser.add_argument_group("data", "The model takes (value - offset) * scale. Lists have commas.")
     data.add_argument("--data", metavar="DATA", help="a table or an .npz file to calibrate and check on")
-    data.add_argument("--input-scale", metavar="S", default=1, help="such as 1/255; one, or one an input")
+    data.add_argument("--input-scale", metavar="S", default=1, help="such as 1/255; one, or one per input")
     data.add_argument("--input-offset", metavar="O", default=0, help="in the data's units")
     data.add_argument(
         "--input-range",
@@ -32,22 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--head", metavar="NAME", help="the ONNX output to keep (default: all)")
     matrices = parser.add_argument_group("plain matrices")
     matrices.add_argument(
-        "--activation", metavar="A", help="relu, sigmoid, tanh, step, linear or softmax; one, or one a layer"
+        "--activation",
+        metavar="A",
+        help="relu, sigmoid, tanh, step, linear or softmax; one, or one per layer",
     )
     matrices.add_argument("--rows", metavar="neurons|inputs", help="what a square matrix has a row for")
     size = parser.add_argument_group("size")
     size.add_argument("--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%)")
     size.add_argument("--fine-tune", action="store_true", help="train on the data, for narrower formats")
-    size.add_argument("--max-cells", type=int, metavar="N", help="train an imitation in N logic cells")
+    size.add_argument("--max-cells", type=int, metavar="N", help="distil the model into N logic cells")
     add_saving(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.import_model`."""
     result = hwnn.import_model(arguments.model, arguments.data, **keywords(arguments, "model", "data"))
-    facts = {key: value for key in _FACTS.split() if (value := getattr(result, key)) is not None}
-    facts["formats"] = [
-        dict(zip(("place", "weights", "values"), each, strict=True)) for each in result.formats
-    ]
+    facts = attributes(result, _FACTS.split(), skip_none=True)
+    facts["formats"] = [dict(zip(("place", "weights", "values"), row, strict=True)) for row in result.formats]
     if not result.passed:
         return Outcome(facts, f"{result}\nNothing was written.", failed=True)
     folding = "".join(f" --{key} {value}" for key, value in result.architecture.items())

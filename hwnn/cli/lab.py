@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 import hwnn
 from hwnn._util.text import shell_quote
-from hwnn.cli import lab_grade
-from hwnn.cli.common import Outcome, add_json, add_seed
+from hwnn.cli.common import Outcome, add_force, add_json, add_seed, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn lab`."""
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     def action(name: str, text: str, act: object) -> argparse.ArgumentParser:
@@ -26,25 +26,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check = action("check", "Check each task in your own folder. An answer in Amaranth is run.", _check)
     check.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: this folder")
     add_seed(check)
-    lab_grade.add_arguments(action("grade", lab_grade.__doc__ or "", lab_grade.run))
+    grade = action(
+        "grade",
+        "Grade a folder of submissions on hidden vectors, to a CSV of marks and a feedback page each.",
+        _grade,
+    )
+    _add_grade_arguments(grade)
+
+
+def _add_grade_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("lab", metavar="NAME", help="the lab's name or network file, as `lab new` was given it")
+    add("submissions", metavar="SUBMISSIONS", help="holds a folder for each student, named by their id")
+    add("-o", "--output", required=True, metavar="DIR", help="for marks.csv and feedback/; or a .csv file")
+    add("--seed", type=int, metavar="N", help="sets the hidden vectors; keep it secret (default: 0)")
+    add("--id-pattern", metavar="REGEX", help="its first group finds the id in a longer folder name")
+    add("--no-cells", dest="cells", action="store_false", help="give only marks, in half of the time or less")
+    add("--seconds", type=float, metavar="S", help="the cap on a task's processor time (default: 20)")
+    add("--megabytes", type=int, metavar="N", help="the cap on a submission's memory (default: 2048)")
+    add("--jobs", type=int, metavar="N", help="submissions to grade at once (default: one per core)")
+    add_force(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Run the chosen action."""
     outcome: Outcome = arguments.act(arguments)
     return outcome
 
 
 def _list(_: argparse.Namespace) -> Outcome:
     titles = {lab.name: lab.title for lab in hwnn.list_labs()}
-    lines = [f"{place:2}  {name:12}{title}" for place, (name, title) in enumerate(titles.items(), 1)]
+    lines = [f"{number:2}  {name:12}{title}" for number, (name, title) in enumerate(titles.items(), 1)]
     return Outcome({"labs": list(titles), "titles": titles}, "\n".join(lines))
 
 
 def _new(arguments: argparse.Namespace) -> Outcome:
     files = hwnn.new_lab(arguments.lab, arguments.student, arguments.output)
-    done = f"Wrote {', '.join(each.name for each in files)} in" if files else "Nothing is missing from"
+    start = f"Wrote {', '.join(file.name for file in files)} in" if files else "Nothing is missing from"
     text = (
-        f"{done} {arguments.output}, for the student {arguments.student!r}\n"
+        f"{start} {arguments.output}, for the student {arguments.student!r}\n"
         f"Read handout.html there, edit a skeleton, and run: hwnn lab check {shell_quote(arguments.output)}"
     )
     return Outcome({"folder": arguments.output, "files": list(map(str, files))}, text)
@@ -56,3 +76,9 @@ def _check(arguments: argparse.Namespace) -> Outcome:
     for task in facts["tasks"]:
         del task["waveform"]
     return Outcome(facts, str(result), failed=not result.passed)
+
+
+def _grade(arguments: argparse.Namespace) -> Outcome:
+    options = keywords(arguments, "lab", "submissions", "output")
+    book = hwnn.grade_lab(arguments.lab, arguments.submissions, arguments.output, **options)
+    return Outcome(asdict(book) | {"table": str(book.table), "feedback": str(book.feedback)}, str(book))

@@ -3,11 +3,24 @@
 import argparse
 
 import hwnn
-from hwnn.cli.common import Outcome, add_hdl, keywords
-from hwnn.cli.training_options import add_hidden, add_saving, add_table, evaluation_facts
+from hwnn.cli.common import (
+    Outcome,
+    add_hdl,
+    add_hidden,
+    add_saving,
+    add_table,
+    attributes,
+    evaluation_facts,
+    keywords,
+)
+
+_FACTS = (
+    "updates mismatches accuracy rule rate epochs errors training_rows held_out_rows multipliers interval"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn learn`."""
     add_table(parser)
     parser.add_argument(
         "--rule", metavar="R", help="backprop (the default), perceptron, delta, hebb or competitive"
@@ -24,20 +37,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.learn`."""
     start = None if arguments.start is None else hwnn.load(arguments.start)
     result = hwnn.learn(arguments.data, start=start, **keywords(arguments, "data", "start"))
     return outcome(result, arguments.output)
 
 
 def outcome(result: "hwnn.LearningResult", output: str | None, *more: str) -> Outcome:
-    """`more` names further figures of the result."""
-    figures = (
-        "updates mismatches accuracy rule rate epochs errors training_rows held_out_rows multipliers interval"
-    )
-    facts = {key: getattr(result, key) for key in (*figures.split(), *more)}
+    """The outcome of on-chip learning. `more` names further attributes of `result` to give under --json."""
+    facts = attributes(result, [*_FACTS.split(), *more])
     facts |= evaluation_facts(result)
-    if found := result.mismatch:
-        facts["first_mismatch"] = {"update": found.update, "place": found.place, "message": str(found)}
+    mismatch = result.mismatch
+    if mismatch:
+        facts["first_mismatch"] = {
+            "update": mismatch.update,
+            "place": mismatch.place,
+            "message": str(mismatch),
+        }
         return Outcome(facts, f"{result}\nNothing was saved.", failed=True)
     facts |= {"float_accuracy": None if result.accuracy is None else result.float_score}
     facts |= {result.figure: result.score, f"float_{result.figure}": result.float_score}

@@ -2,14 +2,16 @@
 
 import argparse
 import logging
+from typing import Any
 
 import hwnn
-from hwnn.cli.common import Outcome, add_data, add_force, add_label, add_network, load_network
+from hwnn.cli.common import Outcome, add_data, add_force, add_label, add_network, attributes, load_network
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn predict`."""
     add_network(parser)
     add_data(parser)
     parser.add_argument("-o", "--output", metavar="CSV", help="the file to write (default: standard output)")
@@ -25,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.predict`."""
     output = None if arguments.output == "-" else arguments.output
     network = load_network(arguments, output)
-    found = hwnn.predict(
+    prediction = hwnn.predict(
         network,
         arguments.data,
         label=arguments.label,
@@ -35,17 +38,16 @@ def run(arguments: argparse.Namespace) -> Outcome:
         output=output,
         force=arguments.force,
     )
-    figures = "accuracy", "rmse", "labelled", "clamped"
-    facts = {"rows": len(found)} | {
-        key: value for key in figures if (value := getattr(found, key)) is not None
-    }
-    facts |= found.facts()
+    facts: dict[str, Any] = {"rows": len(prediction)}
+    facts |= attributes(prediction, ["accuracy", "rmse", "labelled", "clamped"], skip_none=True)
+    facts |= prediction.facts()
     if output is not None:
-        return Outcome(facts, f"{found}\nWrote {output}")
-    log.info("%s", Outcome(facts, str(found)).summary)
+        return Outcome(facts, f"{prediction}\nWrote {output}")
+    # Standard output is for the predictions, so the scores go to standard error.
+    log.info("%s", Outcome(facts, str(prediction)).summary)
     if arguments.json:
-        facts["lines"] = None if found.lines is None else found.lines.tolist()
-        if found.kept:
-            facts["kept"] = found.kept
-        return Outcome(facts | {"predictions": found.classes or found.values.tolist()}, "")
-    return Outcome(facts, found.to_csv().removesuffix("\n"))
+        facts["lines"] = None if prediction.lines is None else prediction.lines.tolist()
+        if prediction.kept:
+            facts["kept"] = prediction.kept
+        return Outcome(facts | {"predictions": prediction.classes or prediction.values.tolist()}, "")
+    return Outcome(facts, prediction.to_csv().removesuffix("\n"))

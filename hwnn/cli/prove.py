@@ -8,6 +8,7 @@ from hwnn.cli.common import Outcome, add_architecture, add_design, add_network, 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn prove`."""
     add_network(parser)
     add_design(parser, "prove this Verilog, not hwnn's own")
     parser.add_argument("--streams", action="store_true", help="prove only the stream rules, for any core")
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.prove`."""
     proof = hwnn.prove(hwnn.load(arguments.network), **keywords(arguments, "network"))
     text = str(proof)
     if proof.counterexample:

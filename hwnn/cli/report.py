@@ -16,6 +16,7 @@ from hwnn.cli.common import (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn report`."""
     add_network(parser)
     add_output(parser, "HTML")
     add_samples(parser, "to show how the network does on it")
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.make_report`."""
     report = hwnn.make_report(load_network(arguments, arguments.output), **keywords(arguments, "network"))
     verdict = report.verdict
     facts = {

@@ -4,12 +4,14 @@ import argparse
 
 import hwnn
 from hwnn._util.files import check_not_input
-from hwnn.cli.common import Outcome, add_data, add_force, add_label
+from hwnn.cli.common import Outcome, add_data, add_force, add_group, add_label, attributes
 from hwnn.cli.learn import outcome
-from hwnn.cli.training_options import add_group
+
+_FACTS = "vectors mismatches accuracy simulated seconds rate uart_rate core_rate retries"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn run`."""
     parser.add_argument("folder", metavar="DIR", help="the folder that `hwnn build` made")
     add_data(parser)
     parser.add_argument(
@@ -30,16 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.run`, or with --learn, `hwnn.learn_on_board`."""
     output = arguments.output
     if output == "-":
         raise hwnn.HwnnError("standard output is for the verdict; give -o the name of a file")
     check_not_input(output, arguments.weights)
     weights = None if arguments.weights is None else hwnn.load(arguments.weights)
-    options = {
-        key: value
-        for key in ("rate", "epochs", "group", "seed")
-        if (value := getattr(arguments, key)) is not None
-    }
+    options = attributes(arguments, ["rate", "epochs", "group", "seed"], skip_none=True)
     if arguments.learn:
         options |= {"label": arguments.label, "output": output, "force": arguments.force}
         with hwnn.Connection(arguments.folder, arguments.port, weights) as board:
@@ -48,7 +47,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
             )
     if options:
         raise hwnn.HwnnError(f"--{next(iter(options))} is for training; add --learn, or leave it out")
-    done = hwnn.run(
+    result = hwnn.run(
         arguments.folder,
         arguments.data,
         arguments.port,
@@ -57,18 +56,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         output=output,
         force=arguments.force,
     )
-    keys = (
-        "vectors",
-        "mismatches",
-        "accuracy",
-        "simulated",
-        "seconds",
-        "rate",
-        "uart_rate",
-        "core_rate",
-        "retries",
-    )
-    facts = {key: getattr(done, key) for key in keys} | {"rmse": done.prediction.rmse}
-    facts |= done.prediction.facts()
-    wrote = "" if output is None else f"\n{'Did not write' if done.mismatches else 'Wrote'} {output}"
-    return Outcome(facts, f"{done}{wrote}", failed=bool(done.mismatches))
+    facts = attributes(result, _FACTS.split()) | {"rmse": result.prediction.rmse}
+    facts |= result.prediction.facts()
+    text = str(result)
+    if output is not None:
+        text += f"\nDid not write {output}" if result.mismatches else f"\nWrote {output}"
+    return Outcome(facts, text, failed=bool(result.mismatches))

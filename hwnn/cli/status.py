@@ -10,8 +10,11 @@ from typing import TextIO
 from hwnn._util.progress import current_step
 
 _TICK_SECONDS = 0.1
-# A terminal has one line that counts the seconds. A log gets a line after each wait, and the waits double.
-_TERMINAL_WAIT, _FIRST_WAIT, _LONGEST_WAIT = 0.7, 1.5, 60
+# Seconds of silence before progress is shown. A terminal then has one line that counts the seconds. A log
+# gets a line after each wait, and the waits double.
+_TERMINAL_WAIT = 0.7
+_FIRST_WAIT = 1.5
+_MAX_WAIT = 60
 
 
 class StatusLine(logging.Handler):
@@ -19,46 +22,51 @@ class StatusLine(logging.Handler):
 
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
-        self._stream, self._on_terminal, self._width = stream, stream.isatty(), 0
-        self._ended, self._writing = threading.Event(), threading.RLock()
-        self._began = self._printed = time.monotonic()
+        self._stream = stream
+        self._on_terminal = stream.isatty()
+        self._width = 0
+        self._ended = threading.Event()
+        self._stream_lock = threading.RLock()
+        self._began = time.monotonic()
+        self._printed = self._began
         self._wait = _FIRST_WAIT
 
     def start(self) -> None:
-        threading.Thread(target=self._keep_showing, name="hwnn-status", daemon=True).start()
+        """Start showing progress, from a background thread."""
+        threading.Thread(target=self._tick, name="hwnn-status", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._wait = _FIRST_WAIT
-        self._say(self.format(record))
+        self._print_line(self.format(record))
 
-    def _say(self, line: str) -> None:
-        with self._writing:
-            self._show("")
+    def _print_line(self, line: str) -> None:
+        with self._stream_lock:
+            self._overwrite("")
             self._write(f"{line}\n")
             self._printed = time.monotonic()
 
     def end(self, last: str = "") -> None:
         """Take the status line away before a result is printed, or put a `last` line in its place."""
-        with self._writing:
+        with self._stream_lock:
             self._ended.set()
-            self._show("")
+            self._overwrite("")
             if last:
-                self._say(last)
+                self._print_line(last)
 
-    def _keep_showing(self) -> None:
+    def _tick(self) -> None:
         while not self._ended.wait(_TICK_SECONDS):
-            with self._writing:
+            with self._stream_lock:
                 now = time.monotonic()
                 line = f"[{now - self._began:.0f} s] {current_step() or 'Working'}..."
                 if self._ended.is_set():
                     return
                 if self._on_terminal and now > self._printed + _TERMINAL_WAIT:
-                    self._show(line[: shutil.get_terminal_size().columns - 1])
+                    self._overwrite(line[: shutil.get_terminal_size().columns - 1])
                 elif now > self._printed + self._wait:
-                    self._wait = min(2 * self._wait, _LONGEST_WAIT)
-                    self._say(line)
+                    self._wait = min(2 * self._wait, _MAX_WAIT)
+                    self._print_line(line)
 
-    def _show(self, line: str) -> None:
+    def _overwrite(self, line: str) -> None:
         if line or self._width:
             self._write(f"\r{line:{self._width}}\r")
             self._width = len(line)

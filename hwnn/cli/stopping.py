@@ -18,55 +18,58 @@ _GRACE_SECONDS = 0.4
 
 
 @contextmanager
-def stoppable(say: Callable[[str], None]) -> Iterator[None]:
-    """From here on a signal ends the process, with one line to `say` and the status 128 + its number.
+def stoppable(report: Callable[[str], None]) -> Iterator[None]:
+    """From here on, a signal ends the process with the status 128 + its number, after one line to `report`.
 
     Python handles signals only between steps of the main thread, which may be deep in compiled code, or
-    waiting for a thread that is. So a thread of its own hears them too, and does not wait long.
+    waiting for a thread that is. So a watchdog thread receives them too, and ends the process after a short
+    grace period. All temporary files go into one folder, which is removed however the run ends.
     """
     scratch = ""
     with suppress(OSError):  # Not every command needs temporary files.
-        scratch = tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="hwnn-")
+        scratch = tempfile.mkdtemp(prefix="hwnn-")
+        tempfile.tempdir = scratch
+        os.environ["TMPDIR"] = scratch
         atexit.register(shutil.rmtree, scratch, ignore_errors=True)  # After libraries have removed their own.
-    heard: list[int] = []
-    is_inside = True
+    received: list[int] = []
+    in_block = True
 
     def interrupt(number: int, _frame: object) -> None:
-        heard.append(number)
-        if len(heard) > 1:  # It would break into the clearing up.
+        received.append(number)
+        if len(received) > 1:  # A second signal would interrupt the clean-up.
             return
-        if not is_inside:
-            leave(number)
+        if not in_block:
+            exit_now(number)
         _kill_children()  # On the way out, each would be killed alone, and its own children be lost.
         raise KeyboardInterrupt
 
-    def leave(number: int) -> None:
+    def exit_now(number: int) -> None:
         with WRITING:
             _kill_children()
             shutil.rmtree(scratch, ignore_errors=True)
-            say(f"hwnn: stopped by {'Ctrl-C' if number == signal.SIGINT else signal.Signals(number).name}")
+            report(f"hwnn: stopped by {'Ctrl-C' if number == signal.SIGINT else signal.Signals(number).name}")
             os._exit(128 + number)
 
-    def listen() -> None:
+    def watchdog() -> None:
         with reader, writer:
             while (number := reader.recv(1)[0]) not in _SIGNALS:
                 pass
             time.sleep(_GRACE_SECONDS)
-            leave(number)
+            exit_now(number)
 
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.fileno())
-    threading.Thread(target=listen, name="hwnn-signals", daemon=True).start()
+    threading.Thread(target=watchdog, name="hwnn-signals", daemon=True).start()
     try:
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, interrupt)
         yield
     finally:
-        is_inside = False
-        if heard:
-            leave(heard[0])
+        in_block = False
+        if received:
+            exit_now(received[0])
 
 
 def _kill_children() -> None:

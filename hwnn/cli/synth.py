@@ -7,6 +7,7 @@ from hwnn.cli.common import Outcome, add_hardware, add_network, keywords, load_n
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn synth`."""
     add_network(parser)
     parser.add_argument(
         "--device",
@@ -30,10 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    done = hwnn.synthesise(load_network(arguments, arguments.netlist), **keywords(arguments, "network"))
-    facts = vars(done) | {
-        "meets_target": done.meets_target,
-        "critical_path": [step._asdict() for step in done.critical_path],
+    """Call `hwnn.synthesise`."""
+    result = hwnn.synthesise(load_network(arguments, arguments.netlist), **keywords(arguments, "network"))
+    facts = vars(result) | {
+        "meets_target": result.meets_target,
+        "critical_path": [step._asdict() for step in result.critical_path],
         "netlist": arguments.netlist,
     }
-    return Outcome(facts, str(done), failed=done.fits is False or done.meets_target is False)
+    return Outcome(facts, str(result), failed=result.fits is False or result.meets_target is False)

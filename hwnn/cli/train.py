@@ -4,11 +4,11 @@ import argparse
 from dataclasses import asdict
 
 import hwnn
-from hwnn.cli.common import Outcome, keywords
-from hwnn.cli.training_options import add_hidden, add_saving, add_table, evaluation_facts
+from hwnn.cli.common import Outcome, add_hidden, add_saving, add_table, evaluation_facts, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn train`."""
     add_table(parser)
     parser.add_argument(
         "--rule",
@@ -32,12 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.fit`."""
     result = hwnn.fit(arguments.data, **keywords(arguments, "data"))
     figures = (
         f"task {result.figure} float_{result.figure} stable baseline converged training_rows held_out_rows"
     )
-    facts = {key: value for key in figures.split() if (value := getattr(result, key, None)) is not None}
-    facts |= {"saturation": [each._asdict() for each in result.saturation], "network": arguments.output}
+    facts = {key: getattr(result, key, None) for key in figures.split()}
+    facts = {key: value for key, value in facts.items() if value is not None}
+    facts |= {"saturation": [layer._asdict() for layer in result.saturation], "network": arguments.output}
     facts |= evaluation_facts(result)
     if not result.passed:
         return Outcome(facts | {"network": None}, f"{result}\nNothing was saved.", failed=True)
@@ -51,11 +53,15 @@ def run(arguments: argparse.Namespace) -> Outcome:
         if result.frontier:
             from hwnn.train.pruning.search import frontier_paths
 
-            facts["plot"] = plot = str(frontier_paths(arguments.output)[0])
-            facts["frontier"] = [{"cells": each.cells, result.figure: each.score} for each in result.frontier]
+            plot = str(frontier_paths(arguments.output)[0])
+            facts["plot"] = plot
+            facts["frontier"] = [
+                {"cells": point.cells, result.figure: point.score} for point in result.frontier
+            ]
             wrote += f", and {plot} with its {len(result.frontier)} network(s)"
         return Outcome(facts, f"{result}\n\n{size}\n{wrote}")
-    facts["estimated_cells"] = cells = hwnn.quick_estimate(result.network)
+    cells = hwnn.quick_estimate(result.network)
+    facts["estimated_cells"] = cells
     size = "It is too large for an instant estimate of its logic cells; `hwnn export` gives one."
     if cells is not None:
         size = f"It should take about {cells:,} logic cells on ice40; `hwnn synth` measures it."

@@ -19,10 +19,12 @@ from hwnn.cli.common import (
 
 
 def values(text: str) -> list[float]:
-    return [float(each) for each in text.replace(",", " ").split()]
+    """Parse a vector. argparse quotes this function's name if it fails."""
+    return [float(word) for word in text.replace(",", " ").split()]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `hwnn verify`."""
     add_network(parser)
     add_samples(parser, "whose rows are sent first")
     parser.add_argument(
@@ -50,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    """Call `hwnn.check`."""
     if arguments.inputs:
         arguments.inputs = [list(chain(*parts)) for parts in arguments.inputs]
     verdict = hwnn.check(load_network(arguments, arguments.vcd), **keywords(arguments, "network"))
