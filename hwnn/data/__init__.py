@@ -1,10 +1,24 @@
-"""Tables as people keep them, and the built-in data sets."""
+"""Reading tables as people keep them, and the built-in data set. docs/data.md lists what is understood."""
 
+import os
+from collections.abc import Collection, Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hwnn._util.files import StrPath
+from hwnn._util.progress import step
+from hwnn.data.arrays import from_arrays, from_mapping
 from hwnn.data.cells import number_name
+from hwnn.data.files import read_file
 from hwnn.data.notes import collect_notes, note
-from hwnn.data.sources import Data, digits, read
+from hwnn.data.records import Reading
 from hwnn.data.table import Field, Table
 from hwnn.data.times import Times, find_times, holds_dates
+from hwnn.data.totals import without_totals
+from hwnn.errors import at
 
 __all__ = [
     "Data",
@@ -19,3 +33,57 @@ __all__ = [
     "number_name",
     "read",
 ]
+
+# Everything that a `data` argument can be.
+Data = StrPath | Table | tuple[ArrayLike, ArrayLike] | Mapping[str, Any] | ArrayLike
+
+
+def read(
+    data: Data, names: Sequence[str] = (), words: Collection[str] = (), *, keep_empty: bool = False
+) -> Table:
+    """Read a table from a file or from arrays.
+
+    Whatever is skipped or left out is logged, and can be gathered with `collect_notes`.
+
+    Parameters
+    ----------
+    data : path, array, data frame, mapping, (x, y) or Table
+        A file holds delimited text, an .xlsx workbook, or NumPy arrays. A mapping is laid out like an .npz
+        file, with `x` and `y`, or with `x_train`, `y_train`, `x_test` and `y_test`.
+    names : sequence of str, default ()
+        The column names that a network expects. They help to find a short table's separator and header.
+    words : collection of str, default ()
+        The classes and categories that a network expects. They are never taken for names or totals.
+    keep_empty : bool, default False
+        If true, rows of empty cells and subtotals among the data stay, so that every row keeps its index.
+
+    Returns
+    -------
+    Table
+
+    Raises
+    ------
+    HwnnError
+        If the data cannot be read, is too large, or has an ambiguous layout.
+    """
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        with at(data), step("Reading the data"):
+            return read_file(Reading(os.fspath(data), names, words, keep_empty))
+    with at("data"):
+        if isinstance(data, Mapping):
+            return from_mapping("data", data)
+        if isinstance(data, tuple) and len(data) == 2:
+            return from_arrays("data", *data)
+        table = from_arrays("data", data)
+        return without_totals(table, words) if table.has_header and not keep_empty else table
+
+
+def digits() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """1,797 handwritten digits as `(x, y)`: rows of 8 x 8 pixels from 0 to 16, and the digit in each.
+
+    By E. Alpaydin and C. Kaynak, under CC BY 4.0. digits.txt beside this file has the full credit.
+    """
+    with (resources.files("hwnn.data") / "digits.npz").open("rb") as file, np.load(file) as arrays:
+        return arrays["x"], arrays["y"]

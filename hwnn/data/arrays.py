@@ -18,6 +18,18 @@ from hwnn.data.table import CELL_BREAK, Field, Table, check_size
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_ARRAY_BYTES
 
+# What `numpy.load` can raise for a damaged file.
+_LOAD_ERRORS = (
+    ValueError,
+    EOFError,
+    MemoryError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 _SPLIT = ("x_train", "y_train", "x_test", "y_test")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 
@@ -33,18 +45,16 @@ def read_numpy(source: str, content: bytes) -> Table:
 def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, Any]:
     """The arrays of an .npz file, with None for those not `wanted`; or an .npy file's, under `name`."""
     try:
-        if isinstance(loaded := np.load(io.BytesIO(content), allow_pickle=False), np.ndarray):
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
             return {name: loaded}
         with loaded as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARRAY_BYTES:
                 raise HwnnError(f"its arrays take over {MAX_ARRAY_BYTES >> 30} GiB; use fewer rows")
-            return {each: archive[each] if not wanted or each.lower() in wanted else None for each in archive}
+            return {key: archive[key] if not wanted or key.lower() in wanted else None for key in archive}
     except HwnnError:
         raise
-    except (
-        *(ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError),
-        *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
-    ):
+    except _LOAD_ERRORS:
         raise HwnnError(
             "this NumPy file is damaged or holds Python objects, which are never loaded; "
             "save arrays of numbers or strings with numpy.savez"
@@ -56,14 +66,15 @@ def from_mapping(source: str, given: Mapping[str, Any]) -> Table:
     arrays = {str(name).lower(): array for name, array in given.items()}
     table = _inputs_and_labels(source, arrays)
     used = {"x", "y"} if table.test_start is None else set(_SPLIT)
-    if unused := [name for name in arrays if name not in used and name not in _GROUPS]:
+    unused = [name for name in arrays if name not in used and name not in _GROUPS]
+    if unused:
         note(f"Left out the array(s) {', '.join(unused):.100}.")
     parts = [arrays[name] for name in _GROUPS if name in arrays]
     if not parts:
         return table
     with at("group"):
         matrices = [_matrix(part) for part in parts]
-        if sum(map(len, matrices)) != len(table) or any(each.shape[1] > 1 for each in matrices):
+        if sum(map(len, matrices)) != len(table) or any(matrix.shape[1] > 1 for matrix in matrices):
             raise HwnnError(f"give one value for each of the {len(table):,} rows of x")
         return replace(table, group=Field("group", 1, _content(np.concatenate(matrices)[:, 0])))
 
@@ -80,10 +91,8 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> Table:
         with at(name):
             parts.append(_matrix(arrays[name]))
     x_train, y_train, x_test, y_test = parts
-    if len(x_train) != len(y_train) or (x_train.shape[1], y_train.shape[1]) != (
-        x_test.shape[1],
-        y_test.shape[1],
-    ):
+    same_columns = x_train.shape[1] == x_test.shape[1] and y_train.shape[1] == y_test.shape[1]
+    if len(x_train) != len(y_train) or not same_columns:
         shapes = ", ".join(f"{name} {part.shape}" for name, part in zip(_SPLIT, parts, strict=True))
         raise HwnnError(
             f"the shapes {shapes} do not agree; give one y an x, and the same columns in both parts"
@@ -108,11 +117,16 @@ def from_arrays(source: str, x: Any, y: Any = None) -> Table:
         return Table(source, fields, index=index)
     with at("y"):
         matrix = _matrix(y)
-        one_hot = matrix.dtype.kind in "iuf" and matrix.shape[1] > 1 and np.isin(matrix, (0, 1)).all()
-        labels = _fields(matrix.argmax(axis=1) if one_hot and (matrix.sum(axis=1) == 1).all() else y)
+        labels = _fields(matrix.argmax(axis=1) if _is_one_hot(matrix) else y)
     if len(labels[0]) != len(fields[0]):
         raise HwnnError(f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label a row")
     return Table(source, fields, labels, index=index)
+
+
+def _is_one_hot(matrix: NDArray[Any]) -> bool:
+    if matrix.dtype.kind not in "iuf" or matrix.shape[1] < 2:
+        return False
+    return bool(np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all())
 
 
 def _dates_of_index(frame: Any) -> Field | None:
@@ -128,8 +142,8 @@ def _fields(values: Any) -> tuple[Field, ...]:
     matrix = np.asfortranarray(_matrix(values))
     names = _column_names(values)
     return tuple(
-        Field(names[place] if names else None, place + 1, _content(column), decimal_mark=".")
-        for place, column in enumerate(matrix.T)
+        Field(names[index] if names else None, index + 1, _content(column), decimal_mark=".")
+        for index, column in enumerate(matrix.T)
     )
 
 
@@ -153,18 +167,23 @@ def _fields_of_records(records: NDArray[Any]) -> tuple[Field, ...]:
 
 
 def _content(column: NDArray[Any]) -> NDArray[Any] | str:
+    """A column as `Field.content`."""
     if column.dtype.kind in "iuf":
         return column
     if column.dtype.kind == "M":
         column = np.datetime_as_string(column)
-    texts = (
-        "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-        for cell in column.tolist()
-    )
-    return CELL_BREAK.join(text.replace(CELL_BREAK, "") for text in texts)
+    return CELL_BREAK.join(map(_cell_text, column.tolist()))
+
+
+def _cell_text(cell: object) -> str:
+    if cell is None:
+        return ""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return text.replace(CELL_BREAK, "")
 
 
 def _matrix(values: Any) -> NDArray[Any]:
+    """`values` with one flattened row per sample. Masked values become missing ones."""
     try:
         array = np.asarray(values)
     except ValueError:

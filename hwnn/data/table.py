@@ -1,4 +1,7 @@
-"""Rows of samples, held column by column."""
+"""The table in memory, held column by column.
+
+Cells stay as text until their column is used, as only then is it known whether they are numbers or words.
+"""
 
 import re
 from array import array
@@ -26,14 +29,27 @@ _ID_NAME = re.compile(
 )
 # A price index, or nitric oxide. Such a column is an id only if it rises.
 _QUANTITY_NAME = re.compile(r"NO|(?i:(?!row|sample|record|case|orig).+[\W_]index)")
+_MAX_LISTED_NAMES = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """One column. `content` is an array of numbers, or its cells' text joined by `CELL_BREAK`.
+    """One column of a table. `len()` gives its number of rows, and `str()` names it for a message.
 
-    `position` counts from 1. `lines` are the rows' lines, if they come from a text file, and
-    `decimal_mark` is the one that the rest of that file uses, if it shows. `delimiter` is the file's own.
+    Attributes
+    ----------
+    name : str or None
+        Its name in the header. It is None if there is no header, and "" if that has a gap.
+    position : int
+        Its position in the table, from 1.
+    content : ndarray or str
+        An array of numbers, or the text of its cells joined by `CELL_BREAK`.
+    lines : sequence of int or None
+        Each row's line in its file, if it came from one.
+    decimal_mark : {".", ",", None}
+        The mark that the rest of that file uses, if that is evident.
+    delimiter : str or None
+        That file's separator.
     """
 
     name: str | None
@@ -54,6 +70,7 @@ class Field:
         return f"row {row + 1}, {self}" if self.lines is None else f"line {self.lines[row]}, {self}"
 
     def cell(self, row: int) -> str:
+        """The text of one cell."""
         if isinstance(self.content, str):
             return self.content.split(CELL_BREAK, row + 1)[row].strip()
         return cells.number_name(float(self.content[row]))
@@ -70,11 +87,13 @@ class Field:
         return [str(value).removesuffix(".0") for value in self.content]
 
     def from_row(self, first: int) -> "Field":
+        """This column from the row of index `first` on."""
         if isinstance(self.content, str):
             return replace(self, content=self.content.split(CELL_BREAK, first)[-1])
         return replace(self, content=self.content[first:])
 
     def of_rows(self, rows: NDArray[np.intp]) -> "Field":
+        """Only these `rows` of this column. Each keeps its line number."""
         lines = (rows + 1 if self.lines is None else np.asarray(self.lines)[rows]).tolist()
         if isinstance(self.content, str):
             texts = self.content.split(CELL_BREAK)
@@ -99,7 +118,7 @@ class Field:
         mark = self._decimal_mark(distinct, texts)
         numbers = np.array([cells.parse_number(cell, mark) for cell in distinct], float)
         is_text = np.isnan(numbers)
-        is_text[is_text] = [not cells.lacks_number(distinct[each]) for each in np.flatnonzero(is_text)]
+        is_text[is_text] = [not cells.lacks_number(distinct[index]) for index in np.flatnonzero(is_text)]
         return numbers[rows], is_text[rows]
 
     def _decimal_mark(self, distinct: list[str], texts: list[str]) -> str:
@@ -108,53 +127,53 @@ class Field:
             return min(proved) if len(proved) == 1 else self.decimal_mark or "."
         if self.decimal_mark:
             return self.decimal_mark
-        doubtful = self._doubtful(distinct)
-        if doubtful and ("," in doubtful or self.delimiter == ";" or _look_grouped(distinct)):
-            raise self._ambiguity(doubtful)
+        ambiguous = self._first_ambiguous(distinct)
+        if ambiguous and ("," in ambiguous or self.delimiter == ";" or _look_grouped(distinct)):
+            raise self._ambiguity_error(ambiguous)
         return "."
 
-    def _doubtful(self, distinct: Sequence[str]) -> str | None:
+    def _first_ambiguous(self, distinct: Sequence[str]) -> str | None:
         """The first cell, such as 1,200 or 1.200, whose mark could group thousands."""
         for cell in distinct:
             if ("," in cell or ("." in cell and self.delimiter != ",")) and cells.is_number(cell):
                 # Where thousands are grouped, all of them are.
-                has_ungrouped = any(re.fullmatch(r" *[+-]?[1-9][0-9]{3,} *", each) for each in distinct)
+                has_ungrouped = any(re.fullmatch(r" *[+-]?[1-9][0-9]{3,} *", other) for other in distinct)
                 return None if has_ungrouped and "." in cell else cell
         return None
 
-    def _ambiguity(self, cell: str) -> HwnnError:
+    def _ambiguity_error(self, cell: str) -> HwnnError:
         row = str(self.content).split(CELL_BREAK).index(cell)
-        mark, remedy = (
-            ("comma", "with a point") if "," in cell else ("point", "in a file separated by commas")
-        )
+        mark = "comma" if "," in cell else "point"
+        remedy = "with a point" if "," in cell else "in a file separated by commas"
         return HwnnError(
             f"{self.place(row)}: the {mark} in {cell!r:.40} could mark decimals or thousands; "
             f"write decimals {remedy}, and thousands with no mark"
         )
 
     def expecting(self, low: float, high: float, *, observed: bool) -> "Field":
-        """This column, with any doubt about 1.200 or 1,200 settled by the range that its numbers lie in.
+        """This column, with an ambiguous 1.200 or 1,200 settled by the range `low` to `high` of its numbers.
 
         If both readings lie in a range that was `observed` in other data, that is an error.
         """
         if self.decimal_mark or not isinstance(self.content, str) or not re.search("[.,]", self.content):
             return self
         distinct = _distinct(self.content.split(CELL_BREAK))[0]
-        doubtful = self._doubtful(distinct)
-        if not doubtful or cells.decimal_marks(distinct):
+        ambiguous = self._first_ambiguous(distinct)
+        if not ambiguous or cells.decimal_marks(distinct):
             return self
         marked = [cell for cell in distinct if re.search("[.,]", cell) and cells.is_number(cell)]
         fitting = []
         for mark in ".,":
-            if low <= np.median(np.array([cells.parse_number(cell, mark) for cell in marked], float)) <= high:
+            numbers = np.array([cells.parse_number(cell, mark) for cell in marked], float)
+            if low <= np.median(numbers) <= high:
                 fitting.append(mark)
         if len(fitting) == 2 and observed:
-            raise self._ambiguity(doubtful)
+            raise self._ambiguity_error(ambiguous)
         if len(fitting) != 1:
             return self
-        number = cells.parse_number(doubtful, fitting[0])
-        if number != cells.parse_number(doubtful.replace(",", "."), ".") or "," in doubtful:
-            note(f"Read {doubtful!r:.40} in {self} as {number:g}, which is in the network's range.")
+        number = cells.parse_number(ambiguous, fitting[0])
+        if number != cells.parse_number(ambiguous.replace(",", "."), ".") or "," in ambiguous:
+            note(f"Read {ambiguous!r:.40} in {self} as {number:g}, which is in the network's range.")
         return replace(self, decimal_mark=fitting[0])
 
     def numbers(self) -> NDArray[np.float64]:
@@ -171,7 +190,7 @@ class Field:
         return numbers
 
     def words(self, known: Collection[str] | None = None) -> tuple[list[str], NDArray[np.intp]]:
-        """The distinct cells as tidy text, and each row's place among them: -1 if it is missing.
+        """The distinct cells as tidy text, and each row's index among them, or -1 if it is missing.
 
         A cell such as NA is a word if it is `known`, or by default if the other cells are codes like it.
         """
@@ -182,16 +201,16 @@ class Field:
             distinct = [str(value).removesuffix(".0") for value in values]
         known = cells.words_like_missing(distinct) if known is None else known
         present = np.array([not cells.lacks_word(cell) or cell.strip() in known for cell in distinct])
-        places = np.where(present, present.cumsum() - 1, -1)
-        return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], places[rows]
+        indices = np.where(present, present.cumsum() - 1, -1)
+        return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], indices[rows]
 
     def places_among(self, choices: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-        """Each row's place among `choices`, or -1; and which rows are not missing."""
+        """Each row's index into `choices`, or -1; and a mask of the rows that are not missing."""
         words, rows = self.words(choices)
         return np.array([*cells.match_words(words, choices), -1])[rows], rows >= 0
 
     def categories(self) -> tuple[str, ...]:
-        """The different things that the cells name, in order, each in its most common spelling."""
+        """The distinct categories that the cells name, sorted, each in its most common spelling."""
         words, rows = self.words()
         counts: Counter[str] = Counter()
         for word, count in zip(words, np.bincount(rows[rows >= 0]).tolist(), strict=True):
@@ -203,13 +222,12 @@ class Field:
         by_case = alphabet or (len(short) == 1 and all(word.casefold() in short for word in counts))
         spellings: dict[str, str] = {}
         for word in sorted(counts, key=lambda word: (-counts[word], len(word), word)):
-            key = word if by_case or _is_exact(word) else cells.word_key(word)
+            key = word if by_case or _is_spelling_significant(word) else cells.word_key(word)
             spellings.setdefault(key, re.sub(r"^(-?\d+)\.0$", r"\1", word))
-        if all(cells.parse_number(key, ".") is not None for key in spellings):
-            return tuple(
-                spellings[key] for key in sorted(spellings, key=lambda k: (cells.parse_number(k, "."), k))
-            )
-        return tuple(spellings[key] for key in sorted(spellings))
+        keys = sorted(spellings)
+        if all(cells.parse_number(key, ".") is not None for key in keys):
+            keys.sort(key=lambda key: cells.parse_number(key, ".") or 0)
+        return tuple(spellings[key] for key in keys)
 
     @property
     def is_named_id(self) -> bool:
@@ -224,12 +242,24 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns of equal length. Their names are None without a header, and "" where it has a gap.
+    """Columns of equal length, with one row per sample. `len()` gives the number of rows.
 
-    `labels` are set when the source kept them apart, as `y`; all `fields` are then inputs.
-    `test_start` is the first test row, when the source was split already. An `open_ended` table has
-    no header and a separator after each row, so it may have one more column, with no values.
-    `group` says which subject or recording each row is from. `index` is a data frame's, if it holds dates.
+    Attributes
+    ----------
+    source : str
+        The file's path, or "data" for arrays.
+    fields : tuple of Field
+        The columns.
+    labels : tuple of Field
+        The labels, if the source kept them apart as `y`. All `fields` are then inputs.
+    test_start : int or None
+        The index of the first test row, if the source was split already.
+    open_ended : bool
+        Whether there is no header and a separator ends each row, so there may be one more, empty, column.
+    group : Field or None
+        Which subject or recording each row is from.
+    index : Field or None
+        A data frame's index, if it holds dates.
     """
 
     source: str
@@ -245,10 +275,12 @@ class Table:
 
     @property
     def names(self) -> list[str | None]:
+        """Each column's name."""
         return [field.name for field in self.fields]
 
     @property
     def has_header(self) -> bool:
+        """Whether the columns have names."""
         return self.fields[0].name is not None
 
     @property
@@ -282,7 +314,8 @@ class Table:
         if self.test_start is None:
             return self
         start = self.test_start
-        fields, labels = (tuple(each.from_row(start) for each in part) for part in (self.fields, self.labels))
+        fields = tuple(field.from_row(start) for field in self.fields)
+        labels = tuple(label.from_row(start) for label in self.labels)
         group = None if self.group is None else self.group.from_row(start)
         if self.group in self.fields:
             group = fields[self.fields.index(self.group)]
@@ -316,13 +349,14 @@ class Table:
             parts = [part for part in label.split(",") if part.strip()]
             label = [label] if self._is_one_name(label, ",", parts) else parts
         fields: list[Field] = []
-        for each in label if isinstance(label, Sequence) else [label]:
-            ends = re.fullmatch(r" *([0-9]+)-([0-9]+) *", str(each))
-            if ends and not self._is_one_name(str(each), "-", ends.groups()):
+        items = label if isinstance(label, Sequence) else [label]
+        for item in items:
+            ends = re.fullmatch(r" *([0-9]+)-([0-9]+) *", str(item))
+            if ends and not self._is_one_name(str(item), "-", ends.groups()):
                 first, last = sorted(self.label_field(int(end[:9])).position for end in ends.groups())
                 fields += self.fields[first - 1 : last]
             else:
-                fields.append(self.label_field(each.strip() if isinstance(each, str) else each))
+                fields.append(self.label_field(item.strip() if isinstance(item, str) else item))
         if not fields:
             raise HwnnError("--label must name at least one column")
         return tuple(dict.fromkeys(fields))
@@ -343,7 +377,8 @@ class Table:
 
     def chosen(self, column: str | int, option: str) -> Field:
         """The column of this name or position, which a user gave for `option`."""
-        if isinstance(column, str) and (field := self.named(column)) is not None:
+        field = self.named(column) if isinstance(column, str) else None
+        if field is not None:
             return field
         if re.fullmatch(r"[0-9]{1,9}", str(column).strip()) and 1 <= int(column) <= len(self.fields):
             return self.fields[int(column) - 1]
@@ -355,15 +390,18 @@ class Table:
         )
 
     def listing(self) -> str:
-        return ", ".join(f"{name!r:.30}" for name in self.names[:12]) + ", ..." * (len(self.fields) > 12)
+        """The first few columns' names, for a message."""
+        listed = ", ".join(f"{name!r:.30}" for name in self.names[:_MAX_LISTED_NAMES])
+        return f"{listed}, ..." if len(self.fields) > _MAX_LISTED_NAMES else listed
 
 
-def _is_exact(word: str) -> bool:
+def _is_spelling_significant(word: str) -> bool:
     """As names, 1.1 and 1.10 differ, though 3 and 3.0 do not; and mW is no way of typing MW."""
     return bool(re.fullmatch(r"[0-9]+\.[0-9]*[1-9]0*|[0-9 ]*[a-z][A-Z][a-z]?", word))
 
 
 def check_size(rows: int, columns: int) -> None:
+    """Raise `HwnnError` if a table of this size is past the limits."""
     if columns > MAX_COLUMNS:
         raise HwnnError(f"{columns:,} columns are too many; keep at most {MAX_COLUMNS:,}")
     if rows * columns > MAX_TABLE_CELLS:
@@ -378,5 +416,6 @@ def _look_grouped(distinct: Sequence[str]) -> bool:
 
 
 def _distinct(texts: list[str]) -> tuple[list[str], NDArray[np.intp]]:
-    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-    return list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
+    """The distinct `texts` in order of appearance, and each text's index among them."""
+    indices = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+    return list(indices), np.fromiter(map(indices.__getitem__, texts), np.intp, len(texts))

@@ -1,4 +1,4 @@
-"""Rows of totals and averages, which sum up a table's samples and are not among them."""
+"""Finding the rows of totals and averages that a spreadsheet adds to a table, which are not samples."""
 
 import re
 from collections.abc import Collection
@@ -17,8 +17,10 @@ _SUMMARY_NAME = re.compile(rf"({_TOTAL}|{_AVERAGE})\b\W*(\(.*\)|all|values?|resu
 # These are also people's names and grades, so they count only beside one of the others.
 _STATISTIC_NAME = re.compile(r"(min(imum)?|max(imum)?|count|n|sd|var(iance)?|range)\W*", re.IGNORECASE)
 _SUBTOTAL_NAME = re.compile(r"total|summe|ergebnis|result", re.IGNORECASE)
+# A summary's name is sought in this many first columns, and in this many last rows.
 _NAME_COLUMNS = 3
 _LAST_ROWS = 12
+# The fewest rows above a total, and above one that has no name.
 _MIN_ROWS_ABOVE = 2
 _MIN_ROWS_ABOVE_UNNAMED = 8
 
@@ -73,7 +75,7 @@ def _last_cells(field: Field, count: int) -> list[str]:
 
 
 def _numbers(field: Field) -> NDArray[np.float64]:
-    """Doubt about the decimal mark is for whatever uses the column to settle."""
+    """A column's numbers. An ambiguous decimal mark is no error here, as the column may go unused."""
     return replace(field, decimal_mark=field.decimal_mark or ".").parse()[0]
 
 
@@ -141,5 +143,5 @@ def _ends_in_sums(table: Table) -> bool:
 
 
 def _is_sum(given: NDArray[np.float64], sums: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """A sheet adds up the exact values, but saves each of them rounded."""
+    """Whether `given` equals `sums`, loosely: a sheet adds the exact values, but saves each rounded."""
     return np.asarray(np.isclose(given, sums, rtol=1e-3, atol=0) & (given != 0))

@@ -13,8 +13,7 @@ import openpyxl
 import pytest
 
 from hwnn import HwnnError
-from hwnn.data import collect_notes, read, sources
-from hwnn.data import files as workbook
+from hwnn.data import collect_notes, files, read, workbook
 
 ROWS = [["Größe °C", "rpm", "kind"], [1.234, 900, "süß"], [-2.5, 1200, "café"], [0.125, 4800, "süß"]]
 TEXT = "".join(",".join(map(str, row)) + "\r\n" for row in ROWS)
@@ -162,6 +161,6 @@ def test_limits_hold_for_the_unpacked_size(load, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", len(FILES["xlsx"]))
     with pytest.raises(HwnnError, match="a workbook can have at most"):
         load(FILES["xlsx"])
-    monkeypatch.setattr(sources, "MAX_DATA_FILE_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_DATA_FILE_BYTES", 1000)
     with pytest.raises(HwnnError, match="a data file can have at most"):
         load(gzip.compress(b"1,2\n" * 251))

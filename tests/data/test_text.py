@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hwnn import HwnnError
-from hwnn.data import read, sources, table
+from hwnn.data import files, read, table
 
 NAMES = ["size", "mass", "kind"]
 ROWS = [["1.5", "20", "oak"], ["-2.25", "3", "elm"], ["0.5", "1400", "oak"], ["7", "12", "elm"]]
@@ -115,6 +115,9 @@ def test_row_numbers_from_pandas_and_r_have_an_empty_name(load, header):
         ("a b  c d\n1    2\n3    4\n", ["a b", "c d"], 2),
         ('a,b\n"Smith, J",2\n"two\nlines",4\n', ["a", "b"], 2),
         ("a\tb\tc\n1\t\t3\n\t5\t6\n7\t8\t9\n", ["a", "b", "c"], 3),
+        # csv.Sniffer splits these two at their commas.
+        ("1,5 2,5\n3,5 4,5\n5,5 6,5\n", [None] * 2, 3),
+        ("a;b;c\n1;2;'x','y'\n3;4;'x','z'\n", ["a", "b", "c"], 2),
         ("name;x\nSmith, J;1\nJones, K;2\n", ["name", "x"], 2),
     ],
 )
@@ -181,7 +184,7 @@ def test_sizes_past_the_limits_are_refused(load, monkeypatch):
     monkeypatch.setattr(table, "MAX_TABLE_CELLS", 11)
     with pytest.raises(HwnnError, match="at most 11 cells"):
         load(written())
-    monkeypatch.setattr(sources, "MAX_DATA_FILE_BYTES", 10)
+    monkeypatch.setattr(files, "MAX_DATA_FILE_BYTES", 10)
     with pytest.raises(HwnnError, match="a data file can have at most"):
         load(written())
 
