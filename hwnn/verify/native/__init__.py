@@ -1,6 +1,18 @@
-"""A cycle simulator for synthesisable Verilog with one clock, made of Yosys and LLVM.
+"""A cycle-based, two-state simulator for synthesisable designs with one clock, JIT-compiled by LLVM.
 
-`read_design` parses, `Program` compiles, and each `Simulation` holds the state of all its lanes.
+`read_design` parses Verilog, `Program` compiles it, and a `Simulation` runs it. One simulation holds several
+independent copies of the design, its *lanes*, which run together in the elements of SIMD registers.
+
+Compiling takes these steps, none of which changes a value that the design defines:
+
+1. `lowering` turns the flat netlist into a `graph` of operations on machine words. It takes combinational
+   cells from `cells` and `arithmetic`, and registers and memories from `state`. For a user's design,
+   `unknowns` first finds the nets that are always x.
+2. `schedule` orders the graph and drops the bits that nothing demands, and `sums` folds its adder trees.
+3. `codegen` lays out the state in memory, and has `llvm` write the instructions for each node.
+4. `jit` joins those into an LLVM module, and compiles it to machine code.
+
+`simulation` drives these steps and runs the result, and `toggles` measures toggle coverage.
 """
 
 from hwnn.verify.limbs import Limbs, from_limbs, to_limbs

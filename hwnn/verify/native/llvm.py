@@ -1,12 +1,11 @@
-"""The instructions for a folded sum.
+"""Instruction selection: straight-line LLVM code that computes nodes of the graph in many lanes at once.
 
-Registers that load together. One short loop serves them all, in place of a select for each.
+A word is a SIMD vector with one element per lane, of the narrowest size that holds it. A single bit is
+bit-sliced: it is one integer with a bit per lane, so a gate is one scalar instruction for all the lanes.
+With only one lane, words and single bits are both plain integers.
 
-Straight-line LLVM code that works on every lane at once.
-
-A word is a vector with one element a lane, of the narrowest size that holds it. A single bit is
-one integer with a bit a lane, so a gate is one scalar instruction for all lanes. With one lane, it is
-a word too.
+LLVM's own optimisation passes are not run, so this module does its own value numbering, and tracks the bits
+that are known to be zero, to avoid masking them.
 """
 
 from collections import defaultdict
@@ -14,72 +13,23 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hwnn.verify.limbs import LIMB
-from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, all_set, position
+from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, mask_of, position
 
-ALIGNMENT = 64
-# A mask this short is quick to test, and a bank that no lane enables is then skipped.
-_SCALAR_BYTES = 8
-
-
-class RegisterBank(NamedTuple):
-    """The bytes of registers that share an enable, each `length` long.
-
-    Their next values are at `taken`, and the enable, as a value of all ones or zeros, is at `mask`.
-    """
-
-    length: int
-    held: range
-    taken: int
-    mask: int
-
-    def call(self) -> str:
-        offsets = f"i64 {self.held.start}, i64 {self.taken}, i64 {self.mask}"
-        return f"call void @load{self.length}(ptr %state, {offsets}, i64 {len(self.held)})"
-
-
-def loader(length: int) -> str:
-    """The function that a bank calls."""
-    step = max(length, ALIGNMENT)
-    one, many = f"<{length // 2} x i16>", f"<{step // 2} x i16>"
-    repeats = ", ".join(f"i32 {index % (length // 2)}" for index in range(step // 2))
-    enter = f"""%bits = bitcast {one} %once to i{8 * length}
-    %idle = icmp eq i{8 * length} %bits, 0
-    br i1 %idle, label %done, label %loop"""
-    return f"""
-define void @load{length}(ptr %state, i64 %held, i64 %taken, i64 %mask, i64 %bytes) #0 {{
-start:
-    %mask.at = getelementptr i8, ptr %state, i64 %mask
-    %once = load {one}, ptr %mask.at, align 2
-    %enabled = shufflevector {one} %once, {one} poison, <{step // 2} x i32> <{repeats}>
-    {enter if length <= _SCALAR_BYTES else "br label %loop"}
-loop:
-    %offset = phi i64 [0, %start], [%next, %loop]
-    %base = getelementptr i8, ptr %state, i64 %offset
-    %old.at = getelementptr i8, ptr %base, i64 %held
-    %new.at = getelementptr i8, ptr %base, i64 %taken
-    %old = load {many}, ptr %old.at, align {ALIGNMENT}
-    %new = load {many}, ptr %new.at, align {ALIGNMENT}
-    %differences = xor {many} %old, %new
-    %changes = and {many} %differences, %enabled
-    %result = xor {many} %old, %changes
-    store {many} %result, ptr %old.at, align {ALIGNMENT}
-    %next = add i64 %offset, {step}
-    %more = icmp ult i64 %next, %bytes
-    br i1 %more, label %loop, label %done
-done:
-    ret void
-}}"""
-
-
-# x86 shifts up by this much for nothing, as part of an addition.
-_ADDRESS_SHIFT = 3
-_NARROWEST = 16
+# The bits per lane that a value can have.
+SIZES = 1, 16, 32, 64
+_MIN_ELEMENT_SIZE = 16
+# x86 shifts left by up to this much for nothing, as part of an addition.
+_MAX_FREE_SHIFT = 3
+# The operations that are a gate when their operands are single bits.
+_GATES = {"and": "and", "or": "or", "xor": "xor", "mul": "and", "select": "select"}
+# The operations whose low bits depend on what lies above their operands' widths.
+_NEEDS_CLEAN_OPERANDS = "eq", "ult", "udiv", "urem", "lshr", "shl"
 
 
 class Value(NamedTuple):
-    """`size` is an element's bits, or 1 for a single bit. Only bits in `ones` can ever be set.
+    """An LLVM value with `size` bits per lane, of which only those in the mask `ones` can ever be set.
 
-    Bits above a node's width hold rubbish until some user needs them cleared.
+    `name` is its text as an operand. Bits above a node's width hold garbage until a reader clears them.
     """
 
     name: str
@@ -88,7 +38,7 @@ class Value(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A place in the state, with an element of `size` bits for each lane, of which `width` count."""
+    """Storage at a byte `offset` in the state, with `size` bits per lane, of which the low `width` count."""
 
     offset: int
     size: int
@@ -96,105 +46,157 @@ class Slot(NamedTuple):
 
 
 class BlockBuilder:
-    """One function's instructions. `fetch` supplies the nodes that other blocks compute."""
+    """The instructions of one *block*: an LLVM function that does part of a cycle for a group of lanes.
+
+    Its arguments are `%state`, the group's first `%lane`, and for each of `SIZES` a pointer such as
+    `%size16`, from which a slot's offset leads to the group's part of it.
+
+    Parameters
+    ----------
+    lanes : int
+        The lanes in a group.
+    fetch : callable
+        Given this block and the number of a node that it does not compute, loads and returns that node.
+    guard : int
+        The offset of a word in the state that is zero when the block can be skipped, or `UNGUARDED`.
+
+    Attributes
+    ----------
+    lines : list of str
+        The instructions so far.
+    values : dict of int to Value
+        The nodes that have been computed or fetched, by number.
+    types : dict of int to str
+        The LLVM type for each of `SIZES`.
+    """
 
     def __init__(self, lanes: int, fetch: Callable[["BlockBuilder", int], Value], guard: int) -> None:
-        self.lanes, self.guard = lanes, guard
+        self.lanes = lanes
+        self.guard = guard
         self.lines: list[str] = []
         self.values: dict[int, Value] = {}
-        self.types = {size: f"<{lanes} x i{size}>" if lanes > 1 else f"i{size}" for size in (16, 32, 64)}
+        self.types = {size: f"<{lanes} x i{size}>" if lanes > 1 else f"i{size}" for size in SIZES}
+        # Comparisons give, and selects take, a vector of flags. Gates work on the same bits as an integer.
+        self._flags_type = self.types[1]
         self.types[1] = f"i{lanes}"
-        self._flags = f"<{lanes} x i1>" if lanes > 1 else "i1"
         self._fetch = fetch
         self._names: dict[str, str] = {}
 
     def size_for(self, width: int) -> int:
-        if self.lanes == 1:
-            return 64 if width > 32 else 32
-        return 64 if width > 32 else 32 if width > 16 else 16 if width > 1 else 1
+        """Return the bits per lane that hold a node of this width."""
+        if width > 32:
+            return 64
+        if width > 16 or self.lanes == 1:
+            return 32
+        return 16 if width > 1 else 1
 
     def emit(self, instruction: str) -> str:
+        """Add an instruction, unless the block has the same one already, and return the name of its result."""
         name = self._names.get(instruction)
         if name is None:
-            name = self._names[instruction] = f"%v{len(self.lines)}"
+            name = f"%v{len(self.lines)}"
+            self._names[instruction] = name
             self.lines.append(f"{name} = {instruction}")
         return name
 
-    def number(self, value: int, size: int) -> str:
+    def literal(self, value: int, size: int) -> str:
+        """Return the operand that is `value` in every lane."""
         return f"splat (i{size} {value})" if self.lanes > 1 else str(value)
 
     def address(self, offset: int, base: str) -> str:
+        """Return a pointer `offset` bytes past the argument `base`."""
         return self.emit(f"getelementptr i8, ptr %{base}, i64 {offset}")
 
     def load(self, offset: int, size: int, ones: int) -> Value:
-        return Value(
-            self.emit(f"load {self.types[size]}, ptr {self.address(offset, f'size{size}')}, align 2"),
-            size,
-            ones,
-        )
+        """Load the slot at `offset`."""
+        address = self.address(offset, f"size{size}")
+        return Value(self.emit(f"load {self.types[size]}, ptr {address}, align 2"), size, ones)
 
     def store(self, offset: int, value: Value) -> None:
+        """Store to the slot at `offset`."""
         address = self.address(offset, f"size{value.size}")
         self.lines.append(f"store {self.types[value.size]} {value.name}, ptr {address}, align 2")
 
-    def store_early(self, offset: int, value: Value) -> None:
-        """Store a value just where it is made, so that it holds no processor register meanwhile."""
-        self.lines[int(value.name[2:])] += (
+    def spill(self, offset: int, value: Value) -> None:
+        """Store a value just after the instruction that made it, so that it holds no register meanwhile."""
+        line = int(value.name.removeprefix("%v"))
+        self.lines[line] += (
             f"\n%at{offset} = getelementptr i8, ptr %size{value.size}, i64 {offset}"
             f"\nstore {self.types[value.size]} {value.name}, ptr %at{offset}, align 2"
         )
 
-    def leave_if_zero(self, limbs: str) -> None:
-        """Skip the rest of the function if the limb is zero in every lane."""
-        flags = self._from_flags(self.emit(f"icmp ne {self.types[LIMB]} {limbs}, zeroinitializer"))
-        idle = self.emit(f"icmp eq i{self.lanes} {flags.name}, 0")
+    def return_if_zero(self, limb: str) -> None:
+        """Skip the rest of the block if a limb is zero in every lane."""
+        is_set = self._from_flags(self.emit(f"icmp ne {self.types[LIMB]} {limb}, zeroinitializer"))
+        idle = self.emit(f"icmp eq i{self.lanes} {is_set.name}, 0")
         self.lines.append(f"br i1 {idle}, label %skip, label %work\nskip: ret void\nwork:")
 
     def gather(self, pointers: str) -> str:
-        """A limb from each lane's pointer."""
-        if self.lanes == 1:
+        """Load a limb from each lane's pointer."""
+        lanes = self.lanes
+        if lanes == 1:
             return self.emit(f"load i32, ptr {pointers}")
-        kind, lanes = self.types[LIMB], self.lanes
+        kind = self.types[LIMB]
         # The alignment is an argument, as the LLVM for Intel Macs needs. Later ones convert this form.
-        arguments = f"<{lanes} x ptr> {pointers}, i32 4, {self._flags} splat (i1 1), {kind} poison"
+        arguments = f"<{lanes} x ptr> {pointers}, i32 4, {self._flags_type} splat (i1 1), {kind} poison"
         return self.emit(f"call {kind} @llvm.masked.gather.v{lanes}i32.v{lanes}p0({arguments})")
 
-    def scatter(self, pointers: str, limbs: str) -> None:
-        kind, lanes = self.types[LIMB], self.lanes
-        arguments = f"{kind} {limbs}, <{lanes} x ptr> {pointers}, i32 4, {self._flags} splat (i1 1)"
-        scatter = f"call void @llvm.masked.scatter.v{lanes}i32.v{lanes}p0({arguments})"
-        self.lines.append(scatter if lanes > 1 else f"store i32 {limbs}, ptr {pointers}")
+    def scatter(self, pointers: str, limb: str) -> None:
+        """Store a limb at each lane's pointer."""
+        lanes = self.lanes
+        if lanes == 1:
+            self.lines.append(f"store i32 {limb}, ptr {pointers}")
+            return
+        kind = self.types[LIMB]
+        arguments = f"{kind} {limb}, <{lanes} x ptr> {pointers}, i32 4, {self._flags_type} splat (i1 1)"
+        self.lines.append(f"call void @llvm.masked.scatter.v{lanes}i32.v{lanes}p0({arguments})")
 
     def value(self, number: int) -> Value:
+        """Return the value of a node, fetching it if need be."""
         if number not in self.values:
             self.values[number] = self._fetch(self, number)
         return self.values[number]
 
     def compute(self, node: Node) -> Value:
-        """Any operation but a sum or a read."""
-        operation, operands = node.operation, node.operands
-        if self.size_for(len(operands[0])) == 1 and operation in ("and", "or", "xor", "mul", "select"):
-            return self._gate(
-                "and" if operation == "mul" else operation, *(self.bit(*bits) for bits in operands)
-            )
+        """Emit any operation but a memory read."""
+        operation, _, operands, _ = node
+        if operation == "sum":
+            return _linear_combination(self, node)
+        if operation in _GATES and self.size_for(len(operands[0])) == 1:
+            return self._gate(_GATES[operation], *(self.bit(*bits) for bits in operands))
         size = self.size_for(max(len(operands[0]), 2))
-        kind, full = self.types[size], (1 << size) - 1
         if operation == "parity":
-            name = f"@llvm.ctpop.{f'v{self.lanes}' * (self.lanes > 1)}i{size}"
-            ones = self.emit(f"call {kind} {name}({kind} {self.word(operands[0], size).name})")
-            # LLVM 22 can lose the mask that a `trunc` to single bits makes, so the bit is tested.
-            odd = self.apply("and", Value(ones, size, full), 1)
-            return self._from_flags(self.emit(f"icmp ne {kind} {odd.name}, zeroinitializer"))
-        exact = operation in ("eq", "ult", "udiv", "urem", "lshr", "shl")
-        a, b = self.word(operands[0], size, exact), self.word(operands[1], size, exact)
-        if operation in ("eq", "ult"):
-            return self._from_flags(self.emit(f"icmp {operation} {kind} {a.name}, {b.name}"))
-        if operation == "select":
-            return Value(self._select(operands[2][0], size, a.name, b.name), size, a.ones | b.ones)
-        bounds = {"mul": a.ones * b.ones, "lshr": a.ones, "and": a.ones & b.ones}
-        bound = a.ones | b.ones if operation in ("or", "xor") else bounds.get(operation, full)
-        name = self.emit(f"{operation} {kind} {a.name}, {b.name}")
-        return Value(name, size, (1 << bound.bit_length()) - 1 & full)
+            return self._parity(self.word(operands[0], size))
+        kind = self.types[size]
+        clean = operation in _NEEDS_CLEAN_OPERANDS
+        a = self.word(operands[0], size, clean)
+        b = self.word(operands[1], size, clean)
+        full = (1 << size) - 1
+        match operation:
+            case "eq" | "ult":
+                return self._from_flags(self.emit(f"icmp {operation} {kind} {a.name}, {b.name}"))
+            case "select":
+                return Value(self._select(operands[2][0], size, a.name, b.name), size, a.ones | b.ones)
+            case "and":
+                bound = a.ones & b.ones
+            case "or" | "xor":
+                bound = a.ones | b.ones
+            case "mul":
+                bound = a.ones * b.ones
+            case "lshr":
+                bound = a.ones
+            case _:
+                bound = full
+        ones = (1 << bound.bit_length()) - 1
+        return Value(self.emit(f"{operation} {kind} {a.name}, {b.name}"), size, ones & full)
+
+    def _parity(self, word: Value) -> Value:
+        kind = self.types[word.size]
+        overload = f"v{self.lanes}i{word.size}" if self.lanes > 1 else f"i{word.size}"
+        count = self.emit(f"call {kind} @llvm.ctpop.{overload}({kind} {word.name})")
+        # LLVM 22 can lose the mask that a `trunc` to single bits makes, so the bit is tested.
+        is_odd = self.apply("and", Value(count, word.size, -1), 1)
+        return self._from_flags(self.emit(f"icmp ne {kind} {is_odd.name}, zeroinitializer"))
 
     def _gate(self, operation: str, a: Value, b: Value, condition: Value | None = None) -> Value:
         if condition is not None:
@@ -202,44 +204,45 @@ class BlockBuilder:
         return Value(self.emit(f"{operation} i{self.lanes} {a.name}, {b.name}"), 1, 1)
 
     def bit(self, bit: int) -> Value:
+        """Return one bit of the graph, bit-sliced."""
         if bit < 2:
             return Value(str(-bit), 1, 1)
         source = self.value(bit >> NODE_SHIFT)
-        value = source if source.size == 1 else self._from_flags(self._flags_of(bit & ~1))
+        value = source if source.size == 1 else self._from_flags(self._to_flags(bit & ~1))
         return self._gate("xor", value, self.bit(1)) if bit & 1 else value
 
     def _from_flags(self, flags: str) -> Value:
-        return Value(self.emit(f"bitcast {self._flags} {flags} to i{self.lanes}"), 1, 1)
+        return Value(self.emit(f"bitcast {self._flags_type} {flags} to i{self.lanes}"), 1, 1)
 
-    def _flags_of(self, bit: int) -> str:
+    def _to_flags(self, bit: int) -> str:
         source = self.value(bit >> NODE_SHIFT) if bit > 1 else self.bit(0)
         if source.size == 1:
-            return self.emit(f"bitcast i{self.lanes} {self.bit(bit).name} to {self._flags}")
-        place = position(bit)
-        if self.lanes > 1:  # Narrow elements fill fewer vector registers, and one cut serves many tests.
-            start = place - place % _NARROWEST
-            source, place = self.convert(self.apply("lshr", source, start), _NARROWEST), place - start
-        alone = self.apply("and", source, 1 << place)
-        return self.emit(
-            f"icmp {'eq' if bit & 1 else 'ne'} {self.types[source.size]} {alone.name}, zeroinitializer"
-        )
+            return self.emit(f"bitcast i{self.lanes} {self.bit(bit).name} to {self._flags_type}")
+        index = position(bit)
+        if self.lanes > 1:  # Narrow elements fill fewer vector registers, and one slice serves many tests.
+            start = index - index % _MIN_ELEMENT_SIZE
+            source = self.convert(self.apply("lshr", source, start), _MIN_ELEMENT_SIZE)
+            index -= start
+        masked = self.apply("and", source, 1 << index)
+        predicate = "eq" if bit & 1 else "ne"
+        return self.emit(f"icmp {predicate} {self.types[source.size]} {masked.name}, zeroinitializer")
 
     def _select(self, bit: int, size: int, chosen: str, otherwise: str) -> str:
-        """Marked as unpredictable, or with one lane LLVM would make it a branch."""
+        """It is marked as unpredictable, or with one lane LLVM would make it a branch."""
         kind = self.types[size]
-        operands = f"{self._flags} {self._flags_of(bit)}, {kind} {chosen}, {kind} {otherwise}"
+        operands = f"{self._flags_type} {self._to_flags(bit)}, {kind} {chosen}, {kind} {otherwise}"
         return self.emit(f"select {operands}, !unpredictable !{{}}")
 
     def add_if(self, bit: int, value: Value, number: int) -> Value:
-        """With AVX-512, this is one instruction."""
+        """Add a constant in the lanes where `bit` is set. With AVX-512, this is one instruction."""
         added = self.apply("add", value, number)
         return added._replace(name=self._select(bit, value.size, added.name, value.name))
 
     def apply(self, operation: str, value: Value, number: int) -> Value:
-        """An operation with a constant."""
+        """Emit an operation whose second operand is a constant. A 0 skips any operation but `and`."""
         if not number and operation != "and":
             return value
-        size, ones = value.size, value.ones
+        _, size, ones = value
         match operation:
             case "and":
                 ones &= number
@@ -250,133 +253,176 @@ class BlockBuilder:
             case "xor":
                 ones |= number
             case "ashr":
-                ones = (ones | -(ones >> size - 1 << size)) >> number
+                sign = ones >> (size - 1)
+                ones = (ones | -(sign << size)) >> number
             case _:
                 ones = -1
-        name = self.emit(f"{operation} {self.types[size]} {value.name}, {self.number(number, size)}")
-        return Value(name, size, ones & (1 << size) - 1)
+        name = self.emit(f"{operation} {self.types[size]} {value.name}, {self.literal(number, size)}")
+        return Value(name, size, ones & ((1 << size) - 1))
 
     def convert(self, value: Value, size: int) -> Value:
+        """Truncate or zero-extend a word to another size."""
         if value.size == size:
             return value
-        how = "zext" if size > value.size else "trunc"
-        name = self.emit(f"{how} {self.types[value.size]} {value.name} to {self.types[size]}")
-        return Value(name, size, value.ones & (1 << size) - 1)
+        cast = "zext" if size > value.size else "trunc"
+        name = self.emit(f"{cast} {self.types[value.size]} {value.name} to {self.types[size]}")
+        return Value(name, size, value.ones & ((1 << size) - 1))
 
-    def word(self, bits: Bits, size: int = LIMB, exact: bool = True) -> Value:
-        """`bits` side by side. Unless `exact`, there may be rubbish above them."""
-        slices: dict[tuple[int, int], int] = {}  # The columns that take each node at each shift.
-        first: dict[int, int] = {}
-        copies: dict[int, int] = {}
-        flips = 0
-        for column, bit in enumerate(bits):
-            flips |= (bit & 1) << column
-            if bit < 2:
-                continue
-            if first.setdefault(bit & ~1, column) == column:
-                key = bit >> NODE_SHIFT, column - position(bit)
-                slices[key] = slices.get(key, 0) | 1 << column
-            else:
-                copies[bit & ~1] = copies.get(bit & ~1, 0) | 1 << column
-        cared = (1 << (size if exact else len(bits))) - 1
+    def word(self, bits: Bits, size: int = LIMB, clean: bool = True) -> Value:
+        """Gather bits of the graph into a word. Unless it is `clean`, there may be garbage above them.
+
+        Each slice of a node is shifted and masked, single bits are selected in, and one XOR then supplies
+        all the constants and inversions.
+        """
+        slices, singles, inversions = _split_by_source(bits)
+        significant = (1 << (size if clean else len(bits))) - 1
         terms = []
         for (number, shift), columns in slices.items():
-            source, top = self.value(number), columns.bit_length() - 1
-            above = copies.pop(bits[top] & ~1, 0)  # Copies come later, so they are a sign extension.
+            source = self.value(number)
+            top = columns.bit_length() - 1
+            extension = singles.pop(bits[top] & ~1, 0)  # Repeats lie above, as in a sign extension.
+            columns |= extension
             if source.size == 1:
-                copies[bits[top] & ~1] = above | columns
+                singles[bits[top] & ~1] = columns
                 continue
-            term = self._slice(source, size, shift, top if above else None)
-            columns |= above
-            terms.append(self.apply("and", term, columns) if term.ones & cared & ~columns else term)
-        if not terms and not copies:
-            return Value(self.number(flips, size), size, flips)
-        while copies and (self.lanes == 1 or not terms):
-            bit, columns = copies.popitem()
-            terms.append(
-                Value(self._select(bit, size, self.number(columns, size), "zeroinitializer"), size, columns)
-            )
+            term = self._slice(source, size, shift, top if extension else None)
+            needs_mask = term.ones & significant & ~columns
+            terms.append(self.apply("and", term, columns) if needs_mask else term)
+        if not terms and not singles:
+            return Value(self.literal(inversions, size), size, inversions)
+        while singles and (self.lanes == 1 or not terms):
+            bit, columns = singles.popitem()
+            selected = self._select(bit, size, self.literal(columns, size), "zeroinitializer")
+            terms.append(Value(selected, size, columns))
         total = terms[0]
         for term in terms[1:]:
-            total = Value(
-                self.emit(f"or {self.types[size]} {total.name}, {term.name}"), size, total.ones | term.ones
-            )
-        for bit, columns in copies.items():
+            joined = self.emit(f"or {self.types[size]} {total.name}, {term.name}")
+            total = Value(joined, size, total.ones | term.ones)
+        for bit, columns in singles.items():
             total = self.add_if(bit, total, columns)._replace(ones=total.ones | columns)
-        if not exact and flips == cared and total.ones & ~cared:
-            flips = (1 << size) - 1  # Processors fold a whole inversion into the next instruction.
-        return self.apply("xor", total, flips)
+        if not clean and inversions == significant and total.ones & ~significant:
+            inversions = (1 << size) - 1  # Processors fold a whole inversion into the next instruction.
+        return self.apply("xor", total, inversions)
 
     def _slice(self, source: Value, size: int, shift: int, sign_column: int | None) -> Value:
-        """`source` moved up by `shift`, with `sign_column` copied into all the columns above."""
+        """Shift `source` left by `shift`, which may be negative, and sign-extend it from any `sign_column`."""
         if source.size > size and shift < 0:
-            source, shift = self.apply("lshr", source, -shift), 0
+            source = self.apply("lshr", source, -shift)
+            shift = 0
         source = self.convert(source, size)
-        if sign_column is None and self.lanes == 1 and not 0 <= shift <= _ADDRESS_SHIFT:
-            return self._rotate(source, shift % size)
-        if sign_column is None:
-            return self.apply("shl" if shift > 0 else "lshr", source, abs(shift))
-        headroom = size - 1 - sign_column
-        return self.apply("ashr", self.apply("shl", source, headroom + shift), headroom)
+        if sign_column is not None:
+            headroom = size - 1 - sign_column
+            return self.apply("ashr", self.apply("shl", source, headroom + shift), headroom)
+        if self.lanes == 1 and not 0 <= shift <= _MAX_FREE_SHIFT:
+            return self._rotate_left(source, shift % size)
+        return self.apply("shl" if shift > 0 else "lshr", source, abs(shift))
 
-    def _rotate(self, value: Value, up: int) -> Value:
-        """Unlike a shift, x86's rotation can leave its operand as it was."""
+    def _rotate_left(self, value: Value, count: int) -> Value:
+        """Unlike a shift, x86's rotation can leave its operand as it was, which saves a copy."""
         name, size, ones = value
-        name = self.emit(
-            f"call i{size} @llvm.fshr.i{size}(i{size} {name}, i{size} {name}, i{size} {size - up})"
+        kind = f"i{size}"
+        rotated = self.emit(
+            f"call {kind} @llvm.fshr.{kind}({kind} {name}, {kind} {name}, {kind} {size - count})"
         )
-        return Value(name, size, (ones << up | ones >> size - up) & (1 << size) - 1)
+        ones = (ones << count) | (ones >> (size - count))
+        return Value(rotated, size, ones & ((1 << size) - 1))
 
 
-# A value, after whether it is to be negated.
-_Signed = tuple[bool, Value]
+def _split_by_source(bits: Bits) -> tuple[dict[tuple[int, int], int], dict[int, int], int]:
+    """Sort a word's columns by where their bits come from, as masks.
 
-
-def add_terms(block: BlockBuilder, node: Node) -> Value:
-    """Terms are added where they lie in their words, and those of one scale are then scaled together."""
-    size, (factors, constant) = block.size_for(node.width), node.detail
-    if not factors:  # Other blocks can only fetch what an instruction makes.
-        return Value(block.emit(f"freeze {block.types[size]} {block.number(constant, size)}"), size, constant)
-    room = size - 1 - (len(factors) - 1).bit_length()
-    groups: defaultdict[tuple[int, int], list[_Signed]] = defaultdict(list)
-    lowest = highest = constant
-    clean, flags = True, []
-    for bits, factor in zip(node.operands, factors, strict=True):
-        lowest, highest = lowest + min(factor, 0) * all_set(bits), highest + max(factor, 0) * all_set(bits)
-        if len(bits) == 1 and block.value(bits[0] >> NODE_SHIFT).size == 1 < block.lanes:
-            flags.append((bits[0], factor))
+    Return the columns for each (node, left shift), the further columns of each bit that appears more than
+    once, and the columns that are inverted or 1.
+    """
+    slices: dict[tuple[int, int], int] = {}
+    repeats: dict[int, int] = {}
+    inversions = 0
+    seen = set()
+    for column, bit in enumerate(bits):
+        inversions |= (bit & 1) << column
+        if bit < 2:
             continue
-        place, zeros = position(bits[0]), (factor & -factor).bit_length() - 1
-        # With one lane, moving a word down saves the copy that masking it would need.
-        if place + len(bits) > (room if place > zeros else size) or (block.lanes == 1 and place > zeros):
-            place = min(place, zeros)
-        down = max(place - zeros, 0)
-        word = block.word((0,) * place + bits, size, exact=down > 0 or zeros + len(bits) < node.width)
-        groups[abs(factor) << down >> place, down].append((factor < 0, word))
-        clean &= word.ones >> place + len(bits) == 0
-
-    parts = [(False, Value(block.number(constant, size), size, constant))] if constant or not groups else []
-    for (factor, down), terms in groups.items():
-        negative, part = _total(block, terms)
-        part = block.apply("ashr", part, down)
-        if factor.bit_count() == 1:
-            parts.append((negative, block.apply("shl", part, factor.bit_length() - 1)))
+        bit &= ~1
+        if bit in seen:
+            repeats[bit] = repeats.get(bit, 0) | (1 << column)
         else:
-            parts.append((negative, block.apply("mul", part, factor)))
-    negative, total = _total(block, parts)
-    if negative:
+            seen.add(bit)
+            key = bit >> NODE_SHIFT, column - position(bit)
+            slices[key] = slices.get(key, 0) | (1 << column)
+    return slices, repeats, inversions
+
+
+class _Addend(NamedTuple):
+    is_negated: bool
+    value: Value
+
+
+def _linear_combination(block: BlockBuilder, node: Node) -> Value:
+    """Emit a "sum" node.
+
+    To save shifts, terms are masked where they lie in their source words. Those that then need the same
+    scaling are added first, and scaled together.
+    """
+    size = block.size_for(node.width)
+    factors, constant = node.detail
+    if not factors:  # Other blocks can only fetch what an instruction makes.
+        return Value(
+            block.emit(f"freeze {block.types[size]} {block.literal(constant, size)}"), size, constant
+        )
+    # Terms that are added and then shifted right must leave room for all their carries, and a sign.
+    room = size - 1 - (len(factors) - 1).bit_length()
+    groups: defaultdict[tuple[int, int], list[_Addend]] = defaultdict(list)  # By multiplier and right shift.
+    single_bits = []
+    lowest = constant
+    highest = constant
+    is_clean = True
+    for bits, factor in zip(node.operands, factors, strict=True):
+        if factor < 0:
+            lowest += factor * mask_of(bits)
+        else:
+            highest += factor * mask_of(bits)
+        if len(bits) == 1 and block.value(bits[0] >> NODE_SHIFT).size == 1 and block.lanes > 1:
+            single_bits.append((bits[0], factor))
+            continue
+        start = position(bits[0])
+        trailing_zeros = (factor & -factor).bit_length() - 1
+        # With one lane, moving a word down saves the copy that masking it would need.
+        if start > trailing_zeros and (start + len(bits) > room or block.lanes == 1):
+            start = trailing_zeros
+        right_shift = max(start - trailing_zeros, 0)
+        garbage_matters = right_shift > 0 or trailing_zeros + len(bits) < node.width
+        word = block.word((0,) * start + bits, size, clean=garbage_matters)
+        multiplier = (abs(factor) << right_shift) >> start
+        groups[multiplier, right_shift].append(_Addend(factor < 0, word))
+        is_clean &= word.ones >> (start + len(bits)) == 0
+
+    addends = []
+    if constant or not groups:
+        addends.append(_Addend(False, Value(block.literal(constant, size), size, constant)))
+    for (multiplier, right_shift), terms in groups.items():
+        is_negated, subtotal = _add_up(block, terms)
+        subtotal = block.apply("ashr", subtotal, right_shift)
+        if multiplier.bit_count() == 1:
+            subtotal = block.apply("shl", subtotal, multiplier.bit_length() - 1)
+        else:
+            subtotal = block.apply("mul", subtotal, multiplier)
+        addends.append(_Addend(is_negated, subtotal))
+    is_negated, total = _add_up(block, addends)
+    if is_negated:
         total = block.apply("mul", total, -1)
-    for bit, factor in flags:
+    for bit, factor in single_bits:
         total = block.add_if(bit, total, factor)
-    if clean and lowest >= 0 and highest.bit_length() <= size:
+    if is_clean and lowest >= 0 and highest.bit_length() <= size:
         return total._replace(ones=(1 << highest.bit_length()) - 1)
     return total
 
 
-def _total(block: BlockBuilder, terms: Iterable[_Signed]) -> _Signed:
-    (negative, total), *others = sorted(terms, key=lambda term: term[0])
-    for sign, term in others:
-        operation = "add" if sign == negative else "sub"
-        name = block.emit(f"{operation} {block.types[term.size]} {total.name}, {term.name}")
-        total = Value(name, term.size, (1 << term.size) - 1)
-    return negative, total
+def _add_up(block: BlockBuilder, addends: Iterable[_Addend]) -> _Addend:
+    """Positive addends come first, so that the total is left negated only if they all are."""
+    (is_negated, total), *others = sorted(addends, key=lambda addend: addend.is_negated)
+    for addend in others:
+        operation = "add" if addend.is_negated == is_negated else "sub"
+        size = addend.value.size
+        name = block.emit(f"{operation} {block.types[size]} {total.name}, {addend.value.name}")
+        total = Value(name, size, (1 << size) - 1)
+    return _Addend(is_negated, total)

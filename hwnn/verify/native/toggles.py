@@ -1,4 +1,8 @@
-"""Which bits of a design's named signals have been both 0 and 1 within one lane."""
+"""Toggle coverage: which bits of a design's named signals have been both 0 and 1 within one lane.
+
+In an observed cycle, the generated code ORs its state into one buffer, and the complement into another.
+`Probes` knows where each named bit lies in the state, and so reads the coverage from those two.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -7,44 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.verify.native.graph import NODE_SHIFT, position
-from hwnn.verify.native.llvm import ALIGNMENT, Slot
+from hwnn.verify.native.llvm import Slot
 
-# Gathers the bits that have been 1, and at `%gap` bytes after them those that have been 0.
-OBSERVER = f"""
-define void @observe(ptr %values, ptr %seen, i64 %gap, i64 %bytes) #0 {{
-start:
-    br label %test
-test:
-    %offset = phi i64 [0, %start], [%next, %loop]
-    %more = icmp ult i64 %offset, %bytes
-    br i1 %more, label %loop, label %done
-loop:
-    %value.at = getelementptr i8, ptr %values, i64 %offset
-    %ones.at = getelementptr i8, ptr %seen, i64 %offset
-    %zeros.at = getelementptr i8, ptr %ones.at, i64 %gap
-    %value = load <8 x i64>, ptr %value.at, align {ALIGNMENT}
-    %ones = load <8 x i64>, ptr %ones.at, align {ALIGNMENT}
-    %zeros = load <8 x i64>, ptr %zeros.at, align {ALIGNMENT}
-    %inverse = xor <8 x i64> %value, splat (i64 -1)
-    %more.ones = or <8 x i64> %ones, %value
-    %more.zeros = or <8 x i64> %zeros, %inverse
-    store <8 x i64> %more.ones, ptr %ones.at, align {ALIGNMENT}
-    store <8 x i64> %more.zeros, ptr %zeros.at, align {ALIGNMENT}
-    %next = add i64 %offset, {ALIGNMENT}
-    br label %test
-done:
-    ret void
-}}"""
-
-# The bits of signals by name and then by place, the lowest being 0.
+# Bits of the graph, by a signal's name and then by their position in the signal, of which the lowest is 0.
 Signals = dict[str, dict[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
 class Toggles:
-    """`flags` has an entry for each bit of `signals`. `a | b` is what toggled in either.
+    """The toggle coverage of some runs. `a | b` merges two that come from the same `Program`.
 
-    `unobserved` counts other named bits that are not constant: unused, or inside a tree of adders.
+    Attributes
+    ----------
+    signals : dict
+        The bits that were observed, by name and position.
+    flags : ndarray of bool
+        For each of those in turn, whether it toggled.
+    unobserved : int
+        The number of other named bits that are not constant. They are unused, or inside a tree of adders.
     """
 
     signals: Signals
@@ -56,40 +40,47 @@ class Toggles:
 
     @property
     def bits(self) -> int:
+        """The number of bits that were observed."""
         return len(self.flags)
 
     @property
     def toggled(self) -> int:
+        """The number of bits that toggled."""
         return int(self.flags.sum())
 
     def still(self) -> dict[str, list[int]]:
-        """The places of the bits that never toggled, by signal."""
-        found, flags = defaultdict(list), iter(self.flags.tolist())
-        for name, places in self.signals.items():
-            for place in places:
+        """Return the positions of the bits that never toggled, by signal."""
+        found = defaultdict(list)
+        flags = iter(self.flags.tolist())
+        for name, bits in self.signals.items():
+            for index in bits:
                 if not next(flags):
-                    found[name].append(place)
+                    found[name].append(index)
         return dict(found)
 
 
 class Probes:
-    """Where to find the bits of `signals`, given the slot of each of their nodes."""
+    """Where the bits of `signals` lie in the state, given the slot of each of their nodes by its number."""
 
     def __init__(self, signals: Signals, slots: dict[int, Slot], unobserved: int) -> None:
-        self._signals, self._unobserved = signals, unobserved
-        self._offsets, self._sizes, _ = np.array([*slots.values()], np.intp).reshape(-1, 3).T
-        rows = {number: row for row, number in enumerate(slots)}
-        bits = [bit for places in signals.values() for bit in places.values()]
-        self._rows = np.array([rows[bit >> NODE_SHIFT] for bit in bits], np.intp)
-        self._positions = np.array([*map(position, bits)], np.uint64)
+        self._signals = signals
+        self._unobserved = unobserved
+        self._offsets = np.array([slot.offset for slot in slots.values()], np.intp)
+        self._sizes = np.array([slot.size for slot in slots.values()], np.intp)
+        slot_indices = {number: index for index, number in enumerate(slots)}
+        bits = [bit for signal in signals.values() for bit in signal.values()]
+        self._slot_indices = np.array([slot_indices[bit >> NODE_SHIFT] for bit in bits], np.intp)
+        self._positions = np.array([position(bit) for bit in bits], np.uint64)
 
     def read(self, ones: NDArray[np.uint8], zeros: NDArray[np.uint8], lanes: int) -> Toggles:
-        """The toggles in the first `lanes`, given the bits of the state that have been 1 and 0."""
-        words = np.zeros(len(self._sizes), np.uint64)
+        """Return the coverage in the first `lanes`, given the bits of the state that have been 1 and 0."""
+        toggled = np.zeros(len(self._sizes), np.uint64)  # A mask per slot.
         for size in set(self._sizes.tolist()):
-            chosen = self._sizes == size
-            places = np.add.outer(self._offsets[chosen], np.arange(-(-size * lanes // 8)))
-            raw = ones[places] & zeros[places]
-            values = np.unpackbits(raw, 1, lanes, "little") if size == 1 else raw.view(f"u{size // 8}")
-            words[chosen] = np.bitwise_or.reduce(values, axis=1)
-        return Toggles(self._signals, words[self._rows] >> self._positions & 1 == 1, self._unobserved)
+            has_size = self._sizes == size
+            byte_count = -(-size * lanes // 8)
+            addresses = np.add.outer(self._offsets[has_size], np.arange(byte_count))
+            both = ones[addresses] & zeros[addresses]
+            by_lane = np.unpackbits(both, 1, lanes, "little") if size == 1 else both.view(f"u{size // 8}")
+            toggled[has_size] = np.bitwise_or.reduce(by_lane, axis=1)
+        flags = (toggled[self._slot_indices] >> self._positions) & 1 == 1
+        return Toggles(self._signals, flags, self._unobserved)

@@ -1,7 +1,10 @@
-"""Nets that a four-state simulator never sees as 0 or 1, whatever the inputs.
+"""Static X-propagation: finding the nets that a four-state simulator keeps at x, whatever the inputs.
 
-A random value in their place might give right answers. A counter with no reset is one example. Another
-is every bit of a sum, if one bit of an operand is x.
+A two-state simulator gives such nets random values, with which a wrong design might still give right answers.
+A counter with no reset is one example. Another is every bit of a sum, if one bit of an operand is x.
+
+The analysis is optimistic: a net counts as known if any inputs could ever make it so. It starts from the
+constants, the inputs and the initial values, and spreads forwards to a fixed point.
 """
 
 from collections import defaultdict
@@ -14,54 +17,55 @@ from hwnn.verify.netlist.model import REFUSAL, Instance
 
 _REGISTERS = "$dff", "$aldff"
 # One unknown bit at any input makes every output bit unknown.
-_STRICT = {"$add", "$sub", "$mul", "$div", "$mod", "$pow", "$lt", "$reduce_xor"}
+_STRICT = {"$add", "$sub", "$mul", "$div", "$mod", "$pow", "$lt", "$reduce_xor", "$memrd_v2"}
 _SHIFTS = {"$shl", "$shr", "$sshr", "$shift", "$shiftx"}
+
+# The indices of the cells that read each net.
+_Readers = Mapping[int, list[int]]
 
 
 def mark_unknowns(netlist: Netlist) -> None:
-    """Make such nets undefined, or a refusal if they come from a register that never gets a value.
+    """Edit a netlist from the HDL reader so that the nets which are always x cannot pass for values.
 
-    The netlist must be of the reader's cells. A net counts as known if any inputs could ever make it so.
+    Those that follow from an x or a floating net lose their drivers, and so become noise. Those that follow
+    from a register which never gets a value become a refusal that names the register.
     """
     readers: defaultdict[int, list[int]] = defaultdict(list)
     for index, cell in enumerate(netlist.cells):
-        for net in {net for nets in cell.inputs.values() for net in nets}:
+        for net in set(cell.input_nets()):
             readers[net].append(index)
-    unmarked = netlist.drivers.keys() - _known_nets(netlist, readers)
-
-    def fan_out(nets: Iterable[int]) -> list[int]:
-        """The unmarked nets that these reach through unmarked nets. They are marked now."""
-        waiting = list(nets)
-        reached: list[int] = []
-        while waiting:
-            for index in readers[waiting.pop()]:
-                fresh = unmarked.intersection(netlist.cells[index].output)
-                unmarked.difference_update(fresh)
-                waiting += fresh
-                reached += fresh
-        return reached
-
-    if not unmarked:
+    unknown = netlist.drivers.keys() - _known_nets(netlist, readers)
+    if not unknown:
         return
-    _disconnect(netlist, fan_out([net for net in readers if net >= UNDEFINED and net not in netlist.drivers]))
+    floating = [net for net in readers if net >= UNDEFINED and net not in netlist.drivers]
+    _disconnect(netlist, _take_fan_out(netlist, readers, floating, unknown))
     for register in [cell for cell in netlist.cells if cell.source.type in _REGISTERS]:
-        nets = sorted(unmarked.intersection(register.output))
-        held = fan_out(nets) if nets and _feeds_itself(netlist, readers, register, unmarked) else []
-        if held:
-            name = netlist.describe(register, nets).rpartition(": ")[2]
-            message = (
-                f"{name} is never reset, so a simulator keeps it at x; give it a reset or an initial value"
-            )
-            _disconnect(netlist, held)
-            source = Instance(REFUSAL, {}, {"MESSAGE": message}, register.source.attributes)
-            netlist.drivers.update(dict.fromkeys(held, len(netlist.cells)))
-            netlist.cells.append(FlatCell(source, register.scope, {}, held))
+        nets = sorted(unknown.intersection(register.output))
+        if not nets or not _feeds_itself(netlist, readers, register, unknown):
+            continue
+        stuck = _take_fan_out(netlist, readers, nets, unknown)
+        name = netlist.describe(register, nets).rpartition(": ")[2]
+        message = f"{name} is never reset, so a simulator keeps it at x; give it a reset or an initial value"
+        _disconnect(netlist, stuck)
+        refusal = Instance(REFUSAL, {}, {"MESSAGE": message}, register.source.attributes)
+        netlist.add_overriding(FlatCell(refusal, register.scope, {}, stuck))
 
 
-def _feeds_itself(
-    netlist: Netlist, readers: Mapping[int, list[int]], register: FlatCell, unknown: set[int]
-) -> bool:
-    """Whether a register lies on a loop of `unknown` nets, and does not merely follow one."""
+def _take_fan_out(netlist: Netlist, readers: _Readers, nets: list[int], unknown: set[int]) -> list[int]:
+    """Remove from `unknown`, and return, all of its nets that `nets` reach through its nets."""
+    waiting = list(nets)
+    reached: list[int] = []
+    while waiting:
+        for index in readers[waiting.pop()]:
+            found = unknown.intersection(netlist.cells[index].output)
+            unknown.difference_update(found)
+            waiting += found
+            reached += found
+    return reached
+
+
+def _feeds_itself(netlist: Netlist, readers: _Readers, register: FlatCell, unknown: set[int]) -> bool:
+    """Return whether a register lies on a loop of `unknown` nets, and does not merely follow one."""
     waiting = list(unknown.intersection(register.output))
     seen = set()
     while waiting:
@@ -81,26 +85,27 @@ def _disconnect(netlist: Netlist, nets: list[int]) -> None:
         output[output.index(net)] = netlist.new_net()
 
 
-def _known_nets(netlist: Netlist, readers: Mapping[int, list[int]]) -> set[int]:
+def _known_nets(netlist: Netlist, readers: _Readers) -> set[int]:
+    """Return the nets that can be 0 or 1, using a worklist of the cells whose inputs have changed."""
     known = {0, 1, *netlist.initial}
     unfinished = set(range(len(netlist.cells)))
     waiting = dict.fromkeys(reversed(range(len(netlist.cells))))
     while waiting:
         index, _ = waiting.popitem()
         cell = netlist.cells[index]
-        fresh = set(compress(cell.output, _known_outputs(cell, known))) - known
-        known |= fresh
+        found = set(compress(cell.output, _known_outputs(cell, known))) - known
+        known |= found
         if known.issuperset(cell.output):
             unfinished.discard(index)
-        waiting.update((reader, None) for net in fresh for reader in readers[net] if reader in unfinished)
+        waiting.update((reader, None) for net in found for reader in readers[net] if reader in unfinished)
     return known
 
 
 def _known_outputs(cell: FlatCell, known: set[int]) -> Iterable[bool]:
-    """For each output bit, whether it can be 0 or 1, given the nets that can."""
+    """Return, for each output bit, whether it can be 0 or 1, given the nets that can."""
     kind = cell.source.type
     ports = {port: [net in known for net in nets] for port, nets in cell.inputs.items()}
-    if kind in _STRICT or kind == "$memrd_v2":
+    if kind in _STRICT:
         return repeat(all(map(all, ports.values())))
     if kind in _SHIFTS:
         return repeat(any(ports["A"]) and all(ports["B"]))

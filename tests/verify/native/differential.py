@@ -10,8 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from hwnn import HwnnError
-from hwnn.verify.native import Program, Simulation, arithmetic, cells, lowering, read_design, to_limbs
-from hwnn.verify.native import schedule as sums
+from hwnn.verify.native import Program, Simulation, arithmetic, cells, lowering, read_design, sums, to_limbs
 from hwnn.verify.native.simulation import LANE_COUNTS
 from hwnn.verify.netlist.design import with_models
 from hwnn.verify.reader import read_user_design
@@ -24,23 +23,25 @@ from tests.verify.native.peers import CYCLES, PeerError, lint, verilator, write_
 from tests.verify.native.storage import Memories, Registers
 from tests.verify.native.systemverilog import SystemVerilog
 
-_expand, _add = sums._Sum.expand, arithmetic.add
+_expand, _add = sums._TreeEquation.expand, arithmetic.add
 # Slips to plant in the simulator, to show that the comparison finds them.
 FAULTS = {
-    "`<` ignores signs": mock.patch.dict(cells._TESTS, {"$lt": lambda *given: arithmetic.less(*given[:3])}),
+    "`<` ignores signs": mock.patch.dict(
+        cells._PREDICATES, {"$lt": lambda *given: arithmetic.less(*given[:3])}
+    ),
     "no carry between limbs": mock.patch.object(
         arithmetic,
         "add",
         lambda graph, a, b, *how: a if len(b) == 33 and not any(b[1:]) else _add(graph, a, b, *how),
     ),
     "a folded adder never wraps": mock.patch.object(
-        sums._Sum, "expand", lambda self, bits, node, wraps: _expand(self, bits, node, False)
+        sums._TreeEquation, "expand", lambda self, bits, node, wraps: _expand(self, bits, node, False)
     ),
     "the first write port wins": mock.patch.object(
-        lowering, "_precedence", lambda cell: -int(cell.source.parameters.get("PORTID", "0"), 2)
+        lowering, "_priority", lambda cell: -int(cell.source.parameters.get("PORTID", "0"), 2)
     ),
     "asynchronous inputs are ignored": mock.patch.object(
-        lowering.Lowering, "_overridden", lambda self, cell, bits: bits
+        lowering.Lowering, "_with_async_controls", lambda self, cell, bits: bits
     ),
 }
 COMPARED = "Equal", "Equal when built alone", "Equal but where Yosys differs", "Unlike the peers"
