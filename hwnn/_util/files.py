@@ -51,7 +51,7 @@ def check_not_input(output: StrPath | None, *inputs: object) -> None:
 def check_replaceable(paths: Iterable[StrPath], kind: str, *, force: bool = False) -> None:
     """Raise if `write_files` would refuse any of `paths`, whatever their content. Call it before long work.
 
-    A file that could lock out to equal the new content is left for `write_files` to judge.
+    A file that could turn out to equal the new content is left for `write_files` to judge.
     """
     for path in map(Path, paths):
         fingerprint_cache()  # Nothing can be written without it.

@@ -95,7 +95,7 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> Table:
     if len(x_train) != len(y_train) or not same_columns:
         shapes = ", ".join(f"{name} {part.shape}" for name, part in zip(_SPLIT, parts, strict=True))
         raise HwnnError(
-            f"the shapes {shapes} do not agree; give one y an x, and the same columns in both parts"
+            f"the shapes {shapes} do not agree; give one y per x, and the same columns in both parts"
         )
     names = _column_names(arrays["x_train"])
     test_names = _column_names(arrays["x_test"])
@@ -119,7 +119,9 @@ def from_arrays(source: str, x: Any, y: Any = None) -> Table:
         matrix = _matrix(y)
         labels = _fields(matrix.argmax(axis=1) if _is_one_hot(matrix) else y)
     if len(labels[0]) != len(fields[0]):
-        raise HwnnError(f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label a row")
+        raise HwnnError(
+            f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label per row"
+        )
     return Table(source, fields, labels, index=index)
 
 
@@ -160,7 +162,7 @@ def _fields_of_records(records: NDArray[Any]) -> tuple[Field, ...]:
         matrix = _matrix(records[name])
         if matrix.shape[1] > 1:
             raise HwnnError(
-                f"the field {name!r:.40} has several values a row; save the inputs as one array, x"
+                f"the field {name!r:.40} has several values per row; save the inputs as one array, x"
             )
         fields.append(Field(tidy(name), position, _content(matrix[:, 0]), decimal_mark="."))
     return tuple(fields)
@@ -187,9 +189,9 @@ def _matrix(values: Any) -> NDArray[Any]:
     try:
         array = np.asarray(values)
     except ValueError:
-        raise HwnnError("the rows differ in length; give every row one value a column") from None
+        raise HwnnError("the rows differ in length; give every row one value per column") from None
     if not array.ndim or not array.size or array.dtype.kind not in "biufMOSUT":
-        raise HwnnError("expected an array of real numbers or text, with one row a sample")
+        raise HwnnError("expected an array of real numbers or text, with one row per sample")
     check_size(len(array), math.prod(array.shape[1:]))
     if np.ma.is_masked(values):
         array = np.where(values.mask, np.nan if array.dtype.kind in "biuf" else "", array)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from hwnn.data.cells import decimal_mark, is_number
-from hwnn.data.records import Body, Reading, Record, has_names, is_comment, usual_width
+from hwnn.data.records import Body, RawRecord, Reading, has_names, is_comment, usual_width
 from hwnn.data.table import CELL_BREAK, Table, check_size
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_LINE_BYTES, MAX_TABLE_CELLS
@@ -36,7 +36,7 @@ class _Separator:
 
     def split(
         self, lines: Iterable[str], *, strict: bool = False, with_empty: bool = False
-    ) -> Iterator[Record]:
+    ) -> Iterator[RawRecord]:
         """The records that hold anything, and if asked those that are empty.
 
         With `strict`, a quote that swallows other rows is an error.
@@ -51,9 +51,9 @@ class _Separator:
                 if strict and reader.line_num > line and self._swallows_rows(cells):
                     raise csv.Error
                 if not all(map(_DECORATION.fullmatch, cells)):
-                    yield Record(line, cells)
+                    yield RawRecord(line, cells)
                 elif with_empty and not any(map(str.strip, cells)):
-                    yield Record(line, cells, is_empty=True)
+                    yield RawRecord(line, cells, is_empty=True)
                 line = reader.line_num + 1
         except csv.Error:
             if strict:
@@ -89,7 +89,7 @@ def _find_separator(lines: Sequence[str], names: Sequence[str]) -> _Separator:
     return max(_SEPARATORS, key=lambda separator: _score(list(separator.split(lines)), names))
 
 
-def _score(records: list[Record], names: Sequence[str]) -> tuple[bool, float, int]:
+def _score(records: list[RawRecord], names: Sequence[str]) -> tuple[bool, float, int]:
     """A separator's rank: by the expected names, then regular rows of well-split cells, then few gaps."""
     if not records:
         return False, -1, 0
@@ -133,7 +133,7 @@ def _lines(file: TextIO) -> Iterator[str]:
     file.seek(0)
     while line := file.readline(MAX_LINE_BYTES + 1):
         if len(line) > MAX_LINE_BYTES:
-            raise HwnnError(f"a line can have at most {MAX_LINE_BYTES >> 20} MiB; give one row a line")
+            raise HwnnError(f"a line can have at most {MAX_LINE_BYTES >> 20} MiB; give one row per line")
         yield line.replace(CELL_BREAK, "").removeprefix("\N{BYTE ORDER MARK}")  # Joined files have several.
 
 

@@ -32,7 +32,7 @@ class Reading:
     keep_empty: bool
 
 
-class Record(NamedTuple):
+class RawRecord(NamedTuple):
     """The `cells` that start on a file's `line`, counted from 1. `is_empty` means that all are blank."""
 
     line: int
@@ -40,7 +40,7 @@ class Record(NamedTuple):
     is_empty: bool = False
 
 
-def usual_width(records: Sequence[Record]) -> int:
+def usual_width(records: Sequence[RawRecord]) -> int:
     """The most common number of cells. Records with numbers count double, and later ones break ties."""
     votes: Counter[int] = Counter()
     for order, record in enumerate(records):
@@ -50,12 +50,12 @@ def usual_width(records: Sequence[Record]) -> int:
     return max(votes, key=votes.__getitem__, default=len(records[-1].cells))
 
 
-def is_comment(record: Record) -> bool:
+def is_comment(record: RawRecord) -> bool:
     """Whether a record starts like a comment. "#N/A" and "#12" do not."""
     return record.cells[0].startswith(("# ", "##")) or (record.cells[0] == "#" and len(record.cells) == 1)
 
 
-def has_names(record: Record, names: Sequence[str]) -> bool:
+def has_names(record: RawRecord, names: Sequence[str]) -> bool:
     """Whether a record holds the expected column `names`. Only the first eight are compared."""
     return bool(names) and {name_key(name) for name in names[:8]} <= set(map(name_key, record.cells))
 
@@ -72,7 +72,7 @@ class Heading:
         The number of cells in a row.
     needed : int
         How many of them a row must have. The rest come from spare separators.
-    header : Record or None
+    header : RawRecord or None
         The record that names the columns.
     names : list of str or None
         The columns' names.
@@ -80,7 +80,7 @@ class Heading:
         The index of the first record of data.
     """
 
-    def __init__(self, records: Sequence[Record], expected: Sequence[str], words: Collection[str]) -> None:
+    def __init__(self, records: Sequence[RawRecord], expected: Sequence[str], words: Collection[str]) -> None:
         self.width = usual_width(records)
         self._expected = expected
         self._words = {word_key(word) for word in words}
@@ -96,7 +96,7 @@ class Heading:
             for index, numeric in enumerate(self._numeric)
         ]
 
-        headers: list[tuple[Record, list[str]]] = []
+        headers: list[tuple[RawRecord, list[str]]] = []
         self.start = self._skip_metadata(records)
         for record in records[self.start :]:
             cells = self._as_header(record)
@@ -107,7 +107,7 @@ class Heading:
             ):
                 break
             self.start += 1
-        self.header: Record | None = None
+        self.header: RawRecord | None = None
         self.names: list[str] | None = None
         if headers:
             self.header, self.names = max(reversed(headers), key=self._header_rank)
@@ -125,7 +125,7 @@ class Heading:
         words_follow = not any(self._numeric[last + 1 :]) and any(self._word_counts[last + 1 :])
         return last > 0 and self._numeric[last] and is_number(cells[last]) and words_follow
 
-    def _skip_metadata(self, records: Sequence[Record]) -> int:
+    def _skip_metadata(self, records: Sequence[RawRecord]) -> int:
         """The index of a plain header below lines such as "Rows,150", which a spreadsheet pads. Else 0."""
         for index, record in enumerate(records):
             filled = [cell for cell in record.cells if cell.strip()]
@@ -137,7 +137,7 @@ class Heading:
                 return index if plain and not is_comment(record) else 0
         return 0
 
-    def _check_header_width(self, records: Sequence[Record]) -> None:
+    def _check_header_width(self, records: Sequence[RawRecord]) -> None:
         """Several words right above the data are a header with a wrong count, and their order may matter."""
         if 0 < self.start < len(records):
             above, first = records[self.start - 1 : self.start + 1]
@@ -148,15 +148,15 @@ class Heading:
                     "give each column one name, or if it is a title, put an empty line below it"
                 )
 
-    def _has_full_header(self, headers: list[tuple[Record, list[str]]]) -> bool:
+    def _has_full_header(self, headers: list[tuple[RawRecord, list[str]]]) -> bool:
         return any(len(record.cells) == self.width and not is_comment(record) for record, _ in headers)
 
-    def _header_rank(self, header: tuple[Record, list[str]]) -> tuple[bool, bool, int]:
+    def _header_rank(self, header: tuple[RawRecord, list[str]]) -> tuple[bool, bool, int]:
         """Prefer expected names, then no comment, then distinct names, which units and groups seldom are."""
         record, names = header
         return has_names(record, self._expected), not is_comment(record), len(set(names) - {""})
 
-    def _as_header(self, record: Record) -> list[str] | None:
+    def _as_header(self, record: RawRecord) -> list[str] | None:
         """One name per column, if the record has the cells for that."""
         cells = [tidy(cell) for cell in record.cells]
         if cells[0] == "#" and len(cells) == self.width + 1:  # As NumPy's savetxt writes it.
@@ -177,7 +177,7 @@ class Heading:
         first = [row[0].strip() for row in self._rows]
         return any(first == [str(row + base) for row in range(len(first))] for base in (0, 1))
 
-    def _is_header(self, record: Record, cells: list[str], *, first: bool) -> bool:
+    def _is_header(self, record: RawRecord, cells: list[str], *, first: bool) -> bool:
         """Whether `cells` are names or units rather than data. `first` means that no header is above."""
         above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
         numbers = [cell for cell in above_numbers if is_number(cell)]
@@ -255,9 +255,9 @@ class Body:
     `top` holds the first records that are not empty, from which `heading` is inferred.
     """
 
-    def __init__(self, top: Sequence[Record], reading: Reading) -> None:
+    def __init__(self, top: Sequence[RawRecord], reading: Reading) -> None:
         if not top:
-            raise HwnnError("there are no rows of data; give a table with one row a sample")
+            raise HwnnError("there are no rows of data; give a table with one row per sample")
         check_size(1, max(len(record.cells) for record in top))
         self.heading = Heading(top, reading.names, reading.words)
         self._top = top
@@ -269,7 +269,7 @@ class Body:
         self._notes: dict[str, list[int]] = {}
 
     def fields(
-        self, records: Iterable[Record], mark: str | None, delimiter: str | None = None
+        self, records: Iterable[RawRecord], mark: str | None, delimiter: str | None = None
     ) -> list[Field]:
         """The columns of all the file's `records`, empty ones included. `mark` is its decimal mark."""
         heading = self.heading
@@ -285,7 +285,7 @@ class Body:
             for column, cells in zip(pieces, zip(*chunk, strict=True), strict=True):
                 column.append(CELL_BREAK.join(cells))
         if not self._lines:
-            raise HwnnError("there are no rows of data below the header; add one row a sample")
+            raise HwnnError("there are no rows of data below the header; add one row per sample")
         for template, (count, first) in self._notes.items():
             note(f"{template.format(f'{count:,}')}, from line {first}.")
 
@@ -300,10 +300,10 @@ class Body:
     def _count_note(self, template: str, line: int) -> None:
         self._notes.setdefault(template, [0, line])[0] += 1
 
-    def _without_footer(self, records: Iterable[Record]) -> Iterator[Record]:
+    def _without_footer(self, records: Iterable[RawRecord]) -> Iterator[RawRecord]:
         """All but the lines of prose, such as "Source: our own survey", that end the file."""
         width = self.heading.width
-        held: list[Record] = []
+        held: list[RawRecord] = []
         for record in records:
             is_full = len(record.cells) == width and record.cells[-1]
             if not is_full and ((held and record.is_empty) or _is_prose(record, width)):
@@ -317,7 +317,7 @@ class Body:
             if not record.is_empty:
                 self._count_note("Skipped {} line(s) of notes below the data", record.line)
 
-    def _rows(self, records: Iterable[Record]) -> Iterator[list[str]]:
+    def _rows(self, records: Iterable[RawRecord]) -> Iterator[list[str]]:
         """The cells of each row of data. Its line is added to `_lines`."""
         width = self.heading.width
         header = self.heading.header and self.heading.header.cells
@@ -359,7 +359,7 @@ class Body:
         if last_short and last_short.line == self._lines[-1]:  # The file may be cut off within a number.
             raise self._wrong_width_error(last_short)
 
-    def _is_missing_row(self, record: Record) -> bool:
+    def _is_missing_row(self, record: RawRecord) -> bool:
         """Whether a line with no values is a row. A blank line is one only where a row has one cell."""
         if self.heading.start and not self.heading.header and not self._lines:
             return False
@@ -380,7 +380,7 @@ class Body:
             else:
                 self._count_note("Left out {} empty row(s)", line)
 
-    def _fit_to_width(self, record: Record) -> list[str]:
+    def _fit_to_width(self, record: RawRecord) -> list[str]:
         """A row's cells without spare separators, or with those that are missing after its last number."""
         width = self.heading.width
         cells = record.cells
@@ -391,14 +391,14 @@ class Body:
             self._count_note("Took the last cells of {} short row(s) to be missing", record.line)
         return (cells + [""] * width)[:width]
 
-    def _wrong_width_error(self, record: Record) -> HwnnError:
+    def _wrong_width_error(self, record: RawRecord) -> HwnnError:
         return HwnnError(
             f"line {record.line} has {len(record.cells)} cell(s), but other rows have {self.heading.width}; "
-            "give every row one cell a column, with NA for a missing value and quotes around text"
+            "give every row one cell per column, with NA for a missing value and quotes around text"
         )
 
 
-def _is_prose(record: Record, width: int) -> bool:
+def _is_prose(record: RawRecord, width: int) -> bool:
     """Whether a line has several words in one cell, and nothing else."""
     filled = [cell for cell in record.cells if cell.strip()]
     if len(filled) != 1 or (len(record.cells) == width and width < 3):
@@ -406,7 +406,7 @@ def _is_prose(record: Record, width: int) -> bool:
     return len(re.findall(r"[^\W\d]{2,}", filled[0])) > 1 and " " in filled[0].strip()
 
 
-def _is_comment_among_data(record: Record, width: int) -> bool:
+def _is_comment_among_data(record: RawRecord, width: int) -> bool:
     """Whether a line that starts with # is a comment, not a row that starts with #N/A or an id like #12."""
     first, *others = record.cells
     if len(record.cells) == width:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hwnn.data.cells import decimal_mark, is_number
 from hwnn.data.notes import note
-from hwnn.data.records import Body, Reading, Record, has_names
+from hwnn.data.records import Body, RawRecord, Reading, has_names
 from hwnn.data.table import CELL_BREAK, Table
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
@@ -100,14 +100,14 @@ def _last_cell(sheet: bytes) -> tuple[int, bytes]:
     return last_row, max(columns, key=lambda letters: (len(letters), letters))
 
 
-def _sheet_rank(top: list[Record], reading: Reading) -> tuple[bool, bool]:
+def _sheet_rank(top: list[RawRecord], reading: Reading) -> tuple[bool, bool]:
     """Whether a sheet has the expected columns, and whether it is a table rather than notes on one."""
     numeric = sum(any(map(is_number, record.cells)) and all(record.cells[-2:]) for record in top)
     is_table = numeric > 2 and 2 * numeric > len(top)
     return any(has_names(record, reading.names) for record in top[:20]), is_table
 
 
-def _top(sheet: "CalamineSheet") -> list[Record]:
+def _top(sheet: "CalamineSheet") -> list[RawRecord]:
     """The first rows that are not empty, from which the header is inferred."""
     count = max(8, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(sheet.width, 1)))
     return list(islice((record for record in _records(sheet) if not record.is_empty), count))
@@ -125,7 +125,7 @@ def _unambiguous_text(value: Any) -> str:
     return f"{text}e0" if isinstance(value, float) and re.fullmatch(r"-?\d+\.\d{3}", text) else text
 
 
-def _records(sheet: "CalamineSheet", text_of: Callable[[Any], str] = _text) -> Iterator[Record]:
+def _records(sheet: "CalamineSheet", text_of: Callable[[Any], str] = _text) -> Iterator[RawRecord]:
     """The rows from the first that has a value. A cell merged downwards counts in each of its rows."""
     if sheet.start is None:
         return
@@ -143,4 +143,4 @@ def _records(sheet: "CalamineSheet", text_of: Callable[[Any], str] = _text) -> I
                 cells[column] = text
         for column, last_row in merges.get(row, ()):
             carried[column] = cells[column], last_row
-        yield Record(row + 1, cells, is_empty=not any(map(str.strip, cells)))
+        yield RawRecord(row + 1, cells, is_empty=not any(map(str.strip, cells)))

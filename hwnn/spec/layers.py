@@ -58,7 +58,7 @@ class Neurons(BaseLayer, frozen=True):
 
     def __post_init__(self) -> None:
         with at("weights"):
-            weights = finite_array(self.weights, 2, "one row of numbers a neuron, all of one length")
+            weights = finite_array(self.weights, 2, "one row of numbers per neuron, all of one length")
             weight_format = format_holding(weights, self.weight_format)
         with at("bias"):
             bias = np.zeros(len(weights)) if self.bias is None else finite_array(self.bias, 1, "a list")
@@ -111,7 +111,7 @@ class Neurons(BaseLayer, frozen=True):
         if len(input_formats) != len(self.weights[0]):
             raise HwnnError(
                 f"each row has {len(self.weights[0])} weights, but {len(input_formats)} values reach "
-                "this layer; give one row a neuron and one weight an input"
+                "this layer; give one row per neuron and one weight per input"
             )
         return self.output_formats
 

@@ -104,5 +104,5 @@ def competitive_layers(
 def _centres(centres: ArrayLike) -> tuple[Any, Format]:
     """The centres as an array, and the narrowest format that holds them."""
     with at("centres"):
-        rows = finite_array(centres, 2, "one row of numbers a unit, all of one length")
+        rows = finite_array(centres, 2, "one row of numbers per unit, all of one length")
         return rows, format_holding(rows, None)
