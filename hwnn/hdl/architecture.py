@@ -17,17 +17,38 @@ INTERFACES = ("stream", "axis")
 
 @dataclass(frozen=True)
 class Architecture:
-    """The choices that `export`, `check` and `synthesise` take as keywords.
+    """The options that `build_core`, `export`, `check` and `synthesise` take as keywords.
 
-    `stages` is the number of register stages, and so the latency; 0 is combinational. `mhz` gives as
-    few stages as should reach that clock, or with `stages` refuses too few. `family` is the FPGA to
-    optimise for: left out, it is iCE40 and the Verilog is portable. `plain` gives a module a neuron
-    and shares nothing, for reading.
+    Parameters
+    ----------
+    stages : int, optional
+        The register stages of a parallel core, and so its latency in cycles. 0 is combinational.
+    mhz : float, optional
+        Use as few stages as should reach this clock, or with `stages`, refuse too few. Left out, the
+        core aims for 50 MHz.
+    family : {"ice40", "ecp5", "gowin", "xilinx"}, optional
+        The FPGA family to optimise for. Left out, it is iCE40 and the Verilog is portable.
+    plain : bool
+        Write Verilog for reading: a module per neuron, with nothing shared. It is larger.
+    arch : {"parallel", "folded"}, optional
+        Logic for every neuron, which is the default, or time-multiplexed multipliers.
+    multipliers : int, optional
+        Build the quickest folded core that has at most so many. It implies `arch="folded"`.
+    loadable : bool
+        Add a port for the weights. A parallel core then has a multiplier per weight.
+    interface : {"stream", "axis"}
+        Plain valid/ready streams, or AXI4-Stream.
+    beat : int, optional
+        The elements per transfer, for a folded or AXI core.
+    room : Resources, optional
+        The most that a core with multipliers may take.
+    learn : bool
+        Build a core that trains itself by the network's `learning`. It is always folded.
 
-    `arch` is "parallel", or "folded" for the quickest core with at most so many `multipliers`, which
-    imply it. `loadable` adds a port for the weights; a parallel core then has a multiplier a weight.
-    `interface` is "stream" or "axis", and `beat` is how many elements a beat carries. A core with
-    multipliers stays within `room`. With `learn`, it trains itself by the network's `learning`.
+    Raises
+    ------
+    HwnnError
+        If an option is out of range, or two of them conflict.
     """
 
     stages: int | None = None
@@ -43,13 +64,9 @@ class Architecture:
     learn: bool = False
 
     def __post_init__(self) -> None:
-        for key, least, most in (
-            ("stages", 0, MAX_PIPELINE_STAGES),
-            ("multipliers", 1, None),
-            ("beat", 1, None),
-        ):
-            if getattr(self, key) is not None:
-                object.__setattr__(self, key, whole(key, getattr(self, key), least, most))
+        self._check_count("stages", 0, MAX_PIPELINE_STAGES)
+        self._check_count("multipliers", 1)
+        self._check_count("beat", 1)
         flag("plain", self.plain)
         flag("loadable", self.loadable)
         flag("learn", self.learn)
@@ -59,9 +76,9 @@ class Architecture:
             raise HwnnError(f"room is {self.room!r:.40}; give a hwnn.hdl.Resources, or leave it out")
         if self.interface is None:
             object.__setattr__(self, "interface", INTERFACES[0])
-        self._choose("family", FAMILIES)
-        self._choose("arch", ARCHES)
-        self._choose("interface", INTERFACES)
+        self._check_choice("family", FAMILIES)
+        self._check_choice("arch", ARCHES)
+        self._check_choice("interface", INTERFACES)
         if self.learn and self.arch == "parallel":
             raise HwnnError("a learning core is always folded; leave arch out")
         if self.learn and self.interface == "axis":
@@ -73,14 +90,22 @@ class Architecture:
         if self.beat is not None and not self.has_multipliers and self.interface != "axis":
             raise HwnnError("a parallel core takes a whole vector a beat; beat needs arch folded or axis")
 
-    def _choose(self, key: str, choices: Collection[str]) -> None:
-        if (given := getattr(self, key)) is not None:
-            if str(given).lower() not in choices:
-                raise HwnnError(f"{key} is {given!r:.40}; choose from {', '.join(choices)}")
-            object.__setattr__(self, key, str(given).lower())
+    def _check_count(self, key: str, minimum: int, maximum: int | None = None) -> None:
+        given = getattr(self, key)
+        if given is not None:
+            object.__setattr__(self, key, whole(key, given, minimum, maximum))
+
+    def _check_choice(self, key: str, choices: Collection[str]) -> None:
+        given = getattr(self, key)
+        if given is None:
+            return
+        if str(given).lower() not in choices:
+            raise HwnnError(f"{key} is {given!r:.40}; choose from {', '.join(choices)}")
+        object.__setattr__(self, key, str(given).lower())
 
     @property
     def folded(self) -> bool:
+        """Whether multipliers are shared between weights."""
         return self.arch == "folded" or self.multipliers is not None or self.learn
 
     @property
@@ -91,13 +116,14 @@ class Architecture:
     @property
     def bound(self) -> Resources:
         """The `room`, or without one, no limit but the DSP blocks that the family can be counted on for."""
-        return self.room or Resources(1 << 40, 1 << 30, self.target.dsps)
+        return self.room or Resources(cells=1 << 40, rams=1 << 30, dsps=self.target.dsps)
 
     @property
     def style(self) -> "Architecture":
-        """Only the choices that change a small circuit."""
+        """Only the options that apply to a compiled circuit within a larger core."""
         return Architecture(mhz=self.mhz, family=self.family, plain=self.plain)
 
     @property
     def target(self) -> Family:
+        """The family's model of costs and delays."""
         return FAMILIES[self.family] if self.family else PORTABLE

@@ -1,17 +1,27 @@
-"""What logic costs, in cells and in time, on each family of FPGA.
-
-What a design takes of an FPGA, or may take.
-"""
+"""The technology model: what logic and memory cost, in resources and in delay, on each FPGA family."""
 
 from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
+# What each field of `Resources` is called in messages.
 NAMES = {"cells": "logic cells", "rams": "block RAMs", "dsps": "DSP blocks", "big_rams": "SPRAMs"}
 
 
 @dataclass(frozen=True)
 class Resources:
-    """In the family's own units. `big_rams` are the UP5K's SPRAMs, which a bitstream cannot fill."""
+    """What a design takes of an FPGA, or may take, in the family's own units. They add and subtract.
+
+    Attributes
+    ----------
+    cells : int
+        Logic cells. Each is one LUT's site, whether it holds a LUT, a bit of a carry chain, or both.
+    rams : int
+        Block RAMs.
+    dsps : int
+        DSP blocks.
+    big_rams : int
+        The iCE40 UP5K's SPRAMs, which a bitstream cannot initialise.
+    """
 
     cells: int = 0
     rams: int = 0
@@ -35,7 +45,7 @@ class Resources:
 
 
 class RamShape(NamedTuple):
-    """A way to use one RAM. Writes reach `granule` bits at a time."""
+    """An aspect ratio of one RAM. Its write mask has a bit for each `granule` bits of a row."""
 
     rows: int
     width: int
@@ -49,56 +59,87 @@ _BLOCK_18K = tuple(RamShape(512 << k, width, min(width, 9)) for k, width in enum
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """A logic cell is one LUT's site, whether it holds a LUT, a place of a carry chain, or both."""
+    """The costs and delays of one FPGA family.
+
+    Delays are in nanoseconds. They are fitted to nextpnr's, and each includes the wire to it.
+
+    Attributes
+    ----------
+    name : str
+        As `Architecture.family` gives it.
+    lut_inputs : int
+        The inputs of one LUT.
+    widens_luts : bool
+        Whether synthesis, left to itself, would spend cells on wider and quicker LUTs.
+    free_inversions : int
+        How many of the two operand bits in a column of a carry chain that column's own LUT can invert.
+    inverts_sums : bool
+        Whether a column's sum leaves through the LUT, which can then invert it.
+    end_cells, carry_in_cells, carry_out_cells : int
+        The cells that a chain takes beyond its columns: always, for a carry in, and for a carry out.
+    chain_step : int
+        A chain takes a multiple of this many cells.
+    max_merged_bits : int
+        The most columns of chains merged end to end. It is 0 on iCE40, where a joint would put one net on
+        both inputs of a carry, on which nextpnr's default router can loop for ever.
+    registers_take_cells : bool
+        Whether a flip-flop takes a logic cell, unless it is all that its LUT feeds.
+    lut_delay, chain_delay, carry_delay, register_delay : float
+        Those of a LUT, of entering and leaving a chain, of one column along it, and of a flip-flop with its
+        set-up time.
+    block_ram : tuple of RamShape
+        The aspect ratios of a block RAM.
+    fills_rams : bool
+        Whether every bit of a block RAM must be given. Yosys 0.71 lets undefined bits corrupt the initial
+        contents beside them.
+    masks_writes : bool
+        Whether synthesis makes block RAM of a memory whose rows are written in parts.
+    ram_worth : int
+        About how many logic cells a block RAM is worth, by their shares of a device.
+    lut_ram : RamShape or None
+        A distributed RAM, which takes `lut_ram_cells` logic cells.
+    dsp_bits : int
+        The width of a DSP block's operands.
+    dsps : int
+        How many DSP blocks to count on when no device is named.
+    """
 
     name: str
     lut_inputs: int = 4
-    # Whether synthesis, left to itself, would spend cells on wider and quicker LUTs.
     widens_luts: bool = True
-    # How many of the two bits that a chain's place adds can be inverted in that place's own LUT.
     free_inversions: int
-    # Whether the sum leaves through the LUT, which can then invert it.
     inverts_sums: bool = False
-    # Cells that a chain takes beyond its places: always, to take in a carry, and to let one out.
     end_cells: int = 0
     carry_in_cells: int = 0
     carry_out_cells: int = 0
-    # A chain takes a multiple of this many cells.
     chain_step: int = 1
-    # The most places of chains joined end to end. On iCE40 a joint would put one net on both inputs of
-    # a carry, where nextpnr's default router can loop for ever.
-    joined_places: int = 0
-    # Whether a flip-flop takes a logic cell, unless it is all that its LUT feeds.
+    max_merged_bits: int = 0
     registers_take_cells: bool = False
-    # In nanoseconds, each with the wire to it: a LUT, getting on and off a chain, one place along it,
-    # and a flip-flop with its set-up time.
     lut_delay: float
     chain_delay: float
     carry_delay: float
     register_delay: float
     block_ram: tuple[RamShape, ...] = _BLOCK_18K
-    # Yosys 0.71 lets a block RAM's undefined bits spoil the first contents beside them, so none may be left.
     fills_rams: bool = False
-    # Whether synthesis makes block RAM of a memory whose rows are written in parts.
     masks_writes: bool = True
-    # About how many logic cells a block RAM is worth, by their shares of a device.
     ram_worth: int = 300
-    # RAM made of LUTs, and the logic cells that it takes.
     lut_ram: RamShape | None = _LUT_RAM
     lut_ram_cells: int = 6
-    # A DSP block's operands, and how many blocks to count on when no device is named.
     dsp_bits: int = 18
     dsps: int
 
     @property
     def chain_overhead(self) -> float:
         """About how many cells an adder takes beyond one for each bit that it removes."""
-        return 1.3 if self.joined_places else self.carry_in_cells + self.carry_out_cells
+        return 1.3 if self.max_merged_bits else self.carry_in_cells + self.carry_out_cells
 
-    def chain_cells(self, places: int, carries_in: bool, carries_out: bool) -> int:
-        cells = (
-            places + self.end_cells + self.carry_in_cells * carries_in + self.carry_out_cells * carries_out
-        )
+    def chain_cells(self, columns: int, carries_in: bool, carries_out: bool) -> int:
+        """The logic cells of one carry chain."""
+        cells = columns + self.end_cells
+        if carries_in:
+            cells += self.carry_in_cells
+        if carries_out:
+            cells += self.carry_out_cells
         return cells + -cells % self.chain_step
 
 
@@ -128,7 +169,7 @@ ECP5 = Family(
     free_inversions=2,
     end_cells=4,
     chain_step=2,
-    joined_places=96,
+    max_merged_bits=96,
     lut_delay=1.5,
     chain_delay=2.45,
     carry_delay=0.05,
@@ -137,7 +178,7 @@ ECP5 = Family(
 )
 GOWIN = Family(
     name="gowin",
-    joined_places=64,
+    max_merged_bits=64,
     free_inversions=1,
     end_cells=1,
     carry_out_cells=1,

@@ -1,4 +1,8 @@
-"""Verilog-2005 from an Amaranth design, as people and linters expect to read it."""
+"""Verilog-2005 from an Amaranth design, as people and linters expect to read it.
+
+Amaranth writes RTLIL, Yosys turns that into Verilog, and the text is then tidied: ports become ANSI style,
+modules go in order, and attributes that no later tool needs are removed.
+"""
 
 import re
 import tempfile
@@ -13,11 +17,11 @@ from hwnn._util.progress import step
 from hwnn._util.tools import run_yosys
 from hwnn.hdl.primitives import PrimitiveLibrary, with_rams
 
-# Attributes for a register that needs no initial value. Yosys reads those in a time that grows with their
-# number squared.
+# The attributes of a register that needs no initial value. The time that Yosys takes to read initial values
+# grows with the square of their number.
 UNINITIALISED = {"uninitialised": 1}
 # Amaranth's own script leaves `always @*` blocks, which Icarus under -g2012 never starts: that gives X.
-# Its processes have no clocks, latches or first values, so most of `proc` would only take time.
+# Its processes have no clocks, latches or initial values, so most of `proc` would only take time.
 _SCRIPT = """
     read_rtlil design.il
     setattr -set keep 1 w:layer*_neuron* w:*_neuron*_* %d
@@ -32,9 +36,11 @@ _WAIVERS = {
 }
 # Amaranth joins the names of modules with dots, and numbers repeated names after a dollar sign.
 _JOINED_NAME = re.compile(r"\\\w++[.$][\w.$]*")
+# What `buffered` leaves in the text.
 _BUFFER = re.compile(r" \| \d+'h0+;$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"^ *\(\* (?!ram_style|no_rw_check).*\*\)\n", re.MULTILINE)
 _MODULE = re.compile(r"^module (\w+)\(.*?\);\n(.*?)^endmodule\n", re.MULTILINE | re.DOTALL)
+# A port's direction, type and name, then the kind and initial value from any second declaration.
 _PORT = re.compile(
     r"^  (input|output) ((?:signed )?(?:\[\d+:\d+\] )?)(\S+);\n(?:  (wire|reg) \2\3( = .*)?;\n)?",
     re.MULTILINE,
@@ -48,23 +54,24 @@ def buffered(value: Value) -> Value:
 
 @step("Writing Verilog")
 def to_verilog(design: Elaboratable, name: str, ports: Sequence[Signal]) -> str:
-    """The top module `name` with `clk`, `rst` and `ports` in that order, then its submodules."""
+    """The top module `name`, and then its submodules. Its ports are any `clk` and `rst`, then `ports`."""
     with tempfile.TemporaryDirectory() as folder:
         kept = _write_rtlil(design, name, ports, Path(folder, "design.il"))
         run_yosys(_SCRIPT, Path(folder))
         written = _BUFFER.sub(";", _ATTRIBUTE.sub("", Path(folder, "design.v").read_text("utf-8")))
     order = ["clk", "rst", *(port.name for port in ports)]
-    modules = [
-        "(* keep_hierarchy *)\n" * (module in kept) + _with_ansi_ports(module, body, order)
-        for module, body in sorted(_MODULE.findall(written), key=lambda each: _naturally(each[0]))
-    ]
-    waive = "".join(f"// {reason}\n// verilator lint_off {rule}\n" for rule, reason in _WAIVERS.items())
-    return "\n".join([waive, *modules, "".join(f"// verilator lint_on {rule}\n" for rule in _WAIVERS)])
+    modules = []
+    for module, body in sorted(_MODULE.findall(written), key=lambda found: _natural_order(found[0])):
+        attribute = "(* keep_hierarchy *)\n" if module in kept else ""
+        modules.append(attribute + _with_ansi_ports(module, body, order))
+    lint_off = "".join(f"// {reason}\n// verilator lint_off {rule}\n" for rule, reason in _WAIVERS.items())
+    lint_on = "".join(f"// verilator lint_on {rule}\n" for rule in _WAIVERS)
+    return "\n".join([lint_off, *modules, lint_on])
 
 
 @collecting_seldom()
 def _write_rtlil(design: Elaboratable, name: str, ports: Sequence[Signal], path: Path) -> set[str]:
-    """Write the design and its parts for Yosys. Return the modules that synthesis must keep whole."""
+    """Write the design and its primitives for Yosys. Return the modules that synthesis must keep whole."""
     library = PrimitiveLibrary(name)
     netlists = [rtlil.convert(design, name=name, platform=library, ports=ports, emit_src=False)]
     for part in library.definitions:
@@ -72,20 +79,25 @@ def _write_rtlil(design: Elaboratable, name: str, ports: Sequence[Signal], path:
         netlists.append(rtlil.convert(part.logic, name=part.name, ports=named, emit_src=False))
     with path.open("w", encoding="utf-8", newline="\n") as file:  # Yosys refuses a CR in RTLIL.
         for netlist in netlists:
-            file.write(with_rams(_JOINED_NAME.sub(lambda name: re.sub("[.$]", "_", name[0]), netlist)))
+            renamed = _JOINED_NAME.sub(lambda joined: re.sub("[.$]", "_", joined[0]), netlist)
+            file.write(with_rams(renamed))
     return {part.name for part in library.definitions if part.kept}
 
 
 def _with_ansi_ports(name: str, body: str, order: Sequence[str]) -> str:
-    def place(port: re.Match[str]) -> tuple[object, ...]:
-        return order.index(port[3]) if port[3] in order else len(order), port[1], _naturally(port[3])
+    """The module, with the ports of `order` first, then any other inputs, then any other outputs."""
 
-    ports = [
-        f"  {port[1]} {port[4] or 'wire'} {port[2]}{port[3]}{port[5] or ''}"
-        for port in sorted(_PORT.finditer(body), key=place)
-    ]
+    def rank(port: re.Match[str]) -> tuple[object, ...]:
+        direction, _, signal, *_ = port.groups()
+        return order.index(signal) if signal in order else len(order), direction, _natural_order(signal)
+
+    ports = []
+    for port in sorted(_PORT.finditer(body), key=rank):
+        direction, bits, signal, kind, initial = port.groups("")
+        ports.append(f"  {direction} {kind or 'wire'} {bits}{signal}{initial}")
     return f"module {name} (\n" + ",\n".join(ports) + f"\n);\n{_PORT.sub('', body)}endmodule\n"
 
 
-def _naturally(name: str) -> list[str]:
+def _natural_order(name: str) -> list[str]:
+    """A key that sorts `x2` before `x10`."""
     return [part.zfill(8) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -5,7 +5,7 @@ import pytest
 
 import hwnn
 from hwnn import Dense, Network, Sigmoid, Tanh, Winner, threshold_layer
-from hwnn.hdl.compiler import subexpressions as sharing
+from hwnn.hdl.compiler import subexpressions
 from hwnn.hdl.compiler.cells import CarryChain
 from hwnn.hdl.families import FAMILIES
 from hwnn.spec import OVERFLOWS, ROUNDINGS
@@ -181,5 +181,5 @@ def test_a_threshold_that_only_loose_ranges_leave_in_doubt(sign):
 def test_the_search_never_skips_a_pair_for_a_bound_that_is_too_low(family):
     shapes = [(1,), (2,), (1, 0, 1), (1, 1, 1, 1), (0, 2, 1), (3, 0, 0, 2, 1), (1,) * 12]
     for one, other, shift in itertools.product(shapes, shapes, range(6)):
-        _, saving = sharing._promise(one, other, shift, family.chain_overhead)
-        assert saving <= sharing._most_saving(one, other, family.chain_overhead) + 1e-9
+        _, saving = subexpressions._cost_and_saving(one, other, shift, family.chain_overhead)
+        assert saving <= subexpressions._max_saving(one, other, family.chain_overhead) + 1e-9

@@ -11,7 +11,8 @@ from amaranth.sim import Simulator
 
 import hwnn
 from hwnn import Dense, Network, Tanh, threshold_layer
-from hwnn.hdl.compiler.cost import clock_mhz, longest_path, readers, register_cells
+from hwnn.hdl.compiler.cost import readers, register_cells
+from hwnn.hdl.compiler.pipeline import clock_mhz, longest_path
 from tests.networks import XOR, random_network
 
 RINGS = hwnn.load(Path(__file__).parents[2] / "examples" / "rings.json")

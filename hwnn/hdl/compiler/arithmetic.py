@@ -1,4 +1,7 @@
-"""The few sums and comparisons that every layer is made from. Subclasses choose their circuits."""
+"""The word-level operations that every layer is made from: sums, comparisons and tables.
+
+Layers and activations are written once, against `Arithmetic`. Its subclasses choose the circuits.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
@@ -12,7 +15,15 @@ from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, width_for
 
 @dataclass(frozen=True)
 class LinearCombination:
-    """A sum of (weight, number) terms that is not built yet, from `low` to `high`."""
+    """A weighted sum that has no circuit yet.
+
+    Attributes
+    ----------
+    terms : tuple of (int, Word)
+        Each constant weight, and the word that it multiplies.
+    low, high : int
+        Inclusive bounds on the sum. They may be tighter than the terms' own, if those are correlated.
+    """
 
     terms: tuple[tuple[int, Word], ...]
     low: int
@@ -20,42 +31,63 @@ class LinearCombination:
 
     @classmethod
     def of(cls, weights: Sequence[int], words: Sequence[Word]) -> "LinearCombination":
+        """The dot product of `weights` and `words`, without its zero terms."""
         terms = tuple((weight, word) for weight, word in zip(weights, words, strict=True) if weight)
-        ends = [sorted((weight * word.low, weight * word.high)) for weight, word in terms]
-        return cls(terms, sum(low for low, _ in ends), sum(high for _, high in ends))
+        ranges = [sorted((weight * word.low, weight * word.high)) for weight, word in terms]
+        return cls(terms, sum(low for low, _ in ranges), sum(high for _, high in ranges))
 
     def for_threshold(self, threshold: int) -> tuple["LinearCombination", int]:
-        """Smaller weights, and the threshold that they reach just when these reach `threshold`."""
+        """An equivalent threshold function with smaller weights, and its threshold.
+
+        Weights that decide the outcome alone are saturated, and the others' common factor is divided out.
+        """
         if not self.low < threshold <= self.high:
             return self, threshold
         # The reasoning takes the terms to be independent, which the stated range may not.
-        free = LinearCombination.of(*zip(*self.terms, strict=True))
-        needed, missing = threshold - free.low, free.high - threshold + 1
-        margin = min(needed, missing)
+        independent = LinearCombination.of(*zip(*self.terms, strict=True))
+        above_low = threshold - independent.low
+        below_high = independent.high - threshold + 1
+        margin = min(above_low, below_high)
         terms = [(weight, word) for weight, word in self.terms if not word.is_constant]
-        unit = gcd(*(weight for weight, _ in terms if abs(weight) < margin)) or margin
-        margin, exact = -(-margin // unit), margin
-        # A weight that decides by itself may as well be any other that does.
-        decisive = 1 << (margin - 1).bit_length()
-        weights = [
-            weight // unit if abs(weight) < exact else decisive * (1 if weight > 0 else -1)
-            for weight, _ in terms
-        ]
-        total = LinearCombination.of(weights, [word for _, word in terms])
-        return total, total.low + margin if needed <= missing else total.high + 1 - margin
+        factor = gcd(*(weight for weight, _ in terms if abs(weight) < margin)) or margin
+        scaled_margin = -(-margin // factor)
+        # Any weight of at least the margin decides alone, and a power of two is the cheapest.
+        decisive = 1 << (scaled_margin - 1).bit_length()
+
+        def scaled(weight: int) -> int:
+            if abs(weight) < margin:
+                return weight // factor
+            return decisive if weight > 0 else -decisive
+
+        total = LinearCombination.of([scaled(weight) for weight, _ in terms], [word for _, word in terms])
+        if above_low <= below_high:
+            return total, total.low + scaled_margin
+        return total, total.high + 1 - scaled_margin
 
 
 class Arithmetic(ABC):
-    # Whether to try several circuits for a job, and keep the smallest.
+    """Builds word-level operations into a circuit. A result that the ranges decide takes no cell.
+
+    Each operation takes a `name`, which its signals have in the Verilog.
+
+    Attributes
+    ----------
+    circuit : Circuit
+        Where the cells go.
+    optimises : bool
+        Whether callers should try several circuits for an operation, and keep the smallest.
+    choices : dict
+        The winners of such trials, so that equal neurons need not repeat them.
+    """
+
     optimises = False
 
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
-        # What such trials have found, by the job.
         self.choices: dict[Hashable, Any] = {}
 
     def share(self, totals: Sequence[LinearCombination]) -> Sequence[LinearCombination]:
-        """The same totals, after building what they have in common."""
+        """Build the common subexpressions of `totals`, and return equal sums that use them."""
         return totals
 
     def value(
@@ -67,13 +99,15 @@ class Arithmetic(ABC):
         *,
         name: str = "sum",
     ) -> Word:
-        """(`total` + `constant`) / 2**`drop`, rounded down. Only the lowest `keep` bits are read singly."""
-        low, high = total.low + constant >> drop, total.high + constant >> drop
-        return (
-            Word.constant(low)
-            if low == high
-            else self._value(total, constant, drop, keep, name).within(low, high)
-        )
+        """(`total` + `constant`) / 2**`drop`, rounded down.
+
+        `keep` is a hint that only so many low bits are read singly, and the rest only to detect overflow.
+        """
+        low = total.low + constant >> drop
+        high = total.high + constant >> drop
+        if low == high:
+            return Word.constant(low)
+        return self._value(total, constant, drop, keep, name).within(low, high)
 
     def reaches(self, total: LinearCombination, threshold: int, *, name: str = "comparator") -> Bit:
         """Whether `total` is at least `threshold`."""
@@ -88,11 +122,16 @@ class Arithmetic(ABC):
         return ONE if threshold <= word.low else ZERO
 
     def table(self, address: Bits, entries: Sequence[int], name: str) -> Word:
-        """The number `entries[address]`."""
-        low, high = min(entries), max(entries)
+        """The integer `entries[address]`."""
+        low = min(entries)
+        high = max(entries)
         if low == high:
             return Word.constant(low)
         return Word.narrowed(self.look_up(address, entries, width_for(low, high), name), low, high)
+
+    @abstractmethod
+    def look_up(self, address: Bits, entries: Sequence[int], width: int, name: str) -> Bits:
+        """The lowest `width` bits of `entries[address]`."""
 
     @abstractmethod
     def _value(
@@ -104,7 +143,3 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit: ...
-
-    @abstractmethod
-    def look_up(self, address: Bits, entries: Sequence[int], width: int, name: str) -> Bits:
-        """The lowest `width` bits of `entries[address]`."""

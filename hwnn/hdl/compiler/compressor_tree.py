@@ -1,11 +1,11 @@
-"""Sums as heaps of bits.
+"""Multi-operand addition: a bit heap, reduced by a compressor tree of carry chains and LUTs.
 
-How many adders each column of a heap of bits gets. This file counts bits, and never touches one.
+A bit heap is the dot diagram of a sum: each bit in column k weighs 2**k. A full adder takes three bits of
+a column and a half adder two; each leaves one bit there and carries one to the next. Each costs one logic
+cell on a chain, and so does a carry that leaves its chain.
 
-A full adder takes three bits of a column and a half adder two; each leaves one bit there and carries
-one to the next. Each costs one logic cell on a chain, and so does a carry that leaves its chain.
-
-Building the adders that a plan asks for, from a heap's own bits.
+The work has two steps. A *plan* says how many adders each column gets, from the columns' heights alone.
+`CompressorTree` then strings those adders into chains, and gives them the heap's bits, earliest first.
 """
 
 from bisect import bisect_right, insort
@@ -19,13 +19,67 @@ from operator import or_, xor
 from typing import NamedTuple
 
 from hwnn.hdl.compiler.cells import CarryChain, Lut
-from hwnn.hdl.compiler.circuit import Circuit, choose, tabulate
+from hwnn.hdl.compiler.circuit import Circuit, choose
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits
 
+# How many bits each column of a heap has, lowest first.
 Heights = tuple[int, ...]
 # A column's adders, and how many of those are half adders.
-Column = tuple[int, int]
-_Partial = tuple[float, float, tuple[Column, ...], Heights]
+ColumnPlan = tuple[int, int]
+# A plan for the lowest columns: its score, its cells, the plan, and the heights that it leaves.
+_PartialPlan = tuple[float, float, tuple[ColumnPlan, ...], Heights]
+
+# How far into a column to look for a better bit than the earliest that will do.
+_SEARCH_WINDOW = 48
+# LUTs are slower than a chain, so they ripple no further than this.
+_MAX_LUT_CARRIES = 3
+
+
+@dataclass
+class BitHeap:
+    """`constant` plus, for each (column, bit) in `bits`, bit * 2**column. Nothing is signed: -x is ~x - 1."""
+
+    bits: list[tuple[int, Bit]] = field(default_factory=list)
+    constant: int = 0
+
+    def add(self, other: "BitHeap", shift: int = 0, sign: int = 1) -> None:
+        """Add `sign` * (`other` << `shift`)."""
+        self.bits += [(column + shift, bit ^ (sign < 0)) for column, bit in other.bits]
+        self.constant += sign * other.constant << shift
+        if sign < 0:
+            self.constant -= sum(1 << column for column, _ in other.bits) << shift
+
+    @property
+    def heights(self) -> Heights:
+        heights = [0] * (max((column for column, _ in self.bits), default=-1) + 1)
+        for column, _ in self.bits:
+            heights[column] += 1
+        return tuple(heights)
+
+    def simplified(self) -> "BitHeap":
+        """The same sum, by x + x = 2x and x + ~x = 1, and without constant bits."""
+        kept: dict[tuple[int, Bit], None] = {}
+        constant = self.constant
+        for column, bit in self.bits:
+            while (column, bit) in kept:
+                del kept[column, bit]
+                column += 1
+            if bit <= ONE:
+                constant += bit << column
+            elif (column, bit ^ 1) in kept:
+                del kept[column, bit ^ 1]
+                constant += 1 << column
+            else:
+                kept[column, bit] = None
+        return BitHeap(list(kept), constant)
+
+
+def stacked(lower: Heights, upper: Heights, shift: int) -> Heights:
+    """The heights of two heaps together, the second shifted left by `shift`."""
+    heights = [*lower, *[0] * (shift + len(upper) - len(lower))]
+    for column, height in enumerate(upper, shift):
+        heights[column] += height
+    return tuple(heights)
 
 
 def term_cost(heights: Heights, overhead: float) -> float:
@@ -35,26 +89,33 @@ def term_cost(heights: Heights, overhead: float) -> float:
 
 
 @lru_cache(maxsize=2**14)
-def plan_shared(heights: Heights, uses: int, overhead: float) -> tuple[tuple[Column, ...], Heights, float]:
-    """The adders that pay in a heap that `uses` sums take in, the heights that they leave, and their cost."""
-    width = sum(height << place for place, height in enumerate(heights)).bit_length()
+def plan_shared(
+    heights: Heights, uses: int, overhead: float
+) -> tuple[tuple[ColumnPlan, ...], Heights, float]:
+    """Plan the partial compression of a heap that `uses` other sums take in, by dynamic programming.
+
+    Return the adders that pay for themselves, the heights that they leave, and their cells.
+    """
+    width = sum(height << column for column, height in enumerate(heights)).bit_length()
     bit_cost = uses * (1 + overhead * (0.33 if width < 4 else 0.12))
-    carry_in, carry_out = max(overhead - 1, 0) * (width > 2), min(overhead, 1)
-    # By the carries into the next column, the best so far: its score, its cost, its plan and what it leaves.
-    best: dict[int, _Partial] = {0: (0.0, 0.0, (), ())}
-    for place, height in enumerate((*heights, *[0] * width)[:width]):
-        reached: dict[int, _Partial] = {}
+    carry_in_cost = max(overhead - 1, 0) if width > 2 else 0
+    carry_out_cost = min(overhead, 1)
+    # The best plan so far for each number of carries into the next column.
+    best: dict[int, _PartialPlan] = {0: (0.0, 0.0, (), ())}
+    for column, height in enumerate((*heights, *[0] * width)[:width]):
+        reached: dict[int, _PartialPlan] = {}
         for carries, (score, cost, plan, left) in best.items():
             bits = carries + height
-            most = bits // 2 if place < width - 1 else 0
-            for adders in range(most - 2 if most > 2 else 0, most + 1):
+            max_adders = bits // 2 if column < width - 1 else 0
+            for adders in range(max_adders - 2 if max_adders > 2 else 0, max_adders + 1):
                 halves = 1 if 2 * adders == bits > 0 else 0
-                starts = adders - carries - halves
-                cells = adders + carry_out * (carries - adders) if carries > adders else adders
-                if starts > 0:
-                    cells += carry_in * starts
+                cells = adders + carry_out_cost * (carries - adders) if carries > adders else adders
+                new_chains = adders - carries - halves
+                if new_chains > 0:
+                    cells += carry_in_cost * new_chains
                 remaining = bits - 2 * adders + halves
-                total, rival = score + cells + bit_cost * remaining, reached.get(adders)
+                total = score + cells + bit_cost * remaining
+                rival = reached.get(adders)
                 if rival is None or total <= rival[0]:
                     option = total, cost + cells, (*plan, (adders, halves)), (*left, remaining)
                     reached[adders] = min(option, rival) if rival else option
@@ -63,68 +124,61 @@ def plan_shared(heights: Heights, uses: int, overhead: float) -> tuple[tuple[Col
     return plan, left, cost
 
 
-def stacked(lower: Heights, upper: Heights, shift: int) -> Heights:
-    """The heights of two heaps together, the second moved up by `shift`."""
-    heights = [*lower, *[0] * (shift + len(upper) - len(lower))]
-    for place, height in enumerate(upper, shift):
-        heights[place] += height
-    return tuple(heights)
-
-
 class FullPlan(NamedTuple):
-    """Adders for the lowest columns. `doubled` are those whose constant 1 goes in as x + 1 = ~x + 2x."""
+    """Adders for the lowest `columns`. In the `doubled` ones, a constant 1 enters as x + 1 = ~x + 2x."""
 
-    columns: tuple[Column, ...]
+    columns: tuple[ColumnPlan, ...]
     doubled: tuple[int, ...]
 
 
 def plan_full(
     heights: Sequence[int], constant: int, wanted: range, flags: int, lut_inputs: int, saturates: bool
 ) -> FullPlan:
-    """The cheapest way to one bit a column, given that LUTs can finish the top columns if they hold few bits.
+    """Plan the compression to one bit per column. LUTs finish the top columns if that is cheaper.
 
     The columns in `wanted` are needed one by one, and those above only for so many `flags`. If the top
     column `saturates`, it only says whether any of its bits is set.
     """
-    width, heights = len(heights), list(heights)
-    columns: list[Column] = []
+    width = len(heights)
+    heights = list(heights)
+    columns: list[ColumnPlan] = []
     doubled: list[int] = []
-    options = []
-    carries = cost = 0
-    for place in range(width):
-        if (rest := carries + sum(heights[place:])) <= lut_inputs:
-            tables = len(range(max(place, wanted.start), min(width, wanted.stop)))
-            tables += min(flags, width - max(place, wanted.stop)) if width > wanted.stop else 0
-            options.append((cost + carries + tables * (rest > 1), place))
-        if place == width - 1:
-            # A chain's last place can swallow two bits of a column that only needs their parity.
-            leftover = heights[place] + carries if saturates else max(heights[place] - carries, 1)
-            gates = ceil((leftover - 1) / (lut_inputs - 1)) + flags * (width > wanted.stop + 1)
+    options = []  # The cells, and the column at which the adders stop.
+    carries = 0
+    cost = 0
+    for column in range(width):
+        rest = carries + sum(heights[column:])
+        if rest <= lut_inputs:
+            tables = len(range(max(column, wanted.start), min(width, wanted.stop)))
+            if width > wanted.stop:
+                tables += min(flags, width - max(column, wanted.stop))
+            options.append((cost + carries + (tables if rest > 1 else 0), column))
+        if column == width - 1:
+            # A chain's last cell can take two bits of a column that only needs their parity.
+            leftover = heights[column] + carries if saturates else max(heights[column] - carries, 1)
+            gates = ceil((leftover - 1) / (lut_inputs - 1))
+            if width > wanted.stop + 1:
+                gates += flags
             options.append((cost + carries + gates, width))
             columns.append((0, 0))
             break
-        bits, one = heights[place] + carries, constant >> place & 1
-        if one and bits % 2 and heights[place]:
-            doubled.append(place)
-            heights[place + 1] += 1
+        bits = heights[column] + carries
+        one = constant >> column & 1
+        if one and bits % 2 and heights[column]:
+            doubled.append(column)
+            heights[column + 1] += 1
             one = 0
         adders = (bits + one) // 2
         columns.append((adders, 2 * adders + 1 - bits if adders else 0))
         cost += max(adders, carries)
         carries = adders
-    _, cut = min(options)
-    return FullPlan(tuple(columns[:cut]), tuple(place for place in doubled if place < cut))
-
-
-# How far into a column to look for a better bit than the earliest that will do.
-_WINDOW = 48
-# LUTs are slower than a chain, so they ripple no further than this.
-_MOST_LUT_CARRIES = 3
+    _, stop = min(options)
+    return FullPlan(tuple(columns[:stop]), tuple(column for column in doubled if column < stop))
 
 
 @dataclass
-class _Span:
-    """An adder to build: the bits that it takes in each column from `start`, and the constants with them."""
+class _PlannedAdder:
+    """A ripple-carry adder: for each column from `start`, the bits that it `takes`, and its constants."""
 
     start: int
     takes: list[int] = field(default_factory=list)
@@ -132,222 +186,215 @@ class _Span:
     carries_out: bool = True
 
 
-class _Choice(NamedTuple):
-    """Operands for a span, which compare by how good they are."""
+class _AdderOperands(NamedTuple):
+    """The inputs of each of an adder's `columns`. The other fields rank choices, the lowest best."""
 
     inverters: int
     ready: int
-    undecided: int
+    flexible_bits: int
     negated: int
-    places: list[list[Bit]]
+    columns: list[list[Bit]]
 
 
-class CompressorTree:
-    """A heap's columns while they are added, earliest bit first. No sum below the column `drop` is needed."""
+def _planned_adders(
+    plan: Sequence[ColumnPlan], constant: int, wraps: bool
+) -> Iterator[tuple[int, _PlannedAdder]]:
+    """The fewest chains that hold the planned adders, each with its rank: the rows of their histogram.
 
-    def __init__(
-        self, circuit: Circuit, bits: Iterable[tuple[int, Bit]], width: int, name: str, drop: int = 0
-    ) -> None:
-        self._circuit, self._name, self._drop = circuit, name, drop
-        # Sums from LUTs with an input to spare, which a further LUT adder can swallow.
-        self._parities: set[Bit] = set()
-        self.pools: list[list[Bit]] = [[] for _ in range(width)]
-        for place, bit in bits:
-            self.put(place, bit)
-
-    def _time(self, bit: Bit) -> float:
-        return self._circuit.times[bit >> 1]
-
-    def put(self, place: int, bit: Bit) -> None:
-        if place < len(self.pools):
-            insort(self.pools[place], bit, key=self._time)
-
-    def run(self, plan: Sequence[Column], constant: int, *, wraps: bool = False) -> None:
-        """Build `plan`, which takes in `constant` too. With `wraps`, no carry leaves the last column."""
-        for rank, span in _spans(plan, constant, wraps):
-            if not span.carries_out:
-                span.takes.append(min(2, len(self.pools[-1])))
-                span.constants.append([ZERO] * (2 - span.takes[-1]))
-            by_luts = self._luts_are_cheaper(span, last=rank == 0)
-            choice = min(self._choose(span, negated, by_luts) for negated in ((0,) if by_luts else (0, 1)))
-            for pool, bits, taken in zip(self.pools[span.start :], choice.places, span.takes, strict=False):
-                for bit in bits[:taken]:
-                    pool.remove(bit)
-            # One net on both inputs of an iCE40 carry can hang nextpnr's router.
-            by_luts |= any(bit > ONE and bits.count(bit) > 1 for bits in choice.places for bit in bits)
-            sums = self._luts(choice.places) if by_luts else self._chain(choice, span.carries_out)
-            for place, bit in enumerate(sums[: len(span.takes) + span.carries_out], span.start):
-                self.put(place, bit)
-
-    def _luts_are_cheaper(self, span: _Span, *, last: bool) -> bool:
-        family, places = self._circuit.family, len(span.takes)
-        sums = places - (min(max(self._drop - span.start, 0), places) if last else 0)
-        # One LUT gives the carry from as many columns as it has inputs for.
-        carries, inputs = 0, 0
-        for taken in span.takes:
-            if inputs + taken > family.lut_inputs:
-                carries, inputs = carries + 1, 1
-            inputs += taken
-        ends = family.chain_overhead - (span.takes[0] < 3) * family.carry_in_cells - (not span.carries_out)
-        cheaper = sums + carries + span.carries_out <= places + max(ends, 0)
-        return places == 1 or (cheaper and carries <= _MOST_LUT_CARRIES)
-
-    def _choose(self, span: _Span, negated: int, by_luts: bool) -> _Choice:
-        """Early bits for each place, that need no inverter if a chain adds them `negated` or not."""
-        circuit = self._circuit
-        free = 3 if by_luts else circuit.family.free_inversions
-
-        def pick(candidates: Iterable[Bit], count: int) -> list[Bit]:
-            chosen: list[Bit] = []
-            # The cell that takes a carry in has room for its inverter.
-            spare = free + (count == 3) * circuit.family.carry_in_cells
-            for bit in candidates:
-                if len(chosen) == count:
-                    break
-                costly = not circuit.is_free(bit ^ negated)
-                if bit not in chosen and costly <= spare:
-                    chosen.append(bit)
-                    spare -= costly
-            return chosen
-
-        pools = list(zip(self.pools[span.start :], span.takes, strict=False))
-        ready = max((self._time(bit) for pool, taken in pools for bit in pick(pool, taken)), default=0)
-        inverters = undecided = 0
-        places: list[list[Bit]] = []
-        for (pool, taken), constants in zip(pools, span.constants, strict=True):
-            early = pool[: bisect_right(pool, ready, key=self._time)]
-            if by_luts:
-                first = list(islice((bit for bit in pool if bit in self._parities), 1))
-            else:  # Staying with a word keeps the operands in few slices, which simulate and route best.
-                following = (bit + 2 for previous in places[-1:] for bit in previous if bit > ONE)
-                first = [bit for bit in following if bit in pool and self._time(bit) < ready + 1]
-            # Bits that suit either kind of chain are saved for last.
-            rigid = (
-                bit
-                for bit in early[:_WINDOW]
-                if not circuit.is_free(bit ^ negated ^ 1) and circuit.is_free(bit ^ negated)
-            )
-            chosen = pick(
-                chain(first, rigid, (bit for bit in early if free or circuit.is_free(bit ^ negated)), early),
-                taken,
-            )
-            inverters += taken - len(chosen)
-            while len(chosen) < taken:
-                chosen.append(next(bit for bit in pool if chosen.count(bit) < pool.count(bit)))
-            undecided += sum(circuit.is_free(bit ^ negated ^ 1) for bit in chosen)
-            places.append(chosen + constants)
-        return _Choice(inverters, round(ready), undecided, negated, places)
-
-    def _luts(self, places: list[list[Bit]]) -> list[Bit]:
-        """Written this way round, LUTs merge so that three full adders in a row take five."""
-        logic, sums, carries = partial(self._circuit.logic, kept=True), [], list[Bit]()
-        for place in places:
-            first, second, third = sorted(
-                (*place, *carries), key=lambda bit: (bit not in self._parities, bit <= ONE)
-            )
-            differ = logic(f"{self._name}_half", xor, first, second)
-            sums.append(logic(f"{self._name}_bit", xor, differ, third))
-            carries = [logic(f"{self._name}_carry", choose, differ, third, second)]
-            driver = self._circuit.drivers[sums[-1] >> 1]
-            if isinstance(driver, Lut) and len(driver.address) < self._circuit.family.lut_inputs:
-                self._parities.add(sums[-1])
-        return sums + carries
-
-    def _chain(self, choice: _Choice, carries_out: bool) -> list[Bit]:
-        circuit = self._circuit
-        places = [[bit ^ choice.negated for bit in place] for place in choice.places]
-        following = {bit - 2 for bit in places[1]} if len(places) > 1 else set()
-        carry = min(
-            places[0],
-            key=lambda bit: (bit > ONE, circuit.is_free(bit), bit == circuit.wire(bit), bit in following),
-        )
-        places[0].remove(carry)
-        left, right = [ZERO], [ZERO]
-        for one, other in places:
-            if circuit.family.free_inversions == 1 and circuit.is_free(one) != circuit.is_free(other):
-                swap = circuit.is_free(other)
-            else:
-                swap = other == left[-1] + 2 or one == right[-1] + 2
-            left.append(other if swap else one)
-            right.append(one if swap else other)
-        top = [ZERO] * carries_out
-        adder = CarryChain(f"{self._name}_adder", (*left[1:], *top), (*right[1:], *top), carry)
-        return [bit ^ choice.negated for bit in circuit.add(adder, len(adder.left))]
-
-
-def _spans(plan: Sequence[Column], constant: int, wraps: bool) -> Iterator[tuple[int, _Span]]:
-    """The fewest chains that hold the planned adders: the layers of their histogram, top first.
-
-    In that order each chain finds its bits ready. With `wraps`, the last column's carries are not needed.
+    The top row comes first, as in that order each chain finds its bits ready.
     """
-    by_rank: dict[int, list[_Span]] = defaultdict(list)
+    by_rank: dict[int, list[_PlannedAdder]] = defaultdict(list)
     running = 0
-    for place, (adders, halves) in enumerate(plan):
-        if wraps and place == len(plan) - 1:
+    for column, (adders, halves) in enumerate(plan):
+        if wraps and column == len(plan) - 1:
             for rank in range(running):
                 by_rank[rank][-1].carries_out = False
             break
         fillers: dict[int, list[Bit]] = defaultdict(list)
         # A chain that starts with a constant needs no carry in. Others go to the chain that comes last.
         ranks = [*range(adders - 1, running - 1, -1), 0, min(adders - 1, 1)]
-        for rank, filler in zip(ranks, [constant >> place & 1, ZERO][:halves], strict=False):
+        for rank, filler in zip(ranks, [constant >> column & 1, ZERO][:halves], strict=False):
             fillers[rank].append(filler)
         for rank in range(adders):
+            inputs = 2
             if rank >= running:
-                by_rank[rank].append(_Span(place))
-            by_rank[rank][-1].takes.append(2 + (rank >= running) - len(fillers[rank]))
+                by_rank[rank].append(_PlannedAdder(column))
+                inputs = 3
+            by_rank[rank][-1].takes.append(inputs - len(fillers[rank]))
             by_rank[rank][-1].constants.append(fillers[rank])
         running = adders
     for rank in sorted(by_rank, reverse=True):
-        for span in by_rank[rank]:
-            yield rank, span
+        for adder in by_rank[rank]:
+            yield rank, adder
 
 
-@dataclass
-class BitHeap:
-    """`constant` plus, for each (place, bit), bit * 2**place. Nothing is signed: -x is ~x - 1."""
+class CompressorTree:
+    """Builds the adders of a plan on the lowest `width` columns of a heap's `bits`.
 
-    bits: list[tuple[int, Bit]] = field(default_factory=list)
-    constant: int = 0
+    No sum bit below the column `drop` is needed. `pools` holds what is left of each column, earliest first.
+    """
 
-    def add(self, other: "BitHeap", shift: int = 0, sign: int = 1) -> None:
-        self.bits += [(place + shift, bit ^ (sign < 0)) for place, bit in other.bits]
-        self.constant += sign * other.constant << shift
-        if sign < 0:
-            self.constant -= sum(1 << place for place, _ in other.bits) << shift
+    def __init__(
+        self, circuit: Circuit, bits: Iterable[tuple[int, Bit]], width: int, name: str, drop: int = 0
+    ) -> None:
+        self._circuit = circuit
+        self._name = name
+        self._drop = drop
+        # Sums from LUTs with an input to spare, which a further LUT adder can absorb.
+        self._parities: set[Bit] = set()
+        self.pools: list[list[Bit]] = [[] for _ in range(width)]
+        for column, bit in bits:
+            self.put(column, bit)
 
-    @property
-    def heights(self) -> Heights:
-        heights = [0] * (max((place for place, _ in self.bits), default=-1) + 1)
-        for place, _ in self.bits:
-            heights[place] += 1
-        return tuple(heights)
+    def _time(self, bit: Bit) -> float:
+        return self._circuit.times[bit >> 1]
 
-    def simplified(self) -> "BitHeap":
-        """The same sum, by x + x = 2x and x + ~x = 1, and without constant bits."""
-        kept: dict[tuple[int, Bit], None] = {}
-        constant = self.constant
-        for place, bit in self.bits:
-            while (place, bit) in kept:
-                del kept[place, bit]
-                place += 1
-            if bit <= ONE:
-                constant += bit << place
-            elif (place, bit ^ 1) in kept:
-                del kept[place, bit ^ 1]
-                constant += 1 << place
+    def put(self, column: int, bit: Bit) -> None:
+        """Add a bit to a column, unless that is above the tree's width."""
+        if column < len(self.pools):
+            insort(self.pools[column], bit, key=self._time)
+
+    def build(self, plan: Sequence[ColumnPlan], constant: int, *, wraps: bool = False) -> None:
+        """Build `plan`, which takes in `constant` too. With `wraps`, no carry leaves the last column."""
+        for rank, adder in _planned_adders(plan, constant, wraps):
+            if not adder.carries_out:
+                adder.takes.append(min(2, len(self.pools[-1])))
+                adder.constants.append([ZERO] * (2 - adder.takes[-1]))
+            by_luts = self._luts_are_cheaper(adder, is_last=rank == 0)
+            polarities = (0,) if by_luts else (0, 1)
+            operands = min(self._choose_operands(adder, negated, by_luts) for negated in polarities)
+            for pool, bits, taken in zip(
+                self.pools[adder.start :], operands.columns, adder.takes, strict=False
+            ):
+                for bit in bits[:taken]:
+                    pool.remove(bit)
+            # One net on both inputs of an iCE40 carry can hang nextpnr's router.
+            by_luts |= any(bit > ONE and bits.count(bit) > 1 for bits in operands.columns for bit in bits)
+            if by_luts:
+                sums = self._add_by_luts(operands.columns)
             else:
-                kept[place, bit] = None
-        return BitHeap(list(kept), constant)
+                sums = self._add_by_chain(operands, adder.carries_out)
+            for column, bit in enumerate(sums[: len(adder.takes) + adder.carries_out], adder.start):
+                self.put(column, bit)
+
+    def _luts_are_cheaper(self, adder: _PlannedAdder, *, is_last: bool) -> bool:
+        family = self._circuit.family
+        width = len(adder.takes)
+        sums = width
+        if is_last:
+            sums -= min(max(self._drop - adder.start, 0), width)
+        # One LUT gives the carry from as many columns as it has inputs for.
+        carries = 0
+        inputs = 0
+        for taken in adder.takes:
+            if inputs + taken > family.lut_inputs:
+                carries += 1
+                inputs = 1
+            inputs += taken
+        overhead = family.chain_overhead
+        if adder.takes[0] < 3:
+            overhead -= family.carry_in_cells
+        if not adder.carries_out:
+            overhead -= 1
+        is_cheaper = sums + carries + adder.carries_out <= width + max(overhead, 0)
+        return width == 1 or (is_cheaper and carries <= _MAX_LUT_CARRIES)
+
+    def _choose_operands(self, adder: _PlannedAdder, negated: int, by_luts: bool) -> _AdderOperands:
+        """Early bits for each column, which need no inverter in the polarity that `negated` gives."""
+        circuit = self._circuit
+        is_free = circuit.is_free
+        free_inversions = 3 if by_luts else circuit.family.free_inversions
+
+        def pick(candidates: Iterable[Bit], count: int) -> list[Bit]:
+            chosen: list[Bit] = []
+            spare = free_inversions
+            if count == 3:  # The cell that takes a carry in has room for its inverter.
+                spare += circuit.family.carry_in_cells
+            for bit in candidates:
+                if len(chosen) == count:
+                    break
+                inversions = not is_free(bit ^ negated)
+                if bit not in chosen and inversions <= spare:
+                    chosen.append(bit)
+                    spare -= inversions
+            return chosen
+
+        pools = list(zip(self.pools[adder.start :], adder.takes, strict=False))
+        ready = max((self._time(bit) for pool, taken in pools for bit in pick(pool, taken)), default=0)
+        inverters = 0
+        flexible_bits = 0
+        columns: list[list[Bit]] = []
+        for (pool, taken), constants in zip(pools, adder.constants, strict=True):
+            early = pool[: bisect_right(pool, ready, key=self._time)]
+            if by_luts:
+                preferred = list(islice((bit for bit in pool if bit in self._parities), 1))
+            else:  # Staying with a word keeps the operands in few slices, which simulate and route best.
+                following = (bit + 2 for previous in columns[-1:] for bit in previous if bit > ONE)
+                preferred = [bit for bit in following if bit in pool and self._time(bit) < ready + 1]
+            # Bits that suit either polarity are saved for last.
+            rigid = (
+                bit
+                for bit in early[:_SEARCH_WINDOW]
+                if not is_free(bit ^ negated ^ 1) and is_free(bit ^ negated)
+            )
+            suitable = (bit for bit in early if free_inversions or is_free(bit ^ negated))
+            chosen = pick(chain(preferred, rigid, suitable, early), taken)
+            inverters += taken - len(chosen)
+            while len(chosen) < taken:
+                chosen.append(next(bit for bit in pool if chosen.count(bit) < pool.count(bit)))
+            flexible_bits += sum(is_free(bit ^ negated ^ 1) for bit in chosen)
+            columns.append(chosen + constants)
+        return _AdderOperands(inverters, round(ready), flexible_bits, negated, columns)
+
+    def _add_by_luts(self, columns: list[list[Bit]]) -> list[Bit]:
+        """With each carry as a multiplexer, LUTs merge so that three full adders in a row take five."""
+        logic = partial(self._circuit.logic, kept=True)
+        sums = []
+        carries: list[Bit] = []
+        for bits in columns:
+            first, second, third = sorted(
+                (*bits, *carries), key=lambda bit: (bit not in self._parities, bit <= ONE)
+            )
+            propagate = logic(f"{self._name}_half", xor, first, second)
+            sums.append(logic(f"{self._name}_bit", xor, propagate, third))
+            carries = [logic(f"{self._name}_carry", choose, propagate, third, second)]
+            driver = self._circuit.drivers[sums[-1] >> 1]
+            if isinstance(driver, Lut) and len(driver.address) < self._circuit.family.lut_inputs:
+                self._parities.add(sums[-1])
+        return sums + carries
+
+    def _add_by_chain(self, operands: _AdderOperands, carries_out: bool) -> list[Bit]:
+        circuit = self._circuit
+        columns = [[bit ^ operands.negated for bit in bits] for bits in operands.columns]
+        word_starts = {bit - 2 for bit in columns[1]} if len(columns) > 1 else set()
+        carry = min(
+            columns[0],
+            key=lambda bit: (bit > ONE, circuit.is_free(bit), bit == circuit.wire(bit), bit in word_starts),
+        )
+        columns[0].remove(carry)
+        left = [ZERO]
+        right = [ZERO]
+        for one, other in columns:
+            if circuit.family.free_inversions == 1 and circuit.is_free(one) != circuit.is_free(other):
+                swap = circuit.is_free(other)  # Only the right operand can be inverted.
+            else:
+                swap = other == left[-1] + 2 or one == right[-1] + 2
+            left.append(other if swap else one)
+            right.append(one if swap else other)
+        if carries_out:
+            left.append(ZERO)
+            right.append(ZERO)
+        adder = CarryChain(f"{self._name}_adder", tuple(left[1:]), tuple(right[1:]), carry)
+        return [bit ^ operands.negated for bit in circuit.add(adder, len(adder.left))]
 
 
-def shrink(circuit: Circuit, heap: BitHeap, uses: int) -> BitHeap:
+def compress_shared(circuit: Circuit, heap: BitHeap, uses: int) -> BitHeap:
     """The same sum in fewer bits, as far as that pays when `uses` other sums take it in."""
     heap = heap.simplified()
     plan, _, _ = plan_shared(heap.heights, uses, circuit.family.chain_overhead)
-    adding = CompressorTree(circuit, heap.bits, len(plan), "shared")
-    adding.run(plan, 0)
-    return BitHeap([(place, bit) for place, pool in enumerate(adding.pools) for bit in pool], heap.constant)
+    tree = CompressorTree(circuit, heap.bits, len(plan), "shared")
+    tree.build(plan, 0)
+    return BitHeap([(column, bit) for column, pool in enumerate(tree.pools) for bit in pool], heap.constant)
 
 
 def add_up(circuit: Circuit, heap: BitHeap, width: int, wanted: range, flags: int, name: str) -> Bits:
@@ -355,7 +402,7 @@ def add_up(circuit: Circuit, heap: BitHeap, width: int, wanted: range, flags: in
     return _add_up(circuit, heap.simplified(), width, wanted, flags, name, saturates=False)
 
 
-def reaches(circuit: Circuit, heap: BitHeap, threshold: int, name: str) -> Bit:
+def compare(circuit: Circuit, heap: BitHeap, threshold: int, name: str) -> Bit:
     """Whether the sum is at least `threshold`.
 
     A constant lifts the threshold to a power of two. Below that column only carries are computed, and
@@ -364,46 +411,47 @@ def reaches(circuit: Circuit, heap: BitHeap, threshold: int, name: str) -> Bit:
     heap = heap.simplified()
     needed = threshold - heap.constant
     # Or count the bits that are clear, if fewer of those decide.
-    missing = sum(1 << place for place, _ in heap.bits) - needed + 1
-    if min(needed, missing) <= 0:  # Bits that repeat or never change can settle what the ranges left open.
+    missing = sum(1 << column for column, _ in heap.bits) - needed + 1
+    if min(needed, missing) <= 0:  # Bits that repeat or never change can decide what the ranges left open.
         return ONE if needed <= 0 else ZERO
-    invert, needed = int(missing < needed), min(missing, needed)
+    invert = int(missing < needed)
+    needed = min(missing, needed)
     top = (needed - 1).bit_length()
-    lifted = BitHeap([(min(place, top), bit ^ invert) for place, bit in heap.bits], (1 << top) - needed)
+    lifted = BitHeap([(min(column, top), bit ^ invert) for column, bit in heap.bits], (1 << top) - needed)
     return _add_up(circuit, lifted, top + 1, range(top, top + 1), 0, name, saturates=True)[top] ^ invert
 
 
 def _add_up(
     circuit: Circuit, heap: BitHeap, width: int, wanted: range, flags: int, name: str, *, saturates: bool
 ) -> Bits:
-    adding = CompressorTree(circuit, heap.bits, width, name, wanted.start)
-    pools, constant = adding.pools, heap.constant % (1 << width)
+    tree = CompressorTree(circuit, heap.bits, width, name, wanted.start)
+    pools = tree.pools
+    constant = heap.constant % (1 << width)
     plan = plan_full(list(map(len, pools)), constant, wanted, flags, circuit.family.lut_inputs, saturates)
-    for place in plan.doubled:
+    for column in plan.doubled:
         # Best is a bit that the next column lacks, and that needs no new inverter.
         bit = min(
-            pools[place],
+            pools[column],
             key=lambda bit: (
-                bit in pools[place + 1],
-                not circuit.is_free(bit) or not circuit.is_free(bit ^ 1),
+                bit in pools[column + 1],
+                not (circuit.is_free(bit) and circuit.is_free(bit ^ 1)),
             ),
         )
-        pools[place][pools[place].index(bit)] = bit ^ 1
-        adding.put(place + 1, bit)
-        constant -= 1 << place
-    cut = len(plan.columns)
-    adding.run(plan.columns, constant, wraps=cut == width and not saturates)
-    lower = [
-        pool[0] if pool else constant >> place & 1 for place, pool in enumerate(pools[: min(cut, width - 1)])
-    ]
-    if cut == width:
-        return *lower, circuit.gate(
-            name, or_ if saturates else xor, pools[-1] or [ZERO]
-        ) ^ constant >> width - 1
-    rest = [(place, bit) for place, pool in enumerate(pools[cut:]) for bit in pool]
-    sums = [constant >> cut]
-    for place, _ in rest:
-        sums += [each + (1 << place) for each in sums]
+        pools[column][pools[column].index(bit)] = bit ^ 1
+        tree.put(column + 1, bit)
+        constant -= 1 << column
+    stop = len(plan.columns)
+    tree.build(plan.columns, constant, wraps=stop == width and not saturates)
+    finished = pools[: min(stop, width - 1)]
+    lower = [pool[0] if pool else constant >> column & 1 for column, pool in enumerate(finished)]
+    if stop == width:
+        top = circuit.gate(name, or_ if saturates else xor, pools[-1] or [ZERO])
+        return *lower, top ^ (constant >> width - 1)
+    # The few bits that are left address a table of their sums.
+    rest = [(column, bit) for column, pool in enumerate(pools[stop:]) for bit in pool]
+    sums = [constant >> stop]
+    for column, _ in rest:
+        sums += [total + (1 << column) for total in sums]
     if saturates:
-        sums = [min(each, 1 << width - cut - 1) for each in sums]
-    return *lower, *tabulate(circuit, name, [bit for _, bit in rest], sums, width - cut)
+        sums = [min(total, 1 << width - stop - 1) for total in sums]
+    return *lower, *circuit.tabulate(name, [bit for _, bit in rest], sums, width - stop)

@@ -1,12 +1,9 @@
-"""Circuits for a staircase. All give the same bits, so the smallest is kept.
+"""Exact function evaluation for steps and smooth activations.
 
-Activations that are constant between thresholds: steps, and any curve once it is rounded.
-
-A curve from its negative half, as a sigmoid is the same turned about its middle, and a bell reflected.
-
-A smooth table as straight lines, with one bit an entry to put their rounding right.
-
-The staircase of a rounded curve, found from the curve's inverse.
+Once it is rounded, any activation is a *staircase*: constant between thresholds on the sum. The thresholds
+of a curve come from its inverse. A staircase is then built from comparators, a binary search, a table, or
+linear interpolation with a correction bit, each over the whole curve or, by symmetry, over half of it.
+All give the same bits, so the smallest is kept.
 """
 
 from bisect import bisect_right
@@ -23,21 +20,45 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.products import partial_product
 from hwnn.hdl.compiler.rounding import wrapped
-from hwnn.hdl.compiler.words import ZERO, Bit, Bits, Word, constant_bits, width_for
+from hwnn.hdl.compiler.words import ZERO, Bit, Bits, Word, constant_bits, trailing_zeros, width_for
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec import Bell, Curve, Format, Gaussian, Logistic, Overflow, Rounding, Step
+
+# Builds a staircase's output code from its argument.
+Method = Callable[[Arithmetic, Word], Word]
+
+# Far above float64's relative error. A result this near to an integer is worked out again exactly.
+_FLOAT_MARGIN = 1e-13
+_MAX_COMPARATORS = 16
+# The address bits up to which a table with an entry for every sum is tried, and from which lines are.
+_MAX_DIRECT_BITS = 12
+_MIN_INTERPOLATED_BITS = 8
+# With more entries than this per threshold, a table mostly repeats itself.
+_SPARSE_ENTRIES = 32
 
 
 @dataclass(frozen=True)
 class Staircase:
-    """The output is `codes[k]` when the sum, as a whole number, has reached k of the rising `thresholds`."""
+    """A function of an integer, which is `codes[k]` when that has reached k of the rising `thresholds`."""
 
     thresholds: tuple[int, ...]
     codes: tuple[int, ...]
 
-    def __call__(self, total: int) -> int:
-        return self.codes[bisect_right(self.thresholds, total)]
+    @classmethod
+    def of(cls, first: int, changes: list[tuple[int, int]]) -> "Staircase":
+        """From the first code, and each (threshold, code) in order. Of equal thresholds, the last counts."""
+        thresholds = []
+        codes = [first]
+        for threshold, code in dict(changes).items():
+            if code != codes[-1]:
+                thresholds.append(threshold)
+                codes.append(code)
+        return cls(tuple(thresholds), tuple(codes))
+
+    def __call__(self, argument: int) -> int:
+        return self.codes[bisect_right(self.thresholds, argument)]
 
     @property
     def width(self) -> int:
@@ -48,163 +69,54 @@ class Staircase:
         return Word.narrowed(bits, min(self.codes), max(self.codes))
 
     def moved(self, by: int) -> "Staircase":
-        return Staircase(tuple(each + by for each in self.thresholds), self.codes)
+        """The same codes, for arguments that are greater `by` so much."""
+        return Staircase(tuple(threshold + by for threshold in self.thresholds), self.codes)
 
     @property
     def twice_centre(self) -> int | None:
-        """If it is the same from either end, what each sum and its mirror image add up to."""
+        """If it has even symmetry, what each argument and its mirror image add up to."""
         sums = {one + other - 1 for one, other in zip(self.thresholds, self.thresholds[::-1], strict=True)}
         return sums.pop() if len(sums) == 1 and self.codes == self.codes[::-1] else None
 
     def between(self, low: int, high: int) -> "Staircase":
-        """The steps that sums from `low` to `high` can take."""
-        first, last = bisect_right(self.thresholds, low), bisect_right(self.thresholds, high)
+        """The steps that arguments from `low` to `high` reach."""
+        first = bisect_right(self.thresholds, low)
+        last = bisect_right(self.thresholds, high)
         return Staircase(self.thresholds[first:last], self.codes[first : last + 1])
 
 
 def step_staircase(step: Step, stored: Format) -> Staircase:
+    """The codes in `stored` of a threshold activation."""
     low, high = (int(level / stored.step) for level in (step.low, step.high))
-    return make_staircase(low, [(int(step.strict), high)])
-
-
-def make_staircase(first: int, changes: list[tuple[int, int]]) -> Staircase:
-    """From the first code, and each (threshold, code) in order. Of equal thresholds, the last counts."""
-    thresholds, codes = [], [first]
-    for threshold, code in dict(changes).items():
-        if code != codes[-1]:
-            thresholds.append(threshold)
-            codes.append(code)
-    return Staircase(tuple(thresholds), tuple(codes))
-
-
-# Builds a staircase's code from a position on it.
-Method = Callable[[Arithmetic, Word], Word]
-
-
-@dataclass(frozen=True)
-class Mirror:
-    """From 0 up, the code at position p is `codes_sum` - `half(positions_sum - p)`, but at most `top`.
-
-    Without a `codes_sum`, it is just `half(positions_sum - p)`.
-    """
-
-    half: Staircase
-    positions_sum: int
-    codes_sum: int | None
-    top: int
-
-    def build(self, by_half: Method, arithmetic: Arithmetic, position: Word) -> Word:
-        positive = position.negative ^ 1
-        folded = _reflected(arithmetic, position, self.positions_sum, positive, "folded")
-        code = by_half(arithmetic, folded.within(folded.low, self.positions_sum))
-        if self.codes_sum is None:
-            return code
-        whole = _reflected(arithmetic, code, self.codes_sum, positive, "unfolded")
-        high = min(whole.high, self.top)
-        width = width_for(whole.low, high)
-        clamp = arithmetic.at_least(whole, self.top + 1, "above"), constant_bits(self.top, width)
-        return Word.narrowed(
-            arithmetic.circuit.select("clamped", [clamp], whole.resized(width)), whole.low, high
-        )
-
-
-def find_mirror(staircase: Staircase) -> Mirror | None:
-    top = staircase.codes[-1]
-    if (positions_sum := staircase.twice_centre) is not None and positions_sum in (-1, 0):
-        return Mirror(staircase.between(staircase.thresholds[0] - 1, positions_sum), positions_sum, None, top)
-    if top < max(staircase.codes):
-        return None
-    # On a grid, position p mirrors -1 - p. Without one, it mirrors -p.
-    for positions_sum in -1, 0:
-        codes_sum = staircase(1) + staircase(positions_sum - 1)
-        # Both sides are flat between these, so they agree everywhere if they agree here.
-        edges = {0, *staircase.thresholds, *(positions_sum + 1 - each for each in staircase.thresholds)}
-        if all(staircase(p) == min(codes_sum - staircase(positions_sum - p), top) for p in edges if p >= 0):
-            half = staircase.between(staircase.thresholds[0] - 1, positions_sum)
-            return Mirror(half, positions_sum, codes_sum, top)
-    return None
-
-
-def _reflected(arithmetic: Arithmetic, word: Word, total: int, when: Bit, name: str) -> Word:
-    """`total` - `word` if `when` is set, and otherwise `word`. Inverting the bits of x gives -1 - x."""
-    low, high = min(word.low, ~word.high), max(word.high, ~word.low)
-    bits = [arithmetic.circuit.logic(name, xor, bit, when) for bit in word.resized(width_for(low, high))]
-    result = Word.narrowed(bits, low, high)
-    if total != -1:
-        result = arithmetic.value(
-            LinearCombination.of((1, total + 1), (result, Word((when,), 0, 1))), name=name
-        )
-    return result.within(min(word.low, total - word.high), max(word.high, total - word.low))
-
-
-class Lines(NamedTuple):
-    """Entry `k` of line `n` is (`bases[n]` + k * `slopes[n]`) >> `fraction_bits`, less its `excess`."""
-
-    bases: list[int]
-    slopes: list[int]
-    excess: list[int]
-    fraction_bits: int
-
-
-def fit_lines(entries: Sequence[int], run: int) -> Lines | None:
-    """A line through each 2**`run` entries that is seldom too high, and never by more than 1."""
-    fraction_bits, steps = run + 1, np.arange(1 << run)
-    codes = np.reshape(entries, (-1, 1, 1 << run))
-    chord = ((codes[..., -1:] - codes[..., :1]) << fraction_bits) // steps[-1]
-    slopes = chord + np.arange(-3, 4)[:, None]
-    slopes = np.maximum(slopes, 0) if chord.min() >= 0 else slopes  # A sign bit costs a cell in each product.
-    bases = ((codes << fraction_bits) - slopes * steps).max(axis=2, keepdims=True)
-    excess = (bases + slopes * steps >> fraction_bits) - codes
-    best = (
-        np.arange(len(codes)),
-        (excess.sum(axis=2) + (excess.max(axis=2) > 1) * len(entries)).argmin(axis=1),
-    )
-    if excess[best].max() > 1:
-        return None
-    return Lines(
-        bases[best].ravel().tolist(),
-        slopes[best].ravel().tolist(),
-        excess[best].ravel().tolist(),
-        fraction_bits,
-    )
-
-
-def interpolate(arithmetic: Arithmetic, address: Bits, lines: Lines) -> Word:
-    run, table = lines.fraction_bits - 1, arithmetic.table
-    slope = table(address[run:], lines.slopes, "slope")
-    ends = min(slope.low, 0), max(slope.high, 0)
-    products = [
-        Word(tuple(arithmetic.circuit.logic("product", and_, bit, step) for bit in slope.bits), *ends)
-        for step in address[:run]
-    ]
-    terms = [table(address[run:], lines.bases, "base"), table(address, lines.excess, "excess"), *products]
-    weights = [1, -1 << lines.fraction_bits, *(1 << place for place in range(run))]
-    return arithmetic.value(LinearCombination.of(weights, terms), 0, lines.fraction_bits, name="line")
-
-
-# Far above float64's error, as a share of the numbers in hand.
-_DOUBT = 1e-13
+    return Staircase.of(low, [(int(step.strict), high)])
 
 
 @lru_cache(maxsize=64)
 def curve_staircase(
     curve: Curve, sum_bits: int, stored: Format, rounding: Rounding, overflow: Overflow
 ) -> Staircase:
-    """For sums in steps of 2**-`sum_bits`."""
+    """The correctly rounded codes of `curve` in `stored`, for sums in steps of 2**-`sum_bits`."""
     step = Fraction(2) ** -stored.fraction_bits
-    # The curve is read at whole numbers of these: at each sum, or with a grid at each odd half cell.
+    # The curve is sampled at multiples of this: at each sum, or with a grid at each odd half cell.
     spacing = Fraction(curve.grid) / 2 if curve.grid else Fraction(2) ** -sum_bits
-    scale = 1 / (curve.rate * spacing ** (1 + isinstance(curve, Gaussian)))
+    power = 2 if isinstance(curve, Gaussian) else 1
+    scale = 1 / (curve.rate * spacing**power)
 
-    def first_sum(point: int) -> int:
-        return ceil(point // 2 * 2 * spacing * Fraction(2) ** sum_bits) if curve.grid else point
+    def first_sum(sample: int) -> int:
+        return ceil(sample // 2 * 2 * spacing * Fraction(2) ** sum_bits) if curve.grid else sample
+
+    def fitted(code: int) -> int:
+        if overflow == "wrap":
+            return wrapped(code, stored)
+        return min(max(code, stored.min_code), stored.max_code)
 
     rises: list[tuple[int, int]] = []
     falls: list[tuple[int, int]] = []
-    code = first = floor(curve.floor / step) - 1
+    first = floor(curve.floor / step) - 1
+    code = first
     while True:
         code += 1
-        height, inclusive = _boundary(code, rounding)
+        height, inclusive = _rounding_boundary(code, rounding)
         height *= step
         if height > 1 or (height == 1 and not (inclusive and isinstance(curve, Bell))):
             break
@@ -212,197 +124,198 @@ def curve_staircase(
             first = code
         elif isinstance(curve, Logistic):
             odds = (height - curve.floor) / (1 - height)
-            rises.append((first_sum(int(not inclusive) if odds == 1 else _floor_log(odds, scale) + 1), code))
+            sample = int(not inclusive) if odds == 1 else _floor_log(odds, scale) + 1
+            rises.append((first_sum(sample), code))
         elif isinstance(curve, Gaussian):
-            reach = _floor_root_log(height, scale)
-            if (start := first_sum(-reach)) < (end := first_sum(reach + 1)):
+            radius = _floor_root_log(height, scale)
+            start = first_sum(-radius)
+            end = first_sum(radius + 1)
+            if start < end:
                 rises.append((start, code))
                 falls.append((end, code - 1))
         else:
             first = code
             falls.append((first_sum(_floor_log(1 / height, scale) + 1), code - 1))
-
-    def fitted(code: int) -> int:
-        return (
-            wrapped(code, stored) if overflow == "wrap" else min(max(code, stored.min_code), stored.max_code)
-        )
-
-    return make_staircase(fitted(first), [(at, fitted(code)) for at, code in rises + falls[::-1]])
+    return Staircase.of(fitted(first), [(threshold, fitted(code)) for threshold, code in rises + falls[::-1]])
 
 
-def _boundary(code: int, rounding: Rounding) -> tuple[Fraction, bool]:
+def _rounding_boundary(code: int, rounding: Rounding) -> tuple[Fraction, bool]:
     """The height, in steps, above which values round to `code` or more, and whether that height does too."""
     if rounding == "down" or (rounding == "in" and code > 0):
         return Fraction(code), True
     if rounding in ("up", "in"):
         return Fraction(code - 1), False
-    return Fraction(2 * code - 1, 2), {"nearest": True, "convergent": code % 2 == 0, "out": code > 0}[
-        rounding
-    ]
+    ties_round_up = {"nearest": True, "convergent": code % 2 == 0, "out": code > 0}
+    return Fraction(2 * code - 1, 2), ties_round_up[rounding]
 
 
 def _floor_log(value: Fraction, scale: Fraction) -> int:
     """floor(scale * ln(value)), exactly."""
     estimate = log(value) * scale
-    if abs(estimate - round(estimate)) > _DOUBT * scale:
+    if abs(estimate - round(estimate)) > _FLOAT_MARGIN * scale:
         return floor(estimate)
     with localcontext(prec=100 + int(scale).bit_length() // 3):
-        return floor(
-            (Decimal(value.numerator) / value.denominator).ln() * scale.numerator / scale.denominator
-        )
+        logarithm = (Decimal(value.numerator) / value.denominator).ln()
+        return floor(logarithm * scale.numerator / scale.denominator)
 
 
 def _floor_root_log(height: Fraction, scale: Fraction) -> int:
     """floor(sqrt(-scale * ln(height))), exactly."""
     estimate = sqrt(-log(height) * scale)
-    if abs(estimate - round(estimate)) > _DOUBT * estimate:
+    if abs(estimate - round(estimate)) > _FLOAT_MARGIN * estimate:
         return floor(estimate)
     return isqrt(_floor_log(1 / height, scale))
 
 
-_MOST_COMPARATORS = 16
-# Address bits up to which a table is tried that has an entry for every sum.
-_MOST_DIRECT_BITS = 12
-# With more entries than this for each threshold, a table mostly repeats itself.
-_SPARSE = 32
-
-
-def climb(arithmetic: Arithmetic, total: LinearCombination, bias: int, staircase: Staircase) -> Word:
+def build_staircase(
+    arithmetic: Arithmetic, total: LinearCombination, bias: int, staircase: Staircase
+) -> Word:
     """The staircase's code for `total` + `bias`."""
-    low, high = total.low + bias, total.high + bias
-    reachable = staircase.between(low, high)
+    reachable = staircase.between(total.low + bias, total.high + bias)
     if not reachable.thresholds:
         return Word.constant(reachable.codes[0])
     if len(reachable.thresholds) == 1:
         fired = arithmetic.reaches(total, reachable.thresholds[0] - bias)
         below, above = (constant_bits(code, reachable.width) for code in reachable.codes)
         return reachable.word(arithmetic.circuit.select("level", [(fired, above)], below))
-    any_bit = reduce(or_, staircase.thresholds)
-    drop = (any_bit & -any_bit).bit_length() - 1
+    # Low bits of the sum in which every threshold is zero cannot matter.
+    drop = trailing_zeros(reduce(or_, staircase.thresholds))
     coarse = Staircase(tuple(threshold >> drop for threshold in staircase.thresholds), staircase.codes)
-    if len(coarse.thresholds) > 2 and (twice_centre := coarse.twice_centre):
+    twice_centre = coarse.twice_centre if len(coarse.thresholds) > 2 else None
+    if twice_centre:
         centre = twice_centre + 1 >> 1
-        coarse, bias = coarse.moved(-centre), bias - (centre << drop)
-    position = arithmetic.value(total, bias, drop)
-    reachable = coarse.between(position.low, position.high)
-    both_signs = position.low < 0 < position.high
+        coarse = coarse.moved(-centre)
+        bias -= centre << drop
+    argument = arithmetic.value(total, bias, drop)
+    reachable = coarse.between(argument.low, argument.high)
+    has_both_signs = argument.low < 0 < argument.high
     # A layer's neurons mostly have the same choice to make.
-    if (job := (coarse, reachable, both_signs)) not in arithmetic.choices:
+    key = coarse, reachable, has_both_signs
+    if key not in arithmetic.choices:
         methods = list(_methods(reachable)) if arithmetic.optimises else _table_methods(reachable)[:1]
-        if arithmetic.optimises and both_signs and (mirror := find_mirror(coarse)):
-            methods += [partial(mirror.build, method) for method in _methods(mirror.half)]
-        costs = [arithmetic.circuit.cost_of(partial(each, arithmetic, position)) for each in methods]
-        arithmetic.choices[job] = methods[costs.index(min(costs))]
-    chosen: Method = arithmetic.choices[job]
-    return chosen(arithmetic, position).within(min(reachable.codes), max(reachable.codes))
+        symmetry = _find_symmetry(coarse) if arithmetic.optimises and has_both_signs else None
+        if symmetry:
+            methods += [partial(symmetry.build, method) for method in _methods(symmetry.half)]
+        costs = [arithmetic.circuit.cost_of(partial(method, arithmetic, argument)) for method in methods]
+        arithmetic.choices[key] = methods[costs.index(min(costs))]
+    chosen: Method = arithmetic.choices[key]
+    return chosen(arithmetic, argument).within(min(reachable.codes), max(reachable.codes))
 
 
 def _methods(staircase: Staircase) -> Iterator[Method]:
-    if len(staircase.thresholds) <= _MOST_COMPARATORS:
+    if len(staircase.thresholds) <= _MAX_COMPARATORS:
         yield partial(_by_comparators, staircase)
     if len(staircase.thresholds) > 1:
         yield from _table_methods(staircase)
 
 
-def _by_comparators(staircase: Staircase, arithmetic: Arithmetic, position: Word) -> Word:
-    """Each output bit toggles at some of the thresholds."""
-    passed = [arithmetic.at_least(position, threshold, "passed") for threshold in staircase.thresholds]
-    bits = []
-    for place, first in enumerate(constant_bits(staircase.codes[0], staircase.width)):
-        toggles = ((before ^ after) >> place & 1 for before, after in pairwise(staircase.codes))
-        bits.append(arithmetic.circuit.gate("level", xor, list(compress(passed, toggles)) or [ZERO]) ^ first)
-    return staircase.word(tuple(bits))
-
-
 def _table_methods(staircase: Staircase) -> list[Method]:
     thresholds = staircase.thresholds
-    # Segments so short that none has two thresholds inside it.
+    span = thresholds[-1] - thresholds[0]
+    # Segments of 2**fine arguments are so short that none has two thresholds inside it.
     fine = min(after - before for before, after in pairwise(thresholds)).bit_length() - 1
-    direct = fine == 0 or (thresholds[-1] - thresholds[0]).bit_length() <= _MOST_DIRECT_BITS
-    entries_a_step = (thresholds[-1] - thresholds[0] >> fine) // len(thresholds)
-    methods: list[Method] = [partial(_by_search, staircase)] * (entries_a_step > _SPARSE)
-    if (
-        entries_a_step > 2 * _SPARSE
-        and (thresholds[-1] - thresholds[0] >> fine).bit_length() > _MOST_DIRECT_BITS
-    ):
+    entries_per_threshold = (span >> fine) // len(thresholds)
+    methods: list[Method] = []
+    if entries_per_threshold > _SPARSE_ENTRIES:
+        methods.append(partial(_by_search, staircase))
+    if entries_per_threshold > 2 * _SPARSE_ENTRIES and (span >> fine).bit_length() > _MAX_DIRECT_BITS:
         return methods
-    for split in sorted({fine, 0} if direct else {fine}):
-        places = ((thresholds[-1] >> split) - (thresholds[0] >> split)).bit_length()
-        runs = (
-            [0, *range(places // 2 - 1, places // 2 + 2)]
-            if places >= 8 and staircase.width <= MAX_FORMAT_BITS
-            else [0]
-        )
+    for split in sorted({fine, 0} if span.bit_length() <= _MAX_DIRECT_BITS else {fine}):
+        address_bits = ((thresholds[-1] >> split) - (thresholds[0] >> split)).bit_length()
+        runs = [0]
+        if address_bits >= _MIN_INTERPOLATED_BITS and staircase.width <= MAX_FORMAT_BITS:
+            runs += range(address_bits // 2 - 1, address_bits // 2 + 2)
         methods += [partial(_by_table, staircase, split, run) for run in runs]
     return methods
 
 
-def _by_search(staircase: Staircase, arithmetic: Arithmetic, position: Word) -> Word:
+def _by_comparators(staircase: Staircase, arithmetic: Arithmetic, argument: Word) -> Word:
+    """A thermometer code. Each output bit toggles at some of the thresholds."""
+    passed = [arithmetic.at_least(argument, threshold, "passed") for threshold in staircase.thresholds]
+    bits = []
+    for position, first in enumerate(constant_bits(staircase.codes[0], staircase.width)):
+        toggles = ((before ^ after) >> position & 1 for before, after in pairwise(staircase.codes))
+        bits.append(arithmetic.circuit.gate("level", xor, list(compress(passed, toggles)) or [ZERO]) ^ first)
+    return staircase.word(tuple(bits))
+
+
+def _by_search(staircase: Staircase, arithmetic: Arithmetic, argument: Word) -> Word:
     """A binary search among thresholds that are too uneven for a table. Each comparison gives one bit."""
-    thresholds, index = staircase.thresholds, tuple[int, ...]()
-    places = len(thresholds).bit_length()
+    depth = len(staircase.thresholds).bit_length()
 
     def padded(entries: Sequence[int]) -> list[int]:
-        return [*entries, *[entries[-1]] * (2**places - len(entries))]
+        return [*entries, *[entries[-1]] * (2**depth - len(entries))]
 
-    for place in reversed(range(places)):
-        edge = arithmetic.table(index, padded(thresholds)[2**place - 1 :: 2 ** (place + 1)], "edge")
-        index = (
-            arithmetic.reaches(LinearCombination.of((1, -1), (position, edge)), 0, name="passed"),
-            *index,
-        )
+    index: Bits = ()
+    for position in reversed(range(depth)):
+        pivots = padded(staircase.thresholds)[2**position - 1 :: 2 ** (position + 1)]
+        difference = LinearCombination.of((1, -1), (argument, arithmetic.table(index, pivots, "edge")))
+        index = (arithmetic.reaches(difference, 0, name="passed"), *index)
     return arithmetic.table(index, padded(staircase.codes), "curve")
 
 
-def _by_table(staircase: Staircase, fine: int, run: int, arithmetic: Arithmetic, position: Word) -> Word:
+def _by_table(staircase: Staircase, fine: int, run: int, arithmetic: Arithmetic, argument: Word) -> Word:
     """A table over the span of the thresholds, with the end codes outside it.
 
-    With `fine`, an entry covers 2**fine positions, and a second table says where among them the code
+    With `fine`, an entry covers a segment of 2**fine arguments, and a second table says where in it the code
     changes. With `run`, the first table is replaced by straight lines, each through 2**run entries.
     """
+    last_tabulated = staircase.thresholds[-1] if fine else staircase.thresholds[-1] - 1
     first = (staircase.thresholds[0] >> (fine + run)) << run
-    last = (((staircase.thresholds[-1] - (not fine)) >> (fine + run)) + 1) << run
-    places = max((last - 1 - first).bit_length(), 1)
-    address = position.shifted(-fine).resized(places)
-    # The span wraps around the table, so that the position's own low bits address it.
-    starts = [(first + (index - first) % 2**places) << fine for index in range(2**places)]
-    entries = [staircase(start) for start in starts]
-    if not fine:
-        codes = _look_up(arithmetic, staircase, address, entries, run)
-    elif (rises := {after - before for before, after in pairwise(staircase.codes)}) <= {1, -1} and (
-        len(rises) == 1 or run
-    ):
-        base = staircase.word(_look_up(arithmetic, staircase, address, entries, run))
-        risen = _risen(arithmetic, staircase, position.resized(fine), address, starts)
-        change = LinearCombination.of((1, max(rises)), (base, risen))
-        if len(rises) > 1:
-            falls = [staircase(start + 2**fine - 1) < staircase(start) for start in starts]
-            fallen = arithmetic.circuit.logic(
-                "fallen", and_, *risen.bits, *arithmetic.look_up(address, list(map(int, falls)), 1, "falls")
-            )
-            change = LinearCombination.of((1, 1, -2), (base, risen, Word.of_bit(fallen)))
-        codes = arithmetic.value(change, name="raised").resized(staircase.width)
+    end = ((last_tabulated >> (fine + run)) + 1) << run
+    address_bits = max((end - 1 - first).bit_length(), 1)
+    address = argument.shifted(-fine).resized(address_bits)
+    # The span wraps around the table, so that the argument's own low bits address it.
+    starts = [(first + (index - first) % 2**address_bits) << fine for index in range(2**address_bits)]
+    if fine:
+        codes = _by_segments(staircase, run, arithmetic, argument.resized(fine), address, starts)
     else:
-        risen = _risen(arithmetic, staircase, position.resized(fine), address, starts)
-        entries += [staircase(start + 2**fine - 1) for start in starts]
-        codes = arithmetic.look_up(address + risen.bits, entries, staircase.width, "curve")
-    bottom, top = (constant_bits(staircase.codes[end], staircase.width) for end in (0, -1))
+        codes = _look_up(arithmetic, staircase, address, [staircase(start) for start in starts], run)
+    bottom = constant_bits(staircase.codes[0], staircase.width)
+    top = constant_bits(staircase.codes[-1], staircase.width)
     cases = [
-        (arithmetic.at_least(position, first << fine, "not_below") ^ 1, bottom),
-        (arithmetic.at_least(position, last << fine, "above"), top),
+        (arithmetic.at_least(argument, first << fine, "not_below") ^ 1, bottom),
+        (arithmetic.at_least(argument, end << fine, "above"), top),
     ]
     return staircase.word(arithmetic.circuit.select("limited", cases, codes))
 
 
-def _risen(
+def _by_segments(
+    staircase: Staircase, run: int, arithmetic: Arithmetic, offset: Bits, address: Bits, starts: list[int]
+) -> Bits:
+    """The code at `offset` within the segment that begins at `starts[address]`."""
+    first_codes = [staircase(start) for start in starts]
+    last_codes = [staircase(start + 2 ** len(offset) - 1) for start in starts]
+    rises = {after - before for before, after in pairwise(staircase.codes)}
+    # If each step is by one, an incrementer can take the place of a table of the last codes.
+    increments = rises <= {1, -1} and (len(rises) == 1 or run)
+    if not increments:
+        passed = _passed_threshold(arithmetic, staircase, offset, address, starts)
+        return arithmetic.look_up(address + passed.bits, first_codes + last_codes, staircase.width, "curve")
+    base = staircase.word(_look_up(arithmetic, staircase, address, first_codes, run))
+    passed = _passed_threshold(arithmetic, staircase, offset, address, starts)
+    if len(rises) == 1:
+        code = LinearCombination.of((1, max(rises)), (base, passed))
+    else:
+        falling = [int(last < first) for first, last in zip(first_codes, last_codes, strict=True)]
+        (falls,) = arithmetic.look_up(address, falling, 1, "falls")
+        fallen = arithmetic.circuit.logic("fallen", and_, *passed.bits, falls)
+        code = LinearCombination.of((1, 1, -2), (base, passed, Word.of_bit(fallen)))
+    return arithmetic.value(code, name="raised").resized(staircase.width)
+
+
+def _passed_threshold(
     arithmetic: Arithmetic, staircase: Staircase, offset: Bits, address: Bits, starts: list[int]
 ) -> Word:
-    """1 if the position is past the threshold inside its segment, and 0 before it or if there is none."""
+    """1 if `offset` is past the threshold inside its segment, and 0 before it or if there is none."""
     size = 2 ** len(offset)
-    last_before = {each - each % size: each % size - 1 for each in staircase.thresholds if each % size}
-    edge = arithmetic.look_up(
-        address, [last_before.get(each, size - 1) for each in starts], len(offset), "edge"
-    )
+    last_before = {}
+    for threshold in staircase.thresholds:
+        inside = threshold % size
+        if inside:
+            last_before[threshold - inside] = inside - 1
+    edges = [last_before.get(start, size - 1) for start in starts]
+    edge = arithmetic.look_up(address, edges, len(offset), "edge")
     difference = LinearCombination.of((1, -1), [Word(bits, 0, size - 1) for bits in (offset, edge)])
     return Word((arithmetic.reaches(difference, 1, name="risen"),), 0, 1)
 
@@ -410,6 +323,115 @@ def _risen(
 def _look_up(
     arithmetic: Arithmetic, staircase: Staircase, address: Bits, entries: Sequence[int], run: int
 ) -> Bits:
-    if run and (lines := fit_lines(entries, run)):
-        return interpolate(arithmetic, address, lines).resized(staircase.width)
+    interpolation = _fit_lines(entries, run) if run else None
+    if interpolation:
+        return interpolation.build(arithmetic, address).resized(staircase.width)
     return arithmetic.look_up(address, entries, staircase.width, "curve")
+
+
+class _Interpolation(NamedTuple):
+    """A smooth table as straight lines, with one bit per entry to correct their rounding.
+
+    Entry `k` of line `n` is (`bases[n]` + k * `slopes[n]`) >> `fraction_bits`, less its `excess`.
+    """
+
+    bases: list[int]
+    slopes: list[int]
+    excess: list[int]
+    fraction_bits: int
+
+    def build(self, arithmetic: Arithmetic, address: Bits) -> Word:
+        run = self.fraction_bits - 1
+        slope = arithmetic.table(address[run:], self.slopes, "slope")
+        products = []
+        for bit in address[:run]:
+            row = partial_product(arithmetic.circuit, "product", slope, bit)
+            products.append(Word(tuple(row), min(slope.low, 0), max(slope.high, 0)))
+        base = arithmetic.table(address[run:], self.bases, "base")
+        excess = arithmetic.table(address, self.excess, "excess")
+        weights = [1, -1 << self.fraction_bits, *(1 << position for position in range(run))]
+        total = LinearCombination.of(weights, [base, excess, *products])
+        return arithmetic.value(total, 0, self.fraction_bits, name="line")
+
+
+def _fit_lines(entries: Sequence[int], run: int) -> _Interpolation | None:
+    """A line through each 2**`run` entries that is seldom too high, and never by more than 1; or None."""
+    fraction_bits = run + 1
+    steps = np.arange(1 << run)
+    # The arrays' axes are the line, the slope that is tried near its chord's, and the entry.
+    codes = np.reshape(entries, (-1, 1, 1 << run))
+    chord = ((codes[..., -1:] - codes[..., :1]) << fraction_bits) // steps[-1]
+    slopes = chord + np.arange(-3, 4)[:, None]
+    if chord.min() >= 0:  # A sign bit costs a cell in each product.
+        slopes = np.maximum(slopes, 0)
+    bases = ((codes << fraction_bits) - slopes * steps).max(axis=2, keepdims=True)
+    excess = (bases + slopes * steps >> fraction_bits) - codes
+    penalty = excess.sum(axis=2) + np.where(excess.max(axis=2) > 1, len(entries), 0)
+    best = np.arange(len(codes)), penalty.argmin(axis=1)
+    if excess[best].max() > 1:
+        return None
+    return _Interpolation(
+        bases[best].ravel().tolist(),
+        slopes[best].ravel().tolist(),
+        excess[best].ravel().tolist(),
+        fraction_bits,
+    )
+
+
+@dataclass(frozen=True)
+class _Symmetry:
+    """A staircase in terms of its negative `half`.
+
+    From 0 up, with odd symmetry as in a sigmoid, the code at x is `codes_sum` - `half(arguments_sum - x)`,
+    but at most `top`. With even symmetry as in a bell, `codes_sum` is None and the code is
+    `half(arguments_sum - x)`.
+    """
+
+    half: Staircase
+    arguments_sum: int
+    codes_sum: int | None
+    top: int
+
+    def build(self, by_half: Method, arithmetic: Arithmetic, argument: Word) -> Word:
+        positive = argument.negative ^ 1
+        folded = _reflected(arithmetic, argument, self.arguments_sum, positive, "folded")
+        code = by_half(arithmetic, folded.within(folded.low, self.arguments_sum))
+        if self.codes_sum is None:
+            return code
+        unfolded = _reflected(arithmetic, code, self.codes_sum, positive, "unfolded")
+        high = min(unfolded.high, self.top)
+        width = width_for(unfolded.low, high)
+        clamp = arithmetic.at_least(unfolded, self.top + 1, "above"), constant_bits(self.top, width)
+        bits = arithmetic.circuit.select("clamped", [clamp], unfolded.resized(width))
+        return Word.narrowed(bits, unfolded.low, high)
+
+
+def _find_symmetry(staircase: Staircase) -> _Symmetry | None:
+    top = staircase.codes[-1]
+    before_first = staircase.thresholds[0] - 1
+    twice_centre = staircase.twice_centre
+    if twice_centre is not None and twice_centre in (-1, 0):
+        return _Symmetry(staircase.between(before_first, twice_centre), twice_centre, None, top)
+    if top < max(staircase.codes):
+        return None
+    # On a grid, x mirrors -1 - x. Without one, it mirrors -x.
+    for arguments_sum in -1, 0:
+        codes_sum = staircase(1) + staircase(arguments_sum - 1)
+        # Both sides are flat between these, so they agree everywhere if they agree here.
+        mirrored = (arguments_sum + 1 - threshold for threshold in staircase.thresholds)
+        edges = [x for x in {0, *staircase.thresholds, *mirrored} if x >= 0]
+        if all(staircase(x) == min(codes_sum - staircase(arguments_sum - x), top) for x in edges):
+            return _Symmetry(staircase.between(before_first, arguments_sum), arguments_sum, codes_sum, top)
+    return None
+
+
+def _reflected(arithmetic: Arithmetic, word: Word, total: int, when: Bit, name: str) -> Word:
+    """`total` - `word` if `when` is set, and otherwise `word`. Inverting the bits of x gives -1 - x."""
+    low = min(word.low, ~word.high)
+    high = max(word.high, ~word.low)
+    bits = [arithmetic.circuit.logic(name, xor, bit, when) for bit in word.resized(width_for(low, high))]
+    result = Word.narrowed(bits, low, high)
+    if total != -1:
+        corrected = LinearCombination.of((1, total + 1), (result, Word((when,), 0, 1)))
+        result = arithmetic.value(corrected, name=name)
+    return result.within(min(word.low, total - word.high), max(word.high, total - word.low))

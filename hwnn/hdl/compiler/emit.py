@@ -170,11 +170,11 @@ class _Site:
     def wires(self, bits: Bits) -> Bits:
         return tuple(map(self._emitter.circuit.wire, bits))
 
-    def drive(self, value: Value, suffix: str = "") -> None:
+    def drive(self, value: Value, suffix: str = "", bits: Bits | None = None) -> None:
         signal = self._emitter.define(self._scope, self.name + suffix, self._cell.outputs, self._cell.stage)
         self.m.d.comb += signal.eq(value)
 
-    def place(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
+    def instantiate(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         values = {port: self.read(bits) for port, bits in inputs.items()}
         signal = self._emitter.define(self._scope, f"{self.name}_y", y, self._cell.stage)
         place_part(self.m, self._emitter.platform if kept else None, self.name, part, signal, **values)

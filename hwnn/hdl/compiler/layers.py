@@ -1,23 +1,16 @@
-"""The circuit of each kind of layer.
-
-From a neuron's sum to its output code.
-
-The circuits of dense and distance layers.
-
-The circuit that picks the best of its inputs.
-"""
+"""The circuit of each kind of layer that has no state, in terms of an `Arithmetic`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
-from hwnn.hdl.compiler.curves import climb, curve_staircase, step_staircase
-from hwnn.hdl.compiler.piecewise import follow_lines
-from hwnn.hdl.compiler.products import build_products, square_range, sum_of_squares
+from hwnn.hdl.compiler.curves import build_staircase, curve_staircase, step_staircase
+from hwnn.hdl.compiler.piecewise import build_piecewise
+from hwnn.hdl.compiler.products import multiply, square_range, sum_of_squares
 from hwnn.hdl.compiler.rounding import fit_format, round_sum
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, width_for
 from hwnn.spec import (
@@ -34,99 +27,112 @@ from hwnn.spec import (
     Winner,
 )
 
-
-def activate(
-    arithmetic: Arithmetic, layer: Neurons, stored: Format, bias: int, sum_bits: int, total: LinearCombination
-) -> Word:
-    """A neuron's output code, where `total` + `bias` is its sum in steps of 2**-`sum_bits`."""
-    match activation := layer.activation:
-        case Step():
-            return climb(arithmetic, total, bias, step_staircase(activation, stored))
-        case Piecewise() if activation in UNSCALED:
-            rectified, drop = isinstance(activation, Relu), sum_bits - stored.fraction_bits
-            keep = stored.width - (stored.signed and layer.overflow == "clamp")
-            rounded = round_sum(arithmetic, total, bias, drop, keep, layer.rounding, rectified=rectified)
-            return fit_format(arithmetic, rounded, stored, layer.overflow, rectified=rectified)
-        case Piecewise():
-            return follow_lines(arithmetic, layer, activation, stored, bias, sum_bits, total)
-        case _:
-            staircase = curve_staircase(activation, sum_bits, stored, layer.rounding, layer.overflow)
-            return climb(arithmetic, total, bias, staircase)
-
-
 # A neuron with up to so many more input bits than a LUT takes is also tried as one table.
-_MORE_TABLE_BITS = 4
+_EXTRA_TABLE_BITS = 4
 
 
-class LayerSums(NamedTuple):
-    """By neuron, what its sum adds to its bias, in steps of 2**-`sum_bits`."""
+def build_layer(
+    arithmetic: Arithmetic,
+    layer: Layer,
+    inputs: Sequence[Word],
+    formats: Sequence[Format],
+    wanted: Sequence[int],
+) -> dict[int, Word]:
+    """The output code of each neuron that is `wanted`, from `inputs` that are codes of `formats`."""
+    match layer:
+        case Dense():
+            return _build_neurons(arithmetic, layer, _weighted_sums(layer, inputs, formats, wanted))
+        case Distance():
+            return _build_neurons(arithmetic, layer, _distances(arithmetic, layer, inputs, formats, wanted))
+        case Products():
+            return _build_products(arithmetic, layer, inputs, wanted)
+        case Winner():
+            return _build_winner(arithmetic, layer, inputs, formats) if wanted else {}
+    raise AssertionError(f"a {type(layer).__name__} layer has state, and needs a core of its own")
+
+
+def fan_in(layer: Layer, neurons: Sequence[int], inputs: int) -> NDArray[np.bool_]:
+    """A mask of the layer's inputs on which any of `neurons` depends."""
+    match layer:
+        case Dense():
+            return np.asarray(layer.weight_codes[neurons].any(axis=0))
+        case Products():
+            factors = [factor for neuron in neurons for factor in layer.terms[neuron]]
+            return np.isin(np.arange(inputs), factors)
+    return np.full(inputs, bool(neurons))
+
+
+class _NeuronSums(NamedTuple):
+    """Each neuron's sum, as `totals[neuron]` + `biases[neuron]`, in steps of 2**-`sum_bits`."""
 
     totals: dict[int, LinearCombination]
-    constants: dict[int, int]
+    biases: dict[int, int]
     sum_bits: int
 
 
-def weighted_sums(
-    layer: Neurons, inputs: Sequence[Word], formats: Sequence[Format], wanted: Sequence[int]
-) -> LayerSums:
-    product_bits = [layer.weight_q.fraction_bits + each.fraction_bits for each in formats]
-    sum_bits = max(*product_bits, layer.bias_q.fraction_bits)
-    totals = {}
+def _bias(layer: Neurons, neuron: int, sum_bits: int) -> int:
+    return int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
+
+
+def _weighted_sums(
+    layer: Dense, inputs: Sequence[Word], formats: Sequence[Format], wanted: Sequence[int]
+) -> _NeuronSums:
+    product_bits = [layer.weight_q.fraction_bits + stored.fraction_bits for stored in formats]
+    sums = _NeuronSums({}, {}, max(*product_bits, layer.bias_q.fraction_bits))
     for neuron in wanted:
         row = zip(layer.weight_codes[neuron].tolist(), product_bits, strict=True)
-        totals[neuron] = LinearCombination.of([code << sum_bits - bits for code, bits in row], inputs)
-    return LayerSums(totals, dict.fromkeys(wanted, 0), sum_bits)
+        weights = [code << sums.sum_bits - bits for code, bits in row]
+        sums.totals[neuron] = LinearCombination.of(weights, inputs)
+        sums.biases[neuron] = _bias(layer, neuron, sums.sum_bits)
+    return sums
 
 
-def distances(
+def _distances(
     arithmetic: Arithmetic,
     layer: Distance,
     inputs: Sequence[Word],
     formats: Sequence[Format],
     wanted: Sequence[int],
-) -> LayerSums:
-    """The inputs are squared once for all neurons, which then need only their constants' products."""
-    bits = max(layer.weight_q.fraction_bits, *(each.fraction_bits for each in formats))
-    sum_bits = max(2 * bits, layer.bias_q.fraction_bits)
-    unit, totals, constants = 1 << sum_bits - 2 * bits, {}, {}
-    words = [word.shifted(bits - each.fraction_bits) for word, each in zip(inputs, formats, strict=True)]
+) -> _NeuronSums:
+    """As |x - c|² = |x|² - 2 c·x + |c|², so that the inputs are squared once for all neurons."""
+    bits = max(layer.weight_q.fraction_bits, *(stored.fraction_bits for stored in formats))
+    sums = _NeuronSums({}, {}, max(2 * bits, layer.bias_q.fraction_bits))
+    unit = 1 << sums.sum_bits - 2 * bits
+    words = [word.shifted(bits - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)]
     squares = sum_of_squares(arithmetic, words)
     for neuron in wanted:
         centre = [code << bits - layer.weight_q.fraction_bits for code in layer.weight_codes[neuron].tolist()]
-        ends = [square_range(word.low - at, word.high - at) for word, at in zip(words, centre, strict=True)]
-        constants[neuron] = unit * sum(at * at for at in centre)
-        terms = LinearCombination.of([unit, *(-2 * unit * at for at in centre)], [squares, *words]).terms
-        totals[neuron] = LinearCombination(
-            terms, *(unit * sum(end) - constants[neuron] for end in zip(*ends, strict=True))
+        constant = unit * sum(c * c for c in centre)
+        weights = [unit, *(-2 * unit * c for c in centre)]
+        ranges = [square_range(word.low - c, word.high - c) for word, c in zip(words, centre, strict=True)]
+        sums.totals[neuron] = LinearCombination(
+            LinearCombination.of(weights, [squares, *words]).terms,
+            unit * sum(low for low, _ in ranges) - constant,
+            unit * sum(high for _, high in ranges) - constant,
         )
-    return LayerSums(totals, constants, sum_bits)
+        sums.biases[neuron] = _bias(layer, neuron, sums.sum_bits) + constant
+    return sums
 
 
-def build_neurons(
-    arithmetic: Arithmetic,
-    layer: Neurons,
-    totals: dict[int, LinearCombination],
-    constants: dict[int, int],
-    sum_bits: int,
-) -> dict[int, Word]:
-    circuit, wanted, biases = arithmetic.circuit, list(totals), {}
-    for neuron in wanted:
-        bias = int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
-        biases[neuron] = bias + constants[neuron]
-        if arithmetic.optimises and isinstance(step := layer.activation, Step):
-            totals[neuron], threshold = totals[neuron].for_threshold(step.strict - biases[neuron])
-            biases[neuron] = step.strict - threshold
-    # What fits in one LUT a bit gains nothing by sharing.
-    large = [neuron for neuron in wanted if _input_bits(totals[neuron], circuit.family.lut_inputs) is None]
+def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> dict[int, Word]:
+    circuit = arithmetic.circuit
+    lut_inputs = circuit.family.lut_inputs
+    totals, biases, sum_bits = sums
+    if arithmetic.optimises and isinstance(layer.activation, Step):
+        strict = layer.activation.strict
+        for neuron, total in totals.items():
+            totals[neuron], threshold = total.for_threshold(strict - biases[neuron])
+            biases[neuron] = strict - threshold
+    # What fits in one LUT per output bit gains nothing by sharing.
+    large = [neuron for neuron, total in totals.items() if _support(total, lut_inputs) is None]
     totals.update(zip(large, arithmetic.share([totals[neuron] for neuron in large]), strict=True))
     outputs = {}
     for neuron, total in totals.items():
         output = partial(activate, arithmetic, layer, layer.output_formats[neuron], biases[neuron], sum_bits)
         build = partial(output, total)
+        address = _support(total, lut_inputs + _EXTRA_TABLE_BITS) if arithmetic.optimises else None
         with circuit.scope(f"neuron{neuron}"):
-            if arithmetic.optimises and (
-                address := _input_bits(total, circuit.family.lut_inputs + _MORE_TABLE_BITS)
-            ):
+            if address:
                 build = min(
                     partial(_as_table, arithmetic, total, address, output), build, key=circuit.cost_of
                 )
@@ -134,12 +140,34 @@ def build_neurons(
     return outputs
 
 
-def _input_bits(total: LinearCombination, most: int) -> Bits | None:
-    """The bits that `total` depends on, unless there are more than `most`."""
+def activate(
+    arithmetic: Arithmetic, layer: Neurons, stored: Format, bias: int, sum_bits: int, total: LinearCombination
+) -> Word:
+    """A neuron's output code in `stored`, where `total` + `bias` is its sum in steps of 2**-`sum_bits`."""
+    activation = layer.activation
+    match activation:
+        case Step():
+            return build_staircase(arithmetic, total, bias, step_staircase(activation, stored))
+        case Piecewise() if activation in UNSCALED:
+            rectified = isinstance(activation, Relu)
+            drop = sum_bits - stored.fraction_bits
+            # Saturation replaces the sign bit.
+            keep = stored.width - 1 if stored.signed and layer.overflow == "clamp" else stored.width
+            rounded = round_sum(arithmetic, total, bias, drop, keep, layer.rounding, rectified=rectified)
+            return fit_format(arithmetic, rounded, stored, layer.overflow, rectified=rectified)
+        case Piecewise():
+            return build_piecewise(arithmetic, layer, activation, stored, bias, sum_bits, total)
+        case _:
+            staircase = curve_staircase(activation, sum_bits, stored, layer.rounding, layer.overflow)
+            return build_staircase(arithmetic, total, bias, staircase)
+
+
+def _support(total: LinearCombination, max_bits: int) -> Bits | None:
+    """The bits that `total` depends on, or None if there are more than `max_bits`."""
     bits: set[Bit] = set()
     for _, word in total.terms:
         bits.update(bit & ~1 for bit in word.bits if bit > ONE)
-        if len(bits) > most:
+        if len(bits) > max_bits:
             return None
     return tuple(bits)
 
@@ -150,88 +178,80 @@ def _as_table(
     address: Bits,
     output: Callable[[LinearCombination], Word],
 ) -> Word:
-    """The whole neuron as one table. Its circuit for a constant sum is a constant: the entry."""
-    weights, start = dict.fromkeys(address, 0), 0
+    """The whole neuron as one table. Each entry is what its `output` circuit folds to for a constant sum."""
+    weights = dict.fromkeys(address, 0)
+    start = 0
     for weight, word in total.terms:
-        parts, constant = word.by_bit()
+        bit_weights, constant = word.by_bit()
         start += weight * constant
-        for bit, part in parts.items():
-            start += weight * part * (bit & 1)
-            weights[bit & ~1] += -weight * part if bit & 1 else weight * part
-    address, sums = tuple(sorted(address, key=lambda bit: (abs(weights[bit]), bit))), [start]
+        for bit, bit_weight in bit_weights.items():
+            if bit & 1:  # w * ~x = w - w * x
+                start += weight * bit_weight
+                weights[bit ^ 1] -= weight * bit_weight
+            else:
+                weights[bit] += weight * bit_weight
+    address = tuple(sorted(address, key=lambda bit: (abs(weights[bit]), bit)))
+    sums = [start]
     for bit in address:
-        sums += [each + weights[bit] for each in sums]
-    # Some patterns of bits lie outside their numbers' ranges, and never occur.
-    sums = [min(max(each, total.low), total.high) for each in sums]
-    codes = {each: output(LinearCombination((), each, each)).low for each in set(sums)}
-    return arithmetic.table(address, [codes[each] for each in sums], "table")
+        sums += [value + weights[bit] for value in sums]
+    # Some patterns of bits lie outside their words' ranges, and never occur.
+    sums = [min(max(value, total.low), total.high) for value in sums]
+    codes = {value: output(LinearCombination((), value, value)).low for value in set(sums)}
+    return arithmetic.table(address, [codes[value] for value in sums], "table")
 
 
-def build_winner(
+def _build_products(
+    arithmetic: Arithmetic, layer: Products, inputs: Sequence[Word], wanted: Sequence[int]
+) -> dict[int, Word]:
+    @cache  # Terms with a common prefix share its multipliers.
+    def product(term: tuple[int, ...]) -> Word:
+        *rest, last = term
+        return multiply(arithmetic, product(tuple(rest)), inputs[last]) if rest else inputs[last]
+
+    return {neuron: product(layer.terms[neuron]) for neuron in wanted}
+
+
+def _build_winner(
     arithmetic: Arithmetic, layer: Winner, inputs: Sequence[Word], formats: Sequence[Format]
 ) -> dict[int, Word]:
-    finest, circuit = max(each.fraction_bits for each in formats), arithmetic.circuit
-    scores = [word.shifted(finest - each.fraction_bits) for word, each in zip(inputs, formats, strict=True)]
+    circuit = arithmetic.circuit
+    finest = max(stored.fraction_bits for stored in formats)
+    scores = [
+        word.shifted(finest - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)
+    ]
+    if layer.lowest:
+        scores = [score.complement() for score in scores]
     with circuit.scope("neuron0"):
-        _, index = tournament(arithmetic, [each.complement() for each in scores] if layer.lowest else scores)
+        _, index = tournament(arithmetic, scores)
         if not layer.one_hot:
             return {0: index}
-        bits = [
-            circuit.equals("wins", index.resized(len(inputs).bit_length()), k) for k in range(len(inputs))
-        ]
-    return {neuron: Word.of_bit(bit) for neuron, bit in enumerate(bits)}
+        bits = index.resized(len(inputs).bit_length())
+        return {neuron: Word.of_bit(circuit.equals("wins", bits, neuron)) for neuron in range(len(inputs))}
 
 
 def tournament(arithmetic: Arithmetic, scores: Sequence[Word]) -> tuple[Word, Word]:
-    """The best score and its index, by knock-out. The lower index wins a draw."""
-    field = [(score, Word.constant(index)) for index, score in enumerate(scores)]
-    while len(field) > 1:
-        pairs = [field[start : start + 2] for start in range(0, len(field), 2)]
-        field = [_match(arithmetic, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
-    return field[0]
+    """The maximum of `scores` and its index, from a tree of comparators. The lower index wins a tie."""
+    candidates = [(score, Word.constant(index)) for index, score in enumerate(scores)]
+    while len(candidates) > 1:
+        pairs = [candidates[start : start + 2] for start in range(0, len(candidates), 2)]
+        candidates = [_greater(arithmetic, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+    return candidates[0]
 
 
-def _match(arithmetic: Arithmetic, first: tuple[Word, Word], second: tuple[Word, Word]) -> tuple[Word, Word]:
-    holds = arithmetic.reaches(LinearCombination.of((1, -1), (first[0], second[0])), 0)
-    if holds <= 1:
-        return first if holds else second
+def _greater(
+    arithmetic: Arithmetic, first: tuple[Word, Word], second: tuple[Word, Word]
+) -> tuple[Word, Word]:
+    first_score, first_index = first
+    second_score, second_index = second
+    first_wins = arithmetic.reaches(LinearCombination.of((1, -1), (first_score, second_score)), 0)
+    if first_wins <= ONE:
+        return first if first_wins else second
 
     def chosen(name: str, one: Word, other: Word, low: int) -> Word:
         high = max(one.high, other.high)
         width = width_for(low, high)
-        return Word.narrowed(
-            arithmetic.circuit.select(name, [(holds, one.resized(width))], other.resized(width)), low, high
-        )
+        bits = arithmetic.circuit.select(name, [(first_wins, one.resized(width))], other.resized(width))
+        return Word.narrowed(bits, low, high)
 
-    best = chosen("best", first[0], second[0], max(first[0].low, second[0].low))
-    return best, chosen("index", first[1], second[1], first[1].low)
-
-
-def build_layer(
-    arithmetic: Arithmetic,
-    layer: Layer,
-    inputs: Sequence[Word],
-    formats: Sequence[Format],
-    wanted: Sequence[int],
-) -> dict[int, Word]:
-    """The output codes of the neurons that are `wanted`."""
-    match layer:
-        case Dense():
-            return build_neurons(arithmetic, layer, *weighted_sums(layer, inputs, formats, wanted))
-        case Distance():
-            return build_neurons(arithmetic, layer, *distances(arithmetic, layer, inputs, formats, wanted))
-        case Products():
-            return build_products(arithmetic, layer, inputs, wanted)
-        case Winner():
-            return build_winner(arithmetic, layer, inputs, formats) if wanted else {}
-    raise AssertionError(f"a {type(layer).__name__} layer has state, and needs a core of its own")
-
-
-def heard_by(layer: Layer, neurons: Sequence[int], inputs: int) -> NDArray[np.bool_]:
-    """Which of its inputs those outputs of a layer depend on."""
-    match layer:
-        case Dense():
-            return np.asarray(layer.weight_codes[neurons].any(axis=0))
-        case Products():
-            return np.isin(np.arange(inputs), [each for neuron in neurons for each in layer.terms[neuron]])
-    return np.full(inputs, bool(neurons))
+    score = chosen("best", first_score, second_score, max(first_score.low, second_score.low))
+    return score, chosen("index", first_index, second_index, first_index.low)

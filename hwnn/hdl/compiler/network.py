@@ -9,10 +9,10 @@ from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic
-from hwnn.hdl.compiler.carry_chains import fuse_rectifiers, join_chains, settle_polarity
+from hwnn.hdl.compiler.carry_chains import assign_polarities, fuse_rectifiers, merge_chains
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compact import CompactArithmetic
-from hwnn.hdl.compiler.layers import build_layer, heard_by
+from hwnn.hdl.compiler.layers import build_layer, fan_in
 from hwnn.hdl.compiler.pipeline import pipeline
 from hwnn.hdl.compiler.plain import PlainArithmetic
 from hwnn.hdl.compiler.words import Word
@@ -70,10 +70,10 @@ def compile_network(network: Network, architecture: Architecture, *, anneal: boo
 def finish_circuit(circuit: Circuit, architecture: Architecture) -> Circuit:
     """Trim a circuit to its outputs, and cut it into stages."""
     circuit.prune()
-    settle_polarity(circuit)
+    assign_polarities(circuit)
     period = pipeline(circuit, architecture)
-    if circuit.family.joined_places and not architecture.plain:
-        join_chains(circuit, period)
+    if circuit.family.max_merged_bits and not architecture.plain:
+        merge_chains(circuit, period)
     if circuit.family.inverts_sums:
         fuse_rectifiers(circuit)
     return circuit
@@ -113,5 +113,5 @@ def _live_neurons(network: Network, constants: Sequence[dict[int, Word]]) -> lis
     live, heard = [], np.ones(network.outputs, bool)
     for index, layer in reversed(list(enumerate(network.layers))):
         live.append([neuron for neuron in np.flatnonzero(heard).tolist() if neuron not in constants[index]])
-        heard = heard_by(layer, live[-1], len(network.formats[index]))
+        heard = fan_in(layer, live[-1], len(network.formats[index]))
     return live[::-1]

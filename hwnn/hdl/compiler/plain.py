@@ -9,7 +9,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
-from hwnn.hdl.compiler.cells import Ripple, Rom, Site
+from hwnn.hdl.compiler.cells import CellBuilder, Ripple, Rom
 from hwnn.hdl.compiler.words import Bit, Bits, Word, signed_digits, width_for
 from hwnn.hdl.families import Family
 
@@ -61,7 +61,7 @@ class Add(Ripple):
         return self.left.bits + self.right.bits
 
     @property
-    def places(self) -> Sequence[Bits]:
+    def columns(self) -> Sequence[Bits]:
         return list(zip(*(word.resized(len(self.outputs)) for word in (self.left, self.right)), strict=True))
 
     def cost(self, family: Family) -> int:
@@ -70,7 +70,7 @@ class Add(Ripple):
             self.subtract and not family.free_inversions
         )
 
-    def build(self, site: Site) -> None:
+    def build(self, site: CellBuilder) -> None:
         left, right = _number(self.left, site), _number(self.right, site)
         site.drive(left - right if self.subtract else left + right)
 
@@ -87,13 +87,13 @@ class Compare(Ripple):
         return self.value.bits
 
     @property
-    def places(self) -> Sequence[Bits]:
+    def columns(self) -> Sequence[Bits]:
         return [(bit,) for bit in self.value.bits]
 
     def cost(self, family: Family) -> int:
         return len(self.value.bits)
 
-    def build(self, site: Site) -> None:
+    def build(self, site: CellBuilder) -> None:
         value = _number(self.value, site)
         site.m.submodules[site.name] = comparator = Comparator(value.shape(), self.threshold)
         site.m.d.comb += comparator.value.eq(value)
@@ -113,7 +113,7 @@ class Comparator(wiring.Component):
         return m
 
 
-def _number(word: Word, site: Site) -> Value:
+def _number(word: Word, site: CellBuilder) -> Value:
     if word.is_constant:
         return Const(word.low)
     return site.read(word.bits).as_signed() if word.signed else site.read(word.bits)

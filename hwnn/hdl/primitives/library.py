@@ -1,6 +1,8 @@
-"""Placing parts, so that the Verilog defines each one once and keeps it whole.
+"""Instantiating submodules so that the Verilog defines each once, and synthesis keeps it whole.
 
-Flattened, Yosys would merge adders into trees of twice the size, and trade LUTs for speed.
+Amaranth would write a module for each instance. Flattened, Yosys would merge adders into trees of twice
+the size, and trade LUTs for speed. Each `place_` function uses the library if that is the platform, and
+otherwise adds ordinary Amaranth, which any simulator runs.
 """
 
 import copy
@@ -26,7 +28,7 @@ class Definition(NamedTuple):
 
 
 class Primitive(ABC):
-    """Combinational logic with one output, `y`. Equal parts are the same circuit."""
+    """Combinational logic with one output, `y`. Equal primitives are the same circuit."""
 
     @property
     @abstractmethod
@@ -35,15 +37,19 @@ class Primitive(ABC):
 
     @property
     @abstractmethod
-    def width(self) -> int: ...
+    def width(self) -> int:
+        """The bits of `y`."""
 
     @abstractmethod
     def logic(self, m: Module, inputs: Mapping[str, Value], *, primitives: bool) -> Value:
-        """Its output. Without `primitives`, in plain Amaranth that any simulator runs."""
+        """The value of `y`. It may use vendor cells only with `primitives`."""
 
 
 class PrimitiveLibrary:
-    """The platform for writing Verilog. It collects the modules that a design places."""
+    """The Amaranth platform for writing Verilog.
+
+    It collects the `definitions` of the modules that a design instantiates. Their names start with `prefix`.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
@@ -59,10 +65,12 @@ class PrimitiveLibrary:
         return inner
 
     def module_name(self, part: Primitive, inputs: Mapping[str, Value]) -> str:
+        """The module that implements `part`, which is defined on its first use."""
         if part not in self._names:
             self._names[part] = f"{self._prefix}_{part.label}_{self._numbers[part.label]}"
             self._numbers[part.label] += 1
-            m, y = Module(), Signal(part.width, name="y")
+            m = Module()
+            y = Signal(part.width, name="y")
             ports = {port: Signal(len(value), name=port) for port, value in inputs.items()}
             m.d.comb += y.eq(part.logic(m, ports, primitives=True))
             self.definitions.append(Definition(self._names[part], m, {**ports, "y": y}, kept=True))
@@ -70,19 +78,22 @@ class PrimitiveLibrary:
 
     def instance(self, label: str, component: Component, values: Mapping[str, Value], kept: bool) -> Instance:
         """An instance of the module `label`, which the first `component` of that label defines."""
-        ports, label = ports_of(component), self._scope + label
+        ports = ports_of(component)
+        label = self._scope + label
         if label not in self._names:
             self._names[label] = f"{self._prefix}_{label}"
             m = component.elaborate(self)
-            m.domains.sync = sync = ClockDomain()  # It has these ports even if it has no register.
-            signals = {"clk": sync.clk, "rst": sync.rst} | {name: each for name, (_, each) in ports.items()}
+            sync = ClockDomain()
+            m.domains.sync = sync  # It has these ports even if it has no register.
+            signals = {"clk": sync.clk, "rst": sync.rst}
+            signals |= {name: signal for name, (_, signal) in ports.items()}
             self.definitions.append(Definition(self._names[label], m, signals, kept))
-        connections = {f"{way}_{name}": values[name] for name, (way, _) in ports.items()}
+        connections = {f"{direction}_{name}": values[name] for name, (direction, _) in ports.items()}
         return Instance(self._names[label], i_clk=ClockSignal(), i_rst=ResetSignal(), **connections)
 
 
 def ports_of(component: Component) -> dict[str, tuple[str, Signal]]:
-    """Its signals by their names in Verilog, each with "i" or "o"."""
+    """The direction, "i" or "o", and the signal of each port, by its name in Verilog."""
     return {
         "_".join(path).replace("payload", "data"): ("i" if member.flow == In else "o", signal)
         for path, member, signal in component.signature.flatten(component)
@@ -105,17 +116,18 @@ def place_copy(
     m: Module, platform: object, label: str, number: int, make: Callable[[], Component], **values: Value
 ) -> None:
     """Add one of many equal clocked submodules, with `values` on its ports. Verilog defines them once."""
-    name, component = f"{label}{number}", make()
+    name = f"{label}{number}"
+    component = make()
     if isinstance(platform, PrimitiveLibrary):
         m.submodules[name] = platform.instance(label, component, values, kept=True)
         return
     m.submodules[name] = component
-    for port, (way, signal) in ports_of(component).items():
-        m.d.comb += signal.eq(values[port]) if way == "i" else values[port].eq(signal)
+    for port, (direction, signal) in ports_of(component).items():
+        m.d.comb += signal.eq(values[port]) if direction == "i" else values[port].eq(signal)
 
 
 def place_part(m: Module, platform: object, name: str, part: Primitive, y: Signal, **inputs: Value) -> None:
-    """Drive `y` with `part`, in a submodule of `m`."""
+    """Drive `y` with the primitive `part`, whose instance in Verilog is called `name`."""
     if isinstance(platform, PrimitiveLibrary):
         ports = {f"i_{port}": value for port, value in inputs.items()}
         m.submodules[name] = Instance(platform.module_name(part, inputs), **ports, o_y=y)

@@ -1,7 +1,4 @@
-"""Adders that each map to exactly one carry chain.
-
-One look-up table.
-"""
+"""Logic primitives: one LUT, and adders that each map to exactly one carry chain."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,14 +29,27 @@ class TruthTable(Primitive):
 
 @dataclass(frozen=True)
 class Adder(Primitive):
-    """`y` is `a` + `b` + `carry`, with the bits in `a_flips`, `b_flips` and `y_flips` inverted.
+    """`y` is `a` + `b` + `carry`. This portable form suits iCE40 and Xilinx.
 
-    `a` and `b` have so many `places`, and `y` leaves out the lowest `unused`. A `carry` of None is an input.
+    Attributes
+    ----------
+    primitive : str or None
+        The vendor cell that the class instantiates.
+    columns : int
+        The width of `a` and `b`.
+    unused : int
+        How many of the sum's lowest bits `y` leaves out.
+    carries_out : bool
+        Whether the carry out is the top bit of `y`.
+    carry : int or None
+        The constant carry in, or None if that is an input.
+    a_flips, b_flips, y_flips : int
+        Masks of the bits that are inverted at each port.
     """
 
     primitive: ClassVar[str | None] = None
 
-    places: int
+    columns: int
     unused: int
     carries_out: bool
     carry: int | None
@@ -49,15 +59,16 @@ class Adder(Primitive):
 
     @property
     def label(self) -> str:
-        return f"add{self.places}"
+        return f"add{self.columns}"
 
     @property
     def width(self) -> int:
-        return self.places + self.carries_out - self.unused
+        return self.columns + self.carries_out - self.unused
 
     def logic(self, m: Module, inputs: Mapping[str, Value], *, primitives: bool) -> Value:
         carry = inputs["carry"] if self.carry is None else Const(self.carry, 1)
-        total = (self._mapped if primitives else self._portable)(m, inputs["a"], inputs["b"], carry)
+        add = self._mapped if primitives else self._portable
+        total = add(m, inputs["a"], inputs["b"], carry)
         return _flipped(total[self.unused : self.unused + self.width], self.y_flips)
 
     def _portable(self, m: Module, a: Value, b: Value, carry: Value) -> Value:
@@ -75,11 +86,13 @@ class Ecp5Adder(Adder):
 
     def _mapped(self, m: Module, a: Value, b: Value, carry: Value) -> Value:
         sums = []
-        for low in range(0, self.places, 2):
-            pair, carry_out = Signal(2, name=f"sum{low}"), Signal(name=f"carry{low + 2}")
+        for low in range(0, self.columns, 2):
+            pair = Signal(2, name=f"sum{low}")
+            carry_out = Signal(name=f"carry{low + 2}")
             ports = {"i_CIN": carry, "o_COUT": carry_out}
-            for half, place in enumerate((low, low + 1)):
-                flip_a, flip_b = self.a_flips >> place & 1, self.b_flips >> place & 1
+            for half, column in enumerate((low, low + 1)):
+                flip_a = self.a_flips >> column & 1
+                flip_b = self.b_flips >> column & 1
                 # The table's top says when the carry passes through, and its bottom what it is otherwise.
                 table = (0x9990 if flip_a ^ flip_b else 0x6660) | (0x5 if flip_a else 0xA)
                 ports |= {
@@ -87,7 +100,7 @@ class Ecp5Adder(Adder):
                     f"p_INJECT1_{half}": "NO",
                     f"o_S{half}": pair[half],
                 }
-                bits = (a[place], b[place]) if place < self.places else (Const(0), Const(0))
+                bits = (a[column], b[column]) if column < self.columns else (Const(0), Const(0))
                 ports |= {
                     f"i_{pin}{half}": bit
                     for pin, bit in zip("ABCD", (*bits, Const(1), Const(1)), strict=True)
@@ -105,14 +118,15 @@ class GowinAdder(Adder):
 
     def _mapped(self, m: Module, a: Value, b: Value, carry: Value) -> Value:
         sums = []
-        for place in range(self.places):
-            sums.append(Signal(name=f"sum{place}"))
-            carry_in, carry = carry, Signal(name=f"carry{place + 1}")
-            m.submodules[f"place{place}"] = Instance(
+        for column in range(self.columns):
+            sums.append(Signal(name=f"sum{column}"))
+            carry_in = carry
+            carry = Signal(name=f"carry{column + 1}")
+            m.submodules[f"place{column}"] = Instance(
                 self.primitive,
-                p_ALU_MODE=self.b_flips >> place & 1,
-                i_I0=a[place],
-                i_I1=b[place],
+                p_ALU_MODE=self.b_flips >> column & 1,
+                i_I0=a[column],
+                i_I1=b[column],
                 i_I3=Const(0),
                 i_CIN=carry_in,
                 o_SUM=sums[-1],
@@ -121,6 +135,7 @@ class GowinAdder(Adder):
         return Cat(*sums, carry)
 
 
+# The families that need vendor cells. Any other takes `Adder`.
 ADDERS: dict[str, type[Adder]] = {"ecp5": Ecp5Adder, "gowin": GowinAdder}
 
 

@@ -1,4 +1,7 @@
-"""A large memory. Amaranth's own takes a microsecond and 150 bytes for each bit to write."""
+"""A large synchronous RAM, written directly as Yosys's memory cell.
+
+Amaranth's own memory takes a microsecond and 150 bytes per bit to convert, so it serves only in simulation.
+"""
 
 import re
 from functools import reduce
@@ -10,7 +13,8 @@ from amaranth.lib import memory
 from hwnn.hdl.primitives.library import PrimitiveLibrary
 from hwnn.hdl.values import resized
 
-_PLAIN_PORTS = {
+# The parameters of a `$mem_v2` cell with one read port and at most one write port, both on the rising edge.
+_PORT_PARAMETERS = {
     "OFFSET": 0, "RD_PORTS": 1, "RD_CLK_ENABLE": Const(1), "RD_CLK_POLARITY": Const(1),
     "RD_TRANSPARENCY_MASK": Const(0), "RD_COLLISION_X_MASK": Const(0), "RD_WIDE_CONTINUATION": Const(0),
     "RD_CE_OVER_SRST": Const(0), "WR_CLK_ENABLE": Const(1), "WR_CLK_POLARITY": Const(1),
@@ -31,57 +35,63 @@ def place_ram(
     write: tuple[Value, Value, Value] | None = None,
     filled: tuple[int, int] | None = None,
 ) -> None:
-    """`data` is the row at `address` a cycle after `read`. `write` is an enable, an address and a row.
+    """Add a simple dual-port RAM to `m`. A row that is read as it is written is undefined.
 
-    A row that is read as it is written is unknown. In Verilog, a "huge" one starts empty,
-    and one is padded to the `filled` rows and width.
+    Parameters
+    ----------
+    name : str
+        The memory's name in Verilog.
+    style : str
+        Its `ram_style` attribute. In Verilog, a "huge" one starts empty.
+    rows : list of int
+        The initial contents.
+    data, address, read : Value
+        `data` is the row at `address`, one cycle after `read` is high.
+    write : (Value, Value, Value), optional
+        The write port's enable, address and data.
+    filled : (int, int), optional
+        The depth and width to which it is padded in Verilog, so as to fill its block RAMs.
     """
-    width = len(data)
     address = address[: (len(rows) - 1).bit_length()]
     if not isinstance(platform, PrimitiveLibrary):
-        ram = m.submodules[name] = memory.Memory(shape=width, depth=len(rows), init=rows)
+        ram = memory.Memory(shape=len(data), depth=len(rows), init=rows)
+        m.submodules[name] = ram
         reader = ram.read_port()
         m.d.comb += [reader.addr.eq(address), reader.en.eq(read), data.eq(reader.data)]
         if write:
             writer = ram.write_port()
             m.d.comb += [writer.en.eq(write[0]), writer.addr.eq(write[1]), writer.data.eq(write[2])]
         return
-    if write and not isinstance(write[0], Signal):
-        # An expression would be copied for each bit, and the Verilog would write a row bit by bit.
-        enable = Signal(name=f"{name}_enable")
-        m.d.comb += enable.eq(write[0])
-        write = enable, write[1], write[2]
     if filled:
         rows, data = _padded(m, rows, data, *filled, writable=bool(write))
-        address, width = resized(address, (len(rows) - 1).bit_length()), len(data)
-        write = write and (
-            write[0],
-            resized(write[1], len(address)),
-            resized(write[2], width),
-        )
+        address = resized(address, (len(rows) - 1).bit_length())
+    width = len(data)
+    inputs = {"RD_CLK": ClockSignal(), "RD_EN": read, "RD_ADDR": address}
+    inputs |= dict.fromkeys(("RD_ARST", "RD_SRST"), Const(0))
+    inputs |= dict.fromkeys(("WR_CLK", "WR_EN", "WR_ADDR", "WR_DATA"), Const(0, 0))
+    if write:
+        enable, write_address, write_data = write
+        if not isinstance(enable, Signal):
+            # An expression would be copied for each bit, and the Verilog would write a row bit by bit.
+            enable = Signal(name=f"{name}_enable")
+            m.d.comb += enable.eq(write[0])
+        if filled:
+            write_address = resized(write_address, len(address))
+            write_data = resized(write_data, width)
+        inputs["WR_CLK"] = ClockSignal()
+        inputs["WR_EN"] = enable.replicate(width)
+        inputs["WR_ADDR"] = write_address[: len(address)]
+        inputs["WR_DATA"] = write_data
     contents = Const(int("".join(f"{row:0{width}b}" for row in reversed(rows)), 2), width * len(rows))
-    parameters = _PLAIN_PORTS | {
+    parameters = _PORT_PARAMETERS | {
         "MEMID": f"\\{name}", "SIZE": len(rows), "ABITS": len(address), "WIDTH": width,
         "INIT": "unknown 1" if style == "huge" else contents, "WR_PORTS": int(bool(write)),
         **dict.fromkeys(("RD_ARST_VALUE", "RD_SRST_VALUE", "RD_INIT_VALUE"), f"unknown {width}"),
     }  # fmt: skip
-    written = (
-        (ClockSignal(), write[0].replicate(width), write[1][: len(address)], write[2])
-        if write
-        else [Const(0, 0)] * 4
-    )
-    inputs = {
-        "RD_CLK": ClockSignal(),
-        "RD_EN": read,
-        "RD_ADDR": address,
-        "RD_ARST": Const(0),
-        "RD_SRST": Const(0),
-    }
-    inputs |= dict(zip(("WR_CLK", "WR_EN", "WR_ADDR", "WR_DATA"), written, strict=True))
     m.submodules[name] = Instance(
         "yosys_memory",
-        *(("p", *each) for each in parameters.items()),
-        *(("i", *each) for each in inputs.items()),
+        *(("p", key, value) for key, value in parameters.items()),
+        *(("i", port, value) for port, value in inputs.items()),
         o_RD_DATA=data,
         a_ram_style=style,
         a_no_rw_check=1,
@@ -97,14 +107,14 @@ def _padded(
     """
     rows = rows + [0] * (depth - len(rows))
     ones = (1 << width) - 1
-    steady = ones & ~reduce(or_, (row ^ rows[0] for row in rows))
+    constant = ones & ~reduce(or_, (row ^ rows[0] for row in rows))
     if writable:
-        steady &= ones << len(data)
+        constant &= ones << len(data)
     stored = Signal(width, name=f"{data.name}_padded")
-    m.d.comb += data.eq(stored & (ones ^ steady) | rows[0] & steady if steady else stored)
-    return [*rows[:-1], rows[-1] ^ steady], stored
+    m.d.comb += data.eq(stored & (ones ^ constant) | rows[0] & constant if constant else stored)
+    return [*rows[:-1], rows[-1] ^ constant], stored
 
 
 def with_rams(netlist: str) -> str:
-    """RTLIL for Yosys. Amaranth can write neither a cell of Yosys's own nor an unknown value."""
+    """Replace the placeholders of `place_ram` in RTLIL. Amaranth can write neither a Yosys cell nor an x."""
     return re.sub(r'"unknown (\d+)"', r"\1'x", netlist.replace("cell \\yosys_memory ", "cell $mem_v2 "))
