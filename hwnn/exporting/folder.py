@@ -28,9 +28,32 @@ _TITLE = re.compile(r"# `(\w+)`")
 
 @dataclass(frozen=True)
 class Export(Displayed):
-    """What `export` wrote. In `folder`, `bench_command` checks the Verilog on `vectors` vectors.
+    """The result of `export`. `str()` gives a report.
 
-    `input_beats` and `output_beats` make one vector and one answer. `size` gives the resources in words.
+    Attributes
+    ----------
+    folder, verilog, readme : Path
+        The folder, and the core's Verilog and README in it.
+    files : tuple of Path
+        Every file that was written.
+    latency, interval : int
+        The cycles from a vector to its answer, and between answers.
+    exact_timing : bool
+        Whether those two are exact. If not, they are upper bounds.
+    family : str
+        The FPGA family for which resources are estimated.
+    estimated_cells, rams, dsps : int
+        The estimated logic cells, block RAMs and DSP blocks. `size` gives them in words.
+    vectors : int
+        How many vectors the testbench holds.
+    bench_command : str
+        The command that runs the testbench in Icarus Verilog, from `folder`.
+    multipliers : int
+        The core's multipliers. A parallel core with fixed weights has none.
+    busy : float or None
+        The share of cycles in which they work.
+    input_beats, output_beats : int
+        The beats that make one vector, and one answer.
     """
 
     folder: Path
@@ -54,7 +77,7 @@ class Export(Displayed):
 
     def __str__(self) -> str:
         timing = timing_words(self.latency, self.interval, self.exact_timing)
-        images = "weight images, " * bool(self.multipliers)
+        images = "weight images, " if self.multipliers else ""
         return (
             f"Wrote {self.verilog} ({timing}), {self.readme.name}, {images}"
             f"and a bench of {self.vectors:,} vectors.\n"
@@ -75,62 +98,96 @@ def export(
     beside: Mapping[str, str | bytes] | None = None,
     **architecture: Any,
 ) -> Export:
-    """Write `folder/NAME.v`, a README, a bench in `tb/` and any images in `weights/`: all, or none.
+    """Write `folder/NAME.v`, a README, a testbench in `tb/` and any memory images in `weights/`.
 
-    The bench's vectors include some rows of `data`. Replacing a file that was edited, or that is not
-    from an earlier export, takes `force`, as does replacing another network of the same name. `source` is the
-    file that the network was loaded from, which tells such networks apart. Exports of other names are left
-    alone. `beside` holds the content of further files to write, by name.
+    All the files are written, or none. Exports of other names in the folder are left alone.
+
+    Parameters
+    ----------
+    network : Network or Core
+        The network, or a core that is already built.
+    folder : path
+    data : optional
+        Raw data, of which some rows join the testbench's vectors.
+    label : str or int, optional
+        The column of `data` that holds the true answers.
+    seed : int
+        For the testbench's vectors.
+    force : bool
+        Replace files that were edited, that are not from an earlier export, or that are from another network of
+        the same name.
+    source : path, optional
+        The file that the network was loaded from, which tells networks of the same name apart.
+    beside : mapping, optional
+        The contents of further files to write, by name.
+    **architecture
+        The options of `Architecture`.
+
+    Returns
+    -------
+    Export
+
+    Raises
+    ------
+    HwnnError
+        If the core cannot be built, or a file may not be replaced.
     """
-    origin = Origin(network_of(network, architecture), Path(folder), source)
+    folder = Path(folder)
+    origin = Origin(network_of(network, architecture), folder, source)
     if isinstance(network, Network):
         network = widened_for(network, architecture)
     described = network_of(network, architecture)
     check_seed(seed)
     rows = np.empty((0, described.inputs), int) if data is None else encode_data(described, data, label)
     core = build_core(network, **architecture) if isinstance(network, Network) else network
-    folder, bench = Path(folder), ExportedBench.for_core(core, choose_vectors(core, rows, seed), seed)
+    bench = ExportedBench.for_core(core, choose_vectors(core, rows, seed), seed)
     name = core.network.name
     page = _readme_path(folder, name)
     if not force:
         _check_case(folder, name)
-    texts = {f"{name}.v": core.verilog(), page.name: readme(core, bench), **bench.files}
-    files = {folder / path: text for path, text in {**texts, **weight_files(core), **(beside or {})}.items()}
+
+    contents: dict[str, str | bytes] = {f"{name}.v": core.verilog(), page.name: readme(core, bench)}
+    contents |= bench.files
+    contents |= weight_files(core)
+    contents |= beside or {}
+    files = {folder / path: content for path, content in contents.items()}
     if not force and not all(starmap(holds, files.items())):
         origin.check()
     write_files(files, "export", force=force, outdated=lambda: _earlier_files(page, name))
     origin.record()
     return Export(
-        folder,
-        next(iter(files)),
-        page,
-        tuple(files),
-        core.latency,
-        core.interval,
-        core.exact_timing,
-        core.architecture.target.name,
-        core.estimated_cells,
-        bench.vectors,
-        bench.icarus_command,
-        core.multipliers,
-        core.busy,
-        core.input_beats.count,
-        core.output_beats.count,
-        core.resources.rams,
-        core.resources.dsps,
-        size_sentences(core),
+        folder=folder,
+        verilog=folder / f"{name}.v",
+        readme=page,
+        files=tuple(files),
+        latency=core.latency,
+        interval=core.interval,
+        exact_timing=core.exact_timing,
+        family=core.architecture.target.name,
+        estimated_cells=core.estimated_cells,
+        vectors=bench.vectors,
+        bench_command=bench.icarus_command,
+        multipliers=core.multipliers,
+        busy=core.busy,
+        input_beats=core.input_beats.count,
+        output_beats=core.output_beats.count,
+        rams=core.resources.rams,
+        dsps=core.resources.dsps,
+        size=size_sentences(core),
     )
 
 
 def _readme_path(folder: Path, name: str) -> Path:
-    """README.md belongs to the first network that was exported to a folder."""
-    first, own = folder / "README.md", folder / f"README-{name}.md"
-    title = _TITLE.fullmatch(first_line(first))
-    return own if first_line(own) or (title and title[1] != name) else first
+    """Return the path of a network's README. README.md belongs to the first one exported to a folder."""
+    shared = folder / "README.md"
+    own = folder / f"README-{name}.md"
+    title = _TITLE.fullmatch(first_line(shared))
+    is_taken = title and title[1] != name
+    return own if first_line(own) or is_taken else shared
 
 
 def _check_case(folder: Path, name: str) -> None:
-    """Windows and macOS would give two such networks the same files."""
+    """Refuse a name that differs from another export's only in case, as Windows and macOS ignore that."""
     for page in folder.glob("README*.md"):
         title = _TITLE.fullmatch(first_line(page))
         if title and title[1] != name and title[1].lower() == name.lower():
@@ -141,7 +198,7 @@ def _check_case(folder: Path, name: str) -> None:
 
 
 def _earlier_files(page: Path, name: str) -> Iterator[Path]:
-    """The files that an earlier export of this network may have had, and a new one may lack."""
+    """Yield the files that an earlier export of this network may have had, and a new one may lack."""
     for ending in "words.hex", "learned.hex", "primitives.v":
         yield page.parent / "tb" / f"{name}_{ending}"
     if page.is_file():

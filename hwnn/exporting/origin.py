@@ -1,6 +1,7 @@
-"""Which network an earlier export or build was of, so that another of the same name does not replace it.
+"""The provenance of an export or a build, so that another network of the same name does not replace it.
 
-The folder itself holds no local path, so its origin is noted among the fingerprints of outputs.
+The folder itself holds no local path. Facts about its network are kept with the fingerprints of hwnn's
+outputs, under the digest of its Verilog.
 """
 
 import hashlib
@@ -28,10 +29,10 @@ class Origin:
     source: StrPath | None
 
     def check(self) -> None:
-        """Raise if the folder holds another network of this name.
+        """Raise `HwnnError` if the folder holds another network of this name.
 
-        It is an earlier version, and not another, if it is equal or came from the same file. If either of the
-        two came from no file, it is enough that they have the same task.
+        The network there counts as an earlier version of this one if it is equal, or came from the same file. If
+        either of the two came from no file, it is enough that they have the same task.
         """
         digest = self._verilog_digest()
         if digest is None or not is_remembered(_KIND, digest + _KNOWN):
@@ -41,18 +42,19 @@ class Origin:
             wanted += [self._relative_source(), f"no file {self._task()}"]
         elif self._is_named():
             wanted.append(self._task())
-        if not any(is_remembered(_KIND, digest + each) for each in wanted):
+        if not any(is_remembered(_KIND, digest + fact) for fact in wanted):
             raise HwnnError(
                 f"{self.folder} holds another network that is also named {self.network.name}; "
                 "choose another folder or name, or replace it with --force"
             )
 
     def record(self) -> None:
-        """Call this once the folder is written."""
+        """Remember the network's facts. Call this once the folder is written."""
         source = f"no file {self._task()}" if self.source is None else self._relative_source()
-        marks = _KNOWN, dumps(self.network), self._task(), source
-        if digest := self._verilog_digest():
-            remember(_KIND, [digest + each for each in marks])
+        facts = _KNOWN, dumps(self.network), self._task(), source
+        digest = self._verilog_digest()
+        if digest:
+            remember(_KIND, [digest + fact for fact in facts])
 
     def _verilog_digest(self) -> str | None:
         with suppress(OSError):
@@ -61,7 +63,7 @@ class Origin:
         return None
 
     def _relative_source(self) -> str:
-        """The path from the folder, which stays the same when a whole project is moved."""
+        """Name the source by its path from the folder, which stays the same when a project is moved."""
         assert self.source is not None
         path = os.path.realpath(self.source)
         with suppress(ValueError):  # Windows has no path from one drive to another.
@@ -69,12 +71,12 @@ class Origin:
         return f"file {path!a}"
 
     def _task(self) -> str:
-        """What the network takes and gives, which retraining leaves the same."""
+        """Describe what the network takes and gives, which retraining leaves the same."""
         network = self.network
-        columns = [each.name for each in network.data_columns]
-        labels = [each.name for each in network.data_labels]
+        columns = [column.name for column in network.data_columns]
+        labels = [label.name for label in network.data_labels]
         return f"task {(columns, labels, network.classes)!a}"
 
     def _is_named(self) -> bool:
-        """Without a name for it or its columns, unrelated networks would have the same task."""
-        return self.network.name != DEFAULT_NAME or any(each.name for each in self.network.data_columns)
+        """Whether it or a column has a name. Without any, unrelated networks would have the same task."""
+        return self.network.name != DEFAULT_NAME or any(column.name for column in self.network.data_columns)

@@ -13,18 +13,18 @@ from hwnn.hdl import Core
 from hwnn.hdl.families import NAMES
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.primitives.library import ports_of
-from hwnn.spec import Beats, Network
+from hwnn.spec import Beats, Column, Network
 from hwnn.spec.network import learning_of
 from hwnn.verify.verdict import counted
 
 _HANDSHAKE = """\
-A beat moves on a rising edge of `clk` when valid and ready are both high. {beats}
+A beat moves on a rising edge of `clk` when valid and ready are both high.{beats}
 Unless it is stalled, the core gives an answer every {interval}. When it is empty and takes {last},
 the answer is valid {latency} later. Answers keep their order, and wait while `{ready}` is low.
 `rst` discards any that are on their way{partial}."""
 
 _PACKETS = """\
-TLAST marks the last beat of each vector, in both directions. A packet that is too short or too long gets no
+TLAST marks the last beat of item vector, in both directions. A packet that is too short or too long gets no
 answer: it is taken up to its TLAST, `dropped` is high for a cycle, and the next packet is read as usual."""
 
 _STATE = """\
@@ -44,20 +44,20 @@ _REGISTERS = {
     "errors": "how many of their answers were not exactly the target",
 }
 
-_TIGHT = "Elements are packed tightly, with element 0 in the lowest bits."
+_TIGHT_PACKING = "Elements are packed tightly, with element 0 in the lowest bits."
 _SLOTS = """\
 Elements come in order, the first of a beat in its lowest bits. Each sits at the bottom of its slot.
 The core ignores input bits that hold no element."""
-_EXTENDED = "On output, a signed element's sign fills its slot, and other spare bits are 0."
+_SIGN_EXTENSION = "On output, a signed element's sign fills its slot, and other spare bits are 0."
 _FORMATS = """\
 `Qm.n` is two's complement and `UQm.n` is unsigned.
 Each has m + n bits, and its value is the integer that they hold, divided by 2 to the power n."""
 
-_PORT = """\
+_WEIGHT_PORT = """\
 Hold `w_valid`, `w_address`, `w_data` and `w_write` until `w_ready` is high for a cycle. In that cycle,
 `w_read` is the word that was there. A request waits until the core holds no part of a vector, and no vector
 starts while `w_valid` is high. Keep it high between writes, and they all take effect together."""
-_LITE = """\
+_AXI_LITE = """\
 `s_axil_*` is an AXI4-Lite slave with 32-bit words. An address in no table, or a write without all four
 strobes, gets SLVERR and changes nothing. A transfer waits until the core holds no part of a vector, so keep
 taking answers. Vectors may pass between two transfers, so pause them while you load a whole network."""
@@ -77,110 +77,137 @@ The Verilog needs none of these files."""
 
 
 def readme(core: Core, bench: ExportedBench) -> str:
-    network, axis = core.network, core.architecture.interface == "axis"
-    sizes = "-".join(str(len(formats)) for formats in network.formats)
-    layout = _TIGHT if core.input_beats.slot is None else _SLOTS
-    words = ", and then every weight and register" * core.architecture.learn
-    parts = [
-        f"# `{network.name}`",
-        f"A {sizes} fixed-point neural network, made by hwnn. `{network.name}.v` holds it in Verilog-2005.",
-        "## Ports and timing",
-        _table(["port", "direction", "bits", "meaning"], list(_ports(core))),
-        _timing(core),
-        *[_STATE] * network.has_state,
-        *[_PACKETS] * axis,
-        *_learning(core),
+    """Return the text of the README for `core` and its `bench`."""
+    name = core.network.name
+    sizes = "-".join(str(len(formats)) for formats in core.network.formats)
+    paragraphs = [
+        f"# `{name}`",
+        f"A {sizes} fixed-point neural network, made by hwnn. `{name}.v` holds it in Verilog-2005.",
+        *_ports_section(core),
+        *_learning_section(core),
         "## Size",
         size_sentences(core),
-        "## Checking it",
-        f"The bench compares {bench.vectors:,} vectors with the model{words}.\n"
-        "It prints PASS, or else exits with an error. In this folder, run either of:",
-        f"    {bench.icarus_command}\n    {bench.verilator_command}",
-        "## Formats and scaling",
-        "\n".join([layout, *[_EXTENDED] * axis, _FORMATS]),
-        "Round each input to the nearest value of its format, with ties going up, and clamp it to the range.",
-        _elements(core.i.payload.name, core.input_beats, "value, from the data's x", _input_meanings(core)),
-        _elements(
-            core.o.payload.name, core.output_beats, "meaning of its value y", _output_meanings(network)
-        ),
+        *_checking_section(core, bench),
+        *_formats_section(core),
+        *_weights_section(core),
     ]
-    if network.classes:
-        classes = [[str(i), repr(each)] for i, each in enumerate(network.classes)]
-        parts.append(_table([core.o.payload.name, "class"], classes))
-    return "\n\n".join([*parts, *_weights(core)]) + "\n"
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def size_sentences(core: Core) -> str:
-    used = [
-        f"{count:,} {NAMES[name].removesuffix('s' * (count == 1))}"
-        for name, count in vars(core.resources).items()
-        if count
-    ]
-    family, used = core.architecture.target.name, used or ["no logic cells"]
-    text = f"It should take about {', '.join(used)} on {family}; `hwnn synth` measures it."
+    """Describe a core's estimated resources, and how busy any multipliers are."""
+    used = []
+    for resource, count in vars(core.resources).items():
+        if count:
+            noun = NAMES[resource].removesuffix("s") if count == 1 else NAMES[resource]
+            used.append(f"{count:,} {noun}")
+    amounts = ", ".join(used) or "no logic cells"
+    text = f"It should take about {amounts} on {core.architecture.target.name}; `hwnn synth` measures it."
     if core.busy is None:
         return text
     return f"It has {counted(core.multipliers, 'multiplier')}, busy in {core.busy:.0%} of cycles.\n{text}"
 
 
+def _ports_section(core: Core) -> Iterator[str]:
+    yield "## Ports and timing"
+    yield _table(["port", "direction", "bits", "meaning"], list(_port_rows(core)))
+    yield _timing(core)
+    if core.network.has_state:
+        yield _STATE
+    if core.architecture.interface == "axis":
+        yield _PACKETS
+
+
+def _port_rows(core: Core) -> Iterator[list[str]]:
+    if core.clocked:
+        yield ["clk", "in", "1", "the clock"]
+        yield ["rst", "in", "1", "reset: synchronous, active high"]
+    meanings = {"dropped": "a bad packet ended"}
+    meanings |= _stream_meanings(core.i.payload.name, core.input_beats, "inputs", receiver="core")
+    meanings |= _stream_meanings(core.o.payload.name, core.output_beats, "outputs", receiver="receiver")
+    outputs = {
+        signal.name
+        for direction, signal in ports_of(core).values()
+        if direction == "o" and isinstance(signal, Signal)
+    }
+    for port in core.ports:
+        direction = "out" if port.name in outputs else "in"
+        yield [port.name, direction, str(len(port)), meanings.get(port.name, "see Weights")]
+
+
+def _stream_meanings(data: str, beats: Beats, contents: str, receiver: str) -> dict[str, str]:
+    """Describe item port of the stream whose data port is named `data`."""
+    prefix = data.removesuffix("data")
+    unit = "vector" if beats.count == 1 else "beat"
+    return {
+        data: f"the network's {contents}",
+        f"{prefix}valid": f"{data} holds a {unit}",
+        f"{prefix}ready": f"the {receiver} can take it",
+        f"{prefix}last": "it is a vector's last beat",
+    }
+
+
 def _timing(core: Core) -> str:
     if not core.clocked:
         return "The core is combinational: it has no clock, and `o_data` follows `i_data`."
-    inputs, outputs = core.input_beats, core.output_beats
-    beats = "It carries one whole vector."
-    if inputs.count > 1 or outputs.count > 1:
-        vector, answer = (
-            f"{counted(each.count, 'beat')} of {counted(each.elements, 'element')}"
-            for each in (inputs, outputs)
-        )
-        beats = f"\nA vector is {vector}, and an answer is {answer}."
-    or_less = " or less" * (not core.exact_timing)
+
+    def cycles(count: int) -> str:
+        return counted(count, "cycle") + ("" if core.exact_timing else " or less")
+
+    def shape(beats: Beats) -> str:
+        return f"{counted(beats.count, 'beat')} of {counted(beats.elements, 'element')}"
+
+    is_serial = core.input_beats.count > 1
+    if is_serial or core.output_beats.count > 1:
+        beats = f"\nA vector is {shape(core.input_beats)}, and an answer is {shape(core.output_beats)}."
+    else:
+        beats = " It carries one whole vector."
     return _HANDSHAKE.format(
         beats=beats,
-        interval="cycle" if core.interval == 1 else counted(core.interval, "cycle") + or_less,
-        last="a vector's last beat" if inputs.count > 1 else "a vector",
-        latency=counted(core.latency, "cycle") + or_less,
+        interval="cycle" if core.interval == 1 else cycles(core.interval),
+        last="a vector's last beat" if is_serial else "a vector",
+        latency=cycles(core.latency),
         ready=core.o.ready.name,
-        partial=", and a vector that has only begun" * (inputs.count > 1),
-    ).replace(" \n", "\n")
+        partial=", and a vector that has only begun" if is_serial else "",
+    )
 
 
-def _ports(core: Core) -> Iterator[list[str]]:
-    source, sink = core.i.payload.name, core.o.payload.name
-    meanings = {"clk": "the clock", "rst": "reset: synchronous, active high", "dropped": "a bad packet ended"}
-    for data, beats, what, receiver in (
-        (source, core.input_beats, "inputs", "core"),
-        (sink, core.output_beats, "outputs", "receiver"),
-    ):
-        prefix = data.removesuffix("data")
-        meanings |= {
-            data: f"the network's {what}",
-            f"{prefix}valid": f"{data} holds a {'vector' if beats.count == 1 else 'beat'}",
-            f"{prefix}ready": f"the {receiver} can take it",
-            f"{prefix}last": "it is a vector's last beat",
-        }
-    outputs = {
-        signal.name for way, signal in ports_of(core).values() if way == "o" and isinstance(signal, Signal)
-    }
-    for name in ["clk", "rst"] * core.clocked:
-        yield [name, "in", "1", meanings[name]]
-    for port in core.ports:
-        yield [
-            port.name,
-            "out" if port.name in outputs else "in",
-            str(len(port)),
-            meanings.get(port.name, "see Weights"),
-        ]
+def _checking_section(core: Core, bench: ExportedBench) -> Iterator[str]:
+    also = ", and then every weight and register" if core.architecture.learn else ""
+    yield "## Checking it"
+    yield (
+        f"The bench compares {bench.vectors:,} vectors with the model{also}.\n"
+        "It prints PASS, or else exits with an error. In this folder, run either of:"
+    )
+    yield f"    {bench.icarus_command}\n    {bench.verilator_command}"
 
 
-def _weights(core: Core) -> Iterator[str]:
-    if not (images := core.images()):
+def _formats_section(core: Core) -> Iterator[str]:
+    network = core.network
+    output_port = core.o.payload.name
+    layout = [_TIGHT_PACKING if core.input_beats.slot is None else _SLOTS]
+    if core.architecture.interface == "axis":
+        layout.append(_SIGN_EXTENSION)
+    yield "## Formats and scaling"
+    yield "\n".join([*layout, _FORMATS])
+    yield "Round item input to the nearest value of its format, with ties going up, and clamp it to the range."
+    yield _elements(core.i.payload.name, core.input_beats, "value, from the data's x", _input_meanings(core))
+    yield _elements(output_port, core.output_beats, "meaning of its value y", _output_meanings(network))
+    if network.classes:
+        rows = [[str(index), repr(name)] for index, name in enumerate(network.classes)]
+        yield _table([output_port, "class"], rows)
+
+
+def _weights_section(core: Core) -> Iterator[str]:
+    images = core.images()
+    if not images:
         return
     yield "## Weights"
-    if weights := core.weight_map:
+    weights = core.weight_map
+    if weights:
         scale = address_scale(core)
         address = "base + (n / neurons * across + i / inputs) * stride + n % neurons * inputs + i % inputs"
-        yield _PORT if scale == 1 else _LITE
+        yield _WEIGHT_PORT if scale == 1 else _AXI_LITE
         yield _ADDRESSES.format(
             bits=weights.data_bits,
             address=address if scale == 1 else f"{scale} * ({address})",
@@ -188,7 +215,8 @@ def _weights(core: Core) -> Iterator[str]:
         )
         columns = ["layer", "kind", "format", "base", "stride", "neurons", "inputs", "across"]
         yield _table(columns, [[str(getattr(table, name)) for name in columns] for table in weights.tables])
-        yield from [_VOLATILE] * weights.volatile
+        if weights.volatile:
+            yield _VOLATILE
     yield _IMAGES
     for image in images:
         codes = f"{counted(image.lanes, 'code')} of {counted(image.lane_bits, 'bit')}"
@@ -196,12 +224,13 @@ def _weights(core: Core) -> Iterator[str]:
         yield f"- `{image_path(core, image)}.*`: {shape}. {image.meaning}"
 
 
-def _learning(core: Core) -> Iterator[str]:
+def _learning_section(core: Core) -> Iterator[str]:
     if not isinstance(core, LearningCore) or not core.weight_map:
         return
-    learning, saved = learning_of(core.network), f"{core.saved_by_inferring:,}"
+    learning = learning_of(core.network)
+    targets = "the targets, " if learning.is_supervised else ""
     yield "## Learning"
-    yield _LEARNING.format(rule=learning.rule, targets="the targets, " * learning.is_supervised, saved=saved)
+    yield _LEARNING.format(rule=learning.rule, targets=targets, saved=f"{core.saved_by_inferring:,}")
     yield "The weight port also reads and writes these registers:"
     rows = [
         [name, str(address), _REGISTERS[name].format(rate=learning.rate, rate_format=learning.rate_format)]
@@ -221,41 +250,55 @@ def _input_meanings(core: Core) -> Iterator[str]:
         if column.categories:
             yield from (f"1 if {name} is {category!r}, else 0" for category in column.categories)
         elif not column.ignore:
-            shifted = f"({name} {_plus(-column.offset)})" if column.offset else name
-            missing = "" if column.missing is None else f"; if missing, take {column.missing!r} for it"
-            whole = "; for whole numbers only" if column.whole else ""
-            ties = "" if column.ties == "up" else f"; here a tie goes to the {column.ties} code"
-            yield (shifted if column.scale == 1 else f"{shifted} * {column.scale!r}") + whole + ties + missing
+            yield _scaling(column, name)
+
+
+def _scaling(column: Column, name: str) -> str:
+    """Say how a column's raw value, which is called `name`, becomes an input."""
+    formula = f"({name} {_plus(-column.offset)})" if column.offset else name
+    if column.scale != 1:
+        formula += f" * {column.scale!r}"
+    clauses = [formula]
+    if column.whole:
+        clauses.append("for whole numbers only")
+    if column.ties != "up":
+        clauses.append(f"here a tie goes to the {column.ties} code")
+    if column.missing is not None:
+        clauses.append(f"if missing, take {column.missing!r} for it")
+    return "; ".join(clauses)
 
 
 def _output_meanings(network: Network) -> Iterator[str]:
     for label in network.data_labels:
-        value = (
-            "y" + f" / {label.scale!r}" * (label.scale != 1) + f" {_plus(label.offset)}" * bool(label.offset)
-        )
-        meaning = "the class, as listed below" if network.classes else value
+        formula = "y"
+        if label.scale != 1:
+            formula += f" / {label.scale!r}"
+        if label.offset:
+            formula += f" {_plus(label.offset)}"
+        meaning = "the class, as listed below" if network.classes else formula
         yield f"{label.name!r} = {meaning}" if label.name else meaning
 
 
 def _elements(port: str, beats: Beats, heading: str, meanings: Iterable[str]) -> str:
-    """A row for each run of elements that are alike."""
-    rows, element = [], 0
+    """Tabulate a port's elements, with one row for item run that has the same format and meaning."""
+    rows = []
+    first = 0
     for (stored, meaning), run in groupby(zip(beats.formats, meanings, strict=True)):
-        count, bit = len(list(run)), beats.offsets[element]
-        elements = f"{element} to {element + count - 1}" if count > 1 else str(element)
+        count = len(list(run))
+        elements = f"{first} to {first + count - 1}" if count > 1 else str(first)
+        if beats.slot:
+            bits = f"{stored.width} of {beats.slot} bits"
+        else:
+            lowest = beats.offsets[first]
+            bits = f"[{lowest + count * stored.width - 1}:{lowest}]"
         limits = " to ".join(number_name(code * stored.step) for code in (stored.min_code, stored.max_code))
-        place = (
-            f"{stored.width} of {beats.slot} bits"
-            if beats.slot
-            else f"[{bit + count * stored.width - 1}:{bit}]"
-        )
-        rows.append([elements, place, str(stored), limits, meaning])
-        element += count
+        rows.append([elements, bits, str(stored), limits, meaning])
+        first += count
     return _table(["element", port, "format", "range", heading], rows)
 
 
 def _table(heading: list[str], rows: list[list[str]]) -> str:
-    """An indented block, in which nothing is markup. Users' text must come through `repr`, so on one line."""
+    """Lay out an indented block, in which nothing is markup. Users' text must come through `repr`."""
     return "\n".join(f"    {line}" for line in aligned([heading, *rows], left=len(heading)))
 
 

@@ -1,4 +1,4 @@
-"""A Verilog bench that checks a core against the model's answers, with no need of hwnn."""
+"""The exported testbench: plain Verilog that checks a core against the model's answers, without hwnn."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn._util.progress import step
-from hwnn.exporting.memory_images import hexadecimal_pairs, learned_words, writes
+from hwnn.exporting.memory_images import hexadecimal_pairs, learned_words, weight_writes
 from hwnn.hdl import Core
 from hwnn.model import Learner, Model
 from hwnn.model.rounding import Array
@@ -25,11 +25,20 @@ from hwnn.verify.stimulus.vectors import spread
 MAX_EXHAUSTIVE = 1024
 MAX_DATA_ROWS = 256
 RANDOM_VECTORS = 120
-# Fewer still if each takes many cycles. A cycle costs its multipliers, and so many more for all else.
-_WORK, _CYCLE_WORK, _LEAST_VECTORS = 1_500_000, 16, 3
-_FREE_VECTORS, _STALLED_VECTORS = 32, 256
-_MAX_SEQUENCE, _MAX_RESTARTS = 8192, 8
-_TRIED_WORDS = 64
+# It holds fewer still if each takes many cycles. A cycle costs a unit of work per multiplier, and
+# `_CYCLE_WORK` for all else.
+_WORK = 1_500_000
+_CYCLE_WORK = 16
+_MIN_VECTORS = 3
+# The bench sends up to so many vectors with no stall, and then at least so many with stalls.
+_FREE_VECTORS = 32
+_STALLED_VECTORS = 256
+# With state: the usual limit on the sequence's length, and the most resets in mid-sequence.
+_MAX_SEQUENCE = 8192
+_MAX_RESTARTS = 8
+# The weight port is tested on about so many words.
+_TESTED_WORDS = 64
+# A learning core is asked to answer without learning once in so many samples.
 _INFERRING_EVERY = 4
 
 _TEMPLATES = jinja2.Environment(
@@ -43,7 +52,10 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class ExportedBench:
-    """The text of each file in `tb/`, by its path from the export's folder."""
+    """The testbench for the core `name`, with so many `vectors`.
+
+    `files` has the text of each file in `tb/`, by its path from the export's folder.
+    """
 
     name: str
     vectors: int
@@ -51,25 +63,32 @@ class ExportedBench:
 
     @classmethod
     def for_core(cls, core: Core, inputs: NDArray[Any], seed: int = 0) -> "ExportedBench":
-        """It holds evenly spaced rows of `inputs`, if the core is too slow for them all.
+        """Make the bench for the codes `inputs`, which have one row per vector.
 
-        With state it holds the first rows, as they are a sequence.
+        If the core is too slow for them all, it takes evenly spaced rows, or with state the first rows.
         """
-        network, name = core.network, core.network.name
-        sends = min(_FREE_VECTORS + max(len(inputs), _STALLED_VECTORS), _affordable(core))
+        network = core.network
+        name = network.name
+        learns = core.architecture.learn
+        sends = min(_FREE_VECTORS + max(len(inputs), _STALLED_VECTORS), _vector_budget(core))
         inputs = inputs[:sends] if network.has_state else inputs[spread(len(inputs), sends)]
-        learns, learned_file = core.architecture.learn, f"tb/{name}_learned.hex"
         if network.has_state or learns:  # A vector that comes round again has another answer.
             inputs = inputs[np.arange(sends) % len(inputs)]
-        inputs, answers, learned = (
-            _lesson(core, inputs, seed) if learns else (inputs, Model(network)(inputs), [])
-        )
+        learned: list[tuple[str, str]] = []
+        if learns:
+            inputs, answers, learned = _training_samples(core, inputs, seed)
+        else:
+            answers = Model(network)(inputs)
         lines = zip(
             _hexadecimal(inputs, core.input_beats), _hexadecimal(answers, core.output_beats), strict=True
         )
-        vector_file, word_file, words = f"tb/{name}_vectors.hex", f"tb/{name}_words.hex", writes(core)
+        words = weight_writes(core)
         if core.weight_map and not core.weight_map.volatile:
-            words = [words[index] for index in spread(len(words), _TRIED_WORDS)]
+            words = [words[index] for index in spread(len(words), _TESTED_WORDS)]
+
+        vector_file = f"tb/{name}_vectors.hex"
+        word_file = f"tb/{name}_words.hex"
+        learned_file = f"tb/{name}_learned.hex"
         files = {
             f"tb/{name}_tb.v": _TEMPLATES.get_template("bench.v.jinja").render(
                 core=core,
@@ -81,19 +100,20 @@ class ExportedBench:
                 restarts=min(max(sends // sequence_length(network) // 2, 1), _MAX_RESTARTS),
                 free=min(max(sends // 4, 2), _FREE_VECTORS),
                 words=len(words),
-                word_step=max(len(words) // _TRIED_WORDS, 1),
+                word_step=max(len(words) // _TESTED_WORDS, 1),
                 vector_file=vector_file,
                 word_file=word_file,
                 learned=len(learned),
                 learned_file=learned_file,
             ),
-            vector_file: _marked("INPUT_OUTPUT", lines),
+            vector_file: _hex_file("INPUT_OUTPUT", lines),
         }
         if words:
-            files[word_file] = _marked("ADDRESS_WORD", words)
+            files[word_file] = _hex_file("ADDRESS_WORD", words)
         if learned:
-            files[learned_file] = _marked("ADDRESS_WORD", learned)
-        if models := core.simulation_models():
+            files[learned_file] = _hex_file("ADDRESS_WORD", learned)
+        models = core.simulation_models()
+        if models:
             files[f"tb/{name}_primitives.v"] = models
         return cls(name, len(inputs), files)
 
@@ -112,49 +132,53 @@ class ExportedBench:
 
 @step("Choosing the bench's vectors")
 def choose_vectors(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
-    """A bench's inputs: all there are, or else some `rows` of data, the directed ones and random ones."""
+    """Return a bench's inputs: every vector, or else some `rows` of data, directed vectors and random ones."""
     network = core.network
-    rng, formats = np.random.default_rng(seed), network.input_formats
     if network.has_state:
         return _choose_sequence(core, rows, seed)
-    if (everything := all_vectors(formats, MAX_EXHAUSTIVE)) is not None:
+    rng = np.random.default_rng(seed)
+    formats = network.input_formats
+    everything = all_vectors(formats, MAX_EXHAUSTIVE)
+    if everything is not None:
         return everything
     sample = np.sort(rng.permutation(len(rows))[:MAX_DATA_ROWS])
-    directed = directed_vectors(network, seed, _affordable(core))
+    directed = directed_vectors(network, seed, _vector_budget(core))
     return np.vstack([rows[sample], directed, random_vectors(formats, RANDOM_VECTORS, rng)])
 
 
 def _choose_sequence(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
-    """Vectors that fill the state with no zero, for a reset to clear; then data, random and directed ones.
+    """Return vectors that fill the state with no zero, for a reset to clear; then data, random and directed.
 
     A slow core has time for little, so each kind has its share.
     """
     network = core.network
-    rng, formats = np.random.default_rng(seed), network.input_formats
+    rng = np.random.default_rng(seed)
+    formats = network.input_formats
     low, high = code_limits(formats)
-    opening = rng.integers(low, high, (fill_length(network), len(formats)))
-    opening[opening >= 0] += 1
-    room = min(_affordable(core), max(_MAX_SEQUENCE, 2 * sequence_length(network))) - len(opening)
-    data = rows[: min(MAX_DATA_ROWS, room // 4)]
-    noise = random_vectors(formats, min(max(RANDOM_VECTORS, len(opening)), room // 4), rng)
-    directed = directed_sequence(network, seed, room - len(noise) - len(data))
-    return np.vstack([opening, data, noise, directed])
+    filling = rng.integers(low, high, (fill_length(network), len(formats)))
+    filling[filling >= 0] += 1
+    spare = min(_vector_budget(core), max(_MAX_SEQUENCE, 2 * sequence_length(network))) - len(filling)
+    data = rows[: min(MAX_DATA_ROWS, spare // 4)]
+    random = random_vectors(formats, min(max(RANDOM_VECTORS, len(filling)), spare // 4), rng)
+    directed = directed_sequence(network, seed, spare - len(random) - len(data))
+    return np.vstack([filling, data, random, directed])
 
 
-def _affordable(core: Core) -> int:
-    """How many vectors a bench has time for. However long it takes, that is enough to test any state."""
+def _vector_budget(core: Core) -> int:
+    """Return how many vectors a bench has time for, but always enough to test any state."""
     if core.interval == 1:
         return sys.maxsize
-    least = _LEAST_VECTORS
+    minimum = _MIN_VECTORS
     if core.network.has_state:
-        least = fill_length(core.network) + sequence_length(core.network)
-    return max(_WORK // core.interval // (core.multipliers + _CYCLE_WORK), least)
+        minimum = fill_length(core.network) + sequence_length(core.network)
+    return max(_WORK // core.interval // (core.multipliers + _CYCLE_WORK), minimum)
 
 
-def _lesson(core: Core, inputs: NDArray[Any], seed: int) -> tuple[Array, Array, list[tuple[str, str]]]:
-    """Samples with random targets, their answers, and every word that the core should hold after them."""
-    model, rng, formats = Learner(core.network), np.random.default_rng(seed), core.input_beats.formats
-    samples = np.array(random_vectors(formats, len(inputs), rng), np.int64)
+def _training_samples(core: Core, inputs: NDArray[Any], seed: int) -> tuple[Array, Array, list[tuple[str, str]]]:
+    """Return samples with random targets, their answers, and the words that the core then holds."""
+    model = Learner(core.network)
+    rng = np.random.default_rng(seed)
+    samples = np.array(random_vectors(core.input_beats.formats, len(inputs), rng), np.int64)
     samples[:, 0] = np.arange(len(samples)) % _INFERRING_EVERY != 1
     samples[:, -core.network.inputs :] = inputs
     answers = np.array([model.feed(sample) for sample in samples])
@@ -162,13 +186,13 @@ def _lesson(core: Core, inputs: NDArray[Any], seed: int) -> tuple[Array, Array, 
     return samples, answers, hexadecimal_pairs(*learned_words(core.weight_map, core.network, model))
 
 
-def _marked(fields: str, lines: Iterable[tuple[str, str]]) -> str:
+def _hex_file(fields: str, lines: Iterable[tuple[str, str]]) -> str:
     heading = f"// 1_{fields} in hexadecimal. The 1 shows that a line is whole.\n"
     return heading + "".join(f"1_{first}_{second}\n" for first, second in lines)
 
 
 def _hexadecimal(codes: NDArray[Any], beats: Beats) -> Iterator[str]:
-    """Each row as its port carries it, with the first beat lowest."""
+    """Yield each row as its port carries it, with the first beat lowest."""
     digits = (beats.count * beats.width + 3) // 4
     rows = np.ascontiguousarray(pack(codes, beats, extend=True), "<u4")
     return (f"{int.from_bytes(row.tobytes(), 'little'):0{digits}x}" for row in rows)

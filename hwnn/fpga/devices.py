@@ -9,7 +9,7 @@ from hwnn.hdl import Resources
 
 @dataclass(frozen=True)
 class FlipFlopCell:
-    """A family's plainest flip-flop: its cell type, the names of its clock and data inputs, and its setup."""
+    """A family's plainest flip-flop: its cell type, its clock and data ports, and its parameters."""
 
     kind: str
     clock: str
@@ -19,23 +19,48 @@ class FlipFlopCell:
 
 @dataclass(frozen=True)
 class Nextpnr:
-    """A family's nextpnr. Those of its `logic_sites` that are used add up to the logic cells."""
+    """A family's nextpnr.
+
+    Attributes
+    ----------
+    tool : str
+        The program's name.
+    logic_sites : tuple of str
+        The kinds of site that count as logic cells in its report.
+    register_site : str
+        The kind of site that holds a flip-flop.
+    register : FlipFlopCell
+    needs_pads : bool
+        Whether Yosys, rather than nextpnr, is expected to put buffers on ports, each with a pin of its own.
+    packing_options : tuple of str
+        The options for packing a design as part of a larger one.
+    """
 
     tool: str
     logic_sites: tuple[str, ...]
     register_site: str
     register: FlipFlopCell
-    # Whether Yosys, rather than nextpnr, is expected to put buffers on ports, each with a pin of its own.
     needs_pads: bool = False
     packing_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    """`flip_flops`, `rams` and `dsps` are patterns for the types of cell in Yosys's netlist.
+    """How Yosys maps a design to one FPGA family.
 
-    `models` are Yosys's files for simulating those. `carry` is the primitive that hwnn's adders place.
-    If Yosys needs help with block RAMs, `ram_mapper` maps them early, and `ram_repair` mends the result.
+    Attributes
+    ----------
+    synth : str
+        The synthesis command. `without_ram`, `without_dsp` and `with_dsp` are options for it.
+    flip_flops, rams, dsps : str
+        Regular expressions for those types of cell in the mapped netlist.
+    nextpnr : Nextpnr or None
+    models : tuple of str
+        Yosys's files of simulation models for the cells.
+    carry : str or None
+        The primitive that hwnn's adders instantiate.
+    ram_mapper, ram_repair : str
+        If Yosys needs help with block RAMs, the commands that map them early and then mend the result.
     """
 
     synth: str
@@ -52,19 +77,19 @@ class Toolchain:
     ram_repair: str = ""
 
     def script(self, top: str, *, flatten: bool = True, ram: bool, dsp: bool) -> str:
-        """The commands that map the design `top`, once it has been read."""
-        words = [
-            *self.synth.split(),
-            self.with_dsp if dsp else self.without_dsp,
-            self.without_ram * (not ram),
-        ]
+        """Return the commands that map the design `top`, once it has been read."""
+        words = [*self.synth.split(), self.with_dsp if dsp else self.without_dsp]
+        if not ram:
+            words.append(self.without_ram)
         if not flatten:
-            words = [word for word in words if word != "-flatten"] + ["-noflatten"] * (
-                "-flatten" not in words
-            )
-        steps = [synth := f"{' '.join(words)} -top {top}"]
+            if "-flatten" in words:
+                words.remove("-flatten")
+            else:
+                words.append("-noflatten")
+        synth = f"{' '.join(words)} -top {top}"
+        steps = [synth]
         if self.ram_repair:
-            mapper = self.ram_mapper + " -no-auto-block" * (not ram)
+            mapper = self.ram_mapper if ram else f"{self.ram_mapper} -no-auto-block"
             steps = [f"{synth} -run :map_ram", mapper, self.ram_repair, f"{synth} -run map_ram:"]
         if self.carry:
             # Yosys starts ABC once for each kept module. Chains of primitives come to no harm unkept.
@@ -134,9 +159,20 @@ TOOLCHAINS = {
 
 @dataclass(frozen=True)
 class Device:
-    """A part, which `options` select in nextpnr. Its `capacity` has only the DSPs that nextpnr times.
+    """An FPGA that a design can be measured on.
 
-    Those that are `by_default` are tried in order, until one fits.
+    Attributes
+    ----------
+    name, family, part : str
+        What `--device` calls it, its family, and its maker's name for it.
+    capacity : Resources
+        Its size. Only DSP blocks that nextpnr times are counted.
+    options : str
+        The options that select it in nextpnr.
+    by_default : bool
+        Whether it is among those that are tried, in order, when no device is named.
+    clock_pin : int or None
+        A pin for the clock, if nextpnr must be given one.
     """
 
     name: str
@@ -184,13 +220,15 @@ DEVICES = {device.name: device for device in _DEVICES}
 
 
 def find_device(name: str) -> Device:
-    if (device := DEVICES.get(str(name).lower())) is None:
+    """Return the device of this name, in either case."""
+    device = DEVICES.get(str(name).lower())
+    if device is None:
         raise HwnnError(f"there is no device {name!r:.40}; choose from {', '.join(DEVICES)}")
     return device
 
 
 def candidates(family: str, name: str | None) -> list[Device]:
-    """The devices to try, smallest first. A family without a nextpnr has none."""
+    """Return the device `name`, or else the family's defaults, smallest first. Without nextpnr it has none."""
     if family not in TOOLCHAINS:
         raise HwnnError(f"family is {family!r:.40}; choose from {', '.join(TOOLCHAINS)}")
     if name is None:

@@ -1,7 +1,4 @@
-"""The measured size and clock of a core, beside what was estimated and asked for.
-
-The size and clock of any Verilog design, from Yosys and nextpnr.
-"""
+"""Measuring the size and clock of a core, or of any Verilog, with Yosys and nextpnr."""
 
 import logging
 import re
@@ -42,11 +39,28 @@ _HARNESS_FILL = 0.9
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """What a design takes on its own, and the clock that it reaches between registers.
+    """The resources that a design takes on its own, and the clock that it reaches between registers.
 
-    A logic cell is one LUT's site. `ram` and `dsp` count blocks. `device` has `device_cells`; these and
-    `fits` are None for a family that has no nextpnr. `router` is the one that routed it, if any did, and
-    `fmax_mhz` is None unless a path was routed. `netlist` is the mapped Verilog, if that was asked for.
+    Attributes
+    ----------
+    family : str
+    logic_cells : int
+        The LUT sites that it takes.
+    flip_flops, ram, dsp : int
+        Its flip-flops, block RAMs and DSP blocks.
+    device : str or None
+        The device that it was packed into. This and the next two are None for a family with no nextpnr.
+    device_cells : int or None
+        That device's logic cells.
+    fits : bool or None
+    router : str or None
+        The router that routed it, if any did.
+    fmax_mhz : float or None
+        Its highest clock, if any path between registers was routed.
+    critical_path : tuple of PathStep
+        The slowest path that nextpnr timed.
+    netlist : str or None
+        The mapped design as Verilog, if that was asked for.
     """
 
     family: str
@@ -64,12 +78,13 @@ class Measurement:
 
 
 def check_request(family: str, device: str | None, router: str | None, seed: int) -> list[Device]:
-    """The devices to try. Raises at once for a bad choice or a missing tool, so call it before long work."""
+    """Return the devices to try. It raises for a bad choice or a missing tool, so call it before long work."""
     devices = candidates(family, device)
     if router not in (None, *ROUTERS):
         raise HwnnError(f"there is no router {router!r:.40}; choose from {', '.join(ROUTERS)}")
     check_seed(seed, MAX_SEED)
-    if nextpnr := TOOLCHAINS[family].nextpnr:
+    nextpnr = TOOLCHAINS[family].nextpnr
+    if nextpnr:
         check_installed(nextpnr.tool, family)
     return devices
 
@@ -89,18 +104,42 @@ def measure(
     flatten: bool = True,
     keep_netlist: bool = False,
 ) -> Measurement:
-    """Synthesise the module `top` of `verilog`, count its cells, and `route` it if it fits.
+    """Synthesise any Verilog, count its cells, and place and route it if it fits.
 
-    A design with registers needs the port `clock` to be routed. `blocks` allows block RAM, and DSPs
-    unless `dsp` is false. Without `flatten`, each module is mapped on its own. Verilog that Yosys rejects
-    raises a ToolError.
+    Parameters
+    ----------
+    verilog : str
+        The design's text.
+    top : str
+        Its top module.
+    family : {"ice40", "ecp5", "gowin", "xilinx"}
+    device, seed, route, router
+        As in `synthesise`.
+    clock : str
+        The clock port, which a design with registers needs in order to be routed.
+    blocks : bool
+        Allow block RAM, and DSP blocks too unless `dsp` is false.
+    flatten : bool
+        If false, each module is mapped on its own.
+    keep_netlist : bool
+        Keep the mapped design's Verilog in the result.
+
+    Returns
+    -------
+    Measurement
+
+    Raises
+    ------
+    HwnnError
+        For a bad choice or a missing tool. Verilog that Yosys rejects raises its subclass `ToolError`.
     """
     if not re.fullmatch(r"[A-Za-z_]\w*", top, re.ASCII):
         raise HwnnError(f"{top!r:.80} is not a plain module name; use letters, digits and underscores")
-    devices, toolchain = check_request(family, device, router, seed), TOOLCHAINS[family]
+    devices = check_request(family, device, router, seed)
+    toolchain = TOOLCHAINS[family]
     if not isinstance(verilog, str) or "endmodule" not in verilog:
         raise HwnnError(f"{verilog!r:.40} holds no module; give the Verilog's text, not its path")
-    dsp = blocks and dsp and all(each.capacity.dsps for each in devices)
+    dsp = blocks and dsp and all(candidate.capacity.dsps for candidate in devices)
     script = toolchain.script(top, flatten=flatten, ram=blocks, dsp=dsp)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -114,7 +153,8 @@ def measure(
             dsp=len(netlist.cells(toolchain.dsps)),
             netlist=netlist.verilog,
         )
-        if (nextpnr := toolchain.nextpnr) is None:
+        nextpnr = toolchain.nextpnr
+        if nextpnr is None:
             return mapped
         chosen, packing = _pack_into_smallest(netlist, nextpnr, devices, folder)
         packed = replace(
@@ -145,7 +185,7 @@ def measure(
 def _pack_into_smallest(
     netlist: MappedNetlist, nextpnr: Nextpnr, devices: Sequence[Device], folder: Path
 ) -> tuple[Device, Packing]:
-    """The packing for the first device that it fits, or else for the last."""
+    """Return the first device that the netlist fits, or else the last, with its packing."""
     for device in devices:
         packing = pack_alone(netlist, nextpnr, device, folder)
         if packing.fits:
@@ -155,7 +195,17 @@ def _pack_into_smallest(
 
 @dataclass(frozen=True, kw_only=True)
 class Synthesis(Measurement, Displayed):
-    """A core's `Measurement`, with its timing in cycles. `str()` gives a report."""
+    """The result of `synthesise`: a core's `Measurement`, with its timing in cycles. `str()` gives a report.
+
+    Attributes
+    ----------
+    name : str
+        The network's name.
+    latency, interval, exact_timing, multipliers, busy, estimated_cells
+        As in `Export`.
+    target_mhz : float or None
+        The clock that was asked for.
+    """
 
     name: str
     latency: int
@@ -174,11 +224,9 @@ class Synthesis(Measurement, Displayed):
         return self.fmax_mhz is None or self.fmax_mhz >= self.target_mhz
 
     def __str__(self) -> str:
-        share = (
-            f" of {self.device_cells:,} ({self.logic_cells / self.device_cells:.0%})"
-            if self.device_cells
-            else ""
-        )
+        share = ""
+        if self.device_cells:
+            share = f" of {self.device_cells:,} ({self.logic_cells / self.device_cells:.0%})"
         rows = {
             "Logic cells": f"{self.logic_cells:,}{share}; the estimate was {self.estimated_cells:,}",
             "Flip-flops": f"{self.flip_flops:,}",
@@ -210,7 +258,7 @@ class Synthesis(Measurement, Displayed):
         )
 
     def _cycles(self, count: int) -> str:
-        return f"{'at most ' * (not self.exact_timing)}{count:,} cycle{'s' * (count > 1)}"
+        return f"{'at multipliers ' * (not self.exact_timing)}{count:,} cycle{'s' * (count > 1)}"
 
     def _latency(self) -> str:
         if not self.latency:
@@ -245,12 +293,33 @@ def synthesise(
     force: bool = False,
     **architecture: Any,
 ) -> Synthesis:
-    """Measure a core with Yosys and nextpnr. Without `route`, this is quicker and gives no clock.
+    """Measure a core's size and clock with Yosys and nextpnr.
 
-    `device` is by default the HX8K for iCE40, and otherwise the family's smallest that fits. `seed` is
-    the placer's. `blocks` allows block RAM and DSPs. `netlist` is a file for the mapped design's Verilog.
-    A folded or loadable core has the blocks that its plan says, within the device's; for DSPs or SPRAM,
-    the default iCE40 is the UP5K.
+    Parameters
+    ----------
+    network : Network or Core
+        The network, or a core that is already built.
+    device : str, optional
+        By default the HX8K for iCE40, and otherwise the family's smallest that fits. For a core that needs
+        DSP blocks or SPRAM, the default iCE40 is the UP5K.
+    seed : int
+        For the placer.
+    route : bool
+        If false, it is quicker and gives no clock.
+    router : {"router1", "router2"}, optional
+        The router to try first.
+    blocks : bool
+        Allow block RAM and DSP blocks. A folded or loadable core has those of its plan, within the device's.
+    netlist : path, optional
+        A file for the mapped design's Verilog.
+    force : bool
+        Replace that file even if hwnn did not write it.
+    **architecture
+        The options of `Architecture`.
+
+    Returns
+    -------
+    Synthesis
     """
     name = network_of(network, architecture).name
     chosen = _for_device(architecture, device) if isinstance(network, Network) else network.architecture
@@ -264,13 +333,14 @@ def synthesise(
     if chosen.has_multipliers and devices:
         if device is None and family == "ice40":
             devices.append(DEVICES["up5k"])
-        core, holder = _on_device(core, devices, may_plan=isinstance(network, Network))
-        device, devices = holder.name, [holder]
+        core, fitted_device = _on_device(core, devices, may_plan=isinstance(network, Network))
+        device = fitted_device.name
+        devices = [fitted_device]
     log.info("%s should take about %s logic cells.", name, f"{core.estimated_cells:,}")
     if devices and core.estimated_cells > devices[-1].cells:
         log.info(
             "The %s has only %s, so it is unlikely to fit. Counting them may take minutes; Ctrl-C stops.",
-            *(devices[-1].part, f"{devices[-1].cells:,}"),
+            devices[-1].part, f"{devices[-1].cells:,}",
         )
     measured = measure(
         core.verilog(),
@@ -300,27 +370,28 @@ def synthesise(
 
 
 def _on_device(core: Core, devices: list[Device], *, may_plan: bool) -> tuple[Core, Device]:
-    """The first device that holds the core as it is, or else a core planned for one device's blocks."""
+    """Return the core with the first device that holds it, or else a core planned for one device's blocks."""
     for device in devices:
         if not core.resources.beyond(device.capacity):
             return core, device
-    chosen, largest = core.architecture, max(devices, key=lambda device: device.cells)
+    chosen = core.architecture
+    largest = max(devices, key=lambda device: device.cells)
     if not may_plan or chosen.room:
         return core, largest
-    most = chosen.multipliers or (DEFAULT_MULTIPLIERS if chosen.folded else None)
+    multipliers = chosen.multipliers or (DEFAULT_MULTIPLIERS if chosen.folded else None)
     # A core that is too large with any blocks is still counted.
     too_large = core.estimated_cells > largest.cells
     for device in [largest] if too_large else devices:
         room = replace(device.capacity, cells=2 * core.estimated_cells) if too_large else device.capacity
         try:
-            return build_core(core.network, **vars(replace(chosen, multipliers=most, room=room))), device
+            return build_core(core.network, **vars(replace(chosen, multipliers=multipliers, room=room))), device
         except HwnnError as error:
             refusal = HwnnError(f"on the {device.part}, {error}")
     raise refusal
 
 
 def _for_device(architecture: dict[str, Any], device: str | None) -> Architecture:
-    """A device implies its family. A parallel core for iCE40 stays as `export` writes it by default."""
+    """Return the architecture with the device's family. A parallel iCE40 core stays as `export` writes it."""
     chosen = Architecture(**architecture)
     if device is None or chosen.family is not None:
         return chosen
