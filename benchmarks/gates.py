@@ -65,16 +65,15 @@ def timed(function, *arguments):
 
 
 def with_fault(netlist, name, rng):
-    cells = copy.deepcopy(netlist.parts[name].module["cells"])
+    part = copy.deepcopy(netlist.parts[name])
     settings = [
-        (cell["parameters"], key)
-        for cell in cells.values()
-        for key, value in cell["parameters"].items()
+        (cell.parameters, key)
+        for cell in part.module.cells.values()
+        for key, value in cell.parameters.items()
         if "INIT" in key and len(value) > 1 and {"0", "1"} <= set(value)
     ]
     parameters, key = rng.choice(settings)
     parameters[key] = parameters[key].translate(str.maketrans("01", "10"))
-    part = replace(netlist.parts[name], module=netlist.parts[name].module | {"cells": cells})
     return replace(netlist, parts=netlist.parts | {name: part})
 
 
@@ -90,7 +89,7 @@ def measure(network, board, architecture, faults, seed):
             design.check_netlist(with_fault(flow.netlist, network.name, rng), None, seed)
         except hwnn.CheckFailed:
             caught += 1
-    blocks = sorted({cell["type"] for cell in flow.netlist.cells(BLOCKS.pattern)})
+    blocks = sorted({cell.type for cell in flow.netlist.cells(BLOCKS.pattern)})
     return (
         *(f"{used.cells:,}", ", ".join(blocks), f"{checked.vectors:,}", "yes" if checked.link else "no"),
         *(f"{mapping:.1f}", f"{checking:.1f}", f"{caught} of {faults}"),

@@ -114,8 +114,8 @@ def export(
     seed : int
         For the testbench's vectors.
     force : bool
-        Replace files that were edited, that are not from an earlier export, or that are from another network of
-        the same name.
+        Replace files that were edited, that are not from an earlier export, or that are from another network
+        of the same name.
     source : path, optional
         The file that the network was loaded from, which tells networks of the same name apart.
     beside : mapping, optional

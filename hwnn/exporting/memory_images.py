@@ -18,7 +18,7 @@ def weight_files(core: Core) -> dict[str, str]:
     }
     if core.weight_map:
         lines = "".join(f"{address} {word}\n" for address, word in weight_writes(core))
-        files[writes_path(core)] = f"// An address and its word on item line, in hexadecimal.\n{lines}"
+        files[writes_path(core)] = f"// An address and its word on each line, in hexadecimal.\n{lines}"
     return files
 
 

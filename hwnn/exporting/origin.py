@@ -31,8 +31,8 @@ class Origin:
     def check(self) -> None:
         """Raise `HwnnError` if the folder holds another network of this name.
 
-        The network there counts as an earlier version of this one if it is equal, or came from the same file. If
-        either of the two came from no file, it is enough that they have the same task.
+        The network there counts as an earlier version of this one if it is equal, or came from the same file.
+        If either of the two came from no file, it is enough that they have the same task.
         """
         digest = self._verilog_digest()
         if digest is None or not is_remembered(_KIND, digest + _KNOWN):

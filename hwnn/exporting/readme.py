@@ -24,7 +24,7 @@ the answer is valid {latency} later. Answers keep their order, and wait while `{
 `rst` discards any that are on their way{partial}."""
 
 _PACKETS = """\
-TLAST marks the last beat of item vector, in both directions. A packet that is too short or too long gets no
+TLAST marks the last beat of each vector, in both directions. A packet that is too short or too long gets no
 answer: it is taken up to its TLAST, `dropped` is high for a cycle, and the next packet is read as usual."""
 
 _STATE = """\
@@ -52,6 +52,8 @@ _SIGN_EXTENSION = "On output, a signed element's sign fills its slot, and other 
 _FORMATS = """\
 `Qm.n` is two's complement and `UQm.n` is unsigned.
 Each has m + n bits, and its value is the integer that they hold, divided by 2 to the power n."""
+_ROUNDING = """\
+Round each input to the nearest value of its format, with ties going up, and clamp it to the range."""
 
 _WEIGHT_PORT = """\
 Hold `w_valid`, `w_address`, `w_data` and `w_write` until `w_ready` is high for a cycle. In that cycle,
@@ -136,7 +138,7 @@ def _port_rows(core: Core) -> Iterator[list[str]]:
 
 
 def _stream_meanings(data: str, beats: Beats, contents: str, receiver: str) -> dict[str, str]:
-    """Describe item port of the stream whose data port is named `data`."""
+    """Describe each port of the stream whose data port is named `data`."""
     prefix = data.removesuffix("data")
     unit = "vector" if beats.count == 1 else "beat"
     return {
@@ -190,7 +192,7 @@ def _formats_section(core: Core) -> Iterator[str]:
         layout.append(_SIGN_EXTENSION)
     yield "## Formats and scaling"
     yield "\n".join([*layout, _FORMATS])
-    yield "Round item input to the nearest value of its format, with ties going up, and clamp it to the range."
+    yield _ROUNDING
     yield _elements(core.i.payload.name, core.input_beats, "value, from the data's x", _input_meanings(core))
     yield _elements(output_port, core.output_beats, "meaning of its value y", _output_meanings(network))
     if network.classes:
@@ -280,7 +282,7 @@ def _output_meanings(network: Network) -> Iterator[str]:
 
 
 def _elements(port: str, beats: Beats, heading: str, meanings: Iterable[str]) -> str:
-    """Tabulate a port's elements, with one row for item run that has the same format and meaning."""
+    """Tabulate a port's elements, with one row for each run that has the same format and meaning."""
     rows = []
     first = 0
     for (stored, meaning), run in groupby(zip(beats.formats, meanings, strict=True)):

@@ -132,7 +132,7 @@ class ExportedBench:
 
 @step("Choosing the bench's vectors")
 def choose_vectors(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
-    """Return a bench's inputs: every vector, or else some `rows` of data, directed vectors and random ones."""
+    """Return a bench's inputs: every vector, or else some `rows` of data, directed and random vectors."""
     network = core.network
     if network.has_state:
         return _choose_sequence(core, rows, seed)
@@ -174,7 +174,9 @@ def _vector_budget(core: Core) -> int:
     return max(_WORK // core.interval // (core.multipliers + _CYCLE_WORK), minimum)
 
 
-def _training_samples(core: Core, inputs: NDArray[Any], seed: int) -> tuple[Array, Array, list[tuple[str, str]]]:
+def _training_samples(
+    core: Core, inputs: NDArray[Any], seed: int
+) -> tuple[Array, Array, list[tuple[str, str]]]:
     """Return samples with random targets, their answers, and the words that the core then holds."""
     model = Learner(core.network)
     rng = np.random.default_rng(seed)

@@ -228,7 +228,7 @@ def find_device(name: str) -> Device:
 
 
 def candidates(family: str, name: str | None) -> list[Device]:
-    """Return the device `name`, or else the family's defaults, smallest first. Without nextpnr it has none."""
+    """Return the device `name`, or else the family's defaults, if it has any, smallest first."""
     if family not in TOOLCHAINS:
         raise HwnnError(f"family is {family!r:.40}; choose from {', '.join(TOOLCHAINS)}")
     if name is None:

@@ -13,18 +13,9 @@ from hwnn._util.notebook import Displayed
 from hwnn._util.tools import check_installed
 from hwnn.errors import HwnnError, check_seed
 from hwnn.fpga.devices import DEVICES, TOOLCHAINS, Device, Nextpnr, candidates, find_device
-from hwnn.fpga.netlist import MappedNetlist, map_design
-from hwnn.fpga.nextpnr import (
-    ROUTERS,
-    Packing,
-    PathStep,
-    TooFull,
-    harness_options,
-    in_harness,
-    pack_alone,
-    place_and_route,
-    with_untimed_paths,
-)
+from hwnn.fpga.netlist import MappedNetlist, in_harness, map_design
+from hwnn.fpga.nextpnr import ROUTERS, Packing, TooFull, harness_options, pack_alone, place_and_route
+from hwnn.fpga.timing import PathStep, with_untimed_paths
 from hwnn.hdl import Architecture, Core, build_core, network_of
 from hwnn.hdl.folded.planning import DEFAULT_MULTIPLIERS
 from hwnn.spec import Network
@@ -78,7 +69,7 @@ class Measurement:
 
 
 def check_request(family: str, device: str | None, router: str | None, seed: int) -> list[Device]:
-    """Return the devices to try. It raises for a bad choice or a missing tool, so call it before long work."""
+    """Return the devices to try. Call it before long work, as it raises for a bad choice or no tool."""
     devices = candidates(family, device)
     if router not in (None, *ROUTERS):
         raise HwnnError(f"there is no router {router!r:.40}; choose from {', '.join(ROUTERS)}")
@@ -166,7 +157,7 @@ def measure(
         )
         if not (route and packing.fits):
             return packed
-        if (packed.flip_flops or packed.ram) and clock not in netlist.module["ports"]:
+        if (packed.flip_flops or packed.ram) and clock not in netlist.module.ports:
             raise HwnnError(
                 f"{top} has registers but no port {clock!r:.40}; give its clock port's name as `clock`"
             )
@@ -258,11 +249,12 @@ class Synthesis(Measurement, Displayed):
         )
 
     def _cycles(self, count: int) -> str:
-        return f"{'at multipliers ' * (not self.exact_timing)}{count:,} cycle{'s' * (count > 1)}"
+        cycles = f"{count:,} cycles" if count > 1 else f"{count} cycle"
+        return cycles if self.exact_timing else f"at most {cycles}"
 
     def _latency(self) -> str:
         if not self.latency:
-            return "combinational" + "; the clock is for registers on both sides" * bool(self.fmax_mhz)
+            return "combinational" + ("; the clock is for registers on both sides" if self.fmax_mhz else "")
         cycles = self._cycles(self.latency)
         return cycles + (f", {1000 * self.latency / self.fmax_mhz:.0f} ns" if self.fmax_mhz else "")
 
@@ -340,7 +332,8 @@ def synthesise(
     if devices and core.estimated_cells > devices[-1].cells:
         log.info(
             "The %s has only %s, so it is unlikely to fit. Counting them may take minutes; Ctrl-C stops.",
-            devices[-1].part, f"{devices[-1].cells:,}",
+            devices[-1].part,
+            f"{devices[-1].cells:,}",
         )
     measured = measure(
         core.verilog(),
@@ -384,7 +377,9 @@ def _on_device(core: Core, devices: list[Device], *, may_plan: bool) -> tuple[Co
     for device in [largest] if too_large else devices:
         room = replace(device.capacity, cells=2 * core.estimated_cells) if too_large else device.capacity
         try:
-            return build_core(core.network, **vars(replace(chosen, multipliers=multipliers, room=room))), device
+            return build_core(
+                core.network, **vars(replace(chosen, multipliers=multipliers, room=room))
+            ), device
         except HwnnError as error:
             refusal = HwnnError(f"on the {device.part}, {error}")
     raise refusal

@@ -1,13 +1,15 @@
 from contextlib import nullcontext
 
+import msgspec
 import pytest
 
 import hwnn
 from hwnn import HwnnError
 from hwnn.fpga import nextpnr
 from hwnn.fpga.devices import DEVICES, TOOLCHAINS
-from hwnn.fpga.netlist import MappedNetlist
-from hwnn.fpga.nextpnr import RouterStalled, in_harness, watch_router
+from hwnn.fpga.netlist import MappedNetlist, in_harness
+from hwnn.fpga.nextpnr import RouterStalled, watch_router
+from hwnn.verify.netlist.model import Module
 from tests.fpga.extras import needs_extra
 
 # Far more port bits than any iCE40 has pins, and one LUT for each output bit.
@@ -101,12 +103,12 @@ def test_the_harness_keeps_the_logic_and_registers_the_bits_in_use(room, sources
     }
     toolchain, netlist = (
         TOOLCHAINS["ice40"],
-        MappedNetlist({"ports": ports, "netnames": ports, "cells": {"lut": lut}}),
+        MappedNetlist(msgspec.convert({"ports": ports, "netnames": ports, "cells": {"lut": lut}}, Module)),
     )
     harnessed = in_harness(netlist, toolchain.nextpnr, toolchain.flip_flops, "clk", room)
-    assert list(harnessed.module["ports"]) == ["clock"]
-    assert harnessed.module["cells"]["lut"]["connections"] == {"I": sources, "O": [7]}
-    assert [cell["connections"]["D"][0] for cell in harnessed.cells("SB_DFF")] == [*sorted(set(sources)), 7]
+    assert list(harnessed.module.ports) == ["clock"]
+    assert harnessed.module.cells["lut"].connections == {"I": sources, "O": [7]}
+    assert [cell.connections["D"][0] for cell in harnessed.cells("SB_DFF")] == [*sorted(set(sources)), 7]
 
 
 def router1(left):
@@ -163,7 +165,5 @@ def test_a_clock_by_another_name_is_not_taken_for_data():
 )
 def test_each_device_has_as_many_cells_as_nextpnr_says(device, tmp_path):
     tool = TOOLCHAINS[device.family].nextpnr
-    packing = nextpnr.pack_alone(
-        MappedNetlist({"ports": {}, "netnames": {}, "cells": {}}), tool, device, tmp_path
-    )
+    packing = nextpnr.pack_alone(MappedNetlist(Module()), tool, device, tmp_path)
     assert packing.available[tool.logic_sites[0]] == device.cells

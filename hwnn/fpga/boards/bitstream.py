@@ -15,7 +15,8 @@ from hwnn.fpga.boards.plls import Clock
 from hwnn.fpga.boards.project import Project
 from hwnn.fpga.devices import TOOLCHAINS, Nextpnr
 from hwnn.fpga.netlist import map_design
-from hwnn.fpga.nextpnr import TimingReport, TooFull, pack, place_and_route, with_untimed_paths
+from hwnn.fpga.nextpnr import TooFull, pack, place_and_route
+from hwnn.fpga.timing import TimingReport, with_untimed_paths
 from hwnn.hdl import Resources
 
 SUFFIXES = {"ice40": ".bin", "ecp5": ".bit", "gowin": ".fs"}

@@ -280,7 +280,7 @@ class LinkedDesign(BoardDesign):
 
     def check_netlist(self, netlist: MappedNetlist, data: Data | None, seed: int) -> Checked:
         checked = super().check_netlist(netlist, data, seed)
-        if self.shell.check_cycles * len(netlist.module["cells"]) > _LINK_WORK:
+        if self.shell.check_cycles * len(netlist.module.cells) > _LINK_WORK:
             return checked
         if fault := self.shell.fault(with_models(netlist.parts, TOOLCHAINS[self.board.family])):
             failure = Failure("value", f"Through the UART, {fault}")

@@ -16,7 +16,7 @@ from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.fpga.boards.board import Board, Place
 from hwnn.fpga.boards.design import BoardDesign
-from hwnn.fpga.nextpnr import PathStep
+from hwnn.fpga.timing import PathStep
 from hwnn.hdl import Resources
 from hwnn.hdl.core import timing_words
 from hwnn.hdl.families import NAMES

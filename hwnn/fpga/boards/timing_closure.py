@@ -13,7 +13,8 @@ from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.design import BoardDesign, Checked, LinkedDesign, check_baud
 from hwnn.fpga.boards.fitting import NoRoom, core_within, footprint, room_on, slowness
 from hwnn.fpga.boards.plls import Clock
-from hwnn.fpga.nextpnr import TimingReport, TooFull
+from hwnn.fpga.nextpnr import TooFull
+from hwnn.fpga.timing import TimingReport
 from hwnn.hdl import Core, Resources
 from hwnn.hdl.families import NAMES
 from hwnn.spec import Network

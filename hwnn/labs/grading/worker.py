@@ -5,7 +5,6 @@ It prints a line after each step, so that the steps before one that never ends a
 The sizes of designs on an iCE40, from Yosys alone.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -29,6 +28,7 @@ from hwnn.labs.grading.submission import Submission
 from hwnn.labs.task import Task
 from hwnn.spec.file import loads
 from hwnn.verify.netlist.export import yosys_json
+from hwnn.verify.netlist.model import decode_modules
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 
@@ -80,7 +80,7 @@ def sizes_of(designs: Sequence[tuple[Sources, str]]) -> list[Size]:
         script += [f"design -import design{index} -as top{index}" for index in range(len(designs))]
         (folder / "map.ys").write_text("\n".join([*script, _MAP]))
         run_yosys("script map.ys", folder)
-        modules = json.loads((folder / "mapped.json").read_text("utf-8", "replace"))["modules"]
+        modules = decode_modules((folder / "mapped.json").read_bytes())
     netlists = [MappedNetlist(modules[f"top{index}"]) for index in range(len(designs))]
     return [Size(_logic_cells(each), len(each.cells(_ICE40.rams))) for each in netlists]
 
@@ -88,11 +88,11 @@ def sizes_of(designs: Sequence[tuple[Sources, str]]) -> list[Size]:
 def _logic_cells(netlist: MappedNetlist) -> int:
     """A cell holds a LUT, a carry on the LUT's middle inputs, and a flip-flop if the LUT feeds only that."""
     luts, carries, registers = (
-        [cell["connections"] for cell in netlist.cells(pattern)]
+        [cell.connections for cell in netlist.cells(pattern)]
         for pattern in ("SB_LUT4", "SB_CARRY", _ICE40.flip_flops)
     )
-    ports = [port["bits"] for port in netlist.module["ports"].values()]
-    pins = [nets for cell in netlist.cells(".*") for nets in cell["connections"].values()]
+    ports = [port.bits for port in netlist.module.ports.values()]
+    pins = [nets for cell in netlist.cells(".*") for nets in cell.connections.values()]
     uses = Counter(net for nets in [*ports, *pins] for net in nets)
     private = {lut["O"][0] for lut in luts if uses[lut["O"][0]] == 2}
     lone_carries = Counter((*each["I0"], *each["I1"]) for each in carries)

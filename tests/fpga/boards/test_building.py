@@ -17,7 +17,8 @@ from hwnn.cli import main
 from hwnn.fpga.boards import core_for
 from hwnn.fpga.boards.bitstream import Flow
 from hwnn.fpga.boards.design import Checked, LinkedDesign
-from hwnn.fpga.nextpnr import TimingReport, TooFull
+from hwnn.fpga.nextpnr import TooFull
+from hwnn.fpga.timing import TimingReport
 from tests.fpga.extras import needs_extra
 from tests.networks import XOR
 
@@ -78,8 +79,8 @@ def rerouted(monkeypatch):
             other.netlist, other.packing = copy.deepcopy(flow.netlist), flow.packing
             (pll,) = other.netlist.cells(".*PLL.*")
             dividers = {key: f"{value:032b}" for key, value in clock.parameters.items()}
-            assert not dividers.items() <= pll["parameters"].items()
-            pll["parameters"] |= dividers
+            assert not dividers.items() <= pll.parameters.items()
+            pll.parameters |= dividers
             other.route(flow.board.mhz, 0)
             bitstreams.append(other.bitstream())
         retune(flow, clock)

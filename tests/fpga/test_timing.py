@@ -4,7 +4,7 @@ import hwnn
 from hwnn.fpga.boards import core_for
 from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.netlist import map_design
-from hwnn.fpga.nextpnr import TimingReport, with_untimed_paths
+from hwnn.fpga.timing import TimingReport, with_untimed_paths
 from tests.fpga.extras import needs_extra
 
 SLOW = """

@@ -62,7 +62,7 @@ def blocks(folder):
 def test_the_models_of_blocks_do_what_the_verilog_did(family, kinds, tmp_path):
     toolchain, rng = TOOLCHAINS[family], np.random.default_rng(0)
     netlist = map_design(blocks(tmp_path), "blocks", toolchain.script("blocks", ram=True, dsp=True), tmp_path)
-    assert kinds <= {cell["type"] for cell in netlist.cells(".*")}
+    assert kinds <= {cell.type for cell in netlist.cells(".*")}
     addresses = rng.integers(2**13, size=60)
     inputs = {name: rng.choice(addresses, (3000, 1, 1)) for name in "rw"}
     inputs |= {"go": rng.integers(4, size=(3000, 1, 1)), "d": rng.integers(2**18, size=(3000, 1, 1))}
@@ -126,7 +126,7 @@ def test_a_learners_netlist_keeps_its_dsp_and_learns_as_the_model_does(learner, 
 def test_a_netlist_that_lost_its_multiplier_is_refused(learner, few_samples):
     design, netlist = learner[0], copy.deepcopy(learner[1])
     (dsp,) = netlist.parts["learner"].cells("SB_MAC16")
-    dsp["connections"]["A"] = ["0"] * 16
+    dsp.connections["A"] = ["0"] * 16
     with pytest.raises(CheckFailed, match=r"(?s)Mismatch at update.*the netlist that Yosys made"):
         design.check_netlist(netlist, None, 0)
 
@@ -134,6 +134,6 @@ def test_a_netlist_that_lost_its_multiplier_is_refused(learner, few_samples):
 def test_a_wrong_link_around_a_right_core_is_refused(learner, few_samples):
     design, netlist = learner[0], copy.deepcopy(learner[1])
     (core,) = netlist.parts["learner_shell"].cells("learner")
-    core["connections"]["o_data"].reverse()
+    core.connections["o_data"].reverse()
     with pytest.raises(CheckFailed, match=r"Through the UART.*failed its self-test"):
         design.check_netlist(netlist, None, 0)
