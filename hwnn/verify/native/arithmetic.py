@@ -95,13 +95,15 @@ def multiply(graph: Graph, a: Bits, b: Bits) -> Bits:
     known = _known_width(graph, a, b)
     if known < width:
         return multiply(graph, a[:known], b[:known]) + (PENDING,) * (width - known)
-    if value_of(a) is not None:
-        a, b = b, a
+    if value_of(a) is not None and value_of(b) is None:
+        return multiply(graph, b, a)
     factor = value_of(b)
     if factor is not None:
+        if factor == 0:
+            return (0,) * width
         other = value_of(a)
-        if other is not None or factor == 0:
-            return constant(factor * (other or 0), width)
+        if other is not None:
+            return constant(factor * other, width)
         if factor.bit_count() == 1:
             return ((0,) * (factor.bit_length() - 1) + a)[:width]
     unsigned = not a[-1] and not b[-1]

@@ -91,7 +91,7 @@ class BlockBuilder:
         return 16 if width > 1 else 1
 
     def emit(self, instruction: str) -> str:
-        """Add an instruction, unless the block has the same one already, and return the name of its result."""
+        """Add an instruction, unless the block has it already, and return the name of its result."""
         name = self._names.get(instruction)
         if name is None:
             name = f"%v{len(self.lines)}"
@@ -305,7 +305,7 @@ class BlockBuilder:
         return self.apply("xor", total, inversions)
 
     def _slice(self, source: Value, size: int, shift: int, sign_column: int | None) -> Value:
-        """Shift `source` left by `shift`, which may be negative, and sign-extend it from any `sign_column`."""
+        """Shift `source` left by `shift`, which may be negative, and sign-extend from any `sign_column`."""
         if source.size > size and shift < 0:
             source = self.apply("lshr", source, -shift)
             shift = 0
@@ -318,7 +318,7 @@ class BlockBuilder:
         return self.apply("shl" if shift > 0 else "lshr", source, abs(shift))
 
     def _rotate_left(self, value: Value, count: int) -> Value:
-        """Unlike a shift, x86's rotation can leave its operand as it was, which saves a copy."""
+        """Unlike a shift, x86's rotation can keep its operand, which saves a copy."""
         name, size, ones = value
         kind = f"i{size}"
         rotated = self.emit(

@@ -50,11 +50,11 @@ class Attributes(dict[str, Any]):
         return int(self.get("process", 0))
 
 
-class _Record(msgspec.Struct, gc=False, omit_defaults=True):
-    """Records form no cycles, so the garbage collector need not scan them."""
+class _JsonObject(msgspec.Struct, gc=False, omit_defaults=True):
+    """These form no cycles, so the garbage collector need not scan them."""
 
 
-class Port(_Record):
+class Port(_JsonObject):
     """A port of a module, whose `direction` is "input", "output" or "inout". The rest is as in `Wire`."""
 
     direction: str
@@ -64,7 +64,7 @@ class Port(_Record):
     signed: int = 0
 
 
-class Wire(_Record):
+class Wire(_JsonObject):
     """A name for some nets. Several wires may name the same net.
 
     Attributes
@@ -85,7 +85,7 @@ class Wire(_Record):
     signed: int = 0
 
 
-class Instance(_Record):
+class Instance(_JsonObject):
     """A cell: an instance of a primitive, such as `$add` or `SB_LUT4`, or of another module.
 
     Attributes
@@ -110,7 +110,7 @@ class Instance(_Record):
     port_directions: dict[str, str] = {}
 
 
-class MemoryDeclaration(_Record):
+class MemoryDeclaration(_JsonObject):
     """A memory of `size` words of `width` bits, whose first address is `start_offset`.
 
     Its ports and initial contents are cells, which name it in their parameter MEMID.
@@ -123,7 +123,7 @@ class MemoryDeclaration(_Record):
     hide_name: int = 0
 
 
-class LateRead(_Record):
+class LateRead(_JsonObject):
     """A clocked process reads `bits` after it has made blocking assignments to the nets `assigned`.
 
     The HDL reader records these for its race check. They are not part of Yosys's format.
@@ -134,7 +134,7 @@ class LateRead(_Record):
     attributes: Attributes
 
 
-class Module(_Record):
+class Module(_JsonObject):
     """A module's ports, cells, wires (`netnames`) and memories, each by name."""
 
     ports: dict[str, Port] = {}
@@ -146,7 +146,7 @@ class Module(_Record):
     parameter_default_values: dict[str, str] = {}
 
 
-class _JsonFile(_Record):
+class _JsonFile(_JsonObject):
     modules: dict[str, Module]
 
 

@@ -45,22 +45,27 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "$div": _quotient,
     "$mod": lambda a, b: a - b * _quotient(a, b),
 }
-# For each gate, the input that passes the other input on, and the input that decides the output alone.
+# For each gate, its identity element, and the controlling value that decides the output alone.
 _GATES = {"$and": ("1", "0"), "$or": ("0", "1"), "$xor": ("0", None)}
 
 
 class Unsupported(Exception):
-    """Source that has no single meaning as hardware. The message gives the cause and the remedy."""
+    """Source that cannot be synthesised, or that tools read differently.
+
+    The message gives the cause and the remedy. The statement or process that catches this makes a refusal
+    of it.
+    """
 
 
 @lru_cache(4096)
 def constant(value: int, width: int) -> Bits:
     """`value` in two's complement."""
-    marked = value & (1 << width) - 1 | 1 << width
+    marked = (value & ((1 << width) - 1)) | (1 << width)  # The extra 1 keeps the leading zeros.
     return tuple(bin(marked)[:2:-1])
 
 
 def undefined(width: int) -> Bits:
+    """Return `width` bits of x."""
     return ("x",) * width
 
 
@@ -82,17 +87,19 @@ def value_of(bits: Bits, signed: bool = False) -> int | None:
 
 
 def resize(bits: Bits, width: int, signed: bool = False) -> Bits:
+    """Truncate `bits` to `width`, or extend them with zeros or, if `signed`, with their sign."""
     if len(bits) >= width:
         return bits[:width]
     return bits + (bits[-1] if signed else "0",) * (width - len(bits))
 
 
 def concatenate(parts: Iterable[Bits]) -> Bits:
-    """The first part is least significant."""
+    """Join values, of which the first is least significant."""
     return tuple(bit for part in parts for bit in part)
 
 
 def split(bits: Bits, width: int) -> list[Bits]:
+    """Cut `bits` into words of `width`, least significant first."""
     return [bits[start : start + width] for start in range(0, len(bits), width)]
 
 
@@ -104,19 +111,34 @@ def output_of(cell: Instance) -> Sequence[Bit]:
 
 
 class CellBuilder:
-    """Adds cells to `module`. Each takes the current `attributes`, which hold its place in the source."""
+    """Builds the cells of one module. Most methods take some bits, and return the result of an operator.
+
+    Constants are folded, and a combinational cell that exists already is used again.
+
+    Attributes
+    ----------
+    module : Module
+        The module so far.
+    attributes : Attributes
+        The source location that new cells are given. The caller keeps it up to date.
+    drivers : dict
+        The cell that drives each net. A variable's own nets have none, as `SymbolTable` resolves those
+        later.
+    """
 
     def __init__(self) -> None:
         self.module = Module()
         self.attributes = Attributes()
         self.drivers: dict[Bit, Instance] = {}
         self._next_net = 2
-        self._results: dict[tuple[object, ...], Bits] = {}
+        self._outputs: dict[tuple[object, ...], Bits] = {}
         self._roms: dict[tuple[str, int], str] = {}
+        # For each output bit of a multiplexer, its condition and its two inputs.
         self._mux_inputs: dict[Bit, tuple[Bit, Bit, Bit]] = {}
         self._before_two_state: dict[Bit, Bit] = {}
 
     def nets(self, width: int) -> range:
+        """Return `width` new nets."""
         first = self._next_net
         self._next_net += width
         if self._next_net > MAX_NETS:
@@ -124,7 +146,7 @@ class CellBuilder:
         return range(first, self._next_net)
 
     def add(self, kind: str, parameters: dict[str, str], **ports: Sequence[Bit]) -> Instance:
-        """A cell that is never shared."""
+        """Add a cell, with no structural hashing. `ports` include its output."""
         cell = Instance(kind, {name: list(bits) for name, bits in ports.items()}, parameters, self.attributes)
         self.module.cells[f"${len(self.module.cells)}"] = cell
         self.drivers.update(dict.fromkeys(output_of(cell), cell))
@@ -134,10 +156,10 @@ class CellBuilder:
         """The output Y of a combinational cell."""
         parameters = parameters or {}
         key = kind, width, *parameters, *inputs.values()
-        if key not in self._results:
-            self._results[key] = tuple(self.nets(width))
-            self.add(kind, parameters, **inputs, Y=self._results[key])
-        return self._results[key]
+        if key not in self._outputs:
+            self._outputs[key] = tuple(self.nets(width))
+            self.add(kind, parameters, **inputs, Y=self._outputs[key])
+        return self._outputs[key]
 
     def refusal(self, width: int, message: str) -> Bits:
         """Bits that are an error, with this message, if an output of the design depends on them."""
@@ -181,22 +203,23 @@ class CellBuilder:
         return self.cell(IS_UNKNOWN, 1, {"SINCE_POWER_UP": "1"}, A=nets)[0] if nets else "0"
 
     def invert(self, bits: Bits) -> Bits:
+        """Return `~bits`."""
         nets = tuple(bit for bit in bits if isinstance(bit, int))
         inverses = iter(self.cell("$not", len(nets), A=nets) if nets else ())
         return tuple(next(inverses) if isinstance(bit, int) else _INVERSES.get(bit, "x") for bit in bits)
 
     def bitwise(self, kind: str, a: Bits, b: Bits) -> Bits:
         """`kind` is $and, $or or $xor."""
-        passing, deciding = _GATES[kind]
+        identity, controlling = _GATES[kind]
         result: list[Bit] = []
         unfolded = []
         for index, (x, y) in enumerate(zip(a, b, strict=True)):
-            if x == passing:
+            if x == identity:
                 result.append(y)
-            elif y == passing:
+            elif y == identity:
                 result.append(x)
-            elif deciding and deciding in (x, y):
-                result.append(deciding)
+            elif controlling and controlling in (x, y):
+                result.append(controlling)
             elif x == y == "1":
                 result.append("0")
             else:
@@ -210,12 +233,15 @@ class CellBuilder:
         return tuple(result)
 
     def not_(self, bit: Bit) -> Bit:
+        """Return `~bit`."""
         return self.invert((bit,))[0]
 
     def any(self, bits: Bits) -> Bit:
+        """Return `|bits`."""
         return self._reduce("or", "0", bits)
 
     def all(self, bits: Bits) -> Bit:
+        """Return `&bits`."""
         return self._reduce("and", "1", bits)
 
     def _reduce(self, operator: str, identity: str, bits: Bits) -> Bit:
@@ -230,10 +256,12 @@ class CellBuilder:
         return self.cell(f"$reduce_{operator}", 1, A=bits)[0]
 
     def parity(self, bits: Bits) -> Bit:
+        """Return `^bits`."""
         value = value_of(bits)
         return self.cell("$reduce_xor", 1, A=bits)[0] if value is None else str(value.bit_count() % 2)
 
     def equal(self, a: Bits, b: Bits) -> Bit:
+        """Return `a == b`."""
         pairs = []
         for x, y in dict.fromkeys(zip(a, b, strict=True)):
             if x not in _INVERSES or y not in _INVERSES:
@@ -249,6 +277,7 @@ class CellBuilder:
         return self.cell("$eq", 1, A=a, B=b)[0]
 
     def less(self, a: Bits, b: Bits, signed: bool) -> Bit:
+        """Return `a < b`."""
         x = value_of(a, signed)
         y = value_of(b, signed)
         if x is not None and y is not None:
@@ -261,14 +290,14 @@ class CellBuilder:
         y = value_of(b, signed)
         divides = kind in ("$div", "$mod")
         if x is None or y is None:
-            return self.cell(
-                kind, len(a), _SIGNED if signed and (divides or kind == "$mul") else {}, A=a, B=b
-            )
+            is_sign_used = signed and (divides or kind == "$mul")
+            return self.cell(kind, len(a), _SIGNED if is_sign_used else {}, A=a, B=b)
         if divides and y == 0:
             return undefined(len(a))
         return constant(_ARITHMETIC[kind](x, y), len(a))
 
     def power(self, base: Bits, base_signed: bool, exponent: Bits, exponent_signed: bool) -> Bits:
+        """Return `base ** exponent`, as wide as the base."""
         x = value_of(base)
         y = value_of(exponent, exponent_signed)
         if x is not None and y is not None and y >= 0:
@@ -298,6 +327,7 @@ class CellBuilder:
         return self.cell(kind, width, {"B_SIGNED": "1"}, A=bits, B=start)
 
     def mux(self, condition: Bit, if_true: Bits, if_false: Bits) -> Bits:
+        """Return `condition ? if_true : if_false`."""
         if condition == "1" or if_true == if_false:
             return if_true
         if condition == "0":
@@ -305,8 +335,8 @@ class CellBuilder:
         result = list(if_false)
         unfolded = []
         for index, (x, y) in enumerate(zip(if_true, if_false, strict=True)):
-            x = self._under(condition, True, x)
-            y = self._under(condition, False, y)
+            x = self._cofactor(condition, True, x)
+            y = self._cofactor(condition, False, y)
             if x == y:
                 result[index] = x
             elif len(if_true) == 1 and x in ("1", condition) and y in ("0", condition):
@@ -321,8 +351,8 @@ class CellBuilder:
                 self._mux_inputs[bit] = condition, x, y
         return tuple(result)
 
-    def _under(self, condition: Bit, holds: bool, bit: Bit) -> Bit:
-        """`bit`, past any multiplexer on the same condition."""
+    def _cofactor(self, condition: Bit, holds: bool, bit: Bit) -> Bit:
+        """Return what `bit` is where `condition` equals `holds`, looking through one multiplexer."""
         select, if_true, if_false = self._mux_inputs.get(bit, (None, bit, bit))
         is_same = select is not None and condition in (select, self._before_two_state.get(select))
         if not is_same or isinstance(condition, str):
@@ -338,9 +368,9 @@ class CellBuilder:
         level = list(words)
         used = (len(words) - 1).bit_length()
         for bit in resize(index, used):
-            lone = level[-1:] if len(level) % 2 else []
+            unpaired = level[-1:] if len(level) % 2 else []
             pairs = zip(level[::2], level[1::2], strict=False)
-            level = [self.mux(bit, odd, even) for even, odd in pairs] + lone
+            level = [self.mux(bit, odd, even) for even, odd in pairs] + unpaired
         if len(words) == 1 << used:
             return self.mux(self.any(index[used:]), undefined(width), level[0])
         size = max(len(index), used + 1)
@@ -357,19 +387,21 @@ class CellBuilder:
     def rom(self, contents: str, width: int) -> str:
         """The name of a read-only memory with these contents."""
         if (contents, width) not in self._roms:
-            name = self._roms[contents, width] = f"{ROM_PREFIX}{len(self._roms)}"
+            name = f"{ROM_PREFIX}{len(self._roms)}"
+            self._roms[contents, width] = name
             self.memory(name, width, len(contents) // width, contents)
         return self._roms[contents, width]
 
     def read(self, memory: str, address: Bits) -> Bits:
+        """Return the word at `address` in the memory of this name, through an asynchronous port."""
         key = "$memrd_v2", memory, address
-        if key not in self._results:
-            self._results[key] = tuple(self.nets(self.module.memories[memory].width))
-            self.add("$memrd_v2", {"MEMID": f"\\{memory}"}, ADDR=address, DATA=self._results[key])
-        return self._results[key]
+        if key not in self._outputs:
+            self._outputs[key] = tuple(self.nets(self.module.memories[memory].width))
+            self.add("$memrd_v2", {"MEMID": f"\\{memory}"}, ADDR=address, DATA=self._outputs[key])
+        return self._outputs[key]
 
     def support(self, bits: Iterable[Bit], listed: Container[Bit] = ()) -> tuple[set[Bit], set[str]]:
-        """The variables' nets and the memories on which `bits` depend, other than through `listed` nets."""
+        """Return the variables' nets and the memories on which `bits` depend, not looking past `listed`."""
         leaves: set[Bit] = set()
         memories: set[str] = set()
         seen: set[int] = set()

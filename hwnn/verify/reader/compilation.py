@@ -1,4 +1,7 @@
-"""A user's files, parsed and elaborated by slang as one tool would see them."""
+"""Running slang: a user's files, parsed and elaborated as one tool would see them.
+
+This covers macros, included files, the choice of the top module, and slang's errors as messages for users.
+"""
 
 import os
 import re
@@ -66,10 +69,21 @@ class Tool:
 
 
 class Compilation:
-    """`top` is the instance of the top module. `sources` gains the files that the design names.
+    """slang's elaborated tree of some `sources`, as `tool` reads them. Invalid source raises `HwnnError`.
 
-    `undefined` lists the places whose result synthesis may leave undefined.
-    `iterations` counts those of all loops.
+    Attributes
+    ----------
+    top : Symbol
+        The instance of the top module.
+    sources : Sources
+        A copy of the sources, which gains the files that the design includes or loads.
+    included : dict of str to bytes
+        The text of each included file, by its path.
+    undefined : dict
+        An ordered set of `file:line: cause`, for each construct whose result synthesis may leave
+        undefined.
+    iterations : int
+        The iterations of all the loops that have been executed, which are limited.
     """
 
     def __init__(self, sources: Sources, tool: Tool, preferred_top: str | None) -> None:
@@ -92,7 +106,7 @@ class Compilation:
         self._check_literals()
 
     def _compile(self, preferred_top: str | None) -> list[str]:
-        """Give the errors."""
+        """Parse and elaborate the files, and return the errors."""
         return self._parse() or self._elaborate(self._top_name(preferred_top))
 
     def _options(self) -> Any:
@@ -138,17 +152,19 @@ class Compilation:
             try:
                 path = self._find(directive.path, location)
             except Unsupported as error:
-                raise HwnnError(f"{self.place(location)}{error}") from None
+                raise self.error(location, str(error)) from None
             if directive.buffer and not path.samefile(self._manager.getFullPath(directive.buffer.id)):
                 self._check_same(
                     directive.path, path, self._manager.getFullPath(directive.buffer.id), location
                 )
-            self.included[str(path)] = self.sources.contents[directive.path] = read_source(path)
-            _check_expressions(str(path), self.included[str(path)])
+            text = read_source(path)
+            self.included[str(path)] = text
+            self.sources.contents[directive.path] = text
+            _check_expressions(str(path), text)
 
     def _check_same(self, name: str, path: Path, opened: Path, location: Any) -> None:
         if not self._is_allowed(opened) or read_source(opened) != read_source(path):
-            raise HwnnError(f"{self.place(location)}{name} names more than one file; remove or rename one")
+            raise self.error(location, f"{name} names more than one file; remove or rename one")
 
     def _working_folders(self) -> list[Path]:
         return [self.sources.within or Path(), *self.sources.includes]
@@ -200,13 +216,15 @@ class Compilation:
         if wanted in names:
             return str(wanted)
         if self.sources.top:
-            raise HwnnError(f"{first}: there is no module {wanted!r:.60}; give --top one of {_some(names)}")
+            raise HwnnError(
+                f"{first}: there is no module {wanted!r:.60}; give --top one of {_first_few(names)}"
+            )
         used = set()
         instances = {syntax.SyntaxKind.HierarchyInstantiation: lambda node: used.add(node.type.valueText)}
         self._tree.root.visit(lookup_table=instances)
         tops = [name for name in names if name not in used and not name.startswith("$")]
         if len(tops) != 1:
-            found = f"any of {_some(tops)} could be the top" if tops else "there is no top module"
+            found = f"any of {_first_few(tops)} could be the top" if tops else "there is no top module"
             remedy = (
                 f"name the module to check {preferred}" if self.sources.within else "choose one with --top"
             )
@@ -229,10 +247,8 @@ class Compilation:
     def _check_parameters(self) -> None:
         settable = [each.name for each in self.top.body.parameters if not each.isLocalParam]
         for name in self.sources.parameters.keys() - settable:
-            remedy = f"give one of {_some(settable)}" if settable else "leave out -G"
-            raise HwnnError(
-                f"{self.place(self.top.body.location)}{self.top.name} has no parameter {name}; {remedy}"
-            )
+            remedy = f"give one of {_first_few(settable)}" if settable else "leave out -G"
+            raise self.error(self.top.body.location, f"{self.top.name} has no parameter {name}; {remedy}")
 
     def _check_literals(self) -> None:
         """slang cuts a decimal number with no size to 32 bits, and other tools do not.
@@ -243,13 +259,14 @@ class Compilation:
         overflows = [each.location for each in diagnostics if each.code == Diags.SignedIntegerOverflow]
         for negation in find(self._compilation.getRoot(), ast.ExpressionKind.UnaryOp) if overflows else ():
             number = negation.operand
-            is_least = negation.op is ast.UnaryOperator.Minus and str(number.syntax).strip() == str(2**31)
-            if is_least and negation.type.bitWidth == 32:
+            is_minimum = negation.op is ast.UnaryOperator.Minus and str(number.syntax).strip() == str(2**31)
+            if is_minimum and negation.type.bitWidth == 32:
                 overflows = [each for each in overflows if each != number.sourceRange.start]
         if overflows:
-            raise HwnnError(
-                f"{self.place(overflows[0])}this number needs over 32 bits, and tools differ in how many "
-                "they keep; give it a size, as in 40'sd4294967296"
+            raise self.error(
+                overflows[0],
+                "this number needs over 32 bits, and tools differ in how many "
+                "they keep; give it a size, as in 40'sd4294967296",
             )
 
     def _errors(self, diagnostics: Any, kind: str = "", warnings: bool = False) -> list[str]:
@@ -269,9 +286,8 @@ class Compilation:
                 message = f"{message}; {_REMEDIES[each.code]}"
             else:
                 message = kind + message
-            errors.append(
-                (self.place(each.location) or f"{self.sources.labels[self.sources.roots[0]]}: ") + message
-            )
+            prefix = self.place(each.location) or f"{self.sources.labels[self.sources.roots[0]]}: "
+            errors.append(prefix + message)
         return errors
 
     def invalid_source(self) -> HwnnError:
@@ -280,7 +296,7 @@ class Compilation:
         return HwnnError(f"the design is not valid; correct what slang warns of: {'; '.join(warnings[:3])}")
 
     def attributes(self, location: Any) -> Attributes:
-        """Those of a cell that the source at `location` makes."""
+        """Return the attributes of a cell that is made by the source at one of slang's locations."""
         name = self._manager.getFileName(location)
         return Attributes(src=f"{self._roots.get(name, name)}:{self._manager.getLineNumber(location)}")
 
@@ -288,6 +304,10 @@ class Compilation:
         """`file:line: ` for a message, or nothing if `location` is in no file."""
         source = self.attributes(location).src
         return "" if re.match(r":|<", source) else f"{self.sources.relabel(source)}: "
+
+    def error(self, location: Any, message: str) -> HwnnError:
+        """Return an error about the source at one of slang's locations."""
+        return HwnnError(self.place(location) + message)
 
     def is_verilog(self, location: Any) -> bool:
         """Whether `location` is in a file of Verilog-2005, or in one that it includes."""
@@ -302,6 +322,7 @@ class Compilation:
         return list(self._compilation.getAttributes(node))
 
     def assigned_in(self, subroutine: Symbol) -> set[Symbol]:
+        """Return the symbols that a function or task assigns."""
         if subroutine not in self._assigned:
             self._assigned[subroutine] = {write.symbol for write in writes_in(subroutine.body)}
         return self._assigned[subroutine]
@@ -318,6 +339,7 @@ class Compilation:
         return any(each.kind in (ast.SymbolKind.Variable, ast.SymbolKind.Net) for each in members)
 
     def note_undefined(self, attributes: Attributes, cause: str) -> None:
+        """Record why synthesis may leave the result of some source undefined."""
         self.undefined[f"{self.sources.relabel(attributes.src)}: {cause}"] = None
 
 
@@ -333,8 +355,9 @@ def _check_expressions(label: str, text: bytes) -> None:
 
 
 def _distance_from_valid(errors: list[str]) -> tuple[bool, int]:
+    """Rank the errors of two readings of a file, to report those of the language that it is written in."""
     return any(_SYNTAX_ERROR in each for each in errors), len(errors)
 
 
-def _some(names: list[str]) -> str:
+def _first_few(names: list[str]) -> str:
     return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")

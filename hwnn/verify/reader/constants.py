@@ -15,6 +15,7 @@ from pyslang.ast import BinaryOperator, SymbolKind
 
 from hwnn.verify.reader.cells import Bits, Unsupported, concatenate, constant, resize, text_of, value_of
 
+# A type in slang's tree.
 Type = Any
 
 _REAL_WIDTH = 64
@@ -45,6 +46,7 @@ REAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def width_of(kind: Type) -> int:
+    """Return the bits in a value of this type. Raise `Unsupported` if it has no fixed size."""
     if kind.isIntegral:
         return int(kind.bitWidth)
     kind = kind.canonicalType
@@ -60,6 +62,7 @@ def width_of(kind: Type) -> int:
 
 
 def fields_of(kind: Type) -> list[Any]:
+    """Return the fields of a struct, most significant first."""
     return [each for each in kind.canonicalType if each.kind is SymbolKind.Field]
 
 
@@ -80,13 +83,14 @@ def indices_of(declared: Any) -> range:
 
 
 def integer_bits(value: SVInt) -> Bits:
+    """Return the bits of one of slang's integers, which may include x and z."""
     if not value.hasUnknown:
         return constant(int(value), value.bitWidth)
     return resize(tuple(reversed(value.toString(LiteralBase.Binary, False))), value.bitWidth)
 
 
 def constant_bits(value: ConstantValue) -> Bits | None:
-    """None if slang found no value."""
+    """Return the bits of a constant that slang has evaluated, or None if it found no value."""
     held = value.value
     if isinstance(held, SVInt):
         return integer_bits(held)
@@ -101,7 +105,7 @@ def constant_bits(value: ConstantValue) -> Bits | None:
 
 
 def constant_value(bits: Bits, kind: Type) -> ConstantValue | None:
-    """None unless `bits` are constant, and the type is not an aggregate."""
+    """Return `bits` as a constant for slang, or None unless they are a constant integer or string."""
     digits = text_of(bits)
     if digits is None:
         return None
@@ -112,6 +116,7 @@ def constant_value(bits: Bits, kind: Type) -> ConstantValue | None:
 
 
 def string_of(bits: Bits) -> str:
+    """Return the text that constant bits hold."""
     value = value_of(bits)
     if value is None:
         raise Unsupported("this text is not constant; make it a literal or a parameter")
@@ -119,6 +124,7 @@ def string_of(bits: Bits) -> str:
 
 
 def real_bits(value: float) -> Bits:
+    """Return the bits of a real."""
     return constant(int.from_bytes(struct.pack(">d", value)), _REAL_WIDTH)
 
 

@@ -1,4 +1,8 @@
-"""Expressions, evaluated symbolically: each value is nets and constants, and each operator adds cells."""
+"""Symbolic execution of expressions: a value is a tuple of nets and constants, and an operator adds cells.
+
+`Evaluator` handles each kind of node in slang's tree. Whatever has no cells, such as most system
+functions, is handed back to slang, which works only if its operands are constant.
+"""
 
 import operator
 from abc import ABC, abstractmethod
@@ -41,7 +45,7 @@ from hwnn.verify.reader.constants import (
     real_bits,
     width_of,
 )
-from hwnn.verify.reader.operators import Selection, alias_any_word, word_address, wrap_index
+from hwnn.verify.reader.selects import Selection, alias_any_word, word_address, wrap_index
 from hwnn.verify.reader.states import InitialState, ProcessState
 from hwnn.verify.reader.usage import (
     CONSTANTS,
@@ -78,9 +82,27 @@ _REDUCTION_METHODS = {
 
 
 class Evaluator(ABC):
-    """Reads and assigns the variables of `state`. What has no single meaning raises `Unsupported`.
+    """Evaluates expressions, including assignments, on the variables of one process.
 
-    Once it is `suspended` by a delay or a wait, assigning a variable of the module is unsupported.
+    Whatever cannot be synthesised, or differs between tools, raises `Unsupported`. The abstract methods
+    need statements, and are supplied by `Interpreter`.
+
+    Parameters
+    ----------
+    state : ProcessState
+        What the process has assigned so far.
+    scope : Symbol
+        The scope in which slang evaluates constants.
+
+    Attributes
+    ----------
+    locals : dict
+        The local variables that are in scope, by symbol.
+    suspended : bool
+        Set once a delay or a wait has been passed. After that, assigning a module's variable is
+        unsupported.
+    random_digit : str
+        What each bit of `$random` is taken to be in an `initial` block.
     """
 
     def __init__(self, state: ProcessState, scope: Symbol) -> None:
@@ -91,6 +113,7 @@ class Evaluator(ABC):
         self.suspended = False
         self.random_digit = "x"
         self._scope = scope
+        # What slang's placeholders stand for: the left side of `+=` and the like, and an output's value.
         self._target: Expression = None
         self._output: Bits = ()
 
@@ -119,9 +142,11 @@ class Evaluator(ABC):
         return variable
 
     def evaluate(self, expression: Expression) -> Bits:
+        """Return an expression's value, and carry out its side effects."""
         return _EVALUATORS.get(expression.kind, Evaluator.evaluate_by_slang)(self, expression)
 
     def condition(self, expression: Expression) -> Bit:
+        """Return the bit that tells whether an expression is not zero."""
         return self.builder.any(self.evaluate(expression))
 
     def evaluate_if(self, condition: Callable[[], Bit], expression: Expression) -> Bits:
@@ -253,10 +278,15 @@ class Evaluator(ABC):
             bits = self._read(variable, offset, width)
         for select in selects:
             bits = select.read(self.builder, bits)
-        can_miss = bool(selects) or (variable is not None and (variable.is_memory or variable.is_constant))
-        return self.builder.two_state(bits) if can_miss and not expression.type.isFourState else bits
+        can_be_out_of_range = bool(selects) or (
+            variable is not None and (variable.is_memory or variable.is_constant)
+        )
+        return (
+            self.builder.two_state(bits) if can_be_out_of_range and not expression.type.isFourState else bits
+        )
 
     def assign(self, target: Expression, bits: Bits, blocking: bool = True) -> None:
+        """Assign `bits` to a variable, a select of one, a concatenation or a stream."""
         if target.kind is ExpressionKind.Concatenation:
             self._assign_parts(list(target.operands), bits, blocking)
             return
@@ -315,6 +345,7 @@ class Evaluator(ABC):
             bits = bits[width:]
 
     def _widen(self, selects: list[Selection], data: Bits) -> tuple[Bits, Bits]:
+        """Return the data and mask, as wide as what `selects` start from, that write `data` through them."""
         mask: Bits = ("1",) * len(data)
         for select in reversed(selects):
             data, mask = select.widen(self.builder, data, mask)
@@ -331,11 +362,8 @@ class Evaluator(ABC):
         if timing is not None:
             is_transport_delay = not blocking and timing.kind is TimingControlKind.Delay
             self.suspended |= isinstance(self.state, InitialState) or not is_transport_delay
-        if (
-            assignment.isCompound
-            and assignment.left.kind in SELECTS
-            and self._has_side_effect(assignment.left)
-        ):
+        reads_own_select = assignment.isCompound and assignment.left.kind in SELECTS
+        if reads_own_select and self._has_side_effect(assignment.left):
             raise Unsupported(
                 "tools differ in how often they evaluate this index; change it in its own statement"
             )
@@ -419,23 +447,24 @@ class Evaluator(ABC):
             return self.evaluate_by_slang(expression)  # Parameters may be compared with x.
 
     def _conditional(self, expression: Expression) -> Bits:
+        """A chain of `?:` is followed in a loop, as it can be too long to recurse into."""
         choices: list[tuple[Bit, Bits]] = []
 
-        def not_yet() -> Bit:
+        def none_chosen() -> Bit:
             return self.builder.not_(self.builder.any(tuple(condition for condition, _ in choices)))
 
         def chosen(condition: Bit) -> Bit:
-            return self.builder.all((condition, not_yet()))
+            return self.builder.all((condition, none_chosen()))
 
         while expression.kind is ExpressionKind.ConditionalOp:
-            condition = self.builder.any(self.evaluate_if(not_yet, sole_condition(expression)))
+            condition = self.builder.any(self.evaluate_if(none_chosen, sole_condition(expression)))
             if condition == "1":
                 expression = expression.left
                 continue
             if condition != "0":
                 choices.append((condition, self.evaluate_if(partial(chosen, condition), expression.left)))
             expression = expression.right
-        bits = self.evaluate_if(not_yet, expression)
+        bits = self.evaluate_if(none_chosen, expression)
         for condition, value in reversed(choices):
             bits = self.builder.mux(condition, value, bits)
         return bits
@@ -499,9 +528,8 @@ class Evaluator(ABC):
             bits = self.builder.two_state(bits)
         # An operand takes the sign of its expression before it is extended.
         signed_as = expression if expression.conversionKind is ConversionKind.Propagated else operand
-        return resize(
-            bits, width_of(expression.type), signed_as.type.isSigned and not expression.type.isString
-        )
+        signed = signed_as.type.isSigned and not expression.type.isString
+        return resize(bits, width_of(expression.type), signed)
 
     def _call(self, call: Expression) -> Bits:
         if not call.isSystemCall:
@@ -539,9 +567,8 @@ class Evaluator(ABC):
         members = [self._parameter(each) for each in value.type.canonicalType]
         result = undefined(len(bits))
         for index, member in enumerate(members):
-            result = self.builder.mux(
-                self.builder.equal(bits, member), members[(index + step) % len(members)], result
-            )
+            neighbour = members[(index + step) % len(members)]
+            result = self.builder.mux(self.builder.equal(bits, member), neighbour, result)
         return result
 
 

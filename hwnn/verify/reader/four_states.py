@@ -1,8 +1,10 @@
-"""A design as a four-state simulator runs it, built from two-state cells.
+"""X-propagation: a design as a four-state simulator runs it, built from two-state cells.
 
 Each net gains a shadow, which is 1 while the net is x or z, and each cell gains Verilog's rule for its
 output's shadow. While a shadow is 1, the net's own value is arbitrary. The reader's cells mark where
 Verilog takes x for 0, as an `if` does, so this is as optimistic and as pessimistic as the language.
+
+Taint analysis first finds the nets that an x can reach, and only those are given logic for a shadow.
 """
 
 from collections import defaultdict
@@ -24,23 +26,25 @@ _BENCH_READ = "$memrd"
 _READS = _BENCH_READ, "$memrd_v2"
 _SHIFTS = "$shl", "$shr", "$sshr", "$shift"
 _ORS = "$reduce_or", "$reduce_bool", "$logic_not"
+_CONSTANTS = {0: "0", 1: "1"}
 _TO_SHADOW = str.maketrans("01xz", "0011")
 
 
 class FourStates(NamedTuple):
-    """`stops` has the place and name of each statement that can end the run."""
+    """A `design` with shadows, and the `file:line: name` of each of its `stops`, which can end the run."""
 
     design: Design
     stops: list[str]
 
 
 def shadow_name(name: str) -> str:
+    """Return the name of the shadow of a port or memory."""
     return f"{name}$unknown"
 
 
 def needs_four_states(design: Design) -> bool:
     """Whether a simulator could run a user's design unlike the hardware, by an x or by ending the run."""
-    cone = _Cone(Netlist(design, design.top))
+    cone = _ConeOfInfluence(Netlist(design, design.top))
     return bool(cone.stops) or not cone.tainted.isdisjoint(cone.outputs)
 
 
@@ -50,8 +54,8 @@ def with_four_states(design: Design, top: str) -> FourStates:
     Its inputs are always known, and its clock is `clk`.
     """
     netlist = Netlist(design, top)
-    cone = _Cone(netlist)
-    module = _Shadows(netlist, cone).module
+    cone = _ConeOfInfluence(netlist)
+    module = _ShadowBuilder(netlist, cone).module
     # The cells are no longer the reader's, and hold no x.
     flat = Design({top: module}, replace(design.sources, is_users=False), {}, top)
     stops = [design.place(each.source.attributes) + each.source.parameters["NAME"] for each in cone.stops]
@@ -59,6 +63,7 @@ def with_four_states(design: Design, top: str) -> FourStates:
 
 
 def _largest(nets: Sequence[int]) -> int:
+    """Return the largest unsigned value that these nets could hold."""
     return sum(1 << position for position, net in enumerate(nets) if net)
 
 
@@ -66,7 +71,7 @@ def _contents(writers: list[FlatCell]) -> str:
     return "".join(each.source.parameters.get("CONTENTS", "") for each in writers)
 
 
-class _Cone:
+class _ConeOfInfluence:
     """The `cells` on which the `outputs` and `stops` depend, and the nets that an x may have `tainted`.
 
     A cell comes after those that it reads within a cycle, except in a loop.
@@ -84,28 +89,28 @@ class _Cone:
 
     def _in_order(self) -> Iterator[FlatCell]:
         netlist = self._netlist
-        roots = [*self.outputs, *(net for stop in self.stops for net in _inputs(stop))]
+        roots = [*self.outputs, *(net for stop in self.stops for net in stop.input_nets())]
         seen: set[int | None] = {None}
         memories = set()
-        walk: list[tuple[FlatCell | None, Iterator[int]]] = [(None, iter(roots))]
-        while walk:
-            cell, nets = walk[-1]
+        stack: list[tuple[FlatCell | None, Iterator[int]]] = [(None, iter(roots))]
+        while stack:
+            cell, nets = stack[-1]
             index = next((each for each in map(netlist.drivers.get, nets) if each not in seen), None)
             if index is None:
-                walk.pop()
+                stack.pop()
                 if cell:
                     yield cell
                 continue
             seen.add(index)
             driver = netlist.cells[index]
-            needed = _inputs(driver)
+            needed = driver.input_nets()
             if driver.source.type in _REGISTERS:
                 roots += needed
                 needed = []
             elif driver.source.type in _READS and driver.memory not in memories:
                 memories.add(driver.memory)
-                roots += [net for port in netlist.memory_writers[driver.memory] for net in _inputs(port)]
-            walk.append((driver, iter(needed)))
+                roots += [net for port in netlist.memory_writers[driver.memory] for net in port.input_nets()]
+            stack.append((driver, iter(needed)))
 
     def _taint(self) -> set[int]:
         readers: defaultdict[int, list[FlatCell]] = defaultdict(list)
@@ -125,12 +130,12 @@ class _Cone:
         """The nets at which an x can change this cell's output."""
         netlist = self._netlist
         if cell.source.type in _READS:
-            written = (net for port in netlist.memory_writers[cell.memory] for net in _inputs(port))
+            written = (net for port in netlist.memory_writers[cell.memory] for net in port.input_nets())
             return [*cell.inputs["ADDR"], *written]
         selector = netlist.drivers.get(cell.inputs["S"][0]) if cell.source.type == "$mux" else None
         if selector is not None and netlist.cells[selector].source.type == IS_UNKNOWN:
             return cell.inputs["A"] + cell.inputs["S"]  # B is chosen only once S is tainted.
-        return _inputs(cell)
+        return cell.input_nets()
 
     def _makes_unknowns(self, cell: FlatCell) -> bool:
         """Whether its output can be x although its inputs are known."""
@@ -145,20 +150,16 @@ class _Cone:
                 start = cell.inputs["B"]
                 return start[-1] != 0 or _largest(start) + len(cell.output) > len(cell.inputs["A"])
             case "$memrd_v2":
-                array = cell.scope.module.memories[cell.memory[len(cell.scope.path) :]]
+                array = cell.memory_declaration
                 contents = _contents(self._netlist.memory_writers[cell.memory]) or "x"
                 return "x" in contents or "z" in contents or _largest(cell.inputs["ADDR"]) >= array.size
         return False
 
 
-def _inputs(cell: FlatCell) -> list[int]:
-    return [net for nets in cell.inputs.values() for net in nets]
+class _ShadowBuilder:
+    """Builds the flat `module` with values and shadows, in which the netlist's nets keep their numbers."""
 
-
-class _Shadows:
-    """Builds the flat `module`, in which the netlist's nets keep their numbers."""
-
-    def __init__(self, netlist: Netlist, cone: _Cone) -> None:
+    def __init__(self, netlist: Netlist, cone: _ConeOfInfluence) -> None:
         self._netlist = netlist
         self._tainted = cone.tainted
         self._clock = netlist.top.wire(netlist.top.module.ports["clk"].bits)
@@ -183,8 +184,9 @@ class _Shadows:
         self.module.netnames["$initial"] = Wire(list(self._initial), Attributes(init=digits))
 
     def _values(self, nets: Iterable[int]) -> Bits:
+        """Return the two-state value of each net. One that is x or floating reads as 0."""
         drivers = self._netlist.drivers
-        return tuple(net if net in drivers else "1" if net == 1 else "0" for net in nets)
+        return tuple(net if net in drivers else _CONSTANTS.get(net, "0") for net in nets)
 
     def _shadow(self, nets: Iterable[int]) -> Bits:
         return tuple(map(self._shadow_of, nets))
@@ -214,7 +216,7 @@ class _Shadows:
         if kind == IS_UNKNOWN:
             builder.add("$pos", {}, A=(self._is_unknown(cell),), Y=cell.output)
         elif cell.flag("TWO_STATE"):
-            builder.add("$pos", {}, A=self._ones(*self._operand(cell, "A")), Y=cell.output)
+            builder.add("$pos", {}, A=self._known_ones(*self._operand(cell, "A")), Y=cell.output)
         elif kind in _READS:
             self._memories.setdefault(cell.memory, cell)
             self._copy(cell, DATA=cell.output)
@@ -223,7 +225,7 @@ class _Shadows:
         else:
             self._copy(cell, Y=cell.output)
             if cell.output[0] in self._tainted:
-                shadow = resize(self._rule(cell), len(cell.output))
+                shadow = resize(self._shadow_rule(cell), len(cell.output))
         for net, bit in zip(cell.output, shadow, strict=True):
             if self._shadows.setdefault(net, bit) != bit:
                 builder.add("$pos", {}, A=(bit,), Y=(self._shadows[net],))
@@ -248,19 +250,19 @@ class _Shadows:
         width = len(nets) if width is None else width
         return resize(self._values(nets), width, signed), resize(self._shadow(nets), width, signed)
 
-    def _ones(self, value: Bits, shadow: Bits) -> Bits:
+    def _known_ones(self, value: Bits, shadow: Bits) -> Bits:
         """Which bits are known to be 1."""
         return self._builder.bitwise("$and", value, self._builder.invert(shadow))
 
-    def _or(self, value: Bits, shadow: Bits) -> Bit:
+    def _shadow_of_or(self, value: Bits, shadow: Bits) -> Bit:
         """The shadow of the OR of some bits, which a known 1 settles."""
         builder = self._builder
         is_unknown = builder.any(shadow)
         if is_unknown == "0":
             return "0"
-        return builder.all((is_unknown, builder.not_(builder.any(self._ones(value, shadow)))))
+        return builder.all((is_unknown, builder.not_(builder.any(self._known_ones(value, shadow)))))
 
-    def _rule(self, cell: FlatCell) -> Bits:
+    def _shadow_rule(self, cell: FlatCell) -> Bits:
         """The shadow of a combinational cell's output, by IEEE 1800's clause 11.4."""
         builder = self._builder
         kind = cell.source.type
@@ -274,17 +276,19 @@ class _Shadows:
         a, a_shadow = self._operand(cell, "A")
         b, b_shadow = self._operand(cell, "B")
         if kind in _ORS:
-            return (self._or(a, a_shadow),)
+            return (self._shadow_of_or(a, a_shadow),)
         if kind == "$reduce_and":
-            return (self._or(builder.invert(a), a_shadow),)
+            return (self._shadow_of_or(builder.invert(a), a_shadow),)
         if kind in ("$logic_and", "$logic_or"):
             truths = builder.any(a), builder.any(b)
-            shadows = self._or(a, a_shadow), self._or(b, b_shadow)
-            return (self._or(builder.invert(truths) if kind == "$logic_and" else truths, shadows),)
+            shadows = self._shadow_of_or(a, a_shadow), self._shadow_of_or(b, b_shadow)
+            return (self._shadow_of_or(builder.invert(truths) if kind == "$logic_and" else truths, shadows),)
         if kind in ("$eq", "$ne"):
             a, a_shadow = self._operand(cell, "A", max(len(a), len(b)))
             b, b_shadow = self._operand(cell, "B", len(a))
-            return (self._or(builder.bitwise("$xor", a, b), builder.bitwise("$or", a_shadow, b_shadow)),)
+            return (
+                self._shadow_of_or(builder.bitwise("$xor", a, b), builder.bitwise("$or", a_shadow, b_shadow)),
+            )
         parameters = cell.source.parameters
         if kind in _SHIFTS:
             shifted = builder.cell(kind, width, parameters, A=a_shadow, B=b)
@@ -292,7 +296,7 @@ class _Shadows:
         if kind == "$shiftx":
             known = builder.cell("$shift", width, parameters, A=builder.invert(a_shadow), B=b)
             return builder.bitwise("$or", builder.invert(known), (builder.any(b_shadow),) * width)
-        is_unknown = builder.any((*self._shadow(_inputs(cell)), self._divides_by_zero(cell, a, b)))
+        is_unknown = builder.any((*self._shadow(cell.input_nets()), self._divides_by_zero(cell, a, b)))
         return (is_unknown,) * (1 if kind in ("$lt", "$reduce_xor") else width)
 
     def _divides_by_zero(self, cell: FlatCell, a: Bits, b: Bits) -> Bit:
@@ -322,12 +326,12 @@ class _Shadows:
         if kind == "$and":
             a = builder.invert(a)
             b = builder.invert(b)
-        settled = builder.bitwise("$or", self._ones(a, a_shadow), self._ones(b, b_shadow))
-        return self._ones(either, settled)
+        settled = builder.bitwise("$or", self._known_ones(a, a_shadow), self._known_ones(b, b_shadow))
+        return self._known_ones(either, settled)
 
     def _read(self, cell: FlatCell) -> Bits:
         builder = self._builder
-        array = cell.scope.module.memories[cell.memory[len(cell.scope.path) :]]
+        array = cell.memory_declaration
         address, address_shadow = self._operand(cell, "ADDR")
         is_unknown = builder.any(address_shadow)
         if cell.source.type == _BENCH_READ:
@@ -349,15 +353,15 @@ class _Shadows:
         """A write to an unknown address does nothing."""
         builder = self._builder
         name = read.memory
-        self.module.memories[name] = read.scope.module.memories[name[len(read.scope.path) :]]
+        self.module.memories[name] = read.memory_declaration
         for port in self._netlist.memory_writers[name]:
             builder.attributes = port.source.attributes
             if "CLK" not in port.inputs:
                 self._copy(port)
                 continue
-            enables = self._ones(*self._operand(port, "EN"))
+            enables = self._known_ones(*self._operand(port, "EN"))
             address, address_shadow = self._operand(port, "ADDR")
-            enables = self._ones(enables, (builder.any(address_shadow),) * len(enables))
+            enables = self._known_ones(enables, (builder.any(address_shadow),) * len(enables))
             self._copy(port, EN=enables)
             if name in self._shadowed:
                 builder.add(
@@ -400,7 +404,7 @@ class _Shadows:
     def _fires(self, stop: FlatCell) -> Bit:
         """A block on either edge of the clock runs in each cycle, and any other while its signal is set."""
         nets = stop.inputs["A"] + [net for net in stop.inputs.get("CLK", ()) if not self._is_clock(net)]
-        return self._builder.all(self._ones(self._values(nets), self._shadow(nets)))
+        return self._builder.all(self._known_ones(self._values(nets), self._shadow(nets)))
 
     def _is_clock(self, net: int) -> bool:
         netlist = self._netlist

@@ -1,4 +1,8 @@
-"""slang's instances as modules of cells. Instances with the same parameters share one module."""
+"""Building the module hierarchy: each of slang's instances as a module of cells.
+
+Instances with the same parameters share one module. This handles ports, instances and gate primitives,
+hands each process to `Processes`, and finally replaces the variables' placeholder nets with their drivers.
+"""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -29,16 +33,23 @@ _DIRECTIONS = {
     ArgumentDirection.Out: "output",
     ArgumentDirection.InOut: "inout",
 }
-_GATES = {"and": "$and", "or": "$or", "xor": "$xor", "nand": "$and", "nor": "$or", "xnor": "$xor"}
+_GATE_CELLS = {"and": "$and", "or": "$or", "xor": "$xor", "nand": "$and", "nor": "$or", "xnor": "$xor"}
 _INVERTING_GATES = "nand", "nor", "xnor", "not", "notif0", "notif1"
 _UNDRIVEN_LEVELS = {"supply0": "0", "supply1": "1"}
 
 
 class Hierarchy:
-    """The `modules` of a compilation's top instance, which has the top module's own name.
+    """The modules of a compilation's top instance and of all that it instantiates.
 
-    If any module reaches into another, by an interface or a hierarchical name, all are flattened.
-    `arrays` has the declared ranges of each of the top module's ports that is an unpacked array.
+    Attributes
+    ----------
+    modules : dict of str to Module
+        The modules by name. The top keeps its own, and the others are numbered.
+    arrays : dict
+        The declared ranges of each of the top module's ports that is an unpacked array.
+    is_flat : bool
+        Whether everything is built as one module. That is so if any module reaches outside itself, through
+        an interface, a hierarchical name or a global variable.
     """
 
     def __init__(self, compilation: Compilation) -> None:
@@ -50,6 +61,7 @@ class Hierarchy:
         self.module_of(compilation.top)
 
     def module_of(self, instance: Symbol) -> str:
+        """Return the name of an instance's module, building it on first use."""
         body = instance.canonicalBody or instance.body
         if body not in self._names:
             name = f"{body.name}${len(self._names)}" if self._names else body.name
@@ -90,8 +102,8 @@ def _reaches_outside(body: Symbol, seen: set[Symbol]) -> bool:
                 if each.kind is ExpressionKind.Call and each.isSystemCall:
                     continue
                 symbol = each.subroutine if each.kind is ExpressionKind.Call else each.symbol
-                home = symbol.parentScope.containingInstance
-                if home is not None and home != body:
+                owner = symbol.parentScope.containingInstance
+                if owner is not None and owner != body:
                     return True
         if is_instance:
             inner = member.canonicalBody or member.body
@@ -101,6 +113,8 @@ def _reaches_outside(body: Symbol, seen: set[Symbol]) -> bool:
 
 
 class _ModuleBuilder:
+    """Builds the module for one instance's `body`."""
+
     def __init__(self, hierarchy: Hierarchy, body: Symbol) -> None:
         self._hierarchy = hierarchy
         self._compilation = hierarchy.compilation
@@ -111,6 +125,7 @@ class _ModuleBuilder:
         self._processes = Processes(self._table, self._compilation)
 
     def build(self) -> Module:
+        """Note all the writes, declare the variables, run the `initial` blocks, and then add the logic."""
         members = self._list_members()
         for member in members:
             self._note_writes(member)
@@ -127,10 +142,8 @@ class _ModuleBuilder:
                 interpreter.initialise(interpreter.variable(member.internalSymbol), member.initializer)
         # Initial values come first, so that a variable which nothing else assigns reads as a constant.
         for member in members:
-            if (
-                member.kind is SymbolKind.ProceduralBlock
-                and member.procedureKind is ProceduralBlockKind.Initial
-            ):
+            is_block = member.kind is SymbolKind.ProceduralBlock
+            if is_block and member.procedureKind is ProceduralBlockKind.Initial:
                 self._processes.add_initial(member)
         self._processes.finish_initial()
         for member in members:
@@ -143,7 +156,7 @@ class _ModuleBuilder:
         return self._module
 
     def _error(self, symbol: Symbol, message: str) -> HwnnError:
-        return HwnnError(self._compilation.place(symbol.location) + message)
+        return self._compilation.error(symbol.location, message)
 
     def _list_members(self) -> list[Symbol]:
         members = []
@@ -215,7 +228,7 @@ class _ModuleBuilder:
                 self._builder.attributes = self._compilation.attributes(member.assignment.sourceRange.start)
                 assignment = member.assignment
                 self._processes.add_continuous(
-                    assignment, lambda run: run.evaluate(assignment), member.delay is not None
+                    assignment, lambda interpreter: interpreter.evaluate(assignment), member.delay is not None
                 )
             case SymbolKind.Net if member.initializer is not None:
                 self._drive(member, member.initializer, member.delay is not None)
@@ -236,12 +249,8 @@ class _ModuleBuilder:
         is_unsized = (
             declared is not None and declared.kind is SyntaxKind.ImplicitType and not declared.dimensions
         )
-        if (
-            is_unsized
-            and parameter.type.isSigned
-            and value[-1:] == ("1",)
-            and not unconverted(given).type.isSigned
-        ):
+        is_negative = parameter.type.isSigned and value[-1:] == ("1",)
+        if is_unsized and is_negative and not unconverted(given).type.isSigned:
             raise self._error(
                 parameter,
                 f"{parameter.name} is negative in a simulator, and positive in Yosys; give it a range",
@@ -252,10 +261,11 @@ class _ModuleBuilder:
             except Unsupported:
                 return
             if narrow != value:
-                raise HwnnError(
-                    f"{self._compilation.place(given.sourceRange.start)}Yosys does not widen this value's "
+                raise self._compilation.error(
+                    given.sourceRange.start,
+                    "Yosys does not widen this value's "
                     f"operands to the {len(value)} bits of {parameter.name}, as a simulator does; "
-                    "give them that width"
+                    "give them that width",
                 )
 
     def _drive(
@@ -329,12 +339,12 @@ class _ModuleBuilder:
                 instance,
                 f"synthesis leaves {instance.definition.name} empty, as a blackbox; remove that attribute",
             )
-        place = self._compilation.attributes(instance.location)
+        location = self._compilation.attributes(instance.location)
         ports: dict[str, LocalBits] = {}
         for connection in instance.portConnections:
             port = connection.port
             expression = connection.expression
-            self._builder.attributes = place
+            self._builder.attributes = location
             if expression is None or port.kind is SymbolKind.InterfacePort:
                 continue
             is_output = port.direction is ArgumentDirection.Out
@@ -360,11 +370,13 @@ class _ModuleBuilder:
                 bits = self._processes.follow(expression, width, is_port=True)
             ports[port.name] = list(bits)
         if not self._hierarchy.is_flat:
-            cell = Instance(self._hierarchy.module_of(instance), ports, {}, place, hide_name=0)
+            cell = Instance(self._hierarchy.module_of(instance), ports, {}, location, hide_name=0)
             self._module.cells[self._table.name_of(instance)] = cell
 
     def _connect_output(self, connection: Expression, bits: Bits, delayed: bool = False) -> None:
-        self._processes.add_continuous(connection, lambda run: run.assign_output(connection, bits), delayed)
+        self._processes.add_continuous(
+            connection, lambda interpreter: interpreter.assign_output(connection, bits), delayed
+        )
 
     def _add_gate(self, gate: Symbol) -> None:
         self._builder.attributes = self._compilation.attributes(gate.location)
@@ -376,8 +388,8 @@ class _ModuleBuilder:
             for each in terminals
             if each.kind is not ExpressionKind.Assignment
         ]
-        if name in _GATES:
-            bits = reduce(partial(self._builder.bitwise, _GATES[name]), inputs)
+        if name in _GATE_CELLS:
+            bits = reduce(partial(self._builder.bitwise, _GATE_CELLS[name]), inputs)
         elif name in ("buf", "not"):
             bits = inputs[0]
         elif name.startswith(("bufif", "notif")) and gate.primitiveType.syntax is None:
@@ -419,12 +431,13 @@ class _ModuleBuilder:
             self._module.netnames.setdefault(name, Wire(port.bits))
 
     def _finish_drivers(self, variable: Variable) -> None:
+        """Give a variable's nets its fault, or else give those with no driver their constant values."""
         aliases = self._table.aliases
         symbol = variable.symbol
         is_net = symbol.kind is SymbolKind.Net
         if variable.fault and variable.has_several_drivers and is_net:
-            place, message = variable.fault
-            raise HwnnError(f"{self._compilation.sources.relabel(place.src)}: {message}")
+            location, message = variable.fault
+            raise HwnnError(f"{self._compilation.sources.relabel(location.src)}: {message}")
         if variable.fault:
             aliases.update(zip(variable.nets, self._table.refusal(variable, variable.width), strict=True))
         elif variable.initial is not None:
@@ -435,11 +448,11 @@ class _ModuleBuilder:
 
     def _refuse_reads(self, memory: Variable) -> None:
         assert memory.fault
-        place, message = memory.fault
+        location, message = memory.fault
         for name, cell in self._module.cells.items():
             if cell.type == "$memrd_v2" and cell.parameters["MEMID"] == f"\\{memory.name}":
                 self._module.cells[name] = Instance(
-                    REFUSAL, {"Y": cell.connections["DATA"]}, {"MESSAGE": message}, place
+                    REFUSAL, {"Y": cell.connections["DATA"]}, {"MESSAGE": message}, location
                 )
 
     def _resolved_aliases(self) -> dict[Bit, Bit]:

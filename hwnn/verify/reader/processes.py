@@ -1,8 +1,8 @@
-"""`always` and `initial` blocks and continuous assignments, as the drivers of a module's variables.
+"""Processes: `always` and `initial` blocks and continuous assignments, as drivers of a module's variables.
 
-Where a simulator would run one differently from the logic that synthesis builds, its variables are refused.
-
-Concurrent assertions whose failure ends a simulation: a condition, or one that implies another.
+This is where registers, asynchronous resets and write ports are inferred. It is also where most
+simulation-synthesis mismatches are found, such as an incomplete sensitivity list, a read before a blocking
+assignment, or a delay. The variables that they affect become refusals.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,6 @@ from pyslang.ast import (
 )
 from pyslang.syntax import SyntaxKind
 
-from hwnn.errors import HwnnError
 from hwnn.verify.netlist.model import Attributes, LateRead
 from hwnn.verify.reader import operators
 from hwnn.verify.reader.cells import (
@@ -62,85 +61,6 @@ _IMPLICATIONS = (
     BinaryAssertionOperator.OverlappedImplication,
     BinaryAssertionOperator.NonOverlappedImplication,
 )
-
-
-class PropertyChecker(Interpreter):
-    """Any other form of property is `Unsupported`."""
-
-    def check(self, assertion: Statement) -> None:
-        """Run the assertion's `else` action in each cycle in which it fails."""
-        builder = self.builder
-        spec = _unnamed(assertion.propertySpec)
-        if (
-            assertion.assertionKind not in (AssertionKind.Assert, AssertionKind.Assume)
-            or (assertion.ifTrue is not None and stops_in(assertion.ifTrue))
-            or writes_in(assertion)
-            or spec.kind is not AssertionExprKind.Clocking
-            or not is_edge(spec.clocking)
-            or spec.clocking.edge is not EdgeKind.PosEdge
-            or spec.clocking.iffCondition is not None
-        ):
-            raise Unsupported(IN_ASSERTION)
-        self.state.clock = self.evaluate(spec.clocking.expr)[:1]
-        spec = _unnamed(spec.expr)
-        enabled: Bit = "1"
-        if spec.kind is AssertionExprKind.DisableIff:
-            enabled = builder.not_(builder.holds(self.condition(spec.condition)))
-            spec = _unnamed(spec.expr)
-        elif find_syntax(self.compilation.syntax, SyntaxKind.DefaultDisableDeclaration):
-            raise Unsupported(IN_ASSERTION)
-        started = enabled
-        if spec.kind is AssertionExprKind.Binary and spec.op in _IMPLICATIONS:
-            started = builder.all((enabled, self._holds(spec.left)))
-            if spec.op is BinaryAssertionOperator.NonOverlappedImplication:
-                started = builder.holds(*self._past((started,)))
-            spec = spec.right
-        fails = builder.all((enabled, started, builder.not_(self._holds(spec))))
-        self.state.is_awake = lambda: fails
-        self.execute(assertion.ifFalse)
-
-    def _holds(self, spec: Any) -> Bit:
-        spec = _unnamed(spec)
-        if spec.kind is not AssertionExprKind.Simple or spec.repetition is not None:
-            raise Unsupported(IN_ASSERTION)
-        return self.builder.holds(self.condition(spec.expr))
-
-    def _past(self, bits: Bits) -> Bits:
-        earlier = tuple(self.builder.nets(len(bits)))
-        self.builder.add("$dff", {"CLK_POLARITY": "1"}, CLK=self.state.clock, D=bits, Q=earlier)
-        return earlier
-
-    def evaluate_by_slang(self, expression: Expression) -> Bits:
-        """The functions of sampled values are worked out here."""
-        is_unary = expression.kind is ExpressionKind.Call and len(expression.arguments) == 1
-        name = expression.subroutineName if is_unary else ""
-        if name not in ("$past", "$stable", "$changed", "$rose", "$fell"):
-            return super().evaluate_by_slang(expression)
-        builder = self.builder
-        now = self.evaluate(expression.arguments[0])
-        before = self._past(now)
-        if name == "$past":
-            return before
-        if name in ("$stable", "$changed"):
-            is_stable = operators.identical(builder, now, before)
-            return (is_stable if name == "$stable" else builder.not_(is_stable),)
-        levels = now[0], before[0]
-        is_there, was_there = builder.two_state(levels if name == "$rose" else builder.invert(levels))
-        return (builder.all((is_there, builder.not_(was_there))),)
-
-
-def _unnamed(spec: Any) -> Any:
-    """The body of a named property or sequence, or else `spec` itself."""
-    while (
-        spec.kind is AssertionExprKind.Simple
-        and spec.repetition is None
-        and spec.expr.kind is ExpressionKind.AssertionInstance
-        and not spec.expr.isRecursiveProperty
-    ):
-        spec = spec.expr.body
-    return spec
-
-
 _ALWAYS_COMB = ProceduralBlockKind.AlwaysComb, ProceduralBlockKind.AlwaysLatch
 _WAITS = "a simulator obeys this delay or wait, and synthesis ignores it; remove it"
 _NOT_LISTED = (
@@ -155,12 +75,15 @@ _RESET_TO_SIGNAL = (
     "{0} takes a signal's value in an asynchronous reset, which a simulator does only at an edge; "
     "check the reset's polarity, and reset it to a constant"
 )
-# A word of a variable, its nets, and their values.
+# What a process assigns to one word: the variable, the placeholder nets assigned, and their values.
 _Result = tuple[Variable, Bits, Bits]
 
 
 class Processes:
-    """Adds the cells of one module's processes, and drives the variables of its `table`."""
+    """Executes each process of one module, adds its cells, and drives the variables of `table`.
+
+    Add the `initial` blocks and call `finish_initial`, and then add everything else and call `finish`.
+    """
 
     def __init__(self, table: SymbolTable, compilation: Compilation) -> None:
         self._table = table
@@ -169,9 +92,11 @@ class Processes:
         self._clocked_count = 0
         self._declared_values: dict[Variable, bytes] = {}
         self._initial_races: list[tuple[Variable, Attributes]] = []
+        # Each write port, with its clock and whether the edge is the rising one.
         self._ports: list[tuple[WritePort, Bit, bool]] = []
 
     def interpreter(self, state: ProcessState | None = None) -> Interpreter:
+        """Return an interpreter on `state`, or on a new combinational state."""
         return Interpreter(state or ProcessState(self._table), self._compilation)
 
     def add_initial(self, process: Symbol) -> None:
@@ -187,25 +112,26 @@ class Processes:
 
     def finish_initial(self) -> None:
         """Call this after the last `initial` block, as they may share a loop's counter."""
-        for variable, place in self._initial_races:
-            self._builder.attributes = place
+        for variable, location in self._initial_races:
+            self._builder.attributes = location
             message = (
                 f"two initial blocks set {variable.name}, which is a race in a simulator; join them into one"
             )
             self._table.refuse(variable, message)
 
     def add_always(self, process: Symbol) -> None:
-        place = self._compilation.attributes(process.location)
-        self._builder.attributes = place
+        """Add an `always` block of any kind as combinational logic or registers, or else refuse it."""
+        location = self._compilation.attributes(process.location)
+        self._builder.attributes = location
         events = events_of(process)
         if _never_waits(process):
-            raise HwnnError(
-                f"{self._compilation.place(process.location)}this block never waits, so a simulator hangs; "
-                "start it with @* or with a clock edge"
+            raise self._compilation.error(
+                process.location,
+                "this block never waits, so a simulator hangs; start it with @* or with a clock edge",
             )
         try:
             if process.procedureKind in _ALWAYS_COMB or process.body.kind is StatementKind.ImmediateAssertion:
-                self._add_combinational(process.body, None, place)
+                self._add_combinational(process.body, None, location)
             elif process.body.kind is StatementKind.ConcurrentAssertion and stops_in(process.body):
                 PropertyChecker(ProcessState(self._table), self._compilation).check(process.body)
             elif not events or any(map(_is_unsynthesisable, events)):
@@ -213,21 +139,21 @@ class Processes:
                     "synthesis needs this block to start with @* or with a clock edge; start it so"
                 )
             elif all(map(is_edge, events)):
-                self._add_clocked(process.body.stmt, events, place)
+                self._add_clocked(process.body.stmt, events, location)
             elif any(map(is_edge, events)):
                 raise Unsupported(
                     "this block waits for both edges and levels, which cannot be synthesised; use edges"
                 )
             else:
-                self._add_combinational(process.body.stmt, events, place)
+                self._add_combinational(process.body.stmt, events, location)
         except MissedEvents:
             self._refuse(process.body, _WAITS)
         except Unsupported as error:
             self._refuse(process.body, str(error))
 
     def add_continuous(self, node: Node, run: Callable[[Interpreter], object], delayed: bool = False) -> None:
-        """`run` makes the assignment, and `node` holds all that it names."""
-        place = self._builder.attributes
+        """Add a continuous assignment. `run` makes it, and `node` holds all that it names."""
+        location = self._builder.attributes
         interpreter = self.interpreter()
         try:
             run(interpreter)
@@ -238,7 +164,7 @@ class Processes:
             self._refuse(node, str(error))
             return
         results = interpreter.state.results()
-        self._builder.attributes = place
+        self._builder.attributes = location
         if interpreter.has_called:
             results = self._check_sensitivity(results, *self._named_in(node), _NOT_AN_ARGUMENT)
         for variable, nets, bits in results:
@@ -250,7 +176,7 @@ class Processes:
         self, expression: Expression, width: int, delayed: bool = False, is_port: bool = False
     ) -> Bits:
         """The value of `expression`, as the right side of a continuous assignment, or at an input port."""
-        place = self._builder.attributes
+        location = self._builder.attributes
         interpreter = self.interpreter()
         try:
             bits = interpreter.evaluate(expression)
@@ -260,7 +186,7 @@ class Processes:
             return self._builder.refusal(width, _WAITS)
         except Unsupported as error:
             return self._builder.refusal(width, str(error))
-        self._builder.attributes = place
+        self._builder.attributes = location
         if interpreter.has_called:
             self._drive_all(interpreter.state.results())
             bits = self._guard_sensitivity(bits, *self._named_in(expression), _NOT_AN_ARGUMENT)
@@ -281,14 +207,14 @@ class Processes:
         self._builder.add("$pos", {"DELAYED": "1"}, A=bits, Y=copy)
         return copy
 
-    def _add_combinational(self, body: Statement, events: list[Any] | None, place: Attributes) -> None:
-        """`events` is None for `always_comb`."""
+    def _add_combinational(self, body: Statement, events: list[Any] | None, location: Attributes) -> None:
+        """Add a combinational block and check its sensitivity. `events` is None for `always_comb`."""
         interpreter = self.interpreter()
         is_implicit = events is not None and events[0].kind is TimingControlKind.ImplicitEvent
         triggers = [body] if is_implicit else [each.expr for each in events or ()]
         interpreter.state.is_awake = partial(self._has_started, body, triggers)
         interpreter.execute(body)
-        self._builder.attributes = place
+        self._builder.attributes = location
         if interpreter.suspended:
             raise MissedEvents
         state = interpreter.state
@@ -328,7 +254,10 @@ class Processes:
         return self._builder.not_(self._builder.was_never_known(tuple(nets)))
 
     def _unknown_until_started(self, results: list[_Result], waking: set[Variable]) -> list[_Result]:
-        """This holds only if each word depends on all the `waking` variables, so that it adds no loop."""
+        """Make the results x in a simulator until one of the `waking` variables has left x.
+
+        This is done only if each word depends on all of those, so that it adds no loop.
+        """
         guarded = []
         for variable, nets, bits in results:
             leaves = [net for net in self._builder.support(bits)[0] if self._table.owner(int(net)) in waking]
@@ -387,24 +316,24 @@ class Processes:
         return {net for each in variables for net in each.nets}, {each.name for each in variables}
 
     def _check_sensitivity(
-        self, results: list[_Result], nets: set[Bit], memories: set[str], wording: str
+        self, results: list[_Result], nets: set[Bit], memories: set[str], message: str
     ) -> list[_Result]:
         """Guard the words that depend on something outside the list of `nets` and `memories`."""
         every_bit = concatenate(bits for _, _, bits in results)
         if not any(self._unlisted(every_bit, nets, memories)):
             return results
         return [
-            (variable, own, self._guard_sensitivity(bits, nets, memories, wording))
+            (variable, own, self._guard_sensitivity(bits, nets, memories, message))
             for variable, own, bits in results
         ]
 
-    def _guard_sensitivity(self, bits: Bits, nets: set[Bit], memories: set[str], wording: str) -> Bits:
+    def _guard_sensitivity(self, bits: Bits, nets: set[Bit], memories: set[str], message: str) -> Bits:
         """A signal that is constant need not be in the list, but only the whole design shows which are."""
         unlisted_nets, unlisted_memories = self._unlisted(bits, nets, memories)
         if unlisted_memories:
-            return self._builder.refusal(len(bits), wording.format(unlisted_memories[0]))
+            return self._builder.refusal(len(bits), message.format(unlisted_memories[0]))
         names = list(dict.fromkeys(map(self._name_of, unlisted_nets)))
-        return self._builder.guard(bits, tuple(unlisted_nets), wording.format(", ".join(names[:4])))
+        return self._builder.guard(bits, tuple(unlisted_nets), message.format(", ".join(names[:4])))
 
     def _unlisted(self, bits: Bits, nets: set[Bit], memories: set[str]) -> tuple[list[Bit], list[str]]:
         leaves, read = self._builder.support(bits, listed=nets)
@@ -413,7 +342,8 @@ class Processes:
     def _name_of(self, net: Bit) -> str:
         return self._table.owner(int(net)).name
 
-    def _add_clocked(self, body: Statement, events: list[Any], place: Attributes) -> None:
+    def _add_clocked(self, body: Statement, events: list[Any], location: Attributes) -> None:
+        """Execute the block with every reset inactive, and again with each one active, and add registers."""
         clock, resets = _clock_and_resets(body, events)
         interpreter = self.interpreter()
         clock_bit = interpreter.evaluate(clock.expr)[0]
@@ -423,9 +353,9 @@ class Processes:
             inactive[interpreter.evaluate(event.expr)[0]] = "0" if event.edge is EdgeKind.PosEdge else "1"
         run = partial(self._run_clocked, body, clock_bit if rising else self._builder.not_(clock_bit))
         state = run(inactive)
-        loads = self._reset_values(run, inactive, place)
+        loads = self._reset_values(run, inactive, location)
         self._clocked_count += 1
-        self._builder.attributes = Attributes(place, process=self._clocked_count)
+        self._builder.attributes = Attributes(location, process=self._clocked_count)
         active = tuple(self._builder.not_(net) if level == "1" else net for net, level in inactive.items())
         in_reset = self._builder.holds(self._builder.any(active))
         next_values = state.final_values()
@@ -463,19 +393,20 @@ class Processes:
         self._table.registers.update(nets)
 
     def _run_clocked(self, body: Statement, clock: Bit, levels: dict[Bit, Bit]) -> ClockedState:
+        """Execute a clocked block once, with its asynchronous resets held at these `levels`."""
         state = ClockedState(self._table, levels, loop_variables(body))
         state.clock = (clock,)
         self.interpreter(state).execute(body)
         return state
 
     def _reset_values(
-        self, run: Callable[[dict[Bit, Bit]], ClockedState], inactive: dict[Bit, Bit], place: Attributes
+        self, run: Callable[[dict[Bit, Bit]], ClockedState], inactive: dict[Bit, Bit], location: Attributes
     ) -> dict[int, Bit]:
         """What the block assigns to each net while an asynchronous reset is active."""
         outcomes = []
         for net, level in inactive.items():
             state = run(inactive | {net: "1" if level == "0" else "0"})
-            self._builder.attributes = place
+            self._builder.attributes = location
             if state.ports:
                 raise Unsupported(
                     f"the memory {state.ports[0].memory.name} is written in an asynchronous reset; "
@@ -492,22 +423,11 @@ class Processes:
     def finish(self) -> None:
         """Add the memories' write ports in order. A word that two processes write at once is undefined."""
         ports = list(self._ports)
-        for (first, clock, rising), (second, _, _) in (
-            combinations(self._ports, 2) if self._clocked_count > 1 else ()
-        ):
-            if first.memory is second.memory and first.attributes.process != second.attributes.process:
-                self._builder.attributes = second.attributes
-                size = max(len(first.address), len(second.address))
-                same = self._builder.equal(resize(first.address, size), resize(second.address, size))
-                both = zip(first.enables, second.enables, strict=True)
-                enables = tuple(self._builder.all((same, x, y)) for x, y in both)
-                if set(enables) != {"0"}:
-                    self._compilation.note_undefined(
-                        second.attributes, "two blocks can write this word at once"
-                    )
-                    ports.append(
-                        (second._replace(data=undefined(len(enables)), enables=enables), clock, rising)
-                    )
+        if self._clocked_count > 1:
+            for (first, clock, rising), (second, _, _) in combinations(self._ports, 2):
+                collision = self._collision(first, second)
+                if collision:
+                    ports.append((collision, clock, rising))
         for index, (port, clock, rising) in enumerate(ports):
             self._builder.attributes = port.attributes
             parameters = {
@@ -518,6 +438,20 @@ class Processes:
             self._builder.add(
                 "$memwr_v2", parameters, CLK=(clock,), ADDR=port.address, DATA=port.data, EN=port.enables
             )
+
+    def _collision(self, first: WritePort, second: WritePort) -> WritePort | None:
+        """Return a port that writes x wherever the ports of two processes write at once, if they can."""
+        if first.memory is not second.memory or first.attributes.process == second.attributes.process:
+            return None
+        self._builder.attributes = second.attributes
+        size = max(len(first.address), len(second.address))
+        same = self._builder.equal(resize(first.address, size), resize(second.address, size))
+        both = zip(first.enables, second.enables, strict=True)
+        enables = tuple(self._builder.all((same, x, y)) for x, y in both)
+        if set(enables) == {"0"}:
+            return None
+        self._compilation.note_undefined(second.attributes, "two blocks can write this word at once")
+        return second._replace(data=undefined(len(enables)), enables=enables)
 
 
 def _never_waits(process: Symbol) -> bool:
@@ -534,10 +468,8 @@ def _has_delay(variable: Variable) -> bool:
 
 def _conflicts(declared: bytes, before: bytes, after: bytearray) -> bool:
     """Whether a block has changed a digit that an earlier block had set."""
-    old = np.frombuffer(before, np.uint8)
-    return bool(
-        ((old != np.frombuffer(declared, np.uint8)) & (old != np.frombuffer(bytes(after), np.uint8))).any()
-    )
+    first, old, new = (np.frombuffer(bytes(digits), np.uint8) for digits in (declared, before, after))
+    return bool(((old != first) & (old != new)).any())
 
 
 def _is_unsynthesisable(event: Any) -> bool:
@@ -561,9 +493,90 @@ def _clock_and_resets(body: Statement, events: list[Any]) -> tuple[Any, list[Any
         )
     edges = {symbol for event in events for symbol in signals_in(event.expr)}
     first = next(each for each in tests if each & edges)
-    if others := sorted(symbol.name for symbol in first - edges):
+    others = sorted(symbol.name for symbol in first - edges)
+    if others:
         raise Unsupported(
             f"this block tests {others[0]} together with its asynchronous reset, so synthesis refuses it or "
             "makes it asynchronous too; test it in an else if"
         )
     return clocks[0], [event for event in events if event is not clocks[0]]
+
+
+class PropertyChecker(Interpreter):
+    """Executes a concurrent assertion whose failure can end a simulation.
+
+    The property may be a condition, or one that implies another. Any other form is `Unsupported`.
+    """
+
+    def check(self, assertion: Statement) -> None:
+        """Run the assertion's `else` action in each cycle in which it fails."""
+        builder = self.builder
+        spec = _unnamed(assertion.propertySpec)
+        is_check = assertion.assertionKind in (AssertionKind.Assert, AssertionKind.Assume)
+        stops_on_pass = assertion.ifTrue is not None and stops_in(assertion.ifTrue)
+        if not is_check or stops_on_pass or writes_in(assertion) or not _is_on_rising_edge(spec):
+            raise Unsupported(IN_ASSERTION)
+        self.state.clock = self.evaluate(spec.clocking.expr)[:1]
+        spec = _unnamed(spec.expr)
+        enabled: Bit = "1"
+        if spec.kind is AssertionExprKind.DisableIff:
+            enabled = builder.not_(builder.holds(self.condition(spec.condition)))
+            spec = _unnamed(spec.expr)
+        elif find_syntax(self.compilation.syntax, SyntaxKind.DefaultDisableDeclaration):
+            raise Unsupported(IN_ASSERTION)
+        started = enabled
+        if spec.kind is AssertionExprKind.Binary and spec.op in _IMPLICATIONS:
+            started = builder.all((enabled, self._holds(spec.left)))
+            if spec.op is BinaryAssertionOperator.NonOverlappedImplication:
+                started = builder.holds(*self._past((started,)))
+            spec = spec.right
+        fails = builder.all((enabled, started, builder.not_(self._holds(spec))))
+        self.state.is_awake = lambda: fails
+        self.execute(assertion.ifFalse)
+
+    def _holds(self, spec: Any) -> Bit:
+        spec = _unnamed(spec)
+        if spec.kind is not AssertionExprKind.Simple or spec.repetition is not None:
+            raise Unsupported(IN_ASSERTION)
+        return self.builder.holds(self.condition(spec.expr))
+
+    def _past(self, bits: Bits) -> Bits:
+        earlier = tuple(self.builder.nets(len(bits)))
+        self.builder.add("$dff", {"CLK_POLARITY": "1"}, CLK=self.state.clock, D=bits, Q=earlier)
+        return earlier
+
+    def evaluate_by_slang(self, expression: Expression) -> Bits:
+        """The functions of sampled values are worked out here."""
+        is_unary = expression.kind is ExpressionKind.Call and len(expression.arguments) == 1
+        name = expression.subroutineName if is_unary else ""
+        if name not in ("$past", "$stable", "$changed", "$rose", "$fell"):
+            return super().evaluate_by_slang(expression)
+        builder = self.builder
+        now = self.evaluate(expression.arguments[0])
+        before = self._past(now)
+        if name == "$past":
+            return before
+        if name in ("$stable", "$changed"):
+            is_stable = operators.identical(builder, now, before)
+            return (is_stable if name == "$stable" else builder.not_(is_stable),)
+        levels = now[0], before[0]
+        is_there, was_there = builder.two_state(levels if name == "$rose" else builder.invert(levels))
+        return (builder.all((is_there, builder.not_(was_there))),)
+
+
+def _is_on_rising_edge(spec: Any) -> bool:
+    if spec.kind is not AssertionExprKind.Clocking or not is_edge(spec.clocking):
+        return False
+    return spec.clocking.edge is EdgeKind.PosEdge and spec.clocking.iffCondition is None
+
+
+def _unnamed(spec: Any) -> Any:
+    """The body of a named property or sequence, or else `spec` itself."""
+    while (
+        spec.kind is AssertionExprKind.Simple
+        and spec.repetition is None
+        and spec.expr.kind is ExpressionKind.AssertionInstance
+        and not spec.expr.isRecursiveProperty
+    ):
+        spec = spec.expr.body
+    return spec

@@ -1,4 +1,8 @@
-"""Races at a clock edge, which a simulator may settle either way, and synthesis always settles one way."""
+"""Finding races at a clock edge, which a simulator may settle either way, and synthesis settles one way.
+
+A race can span modules, so this works on the flat netlist, in which the reader has marked the cells
+concerned with the parameters BLOCKING and DELAYED.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,16 +17,18 @@ _CLOCKED = "$dff", "$aldff", "$memwr_v2"
 
 
 def check_races(design: Design) -> None:
-    """Raise if logic that an output depends on samples a value which changes in the same time step."""
+    """Raise `HwnnError` if logic behind an output samples a value that changes in the same time step."""
     cells = (cell for module in design.modules.values() for cell in module.cells.values())
     if any(cell.type == "$aldff" or cell.parameters.keys() & {"BLOCKING", "DELAYED"} for cell in cells):
-        analysis = _Analysis(Netlist(design, design.top))
+        analysis = _RaceAnalysis(Netlist(design, design.top))
         analysis.check_clocks()
         analysis.check_resets()
         analysis.check_blocking_assignments()
 
 
-class _Analysis:
+class _RaceAnalysis:
+    """The checks, on the registers and write ports in the cone of influence of the ports."""
+
     def __init__(self, netlist: Netlist) -> None:
         self._netlist = netlist
         self._live = self._fan_in(
@@ -43,10 +49,10 @@ class _Analysis:
             for each in cell, *writers:
                 if id(each) not in found:
                     found[id(each)] = each
-                    waiting += [net for bits in each.inputs.values() for net in bits]
+                    waiting += each.input_nets()
         return list(found.values())
 
-    def _place(self, cell: FlatCell) -> str:
+    def _prefix(self, cell: FlatCell) -> str:
         return self._netlist.design.place(cell.source.attributes)
 
     def check_clocks(self) -> None:
@@ -58,7 +64,7 @@ class _Analysis:
                 driver = self._netlist.cells[self._netlist.drivers[clock]]
                 if "DELAYED" in driver.source.parameters:
                     raise HwnnError(
-                        f"{self._place(driver)}a simulator delays this copy of the clock, "
+                        f"{self._prefix(driver)}a simulator delays this copy of the clock, "
                         "so its registers race with the others; copy it with a plain assign"
                     )
                 if driver.source.type not in ("$pos", "$not"):
@@ -85,7 +91,7 @@ class _Analysis:
             changing = [each for each in origins if each]
             if not is_or and len(changing) > 1 and any(each - {"input"} for each in changing):
                 raise HwnnError(
-                    f"{self._place(gate)}this logic drives an asynchronous reset, and can glitch as its "
+                    f"{self._prefix(gate)}this logic drives an asynchronous reset, and can glitch as its "
                     "inputs change; give it a register of its own, or make that reset synchronous"
                 )
             waiting += inputs
@@ -99,12 +105,12 @@ class _Analysis:
         return [cell for cell in self._samplers if "BLOCKING" in cell.source.parameters]
 
     @cached_property
-    def _sources(self) -> dict[int, int]:
+    def _taints(self) -> dict[int, int]:
         """For each net, a mask of the `_blocking` registers that reach it through combinational logic."""
         readers = defaultdict(list)
         for cell in self._live:
             if cell.source.type not in _CLOCKED:
-                for net in {net for bits in cell.inputs.values() for net in bits}:
+                for net in set(cell.input_nets()):
                     readers[net].append(cell)
         masks = {net: 1 << index for index, cell in enumerate(self._blocking) for net in cell.output}
         cell_masks: defaultdict[int, int] = defaultdict(int)
@@ -118,13 +124,17 @@ class _Analysis:
                     waiting += cell.output
         return masks
 
-    def _mask(self, nets: Iterable[int]) -> int:
+    def _taint_of(self, nets: Iterable[int]) -> int:
         mask = 0
         for net in nets:
-            mask |= self._sources.get(net, 0)
+            mask |= self._taints.get(net, 0)
         return mask
 
     def check_blocking_assignments(self) -> None:
+        """Use taint analysis to follow each register that is assigned with `=`.
+
+        No other process may sample it, and its own process may not go on to read logic that follows it.
+        """
         if not self._blocking:
             return
         own: defaultdict[tuple[str, int], int] = defaultdict(int)
@@ -134,20 +144,20 @@ class _Analysis:
             sampled = (
                 net for port, bits in cell.inputs.items() if port not in ("CLK", "ALOAD") for net in bits
             )
-            racing = self._mask(sampled) & ~own[cell.scope.path, cell.source.attributes.process]
+            racing = self._taint_of(sampled) & ~own[cell.scope.path, cell.source.attributes.process]
             if racing:
-                raise self._race(racing, f"the clocked block at {self._place(cell)[:-2]} reads it")
+                raise self._race(racing, f"the clocked block at {self._prefix(cell)[:-2]} reads it")
         for scope in self._netlist.scopes.values():
             for read in scope.module.late_reads:
-                racing = self._mask(scope.wire(read.bits)) & self._mask(scope.wire(read.assigned))
+                racing = self._taint_of(scope.wire(read.bits)) & self._taint_of(scope.wire(read.assigned))
                 if racing:
-                    place = self._netlist.design.place(read.attributes)[:-2]
-                    raise self._race(racing, f"{place} then reads a signal that follows it")
+                    location = self._netlist.design.place(read.attributes)[:-2]
+                    raise self._race(racing, f"{location} then reads a signal that follows it")
 
     def _race(self, mask: int, reader: str) -> HwnnError:
         writer = self._blocking[mask.bit_length() - 1]
         return HwnnError(
-            f"{self._place(writer)}this clocked block assigns {writer.source.parameters['BLOCKING']} with "
+            f"{self._prefix(writer)}this clocked block assigns {writer.source.parameters['BLOCKING']} with "
             f"=, and {reader}, which is a race in a simulator; assign it with <="
         )
 
@@ -157,14 +167,15 @@ def _gate_inputs(gate: FlatCell, position: int, active: int) -> tuple[list[tuple
     kind = gate.source.type
     ports = gate.inputs
     if kind in ("$pos", GUARD, "$not"):
-        return [(ports["A"][position], active ^ (kind == "$not"))], True
+        return [(ports["A"][position], active ^ 1 if kind == "$not" else active)], True
     if kind in ("$and", "$or"):
         return [(ports[port][position], active) for port in "AB"], (kind == "$or") == active
     if kind == "$mux" and ports["S"][0] < 2:
-        return [(ports["AB"[ports["S"][0]]][position], active)], True
+        chosen = ports["B"] if ports["S"][0] else ports["A"]
+        return [(chosen[position], active)], True
     if kind == "$eq" and max(ports["B"]) < 2:
         return [
             (net, int(level == active)) for net, level in zip(ports["A"], ports["B"], strict=True)
         ], not active
     is_or = kind == ("$reduce_or" if active else "$reduce_and")
-    return [(net, active) for nets in ports.values() for net in nets], is_or
+    return [(net, active) for net in gate.input_nets()], is_or

@@ -1,6 +1,8 @@
 """Reading a design as synthesis sees it, and again for each tool that could see it otherwise.
 
-Source that some tools see and others do not, and whether the outputs depend on it.
+Conditional compilation and `translate_off` can show each tool different source. That is harmless around
+checks and messages, but not around logic. So the netlist for each such tool must be structurally
+equivalent to that for synthesis, within the cone of influence of the outputs.
 """
 
 import re
@@ -59,20 +61,85 @@ _UNCERTAIN_PRAGMAS = {
         "only some tools obey this spelling; write it as `synthesis translate_off`"
     ),
 }
+# slang recurses once per term of a sum, and this package a few times per level of nesting.
+_STACK_BYTES = 250 * 2**20
+_RECURSION_LIMIT = 20_000
 
 
-def other_tools(texts: dict[str, bytes]) -> Iterator[tuple[Tool, list[tuple[str, int]]]]:
-    """Each tool that may read these files differently from synthesis, with the places that show it."""
+def read(sources: Sources, preferred_top: str | None) -> Design:
+    """Read a user's Verilog or SystemVerilog, as `read_user_design` describes.
+
+    The work is done on a thread with a large stack, which Ctrl-C need not wait for.
+    """
+    result: Future[Design] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(_read_for_all_tools(with_models(sources), preferred_top))
+        except BaseException as error:
+            result.set_exception(error)
+
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+    usual_size = threading.stack_size(_STACK_BYTES)
+    try:
+        threading.Thread(target=work, daemon=True).start()
+    finally:
+        threading.stack_size(usual_size)
+    with collecting_seldom():
+        return result.result()
+
+
+def _read_for_all_tools(sources: Sources, preferred_top: str | None) -> Design:
+    built, texts = _read_for(SYNTHESIS, sources, preferred_top)
+    sources = replace(sources, top=built.top)
+    contents = dict(built.sources.contents)
+    views = {SYNTHESIS: built}
+    while True:  # One tool may include a file that names another tool's macro.
+        unread = [(tool, locations) for tool, locations in _other_tools(texts) if tool not in views]
+        if not unread:
+            break
+        tool, locations = unread[0]
+        seen, seen_texts = _read_for(tool, sources, None)
+        _check_same_logic(built, seen, tool, locations)
+        views[tool] = seen
+        texts |= seen_texts
+        contents |= seen.sources.contents
+    simulated = views.get(ICARUS) or views.get(SIMULATOR) or built
+    return replace(built, sources=replace(built.sources, contents=contents), simulated=simulated)
+
+
+def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[Design, dict[str, bytes]]:
+    """The design, and the text of each source file that was read for it."""
+    compilation = Compilation(sources, tool, preferred_top)
+    try:
+        check_slang_faults(compilation)
+        hierarchy = Hierarchy(compilation)
+    except RecursionError:
+        raise compilation.error(compilation.top.location, "the design nests too deep; flatten it") from None
+    design = Design(
+        hierarchy.modules,
+        compilation.sources,
+        {},
+        compilation.top.name,
+        hierarchy.arrays,
+        tuple(compilation.undefined),
+    )
+    check_races(design)
+    return design, _texts_of(compilation)
+
+
+def _other_tools(texts: dict[str, bytes]) -> Iterator[tuple[Tool, list[tuple[str, int]]]]:
+    """Each tool that may read these files differently from synthesis, with the locations that show it."""
     for pattern, message in _UNCERTAIN_PRAGMAS.items():
-        for name, line in _places(pattern, texts):
+        for name, line in _matching_lines(pattern, texts):
             raise HwnnError(f"{name}:{line}: {message}")
     for tool, pattern in _OTHER_TOOLS.items():
-        places = list(_places(pattern, texts))
-        if places:
-            yield tool, places
+        locations = list(_matching_lines(pattern, texts))
+        if locations:
+            yield tool, locations
 
 
-def _places(pattern: str, texts: dict[str, bytes]) -> Iterator[tuple[str, int]]:
+def _matching_lines(pattern: str, texts: dict[str, bytes]) -> Iterator[tuple[str, int]]:
     for name, text in texts.items():
         line = 1
         counted = 0
@@ -82,39 +149,42 @@ def _places(pattern: str, texts: dict[str, bytes]) -> Iterator[tuple[str, int]]:
             yield name, line
 
 
-def texts_of(compilation: Compilation) -> dict[str, bytes]:
+def _texts_of(compilation: Compilation) -> dict[str, bytes]:
     """The source files that a compilation read, by the names that messages give them."""
     sources = compilation.sources
     return {sources.labels[name]: sources.contents[name] for name in sources.paths} | compilation.included
 
 
-def check_same_logic(built: Design, seen: Design, tool: Tool, places: list[tuple[str, int]]) -> None:
+def _check_same_logic(built: Design, seen: Design, tool: Tool, locations: list[tuple[str, int]]) -> None:
     """Raise unless the logic behind the outputs has the same structure in synthesis and for `tool`."""
-    difference = _Comparison(built, seen).first_difference()
+    difference = _StructuralComparison(built, seen).first_difference()
     if difference is None:
         return
     lines = [built.place(each).removesuffix(": ").rpartition(":") for each in difference]
     before = [
-        (name, line) for name, line in places for file, _, at in lines if file == name and line <= int(at)
+        (name, line) for name, line in locations for file, _, at in lines if file == name and line <= int(at)
     ]
-    name, line = max(before, key=lambda place: place[1], default=places[0])
+    name, line = max(before, key=lambda location: location[1], default=locations[0])
     raise HwnnError(
         f"{name}:{line}: this `ifdef or translate_off gives {tool.name} different logic from other tools; "
         "keep only checks and messages under it"
     )
 
 
-class _Comparison:
-    """Walks two netlists together, backwards from their outputs."""
+class _StructuralComparison:
+    """Walks two netlists in step, backwards from their outputs, and pairs their cells.
+
+    `built` is the design as synthesis reads it, and `seen` as another tool does.
+    """
 
     def __init__(self, built: Design, seen: Design) -> None:
         self._netlists = Netlist(built, built.top), Netlist(seen, seen.top)
-        self._partners: dict[int, int] = {}
+        self._paired_inputs: dict[int, int] = {}
         self._paired_cells: set[tuple[int, int]] = set()
         self._waiting: list[tuple[int, int, list[Attributes]]] = []
 
     def first_difference(self) -> list[Attributes] | None:
-        """The places of the cells at which they differ, or None if they do not."""
+        """The locations of the cells at which they differ, or None if they do not."""
         built, seen = (each.top for each in self._netlists)
         extra = [port for name, port in seen.module.ports.items() if name not in built.module.ports]
         if built.module.ports.keys() - seen.module.ports or any(port.direction != "output" for port in extra):
@@ -125,13 +195,13 @@ class _Comparison:
                 return []
             pairs = zip(built.wire(port.bits), seen.wire(other.bits), strict=True)
             if port.direction == "input":
-                self._partners.update(pairs)
+                self._paired_inputs.update(pairs)
             else:
                 self._waiting += [(*pair, []) for pair in pairs]
         while self._waiting:
             first, second, readers = self._waiting.pop()
-            first, first_cell = _source(self._netlists[0], first)
-            second, second_cell = _source(self._netlists[1], second)
+            first, first_cell = _past_buffers(self._netlists[0], first)
+            second, second_cell = _past_buffers(self._netlists[1], second)
             if not self._are_alike(first, first_cell, second, second_cell):
                 return [cell.source.attributes for cell in (first_cell, second_cell) if cell] or readers
         return None
@@ -142,7 +212,7 @@ class _Comparison:
         if first_cell is None or second_cell is None:
             return first_cell is second_cell and min(first, UNDEFINED) == min(second, UNDEFINED)
         if first_cell.source.type == "input":
-            return self._partners[first] == second
+            return self._paired_inputs[first] == second
         built, seen = self._netlists
         # Where synthesis gives no initial value, the check tries random ones, which stand for a simulator's.
         if first in built.initial and built.initial[first] != seen.initial.get(second):
@@ -170,7 +240,7 @@ class _Comparison:
         return len(built_ports) == len(seen_ports) and all(map(self._pair, built_ports, seen_ports))
 
 
-def _source(netlist: Netlist, net: int) -> tuple[int, FlatCell | None]:
+def _past_buffers(netlist: Netlist, net: int) -> tuple[int, FlatCell | None]:
     """The net and its driver, past any buffers."""
     for _ in netlist.cells:
         if net not in netlist.drivers:
@@ -183,15 +253,12 @@ def _source(netlist: Netlist, net: int) -> tuple[int, FlatCell | None]:
 
 
 def _signature(cell: FlatCell) -> object:
+    """Return what must be equal in two paired cells, apart from the drivers of their inputs."""
     parameters = {
         name: value for name, value in cell.source.parameters.items() if name not in ("MEMID", "PORTID")
     }
     widths = {port: len(nets) for port, nets in cell.inputs.items()}
-    memory = (
-        cell.scope.module.memories[cell.memory[len(cell.scope.path) :]]
-        if "MEMID" in cell.source.parameters
-        else None
-    )
+    memory = cell.memory_declaration if "MEMID" in cell.source.parameters else None
     return cell.source.type, parameters, widths, len(cell.output), memory
 
 
@@ -205,66 +272,3 @@ def _writers(netlist: Netlist, read: FlatCell) -> tuple[str, list[FlatCell]]:
 def _covers(seen: str, built: str) -> bool:
     """Whether each digit that synthesis defines is the same in the other contents."""
     return seen == built or all(given in (other, "x") for given, other in zip(built, seen, strict=True))
-
-
-# slang recurses once per term of a sum, and this package a few times per level of nesting.
-_STACK_BYTES = 250 * 2**20
-_RECURSION_LIMIT = 20_000
-
-
-def read(sources: Sources, preferred_top: str | None) -> Design:
-    """The work is done on a thread with a large stack, which Ctrl-C need not wait for."""
-    result: Future[Design] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(_read_for_all_tools(with_models(sources), preferred_top))
-        except BaseException as error:
-            result.set_exception(error)
-
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    usual_size = threading.stack_size(_STACK_BYTES)
-    try:
-        threading.Thread(target=work, daemon=True).start()
-    finally:
-        threading.stack_size(usual_size)
-    with collecting_seldom():
-        return result.result()
-
-
-def _read_for_all_tools(sources: Sources, preferred_top: str | None) -> Design:
-    built, texts = _read_for(SYNTHESIS, sources, preferred_top)
-    sources = replace(sources, top=built.top)
-    contents = dict(built.sources.contents)
-    views = {SYNTHESIS: built}
-    while unread := [each for each in other_tools(texts) if each[0] not in views]:
-        tool, places = unread[0]
-        seen, seen_texts = _read_for(tool, sources, None)
-        check_same_logic(built, seen, tool, places)
-        views[tool] = seen
-        texts |= seen_texts
-        contents |= seen.sources.contents
-    simulated = views.get(ICARUS) or views.get(SIMULATOR) or built
-    return replace(built, sources=replace(built.sources, contents=contents), simulated=simulated)
-
-
-def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[Design, dict[str, bytes]]:
-    """The design, and the text of each source file that was read for it."""
-    compilation = Compilation(sources, tool, preferred_top)
-    try:
-        check_slang_faults(compilation)
-        hierarchy = Hierarchy(compilation)
-    except RecursionError:
-        raise HwnnError(
-            f"{compilation.place(compilation.top.location)}the design nests too deep; flatten it"
-        ) from None
-    design = Design(
-        hierarchy.modules,
-        compilation.sources,
-        {},
-        compilation.top.name,
-        hierarchy.arrays,
-        tuple(compilation.undefined),
-    )
-    check_races(design)
-    return design, texts_of(compilation)

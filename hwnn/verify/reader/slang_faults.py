@@ -27,7 +27,7 @@ from hwnn.verify.reader.cells import CellBuilder, Unsupported
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import Type, constant_bits, fields_of
 from hwnn.verify.reader.expressions import SLANG_MISREADS
-from hwnn.verify.reader.operators import declared_range
+from hwnn.verify.reader.selects import declared_range
 from hwnn.verify.reader.statements import Interpreter
 from hwnn.verify.reader.states import InitialState
 from hwnn.verify.reader.usage import (
@@ -67,10 +67,16 @@ def check_slang_faults(compilation: Compilation) -> None:
         len(each.dimensions) > 1 and each.signing.valueText == "signed" for each in vectors
     )
     if has_signed_array or find_syntax(compilation.syntax, SyntaxKind.AssignmentPatternExpression):
-        _Check(compilation).run()
+        _ConstantCheck(compilation).run()
 
 
-class _Check:
+class _ConstantCheck:
+    """Evaluates each *suspect* constant again with the reader's evaluator, and compares the two values.
+
+    A constant is suspect if it uses a construct that either fault affects. One that slang's tree leaves
+    out cannot be evaluated again, and so is an error if it is suspect at all.
+    """
+
     def __init__(self, compilation: Compilation) -> None:
         self._compilation = compilation
         self._root = compilation.top.parentScope.compilation.getRoot()
@@ -94,7 +100,7 @@ class _Check:
             self._compare(expression, needs_sign=True)
 
     def _error(self, node: Any) -> HwnnError:
-        return HwnnError(self._compilation.place(node.sourceRange.start) + SLANG_MISREADS)
+        return self._compilation.error(node.sourceRange.start, SLANG_MISREADS)
 
     def _is_suspect(self, node: Node) -> bool:
         for body in with_subroutines(node):
@@ -153,10 +159,10 @@ class _Check:
         """The bounds of the dimensions that name a suspect. slang's tree keeps only their values."""
         dimensions = find_syntax(self._compilation.syntax, SyntaxKind.VariableDimension)
         for dimension in filter(self._is_suspect_syntax, dimensions):
-            around = dimension
-            while around is not None and around not in self._scopes:
-                around = around.parent
-            for scope in self._scopes.get(around, []):
+            enclosing = dimension
+            while enclosing is not None and enclosing not in self._scopes:
+                enclosing = enclosing.parent
+            for scope in self._scopes.get(enclosing, []):
                 evaluated = ASTContext(scope, LookupLocation.max).evalDimension(dimension, False, False)
                 yield from (each for each in (evaluated.leftExpr, evaluated.rightExpr) if each is not None)
 

@@ -1,4 +1,7 @@
-"""Statements, executed symbolically: loops are unrolled, calls inlined, and branches become multiplexers."""
+"""Symbolic execution of statements: loops are unrolled, calls inlined, and branches become multiplexers.
+
+A jump, such as `break` or `return`, sets a flag, and the statements after it are a branch on that flag.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -18,14 +21,12 @@ from pyslang.ast import (
     VariableLifetime,
 )
 
-from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CALL_DEPTH, MAX_ITERATIONS, MAX_UNROLLED_ITERATIONS
 from hwnn.verify.reader import operators
 from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, Unsupported, constant, resize, value_of
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import indices_of, string_of
 from hwnn.verify.reader.expressions import Evaluator, sole_condition
-from hwnn.verify.reader.readmem import load_memory
 from hwnn.verify.reader.states import Changes, ClockedState, InitialState, ProcessState, TruthTables
 from hwnn.verify.reader.usage import (
     NAMES,
@@ -42,16 +43,18 @@ from hwnn.verify.reader.usage import (
     stops_in,
     writes_in,
 )
-from hwnn.verify.reader.variables import Variable
+from hwnn.verify.reader.variables import Variable, load_memory
 
 _EXITS = StatementKind.Return, StatementKind.Break, StatementKind.Continue, StatementKind.Disable
 _WILDCARDS = {CaseStatementCondition.WildcardXOrZ: "xz", CaseStatementCondition.WildcardJustZ: "z"}
 _PRAGMA = re.compile(rb"\b(?:synopsys|synthesis|pragma)\b.*")
 _PARALLEL_CHECKS = UniquePriorityCheck.Unique, UniquePriorityCheck.Unique0
 _FULL_CHECKS = UniquePriorityCheck.Unique, UniquePriorityCheck.Priority
+# A loop's counter is watched for wrapping round through this many values.
+_MAX_COUNTER_VALUES = 2**12
 IN_ASSERTION = "an assertion assigns this, and synthesis ignores assertions; assign it outside"
 # A test gives its condition, given a way to tell whether the tests before it have all failed.
-_Test = Callable[[Callable[[], Bit]], Bit]
+_BranchTest = Callable[[Callable[[], Bit]], Bit]
 
 
 class MissedEvents(Exception):
@@ -59,9 +62,11 @@ class MissedEvents(Exception):
 
 
 class Interpreter(Evaluator):
-    """A statement that has no single meaning makes each variable that it assigns a refusal.
+    """Executes the statements of one process, or one initialiser, on its `state`.
 
-    So code that only checks or prints does no harm, whatever it uses.
+    Where a statement raises `Unsupported`, each variable that it assigns becomes a refusal, and execution
+    goes on. So code that only checks or prints does no harm, whatever it uses. `has_called` tells whether
+    a function or task has been called, which may read signals that are missing from a sensitivity list.
     """
 
     def __init__(self, state: ProcessState, compilation: Compilation) -> None:
@@ -88,8 +93,9 @@ class Interpreter(Evaluator):
         self.compilation.note_undefined(self.builder.attributes, cause)
 
     def execute(self, statement: Statement) -> None:
-        place = self.compilation.attributes(statement.sourceRange.start)
-        self.builder.attributes = place
+        """Execute one statement."""
+        location = self.compilation.attributes(statement.sourceRange.start)
+        self.builder.attributes = location
         try:
             _EXECUTORS.get(statement.kind, Interpreter._unsupported)(self, statement)
         except Unsupported as error:
@@ -100,8 +106,8 @@ class Interpreter(Evaluator):
     def refuse(self, node: Node, message: str) -> None:
         """Make a refusal of each variable that `node` assigns, and of whether it ends a simulation."""
         for name in stops_in(node)[:1]:
-            doubt = f"hwnn cannot tell whether {name} ends the simulation here; use $error in its place"
-            self.state.add_stop(name, *self.builder.refusal(1, doubt))
+            reason = f"hwnn cannot tell whether {name} ends the simulation here; use $error in its place"
+            self.state.add_stop(name, *self.builder.refusal(1, reason))
         self._refuse_writes(node, message)
 
     def _refuse_writes(self, node: Node, message: str) -> None:
@@ -164,9 +170,7 @@ class Interpreter(Evaluator):
             remedy = (
                 "check the parameters" if name == "$fatal" else "give the design alone, with no test bench"
             )
-            raise HwnnError(
-                f"{self.compilation.place(statement.sourceRange.start)}{name} ends the run; {remedy}"
-            )
+            raise self.compilation.error(statement.sourceRange.start, f"{name} ends the run; {remedy}")
         else:
             raise Unsupported(f"synthesis ignores {name}, and what it assigns; use a plain assignment")
 
@@ -195,26 +199,26 @@ class Interpreter(Evaluator):
     def _declare(self, symbol: Symbol) -> Variable:
         if symbol in self.locals:
             self.state.forget(self.locals[symbol])
-        variable = self.locals[symbol] = self.table.declare_local(symbol)
+        variable = self.table.declare_local(symbol)
+        self.locals[symbol] = variable
         variable.keeps_value = symbol.lifetime is VariableLifetime.Static
         start = "x" if variable.keeps_value or symbol.type.isFourState else "0"
         self.state.write(variable, 0, (start,) * variable.width, blocking=True)
         return variable
 
     def call(self, call: Expression) -> Bits:
+        """Inline a function or task. Arguments are copied in and out, and it has its own locals."""
         subroutine = call.subroutine
-        if (
-            subroutine.syntax is None
-            or subroutine.syntax.kind.name == "DPIImport"
-            or call.thisClass is not None
-        ):
+        is_foreign = subroutine.syntax is None or subroutine.syntax.kind.name == "DPIImport"
+        if is_foreign or call.thisClass is not None:
             raise Unsupported(
                 f"{subroutine.name} is not a plain function or task, so it cannot be synthesised"
             )
         if len(self._subroutines) >= MAX_CALL_DEPTH:
-            raise HwnnError(
-                f"{self.compilation.place(call.sourceRange.start)}calls of {subroutine.name} nest over "
-                f"{MAX_CALL_DEPTH} deep; let a constant end the recursion"
+            raise self.compilation.error(
+                call.sourceRange.start,
+                f"calls of {subroutine.name} nest over "
+                f"{MAX_CALL_DEPTH} deep; let a constant end the recursion",
             )
         if subroutine.defaultLifetime is VariableLifetime.Static and subroutine in self._subroutines:
             raise Unsupported(
@@ -224,7 +228,9 @@ class Interpreter(Evaluator):
         self.has_called = True
         arguments = list(zip(subroutine.arguments, call.arguments, strict=True))
         given = [self._argument(formal, actual) for formal, actual in arguments]
-        caller = self.locals, self._frames, self.builder.attributes
+        caller_locals = self.locals
+        caller_frames = self._frames
+        location = self.builder.attributes
         self.locals = {}
         self._frames = []
         self._subroutines.append(subroutine)
@@ -246,14 +252,14 @@ class Interpreter(Evaluator):
             for variable in self.locals.values():
                 self.state.forget(variable)
             self._subroutines.pop()
-            self.locals, self._frames, _ = caller
-        self.builder.attributes = caller[2]
+            self.locals = caller_locals
+            self._frames = caller_frames
+        self.builder.attributes = location
         for (formal, actual), bits in zip(arguments, outputs, strict=True):
+            is_reference = formal.direction is ArgumentDirection.Ref
             if actual.kind is ExpressionKind.Assignment and actual.isLValueArg:
                 self.assign_output(actual, bits)
-            elif formal.direction is ArgumentDirection.Ref and formal in self.compilation.assigned_in(
-                subroutine
-            ):
+            elif is_reference and formal in self.compilation.assigned_in(subroutine):
                 self.assign(actual, bits)
         return value
 
@@ -267,6 +273,7 @@ class Interpreter(Evaluator):
 
     @contextmanager
     def _frame(self, target: object) -> Iterator[None]:
+        """Let a jump leave `target`: a named block, a subroutine, or the kind of a loop's jump."""
         flag = self.table.declare_flag()
         self.state.write(flag, 0, ("0",), blocking=True)
         self._frames.append((target, flag))
@@ -286,9 +293,9 @@ class Interpreter(Evaluator):
         elif statement.kind is StatementKind.Disable:
             target = statement.target.symbol
         if all(each is not target for each, _ in self._frames):
-            raise HwnnError(
-                f"{self.compilation.place(statement.sourceRange.start)}this disables a block that it is not "
-                "in, which cannot be synthesised; remove it"
+            raise self.compilation.error(
+                statement.sourceRange.start,
+                "this disables a block that it is not in, which cannot be synthesised; remove it",
             )
         for each, flag in reversed(self._frames):
             self.state.write(flag, 0, ("1",), blocking=True)
@@ -296,7 +303,7 @@ class Interpreter(Evaluator):
                 break
 
     def _run_in_order(self, steps: Iterable[Callable[[], None]]) -> None:
-        """Each step runs only on the paths that have not jumped out."""
+        """Run each step under the path condition that no earlier step has jumped out."""
         jumps: list[Bit] = []
         try:
             for step in steps:
@@ -321,9 +328,12 @@ class Interpreter(Evaluator):
     def _fill_or_execute(self, statement: Statement) -> None:
         """A short cut for `memory[address] = word` with two literals, of which a ROM can have millions."""
         found = None if self.suspended else literal_assignment(statement)
-        memory = found and self.table.static.get(found[0])
-        if not (found and memory and memory.fill(*found[1:])):
-            self.execute(statement)
+        if found:
+            symbol, index, value = found
+            memory = self.table.static.get(symbol)
+            if memory and memory.fill(index, value):
+                return
+        self.execute(statement)
 
     def _block(self, block: Statement) -> None:
         if block.blockKind is not StatementBlockKind.Sequential:
@@ -337,7 +347,7 @@ class Interpreter(Evaluator):
     def _loop(self, loop: Statement) -> None:
         if self.suspended and loop.kind is not StatementKind.ForLoop:
             raise Unsupported("this loop follows a delay or a wait, which synthesis ignores; remove it")
-        place = self.builder.attributes
+        location = self.builder.attributes
         has_continue = bool(find(loop.body, StatementKind.Continue))
 
         def run_body() -> None:
@@ -346,20 +356,25 @@ class Interpreter(Evaluator):
                     self.execute(loop.body)
             else:
                 self.execute(loop.body)
-            self.builder.attributes = place
+            self.builder.attributes = location
 
         with self._frame(StatementKind.Break):
             self._run_in_order(run_body for _ in self._limited(loop))
 
     def _limited(self, loop: Statement) -> Iterator[None]:
         """The loop's iterations, within the limits. One in an `initial` block may be longer."""
-        most = MAX_ITERATIONS if isinstance(self.state, InitialState) else MAX_UNROLLED_ITERATIONS
+        max_iterations = MAX_ITERATIONS if isinstance(self.state, InitialState) else MAX_UNROLLED_ITERATIONS
         for index, _ in enumerate(self._iterations(loop)):
             self.compilation.iterations += 1
-            if index >= most or self.compilation.iterations > MAX_ITERATIONS:
-                limit = f"{most:,} iterations" if index >= most else f"{MAX_ITERATIONS:,} iterations in all"
-                place = self.compilation.place(loop.sourceRange.start)
-                raise HwnnError(f"{place}this loop passes the limit of {limit}; check that it ends")
+            if index >= max_iterations or self.compilation.iterations > MAX_ITERATIONS:
+                limit = (
+                    f"{max_iterations:,} iterations"
+                    if index >= max_iterations
+                    else f"{MAX_ITERATIONS:,} iterations in all"
+                )
+                raise self.compilation.error(
+                    loop.sourceRange.start, f"this loop passes the limit of {limit}; check that it ends"
+                )
             yield None
 
     def _iterations(self, loop: Statement) -> Iterator[object]:
@@ -393,14 +408,14 @@ class Interpreter(Evaluator):
         for each in loop.initializers:
             self.evaluate(each)
         counters = {write.symbol for step in loop.steps for write in writes_in(step)}
-        counted = loop.stopExpr is not None and signals_in(loop.stopExpr) <= counters
+        ends_on_counters = loop.stopExpr is not None and signals_in(loop.stopExpr) <= counters
         seen: set[tuple[Bits, ...]] = set()
         while loop.stopExpr is None or self._continues(loop.stopExpr):
             yield None
             values = tuple(self.evaluate(step) for step in loop.steps)
-            if counted and values in seen and not find(loop.body, *_EXITS):
+            if ends_on_counters and values in seen and not find(loop.body, *_EXITS):
                 raise Unsupported("this loop never ends, as its counter wraps round; make the counter wider")
-            if len(seen) < 2**12:
+            if len(seen) < _MAX_COUNTER_VALUES:
                 seen.add(values)
 
     def _foreach_iterations(self, loop: Statement) -> Iterator[object]:
@@ -424,7 +439,7 @@ class Interpreter(Evaluator):
 
     def _if(self, statement: Statement) -> None:
         check = statement.check
-        branches: list[tuple[_Test, Statement]] = []
+        branches: list[tuple[_BranchTest, Statement]] = []
         while statement is not None and statement.kind is StatementKind.Conditional:
             if branches and statement.check in (*_PARALLEL_CHECKS, *_FULL_CHECKS):
                 break
@@ -476,7 +491,11 @@ class Interpreter(Evaluator):
         return b" ".join(names)
 
     def _choose(
-        self, branches: Iterable[tuple[_Test, Statement]], default: Statement, parallel: bool, full: bool
+        self,
+        branches: Iterable[tuple[_BranchTest, Statement]],
+        default: Statement,
+        parallel: bool,
+        full: bool,
     ) -> None:
         """Run the first branch whose test holds, or else the default.
 
@@ -487,8 +506,9 @@ class Interpreter(Evaluator):
         bodies = []
 
         def is_chosen(index: int) -> Bit:
-            earlier = self.builder.not_(self.builder.any(tuple(conditions[:index])))
-            return self.builder.all((earlier, *conditions[index : index + 1]))
+            none_earlier = self.builder.not_(self.builder.any(tuple(conditions[:index])))
+            own = conditions[index : index + 1]  # The default, and a test that is still to be run, have none.
+            return self.builder.all((none_earlier, *own))
 
         for test, body in branches:
             condition = test(partial(is_chosen, len(conditions)))
@@ -498,20 +518,21 @@ class Interpreter(Evaluator):
             if condition != "0":
                 conditions.append(condition)
                 bodies.append(body)
-        if conditions == ["1"] or (conditions[:1] == ["1"] and isinstance(self.state, InitialState)):
+        can_overlap = len(conditions) > 1 and not isinstance(self.state, InitialState)
+        if conditions[:1] == ["1"] and not can_overlap:
             default = bodies[0]
             conditions = []
         if not conditions:
             if default is not None:
                 self.execute(default)
             return
-        place = self.builder.attributes
+        location = self.builder.attributes
         is_simple = len(conditions) == 1 or (default is not None and len(conditions) < MIN_ROM_WORDS)
         tables = None if is_simple and not parallel else TruthTables.of(self.builder, conditions)
         changes: list[Changes] = [
             self._branch(partial(is_chosen, index), body) for index, body in enumerate([*bodies, default])
         ]
-        self.builder.attributes = place
+        self.builder.attributes = location
         if full and default is None and not (tables and tables.exhaustive):
             changes[-1] = None
             self.note_undefined("synthesis leaves this undefined if no branch is taken")
@@ -519,11 +540,12 @@ class Interpreter(Evaluator):
             self.note_undefined("synthesis leaves this undefined if two branches overlap")
             if tables and tables.exhaustive:
                 changes[-1] = changes[-2]
-            self.state.merge([self._several(conditions), *conditions], [None, *changes])
+            self.state.merge([self._more_than_one(conditions), *conditions], [None, *changes])
         else:
             self.state.merge(conditions, changes, tables)
 
     def _branch(self, condition: Callable[[], Bit], body: Statement) -> dict[int, Bit]:
+        """Execute `body` on the path where `condition` holds, undo it, and return what it assigned."""
         self.state.begin_branch(condition)
         try:
             if body is not None:
@@ -532,7 +554,7 @@ class Interpreter(Evaluator):
             changes = self.state.end_branch()
         return changes
 
-    def _several(self, conditions: list[Bit]) -> Bit:
+    def _more_than_one(self, conditions: list[Bit]) -> Bit:
         """Whether more than one holds."""
         one: Bit = "0"
         more: Bit = "0"

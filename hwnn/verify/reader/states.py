@@ -1,6 +1,9 @@
-"""What a process has assigned so far, while it is executed symbolically.
+"""The symbolic state of a process: what it has assigned so far, and under which path condition.
 
-Truth tables of the conditions of a case statement or an if-else chain, where they have few inputs.
+Each branch runs on the same state with an undo log, and the branches' changes are then merged with
+multiplexers. The three kinds of state differ in what an assignment means, and in what becomes of a bit
+that is not assigned: `ProcessState` is combinational, `ClockedState` infers registers, and `InitialState`
+sets initial values.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,13 +16,30 @@ from hwnn.verify.netlist.model import REFUSAL, STOP, Attributes
 from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, CellBuilder, Unsupported, text_of
 from hwnn.verify.reader.variables import SymbolTable, Variable
 
-_MAX_INPUTS = 16
-_MAX_GATES = 2**18
+_MAX_TABLE_INPUTS = 16
+_MAX_TABLE_GATES = 2**18
 _TABULATED = {"$eq", "$pos", "$not", "$and", "$or", "$reduce_and", "$reduce_or"}
+# A ROM stands in for a chain of multiplexers only if it has at most this many words per condition.
+_MAX_WORDS_PER_CONDITION = 64
+# With more conditions than this, a table that a simulator reads at x gives its default.
+_MAX_CHAIN = 64
+
+# A key of `ProcessState.values` is a net, for the value that a read sees. With `_NEXT` added, it is for the
+# value that non-blocking assignments will leave, and with `_SCHEDULED`, for whether one has been made.
+_NEXT = 2**40
+_SCHEDULED = 2**41
+_NET_MASK = _NEXT - 1
+
+# The values that one branch assigned. None stands for a branch that leaves everything undefined.
+Changes = dict[int, Bit] | None
 
 
 class TruthTables:
-    """Bit `k` of a condition's column is its value when the `inputs` hold the number `k`."""
+    """The truth tables of the conditions of a `case` or an if-else chain, where they have few inputs.
+
+    They show whether the branches are full and parallel, and let a table of constants become a ROM. Bit
+    `k` of a condition's entry in `columns` is its value when the `inputs` hold the number `k`.
+    """
 
     def __init__(self, inputs: Bits, columns: list[int]) -> None:
         self.inputs = inputs
@@ -28,7 +48,7 @@ class TruthTables:
 
     @classmethod
     def of(cls, builder: CellBuilder, conditions: Sequence[Bit]) -> "TruthTables | None":
-        """None if the conditions have too many inputs, or an undefined one."""
+        """Return the tables of some conditions, or None if they have too many inputs or an undefined one."""
         inputs: list[int] = []
         gates: set[int] = set()
         waiting = list(conditions)
@@ -44,14 +64,14 @@ class TruthTables:
                     waiting += [*cell.connections["A"], *cell.connections.get("B", ())]
                 else:
                     inputs.append(bit)
-            if len(inputs) > _MAX_INPUTS or len(gates) > _MAX_GATES:
+            if len(inputs) > _MAX_TABLE_INPUTS or len(gates) > _MAX_TABLE_GATES:
                 return None
         inputs.sort()
         ones = (1 << (1 << len(inputs))) - 1
         columns: dict[Bit, int] = {"0": 0, "1": ones}
         for position, net in enumerate(inputs):
             run = 1 << position
-            columns[net] = ones // ((1 << run) + 1) << run
+            columns[net] = (ones // ((1 << run) + 1)) << run  # Alternate runs of zeros and ones.
         for net in sorted(gates):  # A cell's output is numbered after its inputs.
             cell = builder.drivers[net]
             a = [columns[bit] for bit in cell.connections["A"]]
@@ -88,19 +108,9 @@ class TruthTables:
         return choices
 
 
-# A key of `ProcessState.values` is a net, for the value that a read sees, plus one of these for its
-# other values.
-_NEXT = 2**40
-_SCHEDULED = 2**41
-_NET_MASK = _NEXT - 1
-# With more conditions than this, a table that a simulator reads at x gives its default.
-_MAX_CHAIN = 64
-
-# The values that one branch assigned. None stands for a branch that leaves everything undefined.
-Changes = dict[int, Bit] | None
-
-
 class WritePort(NamedTuple):
+    """A write to a memory at a clock edge, with an enable per bit, and its source location."""
+
     memory: Variable
     address: Bits
     data: Bits
@@ -111,8 +121,18 @@ class WritePort(NamedTuple):
 class ProcessState:
     """The state of a combinational process or a continuous assignment.
 
-    A bit that some path leaves unassigned becomes a refusal that reports a latch.
-    `is_awake` tells whether a simulator runs the process in a cycle, or at a rise of any `clock`.
+    A bit that some path leaves unassigned becomes a refusal that reports a latch. Conditions are given as
+    functions, so that their cells are made only if something needs them.
+
+    Attributes
+    ----------
+    values : dict
+        The bits that have been assigned, by net.
+    is_awake : callable
+        Returns the bit that tells whether a simulator runs the process in a cycle, or at a rise of its
+        clock.
+    clock : tuple
+        The clock's bit, or nothing if there is none.
     """
 
     def __init__(self, table: SymbolTable) -> None:
@@ -126,12 +146,14 @@ class ProcessState:
         self._latches: dict[tuple[Variable, int], Bits] = {}
 
     def read(self, variable: Variable, offset: int, width: int) -> Bits:
+        """Return `width` bits of a variable from `offset` up, as this process sees them now."""
         if not variable.nets:
             return self.table.read(variable, offset, width)
         nets = variable.nets[offset : offset + width]
         return tuple(map(self.values.get, nets, nets))
 
     def read_word(self, variable: Variable, address: Bits) -> Bits:
+        """Return the word at `address` of a memory or an array of constants."""
         return self.table.read_word(variable, address)
 
     def write(
@@ -155,8 +177,8 @@ class ProcessState:
             self._store(nets, 0, bits, mask)
         self._store(nets, _NEXT, bits, mask)
 
-    def _store(self, nets: range, family: int, bits: Bits, mask: Bits | None) -> None:
-        keys = range(nets.start + family, nets.stop + family)
+    def _store(self, nets: range, key_offset: int, bits: Bits, mask: Bits | None) -> None:
+        keys = range(nets.start + key_offset, nets.stop + key_offset)
         if mask is None:
             self._set(keys, bits)
             return
@@ -175,6 +197,7 @@ class ProcessState:
         self.values.update(zip(keys, bits, strict=True))
 
     def write_word(self, memory: Variable, address: Bits, data: Bits, mask: Bits) -> None:
+        """Write the bits of `data` that `mask` selects to a word of a memory."""
         raise Unsupported(f"the memory {memory.name} is written here with no clock; write it at a clock edge")
 
     def refuse(self, variable: Variable, message: str) -> None:
@@ -214,6 +237,7 @@ class ProcessState:
         self._path.append(condition)
 
     def end_branch(self) -> dict[int, Bit]:
+        """Undo the assignments since `begin_branch`, and return them for `merge`."""
         self._path.pop()
         changes = {}
         for key, old in self._undo_logs.pop().items():
@@ -225,6 +249,7 @@ class ProcessState:
         return changes
 
     def path_condition(self) -> Bit:
+        """Return the bit that tells whether all the open branches are taken."""
         return self.builder.all(tuple(condition() for condition in self._path))
 
     def add_stop(self, name: str, condition: Bit = "1") -> None:
@@ -240,8 +265,8 @@ class ProcessState:
         With the conditions' truth `tables`, a word that is constant in every branch is read from a ROM, and
         a last branch that only an x can reach is left out of the hardware.
         """
-        tabulated = tables and len(conditions) >= MIN_ROM_WORDS and tables.size <= 64 * len(conditions)
-        choices = tables.first_true() if tables and tabulated else None
+        is_dense = tables and tables.size <= _MAX_WORDS_PER_CONDITION * len(conditions)
+        choices = tables.first_true() if tables and is_dense and len(conditions) >= MIN_ROM_WORDS else None
         is_exhaustive = tables is not None and tables.exhaustive
         changed = sorted(set[int]().union(*filter(None, branches)))
         for keys in self._group(changed):
@@ -312,7 +337,8 @@ class ProcessState:
 class ClockedState(ProcessState):
     """The state of a process at a clock edge. A bit that some path leaves unassigned keeps its value.
 
-    `late_reads` has the nets of each read that followed a blocking assignment, with the variables assigned.
+    `ports` has its writes to memories. For the race check, `late_reads` has the nets of each read that
+    followed a blocking assignment, with the nets assigned and the source location.
     """
 
     def __init__(self, table: SymbolTable, levels: dict[Bit, Bit], counters: set[object]) -> None:

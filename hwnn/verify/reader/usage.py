@@ -1,4 +1,7 @@
-"""Which variables a piece of slang's abstract syntax tree names and assigns, before it is executed."""
+"""Static queries on slang's abstract syntax tree: which variables a piece of it names and assigns.
+
+They are answered without executing anything, so they cover every branch, and code that cannot be executed.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -27,6 +30,7 @@ NAMES = ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue
 SELECTS = ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKind.MemberAccess
 _EDGES = EdgeKind.PosEdge, EdgeKind.NegEdge, EdgeKind.BothEdges
 CONSTANTS = SymbolKind.Parameter, SymbolKind.EnumValue, SymbolKind.Specparam
+# Built-in functions and methods that change their first argument in place.
 _CHANGE_FIRST_ARGUMENT = "reverse", "sort", "rsort", "shuffle", "putc", "randomize", "$random", "$urandom"
 # The system tasks that end a simulation. After $error, it goes on.
 STOPS = "$finish", "$stop", "$fatal", "$exit"
@@ -195,6 +199,7 @@ def events_of(process: Symbol) -> list[Any]:
 
 
 def is_edge(event: Any) -> bool:
+    """Return whether an entry of an event control waits for an edge, and not for any change."""
     return event.kind is TimingControlKind.SignalEvent and event.edge in _EDGES
 
 

@@ -1,8 +1,16 @@
-"""The variables and nets of one module: their bits, initial values and drivers."""
+"""The symbol table of one module: the bits, initial values and drivers of its variables and nets.
+
+Processes are read in any order, so a variable is first given placeholder nets, which anything can read.
+Its drivers are recorded as aliases of those nets, and are substituted once the whole module has been read.
+The table also does memory inference: an array that is written only at clock edges, and at an address that
+a signal chooses, becomes a memory.
+"""
 
 import math
+import re
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,7 +23,7 @@ from pyslang.ast import ExpressionKind, SymbolKind
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_MEMORY_BITS
 from hwnn.verify.netlist.model import Attributes
-from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, concatenate, constant, text_of
+from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, concatenate, constant, text_of
 from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
 from hwnn.verify.reader.usage import (
     CONSTANTS,
@@ -31,14 +39,39 @@ from hwnn.verify.reader.usage import (
 # An array with more words than this stays a memory even if a loop writes to every word.
 _MAX_REGISTER_WORDS = 1024
 
+# A comment in a file for `$readmemh`, or else, as group 1, a word or an address.
+_READMEM_TOKEN = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)|((?:[^\s/]|/(?![/*]))+)", re.DOTALL)
+_UNDEFINED_DIGITS = "xXzZ?"
+_READMEM_DIGITS = {
+    2: {"0": "0", "1": "1", "_": ""} | dict.fromkeys(_UNDEFINED_DIGITS, "x"),
+    16: {digit: f"{int(digit, 16):04b}" for digit in "0123456789abcdefABCDEF"}
+    | {"_": ""}
+    | dict.fromkeys(_UNDEFINED_DIGITS, "xxxx"),
+}
+
 
 @dataclass(eq=False)
 class Variable:
     """A variable, net or parameter, as one vector in which the leftmost element is most significant.
 
-    It has `nets` unless it `is_memory`. A local one lasts for one execution of its block, though in a
-    simulator a subroutine's static variable `keeps_value` between calls.
-    `initial` holds a digit per bit, if any is known. With a `fault`, its value is a refusal.
+    Attributes
+    ----------
+    width : int
+        The bits in all of its words.
+    dimensions : list
+        slang's range for each unpacked dimension, outermost first.
+    nets : range
+        Its placeholder nets. A memory or a constant has none.
+    is_local : bool
+        Whether it lasts for just one execution of its block or subroutine.
+    keeps_value : bool
+        Whether it is local but static, so that a simulator keeps its value between calls.
+    is_constant : bool
+        Whether it is a parameter, or a variable that has only an initial value.
+    initial : bytearray or None
+        The digit of each bit at power-up, least significant first, if any has been set.
+    fault : (Attributes, str) or None
+        A source location and a message. If this is set, the variable's value is a refusal.
     """
 
     symbol: Symbol
@@ -59,10 +92,12 @@ class Variable:
 
     @cached_property
     def depth(self) -> int:
+        """The number of words, which is 1 unless it is an unpacked array."""
         return math.prod(each.width for each in self.dimensions)
 
     @cached_property
     def word_width(self) -> int:
+        """The bits in each word."""
         return self.width // self.depth
 
     @cached_property
@@ -84,9 +119,10 @@ class Variable:
         return words[self.positions].tobytes().decode()
 
     def initial_bits(self, offset: int, width: int) -> Bits:
-        return (
-            ("x",) * width if self.initial is None else tuple(self.initial[offset : offset + width].decode())
-        )
+        """Return `width` bits of the initial value, from `offset` up."""
+        if self.initial is None:
+            return ("x",) * width
+        return tuple(self.initial[offset : offset + width].decode())
 
     def fill(self, index: int, value: int) -> bool:
         """Set one word of an array of one dimension. Give whether it has such a word."""
@@ -101,6 +137,7 @@ class Variable:
         return indices_of(self.dimensions[0])[::-1] if len(self.dimensions) == 1 else range(0)
 
     def set_initial(self, offset: int, digits: str) -> None:
+        """Set bits of the initial value from `offset` up, given their digits in that order."""
         if self.initial is None:
             self.initial = bytearray(b"x") * self.width
         if self not in self.overwritten:
@@ -110,7 +147,11 @@ class Variable:
 
 @dataclass
 class _Assignments:
-    """How one variable is assigned outside `initial` blocks."""
+    """How one variable is assigned outside `initial` blocks.
+
+    The flags for addresses record non-blocking writes to one word at a clock edge. Any other write
+    `needs_registers`.
+    """
 
     blocking: bool = False
     nonblocking: bool = False
@@ -119,12 +160,27 @@ class _Assignments:
     fixed_address_with_reset: bool = False
     needs_registers: bool = False
 
+    @property
+    def is_ram(self) -> bool:
+        return self.computed_address and not (self.needs_registers or self.fixed_address_with_reset)
+
 
 @dataclass
 class SymbolTable:
-    """The `Variable` of each symbol of the module whose hierarchical name is `path`.
+    """The variables of one module.
 
-    `aliases` has the bit that drives each of their nets, and `registers` the nets that flip-flops drive.
+    Attributes
+    ----------
+    builder : CellBuilder
+        The module's cells.
+    path : str
+        The hierarchical name of the module's instance.
+    static : dict
+        The `Variable` of each symbol that lasts as long as the module.
+    aliases : dict
+        The bit that drives each placeholder net.
+    registers : set
+        The placeholder nets that flip-flops drive.
     """
 
     builder: CellBuilder
@@ -147,41 +203,41 @@ class SymbolTable:
         """
         counters = loop_variables(node) if edges else set()
         for write in writes_in(node):
-            noted = self._assignments[write.symbol]
-            noted.blocking |= write.blocking
-            noted.nonblocking |= not write.blocking
+            assignments = self._assignments[write.symbol]
+            assignments.blocking |= write.blocking
+            assignments.nonblocking |= not write.blocking
             indices = None if write.blocking or not edges else _word_indices(write)
             if indices is None:
-                noted.needs_registers = True
+                assignments.needs_registers = True
             elif any(signals_in(index) - counters for index in indices):
-                noted.computed_address = True
+                assignments.computed_address = True
             else:
-                noted.fixed_address = True
-                noted.fixed_address_with_reset |= edges > 1
+                assignments.fixed_address = True
+                assignments.fixed_address_with_reset |= edges > 1
 
     def note_driven(self, symbol: Symbol) -> None:
         """Record that a port or a net's initialiser drives `symbol`."""
         self._assignments[symbol].needs_registers = True
 
     def is_assigned(self, symbol: Symbol) -> bool:
-        noted = self._assignments.get(symbol)
-        return noted is not None and (noted.blocking or noted.nonblocking)
+        """Return whether anything but an `initial` block or a port assigns the symbol."""
+        assignments = self._assignments.get(symbol)
+        return assignments is not None and (assignments.blocking or assignments.nonblocking)
 
     def has_computed_address(self, variable: Variable) -> bool:
         """Whether a clocked process writes to a word of the array that a signal chooses."""
-        noted = self._assignments.get(variable.symbol)
-        return noted is not None and noted.computed_address
+        assignments = self._assignments.get(variable.symbol)
+        return assignments is not None and assignments.computed_address
 
     def is_ram(self, variable: Variable) -> bool:
         """Whether Yosys makes a memory of it, which decodes only as many address bits as its words need."""
-        if not self.has_computed_address(variable):
-            return False
-        noted = self._assignments[variable.symbol]
-        return not (noted.needs_registers or noted.fixed_address_with_reset)
+        assignments = self._assignments.get(variable.symbol)
+        return assignments is not None and assignments.is_ram
 
     def has_both_assignments(self, variable: Variable) -> bool:
-        noted = self._assignments.get(variable.symbol)
-        return noted is not None and noted.blocking and noted.nonblocking
+        """Return whether the variable has both blocking and non-blocking assignments."""
+        assignments = self._assignments.get(variable.symbol)
+        return assignments is not None and assignments.blocking and assignments.nonblocking
 
     def name_of(self, symbol: Symbol) -> str:
         """Its hierarchical name within the module, with no marks of escaped identifiers."""
@@ -194,18 +250,18 @@ class SymbolTable:
             name = f"{name}#{len(self._names)}"
         self._names.add(name)
         variable = self._variable(symbol, name)
-        noted = self._assignments.get(symbol)
-        variable.is_constant = symbol.kind in CONSTANTS or (
-            noted is None and symbol.kind is not SymbolKind.Net
-        )
-        if noted and noted.computed_address and not (noted.needs_registers or noted.fixed_address_with_reset):
-            variable.is_memory = not noted.fixed_address or variable.depth > _MAX_REGISTER_WORDS
+        assignments = self._assignments.get(symbol)
+        is_never_assigned = assignments is None and symbol.kind is not SymbolKind.Net
+        variable.is_constant = symbol.kind in CONSTANTS or is_never_assigned
+        if assignments and assignments.is_ram:
+            variable.is_memory = not assignments.fixed_address or variable.depth > _MAX_REGISTER_WORDS
         if not (variable.is_memory or variable.is_constant):
             self._give_nets(variable)
         self.static[symbol] = variable
         return variable
 
     def declare_local(self, symbol: Symbol) -> Variable:
+        """Return a new variable for one execution of a block or subroutine."""
         variable = self._variable(symbol, symbol.name)
         variable.is_local = True
         self._give_nets(variable)
@@ -254,6 +310,7 @@ class SymbolTable:
         return self.builder.read(self.memory_name(variable), address)
 
     def memory_name(self, variable: Variable) -> str:
+        """Return the name of the memory or ROM that holds an array, declaring it on first use."""
         if not variable.is_memory:
             return self.builder.rom(variable.contents or "x" * variable.width, variable.word_width)
         if variable.name not in self.builder.module.memories:
@@ -261,7 +318,7 @@ class SymbolTable:
         return variable.name
 
     def refusal(self, variable: Variable, width: int) -> Bits:
-        """Bits that report the variable's fault, at the place of the fault."""
+        """Bits that report the variable's fault, at its source location."""
         assert variable.fault
         current = self.builder.attributes
         self.builder.attributes, message = variable.fault
@@ -270,7 +327,7 @@ class SymbolTable:
         return bits
 
     def refuse(self, variable: Variable, message: str) -> None:
-        """Give the variable a fault at the current place, unless it has one."""
+        """Give the variable a fault at the current source location, unless it has one."""
         variable.fault = variable.fault or (self.builder.attributes, message)
 
     def drive(self, variable: Variable, nets: Bits, bits: Bits) -> None:
@@ -291,3 +348,47 @@ def _word_indices(write: Write) -> list[Node] | None:
     count = len(dimensions_of(write.symbol.type))
     indices = [each.selector for each in selects[:count] if each.kind is ExpressionKind.ElementSelect]
     return indices if count and len(indices) == count else None
+
+
+def load_memory(memory: Variable, path: str, data: bytes, base: int, bounds: Sequence[int | None]) -> None:
+    """Set a memory's initial values from a file for `$readmemh` or `$readmemb`, by IEEE 1800's clause
+    21.4.
+
+    `data` is the contents of the file at `path`, in this `base`. `bounds` are the first and last address,
+    if given. An address counts the outermost dimension. Words past the last address are left out, as in
+    simulators.
+    """
+    outermost = memory.dimensions[0]
+    if any(each is None or not outermost.lower <= each <= outermost.upper for each in bounds):
+        raise Unsupported(f"the addresses for {path} are not within {memory.name}; give some that are")
+    first = bounds[0] if bounds else outermost.lower
+    last = bounds[1] if len(bounds) > 1 else outermost.upper
+    assert first is not None and last is not None
+    words_per_address = memory.depth // outermost.width
+    step = 1 if first <= last else -1
+    low = (min(first, last) - outermost.lower) * words_per_address
+    high = (max(first, last) - outermost.lower + 1) * words_per_address
+    address = (first - outermost.lower) * words_per_address
+    width = memory.word_width
+    digits = _READMEM_DIGITS[base]
+    for token in _READMEM_TOKEN.finditer(data):
+        if token[1] is None:
+            continue
+        text = token[1].decode("latin-1")
+        try:
+            if text[0] == "@":
+                address = (int(text[1:], 16) - outermost.lower) * words_per_address
+                if not low <= address < high:
+                    raise ValueError
+                continue
+            word = "".join([digits[each] for each in text])
+        except (KeyError, ValueError):
+            line = data.count(b"\n", 0, token.start()) + 1
+            wanted = "an address within the memory" if text[0] == "@" else f"a number in base {base}"
+            raise Unsupported(
+                f"line {line} of {path} has {text!r:.30}, which is not {wanted}; correct it"
+            ) from None
+        if low <= address < high:
+            offset = int(memory.positions[address]) * width
+            memory.set_initial(offset, word[::-1].ljust(width, "0")[:width])
+        address += step

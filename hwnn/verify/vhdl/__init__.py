@@ -1,4 +1,8 @@
-"""VHDL as Verilog, through GHDL's synthesis."""
+"""Reading VHDL, by having GHDL synthesise it to Verilog for the HDL reader.
+
+`ghdl` runs GHDL and repairs its Verilog. `mismatches` refuses VHDL that a simulator runs differently from
+the synthesised logic, and `cosimulation` compares that logic with GHDL's own simulation.
+"""
 
 import re
 import tempfile
@@ -13,22 +17,23 @@ from hwnn.verify.netlist.design import Design
 from hwnn.verify.sources import Sources
 from hwnn.verify.vhdl.cosimulation import Cosimulation
 from hwnn.verify.vhdl.ghdl import Ghdl, repaired, require_ghdl, without_comments
-from hwnn.verify.vhdl.mismatches import check_one_meaning
+from hwnn.verify.vhdl.mismatches import check_mismatches
 
 _ENTITY = re.compile(r"\bentity\s+(\w+)\s+is\b")
 _INSTANCE = re.compile(r"\bcomponent\s+(\w+)|:\s*(?:entity\s+\w+\.(\w+)|(\w+)\s+(?:generic|port)\s+map)")
 
 
 def is_vhdl(path: Path) -> bool:
+    """Return whether a file's suffix is that of VHDL."""
     return path.suffix.lower() in (".vhd", ".vhdl")
 
 
 @step("Running GHDL")
 def read_vhdl(sources: Sources, preferred_top: str | None, read: Callable[[Sources], Design]) -> Design:
-    """The design that `read` makes of GHDL's Verilog, which is the first root of its sources.
+    """Return the design that `read` makes of GHDL's Verilog, which is the first root of its sources.
 
-    The top is that of `sources`, `preferred_top`, or the only entity unused.
-    VHDL that a simulator would run differently from that Verilog is an error.
+    The top is that of `sources`, or else `preferred_top`, or else the only entity that no other uses. VHDL
+    that a simulator would run differently from that Verilog raises `HwnnError`.
     """
     texts = {path: sources.contents[name].decode("latin-1") for name, path in sources.paths.items()}
     require_ghdl(next(iter(texts)))
@@ -36,16 +41,18 @@ def read_vhdl(sources: Sources, preferred_top: str | None, read: Callable[[Sourc
     with tempfile.TemporaryDirectory(prefix="hwnn-") as library:
         ghdl = Ghdl(Path(library), list(texts), top, sources.parameters)
         verilog = ghdl.netlist("verilog")
-        homes = [path for path in texts if top.lower() in _entities(texts[path])]
-        home = homes[-1] if homes else next(iter(texts))
-        used = {name: path for name, path in ghdl.files.items() if f"/* {name}:" in verilog or path == home}
+        declaring = [path for path in texts if top.lower() in _entities(texts[path])]
+        top_file = declaring[-1] if declaring else next(iter(texts))
+        used = {
+            name: path for name, path in ghdl.files.items() if f"/* {name}:" in verilog or path == top_file
+        }
         tree = ElementTree.fromstring(ghdl.syntax_tree(list(used)))
-        check_one_meaning(tree, {name: (path, texts[path]) for name, path in used.items()})
+        check_mismatches(tree, {name: (path, texts[path]) for name, path in used.items()})
         module = re.findall(r"^module (\S+)", verilog, re.MULTILINE)[-1]
-        with at(home):
+        with at(top_file):
             verilog = repaired(verilog, ghdl.netlist, tree)
-        design = read(Sources(is_users=True, top=module).plus(verilog, str(home)))
-        cosimulation = Cosimulation(ghdl, tree, home, texts[home], design)
+        design = read(Sources(is_users=True, top=module).plus(verilog, str(top_file)))
+        cosimulation = Cosimulation(ghdl, tree, top_file, texts[top_file], design)
     cosimulation.check()
     return replace(design, arrays=cosimulation.arrays, simulated=None)
 

@@ -1,6 +1,7 @@
-"""The synthesised design beside GHDL's simulation of the VHDL itself, on random inputs.
+"""Co-simulation: the synthesised design against GHDL's simulation of the VHDL itself, on random inputs.
 
-GHDL's synthesis has faults that give wrong logic with no warning, and its simulator does not share them.
+GHDL's synthesis has faults that give wrong logic with no warning, and its simulator does not share them. A
+generated VHDL testbench prints every port in each cycle, and the native simulator replays the inputs.
 """
 
 import re
@@ -17,7 +18,7 @@ from hwnn.verify.vhdl.ghdl import Ghdl, without_comments
 
 CYCLES = 512
 # Until registers have values, a simulator's 'U' can give an output that no hardware would.
-_WARM_UP = 192
+_WARM_UP_CYCLES = 192
 _LANES = 32
 
 _BENCH = "hwnn_bench"
@@ -77,8 +78,11 @@ end;
 """
 
 
-class _Port(NamedTuple):
-    """`levels` has the number of dimensions of each array around the `scalar` type, outermost first."""
+class _VhdlPort(NamedTuple):
+    """A port of the top entity, and the pieces of the testbench that declare, drive and print it.
+
+    `levels` has the number of dimensions of each array around its `scalar` type, outermost first.
+    """
 
     name: str
     subtype: str
@@ -113,7 +117,7 @@ class _Port(NamedTuple):
             name += f"({', '.join(indices)})"
         return " ".join([*loops, statement.replace("@", name), *["end loop;"] * len(loops)])
 
-    def randomised(self, number: int) -> str:
+    def drive_statements(self, number: int) -> str:
         is_one = f"hwnn_uniform < hwnn_bias({number})"
         if self.scalar == "integer":
             return self.each_scalar("@ <= hwnn_integer(@'subtype'low, @'subtype'high);")
@@ -121,7 +125,7 @@ class _Port(NamedTuple):
             return self.each_scalar(f"@ <= {is_one};")
         return self.each_scalar(f"if {is_one} then @ <= '1'; else @ <= '0'; end if;")
 
-    def shown(self) -> str:
+    def print_statements(self) -> str:
         texts = {
             "integer": "integer'image(@) & ','",
             "boolean": "integer'image(boolean'pos(@))",
@@ -130,7 +134,7 @@ class _Port(NamedTuple):
         }
         return 'hwnn_put(" "); ' + self.each_scalar(f"hwnn_put({texts[self.scalar]});")
 
-    def shown_ranges(self) -> str:
+    def print_range_statements(self) -> str:
         """Statements that print the bounds of each dimension, other than that of a vector's bits."""
         name = self.signal
         bounds = []
@@ -142,17 +146,21 @@ class _Port(NamedTuple):
         puts = [f"hwnn_put(to_string({left}) & ':' & to_string({right}) & ',');" for left, right in bounds]
         return " ".join(['hwnn_put(" ,");', *puts])
 
-    def digits(self, shown: str) -> str:
+    def digits(self, printed_text: str) -> str:
         """The port's bits as GHDL's synthesis packs them, most significant first."""
         if self.scalar != "integer":
-            return shown.translate(_DIGITS)
-        values = shown.split(",")[:-1]
+            return printed_text.translate(_DIGITS)
+        values = printed_text.split(",")[:-1]
         size = self.width // len(values)
         return "".join(f"{int(value) % 2**size:0{size}b}" for value in values)
 
 
 class Cosimulation:
-    """The `text` of the file at `path` declares the top entity. `arrays` is that of a `Design`."""
+    """Runs the VHDL in GHDL's simulator, so that `check` can compare the synthesised `design` with it.
+
+    `tree` is GHDL's syntax tree, and `text` is that of the file at `path`, which declares the top entity.
+    The run also gives `arrays`, the ranges of the ports that are arrays, as `Design` has them.
+    """
 
     def __init__(self, ghdl: Ghdl, tree: Element, path: Path, text: str, design: Design) -> None:
         self._path = path
@@ -177,16 +185,16 @@ class Cosimulation:
                 f"GHDL's simulation of {ghdl.top} stops as it starts, with {cause!r:.100}; "
                 "give each integer signal an initial value"
             )
-        self.arrays = {
-            port.name: [(int(left), int(right)) for left, right in found]
-            for port, shown in zip(self._ports, ranges[1].split(), strict=True)
-            if (found := re.findall(r"(-?\d+):(-?\d+)", shown))
-        }
+        self.arrays = {}
+        for port, printed_text in zip(self._ports, ranges[1].split(), strict=True):
+            bounds = re.findall(r"(-?\d+):(-?\d+)", printed_text)
+            if bounds:
+                self.arrays[port.name] = [(int(left), int(right)) for left, right in bounds]
 
     def _error(self, message: str) -> HwnnError:
         return HwnnError(f"{self._path}: {message}")
 
-    def _port(self, node: Element, subtypes: dict[str, str]) -> _Port:
+    def _port(self, node: Element, subtypes: dict[str, str]) -> _VhdlPort:
         name = node.get("identifier", "")
         kind = self._child(node, "type")
         levels = []
@@ -197,12 +205,19 @@ class Cosimulation:
         declarator = None if kind is None else self._child(self._base(kind), "type_declarator")
         scalar = "" if declarator is None else declarator.get("identifier", "")
         ports = self._design.modules[self._design.top].ports
-        spelt = next((each for each in ports if each.lower() == name), None)
-        if spelt is None or scalar not in ("integer", "boolean", "bit", "std_ulogic"):
+        declared_name = next((each for each in ports if each.lower() == name), None)
+        if declared_name is None or scalar not in ("integer", "boolean", "bit", "std_ulogic"):
             raise self._error(
                 f"the port {name} is not of logic, integers or arrays of them; give a top with such ports"
             )
-        return _Port(spelt, subtypes[name], node.get("mode") == "in", len(ports[spelt].bits), levels, scalar)
+        return _VhdlPort(
+            declared_name,
+            subtypes[name],
+            node.get("mode") == "in",
+            len(ports[declared_name].bits),
+            levels,
+            scalar,
+        )
 
     def _child(self, node: Element, tag: str) -> Element | None:
         child = node.find(tag)
@@ -212,7 +227,7 @@ class Cosimulation:
         parent = self._child(kind, "parent_type")
         return kind if parent is None else self._base(parent)
 
-    def _find_clock(self) -> _Port | None:
+    def _find_clock(self) -> _VhdlPort | None:
         netlist = Netlist(self._design, self._design.top)
         writers = (cell for cells in netlist.memory_writers.values() for cell in cells)
         clocks = {net for cell in (*netlist.cells, *writers) for net in cell.inputs.get("CLK", ())}
@@ -224,7 +239,7 @@ class Cosimulation:
 
     def _bench(self, top: str, context: str, generics: str) -> str:
         driven = [port for port in self._ports if port.is_input and port is not self._clock]
-        drive = [port.randomised(number) for number, port in enumerate(driven)]
+        drive = [port.drive_statements(number) for number, port in enumerate(driven)]
         tick = ""
         if self._clock:
             drive.insert(0, f"{self._clock.signal} <= '0'; wait for 1 us;")
@@ -240,9 +255,9 @@ class Cosimulation:
             port_map=", ".join(port.signal for port in self._ports),
             count=len(driven),
             cycles=CYCLES,
-            ranges="\n".join(port.shown_ranges() for port in self._ports),
+            ranges="\n".join(port.print_range_statements() for port in self._ports),
             drive="\n".join(drive),
-            show="\n".join(port.shown() for port in self._ports),
+            show="\n".join(port.print_statements() for port in self._ports),
             tick=tick,
         )
 
@@ -270,7 +285,7 @@ class Cosimulation:
         for name, limbs in Simulation(program).run(len(self._rows), inputs).items():
             ones = from_limbs(np.bitwise_and.reduce(limbs, axis=1))
             zeros = from_limbs(np.bitwise_and.reduce(~limbs, axis=1))
-            for cycle in range(_WARM_UP if self._clock else 0, len(self._rows)):
+            for cycle in range(_WARM_UP_CYCLES if self._clock else 0, len(self._rows)):
                 digits = columns[name][cycle]
                 if ones[cycle] & _positions(digits, "0") or zeros[cycle] & _positions(digits, "1"):
                     built = f"{ones[cycle]:0{len(digits)}b}"
@@ -283,7 +298,7 @@ class Cosimulation:
 
 
 def _positions(digits: str, wanted: str) -> int:
-    """A mask of the places that hold the `wanted` digit."""
+    """A mask of the positions that hold the `wanted` digit."""
     return int("".join("1" if digit == wanted else "0" for digit in digits), 2)
 
 

@@ -1,4 +1,8 @@
-"""VHDL that a simulator runs differently from what GHDL synthesises, found in GHDL's syntax tree."""
+"""Simulation-synthesis mismatches in VHDL, found in GHDL's syntax tree.
+
+They are logic under `translate_off`, a clock that is delayed by a delta cycle, a comparison with a
+metavalue such as 'X', and an incomplete sensitivity list.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -22,9 +26,12 @@ _HIDDEN = re.compile(
 _Name = tuple[object, ...]
 
 
-def check_one_meaning(root: Element, files: Mapping[str, tuple[Path, str]]) -> None:
-    """`root` is from `ghdl --file-to-xml`. `files` has each file's path and text, by GHDL's name for it."""
-    tree = _Tree(root, files)
+def check_mismatches(root: Element, files: Mapping[str, tuple[Path, str]]) -> None:
+    """Raise `HwnnError` at the first mismatch.
+
+    `root` is from `ghdl --file-to-xml`. `files` has each file's path and text, by GHDL's name for it.
+    """
+    tree = _VhdlTree(root, files)
     tree.check_hidden_logic()
     tree.check_clock_copies()
     for process in tree.nodes:
@@ -59,11 +66,8 @@ def _has_effect(statement: Element) -> bool:
 def _evaluated(node: Element, before_edge: bool = False) -> Iterator[Element]:
     """The nodes within `node` that bear on logic; with `before_edge`, not those that need a clock edge."""
     kind = _kind(node)
-    if (
-        kind in _CHECKS
-        or _STATIC_ATTRIBUTE.fullmatch(kind)
-        or node.tag in ("literal_origin", "sensitivity_list")
-    ):
+    is_static = _STATIC_ATTRIBUTE.fullmatch(kind) or node.tag in ("literal_origin", "sensitivity_list")
+    if kind in _CHECKS or is_static:
         return
     if kind in _BRANCHING and not _has_effect(node):
         return
@@ -77,7 +81,9 @@ def _evaluated(node: Element, before_edge: bool = False) -> Iterator[Element]:
             yield from _evaluated(child, before_edge)
 
 
-class _Tree:
+class _VhdlTree:
+    """The `nodes` of GHDL's syntax tree that come from the user's files, and the checks on them."""
+
     def __init__(self, root: Element, files: Mapping[str, tuple[Path, str]]) -> None:
         self._files = files
         self.nodes = [node for node in root.iter() if node.get("file") in files]
@@ -104,6 +110,7 @@ class _Tree:
         return found
 
     def _name(self, name: Element) -> _Name:
+        """Return a key for a name, of which the key of any signal or part that contains it is a prefix."""
         if _kind(name) not in _PARTS:
             return (self._declaration(name),)
         parts = (each for child in name if child.tag != "prefix" for each in child.iter())
@@ -127,6 +134,7 @@ class _Tree:
                 yield from self._reads(body, called)
 
     def _can_change(self, declaration: Element) -> bool:
+        """Return whether a declaration is of a port, or of a signal that something drives."""
         if _kind(declaration) == "signal_declaration":
             return declaration in self._driven
         parents = [self._by_id.get(each.get("ref")) for each in declaration.findall("parent")]
@@ -135,6 +143,7 @@ class _Tree:
         )
 
     def check_process(self, process: Element) -> None:
+        """Refuse a comparison with a metavalue, or a read that the sensitivity list lacks."""
         for node in _evaluated(process):
             operands = [*node.findall("left"), *node.findall("right")] if "equality" in _kind(node) else []
             is_x = node.tag == "prefix" and node.get("identifier") == "is_x"
