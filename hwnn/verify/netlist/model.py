@@ -144,6 +144,7 @@ class Module(_JsonObject):
     late_reads: list[LateRead] = []
     attributes: Attributes = msgspec.field(default_factory=Attributes)
     parameter_default_values: dict[str, str] = {}
+    settings: dict[str, str] = {}  # Only nextpnr writes these.
 
 
 class _JsonFile(_JsonObject):
