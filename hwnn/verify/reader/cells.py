@@ -110,7 +110,7 @@ def output_of(cell: Instance) -> Sequence[Bit]:
     return next((cell.connections[port] for port in _OUTPUT_PORTS if port in cell.connections), ())
 
 
-class CellBuilder:
+class NetlistBuilder:
     """Builds the cells of one module. Most methods take some bits, and return the result of an operator.
 
     Constants are folded, and a combinational cell that exists already is used again.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hwnn.verify.netlist.design import Design
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
 from hwnn.verify.netlist.model import GUARD, IS_UNKNOWN, REFUSAL, STOP, Attributes, Port, Wire
-from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, constant, resize
+from hwnn.verify.reader.cells import Bit, Bits, NetlistBuilder, constant, resize
 
 # The output with a bit for each of the stops.
 STOPPED = "$stopped"
@@ -163,7 +163,7 @@ class _ShadowBuilder:
         self._netlist = netlist
         self._tainted = cone.tainted
         self._clock = netlist.top.wire(netlist.top.module.ports["clk"].bits)
-        self._builder = CellBuilder()
+        self._builder = NetlistBuilder()
         self._builder.nets(netlist.new_net())
         self.module = self._builder.module
         self._shadows: dict[int, Bit] = {}

@@ -19,7 +19,7 @@ from pyslang.syntax import SyntaxKind
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_INSTANCES
 from hwnn.verify.netlist.model import REFUSAL, Attributes, Instance, LocalBits, Module, Port, Wire
-from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, split
+from hwnn.verify.reader.cells import Bit, Bits, NetlistBuilder, Unsupported, split
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import constant_bits, dimensions_of, indices_of, width_of
 from hwnn.verify.reader.operators import is_widened, unconverted
@@ -119,7 +119,7 @@ class _ModuleBuilder:
         self._hierarchy = hierarchy
         self._compilation = hierarchy.compilation
         self._body = body
-        self._builder = CellBuilder()
+        self._builder = NetlistBuilder()
         self._module = self._builder.module
         self._table = SymbolTable(self._builder, body.hierarchicalPath)
         self._processes = Processes(self._table, self._compilation)

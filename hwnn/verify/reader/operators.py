@@ -11,7 +11,7 @@ from pyslang.ast import UnaryOperator as Unary
 from hwnn.verify.reader.cells import (
     Bit,
     Bits,
-    CellBuilder,
+    NetlistBuilder,
     Unsupported,
     concatenate,
     constant,
@@ -35,9 +35,9 @@ _ARITHMETIC = {
 }
 _BITWISE = {Binary.BinaryAnd: "$and", Binary.BinaryOr: "$or", Binary.BinaryXor: "$xor"}
 _REDUCTIONS = {
-    Unary.BitwiseAnd: CellBuilder.all,
-    Unary.BitwiseOr: CellBuilder.any,
-    Unary.BitwiseXor: CellBuilder.parity,
+    Unary.BitwiseAnd: NetlistBuilder.all,
+    Unary.BitwiseOr: NetlistBuilder.any,
+    Unary.BitwiseXor: NetlistBuilder.parity,
 }
 # Operators whose result is the inverse of another's.
 _INVERTED_UNARY = {
@@ -61,7 +61,7 @@ _WIDENED_BOTH = {*_ARITHMETIC, *_BITWISE, Binary.BinaryXnor}
 _WIDENED_LEFT = {Binary.Power, *(each for each in Binary if "Shift" in each.name)}
 
 
-def unary(builder: CellBuilder, operator: Unary, bits: Bits) -> Bits:
+def unary(builder: NetlistBuilder, operator: Unary, bits: Bits) -> Bits:
     """Return the result of any unary operator but an increment or a decrement."""
     if operator in _INVERTED_UNARY:
         return builder.invert(unary(builder, _INVERTED_UNARY[operator], bits))
@@ -72,7 +72,9 @@ def unary(builder: CellBuilder, operator: Unary, bits: Bits) -> Bits:
     return bits
 
 
-def binary(builder: CellBuilder, operator: Binary, a: Bits, a_signed: bool, b: Bits, b_signed: bool) -> Bits:
+def binary(
+    builder: NetlistBuilder, operator: Binary, a: Bits, a_signed: bool, b: Bits, b_signed: bool
+) -> Bits:
     """Return the result of any binary operator but those that short-circuit, such as `&&`."""
     if operator in _ARITHMETIC:
         return builder.arithmetic(_ARITHMETIC[operator], a, b, a_signed and b_signed)
@@ -104,7 +106,7 @@ def binary(builder: CellBuilder, operator: Binary, a: Bits, a_signed: bool, b: B
     raise Unsupported(f"the operator {operator.name} cannot be synthesised; write it another way")
 
 
-def matches(builder: CellBuilder, value: Bits, pattern: Bits, value_wildcards: str, wildcards: str) -> Bit:
+def matches(builder: NetlistBuilder, value: Bits, pattern: Bits, value_wildcards: str, wildcards: str) -> Bit:
     """Whether `value` equals `pattern`, leaving out the positions where either holds one of its wildcards."""
     skipped_values = set[Bit](value_wildcards)
     skipped = set[Bit](wildcards)
@@ -119,7 +121,7 @@ def matches(builder: CellBuilder, value: Bits, pattern: Bits, value_wildcards: s
     return builder.equal(value, pattern)
 
 
-def identical(builder: CellBuilder, a: Bits, b: Bits) -> Bit:
+def identical(builder: NetlistBuilder, a: Bits, b: Bits) -> Bit:
     """`a === b`. One with a constant x has a value only in a simulator, and is a refusal in hardware."""
     if "z" in a + b or ("x" in a + b and text_of(a + b) is not None):
         raise Unsupported(X_COMPARISON)
@@ -131,12 +133,12 @@ def identical(builder: CellBuilder, a: Bits, b: Bits) -> Bit:
     return builder.mux(builder.is_unknown(a + b), (same,), (builder.equal(a, b),))[0]
 
 
-def only_in_simulation(builder: CellBuilder, test: Bit) -> Bit:
+def only_in_simulation(builder: NetlistBuilder, test: Bit) -> Bit:
     """A test for x, on which an assertion may depend, and an output may not."""
     return builder.mux(builder.is_simulated(), (test,), builder.refusal(1, X_COMPARISON))[0]
 
 
-def count_ones(builder: CellBuilder, bits: Bits, width: int) -> Bits:
+def count_ones(builder: NetlistBuilder, bits: Bits, width: int) -> Bits:
     """Return `$countones(bits)` in `width` bits."""
     total = constant(0, width)
     for bit in builder.two_state(bits):

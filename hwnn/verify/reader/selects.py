@@ -13,7 +13,7 @@ from pyslang.ast import ExpressionKind, RangeSelectionKind
 from hwnn.verify.reader.cells import (
     Bit,
     Bits,
-    CellBuilder,
+    NetlistBuilder,
     Unsupported,
     concatenate,
     constant,
@@ -51,7 +51,7 @@ class Selection:
 
     @classmethod
     def of(
-        cls, builder: CellBuilder, select: Expression, evaluate: Callable[[Expression], Bits]
+        cls, builder: NetlistBuilder, select: Expression, evaluate: Callable[[Expression], Bits]
     ) -> "Selection":
         """Return the selection that one of slang's selects makes, using `evaluate` for its indices."""
         whole = select.value.type
@@ -83,7 +83,7 @@ class Selection:
         inside = offset is not None and 0 <= offset <= outer - width
         return cls(outer, width, offset if inside else None, start=start)
 
-    def read(self, builder: CellBuilder, bits: Bits) -> Bits:
+    def read(self, builder: NetlistBuilder, bits: Bits) -> Bits:
         """The selected part of `bits`. What lies outside them is x."""
         if self.offset is not None:
             return bits[self.offset : self.offset + self.width]
@@ -95,7 +95,7 @@ class Selection:
         word = builder.select(split(bits, self.width), self.index)
         return builder.mux(builder.is_unknown(self.index), undefined(self.width), word)
 
-    def widen(self, builder: CellBuilder, data: Bits, mask: Bits) -> tuple[Bits, Bits]:
+    def widen(self, builder: NetlistBuilder, data: Bits, mask: Bits) -> tuple[Bits, Bits]:
         """The data and mask, of `outer` bits, that write to the selected part alone."""
         if self.offset is not None:
             below = ("0",) * self.offset
@@ -123,7 +123,7 @@ def _ascends(kind: Type) -> bool:
     return bool(kind.fixedRange.left <= kind.fixedRange.right)
 
 
-def word_address(builder: CellBuilder, selects: Sequence[Selection]) -> Bits:
+def word_address(builder: NetlistBuilder, selects: Sequence[Selection]) -> Bits:
     """The address that one element select per dimension gives. It is past the end if any index is."""
     first, *others = selects
     if not others:
@@ -142,7 +142,7 @@ def word_address(builder: CellBuilder, selects: Sequence[Selection]) -> Bits:
     return (*address, builder.any(tuple(outside)))
 
 
-def wrap_index(builder: CellBuilder, select: Selection, lowest: int) -> Bit:
+def wrap_index(builder: NetlistBuilder, select: Selection, lowest: int) -> Bit:
     """Drop the high bits of an array's address, which is `lowest` for its first word, as synthesis does.
 
     Give whether that changes the address.
@@ -160,7 +160,7 @@ def wrap_index(builder: CellBuilder, select: Selection, lowest: int) -> Bit:
     return builder.all((builder.any(address[used:]), builder.not_(is_simulated)))
 
 
-def alias_any_word(builder: CellBuilder, selects: Sequence[Selection]) -> Bit:
+def alias_any_word(builder: NetlistBuilder, selects: Sequence[Selection]) -> Bit:
     """Make the indices undefined if one is out of range, and the flat address can still be that of a word.
 
     Give whether that is so. Which word synthesis then writes depends on how it lays the array out.
@@ -182,7 +182,7 @@ def alias_any_word(builder: CellBuilder, selects: Sequence[Selection]) -> Bit:
     return is_aliased
 
 
-def _plus(builder: CellBuilder, bits: Bits, signed: bool, addend: int, min_width: int) -> Bits:
+def _plus(builder: NetlistBuilder, bits: Bits, signed: bool, addend: int, min_width: int) -> Bits:
     """The sum in two's complement, wide enough not to overflow."""
     value = value_of(bits, signed)
     if value is not None:
@@ -194,7 +194,7 @@ def _plus(builder: CellBuilder, bits: Bits, signed: bool, addend: int, min_width
 
 
 def _part_start(
-    builder: CellBuilder,
+    builder: NetlistBuilder,
     select: Expression,
     evaluate: Callable[[Expression], Bits],
     count: int,

@@ -23,7 +23,7 @@ from pyslang.ast import (
 from pyslang.syntax import SyntaxKind
 
 from hwnn.errors import HwnnError
-from hwnn.verify.reader.cells import CellBuilder, Unsupported
+from hwnn.verify.reader.cells import NetlistBuilder, Unsupported
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import Type, constant_bits, fields_of
 from hwnn.verify.reader.expressions import SLANG_MISREADS
@@ -80,7 +80,7 @@ class _ConstantCheck:
     def __init__(self, compilation: Compilation) -> None:
         self._compilation = compilation
         self._root = compilation.top.parentScope.compilation.getRoot()
-        self._interpreter = Interpreter(InitialState(SymbolTable(CellBuilder(), "")), compilation)
+        self._interpreter = Interpreter(InitialState(SymbolTable(NetlistBuilder(), "")), compilation)
         # The parameters whose values lack the sign of their types.
         self._unsigned = {
             each for each in find(self._root, SymbolKind.Parameter) if _lacks_sign(each.value, each.type)

@@ -13,7 +13,7 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from hwnn.verify.netlist.model import REFUSAL, STOP, Attributes
-from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, CellBuilder, Unsupported, text_of
+from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, NetlistBuilder, Unsupported, text_of
 from hwnn.verify.reader.variables import SymbolTable, Variable
 
 _MAX_TABLE_INPUTS = 16
@@ -47,7 +47,7 @@ class TruthTables:
         self.size = 1 << len(inputs)
 
     @classmethod
-    def of(cls, builder: CellBuilder, conditions: Sequence[Bit]) -> "TruthTables | None":
+    def of(cls, builder: NetlistBuilder, conditions: Sequence[Bit]) -> "TruthTables | None":
         """Return the tables of some conditions, or None if they have too many inputs or an undefined one."""
         inputs: list[int] = []
         gates: set[int] = set()

@@ -23,7 +23,7 @@ from pyslang.ast import ExpressionKind, SymbolKind
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_MEMORY_BITS
 from hwnn.verify.netlist.model import Attributes
-from hwnn.verify.reader.cells import Bit, Bits, CellBuilder, Unsupported, concatenate, constant, text_of
+from hwnn.verify.reader.cells import Bit, Bits, NetlistBuilder, Unsupported, concatenate, constant, text_of
 from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
 from hwnn.verify.reader.usage import (
     CONSTANTS,
@@ -171,7 +171,7 @@ class SymbolTable:
 
     Attributes
     ----------
-    builder : CellBuilder
+    builder : NetlistBuilder
         The module's cells.
     path : str
         The hierarchical name of the module's instance.
@@ -183,7 +183,7 @@ class SymbolTable:
         The placeholder nets that flip-flops drive.
     """
 
-    builder: CellBuilder
+    builder: NetlistBuilder
     path: str
     static: dict[Symbol, Variable] = field(default_factory=dict)
     aliases: dict[Bit, Bit] = field(default_factory=dict)
