@@ -23,6 +23,9 @@ _MIN_SAMPLE_LINES = 40
 _MIN_SAMPLE_CHARACTERS = 2**14
 _MAX_SAMPLE_LINES = 2**16  # With blank lines and comments.
 _MAX_SAMPLE_CHARACTERS = 2**18
+_MAX_TITLE_LINES = 5
+# Signs that a cell is really several: another separator, or numbers with a wide gap between them.
+_UNSPLIT = re.compile(r"[\t;|,]|\d {2,}[-+]?\.?\d")
 # Rules under a header, and the fences of a table copied from Markdown.
 _DECORATION = re.compile(r"\s*(:?[-=]{3,}:?|```\w*)?\s*")
 
@@ -86,25 +89,38 @@ _SEPARATORS = (
 
 def _find_separator(lines: Sequence[str], names: Sequence[str]) -> _Separator:
     """The separator that makes the most regular table of a file's first `lines`."""
-    return max(_SEPARATORS, key=lambda separator: _score(list(separator.split(lines)), names))
+    title_lines = _title_lines(lines)
+    return max(_SEPARATORS, key=lambda separator: _score(list(separator.split(lines)), names, title_lines))
 
 
-def _score(records: list[RawRecord], names: Sequence[str]) -> tuple[bool, float, int]:
-    """A separator's rank: by the expected names, then regular rows of well-split cells, then few gaps."""
+def _title_lines(lines: Sequence[str]) -> int:
+    """How many lines stand apart above an empty one, if several rows follow it with no gap. Else 0."""
+    is_empty = [line.isspace() for line in lines[: _MAX_TITLE_LINES + 4]]
+    for count in range(1, len(is_empty) - 3):
+        if is_empty[count] and not any(is_empty[count + 1 : count + 4]):
+            return count
+    return 0
+
+
+def _score(records: list[RawRecord], names: Sequence[str], title_lines: int) -> tuple[bool, float, int]:
+    """A separator's rank: by the expected names, then regular rows of well-split cells, then few gaps.
+
+    The first `title_lines` count only if they hold the names, as a title's words split anyhow.
+    """
     if not records:
         return False, -1, 0
     width = usual_width(records)
+    headers = [record for record in records if len(record.cells) == width][:20]
+    records = [record for record in records if record.line > title_lines] or records
     regular = [record for record in records if len(record.cells) == width]
     cells = Counter(cell.strip() for record in records for cell in record.cells)
     empty_cells = cells.pop("", 0)
     numbers = sum(count for cell, count in cells.items() if is_number(cell))
-    unsplit = sum(
-        count for cell, count in cells.items() if re.search(r"[\t;|,]", cell) and not is_number(cell)
-    )
+    unsplit = sum(count for cell, count in cells.items() if _UNSPLIT.search(cell) and not is_number(cell))
     quality = 1 + (numbers / 2 - unsplit) / cells.total()
     # One column is what any wrong separator gives, so it counts for little.
     score = len(regular) / len(records) * quality * (1 if width > 1 else 0.2)
-    return any(has_names(record, names) for record in regular[:20]), score, -empty_cells
+    return any(has_names(record, names) for record in headers), score, -empty_cells
 
 
 def read_delimited(file: TextIO, content: bytes, reading: Reading) -> Table:

@@ -115,6 +115,11 @@ def test_row_numbers_from_pandas_and_r_have_an_empty_name(load, header):
         ("a b  c d\n1    2\n3    4\n", ["a b", "c d"], 2),
         ('a,b\n"Smith, J",2\n"two\nlines",4\n', ["a", "b"], 2),
         ("a\tb\tc\n1\t\t3\n\t5\t6\n7\t8\t9\n", ["a", "b", "c"], 3),
+        ("Trees, by size\n\n" + "1.5\t2.5\toak\n" * 4, [None] * 3, 4),
+        ("Trees, by size\n\n" + "1.5\t2.5\tSmith, J\n" * 4, [None] * 3, 4),
+        ("a   b   c\n" + "5,7   3,9   Smith, J\n" * 4, ["a", "b", "c"], 4),
+        ("5.9   5.5   Smith, J\n" * 4, [None] * 3, 4),
+        ("a;b\n\n" + "1,5;2,5\n" * 4, ["a", "b"], 4),
         # csv.Sniffer splits these two at their commas.
         ("1,5 2,5\n3,5 4,5\n5,5 6,5\n", [None] * 2, 3),
         ("a;b;c\n1;2;'x','y'\n3;4;'x','z'\n", ["a", "b", "c"], 2),
