@@ -25,6 +25,9 @@ from .hdl import Core as Core
 from .hdl import Resources as Resources
 from .hdl import build_core as build_core
 from .hdl import quick_estimate as quick_estimate
+from .hdl.reference import MacNeuron as MacNeuron
+from .hdl.reference import Neuron as Neuron
+from .hdl.reference import NeuronArray as NeuronArray
 from .labs.course import find_lab as find_lab
 from .labs.course import list_labs as list_labs
 from .labs.folder import check_lab as check_lab

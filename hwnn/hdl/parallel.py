@@ -1,4 +1,4 @@
-"""The parallel neuron array: every neuron has its own logic, and a whole vector moves each clock."""
+"""The parallel neuron array: every neuron has its own logic, and a whole vector moves per cycle."""
 
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,30 @@ from hwnn.spec import Beats, Network
 
 
 class ParallelCore(Core):
-    """A pipeline whose stages all advance together, unless the last holds an answer that nobody takes."""
+    """A fully unrolled network, as a pipeline with an interval of one cycle.
+
+    All stages advance together, unless the last holds an answer that is not taken. So `i.ready` follows
+    `o.ready` combinationally. The latency is the number of stages, and with none the core is combinational.
+
+    Parameters
+    ----------
+    network : Network
+        One with no state and no iterative layer.
+    architecture : Architecture
+        Its `stages`, `mhz`, `family` and `plain` apply.
+
+    Members
+    -------
+    i : In(stream.Signature(...))
+        A whole input vector per transfer, element 0 lowest.
+    o : Out(stream.Signature(...))
+        A whole answer per transfer.
+
+    Attributes
+    ----------
+    circuit : Circuit
+        The compiled datapath.
+    """
 
     def __init__(self, network: Network, architecture: Architecture) -> None:
         check_ports(Beats.of(network.input_formats), Beats.of(network.output_formats))
@@ -31,14 +54,15 @@ class ParallelCore(Core):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        advance, finish = Signal(name="advance"), Signal(name="finish")
+        advance = Signal(name="advance")
+        finish = Signal(name="finish")
         if self.clocked:
             # Only these flags need a reset: data that is not valid is never seen.
             stage_valid = Signal(self.latency)
             arriving = Cat(self.i.valid, stage_valid[:-1])
             m.d.comb += [
                 advance.eq(self.o.ready | ~self.o.valid),
-                # The output takes only answers, so it never shows the other registers' first contents.
+                # The output takes only answers, so it never shows the other registers' initial values.
                 finish.eq(advance & arriving[-1]),
                 self.i.ready.eq(buffered(advance)),
                 self.o.valid.eq(stage_valid[-1]),

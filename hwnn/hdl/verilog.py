@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from amaranth import Elaboratable, Signal, Value
+from amaranth import Const, Elaboratable, Module, Signal, Value
 from amaranth.back import rtlil
 
 from hwnn._util.garbage_collection import collecting_seldom
@@ -22,9 +22,11 @@ from hwnn.hdl.primitives import PrimitiveLibrary, with_rams
 UNINITIALISED = {"uninitialised": 1}
 # Amaranth's own script leaves `always @*` blocks, which Icarus under -g2012 never starts: that gives X.
 # Its processes have no clocks, latches or initial values, so most of `proc` would only take time.
+# The wires that it makes for a layout's elements, such as `y[0]`, would need escaped names.
 _SCRIPT = """
     read_rtlil design.il
     setattr -set keep 1 w:layer*_neuron* w:*_neuron*_* %d
+    rename -hide w:*]
     setattr -unset init a:uninitialised
     proc_clean; proc_rmdead; proc_prune; proc_mux; proc_clean; memory_collect; opt_clean
     opt_dff; opt_expr -mux_undef t:$mux; wreduce t:$add t:$sub; opt_clean -purge
@@ -39,6 +41,11 @@ _JOINED_NAME = re.compile(r"\\\w++[.$][\w.$]*")
 # What `buffered` leaves in the text.
 _BUFFER = re.compile(r" \| \d+'h0+;$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"^ *\(\* (?!ram_style|no_rw_check).*\*\)\n", re.MULTILINE)
+# What `named_constant` leaves: the attribute, and the wire's bits and name.
+_CONSTANT = re.compile(
+    r'^  \(\* named_constant = "(.+?)" \*\)\n  wire (?:signed )?(?:\[(\d+):0\] )?(\w+);\n', re.MULTILINE
+)
+_ASSIGNMENT = re.compile(r"^  assign (\w+) = .*;\n", re.MULTILINE)
 _MODULE = re.compile(r"^module (\w+)\(.*?\);\n(.*?)^endmodule\n", re.MULTILINE | re.DOTALL)
 # A port's direction, type and name, then the kind and initial value from any second declaration.
 _PORT = re.compile(
@@ -52,18 +59,27 @@ def buffered(value: Value) -> Value:
     return value | 0
 
 
+def named_constant(m: Module, name: str, value: int) -> Signal:
+    """`value` on a signal of its own in `m`, which `to_verilog` writes as the `localparam` `name`."""
+    constant = Const(value)
+    signal = Signal(constant.shape(), name=name, attrs={"named_constant": f"{value:+}"})
+    m.d.comb += signal.eq(buffered(constant.as_unsigned()))
+    return signal
+
+
 @step("Writing Verilog")
 def to_verilog(design: Elaboratable, name: str, ports: Sequence[Signal]) -> str:
     """The top module `name`, and then its submodules. Its ports are any `clk` and `rst`, then `ports`."""
     with tempfile.TemporaryDirectory() as folder:
         kept = _write_rtlil(design, name, ports, Path(folder, "design.il"))
         run_yosys(_SCRIPT, Path(folder))
-        written = _BUFFER.sub(";", _ATTRIBUTE.sub("", Path(folder, "design.v").read_text("utf-8")))
+        written = _BUFFER.sub(";", Path(folder, "design.v").read_text("utf-8"))
     order = ["clk", "rst", *(port.name for port in ports)]
     modules = []
     for module, body in sorted(_MODULE.findall(written), key=lambda found: _natural_order(found[0])):
         attribute = "(* keep_hierarchy *)\n" if module in kept else ""
-        modules.append(attribute + _with_ansi_ports(module, body, order))
+        tidied = _ATTRIBUTE.sub("", _with_localparams(body))
+        modules.append(attribute + _with_ansi_ports(module, tidied, order))
     lint_off = "".join(f"// {reason}\n// verilator lint_off {rule}\n" for rule, reason in _WAIVERS.items())
     lint_on = "".join(f"// verilator lint_on {rule}\n" for rule in _WAIVERS)
     return "\n".join([lint_off, *modules, lint_on])
@@ -82,6 +98,27 @@ def _write_rtlil(design: Elaboratable, name: str, ports: Sequence[Signal], path:
             renamed = _JOINED_NAME.sub(lambda joined: re.sub("[.$]", "_", joined[0]), netlist)
             file.write(with_rams(renamed))
     return {part.name for part in library.definitions if part.kept}
+
+
+def _with_localparams(body: str) -> str:
+    """A module's body, with the wires of `named_constant` as parameters at its top, unless they are ports."""
+    declarations = {}
+    for value, top_bit, name in _CONSTANT.findall(body):
+        sign = "signed " if int(value) < 0 else ""
+        declarations[name] = f"  localparam {sign}[{top_bit or 0}:0] {name} = {_decimal(int(value))};\n"
+    if not declarations:
+        return body
+    rest = _ASSIGNMENT.sub(
+        lambda found: "" if found[1] in declarations else found[0], _CONSTANT.sub("", body)
+    )
+    return "".join(declarations[name] for name in sorted(declarations, key=_natural_order)) + rest
+
+
+def _decimal(value: int) -> str:
+    """Verilog promises only 32 bits for a number that has no size."""
+    if abs(value) < 2**31:
+        return str(value)
+    return f"{'-' if value < 0 else ''}{value.bit_length() + 1}'sd{abs(value)}"
 
 
 def _with_ansi_ports(name: str, body: str, order: Sequence[str]) -> str:

@@ -1,9 +1,11 @@
 """Evaluates a compiled circuit directly, which is quick enough for hundreds of networks."""
 
+from itertools import islice
+
 import numpy as np
 
 from hwnn.hdl.compiler.cells import CarryChain, Lut, Rom, Select
-from hwnn.hdl.compiler.plain import Add, Compare
+from hwnn.hdl.compiler.readable import ArrayCell, OperatorCell
 from hwnn.model import Model
 from tests.networks import random_codes
 
@@ -41,10 +43,15 @@ def run_circuit(circuit, codes):
                 values = unsigned(cell.otherwise)
                 for condition, bits in reversed(cell.cases):
                     values = np.where(unsigned([condition]), unsigned(bits), values)
-            case Add():
-                values = number(cell.left) + number(cell.right) * (-1 if cell.subtract else 1)
-            case Compare():
-                values = (number(cell.value) >= cell.threshold).astype(int)
+            case OperatorCell():
+                values = 0 + cell.operator(number(cell.left), number(cell.right))
+            case ArrayCell():
+                inputs, outputs = [number(word).astype(object) for word in cell.words], iter(cell.outputs)
+                for row, bias, width in zip(cell.weights, cell.biases, cell.widths, strict=True):
+                    total = bias + sum(weight * x for weight, x in zip(row, inputs, strict=True))
+                    values = total if cell.threshold is None else 0 + (total >= cell.threshold)
+                    store(list(islice(outputs, width)), values)
+                continue
             case CarryChain():
                 values = unsigned(cell.left) + unsigned(cell.right) + unsigned([cell.carry])
         store(cell.outputs, values)

@@ -1,4 +1,8 @@
-"""From a network to a circuit of adders and tables, then to pipeline stages, then to Amaranth."""
+"""The logic compiler: from a network to a netlist of adders and LUTs, to pipeline stages, to Amaranth.
+
+`network` drives it. `layers` describes each layer with the operations of `arithmetic`, which `compact`
+or `readable` maps to the `cells` of a `circuit`. `pipeline` adds registers, and `emit` writes the result.
+"""
 
 from hwnn.hdl.compiler.cost import logic_cells
 from hwnn.hdl.compiler.emit import Emitter

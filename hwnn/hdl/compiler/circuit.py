@@ -47,9 +47,8 @@ class Circuit:
         Whether every register has an initial value, and not only the last.
     """
 
-    def __init__(self, family: Family, *, nested: bool = False) -> None:
+    def __init__(self, family: Family) -> None:
         self.family = family
-        self.nested = nested
         self.cells: list[Cell] = []
         self.inputs: list[Bits] = []
         self.outputs: Bits = ()

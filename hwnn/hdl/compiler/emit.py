@@ -1,4 +1,4 @@
-"""A scheduled circuit as Amaranth."""
+"""The compiler's back end: a pipelined circuit as Amaranth, with its registers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,29 +15,64 @@ from hwnn.hdl.primitives import Primitive, place_part
 from hwnn.hdl.values import joined
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 
-Scope = tuple[str, ...]
-
 
 @dataclass(eq=False)
-class _Bus:
-    """A signal, the module that drives it, and the bits that it carries. `stem` names its registers."""
+class _NetBundle:
+    """A signal, and the bits that it carries. Its registers are named after `stem`."""
 
     signal: Signal
-    scope: Scope
     bits: Bits
     stem: str
 
 
-class _Tap(NamedTuple):
-    bus: _Bus
-    place: int
+class _NetSource(NamedTuple):
+    """Where a stage finds a net: at one bit of a bundle."""
+
+    bundle: _NetBundle
+    position: int
+
+
+@dataclass
+class _BitRun:
+    """Consecutive bits of a bundle from `start`, each inverted or not. With no bundle, they are constants."""
+
+    bundle: _NetBundle | None
+    start: int
+    inversions: list[int]
+
+    def is_followed_by(self, bundle: _NetBundle | None, position: int) -> bool:
+        return self.bundle is bundle and (bundle is None or position == self.start + len(self.inversions))
+
+    def value(self) -> Value:
+        width = len(self.inversions)
+        mask = sum(invert << position for position, invert in enumerate(self.inversions))
+        if self.bundle is None:
+            return Const(mask, width)
+        value = self.bundle.signal
+        if width != len(self.bundle.bits):
+            value = value[self.start : self.start + width]
+        if all(self.inversions):
+            return ~value
+        return value ^ Const(mask, width) if mask else value
 
 
 class Emitter:
-    """Puts a circuit into the module `top`, with a submodule for each scope if it is `nested`.
+    """Adds a circuit to an Amaranth module. A register is made when a later stage first reads a net.
 
-    Registers load when `advance` is high, and the last ones when `finish` is, if that is given. `probes` are
-    driven with the neurons' outputs.
+    Parameters
+    ----------
+    top : Module
+        The module to add to.
+    platform : object
+        The one that was passed to `elaborate`.
+    circuit : Circuit
+        From `finish_circuit`.
+    advance : Signal
+        The registers load when this is high. None of them has a reset.
+    finish : Signal, optional
+        If given, the last stage's registers load when this is high instead.
+    probes : mapping, optional
+        A signal to drive with each of the circuit's probes.
     """
 
     def __init__(
@@ -49,120 +84,124 @@ class Emitter:
         finish: Signal | None = None,
         probes: Mapping[tuple[int, int], Signal] | None = None,
     ) -> None:
-        self.platform, self.circuit, self._probes = platform, circuit, probes or {}
-        self._advance, self._finish = advance, advance if finish is None else finish
-        self._modules: dict[Scope, Module] = {(): top}
-        self._name_uses = Counter(map(self._place, circuit.cells))
-        self._numbers: Counter[tuple[Scope, str]] = Counter()
-        # By net: the stage that computes it, the last that reads it, and where each stage finds it.
-        self._born: dict[int, int] = {}
-        self._last_read = {net: max(stages) for net, stages in readers(circuit).items()}
-        self._taps: dict[int, list[_Tap]] = {}
-        # The registers' assignments, by module and by whether they are the last. Each group takes one `If`.
-        self._loads: defaultdict[tuple[Scope, bool], list[object]] = defaultdict(list)
+        self.m = top
+        self.platform = platform
+        self.circuit = circuit
+        self._probes = probes or {}
+        self._advance = advance
+        self._finish = advance if finish is None else finish
+        self._name_uses = Counter(map(_full_name, circuit.cells))
+        self._name_counts: Counter[str] = Counter()
+        # For each net: the stage that computes it, the last that reads it, and its source in each between.
+        self._first_stage: dict[int, int] = {}
+        self._last_stage = {net: max(stages) for net, stages in readers(circuit).items()}
+        self._sources: dict[int, list[_NetSource]] = {}
+        # The registers' assignments, by whether they are the last stage's. Each group takes one `If`.
+        self._loads: defaultdict[bool, list[object]] = defaultdict(list)
 
     def emit(self, payload: Value) -> Value:
-        """Build the circuit on the input `payload`, and return its answer."""
-        circuit, start = self.circuit, 0
-        position = {cell: index for index, cell in enumerate([None, *circuit.cells])}
+        """Build the circuit on `payload`, which holds its inputs, the first lowest. Return its outputs."""
+        circuit = self.circuit
+        order = {cell: index for index, cell in enumerate([None, *circuit.cells])}
         probes_after = defaultdict(list)
         for key, bits in circuit.probes.items():
-            last = max((circuit.drivers[bit >> 1] for bit in bits), key=position.__getitem__)
+            last = max((circuit.drivers[bit >> 1] for bit in bits), key=order.__getitem__)
             probes_after[last].append(key)
+        start = 0
         for index, bits in enumerate(circuit.inputs):
-            element = self.define((), f"x{index}", bits, 0)
-            self.module(()).d.comb += element.eq(buffered(payload[start : start + len(bits)]))
+            self.m.d.comb += self.define(f"x{index}", bits, 0).eq(
+                buffered(payload[start : start + len(bits)])
+            )
             start += len(bits)
-        for cell in position:
-            scope: Scope = ()
+        for cell in order:
             if cell is not None:
-                scope, name = self._place(cell)
-                cell.build(_Site(self, cell, scope, self._unique(scope, name)))
+                cell.build(_EmitterCellBuilder(self, cell, self._unique_name(cell)))
             for key in probes_after[cell]:
-                self._probe(key, scope)
+                self._drive_probe(self._probes[key], circuit.probes[key])
         answer = self.read(circuit.stages, circuit.outputs)
-        for (scope, is_last), loads in self._loads.items():
-            with (m := self.module(scope)).If(self._finish if is_last else self._advance):
-                m.d.sync += loads
+        for is_last, loads in self._loads.items():
+            with self.m.If(self._finish if is_last else self._advance):
+                self.m.d.sync += loads
         return answer
 
-    def _place(self, cell: Cell) -> tuple[Scope, str]:
-        return (cell.scope, cell.name) if self.circuit.nested else ((), "_".join((*cell.scope, cell.name)))
+    def read(self, stage: int | None, bits: Sequence[Bit]) -> Value:
+        """`bits` as `stage` sees them, or with None as they are first computed, in the fewest slices."""
+        runs: list[_BitRun] = []
+        for bit in bits:
+            bundle, position = self._source(bit >> 1, stage) if bit > ONE else (None, 0)
+            invert = bit ^ bundle.bits[position] if bundle else bit
+            if runs and runs[-1].is_followed_by(bundle, position):
+                runs[-1].inversions.append(invert)
+            else:
+                runs.append(_BitRun(bundle, position, [invert]))
+        return joined(run.value() for run in runs)
 
-    def module(self, scope: Scope) -> Module:
-        if scope not in self._modules:
-            self._modules[scope] = self.module(scope[:-1]).submodules[scope[-1]] = Module()
-        return self._modules[scope]
-
-    def _unique(self, scope: Scope, name: str) -> str:
-        self._numbers[scope, name] += 1
-        return name if self._name_uses[scope, name] == 1 else f"{name}{self._numbers[scope, name] - 1}"
-
-    def define(self, scope: Scope, name: str, bits: Bits, stage: int) -> Signal:
-        """A new signal that carries `bits`, for the caller to drive."""
+    def define(self, name: str, bits: Bits, stage: int) -> Signal:
+        """A new signal that carries `bits` in `stage`, for the caller to drive."""
         signal = Signal(len(bits), name=name)
-        self._born.update((bit >> 1, stage) for bit in bits)
-        self._publish(_Bus(signal, scope, bits, name))
+        self._first_stage.update((bit >> 1, stage) for bit in bits)
+        self._publish(_NetBundle(signal, bits, name))
         return signal
 
-    def _publish(self, bus: _Bus) -> None:
-        """From now on, read the bus's bits from it."""
-        for place, bit in reversed(list(enumerate(bus.bits))):
+    def _unique_name(self, cell: Cell) -> str:
+        name = _full_name(cell)
+        number = self._name_counts[name]
+        self._name_counts[name] += 1
+        return name if self._name_uses[name] == 1 else f"{name}{number}"
+
+    def _publish(self, bundle: _NetBundle) -> None:
+        """From now on, read the bundle's bits from it."""
+        for position, bit in reversed(list(enumerate(bundle.bits))):
             if bit > ONE:
-                self._taps.setdefault(bit >> 1, [])[:1] = [_Tap(bus, place)]
+                self._sources.setdefault(bit >> 1, [])[:1] = [_NetSource(bundle, position)]
 
-    def _probe(self, key: tuple[int, int], scope: Scope) -> None:
-        signal, bits = self._probes[key], self.circuit.probes[key]
-        value = self.read(None, bits)
-        if scope:
-            port = Signal(len(bits), name=f"{signal.name}_out")
-            self.module(scope).d.comb += port.eq(buffered(value))
-            value = port
-        self._modules[()].d.comb += signal.eq(buffered(value))
-        self._publish(_Bus(signal, (), bits, signal.name))
+    def _drive_probe(self, signal: Signal, bits: Bits) -> None:
+        self.m.d.comb += signal.eq(buffered(self.read(None, bits)))
+        self._publish(_NetBundle(signal, bits, signal.name))
 
-    def _tap(self, net: int, stage: int | None) -> _Tap:
-        taps, born = self._taps[net], self._born[net]
-        if stage is not None and self.circuit.steady:  # Then one register serves all later stages.
-            stage = min(stage, born + (self.circuit.drivers[net] is not None))
-        while stage is not None and born + len(taps) <= stage:
-            self._register(taps[-1].bus, born + len(taps))
-        return taps[0 if stage is None else stage - born]
+    def _source(self, net: int, stage: int | None) -> _NetSource:
+        sources = self._sources[net]
+        if stage is None:
+            return sources[0]
+        first = self._first_stage[net]
+        if self.circuit.steady:  # Then one register serves all later stages, and an input needs none.
+            stage = min(stage, first + 1 if self.circuit.drivers[net] else first)
+        while first + len(sources) <= stage:
+            self._register(sources[-1].bundle, first + len(sources))
+        return sources[stage - first]
 
-    def _register(self, bus: _Bus, stage: int) -> None:
-        """Carry into `stage` those bits of `bus` that it or a later one reads."""
-        waiting = {
-            bit >> 1: bit
-            for bit in reversed(bus.bits)
-            if bit > ONE
-            and self._born[bit >> 1] + len(self._taps[bit >> 1]) == stage <= self._last_read.get(bit >> 1, 0)
-        }
+    def _register(self, bundle: _NetBundle, stage: int) -> None:
+        """Carry into `stage` those bits of `bundle` that it or a later one reads."""
+
+        def needs_register(net: int) -> bool:
+            next_stage = self._first_stage[net] + len(self._sources[net])
+            return next_stage == stage <= self._last_stage.get(net, 0)
+
+        waiting = {bit >> 1: bit for bit in reversed(bundle.bits) if bit > ONE and needs_register(bit >> 1)}
         bits = tuple(self.circuit.wire(bit) for bit in reversed(waiting.values()))
-        last = stage == self.circuit.stages
-        attributes = {} if last or self.circuit.initialised else UNINITIALISED
-        register = Signal(len(bits), name=f"{bus.stem}_stage{stage}", reset_less=True, attrs=attributes)
-        self._loads[bus.scope, last].append(register.eq(self.read(stage - 1, bits)))
-        delayed = _Bus(register, bus.scope, bits, bus.stem)
-        for place, bit in enumerate(bits):
-            self._taps[bit >> 1].append(_Tap(delayed, place))
-
-    def read(self, stage: int | None, bits: Sequence[Bit]) -> Value:
-        """`bits` as `stage` sees them, or else as they are first computed, in as few slices as possible."""
-        runs: list[tuple[_Bus | None, int, list[int]]] = []
-        for bit in bits:
-            bus, place = self._tap(bit >> 1, stage) if bit > ONE else (None, 0)
-            invert = bit ^ bus.bits[place] if bus else bit
-            if runs and runs[-1][0] is bus and (bus is None or place == runs[-1][1] + len(runs[-1][2])):
-                runs[-1][2].append(invert)
-            else:
-                runs.append((bus, place, [invert]))
-        return joined(_run_value(*run) for run in runs)
+        is_last = stage == self.circuit.stages
+        attributes = {} if is_last or self.circuit.initialised else UNINITIALISED
+        register = Signal(len(bits), name=f"{bundle.stem}_stage{stage}", reset_less=True, attrs=attributes)
+        self._loads[is_last].append(register.eq(self.read(stage - 1, bits)))
+        delayed = _NetBundle(register, bits, bundle.stem)
+        for position, bit in enumerate(bits):
+            self._sources[bit >> 1].append(_NetSource(delayed, position))
 
 
-class _Site:
-    def __init__(self, emitter: Emitter, cell: Cell, scope: Scope, name: str) -> None:
-        self._emitter, self._cell, self._scope = emitter, cell, scope
-        self.m, self.name, self.family = emitter.module(scope), name, emitter.circuit.family
+def _full_name(cell: Cell) -> str:
+    """A cell with no name stands for its whole scope."""
+    return "_".join((*cell.scope, cell.name) if cell.name else cell.scope)
+
+
+class _EmitterCellBuilder:
+    """The `CellBuilder` for one cell."""
+
+    def __init__(self, emitter: Emitter, cell: Cell, name: str) -> None:
+        self._emitter = emitter
+        self._cell = cell
+        self.m = emitter.m
+        self.name = name
+        self.family = emitter.circuit.family
 
     def read(self, bits: Sequence[Bit]) -> Value:
         return self._emitter.read(self._cell.stage, bits)
@@ -171,18 +210,10 @@ class _Site:
         return tuple(map(self._emitter.circuit.wire, bits))
 
     def drive(self, value: Value, suffix: str = "", bits: Bits | None = None) -> None:
-        signal = self._emitter.define(self._scope, self.name + suffix, self._cell.outputs, self._cell.stage)
+        signal = self._emitter.define(self.name + suffix, bits or self._cell.outputs, self._cell.stage)
         self.m.d.comb += signal.eq(value)
 
     def instantiate(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         values = {port: self.read(bits) for port, bits in inputs.items()}
-        signal = self._emitter.define(self._scope, f"{self.name}_y", y, self._cell.stage)
+        signal = self._emitter.define(f"{self.name}_y", y, self._cell.stage)
         place_part(self.m, self._emitter.platform if kept else None, self.name, part, signal, **values)
-
-
-def _run_value(bus: _Bus | None, start: int, inverts: list[int]) -> Value:
-    mask, width = sum(invert << place for place, invert in enumerate(inverts)), len(inverts)
-    if bus is None:
-        return Const(mask, width)
-    value = bus.signal if width == len(bus.bits) else bus.signal[start : start + width]
-    return ~value if all(inverts) else value ^ Const(mask, width) if mask else value

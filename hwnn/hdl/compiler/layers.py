@@ -11,6 +11,7 @@ from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.curves import build_staircase, curve_staircase, step_staircase
 from hwnn.hdl.compiler.piecewise import build_piecewise
 from hwnn.hdl.compiler.products import multiply, square_range, sum_of_squares
+from hwnn.hdl.compiler.readable import add_array
 from hwnn.hdl.compiler.rounding import fit_format, round_sum
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, width_for
 from hwnn.spec import (
@@ -37,13 +38,18 @@ def build_layer(
     inputs: Sequence[Word],
     formats: Sequence[Format],
     wanted: Sequence[int],
+    as_array: bool,
 ) -> dict[int, Word]:
-    """The output code of each neuron that is `wanted`, from `inputs` that are codes of `formats`."""
+    """The output code of each neuron that is `wanted`, from `inputs` that are codes of `formats`.
+
+    With `as_array`, any weighted sums and thresholds are those of a `NeuronArray`.
+    """
+    build_neurons = _build_array if as_array else _build_neurons
     match layer:
         case Dense():
-            return _build_neurons(arithmetic, layer, _weighted_sums(layer, inputs, formats, wanted))
+            return build_neurons(arithmetic, layer, _weighted_sums(layer, inputs, formats, wanted))
         case Distance():
-            return _build_neurons(arithmetic, layer, _distances(arithmetic, layer, inputs, formats, wanted))
+            return build_neurons(arithmetic, layer, _distances(arithmetic, layer, inputs, formats, wanted))
         case Products():
             return _build_products(arithmetic, layer, inputs, wanted)
         case Winner():
@@ -63,8 +69,13 @@ def fan_in(layer: Layer, neurons: Sequence[int], inputs: int) -> NDArray[np.bool
 
 
 class _NeuronSums(NamedTuple):
-    """Each neuron's sum, as `totals[neuron]` + `biases[neuron]`, in steps of 2**-`sum_bits`."""
+    """Each neuron's sum, as `totals[neuron]` + `biases[neuron]`, in steps of 2**-`sum_bits`.
 
+    A total is the dot product of `weights[neuron]` and `operands`.
+    """
+
+    operands: Sequence[Word]
+    weights: dict[int, list[int]]
     totals: dict[int, LinearCombination]
     biases: dict[int, int]
     sum_bits: int
@@ -78,11 +89,11 @@ def _weighted_sums(
     layer: Dense, inputs: Sequence[Word], formats: Sequence[Format], wanted: Sequence[int]
 ) -> _NeuronSums:
     product_bits = [layer.weight_q.fraction_bits + stored.fraction_bits for stored in formats]
-    sums = _NeuronSums({}, {}, max(*product_bits, layer.bias_q.fraction_bits))
+    sums = _NeuronSums(inputs, {}, {}, {}, max(*product_bits, layer.bias_q.fraction_bits))
     for neuron in wanted:
         row = zip(layer.weight_codes[neuron].tolist(), product_bits, strict=True)
-        weights = [code << sums.sum_bits - bits for code, bits in row]
-        sums.totals[neuron] = LinearCombination.of(weights, inputs)
+        sums.weights[neuron] = [code << sums.sum_bits - bits for code, bits in row]
+        sums.totals[neuron] = LinearCombination.of(sums.weights[neuron], inputs)
         sums.biases[neuron] = _bias(layer, neuron, sums.sum_bits)
     return sums
 
@@ -96,17 +107,17 @@ def _distances(
 ) -> _NeuronSums:
     """As |x - c|² = |x|² - 2 c·x + |c|², so that the inputs are squared once for all neurons."""
     bits = max(layer.weight_q.fraction_bits, *(stored.fraction_bits for stored in formats))
-    sums = _NeuronSums({}, {}, max(2 * bits, layer.bias_q.fraction_bits))
-    unit = 1 << sums.sum_bits - 2 * bits
     words = [word.shifted(bits - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)]
-    squares = sum_of_squares(arithmetic, words)
+    operands = [sum_of_squares(arithmetic, words), *words]
+    sums = _NeuronSums(operands, {}, {}, {}, max(2 * bits, layer.bias_q.fraction_bits))
+    unit = 1 << sums.sum_bits - 2 * bits
     for neuron in wanted:
         centre = [code << bits - layer.weight_q.fraction_bits for code in layer.weight_codes[neuron].tolist()]
         constant = unit * sum(c * c for c in centre)
-        weights = [unit, *(-2 * unit * c for c in centre)]
+        sums.weights[neuron] = [unit, *(-2 * unit * c for c in centre)]
         ranges = [square_range(word.low - c, word.high - c) for word, c in zip(words, centre, strict=True)]
         sums.totals[neuron] = LinearCombination(
-            LinearCombination.of(weights, [squares, *words]).terms,
+            LinearCombination.of(sums.weights[neuron], operands).terms,
             unit * sum(low for low, _ in ranges) - constant,
             unit * sum(high for _, high in ranges) - constant,
         )
@@ -117,7 +128,7 @@ def _distances(
 def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> dict[int, Word]:
     circuit = arithmetic.circuit
     lut_inputs = circuit.family.lut_inputs
-    totals, biases, sum_bits = sums
+    _, _, totals, biases, sum_bits = sums
     if arithmetic.optimises and isinstance(layer.activation, Step):
         strict = layer.activation.strict
         for neuron, total in totals.items():
@@ -138,6 +149,24 @@ def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) ->
                 )
             outputs[neuron] = build()
     return outputs
+
+
+def _build_array(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> dict[int, Word]:
+    """A step's comparators are in the array. Any other activation follows it."""
+    threshold = int(layer.activation.strict) if isinstance(layer.activation, Step) else None
+    weights = list(sums.weights.values())
+    biases = list(sums.biases.values())
+    ranges = [(0, 1)] * len(biases)
+    if threshold is None:
+        totals = zip(sums.totals.values(), biases, strict=True)
+        ranges = [(total.low + bias, total.high + bias) for total, bias in totals]
+    outputs = add_array(arithmetic.circuit, sums.operands, weights, biases, threshold, ranges)
+    if outputs is not None:
+        for neuron, output in enumerate(outputs):
+            sums.totals[neuron] = LinearCombination.of([1], [output])
+            # With this bias, a comparator's bit reaches the threshold just when it is set.
+            sums.biases[neuron] = 0 if threshold is None else threshold - 1
+    return _build_neurons(arithmetic, layer, sums)
 
 
 def activate(

@@ -1,6 +1,7 @@
-"""The circuit of a whole network."""
+"""The compiler's driver: constant propagation, dead neuron elimination, the layers, and the final passes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -14,25 +15,25 @@ from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compact import CompactArithmetic
 from hwnn.hdl.compiler.layers import build_layer, fan_in
 from hwnn.hdl.compiler.pipeline import pipeline
-from hwnn.hdl.compiler.plain import PlainArithmetic
+from hwnn.hdl.compiler.readable import OperatorArithmetic
 from hwnn.hdl.compiler.words import Word
 from hwnn.limits import MAX_PARALLEL_WEIGHTS
 from hwnn.spec import Distance, Network, Neurons, Products
 from hwnn.spec.layers import check_exact_sums
 
-# Steps of annealing. A million take about a third of a second.
+# The most steps of annealing for a network, and per weight. A million take about a third of a second.
 EFFORT = 4_000_000
 EFFORT_A_WEIGHT = 10_000
 
 
 def count_weights(network: Network) -> int:
-    """Those that are not zero. A row of a multiplier or a squarer takes as much logic, and counts as one."""
+    """The non-zero weights. A row of a multiplier or a squarer takes as much logic, and counts as one."""
     count = 0
     for layer, formats in zip(network.layers, network.formats, strict=False):
         if isinstance(layer, Neurons):
             count += int(np.count_nonzero(layer.weight_codes))
         if isinstance(layer, Distance):
-            count += sum(each.width // 2 for each in formats)
+            count += sum(stored.width // 2 for stored in formats)
         elif isinstance(layer, Products):
             count += sum(formats[term[-1]].width for term in layer.terms if len(term) > 1)
     return count
@@ -41,34 +42,59 @@ def count_weights(network: Network) -> int:
 @step("Compiling")
 @collecting_seldom()
 def compile_network(network: Network, architecture: Architecture, *, anneal: bool = True) -> Circuit:
-    """The circuit that computes `network`, cut into stages."""
+    """The pipelined circuit of a network that has no state. Without `anneal`, it is a little larger.
+
+    Raises
+    ------
+    HwnnError
+        If the network has too many weights, or the clock is out of reach.
+    """
     check_exact_sums(network.layers, "a generated core")
-    family, weights = architecture.target, count_weights(network)
+    weights = count_weights(network)
     if weights > MAX_PARALLEL_WEIGHTS:
         raise HwnnError(
             f"{network.name} has {weights:,} non-zero weights or their like, and a parallel core takes "
             f"at most {MAX_PARALLEL_WEIGHTS:,}; fold it with --arch folded, or prune it"
         )
+    effort = min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1)) if anneal else 0
     everything = [range(len(formats)) for formats in network.formats[1:]]
-    # A quick draft finds the neurons that never change, and so those that nothing hears.
-    draft = _build(PlainArithmetic(Circuit(family)), network, everything, [{} for _ in everything])
-    constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
-    arithmetic = new_arithmetic(architecture, anneal * min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1)))
-    circuit, live = arithmetic.circuit, _live_neurons(network, constants)
-    layers = _build(arithmetic, network, live, constants)
-    circuit.probes = {
-        (index, neuron): layers[index][neuron].resized(network.formats[index + 1][neuron].width)
-        for index, neurons in enumerate([*live[:-1], everything[-1]])
-        for neuron in neurons
-    }
-    circuit.outputs = tuple(
-        bit for neuron in everything[-1] for bit in circuit.probes[len(layers) - 1, neuron]
+    # A quick draft finds the neurons that never change, and so those on which nothing depends.
+    draft = _build(
+        OperatorArithmetic(Circuit(architecture.target)), network, everything, [{}] * len(everything)
     )
-    return finish_circuit(circuit, architecture)
+    constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
+    live = _live_neurons(network, constants)
+
+    def compiled(*, as_arrays: bool) -> Circuit:
+        arithmetic = new_arithmetic(architecture, effort)
+        circuit = arithmetic.circuit
+        # An array has all of its layer's neurons, so that each keeps its number.
+        layers = _build(
+            arithmetic, network, everything if as_arrays else live, constants, as_arrays=as_arrays
+        )
+        for index, neurons in enumerate([*live[:-1], everything[-1]]):
+            for neuron in neurons:
+                width = network.formats[index + 1][neuron].width
+                circuit.probes[index, neuron] = layers[index][neuron].resized(width)
+        last = len(layers) - 1
+        circuit.outputs = tuple(bit for neuron in everything[-1] for bit in circuit.probes[last, neuron])
+        return finish_circuit(circuit, architecture)
+
+    if architecture.plain:
+        # No register can go inside an array. If the clock needs that, separate adders take its place.
+        with suppress(HwnnError):
+            return compiled(as_arrays=True)
+    return compiled(as_arrays=False)
+
+
+def new_arithmetic(architecture: Architecture, effort: float = 0) -> Arithmetic:
+    """Arithmetic in the architecture's style, on an empty circuit. See `CompactArithmetic` for `effort`."""
+    circuit = Circuit(architecture.target)
+    return OperatorArithmetic(circuit) if architecture.plain else CompactArithmetic(circuit, effort)
 
 
 def finish_circuit(circuit: Circuit, architecture: Architecture) -> Circuit:
-    """Trim a circuit to its outputs, and cut it into stages."""
+    """Prune, pipeline and map a circuit whose outputs are set, in place, and return it."""
     circuit.prune()
     assign_polarities(circuit)
     period = pipeline(circuit, architecture)
@@ -79,39 +105,35 @@ def finish_circuit(circuit: Circuit, architecture: Architecture) -> Circuit:
     return circuit
 
 
-def new_arithmetic(architecture: Architecture, effort: float = 0) -> Arithmetic:
-    """Arithmetic in the architecture's style, on an empty circuit."""
-    circuit = Circuit(architecture.target, nested=architecture.plain)
-    return PlainArithmetic(circuit) if architecture.plain else CompactArithmetic(circuit, effort)
-
-
 def _build(
     arithmetic: Arithmetic,
     network: Network,
     wanted: Sequence[Sequence[int]],
     constants: Sequence[dict[int, Word]],
+    *,
+    as_arrays: bool = False,
 ) -> list[dict[int, Word]]:
+    """For each layer, the outputs of its `wanted` neurons and its `constants`. Any other reads as 0."""
     circuit = arithmetic.circuit
     words = [
-        Word(circuit.add_input(each.width), each.min_code, each.max_code) for each in network.input_formats
+        Word(circuit.add_input(stored.width), stored.min_code, stored.max_code)
+        for stored in network.input_formats
     ]
     layers = []
     for index, layer in enumerate(network.layers):
         with circuit.scope(f"layer{index}"):
-            layers.append(
-                constants[index]
-                | build_layer(arithmetic, layer, words, network.formats[index], wanted[index])
-            )
-        words = [
-            layers[-1].get(neuron, Word.constant(0)) for neuron in range(len(network.formats[index + 1]))
-        ]
+            outputs = build_layer(arithmetic, layer, words, network.formats[index], wanted[index], as_arrays)
+        outputs |= constants[index]
+        layers.append(outputs)
+        words = [outputs.get(neuron, Word.constant(0)) for neuron in range(len(network.formats[index + 1]))]
     return layers
 
 
 def _live_neurons(network: Network, constants: Sequence[dict[int, Word]]) -> list[list[int]]:
     """In each layer, the neurons that vary and that the answer depends on."""
-    live, heard = [], np.ones(network.outputs, bool)
+    live = []
+    needed = np.ones(network.outputs, bool)
     for index, layer in reversed(list(enumerate(network.layers))):
-        live.append([neuron for neuron in np.flatnonzero(heard).tolist() if neuron not in constants[index]])
-        heard = fan_in(layer, live[-1], len(network.formats[index]))
+        live.append([neuron for neuron in np.flatnonzero(needed).tolist() if neuron not in constants[index]])
+        needed = fan_in(layer, live[-1], len(network.formats[index]))
     return live[::-1]
