@@ -18,7 +18,7 @@ import hwnn
 from hwnn import Dense, Feedback, Network
 from hwnn.model import Model
 from hwnn.verify.packing import pack
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 
 MODEL_VECTORS = 1_000_000
 # It never forgets, so a sequence cannot be cut into pieces that run side by side.

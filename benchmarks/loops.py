@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import hwnn
 from hwnn.model import Model
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 
 GRAPHS, RUNS, PROBES = 10, 200, 2000
 

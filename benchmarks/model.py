@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import hwnn
 from hwnn.model import Model, to_values
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 
 
 def timed(function, *arguments, **options):

@@ -19,7 +19,7 @@ from hwnn import Dense, Network, Winner
 from hwnn.verify.native import Program, Simulation, read_design
 from hwnn.verify.packing import pack
 from hwnn.verify.sources import Sources
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 
 # Both simulators go round the same table of inputs.
 TABLE = 4096

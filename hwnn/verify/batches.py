@@ -14,10 +14,10 @@ from hwnn._util.tools import core_count
 from hwnn.verify.driver import BatchResult, Driver, Pace, SettlingDriver, StatefulDriver, settling_layer
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.simulators import Native, Simulator
-from hwnn.verify.simulators.native import CAUSE, FourState
+from hwnn.verify.simulators.native import FOUR_STATE_CAUSE, FourState
 from hwnn.verify.sizing import outruns_plan, stored_vectors, vector_bytes
 from hwnn.verify.state_depth import sequence_length
-from hwnn.verify.stimulus.stall_patterns import ROUGH_SPEED
+from hwnn.verify.stimulus.stall_patterns import RANDOM_THROUGHPUT
 from hwnn.verify.stimulus.vectors import Batch, Vectors
 from hwnn.verify.testbench import BenchSize
 from hwnn.verify.weight_port import Loader
@@ -68,7 +68,7 @@ class BatchRunner:
         count: int,
     ) -> None:
         unbroken = min(count // _VECTORS_A_BEAT * interface.pace, _MAX_UNBROKEN)
-        self._unbroken = unbroken * (unbroken > plan.depth * interface.pace / ROUGH_SPEED)
+        self._unbroken = unbroken * (unbroken > plan.depth * interface.pace / RANDOM_THROUGHPUT)
         # Equal batches keep the threads equally busy.
         self._size = size = plan.depth * plan.lanes
         if interface.pace > 1:
@@ -134,7 +134,7 @@ class BatchRunner:
         played = again[-1].round
         if not (played and played.fault):
             return interval, outcomes
-        played = replace(played, fault=replace(played.fault, cause=CAUSE))
+        played = replace(played, fault=replace(played.fault, cause=FOUR_STATE_CAUSE))
         return interval, [*again[:-1], replace(again[-1], round=played)]
 
     def _send_all(

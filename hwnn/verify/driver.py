@@ -18,21 +18,21 @@ from numpy.typing import NDArray
 from hwnn.model import Model
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.spec import Network, Recurrent
-from hwnn.verify.bench import ASK, MORE, OFFER, READY, RESET, Cycles, Requests, Stimulus, Trace
+from hwnn.verify.bench import MORE, OFFER, READY, REQUEST, RESET, Cycles, Requests, Stimulus, Trace
 from hwnn.verify.limbs import limb_count
 from hwnn.verify.native import Limbs
 from hwnn.verify.scoreboard import Comparison, Fault, History, TimingRules, entries
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.state_depth import FILLS, fill_length, sequence_length
 from hwnn.verify.stimulus.stall_patterns import (
-    ROUGH_SPEED,
+    RANDOM_THROUGHPUT,
     StreamTiming,
     random_script,
-    rough_script,
     scenes,
     sequence_script,
     smooth_script,
-    unbroken_script,
+    soak_script,
+    stress_script,
 )
 from hwnn.verify.stimulus.vectors import Batch
 from hwnn.verify.testbench import Testbench
@@ -56,7 +56,7 @@ class Load:
 
     def before(self, stimulus: Stimulus) -> Stimulus:
         lanes = len(stimulus.script)
-        script = np.hstack([scenes(lanes, (RESET, 1), (ASK, 1), (READY, self.cycles)), stimulus.script])
+        script = np.hstack([scenes(lanes, (RESET, 1), (REQUEST, 1), (READY, self.cycles)), stimulus.script])
         own = [] if stimulus.requests is None else [stimulus.requests]
         return Stimulus(script, stimulus.vectors, np.hstack([np.tile(self.requests, (lanes, 1)), *own]))
 
@@ -192,7 +192,7 @@ class Driver:
             if rough:
                 script, rules = self._rough(count, pace, opening, rng)
             else:
-                script = smooth_script(lanes, count * timing.interval + timing.patience + 16)
+                script = smooth_script(lanes, count * timing.interval + timing.timeout + 16)
             played, judgement = self._play(batch, rows, script, rules, rng)
             compared[rows.take(judgement.compared, mode="clip")] = True
             wrong[rows.take(judgement.wrong, mode="clip")] = True
@@ -212,7 +212,7 @@ class Driver:
         depth = self._testbench.plan.depth
         least = 1
         if opening:
-            least = max(self._simulator.least_beats // self._interface.pace, self._scenes_take(timing))
+            least = max(self._simulator.min_beats // self._interface.pace, self._scenes_take(timing))
         # The plan allows for the stated interval. A slower design takes fewer vectors a run.
         most = min(max(depth * self._interface.pace // timing.interval, 4), depth)
         return min(max(-(-vectors // self._lanes), least), most)
@@ -222,16 +222,18 @@ class Driver:
     ) -> tuple[Cycles, TimingRules]:
         """A script of stalls and resets with time for about `count` vectors, and the rules to judge it by."""
         timing = pace.timing
-        if timing.filling and not opening:  # Such scenes are too long to repeat.
-            script = random_script(self._lanes, int(count * timing.interval / ROUGH_SPEED), timing, rng)
+        if timing.fill_cycles and not opening:  # Such scenes are too long to repeat.
+            script = random_script(self._lanes, int(count * timing.interval / RANDOM_THROUGHPUT), timing, rng)
             return script, replace(pace.rules, timed="none")
         left = max(count - self._scenes_take(timing) // 2, 1)
-        return rough_script(self._lanes, int(left * timing.interval / ROUGH_SPEED), timing, rng), pace.rules
+        return stress_script(
+            self._lanes, int(left * timing.interval / RANDOM_THROUGHPUT), timing, rng
+        ), pace.rules
 
     @staticmethod
     def _scenes_take(timing: StreamTiming) -> int:
         """The most vectors that the scenes for a design with buffers can use up."""
-        return (2 * timing.filling + timing.patience) // timing.interval if timing.filling else 0
+        return (2 * timing.fill_cycles + timing.timeout) // timing.interval if timing.fill_cycles else 0
 
     def endure(self, batch: Batch, pace: Pace, cycles: int) -> BatchResult:
         """Send some of the batch round and round one lane, with no reset, and count none of it."""
@@ -240,7 +242,7 @@ class Driver:
         rows = (
             np.arange(max(cycles // pace.timing.interval, 1)) % self._testbench.plan.depth % len(batch.inputs)
         )
-        script = unbroken_script(int(cycles / ROUGH_SPEED), pace.timing, rng)
+        script = soak_script(int(cycles / RANDOM_THROUGHPUT), pace.timing, rng)
         played, judgement = self._play(batch, rows, script, pace.rules, rng)
         return BatchResult(
             0, 0, script.size, judgement.latency, played, sequence=played.longest_sequence(judgement)
@@ -257,7 +259,7 @@ class Driver:
         inputs, expected = (each.T.take(rows, axis=1).T for each in (batch.inputs, batch.expected))
         stimulus = Stimulus(self._interface.script(script), inputs.reshape(len(script), -1, inputs.shape[1]))
         stimulus = self._load.before(stimulus) if self._load else stimulus
-        play = self._simulator.observe if batch.observed else self._simulator.play
+        play = self._simulator.observe if batch.counts_toggles else self._simulator.play
         trace, history = play(stimulus, rng), None
         if model := self._model:
             history = History(trace, expected, lambda _: model)
@@ -370,7 +372,7 @@ class StatefulDriver(Driver):
         ending = [
             (RESET, 1),
             (OFFER | READY, _AFTER_RESET * timing.interval),
-            (MORE | READY, timing.patience),
+            (MORE | READY, timing.timeout),
         ]
         script = np.array(scenes(self._lanes, *filling * resets, *ending))
         return self._play(batch, rows.ravel(), script, pace.rules, rng)
@@ -390,7 +392,7 @@ class SettlingDriver(Driver):
         testbench, size = self._testbench, len(batch.inputs)
         count = min(size // _TIMED_EVERY // self._lanes + 1, testbench.plan.depth)
         rows = np.arange(self._lanes * count) % size
-        alone = [(OFFER | READY, 1), (READY, pace.timing.patience)]
+        alone = [(OFFER | READY, 1), (READY, pace.timing.timeout)]
         script = np.array(scenes(self._lanes, (RESET, 1), *alone * count))
         rng = np.random.default_rng([self._seed, 0, _SETTLING])
         played, judgement = self._play(batch, rows, script, pace.rules, rng)

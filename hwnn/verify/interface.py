@@ -12,7 +12,7 @@ from hwnn.spec import Beats, Format, Network
 from hwnn.spec.layers import Neurons
 from hwnn.verify.bench import MAX_ADDRESS_BITS, Cycles
 from hwnn.verify.limbs import limb_count
-from hwnn.verify.ports.buses import Signature
+from hwnn.verify.ports.buses import PortShapes
 from hwnn.verify.ports.protocols import DIRECTIONS, INTERFACES, PortProtocol, Stream
 from hwnn.verify.ports.wiring import Wiring
 from hwnn.verify.sources import Sources
@@ -127,11 +127,11 @@ class CoreInterface:
         return self.protocol.bus.data_bits(self.weights) if self.weights else 32
 
     @property
-    def bus_ports(self) -> Signature:
+    def bus_ports(self) -> PortShapes:
         return self.protocol.bus.signature(self.weights) if self.weights else {}
 
     @property
-    def ports(self) -> Signature:
+    def ports(self) -> PortShapes:
         """The direction and width of each port of a clocked design that needs no options."""
         streams = {
             self.protocol.port_name(signal): (DIRECTIONS[signal], self.width_of(signal))

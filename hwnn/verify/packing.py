@@ -1,4 +1,4 @@
-"""Rows of codes as the bits of a port, element 0 lowest."""
+"""Packing rows of codes into the bits of a port, element 0 lowest, and unpacking them again."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,45 +9,50 @@ from numpy.typing import NDArray
 from hwnn.spec import Beats, Format
 from hwnn.verify.limbs import LIMB, Limbs, from_limbs, limb_count, to_limbs
 
-# Rows at a time: few enough to stay in the processor's cache.
-_BLOCK = 2**15
+# The rows that are packed at a time: few enough to stay in the processor's cache.
+_BLOCK_ROWS = 2**15
 
 
 def pack(codes: NDArray[Any], layout: Beats | Sequence[Format], *, extend: bool = False) -> Limbs:
-    """Limbs shaped (rows, limbs), in Fortran order, with the beats end to end. Formats are one tight beat.
+    """Return limbs shaped (rows, limbs), in Fortran order, with each row's beats end to end.
 
-    With `extend`, an element's sign fills its slot.
+    A sequence of formats stands for one tightly packed beat. With `extend`, an element's sign fills its slot.
     """
     beats = _as_beats(layout)
-    return _place(codes, beats, beats.offsets, limb_count(beats.count * beats.width), extend)
+    return _pack_at(codes, beats, beats.offsets, limb_count(beats.count * beats.width), extend)
 
 
 def pack_beats(codes: NDArray[Any], beats: Beats, limbs: int, *, extend: bool = False) -> Limbs:
-    """As `pack`, but each beat takes `limbs` whole limbs."""
-    offsets = [at // beats.width * limbs * LIMB + at % beats.width for at in beats.offsets]
-    return _place(codes, beats, offsets, beats.count * limbs, extend)
+    """Pack as `pack` does, but give each beat so many whole `limbs`."""
+    offsets = [offset // beats.width * limbs * LIMB + offset % beats.width for offset in beats.offsets]
+    return _pack_at(codes, beats, offsets, beats.count * limbs, extend)
 
 
-def spare_bits(beats: Beats, limbs: int) -> Limbs:
-    """One row like those of `pack_beats`, with ones where a beat holds no element."""
-    filled = np.tile(to_limbs((1 << beats.width) - 1, limbs * LIMB), beats.count)
-    return filled ^ pack_beats(np.full((1, len(beats.formats)), -1), beats, limbs)
+def padding_mask(beats: Beats, limbs: int) -> Limbs:
+    """Return one row like those of `pack_beats`, with ones where a beat holds no element."""
+    port_bits = np.tile(to_limbs((1 << beats.width) - 1, limbs * LIMB), beats.count)
+    element_bits: Limbs = pack_beats(np.full((1, len(beats.formats)), -1), beats, limbs)[0]
+    return port_bits ^ element_bits
 
 
 def unpack(limbs: Limbs, layout: Beats | Sequence[Format]) -> list[int]:
-    """The codes of one row from `pack`."""
-    beats, bits = _as_beats(layout), from_limbs(limbs)
-    return [_code(bits >> at, each) for at, each in zip(beats.offsets, beats.formats, strict=True)]
+    """Return the codes of one row from `pack`."""
+    beats = _as_beats(layout)
+    bits = from_limbs(limbs)
+    return [
+        _code(bits >> offset, stored) for offset, stored in zip(beats.offsets, beats.formats, strict=True)
+    ]
 
 
 def unpack_beats(rows: Limbs, beats: Beats, first: int = 0) -> list[int]:
-    """The codes in `rows`, which are beats from number `first` on."""
-    words, start = from_limbs(rows), first * beats.elements
-    chosen = slice(start, start + len(rows) * beats.elements)
-    return [
-        _code(words[at // beats.width - first] >> at % beats.width, each)
-        for at, each in zip(beats.offsets[chosen], beats.formats[chosen], strict=True)
-    ]
+    """Return the codes in `rows`, which are a vector's beats from number `first` on."""
+    words = from_limbs(rows)
+    elements = slice(first * beats.elements, (first + len(rows)) * beats.elements)
+    codes = []
+    for offset, stored in zip(beats.offsets[elements], beats.formats[elements], strict=True):
+        beat, shift = divmod(offset, beats.width)
+        codes.append(_code(words[beat - first] >> shift, stored))
+    return codes
 
 
 def _as_beats(layout: Beats | Sequence[Format]) -> Beats:
@@ -55,20 +60,21 @@ def _as_beats(layout: Beats | Sequence[Format]) -> Beats:
 
 
 def _code(bits: int, stored: Format) -> int:
+    """The code in the lowest of these bits."""
     return (bits - stored.min_code) % (1 << stored.width) + stored.min_code
 
 
-def _place(codes: NDArray[Any], beats: Beats, offsets: Sequence[int], limbs: int, extend: bool) -> Limbs:
+def _pack_at(codes: NDArray[Any], beats: Beats, offsets: Sequence[int], limbs: int, extend: bool) -> Limbs:
     packed = np.zeros((limbs, len(codes)), np.uint32)
     widths = [beats.slot if extend and beats.slot else each.width for each in beats.formats]
-    for start in range(0, len(codes), _BLOCK):
-        block = packed[:, start : start + _BLOCK]
-        for column, position, width in zip(codes[start : start + _BLOCK].T, offsets, widths, strict=True):
-            limb, shift = divmod(position, LIMB)
+    for start in range(0, len(codes), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        for column, offset, width in zip(codes[rows].T, offsets, widths, strict=True):
+            limb, shift = divmod(offset, LIMB)
             field = column.astype(np.uint32)
             field &= (1 << width) - 1
             if shift + width > LIMB:
-                block[limb + 1] |= field >> LIMB - shift
+                packed[limb + 1, rows] |= field >> (LIMB - shift)
             field <<= shift
-            block[limb] |= field
+            packed[limb, rows] |= field
     return packed.T

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hwnn.model import Model
 from hwnn.verify import bench
-from hwnn.verify.bench import BREACH, I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, Trace
+from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, VIOLATION, Trace
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.native import Limbs
 from hwnn.verify.stimulus.vectors import output_rows
@@ -120,7 +120,7 @@ class Comparison:
             "changed": held & differs,
             "value": differs,
             "latency": self._time(entering, firsts),
-            "axi": flags & BREACH != 0,
+            "axi": flags & VIOLATION != 0,
         }
         moments = {
             kind: self._moment(np.flatnonzero(steps)) for kind, steps in breaches.items() if steps.any()
@@ -190,7 +190,7 @@ class Comparison:
         if self._moments is not None:
             owed = np.repeat(owed, np.diff(self._moments, append=len(flags)))
         silent, patience = (flags & O_VALID == 0) & (script & RESET == 0), self._rules.patience
-        refused = flags & (I_VALID | I_READY | bench.ASKING) == I_VALID
+        refused = flags & (I_VALID | I_READY | bench.REQUESTING) == I_VALID
         return {
             "missing": _lasted(silent & owed, patience),
             "hang": _lasted(silent & ~owed & refused & (script & READY != 0), patience),
@@ -236,13 +236,13 @@ def _eventful(
     trace: Trace, script: bench.Cycles, flags: bench.Cycles, entering: Flags, rules: TimingRules
 ) -> NDArray[np.intp] | None:
     """The moments that differ from the one before in a way that matters, or None for all."""
-    if trace.shown is None:
+    if trace.data_times is None:
         return None
     valid = flags & O_VALID != 0
     leaving = valid & (script & READY != 0)
-    events = entering | leaving | (script & RESET != 0) | (flags & (BREACH | UNKNOWN) != 0)
+    events = entering | leaving | (script & RESET != 0) | (flags & (VIOLATION | UNKNOWN) != 0)
     events[1:] |= (valid[1:] != valid[:-1]) | leaving[:-1]
-    events[trace.shown] = True
+    events[trace.data_times] = True
     if rules.timed == "all":
         events |= script & READY == 0
     return np.flatnonzero(events)

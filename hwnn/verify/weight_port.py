@@ -14,7 +14,6 @@ from hwnn.spec import code_limits
 from hwnn.spec.feedback import memory_depth
 from hwnn.verify import bench
 from hwnn.verify.bench import (
-    ASK,
     CHAINED,
     MORE,
     OFFER,
@@ -22,6 +21,7 @@ from hwnn.verify.bench import (
     READY,
     REFUSED,
     REPLIED,
+    REQUEST,
     RESET,
     WRITE,
     Cycles,
@@ -34,7 +34,7 @@ from hwnn.verify.interface import CoreInterface
 from hwnn.verify.scoreboard import Fault, History, TimingRules, entries
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.state_depth import FILLS
-from hwnn.verify.stimulus.directed import blend, random_vectors
+from hwnn.verify.stimulus.constrained_random import blend, random_vectors
 from hwnn.verify.stimulus.stall_patterns import StreamTiming, scenes, traffic
 from hwnn.verify.stimulus.vectors import Vectors, input_rows
 from hwnn.verify.weight_words import ALIKE, KINDS, MILD, PERTURBED, Codes, WeightWords, word_count
@@ -109,7 +109,7 @@ class RegisterModel:
         marks, addresses, codes, *_ = self._table
         shift = self.interface.protocol.bus.address_shift  # The address bits below a word are to be ignored.
         addresses = addresses << shift | np.arange(len(self)) // 3 % (1 << shift)
-        return bench.requests(marks, addresses, codes % 2**32)
+        return bench.pack_requests(marks, addresses, codes % 2**32)
 
     def writes_among(self, counts: NDArray[np.intp]) -> NDArray[np.intp]:
         """How many of the first so many requests change a word."""
@@ -214,7 +214,7 @@ class Loader:
         ledger = RegisterModel(self._interface, words, words.built, rng)
         ledger.write(places, words.built[places], chained=False, known=not self._volatile)
         ledger.read(places)
-        script = scenes(1, (RESET, 1), (ASK | READY, 1), (READY, MAX_REQUEST_CYCLES * len(ledger)))
+        script = scenes(1, (RESET, 1), (REQUEST | READY, 1), (READY, MAX_REQUEST_CYCLES * len(ledger)))
         outcome = self._play([ledger], [0], script, 1, TimingRules(script.size), rng, None)
         if outcome.round and not outcome.failed:
             self._cycles = (
@@ -291,15 +291,19 @@ class Loader:
             ledger.misuse(1)
         timing, serving = pace.timing, 2 * self._cycles
         # Bursts of requests with time for vectors between, so that each meets the other half done.
-        steps = traffic(lanes, _JOSTLES, timing.patience + 2 * serving, rng)
-        at, asks = np.indices(steps.shape[:2]), rng.integers(timing.patience, size=steps.shape[:2])
-        steps[*at, asks] |= ASK
+        steps = traffic(lanes, _JOSTLES, timing.timeout + 2 * serving, rng)
+        at, asks = np.indices(steps.shape[:2]), rng.integers(timing.timeout, size=steps.shape[:2])
+        steps[*at, asks] |= REQUEST
         for within in serving, 2 * serving:
             resets = np.uint8(RESET) * (rng.random(asks.shape) < 0.6)
             steps[*at, asks + rng.integers(within, size=asks.shape)] |= resets
-        rest = timing.patience + timing.filling + len(ledger) * serving
+        rest = timing.timeout + timing.fill_cycles + len(ledger) * serving
         script = np.hstack(
-            [scenes(lanes, (RESET, 1)), steps.reshape(lanes, -1), scenes(lanes, (ASK | MORE | READY, rest))]
+            [
+                scenes(lanes, (RESET, 1)),
+                steps.reshape(lanes, -1),
+                scenes(lanes, (REQUEST | MORE | READY, rest)),
+            ]
         )
         count, rules = steps[0].size // timing.interval + 1, replace(pace.rules, timed="none")
         return self._play([ledger] * lanes, [0] * lanes, script, count, rules, rng, self.first_load())
@@ -315,20 +319,20 @@ class Loader:
         self, loading: int, streamed: int, timing: StreamTiming, rng: np.random.Generator
     ) -> tuple[Cycles, int]:
         """A script that starts `loading` chained requests in a busy core, and the vectors that it uses."""
-        lanes, long, drain = self._lanes, timing.patience + 4, timing.patience + timing.filling
+        lanes, long, drain = self._lanes, timing.timeout + 4, timing.timeout + timing.fill_cycles
         opening = scenes(
             lanes,
-            (RESET, 1), (OFFER | READY, long // 2), (ASK | MORE, 1),
+            (RESET, 1), (OFFER | READY, long // 2), (REQUEST | MORE, 1),
             (MORE | READY, drain + long + loading * self._cycles),
             (RESET, 1), (OFFER | READY, long + streamed * timing.interval),  # A reset keeps the weights.
         )  # fmt: skip
         steps = traffic(lanes, 2 * _EDITS, long, rng)
         steps[
             np.arange(lanes)[:, None], np.arange(2 * _EDITS), rng.integers(long, size=(lanes, 2 * _EDITS))
-        ] |= ASK
+        ] |= REQUEST
         ending = scenes(
             lanes,
-            (ASK | MORE | READY, drain + long + 4 * _EDITS * self._cycles),
+            (REQUEST | MORE | READY, drain + long + 4 * _EDITS * self._cycles),
             (OFFER | READY, long),
             (MORE | READY, drain),
         )

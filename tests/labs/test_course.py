@@ -10,7 +10,7 @@ from hwnn.cli import main
 from hwnn.labs.checking import mark
 from hwnn.labs.handout import paragraphs
 from hwnn.model import Model
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 from tests.labs.answers import write_answer
 
 NAMES = [lab.name for lab in hwnn.list_labs()]

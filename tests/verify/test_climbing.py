@@ -4,7 +4,8 @@ import numpy as np
 
 from hwnn import Dense, Feedback, Network, Recurrent, Spiking, Step
 from hwnn.model import Model
-from hwnn.verify.stimulus.directed import blend, directed_vectors
+from hwnn.verify.stimulus.constrained_random import blend
+from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.sequences import directed_sequence
 
 SIGNS = np.random.default_rng(0).choice([-1, 1], (3, 32))

@@ -7,7 +7,8 @@ from hwnn import Dense, Network, Winner
 from hwnn.model import Model
 from hwnn.model.learnable import learnable
 from hwnn.verify.bench import OFFER, READY
-from hwnn.verify.stimulus.directed import blend, directed_vectors, random_vectors
+from hwnn.verify.stimulus.constrained_random import blend, random_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.stall_patterns import StreamTiming, random_script
 from hwnn.verify.weight_words import ALIKE, PERTURBED, WeightWords
 
@@ -58,7 +59,7 @@ def test_perturbed_weights_use_their_lowest_bit_and_keep_ties_near_the_corners()
 
 
 def test_some_sinks_are_always_a_little_slower_than_a_slow_design():
-    timing = StreamTiming(patience=500, interval=200, filling=1500, beats=2)
+    timing = StreamTiming(timeout=500, interval=200, fill_cycles=1500, beats=2)
     script = random_script(8, 100_000, timing, np.random.default_rng(0))[:, 1000:-1000]
     speeds = (script & READY != 0).mean(axis=1) * timing.interval / timing.beats
     assert ((script & OFFER).all(axis=1) & (speeds > 0.7) & (speeds < 1)).sum() == 2

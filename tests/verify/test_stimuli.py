@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from hwnn import Dense, Format, HwnnError, Network, Step, Winner, threshold_layer
 from hwnn.model import Model
 from hwnn.spec import ROUNDINGS
-from hwnn.verify.stimulus.directed import all_vectors, directed_vectors, random_vectors
+from hwnn.verify.stimulus.constrained_random import all_vectors, random_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from tests.networks import XOR, random_network
 
 

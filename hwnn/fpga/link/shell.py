@@ -25,7 +25,7 @@ from hwnn.spec import Network, port_width
 from hwnn.spec.base import whole
 from hwnn.verify.onchip import Mismatch
 from hwnn.verify.sources import Sources
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 
 # The longest that a core's weight port takes over a request.
 _REQUEST_CYCLES = 8

@@ -1,4 +1,9 @@
-"""The Verilog that surrounds a design in a check, what it is given, and the record that it leaves."""
+"""The testbench's Verilog, and the encodings of its stimulus and of the trace that it records.
+
+The testbench (source.v) is a stream source, a stream sink and a bus master. It follows a *script*, which has
+a control byte per cycle, and records a byte of flags per cycle. It compares nothing: the scoreboard reads the
+trace afterwards. A *lane* is one independent copy of the testbench and the DUT.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,24 +13,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.verify.native import Limbs
+from hwnn.verify.limbs import Limbs
 
-# The name of the design's instance.
+# The name of the DUT's instance.
 DUT = "stream"
 
-# A script's bits: what the bench does in one cycle. OFFER offers any beat, and MORE only one that goes on
-# with a vector. SPOIL inverts the TLAST of a beat that is first offered then. ASK starts a request.
-RESET, OFFER, READY, MORE, SPOIL, ASK = 1, 2, 4, 8, 16, 32
-# A trace's flags: what it saw just before that cycle's edge. A PARTIAL beat completes no vector.
-I_VALID, I_READY, O_VALID, PARTIAL, ASKING, REPLIED = 1, 2, 4, 8, 16, 32
-# A BREACH is of one of AXI's rules that source.v lists. With O_VALID, it is the data that is UNKNOWN.
-BREACH, UNKNOWN = 64, 128
-# A request's marks. One that is CHAINED needs no ASK. The last three are for AXI4-Lite.
-PRESENT, CHAINED, WRITE, SOME_BYTES, LATE_ADDRESS, LATE_WORD = 1, 2, 4, 8, 16, 32
-_MARKS = 58
-MAX_ADDRESS_BITS = _MARKS - 32
-# A reply is a word, below these bits.
-REFUSED, UNKNOWN_REPLY = 1 << 32, 1 << 40
+# The bits of a control byte.
+RESET = 1
+OFFER = 2  # Offer the next beat. It stays on offer until it is taken.
+READY = 4  # Take an output beat.
+MORE = 8  # Offer the next beat only if it continues a vector.
+FLIP_LAST = 16  # Invert the TLAST of a beat that is first offered in this cycle.
+REQUEST = 32  # Start the next request on the weight port.
+
+# The flags of a trace, as sampled just before each rising edge.
+I_VALID = 1
+I_READY = 2
+O_VALID = 4
+PARTIAL = 8  # The beat on offer completes no vector.
+REQUESTING = 16
+REPLIED = 32
+VIOLATION = 64  # One of the AXI assertions of source.v or axi_lite.v failed.
+UNKNOWN = 128  # An output is X or Z: the data if O_VALID is set too, and otherwise a handshake signal.
+
+# The options of a request on the weight port. The last three are for AXI4-Lite.
+PRESENT = 1
+CHAINED = 2  # It follows the one before it at once, with no REQUEST.
+WRITE = 4
+SOME_BYTES = 8
+LATE_ADDRESS = 16
+LATE_WORD = 32
+
+# A request has 64 bits: from the top, its options, its address and its word.
+WORD_BITS = 32
+MAX_ADDRESS_BITS = 26
+_OPTIONS_SHIFT = WORD_BITS + MAX_ADDRESS_BITS
+
+# A reply is a word, with these flags above it.
+REFUSED = 1 << 32
+UNKNOWN_REPLY = 1 << 40
 
 Cycles = NDArray[np.uint8]
 Requests = NDArray[np.uint64]
@@ -33,13 +59,24 @@ Requests = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class Stimulus:
-    """Each array is indexed by lane first. A row of `vectors` has all of one vector's beats."""
+    """All that the testbench is given for one run from power-up.
+
+    Attributes
+    ----------
+    script : Cycles
+        The control bytes, by lane and cycle.
+    vectors : Limbs
+        The input vectors, by lane and vector. A row has all of one vector's beats.
+    requests : Requests or None
+        The requests on the weight port, by lane.
+    """
 
     script: Cycles
     vectors: Limbs
     requests: Requests | None = None
 
     def lane(self, lane: int, cycles: int) -> "Stimulus":
+        """Return the first `cycles` of one lane."""
         chosen = slice(lane, lane + 1)
         requests = None if self.requests is None else self.requests[chosen]
         return Stimulus(self.script[chosen, :cycles], self.vectors[chosen], requests)
@@ -47,53 +84,82 @@ class Stimulus:
 
 @dataclass(frozen=True)
 class Trace:
-    """One run from power-up. `script` and `flags` are indexed by lane, then by cycle.
+    """What the testbench recorded in one run from power-up.
 
-    A moment counts cycles through the lanes, end to end. `o_data` has a row for each of the moments
-    `shown`, or for all if that is None. `replies` has a word for each moment with the flag REPLIED.
+    A *time* counts cycles through the lanes, as if they were laid end to end.
+
+    Attributes
+    ----------
+    script, flags : Cycles
+        The control bytes and the recorded flags, by lane and cycle.
+    o_data : Limbs
+        The output beat at each of the `data_times`.
+    data_times : array or None
+        The times at which a new beat was on offer. If it is None, `o_data` has a row for every time.
+    replies : array or None
+        A word for each time with the flag REPLIED.
     """
 
     script: Cycles
     flags: Cycles
     o_data: Limbs
-    shown: NDArray[np.intp] | None = None
+    data_times: NDArray[np.intp] | None = None
     replies: NDArray[np.uint64] | None = None
 
-    def rows(self, moments: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The row of `o_data` that was last shown, at each of these moments."""
-        return moments if self.shown is None else np.searchsorted(self.shown, moments, "right") - 1
+    @property
+    def last_cycle(self) -> int:
+        return int(self.script.shape[1]) - 1
 
-    def data(self, moments: NDArray[np.intp]) -> Limbs:
+    def data(self, times: NDArray[np.intp]) -> Limbs:
+        """Return the beat that was last recorded at or before each of these times."""
         if not len(self.o_data):
-            return np.zeros((len(moments), self.o_data.shape[1]), np.uint32)
-        return self.o_data[self.rows(moments)]
+            return np.zeros((len(times), self.o_data.shape[1]), np.uint32)
+        if self.data_times is None:
+            return self.o_data[times]
+        return self.o_data[np.searchsorted(self.data_times, times, "right") - 1]
+
+    def entries(self) -> NDArray[np.bool_]:
+        """Return, by lane and cycle, whether the DUT took a vector's last beat."""
+        is_taken = self.flags & (I_VALID | I_READY | PARTIAL) == I_VALID | I_READY
+        return np.asarray(is_taken & (self.script & RESET == 0))
+
+    def replies_by_lane(self) -> list[tuple[NDArray[np.intp], NDArray[np.uint64]]]:
+        """Return the cycles and the words of each lane's replies."""
+        cycles = [np.flatnonzero(flags & REPLIED != 0) for flags in self.flags]
+        words = np.empty(0, np.uint64) if self.replies is None else self.replies
+        ends = np.cumsum([len(lane) for lane in cycles[:-1]], dtype=int)
+        return list(zip(cycles, np.split(words, ends), strict=True))
 
 
 def text(name: str) -> str:
+    """Return the text of a file in this package."""
     return files(__name__).joinpath(name).read_text("utf-8")
 
 
 def source(macros: Mapping[str, int], adapter: str) -> str:
-    """The bench around an `adapter`, with each of source.v's `macros` that is not 0."""
-    # A macro of the same name in the design's files must not change the bench.
+    """Return source.v with the statements of `adapter` in it, and each of `macros` defined unless it is 0."""
+    # A macro of the same name in the DUT's files must not change the testbench.
     lines = [f"`undef HWNN_{name}\n" for name in macros]
     lines += [f"`define HWNN_{name} {value}\n" for name, value in macros.items() if value]
     return "".join(lines) + text("source.v").replace("endmodule", f"{adapter}endmodule")
 
 
 def controls(script: Cycles, count: int) -> NDArray[np.uint32]:
-    """The bench's `control` input, to follow `script` and send `count` vectors."""
+    """Return the testbench's `control` input, to follow `script` and send at most `count` vectors."""
     return script | np.uint32(count << 8)
 
 
-def requests(marks: NDArray[np.int64], addresses: NDArray[np.int64], words: NDArray[np.int64]) -> Requests:
-    return (marks << _MARKS | addresses << 32 | words).view(np.uint64)
+def pack_requests(options: Any, addresses: NDArray[np.int64], words: NDArray[np.int64]) -> Requests:
+    """Pack requests for the testbench's memory. A negative word is cut to two's complement."""
+    packed: NDArray[np.int64] = options << _OPTIONS_SHIFT | addresses << WORD_BITS | words % 2**WORD_BITS
+    return packed.view(np.uint64)
 
 
-def fields(request: Any) -> tuple[Any, Any, Any]:
-    """The marks, address and word of one request or of many."""
-    return request >> _MARKS, request >> 32 & (1 << _MARKS - 32) - 1, request & 2**32 - 1
+def unpack_request(request: int) -> tuple[int, int, int]:
+    """Return the options, address and word of a request."""
+    return request >> _OPTIONS_SHIFT, (request >> WORD_BITS) % 2**MAX_ADDRESS_BITS, request % 2**WORD_BITS
 
 
-def as_limbs(packed: Requests) -> Limbs:
-    return packed[..., None].astype("<u8").view("<u4")
+def request_limbs(requests: Requests) -> Limbs:
+    """Return each request as two limbs."""
+    return requests[..., None].astype("<u8").view("<u4")

@@ -1,4 +1,4 @@
-// Plays one script through the bench in Icarus or Verilator, by way of files in the working folder.
+// Plays one script through the testbench in Icarus or Verilator, by way of files in the working folder.
 `ifdef VERILATOR
 module hwnn_check_player (input wire clk);
 `else

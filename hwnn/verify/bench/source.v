@@ -1,6 +1,6 @@
-// The stream source and sink that every Verilog simulator runs around a design. They drive and
-// record, and hwnn judges the record afterwards; only AXI's rules for ports that are not recorded are
-// watched here. driver.py drives Amaranth's simulator in the same way.
+// The testbench that every Verilog simulator runs around a DUT: a stream source, a sink, and the requests of
+// a bus master. It drives and records, and the scoreboard reads the record afterwards. Only AXI's rules for
+// ports that are not recorded are asserted here. simulators/amaranth.py does the same in Python.
 module hwnn_check_bench (
     input  wire                     clk,
     input  wire [31:0]              control,
@@ -14,25 +14,25 @@ module hwnn_check_bench (
     wire        offer   = control[1];
     wire        o_ready = control[2];
     wire        more    = control[3];
-    wire        spoil   = control[4];
-    wire        ask     = control[5];
+    wire        invert  = control[4];
+    wire        issue   = control[5];
     wire [23:0] count   = control[31:8];
 
     // A row is one beat.
     reg [`HWNN_IN-1:0] vectors [0:`HWNN_ROWS-1];
     reg [23:0] sent = 0;
     reg        waiting = 0;
-    wire i_ready, o_valid, i_valid, whole, asking, echoing, replied;
+    wire i_ready, o_valid, i_valid, whole, requesting, echoing, replied;
     wire taken = i_valid & i_ready & ~rst;
 
 `ifdef HWNN_BEATS
-    // `start` is the row of the vector's first beat. A spoilt packet has TLAST in the wrong place.
+    // `start` is the row of the vector's first beat. A bad packet has TLAST in the wrong place.
     reg [23:0] start = 0;
     reg [15:0] beat = 0;
     reg        flipped = 0, too_long = 0;
     wire [23:0] row = start + beat;
     wire ending = beat == `HWNN_BEATS - 1;
-    wire flip = waiting ? flipped : spoil;
+    wire flip = waiting ? flipped : invert;
     wire last = ending ^ flip;
     assign i_valid = waiting | (offer & (sent < count)) | (more & ((beat != 0) | too_long));
     assign whole = ending & last & ~too_long;
@@ -51,7 +51,7 @@ module hwnn_check_bench (
     always @(posedge clk) if (taken) row <= row == `HWNN_ROWS - 1 ? 0 : row + 1;
 `endif
 
-    // Every bit is wrong while there is no beat, so a design that looks then cannot be right.
+    // Every bit is wrong while there is no beat, so a DUT that samples it then cannot be right.
     wire [`HWNN_IN-1:0] i_data = vectors[row] ^ {`HWNN_IN{~i_valid}};
 
     always @(posedge clk) begin
@@ -59,7 +59,7 @@ module hwnn_check_bench (
         if (taken & whole) sent <= sent + 1;
     end
 
-    wire miscounted, bus_breach;
+    wire miscounted, bus_violation;
 `ifdef HWNN_DROPPED
     wire dropped;
     reg  bad_end = 0;
@@ -69,10 +69,10 @@ module hwnn_check_bench (
     assign miscounted = 0;
 `endif
 
-    assign flags = {miscounted | bus_breach, replied, asking | echoing, i_valid & ~whole, o_valid, i_ready, i_valid};
+    assign flags = {miscounted | bus_violation, replied, requesting | echoing, i_valid & ~whole, o_valid, i_ready, i_valid};
 
 `ifdef HWNN_REQUESTS
-    // From the top: six marks, which bench/__init__.py names, then the address and the word.
+    // From the top: six options, which bench/__init__.py names, then the address and the word.
     reg [63:0] requests [0:`HWNN_REQUESTS-1];
     reg [23:0] next = 0;
     reg        begun = 0;
@@ -81,19 +81,19 @@ module hwnn_check_bench (
     wire [`HWNN_ADDRESS-1:0]  address;
     wire [31:0]               word;
     assign {late_word, late_address, partial, write, chained, present, request} = requests[next];
-    assign asking = present & (begun | (chained | ask) & ~echoing);
-    assign {address, word} = request ^ {58{~asking}};
+    assign requesting = present & (begun | (chained | issue) & ~echoing);
+    assign {address, word} = request ^ {58{~requesting}};
     always @(posedge clk) begin
-        begun <= asking & ~done;
-        if (asking & done) next <= next == `HWNN_REQUESTS - 1 ? 0 : next + 1;
+        begun <= requesting & ~done;
+        if (requesting & done) next <= next == `HWNN_REQUESTS - 1 ? 0 : next + 1;
     end
 `else
-    assign {asking, echoing, replied, bus_breach} = 0;
+    assign {requesting, echoing, replied, bus_violation} = 0;
 `endif
 
     wire i_last = last ^ ~i_valid;
     wire [`HWNN_SHOWN-1:0] shown;
     assign o_data = shown;
 
-    // The design follows, with what ports/adapter.py writes to join it and any bus to the signals above.
+    // The DUT follows, with what ports/adapter.py writes to join it and any bus to the signals above.
 endmodule

@@ -23,7 +23,7 @@ from hwnn.verify.onchip.lockstep import Hdl, LockStep
 from hwnn.verify.onchip.testbench import MAX_BURST, MAX_REQUESTS, Mismatch
 from hwnn.verify.sources import Sources
 from hwnn.verify.state_depth import StateCoverage
-from hwnn.verify.stimulus.directed import random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.verdict import Coverage, Failure, Verdict
 from hwnn.verify.weight_words import KINDS, MILD, WeightWords
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, Neurons
 from hwnn.verify import bench
-from hwnn.verify.bench import ASK, I_READY, I_VALID, O_VALID, OFFER, PARTIAL, READY, REPLIED, RESET
+from hwnn.verify.bench import I_READY, I_VALID, O_VALID, OFFER, PARTIAL, READY, REPLIED, REQUEST, RESET
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.limbs import LIMB
 from hwnn.verify.native import Limbs, Program, Simulation, Toggles
@@ -194,7 +194,7 @@ class LearnerTestbench:
         requests = self._reads
         if written:
             writes = [(bench.WRITE * (name in written), 0, written.get(name, 0)) for name in self._registers]
-            requests = requests | bench.requests(*np.array(writes).T)
+            requests = requests | bench.pack_requests(*np.array(writes).T)
         return dict(zip(self._registers, self._ask(requests), strict=True))
 
     def write(self, addresses: NDArray[np.int64], codes: NDArray[np.int64]) -> None:
@@ -211,7 +211,7 @@ class LearnerTestbench:
         self._asked += len(requests)
         script, words = np.zeros(_ACCESS_CYCLES * len(requests), np.uint8), []
         for turn in range(_PATIENCE):
-            script[0] = ASK * (turn == 0)
+            script[0] = REQUEST * (turn == 0)
             seen = self._run(script)
             if (seen["flags"] & O_VALID).any():
                 raise PortViolation("o_valid", "is high with no sample to answer")
@@ -227,9 +227,9 @@ class LearnerTestbench:
 
 
 def _chain(addresses: NDArray[np.int64], words: NDArray[np.int64], marks: int = 0) -> bench.Requests:
-    """Requests that one ASK sets off."""
+    """Requests that one REQUEST sets off."""
     chained = bench.CHAINED * (np.arange(len(addresses)) > 0)
-    return bench.requests(marks | bench.PRESENT | chained, addresses, words)
+    return bench.pack_requests(marks | bench.PRESENT | chained, addresses, words)
 
 
 def _entering(flags: Limbs) -> NDArray[np.bool_]:

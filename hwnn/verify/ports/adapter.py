@@ -1,4 +1,4 @@
-"""The Verilog that joins a design to the bench."""
+"""The Verilog that joins a DUT to the testbench."""
 
 from collections.abc import Container, Mapping
 
@@ -11,7 +11,7 @@ from hwnn.verify.ports.wiring import Wiring, expression, wire
 # The module that `stream_module` writes.
 STREAM = "hwnn_check_stream"
 
-# These pass through the protocol's adapter, and have the prefix `dut_` on the design's side of it.
+# These pass through the protocol's adapter, and have the prefix `dut_` on the DUT's side of it.
 _ADAPTED = ("i_data", "i_valid", "i_ready", "o_data", "o_valid", "o_last")
 _LEVELS = ("low", "high")
 
@@ -23,9 +23,10 @@ def adapter(
     module: str,
     parameters: Mapping[str, str] | None,
 ) -> str:
-    """Statements that instantiate `module`, drive it from the bench's signals, and assign `shown`.
+    """Return statements that instantiate `module`, drive it from the testbench's signals, and assign `shown`.
 
-    With `parameters`, even none, the instance is of the design's source text. Without, it is of a netlist,
+    `shown` is the word that is recorded for an output beat. `latency` is the one that the DUT must have, if
+    any. If `parameters` is not None, the instance is of the DUT's source text. Otherwise it is of a netlist,
     whose arrays are flat.
     """
     bus = interface.bus_ports
@@ -57,19 +58,20 @@ def adapter(
             "    beats_out <= rst | answer_ends ? 0 : beats_out + 1;",
         ]
     shown = ["dut_o_last"] if "o_last" in wiring.fields else []
-    shown += [f"({rule.broken})" for rule in reversed(wiring.rules)]
+    shown += [f"({assertion.violated})" for assertion in reversed(wiring.rules)]
     lines.append(f"assign shown = {{{', '.join([*shown, 'dut_o_data'])}}};")
     lines += _instance(wiring, module, parameters)
-    statements = "".join(f"    {line}\n" for line in lines) + wiring.protocol.adapter(
-        interface, wiring, latency
-    )
-    return statements + (wiring.protocol.bus.verilog() if bus else "")
+    statements = "".join(f"    {line}\n" for line in lines)
+    statements += wiring.protocol.adapter(interface, wiring, latency)
+    if bus:
+        statements += wiring.protocol.bus.verilog()
+    return statements
 
 
 def stream_module(interface: CoreInterface, wiring: Wiring, latency: int | None, module: str) -> str:
-    """A netlist whose vectors are one beat, as a module with the ports of a parallel core, for a proof.
+    """Wrap a netlist whose vectors are one beat in a module with the ports of a parallel core, for a proof.
 
-    `o_data` has all the bits that a bench would record. `idle_last` is TLAST in a cycle with no beat.
+    `o_data` has all the bits that a testbench would record. `idle_last` is TLAST in a cycle with no beat.
     """
     return f"""module {STREAM} (
     input  wire clk, rst, i_valid, o_ready, idle_last,
@@ -87,30 +89,32 @@ endmodule
 
 
 def _received(signal: str, bits: list[Bit], wiring: Wiring) -> str:
-    """Verilog for a signal that the design drives. Several valids or readies count as one."""
+    """Verilog for a signal that the DUT drives. Several valids or readies count as one."""
     if signal == "i_ready":
         return f"&{expression(bits)}"
-    if signal == "o_valid":  # The bench records the rules only while this is high.
-        breaches = (f"({rule.broken})" for rule in wiring.rules if rule.is_handshake)
-        return " | ".join([f"(|{expression(bits)})", *breaches])
+    if signal == "o_valid":  # The testbench records assertions only while this is high.
+        violations = (f"({assertion.violated})" for assertion in wiring.rules if assertion.is_handshake)
+        return " | ".join([f"(|{expression(bits)})", *violations])
     return expression(bits)
 
 
 def _drivers(signal: str, fields: tuple[PortField, ...], in_series: bool) -> dict[Bit, Bit]:
-    """For each of the fields' bits, the bit of the bench that drives it."""
-    found, start = {}, 0
+    """For each of the fields' bits, the bit of the testbench that drives it."""
+    drivers = {}
+    start = 0
     for field in fields:
         sources = [Bit(signal, start + position) for position in range(field.width)]
         extension = sources[-1] if field.signed else Bit(_LEVELS[0], 0)
         sources += [extension] * (len(field.bits) - field.width)
         for bit, source in zip(field.bits, sources, strict=True):
-            found[Bit(bit.port, bit.position)] = source._replace(inverted=bit.inverted)
-        start += field.width if in_series else 0
-    return found
+            drivers[Bit(bit.port, bit.position)] = source._replace(inverted=bit.inverted)
+        if in_series:
+            start += field.width
+    return drivers
 
 
 def _concatenation(bits: list[Bit], vectors: Container[str]) -> str:
-    """Verilog for bits of the bench's own wires, of which only `vectors` may be indexed."""
+    """Verilog for bits of the testbench's own wires, of which only `vectors` may be indexed."""
     parts = []
     for run in reversed(runs(bits)):
         name, low, inverted = run[0]
@@ -120,7 +124,8 @@ def _concatenation(bits: list[Bit], vectors: Container[str]) -> str:
 
 
 def _instance(wiring: Wiring, module: str, parameters: Mapping[str, str] | None) -> list[str]:
-    lines, connections = [], []
+    lines = []
+    connections = []
     for name, port in wiring.ports.items():
         connected = wire(name)
         if port.ranges and parameters is not None:
@@ -135,7 +140,7 @@ def _instance(wiring: Wiring, module: str, parameters: Mapping[str, str] | None)
 def _array(array: str, flat: str, port: DutPort) -> list[str]:
     """An unpacked array, joined element by element to a flat wire."""
     size = port.element_width
-    lines = [f"wire [{size - 1}:0] {array}{''.join(f'[{left}:{right}]' for left, right in port.ranges)};"]
+    lines = [f"wire [{size - 1}:0] {array}{port.dimensions};"]
     for number, indices in enumerate(port.elements):
         element = array + "".join(f"[{index}]" for index in indices)
         part = f"{flat}[{number * size} +: {size}]"

@@ -7,14 +7,14 @@
     wire [31:0] rdata = s_axil_rdata;
     wire [33:0] response = write ? {bresp, 32'b0} : {rresp, rdata};
     reg  [33:0] first_response = 0;
-    wire awvalid = asking & write & ~address_sent & (begun | ~late_address);
-    wire wvalid = asking & write & ~word_sent & (begun | ~late_word);
+    wire awvalid = requesting & write & ~address_sent & (begun | ~late_address);
+    wire wvalid = requesting & write & ~word_sent & (begun | ~late_word);
 
     // A write that follows a read of another word has an echo: that read again, at the same time.
     reg after_read = 0, echo_offered = 0, echo_sent = 0;
     reg [`HWNN_ADDRESS-1:0] echo_address = 0;
     reg [33:0]              echo_response = 0;
-    wire echo_valid = echo_offered | asking & write & ~begun & after_read & |((address ^ echo_address) >> 2);
+    wire echo_valid = echo_offered | requesting & write & ~begun & after_read & |((address ^ echo_address) >> 2);
     assign echoing = echo_offered | echo_sent;
     always @(posedge clk) begin
         echo_offered <= ~rst & echo_valid & ~arready;
@@ -23,13 +23,13 @@
         if (replied & ~write) {echo_address, echo_response} <= {address, response};
     end
 
-    wire arvalid = asking & ~write & ~address_sent | echo_valid;
-    wire responding = asking & (write ? bvalid : rvalid);
+    wire arvalid = requesting & ~write & ~address_sent | echo_valid;
+    wire responding = requesting & (write ? bvalid : rvalid);
     // After a reset, a request that has had no response is made again.
     assign done = answered & (responding | rst);
     assign replied = responding & ~answered & ~rst;
     assign reply = {response[33], response[31:0]};
-    assign bus_breach = bvalid & ~(write & address_sent & word_sent)
+    assign bus_violation = bvalid & ~(write & address_sent & word_sent)
         | rvalid & ~(~write & address_sent | echo_sent & {rresp, rdata} == echo_response)
         | responding & response[32] | answered & ~(responding & response == first_response);
     always @(posedge clk) begin

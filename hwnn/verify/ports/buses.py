@@ -1,4 +1,4 @@
-"""The buses by which a check reads and writes a design's weights.
+"""The buses by which a check reads and writes a DUT's weights.
 
 Each has its ports, a master in Verilog that becomes part of bench/source.v, and the same master in Python
 for Amaranth's simulator.
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hwnn.hdl.weights import WeightMap
 
 # The direction and width of each port.
-Signature = dict[str, tuple[str, int]]
+PortShapes = dict[str, tuple[str, int]]
 
 
 class BusMaster:
@@ -25,28 +25,39 @@ class BusMaster:
         self._request = next(self._requests, 0)
         self._begun = False
 
-    def drive(self, context: Any, core: Any, step: int) -> int:
+    def drive(self, context: Any, core: Any, control: int) -> int:
         """Play one cycle of a script, and return its flags."""
-        marks, address, word = bench.fields(self._request)
-        may_start = marks & bench.CHAINED or step & bench.ASK
-        asking = bool(marks & bench.PRESENT and (self._begun or may_start))
-        before = len(self.replies)
-        done = self._serve(context, core, marks if asking else 0, address, word, bool(step & bench.RESET))
-        self._begun = asking and not done
-        if asking and done:
+        options, address, word = bench.unpack_request(self._request)
+        may_start = options & bench.CHAINED or control & bench.REQUEST
+        requesting = bool(options & bench.PRESENT and (self._begun or may_start))
+        reset = bool(control & bench.RESET)
+        earlier_replies = len(self.replies)
+        done = self._transfer(context, core, options if requesting else 0, address, word, reset)
+        self._begun = requesting and not done
+        if requesting and done:
             self._request = next(self._requests, 0)
-        return (bench.ASKING if asking else 0) | (bench.REPLIED if len(self.replies) > before else 0)
+        flags = bench.REQUESTING if requesting else 0
+        if len(self.replies) > earlier_replies:
+            flags |= bench.REPLIED
+        return flags
 
-    def _serve(self, context: Any, core: Any, marks: int, address: int, word: int, reset: bool) -> bool:
-        """Drive the ports, and return whether the request ends. With no `marks` there is none."""
+    def _transfer(self, context: Any, core: Any, options: int, address: int, word: int, reset: bool) -> bool:
+        """Drive the ports, and return whether the request ends. With no `options` there is no request."""
         raise NotImplementedError
 
 
 class WeightBus:
-    """An address is a word's number shifted left by `address_shift`.
+    """A memory-mapped bus that reaches the weights.
 
-    A bus that `responds` ends each request with a status, a cycle or more later. It refuses bad addresses and
-    partial writes, and a write does not return the old word.
+    Attributes
+    ----------
+    address_shift : int
+        An address is a word's number, shifted left by this.
+    responds : bool
+        Whether each request ends with a status, a cycle or more later. Such a bus refuses bad addresses and
+        partial writes, and its writes do not return the old word.
+    master : type
+        Its `BusMaster`.
     """
 
     address_shift: ClassVar[int] = 0
@@ -60,20 +71,21 @@ class WeightBus:
     def data_bits(self, weights: "WeightMap") -> int:
         return weights.data_bits
 
-    def signature(self, weights: "WeightMap") -> Signature:
+    def signature(self, weights: "WeightMap") -> PortShapes:
+        """Return the DUT's ports for this bus."""
         raise NotImplementedError
 
     def verilog(self) -> str:
-        """The master, as statements that use a wire for each port."""
+        """Return the master, as statements that use a wire for each port."""
         return files(__package__).joinpath(self._verilog).read_text("utf-8")
 
 
 class _PortMaster(BusMaster):
-    def _serve(self, context: Any, core: Any, marks: int, address: int, word: int, reset: bool) -> bool:
-        asking = bool(marks)
-        write = bool(marks & bench.WRITE) or not asking
-        _set(context, core.w, address=address, data=word, write=write, valid=asking)
-        done = asking and bool(context.get(core.w.ready))
+    def _transfer(self, context: Any, core: Any, options: int, address: int, word: int, reset: bool) -> bool:
+        requesting = bool(options)
+        write = bool(options & bench.WRITE) or not requesting
+        _set(context, core.w, address=address, data=word, write=write, valid=requesting)
+        done = requesting and bool(context.get(core.w.ready))
         if done:
             self.replies.append(context.get(core.w.read))
         return done
@@ -85,7 +97,7 @@ class NativeBus(WeightBus):
     master = _PortMaster
     _verilog = "weight_port.v"
 
-    def signature(self, weights: "WeightMap") -> Signature:
+    def signature(self, weights: "WeightMap") -> PortShapes:
         return {
             "w_address": ("input", self.address_bits(weights)),
             "w_data": ("input", weights.data_bits),
@@ -97,32 +109,33 @@ class NativeBus(WeightBus):
 
 
 class _LiteMaster(BusMaster):
-    """It makes no read beside a write, as axi_lite.v does, and watches none of AXI's rules."""
+    """Unlike axi_lite.v, it makes no read during a write, and asserts none of AXI's rules."""
 
     _address_sent = False
     _word_sent = False
     _answered = False
 
-    def _serve(self, context: Any, core: Any, marks: int, address: int, word: int, reset: bool) -> bool:
-        bus, get = core.lite, context.get
-        write = bool(marks & bench.WRITE)
-        awvalid = write and not self._address_sent and (self._begun or not marks & bench.LATE_ADDRESS)
-        wvalid = write and not self._word_sent and (self._begun or not marks & bench.LATE_WORD)
-        arvalid = bool(marks) and not write and not self._address_sent
-        strobes = 0b0111 if marks & bench.SOME_BYTES else 0b1111
+    def _transfer(self, context: Any, core: Any, options: int, address: int, word: int, reset: bool) -> bool:
+        bus = core.lite
+        get = context.get
+        write = bool(options & bench.WRITE)
+        awvalid = write and not self._address_sent and (self._begun or not options & bench.LATE_ADDRESS)
+        wvalid = write and not self._word_sent and (self._begun or not options & bench.LATE_WORD)
+        arvalid = bool(options) and not write and not self._address_sent
+        strobes = 0b0111 if options & bench.SOME_BYTES else 0b1111
         _set(context, bus, awaddr=address, araddr=address, wdata=word, wstrb=strobes)
         _set(context, bus, awvalid=awvalid, wvalid=wvalid, arvalid=arvalid)
         _set(context, bus, bready=self._answered, rready=self._answered)
-        responding = bool(marks and get(bus.bvalid if write else bus.rvalid))
+        responding = bool(options and get(bus.bvalid if write else bus.rvalid))
         if responding and not self._answered and not reset:
             refusal = bench.REFUSED if get(bus.bresp if write else bus.rresp) else 0
             self.replies.append(refusal if write else get(bus.rdata) | refusal)
         done = self._answered and (responding or reset)
-        goes_on = not done and not reset
+        continues = not done and not reset
         sent = (awvalid and get(bus.awready)) or (arvalid and get(bus.arready))
-        self._address_sent = goes_on and bool(self._address_sent or sent)
-        self._word_sent = goes_on and bool(self._word_sent or (wvalid and get(bus.wready)))
-        self._answered = goes_on and (self._answered or responding)
+        self._address_sent = continues and bool(self._address_sent or sent)
+        self._word_sent = continues and bool(self._word_sent or (wvalid and get(bus.wready)))
+        self._answered = continues and (self._answered or responding)
         return done
 
 
@@ -137,7 +150,7 @@ class AxiLite(WeightBus):
     def data_bits(self, weights: "WeightMap") -> int:
         return 32
 
-    def signature(self, weights: "WeightMap") -> Signature:
+    def signature(self, weights: "WeightMap") -> PortShapes:
         address = self.address_bits(weights)
         widths = {
             "input": {

@@ -1,4 +1,4 @@
-"""What a user says about a design's ports: `--map`, `--tie`, `--handshake`, `--beat` and the like."""
+"""What a user says about a DUT's ports: `--map`, `--tie`, `--handshake`, `--beat` and the like."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,15 +17,28 @@ Pairs = Mapping[str, Any] | Iterable[str] | str | None
 NONE = "none"
 MAX_RESET_CYCLES = 1024
 
-_LITERAL = re.compile(r"(-?)\d*'s?([bodh])([0-9a-f_]+)")
+_VERILOG_NUMBER = re.compile(r"(-?)\d*'s?([bodh])([0-9a-f_]+)")
 _BASES = {"b": 2, "o": 8, "d": 10, "h": 16}
 
 
 @dataclass(frozen=True)
 class PortOptions:
-    """`map` gives the selections of ports for each signal, and none for a signal that the design lacks.
+    """The options that connect a user's design. docs/ports.md describes each.
 
-    `tie` gives the constant for each selection of inputs, or a constant for each of its elements.
+    Attributes
+    ----------
+    map : dict
+        The selections of ports for each signal. There are none for a signal that the DUT lacks.
+    tie : dict
+        The constant for each selection of inputs, or a constant for each of its elements.
+    handshake : str or None
+        A key of `HANDSHAKES`.
+    beat : int or None
+        The elements in an input beat.
+    reset_cycles, reset_wait, reset_quiet
+        As in `Reset`.
+    burst : bool
+        Whether the beats of a vector must come in consecutive cycles.
     """
 
     map: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -48,7 +61,7 @@ class PortOptions:
         reset_quiet: bool = False,
         burst: bool = False,
     ) -> "PortOptions":
-        """From the keywords of `hwnn.check`. Anything malformed is an error."""
+        """Read the keywords of `hwnn.check`. Raise `HwnnError` for any that is malformed."""
         if handshake is not None:
             handshake = str(handshake).lower().replace("_", "-")
             if handshake not in HANDSHAKES:
@@ -85,13 +98,17 @@ class PortOptions:
 
 
 def pairs(key: str, given: Pairs, form: str, default: str | None = None) -> dict[str, Any]:
-    """The option `key` as a dictionary. A name alone has the value `default`, if there is one."""
+    """Return the option `key` as a dictionary. A name alone has the value `default`, if there is one.
+
+    `form` shows the right syntax in an error.
+    """
     if isinstance(given, Mapping):
         return {str(name): value for name, value in given.items()}
     found: dict[str, Any] = {}
     if given is None:
         return found
-    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for item in items:
         name, equals, value = (part.strip() for part in str(item).partition("="))
         if not name or (not equals and default is None):
             raise HwnnError(f"{key} is {item!r:.60}; write {form}")
@@ -116,9 +133,11 @@ def _integer(value: Any) -> int:
     if isinstance(value, Integral):
         return int(value)
     text = str(value).lower()
+    literal = _VERILOG_NUMBER.fullmatch(text)
     try:
-        if literal := _LITERAL.fullmatch(text):
-            return int(literal[1] + literal[3], _BASES[literal[2]])
+        if literal:
+            sign, base, digits = literal.groups()
+            return int(sign + digits, _BASES[base])
         return int(text, 10 if text.lstrip("+-").isdigit() else 0)
     except ValueError:
         raise HwnnError(

@@ -1,4 +1,4 @@
-"""Guessing from names and widths the options that would connect a design, for an error message."""
+"""Guessing from names and widths the options that would connect a DUT, for an error message."""
 
 import re
 from collections import defaultdict
@@ -10,11 +10,21 @@ from hwnn._util.text import name_words
 from hwnn.errors import HwnnError
 from hwnn.spec import Format, Network, port_width
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.ports import matching as axi
-from hwnn.verify.ports.matching import PortMismatch, arrange, match, output_beat, whole_bytes
+from hwnn.verify.ports.conventions import AXI_SIDES, arrange, axi_options, output_beat, whole_bytes
+from hwnn.verify.ports.matching import PortMismatch, match
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES
-from hwnn.verify.ports.signals import DATA, REVERSED, Bit, Ports, describe, listing, numbered_families, select
+from hwnn.verify.ports.signals import (
+    DATA,
+    REVERSED,
+    Bit,
+    Bits,
+    Ports,
+    describe,
+    listing,
+    numbered_families,
+    select,
+)
 
 # For each one-bit signal, the words that may name its port, the likeliest first. A `~` inverts the port.
 _WORDS = {
@@ -37,9 +47,9 @@ _CONSTANTS = r"w|wt|weights?|bias(es)?|coeffs?|thresh(old)?|addr|cfg|config|uio"
 def connect(
     interface: CoreInterface, ports: Ports, options: PortOptions, network: Network, is_export: bool
 ) -> CoreInterface:
-    """As `match`. A `PortMismatch` ends with options to paste, if any are found that fit the ports.
+    """Do as `match` does, but end a `PortMismatch` with options to paste, if any are found that fit.
 
-    An export has the contract's beats, whatever its ports are called.
+    An export has the interface's beats, whatever its ports are called.
     """
     own = None if is_export else network
     try:
@@ -49,7 +59,7 @@ def connect(
     if not interface.weights and {"w_valid", "s_axil_awvalid"} & ports.keys():
         axi_option = " and --interface axis" if "s_axil_awvalid" in ports else ""
         raise PortMismatch(f"{fault}; give the options of its export, such as --loadable{axi_option}")
-    proposed = _Guess(network, ports, options).options()
+    proposed = _Proposal(network, ports, options).options()
     try:
         match(interface, ports, proposed, own)
     except HwnnError:
@@ -58,32 +68,37 @@ def connect(
     notes = []
     if proposed.handshake == "fixed" or (proposed.handshake and proposed.map.get("o_valid") == ()):
         notes.append("--stages N for its latency")
-    if any(ports[name].width > 1 for name in (proposed.tie.keys() - options.tie.keys()) & ports.keys()):
+    guessed_ties = (proposed.tie.keys() - options.tie.keys()) & ports.keys()
+    if any(ports[name].width > 1 for name in guessed_ties):
         notes.append("your own values for the ties")
     note = f", with {' and '.join(notes)}" if notes else ""
     alternative = "" if fault.startswith("has no port") else f"{remedy}, or "
     raise PortMismatch(f"{fault}; {alternative}try these options{note}: {proposed}")
 
 
-class _Fit(NamedTuple):
-    """A way to map data. The `rank` is lowest for one beat, then for several, and then for few spare bits."""
+class _DataFit(NamedTuple):
+    """A way to map a data signal.
+
+    The `rank` is lowest for one beat, then for several, and then for a guessed division of one port. Within
+    each, it is lowest for the fewest spare bits.
+    """
 
     rank: tuple[int, ...]
     selections: tuple[str, ...]
     beat: int | None
 
 
-class _Guess:
-    """It keeps whatever the user's options say, and fills in the rest."""
+class _Proposal:
+    """Port options that keep whatever the user's own say, and guess the rest."""
 
     def __init__(self, network: Network, ports: Ports, given: PortOptions) -> None:
         self._network = network
         self._ports = ports
         self._given = given
         self._beat = given.beat
-        self._implied = axi.standard_names(ports, given)
+        self._implied = axi_options(ports, given)
         self._implied.map.update({signal: (signal,) for signal in DIRECTIONS if signal in ports})
-        self._map = {signal: names for signal, names in given.map.items() if signal not in axi.SIDES}
+        self._map = {signal: names for signal, names in given.map.items() if signal not in AXI_SIDES}
         for signal, names in self._implied.map.items():
             if not self._bits(names) & self._used():
                 self._map.setdefault(signal, names)
@@ -103,19 +118,22 @@ class _Guess:
                 self._map.setdefault("o_valid", ())
         self._find_data("i_data", self._network.input_formats)
         self._find_data("o_data", self._network.output_formats)
-        chosen = {side: names for side, names in self._given.map.items() if side in axi.SIDES}
+        chosen = {side: names for side, names in self._given.map.items() if side in AXI_SIDES}
         for signal in DIRECTIONS:
             is_wide = signal not in DATA and signal in self._ports and self._ports[signal].width > 1
             if signal in self._map and (is_wide or self._map[signal] != self._implied.map.get(signal)):
                 chosen[signal] = self._map[signal]
         return replace(self._given, map=chosen, tie=self._ties(), handshake=handshake, beat=self._beat)
 
+    def _pieces(self, selections: tuple[str, ...]) -> list[Bits]:
+        return [bits for text in selections for bits in select(text.removesuffix(REVERSED), self._ports)]
+
     def _bits(self, selections: tuple[str, ...]) -> set[Bit]:
-        pieces = (bits for each in selections for bits in select(each.removesuffix(REVERSED), self._ports))
-        return {Bit(bit.port, bit.position) for bits in pieces for bit in bits}
+        return {Bit(bit.port, bit.position) for bits in self._pieces(selections) for bit in bits}
 
     def _used(self) -> set[Bit]:
-        return self._bits((*(each for names in self._map.values() for each in names), *self._given.tie))
+        mapped = [selection for selections in self._map.values() for selection in selections]
+        return self._bits((*mapped, *self._given.tie))
 
     def _free(self, direction: str) -> list[str]:
         used = {bit.port for bit in self._used()} | self._implied.tie.keys()
@@ -124,6 +142,7 @@ class _Guess:
         ]
 
     def _find(self, signal: str, pattern: str) -> None:
+        """Map a one-bit signal, if it is not mapped yet, to the free ports that have a word of `pattern`."""
         names = [
             name
             for name in self._free(DIRECTIONS[signal])
@@ -133,12 +152,11 @@ class _Guess:
         ]
         if signal in self._map or not names:
             return
-        may_be_several = signal in ("clk", "rst", "i_valid") or (
-            signal == "o_valid" and "done" not in pattern
-        )
+        is_valid_output = signal == "o_valid" and "done" not in pattern
+        if signal not in ("clk", "rst", "i_valid") and not is_valid_output:  # Only those may be several.
+            names = names[:1]
         self._map[signal] = tuple(
-            f"~{name}" if pattern.startswith("~") or _is_active_low(signal, name) else name
-            for name in (names if may_be_several else names[:1])
+            f"~{name}" if pattern.startswith("~") or _is_active_low(signal, name) else name for name in names
         )
 
     def _find_strobes(self) -> None:
@@ -174,15 +192,15 @@ class _Guess:
             candidates = [self._map.pop(signal)]
         else:
             candidates = list(self._candidates(DIRECTIONS[signal]))
-        fits = [fit for names in candidates if (fit := self._fit(signal, names, formats))]
+        fits = list(filter(None, (self._fit(signal, names, formats) for names in candidates)))
         if fits:
             best = min(fits, key=lambda fit: (_names_a_constant(fit.selections), fit.rank))
             self._map[signal] = best.selections
             self._beat = best.beat
 
-    def _fit(self, signal: str, names: tuple[str, ...], formats: tuple[Format, ...]) -> _Fit | None:
+    def _fit(self, signal: str, names: tuple[str, ...], formats: tuple[Format, ...]) -> _DataFit | None:
         """How these ports could hold the vector, if they can."""
-        pieces = [bits for name in names for bits in select(name.removesuffix(REVERSED), self._ports)]
+        pieces = self._pieces(names)
         width = sum(len(bits) for bits in pieces)
         total = port_width(formats)
         widest = max(each.width for each in formats)
@@ -194,17 +212,17 @@ class _Guess:
         if layout and (layout[0].count == 1 or has_clock):
             beats, fields = layout
             spare = width - sum(field.width for field in fields)
-            return _Fit((int(beats.count > 1), spare, beats.count), names, self._beat)
+            return _DataFit((int(beats.count > 1), spare, beats.count), names, self._beat)
         if len(pieces) != 1 or "[" in names[0]:
             return None
         # The division of this one port is a guess.
         if width > total and not self._beat:
             if width % len(formats) or width == whole_bytes(total):
-                return _Fit((2, width), (f"{names[0]}[{total - 1}:0]",), None)
-            return _Fit((2, width), names, len(formats))
+                return _DataFit((2, width), (f"{names[0]}[{total - 1}:0]",), None)
+            return _DataFit((2, width), names, len(formats))
         if width >= widest and width % 8 == 0 and has_clock:
             per_beat = width // widest if width % widest == 0 else 1
-            return _Fit((3, width), names, self._beat or per_beat)
+            return _DataFit((3, width), names, self._beat or per_beat)
         return None
 
     def _candidates(self, direction: str) -> Iterator[tuple[str, ...]]:
@@ -219,7 +237,9 @@ class _Guess:
         yield from (tuple(names) for names in (*by_width.values(), variable, free) if len(names) > 1)
 
     def _ties(self) -> dict[str, tuple[int, ...]]:
-        ties, used = dict(self._given.tie), self._used()
+        """Tie each input that is left: an enable high, and any other low."""
+        ties = dict(self._given.tie)
+        used = self._used()
         for name, port in self._ports.items():
             if port.direction == "input" and name not in self._implied.tie:
                 bits = (Bit(name, position) for position in range(port.width))
@@ -239,4 +259,6 @@ def _names_a_constant(selections: tuple[str, ...]) -> bool:
 
 
 def _is_active_low(signal: str, name: str) -> bool:
-    return _has_word(name, _ACTIVE_LOW) if signal == "rst" else signal != "clk" and name.endswith("_n")
+    if signal == "rst":
+        return _has_word(name, _ACTIVE_LOW)
+    return signal != "clk" and name.endswith("_n")

@@ -1,8 +1,8 @@
-"""The protocols by which vectors reach a design. Each has its signals, its adapter and its test script.
+"""The handshake protocols by which vectors reach a DUT. Each has its signals, adapter and test script.
 
-The bench is a stream source and sink, and one scoreboard judges every design as a stream. So a protocol's
-adapter is Verilog that drives `i_ready` and `o_valid` for the bench, and `dut_i_valid` and `dut_i_data` for
-the design. An adapter never stores, delays or filters an answer: whatever the design says is judged at once.
+The testbench is a stream source and sink, and one scoreboard checks every DUT as a stream. So a protocol's
+adapter is Verilog that drives `i_ready` and `o_valid` for the testbench, and `dut_i_valid` and `dut_i_data`
+for the DUT. An adapter never stores, delays or filters an answer: whatever the DUT gives is checked at once.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hwnn.verify.interface import CoreInterface
     from hwnn.verify.ports.wiring import Wiring
 
-# The direction of each signal, as the design sees it.
+# The direction of each signal, as the DUT sees it.
 DIRECTIONS = {
     "clk": "input",
     "rst": "input",
@@ -43,10 +43,22 @@ _PASS_INPUTS = """
 
 @dataclass(frozen=True)
 class PortProtocol:
-    """A design must have the `required` signals, and may have the `optional` ones.
+    """A handshake between the testbench and a DUT.
 
-    Only one that `stalls` can be told to hold an answer. One that `drops_bad_packets` is sent vectors with
-    TLAST in the wrong place. Any weights are reached through its `bus`.
+    Attributes
+    ----------
+    name : str
+        Its name in `--handshake` or `--interface`.
+    required, optional : tuple of str
+        The signals that a DUT must have, and those that it may have.
+    stalls : bool
+        Whether the DUT's output takes back-pressure.
+    drops_bad_packets : bool
+        Whether the DUT must drop a vector whose TLAST is misplaced.
+    bus : WeightBus
+        The bus that reaches any weights.
+    messages : dict
+        The wording of each kind of failure for which the words for a stream would mislead.
     """
 
     name: ClassVar[str]
@@ -55,27 +67,26 @@ class PortProtocol:
     stalls: ClassVar[bool] = False
     drops_bad_packets: ClassVar[bool] = False
     bus: ClassVar[WeightBus] = NativeBus()
-    # How the scoreboard's failures are put, where the words for a stream would mislead.
     messages: ClassVar[dict[str, str]] = {}
 
     def port_name(self, signal: str) -> str:
-        """The port that carries a signal, unless an option names another."""
+        """Return the port that carries a signal, unless an option names another."""
         return signal
 
     def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
-        """Verilog statements. `latency` is the one that the design must have, if any is stated."""
+        """Return Verilog statements. `latency` is the one that the DUT must have, if any is stated."""
         return f"""{_PASS_INPUTS}
     assign i_ready = {"dut_i_ready" if "i_ready" in wiring.fields else "1'b1"};
     assign o_valid = dut_o_valid;
 """
 
     def script(self, script: Cycles, wiring: "Wiring") -> Cycles:
-        """A script for a stream, with only the gaps and stalls that this protocol allows."""
+        """Restrict a script for a stream to the idle cycles and stalls that this protocol allows."""
         return script if self.stalls else script | np.uint8(READY)
 
 
 class Combinational(PortProtocol):
-    """No clock: a stream of latency 0."""
+    """A DUT with no clock, which is checked as a stream of latency 0."""
 
     name = "combinational"
     required = DATA
@@ -113,7 +124,7 @@ class AxiPackets(Stream):
         return {"i": f"s_axis_t{suffix}", "o": f"m_axis_t{suffix}"}.get(side, signal)
 
 
-class Valid(PortProtocol):
+class ValidOnly(PortProtocol):
     """Each cycle with `o_valid` high is a beat of an answer. A beat may enter in any cycle with `i_ready`."""
 
     name = "valid"
@@ -154,7 +165,7 @@ class StartDone(PortProtocol):
 
     def _done(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         if "o_valid" not in wiring.fields:
-            _check_timed(interface, latency, "--handshake start-done with no o_valid", least=1)
+            _check_timed(interface, latency, "--handshake start-done with no o_valid", minimum=1)
             return f"""
     reg [31:0] elapsed = 0;
     assign o_valid = busy & (elapsed == {latency});
@@ -183,7 +194,7 @@ class StartDone(PortProtocol):
 """
 
 
-class Fixed(PortProtocol):
+class FixedLatency(PortProtocol):
     """An answer is read after the stated latency. With no `i_valid`, every cycle brings a beat."""
 
     name = "fixed"
@@ -191,11 +202,12 @@ class Fixed(PortProtocol):
     optional = ("i_valid", "i_last")
 
     def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
-        _check_timed(interface, latency, "--handshake fixed", least=0)
+        _check_timed(interface, latency, "--handshake fixed", minimum=0)
         data = "i_data"
         if "i_valid" not in wiring.fields and wiring.reset != Reset():
             # It also takes in the idle cycles at a reset. Zeros leave a delay line empty.
-            data = f"({'rst | i_valid' if wiring.reset.present else '~rst & i_valid'}) ? i_data : 0"
+            passes = "rst | i_valid" if wiring.reset.present else "~rst & i_valid"
+            data = f"({passes}) ? i_data : 0"
         return f"""
     reg [{latency}:0] earlier = 0;
     wire [{latency}:0] due = earlier << 1 | (i_valid & whole);
@@ -210,24 +222,32 @@ class Fixed(PortProtocol):
         return script | np.uint8(READY if "i_valid" in wiring.fields else READY | OFFER)
 
 
-def _check_timed(interface: "CoreInterface", latency: int | None, handshake: str, least: int) -> None:
-    if latency is None or latency < least:
-        raise HwnnError(f"{handshake} needs the cycles that an answer takes; give --stages N, from {least}")
+def _check_timed(interface: "CoreInterface", latency: int | None, handshake: str, minimum: int) -> None:
+    if latency is None or latency < minimum:
+        raise HwnnError(f"{handshake} needs the cycles that an answer takes; give --stages N, from {minimum}")
     if interface.outputs.count > 1:
         raise HwnnError(f"{handshake} reads a whole answer at once; map o_data to ports that hold it all")
 
 
-HANDSHAKES = {each.name: each for each in (Stream(), Valid(), StartDone(), Fixed())}
+HANDSHAKES = {protocol.name: protocol for protocol in (Stream(), ValidOnly(), StartDone(), FixedLatency())}
 # By the `interface` of a core.
-INTERFACES = {each.name: each for each in (Stream(), AxiPackets())}
+INTERFACES = {protocol.name: protocol for protocol in (Stream(), AxiPackets())}
 
 
 @dataclass(frozen=True)
 class Reset:
-    """A reset lasts `cycles`, and nothing is sent for `wait` cycles after it.
+    """The way in which a DUT must be reset.
 
-    If it is `quiet`, a beat may be on offer only in its first cycle, as from a source with the same reset.
-    A design whose reset is not `present` has only the first, which leaves it idle from power-up.
+    Attributes
+    ----------
+    cycles : int
+        How long a reset lasts.
+    wait : int
+        The cycles after it in which nothing is sent.
+    present : bool
+        Whether the DUT has a reset port. If not, a script keeps only its first reset, as idle cycles.
+    quiet : bool
+        Whether a beat may be on offer only in a reset's first cycle, as from a source with the same reset.
     """
 
     cycles: int = 1
@@ -236,20 +256,20 @@ class Reset:
     quiet: bool = False
 
     def script(self, script: Cycles) -> Cycles:
-        """A script whose resets last one cycle, with each drawn out. Shorter lanes repeat their last step."""
+        """Lengthen each one-cycle reset of a script. Shorter lanes then repeat their last cycle."""
         if self == Reset():
             return script
         if not self.present:
             script = script & ~np.uint8(RESET)
             script[:, 0] = RESET | READY
-        lanes = [self._lane(steps) for steps in script]
-        longest = max(len(steps) for steps in lanes)
-        return np.stack([np.pad(steps, (0, longest - len(steps)), "edge") for steps in lanes])
+        lanes = [self._lengthened(controls) for controls in script]
+        longest = max(len(controls) for controls in lanes)
+        return np.stack([np.pad(controls, (0, longest - len(controls)), "edge") for controls in lanes])
 
-    def _lane(self, steps: Cycles) -> Cycles:
-        is_reset = steps & RESET != 0
+    def _lengthened(self, controls: Cycles) -> Cycles:
+        is_reset = controls & RESET != 0
         lengths = np.where(is_reset, self.cycles + self.wait, 1)
-        longer = np.repeat(steps, lengths)
+        longer = np.repeat(controls, lengths)
         ends = np.cumsum(lengths)[is_reset]
         if self.quiet:
             longer[ends[:, None] - np.arange(1, self.cycles + self.wait)] &= np.uint8(RESET | READY)

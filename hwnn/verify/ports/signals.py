@@ -1,4 +1,4 @@
-"""A design's ports, the bits of them that an option selects, and their connection to the bench's signals."""
+"""A DUT's ports, and the selections of their bits that options such as `--map` name."""
 
 import difflib
 import re
@@ -53,6 +53,11 @@ class DutPort:
     def element_width(self) -> int:
         return self.width // len(self.elements)
 
+    @property
+    def dimensions(self) -> str:
+        """The unpacked dimensions, as Verilog declares them."""
+        return "".join(f"[{left}:{right}]" for left, right in self.ranges)
+
     def __str__(self) -> str:
         if self.ranges:
             return f"an array of {len(self.elements):,} {self.element_width}-bit {self.direction}s"
@@ -65,7 +70,7 @@ Ports = Mapping[str, DutPort]
 
 @dataclass(frozen=True)
 class PortField:
-    """Bits of the design's ports that carry `width` bits of a signal. Any above those extend the value."""
+    """Bits of the DUT's ports that carry `width` bits of a signal. Any above those extend the value."""
 
     bits: Bits
     width: int
@@ -73,41 +78,39 @@ class PortField:
 
 
 def select(text: str, ports: Ports) -> list[Bits]:
-    """The bits of `port`, `~port`, `port[7:4]`, `port[0]` or `array[2]`, with an item per array element.
+    """Return the bits of `port`, `~port`, `port[7:4]`, `port[0]` or `array[2]`, with an item per element.
 
-    Array elements come in rising order of their indices.
+    Array elements come in rising order of their indices. Raise `HwnnError` if the ports have no such bits.
     """
-    parts = _SELECTION.fullmatch(text)
-    if text in ports or not parts:  # An escaped identifier may hold any character.
-        inversion, name, subscripts, high, low = "", text, "", None, None
-    else:
-        inversion, name, subscripts, high, low = parts.groups()
+    parts = None if text in ports else _SELECTION.fullmatch(text)  # An escaped name may hold any character.
+    inversion, name, subscripts, high, low = parts.groups() if parts else ("", text, "", "", "")
     if name not in ports:
         close = difflib.get_close_matches(name, ports, 1)
         remedy = f"did you mean {close[0]}?" if close else f"its ports are {listing(list(ports))}"
         raise HwnnError(f"the design has no port {name:.60}; {remedy}")
     port = ports[name]
     indices = tuple(int(index) for index in re.findall(r"-?\d+", subscripts))
-    element, bit = indices[: len(port.ranges)], indices[len(port.ranges) :]
+    element = indices[: len(port.ranges)]
+    bit = indices[len(port.ranges) :]
     positions = range(port.element_width)
     if bit:
         positions = range(bit[0], bit[0] + 1)
     elif high and low:
         positions = range(int(low), int(high) + 1)
-    starts = [
-        number * port.element_width
-        for each, number in sorted((each, number) for number, each in enumerate(port.elements))
-        if each[: len(element)] == element
-    ]
-    is_malformed = len(bit) > 1 or bool(bit and high) or (len(element) < len(port.ranges) and bool(high))
-    if is_malformed or not starts or not 0 <= positions.start < positions.stop <= port.element_width:
-        shape = "".join(f"[{left}:{right}]" for left, right in port.ranges)
-        raise HwnnError(f"{name} is {port}; select within {name}{shape}[{port.element_width - 1}:0]")
-    return [tuple(Bit(name, start + each, bool(inversion)) for each in positions) for start in starts]
+    numbers = [number for number, full in enumerate(port.elements) if full[: len(element)] == element]
+    numbers.sort(key=lambda number: port.elements[number])
+    slices_an_array = len(element) < len(port.ranges) and bool(high)
+    is_malformed = len(bit) > 1 or bool(bit and high) or slices_an_array
+    if is_malformed or not numbers or not 0 <= positions.start < positions.stop <= port.element_width:
+        raise HwnnError(
+            f"{name} is {port}; select within {name}{port.dimensions}[{port.element_width - 1}:0]"
+        )
+    starts = [number * port.element_width for number in numbers]
+    return [tuple(Bit(name, start + position, bool(inversion)) for position in positions) for start in starts]
 
 
 def numbered_families(names: Iterable[str]) -> list[list[str]]:
-    """The names in groups that differ only in their numbers, each group in rising order."""
+    """Group the names that differ only in their numbers. Each group is in rising order."""
     families = defaultdict(list)
     for name in sorted(names, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)]):
         families[re.sub(r"\d+", "#", name)].append(name)
@@ -115,7 +118,7 @@ def numbered_families(names: Iterable[str]) -> list[list[str]]:
 
 
 def describe(bits: Sequence[Bit], ports: Ports) -> list[str]:
-    """Selections that give these bits, lowest first, in the form that `select` reads."""
+    """Return selections that give these bits, lowest first, in the form that `select` reads."""
     found = []
     for run in runs(bits):
         name, low, inverted = run[0]
@@ -124,9 +127,11 @@ def describe(bits: Sequence[Bit], ports: Ports) -> list[str]:
         if len(run) == port.width:
             found.append(prefix)
             continue
-        size, stop = port.element_width, low + len(run)
+        size = port.element_width
+        stop = low + len(run)
         for number in range(low // size, (stop - 1) // size + 1):
-            first, last = max(low - number * size, 0), min(stop - number * size, size) - 1
+            first = max(low - number * size, 0)
+            last = min(stop - number * size, size) - 1
             subscripts = "".join(f"[{index}]" for index in port.elements[number])
             if last - first + 1 < size:
                 subscripts += f"[{first}]" if first == last else f"[{last}:{first}]"
@@ -135,7 +140,7 @@ def describe(bits: Sequence[Bit], ports: Ports) -> list[str]:
 
 
 def runs(bits: Sequence[Bit]) -> list[list[Bit]]:
-    """The bits in groups that rise one at a time within one port."""
+    """Split the bits into runs of consecutive bits of one port."""
     groups: list[list[Bit]] = []
     for bit in bits:
         if groups and groups[-1][-1] == (bit.port, bit.position - 1, bit.inverted):
@@ -146,5 +151,6 @@ def runs(bits: Sequence[Bit]) -> list[list[Bit]]:
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
+    """Join the first `most` names with commas, and count the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

@@ -1,4 +1,4 @@
-"""How one design's ports are joined to the bench's signals."""
+"""The connections between one DUT's ports and the testbench's signals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,22 +13,35 @@ from hwnn.verify.ports.signals import Bit, Bits, PortField, Ports, describe, lis
 
 
 class PortAssertion(NamedTuple):
-    """A demand on bits that the scoreboard does not see. `broken` is a Verilog expression.
+    """An assertion on port bits that the scoreboard does not see. `violated` is a Verilog expression.
 
-    A rule of the handshake holds in every cycle, and any other while an answer is valid.
+    One that `is_handshake` holds in every cycle, and any other while an answer is valid.
     """
 
-    broken: str
+    violated: str
     message: str
     is_handshake: bool = False
 
 
 @dataclass(frozen=True)
 class Wiring:
-    """`fields` has each signal that the design has. The fields of data lie end to end; others are copies.
+    """How a DUT is connected and driven.
 
-    `ties` gives the level of every other input bit. The output bits `kept` must be high in each beat of an
-    answer, and those `kept_until_last` in all but its last. In a `burst`, no gap falls within a vector.
+    Attributes
+    ----------
+    protocol : PortProtocol
+    reset : Reset
+    ports : Ports
+        All of the DUT's ports.
+    fields : dict
+        The port bits of each signal that the DUT has. The fields of data lie end to end, and those of any
+        other signal are copies of it.
+    ties : dict
+        The level of every other input bit.
+    kept, kept_until_last : Bits
+        The bits of TKEEP that must be high in every beat of an answer, and in all but its last.
+    burst : bool
+        Whether no idle cycle may fall within a vector.
     """
 
     protocol: PortProtocol
@@ -48,30 +61,30 @@ class Wiring:
     def disturbances(self) -> str:
         """What interrupts the flow of vectors, in words."""
         resets = "quiet resets" if self.reset.quiet else "resets"
-        kinds = [resets if self.reset.present else "power-up contents"]
+        text = resets if self.reset.present else "power-up contents"
         if self.protocol.stalls:
-            kinds.insert(0, "stalls")
+            text = f"stalls and {text}"
         elif "i_valid" in self.fields:
-            kinds.insert(0, "gaps")
-        return " and ".join(kinds) + (", but no gap within a vector" if self.burst else "")
+            text = f"gaps and {text}"
+        return f"{text}, but no gap within a vector" if self.burst else text
 
     def script(self, script: Cycles) -> Cycles:
-        """A script for a stream with one-cycle resets, as this design can be sent it."""
+        """Adapt a script for a stream with one-cycle resets to this DUT's handshake and reset."""
         if self.burst:
             script = script | np.uint8(MORE)
         return self.reset.script(self.protocol.script(script, self))
 
     def name(self, signal: str) -> str:
-        """What the design calls a signal."""
+        """Return what the DUT calls a signal."""
         return self._named(self.bits(signal)) or signal
 
     def bits(self, signal: str) -> list[Bit]:
-        """The bits of the design's ports that carry a signal, if any do."""
+        """Return the bits of the DUT's ports that carry a signal, if any do."""
         return [bit for field in self.fields.get(signal, ()) for bit in field.bits]
 
     @cached_property
     def is_direct(self) -> bool:
-        """Whether the design has the bench's own signals as ports, bit for bit, and no others to drive."""
+        """Whether the DUT has the testbench's own signals as ports, bit for bit, and no others to drive."""
         for signal, fields in self.fields.items():
             port = self.ports.get(signal)
             if not port or port.width != sum(field.width for field in fields):
@@ -83,26 +96,23 @@ class Wiring:
 
     @cached_property
     def rules(self) -> list[PortAssertion]:
-        """The bench records a bit for each, above those of a beat, and the scoreboard expects 0."""
+        """The testbench records a bit for each of these above a beat, and the scoreboard expects 0."""
         found = []
         wide = [field for field in self.fields["o_data"] if len(field.bits) > field.width]
         if wide:
             upper = [bit for field in wide for bit in field.bits[field.width :]]
-            broken = " | ".join(_is_not_extended(field) for field in wide)
-            found.append(
-                PortAssertion(
-                    broken,
-                    f"{self._named(upper)} must extend the sign of a signed output, and otherwise be 0; "
-                    "if the design is right, widen the output's format or map only the bits that count",
-                )
+            violated = " | ".join(_is_not_extended(field) for field in wide)
+            message = (
+                f"{self._named(upper)} must extend the sign of a signed output, and otherwise be 0; "
+                "if the design is right, widen the output's format or map only the bits that count"
             )
+            found.append(PortAssertion(violated, message))
         for signal, condition in ("o_valid", "1'b1"), ("i_ready", "dut_i_valid"):
             bits = self.bits(signal)
             if len(bits) > 1:
-                broken = f"{condition} & (|{expression(bits)}) & (~&{expression(bits)})"
-                found.append(
-                    PortAssertion(broken, f"{self._named(bits)} must be high together", is_handshake=True)
-                )
+                violated = f"{condition} & (|{expression(bits)}) & (~&{expression(bits)})"
+                message = f"{self._named(bits)} must be high together"
+                found.append(PortAssertion(violated, message, is_handshake=True))
         for kept, condition in (self.kept, "1'b1"), (self.kept_until_last, "~answer_ends"):
             if kept:
                 message = f"{self._named(kept)} must be high, as those bytes hold the answer"
@@ -114,16 +124,16 @@ class Wiring:
 
 
 def wire(port: str) -> str:
-    """The bench's wire for a port. Any name may be written in the escaped form, which a space ends."""
+    """Return the testbench's wire for a port. It is an escaped identifier, so any name will do."""
     return f"\\port_{port} "
 
 
 def expression(bits: Sequence[Bit]) -> str:
-    """Verilog for bits of the design's ports, which are given lowest first."""
-    parts = (
-        f"{'~' if run[0].inverted else ''}{wire(run[0].port)}[{run[-1].position}:{run[0].position}]"
-        for run in reversed(runs(bits))
-    )
+    """Return Verilog for bits of the DUT's ports, which are given lowest first."""
+    parts = []
+    for run in reversed(runs(bits)):
+        port, low, inverted = run[0]
+        parts.append(f"{'~' if inverted else ''}{wire(port)}[{run[-1].position}:{low}]")
     return "{" + ",\n        ".join(parts) + "}"
 
 

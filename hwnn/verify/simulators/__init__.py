@@ -1,4 +1,4 @@
-"""The simulators that can play a script through a design."""
+"""The simulators that can run a testbench, by the names that `--simulator` takes."""
 
 from hwnn.verify.simulators.amaranth import Amaranth
 from hwnn.verify.simulators.base import Simulator

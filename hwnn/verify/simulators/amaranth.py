@@ -1,13 +1,14 @@
-"""The check on Amaranth's simulator, which runs a core's Python description and not its Verilog."""
+"""The testbench on Amaranth's simulator, which runs a core's Python description and not its Verilog."""
 
 from typing import Any
 
 import numpy as np
 
 from hwnn.errors import HwnnError
-from hwnn.verify.bench import I_READY, O_VALID, READY, RESET, Stimulus, Trace
-from hwnn.verify.bench.stream_source import StreamSource
-from hwnn.verify.native import from_limbs, to_limbs
+from hwnn.verify import bench
+from hwnn.verify.bench import Stimulus, Trace
+from hwnn.verify.interface import CoreInterface
+from hwnn.verify.limbs import from_limbs, to_limbs
 from hwnn.verify.simulators.base import Simulator
 
 # Amaranth's simulator fails on signals of 15,000 bits.
@@ -15,10 +16,12 @@ _MAX_PORT_BITS = 14_000
 
 
 class Amaranth(Simulator):
+    """Amaranth's simulator, with bench/source.v rewritten as a Python testbench."""
+
     threads = 1
     default_vectors = 100
     default_cycles = 2000
-    least_beats = 64
+    min_beats = 64
 
     def build(self) -> None:
         from amaranth import hdl, sim  # Checking Verilog has no need to wait for this.
@@ -30,47 +33,114 @@ class Amaranth(Simulator):
             raise HwnnError(
                 f"Amaranth's simulator takes ports of {_MAX_PORT_BITS:,} bits at most; choose another"
             )
+        self._core = core
+        self._domain = hdl.ClockDomain("sync")
         top = hdl.Module()
-        top.domains.sync = self._domain = hdl.ClockDomain()
-        top.submodules.core = self._core = core
+        top.domains.sync = self._domain
+        top.submodules.core = core
         self._simulator = sim.Simulator(top)
-        self._simulator.add_testbench(self._bench)
-        self._used = False
+        self._simulator.add_testbench(self._follow_script)
+        self._has_run = False
 
     def play(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
-        interface, requests = self.testbench.interface, stimulus.requests
+        interface = self.testbench.interface
+        beats = from_limbs(stimulus.vectors[0].reshape(-1, interface.input_limbs))
+        requests = [] if stimulus.requests is None else stimulus.requests[0].tolist()
         self._script = stimulus.script[0].tolist()
-        self._source = StreamSource(
-            interface, [*from_limbs(stimulus.vectors[0].reshape(-1, interface.input_limbs))]
-        )
-        self._master = interface.protocol.bus.master([] if requests is None else requests[0].tolist())
-        self._seen: list[tuple[int, int]] = []
-        if self._used:
+        self._source = _StreamSource(interface, list(beats))
+        self._master = interface.protocol.bus.master(requests)
+        self._flags: list[int] = []
+        self._o_data: list[int] = []
+        if self._has_run:
             self._simulator.reset()
-        self._used = True
+        self._has_run = True
         self._simulator.run()
-        flags, o_data = zip(*self._seen, strict=True)
         return Trace(
             stimulus.script,
-            np.array([flags], np.uint8),
-            to_limbs(o_data, interface.output_width),
+            np.array([self._flags], np.uint8),
+            to_limbs(self._o_data, interface.output_width),
             replies=np.array(self._master.replies, np.uint64),
         )
 
-    async def _bench(self, context: Any) -> None:
-        core, interface, source = self._core, self.testbench.interface, self._source
-        for step in self._script:
-            flags = source.drive(context, core, step)
-            i_ready, o_valid = bool(step & READY), source.valid
+    async def _follow_script(self, context: Any) -> None:
+        core = self._core
+        interface = self.testbench.interface
+        for control in self._script:
+            reset = bool(control & bench.RESET)
+            o_ready = bool(control & bench.READY)
+            flags = self._source.drive(context, core, control)
             if core.clocked:
-                context.set(self._domain.rst, bool(step & RESET))
-                context.set(core.o.ready, bool(step & READY))
-                flags |= self._master.drive(context, core, step) if interface.weights else 0
-                i_ready, o_valid = context.get(core.i.ready), context.get(core.o.valid)
-            last = context.get(core.o_last) << interface.outputs.width if interface.marks_last else 0
-            self._seen.append(
-                (flags | i_ready * I_READY | o_valid * O_VALID, context.get(core.o.payload) | last)
-            )
+                context.set(self._domain.rst, reset)
+                context.set(core.o.ready, o_ready)
+                if interface.weights:
+                    flags |= self._master.drive(context, core, control)
+                i_ready = context.get(core.i.ready)
+                o_valid = context.get(core.o.valid)
+            else:
+                i_ready = o_ready
+                o_valid = self._source.valid
+            if i_ready:
+                flags |= bench.I_READY
+            if o_valid:
+                flags |= bench.O_VALID
+            o_data = context.get(core.o.payload)
+            if interface.marks_last:
+                o_data |= context.get(core.o_last) << interface.outputs.width
+            self._flags.append(flags)
+            self._o_data.append(o_data)
             context.set(self._domain.clk, 1)
             context.set(self._domain.clk, 0)
-            source.tick(i_ready, bool(step & RESET))
+            self._source.tick(i_ready, reset)
+
+
+class _StreamSource:
+    """The stream source of bench/source.v. It sends `beats`, which are those of each vector in turn."""
+
+    def __init__(self, interface: CoreInterface, beats: list[int]) -> None:
+        self._beats = beats
+        self._beats_per_vector = interface.inputs.count
+        self._has_packets = interface.protocol.drops_bad_packets
+        self._start = 0
+        self._beat = 0
+        self._waiting = False
+        self._too_long = False
+        self._flip = False
+        self._bad_end = False
+
+    def drive(self, context: Any, core: Any, control: int) -> int:
+        """Set the core's inputs for one cycle, and return the flags that they make."""
+        offers = control & bench.OFFER and self._start < len(self._beats)
+        continues = control & bench.MORE and (self._beat > 0 or self._too_long)
+        if not self._waiting:
+            self._flip = bool(control & bench.FLIP_LAST)
+        self.valid = bool(self._waiting or offers or continues)
+        self._ending = self._beat == self._beats_per_vector - 1
+        self._last = self._ending != self._flip
+        self._whole = self._ending and self._last and not self._too_long
+
+        data = self._beats[(self._start + self._beat) % len(self._beats)]
+        context.set(core.i.payload, data if self.valid else ~data)
+        if core.clocked:
+            context.set(core.i.valid, self.valid)
+        flags = 0
+        if self.valid:
+            flags = bench.I_VALID if self._whole else bench.I_VALID | bench.PARTIAL
+        if self._has_packets:
+            context.set(core.i_last, self._last == self.valid)
+            if context.get(core.dropped) != self._bad_end:
+                flags |= bench.VIOLATION
+        return flags
+
+    def tick(self, ready: bool, reset: bool) -> None:
+        """Follow a rising edge."""
+        taken = bool(self.valid and ready and not reset)
+        self._waiting = self.valid and not ready and not reset
+        self._bad_end = taken and self._last and not self._whole
+        if reset:
+            self._beat = 0
+            self._too_long = False
+        elif taken:
+            self._beat = 0 if self._ending or self._last else self._beat + 1
+            self._too_long = not self._last and (self._too_long or self._ending)
+            if self._whole:
+                self._start += self._beats_per_vector

@@ -1,4 +1,4 @@
-"""What a check needs of a simulator."""
+"""The interface that a check needs of a simulator."""
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
@@ -12,16 +12,29 @@ from hwnn.verify.testbench import Testbench
 
 
 class Simulator(ExitStack, ABC):
-    """Built once from a subject, then played many times, from several threads if `threads` allows."""
+    """A simulator for one `testbench`. It is built once, plays many runs, and is then closed.
 
-    # The numbers of lanes that it can have, the most first.
+    Attributes
+    ----------
+    lanes : tuple of int
+        The numbers of lanes that it can have, the largest first.
+    threads : int
+        How many threads may call `play` at once.
+    default_vectors : int
+        The vectors in a default check.
+    default_cycles : int
+        What a default check may cost a DUT that takes many cycles per vector, in all lanes together.
+    min_beats : int
+        However few the vectors, each lane gets this many beats, to try the stalls and resets.
+    toggles : Toggles or None
+        The toggle coverage of the runs of `observe` so far, if this simulator can collect it.
+    """
+
     lanes: ClassVar[tuple[int, ...]] = (1,)
     threads: ClassVar[int] = 6
     default_vectors: ClassVar[int]
-    # What a default count may cost a design that takes many cycles a vector, in all lanes together.
     default_cycles: ClassVar[int]
-    # However few the vectors, each lane gets this many beats, to try the stalls and resets.
-    least_beats: ClassVar[int]
+    min_beats: ClassVar[int]
 
     def __init__(self, testbench: Testbench) -> None:
         super().__init__()
@@ -29,14 +42,15 @@ class Simulator(ExitStack, ABC):
         self.toggles: Toggles | None = None
 
     @abstractmethod
-    def build(self) -> None: ...
+    def build(self) -> None:
+        """Compile the testbench. Raise `HwnnError` if this simulator cannot run it."""
 
     @abstractmethod
     def play(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
         """Power up, follow the script, and send each lane's vectors and requests as bench/source.v does.
 
-        The bench goes round its plan's depth of vectors, so a longer row must repeat them. A stimulus may
-        have one lane, or all of them.
+        The stimulus may have fewer lanes than the testbench. The memory of vectors is circular, so a lane
+        with more than the testbench's depth must repeat them. `rng` gives the contents at power-up.
         """
 
     def observe(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
@@ -44,6 +58,6 @@ class Simulator(ExitStack, ABC):
         return self.play(stimulus, rng)
 
     def _beats(self, stimulus: Stimulus) -> Limbs:
-        """The rows of the bench's memory, by lane."""
+        """The rows of the testbench's memory of vectors, by lane."""
         vectors = stimulus.vectors[:, : self.testbench.plan.depth]
         return vectors.reshape(len(vectors), -1, self.testbench.interface.input_limbs)

@@ -1,7 +1,4 @@
-"""The check's bench on hwnn's own simulator, with Verilog's rules for x and for ending the run.
-
-The check's bench on hwnn's own simulator.
-"""
+"""The testbench on hwnn's own compiled simulator, in two states or in four."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,39 +7,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
-from hwnn.verify.bench import (
-    O_VALID,
-    READY,
-    REPLIED,
-    UNKNOWN,
-    UNKNOWN_REPLY,
-    Stimulus,
-    Trace,
-    as_limbs,
-    controls,
-)
+from hwnn.verify import bench
+from hwnn.verify.bench import O_VALID, READY, REPLIED, UNKNOWN, UNKNOWN_REPLY, Stimulus, Trace
 from hwnn.verify.limbs import LIMB
 from hwnn.verify.native import Limbs, Program, Simulation, from_limbs
 from hwnn.verify.reader.four_states import STOPPED, shadow_name, with_four_states
 from hwnn.verify.simulators.base import Simulator
 from hwnn.verify.testbench import BENCH
 
-# Limbs to record at a time: few enough to stay in the processor's cache.
-_STRETCH_LIMBS = 2**18
+FOUR_STATE_CAUSE = (
+    "Only a four-state simulator, such as Icarus, shows this. There a register or memory word is x until it "
+    "is loaded, and so is a read out of range; x * 0 and x - x stay x, and `if (x)` takes its else. "
+    "Reset the register, or choose the value with ?: or if"
+)
+
+# The outputs that are recorded at a time: few enough to stay in the processor's cache.
+_CHUNK_BYTES = 2**20
+_MIN_CHUNK_CYCLES = 16
+
+# Some consecutive cycles of a run, and each output in them, by cycle and lane.
+_Chunk = tuple[slice, dict[str, Limbs]]
 
 
 class Native(Simulator):
-    # The same on every processor, so that a seed means the same everywhere.
+    """The two-state simulator of `hwnn.verify.native`, which runs its lanes side by side."""
+
+    # They are the same on every processor, so that a seed means the same everywhere.
     lanes = (64, 16, 1)
     default_vectors = 1_000_000
     default_cycles = 16_000_000
-    least_beats = 2048
-
-    @property
-    def _memories(self) -> list[str]:
-        return ["vectors", "requests"] if self.testbench.plan.requests else ["vectors"]
+    min_beats = 2048
 
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
+        """Compile the testbench, keeping the signals at the paths `watch` for `record`."""
         self._program = Program(
             self.testbench.design(),
             BENCH,
@@ -50,117 +47,106 @@ class Native(Simulator):
             watch=[*self._memories, *watch],
             toggles=self.testbench.scope,
         )
-        self._merging = threading.Lock()
+        self._toggles_lock = threading.Lock()
 
     def observe(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
         return self.play(stimulus, rng, observe=True)
 
     def play(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Trace:
-        script, interface = stimulus.script, self.testbench.interface
-        lanes, cycles = script.shape
-        flags, sparse = np.empty_like(script), interface.pace > 2 or bool(interface.weights)
-        o_data = np.empty((self._limbs("o_data"), lanes, 0 if sparse else cycles), np.uint32)
-        answers, replies = _Record(cycles), _Record(cycles)
-        for part, signals in self._run(stimulus, rng, observe):
-            seen, data = signals["flags"][..., 0].astype(np.uint8), signals["o_data"]
-            flags[:, part] = seen.T
-            if not sparse:
-                o_data[..., part] = data.T
-                continue
-            fresh = seen & O_VALID != 0
-            held = fresh[:-1] & (script[:, part].T[:-1] & READY == 0)
-            fresh[1:] &= ~held | (data[1:] != data[:-1]).any(axis=2)
-            answers.add(part.start, fresh, data)
-            if interface.weights:
-                replies.add(part.start, seen & REPLIED != 0, signals["reply"])
-        if not sparse:
-            return Trace(script, flags, o_data.reshape(len(o_data), -1).T)
-        words = replies.in_order()[0].view(np.uint64)[:, 0] if interface.weights else None
-        return Trace(script, flags, *answers.in_order(), words)
+        interface = self.testbench.interface
+        chunks = self._run(stimulus, rng, observe)
+        if interface.pace > 2 or interface.weights:
+            return self._sparse_trace(stimulus.script, chunks)
+        return self._dense_trace(stimulus.script, chunks)
 
     def record(self, stimulus: Stimulus, cycles: int, rng: np.random.Generator) -> dict[str, Limbs]:
-        """The bench's outputs and the watched signals in the last `cycles` of the first lane."""
-        parts = []
-        for part, signals in self._run(stimulus, rng):
-            if part.stop > stimulus.script.shape[1] - cycles:
-                parts.append({name: limbs[:, 0] for name, limbs in signals.items()})
-        return {name: np.concatenate([part[name] for part in parts])[-cycles:] for name in parts[0]}
+        """Return the testbench's outputs and the watched signals in the last `cycles` of the first lane."""
+        kept = []
+        for span, signals in self._run(stimulus, rng):
+            if span.stop > stimulus.script.shape[1] - cycles:
+                kept.append({name: limbs[:, 0] for name, limbs in signals.items()})
+        return {name: np.concatenate([chunk[name] for chunk in kept])[-cycles:] for name in kept[0]}
 
-    def _limbs(self, output: str) -> int:
-        rows = self._program.layout.outputs[output]
-        return int(rows.stop - rows.start)
+    @property
+    def _memories(self) -> list[str]:
+        return ["vectors", "requests"] if self.testbench.plan.requests else ["vectors"]
 
-    def _run(
-        self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False
-    ) -> Iterator[tuple[slice, dict[str, Limbs]]]:
-        """A stretch of cycles at a time, with each output by cycle and lane."""
-        simulation, layout = Simulation(self._program, rng, self._memories), self._program.layout
-        (lanes, cycles), beats = stimulus.script.shape, self._beats(stimulus)
+    def _dense_trace(self, script: bench.Cycles, chunks: Iterator[_Chunk]) -> Trace:
+        """A trace with `o_data` in every cycle."""
+        rows = self._program.layout.outputs["o_data"]
+        flags = np.empty_like(script)
+        o_data = np.empty((rows.stop - rows.start, *script.shape), np.uint32)
+        for span, signals in chunks:
+            flags[:, span] = signals["flags"][..., 0].astype(np.uint8).T
+            o_data[..., span] = signals["o_data"].T
+        return Trace(script, flags, o_data.reshape(len(o_data), -1).T)
+
+    def _sparse_trace(self, script: bench.Cycles, chunks: Iterator[_Chunk]) -> Trace:
+        """A trace with `o_data` only where a new beat is on offer, which saves memory on a slow DUT."""
+        has_replies = bool(self.testbench.interface.weights)
+        flags = np.empty_like(script)
+        answers = _SparseRecord(script.shape[1])
+        replies = _SparseRecord(script.shape[1])
+        for span, signals in chunks:
+            chunk_flags = signals["flags"][..., 0].astype(np.uint8)
+            data = signals["o_data"]
+            flags[:, span] = chunk_flags.T
+            is_new = chunk_flags & O_VALID != 0
+            is_held = is_new[:-1] & (script[:, span].T[:-1] & READY == 0)
+            is_new[1:] &= ~is_held | (data[1:] != data[:-1]).any(axis=2)
+            answers.add(span.start, is_new, data)
+            if has_replies:
+                replies.add(span.start, chunk_flags & REPLIED != 0, signals["reply"])
+        words = replies.in_order()[0].view(np.uint64)[:, 0] if has_replies else None
+        return Trace(script, flags, *answers.in_order(), words)
+
+    def _run(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Iterator[_Chunk]:
+        simulation = Simulation(self._program, rng, self._memories)
+        lanes, cycles = stimulus.script.shape
+        beats = self._beats(stimulus)
         for limb in range(beats.shape[2]):
             simulation["vectors"][:lanes, : beats.shape[1], limb] = beats[..., limb]
         if stimulus.requests is not None:
-            simulation["requests"][:lanes, : stimulus.requests.shape[1]] = as_limbs(stimulus.requests)
-        stretch = max(_STRETCH_LIMBS * 4 // len(layout.output_region), 16)
-        for start in range(0, cycles, stretch):
-            part = slice(start, min(start + stretch, cycles))
-            control = controls(stimulus.script[:, part].T, stimulus.vectors.shape[1])[..., None]
+            requests = bench.request_limbs(stimulus.requests)
+            simulation["requests"][:lanes, : requests.shape[1]] = requests
+        chunk_cycles = max(_CHUNK_BYTES // len(self._program.layout.output_region), _MIN_CHUNK_CYCLES)
+        for start in range(0, cycles, chunk_cycles):
+            span = slice(start, min(start + chunk_cycles, cycles))
+            control = bench.controls(stimulus.script[:, span].T, stimulus.vectors.shape[1])[..., None]
             signals = simulation.run(len(control), {"control": control}, observe)
-            yield part, {name: limbs[:, :lanes] for name, limbs in signals.items()}
+            yield span, {name: limbs[:, :lanes] for name, limbs in signals.items()}
         if observe:
             toggles = simulation.toggles(lanes)
-            with self._merging:
+            with self._toggles_lock:
                 self.toggles = toggles | (self.toggles or toggles)
 
 
-class _Record:
-    """The values of one output at chosen moments."""
-
-    def __init__(self, cycles: int) -> None:
-        self._cycles = cycles
-        self._moments: list[NDArray[np.intp]] = []
-        self._values: list[Limbs] = []
-
-    def add(self, start: int, chosen: NDArray[np.bool_], values: Limbs) -> None:
-        cycles, lanes = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
-        self._moments.append(lanes * self._cycles + start + cycles)
-        self._values.append(values[cycles, lanes])
-
-    def in_order(self) -> tuple[Limbs, NDArray[np.intp]]:
-        moments = np.concatenate(self._moments)
-        order = np.argsort(moments, kind="stable")
-        return np.concatenate(self._values)[order], moments[order]
-
-
-CAUSE = (
-    "Only a four-state simulator, such as Icarus, shows this. There a register or memory word is x until it "
-    "is loaded, and so is a read out of range; x * 0 and x - x stay x, and `if (x)` takes its else. "
-    "Reset the register, or choose the value with ?: or if"
-)
-
-
 class FourState(Native):
-    """It marks unknown outputs as Icarus does. A statement that ends the run is an `HwnnError`."""
+    """The native simulator with Verilog's rules for x, which marks unknown outputs as Icarus does.
+
+    `stops` describes each statement, such as $finish, that can end a run. One that does is an `HwnnError`.
+    """
 
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
         design, self.stops = with_four_states(self.testbench.simulated_design(), BENCH)
-        lanes = lanes or self.testbench.plan.lanes
-        # Only a design that can stop gets all the vectors again.
-        is_long_run = bool(self.stops)
-        watch = [*self._memories, *watch]
-        self._program = Program(design, BENCH, lanes=lanes, watch=watch, optimise=is_long_run)
+        self._program = Program(
+            design,
+            BENCH,
+            lanes=lanes or self.testbench.plan.lanes,
+            watch=[*self._memories, *watch],
+            optimise=bool(self.stops),  # Only a DUT that can stop gets all the vectors again.
+        )
 
-    def _run(
-        self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False
-    ) -> Iterator[tuple[slice, dict[str, Limbs]]]:
-        for part, signals in super()._run(stimulus, rng):
-            self._check_running(signals[STOPPED], part.start)
+    def _run(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Iterator[_Chunk]:
+        for span, signals in super()._run(stimulus, rng):
+            self._check_running(signals[STOPPED], span.start)
             flags = signals["flags"]
             is_data_unknown = signals[shadow_name("o_data")].any(axis=2, keepdims=True)
             flags[is_data_unknown & (flags & O_VALID != 0)] |= UNKNOWN
             flags[signals[shadow_name("flags")] != 0] = UNKNOWN
             if "reply" in signals:
                 signals["reply"][signals[shadow_name("reply")].any(axis=2), 1] |= UNKNOWN_REPLY >> LIMB
-            yield part, signals
+            yield span, signals
 
     def _check_running(self, stopped: Limbs, start: int) -> None:
         if stopped.any():
@@ -170,3 +156,24 @@ class FourState(Native):
                 f"{self.stops[int(fired).bit_length() - 1]} ends the simulation in cycle {start + cycle}; "
                 "correct what it tests, or remove it"
             )
+
+
+class _SparseRecord:
+    """The values of one output at chosen times of a run that lasts `cycles`."""
+
+    def __init__(self, cycles: int) -> None:
+        self._cycles = cycles
+        self._times: list[NDArray[np.intp]] = []
+        self._values: list[Limbs] = []
+
+    def add(self, start: int, chosen: NDArray[np.bool_], values: Limbs) -> None:
+        """Keep the `chosen` of `values`. Both are by cycle, from `start`, and by lane."""
+        cycles, lanes = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
+        self._times.append(lanes * self._cycles + start + cycles)
+        self._values.append(values[cycles, lanes])
+
+    def in_order(self) -> tuple[Limbs, NDArray[np.intp]]:
+        """Return the values and their times, lane after lane."""
+        times = np.concatenate(self._times)
+        order = np.argsort(times, kind="stable")
+        return np.concatenate(self._values)[order], times[order]

@@ -1,1 +1,1 @@
-"""Stimulus for a check: random and directed vectors, and stall patterns."""
+"""Stimulus for a check: directed and constrained-random vectors, and patterns of back-pressure and resets."""

@@ -1,10 +1,8 @@
-"""Finding a network's inputs that take one of its layers to a goal.
+"""Gradient-guided test generation: finding network inputs that take one layer to a goal.
 
-Many vectors move at once by Newton's method on the network's slopes, with jitter so that rounding
-cannot trap them. Slopes only steer: the exact model says where each vector has got to. Vectors are
-the columns of an array of floats.
-
-Smooth stand-ins for layers, which steer the search for directed vectors.
+Many vectors move at once by Newton's method, with jitter so that rounding cannot trap them. Surrogate
+gradients only steer, and the exact model says where each vector has got to. Vectors are the columns of an
+array of floats.
 """
 
 import math
@@ -27,259 +25,304 @@ from hwnn.spec import (
     Step,
     code_limits,
 )
-from hwnn.verify.stimulus.corners import Aim, ExactSums, Goals, SumGoals
+from hwnn.verify.stimulus.corners import ExactSums
+from hwnn.verify.stimulus.goals import GoalDistance, Goals, SumGoals
 
-# The slope given to a saturated neuron, so that there is a way out.
+# The slope that a saturated neuron is given, so that the search can leave saturation.
 _LEAK = 1 / 32
+_STEPS_PER_DESCENT = 8
+_STRIDE_DECAY = 0.7
+# A vector's rank is its distance from the goal, and lower is better. One that meets the goal is observable if
+# a fault there would reach the network's outputs, and otherwise masked.
+_OBSERVABLE = -1.0
+_MASKED = 0.0
+_WRONG_SIDE_PENALTY = 2.0**400
+# The inputs that an exact solution may change.
+_MAX_SOLVED_INPUTS = 8
+# The vectors in one batch of random samples round a near miss, and the batches that a goal may have.
+_MIN_SAMPLES = 256
+_MAX_SAMPLES = 8192
+_BATCHES_PER_GOAL = 4
+_TINY = 2.0**-900
+_HUGE = 2.0**600
 
 
-class Slopes:
-    """Roughly how the output codes of dense or distance neurons follow their input codes."""
+class NeuronGradient:
+    """A surrogate gradient for a layer of dense or distance neurons, from input codes to output codes."""
 
     def __init__(self, model: DenseModel, input_formats: Sequence[Format]) -> None:
-        layer, self._sums = model.layer, ExactSums(model)
-        self._activation, self._clamps = layer.activation, layer.overflow == "clamp"
+        layer = model.layer
+        self._sums = ExactSums(model)
+        self._activation = layer.activation
+        self._clamps = layer.overflow == "clamp"
         limits = [(each.min_code, each.max_code, each.step) for each in layer.output_formats]
         self._low, self._high, self._step = np.array(limits).T[..., None]
         weights = self._sums.float_weights * 2.0**-model.sum_bits
         if isinstance(self._activation, Step):
+            # A step is taken as a ramp that spans the usual range of its sum.
             rise = self._activation.high - self._activation.low
-            spans = [each.max_code - each.min_code for each in input_formats] + model.reach[
-                len(input_formats) :
-            ].tolist()
+            spans = [each.max_code - each.min_code for each in input_formats]
+            spans += model.reach[len(input_formats) :].tolist()
+            spread = np.linalg.norm(weights * np.array(spans, float), axis=1, keepdims=True)
             # A power of two keeps slopes exact, so that the search goes the same way on every machine.
-            spread = np.frexp(np.linalg.norm(weights * np.array(spans, float), axis=1, keepdims=True))[1]
-            weights = np.ldexp(weights * rise, -spread)
+            _, exponent = np.frexp(spread)
+            weights = np.ldexp(weights * rise, -exponent)
         elif isinstance(self._activation, Piecewise):
             self._knees, self._piece_slopes = _piece_slopes(self._activation)
         self._weights = (weights / self._step).T
 
-    def back(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
-        """The gradient at the layer's `inputs`, from that at its `outputs`."""
-        return self._sums.back(self._weights @ (gradient * self._slope(inputs, outputs)), inputs)
+    def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
+        """Return the gradient at the layer's `inputs`, given that at its `outputs`."""
+        return self._sums.backward(self._weights @ (gradient * self._slope(inputs, outputs)), inputs)
+
+    def faulty_outputs(self, neurons: Array, fault_signs: Array, outputs: Array) -> Array:
+        """Return what a fault would make of `outputs`: a step's other level, or the next code, wrapped."""
+        if isinstance(self._activation, Step):
+            both_levels = (self._activation.high + self._activation.low) / self._step[neurons, 0]
+            return np.asarray(both_levels - outputs)
+        return fit_range(outputs + fault_signs, self._low[neurons, 0], self._high[neurons, 0], "wrap")
 
     def _slope(self, inputs: Array, outputs: Array) -> Array | float:
-        match activation := self._activation:
-            case Step():
-                return 1
-            case Logistic():
-                height = outputs * self._step
-                slope = (height - activation.floor) * (1 - height)
-                return np.asarray(np.maximum(slope, _LEAK) * float(activation.rate / (1 - activation.floor)))
-            case Gaussian() | Radial():
-                slope = np.maximum(outputs * self._step, _LEAK) * -float(activation.rate)
-                return np.asarray(
-                    slope * (2 * self._sums.values(inputs) if isinstance(activation, Gaussian) else 1)
-                )
-        flat = (outputs == self._low) | (outputs == self._high) if self._clamps else False
+        activation = self._activation
+        if isinstance(activation, Step):
+            return 1
+        if isinstance(activation, Logistic):
+            height = outputs * self._step
+            slope = (height - activation.floor) * (1 - height)
+            return np.asarray(np.maximum(slope, _LEAK) * float(activation.rate / (1 - activation.floor)))
+        if isinstance(activation, Gaussian | Radial):
+            slope = np.maximum(outputs * self._step, _LEAK) * -float(activation.rate)
+            if isinstance(activation, Gaussian):
+                slope = slope * (2 * self._sums.values(inputs))
+            return np.asarray(slope)
+        is_flat = (outputs == self._low) | (outputs == self._high) if self._clamps else False
         if activation in UNSCALED:
-            return 1 - (1 - _LEAK) * (flat | (outputs == 0) if isinstance(activation, Relu) else flat)
+            if isinstance(activation, Relu):
+                is_flat = is_flat | (outputs == 0)
+            return np.where(is_flat, _LEAK, 1)
         slope = self._piece_slopes[np.searchsorted(self._knees, self._sums.values(inputs), "right")]
-        return np.asarray(slope * (1 - (1 - _LEAK) * flat))
-
-    def slipped(self, neurons: Array, slips: Array, outputs: Array) -> Array:
-        """Output codes gone wrong: a step's other level, or else the next code, with wrapping."""
-        if isinstance(self._activation, Step):
-            return np.asarray(
-                (self._activation.high + self._activation.low) / self._step[neurons, 0] - outputs
-            )
-        return fit_range(outputs + slips, self._low[neurons, 0], self._high[neurons, 0], "wrap")
+        return np.asarray(slope * np.where(is_flat, _LEAK, 1))
 
 
 def _piece_slopes(activation: Piecewise) -> tuple[Array, Array]:
-    """The knees, and a slope for each piece. A level piece leans as its neighbours do."""
+    """The knees, and a slope for each piece. A level piece gets the slope between its neighbours."""
     knees, lines = activation.pieces
     slopes = [line.slope for line in lines]
     if knees:
-        beyond = knees[-1] - knees[0] + 1
-        ends = [knees[0] - beyond, *knees, knees[-1] + beyond]
-        points = [(ends[k] + ends[k + 1]) / 2 for k in range(len(lines))]
-        heights = [line.slope * at + line.intercept for line, at in zip(lines, points, strict=True)]
-        for k in range(len(lines)):
-            before, after = max(k - 1, 0), min(k + 1, len(knees))
-            slopes[k] = slopes[k] or (heights[after] - heights[before]) / (points[after] - points[before])
+        margin = knees[-1] - knees[0] + 1
+        ends = [knees[0] - margin, *knees, knees[-1] + margin]
+        middles = [(ends[index] + ends[index + 1]) / 2 for index in range(len(lines))]
+        heights = [line.slope * middle + line.intercept for line, middle in zip(lines, middles, strict=True)]
+        for index, line in enumerate(lines):
+            if not line.slope:
+                before = max(index - 1, 0)
+                after = min(index + 1, len(knees))
+                slopes[index] = (heights[after] - heights[before]) / (middles[after] - middles[before])
     return np.array(knees, float), np.array(slopes, float)
 
 
-class ProductSlopes:
+class ProductGradient:
+    """The gradient of a layer of products."""
+
     def __init__(self, layer: Products) -> None:
         self._terms = layer.terms
 
-    def back(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
-        """The gradient at the layer's `inputs`, from that at its `outputs`."""
-        inputs, found = inputs.astype(float), np.zeros(inputs.shape)
+    def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
+        """Return the gradient at the layer's `inputs`, given that at its `outputs`."""
+        inputs = inputs.astype(float)
+        result = np.zeros(inputs.shape)
         for index in np.flatnonzero(gradient.any(axis=1)):
             term = self._terms[index]
-            for place, factor in enumerate(term):
-                others = (inputs[each] for each in term[:place] + term[place + 1 :])
-                found[factor] += math.prod(others, start=gradient[index])
-        return found
+            for position, factor in enumerate(term):
+                others = (inputs[other] for other in term[:position] + term[position + 1 :])
+                result[factor] += math.prod(others, start=gradient[index])
+        return result
 
 
-_STEPS_A_WALK = 8
-# A vector's rank is its distance from the goal, or one of these.
-_SEEN, _UNSEEN, _ASTRAY = -1.0, 0.0, 2.0**400
-_EUCLID_INPUTS = 8
-_MIN_CLOUD, _MAX_CLOUD, _CLOUDS_A_GOAL = 256, 8192, 4
-_TINY = 2.0**-900
+def _layer_gradient(model: Model, index: int) -> NeuronGradient | ProductGradient | None:
+    layer_model = model.layers[index]
+    if isinstance(layer_model, DenseModel):
+        return NeuronGradient(layer_model, model.network.formats[index])
+    layer = model.network.layers[index]
+    return ProductGradient(layer) if isinstance(layer, Products) else None
 
 
 class GradientSearch:
-    """Walks from `starts` towards goals. What it finds becomes a start for later goals.
+    """A multi-start search for network inputs that meet a layer's goals.
 
-    Where walks fall short, it tries up to `trials` more vectors a layer.
+    It begins from the columns of `starts`, and what it finds becomes a start for later goals. Where gradients
+    fall short, it tries up to `max_samples` random vectors per layer.
     """
 
-    def __init__(self, model: Model, starts: Array, rng: np.random.Generator, trials: int) -> None:
-        self._model, self._starts, self._rng = model, starts.astype(float), rng
-        self._trials = trials
+    def __init__(self, model: Model, starts: Array, rng: np.random.Generator, max_samples: int) -> None:
+        self._model = model
+        self._starts = starts.astype(float)
+        self._rng = rng
+        self._max_samples = max_samples
         self._low, self._high = code_limits(model.network.input_formats).astype(float)[..., None]
-        self._slopes = [_slopes_of(model, index) for index in range(len(model.layers) - 1)]
+        self._gradients = [_layer_gradient(model, index) for index in range(len(model.layers) - 1)]
 
-    def codes(self, vectors: Array, layer: int) -> list[Array]:
-        """The inputs of each layer up to `layer`."""
+    def layer_inputs(self, vectors: Array, layer: int) -> list[Array]:
+        """Return the input codes of each layer up to and including `layer`."""
         blocks = [vectors]
-        for each in self._model.layers[:layer]:
-            blocks.append(each(blocks[-1]))
+        for earlier in self._model.layers[:layer]:
+            blocks.append(earlier(blocks[-1]))
         return blocks
 
     @np.errstate(over="ignore", invalid="ignore")
-    def reach(self, layer: int, goals: Goals, walkers: int, walks: int) -> Array:
-        """The best vector found for each goal: one that meets it and shows that at the network's
-        outputs, else one that meets it, else the nearest."""
+    def reach(self, layer: int, goals: Goals, population: int, restarts: int) -> Array:
+        """Return the best vector found for each goal, moving about `population` vectors at a time.
+
+        The best meets the goal and makes a fault there observable. The next best only meets it, and failing
+        that the nearest stands in.
+        """
         best = self._pick_starts(len(goals.neurons))
         ranks = np.full(len(goals.neurons), np.inf)
-        # Behind a layer with no slopes, a walk is blind, and is little better than random vectors.
-        blind = None in self._slopes[:layer]
-        for walk in range(1 if blind else walks):
-            unmet, unseen = np.flatnonzero(ranks > _UNSEEN), np.flatnonzero(ranks == _UNSEEN)
-            if not len(unmet) + len(unseen):
+        # Behind a layer with no gradient, a descent is little better than random vectors.
+        is_guided = None not in self._gradients[:layer]
+        for attempt in range(restarts if is_guided else 1):
+            unmet = np.flatnonzero(ranks > _MASKED)
+            masked = np.flatnonzero(ranks == _MASKED)
+            if not len(unmet) and not len(masked):
                 break
-            copies = min(4**walk, max(1, walkers // (2 * len(unmet) + len(unseen))))
-            chosen = np.concatenate([np.tile(unmet, 2 * copies if walk else 1), np.tile(unseen, copies)])
-            resumed = (ranks[chosen] > _UNSEEN) & (self._rng.random(len(chosen)) < 0.5)
-            vectors = np.where(resumed, best[:, chosen], self._pick_starts(len(chosen)))
-            self._walk(layer, goals, chosen, vectors, best, ranks)
-        if isinstance(goals, SumGoals) and not blind and not _is_solvable(layer, goals):
-            self._trawl(layer, goals, best, ranks)
+            copies = min(4**attempt, max(1, population // (2 * len(unmet) + len(masked))))
+            chosen = np.concatenate([np.tile(unmet, 2 * copies if attempt else 1), np.tile(masked, copies)])
+            resumes = (ranks[chosen] > _MASKED) & (self._rng.random(len(chosen)) < 0.5)
+            vectors = np.where(resumes, best[:, chosen], self._pick_starts(len(chosen)))
+            self._descend(layer, goals, chosen, vectors, best, ranks)
+        if isinstance(goals, SumGoals) and is_guided and not _is_solvable(layer, goals):
+            self._sample_near_misses(layer, goals, best, ranks)
         self._starts = np.hstack([self._starts, best])
         return best
 
     def _pick_starts(self, count: int) -> Array:
         return self._starts[:, self._rng.integers(self._starts.shape[1], size=count)]
 
-    def _walk(
+    def _descend(
         self, layer: int, goals: Goals, chosen: Array, vectors: Array, best: Array, ranks: Array
     ) -> None:
-        for step in range(_STEPS_A_WALK + 1):
-            blocks = self.codes(vectors, layer)
-            aim = goals.aim(chosen, blocks[-1])
-            rank = np.abs(aim.error) * np.where(aim.astray, _ASTRAY, 1)
+        """Move each of `vectors` towards its `chosen` goal, and update `best` and `ranks` in place."""
+        for step in range(_STEPS_PER_DESCENT + 1):
+            blocks = self.layer_inputs(vectors, layer)
+            distance = goals.distance(chosen, blocks[-1])
+            rank = np.abs(distance.error) * np.where(distance.wrong_side, _WRONG_SIDE_PENALTY, 1)
             met = np.flatnonzero(rank == 0)
-            shows = self._shows(
-                layer, goals.neurons[chosen[met]], goals.slips[chosen[met]], blocks[-1][:, met]
-            )
-            rank[met[shows]] = _SEEN
+            rank[met[self._is_observable(layer, goals, chosen[met], blocks[-1][:, met])]] = _OBSERVABLE
+
             better = np.flatnonzero(rank < ranks[chosen])
             np.minimum.at(ranks, chosen[better], rank[better])
             better = better[rank[better] == ranks[chosen[better]]]
             best[:, chosen[better]] = vectors[:, better]
 
-            going = (rank > _UNSEEN) & (ranks[chosen] > _SEEN)
-            if step == _STEPS_A_WALK or not going.any():
+            active = (rank > _MASKED) & (ranks[chosen] > _OBSERVABLE)
+            if step == _STEPS_PER_DESCENT or not active.any():
                 return
-            if step == _STEPS_A_WALK - 1 and isinstance(goals, SumGoals) and _is_solvable(layer, goals):
-                chosen, vectors = chosen[going], self._move_exactly(vectors[:, going], goals, chosen[going])
-                continue
-            gradient = self._gradient(aim, blocks)
-            aim = Aim(*(each[..., going] for each in aim))
-            chosen, vectors = chosen[going], self._move(vectors[:, going], aim, gradient[:, going], 0.7**step)
+            chosen = chosen[active]
+            vectors = vectors[:, active]
+            if step == _STEPS_PER_DESCENT - 1 and isinstance(goals, SumGoals) and _is_solvable(layer, goals):
+                vectors = self._solve_step(vectors, goals, chosen)
+            else:
+                gradient = self._backpropagate(distance, blocks)[:, active]
+                distance = GoalDistance(*(field[..., active] for field in distance))
+                vectors = self._newton_step(vectors, distance, gradient, _STRIDE_DECAY**step)
 
-    def _trawl(self, layer: int, goals: SumGoals, best: Array, ranks: Array) -> None:
-        """Try clouds of vectors round near misses, on all of a neuron's goals at once.
+    def _sample_near_misses(self, layer: int, goals: SumGoals, best: Array, ranks: Array) -> None:
+        """Try random vectors round each near miss, on all of that neuron's goals at once.
 
-        Behind a rounding layer, only chance makes a sum of wide weights exact, and a trial here is
-        far cheaper than a step of a walk.
+        Behind a layer that rounds, only chance makes a sum of wide weights exact, and a sample here is far
+        cheaper than a Newton step.
         """
-        trials = self._trials // 32 if goals.sums.dtype is object else self._trials
-        scatter = np.linalg.norm(goals.sums.gradients(goals.neurons, self.codes(best, layer)[-1]), axis=0)
-        hopeful = np.flatnonzero((ranks < 8 * scatter) & (8 * scatter > _MIN_CLOUD) & (8 * scatter < trials))
-        for goal in np.tile(self._rng.permutation(hopeful), _CLOUDS_A_GOAL):
-            if ranks[goal] <= _UNSEEN or trials <= 0:
+        budget = self._max_samples // 32 if goals.sums.dtype is object else self._max_samples
+        gradients = goals.sums.gradients(goals.neurons, self.layer_inputs(best, layer)[-1])
+        # Sums scatter over about this many values, so as many samples are needed to hit one.
+        scatter = 8 * np.linalg.norm(gradients, axis=0)
+        near_misses = np.flatnonzero((ranks < scatter) & (scatter > _MIN_SAMPLES) & (scatter < budget))
+        for goal in np.tile(self._rng.permutation(near_misses), _BATCHES_PER_GOAL):
+            if ranks[goal] <= _MASKED or budget <= 0:
                 continue
-            size, centre = min(int(8 * scatter[goal]), _MAX_CLOUD), best[:, [goal]]
-            trials -= size
-            blocks = self.codes(centre, layer)
-            aim = goals.aim(np.array([goal]), blocks[-1])
-            width = np.fmax(3 * self._jitter(aim, self._gradient(aim, blocks)), 3)
-            cloud = np.rint(centre + (self._rng.random((len(centre), size)) - 0.5) * width)
-            cloud = cloud.clip(self._low, self._high)
-            sums = goals.sums.of_neuron(goals.neurons[goal], self.codes(cloud, layer)[-1])
-            unmet = np.flatnonzero((goals.neurons == goals.neurons[goal]) & (ranks > _UNSEEN))
-            met, columns = np.nonzero(goals.errors_of(unmet[:, None], sums) == 0)
-            self._walk(layer, goals, unmet[met], cloud[:, columns], best, ranks)
+            count = min(int(scatter[goal]), _MAX_SAMPLES)
+            budget -= count
+            centre = best[:, [goal]]
+            blocks = self.layer_inputs(centre, layer)
+            distance = goals.distance(np.array([goal]), blocks[-1])
+            width = np.fmax(3 * self._jitter(distance, self._backpropagate(distance, blocks)), 3)
+            samples = np.rint(centre + (self._rng.random((len(centre), count)) - 0.5) * width)
+            samples = samples.clip(self._low, self._high)
+            sums = goals.sums.of_neuron(goals.neurons[goal], self.layer_inputs(samples, layer)[-1])
+            unmet = np.flatnonzero((goals.neurons == goals.neurons[goal]) & (ranks > _MASKED))
+            met, columns = np.nonzero(goals.errors_of_sums(unmet[:, None], sums) == 0)
+            self._descend(layer, goals, unmet[met], samples[:, columns], best, ranks)
 
-    def _gradient(self, aim: Aim, blocks: list[Array]) -> Array:
-        """How the aim's weighted sum follows the network's inputs."""
-        gradient = aim.weights
-        for slopes, inputs, outputs in reversed(list(zip(self._slopes, blocks, blocks[1:], strict=False))):
-            gradient = slopes.back(gradient, inputs, outputs) if slopes else np.zeros(inputs.shape)
+    def _backpropagate(self, distance: GoalDistance, blocks: list[Array]) -> Array:
+        """Carry the gradient at a layer's inputs back to the network's inputs."""
+        gradient = distance.gradient
+        for index in reversed(range(len(blocks) - 1)):
+            layer = self._gradients[index]
+            inputs = blocks[index]
+            gradient = (
+                layer.backward(gradient, inputs, blocks[index + 1]) if layer else np.zeros(inputs.shape)
+            )
         return gradient
 
-    def _jitter(self, aim: Aim, gradient: Array) -> Array:
+    def _jitter(self, distance: GoalDistance, gradient: Array) -> Array:
         """How far the network's inputs must move to change the layer's inputs by about one code."""
         span = self._high - self._low
-        share = np.sqrt(_dot(aim.weights, aim.weights) / (_dot(gradient * span, gradient * span) + _TINY))
+        scaled = gradient * span
+        share = np.sqrt(_dot(distance.gradient, distance.gradient) / (_dot(scaled, scaled) + _TINY))
         return np.asarray(span * share.clip(0, 0.5))
 
-    def _move(self, vectors: Array, aim: Aim, gradient: Array, stride: float) -> Array:
-        """One step, of at most `stride` times each input's range."""
-        low, high, rng = self._low, self._high, self._rng
+    def _newton_step(self, vectors: Array, distance: GoalDistance, gradient: Array, stride: float) -> Array:
+        """Take one step, of at most `stride` times each input's range."""
+        low = self._low
+        high = self._high
         span = high - low
-        jitter = self._jitter(aim, gradient) * 2.0 ** rng.uniform(-2, 2, len(aim.error))
-        moved = (vectors + (rng.random(vectors.shape) - 0.5) * jitter).clip(low, high)
-        error = aim.error - _dot(gradient, moved - vectors)  # Newton's step also cancels the jitter's drift.
+        jitter = self._jitter(distance, gradient) * 2.0 ** self._rng.uniform(-2, 2, len(distance.error))
+        moved = (vectors + (self._rng.random(vectors.shape) - 0.5) * jitter).clip(low, high)
+
+        # The step also cancels the jitter's drift. Inputs with more room move further.
+        error = distance.error - _dot(gradient, moved - vectors)
         direction = gradient * np.where(gradient * error > 0, high - moved, moved - low) * span
-        change = direction * (error / (_dot(gradient, direction) + _TINY)).clip(-(2.0**600), 2.0**600)
+        change = direction * (error / (_dot(gradient, direction) + _TINY)).clip(-_HUGE, _HUGE)
         moved += change.clip(-stride * span, stride * span)
-        moved = np.floor(moved + rng.random(vectors.shape)).clip(low, high)
-        # Rounding has left an error. One input makes up as much of it as any can.
-        error = aim.error - _dot(gradient, moved - vectors)
+        moved = np.floor(moved + self._rng.random(vectors.shape)).clip(low, high)
+
+        # Rounding has left an error. The one input that can make up the most of it does so.
+        error = distance.error - _dot(gradient, moved - vectors)
         change = np.rint(error / (gradient + 2.0**-500)).clip(low - moved, high - moved)
-        place = np.abs(error - change * gradient).argmin(axis=0), np.arange(len(error))
-        moved[place] += change[place]
-        return np.where(np.isnan(moved), vectors, moved)  # Slopes through many layers can overflow.
+        rows = np.abs(error - change * gradient).argmin(axis=0)
+        columns = np.arange(len(error))
+        moved[rows, columns] += change[rows, columns]
+        return np.where(np.isnan(moved), vectors, moved)  # Gradients through many layers can overflow.
 
-    def _shows(self, layer: int, neurons: Array, slips: Array, codes: Array) -> Array:
-        """Whether the network's outputs would change if each vector's neuron slipped."""
-        slopes = self._slopes[layer] if layer < len(self._slopes) else None
-        if not isinstance(slopes, Slopes) or not len(neurons):
-            return np.ones(len(neurons), bool)
-        block = np.tile(self._model.layers[layer](codes).astype(float), 2)
-        place = neurons, np.arange(len(neurons))
-        block[place] = slopes.slipped(neurons, slips, block[place])
-        for each in self._model.layers[layer + 1 :]:
-            block = each(block)
-        wrong, right = np.split(block, 2, axis=1)
-        return np.asarray((wrong != right).any(axis=0))
-
-    def _move_exactly(self, vectors: Array, goals: SumGoals, chosen: Array) -> Array:
-        """Close the last gaps in the first layer, which wide weights make too fine for chance."""
-        errors, neurons = goals.errors(chosen, vectors), goals.neurons[chosen]
+    def _solve_step(self, vectors: Array, goals: SumGoals, chosen: Array) -> Array:
+        """Close the last gaps in the first layer exactly, as wide weights make them too fine for chance."""
+        errors = goals.errors(chosen, vectors)
+        neurons = goals.neurons[chosen]
         room = np.minimum(vectors - self._low, self._high - vectors)
         for neuron in np.unique(neurons):
-            columns, weights = np.flatnonzero(neurons == neuron), goals.sums.model.weights[neuron]
-            free = room[:, columns].mean(axis=1) * (weights != 0)
-            inputs = np.argsort(-free, kind="stable")[: min(_EUCLID_INPUTS, np.count_nonzero(free > 1))]
-            change = _solve(weights[inputs], np.array([int(error) for error in errors[columns]], object))
-            vectors[np.ix_(inputs, columns)] += change.astype(float)
+            columns = np.flatnonzero(neurons == neuron)
+            weights = goals.sums.model.weights[neuron]
+            mean_room = np.where(weights != 0, room[:, columns].mean(axis=1), 0)
+            count = min(_MAX_SOLVED_INPUTS, np.count_nonzero(mean_room > 1))
+            inputs = np.argsort(-mean_room, kind="stable")[:count]
+            totals = np.array([int(error) for error in errors[columns]], object)
+            vectors[np.ix_(inputs, columns)] += _solve_diophantine(weights[inputs], totals).astype(float)
         return np.asarray(vectors.clip(self._low, self._high))
 
-
-def _slopes_of(model: Model, index: int) -> Slopes | ProductSlopes | None:
-    if isinstance(neurons := model.layers[index], DenseModel):
-        return Slopes(neurons, model.network.formats[index])
-    return ProductSlopes(layer) if isinstance(layer := model.network.layers[index], Products) else None
+    def _is_observable(self, layer: int, goals: Goals, chosen: Array, codes: Array) -> Array:
+        """Whether the network's outputs would change if the neuron of each vector's goal were faulty."""
+        surrogate = self._gradients[layer] if layer < len(self._gradients) else None
+        if not isinstance(surrogate, NeuronGradient) or not len(chosen):
+            return np.ones(len(chosen), bool)
+        neurons = goals.neurons[chosen]
+        columns = np.arange(len(chosen))
+        block = np.tile(self._model.layers[layer](codes).astype(float), 2)
+        outputs = block[neurons, columns]
+        block[neurons, columns] = surrogate.faulty_outputs(neurons, goals.fault_signs[chosen], outputs)
+        for later in self._model.layers[layer + 1 :]:
+            block = later(block)
+        faulty, right = np.split(block, 2, axis=1)
+        return np.asarray((faulty != right).any(axis=0))
 
 
 def _is_solvable(layer: int, goals: SumGoals) -> bool:
@@ -290,19 +333,21 @@ def _dot(left: Array, right: Array) -> Array:
     return np.asarray(np.einsum("iv,iv->v", left, right))
 
 
-def _solve(weights: Array, totals: Array) -> Array:
-    """Small whole numbers, a column for each of `totals`, that times `weights` make it if any can.
+def _solve_diophantine(weights: Array, totals: Array) -> Array:
+    """Return a column of small integers for each of `totals`, whose dot product with `weights` is that total.
 
-    This is Euclid's algorithm on many numbers: the largest is cut down by the next, again and again.
+    Where there is no solution, it comes near. This is the extended Euclidean algorithm on many numbers: the
+    largest is reduced by the next, again and again.
     """
-    moves = [(weight, move) for weight, move in zip(weights, np.eye(len(weights), dtype=object), strict=True)]
+    basis = list(zip(weights, np.eye(len(weights), dtype=object), strict=True))
     solution = np.zeros((len(weights), len(totals)), object)
-    while moves := sorted((each for each in moves if each[0]), key=lambda each: abs(each[0])):
-        weight, move = moves.pop()
+    while basis := sorted((pair for pair in basis if pair[0]), key=lambda pair: abs(pair[0])):
+        weight, move = basis.pop()
         times = (2 * totals + weight) // (2 * weight)
-        totals, solution = totals - times * weight, solution + np.outer(move, times)
-        if moves:
-            next_weight, next_move = moves[-1]
+        totals = totals - times * weight
+        solution = solution + np.outer(move, times)
+        if basis:
+            next_weight, next_move = basis[-1]
             times = (2 * weight + next_weight) // (2 * next_weight)
-            moves.append((weight - times * next_weight, move - times * next_move))
+            basis.append((weight - times * next_weight, move - times * next_move))
     return solution

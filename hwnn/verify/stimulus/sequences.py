@@ -1,6 +1,6 @@
-"""Directed vectors for a network with state: one sequence that tests each tap and reaches the corners.
+"""Directed stimulus for a network with state: one sequence that tests each tap and reaches the corners.
 
-A window is as many vectors as the delay lines of inputs hold, with the present one. Arrays of windows have a
+A *window* is the present vector and all those that the delay lines of inputs hold. An array of windows has a
 column for each, in which the oldest vector comes first.
 """
 
@@ -18,51 +18,66 @@ from hwnn.model.rounding import Array
 from hwnn.spec import Feedback, Network, code_limits
 from hwnn.spec.feedback import is_recursive, memory_depth
 from hwnn.spec.formats import name_formats
-from hwnn.verify.stimulus.directed import directed_vectors, random_vectors
+from hwnn.verify.stimulus.constrained_random import random_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.hill_climbing import sequence_corners
 
-# The effort of each search is counted in multiplications, and moving a value costs so many.
-_WORK, _VALUE_COST = 2**32, 16
-_BLOCK_WORK = 2**24
-_RANDOM_WINDOWS, _MAX_CANDIDATES = 12, 256
-_CLIMB_TURNS, _MIN_CLIMBERS, _MAX_CLIMBERS = 1024, 8, 128
-# Feedback has to be followed a vector at a time, so its corners are sought in sequences no longer than this.
-_MAX_STEPS = 16
+# The effort of each search is counted in multiplications.
+_WORK = 2**32
+_WORK_PER_VALUE = 16
+_WORK_PER_BLOCK = 2**24
+_RANDOM_WINDOWS = 12
+_MAX_CANDIDATES = 256
+_MOVES_PER_CLIMB = 1024
+_MIN_CLIMBERS = 8
+_MAX_CLIMBERS = 128
+# Feedback must be followed a vector at a time, so its corners are sought in sequences no longer than this.
+_MAX_FEEDBACK_STEPS = 16
 
 
 class Unrolled:
-    """A network as a function of one window, with all fed-back outputs taken as zero."""
+    """A network unrolled in time, as a function of one window. Fed-back outputs are taken as zero.
+
+    Attributes
+    ----------
+    length : int
+        The vectors in a window.
+    formats : tuple of Format
+        The format of each element of a window.
+    work : int
+        The cost of evaluating one window, in multiplications.
+    """
 
     def __init__(self, network: Network) -> None:
         self.model = Model(network)
-        self._pasts = [layer.past_inputs if isinstance(layer, Feedback) else 0 for layer in network.layers]
-        self.length = 1 + sum(self._pasts)
+        self._delays = [layer.past_inputs if isinstance(layer, Feedback) else 0 for layer in network.layers]
+        self.length = 1 + sum(self._delays)
         self.formats = network.input_formats * self.length
-        # The cost of one window.
         self.work = 0
         for index, layer in enumerate(network.layers):
             inputs = 0 if isinstance(layer, Feedback) else len(network.formats[index])
-            vectors = 1 + sum(self._pasts[index + 1 :])
-            self.work += vectors * len(network.formats[index + 1]) * (inputs + _VALUE_COST)
+            vectors = 1 + sum(self._delays[index + 1 :])
+            self.work += vectors * len(network.formats[index + 1]) * (inputs + _WORK_PER_VALUE)
 
     def inputs_of(self, layer: int, windows: Array) -> Array:
-        """What `layer` receives for each window's last vector. Past the last layer, that is the answer."""
+        """Return what `layer` receives for each window's last vector."""
         count = windows.shape[1]
-        block = windows.reshape(self.length, -1, count).swapaxes(0, 1)
-        for model, past in zip(self.model.layers[:layer], self._pasts, strict=False):
-            if past:
-                taps = np.lib.stride_tricks.sliding_window_view(block, block.shape[1] - past, axis=1)
-                block = taps[:, ::-1].transpose(1, 0, 3, 2).reshape(len(block) * (past + 1), -1, count)
+        block = windows.reshape(self.length, -1, count).swapaxes(0, 1)  # By element, time and window.
+        for model, delay in zip(self.model.layers[:layer], self._delays, strict=False):
+            if delay:
+                taps = np.lib.stride_tricks.sliding_window_view(block, block.shape[1] - delay, axis=1)
+                block = taps[:, ::-1].transpose(1, 0, 3, 2).reshape(len(block) * (delay + 1), -1, count)
             block = model(block.reshape(len(block), -1)).reshape(-1, block.shape[1], count)
         return block[:, -1]
 
     def answers(self, windows: Array) -> Array:
-        return self.inputs_of(len(self._pasts), windows)
+        """Return the network's outputs for each window's last vector."""
+        return self.inputs_of(len(self._delays), windows)
 
 
 @step("Searching for corners")
 def directed_sequence(network: Network, seed: int, most: int) -> NDArray[np.int64]:
-    """At most `most` vectors, to be sent in order. The most telling come first.
+    """Return at most `most` rows of codes, to be sent in order. Those that find the most faults come first.
 
     They are windows in which a fault at each tap changes the answer, impulses that pass every tap,
     and then sequences that end at the corners of `directed_vectors`.
@@ -70,18 +85,19 @@ def directed_sequence(network: Network, seed: int, most: int) -> NDArray[np.int6
     rng = np.random.default_rng(seed)
     unrolled = Unrolled(network)
     with threadpool_limits(1):
-        corners, others = _corners(unrolled, seed, rng)
+        corner_windows, other_corners = _corners(unrolled, seed, rng)
         uniform = random_vectors(unrolled.formats, _RANDOM_WINDOWS, rng).T
-        taps = _tap_windows(unrolled, np.hstack([uniform[:, :1], corners, uniform[:, 1:]]), rng)
-    first = np.vstack([_in_turn(taps, network), _impulses(network)])
-    room = max(most - len(first), 0)
-    later = _in_turn(corners, network)
-    # Each of these two gets at least half of the room.
-    others = others[: max(room // 2, room - len(later))]
-    return np.vstack([first, others, later[:room]])[:most].astype(np.int64)
+        candidates = np.hstack([uniform[:, :1], corner_windows, uniform[:, 1:]])
+        tap_windows = _tap_windows(unrolled, candidates, rng)
+    tap_tests = np.vstack([_as_sequence(tap_windows, network), _impulses(network)])
+    room = max(most - len(tap_tests), 0)
+    corners = _as_sequence(corner_windows, network)
+    # Each kind of corner gets at least half of the room.
+    other_corners = other_corners[: max(room // 2, room - len(corners))]
+    return np.vstack([tap_tests, other_corners, corners[:room]])[:most].astype(np.int64)
 
 
-def _in_turn(windows: Array, network: Network) -> Array:
+def _as_sequence(windows: Array, network: Network) -> Array:
     return windows.T.reshape(-1, network.inputs)
 
 
@@ -96,18 +112,17 @@ def _impulses(network: Network) -> Array:
 
 
 def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Windows that end at corners, and then other vectors that do so in their order."""
+    """Windows that end at corners, and a sequence of vectors that passes through other corners."""
     model = unrolled.model
     network = model.network
     first, *rest = network.layers
-    climbers = min(
-        max(_WORK // unrolled.work // _CLIMB_TURNS // len(network.layers), _MIN_CLIMBERS), _MAX_CLIMBERS
-    )
+    affordable = _WORK // unrolled.work // _MOVES_PER_CLIMB // len(network.layers)
+    climbers = min(max(affordable, _MIN_CLIMBERS), _MAX_CLIMBERS)
     others: list[Array] = [np.empty((0, network.inputs))]
     if is_recursive(network.layers):
-        steps = min(memory_depth(network.layers) + 2, _MAX_STEPS)
-        stepped = sequence_corners(model, partial(_stepped_inputs, model), steps, climbers, rng)
-        others.append(_in_turn(stepped, network))
+        steps = min(memory_depth(network.layers) + 2, _MAX_FEEDBACK_STEPS)
+        sequences = sequence_corners(model, partial(_inputs_from_reset, model), steps, climbers, rng)
+        others.append(_as_sequence(sequences, network))
     if isinstance(first, Feedback) and rest and not memory_depth(rest):
         # The other layers take the window as it is, so the search for a network with no state serves.
         taps = network.formats[1]
@@ -119,13 +134,13 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
         others.append(directed_vectors(network, seed))
     # A slow core has time for few windows, so the extremes come first.
     windows = windows[:, rng.permutation(windows.shape[1])]
-    low, high = np.tile(code_limits(network.input_formats), unrolled.length)[..., None]
+    low, high = code_limits(unrolled.formats)[..., None]
     is_extreme = ((windows == low) | (windows == high)).mean(axis=0) > 0.5
     return windows[:, np.argsort(~is_extreme, kind="stable")], np.vstack(others)
 
 
-def _stepped_inputs(model: Model, layer: int, sequences: Array) -> Array:
-    """What `layer` receives for the last vector of each sequence from reset."""
+def _inputs_from_reset(model: Model, layer: int, sequences: Array) -> Array:
+    """What `layer` receives for the last vector of each sequence, with feedback followed from reset."""
     machine = StateMachine(model.network, model.layers)
     states = np.zeros((machine.size, sequences.shape[1]))
     for vectors in np.split(sequences, len(sequences) // model.network.inputs):
@@ -134,31 +149,31 @@ def _stepped_inputs(model: Model, layer: int, sequences: Array) -> Array:
 
 
 def _tap_windows(unrolled: Unrolled, candidates: Array, rng: np.random.Generator) -> Array:
-    """A few windows that detect each element's faults, chosen greedily by fault simulation.
+    """A few windows that detect each element's stuck-at faults, chosen greedily by fault simulation.
 
-    The faults are those of `_faulty_codes`. One that no candidate detects gets a window of its own, made
-    by changing that element in a candidate whose answer depends on it.
+    A fault that no candidate detects gets a window of its own, which is made by changing that element in a
+    candidate whose answer depends on it.
     """
-    low, high = np.tile(code_limits(unrolled.model.network.input_formats), unrolled.length)
-    undetected = np.ones(_faulty_codes(low, low, high).shape, bool)
+    low, high = code_limits(unrolled.formats)
+    undetected = np.ones(_stuck_codes(low, low, high).shape, bool)  # By fault and element.
     chosen: list[Array] = []
     spares: dict[tuple[int, int], Array] = {}
-    affordable = max(_WORK // unrolled.work // len(undetected), _MAX_CANDIDATES)
-    tried = candidates.astype(np.int64).T
-    if len(tried) > _MAX_CANDIDATES:
-        tried = tried[np.linspace(0, len(tried) - 1, _MAX_CANDIDATES).astype(int)]
-    for window in tried:
-        elements = rng.permutation(np.flatnonzero(undetected.any(axis=0)))[: -(-affordable // 2)]
+    budget = max(_WORK // unrolled.work // len(undetected), _MAX_CANDIDATES)
+    windows = candidates.astype(np.int64).T
+    if len(windows) > _MAX_CANDIDATES:
+        windows = windows[np.linspace(0, len(windows) - 1, _MAX_CANDIDATES).astype(int)]
+    for window in windows:
+        elements = rng.permutation(np.flatnonzero(undetected.any(axis=0)))[: -(-budget // 2)]
         if not len(elements):
             break
-        affordable -= len(elements)
-        codes = _faulty_codes(window, low, high)[:, elements]
-        answers = np.array([_answers_with(unrolled, window, elements, each) for each in codes])
+        budget -= len(elements)
+        codes = _stuck_codes(window, low, high)[:, elements]
+        answers = np.array([_answers_with(unrolled, window, elements, stuck) for stuck in codes])
         detected = (answers != unrolled.answers(window[:, None].astype(float))).any(axis=1)
         if (detected & undetected[:, elements]).any():
             chosen.append(window)
         undetected[:, elements] &= ~detected
-        # The faults that this window hides, at elements where it shows another.
+        # These faults are masked by this window, at elements where it detects another.
         for fault, column in np.argwhere(undetected[:, elements] & detected.any(axis=0)).tolist():
             element = int(elements[column])
             if (fault, element) in spares:
@@ -166,26 +181,26 @@ def _tap_windows(unrolled: Unrolled, candidates: Array, rng: np.random.Generator
             for other in np.flatnonzero(detected[:, column]):
                 spare = window.copy()
                 spare[element] = codes[other, column]
-                if _faulty_codes(spare, low, high)[fault, element] == codes[fault, column]:
+                if _stuck_codes(spare, low, high)[fault, element] == codes[fault, column]:
                     spares[fault, element] = spare
                     break
-    needed = {spare.tobytes(): spare for place, spare in spares.items() if undetected[place]}
+    needed = {spare.tobytes(): spare for site, spare in spares.items() if undetected[site]}
     return np.array([*chosen, *needed.values()]).reshape(-1, len(low)).T
 
 
-def _faulty_codes(window: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
+def _stuck_codes(window: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
     """What each element reads if it is stuck at zero or at an end, or if its lowest bit is stuck."""
     return np.array([np.zeros_like(window), low, high, window & ~1, window | 1])
 
 
 def _answers_with(unrolled: Unrolled, window: Array, elements: Array, codes: Array) -> Array:
-    """A column for each of `elements`: the answer to `window` when that one has its code."""
+    """A column for each of `elements`: the answer to `window` when that element has its code."""
     answers = []
-    size = max(_BLOCK_WORK // unrolled.work, 1)
-    for start in range(0, len(elements), size):
-        part = slice(start, start + size)
-        count = len(elements[part])
+    block_size = max(_WORK_PER_BLOCK // unrolled.work, 1)
+    for start in range(0, len(elements), block_size):
+        block = slice(start, start + block_size)
+        count = len(elements[block])
         windows = np.repeat(window[:, None].astype(float), count, axis=1)
-        windows[elements[part], np.arange(count)] = codes[part]
+        windows[elements[block], np.arange(count)] = codes[block]
         answers.append(unrolled.answers(windows))
     return np.hstack(answers)

@@ -1,4 +1,4 @@
-"""The numbered sequence of vectors that a check sends, and their answers, a batch at a time."""
+"""The numbered sequence of vectors that a check sends, and their expected answers, a batch at a time."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,38 +9,65 @@ from numpy.typing import NDArray
 from hwnn.model import Model
 from hwnn.spec import Network
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.limbs import LIMB, limb_count
-from hwnn.verify.native import Limbs
-from hwnn.verify.packing import pack_beats, spare_bits
-from hwnn.verify.stimulus.directed import all_vectors, blend, directed_vectors, random_vectors
+from hwnn.verify.limbs import LIMB, Limbs, limb_count
+from hwnn.verify.packing import pack_beats, padding_mask
+from hwnn.verify.stimulus.constrained_random import all_vectors, blend, random_vectors
+from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.sequences import directed_sequence
 
-_MAX_LISTED = 2**20
-# Of the first so many random vectors, every second is close to a corner.
-_BLENDED, _BLEND_EVERY = 2**18, 2
+_MAX_EXHAUSTIVE = 2**20
+# Of the first this many random vectors, every second is moved close to a corner.
+_BLENDED_VECTORS = 2**18
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Vectors from number `start`, and the model's answers, as the bits of their beats.
+    """Consecutive vectors, each a row.
 
-    Where the network has state, answers must wait for the run, and `expected` has the inputs' codes.
-    Counting toggles slows a run, so only the first batch and those with chosen vectors are `observed`.
-    The inputs' `codes` are kept only if the network has loops, whose time depends on them.
+    Attributes
+    ----------
+    start : int
+        The number of the first.
+    inputs : Limbs
+        The bits of each vector's beats.
+    expected : array
+        The bits of the beats of the model's answers. If the network has state, its answers must wait for the
+        run, and this has the inputs' codes.
+    counts_toggles : bool
+        Toggle coverage slows a run, so only the first batch and those with directed vectors collect it.
+    codes : array or None
+        The inputs' codes, if the network has loops, whose time depends on them.
     """
 
     start: int
     inputs: Limbs
     expected: NDArray[Any]
-    observed: bool
+    counts_toggles: bool
     codes: NDArray[Any] | None = None
 
 
 class Vectors:
-    """Rows of `data`, then every possible input or else corners, then random ones: `count` in all.
+    """Rows of data, then either every possible input or the directed vectors, and then random vectors.
 
-    Unless `exact`, none are random once every possible input is there, and data leaves room for others.
-    The first rows of `data`, so many as are `given`, are never left out for that.
+    Parameters
+    ----------
+    data : array
+        Rows of input codes. If there are too many, an evenly spaced sample is sent.
+    count : int
+        The number of vectors.
+    exact : bool
+        If not, data takes at most half of the count, and no random vectors follow an exhaustive list.
+    given : int
+        This many of the first rows of `data` are the user's own vectors, and are never left out for others.
+
+    Attributes
+    ----------
+    counts : dict of str to int
+        How many vectors have each origin.
+    total : int
+        Their sum.
+    corners : array
+        The directed vectors that reach a corner on their own, as those of a sequence do not.
     """
 
     def __init__(
@@ -53,52 +80,67 @@ class Vectors:
         seed: int,
         given: int = 0,
     ) -> None:
-        self._network, self._interface, self._model, self._seed = network, interface, Model(network), seed
-        self._given = given = min(given, count)
-        others = spread(len(data) - given, (count - given) // (1 if exact else 2))
-        self._data_rows = np.append(np.arange(given), given + others)
+        self._network = network
+        self._interface = interface
+        self._model = Model(network)
+        self._seed = seed
+        self._data = data
+        given = min(given, count)
+        self._given = given
+        sampled = spread(len(data) - given, (count - given) // (1 if exact else 2))
         if network.has_state:  # A sequence keeps its meaning only if no row is skipped.
-            self._data_rows = np.arange(len(self._data_rows))
+            sampled = np.arange(len(sampled))
+        self._data_rows = np.append(np.arange(given), given + sampled)
+
         room = count - len(self._data_rows)
-        every = None if network.has_state else all_vectors(network.input_formats, min(room, _MAX_LISTED))
-        if network.has_state:
-            chosen = directed_sequence(network, seed, -(-room // 2)) if room else data[:0]
-        elif every is None:
-            chosen = directed_vectors(network, seed) if room else data[:0]
-            chosen = chosen[spread(len(chosen), -(-room // 2))]
+        half_room = -(-room // 2)
+        exhaustive = None
+        if not network.has_state:
+            exhaustive = all_vectors(network.input_formats, min(room, _MAX_EXHAUSTIVE))
+        self.corners = data[:0]
+        if exhaustive is not None:
+            self._directed = exhaustive[np.random.default_rng(seed).permutation(len(exhaustive))]
+            if not exact:
+                room = len(exhaustive)
+        elif not room:
+            self._directed = data[:0]
+        elif network.has_state:
+            self._directed = directed_sequence(network, seed, half_room)
         else:
-            chosen = every[np.random.default_rng(seed).permutation(len(every))]
-            room = room if exact else len(every)
-        self._data, self._chosen = data, chosen
-        # The directed vectors that mean something alone, as those of a sequence do not.
-        self.corners = chosen if every is None and not network.has_state else chosen[:0]
-        self.counts = ({"given": given} if given else {}) | {
-            "data": len(others),
-            "directed" if every is None else "exhaustive": len(chosen),
-            "random": room - len(chosen),
-        }
+            corners = directed_vectors(network, seed)
+            self.corners = corners[spread(len(corners), half_room)]
+            self._directed = self.corners
+
+        self.counts = {"given": given} if given else {}
+        self.counts["data"] = len(sampled)
+        self.counts["directed" if exhaustive is None else "exhaustive"] = len(self._directed)
+        self.counts["random"] = room - len(self._directed)
         self.total = sum(self.counts.values())
 
     def batch(self, start: int, size: int) -> Batch:
-        stop, after_data = min(start + size, self.total), len(self._data_rows)
-        parts = [
-            self._data[self._data_rows[start:stop]],
-            self._chosen[max(start - after_data, 0) : max(stop - after_data, 0)],
-        ]
+        """Return up to `size` vectors from number `start`. Each batch has its own random numbers."""
+        stop = min(start + size, self.total)
+        first_directed = len(self._data_rows)
+        first_random = first_directed + len(self._directed)
         rng = np.random.default_rng([self._seed, start])
-        parts.append(random_vectors(self._network.input_formats, stop - start - sum(map(len, parts)), rng))
+        data = self._data[self._data_rows[start:stop]]
+        directed = self._directed[max(start - first_directed, 0) : max(stop - first_directed, 0)]
+        random = random_vectors(self._network.input_formats, stop - start - len(data) - len(directed), rng)
         if len(self.corners):
-            earlier = stop - len(parts[-1]) - (self.total - self.counts["random"])
-            blend(parts[-1][: max(_BLENDED - earlier, 0) : _BLEND_EVERY], self.corners, rng)
-        parts = [part for part in parts if len(part)]
+            earlier_random = stop - len(random) - first_random
+            blend(random[: max(_BLENDED_VECTORS - earlier_random, 0) : 2], self.corners, rng)
+
+        parts = [part for part in (data, directed, random) if len(part)]
         inputs = [input_rows(part, self._interface, rng) for part in parts]
         codes = np.concatenate(parts) if self._network.has_loops else None
+        expected = parts
         if not self._network.has_state:
-            parts = [output_rows(self._model(part), self._interface) for part in parts]
-        observed = start == 0 or (start < after_data + len(self._chosen) and stop > after_data)
-        return Batch(start, np.concatenate(inputs), np.concatenate(parts), observed, codes)
+            expected = [output_rows(self._model(part), self._interface) for part in parts]
+        counts_toggles = start == 0 or (start < first_random and stop > first_directed)
+        return Batch(start, np.concatenate(inputs), np.concatenate(expected), counts_toggles, codes)
 
     def origin(self, vector: int) -> str:
+        """Say where the vector of this number came from."""
         if vector < self._given:
             return "given"
         if vector < len(self._data_rows):
@@ -109,29 +151,30 @@ class Vectors:
 
 
 def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Generator) -> Limbs:
-    """A row of beats for each vector, with noise wherever there is no element.
+    """Pack each row of `codes` as a row of beats, with random bits wherever there is no element.
 
-    A learning core's samples get the flag that says only to answer, and random targets.
+    For a learning core, rows of inputs alone get random targets and the flag that says not to learn.
     """
-    if extra := interface.inputs.formats[: -codes.shape[1]]:
-        codes = np.hstack([random_vectors(extra, len(codes), rng).astype(np.int64), codes.astype(np.int64)])
+    missing = interface.inputs.formats[: -codes.shape[1]]
+    if missing:
+        codes = np.hstack([random_vectors(missing, len(codes), rng).astype(np.int64), codes.astype(np.int64)])
         codes[:, 0] = 0
     rows = pack_beats(codes, interface.inputs, interface.input_limbs)
-    spare = spare_bits(interface.inputs, interface.input_limbs)[0]
-    for limb in np.flatnonzero(spare):
-        rows[:, limb] |= rng.integers(0, 2**LIMB, len(rows), np.uint32) & spare[limb]
+    padding = padding_mask(interface.inputs, interface.input_limbs)
+    for limb in np.flatnonzero(padding):
+        rows[:, limb] |= rng.integers(0, 2**LIMB, len(rows), np.uint32) & padding[limb]
     return rows
 
 
 def output_rows(codes: NDArray[Any], interface: CoreInterface) -> Limbs:
-    """A row of beats for each answer, as the bench records them."""
+    """Pack each answer as a row of beats, as the testbench records them."""
     rows = pack_beats(codes, interface.outputs, limb_count(interface.output_width), extend=True)
     if interface.marks_last:
-        rows[:, -1] |= 1 << (interface.output_width - 1) % LIMB
+        rows[:, -1] |= 1 << ((interface.output_width - 1) % LIMB)
     return rows
 
 
 def spread(length: int, count: int) -> NDArray[np.intp]:
-    """At most `count` evenly spaced indices."""
+    """Return at most `count` evenly spaced indices below `length`."""
     count = min(length, count)
     return np.arange(count) * length // max(count, 1)
