@@ -1,8 +1,7 @@
-"""Networks of two inputs, drawn in the plane of their raw data, and graphs.
+"""Matplotlib plots in one style, for reports, demos and labs.
 
-How every figure is styled and saved.
-
-Curves, bars and grids. Each function draws on the panel that it is given.
+`panels` makes a figure and `render` saves it. The other functions each draw on the axes that they are given:
+curves, bars and images; networks of two inputs, in the plane of their raw data; and graph cuts.
 """
 
 import io
@@ -27,8 +26,12 @@ from hwnn.spec import Network, Neurons
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"
 MARKERS = "o", "^", "s", "D", "v", "P"
 DASHES = "-", "--", "-.", ":"
-INK, GREY = "#222222", "#999999"
+INK = "#222222"
+GREY = "#999999"
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_MAX_MARKED_POINTS = 20
+# The side of a map of decision regions.
+_PIXELS = 300
 
 
 def panels(
@@ -61,29 +64,27 @@ def legend_below(figure: Figure, columns: int = 4) -> None:
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
 
 
-_MOST_MARKED = 20
-
-
 def curves(axes: Axes, x: ArrayLike, lines: Mapping[str, ArrayLike]) -> None:
     """A named line for each of `lines`. If there are few points, they are marked."""
-    styles = zip(cycle(COLOURS), cycle(DASHES), cycle(MARKERS if np.size(x) <= _MOST_MARKED else [""]))
+    markers = MARKERS if np.size(x) <= _MAX_MARKED_POINTS else ("",)
+    styles = zip(cycle(COLOURS), cycle(DASHES), cycle(markers))
     for (label, y), (colour, dashes, marker) in zip(lines.items(), styles, strict=False):
         axes.plot(x, y, color=colour, linestyle=dashes, marker=marker, linewidth=2, label=label)
     axes.grid(alpha=0.3)
 
 
 def level(axes: Axes, y: float, label: str) -> None:
-    """A flat line to compare one curve with."""
+    """A horizontal reference line."""
     axes.axhline(y, color=COLOURS[1], linestyle=DASHES[1], label=label)
 
 
 def bars(axes: Axes, x: ArrayLike, heights: Mapping[str, ArrayLike]) -> None:
     """At each whole number `x`, a bar for each of `heights`."""
     width = 0.8 / len(heights)
-    for place, ((label, y), colour) in enumerate(zip(heights.items(), cycle(COLOURS))):
-        shift = (place - (len(heights) - 1) / 2) * width
+    for index, ((label, y), colour) in enumerate(zip(heights.items(), cycle(COLOURS))):
+        shift = (index - (len(heights) - 1) / 2) * width
         axes.bar(
-            np.add(x, shift), y, width, color=colour, hatch="///" * place, edgecolor="white", label=label
+            np.add(x, shift), y, width, color=colour, hatch="///" * index, edgecolor="white", label=label
         )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
@@ -99,7 +100,8 @@ def tiles(axes: Axes, rows: Mapping[str, ArrayLike], width: int, columns: Sequen
     images = np.array(list(rows.values()), float)
     images = images.reshape(*images.shape[:2], -1, width)
     framed = np.pad(images, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=np.nan)
-    low, high = images.min(), images.max()
+    low = images.min()
+    high = images.max()
     sheet = np.vstack([np.hstack(list(row)) for row in framed])
     edges = -0.5, images.shape[1] - 0.5, len(rows) - 0.5, -0.5
     # The lowest value is a light grey, so that each image stands out from the page.
@@ -112,7 +114,7 @@ def tiles(axes: Axes, rows: Mapping[str, ArrayLike], width: int, columns: Sequen
 
 
 def confusion(axes: Axes, truth: ArrayLike, answers: ArrayLike, names: Sequence[str]) -> None:
-    """How often each class, given as a place among `names`, got each answer."""
+    """A confusion matrix. `truth` and `answers` are indices into `names`."""
     counts: Any = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (np.asarray(truth, int), np.asarray(answers, int)), 1)
     axes.imshow(counts, "Blues", norm=PowerNorm(0.5))
@@ -124,36 +126,37 @@ def confusion(axes: Axes, truth: ArrayLike, answers: ArrayLike, names: Sequence[
     axes.set(xlabel="The network's answer", ylabel="True class")
 
 
-_PIXELS = 300
-
-
 def points(axes: Axes, xy: ArrayLike, classes: ArrayLike, names: Sequence[str], size: float = 16) -> None:
-    """Rows of `xy`, in the colour and shape of their `classes`, which are places among `names`."""
-    for place, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle(MARKERS))):
-        x, y = np.asarray(xy)[np.equal(classes, place)].T
+    """A scatter plot of `xy`, in the colour and shape of their `classes`, which are indices into `names`."""
+    for index, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle(MARKERS))):
+        x, y = np.asarray(xy)[np.equal(classes, index)].T
         axes.scatter(x, y, size, colour, marker=marker, edgecolors=INK, linewidths=0.4, label=name, zorder=3)
 
 
 def regions(
     axes: Axes, network: Network, x: tuple[float, float], y: tuple[float, float], output: int = 0
 ) -> None:
-    """Shade these ranges of the two columns by the class that the network's `output` gives."""
+    """Decision regions: shade the ranges `x` and `y` by the class that the network's `output` gives."""
     grid = np.stack(np.meshgrid(np.linspace(*x, _PIXELS), np.linspace(*y, _PIXELS)), axis=-1)
     classes = predict(network, grid.reshape(-1, 2)).codes[:, output].reshape(_PIXELS, _PIXELS)
     shades = to_rgba_array(COLOURS, 0.25)[classes % len(COLOURS)]
     axes.imshow(shades, origin="lower", extent=(*x, *y), aspect="auto")
-    across, up = (column.name or f"x{place}" for place, column in enumerate(network.data_columns))
+    across, up = (column.name or f"x{index}" for index, column in enumerate(network.data_columns))
     axes.set(xlim=x, ylim=y, xlabel=across, ylabel=up, box_aspect=1)
 
 
 def boundaries(axes: Axes, network: Network, label: str, widths: ArrayLike = 1) -> None:
-    """The line on which each sum in a dense first layer is zero, in one of `widths` each."""
-    layer, (offsets, scales) = _first_layer(network), _scaling(network)
-    each_width = np.broadcast_to(widths, len(layer.weights))
-    for weights, bias, width in zip(np.array(layer.weights), layer.bias or (), each_width, strict=True):
+    """The decision boundary of each neuron in a dense first layer. `widths` are those of the lines."""
+    layer = _first_layer(network)
+    offsets, scales = _scaling(network)
+    line_widths = np.broadcast_to(widths, len(layer.weights))
+    for weights, bias, width in zip(np.array(layer.weights), layer.bias or (), line_widths, strict=True):
         if weights.any():
-            nearest, along = -bias * weights / (weights @ weights), weights[::-1] * (1, -1)
-            ends = [tuple(each / scales + offsets) for each in (nearest, nearest + along)]
+            nearest_to_origin = -bias * weights / (weights @ weights)
+            direction = weights[::-1] * (1, -1)
+            ends = [
+                tuple(end / scales + offsets) for end in (nearest_to_origin, nearest_to_origin + direction)
+            ]
             axes.axline(*ends, color=INK, alpha=0.7, linewidth=width, label=label)
 
 
@@ -165,12 +168,12 @@ def centres(axes: Axes, network: Network, label: str) -> None:
 
 
 def cut(axes: Axes, links: ArrayLike, sides: ArrayLike) -> None:
-    """A graph with its nodes in two arcs, by their `sides` of 0 and 1."""
+    """A cut of the graph with the adjacency matrix `links`: its nodes in two arcs, by `sides` of 0 and 1."""
     side = np.asarray(sides, int)
     xy = np.empty((len(side), 2))
-    for each, sign in enumerate((-1, 1)):
-        angles = np.linspace(1.2, -1.2, np.count_nonzero(side == each))
-        xy[side == each] = np.column_stack([sign * np.cos(angles), np.sin(angles)])
+    for half, sign in enumerate((-1, 1)):
+        angles = np.linspace(1.2, -1.2, np.count_nonzero(side == half))
+        xy[side == half] = np.column_stack([sign * np.cos(angles), np.sin(angles)])
     pairs = np.argwhere(np.triu(links))
     crosses = side[pairs[:, 0]] != side[pairs[:, 1]]
     for chosen, label, colour, width in (crosses, "cut", GREY, 0.8), (~crosses, "not cut", COLOURS[4], 2.2):

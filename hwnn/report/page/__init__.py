@@ -1,1 +1,1 @@
-"""The HTML page about a network and its hardware. A section is data from `parts`, which a template shows."""
+"""The HTML page about a network and its hardware. `document` joins the other modules' sections."""

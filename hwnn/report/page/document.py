@@ -32,9 +32,20 @@ _KIND = "report"
 
 @dataclass(frozen=True)
 class Report(Displayed):
-    """A page's `html`, the titles of its `sections`, and its check's `verdict`. `path` is where it went.
+    """The result of `make_report`. Printing it gives the verdict, and Jupyter shows the page.
 
-    `notes` say what was left out of the data or filled in.
+    Attributes
+    ----------
+    html : str
+        The page, which needs no other file.
+    sections : tuple of str
+        The titles of its sections.
+    verdict : Verdict
+        The result of checking the hardware against the model.
+    path : Path or None
+        Where the page was written.
+    notes : tuple of str
+        What was left out of the data, or filled in.
     """
 
     html: str = field(repr=False)
@@ -67,9 +78,34 @@ def make_report(
 ) -> Report:
     """Check a network's hardware, as `check` does, and draw both on one page that needs no other file.
 
-    Raw `data` adds how the network does on it. The page is written to `output` even if the check fails.
+    Parameters
+    ----------
+    network : Network or Core
+        What to report on.
+    output : path, optional
+        The HTML file. It is written even if the check fails.
+    data : optional
+        Raw data, as for `predict`. It adds sections on how the network does on it, and vectors to the check.
+    label : str or int, optional
+        The column of `data` that holds the labels.
+    vectors, seed : int, optional
+        As for `check`.
+    force : bool
+        Replace `output` even if it is not an unedited report.
+    **architecture
+        The fields of `Architecture`, unless `network` is a core already.
+
+    Returns
+    -------
+    Report
+
+    Raises
+    ------
+    HwnnError
+        If an argument or the data is bad, or `output` may not be replaced.
     """
-    core, network = (network if isinstance(network, Core) else None), network_of(network, architecture)
+    core = network if isinstance(network, Core) else None
+    network = network_of(network, architecture)
     check_seed(seed)
     network = widened_for(network, architecture)
     if output is not None:
@@ -79,27 +115,28 @@ def make_report(
     with threadpool_limits(1), collect_notes():
         with collect_notes() as notes:
             table = None if data is None else read_all_for(network, data)
-            trial = None if table is None else ScoredRows.of(network, table, label)
+            scored = None if table is None else ScoredRows.of(network, table, label)
         core = core or build_core(network, **architecture)
         log.info("Checking %d lines of Verilog against the model.", core.verilog().count("\n"))
-        codes, scenes = choose_vectors(network, trial, seed), list[TimingTrace]()
+        codes = choose_vectors(network, scored, seed)
+        traces: list[TimingTrace] = []
         verdict = check(
             core,
             data=table,
             label=label,
             vectors=vectors,
             seed=seed,
-            afterwards=lambda simulator: scenes.append(play_scene(simulator, codes)),
+            afterwards=lambda simulator: traces.append(play_scene(simulator, codes)),
         )
         with page_style():
-            drawn = [*_about_network(network, trial), hardware_section(core)]
-            drawn += [timing_section(core, codes, scene) for scene in scenes]
+            drawn = [*_network_sections(network, scored), hardware_section(core)]
+            drawn += [timing_section(core, codes, trace) for trace in traces]
     text = "The Verilog ran under random stalls and resets, and every output bit was compared with the model."
     sections = [*filter(None, drawn), Section("Check", text, listing=str(verdict))]
     if notes:
         sections.append(Section("Data", "How the data was read.", listing="\n".join(notes)))
     page = TEMPLATES.get_template("page.html.jinja").render(
-        name=network.name, verdict=verdict, headlines=_headlines(core, trial), sections=sections
+        name=network.name, verdict=verdict, headlines=_headlines(core, scored), sections=sections
     )
     if output is not None:
         write_files({Path(output): page}, _KIND, force=force)
@@ -107,23 +144,23 @@ def make_report(
     return Report(page, titles, verdict, None if output is None else Path(output), tuple(notes))
 
 
-def _about_network(network: Network, trial: ScoredRows | None) -> list[Section | None]:
+def _network_sections(network: Network, scored: ScoredRows | None) -> list[Section | None]:
     sections = [network_section(network), weights_section(network), activations_section(network)]
-    sections.append(regions_section(network, trial))
-    if trial:
-        sample = trial.sample()
-        sections += [answers_section(trial), widths_section(sample), saturation_section(sample)]
+    sections.append(regions_section(network, scored))
+    if scored:
+        sample = scored.sample()
+        sections += [answers_section(scored), widths_section(sample), saturation_section(sample)]
     return sections
 
 
-def _headlines(core: Core, trial: ScoredRows | None) -> dict[str, str]:
+def _headlines(core: Core, scored: ScoredRows | None) -> dict[str, str]:
     found = {"Values in each layer": core.network.shape}
-    if trial and trial.labelled.any():
-        title, score, rows = trial.headline
-        found[f"{title}, {rows}"] = score
+    if scored and scored.labelled.any():
+        metric, score, rows = scored.headline
+        found[f"{metric}, {rows}"] = score
     found[f"Logic cells on {core.architecture.target.name}, about"] = f"{core.estimated_cells:,}"
     if core.clocked:
-        bound = "≤ " * (not core.exact_timing)
+        bound = "" if core.exact_timing else "≤ "
         found["Latency, in cycles"] = f"{bound}{core.latency:,}"
         found["Interval, in cycles"] = f"{bound}{core.interval:,}"
     return found

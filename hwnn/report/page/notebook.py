@@ -1,4 +1,7 @@
-"""The tables and pictures that follow a network's or a result's text in Jupyter. Nothing is simulated."""
+"""The tables and pictures that follow a network's or a result's text in Jupyter. Nothing is simulated.
+
+It is apart from the page's own module so that showing a network loads neither Amaranth nor the checker.
+"""
 
 from dataclasses import replace
 
@@ -10,32 +13,45 @@ from hwnn.report.page.parts import TEMPLATES, Grid, Picture, page_style
 from hwnn.report.plots import render
 from hwnn.spec import Network
 
-_MOST_LAYERS, _MOST_ROWS, _MOST_OUTPUTS = 4, 10, 10
+_MAX_LAYERS = 4
+_MAX_ROWS = 10
+_MAX_OUTPUTS = 10
 
 
 def illustrate(shown: object) -> str:
     """HTML for a network, a prediction, or a result that has a `figure`, a `picture()` or a `network`."""
-    pictures, grids = [], []
-    if isinstance(shown, Prediction):
-        grids = [_first_rows(shown)]
-    elif isinstance(figure := getattr(shown, "figure", None), Figure):
-        pictures = [Picture(render(figure, "svg"), "")]
-    elif callable(draw := getattr(shown, "picture", None)):
-        pictures = [Picture(draw("svg"), "")]
-    elif isinstance(network := getattr(shown, "network", shown), Network):
-        with page_style():
-            pictures = list(weight_pictures(network, _MOST_LAYERS))
-        grids = [layer_grid(network)] * (network is shown)
+    pictures, grids = _parts(shown)
     return TEMPLATES.get_template("notebook.html.jinja").render(pictures=pictures, grids=grids)
 
 
+def _parts(shown: object) -> tuple[list[Picture], list[Grid]]:
+    if isinstance(shown, Prediction):
+        return [], [_first_rows(shown)]
+    figure = getattr(shown, "figure", None)
+    if isinstance(figure, Figure):
+        return [Picture(render(figure, "svg"), "")], []
+    draw = getattr(shown, "picture", None)
+    if callable(draw):
+        return [Picture(draw("svg"), "")], []
+    network = getattr(shown, "network", shown)
+    if not isinstance(network, Network):
+        return [], []
+    with page_style():
+        pictures = list(weight_pictures(network, _MAX_LAYERS))
+    return pictures, [layer_grid(network)] if network is shown else []
+
+
 def _first_rows(prediction: Prediction) -> Grid:
-    first, labels = replace(prediction, codes=prediction.codes[:_MOST_ROWS]), prediction.network.data_labels
+    first = replace(prediction, codes=prediction.codes[:_MAX_ROWS])
+    labels = prediction.network.data_labels
     if first.classes:
-        head, rows = [labels[0].name or "class"], [[name] for name in first.classes]
+        head = [labels[0].name or "class"]
+        rows = [[name] for name in first.classes]
     else:
-        head = [each.name or f"y{place}" for place, each in enumerate(labels[:_MOST_OUTPUTS])]
-        rows = [[f"{value:.6g}" for value in row[:_MOST_OUTPUTS]] for row in first.values]
-    more = ["…"] * (len(labels) > _MOST_OUTPUTS)
+        head = [label.name or f"y{index}" for index, label in enumerate(labels[:_MAX_OUTPUTS])]
+        rows = [[f"{value:.6g}" for value in row[:_MAX_OUTPUTS]] for row in first.values]
+    more = ["…"] if len(labels) > _MAX_OUTPUTS else []
     numbered = [[str(number), *row, *more] for number, row in enumerate(rows)]
-    return Grid(["row", *head, *more], numbered + [["…"]] * (len(prediction) > _MOST_ROWS))
+    if len(prediction) > _MAX_ROWS:
+        numbered.append(["…"])
+    return Grid(["row", *head, *more], numbered)

@@ -1,4 +1,4 @@
-"""What a page is made of. All of their text is plain, and the template escapes it."""
+"""The sections, pictures and tables of a page, as data. Their text is plain, and the templates escape it."""
 
 import base64
 import io
@@ -23,12 +23,12 @@ TEMPLATES = jinja2.Environment(
 )
 # Text stays text, so the browser finds a font for any script. The salt makes a page repeat.
 _STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "hwnn", "font.size": 9}
-_LONGEST_NAME = 22
+_MAX_NAME_LENGTH = 22
 
 
 @dataclass(frozen=True)
 class Picture:
-    """An SVG. A `wide` one scrolls on a narrow screen, where others shrink."""
+    """An `svg` file between a `title` and a `caption`. A `wide` one scrolls, where others shrink."""
 
     svg: bytes
     title: str
@@ -37,17 +37,19 @@ class Picture:
 
     @classmethod
     def of(cls, figure: Figure, title: str, caption: str = "") -> "Picture":
-        figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        file = io.BytesIO()
+        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
         return cls(file.getvalue(), title, caption)
 
     @property
     def source(self) -> str:
+        """The data URL that embeds it."""
         return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. A float is a share, and is shown as a bar."""
+    """A table, with the column titles in `head`. A float is a share from 0 to 1, and is shown as a bar."""
 
     head: Sequence[str]
     rows: Sequence[Sequence[str | float]]
@@ -55,6 +57,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class Section:
+    """A heading, a paragraph, pictures, tables and a preformatted `listing`, shown in that order."""
+
     title: str
     text: str
     pictures: Sequence[Picture] = ()
@@ -64,7 +68,7 @@ class Section:
 
 @contextmanager
 def page_style() -> Iterator[None]:
-    """For making and saving pictures, whatever the user's own matplotlib settings are."""
+    """Make and save pictures in this block, so that the user's own matplotlib settings do not apply."""
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -79,9 +83,16 @@ def card(height: float = 3) -> tuple[Figure, Axes]:
 
 def short(name: str) -> str:
     """A user's name for something, to fit in a picture. SVG cannot hold control characters."""
-    name = "".join(each if each.isprintable() else " " for each in name)
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 8]}…{name[-7:]}"
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 8]}…{name[-7:]}"
 
 
-def listed(items: Sequence[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+def listed(items: Sequence[str], limit: int = 12) -> str:
+    """The first `limit` items, and a count of any others."""
+    text = ", ".join(items[:limit])
+    return f"{text} and {len(items) - limit:,} more" if len(items) > limit else text
+
+
+def sentence_case(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves "RAMs" as it is."""
+    return text[0].upper() + text[1:]

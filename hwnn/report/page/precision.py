@@ -1,6 +1,6 @@
-"""What the formats cost: the score with fewer bits, and the values that do not fit."""
+"""The sections on quantisation: the score with fewer bits, and the values that saturate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -18,113 +18,150 @@ from hwnn.spec.formats import format_summary
 from hwnn.verify.verdict import counted
 
 _WIDTHS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24
+# Errors that span a greater ratio go on a logarithmic axis.
+_MAX_LINEAR_RATIO = 20
 
 
-def sweep(trial: ScoredRows) -> dict[str, dict[int, float]]:
-    """The score by bits, for each kind of number that has any to lose. Its own width comes last."""
-    network, formats = trial.network, trial.network.input_formats
-    weights = {
-        index: Format.narrowest(np.unique(held.weight_codes) * held.weight_q.step)
-        for index, layer in enumerate(network.layers)
-        if (held := synapses(layer))
-    }
-    between = {
-        index: layer.output_formats
-        for index, layer in enumerate(network.layers[:-1])
-        if isinstance(layer, Neurons) and not isinstance(layer.activation, Step)
-    }
+def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
+    """Post-training quantisation: the score at each bit width, for weights, inputs and hidden outputs.
+
+    A kind of number with no bits to lose is left out. The network's own width comes last.
+    """
+    network = scored.network
+    input_formats = network.input_formats
+    weight_formats = {}
+    hidden_formats = {}
+    for index, layer in enumerate(network.layers):
+        neurons = synapses(layer)
+        if neurons:
+            weight_formats[index] = Format.narrowest(np.unique(neurons.weight_codes) * neurons.weight_q.step)
+        is_hidden = index < len(network.layers) - 1
+        if is_hidden and isinstance(layer, Neurons) and not isinstance(layer.activation, Step):
+            hidden_formats[index] = layer.output_formats
 
     def with_weights(bits: int) -> tuple[Network, Codes]:
-        def rounded(index: int, stored: Format) -> object:
-            values = getattr(network.layers[index], "weights", ())
-            return to_values(to_codes(values, [stored], "convergent"), [stored])
-
-        changes = {index: rounded(index, _narrowed(each, bits)) for index, each in weights.items()}
-        return _changed(network, "weights", changes), trial.inputs
+        changes = {}
+        for index, stored in weight_formats.items():
+            coarse = [_narrowed(stored, bits)]
+            weights = getattr(network.layers[index], "weights", ())
+            changes[index] = to_values(to_codes(weights, coarse, "convergent"), coarse)
+        return _changed(network, "weights", changes), scored.inputs
 
     def with_inputs(bits: int) -> tuple[Network, Codes]:
-        coarse = [_narrowed(each, bits) for each in formats]
-        kept = to_values(to_codes(to_values(trial.inputs, formats), coarse), coarse)
-        return network, to_codes(kept, formats)
+        coarse = [_narrowed(stored, bits) for stored in input_formats]
+        rounded = to_values(to_codes(to_values(scored.inputs, input_formats), coarse), coarse)
+        return network, to_codes(rounded, input_formats)
 
-    def with_values(bits: int) -> tuple[Network, Codes]:
-        changes = {index: [_narrowed(each, bits) for each in stored] for index, stored in between.items()}
-        return _changed(network, "output_format", dict(changes)), trial.inputs
+    def with_outputs(bits: int) -> tuple[Network, Codes]:
+        changes = {
+            index: [_narrowed(stored, bits) for stored in formats]
+            for index, formats in hidden_formats.items()
+        }
+        return _changed(network, "output_format", changes), scored.inputs
 
     kinds: list[tuple[str, list[Format], Callable[[int], tuple[Network, Codes]]]] = [
-        ("weights", list(weights.values()), with_weights),
-        ("inputs", list(formats), with_inputs),
-        ("neurons' outputs", [each for stored in between.values() for each in stored], with_values),
+        ("weights", list(weight_formats.values()), with_weights),
+        ("inputs", list(input_formats), with_inputs),
+        (
+            "neurons' outputs",
+            [stored for formats in hidden_formats.values() for stored in formats],
+            with_outputs,
+        ),
     ]
     curves = {}
-    for name, stored, narrow in kinds:
-        own, scores = max((each.width for each in stored), default=0), {}
+    for name, formats, narrow in kinds:
+        own_width = max((stored.width for stored in formats), default=0)
         # One signed bit holds no positive number.
-        for bits in (each for each in _WIDTHS if any(one.signed for one in stored) < each < own):
-            with suppress(HwnnError):  # A later layer may not take so coarse a format.
-                scores[bits] = trial.score(trial.meaning.answers(*narrow(bits)))
+        min_width = 2 if any(stored.signed for stored in formats) else 1
+        scores = {}
+        for bits in _WIDTHS:
+            if min_width <= bits < own_width:
+                with suppress(HwnnError):  # A later layer may not take so coarse a format.
+                    scores[bits] = scored.score(scored.decoder.answers(*narrow(bits)))
         if scores:
-            curves[name] = scores | {own: trial.score(trial.answers)}
+            curves[name] = scores | {own_width: scored.score(scored.answers)}
     return curves
 
 
-def widths_section(trial: ScoredRows) -> Section | None:
-    if not (curves := sweep(trial)):
+def _narrowed(stored: Format, bits: int) -> Format:
+    """The same range in at most so many `bits`."""
+    return Format(stored.signed, stored.integer_bits, min(stored.width, bits) - stored.integer_bits)
+
+
+def _changed(network: Network, key: str, values: Mapping[int, object]) -> Network:
+    """A copy with new `values`, by layer, for the field `key`."""
+    layers = [
+        replace(layer, **{key: values[index]}) if index in values else layer
+        for index, layer in enumerate(network.layers)
+    ]
+    return replace(network, layers=tuple(layers), learning=None)
+
+
+def widths_section(scored: ScoredRows) -> Section | None:
+    """The `sweep` as a plot and a table, or None if it is empty."""
+    curves = sweep(scored)
+    if not curves:
         return None
     figure, axes = card(3.3)
     for (name, scores), colour, dashes, marker in zip(curves.items(), COLOURS, DASHES, MARKERS, strict=False):
         axes.plot(list(scores), list(scores.values()), color=colour, ls=dashes, marker=marker, label=name)
-    axes.axhline(trial.score(trial.answers), color=GREY, linewidth=1, zorder=1, label="as it is")
+    axes.axhline(scored.score(scored.answers), color=GREY, linewidth=1, zorder=1, label="as it is")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Bits, at most", ylabel=trial.measure)
+    axes.set(xlabel="Bits, at most", ylabel=scored.metric)
     axes.grid(alpha=0.3)
-    if trial.chooses:
+    lowest = min(min(scores.values()) for scores in curves.values())
+    if scored.is_discrete:
         percent(axes.yaxis)
-    elif (least := min(min(each.values()) for each in curves.values())) > 0 and axes.get_ylim()[
-        1
-    ] > 20 * least:
+    elif lowest > 0 and axes.get_ylim()[1] > _MAX_LINEAR_RATIO * lowest:
         axes.set_yscale("log")
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
     legend_below(figure, 2)
     text = (
-        f"The exact model on {counted(len(trial.inputs), 'row')} of those above, with the lowest bits of one "
-        "kind of number rounded away. Nothing is trained again, so training for a width usually "
+        f"The exact model on {counted(len(scored.inputs), 'row')} of those above, with the lowest bits of "
+        "one kind of number rounded away. Nothing is trained again, so training for a width usually "
         "does better."
     )
-    rows = [
-        [str(bits), *(trial.written(each[bits]) if bits in each else "" for each in curves.values())]
-        for bits in sorted(set().union(*curves.values()))
-    ]
+    rows = []
+    for bits in sorted(set().union(*curves.values())):
+        cells = [scored.format_score(scores[bits]) if bits in scores else "" for scores in curves.values()]
+        rows.append([str(bits), *cells])
     grid = Grid(["Bits", *map(str.capitalize, curves)], rows)
-    return Section("Bit width", text, [Picture.of(figure, f"{trial.measure} against bit width")], [grid])
+    return Section("Bit width", text, [Picture.of(figure, f"{scored.metric} against bit width")], [grid])
 
 
-def saturation_section(trial: ScoredRows) -> Section:
-    network = trial.network
-    codes = [trial.inputs.astype(np.int64), *Model(network).trace(trial.inputs)]
-    rows = [_usage("inputs", codes[0], network.input_formats, int(trial.clamped.sum()))]
+def saturation_section(scored: ScoredRows) -> Section:
+    """For the inputs and each layer with weights, how many values overflow and how much range is used."""
+    network = scored.network
+    codes = [scored.inputs.astype(np.int64), *Model(network).trace(scored.inputs)]
+    rows = [_range_row("inputs", codes[0], network.input_formats, int(scored.clamped.sum()))]
     for index, layer in enumerate(network.layers):
-        if synapses(layer):
-            beyond = _beyond(layer, network.formats[index], codes[index], codes[index + 1])
-            place = f"{index}: {kind(layer)}" + ", wraps" * (getattr(layer, "overflow", "") == "wrap")
-            stored = network.formats[index + 1][: len(getattr(layer, "weights", ()))]
-            rows.append(_usage(place, codes[index + 1][:, : len(stored)], stored, beyond))
+        if not synapses(layer):
+            continue
+        title = f"{index}: {kind(layer)}"
+        if getattr(layer, "overflow", "") == "wrap":
+            title += ", wraps"
+        overflows = _count_overflows(layer, network.formats[index], codes[index], codes[index + 1])
+        neurons = len(getattr(layer, "weights", ()))
+        formats = network.formats[index + 1][:neurons]
+        rows.append(_range_row(title, codes[index + 1][:, : len(formats)], formats, overflows))
     text = (
-        f"How many values fell outside their formats, on {counted(len(trial.inputs), 'row')}. "
+        f"How many values fell outside their formats, on {counted(len(scored.inputs), 'row')}. "
         "A format whose range is little used has bits to spare."
     )
     head = ["Layer", "Saturated", "Format", "Its range", "Values seen", "Range used"]
     return Section("Saturation", text, grids=[Grid(head, rows)])
 
 
-def _beyond(layer: Layer, formats: tuple[Format, ...], inputs: Codes, outputs: Codes) -> int | None:
-    """How many outputs would differ with more room. A layer that loops does not show its steps."""
+def _count_overflows(layer: Layer, formats: tuple[Format, ...], inputs: Codes, outputs: Codes) -> int | None:
+    """How many outputs would differ in a wider format. An iterative layer does not show its steps."""
     if not isinstance(layer, Dense | Distance):
         return None
     if isinstance(layer.activation, Step):
         return 0
     try:
-        wider = [Format(True, each.integer_bits + 2, each.fraction_bits) for each in layer.output_formats]
+        wider = [
+            Format(True, stored.integer_bits + 2, stored.fraction_bits) for stored in layer.output_formats
+        ]
         other = replace(layer, output_format=tuple(map(str, wider)), overflow="clamp")
     except HwnnError:  # No format is wider, but clamping and wrapping differ only outside the range.
         other = replace(layer, overflow="wrap" if layer.overflow == "clamp" else "clamp")
@@ -132,23 +169,13 @@ def _beyond(layer: Layer, formats: tuple[Format, ...], inputs: Codes, outputs: C
     return int(np.count_nonzero(Model(probe)(inputs) != outputs))
 
 
-def _usage(place: str, codes: Codes, formats: tuple[Format, ...], beyond: int | None) -> list[str | float]:
-    limits = code_limits(formats)
-    seen = np.array([codes.min(axis=0), codes.max(axis=0)])
-    held, found = (to_values(each, formats) for each in (limits, seen))
-    counts = "not counted" if beyond is None else f"{beyond:,} of {codes.size:,}"
-    counts += f" ({100 * beyond / codes.size:.3g}%)" if beyond else ""
-    spans = [f"{each.min():.6g} to {each.max():.6g}" for each in (held, found)]
-    return [place, counts, format_summary(formats), *spans, float(np.ptp(found) / np.ptp(held))]
-
-
-def _narrowed(stored: Format, bits: int) -> Format:
-    return Format(stored.signed, stored.integer_bits, min(stored.width, bits) - stored.integer_bits)
-
-
-def _changed(network: Network, key: str, values: dict[int, object]) -> Network:
-    layers = [
-        replace(layer, **{key: values[index]}) if index in values else layer
-        for index, layer in enumerate(network.layers)
-    ]
-    return replace(network, layers=tuple(layers), learning=None)
+def _range_row(
+    title: str, codes: Codes, formats: tuple[Format, ...], overflows: int | None
+) -> list[str | float]:
+    limits = to_values(code_limits(formats), formats)
+    seen = to_values(np.array([codes.min(axis=0), codes.max(axis=0)]), formats)
+    counts = "not counted" if overflows is None else f"{overflows:,} of {codes.size:,}"
+    if overflows:
+        counts += f" ({100 * overflows / codes.size:.3g}%)"
+    ranges = [f"{values.min():.6g} to {values.max():.6g}" for values in (limits, seen)]
+    return [title, counts, format_summary(formats), *ranges, float(np.ptp(seen) / np.ptp(limits))]

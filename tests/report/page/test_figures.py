@@ -9,7 +9,7 @@ import hwnn
 from hwnn.model.encoding import read_for
 from hwnn.report.page.accuracy import ScoredRows, answers_section
 from hwnn.report.page.hardware import blocks_of, wavejson
-from hwnn.report.page.network import activations_section, true_curve
+from hwnn.report.page.network import activations_section
 from hwnn.report.page.parts import page_style
 from hwnn.report.page.precision import saturation_section, sweep
 from hwnn.verify.waveform import play_scene
@@ -18,7 +18,7 @@ from tests.networks import XOR
 from tests.report.page.pages import CLASSES, CORNERS, QUADRANTS, texts
 
 
-def trial_of(network, data):
+def scored_rows(network, data):
     return ScoredRows.of(network, read_for(network, data), None)
 
 
@@ -42,7 +42,7 @@ def neuron(weight, activation="linear", output_format="Q3.2", **options):
     ],
 )
 def test_true_curves(activation, at_minus_one, at_two):
-    assert true_curve(activation, np.array([-1.0, 2.0])) == pytest.approx([at_minus_one, at_two])
+    assert activation.value(np.array([-1.0, 2.0])) == pytest.approx([at_minus_one, at_two])
 
 
 def test_a_curves_error_is_half_a_step():
@@ -55,27 +55,27 @@ def test_a_curves_error_is_half_a_step():
 @pytest.mark.parametrize("output_format", ["Q3.2", "Q3.29"])
 def test_saturation_counts_values_beyond_the_range_and_not_those_at_its_end(overflow, output_format):
     network = neuron(2, output_format=output_format, overflow=overflow)
-    (grid,) = saturation_section(trial_of(network, [[-2], [1], [2], [-3], [100]])).grids
+    (grid,) = saturation_section(scored_rows(network, [[-2], [1], [2], [-3], [100]])).grids
     assert [row[1] for row in grid.rows] == ["1 of 5 (20%)", "3 of 5 (60%)"]
 
 
 def test_fewer_bits_round_weights_and_inputs():
     # 0.875 is 7 eighths; it clamps to 3 quarters, and to a half. An input of 1 needs three bits of Q3.2.
-    curves = sweep(trial_of(neuron(0.875, output_format="Q3.5"), ([[1]], [0.875])))
+    curves = sweep(scored_rows(neuron(0.875, output_format="Q3.5"), ([[1]], [0.875])))
     assert curves["weights"] == {1: 0.375, 2: 0.125, 3: 0}
     assert curves["inputs"] == {2: 0.875, 3: 0, 4: 0, 5: 0}
 
 
 def test_with_no_labels_the_sweep_counts_changed_answers():
-    trial = trial_of(QUADRANTS, [[0.125, 0.125], [-3, 3]])
-    assert answers_section(trial) is None and trial.measure == "Answers unchanged"
-    assert sweep(trial)["inputs"] == {2: 0.5, 3: 0.5, 4: 0.5, 5: 1, 6: 1}
+    scored = scored_rows(QUADRANTS, [[0.125, 0.125], [-3, 3]])
+    assert answers_section(scored) is None and scored.metric == "Answers unchanged"
+    assert sweep(scored)["inputs"] == {2: 0.5, 3: 0.5, 4: 0.5, 5: 1, 6: 1}
 
 
 def test_missing_labels_are_left_out_and_strange_ones_are_wrong():
     data = CORNERS, np.array([CLASSES[0], "", "cat", CLASSES[3]])
     with page_style():
-        section = answers_section(trial_of(QUADRANTS, data))
+        section = answers_section(scored_rows(QUADRANTS, data))
     assert f"{hwnn.predict(QUADRANTS, data).accuracy:.2%}" == "66.67%"
     assert (
         section.text == "Accuracy: 66.67% on 3 labelled rows of data, including any that it was trained on."
