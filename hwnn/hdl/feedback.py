@@ -23,8 +23,7 @@ from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports, probe_name
 from hwnn.hdl.families import Resources
-from hwnn.hdl.folded.weight_port import count_vectors
-from hwnn.hdl.lib.control import Stage, connect_in_turn, count, named
+from hwnn.hdl.lib.control import Stage, connect_in_turn, count_vectors, counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.probes import hold_probes
 from hwnn.hdl.parallel import ParallelCore
@@ -337,7 +336,7 @@ class FeedbackCore(Core):
             due = Signal(init=1, name="due")
             valid, ready = _gated(m, "paced", valid, ready, due)
             running = ~due | first.valid & first.ready
-            time = count(m, "time_since_vector", self.interval, running)
+            time = counter(m, "time_since_vector", self.interval, running)
             m.d.sync += due.eq(time.last | ~running)
         m.d.comb += [first.payload.eq(vector), first.valid.eq(valid), ready.eq(first.ready)]
 

@@ -1,4 +1,4 @@
-"""Where a folded core keeps its weights: its memories' contents, and the addresses of its weight port."""
+"""Where a core keeps its weights: the contents of its memories, and the address map of its weight port."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,24 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError, at
 from hwnn.spec import Format, Network, check_network
 
+_LOADABLE_FIELDS = "weights", "weight_format", "bias", "bias_format"
+
 
 @dataclass(frozen=True)
 class MemoryImage:
-    """The `rows` of a memory. Each has `lanes` codes of `lane_bits` bits, lane 0 lowest."""
+    """The initial contents of a memory of weights or biases.
+
+    Attributes
+    ----------
+    name : str
+        The memory's name, such as "layer0_weights".
+    lanes, lane_bits : int
+        The number of codes per row, and the bits of each.
+    rows : list of int
+        The rows, each with lane 0 in its lowest bits.
+    meaning : str
+        The order of the codes, in words.
+    """
 
     name: str
     lanes: int
@@ -24,14 +38,30 @@ class MemoryImage:
 
     @property
     def width(self) -> int:
+        """The bits per row."""
         return self.lanes * self.lane_bits
 
 
 @dataclass(frozen=True)
 class WeightTable:
-    """A layer's weights, or its biases as a single column, in tiles of `neurons` by `inputs` codes.
+    """The addresses of a layer's weight matrix, or of its biases as a single column.
 
-    Tiles are `stride` addresses apart, in reading order. So are the codes within one.
+    The matrix is cut into tiles. Both the tiles and the codes within a tile are in row-major order.
+
+    Attributes
+    ----------
+    layer : int
+        The layer's index.
+    kind : str
+        "weights" or "bias".
+    format : str
+        The format in which the core stores the codes.
+    base, stride : int
+        The address of the first tile, and the distance between tiles.
+    neurons, inputs : int
+        The rows and columns of a tile.
+    across, down : int
+        The number of tiles along the inputs, and along the neurons.
     """
 
     layer: int
@@ -46,31 +76,42 @@ class WeightTable:
 
     @property
     def end(self) -> int:
-        """The address after its last tile."""
+        """The address after the last tile."""
         return self.base + self.across * self.down * self.stride
 
     def addresses(self) -> NDArray[np.int64]:
-        """By neuron and input, with the tiles' padding."""
-        neuron, source = np.ogrid[: self.down * self.neurons, : self.across * self.inputs]
-        tile = neuron // self.neurons * self.across + source // self.inputs
-        lane = neuron % self.neurons * self.inputs + source % self.inputs
+        """Return each code's address, indexed by neuron and input, including the tiles' padding."""
+        row, column = np.ogrid[: self.down * self.neurons, : self.across * self.inputs]
+        tile = row // self.neurons * self.across + column // self.inputs
+        lane = row % self.neurons * self.inputs + column % self.inputs
         return np.asarray(self.base + tile * self.stride + lane, np.int64)
 
 
 @dataclass(frozen=True)
 class WeightMap:
-    """A weight port's addresses, as plain data. If `volatile`, the core has no weights until it is loaded."""
+    """The address map of a weight port, as plain data.
+
+    Attributes
+    ----------
+    address_bits, data_bits : int
+        The widths of an address and of a word.
+    tables : tuple of WeightTable
+        Where each layer's weights and biases are.
+    volatile : bool
+        Whether the core has no weights until all of them are written.
+    registers : tuple of (str, int)
+        The name and address of each word that is not a weight or a bias.
+    """
 
     address_bits: int
     data_bits: int
     tables: tuple[WeightTable, ...]
     volatile: bool
-    # By name, the addresses of any words that are not weights.
     registers: tuple[tuple[str, int], ...] = ()
 
     @property
     def signature(self) -> wiring.Signature:
-        """The port, as its driver sees it. A request is held until `ready`, when `read` is the old word."""
+        """The port, as its master sees it. A request is held until `ready`, when `read` is the old word."""
         return wiring.Signature(
             {
                 "address": Out(self.address_bits),
@@ -83,10 +124,17 @@ class WeightMap:
         )
 
     def words(self, built: Network, network: Network) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The addresses and words that make a core that was `built` for one network compute another."""
+        """Return the addresses and words that make the core of `built` compute `network`.
+
+        Raises
+        ------
+        HwnnError
+            If the networks differ in more than weights and biases, or the core's formats cannot hold those.
+        """
         check_network(network)
-        _check_alike(built, network, self.tables)
-        addresses, words = [], []
+        _check_loadable(built, network, self.tables)
+        addresses = []
+        words = []
         for table in self.tables:
             layer = network.layers[table.layer]
             with at(f"layers[{table.layer}].{table.kind}"):
@@ -96,25 +144,28 @@ class WeightMap:
                     raise HwnnError(f"the core's {error}; or build it with a wider format") from None
             codes = codes.reshape(len(codes), -1)
             addresses.append(table.addresses())
-            words.append(np.zeros_like(addresses[-1]))
-            words[-1][: codes.shape[0], : codes.shape[1]] = codes % (1 << self.data_bits)
+            padded = np.zeros_like(addresses[-1])
+            padded[: codes.shape[0], : codes.shape[1]] = codes % (1 << self.data_bits)
+            words.append(padded)
         return np.concatenate(addresses, axis=None), np.concatenate(words, axis=None)
 
 
-def _check_alike(built: Network, network: Network, tables: tuple[WeightTable, ...]) -> None:
-    def differ(what: str) -> HwnnError:
+def _check_loadable(built: Network, network: Network, tables: tuple[WeightTable, ...]) -> None:
+    def mismatch(what: str) -> HwnnError:
         return HwnnError(f"only weights and biases can be loaded, but {what}; build {network.name} itself")
 
-    sizes, wanted = ("-".join(str(len(each)) for each in net.formats) for net in (network, built))
-    if sizes != wanted:
-        raise differ(f"its shape is {sizes}, and the core's is {wanted}")
+    if _sizes(network) != _sizes(built):
+        raise mismatch(f"its shape is {_sizes(network)}, and the core's is {_sizes(built)}")
     if network.input_formats != built.input_formats:
-        raise differ("its input_format is not the core's")
+        raise mismatch("its input_format is not the core's")
     for index, (old, new) in enumerate(zip(built.layers, network.layers, strict=True)):
-        has_tables = any(table.layer == index for table in tables)
-        loaded = ("weights", "weight_format", "bias", "bias_format") if has_tables else ()
         if type(old) is not type(new):
-            raise differ(f"layers[{index}] is of another kind than the core's")
+            raise mismatch(f"layers[{index}] is of another kind than the core's")
+        loadable = _LOADABLE_FIELDS if any(table.layer == index for table in tables) else ()
         for key, value in msgspec.structs.asdict(old).items():
-            if key not in loaded and getattr(new, key) != value:
-                raise differ(f"layers[{index}].{key} is not the core's")
+            if key not in loadable and getattr(new, key) != value:
+                raise mismatch(f"layers[{index}].{key} is not the core's")
+
+
+def _sizes(network: Network) -> str:
+    return "-".join(str(len(formats)) for formats in network.formats)

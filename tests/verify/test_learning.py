@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hwnn import Dense, HwnnError, Learning, LockStep, Mismatch, Network, build_core, check, check_learning
+from hwnn.hdl.onchip import arithmetic as circuits
 from hwnn.hdl.onchip import core as learning_core
-from hwnn.hdl.onchip import plan as circuits
 from hwnn.hdl.onchip.controller import Opcode
 from hwnn.verify.onchip.checking import send_at_random
 from tests.hdl.onchip.oracle import random_learner

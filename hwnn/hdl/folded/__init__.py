@@ -1,4 +1,4 @@
-"""The folded core: arrays of neurons that share their multipliers over time."""
+"""The folded core: arrays of multiply-accumulate neurons, time-multiplexed over the network's weights."""
 
 from hwnn.hdl.folded.core import FoldedCore
 

@@ -1,9 +1,6 @@
-"""An array of neurons that works through one layer, or several in turn.
+"""The folded array: a stage that time-multiplexes its neurons over one layer, or over several in turn."""
 
-The counters that take an array through its layers, their passes, and the steps of each.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import accumulate
 from math import ceil
@@ -12,110 +9,155 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from hwnn.hdl.folded.memories import Bank, Buffer, access_signature, packed_rows, share_access
+from hwnn.hdl.folded.memories import Bank, PingPongBuffer, access_signature, share_access
 from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.planning import ArrayPlan
 from hwnn.hdl.folded.tiling import Tiling
-from hwnn.hdl.lib.control import Block, Pipe, Stage, constant_for, count, named
-from hwnn.hdl.lib.formula import FormulaUnit
+from hwnn.hdl.lib.circuit import CircuitComponent
+from hwnn.hdl.lib.control import Block, Pipe, Stage, counter, named, select_constant
 from hwnn.hdl.primitives import place_component, place_copy
 from hwnn.hdl.values import joined, resized
 from hwnn.hdl.weights import WeightMap
 
+# The longest read delay of a bank, and so how far ahead of the sums the biases are addressed.
+_BANK_LEAD_CYCLES = 2
+
 
 class Sequencer(Block):
-    """Says what the multipliers start in this cycle, if `issue` is high. It moves on with `advance`.
+    """The nested loop counters that take an array through its layers, their passes and their steps.
 
-    `available` says that the first layer's next inputs are there. `first` and `last` mark a pass's ends,
-    and `ends_layer` the last of a layer's.
+    The outputs describe the step that starts in this cycle. Several layers are software-pipelined: they work
+    in rounds of `period` cycles, each on what the layer before it produced in the previous round, so that
+    none waits for another's results. A layer with no vector still takes its turn.
 
-    Several layers work in rounds of `period` cycles, each on what the one before it made in the round
-    before, so that none waits for another's results. A layer with no vector still takes its turn, but is
-    not `live`.
+    Members
+    -------
+    advance : In(1)
+        The clock enable.
+    available : In(1)
+        Whether the first layer's next inputs have arrived.
+    issue : Out(1)
+        Whether a step starts.
+    first, last : Out(1)
+        High in the first and in the last step of a pass.
+    ends_layer : Out(1)
+        High in the last step of a layer's last pass.
+    live : Out(1)
+        Whether the layer has a vector in this round.
+    layer : Out(range(layers))
+        The layer, counted from the array's first.
     """
 
     def __init__(self, tiling: Tiling, period: int) -> None:
-        self._tiling, self._period = tiling, period
+        self._tiling = tiling
+        self._period = period
         flags = dict.fromkeys(("issue", "first", "last", "ends_layer", "live"), Out(1))
-        layer = Out(max((len(tiling.steps) - 1).bit_length(), 1))
-        super().__init__({"advance": In(1), "available": In(1), **flags, "layer": layer})
+        layer_bits = max((len(tiling.steps) - 1).bit_length(), 1)
+        super().__init__({"advance": In(1), "available": In(1), **flags, "layer": Out(layer_bits)})
 
     def elaborate(self, platform: Any) -> Module:
-        m, tiling = Module(), self._tiling
-        moves = named(m, "moves", self.issue & self.advance)
-        turn = count(m, "turn", len(tiling.steps), moves & self.ends_layer)
-        last = self._count_down(m, "steps_left", tiling.steps, moves)
-        last_pass = self._count_down(m, "passes_left", tiling.passes, moves & last)
+        m = Module()
+        tiling = self._tiling
+        stepping = named(m, "moves", self.issue & self.advance)
+        layer = counter(m, "turn", len(tiling.steps), stepping & self.ends_layer)
+        last_step = self._count_down(m, "steps_left", tiling.steps, stepping)
+        last_pass = self._count_down(m, "passes_left", tiling.passes, stepping & last_step)
         first = Signal(init=1)
-        with m.If(moves):
-            m.d.sync += first.eq(last)
+        with m.If(stepping):
+            m.d.sync += first.eq(last_step)
         m.d.comb += [
             self.first.eq(first),
-            self.last.eq(last),
-            self.ends_layer.eq(last & last_pass),
-            self.layer.eq(turn.value),
+            self.last.eq(last_step),
+            self.ends_layer.eq(last_step & last_pass),
+            self.layer.eq(layer.value),
         ]
         if len(tiling.steps) == 1:
             m.d.comb += [self.issue.eq(self.available), self.live.eq(1)]
         else:
-            self._rounds(m, moves, turn.last)
+            self._run_rounds(m, stepping, layer.last)
         return m
 
     def _count_down(self, m: Module, name: str, limits: list[int], enable: Value) -> Value:
-        """Whether this is the last of the layer's limit. That is a register, as much depends on it."""
+        """Count down each layer's limit, and flag the last count. The flag is a register, for its fan-out."""
         if max(limits) == 1:
             return Const(1)
-        left = Signal(range(max(limits)), name=name, init=limits[0] - 1)
+        remaining = Signal(range(max(limits)), name=name, init=limits[0] - 1)
         is_last = Signal(name=f"no_{name}", init=limits[0] == 1)
 
-        def restart(numbers: list[int]) -> Value:
-            following = constant_for(self.layer, numbers[1:] + numbers[:1])
-            return Mux(self.ends_layer, following, constant_for(self.layer, numbers))
+        def reload(by_layer: list[int]) -> Value:
+            for_next_layer = select_constant(self.layer, by_layer[1:] + by_layer[:1])
+            return Mux(self.ends_layer, for_next_layer, select_constant(self.layer, by_layer))
 
         with m.If(enable & is_last):
-            m.d.sync += left.eq(restart([limit - 1 for limit in limits]))
-            m.d.sync += is_last.eq(restart([int(limit == 1) for limit in limits]))
+            m.d.sync += remaining.eq(reload([limit - 1 for limit in limits]))
+            m.d.sync += is_last.eq(reload([int(limit == 1) for limit in limits]))
         with m.Elif(enable):
-            m.d.sync += [left.eq(left - 1), is_last.eq(left == 1)]
+            m.d.sync += [remaining.eq(remaining - 1), is_last.eq(remaining == 1)]
         return is_last
 
-    def _rounds(self, m: Module, moves: Value, last_turn: Value) -> None:
-        layers, rest = len(self._tiling.steps), self._period - self._tiling.cycles
-        has_vector = Signal(layers)
+    def _run_rounds(self, m: Module, stepping: Value, in_last_layer: Value) -> None:
+        idle_cycles = self._period - self._tiling.cycles
+        has_vector = Signal(len(self._tiling.steps))
         working = Signal()
         resting = Signal()
-        # The first layer learns whether it has a vector as the round starts, and the others before.
+        # High if a later layer has a vector, so that the next round starts even without a new one.
         due = Signal()
         m.d.comb += [
             self.issue.eq(working | ~resting & (self.available | due)),
             self.live.eq(Mux(working, has_vector.bit_select(self.layer, 1), self.available)),
         ]
-        with m.If(moves & ~working):
+        with m.If(stepping & ~working):
             m.d.sync += [working.eq(1), has_vector[0].eq(self.available)]
-        with m.If(moves & self.ends_layer & last_turn):
-            more = has_vector[:-1].any()
-            m.d.sync += [working.eq(0), has_vector.eq(Cat(0, has_vector[:-1])), due.eq(more)]
-            if rest:
-                m.d.sync += resting.eq(more)
-        if rest:
-            rested = count(m, "rested", rest, resting & self.advance)
+        with m.If(stepping & self.ends_layer & in_last_layer):
+            unfinished = has_vector[:-1].any()
+            m.d.sync += [working.eq(0), has_vector.eq(Cat(0, has_vector[:-1])), due.eq(unfinished)]
+            if idle_cycles:
+                m.d.sync += resting.eq(unfinished)
+        if idle_cycles:
+            rested = counter(m, "rested", idle_cycles, resting & self.advance)
             with m.If(resting & self.advance & rested.last):
                 m.d.sync += resting.eq(0)
 
 
 class FoldedArray(Stage):
-    """The whole array stops while its output waits. `result` shows each beat that any layer makes.
+    """An array of `FoldedNeuron`, with its sequencer, buffers, banks and activation units.
 
-    `bases` are the addresses of the banks on the weight port.
+    The latency is `plan.latency(period)` cycles, and the interval at least `plan.min_interval`. The whole
+    array stalls while its output waits.
+
+    Parameters
+    ----------
+    plan : ArrayPlan
+    period : int
+        The cycles per round, if several layers share the array.
+    weight_map : WeightMap or None
+        The core's map, if the weights are loadable.
+    bases : mapping of str to int
+        Each bank's base address in that map.
+
+    Members
+    -------
+    i, o : stream
+        The first layer's inputs, `plan.beat` per beat, and the last layer's outputs, `plan.output_beat`.
+    result : Out(units * width)
+        The outputs of the activation units, for the probes.
+    result_of : Out(layers)
+        A bit per layer, which is high while `result` is a new beat of that layer's outputs.
+    access : In(access_signature(weight_map))
+        The weight port's bus. Only with a `weight_map`.
     """
 
     def __init__(
-        self, plan: ArrayPlan, interval: int, weight_map: WeightMap | None, bases: Mapping[str, int]
+        self, plan: ArrayPlan, period: int, weight_map: WeightMap | None, bases: Mapping[str, int]
     ) -> None:
-        self._plan, self._tiling, self._interval = plan, plan.tiling, interval
-        self._weight_map, self._bases = weight_map, bases
-        group, units = plan.tiling.group, plan.tiling.units
-        members = {"result": Out(units * group.activations.width), "result_of": Out(len(group.layers))}
+        self._plan = plan
+        self._tiling = plan.tiling
+        self._period = period
+        self._core_map = weight_map
+        self._bases = bases
+        group = plan.tiling.group
+        units = plan.tiling.units
+        members = {"result": Out(units * group.activation.width), "result_of": Out(len(group.layers))}
         if weight_map:
             members["access"] = In(access_signature(weight_map))
         super().__init__(
@@ -123,20 +165,24 @@ class FoldedArray(Stage):
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, plan = Module(), self._plan
-        advance = named(m, "advance", self.o.ready | ~self.o.valid)
-        self._m, self._platform, self._pipe = m, platform, Pipe(m, advance)
+        m = Module()
+        plan = self._plan
+        pipe = Pipe(m, named(m, "advance", self.o.ready | ~self.o.valid))
+        self._m = m
+        self._platform = platform
+        self._pipe = pipe
         self._accesses: list[Any] = []
         self._buffers = {
-            name: self._place(name, Buffer(shape, plan.storage[name], lagging=name == "hidden"))
+            name: self._place(name, PingPongBuffer(shape, plan.storage[name], lagging=name == "hidden"))
             for name, shape in self._tiling.buffers(plan.beat).items()
         }
-        sequencer = self._place("sequencer", Sequencer(self._tiling, self._interval))
-        issued = self._pipe.flag("issued", sequencer.issue, plan.products_time)
-        finished = self._pipe.flag("finished", sequencer.issue & sequencer.last, plan.sums_time)
-        sums = self._multiply(sequencer, self._inputs(sequencer), issued, finished)
-        self._drain(sums, finished, self._pipe.flag("live", sequencer.live, plan.sums_time)[-1])
-        if self._weight_map:
+        sequencer = self._place("sequencer", Sequencer(self._tiling, self._period))
+        issued = pipe.flag_taps("issued", sequencer.issue, plan.products_time)
+        finished = pipe.flag_taps("finished", sequencer.issue & sequencer.last, plan.sums_time)
+        inputs = self._read_inputs(sequencer)
+        sums = self._multiply(sequencer, inputs, issued, finished)
+        self._drain(sums, finished, pipe.delay_flag("live", sequencer.live, plan.sums_time))
+        if self._core_map:
             share_access(m, self.access, self._accesses)
         return m
 
@@ -144,135 +190,161 @@ class FoldedArray(Stage):
         self._m.d.comb += block.advance.eq(self._pipe.advance)
         return place_component(self._m, self._platform, f"{self._plan.name}_{name}", block)
 
-    def _bank(self, name: str, moves: Value) -> Value:
-        """The bank's rows in order, one for each cycle with `moves`."""
-        m, shape, storage = self._m, self._tiling.banks[name], self._plan.storage[name]
-        rows = packed_rows(self._tiling.codes(name), shape.span.width)
+    def _place_copy(self, name: str, index: int, make: Callable[[], Block], **ports: Value) -> None:
+        label = f"{self._plan.name}_{name}"
+        place_copy(self._m, self._platform, label, index, make, advance=self._pipe.advance, **ports)
+
+    def _read_bank(self, name: str, next_row: Value) -> Value:
+        """Add a bank, and return its rows in order, one for each cycle with `next_row`."""
+        m = self._m
+        shape = self._tiling.banks[name]
+        rows = self._tiling.rows(name)
         if shape.rows == 1 and not shape.writable:
-            return Const(rows[0], shape.need.width)
-        bank = self._place(name, Bank(shape, storage, rows, self._weight_map, self._bases.get(name, 0)))
-        m.d.comb += bank.row.eq(count(m, f"{name}_row", shape.rows, moves & self._pipe.advance).value)
+            return Const(rows[0], shape.memory.width)
+        bank = Bank(shape, self._plan.storage[name], rows, self._core_map, self._bases.get(name, 0))
+        self._place(name, bank)
+        m.d.comb += bank.row.eq(counter(m, f"{name}_row", shape.rows, next_row & self._pipe.advance).value)
         if shape.writable:
             self._accesses.append(bank.access)
         return bank.data
 
-    def _inputs(self, sequencer: Sequencer) -> Value:
-        """The elements for each step, at `operands_time`. Lanes past a vector's end are zero."""
-        m, pipe, tiling = self._m, self._pipe, self._tiling
-        layers, width = tiling.group.layers, tiling.group.multiplier.inputs.width
-        in_first = sequencer.layer == 0
+    def _read_inputs(self, sequencer: Sequencer) -> Value:
+        """Each step's inputs, at `operands_time`. Lanes past a vector's end are zero."""
+        m = self._m
+        pipe = self._pipe
+        layers = self._tiling.group.layers
+        width = self._tiling.group.multiplier.inputs.width
+        in_first_layer = sequencer.layer == 0
         for name, buffer in self._buffers.items():
-            turn = in_first & sequencer.live if name == "inputs" else ~in_first
+            is_read = in_first_layer & sequencer.live if name == "inputs" else ~in_first_layer
             m.d.comb += [
-                buffer.read.eq(sequencer.issue & pipe.advance & turn),
+                buffer.read.eq(sequencer.issue & pipe.advance & is_read),
                 buffer.rewind.eq(sequencer.last),
                 buffer.move_on.eq(sequencer.ends_layer),
             ]
-        if buffer := self._buffers.get("inputs"):
-            self._fill(buffer, sequencer)
-            elements, time = buffer.elements, 1
+        if "inputs" in self._buffers:
+            self._write_inputs(self._buffers["inputs"], sequencer)
+            elements = self._buffers["inputs"].elements
+            time = 1
         else:
             m.d.comb += [sequencer.available.eq(self.i.valid), self.i.ready.eq(pipe.advance)]
-            elements, time = self.i.payload, 0
-        layer = pipe.data("layer", sequencer.layer, time)
-        if hidden := self._buffers.get("hidden"):
-            widened = joined(resized(each, width) for each in layers[0].inputs.lanes(elements))
-            elements = Mux(layer == 0, widened, hidden.elements)
-        whole = (1 << len(elements)) - 1
-        kept = [whole >> width * (-each.size % tiling.lanes) for each in layers]
-        if min(kept) < whole:
-            elements &= Mux(pipe.data("last", sequencer.last, time), constant_for(layer, kept), whole)
-        return pipe.data("inputs", elements, self._plan.operands_time - time)
+            elements = self.i.payload
+            time = 0
+        index = pipe.delay("layer", sequencer.layer, time)
+        if "hidden" in self._buffers:
+            widened = joined(resized(element, width) for element in layers[0].inputs.lanes(elements))
+            elements = Mux(index == 0, widened, self._buffers["hidden"].elements)
+        all_lanes = (1 << len(elements)) - 1
+        last_step_masks = [all_lanes >> (width * (-layer.size % self._tiling.lanes)) for layer in layers]
+        if min(last_step_masks) < all_lanes:
+            is_last = pipe.delay("last", sequencer.last, time)
+            elements &= Mux(is_last, select_constant(index, last_step_masks), all_lanes)
+        return pipe.delay("inputs", elements, self._plan.operands_time - time)
 
-    def _fill(self, buffer: Buffer, sequencer: Sequencer) -> None:
-        m, held = self._m, Signal(2, name="vectors_held")
+    def _write_inputs(self, buffer: PingPongBuffer, sequencer: Sequencer) -> None:
+        m = self._m
+        # A thermometer code of the 0, 1 or 2 whole vectors in the buffer.
+        vectors_held = Signal(2)
         emptied = buffer.read & buffer.move_on
         with m.If(buffer.filled != emptied):
-            m.d.sync += held.eq(Mux(emptied, held[1:], Cat(1, held[0])))
+            m.d.sync += vectors_held.eq(Mux(emptied, vectors_held[1:], Cat(1, vectors_held[0])))
         m.d.comb += [
-            self.i.ready.eq(~held[1]),
-            buffer.write.eq(self.i.valid & ~held[1]),
+            self.i.ready.eq(~vectors_held[1]),
+            buffer.write.eq(self.i.valid & ~vectors_held[1]),
             buffer.data.eq(self.i.payload),
-            sequencer.available.eq(held[0]),
+            sequencer.available.eq(vectors_held[0]),
         ]
 
     def _multiply(
         self, sequencer: Sequencer, inputs: Value, issued: list[Value], finished: list[Value]
     ) -> Value:
         """Every neuron's sum, at `sums_time` after a pass's last step."""
-        m, plan, tiling, group = self._m, self._plan, self._tiling, self._tiling.group
-        weights = self._bank("weights", issued[plan.operands_time - plan.storage["weights"].delay])
-        add = named(m, "add", issued[-1] & self._pipe.advance)
-        first = self._pipe.flag("first", sequencer.first, plan.products_time)[-1]
-        shared = {"inputs": inputs, "add": add, "first": first, "last": finished[plan.products_time]}
-        span, row = group.activations.sums, len(weights) // tiling.neurons
-        make = partial(FoldedNeuron, group.multiplier, tiling.lanes, span, accumulates=max(tiling.steps) > 1)
-        sums = [Signal(span.width, name=f"neuron{number}_sum") for number in range(tiling.neurons)]
-        for number, total in enumerate(sums):
-            self._copy("neuron", number, make, weights=weights[number * row :][:row], sum=total, **shared)
+        m = self._m
+        plan = self._plan
+        tiling = self._tiling
+        weights = self._read_bank("weights", issued[plan.operands_time - plan.storage["weights"].delay])
+        shared = {
+            "inputs": inputs,
+            "add": named(m, "add", issued[-1] & self._pipe.advance),
+            "first": self._pipe.delay_flag("first", sequencer.first, plan.products_time),
+            "last": finished[plan.products_time],
+        }
+        sum_range = tiling.group.activation.sums
+        make = partial(
+            FoldedNeuron, tiling.group.multiplier, tiling.lanes, sum_range, accumulates=tiling.accumulates
+        )
+        weight_bits = len(weights) // tiling.neurons
+        sums = [Signal(sum_range.width, name=f"neuron{index}_sum") for index in range(tiling.neurons)]
+        for index, total in enumerate(sums):
+            own_weights = weights.word_select(index, weight_bits)
+            self._place_copy("neuron", index, make, weights=own_weights, sum=total, **shared)
         return named(m, "sums", joined(sums))
 
-    def _copy(self, name: str, number: int, make: Any, **values: Value) -> None:
-        label = f"{self._plan.name}_{name}"
-        place_copy(self._m, self._platform, label, number, make, advance=self._pipe.advance, **values)
-
     def _drain(self, sums: Value, finished: list[Value], live: Value) -> None:
-        """Pass the sums through the activation units, a few at a time."""
-        m, pipe, plan, tiling = self._m, self._pipe, self._plan, self._tiling
-        activations, lead = tiling.group.activations, 2
-        beat_bits, draining = tiling.units * activations.sums.width, finished[plan.drain_time - lead]
+        """Shift the sums through the activation units, a few at a time."""
+        m = self._m
+        pipe = self._pipe
+        tiling = self._tiling
+        activation = tiling.group.activation
+        beat_bits = tiling.units * activation.sums.width
+        fetching = finished[self._plan.drain_time - _BANK_LEAD_CYCLES]
         if tiling.drain_beats > 1:
             waiting = Signal(len(sums), reset_less=True)
             was_live = Signal()
-            more = Signal(name="draining")
+            draining = Signal()
             with m.If(pipe.advance):
                 shifted = Cat(waiting[beat_bits:], sums[-beat_bits:])
                 m.d.sync += waiting.eq(Mux(finished[-1], sums, shifted))
                 m.d.sync += was_live.eq(Mux(finished[-1], live, was_live))
-            draining |= more
-            beat = count(m, "drain_beat", tiling.drain_beats, draining & pipe.advance)
+            fetching |= draining
+            beat = counter(m, "drain_beat", tiling.drain_beats, fetching & pipe.advance)
             with m.If(pipe.advance):
-                m.d.sync += more.eq(draining & ~beat.last)
-            sums, live = waiting, was_live
-        # The banks are read ahead of the sums.
-        due = pipe.flag("beat_due", draining, lead)
-        biases = self._bank("biases", due[lead - plan.storage["biases"].delay])
-        variants = Const(0, tiling.units)
-        if "variants" in tiling.banks:
-            variants = self._bank("variants", due[lead - plan.storage["variants"].delay])
-        operands = {"sum": sums[:beat_bits], "bias": biases, "variant": variants, "result": self.result}
+                m.d.sync += draining.eq(fetching & ~beat.last)
+            sums = waiting
+            live = was_live
+        due = pipe.flag_taps("beat_due", fetching, _BANK_LEAD_CYCLES)
+
+        def read_ahead(bank: str) -> Value:
+            return self._read_bank(bank, due[_BANK_LEAD_CYCLES - self._plan.storage[bank].delay])
+
+        ports = {
+            "sum": sums[:beat_bits],
+            "bias": read_ahead("biases"),
+            "variant": read_ahead("variants") if "variants" in tiling.banks else Const(0, tiling.units),
+            "result": self.result,
+        }
         for unit in range(tiling.units):
-            lanes = {
-                name: bits.word_select(unit, len(bits) // tiling.units) for name, bits in operands.items()
-            }
-            self._copy("activation", unit, partial(FormulaUnit, activations.formula), **lanes)
+            own = {name: bits.word_select(unit, len(bits) // tiling.units) for name, bits in ports.items()}
+            self._place_copy("activation", unit, partial(CircuitComponent, activation.circuit), **own)
         self._deliver(due[-1], live)
 
     def _deliver(self, due: Value, live: Value) -> None:
         """Send each beat of results to the next layer or to the output, unless it is only padding."""
-        m, pipe, tiling = self._m, self._pipe, self._tiling
-        layers, activations = tiling.group.layers, tiling.group.activations
+        m = self._m
+        pipe = self._pipe
+        tiling = self._tiling
+        layers = tiling.group.layers
+        activation = tiling.group.activation
         starts = list(accumulate((passes * tiling.drain_beats for passes in tiling.passes), initial=0))
-        beat = count(m, "beat", starts[-1], due & pipe.advance)
-        reals = [
-            start + ceil(each.neurons / tiling.units) for start, each in zip(starts, layers, strict=False)
-        ]
-        # One flag for each layer's real beats: set by the beat before them, and cleared by their last.
+        beat = counter(m, "beat", starts[-1], due & pipe.advance)
+        # A flag per layer is high in the beats that are not padding.
         in_layer = Signal(len(layers), init=1)
-        for flag, start, end in zip(in_layer, starts, reals, strict=False):
+        for flag, start, layer in zip(in_layer, starts, layers, strict=False):
+            end = start + ceil(layer.neurons / tiling.units)
             with m.If(due & pipe.advance):
                 begins = beat.value == start - 1 if start else beat.last
                 m.d.sync += flag.eq(begins | flag & (beat.value != end - 1))
-        stages = activations.formula.delay
-        made = [pipe.flag(f"made{k}", due & flag, stages)[-1] for k, flag in enumerate(in_layer)]
-        live = pipe.flag("result_live", live, stages)[-1] if len(layers) > 1 else Const(1)
-        results = [self.result.word_select(unit, activations.width) for unit in range(tiling.units)]
+        latency = activation.circuit.latency
+        valid = [pipe.delay_flag(f"made{index}", due & flag, latency) for index, flag in enumerate(in_layer)]
+        live = pipe.delay_flag("result_live", live, latency) if len(layers) > 1 else Const(1)
+        results = [self.result.word_select(unit, activation.width) for unit in range(tiling.units)]
         m.d.comb += [
-            self.o.valid.eq(made[-1] & live),
-            self.o.payload.eq(joined(each[: layers[-1].outputs.width] for each in results)),
-            self.result_of.eq(Mux(live & pipe.advance, Cat(made), 0)),
+            self.o.valid.eq(valid[-1] & live),
+            self.o.payload.eq(joined(result[: layers[-1].outputs.width] for result in results)),
+            self.result_of.eq(Mux(live & pipe.advance, Cat(valid), 0)),
         ]
-        if hidden := self._buffers.get("hidden"):
+        if "hidden" in self._buffers:
+            hidden = self._buffers["hidden"]
             width = tiling.group.multiplier.inputs.width
-            m.d.comb += hidden.write.eq(Cat(made[:-1]).any() & pipe.advance)
-            m.d.comb += hidden.data.eq(joined(each[:width] for each in results))
+            m.d.comb += hidden.write.eq(Cat(valid[:-1]).any() & pipe.advance)
+            m.d.comb += hidden.data.eq(joined(result[:width] for result in results))

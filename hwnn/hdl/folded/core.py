@@ -9,7 +9,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.array import FoldedArray
-from hwnn.hdl.folded.layers import vector_span
+from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.folded.planning import ArrayPlan, StagePlan, plan_core
 from hwnn.hdl.folded.stages import RunningWinner, UnfoldedPlan, UnfoldedStage
 from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
@@ -47,7 +47,7 @@ class FoldedCore(Core):
             layers = [layer for array in plan.arrays for layer in array.tiling.group.layers]
             self.busy = sum(each.weight_count for each in layers) / self.multipliers / self.interval
         self.probes = new_probes(
-            network.formats[1:], [vector_span(network, k + 1) for k in range(len(network.layers))]
+            network.formats[1:], [vector_range(network, k + 1) for k in range(len(network.layers))]
         )
 
     @property
@@ -68,9 +68,9 @@ class FoldedCore(Core):
         if self._aligns:
             chain.insert(0, place_component(m, platform, "aligner", Aligner(self.input_beats)))
         elif self.input_beats.count == 1:
-            elements = joined(vector_span(network, 0).from_codes(elements, self.input_beats))
+            elements = joined(vector_range(network, 0).from_codes(elements, self.input_beats))
         connect_in_turn(m, chain)
-        admits, outputs = Const(1), vector_span(network, len(network.layers))
+        admits, outputs = Const(1), vector_range(network, len(network.layers))
         if self.weight_map:
             # No register holds more than one vector, and no buffer more than two.
             capacity = ceil(self.latency / self.interval) + 4 * len(network.layers) + 2
@@ -93,7 +93,7 @@ class FoldedCore(Core):
 
     def _probe_stage(self, m: Module, plan: StagePlan, block: Stage) -> None:
         for turn, layer in enumerate(plan.layers):
-            span, results, made = vector_span(self.network, layer + 1), block.o.payload, block.o.valid
+            span, results, made = vector_range(self.network, layer + 1), block.o.payload, block.o.valid
             if isinstance(block, FoldedArray):
                 results, made = block.result, block.result_of[turn]
             starts = range(0, len(results), len(results) // plan.output_beat)

@@ -1,10 +1,6 @@
-"""The logic that makes a finished sum into a neuron's output. An array's neurons take turns in it.
-
-The numbers that an array needs for the layers that it computes.
-"""
+"""Range analysis of the layers that an array computes, and the activation unit that their neurons share."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,31 +9,52 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler import finish_circuit, new_arithmetic
 from hwnn.hdl.compiler.arithmetic import LinearCombination
 from hwnn.hdl.compiler.layers import activate
 from hwnn.hdl.compiler.words import Word
-from hwnn.hdl.lib.formula import Formula
+from hwnn.hdl.lib.circuit import NamedCircuit
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.spec import UNSCALED, Dense, Distance, Format, Network, Neurons, Relu
 
+# Wider sums are computed in Python's integers rather than in int64.
+_MAX_INT64_BITS = 61
 
-def vector_span(network: Network, index: int) -> ValueRange:
-    """For the inputs of layer `index`, or for the network's outputs."""
-    span = ValueRange.of(network.formats[index])
-    before = network.layers[index - 1] if index else None
-    rectified = (
-        isinstance(before, Dense | Distance) and before.activation == Relu() and before.overflow == "clamp"
-    )
-    return ValueRange.holding([span.high], span.fraction_bits) if rectified else span
+
+def vector_range(network: Network, index: int) -> ValueRange:
+    """Return the range of the inputs of layer `index`, or past the last layer, of the network's outputs."""
+    whole = ValueRange.of(network.formats[index])
+    source = network.layers[index - 1] if index else None
+    if isinstance(source, Dense | Distance) and source.activation == Relu() and source.overflow == "clamp":
+        return ValueRange.holding([whole.high], whole.fraction_bits)
+    return whole
 
 
 class FoldedLayer:
-    """A layer whose sums are whole numbers of steps of 2**-`sum_bits`.
+    """The fixed-point ranges and scales of a dense or distance layer on an array.
 
-    The accumulator counts in steps that are `sum_shift` bits coarser, and the biases `bias_shift` bits.
-    Unless the layer is `fixed`, every range allows for any weights and biases that can be loaded. A
-    learning core gives the spans that it keeps the inputs and outputs in.
+    Parameters
+    ----------
+    network, index, layer
+        The layer, and where it is.
+    fixed : bool
+        Whether the weights never change. If not, every range allows for any that can be loaded.
+    learning_ranges : tuple of ValueRange, optional
+        The ranges in which a learning core keeps the inputs and the outputs.
+
+    Attributes
+    ----------
+    neurons, size : int
+        The numbers of neurons and of inputs.
+    inputs, outputs, weights : ValueRange
+        The ranges of these numbers.
+    alignment : tuple of int or None
+        For a distance layer, the left shifts that give an input and a weight the same binary point.
+    sum_bits : int
+        The fraction bits of a sum with its bias.
+    sum_shift, bias_shift : int
+        The left shifts that bring the accumulator and a stored bias to `sum_bits`.
+    bias_format : Format
+        The format of a bias on the weight port.
     """
 
     def __init__(
@@ -47,138 +64,171 @@ class FoldedLayer:
         layer: Neurons,
         *,
         fixed: bool,
-        learns_in: tuple[ValueRange, ValueRange] | None = None,
+        learning_ranges: tuple[ValueRange, ValueRange] | None = None,
     ) -> None:
-        self.index, self.layer, self.fixed = index, layer, fixed
+        self.index = index
+        self.layer = layer
+        self.fixed = fixed
         self.neurons, self.size = layer.weight_codes.shape
         self.weight_count = self.neurons * self.size
-        self.inputs, self.outputs = learns_in or (
-            vector_span(network, index),
-            vector_span(network, index + 1),
-        )
-        product_bits = self.inputs.fraction_bits + layer.weight_q.fraction_bits
-        # For a distance, the shifts that bring an input and a weight to the same steps.
+        ranges = learning_ranges or (vector_range(network, index), vector_range(network, index + 1))
+        self.inputs, self.outputs = ranges
+        if fixed:
+            self.weights = ValueRange.holding((layer.weight_codes.min(), layer.weight_codes.max()))
+        else:
+            self.weights = ValueRange.of([layer.weight_q])
+
+        input_bits = self.inputs.fraction_bits
+        weight_bits = layer.weight_q.fraction_bits
+        product_bits = input_bits + weight_bits
         self.alignment: tuple[int, int] | None = None
         if isinstance(layer, Distance):
-            finest = max(self.inputs.fraction_bits, layer.weight_q.fraction_bits)
-            self.alignment = finest - self.inputs.fraction_bits, finest - layer.weight_q.fraction_bits
+            finest = max(input_bits, weight_bits)
+            self.alignment = finest - input_bits, finest - weight_bits
             product_bits = 2 * finest
         self.sum_bits = max(product_bits, layer.bias_q.fraction_bits)
         self.sum_shift = self.sum_bits - product_bits
-        codes = layer.weight_codes
-        self.weights = (
-            ValueRange.holding((codes.min(), codes.max())) if fixed else ValueRange.of([layer.weight_q])
-        )
-        self._low, self._high = self._product_sums(network.formats[index])
-        self.bias_format = layer.bias_q if fixed or learns_in else self._any_threshold()
+        self._min_sums, self._max_sums = self._sum_bounds(network.formats[index])
+        self.bias_format = layer.bias_q if fixed or learning_ranges else self._loadable_bias_format()
         self.bias_shift = 0 if fixed else self.sum_bits - self.bias_format.fraction_bits
 
-    def _product_sums(self, formats: tuple[Format, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The least and the most that each neuron's products add up to."""
-        ends = np.array([(each.min_code, each.max_code) for each in formats], object)
-        ends <<= np.array([[self.inputs.fraction_bits - each.fraction_bits] for each in formats], object)
-        ends = np.maximum(ends, self.inputs.low)
+    def _sum_bounds(self, formats: tuple[Format, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The minimum and the maximum of each neuron's sum of products."""
+        bounds = np.array([(format.min_code, format.max_code) for format in formats], object)
+        bounds <<= np.array(
+            [[self.inputs.fraction_bits - format.fraction_bits] for format in formats], object
+        )
+        bounds = np.maximum(bounds, self.inputs.low)
         if self.alignment:
-            return self._square_sums(ends << self.alignment[0], self.alignment[1])
+            return self._distance_bounds(bounds << self.alignment[0], self.alignment[1])
         if not self.fixed:
-            products = np.hstack([ends * weight for weight in self.weights[:2]])
-            low, high = (sum(each) for each in (products.min(axis=1), products.max(axis=1)))
+            products = np.hstack([bounds * weight for weight in self.weights.bounds])
+            low = sum(products.min(axis=1))
+            high = sum(products.max(axis=1))
             return np.full(self.neurons, low, object), np.full(self.neurons, high, object)
-        kind = np.int64 if self.inputs.width + self.weights.width + self.size.bit_length() < 62 else object
-        codes, ends = self.layer.weight_codes.astype(kind), ends.astype(kind)
-        sums = np.maximum(codes, 0) @ ends + np.minimum(codes, 0) @ ends[:, ::-1]
+        sum_width = self.inputs.width + self.weights.width + self.size.bit_length()
+        dtype = np.int64 if sum_width <= _MAX_INT64_BITS else object
+        weights = self.layer.weight_codes.astype(dtype)
+        bounds = bounds.astype(dtype)
+        sums = np.maximum(weights, 0) @ bounds + np.minimum(weights, 0) @ bounds[:, ::-1]
         return sums[:, 0].astype(object), sums[:, 1].astype(object)
 
-    def _square_sums(self, ends: NDArray[Any], weight_shift: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        codes = self.layer.weight_codes.astype(object)
-        least, most = (codes, codes) if self.fixed else (np.full_like(codes, end) for end in self.weights[:2])
-        low, high = ends[:, 0] - (most << weight_shift), ends[:, 1] - (least << weight_shift)
-        nearest, furthest = np.maximum(np.maximum(low, -high), 0), np.maximum(-low, high)
+    def _distance_bounds(self, bounds: NDArray[Any], weight_shift: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        weights = self.layer.weight_codes.astype(object)
+        min_weights = weights if self.fixed else np.full_like(weights, self.weights.low)
+        max_weights = weights if self.fixed else np.full_like(weights, self.weights.high)
+        low = bounds[:, 0] - (max_weights << weight_shift)
+        high = bounds[:, 1] - (min_weights << weight_shift)
+        nearest = np.maximum(np.maximum(low, -high), 0)
+        furthest = np.maximum(-low, high)
         return (nearest * nearest).sum(axis=1), (furthest * furthest).sum(axis=1)
 
-    def _any_threshold(self) -> Format:
-        """A format that holds the stated one, and a threshold anywhere among the sums, if there is one."""
+    def _loadable_bias_format(self) -> Format:
+        """The stated format, widened if possible to put a threshold anywhere in the range of the sums."""
         stated = self.layer.bias_q
-        ends = [end << self.sum_bits - stated.fraction_bits for end in (stated.min_code, stated.max_code)]
-        ends += [(-self._high[0] << self.sum_shift) - 1, (-self._low[0] << self.sum_shift) + 1]
-        with suppress(HwnnError):
-            return Format(True, ValueRange.holding(ends).width - self.sum_bits, self.sum_bits)
-        return stated
+        shift = self.sum_bits - stated.fraction_bits
+        bounds = (
+            stated.min_code << shift,
+            stated.max_code << shift,
+            (-self._max_sums[0] << self.sum_shift) - 1,
+            (-self._min_sums[0] << self.sum_shift) + 1,
+        )
+        try:
+            return Format(True, ValueRange.holding(bounds).width - self.sum_bits, self.sum_bits)
+        except HwnnError:
+            return stated
 
-    def head_start(self, stored: Format) -> int:
-        """Half an output step, if fixed biases include it so that rounding needs no adder."""
+    def rounding_constant(self, output_format: Format) -> int:
+        """Return half an output step if fixed biases include it, so that rounding needs no adder; else 0."""
         rounds = self.layer.activation in UNSCALED and self.layer.rounding == "nearest"
-        drop = self.sum_bits - stored.fraction_bits
-        return 1 << drop - 1 if self.fixed and rounds and drop > 0 else 0
+        dropped_bits = self.sum_bits - output_format.fraction_bits
+        return 1 << (dropped_bits - 1) if self.fixed and rounds and dropped_bits > 0 else 0
 
     @cached_property
     def _biases(self) -> NDArray[Any]:
         shift = self.sum_bits - self.bias_shift - self.layer.bias_q.fraction_bits
-        starts = np.array([self.head_start(each) for each in self.layer.output_formats], object)
-        return np.asarray((self.layer.bias_codes.astype(object) << shift) + starts)
+        constants = np.array([self.rounding_constant(format) for format in self.layer.output_formats], object)
+        return np.asarray((self.layer.bias_codes.astype(object) << shift) + constants)
 
     @cached_property
-    def _negatives(self) -> NDArray[Any]:
+    def _negative_weights(self) -> NDArray[Any]:
         return np.asarray((self.layer.weight_codes < 0).sum(axis=1).astype(object))
 
-    def sums(self, surplus: int) -> ValueRange:
-        """What an accumulator ends with, if each negative weight adds a `surplus`."""
-        extra = surplus * self._negatives
-        return ValueRange.holding((min(self._low + extra), max(self._high + extra)))
+    def sums(self, offset: int) -> ValueRange:
+        """Return the range of the accumulator's final value, if each negative weight adds `offset` to it."""
+        errors = offset * self._negative_weights
+        return ValueRange.holding((min(self._min_sums + errors), max(self._max_sums + errors)))
 
-    def biases(self, surplus: int) -> NDArray[Any]:
-        """As they are stored, making up for that."""
-        return np.asarray(self._biases - (surplus * self._negatives << self.sum_shift))
+    def biases(self, offset: int) -> NDArray[Any]:
+        """Return the biases as they are stored, which cancel the `offset` of each negative weight."""
+        return np.asarray(self._biases - (offset * self._negative_weights << self.sum_shift))
 
-    def bias_span(self, surplus: int) -> ValueRange:
-        return ValueRange.holding(self.biases(surplus)) if self.fixed else ValueRange.of([self.bias_format])
+    def bias_range(self, offset: int) -> ValueRange:
+        """Return the range of the stored biases."""
+        return ValueRange.holding(self.biases(offset)) if self.fixed else ValueRange.of([self.bias_format])
 
     @cached_property
     def biased_sums(self) -> tuple[int, int]:
-        """The least and the most that a sum can be with its bias."""
-        low, high = self._low << self.sum_shift, self._high << self.sum_shift
+        """The minimum and the maximum of a sum with its bias."""
+        low = self._min_sums << self.sum_shift
+        high = self._max_sums << self.sum_shift
         if self.fixed:
             return min(low + self._biases), max(high + self._biases)
-        biases = self.bias_span(0)
+        biases = self.bias_range(0)
         return low[0] + (biases.low << self.bias_shift), high[0] + (biases.high << self.bias_shift)
 
 
-class Activations:
-    """For the sums of `layers`. Each of the `variants` is a layer and one of its output formats."""
+class ActivationUnit:
+    """The logic that adds a bias to a sum, applies the activation and rounds, for any neuron of `layers`.
 
-    def __init__(self, layers: Sequence[FoldedLayer], surplus: int, architecture: Architecture) -> None:
+    `offset` is the multiplier's.
+
+    Attributes
+    ----------
+    sums, biases : ValueRange
+        The ranges of these inputs.
+    variants : list of (FoldedLayer, Format)
+        Each pair of a layer and an output format that the unit serves.
+    variant_indices : ValueRange
+        The range of the input that selects one of them.
+    width : int
+        The bits of the result. It keeps its own layer's binary point, and is extended to serve as any
+        layer's input.
+    """
+
+    def __init__(self, layers: Sequence[FoldedLayer], offset: int, architecture: Architecture) -> None:
         self._architecture = architecture
-        self.sums = ValueRange.union(layer.sums(surplus) for layer in layers)
-        self.biases = ValueRange.union(layer.bias_span(surplus) for layer in layers)
+        self.sums = ValueRange.union(layer.sums(offset) for layer in layers)
+        self.biases = ValueRange.union(layer.bias_range(offset) for layer in layers)
         self.variants = [
-            (layer, each) for layer in layers for each in dict.fromkeys(layer.layer.output_formats)
+            (layer, format) for layer in layers for format in dict.fromkeys(layer.layer.output_formats)
         ]
-        self.choices = ValueRange.holding([len(self.variants) - 1])
-        # Each output is in its own layer's steps, and is extended to serve as any layer's input.
-        self.width = ValueRange.union(
-            [layers[0].inputs][: len(layers) - 1] + [each.outputs for each in layers]
-        ).width
+        self.variant_indices = ValueRange.holding([len(self.variants) - 1])
+        results = [layer.outputs for layer in layers]
+        if len(layers) > 1:
+            results.append(layers[0].inputs)
+        self.width = ValueRange.union(results).width
 
     @cached_property
-    def formula(self) -> Formula:
-        arithmetic = new_arithmetic(self._architecture)
-        circuit = arithmetic.circuit
-        inputs = {"sum": self.sums, "bias": self.biases, "variant": self.choices}
-        total, bias, choice = (span.input_to(circuit) for span in inputs.values())
+    def circuit(self) -> NamedCircuit:
+        """The circuit from `sum`, `bias` and `variant` to `result`."""
+        logic = NamedCircuit(self._architecture)
+        total = logic.add_input("sum", self.sums)
+        bias = logic.add_input("bias", self.biases)
+        variant = logic.add_input("variant", self.variant_indices)
 
         @lru_cache
-        def biased(sum_shift: int, bias_shift: int) -> Word:
-            return arithmetic.value(
-                LinearCombination.of((1 << sum_shift, 1 << bias_shift), (total, bias)), name="biased"
-            )
+        def add_bias(sum_shift: int, bias_shift: int) -> Word:
+            terms = LinearCombination.of((1 << sum_shift, 1 << bias_shift), (total, bias))
+            return logic.arithmetic.value(terms, name="biased")
 
         cases = []
-        for number, (layer, stored) in enumerate(self.variants):
-            whole = LinearCombination.of(
-                [1], [biased(layer.sum_shift, layer.bias_shift).within(*layer.biased_sums)]
-            )
-            code = activate(arithmetic, layer.layer, stored, -layer.head_start(stored), layer.sum_bits, whole)
-            output = code.shifted(layer.outputs.fraction_bits - stored.fraction_bits).resized(self.width)
-            cases.append((circuit.equals("chosen", choice.bits, number), output))
-        circuit.outputs = circuit.select("result", cases[:-1], cases[-1][1])
-        return Formula(finish_circuit(circuit, self._architecture), inputs)
+        for index, (layer, format) in enumerate(self.variants):
+            biased = add_bias(layer.sum_shift, layer.bias_shift).within(*layer.biased_sums)
+            terms = LinearCombination.of([1], [biased])
+            constant = -layer.rounding_constant(format)
+            code = activate(logic.arithmetic, layer.layer, format, constant, layer.sum_bits, terms)
+            output = code.shifted(layer.outputs.fraction_bits - format.fraction_bits).resized(self.width)
+            cases.append((logic.circuit.equals("chosen", variant.bits, index), output))
+        logic.outputs["result"] = logic.circuit.select("result", cases[:-1], cases[-1][1])
+        return logic.finish()

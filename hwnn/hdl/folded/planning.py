@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.families import NAMES, Family, Resources
-from hwnn.hdl.folded.layers import FoldedLayer, vector_span
+from hwnn.hdl.folded.layers import FoldedLayer, vector_range
 from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.stages import UnfoldedPlan, WinnerPlan
-from hwnn.hdl.folded.tiling import Group, Tiling
+from hwnn.hdl.folded.tiling import LayerGroup, Tiling
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
-from hwnn.hdl.lib.memory import MemoryShape, Storage, storages
+from hwnn.hdl.lib.memory import MemoryShape, Storage, storage_options
 from hwnn.hdl.single import single_layer_core
 from hwnn.spec import Dense, Distance, Network, Winner, port_width
 
@@ -52,7 +52,8 @@ def cheapest_storage(
 ) -> dict[str, Storage]:
     price = Prices(ram_price, 0).of
     return {
-        name: min(storages(family, need), key=lambda each: price(each.cost)) for name, need in needs.items()
+        name: min(storage_options(family, need), key=lambda each: price(each.cost))
+        for name, need in needs.items()
     }
 
 
@@ -103,7 +104,7 @@ class ArrayPlan:
 
     @property
     def operands_time(self) -> int:
-        return max(1 if self.tiling.is_direct(self.beat) else 2, self.storage["weights"].delay)
+        return max(1 if self.tiling.is_unbuffered(self.beat) else 2, self.storage["weights"].delay)
 
     @property
     def products_time(self) -> int:
@@ -122,7 +123,7 @@ class ArrayPlan:
 
     @property
     def outputs_time(self) -> int:
-        return self.drain_time + self.tiling.group.activations.formula.delay
+        return self.drain_time + self.tiling.group.activation.circuit.latency
 
     @property
     def least_interval(self) -> int:
@@ -132,7 +133,7 @@ class ArrayPlan:
     def delay(self, interval: int) -> int:
         """The cycles from a vector's last beat in to its last beat out."""
         tiling = self.tiling
-        issuing = 0 if tiling.is_direct(self.beat) else (len(self.layers) - 1) * interval + tiling.cycles
+        issuing = 0 if tiling.is_unbuffered(self.beat) else (len(self.layers) - 1) * interval + tiling.cycles
         last_beat: int = ceil(tiling.group.layers[-1].neurons / tiling.units) - 1
         return issuing + self.outputs_time + last_beat % tiling.drain_beats
 
@@ -215,19 +216,19 @@ class _Search:
         self._groups = [
             each
             for layers in _runs(dense)
-            for each in self._choices(Group(layers, False, volatile, self._style))
+            for each in self._choices(LayerGroup(layers, False, volatile, self._style))
         ]
         self._around = Resources(
             port_width(network.output_formats) * self._family.registers_take_cells + 12 + 40 * (not fixed)
         )
         self._arrays: dict[tuple[Tiling, int, float], ArrayPlan] = {}
-        self._tilings: dict[tuple[Group, int, int], Tiling] = {}
+        self._tilings: dict[tuple[LayerGroup, int, int], Tiling] = {}
         self._overrun = 1.0
         self._nearest: tuple[float, Resources] | None = None
 
-    def _choices(self, group: Group) -> Iterator[Group]:
+    def _choices(self, group: LayerGroup) -> Iterator[LayerGroup]:
         yield group
-        if self._room.dsps and group.multiplier.is_wide:
+        if self._room.dsps and group.multiplier.suits_dsp:
             yield replace(group, dsp=True)
 
     def quickest(self) -> FoldedPlan | None:
@@ -255,7 +256,7 @@ class _Search:
         times: list[Any] = [[least, _SHORTEST_ROUND], *(group.sizes[:, 0] for group in self._groups)]
         return np.unique(np.maximum(np.concatenate(times), least))
 
-    def _shortlist(self, group: Group, interval: int) -> list[Tiling]:
+    def _shortlist(self, group: LayerGroup, interval: int) -> list[Tiling]:
         sizes = group.sizes[group.sizes[:, 0] <= interval]
         if not len(sizes) or (len(group.layers) > 1 and interval < _SHORTEST_ROUND):
             return []
@@ -323,14 +324,14 @@ class _Search:
         return FoldedPlan(stages, ceil(network.inputs / stages[0].beat), self._around)
 
     def _other(self, index: int, beat: int) -> StagePlan:
-        network, span = self._network, vector_span(self._network, index)
+        network, span = self._network, vector_range(self._network, index)
         if isinstance(layer := network.layers[index], Winner):
             return WinnerPlan(index, len(network.formats[index]), span, beat, self._style, layer)
-        return UnfoldedPlan(index, self._cores[index], span, vector_span(network, index + 1), beat)
+        return UnfoldedPlan(index, self._cores[index], span, vector_range(network, index + 1), beat)
 
     def _array(self, tiling: Tiling, beat: int, ram_price: float) -> ArrayPlan:
         if (key := (tiling, beat, ram_price)) not in self._arrays:
-            storage = cheapest_storage(self._family, tiling.needs(beat), ram_price)
+            storage = cheapest_storage(self._family, tiling.memories(beat), ram_price)
             self._arrays[key] = ArrayPlan(tiling, beat, storage)
         return self._arrays[key]
 
@@ -342,7 +343,7 @@ class _Search:
         if port_width(self._network.input_formats) <= _NARROW_BITS:
             return inputs
         least = ceil(inputs / interval)
-        if tiling is None or tiling.is_direct(tiling.lanes):
+        if tiling is None or tiling.is_unbuffered(tiling.lanes):
             return tiling.lanes if tiling else least
         return next(beat for beat in range(least, tiling.lanes + 1) if tiling.lanes % beat == 0)
 
@@ -360,7 +361,7 @@ class _Search:
 def _price(stage: StagePlan, prices: Prices) -> float:
     if not isinstance(stage, ArrayPlan):
         return prices.of(stage.resources)
-    if any(buffer.need.width > MAX_SIGNAL_BITS for buffer in stage.tiling.buffers(stage.beat).values()):
+    if any(buffer.memory.width > MAX_SIGNAL_BITS for buffer in stage.tiling.buffers(stage.beat).values()):
         return inf
     # Each element of a beat that leaves also costs something in the stage after.
     return prices.of(stage.resources) + prices.multiplier * stage.tiling.multipliers + 20 * stage.output_beat

@@ -17,9 +17,10 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, finish_circuit, new_arithmetic
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.layers import tournament
+from hwnn.hdl.compiler.words import Word
 from hwnn.hdl.core import Core
 from hwnn.hdl.families import Resources
-from hwnn.hdl.lib.control import Pipe, Stage, count, named
+from hwnn.hdl.lib.control import Pipe, Stage, counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.primitives import place_component
@@ -134,7 +135,10 @@ def _best_of(plan: WinnerPlan) -> Circuit:
     """The best score of a beat, and its lane."""
     arithmetic = new_arithmetic(plan.architecture)
     circuit = arithmetic.circuit
-    best, lane = tournament(arithmetic, [plan.compared.input_to(circuit) for _ in range(plan.beat)])
+    best, lane = tournament(
+        arithmetic,
+        [Word(circuit.add_input(plan.compared.width), *plan.compared.bounds) for _ in range(plan.beat)],
+    )
     circuit.outputs = best.resized(plan.scores.width) + lane.bits
     return finish_circuit(circuit, plan.architecture)
 
@@ -148,7 +152,7 @@ class RunningWinner(Stage):
         m, plan, span = Module(), self._plan, self._plan.compared
         pipe, stages = Pipe(m, self.i.ready), plan.delay(0) - 1
         m.d.comb += self.i.ready.eq(self.o.ready | ~self.o.valid)
-        entering = count(m, "beat", plan.least_interval, self.i.valid & self.i.ready)
+        entering = counter(m, "beat", plan.least_interval, self.i.valid & self.i.ready)
         beat = named(m, "scores", ~self.i.payload if plan.layer.lowest else self.i.payload)
         score, lane = span.read(beat), Const(0, 1)
         if plan.beat > 1:
@@ -158,7 +162,7 @@ class RunningWinner(Stage):
             best = Emitter(m, platform, _best_of(plan), pipe.advance).emit(joined(scores))
             score, lane = span.read(best), best[span.width :]
         valid, last = (
-            pipe.flag(*each, stages)[-1] for each in (("valid", self.i.valid), ("last", entering.last))
+            pipe.flag_taps(*each, stages)[-1] for each in (("valid", self.i.valid), ("last", entering.last))
         )
         first = Signal(init=1)
         passed = Signal(range(plan.size))

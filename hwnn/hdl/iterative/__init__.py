@@ -1,4 +1,4 @@
-"""Layers that take many steps over one vector. Each describes a `Loop`, and one core runs them all."""
+"""Layers that take many steps per vector. Each kind describes a `Loop`, and one core runs any loop."""
 
 from hwnn.hdl.iterative.core import IterativeCore
 

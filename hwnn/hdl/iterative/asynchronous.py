@@ -1,15 +1,14 @@
-"""Linked neurons that update one a step, in one neuron's logic.
+"""Recurrent layers that update asynchronously: one neuron per step, in a single neuron's logic.
 
-The state goes round a ring, so the neuron that updated k steps ago is always at place k - 1, and a ROM's
-column k holds each neuron's weight for it. A pipeline adds up the products of all but the last few to update.
-Those join a short line of partial sums as they come, so the loop itself holds one product and a comparator.
+The states rotate in a ring, so the neuron that updated k steps ago is always at index k - 1, and column k of
+a ROM holds each neuron's weight for it. A look-ahead pipeline sums the products of all but the last few
+neurons to update. Those few join a short chain of partial sums as they arrive, as in a transposed FIR
+filter, so the critical loop holds only one product and a comparator.
 
-Numbers that differ from neuron to neuron, side by side in a ROM that has a row for each neuron.
-
-What annealing adds to a ring of step neurons: noise, and a copy of the best state so far.
+Simulated annealing adds noise from a linear-feedback shift register (LFSR), and a copy of the best state.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import gcd
 from operator import and_, or_, xor
 from typing import NamedTuple
@@ -21,304 +20,360 @@ from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.products import multiply
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Family
-from hwnn.hdl.iterative.loop import Bus, CompiledLogic, Loop, LoopRom
-from hwnn.hdl.iterative.recurrent import RecurrentNeurons, times
-from hwnn.hdl.lib.memory import MemoryShape, Storage, storages
+from hwnn.hdl.iterative.loop import Loop, LoopRom, Term, add_terms, combination
+from hwnn.hdl.iterative.recurrent import RecurrentNeurons, multiply_state
+from hwnn.hdl.lib.circuit import Bus, NamedCircuit
+from hwnn.hdl.lib.memory import MemoryShape, storage_options
 from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.spec import Format, Recurrent
 from hwnn.spec.iterative import NOISE_BITS, NOISE_FRACTION_BITS, NOISE_LEVELS, NOISE_REGISTER, NOISE_TAP
 
-Term = tuple[int, Word]
+_LFSR = Bus("noise_source", (ValueRange(0, (1 << NOISE_REGISTER) - 1),))
+# Whether the neuron is the last, whether its sweep is free of noise, and whether that sweep is the last.
+_PHASE = Bus("phase", (BIT,) * 3)
+# The terms per node of an adder tree: as a rule, and at the leaves if those have several bits.
+_FAN_IN = 3
+_WIDE_FAN_IN = 7
+
+# A ROM column: the lag of a column of weights, or "bias" or "energy".
+ColumnKey = int | str
 
 
-class RomField(NamedTuple):
-    """The `stored` numbers count in steps of `scale`. If none are, every neuron's is 1.
+def asynchronous_loop(layer: Recurrent, formats: Sequence[Format], architecture: Architecture) -> Loop:
+    """Return a loop that updates one neuron per step, with the weights in a ROM."""
+    return _RingBuilder(RecurrentNeurons(layer, formats), Loop(formats, architecture)).finish()
 
-    A `balanced` column holds odd weights as their ranks. A rank, inverted if a bit is 0, is the weight
-    times that bit but for the `rest`. So weights of -1 and 1 take one bit each.
+
+class RomColumn(NamedTuple):
+    """One number per neuron, encoded in as few bits as possible.
+
+    Attributes
+    ----------
+    scale : int
+        The common factor of the numbers.
+    stored : tuple of int
+        Each neuron's number over `scale`. If empty, every neuron's number is `scale` and takes no bits.
+    stored_range : ValueRange
+        The range of the stored numbers.
+    bipolar : bool
+        Whether odd weights are stored with digits of -1 and 1, so that weights of -1 and 1 take one bit.
+        The XNOR of the stored bits with a state is then the product, less the neuron's `correction`.
     """
 
     scale: int
     stored: tuple[int, ...] = ()
-    span: ValueRange = BIT
-    balanced: bool = False
+    stored_range: ValueRange = BIT
+    bipolar: bool = False
 
     @classmethod
-    def of_weights(cls, weights: Sequence[int], state: ValueRange) -> "RomField":
+    def of_weights(cls, weights: Sequence[int], state_range: ValueRange) -> "RomColumn":
+        """Encode weights that multiply states of `state_range`."""
         if len(set(weights)) == 1:
             return cls(weights[0])
         scale = gcd(*weights)
-        units = [each // scale for each in weights]
-        plain, most = ValueRange.holding(units), (1 << max(map(abs, units)).bit_length()) - 1
-        if state == BIT and all(each % 2 for each in units) and most.bit_length() < plain.width:
-            return cls(scale, tuple((each + most) // 2 for each in units), ValueRange(0, most), balanced=True)
+        units = [weight // scale for weight in weights]
+        plain = ValueRange.holding(units)
+        bipolar_bits = max(map(abs, units)).bit_length()
+        if state_range == BIT and all(unit % 2 for unit in units) and bipolar_bits < plain.width:
+            largest = (1 << bipolar_bits) - 1
+            stored = tuple((unit + largest) // 2 for unit in units)
+            return cls(scale, stored, ValueRange(0, largest), bipolar=True)
         return cls(scale, tuple(units), plain)
 
     @classmethod
-    def above_least(cls, numbers: Sequence[int]) -> tuple["RomField", int]:
-        least = min(numbers)
-        scale = gcd(*(each - least for each in numbers))
-        stored = tuple((each - least) // scale for each in numbers if scale)
-        return cls(scale, stored, ValueRange.holding(stored)), least
+    def above_minimum(cls, numbers: Sequence[int]) -> tuple["RomColumn", int]:
+        """Encode how far each number is above the minimum. Return the column and that minimum."""
+        minimum = min(numbers)
+        scale = gcd(*(number - minimum for number in numbers))
+        stored = tuple((number - minimum) // scale for number in numbers) if scale else ()
+        return cls(scale, stored, ValueRange.holding(stored)), minimum
 
-    def rest(self, neuron: int) -> int:
-        return self.scale * (self.stored[neuron] - self.span.high) if self.balanced else 0
+    def correction(self, neuron: int) -> int:
+        """Return what the neuron's bias must add to make this column's product exact."""
+        return self.scale * (self.stored[neuron] - self.stored_range.high) if self.bipolar else 0
 
 
 class RomLayout:
-    """Each of `columns` has a key. `bus` is a row of them."""
+    """Columns side by side in a ROM that has a row per neuron.
 
-    def __init__(self, columns: dict[int | str, RomField], neurons: int, family: Family) -> None:
-        self._columns, self._neurons = columns, neurons
-        self._places = {key: place for place, key in enumerate(key for key in columns if columns[key].stored)}
-        self.bus = Bus("row", tuple(columns[key].span for key in self._places))
-        self._rows: dict[CompiledLogic, list[Word]] = {}
-        whole = (
-            each
-            for each in storages(family, MemoryShape(neurons, self.bus.width or 1))
-            if each.rows == neurons
-        )
-        self.storage: Storage = min(
-            whole, key=lambda each: each.cost.cells + family.ram_worth * each.cost.rams
+    Attributes
+    ----------
+    bus : Bus
+        One row. It has no bits if no column stores anything.
+    storage : Storage
+        The cheapest implementation that keeps all rows in one memory.
+    """
+
+    def __init__(self, columns: Mapping[ColumnKey, RomColumn], neurons: int, family: Family) -> None:
+        self._columns = columns
+        self._neurons = neurons
+        stored_keys = [key for key, column in columns.items() if column.stored]
+        self._indices = {key: index for index, key in enumerate(stored_keys)}
+        self._row_words: dict[NamedCircuit, list[Word]] = {}
+        self.bus = Bus("row", tuple(columns[key].stored_range for key in stored_keys))
+        options = storage_options(family, MemoryShape(neurons, self.bus.width or 1))
+        self.storage = min(
+            (option for option in options if option.rows == neurons),
+            key=lambda option: option.cost.cells + family.ram_worth * option.cost.rams,
         )
 
-    def term(self, logic: CompiledLogic, key: int | str, state: Word | None = None) -> Term:
-        """A column's number, or its product with `state`."""
+    def term(self, logic: NamedCircuit, key: ColumnKey, state: Word | None = None) -> Term:
+        """Build a column's number in `logic`, or its product with `state`."""
         column = self._columns[key]
         if not column.stored:
             return column.scale, state or Word.constant(1)
-        if logic not in self._rows:
-            self._rows[logic] = logic.read(self.bus)
-        word = self._rows[logic][self._places[key]]
-        if state and column.balanced:
-            bits = (
-                logic.circuit.logic("product", lambda a, b: ~(a ^ b), bit, *state.bits) for bit in word.bits
-            )
-            return column.scale, word._replace(bits=tuple(bits))
-        return column.scale, times(logic.arithmetic, state, word) if state else word
+        if logic not in self._row_words:
+            self._row_words[logic] = logic.read(self.bus)
+        word = self._row_words[logic][self._indices[key]]
+        if state is None:
+            return column.scale, word
+        if not column.bipolar:
+            return column.scale, multiply_state(logic.arithmetic, state, word)
+        bits = (logic.circuit.logic("product", lambda a, b: ~(a ^ b), bit, *state.bits) for bit in word.bits)
+        return column.scale, word._replace(bits=tuple(bits))
 
-    def rows(self, lags: dict[int | str, int]) -> list[int]:
-        """The ROM's contents. A column that is used so many steps late lies so many rows further on."""
+    def rows(self, delays: Mapping[ColumnKey, int]) -> list[int]:
+        """Return the contents. A column that is used `delays[key]` steps late is rotated as many rows."""
         rows = np.zeros(self._neurons, object)
-        for key in reversed(self._places):
-            stored, width = np.array(self._columns[key].stored, object), self._columns[key].span.width
-            rows = rows << width | np.roll(stored, lags.get(key, 0)) % (1 << width)
+        for key in reversed(self._indices):
+            column = self._columns[key]
+            width = column.stored_range.width
+            rotated = np.roll(np.array(column.stored, object), delays.get(key, 0))
+            rows = (rows << width) | (rotated % (1 << width))
         return list(rows)
 
 
-_SOURCE = Bus("noise_source", (ValueRange(0, (1 << NOISE_REGISTER) - 1),))
+class _RingBuilder:
+    """Builds the loop.
 
-
-def noise_source(loop: Loop, linked: RecurrentNeurons, first_state: Sequence[Word], wait: int) -> None:
-    highs, folded = [word.resized(1)[0] for word in first_state], NOISE_REGISTER - 1
-    flips = [loop.start.circuit.gate("seed", xor, [ZERO, *highs[place::folded]]) for place in range(folded)]
-    seeded = map(xor, (*flips, ZERO), constant_bits(linked.layer.noise_start, NOISE_REGISTER))
-    (old,) = loop.step.read(_SOURCE)
-    loop.load(_SOURCE, [old._replace(bits=tuple(seeded))], wait)
-    pairs = zip(old.bits[:NOISE_BITS], old.bits[NOISE_TAP:], strict=False)
-    fresh = (loop.step.circuit.logic("fresh", xor, *pair) for pair in pairs)
-    loop.step.write(_SOURCE, [old._replace(bits=(*old.bits[NOISE_BITS:], *fresh))])
-
-
-def noise(logic: CompiledLogic, linked: RecurrentNeurons, sweep: Word) -> Word:
-    """The sweep's temperature times the source's draw, in a sum's steps."""
-    layer = linked.layer
-    if not any(layer.temperatures):
-        return Word.constant(0)
-    codes = layer.temperature_q.codes(layer.temperatures).tolist()
-    codes += [0] * ((1 << len(sweep.bits)) - len(codes))
-    temperature = logic.arithmetic.table(sweep.bits, codes, "temperature")
-    level = logic.arithmetic.table(logic.read(_SOURCE)[0].bits[:NOISE_BITS], NOISE_LEVELS, "level")
-    shift = linked.sum_bits - layer.temperature_q.fraction_bits - NOISE_FRACTION_BITS
-    return multiply(logic.arithmetic, temperature, level).shifted(shift)
-
-
-def keep_best(
-    loop: Loop,
-    linked: RecurrentNeurons,
-    first: Sequence[Word],
-    ring: Sequence[Word],
-    old: Word,
-    total: Word,
-    ends: Bit,
-) -> tuple[Bus, Word]:
-    """The best `ring` of any step that `ends` a sweep, and how far above it the energy is, over the gain.
-
-    `old` has just become the ring's first neuron. Its sum without noise, `total`, is what a flip is worth.
+    The ROM is addressed `rom_delay` steps before the pipeline starts on a neuron, which is `lookahead` steps
+    before that neuron updates.
     """
-    step, arithmetic, circuit = loop.step, loop.step.arithmetic, loop.step.circuit
-    reach = int(abs(linked.weights).sum() // 2 + abs(linked.bias).sum())
-    excesses = loop.register("excess", [ValueRange.holding((-reach, reach))])
-    best = loop.load(linked.states("best"), first)
-    (excess,), was_low = step.read(excesses), old.bits[0] ^ 1
-    worth = circuit.either("worth", was_low, total.complement(), total)
-    flipped = arithmetic.value(
-        LinearCombination.of((1, 1, 1), (excess, worth, Word.of_bit(was_low))), name="flipped"
-    )
-    flips = circuit.logic("flips", xor, *old.bits, *ring[0].resized(1))
-    after = circuit.either("excess", flips, flipped.within(excess.low, excess.high), excess)
-    better = circuit.logic("better", and_, ends, after.negative)
-    step.write(excesses, [circuit.either("excess", better, Word.constant(0), after)])
-    step.write(
-        best, [circuit.either("best", better, *each) for each in zip(ring, step.read(best), strict=True)]
-    )
-    return best, excess
 
-
-# Whether a neuron is the last, and whether its sweep is quiet and is the last.
-_PHASE = Bus("phase", (BIT,) * 3)
-# How many terms an adder tree's branches take: as a rule, and at its leaves if those have several bits.
-_FAN_IN, _WIDE_FAN_IN = 3, 7
-
-
-def asynchronous_loop(layer: Recurrent, formats: Sequence[Format], architecture: Architecture) -> Loop:
-    return _Ring(RecurrentNeurons(layer, formats), Loop(formats, architecture)).finish()
-
-
-class _Ring:
-    """The pipeline starts on a neuron `near` steps before it updates, once the ROM has had time to answer."""
-
-    def __init__(self, linked: RecurrentNeurons, loop: Loop) -> None:
-        self.linked, self.loop, size = linked, loop, linked.size
-        neurons = np.arange(size)
-        columns: dict[int | str, RomField] = {
-            lag: RomField.of_weights(linked.weights[neurons, neurons - lag].tolist(), linked.span)
-            for lag in range(1, size + 1)
-        }
-        balanced = [column for column in columns.values() if column.balanced]
+    def __init__(self, neurons: RecurrentNeurons, loop: Loop) -> None:
+        self.neurons = neurons
+        self.loop = loop
+        size = neurons.size
+        indices = np.arange(size)
+        columns: dict[ColumnKey, RomColumn] = {}
+        for lag in range(1, size + 1):
+            weights = neurons.weights[indices, indices - lag].tolist()
+            columns[lag] = RomColumn.of_weights(weights, neurons.state_range)
+        bipolar = [column for column in columns.values() if column.bipolar]
         biases = [
-            bias + sum(each.rest(neuron) for each in balanced) for neuron, bias in enumerate(linked.bias)
+            bias + sum(column.correction(index) for column in bipolar)
+            for index, bias in enumerate(neurons.bias)
         ]
-        columns["bias"], self.least_bias = RomField.above_least(biases)
-        if linked.layer.energy:
-            columns["energy"], self.least_energy_weight = RomField.above_least(linked.energy_weights.tolist())
-        self.columns = RomLayout(columns, size, loop.architecture.target)
-        self.ring = linked.states("ring")
-        self.lead = self.columns.storage.delay
-        self.position = loop.counter("position", size, -self.lead % size)
-        self.sweep = loop.counter("sweep", max(linked.sweeps, 2), wait=self.lead)
+        columns["bias"], self.min_bias = RomColumn.above_minimum(biases)
+        if neurons.layer.energy:
+            columns["energy"], self.min_energy_weight = RomColumn.above_minimum(
+                neurons.energy_weights.tolist()
+            )
+        self.rom = RomLayout(columns, size, loop.architecture.target)
+        self.rom_delay = self.rom.storage.delay
+        self.ring = neurons.state_bus("ring")
+        self.position = loop.counter("position", size, -self.rom_delay % size)
+        self.sweep = loop.counter("sweep", max(neurons.sweeps, 2), wait=self.rom_delay)
         # The pipeline's depth and the neurons that it must leave out depend on each other.
-        self.near = 2
-        while (stages := self._pipeline()) >= self.near:
-            self.near = stages + 1
-        loop.ahead.circuit.stages = self.near - 1
-        self.warm_up = self.lead + self.near
+        self.lookahead = 2
+        while (stages := self._build_pipeline()) >= self.lookahead:
+            self.lookahead = stages + 1
+        loop.ahead.circuit.stages = self.lookahead - 1
+        self.warm_up = self.rom_delay + self.lookahead
 
-    def _pipeline(self) -> int:
-        linked, loop = self.linked, self.loop
-        loop.ahead = ahead = CompiledLogic(loop.architecture)
-        arithmetic, circuit = ahead.arithmetic, ahead.circuit
-        ring, (position,), (sweep,) = map(ahead.read, (self.ring, self.position, self.sweep))
-        far = range(self.near + 1, linked.size + 1)
-        terms = [self.columns.term(ahead, lag, ring[lag - self.near - 1]) for lag in far]
-        added_noise = noise(ahead, linked, sweep)
-        terms = [(1, _tree(arithmetic, terms)), self.columns.term(ahead, "bias"), (1, added_noise)]
-        total = _added(arithmetic, terms, "far_sum")
-        self.noise = Bus.holding("noise", [added_noise])
-        if linked.layer.best:
-            ahead.write(self.noise, [added_noise])
-        self.far = Bus.holding("far_sum", [total])
-        ahead.write(self.far, [total])
+    def _build_pipeline(self) -> int:
+        """Build `loop.ahead` afresh, and return its latency."""
+        neurons = self.neurons
+        ahead = self.loop.new_circuit()
+        self.loop.ahead = ahead
+        arithmetic = ahead.arithmetic
+        ring = ahead.read(self.ring)
+        (position,) = ahead.read(self.position)
+        (sweep,) = ahead.read(self.sweep)
+        lags = range(self.lookahead + 1, neurons.size + 1)
+        products = [self.rom.term(ahead, lag, state) for lag, state in zip(lags, ring, strict=False)]
+        noise = self._noise(ahead, sweep)
+        terms = [(1, _adder_tree(arithmetic, products)), self.rom.term(ahead, "bias"), (1, noise)]
+        total = add_terms(arithmetic, terms, "far_sum")
+        self.noise_bus = Bus.holding("noise", [noise])
+        if neurons.layer.best:
+            ahead.write(self.noise_bus, [noise])
+        self.far_sum = Bus.holding("far_sum", [total])
+        ahead.write(self.far_sum, [total])
         phase = (
-            circuit.equals("last_neuron", position.bits, linked.size - 1),
-            arithmetic.at_least(sweep, len(linked.layer.temperatures), "quiet"),
-            circuit.equals("last_sweep", sweep.bits, linked.sweeps - 1),
+            ahead.circuit.equals("last_neuron", position.bits, neurons.size - 1),
+            arithmetic.at_least(sweep, len(neurons.layer.temperatures), "quiet"),
+            ahead.circuit.equals("last_sweep", sweep.bits, neurons.sweeps - 1),
         )
         ahead.write(_PHASE, list(map(Word.of_bit, phase)))
-        return ahead.finish(loop.architecture)
+        return ahead.finish().latency
+
+    def _noise(self, logic: NamedCircuit, sweep: Word) -> Word:
+        """The sweep's temperature times a draw from the LFSR, with the fraction bits of a sum."""
+        layer = self.neurons.layer
+        if not any(layer.temperatures):
+            return Word.constant(0)
+        codes = layer.temperature_q.codes(layer.temperatures).tolist()
+        codes += [0] * ((1 << len(sweep.bits)) - len(codes))
+        temperature = logic.arithmetic.table(sweep.bits, codes, "temperature")
+        level = logic.arithmetic.table(logic.read(_LFSR)[0].bits[:NOISE_BITS], NOISE_LEVELS, "level")
+        shift = self.neurons.sum_bits - layer.temperature_q.fraction_bits - NOISE_FRACTION_BITS
+        return multiply(logic.arithmetic, temperature, level).shifted(shift)
+
+    def _add_lfsr(self, initial_state: Sequence[Word]) -> None:
+        """The seed is the layer's own, with the initial state folded into all but its top bit by XOR."""
+        loop = self.loop
+        states = [word.resized(1)[0] for word in initial_state]
+        folded_bits = NOISE_REGISTER - 1
+        flips = [
+            loop.start.circuit.gate("seed", xor, [ZERO, *states[position::folded_bits]])
+            for position in range(folded_bits)
+        ]
+        seed = map(xor, (*flips, ZERO), constant_bits(self.neurons.layer.noise_start, NOISE_REGISTER))
+        (old,) = loop.step.read(_LFSR)
+        loop.load(_LFSR, [old._replace(bits=tuple(seed))], self.rom_delay)
+        taps = zip(old.bits[:NOISE_BITS], old.bits[NOISE_TAP:], strict=False)
+        feedback = [loop.step.circuit.logic("fresh", xor, *pair) for pair in taps]
+        loop.step.write(_LFSR, [old._replace(bits=(*old.bits[NOISE_BITS:], *feedback))])
 
     def _sum(self, newest: Word) -> LinearCombination:
-        """Of the neuron that updates now, but for the least bias."""
-        loop, step = self.loop, self.loop.step
+        """The sum of the neuron that updates in this step, without `min_bias`."""
+        step = self.loop.step
         earlier: list[Term] = []
-        for lag in range(min(self.near, self.linked.size), 1, -1):
-            terms = [
-                *earlier,
-                self.columns.term(step, lag, newest),
-                *[(1, step.read(self.far)[0])] * (lag == 2),
-            ]
-            partial = _added(step.arithmetic, terms, f"partial{lag}")
-            register = loop.register(f"partial{lag}", Bus.holding("", [partial]).spans)
+        for lag in range(min(self.lookahead, self.neurons.size), 1, -1):
+            terms = [*earlier, self.rom.term(step, lag, newest)]
+            # It is read at every lag, which fixes the order of the step's input ports.
+            (far_sum,) = step.read(self.far_sum)
+            if lag == 2:
+                terms.append((1, far_sum))
+            partial = add_terms(step.arithmetic, terms, f"partial{lag}")
+            register = self.loop.register(f"partial{lag}", [ValueRange.holding((partial.low, partial.high))])
             step.write(register, [partial])
             earlier = [(1, step.read(register)[0])]
-        return LinearCombination.of(*zip(*earlier, self.columns.term(step, 1, newest), strict=True))
+        return combination([*earlier, self.rom.term(step, 1, newest)])
 
-    def _energy(self, total: Word, old: Word, excess: Word, restarts: Bit) -> Bus:
-        """Each sweep adds it up afresh. In the last, nothing changes."""
-        linked, loop, step = self.linked, self.loop, self.loop.step
+    def _keep_best(
+        self, initial: Sequence[Word], ring: Sequence[Word], old: Word, total: Word, ends_sweep: Bit
+    ) -> tuple[Bus, Word]:
+        """Keep the `ring` of lowest energy at the end of any sweep.
+
+        `old` has just become the ring's first neuron. Its sum without noise, `total`, is the change of energy
+        if it flips. Returns the best state's register, and (present energy - best energy) / gain.
+        """
+        loop = self.loop
+        step = loop.step
+        circuit = step.circuit
+        bound = int(abs(self.neurons.weights).sum() // 2 + abs(self.neurons.bias).sum())
+        excess_bus = loop.register("excess", [ValueRange.holding((-bound, bound))])
+        best = loop.load(self.neurons.state_bus("best"), initial)
+        (excess,) = step.read(excess_bus)
+        was_low = old.bits[0] ^ 1
+        # With the carry `was_low`, this is `total` or its negation.
+        change = circuit.either("worth", was_low, total.complement(), total)
+        flipped = add_terms(step.arithmetic, [(1, excess), (1, change), (1, Word.of_bit(was_low))], "flipped")
+        flips = circuit.logic("flips", xor, *old.bits, *ring[0].resized(1))
+        after = circuit.either("excess", flips, flipped.within(excess.low, excess.high), excess)
+        better = circuit.logic("better", and_, ends_sweep, after.negative)
+        step.write(excess_bus, [circuit.either("excess", better, Word.constant(0), after)])
+        candidates = zip(ring, step.read(best), strict=True)
+        step.write(best, [circuit.either("best", better, new, kept) for new, kept in candidates])
+        return best, excess
+
+    def _accumulate_energy(self, total: Word, old: Word, excess: Word, ends_sweep: Bit) -> Bus:
+        """Each sweep sums the energy afresh. The last changes no state, so its sum is right."""
+        neurons = self.neurons
+        step = self.loop.step
+        arithmetic = step.arithmetic
         terms = [
-            (linked.gain, total),
-            self.columns.term(step, "energy"),
-            (1, Word.constant(self.least_energy_weight)),
+            (neurons.gain, total),
+            self.rom.term(step, "energy"),
+            (1, Word.constant(self.min_energy_weight)),
         ]
-        share = times(step.arithmetic, old, _added(step.arithmetic, terms, "share"))
-        energy, first = linked.energy_register(loop), loop.flag("first_neuron", restarts, 1)
-        start = step.arithmetic.value(LinearCombination.of([-2 * linked.gain], [excess]), linked.energy_start)
-        before = step.circuit.either("before", first, start, *step.read(energy))
-        step.write(energy, [_added(step.arithmetic, [(1, before), (-1, share)], "energy")])
+        contribution = multiply_state(arithmetic, old, add_terms(arithmetic, terms, "share"))
+        energy = neurons.energy_register(self.loop)
+        is_first = self.loop.flag("first_neuron", ends_sweep, 1)
+        start = arithmetic.value(combination([(-2 * neurons.gain, excess)]), neurons.energy_start)
+        before = step.circuit.either("before", is_first, start, *step.read(energy))
+        step.write(energy, [add_terms(arithmetic, [(1, before), (-1, contribution)], "energy")])
         return energy
 
+    def _sweep_changed(self, old: Word, new: Word, ends_sweep: Bit) -> Bit:
+        """Whether any neuron has changed in this sweep, including this one."""
+        step = self.loop.step
+        register = self.loop.register("changed", [BIT])
+        (earlier,) = step.read(register)
+        now = self.neurons.differences(step.circuit, [old], [new])
+        changed = step.circuit.logic("changed", or_, *earlier.bits, now)
+        step.write(register, [Word.of_bit(step.circuit.logic("changed", and_, changed, ends_sweep ^ 1))])
+        return changed
+
+    def _add_rom(self) -> None:
+        delays: dict[ColumnKey, int] = {"energy": self.lookahead}
+        for lag in range(1, self.lookahead + 1):
+            delays[lag] = self.lookahead + 1 - lag
+        rows = self.rom.rows(delays)
+        rows = rows[self.rom_delay :] + rows[: self.rom_delay]
+        self.loop.rom = LoopRom(self.rom.bus, self.position, rows, self.rom.storage)
+
     def finish(self) -> Loop:
-        linked, loop, size = self.linked, self.loop, self.linked.size
-        step, arithmetic, circuit = loop.step, loop.step.arithmetic, loop.step.circuit
-        # While the pipeline fills, the ring turns unchanged, and so brings neuron 0 to its end.
-        first = linked.first_state(loop)
-        loop.load(self.ring, [first[(-self.warm_up - 1 - k) % size] for k in range(size)])
-        if any(linked.layer.temperatures):
-            noise_source(loop, linked, first, self.lead)
+        """Build the step, and return the finished loop."""
+        neurons = self.neurons
+        layer = neurons.layer
+        loop = self.loop
+        step = loop.step
+        arithmetic = step.arithmetic
+        circuit = step.circuit
+
+        # While the pipeline fills, the ring rotates unchanged, and so brings neuron 0 to its end.
+        initial = neurons.initial_state(loop)
+        rotated = [initial[(-self.warm_up - 1 - index) % neurons.size] for index in range(neurons.size)]
+        loop.load(self.ring, rotated)
+        if any(layer.temperatures):
+            self._add_lfsr(initial)
         loop.count(self.sweep, loop.count(self.position, wraps=True))
-        last, quiet, final = (word.bits[0] for word in step.read(_PHASE))
+        last_neuron, noiseless, last_sweep = (word.bits[0] for word in step.read(_PHASE))
         wait = self.warm_up - 1
-        updates = loop.flag("updates", final ^ 1 if linked.measures else ONE, 0, wait)
-        restarts = loop.flag("restarts", last, 1, wait)
-        may_end = loop.flag("may_end", circuit.logic("may_end", and_, last, quiet), 0, wait)
-        must_end = loop.flag("must_end", final, 0, wait)
+        updates = loop.flag("updates", last_sweep ^ 1 if neurons.has_final_sweep else ONE, 0, wait)
+        ends_sweep = loop.flag("restarts", last_neuron, 1, wait)
+        may_end = loop.flag("may_end", circuit.logic("may_end", and_, last_neuron, noiseless), 0, wait)
+        must_end = loop.flag("must_end", last_sweep, 0, wait)
 
         *others, old = step.read(self.ring)
-        total, energy = self._sum(others[0]), None
-        new = linked.updated(arithmetic, *linked.deciding(arithmetic, total, self.least_bias, old))
+        total = self._sum(others[0])
+        new = neurons.next_state(arithmetic, *neurons.decision_sum(arithmetic, total, self.min_bias, old))
         ring = [circuit.either("next", updates, new, old), *others]
         step.write(self.ring, ring)
-        answer, excess = self.ring, Word.constant(0)
-        if linked.layer.best:
-            step.write(added := loop.register("added_noise", self.noise.spans), step.read(self.noise))
-            total = LinearCombination.of(*zip(*total.terms, (-1, *step.read(added)), strict=True))
-        exact = arithmetic.value(total, self.least_bias, name="exact_sum")
-        if linked.layer.best:
-            answer, excess = keep_best(loop, linked, first[::-1], ring, old, exact, restarts)
-        if linked.layer.energy:
-            energy = self._energy(exact, old, excess, restarts)
-        changed = loop.register("changed", [BIT])
-        differs = circuit.logic(
-            "changed", or_, *step.read(changed)[0].bits, linked.differences(circuit, [old], [new])
-        )
-        step.write(changed, [Word.of_bit(circuit.logic("changed", and_, differs, restarts ^ 1))])
-        stop = circuit.logic(
-            "stop", lambda may, must, moves: may & (must | ~moves), may_end, must_end, differs
-        )
 
-        if self.columns.bus.width:
-            late: dict[int | str, int] = {lag: self.near + 1 - lag for lag in range(1, self.near + 1)}
-            late["energy"] = self.near
-            rows = self.columns.rows(late)
-            loop.rom = LoopRom(
-                self.columns.bus, self.position, rows[self.lead :] + rows[: self.lead], self.columns.storage
-            )
-        loop.most_steps = self.warm_up + size * linked.sweeps
-        return linked.finish(loop, stop, differs, loop.answer.read(answer)[::-1], energy)
+        if layer.best:
+            noise = loop.register("added_noise", self.noise_bus.ranges)
+            step.write(noise, step.read(self.noise_bus))
+            total = combination([*total.terms, (-1, step.read(noise)[0])])
+        exact = arithmetic.value(total, self.min_bias, name="exact_sum")
+        answer = self.ring
+        excess = Word.constant(0)
+        if layer.best:
+            answer, excess = self._keep_best(initial[::-1], ring, old, exact, ends_sweep)
+        energy = self._accumulate_energy(exact, old, excess, ends_sweep) if layer.energy else None
+
+        changed = self._sweep_changed(old, new, ends_sweep)
+        stop = circuit.logic("stop", lambda may, must, busy: may & (must | ~busy), may_end, must_end, changed)
+        if self.rom.bus.width:
+            self._add_rom()
+        loop.max_steps = self.warm_up + neurons.size * neurons.sweeps
+        return neurons.finish(loop, stop, changed, loop.answer.read(answer)[::-1], energy)
 
 
-def _tree(arithmetic: Arithmetic, terms: Sequence[Term]) -> Word:
-    """Their sum. As one heap, so many narrow terms would make a long line of adders, and a deep pipeline."""
-    terms = sorted(
-        (term for term in terms if term[0]), key=lambda term: abs(term[0]) * (term[1].high - term[1].low)
-    )
-    size = _FAN_IN if all(len(word.bits) == 1 for _, word in terms) else _WIDE_FAN_IN
-    while len(terms) > size:
-        groups = (terms[start : start + size] for start in range(0, len(terms), size))
-        terms, size = [(1, _added(arithmetic, group, "branch")) for group in groups], _FAN_IN
-    return _added(arithmetic, terms, "tree") if terms else Word.constant(0)
+def _adder_tree(arithmetic: Arithmetic, terms: Sequence[Term]) -> Word:
+    """Sum `terms` in a balanced tree. In one bit heap, so many narrow terms would make a deep pipeline."""
 
+    def spread(term: Term) -> int:
+        coefficient, word = term
+        return abs(coefficient) * (word.high - word.low)
 
-def _added(arithmetic: Arithmetic, terms: Sequence[Term], name: str) -> Word:
-    return arithmetic.value(LinearCombination.of(*zip(*terms, strict=True)), name=name)
+    terms = sorted((term for term in terms if term[0]), key=spread)
+    fan_in = _FAN_IN if all(len(word.bits) == 1 for _, word in terms) else _WIDE_FAN_IN
+    while len(terms) > fan_in:
+        groups = [terms[start : start + fan_in] for start in range(0, len(terms), fan_in)]
+        terms = [(1, add_terms(arithmetic, group, "branch")) for group in groups]
+        fan_in = _FAN_IN
+    return add_terms(arithmetic, terms, "tree") if terms else Word.constant(0)

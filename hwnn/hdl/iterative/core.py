@@ -1,5 +1,6 @@
-"""The looping core: it loads a state, applies a step until that says stop, and offers the answer."""
+"""The iterative core: it loads a loop's registers, repeats its step until it stops, and offers the answer."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from amaranth import Cat, Module, Signal
@@ -9,10 +10,11 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports, probe_name
 from hwnn.hdl.families import Resources
 from hwnn.hdl.iterative.asynchronous import asynchronous_loop
-from hwnn.hdl.iterative.loop import STOP, LogicBlock, Loop, LoopRom
+from hwnn.hdl.iterative.loop import STOP, Loop, LoopRom
 from hwnn.hdl.iterative.recurrent import synchronous_loop
 from hwnn.hdl.iterative.spiking import spiking_loop
-from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, count, named
+from hwnn.hdl.lib.circuit import CircuitComponent
+from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, counter, named
 from hwnn.hdl.lib.probes import hold_probes
 from hwnn.hdl.primitives import place_component, place_ram
 from hwnn.hdl.verilog import buffered
@@ -20,19 +22,35 @@ from hwnn.spec import Beats, Network, Recurrent, Spiking
 
 
 class IterativeCore(Core):
-    """For a network of one looping layer, the design's layer `index`. It holds one vector at a time."""
+    """The core of a network that is one recurrent or spiking layer. It holds one vector at a time.
+
+    The latency is `loop.max_steps * loop.cycles_per_step + 1` cycles, and the interval one more. Both are
+    upper bounds if the loop can stop early.
+
+    Parameters
+    ----------
+    network : Network
+    architecture : Architecture
+    index : int
+        The layer's index in the whole design, for names and messages.
+
+    Members
+    -------
+    i, o : stream
+        A whole vector per beat.
+    """
 
     def __init__(self, network: Network, architecture: Architecture, index: int = 0) -> None:
         check_ports(Beats.of(network.input_formats), Beats.of(network.output_formats))
-        self._label = f"layer{index}"
+        self._index = index
         with at(f"layers[{index}]"):
-            self.loop = loop = _loop_for(network, architecture)
-        latency = loop.most_steps * loop.cycles_a_step + 1
+            self.loop = _build_loop(network, architecture)
+        latency = self.loop.max_steps * self.loop.cycles_per_step + 1
         super().__init__(network, architecture, latency, latency + 1)
-        self.exact_timing = not loop.stops_early
+        self.exact_timing = not self.loop.stops_early
         self.probes = {
-            (0, neuron): Signal(each.width, name=probe_name(index, neuron))
-            for neuron, each in enumerate(network.output_formats)
+            (0, neuron): Signal(format.width, name=probe_name(index, neuron))
+            for neuron, format in enumerate(network.output_formats)
         }
 
     @property
@@ -40,89 +58,94 @@ class IterativeCore(Core):
         return self.loop.resources
 
     def elaborate(self, platform: Any) -> Module:
-        m, loop = Module(), self.loop
-        blocks = {
-            name: place_component(m, platform, f"{self._label}_{name}", LogicBlock(logic))
-            for name, logic in loop.circuits.items()
-        }
-        idle, running = Signal(name="idle", init=1), Signal(name="running")
+        m = Module()
+        loop = self.loop
+        blocks = {name: CircuitComponent(logic, "new_") for name, logic in loop.circuits.items()}
+        for name, block in blocks.items():
+            place_component(m, platform, f"layer{self._index}_{name}", block)
+
+        idle = Signal(init=1)
+        running = Signal()
         load = named(m, "load", idle & self.i.valid)
-        tick = named(m, "tick", running & count(m, "cycle", loop.cycles_a_step, running).last)
-        stops = named(m, "stops", tick & getattr(blocks["step"], f"new_{STOP.name}"))
+        # High in the last cycle of each step.
+        tick = named(m, "tick", running & counter(m, "cycle", loop.cycles_per_step, running).last)
+        stops = named(m, "stops", tick & blocks["step"].output(STOP.name))
         m.d.sync += [
             idle.eq(idle & ~load | self.o.valid & self.o.ready),
             running.eq(load | running & ~stops),
             self.o.valid.eq(stops | self.o.valid & ~self.o.ready),
         ]
-        buses = {"inputs": self.i.payload, **self._registers(m, blocks, load, tick)}
-        buses |= {name: getattr(blocks["ahead"], f"new_{name}") for name in loop.ahead.writes}
+
+        buses = {"inputs": self.i.payload, **self._add_registers(m, blocks, load, tick)}
+        buses |= {name: blocks["ahead"].output(name) for name in loop.ahead.outputs}
         if loop.rom:
-            buses[loop.rom.bus.name] = self._row(
-                m, platform, loop.rom, buses[loop.rom.address.name], tick, idle
-            )
+            address = buses[loop.rom.address.name]
+            buses[loop.rom.bus.name] = _read_rom(m, platform, loop.rom, address, tick, idle)
         for name, logic in loop.circuits.items():
             m.d.comb += blocks[name].advance.eq(running if logic is loop.step else tick)
-            m.d.comb += [getattr(blocks[name], bus).eq(buses[bus]) for bus in logic.reads]
-        m.d.comb += [self.i.ready.eq(buffered(idle)), self.o.payload.eq(blocks["answer"].new_outputs)]
+            m.d.comb += [getattr(blocks[name], bus).eq(buses[bus]) for bus in logic.inputs]
+        m.d.comb += [self.i.ready.eq(buffered(idle)), self.o.payload.eq(blocks["answer"].output("outputs"))]
         hold_probes(m, "last_answer", self.probes.values(), self.o.payload, self.o.valid)
         return m
 
-    def _registers(
-        self, m: Module, blocks: dict[str, LogicBlock], load: Signal, tick: Signal
+    def _add_registers(
+        self, m: Module, blocks: Mapping[str, CircuitComponent], load: Signal, tick: Signal
     ) -> dict[str, Signal]:
-        loop, registers = self.loop, {}
+        waits = self.loop.waits
         # Bit k is set once more than k steps are done.
-        begun = Signal(max(loop.waits.values()), name="begun", reset_less=True)
+        begun = Signal(max(waits.values()), reset_less=True)
         with m.If(load):
             m.d.sync += begun.eq(0)
         with m.Elif(tick):
             m.d.sync += begun.eq(Cat(1, begun))
         enables = {
-            wait: named(m, f"tick{wait}", tick & begun[wait - 1])
-            for wait in sorted({*loop.waits.values()} - {0})
+            wait: named(m, f"tick{wait}", tick & begun[wait - 1]) if wait else tick
+            for wait in sorted(set(waits.values()))
         }
-        for name, wait in loop.waits.items():
-            first = getattr(blocks["start"], f"new_{name}")
-            registers[name] = register = Signal(len(first), name=name, reset_less=True)
+        registers = {}
+        for name, wait in waits.items():
+            initial = blocks["start"].output(name)
+            registers[name] = Signal(len(initial), name=name, reset_less=True)
             with m.If(load):
-                m.d.sync += register.eq(first)
-            if name in loop.step.writes:
-                with m.Elif(enables.get(wait, tick)):
-                    m.d.sync += register.eq(getattr(blocks["step"], f"new_{name}"))
+                m.d.sync += registers[name].eq(initial)
+            if name in self.loop.step.outputs:
+                with m.Elif(enables[wait]):
+                    m.d.sync += registers[name].eq(blocks["step"].output(name))
         return registers
 
-    def _row(
-        self, m: Module, platform: Any, rom: LoopRom, address: Signal, tick: Signal, idle: Signal
-    ) -> Signal:
-        """The ROM also reads while idle, so that it never shows an unknown value to a step."""
-        row = Signal(rom.bus.width, name="stored_row")
-        place_ram(
-            m,
-            platform,
-            "weights",
-            rom.storage.style,
-            rom.rows,
-            row,
-            address=address,
-            read=tick | idle,
-            filled=rom.storage.filled,
-        )
-        if rom.storage.delay == 1:
-            return row
-        with m.If(tick):
-            m.d.sync += (held := Signal(len(row), name="row", reset_less=True)).eq(row)
-        return held
+
+def _read_rom(m: Module, platform: Any, rom: LoopRom, address: Signal, tick: Signal, idle: Signal) -> Signal:
+    """The ROM also reads while the core is idle, so that it never gives a step an undefined value."""
+    stored_row = Signal(rom.bus.width)
+    place_ram(
+        m,
+        platform,
+        "weights",
+        rom.storage.style,
+        rom.rows,
+        stored_row,
+        address=address,
+        read=tick | idle,
+        filled=rom.storage.filled,
+    )
+    if rom.storage.delay == 1:
+        return stored_row
+    row = Signal(rom.bus.width, reset_less=True)
+    with m.If(tick):
+        m.d.sync += row.eq(stored_row)
+    return row
 
 
-def _loop_for(network: Network, architecture: Architecture) -> Loop:
+def _build_loop(network: Network, architecture: Architecture) -> Loop:
     match network.layers:
-        case [Spiking() as layer]:
-            loop = spiking_loop(layer, network.input_formats, architecture)
-        case [Recurrent() as linked]:
-            build = synchronous_loop if linked.update == "synchronous" else asynchronous_loop
-            loop = build(linked, network.input_formats, architecture)
-    if max(sum(map(len, logic.reads.values())) for logic in loop.circuits.values()) > MAX_SIGNAL_BITS:
-        raise HwnnError(
-            f"a step would read more than {MAX_SIGNAL_BITS:,} bits; use fewer or narrower neurons"
-        )
+        case [Spiking() as spiking]:
+            loop = spiking_loop(spiking, network.input_formats, architecture)
+        case [Recurrent() as recurrent]:
+            build = synchronous_loop if recurrent.update == "synchronous" else asynchronous_loop
+            loop = build(recurrent, network.input_formats, architecture)
+    for logic in loop.circuits.values():
+        if sum(map(len, logic.inputs.values())) > MAX_SIGNAL_BITS:
+            raise HwnnError(
+                f"a step would read more than {MAX_SIGNAL_BITS:,} bits; use fewer or narrower neurons"
+            )
     return loop

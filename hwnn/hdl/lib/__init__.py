@@ -1,1 +1,1 @@
-"""What the cores are made from: counters, pipes, spans of numbers, memories and probes."""
+"""Building blocks of the cores: stages, control logic, value ranges, compiled circuits and memories."""

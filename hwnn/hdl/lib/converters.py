@@ -8,7 +8,7 @@ from typing import Any
 from amaranth import Cat, Module, Signal
 from amaranth.lib import memory
 
-from hwnn.hdl.lib.control import Stage, count, pick
+from hwnn.hdl.lib.control import Stage, counter, select_word
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats
@@ -24,7 +24,7 @@ class Aligner(Stage):
     def elaborate(self, platform: Any) -> Module:
         m, beats, span = Module(), self._beats, self._span
         m.d.comb += self.i.ready.eq(self.o.ready | ~self.o.valid)
-        beat = count(m, "beat", beats.count, self.i.valid & self.i.ready)
+        beat = counter(m, "beat", beats.count, self.i.valid & self.i.ready)
         aligned = []
         for lane in range(beats.elements):
             formats = beats.formats[lane :: beats.elements]
@@ -39,7 +39,7 @@ class Aligner(Stage):
                 )
                 kind = table.read_port(domain="comb")
                 m.d.comb += kind.addr.eq(beat.value)
-                options = pick(m, f"lane{lane}_half", kind.data, options, span.width)
+                options = select_word(m, f"lane{lane}_half", kind.data, options, span.width)
             aligned.append(options)
         elements = Signal(len(self.o.payload), reset_less=True)
         with m.If(self.i.ready):
@@ -64,7 +64,7 @@ class Deserialiser(Stage):
             taken.eq(self.i.valid & self.i.ready),
             self.o.payload.eq(gathered),
         ]
-        beat = count(m, "beat", self._beats, taken)
+        beat = counter(m, "beat", self._beats, taken)
         with m.If(taken):
             m.d.sync += gathered.eq(Cat(gathered[len(self.i.payload) :], self.i.payload))
         with m.If(self.i.ready):

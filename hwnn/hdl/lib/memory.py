@@ -1,7 +1,4 @@
-"""A memory whose rows are written a part at a time, and read whole.
-
-The ways to hold a memory on a family of FPGA, and what each takes.
-"""
+"""Memory mapping: the ways to implement a memory on an FPGA family, and the cost of each."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -13,30 +10,50 @@ from amaranth.lib import memory
 
 from hwnn.hdl.families import Family, RamShape, Resources
 
-_SPRAM = (RamShape(16_384, 16, 4),)
-# Logic cells for each bit that goes into a multiplexer, and for each bit of a table of constants.
+# Logic cells per multiplexer input bit, and per bit of a ROM in logic.
 MUX_CELLS = 0.75
 _ROM_CELLS = 0.09
-# What Yosys counts against a block RAM, in multiplexer bits for each row of its shortest shape.
+# Yosys's cost of a block RAM, in multiplexer bits per row of its shallowest shape.
 _YOSYS_BLOCK_COST = 0.5
+_SPRAM = (RamShape(16_384, 16, 4),)
 
 
 class MemoryShape(NamedTuple):
-    """`rows` of `width` bits, written in so many separate `parts`. With none, it is only read."""
+    """What a memory must hold.
+
+    Attributes
+    ----------
+    rows, width : int
+        Its depth, and the bits per row.
+    parts : int
+        The number of separately written parts in a row; 0 for a ROM.
+    may_be_volatile : bool
+        Whether it is single-ported and may start empty, as an SPRAM does.
+    """
 
     rows: int
     width: int
     parts: int = 0
-    # Whether it reads and writes at one address, and may start empty.
     may_be_volatile: bool = False
 
 
 class Storage(NamedTuple):
-    """`style` is the `ram_style` of the first `rows`, and any others are in logic.
+    """One implementation of a memory.
 
-    A row is ready to use `delay` cycles after its address. `filled` are the rows and the width that leave
-    no bit of its block RAMs undefined, where that matters. If it is `split`, each part of a row has a
-    memory of its own.
+    Attributes
+    ----------
+    style : str
+        The `ram_style` attribute.
+    rows : int
+        How many rows are stored in that style. Any later rows are in logic.
+    delay : int
+        The cycles from an address until its row can be used.
+    cost : Resources
+        The estimated size.
+    filled : tuple of int, optional
+        The depth and width that leave no bit of the block RAMs undefined, on families where that matters.
+    split : bool
+        Whether each part of a row has a memory of its own.
     """
 
     style: str
@@ -48,75 +65,89 @@ class Storage(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 16)
-def storages(family: Family, need: MemoryShape) -> tuple[Storage, ...]:
-    return tuple(_storages(family, need))
+def storage_options(family: Family, shape: MemoryShape) -> tuple[Storage, ...]:
+    """Return every way to implement a memory of `shape` on `family`."""
+    return tuple(_storage_options(family, shape))
 
 
-def _storages(family: Family, need: MemoryShape) -> Iterator[Storage]:
-    rows, width = need.rows, need.width
-    split = need.parts > 1 and not family.masks_writes
-    yield Storage("registers", rows, 1, Resources(_logic_cells(family, need)), split=split)
+def _storage_options(family: Family, shape: MemoryShape) -> Iterator[Storage]:
+    rows = shape.rows
+    cells = _cells_in_logic(family, shape)
+    yield Storage("registers", rows, 1, Resources(cells), split=_must_split(family, shape))
     if rows == 1:
         return
-    if need.parts and family.lut_ram:
-        blocks, cells, _ = _tiled([family.lut_ram], need)
-        yield Storage("distributed", rows, 1, Resources(cells + blocks * family.lut_ram_cells))
-    yield (whole := _in_blocks(family, need))
-    if need.may_be_volatile:
-        big, cells, _ = _tiled(_SPRAM, need)
-        yield Storage("huge", rows, 2 if cells else 1, Resources(cells, big_rams=big))
-    if not need.parts and (head := rows - rows % family.block_ram[0].rows) and head < rows:
-        # A few rows too many would otherwise take a whole further tier of RAMs.
-        most = _in_blocks(family, need._replace(rows=head))
-        tail = Resources(_logic_cells(family, need._replace(rows=rows - head)) + width)
-        if most.cost.rams < whole.cost.rams:
-            yield most._replace(delay=2, cost=most.cost + tail)
+    if shape.parts and family.lut_ram:
+        rams, cells, _ = _map_to_rams([family.lut_ram], shape)
+        yield Storage("distributed", rows, 1, Resources(cells + rams * family.lut_ram_cells))
+    whole = _in_block_ram(family, shape)
+    yield whole
+    if shape.may_be_volatile:
+        rams, cells, _ = _map_to_rams(_SPRAM, shape)
+        yield Storage("huge", rows, 2 if cells else 1, Resources(cells, big_rams=rams))
+
+    # The last few rows of a ROM can go into logic, where they would otherwise take a further tier of RAMs.
+    tail_rows = rows % family.block_ram[0].rows
+    if not shape.parts and 0 < tail_rows < rows:
+        head = _in_block_ram(family, shape._replace(rows=rows - tail_rows))
+        tail_cells = _cells_in_logic(family, shape._replace(rows=tail_rows)) + shape.width
+        if head.cost.rams < whole.cost.rams:
+            yield head._replace(delay=2, cost=head.cost + Resources(tail_cells))
 
 
-def _in_blocks(family: Family, need: MemoryShape) -> Storage:
-    if need.parts > 1 and not family.masks_writes:
-        part = _in_blocks(family, need._replace(width=need.width // need.parts, parts=1))
-        cost = Resources(part.cost.cells * need.parts, part.cost.rams * need.parts)
+def _must_split(family: Family, shape: MemoryShape) -> bool:
+    return shape.parts > 1 and not family.masks_writes
+
+
+def _in_block_ram(family: Family, shape: MemoryShape) -> Storage:
+    if _must_split(family, shape):
+        part = _in_block_ram(family, shape._replace(width=shape.width // shape.parts, parts=1))
+        cost = Resources(part.cost.cells * shape.parts, part.cost.rams * shape.parts)
         return part._replace(cost=cost, filled=None, split=True)
-    blocks, cells, shape = _tiled(family.block_ram, need)
-    tiers = ceil(need.rows / shape.rows)
-    # The tiers lie side by side in the RAMs, so between them they must fill whole ones.
-    unit = shape.width // gcd(tiers, shape.width)
-    filled = (tiers * shape.rows, ceil(need.width / unit) * unit) if family.fills_rams else None
-    if filled:
-        blocks = max(blocks, tiers * filled[1] // shape.width)
-    # Only iCE40's RAM is quick enough for logic to follow it in the same cycle.
+    rams, cells, ram = _map_to_rams(family.block_ram, shape)
+    filled = None
+    if family.fills_rams:
+        # The tiers lie side by side in the RAMs, so between them they must fill whole ones.
+        tiers = ceil(shape.rows / ram.rows)
+        width_step = ram.width // gcd(tiers, ram.width)
+        filled_width = ceil(shape.width / width_step) * width_step
+        filled = tiers * ram.rows, filled_width
+        rams = max(rams, tiers * filled_width // ram.width)
+    # Only iCE40's RAM is fast enough for logic to follow it in the same cycle.
     delay = 2 if cells or not family.registers_take_cells else 1
-    return Storage("block", need.rows, delay, Resources(cells, blocks), filled)
+    return Storage("block", shape.rows, delay, Resources(cells, rams), filled)
 
 
-def _logic_cells(family: Family, need: MemoryShape) -> int:
-    bits = need.rows * need.width
-    if not need.parts:
-        return 0 if need.rows == 1 else ceil(max(bits * _ROM_CELLS, need.width))
+def _cells_in_logic(family: Family, shape: MemoryShape) -> int:
+    bits = shape.rows * shape.width
+    if not shape.parts:
+        return 0 if shape.rows == 1 else ceil(max(bits * _ROM_CELLS, shape.width))
     # Where flip-flops are free, there are still no more of them than logic cells.
-    storing = bits if family.registers_take_cells else bits / 4
-    return ceil(storing + need.rows * need.parts + (bits * MUX_CELLS if need.rows > 1 else 0))
+    flip_flops = bits if family.registers_take_cells else bits / 4
+    write_decoder = shape.rows * shape.parts
+    read_multiplexer = bits * MUX_CELLS if shape.rows > 1 else 0
+    return ceil(flip_flops + write_decoder + read_multiplexer)
 
 
-def _tiled(shapes: Sequence[RamShape], need: MemoryShape) -> tuple[int, int, RamShape]:
-    """The RAMs, the logic cells and the shape of the tiling that Yosys chooses."""
+def _map_to_rams(options: Sequence[RamShape], shape: MemoryShape) -> tuple[int, int, RamShape]:
+    """Predict Yosys's mapping: the number of RAMs, the logic cells around them, and the RAM shape used."""
+    mappings = []
+    for ram in options:
+        tiers = ceil(shape.rows / ram.rows)
+        width = shape.width
+        if shape.parts:
+            width = shape.parts * ceil(width / shape.parts / ram.granule) * ram.granule
+        rams = ceil(tiers * width / ram.width)
+        multiplexer_bits = (tiers - 1) * shape.width
+        cells = ceil(tiers * shape.width * MUX_CELLS) + tiers * shape.parts if multiplexer_bits else 0
+        yosys_cost = rams * _YOSYS_BLOCK_COST * options[0].rows + multiplexer_bits
+        mappings.append((yosys_cost, rams, cells, ram))
+    return min(mappings)[1:]
 
-    def tiling(shape: RamShape) -> tuple[float, int, int, RamShape]:
-        tiers, width = ceil(need.rows / shape.rows), need.width
-        if need.parts:
-            width = need.parts * ceil(width / need.parts / shape.granule) * shape.granule
-        blocks, choosing = ceil(tiers * width / shape.width), (tiers - 1) * need.width
-        cells = ceil(tiers * need.width * MUX_CELLS) + tiers * need.parts if choosing else 0
-        return blocks * _YOSYS_BLOCK_COST * shapes[0].rows + choosing, blocks, cells, shape
 
-    return min(map(tiling, shapes))[1:]
-
-
-def place_lanes(
+def place_masked_ram(
     m: Module,
     name: str,
-    need: MemoryShape,
+    shape: MemoryShape,
     storage: Storage,
     *,
     write_enables: Value,
@@ -125,26 +156,26 @@ def place_lanes(
     read_enable: Value | int = 1,
     read_address: Value,
 ) -> Value:
-    """The row at `read_address`, a cycle after `read_enable`. The memory starts as zeros.
+    """Add a zero-initialised RAM whose rows are written a part at a time and read whole.
 
-    `write_data` goes to each part of a row whose bit of `write_enables` is high. A row that is read as it is
-    written is unknown.
+    `write_data` goes to each part of the row whose bit of `write_enables` is high. The result is the row at
+    `read_address`, one cycle after `read_enable`. A row that is read while it is written is undefined.
     """
-    count = need.parts if storage.split else 1
-    parts = need.parts // count
+    rams = shape.parts if storage.split else 1
+    parts_per_ram = shape.parts // rams
     attributes = {"ram_style": storage.style, "no_rw_check": 1}
-    rows = []
-    for index in range(count):
-        ram = memory.Memory(shape=need.width // count, depth=need.rows, init=[], attrs=attributes)
+    read_data = []
+    for index in range(rams):
+        ram = memory.Memory(shape=shape.width // rams, depth=shape.rows, init=[], attrs=attributes)
         m.submodules[f"{name}{index}" if storage.split else name] = ram
         writer = ram.write_port(granularity=len(write_data))
         reader = ram.read_port()
         m.d.comb += [
-            writer.en.eq(write_enables[index * parts :]),
+            writer.en.eq(write_enables[index * parts_per_ram :]),
             writer.addr.eq(write_address),
-            writer.data.eq(write_data.replicate(parts)),
+            writer.data.eq(write_data.replicate(parts_per_ram)),
             reader.en.eq(read_enable),
             reader.addr.eq(read_address),
         ]
-        rows.append(reader.data)
-    return Cat(rows)
+        read_data.append(reader.data)
+    return Cat(read_data)

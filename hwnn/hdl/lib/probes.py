@@ -6,7 +6,7 @@ from math import ceil
 from amaranth import Cat, Module, Signal, Value
 
 from hwnn.hdl.core import probe_name
-from hwnn.hdl.lib.control import count
+from hwnn.hdl.lib.control import counter
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 from hwnn.spec import Format
@@ -64,7 +64,7 @@ def drive_probes(
     )
     with m.If(made):
         m.d.sync += arriving.eq(gathered := Cat(arriving[len(beat) :], beat))
-    position = count(m, f"layer{layer}_output_beat", beats, made)
+    position = counter(m, f"layer{layer}_output_beat", beats, made)
     with m.If(made & position.last):
         m.d.sync += latest.eq(gathered)
     for neuron, code in enumerate(span.to_codes(latest, formats)):

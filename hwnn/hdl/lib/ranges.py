@@ -1,18 +1,20 @@
-"""One kind of number for a whole vector, so that its elements can take turns in the same logic."""
+"""Value ranges (interval arithmetic), which give a vector's elements one common fixed-point representation.
+
+Elements of different formats can share a multiplier or a memory only once they are aligned to such a range.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from amaranth import Shape, Value
 
-from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.words import Word, width_for
+from hwnn.hdl.compiler.words import width_for
 from hwnn.hdl.values import resized
 from hwnn.spec import Beats, Format
 
 
 class ValueRange(NamedTuple):
-    """Whole numbers from `low` to `high`, which include 0, in steps of 2**-`fraction_bits`."""
+    """The integers from `low` to `high`, which include 0, in units of 2**-`fraction_bits`."""
 
     low: int
     high: int
@@ -20,26 +22,36 @@ class ValueRange(NamedTuple):
 
     @classmethod
     def holding(cls, numbers: Iterable[int], fraction_bits: int = 0) -> "ValueRange":
+        """Return the smallest range that holds `numbers` and 0, and is at least one bit wide."""
         numbers = [0, *map(int, numbers)]
-        return cls(min(numbers), max(numbers) or int(not min(numbers)), fraction_bits)
+        low = min(numbers)
+        high = max(numbers)
+        if low == high:
+            high = 1
+        return cls(low, high, fraction_bits)
 
     @classmethod
     def of(cls, formats: Sequence[Format]) -> "ValueRange":
-        finest = max(each.fraction_bits for each in formats)
-        ends = (
-            end << finest - each.fraction_bits
-            for each in set(formats)
-            for end in (each.min_code, each.max_code)
-        )
-        return cls.holding(ends, finest)
+        """Return the range that holds every value of `formats`, at the finest of their resolutions."""
+        finest = max(format.fraction_bits for format in formats)
+        bounds = []
+        for format in set(formats):
+            shift = finest - format.fraction_bits
+            bounds += [format.min_code << shift, format.max_code << shift]
+        return cls.holding(bounds, finest)
 
     @classmethod
-    def union(cls, spans: Iterable["ValueRange"]) -> "ValueRange":
-        """For the numbers of any of `spans`, each still in its own steps."""
-        return cls.holding(end for span in spans for end in span[:2])
+    def union(cls, ranges: Iterable["ValueRange"]) -> "ValueRange":
+        """Return the range that holds the integers of all `ranges`, without aligning their binary points."""
+        return cls.holding(bound for value_range in ranges for bound in value_range.bounds)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.low, self.high
 
     @property
     def width(self) -> int:
+        """The bits of a number, with a sign bit only if it can be negative."""
         return width_for(self.low, self.high)
 
     @property
@@ -47,37 +59,39 @@ class ValueRange(NamedTuple):
         return Shape(self.width, self.low < 0)
 
     def times(self, other: "ValueRange", count: int = 1) -> "ValueRange":
-        """For a sum of so many products."""
-        ends = (count * a * b for a in self[:2] for b in other[:2])
-        return ValueRange.holding(ends, self.fraction_bits + other.fraction_bits)
+        """Return the range of a sum of `count` products of a number in this range and one in `other`."""
+        corners = (count * left * right for left in self.bounds for right in other.bounds)
+        return ValueRange.holding(corners, self.fraction_bits + other.fraction_bits)
 
     def read(self, bits: Value) -> Value:
-        """The number in the lowest of `bits`."""
+        """Return the number in the lowest of `bits`, signed if the range is."""
         return bits[: self.width].as_signed() if self.low < 0 else bits[: self.width]
 
     def lanes(self, bits: Value) -> list[Value]:
+        """Return all the numbers that are packed in `bits`, lowest first."""
         return [self.read(bits[start:]) for start in range(0, len(bits), self.width)]
 
-    def input_to(self, circuit: Circuit) -> Word:
-        return Word(circuit.add_input(self.width), self.low, self.high)
+    def cast(self, number: Value) -> Value:
+        """Return `number` extended or truncated to this range's shape."""
+        return self.read(resized(number, self.width))
 
-    def from_code(self, bits: Value, stored: Format) -> Value:
-        """The code of `stored` in the lowest of `bits`, as this span's bits."""
-        code = ValueRange.of([stored]).read(bits)
-        return resized(code.shift_left(self.fraction_bits - stored.fraction_bits), self.width)
+    def from_code(self, bits: Value, format: Format) -> Value:
+        """Align the code of `format` in the lowest of `bits` to this range."""
+        code = ValueRange.of([format]).read(bits)
+        return resized(code.shift_left(self.fraction_bits - format.fraction_bits), self.width)
 
-    def from_codes(self, bits: Value, beat: Beats) -> list[Value]:
-        """The same for each element of a whole vector."""
+    def from_codes(self, bits: Value, beats: Beats) -> list[Value]:
+        """Align each element of a whole vector, laid out as `beats` says, to this range."""
         return [
-            self.from_code(bits[offset:], each)
-            for offset, each in zip(beat.offsets, beat.formats, strict=True)
+            self.from_code(bits[offset:], format)
+            for offset, format in zip(beats.offsets, beats.formats, strict=True)
         ]
 
     def to_codes(self, bits: Value, formats: Sequence[Format]) -> list[Value]:
-        """The reverse, for numbers that `formats` hold."""
+        """Convert the numbers packed in `bits` back to codes of `formats`, which must hold them exactly."""
         return [
-            resized(number.shift_right(self.fraction_bits - each.fraction_bits), each.width)
-            for number, each in zip(self.lanes(bits), formats, strict=False)
+            resized(number.shift_right(self.fraction_bits - format.fraction_bits), format.width)
+            for number, format in zip(self.lanes(bits), formats, strict=False)
         ]
 
 

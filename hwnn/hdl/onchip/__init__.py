@@ -1,4 +1,4 @@
-"""The learning core: a folded array that also sends errors back and updates its own weights."""
+"""The learning core: a microprogrammed neuron that also backpropagates errors and updates its own weights."""
 
 from hwnn.hdl.onchip.core import LearningCore
 

@@ -1,11 +1,8 @@
-"""The controller that runs a learning core's program, one instruction at a time.
-
-What a learning core does with each sample, as a list of instructions.
-"""
+"""Microprogrammed control: the instructions that a learning core runs per sample, and their sequencer."""
 
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from amaranth import Module, Mux, Signal, Value
@@ -17,26 +14,46 @@ from hwnn.hdl.onchip.plan import LearnerPlan
 
 # The running winner takes a cycle, and so does the register that holds it for the deltas.
 _WINNER_CYCLES = 2
+# The fields of an instruction that are ports of the controller.
+_OPERAND_FIELDS = "layer", "weights", "stride", "values", "outputs", "neuron"
 
 
 class Opcode(IntEnum):
+    """What each step of an instruction does."""
+
+    # Take one element of the sample.
     TAKE_FLAG = 0
     TAKE_TARGETS = 1
     TAKE_INPUTS = 2
-    # Each step is one row of a neuron's weights, against one row of values.
+    # Multiply a row of values by a row of a neuron's weights, and accumulate.
     FORWARD = 3
+    # Multiply a row of values by a neuron's delta, and add the products to a row of its weights.
     UPDATE = 4
-    # Each step is one neuron's row of weights, for the same inputs, against that neuron's delta.
+    # Multiply a row of a neuron's weights by its delta, and add the products to the errors of those inputs.
     BACK = 5
-    # Each step is one neuron.
+    # Compute one neuron's delta, and update its bias.
     DELTAS = 6
 
 
 class Instruction(NamedTuple):
-    """`repeats` runs of `steps` steps, and then a `wait` until the last has had its effect.
+    """A microinstruction: two nested loops over one operation.
 
-    `weights` and `values` are the first rows to read, `outputs` the first row of values to write, and
-    `neuron` the first bias and delta. Rows of weights are `stride` apart.
+    Attributes
+    ----------
+    job : Opcode
+        The operation.
+    steps, repeats : int
+        The counts of the inner and the outer loop.
+    wait : int
+        The cycles after the last step, for the pipeline to drain.
+    layer : int
+        The layer's index.
+    weights, stride : int
+        The first row of weights to read, and the distance between rows.
+    values, outputs : int
+        The first rows of values to read and to write.
+    neuron : int
+        The first row of biases and deltas.
     """
 
     job: Opcode
@@ -52,51 +69,55 @@ class Instruction(NamedTuple):
 
     @property
     def cycles(self) -> int:
-        """One of them fetches it."""
+        """The cycles that it takes, including one to fetch it."""
         return 1 + self.steps * self.repeats + self.wait
 
 
 class Microprogram(NamedTuple):
-    """A sample that is not to be learned ends after `inferring`."""
+    """The instructions that load a sample, infer its answer and, if it is flagged, learn from it."""
 
-    taking: list[Instruction]
+    loading: list[Instruction]
     inferring: list[Instruction]
     learning: list[Instruction]
 
     @property
     def instructions(self) -> list[Instruction]:
-        return [*self.taking, *self.inferring, *self.learning]
+        return [*self.loading, *self.inferring, *self.learning]
 
 
-def write_program(design: LearnerPlan) -> Microprogram:
-    numbers, passes = design.numbers, _passes(design)
-    taking = [Instruction(Opcode.TAKE_FLAG, 1)]
-    if numbers.learning.is_supervised:
-        taking.append(Instruction(Opcode.TAKE_TARGETS, numbers.network.outputs, neuron=passes[-1].neuron))
-    taking.append(Instruction(Opcode.TAKE_INPUTS, numbers.network.inputs))
-    inferring = [each._replace(wait=design.outputs_time) for each in _sweeps(design, passes)]
-    inferring[-1] = inferring[-1]._replace(wait=design.outputs_time + _WINNER_CYCLES)
-    return Microprogram(taking, inferring, list(_learning(design, passes)))
+def write_program(plan: LearnerPlan) -> Microprogram:
+    """Return the microprogram for a plan's network and learning rule."""
+    network = plan.formats.network
+    passes = _forward_passes(plan)
+    loading = [Instruction(Opcode.TAKE_FLAG, 1)]
+    if plan.formats.learning.is_supervised:
+        loading.append(Instruction(Opcode.TAKE_TARGETS, network.outputs, neuron=passes[-1].neuron))
+    loading.append(Instruction(Opcode.TAKE_INPUTS, network.inputs))
+    inferring = [forward._replace(wait=plan.outputs_time) for forward in _unroll_sweeps(plan, passes)]
+    inferring[-1] = inferring[-1]._replace(wait=plan.outputs_time + _WINNER_CYCLES)
+    return Microprogram(loading, inferring, list(_backward_pass(plan, passes)))
 
 
-def _passes(design: LearnerPlan) -> list[Instruction]:
-    """Forward through each layer."""
-    layers, steps, rows = design.numbers.layers, design.tiling.steps, design.value_rows
-    weights = accumulate(
-        (count * layer.neurons for count, layer in zip(steps, layers, strict=True)), initial=0
-    )
-    neurons = accumulate((layer.neurons for layer in layers), initial=0)
-    return [
-        Instruction(Opcode.FORWARD, steps[k], layer.neurons, 1, k, start, 1, rows[k], rows[k + 1], neuron)
-        for k, (layer, start, neuron) in enumerate(zip(layers, weights, neurons, strict=False))
-    ]
+def _forward_passes(plan: LearnerPlan) -> list[Instruction]:
+    """One instruction per layer."""
+    passes = []
+    weight_row = 0
+    neuron = 0
+    for index, (layer, steps) in enumerate(zip(plan.formats.layers, plan.tiling.steps, strict=True)):
+        values, outputs = plan.value_rows[index : index + 2]
+        rows = {"weights": weight_row, "values": values, "outputs": outputs, "neuron": neuron}
+        passes.append(Instruction(Opcode.FORWARD, steps, layer.neurons, layer=index, **rows))
+        weight_row += steps * layer.neurons
+        neuron += layer.neurons
+    return passes
 
 
-def _sweeps(design: LearnerPlan, passes: list[Instruction]) -> list[Instruction]:
-    """A Hopfield net's pass is repeated. All but the last count as a layer whose outputs nothing awaits."""
-    sweeps, rows = design.numbers.sweeps, design.value_rows
+def _unroll_sweeps(plan: LearnerPlan, passes: list[Instruction]) -> list[Instruction]:
+    """Repeat a Hopfield net's pass. All but the last count as layer 1, so that they give no answer."""
+    sweeps = plan.formats.sweeps
     if sweeps == 1:
         return passes
+    rows = plan.value_rows
     vectors = [rows[0], *(rows[1 + sweep % 2] for sweep in range(sweeps))]
     return [
         passes[0]._replace(values=before, outputs=after, layer=int(sweep < sweeps))
@@ -104,99 +125,125 @@ def _sweeps(design: LearnerPlan, passes: list[Instruction]) -> list[Instruction]
     ]
 
 
-def _learning(design: LearnerPlan, passes: list[Instruction]) -> Iterator[Instruction]:
-    numbers, lanes = design.numbers, design.lanes
-    deltas_wait = design.deltas_time + numbers.bias_adjuster.delay + 1
+def _backward_pass(plan: LearnerPlan, passes: list[Instruction]) -> Iterator[Instruction]:
+    formats = plan.formats
 
     def deltas(forward: Instruction, row: int, count: int) -> Instruction:
-        where = {"values": forward.outputs + row, "neuron": forward.neuron + row * lanes}
-        return Instruction(Opcode.DELTAS, count, wait=deltas_wait, layer=forward.layer, **where)
+        rows = {"values": forward.outputs + row, "neuron": forward.neuron + row * plan.lanes}
+        return Instruction(Opcode.DELTAS, count, wait=plan.biases_time + 1, layer=forward.layer, **rows)
 
-    outputs = deltas(passes[-1], 0, passes[-1].repeats)
-    yield outputs._replace(values=0) if numbers.learning.rule == "hebb" else outputs
-    for forward in reversed(passes if numbers.goes_back else passes[-1:]):
+    output_deltas = deltas(passes[-1], 0, passes[-1].repeats)
+    # Hebb's rule learns the input pattern, not the outputs.
+    yield output_deltas._replace(values=0) if formats.learning.rule == "hebb" else output_deltas
+    for forward in reversed(passes if formats.backpropagates else passes[-1:]):
         # Errors go back through a layer's weights before those change.
-        for row in range(forward.steps if numbers.goes_back and forward.layer else 0):
-            before = passes[forward.layer - 1]
-            column = {"weights": forward.weights + row, "stride": forward.steps, "neuron": forward.neuron}
-            yield Instruction(Opcode.BACK, forward.repeats, wait=design.products_time, **column)
-            yield deltas(before, row, min(lanes, before.repeats - row * lanes))
-        yield forward._replace(job=Opcode.UPDATE, wait=design.weights_time)
+        if formats.backpropagates and forward.layer:
+            previous = passes[forward.layer - 1]
+            for row in range(forward.steps):
+                column = {"weights": forward.weights + row, "stride": forward.steps, "neuron": forward.neuron}
+                yield Instruction(Opcode.BACK, forward.repeats, wait=plan.products_time, **column)
+                yield deltas(previous, row, min(plan.lanes, previous.repeats - row * plan.lanes))
+        yield forward._replace(job=Opcode.UPDATE, wait=plan.weights_time)
 
 
-_SHOWN = "layer", "weights", "stride", "values", "outputs", "neuron"
+class Microsequencer(Block):
+    """Runs a microprogram once per sample, one instruction at a time.
 
+    An instruction takes its `cycles`, and longer if it waits for elements.
 
-class Controller(Block):
-    """The instruction's fields are outputs, which hold still from when it `starts` until it `retires`.
-
-    `issue` marks each step, and `first` and `last` the ends of each run. A step that takes an element
-    waits until one is `offered`. When the program `finishes`, it is `answering` until the answer is `taken`.
+    Members
+    -------
+    offered : In(1)
+        Whether an element of the sample is available.
+    learns : In(1)
+        Whether to run the learning instructions for this sample.
+    taken : In(1)
+        Whether the answer is accepted.
+    starts, retires : Out(1)
+        High in an instruction's first and last cycle.
+    takes : Out(1)
+        High while the next step needs an element.
+    issue : Out(1)
+        High in each cycle in which a step starts.
+    first, last : Out(1)
+        High for the first and the last step of the inner loop.
+    finishes : Out(1)
+        High as the sample's last instruction retires.
+    answering : Out(1)
+        High from the next cycle until `taken`.
+    layer, weights, stride, values, outputs, neuron : Out
+        The instruction's fields, which are stable from `starts` to `retires`.
+    jobs : Out(len(Opcode))
+        Its opcode, one-hot.
     """
 
     def __init__(self, program: Microprogram) -> None:
         self._program = program
         columns = zip(Instruction._fields, zip(*program.instructions, strict=True), strict=True)
         self._widths = {name: max(*column, 1).bit_length() for name, column in columns}
-        shown = {name: Out(self._widths[name]) for name in _SHOWN}
         inputs = dict.fromkeys(("offered", "learns", "taken"), In(1))
         flags = dict.fromkeys(
             ("starts", "takes", "issue", "first", "last", "retires", "finishes", "answering"), Out(1)
         )
-        super().__init__({**inputs, **flags, **shown, "jobs": Out(len(Opcode))})
+        fields = {name: Out(self._widths[name]) for name in _OPERAND_FIELDS}
+        super().__init__({**inputs, **flags, **fields, "jobs": Out(len(Opcode))})
 
     def doing(self, job: Opcode) -> Value:
+        """Return whether the current instruction has this opcode."""
         return self.jobs[job].any()
 
-    def elaborate(self, platform: Any) -> Module:
-        m, program = Module(), self._program
-        # Counts are stored less one, and the job as one bit each.
+    def _control_store(self) -> tuple[memory.Memory, data.StructLayout]:
+        """The ROM of instructions, and the layout of a row. Counts are stored less one."""
         layout = data.StructLayout(self._widths | {"job": len(Opcode)})
-        rows = [
-            each._replace(steps=each.steps - 1, repeats=each.repeats - 1, wait=each.wait - 1)._asdict()
-            | {"job": 1 << each.job}
-            for each in program.instructions
-        ]
-        m.submodules.instructions = table = memory.Memory(
-            shape=layout.size,
-            depth=len(rows),
-            init=[layout.const(row).as_bits() for row in rows],
-            attrs={"ram_style": "registers"},
-        )
-        reader = table.read_port()
-        number = Signal(range(len(rows)))
+        rows = []
+        for instruction in self._program.instructions:
+            fields = instruction._asdict()
+            fields["job"] = 1 << instruction.job
+            for count in "steps", "repeats", "wait":
+                fields[count] -= 1
+            rows.append(layout.const(fields).as_bits())
+        rom = memory.Memory(shape=layout.size, depth=len(rows), init=rows, attrs={"ram_style": "registers"})
+        return rom, layout
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        rom, layout = self._control_store()
+        m.submodules.instructions = rom
+        reader = rom.read_port()
         instruction = layout(reader.data)
+        # The program counter runs one ahead, so the next instruction is read in the last cycle of this one.
+        number = Signal(range(rom.depth))
         steps_left = Signal.like(instruction.steps, name="steps_left")
         repeats_left = Signal.like(instruction.repeats, name="repeats_left")
         wait_left = Signal.like(instruction.wait, name="wait_left")
-        powering, issuing, waiting = (
-            Signal(init=1, name="powering"),
-            Signal(name="issuing"),
-            Signal(name="waiting"),
-        )
-        inferred = len(program.taking) + len(program.inferring)
-        # `number` runs one ahead, so that the next instruction is read in the last cycle of this one.
-        ends = (number == 0) | (number == inferred) & ~self.learns
-        finished = waiting & (wait_left == 0)
-        fetches = powering | finished & ~ends | self.answering & self.taken
+        powering = Signal(init=1)
+        issuing = Signal()
+        waiting = Signal()
+
+        first_learning = len(self._program.loading) + len(self._program.inferring)
+        ends_sample = (number == 0) | (number == first_learning) & ~self.learns
+        retires = waiting & (wait_left == 0)
+        fetches = powering | retires & ~ends_sample | self.answering & self.taken
         m.d.comb += [
             reader.addr.eq(number),
             reader.en.eq(fetches),
-            self.retires.eq(finished),
-            self.finishes.eq(finished & ends),
+            self.retires.eq(retires),
+            self.finishes.eq(retires & ends_sample),
             self.jobs.eq(instruction.job),
             self.takes.eq(issuing & instruction.job[: Opcode.FORWARD].any()),
             self.issue.eq(issuing & (self.offered | ~self.takes)),
-            *(getattr(self, name).eq(instruction[name]) for name in _SHOWN),
+            *(getattr(self, name).eq(instruction[name]) for name in _OPERAND_FIELDS),
         ]
+
         m.d.sync += [powering.eq(0), self.starts.eq(fetches)]
         with m.If(fetches):
-            m.d.sync += [number.eq(Mux(number == len(rows) - 1, 0, number + 1)), self.answering.eq(0)]
-        with m.If(finished):
+            m.d.sync += [number.eq(Mux(number == rom.depth - 1, 0, number + 1)), self.answering.eq(0)]
+        with m.If(retires):
             m.d.sync += waiting.eq(0)
-            with m.If(ends):
+            with m.If(ends_sample):
                 m.d.sync += [number.eq(0), self.answering.eq(1)]
         m.d.sync += wait_left.eq(Mux(waiting, wait_left - 1, instruction.wait))
+
         with m.If(self.starts):
             m.d.sync += [issuing.eq(1), repeats_left.eq(instruction.repeats)]
         with m.If(self.starts | self.issue & self.last):

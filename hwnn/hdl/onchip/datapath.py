@@ -1,8 +1,6 @@
-"""The memories and arithmetic of a learning core. Only one instruction is in them at a time.
+"""The datapath of a learning core: its registers, memories, multipliers and arithmetic units.
 
-A learning core's multipliers, whose operands change with the job in hand.
-
-What a learning core keeps besides its weights, on the weight port. Reset leaves it all as it is.
+Only one instruction is in the pipeline at a time, so the opcode steers every multiplexer directly.
 """
 
 from collections.abc import Mapping
@@ -12,14 +10,14 @@ from typing import Any
 from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from hwnn.hdl.folded.memories import Bank, access_signature, packed_rows
+from hwnn.hdl.folded.memories import Bank, access_signature
 from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.weight_port import REGISTER_BITS
-from hwnn.hdl.lib.control import Block, Pipe, named, pick
-from hwnn.hdl.lib.formula import Formula, FormulaUnit
-from hwnn.hdl.lib.memory import place_lanes
+from hwnn.hdl.lib.circuit import CircuitComponent, NamedCircuit
+from hwnn.hdl.lib.control import Block, Pipe, named, select_word
+from hwnn.hdl.lib.memory import place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
-from hwnn.hdl.onchip.controller import Controller, Opcode
+from hwnn.hdl.onchip.controller import Microsequencer, Opcode
 from hwnn.hdl.onchip.plan import LearnerPlan
 from hwnn.hdl.primitives import place_component, place_copy, place_ram
 from hwnn.hdl.values import joined, resized
@@ -27,353 +25,395 @@ from hwnn.hdl.weights import WeightMap
 from hwnn.spec import Learning
 from hwnn.spec.learning import NOISE_FIELD_BITS
 
-
-def place_multipliers(
-    m: Module,
-    platform: Any,
-    design: LearnerPlan,
-    control: Controller,
-    weights: list[Value],
-    values: Value,
-    delta: Value,
-    own_lane: Value,
-) -> list[Value]:
-    """Each lane's product, at `products_time`, of operands that come at `read_time`.
-
-    `own_lane` comes as a step is issued, and has a bit set if the neuron's own value is in that lane.
-    """
-    pipe, numbers = Pipe(m, Const(1)), design.numbers
-    operands, rights, delta = numbers.values.lanes(values), weights, numbers.deltas.read(delta)
-    if shifts := numbers.layers[0].alignment:
-        offsets = (
-            x.shift_left(shifts[0]) - w.shift_left(shifts[1]) for x, w in zip(operands, weights, strict=True)
-        )
-        operands = rights = [
-            pipe.data(f"offset{k}_", _as(numbers.operands, each)) for k, each in enumerate(offsets)
-        ]
-        delta = pipe.data("delta", delta)
-    deltas = [delta] * design.lanes
-    if numbers.learning.rule == "hebb":  # A neuron has no link to itself.
-        own = pipe.data("own_lane", own_lane, design.read_time)
-        deltas = [Mux(own[lane], 0, delta) for lane in range(design.lanes)]
-    # With an enable, Yosys puts a product's register at the end of an iCE40's DSP block. With none, it
-    # puts one in the middle, and given two it drops the multiplier.
-    held, cycles = Pipe(m, ~control.answering), design.products_time - design.operands_time
-    in_luts, products = numbers.multiplier(dsp=False), []
-    for lane, (left, right) in enumerate(zip(operands, rights, strict=True)):
-        left = _either(numbers.left, control.doing(Opcode.BACK), delta, left) if numbers.goes_back else left
-        left = pipe.data(f"left{lane}_", _as(numbers.left, left))
-        right = _either(numbers.right, control.doing(Opcode.UPDATE), deltas[lane], right)
-        right = pipe.data(f"right{lane}_", right)
-        if lane < design.dsp_lanes:
-            products.append(held.data(f"product{lane}_", left * right, cycles))
-            continue
-        product = Signal(in_luts.products.shape, name=f"product{lane}")
-        products.append(
-            pipe.data(f"product{lane}_", product, cycles - FoldedNeuron.product_delay(in_luts, 1))
-        )
-        make = partial(FoldedNeuron, in_luts, 1, in_luts.products, accumulates=False)
-        flags = dict.fromkeys(("advance", "add", "first", "last"), Const(1))
-        place_copy(m, platform, "multiplier", lane, make, inputs=left, weights=right, sum=product, **flags)
-    return products
-
-
-def _either(span: ValueRange, choice: Value, first: Value, second: Value) -> Value:
-    """In gates: behind a multiplexer, Yosys may leave an operand's register out of its DSP block."""
-    mask = choice.replicate(span.width)
-    return span.read(resized(first, span.width) & mask | resized(second, span.width) & ~mask)
-
-
-def _as(span: ValueRange, number: Value) -> Value:
-    return span.read(resized(number, span.width))
-
-
 REGISTERS = "rate", "noise", "updates", "errors"
+# The left shifts of Marsaglia's 32-bit xorshift generator.
+_XORSHIFT = 13, -17, 5
+# The fields of the noise register that round an error, its product with the derivative, and an update.
+_ERROR_NOISE = 0
+_SLOPE_NOISE = 1
+_UPDATE_NOISE = 2
 
 
-class Registers(Block):
-    """`learned` is high for one cycle after each update, and `was_wrong` says whether its answer was."""
+class LearningRegisters(Block):
+    """The learning rate, the random number generator, and the counts of updates and of wrong answers.
+
+    All are on the weight port, and reset leaves them unchanged. Each changes one cycle after its cause, and
+    the port can read or write one a cycle after giving its address.
+
+    Members
+    -------
+    access : In(access_signature(weight_map))
+        The weight port's bus.
+    learned : In(1)
+        High for one cycle after each update. It steps the generator and the counts.
+    was_wrong : In(1)
+        Whether the answer to the sample just learned was wrong.
+    rate : Out(learning.rate_q.width)
+        The code of the learning rate.
+    noise : Out(32)
+        The generator's state.
+    """
 
     def __init__(self, learning: Learning, weight_map: WeightMap) -> None:
-        self._learning, self._addresses = learning, dict(weight_map.registers)
-        outputs = {"rate": Out(learning.rate_q.width), "noise": Out(REGISTER_BITS)}
+        self._learning = learning
+        self._addresses = dict(weight_map.registers)
         super().__init__(
-            {"access": In(access_signature(weight_map)), "learned": In(1), "was_wrong": In(1), **outputs}
+            {
+                "access": In(access_signature(weight_map)),
+                "learned": In(1),
+                "was_wrong": In(1),
+                "rate": Out(learning.rate_q.width),
+                "noise": Out(REGISTER_BITS),
+            }
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, learning, access = Module(), self._learning, self.access
-        firsts = {"rate": int(learning.rate_q.codes(learning.rate)), "noise": learning.first_noise}
-        held = {
-            name: Signal(
-                len(self.rate) if name == "rate" else REGISTER_BITS,
-                init=firsts.get(name, 0),
-                reset_less=True,
-                name=name + "_register",
-            )
-            for name in REGISTERS
-        }
-        stirred = held["noise"]
-        for shift in 13, -17, 5:  # Marsaglia's xorshift.
-            stirred = named(m, f"stirred{abs(shift)}", (stirred ^ stirred.shift_left(shift))[:REGISTER_BITS])
+        m = Module()
+        learning = self._learning
+        first_rate = int(learning.rate_q.codes(learning.rate))
+        rate = Signal(len(self.rate), init=first_rate, reset_less=True, name="rate_register")
+        noise = Signal(REGISTER_BITS, init=learning.first_noise, reset_less=True, name="noise_register")
+        updates = Signal(REGISTER_BITS, reset_less=True, name="updates_register")
+        errors = Signal(REGISTER_BITS, reset_less=True, name="errors_register")
+
+        next_noise = noise
+        for shift in _XORSHIFT:
+            mixed = next_noise ^ next_noise.shift_left(shift)
+            next_noise = named(m, f"stirred{abs(shift)}", mixed[:REGISTER_BITS])
         with m.If(self.learned):
-            m.d.sync += [held["noise"].eq(stirred), held["updates"].eq(held["updates"] + 1)]
+            m.d.sync += [noise.eq(next_noise), updates.eq(updates + 1)]
             with m.If(self.was_wrong):
-                m.d.sync += held["errors"].eq(held["errors"] + 1)
+                m.d.sync += errors.eq(errors + 1)
+
         read = 0
-        for name, register in held.items():
+        for name, register in zip(REGISTERS, (rate, noise, updates, errors), strict=True):
             chosen = Signal(name=f"{name}_chosen")
-            m.d.sync += chosen.eq(access.address == self._addresses[name])
-            with m.If(chosen & access.write):
-                m.d.sync += register.eq(access.data)
+            m.d.sync += chosen.eq(self.access.address == self._addresses[name])
+            with m.If(chosen & self.access.write):
+                m.d.sync += register.eq(self.access.data)
             read |= Mux(chosen, register, 0)
-        m.d.comb += [access.read.eq(read), self.rate.eq(held["rate"]), self.noise.eq(held["noise"])]
+        m.d.comb += [self.access.read.eq(read), self.rate.eq(rate), self.noise.eq(noise)]
         return m
 
 
 class Datapath:
-    """Builds itself into `m`. `element` is what a step takes in, as one of the design's values.
+    """Builds the memories and arithmetic into the core's module `m`. The plan gives their timing.
 
-    `output` is a neuron's output when `made` is high. `differs` is high as an output neuron is found to be
-    off its target. The caller drives `wanted_class` and `winner`.
+    Parameters
+    ----------
+    m, platform
+        As in `elaborate`.
+    plan : LearnerPlan
+    control : Microsequencer
+    registers : LearningRegisters
+    weight_map : WeightMap
+    bases : mapping of str to int
+        Each bank's base address in that map.
+    element : Value
+        The element of the sample that a step takes, in the range of the plan's values.
+
+    Attributes
+    ----------
+    banks : dict of str to Bank
+        The "weights" and "biases".
+    output, output_valid : Signal
+        A neuron's output, and whether it is new in this cycle.
+    misses_target : Value
+        High as an output neuron is found to differ from its target.
+    target_class, winner : Signal
+        The sample's class and the network's answer, which the caller must drive.
     """
 
     def __init__(
         self,
         m: Module,
         platform: Any,
-        design: LearnerPlan,
-        control: Controller,
-        registers: Registers,
+        plan: LearnerPlan,
+        control: Microsequencer,
+        registers: LearningRegisters,
         weight_map: WeightMap,
         bases: Mapping[str, int],
         element: Value,
     ) -> None:
-        self._m, self._platform, self._design, self._control = m, platform, design, control
+        self._m = m
+        self._platform = platform
+        self._plan = plan
+        self._formats = plan.formats
+        self._control = control
         self._doing = control.doing
-        self._numbers, self._registers, self._pipe = design.numbers, registers, Pipe(m, Const(1))
-        depth = max(
-            design.outputs_time, design.weights_time, design.deltas_time + design.numbers.bias_adjuster.delay
+        self._registers = registers
+        self._pipe = Pipe(m, Const(1))
+
+        # These flags are cleared as an instruction retires, so that the next does not take them for its own.
+        depth = max(plan.outputs_time, plan.weights_time, plan.biases_time)
+        computes = control.issue & ~control.takes
+        self._issued = self._pipe.flag_taps("issued", computes, depth, control.retires)
+        self._ended = self._pipe.flag_taps(
+            "ended", computes & control.last, plan.outputs_time, control.retires
         )
-        # An instruction's steps must not be taken for the next one's, further down the line.
-        working = control.issue & ~control.takes
-        self._issued = self._pipe.flag("issued", working, depth, control.retires)
-        self._ended = self._pipe.flag("ended", working & control.last, design.outputs_time, control.retires)
-        self._next_neuron = named(
-            m, "next_neuron", control.issue & (control.last | ~self._doing(Opcode.UPDATE))
-        )
-        self.wanted_class = Signal(range(design.numbers.layers[-1].neurons + 1), name="wanted_class")
-        self.winner = Signal.like(self.wanted_class, name="winner")
-        self.banks = {name: self._bank(name, weight_map, bases[name]) for name in ("weights", "biases")}
-        self.output = Signal(design.numbers.outputs.width, name="neuron_output")
-        self.made = named(m, "made", self._doing(Opcode.FORWARD) & self._ended[-1])
-        self._delta = Signal(design.numbers.deltas.shape, name="new_delta")
-        weights, values, held = self._read_weights(), self._values(element), self._deltas(element)
-        own_lane = self._on_own_row << self._lane
-        products = place_multipliers(m, platform, design, control, weights, values, held, own_lane)
+        ends_neuron = control.last | ~self._doing(Opcode.UPDATE)
+        self._next_neuron = named(m, "next_neuron", control.issue & ends_neuron)
+
+        self.target_class = Signal(range(plan.formats.layers[-1].neurons + 1), name="wanted_class")
+        self.winner = Signal.like(self.target_class, name="winner")
+        self.banks = {name: self._add_bank(name, weight_map, bases[name]) for name in ("weights", "biases")}
+        self.output = Signal(plan.formats.outputs.width, name="neuron_output")
+        self.output_valid = named(m, "made", self._doing(Opcode.FORWARD) & self._ended[-1])
+        self._new_delta = Signal(plan.formats.deltas.shape, name="new_delta")
+
+        weights = self._read_weights()
+        values = self._add_value_memory(element)
+        delta_or_target = self._add_delta_memory(element)
+        products = self._multiply(weights, values, delta_or_target)
         self._forward(products)
-        self._find_deltas(values, held, self._go_back(products))
-        self._update(products)
+        back_error = self._backpropagate(products)
+        delta = self._compute_delta(values, delta_or_target, back_error)
+        if plan.formats.learning.changes_biases:
+            self._update_bias(delta)
+        self._update_weights(products)
 
-    def _cursor(self, name: str, limit: int, start: Value | int, moves: Value, by: Value | int = 1) -> Signal:
-        """An address that each instruction sets."""
-        cursor = Signal(range(max(limit, 2)), name=name, reset_less=True)
-        with self._m.If(self._control.starts | moves):
-            self._m.d.sync += cursor.eq(Mux(self._control.starts, start, cursor + by))
-        return cursor
+    def _pointer(self, name: str, limit: int, start: Value | int, step: Value, by: Value | int = 1) -> Signal:
+        """An address counter that each instruction sets to `start`, and that `step` advances."""
+        pointer = Signal(range(max(limit, 2)), name=name, reset_less=True)
+        with self._m.If(self._control.starts | step):
+            self._m.d.sync += pointer.eq(Mux(self._control.starts, start, pointer + by))
+        return pointer
 
-    def _lane_cursor(self, name: str, start: Value | int, moves: Value) -> tuple[Signal, Signal]:
-        """A cursor over the values, one at a time: its row and its lane."""
-        lane = Signal(range(max(self._design.lanes, 2)), name=f"{name}_lane", reset_less=True)
-        wraps = moves & (lane == self._design.lanes - 1)
-        with self._m.If(self._control.starts | moves):
+    def _value_pointer(self, name: str, start: Value | int, step: Value) -> tuple[Signal, Signal]:
+        """A pointer to one value at a time: its row and its lane."""
+        lanes = self._plan.lanes
+        lane = Signal(range(max(lanes, 2)), name=f"{name}_lane", reset_less=True)
+        wraps = step & (lane == lanes - 1)
+        with self._m.If(self._control.starts | step):
             self._m.d.sync += lane.eq(Mux(self._control.starts | wraps, 0, lane + 1))
-        return self._cursor(f"{name}_row", self._design.value_rows[-1], start, wraps), lane
+        return self._pointer(f"{name}_row", self._plan.value_rows[-1], start, wraps), lane
 
     def _noise(self, field: int) -> Value:
         return self._registers.noise.word_select(field, NOISE_FIELD_BITS)
 
-    def _unit(self, name: str, job: Opcode, formula: Formula, number: int = 0, **inputs: Value) -> Signal:
-        """It rests outside its `job`, which saves power, and time in a simulator."""
-        result = Signal(len(formula.circuit.outputs), name=f"{name}{number}_result")
-        ports = {port: resized(value, formula.inputs[port].width) for port, value in inputs.items()}
-        make = partial(FormulaUnit, formula)
+    def _add_unit(
+        self, name: str, job: Opcode, circuit: NamedCircuit, inputs: Mapping[str, Value], index: int = 0
+    ) -> Signal:
+        """Add a circuit that is clocked only in its `job`, which saves power and simulation time."""
+        result = Signal(len(circuit.outputs["result"]), name=f"{name}{index}_result")
+        ports = {port: resized(value, len(circuit.inputs[port])) for port, value in inputs.items()}
+        make = partial(CircuitComponent, circuit)
         place_copy(
-            self._m, self._platform, name, number, make, advance=self._doing(job), result=result, **ports
+            self._m, self._platform, name, index, make, advance=self._doing(job), result=result, **ports
         )
         return result
 
-    def _bank(self, name: str, weight_map: WeightMap, base: int) -> Bank:
-        shape = self._design.banks[name]
-        rows = packed_rows(self._design.tiling.codes(name), shape.span.width)
-        bank = Bank(shape, self._design.storage[name], rows, weight_map, base)
+    def _add_bank(self, name: str, weight_map: WeightMap, base: int) -> Bank:
+        plan = self._plan
+        bank = Bank(plan.banks[name], plan.storage[name], plan.tiling.rows(name), weight_map, base)
         self._m.d.comb += bank.advance.eq(1)
         return place_component(self._m, self._platform, name, bank)
 
     def _read_weights(self) -> list[Value]:
-        control, bank, rows = self._control, self.banks["weights"], self._design.tiling.cycles
-        self._m.d.comb += bank.row.eq(
-            self._cursor("weights_cursor", rows, control.weights, control.issue, control.stride)
-        )
-        return self._numbers.weights.lanes(bank.data)
+        control = self._control
+        bank = self.banks["weights"]
+        rows = self._plan.tiling.cycles
+        row = self._pointer("weights_cursor", rows, control.weights, control.issue, control.stride)
+        self._m.d.comb += bank.row.eq(row)
+        return self._formats.weights.lanes(bank.data)
 
-    def _values(self, element: Value) -> Value:
-        """Every layer's inputs, and the last one's outputs. Lanes past a vector's end stay zero."""
-        m, control, design, width = self._m, self._control, self._design, self._numbers.values.width
-        need, taking = design.needs["values"], self._doing(Opcode.TAKE_INPUTS)
-        writes = named(m, "writes_value", taking & control.issue | self.made)
-        write_row, write_lane = self._lane_cursor("write", control.outputs, writes)
-        one_row, self._lane = self._lane_cursor("read", control.values, self._next_neuron)
-        whole_row = Signal.like(one_row, name="whole_row")
+    def _add_value_memory(self, element: Value) -> Value:
+        """It holds every layer's inputs and the last one's outputs. Lanes past a vector's end stay zero."""
+        m = self._m
+        control = self._control
+        plan = self._plan
+        loading = self._doing(Opcode.TAKE_INPUTS)
+        writes = named(m, "writes_value", loading & control.issue | self.output_valid)
+        write_row, write_lane = self._value_pointer("write", control.outputs, writes)
+        # The deltas read one neuron's value per step, and the multipliers a whole row.
+        neuron_row, self._neuron_lane = self._value_pointer("read", control.values, self._next_neuron)
+        whole_row = Signal.like(neuron_row, name="whole_row")
         m.d.sync += whole_row.eq(Mux(control.starts | control.last, control.values, whole_row + 1))
-        self._on_own_row = whole_row == one_row
-        row = place_lanes(
+        # A bit per lane, which is high if the lane holds the value of the neuron that is being updated.
+        self._own_lane = (whole_row == neuron_row) << self._neuron_lane
+        row = place_masked_ram(
             m,
             "values",
-            need,
-            design.storage["values"],
+            plan.memories["values"],
+            plan.storage["values"],
             write_enables=writes << write_lane,
             write_address=write_row,
-            write_data=Mux(taking, element, self.output)[:width],
-            read_address=Mux(self._doing(Opcode.DELTAS), one_row, whole_row),
+            write_data=Mux(loading, element, self.output)[: self._formats.values.width],
+            read_address=Mux(self._doing(Opcode.DELTAS), neuron_row, whole_row),
         )
-        return self._pipe.data("values", row, design.read_time - 1)
+        return self._pipe.delay("values", row, plan.read_time - 1)
 
-    def _deltas(self, element: Value) -> Value:
-        """A word for each neuron: its delta, or before that its target."""
-        control, design, need = self._control, self._design, self._design.needs["deltas"]
-        taking = self._doing(Opcode.TAKE_TARGETS)
-        writes = taking & control.issue | self._doing(Opcode.DELTAS) & self._issued[design.deltas_time]
-        write = (
-            writes,
-            self._cursor("delta_written", need.rows, control.neuron, writes),
-            Mux(taking, resized(element, need.width), resized(self._delta, need.width)),
-        )
-        held, address = (
-            Signal(need.width, name="held"),
-            self._cursor("delta_read", need.rows, control.neuron, self._next_neuron),
-        )
-        style = design.storage["deltas"].style
+    def _add_delta_memory(self, element: Value) -> Value:
+        """It holds a word per neuron: its delta, or before that its target."""
+        control = self._control
+        plan = self._plan
+        shape = plan.memories["deltas"]
+        loading = self._doing(Opcode.TAKE_TARGETS)
+        writes = loading & control.issue | self._doing(Opcode.DELTAS) & self._issued[plan.deltas_time]
+        write_row = self._pointer("delta_written", shape.rows, control.neuron, writes)
+        write_data = Mux(loading, resized(element, shape.width), resized(self._new_delta, shape.width))
+        read_row = self._pointer("delta_read", shape.rows, control.neuron, self._next_neuron)
+        word = Signal(shape.width, name="held")
         place_ram(
             self._m,
             self._platform,
             "deltas",
-            style,
-            [0] * need.rows,
-            held,
-            address=address,
+            plan.storage["deltas"].style,
+            [0] * shape.rows,
+            word,
+            address=read_row,
             read=Const(1),
-            write=write,
+            write=(writes, write_row, write_data),
         )
-        return self._pipe.data("held", held, design.read_time - 1)
+        return self._pipe.delay("held", word, plan.read_time - 1)
+
+    def _multiply(self, weights: list[Value], values: Value, delta: Value) -> list[Value]:
+        """Each lane's product at `products_time`, of the operands that the opcode selects at `read_time`."""
+        plan = self._plan
+        formats = self._formats
+        pipe = self._pipe
+        lefts = formats.values.lanes(values)
+        rights = weights
+        delta = formats.deltas.read(delta)
+        if formats.alignment:
+            value_shift, weight_shift = formats.alignment
+            for lane, weight in enumerate(weights):
+                difference = lefts[lane].shift_left(value_shift) - weight.shift_left(weight_shift)
+                lefts[lane] = pipe.delay(f"offset{lane}_", formats.operands.cast(difference))
+            rights = lefts
+            delta = pipe.delay("delta", delta)
+        deltas = [delta] * plan.lanes
+        if formats.learning.rule == "hebb":  # A neuron has no connection to itself.
+            own_lane = pipe.delay("own_lane", self._own_lane, plan.read_time)
+            deltas = [Mux(own_lane[lane], 0, delta) for lane in range(plan.lanes)]
+
+        # With an enable, Yosys puts a product's register at the end of an iCE40's DSP block. With none, it
+        # puts one in the middle, and given two it drops the multiplier.
+        dsp_pipe = Pipe(self._m, ~self._control.answering)
+        cycles = plan.products_time - plan.operands_time
+        products = []
+        for lane, (left, right) in enumerate(zip(lefts, rights, strict=True)):
+            if formats.backpropagates:
+                left = _and_or_select(formats.left, self._doing(Opcode.BACK), delta, left)
+            left = pipe.delay(f"left{lane}_", formats.left.cast(left))
+            right = _and_or_select(formats.right, self._doing(Opcode.UPDATE), deltas[lane], right)
+            right = pipe.delay(f"right{lane}_", right)
+            if lane < plan.dsp_lanes:
+                products.append(dsp_pipe.delay(f"product{lane}_", left * right, cycles))
+            else:
+                products.append(self._multiply_in_luts(lane, left, right, cycles))
+        return products
+
+    def _multiply_in_luts(self, lane: int, left: Value, right: Value, cycles: int) -> Value:
+        multiplier = self._formats.multiplier(dsp=False)
+        product = Signal(multiplier.products.shape, name=f"product{lane}")
+        padding = cycles - FoldedNeuron.product_delay(multiplier, 1)
+        delayed = self._pipe.delay(f"product{lane}_", product, padding)
+        make = partial(FoldedNeuron, multiplier, 1, multiplier.products, accumulates=False)
+        ports = dict.fromkeys(("advance", "add", "first", "last"), Const(1))
+        ports |= {"inputs": left, "weights": right, "sum": product}
+        place_copy(self._m, self._platform, "multiplier", lane, make, **ports)
+        return delayed
 
     def _forward(self, products: list[Value]) -> None:
-        """The folded core's neuron and activation unit."""
-        m, design, control, group = self._m, self._design, self._control, self._numbers.group
-        neuron = FoldedNeuron(
-            group.multiplier, design.lanes, group.activations.sums, accumulates=True, multiplies=False
-        )
+        """Sum the products and activate, with the folded core's neuron and activation unit."""
+        m = self._m
+        plan = self._plan
+        control = self._control
+        group = self._formats.group
+        sums = group.activation.sums
+        neuron = FoldedNeuron(group.multiplier, plan.lanes, sums, accumulates=True, multiplies=False)
         place_component(m, self._platform, "neuron", neuron)
-        biases, lead = self.banks["biases"], design.storage["biases"].delay
-        moves = Mux(
+        biases = self.banks["biases"]
+        bias_delay = plan.storage["biases"].delay
+        next_bias = Mux(
             self._doing(Opcode.FORWARD),
-            self._ended[design.tree_time + 1 - lead],
-            self._issued[design.deltas_time - lead],
+            self._ended[plan.tree_time + 1 - bias_delay],
+            self._issued[plan.deltas_time - bias_delay],
         )
+        product_bits = group.multiplier.products.width
         m.d.comb += [
-            neuron.products.eq(joined(resized(each, group.multiplier.products.width) for each in products)),
+            neuron.products.eq(joined(resized(product, product_bits) for product in products)),
             neuron.advance.eq(self._doing(Opcode.FORWARD)),
-            neuron.add.eq(self._issued[design.tree_time] & self._doing(Opcode.FORWARD)),
-            neuron.first.eq(self._pipe.flag("first", control.first, design.tree_time)[-1]),
-            neuron.last.eq(self._ended[design.tree_time]),
-            biases.row.eq(self._cursor("bias_read", design.banks["biases"].rows, control.neuron, moves)),
+            neuron.add.eq(self._issued[plan.tree_time] & self._doing(Opcode.FORWARD)),
+            neuron.first.eq(self._pipe.delay_flag("first", control.first, plan.tree_time)),
+            neuron.last.eq(self._ended[plan.tree_time]),
+            biases.row.eq(self._pointer("bias_read", plan.banks["biases"].rows, control.neuron, next_bias)),
         ]
-        operands = {"sum": neuron.sum, "bias": biases.data, "variant": control.layer}
-        m.d.comb += self.output.eq(
-            self._unit("activation", Opcode.FORWARD, group.activations.formula, **operands)
-        )
+        inputs = {"sum": neuron.sum, "bias": biases.data, "variant": control.layer}
+        output = self._add_unit("activation", Opcode.FORWARD, group.activation.circuit, inputs)
+        m.d.comb += self.output.eq(output)
 
-    def _go_back(self, products: list[Value]) -> Value:
-        """Each lane adds up one hidden neuron's error. The deltas then shift them out, lowest lane first."""
-        m, design, span = self._m, self._design, self._numbers.back
-        if not self._numbers.goes_back:
+    def _backpropagate(self, products: list[Value]) -> Value:
+        """Each lane accumulates one hidden neuron's error. The deltas then shift them out, lane 0 first."""
+        if not self._formats.backpropagates:
             return Const(0, 1)
-        sums = [Signal(span.width, name=f"error{lane}", reset_less=True) for lane in range(design.lanes)]
-        adds = self._doing(Opcode.BACK) & self._issued[design.products_time]
-        shifts = self._doing(Opcode.DELTAS) & self._issued[design.read_time + 1]
+        m = self._m
+        plan = self._plan
+        width = self._formats.back_errors.width
+        errors = [Signal(width, name=f"error{lane}", reset_less=True) for lane in range(plan.lanes)]
+        adds = self._doing(Opcode.BACK) & self._issued[plan.products_time]
+        shifts = self._doing(Opcode.DELTAS) & self._issued[plan.read_time + 1]
         with m.If(self._doing(Opcode.BACK) & self._control.starts):
-            m.d.sync += [each.eq(0) for each in sums]
+            m.d.sync += [error.eq(0) for error in errors]
         with m.Elif(adds | shifts):
-            for total, following, product in zip(sums, [*sums[1:], 0], products, strict=True):
-                m.d.sync += total.eq(Mux(self._doing(Opcode.BACK), total + product, following))
-        return sums[0]
+            for error, following, product in zip(errors, [*errors[1:], 0], products, strict=True):
+                m.d.sync += error.eq(Mux(self._doing(Opcode.BACK), error + product, following))
+        return errors[0]
 
-    def _find_deltas(self, values: Value, held: Value, back: Value) -> None:
-        m, design, numbers, control = self._m, self._design, self._numbers, self._control
+    def _compute_delta(self, values: Value, target: Value, back_error: Value) -> Value:
+        m = self._m
+        plan = self._plan
+        formats = self._formats
+        width = formats.values.width
         pipe = Pipe(m, self._doing(Opcode.DELTAS))
-        lane, width = pipe.data("lane", self._lane, design.read_time), numbers.values.width
-        value = pipe.data("value", pick(m, "half", lane, values, width))
-        target = pipe.data("target", held[:width])
-        index = self._cursor("output_index", 1 << len(self.winner), 0, self._issued[design.read_time])
-        marks = {"is_class": self.wanted_class, "is_winner": self.winner}
-        inputs = {name: pipe.data(name, index == number) for name, number in marks.items()}
-        inputs |= {"rate": self._registers.rate, "noise": self._noise(0), "slope_noise": self._noise(1)}
-        delta = self._unit(
-            "delta",
-            Opcode.DELTAS,
-            numbers.delta,
-            value=value,
-            target=target,
-            back=back,
-            layer=control.layer,
-            **inputs,
-        )
-        m.d.comb += self._delta.eq(delta)
-        at_output = self._doing(Opcode.DELTAS) & (control.layer == len(numbers.layers) - 1)
-        self.differs = at_output & self._issued[design.read_time + 1] & (value != target)
-        if numbers.learning.changes_biases:
-            biases, formula = self.banks["biases"], numbers.bias_adjuster
-            writes = self._doing(Opcode.DELTAS) & self._issued[design.deltas_time + formula.delay]
-            m.d.comb += [
-                biases.write.eq(writes),
-                biases.write_row.eq(
-                    self._cursor("bias_written", design.banks["biases"].rows, control.neuron, writes)
-                ),
-                biases.write_data.eq(
-                    self._unit(
-                        "bias_adjuster",
-                        Opcode.DELTAS,
-                        formula,
-                        code=biases.data,
-                        change=delta,
-                        noise=self._noise(2),
-                    )
-                ),
-            ]
+        lane = pipe.delay("lane", self._neuron_lane, plan.read_time)
+        value = pipe.delay("value", select_word(m, "half", lane, values, width))
+        target = pipe.delay("target", target[:width])
+        index = self._pointer("output_index", 1 << len(self.winner), 0, self._issued[plan.read_time])
+        inputs = {
+            "value": value,
+            "target": target,
+            "is_class": pipe.delay("is_class", index == self.target_class),
+            "is_winner": pipe.delay("is_winner", index == self.winner),
+            "rate": self._registers.rate,
+            "back": back_error,
+            "layer": self._control.layer,
+            "noise": self._noise(_ERROR_NOISE),
+            "slope_noise": self._noise(_SLOPE_NOISE),
+        }
+        delta = self._add_unit("delta", Opcode.DELTAS, formats.delta_circuit, inputs)
+        m.d.comb += self._new_delta.eq(delta)
+        in_last_layer = self._doing(Opcode.DELTAS) & (self._control.layer == len(formats.layers) - 1)
+        self.misses_target = in_last_layer & self._issued[plan.read_time + 1] & (value != target)
+        return delta
 
-    def _update(self, products: list[Value]) -> None:
-        design, bank = self._design, self.banks["weights"]
+    def _update_bias(self, delta: Value) -> None:
+        plan = self._plan
+        bank = self.banks["biases"]
+        writes = self._doing(Opcode.DELTAS) & self._issued[plan.biases_time]
+        row = self._pointer("bias_written", plan.banks["biases"].rows, self._control.neuron, writes)
+        inputs = {"code": bank.data, "change": delta, "noise": self._noise(_UPDATE_NOISE)}
+        bias = self._add_unit("bias_adjuster", Opcode.DELTAS, self._formats.bias_update, inputs)
+        self._m.d.comb += [bank.write.eq(writes), bank.write_row.eq(row), bank.write_data.eq(bias)]
+
+    def _update_weights(self, products: list[Value]) -> None:
+        plan = self._plan
+        formats = self._formats
+        bank = self.banks["weights"]
         pipe = Pipe(self._m, self._doing(Opcode.UPDATE))
-        old = pipe.data("old_weights", bank.data, design.products_time - design.read_time)
-        adjusted = [
-            self._unit(
-                "adjuster",
-                Opcode.UPDATE,
-                self._numbers.weight_adjuster,
-                lane,
-                code=code,
-                change=change,
-                noise=self._noise(2),
-            )
-            for lane, (code, change) in enumerate(
-                zip(self._numbers.weights.lanes(old), products, strict=True)
-            )
-        ]
-        writes = self._doing(Opcode.UPDATE) & self._issued[design.weights_time]
-        self._m.d.comb += [
-            bank.write.eq(writes),
-            bank.write_row.eq(
-                self._cursor("weights_written", design.tiling.cycles, self._control.weights, writes)
-            ),
-            bank.write_data.eq(joined(adjusted)),
-        ]
+        old_row = pipe.delay("old_weights", bank.data, plan.products_time - plan.read_time)
+        weights = []
+        for lane, (code, change) in enumerate(zip(formats.weights.lanes(old_row), products, strict=True)):
+            inputs = {"code": code, "change": change, "noise": self._noise(_UPDATE_NOISE)}
+            weights.append(self._add_unit("adjuster", Opcode.UPDATE, formats.weight_update, inputs, lane))
+        writes = self._doing(Opcode.UPDATE) & self._issued[plan.weights_time]
+        row = self._pointer("weights_written", plan.tiling.cycles, self._control.weights, writes)
+        self._m.d.comb += [bank.write.eq(writes), bank.write_row.eq(row), bank.write_data.eq(joined(weights))]
+
+
+def _and_or_select(value_range: ValueRange, select: Value, if_high: Value, if_low: Value) -> Value:
+    """A multiplexer in gates: behind a `Mux`, Yosys may leave an operand's register out of its DSP block."""
+    width = value_range.width
+    mask = select.replicate(width)
+    return value_range.read(resized(if_high, width) & mask | resized(if_low, width) & ~mask)

@@ -50,7 +50,7 @@ def test_weights_in_block_ram_and_a_step_of_several_cycles():
     core = hwnn.build_core(hwnn.store_patterns(np.random.default_rng(0).choice([-1, 1], (5, 64)), steps=2))
     assert core.resources.rams and hwnn.check(core, vectors=200)
     slow, quick = (hwnn.build_core(MEMORY, mhz=mhz) for mhz in (10, 120))
-    assert slow.loop.cycles_a_step == 1 < quick.loop.cycles_a_step
+    assert slow.loop.cycles_per_step == 1 < quick.loop.cycles_per_step
     assert hwnn.check(quick)
 
 
