@@ -18,7 +18,7 @@ import psutil
 from measuring import print_heading, print_row
 
 import hwnn
-from hwnn.fpga.boards.bitstream import Flow
+from hwnn.fpga.boards.bitstream import ToolFlow
 from hwnn.fpga.boards.timing_closure import TimingClosure
 
 BOARDS = "icebreaker", "ulx3s-25f", "tang-nano-9k"
@@ -80,7 +80,7 @@ def with_fault(netlist, name, rng):
 def measure(network, board, architecture, faults, seed):
     design = TimingClosure(network, hwnn.find_board(board), architecture, None, None, seed).first_design()
     with tempfile.TemporaryDirectory() as folder:
-        flow = Flow(design.board, design.project, Path(folder))
+        flow = ToolFlow(design.board, design.project, Path(folder))
         used, mapping = timed(flow.synthesise, design.core.resources.dsps > 0, design.parts)
     checked, checking = timed(design.check_netlist, flow.netlist, None, seed)
     caught, rng = 0, random.Random(seed)

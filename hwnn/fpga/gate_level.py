@@ -28,7 +28,7 @@ from hwnn.verify.state_depth import least_count
 _CYCLES = 200_000
 _CELLS = 5000
 _LANES = 64
-# The fewest and the maximum vectors to check, and samples for a learning core.
+# The fewest and the most vectors to check, and samples for a learning core.
 _VECTORS = 256, 100_000
 _SAMPLES = 32, 1000
 

@@ -22,7 +22,7 @@ from hwnn.proof.gates import (
     GATE_TABLES,
     Deadline,
     GateGraph,
-    TruthTable,
+    LutFunction,
     exhaustive_patterns,
     simulate_table,
     table_mask,
@@ -54,7 +54,7 @@ _Equation = dict[int, int]
 class Relations:
     """The relations of a design's gates and `luts`. The design is the first `size` nodes of `logic`."""
 
-    def __init__(self, logic: GateGraph, luts: Mapping[int, Sequence[TruthTable]], size: int) -> None:
+    def __init__(self, logic: GateGraph, luts: Mapping[int, Sequence[LutFunction]], size: int) -> None:
         self._logic = logic
         self._luts = luts
         self._cache: dict[int, list[LinearForm]] = {}
@@ -79,14 +79,14 @@ class Relations:
         if node not in self._cache:
             self.deadline.check()
             kind, inputs = self._logic.gates[node]
-            tables = [TruthTable(node << 1, inputs, GATE_TABLES[kind])] if kind in GATE_TABLES else []
+            tables = [LutFunction(node << 1, inputs, GATE_TABLES[kind])] if kind in GATE_TABLES else []
             for lut in self._luts.get(node, ()):
                 tables += [lut, *self._merged_with_fanin(lut)]
             distinct = {frozenset(form.items()): form for form in map(self._relation, tables) if form}
             self._cache[node] = list(distinct.values())
         return self._cache[node]
 
-    def _merged_with_fanin(self, lut: TruthTable) -> Iterator[TruthTable]:
+    def _merged_with_fanin(self, lut: LutFunction) -> Iterator[LutFunction]:
         """Yield `lut` merged with each LUT that feeds it and shares an input, as the two may cancel."""
         nodes = {bit >> 1 for bit in lut.inputs}
         for node in sorted(nodes):
@@ -97,9 +97,9 @@ class Relations:
                     values = {0: 0, **dict(zip(leaves, exhaustive_patterns(len(leaves)), strict=True))}
                     values[node] = _simulate_lut(inner, values) ^ -(inner.output & 1)
                     table = _simulate_lut(lut, values) & table_mask(len(leaves))
-                    yield TruthTable(lut.output, tuple(leaf << 1 for leaf in leaves), table)
+                    yield LutFunction(lut.output, tuple(leaf << 1 for leaf in leaves), table)
 
-    def _relation(self, lut: TruthTable) -> LinearForm:
+    def _relation(self, lut: LutFunction) -> LinearForm:
         """Return a LUT's Walsh expansion as a relation in lowest terms, or an empty form if it is long."""
         spectrum = _walsh_spectrum(lut.table, len(lut.inputs))
         if len(spectrum) > _MAX_TERMS:
@@ -124,7 +124,7 @@ def _walsh_spectrum(table: int, inputs: int) -> list[tuple[int, int]]:
     return [(subset, weight) for subset, weight in enumerate(weights) if weight]
 
 
-def _simulate_lut(lut: TruthTable, values: Mapping[int, int]) -> int:
+def _simulate_lut(lut: LutFunction, values: Mapping[int, int]) -> int:
     return simulate_table(lut.table, [value_of(bit, values) for bit in lut.inputs])
 
 

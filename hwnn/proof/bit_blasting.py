@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hwnn.errors import HwnnError
 from hwnn.proof.design import WordLevelDesign
-from hwnn.proof.gates import Bits, GateGraph, TruthTable, Unprovable, build_lut
+from hwnn.proof.gates import Bits, GateGraph, LutFunction, Unprovable, build_lut
 from hwnn.proof.numbers import LinearForm, build_sum, form_of
 from hwnn.verify.limbs import LIMB
 from hwnn.verify.native.graph import NODE_SHIFT, bits_of, invert, position, sources
@@ -42,12 +42,12 @@ class BitBlaster:
     def __init__(self, logic: GateGraph) -> None:
         self.logic = logic
         self.additions: list[Addition] = []
-        self.luts: dict[int, list[TruthTable]] = {}
+        self.luts: dict[int, list[LutFunction]] = {}
 
     def lut(self, table: int, inputs: Bits) -> int:
         """Build a LUT, and return its output."""
         output = build_lut(self.logic, table, inputs)
-        self.luts.setdefault(output >> 1, []).append(TruthTable(output, inputs, table))
+        self.luts.setdefault(output >> 1, []).append(LutFunction(output, inputs, table))
         return output
 
     def operate(self, operation: str, a: Bits, b: Bits = ()) -> Bits:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from hwnn.proof.gates import TruthTable, exhaustive_patterns, table_mask
+from hwnn.proof.gates import LutFunction, exhaustive_patterns, table_mask
 from hwnn.verify.native import Design
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, is_pending, sources
 from hwnn.verify.native.lowering import Lowering
@@ -102,7 +102,7 @@ class WordLevelDesign:
                 yield from node.operands
 
     @cached_property
-    def luts(self) -> dict[int, TruthTable]:
+    def luts(self) -> dict[int, LutFunction]:
         """The truth table of each output of each small module of gates, by the output's node."""
         luts = {}
         for scope in self._netlist.scopes.values():
@@ -116,7 +116,7 @@ class WordLevelDesign:
                 if output >> NODE_SHIFT > max(inputs) >> NODE_SHIFT:
                     table = self._truth_table(output, inputs)
                     if table is not None:
-                        luts[output >> NODE_SHIFT] = TruthTable(output & ~1, inputs, table)
+                        luts[output >> NODE_SHIFT] = LutFunction(output & ~1, inputs, table)
         return luts
 
     def _ports(self, scope: Scope, direction: str) -> list[Bits]:

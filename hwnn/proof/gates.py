@@ -207,7 +207,7 @@ def value_of(literal: int, values: Mapping[int, int]) -> int:
     return values[literal >> 1] ^ -(literal & 1)
 
 
-class TruthTable(NamedTuple):
+class LutFunction(NamedTuple):
     """A LUT: the literal `output` is bit k of `table` when the `inputs`, as a binary number, are k."""
 
     output: int

@@ -30,7 +30,7 @@ class Unroutable(Exception):
 
 
 def nextpnr_for(board: Board) -> Nextpnr:
-    """Raises if it is not installed."""
+    """Return the board's nextpnr, or raise if it is not installed."""
     nextpnr = TOOLCHAINS[board.family].nextpnr
     assert nextpnr is not None
     check_installed(nextpnr.tool, board.family)
@@ -38,8 +38,8 @@ def nextpnr_for(board: Board) -> Nextpnr:
 
 
 @dataclass
-class Flow:
-    """One `project` on its way through the tools, in `folder`. Call its steps in order."""
+class ToolFlow:
+    """One `project` on its way through the tools, in `folder`. Call its methods in order."""
 
     board: Board
     project: Project
@@ -47,7 +47,7 @@ class Flow:
 
     def __post_init__(self) -> None:
         self._nextpnr = nextpnr_for(self.board)
-        _, (_, *words), self._packer = self.project.commands
+        _yosys, (_nextpnr, *words), self._packer = self.project.commands
         line = re.sub(r"--quiet|--(json|log) \S+", "", " ".join(words))
         # Amaranth's options are those of an older nextpnr for Gowin.
         self._options = re.sub(r"--(family|cst) ", r"--vopt \1=", line).split()
@@ -56,7 +56,7 @@ class Flow:
             (self.folder / name).write_text(text, "utf-8", newline="\n")
 
     def synthesise(self, dsp: bool, parts: Sequence[str] = ()) -> Resources:
-        """Make the `netlist`, with the modules `parts` kept apart, and say what the whole design takes."""
+        """Make the `netlist`, with the modules `parts` kept apart, and return the whole design's size."""
         toolchain = TOOLCHAINS[self.board.family]
         verilog = "\n".join(text for name, text in self.project.files.items() if name.endswith(".v"))
         script = toolchain.script(self.project.top, ram=True, dsp=dsp)
@@ -64,22 +64,24 @@ class Flow:
         options = re.sub(r"--(asc|textcfg|write) \S+", "", " ".join(self._options)).split()
         self.packing = pack(self.netlist, self._nextpnr, options, self.folder)
         big_rams = len(self.netlist.cells("SB_SPRAM.*"))
-        rams, dsps = (len(self.netlist.cells(kind)) for kind in (toolchain.rams, toolchain.dsps))
+        rams = len(self.netlist.cells(toolchain.rams))
+        dsps = len(self.netlist.cells(toolchain.dsps))
         return Resources(self.packing.logic_cells(self._nextpnr), rams - big_rams, dsps, big_rams)
 
     def route(self, mhz: float | None, seed: int) -> TimingReport:
-        """Raises TooFull or Unroutable."""
+        """Place and route for a clock of `mhz`. Raises `TooFull` or `Unroutable`."""
         if not self.packing.fits:
             raise TooFull
-        options = [*self._options, "--log", "nextpnr.log", *(["--freq", str(mhz)] if mhz else [])]
+        options = [*self._options, "--log", "nextpnr.log"]
+        if mhz:
+            options += ["--freq", str(mhz)]
         if self.board.family == "ice40":
             options += ["--write", "routed.json"]
         timing = place_and_route(self.netlist, self._nextpnr, options, None, seed, self.folder)
-        # No clock is slow enough to mend a hold time.
-        if timing.router is None or "Hold/min time violation" in (self.folder / "nextpnr.log").read_text(
-            "utf-8"
-        ):
+        if timing.router is None:
             raise Unroutable
+        if "Hold/min time violation" in (self.folder / "nextpnr.log").read_text("utf-8"):
+            raise Unroutable  # No clock is slow enough to mend a hold time.
         return with_untimed_paths(timing, self.netlist)
 
     def retune(self, clock: Clock) -> None:
@@ -96,14 +98,13 @@ class Flow:
                 options = re.sub(r"--pcf \S+", "", " ".join(self._options)).split()
                 only_write = "--json", "routed.json", "--no-pack", "--no-place", "--no-route"
                 run_yowasp(self._nextpnr.tool, ["-q", *options, *only_write], self.folder)
-                if (
-                    sum(a != b for a, b in zip(before, _ice40_bits(self._routed), strict=True))
-                    > _ICE40_PLL_BITS
-                ):
+                changed = sum(a != b for a, b in zip(before, _ice40_bits(self._routed), strict=True))
+                if changed > _ICE40_PLL_BITS:
                     raise RuntimeError("nextpnr changed more than the PLL when it read its own routing back")
 
     def _set_parameters(self, path: Path, clock: Clock) -> None:
         assert self.board.chip.pll is not None
+        # Not through the typed netlist, which leaves out empty fields: Gowin's packer needs every one.
         design = json.loads(path.read_bytes())
         (module,) = design["modules"].values()
         (pll,) = (cell for cell in module["cells"].values() if cell["type"] == self.board.chip.pll.packed_as)
@@ -111,21 +112,23 @@ class Flow:
         path.write_text(json.dumps(design), "utf-8")
 
     def bitstream(self) -> bytes:
+        """Pack the routed design, and return its bitstream."""
         tool, *arguments = self._packer
         run_packer(tool, arguments, self.folder)
         return (self.folder / (self.project.top + SUFFIXES[self.board.family])).read_bytes()
 
 
 def _ice40_bits(path: Path) -> str:
-    """nextpnr writes the RAMs' contents in no fixed order."""
+    """Return a configuration's sections in sorted order, as nextpnr writes the RAMs' in no fixed one."""
     sections = path.read_text("utf-8").split("\n.")
     return "".join(sorted(section for section in sections if not section.startswith("sym ")))
 
 
 def _with_ecp5_dividers(configuration: str, clock: Clock) -> str:
-    """In the configuration, a divider is one less than its parameter."""
+    """Return `configuration` with the PLL set for `clock`. It holds each divider less one."""
     for name, value in clock.parameters.items():
-        word = f"word: {name} {value - name.endswith('_DIV'):07b}"
+        setting = value - 1 if name.endswith("_DIV") else value
+        word = f"word: {name} {setting:07b}"
         configuration, count = re.subn(rf"^word: {name} [01]{{7}}$", word, configuration, flags=re.MULTILINE)
         if count != 1:
             raise RuntimeError(f"nextpnr's configuration sets {name} {count} times")

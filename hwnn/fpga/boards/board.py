@@ -1,7 +1,4 @@
-"""A board: an Amaranth platform, and what a platform does not say.
-
-What hwnn knows of the FPGA on an Amaranth platform: its size, its speed and its PLL.
-"""
+"""A board: an Amaranth platform, its FPGA's size, speed and PLL, and the baud rates of its USB bridge."""
 
 import copy
 import re
@@ -17,18 +14,43 @@ from hwnn.fpga.boards.plls import Clock, Ecp5Pll, GowinPll, Ice40Pll, Pll, Serie
 from hwnn.fpga.devices import DEVICES
 from hwnn.hdl import Resources
 
+# A resource's name and number.
+ResourceKey = tuple[str, int]
+
+# The size that is assumed for an FPGA that is not listed.
+ASSUMED_SIZE = Resources(8000, 32)
+_OPEN_TOOLCHAINS = {("ice40", "IceStorm"), ("ecp5", "Trellis"), ("gowin", "Apicula")}
+
+
+# hwnn chooses only among these, as a system's driver need not offer every rate that the bridge has.
+STANDARD_RATES = (
+    9_600, 19_200, 38_400, 57_600, 115_200, 230_400, 460_800, 500_000, 921_600,
+    1_000_000, 1_500_000, 2_000_000, 3_000_000,
+)  # fmt: skip
+# The link tolerates twice these differences between its ends' rates: the larger from so many cycles per bit.
+_TOLERANCE = 0.01
+_OVERSAMPLED_TOLERANCE = 0.02
+_OVERSAMPLED_CYCLES = 13
+
 
 class ChipSeries(NamedTuple):
-    """Parts that are alike but for their size.
+    """FPGAs that are alike but for their size.
 
-    Their cores are compiled for `family`, or as portable Verilog if it is None. A design is planned for
-    `mhz`, and never clocked above `most_mhz`. Their logic takes `slowness` times as long as the family's
-    delay model says. A design with more than `fill` of their cells is slow to route, if it routes at all.
+    Attributes
+    ----------
+    family : str or None
+        The family that their cores are compiled for. None means portable Verilog.
+    mhz, max_mhz : float
+        The clock that a design is planned for, and the highest that it is ever given.
+    slowness : float
+        Their logic's delay, as a multiple of that in the family's delay model.
+    fill : float
+        The share of their cells above which a design is slow to route, if it routes at all.
     """
 
     family: str | None
     mhz: float
-    most_mhz: float
+    max_mhz: float
     slowness: float
     fill: float
 
@@ -79,21 +101,22 @@ _ICE40_PLL_PADS = {"SG48": ["35"], "TQ144": ["49"]}
 
 
 class Chip(NamedTuple):
-    """`capacity` is None for a part that is not listed."""
+    """A board's FPGA. `capacity` is None if the `part` is not listed, and `pll` if hwnn cannot use one."""
 
     part: str
-    kind: ChipSeries
+    series: ChipSeries
     capacity: Resources | None
     pll: Pll | None
 
 
 def chip_of(platform: Any) -> Chip:
+    """Identify the FPGA of an Amaranth platform."""
     part = str(getattr(platform, "part", None) or getattr(platform, "device", type(platform).__name__))
     listed = (chip for pattern, chip in _CHIPS.items() if re.match(pattern, part, re.IGNORECASE))
-    kind, capacity = next(listed, (_OTHER, None))
+    series, capacity = next(listed, (_OTHER, None))
     # A clock that is no resource is an oscillator inside the chip, which only the platform can start.
     has_crystal = (platform.default_clk, 0) in platform.resources
-    return Chip(part, kind, capacity, _pll(platform, kind.family, part) if has_crystal else None)
+    return Chip(part, series, capacity, _pll(platform, series.family, part) if has_crystal else None)
 
 
 def _pll(platform: Any, family: str | None, part: str) -> Pll | None:
@@ -112,24 +135,40 @@ def _pll(platform: Any, family: str | None, part: str) -> Pll | None:
     return None
 
 
-# A resource's name and number.
-Place = tuple[str, int]
-
-ASSUMED_SIZE = Resources(8000, 32)
-_OPEN_TOOLCHAINS = {("ice40", "IceStorm"), ("ecp5", "Trellis"), ("gowin", "Apicula")}
-
-
 @dataclass(frozen=True, eq=False)
 class Board:
-    """An Amaranth `platform`, with a `uart` resource for the host link, or switches and LEDs.
+    """An Amaranth platform, with what a platform does not say.
 
-    `size` is the FPGA's, for one that hwnn does not list. `loader` is the board's name in openFPGALoader.
-    `baud` is the UART's usual rate. If its USB bridge is an FTDI, which makes many others, `ftdi_mhz` is
-    the clock that the bridge divides.
-    `status_leds` are the numbers of the LEDs for a self-test that passed, for one that failed and for
-    activity. `switches` and `lamps` serve a network's inputs and outputs, lowest bit first. Left out,
-    these three follow the platform's order. In every design, the outputs `held_high` are driven to 1, and
-    the inputs `pulled` are requested, so that their pull resistors are set.
+    A design needs a `uart` resource for the host link, or else switches and LEDs. A resource is given as its
+    name and number.
+
+    Parameters
+    ----------
+    name : str
+    platform : amaranth.build.Platform
+    title : str, optional
+        Its name in reports.
+    size : Resources, optional
+        The FPGA's size, for one that hwnn does not list.
+    loader : str, optional
+        The board's name in openFPGALoader.
+    baud : int
+        The UART's usual rate.
+    ftdi_mhz : int, optional
+        If the USB bridge is an FTDI, which can make many other rates, the clock that it divides.
+    status_leds : tuple of int, optional
+        The numbers of the LEDs for a self-test that passed, for one that failed, and for traffic.
+    switches, lamps : tuple of resources, optional
+        The inputs and outputs of a design on switches, least significant first. By default these and
+        `status_leds` follow the platform's order.
+    held_high : tuple of resources, optional
+        Outputs that every design drives to 1.
+    pulled : tuple of resources, optional
+        Inputs that every design requests, so that their pull resistors are set.
+    note : str, optional
+        A paragraph for the README of each build.
+    tested : str, optional
+        What has been tried on this board, as `hwnn boards` shows it.
     """
 
     name: str
@@ -141,54 +180,57 @@ class Board:
     baud: int = 115_200
     ftdi_mhz: int | None = None
     status_leds: tuple[int, ...] = ()
-    switches: tuple[Place, ...] = ()
-    lamps: tuple[Place, ...] = ()
-    held_high: tuple[Place, ...] = ()
-    pulled: tuple[Place, ...] = ()
+    switches: tuple[ResourceKey, ...] = ()
+    lamps: tuple[ResourceKey, ...] = ()
+    held_high: tuple[ResourceKey, ...] = ()
+    pulled: tuple[ResourceKey, ...] = ()
     note: str = ""
     tested: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.platform, TemplatedPlatform):
             raise HwnnError(f"{self.name} is not a platform; derive it from one in amaranth.vendor")
-        leds = self._places("led")
+        leds = self._resources_named("led")
         defaults = {
             "title": self.name,
             "status_leds": tuple(number for _, number in leds[:3]),
-            "switches": self._places("switch") + self._places("button"),
+            "switches": self._resources_named("switch") + self._resources_named("button"),
             "lamps": leds,
         }
         for key, default in defaults.items():
             object.__setattr__(self, key, getattr(self, key) or default)
 
-    def _places(self, name: str) -> tuple[Place, ...]:
-        return tuple(sorted(place for place in self.platform.resources if place[0] == name))
+    def _resources_named(self, name: str) -> tuple[ResourceKey, ...]:
+        return tuple(sorted(key for key in self.platform.resources if key[0] == name))
 
     @cached_property
     def chip(self) -> Chip:
+        """Its FPGA."""
         return chip_of(self.platform)
 
     @property
     def family(self) -> str:
         """The family in whose units its cores and its `capacity` are counted."""
-        return self.chip.kind.family or "ice40"
+        return self.chip.series.family or "ice40"
 
     @property
     def capacity(self) -> Resources:
+        """The size of its FPGA."""
         return self.size or self.chip.capacity or ASSUMED_SIZE
 
     @property
     def usable(self) -> Resources:
         """As much of its `capacity` as a design is planned to take."""
-        return replace(self.capacity, cells=int(self.capacity.cells * self.chip.kind.fill))
+        return replace(self.capacity, cells=int(self.capacity.cells * self.chip.series.fill))
 
     @property
     def makes_bitstream(self) -> bool:
         """Whether tools from pip make its bitstream. If not, `build` writes a project for its own tools."""
-        return (self.chip.kind.family, self.platform.toolchain) in _OPEN_TOOLCHAINS
+        return (self.chip.series.family, self.platform.toolchain) in _OPEN_TOOLCHAINS
 
     @property
     def crystal_mhz(self) -> float:
+        """The frequency of the platform's default clock."""
         try:
             return float(self.platform.default_clk_frequency) / 1e6
         except AttributeError:
@@ -199,23 +241,60 @@ class Board:
     @cached_property
     def clocks(self) -> list[Clock]:
         """Every clock that a design can have, fastest first."""
-        made: dict[float, Clock] = {}
+        by_mhz: dict[float, Clock] = {}
         for clock in self.chip.pll.clocks(self.crystal_mhz) if self.chip.pll else ():
-            if clock.mhz <= self.chip.kind.most_mhz:
-                made.setdefault(round(clock.mhz, 6), clock)
-        if self.crystal_mhz < min(made, default=self.crystal_mhz + 1):
-            made[self.crystal_mhz] = Clock(self.crystal_mhz)
-        return [made[mhz] for mhz in sorted(made, reverse=True)]
+            if clock.mhz <= self.chip.series.max_mhz:
+                by_mhz.setdefault(round(clock.mhz, 6), clock)
+        if not by_mhz or self.crystal_mhz < min(by_mhz):
+            by_mhz[self.crystal_mhz] = Clock(self.crystal_mhz)
+        return [by_mhz[mhz] for mhz in sorted(by_mhz, reverse=True)]
 
     def clock_for(self, mhz: float) -> Clock:
-        """The fastest clock up to `mhz`, or else the slowest."""
+        """Return the fastest clock up to `mhz`, or else the slowest."""
         return next((clock for clock in self.clocks if clock.mhz <= mhz + 1e-6), self.clocks[-1])
 
     @property
     def mhz(self) -> float:
         """The clock that its designs are planned for."""
-        return self.clock_for(self.chip.kind.mhz).mhz
+        return self.clock_for(self.chip.series.mhz).mhz
 
     def new_platform(self) -> Platform:
-        """Amaranth uses a platform only once."""
+        """Return a fresh copy of the platform, as Amaranth can use one only once."""
         return copy.deepcopy(self.platform)
+
+
+def check_baud(board: Board, baud: int) -> None:
+    """Raise if the board's bridge is known, and cannot make `baud`."""
+    made = _nearest_baud(board, baud)
+    if abs(made / baud - 1) > _TOLERANCE:
+        raise HwnnError(
+            f"the {board.title}'s USB bridge cannot make {baud:,} baud; the nearest rate is {made:,.0f}, "
+            f"and the usual one {board.baud:,}"
+        )
+
+
+def standard_baud(board: Board, clock_hz: float, bit_cycles: float) -> int | None:
+    """Return the standard rate, if any, at which the bridge can talk to a UART with such a bit time."""
+    exact = clock_hz / bit_cycles
+    allowed = _OVERSAMPLED_TOLERANCE if bit_cycles >= _OVERSAMPLED_CYCLES else _TOLERANCE
+    for baud in STANDARD_RATES:
+        if all(abs(rate / exact - 1) <= allowed for rate in (baud, _nearest_baud(board, baud))):
+            return baud
+    return None
+
+
+def _nearest_baud(board: Board, baud: int) -> float:
+    """Return the bridge's real rate. An FTDI divides its clock by 1, 1.5, or any eighths from 2 up."""
+    if board.ftdi_mhz is None:
+        return baud
+    clock_hz = board.ftdi_mhz * 1e6
+    divisors = 1, 1.5, max(round(8 * clock_hz / baud) / 8, 2)
+    return min((clock_hz / divisor for divisor in divisors), key=lambda rate: abs(rate - baud))
+
+
+def check_uart(board: Board) -> None:
+    """Raise unless the board has a UART."""
+    if ("uart", 0) not in board.platform.resources:
+        raise HwnnError(
+            f"{board.name} has no `uart` resource; add a UARTResource to it, or build for its switches"
+        )

@@ -11,11 +11,12 @@ from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
 from hwnn.exporting.origin import Origin
 from hwnn.fpga.boards.bitstream import SUFFIXES, nextpnr_for
-from hwnn.fpga.boards.board import Board
+from hwnn.fpga.boards.board import Board, check_uart
 from hwnn.fpga.boards.catalogue import find_board, list_boards
-from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, check_uart, switched_design
+from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, switched_design
 from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
-from hwnn.fpga.boards.result import TITLE, Build, load, loader_command, readme
+from hwnn.fpga.boards.programming import load, loader_command
+from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
 from hwnn.fpga.synthesis import MAX_SEED
 from hwnn.hdl import Architecture
@@ -40,15 +41,43 @@ def build(
     source: StrPath | None = None,
     **architecture: Any,
 ) -> Build:
-    """Make the fastest design that fits `board`, check it against the model, and write all of `folder`.
+    """Make the fastest design that fits a board, check it against the model, and write its folder.
 
-    `board` is a name, an Amaranth platform or a `Board`. The design talks to `run` through the board's UART,
-    or with `switches` takes its inputs from switches and shows its outputs on LEDs. Rows of `data` join
-    the check and the self-test. `program` loads the bitstream into the board. The `architecture` narrows
-    the choice of core, and its `mhz` is the highest clock to use. Wrong Verilog, or a wrong netlist from
-    right Verilog, raises `CheckFailed`. `force` and `source` are as in `export`.
+    Parameters
+    ----------
+    network : Network
+    board : str, Board or platform
+        As `find_board` takes it.
+    folder : path
+    switches : bool
+        Take the inputs from switches and show the outputs on LEDs. Otherwise the design talks to `run`
+        through the board's UART.
+    baud : int, optional
+        The UART's exact rate.
+    data : optional
+        Raw data, whose rows join the check and the self-test.
+    program : bool
+        Load the bitstream into the board.
+    seed : int
+        For the check, the self-test and the placer.
+    force, source
+        As in `export`.
+    **architecture
+        The options of `Architecture`, which narrow the choice of core. `mhz` is the highest clock to use.
+
+    Returns
+    -------
+    Build
+
+    Raises
+    ------
+    CheckFailed
+        If the Verilog, or the netlist that Yosys makes of it, does not equal the model.
+    HwnnError
+        If nothing fits, a tool is missing, or the folder may not be written.
     """
-    board, folder = find_board(board), Path(folder)
+    board = find_board(board)
+    folder = Path(folder)
     check_seed(seed, MAX_SEED)
     flag("switches", switches)
     flag("program", program)
@@ -90,7 +119,7 @@ def build(
 
 
 def _check_folder(folder: Path, name: str, force: bool) -> None:
-    """A folder has one README and one manifest, so it holds one network's build."""
+    """Refuse a folder that is not this network's build, as it can hold only one README and manifest."""
     page = folder / "README.md"
     check_replaceable([page], "build")
     if force or not page.exists():
@@ -113,17 +142,17 @@ def _first_design(closure: TimingClosure) -> BoardDesign:
 
 
 def _remedy(network: Network, board: Board, architecture: dict[str, Any]) -> str:
-    """What would fit. Folded cores are quick to plan, and the last to run out of room."""
+    """Say what would fit. Folded cores are quick to plan, and the last to run out of room."""
     folded = {"arch": "folded", "multipliers": 16}
     folded |= {key: architecture.get(key, False) for key in ("loadable", "learn")}
     if is_only_parallel(Architecture(**architecture)) and _fits(network, board, folded):
         return "a folded core would fit, so leave out the architecture"
     if architecture.get("room"):
         return "give it more room"
-    others = [each for each in list_boards() if each.capacity.beyond(board.capacity)]
-    by_size = sorted(others, key=lambda each: (not each.makes_bitstream, each.capacity.cells))
-    holder = next((each for each in by_size if _fits(network, each, folded)), None)
-    return f"the board {holder.name} would hold it" if holder else "no listed board would hold it"
+    others = [other for other in list_boards() if other.capacity.beyond(board.capacity)]
+    by_size = sorted(others, key=lambda other: (not other.makes_bitstream, other.capacity.cells))
+    larger = next((other for other in by_size if _fits(network, other, folded)), None)
+    return f"the board {larger.name} would hold it" if larger else "no listed board would hold it"
 
 
 def _fits(network: Network, board: Board, architecture: dict[str, Any]) -> bool:
@@ -135,7 +164,9 @@ def _fits(network: Network, board: Board, architecture: dict[str, Any]) -> bool:
 
 
 def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Build:
-    design, core, board = closed.design, closed.design.core, closed.design.board
+    design = closed.design
+    core = design.core
+    board = design.board
     linked = design if isinstance(design, LinkedDesign) else None
     used = closed.used or core.resources
     if linked and not closed.used:

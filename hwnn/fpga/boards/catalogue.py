@@ -1,7 +1,4 @@
-"""The boards that hwnn knows by name, and finding a user's own.
-
-Platforms that amaranth-boards lacks, or that need a change.
-"""
+"""The built-in boards, with the platforms that amaranth-boards lacks, and finding a user's own."""
 
 import pkgutil
 import re
@@ -20,11 +17,28 @@ from amaranth_boards.tang_nano_9k import TangNano9kPlatform
 from hwnn.errors import HwnnError, at
 from hwnn.fpga.boards.board import Board
 
+_BITSTREAM = "bitstream built, timing met; never run on a board"
+_PROJECT = "project's Verilog simulated; never opened in {}, or run on a board"
+_SECOND_PORT = "The UART is the second of the two serial ports that its USB bridge offers."
+_FT2232H: dict[str, Any] = {"baud": 2_000_000, "ftdi_mhz": 12}
+# The ULX3S has an FT231X. The Tang Nano's bridge passes for an FT2232D.
+_FT232: dict[str, Any] = {"baud": 1_000_000, "ftdi_mhz": 3}
+# A name that covers several sizes means the smallest: whatever fits that fits them all.
+_ALIASES = {
+    "ulx3s": "ulx3s12f",
+    "arty": "artya735t",
+    "artya7": "artya735t",
+    "artya735": "artya735t",
+    "artya7100": "artya7100t",
+    "nexysa7100t": "nexys4ddr",
+}
+
+
 _3V3 = Attrs(IOSTANDARD="LVCMOS33")
 
 
 class _DigilentPlatform(XilinxPlatform):
-    """The pins of each are those of Digilent's master constraints for revision B."""
+    """A Digilent board, whose pins are those of the master constraints for its revision B."""
 
     connectors = ()
 
@@ -36,7 +50,12 @@ class _DigilentPlatform(XilinxPlatform):
 
 
 class Basys3Platform(_DigilentPlatform):
-    device, package, speed, default_clk = "xc7a35t", "cpg236", "1", "clk100"
+    """The Basys 3."""
+
+    device = "xc7a35t"
+    package = "cpg236"
+    speed = "1"
+    default_clk = "clk100"
     resources = (
         Resource("clk100", 0, Pins("W5", dir="i"), Clock(100e6), _3V3),
         *SwitchResources(pins="V17 V16 W16 W17 W15 V15 W14 W13 V2 T3 T2 R3 W2 U1 T1 R2", attrs=_3V3),
@@ -65,17 +84,17 @@ class Nexys4Platform(_DigilentPlatform):
 
 
 def icebreaker() -> Any:
-    """With the buttons and LEDs of its break-off section."""
+    """Return the iCEBreaker's platform, with the buttons and LEDs of its break-off section."""
     platform = ICEBreakerPlatform()
     platform.add_resources(platform.break_off_pmod)
     return platform
 
 
 def _with_esp32_pin(variant: type) -> Any:
-    """With the ESP32's GPIO0 as a resource of its own: left low, it lets the ESP32 reset the FPGA.
+    """Return a ULX3S platform with a resource for the ESP32's GPIO0. Left low, that resets the FPGA.
 
-    It is L2 on older boards, and F1 from v3.1.6. Before that F1 is the ESP32's enable, which other parts
-    may hold low, so it is only pulled up.
+    It is L2 on older boards, and F1 from v3.1.6. Before that F1 is the ESP32's enable, which other parts may
+    hold low, so it is only pulled up.
     """
     platform = variant()
     old = Resource("esp32_gpio0", 0, Pins("L2", dir="o"), Attrs(IO_TYPE="LVCMOS33"))
@@ -85,29 +104,13 @@ def _with_esp32_pin(variant: type) -> Any:
 
 
 def tang_nano_9k() -> Any:
-    """Its LEDs and buttons are in a bank of 1.8 V, which amaranth-boards gives as 3.3 V."""
-    platform, attrs = TangNano9kPlatform(), Attrs(IO_TYPE="LVCMOS18")
+    """Return its platform, with the LEDs and buttons at 1.8 V. amaranth-boards gives that bank as 3.3 V."""
+    platform = TangNano9kPlatform()
+    attrs = Attrs(IO_TYPE="LVCMOS18")
     for (name, number), resource in platform.resources.items():
         if name in ("led", "button"):
             platform.resources[name, number] = Resource(name, number, *resource.ios, attrs)
     return platform
-
-
-_BITSTREAM = "bitstream built, timing met; never run on a board"
-_PROJECT = "project's Verilog simulated; never opened in {}, or run on a board"
-_SECOND_PORT = "The UART is the second of the two serial ports that its USB bridge offers."
-_FT2232H: dict[str, Any] = {"baud": 2_000_000, "ftdi_mhz": 12}
-# The ULX3S has an FT231X. The Tang Nano's bridge passes for an FT2232D.
-_FT232: dict[str, Any] = {"baud": 1_000_000, "ftdi_mhz": 3}
-# A name that covers several sizes means the smallest: whatever fits that fits them all.
-_ALIASES = {
-    "ulx3s": "ulx3s12f",
-    "arty": "artya735t",
-    "artya7": "artya735t",
-    "artya735": "artya735t",
-    "artya7100": "artya7100t",
-    "nexysa7100t": "nexys4ddr",
-}
 
 
 @cache
@@ -189,26 +192,40 @@ def _boards() -> dict[str, Board]:
             tested=_PROJECT.format("Quartus"),
         ),
     ]
-    return {_plain(board.name): board for board in boards}
+    return {_normalised(board.name): board for board in boards}
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def list_boards() -> list[Board]:
+    """Return the built-in boards, each as a `Board`."""
     return list(_boards().values())
 
 
 def find_board(board: Any) -> Board:
-    """The board for a name, an Amaranth platform or its class, or "file.py:Name" or "module:Name" of one."""
+    """Find a built-in board, or describe one of your own.
+
+    Parameters
+    ----------
+    board : str, Board, platform or platform class
+        A string is a built-in board's name, in which case and punctuation do not matter, or else
+        "file.py:Name" or "module:Name" for any of the other kinds. That file or module is run.
+
+    Returns
+    -------
+    Board
+    """
     if isinstance(board, str) and ":" in board:
         with at(board):
-            return _own_board(_imported(board))
+            return _user_board(_imported(board))
     if not isinstance(board, str):
-        return _own_board(board)
-    if (found := _boards().get(_ALIASES.get(_plain(board), _plain(board)))) is None:
-        names = ", ".join(each.name for each in list_boards())
+        return _user_board(board)
+    name = _normalised(board)
+    found = _boards().get(_ALIASES.get(name, name))
+    if found is None:
+        names = ", ".join(known.name for known in list_boards())
         raise HwnnError(
             f"there is no board {board!r:.60}; choose from {names}, or give a platform as FILE.py:CLASS"
         )
@@ -225,7 +242,7 @@ def _imported(reference: str) -> Any:
         raise HwnnError(f"loading it failed with {error!r:.200}; check the file and the name") from None
 
 
-def _own_board(given: Any) -> Board:
+def _user_board(given: Any) -> Board:
     if isinstance(given, Board):
         return given
     if not isinstance(given, type):

@@ -15,11 +15,13 @@ from hwnn.hdl.families import NAMES
 from hwnn.spec import Dense, Distance, Network, check_network, port_width
 
 _RESET_CELLS = 20
+# Each new plan for a folded core has at least this many fewer cells than the last.
+_MIN_SHRINK_CELLS = 8
 # However well its sums are shared, a parallel core takes this many cells for each input bit of a weight.
-_LEAST_CELLS_A_BIT = 0.25
+_MIN_CELLS_PER_BIT = 0.25
 # The least that a family's core takes of the iCE40 estimate, with some room for that estimate's error.
-_LEAST_OF_ESTIMATE = {"ice40": 0.85}
-_LEAST_OF_ESTIMATE_ELSEWHERE = 0.6
+_MIN_SHARE_OF_ESTIMATE = {"ice40": 0.85}
+_MIN_SHARE_ELSEWHERE = 0.6
 # Half the clock saves registers, and so up to this share of a parallel core's cells.
 _SAVED_BY_HALF_CLOCK = 0.15
 # A learner's lanes lie far apart, around their RAMs and DSPs, and more stages add few cycles to an update.
@@ -31,7 +33,7 @@ class NoRoom(HwnnError):
 
 
 def core_for(network: Network, board: Any, **architecture: Any) -> Core:
-    """The core that `build` tries first: parallel if that fits, or else the quickest folded one that does.
+    """Return the core that `build` tries first: parallel if that fits, or else the quickest folded one.
 
     The `architecture` narrows the choice. Its `mhz` is the board's real clock.
     """
@@ -40,24 +42,25 @@ def core_for(network: Network, board: Any, **architecture: Any) -> Core:
 
 
 def room_on(network: Network, board: Board, architecture: dict[str, Any]) -> Resources:
-    """What the board leaves for a core beside the least host link, within any `room` that was asked for."""
+    """Return what the board leaves for a core beside the smallest host link, within any `room` option."""
     check_network(network)
     limit = Architecture(**architecture).room
     link = shell_resources(network, board.family, beat_bits=0) + Resources(_RESET_CELLS)
-    if short := link.beyond(board.usable):
+    short = link.beyond(board.usable)
+    if short:
         raise NoRoom(_shortage("the host link alone", link, board.usable, short[0], board))
     room = board.usable - link
     return Resources(*(min(getattr(room, key), getattr(limit or room, key)) for key in NAMES))
 
 
 def footprint(core: Core, board: Board) -> Resources:
-    """The core, and what it adds to the least host link."""
+    """Return the resources of the core, and those that it adds to the smallest host link."""
     link = shell_resources(core.network, board.family, bool(core.weight_map), core.input_beats.width)
     return core.resources + link - shell_resources(core.network, board.family, beat_bits=0)
 
 
 def core_options(board: Board, architecture: dict[str, Any]) -> dict[str, Any]:
-    """The architecture for the board's family."""
+    """Return the architecture's options with the board's family, or raise if they do not suit it."""
     asked = Architecture(**architecture)
     if asked.interface != "stream":
         raise HwnnError("a board's core has no bus to join; leave out the interface")
@@ -65,13 +68,16 @@ def core_options(board: Board, architecture: dict[str, Any]) -> dict[str, Any]:
         raise HwnnError(
             f"the {board.title} takes cores for {board.family}, not {asked.family}; leave out the family"
         )
-    return {**architecture, "family": board.chip.kind.family, "room": None}
+    return {**architecture, "family": board.chip.series.family, "room": None}
 
 
 @step("Choosing a core")
 def core_within(network: Network, board: Board, room: Resources, architecture: dict[str, Any]) -> Core:
-    asked, options = Architecture(**architecture), core_options(board, architecture)
-    if asked.mhz is not None and asked.mhz < (slowest := board.clocks[-1].mhz):
+    """As `core_for`, within `room`. Raises `NoRoom` if no core fits."""
+    asked = Architecture(**architecture)
+    options = core_options(board, architecture)
+    if asked.mhz is not None and asked.mhz < board.clocks[-1].mhz:
+        slowest = board.clocks[-1].mhz
         raise HwnnError(f"the {board.title} has no clock below {slowest:g} MHz; ask for that or more")
     if asked.stages is None or asked.mhz is not None:
         options["mhz"] = min((asked.mhz or board.mhz) * slowness(board, asked), MAX_MHZ)
@@ -85,59 +91,63 @@ def core_within(network: Network, board: Board, room: Resources, architecture: d
 
 
 def slowness(board: Board, asked: Architecture) -> float:
-    """How many times its real clock a core is pipelined for."""
-    return board.chip.kind.slowness * (_LEARNER_SLOWNESS if asked.learn else 1)
+    """Return the multiple of its real clock that a core is pipelined for."""
+    return board.chip.series.slowness * (_LEARNER_SLOWNESS if asked.learn else 1)
 
 
 def is_only_parallel(asked: Architecture) -> bool:
-    return asked.arch == "parallel" or (
-        not asked.has_multipliers and (asked.plain or asked.stages is not None)
-    )
+    """Whether the options rule out a folded core."""
+    has_parallel_options = asked.plain or asked.stages is not None
+    return asked.arch == "parallel" or (has_parallel_options and not asked.has_multipliers)
 
 
 def _parallel(
     network: Network, board: Board, room: Resources, options: dict[str, Any], may_slow: bool
 ) -> Core:
-    bits = sum(
-        int(np.count_nonzero(layer.weight_codes, axis=0) @ [each.width for each in formats])
+    """Build a parallel core, unless a quick lower bound on its size already rules that out."""
+    what = f"a parallel {network.name}"
+    weighted_bits = sum(
+        int(np.count_nonzero(layer.weight_codes, axis=0) @ [stored.width for stored in formats])
         for layer, formats in zip(network.layers, network.formats, strict=False)
         if isinstance(layer, Dense | Distance)
     )
-    least, beat = int(bits * _LEAST_CELLS_A_BIT), port_width(network.input_formats)
-    if room.cells / 10 < least <= room.cells - beat:
-        share = _LEAST_OF_ESTIMATE.get(board.family, _LEAST_OF_ESTIMATE_ELSEWHERE)
-        least = int((quick_estimate(network) or least) * share)
-    if least + beat > room.cells:
-        raise NoRoom(
-            _shortage(f"a parallel {network.name}", Resources(least + beat), room, "cells", board, "over ")
-        )
+    min_cells = int(weighted_bits * _MIN_CELLS_PER_BIT)
+    beat = port_width(network.input_formats)
+    if room.cells / 10 < min_cells <= room.cells - beat:
+        share = _MIN_SHARE_OF_ESTIMATE.get(board.family, _MIN_SHARE_ELSEWHERE)
+        min_cells = int((quick_estimate(network) or min_cells) * share)
+    if min_cells + beat > room.cells:
+        raise NoRoom(_shortage(what, Resources(min_cells + beat), room, "cells", board, "over "))
+
     core = build_core(network, **options)
-    # A vector a cycle at half the clock still beats a folded core.
-    if (
-        may_slow
-        and 0 < footprint(core, board).cells - room.cells < core.estimated_cells * _SAVED_BY_HALF_CLOCK
-    ):
+    excess = footprint(core, board).cells - room.cells
+    # A vector per cycle at half the clock still beats a folded core.
+    if may_slow and 0 < excess < core.estimated_cells * _SAVED_BY_HALF_CLOCK:
         core = build_core(network, **{**options, "mhz": options["mhz"] / 2})
-    if short := (needs := footprint(core, board)).beyond(room):
-        raise NoRoom(_shortage(f"a parallel {network.name}", needs, room, short[0], board))
+    needs = footprint(core, board)
+    short = needs.beyond(room)
+    if short:
+        raise NoRoom(_shortage(what, needs, room, short[0], board))
     return core
 
 
 def _with_multipliers(network: Network, board: Board, room: Resources, options: dict[str, Any]) -> Core:
-    """The link grows with the core's beat, so a plan may have to be made again with less room."""
-    kept = Resources()
+    """Build a core with multipliers. The link grows with its beat, so it may be planned again, smaller."""
+    reserved = Resources()
     while True:
         try:
-            core = build_core(network, **{**options, "room": room - kept})
+            core = build_core(network, **{**options, "room": room - reserved})
         except HwnnError as error:
             raise NoRoom(f"on the {board.title}, {error}") from None
         needs = footprint(core, board)
-        if not (short := needs.beyond(room)):
+        short = needs.beyond(room)
+        if not short:
             return core
-        if not core.architecture.folded or core.resources.beyond(room - kept):
+        if not core.architecture.folded or core.resources.beyond(room - reserved):
             raise NoRoom(_shortage(f"this core for {network.name}", needs, room, short[0], board))
-        # A core with a narrower beat may fit with less kept back, so the room shrinks in steps.
-        kept = Resources(room.cells - core.estimated_cells + -(-(needs.cells - room.cells) // 2) + 8)
+        # A core with a narrower beat may fit with less reserved, so the room shrinks in steps.
+        half_excess = (needs.cells - room.cells + 1) // 2
+        reserved = Resources(room.cells - core.estimated_cells + half_excess + _MIN_SHRINK_CELLS)
 
 
 def _shortage(what: str, needs: Resources, room: Resources, key: str, board: Board, about: str = "") -> str:

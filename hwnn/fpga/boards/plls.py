@@ -19,20 +19,22 @@ class Clock(NamedTuple):
 
 
 class Pll(ABC):
-    """`packed_as` is its type of cell in a routed design."""
+    """A kind of PLL. `packed_as` is its type of cell in a routed design."""
 
     packed_as: str
 
     @abstractmethod
     def clocks(self, crystal_mhz: float) -> Iterator[Clock]:
-        """Of those with one frequency, the steadiest comes first."""
+        """Yield every clock that it can make. Of those with one frequency, the steadiest comes first."""
 
     @abstractmethod
-    def place(self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal) -> None:
-        """Add it to `m`, between the crystal's `pin` and `out`."""
+    def instantiate(
+        self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal
+    ) -> None:
+        """Add it to `m`, to make `clock` on `out` from the crystal's `pin`. It drives `lock` once steady."""
 
 
-def _buffered(m: Module, pin: Any) -> Any:
+def _input_buffer(m: Module, pin: Any) -> Any:
     m.submodules.crystal = buffer = io.Buffer("i", pin)
     return buffer.i
 
@@ -43,7 +45,7 @@ def _parameters(clock: Clock) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Ice40Pll(Pll):
-    """A crystal `on_pad`, the pin that the PLL shares its wiring with, cannot go through a buffer."""
+    """The iCE40's PLL. A crystal `on_pad`, the pin whose wiring the PLL shares, can have no buffer."""
 
     on_pad: bool = False
     packed_as = "ICESTORM_PLL"
@@ -61,10 +63,12 @@ class Ice40Pll(Pll):
                     mhz, {"DIVR": reference, "DIVF": feedback, "DIVQ": shift, "FILTER_RANGE": loop_filter}
                 )
 
-    def place(self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal) -> None:
+    def instantiate(
+        self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal
+    ) -> None:
         m.submodules.pll = Instance(
             "SB_PLL40_PAD" if self.on_pad else "SB_PLL40_CORE",
-            ("i", "PACKAGEPIN", pin.io) if self.on_pad else ("i", "REFERENCECLK", _buffered(m, pin)),
+            ("i", "PACKAGEPIN", pin.io) if self.on_pad else ("i", "REFERENCECLK", _input_buffer(m, pin)),
             **_parameters(clock),
             p_FEEDBACK_PATH="SIMPLE",
             i_RESETB=Const(1),
@@ -75,7 +79,7 @@ class Ice40Pll(Pll):
 
 
 class Ecp5Pll(Pll):
-    """The primary output only closes the loop, so the secondary can divide the oscillator freely."""
+    """The ECP5's PLL. Its primary output only closes the loop, so the secondary can divide freely."""
 
     packed_as = "EHXPLLL"
 
@@ -87,7 +91,9 @@ class Ecp5Pll(Pll):
                 phases = {"CLKOP_CPHASE": feedback - 1, "CLKOS_CPHASE": divider - 1}
                 yield Clock(oscillator / divider, dividers | phases)
 
-    def place(self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal) -> None:
+    def instantiate(
+        self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal
+    ) -> None:
         feedback = Signal()
         m.submodules.pll = Instance(
             "EHXPLLL",
@@ -101,7 +107,7 @@ class Ecp5Pll(Pll):
             a_LPF_RESISTOR="8",
             a_MFG_ENABLE_FILTEROPAMP="1",
             a_MFG_GMCREF_SEL="2",
-            i_CLKI=_buffered(m, pin),
+            i_CLKI=_input_buffer(m, pin),
             i_CLKFB=feedback,
             i_RST=Const(0),
             i_STDBY=Const(0),
@@ -113,7 +119,7 @@ class Ecp5Pll(Pll):
 
 @dataclass(frozen=True)
 class GowinPll(Pll):
-    """`device` is the part as Gowin's own tools name it."""
+    """Gowin's rPLL, with the range of its oscillator. `device` is the part as Gowin's tools name it."""
 
     device: str
     oscillator_mhz: tuple[int, int]
@@ -128,7 +134,9 @@ class GowinPll(Pll):
             if 3 <= detector <= crystal_mhz <= 400 and slowest < mhz * divider < fastest:
                 yield Clock(mhz, {"IDIV_SEL": reference, "FBDIV_SEL": feedback, "ODIV_SEL": divider})
 
-    def place(self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal) -> None:
+    def instantiate(
+        self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal
+    ) -> None:
         unused = {"RESET": 1, "RESET_P": 1, "CLKFB": 1, "FBDSEL": 6, "IDSEL": 6, "ODSEL": 6}
         unused |= {"PSDA": 4, "DUTYDA": 4, "FDLY": 4}
         m.submodules.pll = Instance(
@@ -137,13 +145,15 @@ class GowinPll(Pll):
             **_parameters(clock),
             p_FCLKIN=f"{crystal_mhz:g}",
             p_DEVICE=self.device,
-            i_CLKIN=_buffered(m, pin),
+            i_CLKIN=_input_buffer(m, pin),
             o_CLKOUT=out,
             o_LOCK=lock,
         )
 
 
 class Series7Pll(Pll):
+    """The PLL of Xilinx's 7 series."""
+
     packed_as = "PLLE2_BASE"
 
     def clocks(self, crystal_mhz: float) -> Iterator[Clock]:
@@ -152,14 +162,16 @@ class Series7Pll(Pll):
             if 19 <= crystal_mhz <= 450 and 800 < oscillator < 1600 and oscillator / divider <= 400:
                 yield Clock(oscillator / divider, {"CLKFBOUT_MULT": feedback, "CLKOUT0_DIVIDE": divider})
 
-    def place(self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal) -> None:
+    def instantiate(
+        self, m: Module, pin: Any, crystal_mhz: float, clock: Clock, out: Signal, lock: Signal
+    ) -> None:
         feedback, unbuffered = Signal(), Signal()
         m.submodules.pll = Instance(
             "PLLE2_BASE",
             **_parameters(clock),
             p_DIVCLK_DIVIDE=1,
             p_CLKIN1_PERIOD=round(1000 / crystal_mhz, 3),
-            i_CLKIN1=_buffered(m, pin),
+            i_CLKIN1=_input_buffer(m, pin),
             i_CLKFBIN=feedback,
             i_RST=Const(0),
             i_PWRDWN=Const(0),

@@ -1,18 +1,34 @@
-"""A design's top level, constraints and commands, as the board's Amaranth platform writes them."""
+"""A board's project: the top level around a design's Verilog, its constraints, and its commands."""
 
 import json
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from amaranth import Elaboratable
+from amaranth import (
+    Cat,
+    ClockDomain,
+    ClockSignal,
+    Const,
+    Elaboratable,
+    Instance,
+    Module,
+    Mux,
+    ResetSignal,
+    Signal,
+    Value,
+)
+from amaranth.lib import io
+from amaranth.lib.cdc import FFSynchronizer
 
 from hwnn._util.tools import run_yosys
 from hwnn.errors import HwnnError
-from hwnn.fpga.boards.board import Board
+from hwnn.fpga.boards.board import Board, ResourceKey
 from hwnn.fpga.boards.catalogue import list_boards
+from hwnn.fpga.boards.plls import Clock
 
 # Attributes stay: they set up the ECP5's PLL, and mark synchronisers for vendors' tools.
 _TO_VERILOG = (
@@ -30,9 +46,86 @@ if {[llength $worst] && [get_property SLACK $worst] ne "" && [get_property SLACK
 _MAX10_RAM = 'set_global_assignment -name INTERNAL_FLASH_UPDATE_MODE "SINGLE COMP IMAGE WITH ERAM"\n'
 
 
+# An iCE40's block RAM reads as zeros for its first 3 us. This is five times that, at its fastest clock.
+_RESET_BITS = 11
+
+
+@dataclass(eq=False)
+class LinkedTop(Elaboratable):
+    """The top level for the host link's `shell` module. Its reset ends once the `clock` is steady."""
+
+    board: Board
+    shell: str
+    clock: Clock
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        waited, in_reset = Signal(_RESET_BITS + 1, reset_less=True), Signal(init=1, reset_less=True)
+        steady = self._clock(m, platform)
+        m.d.sync += [waited.eq(Mux(steady, waited + ~waited[-1], 0)), in_reset.eq(~waited[-1])]
+        uart, leds = platform.request("uart", 0, dir="-"), Signal(3)
+        m.submodules.rx = rx = io.Buffer("i", uart.rx)
+        m.submodules.tx = tx = io.Buffer("o", uart.tx)
+        m.submodules.link = Instance(
+            self.shell, i_clk=ClockSignal(), i_rst=in_reset, i_rx=rx.i, o_tx=tx.o, o_leds=leds
+        )
+        status_leds = [("led", number) for number in self.board.status_leds]
+        _drive(m, platform, self.board, zip(status_leds, leds, strict=False))
+        return m
+
+    def _clock(self, m: Module, platform: Any) -> Value:
+        """Return whether the clock is steady and reset is released. With no PLL, the platform makes both."""
+        if not (self.board.chip.pll and self.clock.parameters):
+            return ~ResetSignal(allow_reset_less=True)
+        lock, locked = Signal(), Signal()
+        m.domains.sync = sync = ClockDomain(reset_less=True)
+        crystal = platform.request(platform.default_clk, dir="-")
+        self.board.chip.pll.instantiate(m, crystal, self.board.crystal_mhz, self.clock, sync.clk, lock)
+        pressed = _buffer(m, platform, "i", (platform.default_rst, 0)).i if platform.default_rst else Const(0)
+        m.submodules.lock = FFSynchronizer(lock & ~pressed, locked)
+        return locked
+
+
+@dataclass(eq=False)
+class SwitchedTop(Elaboratable):
+    """The top level for a combinational `core` module between switches and LEDs. It has no clock."""
+
+    board: Board
+    core: str
+    input_bits: int
+    output_bits: int
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        switches = [
+            _buffer(m, platform, "i", resource).i for resource in self.board.switches[: self.input_bits]
+        ]
+        answer = Signal(self.output_bits)
+        m.submodules.core = Instance(self.core, i_i_data=Cat(switches), o_o_data=answer)
+        _drive(m, platform, self.board, zip(self.board.lamps, answer, strict=False))
+        return m
+
+
+def _drive(m: Module, platform: Any, board: Board, outputs: Iterable[tuple[ResourceKey, Value]]) -> None:
+    """Drive the `outputs`, and set up the pins that the board needs in every design."""
+    held_high = [(resource, Const(1)) for resource in board.held_high]
+    for resource, value in (*outputs, *held_high):
+        m.d.comb += _buffer(m, platform, "o", resource).o.eq(value)
+    for resource in board.pulled:
+        _buffer(m, platform, "i", resource)
+
+
+def _buffer(m: Module, platform: Any, direction: str, resource: ResourceKey) -> io.Buffer:
+    """Add a buffer for a resource. It undoes the inversion of a pin that is active low."""
+    m.submodules["{}_{}".format(*resource)] = buffer = io.Buffer(
+        direction, platform.request(*resource, dir="-")
+    )
+    return buffer
+
+
 @dataclass(frozen=True)
 class Project:
-    """`files` by name, for the module `top`. `commands` build them, in their folder."""
+    """The text of the `files`, by name, for the module `top`, and the `commands` that build them."""
 
     top: str
     files: dict[str, str]
@@ -40,7 +133,7 @@ class Project:
 
 
 def make_project(board: Board, design: Elaboratable, top: str, sources: Mapping[str, str]) -> Project:
-    """The project for `design`, which instantiates modules of the Verilog `sources`."""
+    """Have the board's platform write the project for `design`, which uses modules of `sources`."""
     platform = board.new_platform()
     # Amaranth writes Verilog with whichever Yosys it finds, and pip installs none that it would find.
     templates = {
@@ -74,7 +167,9 @@ def make_project(board: Board, design: Elaboratable, top: str, sources: Mapping[
         )
     if platform.toolchain == "Quartus":
         files[f"{top}.qpf"] = f'PROJECT_REVISION = "{top}"\n'
-        files[f"{top}.qsf"] += "\n" + _MAX10_RAM * board.chip.part.upper().startswith("10M")
+        files[f"{top}.qsf"] += "\n"
+        if board.chip.part.upper().startswith("10M"):
+            files[f"{top}.qsf"] += _MAX10_RAM
     return Project(top, files, commands)
 
 

@@ -1,110 +1,17 @@
-"""What a build made, as a report and as its folder's README.
+"""The result of a build, as a report and as its folder's README."""
 
-Loading a bitstream into a board, and what a build's README says of that.
-"""
-
-import logging
 import re
-import shutil
-import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hwnn._util.notebook import Displayed
-from hwnn._util.progress import step
-from hwnn.errors import HwnnError
-from hwnn.fpga.boards.board import Board, Place
+from hwnn.fpga.boards.board import ResourceKey
 from hwnn.fpga.boards.design import BoardDesign
+from hwnn.fpga.boards.programming import load_command, loading_notes
 from hwnn.fpga.timing import PathStep
 from hwnn.hdl import Resources
 from hwnn.hdl.core import timing_words
 from hwnn.hdl.families import NAMES
-
-log = logging.getLogger(__name__)
-
-LOADER = "openFPGALoader"
-
-# A ULX3S has one USB interface for both JTAG and the UART, and this loader leaves its driver alone.
-_ULX3S_LOADER = "fujprog"
-_LINUX_ADVICE = f"install {LOADER}'s udev rules, and plug the board in again"
-_WINDOWS_ADVICE = "use Zadig to give interface 0 of the board, and no other, the WinUSB driver"
-
-
-def loader_command(board: Board) -> list[str]:
-    """It takes the bitstream's path after it. Raises if the board cannot be programmed from here."""
-    if not board.makes_bitstream:
-        raise HwnnError(
-            f"the {board.title} gets a project for {board.platform.toolchain}, not a bitstream; "
-            "leave out --program"
-        )
-    if board.loader is None:
-        raise HwnnError(
-            f"{LOADER}'s name for {board.name} is not known; leave out --program, "
-            "or give it as hwnn.Board(name, platform, loader=...)"
-        )
-    if sys.platform == "win32" and board.loader == "ulx3s":
-        if (program := shutil.which(_ULX3S_LOADER)) is None:
-            raise HwnnError(
-                f"{_ULX3S_LOADER} is not on PATH; install it, as it comes with the OSS CAD Suite, "
-                "or leave out --program"
-            )
-        return [program]
-    if (program := shutil.which(LOADER)) is None:
-        raise HwnnError(
-            f"{LOADER} is not on PATH; install your system's package openfpgaloader, or leave out --program"
-        )
-    return [program, "-b", board.loader]
-
-
-@step("Programming the board")
-def load(command: list[str], bitstream: Path) -> None:
-    name = Path(command[0]).stem
-    log.info("Programming the board with %s.", name)
-    done = subprocess.run(
-        [*command, bitstream.absolute()],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
-    printed = done.stdout.replace(str(bitstream.absolute()), "the file")
-    said = " / ".join(printed.strip().splitlines()[-2:])
-    if done.returncode:
-        advice = {"linux": _LINUX_ADVICE, "win32": _WINDOWS_ADVICE}.get(sys.platform)
-        remedy = f"check the cable, or {advice}" if advice and name == LOADER else "check the cable"
-        raise HwnnError(
-            f"{bitstream} is built, but {name} could not load it ({said:.200}); "
-            f"{remedy}, then run the command in its README"
-        )
-    # openFPGALoader exits with 0 even if an iCE40's flash was not written, or its CDONE never rose.
-    if re.search("Fail|FAIL", printed):
-        raise HwnnError(
-            f"{bitstream} is built, but the FPGA did not start ({said:.200}); "
-            "check that this is the board that it was built for"
-        )
-
-
-def load_command(board: Board, file: str) -> str:
-    return f"{LOADER} -b {board.loader} {file}"
-
-
-def loading_notes(board: Board, file: str) -> list[str]:
-    """Paragraphs on how long a load lasts, and on what each system needs first."""
-    lasting = "That load is lost at power-off. Add `-f` to write the flash, from which the board then starts."
-    if board.family == "ice40":
-        lasting = "That writes the flash, from which the board starts at each power-up."
-    windows = f"first {_WINDOWS_ADVICE}."
-    if board.loader == "ulx3s":
-        windows = (
-            f"run `{_ULX3S_LOADER} {file}` instead, with `-j flash` for the flash. {LOADER} needs the "
-            "WinUSB driver there, which would remove this board's COM port."
-        )
-    elif board.platform.toolchain == "Vivado":
-        windows = f"load `{file}` with Vivado's Hardware Manager instead, which needs no change of driver."
-    return [lasting, f"On Linux, if the board cannot be opened, {_LINUX_ADVICE}.", f"On Windows, {windows}"]
-
 
 # The first line of a README, which names the network.
 TITLE = re.compile(r"# (\w+) on the .+")
@@ -113,13 +20,41 @@ _STATUS = "the self-test passed", "it failed", "traffic, or a wait for weights"
 
 @dataclass(frozen=True, kw_only=True)
 class Build(Displayed):
-    """What `build` wrote in `folder`. `str()` gives a report.
+    """The result of `build`. `str()` gives a report.
 
-    `clock_mhz` is the clock that the design really has, and `fmax_mhz` nextpnr's limit for it. The counts are
-    for the whole design. A project for a vendor's tool has no `bitstream` and no `fmax_mhz`, and its
-    counts are estimates. A design on switches has no clock and no UART. If it `learns`, the timing and the
-    rates are those of samples that are learned. The core's Verilog was checked on `vectors`, and its netlist
-    on `netlist_vectors`. `netlist_link` says whether the link's netlist was simulated around it too.
+    Attributes
+    ----------
+    name, board : str
+        The network's name, and the board's.
+    folder : Path
+    bitstream : Path or None
+        A project for a vendor's tool has none.
+    files : tuple of Path
+        Every file that was written.
+    arch : {"parallel", "folded"}
+    multipliers, busy, latency, interval, exact_timing
+        As in `Export`. If it `learns`, the timing and the rates are those of samples that are learned.
+    logic_cells, ram, dsp, spram : int
+        The size of the whole design. For a vendor's project these are estimates.
+    capacity : Resources
+        The size of the FPGA.
+    fmax_mhz : float or None
+        nextpnr's limit on the clock. A vendor's project has none.
+    clock_mhz : float or None
+        The clock that the design really has. This and the next two are None for a design on switches.
+    baud : int or None
+    uart_vectors_a_second : float or None
+        What the host link can carry.
+    needs_weights : bool
+        Whether `run` must load the weights after each power-up.
+    learns : bool
+    vectors, netlist_vectors : int
+        On how many vectors the core's Verilog, and its netlist, were checked.
+    netlist_link : bool
+        Whether the link's netlist was simulated around the core's too.
+    tries : int
+        How many designs were tried.
+    critical_path : tuple of PathStep
     """
 
     name: str
@@ -152,10 +87,11 @@ class Build(Displayed):
 
     @property
     def vectors_a_second(self) -> float | None:
-        """What the core can take."""
+        """The core's throughput, or None for a design on switches."""
         return None if self.clock_mhz is None else self.clock_mhz * 1e6 / self.interval
 
     def rows(self) -> dict[str, str]:
+        """Return the report's lines, by heading."""
         used = Resources(self.logic_cells, self.ram, self.dsp, self.spram)
         size = ", ".join(
             f"{getattr(used, key):,} of {getattr(self.capacity, key):,} {noun}"
@@ -174,11 +110,14 @@ class Build(Displayed):
                 f"{self.uart_vectors_a_second:,.0f} through the UART at {self.baud:,} baud"
             )
         uart = ", and through the UART"
-        rows["Verilog"] = f"equals the model on {self.vectors:,} vectors{uart * bool(self.baud)}"
+        rows["Verilog"] = f"equals the model on {self.vectors:,} vectors" + (uart if self.baud else "")
         rows["Netlist"] = "not checked, as the vendor's tool makes it"
         if self.bitstream:
-            link = uart if self.netlist_link else "; the link's was left out, for time" * bool(self.baud)
-            rows["Netlist"] = f"equals the model on {self.netlist_vectors:,} vectors{link}"
+            rows["Netlist"] = f"equals the model on {self.netlist_vectors:,} vectors"
+            if self.netlist_link:
+                rows["Netlist"] += uart
+            elif self.baud:
+                rows["Netlist"] += "; the link's was left out, for time"
         return rows
 
     def __str__(self) -> str:
@@ -194,7 +133,9 @@ class Build(Displayed):
 
 
 def readme(built: Build, design: BoardDesign) -> str:
-    board, core = design.board, design.core
+    """Return the text of a build's README."""
+    board = design.board
+    core = design.core
     table = "\n".join(f"| {name} | {text} |" for name, text in built.rows().items())
     parts = [
         f"# {built.name} on the {board.title}",
@@ -205,7 +146,8 @@ def readme(built: Build, design: BoardDesign) -> str:
         "## Using it",
     ]
     if built.baud is None:
-        switches, lamps = board.switches[: len(core.i.payload)], board.lamps[: len(core.o.payload)]
+        switches = board.switches[: len(core.i.payload)]
+        lamps = board.lamps[: len(core.o.payload)]
         parts.append(
             f"The inputs are {_named(switches)}. The outputs are {_named(lamps)}. Each list starts with the "
             "lowest bit of element 0. A 1 is a switch that is on, a button that is pressed, "
@@ -218,14 +160,17 @@ def readme(built: Build, design: BoardDesign) -> str:
             f"It tests itself {when}. {leds}." if leds else f"It tests itself {when}.",
             "```sh\nhwnn run . DATA --port PORT   # or --port sim, with no board\n```",
         ]
-        parts += ["To train it, add `--learn -o NET`."] * built.learns
+        if built.learns:
+            parts.append("To train it, add `--learn -o NET`.")
     return "\n\n".join(filter(None, [*parts, board.note])) + "\n"
 
 
 def _loading(built: Build, design: BoardDesign) -> list[str]:
     board = design.board
     file = built.bitstream.name if built.bitstream else f"{design.top}.bit"
-    parts, commands, notes = [], [], []
+    parts = []
+    commands = []
+    notes = []
     if not built.bitstream:
         parts.append(f"Build it with {board.platform.toolchain}, and see that it meets timing:")
         commands = [" ".join(command) for command in design.project.commands]
@@ -241,5 +186,5 @@ def _loading(built: Build, design: BoardDesign) -> list[str]:
     return [*parts, "\n".join(["```sh", *commands, "```"]), *notes]
 
 
-def _named(places: tuple[Place, ...]) -> str:
-    return ", ".join(f"{'LED' if name == 'led' else name} {number}" for name, number in places)
+def _named(resources: tuple[ResourceKey, ...]) -> str:
+    return ", ".join(f"{'LED' if name == 'led' else name} {number}" for name, number in resources)

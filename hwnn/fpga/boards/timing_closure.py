@@ -1,4 +1,4 @@
-"""Trying designs until one fits and meets its clock."""
+"""Timing closure: trying designs until one fits the board and meets its clock."""
 
 import logging
 import tempfile
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from hwnn.data import Data
 from hwnn.errors import HwnnError
-from hwnn.fpga.boards.bitstream import Flow, Unroutable
-from hwnn.fpga.boards.board import Board
-from hwnn.fpga.boards.design import BoardDesign, Checked, LinkedDesign, check_baud
+from hwnn.fpga.boards.bitstream import ToolFlow, Unroutable
+from hwnn.fpga.boards.board import Board, check_baud
+from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, NetlistCheck
 from hwnn.fpga.boards.fitting import NoRoom, core_within, footprint, room_on, slowness
 from hwnn.fpga.boards.plls import Clock
 from hwnn.fpga.nextpnr import TooFull
@@ -31,12 +31,26 @@ _WORTH_RETUNING = 1.1
 _WORTH_ROUTING_AGAIN = 0.8
 # Routing again gives another figure, so the new clock leaves room for a worse one.
 _AFTER_A_MISS = 0.9
+# After a design that was too full, the next is planned with at most this share of its cells.
 _AFTER_TOO_FULL = 0.92
-_SLOW_CELLS = 10_000
+_SLOW_ROUTING_CELLS = 10_000
 
 
 class ClosedDesign(NamedTuple):
-    """A design that passed its checks and its timing. A project has none of the last four."""
+    """A design that passed its checks and met its timing. A vendor's project has only the first three.
+
+    Attributes
+    ----------
+    design : BoardDesign
+    verdict : Verdict
+        The check of its Verilog.
+    tries : int
+        How many designs were tried.
+    used : Resources or None
+    timing : TimingReport
+    bitstream : bytes or None
+    netlist : NetlistCheck
+    """
 
     design: BoardDesign
     verdict: Verdict
@@ -44,10 +58,10 @@ class ClosedDesign(NamedTuple):
     used: Resources | None = None
     timing: TimingReport = TimingReport()
     bitstream: bytes | None = None
-    netlist: Checked = Checked()
+    netlist: NetlistCheck = NetlistCheck()
 
 
-class _Crowded(Exception):
+class _Overfull(Exception):
     def __init__(self, used: Resources) -> None:
         self.used = used
 
@@ -59,7 +73,7 @@ class _TooSlow(Exception):
 
 @dataclass
 class TimingClosure:
-    """A request to build. With a `baud` of its own, its clock cannot be changed after routing."""
+    """One build's search for a design. With a `baud` of its own, its clock cannot change after routing."""
 
     network: Network
     board: Board
@@ -69,18 +83,15 @@ class TimingClosure:
     seed: int
 
     def first_design(self) -> LinkedDesign:
+        """Return the fastest design with a host link that is estimated to fit."""
         self._room = room_on(self.network, self.board, self.architecture)
         return self._for_room()
 
     def _for_room(self) -> LinkedDesign:
         core = core_within(self.network, self.board, self._room, self.architecture)
         planned = core.architecture.mhz
-        return self._linked(
-            core,
-            self.board.clock_for(
-                planned / slowness(self.board, core.architecture) if planned else self.board.mhz
-            ),
-        )
+        mhz = planned / slowness(self.board, core.architecture) if planned else self.board.mhz
+        return self._linked(core, self.board.clock_for(mhz))
 
     def _linked(self, core: Core, clock: Clock) -> LinkedDesign:
         baud = self.board.baud if self.baud is None else self.baud
@@ -89,7 +100,7 @@ class TimingClosure:
         return design
 
     def close(self, design: BoardDesign) -> ClosedDesign:
-        """`design`, or the first one after it that succeeds."""
+        """Check and implement `design`, or else the first smaller or slower one that succeeds."""
         for tries in range(1, MAX_TRIES + 1):
             _announce(design.core, self.board)
             verdict = design.check(self.data, self.seed)
@@ -97,39 +108,40 @@ class TimingClosure:
                 return ClosedDesign(design, verdict)
             try:
                 with tempfile.TemporaryDirectory() as folder:
-                    flow = Flow(self.board, design.project, Path(folder))
+                    flow = ToolFlow(self.board, design.project, Path(folder))
                     used = self._synthesise(design, flow)
                     checked = design.check_netlist(flow.netlist, self.data, self.seed)
                     design, timing = self._implement(design, flow, used)
                     log.info("Packing the bitstream.")
                     return ClosedDesign(design, verdict, tries, used, timing, flow.bitstream(), checked)
-            except _Crowded as crowded:
-                design = self._smaller(design, crowded.used)
+            except _Overfull as overfull:
+                design = self._smaller(design, overfull.used)
             except _TooSlow as slow:
                 design = self._slower(design, slow.fmax_mhz)
         raise NoRoom(f"{MAX_TRIES} designs failed on the {self.board.title}; ask for fewer multipliers")
 
-    def _synthesise(self, design: BoardDesign, flow: Flow) -> Resources:
+    def _synthesise(self, design: BoardDesign, flow: ToolFlow) -> Resources:
         log.info("Synthesising with Yosys.")
         used = flow.synthesise(design.core.resources.dsps > 0, design.parts)
         if used.beyond(self.board.capacity):
-            raise _Crowded(used)
+            raise _Overfull(used)
         return used
 
     def _implement(
-        self, design: BoardDesign, flow: Flow, used: Resources
+        self, design: BoardDesign, flow: ToolFlow, used: Resources
     ) -> tuple[BoardDesign, TimingReport]:
         log.info("Placing and routing %s logic cells on the %s.", f"{used.cells:,}", self.board.chip.part)
         timing = self._route(flow, design.clock.mhz if isinstance(design, LinkedDesign) else None, used)
         if not isinstance(design, LinkedDesign):
             return design, timing
         assert timing.fmax_mhz is not None
-        if (tuned := self._tuned(design, timing.fmax_mhz)) is not design:
+        tuned = self._tuned(design, timing.fmax_mhz)
+        if tuned is not design:
             log.info("It reaches %.1f MHz, so its PLL is set for %.2f.", timing.fmax_mhz, tuned.clock.mhz)
             flow.retune(tuned.clock)
         return tuned, timing
 
-    def _route(self, flow: Flow, mhz: float | None, used: Resources) -> TimingReport:
+    def _route(self, flow: ToolFlow, mhz: float | None, used: Resources) -> TimingReport:
         for seed in self.seed, self.seed ^ 1:
             try:
                 return flow.route(mhz, seed)
@@ -137,13 +149,13 @@ class TimingClosure:
                 break
             except Unroutable:
                 log.info("Routing failed with seed %d.", seed)
-        raise _Crowded(used)
+        raise _Overfull(used)
 
     def _tuned(self, design: LinkedDesign, fmax_mhz: float) -> LinkedDesign:
-        """The routed design at the clock that it should have."""
+        """Return the routed design at the clock that it should have, or raise `_TooSlow`."""
         limit = min(fmax_mhz * MARGIN, design.clock.mhz if self.architecture.get("mhz") else fmax_mhz)
         others = design.retuned() if self.baud is None else ()
-        best = next((each for each in others if each.clock.mhz <= limit), None)
+        best = next((candidate for candidate in others if candidate.clock.mhz <= limit), None)
         # A crystal has no jitter to speak of.
         if design.clock.mhz <= (limit if design.clock.parameters else fmax_mhz):
             return best if best and best.clock.mhz >= design.clock.mhz * _WORTH_RETUNING else design
@@ -184,5 +196,5 @@ class TimingClosure:
 def _announce(core: Core, board: Board) -> None:
     kind = f"A core of {core.multipliers:,} multipliers" if core.multipliers else "A parallel core"
     log.info("%s, about %s logic cells, for the %s.", kind, f"{core.estimated_cells:,}", board.title)
-    if board.makes_bitstream and core.estimated_cells > _SLOW_CELLS:
+    if board.makes_bitstream and core.estimated_cells > _SLOW_ROUTING_CELLS:
         log.info("Routing that many can take a long time. With --multipliers, a smaller core builds sooner.")

@@ -1,9 +1,4 @@
-"""Sending raw data through a board, and comparing each answer with the model's.
-
-What a board answered, beside the model.
-
-An open board, real or virtual, in terms of networks and real values.
-"""
+"""An open board, real or virtual: sending it data, and comparing its answers with the model's."""
 
 import logging
 import os
@@ -34,14 +29,31 @@ from hwnn.model.prediction import predict_rows
 from hwnn.spec import Learning, Network, check_network
 from hwnn.spec.network import learning_of
 
+log = logging.getLogger(__name__)
+
+VIRTUAL = "sim"
+# Many copies of the virtual board take about this many times as long to start and to load as one does.
+_COPIES_SLOWNESS = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Run(Displayed):
-    """What a board answered, in `prediction`, and the `wrong_rows` (from 0) where the model differs.
+    """The result of sending data through a board. `str()` gives a report.
 
-    `uart_rate` and `core_rate` are the vectors a second that each could carry on the real board. `rate` is
-    what was measured on it, so it is None if the board was `simulated`. `seconds` is the time that the
-    vectors took on this computer, and `retries` counts the times that damaged frames were sent again.
+    Attributes
+    ----------
+    prediction : Prediction
+        The board's answers, with their scores if the data has labels.
+    wrong_rows : ndarray
+        The rows, counted from 0, in which the board and the model differ.
+    simulated : bool
+        Whether it was the virtual board.
+    seconds : float
+        The time that the vectors took on this computer.
+    uart_rate, core_rate : float
+        The vectors per second that each could carry on the real board.
+    retries : int
+        How often frames were sent again because of damage.
     """
 
     prediction: Prediction
@@ -70,6 +82,7 @@ class Run(Displayed):
 
     @property
     def rate(self) -> float | None:
+        """The measured vectors per second, or None for the virtual board."""
         return None if self.simulated else self.vectors / self.seconds
 
     def __str__(self) -> str:
@@ -90,31 +103,44 @@ class Run(Displayed):
             f"{took} the UART carries {self.uart_rate:,.0f} of these a second, "
             f"and the core alone takes {self.core_rate:,.0f}.",
         ]
-        return "\n".join(
-            lines + [f"Damaged frames were sent again {self.retries:,} time(s)."] * bool(self.retries)
-        )
-
-
-log = logging.getLogger(__name__)
-
-VIRTUAL = "sim"
-
-# Copies of the virtual board take some times longer to start and to load than one does.
-_COPIES_SLOWNESS = 4
+        if self.retries:
+            lines.append(f"Damaged frames were sent again {self.retries:,} time(s).")
+        return "\n".join(lines)
 
 
 class Connection:
-    """An open board that was programmed from `folder`. `port` is a serial port's name, or "sim".
+    """An open board. Use it in a `with` block, or `close` it.
 
-    Use it in a `with` block, or `close` it. The board is first spoken to when it is asked for something,
-    and is then given any other `weights`, as by `load`.
+    Nothing is sent until the board is asked for something.
+
+    Parameters
+    ----------
+    folder : path
+        The build that the board was programmed from.
+    port : path
+        A serial port's name, or "sim" for the virtual board.
+    weights : Network, optional
+        Another network to give the board first, as by `load`.
+
+    Attributes
+    ----------
+    network : Network
+        What the board computes.
+    simulated : bool
+        Whether it is the virtual board.
+    files : list of Path
+        The files of the build that it depends on.
+    interval : int
+        The core's cycles per answer.
     """
 
     def __init__(self, folder: StrPath, port: StrPath, weights: Network | None = None) -> None:
         if not isinstance(port, str | os.PathLike):
             raise HwnnError(f"the port is {port!r:.40}; give a name such as /dev/ttyUSB1, COM4 or {VIRTUAL}")
-        self._built, self.simulated = read_built(folder), str(port).lower() == VIRTUAL
-        self.network, self._closed = self._built.network, False
+        self._built = read_built(folder)
+        self.simulated = str(port).lower() == VIRTUAL
+        self.network = self._built.network
+        self._closed = False
         manifest = self._built.manifest
         self.files = [Path(folder, name) for name in (MANIFEST, *manifest.digests)]
         self.interval = manifest.interval
@@ -135,7 +161,7 @@ class Connection:
             self._host.restart()
 
     def evaluate(self, inputs: ArrayLike) -> NDArray[np.float64]:
-        """The board's outputs for one vector of real `inputs`, or for one a row, like `hwnn.evaluate`.
+        """Return the board's outputs for one vector of real `inputs`, or one per row, like `hwnn.evaluate`.
 
         If the network has state, they go on from the vectors before, so samples can be sent as they come.
         """
@@ -152,7 +178,8 @@ class Connection:
         `targets` are the outputs that it should give. A `rate` stays until another is given. An answer that
         is not the model's raises `Mismatch`. A call that fails learns nothing.
         """
-        learning, network = self.learning, self.network
+        learning = self.learning
+        network = self.network
         codes = input_codes(network, inputs)
         rows = np.atleast_2d(codes)
         wanted = target_codes(network, targets, len(rows), learning.is_supervised)
@@ -165,7 +192,7 @@ class Connection:
         return np.asarray(values[0] if codes.ndim == 1 else values)
 
     def read_network(self) -> Network:
-        """A learning core's weights, read from the board. Raises `Mismatch` unless they are the model's."""
+        """Read a learning core's weights from the board. Raises `Mismatch` unless they are the model's."""
         with self.training() as host:
             return host.read_network()
 
@@ -178,12 +205,13 @@ class Connection:
 
     @property
     def multipliers(self) -> int:
-        """Of a learning core, which has one for each weight of a row."""
+        """A learning core's multipliers: one for each weight in a row of its memory."""
         weights = self._built.manifest.weights
         assert self.learning and weights
         return weights.tables[0].inputs
 
     def nearest_rate(self, rate: float) -> float:
+        """Round a learning rate to the core's format, or raise `HwnnError` if it is out of range."""
         return nearest_rate(self.learning, rate)
 
     @contextmanager
@@ -206,19 +234,24 @@ class Connection:
 
         If the network has state, the rows are a new sequence.
         """
-        network, link = self.network, self._built.manifest.link
+        network = self.network
+        link = self._built.manifest.link
         found, codes, labels = predict_rows(network, data, label)
         host = self._ready_host(len(codes))
         host.restart()
-        retries, start = host.retries, time.perf_counter()
+        retries = host.retries
+        start = time.perf_counter()
         answers = host.answers(codes)
         seconds = time.perf_counter() - start
-        if len(wrong := np.flatnonzero((answers != found.codes).any(axis=1))):
+        wrong = np.flatnonzero((answers != found.codes).any(axis=1))
+        if len(wrong):
             found = replace(found, codes=answers).scored(labels)
-        rates = vectors_a_second(link, network, codes), link.clock_hz / self._built.manifest.interval
-        return Run(found, wrong, self.simulated, seconds, *rates, host.retries - retries)
+        uart_rate = vectors_a_second(link, network, codes)
+        core_rate = link.clock_hz / self.interval
+        return Run(found, wrong, self.simulated, seconds, uart_rate, core_rate, host.retries - retries)
 
     def close(self) -> None:
+        """Release the port."""
         self._closed = True
         if self._host:
             self._host.port.close()
@@ -232,10 +265,12 @@ class Connection:
     def _choose(self, network: Network) -> None:
         """Raise unless the board can take `network`, and compare with that from now on."""
         check_network(network)
-        if (learns := self._built.manifest.link.learns) and not network.learning:
+        learns = self._built.manifest.link.learns
+        if learns and not network.learning:
             network = learnable(network, self.learning.rule)
         if network != self._built.network:
-            if (weights := self._built.manifest.weights) is None:
+            weights = self._built.manifest.weights
+            if weights is None:
                 raise HwnnError(f"{self._built.folder}: its weights are fixed; build it with --loadable")
             weights.words(self._built.network, network)
         self.network = as_built(network, self._built.network) if learns else network
@@ -246,30 +281,33 @@ class Connection:
         return self._host
 
     def _ready_host(self, vectors: int) -> Host:
-        link, weights = self._built.manifest.link, self._built.manifest.weights
-        loads = (self.network != self._built.network) + bool(weights and weights.volatile)
-        preparing = self_test_rounds(self.network) * link.vector_bits + (
-            loads * link.word_bits << link.address_bits
-        )
-        # Copies cannot share a sequence.
-        shared = vectors * link.vector_bits > _COPIES_SLOWNESS * preparing and not self.network.has_state
+        """Return a prepared host. A virtual board gets many copies if so many `vectors` repay that."""
+        link = self._built.manifest.link
+        weights = self._built.manifest.weights
+        loads = sum([self.network != self._built.network, bool(weights and weights.volatile)])
+        self_test_bits = self_test_rounds(self.network) * link.vector_bits
+        load_bits = (loads * link.word_bits) << link.address_bits
+        is_long = vectors * link.vector_bits > _COPIES_SLOWNESS * (self_test_bits + load_bits)
+        shared = is_long and not self.network.has_state  # Copies cannot share a sequence.
         host = self._started_host(LANES if shared else 1)
         host.prepare(self.network)
         return host
 
     def _started_host(self, lanes: int, *, exactly: bool = False) -> Host:
-        """A virtual board gets at least so many copies."""
+        """Return the host. A virtual board is started again if it lacks so many copies."""
         if self._closed:
             raise HwnnError("this connection is closed; open another")
-        host, manifest = self._host, self._built.manifest
-        if host is None or (
-            self.simulated and (host.port.copies < lanes or (exactly and host.port.copies > lanes))
-        ):
-            log.info("Starting the virtual board.")
-            sources = sources_of(*self._built.verilog_files().values())
-            old, host = host, self._start(VirtualBoard(sources, manifest.top, manifest.link, lanes))
-            if isinstance(old, LearningHost) and isinstance(host, LearningHost):
-                host.take_over(old)
+        old = self._host
+        if old is not None:
+            has_enough = old.port.copies == lanes if exactly else old.port.copies >= lanes
+            if has_enough or not self.simulated:
+                return old
+        log.info("Starting the virtual board.")
+        manifest = self._built.manifest
+        sources = sources_of(*self._built.verilog_files().values())
+        host = self._start(VirtualBoard(sources, manifest.top, manifest.link, lanes))
+        if isinstance(old, LearningHost) and isinstance(host, LearningHost):
+            host.take_over(old)
         return host
 
 
@@ -283,10 +321,24 @@ def run(
     output: StrPath | None = None,
     force: bool = False,
 ) -> Run:
-    """Send raw `data` through the board on `port`, which was programmed from `folder`; "sim" simulates one.
+    """Send raw data through a board, and compare each answer with the model's.
 
-    `weights` is another network to load first and compare with. The answers go to the CSV file `output`,
-    unless any differs from the model's.
+    Parameters
+    ----------
+    folder, port, weights
+        As for `Connection`.
+    data
+        Raw data, as `predict` takes it.
+    label : str or int, optional
+        The column of true answers, if it is not the one from training.
+    output : path, optional
+        A CSV file for the answers. It is written only if all of them match the model's.
+    force : bool
+        Replace that file even if hwnn did not write it.
+
+    Returns
+    -------
+    Run
     """
     if output is not None:
         Prediction.check_output(output, force=force)

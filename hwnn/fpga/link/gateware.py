@@ -1,4 +1,4 @@
-"""The logic between the UART and a core. It works on one bit at a time, and holds no more than a beat."""
+"""The bit-serial logic between the UART and a core. It holds no more than one beat."""
 
 from typing import Any
 
@@ -13,14 +13,33 @@ _NO_COMMAND = 2**OPCODE_BITS - 1
 
 
 class Gateware(Elaboratable):
-    """`pins` are `rx`, `tx` and `leds`. `core` has a signal for each of the core's ports but `clk`.
+    """Decodes the host's commands, drives the core, and runs the self-test.
 
-    Everything moves on a `tick`, and ticks are at least four cycles apart. Between them, registers decode
-    the command and choose the next `bit`, so no path is long. The self-test gives commands like a host.
+    Everything moves on a tick, and ticks are at least four cycles apart. Between them, registers decode the
+    command and choose the next bit, so no path is long. The self-test gives commands as a host does.
+
+    Parameters
+    ----------
+    link : Link
+    test : SelfTest
+    clocked : bool
+        Whether the core has streams. If not, it is combinational.
+    volatile : bool
+        Whether the core has no weights at power-up, so that the self-test must wait for the host.
+
+    Attributes
+    ----------
+    pins : list of Signal
+        `rx`, `tx` and the three `leds`.
+    core : dict
+        A signal for each of the core's ports except `clk`, by name.
     """
 
     def __init__(self, link: Link, test: SelfTest, *, clocked: bool, volatile: bool) -> None:
-        self.link, self.test, self.clocked, self.volatile = link, test, clocked, volatile
+        self.link = link
+        self.test = test
+        self.clocked = clocked
+        self.volatile = volatile
         self.pins = [Signal(name="rx"), Signal(name="tx"), Signal(3, name="leds")]
         widths = {"i_data": link.beat_bits, "o_data": link.answer_bits, "w_address": link.address_bits}
         widths |= {"w_data": link.word_bits, "w_read": link.word_bits, "w_write": 1, "rst": 1}
@@ -28,56 +47,70 @@ class Gateware(Elaboratable):
         self.core = {name: Signal(width, name=f"core_{name}") for name, width in widths.items()}
 
         # What follows each opcode: so many items, each of some bits and then a gap.
-        self._shapes = {
+        self._payloads = {
             Command.SEND: (link.beats, link.beat_bits, 0),
             Command.FETCH: (1, link.answer_bits, 0),
             Command.CHECK: (1, CHECK_BITS, 0),
         }
         if link.word_bits:
-            self._shapes[Command.SEEK] = 1, link.seek_bits, 0
-            self._shapes[Command.WORDS] = link.block_words, link.word_bits, link.word_gap
+            self._payloads[Command.SEEK] = 1, link.seek_bits, 0
+            self._payloads[Command.WORDS] = link.block_words, link.word_bits, link.word_gap
         self._opcode = Signal(OPCODE_BITS, init=_NO_COMMAND, name="opcode")
-        self._doing = {
-            each: _flag(f"doing_{each.name.lower()}") if each in self._shapes else Const(0)
-            for each in Command
+        self._executing = {
+            command: _resetless(f"doing_{command.name.lower()}") if command in self._payloads else Const(0)
+            for command in Command
         }
-        self._item = _flag("item", range(max(items for items, _, _ in self._shapes.values())))
-        self._place = _flag("place", range(max(bits + gap for _, bits, gap in self._shapes.values())))
-        self._word = _flag("word", max(link.beat_bits, link.word_bits))
-        self._tick, self._bit, self._heard = _flag("tick"), _flag("value"), _flag("heard")
-        self._shifting, self._filled, self._done = _flag("shifting"), _flag("filled"), _flag("done")
-        self._answered, self._late, self._retest = _flag("answered"), _flag("late"), _flag("retest")
-        self._skipping = _flag("skipping")
-        self._testing, self._passed = Signal(name="testing"), Signal(name="passed")
+        # The item of the payload, and the bit within that.
+        self._item = _resetless("item", range(max(items for items, _, _ in self._payloads.values())))
+        self._position = _resetless(
+            "place", range(max(bits + gap for _, bits, gap in self._payloads.values()))
+        )
+        # The shift register for a beat or a weight.
+        self._word = _resetless("word", max(link.beat_bits, link.word_bits))
+        self._tick = _resetless("tick")
+        self._bit = _resetless("value")  # The stream's next bit, whichever end sends it.
+        self._received = _resetless("heard")  # The host's bit.
+        self._shifting = _resetless("shifting")
+        self._filled = _resetless("filled")  # The shift register takes an item's last bit.
+        self._done = _resetless("done")  # A command ends.
+        self._answered = _resetless("answered")
+        self._late = _resetless("late")
+        self._retest = _resetless("retest")
+        self._skipping = _resetless("skipping")  # SPARSE leaves out a beat of zeros.
+        self._testing = Signal(name="testing")
+        self._passed = Signal(name="passed")
+        # Whether WORDS writes.
         self._armed = Signal(name="armed") if link.word_bits else Const(0)
         # Reset keeps the weights, so it keeps this too.
-        self._loaded = _flag("loaded") if link.word_bits else Const(0)
+        self._loaded = _resetless("loaded") if link.word_bits else Const(0)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.uart = uart = EchoUart(self.link.bit_cycles)
-        self._count(m)
+        self._decode_commands(m)
         register = self._checksum(m)
         noise, untested = self._self_test(m, register, uart.tick)
         self._streams(m, noise)
         if self.link.word_bits:
             self._weights(m)
 
-        doing, speak, answer = self._doing, _flag("speak"), _flag("answer")
-        status = Cat(self._passed, self._loaded, self._late, 0).bit_select(self._place[:2], 1)
+        doing = self._executing
+        speak = _resetless("speak")
+        answer = _resetless("answer")
+        status = Cat(self._passed, self._loaded, self._late, 0).bit_select(self._position[:2], 1)
         reading = doing[Command.WORDS] & ~self._armed
         choices = {Command.FETCH: answer, Command.CHECK: register[0]}
         if self.link.word_bits:
             choices[Command.WORDS] = self._word[-self.link.word_bits]
-        spoken = status
+        transmitted = status
         for command, value in choices.items():
-            spoken = Mux(doing[command], value, spoken)
-        asked = self._opcode.matches(Command.FETCH, Command.STATUS, Command.CHECK)
+            transmitted = Mux(doing[command], value, transmitted)
+        replies = self._opcode.matches(Command.FETCH, Command.STATUS, Command.CHECK)
         m.d.sync += [
-            speak.eq(asked | reading),
-            answer.eq(_bit_at(self.core["o_data"], self._place)),
-            self._heard.eq(uart.level),
-            self._bit.eq(Mux(speak, spoken, uart.level & ~self._testing)),
+            speak.eq(replies | reading),
+            answer.eq(_bit_at(self.core["o_data"], self._position)),
+            self._received.eq(uart.level),
+            self._bit.eq(Mux(speak, transmitted, uart.level & ~self._testing)),
         ]
         rx, tx, leds = self.pins
         m.d.comb += [
@@ -90,13 +123,22 @@ class Gateware(Elaboratable):
         ]
         return m
 
-    def _count(self, m: Module) -> None:
+    def _decode_commands(self, m: Module) -> None:
         """Shift in an opcode until its zero arrives at the bottom, then count the bits that follow it."""
-        opcode, item, place, tick, doing = self._opcode, self._item, self._place, self._tick, self._doing
-        last_place, last_item, last_data = map(_flag, ("last_place", "last_item", "last_data"))
-        in_gap, past_flag, at_flag, ends_item = map(_flag, ("in_gap", "past_flag", "at_flag", "ends_item"))
+        opcode = self._opcode
+        item = self._item
+        place = self._position
+        tick = self._tick
+        doing = self._executing
+        last_place = _resetless("last_place")
+        last_item = _resetless("last_item")
+        last_data = _resetless("last_data")
+        in_gap = _resetless("in_gap")
+        past_flag = _resetless("past_flag")
+        at_flag = _resetless("at_flag")
+        ends_item = _resetless("ends_item")
         m.d.sync += [last_place.eq(_reached(place, STATUS_BITS - 1)), last_item.eq(1), last_data.eq(0)]
-        for command, (items, bits, gap) in self._shapes.items():
+        for command, (items, bits, gap) in self._payloads.items():
             m.d.sync += doing[command].eq(opcode == command)
             with m.If(doing[command]):
                 m.d.sync += last_place.eq(_reached(place, bits + gap - 1))
@@ -107,8 +149,8 @@ class Gateware(Elaboratable):
             m.d.sync += doing[Command.SEND].eq(opcode.matches(Command.SEND, Command.SPARSE))
             m.d.sync += at_flag.eq((opcode == Command.SPARSE) & ~past_flag)
         m.d.comb += [
-            ends_item.eq(Mux(at_flag, ~self._heard, last_place)),
-            self._skipping.eq(at_flag & ~self._heard),
+            ends_item.eq(Mux(at_flag, ~self._received, last_place)),
+            self._skipping.eq(at_flag & ~self._received),
             self._shifting.eq(tick & ~in_gap & (doing[Command.SEND] | doing[Command.WORDS])),
             self._filled.eq(self._shifting & (last_data | ends_item)),
             self._done.eq(tick & ~opcode[0] & ends_item & last_item),
@@ -125,7 +167,7 @@ class Gateware(Elaboratable):
             m.d.sync += opcode.eq(_NO_COMMAND)
 
     def _checksum(self, m: Module) -> Value:
-        """One CRC takes every bit, whichever end spoke it. A CHECK sends it, and starts it afresh."""
+        """Add the CRC over every bit, whichever end sent it, and return it. A CHECK sends and restarts it."""
         algorithm = crc.Algorithm(
             crc_width=CHECK_BITS,
             polynomial=POLYNOMIAL,
@@ -134,20 +176,30 @@ class Gateware(Elaboratable):
             reflect_output=True,
             xor_output=0,
         )
-        processor, restart = algorithm(1).create(), _flag("restart")
+        processor = algorithm(1).create()
+        restart = _resetless("restart")
         m.submodules.crc = ResetInserter(restart)(processor)
         m.d.comb += [processor.data.eq(self._bit), processor.valid.eq(self._tick)]
-        m.d.sync += restart.eq(self._done & self._doing[Command.CHECK])
+        m.d.sync += restart.eq(self._done & self._executing[Command.CHECK])
         return processor.crc
 
-    def _self_test(self, m: Module, register: Value, heard_tick: Value) -> tuple[Value, Value]:
-        """The CRC register makes the vectors and takes the answers. Returns its noise, and `untested`."""
-        test, testing, core = self.test, self._testing, self.core
-        turn, pace = _flag("turn", range(2 * len(test.vectors) + 1)), _flag("pace", range(MIN_BIT_CYCLES))
-        untested, own_tick, level = Signal(init=1, name="untested"), _flag("own_tick"), _flag("level")
-        waiting = core["i_valid"] | self._doing[Command.FETCH] & ~self._answered
+    def _self_test(self, m: Module, register: Value, uart_tick: Value) -> tuple[Value, Value]:
+        """Add the self-test, and return its stream of input bits and the flag `untested`.
+
+        The CRC `register` generates the vectors, and compacts the answers into a signature.
+        """
+        test = self.test
+        testing = self._testing
+        core = self.core
+        # Two commands per vector. The top bit rises when all are done.
+        turn = _resetless("turn", range(2 * len(test.vectors) + 1))
+        pace = _resetless("pace", range(MIN_BIT_CYCLES))
+        untested = Signal(init=1, name="untested")
+        own_tick = _resetless("own_tick")
+        level = _resetless("level")
+        waiting = core["i_valid"] | self._executing[Command.FETCH] & ~self._answered
         m.d.sync += [pace.eq(pace + 1), own_tick.eq(pace.all() & ~waiting)]
-        m.d.comb += self._tick.eq(Mux(testing, own_tick, heard_tick))
+        m.d.comb += self._tick.eq(Mux(testing, own_tick, uart_tick))
         with m.If(self._done):
             m.d.sync += turn.eq(turn + 1)
         with m.If(~testing):
@@ -159,27 +211,32 @@ class Gateware(Elaboratable):
         with m.If(self._retest | (0 if self.volatile else untested & ~self._loaded)):
             m.d.sync += [testing.eq(1), untested.eq(0), self._passed.eq(0)]
 
-        noise = _flag("noise")
+        noise = _resetless("noise")
         m.d.comb += noise.eq(Mux(level, register[: test.fall].any(), register[: test.rise].all()))
         with m.If(self._tick):
             m.d.sync += level.eq(noise & ~self._opcode[0])
         if self.link.learns:  # A sample's first beat is its flag, and the test must learn nothing.
-            m.d.sync += (past_flag := _flag("past_learn_flag")).eq(self._item.any())
+            past_flag = _resetless("past_learn_flag")
+            m.d.sync += past_flag.eq(self._item.any())
             noise &= past_flag
         if test.stored is None:
             return noise, untested
-        stored, width = _flag("stored"), self.link.beat_bits
+        stored = _resetless("stored")
+        width = self.link.beat_bits
         beat = Const(test.stored, self.link.beats * width).word_select(self._item, width)
-        m.d.sync += stored.eq(_bit_at(beat, self._place))
+        m.d.sync += stored.eq(_bit_at(beat, self._position))
         return Mux(turn == 0, stored, noise), untested
 
     def _streams(self, m: Module, noise: Value) -> None:
-        core, doing, word = self.core, self._doing, self._word
+        """Drive the core's streams, and note if it is ever late."""
+        core = self.core
+        doing = self._executing
+        word = self._word
         resetting = Signal(init=1, name="resetting")
         m.d.sync += resetting.eq(self._opcode == Command.RESET)
         m.d.comb += [core["i_data"].eq(word[-self.link.beat_bits :]), core["rst"].eq(resetting)]
         with m.If(self._shifting):
-            m.d.sync += word.eq(Cat(word[1:], Mux(self._testing, noise, self._heard)))
+            m.d.sync += word.eq(Cat(word[1:], Mux(self._testing, noise, self._received)))
             with m.If(self._skipping):
                 m.d.sync += word.eq(0)
         m.d.sync += self._answered.eq(core["o_valid"] if self.clocked else 1)
@@ -192,12 +249,16 @@ class Gateware(Elaboratable):
         m.d.sync += self._late.eq((self._late | overrun | missing) & ~resetting)
 
     def _weights(self, m: Module) -> None:
-        """WORDS writes just after a CHECK in which the host said the right checksum. Otherwise it reads."""
-        link, core, doing, armed = self.link, self.core, self._doing, self._armed
-        block, agreed = _flag("block", link.seek_bits), _flag("agreed")
+        """Drive the weight port. WORDS reads, unless the host sent the right CRC in a CHECK just before."""
+        link = self.link
+        core = self.core
+        doing = self._executing
+        armed = self._armed
+        block = _resetless("block", link.seek_bits)
+        agreed = _resetless("agreed")
         with m.If(self._tick & doing[Command.SEEK]):
-            m.d.sync += block.eq(Cat(block[1:], self._heard))
-        agreeing = agreed & (self._heard == self._bit)
+            m.d.sync += block.eq(Cat(block[1:], self._received))
+        agreeing = agreed & (self._received == self._bit)
         with m.If(self._tick):
             m.d.sync += agreed.eq(agreeing | self._opcode[0])
         with m.If(self._done):
@@ -220,15 +281,15 @@ class Gateware(Elaboratable):
         m.d.sync += self._loaded.eq(self._loaded | changes)
 
 
-def _flag(name: str, shape: int | range = 1) -> Signal:
-    """A signal that needs no reset, as it follows others that have one."""
+def _resetless(name: str, shape: int | range = 1) -> Signal:
+    """Make a signal with no reset. It needs none, as it follows others that have one."""
     return Signal(shape, name=name, reset_less=True)
 
 
 def _reached(counter: Value, count: int) -> Value:
-    """True at `count`, and at no lower value, which is all that a counter from zero needs."""
-    return Cat(1, *(bit for place, bit in enumerate(counter) if count >> place & 1)).all()
+    """Be true at `count` and at no lower value, which is all that a counter from zero needs."""
+    return Cat(1, *(bit for index, bit in enumerate(counter) if count >> index & 1)).all()
 
 
-def _bit_at(word: Value, place: Value) -> Value:
-    return word.bit_select(place[: (len(word) - 1).bit_length()], 1)
+def _bit_at(word: Value, position: Value) -> Value:
+    return word.bit_select(position[: (len(word) - 1).bit_length()], 1)

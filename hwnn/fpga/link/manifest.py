@@ -1,4 +1,4 @@
-"""What `run` needs to know of a built design, as two files in its folder."""
+"""The manifest of a build: what `run` needs to know of the design, as two files in its folder."""
 
 import hashlib
 import os
@@ -25,7 +25,21 @@ _REMEDY = "run `hwnn build` again"
 
 @dataclass(frozen=True)
 class Manifest:
-    """`top` is the shell's module. `digests` has the SHA-256 of the network and of each Verilog file."""
+    """What a host must know of a design.
+
+    Attributes
+    ----------
+    identity : int
+        The first value of the board's CRC, which tells designs apart.
+    link : Link
+    interval : int
+        The core's cycles per answer.
+    weights : WeightMap or None
+    top : str
+        The shell's module.
+    digests : dict
+        The SHA-256 of the network's file and of each Verilog file, by name.
+    """
 
     identity: int
     link: Link
@@ -39,14 +53,14 @@ class _Version(msgspec.Struct):
     version: int
 
 
-class _File(_Version):
+class _ManifestFile(_Version):
     digest: str
     design: Manifest
 
 
 @dataclass(frozen=True)
-class Built:
-    """A folder from `build`, as far as it has been read."""
+class BuiltDesign:
+    """A folder from `build`. Its Verilog is read only on demand."""
 
     folder: Path
     manifest: Manifest
@@ -58,16 +72,18 @@ class Built:
 
 
 def digests_of(network: Network, verilog: Mapping[str, str]) -> dict[str, str]:
+    """Return the `digests` of a manifest, given the text of each Verilog file."""
     return {name: _digest(text) for name, text in {NETWORK: dumps(network), **verilog}.items()}
 
 
 def manifest_files(manifest: Manifest, network: Network) -> dict[str, str]:
-    text = msgspec.json.format(msgspec.json.encode(_File(VERSION, _own_digest(manifest), manifest)))
+    """Return the text of the manifest's file and of the network's, by name."""
+    text = msgspec.json.format(msgspec.json.encode(_ManifestFile(VERSION, _own_digest(manifest), manifest)))
     return {MANIFEST: text.decode() + "\n", NETWORK: dumps(network)}
 
 
-def read_built(folder: StrPath) -> Built:
-    """The design in `folder`. With the wrong network a host would blame the board, so edits are refused."""
+def read_built(folder: StrPath) -> BuiltDesign:
+    """Read the design in `folder`. Edits are refused, as a host with the wrong network blames the board."""
     if not isinstance(folder, str | os.PathLike):
         raise HwnnError(f"expected the path of a built folder, not this {type(folder).__name__}")
     path = Path(folder, MANIFEST)
@@ -79,29 +95,31 @@ def read_built(folder: StrPath) -> Built:
     with at(path):
         try:
             text = _read(path)
-            if (version := msgspec.json.decode(text, type=_Version).version) > VERSION:
+            version = msgspec.json.decode(text, type=_Version).version
+            if version > VERSION:
                 raise HwnnError(
                     f"it has version {version}, and this hwnn reads up to {VERSION}; upgrade hwnn"
                 )
-            file = msgspec.json.decode(text, type=_File)
+            file = msgspec.json.decode(text, type=_ManifestFile)
         except (msgspec.DecodeError, RecursionError) as error:
             raise HwnnError(f"this file is damaged ({error!s:.80}); {_REMEDY}") from None
         if file.version != VERSION or file.digest != _own_digest(file.design):
             raise HwnnError(f"this file was changed after the build; {_REMEDY}")
-    return Built(Path(folder), file.design, loads(_read_unchanged(Path(folder, NETWORK), file.design)))
+    return BuiltDesign(Path(folder), file.design, loads(_read_unchanged(Path(folder, NETWORK), file.design)))
 
 
 def _read_unchanged(path: Path, manifest: Manifest) -> str:
     with at(path):
         if not path.is_file():
             raise HwnnError(f"this file is missing; {_REMEDY}")
-        if _digest(text := _read(path)) != manifest.digests.get(path.name):
+        text = _read(path)
+        if _digest(text) != manifest.digests.get(path.name):
             raise HwnnError(f"this file was changed after the build; {_REMEDY}")
         return text
 
 
 def _read(path: Path) -> str:
-    """As text, so that a copy with other line ends is the same."""
+    """Read a file as text, so that a copy with other line ends is the same."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(MAX_HDL_FILE_BYTES)
 

@@ -1,4 +1,4 @@
-"""All that lies between a board's pins and a core. It knows no board."""
+"""The shell: a core with its host link, as a module that is the same for every board."""
 
 import hashlib
 import math
@@ -31,37 +31,57 @@ from hwnn.verify.stimulus.constrained_random import random_vectors
 _REQUEST_CYCLES = 8
 _CHECK_VECTORS = 4
 # The link is simulated cycle by cycle, which at a slower rate would take minutes or hours.
-_LEAST_BAUD = 9600
+_MIN_BAUD = 9600
 _CORE_OUTPUTS = ("i_ready", "o_data", "o_valid", "w_ready", "w_read")
 
 # Cells beside the beat's register, the counters and the answer's multiplexer; and those of the loader.
-_CELLS, _LOADER_CELLS = 160, 60
-# For each bit of an answer. ECP5 and Gowin make wide multiplexers of more LUTs.
+_CELLS = 160
+_LOADER_CELLS = 60
+# The cells per bit of an answer. ECP5 and Gowin make wide multiplexers of more LUTs.
 _ANSWER_CELLS = {"ice40": 1.0, "ecp5": 1.5, "gowin": 1.5, "xilinx": 0.5}
 
 
 class Shell:
-    """The module `name`, with the ports `clk`, `rst` (synchronous, high), `rx`, `tx` and `leds`.
+    """A core behind the host link.
 
-    LED 0 says that the self-test passed, and LED 1 that it failed. LED 2 shows traffic, or a wait for
-    weights. The clock must be at least four times the baud rate. `data` may give the self-test a vector of a
-    rare class.
+    Its module has the ports `clk`, `rst` (synchronous, active high), `rx`, `tx` and `leds`. LED 0 says that
+    the self-test passed, and LED 1 that it failed. LED 2 shows traffic, or a wait for weights.
+
+    Parameters
+    ----------
+    core : Core
+    clock_hz : float
+        It must be at least four times `baud`.
+    baud : int
+    data : optional
+        Raw data, which may give the self-test a vector of a rare class.
+    seed : int
+        For the self-test and for `check`.
+
+    Attributes
+    ----------
+    name : str
+        The module's name.
+    link : Link
     """
 
     def __init__(
         self, core: Core, clock_hz: float, baud: int, data: Data | None = None, seed: int = 0
     ) -> None:
         check_seed(seed)
-        baud = whole("baud", baud, _LEAST_BAUD, None)
+        baud = whole("baud", baud, _MIN_BAUD, None)
         if core.architecture.interface != "stream":
             raise HwnnError("the host link takes a core's plain streams; leave out the interface")
         if not MIN_BIT_CYCLES * baud <= clock_hz < math.inf:
             raise HwnnError(
                 f"{baud:,} baud needs a clock of at least {MIN_BIT_CYCLES * baud / 1e6:g} MHz; use fewer baud"
             )
-        self.core, self.name, self._seed = core, f"{core.network.name}_shell", seed
+        self.core = core
+        self.name = f"{core.network.name}_shell"
+        self._seed = seed
         self._rows = None if data is None else encode_data(core.network, data)
-        beats, weights = core.input_beats, core.weight_map
+        beats = core.input_beats
+        weights = core.weight_map
         self.link = Link(
             clock_hz=float(clock_hz),
             baud=baud,
@@ -71,7 +91,7 @@ class Shell:
             beat_bits=beats.width,
             answer_bits=core.output_beats.width,
             # A core with state may keep the next vector waiting for the whole of its interval.
-            latency=max(core.latency, core.interval * core.network.has_state),
+            latency=max(core.latency, core.interval) if core.network.has_state else core.latency,
             address_bits=weights.address_bits if weights else 0,
             word_bits=weights.data_bits if weights else 0,
             word_gap=math.ceil(_REQUEST_CYCLES / (clock_hz // baud)) if weights else 0,
@@ -80,43 +100,46 @@ class Shell:
 
     @property
     def vectors_a_second(self) -> float:
-        """What the UART can carry at least. Vectors with many zeros may go faster."""
+        """The UART's lowest throughput. Vectors with many zeros may go faster."""
         return vectors_a_second(self.link, self.core.network)
 
     @cached_property
     def self_test(self) -> SelfTest:
-        """Its search starts from a hash of the design, so the identity that it picks tells designs apart."""
+        """The self-test. A hash of the design seeds its search, so its identity tells designs apart."""
         design = hashlib.sha256(f"{self.link}{self.core.verilog()}".encode()).digest()
         rng = np.random.default_rng([self._seed, *design])
         return choose_self_test(self.core.network, self.link, rng, self._rows)
 
     def verilog_files(self) -> dict[str, str]:
-        """The shell and the core, by file name."""
+        """Return the Verilog of the shell and of the core, by file name."""
         return {f"{self.name}.v": self._verilog, f"{self.core.network.name}.v": self.core.verilog()}
 
     @cached_property
     def manifest(self) -> Manifest:
-        core, digests = self.core, digests_of(self.core.network, self.verilog_files())
+        core = self.core
+        digests = digests_of(core.network, self.verilog_files())
         return Manifest(
             self.self_test.identity, self.link, core.interval, core.weight_map, self.name, digests
         )
 
     def manifest_files(self) -> dict[str, str]:
-        """What else `run` needs in the folder, by file name."""
+        """Return the other files that `run` needs in the folder, by name."""
         return manifest_files(self.manifest, self.core.network)
 
     def check(self) -> None:
-        """Try its Verilog, as `fault` does. A failure is a fault in hwnn."""
-        if fault := self.fault(sources_of(*self.verilog_files().values())):
+        """Simulate the Verilog, as `fault` does. A failure is a fault in hwnn, and raises `RuntimeError`."""
+        fault = self.fault(sources_of(*self.verilog_files().values()))
+        if fault:
             raise RuntimeError(f"{self.name} failed in simulation: {fault}")
 
     @step("Simulating the link")
     def fault(self, sources: Sources) -> str | None:
-        """What goes wrong in `sources` from power-up: its self-test, some vectors, and any weight port."""
-        network, board = self.core.network, VirtualBoard(sources, self.name, self.link)
+        """Simulate `sources` through the self-test, some vectors and any weight port. Return what fails."""
+        network = self.core.network
+        board = VirtualBoard(sources, self.name, self.link)
         rng = np.random.default_rng(self._seed)
         codes = random_vectors(self.core.input_beats.formats, _CHECK_VECTORS, rng)
-        codes[-1, codes.shape[1] // 2 :] = 0
+        codes[-1, codes.shape[1] // 2 :] = 0  # This one tests SPARSE.
         host = (LearningHost if self.link.learns else Host)(board, self.manifest, network)
         try:
             if isinstance(host, LearningHost):
@@ -133,11 +156,12 @@ class Shell:
 
     @property
     def check_cycles(self) -> int:
-        """Roughly how long `fault` simulates."""
-        link, weights = self.link, self.core.weight_map
-        loaded = (
-            sum(table.addresses().size for table in weights.tables) if weights and weights.volatile else 0
-        )
+        """Roughly how many cycles `fault` simulates."""
+        link = self.link
+        weights = self.core.weight_map
+        loaded = 0
+        if weights and weights.volatile:
+            loaded = sum(table.addresses().size for table in weights.tables)
         words = 2 * (loaded + link.block_words) * (link.word_bits + link.word_gap)
         bits = _CHECK_VECTORS * (link.vector_bits + link.answer_bits) + 16 * link.longest_bytes + words
         return (
@@ -148,21 +172,25 @@ class Shell:
 
     @cached_property
     def _verilog(self) -> str:
-        core, m = self.core, Module()
+        core = self.core
         volatile = bool(core.weight_map and core.weight_map.volatile)
+        m = Module()
         m.submodules.link = link = Gateware(
             self.link, self.self_test, clocked=core.clocked, volatile=volatile
         )
-        names = [port.name for port in core.ports] + ["rst"] * core.clocked
+        names = [port.name for port in core.ports]
         ports = [("o" if name in _CORE_OUTPUTS else "i", name, link.core[name]) for name in names]
-        m.submodules.core = Instance(core.network.name, *ports, *[("i", "clk", ClockSignal())] * core.clocked)
+        if core.clocked:
+            ports += [("i", "rst", link.core["rst"]), ("i", "clk", ClockSignal())]
+        m.submodules.core = Instance(core.network.name, *ports)
         title = f"// {self.name}: {core.network.name} behind hwnn's host link. Made by hwnn; do not edit.\n"
         timing = f"// {self.link.baud:,} baud, 8N1, from a clock of {self.link.clock_hz / 1e6:g} MHz.\n\n"
         return title + timing + to_verilog(m, self.name, link.pins)
 
 
 def shell_resources(network: Network, family: str, loadable: bool = False, beat_bits: int = 16) -> Resources:
-    """A slightly high estimate for the shell alone. It holds one beat, so give a wider core's `beat_bits`."""
+    """Estimate the shell alone, slightly high. It holds one beat, so give a wider core's `beat_bits`."""
     counters = 2 * port_width(network.input_formats).bit_length()
     answer = math.ceil(port_width(network.output_formats) * _ANSWER_CELLS.get(family, 1.5))
-    return Resources(_CELLS + _LOADER_CELLS * loadable + counters + beat_bits + answer)
+    loader = _LOADER_CELLS if loadable else 0
+    return Resources(_CELLS + loader + counters + beat_bits + answer)

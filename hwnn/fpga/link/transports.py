@@ -1,7 +1,4 @@
-"""A board in the native simulator. It is reached only through its pins, a UART bit at a time.
-
-Where a host's bytes go.
-"""
+"""Transports between a host and a board: a serial port, or a virtual board in the native simulator."""
 
 import errno
 import os
@@ -28,12 +25,23 @@ from hwnn.verify.native import Program, Simulation, read_design
 from hwnn.verify.sources import Sources
 
 # USB adapters hold a short reply back for up to 16 ms. The rest is for a busy computer.
-PATIENCE = 0.4
+REPLY_TIMEOUT = 0.4
 # Frames are sent this far ahead of their replies, as long as those fit the 4 kB that a driver buffers.
 _SECONDS_AHEAD = 0.1
 _REPLY_BYTES_AHEAD = 3072
-_POLL = 0.02
+_POLL_SECONDS = 0.02
 _WRITE_BYTES = 1024
+
+# More lanes than fill one vector register are no quicker each, and make the start slower.
+LANES = 32
+_MAX_THREADS = 8
+_RESET_CYCLES = 4
+_FRAMES_PER_COPY = 8
+# The line rests this many bits after a burst, so that the last reply is out.
+_REST_BITS = 3
+# The cycles of all lanes in a burst, which is held in memory, and in a chunk of it, which stays in the cache.
+_BURST_CYCLES = 2**23
+_CHUNK_CYCLES = 2**15
 
 
 class Transport(ABC):
@@ -42,48 +50,54 @@ class Transport(ABC):
     copies = 1
 
     def __init__(self, name: str, baud: int) -> None:
-        self.name, self._byte_seconds = name, BYTE_TIME / baud
+        self.name = name
+        self._byte_seconds = BYTE_TIME / baud
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
 
     @abstractmethod
     def read(self, count: int, seconds: float) -> bytes:
-        """`count` bytes, or as many as came in that time."""
+        """Return `count` bytes, or as many as arrive within so many `seconds`."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def time_for(self, sent: int) -> float:
-        """The seconds after which the reply to so many bytes is not coming."""
-        return sent * self._byte_seconds + PATIENCE
+        """Return the timeout, in seconds, for the reply to so many bytes."""
+        return sent * self._byte_seconds + REPLY_TIMEOUT
 
     def exchange(
         self, frames: Iterable[Frame], *, independent: bool = False
     ) -> Iterator[tuple[Frame, bytes]]:
-        """Each frame with what came for it, while later ones are on their way.
+        """Send `frames` through a sliding window, and yield each with the bytes that came back for it.
 
         Frames that are `independent` change nothing on the board, so copies can share them out.
         """
-        flying: deque[Frame] = deque()
-        sent = expected = 0
+        in_flight: deque[Frame] = deque()
+        sent = 0
+        expected = 0
+
+        def is_window_full(frame: Frame) -> bool:
+            too_long = sent * self._byte_seconds > _SECONDS_AHEAD
+            return too_long or expected + frame.reply_bytes > _REPLY_BYTES_AHEAD
+
         for frame in frames:
-            while len(flying) > 1 and (
-                sent * self._byte_seconds > _SECONDS_AHEAD
-                or expected + frame.reply_bytes > _REPLY_BYTES_AHEAD
-            ):
-                oldest = flying.popleft()
+            while len(in_flight) > 1 and is_window_full(frame):
+                oldest = in_flight.popleft()
                 yield oldest, self.read(oldest.reply_bytes, self.time_for(sent))
-                sent, expected = sent - len(oldest.request), expected - oldest.reply_bytes
+                sent -= len(oldest.request)
+                expected -= oldest.reply_bytes
             self.write(frame.request)
-            flying.append(frame)
-            sent, expected = sent + len(frame.request), expected + frame.reply_bytes
-        for frame in flying:
+            in_flight.append(frame)
+            sent += len(frame.request)
+            expected += frame.reply_bytes
+        for frame in in_flight:
             yield frame, self.read(frame.reply_bytes, self.time_for(sent))
 
 
 class SerialPort(Transport):
-    """A real port, which no other program may hold meanwhile."""
+    """A real serial port, which is opened for exclusive use."""
 
     def __init__(self, name: str, baud: int) -> None:
         super().__init__(name, baud)
@@ -91,19 +105,20 @@ class SerialPort(Transport):
         write_timeout = self.time_for(8 * _WRITE_BYTES) + 1
         try:
             self._serial = serial.Serial(
-                name, baud, timeout=_POLL, write_timeout=write_timeout, exclusive=True
+                name, baud, timeout=_POLL_SECONDS, write_timeout=write_timeout, exclusive=True
             )
         except (OSError, ValueError) as error:
-            raise HwnnError(f"{name}: {_why_not(error, baud)}") from None
+            raise HwnnError(f"{name}: {_open_failure(error, baud)}") from None
 
     def write(self, data: bytes) -> None:
-        with self._plugged_in():
+        with self._reporting_errors():
             for start in range(0, len(data), _WRITE_BYTES):
                 self._serial.write(data[start : start + _WRITE_BYTES])
 
     def read(self, count: int, seconds: float) -> bytes:
-        data, deadline = b"", time.monotonic() + seconds
-        with self._plugged_in():
+        data = b""
+        deadline = time.monotonic() + seconds
+        with self._reporting_errors():
             while len(data) < count and time.monotonic() < deadline:
                 data += self._serial.read(count - len(data))
         return data
@@ -112,19 +127,20 @@ class SerialPort(Transport):
         self._serial.close()
 
     @contextmanager
-    def _plugged_in(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise HwnnError(f"{self.name}: the port stopped working ({error}); check the cable") from None
 
 
-def _why_not(error: Exception, baud: int) -> str:
+def _open_failure(error: Exception, baud: int) -> str:
     from serial.tools import list_ports  # It loads system libraries that no other command needs.
 
     number = getattr(error, "errno", None)
     # On Windows, pyserial keeps only the text of the system's error, and a busy port denies access.
-    if windows := re.search(r"(PermissionError|FileNotFoundError)\(", str(error)):
+    windows = re.search(r"(PermissionError|FileNotFoundError)\(", str(error))
+    if windows:
         number = errno.EBUSY if windows[1] == "PermissionError" else errno.ENOENT
     if number in (errno.EBUSY, errno.EAGAIN):
         return "this port is busy; close the program that has it open"
@@ -138,29 +154,17 @@ def _why_not(error: Exception, baud: int) -> str:
     return f"{problem}; give `sim` for a virtual board, or one of this computer's ports: {found}"
 
 
-# More lanes than fill one vector register are no quicker each, and make the start slower.
-LANES = 32
-
-_RESET_CYCLES = 4
-_FRAMES_A_COPY = 8
-# The line rests this many bits after a burst, so that the last reply is out.
-_REST_BITS = 3
-# Cycles of all lanes in a burst, which is held in memory, and in a piece of it, which stays in the cache.
-_BURST = 2**23
-_PIECE = 2**15
-
-
 def sources_of(*files: str) -> Sources:
-    """These texts of hwnn's Verilog, and models of the primitives in them."""
+    """Return these texts of hwnn's Verilog as sources, with models of the primitives in them."""
     verilog = "".join(files)
     return Sources.of_text(verilog + primitive_models(verilog))
 
 
 class VirtualBoard(Transport):
-    """The module `top` of `sources` from power-up, in `lanes` copies on each of several threads.
+    """Simulates the module `top` of `sources` from power-up, through its pins alone.
 
-    Time passes only while bytes are sent. All copies hear what is written, and the first is the one that is
-    read.
+    It has `lanes` copies on each of several threads. Time passes only while bytes are sent. Every copy
+    receives what is written, and the first is the one that is read.
     """
 
     def __init__(self, sources: Sources, top: str, link: Link, lanes: int = 1) -> None:
@@ -168,13 +172,15 @@ class VirtualBoard(Transport):
         design = read_design(sources, [top])
         with step("Compiling the virtual board"):
             self._program = Program(design, top, lanes=lanes)
-        self._lanes, self.copies = lanes, 1 if lanes == 1 else lanes * min(core_count(), 8)
+        self._lanes = lanes
+        self.copies = 1 if lanes == 1 else lanes * min(core_count(), _MAX_THREADS)
         self._bit_cycles = link.bit_cycles
         self._power_up()
 
     def _power_up(self) -> None:
         self._simulations = [Simulation(self._program, seed) for seed in range(self.copies // self._lanes)]
-        self._unsent, self._received = bytearray(), bytearray()
+        self._unsent = bytearray()
+        self._received = bytearray()
         self.reset()
 
     @property
@@ -210,56 +216,61 @@ class VirtualBoard(Transport):
             return
         self._catch_up()
         frames = iter(frames)
-        while dealt := list(islice(frames, self.copies * _FRAMES_A_COPY)):
-            yield from self._share(dealt)
+        while batch := list(islice(frames, self.copies * _FRAMES_PER_COPY)):
+            yield from self._exchange_in_parallel(batch)
 
-    def _share(self, frames: list[Frame]) -> list[tuple[Frame, bytes]]:
-        """Deal the longest first, each to the copy that has least to do."""
-        frames, count = frames + [FrameBuilder().frame()] * (self.copies - len(frames)), len(frames)
-        hands: list[list[int]] = [[] for _ in range(self.copies)]
+    def _exchange_in_parallel(self, frames: list[Frame]) -> list[tuple[Frame, bytes]]:
+        """Share out `frames`, longest first, each to the copy that has least to do."""
+        count = len(frames)
+        frames = frames + [FrameBuilder().frame()] * (self.copies - count)
+        queues: list[list[int]] = [[] for _ in range(self.copies)]
         lengths = np.zeros(self.copies, int)
         for index in sorted(range(len(frames)), key=lambda index: -len(frames[index].request)):
-            hands[copy := int(lengths.argmin())].append(index)
+            copy = int(lengths.argmin())
+            queues[copy].append(index)
             lengths[copy] += len(frames[index].request)
         # The checksum takes in idle bytes too, so a copy's spare time must be part of a frame.
-        for (first, *_), spare in zip(hands, (lengths.max() - lengths).tolist(), strict=True):
+        for (first, *_), spare in zip(queues, (lengths.max() - lengths).tolist(), strict=True):
             frames[first] = frames[first].after_idle(spare)
-        heard = self._play([b"".join(frames[index].request for index in hand) for hand in hands])
+        received = self._simulate([b"".join(frames[index].request for index in queue) for queue in queues])
         replies = {
             index: stream.read(frames[index].reply_bytes)
-            for hand, stream in zip(hands, map(BytesIO, heard), strict=True)
-            for index in hand
+            for queue, stream in zip(queues, map(BytesIO, received), strict=True)
+            for index in queue
         }
         return [(frames[index], replies[index]) for index in range(count)]
 
     def _catch_up(self) -> None:
         if self._unsent:
-            self._received += self._play([bytes(self._unsent)] * self.copies)[0]
+            self._received += self._simulate([bytes(self._unsent)] * self.copies)[0]
             self._unsent.clear()
 
-    def _play(self, requests: Sequence[bytes]) -> list[bytes]:
-        """What each copy sends while it hears its own of these."""
+    def _simulate(self, requests: Sequence[bytes]) -> list[bytes]:
+        """Send each copy its own one of the `requests`, and return what each sends back."""
         data = np.frombuffer(b"".join(requests), np.uint8).reshape(len(self._simulations), self._lanes, -1)
         if len(data) == 1:
-            return self._converse(self._simulations[0], data[0])
+            return self._simulate_lanes(self._simulations[0], data[0])
         with ThreadPoolExecutor(len(data)) as pool:
-            return [reply for each in pool.map(self._converse, self._simulations, data) for reply in each]
+            by_thread = pool.map(self._simulate_lanes, self._simulations, data)
+            return [reply for replies in by_thread for reply in replies]
 
-    def _converse(self, simulation: Simulation, data: NDArray[np.uint8]) -> list[bytes]:
-        length, replies = max(1, int(_BURST / self._lanes / BYTE_TIME / self._bit_cycles)), []
+    def _simulate_lanes(self, simulation: Simulation, data: NDArray[np.uint8]) -> list[bytes]:
+        length = max(1, int(_BURST_CYCLES / self._lanes / BYTE_TIME / self._bit_cycles))
+        chunk = _CHUNK_CYCLES // self._lanes
+        replies = []
         for start in range(0, data.shape[1], length):
             levels = _line_levels(data[:, start : start + length])
             bit_of_cycle = (np.arange(int(len(levels) * self._bit_cycles)) / self._bit_cycles).astype(np.intp)
             tx = np.empty((len(bit_of_cycle), self._lanes), np.uint8)
-            for first in range(0, len(tx), piece := _PIECE // self._lanes):
-                rx = levels[bit_of_cycle[first : first + piece]]
-                tx[first : first + piece] = simulation.run(len(rx), {"rx": rx})["tx"][..., 0]
+            for first in range(0, len(tx), chunk):
+                rx = levels[bit_of_cycle[first : first + chunk]]
+                tx[first : first + chunk] = simulation.run(len(rx), {"rx": rx})["tx"][..., 0]
             replies.append(_decode(tx, self._bit_cycles))
         return [b"".join(parts) for parts in zip(*replies, strict=True)]
 
 
 def _line_levels(data: NDArray[np.uint8]) -> NDArray[np.uint32]:
-    """Each lane's bytes as 8N1, shaped (bits, lanes, 1)."""
+    """Return each lane's bytes as 8N1 line levels, shaped (bits, lanes, 1)."""
     bits = np.unpackbits(data.T[:, None], axis=1, bitorder="little")
     framed = np.pad(bits, ((0, 0), (1, 1), (0, 0)), constant_values=((0, 0), (0, 1), (0, 0)))
     levels = np.pad(framed.reshape(-1, len(data)), ((0, _REST_BITS), (0, 0)), constant_values=1)
@@ -267,12 +278,14 @@ def _line_levels(data: NDArray[np.uint8]) -> NDArray[np.uint32]:
 
 
 def _decode(tx: NDArray[np.uint8], bit_cycles: float) -> list[bytes]:
-    """An ordinary receiver for each lane: wait for a fall, then sample the middle of each bit."""
+    """Receive each lane's bytes as a UART does: wait for a falling edge, then sample each bit's middle."""
     middles = ((np.arange(1, BYTE_TIME) + 0.5) * bit_cycles).astype(np.intp)
     cycles, lanes = np.divmod(np.flatnonzero(tx[:-1] > tx[1:]), tx.shape[1])
     received = []
     for lane in range(tx.shape[1]):
-        starts, ready, length = [], 0, int(middles[-1])
+        starts = []
+        ready = 0
+        length = int(middles[-1])
         for fall in cycles[lanes == lane].tolist():
             if ready <= fall < len(tx) - length - 1:
                 starts.append(fall + 1)

@@ -1,4 +1,4 @@
-"""A UART that hands over a bit at a time, and sends in step with what it receives."""
+"""A UART that hands over one bit at a time, and transmits in step with what it receives."""
 
 import math
 from typing import Any
@@ -15,11 +15,25 @@ MIN_BIT_CYCLES = 4
 
 
 class EchoUart(wiring.Component):
-    """8N1 at `bit_cycles` clocks a bit, which need not be whole.
+    """An 8N1 UART with `bit_cycles` clock cycles per bit, which need not be a whole number.
 
-    `tick` is high for a cycle for each data bit, and `level` had that bit in the cycle before. If `speak` is
-    high as a byte starts, a byte goes out half a bit behind it, made of `reply` at each tick. So one timer
-    serves both directions, and the board can never fall behind a host whose clock is a little fast.
+    A byte can be sent only half a bit behind one that is being received. So one timer serves both directions,
+    and the board can never fall behind a host whose clock is a little fast.
+
+    Members
+    -------
+    rx : In(1)
+    tx : Out(1)
+    tick : Out(1)
+        High for one cycle for each data bit.
+    level : Out(1)
+        `rx`, synchronised. In the cycle before a tick, it is that data bit.
+    speak : In(1)
+        If it is high as a byte starts to arrive, a byte is sent.
+    reply : In(1)
+        The bit to send, which is sampled at each tick.
+    busy : Out(1)
+        High while a byte arrives.
     """
 
     rx: Signal
@@ -27,7 +41,7 @@ class EchoUart(wiring.Component):
 
     def __init__(self, bit_cycles: float) -> None:
         # Each bit is sampled at the cycle nearest to its own middle, so roundings do not add up.
-        middles = [math.ceil((place + 0.5) * bit_cycles) - 1 for place in range(BYTE_TIME)]
+        middles = [math.ceil((bit + 0.5) * bit_cycles) - 1 for bit in range(BYTE_TIME)]
         self._waits = [after - before - 1 for before, after in zip([0, *middles], middles, strict=False)]
         members = {"rx": In(1), "speak": In(1), "reply": In(1), "level": Out(1), "tick": Out(1)}
         super().__init__(members | {"tx": Out(1, init=1), "busy": Out(1)})
@@ -40,10 +54,11 @@ class EchoUart(wiring.Component):
             Signal(name=name, reset_less=True) for name in ("starting", "stopping", "speaking")
         )
         middle, wait = Signal(), Signal.like(timer)
-        first, last = place == 0, place[3] & place[0]
-        # Places past the stop bit never come, so they repeat whatever makes the table smallest.
+        first = place == 0
+        last = place[3] & place[0]
+        # Counts past the stop bit never come, so they repeat whatever makes the table smallest.
         waits = [*self._waits, *self._waits[2:8]]
-        m.d.comb += wait.eq(Array(Const(each, len(wait)) for each in waits)[place])
+        m.d.comb += wait.eq(Array(Const(cycles, len(wait)) for cycles in waits)[place])
         m.d.comb += middle.eq(self.busy & (timer == wait))
         m.d.sync += [
             timer.eq(timer + 1),

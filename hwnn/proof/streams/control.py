@@ -11,7 +11,7 @@ from hwnn.proof.streams.bdd import Bdd, SymbolicMachine, Word, add, mux_word, va
 from hwnn.proof.streams.graph import BitGraph, BitNode, extended
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell
 
-# For operand comparison: whether it swaps its operands, and whether it is the opposite of "at least".
+# For each comparison: whether it swaps its operands, and whether it is the opposite of "at least".
 _COMPARISONS = {"$ge": (False, False), "$lt": (False, True), "$le": (True, False), "$gt": (True, True)}
 
 

@@ -15,8 +15,8 @@ from hwnn import Dense, HwnnError, Network
 from hwnn._util.tools import run_yowasp
 from hwnn.cli import main
 from hwnn.fpga.boards import core_for
-from hwnn.fpga.boards.bitstream import Flow
-from hwnn.fpga.boards.design import Checked, LinkedDesign
+from hwnn.fpga.boards.bitstream import ToolFlow
+from hwnn.fpga.boards.design import LinkedDesign, NetlistCheck
 from hwnn.fpga.nextpnr import TooFull
 from hwnn.fpga.timing import TimingReport
 from tests.fpga.extras import needs_extra
@@ -71,11 +71,11 @@ def assert_ecp5_pll(bitstream, mhz):
 @pytest.fixture
 def rerouted(monkeypatch):
     """For each retuning, the bitstream of a design that had the new PLL from the start."""
-    bitstreams, retune = [], Flow.retune
+    bitstreams, retune = [], ToolFlow.retune
 
     def retune_and_reroute(flow, clock):
         with tempfile.TemporaryDirectory() as folder:
-            other = Flow(flow.board, flow.project, Path(folder))
+            other = ToolFlow(flow.board, flow.project, Path(folder))
             other.netlist, other.packing = copy.deepcopy(flow.netlist), flow.packing
             (pll,) = other.netlist.cells(".*PLL.*")
             dividers = {key: f"{value:032b}" for key, value in clock.parameters.items()}
@@ -85,7 +85,7 @@ def rerouted(monkeypatch):
             bitstreams.append(other.bitstream())
         retune(flow, clock)
 
-    monkeypatch.setattr(Flow, "retune", retune_and_reroute)
+    monkeypatch.setattr(ToolFlow, "retune", retune_and_reroute)
     return bitstreams
 
 
@@ -164,13 +164,13 @@ def routes(monkeypatch):
         return TimingReport("router1", outcome)
 
     monkeypatch.setattr("hwnn.fpga.boards.bitstream.check_installed", lambda *tool: None)
-    monkeypatch.setattr(Flow, "synthesise", lambda self, dsp, parts: hwnn.Resources(1000))
-    monkeypatch.setattr(Flow, "netlist", None, raising=False)
-    monkeypatch.setattr(LinkedDesign, "check_netlist", lambda *_: Checked())
+    monkeypatch.setattr(ToolFlow, "synthesise", lambda self, dsp, parts: hwnn.Resources(1000))
+    monkeypatch.setattr(ToolFlow, "netlist", None, raising=False)
+    monkeypatch.setattr(LinkedDesign, "check_netlist", lambda *_: NetlistCheck())
     monkeypatch.setattr("hwnn.fpga.link.Shell.check", lambda self: None)
-    monkeypatch.setattr(Flow, "route", route)
-    monkeypatch.setattr(Flow, "retune", lambda self, clock: None)
-    monkeypatch.setattr(Flow, "bitstream", lambda self: b"bits")
+    monkeypatch.setattr(ToolFlow, "route", route)
+    monkeypatch.setattr(ToolFlow, "retune", lambda self, clock: None)
+    monkeypatch.setattr(ToolFlow, "bitstream", lambda self: b"bits")
     return outcomes
 
 

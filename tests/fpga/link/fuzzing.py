@@ -181,7 +181,7 @@ def host_trial(design, seed):
     host, rows, errors = _host(shell, line, rng), _samples(shell, rng), 0
     network = rng.choice([shell.core.network, _OTHER_WEIGHTS.get(design, shell.core.network)])
     wanted, step = _answers(shell, network, rows), rng.choice([1, 2, 4])
-    host._vectors.most = rng.choice([1, 100])
+    host._vectors.max_vectors = rng.choice([1, 100])
 
     def send(part):
         host.prepare(network if not shell.link.learns else host.network)

@@ -108,7 +108,7 @@ def test_nothing_is_written_without_the_right_checksum():
     for place in range(len(opening.bits)):
         bits = opening.bits.copy()
         bits[place] ^= 1
-        board.write(Frame(bits, opening.asked).request + writing.request)
+        board.write(Frame(bits, opening.reserved).request + writing.request)
         assert table(host) == AND_TABLE
     board.write(opening.request + writing.request)
     assert table(host) == [1, 1, 1, 1]
@@ -119,7 +119,7 @@ def test_a_host_that_stopped_within_a_vector_does_no_harm():
     board, script = board_of(shell), FrameBuilder()
     host_of(shell, board).prepare()
     for _ in range(5):
-        script.say(Command.SEND, np.ones(shell.link.vector_bits, np.uint8))
+        script.send(Command.SEND, np.ones(shell.link.vector_bits, np.uint8))
     board.write(script.frame().request[:-8])
     codes = random_codes(np.random.default_rng(0), shell.core.network.input_formats, 20)
     assert np.array_equal(host_of(shell, board).answers(codes), Model(shell.core.network)(codes))

@@ -112,7 +112,7 @@ def test_through_a_pseudo_terminal(folder):
 
 @needs_pty
 def test_a_silent_missing_or_false_port_is_one_error(folder, monkeypatch):
-    monkeypatch.setattr(ports, "PATIENCE", 0.01)
+    monkeypatch.setattr(ports, "REPLY_TIMEOUT", 0.01)
     with terminal() as port, pytest.raises(HwnnError, match=f"{port}: it is silent"):
         hwnn.run(folder, PAIRS, port)
     for port, message in ("nowhere", "no such port"), ("or.csv", "no serial port"), (3, "the port is 3"):
