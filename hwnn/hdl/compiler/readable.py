@@ -1,4 +1,7 @@
-"""Cells for `--plain`: a `NeuronArray` for a layer's neurons, and Verilog's own operators around it."""
+"""Cells for `--plain`: a `NeuronArray` for a layer's neurons, and Verilog's own operators around it.
+
+The operators are quick to build, so they also serve the draft that finds a network's constant neurons.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -35,6 +38,7 @@ class ArrayCell(Cell):
     def __post_init__(self) -> None:
         self.shape = shape_of(min(word.low for word in self.words), max(word.high for word in self.words))
         self._width: int = self.shape.width
+        # The rows that each neuron adds up: its bias, and one per signed digit of each weight.
         self._rows = [1 + sum(map(digit_count, row)) for row in self.weights]
         self._inputs = tuple(bit for word in self.words for bit in word.resized(self._width))
 

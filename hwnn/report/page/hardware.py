@@ -1,9 +1,4 @@
-"""The hardware's block diagram and cost.
-
-A core as a chain of blocks, each with its share of the cost.
-
-A timing diagram of what the ports did in a simulation.
-"""
+"""The sections on a core: its block diagram and cost, and a timing diagram of its ports in simulation."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -29,16 +24,33 @@ from hwnn.model import Model, to_values
 from hwnn.report.diagrams import drawing, timing_diagram
 from hwnn.report.page.accuracy import Codes, ScoredRows
 from hwnn.report.page.network import kind
-from hwnn.report.page.parts import Grid, Picture, Section, listed
+from hwnn.report.page.parts import Grid, Picture, Section, listed, sentence_case
 from hwnn.report.plots import COLOURS
 from hwnn.spec import Beats, Feedback, Format, Network, code_limits, port_width
 from hwnn.verify.verdict import counted
 from hwnn.verify.waveform import STALL, TimingTrace
 
+_MAX_BLOCKS = 16
+# In the block diagram's units: a block's width, an arrow's length, and the spacing of feedback arrows.
+_BLOCK_WIDTH = 5.6
+_ARROW_LENGTH = 0.8
+_FEEDBACK_SPACING = 0.4
+# The vectors of the timing diagram. None of their names is a hex digit, or X or Z.
+_VECTOR_NAMES = "PQR"
+_VECTOR_COLOURS = "345"  # As states of WaveJSON.
+_VECTORS = len(_VECTOR_NAMES)
+# What fits in that diagram: cycles, bits of data in one cycle, and digits of a cycle's number.
+_MAX_COLUMNS = 22
+_MAX_HEX_BITS = 12
+_MAX_DIGITS = 3
+
+# The cycles that the timing diagram shows. None stands for a stretch that is left out.
+Columns = list[int | None]
+
 
 @dataclass(frozen=True)
 class DiagramBlock:
-    """The hardware of some `layers`. `how` says in a few words how it works."""
+    """The hardware of some `layers`, a few words on `how` it works, and its `cost`."""
 
     layers: range
     how: str
@@ -85,219 +97,249 @@ def _time(core: Core) -> str:
 
 def _pipeline(core: ParallelCore) -> Iterator[DiagramBlock]:
     """The whole cost, registers included, is shared out by each layer's logic."""
-    costs, stages = Counter[str](), defaultdict(list)
+    costs: Counter[str] = Counter()
+    stages = defaultdict(set)
     for cell in core.circuit.cells:
         costs[cell.scope[0]] += cell.cost(core.circuit.family)
-        stages[cell.scope[0]].append(min(cell.stage + 1, core.latency))
-    done, scale = 0, core.resources.cells / max(costs.total(), 1)
+        stages[cell.scope[0]].add(min(cell.stage + 1, core.latency))
+    scale = core.resources.cells / max(costs.total(), 1)
+    before = 0
     for index in range(len(core.network.layers)):
-        used, how = stages[f"layer{index}"], "no logic"
-        if used:
-            how = f"stage {used[0]}" if len(set(used)) == 1 else f"stages {min(used)} to {max(used)}"
-            how = f"parallel, {how if core.clocked else 'combinational'}"
-        before, done = done, done + costs[f"layer{index}"]
-        yield DiagramBlock(
-            range(index, index + 1), how, Resources(round(done * scale) - round(before * scale))
-        )
-
-
-# None of these letters is a hex digit, or X or Z.
-_NAMES = "PQR"
-VECTORS = len(_NAMES)
-_MOST_COLUMNS, _MOST_HEX_BITS, _MOST_DIGITS = 22, 12, 3
-# A vector's colour, as a state in WaveJSON.
-_COLOURS = "345"
-
-
-def choose_vectors(network: Network, trial: ScoredRows | None, seed: int) -> Codes:
-    """Rows of the data, or random ones. If there is no state, they have different answers where any do."""
-    if trial:
-        codes = trial.inputs.astype(np.int64)
-    else:
-        low, high = code_limits(network.input_formats)
-        codes = np.random.default_rng(seed).integers(low, high + 1, (32, network.inputs))
-    rows = list(range(len(codes)))[:VECTORS]
-    if not network.has_state:
-        firsts = np.unique(trial.answers if trial else Model(network)(codes), axis=0, return_index=True)[1]
-        rows = list(dict.fromkeys([*sorted(firsts.tolist()), *rows]))
-    return codes.take(np.resize(rows, VECTORS), axis=0)
-
-
-def timing_section(core: Core, codes: Codes, scene: TimingTrace) -> Section:
-    network, columns = core.network, _columns(core, scene)
-    diagram = timing_diagram(wavejson(core, scene, columns))
-    text = f"{VECTORS} vectors through the Verilog, as the simulator recorded them."
-    caption = "Each vector and its answer share a colour. Data is in hex, or else named by vector and beat."
-    if core.clocked:
-        text += " A beat moves at the end of a cycle in which valid and ready are both high."
-        text += f" The receiver makes the last answer wait {STALL} cycles."
-        caption += " A break stands for cycles that are left out." * (None in columns)
-
-    def values(row: Sequence[int], formats: Sequence[Format]) -> str:
-        return listed([f"{value:.6g}" for value in to_values(row, formats)], 6)
-
-    rows = []
-    for vector, expected in enumerate(Model(network)(codes).tolist()):
-        answer = scene.answers[vector] if vector < len(scene.answers) else None
-        shown = "none" if answer is None else values(answer, network.output_formats)
-        if network.classes and answer and answer[0] < len(network.classes):
-            shown += f" ({network.classes[answer[0]]})"
-        ports = (scene.entered, core.input_beats.count), (scene.left, core.output_beats.count)
-        cycles = [_cycles(moved[vector * beats :][:beats]) for moved, beats in ports]
-        model = "the same" if answer == expected else f"differs: {values(expected, network.output_formats)}"
-        rows.append([_NAMES[vector], *cycles, values(codes[vector], network.input_formats), shown, model])
-    grid = Grid(["Vector", "Cycle in", "Cycle out", "Inputs", "The hardware's answer", "The model's"], rows)
-    return Section("Timing", text, [Picture(diagram, "Timing diagram", caption, wide=True)], [grid])
-
-
-def wavejson(core: Core, scene: TimingTrace, columns: list[int | None]) -> dict[str, Any]:
-    """The signals in these cycles. None stands for a stretch that is left out."""
-    cycles: list[str] = []
-    for cycle in columns:
-        is_crowded = bool(cycles) and len(cycles[-1]) > _MOST_DIGITS
-        cycles.append("" if cycle is None or is_crowded else str(cycle))
-    signals: list[dict[str, Any]] = [{"name": "cycle", "data": cycles}]
-    if core.clocked:
-        signals.append({"name": "clk", "wave": _wave(columns, lambda _: ("p", ""))["wave"]})
-        signals.append({"name": "rst", **_level(columns, scene.levels["rst"])})
-    for side, port, beats, moved, words in (
-        ("i", core.i, core.input_beats, scene.entered, scene.i_data),
-        ("o", core.o, core.output_beats, scene.left, scene.o_data),
-    ):
-        valid, ready = scene.levels[f"{side}_valid"], scene.levels[f"{side}_ready"]
-        if core.clocked:
-            signals.append({"name": port.valid.name, **_level(columns, valid)})
-            signals.append({"name": port.ready.name, **_level(columns, ready)})
-        signals.append({"name": port.payload.name, **_bus(columns, valid, beats, moved, words)})
-    return {"signal": signals, "config": {"hscale": 0.7}}
-
-
-def _columns(core: Core, scene: TimingTrace) -> list[int | None]:
-    """Every cycle if they are few, and else those about each vector's and answer's first and last beat."""
-    end = min(max([*scene.entered, *scene.left], default=0) + 2, len(scene.levels["rst"]))
-    if end <= _MOST_COLUMNS:
-        return list(range(not core.clocked, end - (not core.clocked)))
-    kept = {0, *(each - STALL for each in scene.left[-core.output_beats.count :][:1] if each > STALL)}
-    for moved, beats in (scene.entered, core.input_beats.count), (scene.left, core.output_beats.count):
-        kept.update(moved[::beats], moved[beats - 1 :: beats])
-    # A break carries on the levels before it, so the cycle after each of these is shown too.
-    kept |= {each + 1 for each in kept}
-    kept |= {each + 1 for each in kept if each + 2 in kept}
-    columns: list[int | None] = []
-    for cycle in sorted(each for each in kept if each < end):
-        columns += [cycle] if cycle - 1 in kept or not cycle else [None, cycle]
-    return columns
-
-
-def _wave(columns: list[int | None], state_at: Callable[[int], tuple[str, str]]) -> dict[str, Any]:
-    wave, data, last = "", [], None
-    for cycle in columns:
-        if cycle is None or (state := state_at(cycle)) == last:
-            wave += "|" if cycle is None and not (last and last[1]) else "."  # A break would hide a label.
+        used = stages[f"layer{index}"]
+        if not used:
+            how = "no logic"
+        elif not core.clocked:
+            how = "parallel, combinational"
+        elif len(used) == 1:
+            how = f"parallel, stage {min(used)}"
         else:
-            wave, last = wave + state[0], state
-            data += [state[1]] * bool(state[1])
-    return {"wave": wave, "data": data}
-
-
-def _level(columns: list[int | None], levels: NDArray[np.bool_]) -> dict[str, Any]:
-    return _wave(columns, lambda cycle: (str(int(levels[cycle])), ""))
-
-
-def _bus(
-    columns: list[int | None],
-    valid: NDArray[np.bool_],
-    beats: Beats,
-    moved: list[int],
-    words: list[int],
-) -> dict[str, Any]:
-    def state_at(cycle: int) -> tuple[str, str]:
-        if (
-            not cycle
-            or not valid[cycle]
-            or (beat := bisect_left(moved, cycle)) >= min(len(moved), len(words))
-        ):
-            return "x", ""
-        vector, place = divmod(beat, beats.count)
-        name = _NAMES[vector] + str(place) * (beats.count > 1)
-        fits = beats.count == 1 and beats.width <= _MOST_HEX_BITS
-        return _COLOURS[vector], f"{words[beat]:x}" if fits else name
-
-    return _wave(columns, state_at)
-
-
-def _cycles(moved: list[int]) -> str:
-    return " to ".join(f"{each:,}" for each in dict.fromkeys(moved[:1] + moved[-1:])) or "never"
-
-
-_MOST_BLOCKS = 16
-_WIDTH, _GAP = 5.6, 0.8
+            how = f"parallel, stages {min(used)} to {max(used)}"
+        # Rounding the running total makes the shares add up exactly.
+        after = before + costs[f"layer{index}"]
+        cells = round(after * scale) - round(before * scale)
+        yield DiagramBlock(range(index, index + 1), how, Resources(cells))
+        before = after
 
 
 def hardware_section(core: Core) -> Section:
-    chosen, blocks, total = core.architecture, blocks_of(core), core.resources
-    bound = "up to " * (not core.exact_timing)
-    text = f"A {'learning' if chosen.learn else 'folded' if chosen.folded else 'parallel'} core"
+    """The core's timing in words, its block diagram, and each block's estimated cost."""
+    architecture = core.architecture
+    style = "folded" if architecture.folded else "parallel"
+    text = f"A {'learning' if architecture.learn else style} core"
     if core.clocked:
+        bound = "" if core.exact_timing else "up to "
         text += f" with a latency of {bound}{counted(core.latency, 'cycle')}"
         text += f" and an interval of {bound}{counted(core.interval, 'cycle')} between answers."
     else:
         text += " with no clock."
     if core.busy is not None:
         text += f" It has {counted(core.multipliers, 'multiplier')}, busy in {core.busy:.0%} of cycles."
-    text += f" The cost is an estimate for {chosen.target.name}; hwnn synth measures it, and the clock."
+    text += f" The cost is an estimate for {architecture.target.name}; hwnn synth measures it, and the clock."
+    blocks = blocks_of(core)
+    return Section("Hardware", text, [_block_diagram(core, blocks)], [_cost_grid(core.resources, blocks)])
 
+
+def _cost_grid(total: Resources, blocks: list[DiagramBlock]) -> Grid:
     costs = [(_title(block.layers), block.cost) for block in blocks if block.cost != Resources()]
     rest = total - sum((block.cost for block in blocks), Resources())
-    costs += [("Ports, control and delays", rest)] * (rest != Resources())
+    if rest != Resources():
+        costs.append(("Ports, control and delays", rest))
+    costs.append(("Total", total))
     used = [name for name in NAMES if name == "cells" or getattr(total, name)]
     rows: list[list[str | float]] = [
         [title, *(f"{getattr(cost, name):,}" for name in used), cost.cells / max(total.cells, 1)]
-        for title, cost in [*costs, ("Total", total)]
+        for title, cost in costs
     ]
-    head = ["Part", *(NAMES[name][0].upper() + NAMES[name][1:] for name in used), "Share of cells"]
-    return Section("Hardware", text, [_diagram(core, blocks)], [Grid(head, rows)])
+    return Grid(["Part", *(sentence_case(NAMES[name]) for name in used), "Share of cells"], rows)
 
 
 def _title(layers: range) -> str:
     return f"Layer {layers[0]}" if len(layers) == 1 else f"Layers {layers[0]} to {layers[-1]}"
 
 
-def _port(name: str, beats: Beats) -> str:
-    return f"{name}: {counted(beats.width, 'bit')}" + f", {beats.count:,} beats" * (beats.count > 1)
-
-
-def _diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
-    network, sheet, boxes = core.network, drawing(), dict[int, Element]()
-    if len(blocks) > _MOST_BLOCKS:
-        hidden = blocks[_MOST_BLOCKS - 2 : -1]
-        middle = DiagramBlock(
-            range(hidden[0].layers.start, hidden[-1].layers.stop), f"{len(hidden)} blocks", Resources()
-        )
-        blocks = [*blocks[: _MOST_BLOCKS - 2], middle, blocks[-1]]
-    sheet.add(flow.Terminal(w=_WIDTH, h=0.7).label(_port(core.i.payload.name, core.input_beats)).drop("S"))
+def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
+    network = core.network
+    if len(blocks) > _MAX_BLOCKS:
+        hidden = blocks[_MAX_BLOCKS - 2 : -1]
+        layers = range(hidden[0].layers.start, hidden[-1].layers.stop)
+        middle = DiagramBlock(layers, f"{len(hidden)} blocks", Resources())
+        blocks = [*blocks[: _MAX_BLOCKS - 2], middle, blocks[-1]]
+    sheet = drawing()
+    sheet.add(_terminal(core.i.payload.name, core.input_beats).drop("S"))
+    boxes: dict[int, Element] = {}
     for block in blocks:
-        _arrow(sheet, network, block.layers.start)
-        kinds = kind(network.layers[block.layers.start]) if len(block.layers) == 1 else ""
-        label = f"{_title(block.layers)}{kinds and ': '}{kinds}\n{block.how}"
-        box = sheet.add(flow.Box(w=_WIDTH, h=1.2).fill("#e3f0f8").label(label).drop("S"))
-        boxes |= dict.fromkeys(block.layers, box)
-    _arrow(sheet, network, len(network.layers))
-    sheet.add(flow.Terminal(w=_WIDTH, h=0.7).label(_port(core.o.payload.name, core.output_beats)))
-    reach = 0.4
+        _add_arrow(sheet, network.formats[block.layers.start])
+        title = _title(block.layers)
+        if len(block.layers) == 1:
+            title += f": {kind(network.layers[block.layers.start])}"
+        box = flow.Box(w=_BLOCK_WIDTH, h=1.2).fill("#e3f0f8").label(f"{title}\n{block.how}").drop("S")
+        boxes |= dict.fromkeys(block.layers, sheet.add(box))
+    _add_arrow(sheet, network.formats[-1])
+    sheet.add(_terminal(core.o.payload.name, core.output_beats))
+    distance = _FEEDBACK_SPACING
     for index, layer in enumerate(network.layers):
         source = layer.source_among(network.layers) if isinstance(layer, Feedback) else None
         if source is not None and boxes[source] is not boxes[index]:
-            reach += 0.4
-            sheet.add(
-                flow.Wire("c", k=reach, arrow="->").at(boxes[source].E).to(boxes[index].E).color(COLOURS[4])
-            )
-    caption = "Data flows down." + " An orange arrow feeds outputs back." * (reach > 0.4)
-    caption += " The weights are in memories, which a port can rewrite." * bool(core.weight_map)
+            distance += _FEEDBACK_SPACING
+            wire = flow.Wire("c", k=distance, arrow="->").at(boxes[source].E).to(boxes[index].E)
+            sheet.add(wire.color(COLOURS[4]))
+    caption = "Data flows down."
+    if distance > _FEEDBACK_SPACING:
+        caption += " An orange arrow feeds outputs back."
+    if core.weight_map:
+        caption += " The weights are in memories, which a port can rewrite."
     return Picture(sheet.get_imagedata("svg"), "Block diagram", caption)
 
 
-def _arrow(sheet: schemdraw.Drawing, network: Network, layer: int) -> None:
-    formats = network.formats[layer]
+def _terminal(port: str, beats: Beats) -> Element:
+    label = f"{port}: {counted(beats.width, 'bit')}"
+    if beats.count > 1:
+        label += f", {beats.count:,} beats"
+    return flow.Terminal(w=_BLOCK_WIDTH, h=0.7).label(label)
+
+
+def _add_arrow(sheet: schemdraw.Drawing, formats: tuple[Format, ...]) -> None:
     label = f"{counted(len(formats), 'value')}, {counted(port_width(formats), 'bit')}"
-    sheet.add(flow.Arrow().down(_GAP).label(label, loc="bottom", fontsize=8.5, color="#555555"))
+    sheet.add(flow.Arrow().down(_ARROW_LENGTH).label(label, loc="bottom", fontsize=8.5, color="#555555"))
+
+
+def choose_vectors(network: Network, scored: ScoredRows | None, seed: int) -> Codes:
+    """Inputs to draw, from the data or at random. With no state, their answers differ if any do."""
+    if scored:
+        codes = scored.inputs.astype(np.int64)
+    else:
+        low, high = code_limits(network.input_formats)
+        codes = np.random.default_rng(seed).integers(low, high + 1, (32, network.inputs))
+    rows = list(range(min(len(codes), _VECTORS)))
+    if not network.has_state:
+        answers = scored.answers if scored else Model(network)(codes)
+        _, first_of_each = np.unique(answers, axis=0, return_index=True)
+        rows = list(dict.fromkeys([*sorted(first_of_each.tolist()), *rows]))
+    return codes.take(np.resize(rows, _VECTORS), axis=0)
+
+
+def timing_section(core: Core, codes: Codes, trace: TimingTrace) -> Section:
+    """The waveforms of the vectors `codes`, and a table of their cycles and answers."""
+    network = core.network
+    columns = _columns(core, trace)
+    diagram = timing_diagram(wavejson(core, trace, columns))
+    text = f"{_VECTORS} vectors through the Verilog, as the simulator recorded them."
+    caption = "Each vector and its answer share a colour. Data is in hex, or else named by vector and beat."
+    if core.clocked:
+        text += " A beat moves at the end of a cycle in which valid and ready are both high."
+        text += f" The receiver makes the last answer wait {STALL} cycles."
+        if None in columns:
+            caption += " A break stands for cycles that are left out."
+
+    def values(row: Sequence[int], formats: Sequence[Format]) -> str:
+        return listed([f"{value:.6g}" for value in to_values(row, formats)], 6)
+
+    rows = []
+    for vector, expected in enumerate(Model(network)(codes).tolist()):
+        answer = trace.answers[vector] if vector < len(trace.answers) else None
+        shown = "none" if answer is None else values(answer, network.output_formats)
+        if network.classes and answer and answer[0] < len(network.classes):
+            shown += f" ({network.classes[answer[0]]})"
+        cycles = [_cycle_range(moved[vector * beats :][:beats]) for moved, beats in _transfers(core, trace)]
+        model = "the same" if answer == expected else f"differs: {values(expected, network.output_formats)}"
+        inputs = values(codes[vector], network.input_formats)
+        rows.append([_VECTOR_NAMES[vector], *cycles, inputs, shown, model])
+    grid = Grid(["Vector", "Cycle in", "Cycle out", "Inputs", "The hardware's answer", "The model's"], rows)
+    return Section("Timing", text, [Picture(diagram, "Timing diagram", caption, wide=True)], [grid])
+
+
+def _transfers(core: Core, trace: TimingTrace) -> list[tuple[list[int], int]]:
+    """For the input and the output: the cycles in which beats moved, and the beats per vector."""
+    return [(trace.entered, core.input_beats.count), (trace.left, core.output_beats.count)]
+
+
+def _cycle_range(cycles: list[int]) -> str:
+    if not cycles:
+        return "never"
+    return f"{cycles[0]:,}" if len(cycles) == 1 else f"{cycles[0]:,} to {cycles[-1]:,}"
+
+
+def _columns(core: Core, trace: TimingTrace) -> Columns:
+    """Every cycle if they are few, and else those about each vector's and answer's first and last beat."""
+    end = min(max([*trace.entered, *trace.left], default=0) + 2, len(trace.levels["rst"]))
+    if end <= _MAX_COLUMNS:
+        return list(range(end) if core.clocked else range(1, end - 1))
+    kept = {0}
+    last_answer = trace.left[-core.output_beats.count :]
+    if last_answer and last_answer[0] > STALL:
+        kept.add(last_answer[0] - STALL)
+    for moved, beats in _transfers(core, trace):
+        kept.update(moved[::beats], moved[beats - 1 :: beats])
+    # A break carries on the levels before it, so the cycle after each of these is shown too.
+    kept |= {cycle + 1 for cycle in kept}
+    kept |= {cycle + 1 for cycle in kept if cycle + 2 in kept}  # A break of one cycle saves nothing.
+    columns: Columns = []
+    for cycle in sorted(cycle for cycle in kept if cycle < end):
+        if cycle and cycle - 1 not in kept:
+            columns.append(None)
+        columns.append(cycle)
+    return columns
+
+
+def wavejson(core: Core, trace: TimingTrace, columns: Columns) -> dict[str, Any]:
+    """The ports' signals in these cycles, in WaveDrom's WaveJSON."""
+    cycles: list[str] = []
+    for cycle in columns:
+        is_crowded = bool(cycles) and len(cycles[-1]) > _MAX_DIGITS
+        cycles.append("" if cycle is None or is_crowded else str(cycle))
+    signals: list[dict[str, Any]] = [{"name": "cycle", "data": cycles}]
+    if core.clocked:
+        signals.append({"name": "clk", "wave": _wave(columns, lambda _: ("p", ""))["wave"]})
+        signals.append({"name": "rst", **_bit_wave(columns, trace.levels["rst"])})
+    for side, port, beats, moved, words in (
+        ("i", core.i, core.input_beats, trace.entered, trace.i_data),
+        ("o", core.o, core.output_beats, trace.left, trace.o_data),
+    ):
+        valid = trace.levels[f"{side}_valid"]
+        if core.clocked:
+            signals.append({"name": port.valid.name, **_bit_wave(columns, valid)})
+            signals.append({"name": port.ready.name, **_bit_wave(columns, trace.levels[f"{side}_ready"])})
+        signals.append({"name": port.payload.name, **_bus_wave(columns, valid, beats, moved, words)})
+    return {"signal": signals, "config": {"hscale": 0.7}}
+
+
+def _wave(columns: Columns, state_at: Callable[[int], tuple[str, str]]) -> dict[str, Any]:
+    """One signal. `state_at` gives its WaveJSON character in a cycle, and any label."""
+    wave = ""
+    data = []
+    character = None
+    label = ""
+    for cycle in columns:
+        if cycle is None:
+            wave += "." if label else "|"  # A break would hide a label.
+        elif state_at(cycle) == (character, label):
+            wave += "."
+        else:
+            character, label = state_at(cycle)
+            wave += character
+            if label:
+                data.append(label)
+    return {"wave": wave, "data": data}
+
+
+def _bit_wave(columns: Columns, levels: NDArray[np.bool_]) -> dict[str, Any]:
+    return _wave(columns, lambda cycle: (str(int(levels[cycle])), ""))
+
+
+def _bus_wave(
+    columns: Columns, valid: NDArray[np.bool_], beats: Beats, moved: list[int], words: list[int]
+) -> dict[str, Any]:
+    def state_at(cycle: int) -> tuple[str, str]:
+        transfer = bisect_left(moved, cycle)
+        if cycle == 0 or not valid[cycle] or transfer >= min(len(moved), len(words)):
+            return "x", ""
+        vector, beat = divmod(transfer, beats.count)
+        if beats.count > 1:
+            label = f"{_VECTOR_NAMES[vector]}{beat}"
+        elif beats.width > _MAX_HEX_BITS:
+            label = _VECTOR_NAMES[vector]
+        else:
+            label = f"{words[transfer]:x}"
+        return _VECTOR_COLOURS[vector], label
+
+    return _wave(columns, state_at)
