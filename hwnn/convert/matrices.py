@@ -21,6 +21,7 @@ from hwnn.data.arrays import load_arrays
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_IMPORTED_LAYERS
+from hwnn.spec import Linear, Step
 from hwnn.train.mlp import softmax
 from hwnn.train.options import choice, listed
 
@@ -33,11 +34,9 @@ Pairing = Sequence[tuple[Reals, Reals | None]]
 _LAYOUTS = "neurons", "inputs"
 _ACTIVATIONS = {"relu": RELU, "sigmoid": SIGMOID, "tanh": TANH}
 _FUNCTIONS: dict[str, Any] = {
-    "relu": lambda sums: sums.clip(0),
-    "sigmoid": lambda sums: np.exp(-np.logaddexp(0, -sums)),
-    "tanh": np.tanh,
-    "step": lambda sums: np.where(sums >= 0, 1.0, 0.0),
-    "linear": lambda sums: sums,
+    **_ACTIVATIONS,
+    "step": Step().value,
+    "linear": Linear().value,
     "softmax": softmax,
 }
 _BATCH_NORM = re.compile(r"(running|moving)_(mean|var)")

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES, MAX_IMPORTED_WEIGHTS, MAX_MODEL_BYTES, MAX_TRAINING_INPUTS
-from hwnn.spec import Relu
-from hwnn.train.mlp import ACTIVATIONS
+from hwnn.spec import Ramp, Relu, Sigmoid, Tanh
 
 Reals = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -90,18 +89,18 @@ class SourceQuantiser(NamedTuple):
 
 Nonlinearity = SourceActivation | SourceQuantiser
 
-RELU = SourceActivation("relu", ACTIVATIONS["relu"][0], (0, np.inf), Relu())
-RAMP = SourceActivation("ramp", lambda sums: np.clip(sums, -1, 1), (-1, 1))
-SIGMOID = SourceActivation("sigmoid", ACTIVATIONS["sigmoid"][0])
-TANH = SourceActivation("tanh", ACTIVATIONS["tanh"][0])
+RELU = SourceActivation("relu", Relu().value, (0, np.inf), Relu())
+RAMP = SourceActivation("ramp", Ramp().value, (-1, 1))
+SIGMOID = SourceActivation("sigmoid", Sigmoid().value)
+TANH = SourceActivation("tanh", Tanh().value)
 
 
 def leaky_relu(leak: float) -> SourceActivation:
     """Return the ReLU whose slope below 0 is `leak`."""
     if not leak:
         return RELU
-    leak = float(f"{leak:.6g}")  # 0.01, and not the float32 nearest to it.
-    return SourceActivation("leaky", lambda sums: np.where(sums < 0, leak * sums, sums), relu=Relu(leak))
+    relu = Relu(float(f"{leak:.6g}"))  # 0.01, and not the float32 nearest to it.
+    return SourceActivation("leaky", relu.value, relu=relu)
 
 
 @dataclass(frozen=True, eq=False)

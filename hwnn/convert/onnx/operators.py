@@ -1,4 +1,4 @@
-"""The tracing rule of value supported operator, as the ONNX and QONNX specifications define it.
+"""The tracing rule of each supported operator, as the ONNX and QONNX specifications define it.
 
 A rule takes an `OnnxNode` of which some input is a `TracedTensor`, and returns the node's output.
 """
@@ -67,7 +67,7 @@ class TracedTensor:
             values = values.reshape(-1, *[1] * later_axes)
         shape = np.broadcast_shapes(values.shape, self.shape)
         if math.prod(shape) != self.chain.size:
-            raise HwnnError(f"it broadcasts {self.shape} to {shape}; give value value one constant")
+            raise HwnnError(f"it broadcasts {self.shape} to {shape}; give each value one constant")
         return np.broadcast_to(values, shape).ravel()
 
 
@@ -81,7 +81,7 @@ class OnnxNode:
     inputs : sequence
         Each is a `TracedTensor`, a constant array, or None where an optional input is left out.
     opsets : dict
-        The model's version of value domain.
+        The model's version of each domain.
     batch : int or None
         The model's batch size, if it is fixed.
     output : int
