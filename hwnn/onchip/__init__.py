@@ -1,4 +1,7 @@
-"""Training in simulated hardware, in lock-step with the model and beside a run in floating point."""
+"""On-chip learning: training in a learning core, in a simulator or on a board.
+
+The core runs in lock-step with the bit-exact model, and beside the same training in floating point.
+"""
 
 from hwnn.onchip.result import LearningResult
 from hwnn.onchip.training import learn

@@ -1,4 +1,4 @@
-"""What training in hardware gives, and its learning curve."""
+"""The results of `learn` and `learn_on_board`, with their report and learning curve."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +20,30 @@ class CurvePoint(NamedTuple):
 
 @dataclass(frozen=True)
 class LearningResult(Evaluation, Illustrated):
-    """A network whose weights were read from the hardware, and its figures. `str()` gives a report.
+    """A network whose weights were read from the hardware, and its scores. `str()` gives a report.
 
-    After a `mismatch` there is no `network`. `figure` names the `score`: accuracy, rmse, distance or recall.
-    It is measured on the `held_out_rows`, or else on the training rows. `float_score` is that of the same
-    training with no rounding. `errors` counts the wrong answers in training, and `rate` is the first rate.
+    It is true if it `passed`: the hardware matched the model, and the network beats a constant answer.
+
+    Attributes
+    ----------
+    start : Network
+        The network before training.
+    network : Network or None
+        The trained network, or None after a mismatch.
+    mismatch : Mismatch or None
+        The first difference between the hardware and the model.
+    figure : str
+        The metric of `score`: "accuracy", "rmse", "distance" or "recall".
+    curve : tuple of CurvePoint
+        The scores before training and after each stage of it.
+    training_rows, held_out_rows : int
+        Scores are measured on the held-out rows, or on the training rows if there are none.
+    epochs, updates, errors : int
+        The passes over the data, the samples learned, and the wrong answers to those.
+    multipliers, interval : int
+        The core's multipliers, and its cycles per update.
+    plot : Path or None
+        The file of the learning curve, if one was written.
     """
 
     start: Network
@@ -43,15 +62,17 @@ class LearningResult(Evaluation, Illustrated):
 
     @property
     def mismatches(self) -> int:
-        """Training stops at the first."""
+        """0 or 1, as training stops at the first."""
         return int(self.mismatch is not None)
 
     @property
     def score(self) -> float:
+        """The hardware's final score."""
         return self.curve[-1].fixed
 
     @property
     def float_score(self) -> float:
+        """The final score of the same training with no rounding."""
         return self.curve[-1].floating
 
     @property
@@ -65,6 +86,7 @@ class LearningResult(Evaluation, Illustrated):
 
     @property
     def rate(self) -> float:
+        """The first learning rate."""
         return self.start.learning.rate if self.start.learning else 0
 
     @property
@@ -73,35 +95,33 @@ class LearningResult(Evaluation, Illustrated):
 
     @property
     def _title(self) -> str:
-        rows = "Held-out" if self.held_out_rows else "Training"
-        return (
-            "Recall of noisy patterns" if self.figure == "recall" else f"{rows} {FIGURES[self.figure].title}"
-        )
+        if self.figure == "recall":
+            return "Recall of noisy patterns"
+        return f"{'Held-out' if self.held_out_rows else 'Training'} {FIGURES[self.figure].title}"
 
     def __str__(self) -> str:
         if self.mismatch:
             return f"{self._heading}\n{self.mismatch}"
-        show, layers = FIGURES[self.figure].show, neuron_layers(self.start)
-        codes = sum(layer.weight_codes.size + len(layer.weights) for layer in layers)
+        layers = neuron_layers(self.start)
+        parameters = sum(layer.weight_codes.size + len(layer.weights) for layer in layers)
         held_out = f"; {self._held_out(self.held_out_rows)}" if self.split else ""
-        overall = f"{self._title}: {show(self.score)} in hardware, {show(self.float_score)} in float."
-        return "\n".join(
-            [
-                *self.notes,
-                f"{self._heading}, weights in {layers[0].weight_format}, first rate {self.rate:.3g}",
-                f"Trained for {self.epochs:,} epoch(s) on {self.training_rows:,} rows{held_out}.",
-                f"The core has {self.multipliers} multiplier(s); an update takes {self.interval:,} cycles.",
-                self._checked(codes),
-                *([] if len(self.per_label) > 1 else [overall]),
-                *self._breakdown(),
-            ]
-        )
+        lines = [
+            *self.notes,
+            f"{self._heading}, weights in {layers[0].weight_format}, first rate {self.rate:.3g}",
+            f"Trained for {self.epochs:,} epoch(s) on {self.training_rows:,} rows{held_out}.",
+            f"The core has {self.multipliers} multiplier(s); an update takes {self.interval:,} cycles.",
+            self._checked(parameters),
+        ]
+        if len(self.per_label) <= 1:
+            show = FIGURES[self.figure].show
+            lines.append(f"{self._title}: {show(self.score)} in hardware, {show(self.float_score)} in float.")
+        return "\n".join([*lines, *self._breakdown()])
 
-    def _checked(self, codes: int) -> str:
-        return f"All {codes:,} weights and biases matched the model after each of {self.updates:,} updates."
+    def _checked(self, count: int) -> str:
+        return f"All {count:,} weights and biases matched the model after each of {self.updates:,} updates."
 
     def picture(self, kind: str = "png") -> bytes:
-        """The learning curve beside the float run's, as a png, svg or pdf."""
+        """Plot the learning curve beside the float run's. `kind` is "png", "svg" or "pdf"."""
         from matplotlib.ticker import MaxNLocator  # It takes half a second to load.
 
         from hwnn import report
@@ -113,7 +133,26 @@ class LearningResult(Evaluation, Illustrated):
         axes.xaxis.set(major_locator=MaxNLocator(8, integer=True), major_formatter="{x:,.0f}")
         if FIGURES[self.figure].is_share:
             report.percent(axes.yaxis)
+            # The axis leaves out the first twentieth of the training, in which scores are far lower.
             later = fixed[len(fixed) // 20 :] + floating[len(fixed) // 20 :]
             axes.set_ylim(max(1 - 1.5 * (1 - min(later)), 0) - 0.02, 1.005)
         report.legend_below(figure)
         return report.render(figure, kind)
+
+
+@dataclass(frozen=True)
+class BoardResult(LearningResult):
+    """A `LearningResult` from a board, which may be `simulated`. `retries` counts frames sent again."""
+
+    simulated: bool = False
+    retries: int = 0
+
+    def _checked(self, count: int) -> str:
+        board = "virtual board" if self.simulated else "board"
+        text = (
+            f"The {board} matched the model in all {self.updates:,} answers, "
+            f"and then in all {count:,} weights and biases."
+        )
+        if self.retries:
+            text += f"\nDamaged frames were sent again {self.retries:,} time(s)."
+        return text
