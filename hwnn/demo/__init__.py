@@ -1,7 +1,7 @@
 """Built-in examples, each from data to checked Verilog.
 
-Each is a function of a seed, which trains a network, scores it and draws it. `hwnn --help` reads this
-list, so nothing is imported.
+Each demo is a function of a seed, which trains a network, scores it and plots it. `hwnn --help` reads this
+list, so this module imports nothing.
 """
 
 DEMOS = {

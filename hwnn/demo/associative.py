@@ -1,11 +1,4 @@
-"""Optimisation: noise lets a Hopfield net escape poor answers, and split a graph across the most links.
-
-Letters and pictures of 9 x 9 pixels, one a row, in which ink is 1 and paper is 0.
-
-Pattern association: one pass of Hebb's rule links each letter to a picture.
-
-Associative memory: a Hopfield net settles on the stored glyph that is nearest to its start.
-"""
+"""Demos of Hebbian learning and Hopfield nets: pattern association, recall and optimisation."""
 
 from typing import Any
 
@@ -17,14 +10,21 @@ from hwnn import report
 from hwnn.demo.example import Example, numbered
 
 SIDE = 9
+# The pixels that are flipped in each cue.
+HEBB_FLIPS = 6
+HOPFIELD_FLIPS = 12
+# The size of the graph to cut, and the number of random starts.
+NODES = 20
+RUNS = 400
 
 
-def _read(sheet: str) -> NDArray[np.int64]:
+def _glyphs(sheet: str) -> NDArray[np.int64]:
+    """Parse glyphs that are drawn side by side. Each becomes a row, in which ink is 1 and paper is 0."""
     ink = np.array([pixel == "#" for pixel in "".join(sheet.split())], np.int64)
     return ink.reshape(SIDE, -1, SIDE).swapaxes(0, 1).reshape(-1, SIDE * SIDE)
 
 
-LETTERS = _read("""
+LETTERS = _glyphs("""
     ...###...  ##.....##  #########  .########  ##.....##
     ...###...  ##.....##  #########  ##.......  ###...###
     ..##.##..  ##.....##  ...###...  ##.......  .###.###.
@@ -36,7 +36,7 @@ LETTERS = _read("""
     ##.....##  ##.....##  ...###...  ########.  ##.....##
 """)
 # An arrow, a heart, a tree, a smile and a box with a cross.
-PICTURES = _read("""
+PICTURES = _glyphs("""
     ....#....  .##...##.  ....#....  .........  #########
     ....##...  ####.####  ...###...  .##...##.  ##.....##
     ....###..  #########  ..#####..  .##...##.  #.#...#.#
@@ -49,19 +49,17 @@ PICTURES = _read("""
 """)
 
 
-def noisy(glyphs: NDArray[np.int64], flips: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Each glyph with so many of its pixels flipped."""
+def _noisy(glyphs: NDArray[np.int64], flips: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Flip so many random pixels of each glyph."""
     return glyphs ^ (rng.random(glyphs.shape).argsort(axis=1) < flips)
 
 
-HEBB_FLIPS = 6
-
-
 def hebb(seed: int) -> Example:
+    """Hetero-associative memory: one pass of Hebb's rule links each letter to a picture."""
     network = hwnn.fit((LETTERS, PICTURES), rule="hebb", name="hebb", seed=seed).network
 
     wanted = np.tile(PICTURES, (100, 1))
-    cues = noisy(np.tile(LETTERS, (100, 1)), HEBB_FLIPS, np.random.default_rng(seed))
+    cues = _noisy(np.tile(LETTERS, (100, 1)), HEBB_FLIPS, np.random.default_rng(seed))
     recalled = hwnn.predict(network, cues).values
     recall = float(np.mean((recalled == wanted).all(axis=1)))
 
@@ -79,15 +77,13 @@ def hebb(seed: int) -> Example:
     return Example(network, text, "recall", recall, figure, numbered(cues, wanted))
 
 
-FLIPS = 12
-
-
 def hopfield(seed: int) -> Example:
+    """Auto-associative memory: a Hopfield net settles on the stored glyph that is nearest to its start."""
     glyphs = np.vstack([LETTERS[:4], PICTURES[[1, 3]]])
     network = hwnn.store_patterns(glyphs, rule="storkey", bits=4, seed=seed)
 
     wanted = np.tile(glyphs, (100, 1))
-    probes = noisy(wanted, FLIPS, np.random.default_rng(seed))
+    probes = _noisy(wanted, HOPFIELD_FLIPS, np.random.default_rng(seed))
     recalled = hwnn.evaluate(network, probes)
     recall = float(np.mean((recalled == wanted).all(axis=1)))
 
@@ -96,26 +92,24 @@ def hopfield(seed: int) -> Example:
     count = len(glyphs)
     rows = {
         "stored": glyphs,
-        f"input, with {FLIPS}\npixels flipped": probes[:count],
+        f"input, with {HOPFIELD_FLIPS}\npixels flipped": probes[:count],
         "recalled": recalled[:count],
     }
     report.tiles(axes, rows, SIDE)
     text = (
         f"{SIDE * SIDE} neurons store {count} glyphs by Storkey's rule.\n"
-        f"Exact recall of {len(probes)} probes with {FLIPS} pixels flipped: {recall:.1%}."
+        f"Exact recall of {len(probes)} probes with {HOPFIELD_FLIPS} pixels flipped: {recall:.1%}."
     )
     return Example(network, text, "recall", recall, figure, numbered(probes, wanted))
 
 
-NODES, RUNS = 20, 400
-
-
-def links_cut(links: NDArray[np.float32], sides: NDArray[Any]) -> NDArray[np.int64]:
-    """For each row of `sides`, the links that run from side 1 to side 0."""
+def _cut_sizes(links: NDArray[np.float32], sides: NDArray[Any]) -> NDArray[np.int64]:
+    """Count, for each row of `sides`, the links that run from side 1 to side 0."""
     return np.asarray((sides @ links * (1 - sides)).sum(axis=1), np.int64)
 
 
 def anneal(seed: int) -> Example:
+    """Simulated annealing: noise lets a Hopfield net escape local minima, and find a maximum cut."""
     rng = np.random.default_rng(seed)
     upper = np.triu(rng.random((NODES, NODES)) < 0.3, 1)
     links = (upper | upper.T).astype(np.float32)
@@ -123,10 +117,10 @@ def anneal(seed: int) -> Example:
 
     starts = rng.integers(2, size=(RUNS, NODES))
     sides = hwnn.evaluate(network, starts)
-    annealed = links_cut(links, sides)
-    greedy = links_cut(links, hwnn.evaluate(hwnn.max_cut(links, temperatures=(), best=False), starts))
+    annealed = _cut_sizes(links, sides)
+    greedy = _cut_sizes(links, hwnn.evaluate(hwnn.max_cut(links, temperatures=(), best=False), starts))
     every_split = np.indices((1,) + (2,) * (NODES - 1), np.int8).reshape(NODES, -1).T
-    best = links_cut(links, every_split).max()
+    best = _cut_sizes(links, every_split).max()
     optimal = float(np.mean(annealed == best))
 
     title = f"Annealing finds the largest cut, of {best} links, in {optimal:.1%} of runs"

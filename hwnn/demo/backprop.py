@@ -1,15 +1,4 @@
-"""System identification: a network that hears its own past outputs imitates a dynamic system.
-
-Pattern recognition by back-propagation.
-
-Fault tolerance: knowledge is spread over many weights, so a few faults cost little.
-
-A trained ReLU network becomes integrate-and-fire neurons, whose rates stand for its values.
-
-Function approximation: tanh neurons learn a sine from noisy samples.
-
-An inverse model: from where an arm's hand should be, to the angles that put it there.
-"""
+"""Demos of back-propagation: classification, function approximation, control, and what follows training."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -22,10 +11,21 @@ from hwnn import report
 from hwnn.demo.example import Example, numbered, table
 
 CREDIT = "Handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak, UCI repository, CC BY 4.0)."
+# The probabilities that a weight's bit flips, and the numbers of stuck neurons.
+FLIP_RATES = [0, 0.001, 0.003, 0.005, 0.01, 0.02, 0.03, 0.05]
+STUCK_COUNTS = [0, 1, 2, 4, 6, 8, 12]
+TRIALS = 20
+SPIKE_STEPS = [2, 4, 8, 16, 32]
+SINE_NAMES = ["angle", "sine"]
+SINE_NOISE = 0.05
+ARM_NAMES = ["x", "y", "shoulder", "elbow"]
+SYSTEM_NAMES = ["force", "position"]
 
 
-def train(name: str, seed: int, hidden: int | None = None) -> tuple[hwnn.TrainingResult, dict[str, Any]]:
-    """A network, and the digits split into those that it trained on and those that it held out."""
+def _train_digits(
+    name: str, seed: int, hidden: int | None = None
+) -> tuple[hwnn.TrainingResult, dict[str, Any]]:
+    """Train on the digits. Also returns them, split into the training and the held-out rows."""
     x, y = hwnn.data.digits()
     trained = hwnn.fit((x, y), hidden=hidden, name=name, seed=seed)
     held_out = np.isin(range(len(x)), trained.held_out)
@@ -34,8 +34,10 @@ def train(name: str, seed: int, hidden: int | None = None) -> tuple[hwnn.Trainin
 
 
 def digits(seed: int) -> Example:
-    trained, data = train("digits", seed)
-    images, truth = data["x_test"], data["y_test"]
+    """Pattern recognition: a multilayer perceptron reads handwritten digits."""
+    trained, data = _train_digits("digits", seed)
+    images = data["x_test"]
+    truth = data["y_test"]
     answers = hwnn.predict(trained.network, images).codes[:, 0]
     accuracy = float(np.mean(answers == truth))
 
@@ -53,64 +55,63 @@ def digits(seed: int) -> Example:
     )
 
 
-CHANCES = [0, 0.001, 0.003, 0.005, 0.01, 0.02, 0.03, 0.05]
-STUCK = [0, 1, 2, 4, 6, 8, 12]
-TRIALS = 20
-
-
 def faults(seed: int) -> Example:
-    trained, data = train("faults", seed, hidden=32)
-    network, rng = trained.network, np.random.default_rng(seed)
+    """Fault injection: knowledge is spread over many weights, so a few faults cost little accuracy."""
+    trained, data = _train_digits("faults", seed, hidden=32)
+    network = trained.network
+    rng = np.random.default_rng(seed)
     neurons = len(network.formats[1])
 
     def mean_accuracy(damaged: Iterable[hwnn.Network]) -> float:
-        return float(np.mean([hwnn.predict(each, data).accuracy or 0 for each in damaged]))
+        return float(np.mean([hwnn.predict(faulty, data).accuracy or 0 for faulty in damaged]))
 
-    def flipped(chance: float) -> float:
-        return mean_accuracy(hwnn.flip_bits(network, chance, seed=seed + trial) for trial in range(TRIALS))
+    def flipped(rate: float) -> float:
+        return mean_accuracy(hwnn.flip_bits(network, rate, seed=seed + trial) for trial in range(TRIALS))
 
     def stuck(count: int, value: float) -> float:
         choices = (rng.permutation(neurons)[:count] for _ in range(TRIALS))
         return mean_accuracy(hwnn.stick_neurons(network, 0, chosen, value) for chosen in choices)
 
-    flips = [flipped(chance) for chance in CHANCES]
-    silent, loud = ([stuck(count, value) for count in STUCK] for value in (0, np.inf))
+    flips = [flipped(rate) for rate in FLIP_RATES]
+    stuck_low = [stuck(count, 0) for count in STUCK_COUNTS]
+    stuck_high = [stuck(count, np.inf) for count in STUCK_COUNTS]
 
     title = "A few faults cost little accuracy, unless a neuron sticks high"
     figure, (left, right) = report.panels(title, (1, 1), (10, 4.6))
-    report.curves(left, CHANCES, {"flipped": flips})
+    report.curves(left, FLIP_RATES, {"flipped": flips})
     left.set(xlabel="Share of weight bits flipped", ylabel=f"Held-out accuracy, mean of {TRIALS} trials")
-    report.curves(right, STUCK, {"stuck at 0": silent, "stuck at the highest value": loud})
+    report.curves(right, STUCK_COUNTS, {"stuck at 0": stuck_low, "stuck at the highest value": stuck_high})
     right.set(xlabel=f"Stuck hidden neurons, of {neurons}", ylim=(0, 1.02))
     right.legend(frameon=False, loc="lower left")
     left.sharey(right)
     report.percent(left.xaxis, right.yaxis)
     text = (
         f"{CREDIT}\nHeld-out accuracy: {flips[0]:.1%} with no fault, as the network is exported.\n"
-        f"  {flips[1]:.1%} with {CHANCES[1]:.1%} of weight bits flipped, "
-        f"and {flips[4]:.1%} with {CHANCES[4]:.0%}\n"
-        f"  {silent[1]:.1%} with one hidden neuron stuck at 0, and {loud[1]:.1%} with one stuck high"
+        f"  {flips[1]:.1%} with {FLIP_RATES[1]:.1%} of weight bits flipped, "
+        f"and {flips[4]:.1%} with {FLIP_RATES[4]:.0%}\n"
+        f"  {stuck_low[1]:.1%} with one hidden neuron stuck at 0, and {stuck_high[1]:.1%} with one stuck high"
     )
     return Example(network, text, "accuracy", flips[0], figure, numbered(data["x_test"], data["y_test"]))
 
 
-STEPS = [2, 4, 8, 16, 32]
-
-
 def spiking(seed: int) -> Example:
-    source, data = train("spiking", seed, hidden=16)
-    networks = [hwnn.to_spiking(source.network, data, steps=steps) for steps in STEPS]
-    accuracies = [hwnn.predict(each, data).accuracy or 0 for each in networks]
-    network, accuracy = networks[-1], accuracies[-1]
+    """ANN-to-SNN conversion: the rates of integrate-and-fire neurons stand for a ReLU network's values."""
+    source, data = _train_digits("spiking", seed, hidden=16)
+    networks = [hwnn.to_spiking(source.network, data, steps=steps) for steps in SPIKE_STEPS]
+    accuracies = [hwnn.predict(network, data).accuracy or 0 for network in networks]
+    network = networks[-1]
+    accuracy = accuracies[-1]
 
     title = f"Given time, spikes read digits as the ReLU network does: {accuracy:.1%} of new digits right"
     figure, (left, middle, right) = report.panels(title, (3, 1.3, 2.4), (11, 4.4))
-    report.curves(left, STEPS, {"spiking network": accuracies})
+    report.curves(left, SPIKE_STEPS, {"spiking network": accuracies})
     report.level(left, source.accuracy or 0, "its ReLU source")
     left.set(
-        xscale="log", xlabel=f"Time steps a digit ({STEPS[-1]} are exported)", ylabel="Held-out accuracy"
+        xscale="log",
+        xlabel=f"Time steps a digit ({SPIKE_STEPS[-1]} are exported)",
+        ylabel="Held-out accuracy",
     )
-    left.set_xticks(STEPS, map(str, STEPS))
+    left.set_xticks(SPIKE_STEPS, map(str, SPIKE_STEPS))
     left.minorticks_off()
     left.legend(frameon=False, loc="lower right")
     report.percent(left.yaxis)
@@ -124,20 +125,17 @@ def spiking(seed: int) -> Example:
     report.bars(right, range(10), {"spikes": hwnn.predict(counter, image).values[0]})
     right.set(title="The busiest neuron wins", xlabel="Output neuron", ylabel="Spikes", xticks=range(10))
     text = (
-        f"{CREDIT}\nHeld-out accuracy: {accuracy:.1%} from {STEPS[-1]} steps of spikes, "
+        f"{CREDIT}\nHeld-out accuracy: {accuracy:.1%} from {SPIKE_STEPS[-1]} steps of spikes, "
         f"and {source.accuracy:.1%} from the ReLU network."
     )
     return Example(network, text, "accuracy", accuracy, figure, numbered(data["x_test"], data["y_test"]))
 
 
-SINE_NAMES = ["angle", "sine"]
-NOISE = 0.05
-
-
 def sine(seed: int) -> Example:
+    """Function approximation: tanh neurons learn a sine from noisy samples."""
     rng = np.random.default_rng(seed)
     angles = rng.uniform(-np.pi, np.pi, 1000)
-    samples = np.sin(angles) + rng.normal(0, NOISE, len(angles))
+    samples = np.sin(angles) + rng.normal(0, SINE_NOISE, len(angles))
     network = hwnn.fit(
         table(SINE_NAMES, angles, samples), hidden=6, activation="tanh", name="sine", seed=seed
     ).network
@@ -155,33 +153,31 @@ def sine(seed: int) -> Example:
     axes.set(xlabel="Angle, radians", ylabel="Value")
     report.legend_below(figure)
     text = (
-        f"Tanh neurons learn a sine from samples with noise of {NOISE}.\n"
+        f"Tanh neurons learn a sine from samples with noise of {SINE_NOISE}.\n"
         f"RMSE against the true sine, at new angles: {rmse:.4f}."
     )
     return Example(network, text, "rmse", rmse, figure, test)
 
 
-ARM_NAMES = ["x", "y", "shoulder", "elbow"]
-
-
-def arm(angles: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each row of two angles, the x and y of the shoulder, elbow and hand. Each link is 1 long."""
+def _joints(angles: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the x and y of the shoulder, elbow and hand for each row of two angles. A link is 1 long."""
     headings = angles.cumsum(axis=1)
     links = np.stack([np.cos(headings), np.sin(headings)], axis=-1)
     return np.pad(links.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
 
 
 def inverse(seed: int) -> Example:
+    """Inverse kinematics: a network maps where an arm's hand should be to the angles that put it there."""
     # The arm moves at random, and the network learns to tell the angles from where the hand went.
     tried = np.random.default_rng(seed).uniform([-0.6, 0.7], [1.1, 2.3], (2000, 2))
-    training = table(ARM_NAMES, arm(tried)[:, -1], tried)
+    training = table(ARM_NAMES, _joints(tried)[:, -1], tried)
     network = hwnn.fit(
         training, label=ARM_NAMES[2:], hidden=8, activation="tanh", name="inverse", seed=seed
     ).network
 
     turn = np.linspace(0, 2 * np.pi, 200)
     wanted = np.column_stack([0.75 + 0.45 * np.sin(turn), 1.15 + 0.25 * np.sin(2 * turn)]).round(3)
-    poses = arm(hwnn.predict(network, wanted).values)
+    poses = _joints(hwnn.predict(network, wanted).values)
     rmse = float(np.sqrt(np.mean(np.sum((poses[:, -1] - wanted) ** 2, axis=1))))
 
     title = f"The network's angles trace a figure of eight: RMSE {rmse:.3f} on new data"
@@ -199,12 +195,11 @@ def inverse(seed: int) -> Example:
     return Example(network, text, "rmse", rmse, figure, table(ARM_NAMES[:2], wanted))
 
 
-SYSTEM_NAMES = ["force", "position"]
-
-
-def spring(forces: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The positions of a damped mass on a spring, whose drive saturates."""
-    position, speed, positions = 0.0, 0.0, []
+def _spring(forces: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Simulate the positions of a damped mass on a spring, whose drive saturates."""
+    position = 0.0
+    speed = 0.0
+    positions = []
     for force in forces:
         speed += 0.3 * (np.tanh(2 * force) - position) - 0.3 * speed
         position += speed
@@ -212,19 +207,20 @@ def spring(forces: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.round(positions, 4)
 
 
-def pushes(count: int, steps: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """So many random forces, each held for up to so many steps."""
+def _random_forces(count: int, steps: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Draw `count` forces, and hold each for up to so many `steps`."""
     return rng.uniform(-1, 1, count).round(2).repeat(rng.integers(1, steps + 1, count))
 
 
 def identify(seed: int) -> Example:
+    """System identification: a NARX network, whose inputs include its past outputs, imitates a spring."""
     rng = np.random.default_rng(seed)
-    forces = pushes(600, 10, rng)
-    training = table(SYSTEM_NAMES, forces, spring(forces))
+    forces = _random_forces(600, 10, rng)
+    training = table(SYSTEM_NAMES, forces, _spring(forces))
     network = hwnn.fit(training, feedback=2, hidden=8, activation="tanh", name="identify", seed=seed).network
 
-    forces = pushes(50, 30, rng)
-    positions = spring(forces)
+    forces = _random_forces(50, 30, rng)
+    positions = _spring(forces)
     test = table(SYSTEM_NAMES, forces, positions)
     prediction = hwnn.predict(network, test)
     rmse = prediction.rmse or 0

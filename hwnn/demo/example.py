@@ -1,4 +1,4 @@
-"""What a demo makes, and its tables."""
+"""What every demo function returns, and helpers that put its arrays in tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from hwnn.spec import Network
 
 
 class Example(NamedTuple):
-    """`metric` names the `score`, which `report` puts in words. `data` is what it was measured on."""
+    """A trained network, as in `Demo`, with the `data` that its score was measured on."""
 
     network: Network
     report: str
@@ -24,27 +24,30 @@ class Example(NamedTuple):
 
 
 def table(names: Sequence[str], *columns: ArrayLike) -> Table:
-    """Columns, or blocks of them, as `hwnn.data.read` would give them from a file with this header."""
+    """Return columns, or blocks of them, as `hwnn.data.read` would give them from a file with this header."""
     flat = [column for block in columns for column in np.atleast_2d(np.transpose(block))]
-    contents = [each.astype(float) if each.dtype.kind != "U" else CELL_BREAK.join(each) for each in flat]
+    contents = [
+        CELL_BREAK.join(column) if column.dtype.kind == "U" else column.astype(float) for column in flat
+    ]
     fields = zip(names, range(1, len(names) + 1), contents, strict=True)
-    return Table("data", tuple(Field(*each) for each in fields))
+    return Table("data", tuple(Field(*field) for field in fields))
 
 
 def numbered(inputs: ArrayLike, outputs: ArrayLike = ()) -> Table:
-    """A table with the columns x0, x1... and y0, y1..., for a network that has no names for them."""
-    blocks = [np.column_stack([each]) for each in (inputs, outputs) if np.size(each)]
-    names = [
-        f"{letter}{n}" for letter, block in zip("xy", blocks, strict=False) for n in range(block.shape[1])
-    ]
+    """Return a table with the columns x0, x1... and y0, y1..., for a network that has no names for them."""
+    blocks = [np.column_stack([values]) for values in (inputs, outputs) if np.size(values)]
+    names = []
+    for letter, block in zip("xy", blocks, strict=False):
+        names += [f"{letter}{index}" for index in range(block.shape[1])]
     return table(names, *blocks)
 
 
 def to_csv(data: Table) -> str:
-    cells = [
-        each.content.split(CELL_BREAK)
-        if isinstance(each.content, str)
-        else map(number_name, each.content.tolist())
-        for each in data.fields
-    ]
-    return "".join(",".join(map(str, row)) + "\n" for row in (data.names, *zip(*cells, strict=True)))
+    """Return the text of a CSV file. No cell is quoted, so none may hold a comma."""
+    columns = []
+    for field in data.fields:
+        if isinstance(field.content, str):
+            columns.append(field.content.split(CELL_BREAK))
+        else:
+            columns.append([number_name(value) for value in field.content.tolist()])
+    return "".join(",".join(map(str, row)) + "\n" for row in (data.names, *zip(*columns, strict=True)))

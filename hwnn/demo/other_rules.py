@@ -1,9 +1,4 @@
-"""Reward and penalty: a thermostat tries actions, and hears only whether someone was pleased.
-
-Competitive learning: only the nearest unit moves, and so each finds a cluster.
-
-The hybrid rule: Gaussian units placed without the labels, and a read-out learned with them.
-"""
+"""Demos of competitive learning, radial-basis networks and reinforcement learning."""
 
 from typing import Any
 
@@ -15,25 +10,33 @@ from hwnn import report
 from hwnn.demo.example import Example, table
 
 CLUSTER_NAMES = ["x", "y"]
-MIDDLES = np.array([[2, 2.5], [2.5, 7.5], [5, 4.8], [7.5, 8], [8, 2.2]])
+CLUSTER_MEANS = np.array([[2, 2.5], [2.5, 7.5], [5, 4.8], [7.5, 8], [8, 2.2]])
+RBF_NAMES = ["x", "y", "spiral"]
+UNITS = 24
+THERMOSTAT_NAMES = ["temperature", "humidity"]
+ACTIONS = ["heat", "rest", "cool"]
+# The share of the rewards that are inverted.
+MISLEADING = 0.2
 
 
 def competitive(seed: int) -> Example:
+    """Competitive learning: only the nearest unit moves, and so each finds a cluster."""
     rng = np.random.default_rng(seed)
-    cluster = rng.integers(len(MIDDLES), size=1500)
-    xy = rng.normal(MIDDLES[cluster], 0.65).round(2)
-    training, test = table(CLUSTER_NAMES, xy[:1000]), table(CLUSTER_NAMES, xy[1000:])
+    cluster = rng.integers(len(CLUSTER_MEANS), size=1500)
+    xy = rng.normal(CLUSTER_MEANS[cluster], 0.65).round(2)
+    training = table(CLUSTER_NAMES, xy[:1000])
+    test = table(CLUSTER_NAMES, xy[1000:])
 
     trained = hwnn.fit(
-        training, rule="competitive", label=False, hidden=len(MIDDLES), name="competitive", seed=seed
+        training, rule="competitive", label=False, hidden=len(CLUSTER_MEANS), name="competitive", seed=seed
     )
     network = trained.network
-    # The units do not know the clusters' numbers, so each stands for the one whose middle it wins.
-    owners = hwnn.predict(network, MIDDLES).codes[:, 0]
-    stands_for = np.full(len(MIDDLES), -1)
-    stands_for[owners] = range(len(MIDDLES))
+    # The units do not know the clusters' numbers, so each stands for the one whose mean it wins.
+    owners = hwnn.predict(network, CLUSTER_MEANS).codes[:, 0]
+    cluster_of_unit = np.full(len(CLUSTER_MEANS), -1)
+    cluster_of_unit[owners] = range(len(CLUSTER_MEANS))
     winners = hwnn.predict(network, test).codes[:, 0]
-    accuracy = float(np.mean(stands_for[winners] == cluster[1000:]))
+    accuracy = float(np.mean(cluster_of_unit[winners] == cluster[1000:]))
 
     title = f"With no labels, each unit finds a cluster: {accuracy:.1%} of new points right"
     figure, (axes,) = report.panels(title, size=(6.5, 7))
@@ -43,23 +46,22 @@ def competitive(seed: int) -> Example:
     axes.set_title("New points, on the area that each unit wins")
     report.legend_below(figure, 3)
     text = (
-        f"{len(MIDDLES)} units compete for points that have no labels.\n"
+        f"{len(CLUSTER_MEANS)} units compete for points that have no labels.\n"
         f"Held-out points won by their own cluster's unit: {accuracy:.1%}."
     )
     return Example(network, text, "accuracy", accuracy, figure, test)
 
 
-RBF_NAMES = ["x", "y", "spiral"]
-UNITS = 24
-
-
 def rbf(seed: int) -> Example:
+    """A radial-basis network: units placed without the labels, and a read-out learned with them."""
     rng = np.random.default_rng(seed)
-    spiral, radius = rng.integers(2, size=1500), np.sqrt(rng.uniform(0.02, 1, 1500))
+    spiral = rng.integers(2, size=1500)
+    radius = np.sqrt(rng.uniform(0.02, 1, 1500))
     angle = 2.5 * np.pi * radius + np.pi * spiral
     xy = radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
     xy = (xy + rng.normal(0, 0.05, xy.shape)).round(3)
-    training, test = table(RBF_NAMES, xy[:1000], spiral[:1000]), table(RBF_NAMES, xy[1000:], spiral[1000:])
+    training = table(RBF_NAMES, xy[:1000], spiral[:1000])
+    test = table(RBF_NAMES, xy[1000:], spiral[1000:])
 
     network = hwnn.fit(training, rule="rbf", hidden=UNITS, name="rbf", seed=seed).network
     accuracy = hwnn.predict(network, test).accuracy or 0
@@ -75,30 +77,27 @@ def rbf(seed: int) -> Example:
     return Example(network, text, "accuracy", accuracy, figure, test)
 
 
-THERMOSTAT_NAMES = ["temperature", "humidity"]
-ACTIONS = ["heat", "rest", "cool"]
-MISLEADING = 0.2
-
-
-def best_action(temperature: Any, humidity: Any) -> Any:
-    """A place among the actions. Damp air feels warmer."""
+def _best_action(temperature: Any, humidity: Any) -> Any:
+    """Return an index into `ACTIONS`. Damp air feels warmer."""
     felt = temperature + (humidity - 50) / 12
-    return 1 * (felt > 18) + (felt > 25)
+    return np.digitize(felt, [18, 25], right=True)
 
 
 def reinforce(seed: int) -> Example:
+    """Reinforcement learning: a thermostat tries actions, and gets only a noisy reward or penalty."""
     rng = np.random.default_rng(seed)
     rooms = rng.uniform([10, 20], [33, 90], (1500, 2)).round(1)
 
-    def pleased(room: Any, action: str) -> bool:
-        return (ACTIONS.index(action) == int(best_action(*room.tolist()))) != (rng.random() < MISLEADING)
+    def reward(room: Any, action: str) -> bool:
+        is_best = ACTIONS.index(action) == int(_best_action(*room.tolist()))
+        return is_best != (rng.random() < MISLEADING)
 
     training = table(THERMOSTAT_NAMES, rooms[:1000])
     network = hwnn.fit(
-        training, rule="reward", reward=pleased, actions=ACTIONS, name="reinforce", seed=seed
+        training, rule="reward", reward=reward, actions=ACTIONS, name="reinforce", seed=seed
     ).network
     network = replace(network, labels=(hwnn.Label("action"),))  # So that `predict` finds that column.
-    best = best_action(*rooms[1000:].T)
+    best = _best_action(*rooms[1000:].T)
     accuracy = float(np.mean(hwnn.predict(network, rooms[1000:]).codes[:, 0] == best))
     test = table([*THERMOSTAT_NAMES, "action"], rooms[1000:], np.take(ACTIONS, best))
 

@@ -1,9 +1,4 @@
-"""A two-layer perceptron: fixed random half-planes, and one neuron that learns which of them to AND.
-
-The perceptron rule learns logic gates, one neuron each.
-
-XOR, with weights set by hand.
-"""
+"""Demos of threshold neurons and the perceptron rule."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,11 +10,17 @@ from hwnn.train import perceptron_epochs
 
 INPUTS = [[0, 0], [0, 1], [1, 0], [1, 1]]
 GATES = {"AND": [0, 0, 0, 1], "OR": [0, 1, 1, 1], "NAND": [1, 1, 1, 0], "NOR": [1, 0, 0, 0]}
+XOR = [0, 1, 1, 0]
+# The number of half-planes.
+EDGES = 20
 
 
 def gates(seed: int) -> Example:
+    """The perceptron rule learns logic gates, with one neuron for each."""
     rng = np.random.default_rng(seed)
-    weights, thresholds, lines = [], [], ["One neuron a gate, by the perceptron rule:"]
+    weights = []
+    thresholds = []
+    lines = ["One neuron a gate, by the perceptron rule:"]
     for gate, targets in GATES.items():
         epochs = list(perceptron_epochs(INPUTS, targets, rng.choice([-0.5, 0, 0.5], 2), rate=0.5))
         weights.append(epochs[-1].weights[0])
@@ -35,44 +36,40 @@ def gates(seed: int) -> Example:
 
     figure, panels = report.panels("One straight line is enough for each of these gates", (1,) * 4, (11, 3.8))
     for neuron, (axes, gate) in enumerate(zip(panels, GATES, strict=True)):
-        draw(axes, network, neuron, gate)
+        _plot_output(axes, network, neuron, gate)
     report.legend_below(figure)
     return Example(network, "\n".join(lines), "correct", correct, figure, numbered(INPUTS, truth))
 
 
-def draw(axes: Axes, network: hwnn.Network, output: int, title: str) -> None:
-    """The four answers. With finer inputs, the same neurons also show what lies between them."""
+def _plot_output(axes: Axes, network: hwnn.Network, output: int, title: str) -> None:
+    """Plot the four answers. With finer inputs, the same neurons also show what lies between them."""
     report.regions(axes, hwnn.Network("finer", 2, "Q2.10", network.layers), (-0.4, 1.4), (-0.4, 1.4), output)
     report.points(axes, INPUTS, hwnn.evaluate(network, INPUTS)[:, output], ["gives 0", "gives 1"], size=160)
     axes.set(title=title, xticks=[0, 1], yticks=[0, 1])
 
 
-TRUTH = [0, 1, 1, 0]
-
-
 def xor(seed: int) -> Example:
+    """XOR is not linearly separable, so it takes a hidden layer. Its weights are set by hand."""
     hidden = hwnn.threshold_layer([[1, -1], [-1, 1]], [0.5, 0.5])
     network = hwnn.Network("xor_net", 2, "UQ1.0", (hidden, hwnn.threshold_layer([[1, 1]], [0.5])))
 
     answers = hwnn.evaluate(network, INPUTS)[:, 0]
-    correct = float(np.mean(answers == TRUTH))
+    correct = float(np.mean(answers == XOR))
     lines = ["Three McCulloch-Pitts neurons, with weights set by hand:"]
     lines += [f"  {a} xor {b} = {answer:g}" for (a, b), answer in zip(INPUTS, answers, strict=True)]
     lines.append(f"Right: {correct:.0%} of the truth table.")
 
     figure, panels = report.panels("XOR needs two lines, so it needs a hidden layer", (1, 1, 1), (9, 4))
     first_layer = hwnn.Network("hidden", 2, "UQ1.0", (hidden,))
-    draw(panels[0], first_layer, 0, "h0: x0 and not x1")
-    draw(panels[1], first_layer, 1, "h1: x1 and not x0")
-    draw(panels[2], network, 0, "Output: h0 or h1")
+    _plot_output(panels[0], first_layer, 0, "h0: x0 and not x1")
+    _plot_output(panels[1], first_layer, 1, "h1: x1 and not x0")
+    _plot_output(panels[2], network, 0, "Output: h0 or h1")
     report.legend_below(figure)
-    return Example(network, "\n".join(lines), "correct", correct, figure, numbered(INPUTS, TRUTH))
-
-
-EDGES = 20
+    return Example(network, "\n".join(lines), "correct", correct, figure, numbered(INPUTS, XOR))
 
 
 def convex(seed: int) -> Example:
+    """Rosenblatt's perceptron: fixed random half-planes, and one neuron that learns which to AND."""
     rng = np.random.default_rng(seed)
     # Each hidden neuron fires on the near side of a line, at a random angle and distance from the middle.
     angles = (np.arange(EDGES) + rng.random(EDGES)) * 2 * np.pi / EDGES

@@ -1,4 +1,4 @@
-"""Making an example, checking its Verilog, and writing its folder."""
+"""`run_demo`: making an example network, checking its Verilog, and writing its folder."""
 
 import logging
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from hwnn.verify import Verdict
 
 log = logging.getLogger(__name__)
 
-_MAKERS: dict[str, Callable[[int], Example]] = {
+_EXAMPLES: dict[str, Callable[[int], Example]] = {
     "gates": perceptrons.gates,
     "xor": perceptrons.xor,
     "convex": perceptrons.convex,
@@ -45,7 +45,23 @@ _MAKERS: dict[str, Callable[[int], Example]] = {
 
 @dataclass(frozen=True)
 class Demo(Illustrated):
-    """What a demo made and found. `metric` names the `score`, and `figure` is the picture."""
+    """The result of `run_demo`. `str()` gives a report.
+
+    Attributes
+    ----------
+    network : Network
+    report : str
+        What was trained and how well it does, in words.
+    metric : str
+        The name of the score, such as "accuracy" or "rmse".
+    score : float
+    figure : matplotlib.figure.Figure
+        The demo's picture.
+    verdict : Verdict
+        The result of checking the Verilog.
+    export : Export or None
+        The files, if a folder was given and the check passed.
+    """
 
     network: Network
     report: str
@@ -73,7 +89,8 @@ class Demo(Illustrated):
     def __str__(self) -> str:
         parts = [self.report, self.verdict]
         if self.export:
-            network, data = (shell_quote(self.export.verilog.with_suffix(each)) for each in (".json", ".csv"))
+            network = shell_quote(self.export.verilog.with_suffix(".json"))
+            data = shell_quote(self.export.verilog.with_suffix(".csv"))
             drawn = f"Drew {self.picture}, and a report for your browser in {self.page}."
             parts += [self.export, f"{drawn}\nTo try the network: hwnn predict {network} {data}"]
         return "\n\n".join(map(str, parts))
@@ -88,21 +105,41 @@ def run_demo(
     force: bool = False,
     **architecture: Any,
 ) -> Demo:
-    """Make an example network and check its Verilog, on so many `vectors` if that is given.
+    """Make an example network, and check its Verilog.
 
-    If that passes, write both to `folder`, with the picture, a report and the data that it was scored on.
+    Parameters
+    ----------
+    name : str
+        One of the demos that `hwnn demo --help` lists.
+    folder : path, optional
+        Where to export the core if the check passes, with the network, the picture, a report and the data
+        that it was scored on.
+    seed : int
+        Seeds the data, the training and the check.
+    vectors : int, optional
+        The number of vectors to check.
+    force : bool
+        Allow the export to replace files that it otherwise would not.
+    **architecture
+        Options of `build_core`.
+
+    Returns
+    -------
+    Demo
     """
-    if (chosen := str(name).lower()) not in DEMOS:
+    chosen = str(name).lower()
+    if chosen not in DEMOS:
         log.info("%s", LISTING)
         raise HwnnError(f"there is no demo {name!r:.40}; choose from {', '.join(DEMOS)}")
     check_seed(seed)
     Architecture(**architecture)  # A bad choice is refused before training.
     with threadpool_limits(1):  # These matrices are too small to gain from threads.
-        example = _MAKERS[chosen](seed)
+        example = _EXAMPLES[chosen](seed)
     network, report, metric, score, figure, data = example
     core = build_core(network, **architecture)
     page = make_report(core, data=data, vectors=vectors, seed=seed)
-    verdict, exported = page.verdict, None
+    verdict = page.verdict
+    exported = None
     if folder is not None and verdict.passed:
         files: dict[str, str | bytes] = {"json": dumps(network), "csv": to_csv(data), "png": render(figure)}
         files["html"] = page.html
