@@ -1,6 +1,7 @@
-"""Runs students' Amaranth files, in a process of its own: `python -m hwnn.labs.elaborate JOBS RESULTS`.
+"""Elaborates students' Amaranth files, in a separate process: `python -m hwnn.labs.elaborate JOBS RESULTS`.
 
-JOBS lists each file, its class and whether it is clocked. RESULTS gets the RTLIL or the error of each.
+JOBS is a JSON list of each file, its class and whether it is clocked. The file RESULTS gets, by task, whether
+it succeeded and its RTLIL or its error. It is rewritten after each job, in case a later one never ends.
 """
 
 import json
@@ -21,12 +22,11 @@ def _rtlil(path: Path, class_name: str, clocked: bool) -> str:
     if class_name not in names:
         raise NameError(f"there is no class {class_name}; keep the skeleton's name for it")
     design = names[class_name]()
-    members = design.signature.flatten(design)
-    # An output that nothing drives yet would otherwise become an input.
-    ports = [
-        ("_".join(map(str, name)), Value.cast(value), PortDirection.Output if member.flow == Out else None)
-        for name, member, value in members
-    ]
+    ports = []
+    for name, member, value in design.signature.flatten(design):
+        # An output that nothing drives yet would otherwise become an input.
+        direction = PortDirection.Output if member.flow == Out else None
+        ports.append(("_".join(map(str, name)), Value.cast(value), direction))
     fragment = Fragment.get(design, None)
     if clocked:
         if "sync" not in fragment.domains:
@@ -36,19 +36,16 @@ def _rtlil(path: Path, class_name: str, clocked: bool) -> str:
 
 
 def _described(error: BaseException, path: Path) -> str:
-    """With the last line of the student's own that led to it."""
+    """Describe an error, with the last line of the student's own code that led to it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}: syntax error: {error.msg}"
     if isinstance(error, CombinationalCycle):
-        steps = [each.strip() for each in str(error).splitlines()[1:]]
+        steps = [line.strip() for line in str(error).splitlines()[1:]]
         return f"{path}: there is a combinational loop through {'; '.join(steps[:8])}"
-    own = [
-        each
-        for each in traceback.extract_tb(error.__traceback__)
-        if Path(each.filename).parent == path.parent
-    ]
-    place = f"{own[-1].filename}:{own[-1].lineno}" if own else path
-    return f"{place}: {type(error).__name__}: {' '.join(str(error).split())}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).parent == path.parent]
+    location = f"{own[-1].filename}:{own[-1].lineno}" if own else path
+    return f"{location}: {type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def _main(jobs: str, results: str) -> None:

@@ -1,11 +1,16 @@
-"""From a failure to a hint. A design that gave a wrong answer is tried again, under simpler conditions."""
+"""Diagnosing a failed task, to give the student a hint.
+
+A protocol violation or a compiler's error has a fixed hint. A design that gave a wrong answer is simulated
+again without stalls, which tells a fault in its handshake from one in its arithmetic. The latter is then
+matched against the mutants in `mistakes`.
+"""
 
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.labs.mistakes import COMMON, SIGNED, explaining
+from hwnn.labs.mistakes import COMMON, SIGNED_ADVICE, matching_mistakes
 from hwnn.labs.task import Task
 from hwnn.model import Model
 from hwnn.verify.bench import O_VALID, READY, RESET, Cycles, Stimulus
@@ -15,13 +20,18 @@ from hwnn.verify.scoreboard import Fault
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.stimulus.stall_patterns import scenes, smooth_script, traffic
 
+# The kind of mistake, and the advice.
 Hint = tuple[str, str]
 Codes = NDArray[np.int64]
 
-_PROBED_VECTORS, _PROBED_LANES, _MOST_CYCLES = 512, 4, 2**16
-_SLIPS = 1, 2, 3
+# The size of the second simulation.
+_PROBED_VECTORS = 512
+_PROBED_LANES = 4
+_MAX_CYCLES = 2**16
+# Answers are compared at offsets of up to this many vectors, either way.
+_MAX_SKEW = 3
 # So many vectors with no negative input must be right, to blame the negative ones.
-_EVIDENCE = 32
+_MIN_POSITIVE_VECTORS = 32
 
 _STALL = (
     "back-pressure",
@@ -53,7 +63,7 @@ _NEGATIVE = (
     "Only vectors with a negative input go wrong. Check that each input is sign-extended, and that no "
     "operand makes its expression unsigned.",
 )
-_SLIP = (
+_SKEW = (
     "latency",
     "The answers are right, but o_valid is out of step with them. The valid bit must pass through as many "
     "registers as the data does.",
@@ -120,21 +130,30 @@ _BY_ERROR = {
 
 
 def hints_for_error(message: str) -> list[Hint]:
+    """Return the hint, if any, for a design that was refused with this message."""
     return [hint for words, hint in _BY_ERROR.items() if f" {words}" in message][:1]
 
 
 class Evidence:
-    """A `fault`, with the `network` that was in force and the vectors that `played` sent around it."""
+    """A `fault` in the simulation `played`, with the vectors around it and the means to simulate them again.
+
+    `network` is the task's, or the one whose weights had been loaded when the fault came.
+    """
 
     def __init__(self, task: Task, engine: Simulator, played: Round, fault: Fault, seed: int) -> None:
-        self._task, self._engine, self._played, self._fault, self._seed = task, engine, played, fault, seed
+        self._task = task
+        self._engine = engine
+        self._played = played
+        self._fault = fault
+        self._seed = seed
         self._lanes = engine.testbench.plan.lanes
         self.network = played.load.network if played.load else task.network
-        wrong, sent = fault.vector or 0, played.stimulus.vectors
+        wrong = fault.vector or 0
+        sent = played.stimulus.vectors
         self._before = played.history.since_reset(wrong) if played.history else 0
         count = max(_PROBED_VECTORS, self._before + 1)
-        places = wrong - self._before + np.arange(count)
-        self._rows = sent.reshape(-1, sent.shape[2]).take(places, axis=0, mode="wrap")
+        indices = wrong - self._before + np.arange(count)
+        self._rows = sent.reshape(-1, sent.shape[2]).take(indices, axis=0, mode="wrap")
 
     @cached_property
     def _codes(self) -> Codes:
@@ -147,80 +166,91 @@ class Evidence:
         return self._codes[: self._before + 1]
 
     def hints(self) -> list[Hint]:
+        """Return the likely causes of the fault, which may be none."""
         if self._fault.cause:
             return [_UNKNOWN]
         if self._fault.kind in _BY_FAULT:
             return [_BY_FAULT[self._fault.kind]]
         count = min(len(self._rows), self._engine.testbench.plan.depth)
-        cycles = min(count * max(self._played.rules.patience // 4, 1), _MOST_CYCLES)
+        cycles = min(count * max(self._played.rules.patience // 4, 1), _MAX_CYCLES)
         lanes = self._answers(smooth_script(self._lanes, cycles), count)
-        if not (count := min(map(len, lanes))):
+        count = min(map(len, lanes))
+        if not count:
             return [_SILENT]
-        seen, codes = lanes[0][:count], self._codes[:count]
-        if any((each[:count] != seen).any() for each in lanes):
+        actual = lanes[0][:count]
+        codes = self._codes[:count]
+        if any((lane[:count] != actual).any() for lane in lanes):
             return [_POWER_UP if self._task.clocked else _UNDRIVEN]
-        right = Model(self.network)(codes)
-        if (seen == right).all():
-            return [self._disturbed_by(right, cycles)] if self._task.clocked else [_UNDRIVEN]
-        if self._task.clocked and _has_slipped(seen, right):
-            return [_SLIP]
-        return self._of_values(codes, seen, right)
+        expected = Model(self.network)(codes)
+        if (actual == expected).all():
+            return [self._control_hint(expected, cycles)] if self._task.clocked else [_UNDRIVEN]
+        if self._task.clocked and _is_skewed(actual, expected):
+            return [_SKEW]
+        return self._arithmetic_hints(codes, actual, expected)
 
-    def _of_values(self, codes: Codes, seen: Codes, right: Codes) -> list[Hint]:
-        """For a design that gives the wrong answers `seen` even when nothing stalls it."""
+    def _arithmetic_hints(self, codes: Codes, actual: Codes, expected: Codes) -> list[Hint]:
+        """Diagnose a design that gives wrong answers even when nothing stalls it."""
         testbench = self._engine.testbench
-        # Many a variant is constant too, so none is blamed for an output that is tied to a constant.
-        is_tied = all(
-            isinstance(bit, str) for bit in testbench.design().modules[testbench.top].ports["o_data"].bits
+        output_bits = testbench.design().modules[testbench.top].ports["o_data"].bits
+        # Many mutants are constant too, so none is blamed for an output that is tied to a constant.
+        is_tied = all(isinstance(bit, str) for bit in output_bits)
+        found = (
+            () if is_tied else matching_mistakes(self._task.mistakes or COMMON, self.network, codes, actual)
         )
-        if not is_tied and (found := explaining(self._task.mistakes or COMMON, self.network, codes, seen)):
-            return [(each.kind, each.hint) for each in found]
-        if (seen == seen[0]).all():
+        if found:
+            return [(mistake.kind, mistake.hint) for mistake in found]
+        if (actual == actual[0]).all():
             return [("constant", "o_data never changes. Check that it is driven from i_data.")]
-        if not self._task.clocked and (codes < 0).any() and (place := self._unsigned_product()):
-            return [("signedness", f"{place}this product is unsigned, but inputs can be negative. {SIGNED}")]
-        is_right, has_negative = (seen == right).all(axis=1), (codes < 0).any(axis=1)
-        is_sign = is_right[~has_negative].all() and is_right[has_negative].mean() < 0.9
-        return [_NEGATIVE] if is_sign and np.count_nonzero(~has_negative) >= _EVIDENCE else []
+        location = self._unsigned_product() if not self._task.clocked and (codes < 0).any() else None
+        if location:
+            text = f"{location}this product is unsigned, but inputs can be negative. {SIGNED_ADVICE}"
+            return [("signedness", text)]
+        is_right = (actual == expected).all(axis=1)
+        has_negative = (codes < 0).any(axis=1)
+        only_negatives_fail = is_right[~has_negative].all() and is_right[has_negative].mean() < 0.9
+        if only_negatives_fail and np.count_nonzero(~has_negative) >= _MIN_POSITIVE_VECTORS:
+            return [_NEGATIVE]
+        return []
 
     def _unsigned_product(self) -> str | None:
-        design, sources = self._engine.testbench.design(), self._engine.testbench.sources
+        """Return the source location of an unsigned multiplier in the student's own files."""
+        design = self._engine.testbench.design()
+        sources = self._engine.testbench.sources
         for cell in (cell for module in design.modules.values() for cell in module.cells.values()):
             is_own = cell.attributes.src.partition(":")[0] in sources.labels
             if is_own and cell.type == "$mul" and "1" not in cell.parameters.get("A_SIGNED", ""):
                 return design.place(cell.attributes)
         return None
 
-    def _disturbed_by(self, right: Codes, cycles: int) -> Hint:
-        """For a design that is right when nothing stalls it."""
+    def _control_hint(self, expected: Codes, cycles: int) -> Hint:
+        """Diagnose a design that is right when nothing stalls it."""
         stalls = traffic(self._lanes, 1, cycles, np.random.default_rng(self._seed))[:, 0]
         drain = smooth_script(self._lanes, cycles + 1)[:, 1:]
         script = np.hstack([scenes(self._lanes, (RESET, 1)), stalls, drain])
-        if any(not np.array_equal(each, right) for each in self._answers(script, len(right))):
+        if any(not np.array_equal(lane, expected) for lane in self._answers(script, len(expected))):
             return _STALL
         return _LOADED if self._played.load else _RESET
 
     def _answers(self, script: Cycles, count: int) -> list[Codes]:
-        """What a few lanes give for the first `count` vectors, from power-up."""
-        stimulus, load = Stimulus(script, np.tile(self._rows[:count], (len(script), 1, 1))), self._played.load
+        """Simulate the first `count` vectors from power-up, and return the answers of a few lanes."""
+        stimulus = Stimulus(script, np.tile(self._rows[:count], (len(script), 1, 1)))
+        load = self._played.load
         trace = self._engine.play(
             load.before(stimulus) if load else stimulus, np.random.default_rng(self._seed)
         )
         taken = (trace.flags & O_VALID != 0) & (trace.script & (READY | RESET) == READY)
-        beats, answers = self._task.interface.outputs, []
+        beats = self._task.interface.outputs
+        answers = []
         for lane, cycles in enumerate(taken[:_PROBED_LANES]):
             rows = trace.data(lane * taken.shape[1] + np.flatnonzero(cycles)[:count])
             answers.append(np.array([unpack_beats(row[None], beats) for row in rows], np.int64))
         return answers
 
 
-def _has_slipped(seen: Codes, right: Codes) -> bool:
+def _is_skewed(actual: Codes, expected: Codes) -> bool:
     """Whether the answers are right, but early or late. The ends of the run may hold anything."""
-    edge = 2 * max(_SLIPS)
-    if len(np.unique(seen[edge:-edge], axis=0)) < 2:
+    edge = 2 * _MAX_SKEW
+    if len(np.unique(actual[edge:-edge], axis=0)) < 2:
         return False
-    return any(
-        (seen[edge:-edge] == np.roll(right, sign * slip, axis=0)[edge:-edge]).all()
-        for slip in _SLIPS
-        for sign in (1, -1)
-    )
+    skews = [skew for skew in range(-_MAX_SKEW, _MAX_SKEW + 1) if skew]
+    return any((actual[edge:-edge] == np.roll(expected, skew, axis=0)[edge:-edge]).all() for skew in skews)

@@ -8,7 +8,7 @@ import pytest
 import hwnn
 from hwnn.cli import main
 from hwnn.labs.checking import mark
-from hwnn.labs.handout import paragraphs
+from hwnn.labs.description import paragraphs
 from hwnn.model import Model
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from tests.labs.answers import write_answer

@@ -9,7 +9,7 @@ import hwnn
 from hwnn.cli import main
 from hwnn.labs.answers import stamped
 from hwnn.labs.checking import mark
-from hwnn.labs.handout import skeletons
+from hwnn.labs.description import skeletons
 from hwnn.verify.native import Program, Simulation, from_limbs, to_limbs
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources

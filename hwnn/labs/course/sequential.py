@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.labs.course.variants import BIT, dense, figure, network, pick, signed
-from hwnn.labs.task import Dice, Lab, Task
+from hwnn.labs.course.variants import BIT, lazy_figure, network, pick, random_dense, signed
+from hwnn.labs.task import Lab, Rng, Task
 from hwnn.spec import Linear, Network, Neurons, Recurrent, Relu, Step
 
 if TYPE_CHECKING:
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 _PATTERNS = 3
 
 
-def _pipeline(dice: Dice) -> tuple[Task, ...]:
-    inputs, latency = [signed(3, pick(dice, 2, 3))] * pick(dice, 3, 4), pick(dice, 2, 3)
-    output = f"UQ3.{pick(dice, 2, 3)}"
-    layer = dense(dice, signed(2, 3), pick(dice, 2, 3), len(inputs), Relu(), output_format=output)
+def _pipeline(rng: Rng) -> tuple[Task, ...]:
+    inputs = [signed(3, pick(rng, 2, 3))] * pick(rng, 3, 4)
+    latency = pick(rng, 2, 3)
+    output = f"UQ3.{pick(rng, 2, 3)}"
+    layer = random_dense(rng, signed(2, 3), pick(rng, 2, 3), len(inputs), Relu(), output_format=output)
     return (
         Task(network("layer", inputs, layer), "An array of ReLU neurons, all at work at once.", 4),
         Task(
@@ -34,25 +35,30 @@ def _pipeline(dice: Dice) -> tuple[Task, ...]:
 
 
 def _addresses(loaded: Network) -> "WeightMap":
-    """Each layer's weights in reading order, and then its biases, with no gaps."""
+    """Map each layer's weights in row-major order, and then its biases, to addresses with no gaps."""
     from hwnn.hdl.weights import WeightMap, WeightTable
 
-    tables, base, bits = [], 0, 0
+    tables = []
+    base = 0
+    bits = 0
     for index, layer in enumerate(loaded.layers):
         assert isinstance(layer, Neurons)
         neurons, inputs = layer.weight_codes.shape
-        for kind, stored, across in ("weights", layer.weight_q, inputs), ("bias", layer.bias_q, 1):
-            tables.append(WeightTable(index, kind, str(stored), base, 1, 1, 1, across, neurons))
-            base, bits = base + across * neurons, max(bits, stored.width)
+        for kind, q, per_neuron in ("weights", layer.weight_q, inputs), ("bias", layer.bias_q, 1):
+            tables.append(WeightTable(index, kind, str(q), base, 1, 1, 1, per_neuron, neurons))
+            base += per_neuron * neurons
+            bits = max(bits, q.width)
     return WeightMap((base - 1).bit_length(), bits, tuple(tables), volatile=False)
 
 
-def _folded(dice: Dice) -> tuple[Task, ...]:
-    inputs, stored = [signed(2, pick(dice, 3, 4))] * pick(dice, 4, 5, 6), signed(2, 4)
-    count = pick(dice, 3, 4)
-    neuron = dense(dice, stored, 1, len(inputs), Linear(), output_format="Q3.3")
-    hidden = dense(dice, stored, count, len(inputs), Relu(), output_format="UQ2.3")
-    mlp = network("folded", inputs, hidden, dense(dice, stored, 2, count, Linear(), output_format="Q3.3"))
+def _folded(rng: Rng) -> tuple[Task, ...]:
+    inputs = [signed(2, pick(rng, 3, 4))] * pick(rng, 4, 5, 6)
+    weight_q = signed(2, 4)
+    count = pick(rng, 3, 4)
+    neuron = random_dense(rng, weight_q, 1, len(inputs), Linear(), output_format="Q3.3")
+    hidden = random_dense(rng, weight_q, count, len(inputs), Relu(), output_format="UQ2.3")
+    output = random_dense(rng, weight_q, 2, count, Linear(), output_format="Q3.3")
+    mlp = network("folded", inputs, hidden, output)
     serial = {"multipliers": 1, "beat": 1}
     return (
         Task(
@@ -84,10 +90,10 @@ def _weights_file(tasks: tuple[Task, ...]) -> dict[str, str]:
     return {"weights.hex": "".join(f"{word:02x}\n" for word in words)}
 
 
-def _patterns(dice: Dice, neurons: int) -> Any:
-    """Bipolar patterns that Hebb's rule holds exactly."""
+def _patterns(rng: Rng, neurons: int) -> Any:
+    """Draw nearly orthogonal bipolar patterns, each of which is a fixed point under Hebb's rule."""
     while True:
-        patterns = dice.choice([-1, 1], (_PATTERNS, neurons))
+        patterns = rng.choice([-1, 1], (_PATTERNS, neurons))
         overlaps = np.abs(patterns @ patterns.T)[np.triu_indices(_PATTERNS, 1)]
         if overlaps.max() <= 3 and (patterns * (patterns @ _hebb(patterns)) > 0).all():
             return patterns
@@ -97,15 +103,17 @@ def _hebb(patterns: Any) -> Any:
     return patterns.T @ patterns - _PATTERNS * np.eye(patterns.shape[1], dtype=int)
 
 
-def _hopfield(dice: Dice) -> tuple[Task, ...]:
+def _hopfield(rng: Rng) -> tuple[Task, ...]:
     # With odd numbers of neurons and of patterns, a sum can be exactly zero.
-    patterns = _patterns(dice, neurons := pick(dice, 9, 11))
-    links, state = _hebb(patterns), [BIT] * neurons
+    neurons = pick(rng, 9, 11)
+    patterns = _patterns(rng, neurons)
+    links = _hebb(patterns)
+    state = [BIT] * neurons
     formats: dict[str, Any] = {"weight_format": "Q4.0", "bias_format": "Q6.0"}
     recall = Recurrent(
         2 * links, Step(), -links.sum(axis=1), update="asynchronous", steps=8, hold=True, **formats
     )
-    stored = ", ".join("".join("01"[int(each > 0)] for each in row[::-1]) for row in patterns)
+    stored = ", ".join("".join("1" if sign > 0 else "0" for sign in row[::-1]) for row in patterns)
     return (
         Task(
             network("sweep", state, replace(recall, steps=1)),
@@ -125,6 +133,8 @@ def _hopfield(dice: Dice) -> tuple[Task, ...]:
     )
 
 
-PIPELINE = Lab("pipeline", "A pipelined array with back-pressure", _pipeline, figure("pipeline"))
-FOLDED = Lab("folded", "A folded network with loadable weights", _folded, figure("folded"), _weights_file)
-HOPFIELD = Lab("hopfield", "Hopfield recall", _hopfield, figure("hopfield"))
+PIPELINE = Lab("pipeline", "A pipelined array with back-pressure", _pipeline, lazy_figure("pipeline"))
+FOLDED = Lab(
+    "folded", "A folded network with loadable weights", _folded, lazy_figure("folded"), _weights_file
+)
+HOPFIELD = Lab("hopfield", "Hopfield recall", _hopfield, lazy_figure("hopfield"))

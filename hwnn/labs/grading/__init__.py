@@ -1,1 +1,5 @@
-"""Grading a class's untrusted submissions. Each is read only by a capped process of its own."""
+"""Grading a class's untrusted submissions.
+
+`classroom` starts a `worker` process for each student, under `resource_limits`. Only that process reads the
+`submission`, and it never runs a student's Python. `marks` holds the results.
+"""

@@ -1,7 +1,4 @@
-"""A folder of submissions to a table of marks and a page for each student.
-
-One student's grade, from as many capped processes as it takes.
-"""
+"""`grade_lab`: from a folder of submissions to a table of marks and a feedback page for each student."""
 
 import hashlib
 import logging
@@ -14,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from numbers import Real
 from pathlib import Path
 
@@ -26,65 +22,19 @@ from hwnn._util.tools import core_count, run_yosys
 from hwnn.errors import HwnnError, check_seed
 from hwnn.labs.checking import failed
 from hwnn.labs.course import find_lab
-from hwnn.labs.grading.marks import Grade, Gradebook, MarksTable, Note, TaskGrade, page
+from hwnn.labs.grading.marks import Grade, Gradebook, GradingNote, MarksTable, TaskGrade, feedback_page
 from hwnn.labs.grading.resource_limits import ProcessResult, ResourceLimits, run_capped
 from hwnn.labs.grading.submission import list_submissions, student_ids
-from hwnn.labs.grading.worker import JOB, GradingJob, Progress
+from hwnn.labs.grading.worker import JOB, GradingJob, WorkerProgress
 from hwnn.labs.task import Lab, Task
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.spec.file import dumps
 
-_UNMARKED = "not graded"
-
-
-def unmarked(student: str, reason: str) -> Grade:
-    return Grade(student, None, (), (Note(_UNMARKED, reason),))
-
-
-def grade_student(
-    job: GradingJob, tasks: Sequence[Task], caps: ResourceLimits, cancel: threading.Event
-) -> Grade:
-    """A task that ends its process costs no other task its marks: a new process takes the rest."""
-    grades: list[TaskGrade] = []
-    notes: list[Note] = []
-    while not cancel.is_set():
-        ending = _run(replace(job, done=tuple(grades)), caps, cancel)
-        if not ending.lines:
-            return unmarked(job.student, f"The folder could not be read: {_cause(ending)}.")
-        progress = msgspec.json.decode(ending.lines[-1], type=Progress)
-        grades, notes = progress.tasks, notes + progress.notes
-        if len(grades) == len(tasks):
-            if job.cells and any(each.result.passed and not each.size for each in grades):
-                notes.append(Note("no cell count", f"The cells were not counted: {_cause(ending)}."))
-            break
-        task, message = tasks[len(grades)], f"the check was stopped: {_cause(ending)}"
-        notes.append(Note("over a cap" if ending.exceeded else _UNMARKED, f"For {task.name}, {message}."))
-        advice = "; look for a loop that never ends, or a huge array" * bool(ending.exceeded)
-        grades.append(TaskGrade(failed(task, message + advice)))
-    # A crash is no verdict, so the instructor gets an empty cell and not a zero.
-    is_whole = all(note.kind != _UNMARKED for note in notes)
-    marks = sum(each.result.marks for each in grades) if is_whole else None
-    return Grade(job.student, marks, tuple(grades), tuple(dict.fromkeys(notes)))
-
-
-def _run(job: GradingJob, caps: ResourceLimits, cancel: threading.Event) -> ProcessResult:
-    with tempfile.TemporaryDirectory(prefix="hwnn-", ignore_cleanup_errors=True) as folder:
-        Path(folder, JOB).write_bytes(msgspec.json.encode(job))
-        # With -P, nothing is imported from the working folder, which may be a student's.
-        command = [sys.executable, "-P", "-m", "hwnn.labs.grading.worker", folder]
-        return run_capped(command, Path(folder), caps, cancel)
-
-
-def _cause(ending: ProcessResult) -> str:
-    if ending.exceeded:
-        return f"it took over {ending.exceeded}"
-    return "".join(ending.errors.strip().splitlines()[-1:])[:500] or "its process was killed"
-
-
 log = logging.getLogger(__name__)
 
 _KIND = "grade"
+_NOT_GRADED = "not graded"
 _MAX_NAME_BYTES = 250
 
 
@@ -104,47 +54,74 @@ def grade_lab(
 ) -> Gradebook:
     """Grade each folder in `submissions` as the work of the student whose id is its name.
 
-    `lab` is what `new_lab` was given. `output` is a folder for marks.csv and feedback/, or the CSV file.
-    Students who were graded there before, and are not in `submissions`, keep their rows and pages.
-    Each task is capped at `seconds` of processor time and at `megabytes`, and `jobs` run at once.
-    Most of the time goes on counting `cells`.
+    Parameters
+    ----------
+    lab : str, path or Network
+        What `new_lab` was given.
+    submissions : path
+        The folder that holds a folder for each student.
+    output : path
+        A folder for marks.csv and feedback/, or the CSV file. Students who were graded there before, and are
+        not in `submissions`, keep their rows and pages.
+    seed : int
+        Seeds the hidden test vectors, together with each student's id.
+    id_pattern : str, optional
+        A regular expression that finds the id in a folder's name: its first group, or else its whole match.
+    cells : bool
+        Count the logic cells of each answer that passes. This takes most of the time.
+    seconds, megabytes
+        The limits on each task's processor time and memory.
+    jobs : int, optional
+        The number of students to grade at once. The default is one per core.
+    force : bool
+        Replace files, and rows of the table, that would otherwise be refused.
+
+    Returns
+    -------
+    Gradebook
     """
     check_seed(seed)
     if not (isinstance(seconds, Real) and 0 < seconds < 1e6):
         raise HwnnError(f"seconds is {seconds!r:.40}; give a number above 0 and under a million")
-    caps = ResourceLimits(seconds, whole("megabytes", megabytes, 1))
+    limits = ResourceLimits(seconds, whole("megabytes", megabytes, 1))
     jobs = core_count() if jobs is None else whole("jobs", jobs, 1)
     chosen = find_lab(lab)
     tasks = chosen.variant("anyone").tasks
-    names, out_of = [task.name for task in tasks], sum(task.marks for task in tasks)
+    names = [task.name for task in tasks]
+    out_of = sum(task.marks for task in tasks)
     folders, ignored = list_submissions(Path(submissions), names)
     ids = student_ids(folders, id_pattern)
-    csv_file, feedback = _places(Path(output), Path(submissions))
-    pages = [feedback / f"{each.name}.html" for each in folders]
-    is_named = [len(os.fsencode(each.name)) <= _MAX_NAME_BYTES for each in folders]
+    csv_file, feedback = _output_paths(Path(output), Path(submissions))
+    # A folder whose name is too long for a file gets no page.
+    pages = {
+        folder: feedback / f"{folder.name}.html"
+        for folder in folders
+        if len(os.fsencode(folder.name)) <= _MAX_NAME_BYTES
+    }
     check_not_input(csv_file, lab)
-    check_replaceable([csv_file, *compress(pages, is_named)], _KIND, force=force)
+    check_replaceable([csv_file, *pages.values()], _KIND, force=force)
     table = MarksTable(csv_file, names, out_of, force)
     table.read()  # Another lab's table is refused before any grading.
-    with tempfile.TemporaryDirectory() as folder:
-        run_yosys("design -reset", Path(folder))  # Its first run compiles it, on no student's time.
+    with tempfile.TemporaryDirectory() as temporary:
+        run_yosys("design -reset", Path(temporary))  # Its first run compiles it, on no student's time.
 
-    grades = _in_parallel(
-        [partial(_grade, chosen, *each, seed, cells, caps) for each in zip(folders, ids, strict=True)], jobs
-    )
-    book = Gradebook(
-        chosen.name, out_of, tuple(_with_repeats_noted(grades, folders)), tuple(ignored), csv_file, feedback
-    )
+    work = [
+        partial(_grade, chosen, folder, student, seed, cells, limits)
+        for folder, student in zip(folders, ids, strict=True)
+    ]
+    grades = _in_parallel(work, jobs)
+    noted = tuple(_with_repeats_noted(grades, folders))
+    book = Gradebook(chosen.name, out_of, noted, tuple(ignored), csv_file, feedback)
     files = {
-        path: page(grade, chosen.title, out_of)
-        for path, grade, fits in zip(pages, grades, is_named, strict=True)
-        if fits
+        pages[folder]: feedback_page(grade, chosen.title, out_of)
+        for folder, grade in zip(folders, grades, strict=True)
+        if folder in pages
     }
     write_files({**files, csv_file: partial(table.merged, book.grades)}, _KIND, force=force)
     return book
 
 
-def _places(output: Path, submissions: Path) -> tuple[Path, Path]:
+def _output_paths(output: Path, submissions: Path) -> tuple[Path, Path]:
     if output.resolve().is_relative_to(submissions.resolve()):
         raise HwnnError(f"{output} is among the submissions; choose a place outside {submissions}")
     if output.suffix.lower() == ".csv":
@@ -158,38 +135,88 @@ def _grade(
     student: str,
     seed: int,
     cells: bool,
-    caps: ResourceLimits,
+    limits: ResourceLimits,
     cancel: threading.Event,
 ) -> Grade:
     try:
         variant = lab.variant(student)
     except HwnnError as error:
-        return unmarked(ascii(student)[1:-1], f"Rename the folder: {error}.")
+        return _ungraded(ascii(student)[1:-1], f"Rename the folder: {error}.")
     if folder.is_symlink():
-        return unmarked(variant.student, "The folder is a link, which grading never follows.")
-    # So no seed that a student gives to `lab check`, nor another's feedback, shows these vectors.
+        return _ungraded(variant.student, "The folder is a link, which grading never follows.")
+    # The seed is hashed, so that neither `lab check --seed` nor another's feedback shows these vectors.
     digest = hashlib.sha256(f"{seed}/{variant.student.casefold()}".encode()).digest()
     network = dumps(lab.source) if lab.source else None
-    place, hidden = os.fsencode(folder.absolute()), int.from_bytes(digest[:7])
-    job = GradingJob(lab.name, network, variant.student, place, hidden, cells)
-    return grade_student(job, variant.tasks, caps, cancel)
+    hidden_seed = int.from_bytes(digest[:7])
+    job = GradingJob(lab.name, network, variant.student, os.fsencode(folder.absolute()), hidden_seed, cells)
+    return grade_student(job, variant.tasks, limits, cancel)
 
 
 def _with_repeats_noted(grades: Sequence[Grade], folders: Sequence[Path]) -> Iterator[Grade]:
-    """Two rows for one student would otherwise pass unseen into a register."""
+    """Flag folders that share an id, whose two rows would otherwise go unnoticed."""
     counts = Counter(grade.student.casefold() for grade in grades)
     for grade, folder in zip(grades, folders, strict=True):
-        note = Note("same id", f"This is the folder {folder.name!r}. Another has the same id.")
+        note = GradingNote("same id", f"This is the folder {folder.name!r}. Another has the same id.")
         yield replace(grade, notes=(*grade.notes, note)) if counts[grade.student.casefold()] > 1 else grade
 
 
 def _in_parallel(work: Sequence[Callable[[threading.Event], Grade]], jobs: int) -> list[Grade]:
-    cancel, pool = threading.Event(), ThreadPoolExecutor(jobs, "hwnn-grade")
+    cancel = threading.Event()
+    pool = ThreadPoolExecutor(jobs, "hwnn-grade")
     try:
-        futures = [pool.submit(each, cancel) for each in work]
+        futures = [pool.submit(function, cancel) for function in work]
         for count, future in enumerate(as_completed(futures), 1):
             log.info("Graded %d of %d: %s", count, len(work), future.result().student)
-        return [each.result() for each in futures]
+        return [future.result() for future in futures]
     finally:
         cancel.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _ungraded(student: str, reason: str) -> Grade:
+    return Grade(student, None, (), (GradingNote(_NOT_GRADED, reason),))
+
+
+def grade_student(
+    job: GradingJob, tasks: Sequence[Task], limits: ResourceLimits, cancel: threading.Event
+) -> Grade:
+    """Run a student's job. If a task ends its process, only that task fails: a new one takes the rest."""
+    grades: list[TaskGrade] = []
+    notes: list[GradingNote] = []
+    while not cancel.is_set():
+        outcome = _run(replace(job, done=tuple(grades)), limits, cancel)
+        if not outcome.lines:
+            return _ungraded(job.student, f"The folder could not be read: {_cause(outcome)}.")
+        progress = msgspec.json.decode(outcome.lines[-1], type=WorkerProgress)
+        grades = progress.tasks
+        notes += progress.notes
+        if len(grades) == len(tasks):
+            if job.cells and any(grade.result.passed and not grade.size for grade in grades):
+                notes.append(GradingNote("no cell count", f"The cells were not counted: {_cause(outcome)}."))
+            break
+        task = tasks[len(grades)]
+        message = f"the check was stopped: {_cause(outcome)}"
+        notes.append(
+            GradingNote("over a cap" if outcome.exceeded else _NOT_GRADED, f"For {task.name}, {message}.")
+        )
+        if outcome.exceeded:
+            message += "; look for a loop that never ends, or a huge array"
+        grades.append(TaskGrade(failed(task, message)))
+    # A crash is no verdict, so the instructor gets an empty cell and not a zero.
+    is_complete = all(note.kind != _NOT_GRADED for note in notes)
+    marks = sum(grade.result.marks for grade in grades) if is_complete else None
+    return Grade(job.student, marks, tuple(grades), tuple(dict.fromkeys(notes)))
+
+
+def _run(job: GradingJob, limits: ResourceLimits, cancel: threading.Event) -> ProcessResult:
+    with tempfile.TemporaryDirectory(prefix="hwnn-", ignore_cleanup_errors=True) as folder:
+        Path(folder, JOB).write_bytes(msgspec.json.encode(job))
+        # With -P, nothing is imported from the working folder, which may be a student's.
+        command = [sys.executable, "-P", "-m", "hwnn.labs.grading.worker", folder]
+        return run_capped(command, Path(folder), limits, cancel)
+
+
+def _cause(outcome: ProcessResult) -> str:
+    if outcome.exceeded:
+        return f"it took over {outcome.exceeded}"
+    return "".join(outcome.errors.strip().splitlines()[-1:])[:500] or "its process was killed"

@@ -1,8 +1,6 @@
-"""The table of marks, which grading adds to: it keeps other students' rows and the instructor's columns.
+"""The results of grading: the gradebook, each student's feedback page, and the CSV table of marks.
 
-What grading found, as plain data.
-
-A student's feedback page, in which whatever they wrote stays text.
+Grading merges into an existing table, so other students' rows and the instructor's own columns are kept.
 """
 
 import csv
@@ -18,81 +16,9 @@ from hwnn._util.files import is_remembered, remember
 from hwnn._util.text import spreadsheet_text
 from hwnn.data.files import find_encoding
 from hwnn.errors import HwnnError, at
-from hwnn.labs.handout import TEMPLATES
+from hwnn.labs.description import TEMPLATES
 from hwnn.labs.task import TaskResult
 from hwnn.verify.verdict import counted
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something for the instructor to look at. Only its `text` can hold a student's own words."""
-
-    kind: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Size:
-    """On an iCE40."""
-
-    cells: int
-    rams: int
-
-    def __str__(self) -> str:
-        return f"{self.cells:,}" + f" + {counted(self.rams, 'block RAM')}" * bool(self.rams)
-
-
-@dataclass(frozen=True)
-class TaskGrade:
-    """Only an answer that passed has its `size` counted, and the `reference` design's."""
-
-    result: TaskResult
-    size: Size | None = None
-    reference: Size | None = None
-
-
-@dataclass(frozen=True)
-class Grade:
-    """One submission. Its `marks` are None if hwnn could not judge it all."""
-
-    student: str
-    marks: int | None
-    tasks: tuple[TaskGrade, ...]
-    notes: tuple[Note, ...]
-
-    @property
-    def flags(self) -> str:
-        return ", ".join(dict.fromkeys(note.kind for note in self.notes))
-
-
-@dataclass(frozen=True)
-class Gradebook:
-    """`table` is the CSV file and `feedback` the folder of pages. `ignored` names stray files."""
-
-    lab: str
-    out_of: int
-    grades: tuple[Grade, ...]
-    ignored: tuple[str, ...]
-    table: Path
-    feedback: Path
-
-    def __str__(self) -> str:
-        width = max(len(each.student) for each in self.grades)
-        lines = [
-            f"{each.student:{width}}  {'-' if each.marks is None else each.marks:>3}/{self.out_of}  "
-            + each.flags
-            for each in self.grades
-        ]
-        lines += [f"Ignored, as it is not a folder: {name!r}" for name in self.ignored]
-        done = f"Graded {counted(len(self.grades), 'submission')} to the lab {self.lab}."
-        return "\n".join(
-            [*map(str.rstrip, lines), f"{done} Wrote {self.table}, and pages in {self.feedback}"]
-        )
-
-
-def page(grade: Grade, title: str, out_of: int) -> str:
-    return TEMPLATES.get_template("feedback.html").render(grade=grade, title=title, out_of=out_of)
-
 
 Row = dict[str, str]
 
@@ -102,8 +28,93 @@ _REMEDY = "choose another path, or replace it with --force"
 
 
 @dataclass(frozen=True)
+class GradingNote:
+    """Something for the instructor to look at. Only its `text` can hold a student's own words."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class DesignSize:
+    """A design's logic cells and block RAMs on an iCE40."""
+
+    cells: int
+    rams: int
+
+    def __str__(self) -> str:
+        return f"{self.cells:,} + {counted(self.rams, 'block RAM')}" if self.rams else f"{self.cells:,}"
+
+
+@dataclass(frozen=True)
+class TaskGrade:
+    """A task's `result` and, only if it passed, the `size` of the answer and of the `reference` design."""
+
+    result: TaskResult
+    size: DesignSize | None = None
+    reference: DesignSize | None = None
+
+
+@dataclass(frozen=True)
+class Grade:
+    """The grade of one submission. Its `marks` are None if hwnn could not check all of it."""
+
+    student: str
+    marks: int | None
+    tasks: tuple[TaskGrade, ...]
+    notes: tuple[GradingNote, ...]
+
+    @property
+    def flags(self) -> str:
+        """The kinds of the notes, which hold none of the student's own text."""
+        return ", ".join(dict.fromkeys(note.kind for note in self.notes))
+
+
+@dataclass(frozen=True)
+class Gradebook:
+    """The result of `grade_lab`. `str()` gives a summary.
+
+    Attributes
+    ----------
+    lab : str
+        The lab's name.
+    out_of : int
+        The marks available.
+    grades : tuple of Grade
+        One for each folder among the submissions.
+    ignored : tuple of str
+        The names of the submissions that are not folders.
+    table, feedback : Path
+        The CSV file of marks, and the folder of feedback pages.
+    """
+
+    lab: str
+    out_of: int
+    grades: tuple[Grade, ...]
+    ignored: tuple[str, ...]
+    table: Path
+    feedback: Path
+
+    def __str__(self) -> str:
+        width = max(len(grade.student) for grade in self.grades)
+        lines = []
+        for grade in self.grades:
+            marks = "-" if grade.marks is None else grade.marks
+            lines.append(f"{grade.student:{width}}  {marks:>3}/{self.out_of}  {grade.flags}".rstrip())
+        lines += [f"Ignored, as it is not a folder: {name!r}" for name in self.ignored]
+        done = f"Graded {counted(len(self.grades), 'submission')} to the lab {self.lab}."
+        lines.append(f"{done} Wrote {self.table}, and pages in {self.feedback}")
+        return "\n".join(lines)
+
+
+def feedback_page(grade: Grade, title: str, out_of: int) -> str:
+    """Return a student's page of HTML, in which whatever they wrote is escaped."""
+    return TEMPLATES.get_template("feedback.html").render(grade=grade, title=title, out_of=out_of)
+
+
+@dataclass(frozen=True)
 class MarksTable:
-    """The CSV file at `path`, for a lab with these `tasks`. `force` gives up what cannot be merged."""
+    """The CSV file at `path`, for a lab with these `tasks`. `force` discards what cannot be merged."""
 
     path: Path
     tasks: Sequence[str]
@@ -116,7 +127,7 @@ class MarksTable:
         return ["student", "marks", "out_of", "notes", *by_task]
 
     def read(self) -> tuple[list[str], list[Row]]:
-        """The columns and rows that there are so far. Raises if the file is no table of this lab's marks."""
+        """Return the columns and rows so far. Raises `HwnnError` if the file is not this lab's table."""
         if self.path.is_file():
             with at(self.path):
                 try:
@@ -137,23 +148,24 @@ class MarksTable:
             rows = [row for row in reader if any(row.values())]
         except csv.Error as error:
             raise HwnnError(f"this file is not a CSV table ({error}); {_REMEDY}") from None
-        if missing := [column for column in self._columns if column not in columns]:
+        missing = [column for column in self._columns if column not in columns]
+        if missing:
             raise HwnnError(f"this is not a table of this lab's marks, as it lacks {missing[0]}; {_REMEDY}")
         if len(set(columns)) < len(columns) or any(None in row for row in rows):
             raise HwnnError(f"some of its columns have no name of their own; name them, {_REMEDY}")
         return columns, rows
 
     def merged(self, grades: Sequence[Grade]) -> str:
-        """The file's text with these `grades` in it. Raises if that would undo a change made by hand."""
+        """Return the file's text with these `grades`. Raises `HwnnError` if that would undo a hand edit."""
         columns, rows = self.read()
         by_student = _by_student(rows)
-        fresh = [self._row(grade) for grade in grades]
-        for student, new_rows in _by_student(fresh).items():
+        graded = [self._row(grade) for grade in grades]
+        for student, new_rows in _by_student(graded).items():
             old_rows = by_student.get(student, [])
             self._check_unedited(old_rows, new_rows)
             merged = [old | new for old, new in zip(old_rows, new_rows, strict=False)]
             by_student[student] = merged + new_rows[len(merged) :] + self._annotated(old_rows[len(merged) :])
-        remember(_KIND, map(self._own_cells, fresh))
+        remember(_KIND, map(self._own_cells, graded))
 
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -163,7 +175,7 @@ class MarksTable:
         return text.getvalue()
 
     def _row(self, grade: Grade) -> Row:
-        """The id is the only cell that a student can choose."""
+        """The id is the only cell that a student can choose, so it alone is escaped."""
         cells = [spreadsheet_text(grade.student), grade.marks, self.out_of, grade.flags]
         for task in grade.tasks:
             sizes = [size.cells if size else None for size in (task.size, task.reference)]
@@ -180,14 +192,14 @@ class MarksTable:
             )
 
     def _annotated(self, rows: Sequence[Row]) -> list[Row]:
-        """Those that have something in a column of the instructor's."""
+        """Return the rows that have something in a column of the instructor's."""
         return [row for row in rows if any(row[column] for column in row.keys() - self._columns)]
 
     def _own_cells(self, row: Row) -> str:
         return json.dumps([row[column] for column in self._columns])
 
     def _cell(self, row: Row, column: str) -> str | int:
-        """An id is quoted, and a mark is not. A spreadsheet drops the apostrophe that disarms a formula."""
+        """An id is quoted, and a mark is not. A spreadsheet drops the apostrophe that escapes a formula."""
         text = row.get(column, "")
         if column == "student":
             return spreadsheet_text(text)

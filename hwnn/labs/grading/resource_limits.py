@@ -1,6 +1,6 @@
-"""A process and all that it starts, under caps on processor time and memory.
+"""Running a process tree under limits on processor time and memory.
 
-The caps are watched from outside. The kernel's own are for one process at a time, and count the
+A watchdog polls the tree from outside. The kernel's own limits are for one process at a time, and count the
 gigabytes that WebAssembly reserves and never uses.
 """
 
@@ -17,14 +17,14 @@ import psutil
 
 from hwnn._util.processes import kill, kill_children
 
-# Time by the clock is capped too, but loosely, so that a busy machine costs nobody marks.
+# Wall-clock time is limited too, but loosely, so that a busy machine costs nobody marks.
 _CLOCK_FACTOR = 20
 _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class ResourceLimits:
-    """Each line that a process prints ends a step, and each step has `seconds` of its own."""
+    """Limits on a process tree. Each line that it prints ends a step, and each step has `seconds` anew."""
 
     seconds: float
     megabytes: int
@@ -32,7 +32,7 @@ class ResourceLimits:
 
 @dataclass(frozen=True)
 class ProcessResult:
-    """The `lines` that a process printed, its `errors`, and the cap that it `exceeded`, if any."""
+    """The `lines` that a process printed, its `errors`, and the limit that it `exceeded`, if any."""
 
     lines: list[bytes]
     errors: str
@@ -40,12 +40,13 @@ class ProcessResult:
 
 
 def run_capped(
-    command: Sequence[str], folder: Path, caps: ResourceLimits, cancel: threading.Event
+    command: Sequence[str], folder: Path, limits: ResourceLimits, cancel: threading.Event
 ) -> ProcessResult:
     """Run `command`, with its temporary files in `folder`. None of its processes outlasts this call."""
-    printed, errors = folder / "printed", folder / "errors"
+    printed = folder / "printed"
+    errors = folder / "errors"
     settings = {"TMPDIR": str(folder), "OPENBLAS_NUM_THREADS": "1"}
-    used: dict[psutil.Process, float] = {}
+    cpu_seconds: dict[psutil.Process, float] = {}
     with (
         printed.open("wb") as stdout,
         errors.open("wb") as stderr,
@@ -54,23 +55,23 @@ def run_capped(
         ) as process,
     ):
         try:
-            exceeded = _watch(process, printed, caps, cancel, used)
+            exceeded = _watch(process, printed, limits, cancel, cpu_seconds)
         finally:
-            kill([process, *used])
+            kill([process, *cpu_seconds])
     return ProcessResult(
         printed.read_bytes().split(b"\n")[:-1], errors.read_text("utf-8", "replace"), exceeded
     )
 
 
 def end_with_parent() -> None:
-    """For the capped process: if whoever watches it is killed, which closes its input, it goes too."""
+    """Make this process and its children exit if the watchdog dies, which closes their standard input."""
     # On Windows, a library that inspects standard input as it loads would wait behind the pending read.
-    lifeline = os.dup(0)
+    pipe = os.dup(0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
 
     def wait() -> None:
-        os.read(lifeline, 1)
+        os.read(pipe, 1)
         kill_children()
         os._exit(1)
 
@@ -80,29 +81,35 @@ def end_with_parent() -> None:
 def _watch(
     root: psutil.Popen,
     printed: Path,
-    caps: ResourceLimits,
+    limits: ResourceLimits,
     cancel: threading.Event,
-    used: dict[psutil.Process, float],
+    cpu_seconds: dict[psutil.Process, float],
 ) -> str | None:
-    size, before, started = 0, 0.0, time.monotonic()
+    """Poll until the process ends, and return any limit that it exceeds. `cpu_seconds` gains its tree."""
+    printed_bytes = 0
+    cpu_at_step = 0.0
+    started = time.monotonic()
     while not cancel.wait(_POLL_SECONDS) and root.poll() is None:
         memory = 0
-        for process in _family(root):
+        for process in _process_tree(root):
             with suppress(psutil.Error), process.oneshot():
-                used[process] = sum(process.cpu_times()[:2])
+                cpu_seconds[process] = sum(process.cpu_times()[:2])
                 memory += process.memory_info().rss
-        if size != (size := printed.stat().st_size):
-            before, started = sum(used.values()), time.monotonic()
-        if memory > caps.megabytes << 20:
-            return f"{caps.megabytes:,} MB of memory"
-        if sum(used.values()) - before > caps.seconds:
-            return f"{caps.seconds:g} s of processor time"
-        if time.monotonic() - started > caps.seconds * _CLOCK_FACTOR:
-            return f"{caps.seconds * _CLOCK_FACTOR:g} s by the clock"
+        size = printed.stat().st_size
+        if size != printed_bytes:
+            printed_bytes = size
+            cpu_at_step = sum(cpu_seconds.values())
+            started = time.monotonic()
+        if memory > limits.megabytes << 20:
+            return f"{limits.megabytes:,} MB of memory"
+        if sum(cpu_seconds.values()) - cpu_at_step > limits.seconds:
+            return f"{limits.seconds:g} s of processor time"
+        if time.monotonic() - started > limits.seconds * _CLOCK_FACTOR:
+            return f"{limits.seconds * _CLOCK_FACTOR:g} s by the clock"
     return None
 
 
-def _family(root: psutil.Process) -> list[psutil.Process]:
+def _process_tree(root: psutil.Process) -> list[psutil.Process]:
     with suppress(psutil.Error):
         return [root, *root.children(recursive=True)]
     return []

@@ -1,24 +1,28 @@
-"""The students in a folder of submissions. An id comes from a folder's name, and from nothing inside it.
+"""Finding the submissions in a folder, and the answers in one submission.
 
-A private copy of the Verilog in one submission, and of the files in it that the Verilog names.
+A student's id comes from their folder's name, and from nothing inside it. Answers are checked in a private
+copy that holds only the Verilog and the files that it may read.
 """
 
 import os
 import posixpath
 import re
 import shutil
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from hwnn.errors import HwnnError, at
 from hwnn.labs.answers import MAX_FILE_BYTES, answer_files, is_unedited, read_text
-from hwnn.labs.folder import LABEL, SOURCE, read_label
-from hwnn.labs.grading.marks import Note
+from hwnn.labs.folder import MANIFEST, SOURCE, read_manifest
+from hwnn.labs.grading.marks import GradingNote
 from hwnn.labs.task import Variant
 from hwnn.limits import MAX_STUDENTS
 
-MAX_FILES, MAX_DEPTH, MAX_COPIED_BYTES = 20_000, 16, 2**26
+MAX_FILES = 20_000
+MAX_DEPTH = 16
+MAX_COPIED_BYTES = 2**26
 VERILOG = (".v", ".sv")
 
 _MEMORY_FILES = {".mem", ".hex", ".mif", ".dat", ".data", ".txt"}
@@ -27,62 +31,80 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 _STRING = re.compile(r'"([^"\n\0]{1,255})"')
 
 
-def is_litter(name: str) -> bool:
-    """Whether a system or a tool left it."""
+def _is_clutter(name: str) -> bool:
+    """Whether an operating system or a tool left this file or folder."""
     return name.startswith(".") or name in ("__MACOSX", "__pycache__")
 
 
 class Submission:
-    """No link is followed. Paths within it are relative, and compared without letter case."""
+    """One student's folder, `source`, whose Verilog is copied to the new folder `copy`.
+
+    No link is followed, and file names are matched without letter case. `notes` collects what the instructor
+    should know.
+    """
 
     def __init__(self, variant: Variant, source: Path, copy: Path) -> None:
-        self.notes: list[Note] = []
-        self._variant, self._source, self._copy = variant, source, copy
+        self.notes: list[GradingNote] = []
+        self._variant = variant
+        self._source = source
+        self._copy = copy
         self._files = self._list()
         self._copy_verilog()
-        self._homes = {task.name: self._find(task.name) for task in variant.tasks}
+        self._answer_folders = {task.name: self._find(task.name) for task in variant.tasks}
         self._share_answers()
-        self._note_label()
-        if not any(self._homes.values()):
-            self.notes.append(Note("no answer", "The folder holds no Verilog for any task."))
+        self._check_manifest()
+        if not any(self._answer_folders.values()):
+            self.notes.append(GradingNote("no answer", "The folder holds no Verilog for any task."))
             self.notes += [
-                Note("archive", f"{name} was not unpacked.")
+                GradingNote("archive", f"{name} was not unpacked.")
                 for name in self._files
                 if name.suffix.lower() in _ARCHIVES
             ]
 
     def folder(self, task: str) -> Path:
-        """The copied folder in which to check a task."""
-        homes = self._homes[task]
-        if len(homes) > 1:
-            first, second = (each.relative_to(self._copy) for each in homes[:2])
+        """Return the copied folder in which to check a task.
+
+        Raises `HwnnError` if the task has several different answers, or only one that is not Verilog.
+        """
+        folders = self._answer_folders[task]
+        if len(folders) > 1:
+            first, second = (folder.relative_to(self._copy) for folder in folders[:2])
             raise self._refusal("several copies", f"{first} and {second} both answer {task}; hand in one")
-        for name in () if homes else self._files:
-            language = name.stem.lower() == task.lower() and _LANGUAGES.get(name.suffix.lower())
-            if language and not is_unedited(self._source / name, "new"):
+        if folders:
+            return folders[0]
+        for name in self._files:
+            language = _LANGUAGES.get(name.suffix.lower())
+            if language and name.stem.lower() == task.lower() and not is_unedited(self._source / name, "new"):
                 remedy = f"hand in the {task}.v that `hwnn lab check` writes from it"
                 raise self._refusal(
                     "not Verilog", f"{name} is {language}, which grading never runs; {remedy}"
                 )
-        return homes[0] if homes else self._copy
+        return self._copy
 
     def _refusal(self, kind: str, text: str) -> HwnnError:
-        self.notes.append(Note(kind, text))
+        self.notes.append(GradingNote(kind, text))
         return HwnnError(text)
 
     def _list(self) -> list[PurePosixPath]:
-        """Its ordinary files, the shallowest first."""
-        files, folders, seen = list[PurePosixPath](), [PurePosixPath()], 0
+        """List the regular files by their relative paths, breadth first."""
+        files: list[PurePosixPath] = []
+        folders = [PurePosixPath()]
+        seen = 0
         for folder in folders:
             with at(folder), os.scandir(self._source / folder) as scan:
-                for entry in sorted(scan, key=lambda each: each.name):
-                    if (seen := seen + 1) > MAX_FILES:
-                        self.notes.append(Note("too large", f"Only the first {MAX_FILES:,} files were seen."))
+                for entry in sorted(scan, key=lambda entry: entry.name):
+                    seen += 1
+                    if seen > MAX_FILES:
+                        self.notes.append(
+                            GradingNote("too large", f"Only the first {MAX_FILES:,} files were seen.")
+                        )
                         return files
-                    if is_litter(entry.name) or not entry.name.isprintable():
+                    if _is_clutter(entry.name) or not entry.name.isprintable():
                         continue
                     if entry.is_symlink():
-                        self.notes.append(Note("link", f"{folder / entry.name} is a link, and was ignored."))
+                        self.notes.append(
+                            GradingNote("link", f"{folder / entry.name} is a link, and was ignored.")
+                        )
                     elif entry.is_dir() and len(folder.parts) < MAX_DEPTH:
                         folders.append(folder / entry.name)
                     elif entry.is_file():
@@ -90,97 +112,105 @@ class Submission:
         return files
 
     def _copy_verilog(self) -> None:
+        """Copy the Verilog, the memory files, and any file that a string in a copied file names."""
         known = {str(name).lower(): name for name in reversed(self._files)}
         known |= {str(name): name for name in self._files}
         # Each entry is a copy's name, its original, and the folder that its check would run in.
         wanted = [(name, name, name.parent) for name in self._files if name.suffix.lower() in VERILOG]
         # A memory's file name may be put together from parts, so no one string need hold it.
         wanted += [(name, name, name.parent) for name in self._files if name.suffix.lower() in _MEMORY_FILES]
-        room, done = MAX_COPIED_BYTES, set()
+        room = MAX_COPIED_BYTES
+        done = set()
         self._copy.mkdir()
         for name, original, working in wanted:
             if name in done:
                 continue
             done.add(name)
             with at(original):
-                if (size := (self._source / original).stat().st_size) > min(room, MAX_FILE_BYTES):
-                    self.notes.append(Note("too large", f"{original} is too large, and was ignored."))
+                size = (self._source / original).stat().st_size
+                if size > min(room, MAX_FILE_BYTES):
+                    self.notes.append(GradingNote("too large", f"{original} is too large, and was ignored."))
                     continue
                 room -= size
                 (self._copy / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self._source / original, self._copy / name)
             for string in set(_STRING.findall(read_text(self._copy / name))):
                 for named in {posixpath.normpath(base / string) for base in (name.parent, working)}:
-                    if found := known.get(named) or known.get(named.lower()):
+                    found = known.get(named) or known.get(named.lower())
+                    if found:
                         # A second copy of a module, under its other spelling, would clash with the first.
                         spelt = found if found.suffix.lower() in VERILOG else PurePosixPath(named)
                         wanted.append((spelt, found, working))
 
     def _find(self, task: str) -> list[Path]:
-        """The shallowest folders that answer a task, one for each different answer."""
+        """Return the shallowest folders that answer a task, one for each different answer."""
         found: dict[tuple[bytes, ...], Path] = {}
-        for folder in dict.fromkeys(each.parent for each in self._files if each.suffix.lower() in VERILOG):
-            home = self._copy / folder
-            if found and len(home.parts) > len(next(iter(found.values())).parts):
+        for folder in dict.fromkeys(name.parent for name in self._files if name.suffix.lower() in VERILOG):
+            copied = self._copy / folder
+            if found and len(copied.parts) > len(next(iter(found.values())).parts):
                 break
             try:
-                files = answer_files(task, home) if home.is_dir() else []
+                files = answer_files(task, copied) if copied.is_dir() else []
             except HwnnError:  # The check will say what is wrong there.
-                return [home]
+                return [copied]
             if files:
-                found.setdefault(tuple(each.read_bytes() for each in files), home)
+                found.setdefault(tuple(path.read_bytes() for path in files), copied)
         return list(found.values())
 
     def _share_answers(self) -> None:
         """With a folder for each task, a later task may still use an earlier one's module."""
-        homes = {task: each[0] for task, each in self._homes.items() if len(each) == 1}
-        for task, home in homes.items():
-            for other in set(homes.values()) - {home}:
+        folders = {task: found[0] for task, found in self._answer_folders.items() if len(found) == 1}
+        for task, copied in folders.items():
+            for other in set(folders.values()) - {copied}:
                 with suppress(HwnnError):
                     if not answer_files(task, other):
-                        shutil.copy(answer_files(task, home)[-1], other)
+                        shutil.copy(answer_files(task, copied)[-1], other)
 
-    def _note_label(self) -> None:
-        """A wrongly named folder or lab fails every task, so the instructor should hear of it."""
-        wanted, lab = self._variant.student, self._variant.lab
-        for name in [each for each in self._files if each.name == LABEL][:1]:
+    def _check_manifest(self) -> None:
+        """A wrongly named folder or lab fails every task, so the instructor is told."""
+        wanted = self._variant.student
+        lab = self._variant.lab
+        for name in [path for path in self._files if path.name == MANIFEST][:1]:
             with suppress(HwnnError):
-                label = read_label(self._source / name)
-                if label.lab != (SOURCE if lab.source else lab.name):
-                    text = f"{name} is for the lab {label.lab!r:.40}, but this was graded as {lab.name!r}."
-                    self.notes.append(Note("other lab", text))
-                if label.student.casefold() != wanted.casefold():
-                    text = f"{name} is for the id {label.student!r:.140}, but this was graded as {wanted!r}."
-                    self.notes.append(Note("other id", text))
+                manifest = read_manifest(self._source / name)
+                if manifest.lab != (SOURCE if lab.source else lab.name):
+                    text = f"{name} is for the lab {manifest.lab!r:.40}, but this was graded as {lab.name!r}."
+                    self.notes.append(GradingNote("other lab", text))
+                if manifest.student.casefold() != wanted.casefold():
+                    text = (
+                        f"{name} is for the id {manifest.student!r:.140}, but this was graded as {wanted!r}."
+                    )
+                    self.notes.append(GradingNote("other id", text))
 
 
 def list_submissions(folder: Path, tasks: Collection[str]) -> tuple[list[Path], list[str]]:
-    """Students' folders, and the names of other files."""
+    """Return the students' folders, and the names of the other files. `tasks` are the tasks' names."""
     with at(folder):
-        entries = sorted((each for each in folder.iterdir() if not is_litter(each.name)), key=_by_name)
-        students = [each for each in entries if each.is_symlink() or each.is_dir()]
+        entries = sorted((path for path in folder.iterdir() if not _is_clutter(path.name)), key=_by_name)
+        students = [path for path in entries if path.is_symlink() or path.is_dir()]
         if not students:
             raise HwnnError("it holds no folders; give one with a folder for each student, named by their id")
         if len(students) > MAX_STUDENTS:
             raise HwnnError(f"there are {len(students):,} folders; grade at most {MAX_STUDENTS:,} at a time")
-        if all(_is_class(each, tasks) for each in students):
+        if all(_is_class_folder(path, tasks) for path in students):
             raise HwnnError(
                 f"{students[0].name!r} seems to hold a folder for each student; give that folder instead"
             )
-    return students, [each.name for each in entries if each not in students]
+    return students, [path.name for path in entries if path not in students]
 
 
 def student_ids(folders: list[Path], pattern: str | None) -> list[str]:
-    """Each name, or the first group of `pattern` in it."""
+    """Return each folder's name, or what `pattern` finds in it: its first group, or else its whole match."""
     if pattern is None:
-        return [each.name for each in folders]
+        return [path.name for path in folders]
     try:
         search = re.compile(pattern).search
     except re.error as error:
         raise HwnnError(f"the id pattern {pattern!r:.60} is not a regular expression: {error}") from None
     ids = []
     for folder in folders:
-        if not (found := search(folder.name)):
+        found = search(folder.name)
+        if not found:
             raise HwnnError(
                 f"the id pattern finds nothing in {folder.name!r}; change it, or move that folder"
             )
@@ -192,14 +222,17 @@ def _by_name(path: Path) -> tuple[str, str]:
     return path.name.casefold(), path.name
 
 
-def _is_class(folder: Path, tasks: Collection[str]) -> bool:
+def _is_class_folder(folder: Path, tasks: Collection[str]) -> bool:
     """Whether it has no answer of its own, but several subfolders with one for the same task."""
-    holders = {f"{task.lower()}{suffix}": set[tuple[str, ...]]() for task in tasks for suffix in VERILOG}
-    for place, folders, files in () if folder.is_symlink() else os.walk(folder):
-        parts = Path(place).relative_to(folder).parts
-        folders[:] = [each for each in folders if not is_litter(each) and len(parts) < 4]
-        for name in holders.keys() & map(str.lower, files):
-            holders[name].add(parts)
-    return any(len(each) > 1 for each in holders.values()) and all(
-        () not in each for each in holders.values()
-    )
+    if folder.is_symlink():
+        return False
+    names = {f"{task.lower()}{suffix}" for task in tasks for suffix in VERILOG}
+    copies = Counter[str]()
+    for path, subfolders, files in os.walk(folder):
+        depth = len(Path(path).relative_to(folder).parts)
+        subfolders[:] = [name for name in subfolders if not _is_clutter(name) and depth < 4]
+        answers = names.intersection(map(str.lower, files))
+        if answers and depth == 0:
+            return False
+        copies.update(answers)
+    return any(count > 1 for count in copies.values())

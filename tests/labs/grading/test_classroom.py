@@ -9,7 +9,6 @@ import hwnn
 from hwnn._util.caches import fingerprint_cache
 from hwnn.cli import main
 from hwnn.labs.grading import classroom
-from hwnn.labs.grading import classroom as student
 from hwnn.labs.grading.marks import Grade
 from hwnn.labs.grading.resource_limits import ProcessResult
 from tests.labs.answers import write_answer
@@ -97,13 +96,13 @@ def jobs(tmp_path, monkeypatch):
 
     def crash(job, *_):
         seen.append(job)
-        done = student.msgspec.json.encode(student.Progress([], list(job.done)))
+        done = classroom.msgspec.json.encode(classroom.WorkerProgress([], list(job.done)))
         return ProcessResult([done], "Traceback\nKeyError: 1\n", None)
 
     seen = []
     for name in "ann", "bob":
         write_answer(GATE.variant(name), tmp_path / "class" / name)
-    monkeypatch.setattr(student, "_run", crash)
+    monkeypatch.setattr(classroom, "_run", crash)
     return seen
 
 

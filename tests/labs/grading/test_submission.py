@@ -2,9 +2,9 @@ import pytest
 
 import hwnn
 from hwnn.labs.checking import mark
+from hwnn.labs.description import skeletons
+from hwnn.labs.grading.cell_counts import beside_references, sizes_of
 from hwnn.labs.grading.submission import Submission
-from hwnn.labs.grading.worker import beside_references, sizes_of
-from hwnn.labs.handout import skeletons
 from hwnn.verify.sources import Sources
 from tests.labs.answers import answer, sigmoid_words, write_answer
 from tests.labs.grading.classes import SECRET, module
