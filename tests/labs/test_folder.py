@@ -107,3 +107,9 @@ def test_the_board_labs_commands_make_a_bitstream(tmp_path):
         command = [Path(sys.executable).with_name(program), *arguments]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=300)
     assert (tmp_path / "top.bin").stat().st_size > 100_000
+
+
+def test_checking_and_grading_load_neither_matplotlib_nor_amaranth():
+    script = "import sys, hwnn.labs.folder, hwnn.labs.grading.classroom; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"matplotlib", "amaranth"} & set(loaded.stdout.split())
