@@ -195,7 +195,8 @@ def _terminal(port: str, beats: Beats) -> Element:
     label = f"{port}: {counted(beats.width, 'bit')}"
     if beats.count > 1:
         label += f", {beats.count:,} beats"
-    return flow.Terminal(w=_BLOCK_WIDTH, h=0.7).label(label)
+    terminal: Element = flow.Terminal(w=_BLOCK_WIDTH, h=0.7).label(label)
+    return terminal
 
 
 def _add_arrow(sheet: schemdraw.Drawing, formats: tuple[Format, ...]) -> None:
