@@ -117,7 +117,7 @@ def _hopfield(rng: Rng) -> tuple[Task, ...]:
     return (
         Task(
             network("sweep", state, replace(recall, steps=1)),
-            "One step of a Hopfield net, in which each neuron hears the new states of those before it.",
+            "One step of a Hopfield net, in which each neuron uses the new states of those before it.",
             4,
             reference={},
         ),
