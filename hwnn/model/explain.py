@@ -107,13 +107,13 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
         raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
     dense = network.layers[whole("layer", layer, 0, len(network.layers) - 1)]
     if not isinstance(dense, Dense | Distance):
-        choices = [index for index, other in enumerate(network.layers) if isinstance(other, Dense | Distance)]
+        choices = [index for index, other in enumerate(network.layers) if other.has_weighted_sums]
         remedy = f"choose from {choices}" if choices else "it has none to explain"
         raise HwnnError(f"layer {layer} is not a dense or distance layer of {network.name}; {remedy}")
     with at(f"layer {layer}"):
         whole("neuron", neuron, 0, len(dense.weights) - 1)
     trace = [codes, *Model(network).trace(codes)]
-    input_row = trace[layer][-1]
+    input_row = trace[network.sources[layer][0]][-1]
     output_row = trace[layer + 1][-1]
 
     multiplier, accumulator = _quantisers(dense)
@@ -125,7 +125,7 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
         total = _fixed(0, Format(False, 1, 0))
     terms = []
     for weight_code, code, input_format in zip(
-        dense.weight_codes[neuron], input_row, network.formats[layer], strict=True
+        dense.weight_codes[neuron], input_row, network.operand_formats(layer), strict=True
     ):
         weight = _fixed(weight_code, dense.weight_q)
         value = _fixed(code, input_format)

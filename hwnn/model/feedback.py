@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnn.model.rounding import Array, exact_type
-from hwnn.spec import Feedback, Network
+from hwnn.spec import Network
 
 # A long sequence is cut into chunks of this many vectors.
 _CHUNK_VECTORS = 128
@@ -39,7 +39,7 @@ class FeedbackModel:
         return np.pad(codes, ((0, self._outputs - len(codes)), (0, 0)))
 
 
-class _DelayLine(NamedTuple):
+class _DelayRows(NamedTuple):
     """The rows `start` to `stop` of a state, which are fed from the block `source` of a step's result."""
 
     start: int
@@ -57,24 +57,18 @@ class StateMachine:
         self._network = network
         self._layers = layers
         self._state_rows: dict[int, slice] = {}
-        self._delay_lines: list[_DelayLine] = []
+        self._delay_lines: list[_DelayRows] = []
         self.size = 0
         max_width = 1
         for index, layer in enumerate(network.layers):
-            if not isinstance(layer, Feedback):
-                continue
-            inputs = len(network.formats[index])
-            formats = network.formats[index + 1]
             start = self.size
-            middle = start + inputs * layer.past_inputs
-            self.size += len(formats) - inputs
-            self._state_rows[index] = slice(start, self.size)
-            if layer.past_inputs:
-                self._delay_lines.append(_DelayLine(start, middle, index))
-            source = layer.source_among(network.layers)
-            if source is not None:
-                self._delay_lines.append(_DelayLine(middle, self.size, source + 1))
-            max_width = max(max_width, *(fmt.width for fmt in formats))
+            for tensor, depth in layer.state(index, len(network.layers)):
+                stop = self.size + depth * network.tensors[tensor].size
+                self._delay_lines.append(_DelayRows(self.size, stop, tensor))
+                self.size = stop
+            if self.size > start:
+                self._state_rows[index] = slice(start, self.size)
+                max_width = max(max_width, *(fmt.width for fmt in network.formats[index + 1]))
         self._dtype = exact_type(1 << max_width)
         self._batch_chunks = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
 

@@ -5,7 +5,7 @@ A layer's model is a function on blocks of codes, which have one row per element
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import reduce, singledispatch
 from itertools import zip_longest
 from typing import Any
 
@@ -24,6 +24,7 @@ from hwnn.spec import (
     Feedback,
     Format,
     Layer,
+    Network,
     Neurons,
     Products,
     Recurrent,
@@ -32,6 +33,8 @@ from hwnn.spec import (
     Step,
     Winner,
 )
+
+LayerModel = Callable[[Array], Array]
 
 
 class DenseModel:
@@ -231,23 +234,46 @@ class WinnerModel:
         return (winners == _column(range(len(codes)))).astype(np.int8) if self._layer.one_hot else winners
 
 
-def layer_model(layer: Layer, input_formats: Sequence[Format], outputs: int) -> Callable[[Array], Array]:
-    """The model of any `layer`, which takes `input_formats` and has `outputs` outputs."""
-    match layer:
-        case Feedback():
-            return FeedbackModel(outputs)
-        case Dense():
-            return (DenseModel if layer.has_exact_sum else AccumulatingModel)(layer, input_formats)
-        case Distance():
-            return DistanceModel(layer, input_formats)
-        case Products():
-            return ProductsModel(layer)
-        case Recurrent():
-            return RecurrentModel(layer, input_formats, DenseModel)
-        case Spiking():
-            return SpikingModel(layer, input_formats)
-        case Winner():
-            return WinnerModel(layer, input_formats)
+@singledispatch
+def layer_model(layer: Layer, network: Network, index: int) -> LayerModel:
+    """The model of `layer`, which is layer `index` of `network`. Every kind of layer registers one."""
+    raise NotImplementedError(f"no model is registered for a {layer.kind} layer")
+
+
+@layer_model.register
+def _dense_model(layer: Dense, network: Network, index: int) -> LayerModel:
+    model = DenseModel if layer.has_exact_sum else AccumulatingModel
+    return model(layer, network.operand_formats(index))
+
+
+@layer_model.register
+def _distance_model(layer: Distance, network: Network, index: int) -> LayerModel:
+    return DistanceModel(layer, network.operand_formats(index))
+
+
+@layer_model.register
+def _products_model(layer: Products, network: Network, index: int) -> LayerModel:
+    return ProductsModel(layer)
+
+
+@layer_model.register
+def _winner_model(layer: Winner, network: Network, index: int) -> LayerModel:
+    return WinnerModel(layer, network.operand_formats(index))
+
+
+@layer_model.register
+def _recurrent_model(layer: Recurrent, network: Network, index: int) -> LayerModel:
+    return RecurrentModel(layer, network.operand_formats(index), DenseModel)
+
+
+@layer_model.register
+def _spiking_model(layer: Spiking, network: Network, index: int) -> LayerModel:
+    return SpikingModel(layer, network.operand_formats(index))
+
+
+@layer_model.register
+def _feedback_model(layer: Feedback, network: Network, index: int) -> LayerModel:
+    return FeedbackModel(network.tensors[index + 1].size)
 
 
 def _max_magnitudes(formats: Sequence[Format]) -> Array:

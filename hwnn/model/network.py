@@ -1,6 +1,6 @@
 """The model of a whole network, on codes and on real values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,17 +25,14 @@ class Model:
     ----------
     network : Network
     layers : list of callable
-        The model of each layer. Unlike this one, they take one column per vector.
+        The model of each layer. Unlike this one, they take one column per vector, as `operands` gives them.
     state_size : int
         The number of codes in the network's state, which is 0 if it has none.
     """
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.layers = [
-            layer_model(layer, network.formats[index], len(network.formats[index + 1]))
-            for index, layer in enumerate(network.layers)
-        ]
+        self.layers = [layer_model(layer, network, index) for index, layer in enumerate(network.layers)]
         self._machine = StateMachine(network, self.layers)
         self.state_size = self._machine.size
         self._block_rows = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
@@ -65,9 +62,27 @@ class Model:
     def run_block(self, codes: Array) -> Array:
         """The output codes of each row from reset, in whichever number type the last layer works in."""
         codes = codes.T
+        if not self.network.is_chain:
+            return self.tensors([codes], len(self.layers))[-1].T
+        # A chain frees each block as soon as it is used, which is faster.
         for layer in self.layers:
             codes = layer(codes)
         return codes.T
+
+    def tensors(self, known: Sequence[Array], stop: int) -> list[Array]:
+        """Given the first of `Network.tensors`, run the layers before `stop` from reset, and return all.
+
+        Each tensor is a block of codes, with a row per element and a column per vector.
+        """
+        blocks = list(known)
+        for index in range(len(known) - 1, stop):
+            blocks.append(self.layers[index](self.operands(index, blocks)))
+        return blocks
+
+    def operands(self, index: int, tensors: Sequence[Array]) -> Array:
+        """The block that the model of layer `index` takes: its operands among `tensors`, stacked."""
+        blocks = [tensors[source] for source in self.network.sources[index]]
+        return np.vstack(blocks) if len(blocks) > 1 else blocks[0]
 
     def trace(self, codes: Array, state: ArrayLike = 0) -> list[NDArray[np.int64]]:
         """The output codes of every layer. A sequence begins in `state`."""
@@ -75,9 +90,7 @@ class Model:
             outputs = self._machine.run(codes, np.zeros(1, np.intp), state, len(self.layers)).outputs
             sizes = [len(formats) for formats in self.network.formats[1:-1]]
             return np.hsplit(outputs, np.cumsum(sizes, dtype=int))
-        blocks = [codes.T]
-        for layer in self.layers:
-            blocks.append(layer(blocks[-1]))
+        blocks = self.tensors([codes.T], len(self.layers))
         return [block.T.astype(np.int64) for block in blocks[1:]]
 
 
@@ -89,12 +102,13 @@ def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
     network : Network
     inputs : array_like, shape (inputs,) or (vectors, inputs)
         Finite values. Each goes to the nearest value of its format, and no column's scaling is applied. If
-        the network has state, the rows are a sequence from reset.
+        the network has state, the rows are a sequence from reset. A vector may also have the network's
+        `input_shape`.
 
     Returns
     -------
     ndarray of float64, shape (outputs,) or (vectors, outputs)
-        The outputs' real values, exactly as the hardware gives them.
+        The outputs' real values, exactly as the hardware gives them, in row-major order.
     """
     values = _real_inputs(network, inputs)
     model = Model(network)
@@ -123,7 +137,11 @@ def _real_inputs(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
         values = np.asarray(inputs, float)
     except (TypeError, ValueError, OverflowError):
         raise HwnnError(f"inputs must be numbers, {network.inputs} a row") from None
-    if values.ndim not in (1, 2) or values.shape[-1] != network.inputs:
+    shape = network.tensors[0].shape
+    is_flat = values.ndim in (1, 2) and values.shape[-1] == network.inputs
+    if not is_flat and shape in (values.shape, values.shape[1:]):
+        return values.reshape(*values.shape[: -len(shape)], network.inputs)
+    if not is_flat:
         raise HwnnError(
             f"inputs have the shape {values.shape}, but {network.name} takes {network.inputs} a row"
         )

@@ -6,7 +6,7 @@ then goes on from those.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, reduce
+from functools import cache, reduce, singledispatch
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +14,19 @@ from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
 from hwnn.proof.activations import ActivationGates
 from hwnn.proof.gates import Bits, GateGraph, Unprovable
 from hwnn.proof.numbers import CONSTANT, ONE, BoundedSum, LinearForm, Number, at_least, width_for
-from hwnn.spec import Dense, Distance, Format, Linear, Network, Products, Winner
+from hwnn.spec import (
+    Dense,
+    Distance,
+    Feedback,
+    Format,
+    Layer,
+    Linear,
+    Network,
+    Products,
+    Recurrent,
+    Spiking,
+    Winner,
+)
 from hwnn.spec.formats import Quantiser
 from hwnn.verify.native.graph import constant
 
@@ -62,22 +74,79 @@ def reference(
     quicker if it matches the design. Raises `Unprovable` for a kind of layer that has no reference.
     """
     bits = iter(inputs)
-    numbers = [_in_format(tuple(islice(bits, stored.width)), stored) for stored in network.input_formats]
+    tensors = [[_in_format(tuple(islice(bits, stored.width)), stored) for stored in network.input_formats]]
     for index, (layer, names) in enumerate(zip(network.layers, wire_names(network), strict=True)):
-        input_formats, output_formats = network.formats[index : index + 2]
-        if isinstance(layer, Winner):
-            outputs = _winner(logic, layer, numbers, input_formats, discharge, scan)
-            numbers = [
-                _in_format(output.resized(stored.width), stored, (0, output.high))
-                for output, stored in zip(outputs, output_formats, strict=True)
-            ]
-        elif isinstance(layer, Products):
-            numbers = list(_products(logic, layer, numbers, names, output_formats, discharge))
-        elif isinstance(layer, Dense | Distance):
-            numbers = _neurons(logic, layer, numbers, input_formats, names, discharge)
-        else:
-            raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
-    return tuple(bit for number in numbers for bit in number.bits)
+        numbers = [number for source in network.sources[index] for number in tensors[source]]
+        context = ReferenceContext(logic, network, index, numbers, names, discharge, scan)
+        tensors.append(layer_reference(layer, context))
+    return tuple(bit for number in tensors[-1] for bit in number.bits)
+
+
+class ReferenceContext(NamedTuple):
+    """What the reference of layer `layer_index` of `network` is built from.
+
+    Attributes
+    ----------
+    inputs : list of Number
+        The codes of the layer's operands, laid end to end.
+    names : list of str
+        The wire of each output.
+    logic, discharge, scan
+        As for `reference`.
+    """
+
+    logic: GateGraph
+    network: Network
+    layer_index: int
+    inputs: list[Number]
+    names: list[str]
+    discharge: Discharge
+    scan: bool
+
+    @property
+    def formats(self) -> tuple[Format, ...]:
+        """The format of each of `inputs`."""
+        return self.network.operand_formats(self.layer_index)
+
+    @property
+    def output_formats(self) -> tuple[Format, ...]:
+        """The format of each output."""
+        return self.network.formats[self.layer_index + 1]
+
+
+@singledispatch
+def layer_reference(layer: Layer, context: ReferenceContext) -> list[Number]:
+    """Build a layer's reference, and return its output codes, each as wide as its format.
+
+    Every kind of layer registers a reference, or declines.
+    """
+    raise NotImplementedError(f"no proof reference is registered for a {layer.kind} layer")
+
+
+@layer_reference.register
+def _neurons_reference(layer: Dense | Distance, context: ReferenceContext) -> list[Number]:
+    return _neurons(context.logic, layer, context.inputs, context.formats, context.names, context.discharge)
+
+
+@layer_reference.register
+def _products_reference(layer: Products, context: ReferenceContext) -> list[Number]:
+    logic, _, _, inputs, names, discharge, _ = context
+    return list(_products(logic, layer, inputs, names, context.output_formats, discharge))
+
+
+@layer_reference.register
+def _winner_reference(layer: Winner, context: ReferenceContext) -> list[Number]:
+    outputs = _winner(context.logic, layer, context.inputs, context.formats, context.discharge, context.scan)
+    return [
+        _in_format(output.resized(stored.width), stored, (0, output.high))
+        for output, stored in zip(outputs, context.output_formats, strict=True)
+    ]
+
+
+@layer_reference.register
+def _no_reference(layer: Recurrent | Spiking | Feedback, context: ReferenceContext) -> list[Number]:
+    """Declined, as a reference is combinational. `prove` refuses such a network before it comes here."""
+    raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
 
 
 def _in_format(bits: Bits, stored: Format, codes: tuple[int, int] | None = None) -> Number:

@@ -28,10 +28,11 @@ from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.kinds import Layer, Looping
-from hwnn.spec.layers import Dense, Distance, Neurons, Products, Winner
+from hwnn.spec.kinds import Layer, Looping, Products, Winner
+from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
+from hwnn.spec.structure import TensorType
 from hwnn.spec.textbook import competitive_layers, radial_layer, threshold_layer
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "SymmetricSigmoid",
     "Table",
     "Tanh",
+    "TensorType",
     "Winner",
     "check_network",
     "code_limits",

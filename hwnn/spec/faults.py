@@ -15,7 +15,7 @@ from hwnn.spec.activations import Linear
 from hwnn.spec.base import finite, whole
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.kinds import Layer
-from hwnn.spec.layers import Dense, Distance, Neurons
+from hwnn.spec.layers import Dense
 from hwnn.spec.network import Network, check_network
 
 
@@ -39,20 +39,19 @@ def flip_bits(network: Network, chance: float, *, seed: int = 0) -> Network:
     check_seed(seed)
     if not 0 <= finite("chance", chance) <= 1:
         raise HwnnError(f"chance is {chance}; give a number from 0 to 1, such as 0.01")
-    if not any(isinstance(layer, Dense | Distance) for layer in network.layers):
+    if not any(layer.has_weighted_sums for layer in network.layers):
         raise HwnnError(f"{network.name} has no dense or distance layer; give a network that has one")
     rng = np.random.default_rng(seed)
-
     layers = [
-        _with_flipped_bits(layer, chance, rng) if isinstance(layer, Dense | Distance) else layer
+        _with_flipped_bits(layer, chance, rng) if layer.has_weighted_sums else layer
         for layer in network.layers
     ]
     return replace(network, layers=layers)
 
 
-def _with_flipped_bits(layer: Neurons, chance: float, rng: np.random.Generator) -> Any:
-    fmt = layer.weight_q
-    codes = layer.weight_codes.copy()
+def _with_flipped_bits(layer: Layer, chance: float, rng: np.random.Generator) -> Layer:
+    codes, fmt = layer.parameters["weights"]
+    codes = codes.copy()
     for bit in range(fmt.width):
         # A sign bit stands for all the bits above it too.
         is_sign = fmt.signed and bit == fmt.width - 1
@@ -81,14 +80,14 @@ def stick_neurons(network: Network, layer: int, neurons: Iterable[int], value: f
     """
     check_network(network)
     index = whole("layer", layer, 0, len(network.layers) - 1)
-    faulty = network.layers[index]
-    if not isinstance(faulty, Dense | Distance):
+    if not network.layers[index].has_weighted_sums:
         raise HwnnError(f"layer {index} is not a dense or distance layer; choose one that is")
     if not isinstance(neurons, Iterable):
         raise HwnnError(f"neurons is {neurons!r:.40}; give a list of their numbers, such as [0, 3]")
     if not isinstance(value, Real) or np.isnan(value):
         raise HwnnError(f"value is {value!r:.40}; give a number")
-    formats = faulty.output_formats
+    output = network.tensors[index + 1]
+    formats = output.formats
     weights: Any = np.eye(len(formats))
     bias: Any = np.zeros(len(formats))
     for neuron in neurons:
@@ -97,7 +96,7 @@ def stick_neurons(network: Network, layer: int, neurons: Iterable[int], value: f
         weights[neuron] = 0
         bias[neuron] = code * fmt.step
     layers = [_renumbered(original, index) for original in network.layers]
-    layers.insert(index + 1, Dense(weights, Linear(), bias, faulty.output_format))
+    layers.insert(index + 1, Dense(weights, Linear(), bias, output.format_names))
     return replace(network, layers=layers, learning=None)
 
 

@@ -1,12 +1,14 @@
 """The feedback layer: tapped delay lines, which give a network state from one vector to the next."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_PAST
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Format
-from hwnn.spec.layers import BaseLayer, check_elements
+from hwnn.spec.layers import check_elements
+from hwnn.spec.structure import BaseLayer, DelayLine, TensorType, Timing
 
 # Any input will do to ask a layer with weights for its outputs, as it states their formats itself.
 _ANY_INPUT = Format(False, 1, 16)
@@ -31,6 +33,8 @@ class Feedback(BaseLayer, frozen=True):
         between it and the nearest feedback layer before it, must have weights, which fixes the formats.
     """
 
+    timing: ClassVar[Timing] = "stateful"
+
     past_outputs: int = 1
     past_inputs: int = 0
     source: int | None = None
@@ -46,10 +50,19 @@ class Feedback(BaseLayer, frozen=True):
         if self.source is not None and not self.past_outputs:
             raise HwnnError("a source needs past_outputs; give 1 or more, or leave the source out")
 
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        """The formats of the inputs and past inputs. `fed_formats` gives those of the past outputs."""
-        check_elements(len(input_formats) * (1 + self.past_inputs))
-        return tuple(input_formats) * (1 + self.past_inputs)
+    def output_type(self, *operands: TensorType) -> TensorType:
+        """The inputs and the past inputs. `fed_formats` gives the formats of the past outputs."""
+        check_elements(operands[0].size * (1 + self.past_inputs))
+        return TensorType.vector(operands[0].formats * (1 + self.past_inputs))
+
+    def state(self, index: int, layers: int) -> tuple[DelayLine, ...]:
+        fed_back = layers if self.source is None else self.source + 1
+        lines = DelayLine(index, self.past_inputs), DelayLine(fed_back, self.past_outputs)
+        return tuple(line for line in lines if line.depth)
+
+    @property
+    def memory_depth(self) -> int:
+        return self.past_inputs + self.past_outputs
 
     def source_among(self, layers: Sequence[BaseLayer]) -> int | None:
         """The index of the layer that is fed back, if any is."""
@@ -69,15 +82,15 @@ class Feedback(BaseLayer, frozen=True):
             )
         # To break the cycle, go back from the source to a layer that states its own output formats.
         for start in range(source, index, -1):
-            if isinstance(layers[start], Feedback) or not isinstance(layers[start], BaseLayer):
+            if not isinstance(layers[start], BaseLayer) or layers[start].timing == "stateful":
                 break
-            weights = getattr(layers[start], "weights", None)
+            weights = layers[start].parameters.get("weights")
             if weights:
-                formats = (_ANY_INPUT,) * len(weights[0])
+                tensor = TensorType.of(weights.codes.shape[1:], _ANY_INPUT)
                 for layer in layers[start : source + 1]:
-                    formats = layer.outputs_for(formats)
-                check_elements(len(formats) * self.past_outputs)
-                return formats * self.past_outputs
+                    tensor = layer.output_type(tensor)
+                check_elements(tensor.size * self.past_outputs)
+                return tensor.formats * self.past_outputs
         raise HwnnError(
             f"layer {source} takes its formats from a feedback layer, so it cannot be the source; "
             "put neurons between them"
@@ -89,9 +102,11 @@ def memory_depth(layers: Sequence[BaseLayer]) -> int:
 
     Unless the layers are recursive, no older vector than that has any effect on an answer.
     """
-    return sum(layer.past_inputs + layer.past_outputs for layer in layers if isinstance(layer, Feedback))
+    return sum(layer.memory_depth for layer in layers)
 
 
 def is_recursive(layers: Sequence[BaseLayer]) -> bool:
     """Whether any output is fed back, so that a vector may affect every later answer."""
-    return any(layer.past_outputs for layer in layers if isinstance(layer, Feedback))
+    return any(
+        line.tensor > index for index, layer in enumerate(layers) for line in layer.state(index, len(layers))
+    )

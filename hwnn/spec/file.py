@@ -38,6 +38,7 @@ _CHOICES = {
 }
 _EXAMPLES = {
     "inputs": "2",
+    "input_shape": "[28, 28, 1]",
     "weights": "[[1, -1], [0.5, 2]]",
     "bias": "[-0.5]",
     "strict": "true",
@@ -126,7 +127,9 @@ def loads(text: str | bytes) -> Network:
 def dumps(network: Network) -> str:
     """The text of a network file, with one row of weights per line."""
     check_network(network)
-    return _layout({"version": VERSION, **msgspec.to_builtins(network)}, "") + "\n"
+    fields = msgspec.to_builtins(network)
+    first = {key: fields[key] for key in ("name", "inputs", "input_shape") if key in fields}
+    return _layout({"version": VERSION, **first, **fields}, "") + "\n"
 
 
 def _not_a_network(expected: str) -> HwnnError:

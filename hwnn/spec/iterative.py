@@ -5,9 +5,9 @@ integrate-and-fire neurons with rate coding.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from hwnn.limits import MAX_FORMAT_BITS, MAX_RECURRENT_STEPS, MAX_SPIKE_DELAY, M
 from hwnn.spec.activations import Step
 from hwnn.spec.base import check_choice, finite, flag, whole
 from hwnn.spec.formats import Format
-from hwnn.spec.layers import BaseLayer, Dense, Neurons
+from hwnn.spec.layers import Dense, Neurons
+from hwnn.spec.structure import BaseLayer, Parameter, TensorType, Timing
 
 Update = Literal["synchronous", "asynchronous"]
 Reset = Literal["subtract", "zero"]
@@ -71,6 +72,8 @@ class Recurrent(Neurons, frozen=True):
     energy : bool, default False
         Adds an output that is exactly `-(state @ weights @ state) / 2 - bias @ state`.
     """
+
+    timing: ClassVar[Timing] = "iterative"
 
     update: Update = "synchronous"
     steps: int = 16
@@ -149,15 +152,15 @@ class Recurrent(Neurons, frozen=True):
             raise HwnnError(f"the energy needs more than {MAX_FORMAT_BITS} bits; use narrower formats")
         return Format(True, width - fraction_bits, fraction_bits)
 
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+    def output_type(self, *operands: TensorType) -> TensorType:
         # The best state is found by its energy, so that must have a format even if it is not an output.
         energy_format = self.energy_q if self.energy or self.best else None
-        formats = super().outputs_for(input_formats)
+        formats = super().output_type(*operands).formats
         if self.settled:
             formats += (Format(False, 1, 0),)
         if self.energy and energy_format:
             formats += (energy_format,)
-        return formats
+        return TensorType.vector(formats)
 
 
 class Spiking(BaseLayer, frozen=True):
@@ -195,6 +198,8 @@ class Spiking(BaseLayer, frozen=True):
     recovery : float, default 0
         The fraction of that rise that is lost per step: a multiple of 1/256, from 0 to 1.
     """
+
+    timing: ClassVar[Timing] = "iterative"
 
     weights: tuple[tuple[float, ...], ...]
     threshold: float
@@ -253,9 +258,15 @@ class Spiking(BaseLayer, frozen=True):
         finest = max(fmt.fraction_bits for fmt in (levels, self.synapses.weight_q, self.synapses.bias_q))
         return finest + Format.narrowest([1, self.leak, self.recovery]).fraction_bits
 
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        for fmt in set(input_formats):
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return self.synapses.parameters
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        for fmt in set(operands[0].formats):
             if not 1 <= self.full_scale / fmt.step <= 2**32:
                 raise HwnnError(f"full_scale is {self.full_scale}; give one within the range of {fmt}")
         max_spikes = -(-self.steps // (self.refractory + 1))
-        return (Format(False, max_spikes.bit_length(), 0),) * len(self.synapses.outputs_for(input_formats))
+        return TensorType.of(
+            self.synapses.output_type(*operands).shape, Format(False, max_spikes.bit_length(), 0)
+        )

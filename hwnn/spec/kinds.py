@@ -1,9 +1,124 @@
-"""The unions of layer kinds. They stand apart because they need every module that defines a layer."""
+"""The layers that have no weights, and `Layer`, the union of all kinds."""
 
+from collections.abc import Sequence
+from functools import reduce
+from itertools import combinations
+from math import comb
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
+from hwnn.spec.base import flag, whole
 from hwnn.spec.feedback import Feedback
+from hwnn.spec.formats import Format
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.layers import Dense, Distance, Products, Winner
+from hwnn.spec.layers import Dense, Distance
+from hwnn.spec.structure import BaseLayer, TensorType, Timing
+
+
+class Products(BaseLayer, frozen=True):
+    """A layer of exact products of its inputs. Dense neurons after it are higher-order (sigma-pi) neurons.
+
+    Each output has the narrowest format that holds it, which can have at most 32 bits.
+
+    Parameters
+    ----------
+    terms : sequence of sequences of int
+        For each output, the indices, from 0, of the inputs to multiply. So `[[0], [1], [0, 1], [1, 1]]` gives
+        x0, x1, x0 * x1 and x1**2.
+    """
+
+    timing: ClassVar[Timing] = "combinational"
+
+    terms: tuple[tuple[int, ...], ...]
+
+    def __post_init__(self) -> None:
+        if not _is_filled_sequence(self.terms) or not all(map(_is_filled_sequence, self.terms)):
+            raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
+        terms = [
+            tuple(whole("a term's input", index, 0, MAX_ELEMENTS - 1) for index in term)
+            for term in self.terms
+        ]
+        self._set_fields(terms=tuple(terms))
+
+    @classmethod
+    def up_to(cls, inputs: int, order: int) -> "Products":
+        """The layer that gives each of `inputs` inputs, and each product of up to `order` different ones."""
+        inputs = whole("inputs", inputs, 1)
+        order = whole("order", order, 1, MAX_FORMAT_BITS)
+        sizes = range(1, order + 1)
+        count = sum(comb(inputs, size) for size in sizes)
+        if count > MAX_ELEMENTS:
+            raise HwnnError(f"{count:,} products are past the limit of {MAX_ELEMENTS:,}; lower the order")
+        return cls(tuple(term for size in sizes for term in combinations(range(inputs), size)))
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        input_formats = operands[0].formats
+        formats = []
+        for number, term in enumerate(self.terms):
+            with at(f"terms[{number}]"):
+                if max(term) >= len(input_formats):
+                    raise HwnnError(
+                        f"there is no input {max(term)}; they count from 0 to {len(input_formats) - 1}"
+                    )
+                formats.append(reduce(_product_format, (input_formats[index] for index in term)))
+        return TensorType.vector(formats)
+
+    def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
+        factors = [factor for output in outputs for factor in self.terms[output]]
+        return np.isin(np.arange(operands[0].size), factors)
+
+    def additions(self, *operands: TensorType) -> int:
+        return sum(operands[0].formats[term[-1]].width for term in self.terms if len(term) > 1)
+
+
+class Winner(BaseLayer, frozen=True):
+    """The argmax, or winner-take-all, layer. It gives the index, from 0, of its largest input.
+
+    Inputs are compared by value, whatever their formats. Of equal inputs, the one with the lower index wins.
+
+    Parameters
+    ----------
+    lowest : bool, default False
+        If true, the lowest input wins.
+    one_hot : bool, default False
+        If true, there is a 1-bit output per input: 1 for the winner, and 0 for the others.
+    """
+
+    timing: ClassVar[Timing] = "combinational"
+
+    lowest: bool = False
+    one_hot: bool = False
+
+    def __post_init__(self) -> None:
+        self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        scores = operands[0].size
+        if scores < 2:
+            raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
+        if self.one_hot:
+            return TensorType.vector([Format(False, 1, 0)] * scores)
+        return TensorType.vector([Format(False, (scores - 1).bit_length(), 0)])
+
 
 Layer = Dense | Distance | Products | Winner | Recurrent | Spiking | Feedback
 # The iterative kinds, which take many steps over one vector.
 Looping = Recurrent | Spiking
+
+
+def _is_filled_sequence(value: object) -> bool:
+    return isinstance(value, Sequence) and len(value) > 0
+
+
+def _product_format(first: Format, second: Format) -> Format:
+    ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
+    signed = min(ends) < 0
+    fraction_bits = first.fraction_bits + second.fraction_bits
+    width = max(*ends, ~min(ends)).bit_length() + signed
+    if width > MAX_FORMAT_BITS:
+        raise HwnnError(f"the product needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
+    return Format(signed, width - fraction_bits, fraction_bits)

@@ -1,22 +1,20 @@
-"""The feed-forward layers: `Dense`, `Distance`, `Products` and `Winner`.
+"""The layers of neurons with weights: `Dense` and `Distance`.
 
-Their outputs depend on one input vector alone, and take one step. Weights and biases are real values, not
-codes.
+Their outputs depend on one input tensor alone, which they take as a flat vector. Weights and biases are real
+values, not codes.
 """
 
-from collections.abc import Sequence
-from functools import cached_property, reduce
-from itertools import combinations
-from math import comb
-from typing import Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
+from hwnn.limits import MAX_ELEMENTS
 from hwnn.spec.activations import Activation, Step, as_activation
-from hwnn.spec.base import Description, check_choice, flag, whole
+from hwnn.spec.base import check_choice
 from hwnn.spec.formats import (
     OVERFLOWS,
     ROUNDINGS,
@@ -28,16 +26,9 @@ from hwnn.spec.formats import (
     name_formats,
     parse_formats,
 )
+from hwnn.spec.structure import BaseLayer, OutputStage, Parameter, TensorType, Timing
 
 BiasPosition = Literal["first", "last", "after"]
-
-
-class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
-    """The base of all layers. A layer's `kind` in a network file is its class's name, in lower case."""
-
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        """The formats of this layer's outputs. Raises `HwnnError` if it cannot take these inputs."""
-        raise NotImplementedError
 
 
 class Neurons(BaseLayer, frozen=True):
@@ -107,13 +98,27 @@ class Neurons(BaseLayer, frozen=True):
         """The biases as codes of `bias_q`, in a read-only array."""
         return _read_only(self.bias_q.codes(self.bias or ()))
 
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        if len(input_formats) != len(self.weights[0]):
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return {
+            "weights": Parameter(self.weight_codes, self.weight_q),
+            "bias": Parameter(self.bias_codes, self.bias_q),
+        }
+
+    @property
+    def output_stage(self) -> OutputStage:
+        return OutputStage(self.activation, self.output_formats, self.rounding, self.overflow)
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        if operands[0].size != len(self.weights[0]):
             raise HwnnError(
-                f"each row has {len(self.weights[0])} weights, but {len(input_formats)} values reach "
+                f"each row has {len(self.weights[0])} weights, but {operands[0].size} values reach "
                 "this layer; give one row per neuron and one weight per input"
             )
-        return self.output_formats
+        return TensorType.vector(self.output_formats)
+
+    def additions(self, *operands: TensorType) -> int:
+        return int(np.count_nonzero(self.weight_codes))
 
 
 class Dense(Neurons, frozen=True):
@@ -158,6 +163,8 @@ class Dense(Neurons, frozen=True):
         Whether the bias is the accumulator's first value, is its last addition, or is added exactly after it.
     """
 
+    timing: ClassVar[Timing] = "combinational"
+
     product_format: str | None = None
     product_rounding: Rounding = "down"
     product_overflow: Overflow = "wrap"
@@ -193,6 +200,9 @@ class Dense(Neurons, frozen=True):
         """Whether nothing is rounded or saturated before the activation."""
         return self.product is None and self.accumulator is None
 
+    def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
+        return np.asarray(self.weight_codes[list(outputs)].any(axis=0))
+
 
 class Distance(Neurons, frozen=True):
     """A layer whose neurons each give `activation(bias + sum((input - weight)**2))`, rounded once.
@@ -208,78 +218,11 @@ class Distance(Neurons, frozen=True):
         As for `Dense`.
     """
 
+    timing: ClassVar[Timing] = "combinational"
 
-class Products(BaseLayer, frozen=True):
-    """A layer of exact products of its inputs. Dense neurons after it are higher-order (sigma-pi) neurons.
-
-    Each output has the narrowest format that holds it, which can have at most 32 bits.
-
-    Parameters
-    ----------
-    terms : sequence of sequences of int
-        For each output, the indices, from 0, of the inputs to multiply. So `[[0], [1], [0, 1], [1, 1]]` gives
-        x0, x1, x0 * x1 and x1**2.
-    """
-
-    terms: tuple[tuple[int, ...], ...]
-
-    def __post_init__(self) -> None:
-        if not _is_filled_sequence(self.terms) or not all(map(_is_filled_sequence, self.terms)):
-            raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
-        terms = [
-            tuple(whole("a term's input", index, 0, MAX_ELEMENTS - 1) for index in term)
-            for term in self.terms
-        ]
-        self._set_fields(terms=tuple(terms))
-
-    @classmethod
-    def up_to(cls, inputs: int, order: int) -> "Products":
-        """The layer that gives each of `inputs` inputs, and each product of up to `order` different ones."""
-        inputs = whole("inputs", inputs, 1)
-        order = whole("order", order, 1, MAX_FORMAT_BITS)
-        sizes = range(1, order + 1)
-        count = sum(comb(inputs, size) for size in sizes)
-        if count > MAX_ELEMENTS:
-            raise HwnnError(f"{count:,} products are past the limit of {MAX_ELEMENTS:,}; lower the order")
-        return cls(tuple(term for size in sizes for term in combinations(range(inputs), size)))
-
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        formats = []
-        for number, term in enumerate(self.terms):
-            with at(f"terms[{number}]"):
-                if max(term) >= len(input_formats):
-                    raise HwnnError(
-                        f"there is no input {max(term)}; they count from 0 to {len(input_formats) - 1}"
-                    )
-                formats.append(reduce(_product_format, (input_formats[index] for index in term)))
-        return tuple(formats)
-
-
-class Winner(BaseLayer, frozen=True):
-    """The argmax, or winner-take-all, layer. It gives the index, from 0, of its largest input.
-
-    Inputs are compared by value, whatever their formats. Of equal inputs, the one with the lower index wins.
-
-    Parameters
-    ----------
-    lowest : bool, default False
-        If true, the lowest input wins.
-    one_hot : bool, default False
-        If true, there is a 1-bit output per input: 1 for the winner, and 0 for the others.
-    """
-
-    lowest: bool = False
-    one_hot: bool = False
-
-    def __post_init__(self) -> None:
-        self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
-
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        if len(input_formats) < 2:
-            raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
-        if self.one_hot:
-            return (Format(False, 1, 0),) * len(input_formats)
-        return (Format(False, (len(input_formats) - 1).bit_length(), 0),)
+    def additions(self, *operands: TensorType) -> int:
+        # The inputs are squared once for all neurons, and a squarer has half the rows of a multiplier.
+        return super().additions(*operands) + sum(fmt.width // 2 for fmt in operands[0].formats)
 
 
 def check_exact_sums(layers: Sequence[BaseLayer], user: str, remedy: str = "") -> None:
@@ -350,17 +293,3 @@ def _default_output_format(activation: Activation) -> Format:
 def _read_only(array: NDArray[np.int64]) -> NDArray[np.int64]:
     array.flags.writeable = False
     return array
-
-
-def _is_filled_sequence(value: object) -> bool:
-    return isinstance(value, Sequence) and len(value) > 0
-
-
-def _product_format(first: Format, second: Format) -> Format:
-    ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
-    signed = min(ends) < 0
-    fraction_bits = first.fraction_bits + second.fraction_bits
-    width = max(*ends, ~min(ends)).bit_length() + signed
-    if width > MAX_FORMAT_BITS:
-        raise HwnnError(f"the product needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
-    return Format(signed, width - fraction_bits, fraction_bits)

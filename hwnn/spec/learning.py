@@ -14,8 +14,8 @@ from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Step, Tanh
 from hwnn.spec.base import Description, check_choice, finite, flag, whole
 from hwnn.spec.formats import Format
 from hwnn.spec.iterative import Recurrent
-from hwnn.spec.kinds import Layer
-from hwnn.spec.layers import Dense, Distance, Neurons, Winner, check_exact_sums
+from hwnn.spec.kinds import Layer, Winner
+from hwnn.spec.layers import Dense, Distance, Neurons, check_exact_sums
 
 Rule = Literal["perceptron", "delta", "backprop", "hebb", "competitive"]
 RULES: tuple[Rule, ...] = get_args(Rule)

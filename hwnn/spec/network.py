@@ -1,7 +1,12 @@
 """A whole network, and the rules for its name, which becomes that of a Verilog module."""
 
+import math
 import re
 from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hwnn._util.notebook import Illustrated
 from hwnn.errors import HwnnError, at
@@ -16,10 +21,11 @@ from hwnn.spec.encoding import (
     checked_labels,
 )
 from hwnn.spec.feedback import Feedback
-from hwnn.spec.formats import Format, name_formats, parse_formats
-from hwnn.spec.kinds import Layer, Looping
-from hwnn.spec.layers import Winner, check_elements
+from hwnn.spec.formats import Format
+from hwnn.spec.kinds import Layer, Winner
+from hwnn.spec.layers import check_elements
 from hwnn.spec.learning import Learning
+from hwnn.spec.structure import TensorType
 
 DEFAULT_NAME = "net"
 
@@ -64,7 +70,7 @@ class Network(Description, Illustrated, frozen=True):
     inputs : int
         The number of inputs, from 1 to 65,536.
     input_format : str, Format, or a sequence of them
-        The format of all inputs, or of each.
+        The format of all inputs, of each channel, or of each input.
     layers : sequence of layers
         1 to 256 of `Dense`, `Distance`, `Products`, `Winner`, `Recurrent`, `Spiking` and `Feedback`.
     classes : sequence of str, optional
@@ -76,6 +82,9 @@ class Network(Description, Illustrated, frozen=True):
         For each output, the column that it predicts, and its units. By default, outputs are not scaled.
     learning : Learning, optional
         How a learning core would go on training the network. Nothing else uses it.
+    input_shape : sequence of int, optional
+        The inputs' shape, such as (28, 28, 1), with time or space first and channels last. Its product is
+        `inputs`, and the inputs are its elements in row-major order. By default they are a flat vector.
 
     Raises
     ------
@@ -91,14 +100,17 @@ class Network(Description, Illustrated, frozen=True):
     columns: tuple[Column, ...] | None = None
     labels: tuple[Label, ...] | None = None
     learning: Learning | None = None
+    input_shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         with at("name"):
             check_name(self.name)
         self._set_fields(inputs=whole("inputs", self.inputs, 1, MAX_ELEMENTS))
+        if self.input_shape is not None:
+            self._set_fields(input_shape=_checked_shape(self.input_shape, self.inputs))
         if not isinstance(self.layers, list | tuple) or not 1 <= len(self.layers) <= MAX_LAYERS:
             raise HwnnError(f"layers: give a list of 1 to {MAX_LAYERS} layers")
-        self._set_fields(layers=tuple(self.layers), input_format=name_formats(self.formats[0]))
+        self._set_fields(layers=tuple(self.layers), input_format=self.tensors[0].format_names)
         self._check_encoding()
         if self.learning is not None:
             with at("learning"):
@@ -135,29 +147,64 @@ class Network(Description, Illustrated, frozen=True):
         return self.labels or (Label(),) * self.outputs
 
     @cached_property
-    def formats(self) -> tuple[tuple[Format, ...], ...]:
-        """`formats[k]` are the formats of layer k's inputs, and `formats[k + 1]` of its outputs."""
+    def tensors(self) -> tuple[TensorType, ...]:
+        """The type of the input, and then of each layer's output. So layer k makes `tensors[k + 1]`."""
         with at("input_format"):
-            formats = [parse_formats(self.input_format, self.inputs)]
+            tensors = [TensorType.of(self.input_shape or (self.inputs,), self.input_format)]
         for index, layer in enumerate(self.layers):
             with at(f"layers[{index}]"):
                 if not isinstance(layer, Layer):
                     raise HwnnError(f"{layer!r:.40} is not a layer; use one such as Dense or Winner")
-                formats.append(layer.outputs_for(formats[-1]))
+                output = layer.output_type(tensors[-1])
                 if isinstance(layer, Feedback):
-                    formats[-1] += layer.fed_formats(self.layers, index)
-                check_elements(len(formats[-1]))
-        return tuple(formats)
+                    output = TensorType.vector(output.formats + layer.fed_formats(self.layers, index))
+                check_elements(output.size)
+                tensors.append(output)
+        return tuple(tensors)
+
+    @cached_property
+    def formats(self) -> tuple[tuple[Format, ...], ...]:
+        """The formats of the elements of each of `tensors`."""
+        return tuple(tensor.formats for tensor in self.tensors)
+
+    @cached_property
+    def sources(self) -> tuple[tuple[int, ...], ...]:
+        """For each layer, the indices into `tensors` of those that it takes."""
+        return tuple((index,) for index in range(len(self.layers)))
+
+    @cached_property
+    def is_chain(self) -> bool:
+        """Whether each layer takes just the output of the one before it."""
+        return all(sources == (index,) for index, sources in enumerate(self.sources))
+
+    def operands(self, index: int) -> tuple[TensorType, ...]:
+        """The types of the tensors that layer `index` takes."""
+        return tuple(self.tensors[source] for source in self.sources[index])
+
+    def operand_formats(self, index: int) -> tuple[Format, ...]:
+        """The formats of the elements of those tensors, laid end to end."""
+        return tuple(fmt for operand in self.operands(index) for fmt in operand.formats)
+
+    def split_operands(self, index: int, rows: NDArray[Any]) -> list[tuple[int, NDArray[Any]]]:
+        """Each source of layer `index`, with its part of `rows`, which follow `operand_formats`."""
+        ends = np.cumsum([operand.size for operand in self.operands(index)])
+        return list(zip(self.sources[index], np.split(rows, ends[:-1]), strict=True))
+
+    def part(self, start: int, stop: int) -> "Network":
+        """The network of the layers from `start` up to `stop` alone, which must have no state."""
+        tensor = self.tensors[start]
+        layers = self.layers[start:stop]
+        return Network(self.name, tensor.size, tensor.format_names, layers, input_shape=tensor.shape)
 
     @property
     def has_state(self) -> bool:
         """Whether an answer also depends on the earlier vectors since the last reset."""
-        return any(isinstance(layer, Feedback) for layer in self.layers)
+        return any(layer.timing == "stateful" for layer in self.layers)
 
     @property
     def has_loops(self) -> bool:
         """Whether any layer takes many steps over one vector."""
-        return any(isinstance(layer, Looping) for layer in self.layers)
+        return any(layer.timing == "iterative" for layer in self.layers)
 
     @property
     def input_formats(self) -> tuple[Format, ...]:
@@ -181,6 +228,19 @@ class Network(Description, Illustrated, frozen=True):
 
     def _display_text(self) -> str:
         return f"Network {self.name}, {self.shape}"
+
+
+def _checked_shape(shape: object, inputs: int) -> tuple[int, ...] | None:
+    """A shape in canonical form, which for a vector is None."""
+    if not isinstance(shape, list | tuple) or not shape:
+        raise HwnnError("input_shape: give a list of sizes, such as [28, 28, 1]")
+    sizes = tuple(whole("a size in input_shape", size, 1, MAX_ELEMENTS) for size in shape)
+    if math.prod(sizes) != inputs:
+        raise HwnnError(
+            f"input_shape {list(sizes)} has {math.prod(sizes):,} elements, but inputs is {inputs:,}; "
+            "make them agree"
+        )
+    return sizes if len(sizes) > 1 else None
 
 
 def check_network(given: object) -> None:

@@ -10,7 +10,8 @@ from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec.activations import Linear, Radial, Step
 from hwnn.spec.formats import Format, parse_formats
-from hwnn.spec.layers import Dense, Distance, Winner, finite_array, format_holding
+from hwnn.spec.kinds import Winner
+from hwnn.spec.layers import Dense, Distance, finite_array, format_holding
 
 
 def threshold_layer(

@@ -1,12 +1,10 @@
 """The circuit of each kind of layer that has no state, in terms of an `Arithmetic`."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, singledispatch
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from hwnn.errors import HwnnError
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.curves import build_staircase, curve_staircase, step_staircase
 from hwnn.hdl.compiler.piecewise import build_piecewise
@@ -18,12 +16,16 @@ from hwnn.spec import (
     UNSCALED,
     Dense,
     Distance,
+    Feedback,
     Format,
     Layer,
+    Network,
     Neurons,
     Piecewise,
     Products,
+    Recurrent,
     Relu,
+    Spiking,
     Step,
     Winner,
 )
@@ -32,40 +34,59 @@ from hwnn.spec import (
 _EXTRA_TABLE_BITS = 4
 
 
-def build_layer(
-    arithmetic: Arithmetic,
-    layer: Layer,
-    inputs: Sequence[Word],
-    formats: Sequence[Format],
-    wanted: Sequence[int],
-    as_array: bool,
-) -> dict[int, Word]:
-    """The output code of each neuron that is `wanted`, from `inputs` that are codes of `formats`.
+class LayerContext(NamedTuple):
+    """What the circuit of layer `layer_index` of `network` is built from.
 
-    With `as_array`, any weighted sums and thresholds are those of a `NeuronArray`.
+    Attributes
+    ----------
+    arithmetic : Arithmetic
+        Builds its operations.
+    inputs : sequence of Word
+        The codes of the layer's operands, laid end to end.
+    wanted : sequence of int
+        The outputs to build.
+    as_array : bool
+        Whether any weighted sums and thresholds are to be those of a `NeuronArray`.
     """
-    build_neurons = _build_array if as_array else _build_neurons
-    match layer:
-        case Dense():
-            return build_neurons(arithmetic, layer, _weighted_sums(layer, inputs, formats, wanted))
-        case Distance():
-            return build_neurons(arithmetic, layer, _distances(arithmetic, layer, inputs, formats, wanted))
-        case Products():
-            return _build_products(arithmetic, layer, inputs, wanted)
-        case Winner():
-            return _build_winner(arithmetic, layer, inputs, formats) if wanted else {}
-    raise AssertionError(f"a {type(layer).__name__} layer has state, and needs a core of its own")
+
+    arithmetic: Arithmetic
+    network: Network
+    layer_index: int
+    inputs: Sequence[Word]
+    wanted: Sequence[int]
+    as_array: bool
+
+    @property
+    def formats(self) -> tuple[Format, ...]:
+        """The format of each of `inputs`."""
+        return self.network.operand_formats(self.layer_index)
 
 
-def fan_in(layer: Layer, neurons: Sequence[int], inputs: int) -> NDArray[np.bool_]:
-    """A mask of the layer's inputs on which any of `neurons` depends."""
-    match layer:
-        case Dense():
-            return np.asarray(layer.weight_codes[neurons].any(axis=0))
-        case Products():
-            factors = [factor for neuron in neurons for factor in layer.terms[neuron]]
-            return np.isin(np.arange(inputs), factors)
-    return np.full(inputs, bool(neurons))
+@singledispatch
+def layer_circuit(layer: Layer, context: LayerContext) -> dict[int, Word]:
+    """Build a layer's parallel circuit, and return the code of each output that is wanted.
+
+    Every kind of layer registers a circuit, or declines.
+    """
+    raise NotImplementedError(f"no circuit is registered for a {layer.kind} layer")
+
+
+@layer_circuit.register
+def _dense_circuit(layer: Dense, context: LayerContext) -> dict[int, Word]:
+    sums = _weighted_sums(layer, context.inputs, context.formats, context.wanted)
+    return (_build_array if context.as_array else _build_neurons)(context.arithmetic, layer, sums)
+
+
+@layer_circuit.register
+def _distance_circuit(layer: Distance, context: LayerContext) -> dict[int, Word]:
+    sums = _distances(context.arithmetic, layer, context.inputs, context.formats, context.wanted)
+    return (_build_array if context.as_array else _build_neurons)(context.arithmetic, layer, sums)
+
+
+@layer_circuit.register
+def _no_circuit(layer: Recurrent | Spiking | Feedback, context: LayerContext) -> dict[int, Word]:
+    """Declined. `build_core` gives each of these layers a core of its own."""
+    raise HwnnError(f"a {layer.kind} layer is not combinational, so it has no circuit; use build_core")
 
 
 class _NeuronSums(NamedTuple):
@@ -229,21 +250,25 @@ def _as_table(
     return arithmetic.table(address, [codes[value] for value in sums], "table")
 
 
-def _build_products(
-    arithmetic: Arithmetic, layer: Products, inputs: Sequence[Word], wanted: Sequence[int]
-) -> dict[int, Word]:
+@layer_circuit.register
+def _products_circuit(layer: Products, context: LayerContext) -> dict[int, Word]:
+    inputs = context.inputs
+
     @cache  # Terms with a common prefix share its multipliers.
     def product(term: tuple[int, ...]) -> Word:
         *rest, last = term
-        return multiply(arithmetic, product(tuple(rest)), inputs[last]) if rest else inputs[last]
+        return multiply(context.arithmetic, product(tuple(rest)), inputs[last]) if rest else inputs[last]
 
-    return {neuron: product(layer.terms[neuron]) for neuron in wanted}
+    return {neuron: product(layer.terms[neuron]) for neuron in context.wanted}
 
 
-def _build_winner(
-    arithmetic: Arithmetic, layer: Winner, inputs: Sequence[Word], formats: Sequence[Format]
-) -> dict[int, Word]:
-    circuit = arithmetic.circuit
+@layer_circuit.register
+def _winner_circuit(layer: Winner, context: LayerContext) -> dict[int, Word]:
+    if not context.wanted:
+        return {}
+    inputs = context.inputs
+    formats = context.formats
+    circuit = context.arithmetic.circuit
     finest = max(stored.fraction_bits for stored in formats)
     scores = [
         word.shifted(finest - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)
@@ -251,7 +276,7 @@ def _build_winner(
     if layer.lowest:
         scores = [score.complement() for score in scores]
     with circuit.scope("neuron0"):
-        _, index = tournament(arithmetic, scores)
+        _, index = tournament(context.arithmetic, scores)
         if not layer.one_hot:
             return {0: index}
         bits = index.resized(len(inputs).bit_length())

@@ -13,12 +13,12 @@ from hwnn.hdl.compiler.arithmetic import Arithmetic
 from hwnn.hdl.compiler.carry_chains import assign_polarities, fuse_rectifiers, merge_chains
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compact import CompactArithmetic
-from hwnn.hdl.compiler.layers import build_layer, fan_in
+from hwnn.hdl.compiler.layers import LayerContext, layer_circuit
 from hwnn.hdl.compiler.pipeline import pipeline
 from hwnn.hdl.compiler.readable import OperatorArithmetic
 from hwnn.hdl.compiler.words import Word
 from hwnn.limits import MAX_PARALLEL_WEIGHTS
-from hwnn.spec import Distance, Network, Neurons, Products
+from hwnn.spec import Network
 from hwnn.spec.layers import check_exact_sums
 
 # The most steps of annealing for a network, and per weight. A million take about a third of a second.
@@ -28,15 +28,7 @@ EFFORT_A_WEIGHT = 10_000
 
 def count_weights(network: Network) -> int:
     """The non-zero weights. A row of a multiplier or a squarer takes as much logic, and counts as one."""
-    count = 0
-    for layer, formats in zip(network.layers, network.formats, strict=False):
-        if isinstance(layer, Neurons):
-            count += int(np.count_nonzero(layer.weight_codes))
-        if isinstance(layer, Distance):
-            count += sum(stored.width // 2 for stored in formats)
-        elif isinstance(layer, Products):
-            count += sum(formats[term[-1]].width for term in layer.terms if len(term) > 1)
-    return count
+    return sum(layer.additions(*network.operands(index)) for index, layer in enumerate(network.layers))
 
 
 @step("Compiling")
@@ -115,25 +107,31 @@ def _build(
 ) -> list[dict[int, Word]]:
     """For each layer, the outputs of its `wanted` neurons and its `constants`. Any other reads as 0."""
     circuit = arithmetic.circuit
-    words = [
+    inputs = [
         Word(circuit.add_input(stored.width), stored.min_code, stored.max_code)
         for stored in network.input_formats
     ]
+    tensors = [inputs]
     layers = []
     for index, layer in enumerate(network.layers):
+        words = [word for source in network.sources[index] for word in tensors[source]]
+        context = LayerContext(arithmetic, network, index, words, wanted[index], as_arrays)
         with circuit.scope(f"layer{index}"):
-            outputs = build_layer(arithmetic, layer, words, network.formats[index], wanted[index], as_arrays)
-        outputs |= constants[index]
+            outputs = layer_circuit(layer, context) | constants[index]
         layers.append(outputs)
-        words = [outputs.get(neuron, Word.constant(0)) for neuron in range(len(network.formats[index + 1]))]
+        neurons = range(network.tensors[index + 1].size)
+        tensors.append([outputs.get(neuron, Word.constant(0)) for neuron in neurons])
     return layers
 
 
 def _live_neurons(network: Network, constants: Sequence[dict[int, Word]]) -> list[list[int]]:
     """In each layer, the neurons that vary and that the answer depends on."""
     live = []
-    needed = np.ones(network.outputs, bool)
+    needed = [np.zeros(tensor.size, bool) for tensor in network.tensors]
+    needed[-1][:] = True
     for index, layer in reversed(list(enumerate(network.layers))):
-        live.append([neuron for neuron in np.flatnonzero(needed).tolist() if neuron not in constants[index]])
-        needed = fan_in(layer, live[-1], len(network.formats[index]))
+        neurons = np.flatnonzero(needed[index + 1]).tolist()
+        live.append([neuron for neuron in neurons if neuron not in constants[index]])
+        for source, mask in network.split_operands(index, layer.fan_in(live[-1], *network.operands(index))):
+            needed[source] |= mask
     return live[::-1]

@@ -23,7 +23,7 @@ from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, s
 from hwnn.model.prediction import rows_in_words
 from hwnn.report.page.parts import Grid, Picture, Section, card, sentence_case, short
 from hwnn.report.plots import COLOURS, INK, bars, confusion, legend_below
-from hwnn.spec import Network, Neurons, Step, Winner, code_limits
+from hwnn.spec import Network, Step, Winner, code_limits
 
 Values = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -72,7 +72,7 @@ class OutputDecoder:
         if isinstance(last, Winner) and not is_scaled:
             choices = range(len(network.formats[-2]))
             return cls(tuple(map(str, choices)), () if last.one_hot else tuple(choices))
-        step = last.activation if isinstance(last, Neurons) else None
+        step = last.output_stage.activation if last.output_stage else None
         if isinstance(step, Step) and network.outputs == 1 and not is_scaled:
             levels = sorted({step.low, step.high})
             return cls(tuple(number_name(float(level)) for level in levels), tuple(levels))

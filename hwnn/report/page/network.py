@@ -20,9 +20,9 @@ from hwnn.spec import (
     Layer,
     Logistic,
     Network,
-    Neurons,
     Piecewise,
     Step,
+    TensorType,
 )
 from hwnn.spec.base import Description
 from hwnn.spec.formats import format_summary
@@ -41,15 +41,10 @@ _SUM_BITS = 24
 _SHOWN_APART = {"weights", "bias", "activation", "weight_format", "bias_format", "output_format"}
 
 
-def synapses(layer: Layer) -> Neurons | None:
-    """What holds a layer's weights and their formats, if it has any."""
-    return layer if isinstance(layer, Neurons) else getattr(layer, "synapses", None)
-
-
 def kind(layer: Layer) -> str:
     """The layer's kind and any activation, such as "dense, relu"."""
-    name = type(layer).__name__.lower()
-    return f"{name}, {layer.activation.kind}" if isinstance(layer, Neurons) else name
+    stage = layer.output_stage
+    return f"{layer.kind}, {stage.activation.kind}" if stage else layer.kind
 
 
 def network_section(network: Network) -> Section:
@@ -70,12 +65,12 @@ def network_section(network: Network) -> Section:
 def layer_grid(network: Network) -> Grid:
     """A row for the inputs and one per layer, without any column that is empty."""
     head = ["Layer", "Kind", "Values", "Format", "Weights", "Biases", "Settings"]
-    rows = [["inputs", "", f"{network.inputs:,}", format_summary(network.input_formats), "", "", ""]]
-    for index, (layer, outputs) in enumerate(zip(network.layers, network.formats[1:], strict=True)):
+    rows = [["inputs", "", *_tensor(network.tensors[0]), "", "", ""]]
+    for index, layer in enumerate(network.layers):
         settings = _settings(layer)
-        if isinstance(layer, Neurons):
-            settings += _settings(layer.activation)
-        values = [f"{len(outputs):,}", format_summary(outputs)]
+        if layer.output_stage:
+            settings += _settings(layer.output_stage.activation)
+        values = _tensor(network.tensors[index + 1])
         rows.append([str(index), kind(layer), *values, *_parameters(layer), ", ".join(settings)])
     used = [column for column in range(len(head)) if any(row[column] for row in rows)]
     return Grid([head[column] for column in used], [[row[column] for column in used] for row in rows])
@@ -83,14 +78,19 @@ def layer_grid(network: Network) -> Grid:
 
 def _parameters(layer: Layer) -> tuple[str, str]:
     """The layer's weights and its biases, in a few words each."""
-    neurons = synapses(layer)
-    if not neurons:
+    if not layer.parameters:
         return "", ""
-    codes = neurons.weight_codes
-    weights = f"{codes.size:,} in {neurons.weight_format}"
+    codes, stored = layer.parameters["weights"]
+    weights = f"{codes.size:,} in {stored}"
     if not codes.all():
         weights += f", {np.count_nonzero(codes):,} not zero"
-    return weights, str(neurons.bias_format) if neurons.bias_codes.any() else "none"
+    bias = layer.parameters["bias"]
+    return weights, str(bias.format) if bias.codes.any() else "none"
+
+
+def _tensor(tensor: TensorType) -> tuple[str, str]:
+    """The tensor's shape and its formats, in a few words each."""
+    return " x ".join(f"{size:,}" for size in tensor.shape), format_summary(tensor.formats)
 
 
 def _settings(described: Description) -> list[str]:
@@ -125,7 +125,7 @@ def _scaling(column: Column) -> str:
 
 def weights_section(network: Network) -> Section | None:
     """Heat maps of the weights, or None if there are none."""
-    count = sum(synapses(layer) is not None for layer in network.layers)
+    count = sum("weights" in layer.parameters for layer in network.layers)
     if not count:
         return None
     text = (
@@ -138,10 +138,9 @@ def weights_section(network: Network) -> Section | None:
 
 def weight_pictures(network: Network, limit: int) -> Iterator[Picture]:
     """A heat map for each of the first `limit` layers that have weights."""
-    layers = enumerate(map(synapses, network.layers))
-    weighted = [(index, layer) for index, layer in layers if layer]
+    weighted = [(index, layer) for index, layer in enumerate(network.layers) if "weights" in layer.parameters]
     for index, layer in weighted[:limit]:
-        weights = np.array(layer.weights)
+        weights = layer.parameters["weights"].values
         neurons, inputs = weights.shape
         largest = np.abs(weights).max() or 1
         figure, axes = card(min(1.2 + 0.4 * neurons, 3))
@@ -159,7 +158,7 @@ def weight_pictures(network: Network, limit: int) -> Iterator[Picture]:
             axis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
         axes.set(xlabel="Input", ylabel="Neuron")
         axes.spines[:].set_visible(True)
-        caption = f"Weights: {_range_text(weights)}. Biases: {_range_text(np.array(layer.bias))}."
+        caption = f"Weights: {_range_text(weights)}. Biases: {_range_text(layer.parameters['bias'].values)}."
         yield Picture.of(figure, f"Layer {index}: {kind(network.layers[index])}", caption)
 
 
@@ -173,15 +172,10 @@ def activations_section(network: Network) -> Section | None:
     """Each activation as the exact model rounds it, against the true curve. Like layers share a picture."""
     layers_by_neuron: dict[Dense, list[str]] = defaultdict(list)
     for index, layer in enumerate(network.layers):
-        if isinstance(layer, Neurons):
-            coarsest = min(layer.output_formats, key=lambda stored: (stored.fraction_bits, stored.width))
-            neuron = Dense(
-                ((1,),),
-                layer.activation,
-                output_format=str(coarsest),
-                rounding=layer.rounding,
-                overflow=layer.overflow,
-            )
+        if layer.output_stage:
+            activation, formats, rounding, overflow = layer.output_stage
+            coarsest = min(formats, key=lambda stored: (stored.fraction_bits, stored.width))
+            neuron = Dense(((1,),), activation, None, str(coarsest), rounding=rounding, overflow=overflow)
             layers_by_neuron[neuron].append(str(index))
     if not layers_by_neuron:
         return None

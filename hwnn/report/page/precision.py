@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from hwnn.errors import HwnnError
 from hwnn.model import Model, to_codes, to_values
+from hwnn.model.layers import layer_model
 from hwnn.report.page.accuracy import Codes, ScoredRows
-from hwnn.report.page.network import kind, synapses
+from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, card
 from hwnn.report.plots import COLOURS, DASHES, GREY, MARKERS, legend_below, percent
-from hwnn.spec import Dense, Distance, Format, Layer, Network, Neurons, Step, code_limits
-from hwnn.spec.formats import format_summary
+from hwnn.spec import Format, Network, Step, code_limits
+from hwnn.spec.formats import format_summary, name_formats
 from hwnn.verify.verdict import counted
 
 _WIDTHS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24
@@ -32,18 +33,18 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
     weight_formats = {}
     hidden_formats = {}
     for index, layer in enumerate(network.layers):
-        neurons = synapses(layer)
-        if neurons:
-            weight_formats[index] = Format.narrowest(np.unique(neurons.weight_codes) * neurons.weight_q.step)
+        if "weights" in layer.parameters:
+            weight_formats[index] = Format.narrowest(np.unique(layer.parameters["weights"].values))
+        stage = layer.output_stage
         is_hidden = index < len(network.layers) - 1
-        if is_hidden and isinstance(layer, Neurons) and not isinstance(layer.activation, Step):
-            hidden_formats[index] = layer.output_formats
+        if is_hidden and stage and not isinstance(stage.activation, Step):
+            hidden_formats[index] = stage.formats
 
     def with_weights(bits: int) -> tuple[Network, Codes]:
         changes = {}
         for index, stored in weight_formats.items():
             coarse = [_narrowed(stored, bits)]
-            weights = getattr(network.layers[index], "weights", ())
+            weights = network.layers[index].parameters["weights"].values
             changes[index] = to_values(to_codes(weights, coarse, "convergent"), coarse)
         return _changed(network, "weights", changes), scored.inputs
 
@@ -54,7 +55,7 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
 
     def with_outputs(bits: int) -> tuple[Network, Codes]:
         changes = {
-            index: [_narrowed(stored, bits) for stored in formats]
+            index: name_formats([_narrowed(stored, bits) for stored in formats])
             for index, formats in hidden_formats.items()
         }
         return _changed(network, "output_format", changes), scored.inputs
@@ -135,14 +136,16 @@ def saturation_section(scored: ScoredRows) -> Section:
     codes = [scored.inputs.astype(np.int64), *Model(network).trace(scored.inputs)]
     rows = [_range_row("inputs", codes[0], network.input_formats, int(scored.clamped.sum()))]
     for index, layer in enumerate(network.layers):
-        if not synapses(layer):
+        stage = layer.output_stage
+        if not stage and not layer.parameters:
             continue
         title = f"{index}: {kind(layer)}"
-        if getattr(layer, "overflow", "") == "wrap":
+        if stage and stage.overflow == "wrap":
             title += ", wraps"
-        overflows = _count_overflows(layer, network.formats[index], codes[index], codes[index + 1])
-        neurons = len(getattr(layer, "weights", ()))
-        formats = network.formats[index + 1][:neurons]
+        overflows = _count_overflows(network, index, codes)
+        formats = network.formats[index + 1]
+        if stage and layer.timing == "iterative":  # Only the state, and not any flag or energy after it.
+            formats = stage.formats
         rows.append(_range_row(title, codes[index + 1][:, : len(formats)], formats, overflows))
     text = (
         f"How many values fell outside their formats, on {counted(len(scored.inputs), 'row')}. "
@@ -152,21 +155,22 @@ def saturation_section(scored: ScoredRows) -> Section:
     return Section("Saturation", text, grids=[Grid(head, rows)])
 
 
-def _count_overflows(layer: Layer, formats: tuple[Format, ...], inputs: Codes, outputs: Codes) -> int | None:
-    """How many outputs would differ in a wider format. An iterative layer does not show its steps."""
-    if not isinstance(layer, Dense | Distance):
+def _count_overflows(network: Network, index: int, codes: list[Codes]) -> int | None:
+    """How many of a layer's `codes` would differ in a wider format. An iterative layer hides its steps."""
+    layer = network.layers[index]
+    stage = layer.output_stage
+    if not stage or layer.timing != "combinational":
         return None
-    if isinstance(layer.activation, Step):
+    if isinstance(stage.activation, Step):
         return 0
     try:
-        wider = [
-            Format(True, stored.integer_bits + 2, stored.fraction_bits) for stored in layer.output_formats
-        ]
-        other = replace(layer, output_format=tuple(map(str, wider)), overflow="clamp")
+        wider = [Format(True, stored.integer_bits + 2, stored.fraction_bits) for stored in stage.formats]
+        other = replace(layer, output_format=name_formats(wider), overflow="clamp")
     except HwnnError:  # No format is wider, but clamping and wrapping differ only outside the range.
-        other = replace(layer, overflow="wrap" if layer.overflow == "clamp" else "clamp")
-    probe = Network("probe", len(formats), tuple(map(str, formats)), (other,))
-    return int(np.count_nonzero(Model(probe)(inputs) != outputs))
+        other = replace(layer, overflow="wrap" if stage.overflow == "clamp" else "clamp")
+    operands = np.hstack([codes[source] for source in network.sources[index]])
+    outputs = layer_model(other, network, index)(operands.T).T
+    return int(np.count_nonzero(outputs != codes[index + 1]))
 
 
 def _range_row(

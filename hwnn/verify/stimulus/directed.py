@@ -1,8 +1,8 @@
 """Directed stimulus for a network with no state: input vectors that take each layer to its corner cases."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,19 @@ from hwnn._util.progress import step
 from hwnn.model import Model, to_codes
 from hwnn.model.layers import DenseModel
 from hwnn.model.rounding import Array
-from hwnn.spec import Dense, Format, Network, Products, Recurrent, Spiking, Winner, code_limits
+from hwnn.spec import (
+    Dense,
+    Distance,
+    Feedback,
+    Format,
+    Layer,
+    Network,
+    Products,
+    Recurrent,
+    Spiking,
+    Winner,
+    code_limits,
+)
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
@@ -24,7 +36,7 @@ from hwnn.verify.stimulus.goals import (
     overflow_goals,
 )
 from hwnn.verify.stimulus.hill_climbing import ExtremeVectors, climb, loop_cost, ties_at_extremes
-from hwnn.verify.stimulus.search import GradientSearch
+from hwnn.verify.stimulus.search import Gradient, GradientSearch, NeuronGradient, ProductGradient
 
 # The effort is counted in multiplications, and never timed, so that a search repeats exactly.
 _GRADIENT_WORK = 2**29
@@ -63,92 +75,154 @@ def directed_vectors(network: Network, seed: int = 0, wanted: int = _MAX_POPULAT
 
 
 class _CornerSearch:
-    """Chooses the goals and the search method for each kind of layer. It yields a column per vector."""
+    """What the searches of all layers share. `run` yields blocks with a column per vector.
+
+    Attributes
+    ----------
+    descent : GradientSearch
+        Finds the network inputs that take a layer to its goals.
+    population, climbers : int
+        How many vectors a descent, and a hill climb, move at once.
+    extremes : dict of int to ExtremeVectors
+        By layer, the vectors that take its sums to their extremes.
+    """
 
     def __init__(self, network: Network, wanted: int, rng: np.random.Generator) -> None:
-        self._network = network
-        self._model = Model(network)
-        self._rng = rng
-        work = sum(
-            len(before) * (len(after) + _WORK_PER_INPUT) for before, after in pairwise(network.formats)
-        )
+        self.network = network
+        self.model = Model(network)
+        self.rng = rng
+        work = sum(_layer_work(network, index) for index in range(len(network.layers)))
         affordable = _GRADIENT_WORK // work // len(network.layers)
-        self._population = min(max(min(affordable, wanted), _MIN_POPULATION), _MAX_POPULATION)
-        self._climbers = min(max(affordable // _CLIMBING_COST, _MIN_POPULATION), self._population)
-        starts = random_vectors(network.input_formats, self._population, rng).T
-        self._search = GradientSearch(self._model, starts, rng, _SAMPLING_WORK // work)
-        self._extremes: dict[int, ExtremeVectors] = {}
+        self.population = min(max(min(affordable, wanted), _MIN_POPULATION), _MAX_POPULATION)
+        self.climbers = min(max(affordable // _CLIMBING_COST, _MIN_POPULATION), self.population)
+        self.extremes: dict[int, ExtremeVectors] = {}
+        self._layers = [layer_stimulus(layer, self, index) for index, layer in enumerate(network.layers)]
+        gradients = [layer.gradient() if layer.gradient else None for layer in self._layers[:-1]]
+        starts = random_vectors(network.input_formats, self.population, rng).T
+        self.descent = GradientSearch(self.model, gradients, starts, rng, _SAMPLING_WORK // work)
 
     def run(self) -> Iterator[Array]:
-        network = self._network
+        network = self.network
         low, high = code_limits(network.input_formats)
         yield np.array([low, high, np.zeros_like(low)]).T
         # Later layers go first: near their edges, an error in an earlier layer is most likely to show.
         for index in reversed(range(len(network.layers))):
-            if _OUTER_LAYERS <= index < len(network.layers) - _OUTER_LAYERS:
-                continue
-            layer = network.layers[index]
-            layer_model = self._model.layers[index]
-            if isinstance(layer, Winner):
-                yield from self._winner_corners(index, layer)
-            elif isinstance(layer, Products):
-                yield self._product_corners(index, layer)
-            elif isinstance(layer, Recurrent | Spiking):
-                yield self._loop_corners(index, layer)
-            elif isinstance(layer_model, DenseModel):
-                yield from self._neuron_corners(index, layer_model)
-        if self._extremes and isinstance(network.layers[-1], Winner) and not network.has_loops:
-            yield ties_at_extremes(self._model, self._extremes, self._climbers, self._rng)
+            if not _OUTER_LAYERS <= index < len(network.layers) - _OUTER_LAYERS:
+                yield from self._layers[index].corners
+        if self.extremes and isinstance(network.layers[-1], Winner) and not network.has_loops:
+            yield ties_at_extremes(self.model, self.extremes, self.climbers, self.rng)
 
-    def _winner_corners(self, index: int, layer: Winner) -> Iterator[Array]:
-        formats = self._network.formats
-        ties = WinnerGoals(layer, formats[index], max(1, self._population // 6), self._rng)
-        yield self._search.reach(index, ties, self._population, _RESTARTS)
-        scores = self._model.layers[index - 1] if index > 1 else None
-        if isinstance(scores, DenseModel) and isinstance(scores.layer, Dense):
-            upsets = UpsetGoals(sums_of(scores), layer, formats[index - 1], self._population, self._rng)
-            yield self._search.reach(index - 1, upsets, self._population, _RESTARTS // 2)
 
-    def _product_corners(self, index: int, layer: Products) -> Array:
-        goals = ProductGoals(layer, self._network.formats[index], max(1, self._population // 4), self._rng)
-        return self._search.reach(index, goals, self._population, _extreme_restarts(index))
+def _layer_work(network: Network, index: int) -> int:
+    """About how many multiplications the model of a layer takes, were it dense."""
+    return len(network.operand_formats(index)) * (network.tensors[index + 1].size + _WORK_PER_INPUT)
 
-    def _loop_corners(self, index: int, layer: Recurrent | Spiking) -> Array:
-        formats = self._network.input_formats
-        layer_cost = loop_cost(layer, self._model.layers[index], self._climbers, self._rng)
 
-        def cost(vectors: Array) -> Array:
-            return layer_cost(self._search.layer_inputs(vectors, index)[-1])
+class LayerStimulus(NamedTuple):
+    """A layer's part in the search for directed vectors.
 
-        effort = min(_FAST_RECURRENT_NEURONS / len(layer.weights), 1) if isinstance(layer, Recurrent) else 1
-        starts = random_vectors(formats, self._climbers, self._rng).T
-        starts = starts[:, self._rng.permutation(self._climbers)]
-        return climb(cost, starts, formats, self._rng, effort)
+    Attributes
+    ----------
+    corners : iterable of array
+        Blocks of network inputs that take the layer to its corners. It is read only if the layer is searched.
+    gradient : callable, optional
+        Makes the layer's gradient, which guides the search of later layers. Without one, that is random.
+    """
 
-    def _neuron_corners(self, index: int, model: DenseModel) -> Iterator[Array]:
-        search = self._search
-        population = self._population
-        formats = self._network.formats[index]
-        sums = sums_of(model)
-        neurons = self._rng.permutation(len(sums.bounds))[: population // 2]
+    corners: Iterable[Array]
+    gradient: Callable[[], Gradient] | None = None
 
-        goals = ExtremeGoals(sums, neurons)
-        if index or sums.is_linear:
-            extremes = search.reach(index, goals, min(population, 8 * len(neurons)), _extreme_restarts(index))
-        else:
-            extremes = _nearest_and_furthest(np.array(model.layer.weights)[neurons], formats)
-        self._extremes[index] = ExtremeVectors(goals.neurons, extremes)
-        yield extremes
 
-        min_sums, max_sums = sums(goals.neurons, search.layer_inputs(extremes, index)[-1]).reshape(2, -1)
-        targets: list[SumTarget] = []
-        for neuron, min_sum, max_sum in zip(neurons.tolist(), min_sums, max_sums, strict=True):
-            if len(targets) < _TARGETS_PER_VECTOR * population:
-                targets += edge_targets(model, neuron, int(min_sum), int(max_sum), self._rng)
-        yield search.reach(index, SumGoals(sums, targets), population, _RESTARTS)
+@singledispatch
+def layer_stimulus(layer: Layer, search: _CornerSearch, index: int) -> LayerStimulus:
+    """Return how to search `layer`, which is layer `index`. Every kind of layer registers, or declines."""
+    raise NotImplementedError(f"no directed vectors are registered for a {layer.kind} layer")
 
-        for overflows in overflow_goals(model, formats, population, self._rng):
-            yield search.reach(index, overflows, population, _RESTARTS // 2)
+
+@layer_stimulus.register
+def _neurons_stimulus(layer: Dense | Distance, search: _CornerSearch, index: int) -> LayerStimulus:
+    model = search.model.layers[index]
+    assert isinstance(model, DenseModel)
+    gradient = partial(NeuronGradient, model, search.network.operand_formats(index))
+    return LayerStimulus(_neuron_corners(search, index, model), gradient)
+
+
+@layer_stimulus.register
+def _products_stimulus(layer: Products, search: _CornerSearch, index: int) -> LayerStimulus:
+    return LayerStimulus(_product_corners(search, index, layer), partial(ProductGradient, layer))
+
+
+@layer_stimulus.register
+def _winner_stimulus(layer: Winner, search: _CornerSearch, index: int) -> LayerStimulus:
+    return LayerStimulus(_winner_corners(search, index, layer))
+
+
+@layer_stimulus.register
+def _loop_stimulus(layer: Recurrent | Spiking, search: _CornerSearch, index: int) -> LayerStimulus:
+    return LayerStimulus(_loop_corners(search, index, layer))
+
+
+@layer_stimulus.register
+def _no_stimulus(layer: Feedback, search: _CornerSearch, index: int) -> LayerStimulus:
+    """Declined, as one vector cannot test a delay line. A check takes `directed_sequence` for that."""
+    return LayerStimulus(())
+
+
+def _winner_corners(search: _CornerSearch, index: int, layer: Winner) -> Iterator[Array]:
+    network = search.network
+    population = search.population
+    ties = WinnerGoals(layer, network.operand_formats(index), max(1, population // 6), search.rng)
+    yield search.descent.reach(index, ties, population, _RESTARTS)
+    scorer = network.sources[index][0] - 1
+    scores = search.model.layers[scorer] if scorer > 0 else None
+    if isinstance(scores, DenseModel) and isinstance(scores.layer, Dense):
+        upsets = UpsetGoals(sums_of(scores), layer, network.operand_formats(scorer), population, search.rng)
+        yield search.descent.reach(scorer, upsets, population, _RESTARTS // 2)
+
+
+def _product_corners(search: _CornerSearch, index: int, layer: Products) -> Iterator[Array]:
+    formats = search.network.operand_formats(index)
+    goals = ProductGoals(layer, formats, max(1, search.population // 4), search.rng)
+    yield search.descent.reach(index, goals, search.population, _extreme_restarts(index))
+
+
+def _loop_corners(search: _CornerSearch, index: int, layer: Recurrent | Spiking) -> Iterator[Array]:
+    formats = search.network.input_formats
+    layer_cost = loop_cost(layer, search.model.layers[index], search.climbers, search.rng)
+
+    def cost(vectors: Array) -> Array:
+        return layer_cost(search.descent.layer_inputs(vectors, index)[-1])
+
+    effort = min(_FAST_RECURRENT_NEURONS / len(layer.weights), 1) if isinstance(layer, Recurrent) else 1
+    starts = random_vectors(formats, search.climbers, search.rng).T
+    starts = starts[:, search.rng.permutation(search.climbers)]
+    yield climb(cost, starts, formats, search.rng, effort)
+
+
+def _neuron_corners(search: _CornerSearch, index: int, model: DenseModel) -> Iterator[Array]:
+    descent = search.descent
+    population = search.population
+    formats = search.network.operand_formats(index)
+    sums = sums_of(model)
+    neurons = search.rng.permutation(len(sums.bounds))[: population // 2]
+
+    goals = ExtremeGoals(sums, neurons)
+    if index or sums.is_linear:
+        extremes = descent.reach(index, goals, min(population, 8 * len(neurons)), _extreme_restarts(index))
+    else:
+        extremes = _nearest_and_furthest(np.array(model.layer.weights)[neurons], formats)
+    search.extremes[index] = ExtremeVectors(goals.neurons, extremes)
+    yield extremes
+
+    min_sums, max_sums = sums(goals.neurons, descent.layer_inputs(extremes, index)[-1]).reshape(2, -1)
+    targets: list[SumTarget] = []
+    for neuron, min_sum, max_sum in zip(neurons.tolist(), min_sums, max_sums, strict=True):
+        if len(targets) < _TARGETS_PER_VECTOR * population:
+            targets += edge_targets(model, neuron, int(min_sum), int(max_sum), search.rng)
+    yield descent.reach(index, SumGoals(sums, targets), population, _RESTARTS)
+
+    for overflows in overflow_goals(model, formats, population, search.rng):
+        yield descent.reach(index, overflows, population, _RESTARTS // 2)
 
 
 def _extreme_restarts(layer: int) -> int:

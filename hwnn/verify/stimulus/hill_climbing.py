@@ -14,7 +14,7 @@ from hwnn.model import Model
 from hwnn.model.layers import DenseModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array
-from hwnn.spec import Feedback, Format, Recurrent, Spiking, Winner, code_limits
+from hwnn.spec import Format, Recurrent, Spiking, Winner, code_limits
 from hwnn.verify.stimulus.corners import edge_targets, sums_of
 from hwnn.verify.stimulus.goals import ExtremeGoals, Goals, SumGoals, overflow_goals
 
@@ -112,10 +112,7 @@ def ties_at_extremes(
 
     def outputs(vectors: Array) -> Array:
         """A row for each neuron of each layer. The scores come last."""
-        blocks = [vectors]
-        for layer in model.layers[:-1]:
-            blocks.append(layer(blocks[-1]))
-        return np.vstack(blocks[1:])
+        return np.vstack(model.tensors([vectors], len(model.layers) - 1)[1:])
 
     first_rows = np.cumsum([0, *map(len, network.formats[1:-2])])
     first_score = first_rows[-1]
@@ -155,7 +152,7 @@ def sequence_corners(
     """
     network = model.network
     formats = network.input_formats * length
-    first_delay = next(index for index, layer in enumerate(network.layers) if isinstance(layer, Feedback))
+    first_delay = next(index for index, layer in enumerate(network.layers) if layer.memory_depth)
     low, high = code_limits(formats)[..., None]
 
     def reach(layer: int, goals: Goals) -> Array:

@@ -7,6 +7,7 @@ array of floats.
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -45,6 +46,13 @@ _MAX_SAMPLES = 8192
 _BATCHES_PER_GOAL = 4
 _TINY = 2.0**-900
 _HUGE = 2.0**600
+
+
+class Gradient(Protocol):
+    """The gradient of a layer, or a surrogate for it, in codes."""
+
+    def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
+        """Return the gradient at the layer's `inputs`, given that at its `outputs`."""
 
 
 class NeuronGradient:
@@ -139,35 +147,33 @@ class ProductGradient:
         return result
 
 
-def _layer_gradient(model: Model, index: int) -> NeuronGradient | ProductGradient | None:
-    layer_model = model.layers[index]
-    if isinstance(layer_model, DenseModel):
-        return NeuronGradient(layer_model, model.network.formats[index])
-    layer = model.network.layers[index]
-    return ProductGradient(layer) if isinstance(layer, Products) else None
-
-
 class GradientSearch:
     """A multi-start search for network inputs that meet a layer's goals.
 
     It begins from the columns of `starts`, and what it finds becomes a start for later goals. Where gradients
-    fall short, it tries up to `max_samples` random vectors per layer.
+    fall short, it tries up to `max_samples` random vectors per layer. `gradients` has that of each layer but
+    the last, or None if it has none.
     """
 
-    def __init__(self, model: Model, starts: Array, rng: np.random.Generator, max_samples: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        gradients: Sequence[Gradient | None],
+        starts: Array,
+        rng: np.random.Generator,
+        max_samples: int,
+    ) -> None:
         self._model = model
         self._starts = starts.astype(float)
         self._rng = rng
         self._max_samples = max_samples
         self._low, self._high = code_limits(model.network.input_formats).astype(float)[..., None]
-        self._gradients = [_layer_gradient(model, index) for index in range(len(model.layers) - 1)]
+        self._gradients = gradients
 
     def layer_inputs(self, vectors: Array, layer: int) -> list[Array]:
-        """Return the input codes of each layer up to and including `layer`."""
-        blocks = [vectors]
-        for earlier in self._model.layers[:layer]:
-            blocks.append(earlier(blocks[-1]))
-        return blocks
+        """Return the codes of each tensor that is made before `layer`, and last of that layer's operands."""
+        tensors = self._model.tensors([vectors], layer)
+        return [*tensors, self._model.operands(layer, tensors)]
 
     @np.errstate(over="ignore", invalid="ignore")
     def reach(self, layer: int, goals: Goals, population: int, restarts: int) -> Array:
@@ -207,7 +213,7 @@ class GradientSearch:
             distance = goals.distance(chosen, blocks[-1])
             rank = np.abs(distance.error) * np.where(distance.wrong_side, _WRONG_SIDE_PENALTY, 1)
             met = np.flatnonzero(rank == 0)
-            rank[met[self._is_observable(layer, goals, chosen[met], blocks[-1][:, met])]] = _OBSERVABLE
+            rank[met[self._is_observable(layer, goals, chosen[met], blocks, met)]] = _OBSERVABLE
 
             better = np.flatnonzero(rank < ranks[chosen])
             np.minimum.at(ranks, chosen[better], rank[better])
@@ -255,14 +261,20 @@ class GradientSearch:
 
     def _backpropagate(self, distance: GoalDistance, blocks: list[Array]) -> Array:
         """Carry the gradient at a layer's inputs back to the network's inputs."""
-        gradient = distance.gradient
-        for index in reversed(range(len(blocks) - 1)):
+        tensors = blocks[:-1]
+        totals: dict[int, Array] = {}
+
+        def accumulate(layer: int, gradient: Array) -> None:
+            for source, part in self._model.network.split_operands(layer, gradient):
+                totals[source] = totals[source] + part if source in totals else part
+
+        accumulate(len(tensors) - 1, distance.gradient)
+        for index in reversed(range(len(tensors) - 1)):
             layer = self._gradients[index]
-            inputs = blocks[index]
-            gradient = (
-                layer.backward(gradient, inputs, blocks[index + 1]) if layer else np.zeros(inputs.shape)
-            )
-        return gradient
+            if layer and index + 1 in totals:
+                inputs = self._model.operands(index, tensors)
+                accumulate(index, layer.backward(totals.pop(index + 1), inputs, tensors[index + 1]))
+        return totals[0] if 0 in totals else np.zeros(tensors[0].shape)
 
     def _jitter(self, distance: GoalDistance, gradient: Array) -> Array:
         """How far the network's inputs must move to change the layer's inputs by about one code."""
@@ -309,19 +321,21 @@ class GradientSearch:
             vectors[np.ix_(inputs, columns)] += _solve_diophantine(weights[inputs], totals).astype(float)
         return np.asarray(vectors.clip(self._low, self._high))
 
-    def _is_observable(self, layer: int, goals: Goals, chosen: Array, codes: Array) -> Array:
-        """Whether the network's outputs would change if the neuron of each vector's goal were faulty."""
+    def _is_observable(
+        self, layer: int, goals: Goals, chosen: Array, blocks: list[Array], met: Array
+    ) -> Array:
+        """Whether each answer for the columns `met` would change if the neuron of its goal were faulty."""
         surrogate = self._gradients[layer] if layer < len(self._gradients) else None
         if not isinstance(surrogate, NeuronGradient) or not len(chosen):
             return np.ones(len(chosen), bool)
         neurons = goals.neurons[chosen]
         columns = np.arange(len(chosen))
-        block = np.tile(self._model.layers[layer](codes).astype(float), 2)
+        block = np.tile(self._model.layers[layer](blocks[-1][:, met]).astype(float), 2)
         outputs = block[neurons, columns]
         block[neurons, columns] = surrogate.faulty_outputs(neurons, goals.fault_signs[chosen], outputs)
-        for later in self._model.layers[layer + 1 :]:
-            block = later(block)
-        faulty, right = np.split(block, 2, axis=1)
+        earlier = [np.tile(tensor[:, met], 2) for tensor in blocks[:-1]]
+        answers = self._model.tensors([*earlier, block], len(self._model.layers))[-1]
+        faulty, right = np.split(answers, 2, axis=1)
         return np.asarray((faulty != right).any(axis=0))
 
 

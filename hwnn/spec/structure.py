@@ -1,0 +1,155 @@
+"""Layer structure: what every kind of layer states about itself, as data, and the types of its tensors.
+
+Code that only needs to know what a layer holds or depends on asks here, and so serves any kind. What a layer
+*does* is kept apart, in five `functools.singledispatch` functions, for its model, circuit, streaming stage,
+proof reference and directed vectors.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.errors import HwnnError
+from hwnn.spec.activations import Activation
+from hwnn.spec.base import Description
+from hwnn.spec.formats import Format, Overflow, Rounding, name_formats, parse_formats
+
+Timing = Literal["combinational", "iterative", "stateful"]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The shape and the formats of what passes between layers.
+
+    Time or space comes first in a shape, and channels last. Wherever a tensor is flat, as on a port, its
+    elements are in row-major order. A vector is a tensor of one dimension.
+
+    Attributes
+    ----------
+    shape : tuple of int
+    formats : tuple of Format
+        The format of each element, in row-major order.
+    """
+
+    shape: tuple[int, ...]
+    formats: tuple[Format, ...]
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], formats: "str | Format | Sequence[str | Format]") -> "TensorType":
+        """The type with one format for the whole tensor, one per channel, or one per element."""
+        size = math.prod(shape)
+        if len(shape) == 1 or isinstance(formats, str) or not isinstance(formats, Sequence):
+            return cls(shape, parse_formats(formats, size))
+        if len(formats) not in (shape[-1], size):
+            raise HwnnError(
+                f"{len(formats)} formats are listed for the shape {list(shape)}; give one, "
+                f"one per channel ({shape[-1]}) or one per element ({size})"
+            )
+        return cls(shape, parse_formats(formats, len(formats)) * (size // len(formats)))
+
+    @classmethod
+    def vector(cls, formats: Sequence[Format]) -> "TensorType":
+        """The type of one dimension whose elements have these `formats`."""
+        return cls((len(formats),), tuple(formats))
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return len(self.formats)
+
+    @property
+    def format_names(self) -> str | tuple[str, ...]:
+        """The formats as a file gives them: for the tensor if they can be, else per channel or element."""
+        per_channel = self.formats[: self.shape[-1]]
+        repeats = per_channel * (self.size // len(per_channel)) == self.formats
+        return name_formats(per_channel if repeats else self.formats)
+
+
+class Parameter(NamedTuple):
+    """An array of a layer's constants, as read-only `codes` of one `format`, with a row per neuron."""
+
+    codes: NDArray[np.int64]
+    format: Format
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """The real values of the codes."""
+        return self.codes.astype(np.float64) * self.format.step
+
+
+class OutputStage(NamedTuple):
+    """How exact sums become outputs: an `activation`, and then one rounding into each of `formats`."""
+
+    activation: Activation
+    formats: tuple[Format, ...]
+    rounding: Rounding
+    overflow: Overflow
+
+
+class DelayLine(NamedTuple):
+    """State that holds the last `depth` values of a `tensor`, which is an index into `Network.tensors`."""
+
+    tensor: int
+    depth: int
+
+
+class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
+    """The base of all layers. A layer's `kind` in a network file is its class's name, in lower case.
+
+    Attributes
+    ----------
+    timing : {"combinational", "iterative", "stateful"}
+        Whether the outputs follow from one input tensor in one step, from one input tensor in many steps, or
+        also from earlier tensors.
+    """
+
+    timing: ClassVar[Timing]
+
+    @property
+    def kind(self) -> str:
+        """The name of the layer's kind, as in a network file."""
+        return type(self).__name__.lower()
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        """The type of this layer's output. Raises `HwnnError` if it cannot take these `operands`."""
+        raise NotImplementedError
+
+    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
+        """The formats of the outputs for one flat vector."""
+        return self.output_type(TensorType.vector(input_formats)).formats
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        """The "weights" and the "bias", if the layer has them. Each name is also that of a field."""
+        return {}
+
+    @property
+    def has_weighted_sums(self) -> bool:
+        """Whether each output is one neuron's, from one sum over its weights, as in a dense layer."""
+        return self.timing == "combinational" and "weights" in self.parameters
+
+    @property
+    def output_stage(self) -> OutputStage | None:
+        """The activation and the rounding, if the layer has them."""
+        return None
+
+    def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
+        """A mask of the elements of `operands`, laid end to end, on which any of `outputs` may depend."""
+        return np.full(sum(operand.size for operand in operands), len(outputs) > 0)
+
+    def additions(self, *operands: TensorType) -> int:
+        """About how many additions its sums take: one per non-zero weight, or per row of a multiplier."""
+        return 0
+
+    def state(self, index: int, layers: int) -> tuple[DelayLine, ...]:
+        """The delay lines, where this is layer `index` of so many. Their contents end the layer's output."""
+        return ()
+
+    @property
+    def memory_depth(self) -> int:
+        """The total depth of the delay lines, in tensors."""
+        return 0
