@@ -382,7 +382,7 @@ module rings_axis_core (
   assign _05_ = layer1_output_beat_is_last ? 3'h0 : _04_;
   assign _06_ = layer1_output_beat == 1'h1;
   assign _07_ = layer1_result_of & layer1_output_beat_is_last;
-  assign _08_ = collector_i_valid & 1'h1;
+  assign _08_ = collector_i_valid & collector_i_ready;
   assign layer0_neuron0 = layer0_outputs[7:0];
   assign layer0_neuron1 = layer0_outputs[15:8];
   assign layer0_neuron2 = layer0_outputs[23:16];

@@ -43,8 +43,6 @@ module rings_folded (
   wire collector_i_ready;
   wire collector_i_valid;
   reg [47:0] layer0_arriving;
-  wire layer0_i_ready;
-  wire layer0_i_valid;
   wire [7:0] layer0_neuron0;
   wire [7:0] layer0_neuron1;
   wire [7:0] layer0_neuron2;
@@ -81,7 +79,7 @@ module rings_folded (
   assign _05_ = layer1_output_beat_is_last ? 3'h0 : _04_;
   assign _06_ = layer1_output_beat == 1'h1;
   assign _07_ = layer1_result_of & layer1_output_beat_is_last;
-  assign _08_ = collector_i_valid & 1'h1;
+  assign _08_ = collector_i_valid & collector_i_ready;
   assign layer0_neuron0 = layer0_outputs[7:0];
   assign layer0_neuron1 = layer0_outputs[15:8];
   assign layer0_neuron2 = layer0_outputs[23:16];
@@ -92,8 +90,6 @@ module rings_folded (
   assign layer1_neuron1 = layer1_outputs[35:18];
   assign layer1_neuron2 = layer1_outputs[53:36];
   assign layer2_neuron0 = layer2_outputs;
-  assign layer0_i_valid = i_valid & 1'h1;
-  assign i_ready = layer0_i_ready & 1'h1;
   always @(posedge clk)
     if (layer0_result_of) layer0_arriving <= { layer0_result, layer0_arriving[47:8] };
   always @(posedge clk)
@@ -129,8 +125,8 @@ module rings_folded (
   rings_folded_layer0 layer0 (
     .clk(clk),
     .i_data(i_data),
-    .i_ready(layer0_i_ready),
-    .i_valid(layer0_i_valid),
+    .i_ready(i_ready),
+    .i_valid(i_valid),
     .o_data(layer0_o_data),
     .o_ready(layer0_o_ready),
     .o_valid(layer0_o_valid),

@@ -17,7 +17,7 @@ from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.primitives import PrimitiveLibrary
 from hwnn.hdl.primitives.library import ports_of
 from hwnn.hdl.verilog import buffered
-from hwnn.hdl.weights import MemoryImage, WeightMap
+from hwnn.hdl.weights import WeightMap
 from hwnn.spec import Beats, Format, Network
 
 _WORD_BITS = 32
@@ -155,7 +155,8 @@ class AxisCore(Core):
         self.exact_timing = core.exact_timing
         self.probes = core.probes
         self.multipliers = core.multipliers
-        self.busy = core.busy and core.busy * core.interval / interval
+        self.multiplications = core.multiplications
+        self.children = [core]
 
     def _members(self) -> dict[str, wiring.Member]:
         members = super()._members() | {"i_last": In(1), "o_last": Out(1), "dropped": Out(1)}
@@ -185,9 +186,6 @@ class AxisCore(Core):
             cells += _LITE_CELLS + self.weight_map.address_bits + self.weight_map.data_bits
             cells += _TABLE_CELLS * len(self.weight_map.tables)
         return self.core.resources + Resources(cells)
-
-    def images(self) -> list[MemoryImage]:
-        return self.core.images()
 
     def _write_modules(self) -> str:
         name = self.network.name

@@ -1,7 +1,4 @@
-"""What every core has: two streams, stated timing, and Verilog.
-
-The comment at the top of a core's Verilog. `hwnn verify --hdl` reads its layout, timing and weight map.
-"""
+"""The core: a stage that computes a whole network, with named ports and Verilog."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -10,117 +7,59 @@ from typing import Any
 
 import msgspec
 from amaranth import Signal
-from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib import stream
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.families import Resources
+from hwnn.hdl.lib.stage import Stage, StreamLayout
 from hwnn.hdl.primitives import ADDERS, primitive_models
 from hwnn.hdl.verilog import to_verilog
-from hwnn.hdl.weights import MemoryImage, WeightMap
+from hwnn.hdl.weights import WeightMap
 from hwnn.limits import MAX_PORT_BITS
 from hwnn.spec import Beats, Format, Network, check_network
 
 
-def header(core: "Core") -> str:
-    """Formats and timing. It holds none of the user's text but the network's name."""
-    network, architecture = core.network, core.architecture
-    lines = [
-        f"Network {network.name}, {network.shape}, written by hwnn.",
-        "",
-    ]
-    for port, beats in (core.i.payload.name, core.input_beats), (core.o.payload.name, core.output_beats):
-        lines += _elements(port, beats.formats) if beats.slot is None else _slots(port, beats)
-    lines += ["Qm.n is two's complement and UQm.n unsigned, with m + n bits in steps of 2^-n.", ""]
-    is_pipeline = core.interval == 1 and not (architecture.has_multipliers or network.has_state)
-    if architecture.interface == "axis" or not is_pipeline:
-        lines += [f"Interface: {architecture.interface}", _layout("Input", core.input_beats)]
-        lines.append(_layout("Output", core.output_beats))
-    bound = "at most " * (not core.exact_timing)
-    lines.append(f"Latency: {bound}{core.latency} cycles")
-    if core.latency:
-        lines += [
-            f"Interval: {bound}{core.interval} {'cycle' if core.interval == 1 else 'cycles'}",
-            "A beat moves on a rising edge of clk with valid and ready both high.",
-            "rst is synchronous and active high, and drops the vectors in flight.",
-        ]
-    else:
-        lines.append("The core is combinational.")
-    if network.has_state:
-        lines.append("An answer depends on the vectors since the last reset, which clears the state.")
-    if architecture.learn:
-        lines.append(
-            "The core learns. A vector is a flag that says to learn it, any targets, and the inputs."
-        )
-    if core.input_beats.count > 1:
-        lines.append("The latency counts from a vector's last beat.")
-    if core.weight_map:
-        lines += [
-            "",
-            "The export's README describes the port for the weights, which a reset leaves as they are.",
-        ]
-        lines += ["The core has no weights until they are all written."] * core.weight_map.volatile
-        lines.append(f"Weight map: {msgspec.json.encode(core.weight_map).decode()}")
-    lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
-    if not architecture.plain:
-        family = architecture.target.name
-        style = "with its primitives" if family in ADDERS else "and is portable"
-        lines.append(f"The logic is optimised for {family}, {style}.")
-        if not architecture.has_multipliers:
-            lines.append("Export with --plain for a module a neuron, which is larger and easier to read.")
-    return "".join(f"// {line}".rstrip() + "\n" for line in lines) + "\n"
+class Core(Stage):
+    """A network as an Amaranth component. `build_core` makes one.
 
+    Reset is synchronous. It drops the vectors in flight, clears any state, and keeps the weights.
 
-def _layout(side: str, beats: Beats) -> str:
-    slots = "packed tightly" if beats.slot is None else f"in slots of {beats.slot} bits"
-    return f"{side}: {beats.count} x {beats.elements} (beats x elements), {slots}"
+    Attributes
+    ----------
+    network : Network
+        What it computes.
+    architecture : Architecture
+        How it does so.
+    input_beats, output_beats : Beats
+        How vectors lie in the payloads.
+    latency : int
+        The cycles from a vector's last beat entering an empty core until its answer is valid. If it is 0, the
+        core is combinational, and both streams are always valid and ready.
+    interval : int
+        The cycles between answers, as long as nothing stalls.
+    exact_timing : bool
+        If false, the timing depends on the data, and `latency` and `interval` are upper bounds.
+    multipliers : int
+        The number of multipliers; 0 if the weights are built into the logic.
+    weight_map : WeightMap or None
+        The addresses of the weights, if they can be loaded.
+    resources : Resources
+        The estimated size on the architecture's FPGA family.
+    probes : dict of (int, int) to Signal
+        By layer and neuron, the output code of each neuron that can affect the answer.
 
-
-def _runs(formats: Sequence[Format]) -> Iterator[tuple[str, int, Format]]:
-    element = 0
-    for stored, run in groupby(formats):
-        count = len(list(run))
-        last = element + count - 1
-        yield (
-            f"element {element}" if count == 1 else f"elements {element} to {last}, lowest first",
-            count,
-            stored,
-        )
-        element += count
-
-
-def _elements(port: str, formats: Sequence[Format]) -> Iterator[str]:
-    bit = 0
-    for which, count, stored in _runs(formats):
-        yield f"{port}[{bit + count * stored.width - 1}:{bit}]: {which}, in {stored}"
-        bit += count * stored.width
-
-
-def _slots(port: str, beats: Beats) -> Iterator[str]:
-    for which, _, stored in _runs(beats.formats):
-        yield f"{port}, low {stored.width} bits of a slot: {which}, in {stored}"
-
-
-class Core(wiring.Component):
-    """A network as hardware, with the streams `i` and `o`, and the port `w` if it has a `weight_map`.
-
-    `input_beats` and `output_beats` say how vectors lie in the payloads. An answer is valid `latency`
-    cycles after its vector's last beat entered an empty core, and answers follow each other every
-    `interval` cycles, as long as nothing stalls. With a latency of 0 the core is combinational, and
-    both streams are always valid and ready. Reset drops the vectors in flight, and keeps the weights.
-
-    `probes[layer, neuron]` is the output code of each neuron that can affect the answer.
+    Members
+    -------
+    i : In(stream.Signature(input_beats.width))
+        The input vectors.
+    o : Out(stream.Signature(output_beats.width))
+        The answers, in the same order.
+    w : In(weight_map.signature)
+        Reads and writes the weights. Only with a `weight_map`.
     """
 
-    # A core is also made just to ask its size or latency, which Amaranth would warn about.
-    _MustUse__silence = True
-
-    # How many multipliers it has, and in what share of the cycles they work on a weight.
-    multipliers = 0
-    busy: float | None = None
-    # If not, the time depends on the data, and `latency` and `interval` are the most that it takes.
-    exact_timing = True
+    input_beats: Beats
+    output_beats: Beats
 
     def __init__(
         self,
@@ -132,19 +71,20 @@ class Core(wiring.Component):
         weight_map: WeightMap | None = None,
         output_beats: Beats | None = None,
     ) -> None:
-        self.network, self.architecture = network, architecture
-        self.latency, self.interval = latency, interval
-        self.input_beats = input_beats or Beats.of(network.input_formats)
-        self.output_beats = output_beats or Beats.of(network.output_formats)
+        self.network = network
+        self.architecture = architecture
+        self.latency = latency
         self.weight_map = weight_map
-        self.probes: dict[tuple[int, int], Signal] = {}
-        super().__init__(self._members())
+        input_beats = input_beats or Beats.of(network.input_formats)
+        output_beats = output_beats or Beats.of(network.output_formats)
+        super().__init__(network.name, range(len(network.layers)), input_beats, output_beats)
+        self.interval = interval
+        self.probes = {}
         for name, signal in self._named_ports().items():
             signal.name = name
 
-    def _members(self) -> dict[str, wiring.Member]:
-        members = {"i": In(self._stream(self.input_beats)), "o": Out(self._stream(self.output_beats))}
-        return members | ({"w": In(self.weight_map.signature)} if self.weight_map else {})
+    def _stream(self, beats: StreamLayout) -> stream.Signature:
+        return stream.Signature(beats.width, always_valid=not self.clocked, always_ready=not self.clocked)
 
     def _named_ports(self) -> dict[str, Signal]:
         ports = {}
@@ -152,24 +92,23 @@ class Core(wiring.Component):
             ports[f"{prefix}_data"] = port.payload
             if self.clocked:
                 ports |= {f"{prefix}_valid": port.valid, f"{prefix}_ready": port.ready}
-        for name in self.w.signature.members if self.weight_map else ():
-            ports[f"w_{name}"] = getattr(self.w, name)
+        if self.weight_map:
+            ports |= {f"w_{name}": getattr(self.w, name) for name in self.w.signature.members}
         return ports
-
-    def _stream(self, beats: Beats) -> stream.Signature:
-        return stream.Signature(beats.width, always_valid=not self.clocked, always_ready=not self.clocked)
 
     @property
     def clocked(self) -> bool:
+        """Whether the core has registers, and so a clock, a reset and handshakes."""
         return self.latency > 0
 
     @property
-    def resources(self) -> Resources:
-        """What the core should take on its family, without running any tool."""
-        raise NotImplementedError
+    def busy(self) -> float | None:
+        """The multipliers' utilisation: the share of cycles in which they do useful work, or None."""
+        return self.multiplications / self.multipliers / self.interval if self.multipliers else None
 
     @property
     def estimated_cells(self) -> int:
+        """The logic cells of `resources`."""
         return self.resources.cells
 
     @property
@@ -177,16 +116,12 @@ class Core(wiring.Component):
         """The Verilog's ports after `clk` and `rst`, in order."""
         return list(self._named_ports().values())
 
-    def images(self) -> list[MemoryImage]:
-        """The contents of its memories of weights and biases."""
-        return []
-
     def verilog(self) -> str:
-        """Verilog-2005 with all of the core's modules."""
+        """Return Verilog-2005 with all of the core's modules, under a comment that describes its ports."""
         return header(self) + self.modules
 
     def simulation_models(self) -> str:
-        """Verilog models of the vendor primitives that `verilog()` uses."""
+        """Return Verilog models of the vendor primitives that `verilog()` uses."""
         return primitive_models(self.modules)
 
     @cached_property
@@ -198,27 +133,99 @@ class Core(wiring.Component):
         return to_verilog(self, self.network.name, self.ports)
 
 
-def probe_name(layer: int, neuron: int) -> str:
-    return f"layer{layer}_neuron{neuron}"
-
-
-def timing_words(latency: int, interval: int, exact: bool) -> str:
-    bound = "at most " * (not exact)
-    return f"latency {bound}{latency:,}, interval {bound}{interval:,}" if latency else "combinational"
-
-
-def check_ports(*ports: Beats) -> None:
-    if (bits := max(each.width for each in ports)) > MAX_PORT_BITS:
-        raise HwnnError(
-            f"a port would have {bits:,} bits, past the limit of {MAX_PORT_BITS:,}; use narrower formats"
-        )
-
-
 def network_of(given: Network | Core, architecture: Mapping[str, Any]) -> Network:
-    """The network of either. Only a network can be given an `architecture`."""
+    """Return the network of either. Raise `HwnnError` if a core comes with options of an `architecture`."""
     if not isinstance(given, Core):
         check_network(given)
         return given
     if architecture:
         raise HwnnError(f"a core already has its architecture; leave out {', '.join(architecture)}")
     return given.network
+
+
+def check_ports(*ports: Beats) -> None:
+    """Raise `HwnnError` if a beat of any of `ports` is wider than the limit."""
+    bits = max(port.width for port in ports)
+    if bits > MAX_PORT_BITS:
+        raise HwnnError(
+            f"a port would have {bits:,} bits, past the limit of {MAX_PORT_BITS:,}; use narrower formats"
+        )
+
+
+def timing_words(latency: int, interval: int, exact: bool) -> str:
+    """Return a core's timing as a phrase, such as "latency 2, interval 1"."""
+    bound = "" if exact else "at most "
+    return f"latency {bound}{latency:,}, interval {bound}{interval:,}" if latency else "combinational"
+
+
+def header(core: Core) -> str:
+    """Return the comment at the top of a core's Verilog.
+
+    `hwnn verify --hdl` reads the layout, timing and weight map from it. It holds none of the user's text but
+    the network's name.
+    """
+    architecture = core.architecture
+    lines = [f"Network {core.network.name}, {core.network.shape}, written by hwnn.", ""]
+    lines += _describe_payload(core.i.payload.name, core.input_beats)
+    lines += _describe_payload(core.o.payload.name, core.output_beats)
+    lines += ["Qm.n is two's complement and UQm.n unsigned, with m + n bits in steps of 2^-n.", ""]
+    lines += _describe_streams(core)
+    if core.weight_map:
+        lines.append("")
+        lines.append(
+            "The export's README describes the port for the weights, which a reset leaves as they are."
+        )
+        if core.weight_map.volatile:
+            lines.append("The core has no weights until they are all written.")
+        lines.append(f"Weight map: {msgspec.json.encode(core.weight_map).decode()}")
+    lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
+    if not architecture.plain:
+        family = architecture.target.name
+        style = "with its primitives" if family in ADDERS else "and is portable"
+        lines.append(f"The logic is optimised for {family}, {style}.")
+        if not architecture.has_multipliers:
+            lines.append("Export with --plain for a module a neuron, which is larger and easier to read.")
+    return "".join(f"// {line}".rstrip() + "\n" for line in lines) + "\n"
+
+
+def _describe_payload(port: str, beats: Beats) -> Iterator[str]:
+    for first, last, format in _format_runs(beats.formats):
+        elements = f"element {first}" if first == last else f"elements {first} to {last}, lowest first"
+        if beats.slot is None:
+            top_bit = beats.offsets[last] + format.width - 1
+            yield f"{port}[{top_bit}:{beats.offsets[first]}]: {elements}, in {format}"
+        else:
+            yield f"{port}, low {format.width} bits of a slot: {elements}, in {format}"
+
+
+def _format_runs(formats: Sequence[Format]) -> Iterator[tuple[int, int, Format]]:
+    """The first and last index of each run of equal formats, and that format."""
+    first = 0
+    for format, run in groupby(formats):
+        end = first + len(list(run))
+        yield first, end - 1, format
+        first = end
+
+
+def _describe_streams(core: Core) -> Iterator[str]:
+    architecture = core.architecture
+    is_pipeline = core.interval == 1 and not (architecture.has_multipliers or core.network.has_state)
+    if architecture.interface == "axis" or not is_pipeline:
+        yield f"Interface: {architecture.interface}"
+        for side, beats in ("Input", core.input_beats), ("Output", core.output_beats):
+            slots = "packed tightly" if beats.slot is None else f"in slots of {beats.slot} bits"
+            yield f"{side}: {beats.count} x {beats.elements} (beats x elements), {slots}"
+    bound = "" if core.exact_timing else "at most "
+    yield f"Latency: {bound}{core.latency} cycles"
+    if core.clocked:
+        yield f"Interval: {bound}{core.interval} {'cycle' if core.interval == 1 else 'cycles'}"
+        yield "A beat moves on a rising edge of clk with valid and ready both high."
+        yield "rst is synchronous and active high, and drops the vectors in flight."
+    else:
+        yield "The core is combinational."
+    if core.network.has_state:
+        yield "An answer depends on the vectors since the last reset, which clears the state."
+    if architecture.learn:
+        yield "The core learns. A vector is a flag that says to learn it, any targets, and the inputs."
+    if core.input_beats.count > 1:
+        yield "The latency counts from a vector's last beat."

@@ -7,8 +7,9 @@ from amaranth import Cat, Module, Signal
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
-from hwnn.hdl.core import Core, check_ports, probe_name
+from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
+from hwnn.hdl.lib.stage import probe_name
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Beats, Network
 

@@ -1,7 +1,4 @@
-"""A network's size, without the wait for its core.
-
-Which core an architecture means.
-"""
+"""Choosing the core that an architecture describes, and estimating its size without building it."""
 
 from collections import Counter
 from dataclasses import replace
@@ -15,7 +12,6 @@ from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.axi import AxisCore, inner_architecture
-from hwnn.hdl.chain import ChainCore
 from hwnn.hdl.compiler import compile_network, count_weights, logic_cells
 from hwnn.hdl.core import Core
 from hwnn.hdl.feedback import FeedbackCore
@@ -24,88 +20,118 @@ from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import ADDERS, Adder
+from hwnn.hdl.sequential import chain_core
 from hwnn.spec import Dense, Distance, Network, Neurons, Spiking, check_network
 from hwnn.spec.layers import check_exact_sums
+
+# The most weights that `quick_estimate` compiles, and the most for which it builds a whole core.
+MAX_WEIGHTS = 40_000
+_MAX_BUILT_WEIGHTS = 2_000
+_SAMPLED_WEIGHTS_PER_NEURON = 128
+# Annealing, which the estimate skips, typically leaves this share of any circuit that is not tiny.
+_SHARE_AFTER_ANNEALING = 0.96
+_MAX_TINY_CELLS = 100
 
 
 @collecting_seldom()
 @step("Planning the core")
 def build_core(network: Network, **architecture: Any) -> Core:
-    """The hardware for `network`. The keywords are the fields of `Architecture`."""
+    """Build the hardware for a network.
+
+    Parameters
+    ----------
+    network : Network
+    **architecture
+        The fields of `Architecture`, such as `stages`, `multipliers` or `interface`.
+
+    Returns
+    -------
+    Core
+        An Amaranth component, with its timing, estimated size and `verilog()`.
+
+    Raises
+    ------
+    HwnnError
+        If the options conflict, or the network cannot be built within them.
+    """
     check_network(network)
     check_exact_sums(network.layers, "a generated core", ", or check your own design with --hdl")
     chosen = Architecture(**architecture)
-    if network.name == ADDERS.get(family := chosen.target.name, Adder).primitive:
+    family = chosen.target.name
+    if network.name == ADDERS.get(family, Adder).primitive:
         raise HwnnError(f"{network.name} is the name of a primitive of {family}; rename the network")
     if chosen.loadable and not any(isinstance(layer, Neurons | Spiking) for layer in network.layers):
         raise HwnnError(f"{network.name} has no weights to load; leave out loadable")
     if chosen.interface == "axis":
         return _axis_core(network, chosen)
-    return _bare_core(network, chosen)
+    return _stream_core(network, chosen)
 
 
-def _axis_core(network: Network, chosen: Architecture) -> Core:
-    """What the ports take depends on the core, so that may be planned again with less room."""
-    inner = inner_architecture(network, chosen)
+def _axis_core(network: Network, architecture: Architecture) -> Core:
+    """The size of the ports depends on the inner core, so that may be planned again with less room."""
+    inner = inner_architecture(network, architecture)
+    room = architecture.room
     while True:
-        core = AxisCore(_bare_core(network, inner), chosen)
-        if not (chosen.has_multipliers and chosen.room and core.resources.beyond(chosen.room)):
+        core = AxisCore(_stream_core(network, inner), architecture)
+        if not (architecture.has_multipliers and room and core.resources.beyond(room)):
             return core
-        room = chosen.room - (core.resources - core.core.resources)
-        if inner.room and room.cells >= inner.room.cells:
+        inner_room = room - (core.resources - core.core.resources)
+        if inner.room and inner_room.cells >= inner.room.cells:
             return core
-        inner = replace(inner, room=room)
+        inner = replace(inner, room=inner_room)
 
 
-def _bare_core(network: Network, chosen: Architecture) -> Core:
-    if chosen.learn:
-        return LearningCore(network, chosen)
+def _stream_core(network: Network, architecture: Architecture) -> Core:
+    if architecture.learn:
+        return LearningCore(network, architecture)
     if network.has_state:
-        return FeedbackCore(network, chosen, _bare_core)
+        return FeedbackCore(network, architecture, _stream_core)
     if network.has_loops:
-        if chosen.stages is not None:
+        if architecture.stages is not None:
             raise HwnnError("a recurrent or spiking layer chooses its own stages; give mhz in their place")
-        if chosen.loadable:
+        if architecture.loadable:
             raise HwnnError("a recurrent or spiking layer's weights are built in; leave out loadable")
-        if not chosen.folded:
-            return (ChainCore if len(network.layers) > 1 else IterativeCore)(network, chosen)
-    return (FoldedCore if chosen.has_multipliers else ParallelCore)(network, chosen)
-
-
-# What the search that is skipped here leaves of a circuit, as a rule.
-_AFTER_ANNEALING = 0.96
-_SAMPLE_WEIGHTS_A_NEURON = 128
-MAX_WEIGHTS = 40_000
-_QUICKLY_BUILT = 2_000
+    if architecture.has_multipliers:
+        return FoldedCore(network, architecture)
+    if not network.has_loops:
+        return ParallelCore(network, architecture)
+    if len(network.layers) == 1:
+        return IterativeCore(network, architecture)
+    return chain_core(network, architecture)
 
 
 def quick_estimate(network: Network) -> int | None:
-    """About how many iCE40 logic cells the default core takes, or None if that would take long to say.
+    """Return about how many iCE40 logic cells the default core takes, or None if that would be slow to find.
 
     It compiles without annealing, and only a sample of the inputs if the first layer has very many.
     """
     check_network(network)
     if network.has_state or network.has_loops:
-        return build_core(network).estimated_cells if count_weights(network) <= _QUICKLY_BUILT else None
-    first, stride = network.layers[0], 1
-    if isinstance(first, Dense | Distance):
-        heard = (
-            np.count_nonzero(first.weight_codes, axis=1).mean()
-            if isinstance(first, Dense)
-            else network.inputs
-        )
-        stride = max(int(heard) // _SAMPLE_WEIGHTS_A_NEURON, 1)
-        if stride > 1:
-            first = msgspec.structs.replace(first, weights=np.array(first.weights)[:, ::stride], bias=None)
-            formats = tuple(map(str, network.input_formats[::stride]))
-            network = Network(network.name, len(formats), formats, (first, *network.layers[1:]))
+        return build_core(network).estimated_cells if count_weights(network) <= _MAX_BUILT_WEIGHTS else None
+    network, stride = _sample_inputs(network)
     if count_weights(network) > MAX_WEIGHTS:
         return None
     circuit = compile_network(network, Architecture(), anneal=False)
     cells = logic_cells(circuit)
     if stride == 1:
-        return round(cells * _AFTER_ANNEALING) if cells > 100 else cells
+        return round(cells * _SHARE_AFTER_ANNEALING) if cells > _MAX_TINY_CELLS else cells
     by_layer: Counter[str] = Counter()
     for cell in circuit.cells:
         by_layer[cell.scope[0]] += cell.cost(circuit.family)
     return round(cells * (1 + (stride - 1) * by_layer["layer0"] / max(by_layer.total(), 1)))
+
+
+def _sample_inputs(network: Network) -> tuple[Network, int]:
+    """The network with only every n-th input, and that n, which is 1 unless the first layer is very wide."""
+    first = network.layers[0]
+    if not isinstance(first, Dense | Distance):
+        return network, 1
+    fan_in = network.inputs
+    if isinstance(first, Dense):
+        fan_in = int(np.count_nonzero(first.weight_codes, axis=1).mean())
+    stride = fan_in // _SAMPLED_WEIGHTS_PER_NEURON
+    if stride <= 1:
+        return network, 1
+    sampled = msgspec.structs.replace(first, weights=np.array(first.weights)[:, ::stride], bias=None)
+    formats = tuple(map(str, network.input_formats[::stride]))
+    return Network(network.name, len(formats), formats, (sampled, *network.layers[1:])), stride

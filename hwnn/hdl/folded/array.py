@@ -1,6 +1,6 @@
 """The folded array: a stage that time-multiplexes its neurons over one layer, or over several in turn."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate
 from math import ceil
@@ -9,15 +9,18 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
+from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.memories import Bank, PingPongBuffer, access_signature, share_access
 from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.planning import ArrayPlan
 from hwnn.hdl.folded.tiling import Tiling
 from hwnn.hdl.lib.circuit import CircuitComponent
-from hwnn.hdl.lib.control import Block, Pipe, Stage, counter, named, select_constant
+from hwnn.hdl.lib.control import Block, Pipe, counter, named, select_constant
+from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage, quantity
 from hwnn.hdl.primitives import place_component, place_copy
 from hwnn.hdl.values import joined, resized
-from hwnn.hdl.weights import WeightMap
+from hwnn.hdl.weights import MemoryImage, WeightMap
+from hwnn.spec import Network
 
 # The longest read delay of a bank, and so how far ahead of the sums the biases are addressed.
 _BANK_LEAD_CYCLES = 2
@@ -127,6 +130,7 @@ class FoldedArray(Stage):
 
     Parameters
     ----------
+    network : Network
     plan : ArrayPlan
     period : int
         The cycles per round, if several layers share the array.
@@ -148,7 +152,12 @@ class FoldedArray(Stage):
     """
 
     def __init__(
-        self, plan: ArrayPlan, period: int, weight_map: WeightMap | None, bases: Mapping[str, int]
+        self,
+        network: Network,
+        plan: ArrayPlan,
+        period: int,
+        weight_map: WeightMap | None,
+        bases: Mapping[str, int],
     ) -> None:
         self._plan = plan
         self._tiling = plan.tiling
@@ -160,9 +169,35 @@ class FoldedArray(Stage):
         members = {"result": Out(units * group.activation.width), "result_of": Out(len(group.layers))}
         if weight_map:
             members["access"] = In(access_signature(weight_map))
-        super().__init__(
-            plan.beat * group.layers[0].inputs.width, units * group.layers[-1].outputs.width, **members
-        )
+        inputs = AlignedBeats(network.formats[plan.layers.start], plan.beat, group.layers[0].inputs)
+        self._outputs = [
+            AlignedBeats(network.formats[layer.index + 1], units, layer.outputs) for layer in group.layers
+        ]
+        super().__init__(plan.name, plan.layers, inputs, self._outputs[-1], **members)
+        self.latency = plan.latency(period)
+        self.interval = max(plan.min_interval, inputs.count)
+        self.multipliers = plan.tiling.multipliers
+        self.multiplications = sum(layer.weight_count for layer in group.layers)
+
+    @property
+    def resources(self) -> Resources:
+        return self._plan.resources
+
+    @property
+    def summary(self) -> str:
+        return f"{quantity(self.multipliers, 'multiplier')}, {quantity(self._tiling.cycles, 'cycle')}"
+
+    def images(self) -> list[MemoryImage]:
+        return self._tiling.images(self.name)
+
+    def layer_outputs(self) -> Iterator[LayerOutput]:
+        for layer, beats, valid in zip(self.layers, self._outputs, self.result_of, strict=True):
+            yield LayerOutput(layer, beats, self._results(beats.value_range.width), valid)
+
+    def _results(self, width: int) -> Value:
+        """The low `width` bits of each activation unit's result."""
+        stride = self._tiling.group.activation.width
+        return joined(self.result.word_select(unit, stride)[:width] for unit in range(self._tiling.units))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -188,10 +223,10 @@ class FoldedArray(Stage):
 
     def _place(self, name: str, block: Any) -> Any:
         self._m.d.comb += block.advance.eq(self._pipe.advance)
-        return place_component(self._m, self._platform, f"{self._plan.name}_{name}", block)
+        return place_component(self._m, self._platform, f"{self.name}_{name}", block)
 
     def _place_copy(self, name: str, index: int, make: Callable[[], Block], **ports: Value) -> None:
-        label = f"{self._plan.name}_{name}"
+        label = f"{self.name}_{name}"
         place_copy(self._m, self._platform, label, index, make, advance=self._pipe.advance, **ports)
 
     def _read_bank(self, name: str, next_row: Value) -> Value:
@@ -337,14 +372,13 @@ class FoldedArray(Stage):
         latency = activation.circuit.latency
         valid = [pipe.delay_flag(f"made{index}", due & flag, latency) for index, flag in enumerate(in_layer)]
         live = pipe.delay_flag("result_live", live, latency) if len(layers) > 1 else Const(1)
-        results = [self.result.word_select(unit, activation.width) for unit in range(tiling.units)]
         m.d.comb += [
             self.o.valid.eq(valid[-1] & live),
-            self.o.payload.eq(joined(result[: layers[-1].outputs.width] for result in results)),
+            self.o.payload.eq(self._results(layers[-1].outputs.width)),
             self.result_of.eq(Mux(live & pipe.advance, Cat(valid), 0)),
         ]
         if "hidden" in self._buffers:
             hidden = self._buffers["hidden"]
             width = tiling.group.multiplier.inputs.width
             m.d.comb += hidden.write.eq(Cat(valid[:-1]).any() & pipe.advance)
-            m.d.comb += hidden.data.eq(joined(result[:width] for result in results))
+            m.d.comb += hidden.data.eq(self._results(width))

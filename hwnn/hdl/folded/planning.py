@@ -1,8 +1,8 @@
-"""Sharing out the multipliers: which layers get an array together, how large, and in what memories.
+"""Design-space exploration for a folded core: which layers share an array, how large, and in what memories.
 
-Weighing one resource against another, and saying which is short.
-
-What has been chosen for a folded core, and the times and resources that follow.
+Intervals are tried from the shortest up. For each, dynamic programming over the layers finds the cheapest
+stages that are fast enough. Block RAMs and DSP blocks are priced in logic cells, and those prices are varied
+until a plan fits (Lagrangian relaxation).
 """
 
 from collections import defaultdict
@@ -21,64 +21,89 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.families import NAMES, Family, Resources
 from hwnn.hdl.folded.layers import FoldedLayer, vector_range
 from hwnn.hdl.folded.neuron import FoldedNeuron
-from hwnn.hdl.folded.stages import UnfoldedPlan, WinnerPlan
+from hwnn.hdl.folded.stages import LayerSite, layer_stages
 from hwnn.hdl.folded.tiling import LayerGroup, Tiling
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
 from hwnn.hdl.lib.memory import MemoryShape, Storage, storage_options
-from hwnn.hdl.single import single_layer_core
-from hwnn.spec import Dense, Distance, Network, Winner, port_width
+from hwnn.hdl.lib.stage import AlignedBeats, Stage
+from hwnn.spec import Dense, Distance, Network, port_width
 
-# What a block RAM and a DSP are taken to cost, until a plan fits: times the usual worth, and in cells.
+DEFAULT_MULTIPLIERS = 16
+# The prices to try: of a block RAM, as multiples of its usual worth, and of a DSP block, in logic cells.
 RAM_PRICES = 1, 2, 0.5, 4, 0.1, 8, 30, 1e6
 DSP_PRICES = 5, 50, 65, 85, 110, 150, 220, 400, 1e6
-# Less than it holds, as it is otherwise idle.
-_RAMS_AN_SPRAM = 6
+# An SPRAM is priced below its capacity, as it is otherwise idle.
+_RAMS_PER_SPRAM = 6
+# A price per multiplier that outweighs everything else.
+_PROHIBITIVE_PRICE = 1e9
+# What each element of an array's output beat costs in the next stage.
+_CELLS_PER_OUTPUT_LANE = 20
+# Logic cells for the output's handshake, and for a weight port.
+_HANDSHAKE_CELLS = 12
+_WEIGHT_PORT_CELLS = 40
+
+# An input vector of up to so many bits comes in one beat.
+_MAX_SINGLE_BEAT_BITS = 32
+# In a network with more dense layers, an array takes one layer or a whole run of them.
+_MAX_FREELY_GROUPED_LAYERS = 6
+# Arrays are compared that have up to so many times the fewest multipliers that are fast enough.
+_MULTIPLIER_SLACK = 1.2
+# The ratio between the intervals that are tried.
+_INTERVAL_RATIO = 1.02
+# A plan may cost so many times the cheapest of its speed, for the sake of fewer multipliers.
+_MAX_COST_RATIO = 1.15
+# If the cheapest plan costs more than so many times the whole room, no other prices will make it fit.
+_MAX_OVERRUN = 1.05
+# About the shortest round of an array that several layers share.
+_MIN_ROUND_CYCLES = 16
 
 
 class Prices(NamedTuple):
-    """In logic cells."""
+    """The cost of a block RAM, a DSP block and a multiplier, in logic cells."""
 
     ram: float
     dsp: float
     multiplier: float = 0
 
     def of(self, resources: Resources) -> float:
-        rams = resources.rams + _RAMS_AN_SPRAM * resources.big_rams
+        rams = resources.rams + _RAMS_PER_SPRAM * resources.big_rams
         return resources.cells + self.ram * rams + self.dsp * resources.dsps
 
 
 def cheapest_storage(
-    family: Family, needs: Mapping[str, MemoryShape], ram_price: float
+    family: Family, memories: Mapping[str, MemoryShape], ram_price: float
 ) -> dict[str, Storage]:
-    price = Prices(ram_price, 0).of
+    """Return the cheapest implementation of each memory, if a block RAM costs `ram_price` logic cells."""
+    prices = Prices(ram_price, 0)
     return {
-        name: min(storage_options(family, need), key=lambda each: price(each.cost))
-        for name, need in needs.items()
+        name: min(storage_options(family, shape), key=lambda storage: prices.of(storage.cost))
+        for name, shape in memories.items()
     }
 
 
-def excess(needed: Resources, room: Resources) -> float:
-    """How many times the room it needs, of whatever is shortest."""
+def _utilisation(needed: Resources, room: Resources) -> float:
+    """How many times the room is needed, of whichever resource is scarcest."""
     return float(max(getattr(needed, key) / max(getattr(room, key), 0.5) for key in NAMES))
 
 
 def shortfall(name: str, needed: Resources, room: Resources, weights: int) -> str:
-    """Why a network of so many weights does not fit, and what would."""
-    wants = " and ".join(
+    """Return a message that says why a network of so many `weights` does not fit, and how many would."""
+    lacking = " and ".join(
         f"{getattr(needed, key):,} {NAMES[key]} where there is room for {getattr(room, key):,}"
         for key in needed.beyond(room)
     )
+    fitting = int(weights / _utilisation(needed, room))
     return (
-        f"{name} does not fit: at best it needs {wants}; about {int(weights / excess(needed, room)):,} "
+        f"{name} does not fit: at best it needs {lacking}; about {fitting:,} "
         f"of its {weights:,} weights would fit, or more if they were narrower"
     )
 
 
 @dataclass(frozen=True)
 class ArrayPlan:
-    """A tiling whose inputs come `beat` at a time, with the `storage` for each of its memories.
+    """A `tiling` whose inputs come `beat` at a time, with the `storage` of each of its memories.
 
-    Its times count from the cycle in which a step is issued.
+    Each `_time` is the number of cycles from the sequencer's issuing a step until that result is ready.
     """
 
     tiling: Tiling
@@ -87,7 +112,8 @@ class ArrayPlan:
 
     @property
     def layers(self) -> range:
-        return range(self.tiling.group.layers[0].index, self.tiling.group.layers[-1].index + 1)
+        layers = self.tiling.group.layers
+        return range(layers[0].index, layers[-1].index + 1)
 
     @property
     def name(self) -> str:
@@ -100,7 +126,7 @@ class ArrayPlan:
 
     @cached_property
     def resources(self) -> Resources:
-        return sum((each.cost for each in self.storage.values()), self.tiling.logic(self.beat))
+        return sum((storage.cost for storage in self.storage.values()), self.tiling.logic(self.beat))
 
     @property
     def operands_time(self) -> int:
@@ -108,46 +134,78 @@ class ArrayPlan:
 
     @property
     def products_time(self) -> int:
-        return self.operands_time + FoldedNeuron.product_delay(
-            self.tiling.group.multiplier, self.tiling.lanes
-        )
+        tiling = self.tiling
+        return self.operands_time + FoldedNeuron.product_delay(tiling.group.multiplier, tiling.lanes)
 
     @property
     def sums_time(self) -> int:
-        return self.products_time + (max(self.tiling.steps) > 1)
+        return self.products_time + int(self.tiling.accumulates)
 
     @property
     def drain_time(self) -> int:
         """When a pass's first sums reach the activation units."""
-        return self.sums_time + (self.tiling.drain_beats > 1)
+        return self.sums_time + int(self.tiling.drain_beats > 1)
 
     @property
     def outputs_time(self) -> int:
         return self.drain_time + self.tiling.group.activation.circuit.latency
 
     @property
-    def least_interval(self) -> int:
-        """A round must also be long enough for a layer's last results to reach the next."""
-        return max(self.tiling.cycles, (self.outputs_time + self.tiling.drain_beats) * (len(self.layers) > 1))
+    def min_interval(self) -> int:
+        """With several layers, a round must also be long enough for one's last results to reach the next."""
+        if len(self.layers) == 1:
+            return self.tiling.cycles
+        return max(self.tiling.cycles, self.outputs_time + self.tiling.drain_beats)
 
-    def delay(self, interval: int) -> int:
-        """The cycles from a vector's last beat in to its last beat out."""
+    def latency(self, period: int) -> int:
+        """Return the cycles from a vector's last beat in to its last beat out, with rounds of `period`."""
         tiling = self.tiling
-        issuing = 0 if tiling.is_unbuffered(self.beat) else (len(self.layers) - 1) * interval + tiling.cycles
+        issuing = 0 if tiling.is_unbuffered(self.beat) else (len(self.layers) - 1) * period + tiling.cycles
         last_beat: int = ceil(tiling.group.layers[-1].neurons / tiling.units) - 1
         return issuing + self.outputs_time + last_beat % tiling.drain_beats
 
+    def cost(self, prices: Prices) -> float:
+        """Return its price in logic cells, which is infinite if a buffer's row is too wide to build."""
+        if any(buffer.memory.width > MAX_SIGNAL_BITS for buffer in self.tiling.buffers(self.beat).values()):
+            return inf
+        cost = prices.of(self.resources) + prices.multiplier * self.tiling.multipliers
+        return cost + _CELLS_PER_OUTPUT_LANE * self.output_beat
 
-StagePlan = ArrayPlan | WinnerPlan | UnfoldedPlan
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """The `stages` that `layer_stages` gives for the one layer in `layers`, with inputs `beat` at a time."""
+
+    layers: range
+    beat: int
+    stages: list[Stage]
+
+    @property
+    def output_beat(self) -> int:
+        return self.stages[-1].output_beats.elements
+
+    @cached_property
+    def resources(self) -> Resources:
+        return sum((stage.resources for stage in self.stages), Resources())
+
+    @property
+    def min_interval(self) -> int:
+        return max(stage.interval for stage in self.stages)
+
+    def cost(self, prices: Prices) -> float:
+        return prices.of(self.resources)
+
+
+StagePlan = ArrayPlan | LayerPlan
 
 
 @dataclass(frozen=True)
 class FoldedPlan:
-    """The `stages` of a core, whose vectors come in `beats` beats."""
+    """The `stages` of a core whose vectors come in `beats` beats, and the `overhead` of its ports."""
 
     stages: tuple[StagePlan, ...]
     beats: int
-    around: Resources
+    overhead: Resources
 
     @property
     def arrays(self) -> list[ArrayPlan]:
@@ -159,114 +217,111 @@ class FoldedPlan:
 
     @cached_property
     def resources(self) -> Resources:
-        return sum((stage.resources for stage in self.stages), self.around)
+        return sum((stage.resources for stage in self.stages), self.overhead)
 
     @cached_property
     def interval(self) -> int:
-        return max(self.beats, *(stage.least_interval for stage in self.stages))
-
-
-DEFAULT_MULTIPLIERS = 16
-# A vector of up to so many bits comes in one beat.
-_NARROW_BITS = 32
-# In a deeper run of layers, an array takes one of them or all.
-_MOST_GROUPED = 6
-# Arrays are compared that have up to so many times the fewest multipliers that are quick enough.
-_SLACK = 1.2
-# Intervals are tried that are so many times apart.
-_STRIDE = 1.02
-# A plan may be so many times dearer than another as quick, for the sake of fewer multipliers.
-_DEAREST = 1.15
-# About the shortest round of an array that several layers share.
-_SHORTEST_ROUND = 16
+        """The interval of the slowest stage, which is the period of every shared array."""
+        return max(self.beats, *(stage.min_interval for stage in self.stages))
 
 
 def plan_core(network: Network, architecture: Architecture) -> FoldedPlan:
-    """The quickest plan within the architecture's multipliers and room, and the smallest of those."""
-    search = _Search(network, architecture, volatile=False)
-    plan = search.quickest()
+    """Return the fastest plan within the architecture's multipliers and room, and the smallest of those.
+
+    SPRAM is the last resort, as it must be loaded. Raises `HwnnError` if nothing fits.
+    """
+    planner = _FoldingPlanner(network, architecture, volatile=False)
+    plan = planner.fastest()
     if plan is None and architecture.room and architecture.room.big_rams:
-        search = _Search(network, architecture, volatile=True)
-        plan = search.quickest()
+        planner = _FoldingPlanner(network, architecture, volatile=True)
+        plan = planner.fastest()
     if plan is None:
-        raise HwnnError(search.shortfall())
+        raise HwnnError(planner.explain_failure())
     return plan
 
 
-class _Search:
+class _FoldingPlanner:
     def __init__(self, network: Network, architecture: Architecture, *, volatile: bool) -> None:
-        self._network, self._architecture, self._family = network, architecture, architecture.target
-        room = architecture.bound
-        self._room = room if volatile else replace(room, big_rams=0)
-        unbounded = architecture.room or not architecture.folded
-        self._most = architecture.multipliers or (inf if unbounded else DEFAULT_MULTIPLIERS)
+        self._network = network
+        self._architecture = architecture
+        self._family = architecture.target
+        self._room = architecture.bound if volatile else replace(architecture.bound, big_rams=0)
+        unlimited = architecture.room or not architecture.folded
+        self._max_multipliers = architecture.multipliers or (inf if unlimited else DEFAULT_MULTIPLIERS)
+
         fixed = not (architecture.loadable or volatile)
-        dense = {
-            index: FoldedLayer(network, index, layer, fixed=fixed)
-            for index, layer in enumerate(network.layers)
-            if isinstance(layer, Dense | Distance)
-        }
-        self._weights = sum(layer.weight_count for layer in dense.values())
-        self._style = architecture.style
-        self._cores = {
-            index: single_layer_core(network, index, self._style)
-            for index, layer in enumerate(network.layers)
-            if not isinstance(layer, Dense | Distance | Winner)
-        }
-        self._groups = [
-            each
-            for layers in _runs(dense)
-            for each in self._choices(LayerGroup(layers, False, volatile, self._style))
-        ]
-        self._around = Resources(
-            port_width(network.output_formats) * self._family.registers_take_cells + 12 + 40 * (not fixed)
-        )
-        self._arrays: dict[tuple[Tiling, int, float], ArrayPlan] = {}
+        style = architecture.style
+        folded: dict[int, FoldedLayer] = {}
+        self._sites: dict[int, LayerSite] = {}
+        for index, layer in enumerate(network.layers):
+            if isinstance(layer, Dense | Distance):
+                folded[index] = FoldedLayer(network, index, layer, fixed=fixed)
+            else:
+                self._sites[index] = LayerSite(network, index, style)
+        self._weights = sum(layer.weight_count for layer in folded.values())
+        self._groups: list[LayerGroup] = []
+        for layers in _layer_groups(folded):
+            group = LayerGroup(layers, False, volatile, style)
+            self._groups.append(group)
+            if self._room.dsps and group.multiplier.suits_dsp:
+                self._groups.append(replace(group, dsp=True))
+
+        output_register = port_width(network.output_formats) if self._family.registers_take_cells else 0
+        self._overhead = Resources(output_register + _HANDSHAKE_CELLS + (0 if fixed else _WEIGHT_PORT_CELLS))
+        self._array_plans: dict[tuple[Tiling, int, float], ArrayPlan] = {}
+        self._layer_plans: dict[tuple[int, int], LayerPlan] = {}
         self._tilings: dict[tuple[LayerGroup, int, int], Tiling] = {}
+        # How many times the room the latest interval would cost, if it was hopeless.
         self._overrun = 1.0
-        self._nearest: tuple[float, Resources] | None = None
+        # The utilisation and the size of the plan that has come closest to fitting.
+        self._closest: tuple[float, Resources] | None = None
 
-    def _choices(self, group: LayerGroup) -> Iterator[LayerGroup]:
-        yield group
-        if self._room.dsps and group.multiplier.suits_dsp:
-            yield replace(group, dsp=True)
-
-    def quickest(self) -> FoldedPlan | None:
-        intervals, position, dear = self._intervals(), 0, None
+    def fastest(self) -> FoldedPlan | None:
+        """The first plan that fits and is not costly for its speed, or failing that the first that fits."""
+        intervals = self._intervals()
+        fallback = None
+        position = 0
         while position < len(intervals):
-            # The last of a stride, as whatever is quick enough for the others is so for it.
-            position = int(np.searchsorted(intervals, intervals[position] * _STRIDE, "right"))
-            interval, self._overrun = int(intervals[position - 1]), 1.0
-            for plan, is_dear in self._plans(interval):
-                if not is_dear:
+            # Of intervals that are close, try the longest: whatever is fast enough for the others suits it.
+            position = int(np.searchsorted(intervals, intervals[position] * _INTERVAL_RATIO, "right"))
+            interval = int(intervals[position - 1])
+            self._overrun = 1.0
+            for plan, is_costly in self._fitting_plans(interval):
+                if not is_costly:
                     return plan
-                dear = dear or plan
+                fallback = fallback or plan
             # A plan that is twice too large will not fit until it is about twice as slow.
-            hopeless = int(np.searchsorted(intervals, interval * min(self._overrun, 2) ** 0.8))
-            position = max(position, min(hopeless, len(intervals) - 1))
-        return dear
+            promising = int(np.searchsorted(intervals, interval * min(self._overrun, 2) ** 0.8))
+            position = max(position, min(promising, len(intervals) - 1))
+        return fallback
 
     def _intervals(self) -> NDArray[np.int64]:
-        beats = ceil(self._network.inputs / (self._architecture.beat or self._network.inputs))
+        """The intervals that are worth trying, in ascending order."""
+        network = self._network
+        shortest = ceil(network.inputs / (self._architecture.beat or network.inputs))
         if not self._architecture.folded:
-            return np.array([beats])
-        least = max(beats, ceil(self._weights / min(self._most, max(self._room.cells // 2, 1))))
-        # Arrays need be no quicker than a layer that is not folded.
-        least = max(least, *(core.interval for core in self._cores.values() if core.exact_timing), 1)
-        times: list[Any] = [[least, _SHORTEST_ROUND], *(group.sizes[:, 0] for group in self._groups)]
-        return np.unique(np.maximum(np.concatenate(times), least))
+            return np.array([shortest])
+        multipliers = min(self._max_multipliers, max(self._room.cells // 2, 1))
+        shortest = max(shortest, ceil(self._weights / multipliers))
+        # Arrays need be no faster than any other layer can be.
+        for index in self._sites:
+            stages = self._layer_plan(index, len(network.formats[index])).stages
+            shortest = max([shortest, *(stage.interval for stage in stages if stage.exact_timing)])
+        cycles: list[Any] = [[shortest, _MIN_ROUND_CYCLES], *(group.sizes[:, 0] for group in self._groups)]
+        return np.unique(np.maximum(np.concatenate(cycles), shortest))
 
     def _shortlist(self, group: LayerGroup, interval: int) -> list[Tiling]:
+        """The group's smallest tilings that are fast enough."""
         sizes = group.sizes[group.sizes[:, 0] <= interval]
-        if not len(sizes) or (len(group.layers) > 1 and interval < _SHORTEST_ROUND):
+        if not len(sizes) or (len(group.layers) > 1 and interval < _MIN_ROUND_CYCLES):
             return []
         multipliers = sizes[:, 1] * sizes[:, 2]
-        near = sizes[multipliers <= min(multipliers.min() * _SLACK, self._most)]
-        keys = [(group, neurons, lanes) for _, neurons, lanes in near.tolist()]
+        smallest = sizes[multipliers <= min(multipliers.min() * _MULTIPLIER_SLACK, self._max_multipliers)]
+        keys = [(group, neurons, lanes) for _, neurons, lanes in smallest.tolist()]
         return [self._tilings.setdefault(key, Tiling(*key)) for key in keys]
 
-    def _plans(self, interval: int) -> Iterator[tuple[FoldedPlan, bool]]:
-        """Those that fit, at one price after another, each with whether it is dear for its speed."""
+    def _fitting_plans(self, interval: int) -> Iterator[tuple[FoldedPlan, bool]]:
+        """The plans that fit, at one set of prices after another, each with whether it is costly."""
         tilings: dict[int, list[Tiling]] = defaultdict(list)
         for group in self._groups:
             tilings[group.layers[0].index] += self._shortlist(group, interval)
@@ -274,106 +329,106 @@ class _Search:
         for factor in RAM_PRICES if self._architecture.room else RAM_PRICES[:1]:
             while True:
                 prices = Prices(self._family.ram_worth * factor, dsp_prices[0])
-                if (cheapest := self._cheapest(interval, tilings, prices)) is None:
+                cheapest = self._cheapest(interval, tilings, prices)
+                if cheapest is None:
                     return
                 plan = cheapest
-                if plan.multipliers > self._most:
-                    plan = self._cheapest(interval, tilings, prices._replace(multiplier=1e9)) or plan
+                if plan.multipliers > self._max_multipliers:
+                    frugal = prices._replace(multiplier=_PROHIBITIVE_PRICE)
+                    plan = self._cheapest(interval, tilings, frugal) or plan
                 if plan.resources.dsps <= self._room.dsps or len(dsp_prices) == 1:
                     break
                 del dsp_prices[0]
-            if plan.multipliers > self._most:
+            if plan.multipliers > self._max_multipliers:
                 return
-            price = prices.of(cheapest.resources)
+            min_cost = prices.of(cheapest.resources)
+            overrun = min_cost / max(prices.of(self._room), 1)
             if self._fits(plan):
-                yield plan, prices.of(plan.resources) > _DEAREST * price
-            # If even the cheapest is dearer than the whole room, then nothing so quick fits.
-            elif (overrun := price / max(prices.of(self._room), 1)) > 1.05:
+                yield plan, prices.of(plan.resources) > _MAX_COST_RATIO * min_cost
+            elif overrun > _MAX_OVERRUN:
                 self._overrun = overrun
                 return
 
     def _fits(self, plan: FoldedPlan) -> bool:
-        needed, over = plan.resources, excess(plan.resources, self._room)
-        if self._nearest is None or over < self._nearest[0]:
-            self._nearest = over, needed
-        return not needed.beyond(self._room)
+        utilisation = _utilisation(plan.resources, self._room)
+        if self._closest is None or utilisation < self._closest[0]:
+            self._closest = utilisation, plan.resources
+        return not plan.resources.beyond(self._room)
 
     def _cheapest(self, interval: int, tilings: dict[int, list[Tiling]], prices: Prices) -> FoldedPlan | None:
-        """The best way to each layer is extended by each array that can start there."""
-        network = self._network
+        """Extend the cheapest way to each layer by each stage that can start there."""
+        end = len(self._network.layers)
         best: dict[int, tuple[float, tuple[StagePlan, ...]]] = {0: (0, ())}
-        for index, layer in enumerate(network.layers):
+        for index in range(end):
             if index not in best:
                 continue
-            price, before = best[index]
-            beat = before[-1].output_beat if before else None
-            if isinstance(layer, Dense | Distance):
-                options: list[StagePlan] = [
-                    self._array(tiling, beat or self._input_beat(interval, tiling), prices.ram)
-                    for tiling in tilings[index]
-                ]
-            else:
-                options = [self._other(index, beat or self._input_beat(interval))]
+            cost, earlier = best[index]
+            beat = earlier[-1].output_beat if earlier else None
+            options: list[StagePlan] = [
+                self._array_plan(tiling, beat or self._input_beat(interval, tiling), prices.ram)
+                for tiling in tilings[index]
+            ]
+            if index in self._sites:
+                options.append(self._layer_plan(index, beat or self._input_beat(interval)))
             for stage in options:
-                total, end = price + _price(stage, prices), stage.layers.stop
-                if total < best.get(end, (inf,))[0]:
-                    best[end] = total, (*before, stage)
-        if len(network.layers) not in best:
+                total = cost + stage.cost(prices)
+                if total < best.get(stage.layers.stop, (inf,))[0]:
+                    best[stage.layers.stop] = total, (*earlier, stage)
+        if end not in best:
             return None
-        stages = best[len(network.layers)][1]
-        return FoldedPlan(stages, ceil(network.inputs / stages[0].beat), self._around)
+        _, stages = best[end]
+        return FoldedPlan(stages, ceil(self._network.inputs / stages[0].beat), self._overhead)
 
-    def _other(self, index: int, beat: int) -> StagePlan:
-        network, span = self._network, vector_range(self._network, index)
-        if isinstance(layer := network.layers[index], Winner):
-            return WinnerPlan(index, len(network.formats[index]), span, beat, self._style, layer)
-        return UnfoldedPlan(index, self._cores[index], span, vector_range(network, index + 1), beat)
+    def _layer_plan(self, index: int, beat: int) -> LayerPlan:
+        if (index, beat) not in self._layer_plans:
+            network = self._network
+            site = self._sites[index]
+            inputs = AlignedBeats(network.formats[index], beat, vector_range(network, index))
+            stages = layer_stages(network.layers[index], site, inputs)
+            self._layer_plans[index, beat] = LayerPlan(site.layers, beat, stages)
+        return self._layer_plans[index, beat]
 
-    def _array(self, tiling: Tiling, beat: int, ram_price: float) -> ArrayPlan:
-        if (key := (tiling, beat, ram_price)) not in self._arrays:
+    def _array_plan(self, tiling: Tiling, beat: int, ram_price: float) -> ArrayPlan:
+        key = tiling, beat, ram_price
+        if key not in self._array_plans:
             storage = cheapest_storage(self._family, tiling.memories(beat), ram_price)
-            self._arrays[key] = ArrayPlan(tiling, beat, storage)
-        return self._arrays[key]
+            self._array_plans[key] = ArrayPlan(tiling, beat, storage)
+        return self._array_plans[key]
 
     def _input_beat(self, interval: int, tiling: Tiling | None = None) -> int:
-        """As it was asked for, or else the fewest elements that keep up and suit the first array."""
+        """The elements per input beat: as asked for, or the fewest that keep up and suit the first array."""
         inputs = self._network.inputs
         if self._architecture.beat:
             return min(self._architecture.beat, inputs)
-        if port_width(self._network.input_formats) <= _NARROW_BITS:
+        if port_width(self._network.input_formats) <= _MAX_SINGLE_BEAT_BITS:
             return inputs
-        least = ceil(inputs / interval)
-        if tiling is None or tiling.is_unbuffered(tiling.lanes):
-            return tiling.lanes if tiling else least
-        return next(beat for beat in range(least, tiling.lanes + 1) if tiling.lanes % beat == 0)
+        fewest = ceil(inputs / interval)
+        if tiling is None:
+            return fewest
+        if tiling.is_unbuffered(tiling.lanes):
+            return tiling.lanes
+        return next(beat for beat in range(fewest, tiling.lanes + 1) if tiling.lanes % beat == 0)
 
-    def shortfall(self) -> str:
-        name, architecture = self._network.name, self._architecture
-        if self._nearest:
-            return shortfall(name, self._nearest[1], self._room, self._weights)
-        if not architecture.folded:
+    def explain_failure(self) -> str:
+        name = self._network.name
+        if self._closest:
+            return shortfall(name, self._closest[1], self._room, self._weights)
+        if not self._architecture.folded:
             return (
                 f"{name} is too large to give each loadable weight a multiplier; give a number of multipliers"
             )
-        return f"{name} needs more multipliers than {self._most}: only neighbouring dense layers share one"
-
-
-def _price(stage: StagePlan, prices: Prices) -> float:
-    if not isinstance(stage, ArrayPlan):
-        return prices.of(stage.resources)
-    if any(buffer.memory.width > MAX_SIGNAL_BITS for buffer in stage.tiling.buffers(stage.beat).values()):
-        return inf
-    # Each element of a beat that leaves also costs something in the stage after.
-    return prices.of(stage.resources) + prices.multiplier * stage.tiling.multipliers + 20 * stage.output_beat
-
-
-def _runs(dense: dict[int, FoldedLayer]) -> Iterator[tuple[FoldedLayer, ...]]:
-    """The sets of layers that could share an array."""
-    shared = {index for index, layer in dense.items() if layer.alignment is None}
-    for start, end in product(dense, repeat=2):
-        whole = start - 1 not in shared and end + 1 not in shared
-        together = (
-            start < end and (whole or len(dense) <= _MOST_GROUPED) and shared >= set(range(start, end + 1))
+        return (
+            f"{name} needs more multipliers than {self._max_multipliers}: "
+            "only neighbouring dense layers share one"
         )
-        if start == end or together:
-            yield tuple(dense[index] for index in range(start, end + 1))
+
+
+def _layer_groups(layers: dict[int, FoldedLayer]) -> Iterator[tuple[FoldedLayer, ...]]:
+    """Each layer by itself, and each run of layers that could share an array. Distance layers cannot."""
+    shareable = {index for index, layer in layers.items() if layer.alignment is None}
+    for first, last in product(layers, repeat=2):
+        run = range(first, last + 1)
+        is_maximal = first - 1 not in shareable and last + 1 not in shareable
+        is_considered = is_maximal or len(layers) <= _MAX_FREELY_GROUPED_LAYERS
+        if len(run) == 1 or (run and is_considered and shareable.issuperset(run)):
+            yield tuple(layers[index] for index in run)

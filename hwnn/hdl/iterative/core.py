@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Signal
 
 from hwnn.errors import HwnnError, at
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.core import Core, check_ports, probe_name
+from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
 from hwnn.hdl.iterative.asynchronous import asynchronous_loop
 from hwnn.hdl.iterative.loop import STOP, Loop, LoopRom
@@ -15,7 +15,7 @@ from hwnn.hdl.iterative.recurrent import synchronous_loop
 from hwnn.hdl.iterative.spiking import spiking_loop
 from hwnn.hdl.lib.circuit import CircuitComponent
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, counter, named
-from hwnn.hdl.lib.probes import hold_probes
+from hwnn.hdl.lib.stage import LayerOutput, new_probes
 from hwnn.hdl.primitives import place_component, place_ram
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Beats, Network, Recurrent, Spiking
@@ -48,10 +48,8 @@ class IterativeCore(Core):
         latency = self.loop.max_steps * self.loop.cycles_per_step + 1
         super().__init__(network, architecture, latency, latency + 1)
         self.exact_timing = not self.loop.stops_early
-        self.probes = {
-            (0, neuron): Signal(format.width, name=probe_name(index, neuron))
-            for neuron, format in enumerate(network.output_formats)
-        }
+        self._named_probes = new_probes(index, self.output_beats)
+        self.probes = {(0, neuron): probe for (_, neuron), probe in self._named_probes.items()}
 
     @property
     def resources(self) -> Resources:
@@ -85,7 +83,9 @@ class IterativeCore(Core):
             m.d.comb += blocks[name].advance.eq(running if logic is loop.step else tick)
             m.d.comb += [getattr(blocks[name], bus).eq(buses[bus]) for bus in logic.inputs]
         m.d.comb += [self.i.ready.eq(buffered(idle)), self.o.payload.eq(blocks["answer"].output("outputs"))]
-        hold_probes(m, "last_answer", self.probes.values(), self.o.payload, self.o.valid)
+        LayerOutput(self._index, self.output_beats, self.o.payload, self.o.valid).drive_probes(
+            m, self._named_probes
+        )
         return m
 
     def _add_registers(

@@ -137,7 +137,7 @@ class _SpikingNeuron:
             if layer.refractory:
                 timer_bus, timer = self._register("rest", 0, layer.refractory)
                 active = circuit.equals("awake", timer.bits, 0)
-                current = circuit.either("heard", active, current, _ZERO)
+                current = circuit.either("gated_drive", active, current, _ZERO)
 
             margin_bus, margin = self._register("margin", low - threshold, high - threshold, -threshold)
             leaked = _decay(arithmetic, margin, layer.leak, threshold)

@@ -1,13 +1,11 @@
 """Counters, pipeline registers and multiplexers, which are added to the caller's module."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib import wiring
 
 from hwnn.hdl.verilog import UNINITIALISED
 
@@ -19,19 +17,6 @@ class Block(wiring.Component):
     """A component that may be created only for its ports, size or timing, without Amaranth's warning."""
 
     _MustUse__silence = True
-
-
-class Stage(Block):
-    """A block between the streams `i` and `o`."""
-
-    def __init__(self, input_bits: int, output_bits: int, **members: wiring.Member) -> None:
-        streams = {"i": In(stream.Signature(input_bits)), "o": Out(stream.Signature(output_bits))}
-        super().__init__(streams | members)
-
-
-def connect_in_turn(m: Module, stages: Sequence[Stage]) -> None:
-    for before, after in pairwise(stages):
-        wiring.connect(m, before.o, after.i)
 
 
 class Count(NamedTuple):

@@ -10,12 +10,11 @@ from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
-from hwnn.hdl.folded.stages import RunningWinner, WinnerPlan
+from hwnn.hdl.folded.stages import RunningWinner
 from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
 from hwnn.hdl.lib.control import named
 from hwnn.hdl.lib.converters import Aligner, Deserialiser
-from hwnn.hdl.lib.probes import drive_probes, new_probes
-from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, new_probes
 from hwnn.hdl.onchip.controller import Instruction, Microsequencer, Opcode, write_program
 from hwnn.hdl.onchip.datapath import REGISTERS, Datapath, LearningRegisters
 from hwnn.hdl.onchip.plan import plan_learner
@@ -70,12 +69,15 @@ class LearningCore(Core):
             for instruction in self.program.instructions
             if instruction.job in (Opcode.FORWARD, Opcode.UPDATE, Opcode.BACK)
         )
-        self.busy = multiplying_cycles / interval
+        self.multiplications = multiplying_cycles * self.multipliers
         formats = self.plan.formats
-        self._ranges = [formats.outputs] * len(formats.layers)
+        self._neuron_beats = [
+            AlignedBeats(network.formats[layer.index + 1], 1, formats.outputs) for layer in formats.layers
+        ]
+        for layer, outputs in enumerate(self._neuron_beats):
+            self.probes |= new_probes(layer, outputs)
         if formats.has_winner:
-            self._ranges.append(ValueRange.of(network.output_formats))
-        self.probes = new_probes(network.formats[1:], self._ranges)
+            self.probes |= new_probes(self.layers[-1], self.output_beats)
 
     @property
     def resources(self) -> Resources:
@@ -88,11 +90,11 @@ class LearningCore(Core):
         assert self.weight_map
         m = Module()
         formats = self.plan.formats
-        aligner = place_component(m, platform, "aligner", Aligner(self.input_beats))
+        aligner = place_component(m, platform, "aligner", Aligner("aligner", self.input_beats))
         control = place_component(m, platform, "controller", Microsequencer(self.program))
         registers = LearningRegisters(formats.learning, self.weight_map)
         place_component(m, platform, "registers", registers)
-        sample_range = ValueRange.of(self.input_beats.formats)
+        sample_range = aligner.output_beats.value_range
         element = sample_range.read(aligner.o.payload)
         value = self._as_value(element, sample_range.fraction_bits)
         datapath = Datapath(m, platform, self.plan, control, registers, self.weight_map, self._bases, value)
@@ -119,10 +121,8 @@ class LearningCore(Core):
             named(m, f"made{layer}", datapath.output_valid & (control.layer == layer))
             for layer in range(len(formats.layers))
         ]
-        for layer, flag in enumerate(valid):
-            drive_probes(
-                m, self.probes, layer, self.network.formats[layer + 1], formats.outputs, datapath.output, flag
-            )
+        for layer, beats in enumerate(self._neuron_beats):
+            LayerOutput(layer, beats, datapath.output, valid[layer]).drive_probes(m, self.probes)
         if formats.has_winner:
             was_wrong = self._answer_with_winner(m, platform, datapath, valid[-1])
         else:
@@ -147,27 +147,20 @@ class LearningCore(Core):
 
     def _answer_with_winner(self, m: Module, platform: Any, datapath: Datapath, valid: Value) -> Value:
         """Drive the output with the winner, and return whether it is not the sample's class."""
-        formats = self.plan.formats
         layer = self.network.layers[-1]
         assert isinstance(layer, Winner)
-        index = len(formats.layers)
-        size = formats.layers[-1].neurons
-        plan = WinnerPlan(index, size, formats.outputs, 1, formats.style, Winner(layer.lowest))
-        winner = place_component(m, platform, "running_winner", RunningWinner(plan))
+        scores = self._neuron_beats[-1]
+        style = self.plan.formats.style
+        winner = RunningWinner("running_winner", self.layers[-1:], Winner(layer.lowest), scores, style)
+        place_component(m, platform, winner.name, winner)
         m.d.comb += [winner.i.payload.eq(datapath.output), winner.i.valid.eq(valid), winner.o.ready.eq(1)]
         m.d.sync += datapath.winner.eq(winner.o.payload)
         answer = winner.o.payload
         if layer.one_hot:
-            answer = joined(winner.o.payload == neuron for neuron in range(size))
+            answer = joined(winner.o.payload == neuron for neuron in range(len(scores.formats)))
         m.d.comb += self.o.payload.eq(answer)
-        drive_probes(
-            m,
-            self.probes,
-            index,
-            self.network.output_formats,
-            self._ranges[-1],
-            self.o.payload,
-            winner.o.valid,
+        LayerOutput(self.layers[-1], self.output_beats, self.o.payload, winner.o.valid).drive_probes(
+            m, self.probes
         )
         return datapath.winner != datapath.target_class
 
@@ -175,17 +168,15 @@ class LearningCore(Core):
         self, m: Module, platform: Any, datapath: Datapath, valid: Value, control: Microsequencer
     ) -> Value:
         """Drive the output with the last layer's outputs, and return whether any is not its target."""
-        outputs = self.plan.formats.outputs
-        collector = place_component(
-            m, platform, "collector", Deserialiser(outputs.width, self.network.outputs)
-        )
+        collector = Deserialiser("collector", self._neuron_beats[-1], self.architecture.target)
+        place_component(m, platform, collector.name, collector)
         was_wrong = Signal()
         m.d.sync += was_wrong.eq(datapath.misses_target | was_wrong & ~control.takes)
         m.d.comb += [
             collector.i.payload.eq(datapath.output),
             collector.i.valid.eq(valid),
             collector.o.ready.eq(1),
-            self.o.payload.eq(joined(outputs.to_codes(collector.o.payload, self.network.output_formats))),
+            self.o.payload.eq(collector.o.payload),
         ]
         return was_wrong
 

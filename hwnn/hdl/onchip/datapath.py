@@ -79,7 +79,7 @@ class LearningRegisters(Block):
         next_noise = noise
         for shift in _XORSHIFT:
             mixed = next_noise ^ next_noise.shift_left(shift)
-            next_noise = named(m, f"stirred{abs(shift)}", mixed[:REGISTER_BITS])
+            next_noise = named(m, f"xorshift{abs(shift)}", mixed[:REGISTER_BITS])
         with m.If(self.learned):
             m.d.sync += [noise.eq(next_noise), updates.eq(updates + 1)]
             with m.If(self.was_wrong):

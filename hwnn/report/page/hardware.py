@@ -13,13 +13,8 @@ from schemdraw import flow
 from schemdraw.elements import Element
 
 from hwnn.hdl import Core, ParallelCore, Resources
-from hwnn.hdl.axi import AxisCore
-from hwnn.hdl.chain import ChainCore
 from hwnn.hdl.families import NAMES
-from hwnn.hdl.feedback import FeedbackCore
-from hwnn.hdl.folded import FoldedCore
-from hwnn.hdl.folded.planning import ArrayPlan
-from hwnn.hdl.folded.stages import UnfoldedPlan
+from hwnn.hdl.lib.stage import Stage
 from hwnn.model import Model, to_values
 from hwnn.report.diagrams import drawing, timing_diagram
 from hwnn.report.page.accuracy import Codes, ScoredRows
@@ -57,42 +52,19 @@ class DiagramBlock:
     cost: Resources
 
 
-def blocks_of(core: Core, first: int = 0) -> list[DiagramBlock]:
-    """In the order of their layers, which count from `first`. What joins them is in none."""
-    found = sorted(_blocks(core), key=lambda block: block.layers.start)
+def blocks_of(stage: Stage, first: int = 0) -> list[DiagramBlock]:
+    """Return the blocks of a stage whose core's layers count from `first`. What joins them is in none."""
+    if stage.children:
+        return [block for child in stage.children for block in blocks_of(child, first + stage.layers.start)]
+    if not stage.layers:
+        return []
+    blocks = [DiagramBlock(stage.layers, stage.summary, stage.resources)]
+    if isinstance(stage, ParallelCore):  # Its layers are compiled into one circuit.
+        blocks = list(_pipeline(stage))
     return [
-        replace(each, layers=range(first + each.layers.start, first + each.layers.stop)) for each in found
+        replace(block, layers=range(first + block.layers.start, first + block.layers.stop))
+        for block in blocks
     ]
-
-
-def _blocks(core: Core) -> Iterator[DiagramBlock]:
-    if isinstance(core, AxisCore):
-        yield from blocks_of(core.core)
-    elif isinstance(core, ChainCore):
-        for first, inner in core.parts.items():
-            yield from blocks_of(inner, first)
-    elif isinstance(core, FeedbackCore):
-        for part in core.parts:
-            yield from blocks_of(part.core, part.layers.start)
-        for index in set(range(len(core.network.layers))).difference(*(part.layers for part in core.parts)):
-            yield DiagramBlock(range(index, index + 1), "delay line", Resources())
-    elif isinstance(core, FoldedCore):
-        for stage in core.plan.stages:
-            how = f"{counted(stage.beat, 'score')} a cycle"
-            if isinstance(stage, ArrayPlan):
-                tiling = stage.tiling
-                how = f"{counted(tiling.multipliers, 'multiplier')}, {counted(tiling.cycles, 'cycle')}"
-            elif isinstance(stage, UnfoldedPlan):
-                how = _time(stage.core)
-            yield DiagramBlock(stage.layers, how, stage.resources)
-    elif isinstance(core, ParallelCore):
-        yield from _pipeline(core)
-    else:
-        yield DiagramBlock(range(len(core.network.layers)), _time(core), core.resources)
-
-
-def _time(core: Core) -> str:
-    return "up to " * (not core.exact_timing) + counted(core.latency, "cycle")
 
 
 def _pipeline(core: ParallelCore) -> Iterator[DiagramBlock]:

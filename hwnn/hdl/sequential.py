@@ -1,0 +1,323 @@
+"""Sequential composition: a core made of stages that are joined end to end, as in a dataflow pipeline."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out
+
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.core import Core
+from hwnn.hdl.iterative import IterativeCore
+from hwnn.hdl.lib.control import count_vectors, named
+from hwnn.hdl.lib.converters import Deserialiser, converters, rewire
+from hwnn.hdl.lib.stage import Probes, Stage, StreamLayout, probe_name
+from hwnn.hdl.parallel import ParallelCore
+from hwnn.hdl.primitives import PrimitiveLibrary, place_component
+from hwnn.hdl.verilog import UNINITIALISED, buffered
+from hwnn.hdl.weights import MemoryImage, WeightMap, WeightTable
+from hwnn.spec import Beats, Format, Looping, Network
+
+# As a stage's `source`, the core's own inputs.
+_INPUTS = -1
+
+
+class _Endpoint(NamedTuple):
+    stream: Any
+    beats: StreamLayout
+
+
+class Sequential(Core):
+    """A core whose stages each work on a different vector.
+
+    Converters are inserted wherever two layouts differ, and `children` includes them. The stream out of a
+    stage's `source` layer is forked to that stage's `side`; some stage must end at that layer. The latency
+    is the sum of the stages' latencies, and the interval is the longest of theirs if all are exact.
+
+    Parameters
+    ----------
+    network : Network
+    architecture : Architecture
+    stages : sequence of Stage
+        The stages that compute the network's layers, in order.
+    input_beats : Beats, optional
+        By default, a whole vector per beat.
+    weight_map : WeightMap, optional
+        For a subclass that serves the weight port itself. By default, the stages' own maps are joined.
+
+    Members
+    -------
+    i, o, w
+        As for any `Core`. A request on `w` waits until the core is empty, and keeps new vectors out.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        architecture: Architecture,
+        stages: Sequence[Stage],
+        input_beats: Beats | None = None,
+        weight_map: WeightMap | None = None,
+    ) -> None:
+        family = architecture.target
+        input_beats = input_beats or Beats.of(network.input_formats)
+        self._chain: list[Stage] = []
+        beats: StreamLayout = input_beats
+        for stage in stages:
+            prefix = f"{stage.name}_" if self._chain else ""
+            self._chain += [*converters(prefix, beats, stage.input_beats, family), stage]
+            beats = stage.output_beats
+        self._chain += converters("output_", beats, Beats.of(network.output_formats), family)
+
+        outputs = {stage.layers[-1]: stage.output_beats for stage in stages if stage.layers}
+        outputs[_INPUTS] = input_beats
+        # For each stage that has a second input, the converters on the way to it.
+        self._branches = {
+            stage: converters(f"{stage.name}_side_", outputs[stage.source], stage.side_beats, family)
+            for stage in stages
+            if stage.source is not None
+        }
+        self.children = [*self._chain, *(stage for branch in self._branches.values() for stage in branch)]
+
+        self._weight_decoder = _WeightDecoder(stages)
+        latency = sum(stage.latency for stage in self._chain)
+        weight_map = weight_map or self._weight_decoder.weight_map()
+        super().__init__(network, architecture, latency, _interval(self._chain), input_beats, weight_map)
+        self.exact_timing = all(stage.exact_timing for stage in stages)
+        self.multipliers = sum(stage.multipliers for stage in stages)
+        self.multiplications = sum(stage.multiplications for stage in stages)
+        self.probes = {key: probe for stage in stages for key, probe in stage.probes.items()}
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        for stage in self.children:
+            place_component(m, platform, stage.name, stage)
+            stage.drive_probes(m)
+        producer = _Endpoint(self.i, self.input_beats)
+        enables = self._fork(m, _INPUTS, producer)
+        if self.weight_map:
+            enables.append(self._serve_weights(m, platform))
+        for stage in self._chain:
+            _connect(m, producer, _Endpoint(stage.i, stage.input_beats), enables)
+            producer = _Endpoint(stage.o, stage.output_beats)
+            enables = self._fork(m, stage.layers[-1], producer) if stage.layers else []
+        _connect(m, producer, _Endpoint(self.o, self.output_beats), enables)
+        return m
+
+    def _fork(self, m: Module, layer: int, producer: _Endpoint) -> list[Value]:
+        """Copy each beat that leaves `layer` to the stages that read it. Return whether each is ready."""
+        ready = []
+        for stage, branch in self._branches.items():
+            if stage.source != layer:
+                continue
+            consumer = _Endpoint(stage.side, stage.side_beats)
+            for converter in reversed(branch):
+                _connect(m, _Endpoint(converter.o, converter.output_beats), consumer)
+                consumer = _Endpoint(converter.i, converter.input_beats)
+            m.d.comb += [
+                consumer.stream.payload.eq(rewire(producer.stream.payload, producer.beats, consumer.beats)),
+                consumer.stream.valid.eq(producer.stream.valid & producer.stream.ready),
+            ]
+            ready.append(consumer.stream.ready)
+        return ready
+
+    def _serve_weights(self, m: Module, platform: Any) -> Value:
+        """Connect `w`, and return whether a beat may enter."""
+        entering = named(m, "entering", self.i.valid & self.i.ready)
+        leaving = named(m, "leaving", self.o.valid & self.o.ready)
+        capacity = self.latency + 4 * len(self.layers) + 3
+        begun, in_flight = count_vectors(m, entering, leaving, self.input_beats.count, capacity)
+        self._weight_decoder.connect(m, self.w, in_flight == 0)
+        return named(m, "admits", begun | ~self.w.valid)
+
+
+def _connect(m: Module, producer: _Endpoint, consumer: _Endpoint, enables: Sequence[Value] = ()) -> None:
+    """Connect two streams, through which a beat moves only while all `enables` are high."""
+    valid = producer.stream.valid
+    ready = consumer.stream.ready
+    for enable in enables:
+        valid &= enable
+        ready &= enable
+    m.d.comb += [
+        consumer.stream.payload.eq(rewire(producer.stream.payload, producer.beats, consumer.beats)),
+        consumer.stream.valid.eq(valid),
+        producer.stream.ready.eq(ready),
+    ]
+
+
+def _interval(stages: Sequence[Stage]) -> int:
+    """The slowest stage of fixed timing, plus every stage whose timing varies.
+
+    A fast vector may be followed by one that is slow in all of the latter, and it then hides none of the time
+    that they take to gather their inputs.
+    """
+    fixed = 0
+    varying = 0
+    for previous, stage in zip([None, *stages], stages, strict=False):
+        if not stage.exact_timing:
+            varying += stage.interval
+            if isinstance(previous, Deserialiser):
+                varying += previous.interval
+        elif stage.interval > 1 or isinstance(stage, Deserialiser):  # A full-rate pipeline adds nothing.
+            fixed = max(fixed, stage.interval)
+    return max(fixed + varying, 1)
+
+
+class _WeightDecoder:
+    """One weight port for all the stages that have one. The highest bits of an address select the stage."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = [stage for stage in stages if stage.weight_map]
+        self._maps = [stage.weight_map for stage in stages if stage.weight_map]
+        self._low_bits = max((weight_map.address_bits for weight_map in self._maps), default=0)
+
+    def weight_map(self) -> WeightMap | None:
+        if not self._maps:
+            return None
+        tables: list[WeightTable] = []
+        for index, weight_map in enumerate(self._maps):
+            tables += [
+                replace(table, base=table.base + (index << self._low_bits)) for table in weight_map.tables
+            ]
+        address_bits = self._low_bits + (len(self._maps) - 1).bit_length()
+        data_bits = max(weight_map.data_bits for weight_map in self._maps)
+        volatile = any(weight_map.volatile for weight_map in self._maps)
+        return WeightMap(address_bits, data_bits, tuple(tables), volatile)
+
+    def connect(self, m: Module, port: Any, empty: Value) -> None:
+        """Pass on each request once the whole core is `empty`. The last stage takes any higher address."""
+        selected = port.address[self._low_bits :]
+        for index, (stage, weight_map) in enumerate(zip(self._stages, self._maps, strict=True)):
+            m.d.comb += [
+                stage.w.address.eq(port.address),
+                stage.w.data.eq(port.data),
+                stage.w.write.eq(port.write),
+            ]
+            with m.If(selected >= index if stage is self._stages[-1] else selected == index):
+                m.d.comb += [
+                    stage.w.valid.eq(port.valid & empty),
+                    port.ready.eq(stage.w.ready),
+                    port.read.eq(_extend_read(stage.w, weight_map, len(port.read))),
+                ]
+
+
+def _extend_read(port: Any, weight_map: WeightMap, bits: int) -> Value:
+    """Extend the word that is read to `bits`. Its top bit is a sign, unless an unsigned format fills it."""
+    sign = port.read[-1]
+    for table in weight_map.tables:
+        format = Format.parse(table.format)
+        if not format.signed and format.width == weight_map.data_bits:
+            sign &= (port.address < table.base) | (port.address >= table.end)
+    return Cat(port.read, sign.replicate(bits - weight_map.data_bits))
+
+
+class Subnetwork(Stage):
+    """The clocked `core` of some of a network's `layers`, as a stage that numbers them as the network does.
+
+    The ports, timing and logic are the core's own.
+
+    Members
+    -------
+    i, o, w
+        As for the core.
+    latest<layer>_<neuron> : Out(width)
+        The latest output of each neuron that the core has a probe for.
+    """
+
+    def __init__(self, name: str, core: Core, layers: range) -> None:
+        self.core = core
+        self.children = [core]
+        if core.weight_map:
+            tables = tuple(replace(table, layer=layers[table.layer]) for table in core.weight_map.tables)
+            self.weight_map = replace(core.weight_map, tables=tables)
+        self._inner_probes = {
+            (layers[layer], neuron): probe for (layer, neuron), probe in core.probes.items()
+        }
+        members = {_latest(*key): Out(len(probe)) for key, probe in self._inner_probes.items()}
+        super().__init__(name, layers, core.input_beats, core.output_beats, **members)
+        self.latency = core.latency
+        self.interval = core.interval
+        self.exact_timing = core.exact_timing
+        self.multipliers = core.multipliers
+        self.multiplications = core.multiplications
+        self.probes: Probes = {}
+        for key, probe in self._inner_probes.items():
+            probe.name = probe_name(*key)
+            self.probes[key] = Signal(len(probe), name=probe.name)
+
+    def images(self) -> list[MemoryImage]:
+        def renumber(index: re.Match[str]) -> str:
+            return str(self.layers[int(index[0])])
+
+        return [replace(image, name=re.sub(r"\d+", renumber, image.name)) for image in self.core.images()]
+
+    def drive_probes(self, m: Module) -> None:
+        m.d.comb += [probe.eq(buffered(getattr(self, _latest(*key)))) for key, probe in self.probes.items()]
+
+    def elaborate(self, platform: Any) -> Module:
+        # The core's logic is inlined, as a Verilog module of its own would have no ports for its probes.
+        core = self.core
+        m = core.elaborate(platform.within(self.name) if isinstance(platform, PrimitiveLibrary) else platform)
+        for port in core.signature.members:
+            wiring.connect(m, wiring.flipped(getattr(self, port)), getattr(core, port))
+        probes = self._hold_probes(m, core) if isinstance(core, ParallelCore) else self._inner_probes
+        m.d.comb += [getattr(self, _latest(*key)).eq(buffered(probe)) for key, probe in probes.items()]
+        return m
+
+    def _hold_probes(self, m: Module, core: ParallelCore) -> dict[tuple[int, int], Value]:
+        """Register each bit of a pipeline's probes, which shows a vector only as that passes its stage."""
+        later = Signal(core.latency - 1, name="stages_in_use")
+        in_use = Cat(core.i.valid, later)
+        with m.If(core.i.ready):
+            m.d.sync += later.eq(in_use[:-1])
+        held = {}
+        for (layer, neuron), probe in core.probes.items():
+            cells = (core.circuit.drivers[bit >> 1] for bit in core.circuit.probes[layer, neuron])
+            registers: list[Signal] = []
+            start = 0
+            for stage, run in groupby(cell.stage if cell else 0 for cell in cells):
+                width = len(list(run))
+                name = f"held{self.layers[layer]}_{neuron}_{len(registers)}"
+                registers.append(Signal(width, name=name, reset_less=True, attrs=UNINITIALISED))
+                with m.If(core.i.ready & in_use[stage]):
+                    m.d.sync += registers[-1].eq(probe[start : start + width])
+                start += width
+            held[self.layers[layer], neuron] = Cat(registers)
+        return held
+
+
+def _latest(layer: int, neuron: int) -> str:
+    return f"latest{layer}_{neuron}"
+
+
+def slice_network(network: Network, layers: range) -> Network:
+    """Return the network of just these consecutive `layers`."""
+    formats = network.formats[layers.start]
+    return Network(
+        network.name, len(formats), tuple(map(str, formats)), network.layers[layers.start : layers.stop]
+    )
+
+
+def unfolded_stage(network: Network, layers: range, architecture: Architecture) -> Subnetwork:
+    """Return a stage that takes whole vectors: an iterative core for one looping layer, or a parallel one."""
+    part = slice_network(network, layers)
+    core = (
+        IterativeCore(part, architecture, layers.start)
+        if part.has_loops
+        else ParallelCore(part, architecture)
+    )
+    return Subnetwork(f"layer{layers.start}_core", core, layers)
+
+
+def chain_core(network: Network, architecture: Architecture) -> Sequential:
+    """Return the unfolded core of a network with looping layers. Their neighbours share parallel cores."""
+    cuts = {0, len(network.layers)}
+    for index, layer in enumerate(network.layers):
+        if isinstance(layer, Looping):
+            cuts |= {index, index + 1}
+    stages = [unfolded_stage(network, range(*ends), architecture) for ends in pairwise(sorted(cuts))]
+    return Sequential(network, architecture, stages)
