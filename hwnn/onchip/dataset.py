@@ -131,15 +131,19 @@ def table_dataset(table: Table, options: TrainingOptions, rng: np.random.Generat
         network.classes or options.rule == "perceptron" or isinstance(learning.layers[-1], Winner)
     )
 
-    def score(learner: Learner) -> float:
-        errors = Prediction(learning, learner.answer(scored)).values - truth[dataset.scored]
-        return float((errors == 0).all(axis=1).mean() if is_choice else np.sqrt(np.mean(errors**2)))
-
     # The network may have more classes than the table, in another order.
     renumbered = dataclasses.replace(dataset, truth=truth, classes=network.classes)
 
+    def answers(learner: Learner) -> Array:
+        return Prediction(learning, learner.answer(scored)).values
+
+    def score(learner: Learner) -> float:
+        if is_choice:  # A row is right only if all of its outputs are.
+            return float((answers(learner) == truth[dataset.scored]).all(axis=1).mean())
+        return renumbered.score(answers(learner), dataset.scored)
+
     def evaluate(learner: Learner) -> Evaluation:
-        return evaluate_answers(renumbered, Prediction(learning, learner.answer(scored)).values)
+        return evaluate_answers(renumbered, answers(learner))
 
     return with_targets(targets, figure="accuracy" if is_choice else "rmse", score=score, evaluate=evaluate)
 
