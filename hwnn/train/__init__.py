@@ -1,12 +1,13 @@
-"""Learning rules and quantisation: data in, a network out."""
+"""Training: from data to a fixed-point network with `fit`, and each learning rule's update on its own."""
 
-from hwnn.train.board_target import BoardFit
+from hwnn.train.boards import BoardFit
 from hwnn.train.fitting import fit
 from hwnn.train.result import TrainingResult
 from hwnn.train.rules.perceptron import Epoch, perceptron_epochs
-from hwnn.train.rules.reward import Trial, action_chances, reward_step, reward_trial
 from hwnn.train.rules.updates import (
     BackpropStep,
+    Trial,
+    action_chances,
     backprop_step,
     competitive_step,
     delta_step,
@@ -16,6 +17,8 @@ from hwnn.train.rules.updates import (
     history,
     memberships,
     nearest,
+    reward_step,
+    reward_trial,
 )
 
 __all__ = [

@@ -1,7 +1,7 @@
-"""Class weights, so that a rare class is not given up for a better average.
+"""Class weights for imbalanced data, so that a rare class is not given up for a better average.
 
-One float network learns with every rare class oversampled in full. Shifting a class's score by the logarithm
-of a factor then shows, on validation rows, what that much less weight would do.
+One float network is trained with every rare class fully oversampled. Shifting a class's score by the
+logarithm of a factor (logit adjustment) then shows, on validation rows, what any other weight would do.
 """
 
 import math
@@ -11,105 +11,115 @@ import numpy as np
 
 from hwnn.data import note
 from hwnn.train.dataset import Dataset
+from hwnn.train.dependence import Indices
 from hwnn.train.model_selection import ModelSelection
 from hwnn.train.scaling import Floats
-from hwnn.train.splitting import Numbers
 
 # A class is rare if the commonest has this many times its rows.
 _RARE_FACTOR = 4
 # The share of all rows that may go wrong to give a class a safer margin.
 _SPARE_ACCURACY = 0.0025
-# Weights that find this much of the class are preferred.
+# A weight that costs more accuracy must find this share of the class, and this many of its validation rows.
+_MIN_RECALL = 1 / 3
+_MIN_FOUND = 6
+# Weights that reach this recall are preferred.
 _FAIR_RECALL = 0.6
-_MARGINS = 3 ** np.arange(1, 7)
-# A weight that costs more must find this share of the class, and this many of its validation rows.
-_LEAST_RECALL, _LEAST_FOUND = 1 / 3, 6
-# Validation is repeated, up to so many times, until each rare class has had this many trials.
-_MOST_SPLITS, _ENOUGH_TRIALS = 3, 8
-_VALIDATION_SHARE, _PENALTY, _MOST_STEPS, _LEAST_NEURONS = 0.3, 3, 2000, 16
+# These multiples of the largest weight stand for the margin that a scarce class gets after training.
+_MARGIN_FACTORS = 3 ** np.arange(1, 7)
+
+# Validation is repeated, up to this many times, until each rare class has had enough trials.
+_MAX_SPLITS = 3
+_ENOUGH_TRIALS = 8
+_VALIDATION_SHARE = 0.3
+# The network that is validated.
+_PENALTY = 3
+_MAX_STEPS = 2000
+_MIN_NEURONS = 16
+_MAX_NEURONS = 128
 
 
 def with_class_weights(dataset: Dataset, seed: int) -> Dataset:
-    """The `dataset` with a weight for each rare class that can be learned. Only training rows decide."""
+    """Return `dataset` with a weight for each rare class that can be learned. Only training rows decide."""
     if not dataset.classes or not dataset.labels:
         return dataset
-    classes = dataset.class_numbers
-    counts = np.bincount(classes[dataset.training], minlength=len(dataset.classes))
-    # No class grows past the mean size, so the rows at most double.
+    counts = np.bincount(dataset.class_numbers[dataset.training], minlength=len(dataset.classes))
+    # No class grows past the mean size, so the number of rows at most doubles.
     full = np.rint(counts.mean() / counts.clip(1)).astype(np.intp).clip(1)
     full[(counts == 0) | (counts * _RARE_FACTOR > counts.max())] = 1
     if full.max() == 1:
         return dataset
 
-    scores, truth, splits = _validation_scores(
-        replace(dataset, class_weights=full), np.random.default_rng(seed)
-    )
+    balanced = replace(dataset, class_weights=full)
+    scores, truth, splits = _validation_scores(balanced, np.random.default_rng(seed))
     scores -= np.log(full, dtype=np.float32)
     weights = np.ones_like(full)
     for rare in np.flatnonzero(full > 1):
         weights[rare] = _best_weight(scores, truth, int(rare), int(full[rare]), splits)
         scores[:, rare] += np.log(weights[rare])
     if weights.max() == 1 and np.count_nonzero(counts) == 2:
-        weights = full  # To give up one of two classes is to give a constant.
+        weights = full  # Giving up one of two classes would leave a constant.
     if weights.max() == 1:
         return dataset
     listed = ", ".join(
-        f"{dataset.classes[each]!r:.40} {weights[each]:,} times" for each in np.flatnonzero(weights > 1)
+        f"{dataset.classes[index]!r:.40} {weights[index]:,} times" for index in np.flatnonzero(weights > 1)
     )
     note(f"Rows of rare classes count for more in training: {listed:.300}.")
     return replace(dataset, class_weights=weights)
 
 
-def _validation_scores(dataset: Dataset, rng: np.random.Generator) -> tuple[Floats, Numbers, int]:
-    """A float network's scores on validation rows, those rows' classes, and the number of splits pooled."""
-    classes, search = dataset.class_numbers, ModelSelection(dataset, "relu", rng)
-    neurons = int(np.clip(2 * len(dataset.classes or ()), _LEAST_NEURONS, 128))
-    fewest = np.unique(classes[dataset.training], return_counts=True)[1].min()
-    splits = min(math.ceil(_ENOUGH_TRIALS / (fewest * _VALIDATION_SHARE)), _MOST_SPLITS)
+def _validation_scores(dataset: Dataset, rng: np.random.Generator) -> tuple[Floats, Indices, int]:
+    """Return a float network's scores on validation rows, their classes, and the number of splits pooled."""
+    classes = dataset.class_numbers
+    selection = ModelSelection(dataset, "relu", rng)
+    neurons = int(np.clip(2 * len(dataset.classes or ()), _MIN_NEURONS, _MAX_NEURONS))
+    _, counts = np.unique(classes[dataset.training], return_counts=True)
+    splits = min(math.ceil(_ENOUGH_TRIALS / (counts.min() * _VALIDATION_SHARE)), _MAX_SPLITS)
     if dataset.splitter.kind == "group":
-        splits = _MOST_SPLITS
-    scores, truth = [], []
-    for start in range(splits):
-        learned, validation = dataset.split(dataset.training, _VALIDATION_SHARE, rng)
-        schedule = search.schedule(_PENALTY, len(learned))
-        net = search.train(
-            [neurons], replace(schedule, steps=min(schedule.steps, _MOST_STEPS)), learned, start
-        )
-        # A class with no row to spare is judged on those that were learned.
-        judged = np.concatenate([validation, learned[~np.isin(classes[learned], classes[validation])]])
-        scores.append(net(dataset.inputs[judged]))
-        truth.append(classes[judged])
+        splits = _MAX_SPLITS
+    scores = []
+    truth = []
+    for restart in range(splits):
+        training, validation = dataset.split(dataset.training, _VALIDATION_SHARE, rng)
+        schedule = selection.schedule(_PENALTY, len(training))
+        schedule = replace(schedule, steps=min(schedule.steps, _MAX_STEPS))
+        net = selection.train([neurons], schedule, training, restart)
+        # A class with no validation row is scored on its training rows.
+        unvalidated = training[~np.isin(classes[training], classes[validation])]
+        rows = np.concatenate([validation, unvalidated])
+        scores.append(net(dataset.inputs[rows]))
+        truth.append(classes[rows])
     return np.concatenate(scores), np.concatenate(truth), splits
 
 
-def _best_weight(scores: Floats, truth: Numbers, rare: int, most: int, splits: int) -> int:
-    """The weight, up to `most`, for the class `rare`, given the `scores` of an unweighted network.
+def _best_weight(scores: Floats, truth: Indices, rare: int, max_weight: int, splits: int) -> int:
+    """Choose the weight of the class `rare`, given the `scores` of an unweighted network.
 
-    The largest is taken that finds most of the class and costs next to no accuracy. One that costs more must
+    It is the largest that finds most of the class and costs next to no accuracy. One that costs more must
     raise the classes' mean recall by more than it lowers the accuracy.
     """
-    # Those past `most` stand for the margin that a scarce class gets after training.
-    weights = np.unique(np.rint([*np.geomspace(1, most, 12), *most * _MARGINS]).astype(int))
+    factors = [*np.geomspace(1, max_weight, 12), *max_weight * _MARGIN_FACTORS]
+    weights = np.unique(np.rint(factors).astype(int))
     others = scores.copy()
     others[:, rare] = -np.inf
     gaps = others.max(axis=1) - scores[:, rare]
+    # One row per weight, and one column per validation row.
     right = np.where(np.log(weights)[:, None] > gaps, rare, others.argmax(axis=1)) == truth
     counts = np.bincount(truth)
     classes = np.count_nonzero(counts)
     accuracy = right.mean(axis=1)
     recall = right[:, truth == rare].mean(axis=1)
-    worth = accuracy + (right / counts[truth]).sum(axis=1) / classes
+    merit = accuracy + (right / counts[truth]).sum(axis=1) / classes
 
     cheap = (accuracy >= accuracy.max() - _SPARE_ACCURACY) & (recall > 0.5)
     chosen = int(np.flatnonzero(cheap)[-1]) if cheap.any() else 0
     trials = counts[rare] / splits
-    # Where the class is found already, the gain must also be over a standard error.
     gained = (recall - recall[chosen]).clip(0)
-    luck = np.sqrt(gained / trials) / classes if recall[chosen] > 0.5 else 0
-    finds_enough = recall >= max(_LEAST_RECALL, _LEAST_FOUND / trials)
-    better = (weights <= most) & finds_enough & (gained > 0) & (worth - worth[chosen] > luck)
+    # Where the class is found already, the gain must also exceed a standard error.
+    min_gain = np.sqrt(gained / trials) / classes if recall[chosen] > 0.5 else 0
+    finds_enough = recall >= max(_MIN_RECALL, _MIN_FOUND / trials)
+    better = (weights <= max_weight) & finds_enough & (gained > 0) & (merit - merit[chosen] > min_gain)
     if (better & (recall >= _FAIR_RECALL)).any():
         better &= recall >= _FAIR_RECALL
     if better.any():
-        chosen = int(np.where(better, worth, -np.inf).argmax())
-    return min(int(weights[chosen]), most)
+        chosen = int(np.where(better, merit, -np.inf).argmax())
+    return min(int(weights[chosen]), max_weight)

@@ -1,7 +1,4 @@
-"""Which columns are labels, and whether they are classes or values.
-
-Deciding what each column of a training table is: numbers, categories, or of no use.
-"""
+"""Type inference for a training table: which columns are labels, numbers, categories, or of no use."""
 
 import re
 from collections.abc import Sequence
@@ -15,139 +12,27 @@ from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES
 from hwnn.spec import Column
 
+# Columns by name or by position from 1. None leaves the choice to `find_labels`, and False means no label.
+LabelChoice = str | int | Sequence[str | int] | None
+
 MAX_CATEGORIES = 64
-_QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]*([eE][-+]?\d+)? ?[^\d\s]{0,6}|-?0[xXbB][\da-fA-F]+")
-_COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
-
-
-def choose_columns(
-    fields: Sequence[Field], *, prepared: bool, classes: bool, group: Field | None = None
-) -> list[Column]:
-    """A column for each field, as yet unscaled. A `prepared` array keeps all its numbers but the `group`."""
-    columns = []
-    constant = []
-    unused = {field: "it gives the groups" for field in fields if field is group}
-    for field in fields:
-        if not prepared or isinstance(field.content, str):
-            if holds_dates(field):
-                unused.setdefault(field, "it holds dates or times")
-            elif field.is_named_id:
-                unused.setdefault(field, "it is a row id")
-    if len(unused) == len(fields):  # A time in numbers is an input after all, if it is the only one.
-        times = (field for field in fields if field is not group and holds_dates(field))
-        for field in [field for field in times if not field.parse()[1].any()][:1]:
-            del unused[field]
-    inputs = len(fields) - len(unused)
-    for field in fields:
-        if field in unused:
-            note(f"Left out {field}: {unused[field]}.")
-            columns.append(Column(field.name or None, ignore=True))
-            continue
-        if prepared and not isinstance(field.content, str):
-            columns.append(Column(field.name))
-            continue
-        numbers, is_text = field.parse()
-        present = numbers[~np.isnan(numbers)]
-        categories = field.categories() if is_text.any() else None
-        reason: str | None
-        if not len(present) and not categories:
-            reason = "it has no values"
-        elif inputs > 1 and _counts_rows(field, numbers, classes=classes):
-            reason = "it is a row id"
-        elif categories:
-            reason = _fault_of_text(field, is_text, len(present), categories)
-        else:
-            reason = None
-            if present.min() == present.max():
-                constant.append(len(columns))
-        if reason:
-            note(f"Left out {field}: {reason}.")
-        else:
-            check_named(field)
-            note_spellings(field, categories or ())
-        columns.append(
-            Column(field.name or None, categories=None if reason else categories, ignore=bool(reason))
-        )
-    if worded := [field for field, column in zip(fields, columns, strict=True) if column.categories]:
-        note(f"{len(worded)} column(s) of text make one input a category, the first being {worded[0]}.")
-    if constant:
-        first = fields[constant[0]]
-        note(f"{len(constant)} column(s) never change and get weights of zero, the first being {first}.")
-    if sum(not column.ignore for column in columns) == len(constant):
-        remedy = "check the separator, or add columns"
-        if any(map(holds_dates, unused)):
-            remedy = "to forecast the label, add a column that holds its value in the row before"
-        raise HwnnError(f"no column besides the label can be learned from; {remedy}")
-    return columns
-
-
-def check_named(field: Field) -> None:
-    """Under a header, a column with no name could never be found in new data."""
-    if field.name == "":
-        raise HwnnError(f"{field} has values but no name; name it in the header, or remove it")
-
-
-def note_spellings(field: Field, categories: Sequence[str]) -> None:
-    """Say which different texts of a column count as one of its `categories`."""
-    others = sorted(set(field.words()[0]) - set(categories)) if categories else []
-    others = [word for word in others if not is_number(word)]
-    if others:
-        same = categories[match_words(others[:1], categories)[0]]
-        example = f"{others[0]!r:.40} as {same!r:.40}"
-        note(f"{len(others)} spelling(s) in {field} count as another, such as {example}.")
-
-
-def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -> bool:
-    """Whether a column of numbers is a row id, though no header says so."""
-    if not np.isfinite(numbers).all() or (numbers % 1).any():
-        return False
-    if len(numbers) < 8 or not (np.diff(numbers) > 0).all():
-        return False
-    # A count can be a true input: the x of a curve, or a time.
-    if field.name and (not classes or _COUNTED_VARIABLE.fullmatch(field.name)):
-        return False
-    has_no_gaps = np.ptp(numbers) == len(numbers) - 1
-    if has_no_gaps and numbers[0] in (0, 1):
-        return True
-    return bool(
-        field.position == 1 and classes and len(numbers) >= 20 and (field.name is None or has_no_gaps)
-    )
-
-
-def _fault_of_text(
-    field: Field, is_text: NDArray[np.bool_], numbers: int, categories: Sequence[str]
-) -> str | None:
-    """Why a column with text is of no use, if so. Raises if it looks like numbers with mistakes."""
-    texts = int(is_text.sum())
-    few = len(categories) <= min(MAX_CATEGORIES, max(len(field) // 2, 4))
-    # Grades such as 1, 2, 3 and "4 or more" are categories. A stray word among measurements is a mistake.
-    if numbers > texts and not (len(categories) <= 10 and texts >= max(2, len(field) / 20)):
-        field.numbers()
-    quantities = sum(bool(_QUANTITY.fullmatch(category)) for category in categories)
-    if quantities > max(10 if few else 0, len(categories) / 2):
-        row = int(is_text.argmax())
-        raise HwnnError(
-            f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
-            "write this column in decimal, and remove any units and signs"
-        )
-    if len(categories) == 1 and not (field.words()[1] < 0).any():
-        return "it never changes"
-    return None if few else f"its {len(categories):,} different texts are too many to be categories"
-
-
+# Labels with at most this many different whole numbers are taken for classes.
 FEW_INTEGERS = 20
+
+# A number with a currency sign or a unit, or in hexadecimal or binary.
+_QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]*([eE][-+]?\d+)? ?[^\d\s]{0,6}|-?0[xXbB][\da-fA-F]+")
+# Names of true inputs that may count upwards, as a row id does.
+_COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
 
 _LABEL_NAMES = frozenset({"label", "labels", "target", "classlabel"})
 # These also name inputs, such as a ticket's class, so they mark a label only in the first column.
 _FIRST_LABEL_NAMES = frozenset({"class", "y"})
-_REMARK_NAMES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 _RESULT_NAMES = _LABEL_NAMES | _FIRST_LABEL_NAMES | {"out", "output", "outcome", "result", "response"}
-
-LabelChoice = str | int | Sequence[str | int] | None
+_REMARK_NAMES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 
 
 def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
-    """The columns that `label` names, or by default the one that is named like a label, or the last."""
+    """Return the columns that `label` names. By default, that is one named like a label, or else the last."""
     if label is False:
         return ()
     if len(table.fields) < 2 and not table.labels:
@@ -157,7 +42,8 @@ def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
         )
     if label is None:
         return table.labels or (_default_label(table),)
-    if len(fields := table.label_fields(label)) == len(table.fields):
+    fields = table.label_fields(label)
+    if len(fields) == len(table.fields):
         raise HwnnError("--label names every column; leave at least one as an input")
     if table.group in fields:
         raise HwnnError(f"{table.group} is both the label and the group; choose another column for one")
@@ -190,12 +76,14 @@ def _holds_remarks(field: Field) -> bool:
     """Whether a column is named like notes on the rows, and most rows have none, or a text of their own."""
     if name_key(field.name or "") not in _REMARK_NAMES:
         return False
-    words, rows = field.words()
-    return bool((rows < 0).mean() > 0.5 or (field.parse()[1].any() and 2 * len(words) > len(rows)))
+    words, indices = field.words()
+    _, is_text = field.parse()
+    is_mostly_empty = (indices < 0).mean() > 0.5
+    return bool(is_mostly_empty or (is_text.any() and 2 * len(words) > len(indices)))
 
 
 def _named_like_labels(fields: Sequence[Field]) -> list[Field]:
-    """The columns whose names say that they are the label, unless the last one's does too."""
+    """Return the columns whose names say that they are the label, unless the last one's does too."""
     keys = {field: name_key(field.name or "") for field in fields}
     if keys[fields[-1]] in _RESULT_NAMES:
         return []
@@ -210,59 +98,194 @@ def _named_like_labels(fields: Sequence[Field]) -> list[Field]:
 def read_labels(
     fields: Sequence[Field], task: str | None, source: str
 ) -> tuple[tuple[str, ...] | None, NDArray[np.float64]]:
-    field = fields[0]
-    for each in fields:
-        check_named(each)
-        if not each.words()[0]:
-            raise HwnnError(f"{each} has no labels; fill it in, or choose another column with --label")
+    """Return the names of the classes, or None for values, and each row's labels. A missing one is NaN.
+
+    A class is given by its index. `source` says where the labels are, in the note on what is learned.
+    """
+    for field in fields:
+        check_named(field)
+        if not field.words()[0]:
+            raise HwnnError(f"{field} has no labels; fill it in, or choose another column with --label")
+    reason = "as asked"
     if task is None:
         task, reason = choose_task(fields)
-    else:
-        reason = "as asked"
     if task == "values":
         note(f"Learning values{source} ({reason}).")
-        return None, np.column_stack([each.numbers() for each in fields])
+        return None, np.column_stack([field.numbers() for field in fields])
     if len(fields) > 1:
         raise HwnnError(
             f"the labels fill {len(fields)} columns; give one column of classes, or --task values"
         )
+    field = fields[0]
     classes = field.categories()
     if len(classes) > MAX_CLASSES or len(classes) > max(len(field) * 0.9, FEW_INTEGERS):
+        limit = f"; the limit is {MAX_CLASSES:,} classes" if len(classes) > MAX_CLASSES else ""
         raise HwnnError(
             f"{field} has {len(classes):,} different labels in {len(field):,} rows, too many to be classes; "
-            "choose another column with --label, or for numbers use --task values"
-            + f"; the limit is {MAX_CLASSES:,} classes"
-            * (len(classes) > MAX_CLASSES)
+            f"choose another column with --label, or for numbers use --task values{limit}"
         )
-    note_spellings(field, classes)
-    places, present = field.places_among(classes)
+    _note_spellings(field, classes)
+    indices, present = field.places_among(classes)
     note(f"Learning {len(classes)} classes{source} ({reason}).")
-    for place, count in enumerate(np.bincount(places[present])):
+    for index, count in enumerate(np.bincount(indices[present])):
         if count == 1 and len(field) >= 10 * len(classes):
-            where = field.place(int((places == place).argmax()))
-            note(f"The class {classes[place]!r:.40} has only one row, at {where}. Is it mistyped?")
-    return classes, np.where(present, places, np.nan)[:, None]
+            where = field.place(int((indices == index).argmax()))
+            note(f"The class {classes[index]!r:.40} has only one row, at {where}. Is it mistyped?")
+    return classes, np.where(present, indices, np.nan)[:, None]
 
 
 def choose_task(fields: Sequence[Field]) -> tuple[str, str]:
+    """Return whether these labels are "classes" or "values", and the reason, for a note to the user."""
     if len(fields) > 1:
         return "values", "there are several columns of them"
     numbers, is_text = fields[0].parse()
     distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     whole = np.isfinite(distinct).all() and not (distinct % 1).any()
-    # A stray word among measurements is a mistake, which reading them as values will name.
+    # A stray word among measurements is a mistake, which reading them as values will report.
     if is_text.any() and (is_text.sum() >= counts.sum() or (whole and len(distinct) <= FEW_INTEGERS)):
         return "classes", "the labels are text"
     if whole and len(distinct) <= min(FEW_INTEGERS, max(counts.sum() // 2, 2)):
         return "classes", "the labels are a few whole numbers; --task values treats them as amounts"
-    numbered = whole and distinct[0] in (0, 1) and np.ptp(distinct) + 1 == len(distinct) <= 256
-    if numbered and counts.min() >= max(5, counts.max() / 3):
+    are_consecutive = whole and distinct[0] in (0, 1) and np.ptp(distinct) + 1 == len(distinct) <= 256
+    if are_consecutive and counts.min() >= max(5, counts.max() / 3):
         return "classes", "the labels number groups of like size; --task values treats them as amounts"
     return "values", "the labels are many different numbers; --task classes treats them as names"
 
 
 def standardisation(values: NDArray[np.float64], digits: int = 2) -> tuple[float, float]:
-    """An offset and a scale, short enough to read, that give a mean near 0 and a spread near 1."""
-    spread = float(values.std()) or 1
-    offset = round(float(values.mean()), digits - 1 - int(np.floor(np.log10(spread))))
-    return offset, float(f"{1 / spread:.{digits}g}")
+    """Return an offset and a scale that give a mean near 0 and a standard deviation near 1.
+
+    They are rounded to be easy to read: the scale has `digits` significant digits.
+    """
+    deviation = float(values.std()) or 1
+    offset = round(float(values.mean()), digits - 1 - int(np.floor(np.log10(deviation))))
+    return offset, float(f"{1 / deviation:.{digits}g}")
+
+
+def choose_columns(
+    fields: Sequence[Field], *, prepared: bool, classes: bool, group: Field | None = None
+) -> list[Column]:
+    """Return an unscaled column for each field, and note those that are ignored.
+
+    Arrays that came `prepared`, apart from their labels, keep all their numbers but the `group`. `classes` is
+    false for regression. Raises `HwnnError` if no column varies, or if one looks like mistyped numbers.
+    """
+    bookkeeping = _bookkeeping_fields(fields, prepared, group)
+    has_several_inputs = len(fields) - len(bookkeeping) > 1
+    columns = []
+    constant = []
+    for field in fields:
+        reason = bookkeeping.get(field)
+        categories = None
+        if not reason:
+            if prepared and not isinstance(field.content, str):
+                columns.append(Column(field.name))
+                continue
+            numbers, is_text = field.parse()
+            present = numbers[~np.isnan(numbers)]
+            categories = field.categories() if is_text.any() else None
+            if not len(present) and not categories:
+                reason = "it has no values"
+            elif has_several_inputs and _counts_rows(field, numbers, classes=classes):
+                reason = "it is a row id"
+            elif categories:
+                reason = _why_text_is_unusable(field, is_text, len(present), categories)
+            elif present.min() == present.max():
+                constant.append(field)
+        if reason:
+            note(f"Left out {field}: {reason}.")
+            columns.append(Column(field.name or None, ignore=True))
+        else:
+            check_named(field)
+            _note_spellings(field, categories or ())
+            columns.append(Column(field.name, categories=categories))
+
+    categorical = [field for field, column in zip(fields, columns, strict=True) if column.categories]
+    if categorical:
+        note(
+            f"{len(categorical)} column(s) of text make one input a category, the first being {categorical[0]}."
+        )
+    if constant:
+        note(
+            f"{len(constant)} column(s) never change and get weights of zero, the first being {constant[0]}."
+        )
+    if sum(not column.ignore for column in columns) == len(constant):
+        remedy = "check the separator, or add columns"
+        if any(map(holds_dates, bookkeeping)):
+            remedy = "to forecast the label, add a column that holds its value in the row before"
+        raise HwnnError(f"no column besides the label can be learned from; {remedy}")
+    return columns
+
+
+def _bookkeeping_fields(fields: Sequence[Field], prepared: bool, group: Field | None) -> dict[Field, str]:
+    """Return the groups, dates and named ids among `fields`, each with the reason for leaving it out."""
+    reasons = {}
+    for field in fields:
+        if field is group:
+            reasons[field] = "it gives the groups"
+        elif not prepared or isinstance(field.content, str):
+            if holds_dates(field):
+                reasons[field] = "it holds dates or times"
+            elif field.is_named_id:
+                reasons[field] = "it is a row id"
+    if len(reasons) == len(fields):  # A time in numbers is an input after all, if it is the only one.
+        for field in fields:
+            if field is not group and holds_dates(field) and not field.parse()[1].any():
+                del reasons[field]
+                break
+    return reasons
+
+
+def check_named(field: Field) -> None:
+    """Raise `HwnnError` for a column with an empty name in the header: new data could never match it."""
+    if field.name == "":
+        raise HwnnError(f"{field} has values but no name; name it in the header, or remove it")
+
+
+def _note_spellings(field: Field, categories: Sequence[str]) -> None:
+    """Tell the user if some texts in a column count as other spellings of its `categories`."""
+    if not categories:
+        return
+    others = [word for word in sorted(set(field.words()[0]) - set(categories)) if not is_number(word)]
+    if others:
+        same = categories[match_words(others[:1], categories)[0]]
+        example = f"{others[0]!r:.40} as {same!r:.40}"
+        note(f"{len(others)} spelling(s) in {field} count as another, such as {example}.")
+
+
+def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -> bool:
+    """Whether a column of numbers is a row id, though no header says so."""
+    if not np.isfinite(numbers).all() or (numbers % 1).any():
+        return False
+    if len(numbers) < 8 or not (np.diff(numbers) > 0).all():
+        return False
+    # A count can be a true input: the x of a curve, or a time.
+    if field.name and (not classes or _COUNTED_VARIABLE.fullmatch(field.name)):
+        return False
+    has_no_gaps = np.ptp(numbers) == len(numbers) - 1
+    if has_no_gaps and numbers[0] in (0, 1):
+        return True
+    may_be_id = field.position == 1 and classes and len(numbers) >= 20
+    return bool(may_be_id and (field.name is None or has_no_gaps))
+
+
+def _why_text_is_unusable(
+    field: Field, is_text: NDArray[np.bool_], numbers: int, categories: Sequence[str]
+) -> str | None:
+    """Return why a column with text is of no use, or None. Raises if it looks like numbers with mistakes."""
+    texts = int(is_text.sum())
+    are_few = len(categories) <= min(MAX_CATEGORIES, max(len(field) // 2, 4))
+    # Grades such as 1, 2, 3 and "4 or more" are categories. A stray word among measurements is a mistake.
+    are_grades = len(categories) <= 10 and texts >= max(2, len(field) / 20)
+    if numbers > texts and not are_grades:
+        field.numbers()  # Raises, and names the cell.
+    quantities = sum(bool(_QUANTITY.fullmatch(category)) for category in categories)
+    if quantities > max(10 if are_few else 0, len(categories) / 2):
+        row = int(is_text.argmax())
+        raise HwnnError(
+            f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
+            "write this column in decimal, and remove any units and signs"
+        )
+    if len(categories) == 1 and not (field.words()[1] < 0).any():
+        return "it never changes"
+    return None if are_few else f"its {len(categories):,} different texts are too many to be categories"

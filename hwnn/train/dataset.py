@@ -1,11 +1,10 @@
-"""A table made ready to learn from: its labels, the rows held out, and scaled inputs."""
+"""The data set: a table made ready for training, with its labels, its split and its scaled inputs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnn.data import Field, Table, note
 from hwnn.errors import HwnnError, at
@@ -14,135 +13,167 @@ from hwnn.spec import Column, Label, Layer, Network
 from hwnn.spec.encoding import check_names_differ, offsets_and_scales
 from hwnn.spec.formats import name_formats
 from hwnn.train.columns import LabelChoice, choose_columns, find_labels, read_labels, standardisation
+from hwnn.train.dependence import Indices, Values
 from hwnn.train.partial_networks import model_of
 from hwnn.train.rules.updates import one_hot
 from hwnn.train.scaling import Floats, Rows, Scaling
-from hwnn.train.splitting import BY_ROW, Kind, Numbers, Splitter, choose_hold_out, find_log
+from hwnn.train.splitting import BY_ROW, SplitKind, Splitter, choose_hold_out, find_log
 
 
 class UnsupervisedMetric(NamedTuple):
-    """What stands in for labels: the name of a `figure`, and its `score` for answers to some rows.
+    """How answers are scored where there are no labels.
 
-    `baseline` is that of the best answer that ignores the rows. `reward` is one answer's, to one row.
+    Attributes
+    ----------
+    figure : {"distance", "reward"}
+        The name of the score.
+    score : callable
+        `score(answers, rows)` is the score of the answers to those rows.
+    baseline : callable
+        `baseline(rows)` is the score of the best constant answer.
+    reward : callable or None
+        `reward(row, answer)` is what one answer earns.
     """
 
     figure: str
-    score: Callable[[NDArray[np.float64], Rows], float]
+    score: Callable[[Values, Rows], float]
     baseline: Callable[[Rows], float]
     reward: Callable[[int, int], float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """What there is to learn. Every array has all the table's rows; `training` and `held_out` pick from them.
+    """A table made ready for training. Its arrays have all the table's rows, and `Rows` index them.
 
-    `truth` holds class indices, or values in the labels' units. `fields` are those that make inputs.
-    With no `labels`, `truth` has no columns, and a `judge` gives the figures. The `splitter` makes any
-    further split. In training, a row counts as often as its class's number in `class_weights`.
-    `has_test_rows` says that the data came split.
+    Attributes
+    ----------
+    fields : sequence of Field
+        The raw columns that make inputs.
+    scaling : Scaling
+        How they do, and the scaled inputs.
+    labels : tuple of Label
+        The name and scaling of each label. It is empty for unsupervised learning.
+    classes : tuple of str, or None
+        The names of the classes, or None for regression.
+    truth : ndarray
+        One column per label, of class indices or of values in the label's units. *Answers* have this form.
+    training, held_out : ndarray
+        The rows to learn from, and the rows that only score the result.
+    metric : UnsupervisedMetric or None
+        What gives the scores if there are no labels.
+    splitter : Splitter
+        What makes any further split.
+    class_weights : ndarray or None
+        How many times a row of each class counts in training.
+    has_test_rows : bool
+        Whether the data came split.
     """
 
     fields: Sequence[Field]
     scaling: Scaling
     labels: tuple[Label, ...]
     classes: tuple[str, ...] | None
-    truth: NDArray[np.float64]
+    truth: Values
     training: Rows
     held_out: Rows
-    judge: UnsupervisedMetric | None = None
+    metric: UnsupervisedMetric | None = None
     splitter: Splitter = BY_ROW
-    class_weights: Numbers | None = None
+    class_weights: Indices | None = None
     has_test_rows: bool = False
 
     @property
     def inputs(self) -> Floats:
+        """The scaled inputs."""
         return self.scaling.inputs
 
     @property
     def scored(self) -> Rows:
-        """The rows that the final figures are measured on."""
+        """The rows that the result is scored on: the held-out ones, or else the training rows."""
         return self.held_out if len(self.held_out) else self.training
 
     @property
-    def split_kind(self) -> Kind | None:
+    def split_kind(self) -> SplitKind | None:
         """How the held-out rows were chosen, if there are any."""
         if not len(self.held_out):
             return None
         return "given" if self.has_test_rows else self.splitter.kind
 
     @property
-    def class_numbers(self) -> Numbers:
-        """Each row's class, or 0 if there are no labelled classes."""
+    def class_numbers(self) -> Indices:
+        """The index of each row's class, or 0 if there are no labelled classes."""
         return _class_numbers(self.truth, self.classes)
 
-    def weights(self, rows: Rows) -> Numbers:
-        """How many times each of `rows` counts in training."""
+    def weights(self, rows: Rows) -> Indices:
+        """Return how many times each of `rows` counts in training."""
         if self.class_weights is None:
             return np.ones(len(rows), np.intp)
         return self.class_weights[self.class_numbers[rows]]
 
     def oversampled(self, rows: Rows) -> Rows:
-        """Each of `rows` as many times as it counts."""
+        """Return each of `rows` as many times as it counts."""
         return np.repeat(rows, self.weights(rows))
 
     def split(self, rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
-        """`rows` in two parts, chosen as the held-out rows were. The second has about `share`."""
-        kept, spared = self.splitter.split(rows, self.class_numbers, share, rng)
-        if len(spared) or self.splitter.kind != "group":
-            return kept, spared
+        """Split `rows` for training and validation, as the test was split. Validation gets about `share`."""
+        training, validation = self.splitter.split(rows, self.class_numbers, share, rng)
+        if len(validation) or self.splitter.kind != "group":
+            return training, validation
         return BY_ROW.split(rows, self.class_numbers, share, rng)  # There is no group to spare.
 
     def sizes(self, hidden: Sequence[int]) -> tuple[int, ...]:
-        """The number of inputs, and of each layer's neurons."""
+        """Return the number of inputs, the `hidden` sizes, and the number of outputs."""
         return self.inputs.shape[1], *hidden, len(self.classes or self.labels)
 
     def targets(self, rows: Rows) -> Floats:
-        """What the outputs should be: 1 for the right class and 0 for the others, or scaled values."""
+        """Return what a float network's outputs should be: one-hot classes, or scaled values."""
         if self.classes:
             return one_hot(self.truth[rows], len(self.classes)).astype(np.float32)
         return self.scaled(self.truth[rows])
 
-    def scaled(self, values: NDArray[np.float64]) -> Floats:
-        """`values` in the labels' units, as a float network gives them."""
+    def scaled(self, values: Values) -> Floats:
+        """Convert `values` from the labels' units to those of a float network's outputs."""
         offsets, scales = offsets_and_scales(self.labels)
         return np.asarray((values - offsets) * scales, np.float32)
 
-    def answers(self, outputs: Floats) -> NDArray[np.float64]:
-        """A float network's `outputs` in the form of `truth`."""
+    def answers(self, outputs: Floats) -> Values:
+        """Convert a float network's `outputs` to the form of `truth`."""
         if self.classes:
             return np.asarray(outputs.argmax(axis=1)[:, None], float)
         offsets, scales = offsets_and_scales(self.labels)
         return np.asarray(outputs / scales + offsets)
 
-    def score(self, answers: NDArray[np.float64], rows: Rows) -> float:
-        """The accuracy, or for values the root-mean-square error."""
-        if self.judge:
-            return self.judge.score(answers, rows)
+    def score(self, answers: Values, rows: Rows) -> float:
+        """Return the accuracy or the root-mean-square error of `answers` to `rows`, or the `metric`."""
+        if self.metric:
+            return self.metric.score(answers, rows)
         errors = answers - self.truth[rows]
         return float((errors == 0).mean() if self.classes else np.sqrt(np.mean(errors**2)))
 
     def baseline(self, rows: Rows) -> float:
-        """The score for always giving the commonest class of these `rows`, or their mean."""
-        if self.judge:
-            return self.judge.baseline(rows)
+        """Return the score of the best constant answer to `rows`: their commonest class, or their mean."""
+        if self.metric:
+            return self.metric.baseline(rows)
         known = self.truth[rows]
-        guess = np.bincount(known[:, 0].astype(int)).argmax() if self.classes else known.mean(axis=0)
-        return self.score(np.asarray(guess), rows)
+        constant = np.bincount(known[:, 0].astype(int)).argmax() if self.classes else known.mean(axis=0)
+        return self.score(np.asarray(constant), rows)
 
     def reward(self, row: int, answer: int) -> float:
-        """What an answer earns. With labels, that is 1 for the right class and 0 for any other."""
-        if self.judge and self.judge.reward:
-            return self.judge.reward(row, answer)
+        """Return what an answer earns. With labels, that is 1 for the right class and 0 for any other."""
+        if self.metric and self.metric.reward:
+            return self.metric.reward(row, answer)
         return float(self.truth[row, 0] == answer)
 
     def network(self, name: str, layers: Sequence[Layer], input_bits: int) -> Network:
-        """The network of `layers` that takes this problem's raw rows."""
-        formats, columns = self.scaling.formats(input_bits), self.scaling.columns(input_bits)
-        described = self.classes, columns, self.labels or None
-        return Network(name, len(formats), name_formats(formats), tuple(layers), *described)
+        """Return the network of `layers` that takes this data set's raw rows."""
+        formats = self.scaling.formats(input_bits)
+        columns = self.scaling.columns(input_bits)
+        labels = self.labels or None
+        return Network(
+            name, len(formats), name_formats(formats), tuple(layers), self.classes, columns, labels
+        )
 
-    def part(self, layers: Sequence[Layer], input_bits: int) -> Model:
-        """The exact model of a network's first `layers`."""
+    def partial_model(self, layers: Sequence[Layer], input_bits: int) -> Model:
+        """Return the exact model of a network's first `layers`."""
         return model_of(layers, self.scaling.formats(input_bits))
 
 
@@ -155,42 +186,41 @@ def prepare(
     stores: bool = False,
     sequence_end: int | None = None,
 ) -> Dataset:
-    """A `label` of False means that there is none. A rule that `stores` patterns has none held out.
+    """Make a data set of `table`: choose its labels and inputs, split its rows, and fit the scaling.
 
-    Of rows that form a sequence, those from `sequence_end` on are held out.
+    `label` and `task` are as for `fit`. Rows with no label are left out. For a rule that `stores` binary
+    patterns, none of those is held out. With `sequence_end`, the rows are one sequence, and are held out from
+    that row on. Raises `HwnnError` if there is nothing to learn.
     """
     label_fields = find_labels(table, label)
     fields = [field for field in table.fields if field not in label_fields]
-    classes, truth = None, np.empty((len(table), 0))
+    classes = None
+    truth = np.empty((len(table), 0))
     if label_fields:
         source = "" if table.labels else f" from {', '.join(map(str, label_fields)):.100}"
         classes, truth = read_labels(label_fields, task, source)
+    is_regression = bool(label_fields) and not classes
     columns = choose_columns(
-        fields, prepared=bool(table.labels), classes=bool(classes or not label_fields), group=table.group
+        fields, prepared=bool(table.labels), classes=not is_regression, group=table.group
     )
     inputs = {field: column for field, column in zip(fields, columns, strict=True) if not column.ignore}
     class_numbers = _class_numbers(truth, classes)
     times = None
     if sequence_end is None:
-        times, clock = find_log(table, label_fields, inputs, class_numbers)
-        if clock is not None and clock in inputs:
-            del inputs[clock]
-            columns[fields.index(clock)] = Column(clock.name, ignore=True)
+        times, time_field = find_log(table, label_fields, inputs, class_numbers)
+        if time_field is not None and time_field in inputs:
+            del inputs[time_field]
+            columns[fields.index(time_field)] = Column(time_field.name, ignore=True)
 
-    rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
-    if len(rows) < len(truth):
-        row, column = np.argwhere(np.isnan(truth))[0].tolist()
-        field = label_fields[column]
-        note(
-            f"Left out {len(truth) - len(rows):,} row(s) with no label. "
-            f"The first has {field.cell(row)!r:.40} at {field.place(row)}."
-        )
+    rows = _labelled_rows(truth, label_fields)
     if sequence_end is not None:
         splitter = Splitter("time")
-        training, held_out = rows[rows < sequence_end], rows[rows >= sequence_end]
+        training = rows[rows < sequence_end]
+        held_out = rows[rows >= sequence_end]
     elif stores and are_patterns(truth[rows]) and table.test_start is None:
         splitter = BY_ROW
-        training, held_out = rows, rows[:0]
+        training = rows
+        held_out = rows[:0]
     else:
         splitter, training, held_out = choose_hold_out(table, inputs, times, rows, class_numbers, rng)
     if label_fields and not (len(training) and np.ptp(truth[training], axis=0).any()):
@@ -206,22 +236,34 @@ def prepare(
         labels.append(Label(field.name or None, offset, scale, position))
     with at("column names"):
         check_names_differ([*columns, *labels])
-    # A clamped input keeps its class, but not its value.
-    is_log = bool(label_fields) and not classes and splitter.times is not None
-    known = training[splitter.order(training)] if is_log else training
-    scaling = Scaling(columns, fields, known, classes=class_numbers[known], in_time_order=is_log)
+    # Only regression needs room for drift: a clamped input keeps its class, but not its value.
+    may_drift = is_regression and splitter.times is not None
+    known = training[splitter.order(training)] if may_drift else training
+    scaling = Scaling(columns, fields, known, classes=class_numbers[known], in_time_order=may_drift)
     dataset = Dataset(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
     return replace(dataset, splitter=splitter, has_test_rows=table.test_start is not None)
 
 
-def are_patterns(values: NDArray[np.float64]) -> bool:
-    """Whether there are several columns, and none has more than two different values."""
-    return values.shape[1] > 1 and bool(
-        ((values == values.min(axis=0)) | (values == values.max(axis=0))).all()
-    )
+def are_patterns(values: Values) -> bool:
+    """Whether `values` has several columns, and none has more than two different values."""
+    if values.shape[1] < 2:
+        return False
+    return bool(((values == values.min(axis=0)) | (values == values.max(axis=0))).all())
 
 
-def _class_numbers(truth: NDArray[np.float64], classes: Sequence[str] | None) -> Numbers:
+def _labelled_rows(truth: Values, label_fields: Sequence[Field]) -> Rows:
+    rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
+    if len(rows) < len(truth):
+        row, column = np.argwhere(np.isnan(truth))[0].tolist()
+        field = label_fields[column]
+        note(
+            f"Left out {len(truth) - len(rows):,} row(s) with no label. "
+            f"The first has {field.cell(row)!r:.40} at {field.place(row)}."
+        )
+    return rows
+
+
+def _class_numbers(truth: Values, classes: Sequence[str] | None) -> Indices:
     if classes and truth.size:
         return np.nan_to_num(truth[:, 0]).astype(np.intp)
     return np.zeros(len(truth), np.intp)

@@ -1,11 +1,8 @@
-"""How a finished network did: on which rows, by class or by label, and whether it beats a constant.
+"""Evaluating a finished network: is it significantly better than a constant answer?
 
-Whether answers are better than a constant, by more than luck would make them.
-
-A gain counts if it is over two standard errors. Few rows cannot show that, so a large gain always counts.
-Where many rows amount to few trials, a few lucky ones give a large gain, so it must be a near-perfect score.
-
-What the reports of training, importing and learning have in common.
+A gain counts if it exceeds two standard errors. Few rows cannot show that, so a large gain also counts. But
+where many rows amount to few independent trials, luck can give a large gain, and the score must be nearly
+perfect instead. The scores by class and by label come from `hwnn.model.metrics`.
 """
 
 from collections.abc import Sequence
@@ -19,95 +16,44 @@ from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, s
 from hwnn.spec import Network, Neurons
 from hwnn.spec.formats import format_summary
 from hwnn.train.dataset import Dataset
-from hwnn.train.splitting import (
-    Kind,
-    Mask,
-    Numbers,
-    Values,
-    classes_may_be_drift,
-    effective_rows,
-    lag_correlation,
-)
+from hwnn.train.dependence import Indices, Values, classes_may_be_drift, effective_rows, lag_correlation
+from hwnn.train.splitting import Mask, SplitKind
 
 _STANDARD_ERRORS = 2
-# Gains that always count: in the share of right answers, and as a share of the constant's squared error.
-_LARGE_GAIN, _LARGE_ERROR_SHARE = 0.2, 0.1
-_NEAR_PERFECT = 0.9
-# The share of the training mean's squared error that is allowed where the label stands still.
+# Large gains: in the share of right answers, and as a share of the constant's squared error.
+_LARGE_GAIN = 0.2
+_LARGE_ERROR_SHARE = 0.1
+_NEAR_PERFECT_RECALL = 0.9
+# Where a label is constant on the scored rows, this share of the training mean's squared error is allowed.
 _NEAR_PERFECT_ERROR_SHARE = 0.01
 # Any two smooth trends correlate almost perfectly, and amount to fewer independent rows than this.
-_LEAST_EFFECTIVE_ROWS = 6
+_MIN_EFFECTIVE_ROWS = 6
+# A log's rows count as independent if the autocorrelation of the mistakes is below this.
+_MAX_INDEPENDENT_CORRELATION = 0.2
+# A label cannot show a gain if it leaves its median in fewer rows than both of these.
+_MIN_UNUSUAL_ROWS = 10
+_MIN_UNUSUAL_SHARE = 0.05
 
-
-def classes_beat_constant(answers: Numbers, truth: Numbers, trials: int) -> bool:
-    """Whether the accuracy, or the classes' mean recall, beats answers that ignore the inputs.
-
-    The rows amount to so many independent `trials`. Mean recall credits a rare class that costs accuracy.
-    """
-    right = answers == truth
-    counts = np.bincount(truth, minlength=answers.max() + 1)
-    present = counts > 0
-    if right.all() or present.sum() == 1:
-        return bool(right.mean() > 0.5)
-    commonest = counts.max() / len(truth)
-    large = _LARGE_GAIN if 2 * trials > len(truth) else np.inf
-    if _is_gain(right.mean() - commonest, commonest * (1 - commonest) / trials, large):
-        return True
-    # Answers that ignore the inputs find each class as often as they name it.
-    rates = np.bincount(answers, minlength=len(counts))[present] / len(truth)
-    recalls = np.bincount(truth, right, len(counts))[present] / counts[present]
-    variances = rates * (1 - rates) / (counts[present] * trials / len(truth))
-    if recalls.mean() >= _NEAR_PERFECT:
-        return True
-    return _is_gain((recalls - rates).mean(), variances.mean() / present.sum(), large)
-
-
-def values_beat_constant(answers: Values, truth: Values, training_mean: float, trials: int | None) -> bool:
-    """Whether one label's answers beat the best constant for these rows, which is the rows' own mean.
-
-    With `trials` None, the rows are in order and may depend on their neighbours, as in a log. The answers
-    must then correlate with the truth too. A label that is constant on these rows is compared with the
-    `training_mean` instead.
-    """
-    errors = np.square(truth - answers)
-    baselines = np.square(truth - truth.mean())
-    if not np.ptp(truth):
-        stale_baseline = np.square(truth - training_mean).mean()
-        return bool(errors.mean() < _NEAR_PERFECT_ERROR_SHARE * stale_baseline)
-    if trials is None:
-        if errors.mean() < baselines.mean() and _follows(answers, truth):
-            return True
-        trials = effective_rows(answers, truth)
-        if 2 * trials <= len(truth):
-            return False
-    gains = (baselines - errors) / baselines.mean()
-    return _is_gain(gains.mean(), np.square(gains).mean() / trials, _LARGE_ERROR_SHARE)
-
-
-def _follows(answers: Values, truth: Values) -> bool:
-    """Whether two series correlate by more than luck, in their levels or in their steps.
-
-    Unrelated random walks often correlate in their levels, which amount to few trials, but not in steps.
-    """
-    scores = _fisher_z(answers, truth), _fisher_z(np.diff(answers), np.diff(truth))
-    return max(scores) > _STANDARD_ERRORS
-
-
-def _fisher_z(first: Values, second: Values) -> float:
-    """The correlation of two series, in standard errors."""
-    rows = effective_rows(first, second)
-    if rows < _LEAST_EFFECTIVE_ROWS or not (np.ptp(first) and np.ptp(second)):
-        return 0
-    correlation = np.corrcoef(first, second)[0, 1].clip(-0.999999, 0.999999)
-    return float(np.arctanh(correlation) * np.sqrt(rows - 3))
-
-
-def _is_gain(gain: float, variance: float, large: float) -> bool:
-    return bool(gain > min(_STANDARD_ERRORS * np.sqrt(variance), large) + 1e-12)
+_SPLIT_PHRASES = {
+    "random": "held out at random",
+    "time": "held out by time",
+    "group": "held out in whole groups",
+    "given": "held out as the data's test rows",
+}
 
 
 class Metric(NamedTuple):
-    """A measure of how good a network is at its `task`. `baseline` names what it is compared with."""
+    """How a report presents one kind of score.
+
+    Attributes
+    ----------
+    task : str
+        What the network predicts.
+    title, baseline : str
+        The names of the score, and of the trivial answer that it is compared with.
+    is_share : bool
+        Whether it is shown as a percentage.
+    """
 
     task: str
     title: str
@@ -115,10 +61,11 @@ class Metric(NamedTuple):
     is_share: bool
 
     def show(self, value: float) -> str:
+        """Return a score as text."""
         return format(value, ".2%" if self.is_share else ".4g")
 
     def table(self, title: str, reference: str, *values: Any) -> list[str]:
-        """The `values` of a `reference` model, of the network, and of the baseline."""
+        """Return a table of three scores: of the model named `reference`, the network, and the baseline."""
         rows = [("", reference, "fixed point", self.baseline), (title, *map(self.show, values))]
         return aligned(rows, left=1)
 
@@ -132,67 +79,32 @@ FIGURES = {
 }
 
 
-def neuron_layers(network: Network) -> list[Neurons]:
-    return [layer for layer in network.layers if isinstance(layer, Neurons)]
-
-
-def nonzero_weights(network: Network) -> int:
-    return sum(int(np.count_nonzero(layer.weight_codes)) for layer in neuron_layers(network))
-
-
-def name_and_shape(network: Network) -> str:
-    sizes = [network.inputs, *(len(layer.weights) for layer in neuron_layers(network))]
-    return f"{network.name}: {shape(sizes)}"
-
-
-def heading(network: Network, task: str) -> str:
-    predicts = f"{len(network.classes)} {task}" if network.classes else task
-    return f"{name_and_shape(network)}, {nonzero_weights(network):,} non-zero weights, predicts {predicts}"
-
-
-def format_rows(network: Network) -> list[tuple[str, str, str]]:
-    """For the inputs and each layer of neurons: its name, and the formats of its weights and its values."""
-    return [("inputs", "", format_summary(network.input_formats))] + [
-        (
-            f"layer {index} ({each.activation.kind})",
-            str(each.weight_format),
-            format_summary(each.output_formats),
-        )
-        for index, each in enumerate(network.layers)
-        if isinstance(each, Neurons)
-    ]
-
-
-def shape(sizes: Sequence[int]) -> str:
-    return "-".join(map(str, sizes))
-
-
-# A log's rows count as independent if its mistakes are correlated less than this with the row before.
-_SCATTERED = 0.2
-_LEAST_UNUSUAL_ROWS, _LEAST_UNUSUAL_SHARE = 10, 0.05
-_HELD_OUT = {
-    "random": "held out at random",
-    "time": "held out by time",
-    "group": "held out in whole groups",
-    "given": "held out as the data's test rows",
-}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """What the results of `fit` and `learn` share.
+    """What the results of `fit` and `learn` share. It is true only if the network `passed`.
 
-    `passed` is False if the network is no better than a constant, for any of its labels; it is then not
-    saved, and the result is false. `may_be_drift` says that it failed because a log's classes differ no
-    more than its inputs drift.
-    `split` says how rows were held out: "random", "time", "group", "given", or None if none were.
-    `per_class` and `per_label` have the scores by name. `unlearned` names the classes that were never found,
-    or the labels that are no better than their mean. `notes` say what was left out, filled in or assumed.
-    `trials` is how many independent answers a classifier's scored rows amount to, if that is half or fewer.
+    Attributes
+    ----------
+    passed : bool
+        False if the network is no better than a constant, for any one of its labels. It is then not saved.
+    split : {"random", "time", "group", "given"} or None
+        How rows were held out, or None if none were.
+    per_class : dict of str to Recall
+        The scores of each class, by name.
+    per_label : dict of str to LabelError
+        The scores of each label, by name.
+    notes : tuple of str
+        What was left out, filled in or assumed.
+    unlearned : tuple of str
+        The classes that were never found, or the labels that are no better than their mean.
+    trials : int or None
+        How many independent answers a classifier's scored rows amount to, if that is half or fewer.
+    may_be_drift : bool
+        Whether it failed because a log's classes differ no more than its inputs drift.
     """
 
     passed: bool = True
-    split: Kind | None = None
+    split: SplitKind | None = None
     per_class: dict[str, Recall] = field(default_factory=dict, repr=False)
     per_label: dict[str, LabelError] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = ()
@@ -204,10 +116,10 @@ class Evaluation:
         return self.passed
 
     def _held_out(self, rows: int) -> str:
-        return f"{rows:,} {_HELD_OUT[self.split]}" if self.split else "none could be spared to hold out"
+        return f"{rows:,} {_SPLIT_PHRASES[self.split]}" if self.split else "none could be spared to hold out"
 
     def _breakdown(self) -> list[str]:
-        """The lines that follow the overall score."""
+        """Return the lines of a report that follow the overall score."""
         rows = "held-out" if self.split else "training"
         lines = score_table(self.per_class, self.per_label)
         if lines:
@@ -217,41 +129,25 @@ class Evaluation:
                 f"These rows are much alike: the scores are as uncertain as on {self.trials:,} row(s)."
             )
         names = ", ".join(f"{name!r:.40}" for name in self.unlearned)
-        failure = f"FAIL: on the {rows} rows, the network is no better than a constant answer"
         if self.passed:
-            if self.unlearned:
-                lines.append(f"Not learned: {names:.200}.")
-        elif self.may_be_drift:
-            lines += [
-                "",
-                "FAIL: the inputs drift, and change no more when the class does than at other times.",
-            ]
-            lines.append("The score could come from drift alone. Record each class at least twice, in turns.")
+            return [*lines, f"Not learned: {names:.200}."] if self.unlearned else lines
+        failure = f"on the {rows} rows, the network is no better than a constant answer"
+        if self.may_be_drift:
+            failure = "the inputs drift, and change no more when the class does than at other times"
+            advice = "The score could come from drift alone. Record each class at least twice, in turns."
         elif 0 < len(self.unlearned) < len(self.per_label):
-            lines += ["", f"{failure} for {names:.200}."]
-            lines.append("Leave out each such label, or give more data or other inputs.")
+            failure += f" for {names:.200}"
+            advice = "Leave out each such label, or give more data or other inputs."
         else:
-            lines += ["", f"{failure}."]
-            lines.append("Any gain could be luck. Check the label, or give more data or other inputs.")
-        return lines
-
-
-def _class_trials(dataset: Dataset, right: Mask) -> int:
-    """How many independent trials the scored rows are, given which of them were answered `right`."""
-    rows = dataset.scored
-    if dataset.splitter.times is not None:
-        in_order = right[dataset.splitter.order(rows)]
-        if not right.all() and lag_correlation(in_order.astype(float)) < _SCATTERED:
-            return len(rows)
-    return dataset.splitter.independent_rows(rows, dataset.class_numbers)
+            advice = "Any gain could be luck. Check the label, or give more data or other inputs."
+        return [*lines, "", f"FAIL: {failure}.", advice]
 
 
 def evaluate_answers(dataset: Dataset, answers: Values) -> Evaluation:
-    """The evaluation of `answers` to the scored rows, which are in the form of the problem's `truth`."""
-    rows = dataset.scored
-    if dataset.judge:
-        gain = dataset.score(answers, rows) - dataset.baseline(rows)
-        is_better = gain < 0 if dataset.judge.figure == "distance" else gain > 0
+    """Evaluate `answers` to the data set's scored rows. They have the form of its `truth`."""
+    if dataset.metric:
+        gain = dataset.score(answers, dataset.scored) - dataset.baseline(dataset.scored)
+        is_better = gain < 0 if dataset.metric.figure == "distance" else gain > 0
         return Evaluation(passed=is_better and bool(np.ptp(answers)), split=dataset.split_kind)
     return _evaluate_classes(dataset, answers) if dataset.classes else _evaluate_values(dataset, answers)
 
@@ -274,6 +170,16 @@ def _evaluate_classes(dataset: Dataset, answers: Values) -> Evaluation:
     )
 
 
+def _class_trials(dataset: Dataset, right: Mask) -> int:
+    """Return how many independent trials the scored rows are, given which of them were answered `right`."""
+    rows = dataset.scored
+    if dataset.splitter.times is not None and not right.all():
+        in_order = right[dataset.splitter.order(rows)]
+        if lag_correlation(in_order.astype(float)) < _MAX_INDEPENDENT_CORRELATION:
+            return len(rows)
+    return dataset.splitter.independent_rows(rows, dataset.class_numbers)
+
+
 def _may_be_drift(dataset: Dataset) -> bool:
     rows = np.union1d(dataset.training, dataset.held_out)
     rows = rows[dataset.splitter.order(rows)]
@@ -292,16 +198,123 @@ def _evaluate_values(dataset: Dataset, answers: Values) -> Evaluation:
         name: values_beat_constant(given, wanted, mean, _value_trials(dataset, wanted - given))
         for name, given, wanted, mean in columns
     }
-    missed = tuple(name for name in learned if unusual_rows[name] and not learned[name])
-    # A label that leaves its usual value in only a few rows cannot show a gain, and fails no other.
-    least = min(_LEAST_UNUSUAL_ROWS, _LEAST_UNUSUAL_SHARE * len(truth))
-    passed = any(learned.values()) and all(unusual_rows[name] < least for name in missed)
-    return Evaluation(passed=passed, split=dataset.split_kind, per_label=per_label, unlearned=missed)
+    unlearned = tuple(name for name in learned if unusual_rows[name] and not learned[name])
+    # A label that cannot show a gain does not make the others fail.
+    min_rows = min(_MIN_UNUSUAL_ROWS, _MIN_UNUSUAL_SHARE * len(truth))
+    passed = any(learned.values()) and all(unusual_rows[name] < min_rows for name in unlearned)
+    return Evaluation(passed=passed, split=dataset.split_kind, per_label=per_label, unlearned=unlearned)
 
 
 def _value_trials(dataset: Dataset, errors: Values) -> int | None:
-    """How many independent trials the scored rows are, or None if each may depend on those before it."""
-    may_be_log = dataset.has_test_rows and lag_correlation(errors) > _SCATTERED
+    """Return how many independent trials the scored rows are, or None if they may be autocorrelated."""
+    may_be_log = dataset.has_test_rows and lag_correlation(errors) > _MAX_INDEPENDENT_CORRELATION
     if may_be_log or dataset.splitter.kind != "random":
         return None
     return dataset.splitter.independent_rows(dataset.scored, dataset.class_numbers)
+
+
+def classes_beat_constant(answers: Indices, truth: Indices, trials: int) -> bool:
+    """Whether the accuracy, or the classes' mean recall, beats answers that ignore the inputs.
+
+    The rows amount to `trials` independent ones. Mean recall credits a rare class that costs accuracy.
+    """
+    right = answers == truth
+    counts = np.bincount(truth, minlength=answers.max() + 1)
+    present = counts > 0
+    if right.all() or present.sum() == 1:
+        return bool(right.mean() > 0.5)
+    commonest = counts.max() / len(truth)
+    large = _LARGE_GAIN if 2 * trials > len(truth) else np.inf
+    if _is_gain(right.mean() - commonest, commonest * (1 - commonest) / trials, large):
+        return True
+    recalls = np.bincount(truth, right, len(counts))[present] / counts[present]
+    if recalls.mean() >= _NEAR_PERFECT_RECALL:
+        return True
+    # Answers that ignore the inputs find each class as often as they name it.
+    rates = np.bincount(answers, minlength=len(counts))[present] / len(truth)
+    variances = rates * (1 - rates) / (counts[present] * trials / len(truth))
+    return _is_gain((recalls - rates).mean(), variances.mean() / present.sum(), large)
+
+
+def values_beat_constant(answers: Values, truth: Values, training_mean: float, trials: int | None) -> bool:
+    """Whether one label's answers beat the best constant for these rows, which is the rows' own mean.
+
+    With `trials` None, the rows are in order and may depend on their neighbours, as in a log. Unless they
+    prove mostly independent, the answers must then correlate with the truth too. A label that is constant on
+    these rows is compared with the `training_mean` instead.
+    """
+    errors = np.square(truth - answers)
+    baselines = np.square(truth - truth.mean())
+    if not np.ptp(truth):
+        training_baseline = np.square(truth - training_mean).mean()
+        return bool(errors.mean() < _NEAR_PERFECT_ERROR_SHARE * training_baseline)
+    if trials is None:
+        if errors.mean() < baselines.mean() and _are_correlated(answers, truth):
+            return True
+        trials = effective_rows(answers, truth)
+        if 2 * trials <= len(truth):
+            return False
+    gains = (baselines - errors) / baselines.mean()
+    return _is_gain(gains.mean(), np.square(gains).mean() / trials, _LARGE_ERROR_SHARE)
+
+
+def _are_correlated(answers: Values, truth: Values) -> bool:
+    """Whether two series correlate significantly, in their levels or in their first differences.
+
+    Unrelated random walks often correlate in their levels, which amount to few trials, but not in steps.
+    """
+    return max(_fisher_z(answers, truth), _fisher_z(np.diff(answers), np.diff(truth))) > _STANDARD_ERRORS
+
+
+def _fisher_z(first: Values, second: Values) -> float:
+    """Return the correlation of two series, in standard errors."""
+    rows = effective_rows(first, second)
+    if rows < _MIN_EFFECTIVE_ROWS or not (np.ptp(first) and np.ptp(second)):
+        return 0
+    correlation = np.corrcoef(first, second)[0, 1].clip(-0.999999, 0.999999)
+    return float(np.arctanh(correlation) * np.sqrt(rows - 3))
+
+
+def _is_gain(gain: float, variance: float, large: float) -> bool:
+    return bool(gain > min(_STANDARD_ERRORS * np.sqrt(variance), large) + 1e-12)
+
+
+def neuron_layers(network: Network) -> list[Neurons]:
+    """Return the layers of `network` that are `Neurons`, in order."""
+    return [layer for layer in network.layers if isinstance(layer, Neurons)]
+
+
+def nonzero_weights(network: Network) -> int:
+    """Count the weights in `neuron_layers` that are not zero."""
+    return sum(int(np.count_nonzero(layer.weight_codes)) for layer in neuron_layers(network))
+
+
+def layer_sizes(network: Network) -> list[int]:
+    """Return the number of inputs, and of the neurons in each of the `neuron_layers`."""
+    return [network.inputs, *(len(layer.weights) for layer in neuron_layers(network))]
+
+
+def shape(sizes: Sequence[int]) -> str:
+    """Return layer sizes as text, such as "4-8-3"."""
+    return "-".join(map(str, sizes))
+
+
+def name_and_shape(network: Network) -> str:
+    """Return text such as "iris: 4-8-3"."""
+    return f"{network.name}: {shape(layer_sizes(network))}"
+
+
+def heading(network: Network, task: str) -> str:
+    """Return the first line of a report on `network`, which predicts `task`."""
+    predicts = f"{len(network.classes)} {task}" if network.classes else task
+    return f"{name_and_shape(network)}, {nonzero_weights(network):,} non-zero weights, predicts {predicts}"
+
+
+def format_rows(network: Network) -> list[tuple[str, str, str]]:
+    """For the inputs and each layer of neurons, return its name and the formats of its weights and values."""
+    rows = [("inputs", "", format_summary(network.input_formats))]
+    for index, layer in enumerate(network.layers):
+        if isinstance(layer, Neurons):
+            name = f"layer {index} ({layer.activation.kind})"
+            rows.append((name, str(layer.weight_format), format_summary(layer.output_formats)))
+    return rows

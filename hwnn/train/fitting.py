@@ -1,4 +1,4 @@
-"""Data in, a fixed-point network out."""
+"""`fit`, the entry point of training: it checks the options, reads the data and chooses a training method."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -13,17 +13,22 @@ from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.spec import save
-from hwnn.train.board_search import BoardSearch
-from hwnn.train.board_target import BoardTarget
+from hwnn.train.boards import BoardSearch, BoardTarget
 from hwnn.train.class_weights import with_class_weights
 from hwnn.train.columns import LabelChoice
 from hwnn.train.dataset import Dataset, prepare
-from hwnn.train.distillation import narrow
+from hwnn.train.distillation import distil
 from hwnn.train.hopfield import fit_patterns, holds_patterns
-from hwnn.train.mlp import ACTIVATIONS
 from hwnn.train.model_selection import check_size, train_float
 from hwnn.train.narx import check_feedback, fit_series
-from hwnn.train.options import checked_cells, checked_output, checked_task, choice, hidden_sizes
+from hwnn.train.options import (
+    HIDDEN_ACTIVATIONS,
+    checked_cells,
+    checked_output,
+    checked_task,
+    choice,
+    hidden_sizes,
+)
 from hwnn.train.pruning import train_for_size
 from hwnn.train.pruning.search import frontier_paths, save_sweep
 from hwnn.train.quantise import as_network
@@ -32,9 +37,10 @@ from hwnn.train.rules.catalogue import RULES, check_options, choose_label, fit_r
 
 log = logging.getLogger(__name__)
 
+# A sweep starts from this budget unless it is given one.
 SWEEP_CELLS = 5000
 # These give each class its own centres, however few its rows, so they need no class weights.
-_CLASS_MEAN_RULES = "hebb", "grossberg"
+_CLASS_MEAN_RULES = ("hebb", "grossberg")
 
 
 def fit(
@@ -57,35 +63,72 @@ def fit(
     output: StrPath | None = None,
     force: bool = False,
 ) -> TrainingResult:
-    """Learn a fixed-point network from `data`, and save it to `output` if that is given.
+    """Train a fixed-point network on `data`. Whatever is left out is chosen from the data.
 
-    A network that is no better than a constant is not saved, and its result has `passed` False.
-    Rows with the same value in the column `group` stay on one side of the split, and that column is no input.
+    By default, model selection chooses a float network. Quantisation-aware training then distils it into the
+    narrowest formats that keep its answers. About a fifth of the rows are held out to score the result.
 
-    `label` is a column's name or position from 1, a list of them, or False for none.
-    `task` is "classes" or "values". `rule` is "backprop", "perceptron", "delta", "hebb", "storkey",
-    "grossberg", "competitive", "fuzzy", "rbf" or "reward". `hidden` gives the hidden layers' sizes (0 for
-    no such layer), and `activation` is "relu", "sigmoid" or "tanh". What is left out is chosen from the data.
-    The "reward" rule can learn from `reward(row, action)` alone; `actions` is a list of them, or a number.
-    With `feedback`, the rows are a time series, and the network takes so many past inputs and outputs.
-    With a `board`, as `build` takes it, the network fits there with all its weights in the bitstream.
-    With `max_cells`, it is the best found whose combinational iCE40 core fits in so many logic cells.
-    `sweep` adds the `frontier` of smaller networks, which is saved in a folder beside `output`.
+    Parameters
+    ----------
+    data : path, array, pair of arrays, or mapping of arrays
+        The samples, one per row, and their labels.
+    hidden : int or sequence of int, optional
+        The sizes of the hidden layers, or 0 for none.
+    label : str, int, list of them, or False, optional
+        The columns to predict, by name or by position from 1. False means that there is no label.
+    group : str or int, optional
+        Rows with the same value in this column stay on one side of every split. It is not an input.
+    task : {"classes", "values"}, optional
+        Classification or regression.
+    rule : str, default "backprop"
+        The learning rule: "backprop", "perceptron", "delta", "hebb", "storkey", "grossberg", "competitive",
+        "fuzzy", "rbf" or "reward".
+    activation : {"relu", "sigmoid", "tanh"}, optional
+        The hidden layers' activation, for "backprop" only. The default is "relu".
+    reward : callable, optional
+        With the "reward" rule, `reward(row, action)` takes the place of labels. It returns 0 to 1.
+    actions : int or sequence, default 2
+        The actions that `reward` is asked about, or their number.
+    feedback : int, optional
+        The rows are a time series, and the network also takes this many past inputs and outputs (NARX).
+    board : str or Board, optional
+        A board, as `build` takes it. The network fits there with all its weights in the bitstream.
+    max_cells : int, optional
+        Find the best network whose combinational iCE40 core fits in this many logic cells.
+    sweep : bool, default False
+        Also find the `frontier` of smaller networks, which is saved in a folder beside `output`.
+    seed : int, default 0
+        The seed of all random choices.
+    name : str, optional
+        The network's name. By default it follows from `output`.
+    output : path, optional
+        Where to save the network.
+    force : bool, default False
+        Replace files even if they are not unedited ones from hwnn.
+
+    Returns
+    -------
+    TrainingResult
+        The network and its scores. If it is no better than a constant, `passed` is False and it is not saved.
+
+    Raises
+    ------
+    HwnnError
+        If the options or the data are unusable, or if no network fits `board` or `max_cells`.
     """
     rule = choice("rule", rule, ("backprop", *RULES, "storkey"))
-    task, sizes = checked_task(task), hidden_sizes(hidden)
+    task = checked_task(task)
+    sizes = hidden_sizes(hidden)
     check_options(rule, sizes, activation, task, label, reward)
-    past = None if feedback is None else check_feedback(feedback, rule, task, label)
-    activation = choice("activation", activation or "relu", ACTIVATIONS)
-    cells = checked_cells(max_cells) if max_cells is not None else SWEEP_CELLS if sweep else None
-    unsuited = {
-        "rule": rule != "backprop",
-        "activation": activation != "relu",
-        "feedback": past,
-        "board": board,
-    }
-    if cells and (option := next(filter(unsuited.get, unsuited), None)):
-        raise HwnnError(f"--max-cells and --sweep do not work with this --{option}; leave one out")
+    delays = None if feedback is None else check_feedback(feedback, rule, task, label)
+    activation = choice("activation", activation or "relu", HIDDEN_ACTIVATIONS)
+    if max_cells is None and sweep:
+        max_cells = SWEEP_CELLS
+    if max_cells is not None:
+        max_cells = checked_cells(max_cells)
+        _check_prunable(
+            rule=rule != "backprop", activation=activation != "relu", feedback=delays, board=board
+        )
     target = None if board is None else BoardTarget(board)
     check_seed(seed)
     name = checked_output(data, name, output, force)
@@ -94,28 +137,29 @@ def fit(
 
     rng = np.random.default_rng(seed)
     with collect_notes() as reading_notes:
-        table = read(data, keep_empty=bool(past))
+        table = read(data, keep_empty=bool(delays))
     # Matrices this small gain nothing from threads, and one thread always adds in the same order.
     with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
         table = table.grouped_by(group)
-        if past:
-            result = fit_series(table, label, past, sizes, activation, name, target, rng)
+        if delays:
+            result = fit_series(table, label, delays, sizes, activation, name, target, rng)
         elif rule == "storkey" or (rule == "hebb" and not task and holds_patterns(table, label)):
             result = fit_patterns(table, label, rule, sizes, name, target, rng)
         else:
             label = False if reward else choose_label(rule, table, label, task)
             dataset = prepare(table, label, task, rng, stores=rule == "hebb")
-            counts = (f"{n:,}" for n in (len(dataset.training), dataset.inputs.shape[1]))
-            log.info("Training on %s rows of %s input(s).", *counts)
+            rows = len(dataset.training)
+            log.info("Training on %s rows of %s input(s).", f"{rows:,}", f"{dataset.inputs.shape[1]:,}")
             check_size(dataset.sizes(sizes or ()))
             if rule not in _CLASS_MEAN_RULES:
                 dataset = with_class_weights(dataset, seed)
-            if cells:
-                result = train_for_size(dataset, name, cells, rng, hidden=sizes, sweep=sweep)
+            if reward:
+                dataset = with_reward(dataset, table, reward, actions)
+            if max_cells:
+                result = train_for_size(dataset, name, max_cells, rng, hidden=sizes, sweep=sweep)
             elif rule == "backprop":
                 result = _fit_backprop(dataset, name, sizes, activation, target, rng)
             else:
-                dataset = with_reward(dataset, table, reward, actions) if reward else dataset
                 result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng)
     result = replace(result, notes=(*reading_notes, *notes))
     if output is None or not result.passed:
@@ -127,6 +171,13 @@ def fit(
     return result
 
 
+def _check_prunable(**conflicts: object) -> None:
+    """Raise for the first option, named by its keyword, that conflicts with a budget of cells."""
+    for option, conflict in conflicts.items():
+        if conflict:
+            raise HwnnError(f"--max-cells and --sweep do not work with this --{option}; leave one out")
+
+
 def _fit_backprop(
     dataset: Dataset,
     name: str,
@@ -135,15 +186,17 @@ def _fit_backprop(
     target: BoardTarget | None,
     rng: np.random.Generator,
 ) -> TrainingResult:
-    # It gets a stream of its own, so that a board changes nothing in a network that fits.
-    shrinker = target and BoardSearch(dataset, target, name, hidden, activation, rng.spawn(1)[0])
-    if shrinker and hidden is not None:
-        shrinker.check(hidden)
+    board_search = None
+    if target:
+        # It gets a random stream of its own, so that a board changes nothing in a network that fits.
+        board_search = BoardSearch(dataset, target, name, hidden, activation, rng.spawn(1)[0])
+        if hidden is not None:
+            board_search.check(hidden)
     reference = train_float(dataset, hidden, activation, rng)
-    answers = dataset.answers(reference.net(dataset.inputs[dataset.scored]))
-    net, widths = narrow(dataset, reference, rng)
+    float_answers = dataset.answers(reference.net(dataset.inputs[dataset.scored]))
+    net, widths = distil(dataset, reference, rng)
     network = as_network(net, dataset, name, widths.inputs)
     on_board = target.fit(network) if target else None
-    if shrinker and not on_board:
-        network, on_board = shrinker.train(reference, widths)
-    return replace(measure(network, dataset, answers), board=on_board)
+    if board_search and not on_board:
+        network, on_board = board_search.train(reference, widths)
+    return replace(measure(network, dataset, float_answers), board=on_board)

@@ -1,10 +1,12 @@
-"""A table with no targets, as patterns for a Hopfield network to store.
+"""Hopfield networks, and other recurrent networks whose weights follow from a formula.
 
-Recurrent networks whose weights follow from a formula: memories, a max-cut, and lateral inhibition.
+`store_patterns` makes an associative memory, `max_cut` an annealer, and `lateral_inhibition` a
+winner-take-all layer (MAXNET). `fit_patterns` stores the rows of a table, for `fit`.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from math import floor
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,22 +19,31 @@ from hwnn.limits import MAX_HOPFIELD_NEURONS, MAX_RECURRENT_STEPS
 from hwnn.model import evaluate
 from hwnn.spec import Column, Format, Label, Network, Recurrent, Relu, Step
 from hwnn.spec.base import whole
-from hwnn.train.board_target import BoardTarget
+from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, check_named, find_labels
 from hwnn.train.options import choice
 from hwnn.train.result import TrainingResult
-
-RULES = ("hebb", "storkey")
-_MAX_BITS = 8
-# Narrow weights are tried on so many probes with this share of their bits flipped, and may recall this
-# share fewer of them than the exact weights do.
-_PROBES, _FLIPPED, _ALLOWED_LOSS = 500, 0.1, 0.01
-# In steps of the spread, the spacing of evenly spaced levels that best fits a normal distribution, by bits.
-_SPACINGS = 1.6, 1.0, 0.59, 0.34, 0.19, 0.1, 0.057, 0.031
-# Temperatures, as shares of the spread of a neuron's sum. Most of the time goes where the state freezes.
-_HOT, _COLD, _TEMPERATURE_BITS = 0.45, 0.15, 5
+from hwnn.train.width_search import widen
 
 Matrix = NDArray[np.float64]
+Signs = NDArray[np.int64]
+
+RULES = ("hebb", "storkey")
+# A probe is a stored pattern with this share of its bits flipped.
+FLIPPED_SHARE = 0.1
+# The number of probes that choose the weights' width, and that score the result.
+_SELECTION_PROBES = 500
+_SCORING_PROBES = 200
+# Narrow weights may recall this share fewer probes than the widest do.
+_MAX_RECALL_LOSS = 0.01
+_MAX_BITS = 8
+# The step of the best uniform quantiser for a normal distribution, in standard deviations, from 1 bit up.
+_QUANTISER_STEPS = (1.6, 1.0, 0.59, 0.34, 0.19, 0.1, 0.057, 0.031)
+# The first and last temperature, in standard deviations of a neuron's sum. They are close together, so that
+# most of the time is spent where the state freezes.
+_HOT = 0.45
+_COLD = 0.15
+_TEMPERATURE_BITS = 5
 
 
 def store_patterns(
@@ -44,16 +55,38 @@ def store_patterns(
     seed: int = 0,
     **options: Any,
 ) -> Network:
-    """A Hopfield net that recalls `patterns`: one a row, of -1 and 1 or else of 0 and 1, as its states are.
+    """Make a Hopfield network that recalls `patterns` from noisy copies of them.
 
-    The weights have at most `bits` bits, or else the fewest that recall noisy patterns as well as exact
-    weights do. `options` are those of `Recurrent`; unless they say otherwise, updates are asynchronous and
-    a zero sum holds the state.
+    Parameters
+    ----------
+    patterns : array_like
+        One pattern per row, of -1 and 1 or else of 0 and 1. The network's states use the same two values.
+    rule : {"storkey", "hebb"}, default "storkey"
+        The learning rule. Storkey's holds more patterns.
+    name : str, default "hopfield"
+        The network's name.
+    bits : int, optional
+        The weights take at most 2**`bits` levels, for 1 to 8 bits. By default, they take the fewest that
+        recall noisy patterns within 1% as often as 8 bits do.
+    seed : int, default 0
+        The seed of those noisy patterns.
+    **options
+        Options of `Recurrent`. By default, updates are asynchronous and a sum of zero holds the state.
+
+    Returns
+    -------
+    Network
+        One `Recurrent` layer, with a neuron per column.
+
+    Raises
+    ------
+    HwnnError
+        If the patterns have other values, or too few or too many columns.
     """
     check_seed(seed)
     rule = choice("rule for storing patterns", rule, RULES)
-    values = _matrix(patterns, "patterns", "one pattern a row")
-    low = -int((values < 0).any())
+    values = _checked_matrix(patterns, "patterns", "one pattern a row")
+    low = -1 if (values < 0).any() else 0
     if not np.isin(values, (low, 1)).all():
         raise HwnnError("patterns: give only -1 and 1, or only 0 and 1")
     signs = np.where(values > 0, 1.0, -1.0)
@@ -69,92 +102,135 @@ def store_patterns(
         return Network(name, len(weights), "Q2.0" if low else "UQ1.0", (layer,))
 
     rng = np.random.default_rng(seed)
-    wanted = values[np.arange(max(_PROBES, len(values))) % len(values)]
-    flipped = rng.random(wanted.shape).argsort(axis=1) < round(_FLIPPED * len(exact))
+    wanted = values[np.arange(max(_SELECTION_PROBES, len(values))) % len(values)]
+    flipped = rng.random(wanted.shape).argsort(axis=1) < round(FLIPPED_SHARE * len(exact))
     probes = np.where(flipped, low + 1 - wanted, wanted)
 
     def recall(weights: Matrix) -> float:
-        answers = evaluate(network(weights), probes)[:, : len(exact)]
-        return float((answers == wanted).all(axis=1).mean())
+        return _recall(network(weights), probes, wanted)
 
     if bits is not None:
-        return network(max(_narrowed(exact, whole("bits", bits, 1, _MAX_BITS)), key=recall))
-    best = next(_narrowed(exact, _MAX_BITS))
-    least = recall(best) * (1 - _ALLOWED_LOSS)
-    narrower = (each for width in range(1, _MAX_BITS) for each in _narrowed(exact, width))
-    return network(next((each for each in narrower if least and recall(each) >= least), best))
+        return network(max(_quantisations(exact, whole("bits", bits, 1, _MAX_BITS)), key=recall))
+    widest = next(_quantisations(exact, _MAX_BITS))
+    min_recall = recall(widest) * (1 - _MAX_RECALL_LOSS)
+    if not min_recall:
+        return network(widest)
+    narrower = (weights for width in range(1, _MAX_BITS) for weights in _quantisations(exact, width))
+    candidates = chain(narrower, [widest])
+    return network(widen(candidates, lambda weights: weights is widest or recall(weights) >= min_recall))
+
+
+def _recall(network: Network, probes: NDArray[Any], wanted: NDArray[Any]) -> float:
+    """Return the share of `probes` from which `network` reaches exactly the `wanted` state."""
+    states = evaluate(network, probes)[:, : wanted.shape[1]]
+    return float((states == wanted).all(axis=1).mean())
 
 
 def _storkey(signs: Matrix) -> Matrix:
-    """Hebb's term, less what each of the two neurons already hears from all the others."""
+    """Apply Storkey's rule: Hebb's term, less each neuron's local field from all but the pair itself."""
     size = signs.shape[1]
     weights = np.zeros((size, size))
     for pattern in signs:
-        heard = (weights @ pattern)[:, None] - weights * pattern
-        weights += (np.outer(pattern, pattern) - (heard * pattern + (heard * pattern).T)) / size
+        local_fields = (weights @ pattern)[:, None] - weights * pattern
+        crosstalk = local_fields * pattern
+        weights += (np.outer(pattern, pattern) - (crosstalk + crosstalk.T)) / size
         np.fill_diagonal(weights, 0)
     return weights
 
 
-def _narrowed(exact: Matrix, bits: int) -> Iterator[Matrix]:
-    """Symmetric whole weights with at most 2**`bits` levels: themselves, or odd ones and then any."""
-    links = ~np.eye(len(exact), dtype=bool)
+def _quantisations(exact: Matrix, bits: int) -> Iterator[Matrix]:
+    """Yield symmetric whole weights with at most 2**`bits` levels.
+
+    That is `exact` itself if it qualifies. Otherwise it is odd levels (mid-rise), and then from 2 bits on
+    levels that include zero (mid-tread).
+    """
+    off_diagonal = ~np.eye(len(exact), dtype=bool)
+    links = exact[off_diagonal]
     if (exact % 1 == 0).all():
-        spacing = np.gcd.reduce((exact[links] - exact[0, 1]).astype(int))
-        if np.ptp(exact[links]) <= spacing * ((1 << bits) - 1):
+        spacing = np.gcd.reduce((links - exact[0, 1]).astype(int))
+        if np.ptp(links) <= spacing * (2**bits - 1):
             yield exact
             return
-    steps = exact / (_SPACINGS[bits - 1] * np.sqrt(np.mean(exact[links] ** 2)))
-    most = (1 << bits - 1) - 1
-    # If zeros all went one way, their sum would favour one state.
-    either = np.where(np.add(*np.indices(exact.shape)) % 2, 1, -1)
-    odd = np.where(exact, np.sign(exact), either) * (2 * np.minimum(np.floor(np.abs(steps)), most) + 1)
-    yield odd * links
-    if most:
-        yield np.rint(steps).clip(-most, most)
+    steps = exact / (_QUANTISER_STEPS[bits - 1] * np.sqrt(np.mean(links**2)))
+    max_code = 2 ** (bits - 1) - 1
+    # If all zeros were rounded the same way, their sum would favour one state.
+    checkerboard = np.where(np.add(*np.indices(exact.shape)) % 2, 1, -1)
+    signs = np.where(exact, np.sign(exact), checkerboard)
+    odd = signs * (2 * np.minimum(np.floor(np.abs(steps)), max_code) + 1)
+    yield np.where(off_diagonal, odd, 0)
+    if max_code:
+        yield np.rint(steps).clip(-max_code, max_code)
 
 
 def max_cut(links: ArrayLike, *, name: str = "max_cut", sweeps: int = 500, **options: Any) -> Network:
-    """A network that anneals a graph's nodes into sides 0 and 1, with the most weight of links between them.
+    """Make a network that seeks the maximum cut of a graph, by simulated annealing.
 
-    `links` is the symmetric matrix of their weights, and `sweeps` the number of noisy steps. Each input
-    gives another run. `options` are those of `Recurrent`; its energy is minus half the weight that is cut.
+    Parameters
+    ----------
+    links : array_like
+        The symmetric matrix of the edges' weights, with zeros on its diagonal.
+    name : str, default "max_cut"
+        The network's name.
+    sweeps : int, default 500
+        The number of noisy steps.
+    **options
+        Options of `Recurrent`. The layer's energy is minus half the weight that is cut.
+
+    Returns
+    -------
+    Network
+        It answers with each node's side, 0 or 1. Each different input gives another run.
+
+    Raises
+    ------
+    HwnnError
+        If `links` is not such a matrix, or has no edges.
     """
-    matrix: Any = _matrix(links, "links", "a symmetric matrix with a row for each node")
+    matrix: Any = _checked_matrix(links, "links", "a symmetric matrix with a row for each node")
     if not np.array_equal(matrix, matrix.T) or matrix.diagonal().any() or not matrix.any():
         raise HwnnError("links: expected a symmetric matrix with zeros on its diagonal, and some links")
-    linked = matrix[matrix != 0]
-    spread = np.sqrt((linked**2).sum() / len(matrix)) / 2
-    schedule = spread * np.linspace(_HOT, _COLD, whole("sweeps", sweeps, 1, MAX_RECURRENT_STEPS))
+    edges = matrix[matrix != 0]
+    deviation = np.sqrt((edges**2).sum() / len(matrix)) / 2
+    schedule = deviation * np.linspace(_HOT, _COLD, whole("sweeps", sweeps, 1, MAX_RECURRENT_STEPS))
     step = 2.0 ** (np.floor(np.log2(schedule[0])) + 1 - _TEMPERATURE_BITS)
-    temperatures = np.floor(schedule / step) * step
-    chosen = {
-        "update": "asynchronous",
-        "hold": True,
-        "best": True,
-        "temperatures": temperatures.tolist(),
-    } | options
-    layer = Recurrent(-matrix, Step(), matrix.sum(axis=1) / 2, **chosen)
+    temperatures = (np.floor(schedule / step) * step).tolist()
+    options = {"update": "asynchronous", "hold": True, "best": True, "temperatures": temperatures, **options}
+    layer = Recurrent(-matrix, Step(), matrix.sum(axis=1) / 2, **options)
     return Network(name, len(matrix), "UQ1.0", (layer,))
 
 
 def lateral_inhibition(neurons: int, state_format: str, **options: Any) -> Recurrent:
-    """ReLU neurons that each keep their own value, less a share of the others', until one is left.
+    """Make a winner-take-all layer of ReLU neurons, which each keep their value less a share of the others'.
 
-    That is the one that started highest, unless several did. `options` are those of `Recurrent`.
+    Parameters
+    ----------
+    neurons : int
+        The number of neurons, at least 2.
+    state_format : str
+        The format of their states.
+    **options
+        Options of `Recurrent`.
+
+    Returns
+    -------
+    Recurrent
+        A layer in which only the neuron that started highest stays above zero, unless several did.
     """
     neurons = whole("neurons", neurons, 2, MAX_HOPFIELD_NEURONS)
-    share, stored = 2.0 ** -(neurons - 1).bit_length(), Format.parse(state_format)
+    stored = Format.parse(state_format)
+    share = 2.0 ** -(neurons - 1).bit_length()
     weights: Any = np.eye(neurons) * (1 + share) - share
-    # Rounded down, a rival loses at least that share of the leader in each step. The leader never dies.
-    rival, steps = stored.max_code, 1
+    # Rounded down, a rival loses at least that share of the leader per step. The leader never reaches zero.
+    rival = stored.max_code
+    steps = 1
     while rival > 0 and steps < MAX_RECURRENT_STEPS:
-        rival, steps = floor(rival - share * (rival + 1)), steps + 1
+        rival = math.floor(rival - share * (rival + 1))
+        steps += 1
     layer = Recurrent(weights, Relu(), None, str(stored), rounding="down", steps=steps)
     return replace(layer, **options)
 
 
-def _matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
+def _checked_matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
     try:
         values = np.array(given, float, ndmin=2)
     except (TypeError, ValueError):
@@ -166,22 +242,16 @@ def _matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
     return values
 
 
-FLIPPED_SHARE = 0.1
-_RECALL_PROBES = 200
-
-Signs = NDArray[np.int64]
-
-
 def holds_patterns(table: Table, label: LabelChoice) -> bool:
-    """Whether there is no label: as asked, or because the table is wide and all of two numbers."""
+    """Whether a table has no label: as asked, or because it is wide and holds only two different numbers."""
     if label is not None or table.labels or len(table) >= len(table.fields):
         return label is False
-    bits = [field for field in table.fields[:-1] if not _is_name(field)] + [table.fields[-1]]
-    values = np.unique([field.parse()[0] for field in bits])
-    found = len(values) == 2 and not np.isnan(values).any()
-    if found:
+    fields = [field for field in table.fields[:-1] if not _holds_names(field)] + [table.fields[-1]]
+    values = np.unique([field.parse()[0] for field in fields])
+    is_binary = len(values) == 2 and not np.isnan(values).any()
+    if is_binary:
         note("The rows look like patterns, so they are stored; --label makes a column a target.")
-    return found
+    return is_binary
 
 
 def fit_patterns(
@@ -193,43 +263,53 @@ def fit_patterns(
     target: BoardTarget | None,
     rng: np.random.Generator,
 ) -> TrainingResult:
-    """Store each row. Columns of text, such as the patterns' names, and any `label` are left out."""
+    """Store the `pattern_fields` of each training row in a Hopfield network, and measure its recall."""
     if hidden:
         raise HwnnError("stored patterns have one neuron a column; leave out --hidden")
     fields = pattern_fields(table, label)
     values = np.column_stack([field.numbers()[: table.test_start] for field in fields])
-    low, high = _levels(values, fields)
+    low, high = _two_levels(values, fields)
     patterns = np.unique(np.where(values == high, 1, -1), axis=0)
-    if len(patterns) > 2 * len(fields):  # No weights at all can hold more, as a rule.
+    if len(patterns) > 2 * len(fields):  # In general, no choice of weights can hold more.
         raise HwnnError(
             f"{len(patterns):,} patterns are far too many for {len(fields):,} neurons to store; "
             "keep under one for each four columns, or find typical rows with --rule competitive"
         )
 
     memory = store_patterns(patterns, rule, name=name, seed=int(rng.integers(2**32)))
-    probes, noisy = noisy_copies(patterns, rng)
-    stable, recall = (
-        float((evaluate(memory, given) == wanted).all(axis=1).mean())
-        for given, wanted in ((patterns, patterns), (noisy, probes))
-    )
-    middle, scale = (low + high) / 2, 2 / (high - low)
-    columns = (
-        Column(field.name, middle, scale) if field in fields else Column(field.name or None, ignore=True)
+    copies, probes = noisy_copies(patterns, rng)
+    stable = _recall(memory, patterns, patterns)
+    recall = _recall(memory, probes, copies)
+    offset = (low + high) / 2
+    scale = 2 / (high - low)
+    columns = tuple(
+        Column(field.name, offset, scale) if field in fields else Column(field.name or None, ignore=True)
         for field in table.fields
     )
-    labels = (Label(None, middle, scale),) * len(fields)
-    network = replace(memory, columns=tuple(columns), labels=labels)
+    network = replace(memory, columns=columns, labels=(Label(None, offset, scale),) * len(fields))
     on_board = target.fit(network) if target else None
     if target and not on_board:
-        raise HwnnError(f"{target.fault}; use smaller patterns, or a larger board")
-    figures: dict[str, Any] = {"recall": recall, "stable": stable, "passed": recall > 0 or stable > 0}
-    return TrainingResult(network, len(patterns), 0, 0, (), board=on_board, **figures)
+        raise HwnnError(f"{target.reason}; use smaller patterns, or a larger board")
+    return TrainingResult(
+        network,
+        training_rows=len(patterns),
+        held_out_rows=0,
+        baseline=0,
+        saturation=(),
+        board=on_board,
+        recall=recall,
+        stable=stable,
+        passed=recall > 0 or stable > 0,
+    )
 
 
 def pattern_fields(table: Table, label: LabelChoice) -> list[Field]:
-    unused = [field for field in table.fields if _is_name(field)]
-    unused += [] if table.group is None or table.group not in table.fields else [table.group]
-    unused += () if label is None else find_labels(table, label)
+    """Return the columns that make up the patterns: all but text, ids, the group and any `label`."""
+    unused = [field for field in table.fields if _holds_names(field)]
+    if table.group is not None and table.group in table.fields:
+        unused.append(table.group)
+    if label is not None:
+        unused += find_labels(table, label)
     for field in dict.fromkeys(unused):
         note(f"Left out {field}: it is no part of the patterns.")
     fields = [field for field in table.fields if field not in unused]
@@ -240,8 +320,8 @@ def pattern_fields(table: Table, label: LabelChoice) -> list[Field]:
     return fields
 
 
-def pattern_levels(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """The different numbers in the patterns, and how often each comes."""
+def pattern_levels(values: Matrix) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Return the different numbers in the patterns, and their counts. Raises if there are fewer than two."""
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(levels) < 2:
         raise HwnnError("the patterns are all of one value; write them with two, such as 0 and 1")
@@ -249,20 +329,23 @@ def pattern_levels(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], ND
 
 
 def noisy_copies(patterns: Signs, rng: np.random.Generator) -> tuple[Signs, Signs]:
-    """Copies of the `patterns`, and the same with some bits flipped."""
-    probes = np.tile(patterns, (-(-_RECALL_PROBES // len(patterns)), 1))
+    """Return copies of `patterns` of -1 and 1, and the same with a tenth of each one's bits flipped."""
+    copies = np.tile(patterns, (math.ceil(_SCORING_PROBES / len(patterns)), 1))
     flips = np.arange(patterns.shape[1]) < max(round(FLIPPED_SHARE * patterns.shape[1]), 1)
-    return probes, np.where(rng.permuted(np.broadcast_to(flips, probes.shape), axis=1), -probes, probes)
+    flipped = rng.permuted(np.broadcast_to(flips, copies.shape), axis=1)
+    return copies, np.where(flipped, -copies, copies)
 
 
-def _is_name(field: Field) -> bool:
+def _holds_names(field: Field) -> bool:
     return field.is_named_id or bool(field.parse()[1].all())
 
 
-def _levels(values: NDArray[np.float64], fields: Sequence[Field]) -> tuple[float, float]:
+def _two_levels(values: Matrix, fields: Sequence[Field]) -> tuple[float, float]:
+    """Return the two values of the patterns, in rising order. Raises at the first cell that has a third."""
     levels, counts = pattern_levels(values)
     low, high = sorted(levels[np.argsort(-counts, kind="stable")[:2]].tolist())
-    if len(strays := np.argwhere((values != low) & (values != high))):
+    strays = np.argwhere((values != low) & (values != high))
+    if len(strays):
         row, column = strays[0].tolist()
         raise HwnnError(
             f"{fields[column].place(row)}: {fields[column].cell(row)!r:.40} is neither {low:g} nor {high:g}; "

@@ -1,4 +1,8 @@
-"""A safety margin around a class with very few rows, whose new rows will reach past those that were seen."""
+"""Guarding a scarce class against overfitting, by threshold moving and data augmentation.
+
+New rows of a class with very few examples will lie beyond those that were seen. So its decision boundary
+moves outwards after training, and training ignores the inputs in which its rows agree only by chance.
+"""
 
 from collections.abc import Iterator
 
@@ -6,22 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.train.dataset import Dataset
+from hwnn.train.dependence import Indices
 from hwnn.train.scaling import Floats, Rows
-from hwnn.train.splitting import Numbers
 
 _SCARCE_ROWS = 100
-# The margin reaches at least so many standard deviations from the class's mean score, unless that would take
-# in more than this share of the other rows.
-_DEVIATIONS, _FALSE_ALARMS = 4, 0.002
-# The normal quantile of 99.9%.
-_PREDICTION_DEVIATIONS = 3.09
-# An input marks a class if so many random rows would lie as close together in it with less than this chance.
-# Very few rows can reach only the later levels.
-_SIGNIFICANCES = 0.01, 0.3
+# The margin reaches at least this many standard deviations from the class's mean score, unless that would
+# take in more than this share of the other rows.
+_MIN_DEVIATIONS = 4
+_MAX_FALSE_ALARMS = 0.002
+# The 99.9% quantile of the normal distribution.
+_NORMAL_QUANTILE = 3.09
+# An input marks a class if its p-value is below the level. Very few rows can reach only the second level.
+_SIGNIFICANCE_LEVELS = (0.01, 0.3)
 
 
-def scarce_classes(dataset: Dataset) -> Numbers:
-    """The classes that have a weight, and too few rows to show how far they reach."""
+def scarce_classes(dataset: Dataset) -> Indices:
+    """Return the classes that have a class weight, and too few training rows to show their spread."""
     if dataset.class_weights is None:
         return np.empty(0, np.intp)
     counts = np.bincount(dataset.class_numbers[dataset.training], minlength=len(dataset.class_weights))
@@ -29,62 +33,67 @@ def scarce_classes(dataset: Dataset) -> Numbers:
 
 
 def margin_biases(
-    dataset: Dataset, scores: Floats, truth: Numbers, false_alarms: float = _FALSE_ALARMS
+    dataset: Dataset, scores: Floats, truth: Indices, false_alarms: float = _MAX_FALSE_ALARMS
 ) -> NDArray[np.float64]:
-    """What to add to each class's score, given the `scores` and the `truth` of training rows."""
+    """Return what to add to each class's score, given the `scores` and true classes of training rows.
+
+    No margin takes in more than the share `false_alarms` of the other classes' rows.
+    """
     biases = np.zeros(scores.shape[1])
     for scarce in scarce_classes(dataset):
         leads = scores[:, scarce] - np.delete(scores, scarce, axis=1).max(axis=1)
         own = leads[truth == scarce]
         if len(own):
             limit = np.quantile(leads[truth != scarce], 1 - false_alarms)
-            biases[scarce] = -min(max(_reach(own), limit), 0)
+            threshold = max(_lowest_likely(own), limit)
+            biases[scarce] = -min(threshold, 0)
     # Of two classes, the first keeps a score of zero.
     return biases - biases[0] if len(biases) == 2 else biases
 
 
-def _reach(own: Floats) -> float:
-    """The lowest score that new rows of a class are likely to get, given those of its `own` training rows.
+def _lowest_likely(scores: Floats) -> float:
+    """Return the lowest score that new rows of a class are likely to get, given its training `scores`.
 
     A few rows often lie closer together than their class does, so this is Student's prediction interval.
     """
-    rows = len(own)
+    rows = len(scores)
     if rows < 3:
         return -np.inf
     # Wallace's approximation to a quantile of Student's t.
     degrees = rows - 1
-    normal = _PREDICTION_DEVIATIONS * (8 * degrees + 3) / (8 * degrees + 1)
+    normal = _NORMAL_QUANTILE * (8 * degrees + 3) / (8 * degrees + 1)
     student = np.sqrt(degrees * np.expm1(normal**2 / degrees))
-    deviations = max(student * np.sqrt((rows + 1) / degrees), _DEVIATIONS)
-    return float(own.mean() - deviations * own.std())
+    deviations = max(student * np.sqrt((rows + 1) / degrees), _MIN_DEVIATIONS)
+    return float(scores.mean() - deviations * scores.std())
 
 
 def augmented_inputs(dataset: Dataset, rows: Rows, rng: np.random.Generator) -> Iterator[Floats]:
-    """The inputs of the oversampled `rows`, with other rows' values wherever a scarce class shows nothing.
+    """Yield the inputs of the oversampled `rows`, with each scarce class's irrelevant inputs resampled.
 
-    A few rows lie to one side in some inputs by chance, and a network would rely on that. Each further
-    result leaves more inputs as they are. There is none if no class has inputs of both kinds.
+    A few rows lie to one side in some inputs by chance, and a network would rely on that. Those inputs take
+    the values of random rows. Each further result resamples fewer inputs. Nothing is yielded unless some
+    class has both relevant and irrelevant inputs.
     """
     oversampled = dataset.oversampled(rows)
     known = dataset.inputs[rows]
     scarce = scarce_classes(dataset)
-    chances = np.array([_chances(known[dataset.class_numbers[rows] == each], known) for each in scarce])
-    previous = np.zeros(chances.shape, bool)
-    for significance in _SIGNIFICANCES:
-        ignored = chances >= significance
-        ignored[ignored.all(axis=1)] = False
-        if not ignored.any() or (ignored == previous).all():
+    p_values = np.array([_p_values(known[dataset.class_numbers[rows] == index], known) for index in scarce])
+    previous = np.zeros(p_values.shape, bool)
+    for level in _SIGNIFICANCE_LEVELS:
+        irrelevant = p_values >= level
+        irrelevant[irrelevant.all(axis=1)] = False
+        if not irrelevant.any() or (irrelevant == previous).all():
             continue
-        previous = ignored
+        previous = irrelevant
         inputs = dataset.inputs[oversampled]
-        for each, columns in zip(scarce, ignored, strict=True):
+        for index, columns in zip(scarce, irrelevant, strict=True):
             if columns.any():
-                copies = np.flatnonzero(dataset.class_numbers[oversampled] == each)
+                copies = np.flatnonzero(dataset.class_numbers[oversampled] == index)
                 inputs[np.ix_(copies, columns)] = rng.choice(known, len(copies))[:, columns]
         yield inputs
 
 
-def _chances(own: Floats, known: Floats) -> NDArray[np.float64]:
-    """For each input, the chance that random `known` rows lie as close together as a class's `own`."""
+def _p_values(own: Floats, known: Floats) -> NDArray[np.float64]:
+    """For each input, bound the chance that random `known` rows lie as close together as a class's `own`."""
     share_within = ((known >= own.min(axis=0)) & (known <= own.max(axis=0))).mean(axis=0)
     return np.asarray(len(own) * share_within ** (len(own) - 1))

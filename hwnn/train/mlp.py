@@ -1,26 +1,113 @@
-"""Back-propagation, in floats or through the roundings of fixed-point formats."""
+"""The multilayer perceptron in floating point: its forward pass, back-propagation and loss functions.
 
-from collections.abc import Callable, Sequence
+The same passes serve quantisation-aware training. The forward pass then rounds as the hardware will, and the
+backward pass takes each rounding to have a slope of 1, which is the straight-through estimator.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.spec import Format
+from hwnn.spec.activations import as_activation
 from hwnn.train.scaling import Floats
 
-# Each activation, and its slope in terms of its output.
-ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "relu": (lambda sums: np.maximum(sums, 0), lambda outputs: outputs > 0),
-    "sigmoid": (lambda sums: np.tanh(sums / 2) / 2 + 0.5, lambda outputs: outputs * (1 - outputs)),
-    "tanh": (np.tanh, lambda outputs: 1 - outputs * outputs),
-}
+# This floor keeps probabilities clear of subnormal numbers, which are many times slower.
+_MIN_LOGIT = -25
+
+
+class ForwardPass(NamedTuple):
+    """What a forward pass computed. Every array but the weights has one row per sample.
+
+    Attributes
+    ----------
+    inputs, weights : list of ndarray
+        Each layer's inputs, and the weights that multiplied them.
+    slopes : list of ndarray
+        The derivatives of the activations, for the hidden layers that gradients pass through.
+    outputs : ndarray
+        The sums of the last layer.
+    """
+
+    inputs: list[Floats]
+    weights: list[Floats]
+    slopes: list[Floats]
+    outputs: Floats
+
+
+class FloatNetwork(ABC):
+    """A chain of `depth` dense layers, of which the last is linear. Calling it gives its outputs.
+
+    A subclass stores the parameters, and defines the activations and any rounding.
+    """
+
+    depth: int
+
+    @abstractmethod
+    def layer(self, index: int) -> tuple[Floats, Floats]:
+        """Return the weights, one column per neuron, and the biases that a forward pass uses."""
+
+    @abstractmethod
+    def activate(self, index: int, sums: Floats) -> tuple[Floats, Floats | None]:
+        """Turn a hidden layer's `sums`, which may be overwritten, into the next layer's inputs.
+
+        The second result is the activation's derivative, or None if the first layer is a hard threshold.
+        """
+
+    def forward(self, inputs: Floats) -> ForwardPass:
+        """Run the network on `inputs`, one row per sample, and keep what `backward` needs."""
+        layer_inputs = []
+        layer_weights = []
+        slopes = []
+        values = inputs
+        for index in range(self.depth):
+            weights, bias = self.layer(index)
+            layer_inputs.append(values)
+            layer_weights.append(weights)
+            values = values @ weights
+            values += bias
+            if index < self.depth - 1:
+                values, slope = self.activate(index, values)
+                if slope is not None:
+                    slopes.append(slope)
+        return ForwardPass(layer_inputs, layer_weights, slopes, values)
+
+    def backward(self, forward: ForwardPass, errors: Floats, gradients: Sequence[Floats]) -> list[Floats]:
+        """Back-propagate `errors`, the gradient of the loss with respect to the outputs.
+
+        `gradients` has a matrix to fill for each layer that gradients reach, with one row per input and a
+        last row for the biases. Returns the deltas of those layers.
+        """
+        deltas = back_propagate(errors, forward.weights, forward.slopes)
+        for index in range(-len(deltas), 0):
+            np.matmul(forward.inputs[index].T, deltas[index], out=gradients[index][:-1])
+            np.add.reduce(deltas[index], axis=0, out=gradients[index][-1])
+        return deltas
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return self.forward(inputs).outputs
 
 
 @dataclass(frozen=True)
 class LayerFormats:
-    """The roundings in a layer. `output` is None for the last one, whose range is never cut."""
+    """How one layer of an `Mlp` rounds.
+
+    Attributes
+    ----------
+    weights : Format
+        The format of the weights.
+    bias_step : float
+        Biases are multiples of this.
+    output : Format or None
+        The format of the outputs. It is None for the last layer, whose sums are never clamped.
+    grid : float or None
+        For a sigmoid or tanh, the width of the intervals in which its lookup table is constant.
+    """
 
     weights: Format
     bias_step: float
@@ -28,114 +115,142 @@ class LayerFormats:
     grid: float | None = None
 
 
-class Mlp:
-    """Dense layers of the given `sizes`, inputs first. The last layer is linear.
+class Mlp(FloatNetwork):
+    """A fully connected network in float32. Its parameters start at zero.
 
-    `weights` (one column a neuron) and `biases` are views of the one vector `parameters`. The first
-    layer measures its inputs from `centre`, which makes learning quicker and ends up in its bias.
-    With `formats`, every pass rounds as the hardware will, and gradients go straight through.
+    Parameters
+    ----------
+    sizes : sequence of int
+        The number of inputs, and then the number of neurons in each layer.
+    activation : {"relu", "sigmoid", "tanh"}
+        The activation of the hidden layers.
+    centre : ndarray
+        The first layer subtracts this from its inputs, which speeds up learning. `layer` folds it into
+        the biases.
+
+    Attributes
+    ----------
+    parameters : ndarray
+        All weights and biases, as one vector.
+    weights, biases : list of ndarray
+        Each layer's views of `parameters`. Weights have one column per neuron.
+    formats : sequence of LayerFormats, or None
+        If set, every forward pass rounds to these formats.
     """
 
     def __init__(self, sizes: Sequence[int], activation: str, centre: Floats) -> None:
-        self.sizes, self.activation, self.centre = tuple(sizes), activation, centre
+        self.sizes = tuple(sizes)
+        self.depth = len(sizes) - 1
+        self.activation = activation
+        self.centre = centre
         self.formats: Sequence[LayerFormats] | None = None
-        self.parameters = np.zeros(
-            sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes)), np.float32
-        )
-        self.weights, self.biases = self.views(self.parameters)
+        self.parameters = np.zeros(count_weights(sizes) + sum(sizes[1:]), np.float32)
+        self.weights = [block[:-1] for block in self.blocks(self.parameters)]
+        self.biases = [block[-1] for block in self.blocks(self.parameters)]
+        self._function = as_activation(activation)
 
-    def randomise(self, rng: np.random.Generator, spread: float = 1) -> None:
-        """Draw weights that make each layer's sums about `spread` times as large as its inputs."""
+    @classmethod
+    def from_layers(
+        cls, layers: Sequence[tuple[NDArray[Any], NDArray[Any]]], activation: str, centre: Floats
+    ) -> "Mlp":
+        """Return the network that has these weights and biases. `centre` does not change what it computes."""
+        net = cls([len(centre), *(len(bias) for _, bias in layers)], activation, centre)
+        for index, (weights, bias) in enumerate(layers):
+            net.weights[index][:] = weights
+            net.biases[index][:] = bias
+        net.biases[0] += centre @ net.weights[0]
+        return net
+
+    def randomise(self, rng: np.random.Generator, gain: float = 1) -> None:
+        """Draw weights that make each layer's sums about `gain` times as large as its inputs."""
         for weights in self.weights:
-            weights[:] = rng.normal(0, spread / np.sqrt(len(weights)), weights.shape)
+            weights[:] = rng.normal(0, gain / np.sqrt(len(weights)), weights.shape)
 
-    def views(self, vector: Floats) -> tuple[list[Floats], list[Floats]]:
-        """Each layer's weights and biases within a vector laid out like `parameters`."""
-        weights, biases, start = [], [], 0
-        for inputs, outputs in pairwise(self.sizes):
-            block = vector[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
-            weights.append(block[:-1])
-            biases.append(block[-1])
-            start += block.size
-        return weights, biases
+    def blocks(self, vector: Floats) -> list[Floats]:
+        """View a vector laid out like `parameters` as one matrix per layer, whose last row is the biases."""
+        blocks = []
+        start = 0
+        for inputs, neurons in pairwise(self.sizes):
+            stop = start + (inputs + 1) * neurons
+            blocks.append(vector[start:stop].reshape(inputs + 1, neurons))
+            start = stop
+        return blocks
 
     def layer(self, index: int) -> tuple[Floats, Floats]:
-        """The weights and biases that a pass uses."""
-        weights, bias = self.weights[index], self.biases[index]
+        weights = self.weights[index]
+        bias = self.biases[index]
         if self.formats:
             weights = rounded(weights, self.formats[index].weights)
         if index == 0:
             bias = bias - self.centre @ weights
         if self.formats:
-            bias = np.rint(bias / self.formats[index].bias_step) * self.formats[index].bias_step
+            step = self.formats[index].bias_step
+            bias = np.rint(bias / step) * step
         return weights, bias
 
-    def trace(self, inputs: Floats) -> tuple[list[Floats], list[Floats]]:
-        """The inputs and each layer's outputs, and the weights that made them."""
-        values, used = [inputs], []
-        for index in range(len(self.weights)):
-            weights, bias = self.layer(index)
-            sums = values[-1] @ weights
-            sums += bias
-            if index < len(self.weights) - 1:
-                formats = self.formats[index] if self.formats else None
-                if formats and formats.grid:
-                    sums = (np.floor(sums / formats.grid) + 0.5) * formats.grid
-                sums = ACTIVATIONS[self.activation][0](sums)
-                if formats and formats.output:
-                    sums = rounded(sums, formats.output)
-            values.append(sums)
-            used.append(weights)
-        return values, used
+    def activate(self, index: int, sums: Floats) -> tuple[Floats, Floats]:
+        formats = self.formats[index] if self.formats else None
+        if formats and formats.grid:
+            sums = (np.floor(sums / formats.grid) + 0.5) * formats.grid
+        outputs = self._function.value(sums)
+        if formats and formats.output:
+            outputs = rounded(outputs, formats.output)
+        # A ReLU whose output rounds to zero is off in the hardware, so it passes no gradient.
+        return outputs, self._function.derivative(outputs if self.activation == "relu" else sums)
 
-    def __call__(self, inputs: Floats) -> Floats:
-        return self.trace(inputs)[0][-1]
-
-    def gradient(
-        self, inputs: Floats, targets: Floats, into: tuple[list[Floats], list[Floats]], *, classes: bool
-    ) -> None:
-        """Put the gradient of the mean of `losses` into views of a vector."""
-        values, used = self.trace(inputs)
-        deltas = (softmax(values[-1]) if classes else values[-1]) - targets
-        deltas /= len(inputs)
-        for index, each in enumerate(back_propagate(deltas, used, values, self.activation)):
-            np.matmul(values[index].T, each, out=into[0][index])
-            np.add.reduce(each, axis=0, out=into[1][index])
-        into[0][0] -= self.centre[:, None] * into[1][0]
+    def gradient(self, inputs: Floats, targets: Floats, into: Sequence[Floats], *, classes: bool) -> None:
+        """Write the gradient of the mean of `losses` into the `blocks` of a vector."""
+        forward = self.forward(inputs)
+        errors = softmax(forward.outputs) if classes else forward.outputs
+        errors -= targets
+        errors /= len(inputs)
+        self.backward(forward, errors, into)
+        first = into[0]
+        first[:-1] -= self.centre[:, None] * first[-1]
 
 
-def back_propagate(
-    last: Floats, weights: Sequence[Floats], inputs: Sequence[Floats], activation: str
-) -> list[Floats]:
-    """Each layer's deltas, from the `last` one's, and each one's weights (a column a neuron) and inputs."""
+def count_weights(sizes: Sequence[int]) -> int:
+    """Return the number of weights, without the biases, in an `Mlp` of these `sizes`."""
+    return sum(inputs * neurons for inputs, neurons in pairwise(sizes))
+
+
+def back_propagate(last: Floats, weights: Sequence[Floats], slopes: Sequence[Floats]) -> list[Floats]:
+    """Return the deltas of each layer, which are the gradients of the loss with respect to its sums.
+
+    `last` is those of the last layer, and `weights` have one column per neuron. The pass goes back through
+    as many hidden layers as there are `slopes`, the derivatives of their activations.
+    """
     deltas = [last]
-    for index in range(len(weights) - 1, 0, -1):
-        deltas.insert(0, (deltas[0] @ weights[index].T) * ACTIVATIONS[activation][1](inputs[index]))
+    for index in range(1, len(slopes) + 1):
+        deltas.insert(0, (deltas[0] @ weights[-index].T) * slopes[-index])
     return deltas
 
 
 def rounded(values: Floats, stored: Format) -> Floats:
-    codes: Floats = np.floor(values * (1 / stored.step) + 0.5)
+    """Round `values` to the nearest in the format `stored`, with ties up, and clamp them to its range."""
+    step = stored.step
+    codes: Floats = np.floor(values * (1 / step) + 0.5)
     np.maximum(codes, stored.min_code, out=codes)
     np.minimum(codes, stored.max_code, out=codes)
-    codes *= stored.step
+    codes *= step
     return codes
 
 
 def softmax(scores: Floats) -> Floats:
-    # The floor keeps shares clear of subnormal numbers, which are many times slower.
-    shares: Floats = np.exp(np.maximum(scores - np.maximum.reduce(scores, axis=1, keepdims=True), -25))
-    shares /= np.add.reduce(shares, axis=1, keepdims=True)
-    return shares
+    """Turn each row of `scores` into probabilities, none of which is exactly zero."""
+    logits = scores - np.maximum.reduce(scores, axis=1, keepdims=True)
+    probabilities: Floats = np.exp(np.maximum(logits, _MIN_LOGIT))
+    probabilities /= np.add.reduce(probabilities, axis=1, keepdims=True)
+    return probabilities
 
 
 def losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
-    """Each row's cross-entropy, or half its squared error."""
+    """Return each row's cross-entropy for `classes`, and otherwise half its squared error."""
     return np.asarray(label_losses(outputs, targets, classes=classes).sum(axis=1))
 
 
 def label_losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
-    """The same with a column for each label. Classes are one label."""
+    """Return the `losses` with one column per label. All classes together are one label."""
     if classes:
         return np.asarray((-targets * np.log(softmax(outputs))).sum(axis=1, keepdims=True))
     return np.asarray((outputs - targets) ** 2 / 2)

@@ -1,20 +1,98 @@
-"""Gradient descent, by Adam."""
+"""Mini-batch gradient descent, with the Adam optimiser."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.train.mlp import Mlp
 from hwnn.train.scaling import Floats
 
-_MASK_ROWS = 2048
+# How far each step moves Adam's moments: 1 - beta1 and 1 - beta2.
+_MEAN_RATE = 0.1
+_SQUARE_RATE = 0.01
+# Adding this keeps the moments clear of subnormal numbers, which are many times slower.
+_GRADIENT_OFFSET = 1e-15
+_WARM_UP_STEPS = 20
+# Weights with a larger fan-in learn more slowly, by the square root of the ratio.
+_FULL_RATE_FAN_IN = 64
+_DROPOUT_MASK_ROWS = 2048
+
+
+class Adam:
+    """The Adam optimiser, without bias correction. It updates `parameters` in place.
+
+    Parameters
+    ----------
+    parameters : ndarray
+        What is trained. All other arrays, and each gradient, have its shape.
+    rates : ndarray
+        Each parameter's factor on the learning rate. A factor of 0 freezes it.
+    moments : pair of ndarray
+        The running means of the gradient and of its square. `store_moments` brings them up to date.
+    mask : ndarray of bool, optional
+        Only these parameters are visited, so that a step is quick in a sparse network.
+    decay : ndarray, optional
+        The share of its value that each parameter loses per step (decoupled weight decay).
+    epsilon : float
+        Gradients that stay smaller than this take smaller steps.
+    """
+
+    def __init__(
+        self,
+        parameters: Floats,
+        rates: Floats,
+        moments: tuple[Floats, Floats],
+        *,
+        mask: NDArray[np.bool_] | None = None,
+        decay: Floats | None = None,
+        epsilon: float = 1e-8,
+    ) -> None:
+        self._parameters = parameters
+        self._moments = moments
+        self._active = None if mask is None else np.flatnonzero(mask)
+        self._values = self._gather(parameters)
+        self._rates = self._gather(rates)
+        self._mean, self._square = map(self._gather, moments)
+        self._decay = None if decay is None else self._gather(decay)
+        self._epsilon = epsilon
+
+    def step(self, gradient: Floats, rate: float) -> None:
+        """Take one step against `gradient`, at the learning rate `rate`."""
+        gradient = self._gather(gradient) + _GRADIENT_OFFSET
+        self._mean += _MEAN_RATE * (gradient - self._mean)
+        self._square += _SQUARE_RATE * (gradient * gradient - self._square)
+        change = self._rates * self._mean * rate / (np.sqrt(self._square) + self._epsilon)
+        if self._decay is not None:
+            change += self._decay * self._values
+        self._values -= change
+        if self._active is not None:
+            self._parameters.put(self._active, self._values)
+
+    def store_moments(self) -> None:
+        """Write the moments back to the caller's arrays. Without a mask, every step does that already."""
+        if self._active is not None:
+            self._moments[0].put(self._active, self._mean)
+            self._moments[1].put(self._active, self._square)
+
+    def _gather(self, array: Floats) -> Floats:
+        return array if self._active is None else array.take(self._active)
 
 
 @dataclass(frozen=True)
 class TrainingSchedule:
-    """Adam for `steps` batches, at a rate that falls from `rate` to zero, with penalties on the weights.
+    """The hyperparameters of one run of `descend`.
 
-    `dropout` is the share of the inputs that each batch hides.
+    Attributes
+    ----------
+    steps, batch : int
+        The number of mini-batches, and the rows in each.
+    rate : float
+        The learning rate, which falls linearly to zero after a short warm-up.
+    l1, l2 : float
+        The strengths of the L1 and L2 penalties on the weights. Biases have none.
+    dropout : float
+        The share of the inputs that each batch sets to zero.
     """
 
     steps: int
@@ -34,39 +112,43 @@ def descend(
     *,
     classes: bool,
 ) -> None:
-    """Train `net` in place. Of two classes the first keeps a score of zero, which needs no hardware."""
-    parameters = net.parameters
-    gradient, mean, square, rates, is_weight = np.zeros((5, len(parameters)), np.float32)
-    views = net.views(gradient)
-    for weights, bias, marks in zip(*net.views(rates), net.views(is_weight)[0], strict=True):
-        weights[:], bias[:], marks[:] = min(1, (64 / len(weights)) ** 0.5), 1, 1
-    if classes and targets.shape[1] == 2:
-        weights, bias = (layers[-1] for layers in net.views(rates))
-        weights[:, 0] = bias[0] = 0
-    net.views(rates)[0][0][np.ptp(inputs, axis=0) == 0] = 0
-    parameters[rates == 0] = 0
-    l1, l2 = is_weight * schedule.l1, is_weight * schedule.l2
+    """Train `net` in place, on the cross-entropy for `classes` and otherwise on the squared error.
 
-    # Drawing a mask takes as long as a step, so each batch takes a random stretch of one long mask.
-    draws = rng.random((_MASK_ROWS if schedule.dropout else 0, inputs.shape[1]), np.float32)
+    Two kinds of parameter are held at zero, so that they need no hardware: the weights of inputs that never
+    change, and the whole neuron of the first of two classes.
+    """
+    parameters = net.parameters
+    gradient, mean, square, rates, l1, l2 = np.zeros((6, len(parameters)), np.float32)
+    for block in net.blocks(rates):
+        fan_in = len(block) - 1
+        block[:-1] = min(1, (_FULL_RATE_FAN_IN / fan_in) ** 0.5)
+        block[-1] = 1
+    if classes and targets.shape[1] == 2:
+        net.blocks(rates)[-1][:, 0] = 0
+    constant_inputs = np.flatnonzero(np.ptp(inputs, axis=0) == 0)
+    net.blocks(rates)[0][constant_inputs] = 0
+    parameters[rates == 0] = 0
+    for l1_block, l2_block in zip(net.blocks(l1), net.blocks(l2), strict=True):
+        l1_block[:-1] = schedule.l1
+        l2_block[:-1] = schedule.l2
+
+    # Drawing a dropout mask takes as long as a step, so each batch takes a random slice of one long mask.
+    draws = rng.random((_DROPOUT_MASK_ROWS if schedule.dropout else 0, inputs.shape[1]), np.float32)
     masks = (draws >= schedule.dropout).astype(np.float32) / (1 - schedule.dropout)
 
+    adam = Adam(parameters, rates, (mean, square))
+    layer_gradients = net.blocks(gradient)
     order = np.empty(0, np.intp)
     for step in range(schedule.steps):
         if len(order) < schedule.batch:
             order = rng.permutation(len(inputs))
-        rows, order = order[: schedule.batch], order[schedule.batch :]
+        rows = order[: schedule.batch]
+        order = order[schedule.batch :]
         batch = inputs.take(rows, axis=0)
         if schedule.dropout:
-            batch *= masks[rng.integers(_MASK_ROWS - len(rows)) :][: len(rows)]
-        net.gradient(batch, targets.take(rows, axis=0), views, classes=classes)
-        gradient += l1 * np.sign(parameters) + l2 * parameters + 1e-15  # Never subnormal.
-        track_moments(mean, square, gradient)
-        rate = schedule.rate * min((step + 1) / 20, 1) * (1 - step / schedule.steps)
-        parameters -= rates * mean * rate / (np.sqrt(square) + 1e-8)
-
-
-def track_moments(mean: Floats, square: Floats, gradient: Floats) -> None:
-    """Move Adam's running means of the gradient and of its square, in place."""
-    mean += 0.1 * (gradient - mean)
-    square += 0.01 * (gradient * gradient - square)
+            start = rng.integers(_DROPOUT_MASK_ROWS - len(rows))
+            batch *= masks[start : start + len(rows)]
+        net.gradient(batch, targets.take(rows, axis=0), layer_gradients, classes=classes)
+        gradient += l1 * np.sign(parameters) + l2 * parameters
+        warm_up = min((step + 1) / _WARM_UP_STEPS, 1)
+        adam.step(gradient, schedule.rate * warm_up * (1 - step / schedule.steps))

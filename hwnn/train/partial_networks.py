@@ -1,4 +1,4 @@
-"""Pieces of a network, to build and run before there is a whole one."""
+"""Helpers that build and run layers before there is a whole network, for training and importing."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,19 +17,20 @@ BIT = Format(False, 1, 0)
 def dense(
     weights: NDArray[np.float64], bias: NDArray[np.float64], activation: Activation, output: Format
 ) -> Dense:
-    """A layer from weights with one column a neuron."""
-    arrays: Any = weights.T, bias
-    return Dense(arrays[0], activation, arrays[1], str(output))
+    """Return a `Dense` layer from `weights` with one column per neuron."""
+    rows: Any = weights.T
+    biases: Any = bias
+    return Dense(rows, activation, biases, str(output))
 
 
 def naming_layers(classes: NDArray[Any]) -> list[Layer]:
-    """From distances to the nearest unit's class. `classes` has a one-hot row for each unit."""
+    """Return the layers from distances to the nearest unit's class. `classes` has a one-hot row per unit."""
     names = dense(classes.astype(float), np.zeros(classes.shape[1]), Linear(), BIT)
     return [Winner(lowest=True, one_hot=True), names, Winner()]
 
 
 def model_of(layers: Sequence[Layer], formats: Sequence[Format]) -> Model:
-    """The exact model of `layers` that take codes of `formats`."""
+    """Return the exact model of `layers` that take codes of `formats`."""
     return Model(Network("part", len(formats), name_formats(formats), tuple(layers)))
 
 

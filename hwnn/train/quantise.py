@@ -1,4 +1,4 @@
-"""Giving a float network fixed-point formats, and describing the result as layers."""
+"""Quantisation: choosing fixed-point formats for a float network, and turning the result into layers."""
 
 import math
 from collections.abc import Sequence
@@ -7,15 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec import Activation, Dense, Format, Linear, Network, Relu, Sigmoid, Tanh, Winner
 from hwnn.train.dataset import Dataset
 from hwnn.train.mlp import LayerFormats, Mlp, rounded
 from hwnn.train.partial_networks import dense
 from hwnn.train.scaling import Floats, Scaling
 
+# A format may have up to this many fewer integer bits than its largest value needs.
+_MAX_CLAMPED_BITS = 3
+
 
 class Widths(NamedTuple):
-    """The bits of each input, each weight, and each hidden neuron's output."""
+    """The number of bits in each input, each weight, and each hidden neuron's output."""
 
     inputs: int
     weights: int
@@ -25,89 +29,108 @@ class Widths(NamedTuple):
 NARROWEST = Widths(1, 2, 2)
 
 
-def quantised(source: Mlp, scaling: Scaling, widths: Widths, samples: Floats, spared: int = 0) -> Mlp:
-    """A copy of `source` that rounds to `widths`, in formats that suit its values on `samples`.
+def quantised(
+    source: Mlp, scaling: Scaling, widths: Widths, samples: Floats, small_layer_bits: int = 0
+) -> Mlp:
+    """Return a copy of `source` that rounds to `widths`, in formats calibrated on the inputs `samples`.
 
-    Layers with a small share of the weights save little by being narrow, and keep at least `spared` bits.
+    The copy takes inputs from `scaling.rounded`. A layer with under a quarter of the largest one's weights
+    saves little by being narrow, so its weights keep at least `small_layer_bits`.
     """
     gains = scaling.gains(widths.inputs)
     net = Mlp(source.sizes, source.activation, source.centre * gains)
     net.parameters[:] = source.parameters
     net.weights[0] /= gains[:, None]
-    input_step = min(each.step for each in scaling.formats(widths.inputs))
-    small = max(each.size for each in net.weights) / 4
-    weight_formats = [
-        best_format(each, max(widths.weights, spared * (each.size < small)), signed=True)
-        for each in net.weights
-    ]
+
+    largest = max(weights.size for weights in net.weights)
+    weight_formats = []
+    for weights in net.weights:
+        bits = max(widths.weights, small_layer_bits) if weights.size < largest / 4 else widths.weights
+        weight_formats.append(best_format(weights, bits, signed=True))
+
     formats = []
-    for weight_format, outputs in zip(weight_formats[:-1], source.trace(samples)[0][1:-1], strict=True):
-        # Within a cell of the grid a curve moves by at most half a step, and rounding adds the other half.
-        if net.activation == "relu":
-            output, grid = best_format(outputs, widths.hidden, signed=False), None
-        elif net.activation == "sigmoid":
-            output = Format(False, 0, widths.hidden)
-            grid = 4 * output.step
-        else:
-            output = Format(True, 1, widths.hidden - 1)
-            grid = output.step
+    input_step = min(stored.step for stored in scaling.formats(widths.inputs))
+    hidden_outputs = source.forward(samples).inputs[1:]
+    for weight_format, outputs in zip(weight_formats[:-1], hidden_outputs, strict=True):
+        output, grid = _hidden_format(net.activation, outputs, widths.hidden)
         bias_step = max(input_step * weight_format.step, (grid or output.step) / 4)
         formats.append(LayerFormats(weight_format, bias_step, output, grid))
         input_step = output.step
-    weight_format = weight_formats[-1]
-    bias_step = max(input_step * weight_format.step, 2.0 ** -(widths.hidden + 2))
-    net.formats = [*formats, LayerFormats(weight_format, bias_step, None)]
+    bias_step = max(input_step * weight_formats[-1].step, 2.0 ** -(widths.hidden + 2))
+    net.formats = [*formats, LayerFormats(weight_formats[-1], bias_step, None)]
     return net
 
 
+def _hidden_format(activation: str, outputs: Floats, width: int) -> tuple[Format, float | None]:
+    """Return a hidden layer's output format, and the grid of its lookup table if it has one."""
+    if activation == "relu":
+        return best_format(outputs, width, signed=False), None
+    # The grid adds an error of at most half a step, and rounding adds the other half.
+    if activation == "sigmoid":
+        output = Format(False, 0, width)
+        return output, 4 * output.step
+    output = Format(True, 1, width - 1)
+    return output, output.step
+
+
 def best_format(values: Floats, width: int, *, signed: bool) -> Format:
-    """The format of `width` bits with the least squared error. A few large values may be worth clamping."""
-    enough = math.frexp(max(float(np.abs(values).max()), 2.0**-4))[1] + signed
-    choices = [Format(signed, bits, width - bits) for bits in range(enough, enough - 4, -1)]
+    """Return the format of `width` bits with the least squared error. It may clamp the largest `values`."""
+    _, needed = math.frexp(max(float(np.abs(values).max()), 2.0**-4))
+    if signed:
+        needed += 1
+    integer_bits = range(needed, needed - _MAX_CLAMPED_BITS - 1, -1)
+    choices = [Format(signed, bits, width - bits) for bits in integer_bits]
     return min(choices, key=lambda choice: float(np.square(rounded(values, choice) - values).sum()))
-
-
-def as_network(net: Mlp, dataset: Dataset, name: str, input_bits: int) -> Network:
-    """A rounding network with its winner, if it has classes, and the scaling from raw rows."""
-    layers = describe(net, dataset.scaling.formats(input_bits))
-    return dataset.network(name, [*layers, Winner()] if dataset.classes else layers, input_bits)
-
-
-def describe(net: Mlp, input_formats: Sequence[Format]) -> list[Dense]:
-    """The layers of a rounding network, without the neurons that change nothing."""
-    formats = net.formats or ()
-    matrices, biases = (
-        [each.astype(float) for each in part]
-        for part in zip(*map(net.layer, range(len(formats))), strict=True)
-    )
-    for index in reversed(range(len(formats) - 1)):
-        heard = matrices[index + 1].any(axis=1)
-        if net.activation == "relu":
-            heard &= matrices[index].any(axis=0) | (biases[index] > 0)
-        heard[0] |= not heard.any()
-        matrices[index], biases[index] = matrices[index][:, heard], biases[index][heard]
-        matrices[index + 1] = matrices[index + 1][heard]
-
-    layers = []
-    for weights, bias, stored in zip(matrices, biases, formats, strict=True):
-        curves: dict[str, Activation] = {
-            "relu": Relu(),
-            "sigmoid": Sigmoid(stored.grid),
-            "tanh": Tanh(stored.grid),
-        }
-        activation = curves[net.activation] if stored.output else Linear()
-        output = stored.output or covering_format(weights, bias, input_formats, stored.bias_step)
-        layers.append(dense(weights, bias, activation, output))
-        input_formats = layers[-1].output_formats
-    return layers
 
 
 def covering_format(
     weights: NDArray[np.float64], bias: NDArray[np.float64], input_formats: Sequence[Format], step: float
 ) -> Format:
-    """A format of this `step` that holds the sums for all inputs, so that scores never clamp into a tie."""
-    ends = np.array([(each.min_code * each.step, each.max_code * each.step) for each in input_formats])
+    """Return a format that holds a layer's sums for all inputs, so that scores never clamp into a tie.
+
+    `weights` has one column per neuron. The format has this `step`, unless it would then be too wide.
+    """
+    ends = np.array(
+        [(stored.min_code * stored.step, stored.max_code * stored.step) for stored in input_formats]
+    )
     products = ends.T[:, :, None] * weights
-    lowest, highest = products.min(axis=0).sum(axis=0) + bias, products.max(axis=0).sum(axis=0) + bias
+    lowest = products.min(axis=0).sum(axis=0) + bias
+    highest = products.max(axis=0).sum(axis=0) + bias
     integer_bits = math.frexp(max(-lowest.min(), highest.max(), step) + step)[1] + 1
-    return Format(True, integer_bits, min(-round(math.log2(step)), 32 - integer_bits))
+    return Format(True, integer_bits, min(-round(math.log2(step)), MAX_FORMAT_BITS - integer_bits))
+
+
+def as_network(net: Mlp, dataset: Dataset, name: str, input_bits: int) -> Network:
+    """Return a `quantised` network as a `Network` that takes raw rows. A classifier ends in a `Winner`."""
+    layers = as_layers(net, dataset.scaling.formats(input_bits))
+    return dataset.network(name, [*layers, Winner()] if dataset.classes else layers, input_bits)
+
+
+def as_layers(net: Mlp, input_formats: Sequence[Format]) -> list[Dense]:
+    """Return the layers of a `quantised` network, without the neurons that do not affect its outputs."""
+    parameters = [net.layer(index) for index in range(net.depth)]
+    matrices = [weights.astype(float) for weights, _ in parameters]
+    biases = [bias.astype(float) for _, bias in parameters]
+    for index in reversed(range(net.depth - 1)):
+        used = matrices[index + 1].any(axis=1)
+        if net.activation == "relu":
+            used &= matrices[index].any(axis=0) | (biases[index] > 0)
+        if not used.any():
+            used[0] = True
+        matrices[index] = matrices[index][:, used]
+        biases[index] = biases[index][used]
+        matrices[index + 1] = matrices[index + 1][used]
+
+    layers = []
+    for weights, bias, formats in zip(matrices, biases, net.formats or (), strict=True):
+        activation: Activation
+        if formats.output is None:
+            activation = Linear()
+        elif net.activation == "relu":
+            activation = Relu()
+        else:
+            activation = Sigmoid(formats.grid) if net.activation == "sigmoid" else Tanh(formats.grid)
+        output = formats.output or covering_format(weights, bias, input_formats, formats.bias_step)
+        layers.append(dense(weights, bias, activation, output))
+        input_formats = layers[-1].output_formats
+    return layers

@@ -1,4 +1,4 @@
-"""What training gives, and how the finished network is measured."""
+"""The result of training, measured by running the raw rows through the exact model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +11,14 @@ from hwnn._util.notebook import Illustrated
 from hwnn._util.text import aligned
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Format, Network, Neurons, Relu
-from hwnn.train.board_target import BoardFit
+from hwnn.train.boards import BoardFit
 from hwnn.train.dataset import Dataset
-from hwnn.train.evaluation import FIGURES, Evaluation, evaluate_answers, format_rows, heading, neuron_layers
+from hwnn.train.evaluation import FIGURES, Evaluation, evaluate_answers, format_rows, heading, layer_sizes
 from hwnn.train.partial_networks import model_of
 
 
 class Saturation(NamedTuple):
-    """How many of the `values` at a `place` were clamped to their format's range."""
+    """Of the `values` in `place`, which names the inputs or a layer, how many were `clamped` to its range."""
 
     place: str
     clamped: int
@@ -26,7 +26,19 @@ class Saturation(NamedTuple):
 
 
 class SweepPoint(NamedTuple):
-    """A network of a sweep. `score` is its accuracy or RMSE, and its validation `loss` chose it."""
+    """One network on the Pareto frontier of size against loss.
+
+    Attributes
+    ----------
+    cells : int
+        The logic cells in its combinational iCE40 core.
+    score : float
+        Its accuracy or RMSE.
+    loss : float
+        The validation loss by which it was chosen.
+    network : Network
+        The network itself.
+    """
 
     cells: int
     score: float
@@ -36,16 +48,42 @@ class SweepPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingResult(Evaluation, Illustrated):
-    """A trained network and its figures. `str()` gives a report.
+    """A trained network and its scores. `str()` gives a report, and the result is true only if it `passed`.
 
-    Figures are measured on the `held_out_rows`, or on the training rows if there are none. `accuracy`
-    (classes) or `rmse` (values) is the exact model's, and the `float_` one that of a network trained
-    with no rounding. `baseline` is that figure for always giving the commonest class, or the mean.
-    `converged` says whether the perceptron rule got every training row right, and `board` what the core
-    will be on the board that was asked for. With no labels, the figure is the mean `distance` from a
-    row to its cluster's centre, the mean `reward`, or the share of noisy patterns that are recalled.
-    Training for size gives the combinational iCE40 `cells`, and a sweep its `frontier`, smallest first.
-    `held_out` gives the held-out rows' places in the data, from 0.
+    Scores are measured on the held-out rows, or on the training rows if there are none. Only the one that
+    `figure` names is set. It is that of the exact model, and its `float_` twin is that of a network trained
+    with no rounding. The result also has the attributes of `Evaluation`.
+
+    Attributes
+    ----------
+    network : Network
+        The fixed-point network, which takes raw rows.
+    training_rows, held_out_rows : int
+        The number of rows on each side of the split.
+    baseline : float
+        The score of the best constant answer, such as the commonest class or the mean.
+    saturation : tuple of Saturation
+        How many values were clamped, in the inputs and in each layer of neurons.
+    accuracy, float_accuracy : float or None
+        For classes, the share of right answers.
+    rmse, float_rmse : float or None
+        For values, the root-mean-square error in the labels' units.
+    converged : bool or None
+        For the perceptron rule, whether it got every training row right.
+    board : BoardFit or None
+        The core that the network will have on the board that was asked for.
+    distance, float_distance : float or None
+        For clusters, the mean distance from a row to its cluster's centre.
+    reward, float_reward : float or None
+        For a reward function, the mean reward.
+    recall, stable : float or None
+        For stored patterns, the share of noisy copies that are recalled, and of patterns that are stable.
+    cells : int or None
+        After training for size, the logic cells in the combinational iCE40 core.
+    frontier : tuple of SweepPoint
+        The networks of a sweep, smallest first.
+    held_out : tuple of int
+        The indices of the held-out rows in the data, from 0.
     """
 
     network: Network
@@ -71,34 +109,46 @@ class TrainingResult(Evaluation, Illustrated):
 
     @property
     def figure(self) -> str:
-        """The name of the attribute that says how good the network is."""
+        """The name of the attribute that holds the network's score."""
         return next(name for name in FIGURES if getattr(self, name) is not None)
 
     @property
     def task(self) -> str:
+        """What the network predicts: "classes", "values", "clusters", "actions" or "patterns"."""
         return FIGURES[self.figure].task
 
     def __str__(self) -> str:
-        label = ", ".join(f"{each.name!r}" for each in self.network.labels or () if each.name)
-        lines = [*self.notes, heading(self.network, self.task) + f" of {label:.100}" * bool(label)]
-        lines += self._storing() if self.figure == "recall" else self._training() + self._tables()
-        return "\n".join([*lines, "", str(self.board)] if self.board else lines)
+        title = heading(self.network, self.task)
+        labels = ", ".join(repr(label.name) for label in self.network.labels or () if label.name)
+        if labels:
+            title += f" of {labels:.100}"
+        lines = [*self.notes, title]
+        if self.figure == "recall":
+            lines += self._pattern_lines()
+        else:
+            lines += self._training_lines() + self._tables()
+        if self.board:
+            lines += ["", str(self.board)]
+        return "\n".join(lines)
 
-    def _storing(self) -> list[str]:
-        return [
+    def _pattern_lines(self) -> list[str]:
+        lines = [
             f"Stored {self.training_rows:,} pattern(s), of which {self.stable:.0%} are stable.",
             f"With a tenth of their bits flipped, {self.recall:.2%} are recalled exactly.",
-            *["Store fewer, or use --rule storkey, which holds more than hebb."] * (self.stable != 1),
-            *([] if self.passed else ["FAIL: no pattern can be recalled."]),
         ]
+        if self.stable != 1:
+            lines.append("Store fewer, or use --rule storkey, which holds more than hebb.")
+        if not self.passed:
+            lines.append("FAIL: no pattern can be recalled.")
+        return lines
 
-    def _training(self) -> list[str]:
+    def _training_lines(self) -> list[str]:
         lines = [f"Trained on {self.training_rows:,} rows; {self._held_out(self.held_out_rows)}."]
-        if self.converged is not None:
+        if self.converged:
+            lines.append("The perceptron converged: it separates the training rows.")
+        elif self.converged is not None:
             lines.append(
-                "The perceptron converged: it separates the training rows."
-                if self.converged
-                else "The perceptron did not converge, so it stopped and kept its best weights. "
+                "The perceptron did not converge, so it stopped and kept its best weights. "
                 "The classes may not be linearly separable; try more --hidden units, or --rule backprop."
             )
         if self.network.has_state:
@@ -106,30 +156,33 @@ class TrainingResult(Evaluation, Illustrated):
         return lines
 
     def _tables(self) -> list[str]:
-        figure = FIGURES[self.figure]
-        title = f"{'held-out' if self.held_out_rows else 'training'} {figure.title}"
-        scores = getattr(self, f"float_{self.figure}"), getattr(self, self.figure), self.baseline
-        formats = [
-            (*row, f"{each.clamped:,} of {each.values:,}")
-            for row, each in zip(format_rows(self.network), self.saturation, strict=True)
-        ]
+        metric = FIGURES[self.figure]
+        title = f"{'held-out' if self.held_out_rows else 'training'} {metric.title}"
+        lines = []
         # Labels have units of their own, so an error over several means nothing.
-        lines = [] if len(self.per_label) > 1 else ["", *figure.table(title, "float", *scores)]
+        if len(self.per_label) <= 1:
+            scores = getattr(self, f"float_{self.figure}"), getattr(self, self.figure), self.baseline
+            lines += ["", *metric.table(title, "float", *scores)]
         lines += self._breakdown()
         if not self.passed:
             return lines
+        formats = [
+            (*row, f"{saturation.clamped:,} of {saturation.values:,}")
+            for row, saturation in zip(format_rows(self.network), self.saturation, strict=True)
+        ]
         lines += ["", *aligned([("", "weights", "values", "saturated"), *formats], left=1)]
         if self.frontier:
-            points = [(f"{each.cells:,}", figure.show(each.score)) for each in self.frontier]
+            points = [(f"{point.cells:,}", metric.show(point.score)) for point in self.frontier]
             lines += ["", *aligned([("cells", title), *points], left=1)]
         return lines
 
 
 def measure(network: Network, dataset: Dataset, float_answers: NDArray[Any]) -> TrainingResult:
-    """Run the raw rows through the network's own encoding and the exact model."""
-    codes, clamped = (each[dataset.scored] for each in encode_fields(network, dataset.fields))
-    counts = [clamped.sum(), *_clamped(network, codes)]
-    return result_of(network, dataset, Model(network)(codes), float_answers, counts)
+    """Score `network` through its own encoding of the raw rows, beside a float network's answers to them."""
+    codes, clamped_inputs = encode_fields(network, dataset.fields)
+    codes = codes[dataset.scored]
+    clamped = [clamped_inputs[dataset.scored].sum(), *_count_clamped(network, codes)]
+    return result_of(network, dataset, Model(network)(codes), float_answers, clamped)
 
 
 def result_of(
@@ -139,31 +192,47 @@ def result_of(
     float_answers: NDArray[Any],
     clamped: Sequence[Any],
 ) -> TrainingResult:
-    """From the output `codes` for the scored rows, and the counts `clamped` in the inputs and layers."""
-    rows, sizes = dataset.scored, [network.inputs, *(len(each.weights) for each in neuron_layers(network))]
+    """Make a result from the output `codes` for the scored rows.
+
+    `clamped` counts the saturated values in the inputs, and then in each layer of neurons.
+    """
+    rows = dataset.scored
     saturation = tuple(
-        Saturation(place, int(count), len(rows) * size)
-        for (place, *_), count, size in zip(format_rows(network), clamped, sizes, strict=True)
+        Saturation(name, int(count), len(rows) * size)
+        for (name, _, _), count, size in zip(format_rows(network), clamped, layer_sizes(network), strict=True)
     )
-    figure = dataset.judge.figure if dataset.judge else "accuracy" if network.classes else "rmse"
+    figure = "accuracy" if network.classes else "rmse"
+    if dataset.metric:
+        figure = dataset.metric.figure
     answers = Prediction(network, codes).values
-    figures: dict[str, Any] = {
+    scores: dict[str, Any] = {
         **vars(evaluate_answers(dataset, answers)),
         figure: dataset.score(answers, rows),
         f"float_{figure}": dataset.score(float_answers, rows),
     }
-    counts = len(dataset.training), len(dataset.held_out), dataset.baseline(rows)
-    return TrainingResult(network, *counts, saturation, held_out=tuple(dataset.held_out.tolist()), **figures)
+    return TrainingResult(
+        network,
+        training_rows=len(dataset.training),
+        held_out_rows=len(dataset.held_out),
+        baseline=dataset.baseline(rows),
+        saturation=saturation,
+        held_out=tuple(dataset.held_out.tolist()),
+        **scores,
+    )
 
 
-def _clamped(network: Network, codes: NDArray[Any]) -> Iterator[int]:
-    """Only a ReLU can clamp: curves are bounded, and the last layer's format holds every sum."""
+def _count_clamped(network: Network, codes: NDArray[Any]) -> Iterator[int]:
+    """Yield, for each layer of neurons, how many outputs would be larger with one more integer bit."""
     for index, layer in enumerate(network.layers):
-        if isinstance(layer, Neurons) and layer.activation == Relu():
-            stored = layer.output_formats
-            doubled = (Format(False, each.integer_bits + 1, each.fraction_bits) for each in stored)
-            wider = replace(layer, output_format=tuple(map(str, doubled)))
-            probe = model_of([*network.layers[:index], wider], network.input_formats)
-            yield int((probe(codes) > [each.max_code for each in stored]).sum())
-        elif isinstance(layer, Neurons):
+        if not isinstance(layer, Neurons):
+            continue
+        # Only a ReLU can clamp: other activations are bounded, and the last layer's format holds every sum.
+        if layer.activation != Relu():
             yield 0
+            continue
+        formats = layer.output_formats
+        wider = tuple(str(Format(False, stored.integer_bits + 1, stored.fraction_bits)) for stored in formats)
+        model = model_of(
+            [*network.layers[:index], replace(layer, output_format=wider)], network.input_formats
+        )
+        yield int((model(codes) > [stored.max_code for stored in formats]).sum())

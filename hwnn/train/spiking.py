@@ -1,4 +1,4 @@
-"""From a trained ReLU network to one that spikes."""
+"""Converting a trained ReLU network into a rate-coded spiking network, by threshold balancing."""
 
 from typing import Any
 
@@ -14,72 +14,98 @@ from hwnn.spec import UNSCALED, Dense, Format, Layer, Network, Relu, Spiking, Wi
 from hwnn.spec.base import whole
 from hwnn.spec.layers import check_exact_sums
 
-# The percentile of a layer's outputs that should still not fire in every step.
-_BUSIEST = 99.5
-# A bias keeps so many more fraction bits than the weights have.
+# Outputs up to this percentile of a layer's must fit within a rate of one spike per step.
+_PERCENTILE = 99.5
+# A bias keeps this many more fraction bits than the weights have.
 _BIAS_BITS = 2
 
 
 def to_spiking(network: Network, data: Data, *, label: str | int | None = None, steps: int = 64) -> Network:
-    """`network`, with `Spiking` layers whose rates stand for its ReLU outputs and its classes' scores.
+    """Convert a ReLU network to `Spiking` layers, whose firing rates stand for its outputs and class scores.
 
-    Each keeps its weights, and gets the threshold that suits `data`'s training rows. More `steps`, a power
-    of two, follow the original more closely. A last layer that gives values stays dense.
+    Each layer keeps its weights, and gets the threshold that suits its outputs on `data`. A last layer that
+    gives values stays dense.
+
+    Parameters
+    ----------
+    network : Network
+        Dense ReLU layers, followed by values, or by scores and a `Winner`.
+    data : path, array, pair of arrays, or mapping of arrays
+        Typical rows. If they came split, only the training rows are used.
+    label : str or int, optional
+        A column of `data` that is not an input.
+    steps : int, default 64
+        The time steps per answer, a power of two. More steps follow the original more closely.
+
+    Returns
+    -------
+    Network
+        A network with the same inputs, and the same classes or labels.
+
+    Raises
+    ------
+    HwnnError
+        If `network` has other layers, `data` does not match it, or `steps` is not allowed.
     """
     check_network(network)
     if whole("steps", steps, 2, MAX_SPIKING_STEPS).bit_count() != 1:
         raise HwnnError(f"steps is {steps}; give a power of two, such as 64")
     check_exact_sums(network.layers, "a spiking copy")
-    classifies = network.layers[-1] == Winner()
     table = read_all_for(network, data)
     with at(table.source):
-        codes = encode_fields(network, match_fields(network, table, label)[0])[0][: table.test_start]
+        fields, _ = match_fields(network, table, label)
+        codes = encode_fields(network, fields)[0][: table.test_start]
     outputs = map(to_values, Model(network).trace(codes), network.formats[1:])
-    formats, inputs = network.input_formats, to_values(codes, network.input_formats)
-    negative = np.flatnonzero([each.signed for each in formats])
-    layers: list[Layer] = [_both_signs(formats)] if len(negative) else []
+    formats = network.input_formats
+    signed = [index for index, stored in enumerate(formats) if stored.signed]
+    layers: list[Layer] = [_split_signs(formats, signed)] if signed else []
+
     # The next layer's inputs spike in every step at `full_scale`, which stands for the value `peak`.
-    peak = full_scale = max(_power_of_two(np.abs(inputs).max()), *(each.step for each in formats))
-    dense = network.layers[: len(network.layers) - classifies]
+    peak = _next_power_of_two(np.abs(to_values(codes, formats)).max())
+    peak = max(peak, *(stored.step for stored in formats))
+    full_scale = peak
+    classifies = network.layers[-1] == Winner()
+    dense = network.layers[:-1] if classifies else network.layers
     for index, (layer, values) in enumerate(zip(dense, outputs, strict=False)):
-        last = index == len(dense) - 1
-        with at(f"layers[{index}]"):
-            allowed = UNSCALED if last else (Relu(),)
-            if (
-                not isinstance(layer, Dense)
-                or layer.activation not in allowed
-                or (last and not index and not classifies)
-            ):
-                raise HwnnError(
-                    "only dense ReLU layers convert, followed by scores or values; train with relu"
-                )
+        is_last = index == len(dense) - 1
+        stays_dense = is_last and not classifies
+        allowed = UNSCALED if is_last else (Relu(),)
+        if not isinstance(layer, Dense) or layer.activation not in allowed or (stays_dense and index == 0):
+            raise HwnnError(
+                f"layers[{index}]: only dense ReLU layers convert, followed by scores or values; train with relu"
+            )
         weights: Any = np.array(layer.weights)
         bias: Any = np.array(layer.bias)
-        if last and not classifies:
+        if stays_dense:
             layers.append(replace(layer, weights=weights * peak / full_scale, weight_format=None))
             break
-        if not index:
-            weights = np.hstack([weights, -weights[:, negative]])
-        if last:  # Only the best score must be told from the others, so the rates are spent on its range.
+        if index == 0:
+            weights = np.hstack([weights, -weights[:, signed]])
+        if is_last:  # Only the best score must be told from the others, so the rates cover its range.
             values = values.max(axis=1)
             floor = values.min() - values.std()
-            values, bias = values - floor, bias - floor
-        top = _power_of_two(max(np.percentile(values, _BUSIEST), values.max() / 4, layer.weight_q.step))
-        bias_step = layer.weight_q.step / 2**_BIAS_BITS
+            values = values - floor
+            bias = bias - floor
+        weight_step = layer.weight_q.step
+        output_peak = _next_power_of_two(
+            max(np.percentile(values, _PERCENTILE), values.max() / 4, weight_step)
+        )
+        bias_step = weight_step / 2**_BIAS_BITS
         bias = np.rint(bias / peak / bias_step) * bias_step
-        layers.append(Spiking(weights, top / peak, steps, bias, full_scale))
-        peak, full_scale = top, steps
+        layers.append(Spiking(weights, output_peak / peak, steps, bias, full_scale))
+        peak = output_peak
+        full_scale = steps
     return replace(network, layers=(*layers, *network.layers[len(dense) :]))
 
 
-def _both_signs(formats: tuple[Format, ...]) -> Dense:
-    """Each input, then minus each signed one. A negative number sends no spikes, so the two make it up."""
-    signed = [index for index, each in enumerate(formats) if each.signed]
-    rows: Any = np.vstack([np.eye(len(formats)), -np.eye(len(formats))[signed]])
-    unsigned = [f"UQ{each.integer_bits}.{each.fraction_bits}" for each in formats]
-    return Dense(rows, Relu(), output_format=(*unsigned, *(unsigned[index] for index in signed)))
+def _split_signs(formats: tuple[Format, ...], signed: list[int]) -> Dense:
+    """Return a layer of each input, and then each `signed` one negated: a negative number sends no spikes."""
+    identity = np.eye(len(formats))
+    weights: Any = np.vstack([identity, -identity[signed]])
+    unsigned = [f"UQ{stored.integer_bits}.{stored.fraction_bits}" for stored in formats]
+    return Dense(weights, Relu(), output_format=(*unsigned, *(unsigned[index] for index in signed)))
 
 
-def _power_of_two(value: float) -> float:
-    """The least that is no smaller."""
+def _next_power_of_two(value: float) -> float:
+    """Return the least power of two that is at least `value`, or 0 for 0."""
     return float(2.0 ** np.ceil(np.log2(value))) if value else 0.0

@@ -2,17 +2,16 @@
 
 import pytest
 
-from hwnn.train import model_selection as sizing
-from hwnn.train.pruning import distillation as teaching
-from hwnn.train.pruning import search
+from hwnn.train import model_selection
+from hwnn.train.pruning import distillation, search
 from hwnn.train.pruning.schedule import Effort
 
 
 @pytest.fixture
 def brief_descent(monkeypatch):
-    monkeypatch.setattr(sizing, "_LEAST_STEPS", 250)
-    monkeypatch.setattr(sizing, "_LEAST_STEPS_FOR_VALUES", 600)
-    monkeypatch.setattr(teaching, "_TEACHER_STEPS", (200, 200))
+    monkeypatch.setattr(model_selection, "_MIN_STEPS", 250)
+    monkeypatch.setattr(model_selection, "_MIN_STEPS_FOR_VALUES", 600)
+    monkeypatch.setattr(distillation, "_TEACHER_STEPS", (200, 200))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hwnn.data import digits
 from hwnn.fpga.boards import core_for, find_board
 from hwnn.fpga.link import shell_resources
 from hwnn.hdl import Resources
-from hwnn.train.board_target import BoardTarget
+from hwnn.train.boards import BoardTarget
 from tests.networks import XOR
 
 pytestmark = pytest.mark.usefixtures("brief_descent")

@@ -12,9 +12,15 @@ from hwnn.train.dataset import prepare
 from hwnn.train.mlp import losses
 from hwnn.train.pruning import train_for_size
 from hwnn.train.pruning.allocation import narrow_gates
-from hwnn.train.pruning.distillation import SOFTNESS, SoftTargets, distorted, image_side
-from hwnn.train.pruning.schedule import rewire, threshold_functions
-from hwnn.train.pruning.student import Grids, Student, StudentShape, describe, shortened
+from hwnn.train.pruning.distillation import TEMPERATURE, SoftTargets, distorted, image_side
+from hwnn.train.pruning.rewiring import rewire, threshold_functions
+from hwnn.train.pruning.student import (
+    InputQuantisers,
+    Student,
+    StudentShape,
+    round_to_digits,
+    student_network,
+)
 
 
 def rings(rows=400):
@@ -22,7 +28,7 @@ def rings(rows=400):
     return x, np.where(np.hypot(*(x - 50).T) < 23, "in", "out")
 
 
-def problem_of(data):
+def dataset_of(data):
     return prepare(read(data), None, None, np.random.default_rng(0))
 
 
@@ -51,14 +57,14 @@ def test_a_truth_table_is_learned_and_spare_cells_stay_unspent(brief_pruning):
 def test_a_seed_repeats_whatever_the_test_rows_hold(brief_pruning):
     x, y = rings()
     parts = {"x_train": x[:300], "y_train": y[:300], "x_test": x[300:], "y_test": y[300:]}
-    spoilt = parts | {"x_test": x[300:] * 3, "y_test": y[300:][::-1]}
-    assert fit(parts, max_cells=80).network == fit(spoilt, max_cells=80).network
+    altered = parts | {"x_test": x[300:] * 3, "y_test": y[300:][::-1]}
+    assert fit(parts, max_cells=80).network == fit(altered, max_cells=80).network
 
 
 def test_a_teacher_is_learned_in_place_of_the_labels(brief_pruning):
     x, _ = data = rings()
     scores = np.column_stack([x[:, 0] - 50, 50 - x[:, 0]]).astype(np.float32)
-    result = train_for_size(problem_of(data), "net", 60, np.random.default_rng(0), teacher=scores)
+    result = train_for_size(dataset_of(data), "net", 60, np.random.default_rng(0), teacher=scores)
     assert (predict(result.network, x).values[:, 0] == scores.argmax(axis=1)).mean() > 0.9
 
 
@@ -103,11 +109,11 @@ def test_bad_options_are_refused(options, message):
 
 def test_weights_become_signed_powers_of_two():
     values = np.array([0.7, 0.8, -2.9, 7.1, 7.1, 5], np.float32)
-    assert shortened(values, np.array([1, 1, 1, 1, 2, 0], np.int8)).tolist() == [0.5, 1, -2, 8, 7, 0]
+    assert round_to_digits(values, np.array([1, 1, 1, 1, 2, 0], np.int8)).tolist() == [0.5, 1, -2, 8, 7, 0]
 
 
 def test_pictures_are_told_from_shuffled_pixels_and_survive_distortion():
-    dataset, rng = problem_of(digits()), np.random.default_rng(0)
+    dataset, rng = dataset_of(digits()), np.random.default_rng(0)
     assert image_side(dataset.scaling, dataset.inputs) == 8
     assert image_side(dataset.scaling, dataset.inputs[:, rng.permutation(64)]) is None
     assert np.array_equal(distorted(dataset.inputs, 8, 0, rng), dataset.inputs)
@@ -121,20 +127,23 @@ def test_every_threshold_function_of_four_inputs_is_offered():
 
 
 def test_rewiring_lowers_the_loss_and_the_network_is_the_student():
-    dataset, rng = problem_of(digits()), np.random.default_rng(0)
-    grids, rows = Grids(dataset.scaling, dataset.inputs, picture=True), np.arange(len(dataset.inputs))
-    lessons = SoftTargets(dataset.inputs[:, grids.heard], dataset.targets(rows))
-    student = Student(StudentShape((40,), gates=True), grids, 10, True, rng)
-    student.learn(lessons, rng.integers(len(rows), size=(50, 64)), 0.02)
+    dataset, rng = dataset_of(digits()), np.random.default_rng(0)
+    quantisers, rows = (
+        InputQuantisers(dataset.scaling, dataset.inputs, image=True),
+        np.arange(len(dataset.inputs)),
+    )
+    data = SoftTargets(dataset.inputs[:, quantisers.used], dataset.targets(rows))
+    student = Student(StudentShape((40,), gates=True), quantisers, 10, True, rng)
+    student.learn(data, rng.integers(len(rows), size=(50, 64)), 0.02)
     narrow_gates(student.layers[0], 4, rng)
     student.steepness, found = np.inf, []
     for _ in range(3):
-        scores = student.trace(lessons.inputs)[2]
-        found.append(losses(scores / SOFTNESS, lessons.targets, classes=True).mean())
-        rewire(student, lessons, rows, rng)
+        scores = student(data.inputs)
+        found.append(losses(scores / TEMPERATURE, data.targets, classes=True).mean())
+        rewire(student, data, rows, rng)
     assert found[2] < found[1] < found[0] * 0.8
     student.layers[1].digits[:], student.output_step = 4, 2**-8
-    network = describe(student, dataset, "net")
+    network = student_network(student, dataset, "net")
     assert np.count_nonzero(network.layers[0].weights, axis=1).max() == 4
     answers = predict(network, digits()[0]).values[:, 0]
-    assert (answers == student.trace(lessons.inputs)[2].argmax(axis=1)).mean() > 0.995
+    assert (answers == student(data.inputs).argmax(axis=1)).mean() > 0.995

@@ -1,4 +1,4 @@
-"""Training for a number of logic cells."""
+"""Training for a budget of logic cells, by distillation, pruning and mixed-precision quantisation."""
 
 from hwnn.train.pruning.search import train_for_size
 

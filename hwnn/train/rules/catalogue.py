@@ -1,4 +1,4 @@
-"""The rules besides back-propagation: what each needs, and the one path from any of them to a network."""
+"""The catalogue of learning rules: what each requires, and the one path from any of them to a network."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,20 +13,22 @@ from hwnn.limits import MAX_CLASSES, MAX_TRAINING_VALUES
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.spec.encoding import distinct_names
-from hwnn.train.board_target import BoardTarget
+from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, choose_task, find_labels
 from hwnn.train.dataset import Dataset, UnsupervisedMetric
+from hwnn.train.dependence import Values
 from hwnn.train.result import TrainingResult, measure
 from hwnn.train.rules.competitive import competitive_centres, fuzzy_centres, learn_grossberg, learn_prototypes
 from hwnn.train.rules.linear import RandomSteps, TwoLayers, learn_delta, learn_hebb, learn_reward
 from hwnn.train.rules.perceptron import learn_perceptron
-from hwnn.train.rules.precision import Learned, Rounder, Values
+from hwnn.train.rules.precision import Learned, RuleQuantiser
 from hwnn.train.rules.radial import learn_radial
-from hwnn.train.rules.reward import checked_rewards
+from hwnn.train.rules.updates import checked_rewards
 from hwnn.train.scaling import Rows
 
-# Below this top weight, fewer units are a better way to fit a board than coarser weights.
+# Below this top weight code, fewer units are a better way to fit a board than coarser weights.
 _FAIR_TOP = 7
+_LABELLED = ("classes", "values")
 
 
 def _one_layer(
@@ -35,6 +37,7 @@ def _one_layer(
     units: int | None,
     rng: np.random.Generator,
 ) -> Learned:
+    """Apply a single-layer rule to the inputs, or to the outputs of `units` random threshold neurons."""
     if not units:
         return learn(dataset, rng)
     steps = RandomSteps(dataset, units, rng)
@@ -42,14 +45,23 @@ def _one_layer(
 
 
 class LearningRule(NamedTuple):
-    """`learn` takes a problem and its number of units. `tasks` are the labels that it can learn from."""
+    """One entry of `RULES`.
+
+    Attributes
+    ----------
+    learn : callable
+        `learn(dataset, units, rng)` returns the float model. `units` is None if the rule may choose.
+    tasks : tuple
+        What it can learn: "classes", "values", or None for data with no labels.
+    has_centres : bool
+        Whether its hidden units are centres, so that it needs some.
+    """
 
     learn: Callable[[Dataset, int | None, np.random.Generator], Learned]
     tasks: tuple[str | None, ...]
     has_centres: bool = False
 
 
-_LABELLED = "classes", "values"
 RULES = {
     "perceptron": LearningRule(partial(_one_layer, learn_perceptron), ("classes",)),
     "delta": LearningRule(partial(_one_layer, learn_delta), _LABELLED),
@@ -72,7 +84,7 @@ def check_options(
     label: LabelChoice,
     reward: Any,
 ) -> None:
-    """Refuse, before any data is read, what makes no sense for the `rule`."""
+    """Raise `HwnnError`, before any data is read, for options of `fit` that do not suit the `rule`."""
     if reward is not None and not (rule == "reward" and callable(reward) and not label and not task):
         raise HwnnError(
             'reward must be a function of a row and an action, with rule="reward" and no label or task'
@@ -108,7 +120,7 @@ def _check_task(rule: str, task: str) -> None:
 
 
 def choose_label(rule: str, table: Table, label: LabelChoice, task: str | None) -> LabelChoice:
-    """For a rule that needs no label, the usual label is one only if it looks like classes."""
+    """Return the label to use. A rule that needs none takes the default one only if it holds classes."""
     if label is not None or task or table.labels or rule not in RULES or None not in RULES[rule].tasks:
         return label
     usual = find_labels(table, None)[0] if len(table.fields) > 1 else table.fields[0]
@@ -122,16 +134,16 @@ def choose_label(rule: str, table: Table, label: LabelChoice, task: str | None) 
 def with_reward(
     dataset: Dataset, table: Table, reward: Callable[[Any, Any], float], actions: int | Sequence[Any]
 ) -> Dataset:
-    """The problem of choosing among `actions`. `reward` sees each row in the data's own terms."""
+    """Return `dataset` with `actions` for classes, scored by `reward`, which is given the raw rows."""
     choices = list(actions) if np.ndim(actions) else list(range(whole("actions", actions, 2, MAX_CLASSES)))  # type: ignore[arg-type]
     with at("actions"):
         whole("their number", len(choices), 2, MAX_CLASSES)
-        names = distinct_names([str(each) for each in choices])
+        names = distinct_names([str(action) for action in choices])
     columns = []
     for field in table.fields:
         numbers, is_text = field.parse()
-        words, places = field.words() if is_text.any() else ([], None)
-        columns.append(np.array([*words, None], object)[places] if words else numbers)
+        words, indices = field.words() if is_text.any() else ([], None)
+        columns.append(np.array([*words, None], object)[indices] if words else numbers)
     raw = np.column_stack(columns)
     raw.flags.writeable = False
 
@@ -144,7 +156,7 @@ def with_reward(
     def baseline(rows: Rows) -> float:
         return max(score(np.full((len(rows), 1), action), rows) for action in range(len(choices)))
 
-    return replace(dataset, classes=names, judge=UnsupervisedMetric("reward", score, baseline, earned))
+    return replace(dataset, classes=names, metric=UnsupervisedMetric("reward", score, baseline, earned))
 
 
 def fit_rule(
@@ -155,6 +167,7 @@ def fit_rule(
     target: BoardTarget | None,
     rng: np.random.Generator,
 ) -> TrainingResult:
+    """Learn by one of `RULES`, and quantise the result, more coarsely if it must fit `target`."""
     if dataset.labels:
         _check_task(rule, "classes" if dataset.classes else "values")
     if len(dataset.inputs) * (units or 0) > MAX_TRAINING_VALUES:
@@ -164,23 +177,23 @@ def fit_rule(
         )
     learned = RULES[rule].learn(dataset, units, rng)
     answers = learned(learned.dataset.inputs[dataset.scored])
-    rounder = Rounder(learned, name, rng)
+    quantiser = RuleQuantiser(learned, name, rng)
 
     def smaller() -> Iterator[Network]:
-        """Where the number of centres was left open, it is halved before the weights get very coarse."""
-        nonlocal learned, rounder
+        """Yield ever smaller networks. An open number of centres is halved before weights get coarse."""
+        nonlocal learned, quantiser
         # Clusters keep their number, as it is part of the answer.
         while units is None and RULES[rule].has_centres and dataset.labels:
             count = 0
-            for network in rounder.networks(_FAIR_TOP):
+            for network in quantiser.networks(_FAIR_TOP):
                 count = len(network.formats[1])
                 yield network
             if count // 2 < max(len(dataset.classes or ()), 2):
                 break
             note(f"That does not fit, so {count // 2} units are tried.")
             learned = RULES[rule].learn(dataset, count // 2, rng)
-            rounder = Rounder(learned, name, rng)
-        yield from rounder.networks()
+            quantiser = RuleQuantiser(learned, name, rng)
+        yield from quantiser.networks()
 
-    network, on_board = target.first_fit(smaller()) if target else (next(rounder.networks()), None)
+    network, on_board = target.first_fit(smaller()) if target else (next(quantiser.networks()), None)
     return replace(measure(network, learned.dataset, answers), converged=learned.converged, board=on_board)

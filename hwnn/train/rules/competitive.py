@@ -1,6 +1,6 @@
-"""Competitive networks: the unit nearest to a row answers for it.
+"""Competitive learning (vector quantisation): the unit whose centre is nearest to a row answers for it.
 
-Placing centres among samples: by competition, by Grossberg's rule, and by fuzzy c-means.
+Centres are placed by mini-batch k-means, by Grossberg's instar rule, or by fuzzy c-means.
 """
 
 from collections.abc import Callable
@@ -13,69 +13,91 @@ from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.spec import Distance, Format, Layer, Linear, Winner
 from hwnn.train.dataset import Dataset, UnsupervisedMetric
+from hwnn.train.dependence import Values
 from hwnn.train.partial_networks import dense, naming_layers
-from hwnn.train.rules.precision import SAMPLES, Learned, Precision, Values
+from hwnn.train.rules.precision import SAMPLES, Learned, Precision
 from hwnn.train.rules.updates import fuzzy_step, grossberg_step, nearest, one_hot, squared_distances
 from hwnn.train.scaling import Floats, Rows, Scaling
 
-_BATCH, _STEPS, _STARTS = 256, 150, 3
-_FUZZY_ROWS, _FUZZY_ROUNDS = 20_000, 100
-# How much of a unit's past wins still slows it after each batch.
-_MEMORY = 0.97
+# `place(inputs, units, rng)` returns centres, one per row.
+Placer = Callable[[Floats, int, np.random.Generator], Floats]
+
+# The default numbers of units.
+CLUSTERS = 8
+UNITS_A_CLASS = 4
+_UNITS_FOR_VALUES = 16
+
+_BATCH = 256
+_STEPS = 150
+_RESTARTS = 3
+_FUZZY_ROWS = 20_000
+_FUZZY_ROUNDS = 100
+# A unit's count of wins is multiplied by this after each batch.
+_WIN_DECAY = 0.97
 
 
 def competitive_centres(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
-    """The best of a few starts. Each unit's rate is 1 over its recent wins, so it settles on their mean."""
-    sample, found = _sample(inputs, SAMPLES, rng), []
-    for _ in range(_STARTS):
+    """Return the best centres of a few restarts. A unit learns at 1 over its recent wins, to their mean."""
+    sample = _sample(inputs, SAMPLES, rng)
+    found = []
+    for _ in range(_RESTARTS):
         centres = spread_rows(sample, units, rng)
         wins = np.zeros(len(centres), np.float32)
         for _ in range(_STEPS if len(centres) > 1 else 0):
             batch = _sample(inputs, _BATCH, rng)
             won = one_hot(nearest(centres, batch), len(centres)).astype(np.float32)
-            wins = _MEMORY * wins + won.sum(axis=0)
+            wins = _WIN_DECAY * wins + won.sum(axis=0)
             centres = grossberg_step(centres, batch, won, 1 / wins.clip(1))
         found.append(centres)
     centres = min(found, key=lambda centres: float(squared_distances(centres, sample).min(axis=1).sum()))
-    return means(inputs, nearest(centres, inputs), centres)
+    return _owned_means(inputs, nearest(centres, inputs), centres)
 
 
-def means(values: Floats, owners: NDArray[np.intp], start: Floats) -> Floats:
-    """One pass of Grossberg's rule, at the rates that take each unit to the mean of the rows that it owns."""
+def _owned_means(values: Floats, owners: NDArray[np.intp], start: Floats) -> Floats:
+    """Return the mean of the `values` that each unit owns, by Grossberg's rule, or else its `start`."""
     active = one_hot(owners, len(start)).astype(np.float32)
     return grossberg_step(start, values, active, 1 / active.sum(axis=0).clip(1))
 
 
 def fuzzy_centres(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
+    """Return centres placed by fuzzy c-means."""
     sample = _sample(inputs, _FUZZY_ROWS, rng)
-    fuzziness, centres = choose_fuzziness(sample[:SAMPLES], rng), spread_rows(sample[:SAMPLES], units, rng)
+    fuzziness = _choose_fuzziness(sample[:SAMPLES], rng)
+    centres = spread_rows(sample[:SAMPLES], units, rng)
     for _ in range(_FUZZY_ROUNDS):
-        before, centres = centres, fuzzy_step(centres, sample, fuzziness)
+        before = centres
+        centres = fuzzy_step(centres, sample, fuzziness)
         if np.abs(centres - before).max() < 1e-3:
             break
     return centres
 
 
-def choose_fuzziness(inputs: Floats, rng: np.random.Generator) -> float:
-    """The usual 2, or less for data that spreads in many directions, where all centres would then merge."""
+def _choose_fuzziness(inputs: Floats, rng: np.random.Generator) -> float:
+    """Return the usual 2, or less for data that spreads in many directions, where centres would merge."""
     offsets = inputs - inputs.mean(axis=0)
     directions = offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(1e-9)
     axis = rng.standard_normal(directions[0].shape, np.float32)
-    for _ in range(20):  # The share of the spread that lies along its main axis.
+    for _ in range(20):  # Power iteration finds the share of the variance on the principal axis.
         axis = directions.T @ (directions @ axis) / len(inputs)
-        axis /= (share := float(np.linalg.norm(axis))) or 1
+        share = float(np.linalg.norm(axis))
+        axis /= share or 1
     return 2 if share >= 0.5 else 1 + max(share, 0.02)
 
 
 def spread_rows(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
-    """Up to `units` different rows. Each is the best of a few, drawn by their distance from those before."""
-    chosen, exact = [int(rng.integers(len(inputs)))], inputs.astype(float)
+    """Return up to `units` different rows that lie far apart, by greedy k-means++ seeding."""
+    chosen = [int(rng.integers(len(inputs)))]
+    exact = inputs.astype(float)
     gaps = squared_distances(exact[chosen], exact)[:, 0]
-    while len(chosen) < units and (far := np.where(gaps > 1e-9, gaps, 0)).any():
+    while len(chosen) < units:
+        far = np.where(gaps > 1e-9, gaps, 0)
+        if not far.any():
+            break
         drawn = rng.choice(len(inputs), 4, p=far / far.sum())
         after = np.minimum(gaps[:, None], squared_distances(exact[drawn], exact))
         best = after.sum(axis=0).argmin()
-        chosen, gaps = [*chosen, int(drawn[best])], after[:, best]
+        chosen.append(int(drawn[best]))
+        gaps = after[:, best]
     return inputs[chosen]
 
 
@@ -83,14 +105,9 @@ def _sample(inputs: Floats, rows: int, rng: np.random.Generator) -> Floats:
     return inputs[rng.choice(len(inputs), min(rows, len(inputs)), replace=False)]
 
 
-CLUSTERS, UNITS_A_CLASS, UNITS_FOR_VALUES = 8, 4, 16
-
-Placer = Callable[[Floats, int, np.random.Generator], Floats]
-
-
 @dataclass(frozen=True, eq=False)
 class Prototypes(Learned):
-    """`centres`, and the `outputs` that each gives when it wins: its class, one-hot, or scaled values."""
+    """A nearest-prototype model: `centres`, and the `outputs` of each, a one-hot class or scaled values."""
 
     dataset: Dataset
     centres: Floats
@@ -103,10 +120,10 @@ class Prototypes(Learned):
         formats = self.dataset.scaling.formats(precision.bits)
         centres = rounded_centres(self.centres, self.dataset.scaling, precision)
         # No distance clamps, and none is rounded more than the centres are.
-        tops = np.array([each.max_code * each.step for each in formats])
+        tops = np.array([stored.max_code * stored.step for stored in formats])
         farthest = (np.maximum(centres, tops - centres) ** 2).sum(axis=1).max()
-        whole_bits = int(np.frexp(farthest + 1)[1])
-        stored = Format(False, whole_bits, min(precision.bits + precision.weight_bits, 32 - whole_bits))
+        integer_bits = int(np.frexp(farthest + 1)[1])
+        stored = Format(False, integer_bits, min(precision.bits + precision.weight_bits, 32 - integer_bits))
         distances = Distance(centres.tolist(), Linear(), None, str(stored))
         if not self.dataset.classes:
             step = 2.0**-precision.weight_bits
@@ -119,7 +136,7 @@ class Prototypes(Learned):
 
 
 def rounded_centres(centres: Floats, scaling: Scaling, precision: Precision) -> Values:
-    """`centres` among the real values of fixed-point inputs."""
+    """Return `centres`, rounded, in the units of the fixed-point inputs."""
     step = 2.0**-precision.weight_bits
     return np.asarray(np.rint(centres * scaling.gains(precision.bits) / step).clip(0) * step, float)
 
@@ -131,41 +148,44 @@ def learn_prototypes(
     dataset = replace(dataset, scaling=dataset.scaling.by_range())
     training = dataset.oversampled(dataset.training)
     inputs = dataset.inputs[training]
-    centres = _two_or_more(place(inputs, units or _usual_units(dataset), rng), units)
+    centres = _two_or_more(place(inputs, units or _default_units(dataset), rng), units)
     if not dataset.labels:
         return _clusters(dataset, centres)
     targets = dataset.targets(training)
     # A unit that wins no row keeps the target of the row nearest to it.
     distances = squared_distances(centres, inputs)
-    outputs = means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
+    outputs = _owned_means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
     if not dataset.classes:
         return Prototypes(dataset, centres, outputs)
-    order = np.argsort(names := outputs.argmax(axis=1), kind="stable")
+    names = outputs.argmax(axis=1)
+    order = np.argsort(names, kind="stable")
     return Prototypes(dataset, centres[order], one_hot(names[order], outputs.shape[1]).astype(np.float32))
 
 
 def learn_grossberg(dataset: Dataset, units: int | None, rng: np.random.Generator) -> Prototypes:
-    """Each class has its own units, and a row makes only the nearest of those active."""
+    """Give each class its own units, of which a row activates the nearest. Values use competition."""
     if not dataset.classes:
         return learn_prototypes(competitive_centres, dataset, units, rng)
-    count, dataset = len(dataset.classes), replace(dataset, scaling=dataset.scaling.by_range())
+    count = len(dataset.classes)
+    dataset = replace(dataset, scaling=dataset.scaling.by_range())
     units = units or count
     if units < count:
         raise HwnnError(f"{units} unit(s) are too few for {count} classes; give --hidden {count} or more")
-    truth, groups = dataset.truth[dataset.training, 0], {}
+    truth = dataset.truth[dataset.training, 0]
+    groups = {}
     sizes = np.bincount(truth.astype(int), minlength=count)
     for rank, number in enumerate(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]):
-        share = units // count + (rank < units % count)
+        share = units // count + (1 if rank < units % count else 0)
         groups[number] = competitive_centres(dataset.inputs[dataset.training[truth == number]], share, rng)
     names = [number for number in sorted(groups) for _ in groups[number]]
     centres = _two_or_more(np.concatenate([groups[number] for number in sorted(groups)]), units)
     return Prototypes(dataset, centres, one_hot(names, count).astype(np.float32))
 
 
-def _usual_units(dataset: Dataset) -> int:
+def _default_units(dataset: Dataset) -> int:
     if not dataset.labels:
         return max(min(CLUSTERS, len(dataset.training) // 2), 2)
-    return UNITS_A_CLASS * len(dataset.classes) if dataset.classes else UNITS_FOR_VALUES
+    return UNITS_A_CLASS * len(dataset.classes) if dataset.classes else _UNITS_FOR_VALUES
 
 
 def _two_or_more(centres: Floats, units: int | None) -> Floats:
@@ -178,17 +198,17 @@ def _two_or_more(centres: Floats, units: int | None) -> Floats:
 
 
 def _clusters(dataset: Dataset, centres: Floats) -> Prototypes:
-    """Each unit is a class of its own, and the figure is how far rows are from the unit that answers."""
+    """Make each unit a class of its own. The score is the mean distance from a row to its unit."""
 
     def distance(points: Floats, rows: Rows) -> float:
         return float(np.linalg.norm(dataset.inputs[rows] - points, axis=1).mean())
 
-    judge = UnsupervisedMetric(
+    metric = UnsupervisedMetric(
         "distance",
         lambda answers, rows: distance(centres[answers[:, 0].astype(int)], rows),
         lambda rows: distance(dataset.inputs[dataset.training].mean(axis=0), rows),
     )
     names = tuple(f"cluster {number}" for number in range(len(centres)))
     return Prototypes(
-        replace(dataset, classes=names, judge=judge), centres, np.eye(len(names), dtype=np.float32)
+        replace(dataset, classes=names, metric=metric), centres, np.eye(len(names), dtype=np.float32)
     )

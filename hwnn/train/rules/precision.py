@@ -1,31 +1,32 @@
-"""Rounding what a rule has learned: the cheapest precision that answers as the floats do."""
+"""Post-training quantisation of what a rule has learned, to the lowest precision that keeps its answers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnn.model import Model, Prediction
 from hwnn.spec import Layer, Network
 from hwnn.train.dataset import Dataset, are_patterns
+from hwnn.train.dependence import Values
 from hwnn.train.distillation import ERROR_FLOOR, ERROR_SHARE, worst_class_mean
 from hwnn.train.scaling import Floats
+from hwnn.train.width_search import lower_field, narrow, widen
 
-Values = NDArray[np.float64]
-
-CHANGED_SHARE = 0.005
+MIN_BITS = 4
+SAMPLES = 5000
+# The share of the answers that may change, and the share if a perceptron has converged.
+_MAX_CHANGED_SHARE = 0.005
 _NO_CHANGE = 1e-12
 # One class may have this many times the share of changed answers that all may have.
 _CLASS_FACTOR = 10
-LEAST_BITS = 4
-SAMPLES = 5000
 _STRETCHES = (1, 1.5, 2, 3, 4)
 
 
 class Precision(NamedTuple):
-    """The `bits` of each input, and the `top` weight, in steps. A `stretch` above 1 clamps the largest."""
+    """The `bits` per input, and the `top` weight code. A `stretch` above 1 clamps the largest weights."""
 
     bits: int
     top: int
@@ -33,76 +34,82 @@ class Precision(NamedTuple):
 
     @property
     def weight_bits(self) -> int:
+        """The width of a signed weight."""
         return self.top.bit_length() + 1
 
 
 _LADDER = [
-    *(Precision(*each) for each in [(4, 1), (4, 2), (4, 3), (4, 7), (5, 7)]),
+    *(Precision(bits, top) for bits, top in [(4, 1), (4, 2), (4, 3), (4, 7), (5, 7)]),
     *(Precision(bits, 2 ** (bits - 1) - 1) for bits in range(5, 17)),
 ]
 
 
 class Learned(ABC):
-    """What a rule has learned of its `dataset`, in floats. Only the perceptron rule has `converged`."""
+    """A float model that a rule has learned from `dataset`. Only the perceptron rule sets `converged`."""
 
     dataset: Dataset
     converged: bool | None = None
 
     @abstractmethod
     def __call__(self, inputs: Floats) -> Values:
-        """The answers, in the form of the problem's `truth`."""
+        """Return the answers to scaled `inputs`, in the form of the data set's `truth`."""
 
     @abstractmethod
-    def layers(self, precision: Precision) -> list[Layer]: ...
+    def layers(self, precision: Precision) -> list[Layer]:
+        """Return the model as fixed-point layers."""
 
     def input_bits(self, precision: Precision) -> int:
+        """Return the width of the inputs that `layers` take."""
         return precision.bits
 
 
-class Rounder:
-    """Tries precisions on training rows, with the exact model."""
+class RuleQuantiser:
+    """Quantises a learned model, and checks each precision on training rows with the exact model."""
 
     def __init__(self, learned: Learned, name: str, rng: np.random.Generator) -> None:
-        self._learned, self._dataset, self._name = learned, learned.dataset, name
+        self._learned = learned
+        self._dataset = learned.dataset
+        self._name = name
         rows = self._dataset.oversampled(self._dataset.training)
         self._rows = rows if learned.converged is not None else rng.permutation(rows)[:SAMPLES]
         self._inputs = self._dataset.inputs[self._rows]
         if learned.converged is None and len(rows) < SAMPLES:  # Few rows would miss most changes.
-            made_up = self._dataset.scaling.blends(self._inputs, SAMPLES - len(rows), rng, dither=True)
-            self._inputs = np.concatenate([self._inputs, made_up])
+            synthetic = self._dataset.scaling.blends(self._inputs, SAMPLES - len(rows), rng, dither=True)
+            self._inputs = np.concatenate([self._inputs, synthetic])
         self._expected = learned(self._inputs)
-        self._chooses = bool(self._dataset.classes) or are_patterns(self._expected)
+        self._is_discrete = bool(self._dataset.classes) or are_patterns(self._expected)
         self._allowed = self._allowed_change()
 
-    def networks(self, least_top: int = 1) -> Iterator[Network]:
-        """The cheapest network that keeps the float result, and then ever coarser ones."""
-        too_coarse = []
-        for best in _LADDER:
-            network, answers = self._attempt(best)
-            if self._excess(answers) <= 1:
-                break
-            too_coarse.append(best)
-        for bits in reversed(range(LEAST_BITS, best.bits)):
-            narrower, answers = self._attempt(best._replace(bits=bits))
-            if self._excess(answers) > 1:
-                break
-            network = narrower
-        yield network
+    def networks(self, min_top: int = 1) -> Iterator[Network]:
+        """Yield the cheapest network that keeps the float answers, then coarser ones down to `min_top`."""
+        attempt = cache(self._attempt)
 
-        for precision in reversed([each for each in too_coarse if each.top >= least_top]):
-            # With few codes, clamping the largest weights leaves finer steps for the rest.
-            choices = (self._attempt(precision._replace(stretch=each)) for each in _STRETCHES)
-            yield min(choices, key=lambda choice: self._excess(choice[1]))[0]
+        def excess(precision: Precision) -> float:
+            return attempt(precision)[1]
 
-    def _attempt(self, precision: Precision) -> tuple[Network, Values]:
-        bits, scaling = self._learned.input_bits(precision), self._dataset.scaling
+        def accept(precision: Precision) -> bool:
+            return excess(precision) <= 1
+
+        enough = widen(_LADDER, accept)
+        yield attempt(narrow(enough, accept, [lower_field("bits", range(MIN_BITS, enough.bits))]))[0]
+
+        for precision in reversed(_LADDER[: _LADDER.index(enough) + 1]):
+            if precision.top >= min_top and not accept(precision):
+                # With few codes, clamping the largest weights leaves finer steps for the rest.
+                choices = (precision._replace(stretch=stretch) for stretch in _STRETCHES)
+                yield attempt(min(choices, key=excess))[0]
+
+    def _attempt(self, precision: Precision) -> tuple[Network, float]:
+        bits = self._learned.input_bits(precision)
+        scaling = self._dataset.scaling
         network = self._dataset.network(self._name, self._learned.layers(precision), bits)
-        return network, Prediction(network, Model(network)(scaling.codes(self._inputs, bits))).values
+        codes = Model(network)(scaling.codes(self._inputs, bits))
+        return network, self._excess(Prediction(network, codes).values)
 
     def _excess(self, answers: Values) -> float:
-        """How far the worst class or label is from the float answers, as a multiple of what is allowed."""
-        if not self._chooses:
-            return float((self._squared(answers - self._expected) / self._allowed).max())
+        """Return how far the worst class or label is from the float answers, as a multiple of tolerance."""
+        if not self._is_discrete:
+            return float((self._mean_squared(answers - self._expected) / self._allowed).max())
         changed = np.asarray(~np.isclose(answers, self._expected, rtol=1e-12, atol=0).all(axis=1))
         shares = [changed.mean(), changed[: len(self._rows)].mean()]
         if self._dataset.classes:
@@ -110,15 +117,16 @@ class Rounder:
         return float(max(shares) / self._allowed)
 
     def _allowed_change(self) -> Values | float:
-        truth, converged = self._dataset.truth[self._rows], self._learned.converged
+        truth = self._dataset.truth[self._rows]
+        converged = self._learned.converged
         expected = self._expected[: len(truth)]
-        if not self._chooses:
-            return ERROR_SHARE * self._squared(truth - expected) + ERROR_FLOOR
+        if not self._is_discrete:
+            return ERROR_SHARE * self._mean_squared(truth - expected) + ERROR_FLOOR
         if converged is not None:
-            return _NO_CHANGE if converged else CHANGED_SHARE
+            return _NO_CHANGE if converged else _MAX_CHANGED_SHARE
         # Where many answers are wrong, a changed one is nearly as often a gain as a loss.
-        return CHANGED_SHARE + (float((truth != expected).mean()) / 25 if truth.size else 0)
+        return _MAX_CHANGED_SHARE + (float((truth != expected).mean()) / 25 if truth.size else 0)
 
-    def _squared(self, errors: Values) -> Values:
-        """Each label's mean squared error, in scaled units."""
+    def _mean_squared(self, errors: Values) -> Values:
+        """Return each label's mean squared error, in scaled units."""
         return np.asarray(np.square(errors * [label.scale for label in self._dataset.labels]).mean(axis=0))
