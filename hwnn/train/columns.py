@@ -202,13 +202,11 @@ def choose_columns(
 
     categorical = [field for field, column in zip(fields, columns, strict=True) if column.categories]
     if categorical:
-        note(
-            f"{len(categorical)} column(s) of text make one input a category, the first being {categorical[0]}."
-        )
+        first = categorical[0]
+        note(f"{len(categorical)} column(s) of text make one input a category, the first being {first}.")
     if constant:
-        note(
-            f"{len(constant)} column(s) never change and get weights of zero, the first being {constant[0]}."
-        )
+        first = constant[0]
+        note(f"{len(constant)} column(s) never change and get weights of zero, the first being {first}.")
     if sum(not column.ignore for column in columns) == len(constant):
         remedy = "check the separator, or add columns"
         if any(map(holds_dates, bookkeeping)):

@@ -112,7 +112,7 @@ def as_layers(net: Mlp, input_formats: Sequence[Format]) -> list[Dense]:
     matrices = [weights.astype(float) for weights, _ in parameters]
     biases = [bias.astype(float) for _, bias in parameters]
     for index in reversed(range(net.depth - 1)):
-        used = matrices[index + 1].any(axis=1)
+        used = np.asarray(matrices[index + 1].any(axis=1))
         if net.activation == "relu":
             used &= matrices[index].any(axis=0) | (biases[index] > 0)
         if not used.any():

@@ -72,7 +72,8 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
         allowed = UNSCALED if is_last else (Relu(),)
         if not isinstance(layer, Dense) or layer.activation not in allowed or (stays_dense and index == 0):
             raise HwnnError(
-                f"layers[{index}]: only dense ReLU layers convert, followed by scores or values; train with relu"
+                f"layers[{index}]: only dense ReLU layers convert, followed by scores or values; "
+                "train with relu"
             )
         weights: Any = np.array(layer.weights)
         bias: Any = np.array(layer.bias)

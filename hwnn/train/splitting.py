@@ -79,7 +79,7 @@ class Splitter:
         return np.arange(len(rows)) if keys is None else np.argsort(keys[rows], kind="stable")
 
     def independent_rows(self, rows: Rows, classes: Indices) -> int:
-        """Return how many independent trials `rows` amount to. Duplicates count once, as do runs of a class."""
+        """Count the independent trials in `rows`. Duplicates count once, as does a run of one class."""
         if self.kind == "random":
             return len(rows if self.units is None else np.unique(self.units[rows]))
         rows = rows[self.order(rows)]

@@ -111,7 +111,7 @@ class BitAllocator:
         return _BitAllocation(cells * student.correction, all_digits, all_bits, float(step))
 
     def _digits(self, index: int, price: float) -> NDArray[np.int8]:
-        """Choose each weight's digits. It pays for its input's bits, and a share of the neuron behind them."""
+        """Choose each weight's digits. It pays for its input's bits, and for a share of their source."""
         layers = self._student.layers
         active = self._active[index]
         bits = layers[index].bits[active.inputs]

@@ -82,7 +82,7 @@ def rewire(student: Student, data: SoftTargets, sample: Rows, rng: np.random.Gen
     gates.weights[:] = 0
     np.put_along_axis(gates.weights.T, sources, neurons[functions, :-1] / steps[sources], axis=1)
     gates.weights[-1] = neurons[functions, -1] - offsets @ gates.weights[:-1]
-    gates.digits[:-1] = (gates.weights[:-1] != 0) * MAX_DIGITS
+    gates.digits[:-1] = np.where(gates.weights[:-1] != 0, MAX_DIGITS, 0)
 
 
 def _patterns(columns: Bytes, inputs: Indices) -> Bytes:

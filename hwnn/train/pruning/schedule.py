@@ -170,7 +170,7 @@ class Pruner:
                 counted = bool(self._count(student, anneal=False))
 
     def _fitted(self, student: Student, cells: int, effort: Effort, rounds: int) -> Student:
-        """Return a rounded copy. Losing a whole weight can ruin a small ReLU layer, so that retries smaller."""
+        """Return a rounded copy. Losing a weight can ruin a small ReLU layer, so that shrinks and retries."""
         rounded = self._rounded(student, cells, effort, rounds)
         aim = float(cells)
         for _ in range(0 if student.has_gates else _MAX_RETRIES):

@@ -116,7 +116,7 @@ def _frontier(found: Sequence[PrunedNetwork]) -> list[PrunedNetwork]:
     kept: list[PrunedNetwork] = []
     for candidate in sorted(found, key=lambda candidate: (candidate.cells, candidate.loss)):
         if not kept or candidate.loss < kept[-1].loss:
-            kept.append(each)
+            kept.append(candidate)
     return kept
 
 

@@ -42,7 +42,7 @@ _FINEST = 2.0**-12
 class InputQuantisers:
     """A uniform quantiser for each input at each width, fitted to `samples` by Lloyd's algorithm.
 
-    The pixels of an `image` keep their whole range. Any other input clamps its tails if that lowers its error.
+    The pixels of an `image` keep their whole range. Any other input clamps its tails if that cuts its error.
 
     Attributes
     ----------

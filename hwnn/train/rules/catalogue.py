@@ -170,7 +170,7 @@ def fit_rule(
     """Learn by one of `RULES`, and quantise the result, more coarsely if it must fit `target`."""
     if dataset.labels:
         _check_task(rule, "classes" if dataset.classes else "values")
-    if len(dataset.inputs) * (units or 0) > MAX_TRAINING_VALUES:
+    if units and len(dataset.inputs) * units > MAX_TRAINING_VALUES:
         raise HwnnError(
             f"{units:,} units are too many for {len(dataset.inputs):,} rows; "
             f"give --hidden {MAX_TRAINING_VALUES // len(dataset.inputs)} or fewer"

@@ -58,7 +58,9 @@ def perceptron_epochs(
             f"give rows of {rows.shape[1]} inputs, each with a target from 0 to {max(len(rows) - 1, 1)}"
         )
     kind = np.result_type(samples, rows, *map(np.asarray, (bias, rate, bias_rate)))
-    rows, biases, wanted = rows.astype(kind), np.zeros(len(rows), kind) + bias, wanted.astype(int)
+    rows = rows.astype(kind)
+    biases = np.zeros(len(rows), kind) + bias
+    wanted = wanted.astype(int)
     errors = 1
     while errors:
         errors = 0
