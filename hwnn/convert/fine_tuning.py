@@ -167,9 +167,4 @@ def _as_mlp(stages: Sequence[SourceLayer], dataset: Dataset) -> Mlp:
         stages[-1] = SourceLayer(last.weights * scales, (last.bias - offsets) * scales)
     activation: Any = stages[0].activation or RELU
     centre = dataset.inputs[dataset.training].mean(axis=0)
-    mlp = Mlp([len(low), *(len(stage.bias) for stage in stages)], activation.kind, centre)
-    for index, stage in enumerate(stages):
-        mlp.weights[index][:] = stage.matrix
-        mlp.biases[index][:] = stage.bias
-    mlp.biases[0] += centre @ mlp.weights[0]
-    return mlp
+    return Mlp.from_layers([(stage.matrix, stage.bias) for stage in stages], activation.kind, centre)
