@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 environment = $(if $(VENV),,.venv-$(1)/installed)
 bin = $(or $(VENV),.venv-$(1))/bin
 
-.PHONY: demo test lint rtl clean
+.PHONY: demo test lint rtl docs clean
 
 demo: $(call environment,demo)
 	$(call bin,demo)/hwnn demo
@@ -28,6 +28,10 @@ lint: $(call environment,lint)
 
 rtl: $(call environment,demo)
 	$(call bin,demo)/python examples/regenerate.py
+
+docs: $(call environment,demo)
+	$(call bin,demo)/python docs/make_images.py
+	$(call bin,demo)/python docs/make_reference.py
 
 clean:
 	rm -rf .venv-demo .venv-test .venv-lint

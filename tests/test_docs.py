@@ -1,6 +1,7 @@
 """Runs the examples in the README and docs, each page in a folder that holds only a copy of examples/.
 
 All `python` blocks run, sharing their names within a page. So do `sh` blocks made of `hwnn` commands.
+A `py` block does not: it is a signature, or needs PyTorch.
 """
 
 import os

@@ -1,11 +1,13 @@
 """The reference pages name everything that the code offers."""
 
+import inspect
 import re
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
+import hwnn
 from hwnn.cli import main
 from hwnn.spec import Column, Label, Learning, Network
 from hwnn.spec.activations import ACTIVATIONS
@@ -19,9 +21,10 @@ def missing_from(page, names):
     return [name for name in names if not re.search(rf"`{name}[`(]", text)]
 
 
-def test_the_api_page_has_every_public_name():
+def test_the_reference_has_every_public_name():
     names = re.findall(r" as (\w+)", (ROOT / "hwnn" / "__init__.pyi").read_text("utf-8"))
-    assert missing_from("api.md", [*names, "unwritten"]) == ["unwritten"]
+    names = [name for name in names if not inspect.ismodule(getattr(hwnn, name))]
+    assert missing_from("reference.md", [*names, "unwritten"]) == ["unwritten"]
 
 
 @pytest.mark.parametrize("command", ["hwnn", "hwnn lab"])
