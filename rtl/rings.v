@@ -12,6 +12,8 @@
 // The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer.
 // The logic is optimised for ice40, and is portable.
 // Export with --plain for a module a neuron, which is larger and easier to read.
+//
+// hwnn-interface: {"version":1,"interface":"stream","parallel":true,"input":{"beats":1,"elements":2,"slot":null},"output":{"beats":1,"elements":1,"slot":null},"latency":3,"interval":1,"exact_timing":true,"learns":false,"weights":null}
 
 // Yosys leaves it to Verilog's rules to extend and cut operands.
 // verilator lint_off WIDTH

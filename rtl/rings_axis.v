@@ -14,10 +14,11 @@
 // The latency counts from a vector's last beat.
 //
 // The export's README describes the port for the weights, which a reset leaves as they are.
-// Weight map: {"address_bits":6,"data_bits":18,"tables":[{"layer":0,"kind":"weights","format":"Q3.4","base":32,"stride":2,"neurons":1,"inputs":2,"across":1,"down":6},{"layer":0,"kind":"bias","format":"Q6.10","base":48,"stride":1,"neurons":1,"inputs":1,"across":1,"down":6},{"layer":1,"kind":"weights","format":"Q4.3","base":0,"stride":2,"neurons":1,"inputs":2,"across":3,"down":3},{"layer":1,"kind":"bias","format":"Q10.8","base":56,"stride":1,"neurons":1,"inputs":1,"across":1,"down":3}],"volatile":false,"registers":[]}
 //
 // The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer.
 // The logic is optimised for ice40, and is portable.
+//
+// hwnn-interface: {"version":1,"interface":"axis","parallel":false,"input":{"beats":2,"elements":1,"slot":8},"output":{"beats":1,"elements":1,"slot":8},"latency":30,"interval":9,"exact_timing":true,"learns":false,"weights":{"address_bits":6,"data_bits":18,"tables":[{"layer":0,"kind":"weights","format":"Q3.4","base":32,"stride":2,"neurons":1,"inputs":2,"across":1,"down":6},{"layer":0,"kind":"bias","format":"Q6.10","base":48,"stride":1,"neurons":1,"inputs":1,"across":1,"down":6},{"layer":1,"kind":"weights","format":"Q4.3","base":0,"stride":2,"neurons":1,"inputs":2,"across":3,"down":3},{"layer":1,"kind":"bias","format":"Q10.8","base":56,"stride":1,"neurons":1,"inputs":1,"across":1,"down":3}],"volatile":false,"registers":[]}}
 
 // Yosys leaves it to Verilog's rules to extend and cut operands.
 // verilator lint_off WIDTH

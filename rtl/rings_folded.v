@@ -14,6 +14,8 @@
 //
 // The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer.
 // The logic is optimised for ice40, and is portable.
+//
+// hwnn-interface: {"version":1,"interface":"stream","parallel":false,"input":{"beats":1,"elements":2,"slot":null},"output":{"beats":1,"elements":1,"slot":null},"latency":36,"interval":12,"exact_timing":true,"learns":false,"weights":null}
 
 // Yosys leaves it to Verilog's rules to extend and cut operands.
 // verilator lint_off WIDTH

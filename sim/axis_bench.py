@@ -7,7 +7,6 @@ import argparse
 import itertools
 import os
 import random
-import re
 import sys
 from pathlib import Path
 
@@ -22,15 +21,15 @@ from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp, AxiStreamBus, AxiS
 
 import hwnn
 from hwnn.hdl.weights import WeightMap
+from hwnn.verify.interface import InterfaceRecord
 
 VECTORS = 24
 test = cocotb.test(timeout_time=5, timeout_unit="ms")
 
 
-def stated(name):
-    """A line of the design's header."""
-    found = re.search(rf"^// {name}: (.*)", Path(os.environ["DESIGN"]).read_text(), re.MULTILINE)
-    return found and found[1]
+def record():
+    """The interface record in the design's header."""
+    return InterfaceRecord.read(Path(os.environ["DESIGN"]).read_bytes())
 
 
 def pauses(chance):
@@ -41,15 +40,14 @@ class Bench:
     def __init__(self, dut):
         self.dut, self.network, self.drops = dut, hwnn.load(os.environ["NETWORK"]), 0
         self.rng = np.random.default_rng(random.getrandbits(32))
-        self.settle = 2 * sum(int(stated(name).split()[0]) for name in ("Latency", "Interval")) + 20
+        stated = record()
+        self.settle = 2 * (stated.latency + stated.interval) + 20
         # With no TKEEP, cocotbext-axi's "byte" can be a whole slot, and a frame a list of elements.
-        (self.beats, lanes), (_, out_lanes) = (
-            map(int, re.findall(r"\d+", stated(side))[:2]) for side in ("Input", "Output")
-        )
+        self.beats = stated.input.beats
         bus = AxiStreamBus.from_prefix
-        self.source = AxiStreamSource(bus(dut, "s_axis"), dut.clk, dut.rst, byte_lanes=lanes)
-        self.sink = AxiStreamSink(bus(dut, "m_axis"), dut.clk, dut.rst, byte_lanes=out_lanes)
-        self.weights = stated("Weight map") and msgspec.json.decode(stated("Weight map"), type=WeightMap)
+        self.source = AxiStreamSource(bus(dut, "s_axis"), dut.clk, dut.rst, byte_lanes=stated.input.elements)
+        self.sink = AxiStreamSink(bus(dut, "m_axis"), dut.clk, dut.rst, byte_lanes=stated.output.elements)
+        self.weights = stated.weights and msgspec.convert(stated.weights, WeightMap)
         if self.weights:
             self.lite = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk, dut.rst)
 
@@ -177,7 +175,7 @@ async def packets_of_the_wrong_length_get_no_answer(dut):
     await bench.expect_no_more(drops=len(lengths))
 
 
-if "DESIGN" in os.environ and stated("Weight map"):
+if "DESIGN" in os.environ and record().weights:
 
     @test
     async def new_weights_read_back_and_outlast_a_reset(dut):

@@ -17,7 +17,7 @@ from pathlib import Path
 from hwnn._util.tools import run_yosys
 from hwnn.hdl.axi import AxisCore
 from hwnn.hdl.parallel import ParallelCore
-from hwnn.verify.weight_words import WeightWords
+from hwnn.verify.register_model import WeightWords
 
 from .aiger import Graph
 from .exhaustive import is_always_low
@@ -67,7 +67,7 @@ def _addressable(core):
     """A bit for each word's address that may be used: no padding, and no gap unless it must be refused."""
     weights = core.weight_map
     words = WeightWords(core.network, weights)
-    real = {int(each) for places in words.places for each in words.addresses[places].flat}
+    real = {int(each) for places in words.indices for each in words.addresses[places].flat}
     real |= {address for _, address in weights.registers}
     if core.architecture.interface == "axis":
         real |= set(range(1 << weights.address_bits)) - set(words.addresses.tolist())

@@ -8,11 +8,9 @@ from unittest.mock import patch
 import msgspec
 
 import hwnn
-from hwnn.verify import Failure, checker
-from hwnn.verify import testbench as testbench
+from hwnn.verify import Failure, checker, testbench
 from hwnn.verify.native import Program, read_design, to_limbs
 from hwnn.verify.netlist.model import decode_modules
-from hwnn.verify.onchip import testbench as rig
 from hwnn.verify.simulators import native
 from hwnn.verify.stimulus.vectors import Vectors
 
@@ -43,7 +41,6 @@ class Trial(ExitStack):
             (core, "verilog", cache(core.verilog)),
             (testbench, "read_design", self._read_design),
             (native, "Program", self._program),
-            (rig, "Program", self._program),
             (checker, "Vectors", self._choose),
             (checker, "diagnose", lambda _, __, ___, fault, ____: Failure(fault.kind, "")),
             (native.Native, "threads", 1),

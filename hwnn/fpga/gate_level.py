@@ -9,18 +9,14 @@ from collections.abc import Collection, Iterator, Mapping
 from importlib import resources
 from typing import NamedTuple
 
-import numpy as np
-
 from hwnn._util.progress import step
 from hwnn.data import Data
 from hwnn.fpga.devices import TOOLCHAINS, Toolchain
 from hwnn.fpga.netlist import MappedNetlist
 from hwnn.hdl import Core
 from hwnn.hdl.core import header
-from hwnn.model import encode_data
 from hwnn.verify import Verdict, check
 from hwnn.verify.netlist.model import Instance, LocalBits, Module
-from hwnn.verify.onchip.checking import learning_verdict
 from hwnn.verify.sources import Sources, listed
 from hwnn.verify.state_depth import least_count
 
@@ -233,7 +229,4 @@ def check_netlist(core: Core, netlist: MappedNetlist, data: Data | None = None, 
     cycles = _CYCLES * _CELLS // max(len(netlist.module.cells), _CELLS) * (1 if learns else _LANES)
     minimum, maximum = _SAMPLES if learns else _VECTORS
     count = max(min(max(cycles // core.interval, minimum), maximum), least_count(network))
-    if learns:
-        rows = np.empty((0, network.inputs), int) if data is None else encode_data(network, data)
-        return learning_verdict(core, listed(sources), rows, count, seed, memories=False)
     return check(network, hdl=listed(sources), data=data, vectors=count, seed=seed)

@@ -159,10 +159,9 @@ def timing_words(latency: int, interval: int, exact: bool) -> str:
 
 
 def header(core: Core) -> str:
-    """Return the comment at the top of a core's Verilog.
+    """Return the comment at the top of a core's Verilog: a summary, and then the interface record.
 
-    `hwnn verify --hdl` reads the layout, timing and weight map from it. It holds none of the user's text but
-    the network's name.
+    It holds none of the user's text but the network's name, which is an identifier.
     """
     architecture = core.architecture
     lines = [f"Network {core.network.name}, {core.network.shape}, written by hwnn.", ""]
@@ -177,7 +176,6 @@ def header(core: Core) -> str:
         )
         if core.weight_map.volatile:
             lines.append("The core has no weights until they are all written.")
-        lines.append(f"Weight map: {msgspec.json.encode(core.weight_map).decode()}")
     lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
     if not architecture.plain:
         family = architecture.target.name
@@ -185,7 +183,26 @@ def header(core: Core) -> str:
         lines.append(f"The logic is optimised for {family}, {style}.")
         if not architecture.has_multipliers:
             lines.append("Export with --plain for a module a neuron, which is larger and easier to read.")
+    lines += ["", f"hwnn-interface: {_interface_record(core)}"]
     return "".join(f"// {line}".rstrip() + "\n" for line in lines) + "\n"
+
+
+def _interface_record(core: Core) -> str:
+    """One line of JSON, with no text of the user's, which `hwnn.verify.interface.InterfaceRecord` reads."""
+    record: dict[str, Any] = {"version": 1, "interface": core.architecture.interface}
+    record["parallel"] = _is_parallel(core)
+    for side, beats in ("input", core.input_beats), ("output", core.output_beats):
+        record[side] = {"beats": beats.count, "elements": beats.elements, "slot": beats.slot}
+    record["latency"] = int(core.latency)
+    record["interval"] = int(core.interval)
+    record["exact_timing"] = core.exact_timing
+    record["learns"] = bool(core.architecture.learn)
+    record["weights"] = core.weight_map
+    return msgspec.json.encode(record).decode()
+
+
+def _is_parallel(core: Core) -> bool:
+    return core.interval == 1 and not (core.architecture.has_multipliers or core.network.has_state)
 
 
 def _describe_payload(port: str, beats: Beats) -> Iterator[str]:
@@ -209,8 +226,7 @@ def _format_runs(formats: Sequence[Format]) -> Iterator[tuple[int, int, Format]]
 
 def _describe_streams(core: Core) -> Iterator[str]:
     architecture = core.architecture
-    is_pipeline = core.interval == 1 and not (architecture.has_multipliers or core.network.has_state)
-    if architecture.interface == "axis" or not is_pipeline:
+    if architecture.interface == "axis" or not _is_parallel(core):
         yield f"Interface: {architecture.interface}"
         for side, beats in ("Input", core.input_beats), ("Output", core.output_beats):
             slots = "packed tightly" if beats.slot is None else f"in slots of {beats.slot} bits"

@@ -23,7 +23,7 @@ from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import finite
 from hwnn.verify import Verdict, check
 from hwnn.verify.dut import read_dut, stated_latency, user_contract, user_sources
-from hwnn.verify.interface import CoreInterface
+from hwnn.verify.interface import CoreInterface, InterfaceRecord
 from hwnn.verify.native import to_limbs
 from hwnn.verify.packing import unpack
 from hwnn.verify.ports.options import Pairs, PortOptions
@@ -189,7 +189,8 @@ def _testbench(
 
         _check_parallel(network, Architecture(**chosen))
     refusal = HwnnError(f"{sources.labels[sources.roots[0]]}: this is not a plain parallel core; {_INSTEAD}")
-    if CoreInterface.header_learns(sources) or CoreInterface.of_header(network, sources):
+    record = InterfaceRecord.find(sources)
+    if record and not record.is_plain:
         raise refusal
     dut = read_dut(sources, network.name)
     interface = user_contract(network, dut, options, architecture)

@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from hwnn._util.tools import core_count
 from hwnn.verify.driver import BatchResult, Driver, Pace, SettlingDriver, StatefulDriver, settling_layer
 from hwnn.verify.interface import CoreInterface
+from hwnn.verify.onchip.driver import LearningDriver
 from hwnn.verify.simulators import Native, Simulator
 from hwnn.verify.simulators.native import FOUR_STATE_CAUSE, FourState
 from hwnn.verify.sizing import outruns_plan, stored_vectors, vector_bytes
@@ -66,7 +69,9 @@ class BatchRunner:
         kind: type[Simulator],
         choose: Callable[[], Vectors],
         count: int,
+        learning: tuple[NDArray[Any], int] | None = None,
     ) -> None:
+        self._learning = learning
         unbroken = min(count // _VECTORS_A_BEAT * interface.pace, _MAX_UNBROKEN)
         self._unbroken = unbroken * (unbroken > plan.depth * interface.pace / RANDOM_THROUGHPUT)
         # Equal batches keep the threads equally busy.
@@ -145,19 +150,23 @@ class BatchRunner:
         loader = Loader(simulator, seed) if interface.weights else None
         if loader and (timed := loader.time()).failed:
             return None, [timed]
+        outcomes: list[BatchResult] = []
+        if loader and self._learning:
+            outcomes.append(LearningDriver(simulator, seed, loader.request_cycles).send(*self._learning))
+            if outcomes[-1].failed:
+                return None, outcomes
         kind = StatefulDriver if network.has_state else Driver
         sender = kind(simulator, seed, loader.first_load() if loader else None)
         batches = self._batches()
         first = next(batches)
         pace, timed = sender.time(first)
         if timed.failed:
-            return pace.timing.interval, [timed]
+            return pace.timing.interval, [*outcomes, timed]
         interval, total = pace.timing.interval, self.vectors.total
         is_slower = replan and interval > interface.pace
         if is_slower and outruns_plan(network, testbench.plan, type(simulator), total, interval):
             raise SlowDesign(interval)
         running = deque([self._pool.submit(self._send, sender, first, pace)])
-        outcomes: list[BatchResult] = []
         others: list[Callable[[], BatchResult]] = []
         if loader:
             others += [partial(loader.try_others, run, pace, self.vectors) for run in range(loader.runs)]

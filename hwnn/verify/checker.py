@@ -1,4 +1,4 @@
-"""The whole check: stimuli, model and simulator working side by side, and one verdict."""
+"""The top of a check: it reads the options, runs the stimulus through a simulator, and gives the verdict."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -14,21 +14,29 @@ from threadpoolctl import threadpool_limits
 from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
 from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.limits import MAX_VECTORS
+from hwnn.limits import MAX_LEARNING_SAMPLES, MAX_VECTORS
 from hwnn.model import encode_data
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
-from hwnn.verify.dut import SHAPING, read_dut, stated_latency, user_contract, user_sources
-from hwnn.verify.interface import CoreInterface
-from hwnn.verify.onchip.checking import learning_core, learning_verdict, with_answers
+from hwnn.verify.driver import BatchResult
+from hwnn.verify.dut import (
+    interface_options,
+    read_dut,
+    stated_latency,
+    unstated_option,
+    user_contract,
+    user_sources,
+)
+from hwnn.verify.interface import CoreInterface, InterfaceRecord
+from hwnn.verify.onchip.checking import widened_for
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.simulators import SIMULATORS, Simulator
-from hwnn.verify.sizing import default_count, plan_bench
-from hwnn.verify.sources import Sources, listed
+from hwnn.verify.sizing import default_count, default_samples, plan_bench
+from hwnn.verify.sources import listed
 from hwnn.verify.state_depth import StateCoverage
-from hwnn.verify.stimulus.vectors import Vectors
+from hwnn.verify.stimulus.vectors import Vectors, spread
 from hwnn.verify.testbench import BenchSize, Testbench
 from hwnn.verify.verdict import Coverage, Failure, Verdict, counted
 from hwnn.verify.waveform import waveform
@@ -65,19 +73,53 @@ def check(
     afterwards: Callable[[Simulator], None] | None = None,
     **architecture: Any,
 ) -> Verdict:
-    """Simulate a network's hardware, or the Verilog files `hdl`, and compare every bit with the model.
+    """Simulate a network's hardware, and compare every output bit with the model.
 
-    It sends `inputs`, `data`, corners and random vectors, `vectors` in all, under random stalls and resets.
-    `inputs` are one or more vectors of the inputs' own values, which are neither scaled nor rounded.
-    A design with a weight port is also tried with other weights. A learner is compared after each update.
-    `top`, `defines`, `includes` and `parameters` say how to read `hdl`. `map`, `tie`, `handshake`,
-    `burst` and the reset's keywords say how to drive it, if its ports are not those of an export.
-    `vcd` is a file for the waveform of the first failure. A verdict is true if the check passed.
-    `afterwards` may run more on the simulator, which saves building it again.
+    It sends directed and constrained-random vectors, under random back-pressure and resets. A design with a
+    weight port is also tried with other weights, and a learning core's weights are compared as it learns.
+
+    Parameters
+    ----------
+    network : Network or Core
+        What the hardware must compute. A core is checked as it is.
+    data, label : optional
+        Raw data whose rows are sent, and its label's column.
+    inputs : array_like, optional
+        One or more vectors to send first, as the inputs' own values. They are neither scaled nor rounded.
+    vectors : int, optional
+        How many to compare in all. The default depends on the simulator and on the design's speed.
+    simulator : {"native", "icarus", "verilator", "amaranth"}
+    hdl : path or list of paths, optional
+        The design's files. With none, hwnn builds a core.
+    top, defines, includes, parameters : optional
+        How to read `hdl`, as Verilator's ``--top``, ``-D``, ``-I`` and ``-G`` do.
+    map, tie, handshake, reset_cycles, reset_wait, reset_quiet, burst : optional
+        How to drive `hdl`, if its ports are not those of an export. See docs/ports.md.
+    vcd : path, optional
+        A file for the waveform of the first failure, or else of the start.
+    seed : int
+        Sets the vectors, stalls, resets and power-up contents.
+    force : bool
+        Whether `vcd` may replace a file that hwnn did not write.
+    afterwards : callable, optional
+        It may run more on the simulator, which saves building it again. It is not called for a learning core.
+    **architecture
+        The options of `build_core`: those of the core to build, or those that `hdl` was exported with.
+
+    Returns
+    -------
+    Verdict
+        It is true if the check passed.
+
+    Raises
+    ------
+    HwnnError
+        If an option is wrong, the design cannot be read or connected, or the simulator is missing.
     """
     if simulator not in SIMULATORS:
         raise HwnnError(f"there is no simulator {simulator!r:.40}; choose from {', '.join(SIMULATORS)}")
-    vectors = None if vectors is None else whole("vectors", vectors, 0, MAX_VECTORS)
+    if vectors is not None:
+        vectors = whole("vectors", vectors, 0, MAX_VECTORS)
     check_seed(seed)
     files = listed(hdl)
     if files and simulator == "amaranth":
@@ -86,134 +128,155 @@ def check(
     if vcd is not None:
         check_not_input(vcd, data, *files)
         check_replaceable([vcd], "waveform", force=force)
-    core, network = (None, network) if isinstance(network, Network) else (network, _network_of(network))
-    if core is not None and (files or architecture):
-        raise HwnnError("a core is hardware already; give its network to use `hdl` or an architecture")
-    rows = given = _given_codes(network, inputs)
+    core = None
+    if not isinstance(network, Network):
+        core = network
+        network = _network_of(core)
+        if files or architecture:
+            raise HwnnError("a core is hardware already; give its network to use `hdl` or an architecture")
+    given = _given_codes(network, inputs)
+    rows = given
     if data is not None:
         rows = encode_data(network, data, label)
-        rows = np.vstack([given, rows]) if len(given) else rows
+        if len(given):
+            rows = np.vstack([given, rows])
     if vectors == 0:
         empty = Failure("empty", "No vector was compared, so nothing is shown; ask for at least one")
         return Verdict(network.name, simulator, int(seed), vectors=0, mismatches=1, origins={}, failure=empty)
+
     sources = user_sources(files, options, top, defines, includes, parameters)
-    job = _Job(simulator, rows, len(given), vectors, seed, sources, options, architecture)
-    asked = core.architecture.learn if core else architecture.get("learn")
-    if not (asked or (sources and CoreInterface.header_learns(sources))):
-        return job.run(network, core, vcd, force, afterwards)
-    if simulator != "native" or vcd is not None:
-        raise HwnnError(
-            "a learning core is checked only in the native simulator, and with no waveform; "
-            "for Icarus or Verilator, run the bench of `hwnn export --learn`"
+    record = InterfaceRecord.find(sources) if sources else None
+    if record and architecture.get("learn") and not record.learns:
+        raise HwnnError("this Verilog was not exported with --learn; leave that out")
+    network = widened_for(network, {"learn": record.learns} if record else architecture)
+
+    make_testbench: Callable[[CoreInterface, BenchSize], Testbench]
+    unstated = None
+    if sources:
+        dut = read_dut(sources, network.name)
+        interface = user_contract(network, dut, options, architecture)
+        if not record:
+            unstated = unstated_option(dut, interface, architecture)
+        make_testbench = partial(
+            Testbench, network, files=dut, stages=stated_latency(architecture, interface)
         )
-    if options != PortOptions() or top or defines or includes or parameters:
+    else:
+        if core is None and (interface_options(architecture) or network.has_state or network.has_loops):
+            core = _build_core(network, architecture)
+        interface = CoreInterface.of_core(core) if core else replace(CoreInterface.plain(network), interval=1)
+        make_testbench = partial(_own_testbench, network, core, architecture)
+    job = _CheckJob(
+        network, make_testbench, simulator, rows, len(given), vectors, seed, vcd, force, afterwards
+    )
+    verdict = with_replanning(job.run, interface)
+    if verdict.failure and unstated:
         raise HwnnError(
-            "a learning core is checked as it was exported; leave out the options for your own HDL"
+            f"{verdict.name} has no interface record, and fails with the default options "
+            f"({verdict.failure.message}); give the options of its export, such as {unstated}"
         )
-    core = core or learning_core(network, sources, architecture)
-    learned = learning_verdict(core, files, rows, vectors, seed)
-    return with_answers(learned, job.run(core.network, core)) if learned else learned
+    return verdict
 
 
 @dataclass(frozen=True)
-class _Job:
-    """The first `rows`, so many as are `given`, are not data. `files` stand in for any core's Verilog."""
+class _CheckJob:
+    """The checked arguments of `check`. Of the `rows` of codes, the first `given` are not from the data."""
 
+    network: Network
+    make_testbench: Callable[[CoreInterface, BenchSize], Testbench]
     simulator: str
     rows: NDArray[Any]
     given: int
     vectors: int | None
     seed: int
-    files: Sources | None
-    options: PortOptions
-    architecture: dict[str, Any]
+    vcd: StrPath | None
+    force: bool
+    afterwards: Callable[[Simulator], None] | None
 
-    def run(
-        self,
-        network: Network,
-        core: "Core | None",
-        vcd: StrPath | None = None,
-        force: bool = False,
-        afterwards: Callable[[Simulator], None] | None = None,
-    ) -> Verdict:
-        testbench: Callable[[CoreInterface, BenchSize], Testbench]
-        if self.files:
-            dut = read_dut(self.files, network.name)
-            interface = user_contract(network, dut, self.options, self.architecture, core)
-            testbench = partial(
-                Testbench, network, files=dut, stages=stated_latency(self.architecture, interface)
-            )
-        else:
-            if core is None and (
-                self.architecture.keys() & SHAPING or network.has_state or network.has_loops
-            ):
-                core = _build_core(network, self.architecture)
-            interface = (
-                CoreInterface.of_core(core) if core else replace(CoreInterface.plain(network), interval=1)
-            )
-            testbench = partial(self._own_testbench, network, core)
-        run = partial(self._run, network, testbench, vcd, force, afterwards)
-        return with_replanning(run, interface)
+    def run(self, interface: CoreInterface, replan: bool) -> Verdict:
+        network = self.network
+        kind = SIMULATORS[self.simulator]
+        exact = self.vectors is not None
+        size = plan_bench(network, interface, kind, not exact)
+        count = int(self.vectors or default_count(network, interface, kind, size, len(self.rows)))
+        make_vectors = partial(Vectors, network, interface, self.rows, count, exact, self.seed, self.given)
+        learning = self._learning_test(interface) if interface.learns else None
 
-    def _own_testbench(
-        self, network: Network, core: "Core | None", interface: CoreInterface, plan: BenchSize
-    ) -> Testbench:
-        """A core whose contract was known without it is built only now, while the vectors are made."""
-        return Testbench(network, interface, plan, core or _build_core(network, self.architecture))
-
-    def _run(
-        self,
-        network: Network,
-        make_testbench: Callable[[CoreInterface, BenchSize], Testbench],
-        vcd: StrPath | None,
-        force: bool,
-        afterwards: Callable[[Simulator], None] | None,
-        interface: CoreInterface,
-        replan: bool,
-    ) -> Verdict:
-        kind, seed, exact = SIMULATORS[self.simulator], self.seed, self.vectors is not None
-        plan = plan_bench(network, interface, kind, not exact)
-        count = int(self.vectors or default_count(network, interface, kind, plan, len(self.rows)))
-        choose = partial(Vectors, network, interface, self.rows, count, exact, seed, self.given)
-
-        # The pipeline closes first, as its threads use the simulator.
+        # The runner closes first, as its threads use the simulator.
         with (
             threadpool_limits(1),
             ExitStack() as stack,
-            closing(BatchRunner(interface, plan, kind, choose, count)) as pipeline,
+            closing(BatchRunner(interface, size, kind, make_vectors, count, learning)) as runner,
         ):
-            testbench = make_testbench(interface, plan)
-            engine = stack.enter_context(kind(testbench))
-            engine.build()
-            interval, outcomes = pipeline.send(engine, seed, replan)
-            if afterwards:
-                afterwards(engine)
+            testbench = self.make_testbench(interface, size)
+            simulator = stack.enter_context(kind(testbench))
+            simulator.build()
+            interval, results = runner.send(simulator, self.seed, replan)
+            if self.afterwards and not learning:
+                self.afterwards(simulator)
 
-        played, failure, toggles = outcomes[-1].round, None, None
-        if played and played.fault:
-            failure = diagnose(testbench, pipeline.vectors, played, played.fault, seed)
-        elif engine.toggles:
-            toggles = Coverage.of(engine.toggles)
-        if vcd is not None and (shown := played if failure else outcomes[0].round):
-            write_files({Path(vcd): waveform(testbench, shown, seed)}, "waveform", force=force)
-        return Verdict(
+        last = results[-1].round
+        failure = (
+            diagnose(testbench, runner.vectors, last, last.fault, self.seed) if last and last.fault else None
+        )
+        shown = last if failure else results[0].round
+        if self.vcd is not None and shown:
+            write_files({Path(self.vcd): waveform(testbench, shown, self.seed)}, "waveform", force=self.force)
+        wrong = sum(result.wrong for result in results)
+        verdict = Verdict(
             testbench.top,
             self.simulator,
-            int(seed),
-            vectors=sum(each.compared for each in outcomes),
-            mismatches=max(sum(each.wrong for each in outcomes), int(failure is not None)),
-            origins=pipeline.vectors.counts,
-            cycles=sum(each.cycles for each in outcomes),
-            latency=max(each.latency for each in outcomes),
+            int(self.seed),
+            vectors=sum(result.compared for result in results),
+            mismatches=max(wrong, 1) if failure else wrong,
+            origins=runner.vectors.counts,
+            cycles=sum(result.cycles for result in results),
+            latency=max(result.latency for result in results),
             interval=interval,
-            weights_loaded=sum(each.words for each in outcomes),
+            weights_loaded=sum(result.words for result in results),
             failure=failure,
             timing_varies=interface.bounded,
-            brief=plan.brief,
-            toggles=toggles,
+            brief=size.brief,
+            toggles=Coverage.of(simulator.toggles) if simulator.toggles and not failure else None,
             disturbances=testbench.wiring.disturbances,
-            state=StateCoverage.of(network, max(each.sequence for each in outcomes), plan.depth),
+            state=StateCoverage.of(network, max(result.sequence for result in results), size.depth),
         )
+        return _with_learning(verdict, results[0], *learning, size) if learning else verdict
+
+    def _learning_test(self, interface: CoreInterface) -> tuple[NDArray[Any], int]:
+        """The rows that lend their inputs to a learning core's samples, and the number of samples."""
+        count = self.vectors or default_samples(interface, SIMULATORS[self.simulator])
+        if count > MAX_LEARNING_SAMPLES:
+            raise HwnnError(
+                f"a learning core's check takes at most {MAX_LEARNING_SAMPLES:,} vectors; ask for fewer"
+            )
+        return self.rows[spread(len(self.rows), count // 2)], count
+
+
+def _with_learning(
+    verdict: Verdict, learned: BatchResult, rows: NDArray[Any], samples: int, size: BenchSize
+) -> Verdict:
+    """A learning core's verdict counts its samples as the vectors, and any others as `answered`."""
+    verdict = replace(verdict, updates=learned.updates, latency=None, interval=None, timing_varies=False)
+    if verdict.failure and not learned.failed:
+        return verdict
+    return replace(
+        verdict,
+        vectors=learned.compared,
+        answered=verdict.vectors - learned.compared,
+        origins={"data": len(rows), "random": samples - len(rows)},
+        state=StateCoverage(depth=0, recursive=True, needed=1, longest=learned.sequence, limit=size.depth),
+    )
+
+
+def _own_testbench(
+    network: Network,
+    core: "Core | None",
+    architecture: dict[str, Any],
+    interface: CoreInterface,
+    size: BenchSize,
+) -> Testbench:
+    """A core whose interface was known without it is built only now, while the vectors are being made."""
+    return Testbench(network, interface, size, core or _build_core(network, architecture))
 
 
 def _given_codes(network: Network, inputs: ArrayLike | None) -> NDArray[np.int64]:

@@ -38,6 +38,7 @@ _MESSAGES: dict[Kind, str] = {
     "axi": "`dropped` must be high just after a packet of the wrong length, and at no other time{lite}",
     "weight": "{detail}",
     "steps": "{detail}",
+    "update": "{detail}",
     "request": "{detail} was never answered",
 }
 # A fault in the first cycles after power-up leaves no time for a right answer to come through.
@@ -78,7 +79,7 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
         formats = testbench.network.input_formats
         codes = unpack_beats(beats, interface.inputs)[-len(formats) :]
         inputs = tuple(code * each.step for code, each in zip(codes, formats, strict=True))
-        failure = replace(failure, origin="a random vector under other weights", inputs=inputs)
+        failure = replace(failure, origin=played.origin, inputs=inputs)
         if played.numbers is not None:
             vector = int(played.numbers[fault.vector])
             failure = replace(failure, vector=vector, origin=vectors.origin(vector))

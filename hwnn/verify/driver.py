@@ -77,6 +77,7 @@ class Round:
     fault: Fault | None
     load: Load | None = None
     history: History | None = None
+    origin: str = "a random vector under other weights"
 
     def longest_sequence(self, judgement: Comparison) -> int:
         """The most vectors that were compared with no reset among them, if the network has state."""
@@ -97,6 +98,7 @@ class BatchResult:
     round: Round | None
     words: int = 0
     sequence: int = 0
+    updates: int = 0
 
     @property
     def failed(self) -> bool:

@@ -1,16 +1,16 @@
-"""A user's design under test: reading its files, and working out from its ports how to drive it."""
+"""A user's design under test (DUT): reading its files, and working out from its ports how to drive it."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError
 from hwnn.spec import Network
 from hwnn.spec.base import whole
-from hwnn.verify.interface import CoreInterface
+from hwnn.verify.interface import CoreInterface, InterfaceRecord
 from hwnn.verify.native import Design
 from hwnn.verify.netlist.model import Module
 from hwnn.verify.ports.matching import PortMismatch
@@ -20,12 +20,8 @@ from hwnn.verify.ports.signals import DutPort
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources, listed
 
-if TYPE_CHECKING:
-    from hwnn.hdl import Core
-
-# With any of these options a core decides how vectors are sent, so it is built before they are made.
-SHAPING = frozenset({"arch", "multipliers", "loadable", "interface"})
-
+_INTERFACE_OPTIONS = frozenset({"arch", "multipliers", "loadable", "interface"})
+# The comment by which a user's design states its latency.
 _LATENCY = re.compile(rb"^\s*// Latency: (?:at most )?(\d{1,9}) cycles?\b", re.MULTILINE)
 
 
@@ -51,17 +47,21 @@ class Dut:
 
     @property
     def latency(self) -> int | None:
-        """As a comment in the top module's file states it."""
-        file = self.module.attributes.src.partition(":")[0]
-        stated = _LATENCY.search(self.sources.contents.get(file, b""))
-        return int(stated[1]) if stated else None
+        """The latency that the top module's file states, in a record or else in a comment."""
+        text = self.sources.contents.get(self.module.attributes.src.partition(":")[0], b"")
+        record = InterfaceRecord.read(text)
+        if record:
+            return record.latency
+        comment = _LATENCY.search(text)
+        return int(comment[1]) if comment else None
 
     def error(self, mismatch: PortMismatch) -> HwnnError:
+        """Return the error for a `mismatch`, with the module's name and source location."""
         return HwnnError(f"{self.design.place(self.module.attributes)}{self.top} {mismatch}")
 
 
 def read_dut(sources: Sources, name: str) -> Dut:
-    """The top module is that of the sources, or else `name`, or else the only one that no other uses."""
+    """The latency that the top module's file states, in a record or else in a comment."""
     design = read_user_design(sources, name)
     return Dut(design.sources, design, design.top)
 
@@ -74,7 +74,7 @@ def user_sources(
     includes: StrPath | Sequence[StrPath],
     parameters: Pairs,
 ) -> Sources | None:
-    """From the keywords of `hwnn.check`. With no files there are none, and the other keywords are errors."""
+    """Gather the keywords of `hwnn.check`. With no files, return None, and refuse the other keywords."""
     macros = pairs("-D", defines, "NAME or NAME=TEXT", default="1")
     overrides = pairs("-G", parameters, "NAME=VALUE")
     if files:
@@ -87,34 +87,53 @@ def user_sources(
     return None
 
 
+def interface_options(architecture: dict[str, Any]) -> set[str]:
+    """Return those of the options that change a core's ports, which are then known only by building it."""
+    names = architecture.keys() & _INTERFACE_OPTIONS
+    return names | {"learn"} if architecture.get("learn") else names
+
+
 def user_contract(
-    network: Network, dut: Dut, options: PortOptions, architecture: dict[str, Any], core: "Core | None" = None
+    network: Network, dut: Dut, options: PortOptions, architecture: dict[str, Any]
 ) -> CoreInterface:
-    """How to drive the design, with its wiring. A mismatch of ports is an error that proposes options.
+    """Return the DUT's interface, with its wiring. A mismatch of ports is an error that proposes options.
 
-    An export is known by its header, by the `architecture` that made it, or as the given `core`.
+    An export is known by the record in its header, or else by the `architecture` that made it.
     """
-    interface = CoreInterface.of_header(network, dut.sources, core.input_beats.formats if core else None)
-    shaping = architecture.keys() & SHAPING
-    if shaping == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
-        shaping = set()
-    is_export = bool(interface or core or shaping)
-    if interface is None:
-        if core is None and shaping:
-            from hwnn.hdl import build_core  # Most checks of Verilog have no need to wait for Amaranth.
+    interface = CoreInterface.of_header(network, dut.sources)
+    given = interface_options(architecture)
+    if given == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
+        given = set()
+    is_export = bool(interface or given)
+    if interface is None and given:
+        from hwnn.hdl import build_core  # Most checks of Verilog have no need to wait for Amaranth.
 
-            core = build_core(network, **architecture)
-        # The options give the ports of a file with no header. Its timing is its own.
-        interface = replace(CoreInterface.of_core(core), interval=None) if core else _unstated(network)
-    if not is_export and architecture.get("beat") is not None:
-        options = replace(options, beat=whole("beat", architecture["beat"], 1))
+        # The options give the ports of a file with no record. Its timing is its own.
+        interface = replace(CoreInterface.of_core(build_core(network, **architecture)), interval=None)
+    elif interface is None:
+        interface = _default_interface(network)
+        if architecture.get("beat") is not None:
+            options = replace(options, beat=whole("beat", architecture["beat"], 1))
     try:
         return connect(interface, dut.ports, options, network, is_export)
     except PortMismatch as mismatch:
         raise dut.error(mismatch) from None
 
 
-def _unstated(network: Network) -> CoreInterface:
+def unstated_option(dut: Dut, interface: CoreInterface, architecture: dict[str, Any]) -> str | None:
+    """For a DUT with no record, name any option that was left out and that its ports cannot stand in for.
+
+    A failure then shows only that the guess may be wrong.
+    """
+    if interface.weights and architecture.get("multipliers") is None:
+        return "--multipliers N, which sets the addresses of its weights"
+    has_export_ports = {"s_axis_tlast", "m_axis_tlast", "dropped"} <= dut.ports.keys()
+    if has_export_ports and not architecture.keys() & {"interface", "beat"}:
+        return "--interface axis or --beat N, which set its beats"
+    return None
+
+
+def _default_interface(network: Network) -> CoreInterface:
     """A loop's time may depend on its data, and is taken to be at most that of hwnn's own core."""
     if not network.has_loops:
         return CoreInterface.plain(network)
@@ -128,7 +147,7 @@ def _unstated(network: Network) -> CoreInterface:
 
 
 def stated_latency(architecture: dict[str, Any], interface: CoreInterface) -> int | None:
-    """The latency that the options ask of a user's design. An AXI export's stages are only its core's."""
+    """Return the latency that the options ask of a DUT. An AXI export's stages are only its inner core's."""
     others = {key: value for key, value in architecture.items() if key != "beat"}
     if not others:
         return None

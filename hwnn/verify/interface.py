@@ -1,8 +1,12 @@
-"""How vectors and weights reach a design, as a core or the header of its Verilog states it."""
+"""The interface of a DUT: how vectors and weights reach it, and how fast.
+
+It comes from a core, from the JSON record in the header of an export, or from the DUT's ports.
+"""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
@@ -10,6 +14,7 @@ from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_INTERVAL
 from hwnn.spec import Beats, Format, Network
 from hwnn.spec.layers import Neurons
+from hwnn.spec.network import learning_of
 from hwnn.verify.bench import MAX_ADDRESS_BITS, Cycles
 from hwnn.verify.limbs import limb_count
 from hwnn.verify.ports.buses import PortShapes
@@ -19,21 +24,106 @@ from hwnn.verify.sources import Sources
 
 if TYPE_CHECKING:
     from hwnn.hdl import Core
-    from hwnn.hdl.weights import WeightMap
+    from hwnn.hdl.weights import WeightMap, WeightTable
 
 _STREAM = Stream()
-_LINE = re.compile(rb"^// (Interface|Input|Output|Interval|Weight map): (.*?)\s*$", re.MULTILINE)
-_BEATS = re.compile(
-    r"(\d{1,6}) x (\d{1,6}) \(beats x elements\), (?:packed tightly|in slots of (\d\d?) bits)"
-)
+_RECORD = re.compile(rb"^// hwnn-interface: (.*)", re.MULTILINE)
+_MAX_SLOT_BITS = 32
+_MAX_TILE = 2**16
+_REGISTERS = {"rate", "noise", "updates", "errors"}
+_REMEDY = "give the network that it was exported from, and leave the header as it was"
+
+
+class BeatsRecord(msgspec.Struct, frozen=True):
+    """A vector is so many `beats` of so many `elements`, in slots of `slot` bits or else packed tightly."""
+
+    beats: int
+    elements: int
+    slot: int | None
+
+    def beats_of(self, formats: tuple[Format, ...], side: str) -> Beats:
+        """Return this layout for `formats`. Raise `HwnnError` if they do not fit it."""
+        if self.slot is None:
+            fits = self.elements == len(formats)
+        else:
+            fits = max(each.width for each in formats) <= self.slot <= _MAX_SLOT_BITS
+        if fits and 0 < self.elements <= len(formats):
+            beats = Beats(formats, self.elements, self.slot)
+            if beats.count == self.beats:
+                return beats
+        raise HwnnError(
+            f"its header gives {self.beats} x {self.elements} (beats x elements), which does not suit this "
+            f"network's {len(formats)} {side}s; give the network that it was exported from"
+        )
+
+
+class InterfaceRecord(msgspec.Struct, frozen=True):
+    """The record that `hwnn.hdl.core.header` writes. docs/hdl.md describes its keys."""
+
+    version: Literal[1]
+    interface: Literal["stream", "axis"]
+    parallel: bool
+    input: BeatsRecord
+    output: BeatsRecord
+    latency: Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
+    interval: Annotated[int, msgspec.Meta(ge=1, lt=10**12)]
+    exact_timing: bool
+    learns: bool
+    # Decoding a `WeightMap` loads Amaranth, so that waits until it is needed.
+    weights: dict[str, Any] | None
+
+    @classmethod
+    def read(cls, text: bytes) -> "InterfaceRecord | None":
+        """Return the record above the first module of a file, if any. Raise `HwnnError` if it is damaged."""
+        found = _RECORD.search(text.partition(b"\nmodule ")[0])
+        if not found:
+            return None
+        try:
+            return msgspec.json.decode(found[1], type=cls)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise HwnnError(
+                f"the interface record in its header is damaged ({error}); export it again"
+            ) from None
+
+    @classmethod
+    def find(cls, sources: Sources) -> "InterfaceRecord | None":
+        """Return the record that `CoreInterface.of_header` follows, or else that of a parallel export."""
+        records = [record for _, record in _records(sources)]
+        return min(records, key=lambda record: record.is_plain, default=None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its ports say all that a check needs, so that it is connected as a user's design is."""
+        return self.parallel and self.interface == "stream"
+
+
+def _records(sources: Sources) -> Iterator[tuple[str, InterfaceRecord]]:
+    for name in sources.roots:
+        with at(sources.labels[name]):
+            record = InterfaceRecord.read(sources.contents[name])
+        if record:
+            yield sources.labels[name], record
 
 
 @dataclass(frozen=True)
 class CoreInterface:
-    """The design must keep its `interval`, if it states one. A check is sized for `pace` cycles a vector.
+    """All that a testbench must know to drive a DUT.
 
-    If its timing is `bounded`, it may be quicker than its interval and its latency. Without a `wiring`, it
-    has exactly the `ports`.
+    Attributes
+    ----------
+    inputs, outputs : Beats
+        How a vector and an answer lie in the beats of the two streams.
+    protocol : PortProtocol
+    weights : WeightMap or None
+        The addresses of any weight port.
+    interval : int or None
+        The cycles between answers that the DUT must keep to, if it states any.
+    pace : int
+        The cycles per vector for which a check is sized.
+    bounded : bool
+        Whether the interval and the latency are only upper bounds.
+    wiring : Wiring or None
+        The connections of the DUT's own ports. With none, it has exactly the `ports`.
     """
 
     inputs: Beats
@@ -47,47 +137,50 @@ class CoreInterface:
 
     @classmethod
     def plain(cls, network: Network) -> "CoreInterface":
+        """Return the interface with one tightly packed beat each way."""
         return cls(Beats.of(network.input_formats), Beats.of(network.output_formats))
 
     @classmethod
     def of_core(cls, core: "Core") -> "CoreInterface":
         protocol = INTERFACES[core.architecture.interface]
-        timing = core.interval, core.interval, not core.exact_timing
-        return cls(core.input_beats, core.output_beats, protocol, core.weight_map, *timing)
+        return cls(
+            core.input_beats,
+            core.output_beats,
+            protocol,
+            core.weight_map,
+            interval=core.interval,
+            pace=core.interval,
+            bounded=not core.exact_timing,
+        )
 
     @classmethod
-    def of_header(
-        cls, network: Network, sources: Sources, inputs: tuple[Format, ...] | None = None
-    ) -> "CoreInterface | None":
-        """What the first of the files that hwnn exported with beats or weights says of itself."""
-        for name in sources.roots:
-            head = sources.contents[name].partition(b"\nmodule ")[0]
-            lines = {key.decode(): value.decode(errors="replace") for key, value in _LINE.findall(head)}
-            if {"Interface", "Input", "Output"} <= lines.keys():
-                with at(sources.labels[name]):
-                    return cls._of_lines(network, lines, inputs or network.input_formats)
+    def of_header(cls, network: Network, sources: Sources) -> "CoreInterface | None":
+        """Return the interface in the first record among the files that is not a plain parallel core's.
+
+        Raise `HwnnError` if it does not suit `network`.
+        """
+        for label, record in _records(sources):
+            if not record.is_plain:
+                with at(label):
+                    return cls._of_record(network, record)
         return None
 
-    @staticmethod
-    def header_learns(sources: Sources) -> bool | None:
-        """Whether the files hold a learning core, if any has hwnn's header."""
-        heads = [sources.contents[name].partition(b"\nmodule ")[0] for name in sources.roots]
-        own = [head for head in heads if b", written by hwnn." in head]
-        return any(b'"registers":[[' in head for head in own) if own else None
-
     @classmethod
-    def _of_lines(
-        cls, network: Network, lines: dict[str, str], formats: tuple[Format, ...]
-    ) -> "CoreInterface":
-        inputs = _beats("Input", lines["Input"], formats)
-        outputs = _beats("Output", lines["Output"], network.output_formats)
-        stated = re.match(r"(at most )?([1-9]\d{0,11})\b", lines.get("Interval", ""))
-        interval = int(stated[2]) if stated else None
-        weights = _weight_map(lines["Weight map"], network) if "Weight map" in lines else None
-        pace = max(interval or 1, inputs.count, outputs.count)
-        bounded = bool(stated and stated[1])
-        protocol = INTERFACES.get(lines["Interface"], _STREAM)
-        return cls(inputs, outputs, protocol, weights, interval, pace, bounded)
+    def _of_record(cls, network: Network, record: InterfaceRecord) -> "CoreInterface":
+        formats = (
+            learning_of(network).sample_formats(network.formats) if record.learns else network.input_formats
+        )
+        inputs = record.input.beats_of(formats, "input")
+        outputs = record.output.beats_of(network.output_formats, "output")
+        return cls(
+            inputs,
+            outputs,
+            INTERFACES[record.interface],
+            _weight_map(record, network) if record.weights or record.learns else None,
+            interval=record.interval,
+            pace=max(record.interval, inputs.count, outputs.count),
+            bounded=not record.exact_timing,
+        )
 
     def __post_init__(self) -> None:
         if self.pace > MAX_INTERVAL:
@@ -105,18 +198,24 @@ class CoreInterface:
         return is_one_beat and not self.protocol.drops_bad_packets and not self.weights
 
     @property
+    def learns(self) -> bool:
+        """Whether the DUT is a learning core, which is the only kind with registers."""
+        return bool(self.weights and self.weights.registers)
+
+    @property
     def input_limbs(self) -> int:
         return limb_count(self.inputs.width)
 
     @property
     def marks_last(self) -> bool:
-        """Whether the design has a TLAST for its answers."""
+        """Whether the DUT has a TLAST for its answers."""
         return "o_last" in (self.wiring.fields if self.wiring else self.protocol.required)
 
     @property
     def output_width(self) -> int:
-        """The bits that are recorded of a beat: its own, one for each rule of the wiring, and any TLAST."""
-        return self.outputs.width + len(self.wiring.rules if self.wiring else ()) + self.marks_last
+        """The bits that are recorded of a beat: its own, one for each assertion, and any TLAST."""
+        assertions = len(self.wiring.rules) if self.wiring else 0
+        return self.outputs.width + assertions + int(self.marks_last)
 
     @property
     def address_bits(self) -> int:
@@ -132,7 +231,7 @@ class CoreInterface:
 
     @property
     def ports(self) -> PortShapes:
-        """The direction and width of each port of a clocked design that needs no options."""
+        """The direction and width of each port of a clocked DUT that needs no options."""
         streams = {
             self.protocol.port_name(signal): (DIRECTIONS[signal], self.width_of(signal))
             for signal in self.protocol.required
@@ -140,53 +239,49 @@ class CoreInterface:
         return streams | self.bus_ports
 
     def width_of(self, signal: str) -> int:
-        """The bits that the bench gives a signal of the streams or of the weight bus."""
+        """Return the bits that the testbench gives a signal of the streams or of the weight bus."""
         widths = {name: width for name, (_, width) in self.bus_ports.items()}
         widths |= {"i_data": self.inputs.width, "o_data": self.outputs.width}
         return widths.get(signal, 1)
 
     def script(self, script: Cycles) -> Cycles:
-        """A script for a stream, with the stalls and resets that this design can be given."""
+        """Restrict a script for a stream to the stalls and resets that this DUT can be given."""
         return self.wiring.script(script) if self.wiring else script
 
 
-def _beats(side: str, text: str, formats: tuple[Format, ...]) -> Beats:
-    if found := _BEATS.fullmatch(text):
-        count, elements, slot = int(found[1]), int(found[2]), int(found[3]) if found[3] else None
-        fits = max(each.width for each in formats) <= slot <= 32 if slot else elements == len(formats)
-        if fits and 0 < elements <= len(formats) and (beats := Beats(formats, elements, slot)).count == count:
-            return beats
-    raise HwnnError(
-        f"its header says `{side}: {text:.60}`, which does not suit this network's {len(formats)} "
-        f"{side.lower()}s; give the network that it was exported from"
-    )
-
-
-def _weight_map(text: str, network: Network) -> "WeightMap":
+def _weight_map(record: InterfaceRecord, network: Network) -> "WeightMap":
     from hwnn.hdl.weights import WeightMap  # Most checks of Verilog have no need to wait for Amaranth.
 
-    remedy = "give the network that it was exported from, and leave the header as it was"
     try:
-        weights = msgspec.json.decode(text, type=WeightMap)
-    except msgspec.DecodeError as error:
-        raise HwnnError(f"the weight map in its header is damaged ({error}); {remedy}") from None
-    shapes: dict[tuple[int, str], tuple[int, ...]] = {}
-    for index, layer in enumerate(network.layers):
-        if isinstance(layer, Neurons):
-            shapes |= {(index, "weights"): layer.weight_codes.shape, (index, "bias"): (len(layer.weights), 1)}
+        weights = msgspec.convert(record.weights, WeightMap)
+    except msgspec.ValidationError as error:
+        raise HwnnError(f"the weight map in its header is damaged ({error}); {_REMEDY}") from None
     for table in weights.tables:
-        neurons, inputs = shapes.get((table.layer, table.kind), (0, 0))
-        covers = all(
-            0 < size <= tile * tiles and 0 < tile <= 2**16 and tiles <= size + 2**16
-            for size, tile, tiles in (
-                (neurons, table.neurons, table.down),
-                (inputs, table.inputs, table.across),
-            )
-        )
-        end = table.base + table.stride * table.across * table.down
-        sized = (
-            0 <= weights.address_bits <= 24 and Format.parse(table.format).width <= weights.data_bits <= 32
-        )
-        if not (covers and sized and 0 <= table.base < end <= 1 << weights.address_bits):
-            raise HwnnError(f"the weight map in its header does not suit layer {table.layer}; {remedy}")
+        if not _suits(table, weights, network, record.learns):
+            raise HwnnError(f"the weight map in its header does not suit layer {table.layer}; {_REMEDY}")
+    registers = dict(weights.registers)
+    is_whole = bool(weights.tables) and registers.keys() == (_REGISTERS if record.learns else set())
+    if not is_whole or not all(0 <= address < 1 << weights.address_bits for address in registers.values()):
+        raise HwnnError(f"the weight map in its header is damaged; {_REMEDY}")
     return weights
+
+
+def _suits(table: "WeightTable", weights: "WeightMap", network: Network, learns: bool) -> bool:
+    """Whether a table's tiles cover a layer of the network, and lie within the port's addresses and words."""
+    layer = network.layers[table.layer] if 0 <= table.layer < len(network.layers) else None
+    if not isinstance(layer, Neurons) or table.kind not in ("weights", "bias"):
+        return False
+    neurons, inputs = layer.weight_codes.shape
+    stored = layer.weight_q
+    if table.kind == "bias":
+        inputs = 1
+        stored = layer.bias_q
+    for size, tile, tiles in (neurons, table.neurons, table.down), (inputs, table.inputs, table.across):
+        if not (size <= tile * tiles and 0 < tile <= _MAX_TILE and tiles <= size + _MAX_TILE):
+            return False
+    if learns and Format.parse(table.format) != stored:  # The formats decide what is learned.
+        return False
+    fits_port = (
+        0 <= weights.address_bits <= 24 and Format.parse(table.format).width <= weights.data_bits <= 32
+    )
+    return fits_port and 0 <= table.base < table.end <= 1 << weights.address_bits

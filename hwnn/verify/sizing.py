@@ -8,11 +8,12 @@ from itertools import pairwise
 
 from hwnn.spec import Network, port_width
 from hwnn.verify.interface import CoreInterface
+from hwnn.verify.onchip.driver import LONG_EPISODE_EVERY, max_requests
+from hwnn.verify.register_model import word_count
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.state_depth import least_count, sequence_length
 from hwnn.verify.testbench import BENCH, BenchSize, Testbench
 from hwnn.verify.weight_port import request_count
-from hwnn.verify.weight_words import word_count
 
 
 def stored_vectors(testbench: Testbench) -> int:
@@ -60,6 +61,11 @@ MAX_SEQUENCE_CYCLES = 2**28
 _SEQUENCE_SLACK = 2
 # Deep state may make a check this many times as long.
 _STATE_ALLOWANCE = 8
+# A learning core's samples have a share of the default cycles. Only a slow simulator goes below the minimum.
+_DEFAULT_CYCLES_PER_LEARNING_CYCLE = 16
+_VECTORS_PER_SAMPLE = 40
+_MIN_SAMPLES = 100
+_MAX_SAMPLES = 2000
 
 
 def vector_bytes(interface: CoreInterface) -> int:
@@ -89,7 +95,18 @@ def plan_bench(
         longest = min(MAX_SEQUENCE_CYCLES // interface.pace, MAX_SEQUENCE)
         depth = max(depth, min(2 * sequence_length(network), longest))
     brief = by_default and _SCENE_INTERVALS * interface.pace > _SCENE_ALLOWANCE * kind.default_cycles
-    return BenchSize(lanes, depth, request_count(interface, kind, lanes), brief)
+    requests = request_count(interface, kind, lanes)
+    if weights and interface.learns:
+        requests = max(requests, max_requests(weights))
+        depth = max(depth, default_samples(interface, kind) // LONG_EPISODE_EVERY + 1)
+    return BenchSize(lanes, depth, requests, brief)
+
+
+def default_samples(interface: CoreInterface, kind: type[Simulator]) -> int:
+    """Return the number of samples for a learning core, if none is given."""
+    affordable = kind.default_cycles // _DEFAULT_CYCLES_PER_LEARNING_CYCLE // interface.pace
+    fewest = min(max(kind.default_vectors // _VECTORS_PER_SAMPLE, _LEAST_VECTORS), _MIN_SAMPLES)
+    return min(max(affordable, fewest), _MAX_SAMPLES)
 
 
 def outruns_plan(network: Network, plan: BenchSize, kind: type[Simulator], count: int, interval: int) -> bool:

@@ -39,8 +39,6 @@ def test_a_widened_export_is_checked_by_its_header_and_a_fault_is_found(tmp_path
 def test_what_a_learning_core_cannot_do_is_refused(tmp_path):
     ordinary = hwnn.export(XOR, tmp_path / "ordinary", multipliers=1, loadable=True).verilog
     for options, message in (
-        ({"simulator": "icarus"}, "only in the native"),
-        ({"vcd": tmp_path / "x.vcd"}, "no waveform"),
         ({"interface": "axis"}, "not AXI"),
         ({"hdl": ordinary}, "not exported with --learn"),
     ):

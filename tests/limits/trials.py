@@ -173,11 +173,10 @@ def _memory(bits):
 
 def _slow_core(interval):
     _network()
-    Path("n.v").write_text(f"""// Network n, 1-1, written by hwnn.
-// Interface: stream
-// Input: 1 x 1 (beats x elements), packed tightly
-// Output: 1 x 1 (beats x elements), packed tightly
-// Interval: at most {interval} cycles
+    beats = {"beats": 1, "elements": 1, "slot": None}
+    record = {"version": 1, "interface": "stream", "parallel": False, "input": beats, "output": beats}
+    record |= {"latency": 1, "interval": interval, "exact_timing": False, "learns": False, "weights": None}
+    Path("n.v").write_text(f"""// hwnn-interface: {json.dumps(record)}
 module n (input clk, rst, input [7:0] i_data, input i_valid, output i_ready,
           output reg [7:0] o_data, output reg o_valid, input o_ready);
   reg [31:0] rest;

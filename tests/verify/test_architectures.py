@@ -148,11 +148,13 @@ def test_options_stand_in_for_a_missing_header(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"Input: 3 x 1": "Input: 4 x 1"}, "does not suit this network's 3 inputs"),
-        ({"Input: 3 x 1": "Input: 3 x 0"}, "does not suit"),
+        ({'"beats":3': '"beats":4'}, "does not suit this network's 3 inputs"),
+        ({'"beats":3,"elements":1': '"beats":3,"elements":0'}, "does not suit"),
         ({'"tables"': '"tablets"'}, "weight map in its header is damaged"),
         ({'"layer":1': '"layer":7'}, "does not suit layer 7"),
-        ({"Interval: ": "Interval: 99999999"}, "past the limit"),
+        ({'"interval":': '"interval":99999999'}, "past the limit"),
+        ({'"version":1': '"version":2'}, "interface record in its header is damaged"),
+        ({'"registers":[]': '"registers":[["rate",0]]'}, "weight map in its header is damaged"),
     ],
 )
 def test_a_header_that_does_not_suit_is_an_error(changes, message, tmp_path):
@@ -162,8 +164,8 @@ def test_a_header_that_does_not_suit_is_an_error(changes, message, tmp_path):
 
 @pytest.mark.parametrize("kind", ["latency", "interval"])
 def test_a_files_stated_timing_is_checked(kind, tmp_path):
-    stated, line = getattr(core_of("folded"), kind), f"{kind.title()}: "
-    text = edited({f"{line}{stated} ": f"{line}{stated + 1} "}, core_of("folded").verilog())
+    stated, line = getattr(core_of("folded"), kind), f'"{kind}":'
+    text = edited({f"{line}{stated},": f"{line}{stated + 1},"}, core_of("folded").verilog())
     assert (
         check_text(text, tmp_path).failure.message
         == f"the {kind} is {stated} cycles, but should be {stated + 1}"
@@ -257,3 +259,19 @@ def test_a_fault_that_needs_one_pattern_of_signs_among_loaded_weights_is_caught(
         for flip in ("0", "(signs == 4'b0110)")
     )
     assert right.passed and not wrong.passed
+
+
+@pytest.mark.parametrize(
+    ("options", "given", "message"),
+    [
+        ({"learn": True, "multipliers": 3}, {"learn": True}, "--multipliers N"),
+        ({"interface": "axis", "beat": 2}, {}, "--beat N"),
+    ],
+)
+def test_a_guess_at_an_export_with_no_record_never_fails_it(options, given, message, tmp_path):
+    hidden = hwnn.Dense([[1, -1, 0.5, 0], [0, 1, 1, -0.5], [1, 0, -1, 1]], "relu", None, "UQ2.2", "Q2.4")
+    scores = hwnn.Dense([[1, -1, 0.5], [0.5, 1, -1]], "linear", None, "Q2.2", "Q2.4")
+    network = hwnn.learnable(hwnn.Network("net", 4, "Q2.2", [hidden, scores]))
+    (tmp_path / "net.v").write_text(hwnn.build_core(network, **options).modules)
+    with pytest.raises(HwnnError, match=f"no interface record.*{message}"):
+        hwnn.check(network, hdl=tmp_path / "net.v", vectors=20, **given)

@@ -86,7 +86,7 @@ def test_both_clamps_of_weights_and_biases_are_reached(core):
         return saturate(codes, into)
 
     pair.model._saturate = watched
-    send_at_random(pair, 1000, np.random.default_rng(0), np.empty((0, 2), np.int64))
+    send_at_random(pair, 1000, np.random.default_rng(0))
     assert seen >= {(stored, end) for stored in ("Q1.8", "Q3.8") for end in ("low", "high")}
 
 
@@ -174,3 +174,48 @@ def test_a_default_check_times_an_update():
     core.saved_by_inferring += 1
     core.latency += 1
     assert "the latency is" in check(core, vectors=20).failure.message
+
+
+@pytest.mark.parametrize(
+    "simulator",
+    [
+        "native",
+        "amaranth",
+        pytest.param("icarus", marks=pytest.mark.needs("iverilog")),
+        pytest.param("verilator", marks=pytest.mark.needs("verilator")),
+    ],
+)
+def test_every_simulator_checks_a_learner_and_writes_its_waveform(simulator, tmp_path):
+    verdict = check(XOR, learn=True, multipliers=1, simulator=simulator, vectors=8, vcd=tmp_path / "a.vcd")
+    assert verdict and verdict.vectors == 8 and verdict.updates > 4, verdict
+    assert "w_read" in (tmp_path / "a.vcd").read_text()
+
+
+@pytest.mark.parametrize("seed", range(12, 18))
+def test_every_rule_passes_the_check(seed):
+    verdict = check(build_core(random_learner(seed), learn=True), vectors=200)
+    assert verdict and verdict.vectors == 200 and verdict.state.longest == 25, verdict
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (".write(weights_write)", ".write(weights_write & o_ready)", r"update \d+: layers\[\d\]\.weights\["),
+        (
+            "updates_register + 1'h1",
+            "{updates_register[31:16], updates_register[15:0] + 1'h1}",
+            "register updates",
+        ),
+        (".taken(o_ready)", ".taken(1'b1)", "o_valid fell"),
+    ],
+)
+def test_the_check_names_a_learners_fault_and_shows_it(core, old, new, message, tmp_path):
+    (tmp_path / "net.v").write_text(changed(core.verilog(), old, new))
+    failure = check(core.network, hdl=tmp_path / "net.v", vectors=300, vcd=tmp_path / "a.vcd").failure
+    assert re.search(message, failure.message), failure
+    assert f"#{10 * failure.cycle}\n" in (tmp_path / "a.vcd").read_text()
+
+
+def test_a_learner_with_no_record_is_checked_by_its_options(core, tmp_path):
+    (tmp_path / "net.v").write_text(core.modules)
+    assert check(core.network, hdl=tmp_path / "net.v", learn=True, multipliers=3, vectors=30).updates

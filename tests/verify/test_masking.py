@@ -7,10 +7,10 @@ from hwnn import Dense, Network, Winner
 from hwnn.model import Model
 from hwnn.model.learnable import learnable
 from hwnn.verify.bench import OFFER, READY
+from hwnn.verify.register_model import ALIKE, PERTURBED, WeightWords
 from hwnn.verify.stimulus.constrained_random import blend, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.stall_patterns import StreamTiming, random_script
-from hwnn.verify.weight_words import ALIKE, PERTURBED, WeightWords
 
 _RNG = np.random.default_rng(2)
 HIDDEN = Dense(_RNG.integers(-8, 9, (6, 24)) / 16, "relu", None, "UQ2.3", "Q2.4")
@@ -49,7 +49,7 @@ def test_alike_neurons_bring_a_winner_scores_on_and_beside_each_clamp():
 def test_perturbed_weights_use_their_lowest_bit_and_keep_ties_near_the_corners():
     network = learnable(CLASSIFIER)
     words = WeightWords(network, hwnn.build_core(network, learn=True).weight_map)
-    weights = words.places[0]
+    weights = words.indices[0]
     codes = words.variant(PERTURBED, np.random.default_rng(0))
     assert not (words.built[weights] & 1).any()
     assert (codes[weights] & 1).mean() > 0.3

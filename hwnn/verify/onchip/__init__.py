@@ -1,7 +1,6 @@
-"""A learning core's Verilog in lock-step with the model."""
+"""Checking a core that learns: `driver` for `hwnn.check`, and `lockstep` for one sample at a time."""
 
 from hwnn.verify.onchip.checking import check_learning
-from hwnn.verify.onchip.lockstep import LockStep
-from hwnn.verify.onchip.testbench import Mismatch
+from hwnn.verify.onchip.lockstep import LockStep, Mismatch
 
 __all__ = ["LockStep", "Mismatch", "check_learning"]

@@ -113,6 +113,8 @@ class Native(Simulator):
         for start in range(0, cycles, chunk_cycles):
             span = slice(start, min(start + chunk_cycles, cycles))
             control = bench.controls(stimulus.script[:, span].T, stimulus.vectors.shape[1])[..., None]
+            if 1 < lanes < self._program.layout.lanes:  # The spare lanes idle. A single lane is broadcast.
+                control = np.pad(control, ((0, 0), (0, self._program.layout.lanes - lanes), (0, 0)))
             signals = simulation.run(len(control), {"control": control}, observe)
             yield span, {name: limbs[:, :lanes] for name, limbs in signals.items()}
         if observe:
