@@ -1,4 +1,4 @@
-"""Checking hardware against the model: stimuli, simulators, and the judge of what they record."""
+"""Checking hardware against the model: stimulus, drivers, simulators and a scoreboard."""
 
 from hwnn.verify.checker import check
 from hwnn.verify.verdict import Failure, Verdict

@@ -1,4 +1,7 @@
-"""Batches on a pool of threads. Each has its own seed and is read in turn, so threads change nothing."""
+"""Running the batches and the other tests of a check on a pool of threads.
+
+Each has its own seed, and results are read in order, so the number of threads changes nothing.
+"""
 
 import logging
 import time
@@ -23,33 +26,34 @@ from hwnn.verify.state_depth import sequence_length
 from hwnn.verify.stimulus.stall_patterns import RANDOM_THROUGHPUT
 from hwnn.verify.stimulus.vectors import Batch, Vectors
 from hwnn.verify.testbench import BenchSize
-from hwnn.verify.weight_port import Loader
+from hwnn.verify.weight_port import WeightPortDriver
 
 log = logging.getLogger(__name__)
 
 # Memory for all the batches that wait for the simulator to be built.
 _WAITING_BYTES = 2**27
 _MAX_WAITING = 64
-# The run without a reset outlasts a 16-bit counter, if the count is a million. Its cost follows the count.
-_MAX_UNBROKEN, _VECTORS_A_BEAT = 70_000, 14
-# The four-state run of a design that cannot stop has vectors for so many cycles, or else this many.
+# The soak test's length follows the count. With a million vectors, it outlasts a 16-bit counter.
+_MAX_SOAK_CYCLES = 70_000
+_VECTORS_PER_SOAK_BEAT = 14
+# The four-state run of a DUT that cannot stop has vectors for so many cycles, or else this many.
 _FOUR_STATE_CYCLES = 2**16
 _FOUR_STATE_VECTORS = 2**10
 _PROGRESS_SECONDS = 2
-_Result = TypeVar("_Result")
+_Returned = TypeVar("_Returned")
 _SKIPPED = BatchResult(0, 0, 0, 0, None)
 
 
 class SlowDesign(Exception):
-    """A design that states no interval takes `interval` cycles a vector, so its check needs another plan."""
+    """A DUT that states no interval takes `interval` cycles a vector, so its check needs another plan."""
 
     def __init__(self, interval: int) -> None:
         super().__init__(interval)
         self.interval = interval
 
 
-def with_replanning(run: Callable[[CoreInterface, bool], _Result], interface: CoreInterface) -> _Result:
-    """`run(interface, replan)`, and once more at the measured pace if that raises `SlowDesign`."""
+def with_replanning(run: Callable[[CoreInterface, bool], _Returned], interface: CoreInterface) -> _Returned:
+    """Call `run(interface, replan)`, and once more at the measured pace if that raises `SlowDesign`."""
     try:
         return run(interface, True)
     except SlowDesign as slow:
@@ -57,9 +61,10 @@ def with_replanning(run: Callable[[CoreInterface, bool], _Result], interface: Co
 
 
 class BatchRunner:
-    """It starts on the vectors and their answers at once, so that they overlap the hardware's build.
+    """Makes the vectors and their answers at once, while the simulator is being built, and then sends them.
 
-    `count` is at least the number of vectors. A batch gives each lane the plan's depth of them.
+    `count` is at least the number of vectors. A batch gives each lane the testbench's depth of them. For a
+    learning core, `learning` has the arguments of `LearningDriver.send`.
     """
 
     def __init__(
@@ -67,21 +72,24 @@ class BatchRunner:
         interface: CoreInterface,
         plan: BenchSize,
         kind: type[Simulator],
-        choose: Callable[[], Vectors],
+        make_vectors: Callable[[], Vectors],
         count: int,
         learning: tuple[NDArray[Any], int] | None = None,
     ) -> None:
         self._learning = learning
-        unbroken = min(count // _VECTORS_A_BEAT * interface.pace, _MAX_UNBROKEN)
-        self._unbroken = unbroken * (unbroken > plan.depth * interface.pace / RANDOM_THROUGHPUT)
-        # Equal batches keep the threads equally busy.
-        self._size = size = plan.depth * plan.lanes
-        if interface.pace > 1:
-            self._size = size = -(-count // -(-count // size))
+        soak_cycles = min(count // _VECTORS_PER_SOAK_BEAT * interface.pace, _MAX_SOAK_CYCLES)
+        self._soak_cycles = (
+            soak_cycles if soak_cycles > plan.depth * interface.pace / RANDOM_THROUGHPUT else 0
+        )
+        size = plan.depth * plan.lanes
+        if interface.pace > 1:  # Equal batches keep the threads equally busy.
+            batches = -(-count // size)
+            size = -(-count // batches)
+        self._size = size
         self._threads = min(core_count(), kind.threads)
         self._pool = ThreadPoolExecutor(self._threads, "hwnn-check")
         self._failed: list[int] = []
-        self._vectors = self._pool.submit(choose)
+        self._vectors = self._pool.submit(make_vectors)
         self._starts = range(0, count, size)
         self._make_batches(min(_WAITING_BYTES // (size * vector_bytes(interface)) + 1, _MAX_WAITING))
 
@@ -104,41 +112,42 @@ class BatchRunner:
             yield batch
             self._made.extend(islice(self._unmade, max(self._threads + 1 - len(self._made), 0)))
 
-    def _send(self, sender: Driver, batch: Batch, pace: Pace) -> BatchResult:
+    def _send(self, driver: Driver, batch: Batch, pace: Pace) -> BatchResult:
         """Nothing after a failed batch is read, so none of it is run."""
         if any(start < batch.start for start in self._failed):
             return _SKIPPED
-        outcome = sender.send(batch, pace)
-        if outcome.failed:
+        result = driver.send(batch, pace)
+        if result.failed:
             self._failed.append(batch.start)
-        return outcome
+        return result
 
-    def _try(self, trial: Callable[[], BatchResult]) -> BatchResult:
-        return _SKIPPED if self._failed else trial()
+    def _try(self, test: Callable[[], BatchResult]) -> BatchResult:
+        return _SKIPPED if self._failed else test()
 
     def send(
         self, simulator: Simulator, seed: int, replan: bool = False
     ) -> tuple[int | None, list[BatchResult]]:
-        """The interval, and the outcomes of the batches and then of other trials, until one fails.
+        """Run everything until one part fails, and return the measured interval and each part's result.
 
-        If the caller can `replan`, a design that is far slower than was planned for raises `SlowDesign`.
-        A user's Verilog that passes in the native simulator is run again in four states, if that may differ.
+        Any learning test comes first, then the batches, and then the other tests. If the caller can `replan`,
+        a DUT that is far slower than was planned for raises `SlowDesign`. A user's Verilog that passes in the
+        native simulator is run again in four states, if that may differ.
         """
-        interval, outcomes = self._send_all(simulator, seed, replan)
+        interval, results = self._send_all(simulator, seed, replan)
         testbench = simulator.testbench
-        if outcomes[-1].failed or not (isinstance(simulator, Native) and testbench.needs_four_states):
-            return interval, outcomes
+        if results[-1].failed or not (isinstance(simulator, Native) and testbench.needs_four_states):
+            return interval, results
         with FourState(testbench) as four_state:
             four_state.build()
             if not four_state.stops:
                 self._size = min(self._size, max(_FOUR_STATE_CYCLES // (interval or 1), _FOUR_STATE_VECTORS))
                 self._starts = range(1)
-                self._unbroken = 0
+                self._soak_cycles = 0
             self._make_batches(self._threads)
             _, again = self._send_all(four_state, seed, replan=False)
         played = again[-1].round
         if not (played and played.fault):
-            return interval, outcomes
+            return interval, results
         played = replace(played, fault=replace(played.fault, cause=FOUR_STATE_CAUSE))
         return interval, [*again[:-1], replace(again[-1], round=played)]
 
@@ -146,52 +155,72 @@ class BatchRunner:
         self, simulator: Simulator, seed: int, replan: bool
     ) -> tuple[int | None, list[BatchResult]]:
         testbench = simulator.testbench
-        network, interface = testbench.network, testbench.interface
-        loader = Loader(simulator, seed) if interface.weights else None
-        if loader and (timed := loader.time()).failed:
-            return None, [timed]
-        outcomes: list[BatchResult] = []
-        if loader and self._learning:
-            outcomes.append(LearningDriver(simulator, seed, loader.request_cycles).send(*self._learning))
-            if outcomes[-1].failed:
-                return None, outcomes
+        network = testbench.network
+        interface = testbench.interface
+        port_driver = WeightPortDriver(simulator, seed) if interface.weights else None
+        if port_driver:
+            timed = port_driver.measure()
+            if timed.failed:
+                return None, [timed]
+        results: list[BatchResult] = []
+        if port_driver and self._learning:
+            results.append(LearningDriver(simulator, seed, port_driver.request_cycles).send(*self._learning))
+            if results[-1].failed:
+                return None, results
         kind = StatefulDriver if network.has_state else Driver
-        sender = kind(simulator, seed, loader.first_load() if loader else None)
+        driver = kind(simulator, seed, port_driver.first_load() if port_driver else None)
         batches = self._batches()
         first = next(batches)
-        pace, timed = sender.time(first)
+        pace, timed = driver.measure(first)
         if timed.failed:
-            return pace.timing.interval, [*outcomes, timed]
-        interval, total = pace.timing.interval, self.vectors.total
+            return pace.timing.interval, [*results, timed]
+        interval = pace.timing.interval
+        total = self.vectors.total
         is_slower = replan and interval > interface.pace
         if is_slower and outruns_plan(network, testbench.plan, type(simulator), total, interval):
             raise SlowDesign(interval)
-        running = deque([self._pool.submit(self._send, sender, first, pace)])
-        others: list[Callable[[], BatchResult]] = []
-        if loader:
-            others += [partial(loader.try_others, run, pace, self.vectors) for run in range(loader.runs)]
-            others += [partial(loader.jostle, pace)] if not testbench.plan.brief else []
-        if (settling := settling_layer(testbench)) is not None:
-            others.append(partial(SettlingDriver(simulator, seed).time_steps, first, pace, settling))
-        if unbroken := max(self._unbroken, _cycles_to_fill(simulator, total, interval)):
-            others.append(partial(sender.endure, first, pace, unbroken))
-        trials = [self._pool.submit(self._try, each) for each in others]
+        running = deque([self._pool.submit(self._send, driver, first, pace)])
+        tests = self._other_tests(simulator, seed, driver, port_driver, first, pace)
+        queued = [self._pool.submit(self._try, test) for test in tests]
         reported = time.monotonic()
         while running:
             for batch in islice(batches, self._threads + 1 - len(running)):
-                running.append(self._pool.submit(self._send, sender, batch, pace))
-            outcome = running.popleft().result()
-            outcomes.append(replace(outcome, latency=max(outcome.latency, timed.latency)))
-            if outcome.failed:
-                return pace.timing.interval, outcomes
+                running.append(self._pool.submit(self._send, driver, batch, pace))
+            result = running.popleft().result()
+            results.append(replace(result, latency=max(result.latency, timed.latency)))
+            if result.failed:
+                return pace.timing.interval, results
             if running and time.monotonic() > reported + _PROGRESS_SECONDS:
-                log.info(f"Compared {len(outcomes) * self._size:,} of {self.vectors.total:,} vectors")
+                log.info(f"Compared {len(results) * self._size:,} of {self.vectors.total:,} vectors")
                 reported = time.monotonic()
-        for trial in trials:
-            outcomes.append(trial.result())
-            if outcomes[-1].failed:
+        for test in queued:
+            results.append(test.result())
+            if results[-1].failed:
                 break
-        return pace.timing.interval, outcomes
+        return pace.timing.interval, results
+
+    def _other_tests(
+        self,
+        simulator: Simulator,
+        seed: int,
+        driver: Driver,
+        port_driver: WeightPortDriver | None,
+        batch: Batch,
+        pace: Pace,
+    ) -> Iterator[Callable[[], BatchResult]]:
+        """The tests that follow the batches: of a weight port, of a recurrent layer's steps, and the soak."""
+        testbench = simulator.testbench
+        if port_driver:
+            for run in range(port_driver.runs):
+                yield partial(port_driver.try_others, run, pace, self.vectors)
+            if not testbench.plan.brief:
+                yield partial(port_driver.interleave, pace)
+        settling = settling_layer(testbench)
+        if settling is not None:
+            yield partial(SettlingDriver(simulator, seed).time_steps, batch, pace, settling)
+        cycles = max(self._soak_cycles, _cycles_to_fill(simulator, self.vectors.total, pace.timing.interval))
+        if cycles:
+            yield partial(driver.soak, batch, pace, cycles)
 
 
 def _cycles_to_fill(simulator: Simulator, count: int, interval: int) -> int:

@@ -1,4 +1,4 @@
-"""From a fault in a trace to words, and to the first neuron that is wrong."""
+"""Failure diagnosis: a fault in a trace is put into words, and traced to the first wrong neuron."""
 
 import re
 from dataclasses import replace
@@ -42,7 +42,7 @@ _MESSAGES: dict[Kind, str] = {
     "request": "{detail} was never answered",
 }
 # A fault in the first cycles after power-up leaves no time for a right answer to come through.
-_LEAST_REPLAY = 64
+_MIN_REPLAY_CYCLES = 64
 _SOON_AFTER_RESET = 8
 _MAX_CAUSES = 3
 _LITE_RULES = (
@@ -54,7 +54,10 @@ _LITE_RULES = (
 def replay(
     testbench: Testbench, stimulus: Stimulus, paths: list[str], cycles: int, seed: int
 ) -> dict[str, Limbs]:
-    """Wires within the bench in a lane's last `cycles`, on the native simulator whichever found the fault."""
+    """Return the wires at `paths` in a lane's last `cycles`, or none if the DUT cannot be replayed.
+
+    It runs on the native simulator, whichever found the fault.
+    """
     simulator = Native(testbench)
     try:
         simulator.build(paths, lanes=1)
@@ -65,43 +68,32 @@ def replay(
 
 
 def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault, seed: int) -> Failure:
-    interface, rules = testbench.interface, played.rules
-    for rule in _broken_rules(testbench, played, fault):
+    """Return the `Failure` for a run's `fault`, in the DUT's own port names and with any likely cause."""
+    interface = testbench.interface
+    rules = played.rules
+    for rule in _failed_assertions(testbench, played, fault):
         if rule.is_handshake:
             return Failure(fault.kind, rule.message, fault.cycle)
-    failure, difference = Failure(fault.kind, "", fault.cycle), ""
-    template = _in_own_names(
-        testbench.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind]), testbench
-    )
+    failure = Failure(fault.kind, "", fault.cycle)
+    difference = ""
+    template = testbench.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind])
+    template = _in_own_names(template, testbench)
     if fault.vector is not None:
-        sent = played.stimulus.vectors
-        beats = sent[divmod(fault.vector, sent.shape[1])].reshape(interface.inputs.count, -1)
+        codes = _input_codes(testbench, played, fault.vector)
         formats = testbench.network.input_formats
-        codes = unpack_beats(beats, interface.inputs)[-len(formats) :]
-        inputs = tuple(code * each.step for code, each in zip(codes, formats, strict=True))
+        inputs = tuple(code * stored.step for code, stored in zip(codes, formats, strict=True))
         failure = replace(failure, origin=played.origin, inputs=inputs)
         if played.numbers is not None:
             vector = int(played.numbers[fault.vector])
             failure = replace(failure, vector=vector, origin=vectors.origin(vector))
         if "{difference}" in template:
-            failure, difference = _difference(
-                failure, testbench, played, fault.vector * rules.beats + fault.beat, fault
-            )
-        if history := played.history:
-            since = counted(history.since_reset(fault.vector), "other")
+            row = fault.vector * rules.beats + fault.beat
+            failure, difference = _difference(failure, testbench, played, row, fault)
+        if played.history:
+            since = counted(played.history.since_reset(fault.vector), "other")
             failure = replace(failure, origin=f"{failure.origin}, after {since} since a reset")
-        if fault.kind == "value" and history:
-            stimulus = played.stimulus.lane(fault.lane, fault.cycle + 1)
-            stimulus = replace(stimulus, vectors=stimulus.vectors[:, : fault.vector % sent.shape[1] + 1])
-            failure = _blame(failure, testbench, stimulus, history.layers(fault.vector), seed)
-        elif fault.kind == "value":
-            inner, network = testbench.unwrapped(), played.load.network if played.load else testbench.network
-            stimulus = _repeated(codes, inner, played, fault, seed)
-            failure = _blame(failure, inner, stimulus, Model(network).trace(np.array([codes])), seed)
-            can_repeat = inner is testbench and interface.outputs.count == 1 and not interface.weights
-            if not failure.cause and can_repeat and testbench.clocked:
-                expected = played.expected[fault.vector]
-                failure = replace(failure, cause=_when_alone(testbench, stimulus, expected, seed))
+        if fault.kind == "value":
+            failure = _localise(failure, testbench, played, fault, codes, seed)
     message = template.format(
         port=_unknown_port(testbench, played, fault),
         difference=difference,
@@ -125,22 +117,51 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
     return replace(failure, message=message, cause="\n".join(filter(None, causes)) or None)
 
 
-def _broken_rules(testbench: Testbench, played: Round, fault: Fault) -> list[PortAssertion]:
-    """The rules of the wiring that the design breaks in the cycle of the fault."""
+def _input_codes(testbench: Testbench, played: Round, vector: int) -> list[int]:
+    """The network's inputs in one of a run's vectors, without a sample's flag and targets."""
+    sent = played.stimulus.vectors
+    layout = testbench.interface.inputs
+    beats = sent[divmod(vector, sent.shape[1])].reshape(layout.count, -1)
+    return unpack_beats(beats, layout)[-testbench.network.inputs :]
+
+
+def _localise(
+    failure: Failure, testbench: Testbench, played: Round, fault: Fault, codes: list[int], seed: int
+) -> Failure:
+    """Replay a wrong answer, to find the first wrong neuron or to clear the arithmetic."""
+    assert fault.vector is not None
+    if played.history:
+        stimulus = played.stimulus.lane(fault.lane, fault.cycle + 1)
+        count = fault.vector % stimulus.vectors.shape[1] + 1
+        stimulus = replace(stimulus, vectors=stimulus.vectors[:, :count])
+        return _first_wrong_neuron(failure, testbench, stimulus, played.history.layers(fault.vector), seed)
+    interface = testbench.interface
+    inner = testbench.unwrapped()
+    network = played.load.network if played.load else testbench.network
+    stimulus = _repeated(codes, inner, played, fault, seed)
+    failure = _first_wrong_neuron(failure, inner, stimulus, Model(network).trace(np.array([codes])), seed)
+    can_repeat = inner is testbench and interface.outputs.count == 1 and not interface.weights
+    if failure.cause or not can_repeat or not testbench.clocked:
+        return failure
+    return replace(failure, cause=_handshake_advice(testbench, stimulus, played.expected[fault.vector], seed))
+
+
+def _failed_assertions(testbench: Testbench, played: Round, fault: Fault) -> list[PortAssertion]:
+    """The assertions of the wiring that fail in the cycle of the fault."""
     if played.trace.flags[fault.lane, fault.cycle] & (O_VALID | UNKNOWN) != O_VALID:
         return []
-    (shown,) = from_limbs(_shown(played, fault))
-    marks = shown >> testbench.interface.outputs.width
-    return [rule for position, rule in enumerate(testbench.wiring.rules) if marks >> position & 1]
+    (shown,) = from_limbs(_recorded_beat(played, fault))
+    extra_bits = shown >> testbench.interface.outputs.width
+    return [rule for position, rule in enumerate(testbench.wiring.rules) if extra_bits >> position & 1]
 
 
-def _shown(played: Round, fault: Fault) -> Limbs:
+def _recorded_beat(played: Round, fault: Fault) -> Limbs:
     """The recorded output in the cycle of the fault, as one row."""
     return played.trace.data(np.array([fault.lane * played.trace.script.shape[1] + fault.cycle]))
 
 
 def _in_own_names(template: str, testbench: Testbench) -> str:
-    """A message with the design's ports in place of the bench's signals."""
+    """A message with the DUT's ports in place of the testbench's signals."""
 
     def rename(signal: re.Match[str]) -> str:
         return testbench.wiring.name(signal[0]).replace("{", "{{").replace("}", "}}")
@@ -158,7 +179,7 @@ def _unknown_port(testbench: Testbench, played: Round, fault: Fault) -> str:
 
 
 def _reset_advice(testbench: Testbench, played: Round, fault: Fault) -> str | None:
-    """A design that was written for other ports than hwnn's may also count on a longer reset."""
+    """A DUT that was written for other ports than hwnn's may also count on a longer reset."""
     wiring = testbench.wiring
     if wiring.is_direct or testbench.interface.weights or not wiring.clocked:
         return None
@@ -177,7 +198,7 @@ def _reset_advice(testbench: Testbench, played: Round, fault: Fault) -> str | No
 
 
 def _burst_advice(testbench: Testbench, played: Round, fault: Fault) -> str | None:
-    """A design with no ready may count on a vector's beats coming in consecutive cycles."""
+    """A DUT with no ready may count on a vector's beats coming in consecutive cycles."""
     flags = played.trace.flags[fault.lane, : fault.cycle + 1]
     resets = played.trace.script[fault.lane, : fault.cycle + 1] & RESET
     gaps = (flags[:-1] & PARTIAL != 0) & (flags[1:] & I_VALID == 0) & (resets[:-1] == 0)
@@ -187,8 +208,9 @@ def _burst_advice(testbench: Testbench, played: Round, fault: Fault) -> str | No
 
 
 def _layout_advice(testbench: Testbench) -> str | None:
-    """If a run's very first answer is wrong, the design may read its input port in another way."""
-    wiring, beats = testbench.wiring, testbench.interface.inputs
+    """If a run's very first answer is wrong, the DUT may read its input port in another way."""
+    wiring = testbench.wiring
+    beats = testbench.interface.inputs
     fields = wiring.fields["i_data"]
     ports = {bit.port for bit in wiring.bits("i_data")}
     if wiring.is_direct or len(ports) > 1 or len(fields) < 2 or wiring.ports[ports.pop()].ranges:
@@ -203,35 +225,40 @@ def _layout_advice(testbench: Testbench) -> str | None:
 def _difference(
     failure: Failure, testbench: Testbench, played: Round, row: int, fault: Fault
 ) -> tuple[Failure, str]:
-    interface, wiring = testbench.interface, testbench.wiring
+    interface = testbench.interface
+    wiring = testbench.wiring
     beats = interface.outputs
-    limbs = played.expected[row : row + 1], _shown(played, fault)
+    limbs = played.expected[row : row + 1], _recorded_beat(played, fault)
     wanted, seen = (unpack_beats(each, beats, fault.beat) for each in limbs)
     for output, (right, wrong) in enumerate(zip(wanted, seen, strict=True), fault.beat * beats.elements):
         if right != wrong:
-            expected, actual = right * beats.formats[output].step, wrong * beats.formats[output].step
+            expected = right * beats.formats[output].step
+            actual = wrong * beats.formats[output].step
             failure = replace(failure, output=output, expected=expected, actual=actual)
             return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
-    (marks, bits), (seen_marks, seen_bits) = (divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs)
-    for rule in _broken_rules(testbench, played, fault):
+    (extra_bits, bits), (actual_extra_bits, actual_bits) = (
+        divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs
+    )
+    for rule in _failed_assertions(testbench, played, fault):
         return failure, rule.message
-    if marks != seen_marks:
-        level = seen_marks >> len(wiring.rules)
+    if extra_bits != actual_extra_bits:
+        level = actual_extra_bits >> len(wiring.rules)
         return failure, f"{wiring.name('o_last')} is {level} on beat {fault.beat + 1} of {beats.count}"
-    return failure, f"the padding is wrong: {wiring.name('o_data')} is {seen_bits:#x}, expected {bits:#x}"
+    return failure, f"the padding is wrong: {wiring.name('o_data')} is {actual_bits:#x}, expected {bits:#x}"
 
 
 def _repeated(codes: list[int], testbench: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:
     """One vector again and again, until every stage shows it."""
-    interface, depth = testbench.interface, testbench.plan.depth
-    cycles = min(played.rules.patience, max(fault.cycle + 2, _LEAST_REPLAY), depth * interface.pace)
+    interface = testbench.interface
+    depth = testbench.plan.depth
+    cycles = min(played.rules.patience, max(fault.cycle + 2, _MIN_REPLAY_CYCLES), depth * interface.pace)
     vectors = input_rows(np.array([codes]), interface, np.random.default_rng(seed)).repeat(depth, axis=0)
     stimulus = Stimulus(interface.script(smooth_script(1, cycles)), vectors[None])
     return played.load.before(stimulus) if played.load else stimulus
 
 
-def _when_alone(testbench: Testbench, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
-    """A fault in the handshake also shows as a wrong value, and would send one to the arithmetic."""
+def _handshake_advice(testbench: Testbench, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
+    """A fault in the handshake also shows as a wrong value, which suggests the arithmetic."""
     seen = replay(testbench, stimulus, ["flags", "o_data"], stimulus.script.size, seed)
     answers = seen["o_data"][seen["flags"][:, 0] & O_VALID != 0] if seen else []
     if not len(answers) or not np.array_equal(answers[-1], expected):
@@ -243,17 +270,21 @@ def _when_alone(testbench: Testbench, stimulus: Stimulus, expected: Limbs, seed:
     return "Sent again and again, it gets the right answer: look at its latency, handshake and reset"
 
 
-def _blame(
+def _first_wrong_neuron(
     failure: Failure, testbench: Testbench, stimulus: Stimulus, layers: list[NDArray[np.int64]], seed: int
 ) -> Failure:
-    """Compare each neuron with the model's `layers`, after a run that leaves the wrong vector on show."""
-    network, paths = testbench.network, testbench.probes()
+    """Compare each neuron with the model's `layers`, after a run that ends with the wrong vector held."""
+    network = testbench.network
+    paths = testbench.probes()
     held = replay(testbench, stimulus, list(paths.values()), 1, seed) if paths else {}
-    for (layer, neuron), path in paths.items() if held else ():
-        shape = network.formats[layer + 1][neuron]
-        (actual,), expected = unpack(held[path][-1], [shape]), int(layers[layer][0, neuron])
+    if not held:
+        return failure
+    for (layer, neuron), path in paths.items():
+        stored = network.formats[layer + 1][neuron]
+        (actual,) = unpack(held[path][-1], [stored])
+        expected = int(layers[layer][0, neuron])
         if actual != expected:
-            values = f"{number(actual * shape.step)}, expected {number(expected * shape.step)}"
+            values = f"{number(actual * stored.step)}, expected {number(expected * stored.step)}"
             cause = f"First wrong: layer {layer}, neuron {neuron} is {values}"
             return replace(failure, layer=layer, neuron=neuron, cause=cause)
     return failure

@@ -1,4 +1,4 @@
-"""The files of a design, with the options to read them by."""
+"""The source files of a design, with the options to read them by."""
 
 import os
 import re
@@ -15,11 +15,12 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
 
 
 def listed(paths: "StrPath | Sources | Iterable[StrPath]") -> list[Any]:
-    """A caller may give one path in place of several."""
+    """Return a list of paths. A caller may give one path in place of several."""
     return [paths] if isinstance(paths, str | os.PathLike | Sources) else list(paths)
 
 
 def read_source(path: Path) -> bytes:
+    """Return a file's bytes, without any byte order mark. Raise `HwnnError` if it is missing or too large."""
     with at(path), path.open("rb") as file:
         data = file.read(MAX_HDL_FILE_BYTES + 1)
         if len(data) > MAX_HDL_FILE_BYTES:
@@ -29,19 +30,32 @@ def read_source(path: Path) -> bytes:
 
 @dataclass
 class Sources:
-    """Files to compile, under the plain names in `roots`, which `labels` turn back into the user's.
+    """The files of a design. Make them with `of_files` or `of_text`.
 
-    `contents` has their text, unchanged. It also has the files that they include or load into memories, under
-    the names that the text uses. `paths` has the roots that are a user's files.
+    Attributes
+    ----------
+    roots : list of str
+        The files to compile, under plain names that are safe to give a tool.
+    contents : dict of str to bytes
+        Their text, unchanged. It also has the files that they include or load into memories, under the names
+        that the text uses.
+    labels : dict of str to str
+        The name that the user knows each root by.
+    paths : dict of str to Path
+        The roots that are a user's files.
+    is_users : bool
+        Whether any root comes from a user, in Verilog or VHDL.
+    is_systemverilog : bool
+        Whether the roots named .v are SystemVerilog too.
+    within, top, defines, includes, parameters
+        As `of_files` takes them.
     """
 
     roots: list[str] = field(default_factory=list)
     contents: dict[str, bytes] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     paths: dict[str, Path] = field(default_factory=dict)
-    # Whether any root comes from a user, in Verilog or VHDL.
     is_users: bool = False
-    # Whether the roots named .v are SystemVerilog too.
     is_systemverilog: bool = False
     within: Path | None = None
     top: str | None = None
@@ -97,6 +111,7 @@ class Sources:
 
     @classmethod
     def of_text(cls, text: str, label: str = "design.v") -> "Sources":
+        """Return the sources for Verilog `text`, which messages call `label`."""
         return cls().plus(text, label)
 
     def plus(self, text: str, label: str) -> "Sources":

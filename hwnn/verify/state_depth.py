@@ -1,4 +1,4 @@
-"""How long a sequence must be to check a network's state, and how long a check's sequences were."""
+"""State coverage: how long a sequence must be to test a network's state, and how long a check's were."""
 
 from dataclasses import dataclass
 
@@ -28,10 +28,17 @@ def least_count(network: Network) -> int:
 
 @dataclass(frozen=True)
 class StateCoverage:
-    """Delay lines hold `depth` vectors. State that is `recursive`, as a learner's is, may never forget one.
+    """How far a check tested a network's state.
 
-    A pass takes a sequence of `needed` vectors with no reset. The `longest` was compared, and the bench
-    could have held one of `limit`.
+    Attributes
+    ----------
+    depth : int
+        The vectors that the delay lines hold.
+    recursive : bool
+        Whether the state is fed back, as a learner's is, so that it may never forget a vector.
+    needed, longest, limit : int
+        Lengths of a sequence with no reset: that which a pass needs, the longest that was compared, and the
+        longest that the testbench could hold.
     """
 
     depth: int

@@ -1,4 +1,4 @@
-"""The hardware to check, in its bench: one of hwnn's cores, or a user's Verilog."""
+"""The testbench around a DUT, in the form that each simulator and the prover need."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 
 BENCH = "hwnn_check_bench"
 
-# A user's design is read apart from the bench, which knows it by this name.
+# A user's design is read apart from the testbench, which knows it by this name.
 _DESIGN = "hwnn_check_design"
 
 
 @dataclass(frozen=True)
 class BenchSize:
-    """The size of a bench: its `lanes` each hold `depth` vectors, and `requests` for the weight port.
+    """The size of a testbench: each of its `lanes` holds `depth` vectors, and `requests` for the weight port.
 
-    A `brief` check has random stalls and resets, but no set scenes.
+    A `brief` check has random stalls and resets, but no directed handshake scenarios.
     """
 
     lanes: int
@@ -41,7 +41,21 @@ class BenchSize:
 
 @dataclass(frozen=True)
 class Testbench:
-    """A `core`, or else the Verilog `files`, which may have been read already. Work is done on demand."""
+    """A DUT with the testbench that drives it. Nothing is read or elaborated until it is needed.
+
+    Attributes
+    ----------
+    network : Network
+        What the DUT must compute.
+    interface : CoreInterface
+    plan : BenchSize
+    core : Core or None
+        The DUT, if it is one of hwnn's own.
+    files : Sources, Dut or None
+        Otherwise the DUT's files, which may have been read already.
+    stages : int or None
+        A latency that overrides any that the files state.
+    """
 
     network: Network
     interface: CoreInterface
@@ -63,7 +77,7 @@ class Testbench:
             return self.files
         if self.core is None:
             return read_dut(self.files or Sources(), self.network.name)
-        # A core's ports are known beforehand, so one run of Yosys reads it and its bench.
+        # A core's ports are known beforehand, so one run of Yosys reads it and its testbench.
         design = read_design(self.benched_sources(), [self.network.name, BENCH])
         return Dut(self.sources, design, self.network.name)
 
@@ -73,7 +87,7 @@ class Testbench:
 
     @cached_property
     def wiring(self) -> Wiring:
-        """A design that lacks the contract's ports is an error."""
+        """A design that lacks the interface's ports is an error."""
         if self.interface.wiring:
             return self.interface.wiring
         ports = self._core_ports(self.core) if self.core else self._dut.ports
@@ -103,16 +117,16 @@ class Testbench:
 
     @property
     def undefined(self) -> tuple[str, ...]:
-        """The place and cause of each construct whose result synthesis may leave undefined."""
+        """The source location and cause of each construct whose result synthesis may leave undefined."""
         return self._dut.design.undefined if self.files else ()
 
     @property
     def scope(self) -> str:
-        """The path of the top module's instance within the bench, with its final dot."""
+        """The path of the top module's instance within the testbench, with its final dot."""
         return f"{bench.DUT}."
 
     def design(self) -> Design:
-        """The design with its bench, for the native simulator."""
+        """The design with its testbench, for the native simulator."""
         return self._design
 
     @cached_property
@@ -146,13 +160,14 @@ class Testbench:
         return replace(design, modules=design.modules | {top: outer, _DESIGN: self._dut.module})
 
     def benched_sources(self) -> Sources:
-        """The design with its bench, for other simulators."""
+        """The design with its testbench, for other simulators."""
         # The Verilog that GHDL makes of VHDL is a netlist, and no file of the user's.
         parameters = self.sources.parameters if self.sources.paths else None
         return self.sources.plus(self._bench(self.top, parameters), "hwnn's bench")
 
     def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
-        interface, beats = self.interface, self.interface.inputs
+        interface = self.interface
+        beats = self.interface.inputs
         counts_beats = beats.count > 1 or interface.protocol.drops_bad_packets
         macros = {
             "IN": beats.width,
@@ -168,7 +183,8 @@ class Testbench:
 
     def unwrapped(self) -> "Testbench":
         """The parallel core inside an AXI wrapper, whose wires show a vector only while it is held there."""
-        inner, plain = self._inner(), CoreInterface.plain(self.network)
+        inner = self._inner()
+        plain = CoreInterface.plain(self.network)
         if inner is None:
             return self
         try:
@@ -183,13 +199,14 @@ class Testbench:
         return replace(dut, top=cell.type) if cell and cell.type in dut.design.modules else None
 
     def probes(self) -> dict[tuple[int, int], str]:
-        """The path within the bench of each neuron's wire, by layer and neuron."""
+        """The path within the testbench of each neuron's wire, by layer and neuron."""
         inner = self._inner()
         wires = (inner or self._dut).module.netnames
         path = f"{self.scope}core." if inner else self.scope
-        return {
-            (layer, neuron): path + name
-            for layer, formats in enumerate(self.network.formats[1:])
-            for neuron, each in enumerate(formats)
-            if (name := f"layer{layer}_neuron{neuron}") in wires and len(wires[name].bits) == each.width
-        }
+        paths = {}
+        for layer, formats in enumerate(self.network.formats[1:]):
+            for neuron, stored in enumerate(formats):
+                name = f"layer{layer}_neuron{neuron}"
+                if name in wires and len(wires[name].bits) == stored.width:
+                    paths[layer, neuron] = path + name
+        return paths

@@ -1,7 +1,4 @@
-"""What a check found.
-
-How much of a design toggled in a check.
-"""
+"""The result of a check: its verdict, its first failure and its toggle coverage."""
 
 import re
 from collections.abc import Sequence
@@ -13,17 +10,31 @@ from hwnn.verify.native import Toggles
 from hwnn.verify.scoreboard import Kind
 from hwnn.verify.state_depth import StateCoverage
 
-_NAMED = 4
+_ORIGINS = {
+    "given": "given",
+    "data": "from the data",
+    "directed": "directed",
+    "exhaustive": "covering every input",
+    "random": "random",
+}
+_SHOWN_INPUTS = 64
+_MAX_LISTED = 4
 # Yosys numbers the wires that had no name.
 _NUMBERED = re.compile(r"(^|\.)_\d+_$")
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """Of the design's named `bits` that are not constant, how many `toggled`: were seen both 0 and 1.
+    """Toggle coverage: which bits of the DUT's named signals were seen both 0 and 1.
 
-    `still` has the places of the others, by signal. `unobserved` counts further bits that the simulator
-    never works out, as they are unused or lie inside a tree of adders.
+    Attributes
+    ----------
+    bits, toggled : int
+        The bits that are not constant, and those of them that toggled.
+    unobserved : int
+        Further bits that the simulator never computes, as they are unused or lie inside a tree of adders.
+    still : dict of str to list of int
+        By signal, the positions of the bits that never toggled.
     """
 
     bits: int
@@ -37,48 +48,58 @@ class Coverage:
 
     def __or__(self, other: "Coverage") -> "Coverage":
         """What toggled in either of two checks of one design."""
-        both = {name: sorted({*places} & {*other.still.get(name, ())}) for name, places in self.still.items()}
-        still = {name: places for name, places in both.items() if places}
+        both = {
+            name: sorted({*positions} & {*other.still.get(name, ())})
+            for name, positions in self.still.items()
+        }
+        still = {name: positions for name, positions in both.items() if positions}
         return Coverage(self.bits, self.bits - sum(map(len, still.values())), self.unobserved, still)
 
     def __str__(self) -> str:
         # Rounding up could claim that all had toggled.
         share = 1000 * self.toggled // self.bits / 10 if self.bits else 100
         text = f"{share:g}% of {self.bits:,} signal bits"
-        text += f" ({self.unobserved:,} more are unused or inside sums)" * bool(self.unobserved)
-        named = sorted(
-            (name for name in self.still if not _NUMBERED.search(name)),
-            key=lambda name: (-len(self.still[name]), name),
-        )
-        if not (shown := [f"{name}[{_ranges(self.still[name])}]" for name in named[:_NAMED]]):
-            return text + "; the rest have no names" * bool(self.still)
+        if self.unobserved:
+            text += f" ({self.unobserved:,} more are unused or inside sums)"
+        named = [name for name in self.still if not _NUMBERED.search(name)]
+        named.sort(key=lambda name: (-len(self.still[name]), name))
+        shown = [f"{name}[{_ranges(self.still[name])}]" for name in named[:_MAX_LISTED]]
+        if not shown:
+            return f"{text}; the rest have no names" if self.still else text
+        text += f"; never {', '.join(shown)}"
         more = len(self.still) - len(shown)
-        return f"{text}; never {', '.join(shown)}" + f" and {more:,} more, which --json lists" * bool(more)
+        return f"{text} and {more:,} more, which --json lists" if more else text
 
 
-def _ranges(places: Sequence[int]) -> str:
+def _ranges(positions: Sequence[int]) -> str:
     """As in Verilog, the highest first."""
-    falling = enumerate(sorted(places, reverse=True))
-    runs = [[place for _, place in run] for _, run in groupby(falling, sum)]
+    falling = enumerate(sorted(positions, reverse=True))
+    runs = [[position for _, position in run] for _, run in groupby(falling, sum)]
     texts = [f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ",".join(texts[:_NAMED]) + ",..." * (len(texts) > _NAMED)
-
-
-_ORIGINS = {
-    "given": "given",
-    "data": "from the data",
-    "directed": "directed",
-    "exhaustive": "covering every input",
-    "random": "random",
-}
-_SHOWN_INPUTS = 64
+    return ",".join(texts[:_MAX_LISTED]) + (",..." if len(texts) > _MAX_LISTED else "")
 
 
 @dataclass(frozen=True)
 class Failure:
-    """The first thing that went wrong. Values are real ones, not codes; indices count from 0.
+    """A check's first failure. Indices count from 0, and a field is None if it does not apply.
 
-    `cycle` counts from power-up in the run that failed. A field is None where it does not apply.
+    Attributes
+    ----------
+    kind : str
+        One of the kinds in docs/checking.md, such as "value" or "latency".
+    message : str
+    cycle : int
+        The cycle, from power-up in the run that failed.
+    vector : int
+        The number of the vector, whose `origin` is given in words.
+    inputs : tuple of float
+        Its real values, which `check` takes back as `inputs`.
+    output, expected, actual
+        The first wrong output, with its real values in the model and in the hardware.
+    layer, neuron : int
+        The first neuron that was wrong, if the DUT has a wire for it.
+    cause : str
+        Further explanation or advice.
     """
 
     kind: Kind
@@ -95,27 +116,50 @@ class Failure:
     cause: str | None = None
 
     def __str__(self) -> str:
-        place = [self.origin] if self.origin else []
-        place = place if self.vector is None else [f"vector {self.vector} ({self.origin})"]
-        place += [] if self.cycle is None else [f"cycle {self.cycle}"]
-        lines = [f"At {', '.join(place)}: {self.message}" if place else self.message]
+        where = []
+        if self.vector is not None:
+            where.append(f"vector {self.vector} ({self.origin})")
+        elif self.origin:
+            where.append(self.origin)
+        if self.cycle is not None:
+            where.append(f"cycle {self.cycle}")
+        lines = [f"At {', '.join(where)}: {self.message}" if where else self.message]
         if self.inputs:
-            more = ", ..." * (len(self.inputs) > _SHOWN_INPUTS)
+            more = ", ..." if len(self.inputs) > _SHOWN_INPUTS else ""
             lines.append(f"Its inputs: {', '.join(map(number, self.inputs[:_SHOWN_INPUTS]))}{more}")
         return "\n".join([*lines, self.cause] if self.cause else lines)
 
 
 @dataclass(frozen=True)
 class Verdict(Displayed):
-    """`vectors` were compared, and `mismatches` of them were wrong; any failure counts as at least one.
+    """The result of `check`, which is true if it passed. A check stops soon after its first failure.
 
-    A check stops soon after its first failure. `latency` and `interval` are as measured: if the
-    `timing_varies` with the data, the longest latency that was timed and the mean interval.
-    `weights_loaded` counts the other weights and biases that were written, read back and tried.
-    A `brief` check left out the set scenes, as its simulator is too slow for them.
-    A learning core's check counts its `updates`, and gives no times. It `answered` more vectors besides.
-    `disturbances` are those that the handshake allowed. A pass in the native simulator has `toggles`.
-    A network with state has its `state`. If that was not filled and nothing failed, the check is `undecided`.
+    Attributes
+    ----------
+    name, simulator, seed
+        The top module, and how it was run.
+    vectors, mismatches : int
+        The vectors compared, and those that were wrong. Any failure counts as at least one mismatch.
+    origins : dict of str to int
+        How many vectors were chosen in each way.
+    cycles : int
+        The cycles simulated, in all lanes together.
+    latency, interval : int or None
+        As measured, in cycles. If `timing_varies` with the data, they are the longest latency that was timed
+        and the mean interval. A learning core has neither.
+    failure : Failure or None
+    weights_loaded : int
+        The other weights and biases that were written, read back and tried.
+    brief : bool
+        Whether the directed handshake scenarios were left out, as the simulator is too slow for them.
+    updates, answered : int or None
+        For a learning core: the samples that it learned, and the further vectors that it only answered.
+    toggles : Coverage or None
+        The toggle coverage of a pass in the native simulator.
+    disturbances : str
+        The stalls and resets that the handshake allowed, in words.
+    state : StateCoverage or None
+        How far any state was tested. If it was not filled and nothing failed, the check is `undecided`.
     """
 
     name: str
@@ -161,11 +205,12 @@ class Verdict(Displayed):
                 f"A pass needs a sequence of {self.state.needed:,}: {self.state.remedy}"
             )
         origins = ", ".join(f"{count:,} {_ORIGINS[kind]}" for kind, count in self.origins.items() if count)
+        up_to, mean = ("up to ", "mean ") if self.timing_varies else ("", "")
         lines = [
             f"PASS: {self.name} equals the model on {counted(self.vectors, 'vector')}, 0 mismatches ({how})",
             f"Vectors: {origins}",
-            f"Timing: latency {'up to ' * self.timing_varies}{counted(self.latency or 0, 'cycle')}, "
-            f"{'mean ' * self.timing_varies}interval {self.interval}, "
+            f"Timing: latency {up_to}{counted(self.latency or 0, 'cycle')}, "
+            f"{mean}interval {self.interval}, "
             f"over {self.cycles:,} cycles with {self.disturbances}",
         ]
         if self.updates is not None:
@@ -187,8 +232,10 @@ class Verdict(Displayed):
 
 
 def counted(count: int, noun: str, plural: str = "s") -> str:
-    return f"{count:,} {noun}{plural * (count != 1)}"
+    """Return a count with its noun, such as "1 cycle" or "1,024 cycles"."""
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def number(value: float) -> str:
+    """Return a number in full, with no fraction if it is whole."""
     return repr(value).removesuffix(".0")

@@ -1,7 +1,4 @@
-"""One lane of a run as a VCD file.
-
-A few vectors through a design, for a timing diagram.
-"""
+"""Waveforms: one lane of a run as a VCD file, and a few vectors as a trace for a timing diagram."""
 
 import io
 from dataclasses import dataclass
@@ -20,17 +17,36 @@ from hwnn.verify.packing import pack_beats, unpack_beats
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.stimulus.stall_patterns import smooth_script
 from hwnn.verify.testbench import Testbench
-from hwnn.verify.weight_port import Loader
+from hwnn.verify.weight_port import WeightPortDriver
 
+# The width of each signal, and its value in each cycle.
+Signals = dict[str, tuple[int, Any]]
+
+MAX_CYCLES = 1000
+_MAX_SLOW_CYCLES = 5000
+# A cycle starts at this many nanoseconds times its number.
+PERIOD = 10
+_CYCLES_AFTER_FAULT = 8
+# For the testbench's own signals, where they stand beside ports of other names.
+_BENCH_PREFIX = "hwnn_"
+# The cycles for which a timing diagram's last answer meets back-pressure.
 STALL = 2
 
 
 @dataclass(frozen=True)
 class TimingTrace:
-    """What the ports did, by cycle from a reset. `levels` has the one-bit signals.
+    """What the ports did, by cycle from a reset.
 
-    Beats `entered` and `left` in these cycles, and held the bits `i_data` and `o_data`.
-    `answers` are the output codes of each answer that left whole.
+    Attributes
+    ----------
+    levels : dict of str to array
+        The one-bit signals.
+    entered, left : list of int
+        The cycles in which input and output beats moved.
+    i_data, o_data : list of int
+        The bits of those beats.
+    answers : list
+        The output codes of each answer that left whole.
     """
 
     levels: dict[str, NDArray[np.bool_]]
@@ -43,19 +59,23 @@ class TimingTrace:
 
 def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
     """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
-    testbench, interface = simulator.testbench, simulator.testbench.interface
-    vectors, beats = pack_beats(codes, interface.inputs, interface.input_limbs), interface.outputs.count
+    testbench = simulator.testbench
+    interface = simulator.testbench.interface
+    vectors = pack_beats(codes, interface.inputs, interface.input_limbs)
+    beats = interface.outputs.count
     cycles = (testbench.latency or 0) + (len(codes) + 1) * interface.pace + STALL + 4
-    stimulus = Stimulus(script := smooth_script(1, cycles), vectors[None])
+    script = smooth_script(1, cycles)
+    stimulus = Stimulus(script, vectors[None])
     load = None
     if interface.weights and interface.weights.volatile:
-        loader = Loader(simulator, 0)
-        loader.time()
-        load = loader.first_load()
+        driver = WeightPortDriver(simulator, 0)
+        driver.measure()
+        load = driver.first_load()
 
     def play() -> tuple[Trace, dict[str, NDArray[np.bool_]], NDArray[np.intp]]:
         trace = simulator.play(load.before(stimulus) if load else stimulus, np.random.default_rng(0))
-        flags, reset = trace.flags[0, -cycles:], script[0] & RESET != 0
+        flags = trace.flags[0, -cycles:]
+        reset = script[0] & RESET != 0
         levels = {"rst": reset, "i_valid": flags & I_VALID != 0, "i_ready": flags & I_READY != 0}
         levels |= {"o_valid": flags & O_VALID != 0, "o_ready": script[0] & READY != 0}
         leaving = np.flatnonzero(levels["o_valid"] & levels["o_ready"] & ~reset)
@@ -77,25 +97,18 @@ def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
     )
 
 
-Signals = dict[str, tuple[int, Any]]
-
-MAX_CYCLES, _MAX_SLOW_CYCLES = 1000, 5000
-# A cycle starts at this many nanoseconds times its number.
-PERIOD = 10
-_CYCLES_AFTER_FAULT = 8
-# For the bench's own signals, where they stand beside ports of other names.
-_BENCH_PREFIX = "hwnn_"
-
-
 def waveform(testbench: Testbench, played: Round, seed: int) -> str:
-    """The ports and the neurons' wires up to just after the fault, or from the start if there is none."""
-    interface, fault = testbench.interface, played.fault
+    """Return a VCD of the ports and the neurons' wires, up to just after any fault or else from the start."""
+    interface = testbench.interface
+    fault = played.fault
     # A slow design's waveform covers a few whole vectors, if that is not too many cycles.
-    most = min(max(MAX_CYCLES, played.rules.patience * (interface.pace > 1)), _MAX_SLOW_CYCLES)
+    max_cycles = (
+        min(max(MAX_CYCLES, played.rules.patience), _MAX_SLOW_CYCLES) if interface.pace > 1 else MAX_CYCLES
+    )
     loading = played.load.cycles if played.load else 0
-    lane, last = (fault.lane, fault.cycle + _CYCLES_AFTER_FAULT) if fault else (0, loading + most)
+    lane, last = (fault.lane, fault.cycle + _CYCLES_AFTER_FAULT) if fault else (0, loading + max_cycles)
     stimulus = played.stimulus.lane(lane, last)
-    shown = slice(max(stimulus.script.size - most, 0), stimulus.script.size)
+    shown = slice(max(stimulus.script.size - max_cycles, 0), stimulus.script.size)
     wires = {
         f"layer{layer}_neuron{neuron}": (testbench.network.formats[layer + 1][neuron].width, path)
         for (layer, neuron), path in testbench.probes().items()
@@ -106,15 +119,17 @@ def waveform(testbench: Testbench, played: Round, seed: int) -> str:
     if not (interface.is_plain and testbench.wiring.is_direct):
         signals = {f"{_BENCH_PREFIX}{name}": values for name, values in signals.items()}
         wires = _own_ports(testbench) | wires
-    replayed = replay(testbench, stimulus, [path for _, path in wires.values()], most, seed) if wires else {}
+    replayed = (
+        replay(testbench, stimulus, [path for _, path in wires.values()], max_cycles, seed) if wires else {}
+    )
     signals |= {
         name: (width, from_limbs(replayed[path])) for name, (width, path) in wires.items() if replayed
     }
-    return _text(testbench.network.name, signals, shown)
+    return _vcd_text(testbench.network.name, signals, shown)
 
 
 def _own_ports(testbench: Testbench) -> dict[str, tuple[int, str]]:
-    """The width of each port but the clock, and its path in the bench."""
+    """The width of each port but the clock, and its path in the testbench."""
     clocks = {bit.port for bit in testbench.wiring.bits("clk")}
     return {
         name: (port.width, testbench.scope + name)
@@ -127,13 +142,17 @@ def _recorded_ports(
     testbench: Testbench, trace: Trace, lane: int, stimulus: Stimulus, shown: slice
 ) -> Signals:
     """As the simulator that ran them saw them, X included."""
-    inputs, outputs = testbench.interface.inputs.width, testbench.interface.outputs.width
-    script, flags = stimulus.script[0], trace.flags[lane, : shown.stop]
-    i_valid, i_ready = flags & bench.I_VALID != 0, flags & bench.I_READY != 0
+    inputs = testbench.interface.inputs.width
+    outputs = testbench.interface.outputs.width
+    script = stimulus.script[0]
+    flags = trace.flags[lane, : shown.stop]
+    i_valid = flags & bench.I_VALID != 0
+    i_ready = flags & bench.I_READY != 0
     entering = i_valid & i_ready & (script & bench.RESET == 0)
     offered = stimulus.vectors[0].take((np.cumsum(entering) - entering)[shown], axis=0, mode="clip")
     unknown = flags[shown] & (bench.UNKNOWN | bench.O_VALID)
-    handshake, data = unknown == bench.UNKNOWN, unknown > bench.UNKNOWN
+    handshake = unknown == bench.UNKNOWN
+    data = unknown > bench.UNKNOWN
     i_data = from_limbs(np.where(i_valid[shown, None], offered, ~offered)) & (1 << inputs) - 1
     o_data = from_limbs(trace.data(lane * trace.script.shape[1] + np.arange(shown.start, shown.stop)))
     o_data &= (1 << outputs) - 1
@@ -149,7 +168,7 @@ def _recorded_ports(
     return signals
 
 
-def _text(scope: str, signals: Signals, shown: slice) -> str:
+def _vcd_text(scope: str, signals: Signals, shown: slice) -> str:
     text = io.StringIO()
     with VCDWriter(text, timescale="1 ns", date="", init_timestamp=shown.start * PERIOD) as writer:
         clock = writer.register_var(scope, "clk", "wire", 1)
