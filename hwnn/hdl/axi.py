@@ -14,6 +14,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import PrimitiveLibrary
 from hwnn.hdl.primitives.library import ports_of
 from hwnn.hdl.verilog import buffered
@@ -56,14 +57,14 @@ def _bridge_lite(m: Module, bus: Any, port: Any, weight_map: WeightMap) -> None:
     The master holds its address and data, so neither is stored. An unmapped address or a partial write gets
     SLVERR.
     """
-    writing = Signal(name="lite_writing")
+    writing = Signal(name="lite_writing", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
     # The one-hot state: decoding the address, then either waiting for the port or giving an error.
-    decoding = Signal(name="lite_checking")
-    requesting = Signal(name="lite_asking")
-    refusing = Signal(name="lite_refusing")
+    decoding = Signal(name="lite_checking", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
+    requesting = Signal(name="lite_asking", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
+    refusing = Signal(name="lite_refusing", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
     word = Signal(weight_map.data_bits, name="lite_word", reset_less=True)
     allowed = Signal(name="lite_allowed")
-    failed = Signal(name="lite_failed")
+    failed = Signal(name="lite_failed", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
     done = Signal(name="lite_done")
     m.d.comb += [
         port.address.eq(Mux(writing, bus.awaddr, bus.araddr)[_BYTE_ADDRESS_BITS:]),
@@ -195,7 +196,7 @@ class AxisCore(Core):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         core = self.core
-        restart = Signal()
+        restart = Signal(attrs=marked(Role.GLOBAL))
         if isinstance(platform, PrimitiveLibrary):
             m.submodules.core = self._instance(restart)
         else:
@@ -230,9 +231,9 @@ class AxisCore(Core):
         beats = self.input_beats
         valid = self.i.valid
         last = self.i_last
-        position = Signal(range(max(beats.count, 2)))
+        position = Signal(range(max(beats.count, 2)), attrs=marked(Role.BEAT))
         final_beat = Signal()
-        too_long = Signal()
+        too_long = Signal(attrs=marked(Role.BEAT))
         taken = Signal()
         bad_end = Signal()
         m.d.comb += [
@@ -261,8 +262,8 @@ class AxisCore(Core):
 
         # The core holds the start of a bad packet. Once the earlier answers have left, a reset clears it.
         capacity = self.latency // self.core.interval + 4 * len(self.network.layers) + 8
-        in_flight = Signal(range(capacity), name="answers_owed")
-        must_restart = Signal(name="spoilt")
+        in_flight = Signal(range(capacity), name="answers_owed", attrs=marked(Role.VECTOR_COUNT))
+        must_restart = Signal(name="spoilt", attrs=marked(Role.GLOBAL))
         accepting = Signal(name="listening")
         m.d.comb += [
             accepting.eq(~must_restart & ~in_flight.all()),
@@ -317,7 +318,7 @@ class AxisCore(Core):
         )
         shape = Shape(width, signed)
         line = [Signal(shape, name=f"answer{index}", reset_less=True) for index in range(len(elements))]
-        beats_to_go = Signal(range(max(beats.count, 2)))
+        beats_to_go = Signal(range(max(beats.count, 2)), attrs=marked(Role.BEAT))
         m.d.comb += [
             self.o_last.eq(beats_to_go == 0),
             from_core.ready.eq(~self.o.valid | self.o.ready & self.o_last),

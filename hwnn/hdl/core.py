@@ -12,6 +12,7 @@ from amaranth.lib import stream
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.lib.stage import Stage, StreamLayout
+from hwnn.hdl.marks import without_marks
 from hwnn.hdl.primitives import ADDERS, primitive_models
 from hwnn.hdl.verilog import to_verilog
 from hwnn.hdl.weights import WeightMap
@@ -118,7 +119,7 @@ class Core(Stage):
 
     def verilog(self) -> str:
         """Return Verilog-2005 with all of the core's modules, under a comment that describes its ports."""
-        return header(self) + self.modules
+        return header(self) + without_marks(self.modules)
 
     def simulation_models(self) -> str:
         """Return Verilog models of the vendor primitives that `verilog()` uses."""

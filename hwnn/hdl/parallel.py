@@ -10,6 +10,7 @@ from hwnn.hdl.compiler import Emitter, compile_network, logic_cells
 from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.stage import probe_name
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Beats, Network
 
@@ -59,7 +60,7 @@ class ParallelCore(Core):
         finish = Signal(name="finish")
         if self.clocked:
             # Only these flags need a reset: data that is not valid is never seen.
-            stage_valid = Signal(self.latency)
+            stage_valid = Signal(self.latency, attrs=marked(Role.FLAG))
             arriving = Cat(self.i.valid, stage_valid[:-1])
             m.d.comb += [
                 advance.eq(self.o.ready | ~self.o.valid),

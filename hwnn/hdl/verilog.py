@@ -40,16 +40,17 @@ _WAIVERS = {
 _JOINED_NAME = re.compile(r"\\\w++[.$][\w.$]*")
 # What `buffered` leaves in the text.
 _BUFFER = re.compile(r" \| \d+'h0+;$", re.MULTILINE)
-_ATTRIBUTE = re.compile(r"^ *\(\* (?!ram_style|no_rw_check).*\*\)\n", re.MULTILINE)
+_ATTRIBUTE = re.compile(r"^ *\(\* (?!ram_style|no_rw_check|hwnn_role).*\*\)\n", re.MULTILINE)
 # What `named_constant` leaves: the attribute, and the wire's bits and name.
 _CONSTANT = re.compile(
     r'^  \(\* named_constant = "(.+?)" \*\)\n  wire (?:signed )?(?:\[(\d+):0\] )?(\w+);\n', re.MULTILINE
 )
 _ASSIGNMENT = re.compile(r"^  assign (\w+) = .*;\n", re.MULTILINE)
 _MODULE = re.compile(r"^module (\w+)\(.*?\);\n(.*?)^endmodule\n", re.MULTILINE | re.DOTALL)
-# A port's direction, type and name, then the kind and initial value from any second declaration.
+# A port's mark, direction, type and name, then the kind and initial value from any second declaration.
 _PORT = re.compile(
-    r"^  (input|output) ((?:signed )?(?:\[\d+:\d+\] )?)(\S+);\n(?:  (wire|reg) \2\3( = .*)?;\n)?",
+    r"^(  \(\* hwnn_role .*\n)?"
+    r"  (input|output) ((?:signed )?(?:\[\d+:\d+\] )?)(\S+);\n(?:  (wire|reg) \3\4( = .*)?;\n)?",
     re.MULTILINE,
 )
 
@@ -125,13 +126,13 @@ def _with_ansi_ports(name: str, body: str, order: Sequence[str]) -> str:
     """The module, with the ports of `order` first, then any other inputs, then any other outputs."""
 
     def rank(port: re.Match[str]) -> tuple[object, ...]:
-        direction, _, signal, *_ = port.groups()
+        _, direction, _, signal, *_ = port.groups()
         return order.index(signal) if signal in order else len(order), direction, _natural_order(signal)
 
     ports = []
     for port in sorted(_PORT.finditer(body), key=rank):
-        direction, bits, signal, kind, initial = port.groups("")
-        ports.append(f"  {direction} {kind or 'wire'} {bits}{signal}{initial}")
+        mark, direction, bits, signal, kind, initial = port.groups("")
+        ports.append(f"{mark}  {direction} {kind or 'wire'} {bits}{signal}{initial}")
     return f"module {name} (\n" + ",\n".join(ports) + f"\n);\n{_PORT.sub('', body)}endmodule\n"
 
 

@@ -17,6 +17,7 @@ from hwnn import (
     build_core,
     threshold_layer,
 )
+from hwnn.hdl.marks import ATTRIBUTE, Role
 from hwnn.proof.streams import prove_streams
 from hwnn.proof.streams.monitor import streams_of
 from hwnn.proof.streams.rules import FRAMED, HELD, LOST, REORDERED, REPEATED, STUCK
@@ -187,6 +188,19 @@ def test_a_search_that_stops_short_fails_the_last_check(monkeypatch):
 def test_an_approximation_that_is_too_coarse_breaks_no_rule(monkeypatch):
     monkeypatch.setattr(TaintAnalysis, "_approximate_wait", lambda self, place, goals: self._states)
     assert prove_streams(built("folded"), seconds=300)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_marks_are_in_the_proofs_verilog_and_not_in_the_export(kind):
+    assert ATTRIBUTE in built(kind).modules
+    assert ATTRIBUTE not in built(kind).verilog()
+
+
+@pytest.mark.parametrize("role", [Role.CONTROL, Role.WEIGHT_PORT, Role.OCCUPANCY, Role.DATAPATH])
+def test_wrong_marks_hide_no_fault(role):
+    core = copy.copy(built("folded"))
+    core.modules = re.sub(f'{ATTRIBUTE} = ".*"', f'{ATTRIBUTE} = "{role}"', core.modules)
+    assert_broken(edited(core, r"if \(advance\) (\w+_stage1 <=)", r"\1"), REORDERED)
 
 
 def test_out_of_time_is_not_proved():

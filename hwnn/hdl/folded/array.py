@@ -17,6 +17,7 @@ from hwnn.hdl.folded.tiling import Tiling
 from hwnn.hdl.lib.circuit import CircuitComponent
 from hwnn.hdl.lib.control import Block, Pipe, counter, named, select_constant
 from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage, quantity
+from hwnn.hdl.marks import Role, mark, marked
 from hwnn.hdl.primitives import place_component, place_copy
 from hwnn.hdl.values import joined, resized
 from hwnn.hdl.weights import MemoryImage, WeightMap
@@ -57,14 +58,16 @@ class Sequencer(Block):
         flags = dict.fromkeys(("issue", "first", "last", "ends_layer", "live"), Out(1))
         layer_bits = max((len(tiling.steps) - 1).bit_length(), 1)
         super().__init__({"advance": In(1), "available": In(1), **flags, "layer": Out(layer_bits)})
+        mark(self.first, Role.FLAG)
+        mark(self.layer, Role.ROUND, Role.OCCUPANCY)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         tiling = self._tiling
         stepping = named(m, "moves", self.issue & self.advance)
-        layer = counter(m, "turn", len(tiling.steps), stepping & self.ends_layer)
-        last_step = self._count_down(m, "steps_left", tiling.steps, stepping)
-        last_pass = self._count_down(m, "passes_left", tiling.passes, stepping & last_step)
+        layer = counter(m, "turn", len(tiling.steps), stepping & self.ends_layer, Role.ROUND, Role.OCCUPANCY)
+        last_step = self._count_down(m, "steps_left", tiling.steps, stepping, Role.STEP)
+        last_pass = self._count_down(m, "passes_left", tiling.passes, stepping & last_step, Role.PASS)
         first = Signal(init=1)
         with m.If(stepping):
             m.d.sync += first.eq(last_step)
@@ -80,12 +83,12 @@ class Sequencer(Block):
             self._run_rounds(m, stepping, layer.last)
         return m
 
-    def _count_down(self, m: Module, name: str, limits: list[int], enable: Value) -> Value:
+    def _count_down(self, m: Module, name: str, limits: list[int], enable: Value, role: Role) -> Value:
         """Count down each layer's limit, and flag the last count. The flag is a register, for its fan-out."""
         if max(limits) == 1:
             return Const(1)
-        remaining = Signal(range(max(limits)), name=name, init=limits[0] - 1)
-        is_last = Signal(name=f"no_{name}", init=limits[0] == 1)
+        remaining = Signal(range(max(limits)), name=name, init=limits[0] - 1, attrs=marked(role))
+        is_last = Signal(name=f"no_{name}", init=limits[0] == 1, attrs=marked(role))
 
         def reload(by_layer: list[int]) -> Value:
             for_next_layer = select_constant(self.layer, by_layer[1:] + by_layer[:1])
@@ -100,11 +103,11 @@ class Sequencer(Block):
 
     def _run_rounds(self, m: Module, stepping: Value, in_last_layer: Value) -> None:
         idle_cycles = self._period - self._tiling.cycles
-        has_vector = Signal(len(self._tiling.steps))
-        working = Signal()
-        resting = Signal()
+        has_vector = Signal(len(self._tiling.steps), attrs=marked(Role.CONTENTS, Role.OCCUPANCY))
+        working = Signal(attrs=marked(Role.ROUND, Role.OCCUPANCY))
+        resting = Signal(attrs=marked(Role.ROUND))
         # High if a later layer has a vector, so that the next round starts even without a new one.
-        due = Signal()
+        due = Signal(attrs=marked(Role.CONTENTS, Role.OCCUPANCY))
         m.d.comb += [
             self.issue.eq(working | ~resting & (self.available | due)),
             self.live.eq(Mux(working, has_vector.bit_select(self.layer, 1), self.available)),
@@ -117,7 +120,7 @@ class Sequencer(Block):
             if idle_cycles:
                 m.d.sync += resting.eq(unfinished)
         if idle_cycles:
-            rested = counter(m, "rested", idle_cycles, resting & self.advance)
+            rested = counter(m, "rested", idle_cycles, resting & self.advance, Role.ROUND)
             with m.If(resting & self.advance & rested.last):
                 m.d.sync += resting.eq(0)
 
@@ -216,7 +219,7 @@ class FoldedArray(Stage):
         finished = pipe.flag_taps("finished", sequencer.issue & sequencer.last, plan.sums_time)
         inputs = self._read_inputs(sequencer)
         sums = self._multiply(sequencer, inputs, issued, finished)
-        self._drain(sums, finished, pipe.delay_flag("live", sequencer.live, plan.sums_time))
+        self._drain(sums, finished, pipe.delay_flag("live", sequencer.live, plan.sums_time, Role.CONTENTS))
         if self._core_map:
             share_access(m, self.access, self._accesses)
         return m
@@ -265,21 +268,21 @@ class FoldedArray(Stage):
             m.d.comb += [sequencer.available.eq(self.i.valid), self.i.ready.eq(pipe.advance)]
             elements = self.i.payload
             time = 0
-        index = pipe.delay("layer", sequencer.layer, time)
+        index = pipe.delay("layer", sequencer.layer, time, Role.FLAG)
         if "hidden" in self._buffers:
             widened = joined(resized(element, width) for element in layers[0].inputs.lanes(elements))
             elements = Mux(index == 0, widened, self._buffers["hidden"].elements)
         all_lanes = (1 << len(elements)) - 1
         last_step_masks = [all_lanes >> (width * (-layer.size % self._tiling.lanes)) for layer in layers]
         if min(last_step_masks) < all_lanes:
-            is_last = pipe.delay("last", sequencer.last, time)
+            is_last = pipe.delay("last", sequencer.last, time, Role.FLAG)
             elements &= Mux(is_last, select_constant(index, last_step_masks), all_lanes)
         return pipe.delay("inputs", elements, self._plan.operands_time - time)
 
     def _write_inputs(self, buffer: PingPongBuffer, sequencer: Sequencer) -> None:
         m = self._m
         # A thermometer code of the 0, 1 or 2 whole vectors in the buffer.
-        vectors_held = Signal(2)
+        vectors_held = Signal(2, attrs=marked(Role.CONTENTS, Role.OCCUPANCY, Role.INPUT_BUFFER))
         emptied = buffer.read & buffer.move_on
         with m.If(buffer.filled != emptied):
             m.d.sync += vectors_held.eq(Mux(emptied, vectors_held[1:], Cat(1, vectors_held[0])))
@@ -325,14 +328,14 @@ class FoldedArray(Stage):
         fetching = finished[self._plan.drain_time - _BANK_LEAD_CYCLES]
         if tiling.drain_beats > 1:
             waiting = Signal(len(sums), reset_less=True)
-            was_live = Signal()
-            draining = Signal()
+            was_live = Signal(attrs=marked(Role.CONTENTS))
+            draining = Signal(attrs=marked(Role.FLAG))
             with m.If(pipe.advance):
                 shifted = Cat(waiting[beat_bits:], sums[-beat_bits:])
                 m.d.sync += waiting.eq(Mux(finished[-1], sums, shifted))
                 m.d.sync += was_live.eq(Mux(finished[-1], live, was_live))
             fetching |= draining
-            beat = counter(m, "drain_beat", tiling.drain_beats, fetching & pipe.advance)
+            beat = counter(m, "drain_beat", tiling.drain_beats, fetching & pipe.advance, Role.FLAG)
             with m.If(pipe.advance):
                 m.d.sync += draining.eq(fetching & ~beat.last)
             sums = waiting
@@ -371,7 +374,7 @@ class FoldedArray(Stage):
                 m.d.sync += flag.eq(begins | flag & (beat.value != end - 1))
         latency = activation.circuit.latency
         valid = [pipe.delay_flag(f"made{index}", due & flag, latency) for index, flag in enumerate(in_layer)]
-        live = pipe.delay_flag("result_live", live, latency) if len(layers) > 1 else Const(1)
+        live = pipe.delay_flag("result_live", live, latency, Role.CONTENTS) if len(layers) > 1 else Const(1)
         m.d.comb += [
             self.o.valid.eq(valid[-1] & live),
             self.o.payload.eq(self._results(layers[-1].outputs.width)),

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from hwnn.hdl.lib.control import Block, Pipe, named, select_word
 from hwnn.hdl.lib.memory import MUX_CELLS, MemoryShape, Storage, place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_ram
 from hwnn.hdl.values import joined
 from hwnn.hdl.weights import WeightMap
@@ -314,6 +315,8 @@ class PingPongBuffer(Block):
         self._shape = shape
         self._storage = storage
         self._lagging = lagging
+        owner = [] if lagging else [Role.INPUT_BUFFER]
+        self._set_marks = marked(Role.CONTENTS, Role.OCCUPANCY, *owner)
         members = dict.fromkeys(("write", "advance", "read", "rewind", "move_on"), In(1))
         members["data"] = In(shape.write_lanes * shape.width)
         members["elements"] = Out(shape.read_lanes * shape.width)
@@ -333,6 +336,7 @@ class PingPongBuffer(Block):
             write_data=self.data,
             read_enable=self.advance,
             read_address=read_address,
+            roles=[Role.RESULT_BUFFER] if self._lagging else [Role.BEAT, Role.INPUT_BUFFER],
         )
         width = len(self.elements)
         used = row[: self._shape.parts(self._shape.read_lanes) * width]
@@ -343,9 +347,11 @@ class PingPongBuffer(Block):
         """The address of the next write, and the part of that row."""
         shape = self._shape
         parts = shape.parts(shape.write_lanes)
-        part = _pointer("write_part", parts)
-        row = _pointer("write_row", shape.end_rows[-1])
-        write_set = Signal()
+        part_roles = [Role.RESULT_POINTER] if self._lagging else [Role.BEAT_PART, Role.INPUT_BUFFER]
+        row_roles = [Role.RESULT_POINTER] if self._lagging else [Role.BEAT, Role.INPUT_BUFFER]
+        part = _pointer("write_part", parts, *part_roles)
+        row = _pointer("write_row", shape.end_rows[-1], *row_roles)
+        write_set = Signal(attrs=self._set_marks)
         ends_vector = [
             (row == end - 1) & (part == (ceil(size / shape.write_lanes) - 1) % parts)
             for size, end in zip(shape.sizes, shape.end_rows, strict=True)
@@ -365,10 +371,10 @@ class PingPongBuffer(Block):
         shape = self._shape
         has_several_vectors = len(shape.sizes) > 1
         parts = shape.parts(shape.read_lanes)
-        part = _pointer("read_part", parts)
-        row = _pointer("read_row", shape.end_rows[-1])
-        start = _pointer("read_start", shape.end_rows[-1] if has_several_vectors else 1)
-        read_set = Signal(init=self._lagging)
+        part = _pointer("read_part", parts, Role.READ_POINTER)
+        row = _pointer("read_row", shape.end_rows[-1], Role.READ_POINTER)
+        start = _pointer("read_start", shape.end_rows[-1] if has_several_vectors else 1, Role.READ_POINTER)
+        read_set = Signal(init=self._lagging, attrs=self._set_marks)
         ends_set = row == shape.end_rows[-1] - 1 if has_several_vectors else Const(1)
         with m.If(self.read):
             _load(m, part, Mux(self.rewind | (part == parts - 1), 0, part + 1))
@@ -381,13 +387,13 @@ class PingPongBuffer(Block):
             with m.Elif(part == parts - 1):
                 _load(m, row, row + 1)
         if parts > 1:
-            part = Pipe(m, self.advance).delay("shown_part", part)
+            part = Pipe(m, self.advance).delay("shown_part", part, 1, Role.READ_POINTER)
         return Cat(read_set, row), part
 
 
-def _pointer(name: str, limit: int) -> Value:
+def _pointer(name: str, limit: int, *roles: Role) -> Value:
     """A register for a number below `limit`, or a constant of no bits if that number can only be 0."""
-    return Signal(range(limit), name=name) if limit > 1 else Const(0, 0)
+    return Signal(range(limit), name=name, attrs=marked(*roles)) if limit > 1 else Const(0, 0)
 
 
 def _load(m: Module, pointer: Value, value: Value) -> None:

@@ -18,6 +18,7 @@ from hwnn.hdl.lib.control import Pipe, counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, Stage, quantity
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.sequential import unfolded_stage
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats, Network, Winner
@@ -120,7 +121,7 @@ class RunningWinner(Stage):
         valid = pipe.delay_flag("valid", self.i.valid, self.latency - 1)
         last = pipe.delay_flag("last", beat.last, self.latency - 1)
 
-        first = Signal(init=1)
+        first = Signal(init=1, attrs=marked(Role.FLAG))
         passed = Signal(range(self._size))
         leader = Signal(len(passed), reset_less=True)
         leading = Signal(self._compared.shape, reset_less=True)

@@ -11,6 +11,7 @@ from hwnn.hdl.core import Core
 from hwnn.hdl.folded.memories import access_signature, share_access
 from hwnn.hdl.folded.tiling import Tiling
 from hwnn.hdl.lib.control import Block, count_vectors
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.weights import WeightMap, WeightTable
 
@@ -113,8 +114,10 @@ class WeightPort(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         w = self.w
-        begun, in_flight = count_vectors(m, self.entering, self.leaving, self._beats, self._capacity)
-        progress = Signal(_ACCESS_CYCLES)
+        begun, in_flight = count_vectors(
+            m, self.entering, self.leaving, self._beats, self._capacity, Role.WEIGHT_PORT
+        )
+        progress = Signal(_ACCESS_CYCLES, attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
         read = Signal(len(w.read), reset_less=True)
         with m.If(w.ready):
             m.d.sync += progress.eq(0)

@@ -16,6 +16,7 @@ from hwnn.hdl.iterative.spiking import spiking_loop
 from hwnn.hdl.lib.circuit import CircuitComponent
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, counter, named
 from hwnn.hdl.lib.stage import LayerOutput, new_probes
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component, place_ram
 from hwnn.hdl.verilog import buffered
 from hwnn.spec import Beats, Network, Recurrent, Spiking
@@ -63,7 +64,7 @@ class IterativeCore(Core):
             place_component(m, platform, f"layer{self._index}_{name}", block)
 
         idle = Signal(init=1)
-        running = Signal()
+        running = Signal(attrs=marked(Role.CONTROL))
         load = named(m, "load", idle & self.i.valid)
         # High in the last cycle of each step.
         tick = named(m, "tick", running & counter(m, "cycle", loop.cycles_per_step, running).last)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.verilog import UNINITIALISED
 
 # Amaranth cannot write a signal of about 65,000 bits.
@@ -26,28 +27,28 @@ class Count(NamedTuple):
     last: Value
 
 
-def counter(m: Module, name: str, limit: int, enable: Value) -> Count:
+def counter(m: Module, name: str, limit: int, enable: Value, *roles: Role) -> Count:
     """Add a modulo-`limit` counter that starts at 0 and steps in each cycle with `enable` high."""
     if limit == 1:
         return Count(Const(0, 1), Const(1))
-    value = Signal(range(limit), name=name)
-    last = Signal(name=f"{name}_is_last")
+    value = Signal(range(limit), name=name, attrs=marked(*roles))
+    last = Signal(name=f"{name}_is_last", attrs=marked(*roles))
     with m.If(enable):
         m.d.sync += [value.eq(Mux(last, 0, value + 1)), last.eq(value == limit - 2)]
     return Count(value, last)
 
 
 def count_vectors(
-    m: Module, entering: Value, leaving: Value, beats: int, capacity: int
+    m: Module, entering: Value, leaving: Value, beats: int, capacity: int, *roles: Role
 ) -> tuple[Signal, Signal]:
     """Track the occupancy of a core that holds up to `capacity` vectors of `beats` beats each.
 
     `entering` is high as a beat enters, and `leaving` as an answer leaves. Returns whether a vector has
     partly entered, and how many vectors have begun to enter and are not yet answered.
     """
-    begun = Signal()
-    in_flight = Signal(range(capacity + 1))
-    beat = counter(m, "beat", beats, entering)
+    begun = Signal(attrs=marked(Role.BEAT, *roles))
+    in_flight = Signal(range(capacity + 1), attrs=marked(Role.VECTOR_COUNT, *roles))
+    beat = counter(m, "beat", beats, entering, Role.BEAT, *roles)
     with m.If(entering):
         m.d.sync += begun.eq(~beat.last)
     with m.If((entering & ~begun) != leaving):
@@ -66,18 +67,22 @@ class Pipe:
         self.m = m
         self.advance = advance
 
-    def delay(self, name: str, value: Value, cycles: int = 1) -> Value:
+    def delay(self, name: str, value: Value, cycles: int = 1, *roles: Role) -> Value:
         """Return `value` delayed by `cycles`, through registers that have no reset."""
         for cycle in range(1, cycles + 1):
-            register = Signal(value.shape(), name=f"{name}{cycle}", reset_less=True, attrs=UNINITIALISED)
+            register = Signal(
+                value.shape(), name=f"{name}{cycle}", reset_less=True, attrs=UNINITIALISED | marked(*roles)
+            )
             with self.m.If(self.advance):
                 self.m.d.sync += register.eq(value)
             value = register
         return value
 
-    def flag_taps(self, name: str, flag: Value, cycles: int, clear: Value | None = None) -> list[Value]:
+    def flag_taps(
+        self, name: str, flag: Value, cycles: int, clear: Value | None = None, role: Role = Role.FLAG
+    ) -> list[Value]:
         """Return a one-bit `flag` delayed by each of 0 to `cycles`. Reset and `clear` zero the registers."""
-        line = Signal(cycles, name=f"{name}_delayed")
+        line = Signal(cycles, name=f"{name}_delayed", attrs=marked(role))
         if cycles:
             with self.m.If(self.advance):
                 self.m.d.sync += line.eq(Cat(flag, line[:-1]))
@@ -86,9 +91,9 @@ class Pipe:
                     self.m.d.sync += line.eq(0)
         return [flag, *line]
 
-    def delay_flag(self, name: str, flag: Value, cycles: int) -> Value:
+    def delay_flag(self, name: str, flag: Value, cycles: int, role: Role = Role.FLAG) -> Value:
         """Return a one-bit `flag` delayed by `cycles`, through registers that reset clears."""
-        return self.flag_taps(name, flag, cycles)[-1]
+        return self.flag_taps(name, flag, cycles, role=role)[-1]
 
 
 def named(m: Module, name: str, value: Value) -> Signal:

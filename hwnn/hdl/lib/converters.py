@@ -9,6 +9,7 @@ from hwnn.hdl.families import Family, Resources
 from hwnn.hdl.lib.control import counter, select_word
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, Stage, StreamLayout, unpack
+from hwnn.hdl.marks import Role
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats
 
@@ -34,7 +35,7 @@ class Aligner(Stage):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.d.comb += self.i.ready.eq(self.o.ready | ~self.o.valid)
-        beat = counter(m, "beat", self.input_beats.count, self.i.valid & self.i.ready)
+        beat = counter(m, "beat", self.input_beats.count, self.i.valid & self.i.ready, Role.BEAT)
         aligned = [self._align_lane(m, lane, beat.value) for lane in range(self.input_beats.elements)]
         elements = Signal(len(self.o.payload), reset_less=True)
         with m.If(self.i.ready):

@@ -9,6 +9,7 @@ from amaranth import Cat, Module, Value
 from amaranth.lib import memory
 
 from hwnn.hdl.families import Family, RamShape, Resources
+from hwnn.hdl.marks import Role, marked
 
 # Logic cells per multiplexer input bit, and per bit of a ROM in logic.
 MUX_CELLS = 0.75
@@ -155,6 +156,7 @@ def place_masked_ram(
     write_data: Value,
     read_enable: Value | int = 1,
     read_address: Value,
+    roles: Sequence[Role] = (),
 ) -> Value:
     """Add a zero-initialised RAM whose rows are written a part at a time and read whole.
 
@@ -164,6 +166,8 @@ def place_masked_ram(
     rams = shape.parts if storage.split else 1
     parts_per_ram = shape.parts // rams
     attributes = {"ram_style": storage.style, "no_rw_check": 1}
+    if not storage.split:  # The parts of a split memory stay in the variable order's default section.
+        attributes |= marked(*roles)
     read_data = []
     for index in range(rams):
         ram = memory.Memory(shape=shape.width // rams, depth=shape.rows, init=[], attrs=attributes)

@@ -10,6 +10,7 @@ from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.lib.control import Block
+from hwnn.hdl.marks import Role, mark, marked
 from hwnn.hdl.onchip.plan import LearnerPlan
 
 # The running winner takes a cycle, and so does the register that holds it for the deltas.
@@ -207,13 +208,16 @@ class Microsequencer(Block):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        mark(self.first, Role.FLAG)
+        mark(self.last, Role.FLAG)
+        mark(self.answering, Role.CONTROL)
         rom, layout = self._control_store()
         m.submodules.instructions = rom
         reader = rom.read_port()
         instruction = layout(reader.data)
         # The program counter runs one ahead, so the next instruction is read in the last cycle of this one.
         number = Signal(range(rom.depth))
-        steps_left = Signal.like(instruction.steps, name="steps_left")
+        steps_left = Signal.like(instruction.steps, name="steps_left", attrs=marked(Role.STEP))
         repeats_left = Signal.like(instruction.repeats, name="repeats_left")
         wait_left = Signal.like(instruction.wait, name="wait_left")
         powering = Signal(init=1)

@@ -17,6 +17,7 @@ from hwnn.hdl.lib.circuit import CircuitComponent, NamedCircuit
 from hwnn.hdl.lib.control import Block, Pipe, named, select_word
 from hwnn.hdl.lib.memory import place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.marks import Role, mark
 from hwnn.hdl.onchip.controller import Microsequencer, Opcode
 from hwnn.hdl.onchip.plan import LearnerPlan
 from hwnn.hdl.primitives import place_component, place_copy, place_ram
@@ -228,6 +229,7 @@ class Datapath:
         # The deltas read one neuron's value per step, and the multipliers a whole row.
         neuron_row, self._neuron_lane = self._value_pointer("read", control.values, self._next_neuron)
         whole_row = Signal.like(neuron_row, name="whole_row")
+        mark(neuron_row, Role.READ_POINTER)
         m.d.sync += whole_row.eq(Mux(control.starts | control.last, control.values, whole_row + 1))
         # A bit per lane, which is high if the lane holds the value of the neuron that is being updated.
         self._own_lane = (whole_row == neuron_row) << self._neuron_lane

@@ -10,6 +10,7 @@ from operator import or_
 from amaranth import ClockSignal, Const, Instance, Module, Signal, Value
 from amaranth.lib import memory
 
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives.library import PrimitiveLibrary
 from hwnn.hdl.values import resized
 
@@ -92,6 +93,7 @@ def place_ram(
         "yosys_memory",
         *(("p", key, value) for key, value in parameters.items()),
         *(("i", port, value) for port, value in inputs.items()),
+        *(("a", key, value) for key, value in marked(Role.DATAPATH).items()),
         o_RD_DATA=data,
         a_ram_style=style,
         a_no_rw_check=1,

@@ -4,7 +4,6 @@ A BDD over the registers is a set of *states*. One that also constrains the free
 inputs, is a set of *cycles*. A word is a sequence of BDDs, least significant first.
 """
 
-import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import and_, or_
@@ -12,7 +11,8 @@ from operator import and_, or_
 from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import BooleanOperator
 
-from hwnn.proof.streams.hints import variable_order
+from hwnn.hdl.marks import Role
+from hwnn.proof.streams.variable_order import VariableInfo, variable_order
 
 Bdd = BCDDFunction
 Word = Sequence[Bdd]
@@ -22,6 +22,7 @@ _CACHE_ENTRIES = 1 << 18
 # Garbage is collected when there are this many more nodes than twice those that were last alive.
 _SPARE_NODES = 1 << 18
 _MAX_CLUSTER_NODES = 10_000
+_ANONYMOUS = VariableInfo.of("", Role.GLOBAL)
 
 # The conjunction of some registers' transition relations, and its support.
 _Cluster = tuple[Bdd, set[int]]
@@ -49,35 +50,35 @@ class SymbolicMachine:
         self.false = self.manager.false()
         self.next_variables: dict[int, int] = {}
         self.transitions: dict[int, Bdd] = {}
-        self._names: list[tuple[str, int]] = []
+        self._variables: list[tuple[VariableInfo, int]] = []
         self._gc_threshold = _SPARE_NODES
 
-    def free_variable(self, name: str = "") -> Bdd:
+    def free_variable(self, word: VariableInfo = _ANONYMOUS) -> Bdd:
         """Make a variable that may take any value in any cycle."""
-        return self._new_variable(name, 0)
+        return self._new_variable(word, 0)
 
-    def register(self, name: str, bit: int) -> Bdd:
+    def register(self, word: VariableInfo, bit: int) -> Bdd:
         """Make one bit of a register, and return its present value."""
-        now = self._new_variable(name, bit)
-        following = self._new_variable(name, bit)
+        now = self._new_variable(word, bit)
+        following = self._new_variable(word, bit)
         self.next_variables[variable_of(now)] = variable_of(following)
         return now
 
-    def word(self, name: str, bits: int) -> list[Bdd]:
+    def word(self, word: VariableInfo, bits: int) -> list[Bdd]:
         """Make a register of so many `bits`."""
-        return [self.register(name, bit) for bit in range(bits)]
+        return [self.register(word, bit) for bit in range(bits)]
 
-    def _new_variable(self, name: str, bit: int) -> Bdd:
-        self._names.append((name, bit))
+    def _new_variable(self, word: VariableInfo, bit: int) -> Bdd:
+        self._variables.append((word, bit))
         return self.manager.var(self.manager.add_vars(1)[0])
 
     def order_variables(self) -> None:
         """Set the variable order. Until then, only small diagrams can be built."""
-        self.manager.set_var_order(variable_order(self._names))
+        self.manager.set_var_order(variable_order(self._variables))
 
-    def named(self, pattern: str) -> set[int]:
-        """Return the variables whose names match `pattern`."""
-        return {number for number, (name, _) in enumerate(self._names) if re.search(pattern, name)}
+    def with_role(self, role: Role) -> set[int]:
+        """Return the variables that have a `role`."""
+        return {number for number, (word, _) in enumerate(self._variables) if role in word.roles}
 
     def next(self, registers: Word) -> list[Bdd]:
         """Return the variables for the values of `registers` in the next cycle."""

@@ -82,12 +82,12 @@ class ControlLogic:
     def _compute(self, net: int, node: BitNode) -> Bdd:
         machine = self.machine
         if node.kind == "input":
-            return machine.free_variable(self.graph.name(net))
+            return machine.free_variable(self.graph.info(net))
         if net in self.graph.datapath and not self._is_controllable(net, 1):
             return machine.free_variable()
         if node.kind == "register":
             self._pending_registers.append(net)
-            return machine.register(self.graph.name(net), node.position)
+            return machine.register(self.graph.info(net), node.position)
         if node.kind == "bit":
             return self._word(*node.operands)[node.position]
         return self.gate(node, self.word(node.operands))

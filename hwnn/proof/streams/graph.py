@@ -1,19 +1,33 @@
 """A core's Verilog as a graph of single bits, divided into datapath and control."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from hwnn.proof.streams.hints import LOOP_STATE_PORTS, WEIGHT_MEMORIES
+from hwnn.hdl.marks import ATTRIBUTE, Role
+from hwnn.proof.streams.variable_order import STAGE_SECTIONS, VariableInfo
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
+from hwnn.verify.netlist.model import Attributes
 
 _BITWISE = {"$and": "and", "$or": "and", "$not": "and", "$pos": "and", "$xor": "xor"}
 _REDUCTIONS = "$reduce_and", "$eq", "$ne", "$logic_not", "$reduce_or", "$reduce_bool"
 _INVERTED = "$or", "$not", "$ne", "$reduce_or", "$reduce_bool"
 # The cells that are an "and" of inverted operands.
 _OF_ZEROS = "$or", "$reduce_or", "$reduce_bool", "$logic_not"
+
+
+# The ports of a loop's circuits that are datapath, though no sample need reach them.
+_LOOP_STATE_PORTS = {"state", "ring", "noise_source"}
+
+
+class StreamPorts(NamedTuple):
+    """The names of one stream's ports. Only AXI has `last`."""
+
+    data: str
+    valid: str
+    ready: str
+    last: str = ""
 
 
 class BitNode(NamedTuple):
@@ -46,9 +60,9 @@ class BitNode(NamedTuple):
 
 
 class BitGraph:
-    """The `netlist` of a core whose samples enter at `data_port`, as single bits.
+    """The `netlist` of a core with the streams `inputs` and `outputs`, as single bits.
 
-    The registers with a reset behind the output ports `handshakes` are control, even if data steers them.
+    The registers with a reset behind the handshakes are control, even if data steers them.
 
     Attributes
     ----------
@@ -64,7 +78,7 @@ class BitGraph:
         Gives a net's hierarchical name.
     """
 
-    def __init__(self, netlist: Netlist, data_port: str, handshakes: Iterable[str]) -> None:
+    def __init__(self, netlist: Netlist, inputs: StreamPorts, outputs: StreamPorts) -> None:
         self.netlist = netlist
         self.nodes: dict[int, BitNode] = {}
         self._readers = defaultdict[int, list[int]](list)
@@ -77,11 +91,27 @@ class BitGraph:
             for operand in operands:
                 self._readers[operand].append(number)
         self.inputs = [name for name, port in netlist.top.module.ports.items() if port.direction == "input"]
-        sources = [*self.port(data_port), *self._other_data()]
-        flags = self._handshake_flags(map(self.port, handshakes), self._fanout(sources, ()))
+        self._roles = self._read_roles(inputs, outputs)
+        sources = [*self.port(inputs.data), *self._other_data()]
+        flags = self._handshake_flags(
+            map(self.port, [inputs.ready, outputs.valid]), self._fanout(sources, ())
+        )
         self.datapath = self._fanout(sources, flags)
-        self.tainted = self._fanout(self.port(data_port), flags)
+        self.tainted = self._fanout(self.port(inputs.data), flags)
         self.name = cache(self._name)
+        self._stages = self._find_stages(inputs)
+
+    def info(self, net: int) -> VariableInfo:
+        """Describe a register or an input port, for the variable order."""
+        stage = self._stage_of(self.nodes[net].cell)
+        roles = self._roles.get(net, frozenset())
+        if not roles and net in self._output_valids:
+            roles = frozenset([Role.CONTENTS if stage is None else Role.PASS])
+        return VariableInfo(self.name(net), roles, stage)
+
+    def memory_info(self, read: FlatCell) -> VariableInfo:
+        """Describe the rows of the memory that a cell reads, for the variable order."""
+        return VariableInfo(f"{read.memory}.row", _memory_roles(read), self._stage_of(read))
 
     def port(self, name: str) -> list[int]:
         """Return the nets of a top-level port."""
@@ -110,6 +140,68 @@ class BitGraph:
     def is_register(self, number: int) -> bool:
         return self.nodes[number].kind == "register"
 
+    def _read_roles(self, inputs: StreamPorts, outputs: StreamPorts) -> dict[int, frozenset[Role]]:
+        """Return the roles of the marked nets, and of the core's ports."""
+        roles: dict[int, frozenset[Role]] = {}
+        for scope in self.netlist.scopes.values():
+            for wire in scope.module.netnames.values():
+                if ATTRIBUTE in wire.attributes:
+                    roles |= dict.fromkeys(scope.wire(wire.bits), _roles_in(wire.attributes))
+        for name in self.netlist.top.module.ports:
+            if name in ("rst", outputs.ready):
+                port_roles = [Role.GLOBAL]
+            elif name in (inputs.valid, inputs.last):
+                port_roles = [Role.SOURCE]
+            elif name not in (*inputs, *outputs):
+                port_roles = [Role.WEIGHT_REQUEST, Role.WEIGHT_PORT]
+            else:
+                continue
+            roles = dict.fromkeys(self.port(name), frozenset(port_roles)) | roles
+        return roles
+
+    @cached_property
+    def _output_valids(self) -> set[int]:
+        """The valid signal of each module's output stream."""
+        scopes = [scope for scope in self.netlist.scopes.values() if "o_valid" in scope.module.ports]
+        return {net for scope in scopes for net in scope.wire(scope.module.ports["o_valid"].bits)}
+
+    def _find_stages(self, inputs: StreamPorts) -> list[str]:
+        """Return the paths of a chain's stages, in the order in which a sample reaches them.
+
+        A stage is an innermost submodule with an output stream, and has a register marked as its own work.
+        """
+        streaming = [scope.path for scope in self.netlist.scopes.values() if "o_valid" in scope.module.ports]
+        working = {
+            self.nodes[net].cell.scope.path
+            for net, roles in self._roles.items()
+            if net in self.nodes and not roles.isdisjoint(STAGE_SECTIONS)
+        }
+        stages = [
+            path
+            for path in streaming
+            if path
+            and not any(other != path and other.startswith(path) for other in streaming)
+            and any(inner.startswith(path) for inner in working)
+        ]
+        if len(stages) < 2:
+            return stages
+        queue = self.port(inputs.data)
+        seen = set(queue)
+        for number in queue:
+            new = [
+                reader for reader in self._readers[number] if reader in self.tainted and reader not in seen
+            ]
+            seen.update(new)
+            queue += new
+        paths = dict.fromkeys(self.nodes[number].cell.scope.path for number in queue)
+        reached = [stage for path in paths for stage in stages if path.startswith(stage)]
+        return list(dict.fromkeys(reached + stages))
+
+    def _stage_of(self, cell: FlatCell) -> int | None:
+        return next(
+            (index for index, path in enumerate(self._stages) if cell.scope.path.startswith(path)), None
+        )
+
     def _other_data(self) -> Iterator[int]:
         """Yield the sources of data other than samples: wide ports, memories and the states of loops."""
         for nets in map(self.port, self.inputs):
@@ -117,10 +209,10 @@ class BitGraph:
                 yield from nets
         for number, node in self.nodes.items():
             cell = node.cell
-            if node.kind == "memory" and (self.writes(cell) or re.search(WEIGHT_MEMORIES, cell.memory)):
+            if node.kind == "memory" and (self.writes(cell) or Role.DATAPATH in _memory_roles(cell)):
                 yield number
         for scope in self.netlist.scopes.values():
-            for name in LOOP_STATE_PORTS & scope.module.ports.keys():
+            for name in _LOOP_STATE_PORTS & scope.module.ports.keys():
                 yield from scope.wire(scope.module.ports[name].bits)
 
     def _fanout(self, sources: Iterable[int], stops: Container[int]) -> set[int]:
@@ -151,6 +243,15 @@ class BitGraph:
         if self.nodes[net].kind == "input":
             return next(name for name in self.inputs if net in self.port(name))
         return cell.scope.path + self.netlist.describe(cell, [net]).rpartition(": ")[2]
+
+
+def _roles_in(attributes: Attributes) -> frozenset[Role]:
+    return frozenset(map(Role, attributes.get(ATTRIBUTE, "").split()))
+
+
+def _memory_roles(read: FlatCell) -> frozenset[Role]:
+    memory = read.scope.module.memories.get(read.memory.removeprefix(read.scope.path))
+    return _roles_in(memory.attributes) if memory else frozenset()
 
 
 def extended(cell: FlatCell, port: str, width: int) -> list[int]:

@@ -1,20 +1,12 @@
 """A monitor at a core's ports, which counts samples and answers and says when a rule is broken."""
 
-from typing import NamedTuple
-
 from hwnn.hdl import Core
+from hwnn.hdl.marks import Role
 from hwnn.proof.streams.bdd import Bdd, Word
 from hwnn.proof.streams.control import ControlLogic
+from hwnn.proof.streams.graph import StreamPorts
+from hwnn.proof.streams.variable_order import VariableInfo
 from hwnn.verify.ports.protocols import INTERFACES
-
-
-class StreamPorts(NamedTuple):
-    """The names of one stream's ports. Only AXI has `last`."""
-
-    data: str
-    valid: str
-    ready: str
-    last: str = ""
 
 
 def streams_of(core: Core) -> tuple[StreamPorts, StreamPorts]:
@@ -76,7 +68,7 @@ class StreamMonitor:
         self.answer_taken = beat_taken & is_final
         self.wrong_last = self.output_valid & (is_final ^ self.signals.get(outputs.last, is_final))
 
-        self.owed = machine.word("owed", bits)
+        self.owed = machine.word(VariableInfo.of("owed", Role.VECTOR_COUNT, Role.OCCUPANCY), bits)
         self.owes = machine.any(self.owed)
         self.overflows = machine.all(self.owed) & self.sample_accepted
         self.set_next(
@@ -84,7 +76,7 @@ class StreamMonitor:
         )
 
         stalls = self.output_valid & ~output_ready
-        stalled = machine.register("stalled", 0)
+        stalled = machine.register(VariableInfo.of("stalled", Role.CONTENTS), 0)
         self.set_next([stalled], [stalls])
         payload = [net for name in (outputs.data, outputs.last) if name for net in control.graph.port(name)]
         self.withdraws = stalled & ~self.output_valid
@@ -101,7 +93,7 @@ class StreamMonitor:
         """
         machine = self.control.machine
         highest = count - 1 if last is None else count
-        beat = machine.word(name, highest.bit_length())
+        beat = machine.word(VariableInfo.of(name, Role.BEAT), highest.bit_length())
         is_final = machine.equals(beat, count - 1)
         following = machine.up_down(beat, transfer & ~machine.equals(beat, count), machine.false)
         restarts = transfer & (is_final if last is None else last)

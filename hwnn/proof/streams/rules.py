@@ -13,10 +13,10 @@ from oxidd.util import DDMemoryError
 from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.hdl import Core
+from hwnn.hdl.marks import Role
 from hwnn.proof.streams.bdd import Bdd, ImageComputation, ReachableStates, SymbolicMachine, Word, require
 from hwnn.proof.streams.control import ControlLogic
 from hwnn.proof.streams.graph import BitGraph
-from hwnn.proof.streams.hints import WEIGHT_PORT
 from hwnn.proof.streams.monitor import StreamMonitor, streams_of
 from hwnn.proof.streams.taint import Taint, TaintAnalysis
 from hwnn.verify.netlist.design import read_design
@@ -100,9 +100,10 @@ def prove_streams(core: Core, *, seconds: float) -> StreamProof:
     name = core.network.name
     if not core.clocked:
         raise HwnnError(f"{name} is combinational, so it has no streams; give it stages")
-    netlist = Netlist(read_design(Sources.of_text(core.verilog() + core.simulation_models()), [name]), name)
+    # These are the modules of the export, with the marks still in.
+    netlist = Netlist(read_design(Sources.of_text(core.modules + core.simulation_models()), [name]), name)
     inputs, outputs = streams_of(core)
-    graph = BitGraph(netlist, inputs.data, [inputs.ready, outputs.valid])
+    graph = BitGraph(netlist, inputs, outputs)
     deadline = time.monotonic() + seconds
     abandoned = threading.Event()
     decided: dict[str, Rule] = {}
@@ -212,7 +213,7 @@ class _RuleChecker:
         roots = [*taint.leaks.values(), *taint.flows.moves.values(), *taint.label]
         roots += [bit for row in taint.flows.rows.values() for bit in row]
         for approximate in True, False:
-            reach = self._reach(roots, machine.named(WEIGHT_PORT) if approximate else ())
+            reach = self._reach(roots, machine.with_role(Role.WEIGHT_PORT) if approximate else ())
             analysis = TaintAnalysis(machine, taint, reach, approximate=approximate)
             if not analysis.can_leak():
                 yield from self._proved(REORDERED)

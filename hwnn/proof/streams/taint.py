@@ -9,16 +9,22 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from hwnn.hdl.marks import Role
 from hwnn.proof.streams.bdd import Bdd, ReachableStates, SymbolicMachine, Word, require, support, variable_of
 from hwnn.proof.streams.control import ControlLogic
 from hwnn.proof.streams.graph import BitNode
-from hwnn.proof.streams.hints import BUFFER_STATE, DELAY_LINES, LEARNED_STATE
 from hwnn.proof.streams.monitor import StreamMonitor
+from hwnn.proof.streams.variable_order import VariableInfo
+from hwnn.verify.netlist.flatten import FlatCell
 
 # The input port, as a storage element and as a location.
 INPUT = 0
 # The most data inputs of a group of gates that is analysed as a whole. It is more than a LUT has.
 _MAX_LEAVES = 8
+# The ends of the paths of modules that carry data from one sample to the next by design. They define what the
+# rule leaves out, so they are not marks: a core cannot exempt itself.
+_DELAY_LINES = ("_taps.",)
+_LEARNED_STATE = ("weights.", "biases.", "registers.")
 
 
 class MemoryColumn(NamedTuple):
@@ -140,10 +146,18 @@ class FlowGraph:
         elif node.kind == "bit" and self._graph.writes(cell):
             if cell.memory not in self._reads:
                 self._reads[cell.memory] = node
-                self.rows[cell.memory] = machine.word(f"{cell.memory}.row", len(cell.inputs["ADDR"]))
+                self.rows[cell.memory] = self._row_register(cell)
             column = frozenset([MemoryColumn(cell.memory, node.position)])
             flows.append({self._addresses(cell.inputs["ADDR"], self.rows[cell.memory]): column})
         return self._union(flows)
+
+    def _row_register(self, read: FlatCell) -> Word:
+        """Make the register that says which row holds the taint, in the memory that a cell reads."""
+        row = self._graph.memory_info(read)
+        words = [row] * len(read.inputs["ADDR"])
+        if words and row.roles:  # In a double buffer, the lowest bit chooses the half.
+            words[0] = row._replace(roles=(row.roles & {Role.INPUT_BUFFER}) | {Role.CONTENTS})
+        return [self._machine.register(word, bit) for bit, word in enumerate(words)]
 
     def _levels(self, net: int) -> tuple[Bdd, Bdd]:
         """Return the conditions under which a net may be 0, and may be 1."""
@@ -274,11 +288,11 @@ class Taint:
     def __init__(self, monitor: StreamMonitor, *, learns: bool) -> None:
         control = monitor.control
         machine = control.machine
-        exempt = DELAY_LINES + LEARNED_STATE if learns else DELAY_LINES
+        exempt = _DELAY_LINES + _LEARNED_STATE if learns else _DELAY_LINES
         flows = FlowGraph(control, control.graph.port(monitor.outputs.data), exempt)
         self.flows = flows
-        ahead = machine.word("ahead", len(monitor.owed))
-        owned, unfinished = machine.word("owned", 2)
+        ahead = machine.word(VariableInfo.of("ahead", Role.VECTOR_COUNT), len(monitor.owed))
+        owned, unfinished = machine.word(VariableInfo.of("owned", Role.CONTENTS), 2)
         control.close()
 
         self.label = [owned, unfinished, *ahead]
@@ -397,7 +411,9 @@ class TaintAnalysis:
         """
         images = self._images
         stays = self._sources[location][location]
-        seen = support(stays) | {*map(variable_of, self._taint.label)} | self._machine.named(BUFFER_STATE)
+        seen = (
+            support(stays) | {*map(variable_of, self._taint.label)} | self._machine.with_role(Role.OCCUPANCY)
+        )
         dropped = images.all_but(seen)
         states = goals.exists(dropped)
         new = states
