@@ -203,7 +203,7 @@ def choose_columns(
     categorical = [field for field, column in zip(fields, columns, strict=True) if column.categories]
     if categorical:
         first = categorical[0]
-        note(f"{len(categorical)} column(s) of text make one input a category, the first being {first}.")
+        note(f"{len(categorical)} column(s) of text make one input per category, the first being {first}.")
     if constant:
         first = constant[0]
         note(f"{len(constant)} column(s) never change and get weights of zero, the first being {first}.")

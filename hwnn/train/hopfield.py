@@ -85,7 +85,7 @@ def store_patterns(
     """
     check_seed(seed)
     rule = choice("rule for storing patterns", rule, RULES)
-    values = _checked_matrix(patterns, "patterns", "one pattern a row")
+    values = _checked_matrix(patterns, "patterns", "one pattern per row")
     low = -1 if (values < 0).any() else 0
     if not np.isin(values, (low, 1)).all():
         raise HwnnError("patterns: give only -1 and 1, or only 0 and 1")
@@ -265,7 +265,7 @@ def fit_patterns(
 ) -> TrainingResult:
     """Store the `pattern_fields` of each training row in a Hopfield network, and measure its recall."""
     if hidden:
-        raise HwnnError("stored patterns have one neuron a column; leave out --hidden")
+        raise HwnnError("stored patterns have one neuron per column; leave out --hidden")
     fields = pattern_fields(table, label)
     values = np.column_stack([field.numbers()[: table.test_start] for field in fields])
     low, high = _two_levels(values, fields)

@@ -7,6 +7,7 @@ backward pass takes each rounding to have a slope of 1, which is the straight-th
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from hwnn.spec.activations import as_activation
 from hwnn.train.scaling import Floats
 
 # This floor keeps probabilities clear of subnormal numbers, which are many times slower.
-_MIN_LOGIT = -25
+_MIN_LOGIT = np.array(-25, np.float32)
 
 
 class ForwardPass(NamedTuple):
@@ -184,7 +185,7 @@ class Mlp(FloatNetwork):
         if index == 0:
             bias = bias - self.centre @ weights
         if self.formats:
-            step = self.formats[index].bias_step
+            step = np.array(self.formats[index].bias_step, np.float32)
             bias = np.rint(bias / step) * step
         return weights, bias
 
@@ -228,17 +229,27 @@ def back_propagate(last: Floats, weights: Sequence[Floats], slopes: Sequence[Flo
 
 def rounded(values: Floats, stored: Format) -> Floats:
     """Round `values` to the nearest in the format `stored`, with ties up, and clamp them to its range."""
-    step = stored.step
-    codes: Floats = np.floor(values * (1 / step) + 0.5)
-    np.maximum(codes, stored.min_code, out=codes)
-    np.minimum(codes, stored.max_code, out=codes)
+    inverse_step, half, min_code, max_code, step = _rounding_constants(stored, values.dtype)
+    codes: Floats = values * inverse_step
+    codes += half
+    np.floor(codes, out=codes)
+    np.maximum(codes, min_code, out=codes)
+    np.minimum(codes, max_code, out=codes)
     codes *= step
     return codes
 
 
+@cache
+def _rounding_constants(stored: Format, dtype: np.dtype[Any]) -> list[Floats]:
+    """Every training step rounds several small arrays, and NumPy is slow to convert Python numbers."""
+    numbers = (1 / stored.step, 0.5, stored.min_code, stored.max_code, stored.step)
+    return [np.array(number, np.result_type(dtype, 1.0)) for number in numbers]
+
+
 def softmax(scores: Floats) -> Floats:
     """Turn each row of `scores` into probabilities, none of which is exactly zero."""
-    logits = scores - np.maximum.reduce(scores, axis=1, keepdims=True)
+    # NumPy reduces a few long rows much more quickly than many short ones.
+    logits = scores - np.maximum.reduce(np.ascontiguousarray(scores.T))[:, None]
     probabilities: Floats = np.exp(np.maximum(logits, _MIN_LOGIT))
     probabilities /= np.add.reduce(probabilities, axis=1, keepdims=True)
     return probabilities

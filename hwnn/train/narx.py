@@ -181,7 +181,9 @@ def _prepare_series(table: Table, label: LabelChoice, delays: int, rng: np.rando
     dataset = prepare(table, label, "values", rng, sequence_end=end)
     taps = (delays + 1) * (dataset.inputs.shape[1] + len(dataset.labels))
     if taps > _MAX_TAPS or taps * len(table) > MAX_TRAINING_VALUES:
-        raise HwnnError(f"{taps:,} delayed values a row are too many to train on; give a smaller --feedback")
+        raise HwnnError(
+            f"{taps:,} delayed values per row are too many to train on; give a smaller --feedback"
+        )
 
     columns, fields, inputs = _scale_signals(dataset, end)
     labels = tuple(

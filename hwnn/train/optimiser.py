@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from hwnn.train.mlp import Mlp
 from hwnn.train.scaling import Floats
 
+# These are arrays because NumPy converts a Python float on every use, which takes as long as a small product.
 # How far each step moves Adam's moments: 1 - beta1 and 1 - beta2.
-_MEAN_RATE = 0.1
-_SQUARE_RATE = 0.01
+_MEAN_RATE = np.array(0.1, np.float32)
+_SQUARE_RATE = np.array(0.01, np.float32)
 # Adding this keeps the moments clear of subnormal numbers, which are many times slower.
-_GRADIENT_OFFSET = 1e-15
+_GRADIENT_OFFSET = np.array(1e-15, np.float32)
+
 _WARM_UP_STEPS = 20
 # Weights with a larger fan-in learn more slowly, by the square root of the ratio.
 _FULL_RATE_FAN_IN = 64
@@ -55,7 +57,7 @@ class Adam:
         self._rates = self._gather(rates)
         self._mean, self._square = map(self._gather, moments)
         self._decay = None if decay is None else self._gather(decay)
-        self._epsilon = epsilon
+        self._epsilon = np.array(epsilon, np.float32)
 
     def step(self, gradient: Floats, rate: float) -> None:
         """Take one step against `gradient`, at the learning rate `rate`."""
@@ -149,6 +151,9 @@ def descend(
             start = rng.integers(_DROPOUT_MASK_ROWS - len(rows))
             batch *= masks[start : start + len(rows)]
         net.gradient(batch, targets.take(rows, axis=0), layer_gradients, classes=classes)
-        gradient += l1 * np.sign(parameters) + l2 * parameters
+        penalties = l1 * np.sign(parameters)
+        if schedule.l2:
+            penalties += l2 * parameters
+        gradient += penalties
         warm_up = min((step + 1) / _WARM_UP_STEPS, 1)
         adam.step(gradient, schedule.rate * warm_up * (1 - step / schedule.steps))

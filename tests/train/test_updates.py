@@ -114,7 +114,7 @@ def test_trials_find_the_arm_that_pays_most_often():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: delta_step([0, 0], [1, 2, 3], 1, 1), "one weight an input"),
+        (lambda: delta_step([0, 0], [1, 2, 3], 1, 1), "one weight per input"),
         (lambda: hebb_step([[0, 0], [0, 0]], [1, 2], [1, 1, 1]), "one for each neuron"),
         (lambda: memberships([[0], [1]], [2], fuzziness=1), "above 1"),
         (lambda: reward_step([0], [1], 1, -1, 0.1), "a reward is -1"),

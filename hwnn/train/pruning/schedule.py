@@ -167,7 +167,7 @@ class Pruner:
                 student.steepness = 1 + 2 * done
             BitAllocator(student, free=True).prune_to(cells * (start / cells) ** remaining)
             if not remaining and not counted:
-                counted = bool(self._count(student, anneal=False))
+                counted = self._count(student, anneal=False) > 0
 
     def _fitted(self, student: Student, cells: int, effort: Effort, rounds: int) -> Student:
         """Return a rounded copy. Losing a weight can ruin a small ReLU layer, so that shrinks and retries."""

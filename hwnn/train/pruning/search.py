@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # A sweep has up to this many budgets, each smaller by this factor.
 _MAX_BUDGETS = 10
 _BUDGET_FACTOR = 1.5
+# Every design gets the short effort. With many rows, trials choose one design for the long effort.
 _SHORT = Effort(rounds=60, steps=40, batch=128, rewire_every=15, rewire_rows=15_000)
 _TRIAL = Effort(rounds=16, steps=30, batch=256, rewire_every=6, rewire_rows=20_000)
 _LONG = Effort(rounds=72, steps=50, batch=256, rewire_every=4, rewire_rows=60_000)
@@ -144,8 +145,8 @@ def _plot(result: TrainingResult) -> bytes:
 
     from hwnn import report
 
-    cells = [candidate.cells for candidate in result.frontier]
-    scores = [candidate.score for candidate in result.frontier]
+    cells = [point.cells for point in result.frontier]
+    scores = [point.score for point in result.frontier]
     figure, (axes,) = report.panels(result.network.name)
     report.curves(axes, cells, {"fixed point": scores})
     report.level(axes, getattr(result, f"float_{result.figure}"), "float")

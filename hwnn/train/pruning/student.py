@@ -37,6 +37,9 @@ _WEIGHT_DECAY = 0.003
 _ADAM_EPSILON = 1e-6
 # Anything finer than this in a weight or a bias is noise.
 _FINEST = 2.0**-12
+# The largest code of each width, and the step between a ReLU's codes.
+_MAX_CODES = (2 ** np.arange(MAX_BITS + 1) - 1).astype(np.float32)
+_RELU_STEPS = CEILING / _MAX_CODES.clip(1)
 
 
 class InputQuantisers:
@@ -57,6 +60,7 @@ class InputQuantisers:
         variances = samples.var(axis=0)
         min_variance = _MIN_VARIANCE_SHARE * variances.max() if image else 0
         self.used = np.flatnonzero(variances >= max(min_variance, 1e-12))
+        self._indices = np.arange(len(self.used))
         samples = samples[:, self.used]
         spans = [scaling.spans[index] for index in self.used]
         self.lows, self.steps, self.errors = np.zeros((3, MAX_BITS + 1, len(spans)), np.float32)
@@ -76,18 +80,18 @@ class InputQuantisers:
 
     def at(self, bits: Indices) -> tuple[Floats, Floats]:
         """Return the lows and the steps of inputs of these widths."""
-        indices = bits, np.arange(len(bits))
+        indices = bits, self._indices
         return self.lows[indices], self.steps[indices]
 
     def rounded(self, inputs: Floats, bits: Indices) -> Floats:
         """Return the used `inputs`, each rounded to its width in `bits`."""
         lows, steps = self.at(bits)
         values: Floats = inputs - lows
-        values *= 1 / steps
+        values *= np.reciprocal(steps)
         values += HALF
         np.floor(values, out=values)
         np.maximum(values, 0, out=values)
-        np.minimum(values, (2**bits - 1).astype(np.float32), out=values)
+        np.minimum(values, _MAX_CODES[bits], out=values)
         values *= steps
         values += lows
         return values
@@ -244,8 +248,8 @@ class Student(FloatNetwork):
         bits = self.layers[index].bits
         if index == 0:
             return self.quantisers.at(bits)
-        steps = (1 if self.layers[index - 1].is_gates else CEILING) / (2**bits - 1)
-        return np.zeros(len(bits), np.float32), steps.astype(np.float32)
+        steps: Any = 1 / _MAX_CODES[bits] if self.layers[index - 1].is_gates else _RELU_STEPS[bits]
+        return np.zeros_like(steps), steps
 
     def gains(self, index: int) -> Floats:
         """Return the factors that turn a layer's weights into weights from input codes to output codes."""
@@ -261,7 +265,7 @@ class Student(FloatNetwork):
     def activate(self, index: int, sums: Floats) -> tuple[Floats, Floats | None]:
         slopes: Any = None
         if not self.layers[index].is_gates:
-            _, steps = self.input_grid(index + 1)
+            steps = _RELU_STEPS[self.layers[index + 1].bits]
             values = sums.clip(0, CEILING)
             slopes = values == sums
             np.rint(values / steps, out=values)

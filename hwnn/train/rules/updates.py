@@ -105,7 +105,7 @@ def _rows_and_samples(weights: ArrayLike, inputs: ArrayLike) -> tuple[Array, Arr
     if rows.ndim > 2 or samples.shape[1:] != rows.shape[1:]:
         raise HwnnError(
             f"the weights have the shape {np.shape(weights)}, and the inputs {np.shape(inputs)}; "
-            "give one row a neuron, and one weight an input"
+            "give one row per neuron, and one weight per input"
         )
     return rows, samples
 

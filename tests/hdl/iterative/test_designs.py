@@ -77,7 +77,7 @@ def test_signed_inputs_and_values_convert():
     ("make", "cause"),
     [
         (lambda: hwnn.store_patterns([[0, 1, -1]]), "only -1 and 1"),
-        (lambda: hwnn.store_patterns([[0, 1], [1]]), "one pattern a row"),
+        (lambda: hwnn.store_patterns([[0, 1], [1]]), "one pattern per row"),
         (lambda: hwnn.store_patterns([[0, 1]], "oja"), "hebb, storkey"),
         (lambda: hwnn.max_cut([[0, 1], [0, 0]]), "symmetric"),
         (lambda: hwnn.max_cut([[0, 1]]), "symmetric"),
