@@ -35,6 +35,7 @@ LONG_EPISODE_EVERY = 8
 # This many of the first samples meet no stalls, so that they can be timed.
 TIMED_SAMPLES = 4
 
+_MIN_EPISODE_SAMPLES = 4
 _LEARNED_SHARE = 0.9
 _STALL_SHARE = 0.3
 # Within an episode, at most this many weights are read back at a time. All are read at its end.
@@ -203,7 +204,10 @@ class LearningDriver:
         long_samples = min(count // LONG_EPISODE_EVERY, self._testbench.plan.depth - 1)
         # Lone samples come first, as only they can show which update went wrong.
         lone, bursts, long = np.split(np.arange(count), [-(-count // 2), count - long_samples])
-        phases = [(lone, EPISODE_SAMPLES, False), (bursts, EPISODE_SAMPLES, True), (long, long_samples, True)]
+        # Lanes run side by side, so filling them with shorter episodes tries more states at no cost.
+        lanes = self._testbench.plan.lanes
+        short = min(max(-(-len(lone) // lanes), _MIN_EPISODE_SAMPLES), EPISODE_SAMPLES)
+        phases = [(lone, short, False), (bursts, short, True), (long, long_samples, True)]
 
         compared = np.zeros(count, bool)
         result = BatchResult(0, 0, 0, 0, None)
