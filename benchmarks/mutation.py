@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 
 from faults.cores import CORES, build
-from faults.fates import CAUGHT, HARMLESS, MISSED, UNDECIDED, fates
+from faults.classification import CAUGHT, HARMLESS, MISSED, UNDECIDED, classify
 
 HEADING = "Core", "Faults", "Caught", "Proved harmless", "Missed", "Undecided", "Caught, %", "At worst, %"
 
@@ -31,17 +31,20 @@ def main():
     parser.add_argument("--longer", type=int, default=10, help="how many times as long the longer check is")
     parser.add_argument("--cores", nargs="+", default=[""], help="only those whose names start so")
     parser.add_argument("--only", nargs="+", type=int, help="only the faults of these numbers, as printed")
-    arguments, total = parser.parse_args(), Counter()
+    arguments = parser.parse_args()
+    total = Counter()
     print(f"| {' | '.join(HEADING)} |\n{'| --- ' * len(HEADING)}|")
     for index, name in enumerate(CORES):
         if not name.startswith(tuple(arguments.cores)):
             continue
-        core, seed = build(name, arguments.seed), [arguments.seed, index]
-        found = fates(core, arguments.faults, seed, arguments.seconds, arguments.longer, arguments.only)
-        for number, (fate, fault) in found.items():
-            if fate in (MISSED, UNDECIDED):
-                print(f"{name}: fault {number} is {fate}: {fault}", file=sys.stderr)
-        total += (counts := Counter(fate for fate, _ in found.values()))
+        core = build(name, arguments.seed)
+        seed = [arguments.seed, index]
+        found = classify(core, arguments.faults, seed, arguments.seconds, arguments.longer, arguments.only)
+        for number, (outcome, fault) in found.items():
+            if outcome in (MISSED, UNDECIDED):
+                print(f"{name}: fault {number} is {outcome}: {fault}", file=sys.stderr)
+        counts = Counter(outcome for outcome, _ in found.values())
+        total += counts
         print(row(name, counts), flush=True)
     print(row("All", total))
 

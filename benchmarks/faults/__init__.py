@@ -1,1 +1,1 @@
-"""Single faults in a core's netlist, and what becomes of them. mutation.py prints the table."""
+"""Mutation testing of the check, with single faults in a core's netlist. mutation.py prints the table."""

@@ -51,17 +51,17 @@ class Graph:
                 readers[source].append(variable)
         return readers
 
-    def miters(self, latch, *, doubts=False):
+    def miters(self, latch, *, tainted=False):
         """Circuits whose one output is never high only if setting `latch` changes no output.
 
         The first has one copy of every latch, and is high if any would take another value. Each later one
         also has a faulty copy of the latches that the last compared. These are far easier to prove than
         the whole miter, but a high output shows nothing. They end when no more latches can be reached.
-        With `doubts`, a copy holds only whether its latch may be wrong, so arithmetic need not be followed.
+        With `tainted`, a copy holds only whether its latch may be wrong, so arithmetic need not be followed.
         """
         copied = []
         while True:
-            text, compared = self._miter(latch, copied, doubts)
+            text, compared = self._miter(latch, copied, tainted)
             yield text
             if not compared:
                 return
@@ -71,7 +71,7 @@ class Graph:
         """Its output is high just when the fault shows."""
         return self._miter(latch, [each for each in range(len(self._next)) if each != latch], False)[0]
 
-    def _miter(self, latch, copied, doubts):
+    def _miter(self, latch, copied, tainted):
         """The copies are numbered after the other latches, which moves each gate up."""
         first_copy, first_gate = self._first_gate, self._first_gate + len(copied)
 
@@ -81,15 +81,15 @@ class Graph:
 
         gates, following, outputs = map(moved, (self.gates, self._next, self.outputs))
         copies = {1 + self.inputs + each: 2 * (first_copy + at) for at, each in enumerate(copied)}
-        # By variable: its value with the fault, and whether a doubtful latch may make even that untrue.
-        faulty, doubtful = ({}, copies) if doubts else (copies, {})
+        # By variable: its value with the fault, and whether a tainted latch may make even that untrue.
+        faulty, taints = ({}, copies) if tainted else (copies, {})
         faulty[1 + self.inputs + latch] = TRUE
 
         def wrong(literal):
             return faulty.get(literal >> 1, literal & ~1) ^ literal & 1
 
-        def doubt(literal):
-            return doubtful.get(literal >> 1, FALSE)
+        def taint(literal):
+            return taints.get(literal >> 1, FALSE)
 
         def both(a, b):
             if (least := min(a, b)) <= TRUE:
@@ -105,18 +105,18 @@ class Graph:
             differs = (
                 FALSE if other == literal else either(both(literal, other ^ 1), both(literal ^ 1, other))
             )
-            return either(differs, doubt(literal))
+            return either(differs, taint(literal))
 
         for variable, (a, b) in enumerate(gates[:], first_gate):
             if a >> 1 in faulty or b >> 1 in faulty:
                 faulty[variable] = both(wrong(a), wrong(b))
-            if a >> 1 in doubtful or b >> 1 in doubtful:
-                may_be_high = both(either(wrong(a), doubt(a)), either(wrong(b), doubt(b)))
-                doubtful[variable] = both(may_be_high, either(doubt(a), doubt(b)))
-        reached = {at for at, each in enumerate(following) if wrong(each) != each or doubt(each)}
+            if a >> 1 in taints or b >> 1 in taints:
+                may_be_high = both(either(wrong(a), taint(a)), either(wrong(b), taint(b)))
+                taints[variable] = both(may_be_high, either(taint(a), taint(b)))
+        reached = {at for at, each in enumerate(following) if wrong(each) != each or taint(each)}
         compared = sorted(reached - {*copied})
         alarm = reduce(either, map(may_differ, [*outputs, *(following[at] for at in compared)]))
-        following += [(may_differ if doubts else wrong)(following[at]) for at in copied]
+        following += [(may_differ if tainted else wrong)(following[at]) for at in copied]
 
         return write(self.inputs, following, [alarm], gates), compared
 
@@ -150,8 +150,8 @@ def _decode(text, count):
     raw = np.frombuffer(text, np.uint8).astype(np.int64)
     ends = np.flatnonzero(raw < 128)[:count] + 1
     starts = np.append(0, ends[:-1])
-    places = np.arange(ends[-1]) - np.repeat(starts, ends - starts)
-    return np.add.reduceat((raw[: ends[-1]] & 127) << 7 * places, starts)
+    positions = np.arange(ends[-1]) - np.repeat(starts, ends - starts)
+    return np.add.reduceat((raw[: ends[-1]] & 127) << 7 * positions, starts)
 
 
 def _encode(numbers):

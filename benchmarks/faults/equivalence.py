@@ -27,7 +27,7 @@ from .taint import TaintModel
 
 ABC = "berkeley-abc"
 _SIMULATE, _PROVE_WHOLE = "sim -F {cycles} -W 2", "dprove"
-# By whether a miter has doubts. Those that do need facts of the control alone, which `pdr -t` looks for.
+# By whether a miter treats diverged latches as tainted. Those that do need facts of the control alone, which `pdr -t` looks for.
 _PROVE_PART = {False: "dprove -bjrm -V 0", True: "pdr -t"}
 _MAX_PARTS = 8
 # A taint miter's reachable states are listed one by one, which is quick if they are few, or found with BDDs.
@@ -67,7 +67,7 @@ def _addressable(core):
     """A bit for each word's address that may be used: no padding, and no gap unless it must be refused."""
     weights = core.weight_map
     words = WeightWords(core.network, weights)
-    real = {int(each) for places in words.indices for each in words.addresses[places].flat}
+    real = {int(each) for indices in words.indices for each in words.addresses[indices].flat}
     real |= {address for _, address in weights.registers}
     if core.architecture.interface == "axis":
         real |= set(range(1 << weights.address_bits)) - set(words.addresses.tolist())
@@ -76,7 +76,7 @@ def _addressable(core):
 
 
 def _rules(core, ports):
-    """Verilog that turns any inputs into lawful ones, and shows only the outputs that mean something.
+    """Verilog that turns any inputs into legal ones, and shows only the outputs that mean something.
 
     Resets and requests are free, but need several bits of `rarely`, so that random inputs get work done.
     So does a ready, unless the run is `eager`: only a slow sink fills the buffers of a slow core.
@@ -103,8 +103,8 @@ def _rules(core, ports):
             driven[valid] += " & (&rarely[10:8])"
             # A request for an address that may not be used becomes one for the first that may.
             address, shift = prefix + fields[0], 2 if fields[0] == "addr" else 0
-            lawful = f"~{valid} | usable[any_{address} >> {shift}]"
-            offered[address] = f"({lawful} ? any_{address} : FIRST << {shift})"
+            legal = f"~{valid} | usable[any_{address} >> {shift}]"
+            offered[address] = f"({legal} ? any_{address} : FIRST << {shift})"
         for name, value in offered.items():
             lines += [
                 f"reg [{widths[name] - 1}:0] {name}_was = 0;",
@@ -180,7 +180,7 @@ class Prover:
         data = [each for each, name in named.items() if name.endswith("data")]
         # The inputs that have no name are the contents at power-up.
         unnamed = [each for each in range(1, 1 + self._graph.inputs) if each not in named]
-        # While `rarely` is high, the other inputs can still do all that is lawful.
+        # While `rarely` is high, the other inputs can still do all that is legal.
         high = [each for each, name in named.items() if name == "rarely"]
         self._taint = TaintModel(self._graph, data, unnamed, high)
         self._memories = _memories(self._graph, names)
@@ -219,17 +219,17 @@ class Prover:
         """
         untainted = [self._taint.control, *self._memories]
         while True:
-            said = _run_abc(self._taint.miter(self._latches[number], untainted), _REACH, seconds)
-            if _stays_low(said):
+            output = _run_abc(self._taint.miter(self._latches[number], untainted), _REACH, seconds)
+            if _stays_low(output):
                 return True
-            asserted = re.search(r"^Output (\d+) of miter .* was asserted", said, re.MULTILINE)
+            asserted = re.search(r"^Output (\d+) of miter .* was asserted", output, re.MULTILINE)
             if not asserted or asserted[1] == "0":
                 return False
             del untainted[int(asserted[1]) - 1]
 
-    def _proves_in_part(self, latch, doubts, seconds):
-        for miter in islice(self._graph.miters(latch, doubts=doubts), _MAX_PARTS):
-            proved = self._attempt(miter, _PROVE_PART[doubts], seconds)
+    def _proves_in_part(self, latch, tainted, seconds):
+        for miter in islice(self._graph.miters(latch, tainted=tainted), _MAX_PARTS):
+            proved = self._attempt(miter, _PROVE_PART[tainted], seconds)
             if proved is not False:
                 return bool(proved)
         return False
@@ -263,8 +263,8 @@ def _is_unsatisfiable(miter, seconds):
             return None
         if (decided := is_always_low(Path(folder, "small.aig").read_bytes(), seconds)) is not None:
             return decided
-        said = _run([sys.executable, "-c", _SOLVE], folder, seconds)
-    return {"False": True, "True": False}.get(said.strip())
+        output = _run([sys.executable, "-c", _SOLVE], folder, seconds)
+    return {"False": True, "True": False}.get(output.strip())
 
 
 def _run_abc(miter, command, seconds):
@@ -273,12 +273,12 @@ def _run_abc(miter, command, seconds):
         return _run([ABC, "-c", f"read miter.aig; scleanup; {command}"], folder, seconds)
 
 
-def _stays_low(said):
-    """What ABC `said` of a miter's output, or None if it did not decide."""
-    if any(line.startswith(_PROVED) for line in said.splitlines()):
+def _stays_low(output):
+    """What ABC's `output` says of a miter's output, or None if it did not decide."""
+    if any(line.startswith(_PROVED) for line in output.splitlines()):
         return True
     return (
         False
-        if re.search(r"asserted (output|in frame)|(?i:are not equivalent)|\bSATISFIABLE", said)
+        if re.search(r"asserted (output|in frame)|(?i:are not equivalent)|\bSATISFIABLE", output)
         else None
     )

@@ -18,7 +18,7 @@ _FLATTEN = (
     "flatten -noscopeinfo; opt -noff -mux_undef; memory_share -nosat -nowiden; wreduce; opt_clean; "
     "write_json design.json"
 )
-_CONFUSED = (
+_INTERCHANGEABLE = (
     ("$add", "$sub", "$mul"),
     ("$and", "$or", "$xor"),
     ("$logic_and", "$logic_or"),
@@ -84,15 +84,15 @@ def _is_pin(cell, port):
 
 
 def draw(module, total, rng):
-    """Distinct faults. Each kind that the netlist has room for is as likely, and so is each of its places."""
+    """Distinct faults. Each kind that the netlist has room for is as likely, and so is each of its sites."""
     pins, constants, cells = [], [], []
     for name, cell in module["cells"].items():
-        if any(cell["type"] in group for group in _CONFUSED):
+        if any(cell["type"] in group for group in _INTERCHANGEABLE):
             cells.append(name)
         for port, bits in cell["connections"].items():
-            for place, bit in enumerate(bits if _is_pin(cell, port) else ()):
+            for position, bit in enumerate(bits if _is_pin(cell, port) else ()):
                 if bit != "x":
-                    (constants if isinstance(bit, str) else pins).append((name, port, place))
+                    (constants if isinstance(bit, str) else pins).append((name, port, position))
     memories = list(module.get("memories", {}).items())
     sizes = [each["width"] * each["size"] for _, each in memories]
 
@@ -108,13 +108,13 @@ def draw(module, total, rng):
             return Fault(kind, name, "", int(rng.integers(memory["width"])), address)
         if kind == "wrong cell":
             right = module["cells"][name := pick(cells)]["type"]
-            group = next(each for each in _CONFUSED if right in each)
+            group = next(each for each in _INTERCHANGEABLE if right in each)
             return Fault(kind, name, other=pick([each for each in group if each != right]))
         if kind == "constant":
             return constants and Fault(kind, *pick(constants))
-        name, port, place = pick(pins)
+        name, port, position = pick(pins)
         if kind != "swapped wires":
-            return Fault(kind, name, port, place)
+            return Fault(kind, name, port, position)
         cell = module["cells"][name]
         others = [
             (each, at)
@@ -122,10 +122,10 @@ def draw(module, total, rng):
             for at, bit in enumerate(bits)
             if _is_pin(cell, each)
             and not is_output(cell, each)
-            and bit not in ("x", cell["connections"][port][place])
-            and not (at == place and cell["type"] in _COMMUTATIVE)
+            and bit not in ("x", cell["connections"][port][position])
+            and not (at == position and cell["type"] in _COMMUTATIVE)
         ]
-        return others and not is_output(cell, port) and Fault(kind, name, port, place, pick(others))
+        return others and not is_output(cell, port) and Fault(kind, name, port, position, pick(others))
 
     faults = {}
     while len(faults) < total:
@@ -185,7 +185,7 @@ class Mutants:
             for cell in list(self._cells.values()):
                 if cell["type"].startswith("$memrd") and cell["parameters"]["MEMID"] == f"\\{fault.cell}":
                     hit = self._choose(chosen, self._equal(cell["connections"]["ADDR"], fault.other), "0")
-                    self._spoil(cell, "DATA", fault.bit, lambda bit, hit=hit: self._flip(hit, bit))
+                    self._corrupt(cell, "DATA", fault.bit, lambda bit, hit=hit: self._flip(hit, bit))
             return
         cell = self._cells[fault.cell]
         ports = cell["connections"]
@@ -196,25 +196,25 @@ class Mutants:
             self._mux(chosen, wrong, right, ports["Y"])
             ports["Y"] = right
         elif fault.kind == "swapped wires":
-            (port, place), first = fault.other, ports[fault.port][fault.bit]
-            second = ports[port][place]
+            (port, position), first = fault.other, ports[fault.port][fault.bit]
+            second = ports[port][position]
             ports[fault.port][fault.bit] = self._choose(chosen, second, first)
-            ports[port][place] = self._choose(chosen, first, second)
+            ports[port][position] = self._choose(chosen, first, second)
         elif fault.kind.startswith("stuck"):
-            self._spoil(cell, fault.port, fault.bit, lambda bit: self._choose(chosen, fault.kind[-1], bit))
+            self._corrupt(cell, fault.port, fault.bit, lambda bit: self._choose(chosen, fault.kind[-1], bit))
         else:
-            self._spoil(cell, fault.port, fault.bit, lambda bit: self._flip(chosen, bit))
+            self._corrupt(cell, fault.port, fault.bit, lambda bit: self._flip(chosen, bit))
 
-    def _spoil(self, cell, port, place, change):
+    def _corrupt(self, cell, port, position, change):
         """A faulty input is that pin's alone. A faulty output reaches all that it drives."""
         bits = cell["connections"][port]
         if not is_output(cell, port):
-            bits[place] = change(bits[place])
+            bits[position] = change(bits[position])
             return
         readers = [each["bits"] for each in self.module["ports"].values()]
         for each in self._cells.values():
             readers += [pins for name, pins in each["connections"].items() if not is_output(each, name)]
-        right, wrong = bits[place], change(bits[place])
+        right, wrong = bits[position], change(bits[position])
         for pins in readers:
             if right in pins:
                 pins[:] = [wrong if bit == right else bit for bit in pins]

@@ -88,9 +88,9 @@ class DataPath:
         for kept, taken in zip(register["connections"]["Q"], register["connections"]["D"], strict=True):
             enable = self._cells[self._drivers[taken]]
             pins = enable["connections"]
-            place = pins["Y"].index(taken)
-            assert (enable["type"], pins["A"][place]) == ("$mux", kept), "a register has no enable"
-            bits.append(pins["B"][place])
+            position = pins["Y"].index(taken)
+            assert (enable["type"], pins["A"][position]) == ("$mux", kept), "a register has no enable"
+            bits.append(pins["B"][position])
         return bits
 
     def _bypass(self, name):

@@ -1,4 +1,4 @@
-"""What becomes of each fault that is drawn for a core."""
+"""Classifying each fault that is drawn for a core as caught, harmless, missed or undecided."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ CAUGHT, HARMLESS, MISSED, UNDECIDED = "caught", "harmless", "missed", "undecided
 _CONTROLS = 2
 
 
-def fates(core, count, seed, seconds, longer, only=None):
-    """By number, a fate and a description for each of `count` faults, or `only` for some of those."""
+def classify(core, count, seed, seconds, longer, only=None):
+    """By number, a class and a description for each of `count` faults, or `only` for some of those."""
     module = flatten(core.verilog() + core.simulation_models(), core.network.name)
     drawn = draw(module, count, np.random.default_rng(seed))
     numbers = only or range(count)
@@ -24,22 +24,22 @@ def fates(core, count, seed, seconds, longer, only=None):
         survivors = [number for number in found if not trial.check([number]).failure]
         controls = [number for number in found if number not in survivors][:_CONTROLS]
         prover = Prover(core, module, [faults[number] for number in survivors + controls])
-        for place, number in enumerate(controls, len(survivors)):
-            assert not prover.is_harmless(place, 1), describe(module, faults[number])
-        for place, number in enumerate(survivors):
+        for index, number in enumerate(controls, len(survivors)):
+            assert not prover.is_harmless(index, 1), describe(module, faults[number])
+        for index, number in enumerate(survivors):
             found[number] = {True: HARMLESS, False: MISSED, None: UNDECIDED}[
-                prover.is_harmless(place, seconds)
+                prover.is_harmless(index, seconds)
             ]
         undecided = [number for number in survivors if found[number] == UNDECIDED]
-        for number in _shown(trial, undecided, vectors=longer * right.vectors, seed=1):
+        for number in _failing(trial, undecided, vectors=longer * right.vectors, seed=1):
             found[number] = MISSED
-    return {numbers[at]: (found[at], describe(module, fault)) for at, fault in enumerate(faults)}
+    return {numbers[index]: (found[index], describe(module, fault)) for index, fault in enumerate(faults)}
 
 
-def _shown(trial, numbers, **options):
-    """Those that fail a check alone. Most do not, so they are first tried all at once."""
+def _failing(trial, numbers, **options):
+    """Those that fail a check alone. Most do not, so they are first tried all index once."""
     if not numbers or not trial.check(numbers, **options).failure:
         return []
     if len(numbers) == 1:
         return numbers
-    return _shown(trial, numbers[::2], **options) + _shown(trial, numbers[1::2], **options)
+    return _failing(trial, numbers[::2], **options) + _failing(trial, numbers[1::2], **options)
