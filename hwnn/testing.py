@@ -23,7 +23,7 @@ from hwnn.errors import HwnnError, check_seed
 from hwnn.hdl import Core
 from hwnn.hdl.verilog import to_verilog
 from hwnn.model import Model, encode_data, evaluate, explain, to_values
-from hwnn.spec import Dense, Distance, Format, Network, check_network, load
+from hwnn.spec import Format, Network, check_network, load
 from hwnn.spec.base import whole
 from hwnn.verify import Failure, Verdict, check
 from hwnn.verify.interface import CoreInterface
@@ -102,7 +102,7 @@ def _explain_failure(network: Network, failure: Failure) -> list[str]:
     if layer is None:
         layer = len(network.layers) - 1
         neuron = failure.output
-    if neuron is not None and isinstance(network.layers[layer], Dense | Distance):
+    if neuron is not None and network.layers[layer].has_weighted_sums:
         sums = explain(network, failure.inputs, layer, neuron)
         table = str(sums).splitlines()
         if len(sums.terms) > _MAX_TERMS:

@@ -23,7 +23,7 @@ from hwnn import (
     Winner,
     threshold_layer,
 )
-from hwnn.spec import OVERFLOWS, ROUNDINGS, Neurons
+from hwnn.spec import OVERFLOWS, ROUNDINGS, Neurons, TensorType
 
 XOR = Network(
     "xor_net", 2, "UQ1.0", [threshold_layer([[1, -1], [-1, 1]], [0.5, 0.5]), threshold_layer([[1, 1]], [0.5])]
@@ -106,7 +106,7 @@ def random_stack(seed, max_width=8, max_neurons=5):
             layers.append(
                 random_dense(rng, formats, count, max_width, layer=Dense if kind is Dense else Distance)
             )
-        formats = layers[-1].outputs_for(formats)
+        formats = layers[-1].output_type(TensorType.vector(formats)).formats
     return Network(f"stack{seed}", inputs, input_formats, layers)
 
 

@@ -193,6 +193,9 @@ def _formats_section(core: Core) -> Iterator[str]:
     yield "## Formats and scaling"
     yield "\n".join([*layout, _FORMATS])
     yield _ROUNDING
+    for side, tensor in ("inputs", network.tensors[0]), ("outputs", network.tensors[-1]):
+        if len(tensor.shape) > 1:
+            yield f"The {side} have the shape {list(tensor.shape)}, and are numbered in row-major order."
     yield _elements(core.i.payload.name, core.input_beats, "value, from the data's x", _input_meanings(core))
     yield _elements(output_port, core.output_beats, "meaning of its value y", _output_meanings(network))
     if network.classes:

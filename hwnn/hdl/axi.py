@@ -261,7 +261,7 @@ class AxisCore(Core):
             return
 
         # The core holds the start of a bad packet. Once the earlier answers have left, a reset clears it.
-        capacity = self.latency // self.core.interval + 4 * len(self.network.layers) + 8
+        capacity = self.latency // self.core.interval + 4 * len(self.network.layers) + self.core.backlog + 8
         in_flight = Signal(range(capacity), name="answers_owed", attrs=marked(Role.VECTOR_COUNT))
         must_restart = Signal(name="spoilt", attrs=marked(Role.GLOBAL))
         accepting = Signal(name="listening")

@@ -14,8 +14,8 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import Stage
-from hwnn.hdl.sequential import Sequential, Subnetwork, slice_network
-from hwnn.spec import Beats, Dense, Distance, Feedback, Looping, Network
+from hwnn.hdl.sequential import Sequential, Subnetwork
+from hwnn.spec import Beats, Feedback, Network
 
 # Logic cells for the handshake of each feedback layer, and for the control around folded parts.
 _DELAY_LINE_CELLS = 6
@@ -131,7 +131,7 @@ class FeedbackCore(Sequential):
         ]
         # Delay lines have no latency, so a core that ends in them needs an output register.
         registers = []
-        if isinstance(network.layers[-1], Feedback):
+        if network.layers[-1].timing == "stateful":
             registers.append(Deserialiser("answer", lines[-1].output_beats, architecture.target))
         self._overhead = _overhead(architecture, beats, lines, registers)
 
@@ -175,13 +175,11 @@ def _stateless_runs(network: Network) -> list[range]:
     """The layers of each part. A looping layer is a part by itself, and a part ends at every source."""
     cuts = {0, len(network.layers)}
     for index, layer in enumerate(network.layers):
-        if isinstance(layer, Feedback | Looping):
+        if layer.timing != "combinational":
             cuts |= {index, index + 1}
-        source = layer.source_among(network.layers) if isinstance(layer, Feedback) else None
-        if source is not None:
-            cuts.add(source + 1)
+        cuts.update(line.tensor for line in layer.state(index, len(network.layers)))
     runs = (range(*ends) for ends in pairwise(sorted(cuts)))
-    return [run for run in runs if not isinstance(network.layers[run.start], Feedback)]
+    return [run for run in runs if network.layers[run.start].timing != "stateful"]
 
 
 def _check_stages(network: Network, stages: int, parts: int, registers: int) -> None:
@@ -195,11 +193,8 @@ def _build_parts(
     network: Network, runs: Sequence[range], budget: Architecture, build: CoreBuilder
 ) -> Iterator[Subnetwork]:
     """The parts share the stages evenly, and the multipliers and the room in proportion to their weights."""
-    parts = [slice_network(network, run) for run in runs]
-    weights = [
-        sum(layer.weight_codes.size for layer in part.layers if isinstance(layer, Dense | Distance))
-        for part in parts
-    ]
+    parts = [network.part(run) for run in runs]
+    weights = [sum(layer.weight_count for layer in part.layers if layer.has_weighted_sums) for part in parts]
     multipliers = budget.multipliers
     weighted_parts = sum(map(bool, weights))
     if multipliers is not None and multipliers < weighted_parts:

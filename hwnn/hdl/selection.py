@@ -21,8 +21,9 @@ from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import chain_core
-from hwnn.spec import Dense, Distance, Network, Neurons, Spiking, check_network
+from hwnn.spec import Dense, Distance, Network, check_network
 from hwnn.spec.layers import check_exact_sums
+from hwnn.spec.network import check_chain
 
 # The most weights that `quick_estimate` compiles, and the most for which it builds a whole core.
 MAX_WEIGHTS = 40_000
@@ -60,7 +61,7 @@ def build_core(network: Network, **architecture: Any) -> Core:
     family = chosen.target.name
     if network.name == ADDERS.get(family, Adder).primitive:
         raise HwnnError(f"{network.name} is the name of a primitive of {family}; rename the network")
-    if chosen.loadable and not any(isinstance(layer, Neurons | Spiking) for layer in network.layers):
+    if chosen.loadable and not any(layer.parameters for layer in network.layers):
         raise HwnnError(f"{network.name} has no weights to load; leave out loadable")
     if chosen.interface == "axis":
         return _axis_core(network, chosen)
@@ -87,6 +88,7 @@ def _stream_core(network: Network, architecture: Architecture) -> Core:
     if network.has_state:
         return FeedbackCore(network, architecture, _stream_core)
     if network.has_loops:
+        check_chain(network, "the core of a network with a recurrent or spiking layer")
         if architecture.stages is not None:
             raise HwnnError("a recurrent or spiking layer chooses its own stages; give mhz in their place")
         if architecture.loadable:
@@ -124,7 +126,7 @@ def quick_estimate(network: Network) -> int | None:
 def _sample_inputs(network: Network) -> tuple[Network, int]:
     """The network with only every n-th input, and that n, which is 1 unless the first layer is very wide."""
     first = network.layers[0]
-    if not isinstance(first, Dense | Distance):
+    if not isinstance(first, Dense | Distance) or not network.is_chain:
         return network, 1
     fan_in = network.inputs
     if isinstance(first, Dense):

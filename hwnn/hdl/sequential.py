@@ -1,9 +1,11 @@
 """Sequential composition: a core made of stages that are joined end to end, as in a dataflow pipeline."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby, pairwise
+from operator import and_
 from typing import Any, NamedTuple
 
 from amaranth import Cat, Module, Signal, Value
@@ -13,14 +15,15 @@ from amaranth.lib.wiring import Out
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core
 from hwnn.hdl.iterative import IterativeCore
-from hwnn.hdl.lib.control import count_vectors, named
+from hwnn.hdl.lib.control import count_vectors, counter, named
 from hwnn.hdl.lib.converters import Deserialiser, converters, rewire
 from hwnn.hdl.lib.stage import Probes, Stage, StreamLayout, probe_name
+from hwnn.hdl.marks import Role
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import PrimitiveLibrary, place_component
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 from hwnn.hdl.weights import MemoryImage, WeightMap, WeightTable
-from hwnn.spec import Beats, Format, Looping, Network
+from hwnn.spec import Beats, Format, Network
 
 # As a stage's `source`, the core's own inputs.
 _INPUTS = -1
@@ -36,7 +39,11 @@ class Sequential(Core):
 
     Converters are inserted wherever two layouts differ, and `children` includes them. The stream out of a
     stage's `source` layer is forked to that stage's `side`; some stage must end at that layer. The latency
-    is the sum of the stages' latencies, and the interval is the longest of theirs if all are exact.
+    is that of the longest path, and the interval is the longest of the stages' if all are exact.
+
+    A layer that names its inputs takes the first of them on `i`. A fork is lazy: a beat moves to all of its
+    readers at once. Where paths of unequal speed rejoin, the first answers could come early, so such a core
+    admits a vector only once per interval.
 
     Parameters
     ----------
@@ -66,25 +73,38 @@ class Sequential(Core):
         family = architecture.target
         input_beats = input_beats or Beats.of(network.input_formats)
         self._chain: list[Stage] = []
-        beats: StreamLayout = input_beats
+        # The stage that feeds each stage's `i`, and the stage that ends each layer. None is the core's input.
+        self._producers: dict[Stage, Stage | None] = {}
+        ends: dict[int, Stage | None] = {_INPUTS: None}
+
+        def beats_of(producer: Stage | None) -> StreamLayout:
+            return producer.output_beats if producer else input_beats
+
+        def extend(producer: Stage | None, run: Sequence[Stage]) -> None:
+            self._chain += run
+            self._producers.update(zip(run, [producer, *run], strict=False))
+
+        producer = None
         for stage in stages:
             prefix = f"{stage.name}_" if self._chain else ""
-            self._chain += [*converters(prefix, beats, stage.input_beats, family), stage]
-            beats = stage.output_beats
-        self._chain += converters("output_", beats, Beats.of(network.output_formats), family)
+            extend(producer, [*converters(prefix, beats_of(producer), stage.input_beats, family), stage])
+            producer = stage
+            if stage.layers:
+                ends[stage.layers[-1]] = stage
+                if stage.layers.stop < len(network.layers):
+                    producer = ends[network.sources[stage.layers.stop][0] - 1]
+        extend(producer, converters("output_", beats_of(producer), Beats.of(network.output_formats), family))
 
-        outputs = {stage.layers[-1]: stage.output_beats for stage in stages if stage.layers}
-        outputs[_INPUTS] = input_beats
         # For each stage that has a second input, the converters on the way to it.
         self._branches = {
-            stage: converters(f"{stage.name}_side_", outputs[stage.source], stage.side_beats, family)
+            stage: converters(f"{stage.name}_side_", beats_of(ends[stage.source]), stage.side_beats, family)
             for stage in stages
             if stage.source is not None
         }
         self.children = [*self._chain, *(stage for branch in self._branches.values() for stage in branch)]
 
         self._weight_decoder = _WeightDecoder(stages)
-        latency = sum(stage.latency for stage in self._chain)
+        latency = self._longest_path(ends)
         weight_map = weight_map or self._weight_decoder.weight_map()
         super().__init__(network, architecture, latency, _interval(self._chain), input_beats, weight_map)
         self.exact_timing = all(stage.exact_timing for stage in stages)
@@ -92,21 +112,51 @@ class Sequential(Core):
         self.multiplications = sum(stage.multiplications for stage in stages)
         self.probes = {key: probe for stage in stages for key, probe in stage.probes.items()}
 
+    def _longest_path(self, ends: Mapping[int, Stage | None]) -> int:
+        """The latency. A side input from a later stage is feedback, which only a later vector waits for."""
+        times: dict[Stage | None, int] = {None: 0}
+        for stage, producer in self._producers.items():
+            start = times[producer]
+            if stage.source is not None and ends[stage.source] in times:
+                converting = sum(converter.latency for converter in self._branches[stage])
+                start = max(start, times[ends[stage.source]] + converting)
+            times[stage] = start + stage.latency
+        return times[self._chain[-1]]
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         for stage in self.children:
             place_component(m, platform, stage.name, stage)
             stage.drive_probes(m)
-        producer = _Endpoint(self.i, self.input_beats)
-        enables = self._fork(m, _INPUTS, producer)
+        port = _Endpoint(self.i, self.input_beats)
+        enables = self._fork(m, _INPUTS, port)
         if self.weight_map:
             enables.append(self._serve_weights(m, platform))
+        if not self.network.is_chain and self.interval > self.input_beats.count:
+            enables.append(self._pace(m))
+        _connect(m, port, self._consumers(None), enables)
         for stage in self._chain:
-            _connect(m, producer, _Endpoint(stage.i, stage.input_beats), enables)
             producer = _Endpoint(stage.o, stage.output_beats)
             enables = self._fork(m, stage.layers[-1], producer) if stage.layers else []
-        _connect(m, producer, _Endpoint(self.o, self.output_beats), enables)
+            _connect(m, producer, self._consumers(stage), enables)
         return m
+
+    def _consumers(self, producer: Stage | None) -> list[_Endpoint]:
+        """The streams that `producer` feeds, but for any `side`."""
+        if producer is self._chain[-1]:
+            return [_Endpoint(self.o, self.output_beats)]
+        readers = [stage for stage in self._chain if self._producers[stage] is producer]
+        return [_Endpoint(stage.i, stage.input_beats) for stage in readers]
+
+    def _pace(self, m: Module) -> Value:
+        """Return whether a beat may enter: a vector's first must wait an interval from the previous first."""
+        entering = self.i.valid & self.i.ready
+        is_first = counter(m, "paced_beat", self.input_beats.count, entering, Role.BEAT).value == 0
+        due = Signal(init=1, name="due")
+        running = ~due | entering & is_first
+        time = counter(m, "time_since_vector", self.interval, running)
+        m.d.sync += due.eq(time.last | ~running)
+        return named(m, "paced", due | ~is_first)
 
     def _fork(self, m: Module, layer: int, producer: _Endpoint) -> list[Value]:
         """Copy each beat that leaves `layer` to the stages that read it. Return whether each is ready."""
@@ -116,7 +166,7 @@ class Sequential(Core):
                 continue
             consumer = _Endpoint(stage.side, stage.side_beats)
             for converter in reversed(branch):
-                _connect(m, _Endpoint(converter.o, converter.output_beats), consumer)
+                _connect(m, _Endpoint(converter.o, converter.output_beats), [consumer])
                 consumer = _Endpoint(converter.i, converter.input_beats)
             m.d.comb += [
                 consumer.stream.payload.eq(rewire(producer.stream.payload, producer.beats, consumer.beats)),
@@ -129,24 +179,24 @@ class Sequential(Core):
         """Connect `w`, and return whether a beat may enter."""
         entering = named(m, "entering", self.i.valid & self.i.ready)
         leaving = named(m, "leaving", self.o.valid & self.o.ready)
-        capacity = self.latency + 4 * len(self.layers) + 3
+        capacity = self.latency + 4 * len(self.layers) + self.backlog + 3
         begun, in_flight = count_vectors(m, entering, leaving, self.input_beats.count, capacity)
         self._weight_decoder.connect(m, self.w, in_flight == 0)
         return named(m, "admits", begun | ~self.w.valid)
 
 
-def _connect(m: Module, producer: _Endpoint, consumer: _Endpoint, enables: Sequence[Value] = ()) -> None:
-    """Connect two streams, through which a beat moves only while all `enables` are high."""
-    valid = producer.stream.valid
-    ready = consumer.stream.ready
-    for enable in enables:
-        valid &= enable
-        ready &= enable
-    m.d.comb += [
-        consumer.stream.payload.eq(rewire(producer.stream.payload, producer.beats, consumer.beats)),
-        consumer.stream.valid.eq(valid),
-        producer.stream.ready.eq(ready),
-    ]
+def _connect(
+    m: Module, producer: _Endpoint, consumers: Sequence[_Endpoint], enables: Sequence[Value] = ()
+) -> None:
+    """Connect a stream to others. A beat moves only while all of them are ready and all `enables` are high."""
+    for consumer in consumers:
+        others = [other.stream.ready for other in consumers if other is not consumer]
+        m.d.comb += [
+            consumer.stream.payload.eq(rewire(producer.stream.payload, producer.beats, consumer.beats)),
+            consumer.stream.valid.eq(reduce(and_, [*others, *enables], producer.stream.valid)),
+        ]
+    readies = [consumer.stream.ready for consumer in consumers]
+    m.d.comb += producer.stream.ready.eq(reduce(and_, [*readies, *enables]))
 
 
 def _interval(stages: Sequence[Stage]) -> int:
@@ -294,17 +344,9 @@ def _latest(layer: int, neuron: int) -> str:
     return f"latest{layer}_{neuron}"
 
 
-def slice_network(network: Network, layers: range) -> Network:
-    """Return the network of just these consecutive `layers`."""
-    formats = network.formats[layers.start]
-    return Network(
-        network.name, len(formats), tuple(map(str, formats)), network.layers[layers.start : layers.stop]
-    )
-
-
 def unfolded_stage(network: Network, layers: range, architecture: Architecture) -> Subnetwork:
     """Return a stage that takes whole vectors: an iterative core for one looping layer, or a parallel one."""
-    part = slice_network(network, layers)
+    part = network.part(layers)
     core = (
         IterativeCore(part, architecture, layers.start)
         if part.has_loops
@@ -317,7 +359,7 @@ def chain_core(network: Network, architecture: Architecture) -> Sequential:
     """Return the unfolded core of a network with looping layers. Their neighbours share parallel cores."""
     cuts = {0, len(network.layers)}
     for index, layer in enumerate(network.layers):
-        if isinstance(layer, Looping):
+        if layer.timing == "iterative":
             cuts |= {index, index + 1}
     stages = [unfolded_stage(network, range(*ends), architecture) for ends in pairwise(sorted(cuts))]
     return Sequential(network, architecture, stages)

@@ -154,10 +154,12 @@ def _check_loadable(built: Network, network: Network, tables: tuple[WeightTable,
     def mismatch(what: str) -> HwnnError:
         return HwnnError(f"only weights and biases can be loaded, but {what}; build {network.name} itself")
 
-    if _sizes(network) != _sizes(built):
-        raise mismatch(f"its shape is {_sizes(network)}, and the core's is {_sizes(built)}")
+    if network.shape != built.shape:
+        raise mismatch(f"its shape is {network.shape}, and the core's is {built.shape}")
     if network.input_formats != built.input_formats:
         raise mismatch("its input_format is not the core's")
+    if network.input_shape != built.input_shape:
+        raise mismatch("its input_shape is not the core's")
     for index, (old, new) in enumerate(zip(built.layers, network.layers, strict=True)):
         if type(old) is not type(new):
             raise mismatch(f"layers[{index}] is of another kind than the core's")
@@ -165,7 +167,3 @@ def _check_loadable(built: Network, network: Network, tables: tuple[WeightTable,
         for key, value in msgspec.structs.asdict(old).items():
             if key not in loadable and getattr(new, key) != value:
                 raise mismatch(f"layers[{index}].{key} is not the core's")
-
-
-def _sizes(network: Network) -> str:
-    return "-".join(str(len(formats)) for formats in network.formats)

@@ -175,7 +175,7 @@ def _sentences(layer: Layer, inputs: Sequence[Format], outputs: Sequence[Format]
     elif isinstance(layer, Dense) or (isinstance(layer, Recurrent) and _is_plain(layer)):
         yield from _neuron_sentences(layer, inputs, outputs)
     else:
-        yield f"A {type(layer).__name__.lower()} layer: see the network's file, and hwnn's manual."
+        yield f"A {layer.kind} layer: see the network's file, and hwnn's manual."
 
 
 def _neuron_sentences(layer: Neurons, inputs: Sequence[Format], outputs: Sequence[Format]) -> Iterator[str]:

@@ -45,7 +45,7 @@ def matching_mistakes(
 ) -> tuple[Mistake, ...]:
     """Return the first mistake, or else pair of them, that gives the `actual` answers to all of `codes`."""
     output_moduli = np.array([1 << q.width for q in network.output_formats])
-    cost = sum(np.size(getattr(layer, "weights", ())) for layer in network.layers) + _COST_PER_MUTANT
+    cost = sum(layer.weight_count for layer in network.layers) + _COST_PER_MUTANT
     for made, mutant in islice(_mutants(mistakes, network), _WEIGHT_BUDGET // cost + len(mistakes)):
         # A mutant may read the same bits in other formats, so codes count modulo their width.
         lows, moduli = np.array([(q.min_code, 1 << q.width) for q in mutant.input_formats]).T
@@ -75,7 +75,9 @@ def _changed(layer: Any, **fields: Any) -> Any:
 
 def _rebuilt(network: Network, layers: Iterable[Layer], formats: Sequence[Format] = ()) -> Network:
     input_formats = tuple(map(str, formats or network.input_formats))
-    return Network(network.name, network.inputs, input_formats, tuple(layers))
+    return Network(
+        network.name, network.inputs, input_formats, tuple(layers), input_shape=network.input_shape
+    )
 
 
 def _in_layers(kind: type, mutation: Mutation) -> Mutator:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn.labs.task import Task
 from hwnn.model import Model, evaluate, explain
 from hwnn.model.rounding import to_values
-from hwnn.spec import Dense, Distance, Format, Network, Recurrent
+from hwnn.spec import Format, Network, Recurrent
 from hwnn.verify.verdict import Failure, number
 
 # A hidden layer of more neurons than this shows only its outputs.
@@ -62,7 +62,7 @@ def _layer_by_layer(network: Network, codes: NDArray[np.int64], failure: Failure
     for index, layer in enumerate(network.layers):
         count = len(values[index + 1])
         is_last = index == len(network.layers) - 1
-        if isinstance(layer, Dense | Distance):
+        if layer.has_weighted_sums:
             if failure.layer == index:
                 neurons = [failure.neuron or 0]
             elif is_last:
@@ -76,7 +76,7 @@ def _layer_by_layer(network: Network, codes: NDArray[np.int64], failure: Failure
                 lines += ["", f"Layer {index}, neuron {neuron}:", *table]
         elif isinstance(layer, Recurrent) and not layer.temperatures:
             lines += _recurrent_steps(layer, network.formats[index], values[index])
-        if not is_last or count > 1 or not isinstance(layer, Dense | Distance):
+        if not is_last or count > 1 or not layer.has_weighted_sums:
             lines.append(f"Layer {index} gives {listed(values[index + 1])}")
     return lines
 

@@ -34,6 +34,7 @@ from hwnn.spec import (
 from hwnn.spec.base import finite
 from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.learning import MAX_RECALL_STEPS, RULES, Rule, check_kinds
+from hwnn.spec.network import check_chain
 
 # Operands of at most 16 bits take one DSP block on every family. A centre's offset is wider than it.
 WEIGHT_BITS = 16
@@ -88,6 +89,7 @@ def learnable(
         If the rule cannot train the network's layers.
     """
     check_network(network)
+    check_chain(network, "learning")
     check_exact_sums(network.layers, "learning")
     chosen = rule_for(network) if rule is None else checked_rule(rule)
     old = network.learning
@@ -125,15 +127,14 @@ def rule_for(network: Network) -> Rule:
     """The network's own rule, or else the first that can train its layers. Otherwise raises `HwnnError`."""
     if network.learning:
         return network.learning.rule
+    check_chain(network, "learning")
     for rule in "hebb", "competitive", "backprop", "delta", "perceptron":
         with suppress(HwnnError):
             check_kinds(rule, _trainable_part(network, rule).layers)
             return rule
-    kinds = (
-        layer.activation.kind if type(layer) is Dense else type(layer).__name__ for layer in network.layers
-    )
+    kinds = (layer.activation.kind if type(layer) is Dense else layer.kind for layer in network.layers)
     raise HwnnError(
-        f"{network.name} cannot learn: no rule trains its layers ({', '.join(kinds).lower():.80}); "
+        f"{network.name} cannot learn: no rule trains its layers ({', '.join(kinds):.80}); "
         "give dense ones that are all plain linear, relu, sigmoid or tanh, or that end in linear, step "
         "or a winner; or distance units and a lowest winner; or one Hopfield layer"
     )

@@ -28,7 +28,7 @@ from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.kinds import Layer, Looping, Products, Winner
+from hwnn.spec.kinds import Layer, Products, Winner
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
@@ -54,7 +54,6 @@ __all__ = [
     "Learning",
     "Linear",
     "Logistic",
-    "Looping",
     "Network",
     "Neurons",
     "Overflow",

@@ -17,6 +17,7 @@ from hwnn.spec.feedback import Feedback
 from hwnn.spec.kinds import Layer
 from hwnn.spec.layers import Dense
 from hwnn.spec.network import Network, check_network
+from hwnn.spec.structure import NETWORK_INPUT
 
 
 def flip_bits(network: Network, chance: float, *, seed: int = 0) -> Network:
@@ -101,7 +102,12 @@ def stick_neurons(network: Network, layer: int, neurons: Iterable[int], value: f
 
 
 def _renumbered(layer: Layer, faulty: int) -> Layer:
-    """`layer`, with any feedback source moved to allow for a new layer after layer `faulty`."""
+    """`layer`, with the layers that it names moved to allow for a new one after layer `faulty`."""
     if isinstance(layer, Feedback) and layer.source is not None and layer.source >= faulty:
         return replace(layer, source=layer.source + 1)
+    if layer.inputs:
+        moved = [
+            source if source == NETWORK_INPUT or source < faulty else source + 1 for source in layer.inputs
+        ]
+        return replace(layer, inputs=moved)
     return layer

@@ -40,6 +40,7 @@ class Feedback(BaseLayer, frozen=True):
     source: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set_fields(
             past_outputs=whole("past_outputs", self.past_outputs, 0, MAX_PAST),
             past_inputs=whole("past_inputs", self.past_inputs, 0, MAX_PAST),

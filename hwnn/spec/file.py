@@ -165,6 +165,8 @@ def _with_remedy(message: str, document: dict[str, Any]) -> str:
     if problem.startswith(("Object contains unknown field", "Invalid")):  # These quote the user's text.
         problem = "".join(char if char.isprintable() else repr(char)[1:-1] for char in problem[:80])
     key = re.sub(r".*\.|\[\d+\]", "", path)
+    if key == "inputs" and path != key:
+        return f'{path}: {problem}; list earlier layers by number, or "input", such as ["input", 2]'
     choices = [keywords for ending, keywords in _CHOICES.items() if path.endswith(ending)]
     if problem.startswith("Object contains unknown field"):
         problem += f"; the keys here are {', '.join(_keys_at(path, document))}"

@@ -214,6 +214,7 @@ class Spiking(BaseLayer, frozen=True):
     recovery: float = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         numbers = ("threshold", "full_scale", "leak", "adaptation", "recovery")
         self._set_fields(
             weights=self.synapses.weights,

@@ -36,6 +36,7 @@ class Products(BaseLayer, frozen=True):
     terms: tuple[tuple[int, ...], ...]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not _is_filled_sequence(self.terms) or not all(map(_is_filled_sequence, self.terms)):
             raise HwnnError("terms: expected lists of inputs' numbers, such as [[0], [1], [0, 1]]")
         terms = [
@@ -94,6 +95,7 @@ class Winner(BaseLayer, frozen=True):
     one_hot: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
 
     def output_type(self, *operands: TensorType) -> TensorType:
@@ -106,8 +108,6 @@ class Winner(BaseLayer, frozen=True):
 
 
 Layer = Dense | Distance | Products | Winner | Recurrent | Spiking | Feedback
-# The iterative kinds, which take many steps over one vector.
-Looping = Recurrent | Spiking
 
 
 def _is_filled_sequence(value: object) -> bool:

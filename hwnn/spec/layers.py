@@ -48,6 +48,7 @@ class Neurons(BaseLayer, frozen=True):
     overflow: Overflow = "clamp"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         with at("weights"):
             weights = finite_array(self.weights, 2, "one row of numbers per neuron, all of one length")
             weight_format = format_holding(weights, self.weight_format)

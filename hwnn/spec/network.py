@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from hwnn._util.notebook import Illustrated
@@ -25,7 +26,7 @@ from hwnn.spec.formats import Format
 from hwnn.spec.kinds import Layer, Winner
 from hwnn.spec.layers import check_elements
 from hwnn.spec.learning import Learning
-from hwnn.spec.structure import TensorType
+from hwnn.spec.structure import NETWORK_INPUT, TensorType
 
 DEFAULT_NAME = "net"
 
@@ -57,7 +58,7 @@ RESERVED = frozenset(f"{_KEYWORDS} {_SIMULATOR_WORDS} {_PORTS}".split())
 
 
 class Network(Description, Illustrated, frozen=True):
-    """A fixed-point neural network: layers that are applied in order to a vector of inputs.
+    """A fixed-point neural network: layers that are applied in order to a tensor of inputs.
 
     It fixes every answer to the last bit, and says nothing of how hardware computes it. It is immutable, and
     its fields are the keys of the network file.
@@ -72,7 +73,9 @@ class Network(Description, Illustrated, frozen=True):
     input_format : str, Format, or a sequence of them
         The format of all inputs, of each channel, or of each input.
     layers : sequence of layers
-        1 to 256 of `Dense`, `Distance`, `Products`, `Winner`, `Recurrent`, `Spiking` and `Feedback`.
+        1 to 256 of `Dense`, `Distance`, `Products`, `Winner`, `Recurrent`, `Spiking` and `Feedback`. Each
+        takes the output of the one before it, unless it names its `inputs`. The last gives the answer, and
+        each of the others must be used. A network with feedback must be a plain chain.
     classes : sequence of str, optional
         For a classifier, the name of each value of its one output, which comes from a winner or a step
         neuron.
@@ -110,13 +113,26 @@ class Network(Description, Illustrated, frozen=True):
             self._set_fields(input_shape=_checked_shape(self.input_shape, self.inputs))
         if not isinstance(self.layers, list | tuple) or not 1 <= len(self.layers) <= MAX_LAYERS:
             raise HwnnError(f"layers: give a list of 1 to {MAX_LAYERS} layers")
-        self._set_fields(layers=tuple(self.layers), input_format=self.tensors[0].format_names)
+        self._set_fields(layers=tuple(_canonical_layer(*numbered) for numbered in enumerate(self.layers)))
+        self._check_graph()
+        self._set_fields(input_format=self.tensors[0].format_names)
         self._check_encoding()
         if self.learning is not None:
             with at("learning"):
                 if not isinstance(self.learning, Learning):
                     raise HwnnError(f"{self.learning!r:.40} is not a Learning; make one with hwnn.Learning")
                 self.learning.check_layers(self.layers)
+
+    def _check_graph(self) -> None:
+        if self.has_state:
+            check_chain(self, "a network with feedback")
+        used = {source for sources in self.sources for source in sources}
+        for index in range(len(self.layers) - 1):
+            if index + 1 not in used:
+                raise HwnnError(
+                    f"layers[{index}]: no later layer takes its output, and only the last gives the answer; "
+                    "name it among a layer's inputs, or remove it"
+                )
 
     def _check_encoding(self) -> None:
         if self.classes is not None:
@@ -153,9 +169,7 @@ class Network(Description, Illustrated, frozen=True):
             tensors = [TensorType.of(self.input_shape or (self.inputs,), self.input_format)]
         for index, layer in enumerate(self.layers):
             with at(f"layers[{index}]"):
-                if not isinstance(layer, Layer):
-                    raise HwnnError(f"{layer!r:.40} is not a layer; use one such as Dense or Winner")
-                output = layer.output_type(tensors[-1])
+                output = layer.output_type(*(tensors[source] for source in self.sources[index]))
                 if isinstance(layer, Feedback):
                     output = TensorType.vector(output.formats + layer.fed_formats(self.layers, index))
                 check_elements(output.size)
@@ -170,7 +184,7 @@ class Network(Description, Illustrated, frozen=True):
     @cached_property
     def sources(self) -> tuple[tuple[int, ...], ...]:
         """For each layer, the indices into `tensors` of those that it takes."""
-        return tuple((index,) for index in range(len(self.layers)))
+        return tuple(_sources(*numbered) for numbered in enumerate(self.layers))
 
     @cached_property
     def is_chain(self) -> bool:
@@ -190,11 +204,15 @@ class Network(Description, Illustrated, frozen=True):
         ends = np.cumsum([operand.size for operand in self.operands(index)])
         return list(zip(self.sources[index], np.split(rows, ends[:-1]), strict=True))
 
-    def part(self, start: int, stop: int) -> "Network":
-        """The network of the layers from `start` up to `stop` alone, which must have no state."""
-        tensor = self.tensors[start]
-        layers = self.layers[start:stop]
-        return Network(self.name, tensor.size, tensor.format_names, layers, input_shape=tensor.shape)
+    def part(self, layers: range) -> "Network":
+        """The network of just these consecutive `layers`, which must be a chain with no state."""
+        tensor = self.operands(layers.start)[0]
+        first, *rest = self.layers[layers.start : layers.stop]
+        if first.inputs:
+            first = replace(first, inputs=None)
+        if any(layer.inputs for layer in rest):
+            check_chain(self, "cutting a network into parts")
+        return Network(self.name, tensor.size, tensor.format_names, (first, *rest), input_shape=tensor.shape)
 
     @property
     def has_state(self) -> bool:
@@ -230,6 +248,26 @@ class Network(Description, Illustrated, frozen=True):
         return f"Network {self.name}, {self.shape}"
 
 
+def _sources(index: int, layer: Layer) -> tuple[int, ...]:
+    if layer.inputs is None:
+        return (index,)
+    return tuple(0 if source == NETWORK_INPUT else source + 1 for source in layer.inputs)
+
+
+def _canonical_layer(index: int, layer: Layer) -> Layer:
+    """Layer `index`, without `inputs` that only state the default. So no layer of a chain names any."""
+    with at(f"layers[{index}]"):
+        if not isinstance(layer, Layer):
+            raise HwnnError(f"{layer!r:.40} is not a layer; use one such as Dense or Winner")
+        sources = _sources(index, layer)
+        if max(sources) > index:
+            raise HwnnError(
+                f"inputs: layer {max(sources) - 1!r:.40} does not come before this one; "
+                'name earlier layers, counted from 0, or "input"'
+            )
+    return replace(layer, inputs=None) if layer.inputs and sources == (index,) else layer
+
+
 def _checked_shape(shape: object, inputs: int) -> tuple[int, ...] | None:
     """A shape in canonical form, which for a vector is None."""
     if not isinstance(shape, list | tuple) or not shape:
@@ -248,6 +286,16 @@ def check_network(given: object) -> None:
     if not isinstance(given, Network):
         remedy = "use its .network" if hasattr(given, "network") else "hwnn.load reads one from a file"
         raise HwnnError(f"expected a Network, not this {type(given).__name__}; {remedy}")
+
+
+def check_chain(network: Network, user: str) -> None:
+    """Raise `HwnnError` if any layer names its inputs, as `user` needs a plain chain of layers."""
+    for index, layer in enumerate(network.layers):
+        if layer.inputs:
+            raise HwnnError(
+                f"layers[{index}] ({layer.kind}) names its inputs, but {user} needs a chain, "
+                "in which each layer takes just the output of the one before it"
+            )
 
 
 def learning_of(network: Network) -> Learning:

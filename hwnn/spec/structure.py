@@ -8,17 +8,19 @@ proof reference and directed vectors.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Final, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.spec.activations import Activation
-from hwnn.spec.base import Description
+from hwnn.spec.base import Description, whole
 from hwnn.spec.formats import Format, Overflow, Rounding, name_formats, parse_formats
 
 Timing = Literal["combinational", "iterative", "stateful"]
+# Among a layer's `inputs`, the network's own input.
+NETWORK_INPUT: Final = "input"
 
 
 @dataclass(frozen=True)
@@ -97,17 +99,39 @@ class DelayLine(NamedTuple):
     depth: int
 
 
-class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
+class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_only=True):
     """The base of all layers. A layer's `kind` in a network file is its class's name, in lower case.
+
+    Parameters
+    ----------
+    inputs : sequence of int or "input", optional
+        What the layer takes: each is the index, from 0, of an earlier layer, or "input" for the network's
+        input. By default it takes the output of the layer before it. Give it by keyword.
 
     Attributes
     ----------
+    arity : int
+        The number of tensors that it takes, which are its *operands*.
     timing : {"combinational", "iterative", "stateful"}
         Whether the outputs follow from one input tensor in one step, from one input tensor in many steps, or
         also from earlier tensors.
     """
 
+    arity: ClassVar[int] = 1
     timing: ClassVar[Timing]
+
+    inputs: tuple[int | Literal["input"], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.inputs is None and self.arity == 1:
+            return
+        if not isinstance(self.inputs, list | tuple) or len(self.inputs) != self.arity:
+            example = '["input", 2]' if self.arity > 1 else "[0]"
+            raise HwnnError(
+                f"inputs: this {self.kind} layer takes {self.arity}; "
+                f'list earlier layers by number, or "input", such as {example}'
+            )
+        self._set_fields(inputs=tuple(map(_checked_source, self.inputs)))
 
     @property
     def kind(self) -> str:
@@ -118,14 +142,15 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
         """The type of this layer's output. Raises `HwnnError` if it cannot take these `operands`."""
         raise NotImplementedError
 
-    def outputs_for(self, input_formats: Sequence[Format]) -> tuple[Format, ...]:
-        """The formats of the outputs for one flat vector."""
-        return self.output_type(TensorType.vector(input_formats)).formats
-
     @property
     def parameters(self) -> Mapping[str, Parameter]:
         """The "weights" and the "bias", if the layer has them. Each name is also that of a field."""
         return {}
+
+    @property
+    def weight_count(self) -> int:
+        """The number of weights, with those that are zero."""
+        return self.parameters["weights"].codes.size if "weights" in self.parameters else 0
 
     @property
     def has_weighted_sums(self) -> bool:
@@ -153,3 +178,12 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower):
     def memory_depth(self) -> int:
         """The total depth of the delay lines, in tensors."""
         return 0
+
+
+def _checked_source(source: object) -> int | str:
+    if isinstance(source, str) and source == NETWORK_INPUT:
+        return NETWORK_INPUT
+    try:
+        return whole("inputs", source, 0)
+    except HwnnError:
+        raise HwnnError(f'inputs: {source!r:.40} is neither "input" nor a layer\'s number from 0') from None

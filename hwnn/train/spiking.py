@@ -13,6 +13,7 @@ from hwnn.model.encoding import match_fields, read_all_for
 from hwnn.spec import UNSCALED, Dense, Format, Layer, Network, Relu, Spiking, Winner, check_network
 from hwnn.spec.base import whole
 from hwnn.spec.layers import check_exact_sums
+from hwnn.spec.network import check_chain
 
 # Outputs up to this percentile of a layer's must fit within a rate of one spike per step.
 _PERCENTILE = 99.5
@@ -50,6 +51,7 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
     check_network(network)
     if whole("steps", steps, 2, MAX_SPIKING_STEPS).bit_count() != 1:
         raise HwnnError(f"steps is {steps}; give a power of two, such as 64")
+    check_chain(network, "a spiking copy")
     check_exact_sums(network.layers, "a spiking copy")
     table = read_all_for(network, data)
     with at(table.source):

@@ -161,8 +161,9 @@ class Driver:
         self._interface = self._testbench.interface
         network = self._testbench.network
         self._model = Model(network) if network.has_state else None
-        # A buffer before and within each layer may hold a vector.
-        self._capacity = 2 * len(network.layers) + 2
+        # A buffer before and within each layer may hold a vector, and the FIFOs where paths join several more.
+        joins = sum(layer.arity > 1 for layer in network.layers)
+        self._capacity = 2 * len(network.layers) + 6 * joins + 2
 
     def measure(self, batch: Batch) -> tuple[Pace, BatchResult]:
         """Measure the DUT's timing with a few vectors and no stalls, waiting longer and longer for them."""
@@ -493,9 +494,7 @@ def _steps_taken(model: Model, index: int, codes: NDArray[Any]) -> NDArray[np.in
     assert isinstance(layer, Recurrent)
     assert isinstance(neurons, RecurrentModel)
     max_steps = layer.steps + 1 if layer.settled or layer.energy else layer.steps
-    inputs = codes.T
-    for earlier in model.layers[:index]:
-        inputs = earlier(inputs)
+    inputs = model.operands(index, model.tensors([codes.T], index))
     blocks = min(inputs.size * max_steps // _MAX_STATE_VALUES + 1, len(codes))
     steps = []
     for block in np.array_split(inputs, blocks, axis=1):

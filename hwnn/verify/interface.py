@@ -13,7 +13,6 @@ import msgspec
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_INTERVAL
 from hwnn.spec import Beats, Format, Network
-from hwnn.spec.layers import Neurons
 from hwnn.spec.network import learning_of
 from hwnn.verify.bench import MAX_ADDRESS_BITS, Cycles
 from hwnn.verify.limbs import limb_count
@@ -269,13 +268,10 @@ def _weight_map(record: InterfaceRecord, network: Network) -> "WeightMap":
 def _suits(table: "WeightTable", weights: "WeightMap", network: Network, learns: bool) -> bool:
     """Whether a table's tiles cover a layer of the network, and lie within the port's addresses and words."""
     layer = network.layers[table.layer] if 0 <= table.layer < len(network.layers) else None
-    if not isinstance(layer, Neurons) or table.kind not in ("weights", "bias"):
+    if not layer or table.kind not in layer.parameters:
         return False
-    neurons, inputs = layer.weight_codes.shape
-    stored = layer.weight_q
-    if table.kind == "bias":
-        inputs = 1
-        stored = layer.bias_q
+    codes, stored = layer.parameters[table.kind]
+    neurons, inputs = codes.reshape(len(codes), -1).shape
     for size, tile, tiles in (neurons, table.neurons, table.down), (inputs, table.inputs, table.across):
         if not (size <= tile * tiles and 0 < tile <= _MAX_TILE and tiles <= size + _MAX_TILE):
             return False

@@ -63,7 +63,7 @@ class WeightWords:
             stored = Format.parse(table.format)
             rows, columns = table.addresses().shape
             neurons = len(network.formats[table.layer + 1])
-            inputs = len(network.formats[table.layer]) if table.kind == "weights" else 1
+            inputs = network.operands(table.layer)[0].size if table.kind == "weights" else 1
             indices = start + np.arange(rows * columns).reshape(rows, columns)[:neurons, :inputs]
             self.indices.append(indices)
             self._low[indices] = stored.min_code
@@ -104,7 +104,7 @@ class WeightWords:
         layer = self._tables[-1].layer
         inputs, outputs = (
             [each.step * max(each.max_code, -each.min_code) for each in formats]
-            for formats in self._network.formats[layer : layer + 2]
+            for formats in (self._network.operand_formats(layer), self._network.formats[layer + 1])
         )
         # With weights of about this size, ordinary inputs take the sums to one end of the outputs' range.
         size = rng.choice([-1, 1]) * max(outputs) / sum(inputs) * 2 ** rng.uniform(1.5, 4)
@@ -139,7 +139,10 @@ class WeightWords:
                         fields.update(bias=values[:, 0], bias_format=table.format)
                 self._layers[key] = type(layers[index])(**fields)
             layers[index] = self._layers[key]
-        return Network(self._network.name, self._network.inputs, self._network.input_format, tuple(layers))
+        built = self._network
+        return Network(
+            built.name, built.inputs, built.input_format, tuple(layers), input_shape=built.input_shape
+        )
 
     def describe(self, address: int) -> str:
         """Say which word is at `address`."""

@@ -4,6 +4,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import hwnn
 from hwnn import Dense, Distance, Feedback, Format, HwnnError, Network, Products, Spiking, Winner
@@ -90,3 +91,27 @@ def test_a_vector_needs_no_shape_and_old_files_gain_no_key():
 def test_bad_shapes(shape, formats, message):
     with pytest.raises(HwnnError, match=message):
         Network("n", 12, formats, [SUM], input_shape=shape)
+
+
+def test_naming_the_default_input_changes_nothing():
+    named = [replace(SUM, inputs=["input"]), Dense([[1]], "step", inputs=[0])]
+    plain = [SUM, Dense([[1]], "step")]
+    assert Network("n", 12, "Q4.4", named) == Network("n", 12, "Q4.4", plain)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([1], r"layers\[1\].*layer 1 does not come before"),
+        (["input"], r"layers\[0\]: no later layer takes its output"),
+        ([0, 0], "dense layer takes 1"),
+        ([-1], "neither"),
+        (["first"], "list earlier layers"),
+        (0, "list earlier layers"),
+    ],
+)
+def test_bad_inputs_in_a_file(inputs, message):
+    document = json.loads(dumps(Network("n", 12, "Q4.4", [SUM, Dense([[1]], "step")])))
+    document["layers"][1]["inputs"] = inputs
+    with pytest.raises(HwnnError, match=message):
+        loads(json.dumps(document))

@@ -12,7 +12,7 @@ from hwnn.fpga.link import shell_resources
 from hwnn.hdl import Architecture, Core, Resources, build_core, quick_estimate
 from hwnn.hdl.architecture import MAX_MHZ
 from hwnn.hdl.families import NAMES
-from hwnn.spec import Dense, Distance, Network, check_network, port_width
+from hwnn.spec import Network, check_network, port_width
 
 _RESET_CELLS = 20
 # Each new plan for a folded core has at least this many fewer cells than the last.
@@ -106,11 +106,11 @@ def _parallel(
 ) -> Core:
     """Build a parallel core, unless a quick lower bound on its size already rules that out."""
     what = f"a parallel {network.name}"
-    weighted_bits = sum(
-        int(np.count_nonzero(layer.weight_codes, axis=0) @ [stored.width for stored in formats])
-        for layer, formats in zip(network.layers, network.formats, strict=False)
-        if isinstance(layer, Dense | Distance)
-    )
+    weighted_bits = 0
+    for index, layer in enumerate(network.layers):
+        if layer.has_weighted_sums:
+            uses = np.count_nonzero(layer.parameters["weights"].codes, axis=0)
+            weighted_bits += int(uses @ [stored.width for stored in network.operand_formats(index)])
     min_cells = int(weighted_bits * _MIN_CELLS_PER_BIT)
     beat = port_width(network.input_formats)
     if room.cells / 10 < min_cells <= room.cells - beat:

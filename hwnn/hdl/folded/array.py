@@ -172,7 +172,7 @@ class FoldedArray(Stage):
         members = {"result": Out(units * group.activation.width), "result_of": Out(len(group.layers))}
         if weight_map:
             members["access"] = In(access_signature(weight_map))
-        inputs = AlignedBeats(network.formats[plan.layers.start], plan.beat, group.layers[0].inputs)
+        inputs = AlignedBeats(network.operand_formats(plan.layers.start), plan.beat, group.layers[0].inputs)
         self._outputs = [
             AlignedBeats(network.formats[layer.index + 1], units, layer.outputs) for layer in group.layers
         ]

@@ -20,7 +20,7 @@ from hwnn.spec import Beats, Network
 class FoldedCore(Sequential):
     """A core that keeps its weights in memories and shares its multipliers over time, as `plan` says.
 
-    The latency is the sum of its stages', of which the last is an output register.
+    The latency is that of the longest path through its stages, of which the last is an output register.
 
     Members
     -------
@@ -54,7 +54,7 @@ class FoldedCore(Sequential):
 
     def _serve_weights(self, m: Module, platform: Any) -> Value:
         """All arrays share one bus, which costs less than a port each."""
-        # No register holds more than one vector, and no buffer more than two.
-        capacity = ceil(self.latency / self.interval) + 4 * len(self.layers) + 2
+        # No register holds more than one vector, and no buffer but a FIFO more than two.
+        capacity = ceil(self.latency / self.interval) + 4 * len(self.layers) + self.backlog + 2
         accesses = [stage.access for stage in self.children if isinstance(stage, FoldedArray)]
         return place_weight_port(m, platform, self, accesses, capacity)

@@ -21,7 +21,7 @@ _MAX_INT64_BITS = 61
 
 
 def vector_range(network: Network, index: int) -> ValueRange:
-    """Return the range of the inputs of layer `index`, or past the last layer, of the network's outputs."""
+    """Return the range of the elements of `network.tensors[index]`."""
     whole = ValueRange.of(network.formats[index])
     source = network.layers[index - 1] if index else None
     if isinstance(source, Dense | Distance) and source.activation == Relu() and source.overflow == "clamp":
@@ -71,7 +71,8 @@ class FoldedLayer:
         self.fixed = fixed
         self.neurons, self.size = layer.weight_codes.shape
         self.weight_count = self.neurons * self.size
-        ranges = learning_ranges or (vector_range(network, index), vector_range(network, index + 1))
+        (source,) = network.sources[index]
+        ranges = learning_ranges or (vector_range(network, source), vector_range(network, index + 1))
         self.inputs, self.outputs = ranges
         if fixed:
             self.weights = ValueRange.holding((layer.weight_codes.min(), layer.weight_codes.max()))
@@ -88,7 +89,7 @@ class FoldedLayer:
             product_bits = 2 * finest
         self.sum_bits = max(product_bits, layer.bias_q.fraction_bits)
         self.sum_shift = self.sum_bits - product_bits
-        self._min_sums, self._max_sums = self._sum_bounds(network.formats[index])
+        self._min_sums, self._max_sums = self._sum_bounds(network.formats[source])
         self.bias_format = layer.bias_q if fixed or learning_ranges else self._loadable_bias_format()
         self.bias_shift = 0 if fixed else self.sum_bits - self.bias_format.fraction_bits
 

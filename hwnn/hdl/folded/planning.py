@@ -5,8 +5,8 @@ stages that are fast enough. Block RAMs and DSP blocks are priced in logic cells
 until a plan fits (Lagrangian relaxation).
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -41,6 +41,8 @@ _CELLS_PER_OUTPUT_LANE = 20
 # Logic cells for the output's handshake, and for a weight port.
 _HANDSHAKE_CELLS = 12
 _WEIGHT_PORT_CELLS = 40
+# And for the timer that paces the input of a graph.
+_PACING_CELLS = 24
 
 # An input vector of up to so many bits comes in one beat.
 _MAX_SINGLE_BEAT_BITS = 32
@@ -174,11 +176,18 @@ class ArrayPlan:
 
 @dataclass(frozen=True)
 class LayerPlan:
-    """The `stages` that `layer_stages` gives for the one layer in `layers`, with inputs `beat` at a time."""
+    """The `stages` that `layer_stages` gives for the one layer in `layers`, for `beats` of each operand."""
 
     layers: range
-    beat: int
+    beats: tuple[int, ...]
     stages: list[Stage]
+
+    @property
+    def beat(self) -> int:
+        return self.beats[0]
+
+    def latency(self, period: int) -> int:
+        return sum(stage.latency for stage in self.stages)
 
     @property
     def output_beat(self) -> int:
@@ -257,10 +266,10 @@ class _FoldingPlanner:
             if isinstance(layer, Dense | Distance):
                 folded[index] = FoldedLayer(network, index, layer, fixed=fixed)
             else:
-                self._sites[index] = LayerSite(network, index, style)
+                self._sites[index] = LayerSite(network, index, architecture)
         self._weights = sum(layer.weight_count for layer in folded.values())
         self._groups: list[LayerGroup] = []
-        for layers in _layer_groups(folded):
+        for layers in _layer_groups(network, folded):
             group = LayerGroup(layers, False, volatile, style)
             self._groups.append(group)
             if self._room.dsps and group.multiplier.suits_dsp:
@@ -268,8 +277,10 @@ class _FoldingPlanner:
 
         output_register = port_width(network.output_formats) if self._family.registers_take_cells else 0
         self._overhead = Resources(output_register + _HANDSHAKE_CELLS + (0 if fixed else _WEIGHT_PORT_CELLS))
+        if not network.is_chain:
+            self._overhead += Resources(_PACING_CELLS)
         self._array_plans: dict[tuple[Tiling, int, float], ArrayPlan] = {}
-        self._layer_plans: dict[tuple[int, int], LayerPlan] = {}
+        self._layer_plans: dict[tuple[int, tuple[int, ...], tuple[int, ...]], LayerPlan] = {}
         self._tilings: dict[tuple[LayerGroup, int, int], Tiling] = {}
         # How many times the room the latest interval would cost, if it was hopeless.
         self._overrun = 1.0
@@ -305,7 +316,8 @@ class _FoldingPlanner:
         shortest = max(shortest, ceil(self._weights / multipliers))
         # Arrays need be no faster than any other layer can be.
         for index in self._sites:
-            stages = self._layer_plan(index, len(network.formats[index])).stages
+            whole = tuple(operand.size for operand in network.operands(index))
+            stages = self._layer_plan(index, whole).stages
             shortest = max([shortest, *(stage.interval for stage in stages if stage.exact_timing)])
         cycles: list[Any] = [[shortest, _MIN_ROUND_CYCLES], *(group.sizes[:, 0] for group in self._groups)]
         return np.unique(np.maximum(np.concatenate(cycles), shortest))
@@ -363,13 +375,16 @@ class _FoldingPlanner:
             if index not in best:
                 continue
             cost, earlier = best[index]
-            beat = earlier[-1].output_beat if earlier else None
+            beats = tuple(_beat_of(source, earlier) for source in self._network.sources[index] if earlier)
             options: list[StagePlan] = [
-                self._array_plan(tiling, beat or self._input_beat(interval, tiling), prices.ram)
+                self._array_plan(
+                    tiling, beats[0] if beats else self._input_beat(interval, tiling), prices.ram
+                )
                 for tiling in tilings[index]
             ]
             if index in self._sites:
-                options.append(self._layer_plan(index, beat or self._input_beat(interval)))
+                beats = beats or (self._input_beat(interval),) * self._network.layers[index].arity
+                options.append(self._layer_plan(index, beats))
             for stage in options:
                 total = cost + stage.cost(prices)
                 if total < best.get(stage.layers.stop, (inf,))[0]:
@@ -377,16 +392,42 @@ class _FoldingPlanner:
         if end not in best:
             return None
         _, stages = best[end]
-        return FoldedPlan(stages, ceil(self._network.inputs / stages[0].beat), self._overhead)
+        plan = FoldedPlan(stages, ceil(self._network.inputs / stages[0].beat), self._overhead)
+        return plan if self._network.is_chain else self._with_fifo_depths(plan)
 
-    def _layer_plan(self, index: int, beat: int) -> LayerPlan:
-        if (index, beat) not in self._layer_plans:
+    def _with_fifo_depths(self, plan: FoldedPlan) -> FoldedPlan:
+        """Path balancing: let each operand of a layer wait for the latest, without slowing the core."""
+        network = self._network
+        period = plan.interval
+        arrivals = {0: 0}  # By tensor, the cycle of its last beat.
+        stages = []
+        for stage in plan.stages:
+            index = stage.layers.start
+            latest = max(arrivals[source] for source in network.sources[index])
+            sized = stage
+            if isinstance(stage, LayerPlan) and len(stage.beats) > 1:
+                reading = ceil(network.operands(index)[0].size / min(stage.beats))
+                # A vector holds its slot while it is written, waits and is read. An aligner may add a cycle.
+                held = [period + latest - arrivals[source] + reading + 1 for source in network.sources[index]]
+                sized = self._layer_plan(index, stage.beats, tuple(ceil(cycles / period) for cycles in held))
+            arrivals[stage.layers.stop] = latest + sized.latency(period)
+            stages.append(sized)
+        return replace(plan, stages=tuple(stages))
+
+    def _layer_plan(self, index: int, beats: tuple[int, ...], fifo_depths: tuple[int, ...] = ()) -> LayerPlan:
+        key = index, beats, fifo_depths
+        if key not in self._layer_plans:
             network = self._network
             site = self._sites[index]
-            inputs = AlignedBeats(network.formats[index], beat, vector_range(network, index))
-            stages = layer_stages(network.layers[index], site, inputs)
-            self._layer_plans[index, beat] = LayerPlan(site.layers, beat, stages)
-        return self._layer_plans[index, beat]
+            if len(beats) > 1:  # Until the paths are balanced, each FIFO is a double buffer.
+                site = replace(site, fifo_depths=fifo_depths or (2,) * len(beats))
+            operands = [
+                AlignedBeats(network.formats[source], beat, vector_range(network, source))
+                for source, beat in zip(network.sources[index], beats, strict=True)
+            ]
+            stages = layer_stages(network.layers[index], site, *operands)
+            self._layer_plans[key] = LayerPlan(site.layers, beats, stages)
+        return self._layer_plans[key]
 
     def _array_plan(self, tiling: Tiling, beat: int, ram_price: float) -> ArrayPlan:
         key = tiling, beat, ram_price
@@ -404,7 +445,9 @@ class _FoldingPlanner:
             return inputs
         fewest = ceil(inputs / interval)
         if tiling is None:
-            return fewest
+            # A beat that holds a whole share of the channels needs no converter before a streaming stage.
+            channels = self._network.input_shape[-1] if self._network.input_shape else 1
+            return next((beat for beat in range(fewest, channels + 1) if channels % beat == 0), fewest)
         if tiling.is_unbuffered(tiling.lanes):
             return tiling.lanes
         return next(beat for beat in range(fewest, tiling.lanes + 1) if tiling.lanes % beat == 0)
@@ -423,12 +466,29 @@ class _FoldingPlanner:
         )
 
 
-def _layer_groups(layers: dict[int, FoldedLayer]) -> Iterator[tuple[FoldedLayer, ...]]:
-    """Each layer by itself, and each run of layers that could share an array. Distance layers cannot."""
+def _beat_of(tensor: int, stages: Sequence[StagePlan]) -> int:
+    """The elements per beat of a tensor that one of `stages` makes, or of the input, as the first takes it."""
+    if tensor == 0:
+        return stages[0].beat
+    return next(stage.output_beat for stage in reversed(stages) if stage.layers.stop == tensor)
+
+
+def _layer_groups(network: Network, layers: dict[int, FoldedLayer]) -> Iterator[tuple[FoldedLayer, ...]]:
+    """Each layer by itself, and each run of layers that could share an array.
+
+    Distance layers cannot share. Nor can a run show a hidden layer's outputs to any layer but the next.
+    """
     shareable = {index for index, layer in layers.items() if layer.alignment is None}
+    readers = Counter(source for sources in network.sources for source in sources)
+    # The layers that can join the one before them.
+    joinable = {
+        index
+        for index in shareable
+        if index - 1 in shareable and network.sources[index] == (index,) and readers[index] == 1
+    }
     for first, last in product(layers, repeat=2):
         run = range(first, last + 1)
-        is_maximal = first - 1 not in shareable and last + 1 not in shareable
+        is_maximal = first not in joinable and last + 1 not in joinable
         is_considered = is_maximal or len(layers) <= _MAX_FREELY_GROUPED_LAYERS
-        if len(run) == 1 or (run and is_considered and shareable.issuperset(run)):
+        if len(run) == 1 or (run and is_considered and joinable.issuperset(run[1:])):
             yield tuple(layers[index] for index in run)

@@ -21,16 +21,21 @@ from hwnn.hdl.lib.stage import AlignedBeats, Stage, quantity
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.sequential import unfolded_stage
 from hwnn.hdl.values import joined
-from hwnn.spec import Beats, Network, Winner
+from hwnn.spec import Beats, Network, TensorType, Winner
 
 
 @dataclass(frozen=True)
 class LayerSite:
-    """Layer `index` of `network`, which is to be built for the family, clock and style of `architecture`."""
+    """Layer `index` of `network`, in a core that has this `architecture`.
+
+    If the layer has several operands, `fifo_depths` gives how many vectors of each must be able to wait for
+    the others, so that the core keeps its interval.
+    """
 
     network: Network
     index: int
     architecture: Architecture
+    fifo_depths: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
@@ -43,23 +48,23 @@ class LayerSite:
     @cached_property
     def unfolded(self) -> Stage:
         """The layer's own core, which is compiled only once."""
-        return unfolded_stage(self.network, self.layers, self.architecture)
+        return unfolded_stage(self.network, self.layers, self.architecture.style)
 
 
 @singledispatch
-def layer_stages(layer: object, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
-    """Return the stages that compute `layer` from inputs that arrive as `inputs`.
+def layer_stages(layer: object, site: LayerSite, *operands: AlignedBeats) -> list[Stage]:
+    """Return the stages that compute `layer`, whose operands arrive as `operands`.
 
     The planner calls this for each width of beat that it considers, and compares the stages' `resources` and
     `interval`, so anything slow should be computed lazily. The last stage's output must be one whole beat, or
     aligned to `vector_range`. It sets the elements per beat of the next layer.
     """
-    return [Deserialiser(f"{site.name}_collector", inputs, site.architecture.target), site.unfolded]
+    return [Deserialiser(f"{site.name}_collector", operands[0], site.architecture.target), site.unfolded]
 
 
 @layer_stages.register
 def _winner_stages(layer: Winner, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
-    return [RunningWinner(site.name, site.layers, layer, inputs, site.architecture)]
+    return [RunningWinner(site.name, site.layers, layer, inputs, site.architecture.style)]
 
 
 class RunningWinner(Stage):
@@ -90,7 +95,9 @@ class RunningWinner(Stage):
             width = inputs.value_range.width
             low = -(1 << (width - 1)) if inputs.value_range.low else 0
             self._compared = ValueRange(low, low + (1 << width) - 1)
-        super().__init__(name, layers, inputs, Beats.of(layer.outputs_for(inputs.formats)))
+        super().__init__(
+            name, layers, inputs, Beats.of(layer.output_type(TensorType.vector(inputs.formats)).formats)
+        )
 
     @cached_property
     def _tournament(self) -> NamedCircuit:

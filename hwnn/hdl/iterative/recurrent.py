@@ -15,7 +15,7 @@ from hwnn.hdl.compiler.words import ONE, Bit, Word
 from hwnn.hdl.iterative.loop import Loop, cse_effort
 from hwnn.hdl.lib.circuit import Bus
 from hwnn.hdl.lib.ranges import BIT, ValueRange
-from hwnn.spec import Format, Recurrent, Step
+from hwnn.spec import Format, Recurrent, Step, TensorType
 from hwnn.spec.iterative import NOISE_FRACTION_BITS
 
 
@@ -145,7 +145,9 @@ class RecurrentNeurons:
         if energy:
             outputs.append(answer.read(energy)[0].shifted(-self._energy_shift))
         loop.stops_early = self.layer.steps > 1 or self.has_final_sweep
-        return loop.finish(stop, outputs, self.layer.outputs_for(self._input_formats))
+        return loop.finish(
+            stop, outputs, self.layer.output_type(TensorType.vector(self._input_formats)).formats
+        )
 
 
 def multiply_state(arithmetic: Arithmetic, state: Word, number: Word) -> Word:

@@ -15,7 +15,7 @@ from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Word
 from hwnn.hdl.iterative.loop import Loop, add_terms, cse_effort
 from hwnn.hdl.lib.circuit import Bus
 from hwnn.hdl.lib.ranges import BIT, ValueRange
-from hwnn.spec import Format, Spiking
+from hwnn.spec import Format, Spiking, TensorType
 
 _ZERO = Word.constant(0)
 
@@ -50,7 +50,7 @@ def spiking_loop(layer: Spiking, formats: Sequence[Format], architecture: Archit
     wait = 1 + loop.ahead.finish().latency
     loop.max_steps = wait + layer.steps
     stop = loop.count(loop.counter("steps", loop.max_steps))
-    output_formats = layer.outputs_for(formats)
+    output_formats = layer.output_type(TensorType.vector(formats)).formats
     counts = [
         _SpikingNeuron(loop, layer, f"neuron{index}", wait).build(current, output_formats[index])
         for index, current in enumerate(loop.step.read(bus))

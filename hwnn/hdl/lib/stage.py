@@ -188,6 +188,11 @@ class Stage(Block):
         return sum((child.resources for child in self.children), Resources())
 
     @property
+    def backlog(self) -> int:
+        """The most vectors that a stall can leave waiting in its FIFOs. Counts of vectors allow for these."""
+        return sum(child.backlog for child in self.children)
+
+    @property
     def summary(self) -> str:
         """How it works, in a few words for a block diagram."""
         cycles = quantity(self.latency, "cycle")

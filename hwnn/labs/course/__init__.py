@@ -16,7 +16,9 @@ from hwnn.labs.course.variants import lazy_figure, network
 from hwnn.labs.task import Lab, Rng, Task
 from hwnn.spec import Dense, Distance, Layer, Network, Neurons, Recurrent, load
 from hwnn.spec.file import dumps
+from hwnn.spec.formats import name_formats
 from hwnn.spec.layers import check_exact_sums
+from hwnn.spec.network import check_chain
 
 LABS = {
     lab.name: lab
@@ -60,6 +62,7 @@ def find_lab(lab: StrPath | Network) -> Lab:
 
 
 def _custom_lab(source: Network) -> Lab:
+    check_chain(source, "a lab")
     check_exact_sums(source.layers, "a lab")
 
     def files(tasks: tuple[Task, ...]) -> dict[str, str]:
@@ -79,7 +82,10 @@ def _custom_tasks(source: Network, rng: Rng) -> tuple[Task, ...]:
         formats = tuple(formats[index] for index in order)
     goal = "Build the whole network, in any way that you like."
     pace = _LOOP_PACE if source.has_loops else 1
-    return (Task(network(source.name, formats, *layers), goal, 10, clocked=True, pace=pace, reference={}),)
+    variant = Network(
+        source.name, source.inputs, name_formats(formats), tuple(layers), input_shape=source.input_shape
+    )
+    return (Task(variant, goal, 10, clocked=True, pace=pace, reference={}),)
 
 
 def _perturbed(layer: Layer, rng: Rng) -> Layer:

@@ -20,8 +20,8 @@ from hwnn.report.diagrams import drawing, timing_diagram
 from hwnn.report.page.accuracy import Codes, ScoredRows
 from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, listed, sentence_case
-from hwnn.report.plots import COLOURS
-from hwnn.spec import Beats, Feedback, Format, Network, code_limits, port_width
+from hwnn.report.plots import COLOURS, INK
+from hwnn.spec import Beats, Format, Network, code_limits, port_width
 from hwnn.verify.verdict import counted
 from hwnn.verify.waveform import STALL, TimingTrace
 
@@ -29,7 +29,7 @@ _MAX_BLOCKS = 16
 # In the block diagram's units: a block's width, an arrow's length, and the spacing of feedback arrows.
 _BLOCK_WIDTH = 5.6
 _ARROW_LENGTH = 0.8
-_FEEDBACK_SPACING = 0.4
+_WIRE_SPACING = 0.4
 # The vectors of the timing diagram. None of their names is a hex digit, or X or Z.
 _VECTOR_NAMES = "PQR"
 _VECTOR_COLOURS = "345"  # As states of WaveJSON.
@@ -137,10 +137,13 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
         middle = DiagramBlock(layers, f"{len(hidden)} blocks", Resources())
         blocks = [*blocks[: _MAX_BLOCKS - 2], middle, blocks[-1]]
     sheet = drawing()
-    sheet.add(_terminal(core.i.payload.name, core.input_beats).drop("S"))
-    boxes: dict[int, Element] = {}
+    # By the layer that it computes. The input's terminal is layer -1.
+    boxes = {-1: sheet.add(_terminal(core.i.payload.name, core.input_beats).drop("S"))}
     for block in blocks:
-        _add_arrow(sheet, network.formats[block.layers.start])
+        if block.layers.start in network.sources[block.layers.start]:
+            _add_arrow(sheet, network.formats[block.layers.start])
+        else:
+            sheet.move(dy=-_ARROW_LENGTH)
         title = _title(block.layers)
         if len(block.layers) == 1:
             title += f": {kind(network.layers[block.layers.start])}"
@@ -148,19 +151,30 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
         boxes |= dict.fromkeys(block.layers, sheet.add(box))
     _add_arrow(sheet, network.formats[-1])
     sheet.add(_terminal(core.o.payload.name, core.output_beats))
-    distance = _FEEDBACK_SPACING
+    feedback = []
+    skips = []
     for index, layer in enumerate(network.layers):
-        source = layer.source_among(network.layers) if isinstance(layer, Feedback) else None
-        if source is not None and boxes[source] is not boxes[index]:
-            distance += _FEEDBACK_SPACING
-            wire = flow.Wire("c", k=distance, arrow="->").at(boxes[source].E).to(boxes[index].E)
-            sheet.add(wire.color(COLOURS[4]))
+        fed_back = [line.tensor for line in layer.state(index, len(network.layers)) if line.tensor > index]
+        feedback += [(boxes[tensor - 1], boxes[index]) for tensor in fed_back]
+        skips += [(boxes[source - 1], boxes[index]) for source in network.sources[index] if source != index]
     caption = "Data flows down."
-    if distance > _FEEDBACK_SPACING:
+    if _add_wires(sheet, feedback, "E", COLOURS[4]):
         caption += " An orange arrow feeds outputs back."
+    if _add_wires(sheet, skips, "W", INK):
+        caption += " An arrow on the left is a skip connection."
     if core.weight_map:
         caption += " The weights are in memories, which a port can rewrite."
     return Picture(sheet.get_imagedata("svg"), "Block diagram", caption)
+
+
+def _add_wires(sheet: schemdraw.Drawing, ends: list[tuple[Element, Element]], side: str, colour: str) -> bool:
+    """Join pairs of boxes on their "E" or "W" side, each further out. Return whether any wire was drawn."""
+    spacing = _WIRE_SPACING if side == "E" else -_WIRE_SPACING
+    apart = [(start, stop) for start, stop in ends if start is not stop]
+    for number, (start, stop) in enumerate(apart, 2):
+        wire = flow.Wire("c", k=number * spacing, arrow="->")
+        sheet.add(wire.at(start.absanchors[side]).to(stop.absanchors[side]).color(colour))
+    return bool(apart)
 
 
 def _terminal(port: str, beats: Beats) -> Element:

@@ -39,6 +39,8 @@ _POINTS = 700
 _SUM_BITS = 24
 # These fields have columns or pictures of their own.
 _SHOWN_APART = {"weights", "bias", "activation", "weight_format", "bias_format", "output_format"}
+# These short lists are written out. Of any other, only the length is given.
+_LISTED = {"inputs", "size", "stride"}
 
 
 def kind(layer: Layer) -> str:
@@ -100,7 +102,9 @@ def _settings(described: Description) -> list[str]:
         value = getattr(described, field.name)
         if field.name in _SHOWN_APART or value == field.default:
             continue
-        if isinstance(value, tuple):
+        if field.name in _LISTED and isinstance(value, tuple):
+            found.append(f"{field.name} [{', '.join(map(str, value))}]")
+        elif isinstance(value, tuple):
             items = "rows of delays" if field.name == "delays" else field.name
             found.append(f"{len(value):,} {items}")
         elif value is True:

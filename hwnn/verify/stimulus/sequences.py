@@ -55,7 +55,7 @@ class Unrolled:
         self.formats = network.input_formats * self.length
         self.work = 0
         for index, layer in enumerate(network.layers):
-            inputs = 0 if isinstance(layer, Feedback) else len(network.formats[index])
+            inputs = 0 if layer.memory_depth else len(network.formats[index])
             vectors = 1 + sum(self._delays[index + 1 :])
             self.work += vectors * len(network.formats[index + 1]) * (inputs + _WORK_PER_VALUE)
 
@@ -123,7 +123,7 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
         steps = min(memory_depth(network.layers) + 2, _MAX_FEEDBACK_STEPS)
         sequences = sequence_corners(model, partial(_inputs_from_reset, model), steps, climbers, rng)
         others.append(_as_sequence(sequences, network))
-    if isinstance(first, Feedback) and rest and not memory_depth(rest):
+    if first.memory_depth and rest and not memory_depth(rest):
         # The other layers take the window as it is, so the search for a network with no state serves.
         taps = network.formats[1]
         found = directed_vectors(Network(network.name, len(taps), name_formats(taps), tuple(rest)), seed)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hwnn import Linear, Network, Recurrent, Relu, Spiking, Step, Tanh, Winner
-from hwnn.spec import OVERFLOWS, ROUNDINGS
+from hwnn.spec import OVERFLOWS, ROUNDINGS, TensorType
 from tests.networks import pick, random_dense, random_format, random_formats
 
 
@@ -66,7 +66,7 @@ def random_loops(seed, max_neurons=7):
             layers.append(random_recurrent(rng, len(formats)))
         else:
             layers.append(random_spiking(rng, formats, size))
-        formats = layers[-1].outputs_for(formats)
+        formats = layers[-1].output_type(TensorType.vector(formats)).formats
     return Network(f"loops{seed}", inputs, input_formats, layers)
 
 
