@@ -1,5 +1,6 @@
 """Amaranth components made from a network, and their Verilog."""
 
+from hwnn.hdl import weightless as weightless  # It registers its layers.
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, network_of
 from hwnn.hdl.families import Resources

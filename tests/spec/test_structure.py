@@ -9,12 +9,13 @@ from msgspec.structs import replace
 import hwnn
 from hwnn import Dense, Distance, Feedback, Format, HwnnError, Network, Products, Spiking, Winner
 from hwnn.hdl.compiler.layers import layer_circuit
+from hwnn.hdl.folded.stages import layer_stages
 from hwnn.model.layers import layer_model
 from hwnn.proof.reference import layer_reference
 from hwnn.spec import Layer, TensorType, dumps, loads
 from hwnn.verify.stimulus.directed import layer_stimulus
 
-BEHAVIOURS = layer_model, layer_circuit, layer_reference, layer_stimulus
+BEHAVIOURS = layer_model, layer_circuit, layer_stages, layer_reference, layer_stimulus
 SUM = Dense(np.ones((1, 12)), "linear", output_format="Q8.4")
 
 

@@ -1,17 +1,20 @@
-"""The circuit of each kind of layer that has no state, in terms of an `Arithmetic`."""
+"""The parallel circuit of a layer, in terms of an `Arithmetic`, and those of dense and distance neurons.
+
+`hwnn.hdl.weightless` has the circuits of the layers without weights.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, singledispatch
+from functools import partial, singledispatch
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.curves import build_staircase, curve_staircase, step_staircase
 from hwnn.hdl.compiler.piecewise import build_piecewise
-from hwnn.hdl.compiler.products import multiply, square_range, sum_of_squares
+from hwnn.hdl.compiler.products import square_range, sum_of_squares
 from hwnn.hdl.compiler.readable import add_array
 from hwnn.hdl.compiler.rounding import fit_format, round_sum
-from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word, width_for
+from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word
 from hwnn.spec import (
     UNSCALED,
     Dense,
@@ -22,12 +25,10 @@ from hwnn.spec import (
     Network,
     Neurons,
     Piecewise,
-    Products,
     Recurrent,
     Relu,
     Spiking,
     Step,
-    Winner,
 )
 
 # A neuron with up to so many more input bits than a LUT takes is also tried as one table.
@@ -248,64 +249,3 @@ def _as_table(
     sums = [min(max(value, total.low), total.high) for value in sums]
     codes = {value: output(LinearCombination((), value, value)).low for value in set(sums)}
     return arithmetic.table(address, [codes[value] for value in sums], "table")
-
-
-@layer_circuit.register
-def _products_circuit(layer: Products, context: LayerContext) -> dict[int, Word]:
-    inputs = context.inputs
-
-    @cache  # Terms with a common prefix share its multipliers.
-    def product(term: tuple[int, ...]) -> Word:
-        *rest, last = term
-        return multiply(context.arithmetic, product(tuple(rest)), inputs[last]) if rest else inputs[last]
-
-    return {neuron: product(layer.terms[neuron]) for neuron in context.wanted}
-
-
-@layer_circuit.register
-def _winner_circuit(layer: Winner, context: LayerContext) -> dict[int, Word]:
-    if not context.wanted:
-        return {}
-    inputs = context.inputs
-    formats = context.formats
-    circuit = context.arithmetic.circuit
-    finest = max(stored.fraction_bits for stored in formats)
-    scores = [
-        word.shifted(finest - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)
-    ]
-    if layer.lowest:
-        scores = [score.complement() for score in scores]
-    with circuit.scope("neuron0"):
-        _, index = tournament(context.arithmetic, scores)
-        if not layer.one_hot:
-            return {0: index}
-        bits = index.resized(len(inputs).bit_length())
-        return {neuron: Word.of_bit(circuit.equals("wins", bits, neuron)) for neuron in range(len(inputs))}
-
-
-def tournament(arithmetic: Arithmetic, scores: Sequence[Word]) -> tuple[Word, Word]:
-    """The maximum of `scores` and its index, from a tree of comparators. The lower index wins a tie."""
-    candidates = [(score, Word.constant(index)) for index, score in enumerate(scores)]
-    while len(candidates) > 1:
-        pairs = [candidates[start : start + 2] for start in range(0, len(candidates), 2)]
-        candidates = [_greater(arithmetic, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
-    return candidates[0]
-
-
-def _greater(
-    arithmetic: Arithmetic, first: tuple[Word, Word], second: tuple[Word, Word]
-) -> tuple[Word, Word]:
-    first_score, first_index = first
-    second_score, second_index = second
-    first_wins = arithmetic.reaches(LinearCombination.of((1, -1), (first_score, second_score)), 0)
-    if first_wins <= ONE:
-        return first if first_wins else second
-
-    def chosen(name: str, one: Word, other: Word, low: int) -> Word:
-        high = max(one.high, other.high)
-        width = width_for(low, high)
-        bits = arithmetic.circuit.select(name, [(first_wins, one.resized(width))], other.resized(width))
-        return Word.narrowed(bits, low, high)
-
-    score = chosen("best", first_score, second_score, max(first_score.low, second_score.low))
-    return score, chosen("index", first_index, second_index, first_index.low)

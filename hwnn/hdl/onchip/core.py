@@ -10,7 +10,6 @@ from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports
 from hwnn.hdl.families import Resources
-from hwnn.hdl.folded.stages import RunningWinner
 from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
 from hwnn.hdl.lib.control import named
 from hwnn.hdl.lib.converters import Aligner, Deserialiser
@@ -20,6 +19,7 @@ from hwnn.hdl.onchip.datapath import REGISTERS, Datapath, LearningRegisters
 from hwnn.hdl.onchip.plan import plan_learner
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined, resized
+from hwnn.hdl.weightless import RunningWinner
 from hwnn.hdl.weights import MemoryImage
 from hwnn.spec import Beats, Network, Recurrent, Step, Winner
 from hwnn.spec.network import learning_of
