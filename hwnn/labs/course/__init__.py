@@ -12,7 +12,7 @@ from hwnn.labs.course.board import BOARD
 from hwnn.labs.course.combinational import FIXED, GATE, PERCEPTRON, SIGMOID, XOR
 from hwnn.labs.course.perceptron_rule import LEARNING
 from hwnn.labs.course.sequential import FOLDED, HOPFIELD, PIPELINE
-from hwnn.labs.course.variants import lazy_figure, network
+from hwnn.labs.course.variants import lazy_figure
 from hwnn.labs.task import Lab, Rng, Task
 from hwnn.spec import Dense, Distance, Layer, Network, Neurons, Recurrent, load
 from hwnn.spec.file import dumps
