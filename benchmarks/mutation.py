@@ -10,8 +10,8 @@ import argparse
 import sys
 from collections import Counter
 
-from faults.cores import CORES, build
 from faults.classification import CAUGHT, HARMLESS, MISSED, UNDECIDED, classify
+from faults.cores import CORES, build
 
 HEADING = "Core", "Faults", "Caught", "Proved harmless", "Missed", "Undecided", "Caught, %", "At worst, %"
 

@@ -37,7 +37,7 @@ def classify(core, count, seed, seconds, longer, only=None):
 
 
 def _failing(trial, numbers, **options):
-    """Those that fail a check alone. Most do not, so they are first tried all index once."""
+    """Those that fail a check alone. Most do not, so they are first tried all at once."""
     if not numbers or not trial.check(numbers, **options).failure:
         return []
     if len(numbers) == 1:

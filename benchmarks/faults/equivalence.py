@@ -27,7 +27,8 @@ from .taint import TaintModel
 
 ABC = "berkeley-abc"
 _SIMULATE, _PROVE_WHOLE = "sim -F {cycles} -W 2", "dprove"
-# By whether a miter treats diverged latches as tainted. Those that do need facts of the control alone, which `pdr -t` looks for.
+# By whether a miter treats diverged latches as tainted. Those that do need invariants of the control alone,
+# which `pdr -t` looks for.
 _PROVE_PART = {False: "dprove -bjrm -V 0", True: "pdr -t"}
 _MAX_PARTS = 8
 # A taint miter's reachable states are listed one by one, which is quick if they are few, or found with BDDs.
