@@ -31,7 +31,7 @@ from hwnn.verify.native import from_limbs
 from hwnn.verify.packing import pack, unpack
 from hwnn.verify.simulators import Native
 from hwnn.verify.sizing import plan_bench
-from hwnn.verify.state_depth import LEAST_SEQUENCES, sequence_length
+from hwnn.verify.stimulus.sequences import LEAST_SEQUENCES, sequence_length
 from hwnn.verify.stimulus.vectors import Vectors
 from hwnn.verify.verdict import number
 

@@ -16,10 +16,9 @@ from hwnn.model import Learner, Model
 from hwnn.model.rounding import Array
 from hwnn.spec import Beats, code_limits
 from hwnn.verify.packing import pack
-from hwnn.verify.state_depth import fill_length, sequence_length
 from hwnn.verify.stimulus.constrained_random import all_vectors, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
-from hwnn.verify.stimulus.sequences import directed_sequence
+from hwnn.verify.stimulus.sequences import directed_sequence, fill_length, sequence_length
 from hwnn.verify.stimulus.vectors import spread
 
 # Icarus is slow, so a bench holds far fewer vectors than `hwnn verify` runs.

@@ -18,7 +18,7 @@ from hwnn.hdl.core import header
 from hwnn.verify import Verdict, check
 from hwnn.verify.netlist.model import Instance, LocalBits, Module
 from hwnn.verify.sources import Sources, listed
-from hwnn.verify.state_depth import least_count
+from hwnn.verify.stimulus.sequences import least_count
 
 # Each of the simulator's lanes, or a learning core's one, runs for `_CYCLES`, or fewer above `_CELLS` cells.
 _CYCLES = 200_000

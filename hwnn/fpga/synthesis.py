@@ -19,7 +19,7 @@ from hwnn.fpga.timing import PathStep, with_untimed_paths
 from hwnn.hdl import Architecture, Core, build_core, network_of
 from hwnn.hdl.folded.planning import DEFAULT_MULTIPLIERS
 from hwnn.spec import Network
-from hwnn.verify.onchip.checking import widened_for
+from hwnn.verify.checker import widened_for
 
 log = logging.getLogger(__name__)
 

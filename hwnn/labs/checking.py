@@ -19,10 +19,10 @@ from hwnn.verify.interface import CoreInterface
 from hwnn.verify.simulators import Native
 from hwnn.verify.sizing import default_count, plan_bench
 from hwnn.verify.sources import Sources
-from hwnn.verify.state_depth import StateCoverage, least_count
+from hwnn.verify.stimulus.sequences import least_count
 from hwnn.verify.stimulus.vectors import Vectors
 from hwnn.verify.testbench import Testbench
-from hwnn.verify.verdict import counted
+from hwnn.verify.verdict import StateCoverage, counted
 from hwnn.verify.waveform import waveform
 
 # A task is checked for about this many cycles, but on no fewer than this many vectors.

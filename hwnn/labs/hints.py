@@ -18,7 +18,7 @@ from hwnn.verify.driver import Round
 from hwnn.verify.packing import unpack_beats
 from hwnn.verify.scoreboard import Fault
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.stimulus.stall_patterns import scenes, smooth_script, traffic
+from hwnn.verify.stimulus.stall_patterns import directed_script, smooth_script, traffic
 
 # The kind of mistake, and the advice.
 Hint = tuple[str, str]
@@ -146,7 +146,7 @@ class Evidence:
         self._played = played
         self._fault = fault
         self._seed = seed
-        self._lanes = engine.testbench.plan.lanes
+        self._lanes = engine.testbench.size.lanes
         self.network = played.load.network if played.load else task.network
         wrong = fault.vector or 0
         sent = played.stimulus.vectors
@@ -171,8 +171,8 @@ class Evidence:
             return [_UNKNOWN]
         if self._fault.kind in _BY_FAULT:
             return [_BY_FAULT[self._fault.kind]]
-        count = min(len(self._rows), self._engine.testbench.plan.depth)
-        cycles = min(count * max(self._played.rules.patience // 4, 1), _MAX_CYCLES)
+        count = min(len(self._rows), self._engine.testbench.size.depth)
+        cycles = min(count * max(self._played.rules.timeout // 4, 1), _MAX_CYCLES)
         lanes = self._answers(smooth_script(self._lanes, cycles), count)
         count = min(map(len, lanes))
         if not count:
@@ -226,7 +226,7 @@ class Evidence:
         """Diagnose a design that is right when nothing stalls it."""
         stalls = traffic(self._lanes, 1, cycles, np.random.default_rng(self._seed))[:, 0]
         drain = smooth_script(self._lanes, cycles + 1)[:, 1:]
-        script = np.hstack([scenes(self._lanes, (RESET, 1)), stalls, drain])
+        script = np.hstack([directed_script(self._lanes, (RESET, 1)), stalls, drain])
         if any(not np.array_equal(lane, expected) for lane in self._answers(script, len(expected))):
             return _STALL
         return _LOADED if self._played.load else _RESET

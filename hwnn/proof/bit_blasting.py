@@ -7,9 +7,9 @@ from hwnn.errors import HwnnError
 from hwnn.proof.design import WordLevelDesign
 from hwnn.proof.gates import Bits, GateGraph, LutFunction, Unprovable, build_lut
 from hwnn.proof.numbers import LinearForm, build_sum, form_of
-from hwnn.verify.limbs import LIMB
 from hwnn.verify.native.graph import NODE_SHIFT, bits_of, invert, position, sources
 from hwnn.verify.native.state import Memory
+from hwnn.verify.packing import LIMB
 
 # The levels at which some one-bit input ports are held, by name.
 PortLevels = dict[str, int]

@@ -22,7 +22,7 @@ from hwnn.proof.sat import solve
 from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import finite
 from hwnn.verify import Verdict, check
-from hwnn.verify.dut import read_dut, stated_latency, user_contract, user_sources
+from hwnn.verify.dut import dut_interface, read_dut, stated_latency, user_sources
 from hwnn.verify.interface import CoreInterface, InterfaceRecord
 from hwnn.verify.native import to_limbs
 from hwnn.verify.packing import unpack
@@ -193,7 +193,7 @@ def _testbench(
     if record and not record.is_plain:
         raise refusal
     dut = read_dut(sources, network.name)
-    interface = user_contract(network, dut, options, architecture)
+    interface = dut_interface(network, dut, options, architecture)
     if interface.protocol.drops_bad_packets:
         raise refusal
     return Testbench(
@@ -296,7 +296,7 @@ def _prove_sideband(
     circuit: GateCircuit, sideband: Bits, testbench: Testbench, test: Callable[[], None]
 ) -> None:
     """Prove that the bits above an answer show no broken rule of the wiring, and then any TLAST high."""
-    expected = [0] * len(testbench.wiring.rules)
+    expected = [0] * len(testbench.wiring.assertions)
     if testbench.interface.marks_last:
         expected.append(1)
     miter = circuit.logic.miter(sideband, expected)

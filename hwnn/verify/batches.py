@@ -22,7 +22,7 @@ from hwnn.verify.onchip.driver import LearningDriver
 from hwnn.verify.simulators import Native, Simulator
 from hwnn.verify.simulators.native import FOUR_STATE_CAUSE, FourState
 from hwnn.verify.sizing import outruns_plan, stored_vectors, vector_bytes
-from hwnn.verify.state_depth import sequence_length
+from hwnn.verify.stimulus.sequences import sequence_length
 from hwnn.verify.stimulus.stall_patterns import RANDOM_THROUGHPUT
 from hwnn.verify.stimulus.vectors import Batch, Vectors
 from hwnn.verify.testbench import BenchSize
@@ -177,7 +177,7 @@ class BatchRunner:
         interval = pace.timing.interval
         total = self.vectors.total
         is_slower = replan and interval > interface.pace
-        if is_slower and outruns_plan(network, testbench.plan, type(simulator), total, interval):
+        if is_slower and outruns_plan(network, testbench.size, type(simulator), total, interval):
             raise SlowDesign(interval)
         running = deque([self._pool.submit(self._send, driver, first, pace)])
         tests = self._other_tests(simulator, seed, driver, port_driver, first, pace)
@@ -213,7 +213,7 @@ class BatchRunner:
         if port_driver:
             for run in range(port_driver.runs):
                 yield partial(port_driver.try_others, run, pace, self.vectors)
-            if not testbench.plan.brief:
+            if not testbench.size.brief:
                 yield partial(port_driver.interleave, pace)
         settling = settling_layer(testbench)
         if settling is not None:
@@ -226,7 +226,7 @@ class BatchRunner:
 def _cycles_to_fill(simulator: Simulator, count: int, interval: int) -> int:
     """A run that fills a user's design twice, if the budget allows, or 0 if `count` vectors do that."""
     testbench = simulator.testbench
-    plan = testbench.plan
+    plan = testbench.size
     if count < sequence_length(testbench.network):  # The check is undecided, whatever else is run.
         return 0
     cycles = min(2 * stored_vectors(testbench) * interval, simulator.default_cycles // plan.lanes)

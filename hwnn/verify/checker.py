@@ -1,6 +1,7 @@
 """The top of a check: it reads the options, runs the stimulus through a simulator, and gives the verdict."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,34 +17,36 @@ from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.limits import MAX_LEARNING_SAMPLES, MAX_VECTORS
 from hwnn.model import encode_data
-from hwnn.spec import Network
+from hwnn.model.learnable import learnable
+from hwnn.spec import Network, Neurons
 from hwnn.spec.base import whole
+from hwnn.spec.network import learning_of
 from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.driver import BatchResult
 from hwnn.verify.dut import (
+    dut_interface,
     interface_options,
     read_dut,
     stated_latency,
     unstated_option,
-    user_contract,
     user_sources,
 )
 from hwnn.verify.interface import CoreInterface, InterfaceRecord
-from hwnn.verify.onchip.checking import widened_for
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.simulators import SIMULATORS, Simulator
 from hwnn.verify.sizing import default_count, default_samples, plan_bench
 from hwnn.verify.sources import listed
-from hwnn.verify.state_depth import StateCoverage
 from hwnn.verify.stimulus.vectors import Vectors, spread
 from hwnn.verify.testbench import BenchSize, Testbench
-from hwnn.verify.verdict import Coverage, Failure, Verdict, counted
+from hwnn.verify.verdict import Coverage, Failure, StateCoverage, Verdict, counted
 from hwnn.verify.waveform import waveform
 
 if TYPE_CHECKING:
     from hwnn.data import Data
     from hwnn.hdl import Core
+
+log = logging.getLogger(__name__)
 
 
 @step("Checking")
@@ -154,7 +157,7 @@ def check(
     unstated = None
     if sources:
         dut = read_dut(sources, network.name)
-        interface = user_contract(network, dut, options, architecture)
+        interface = dut_interface(network, dut, options, architecture)
         if not record:
             unstated = unstated_option(dut, interface, architecture)
         make_testbench = partial(
@@ -175,6 +178,21 @@ def check(
             f"({verdict.failure.message}); give the options of its export, such as {unstated}"
         )
     return verdict
+
+
+def widened_for(network: Network, architecture: Mapping[str, Any]) -> Network:
+    """Return a network that can learn, if the `architecture` asks for one. It does not depend on any data."""
+    if not architecture.get("learn") or not isinstance(network, Network) or network.learning:
+        return network
+    wider = learnable(network)
+    learning = learning_of(wider)
+    first = wider.layers[0]
+    assert isinstance(first, Neurons)
+    log.info(
+        "%s is widened to learn by the %s rule, with weights in %s and a rate of %.3g.",
+        *(network.name, learning.rule, first.weight_format, learning.rate),
+    )
+    return wider
 
 
 @dataclass(frozen=True)

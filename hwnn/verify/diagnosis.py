@@ -31,9 +31,9 @@ _MESSAGES: dict[Kind, str] = {
     "repeated": "a beat was repeated, as the last answer came again: {difference}",
     "value": "{difference}",
     "latency": "the latency is {took}, but should be {bound}{latency}",
-    "waits": "o_valid stayed low for {patience} with o_ready low; valid must not wait for ready",
-    "missing": "its answer never came: o_valid stayed low for {patience}",
-    "hang": "the design hangs: it took no beat and gave none for {patience}",
+    "waits": "o_valid stayed low for {timeout} with o_ready low; valid must not wait for ready",
+    "missing": "its answer never came: o_valid stayed low for {timeout}",
+    "hang": "the design hangs: it took no beat and gave none for {timeout}",
     "interval": "the interval is {took}, but should be {bound}{interval}",
     "axi": "`dropped` must be high just after a packet of the wrong length, and at no other time{lite}",
     "weight": "{detail}",
@@ -103,7 +103,7 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
         bound="at most " if interface.bounded else "",
         latency=rules.latency,
         interval=interface.interval,
-        patience=counted(rules.patience, "cycle"),
+        timeout=counted(rules.timeout, "cycle"),
     )
     causes = [fault.cause or failure.cause]
     is_handshake = fault.kind in ("stale", "unknown") and fault.vector is None
@@ -152,7 +152,7 @@ def _failed_assertions(testbench: Testbench, played: Round, fault: Fault) -> lis
         return []
     (shown,) = from_limbs(_recorded_beat(played, fault))
     extra_bits = shown >> testbench.interface.outputs.width
-    return [rule for position, rule in enumerate(testbench.wiring.rules) if extra_bits >> position & 1]
+    return [rule for position, rule in enumerate(testbench.wiring.assertions) if extra_bits >> position & 1]
 
 
 def _recorded_beat(played: Round, fault: Fault) -> Limbs:
@@ -242,7 +242,7 @@ def _difference(
     for rule in _failed_assertions(testbench, played, fault):
         return failure, rule.message
     if extra_bits != actual_extra_bits:
-        level = actual_extra_bits >> len(wiring.rules)
+        level = actual_extra_bits >> len(wiring.assertions)
         return failure, f"{wiring.name('o_last')} is {level} on beat {fault.beat + 1} of {beats.count}"
     return failure, f"the padding is wrong: {wiring.name('o_data')} is {actual_bits:#x}, expected {bits:#x}"
 
@@ -250,8 +250,8 @@ def _difference(
 def _repeated(codes: list[int], testbench: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:
     """One vector again and again, until every stage shows it."""
     interface = testbench.interface
-    depth = testbench.plan.depth
-    cycles = min(played.rules.patience, max(fault.cycle + 2, _MIN_REPLAY_CYCLES), depth * interface.pace)
+    depth = testbench.size.depth
+    cycles = min(played.rules.timeout, max(fault.cycle + 2, _MIN_REPLAY_CYCLES), depth * interface.pace)
     vectors = input_rows(np.array([codes]), interface, np.random.default_rng(seed)).repeat(depth, axis=0)
     stimulus = Stimulus(interface.script(smooth_script(1, cycles)), vectors[None])
     return played.load.before(stimulus) if played.load else stimulus

@@ -11,15 +11,15 @@ from hwnn.model import Model
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.spec import Network, Recurrent
 from hwnn.verify.bench import MORE, OFFER, READY, REQUEST, RESET, Cycles, Requests, Stimulus, Trace
-from hwnn.verify.limbs import Limbs, limb_count
+from hwnn.verify.packing import Limbs, limb_count
 from hwnn.verify.scoreboard import Comparison, Fault, History, TimingRules
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.state_depth import FILLS, fill_length, sequence_length
+from hwnn.verify.stimulus.sequences import FILLS, fill_length, sequence_length
 from hwnn.verify.stimulus.stall_patterns import (
     RANDOM_THROUGHPUT,
     StreamTiming,
+    directed_script,
     random_script,
-    scenes,
     sequence_script,
     smooth_script,
     soak_script,
@@ -63,7 +63,9 @@ class WeightLoad:
     def before(self, stimulus: Stimulus) -> Stimulus:
         """Return `stimulus` with this load at the start of every lane."""
         lanes = len(stimulus.script)
-        script = np.hstack([scenes(lanes, (RESET, 1), (REQUEST, 1), (READY, self.cycles)), stimulus.script])
+        script = np.hstack(
+            [directed_script(lanes, (RESET, 1), (REQUEST, 1), (READY, self.cycles)), stimulus.script]
+        )
         requests = np.tile(self.requests, (lanes, 1))
         if stimulus.requests is not None:
             requests = np.hstack([requests, stimulus.requests])
@@ -157,11 +159,11 @@ class Driver:
         self._testbench = simulator.testbench
         self._seed = seed
         self._load = load
-        self._lanes = self._testbench.plan.lanes
+        self._lanes = self._testbench.size.lanes
         self._interface = self._testbench.interface
         network = self._testbench.network
         self._model = Model(network) if network.has_state else None
-        # A buffer before and within each layer may hold a vector, and the FIFOs where paths join several more.
+        # Buffers before and within a layer each hold a vector, and the FIFOs where paths join hold more.
         joins = sum(layer.arity > 1 for layer in network.layers)
         self._capacity = 2 * len(network.layers) + 6 * joins + 2
 
@@ -173,7 +175,7 @@ class Driver:
         rows = np.arange(self._lanes * _TIMED_VECTORS) % len(batch.inputs)
         max_cycles = min(MAX_WAIT, _MAX_TRACE_LIMBS // self._lanes // limb_count(interface.output_width))
         latency = min(stated or 0, max_cycles + self._capacity * interface.pace)
-        intervals = 4 if self._testbench.plan.brief else min(self._capacity, 8) + 1
+        intervals = 4 if self._testbench.size.brief else min(self._capacity, 8) + 1
         cycles = 2 * _TIMED_VECTORS + latency + (interface.pace - 1) * intervals
         max_cycles = max(max_cycles, 2 * cycles)
         rules = TimingRules(0, stated, beats=interface.outputs.count, bounded=interface.bounded)
@@ -182,7 +184,7 @@ class Driver:
 
         while True:
             is_last = cycles >= max_cycles
-            rules = replace(rules, patience=cycles // 2 if is_last else cycles)
+            rules = replace(rules, timeout=cycles // 2 if is_last else cycles)
             played, comparison = self._play(batch, rows, smooth_script(self._lanes, cycles), rules, rng)
             lanes, exits = np.divmod(comparison.left, played.trace.script.shape[1])
             follows = np.diff(lanes, prepend=-1) == 0  # Whether an answer is not its lane's first.
@@ -195,7 +197,7 @@ class Driver:
 
         loading = played.trace.script.shape[1] - cycles
         timing = self._timing(int(exits[~follows].max(initial=loading)) - loading, gaps)
-        rules = replace(rules, patience=timing.timeout, pipelined=timing.interval == 1)
+        rules = replace(rules, timeout=timing.timeout, pipelined=timing.interval == 1)
         compared = len(np.unique(rows.take(comparison.compared, mode="clip")))
         wrong = len(np.unique(rows.take(comparison.wrong, mode="clip")))
         result = BatchResult(compared, wrong, played.trace.script.size, comparison.latency, played)
@@ -211,7 +213,7 @@ class Driver:
         pending = np.arange(size)
         with_stalls = True
         while len(pending):
-            is_first = batch.start == 0 and tally.cycles == 0 and not self._testbench.plan.brief
+            is_first = batch.start == 0 and tally.cycles == 0 and not self._testbench.size.brief
             count = self._vectors_per_lane(len(pending), timing, is_first)
             filler = rng.integers(size, size=max(lanes * count - len(pending), 0))
             rows = np.append(pending[: lanes * count], filler)
@@ -237,7 +239,7 @@ class Driver:
         interface = self._interface
         cycles = min(cycles, _MAX_TRACE_LIMBS // limb_count(interface.inputs.width + interface.output_width))
         count = max(cycles // pace.timing.interval, 1)
-        rows = np.arange(count) % self._testbench.plan.depth % len(batch.inputs)
+        rows = np.arange(count) % self._testbench.size.depth % len(batch.inputs)
         script = soak_script(int(cycles / RANDOM_THROUGHPUT), pace.timing, rng)
         played, comparison = self._play(batch, rows, script, pace.rules, rng)
         sequence = played.longest_sequence(comparison)
@@ -280,7 +282,7 @@ class Driver:
 
     def _vectors_per_lane(self, vectors: int, timing: StreamTiming, is_first: bool) -> int:
         """How many of so many `vectors` a lane takes in one run. A check's first run needs some to spare."""
-        depth = self._testbench.plan.depth
+        depth = self._testbench.size.depth
         minimum = 1
         if is_first:
             minimum = max(self._simulator.min_beats // self._interface.pace, _scenario_vectors(timing))
@@ -382,7 +384,7 @@ class StatefulDriver(Driver):
     ) -> Iterator[tuple[Round, Comparison, bool]]:
         """Each run, and whether it kept the batch's order. The short ones come first."""
         size = len(batch.inputs)
-        is_first = batch.start == 0 and not self._testbench.plan.brief
+        is_first = batch.start == 0 and not self._testbench.size.brief
         count = self._vectors_per_lane(size // _SHUFFLED_EVERY + 1, pace.timing, is_first)
         script, rules = self._stalling_script(count, pace, is_first, rng)
         yield *self._play(batch, rng.integers(size, size=self._lanes * count), script, rules, rng), False
@@ -395,7 +397,7 @@ class StatefulDriver(Driver):
         """The rows of each run, by lane. A lane first repeats enough earlier vectors to fill the state."""
         network = self._testbench.network
         size = len(batch.inputs)
-        max_length = min(self._testbench.plan.depth, size)
+        max_length = min(self._testbench.size.depth, size)
         overlap = min(fill_length(network) - 1, max_length // 2)
         min_length = sequence_length(network) if batch.start == 0 else 1
         covered = 0
@@ -433,7 +435,7 @@ class StatefulDriver(Driver):
         """
         timing = pace.timing
         size = len(batch.inputs)
-        depth = self._testbench.plan.depth
+        depth = self._testbench.size.depth
         fill = max(min(fill_length(self._testbench.network), min(size, depth) // FILLS), 1)
         resets = min(max(size // self._lanes // fill // FILLS, _MIN_RESETS), _MAX_RESETS)
         rows = rng.integers(size, size=(self._lanes, min(resets * fill + _VECTORS_AFTER_RESET, depth)))
@@ -443,7 +445,9 @@ class StatefulDriver(Driver):
         parts = resets * [(RESET, 1), (OFFER | READY, fill * timing.interval)]
         parts += [(RESET, 1), (OFFER | READY, _VECTORS_AFTER_RESET * timing.interval)]
         parts += [(MORE | READY, timing.timeout)]
-        return self._play(batch, rows.ravel(), np.array(scenes(self._lanes, *parts)), pace.rules, rng)
+        return self._play(
+            batch, rows.ravel(), np.array(directed_script(self._lanes, *parts)), pace.rules, rng
+        )
 
 
 class SettlingDriver(Driver):
@@ -456,10 +460,10 @@ class SettlingDriver(Driver):
     def time_steps(self, batch: Batch, pace: Pace, index: int) -> BatchResult:
         """Send the first vectors one at a time, and compare their times with the steps of layer `index`."""
         size = len(batch.inputs)
-        count = min(size // _STEPS_TIMED_EVERY // self._lanes + 1, self._testbench.plan.depth)
+        count = min(size // _STEPS_TIMED_EVERY // self._lanes + 1, self._testbench.size.depth)
         rows = np.arange(self._lanes * count) % size
         lone_vectors = count * [(OFFER | READY, 1), (READY, pace.timing.timeout)]
-        script = np.array(scenes(self._lanes, (RESET, 1), *lone_vectors))
+        script = np.array(directed_script(self._lanes, (RESET, 1), *lone_vectors))
         rng = np.random.default_rng([self._seed, 0, _SETTLING_STREAM])
         played, comparison = self._play(batch, rows, script, pace.rules, rng)
         if not played.fault:

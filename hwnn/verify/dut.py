@@ -93,7 +93,7 @@ def interface_options(architecture: dict[str, Any]) -> set[str]:
     return names | {"learn"} if architecture.get("learn") else names
 
 
-def user_contract(
+def dut_interface(
     network: Network, dut: Dut, options: PortOptions, architecture: dict[str, Any]
 ) -> CoreInterface:
     """Return the DUT's interface, with its wiring. A mismatch of ports is an error that proposes options.

@@ -15,7 +15,7 @@ from hwnn.limits import MAX_INTERVAL
 from hwnn.spec import Beats, Format, Network
 from hwnn.spec.network import learning_of
 from hwnn.verify.bench import MAX_ADDRESS_BITS, Cycles
-from hwnn.verify.limbs import limb_count
+from hwnn.verify.packing import limb_count
 from hwnn.verify.ports.buses import PortShapes
 from hwnn.verify.ports.protocols import DIRECTIONS, INTERFACES, PortProtocol, Stream
 from hwnn.verify.ports.wiring import Wiring
@@ -213,7 +213,7 @@ class CoreInterface:
     @property
     def output_width(self) -> int:
         """The bits that are recorded of a beat: its own, one for each assertion, and any TLAST."""
-        assertions = len(self.wiring.rules) if self.wiring else 0
+        assertions = len(self.wiring.assertions) if self.wiring else 0
         return self.outputs.width + assertions + int(self.marks_last)
 
     @property

@@ -34,8 +34,8 @@ class TimingRules:
 
     Attributes
     ----------
-    patience : int
-        The timeout: how many cycles the DUT may hold back an answer, or refuse a beat.
+    timeout : int
+        How many cycles the DUT may hold back an answer, or refuse a beat.
     latency : int or None
         The cycles that a vector must take if it finds the DUT empty and meets no stall.
     pipelined : bool
@@ -48,7 +48,7 @@ class TimingRules:
         Whether the DUT may be faster than `latency`.
     """
 
-    patience: int
+    timeout: int
     latency: int | None = None
     pipelined: bool = False
     timed: Literal["all", "first", "none"] = "all"
@@ -241,16 +241,16 @@ class Comparison:
         if self._event_times is not None:
             outstanding = np.repeat(outstanding, np.diff(self._event_times, append=len(flags)))
         silent = (flags & O_VALID == 0) & (script & RESET == 0)
-        patience = self._rules.patience
+        timeout = self._rules.timeout
         refused = flags & (I_VALID | I_READY | bench.REQUESTING) == I_VALID
         return {
-            "missing": _run_ends(silent & outstanding, patience),
-            "hang": _run_ends(silent & ~outstanding & refused & (script & READY != 0), patience),
+            "missing": _run_ends(silent & outstanding, timeout),
+            "hang": _run_ends(silent & ~outstanding & refused & (script & READY != 0), timeout),
         }
 
     def _first_fault(self, kind: Kind, times: NDArray[np.intp]) -> Fault:
         time = int(times[np.argmin(times % self._cycles)])
-        patience = self._rules.patience
+        timeout = self._rules.timeout
         lane, cycle = divmod(time, self._cycles)
         now = int(self._event_at(time))
         took = None
@@ -261,7 +261,7 @@ class Comparison:
         if kind == "axi":
             return Fault(kind, lane, cycle, None)
         if kind == "missing":
-            stalled = not (self._trace.script[lane, cycle + 1 - patience // 2 : cycle + 1] & READY).any()
+            stalled = not (self._trace.script[lane, cycle + 1 - timeout // 2 : cycle + 1] & READY).any()
             kind = "waits" if stalled else kind
         elif kind == "latency":
             took = int(self._latencies(np.array([now]))[0])

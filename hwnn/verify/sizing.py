@@ -8,7 +8,7 @@ from hwnn.verify.interface import CoreInterface
 from hwnn.verify.onchip.driver import LONG_EPISODE_EVERY, max_requests
 from hwnn.verify.register_model import word_count
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.state_depth import least_count, sequence_length
+from hwnn.verify.stimulus.sequences import least_count, sequence_length
 from hwnn.verify.testbench import BENCH, BenchSize, Testbench
 from hwnn.verify.weight_port import request_count
 

@@ -48,7 +48,7 @@ class Testbench:
     network : Network
         What the DUT must compute.
     interface : CoreInterface
-    plan : BenchSize
+    size : BenchSize
     core : Core or None
         The DUT, if it is one of hwnn's own.
     files : Sources, Dut or None
@@ -59,7 +59,7 @@ class Testbench:
 
     network: Network
     interface: CoreInterface
-    plan: BenchSize
+    size: BenchSize
     core: "Core | None" = None
     files: Sources | Dut | None = None
     stages: int | None = None
@@ -172,10 +172,10 @@ class Testbench:
         macros = {
             "IN": beats.width,
             "SHOWN": interface.output_width,
-            "ROWS": self.plan.depth * beats.count,
+            "ROWS": self.size.depth * beats.count,
             "BEATS": beats.count if counts_beats else 0,
             "DROPPED": int("dropped" in self.wiring.fields),
-            "REQUESTS": self.plan.requests,
+            "REQUESTS": self.size.requests,
             "ADDRESS": max(interface.address_bits, 1),
             "WORD": interface.data_bits,
         }
@@ -191,7 +191,7 @@ class Testbench:
             interface = match(plain, inner.ports, PortOptions())
         except PortMismatch:
             return self
-        return Testbench(self.network, interface, BenchSize(1, self.plan.depth), files=inner)
+        return Testbench(self.network, interface, BenchSize(1, self.size.depth), files=inner)
 
     def _inner(self) -> Dut | None:
         dut = self._dut

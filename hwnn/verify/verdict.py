@@ -1,4 +1,4 @@
-"""The result of a check: its verdict, its first failure and its toggle coverage."""
+"""The result of a check: its verdict, its first failure, and its coverage of toggles and state."""
 
 import re
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from hwnn._util.notebook import Displayed
+from hwnn.spec import Network
+from hwnn.spec.feedback import is_recursive, memory_depth
 from hwnn.verify.native import Toggles
 from hwnn.verify.scoreboard import Kind
-from hwnn.verify.state_depth import StateCoverage
+from hwnn.verify.stimulus.sequences import sequence_length
 
 _ORIGINS = {
     "given": "given",
@@ -77,6 +79,51 @@ def _ranges(positions: Sequence[int]) -> str:
     runs = [[position for _, position in run] for _, run in groupby(falling, sum)]
     texts = [f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     return ",".join(texts[:_MAX_LISTED]) + (",..." if len(texts) > _MAX_LISTED else "")
+
+
+@dataclass(frozen=True)
+class StateCoverage:
+    """How far a check tested a network's state.
+
+    Attributes
+    ----------
+    depth : int
+        The vectors that the delay lines hold.
+    recursive : bool
+        Whether the state is fed back, as a learner's is, so that it may never forget a vector.
+    needed, longest, limit : int
+        Lengths of a sequence with no reset: that which a pass needs, the longest that was compared, and the
+        longest that the testbench could hold.
+    """
+
+    depth: int
+    recursive: bool
+    needed: int
+    longest: int
+    limit: int
+
+    @classmethod
+    def of(cls, network: Network, longest: int, limit: int) -> "StateCoverage | None":
+        if not network.has_state:
+            return None
+        layers = network.layers
+        return cls(memory_depth(layers), is_recursive(layers), sequence_length(network), longest, limit)
+
+    @property
+    def filled(self) -> bool:
+        return self.longest >= self.needed
+
+    @property
+    def remedy(self) -> str:
+        if self.limit < self.needed:
+            return f"a run of this design holds only {self.limit:,}; use more multipliers or a shorter past"
+        return f"give --vectors {self.needed} or more"
+
+    def __str__(self) -> str:
+        facts = [f"depth {self.depth:,}"] if self.depth else []
+        if self.recursive:
+            facts.append("recursive, so it may never forget")
+        return f"{', '.join(facts)}; the longest sequence with no reset had {self.longest:,} vectors"
 
 
 @dataclass(frozen=True)

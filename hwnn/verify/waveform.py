@@ -57,7 +57,7 @@ class TimingTrace:
     answers: list[list[int]]
 
 
-def play_scene(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
+def record_timing(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
     """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
     testbench = simulator.testbench
     interface = simulator.testbench.interface
@@ -103,7 +103,7 @@ def waveform(testbench: Testbench, played: Round, seed: int) -> str:
     fault = played.fault
     # A slow design's waveform covers a few whole vectors, if that is not too many cycles.
     max_cycles = (
-        min(max(MAX_CYCLES, played.rules.patience), _MAX_SLOW_CYCLES) if interface.pace > 1 else MAX_CYCLES
+        min(max(MAX_CYCLES, played.rules.timeout), _MAX_SLOW_CYCLES) if interface.pace > 1 else MAX_CYCLES
     )
     loading = played.load.cycles if played.load else 0
     lane, last = (fault.lane, fault.cycle + _CYCLES_AFTER_FAULT) if fault else (0, loading + max_cycles)

@@ -32,9 +32,9 @@ from hwnn.verify.register_model import (
 )
 from hwnn.verify.scoreboard import History, TimingRules
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.state_depth import FILLS
 from hwnn.verify.stimulus.constrained_random import blend, random_vectors
-from hwnn.verify.stimulus.stall_patterns import StreamTiming, scenes, traffic
+from hwnn.verify.stimulus.sequences import FILLS
+from hwnn.verify.stimulus.stall_patterns import StreamTiming, directed_script, traffic
 from hwnn.verify.stimulus.vectors import Vectors, input_rows
 
 # The longest that an empty core may take over a request, and about what hwnn's take.
@@ -93,7 +93,7 @@ class WeightPortDriver:
         self._testbench = simulator.testbench
         self._seed = seed
         self._interface = self._testbench.interface
-        self._lanes = self._testbench.plan.lanes
+        self._lanes = self._testbench.size.lanes
         assert self._interface.weights
         self._volatile = self._interface.weights.volatile
         self._words = WeightWords(self._testbench.network, self._interface.weights)
@@ -108,7 +108,9 @@ class WeightPortDriver:
         model = RegisterModel(self._interface, words, words.built, rng)
         model.write(indices, words.built[indices], chained=False, known=not self._volatile)
         model.read(indices)
-        script = scenes(1, (RESET, 1), (REQUEST | READY, 1), (READY, MAX_REQUEST_CYCLES * len(model)))
+        script = directed_script(
+            1, (RESET, 1), (REQUEST | READY, 1), (READY, MAX_REQUEST_CYCLES * len(model))
+        )
         result = self._play([model], [0], script, 1, TimingRules(script.size), rng, None)
         if result.round and not result.failed:
             cycles, _ = result.round.trace.replies_by_lane()[0]
@@ -196,9 +198,9 @@ class WeightPortDriver:
         rest = timing.timeout + timing.fill_cycles + len(model) * request_cycles
         script = np.hstack(
             [
-                scenes(lanes, (RESET, 1)),
+                directed_script(lanes, (RESET, 1)),
                 controls.reshape(lanes, -1),
-                scenes(lanes, (REQUEST | MORE | READY, rest)),
+                directed_script(lanes, (REQUEST | MORE | READY, rest)),
             ]
         )
         count = controls[0].size // timing.interval + 1
@@ -210,7 +212,7 @@ class WeightPortDriver:
         share = total // (_OWN_VECTORS_PER_OTHER * self._lanes * self.runs)
         # A weight shows nothing while its tap is zero, so the state must fill.
         fill = min(memory_depth(self._testbench.network.layers), total // FILLS)
-        return max(min(share, self._testbench.plan.depth), fill)
+        return max(min(share, self._testbench.size.depth), fill)
 
     def _script(
         self, loading: int, streamed: int, timing: StreamTiming, rng: np.random.Generator
@@ -223,12 +225,12 @@ class WeightPortDriver:
         parts += [(MORE | READY, drain + long + loading * self.request_cycles)]
         # A reset keeps the weights.
         parts += [(RESET, 1), (OFFER | READY, long + streamed * timing.interval)]
-        opening = scenes(lanes, *parts)
+        opening = directed_script(lanes, *parts)
         controls = traffic(lanes, 2 * _EDITS, long, rng)
         controls[
             np.arange(lanes)[:, None], np.arange(2 * _EDITS), rng.integers(long, size=(lanes, 2 * _EDITS))
         ] |= REQUEST
-        ending = scenes(
+        ending = directed_script(
             lanes,
             (REQUEST | MORE | READY, drain + long + 4 * _EDITS * self.request_cycles),
             (OFFER | READY, long),
@@ -253,8 +255,8 @@ class WeightPortDriver:
         network = self._testbench.network
         interface = self._interface
         rows = (
-            np.arange(lanes)[:, None] * self._testbench.plan.depth
-            + np.arange(count) % self._testbench.plan.depth
+            np.arange(lanes)[:, None] * self._testbench.size.depth
+            + np.arange(count) % self._testbench.size.depth
         )
         kept, rows = np.unique(rows, return_inverse=True)
         codes = random_vectors(network.input_formats, len(kept), rng)[rng.permutation(len(kept))]

@@ -7,7 +7,7 @@ from hwnn import Dense, HwnnError, Learning, LockStep, Mismatch, Network, build_
 from hwnn.hdl.onchip import arithmetic as circuits
 from hwnn.hdl.onchip import core as learning_core
 from hwnn.hdl.onchip.controller import Opcode
-from hwnn.verify.onchip.checking import send_at_random
+from hwnn.verify.onchip.lockstep import send_at_random
 from tests.hdl.onchip.oracle import random_learner
 from tests.networks import XOR, random_codes
 

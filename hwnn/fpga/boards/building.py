@@ -9,7 +9,7 @@ from hwnn._util.files import StrPath, check_replaceable, first_line, write_files
 from hwnn._util.tools import ToolError
 from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
-from hwnn.exporting.origin import Origin
+from hwnn.exporting.folder import Origin
 from hwnn.fpga.boards.bitstream import SUFFIXES, nextpnr_for
 from hwnn.fpga.boards.board import Board, check_uart
 from hwnn.fpga.boards.catalogue import find_board, list_boards
@@ -22,7 +22,7 @@ from hwnn.fpga.synthesis import MAX_SEED
 from hwnn.hdl import Architecture
 from hwnn.spec import Network, check_network
 from hwnn.spec.base import flag
-from hwnn.verify.onchip.checking import widened_for
+from hwnn.verify.checker import widened_for
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from hwnn.fpga.netlist import MappedNetlist
 from hwnn.hdl import Architecture, Core, build_core
 from hwnn.spec import Network, check_network, port_width
 from hwnn.verify import Failure, Verdict, check
-from hwnn.verify.state_depth import least_count
+from hwnn.verify.stimulus.sequences import least_count
 
 log = logging.getLogger(__name__)
 

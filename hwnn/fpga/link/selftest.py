@@ -19,8 +19,8 @@ from hwnn.fpga.link.protocol import CHECK_BITS, POLYNOMIAL, BitLayout, Bits, Lin
 from hwnn.fpga.link.uart import MIN_BIT_CYCLES
 from hwnn.model import Model
 from hwnn.spec import Beats, Network
-from hwnn.verify.state_depth import sequence_length
 from hwnn.verify.stimulus.directed import directed_vectors
+from hwnn.verify.stimulus.sequences import sequence_length
 
 log = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from hwnn.report.page.parts import TEMPLATES, Section, page_style
 from hwnn.report.page.precision import saturation_section, widths_section
 from hwnn.spec import Network
 from hwnn.verify import Verdict, check
-from hwnn.verify.onchip.checking import widened_for
-from hwnn.verify.waveform import TimingTrace, play_scene
+from hwnn.verify.checker import widened_for
+from hwnn.verify.waveform import TimingTrace, record_timing
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ def make_report(
             label=label,
             vectors=vectors,
             seed=seed,
-            afterwards=lambda simulator: traces.append(play_scene(simulator, codes)),
+            afterwards=lambda simulator: traces.append(record_timing(simulator, codes)),
         )
         with page_style():
             drawn = [*_network_sections(network, scored), hardware_section(core)]

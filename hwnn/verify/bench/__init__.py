@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.verify.limbs import Limbs
+from hwnn.verify.packing import Limbs
 
 # The name of the DUT's instance.
 DUT = "stream"

@@ -15,9 +15,9 @@ Compiling takes these steps, none of which changes a value that the design defin
 `simulation` drives these steps and runs the result, and `toggles` measures toggle coverage.
 """
 
-from hwnn.verify.limbs import Limbs, from_limbs, to_limbs
 from hwnn.verify.native.simulation import Program, Simulation
 from hwnn.verify.native.toggles import Toggles
 from hwnn.verify.netlist.design import Design, read_design
+from hwnn.verify.packing import Limbs, from_limbs, to_limbs
 
 __all__ = ["Design", "Limbs", "Program", "Simulation", "Toggles", "from_limbs", "read_design", "to_limbs"]

@@ -6,7 +6,6 @@ width. Constants are folded, and zero or sign extension is kept out of the nodes
 
 from typing import Literal
 
-from hwnn.verify.limbs import LIMB
 from hwnn.verify.native.graph import (
     MAX_WORD,
     NODE_SHIFT,
@@ -20,6 +19,7 @@ from hwnn.verify.native.graph import (
     resize,
     value_of,
 )
+from hwnn.verify.packing import LIMB
 
 
 def trim(bits: Bits) -> Bits:

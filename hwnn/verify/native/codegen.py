@@ -9,7 +9,6 @@ from functools import reduce
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
-from hwnn.verify.limbs import LIMB, limb_count
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, pieces, sources
 from hwnn.verify.native.jit import ALIGNMENT, RegisterBank, StateLayout, assemble, vector_bits
 from hwnn.verify.native.llvm import BlockBuilder, Slot, Value
@@ -18,6 +17,7 @@ from hwnn.verify.native.schedule import UNGUARDED, assign_guards, schedule
 from hwnn.verify.native.state import Memory, MemoryWrite, Register
 from hwnn.verify.native.sums import rename
 from hwnn.verify.native.toggles import Probes, Signals
+from hwnn.verify.packing import LIMB, limb_count
 
 MAX_STATE_BYTES = 2**29
 # LLVM's time grows faster than a function's length, so the logic is cut into many.

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from hwnn.verify.limbs import LIMB
+from hwnn.verify.packing import LIMB
 
 Bits = tuple[int, ...]
 Operation = Literal[

@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from hwnn.verify.limbs import LIMB
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, Node, mask_of, position
+from hwnn.verify.packing import LIMB
 
 # The bits per lane that a value can have.
 SIZES = 1, 16, 32, 64

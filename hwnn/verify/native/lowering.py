@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_MEMORY_BITS
-from hwnn.verify.limbs import LIMB, Limbs, to_limbs
 from hwnn.verify.native.cells import join_carry_chains, lower_combinational
 from hwnn.verify.native.graph import PENDING, Bits, invert, is_pending, mask_of, pieces, resize, value_of
 from hwnn.verify.native.state import Memory, Register, StateElements
@@ -22,6 +21,7 @@ from hwnn.verify.native.toggles import Signals
 from hwnn.verify.native.unknowns import mark_unknowns
 from hwnn.verify.netlist.flatten import FlatCell, Netlist, Scope
 from hwnn.verify.netlist.model import GUARD, REFUSAL
+from hwnn.verify.packing import LIMB, Limbs, to_limbs
 
 _FLIP_FLOPS = "$dff", "$adff", "$aldff", "$dffsr"
 _LATCHES = "$dlatch", "$adlatch", "$dlatchsr", "$sr"

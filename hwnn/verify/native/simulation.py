@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn._util.garbage_collection import collecting_seldom
 from hwnn._util.progress import step
 from hwnn.errors import HwnnError
-from hwnn.verify.limbs import Limbs, to_limbs
 from hwnn.verify.native.codegen import CodeGenerator
 from hwnn.verify.native.graph import Bits
 from hwnn.verify.native.jit import ALIGNMENT, MachineCode
@@ -19,6 +18,7 @@ from hwnn.verify.native.state import Memory
 from hwnn.verify.native.toggles import Toggles
 from hwnn.verify.netlist.design import Design
 from hwnn.verify.netlist.flatten import FlatCell, Netlist
+from hwnn.verify.packing import Limbs, to_limbs
 
 LANE_COUNTS = 1, 8, 16, 32, 64, 128
 

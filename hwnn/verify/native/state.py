@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.verify.limbs import LIMB, Limbs, limb_count, to_limbs
 from hwnn.verify.native.arithmetic import add, less, trim
 from hwnn.verify.native.graph import NODE_SHIFT, Bits, Graph, bits_of, constant, pieces, position, resize
+from hwnn.verify.packing import LIMB, Limbs, limb_count, to_limbs
 
 # Noise comes from linear congruential generators of full period.
 _NOISE_WIDTH = 16

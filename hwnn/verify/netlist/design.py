@@ -20,8 +20,8 @@ import numpy as np
 
 from hwnn._util.tools import ToolError, run_yosys
 from hwnn.errors import HwnnError
-from hwnn.verify.limbs import Limbs, limb_count
 from hwnn.verify.netlist.model import Attributes, Instance, Module, decode_modules
+from hwnn.verify.packing import Limbs, limb_count
 from hwnn.verify.sources import Sources
 
 _ROOT = "hwnn_tops"

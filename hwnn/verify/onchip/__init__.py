@@ -1,6 +1,5 @@
 """Checking a core that learns: `driver` for `hwnn.check`, and `lockstep` for one sample at a time."""
 
-from hwnn.verify.onchip.checking import check_learning
-from hwnn.verify.onchip.lockstep import LockStep, Mismatch
+from hwnn.verify.onchip.lockstep import LockStep, Mismatch, check_learning
 
 __all__ = ["LockStep", "Mismatch", "check_learning"]

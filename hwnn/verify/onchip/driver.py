@@ -22,7 +22,7 @@ from hwnn.verify.register_model import KINDS, MILD, Codes, WeightWords, describe
 from hwnn.verify.scoreboard import Comparison, Fault, TimingRules
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.stimulus.constrained_random import random_vectors
-from hwnn.verify.stimulus.stall_patterns import scenes
+from hwnn.verify.stimulus.stall_patterns import directed_script
 from hwnn.verify.stimulus.vectors import input_rows, output_rows
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ class _Episode:
     accesses: list[tuple[NDArray[np.intp], Codes | None]] = field(default_factory=list)
 
     def hold(self, *parts: tuple[int, int]) -> None:
-        self.script.append(scenes(1, *parts)[0])
+        self.script.append(directed_script(1, *parts)[0])
 
     def requests(self, addresses: Codes) -> bench.Requests:
         chains = []
@@ -201,11 +201,11 @@ class LearningDriver:
         """Send `count` samples with random targets. The first have the inputs in the rows of `data`."""
         samples = random_samples(self._interface.inputs.formats, count, self._rng)
         samples[: len(data), -data.shape[1] :] = data
-        long_samples = min(count // LONG_EPISODE_EVERY, self._testbench.plan.depth - 1)
+        long_samples = min(count // LONG_EPISODE_EVERY, self._testbench.size.depth - 1)
         # Lone samples come first, as only they can show which update went wrong.
         lone, bursts, long = np.split(np.arange(count), [-(-count // 2), count - long_samples])
         # Lanes run side by side, so filling them with shorter episodes tries more states at no cost.
-        lanes = self._testbench.plan.lanes
+        lanes = self._testbench.size.lanes
         short = min(max(-(-len(lone) // lanes), _MIN_EPISODE_SAMPLES), EPISODE_SAMPLES)
         phases = [(lone, short, False), (bursts, short, True), (long, long_samples, True)]
 
@@ -213,7 +213,7 @@ class LearningDriver:
         result = BatchResult(0, 0, 0, 0, None)
         for pending, length, in_bursts in phases:
             while len(pending) and not result.failed:
-                lanes = min(-(-len(pending) // length), self._testbench.plan.lanes)
+                lanes = min(-(-len(pending) // length), self._testbench.size.lanes)
                 rows = np.resize(pending, (lanes, min(length, len(pending))))
                 # Each episode starts with a spare sample, which a reset may destroy.
                 rows = np.column_stack([self._rng.integers(count, size=lanes), rows])

@@ -20,10 +20,17 @@ from hwnn.spec import Format, Network, Neurons, code_limits
 from hwnn.verify import bench
 from hwnn.verify.bench import I_READY, I_VALID, O_VALID, OFFER, PARTIAL, READY, REPLIED, REQUEST, RESET
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.limbs import LIMB
 from hwnn.verify.native import Limbs, Program, Simulation
-from hwnn.verify.onchip.driver import TIMED_SAMPLES, difference
-from hwnn.verify.packing import unpack
+from hwnn.verify.onchip.driver import (
+    EPISODE_SAMPLES,
+    LONG_EPISODE_EVERY,
+    TIMED_SAMPLES,
+    difference,
+    random_registers,
+    random_samples,
+    random_weights,
+)
+from hwnn.verify.packing import LIMB, unpack
 from hwnn.verify.register_model import Codes, WeightWords
 from hwnn.verify.sources import Sources, listed
 from hwnn.verify.testbench import BENCH, BenchSize, Testbench
@@ -42,6 +49,8 @@ _MEMORIES = {"weights": "stream.weights.rows", "bias": "stream.biases.rows"}
 _REQUEST_CYCLES = 5
 # A DUT that needs this many times the cycles that it should has hung.
 _MAX_SLOWDOWN = 50
+# Random samples are drawn this many at a time.
+_BLOCK_SAMPLES = 1024
 
 
 class Mismatch(Exception):
@@ -330,6 +339,62 @@ class LockStep:
         self.cycles += len(script)
         control = bench.controls(script, self._sent)[:, None, None]
         return self._simulation.run(len(script), {"control": control})
+
+
+def check_learning(
+    core: "Core", hdl: Hdl = None, *, samples: int = 1000, stalls: float = 0.3, seed: int = 0
+) -> LockStep:
+    """Send random samples through a `LockStep`: alone and back to back, among resets and other weights.
+
+    Parameters
+    ----------
+    core, hdl, stalls, seed
+        As for `LockStep`.
+    samples : int
+        How many to send.
+
+    Returns
+    -------
+    LockStep
+        The hardware and the model, as the last sample left them.
+
+    Raises
+    ------
+    Mismatch
+        At the first difference.
+    """
+    pair = LockStep(core, hdl, stalls=stalls, seed=seed)
+    send_at_random(pair, samples, np.random.default_rng(seed))
+    return pair
+
+
+def send_at_random(pair: LockStep, count: int, rng: np.random.Generator) -> None:
+    """Send `count` random samples, in episodes that each start from other weights and registers."""
+    assert pair.core.weight_map
+    words = WeightWords(pair.core.network, pair.core.weight_map)
+    last_start = count - count // LONG_EPISODE_EVERY
+    for start in range(0, count, _BLOCK_SAMPLES):
+        samples = random_samples(pair.core.input_beats.formats, min(count - start, _BLOCK_SAMPLES), rng)
+        for episode in np.split(samples, range(EPISODE_SAMPLES, len(samples), EPISODE_SAMPLES)):
+            if 0 < pair.samples <= last_start:
+                _start_episode(pair, words, episode[0], rng)
+            # Lone samples come first, as only they can show which update went wrong.
+            size = 1 if 2 * pair.samples < count else int(rng.integers(1, MAX_BURST + 1))
+            for burst in np.split(episode, range(size, len(episode), size)):
+                pair.feed(burst)
+
+
+def _start_episode(pair: LockStep, words: WeightWords, sample: Codes, rng: np.random.Generator) -> None:
+    chance = rng.random()
+    if chance < 0.5:
+        pair.interrupt(sample)
+    elif chance < 0.7:
+        pair.reset()
+    codes = random_weights(words, rng)
+    pair.write_weights(words, rng.permutation(len(codes))[:MAX_REQUESTS], codes)
+    registers = random_registers(pair.model.learning, rng)
+    pair.set_rate(registers.pop("rate") * pair.model.learning.rate_q.step)
+    pair.set_registers(**registers)
 
 
 class _MemoryView:

@@ -58,7 +58,7 @@ def adapter(
             "    beats_out <= rst | answer_ends ? 0 : beats_out + 1;",
         ]
     shown = ["dut_o_last"] if "o_last" in wiring.fields else []
-    shown += [f"({assertion.violated})" for assertion in reversed(wiring.rules)]
+    shown += [f"({assertion.violated})" for assertion in reversed(wiring.assertions)]
     lines.append(f"assign shown = {{{', '.join([*shown, 'dut_o_data'])}}};")
     lines += _instance(wiring, module, parameters)
     statements = "".join(f"    {line}\n" for line in lines)
@@ -93,7 +93,7 @@ def _received(signal: str, bits: list[Bit], wiring: Wiring) -> str:
     if signal == "i_ready":
         return f"&{expression(bits)}"
     if signal == "o_valid":  # The testbench records assertions only while this is high.
-        violations = (f"({assertion.violated})" for assertion in wiring.rules if assertion.is_handshake)
+        violations = (f"({assertion.violated})" for assertion in wiring.assertions if assertion.is_handshake)
         return " | ".join([f"(|{expression(bits)})", *violations])
     return expression(bits)
 

@@ -95,7 +95,7 @@ class Wiring:
         return not has_extras and self.protocol.stalls and self.reset == Reset()
 
     @cached_property
-    def rules(self) -> list[PortAssertion]:
+    def assertions(self) -> list[PortAssertion]:
         """The testbench records a bit for each of these above a beat, and the scoreboard expects 0."""
         found = []
         wide = [field for field in self.fields["o_data"] if len(field.bits) > field.width]

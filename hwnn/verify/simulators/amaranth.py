@@ -8,7 +8,7 @@ from hwnn.errors import HwnnError
 from hwnn.verify import bench
 from hwnn.verify.bench import Stimulus, Trace
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.limbs import from_limbs, to_limbs
+from hwnn.verify.packing import from_limbs, to_limbs
 from hwnn.verify.simulators.base import Simulator
 
 # Amaranth's simulator fails on signals of 15,000 bits.

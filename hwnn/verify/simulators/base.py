@@ -59,5 +59,5 @@ class Simulator(ExitStack, ABC):
 
     def _beats(self, stimulus: Stimulus) -> Limbs:
         """The rows of the testbench's memory of vectors, by lane."""
-        vectors = stimulus.vectors[:, : self.testbench.plan.depth]
+        vectors = stimulus.vectors[:, : self.testbench.size.depth]
         return vectors.reshape(len(vectors), -1, self.testbench.interface.input_limbs)

@@ -17,8 +17,8 @@ from hwnn._util.tools import ToolError, check_ending
 from hwnn.errors import HwnnError
 from hwnn.verify import bench
 from hwnn.verify.bench import UNKNOWN, UNKNOWN_REPLY, Stimulus, Trace
-from hwnn.verify.limbs import LIMB, Limbs
 from hwnn.verify.native.simulation import check_refusals
+from hwnn.verify.packing import LIMB, Limbs
 from hwnn.verify.simulators.base import Simulator
 from hwnn.verify.testbench import BENCH
 
@@ -83,7 +83,7 @@ class ExternalSimulator(Simulator):
 
     def _write_stimulus(self, stimulus: Stimulus, folder: Path) -> None:
         inputs = self.testbench.interface.inputs
-        size = self.testbench.plan
+        size = self.testbench.size
         beats = self._beats(stimulus)[0]
         beats = np.pad(beats, ((0, size.depth * inputs.count - len(beats)), (0, 0)))
         (folder / "hwnn_vectors.hex").write_bytes(_to_hex(beats, inputs.width))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.verify import bench
 from hwnn.verify.bench import O_VALID, READY, REPLIED, UNKNOWN, UNKNOWN_REPLY, Stimulus, Trace
-from hwnn.verify.limbs import LIMB
 from hwnn.verify.native import Limbs, Program, Simulation, from_limbs
+from hwnn.verify.packing import LIMB
 from hwnn.verify.reader.four_states import STOPPED, shadow_name, with_four_states
 from hwnn.verify.simulators.base import Simulator
 from hwnn.verify.testbench import BENCH
@@ -43,7 +43,7 @@ class Native(Simulator):
         self._program = Program(
             self.testbench.design(),
             BENCH,
-            lanes=lanes or self.testbench.plan.lanes,
+            lanes=lanes or self.testbench.size.lanes,
             watch=[*self._memories, *watch],
             toggles=self.testbench.scope,
         )
@@ -69,7 +69,7 @@ class Native(Simulator):
 
     @property
     def _memories(self) -> list[str]:
-        return ["vectors", "requests"] if self.testbench.plan.requests else ["vectors"]
+        return ["vectors", "requests"] if self.testbench.size.requests else ["vectors"]
 
     def _dense_trace(self, script: bench.Cycles, chunks: Iterator[_Chunk]) -> Trace:
         """A trace with `o_data` in every cycle."""
@@ -134,7 +134,7 @@ class FourState(Native):
         self._program = Program(
             design,
             BENCH,
-            lanes=lanes or self.testbench.plan.lanes,
+            lanes=lanes or self.testbench.size.lanes,
             watch=[*self._memories, *watch],
             optimise=bool(self.stops),  # Only a DUT that can stop gets all the vectors again.
         )

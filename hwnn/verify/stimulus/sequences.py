@@ -1,4 +1,4 @@
-"""Directed stimulus for a network with state: one sequence that tests each tap and reaches the corners.
+"""Stimulus for a network with state: the length of sequence that tests it, and a directed sequence.
 
 A *window* is the present vector and all those that the delay lines of inputs hold. An array of windows has a
 column for each, in which the oldest vector comes first.
@@ -22,6 +22,11 @@ from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.hill_climbing import sequence_corners
 
+# A sequence fills the state this many times over.
+FILLS = 4
+# A default check has the vectors for so many sequences, if it can, to leave room for the directed ones.
+LEAST_SEQUENCES = 4
+
 # The effort of each search is counted in multiplications.
 _WORK = 2**32
 _WORK_PER_VALUE = 16
@@ -33,6 +38,21 @@ _MIN_CLIMBERS = 8
 _MAX_CLIMBERS = 128
 # Feedback must be followed a vector at a time, so its corners are sought in sequences no longer than this.
 _MAX_FEEDBACK_STEPS = 16
+
+
+def fill_length(network: Network) -> int:
+    """The vectors in a sequence whose last one meets a full state."""
+    return memory_depth(network.layers) + 1
+
+
+def sequence_length(network: Network) -> int:
+    """The fewest vectors, with no reset among them, on which a check can pass."""
+    return FILLS * fill_length(network) if network.has_state else 1
+
+
+def least_count(network: Network) -> int:
+    """The fewest vectors that a check should choose for itself."""
+    return LEAST_SEQUENCES * sequence_length(network) if network.has_state else 1
 
 
 class Unrolled:

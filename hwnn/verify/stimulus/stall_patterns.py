@@ -65,7 +65,7 @@ class StreamTiming:
         return self.timeout + 4
 
 
-def scenes(lanes: int, *parts: tuple[int, int]) -> Cycles:
+def directed_script(lanes: int, *parts: tuple[int, int]) -> Cycles:
     """Return a read-only directed script, the same in each lane. A part is a control byte and its cycles."""
     controls, cycles = zip(*parts, strict=True)
     return np.broadcast_to(np.repeat(np.array(controls, np.uint8), cycles), (lanes, sum(cycles)))
@@ -102,8 +102,8 @@ def random_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.random.
     _set_at_random(controls[::2, 1:early], RESET, 0.4, 1, rng)
     if timing.packets:
         _set_at_random(controls[:, :early], FLIP_LAST, 0.7, min(timing.interval, 3), rng)
-    drain = scenes(lanes, (MORE | READY, timing.phase_cycles))
-    return np.hstack([scenes(lanes, (RESET, 1)), controls.reshape(lanes, -1), drain])
+    drain = directed_script(lanes, (MORE | READY, timing.phase_cycles))
+    return np.hstack([directed_script(lanes, (RESET, 1)), controls.reshape(lanes, -1), drain])
 
 
 def stress_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.random.Generator) -> Cycles:
@@ -120,7 +120,7 @@ def stress_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.random.
     # A reset empties a full, stalled DUT, and then one that is flowing.
     parts += [(OFFER, max(short, timing.fill_cycles // 2)), (RESET | OFFER, 1), (READY, short)]
     parts += [(OFFER | READY, short), (RESET | OFFER | READY, 1), (READY, short)]
-    return np.hstack([scenes(lanes, *parts), random_script(lanes, cycles, timing, rng)[:, 1:]])
+    return np.hstack([directed_script(lanes, *parts), random_script(lanes, cycles, timing, rng)[:, 1:]])
 
 
 def soak_script(cycles: int, timing: StreamTiming, rng: np.random.Generator) -> Cycles:
@@ -132,8 +132,8 @@ def sequence_script(lanes: int, cycles: int, timing: StreamTiming, rng: np.rando
     """Return one reset, `cycles` with no stall, and time to drain. Random traffic comes half way."""
     phases = -(-cycles // _SMOOTH_PER_RANDOM // timing.phase_cycles)
     stalls = traffic(lanes, phases, timing.phase_cycles, rng).reshape(lanes, -1)
-    before = scenes(lanes, (RESET, 1), (OFFER | READY, cycles // 2))
-    after = scenes(lanes, (OFFER | READY, cycles - cycles // 2 + timing.phase_cycles))
+    before = directed_script(lanes, (RESET, 1), (OFFER | READY, cycles // 2))
+    after = directed_script(lanes, (OFFER | READY, cycles - cycles // 2 + timing.phase_cycles))
     return np.hstack([before, stalls, after])
 
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from hwnn.model import Model
 from hwnn.spec import Network
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.limbs import LIMB, Limbs, limb_count
-from hwnn.verify.packing import pack_beats, padding_mask
+from hwnn.verify.packing import LIMB, Limbs, limb_count, pack_beats, padding_mask
 from hwnn.verify.stimulus.constrained_random import all_vectors, blend, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.sequences import directed_sequence

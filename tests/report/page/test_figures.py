@@ -12,7 +12,7 @@ from hwnn.report.page.hardware import blocks_of, wavejson
 from hwnn.report.page.network import activations_section
 from hwnn.report.page.parts import page_style
 from hwnn.report.page.precision import saturation_section, sweep
-from hwnn.verify.waveform import play_scene
+from hwnn.verify.waveform import record_timing
 from tests.machines import NESTED
 from tests.networks import XOR
 from tests.report.page.pages import CLASSES, CORNERS, QUADRANTS, texts
@@ -87,7 +87,7 @@ def test_missing_labels_are_left_out_and_strange_ones_are_wrong():
 
 def test_the_timing_diagram_shows_the_latency_and_a_stall():
     core, scenes, codes = hwnn.build_core(XOR, stages=2), [], np.array([[1, 0], [1, 1], [0, 1]])
-    hwnn.check(core, afterwards=lambda simulator: scenes.append(play_scene(simulator, codes)))
+    hwnn.check(core, afterwards=lambda simulator: scenes.append(record_timing(simulator, codes)))
     signals = {each["name"]: each for each in wavejson(core, scenes[0], list(range(1, 9)))["signal"]}
     assert signals["i_valid"]["wave"] == "1..0...." and signals["i_data"]["data"] == ["1", "3", "2"]
     assert signals["o_valid"]["wave"] == "0.1....0" and signals["o_ready"]["wave"] == "1...0.1."
