@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hwnn.convert.source import Box, Mask, Reals, SourceModel
 from hwnn.convert.task import OutputTask, find_threshold
-from hwnn.data import Field, Table
+from hwnn.data import DataTable, Field
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 from hwnn.spec import Column, Label, Network
@@ -165,7 +165,7 @@ def _synthetic_rows(inputs: Box, count: int, rng: np.random.Generator) -> Reals:
 
 def prepare(
     task: OutputTask,
-    table: Table,
+    table: DataTable,
     fields: Sequence[Field],
     labels: Sequence[Field],
     stated: Box | None,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hwnn.convert.simplification import StageChain
 from hwnn.convert.source import SIGMOID, Reals, SourceLayer, SourceModel
-from hwnn.data import Field, Table
+from hwnn.data import DataTable, Field
 from hwnn.data.notes import note
 from hwnn.errors import HwnnError
 from hwnn.model.encoding import match_fields
@@ -71,7 +71,7 @@ class OutputTask:
             return np.column_stack([label.numbers() for label in labels])
         if len(labels) > 1:
             return np.asarray(np.argmax([label.numbers() for label in labels], axis=0)[:, None], float)
-        indices, present = labels[0].places_among(self.classes)
+        indices, present = labels[0].indices_among(self.classes)
         unknown = present & (indices < 0)
         if unknown.any():
             row = int(unknown.argmax())
@@ -82,7 +82,7 @@ class OutputTask:
         return indices[:, None].astype(float)
 
 
-def find_fields(table: Table, source: SourceModel, label: LabelChoice) -> tuple[list[Field], list[Field]]:
+def find_fields(table: DataTable, source: SourceModel, label: LabelChoice) -> tuple[list[Field], list[Field]]:
     """Return the columns that the model takes, in its order, and the label columns if there are any."""
     names = source.input_names
     labels = list(table.labels if label is None else find_labels(table, label))
@@ -90,7 +90,9 @@ def find_fields(table: Table, source: SourceModel, label: LabelChoice) -> tuple[
     if label is None and not labels and not names and table.has_header and has_one_spare:
         with suppress(HwnnError):  # Then the label is found by its position, below.
             labels = list(find_labels(table, None))
-    rest = Table(table.source, tuple(field for field in table.fields if field not in labels), tuple(labels))
+    rest = DataTable(
+        table.source, tuple(field for field in table.fields if field not in labels), tuple(labels)
+    )
     model = stand_in([BIT] * source.inputs, tuple(map(Column, names)) if names else None, source.outputs)
     try:
         fields, labels = match_fields(model, rest, None)

@@ -15,15 +15,15 @@ from hwnn.data.cells import number_name
 from hwnn.data.files import read_file
 from hwnn.data.notes import collect_notes, note
 from hwnn.data.records import Reading
-from hwnn.data.table import Field, Table
+from hwnn.data.table import DataTable, Field
 from hwnn.data.times import Times, find_times, holds_dates
 from hwnn.data.totals import without_totals
 from hwnn.errors import at
 
 __all__ = [
     "Data",
+    "DataTable",
     "Field",
-    "Table",
     "Times",
     "collect_notes",
     "digits",
@@ -35,19 +35,19 @@ __all__ = [
 ]
 
 # Everything that a `data` argument can be.
-Data = StrPath | Table | tuple[ArrayLike, ArrayLike] | Mapping[str, Any] | ArrayLike
+Data = StrPath | DataTable | tuple[ArrayLike, ArrayLike] | Mapping[str, Any] | ArrayLike
 
 
 def read(
     data: Data, names: Sequence[str] = (), words: Collection[str] = (), *, keep_empty: bool = False
-) -> Table:
+) -> DataTable:
     """Read a table from a file or from arrays.
 
     Whatever is skipped or left out is logged, and can be gathered with `collect_notes`.
 
     Parameters
     ----------
-    data : path, array, data frame, mapping, (x, y) or Table
+    data : path, array, data frame, mapping, (x, y) or DataTable
         A file holds delimited text, an .xlsx workbook, or NumPy arrays. A mapping is laid out like an .npz
         file, with `x` and `y`, or with `x_train`, `y_train`, `x_test` and `y_test`.
     names : sequence of str, default ()
@@ -59,14 +59,14 @@ def read(
 
     Returns
     -------
-    Table
+    DataTable
 
     Raises
     ------
     HwnnError
         If the data cannot be read, is too large, or has an ambiguous layout.
     """
-    if isinstance(data, Table):
+    if isinstance(data, DataTable):
         return data
     if isinstance(data, str | os.PathLike):
         with at(data), step("Reading the data"):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hwnn.data.cells import tidy
 from hwnn.data.notes import note
-from hwnn.data.table import CELL_BREAK, Field, Table, check_size
+from hwnn.data.table import CELL_BREAK, DataTable, Field, check_size
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_ARRAY_BYTES
 
@@ -34,7 +34,7 @@ _SPLIT = ("x_train", "y_train", "x_test", "y_test")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 
 
-def read_numpy(source: str, content: bytes) -> Table:
+def read_numpy(source: str, content: bytes) -> DataTable:
     """The table in the bytes of an .npy or .npz file. An array that is alone holds the whole table."""
     arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_GROUPS))
     if list(arrays) == ["arr_0"]:
@@ -61,7 +61,7 @@ def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None
         ) from None
 
 
-def from_mapping(source: str, given: Mapping[str, Any]) -> Table:
+def from_mapping(source: str, given: Mapping[str, Any]) -> DataTable:
     """A table from `x` and perhaps `y`, or from `x_train`, `y_train`, `x_test` and `y_test`."""
     arrays = {str(name).lower(): array for name, array in given.items()}
     table = _inputs_and_labels(source, arrays)
@@ -79,7 +79,7 @@ def from_mapping(source: str, given: Mapping[str, Any]) -> Table:
         return replace(table, group=Field("group", 1, _content(np.concatenate(matrices)[:, 0])))
 
 
-def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> Table:
+def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> DataTable:
     if not all(name in arrays for name in _SPLIT):
         if "x" in arrays:
             return from_arrays(source, arrays["x"], arrays.get("y"))
@@ -105,16 +105,16 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> Table:
     fields = whole.fields
     if names:
         fields = tuple(replace(field, name=name) for field, name in zip(fields, names, strict=True))
-    return Table(source, fields, whole.labels, len(x_train))
+    return DataTable(source, fields, whole.labels, len(x_train))
 
 
-def from_arrays(source: str, x: Any, y: Any = None) -> Table:
+def from_arrays(source: str, x: Any, y: Any = None) -> DataTable:
     """A table with one row for each element of `x`, which is flattened, and the labels `y`."""
     with at("x"):
         fields = _fields(x)
     index = _dates_of_index(x)
     if y is None:
-        return Table(source, fields, index=index)
+        return DataTable(source, fields, index=index)
     with at("y"):
         matrix = _matrix(y)
         labels = _fields(matrix.argmax(axis=1) if _is_one_hot(matrix) else y)
@@ -122,7 +122,7 @@ def from_arrays(source: str, x: Any, y: Any = None) -> Table:
         raise HwnnError(
             f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label per row"
         )
-    return Table(source, fields, labels, index=index)
+    return DataTable(source, fields, labels, index=index)
 
 
 def _is_one_hot(matrix: NDArray[Any]) -> bool:

@@ -14,7 +14,7 @@ from typing import TextIO
 
 from hwnn.data.cells import decimal_mark, is_number
 from hwnn.data.records import Body, RawRecord, Reading, has_names, is_comment, usual_width
-from hwnn.data.table import CELL_BREAK, Table, check_size
+from hwnn.data.table import CELL_BREAK, DataTable, check_size
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_LINE_BYTES, MAX_TABLE_CELLS
 
@@ -123,7 +123,7 @@ def _score(records: list[RawRecord], names: Sequence[str], title_lines: int) -> 
     return any(has_names(record, names) for record in headers), score, -empty_cells
 
 
-def read_delimited(file: TextIO, content: bytes, reading: Reading) -> Table:
+def read_delimited(file: TextIO, content: bytes, reading: Reading) -> DataTable:
     """The table in a seekable text `file`, whose undecoded bytes are `content`."""
     sample = _sample(file)
     separator = _find_separator(sample, reading.names)
@@ -142,7 +142,7 @@ def read_delimited(file: TextIO, content: bytes, reading: Reading) -> Table:
     open_ended = not heading.names and all(separator.leaves_open(sample[record.line - 1]) for record in rows)
     # Splitting at gaps has dropped the empty cells already.
     dropped = bool(separator.gap) or len(fields) < heading.width
-    return Table(reading.source, tuple(fields), open_ended=open_ended and dropped)
+    return DataTable(reading.source, tuple(fields), open_ended=open_ended and dropped)
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -15,7 +15,7 @@ from hwnn.data.arrays import read_numpy
 from hwnn.data.delimited import read_delimited
 from hwnn.data.notes import note
 from hwnn.data.records import Reading
-from hwnn.data.table import Table
+from hwnn.data.table import DataTable
 from hwnn.data.totals import without_totals
 from hwnn.data.workbook import read_workbook
 from hwnn.errors import HwnnError
@@ -79,7 +79,7 @@ _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 
-def read_file(reading: Reading) -> Table:
+def read_file(reading: Reading) -> DataTable:
     """The table in a text file, a workbook or a NumPy file, any of which may be gzipped."""
     with open(reading.source, "rb") as file:
         _check_bytes(os.fstat(file.fileno()).st_size)

@@ -204,7 +204,7 @@ class Field:
         indices = np.where(present, present.cumsum() - 1, -1)
         return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], indices[rows]
 
-    def places_among(self, choices: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    def indices_among(self, choices: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """Each row's index into `choices`, or -1; and a mask of the rows that are not missing."""
         words, rows = self.words(choices)
         return np.array([*cells.match_words(words, choices), -1])[rows], rows >= 0
@@ -241,7 +241,7 @@ class Field:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     """Columns of equal length, with one row per sample. `len()` gives the number of rows.
 
     Attributes
@@ -289,7 +289,7 @@ class Table:
         lines = self.fields[0].lines
         return np.arange(1, len(self) + 1) if lines is None else np.array(lines, np.int64)
 
-    def grouped_by(self, column: str | int | None) -> "Table":
+    def grouped_by(self, column: str | int | None) -> "DataTable":
         """This table with the column of that name or position as its `group`. None changes nothing."""
         if column is None or (self.group is not None and column == self.group.name):
             return self
@@ -299,17 +299,17 @@ class Table:
         """Each row's group as a number from 0, if the table has a `group`."""
         if self.group is None:
             return None
-        groups, present = self.group.places_among(self.group.categories())
+        groups, present = self.group.indices_among(self.group.categories())
         if not present.all():
             raise HwnnError(f"{self.group.place(int(present.argmin()))}: the group is missing; fill it in")
         return groups
 
-    def of_rows(self, rows: NDArray[np.intp]) -> "Table":
+    def of_rows(self, rows: NDArray[np.intp]) -> "DataTable":
         """Only these `rows` of a table that has no `labels` or `group` apart."""
         index = None if self.index is None else self.index.of_rows(rows)
         return replace(self, fields=tuple(field.of_rows(rows) for field in self.fields), index=index)
 
-    def test_rows(self) -> "Table":
+    def test_rows(self) -> "DataTable":
         """The test rows of a table that was split already, or else all rows."""
         if self.test_start is None:
             return self
@@ -319,12 +319,12 @@ class Table:
         group = None if self.group is None else self.group.from_row(start)
         if self.group in self.fields:
             group = fields[self.fields.index(self.group)]
-        return Table(self.source, fields, labels, group=group)
+        return DataTable(self.source, fields, labels, group=group)
 
-    def with_empty_column(self) -> "Table":
+    def with_empty_column(self) -> "DataTable":
         """The other reading of an `open_ended` table."""
         empty = Field(None, len(self.fields) + 1, CELL_BREAK * (len(self) - 1))
-        return Table(self.source, (*self.fields, empty))
+        return DataTable(self.source, (*self.fields, empty))
 
     def named(self, name: str) -> Field | None:
         """The column of this name, whatever its letter case and punctuation."""

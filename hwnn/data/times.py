@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hwnn._util.text import name_words
 from hwnn.data.cells import lacks_number, name_key, tidy
-from hwnn.data.table import Field, Table
+from hwnn.data.table import DataTable, Field
 
 # Dates and times of day as text.
 _SECONDS_PER_DAY = 86_400
@@ -107,7 +107,7 @@ def holds_dates(field: Field) -> bool:
     return _form(field) is not None
 
 
-def find_times(table: Table, labels: Collection[Field] = ()) -> Times | None:
+def find_times(table: DataTable, labels: Collection[Field] = ()) -> Times | None:
     """When each row was recorded, if the table says so and not all rows give the same time.
 
     Dates are preferred to a number such as `time_s`, and a column that is in order to one that is not.

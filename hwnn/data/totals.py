@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hwnn.data.cells import is_number, lacks_number, tidy, word_key
 from hwnn.data.notes import note
-from hwnn.data.table import CELL_BREAK, Field, Table
+from hwnn.data.table import CELL_BREAK, DataTable, Field
 
 _TOTAL = r"(grand |sub-? ?)?totals?|totale|totaal|sum|summe|somme|suma|gesamt(summe|ergebnis)?|zwischensumme"
 _AVERAGE = r"overall|averages?|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|std?\.? ?dev|std"
@@ -25,7 +25,7 @@ _MIN_ROWS_ABOVE = 2
 _MIN_ROWS_ABOVE_UNNAMED = 8
 
 
-def without_totals(table: Table, words: Collection[str], *, only_last: bool = False) -> Table:
+def without_totals(table: DataTable, words: Collection[str], *, only_last: bool = False) -> DataTable:
     """`table` without its rows of totals. `words` are categories and classes, which never name such a row.
 
     With `only_last`, those above the last sample stay.
@@ -49,7 +49,7 @@ def without_totals(table: Table, words: Collection[str], *, only_last: bool = Fa
     return table.of_rows(np.flatnonzero(~is_total))
 
 
-def _first_named_summary(table: Table, words: set[str]) -> int:
+def _first_named_summary(table: DataTable, words: set[str]) -> int:
     """The first of the last rows that have a name such as "Total", which no other row has. Else the end."""
     count = min(_LAST_ROWS, len(table) - _MIN_ROWS_ABOVE)
     for field in dict.fromkeys((*table.fields[:_NAME_COLUMNS], table.fields[-1])):
@@ -83,7 +83,7 @@ def _occurrences(field: Field, name: str) -> int:
     return sum(cell.strip().casefold() == name.casefold() for cell in str(field.content).split(CELL_BREAK))
 
 
-def _subtotals(table: Table, is_total: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _subtotals(table: DataTable, is_total: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The rows with a name such as "North Total" that hold the sums of the rows above, or of all others."""
     named = np.zeros(len(table), bool)
     for field in table.fields[:_NAME_COLUMNS]:
@@ -123,7 +123,7 @@ def _has_subtotal_word(content: str) -> bool:
     return any(word in lower for word in _SUBTOTAL_NAME.pattern.split("|"))
 
 
-def _ends_in_sums(table: Table) -> bool:
+def _ends_in_sums(table: DataTable) -> bool:
     """Whether the last row has no name, and each of its numbers is the sum of the column above it."""
     if len(table) <= _MIN_ROWS_ABOVE_UNNAMED:
         return False

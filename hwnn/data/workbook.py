@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from hwnn.data.cells import decimal_mark, is_number
 from hwnn.data.notes import note
 from hwnn.data.records import Body, RawRecord, Reading, has_names
-from hwnn.data.table import CELL_BREAK, Table
+from hwnn.data.table import CELL_BREAK, DataTable
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
 
@@ -24,7 +24,7 @@ _SAMPLE_CELLS = 2**16
 _HAS_DECIMAL_MARK = re.compile(r"\d[.,]\d")
 
 
-def read_workbook(content: bytes, reading: Reading) -> Table:
+def read_workbook(content: bytes, reading: Reading) -> DataTable:
     """The table in the bytes of an .xlsx file. Formulas give the values that were saved with them."""
     import python_calamine as calamine
 
@@ -56,10 +56,10 @@ def read_workbook(content: bytes, reading: Reading) -> Table:
         cell for row in rows for cell in row if isinstance(cell, str) and _HAS_DECIMAL_MARK.search(cell)
     ]
     if not any(map(is_number, typed_numbers)):
-        return Table(reading.source, tuple(body.fields(_records(sheet), ".")))
+        return DataTable(reading.source, tuple(body.fields(_records(sheet), ".")))
     # Numbers that are stored as text may follow any convention, as in a file separated by semicolons.
     fields = body.fields(_records(sheet, _unambiguous_text), decimal_mark(typed_numbers), ";")
-    return Table(reading.source, tuple(fields))
+    return DataTable(reading.source, tuple(fields))
 
 
 def _check_size(content: bytes) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from hwnn.data import Field, Table, number_name
+from hwnn.data import DataTable, Field, number_name
 from hwnn.data.table import CELL_BREAK
 from hwnn.spec import Network
 
@@ -20,20 +20,20 @@ class Example(NamedTuple):
     metric: str
     score: float
     figure: Figure
-    data: Table
+    data: DataTable
 
 
-def table(names: Sequence[str], *columns: ArrayLike) -> Table:
+def table(names: Sequence[str], *columns: ArrayLike) -> DataTable:
     """Return columns, or blocks of them, as `hwnn.data.read` would give them from a file with this header."""
     flat = [column for block in columns for column in np.atleast_2d(np.transpose(block))]
     contents = [
         CELL_BREAK.join(column) if column.dtype.kind == "U" else column.astype(float) for column in flat
     ]
     fields = zip(names, range(1, len(names) + 1), contents, strict=True)
-    return Table("data", tuple(Field(*field) for field in fields))
+    return DataTable("data", tuple(Field(*field) for field in fields))
 
 
-def numbered(inputs: ArrayLike, outputs: ArrayLike = ()) -> Table:
+def numbered(inputs: ArrayLike, outputs: ArrayLike = ()) -> DataTable:
     """Return a table with the columns x0, x1... and y0, y1..., for a network that has no names for them."""
     blocks = [np.column_stack([values]) for values in (inputs, outputs) if np.size(values)]
     names = []
@@ -42,7 +42,7 @@ def numbered(inputs: ArrayLike, outputs: ArrayLike = ()) -> Table:
     return table(names, *blocks)
 
 
-def to_csv(data: Table) -> str:
+def to_csv(data: DataTable) -> str:
     """Return the text of a CSV file. No cell is quoted, so none may hold a comma."""
     columns = []
     for field in data.fields:

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hwnn.data import Data, Field, Table, note, read
+from hwnn.data import Data, DataTable, Field, note, read
 from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
 from hwnn.model.rounding import to_codes
@@ -25,12 +25,12 @@ _MAX_NOTES = 10
 _WHOLE_TOLERANCE = 1e-4
 
 
-def read_for(network: Network, data: Data, *, keep_empty: bool = True) -> Table:
+def read_for(network: Network, data: Data, *, keep_empty: bool = True) -> DataTable:
     """The rows of `data` that a finished network is run on: the test rows, if it was split already."""
     return read_all_for(network, data, keep_empty=keep_empty).test_rows()
 
 
-def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> Table:
+def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> DataTable:
     """All rows of `data`. Those of empty cells stay by default, so that each answer has its row's index."""
     check_network(network)
     columns = [column for column in network.data_columns if not column.ignore]
@@ -41,7 +41,7 @@ def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> Ta
     return read(data, [column.name for column in columns if column.name], words, keep_empty=keep_empty)
 
 
-def match_fields(network: Network, table: Table, label: str | int | Sequence[str | int] | None) -> _Match:
+def match_fields(network: Network, table: DataTable, label: str | int | Sequence[str | int] | None) -> _Match:
     """The field for each column that makes inputs, and the labels' fields if the table has them.
 
     Columns are matched by name if both sides have names, then by the names x0, x1..., and else by position.
@@ -71,7 +71,7 @@ def match_fields(network: Network, table: Table, label: str | int | Sequence[str
     return match
 
 
-def _by_name(network: Network, table: Table, names: Sequence[str], labels: list[Field]) -> _Match:
+def _by_name(network: Network, table: DataTable, names: Sequence[str], labels: list[Field]) -> _Match:
     inputs = [_required(table, name) for name in names]
     if len(set(inputs)) < len(inputs):  # Names such as t and T match the same column if one is absent.
         for name, field in zip(names, inputs, strict=True):
@@ -84,38 +84,38 @@ def _by_name(network: Network, table: Table, names: Sequence[str], labels: list[
     return inputs, [] if set(labels) & set(inputs) else labels
 
 
-def _inputs_of_other_reading(network: Network, table: Table, labels: list[Field]) -> list[Field] | None:
+def _inputs_of_other_reading(network: Network, table: DataTable, labels: list[Field]) -> list[Field] | None:
     try:
         return _by_position(network, table.with_empty_column(), labels)[0]
     except HwnnError:
         return None
 
 
-def _required(table: Table, name: str) -> Field:
+def _required(table: DataTable, name: str) -> Field:
     field = table.named(name)
     if field is None:
         raise _no_column(table, name)
     return field
 
 
-def _no_column(table: Table, name: str) -> HwnnError:
+def _no_column(table: DataTable, name: str) -> HwnnError:
     return HwnnError(f"there is no column {name!r:.40}, only {table.listing()}; add it, or rename one")
 
 
-def _all_named(table: Table, names: Sequence[str | None]) -> list[Field]:
+def _all_named(table: DataTable, names: Sequence[str | None]) -> list[Field]:
     """The fields of these `names`, or none unless the table has them all."""
     found = [table.named(name) for name in names if name]
     fields = [field for field in found if field is not None]
     return fields if len(fields) == len(names) else []
 
 
-def _numbered(table: Table, letter: str, count: int) -> list[Field]:
+def _numbered(table: DataTable, letter: str, count: int) -> list[Field]:
     if not table.has_header or table.named(f"{letter}0") is None:
         return []
     return _all_named(table, [f"{letter}{index}" for index in range(count)])
 
 
-def _by_position(network: Network, table: Table, labels: list[Field]) -> _Match:
+def _by_position(network: Network, table: DataTable, labels: list[Field]) -> _Match:
     columns = network.data_columns
     used = sum(not column.ignore for column in columns)
     fields = [field for field in table.fields if field not in labels]
@@ -281,7 +281,7 @@ def _category_of_rows(field: Field, categories: Sequence[str]) -> NDArray[np.int
             listing = ", ".join(f"{index} for {name!r}" for index, name in enumerate(categories))
             note(f"The numbers in {field} stand for its categories: {listing:.200}.")
             return np.nan_to_num(indices, nan=-1).astype(np.intp)
-    chosen, present = field.places_among(categories)
+    chosen, present = field.indices_among(categories)
     unknown = present & (chosen < 0)
     if unknown.any():
         row = int(unknown.argmax())

@@ -1,4 +1,4 @@
-"""Per-class recall and per-label error, which one overall score would hide."""
+"""Scores of answers against labels: accuracy and RMSE, and the same by class and by label."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -47,6 +47,21 @@ class LabelError(NamedTuple):
         return self.rmse / self.baseline if self.baseline else 0
 
 
+def accuracy(answers: NDArray[Any], truth: NDArray[Any]) -> float:
+    """The share of rows in which every column of `answers` equals the `truth`."""
+    return float((answers == truth).all(axis=1).mean())
+
+
+def rmse(answers: NDArray[Any], truth: NDArray[Any]) -> float:
+    """The root-mean-square error over all rows and columns."""
+    return float(np.sqrt(np.mean((answers - truth) ** 2)))
+
+
+def column_rmse(answers: NDArray[Any], truth: NDArray[Any]) -> NDArray[Any]:
+    """The root-mean-square error of each column."""
+    return np.asarray(np.sqrt(np.mean((answers - truth) ** 2, axis=0)))
+
+
 def class_scores(answers: NDArray[Any], truth: NDArray[Any], names: Sequence[str]) -> dict[str, Recall]:
     """Each class's counts, by name. `answers` and `truth` are indices into `names`, or -1 for none."""
     answers = answers.ravel().astype(int)
@@ -65,8 +80,8 @@ def label_scores(
     answers: NDArray[Any], truth: NDArray[Any], labels: Sequence[Label], means: NDArray[Any]
 ) -> dict[str, LabelError]:
     """Each label's error in its own units, under its name or else as y0, y1 and so on."""
-    errors = np.sqrt(np.mean((answers - truth) ** 2, axis=0)).tolist()
-    baselines = np.sqrt(np.mean((means - truth) ** 2, axis=0)).tolist()
+    errors = column_rmse(answers, truth).tolist()
+    baselines = column_rmse(means, truth).tolist()
     return {
         label.name or f"y{index}": LabelError(errors[index], baselines[index])
         for index, label in enumerate(labels)

@@ -14,11 +14,20 @@ from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_
 from hwnn._util.notebook import Illustrated
 from hwnn._util.progress import step
 from hwnn._util.text import spreadsheet_text
-from hwnn.data import Data, Field, Table, collect_notes, note, number_name
+from hwnn.data import Data, DataTable, Field, collect_notes, note, number_name
 from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
 from hwnn.model.encoding import encode_fields, match_fields, read_all_for
-from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_facts, score_table
+from hwnn.model.metrics import (
+    LabelError,
+    Recall,
+    accuracy,
+    class_scores,
+    label_scores,
+    rmse,
+    score_facts,
+    score_table,
+)
 from hwnn.model.network import Model
 from hwnn.model.rounding import to_values
 from hwnn.spec import Network
@@ -91,7 +100,7 @@ class Prediction(Illustrated):
         """With the figures for these true `labels`, if there are any."""
         return replace(self, **_scores(self, labels)) if labels else self
 
-    def from_table(self, table: Table, notes: Sequence[str]) -> "Prediction":
+    def from_table(self, table: DataTable, notes: Sequence[str]) -> "Prediction":
         """With the source of the rows, which is the whole `table` or its test rows, and `notes` on it."""
         lines = table.lines if table.test_start is None else table.test_rows().lines
         return replace(self, scored_on=rows_in_words(table), lines=lines, notes=tuple(notes))
@@ -154,7 +163,7 @@ class Prediction(Illustrated):
         return lines
 
 
-def rows_in_words(table: Table) -> str:
+def rows_in_words(table: DataTable) -> str:
     """Which rows of `table` a finished network is scored on. Its file does not say which it has learned."""
     source = Path(table.source).name
     if table.test_start is None:
@@ -232,7 +241,7 @@ def predict_rows(
     return PredictedRows(replace(prediction.from_table(table, notes), kept=kept), codes, labels)
 
 
-def _kept_columns(table: Table, columns: Sequence[str | int]) -> dict[str, list[str]]:
+def _kept_columns(table: DataTable, columns: Sequence[str | int]) -> dict[str, list[str]]:
     kept = {}
     for column in columns:
         if column == "line" and table.named("line") is None:
@@ -272,15 +281,15 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
             return {}
         chosen = values.argmax(axis=1)
         per_class = class_scores(chosen, truth, [str(index) for index in range(network.outputs)])
-        return scores | {"accuracy": float((chosen == truth[:, 0]).mean()), "per_class": per_class}
+        return scores | {"accuracy": accuracy(chosen[:, None], truth), "per_class": per_class}
     if network.labels is None:  # Nothing says whether these outputs are classes or values.
-        scores["accuracy"] = float((values == truth).all(axis=1).mean())
+        scores["accuracy"] = accuracy(values, truth)
     scores["per_label"] = label_scores(values, truth, network.data_labels, truth.mean(axis=0))
-    return scores | {"rmse": float(np.sqrt(np.mean((values - truth) ** 2)))}
+    return scores | {"rmse": rmse(values, truth)}
 
 
 def _class_scores(chosen: NDArray[np.int64], classes: Sequence[str], label: Field) -> dict[str, Any]:
-    truth, known = label.places_among(classes)
+    truth, known = label.indices_among(classes)
     if not known.any():
         return {}
     unrecognised = known & (truth < 0)
@@ -292,6 +301,6 @@ def _class_scores(chosen: NDArray[np.int64], classes: Sequence[str], label: Fiel
         )
     return {
         "labelled": int(known.sum()),
-        "accuracy": float((chosen == truth)[known].mean()),
+        "accuracy": accuracy(chosen[known, None], truth[known, None]),
         "per_class": class_scores(chosen[known], truth[known], classes),
     }

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.data import Table, note
+from hwnn.data import DataTable, note
 from hwnn.data.cells import match_words
 from hwnn.errors import HwnnError
 from hwnn.model import Learner, Prediction, encode_fields, to_codes, to_values
 from hwnn.model.encoding import match_fields
 from hwnn.model.learnable import learnable
+from hwnn.model.metrics import accuracy, rmse
 from hwnn.model.rounding import Array
 from hwnn.onchip.initialisation import default_hidden, random_centres, random_layers, scaled_inputs
 from hwnn.spec import Column, Format, Label, Network, Recurrent, Step, Winner
@@ -90,7 +91,7 @@ class OnchipDataset:
     notes: tuple[str, ...] = ()
 
 
-def table_dataset(table: Table, options: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
+def table_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
     """Split the rows as `fit` does, so that its network from the same seed never saw those held out."""
     prepare_network = _given_network if options.start else _new_network
     dataset, network, codes = prepare_network(table, options, rng)
@@ -138,9 +139,8 @@ def table_dataset(table: Table, options: TrainingOptions, rng: np.random.Generat
         return Prediction(learning, learner.answer(scored)).values
 
     def score(learner: Learner) -> float:
-        if is_choice:  # A row is right only if all of its outputs are.
-            return float((answers(learner) == truth[dataset.scored]).all(axis=1).mean())
-        return renumbered.score(answers(learner), dataset.scored)
+        metric = accuracy if is_choice else rmse
+        return metric(answers(learner), truth[dataset.scored])
 
     def evaluate(learner: Learner) -> Evaluation:
         return evaluate_answers(renumbered, answers(learner))
@@ -149,7 +149,7 @@ def table_dataset(table: Table, options: TrainingOptions, rng: np.random.Generat
 
 
 def _new_network(
-    table: Table, options: TrainingOptions, rng: np.random.Generator
+    table: DataTable, options: TrainingOptions, rng: np.random.Generator
 ) -> tuple[Dataset, Network, Array]:
     """Return the data set, a network with random weights, and every row's input codes."""
     rule = options.rule
@@ -173,7 +173,7 @@ def _new_network(
 
 
 def _given_network(
-    table: Table, options: TrainingOptions, rng: np.random.Generator
+    table: DataTable, options: TrainingOptions, rng: np.random.Generator
 ) -> tuple[Dataset, Network, Array]:
     """Return the data set, the network to start from, and every row's input codes."""
     network = options.start
@@ -258,7 +258,7 @@ class _ClusterLabelling:
         return replace(network, layers=layers, classes=dataset.classes, labels=dataset.labels, learning=None)
 
 
-def pattern_dataset(table: Table, options: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
+def pattern_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
     """Treat each row as a pattern for a Hopfield net. The metric is exact recall from noisy copies."""
     network = learnable(
         options.start or _empty_memory(table, options), "hebb", rate=options.rate, seed=options.seed
@@ -280,7 +280,7 @@ def pattern_dataset(table: Table, options: TrainingOptions, rng: np.random.Gener
     wanted = to_codes(np.where(probes > 0, step.high, step.low), network.output_formats)
 
     def recall(learner: Learner) -> float:
-        return float((learner.answer(cues) == wanted).all(axis=1).mean())
+        return accuracy(learner.answer(cues), wanted)
 
     def evaluate(learner: Learner) -> Evaluation:
         return Evaluation(passed=recall(learner) > 0)
@@ -290,7 +290,7 @@ def pattern_dataset(table: Table, options: TrainingOptions, rng: np.random.Gener
     )
 
 
-def _empty_memory(table: Table, options: TrainingOptions) -> Network:
+def _empty_memory(table: DataTable, options: TrainingOptions) -> Network:
     """Return a Hopfield net with no weights, and the columns that make the table's rows bipolar.
 
     A table of two values has them as -1 and 1. In any other, each column is split at its mean.

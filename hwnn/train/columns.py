@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table, holds_dates, note
+from hwnn.data import DataTable, Field, holds_dates, note
 from hwnn.data.cells import is_number, match_words, name_key
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES
@@ -31,7 +31,7 @@ _RESULT_NAMES = _LABEL_NAMES | _FIRST_LABEL_NAMES | {"out", "output", "outcome",
 _REMARK_NAMES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 
 
-def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
+def find_labels(table: DataTable, label: LabelChoice) -> tuple[Field, ...]:
     """Return the columns that `label` names. By default, that is one named like a label, or else the last."""
     if label is False:
         return ()
@@ -50,7 +50,7 @@ def find_labels(table: Table, label: LabelChoice) -> tuple[Field, ...]:
     return fields
 
 
-def _default_label(table: Table) -> Field:
+def _default_label(table: DataTable) -> Field:
     fields = [field for field in table.fields if field is not table.group]
     if len(fields) > 2 and _holds_remarks(fields[-1]):
         fields.pop()
@@ -125,7 +125,7 @@ def read_labels(
             f"choose another column with --label, or for numbers use --task values{limit}"
         )
     _note_spellings(field, classes)
-    indices, present = field.places_among(classes)
+    indices, present = field.indices_among(classes)
     note(f"Learning {len(classes)} classes{source} ({reason}).")
     for index, count in enumerate(np.bincount(indices[present])):
         if count == 1 and len(field) >= 10 * len(classes):

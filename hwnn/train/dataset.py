@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.data import Field, Table, note
+from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError, at
 from hwnn.model import Model
+from hwnn.model.metrics import accuracy, rmse
 from hwnn.spec import Column, Label, Layer, Network
 from hwnn.spec.encoding import check_names_differ, offsets_and_scales
 from hwnn.spec.formats import name_formats
@@ -146,8 +147,8 @@ class Dataset:
         """Return the accuracy or the root-mean-square error of `answers` to `rows`, or the `metric`."""
         if self.metric:
             return self.metric.score(answers, rows)
-        errors = answers - self.truth[rows]
-        return float((errors == 0).mean() if self.classes else np.sqrt(np.mean(errors**2)))
+        metric = accuracy if self.classes else rmse
+        return metric(answers, self.truth[rows])
 
     def baseline(self, rows: Rows) -> float:
         """Return the score of the best constant answer to `rows`: their commonest class, or their mean."""
@@ -178,7 +179,7 @@ class Dataset:
 
 
 def prepare(
-    table: Table,
+    table: DataTable,
     label: LabelChoice,
     task: str | None,
     rng: np.random.Generator,

@@ -84,7 +84,7 @@ class Duplicates:
 def _canonical_values(field: Field, column: Column) -> Values:
     """Return each row's number, or its category's index, with one bit pattern per value."""
     if column.categories:
-        return field.places_among(column.categories)[0].astype(float)
+        return field.indices_among(column.categories)[0].astype(float)
     numbers = field.numbers()
     numbers[np.isnan(numbers)] = np.inf
     return numbers + 0.0

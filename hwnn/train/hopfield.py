@@ -13,10 +13,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.data import Field, Table, note
+from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError, check_seed
 from hwnn.limits import MAX_HOPFIELD_NEURONS, MAX_RECURRENT_STEPS
 from hwnn.model import evaluate
+from hwnn.model.metrics import accuracy
 from hwnn.spec import Column, Format, Label, Network, Recurrent, Relu, Step
 from hwnn.spec.base import whole
 from hwnn.train.boards import BoardTarget
@@ -123,7 +124,7 @@ def store_patterns(
 def _recall(network: Network, probes: NDArray[Any], wanted: NDArray[Any]) -> float:
     """Return the share of `probes` from which `network` reaches exactly the `wanted` state."""
     states = evaluate(network, probes)[:, : wanted.shape[1]]
-    return float((states == wanted).all(axis=1).mean())
+    return accuracy(states, wanted)
 
 
 def _storkey(signs: Matrix) -> Matrix:
@@ -242,7 +243,7 @@ def _checked_matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
     return values
 
 
-def holds_patterns(table: Table, label: LabelChoice) -> bool:
+def holds_patterns(table: DataTable, label: LabelChoice) -> bool:
     """Whether a table has no label: as asked, or because it is wide and holds only two different numbers."""
     if label is not None or table.labels or len(table) >= len(table.fields):
         return label is False
@@ -255,7 +256,7 @@ def holds_patterns(table: Table, label: LabelChoice) -> bool:
 
 
 def fit_patterns(
-    table: Table,
+    table: DataTable,
     label: LabelChoice,
     rule: str,
     hidden: Sequence[int] | None,
@@ -303,7 +304,7 @@ def fit_patterns(
     )
 
 
-def pattern_fields(table: Table, label: LabelChoice) -> list[Field]:
+def pattern_fields(table: DataTable, label: LabelChoice) -> list[Field]:
     """Return the columns that make up the patterns: all but text, ids, the group and any `label`."""
     unused = [field for field in table.fields if _holds_names(field)]
     if table.group is not None and table.group in table.fields:

@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table, find_times, note
+from hwnn.data import DataTable, Field, find_times, note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_PAST, MAX_TRAINING_VALUES
 from hwnn.model import Model, encode_fields, to_values
+from hwnn.model.metrics import column_rmse
 from hwnn.spec import Column, Dense, Feedback, Format, Label, Layer, Network, Relu
 from hwnn.spec.base import whole
 from hwnn.spec.formats import name_formats
@@ -107,7 +108,7 @@ class TimeSeries:
 
     def errors(self, outputs: Floats, rows: Rows) -> Floats:
         """Return each label's root-mean-square error on `rows`, in scaled units."""
-        return np.asarray(np.sqrt(np.mean((outputs[rows] - self.targets[rows]) ** 2, axis=0)))
+        return column_rmse(outputs[rows], self.targets[rows])
 
 
 def check_feedback(feedback: object, rule: str, task: str | None, label: LabelChoice) -> int:
@@ -120,7 +121,7 @@ def check_feedback(feedback: object, rule: str, task: str | None, label: LabelCh
 
 
 def fit_series(
-    table: Table,
+    table: DataTable,
     label: LabelChoice,
     delays: int,
     hidden: tuple[int, ...] | None,
@@ -165,7 +166,9 @@ def fit_series(
     return replace(_measure(network, nets[chosen], series, table.test_start or 0), board=on_board)
 
 
-def _prepare_series(table: Table, label: LabelChoice, delays: int, rng: np.random.Generator) -> TimeSeries:
+def _prepare_series(
+    table: DataTable, label: LabelChoice, delays: int, rng: np.random.Generator
+) -> TimeSeries:
     min_rows = MIN_ROWS_TO_SPLIT + delays
     if len(table) < min_rows:
         raise HwnnError(f"{len(table)} rows are too few for a time series; give {min_rows} or more")
@@ -194,7 +197,7 @@ def _prepare_series(table: Table, label: LabelChoice, delays: int, rng: np.rando
     return TimeSeries(dataset, columns, delays, inputs, dataset.targets(np.arange(len(table))), starts)
 
 
-def _recording_starts(table: Table) -> Rows:
+def _recording_starts(table: DataTable) -> Rows:
     groups = table.groups()
     if groups is None:
         return np.zeros(1, np.intp)
@@ -218,7 +221,7 @@ def _scale_signals(dataset: Dataset, end: int) -> tuple[tuple[Column, ...], list
             continue
         field = next(fields)
         if column.categories:
-            inputs.append(field.places_among(column.categories)[0][:, None] == np.arange(column.inputs))
+            inputs.append(field.indices_among(column.categories)[0][:, None] == np.arange(column.inputs))
         else:
             numbers = field.numbers()
             is_only_input = not used and field is dataset.fields[-1]

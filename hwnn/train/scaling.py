@@ -133,7 +133,7 @@ class Scaling:
         for index, (column, field) in enumerate(pairs):
             first = len(self.spans)
             if column.categories:
-                chosen, _ = field.places_among(column.categories)
+                chosen, _ = field.indices_among(column.categories)
                 inputs[first : first + column.inputs] = chosen == np.arange(column.inputs)[:, None]
                 self.spans += [InputRange()] * column.inputs
             elif not column.ignore:

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.data import Field, Table, find_times, note
+from hwnn.data import DataTable, Field, find_times, note
 from hwnn.errors import HwnnError
 from hwnn.train.dependence import Duplicates, Indices, InputColumns, Values, looks_like_log
 from hwnn.train.scaling import Rows
@@ -154,7 +154,7 @@ def _tail(times: Values, strata: Indices, share: float) -> Mask:
 
 
 def find_log(
-    table: Table, labels: Sequence[Field], inputs: InputColumns, classes: Indices
+    table: DataTable, labels: Sequence[Field], inputs: InputColumns, classes: Indices
 ) -> tuple[Values | None, Field | None]:
     """Return each row's time, or None if the table is not a log; and the column of times, if it has one."""
     if table.test_start is not None or table.group is not None or len(table) < MIN_ROWS_TO_SPLIT:
@@ -181,7 +181,7 @@ def find_log(
 
 
 def choose_hold_out(
-    table: Table,
+    table: DataTable,
     inputs: InputColumns,
     times: Values | None,
     rows: Rows,

@@ -15,11 +15,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from hwnn.data import Table, number_name
+from hwnn.data import DataTable, number_name
 from hwnn.errors import at
 from hwnn.model import Model, Prediction, encode_fields, to_codes, to_values
 from hwnn.model.encoding import match_fields
-from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_rows
+from hwnn.model.metrics import LabelError, Recall, accuracy, class_scores, label_scores, rmse, score_rows
 from hwnn.model.prediction import rows_in_words
 from hwnn.report.page.parts import Grid, Picture, Section, card, sentence_case, short
 from hwnn.report.plots import COLOURS, INK, bars, confusion, legend_below
@@ -118,7 +118,7 @@ class ScoredRows:
     scored_on: str
 
     @classmethod
-    def of(cls, network: Network, table: Table, label: str | int | None) -> "ScoredRows":
+    def of(cls, network: Network, table: DataTable, label: str | int | None) -> "ScoredRows":
         """Run `network` on `table`, or if that is split already, on its test rows."""
         with at(table.source):
             fields, labels = match_fields(network, table.test_rows(), label)
@@ -133,7 +133,7 @@ class ScoredRows:
             if not prediction.labelled:
                 truth = np.full_like(answers, np.nan)
             elif network.classes:
-                indices, known = labels[0].places_among(network.classes)
+                indices, known = labels[0].indices_among(network.classes)
                 truth = np.where(known, indices, np.nan)[:, None]
             else:
                 given = np.column_stack([field.numbers() for field in labels])
@@ -163,8 +163,10 @@ class ScoredRows:
 
     def score(self, answers: Values) -> float:
         """Score other `answers` against the labels, or with none, against the network's own answers."""
-        errors = (answers - self.truth)[self.labelled] if self.labelled.any() else answers - self.answers
-        return float((errors == 0).all(axis=1).mean() if self.is_discrete else np.sqrt(np.mean(errors**2)))
+        metric = accuracy if self.is_discrete else rmse
+        if self.labelled.any():
+            return metric(answers[self.labelled], self.truth[self.labelled])
+        return metric(answers, self.answers)
 
     def format_score(self, score: float) -> str:
         return f"{score:.2%}" if self.is_discrete else f"{score:.4g}"

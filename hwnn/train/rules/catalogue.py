@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.data import Table, note
+from hwnn.data import DataTable, note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_CLASSES, MAX_TRAINING_VALUES
 from hwnn.spec import Network
@@ -119,7 +119,7 @@ def _check_task(rule: str, task: str) -> None:
         )
 
 
-def choose_label(rule: str, table: Table, label: LabelChoice, task: str | None) -> LabelChoice:
+def choose_label(rule: str, table: DataTable, label: LabelChoice, task: str | None) -> LabelChoice:
     """Return the label to use. A rule that needs none takes the default one only if it holds classes."""
     if label is not None or task or table.labels or rule not in RULES or None not in RULES[rule].tasks:
         return label
@@ -132,7 +132,7 @@ def choose_label(rule: str, table: Table, label: LabelChoice, task: str | None) 
 
 
 def with_reward(
-    dataset: Dataset, table: Table, reward: Callable[[Any, Any], float], actions: int | Sequence[Any]
+    dataset: Dataset, table: DataTable, reward: Callable[[Any, Any], float], actions: int | Sequence[Any]
 ) -> Dataset:
     """Return `dataset` with `actions` for classes, scored by `reward`, which is given the raw rows."""
     choices = list(actions) if np.ndim(actions) else list(range(whole("actions", actions, 2, MAX_CLASSES)))  # type: ignore[arg-type]
