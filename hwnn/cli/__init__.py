@@ -1,7 +1,8 @@
 """The `hwnn` command: argument parsing and printing only.
 
-Each command is a module with `add_arguments(parser)` and `run(arguments) -> Outcome`, and its
-docstring is its help. They reach the rest through `import hwnn`, which loads nothing until it is used.
+`COMMANDS` lists the commands, which are in `networks`, `hardware`, `boards` and `lab`. Each makes one call
+through `import hwnn`, which loads nothing until it is used, and returns an `Outcome` for `main` to print.
+`common` has the options that they share, and `process` the status line and the handling of signals.
 """
 
 import argparse
@@ -14,48 +15,32 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
-from types import ModuleType
 from typing import Any, NoReturn
 
 from hwnn._util.garbage_collection import collect_seldom
 from hwnn._util.text import shell_quote
-from hwnn.cli import (
-    boards,
-    build,
-    demo,
-    export,
-    import_,
-    lab,
-    learn,
-    predict,
-    prove,
-    report,
-    run,
-    synth,
-    train,
-    verify,
-)
+from hwnn.cli import boards, hardware, lab, networks
 from hwnn.cli.common import add_json
-from hwnn.cli.status import StatusLine, discard
-from hwnn.cli.stopping import stoppable
+from hwnn.cli.process import StatusLine, discard, stoppable
 from hwnn.errors import NO_ROOM, HwnnError, explain
 
-COMMANDS: tuple[ModuleType, ...] = (
-    demo,
-    train,
-    import_,
-    learn,
-    predict,
-    export,
-    verify,
-    prove,
-    synth,
-    boards,
-    build,
-    run,
-    report,
-    lab,
-)
+# For each command, what declares its arguments and what runs it. The latter's docstring is its help.
+COMMANDS = {
+    "demo": (networks.add_demo_arguments, networks.run_demo),
+    "train": (networks.add_train_arguments, networks.run_train),
+    "import": (networks.add_import_arguments, networks.run_import),
+    "learn": (networks.add_learn_arguments, networks.run_learn),
+    "predict": (networks.add_predict_arguments, networks.run_predict),
+    "export": (hardware.add_export_arguments, hardware.run_export),
+    "verify": (hardware.add_verify_arguments, hardware.run_verify),
+    "prove": (hardware.add_prove_arguments, hardware.run_prove),
+    "synth": (hardware.add_synth_arguments, hardware.run_synth),
+    "boards": (boards.add_boards_arguments, boards.run_boards),
+    "build": (boards.add_build_arguments, boards.run_build),
+    "run": (boards.add_run_arguments, boards.run_on_board),
+    "report": (hardware.add_report_arguments, hardware.run_report),
+    "lab": (lab.add_lab_arguments, lab.run_lab),
+}
 
 # Exit statuses, besides 0 for success and 1 for a failed check.
 BAD_INPUT = 2
@@ -82,11 +67,11 @@ class _ArgumentParser(argparse.ArgumentParser):
         raise HwnnError(f"{message}; see `{self.prog} --help`")
 
     def parse_known_args(self, *given: Any, **named: Any) -> Any:
-        """A command refuses its own spare arguments, so that the error points to its own help."""
-        arguments, spare = super().parse_known_args(*given, **named)
-        if spare:
-            self.error(f"unrecognized arguments: {' '.join(map(shell_quote, spare))}")
-        return arguments, spare
+        """A command refuses its own unknown arguments, so that the error points to its own help."""
+        arguments, unknown = super().parse_known_args(*given, **named)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(map(shell_quote, unknown))}")
+        return arguments, unknown
 
 
 class _VersionAction(argparse.Action):
@@ -189,10 +174,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.set_defaults(json=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in COMMANDS:
-        name = module.__name__.rpartition(".")[2].rstrip("_")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
+    for name, (add_arguments, run) in COMMANDS.items():
+        command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        add_arguments(command)
         add_json(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=run)
     return parser

@@ -40,7 +40,6 @@ class Outcome:
 
 
 def add_network(parser: argparse.ArgumentParser) -> None:
-    """Add the argument NET."""
     parser.add_argument("network", metavar="NET", help="a network file")
 
 
@@ -51,8 +50,7 @@ def load_network(arguments: argparse.Namespace, output: str | None) -> "hwnn.Net
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    """Add the argument DATA."""
-    parser.add_argument("data", metavar="DATA", help="a delimited text table, or an .npz file")
+    parser.add_argument("data", metavar="DATA", help="a table, such as CSV or .xlsx, or a NumPy file")
 
 
 def add_output(parser: argparse.ArgumentParser, kind: str) -> None:
@@ -77,14 +75,12 @@ def add_label(parser: argparse.ArgumentParser) -> None:
 
 
 def add_vectors(parser: argparse.ArgumentParser) -> None:
-    """Add --vectors, the length of a check."""
     parser.add_argument(
         "--vectors", type=int, metavar="N", help="how many to compare (default: a million; fewer if slow)"
     )
 
 
 def add_hdl(parser: argparse._ActionsContainer, use: str) -> None:
-    """Add --hdl, with `use` as its help."""
     parser.add_argument("--hdl", nargs="+", action="extend", metavar="FILE", help=use)
 
 
@@ -135,12 +131,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
-    """Add --seed."""
     parser.add_argument("--seed", type=int, default=0, help="for all random choices (default: 0)")
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
-    """Add --force."""
     parser.add_argument("--force", action="store_true", help="replace files that you wrote or edited")
 
 

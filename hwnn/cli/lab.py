@@ -1,4 +1,4 @@
-"""Course labs: list them, make one for a student, and check the work."""
+"""The command `hwnn lab`, with its actions list, new, check and grade."""
 
 import argparse
 from dataclasses import asdict
@@ -8,8 +8,7 @@ from hwnn._util.text import shell_quote
 from hwnn.cli.common import Outcome, add_force, add_json, add_seed, keywords
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `hwnn lab`."""
+def add_lab_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     def action(name: str, text: str, act: object) -> argparse.ArgumentParser:
@@ -48,8 +47,8 @@ def _add_grade_arguments(parser: argparse.ArgumentParser) -> None:
     add_force(parser)
 
 
-def run(arguments: argparse.Namespace) -> Outcome:
-    """Run the chosen action."""
+def run_lab(arguments: argparse.Namespace) -> Outcome:
+    """Course labs: list them, make one for a student, and check the work."""
     outcome: Outcome = arguments.act(arguments)
     return outcome
 

@@ -165,5 +165,5 @@ def test_text_that_the_terminal_cannot_show_is_escaped(monkeypatch):
 def test_help_lists_each_command_and_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "hwnn", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert all(module.__name__.rpartition(".")[2].rstrip("_") in done.stdout for module in COMMANDS)
+    assert all(name in done.stdout for name in COMMANDS)
     assert "argparse" in done.stderr and "numpy" not in done.stderr and "amaranth" not in done.stderr

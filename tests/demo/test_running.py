@@ -63,3 +63,9 @@ def test_help_and_an_unknown_name_list_the_demos(capsys):
     assert main(["demo", "cats"]) == 2
     for text in capsys.readouterr():
         assert {line.split()[0] for line in text.splitlines() if line} >= set(DEMOS)
+
+
+def test_a_check_too_short_for_the_state_exits_with_3_and_is_not_written(tmp_path, capsys):
+    assert main(["demo", "identify", "--vectors", "3", "-o", str(tmp_path)]) == 3
+    assert "too few to test its state" in capsys.readouterr().out
+    assert list(tmp_path.iterdir()) == []
