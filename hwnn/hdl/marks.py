@@ -41,7 +41,7 @@ class Role(StrEnum):
     INPUT_BUFFER = auto()  # It belongs to a buffer that the stage before fills.
     OCCUPANCY = auto()  # It says which samples a buffer holds.
     WEIGHT_PORT = auto()  # It only holds samples back, so their order should not depend on it.
-    DATAPATH = auto()  # It is a memory of data, though no sample need reach it.
+    DATAPATH = auto()  # It holds data, not control, though no sample need reach it.
 
 
 def marked(*roles: Role) -> dict[str, str]:

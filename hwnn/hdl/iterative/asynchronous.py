@@ -231,7 +231,7 @@ class _RingBuilder:
         ]
         seed = map(xor, (*flips, ZERO), constant_bits(self.neurons.layer.noise_start, NOISE_REGISTER))
         (old,) = loop.step.read(_LFSR)
-        loop.load(_LFSR, [old._replace(bits=tuple(seed))], self.rom_delay)
+        loop.load(_LFSR, [old._replace(bits=tuple(seed))], self.rom_delay, is_data=True)
         taps = zip(old.bits[:NOISE_BITS], old.bits[NOISE_TAP:], strict=False)
         feedback = [loop.step.circuit.logic("fresh", xor, *pair) for pair in taps]
         loop.step.write(_LFSR, [old._replace(bits=(*old.bits[NOISE_BITS:], *feedback))])
@@ -327,7 +327,7 @@ class _RingBuilder:
         # While the pipeline fills, the ring rotates unchanged, and so brings neuron 0 to its end.
         initial = neurons.initial_state(loop)
         rotated = [initial[(-self.warm_up - 1 - index) % neurons.size] for index in range(neurons.size)]
-        loop.load(self.ring, rotated)
+        loop.load(self.ring, rotated, is_data=True)
         if any(layer.temperatures):
             self._add_lfsr(initial)
         loop.count(self.sweep, loop.count(self.position, wraps=True))

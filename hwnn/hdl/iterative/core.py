@@ -106,7 +106,8 @@ class IterativeCore(Core):
         registers = {}
         for name, wait in waits.items():
             initial = blocks["start"].output(name)
-            registers[name] = Signal(len(initial), name=name, reset_less=True)
+            marks = marked(Role.DATAPATH) if name in self.loop.data_registers else {}
+            registers[name] = Signal(len(initial), name=name, reset_less=True, attrs=marks)
             with m.If(load):
                 m.d.sync += registers[name].eq(initial)
             if name in self.loop.step.outputs:

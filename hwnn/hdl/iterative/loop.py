@@ -64,6 +64,8 @@ class Loop:
         The layer's inputs, as `start` reads them.
     waits : dict of str to int
         For each register, the number of steps for which it keeps its initial value.
+    data_registers : set of str
+        The registers that hold data even if no input reaches them. The stream prover abstracts them away.
     rom : LoopRom or None
         A ROM that the circuits read.
     max_steps : int
@@ -82,6 +84,7 @@ class Loop:
         self.answer = self.new_circuit()
         self.inputs = self.start.read(_bus_of("inputs", formats))
         self.waits: dict[str, int] = {}
+        self.data_registers: set[str] = set()
         self.rom: LoopRom | None = None
         self.max_steps = 0
         self.stops_early = False
@@ -93,10 +96,15 @@ class Loop:
         logic.circuit.initialised = True
         return logic
 
-    def load(self, bus: Bus, initial: Sequence[Word], wait: int = 0) -> Bus:
-        """Make `bus` a register. It keeps its `initial` values for `wait` steps, and until it is written."""
+    def load(self, bus: Bus, initial: Sequence[Word], wait: int = 0, *, is_data: bool = False) -> Bus:
+        """Make `bus` a register, and with `is_data` one of the `data_registers`.
+
+        It keeps its `initial` values for `wait` steps, and until it is written.
+        """
         self.start.write(bus, initial)
         self.waits[bus.name] = wait
+        if is_data:
+            self.data_registers.add(bus.name)
         return bus
 
     def register(self, name: str, ranges: Sequence[ValueRange], initial: int = 0, wait: int = 0) -> Bus:

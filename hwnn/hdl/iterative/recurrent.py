@@ -164,7 +164,7 @@ def synchronous_loop(layer: Recurrent, formats: Sequence[Format], architecture: 
     loop = Loop(formats, architecture, effort)
     arithmetic = loop.step.arithmetic
     circuit = loop.step.circuit
-    state = loop.load(neurons.state_bus("state"), neurons.initial_state(loop))
+    state = loop.load(neurons.state_bus("state"), neurons.initial_state(loop), is_data=True)
     old = loop.step.read(state)
     totals = [LinearCombination.of(row, old) for row in neurons.weights.tolist()]
     biases = neurons.bias.tolist()

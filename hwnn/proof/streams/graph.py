@@ -17,10 +17,6 @@ _INVERTED = "$or", "$not", "$ne", "$reduce_or", "$reduce_bool"
 _OF_ZEROS = "$or", "$reduce_or", "$reduce_bool", "$logic_not"
 
 
-# The ports of a loop's circuits that are datapath, though no sample need reach them.
-_LOOP_STATE_PORTS = {"state", "ring", "noise_source"}
-
-
 class StreamPorts(NamedTuple):
     """The names of one stream's ports. Only AXI has `last`."""
 
@@ -203,7 +199,7 @@ class BitGraph:
         )
 
     def _other_data(self) -> Iterator[int]:
-        """Yield the sources of data other than samples: wide ports, memories and the states of loops."""
+        """Yield the sources of data other than samples: wide ports, RAMs, and what is marked as data."""
         for nets in map(self.port, self.inputs):
             if len(nets) > 1:
                 yield from nets
@@ -211,9 +207,7 @@ class BitGraph:
             cell = node.cell
             if node.kind == "memory" and (self.writes(cell) or Role.DATAPATH in _memory_roles(cell)):
                 yield number
-        for scope in self.netlist.scopes.values():
-            for name in _LOOP_STATE_PORTS & scope.module.ports.keys():
-                yield from scope.wire(scope.module.ports[name].bits)
+        yield from (net for net, roles in self._roles.items() if Role.DATAPATH in roles)
 
     def _fanout(self, sources: Iterable[int], stops: Container[int]) -> set[int]:
         stack = [net for net in sources if net in self.nodes]
