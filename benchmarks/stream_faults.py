@@ -12,7 +12,7 @@ from measuring import print_heading, print_row
 import hwnn
 from hwnn import Dense, Learning, Network, Recurrent, Step
 from hwnn.proof.streams import prove_streams
-from hwnn.proof.streams.monitor import streams_of
+from hwnn.proof.streams.control import streams_of
 from hwnn.verify.native import Program, Simulation, read_design
 from hwnn.verify.sources import Sources
 

@@ -219,7 +219,7 @@ class Evidence:
         for cell in (cell for module in design.modules.values() for cell in module.cells.values()):
             is_own = cell.attributes.src.partition(":")[0] in sources.labels
             if is_own and cell.type == "$mul" and "1" not in cell.parameters.get("A_SIGNED", ""):
-                return design.place(cell.attributes)
+                return design.message_prefix(cell.attributes)
         return None
 
     def _control_hint(self, expected: Codes, cycles: int) -> Hint:

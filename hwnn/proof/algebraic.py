@@ -325,7 +325,7 @@ class AlgebraicRewriter:
         return ranks
 
     def _useful_relations(self) -> list[tuple[int, LinearForm]]:
-        """Return the cone's relations, except those with a parity that nothing else has, and so stays."""
+        """Return the cone's relations, except any with a parity term that no other relation could cancel."""
         cone = self._ranks
         gates = [node for node in cone if node not in self._cut]
         rules = [(gate, relation) for gate in gates for relation in self._relations.of(gate)]

@@ -7,33 +7,124 @@ equal, the reference goes on from the wire, and the next layer's proof need not 
 inputs.
 
 Guesses decide only how long this takes. A cut point can add spurious counterexamples, but never hides a real
-one.
+one. Real ones come from `CounterexampleSearch`, which is random simulation guided by the solver.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache, reduce
 from itertools import chain, islice
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
 from hwnn._util.progress import step
+from hwnn.model import Model, to_values
 from hwnn.proof.algebraic import AlgebraicRewriter, Relations
 from hwnn.proof.circuit import GateCircuit, Wire
-from hwnn.proof.counterexamples import CounterexampleSearch
-from hwnn.proof.gates import Bits, GateGraph
+from hwnn.proof.gates import Bits, GateGraph, value_of
 from hwnn.proof.numbers import BoundedSum, Number, in_range
 from hwnn.proof.range_analysis import RangeAnalysis
 from hwnn.proof.reference import Obligation, reference, wire_names
 from hwnn.proof.sat import solve
-from hwnn.spec import Network, Winner
+from hwnn.spec import Format, Network, Winner
 
 # How many gates behind a rewritten sum's bits the cut is placed, in successive queries.
 _CUT_DEPTHS = (0, 3, 8)
 _PATTERNS_PER_OBLIGATION = 128
 _MIN_PATTERNS = 1024
+
+_RANDOM_PATTERNS = 2048
+# The inputs that a witness leaves open are filled at random so many times.
+_PATTERNS_PER_WITNESS = 32
+# A search of rare conditions tries one for every so many conflicts of its budget.
+_CONFLICTS_PER_CONDITION = 10
+
+
+class Counterexample(Exception):
+    """Holds the real values of `inputs` for which the circuit's answer is not the model's."""
+
+    def __init__(self, inputs: list[float]) -> None:
+        self.inputs = inputs
+
+
+class CounterexampleSearch:
+    """Compares `circuit` with the model of `network` by simulation, first on random patterns.
+
+    The constructor and the `try_` methods raise `Counterexample` if they find one.
+    """
+
+    def __init__(self, circuit: GateCircuit, network: Network, seed: int) -> None:
+        self._circuit = circuit
+        self._network = network
+        self._model = Model(network)
+        self._random = Random(seed)
+        gates = circuit.logic.gates
+        self._nodes = circuit.logic.cone([*circuit.outputs, *circuit.inputs])
+        self._variables = [node for node in self._nodes if not gates[node].inputs]
+        values = self._compare({}, _RANDOM_PATTERNS)
+        self._values = values
+
+        ones = (1 << _RANDOM_PATTERNS) - 1
+        stuck_at = {node: values[node] & 1 for node in self._nodes if values[node] & ones in (0, ones)}
+        observed = [bit for node in self._nodes if node not in stuck_at for bit in gates[node].inputs]
+        observed += circuit.outputs
+        # The literals that were never true, though they feed an output or a gate that toggled.
+        self._rare = sorted({(bit & ~1) | stuck_at[bit >> 1] for bit in observed if bit >> 1 in stuck_at})
+
+    def check_assumption(self, assumption: int) -> None:
+        """Check that a literal is true in every random pattern, as a false premise would prove anything."""
+        logic = self._circuit.logic
+        values = self._values
+        nodes = logic.cone([assumption], values)
+        values.update((node, 0) for node in nodes if node not in values and not logic.gates[node].inputs)
+        logic.simulate(nodes, values)
+        if ~value_of(assumption, values) % (1 << _RANDOM_PATTERNS):
+            raise AssertionError("a premise of the proof is false")
+
+    def try_witness(self, witness: Mapping[int, int]) -> None:
+        """Try the inputs that a solver chose, perhaps while it saw only a part of the circuit."""
+        if any(node in witness for node in self._variables):
+            self._compare(witness, _PATTERNS_PER_WITNESS)
+
+    def try_rare_conditions(self, conflicts: int) -> None:
+        """Ask the solver for inputs that toggle gates which random patterns never did, and try those."""
+        for _ in range(min(len(self._rare), conflicts // _CONFLICTS_PER_CONDITION)):
+            condition = self._rare.pop()
+            result = solve(self._circuit.logic, condition, (), conflicts)
+            if result.witness:
+                self.try_witness(result.witness)
+            elif not result.unsatisfiable:
+                self._rare.insert(0, condition)
+
+    def _compare(self, witness: Mapping[int, int], patterns: int) -> dict[int, int]:
+        """Simulate so many random completions of `witness`, and return the value of each node."""
+        circuit = self._circuit
+        network = self._network
+        values = {
+            node: -witness[node] if node in witness else self._random.getrandbits(patterns)
+            for node in self._variables
+        }
+        circuit.logic.simulate(self._nodes, values)
+        inputs = _codes(circuit.inputs, network.input_formats, values, patterns)
+        wrong = self._model(inputs) != _codes(circuit.outputs, network.output_formats, values, patterns)
+        if wrong.any():
+            first = inputs[wrong.any(axis=1).argmax()]
+            raise Counterexample(to_values(first, network.input_formats).tolist())
+        return values
+
+
+def _codes(bits: Bits, formats: tuple[Format, ...], values: Mapping[int, int], patterns: int) -> np.ndarray:
+    """Return the simulated codes of a port, shaped (patterns, elements)."""
+    packed = ((value_of(bit, values) % (1 << patterns)).to_bytes(patterns // 8, "little") for bit in bits)
+    rows = iter(np.unpackbits(np.frombuffer(b"".join(packed), np.uint8)).reshape(len(bits), patterns))
+    codes = []
+    for fmt in formats:
+        unsigned = (1 << np.arange(fmt.width)) @ np.array(list(islice(rows, fmt.width)), np.int64)
+        codes.append((unsigned - fmt.min_code) % (1 << fmt.width) + fmt.min_code)
+    return np.array(codes).T
 
 
 class _Abstraction(NamedTuple):
@@ -107,9 +198,9 @@ class EquivalenceChecker:
         self.unproved = []
         if not any(isinstance(layer, Winner) for layer in self._network.layers):
             return self._prove_outputs(scan=False)
-        # People find a winner by a linear scan, and hwnn by a tournament.
-        is_by_hand = not self._circuit.named
-        return self._prove_outputs(scan=is_by_hand) or self._prove_outputs(scan=not is_by_hand)
+        # Hand-written designs usually find a winner by a linear scan, and hwnn's by a tournament.
+        is_hand_written = not self._circuit.named
+        return self._prove_outputs(scan=is_hand_written) or self._prove_outputs(scan=not is_hand_written)
 
     def _prove_outputs(self, scan: bool) -> bool:
         expected = reference(self._logic, self._network, self._circuit.inputs, self._discharge, scan)
@@ -208,16 +299,16 @@ class EquivalenceChecker:
 
 
 def _wires_by_name(circuit: GateCircuit, network: Network) -> dict[str, Wire]:
-    """Return each neuron's named wire if it has the right width, or else any part of `o_data` it is."""
+    """Return each neuron's named wire if that has the right width, or else its slice of `o_data`, if any."""
     names = wire_names(network)
     outputs = iter(circuit.outputs)
     wires: dict[str, Wire] = {
-        name: tuple(islice(outputs, stored.width))
-        for name, stored in zip(names[-1], network.output_formats, strict=True)
+        name: tuple(islice(outputs, fmt.width))
+        for name, fmt in zip(names[-1], network.output_formats, strict=True)
     }
-    for name, stored in zip(chain(*names), chain(*network.formats[1:]), strict=True):
+    for name, fmt in zip(chain(*names), chain(*network.formats[1:]), strict=True):
         wire = circuit.named.get(name, ())
-        if len(wire) == stored.width:
+        if len(wire) == fmt.width:
             wires[name] = wire
     return wires
 
@@ -303,7 +394,7 @@ class _SignatureMatcher:
     def _signature(self, bit: int | None) -> int | None:
         if bit is None or bit >> 1 not in self._values:
             return None
-        return (self._values[bit >> 1] ^ -(bit & 1)) & self._mask
+        return value_of(bit, self._values) & self._mask
 
 
 def _sweeping_patterns(
@@ -324,7 +415,8 @@ def _sweeping_patterns(
         raises_sum = np.array([total.get(node, 0) * form.get(node, 0) > 0 for total in sums])[served]
         fractions = rng.integers(2**53, size=count).astype(object)
         uniform = number.low + (fractions * (number.high - number.low + 1) >> 53)
-        extreme = np.array([number.low, number.high], object)[(raises_sum == (bias > 0)).astype(int)]
+        goes_high = raises_sum == (bias > 0)
+        extreme = np.array([number.low, number.high], object)[goes_high.astype(int)]
         codes = np.where(rng.random(count) < abs(bias), extreme, uniform)
         for position, bit in enumerate(number.bits):
             packed = np.packbits((codes >> position & 1).astype(bool), bitorder="little")

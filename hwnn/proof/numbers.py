@@ -161,14 +161,17 @@ def build_sum(logic: GateGraph, form: LinearForm, width: int) -> Bits:
     offset = form.get(CONSTANT, 0)
     for node in sorted(form.nodes):
         weight = form[node]
-        offset += min(weight, 0)  # -x is (not x) - 1.
+        literal = node << 1
+        if weight < 0:  # -x is (not x) - 1.
+            literal ^= 1
+            offset += weight
         for position in range(min(abs(weight).bit_length(), width)):
             if abs(weight) >> position & 1:
-                columns[position].append(node << 1 | (weight < 0))
+                columns[position].append(literal)
     for position, column in enumerate(columns[:width]):
         column.append(offset >> position & 1)
         while len(column) > 1:
-            addends = column.popleft(), column.popleft(), column.popleft() if column else 0
+            addends = [column.popleft() if column else 0 for _ in range(3)]
             column.append(logic.parity(addends))
             carry = logic.majority(*addends)
             if carry and position < width - 1:

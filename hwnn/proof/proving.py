@@ -12,9 +12,8 @@ from hwnn._util.notebook import Displayed
 from hwnn._util.progress import step
 from hwnn.errors import HwnnError, check_seed
 from hwnn.proof.circuit import GateCircuit
-from hwnn.proof.counterexamples import Counterexample, CounterexampleSearch
 from hwnn.proof.design import WordLevelDesign
-from hwnn.proof.equivalence import EquivalenceChecker
+from hwnn.proof.equivalence import Counterexample, CounterexampleSearch, EquivalenceChecker
 from hwnn.proof.gates import Bits, Deadline, OutOfTime, Unprovable
 from hwnn.proof.handshakes import prove_handshake
 from hwnn.proof.reference import wire_names
@@ -38,8 +37,7 @@ if TYPE_CHECKING:
 Status = Literal["proved", "wrong", "undecided"]
 
 DEFAULT_TIMEOUT = 300
-# The budget per SAT query in the first attempt at a proof, and the factor by which each further one raises
-# it.
+# The budget per SAT query in the first attempt at a proof, and its growth in each further attempt.
 _FIRST_CONFLICTS = 2_000
 _CONFLICT_GROWTH = 8
 _HEADINGS = {"proved": "PROVED", "wrong": "FAIL", "undecided": "NOT DECIDED"}
@@ -224,22 +222,23 @@ def _prove_answers(
     """Prove a design's answers. Only the simulator declares it wrong, so every counterexample is replayed."""
 
     @cache
-    def test(inputs: tuple[float, ...] | None = None) -> None:
+    def run_check(inputs: tuple[float, ...] | None = None) -> None:
+        """Simulate the design on these `inputs`, or else on the usual vectors, and raise if it fails."""
         verdict = simulate(inputs=inputs)
         if not verdict:
             raise _SimulationFailed(verdict.failure)
 
     try:
         try:
-            latency = _prove_design(testbench, test, timeout, seed)
+            latency = _prove_design(testbench, run_check, timeout, seed)
             if testbench.needs_four_states:  # The proof is of the hardware, which has no x and no $finish.
-                test()
+                run_check()
             return Proof(testbench.top, "proved", _claim(testbench, latency))
         except Counterexample as found:
-            test(tuple(found.inputs))
+            run_check(tuple(found.inputs))
             reason = "its answer can depend on an undefined value, or on a state that it may never reach"
         except Unprovable as error:
-            test()
+            run_check()
             reason = f"it passes `hwnn verify`, but {error}"
         except OutOfTime as error:
             reason = f"{timeout:g} s was not enough{error}; allow more with --timeout"
@@ -250,8 +249,11 @@ def _prove_answers(
 
 @step("Proving")
 @collecting_seldom()
-def _prove_design(testbench: Testbench, test: Callable[[], None], timeout: float, seed: int) -> int:
-    """Return the design's latency once it is proved. Every other ending is an exception."""
+def _prove_design(testbench: Testbench, run_check: Callable[[], None], timeout: float, seed: int) -> int:
+    """Prove the design and return its latency. `run_check` simulates it, and raises if it is wrong.
+
+    A proof that does not succeed raises `Counterexample`, `Unprovable` or `OutOfTime`.
+    """
     if not testbench.interface.is_plain:
         raise Unprovable("a proof takes only designs whose vectors and answers are one beat each")
     names = [name for layer in wire_names(testbench.network) for name in layer]
@@ -265,13 +267,13 @@ def _prove_design(testbench: Testbench, test: Callable[[], None], timeout: float
         circuit = GateCircuit(hardware, latency, names, deadline, start)
         sideband = circuit.outputs[width:]
         circuit.outputs = circuit.outputs[:width]
-        _prove_equivalent(circuit, testbench.network, test, deadline, seed)
-        _prove_sideband(circuit, sideband, testbench, test)
+        _prove_equivalent(circuit, testbench.network, run_check, deadline, seed)
+        _prove_sideband(circuit, sideband, testbench, run_check)
     return latency
 
 
 def _prove_equivalent(
-    circuit: GateCircuit, network: Network, test: Callable[[], None], deadline: Deadline, seed: int
+    circuit: GateCircuit, network: Network, run_check: Callable[[], None], deadline: Deadline, seed: int
 ) -> None:
     """Alternate attempts at a proof with searches for a fault, with a growing budget for both."""
     search = CounterexampleSearch(circuit, network, seed)
@@ -281,7 +283,7 @@ def _prove_equivalent(
     def look_for_fault(budget: int) -> None:
         search.try_rare_conditions(budget)
         deadline.check()
-        test()
+        run_check()
 
     checker = EquivalenceChecker(circuit, network, search, lambda: look_for_fault(conflicts), seed)
     try:
@@ -293,22 +295,22 @@ def _prove_equivalent(
 
 
 def _prove_sideband(
-    circuit: GateCircuit, sideband: Bits, testbench: Testbench, test: Callable[[], None]
+    circuit: GateCircuit, sideband: Bits, testbench: Testbench, run_check: Callable[[], None]
 ) -> None:
-    """Prove that the bits above an answer show no broken rule of the wiring, and then any TLAST high."""
+    """Prove the bits above an answer: a low one for each of the wiring's assertions, then any TLAST, high."""
     expected = [0] * len(testbench.wiring.assertions)
     if testbench.interface.marks_last:
         expected.append(1)
     miter = circuit.logic.miter(sideband, expected)
     result = solve(circuit.logic, miter, (), _FIRST_CONFLICTS)
     if result.is_unknown:
-        test()
+        run_check()
         result = solve(circuit.logic, miter, (), math.inf)
     if result.witness is not None:
         word = sum(result.witness.get(bit >> 1, 0) << position for position, bit in enumerate(circuit.inputs))
         formats = testbench.network.input_formats
         codes = unpack(to_limbs(word, len(circuit.inputs)), formats)
-        raise Counterexample([code * stored.step for code, stored in zip(codes, formats, strict=True)])
+        raise Counterexample([code * fmt.step for code, fmt in zip(codes, formats, strict=True)])
 
 
 def _claim(testbench: Testbench, latency: int) -> str:

@@ -5,7 +5,7 @@ obligation. The prover may give back the design's own bits once it has proved th
 then goes on from those.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, reduce, singledispatch
 from itertools import islice
 from typing import NamedTuple
@@ -74,7 +74,7 @@ def reference(
     quicker if it matches the design. Raises `Unprovable` for a kind of layer that has no reference.
     """
     bits = iter(inputs)
-    tensors = [[_in_format(tuple(islice(bits, stored.width)), stored) for stored in network.input_formats]]
+    tensors = [[_in_format(tuple(islice(bits, fmt.width)), fmt) for fmt in network.input_formats]]
     for index, (layer, names) in enumerate(zip(network.layers, wire_names(network), strict=True)):
         numbers = [number for source in network.sources[index] for number in tensors[source]]
         context = ReferenceContext(logic, network, index, numbers, names, discharge, scan)
@@ -124,50 +124,28 @@ def layer_reference(layer: Layer, context: ReferenceContext) -> list[Number]:
 
 
 @layer_reference.register
-def _neurons_reference(layer: Dense | Distance, context: ReferenceContext) -> list[Number]:
-    return _neurons(context.logic, layer, context.inputs, context.formats, context.names, context.discharge)
-
-
-@layer_reference.register
-def _products_reference(layer: Products, context: ReferenceContext) -> list[Number]:
-    logic, _, _, inputs, names, discharge, _ = context
-    return list(_products(logic, layer, inputs, names, context.output_formats, discharge))
-
-
-@layer_reference.register
-def _winner_reference(layer: Winner, context: ReferenceContext) -> list[Number]:
-    outputs = _winner(context.logic, layer, context.inputs, context.formats, context.discharge, context.scan)
-    return [
-        _in_format(output.resized(stored.width), stored, (0, output.high))
-        for output, stored in zip(outputs, context.output_formats, strict=True)
-    ]
-
-
-@layer_reference.register
 def _no_reference(layer: Recurrent | Spiking | Feedback, context: ReferenceContext) -> list[Number]:
     """Declined, as a reference is combinational. `prove` refuses such a network before it comes here."""
     raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
 
 
-def _in_format(bits: Bits, stored: Format, codes: tuple[int, int] | None = None) -> Number:
+def _in_format(bits: Bits, fmt: Format, codes: tuple[int, int] | None = None) -> Number:
     """Return `bits` as a number in a format. `codes` is its range, if it is known to be narrower."""
-    low, high = codes or (stored.min_code, stored.max_code)
-    signed = stored.min_code < 0
+    low, high = codes or (fmt.min_code, fmt.max_code)
+    signed = fmt.min_code < 0
     form_low, form_high = Number(bits, signed, low, high).form.bounds
     return Number(bits, signed, max(low, form_low), min(high, form_high))
 
 
-def _neurons(
-    logic: GateGraph,
-    layer: Dense | Distance,
-    inputs: list[Number],
-    formats: Sequence[Format],
-    names: list[str],
-    discharge: Discharge,
-) -> list[Number]:
+@layer_reference.register
+def _neurons(layer: Dense | Distance, context: ReferenceContext) -> list[Number]:
+    logic = context.logic
+    inputs = context.inputs
+    formats = context.formats
+    discharge = context.discharge
     if isinstance(layer, Dense) and not layer.has_exact_sum:
         neurons = _AccumulatingReference(logic, AccumulatingModel(layer, formats), inputs, discharge)
-        return [neurons.output(neuron, name) for neuron, name in enumerate(names)]
+        return [neurons.output(neuron, name) for neuron, name in enumerate(context.names)]
     model: DenseModel
     if isinstance(layer, Distance):
         model = DistanceModel(layer, formats)
@@ -179,15 +157,15 @@ def _neurons(
             for weights, bias in zip(model.weights, model.bias, strict=True)
         ]
     activations = [
-        ActivationGates(layer, stored, model.sum_bits, total.low, total.high)
-        for total, stored in zip(totals, layer.output_formats, strict=True)
+        ActivationGates(layer, fmt, model.sum_bits, total.low, total.high)
+        for total, fmt in zip(totals, layer.output_formats, strict=True)
     ]
     obligations = [
         Obligation(name, inputs, total, activation)
-        for name, total, activation in zip(names, totals, activations, strict=True)
+        for name, total, activation in zip(context.names, totals, activations, strict=True)
     ]
     outputs = zip(discharge(obligations), layer.output_formats, activations, strict=True)
-    return [_in_format(bits, stored, activation.codes) for bits, stored, activation in outputs]
+    return [_in_format(bits, fmt, activation.codes) for bits, fmt, activation in outputs]
 
 
 def _distances(
@@ -239,26 +217,23 @@ def _multiply(logic: GateGraph, a: Number, b: Number) -> BoundedSum:
     return BoundedSum(form, min(corners), max(corners))
 
 
-def _products(
-    logic: GateGraph,
-    layer: Products,
-    inputs: list[Number],
-    names: list[str],
-    output_formats: Sequence[Format],
-    discharge: Discharge,
-) -> Iterator[Number]:
+@layer_reference.register
+def _products(layer: Products, context: ReferenceContext) -> list[Number]:
     @cache
-    def times(a: Number, b: Number, name: str, stored: Format | None) -> Number:
-        total = _multiply(logic, a, b)
-        width = stored.width if stored else width_for(total.low, total.high)
-        signed = stored.min_code < 0 if stored else total.low < 0
-        (bits,) = discharge([Obligation(name, [a, b], total, lambda _, number: number.resized(width))])
+    def times(a: Number, b: Number, name: str, fmt: Format | None) -> Number:
+        total = _multiply(context.logic, a, b)
+        width = fmt.width if fmt else width_for(total.low, total.high)
+        signed = fmt.min_code < 0 if fmt else total.low < 0
+        obligation = Obligation(name, [a, b], total, lambda _, number: number.resized(width))
+        (bits,) = context.discharge([obligation])
         return Number(bits, signed, total.low, total.high)
 
-    for term, name, stored in zip(layer.terms, names, output_formats, strict=True):
-        *factors, last = (inputs[index] for index in term)
+    outputs = []
+    for term, name, fmt in zip(layer.terms, context.names, context.output_formats, strict=True):
+        *factors, last = (context.inputs[index] for index in term)
         rest = reduce(lambda a, b: times(a, b, "", None), factors) if factors else ONE
-        yield times(rest, last, name, stored)
+        outputs.append(times(rest, last, name, fmt))
+    return outputs
 
 
 class _IndexedScore(NamedTuple):
@@ -266,15 +241,12 @@ class _IndexedScore(NamedTuple):
     index_bits: Bits
 
 
-def _winner(
-    logic: GateGraph,
-    layer: Winner,
-    inputs: list[Number],
-    formats: Sequence[Format],
-    discharge: Discharge,
-    scan: bool,
-) -> list[Number]:
+@layer_reference.register
+def _winner(layer: Winner, context: ReferenceContext) -> list[Number]:
     """Build an argmax or argmin. Of equal scores, the first wins."""
+    logic = context.logic
+    inputs = context.inputs
+    formats = context.formats
     sign = -1 if layer.lowest else 1
     best = min if layer.lowest else max
 
@@ -285,25 +257,29 @@ def _winner(
         a = first.score
         b = second.score
         lead = BoundedSum.of([(sign, a), (-sign, b)])
-        ((first_wins,),) = discharge([Obligation("", [a, b], lead, is_not_negative)])
+        ((first_wins,),) = context.discharge([Obligation("", [a, b], lead, is_not_negative)])
         width = max(len(a.bits), len(b.bits)) + 1
         bits = logic.mux_word(first_wins, a.resized(width), b.resized(width))
         score = Number(bits, True, best(a.low, b.low), best(a.high, b.high))
         return _IndexedScore(score, logic.mux_word(first_wins, first.index_bits, second.index_bits))
 
-    fraction_bits = max(stored.fraction_bits for stored in formats)
+    fraction_bits = max(fmt.fraction_bits for fmt in formats)
     index_width = len(inputs).bit_length()
     scores = [
-        _IndexedScore(number.shifted(fraction_bits - stored.fraction_bits), constant(index, index_width))
-        for index, (number, stored) in enumerate(zip(inputs, formats, strict=True))
+        _IndexedScore(number.shifted(fraction_bits - fmt.fraction_bits), constant(index, index_width))
+        for index, (number, fmt) in enumerate(zip(inputs, formats, strict=True))
     ]
-    while len(scores) > 1 and not scan:
+    while len(scores) > 1 and not context.scan:
         scores = [reduce(better, scores[first : first + 2]) for first in range(0, len(scores), 2)]
     winner = reduce(better, scores).index_bits
-    if not layer.one_hot:
-        return [Number(winner, False, 0, len(inputs) - 1)]
+    if layer.one_hot:
+        differs = [logic.miter(winner, constant(index, index_width)) for index in range(len(inputs))]
+        outputs = [Number.flag(bit ^ 1) for bit in differs]
+    else:
+        outputs = [Number(winner, False, 0, len(inputs) - 1)]
     return [
-        Number.flag(logic.miter(winner, constant(index, index_width)) ^ 1) for index in range(len(inputs))
+        _in_format(output.resized(fmt.width), fmt, (0, output.high))
+        for output, fmt in zip(outputs, context.output_formats, strict=True)
     ]
 
 
@@ -367,14 +343,14 @@ class _AccumulatingReference:
         if layer.accumulator and layer.bias_position != "after":
             last = _QuantiserGates(layer.accumulator, model.sum_bits, total)
         low, high = last.bounds if last else (total.low, total.high)
-        stored = layer.output_formats[neuron]
-        activation = ActivationGates(layer, stored, model.sum_bits, low, high)
+        fmt = layer.output_formats[neuron]
+        activation = ActivationGates(layer, fmt, model.sum_bits, low, high)
 
         def finish(logic: GateGraph, number: Number) -> Bits:
             return activation(logic, last.rescaled(last.gates(logic, number)) if last else number)
 
         (bits,) = self._discharge([Obligation(name, list(map(_unscaled, operands)), total, finish)])
-        return _in_format(bits, stored, activation.codes)
+        return _in_format(bits, fmt, activation.codes)
 
     def _product(self, weight: int, number: Number) -> Number:
         exact = BoundedSum.of([(weight, number)])

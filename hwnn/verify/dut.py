@@ -57,7 +57,7 @@ class Dut:
 
     def error(self, mismatch: PortMismatch) -> HwnnError:
         """Return the error for a `mismatch`, with the module's name and source location."""
-        return HwnnError(f"{self.design.place(self.module.attributes)}{self.top} {mismatch}")
+        return HwnnError(f"{self.design.message_prefix(self.module.attributes)}{self.top} {mismatch}")
 
 
 def read_dut(sources: Sources, name: str) -> Dut:

@@ -20,4 +20,4 @@ def prove(tmp_path):
 @pytest.fixture
 def no_search(monkeypatch):
     """With no second, longer attempt, only the algebra can prove a wide sum."""
-    monkeypatch.setattr("hwnn.proof.counterexamples.CounterexampleSearch.try_rare_conditions", None)
+    monkeypatch.setattr("hwnn.proof.equivalence.CounterexampleSearch.try_rare_conditions", None)

@@ -7,6 +7,7 @@ import pytest
 
 import hwnn
 from hwnn.cli import main
+from hwnn.proof.reference import layer_reference
 from hwnn.verify.packing import pack
 from tests.networks import XOR, random_network, random_stack, with_random_activations
 from tests.proof import by_hand, mutants
@@ -111,7 +112,7 @@ def test_a_fault_that_the_solver_cannot_reach_is_not_decided(prove):
 
 
 def test_a_kind_of_layer_with_no_reference_is_not_decided(monkeypatch):
-    monkeypatch.setattr("hwnn.proof.reference.Dense", hwnn.Distance)
+    monkeypatch.setattr("hwnn.proof.reference.layer_reference", layer_reference.dispatch(hwnn.Recurrent))
     assert "no reference for a Dense layer" in hwnn.prove(XOR, stages=0).message
 
 

@@ -19,9 +19,13 @@ from hwnn import (
 )
 from hwnn.hdl.marks import ATTRIBUTE, Role
 from hwnn.proof.streams import prove_streams
-from hwnn.proof.streams.monitor import streams_of
+from hwnn.proof.streams.control import streams_of
+from hwnn.proof.streams.graph import BitGraph
 from hwnn.proof.streams.rules import FRAMED, HELD, LOST, REORDERED, REPEATED, STUCK
 from hwnn.proof.streams.taint import TaintAnalysis
+from hwnn.verify.netlist.design import read_design
+from hwnn.verify.netlist.flatten import Netlist
+from hwnn.verify.sources import Sources
 from tests.hdl.iterative.networks import random_loops
 from tests.networks import XOR
 
@@ -86,7 +90,7 @@ def edited(core, pattern, replacement):
     return proof_of(core, modules)
 
 
-def in_shell(core, changes, count_bits=2):
+def in_wrapper(core, changes, count_bits=2):
     logic = " ".join(f"assign {wire} = {value};" for wire, value in (SOUND | changes).items())
     name, outputs, top = core.network.name, streams_of(core)[1], core.output_beats.width - 1
     (ports,) = re.findall(rf"^module {name} \((.*?)\);", core.modules, re.MULTILINE | re.DOTALL)
@@ -95,13 +99,13 @@ def in_shell(core, changes, count_bits=2):
     links = ", ".join(f".{port}({inner.get(port, port)})" for port in re.findall(r"(\w+),?\n", ports))
     for port, wire in inner.items():
         logic = logic.replace(wire.upper(), port)
-    shell = f"""module {name} ({ports});
+    wrapper = f"""module {name} ({ports});
         wire valid, ready, step; wire [{top}:0] data; reg [{top}:0] first; reg [{count_bits - 1}:0] n;
         sound inside ({links}); {logic}
         always @(posedge clk) if (rst) n <= 0; else if (step) n <= n + 1'b1;
         always @(posedge clk) if (n == 0) first <= data;
         endmodule\n"""
-    return proof_of(core, core.modules.replace(f"module {name} (", "module sound (") + shell)
+    return proof_of(core, core.modules.replace(f"module {name} (", "module sound (") + wrapper)
 
 
 def assert_broken(proof, rule):
@@ -121,11 +125,11 @@ def test_each_kind_is_proved_and_waits_no_longer_than_its_latency(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fault_at_the_output_is_found(kind, fault):
     rule, changes = FAULTS[fault]
-    assert_broken(in_shell(built(kind), changes), rule)
+    assert_broken(in_wrapper(built(kind), changes), rule)
 
 
-def test_a_shell_with_no_fault_is_proved():
-    assert in_shell(built("pipeline"), {})
+def test_a_wrapper_with_no_fault_is_proved():
+    assert in_wrapper(built("pipeline"), {})
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -146,7 +150,7 @@ def test_a_valid_flag_with_no_reset_is_found(kind):
         ("axi", r"if \(taken\) (beat0 <=)", r"\1"),
     ],
 )
-def test_a_register_that_loads_out_of_turn_is_found_by_its_data(kind, pattern, replacement):
+def test_a_register_with_a_wrong_enable_is_found_by_taint_analysis(kind, pattern, replacement):
     assert_broken(edited(built(kind), pattern, replacement), REORDERED)
 
 
@@ -163,22 +167,22 @@ def test_tlast_on_every_beat_is_found():
 
 
 def test_a_fault_after_a_long_stall_has_a_short_trace():
-    proof = in_shell(built("pipeline"), {"step": "valid & ~READY", "ready": "READY | &n"}, count_bits=8)
+    proof = in_wrapper(built("pipeline"), {"step": "valid & ~READY", "ready": "READY | &n"}, count_bits=8)
     assert_broken(proof, HELD)
     assert proof[HELD].trace[-1].startswith(f"{4 + 255} ")
 
 
-def test_a_gate_that_control_shuts_only_with_its_neighbours_passes_no_data():
+def test_gates_that_control_blocks_only_as_a_group_pass_no_taint():
     assert prove_streams(build_core(random_loops(17, 5), family="gowin"), seconds=300)
 
 
-def test_a_core_that_holds_more_than_it_says_is_counted_again():
+def test_a_monitor_whose_count_overflows_is_widened():
     core = build_core(XOR, stages=12)
     core.interval = 100
     assert prove_streams(core, seconds=300)[LOST].cycles == 11
 
 
-def test_a_search_that_stops_short_fails_the_last_check(monkeypatch):
+def test_an_incomplete_taint_analysis_fails_the_invariant_check(monkeypatch):
     spread = TaintAnalysis._propagate
     monkeypatch.setattr(TaintAnalysis, "_propagate", lambda self: islice(spread(self), 2))
     with pytest.raises(RuntimeError, match="invariant"):
@@ -186,7 +190,7 @@ def test_a_search_that_stops_short_fails_the_last_check(monkeypatch):
 
 
 def test_an_approximation_that_is_too_coarse_breaks_no_rule(monkeypatch):
-    monkeypatch.setattr(TaintAnalysis, "_approximate_wait", lambda self, place, goals: self._states)
+    monkeypatch.setattr(TaintAnalysis, "_approximate_wait", lambda self, location, goals: self._states)
     assert prove_streams(built("folded"), seconds=300)
 
 
@@ -194,6 +198,18 @@ def test_an_approximation_that_is_too_coarse_breaks_no_rule(monkeypatch):
 def test_marks_are_in_the_proofs_verilog_and_not_in_the_export(kind):
     assert ATTRIBUTE in built(kind).modules
     assert ATTRIBUTE not in built(kind).verilog()
+
+
+def test_a_loops_state_is_found_by_its_mark_and_not_by_its_name():
+    # No input reaches this loop's state, so only its mark keeps it out of the control.
+    core = build_core(random_loops(14, 5))
+    name = core.network.name
+    renamed = core.modules.replace("state", "renamed")
+    netlist = Netlist(read_design(Sources.of_text(renamed + core.simulation_models()), [name]), name)
+    graph = BitGraph(netlist, *streams_of(core))
+    state = {net for net in graph.nodes if graph.is_register(net) and "renamed" in graph.name(net)}
+    assert state
+    assert state <= graph.datapath - graph.tainted
 
 
 @pytest.mark.parametrize("role", [Role.CONTROL, Role.WEIGHT_PORT, Role.OCCUPANCY, Role.DATAPATH])

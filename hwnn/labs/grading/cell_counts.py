@@ -12,7 +12,7 @@ from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.netlist import FLATTEN
 from hwnn.labs.grading.marks import DesignSize
 from hwnn.labs.task import Task
-from hwnn.verify.netlist.export import yosys_json
+from hwnn.verify.netlist.design import yosys_json
 from hwnn.verify.netlist.model import LocalBits, Module, decode_modules
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources

@@ -2,17 +2,20 @@
 
 A BDD over the registers is a set of *states*. One that also constrains the free variables, such as the
 inputs, is a set of *cycles*. A word is a sequence of BDDs, least significant first.
+
+The variable order comes from the roles that cores mark their signals with (`hwnn.hdl.marks`). It decides how
+large the diagrams grow, and never what they say.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import and_, or_
+from typing import NamedTuple
 
 from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import BooleanOperator
 
 from hwnn.hdl.marks import Role
-from hwnn.proof.streams.variable_order import VariableInfo, variable_order
 
 Bdd = BCDDFunction
 Word = Sequence[Bdd]
@@ -22,18 +25,60 @@ _CACHE_ENTRIES = 1 << 18
 # Garbage is collected when there are this many more nodes than twice those that were last alive.
 _SPARE_NODES = 1 << 18
 _MAX_CLUSTER_NODES = 10_000
-_ANONYMOUS = VariableInfo.of("", Role.GLOBAL)
 
 # The conjunction of some registers' transition relations, and its support.
 _Cluster = tuple[Bdd, set[int]]
 # Relations to conjoin in turn, each with the cube of the variables to quantify away as it is applied.
 _Schedule = list[tuple[Bdd, Bdd]]
 
+# The sections of the variable order, from the top down.
+_SECTIONS = list(Role)[: list(Role).index(Role.WEIGHT_REQUEST) + 1]
+# Within these sections, each stage's variables stay together, from the last stage to the first.
+STAGE_SECTIONS = _SECTIONS[_SECTIONS.index(Role.ROUND) : _SECTIONS.index(Role.CONTENTS)]
+
+
+class VariableInfo(NamedTuple):
+    """The register or port that a variable is a bit of. `stage` is the index of its stage, if it has one."""
+
+    name: str
+    roles: frozenset[Role]
+    stage: int | None = None
+
+    @classmethod
+    def of(cls, name: str, *roles: Role) -> "VariableInfo":
+        return cls(name, frozenset(roles))
+
+
+_ANONYMOUS = VariableInfo.of("", Role.GLOBAL)
+
+
+def _variable_order(variables: Sequence[tuple[VariableInfo, int]]) -> list[int]:
+    """Return the indices of `variables`, each a word and a bit position, from the top of the order down."""
+    top_bits = dict(sorted((word.name, bit) for word, bit in variables))
+    keys = [_sort_key(word, bit, top_bits[word.name]) for word, bit in variables]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def _sort_key(word: VariableInfo, bit: int, top_bit: int) -> tuple[int, int, int, int, str, int]:
+    """Order by section, then by stage and the section within it, then by word, and last by bit."""
+    section = next((role for role in reversed(_SECTIONS) if role in word.roles), Role.CONTROL)
+    index = _SECTIONS.index(section)
+    # Related counters are interleaved bit by bit.
+    interleaved = {Role.VECTOR_COUNT: (bit, ""), Role.BEAT: (top_bit - bit, word.name)}
+    within = interleaved.get(section, (0, word.name))
+    stages_start = _SECTIONS.index(STAGE_SECTIONS[0])
+    stage_rank = 1 if word.stage is None else -word.stage
+    if section in STAGE_SECTIONS:
+        return stages_start, stage_rank, index, *within, -bit
+    if word.stage and Role.INPUT_BUFFER in word.roles:  # The stage before fills it. The first has none.
+        return stages_start, stage_rank, index - len(_SECTIONS), *within, -bit
+    return index, 0, 0, *within, -bit
+
 
 class SymbolicMachine:
     """A state machine in BDDs. Its variables are numbered, and any that is not a register's is free.
 
-    Work on it raises `TimeoutError` once `is_late` returns true.
+    Work on it raises `TimeoutError` once `should_stop` returns true.
 
     Attributes
     ----------
@@ -43,8 +88,8 @@ class SymbolicMachine:
         For each register's variable, the relation between this cycle and that next value.
     """
 
-    def __init__(self, is_late: Callable[[], bool]) -> None:
-        self._is_late = is_late
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self._should_stop = should_stop
         self.manager = BCDDManager(MAX_NODES, _CACHE_ENTRIES, 1)
         self.true = self.manager.true()
         self.false = self.manager.false()
@@ -53,32 +98,32 @@ class SymbolicMachine:
         self._variables: list[tuple[VariableInfo, int]] = []
         self._gc_threshold = _SPARE_NODES
 
-    def free_variable(self, word: VariableInfo = _ANONYMOUS) -> Bdd:
+    def free_variable(self, info: VariableInfo = _ANONYMOUS) -> Bdd:
         """Make a variable that may take any value in any cycle."""
-        return self._new_variable(word, 0)
+        return self._new_variable(info, 0)
 
-    def register(self, word: VariableInfo, bit: int) -> Bdd:
+    def register(self, info: VariableInfo, bit: int) -> Bdd:
         """Make one bit of a register, and return its present value."""
-        now = self._new_variable(word, bit)
-        following = self._new_variable(word, bit)
+        now = self._new_variable(info, bit)
+        following = self._new_variable(info, bit)
         self.next_variables[variable_of(now)] = variable_of(following)
         return now
 
-    def word(self, word: VariableInfo, bits: int) -> list[Bdd]:
+    def word(self, info: VariableInfo, bits: int) -> list[Bdd]:
         """Make a register of so many `bits`."""
-        return [self.register(word, bit) for bit in range(bits)]
+        return [self.register(info, bit) for bit in range(bits)]
 
-    def _new_variable(self, word: VariableInfo, bit: int) -> Bdd:
-        self._variables.append((word, bit))
+    def _new_variable(self, info: VariableInfo, bit: int) -> Bdd:
+        self._variables.append((info, bit))
         return self.manager.var(self.manager.add_vars(1)[0])
 
     def order_variables(self) -> None:
         """Set the variable order. Until then, only small diagrams can be built."""
-        self.manager.set_var_order(variable_order(self._variables))
+        self.manager.set_var_order(_variable_order(self._variables))
 
     def with_role(self, role: Role) -> set[int]:
         """Return the variables that have a `role`."""
-        return {number for number, (word, _) in enumerate(self._variables) if role in word.roles}
+        return {number for number, (info, _) in enumerate(self._variables) if role in info.roles}
 
     def next(self, registers: Word) -> list[Bdd]:
         """Return the variables for the values of `registers` in the next cycle."""
@@ -90,8 +135,8 @@ class SymbolicMachine:
             self.transitions[variable_of(register)] = following.equiv(value)
 
     def checkpoint(self) -> None:
-        """Give up if it is late. Free dead nodes long before room runs out, as small tables are quicker."""
-        if self._is_late():
+        """Raise `TimeoutError` if work should stop. Free dead nodes early, as small tables are quicker."""
+        if self._should_stop():
             raise TimeoutError
         if self.manager.approx_num_inner_nodes() > self._gc_threshold:
             self.manager.gc()
@@ -210,22 +255,27 @@ class ImageComputation:
         cycles = self._apply(states.substitute(self._to_next), [(relation, self._driven_cube)])
         return [self._apply(cycles, [(condition, self._undriven_cube)]) for condition in conditions]
 
-    def all_but(self, kept: set[int]) -> Bdd:
+    def cube_without(self, kept: set[int]) -> Bdd:
         """Return the cube of all variables but the `kept` ones, for this cycle and the next."""
         dropped = self._current - kept
         following = self._next_variables
         return self._cube(dropped | {following[now] for now in dropped & following.keys()})
 
     def longest_stay(self, states: Bdd, cycles: Bdd) -> tuple[int, Bdd]:
-        """Return how many such `cycles` can follow each other, and the `states` that can loop for ever."""
+        """Return how many such `cycles` can follow each other, and the `states` that can loop forever."""
         count = 0
-        while states != (remaining := states & self.image(states & cycles)):
-            if remaining.satisfiable():
+        while True:
+            with_predecessor = states & self.image(states & cycles)
+            if with_predecessor == states:
+                break
+            if with_predecessor.satisfiable():
                 count += 1
-            states = remaining
-        while states != (remaining := self.states(self.preimage(states, states & cycles))):
-            states = remaining
-        return count, states
+            states = with_predecessor
+        while True:
+            with_successor = self.states(self.preimage(states, states & cycles))
+            if with_successor == states:
+                return count, states
+            states = with_successor
 
     def pick(self, cycles: Bdd) -> Bdd:
         """Return one of the `cycles`, with every variable fixed."""
@@ -289,7 +339,10 @@ class ReachableStates:
         self.states = self.start
 
     def rings(self) -> Iterator[Bdd]:
-        """Yield the states first reached after 0, 1, 2 and more cycles. At the end, `states` has them all."""
+        """Yield the onion rings: the states first reached after 0, 1, 2 and more cycles.
+
+        Once the last is yielded, `states` has them all.
+        """
         ring = self.start
         reached = self.start
         while ring.satisfiable():

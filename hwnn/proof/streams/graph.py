@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from hwnn.hdl.marks import ATTRIBUTE, Role
-from hwnn.proof.streams.variable_order import STAGE_SECTIONS, VariableInfo
+from hwnn.proof.streams.bdd import STAGE_SECTIONS, VariableInfo
 from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
 from hwnn.verify.netlist.model import Attributes
 
@@ -42,7 +42,7 @@ class BitNode(NamedTuple):
     position : int
         Its bit position in the cell's output, for a "register", "input" or "bit".
     polarities : sequence of int
-        An "and" is true when operand operand has its value in here.
+        An "and" is true when every operand has the level that is listed here for it.
     inverted : bool
         Whether an "and" is then inverted.
     """
@@ -63,19 +63,20 @@ class BitGraph:
     Attributes
     ----------
     nodes : dict
-        The `BitNode` that drives operand net.
+        The `BitNode` that drives each net.
     inputs : list of str
         The input ports.
     tainted : set of int
         The nodes that may carry a sample's data.
     datapath : set of int
-        The nodes that may carry that, or weights. Too large a set can cost a proof, but gives no false one.
-    name : callable
-        Gives a net's hierarchical name.
+        The nodes that may carry that, or weights. Too large a set can lose a proof, but gives no false one.
+    port, name : callable
+        Return the nets of a top-level port, and the hierarchical name of a net.
     """
 
     def __init__(self, netlist: Netlist, inputs: StreamPorts, outputs: StreamPorts) -> None:
         self.netlist = netlist
+        self.port = netlist.top.port
         self.nodes: dict[int, BitNode] = {}
         self._readers = defaultdict[int, list[int]](list)
         for index, cell in enumerate(netlist.cells):
@@ -89,13 +90,14 @@ class BitGraph:
         self.inputs = [name for name, port in netlist.top.module.ports.items() if port.direction == "input"]
         self._roles = self._read_roles(inputs, outputs)
         sources = [*self.port(inputs.data), *self._other_data()]
-        flags = self._handshake_flags(
-            map(self.port, [inputs.ready, outputs.valid]), self._fanout(sources, ())
-        )
+        handshakes = [*self.port(inputs.ready), *self.port(outputs.valid)]
+        flags = self._handshake_flags(handshakes, self._fanout(sources, ()))
         self.datapath = self._fanout(sources, flags)
         self.tainted = self._fanout(self.port(inputs.data), flags)
         self.name = cache(self._name)
-        self._stages = self._find_stages(inputs)
+        streaming = [scope for scope in netlist.scopes.values() if "o_valid" in scope.module.ports]
+        self._output_valids = {net for scope in streaming for net in scope.port("o_valid")}
+        self._stages = self._find_stages([scope.path for scope in streaming], self.port(inputs.data))
 
     def info(self, net: int) -> VariableInfo:
         """Describe a register or an input port, for the variable order."""
@@ -109,18 +111,12 @@ class BitGraph:
         """Describe the rows of the memory that a cell reads, for the variable order."""
         return VariableInfo(f"{read.memory}.row", _memory_roles(read), self._stage_of(read))
 
-    def port(self, name: str) -> list[int]:
-        """Return the nets of a top-level port."""
-        top = self.netlist.top
-        return top.wire(top.module.ports[name].bits)
-
     def writes(self, read: FlatCell) -> list[FlatCell]:
         """Return the ports that write the memory which a cell reads, if it reads one."""
-        cells = self.netlist.memory_writers[read.memory] if "MEMID" in read.source.parameters else []
-        return [cell for cell in cells if cell.source.type.startswith("$memwr")]
+        return self.netlist.write_ports(read.memory) if "MEMID" in read.source.parameters else []
 
     def cone(self, roots: Iterable[int], enters: Callable[[int], bool]) -> Iterator[int]:
-        """Yield the fan-in cone of `roots`, operands first. It ends at nodes that it never `enters`."""
+        """Yield the fan-in cone of `roots`, operands first. It ends at each node where `enters` is false."""
         seen: set[int] = set()
         stack = [(root, False) for root in roots]
         while stack:
@@ -155,40 +151,31 @@ class BitGraph:
             roles = dict.fromkeys(self.port(name), frozenset(port_roles)) | roles
         return roles
 
-    @cached_property
-    def _output_valids(self) -> set[int]:
-        """The valid signal of each module's output stream."""
-        scopes = [scope for scope in self.netlist.scopes.values() if "o_valid" in scope.module.ports]
-        return {net for scope in scopes for net in scope.wire(scope.module.ports["o_valid"].bits)}
+    def _find_stages(self, streaming: list[str], samples: list[int]) -> list[str]:
+        """Return the paths of the core's stages, in the order in which data from `samples` reaches them.
 
-    def _find_stages(self, inputs: StreamPorts) -> list[str]:
-        """Return the paths of a chain's stages, in the order in which a sample reaches them.
-
-        A stage is an innermost submodule with an output stream, and has a register marked as its own work.
+        `streaming` has the path of each module with an output stream. A stage is an innermost one of those,
+        other than the top, that holds a register with a role in `STAGE_SECTIONS`.
         """
-        streaming = [scope.path for scope in self.netlist.scopes.values() if "o_valid" in scope.module.ports]
-        working = {
+        marked = {
             self.nodes[net].cell.scope.path
             for net, roles in self._roles.items()
             if net in self.nodes and not roles.isdisjoint(STAGE_SECTIONS)
         }
-        stages = [
-            path
-            for path in streaming
-            if path
-            and not any(other != path and other.startswith(path) for other in streaming)
-            and any(inner.startswith(path) for inner in working)
-        ]
+        stages = []
+        for path in streaming:
+            is_innermost = not any(other != path and other.startswith(path) for other in streaming)
+            if path and is_innermost and any(inner.startswith(path) for inner in marked):
+                stages.append(path)
         if len(stages) < 2:
             return stages
-        queue = self.port(inputs.data)
+        queue = list(samples)  # A breadth-first search, which leaves the nodes in order of distance.
         seen = set(queue)
         for number in queue:
-            new = [
-                reader for reader in self._readers[number] if reader in self.tainted and reader not in seen
-            ]
-            seen.update(new)
-            queue += new
+            for reader in self._readers[number]:
+                if reader in self.tainted and reader not in seen:
+                    seen.add(reader)
+                    queue.append(reader)
         paths = dict.fromkeys(self.nodes[number].cell.scope.path for number in queue)
         reached = [stage for path in paths for stage in stages if path.startswith(stage)]
         return list(dict.fromkeys(reached + stages))
@@ -219,8 +206,8 @@ class BitGraph:
                     stack.append(reader)
         return reached
 
-    def _handshake_flags(self, ports: Iterable[list[int]], data_nodes: set[int]) -> set[int]:
-        """Return the registers with a reset behind `ports`, up to any data register that has none."""
+    def _handshake_flags(self, nets: list[int], data_nodes: set[int]) -> set[int]:
+        """Return the registers with a reset behind `nets`, up to any data register that has none."""
         resets = self._fanout(self.port("rst"), set(filter(self.is_register, self.nodes)))
 
         def has_reset(register: int) -> bool:
@@ -229,14 +216,14 @@ class BitGraph:
         def enters(number: int) -> bool:
             return not self.is_register(number) or number not in data_nodes or has_reset(number)
 
-        behind = self.cone((net for port in ports for net in port), enters)
+        behind = self.cone(nets, enters)
         return {number for number in behind if self.is_register(number) and has_reset(number)}
 
     def _name(self, net: int) -> str:
         cell = self.nodes[net].cell
         if self.nodes[net].kind == "input":
             return next(name for name in self.inputs if net in self.port(name))
-        return cell.scope.path + self.netlist.describe(cell, [net]).rpartition(": ")[2]
+        return cell.scope.path + self.netlist.wire_name(cell, [net])
 
 
 def _roles_in(attributes: Attributes) -> frozenset[Role]:
@@ -244,8 +231,7 @@ def _roles_in(attributes: Attributes) -> frozenset[Role]:
 
 
 def _memory_roles(read: FlatCell) -> frozenset[Role]:
-    memory = read.scope.module.memories.get(read.memory.removeprefix(read.scope.path))
-    return _roles_in(memory.attributes) if memory else frozenset()
+    return _roles_in(read.memory_declaration.attributes)
 
 
 def extended(cell: FlatCell, port: str, width: int) -> list[int]:

@@ -15,9 +15,8 @@ from hwnn.errors import HwnnError
 from hwnn.hdl import Core
 from hwnn.hdl.marks import Role
 from hwnn.proof.streams.bdd import Bdd, ImageComputation, ReachableStates, SymbolicMachine, Word, require
-from hwnn.proof.streams.control import ControlLogic
+from hwnn.proof.streams.control import ControlLogic, StreamMonitor, streams_of
 from hwnn.proof.streams.graph import BitGraph
-from hwnn.proof.streams.monitor import StreamMonitor, streams_of
 from hwnn.proof.streams.taint import Taint, TaintAnalysis
 from hwnn.verify.netlist.design import read_design
 from hwnn.verify.netlist.flatten import Netlist
@@ -157,7 +156,7 @@ class _RuleChecker:
         monitor = StreamMonitor(ControlLogic(graph, machine), core, bits)
         self._monitor = monitor
         self._running = ~monitor.reset & ~monitor.overflows
-        self._is_complete = False
+        self._counts_all_answers = False
 
     def rules(self) -> Iterator[Rule]:
         """Yield each rule as it is decided. If the monitor's count can overflow, yield only broken ones."""
@@ -186,14 +185,14 @@ class _RuleChecker:
                 if found.satisfiable():
                     unbroken.remove(name)
                     yield self._broken(name, detail, reach.path(found))
-        self._is_complete = not (reach.states & monitor.overflows).satisfiable()
+        self._counts_all_answers = not (reach.states & monitor.overflows).satisfiable()
         for name, cycles, _ in faults:
             if name in unbroken:
                 require(cycles & ~monitor.reset, within=~reach.states)
         for name in unbroken:
             yield from self._proved(name)
 
-        # The liveness rules: no wait can last for ever.
+        # The liveness rules: no wait can last forever.
         for name, waits, detail in (
             (LOST, monitor.owes & ~monitor.output_valid, "an answer that is owed may never come"),
             (STUCK, monitor.is_eager & ~monitor.input_ready, "the beat on offer may never be accepted"),
@@ -204,9 +203,9 @@ class _RuleChecker:
                 yield self._broken(name, f"from the last cycle on, {detail}", path)
             else:
                 yield from self._proved(name, longest)
-        yield from self._order()
+        yield from self._check_order()
 
-    def _order(self) -> Iterator[Rule]:
+    def _check_order(self) -> Iterator[Rule]:
         """Decide "nothing reordered": first by over-approximation, which is quick and usually enough."""
         machine = self._machine
         taint = Taint(self._monitor, learns=self._core.architecture.learn)
@@ -228,15 +227,17 @@ class _RuleChecker:
         return ReachableStates(ImageComputation(self._machine, watched, cut), monitor.reset, self._running)
 
     def _proved(self, name: str, cycles: int | None = None) -> Iterator[Rule]:
-        if self._is_complete:
+        if self._counts_all_answers:
             yield Rule(name, "proved", _PROVED[name].format(counted(cycles or 0, "cycle")), cycles=cycles)
 
     def _broken(self, name: str, detail: str, path: Sequence[Bdd], locations: Sequence[str] = ()) -> Rule:
         words = {name: [bit] for name, bit in self._monitor.signals.items()} | {"owed": self._monitor.owed}
-        columns = {name: [_value_in(cycle, word) for cycle in path] for name, word in words.items()}
-        return Rule(
-            name, "broken", detail, _trace_table({**columns, "data in": locations} if locations else columns)
-        )
+        columns: dict[str, Sequence[object]] = {
+            name: [_value_in(cycle, word) for cycle in path] for name, word in words.items()
+        }
+        if locations:
+            columns["data in"] = locations
+        return Rule(name, "broken", detail, _trace_table(columns))
 
 
 def _value_in(cycle: Bdd, word: Word) -> int:

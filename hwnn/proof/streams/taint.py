@@ -10,19 +10,27 @@ from functools import cache
 from typing import NamedTuple
 
 from hwnn.hdl.marks import Role
-from hwnn.proof.streams.bdd import Bdd, ReachableStates, SymbolicMachine, Word, require, support, variable_of
-from hwnn.proof.streams.control import ControlLogic
+from hwnn.proof.streams.bdd import (
+    Bdd,
+    ReachableStates,
+    SymbolicMachine,
+    VariableInfo,
+    Word,
+    require,
+    support,
+    variable_of,
+)
+from hwnn.proof.streams.control import ControlLogic, StreamMonitor
 from hwnn.proof.streams.graph import BitNode
-from hwnn.proof.streams.monitor import StreamMonitor
-from hwnn.proof.streams.variable_order import VariableInfo
 from hwnn.verify.netlist.flatten import FlatCell
 
 # The input port, as a storage element and as a location.
 INPUT = 0
 # The most data inputs of a group of gates that is analysed as a whole. It is more than a LUT has.
 _MAX_LEAVES = 8
-# The ends of the paths of modules that carry data from one sample to the next by design. They define what the
-# rule leaves out, so they are not marks: a core cannot exempt itself.
+# The ends of the paths of instances that carry data from one sample to the next by design. They define what
+# the rule leaves out, so they are not marks, which must not affect soundness. If one is renamed, the rule is
+# reported as broken.
 _DELAY_LINES = ("_taps.",)
 _LEARNED_STATE = ("weights.", "biases.", "registers.")
 
@@ -218,7 +226,7 @@ class FlowGraph:
     def _merge_equivalent(self, next_flows: dict[Storage, Flow]) -> dict[Storage, int]:
         """Number the locations by partition refinement. Distance from the input does most of it."""
         self._locations = _numbered(
-            (element, (distance, isinstance(element, MemoryColumn) and element.memory))
+            (element, (distance, element.memory if isinstance(element, MemoryColumn) else None))
             for element, distance in _distances(next_flows).items()
         )
         while True:
@@ -364,7 +372,7 @@ class TaintAnalysis:
         *waits, first = self._reach.path(now.exists(self._label))
         yield from ((INPUT, cycle) for cycle in waits)
         now &= images.states(first).exists(self._label)
-        while not (last := now & leaks.get(location, false)).satisfiable():
+        while not (now & leaks.get(location, false)).satisfiable():
             target, states = self._found.pop()
             cycles = now & self._sources[target].get(location, false) & self._reach.running
             following = images.image(cycles) & states
@@ -372,7 +380,7 @@ class TaintAnalysis:
                 now = images.states(images.pick(following))
                 yield location, images.pick(images.preimage(now, cycles))
                 location = target
-        yield location, images.pick(last)
+        yield location, images.pick(now & leaks[location])
 
     def _compute_origins(self, location: int) -> Bdd:
         if location == INPUT:
@@ -411,10 +419,8 @@ class TaintAnalysis:
         """
         images = self._images
         stays = self._sources[location][location]
-        seen = (
-            support(stays) | {*map(variable_of, self._taint.label)} | self._machine.with_role(Role.OCCUPANCY)
-        )
-        dropped = images.all_but(seen)
+        label = set(map(variable_of, self._taint.label))
+        dropped = images.cube_without(support(stays) | label | self._machine.with_role(Role.OCCUPANCY))
         states = goals.exists(dropped)
         new = states
         while new.satisfiable():

@@ -12,7 +12,8 @@ Compiling takes these steps, none of which changes a value that the design defin
 3. `codegen` lays out the state in memory, and has `llvm` write the instructions for each node.
 4. `jit` joins those into an LLVM module, and compiles it to machine code.
 
-`simulation` drives these steps and runs the result, and `toggles` measures toggle coverage.
+Start at `simulation`, which drives these steps and runs the result. `toggles` measures toggle coverage.
+Values are passed as *limbs*: 32-bit pieces, least significant first.
 """
 
 from hwnn.verify.native.simulation import Program, Simulation

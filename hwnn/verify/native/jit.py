@@ -297,12 +297,12 @@ class MachineCode:
 
 
 def _triple() -> str:
-    """MCJIT does not support COFF, the object format of Windows."""
+    """Return the target triple. On Windows it asks for ELF, as MCJIT does not support COFF."""
     triple: str = llvm.get_process_triple()
     return f"{triple}-elf" if "windows" in triple else triple
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
-    """The garbage collector would free the two in any order, and the wrong one crashes Python."""
+    """Free the engine before its context. The garbage collector might not, and Python would crash."""
     engine.close()
     context.close()

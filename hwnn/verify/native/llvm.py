@@ -228,7 +228,7 @@ class BlockBuilder:
         return self.emit(f"icmp {predicate} {self.types[source.size]} {masked.name}, zeroinitializer")
 
     def _select(self, bit: int, size: int, chosen: str, otherwise: str) -> str:
-        """It is marked as unpredictable, or with one lane LLVM would make it a branch."""
+        """Emit a select. It is marked as unpredictable, or with one lane LLVM would make it a branch."""
         kind = self.types[size]
         operands = f"{self._flags_type} {self._to_flags(bit)}, {kind} {chosen}, {kind} {otherwise}"
         return self.emit(f"select {operands}, !unpredictable !{{}}")

@@ -223,8 +223,8 @@ class Lowering:
         if kind == GUARD and any(map(is_pending, ports["B"])):
             return (PENDING,) * width
         if kind in (GUARD, REFUSAL):
-            location = self._netlist.design.place(cell.source.attributes)
-            return self.graph.refuse(width, lambda: location + cell.source.parameters["MESSAGE"])
+            prefix = self._netlist.design.message_prefix(cell.source.attributes)
+            return self.graph.refuse(width, lambda: prefix + cell.source.parameters["MESSAGE"])
         if kind in ("$eqx", "$nex"):  # `===` can see x and z, which are equal to nothing that is driven.
             if self._undriven_positions(cell.inputs["A"]) != self._undriven_positions(cell.inputs["B"]):
                 return resize((int(kind == "$nex"),), width)
@@ -301,11 +301,10 @@ class Lowering:
         declared = scope.module.memories[name.removeprefix(scope.path)]
         if declared.size * max(declared.width, LIMB) > MAX_MEMORY_BITS:
             raise HwnnError(f"the memory {name} is larger than the limit of {MAX_MEMORY_BITS >> 23} MB")
-        writers = self._netlist.memory_writers[name]
-        shared = name not in self._watch and all("CLK" not in cell.inputs for cell in writers)
+        shared = name not in self._watch and not self._netlist.write_ports(name)
         memory = Memory(declared.width, declared.size, declared.start_offset, shared, name)
         self.memories[name] = memory
-        for cell in sorted(writers, key=_priority):
+        for cell in sorted(self._netlist.memory_writers[name], key=_priority):
             add = self._add_write_port if "CLK" in cell.inputs else self._add_contents
             self._deferred.append(partial(add, memory, cell))
         return memory

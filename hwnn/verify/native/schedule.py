@@ -54,7 +54,7 @@ class Schedule:
 
 
 def schedule(nodes: list[Node], outputs: Iterable[Bits], memories: Iterable[Memory]) -> Schedule:
-    """Run all the passes, keeping these `outputs` and `memories`. It raises as `live_nodes` does."""
+    """Run all the passes, keeping these `outputs` and `memories`. Raise `HwnnError` as `live_nodes` does."""
     plan, roots = live_nodes(nodes, outputs, memories)
     _narrow_to_demanded_bits(plan.nodes, roots)
     plan.renamed = fold_sums(plan.nodes, roots)

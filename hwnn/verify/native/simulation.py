@@ -219,7 +219,7 @@ def check_refusals(design: Design, top: str) -> None:
 
 
 class _AnyClockLowering(Lowering):
-    """Another simulator can run registers on any clock, so what they load still matters."""
+    """A lowering that takes registers on any clock, as another simulator can run them."""
 
     def _if_clocked(self, cell: FlatCell, bits: Bits, idle: Bits) -> Bits:
         return bits

@@ -1,8 +1,8 @@
 """Adder tree folding: rewriting each tree of adders as one linear combination of words.
 
-Compact hardware, such as a compressor tree, deals the bits of its terms out among many adders, and a
-processor would spend most of its time slicing and joining them. Written as algebra, the slices fall back
-together into words. Every step is an identity for all values, so a wrong adder stays just as wrong.
+Compact hardware, such as a compressor tree, spreads the bits of its terms over many adders, and a
+processor would spend most of its time slicing and joining them. Written as algebra, the slices merge back
+into words. Every step is an identity for all values, so a wrong adder stays just as wrong.
 """
 
 from collections import defaultdict
@@ -221,11 +221,9 @@ class _TreeFinder:
                 continue
             bits = bits_of(number, nodes[number].width)
             absent = equation.count_absent(bits)
-            if (
-                all(self._visited.issuperset(readers[bit]) for bit in bits[:absent])
-                and all(tree.issuperset(readers[bit]) for bit in bits[absent:])
-                and equation.expand(bits, nodes[number], wraps=number not in self._bounds)
-            ):
+            low_bits_read_later = all(self._visited.issuperset(readers[bit]) for bit in bits[:absent])
+            can_join = low_bits_read_later and all(tree.issuperset(readers[bit]) for bit in bits[absent:])
+            if can_join and equation.expand(bits, nodes[number], wraps=number not in self._bounds):
                 absorb(number)
         return equation
 

@@ -82,5 +82,5 @@ class Probes:
             both = ones[addresses] & zeros[addresses]
             by_lane = np.unpackbits(both, 1, lanes, "little") if size == 1 else both.view(f"u{size // 8}")
             toggled[has_size] = np.bitwise_or.reduce(by_lane, axis=1)
-        flags = (toggled[self._slot_indices] >> self._positions) & 1 == 1
+        flags = ((toggled[self._slot_indices] >> self._positions) & 1).astype(bool)
         return Toggles(self._signals, flags, self._unobserved)

@@ -44,7 +44,7 @@ def mark_unknowns(netlist: Netlist) -> None:
         if not nets or not _feeds_itself(netlist, readers, register, unknown):
             continue
         stuck = _take_fan_out(netlist, readers, nets, unknown)
-        name = netlist.describe(register, nets).rpartition(": ")[2]
+        name = netlist.wire_name(register, nets)
         message = f"{name} is never reset, so a simulator keeps it at x; give it a reset or an initial value"
         _disconnect(netlist, stuck)
         refusal = Instance(REFUSAL, {}, {"MESSAGE": message}, register.source.attributes)

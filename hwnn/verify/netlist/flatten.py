@@ -40,6 +40,10 @@ class Scope(NamedTuple):
         """Return the flat nets of some of the module's own bits."""
         return list(map(self.nets.__getitem__, bits))
 
+    def port(self, name: str) -> list[int]:
+        """Return the flat nets of one of the module's ports."""
+        return self.wire(self.module.ports[name].bits)
+
 
 class FlatCell(NamedTuple):
     """A primitive cell of a flat netlist.
@@ -145,11 +149,11 @@ class Netlist:
     def _module_of(self, name: str, instance: Instance) -> Module:
         module = self.design.modules.get(instance.type)
         if module is None or module.attributes.get("blackbox"):
-            raise HwnnError(self.design.place(instance.attributes) + undefined_module(instance.type))
+            raise HwnnError(self.design.message_prefix(instance.attributes) + undefined_module(instance.type))
         unknown_ports = instance.connections.keys() - module.ports.keys()
         if unknown_ports:
             raise HwnnError(
-                f"{self.design.place(instance.attributes)}{name} has no port {min(unknown_ports)}"
+                f"{self.design.message_prefix(instance.attributes)}{name} has no port {min(unknown_ports)}"
             )
         return module
 
@@ -178,6 +182,14 @@ class Netlist:
         self.drivers.update(dict.fromkeys(cell.output, len(self.cells)))
         self.cells.append(cell)
 
+    def write_ports(self, memory: str) -> list[FlatCell]:
+        """Return the clocked write ports of the memory with this hierarchical name."""
+        return [cell for cell in self.memory_writers[memory] if "CLK" in cell.inputs]
+
+    def initial_digits(self, memory: str) -> str:
+        """Return a memory's initial contents as the HDL reader gives them, or "" if it gives none."""
+        return "".join(cell.source.parameters.get("CONTENTS", "") for cell in self.memory_writers[memory])
+
     def named_nets(self, path: str) -> Iterator[tuple[str, int, int]]:
         """Yield each named net within the instance `path` once, as a wire's name, a bit position and the net.
 
@@ -204,6 +216,10 @@ class Netlist:
 
     def describe(self, cell: FlatCell, nets: Sequence[int] = ()) -> str:
         """Return `file:line: name` for a message about a cell's output, or else about `nets`."""
+        return self.design.message_prefix(cell.source.attributes) + self.wire_name(cell, nets)
+
+    def wire_name(self, cell: FlatCell, nets: Sequence[int] = ()) -> str:
+        """Return the name of a wire in a cell's module that holds its output, or else any of `nets`."""
         wanted = set(nets or cell.output) - {0, 1}
         local = {bit for bit, net in cell.scope.nets.items() if net in wanted}
         names = (
@@ -211,7 +227,7 @@ class Netlist:
             for name, wire in cell.scope.module.netnames.items()
             if not name.startswith("$") and not local.isdisjoint(wire.bits)
         )
-        return self.design.place(cell.source.attributes) + next(names, "a signal")
+        return next(names, "a signal")
 
 
 def _check_size(design: Design, top: str) -> None:

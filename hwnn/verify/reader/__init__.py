@@ -13,10 +13,8 @@ From the top down:
 - `reading` reads the design once per tool that could see it differently, and `races` checks the result.
 - `compilation` runs slang, and `slang_faults` guards against its known faults.
 - `hierarchy` builds each module, and `processes` each of its blocks and continuous assignments.
-- `statements`, `expressions`, `operators` and `selects` do the symbolic execution, on a state from
-  `states`.
-- `variables` is the symbol table, `cells` builds the cells, and `usage` and `constants` query slang's
-  tree.
+- `statements`, `expressions`, `operators` and `selects` do the symbolic execution, on a state from `states`.
+- `variables` is the symbol table, `cells` builds the cells, and `queries` and `constants` read slang's tree.
 
 Afterwards, `four_states` can add X-propagation to the netlist.
 """

@@ -122,8 +122,7 @@ class NetlistBuilder:
     attributes : Attributes
         The source location that new cells are given. The caller keeps it up to date.
     drivers : dict
-        The cell that drives each net. A variable's own nets have none, as `SymbolTable` resolves those
-        later.
+        The cell that drives each net. A variable's placeholder nets have none, as they are resolved later.
     """
 
     def __init__(self) -> None:
@@ -209,7 +208,7 @@ class NetlistBuilder:
         return tuple(next(inverses) if isinstance(bit, int) else _INVERSES.get(bit, "x") for bit in bits)
 
     def bitwise(self, kind: str, a: Bits, b: Bits) -> Bits:
-        """`kind` is $and, $or or $xor."""
+        """Return the output of a cell of this `kind`: $and, $or or $xor."""
         identity, controlling = _GATES[kind]
         result: list[Bit] = []
         unfolded = []
@@ -285,7 +284,7 @@ class NetlistBuilder:
         return self.cell("$lt", 1, _SIGNED if signed else {}, A=a, B=b)[0]
 
     def arithmetic(self, kind: str, a: Bits, b: Bits, signed: bool = False) -> Bits:
-        """`kind` is $add, $sub, $mul, $div or $mod. The operands are as wide as the result."""
+        """Return the output of an $add, $sub, $mul, $div or $mod cell. It is as wide as each operand."""
         x = value_of(a, signed)
         y = value_of(b, signed)
         divides = kind in ("$div", "$mod")
@@ -307,7 +306,7 @@ class NetlistBuilder:
         return self.cell("$pow", len(base), parameters, A=base, B=exponent)
 
     def shift(self, kind: str, bits: Bits, amount: Bits) -> Bits:
-        """`kind` is $shl, $shr or $sshr, which repeats the top bit. `amount` is unsigned."""
+        """Return the output of a $shl, $shr or $sshr (arithmetic shift) cell. `amount` is unsigned."""
         width = len(bits)
         count = value_of(amount)
         if count is None:

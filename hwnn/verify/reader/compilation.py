@@ -18,7 +18,7 @@ from hwnn.limits import MAX_INCLUDE_DEPTH, MAX_MODULE_NESTING, MAX_OPERATORS
 from hwnn.verify.netlist.flatten import undefined_module
 from hwnn.verify.netlist.model import Attributes
 from hwnn.verify.reader.cells import Unsupported
-from hwnn.verify.reader.usage import Statement, Symbol, find, writes_in
+from hwnn.verify.reader.queries import Statement, Symbol, find, writes_in
 from hwnn.verify.sources import Sources, read_source
 
 PRAGMA_PREFIXES = "synthesis", "synopsys", "pragma", "xilinx", "altera", "cadence", "exemplar"
@@ -80,8 +80,7 @@ class Compilation:
     included : dict of str to bytes
         The text of each included file, by its path.
     undefined : dict
-        An ordered set of `file:line: cause`, for each construct whose result synthesis may leave
-        undefined.
+        An ordered set of `file:line: cause`, for each construct whose result synthesis may leave undefined.
     iterations : int
         The iterations of all the loops that have been executed, which are limited.
     """
@@ -124,7 +123,7 @@ class Compilation:
         return pyslang.Bag([lexer, preprocessor])
 
     def _parse(self) -> list[str]:
-        """Parse the files as one compilation unit, as simulators do. Give the syntax errors."""
+        """Parse the files as one compilation unit, as simulators do, and return the syntax errors."""
         self._manager = pyslang.SourceManager()
         self._manager.setDisableProximatePaths(True)
         self._roots: dict[str, str] = {}
@@ -146,7 +145,7 @@ class Compilation:
         return self._errors(self._tree.diagnostics, _SYNTAX_ERROR)
 
     def _note_includes(self) -> None:
-        """This comes before any message, which could quote a file that the design has no right to read."""
+        """Record and check the included files, before any message can quote one that may not be read."""
         for directive in self._tree.getIncludeDirectives():
             location = directive.syntax.sourceRange.start
             try:
@@ -251,13 +250,15 @@ class Compilation:
             raise self.error(self.top.body.location, f"{self.top.name} has no parameter {name}; {remedy}")
 
     def _check_literals(self) -> None:
-        """slang cuts a decimal number with no size to 32 bits, and other tools do not.
+        """Refuse a decimal number with no size that needs over 32 bits. slang cuts it, and others do not.
 
         They agree on -2147483648, unless its context widens it before it is negated.
         """
         diagnostics = self._compilation.getAllDiagnostics()
         overflows = [each.location for each in diagnostics if each.code == Diags.SignedIntegerOverflow]
-        for negation in find(self._compilation.getRoot(), ast.ExpressionKind.UnaryOp) if overflows else ():
+        if not overflows:
+            return
+        for negation in find(self._compilation.getRoot(), ast.ExpressionKind.UnaryOp):
             number = negation.operand
             is_minimum = negation.op is ast.UnaryOperator.Minus and str(number.syntax).strip() == str(2**31)
             if is_minimum and negation.type.bitWidth == 32:
@@ -286,7 +287,7 @@ class Compilation:
                 message = f"{message}; {_REMEDIES[each.code]}"
             else:
                 message = kind + message
-            prefix = self.place(each.location) or f"{self.sources.labels[self.sources.roots[0]]}: "
+            prefix = self._message_prefix(each.location) or f"{self.sources.labels[self.sources.roots[0]]}: "
             errors.append(prefix + message)
         return errors
 
@@ -300,14 +301,14 @@ class Compilation:
         name = self._manager.getFileName(location)
         return Attributes(src=f"{self._roots.get(name, name)}:{self._manager.getLineNumber(location)}")
 
-    def place(self, location: Any) -> str:
+    def _message_prefix(self, location: Any) -> str:
         """`file:line: ` for a message, or nothing if `location` is in no file."""
         source = self.attributes(location).src
         return "" if re.match(r":|<", source) else f"{self.sources.relabel(source)}: "
 
     def error(self, location: Any, message: str) -> HwnnError:
         """Return an error about the source at one of slang's locations."""
-        return HwnnError(self.place(location) + message)
+        return HwnnError(self._message_prefix(location) + message)
 
     def is_verilog(self, location: Any) -> bool:
         """Whether `location` is in a file of Verilog-2005, or in one that it includes."""
@@ -344,7 +345,7 @@ class Compilation:
 
 
 def _check_expressions(label: str, text: bytes) -> None:
-    """slang recurses once per term, and takes time that grows with the square of their number."""
+    """Refuse a very long expression, for which slang would take quadratic time and a deep stack."""
     for found in _LONG_EXPRESSION.finditer(text):
         if len(_OPERATOR.findall(found[1])) > MAX_OPERATORS:
             line = text.count(b"\n", 0, found.end()) + 1

@@ -45,9 +45,7 @@ from hwnn.verify.reader.constants import (
     real_bits,
     width_of,
 )
-from hwnn.verify.reader.selects import Selection, alias_any_word, word_address, wrap_index
-from hwnn.verify.reader.states import InitialState, ProcessState
-from hwnn.verify.reader.usage import (
+from hwnn.verify.reader.queries import (
     CONSTANTS,
     INCREMENTS,
     NAMES,
@@ -59,6 +57,8 @@ from hwnn.verify.reader.usage import (
     signals_in,
     writes_in,
 )
+from hwnn.verify.reader.selects import Selection, alias_any_word, word_address, wrap_index
+from hwnn.verify.reader.states import InitialState, ProcessState
 from hwnn.verify.reader.variables import Variable
 
 # For each operator that may skip its second operand, the first operand that makes it do so, and the result.
@@ -119,7 +119,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def call(self, call: Expression) -> Bits:
-        """Execute a user's function or task, and give its result."""
+        """Execute a user's function or task, and return its result."""
 
     @abstractmethod
     def initialise(self, variable: Variable, initialiser: Expression) -> None:
@@ -162,7 +162,7 @@ class Evaluator(ABC):
                 self.state.merge([condition()], [changes, {}])
 
     def evaluate_narrowly(self, expression: Expression) -> Bits:
-        """The value if its context did not widen its operands, but only its result."""
+        """Return the value as Yosys has it in some contexts: at its self-determined width, then extended."""
         width = operators.self_determined_width(expression)
         inner = expression
         while inner.kind is ExpressionKind.Conversion and inner.conversionKind is ConversionKind.Implicit:
@@ -218,7 +218,7 @@ class Evaluator(ABC):
         return bits
 
     def _check_arguments(self, call: Expression, context: EvalContext) -> None:
-        """slang has worked out the arguments of this system function too, and may have misread one."""
+        """Raise `Unsupported` if slang has misread an argument of a system function that it evaluated."""
         if call.subroutineName == "$bits":
             return
         for argument in call.arguments:
@@ -278,12 +278,11 @@ class Evaluator(ABC):
             bits = self._read(variable, offset, width)
         for select in selects:
             bits = select.read(self.builder, bits)
-        can_be_out_of_range = bool(selects) or (
-            variable is not None and (variable.is_memory or variable.is_constant)
-        )
-        return (
-            self.builder.two_state(bits) if can_be_out_of_range and not expression.type.isFourState else bits
-        )
+        is_table = variable is not None and (variable.is_memory or variable.is_constant)
+        can_be_out_of_range = bool(selects) or is_table
+        if can_be_out_of_range and not expression.type.isFourState:
+            return self.builder.two_state(bits)
+        return bits
 
     def assign(self, target: Expression, bits: Bits, blocking: bool = True) -> None:
         """Assign `bits` to a variable, a select of one, a concatenation or a stream."""
@@ -380,7 +379,7 @@ class Evaluator(ABC):
         return any(each.symbol in self.locals or not is_local(each.symbol) for each in writes_in(expression))
 
     def _check_partial_write(self, assignment: Expression, bits: Bits) -> Bits:
-        """Yosys 0.71 does not widen the operands of a value for a fixed part of a memory's word."""
+        """Return the bits to write. Yosys 0.71 does not widen operands for a slice of a memory's word."""
         target = assignment.left
         if target.kind is not ExpressionKind.RangeSelect or not target.type.isIntegral:
             return bits

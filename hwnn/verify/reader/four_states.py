@@ -17,11 +17,11 @@ from hwnn.verify.netlist.flatten import UNDEFINED, FlatCell, Netlist
 from hwnn.verify.netlist.model import GUARD, IS_UNKNOWN, REFUSAL, STOP, Attributes, Port, Wire
 from hwnn.verify.reader.cells import Bit, Bits, NetlistBuilder, constant, resize
 
-# The output with a bit for each of the stops.
+# The output with a bit for each *stop*: a call of `$finish` or the like, which ends a simulation.
 STOPPED = "$stopped"
 
 _REGISTERS = "$dff", "$aldff"
-# Only the bench has this cell, and its memories are filled from outside.
+# Only hwnn's testbench has this cell, and its memories are filled from outside.
 _BENCH_READ = "$memrd"
 _READS = _BENCH_READ, "$memrd_v2"
 _SHIFTS = "$shl", "$shr", "$sshr", "$shift"
@@ -58,17 +58,15 @@ def with_four_states(design: Design, top: str) -> FourStates:
     module = _ShadowBuilder(netlist, cone).module
     # The cells are no longer the reader's, and hold no x.
     flat = Design({top: module}, replace(design.sources, is_users=False), {}, top)
-    stops = [design.place(each.source.attributes) + each.source.parameters["NAME"] for each in cone.stops]
+    stops = [
+        design.message_prefix(each.source.attributes) + each.source.parameters["NAME"] for each in cone.stops
+    ]
     return FourStates(flat, stops)
 
 
 def _largest(nets: Sequence[int]) -> int:
     """Return the largest unsigned value that these nets could hold."""
     return sum(1 << position for position, net in enumerate(nets) if net)
-
-
-def _contents(writers: list[FlatCell]) -> str:
-    return "".join(each.source.parameters.get("CONTENTS", "") for each in writers)
 
 
 class _ConeOfInfluence:
@@ -151,7 +149,7 @@ class _ConeOfInfluence:
                 return start[-1] != 0 or _largest(start) + len(cell.output) > len(cell.inputs["A"])
             case "$memrd_v2":
                 array = cell.memory_declaration
-                contents = _contents(self._netlist.memory_writers[cell.memory]) or "x"
+                contents = self._netlist.initial_digits(cell.memory) or "x"
                 return "x" in contents or "z" in contents or _largest(cell.inputs["ADDR"]) >= array.size
         return False
 
@@ -162,7 +160,7 @@ class _ShadowBuilder:
     def __init__(self, netlist: Netlist, cone: _ConeOfInfluence) -> None:
         self._netlist = netlist
         self._tainted = cone.tainted
-        self._clock = netlist.top.wire(netlist.top.module.ports["clk"].bits)
+        self._clock = netlist.top.port("clk")
         self._builder = NetlistBuilder()
         self._builder.nets(netlist.new_net())
         self.module = self._builder.module
@@ -238,13 +236,13 @@ class _ShadowBuilder:
         if "0" in shadow:
             return "0"
         (until_now,) = builder.nets(1)
-        still = builder.all((until_now, *shadow))
+        never_known = builder.all((until_now, *shadow))
         self._initial[until_now] = 1
-        builder.add("$dff", {"CLK_POLARITY": "1"}, CLK=self._clock, D=(still,), Q=(until_now,))
-        return still
+        builder.add("$dff", {"CLK_POLARITY": "1"}, CLK=self._clock, D=(never_known,), Q=(until_now,))
+        return never_known
 
     def _operand(self, cell: FlatCell, port: str, width: int | None = None) -> tuple[Bits, Bits]:
-        """Its value and shadow, extended to `width`."""
+        """Return the value and the shadow at a cell's input port, extended to `width`."""
         nets = cell.inputs.get(port, [])
         signed = cell.flag("A_SIGNED") and (cell.flag("B_SIGNED") or "B" not in cell.inputs)
         width = len(nets) if width is None else width
@@ -286,9 +284,8 @@ class _ShadowBuilder:
         if kind in ("$eq", "$ne"):
             a, a_shadow = self._operand(cell, "A", max(len(a), len(b)))
             b, b_shadow = self._operand(cell, "B", len(a))
-            return (
-                self._shadow_of_or(builder.bitwise("$xor", a, b), builder.bitwise("$or", a_shadow, b_shadow)),
-            )
+            differences = builder.bitwise("$xor", a, b)
+            return (self._shadow_of_or(differences, builder.bitwise("$or", a_shadow, b_shadow)),)
         parameters = cell.source.parameters
         if kind in _SHIFTS:
             shifted = builder.cell(kind, width, parameters, A=a_shadow, B=b)
@@ -339,18 +336,18 @@ class _ShadowBuilder:
         if _largest(cell.inputs["ADDR"]) >= array.size:
             is_inside = builder.less(address, constant(array.size, len(address)), signed=False)
             is_unknown = builder.any((is_unknown, builder.not_(is_inside)))
-        writers = self._netlist.memory_writers[cell.memory]
         name = shadow_name(cell.memory)
         if cell.memory not in self._shadowed:
-            contents = _contents(writers).translate(_TO_SHADOW) or "1" * array.width * array.size
-            if "1" not in contents and all("CLK" not in each.inputs for each in writers):
+            digits = self._netlist.initial_digits(cell.memory) or "x" * array.width * array.size
+            contents = digits.translate(_TO_SHADOW)
+            if "1" not in contents and not self._netlist.write_ports(cell.memory):
                 return (is_unknown,) * array.width
             self._shadowed.add(cell.memory)
             builder.memory(name, array.width, array.size, contents)
         return builder.bitwise("$or", builder.read(name, address), (is_unknown,) * array.width)
 
     def _add_memory(self, read: FlatCell) -> None:
-        """A write to an unknown address does nothing."""
+        """Add a memory's contents and write ports. A write to an unknown address does nothing."""
         builder = self._builder
         name = read.memory
         self.module.memories[name] = read.memory_declaration
@@ -374,7 +371,7 @@ class _ShadowBuilder:
                 )
 
     def _add_register(self, cell: FlatCell) -> None:
-        """One with no initial value starts as x, or as 0 if its type has two states."""
+        """Add a register. With no initial value it starts as x, or as 0 if its type has two states."""
         self._builder.attributes = cell.source.attributes
         initial = self._netlist.initial
         self._initial.update((net, initial.get(net, 0)) for net in cell.output)
@@ -402,7 +399,10 @@ class _ShadowBuilder:
             self.module.memories.setdefault(name, array)
 
     def _fires(self, stop: FlatCell) -> Bit:
-        """A block on either edge of the clock runs in each cycle, and any other while its signal is set."""
+        """Return the bit that tells whether a stop ends the simulation in this cycle.
+
+        A block on either edge of the clock runs in each cycle, and one on another signal while that is set.
+        """
         nets = stop.inputs["A"] + [net for net in stop.inputs.get("CLK", ()) if not self._is_clock(net)]
         return self._builder.all(self._known_ones(self._values(nets), self._shadow(nets)))
 

@@ -24,8 +24,8 @@ from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import constant_bits, dimensions_of, indices_of, width_of
 from hwnn.verify.reader.operators import is_widened, unconverted
 from hwnn.verify.reader.processes import Processes
+from hwnn.verify.reader.queries import Expression, Symbol, events_of, find, is_edge, targets_of
 from hwnn.verify.reader.statements import Interpreter
-from hwnn.verify.reader.usage import Expression, Symbol, events_of, find, is_edge, targets_of
 from hwnn.verify.reader.variables import SymbolTable, Variable
 
 _DIRECTIONS = {
@@ -169,7 +169,8 @@ class _ModuleBuilder:
         scopes = [self._body, *(each.body for each in interfaces)]
         for member in chain.from_iterable(_members(scope, self._hierarchy.is_flat) for scope in scopes):
             members.append(member)
-            instances += member.kind is SymbolKind.Instance
+            if member.kind is SymbolKind.Instance:
+                instances += 1
             if instances > MAX_INSTANCES:
                 raise self._error(
                     member, f"the design passes the limit of {MAX_INSTANCES:,} instances; check it in parts"
@@ -274,7 +275,7 @@ class _ModuleBuilder:
         self._builder.attributes = self._compilation.attributes(expression.sourceRange.start)
         variable = self._table.static.get(symbol)
         if variable:
-            bits = self._processes.follow(expression, variable.width, delayed, is_port)
+            bits = self._processes.continuous_value(expression, variable.width, delayed, is_port)
             self._table.drive(variable, tuple(variable.nets), bits)
 
     def _interface_of(self, port: Symbol) -> tuple[Symbol, Symbol]:
@@ -367,7 +368,7 @@ class _ModuleBuilder:
                 bits: Bits = tuple(self._builder.nets(width))
                 self._connect_output(expression, bits)
             else:
-                bits = self._processes.follow(expression, width, is_port=True)
+                bits = self._processes.continuous_value(expression, width, is_port=True)
             ports[port.name] = list(bits)
         if not self._hierarchy.is_flat:
             cell = Instance(self._hierarchy.module_of(instance), ports, {}, location, hide_name=0)
@@ -384,7 +385,7 @@ class _ModuleBuilder:
         terminals = list(gate.portConnections)
         outputs = [each for each in terminals if each.kind is ExpressionKind.Assignment]
         inputs = [
-            self._processes.follow(each, 1)[:1]
+            self._processes.continuous_value(each, 1)[:1]
             for each in terminals
             if each.kind is not ExpressionKind.Assignment
         ]

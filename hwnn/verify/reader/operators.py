@@ -19,7 +19,7 @@ from hwnn.verify.reader.cells import (
     text_of,
 )
 from hwnn.verify.reader.constants import width_of
-from hwnn.verify.reader.usage import Expression
+from hwnn.verify.reader.queries import Expression
 
 X_COMPARISON = (
     "a comparison with x or z can be true in a simulator, but never in hardware; remove it, "

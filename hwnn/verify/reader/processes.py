@@ -37,9 +37,7 @@ from hwnn.verify.reader.cells import (
     undefined,
 )
 from hwnn.verify.reader.compilation import Compilation
-from hwnn.verify.reader.statements import IN_ASSERTION, Interpreter, MissedEvents
-from hwnn.verify.reader.states import ClockedState, InitialState, ProcessState, WritePort
-from hwnn.verify.reader.usage import (
+from hwnn.verify.reader.queries import (
     Expression,
     Node,
     Statement,
@@ -55,6 +53,8 @@ from hwnn.verify.reader.usage import (
     with_subroutines,
     writes_in,
 )
+from hwnn.verify.reader.statements import IN_ASSERTION, Interpreter, MissedEvents
+from hwnn.verify.reader.states import ClockedState, InitialState, ProcessState, WritePort
 from hwnn.verify.reader.variables import SymbolTable, Variable
 
 _IMPLICATIONS = (
@@ -100,7 +100,7 @@ class Processes:
         return Interpreter(state or ProcessState(self._table), self._compilation)
 
     def add_initial(self, process: Symbol) -> None:
-        """Blocks run in the order written. Where two set a bit differently, a simulator may choose."""
+        """Run an `initial` block, and note a race if it changes a bit that an earlier one has set."""
         self._table.overwritten.clear()
         state = InitialState(self._table)
         self.interpreter(state).execute(process.body)
@@ -111,7 +111,7 @@ class Processes:
                 self._initial_races.append((variable, self._compilation.attributes(process.location)))
 
     def finish_initial(self) -> None:
-        """Call this after the last `initial` block, as they may share a loop's counter."""
+        """Refuse the variables with races. This comes last, as blocks may share a loop's counter."""
         for variable, location in self._initial_races:
             self._builder.attributes = location
             message = (
@@ -168,11 +168,10 @@ class Processes:
         if interpreter.has_called:
             results = self._check_sensitivity(results, *self._named_in(node), _NOT_AN_ARGUMENT)
         for variable, nets, bits in results:
-            self._table.drive(
-                variable, nets, self._delayed(bits) if delayed or _has_delay(variable) else bits
-            )
+            is_delayed = delayed or _has_delay(variable)
+            self._table.drive(variable, nets, self._delayed(bits) if is_delayed else bits)
 
-    def follow(
+    def continuous_value(
         self, expression: Expression, width: int, delayed: bool = False, is_port: bool = False
     ) -> Bits:
         """The value of `expression`, as the right side of a continuous assignment, or at an input port."""
@@ -188,13 +187,10 @@ class Processes:
             return self._builder.refusal(width, str(error))
         self._builder.attributes = location
         if interpreter.has_called:
-            self._drive_all(interpreter.state.results())
+            for result in interpreter.state.results():
+                self._table.drive(*result)
             bits = self._guard_sensitivity(bits, *self._named_in(expression), _NOT_AN_ARGUMENT)
         return self._delayed(bits) if delayed else bits
-
-    def _drive_all(self, results: list[_Result]) -> None:
-        for result in results:
-            self._table.drive(*result)
 
     def _refuse(self, node: Node, message: str) -> None:
         self.interpreter().refuse(node, message)
@@ -212,7 +208,7 @@ class Processes:
         interpreter = self.interpreter()
         is_implicit = events is not None and events[0].kind is TimingControlKind.ImplicitEvent
         triggers = [body] if is_implicit else [each.expr for each in events or ()]
-        interpreter.state.is_awake = partial(self._has_started, body, triggers)
+        interpreter.state.is_triggered = partial(self._has_started, body, triggers)
         interpreter.execute(body)
         self._builder.attributes = location
         if interpreter.suspended:
@@ -237,31 +233,32 @@ class Processes:
                 results = self._check_sensitivity(results, *self._listed(events), _NOT_LISTED)
             elif interpreter.has_called:
                 results = self._check_sensitivity(results, *self._named_in(body), _NOT_AN_ARGUMENT)
-            results = self._unknown_until_started(results, self._waking_variables(body, triggers))
+            results = self._unknown_until_started(results, self._trigger_variables(body, triggers))
         for variable, nets, bits in results:
             self._table.drive(variable, nets, bits if state.is_blocking(nets[0]) else self._delayed(bits))
 
-    def _waking_variables(self, body: Statement, triggers: list[Node]) -> set[Variable]:
-        """The variables in a block's list that it does not assign, or none if one is not made of nets."""
-        symbols = {symbol for node in triggers for symbol in signals_in(node) if not is_local(symbol)}
-        symbols -= {write.symbol for write in writes_in(body)}
+    def _trigger_variables(self, body: Statement, triggers: list[Node]) -> set[Variable]:
+        """The variables of `_trigger_symbols`, or none if one of them is a memory or a constant."""
+        symbols = _trigger_symbols(body, triggers)
         variables = {self._table.static[each] for each in symbols if each in self._table.static}
         return variables if all(each.nets for each in variables) else set()
 
     def _has_started(self, body: Statement, triggers: list[Node]) -> Bit:
-        """A simulator first runs a block with a list once a signal in the list has left x."""
-        nets = sorted(net for each in self._waking_variables(body, triggers) for net in each.nets)
+        """Whether a simulator has run the block yet. It first does once a signal in its list has left x."""
+        nets = sorted(net for each in self._trigger_variables(body, triggers) for net in each.nets)
         return self._builder.not_(self._builder.was_never_known(tuple(nets)))
 
-    def _unknown_until_started(self, results: list[_Result], waking: set[Variable]) -> list[_Result]:
-        """Make the results x in a simulator until one of the `waking` variables has left x.
+    def _unknown_until_started(self, results: list[_Result], triggers: set[Variable]) -> list[_Result]:
+        """Make the results x in a simulator until one of the `triggers` has left x.
 
         This is done only if each word depends on all of those, so that it adds no loop.
         """
         guarded = []
         for variable, nets, bits in results:
-            leaves = [net for net in self._builder.support(bits)[0] if self._table.owner(int(net)) in waking]
-            if not waking or {self._table.owner(int(net)) for net in leaves} != waking:
+            leaves = [
+                net for net in self._builder.support(bits)[0] if self._table.owner(int(net)) in triggers
+            ]
+            if not triggers or {self._table.owner(int(net)) for net in leaves} != triggers:
                 return results
             is_waiting = self._builder.was_never_known(tuple(sorted(leaves)))
             guarded.append((variable, nets, self._builder.mux(is_waiting, undefined(len(bits)), bits)))
@@ -271,8 +268,7 @@ class Processes:
         """Whether no signal named in `triggers` can ever start the block."""
         if any(text_of(bits) is None for _, _, bits in results):
             return False
-        symbols = {symbol for node in triggers for symbol in signals_in(node) if not is_local(symbol)}
-        for symbol in symbols - {write.symbol for write in writes_in(body)}:
+        for symbol in _trigger_symbols(body, triggers):
             variable = self._table.static.get(symbol)
             is_declared_constant = variable and variable.is_constant and symbol.initializer is not None
             # Only in SystemVerilog does a declaration's initial value come before every block.
@@ -328,7 +324,10 @@ class Processes:
         ]
 
     def _guard_sensitivity(self, bits: Bits, nets: set[Bit], memories: set[str], message: str) -> Bits:
-        """A signal that is constant need not be in the list, but only the whole design shows which are."""
+        """Return `bits`, guarded so that they are a refusal unless all that the list lacks is constant.
+
+        Only the whole design shows which signals are constant.
+        """
         unlisted_nets, unlisted_memories = self._unlisted(bits, nets, memories)
         if unlisted_memories:
             return self._builder.refusal(len(bits), message.format(unlisted_memories[0]))
@@ -454,6 +453,12 @@ class Processes:
         return second._replace(data=undefined(len(enables)), enables=enables)
 
 
+def _trigger_symbols(body: Statement, triggers: list[Node]) -> set[Symbol]:
+    """The signals in a block's sensitivity list, apart from those that its `body` assigns."""
+    symbols = {symbol for node in triggers for symbol in signals_in(node) if not is_local(symbol)}
+    return symbols - {write.symbol for write in writes_in(body)}
+
+
 def _never_waits(process: Symbol) -> bool:
     assertions = StatementKind.ImmediateAssertion, StatementKind.ConcurrentAssertion
     if process.procedureKind is not ProceduralBlockKind.Always or events_of(process):
@@ -531,7 +536,7 @@ class PropertyChecker(Interpreter):
                 started = builder.holds(*self._past((started,)))
             spec = spec.right
         fails = builder.all((enabled, started, builder.not_(self._holds(spec))))
-        self.state.is_awake = lambda: fails
+        self.state.is_triggered = lambda: fails
         self.execute(assertion.ifFalse)
 
     def _holds(self, spec: Any) -> Bit:
@@ -546,7 +551,7 @@ class PropertyChecker(Interpreter):
         return earlier
 
     def evaluate_by_slang(self, expression: Expression) -> Bits:
-        """The functions of sampled values are worked out here."""
+        """Evaluate a sampled value function, such as `$past`, and hand anything else to slang."""
         is_unary = expression.kind is ExpressionKind.Call and len(expression.arguments) == 1
         name = expression.subroutineName if is_unary else ""
         if name not in ("$past", "$stable", "$changed", "$rose", "$fell"):

@@ -31,9 +31,7 @@ class _RaceAnalysis:
 
     def __init__(self, netlist: Netlist) -> None:
         self._netlist = netlist
-        self._live = self._fan_in(
-            net for port in netlist.top.module.ports.values() for net in netlist.top.wire(port.bits)
-        )
+        self._live = self._fan_in(net for name in netlist.top.module.ports for net in netlist.top.port(name))
         self._samplers = [cell for cell in self._live if cell.source.type in _CLOCKED]
 
     def _fan_in(self, nets: Iterable[int]) -> list[FlatCell]:
@@ -53,10 +51,10 @@ class _RaceAnalysis:
         return list(found.values())
 
     def _prefix(self, cell: FlatCell) -> str:
-        return self._netlist.design.place(cell.source.attributes)
+        return self._netlist.design.message_prefix(cell.source.attributes)
 
     def check_clocks(self) -> None:
-        """A register on a delayed copy of the clock sees what other registers take at the same edge."""
+        """Refuse a delayed copy of the clock, whose registers see what others load at the same edge."""
         for clock in dict.fromkeys(cell.inputs["CLK"][0] for cell in self._samplers):
             seen = set()
             while clock in self._netlist.drivers and clock not in seen:
@@ -72,7 +70,7 @@ class _RaceAnalysis:
                 clock = driver.inputs["A"][driver.output.index(clock)]
 
     def check_resets(self) -> None:
-        """An asynchronous reset must not be a decode of signals that change together, as that can glitch.
+        """Refuse an asynchronous reset that is decoded from signals that change together, as it can glitch.
 
         Any number of resets may be joined so that one alone is enough.
         """
@@ -146,12 +144,13 @@ class _RaceAnalysis:
             )
             racing = self._taint_of(sampled) & ~own[cell.scope.path, cell.source.attributes.process]
             if racing:
-                raise self._race(racing, f"the clocked block at {self._prefix(cell)[:-2]} reads it")
+                location = self._netlist.design.location(cell.source.attributes)
+                raise self._race(racing, f"the clocked block at {location} reads it")
         for scope in self._netlist.scopes.values():
             for read in scope.module.late_reads:
                 racing = self._taint_of(scope.wire(read.bits)) & self._taint_of(scope.wire(read.assigned))
                 if racing:
-                    location = self._netlist.design.place(read.attributes)[:-2]
+                    location = self._netlist.design.location(read.attributes)
                     raise self._race(racing, f"{location} then reads a signal that follows it")
 
     def _race(self, mask: int, reader: str) -> HwnnError:
@@ -169,13 +168,12 @@ def _gate_inputs(gate: FlatCell, position: int, active: int) -> tuple[list[tuple
     if kind in ("$pos", GUARD, "$not"):
         return [(ports["A"][position], active ^ 1 if kind == "$not" else active)], True
     if kind in ("$and", "$or"):
-        return [(ports[port][position], active) for port in "AB"], (kind == "$or") == active
+        return [(ports[port][position], active) for port in "AB"], kind == ("$or" if active else "$and")
     if kind == "$mux" and ports["S"][0] < 2:
         chosen = ports["B"] if ports["S"][0] else ports["A"]
         return [(chosen[position], active)], True
     if kind == "$eq" and max(ports["B"]) < 2:
-        return [
-            (net, int(level == active)) for net, level in zip(ports["A"], ports["B"], strict=True)
-        ], not active
+        pairs = zip(ports["A"], ports["B"], strict=True)
+        return [(net, int(level == active)) for net, level in pairs], not active
     is_or = kind == ("$reduce_or" if active else "$reduce_and")
     return [(net, active) for net in gate.input_nets()], is_or

@@ -90,22 +90,22 @@ def read(sources: Sources, preferred_top: str | None) -> Design:
 
 
 def _read_for_all_tools(sources: Sources, preferred_top: str | None) -> Design:
-    built, texts = _read_for(SYNTHESIS, sources, preferred_top)
-    sources = replace(sources, top=built.top)
-    contents = dict(built.sources.contents)
-    views = {SYNTHESIS: built}
+    synthesised, texts = _read_for(SYNTHESIS, sources, preferred_top)
+    sources = replace(sources, top=synthesised.top)
+    contents = dict(synthesised.sources.contents)
+    views = {SYNTHESIS: synthesised}
     while True:  # One tool may include a file that names another tool's macro.
         unread = [(tool, locations) for tool, locations in _other_tools(texts) if tool not in views]
         if not unread:
             break
         tool, locations = unread[0]
-        seen, seen_texts = _read_for(tool, sources, None)
-        _check_same_logic(built, seen, tool, locations)
-        views[tool] = seen
-        texts |= seen_texts
-        contents |= seen.sources.contents
-    simulated = views.get(ICARUS) or views.get(SIMULATOR) or built
-    return replace(built, sources=replace(built.sources, contents=contents), simulated=simulated)
+        other, other_texts = _read_for(tool, sources, None)
+        _check_same_logic(synthesised, other, tool, locations)
+        views[tool] = other
+        texts |= other_texts
+        contents |= other.sources.contents
+    simulated = views.get(ICARUS) or views.get(SIMULATOR) or synthesised
+    return replace(synthesised, sources=replace(synthesised.sources, contents=contents), simulated=simulated)
 
 
 def _read_for(tool: Tool, sources: Sources, preferred_top: str | None) -> tuple[Design, dict[str, bytes]]:
@@ -155,12 +155,15 @@ def _texts_of(compilation: Compilation) -> dict[str, bytes]:
     return {sources.labels[name]: sources.contents[name] for name in sources.paths} | compilation.included
 
 
-def _check_same_logic(built: Design, seen: Design, tool: Tool, locations: list[tuple[str, int]]) -> None:
+def _check_same_logic(
+    synthesised: Design, other: Design, tool: Tool, locations: list[tuple[str, int]]
+) -> None:
     """Raise unless the logic behind the outputs has the same structure in synthesis and for `tool`."""
-    difference = _StructuralComparison(built, seen).first_difference()
+    difference = _StructuralComparison(synthesised, other).first_difference()
     if difference is None:
         return
-    lines = [built.place(each).removesuffix(": ").rpartition(":") for each in difference]
+    lines = [synthesised.location(each).rpartition(":") for each in difference]
+    # The directive to blame is the last one before the cells that differ.
     before = [
         (name, line) for name, line in locations for file, _, at in lines if file == name and line <= int(at)
     ]
@@ -172,28 +175,26 @@ def _check_same_logic(built: Design, seen: Design, tool: Tool, locations: list[t
 
 
 class _StructuralComparison:
-    """Walks two netlists in step, backwards from their outputs, and pairs their cells.
+    """Walks the design as synthesis reads it, and as another tool does, in step from their outputs."""
 
-    `built` is the design as synthesis reads it, and `seen` as another tool does.
-    """
-
-    def __init__(self, built: Design, seen: Design) -> None:
-        self._netlists = Netlist(built, built.top), Netlist(seen, seen.top)
+    def __init__(self, synthesised: Design, other: Design) -> None:
+        self._netlists = Netlist(synthesised, synthesised.top), Netlist(other, other.top)
         self._paired_inputs: dict[int, int] = {}
         self._paired_cells: set[tuple[int, int]] = set()
         self._waiting: list[tuple[int, int, list[Attributes]]] = []
 
     def first_difference(self) -> list[Attributes] | None:
         """The locations of the cells at which they differ, or None if they do not."""
-        built, seen = (each.top for each in self._netlists)
-        extra = [port for name, port in seen.module.ports.items() if name not in built.module.ports]
-        if built.module.ports.keys() - seen.module.ports or any(port.direction != "output" for port in extra):
+        synthesised, other = (each.top for each in self._netlists)
+        extra = [port for name, port in other.module.ports.items() if name not in synthesised.module.ports]
+        lacks_port = synthesised.module.ports.keys() - other.module.ports
+        if lacks_port or any(port.direction != "output" for port in extra):
             return []
-        for name, port in built.module.ports.items():
-            other = seen.module.ports[name]
-            if (port.direction, len(port.bits)) != (other.direction, len(other.bits)):
+        for name, port in synthesised.module.ports.items():
+            other_port = other.module.ports[name]
+            if (port.direction, len(port.bits)) != (other_port.direction, len(other_port.bits)):
                 return []
-            pairs = zip(built.wire(port.bits), seen.wire(other.bits), strict=True)
+            pairs = zip(synthesised.port(name), other.port(name), strict=True)
             if port.direction == "input":
                 self._paired_inputs.update(pairs)
             else:
@@ -213,9 +214,9 @@ class _StructuralComparison:
             return first_cell is second_cell and min(first, UNDEFINED) == min(second, UNDEFINED)
         if first_cell.source.type == "input":
             return self._paired_inputs[first] == second
-        built, seen = self._netlists
+        synthesised, other = self._netlists
         # Where synthesis gives no initial value, the check tries random ones, which stand for a simulator's.
-        if first in built.initial and built.initial[first] != seen.initial.get(second):
+        if first in synthesised.initial and synthesised.initial[first] != other.initial.get(second):
             return False
         if first_cell.output.index(first) != second_cell.output.index(second):
             return False
@@ -233,11 +234,14 @@ class _StructuralComparison:
             self._waiting += [(*pair, readers) for pair in zip(nets, second.inputs[port], strict=True)]
         if first.source.type != "$memrd_v2":
             return True
-        built_contents, built_ports = _writers(self._netlists[0], first)
-        seen_contents, seen_ports = _writers(self._netlists[1], second)
-        if built_contents and not (seen_contents and _covers(seen_contents, built_contents)):
+        synthesised, other = self._netlists
+        synthesised_contents = synthesised.initial_digits(first.memory)
+        other_contents = other.initial_digits(second.memory)
+        if synthesised_contents and not (other_contents and _covers(other_contents, synthesised_contents)):
             return False
-        return len(built_ports) == len(seen_ports) and all(map(self._pair, built_ports, seen_ports))
+        ports = synthesised.write_ports(first.memory)
+        other_ports = other.write_ports(second.memory)
+        return len(ports) == len(other_ports) and all(map(self._pair, ports, other_ports))
 
 
 def _past_buffers(netlist: Netlist, net: int) -> tuple[int, FlatCell | None]:
@@ -262,13 +266,7 @@ def _signature(cell: FlatCell) -> object:
     return cell.source.type, parameters, widths, len(cell.output), memory
 
 
-def _writers(netlist: Netlist, read: FlatCell) -> tuple[str, list[FlatCell]]:
-    """The initial contents and the write ports of the memory that a cell reads."""
-    writers = netlist.memory_writers[read.memory]
-    contents = "".join(each.source.parameters.get("CONTENTS", "") for each in writers)
-    return contents, [each for each in writers if "CLK" in each.inputs]
-
-
-def _covers(seen: str, built: str) -> bool:
+def _covers(other: str, synthesised: str) -> bool:
     """Whether each digit that synthesis defines is the same in the other contents."""
-    return seen == built or all(given in (other, "x") for given, other in zip(built, seen, strict=True))
+    pairs = zip(synthesised, other, strict=True)
+    return other == synthesised or all(digit in (other_digit, "x") for digit, other_digit in pairs)

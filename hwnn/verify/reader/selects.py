@@ -23,7 +23,7 @@ from hwnn.verify.reader.cells import (
     value_of,
 )
 from hwnn.verify.reader.constants import Type, fields_of, width_of
-from hwnn.verify.reader.usage import Expression
+from hwnn.verify.reader.queries import Expression
 
 
 @dataclass(slots=True)
@@ -145,7 +145,7 @@ def word_address(builder: NetlistBuilder, selects: Sequence[Selection]) -> Bits:
 def wrap_index(builder: NetlistBuilder, select: Selection, lowest: int) -> Bit:
     """Drop the high bits of an array's address, which is `lowest` for its first word, as synthesis does.
 
-    Give whether that changes the address.
+    Return whether that changes the address.
     """
     index = select.index or ()
     if value_of(index) is not None:
@@ -163,7 +163,7 @@ def wrap_index(builder: NetlistBuilder, select: Selection, lowest: int) -> Bit:
 def alias_any_word(builder: NetlistBuilder, selects: Sequence[Selection]) -> Bit:
     """Make the indices undefined if one is out of range, and the flat address can still be that of a word.
 
-    Give whether that is so. Which word synthesis then writes depends on how it lays the array out.
+    Return whether that is so. Which word synthesis then writes depends on how it lays the array out.
     """
     depth = selects[0].outer // selects[-1].width
     used = max((depth - 1).bit_length(), 1)

@@ -27,10 +27,7 @@ from hwnn.verify.reader.cells import NetlistBuilder, Unsupported
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import Type, constant_bits, fields_of
 from hwnn.verify.reader.expressions import SLANG_MISREADS
-from hwnn.verify.reader.selects import declared_range
-from hwnn.verify.reader.statements import Interpreter
-from hwnn.verify.reader.states import InitialState
-from hwnn.verify.reader.usage import (
+from hwnn.verify.reader.queries import (
     NAMES,
     Expression,
     Node,
@@ -41,6 +38,9 @@ from hwnn.verify.reader.usage import (
     signals_in,
     with_subroutines,
 )
+from hwnn.verify.reader.selects import declared_range
+from hwnn.verify.reader.statements import Interpreter
+from hwnn.verify.reader.states import InitialState
 from hwnn.verify.reader.variables import SymbolTable
 
 _PATTERNS = (

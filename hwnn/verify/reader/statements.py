@@ -27,8 +27,7 @@ from hwnn.verify.reader.cells import MIN_ROM_WORDS, Bit, Bits, Unsupported, cons
 from hwnn.verify.reader.compilation import Compilation
 from hwnn.verify.reader.constants import indices_of, string_of
 from hwnn.verify.reader.expressions import Evaluator, sole_condition
-from hwnn.verify.reader.states import Changes, ClockedState, InitialState, ProcessState, TruthTables
-from hwnn.verify.reader.usage import (
+from hwnn.verify.reader.queries import (
     NAMES,
     STOPS,
     Expression,
@@ -43,6 +42,7 @@ from hwnn.verify.reader.usage import (
     stops_in,
     writes_in,
 )
+from hwnn.verify.reader.states import Changes, ClockedState, InitialState, ProcessState, TruthTables
 from hwnn.verify.reader.variables import Variable, load_memory
 
 _EXITS = StatementKind.Return, StatementKind.Break, StatementKind.Continue, StatementKind.Disable
@@ -53,7 +53,7 @@ _FULL_CHECKS = UniquePriorityCheck.Unique, UniquePriorityCheck.Priority
 # A loop's counter is watched for wrapping round through this many values.
 _MAX_COUNTER_VALUES = 2**12
 IN_ASSERTION = "an assertion assigns this, and synthesis ignores assertions; assign it outside"
-# A test gives its condition, given a way to tell whether the tests before it have all failed.
+# Returns a branch's condition. Its argument returns the bit that tells whether all earlier tests failed.
 _BranchTest = Callable[[Callable[[], Bit]], Bit]
 
 
@@ -131,7 +131,7 @@ class Interpreter(Evaluator):
         raise Unsupported("this statement cannot be synthesised; write it another way")
 
     def _assertion(self, assertion: Statement) -> None:
-        """Only an action that can end a simulation is run."""
+        """Execute an immediate assertion's actions, but only if one can end a simulation."""
         if stops_in(assertion):
             passing = partial(self._test, assertion.cond), assertion.ifTrue
             self._choose([passing], assertion.ifFalse, parallel=False, full=False)
@@ -149,7 +149,7 @@ class Interpreter(Evaluator):
         self.execute(statement.stmt)
 
     def _wait(self, is_delay: bool) -> None:
-        """A delay in a clocked process is taken to be shorter than a cycle."""
+        """Pass a delay or a wait. A delay in a clocked process is taken to be shorter than a cycle."""
         self.suspended = True
         if not (isinstance(self.state, InitialState) or (is_delay and isinstance(self.state, ClockedState))):
             raise MissedEvents
@@ -378,7 +378,7 @@ class Interpreter(Evaluator):
             yield None
 
     def _iterations(self, loop: Statement) -> Iterator[object]:
-        """Yields before each iteration."""
+        """Execute a loop's header, and yield once before each iteration."""
         match loop.kind:
             case StatementKind.ForLoop:
                 yield from self._for_iterations(loop)
@@ -555,7 +555,6 @@ class Interpreter(Evaluator):
         return changes
 
     def _more_than_one(self, conditions: list[Bit]) -> Bit:
-        """Whether more than one holds."""
         one: Bit = "0"
         more: Bit = "0"
         for condition in conditions:

@@ -128,9 +128,8 @@ class ProcessState:
     ----------
     values : dict
         The bits that have been assigned, by net.
-    is_awake : callable
-        Returns the bit that tells whether a simulator runs the process in a cycle, or at a rise of its
-        clock.
+    is_triggered : callable
+        Returns the bit that tells whether a simulator runs the process in a cycle, or at its clock edge.
     clock : tuple
         The clock's bit, or nothing if there is none.
     """
@@ -139,7 +138,7 @@ class ProcessState:
         self.table = table
         self.builder = table.builder
         self.values: dict[int, Bit] = {}
-        self.is_awake: Callable[[], Bit] = lambda: "1"
+        self.is_triggered: Callable[[], Bit] = lambda: "1"
         self.clock: Bits = ()
         self._undo_logs: list[dict[int, Bit | None]] = []
         self._path: list[Callable[[], Bit]] = []
@@ -254,7 +253,7 @@ class ProcessState:
 
     def add_stop(self, name: str, condition: Bit = "1") -> None:
         """The system task `name` ends a simulation here, if the `condition` holds."""
-        fires = self.builder.all((self.is_awake(), self.path_condition(), condition))
+        fires = self.builder.all((self.is_triggered(), self.path_condition(), condition))
         self.builder.add(STOP, {"NAME": name}, A=(fires,), CLK=self.clock)
 
     def merge(
@@ -265,8 +264,10 @@ class ProcessState:
         With the conditions' truth `tables`, a word that is constant in every branch is read from a ROM, and
         a last branch that only an x can reach is left out of the hardware.
         """
-        is_dense = tables and tables.size <= _MAX_WORDS_PER_CONDITION * len(conditions)
-        choices = tables.first_true() if tables and is_dense and len(conditions) >= MIN_ROM_WORDS else None
+        choices = None
+        if tables and len(conditions) >= MIN_ROM_WORDS:
+            is_dense = tables.size <= _MAX_WORDS_PER_CONDITION * len(conditions)
+            choices = tables.first_true() if is_dense else None
         is_exhaustive = tables is not None and tables.exhaustive
         changed = sorted(set[int]().union(*filter(None, branches)))
         for keys in self._group(changed):
@@ -292,7 +293,7 @@ class ProcessState:
         return merged
 
     def _without_latch(self, bit: Bit) -> Bit:
-        """A simulator keeps an old value there, which is x at power-up."""
+        """Return x for a latch's refusal, as that is the old value that a simulator keeps from power-up."""
         driver = self.builder.drivers.get(bit)
         return "x" if driver and driver.type == REFUSAL else bit
 
@@ -349,7 +350,7 @@ class ClockedState(ProcessState):
         self._levels = levels
         self._counters = counters
         self._blocking: dict[int, None] = {}
-        self.is_awake = partial(self.builder.equal, tuple(levels), tuple(levels.values()))
+        self.is_triggered = partial(self.builder.equal, tuple(levels), tuple(levels.values()))
 
     def read(self, variable: Variable, offset: int, width: int) -> Bits:
         bits = super().read(variable, offset, width)

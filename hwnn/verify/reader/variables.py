@@ -25,7 +25,7 @@ from hwnn.limits import MAX_MEMORY_BITS
 from hwnn.verify.netlist.model import Attributes
 from hwnn.verify.reader.cells import Bit, Bits, NetlistBuilder, Unsupported, concatenate, constant, text_of
 from hwnn.verify.reader.constants import dimensions_of, indices_of, width_of
-from hwnn.verify.reader.usage import (
+from hwnn.verify.reader.queries import (
     CONSTANTS,
     SELECTS,
     Node,
@@ -86,8 +86,8 @@ class Variable:
     has_several_drivers: bool = False
     initial: bytearray | None = None
     fault: tuple[Attributes, str] | None = None
-    # Shared by a module's variables: what `initial` held before it was set, since this was last cleared.
-    # A cycle would keep a symbol past its compilation, and pyslang aborts if that memory is used again.
+    # Shared by a module's variables: each one's `initial` before the current `initial` block changed it.
+    # The keys are weak, as a reference cycle would keep a symbol past its compilation, and pyslang may abort.
     overwritten: WeakKeyDictionary["Variable", bytes] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
@@ -125,7 +125,7 @@ class Variable:
         return tuple(self.initial[offset : offset + width].decode())
 
     def fill(self, index: int, value: int) -> bool:
-        """Set one word of an array of one dimension. Give whether it has such a word."""
+        """Set the initial value of a word of a one-dimensional array, and return whether it has that word."""
         if index not in self._indices:
             return False
         position = self._indices.index(index)
@@ -240,11 +240,11 @@ class SymbolTable:
         return assignments is not None and assignments.blocking and assignments.nonblocking
 
     def name_of(self, symbol: Symbol) -> str:
-        """Its hierarchical name within the module, with no marks of escaped identifiers."""
+        """A symbol's hierarchical name within the module, with no escapes."""
         return str(symbol.hierarchicalPath).removeprefix(f"{self.path}.").replace("\\", "").replace(" ", "")
 
     def declare(self, symbol: Symbol) -> Variable:
-        """A variable that lasts as long as the module."""
+        """Return a new variable that lasts as long as the module."""
         name = self.name_of(symbol)
         if name in self._names:  # Unnamed blocks add nothing to a hierarchical name.
             name = f"{name}#{len(self._names)}"
@@ -268,7 +268,7 @@ class SymbolTable:
         return variable
 
     def declare_flag(self) -> Variable:
-        """One local bit that stands for no symbol."""
+        """Return a new local bit that stands for no symbol."""
         variable = Variable(None, "", 1, [], is_local=True)
         self._give_nets(variable)
         return variable
@@ -351,8 +351,7 @@ def _word_indices(write: Write) -> list[Node] | None:
 
 
 def load_memory(memory: Variable, path: str, data: bytes, base: int, bounds: Sequence[int | None]) -> None:
-    """Set a memory's initial values from a file for `$readmemh` or `$readmemb`, by IEEE 1800's clause
-    21.4.
+    """Set a memory's initial values as `$readmemh` or `$readmemb` does (IEEE 1800, clause 21.4).
 
     `data` is the contents of the file at `path`, in this `base`. `bounds` are the first and last address,
     if given. An address counts the outermost dimension. Words past the last address are left out, as in

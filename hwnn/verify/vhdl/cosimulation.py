@@ -96,7 +96,7 @@ class _VhdlPort(NamedTuple):
         return f"hwnn_port_{self.name}"
 
     def declaration(self) -> str:
-        """An integer input starts near 0, as arithmetic on its default value would overflow."""
+        """Declare the port's signal. An integer input starts near 0, as its default would overflow."""
         if self.scalar != "integer" or not self.is_input:
             return f"signal {self.signal} : {self.subtype};"
         kind = f"hwnn_type_{self.name}"
@@ -232,7 +232,7 @@ class Cosimulation:
         writers = (cell for cells in netlist.memory_writers.values() for cell in cells)
         clocks = {net for cell in (*netlist.cells, *writers) for net in cell.inputs.get("CLK", ())}
         for port in self._ports:
-            nets = netlist.top.wire(netlist.top.module.ports[port.name].bits)
+            nets = netlist.top.port(port.name)
             if port.is_input and not port.levels and nets[0] in clocks:
                 return port
         return None

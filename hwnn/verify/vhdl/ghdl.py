@@ -79,8 +79,7 @@ def without_comments(text: str) -> str:
 
 
 class Ghdl:
-    """Runs GHDL on some `files`, with this `top` entity and these `generics`. Its errors raise
-    `HwnnError`.
+    """Runs GHDL on some `files`, with this `top` entity and these `generics`. Errors raise `HwnnError`.
 
     The work library is in the folder `library`, but GHDL runs in the user's working folder, where
     `file_open` looks. The attribute `files` has the user's paths by the names that GHDL is given.
@@ -188,7 +187,7 @@ def repaired(verilog: str, netlist: Callable[[str], str], tree: Element) -> str:
 
 
 def _with_defaults(verilog: str, vhdl: str) -> str:
-    """GHDL leaves each `when others` out of its Verilog."""
+    """Restore each `when others`, which GHDL leaves out of its Verilog."""
     others = dict(re.findall(r"select (\w+) <=[^;]*?^ *([^\n;]+) when others;", vhdl, re.MULTILINE))
 
     def with_default(case: re.Match[str]) -> str:
@@ -201,7 +200,7 @@ def _with_defaults(verilog: str, vhdl: str) -> str:
 
 
 def _with_initial_values(verilog: str, vhdl: str) -> str:
-    """GHDL leaves out the initial value of a register with an asynchronous reset."""
+    """Restore the initial value of each register with an asynchronous reset, which GHDL leaves out."""
     values = dict(re.findall(r"signal (n\d+_q) : .* := (.*);", vhdl))
 
     def with_value(register: re.Match[str]) -> str:
@@ -219,7 +218,7 @@ def _as_bits(value: str) -> str:
 
 
 def _with_negative_constants(verilog: str, dump: str) -> str:
-    """GHDL extends a negative integer past 32 bits with zeros. Only its dump tells which ones are signed."""
+    """Sign-extend the negative integers that GHDL extends with zeros. Only its dump tells which they are."""
     constants = set(_WORD_CONSTANT.findall(dump))
 
     def extended(literal: re.Match[str]) -> str:
@@ -238,7 +237,7 @@ def _with_negative_constants(verilog: str, dump: str) -> str:
 
 
 def _with_sign_bits(verilog: str, tree: Element) -> str:
-    """numeric_std's `resize` keeps the sign bit of a value that it narrows, and GHDL's synthesis drops it."""
+    """Restore the sign bit that numeric_std's `resize` keeps as it narrows, and GHDL's synthesis drops."""
     functions = {
         node.get("id")
         for node in tree.iter()
@@ -261,7 +260,7 @@ def _with_sign_bits(verilog: str, tree: Element) -> str:
 
 
 def _with_plain_signals(module: str) -> str:
-    """A signal with an initial value is an `always @*` copy, which never runs if it copies a constant."""
+    """Use `assign` for a signal with an initial value. GHDL's `always @*` never runs for a constant."""
     names = {found[1] for found in _SIGNAL.finditer(module)}
 
     def declaration(found: re.Match[str]) -> str:

@@ -169,7 +169,7 @@ class _VhdlTree:
                 )
 
     def check_clock_copies(self) -> None:
-        """An assignment takes a delta cycle, so registers on the copy see the others' new values."""
+        """Refuse an assigned copy of a clock. It is a delta cycle late, so its registers see new values."""
         tested = (_clock_of(node) for node in self.nodes)
         clocks = {self._declaration(name) for name in tested if name is not None}
         for _ in self.nodes:  # A signal that is connected to a clock port is a clock too.
@@ -197,7 +197,7 @@ class _VhdlTree:
                 )
 
     def check_hidden_logic(self) -> None:
-        """Code under translate_off may assign only what is declared under it too."""
+        """Refuse code under translate_off that assigns anything which is declared outside it."""
         hidden: set[tuple[str, str]] = set()
         for name, (_, text) in self._files.items():
             for region in _HIDDEN.finditer(text):

@@ -9,7 +9,7 @@ SOME = list(dict.fromkeys([*{case.plant.kind: case for case in reversed(_CASES)}
 
 
 @pytest.mark.parametrize("case", SOME, ids=str)
-def test_a_plant_does_not_pass_and_its_twin_does(case, tmp_path):
+def test_a_planted_mismatch_fails_and_its_harmless_twin_passes(case, tmp_path):
     for outcome, message in outcomes(case.write(tmp_path, harmless=False)):
         assert outcome != "passed", message
     (checked, message), (proved, reason) = outcomes(case.write(tmp_path, harmless=True))
@@ -18,7 +18,7 @@ def test_a_plant_does_not_pass_and_its_twin_does(case, tmp_path):
 
 
 @pytest.mark.needs("iverilog")
-def test_other_tools_confirm_a_plant(tmp_path):
+def test_other_tools_confirm_a_planted_mismatch(tmp_path):
     case = _CASES[0]
     planted = case.write(tmp_path, harmless=False)
     assert simulates_wrongly(case, planted, "icarus")

@@ -53,7 +53,7 @@ _REFUSALS = {
     "slang misreads": "Refused at a known limit",
 }
 # The bench's timing hides what a simulator and hardware do differently with these.
-_TWO_MEANINGS = {"register: asynchronous load", "register: set and reset"}
+_MISMATCHES = {"register: asynchronous load", "register: set and reset"}
 
 
 def make_design(seed):
@@ -75,7 +75,7 @@ def refusals(types):
 
 
 def _kind_of_refusal(design, message):
-    if design.features & _TWO_MEANINGS and "asynchronous" in message:
+    if design.features & _MISMATCHES and "asynchronous" in message:
         return "Rightly refused"
     return next((kind for words, kind in _REFUSALS.items() if words in message), "Falsely refused")
 

@@ -147,7 +147,7 @@ def test_a_write_port_with_no_clock_leaves_a_rom():
     assert np.array_equal(every_pair(compile_text(body, lanes=32))[:, -1], 3 * np.arange(256) & 255)
 
 
-def test_code_in_a_cycle_of_garbage_is_freed_in_a_safe_order():
+def test_code_in_a_reference_cycle_is_freed_in_a_safe_order():
     script = """
 import gc
 from hwnn.verify.native.jit import MachineCode

@@ -75,7 +75,7 @@ def test_comments_may_be_in_any_encoding():
 
 
 @pytest.mark.parametrize("name", ["../secret.vh", "{}/secret.vh", "../absent.vh"])
-def test_a_confined_design_learns_nothing_of_other_files(name, tmp_path):
+def test_a_design_confined_to_a_folder_cannot_read_other_files(name, tmp_path):
     Path("secret.vh").write_text("password")
     name = name.format(tmp_path.as_posix())
     top = write("work", f'`define NAME "{name}"\n`include `NAME')

@@ -125,7 +125,7 @@ def test_a_guard_that_never_fires_passes(statement, tmp_path):
     assert hwnn.check(NETWORK, hdl=write(tmp_path, checking(statement)), vectors=2000)
 
 
-def test_a_proof_takes_both_into_account(tmp_path):
+def test_a_proof_takes_unknowns_and_finish_into_account(tmp_path):
     assert hwnn.prove(NETWORK, hdl=write(tmp_path, checking(RUNNING[0]))).status == "proved"
     assert hwnn.prove(NETWORK, hdl=write(tmp_path, UNKNOWN["times zero"])).status == "wrong"
     with pytest.raises(HwnnError, match="ends the simulation"):

@@ -6,7 +6,7 @@ import pytest
 
 from hwnn._util.tools import run_yosys
 from hwnn.verify.native import read_design
-from hwnn.verify.netlist.export import yosys_json
+from hwnn.verify.netlist.design import yosys_json
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.verify.reader.designs import answers, answers_of, expected, signed, write
@@ -165,6 +165,20 @@ def test_an_interface_port_of_the_top_is_a_port_for_each_signal(tmp_path):
     outputs = {name for name, port in design.modules["top"].ports.items() if port.direction == "output"}
     assert outputs == {"left.seen", "right.x"}
     assert design.modules["top"].ports.keys() - outputs == {"left.x", "right.seen", "right.spare"}
+
+
+def test_an_array_in_an_interface_keeps_its_ranges(tmp_path):
+    (tmp_path / "top.sv").write_text(
+        """interface bus;
+            logic [3:0] x [2], y [3:1];
+            modport dut (input x, output y);
+        endinterface
+        module top (bus.dut b);
+            assign b.y = '{b.x[0], b.x[1], 0};
+        endmodule"""
+    )
+    design = read_user_design(Sources.of_files([tmp_path / "top.sv"]))
+    assert design.arrays == {"b.x": [(0, 1)], "b.y": [(3, 1)]}
 
 
 @pytest.mark.parametrize("body", ["wire [7:0] bit = a + b; assign y = bit;", "always_comb y = 8'(a) + b;"])

@@ -127,7 +127,7 @@ UNDEFINED = [
 
 
 @pytest.mark.parametrize("body", REFUSED)
-def test_two_meanings_are_refused_with_the_line_and_the_cause(body, tmp_path):
+def test_a_mismatch_is_refused_with_the_line_and_the_cause(body, tmp_path):
     with pytest.raises(HwnnError, match=rf"top\.sv:2: .*{REFUSED[body]}"):
         answers(write(tmp_path, body))
 

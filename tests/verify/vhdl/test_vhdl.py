@@ -62,7 +62,7 @@ def test_generics_other_files_and_verilogs_keywords(tmp_path):
         ("y <= to_unsigned(natural'left, 8) + boolean'pos(boolean'succ(a = b));", "cannot synthesise"),
     ],
 )
-def test_what_has_no_single_meaning_is_refused_at_its_line(statements, message, tmp_path):
+def test_a_mismatch_is_refused_at_its_line(statements, message, tmp_path):
     with pytest.raises(HwnnError, match=rf"top\.vhd:5:.*{message}"):
         answers(write(tmp_path, statements, "signal copy : std_logic;"))
 
