@@ -7,23 +7,25 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-FALSE, TRUE = 0, 1
+FALSE = 0
+TRUE = 1
 
 
 class Graph:
-    """Every latch starts at 0. Those that are `held`, by their index, stay so.
+    """The graph in the AIGER file `text`. Every latch starts at 0, and those at the indices `held` stay so.
 
-    `outputs` are the literals that a miter compares. The outputs at the indices `apart` are kept apart.
+    `outputs` are the literals that a miter compares. The file's outputs at the indices `handshakes` are left
+    out of those, and kept under that name.
     """
 
-    def __init__(self, text, held, apart=()):
+    def __init__(self, text, held, handshakes=()):
         header, text = text.split(b"\n", 1)
         _, self.inputs, latches, outputs, gates = map(int, header.split()[1:6])
         *lines, text = text.split(b"\n", latches + outputs)
         literals = [int(line) for line in lines]
         self._next = literals[:latches]
-        self.outputs = [each for at, each in enumerate(literals[latches:]) if at not in apart]
-        self.apart = [literals[latches + at] for at in apart]
+        self.outputs = [each for at, each in enumerate(literals[latches:]) if at not in handshakes]
+        self.handshakes = [literals[latches + at] for at in handshakes]
         for latch in held:
             self._next[latch] = 0
         self._first_gate = 1 + self.inputs + latches
@@ -56,7 +58,8 @@ class Graph:
 
         The first has one copy of every latch, and is high if any would take another value. Each later one
         also has a faulty copy of the latches that the last compared. These are far easier to prove than
-        the whole miter, but a high output shows nothing. They end when no more latches can be reached.
+        the whole miter, but a high output may be a false alarm.
+        They end when no more latches can be reached.
         With `tainted`, a copy holds only whether its latch may be wrong, so arithmetic need not be followed.
         """
         copied = []
@@ -73,28 +76,33 @@ class Graph:
 
     def _miter(self, latch, copied, tainted):
         """The copies are numbered after the other latches, which moves each gate up."""
-        first_copy, first_gate = self._first_gate, self._first_gate + len(copied)
+        first_copy = self._first_gate
+        first_gate = first_copy + len(copied)
 
         def moved(literals):
             literals = np.asarray(literals, np.int64)
-            return (literals + 2 * len(copied) * (literals >= 2 * first_copy)).tolist()
+            return np.where(literals >= 2 * first_copy, literals + 2 * len(copied), literals).tolist()
 
         gates, following, outputs = map(moved, (self.gates, self._next, self.outputs))
         copies = {1 + self.inputs + each: 2 * (first_copy + at) for at, each in enumerate(copied)}
         # By variable: its value with the fault, and whether a tainted latch may make even that untrue.
-        faulty, taints = ({}, copies) if tainted else (copies, {})
+        faulty = {} if tainted else copies
+        taints = copies if tainted else {}
         faulty[1 + self.inputs + latch] = TRUE
 
         def wrong(literal):
-            return faulty.get(literal >> 1, literal & ~1) ^ literal & 1
+            return faulty.get(literal >> 1, literal & ~1) ^ (literal & 1)
 
         def taint(literal):
             return taints.get(literal >> 1, FALSE)
 
         def both(a, b):
-            if (least := min(a, b)) <= TRUE:
-                return least * max(a, b)
-            gates.append([max(a, b), least])
+            low, high = sorted((a, b))
+            if low == FALSE:
+                return FALSE
+            if low == TRUE:
+                return high
+            gates.append([high, low])
             return 2 * (first_gate + len(gates) - 1)
 
         def either(a, b):
@@ -102,9 +110,9 @@ class Graph:
 
         def may_differ(literal):
             other = wrong(literal)
-            differs = (
-                FALSE if other == literal else either(both(literal, other ^ 1), both(literal ^ 1, other))
-            )
+            if other == literal:
+                return taint(literal)
+            differs = either(both(literal, other ^ 1), both(literal ^ 1, other))
             return either(differs, taint(literal))
 
         for variable, (a, b) in enumerate(gates[:], first_gate):
@@ -123,7 +131,8 @@ class Graph:
 
 def closure(starts, neighbours, barred=()):
     """All that `starts` reach through `neighbours`, without entering any that is `barred`."""
-    found, waiting = set(starts), list(starts)
+    found = set(starts)
+    waiting = list(starts)
     while waiting:
         for each in neighbours[waiting.pop()]:
             if each not in found and each not in barred:
@@ -133,7 +142,7 @@ def closure(starts, neighbours, barred=()):
 
 
 def write(inputs, following, outputs, gates):
-    """`following` has each latch's next value, and a gate has its larger input first."""
+    """Return an AIGER file. `following` has each latch's next value. A gate's larger input is first."""
     first_gate = 1 + inputs + len(following)
     header = f"aig {first_gate - 1 + len(gates)} {inputs} {len(following)} {len(outputs)} {len(gates)}"
     rows = np.column_stack(
@@ -144,7 +153,7 @@ def write(inputs, following, outputs, gates):
 
 
 def _decode(text, count):
-    """Numbers have seven bits a byte, the lowest first. The eighth says that more follow."""
+    """Numbers have seven bits per byte, the lowest first. The eighth says that more follow."""
     if not count:
         return np.empty(0, np.int64)
     raw = np.frombuffer(text, np.uint8).astype(np.int64)

@@ -6,7 +6,12 @@ from .equivalence import Prover
 from .netlist import Mutants, describe, draw, flatten
 from .trial import Trial
 
-CAUGHT, HARMLESS, MISSED, UNDECIDED = "caught", "harmless", "missed", "undecided"
+CAUGHT = "caught"
+HARMLESS = "harmless"
+MISSED = "missed"
+UNDECIDED = "undecided"
+# By the answer of `Prover.is_harmless`.
+_CLASSES = {True: HARMLESS, False: MISSED, None: UNDECIDED}
 # So many faults that were caught go to the prover too, which must not call them harmless.
 _CONTROLS = 2
 
@@ -27,9 +32,7 @@ def classify(core, count, seed, seconds, longer, only=None):
         for index, number in enumerate(controls, len(survivors)):
             assert not prover.is_harmless(index, 1), describe(module, faults[number])
         for index, number in enumerate(survivors):
-            found[number] = {True: HARMLESS, False: MISSED, None: UNDECIDED}[
-                prover.is_harmless(index, seconds)
-            ]
+            found[number] = _CLASSES[prover.is_harmless(index, seconds)]
         undecided = [number for number in survivors if found[number] == UNDECIDED]
         for number in _failing(trial, undecided, vectors=longer * right.vectors, seed=1):
             found[number] = MISSED

@@ -9,17 +9,13 @@ from hwnn.model.learnable import learnable
 
 def _values(rng, shape, stored, spread):
     stored = Format.parse(stored)
-    return (
-        np.rint(rng.normal(0, spread, shape) / stored.step).clip(stored.min_code, stored.max_code)
-        * stored.step
-    )
+    codes = np.rint(rng.normal(0, spread, shape) / stored.step)
+    return codes.clip(stored.min_code, stored.max_code) * stored.step
 
 
 def _dense(rng, inputs, neurons, activation, output, stored="Q2.4", **options):
-    weights, bias = (
-        _values(rng, (neurons, inputs), stored, 1.5 / inputs**0.5),
-        _values(rng, neurons, stored, 0.3),
-    )
+    weights = _values(rng, (neurons, inputs), stored, 1.5 / inputs**0.5)
+    bias = _values(rng, neurons, stored, 0.3)
     return Dense(weights, activation, bias, output, stored, **options)
 
 
@@ -66,7 +62,8 @@ def _hopfield(rng, neurons=24, **options):
 
 
 def _spiking(rng):
-    weights, delays = _values(rng, (4, 6), "Q2.3", 0.5) + 0.125, rng.integers(3, size=(4, 6)).tolist()
+    weights = _values(rng, (4, 6), "Q2.3", 0.5) + 0.125
+    delays = rng.integers(3, size=(4, 6)).tolist()
     options = {"leak": 0.125, "refractory": 1, "adaptation": 0.25, "recovery": 0.25}
     return Network("net", 6, "UQ0.4", [Spiking(weights, 1, 16, delays=delays, **options)])
 

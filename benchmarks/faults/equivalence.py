@@ -17,6 +17,7 @@ from pathlib import Path
 from hwnn._util.tools import run_yosys
 from hwnn.hdl.axi import AxisCore
 from hwnn.hdl.parallel import ParallelCore
+from hwnn.verify.ports.protocols import protocol_of
 from hwnn.verify.register_model import WeightWords
 
 from .aiger import Graph
@@ -26,13 +27,15 @@ from .retiming import DataPath
 from .taint import TaintModel
 
 ABC = "berkeley-abc"
-_SIMULATE, _PROVE_WHOLE = "sim -F {cycles} -W 2", "dprove"
+_SIMULATE = "sim -F {cycles} -W 2"
+_PROVE_WHOLE = "dprove"
 # By whether a miter treats diverged latches as tainted. Those that do need invariants of the control alone,
 # which `pdr -t` looks for.
 _PROVE_PART = {False: "dprove -bjrm -V 0", True: "pdr -t"}
 _MAX_PARTS = 8
 # A taint miter's reachable states are listed one by one, which is quick if they are few, or found with BDDs.
-_LIST_STATES, _REACH = "lcorr; dc2; &get; &era -m", "lcorr; dc2; scorr; dc2; &get; &reachy"
+_LIST_STATES = "lcorr; dc2; &get; &era -m"
+_REACH = "lcorr; dc2; scorr; dc2; &get; &reachy"
 # The BDDs, and CaDiCaL, each have the time of so many attempts.
 _SLOW_ATTEMPTS = 8
 _PROVED = (
@@ -70,7 +73,7 @@ def _addressable(core):
     words = WeightWords(core.network, weights)
     real = {int(each) for indices in words.indices for each in words.addresses[indices].flat}
     real |= {address for _, address in weights.registers}
-    if core.architecture.interface == "axis":
+    if protocol_of(core).bus.responds:
         real |= set(range(1 << weights.address_bits)) - set(words.addresses.tolist())
     usable = f"wire [{(1 << weights.address_bits) - 1}:0] usable = 'h{sum(1 << each for each in real):x};"
     return f"{usable} localparam FIRST = {min(real)};"
@@ -90,11 +93,13 @@ def _rules(core, ports):
     lines += [
         f"(* keep *) reg [{widths[SELECTOR] - 1}:0] mask = 0; always @(posedge clk) mask <= any_{SELECTOR};"
     ]
-    lines += [_addressable(core)] if core.weight_map else []
+    if core.weight_map:
+        lines.append(_addressable(core))
     driven = {name: f"any_{name}" for name in free} | {SELECTOR: "mask"}
-    shown = ["dropped"] * ("dropped" in ports)
+    shown = ["dropped"] if "dropped" in ports else []
     for prefix, fields in _SOURCES.items():
-        if (valid := f"{prefix}valid") not in ports:
+        valid = f"{prefix}valid"
+        if valid not in ports:
             continue
         waits = f"{valid} & ~{prefix}ready & ~rst"
         lines += [f"reg {valid}_held = 0; always @(posedge clk) {valid}_held <= {waits};"]
@@ -103,7 +108,8 @@ def _rules(core, ports):
         if fields[0].startswith("addr"):
             driven[valid] += " & (&rarely[10:8])"
             # A request for an address that may not be used becomes one for the first that may.
-            address, shift = prefix + fields[0], 2 if fields[0] == "addr" else 0
+            address = prefix + fields[0]
+            shift = 2 if fields[0] == "addr" else 0
             legal = f"~{valid} | usable[any_{address} >> {shift}]"
             offered[address] = f"({legal} ? any_{address} : FIRST << {shift})"
         for name, value in offered.items():
@@ -116,13 +122,17 @@ def _rules(core, ports):
     if "w_read" in ports:
         shown.append("w_valid & w_ready ? w_read : 1'b0")
     for prefix, fields in _SINKS.items():
-        if (valid := f"{prefix}valid") in ports:
-            driven[f"{prefix}ready"] += " & (eager | &rarely[5:0])" * ("resp" not in fields)
-            shown += [valid, *(f"{valid} ? {prefix}{each} : 1'b0" for each in fields)]
+        valid = f"{prefix}valid"
+        if valid not in ports:
+            continue
+        if "resp" not in fields:
+            driven[f"{prefix}ready"] += " & (eager | &rarely[5:0])"
+        shown += [valid, *(f"{valid} ? {prefix}{each} : 1'b0" for each in fields)]
     seen = "o_data"
     flow = [name for name in ports if name.endswith(("valid", "ready"))] or ["1'b0"]
     if "rst" in ports:
-        driven["rst"], seen = "any_rst & (&rarely[6:0]) | ~started", f"rst ? 1'b0 : {{{', '.join(shown)}}}"
+        driven["rst"] = "any_rst & (&rarely[6:0]) | ~started"
+        seen = f"rst ? 1'b0 : {{{', '.join(shown)}}}"
     return "\n".join(
         [
             f"module rules (input clk, input [10:0] rarely, output [{sum(widths.values())}:0] seen,",
@@ -158,7 +168,8 @@ def _data_path_miters(core, module, faults):
     """By number, a combinational miter for each of the `faults` that lies between a pipeline's registers."""
     scope = ""
     if isinstance(core, AxisCore):
-        core, scope = core.core, "core."
+        core = core.core
+        scope = "core."
     if not isinstance(core, ParallelCore) or not core.clocked:
         return {}
     path = DataPath(module, core.latency, scope)
@@ -195,11 +206,13 @@ class Prover:
             return True
         if not self._is_clocked:
             return _is_unsatisfiable(self._graph.whole_miter(latch), _SLOW_ATTEMPTS * seconds)
-        if (harmless := self.is_harmless_in_data_path(number, _SLOW_ATTEMPTS * seconds)) is not None:
+        harmless = self.is_harmless_in_data_path(number, _SLOW_ATTEMPTS * seconds)
+        if harmless is not None:
             return harmless
         if self.is_untainted(number, seconds) or self._proves_in_part(latch, True, seconds):
             return True
-        if (harmless := self._attempt(self._graph.whole_miter(latch), _PROVE_WHOLE, seconds)) is not None:
+        harmless = self._attempt(self._graph.whole_miter(latch), _PROVE_WHOLE, seconds)
+        if harmless is not None:
             return harmless
         return self.is_untainted_by_refinement(number, _SLOW_ATTEMPTS * seconds) or None
 
@@ -262,7 +275,8 @@ def _is_unsatisfiable(miter, seconds):
         _run([ABC, "-c", script], folder, seconds)
         if not Path(folder, "miter.cnf").exists():
             return None
-        if (decided := is_always_low(Path(folder, "small.aig").read_bytes(), seconds)) is not None:
+        decided = is_always_low(Path(folder, "small.aig").read_bytes(), seconds)
+        if decided is not None:
             return decided
         output = _run([sys.executable, "-c", _SOLVE], folder, seconds)
     return {"False": True, "True": False}.get(output.strip())
@@ -278,8 +292,6 @@ def _stays_low(output):
     """What ABC's `output` says of a miter's output, or None if it did not decide."""
     if any(line.startswith(_PROVED) for line in output.splitlines()):
         return True
-    return (
-        False
-        if re.search(r"asserted (output|in frame)|(?i:are not equivalent)|\bSATISFIABLE", output)
-        else None
-    )
+    if re.search(r"asserted (output|in frame)|(?i:are not equivalent)|\bSATISFIABLE", output):
+        return False
+    return None

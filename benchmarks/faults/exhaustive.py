@@ -6,7 +6,7 @@ from .aiger import Graph, closure
 
 # The first so many inputs vary within one block of patterns, which then fits the processor's cache.
 _BLOCK_INPUTS = 17
-_GATE_PATTERNS_A_SECOND = 2**35
+_GATE_PATTERNS_PER_SECOND = 2**35
 
 
 def is_always_low(miter, seconds):
@@ -17,7 +17,7 @@ def is_always_low(miter, seconds):
     cone = sorted(closure([output >> 1], graph.sources))
     inputs = [each for each in cone if 0 < each <= graph.inputs]
     gates = [(each, *graph.gates[each - 1 - graph.inputs].tolist()) for each in cone if each > graph.inputs]
-    if len(gates) << len(inputs) > seconds * _GATE_PATTERNS_A_SECOND:
+    if len(gates) << len(inputs) > seconds * _GATE_PATTERNS_PER_SECOND:
         return None
     patterns = np.arange(1 << _BLOCK_INPUTS)
     low = np.zeros(len(patterns) // 64, np.uint64)

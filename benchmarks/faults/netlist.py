@@ -55,17 +55,21 @@ def flatten(verilog, top):
 
 def _drop_spare_rows(module, name):
     """Small memories are padded to the depth of a block RAM, with rows that no address can name."""
-    memory, cells = module["memories"][name], module["cells"]
+    memory = module["memories"][name]
+    cells = module["cells"]
     own = {key: each for key, each in cells.items() if each["parameters"].get("MEMID") == f"\\{name}"}
     ports = [each for each in own.values() if not each["type"].startswith("$meminit")]
     bits = 1 + max(at for each in ports for at, bit in enumerate(each["connections"]["ADDR"]) if bit != "0")
     memory["size"] = min(memory["size"], 1 << bits)
     for key, cell in own.items():
-        pins, parameters = cell["connections"], cell["parameters"]
+        pins = cell["connections"]
+        parameters = cell["parameters"]
         if cell in ports:
             pins["ADDR"] = pins["ADDR"][:bits]
             parameters["ABITS"] = f"{len(pins['ADDR']):032b}"
-        elif (rows := memory["size"] - int("".join(reversed(pins["ADDR"])), 2)) > 0:
+            continue
+        rows = memory["size"] - int("".join(reversed(pins["ADDR"])), 2)
+        if rows > 0:
             pins["DATA"] = pins["DATA"][: rows * memory["width"]]
             parameters["WORDS"] = f"{len(pins['DATA']) // memory['width']:032b}"
         else:
@@ -77,7 +81,7 @@ def is_output(cell, port):
 
 
 def _is_pin(cell, port):
-    """Not a clock, nor what only looks like a pin."""
+    """Whether a port can have a fault. Clocks, initial contents and a read port's controls cannot."""
     if cell["type"].startswith("$memrd"):
         return port in ("ADDR", "DATA")
     return port != "CLK" and not cell["type"].startswith("$meminit")
@@ -85,7 +89,9 @@ def _is_pin(cell, port):
 
 def draw(module, total, rng):
     """Distinct faults. Each kind that the netlist has room for is as likely, and so is each of its sites."""
-    pins, constants, cells = [], [], []
+    pins = []
+    constants = []
+    cells = []
     for name, cell in module["cells"].items():
         if any(cell["type"] in group for group in _INTERCHANGEABLE):
             cells.append(name)
@@ -107,11 +113,12 @@ def draw(module, total, rng):
             address = memory["start_offset"] + int(rng.integers(memory["size"]))
             return Fault(kind, name, "", int(rng.integers(memory["width"])), address)
         if kind == "wrong cell":
-            right = module["cells"][name := pick(cells)]["type"]
+            name = pick(cells)
+            right = module["cells"][name]["type"]
             group = next(each for each in _INTERCHANGEABLE if right in each)
             return Fault(kind, name, other=pick([each for each in group if each != right]))
         if kind == "constant":
-            return constants and Fault(kind, *pick(constants))
+            return Fault(kind, *pick(constants)) if constants else None
         name, port, position = pick(pins)
         if kind != "swapped wires":
             return Fault(kind, name, port, position)
@@ -125,11 +132,14 @@ def draw(module, total, rng):
             and bit not in ("x", cell["connections"][port][position])
             and not (at == position and cell["type"] in _COMMUTATIVE)
         ]
-        return others and not is_output(cell, port) and Fault(kind, name, port, position, pick(others))
+        if not others or is_output(cell, port):
+            return None
+        return Fault(kind, name, port, position, pick(others))
 
     faults = {}
     while len(faults) < total:
-        if fault := one(pick(KINDS)):
+        fault = one(pick(KINDS))
+        if fault:
             faults[fault] = None
     return list(faults)
 
@@ -144,7 +154,9 @@ def describe(module, fault):
         for name, wire in module["netnames"].items()
         if not wire["hide_name"] and set(wire["bits"]) & set(result)
     ]
-    pin = f" {fault.port}[{fault.bit}]" * bool(fault.port) + f" {fault.other}" * bool(fault.other)
+    pin = f" {fault.port}[{fault.bit}]" if fault.port else ""
+    if fault.other:
+        pin += f" {fault.other}"
     return f"{fault.kind}:{pin} of the {cell['type']} at {cell['attributes'].get('src')} {names[-2:]}"
 
 
@@ -155,11 +167,12 @@ class Mutants:
     """
 
     def __init__(self, module, faults, *, as_input=False):
-        self.module = module = copy.deepcopy(module)
+        module = copy.deepcopy(module)
+        self.module = module
         self._cells = module["cells"]
         wires = [*module["netnames"].values(), *module["ports"].values()]
         self._nets = count(1 + max(bit for each in wires for bit in each["bits"] if isinstance(bit, int)))
-        # A fault may part an output from the wire of the same name.
+        # A fault may separate an output from the wire of the same name.
         for name, port in module["ports"].items():
             if port["direction"] == "output":
                 module["netnames"][f"right_{name}"] = module["netnames"].pop(name)
@@ -196,7 +209,8 @@ class Mutants:
             self._mux(chosen, wrong, right, ports["Y"])
             ports["Y"] = right
         elif fault.kind == "swapped wires":
-            (port, position), first = fault.other, ports[fault.port][fault.bit]
+            port, position = fault.other
+            first = ports[fault.port][fault.bit]
             second = ports[port][position]
             ports[fault.port][fault.bit] = self._choose(chosen, second, first)
             ports[port][position] = self._choose(chosen, first, second)
@@ -214,7 +228,8 @@ class Mutants:
         readers = [each["bits"] for each in self.module["ports"].values()]
         for each in self._cells.values():
             readers += [pins for name, pins in each["connections"].items() if not is_output(each, name)]
-        right, wrong = bits[position], change(bits[position])
+        right = bits[position]
+        wrong = change(right)
         for pins in readers:
             if right in pins:
                 pins[:] = [wrong if bit == right else bit for bit in pins]
@@ -226,7 +241,8 @@ class Mutants:
         self._cells[f"$fault{len(self._cells)}"] = cell
 
     def _gate(self, kind, a, b):
-        result, widths = self._wire(1), {"A_WIDTH": len(a), "B_WIDTH": len(b), "Y_WIDTH": 1}
+        result = self._wire(1)
+        widths = {"A_WIDTH": len(a), "B_WIDTH": len(b), "Y_WIDTH": 1}
         parameters = {
             name: f"{value:032b}" for name, value in (widths | {"A_SIGNED": 0, "B_SIGNED": 0}).items()
         }
@@ -244,5 +260,6 @@ class Mutants:
         self._add({"type": "$mux", "parameters": {"WIDTH": f"{len(result):032b}"}, "connections": ports})
 
     def _choose(self, chosen, wrong, right):
-        self._mux(chosen, [wrong], [right], result := self._wire(1))
+        result = self._wire(1)
+        self._mux(chosen, [wrong], [right], result)
         return result[0]

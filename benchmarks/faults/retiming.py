@@ -9,7 +9,8 @@ from functools import cache
 
 from .netlist import is_output
 
-_INPUT, _OUTPUT = "i_data", "o_data"
+_INPUT = "i_data"
+_OUTPUT = "o_data"
 
 
 class DataPath:

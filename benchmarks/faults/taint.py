@@ -1,7 +1,7 @@
 """A miter with no data path: control is exact, and a bit of data is only known to be right or perhaps wrong.
 
 This is ternary simulation with taint tracking, built as a circuit. It is small enough to list its states,
-which finds the relations between counters that induction cannot. A high output shows nothing.
+which finds the relations between counters that induction cannot. A high output may be a false alarm.
 """
 
 from functools import reduce
@@ -52,13 +52,12 @@ class _Builder:
         return Bit(right ^ 1, right, faulty ^ 1, faulty, self.choose(right, faulty ^ 1, faulty))
 
     def conjunction(self, a, b):
-        low, high = self.either(a.low, b.low), self.both(a.high, b.high)
+        low = self.either(a.low, b.low)
+        high = self.both(a.high, b.high)
         if a.differs == b.differs == FALSE:
             return Bit(low, high, low, high, FALSE)
-        faulty_low, faulty_high = (
-            self.either(a.faulty_low, b.faulty_low),
-            self.both(a.faulty_high, b.faulty_high),
-        )
+        faulty_low = self.either(a.faulty_low, b.faulty_low)
+        faulty_high = self.both(a.faulty_high, b.faulty_high)
         may_differ = self.either(self.both(low, faulty_high), self.both(high, faulty_low))
         return Bit(
             low, high, faulty_low, faulty_high, self.both(may_differ, self.either(a.differs, b.differs))
@@ -72,11 +71,11 @@ class _Builder:
 class TaintModel:
     """The `data` and `unknown` inputs of `graph` may have any value, and the `high` ones are tied.
 
-    Control is the latches that the graph's outputs `apart` depend on, and all that no other data reaches.
+    Control is the latches that the graph's `handshakes` depend on, and all that no other data reaches.
     """
 
     def __init__(self, graph, data, unknown, high):
-        flow = closure([each >> 1 for each in graph.apart], graph.sources).intersection(graph.latches)
+        flow = closure([each >> 1 for each in graph.handshakes], graph.sources).intersection(graph.latches)
         carrying = closure(data, graph.readers, flow)
         self._graph = graph
         self.control = [each for each in graph.latches if each not in carrying and each not in graph.held]
@@ -88,7 +87,8 @@ class TaintModel:
         The first compares the graph's outputs. `untainted` are groups of latches that the miter assumes to be
         right, which makes it smaller. Each group has a further output, which is high if that stops being so.
         """
-        graph, control = self._graph, self.control
+        graph = self._graph
+        control = self.control
         selector = graph.latches[index]
         reached = closure([selector], graph.readers)
         copied = sorted(reached.intersection(graph.latches).difference([selector], *untainted))

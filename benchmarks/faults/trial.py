@@ -1,4 +1,4 @@
-"""`hwnn.check` itself on one fault after another, without doing twice what they have in common."""
+"""Running `hwnn.check` on one fault after another, with the compiled netlist and the vectors cached."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -28,15 +28,15 @@ class Trial(ExitStack):
 
     def __init__(self, core, mutants):
         super().__init__()
-        self._core, self._module = (
-            core,
-            decode_modules(msgspec.json.encode({"modules": {"top": mutants}}))["top"],
-        )
+        self._core = core
+        self._module = decode_modules(msgspec.json.encode({"modules": {"top": mutants}}))["top"]
         benched = testbench.Testbench(
             core.network, testbench.CoreInterface.of_core(core), testbench.BenchSize(1, 1), core
         )
         self._selector = benched.scope + SELECTOR
-        self._designs, self._programs, self._vectors = {}, {}, {}
+        self._designs = {}
+        self._programs = {}
+        self._vectors = {}
         for owner, name, stand_in in (
             (core, "verilog", cache(core.verilog)),
             (testbench, "read_design", self._read_design),
@@ -48,7 +48,7 @@ class Trial(ExitStack):
             self.enter_context(patch.object(owner, name, stand_in))
 
     def check(self, numbers, **options):
-        """With the faults of these `numbers`."""
+        """Return the verdict of a check with the faults of these `numbers` present."""
         self._mask = sum(1 << each for each in numbers)
         return hwnn.check(self._core, **options)
 
@@ -65,7 +65,8 @@ class Trial(ExitStack):
         if key not in self._programs:
             self._programs[key] = Program(design, top, watch=[*watch, self._selector], **options)
         memory = self._programs[key].memories[self._selector]
-        memory.initial[:], memory.defined[:] = to_limbs(self._mask, memory.width), to_limbs(-1, memory.width)
+        memory.initial[:] = to_limbs(self._mask, memory.width)
+        memory.defined[:] = to_limbs(-1, memory.width)
         return self._programs[key]
 
     def _choose(self, network, interface, data, *options):
