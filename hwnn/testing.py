@@ -27,11 +27,10 @@ from hwnn.spec import Format, Network, check_network, load
 from hwnn.spec.base import whole
 from hwnn.verify import Failure, Verdict, check
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.native import from_limbs
-from hwnn.verify.packing import pack, unpack
+from hwnn.verify.packing import from_limbs, pack, unpack
 from hwnn.verify.simulators import Native
 from hwnn.verify.sizing import plan_bench
-from hwnn.verify.stimulus.sequences import LEAST_SEQUENCES, sequence_length
+from hwnn.verify.stimulus.sequences import least_count
 from hwnn.verify.stimulus.vectors import Vectors
 from hwnn.verify.verdict import number
 
@@ -165,22 +164,23 @@ def vectors(
     network = _as_network(network)
     check_network(network)
     if count is None:
-        count = min(max(_DEFAULT_COUNT, LEAST_SEQUENCES * sequence_length(network)), MAX_COUNT)
+        count = min(max(_DEFAULT_COUNT, least_count(network)), MAX_COUNT)
     count = whole("count", count, 1, MAX_COUNT)
     check_seed(seed)
     interface = CoreInterface.plain(network)
     formats = network.input_formats
     rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)
-    stimulus = Vectors(network, interface, rows, count, True, seed)
-    plan = plan_bench(network, interface, Native, False)
+    stimulus = Vectors(network, interface, rows, count, exact=True, seed=seed)
+    plan = plan_bench(network, interface, Native, by_default=False)
     size = plan.depth * plan.lanes  # Each batch has its own random numbers.
     batches = (stimulus.batch(start, size) for start in range(0, count, size))
     codes = np.array([unpack(row, formats) for batch in batches for row in batch.inputs])
     inputs, i_data = _values_and_bits(codes, formats)
     outputs, o_data = _values_and_bits(Model(network)(codes), network.output_formats)
-    return list(
-        map(Vector, range(count), map(stimulus.origin, range(count)), inputs, outputs, i_data, o_data)
-    )
+    return [
+        Vector(index, stimulus.origin(index), inputs[index], outputs[index], i_data[index], o_data[index])
+        for index in range(count)
+    ]
 
 
 def _values_and_bits(

@@ -1,4 +1,7 @@
-"""Exporting a core: its Verilog, a self-checking testbench, memory images and a README."""
+"""Exporting a core: its Verilog, a self-checking testbench, memory images and a README.
+
+Start at `folder.export`, which writes the files that `testbench`, `memory_images` and `readme` make.
+"""
 
 from hwnn.exporting.folder import Export, export
 

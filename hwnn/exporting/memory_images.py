@@ -7,6 +7,7 @@ from hwnn.hdl.weights import MemoryImage, WeightMap
 from hwnn.model import Learner
 from hwnn.model.rounding import Array
 from hwnn.spec import Network
+from hwnn.verify.ports.protocols import protocol_of
 
 
 def weight_files(core: Core) -> dict[str, str]:
@@ -33,8 +34,8 @@ def writes_path(core: Core) -> str:
 
 
 def address_scale(core: Core) -> int:
-    """Return the step between the addresses of two words. AXI4-Lite counts bytes, and a word has four."""
-    return 4 if core.architecture.interface == "axis" else 1
+    """Return the step between the addresses of two words, which is more than 1 if the bus counts bytes."""
+    return 1 << protocol_of(core).bus.address_shift
 
 
 def weight_writes(core: Core) -> list[tuple[str, str]]:

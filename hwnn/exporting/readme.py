@@ -15,6 +15,7 @@ from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.primitives.library import ports_of
 from hwnn.spec import Beats, Column, Network
 from hwnn.spec.network import learning_of
+from hwnn.verify.ports.protocols import protocol_of
 from hwnn.verify.verdict import counted
 
 _HANDSHAKE = """\
@@ -23,9 +24,6 @@ Unless it is stalled, the core gives an answer every {interval}. When it is empt
 the answer is valid {latency} later. Answers keep their order, and wait while `{ready}` is low.
 `rst` discards any that are on their way{partial}."""
 
-_PACKETS = """\
-TLAST marks the last beat of each vector, in both directions. A packet that is too short or too long gets no
-answer: it is taken up to its TLAST, `dropped` is high for a cycle, and the next packet is read as usual."""
 
 _STATE = """\
 The core has state: an answer also depends on the earlier vectors since the last reset, so send them in order.
@@ -48,21 +46,12 @@ _TIGHT_PACKING = "Elements are packed tightly, with element 0 in the lowest bits
 _SLOTS = """\
 Elements come in order, the first of a beat in its lowest bits. Each sits at the bottom of its slot.
 The core ignores input bits that hold no element."""
-_SIGN_EXTENSION = "On output, a signed element's sign fills its slot, and other spare bits are 0."
 _FORMATS = """\
 `Qm.n` is two's complement and `UQm.n` is unsigned.
 Each has m + n bits, and its value is the integer that they hold, divided by 2 to the power n."""
 _ROUNDING = """\
 Round each input to the nearest value of its format, with ties going up, and clamp it to the range."""
 
-_WEIGHT_PORT = """\
-Hold `w_valid`, `w_address`, `w_data` and `w_write` until `w_ready` is high for a cycle. In that cycle,
-`w_read` is the word that was there. A request waits until the core holds no part of a vector, and no vector
-starts while `w_valid` is high. Keep it high between writes, and they all take effect together."""
-_AXI_LITE = """\
-`s_axil_*` is an AXI4-Lite slave with 32-bit words. An address in no table, or a write without all four
-strobes, gets SLVERR and changes nothing. A transfer waits until the core holds no part of a vector, so keep
-taking answers. Vectors may pass between two transfers, so pause them while you load a whole network."""
 _ADDRESSES = """\
 A word is one code of its table's format, extended to {bits} bits. A write ignores higher bits.
 A reset leaves the words as they are. With division rounding down, the weight from input i to neuron n
@@ -116,15 +105,14 @@ def _ports_section(core: Core) -> Iterator[str]:
     yield _timing(core)
     if core.network.has_state:
         yield _STATE
-    if core.architecture.interface == "axis":
-        yield _PACKETS
+    yield from protocol_of(core).stream_notes
 
 
 def _port_rows(core: Core) -> Iterator[list[str]]:
     if core.clocked:
         yield ["clk", "in", "1", "the clock"]
         yield ["rst", "in", "1", "reset: synchronous, active high"]
-    meanings = {"dropped": "a bad packet ended"}
+    meanings = dict(protocol_of(core).extra_outputs)
     meanings |= _stream_meanings(core.i.payload.name, core.input_beats, "inputs", receiver="core")
     meanings |= _stream_meanings(core.o.payload.name, core.output_beats, "outputs", receiver="receiver")
     outputs = {
@@ -187,11 +175,9 @@ def _checking_section(core: Core, bench: ExportedBench) -> Iterator[str]:
 def _formats_section(core: Core) -> Iterator[str]:
     network = core.network
     output_port = core.o.payload.name
-    layout = [_TIGHT_PACKING if core.input_beats.slot is None else _SLOTS]
-    if core.architecture.interface == "axis":
-        layout.append(_SIGN_EXTENSION)
+    layout = _TIGHT_PACKING if core.input_beats.slot is None else _SLOTS
     yield "## Formats and scaling"
-    yield "\n".join([*layout, _FORMATS])
+    yield "\n".join([layout, *protocol_of(core).layout_notes, _FORMATS])
     yield _ROUNDING
     for side, tensor in ("inputs", network.tensors[0]), ("outputs", network.tensors[-1]):
         if len(tensor.shape) > 1:
@@ -212,7 +198,7 @@ def _weights_section(core: Core) -> Iterator[str]:
     if weights:
         scale = address_scale(core)
         address = "base + (n / neurons * across + i / inputs) * stride + n % neurons * inputs + i % inputs"
-        yield _WEIGHT_PORT if scale == 1 else _AXI_LITE
+        yield protocol_of(core).bus.description
         yield _ADDRESSES.format(
             bits=weights.data_bits,
             address=address if scale == 1 else f"{scale} * ({address})",

@@ -16,6 +16,7 @@ from hwnn.model import Learner, Model
 from hwnn.model.rounding import Array
 from hwnn.spec import Beats, code_limits
 from hwnn.verify.packing import pack
+from hwnn.verify.ports.protocols import protocol_of
 from hwnn.verify.stimulus.constrained_random import all_vectors, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.sequences import directed_sequence, fill_length, sequence_length
@@ -90,10 +91,10 @@ class ExportedBench:
         word_file = f"tb/{name}_words.hex"
         learned_file = f"tb/{name}_learned.hex"
         files = {
-            f"tb/{name}_tb.v": _TEMPLATES.get_template("bench.v.jinja").render(
+            f"tb/{name}_tb.v": _TEMPLATES.get_template(protocol_of(core).bench_template).render(
                 core=core,
                 name=name,
-                axis=core.architecture.interface == "axis",
+                weights=core.weight_map,
                 vectors=len(inputs),
                 sends=sends,
                 fill=fill_length(network),

@@ -61,7 +61,7 @@ def with_replanning(run: Callable[[CoreInterface, bool], _Returned], interface: 
 
 
 class BatchRunner:
-    """Makes the vectors and their answers at once, while the simulator is being built, and then sends them.
+    """Makes the vectors and their answers in the background while the simulator is built, then sends them.
 
     `count` is at least the number of vectors. A batch gives each lane the testbench's depth of them. For a
     learning core, `learning` has the arguments of `LearningDriver.send`.
@@ -78,9 +78,8 @@ class BatchRunner:
     ) -> None:
         self._learning = learning
         soak_cycles = min(count // _VECTORS_PER_SOAK_BEAT * interface.pace, _MAX_SOAK_CYCLES)
-        self._soak_cycles = (
-            soak_cycles if soak_cycles > plan.depth * interface.pace / RANDOM_THROUGHPUT else 0
-        )
+        batch_cycles = plan.depth * interface.pace / RANDOM_THROUGHPUT
+        self._soak_cycles = soak_cycles if soak_cycles > batch_cycles else 0
         size = plan.depth * plan.lanes
         if interface.pace > 1:  # Equal batches keep the threads equally busy.
             batches = -(-count // size)
@@ -108,7 +107,10 @@ class BatchRunner:
         return self.vectors.batch(start, self._size) if start < self.vectors.total else None
 
     def _batches(self) -> Iterator[Batch]:
-        while self._made and (batch := self._made.popleft().result()):
+        while self._made:
+            batch = self._made.popleft().result()
+            if batch is None:
+                return
             yield batch
             self._made.extend(islice(self._unmade, max(self._threads + 1 - len(self._made), 0)))
 
@@ -172,9 +174,9 @@ class BatchRunner:
         batches = self._batches()
         first = next(batches)
         pace, timed = driver.measure(first)
-        if timed.failed:
-            return pace.timing.interval, [*results, timed]
         interval = pace.timing.interval
+        if timed.failed:
+            return interval, [*results, timed]
         total = self.vectors.total
         is_slower = replan and interval > interface.pace
         if is_slower and outruns_plan(network, testbench.size, type(simulator), total, interval):
@@ -183,21 +185,23 @@ class BatchRunner:
         tests = self._other_tests(simulator, seed, driver, port_driver, first, pace)
         queued = [self._pool.submit(self._try, test) for test in tests]
         reported = time.monotonic()
+        sent = 0
         while running:
             for batch in islice(batches, self._threads + 1 - len(running)):
                 running.append(self._pool.submit(self._send, driver, batch, pace))
             result = running.popleft().result()
             results.append(replace(result, latency=max(result.latency, timed.latency)))
             if result.failed:
-                return pace.timing.interval, results
+                return interval, results
+            sent += self._size
             if running and time.monotonic() > reported + _PROGRESS_SECONDS:
-                log.info(f"Compared {len(results) * self._size:,} of {self.vectors.total:,} vectors")
+                log.info(f"Compared {sent:,} of {total:,} vectors")
                 reported = time.monotonic()
         for test in queued:
             results.append(test.result())
             if results[-1].failed:
                 break
-        return pace.timing.interval, results
+        return interval, results
 
     def _other_tests(
         self,
@@ -224,7 +228,7 @@ class BatchRunner:
 
 
 def _cycles_to_fill(simulator: Simulator, count: int, interval: int) -> int:
-    """A run that fills a user's design twice, if the budget allows, or 0 if `count` vectors do that."""
+    """The cycles that fill a user's design's storage twice, within the budget; 0 if `count` vectors do."""
     testbench = simulator.testbench
     plan = testbench.size
     if count < sequence_length(testbench.network):  # The check is undecided, whatever else is run.

@@ -1,4 +1,4 @@
-"""The top of a check: it reads the options, runs the stimulus through a simulator, and gives the verdict."""
+"""The entry point of a check: it reads the options, runs a simulator, and gives the verdict."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -105,7 +105,7 @@ def check(
     force : bool
         Whether `vcd` may replace a file that hwnn did not write.
     afterwards : callable, optional
-        It may run more on the simulator, which saves building it again. It is not called for a learning core.
+        It is called with the `Simulator` after the check, to reuse it. It is not called for a learning core.
     **architecture
         The options of `build_core`: those of the core to build, or those that `hdl` was exported with.
 
@@ -164,7 +164,8 @@ def check(
             Testbench, network, files=dut, stages=stated_latency(architecture, interface)
         )
     else:
-        if core is None and (interface_options(architecture) or network.has_state or network.has_loops):
+        is_pipeline = not (interface_options(architecture) or network.has_state or network.has_loops)
+        if core is None and not is_pipeline:
             core = _build_core(network, architecture)
         interface = CoreInterface.of_core(core) if core else replace(CoreInterface.plain(network), interval=1)
         make_testbench = partial(_own_testbench, network, core, architecture)
@@ -214,7 +215,7 @@ class _CheckJob:
         network = self.network
         kind = SIMULATORS[self.simulator]
         exact = self.vectors is not None
-        size = plan_bench(network, interface, kind, not exact)
+        size = plan_bench(network, interface, kind, by_default=not exact)
         count = int(self.vectors or default_count(network, interface, kind, size, len(self.rows)))
         make_vectors = partial(Vectors, network, interface, self.rows, count, exact, self.seed, self.given)
         learning = self._learning_test(interface) if interface.learns else None
@@ -233,9 +234,9 @@ class _CheckJob:
                 self.afterwards(simulator)
 
         last = results[-1].round
-        failure = (
-            diagnose(testbench, runner.vectors, last, last.fault, self.seed) if last and last.fault else None
-        )
+        failure = None
+        if last and last.fault:
+            failure = diagnose(testbench, runner.vectors, last, last.fault, self.seed)
         shown = last if failure else results[0].round
         if self.vcd is not None and shown:
             write_files({Path(self.vcd): waveform(testbench, shown, self.seed)}, "waveform", force=self.force)
@@ -261,7 +262,7 @@ class _CheckJob:
         return _with_learning(verdict, results[0], *learning, size) if learning else verdict
 
     def _learning_test(self, interface: CoreInterface) -> tuple[NDArray[Any], int]:
-        """The rows that lend their inputs to a learning core's samples, and the number of samples."""
+        """The rows of data that become inputs of a learning core's samples, and the number of samples."""
         count = self.vectors or default_samples(interface, SIMULATORS[self.simulator])
         if count > MAX_LEARNING_SAMPLES:
             raise HwnnError(

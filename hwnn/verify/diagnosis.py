@@ -10,8 +10,7 @@ from hwnn.errors import HwnnError
 from hwnn.model import Model
 from hwnn.verify.bench import I_VALID, O_VALID, PARTIAL, RESET, UNKNOWN, Stimulus
 from hwnn.verify.driver import Round
-from hwnn.verify.native import Limbs, from_limbs
-from hwnn.verify.packing import unpack, unpack_beats
+from hwnn.verify.packing import Limbs, from_limbs, unpack, unpack_beats
 from hwnn.verify.ports.signals import describe
 from hwnn.verify.ports.wiring import PortAssertion
 from hwnn.verify.scoreboard import Fault, Kind
@@ -107,9 +106,10 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
     )
     causes = [fault.cause or failure.cause]
     is_handshake = fault.kind in ("stale", "unknown") and fault.vector is None
+    is_first_in_lane = (fault.vector or 0) % played.stimulus.vectors.shape[1] == 0
     if is_handshake or (failure.cause and failure.neuron is None):
         causes.append(_reset_advice(testbench, played, fault))
-    elif fault.kind in ("value", "missing") and (fault.vector or 0) % played.stimulus.vectors.shape[1] == 0:
+    elif fault.kind in ("value", "missing") and is_first_in_lane:
         causes.append(_layout_advice(testbench))
     causes.append(_burst_advice(testbench, played, fault))
     if fault.kind == "value":
@@ -128,7 +128,7 @@ def _input_codes(testbench: Testbench, played: Round, vector: int) -> list[int]:
 def _localise(
     failure: Failure, testbench: Testbench, played: Round, fault: Fault, codes: list[int], seed: int
 ) -> Failure:
-    """Replay a wrong answer, to find the first wrong neuron or to clear the arithmetic."""
+    """Replay a wrong answer, to find the first wrong neuron or to show that the arithmetic is right."""
     assert fault.vector is not None
     if played.history:
         stimulus = played.stimulus.lane(fault.lane, fault.cycle + 1)
@@ -225,22 +225,25 @@ def _layout_advice(testbench: Testbench) -> str | None:
 def _difference(
     failure: Failure, testbench: Testbench, played: Round, row: int, fault: Fault
 ) -> tuple[Failure, str]:
+    """Say how the recorded beat differs from this `row` of those expected, and add that to the `failure`."""
     interface = testbench.interface
     wiring = testbench.wiring
     beats = interface.outputs
-    limbs = played.expected[row : row + 1], _recorded_beat(played, fault)
-    wanted, seen = (unpack_beats(each, beats, fault.beat) for each in limbs)
+    expected_beat = played.expected[row : row + 1]
+    actual_beat = _recorded_beat(played, fault)
+    wanted = unpack_beats(expected_beat, beats, fault.beat)
+    seen = unpack_beats(actual_beat, beats, fault.beat)
     for output, (right, wrong) in enumerate(zip(wanted, seen, strict=True), fault.beat * beats.elements):
         if right != wrong:
             expected = right * beats.formats[output].step
             actual = wrong * beats.formats[output].step
             failure = replace(failure, output=output, expected=expected, actual=actual)
             return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
-    (extra_bits, bits), (actual_extra_bits, actual_bits) = (
-        divmod(from_limbs(each)[0], 1 << beats.width) for each in limbs
-    )
-    for rule in _failed_assertions(testbench, played, fault):
-        return failure, rule.message
+    failed = _failed_assertions(testbench, played, fault)
+    if failed:
+        return failure, failed[0].message
+    extra_bits, bits = divmod(from_limbs(expected_beat)[0], 1 << beats.width)
+    actual_extra_bits, actual_bits = divmod(from_limbs(actual_beat)[0], 1 << beats.width)
     if extra_bits != actual_extra_bits:
         level = actual_extra_bits >> len(wiring.assertions)
         return failure, f"{wiring.name('o_last')} is {level} on beat {fault.beat + 1} of {beats.count}"
@@ -258,7 +261,7 @@ def _repeated(codes: list[int], testbench: Testbench, played: Round, fault: Faul
 
 
 def _handshake_advice(testbench: Testbench, stimulus: Stimulus, expected: Limbs, seed: int) -> str | None:
-    """A fault in the handshake also shows as a wrong value, which suggests the arithmetic."""
+    """Point to the handshake if the vector's answer is right with no stalls, as the arithmetic then is."""
     seen = replay(testbench, stimulus, ["flags", "o_data"], stimulus.script.size, seed)
     answers = seen["o_data"][seen["flags"][:, 0] & O_VALID != 0] if seen else []
     if not len(answers) or not np.array_equal(answers[-1], expected):

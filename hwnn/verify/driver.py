@@ -44,7 +44,7 @@ _VECTORS_AFTER_RESET = 8
 # One vector in this many of the first batch has its recurrent steps timed.
 _STEPS_TIMED_EVERY = 16
 _MAX_STATE_VALUES = 2**22
-# Separate streams of random numbers. The weight port's and the learning test's drivers have the others.
+# Keys of independent random streams. `WeightPortDriver` has 4 and 5, and `LearningDriver` 8.
 _TIMING_STREAM = 1
 _SENDING_STREAM = 2
 _SOAK_STREAM = 3
@@ -74,7 +74,7 @@ class WeightLoad:
 
 @dataclass(frozen=True)
 class Round:
-    """One run from power-up, with all that is needed to explain its fault.
+    """One simulation run from power-up, with all that is needed to explain its fault.
 
     Attributes
     ----------
@@ -83,7 +83,7 @@ class Round:
     expected : Limbs
         A row for each beat of each answer.
     load : WeightLoad or None
-        The weights that the fault met, if they had to be loaded.
+        The weights in force at the fault, if they had to be loaded.
     history : History or None
         The sequences that a network with state was sent.
     """
@@ -230,7 +230,9 @@ class Driver:
             if played.fault:
                 break
             pending = np.flatnonzero(~tally.compared)
-            with_stalls = progressed and 2 * len(pending) > lanes * count and count > 4
+            # The last few vectors go without stalls and resets, so that one more run finishes them.
+            many_remain = 2 * len(pending) > lanes * count and count > 4
+            with_stalls = progressed and many_remain
         return tally.result()
 
     def soak(self, batch: Batch, pace: Pace, cycles: int) -> BatchResult:
@@ -350,6 +352,7 @@ class _BatchTally:
         self._kept: Round | None = None
 
     def add(self, played: Round, comparison: Comparison, counts: bool = True) -> None:
+        """Add a run. Its wrong vectors are always tallied, and its compared ones only if it `counts`."""
         assert played.numbers is not None
         rows = played.numbers - self._start
         if counts:
@@ -362,8 +365,9 @@ class _BatchTally:
             self._kept = played
 
     def result(self) -> BatchResult:
-        counts = int(self.compared.sum()), int(self._wrong.sum())
-        return BatchResult(*counts, self.cycles, self._latency, self._kept, sequence=self._sequence)
+        compared = int(self.compared.sum())
+        wrong = int(self._wrong.sum())
+        return BatchResult(compared, wrong, self.cycles, self._latency, self._kept, sequence=self._sequence)
 
 
 class StatefulDriver(Driver):
@@ -482,7 +486,9 @@ def settling_layer(testbench: Testbench) -> int | None:
     """Return the index of the layer whose steps decide the time of a lone vector, if just one does."""
     core = testbench.core
     network = testbench.network
-    if not core or core.exact_timing or core.architecture.has_multipliers or network.has_state:
+    if not core or core.exact_timing:
+        return None
+    if core.architecture.has_multipliers or network.has_state:
         return None
     recurrent = {index: layer for index, layer in enumerate(network.layers) if isinstance(layer, Recurrent)}
     if len(recurrent) != 1 or not testbench.interface.is_plain:

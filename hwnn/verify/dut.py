@@ -23,6 +23,8 @@ from hwnn.verify.sources import Sources, listed
 _INTERFACE_OPTIONS = frozenset({"arch", "multipliers", "loadable", "interface"})
 # The comment by which a user's design states its latency.
 _LATENCY = re.compile(rb"^\s*// Latency: (?:at most )?(\d{1,9}) cycles?\b", re.MULTILINE)
+# The comment of an export whose beats may not follow from the widths of its ports.
+_BEATS = re.compile(rb"^// Input: \d+ x \d+ \(beats x elements\)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,17 @@ class Dut:
         }
 
     @property
+    def text(self) -> bytes:
+        """The contents of the top module's file."""
+        return self.sources.contents.get(self.module.attributes.src.partition(":")[0], b"")
+
+    @property
     def latency(self) -> int | None:
         """The latency that the top module's file states, in a record or else in a comment."""
-        text = self.sources.contents.get(self.module.attributes.src.partition(":")[0], b"")
-        record = InterfaceRecord.read(text)
+        record = InterfaceRecord.read(self.text)
         if record:
             return record.latency
-        comment = _LATENCY.search(text)
+        comment = _LATENCY.search(self.text)
         return int(comment[1]) if comment else None
 
     def error(self, mismatch: PortMismatch) -> HwnnError:
@@ -61,7 +67,7 @@ class Dut:
 
 
 def read_dut(sources: Sources, name: str) -> Dut:
-    """The latency that the top module's file states, in a record or else in a comment."""
+    """Read a DUT. Its top is that of the `sources`, or else `name`, or else the one unused module."""
     design = read_user_design(sources, name)
     return Dut(design.sources, design, design.top)
 
@@ -105,36 +111,40 @@ def dut_interface(
     if given == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
         given = set()
     is_export = bool(interface or given)
-    if interface is None and given:
+    is_from_options = interface is None and bool(given)
+    if is_from_options:
         from hwnn.hdl import build_core  # Most checks of Verilog have no need to wait for Amaranth.
 
         # The options give the ports of a file with no record. Its timing is its own.
         interface = replace(CoreInterface.of_core(build_core(network, **architecture)), interval=None)
-    elif interface is None:
+    if interface is None:
         interface = _default_interface(network)
         if architecture.get("beat") is not None:
             options = replace(options, beat=whole("beat", architecture["beat"], 1))
     try:
         return connect(interface, dut.ports, options, network, is_export)
     except PortMismatch as mismatch:
-        raise dut.error(mismatch) from None
+        advice = ". If it is an export, give all of its options, such as --multipliers and --beat"
+        raise dut.error(PortMismatch(f"{mismatch}{advice}") if is_from_options else mismatch) from None
 
 
 def unstated_option(dut: Dut, interface: CoreInterface, architecture: dict[str, Any]) -> str | None:
-    """For a DUT with no record, name any option that was left out and that its ports cannot stand in for.
+    """For a DUT with no record, name an option that was left out, if its beats or addresses were guessed.
 
-    A failure then shows only that the guess may be wrong.
+    A failed check may then be the fault of the guess, and not of the DUT.
     """
     if interface.weights and architecture.get("multipliers") is None:
         return "--multipliers N, which sets the addresses of its weights"
     has_export_ports = {"s_axis_tlast", "m_axis_tlast", "dropped"} <= dut.ports.keys()
     if has_export_ports and not architecture.keys() & {"interface", "beat"}:
         return "--interface axis or --beat N, which set its beats"
+    if _BEATS.search(dut.text) and not interface_options(architecture) and "beat" not in architecture:
+        return "--multipliers N and --beat N, which set its beats"
     return None
 
 
 def _default_interface(network: Network) -> CoreInterface:
-    """A loop's time may depend on its data, and is taken to be at most that of hwnn's own core."""
+    """The interface of a DUT that states none. With a loop, it is sized for the time of hwnn's own core."""
     if not network.has_loops:
         return CoreInterface.plain(network)
     from hwnn.hdl import build_core
@@ -154,4 +164,4 @@ def stated_latency(architecture: dict[str, Any], interface: CoreInterface) -> in
     from hwnn.hdl import Architecture
 
     chosen = Architecture(**others)
-    return None if interface.protocol.drops_bad_packets else chosen.stages
+    return None if interface.protocol.inner_instance else chosen.stages

@@ -14,10 +14,10 @@ from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_INTERVAL
 from hwnn.spec import Beats, Format, Network
 from hwnn.spec.network import learning_of
-from hwnn.verify.bench import MAX_ADDRESS_BITS, Cycles
+from hwnn.verify.bench import MAX_ADDRESS_BITS, WORD_BITS, Cycles
 from hwnn.verify.packing import limb_count
 from hwnn.verify.ports.buses import PortShapes
-from hwnn.verify.ports.protocols import DIRECTIONS, INTERFACES, PortProtocol, Stream
+from hwnn.verify.ports.protocols import DIRECTIONS, INTERFACES, PortProtocol, Stream, protocol_of
 from hwnn.verify.ports.wiring import Wiring
 from hwnn.verify.sources import Sources
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _STREAM = Stream()
 _RECORD = re.compile(rb"^// hwnn-interface: (.*)", re.MULTILINE)
 _MAX_SLOT_BITS = 32
+_MAX_WORD_ADDRESS_BITS = 24
 _MAX_TILE = 2**16
 _REGISTERS = {"rate", "noise", "updates", "errors"}
 _REMEDY = "give the network that it was exported from, and leave the header as it was"
@@ -86,7 +87,7 @@ class InterfaceRecord(msgspec.Struct, frozen=True):
 
     @classmethod
     def find(cls, sources: Sources) -> "InterfaceRecord | None":
-        """Return the record that `CoreInterface.of_header` follows, or else that of a parallel export."""
+        """Return the first record among the files that is not a plain parallel core's, or else the first."""
         records = [record for _, record in _records(sources)]
         return min(records, key=lambda record: record.is_plain, default=None)
 
@@ -141,11 +142,10 @@ class CoreInterface:
 
     @classmethod
     def of_core(cls, core: "Core") -> "CoreInterface":
-        protocol = INTERFACES[core.architecture.interface]
         return cls(
             core.input_beats,
             core.output_beats,
-            protocol,
+            protocol_of(core),
             core.weight_map,
             interval=core.interval,
             pace=core.interval,
@@ -222,7 +222,7 @@ class CoreInterface:
 
     @property
     def data_bits(self) -> int:
-        return self.protocol.bus.data_bits(self.weights) if self.weights else 32
+        return self.protocol.bus.data_bits(self.weights) if self.weights else WORD_BITS
 
     @property
     def bus_ports(self) -> PortShapes:
@@ -273,11 +273,11 @@ def _suits(table: "WeightTable", weights: "WeightMap", network: Network, learns:
     codes, stored = layer.parameters[table.kind]
     neurons, inputs = codes.reshape(len(codes), -1).shape
     for size, tile, tiles in (neurons, table.neurons, table.down), (inputs, table.inputs, table.across):
-        if not (size <= tile * tiles and 0 < tile <= _MAX_TILE and tiles <= size + _MAX_TILE):
+        is_bounded = 0 < tile <= _MAX_TILE and tiles <= size + _MAX_TILE
+        if not is_bounded or tile * tiles < size:
             return False
     if learns and Format.parse(table.format) != stored:  # The formats decide what is learned.
         return False
-    fits_port = (
-        0 <= weights.address_bits <= 24 and Format.parse(table.format).width <= weights.data_bits <= 32
-    )
-    return fits_port and 0 <= table.base < table.end <= 1 << weights.address_bits
+    fits_address = 0 <= weights.address_bits <= _MAX_WORD_ADDRESS_BITS
+    fits_word = Format.parse(table.format).width <= weights.data_bits <= WORD_BITS
+    return fits_address and fits_word and 0 <= table.base < table.end <= 1 << weights.address_bits

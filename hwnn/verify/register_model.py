@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 Codes = NDArray[np.int64]
 
-# The kinds of other weights that every weight port is given. Saturated outputs mask faults, so the three
-# kinds below them are milder.
+# The kinds of other weights that every weight port is given. They often saturate the outputs, which masks
+# faults, so three milder kinds follow.
 KINDS = ("random", "extreme", "shuffled", "sparse", "least", "greatest")
 # Random weights with the network's own biases, which seldom outweigh them.
 MILD = "mild"
@@ -46,6 +46,7 @@ class WeightWords:
     Attributes
     ----------
     addresses : array
+        The address of each word.
     built : array
         The network's own codes, with their signs. Padding is 0, here and in every variant.
     indices : list of array
@@ -182,13 +183,14 @@ class RegisterModel:
         return other
 
     def read(self, indices: NDArray[np.intp], *, chained: bool = True) -> None:
+        """Add a read of the word at each of `indices`."""
         ignored = self.rng.integers(0, 2**bench.WORD_BITS, len(indices))
         self._add(0, self.words.addresses[indices], ignored, self._words_at(indices), _NO_INDEX, chained)
 
     def write(
         self, indices: NDArray[np.intp], codes: Codes, *, chained: bool = True, known: bool = True
     ) -> None:
-        """Only hwnn's own port replies with the old word, and that is not `known` in a volatile core."""
+        """Add writes of `codes`. hwnn's own port must reply with each old word, if that is `known`."""
         returns_old = known and not self.interface.protocol.bus.responds
         replies = self._words_at(indices) if returns_old else _ANY_WORD
         self._add(WRITE, self.words.addresses[indices], codes, replies, indices, chained)

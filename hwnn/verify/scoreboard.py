@@ -15,7 +15,7 @@ from hwnn.model import Model
 from hwnn.verify import bench
 from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, VIOLATION, Trace
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.native import Limbs
+from hwnn.verify.packing import Limbs
 from hwnn.verify.stimulus.vectors import output_rows
 
 Kind = Literal[
@@ -276,13 +276,12 @@ class Comparison:
         exits = self._exits[np.searchsorted(self._exits, now) :][:_MISALIGNED_BEATS]
         exits = exits[np.cumsum(self._reset[now:])[exits - now] == 0]
         actual = self._trace.data(self._time_of(exits))
+        # Narrow answers agree by chance, so it takes more of them.
+        is_enough = len(exits) == _MISALIGNED_BEATS or len(np.unique(actual, axis=0)) > 3
         offsets: dict[Kind, int] = {"dropped": 1, "repeated": -1}
         for kind, offset in offsets.items():
             rows = np.clip(self._row[exits] + offset, 0, len(self._expected) - 1)
-            # Narrow answers agree by chance, so it takes more of them.
-            if np.array_equal(actual, self._expected[rows]) and (
-                len(exits) == _MISALIGNED_BEATS or len(np.unique(actual, axis=0)) > 3
-            ):
+            if is_enough and np.array_equal(actual, self._expected[rows]):
                 return kind
         return "value"
 
@@ -378,9 +377,8 @@ class History:
             segments = 1 + np.flatnonzero(self._keys[1:] == key)
             rows = self._starts[segments]
             states = self._ended[:, segments - 1]
-            answers[rows] = (
-                self._model_of(key).sequences(self._codes[rows], np.arange(len(rows)), states).outputs
-            )
+            model = self._model_of(key)
+            answers[rows] = model.sequences(self._codes[rows], np.arange(len(rows)), states).outputs
         return answers
 
     def longest(self, vectors: NDArray[np.intp]) -> int:
@@ -405,7 +403,7 @@ def _beats(answers: NDArray[np.int64], interface: CoreInterface) -> Limbs:
 
 
 def _first_after_resets(trace: Trace, vectors: int) -> NDArray[np.intp]:
-    """Every lane starts with a reset."""
+    """The indices of the vectors that are the first to enter after a reset. Every lane starts with one."""
     lanes, cycles = trace.script.shape
     entered = np.flatnonzero(trace.entries())
     resets = np.flatnonzero(trace.script & RESET)

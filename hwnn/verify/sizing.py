@@ -128,11 +128,10 @@ def default_count(
 def _usual_count(
     network: Network, interface: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
 ) -> int:
-    """`rows` of data take at most half of it. Only the native simulator has time for all of them."""
+    """The default count, apart from state. Only the native simulator raises it to twice the data's `rows`."""
     weights = sum(len(before) * len(after) for before, after in pairwise(network.formats))
-    count = max(
-        kind.default_vectors * _USUAL_WEIGHTS // max(weights, _USUAL_WEIGHTS), kind.default_vectors // 20
-    )
+    scaled = kind.default_vectors * _USUAL_WEIGHTS // max(weights, _USUAL_WEIGHTS)
+    count = max(scaled, kind.default_vectors // 20)
     wanted = 2 * rows if kind.lanes[0] > 1 else 0
     if interface.pace == 1:
         return max(count, wanted)

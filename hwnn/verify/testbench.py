@@ -87,7 +87,7 @@ class Testbench:
 
     @cached_property
     def wiring(self) -> Wiring:
-        """A design that lacks the interface's ports is an error."""
+        """The connections of the DUT's ports. Raises `HwnnError` if it lacks those of the interface."""
         if self.interface.wiring:
             return self.interface.wiring
         ports = self._core_ports(self.core) if self.core else self._dut.ports
@@ -100,8 +100,7 @@ class Testbench:
 
     def _core_ports(self, core: "Core") -> dict[str, DutPort]:
         ports = {name: DutPort(*shape) for name, shape in self.interface.ports.items()}
-        if self.interface.protocol.drops_bad_packets:
-            ports["dropped"] = DutPort("output", 1)
+        ports |= dict.fromkeys(self.interface.protocol.extra_outputs, DutPort("output", 1))
         return ports if core.clocked else {name: ports[name] for name in DATA}
 
     @property
@@ -140,7 +139,7 @@ class Testbench:
         return simulated is not None and needs_four_states(simulated)
 
     def simulated_design(self) -> Design:
-        """`design`, with a user's Verilog as a simulator reads it."""
+        """As `design`, but with a user's Verilog read as a simulator reads it, and not as synthesis does."""
         simulated = self._dut.design.simulated
         assert simulated
         linked = {BENCH: self._design.modules[BENCH], _DESIGN: simulated.modules[self.top]}
@@ -167,7 +166,7 @@ class Testbench:
 
     def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
         interface = self.interface
-        beats = self.interface.inputs
+        beats = interface.inputs
         counts_beats = beats.count > 1 or interface.protocol.drops_bad_packets
         macros = {
             "IN": beats.width,
@@ -182,27 +181,30 @@ class Testbench:
         return bench.source(macros, adapter(interface, self.wiring, self.latency, module, parameters))
 
     def unwrapped(self) -> "Testbench":
-        """The parallel core inside an AXI wrapper, whose wires show a vector only while it is held there."""
+        """Return a testbench for the parallel core inside a wrapper, or this one if there is none.
+
+        Its neurons' wires show a vector only while that is held at its own ports.
+        """
         inner = self._inner()
-        plain = CoreInterface.plain(self.network)
         if inner is None:
             return self
         try:
-            interface = match(plain, inner.ports, PortOptions())
+            interface = match(CoreInterface.plain(self.network), inner.ports, PortOptions())
         except PortMismatch:
             return self
         return Testbench(self.network, interface, BenchSize(1, self.size.depth), files=inner)
 
     def _inner(self) -> Dut | None:
         dut = self._dut
-        cell = dut.module.cells.get("core") if self.interface.protocol.drops_bad_packets else None
+        instance = self.interface.protocol.inner_instance
+        cell = dut.module.cells.get(instance) if instance else None
         return replace(dut, top=cell.type) if cell and cell.type in dut.design.modules else None
 
     def probes(self) -> dict[tuple[int, int], str]:
         """The path within the testbench of each neuron's wire, by layer and neuron."""
         inner = self._inner()
         wires = (inner or self._dut).module.netnames
-        path = f"{self.scope}core." if inner else self.scope
+        path = f"{self.scope}{self.interface.protocol.inner_instance}." if inner else self.scope
         paths = {}
         for layer, formats in enumerate(self.network.formats[1:]):
             for neuron, stored in enumerate(formats):

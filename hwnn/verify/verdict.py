@@ -74,7 +74,7 @@ class Coverage:
 
 
 def _ranges(positions: Sequence[int]) -> str:
-    """As in Verilog, the highest first."""
+    """Write bit positions as Verilog ranges, the highest first, such as "7:4,1"."""
     falling = enumerate(sorted(positions, reverse=True))
     runs = [[position for _, position in run] for _, run in groupby(falling, sum)]
     texts = [f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
@@ -252,7 +252,8 @@ class Verdict(Displayed):
                 f"A pass needs a sequence of {self.state.needed:,}: {self.state.remedy}"
             )
         origins = ", ".join(f"{count:,} {_ORIGINS[kind]}" for kind, count in self.origins.items() if count)
-        up_to, mean = ("up to ", "mean ") if self.timing_varies else ("", "")
+        up_to = "up to " if self.timing_varies else ""
+        mean = "mean " if self.timing_varies else ""
         lines = [
             f"PASS: {self.name} equals the model on {counted(self.vectors, 'vector')}, 0 mismatches ({how})",
             f"Vectors: {origins}",
@@ -274,7 +275,9 @@ class Verdict(Displayed):
         if self.toggles:
             lines.append(f"Toggled: {self.toggles}")
         if self.brief:
-            lines.append("Left out, for time: the set scenes of long stalls. --vectors N includes them.")
+            lines.append(
+                "Left out, for time: the directed scenarios with long stalls. --vectors N includes them."
+            )
         return "\n".join(lines)
 
 

@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from vcd import VCDWriter
 
-from hwnn.verify import bench
-from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, Stimulus, Trace
+from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, Stimulus, Trace
 from hwnn.verify.diagnosis import replay
 from hwnn.verify.driver import Round
-from hwnn.verify.native import from_limbs
-from hwnn.verify.packing import pack_beats, unpack_beats
+from hwnn.verify.packing import from_limbs, pack_beats, unpack_beats
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.stimulus.stall_patterns import smooth_script
 from hwnn.verify.testbench import Testbench
@@ -60,7 +58,7 @@ class TimingTrace:
 def record_timing(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace:
     """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
     testbench = simulator.testbench
-    interface = simulator.testbench.interface
+    interface = testbench.interface
     vectors = pack_beats(codes, interface.inputs, interface.input_limbs)
     beats = interface.outputs.count
     cycles = (testbench.latency or 0) + (len(codes) + 1) * interface.pace + STALL + 4
@@ -101,12 +99,12 @@ def waveform(testbench: Testbench, played: Round, seed: int) -> str:
     """Return a VCD of the ports and the neurons' wires, up to just after any fault or else from the start."""
     interface = testbench.interface
     fault = played.fault
-    # A slow design's waveform covers a few whole vectors, if that is not too many cycles.
-    max_cycles = (
-        min(max(MAX_CYCLES, played.rules.timeout), _MAX_SLOW_CYCLES) if interface.pace > 1 else MAX_CYCLES
-    )
+    max_cycles = MAX_CYCLES
+    if interface.pace > 1:  # A slow design's waveform covers a few whole vectors, if that is not too long.
+        max_cycles = min(max(MAX_CYCLES, played.rules.timeout), _MAX_SLOW_CYCLES)
     loading = played.load.cycles if played.load else 0
-    lane, last = (fault.lane, fault.cycle + _CYCLES_AFTER_FAULT) if fault else (0, loading + max_cycles)
+    lane = fault.lane if fault else 0
+    last = fault.cycle + _CYCLES_AFTER_FAULT if fault else loading + max_cycles
     stimulus = played.stimulus.lane(lane, last)
     shown = slice(max(stimulus.script.size - max_cycles, 0), stimulus.script.size)
     wires = {
@@ -119,12 +117,10 @@ def waveform(testbench: Testbench, played: Round, seed: int) -> str:
     if not (interface.is_plain and testbench.wiring.is_direct):
         signals = {f"{_BENCH_PREFIX}{name}": values for name, values in signals.items()}
         wires = _own_ports(testbench) | wires
-    replayed = (
-        replay(testbench, stimulus, [path for _, path in wires.values()], max_cycles, seed) if wires else {}
-    )
-    signals |= {
-        name: (width, from_limbs(replayed[path])) for name, (width, path) in wires.items() if replayed
-    }
+    paths = [path for _, path in wires.values()]
+    replayed = replay(testbench, stimulus, paths, max_cycles, seed) if paths else {}
+    if replayed:
+        signals |= {name: (width, from_limbs(replayed[path])) for name, (width, path) in wires.items()}
     return _vcd_text(testbench.network.name, signals, shown)
 
 
@@ -141,28 +137,28 @@ def _own_ports(testbench: Testbench) -> dict[str, tuple[int, str]]:
 def _recorded_ports(
     testbench: Testbench, trace: Trace, lane: int, stimulus: Stimulus, shown: slice
 ) -> Signals:
-    """As the simulator that ran them saw them, X included."""
+    """The testbench's signals in the `shown` cycles, as the chosen simulator recorded them, with any X."""
     inputs = testbench.interface.inputs.width
     outputs = testbench.interface.outputs.width
     script = stimulus.script[0]
     flags = trace.flags[lane, : shown.stop]
-    i_valid = flags & bench.I_VALID != 0
-    i_ready = flags & bench.I_READY != 0
-    entering = i_valid & i_ready & (script & bench.RESET == 0)
+    i_valid = flags & I_VALID != 0
+    i_ready = flags & I_READY != 0
+    entering = i_valid & i_ready & (script & RESET == 0)
     offered = stimulus.vectors[0].take((np.cumsum(entering) - entering)[shown], axis=0, mode="clip")
-    unknown = flags[shown] & (bench.UNKNOWN | bench.O_VALID)
-    handshake = unknown == bench.UNKNOWN
-    data = unknown > bench.UNKNOWN
-    i_data = from_limbs(np.where(i_valid[shown, None], offered, ~offered)) & (1 << inputs) - 1
+    unknown = flags[shown] & (UNKNOWN | O_VALID)
+    is_handshake_unknown = unknown == UNKNOWN
+    is_data_unknown = unknown > UNKNOWN
+    i_data = from_limbs(np.where(i_valid[shown, None], offered, ~offered)) & ((1 << inputs) - 1)
     o_data = from_limbs(trace.data(lane * trace.script.shape[1] + np.arange(shown.start, shown.stop)))
     o_data &= (1 << outputs) - 1
-    signals = {"i_data": (inputs, i_data), "o_data": (outputs, np.where(data, "x", o_data))}
+    signals = {"i_data": (inputs, i_data), "o_data": (outputs, np.where(is_data_unknown, "x", o_data))}
     if testbench.clocked:
-        levels = {"rst": script & bench.RESET, "o_ready": script & bench.READY}
+        levels = {"rst": script & RESET, "o_ready": script & READY}
         signals |= {name: (1, (bits[shown] != 0).astype(object)) for name, bits in levels.items()}
-        levels = {"i_valid": i_valid, "i_ready": i_ready, "o_valid": flags & bench.O_VALID}
+        levels = {"i_valid": i_valid, "i_ready": i_ready, "o_valid": flags & O_VALID}
         signals |= {
-            name: (1, np.where(handshake, "x", (bits[shown] != 0).astype(object)))
+            name: (1, np.where(is_handshake_unknown, "x", (bits[shown] != 0).astype(object)))
             for name, bits in levels.items()
         }
     return signals

@@ -46,10 +46,10 @@ _ILLEGAL_REQUESTS = 6
 _EDITS = 5
 _MIN_WORDS = 64
 _SPARE_REQUESTS = 2 * _TIMED_TABLES + 3 * _ILLEGAL_REQUESTS + 3 * _EDITS + 1
-# Separate streams of random numbers.
+_BURSTS = 8
+# Keys of independent random streams. The other drivers have their own.
 _LOADING_STREAM = 4
 _INTERLEAVING_STREAM = 5
-_BURSTS = 8
 # A small core's multipliers meet few weights in one set, so it gets more sets: up to so many, and words.
 _MILD_SETS = 26
 _MILD_WORDS = 20_000
@@ -63,7 +63,7 @@ def _runs(lanes: int) -> int:
 
 
 def _changed_words(interface: CoreInterface, kind: type[Simulator], lanes: int) -> int:
-    """All of them, unless the simulator has time for only some."""
+    """How many words each set of other weights changes: all, unless the simulator has time for only some."""
     passes = _runs(lanes) * (1 + 1 / max(lanes // len(KINDS), 1))
     affordable = int(2 * kind.default_cycles / lanes / passes / _USUAL_CYCLES)
     return min(word_count(interface.weights), max(affordable, _MIN_WORDS)) if interface.weights else 0
@@ -118,7 +118,7 @@ class WeightPortDriver:
         return result
 
     def first_load(self) -> WeightLoad | None:
-        """What a volatile core needs before it can answer."""
+        """Return the load of its own weights that a volatile core needs before it can answer."""
         return self._load(self._words.built) if self._volatile else None
 
     def _load(self, codes: Codes) -> WeightLoad:
@@ -130,10 +130,10 @@ class WeightPortDriver:
         )
 
     def try_others(self, run: int, pace: Pace, own: Vectors) -> BatchResult:
-        """Lanes take turns at the kinds of weights. Those that share one each read a part of it back.
+        """Load other weights, read them back, and compare the answers while single words are edited.
 
-        `own` are the vectors that the network's own weights meet. They set the test's length, and lend it
-        their corners.
+        Each lane gets one set of weights, and the lanes that share a set each read a part of it back. `own`
+        are the vectors for the network's own weights, which set this test's length and supply its corners.
         """
         rng = np.random.default_rng([self._seed, run + 1, _LOADING_STREAM])
         words = self._words
@@ -173,7 +173,7 @@ class WeightPortDriver:
         return replace(result, words=changed * len(kinds))
 
     def interleave(self, pace: Pace) -> BatchResult:
-        """Requests among stalls and resets. A reset may lose a write, so none changes a word."""
+        """Make requests among stalls and resets. A reset may lose a write, so none changes a word."""
         rng = np.random.default_rng([self._seed, 0, _INTERLEAVING_STREAM])
         words = self._words
         lanes = self._lanes
@@ -189,12 +189,12 @@ class WeightPortDriver:
         request_cycles = 2 * self.request_cycles
         # Bursts of requests with time for vectors between, so that each meets the other half done.
         controls = traffic(lanes, _BURSTS, timing.timeout + 2 * request_cycles, rng)
-        at = np.indices(controls.shape[:2])
+        phases = np.indices(controls.shape[:2])
         starts = rng.integers(timing.timeout, size=controls.shape[:2])
-        controls[*at, starts] |= REQUEST
+        controls[*phases, starts] |= REQUEST
         for within in request_cycles, 2 * request_cycles:
             resets = np.where(rng.random(starts.shape) < 0.6, np.uint8(RESET), np.uint8(0))
-            controls[*at, starts + rng.integers(within, size=starts.shape)] |= resets
+            controls[*phases, starts + rng.integers(within, size=starts.shape)] |= resets
         rest = timing.timeout + timing.fill_cycles + len(model) * request_cycles
         script = np.hstack(
             [
@@ -227,9 +227,8 @@ class WeightPortDriver:
         parts += [(RESET, 1), (OFFER | READY, long + streamed * timing.interval)]
         opening = directed_script(lanes, *parts)
         controls = traffic(lanes, 2 * _EDITS, long, rng)
-        controls[
-            np.arange(lanes)[:, None], np.arange(2 * _EDITS), rng.integers(long, size=(lanes, 2 * _EDITS))
-        ] |= REQUEST
+        starts = rng.integers(long, size=controls.shape[:2])
+        controls[*np.indices(starts.shape), starts] |= REQUEST
         ending = directed_script(
             lanes,
             (REQUEST | MORE | READY, drain + long + 4 * _EDITS * self.request_cycles),
@@ -250,14 +249,15 @@ class WeightPortDriver:
         load: WeightLoad | None,
         corners: Codes | None = None,
     ) -> BatchResult:
-        """Models of one family have the same writes. A lane sends `count` vectors, half near `corners`."""
+        """Run and score a lane for each of `models`, which sends `count` vectors, half near `corners`.
+
+        `families` has a number for each lane, and lanes of the same number make the same writes.
+        """
         lanes = len(script)
         network = self._testbench.network
         interface = self._interface
-        rows = (
-            np.arange(lanes)[:, None] * self._testbench.size.depth
-            + np.arange(count) % self._testbench.size.depth
-        )
+        depth = self._testbench.size.depth
+        rows = np.arange(lanes)[:, None] * depth + np.arange(count) % depth
         kept, rows = np.unique(rows, return_inverse=True)
         codes = random_vectors(network.input_formats, len(kept), rng)[rng.permutation(len(kept))]
         if corners is not None and len(corners):
@@ -285,11 +285,8 @@ class WeightPortDriver:
             interface, replace(rules, beats=interface.outputs.count)
         )
 
-        end = trace.last_cycle
-        faults = [
-            comparison.fault,
-            *(each.fault(lane, *replies[lane], end) for lane, each in enumerate(models)),
-        ]
+        faults = [comparison.fault]
+        faults += [model.fault(lane, *replies[lane], trace.last_cycle) for lane, model in enumerate(models)]
         fault = min(filter(None, faults), key=lambda each: each.cycle, default=None)
         if fault and fault.vector is not None:
             load = self._load(models[fault.lane].after(int(states.ravel()[fault.vector])))

@@ -275,3 +275,17 @@ def test_a_guess_at_an_export_with_no_record_never_fails_it(options, given, mess
     (tmp_path / "net.v").write_text(hwnn.build_core(network, **options).modules)
     with pytest.raises(HwnnError, match=f"no interface record.*{message}"):
         hwnn.check(network, hdl=tmp_path / "net.v", vectors=20, **given)
+
+
+def test_a_folded_export_with_no_record_asks_for_its_options(tmp_path):
+    """Its 8-bit port could also hold one 4-bit element in a byte."""
+    layer = hwnn.Dense([[1, -1, 0.5, 0], [0, 1, 1, -0.5]], "linear", None, "Q2.2", "Q2.4")
+    network = hwnn.Network("net", 4, "Q2.2", [layer])
+    text = hwnn.build_core(network, multipliers=2, beat=2).verilog()
+    path = tmp_path / "net.v"
+    path.write_text(text.replace("// hwnn-interface:", "//"))
+    with pytest.raises(HwnnError, match=r"no interface record.*--beat N"):
+        hwnn.check(network, hdl=path, vectors=20)
+    with pytest.raises(HwnnError, match="give all of its options"):
+        hwnn.check(network, hdl=path, vectors=20, multipliers=2, beat=4)
+    assert hwnn.check(network, hdl=path, vectors=20, multipliers=2, beat=2)

@@ -1,3 +1,4 @@
+import json
 import os
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from vcd.reader import TokenKind, tokenize
 import hwnn
 from hwnn import Dense, HwnnError, Linear, Network
 from hwnn._util.tools import run_yosys
+from hwnn.cli import main
 from hwnn.verify import sizing
 from tests.networks import XOR, random_network
 from tests.verify.tiny import EXTRA_CYCLE, HIDDEN, TINY, VERILOG, edited, write
@@ -271,3 +273,52 @@ def test_a_design_cannot_pass_by_ending_the_simulation(tmp_path):
     )
     with pytest.raises(HwnnError, match="ended the simulation"):
         check_text(TINY, text, tmp_path, simulator="icarus")
+
+
+WIDE = Network("wide", 2, "Q16.16", [Dense([[1, 1]], "linear", None, "Q16.16", overflow="wrap")])
+NEEDLE = [-12345 / 2**16, 54321 / 2**16]
+WRONG_ONCE = """
+module wide(input [63:0] i_data, output [31:0] o_data);
+    assign o_data = i_data[31:0] + i_data[63:32] + (i_data == {32'd54321, -32'd12345});
+endmodule
+"""
+
+
+def test_a_given_vector_is_sent_exactly_and_first(tmp_path, capsys):
+    (tmp_path / "wide.v").write_text(WRONG_ONCE)
+    hwnn.save(WIDE, tmp_path / "wide.json")
+    passed = hwnn.check(WIDE, hdl=tmp_path / "wide.v", inputs=[1, 2], data=[[3, 4]], vectors=500)
+    assert passed and (passed.origins["given"], passed.origins["data"]) == (1, 1)
+    command = ["verify", str(tmp_path / "wide.json"), "--hdl", str(tmp_path / "wide.v"), "--json"]
+    assert main([*command, "--inputs", "0, 0", "--inputs", ",".join(map(repr, NEEDLE))]) == 1
+    failure = json.loads(capsys.readouterr().out)["failure"]
+    assert (failure["vector"], failure["origin"], failure["inputs"]) == (1, "given", NEEDLE)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([1, 0.1], "element 1: Q16.16 cannot hold 0.1"),
+        ([1], "takes 2 numbers"),
+        ([[1, 2], [3]], "takes 2 numbers"),
+        ([1, float("nan")], "takes 2 numbers"),
+    ],
+)
+def test_a_vector_that_does_not_fit_is_refused(inputs, message):
+    with pytest.raises(HwnnError, match=message):
+        hwnn.check(WIDE, inputs=inputs)
+
+
+IGNORES_STALLS = {"first <= layer0_neuron0;": "", "if (rst) full": "first <= layer0_neuron0; if (rst) full"}
+ADDS = {"first - second": "first + second", "layer1_neuron": "score"}
+
+
+@pytest.mark.parametrize(("changes", "is_handshake"), [(IGNORES_STALLS, True), (ADDS, False)])
+def test_a_wrong_value_that_comes_from_a_stall_says_so(changes, is_handshake, tmp_path):
+    failure = hwnn.check(TINY, hdl=write(tmp_path, changes), vectors=2000).failure
+    assert (failure.kind, "look at stalls" in str(failure)) == ("value", is_handshake)
+
+
+def test_a_test_bench_among_the_files_gets_a_remedy(tmp_path):
+    with pytest.raises(hwnn.HwnnError, match="no test bench"):
+        hwnn.check(TINY, hdl=write(tmp_path, {"endmodule": "initial $finish; endmodule"}))

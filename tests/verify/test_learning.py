@@ -1,3 +1,4 @@
+import logging
 import re
 
 import numpy as np
@@ -7,9 +8,18 @@ from hwnn import Dense, HwnnError, Learning, LockStep, Mismatch, Network, build_
 from hwnn.hdl.onchip import arithmetic as circuits
 from hwnn.hdl.onchip import core as learning_core
 from hwnn.hdl.onchip.controller import Opcode
+from hwnn.verify import batches, sizing
 from hwnn.verify.onchip.lockstep import send_at_random
+from hwnn.verify.simulators import Native
 from tests.hdl.onchip.oracle import random_learner
 from tests.networks import XOR, random_codes
+
+SIMULATORS = [
+    "native",
+    "amaranth",
+    pytest.param("icarus", marks=pytest.mark.needs("iverilog")),
+    pytest.param("verilator", marks=pytest.mark.needs("verilator")),
+]
 
 
 def small_network():
@@ -56,13 +66,14 @@ def test_multipliers_change_no_bit(core, tmp_path):
     assert one.cycles > three.cycles
 
 
-def test_deltas_from_updated_weights_are_caught(core, monkeypatch):
-    def updating_first(design, right=learning_core.write_program):
-        program = right(design)
-        deltas, back, hidden, update, last = program.learning
-        assert (back.job, update.job) == (Opcode.BACK, Opcode.UPDATE)
-        return program._replace(learning=[deltas, update, back, hidden, last])
+def updating_first(design, right=learning_core.write_program):
+    program = right(design)
+    deltas, back, hidden, update, last = program.learning
+    assert (back.job, update.job) == (Opcode.BACK, Opcode.UPDATE)
+    return program._replace(learning=[deltas, update, back, hidden, last])
 
+
+def test_deltas_from_updated_weights_are_caught(core, monkeypatch):
     monkeypatch.setattr(learning_core, "write_program", updating_first)
     with pytest.raises(Mismatch, match=r"update [1-5]: layers\[0\]\.(weights|bias)\["):
         check_learning(core, small_core().verilog(), samples=100)
@@ -176,15 +187,7 @@ def test_a_default_check_times_an_update():
     assert "the latency is" in check(core, vectors=20).failure.message
 
 
-@pytest.mark.parametrize(
-    "simulator",
-    [
-        "native",
-        "amaranth",
-        pytest.param("icarus", marks=pytest.mark.needs("iverilog")),
-        pytest.param("verilator", marks=pytest.mark.needs("verilator")),
-    ],
-)
+@pytest.mark.parametrize("simulator", SIMULATORS)
 def test_every_simulator_checks_a_learner_and_writes_its_waveform(simulator, tmp_path):
     verdict = check(XOR, learn=True, multipliers=1, simulator=simulator, vectors=8, vcd=tmp_path / "a.vcd")
     assert verdict and verdict.vectors == 8 and verdict.updates > 4, verdict
@@ -219,3 +222,20 @@ def test_the_check_names_a_learners_fault_and_shows_it(core, old, new, message, 
 def test_a_learner_with_no_record_is_checked_by_its_options(core, tmp_path):
     (tmp_path / "net.v").write_text(core.modules)
     assert check(core.network, hdl=tmp_path / "net.v", learn=True, multipliers=3, vectors=30).updates
+
+
+@pytest.mark.parametrize("simulator", SIMULATORS)
+def test_every_simulator_fails_a_wrong_update(simulator, monkeypatch):
+    monkeypatch.setattr(learning_core, "write_program", updating_first)
+    failure = check(small_core(), simulator=simulator, vectors=8).failure
+    assert failure.kind == "update" and "layers[0]" in failure.message, failure
+
+
+def test_progress_counts_only_the_vectors_that_are_answered(core, monkeypatch, caplog):
+    monkeypatch.setattr(batches, "_PROGRESS_SECONDS", -1)
+    monkeypatch.setattr(sizing, "_BATCH_CYCLES", 1)
+    monkeypatch.setattr(sizing, "_MAX_SAMPLES", 100)
+    monkeypatch.setattr(Native, "lanes", (1,))
+    caplog.set_level(logging.INFO)
+    assert check(core, vectors=120)
+    assert re.findall(r"Compared (\d+) of 120", caplog.text) == ["40", "80"]

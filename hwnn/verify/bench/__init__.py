@@ -31,18 +31,18 @@ I_VALID = 1
 I_READY = 2
 O_VALID = 4
 PARTIAL = 8  # The beat on offer completes no vector.
-REQUESTING = 16
-REPLIED = 32
+REQUESTING = 16  # A request is in progress on the weight port.
+REPLIED = 32  # Its reply is on `reply`.
 VIOLATION = 64  # One of the AXI assertions of source.v or axi_lite.v failed.
 UNKNOWN = 128  # An output is X or Z: the data if O_VALID is set too, and otherwise a handshake signal.
 
 # The options of a request on the weight port. The last three are for AXI4-Lite.
-PRESENT = 1
+PRESENT = 1  # Without it, the row of the memory is empty and ends the requests.
 CHAINED = 2  # It follows the one before it at once, with no REQUEST.
 WRITE = 4
-SOME_BYTES = 8
-LATE_ADDRESS = 16
-LATE_WORD = 32
+SOME_BYTES = 8  # One write strobe is low.
+LATE_ADDRESS = 16  # AWVALID rises a cycle late.
+LATE_WORD = 32  # WVALID rises a cycle late.
 
 # A request has 64 bits: from the top, its options, its address and its word.
 WORD_BITS = 32

@@ -44,7 +44,7 @@ _BURSTS = 5
 _SLACK_CYCLES = 16
 # A DUT that states no interval may be this many times as slow as hwnn's own core.
 _MAX_SLOWDOWN = 64
-# A stream of random numbers, apart from those of the other drivers.
+# The key of an independent random stream. The other drivers have their own.
 _LEARNING_STREAM = 8
 
 
@@ -66,9 +66,12 @@ def random_weights(words: WeightWords, rng: np.random.Generator) -> Codes:
 
 
 def random_registers(learning: Learning, rng: np.random.Generator) -> dict[str, int]:
-    """Return a word for each register. The next step of each counter carries as far as a random bit."""
+    """Return a word for each register. Each counter ends in a run of ones, so its next step tests a carry."""
     rate_q = learning.rate_q
-    rate = int(rng.integers(rate_q.max_code + 1) >> (rng.integers(rate_q.width) * rng.integers(2)))
+    rate = int(rng.integers(rate_q.max_code + 1))
+    shift = int(rng.integers(rate_q.width))
+    if rng.integers(2):
+        rate >>= shift
     words = {
         "rate": int(rng.choice([int(rate_q.codes(learning.rate)), rate_q.max_code, rate, rate])),
         "noise": int(rng.integers(1, 2**bench.WORD_BITS)),
@@ -84,6 +87,13 @@ def max_requests(weights: "WeightMap") -> int:
     words = word_count(weights)
     per_sample = min(words, _MAX_WEIGHTS_READ) + len(weights.registers)
     return 2 * (words + len(weights.registers)) + (EPISODE_SAMPLES + 1) * per_sample + 1
+
+
+def request_chain(addresses: Codes, words: Codes | None = None) -> bench.Requests:
+    """Return requests that one REQUEST starts: writes of `words`, or else reads."""
+    options = np.full(len(addresses), bench.PRESENT if words is None else bench.PRESENT | bench.WRITE)
+    options[1:] |= bench.CHAINED
+    return bench.pack_requests(options, addresses, np.zeros_like(addresses) if words is None else words)
 
 
 def difference(actual: float, expected: float, step: float) -> str:
@@ -170,13 +180,7 @@ class _Episode:
         self.script.append(directed_script(1, *parts)[0])
 
     def requests(self, addresses: Codes) -> bench.Requests:
-        chains = []
-        for indices, codes in self.accesses:
-            options = np.full(len(indices), bench.PRESENT if codes is None else bench.PRESENT | bench.WRITE)
-            options[1:] |= bench.CHAINED
-            words = np.zeros(len(indices), np.int64) if codes is None else codes
-            chains.append(bench.pack_requests(options, addresses[indices], words))
-        return np.concatenate(chains)
+        return np.concatenate([request_chain(addresses[indices], codes) for indices, codes in self.accesses])
 
 
 class LearningDriver:
@@ -202,7 +206,7 @@ class LearningDriver:
         samples = random_samples(self._interface.inputs.formats, count, self._rng)
         samples[: len(data), -data.shape[1] :] = data
         long_samples = min(count // LONG_EPISODE_EVERY, self._testbench.size.depth - 1)
-        # Lone samples come first, as only they can show which update went wrong.
+        # Samples that are sent singly come first, as only they can show which update went wrong.
         lone, bursts, long = np.split(np.arange(count), [-(-count // 2), count - long_samples])
         # Lanes run side by side, so filling them with shorter episodes tries more states at no cost.
         lanes = self._testbench.size.lanes
@@ -222,13 +226,12 @@ class LearningDriver:
                 compared[rows.take(counted, mode="clip")] = True
                 if not played.fault and not len(counted):
                     played = replace(played, fault=Fault("hang", 0, played.trace.last_cycle, None))
+                longest = int(np.bincount(counted // rows.shape[1], minlength=1).max())
                 result = replace(
                     result,
                     cycles=result.cycles + played.trace.script.size,
                     round=played if played.fault else result.round or played,
-                    sequence=max(
-                        result.sequence, int(np.bincount(counted // rows.shape[1], minlength=1).max())
-                    ),
+                    sequence=max(result.sequence, longest),
                 )
                 pending = pending[~compared[pending]]
         return replace(result, compared=int(compared.sum()), updates=int(samples[compared, 0].sum()))
@@ -257,9 +260,8 @@ class LearningDriver:
                 traffic = self._traffic(OFFER, 3 * count * self._pace // (2 * _BURSTS) + self._pace)
             else:
                 stalls = 0 if is_first and step < TIMED_SAMPLES else _STALL_SHARE
-                traffic = self._traffic(
-                    MORE, self._pace + self._interface.inputs.count + _SLACK_CYCLES, stalls
-                )
+                cycles = self._pace + self._interface.inputs.count + _SLACK_CYCLES
+                traffic = self._traffic(MORE, cycles, stalls)
                 traffic[0] |= OFFER
             episode.script.append(traffic)
             weights = self._state.weights
@@ -298,8 +300,9 @@ class LearningDriver:
         episode.hold((REQUEST | MORE | READY, 1), (MORE | READY, cycles))
 
     def _traffic(self, offer: int, cycles: int, stalls: float = _STALL_SHARE) -> Cycles:
+        """A script with the bits `offer` and READY, each missing from a random share `stalls` of cycles."""
         offers, takes = self._rng.random((2, cycles), np.float32) >= stalls
-        return np.asarray(offers * np.uint8(offer) | takes * np.uint8(READY))
+        return (np.where(offers, offer, 0) | np.where(takes, READY, 0)).astype(np.uint8)
 
     def _play(self, samples: Codes, in_bursts: bool, is_first: bool) -> tuple[Round, NDArray[np.intp]]:
         interface = self._interface

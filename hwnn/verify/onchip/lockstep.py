@@ -29,6 +29,7 @@ from hwnn.verify.onchip.driver import (
     random_registers,
     random_samples,
     random_weights,
+    request_chain,
 )
 from hwnn.verify.packing import LIMB, unpack
 from hwnn.verify.register_model import Codes, WeightWords
@@ -134,7 +135,7 @@ class LockStep:
         self._requests = self._simulation["requests"][0].view("<u8")[:, 0]
         self._registers = dict(weight_map.registers)
         addresses = np.array(list(self._registers.values()))
-        self._register_reads = _chain(0, addresses, np.zeros_like(addresses))
+        self._register_reads = request_chain(addresses)
         self._tables = [
             _MemoryView(core.network, weight_map, index, self._simulation)
             for index in range(len(weight_map.tables))
@@ -198,7 +199,7 @@ class LockStep:
 
     def write_weights(self, words: WeightWords, indices: NDArray[np.intp], codes: Codes) -> None:
         """Write those of `codes` that are at `indices`, at most `MAX_REQUESTS`, through the weight port."""
-        self._request(_chain(bench.WRITE, words.addresses[indices], codes[indices]))
+        self._request(request_chain(words.addresses[indices], codes[indices]))
         for table, own in zip(self._tables, words.indices, strict=True):
             held = self._model_codes(table)
             own = own.reshape(held.shape)
@@ -296,7 +297,7 @@ class LockStep:
         if not stalls:
             return np.full(cycles, OFFER | READY, np.uint8)
         offers, takes = self._rng.random((2, cycles)) >= stalls
-        return np.asarray(offers * OFFER | takes * READY, np.uint8)
+        return (np.where(offers, OFFER, 0) | np.where(takes, READY, 0)).astype(np.uint8)
 
     def _check_latency(self, first: Codes, flags: Limbs, taken: NDArray[np.intp]) -> None:
         entered = np.flatnonzero(_entering(flags))
@@ -378,7 +379,7 @@ def send_at_random(pair: LockStep, count: int, rng: np.random.Generator) -> None
         for episode in np.split(samples, range(EPISODE_SAMPLES, len(samples), EPISODE_SAMPLES)):
             if 0 < pair.samples <= last_start:
                 _start_episode(pair, words, episode[0], rng)
-            # Lone samples come first, as only they can show which update went wrong.
+            # Samples that are sent singly come first, as only they can show which update went wrong.
             size = 1 if 2 * pair.samples < count else int(rng.integers(1, MAX_BURST + 1))
             for burst in np.split(episode, range(size, len(episode), size)):
                 pair.feed(burst)
@@ -445,13 +446,6 @@ def _sources(hdl: Hdl) -> Sources | None:
     if isinstance(hdl, str) and "\n" in hdl:
         return Sources(is_users=True).plus(hdl, "design.v")
     return Sources.of_files(listed(hdl))
-
-
-def _chain(options: int, addresses: Codes, words: Codes) -> bench.Requests:
-    """Requests that one REQUEST sets off."""
-    all_options = np.full(len(addresses), options | bench.PRESENT)
-    all_options[1:] |= bench.CHAINED
-    return bench.pack_requests(all_options, addresses, words)
 
 
 def _entering(flags: Limbs) -> NDArray[np.bool_]:

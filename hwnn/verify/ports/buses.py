@@ -1,7 +1,7 @@
 """The buses by which a check reads and writes a DUT's weights.
 
-Each has its ports, a master in Verilog that becomes part of bench/source.v, and the same master in Python
-for Amaranth's simulator.
+Each has its ports, its README text, a master in Verilog that becomes part of bench/source.v, and the same
+master in Python for Amaranth's simulator.
 """
 
 from importlib.resources import files
@@ -58,11 +58,14 @@ class WeightBus:
         partial writes, and its writes do not return the old word.
     master : type
         Its `BusMaster`.
+    description : str
+        Its paragraph in an export's README.
     """
 
     address_shift: ClassVar[int] = 0
     responds: ClassVar[bool] = False
     master: ClassVar[type[BusMaster]]
+    description: ClassVar[str]
     _verilog: ClassVar[str]
 
     def address_bits(self, weights: "WeightMap") -> int:
@@ -95,6 +98,10 @@ class NativeBus(WeightBus):
     """hwnn's own port, which ends a request with `w_ready` and returns the old word."""
 
     master = _PortMaster
+    description = """\
+Hold `w_valid`, `w_address`, `w_data` and `w_write` until `w_ready` is high for a cycle. In that cycle,
+`w_read` is the word that was there. A request waits until the core holds no part of a vector, and no vector
+starts while `w_valid` is high. Keep it high between writes, and they all take effect together."""
     _verilog = "weight_port.v"
 
     def signature(self, weights: "WeightMap") -> PortShapes:
@@ -145,6 +152,10 @@ class AxiLite(WeightBus):
     address_shift = 2
     responds = True
     master = _LiteMaster
+    description = """\
+`s_axil_*` is an AXI4-Lite slave with 32-bit words. An address in no table, or a write without all four
+strobes, gets SLVERR and changes nothing. A transfer waits until the core holds no part of a vector, so keep
+taking answers. Vectors may pass between two transfers, so pause them while you load a whole network."""
     _verilog = "axi_lite.v"
 
     def data_bits(self, weights: "WeightMap") -> int:

@@ -176,7 +176,7 @@ class _Matcher:
         for bits, value in zip(pieces, values, strict=True):
             needed = value.bit_length() if value >= 0 else (~value).bit_length() + 1
             if needed > len(bits):
-                raise HwnnError(f"a value does not fit its {len(bits)}-bit place; give a smaller one")
+                raise HwnnError(f"a value does not fit its {len(bits)}-bit field; give a smaller one")
             self._claim(bits, "a tie")
             for position, bit in enumerate(bits):
                 self._ties[Bit(bit.port, bit.position)] = ((value >> position) & 1) ^ bit.inverted

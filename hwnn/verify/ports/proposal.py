@@ -57,8 +57,8 @@ def connect(
     except PortMismatch as mismatch:
         fault, _, remedy = str(mismatch).partition("; ")
     if not interface.weights and {"w_valid", "s_axil_awvalid"} & ports.keys():
-        axi_option = " and --interface axis" if "s_axil_awvalid" in ports else ""
-        raise PortMismatch(f"{fault}; give the options of its export, such as --loadable{axi_option}")
+        further = "and --interface axis" if "s_axil_awvalid" in ports else "or --learn"
+        raise PortMismatch(f"{fault}; give the options of its export, such as --loadable {further}")
     proposed = _Proposal(network, ports, options).options()
     try:
         match(interface, ports, proposed, own)

@@ -1,4 +1,7 @@
-"""The handshake protocols by which vectors reach a DUT. Each has its signals, adapter and test script.
+"""The handshake protocols by which vectors reach a DUT.
+
+Each has its signals, its adapter and its restrictions on a script. One that a core can be exported with also
+has its README text and the template of its exported testbench.
 
 The testbench is a stream source and sink, and one scoreboard checks every DUT as a stream. So a protocol's
 adapter is Verilog that drives `i_ready` and `o_valid` for the testbench, and `dut_i_valid` and `dut_i_data`
@@ -16,6 +19,7 @@ from hwnn.verify.ports.buses import AxiLite, NativeBus, WeightBus
 from hwnn.verify.ports.signals import DATA
 
 if TYPE_CHECKING:
+    from hwnn.hdl import Core
     from hwnn.verify.interface import CoreInterface
     from hwnn.verify.ports.wiring import Wiring
 
@@ -34,6 +38,10 @@ DIRECTIONS = {
     "o_keep": "output",
     "dropped": "output",
 }
+
+_PACKETS = """\
+TLAST marks the last beat of each vector, in both directions. A packet that is too short or too long gets no
+answer: it is taken up to its TLAST, `dropped` is high for a cycle, and the next packet is read as usual."""
 
 _PASS_INPUTS = """
     assign dut_i_valid = i_valid;
@@ -59,6 +67,14 @@ class PortProtocol:
         The bus that reaches any weights.
     messages : dict
         The wording of each kind of failure for which the words for a stream would mislead.
+    extra_outputs : dict of str to str
+        The meaning of each one-bit output that an export has beside the `required` signals.
+    inner_instance : str or None
+        If an export is a wrapper around a core with plain streams, the name of that instance.
+    stream_notes, layout_notes : tuple of str
+        What an export's README adds about the streams, and about the layout of a beat.
+    bench_template : str
+        The template in `hwnn.exporting` of an export's testbench.
     """
 
     name: ClassVar[str]
@@ -68,6 +84,11 @@ class PortProtocol:
     drops_bad_packets: ClassVar[bool] = False
     bus: ClassVar[WeightBus] = NativeBus()
     messages: ClassVar[dict[str, str]] = {}
+    extra_outputs: ClassVar[dict[str, str]] = {}
+    inner_instance: ClassVar[str | None] = None
+    stream_notes: ClassVar[tuple[str, ...]] = ()
+    layout_notes: ClassVar[tuple[str, ...]] = ()
+    bench_template: ClassVar[str] = "bench.v.jinja"
 
     def port_name(self, signal: str) -> str:
         """Return the port that carries a signal, unless an option names another."""
@@ -118,6 +139,11 @@ class AxiPackets(Stream):
     optional = ("dropped",)
     drops_bad_packets = True
     bus = AxiLite()
+    extra_outputs: ClassVar[dict[str, str]] = {"dropped": "a bad packet ended"}
+    inner_instance = "core"
+    stream_notes = (_PACKETS,)
+    layout_notes = ("On output, a signed element's sign fills its slot, and other spare bits are 0.",)
+    bench_template = "axis_bench.v.jinja"
 
     def port_name(self, signal: str) -> str:
         side, _, suffix = signal.partition("_")
@@ -232,6 +258,11 @@ def _check_timed(interface: "CoreInterface", latency: int | None, handshake: str
 HANDSHAKES = {protocol.name: protocol for protocol in (Stream(), ValidOnly(), StartDone(), FixedLatency())}
 # By the `interface` of a core.
 INTERFACES = {protocol.name: protocol for protocol in (Stream(), AxiPackets())}
+
+
+def protocol_of(core: "Core") -> PortProtocol:
+    """Return the protocol of a core's ports."""
+    return INTERFACES[core.architecture.interface]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""The simulators that can run a testbench, by the names that `--simulator` takes."""
+"""The simulators that can run a testbench, by the names that `--simulator` takes.
+
+`base` defines what a check needs of one. `native`, `external` (Icarus, Verilator) and `amaranth` provide it.
+"""
 
 from hwnn.verify.simulators.amaranth import Amaranth
 from hwnn.verify.simulators.base import Simulator

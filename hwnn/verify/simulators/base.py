@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from hwnn.verify.bench import Stimulus, Trace
-from hwnn.verify.native import Limbs, Toggles
+from hwnn.verify.native import Toggles
+from hwnn.verify.packing import Limbs
 from hwnn.verify.testbench import Testbench
 
 

@@ -29,9 +29,9 @@ from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
     ExtremeGoals,
+    InputTieGoals,
     ProductGoals,
     SumGoals,
-    UpsetGoals,
     WinnerGoals,
     overflow_goals,
 )
@@ -176,8 +176,10 @@ def _winner_corners(search: _CornerSearch, index: int, layer: Winner) -> Iterato
     scorer = network.sources[index][0] - 1
     scores = search.model.layers[scorer] if scorer > 0 else None
     if isinstance(scores, DenseModel) and isinstance(scores.layer, Dense):
-        upsets = UpsetGoals(sums_of(scores), layer, network.operand_formats(scorer), population, search.rng)
-        yield search.descent.reach(scorer, upsets, population, _RESTARTS // 2)
+        input_ties = InputTieGoals(
+            sums_of(scores), layer, network.operand_formats(scorer), population, search.rng
+        )
+        yield search.descent.reach(scorer, input_ties, population, _RESTARTS // 2)
 
 
 def _product_corners(search: _CornerSearch, index: int, layer: Products) -> Iterator[Array]:

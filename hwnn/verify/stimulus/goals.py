@@ -18,7 +18,7 @@ from hwnn.verify.stimulus.corners import ABOVE, BELOW, ON, ExactSums, SumTarget
 # It guards a division by zero. A gradient that is scaled by it makes the search take its longest step.
 _TINY = 2.0**-200
 _MAX_TIE_REPEATS = 32
-_LEVELS_PER_UPSET = 3
+_LEVELS_PER_INPUT = 3
 # Where an overflow goal lies: on the end of a range, one step past it, or well past it.
 _ON_END, _JUST_PAST, _WELL_PAST = range(3)
 
@@ -162,7 +162,7 @@ class WinnerGoals:
         return GoalDistance(error, gradient, beaten | is_reversed)
 
 
-class UpsetGoals:
+class InputTieGoals:
     """In the dense layer before a winner, each score ties for the lead while each input is well above zero.
 
     A class seldom wins while an input with a negative weight is large, so the winner masks faults in that
@@ -181,7 +181,7 @@ class UpsetGoals:
         self._sign = -1 if winner.lowest else 1
         self._step = max(each.step for each in sums.model.layer.output_formats)
         self._low, self._high = code_limits(input_formats)[..., None]
-        pairs = np.tile(rng.permutation(sums.float_weights.size), _LEVELS_PER_UPSET)[:limit]
+        pairs = np.tile(rng.permutation(sums.float_weights.size), _LEVELS_PER_INPUT)[:limit]
         self.neurons, self._inputs = np.divmod(pairs, len(input_formats))
         self.fault_signs = rng.choice([-1, 1], len(pairs))
         self._levels = np.ceil(self._high[self._inputs, 0] * 2 ** rng.uniform(-3, 0, len(pairs)))
@@ -271,8 +271,8 @@ class OverflowGoals:
         shortfall[self._is_well_past[goals] & ~is_short] = 0
 
         weights = self._weights[neurons].T
-        own = weights * involved
-        others = weights * ~involved
+        own = np.where(involved, weights, 0)
+        others = np.where(involved, 0, weights)
         total = self._accumulator.sums(codes, neurons)[0].astype(float)
         to_zero = (others * -total / _squared_length(others)).clip(self._low - codes, self._high - codes)
         to_zero[abs(to_zero) < 1] = 0

@@ -91,7 +91,9 @@ def loop_cost(layer: Recurrent | Spiking, model: Any, population: int, rng: np.r
         states = model.states(codes, min(layer.steps + 1, _MAX_RECURRENT_STEPS))
         sums = (own_weights * states[0]).sum(axis=0) * layer.state_q.step + bias
         changes = np.diff(states, axis=0) != 0
-        alone = changes[0].sum(axis=0) - 3.0 * changes[0, neurons, columns] - 2 * changes[1].any(axis=0)
+        own_change_reward = np.where(changes[0, neurons, columns], 3.0, 0.0)
+        knock_on_reward = np.where(changes[1].any(axis=0), 2, 0)
+        alone = changes[0].sum(axis=0) - own_change_reward - knock_on_reward
         lasting = -1.0 * (states[2:] != states[:-2]).any(axis=1).sum(axis=0)
         return np.choose(goals, [sums, -sums, abs(sums), lasting, lasting, alone], mode="clip")
 

@@ -40,7 +40,7 @@ _MASKED = 0.0
 _WRONG_SIDE_PENALTY = 2.0**400
 # The inputs that an exact solution may change.
 _MAX_SOLVED_INPUTS = 8
-# The vectors in one batch of random samples round a near miss, and the batches that a goal may have.
+# The vectors in one batch of random samples around a near miss, and the batches that a goal may have.
 _MIN_SAMPLES = 256
 _MAX_SAMPLES = 8192
 _BATCHES_PER_GOAL = 4
@@ -209,11 +209,11 @@ class GradientSearch:
     ) -> None:
         """Move each of `vectors` towards its `chosen` goal, and update `best` and `ranks` in place."""
         for step in range(_STEPS_PER_DESCENT + 1):
-            blocks = self.layer_inputs(vectors, layer)
-            distance = goals.distance(chosen, blocks[-1])
+            tensors = self.layer_inputs(vectors, layer)
+            distance = goals.distance(chosen, tensors[-1])
             rank = np.abs(distance.error) * np.where(distance.wrong_side, _WRONG_SIDE_PENALTY, 1)
             met = np.flatnonzero(rank == 0)
-            rank[met[self._is_observable(layer, goals, chosen[met], blocks, met)]] = _OBSERVABLE
+            rank[met[self._is_observable(layer, goals, chosen[met], tensors, met)]] = _OBSERVABLE
 
             better = np.flatnonzero(rank < ranks[chosen])
             np.minimum.at(ranks, chosen[better], rank[better])
@@ -228,12 +228,12 @@ class GradientSearch:
             if step == _STEPS_PER_DESCENT - 1 and isinstance(goals, SumGoals) and _is_solvable(layer, goals):
                 vectors = self._solve_step(vectors, goals, chosen)
             else:
-                gradient = self._backpropagate(distance, blocks)[:, active]
+                gradient = self._backpropagate(distance, tensors)[:, active]
                 distance = GoalDistance(*(field[..., active] for field in distance))
                 vectors = self._newton_step(vectors, distance, gradient, _STRIDE_DECAY**step)
 
     def _sample_near_misses(self, layer: int, goals: SumGoals, best: Array, ranks: Array) -> None:
-        """Try random vectors round each near miss, on all of that neuron's goals at once.
+        """Try random vectors around each near miss, on all of that neuron's goals at once.
 
         Behind a layer that rounds, only chance makes a sum of wide weights exact, and a sample here is far
         cheaper than a Newton step.
@@ -249,9 +249,9 @@ class GradientSearch:
             count = min(int(scatter[goal]), _MAX_SAMPLES)
             budget -= count
             centre = best[:, [goal]]
-            blocks = self.layer_inputs(centre, layer)
-            distance = goals.distance(np.array([goal]), blocks[-1])
-            width = np.fmax(3 * self._jitter(distance, self._backpropagate(distance, blocks)), 3)
+            tensors = self.layer_inputs(centre, layer)
+            distance = goals.distance(np.array([goal]), tensors[-1])
+            width = np.fmax(3 * self._jitter(distance, self._backpropagate(distance, tensors)), 3)
             samples = np.rint(centre + (self._rng.random((len(centre), count)) - 0.5) * width)
             samples = samples.clip(self._low, self._high)
             sums = goals.sums.of_neuron(goals.neurons[goal], self.layer_inputs(samples, layer)[-1])
@@ -259,9 +259,9 @@ class GradientSearch:
             met, columns = np.nonzero(goals.errors_of_sums(unmet[:, None], sums) == 0)
             self._descend(layer, goals, unmet[met], samples[:, columns], best, ranks)
 
-    def _backpropagate(self, distance: GoalDistance, blocks: list[Array]) -> Array:
+    def _backpropagate(self, distance: GoalDistance, tensors: list[Array]) -> Array:
         """Carry the gradient at a layer's inputs back to the network's inputs."""
-        tensors = blocks[:-1]
+        tensors = tensors[:-1]  # The last is the layer's operands.
         totals: dict[int, Array] = {}
 
         def accumulate(layer: int, gradient: Array) -> None:
@@ -322,7 +322,7 @@ class GradientSearch:
         return np.asarray(vectors.clip(self._low, self._high))
 
     def _is_observable(
-        self, layer: int, goals: Goals, chosen: Array, blocks: list[Array], met: Array
+        self, layer: int, goals: Goals, chosen: Array, tensors: list[Array], met: Array
     ) -> Array:
         """Whether each answer for the columns `met` would change if the neuron of its goal were faulty."""
         surrogate = self._gradients[layer] if layer < len(self._gradients) else None
@@ -330,10 +330,10 @@ class GradientSearch:
             return np.ones(len(chosen), bool)
         neurons = goals.neurons[chosen]
         columns = np.arange(len(chosen))
-        block = np.tile(self._model.layers[layer](blocks[-1][:, met]).astype(float), 2)
+        block = np.tile(self._model.layers[layer](tensors[-1][:, met]).astype(float), 2)
         outputs = block[neurons, columns]
         block[neurons, columns] = surrogate.faulty_outputs(neurons, goals.fault_signs[chosen], outputs)
-        earlier = [np.tile(tensor[:, met], 2) for tensor in blocks[:-1]]
+        earlier = [np.tile(tensor[:, met], 2) for tensor in tensors[:-1]]
         answers = self._model.tensors([*earlier, block], len(self._model.layers))[-1]
         faulty, right = np.split(answers, 2, axis=1)
         return np.asarray((faulty != right).any(axis=0))

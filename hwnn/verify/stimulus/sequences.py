@@ -25,7 +25,7 @@ from hwnn.verify.stimulus.hill_climbing import sequence_corners
 # A sequence fills the state this many times over.
 FILLS = 4
 # A default check has the vectors for so many sequences, if it can, to leave room for the directed ones.
-LEAST_SEQUENCES = 4
+_LEAST_SEQUENCES = 4
 
 # The effort of each search is counted in multiplications.
 _WORK = 2**32
@@ -52,7 +52,7 @@ def sequence_length(network: Network) -> int:
 
 def least_count(network: Network) -> int:
     """The fewest vectors that a check should choose for itself."""
-    return LEAST_SEQUENCES * sequence_length(network) if network.has_state else 1
+    return _LEAST_SEQUENCES * sequence_length(network) if network.has_state else 1
 
 
 class Unrolled:

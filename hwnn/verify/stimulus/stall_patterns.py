@@ -31,7 +31,7 @@ _PHASE_PERIOD = 251
 # One lane in this many has a sink that takes only this share of what a slow design can give.
 _SLOW_SINK_EVERY = 4
 _SLOW_SINK_THROUGHPUT = 0.85
-# A sequence has one cycle of random traffic for this many without.
+# A sequence has one cycle of random traffic per this many with no stall.
 _SMOOTH_PER_RANDOM = 4
 
 
