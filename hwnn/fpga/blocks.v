@@ -1,4 +1,4 @@
-// Blocks for which Yosys has no model that can be simulated. blocks.py turns the vendors' cells into these.
+// Blocks for which Yosys has no model that can be simulated. gate_level.py turns the vendors' cells into these.
 
 // One port of hwnn_ram. The low bits of its address choose a part of a row, and the others the row.
 // A part of 1, 2 or 4 bits lies in the low eight of a byte. For 18 or 36, the lowest bits enable bytes.

@@ -1,4 +1,4 @@
-"""Gate-level simulation of a mapped netlist, since Yosys has been seen to map right Verilog wrongly.
+"""Gate-level simulation of a mapped netlist, since Yosys can map correct Verilog to wrong cells.
 
 The netlist is written as Verilog, with a model for each type of cell. Vendors' RAM and DSP cells become the
 generic modules of blocks.v. A setting that those cannot model is an error, and is never ignored.
@@ -86,8 +86,8 @@ def modelled(cell: MappedCell) -> MappedCell:
         signs = {"a_signed": cell.ports["SIGNEDA"], "b_signed": cell.ports["SIGNEDB"]}
         return MappedCell("hwnn_multiplier", {}, ports | signs)
     if cell.kind == "SB_SPRAM256KA":
-        power = "STANDBY|SLEEP|POWEROFF"
-        cell.require("STANDBY=0|SLEEP=0|POWEROFF=1", power)
+        power = "STANDBY", "SLEEP", "POWEROFF"
+        cell.require("STANDBY=0|SLEEP=0|POWEROFF=1", "|".join(power))
         kept = {name: nets for name, nets in cell.ports.items() if name not in power}
         return MappedCell("hwnn_spram", {}, kept)
     if cell.kind == "SB_RAM40_4K" and _is_tied(cell.ports["WCLK"]):
@@ -226,7 +226,8 @@ def check_netlist(core: Core, netlist: MappedNetlist, data: Data | None = None, 
     network = core.network
     learns = core.architecture.learn
     sources = with_models({network.name: netlist}, TOOLCHAINS[core.architecture.target.name], header(core))
-    cycles = _CYCLES * _CELLS // max(len(netlist.module.cells), _CELLS) * (1 if learns else _LANES)
+    cycles_per_lane = _CYCLES * _CELLS // max(len(netlist.module.cells), _CELLS)
+    cycles = cycles_per_lane if learns else cycles_per_lane * _LANES
     minimum, maximum = _SAMPLES if learns else _VECTORS
     count = max(min(max(cycles // core.interval, minimum), maximum), least_count(network))
     return check(network, hdl=listed(sources), data=data, vectors=count, seed=seed)

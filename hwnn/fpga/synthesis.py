@@ -122,7 +122,9 @@ def measure(
     Raises
     ------
     HwnnError
-        For a bad choice or a missing tool. Verilog that Yosys rejects raises its subclass `ToolError`.
+        For a bad choice or a missing tool.
+    ToolError
+        If Yosys rejects the Verilog. It is not a `HwnnError`.
     """
     if not re.fullmatch(r"[A-Za-z_]\w*", top, re.ASCII):
         raise HwnnError(f"{top!r:.80} is not a plain module name; use letters, digits and underscores")
@@ -376,10 +378,9 @@ def _on_device(core: Core, devices: list[Device], *, may_plan: bool) -> tuple[Co
     too_large = core.estimated_cells > largest.cells
     for device in [largest] if too_large else devices:
         room = replace(device.capacity, cells=2 * core.estimated_cells) if too_large else device.capacity
+        options = vars(replace(chosen, multipliers=multipliers, room=room))
         try:
-            return build_core(
-                core.network, **vars(replace(chosen, multipliers=multipliers, room=room))
-            ), device
+            return build_core(core.network, **options), device
         except HwnnError as error:
             refusal = HwnnError(f"on the {device.part}, {error}")
     raise refusal

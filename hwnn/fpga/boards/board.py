@@ -27,7 +27,8 @@ STANDARD_RATES = (
     9_600, 19_200, 38_400, 57_600, 115_200, 230_400, 460_800, 500_000, 921_600,
     1_000_000, 1_500_000, 2_000_000, 3_000_000,
 )  # fmt: skip
-# The link tolerates twice these differences between its ends' rates: the larger from so many cycles per bit.
+# The baud rate's allowed error, which is half of what the link tolerates. It is larger for a UART that has
+# at least `_OVERSAMPLED_CYCLES` per bit.
 _TOLERANCE = 0.01
 _OVERSAMPLED_TOLERANCE = 0.02
 _OVERSAMPLED_CYCLES = 13

@@ -10,12 +10,11 @@ from hwnn._util.tools import ToolError
 from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
 from hwnn.exporting.folder import Origin
-from hwnn.fpga.boards.bitstream import SUFFIXES, nextpnr_for
+from hwnn.fpga.boards.bitstream import SUFFIXES, load, loader_command, nextpnr_for
 from hwnn.fpga.boards.board import Board, check_uart
 from hwnn.fpga.boards.catalogue import find_board, list_boards
 from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, switched_design
 from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
-from hwnn.fpga.boards.programming import load, loader_command
 from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
 from hwnn.fpga.synthesis import MAX_SEED
@@ -85,7 +84,7 @@ def build(
         raise HwnnError("a network on switches has no UART; leave out the baud rate")
     loader = loader_command(board) if program else None
     if board.makes_bitstream:
-        nextpnr_for(board)
+        nextpnr_for(board)  # A missing tool is reported before any work.
     check_network(network)
     _check_folder(folder, network.name, force)
     origin = Origin(network, folder, source)
@@ -170,7 +169,8 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
     linked = design if isinstance(design, LinkedDesign) else None
     used = closed.used or core.resources
     if linked and not closed.used:
-        used = footprint(core, board) + board.usable - room_on(core.network, board, {})
+        smallest_link = board.usable - room_on(core.network, board, {})
+        used = footprint(core, board) + smallest_link
     return Build(
         name=core.network.name,
         board=board.name,

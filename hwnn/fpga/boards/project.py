@@ -117,9 +117,9 @@ def _drive(m: Module, platform: Any, board: Board, outputs: Iterable[tuple[Resou
 
 def _buffer(m: Module, platform: Any, direction: str, resource: ResourceKey) -> io.Buffer:
     """Add a buffer for a resource. It undoes the inversion of a pin that is active low."""
-    m.submodules["{}_{}".format(*resource)] = buffer = io.Buffer(
-        direction, platform.request(*resource, dir="-")
-    )
+    name, number = resource
+    buffer = io.Buffer(direction, platform.request(name, number, dir="-"))
+    m.submodules[f"{name}_{number}"] = buffer
     return buffer
 
 

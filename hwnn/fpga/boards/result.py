@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hwnn._util.notebook import Displayed
+from hwnn.fpga.boards.bitstream import load_command, loading_notes
 from hwnn.fpga.boards.board import ResourceKey
 from hwnn.fpga.boards.design import BoardDesign
-from hwnn.fpga.boards.programming import load_command, loading_notes
 from hwnn.fpga.timing import PathStep
 from hwnn.hdl import Resources
 from hwnn.hdl.core import timing_words

@@ -199,15 +199,15 @@ class Connection:
     @property
     def learning(self) -> Learning:
         """The rule and the formats that the board was built with."""
-        if not self._built.manifest.link.learns:
-            raise HwnnError(f"{self._built.folder}: its core does not learn; build it with --learn")
+        self._check_learns()
         return learning_of(self._built.network)
 
     @property
     def multipliers(self) -> int:
         """A learning core's multipliers: one for each weight in a row of its memory."""
+        self._check_learns()
         weights = self._built.manifest.weights
-        assert self.learning and weights
+        assert weights
         return weights.tables[0].inputs
 
     def nearest_rate(self, rate: float) -> float:
@@ -220,7 +220,7 @@ class Connection:
 
         `afresh` first sets the rate, the noise and the counts as they are at power-up.
         """
-        assert self.learning
+        self._check_learns()
         host = self._started_host(1, exactly=True)
         assert isinstance(host, LearningHost)
         if afresh:
@@ -262,6 +262,10 @@ class Connection:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def _check_learns(self) -> None:
+        if not self._built.manifest.link.learns:
+            raise HwnnError(f"{self._built.folder}: its core does not learn; build it with --learn")
+
     def _choose(self, network: Network) -> None:
         """Raise unless the board can take `network`, and compare with that from now on."""
         check_network(network)
@@ -272,7 +276,7 @@ class Connection:
             weights = self._built.manifest.weights
             if weights is None:
                 raise HwnnError(f"{self._built.folder}: its weights are fixed; build it with --loadable")
-            weights.words(self._built.network, network)
+            weights.words(self._built.network, network)  # It raises if the shapes or formats do not suit.
         self.network = as_built(network, self._built.network) if learns else network
 
     def _start(self, port: Transport) -> Host:
@@ -284,7 +288,11 @@ class Connection:
         """Return a prepared host. A virtual board gets many copies if so many `vectors` repay that."""
         link = self._built.manifest.link
         weights = self._built.manifest.weights
-        loads = sum([self.network != self._built.network, bool(weights and weights.volatile)])
+        loads = 0
+        if weights and weights.volatile:  # The built weights, for the self-test.
+            loads += 1
+        if self.network != self._built.network:
+            loads += 1
         self_test_bits = self_test_rounds(self.network) * link.vector_bits
         load_bits = (loads * link.word_bits) << link.address_bits
         is_long = vectors * link.vector_bits > _COPIES_SLOWNESS * (self_test_bits + load_bits)

@@ -1,15 +1,96 @@
-"""The bit-serial logic between the UART and a core. It holds no more than one beat."""
+"""The board's side of the link: a UART, and the bit-serial logic between that and a core.
 
+The UART hands over one bit at a time, and the logic holds no more than one beat.
+"""
+
+import math
 from typing import Any
 
-from amaranth import Cat, Const, Elaboratable, Module, Mux, ResetInserter, Signal, Value
-from amaranth.lib import crc
+from amaranth import Array, Cat, Const, Elaboratable, Module, Mux, ResetInserter, Signal, Value
+from amaranth.lib import crc, wiring
+from amaranth.lib.cdc import FFSynchronizer
+from amaranth.lib.wiring import In, Out
 
-from hwnn.fpga.link.protocol import CHECK_BITS, OPCODE_BITS, POLYNOMIAL, STATUS_BITS, Command, Link
+from hwnn.fpga.link.protocol import (
+    BYTE_TIME,
+    CHECK_BITS,
+    MIN_BIT_CYCLES,
+    OPCODE_BITS,
+    POLYNOMIAL,
+    STATUS_BITS,
+    Command,
+    Link,
+)
 from hwnn.fpga.link.selftest import SelfTest
-from hwnn.fpga.link.uart import MIN_BIT_CYCLES, EchoUart
 
 _NO_COMMAND = 2**OPCODE_BITS - 1
+
+
+class EchoUart(wiring.Component):
+    """An 8N1 UART with `bit_cycles` clock cycles per bit, which need not be a whole number.
+
+    A byte can be sent only half a bit behind one that is being received. So one timer serves both directions,
+    and the board can never fall behind a host whose clock is a little fast.
+
+    Members
+    -------
+    rx : In(1)
+    tx : Out(1)
+    tick : Out(1)
+        High for one cycle for each data bit.
+    level : Out(1)
+        `rx`, synchronised. In the cycle before a tick, it is that data bit.
+    speak : In(1)
+        If it is high as a byte starts to arrive, a byte is sent.
+    reply : In(1)
+        The bit to send, which is sampled at each tick.
+    busy : Out(1)
+        High while a byte arrives.
+    """
+
+    rx: Signal
+    tx: Signal
+
+    def __init__(self, bit_cycles: float) -> None:
+        # Each bit is sampled at the cycle nearest to its own middle, so roundings do not add up.
+        middles = [math.ceil((bit + 0.5) * bit_cycles) - 1 for bit in range(BYTE_TIME)]
+        self._waits = [after - before - 1 for before, after in zip([0, *middles], middles, strict=False)]
+        members = {"rx": In(1), "speak": In(1), "reply": In(1), "level": Out(1), "tick": Out(1)}
+        super().__init__(members | {"tx": Out(1, init=1), "busy": Out(1)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.synchroniser = FFSynchronizer(self.rx, self.level, init=1)
+        # `place` counts the frame's bits: 0 is the start bit, and 9 the stop bit.
+        timer, place = Signal(range(max(self._waits) + 1), reset_less=True), Signal(4, reset_less=True)
+        starting = _resetless("starting")
+        stopping = _resetless("stopping")
+        speaking = _resetless("speaking")  # A byte is being sent.
+        middle, wait = Signal(), Signal.like(timer)
+        first = place == 0
+        last = place[3] & place[0]
+        # Counts past the stop bit never come, so they repeat whatever makes the table smallest.
+        waits = [*self._waits, *self._waits[2:8]]
+        m.d.comb += wait.eq(Array(Const(cycles, len(wait)) for cycles in waits)[place])
+        m.d.comb += middle.eq(self.busy & (timer == wait))
+        m.d.sync += [
+            timer.eq(timer + 1),
+            starting.eq(middle & first),
+            self.tick.eq(middle & ~first & ~last),
+            stopping.eq(middle & last),
+        ]
+        with m.If(middle):
+            m.d.sync += [timer.eq(0), place.eq(place + 1), self.busy.eq(~last)]
+        with m.If(~self.busy):
+            m.d.sync += [timer.eq(0), place.eq(0), self.busy.eq(~self.level)]
+
+        with m.If(starting):
+            m.d.sync += [speaking.eq(self.speak), self.tx.eq(~self.speak)]
+        with m.Elif(self.tick):
+            m.d.sync += self.tx.eq(self.reply | ~speaking)
+        with m.Elif(stopping):
+            m.d.sync += self.tx.eq(1)
+        return m
 
 
 class Gateware(Elaboratable):

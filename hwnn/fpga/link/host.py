@@ -52,8 +52,8 @@ _MIN_REPLAY = 4
 _SPARE_VECTORS = 4096
 
 
-class Recovery:
-    """A replay log: the vectors answered since a reset, as far back as a core's state depends on them.
+class ReplayLog:
+    """The vectors answered since a reset, as far back as a core's state depends on them.
 
     After a bad frame the state is unknown, as the frames behind it arrived too. So it is rebuilt by replay.
     """
@@ -121,7 +121,7 @@ class Host:
 
     def restart(self) -> None:
         """Begin a new sequence, if the network has state."""
-        self._recovery = Recovery(self.network, self._vectors) if self.network.has_state else None
+        self._replay = ReplayLog(self.network, self._vectors) if self.network.has_state else None
         # Whether the core is known to be in the state that the answered vectors lead to.
         self._in_sync = False
 
@@ -133,17 +133,17 @@ class Host:
             self.restart()
         if self._ready is not None:
             return
-        status = self._status()
+        status = self._synchronised_status()
         # Nobody knows what an earlier host left in the core.
         is_unknown = Status.LOADED in status or (self._weights and self._weights.volatile)
-        holds = None if is_unknown else self._built
-        if holds is None and Status.PASSED not in status:
-            holds = self._built
-            self._load(holds)
+        on_board = None if is_unknown else self._built
+        if on_board is None and Status.PASSED not in status:
+            on_board = self._built
+            self._load(on_board)
             status = self._repeat_self_test()
         if Status.PASSED not in status:
             raise self._error(f"it failed its self-test; {FAULTY}")
-        if holds != self.network:
+        if on_board != self.network:
             self._load(self.network)
             status |= Status.LOADED
         self._ready = status
@@ -158,22 +158,22 @@ class Host:
         # Each copy of a board should have something to do.
         size = min(self._vectors.max_vectors, len(codes) // self.port.copies + 1)
         parts = [slice(start, start + size) for start in range(0, len(codes), size)]
-        recovery = copy.copy(self._recovery)
+        replay = copy.copy(self._replay)
 
         def make(index: int) -> list[Frame]:
-            restoring = [*recovery.restoring_frames()] if recovery and not self._in_sync else []
+            restoring = [*replay.restoring_frames()] if replay and not self._in_sync else []
             self._in_sync = True
             return [*restoring, self._vectors.frame(codes[parts[index]])]
 
         with self._prepared() as status:
-            replies = self._replies(len(parts), make, independent=not recovery)
+            replies = self._replies(len(parts), make, independent=not replay)
             for index, bits in with_progress(replies, size, len(codes)):
-                if self._on_time(bits) != status:
+                if self._check_on_time(bits) != status:
                     raise self._error("it was reset or programmed meanwhile; run again")
                 answers[parts[index]] = self._vectors.answers(bits)
-                if recovery:
-                    recovery.add(codes[parts[index]])
-            self._recovery = recovery
+                if replay:
+                    replay.add(codes[parts[index]])
+            self._replay = replay
         return answers
 
     def try_weight_port(self) -> None:
@@ -193,15 +193,15 @@ class Host:
         yield status
         self._ready = status
 
-    def _status(self) -> Status:
+    def _synchronised_status(self) -> Status:
         self._synchronise()
-        return self._asked_status()
+        return self._read_status()
 
     def _repeat_self_test(self) -> Status:
         self._transfer(1, lambda _: [frames.self_test_frame(self._link, self._identity)])
-        return self._status()
+        return self._synchronised_status()
 
-    def _asked_status(self) -> Status:
+    def _read_status(self) -> Status:
         return frames.status_in(self._transfer(1, lambda _: [frames.status_frame()])[0])
 
     def _load(self, network: Network) -> None:
@@ -235,7 +235,7 @@ class Host:
         blocks, indices = self._blocks(addresses)
         replies = self._transfer(len(blocks), lambda row: [frames.read_frame(link, blocks[row])])
         for bits in replies:
-            self._on_time(bits)
+            self._check_on_time(bits)
         return np.asarray(np.array([frames.words_in(link, bits) for bits in replies])[indices])
 
     def _blocks(self, addresses: NDArray[np.int64]) -> tuple[NDArray[np.int64], tuple[NDArray[Any], ...]]:
@@ -243,7 +243,7 @@ class Host:
         blocks, rows = np.unique(addresses >> self._link.block_bits, return_inverse=True)
         return blocks, (rows, addresses % 2**self._link.block_bits)
 
-    def _on_time(self, bits: Bits) -> Status:
+    def _check_on_time(self, bits: Bits) -> Status:
         """Return the status in a reply, and raise if it says that the core was late."""
         status = frames.status_in(bits)
         if Status.LATE in status:

@@ -98,7 +98,7 @@ class LearningHost(Host):
         if network is not None and (self._has_learned or network != self.network):
             self.begin(network)
         # It may have been programmed again since the last call.
-        is_loaded = self._in_sync and self._asked_status() == Status.PASSED | Status.LOADED
+        is_loaded = self._in_sync and self._read_status() == Status.PASSED | Status.LOADED
         if not (is_loaded and self._in_sync):  # Damage while asking clears `_in_sync`.
             self._restore()
 
@@ -109,15 +109,16 @@ class LearningHost(Host):
         return self.network
 
     def answers(self, codes: NDArray[Any]) -> NDArray[np.int64]:
-        return np.concatenate([np.empty((0, self._built.outputs), np.int64), *self._send(codes, False)])
+        no_rows = np.empty((0, self._built.outputs), np.int64)
+        return np.concatenate([no_rows, *self._send(codes, learning=False)])
 
     def feed_each(self, samples: NDArray[Any]) -> NDArray[np.int64]:
         """Send `samples` as `Learner.feed` takes them, and return the answers. Raises `Mismatch`."""
         self._has_learned = True
         formats = self._built.output_formats
         answers = np.empty((len(samples), len(formats)), np.int64)
-        with self._unless_interrupted():
-            for row, answer in enumerate(chain.from_iterable(self._send(samples, True))):
+        with self._out_of_sync_on_error():
+            for row, answer in enumerate(chain.from_iterable(self._send(samples, learning=True))):
                 answers[row] = answer
                 wanted = self.model.feed(samples[row])
                 wrong = np.flatnonzero(answer != wanted)
@@ -130,7 +131,7 @@ class LearningHost(Host):
         """Give the board and the model a learning rate that the core's format holds."""
         if rate == self.model.rate:
             return
-        with self._unless_interrupted():
+        with self._out_of_sync_on_error():
             self.compare_registers()
             self.model.rate = rate
             if self._in_sync:
@@ -155,7 +156,7 @@ class LearningHost(Host):
         return with_codes(self.model.network, list(zip(codes[::2], codes[1::2], strict=True)))
 
     @contextmanager
-    def _unless_interrupted(self) -> Iterator[None]:
+    def _out_of_sync_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
@@ -164,25 +165,26 @@ class LearningHost(Host):
 
     def _send(self, rows: NDArray[Any], learning: bool) -> Iterator[NDArray[np.int64]]:
         """Yield each frame's answers. The model must have learned them before the next are asked for."""
-        step = min(self._vectors.max_vectors, len(rows) // (1 if learning else self.port.copies) + 1)
+        copies = 1 if learning else self.port.copies
+        step = min(self._vectors.max_vectors, len(rows) // copies + 1)
 
         def make(index: int) -> list[Frame]:
             if not self._in_sync:  # Then no frame is on its way.
                 self._restore()
             return [self._vectors.frame(rows[index * step : (index + 1) * step])]
 
-        with self._unless_interrupted():
+        with self._out_of_sync_on_error():
             self.prepare()
             replies = self._replies(-(-len(rows) // step), make, independent=not learning)
             for _, bits in replies if learning else with_progress(replies, step, len(rows)):
-                self._on_time(bits)
+                self._check_on_time(bits)
                 yield self._vectors.answers(bits)
 
     def _read_and_compare(self, chosen: NDArray[np.bool_]) -> Words:
         """Return the board's `chosen` words. A difference counts only if no damage can have caused it."""
         addresses = self._addresses[chosen]
         wanted = self._words(self.model)[chosen]
-        with self._unless_interrupted():
+        with self._out_of_sync_on_error():
             for _ in range(MAX_FAILURES):
                 self.prepare()
                 found = self._read(addresses)
@@ -198,7 +200,7 @@ class LearningHost(Host):
 
     def _restore(self) -> None:
         """Give the board the model's state, and repeat its self-test first if that is needed."""
-        status = self._status()
+        status = self._synchronised_status()
         if status & (Status.PASSED | Status.LOADED) == Status.LOADED:
             self._write_frozen(Learner(self._built))
             status = self._repeat_self_test()

@@ -29,6 +29,8 @@ CHECK_BYTES = CHECK_BITS // 8
 OPCODE_BITS = 4
 STATUS_BITS = 4
 BYTE_TIME = 10  # In bits, with start and stop.
+# The fewest clock cycles per bit, which leave the gateware three registers between one bit and the next.
+MIN_BIT_CYCLES = 4
 IDLE = b"\xff"
 
 _ONES = (1 << CHECK_BITS) - 1
@@ -155,7 +157,8 @@ class Link:
 class BitLayout:
     """Converts between codes and the bits of a vector on the wire, where its `beats` are end to end.
 
-    Unlike `hwnn.verify.packing`, it has no loop over elements or rows, as a host converts every small frame.
+    The order is that of `hwnn.verify.packing`, which loops over the elements to suit many rows at once. A
+    frame may hold one vector of hundreds of elements, which that would pack more slowly than a UART sends it.
     """
 
     def __init__(self, beats: Beats) -> None:

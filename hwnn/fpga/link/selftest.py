@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn._util.progress import step
-from hwnn.fpga.link.protocol import CHECK_BITS, POLYNOMIAL, BitLayout, Bits, Link
-from hwnn.fpga.link.uart import MIN_BIT_CYCLES
+from hwnn.fpga.link.protocol import CHECK_BITS, MIN_BIT_CYCLES, POLYNOMIAL, BitLayout, Bits, Link
 from hwnn.model import Model
 from hwnn.spec import Beats, Network
 from hwnn.verify.stimulus.directed import directed_vectors
@@ -30,7 +29,7 @@ _FEEDBACK = np.uint32(int(f"{POLYNOMIAL:032b}"[::-1], 2))
 # The pairs of `rise` and `fall` to try.
 _RUN_STYLES = np.array(list(product((1, 2, 4, 6), repeat=2)), np.uint32)
 _MAX_SEEDS = 32
-# The bits of one round of all candidates, unless one seed a style is already more.
+# The bits of one round of all candidates, unless one seed per style is already more.
 _WORK = 2**21
 
 
@@ -148,7 +147,7 @@ def _noise(
         states[position] = registers
         registers = _lfsr_step(registers)
     rising = states & rise.astype(np.uint8) == rise
-    turning = rising | (states & fall.astype(np.uint8) == 0)
-    # The latest turn has the highest number, and its lowest bit says which way it went.
-    turns = np.where(turning, np.arange(count, dtype=np.uint32)[:, None] * 2 + rising, 0)
-    return (np.maximum.accumulate(turns) & 1).astype(np.uint8), registers
+    is_edge = rising | (states & fall.astype(np.uint8) == 0)
+    # Each bit keeps the level of the latest edge, which has the highest number and is odd if it rose.
+    edges = np.where(is_edge, np.arange(count, dtype=np.uint32)[:, None] * 2 + rising, 0)
+    return (np.maximum.accumulate(edges) & 1).astype(np.uint8), registers

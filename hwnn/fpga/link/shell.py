@@ -14,10 +14,9 @@ from hwnn.fpga.link.gateware import Gateware
 from hwnn.fpga.link.host import Host
 from hwnn.fpga.link.manifest import Manifest, digests_of, manifest_files
 from hwnn.fpga.link.onchip import LearningHost
-from hwnn.fpga.link.protocol import BYTE_TIME, Link, vectors_a_second
+from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, Link, vectors_a_second
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
-from hwnn.fpga.link.uart import MIN_BIT_CYCLES
 from hwnn.hdl import Core, Resources
 from hwnn.hdl.verilog import to_verilog
 from hwnn.model import Model, encode_data
@@ -34,7 +33,8 @@ _CHECK_VECTORS = 4
 _MIN_BAUD = 9600
 _CORE_OUTPUTS = ("i_ready", "o_data", "o_valid", "w_ready", "w_read")
 
-# Cells beside the beat's register, the counters and the answer's multiplexer; and those of the loader.
+# The link's cells, apart from the beat's register, the counters and the answer's multiplexer; and those that
+# a weight port adds.
 _CELLS = 160
 _LOADER_CELLS = 60
 # The cells per bit of an answer. ECP5 and Gowin make wide multiplexers of more LUTs.

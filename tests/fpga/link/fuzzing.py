@@ -160,7 +160,7 @@ def gateware_trial(design, seed):
         if rng.random() < 0.3:
             disturb(board, rng)
 
-    outcome, status = "recovered", host._status()
+    outcome, status = "recovered", host._synchronised_status()
     assert Status.PASSED in status
     if guarded:
         changed = set(addresses[host._read(addresses) != words] >> link.block_bits)

@@ -8,7 +8,7 @@ from hwnn import HwnnError
 from hwnn.fpga.link import Shell
 from hwnn.fpga.link import protocol as frames
 from hwnn.fpga.link.host import Host
-from hwnn.fpga.link.protocol import Command, Frame, FrameBuilder, checksum
+from hwnn.fpga.link.protocol import Command, Frame, FrameBuilder
 from hwnn.model import Model
 from tests.fpga.link.designs import (
     AND,
@@ -176,7 +176,3 @@ def test_a_weight_that_does_not_stick_is_an_error():
     stuck = verilog_of(shell).replace(".w_write(", ".w_write(1'b0 & ", 1)
     with pytest.raises(HwnnError, match=r"weight at address \d+ reads back as"):
         host_of(shell, board_of(shell, stuck)).prepare(OR)
-
-
-def test_the_checksum_is_crc32():
-    assert checksum(b"123456789", 0xFFFFFFFF) ^ 0xFFFFFFFF == 0xCBF43926

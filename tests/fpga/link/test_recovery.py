@@ -5,7 +5,7 @@ import pytest
 
 import hwnn
 from hwnn.fpga.link import Shell
-from hwnn.fpga.link.host import Recovery
+from hwnn.fpga.link.host import ReplayLog
 from hwnn.fpga.link.protocol import VectorFrames
 from hwnn.model import Model
 from hwnn.spec import dumps, loads
@@ -85,7 +85,7 @@ def test_a_call_that_is_interrupted_counts_as_never_made():
 
 def test_a_machine_that_forgets_is_restored_from_a_few_vectors():
     codes = samples(20_000, PLANT)
-    recovery = Recovery(PLANT, VectorFrames(Shell(hwnn.build_core(PLANT), 4 * BAUD, BAUD).link, PLANT))
+    recovery = ReplayLog(PLANT, VectorFrames(Shell(hwnn.build_core(PLANT), 4 * BAUD, BAUD).link, PLANT))
     for part in np.split(codes, 20):
         recovery.add(part)
     assert sum(len(frame.request) for frame in recovery.restoring_frames()) < 400

@@ -5,7 +5,7 @@ import pytest
 
 import hwnn
 from hwnn import HwnnError
-from hwnn.fpga.boards.programming import load, loader_command, loading_notes
+from hwnn.fpga.boards.bitstream import load, loader_command, loading_notes
 from tests.networks import XOR
 
 posix = pytest.mark.skipif(os.name != "posix", reason="the stand-in for the loader is a shell script")
