@@ -23,7 +23,7 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def collect_seldom() -> None:
-    """Collect seldom from now on, and not at exit. This is only for a process that is hwnn's own."""
+    """Collect seldom from now on, and not at exit. Only the `hwnn` command may call this."""
     gc.set_threshold(*_THRESHOLDS)
     atexit.register(_skip_last_scan)
 

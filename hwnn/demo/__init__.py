@@ -1,7 +1,8 @@
 """Built-in examples, each from data to checked Verilog.
 
-Each demo is a function of a seed, which trains a network, scores it and plots it. `hwnn --help` reads this
-list, so this module imports nothing.
+Each demo is a function in `rules`, `backprop` or `associative`. From a seed it trains a network, scores it
+and plots it, and returns an `example.Example`. `running` then checks and exports that. `hwnn --help` reads
+the list below, so this module imports nothing.
 """
 
 DEMOS = {

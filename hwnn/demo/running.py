@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from hwnn._util.files import StrPath
 from hwnn._util.notebook import Illustrated
 from hwnn._util.text import shell_quote
-from hwnn.demo import DEMOS, LISTING, associative, backprop, other_rules, perceptrons
+from hwnn.demo import DEMOS, LISTING, associative, backprop, rules
 from hwnn.demo.example import Example, to_csv
 from hwnn.errors import HwnnError, check_seed
 from hwnn.exporting import Export, export
@@ -25,9 +25,12 @@ from hwnn.verify import Verdict
 log = logging.getLogger(__name__)
 
 _EXAMPLES: dict[str, Callable[[int], Example]] = {
-    "gates": perceptrons.gates,
-    "xor": perceptrons.xor,
-    "convex": perceptrons.convex,
+    "gates": rules.gates,
+    "xor": rules.xor,
+    "convex": rules.convex,
+    "competitive": rules.competitive,
+    "rbf": rules.rbf,
+    "reinforce": rules.reinforce,
     "digits": backprop.digits,
     "sine": backprop.sine,
     "inverse": backprop.inverse,
@@ -37,9 +40,6 @@ _EXAMPLES: dict[str, Callable[[int], Example]] = {
     "hebb": associative.hebb,
     "hopfield": associative.hopfield,
     "anneal": associative.anneal,
-    "competitive": other_rules.competitive,
-    "rbf": other_rules.rbf,
-    "reinforce": other_rules.reinforce,
 }
 
 

@@ -129,7 +129,7 @@ def translate(variant: Variant, folder: Path) -> tuple[list[Path], dict[str, str
             files[folder / f"{name}.v"] = stamped(f"{warning}\n{text}", "check")
         else:
             errors[name] = text
-    write_files(files, "answer", force=True)  # These were seen above to hold no one's work.
+    write_files(files, "answer", force=True)  # `_other_language_answer` found no edits in them.
     return list(files), errors
 
 

@@ -10,9 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from hwnn.errors import HwnnError, check_seed
 from hwnn.labs.answers import answer_files
-from hwnn.labs.hints import Evidence, hints_for_error
-from hwnn.labs.task import Task, TaskResult, Variant
-from hwnn.labs.worked_examples import worked_example
+from hwnn.labs.hints import Evidence, hints_for_error, worked_example
+from hwnn.labs.task import Task, TaskResult
 from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.interface import CoreInterface
@@ -38,7 +37,7 @@ class _AnswerTestbench(Testbench):
         return self.stages
 
 
-def mark(variant: Variant, task: Task, folder: Path, seed: int = 0, *, wave: bool = False) -> TaskResult:
+def mark(task: Task, folder: Path, seed: int = 0, *, wave: bool = False) -> TaskResult:
     """Check the Verilog for `task`, reading only from `folder`. This runs no Python, and writes nothing."""
     check_seed(seed)
     try:

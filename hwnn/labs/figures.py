@@ -229,7 +229,7 @@ def board(tasks: Tasks) -> Figure:
     return figure
 
 
-def weights(tasks: Tasks) -> Figure:
+def custom(tasks: Tasks) -> Figure:
     """Plot the layer sizes and the first weight matrices of an instructor's own network."""
     network = tasks[0].network
     layers = [(index, layer) for index, layer in enumerate(network.layers) if isinstance(layer, Neurons)][:3]
@@ -243,3 +243,9 @@ def weights(tasks: Tasks) -> Figure:
         for axis in axes.xaxis, axes.yaxis:
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure
+
+
+FIGURES = {
+    plot.__name__: plot
+    for plot in (gate, fixed, perceptron, xor, pipeline, sigmoid, folded, learning, hopfield, board, custom)
+}

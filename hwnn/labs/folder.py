@@ -126,7 +126,7 @@ def check_lab(folder: StrPath, *, seed: int = 0) -> LabResult:
         if task.name in errors:
             results.append(failed(task, errors[task.name]))
         else:
-            results.append(mark(variant, task, folder, seed, wave=True))
+            results.append(mark(task, folder, seed, wave=True))
     waves = {folder / f"{result.task}.hwnn.vcd": result.waveform for result in results if result.waveform}
     write_files(waves, "waveform", force=True)  # The name marks them as hwnn's, on any machine.
     return LabResult(variant.lab.name, variant.student, tuple(results), tuple(map(str, [*written, *waves])))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.labs.description import TEMPLATES, paragraphs, port_meanings, timing
+from hwnn.labs.figures import FIGURES
 from hwnn.labs.task import Task, Variant
 from hwnn.model import Model
 from hwnn.report import render
@@ -36,11 +37,12 @@ _WEIGHT_WRITE: Signals = {
 def handout(variant: Variant) -> str:
     """Return the page's HTML."""
     lab = variant.lab
+    topic = "custom" if lab.source else lab.name
     clocked = [task for task in variant.tasks if task.clocked]
     return TEMPLATES.get_template("handout.html").render(
         variant=variant,
-        theory=f"theory/{'custom' if lab.source else lab.name}.html",
-        figure=_data_url("png", render(lab.figure(variant.tasks))),
+        theory=f"theory/{topic}.html",
+        figure=_data_url("png", render(FIGURES[topic](variant.tasks))),
         stream=_diagram(_stream_signals(clocked[0])) if clocked else None,
         request=_diagram(_WEIGHT_WRITE) if any(task.weights for task in clocked) else None,
         paragraphs=paragraphs,

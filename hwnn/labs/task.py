@@ -21,8 +21,6 @@ from hwnn.spec import Beats, Network
 from hwnn.verify.interface import CoreInterface
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from hwnn.hdl import Core
     from hwnn.hdl.weights import WeightMap
 
@@ -127,8 +125,6 @@ class Lab:
     name, title : str
     draw : callable
         Draws a student's tasks from a random generator.
-    figure : callable
-        Plots the handout's figure for those tasks.
     files : callable
         Gives the text of any further files for the student's folder, by name.
     source : Network or None
@@ -138,7 +134,6 @@ class Lab:
     name: str
     title: str
     draw: Callable[[Rng], tuple[Task, ...]]
-    figure: Callable[[tuple[Task, ...]], "Figure"]
     files: Callable[[tuple[Task, ...]], Mapping[str, str]] = lambda _: {}
     source: Network | None = None
 

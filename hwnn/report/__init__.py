@@ -1,4 +1,8 @@
-"""Pictures. Importing this loads matplotlib, which takes half a second, but needs no display."""
+"""Pictures, and the HTML report.
+
+`plots` has the matplotlib plots that reports, demos and labs share, `diagrams` draws block and timing
+diagrams, and `page` is `hwnn report`. Importing this takes half a second for matplotlib, but no display.
+"""
 
 from hwnn.report.plots import (
     COLOURS,

@@ -31,7 +31,7 @@ def test_the_skeleton_fails_and_an_answer_passes(tmp_path, capsys, name):
     for task in variant.tasks:  # An edited skeleton is simulated, so its ports must be right.
         with (tmp_path / f"{task.name}.v").open("a") as file:
             file.write("// Begun.\n")
-    begun = mark(variant, variant.tasks[-1], tmp_path)
+    begun = mark(variant.tasks[-1], tmp_path)
     assert not begun.passed and begun.mistakes in (("constant",), ("handshake",), ("weights",)), str(begun)
 
     for task in variant.tasks:
@@ -51,7 +51,7 @@ def test_a_copied_answer_fails(tmp_path, name):
         pair for pair in combinations(variants, 2) if ports[pair[0].student] == ports[pair[1].student]
     )
     write_answer(owner, tmp_path)
-    assert not mark(copier, copier.tasks[-1], tmp_path).passed
+    assert not mark(copier.tasks[-1], tmp_path).passed
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -106,4 +106,4 @@ def test_the_generated_design_is_an_answer_key(tmp_path, name):
     variant = hwnn.find_lab(name).variant("grace")
     task = variant.tasks[1]
     (tmp_path / f"{task.name}.v").write_text(task.reference_verilog())
-    assert mark(variant, task, tmp_path).passed
+    assert mark(task, tmp_path).passed

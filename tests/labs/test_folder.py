@@ -96,7 +96,7 @@ def test_any_kind_of_layer_makes_a_lab(tmp_path, layers):
     ports = ", ".join(f"{way} [{bits - 1}:0] {name}" for name, (way, bits) in task.ports.items())
     body = "assign {i_ready, o_valid} = {o_ready, i_valid}; assign o_data = i_data;"
     (tmp_path / "mine.v").write_text(f"module mine ({ports}); {body} endmodule")
-    assert "should be" in mark(variant, task, tmp_path).worked
+    assert "should be" in mark(task, tmp_path).worked
 
 
 def test_the_board_labs_commands_make_a_bitstream(tmp_path):

@@ -37,7 +37,7 @@ def test_the_verilog_that_a_check_writes_can_be_handed_in(tmp_path, suffix):
     assert result.passed, str(result)
     for source in tmp_path.glob(f"*.{suffix}"):
         source.unlink()
-    assert mark(variant, variant.tasks[1], tmp_path, seed=7).passed
+    assert mark(variant.tasks[1], tmp_path, seed=7).passed
 
 
 def test_an_amaranth_memory_is_a_table(tmp_path):
@@ -164,4 +164,4 @@ def test_a_clocked_task_refuses_combinational_ports(tmp_path):
     variant = hwnn.find_lab("pipeline").variant("ada")
     _, text = answer(variant.tasks[0])
     (tmp_path / "pipeline.sv").write_text(text.replace("module layer", "module pipeline"))
-    assert "wrong ports" in mark(variant, variant.tasks[1], tmp_path).message
+    assert "wrong ports" in mark(variant.tasks[1], tmp_path).message

@@ -115,7 +115,7 @@ def marked(folder, lab, name, *edits, student=STUDENT):
         text, count = re.subn(pattern, replacement, text)
         assert count
     (folder / file).write_text(text)
-    return mark(variant, task, folder)
+    return mark(task, folder)
 
 
 @pytest.mark.parametrize("case", WRONG, ids=lambda case: "-".join(case[1:3]))
@@ -130,7 +130,7 @@ def test_a_wrong_table_gets_its_hint(tmp_path, kind, script):
     variant = hwnn.find_lab("sigmoid").variant(STUDENT)
     write_answer(variant, tmp_path)
     (tmp_path / "sigmoid.hex").write_text(sigmoid_words(variant.tasks[0], **script))
-    assert mark(variant, variant.tasks[0], tmp_path).mistakes == (kind,)
+    assert mark(variant.tasks[0], tmp_path).mistakes == (kind,)
 
 
 def test_each_lab_has_four_wrong_answers():
@@ -153,7 +153,7 @@ def test_the_wrong_vector_is_worked_through(tmp_path):
 def test_an_update_is_worked_through_in_the_terms_of_the_rule(tmp_path):
     marked(tmp_path, "learning", "update", r"= moved >.*;", "= moved;")
     variant = hwnn.find_lab("learning").variant(STUDENT)
-    result = mark(variant, variant.tasks[1], tmp_path)
+    result = mark(variant.tasks[1], tmp_path)
     assert result.mistakes == ("overflow",)
     assert "since a reset" in result.worked and "which saturates to" in result.worked
 

@@ -192,7 +192,7 @@ endmodule"""
 def test_a_slow_answer_to_a_lab_keeps_to_the_budget(tmp_path, monkeypatch):
     monkeypatch.setattr(Native, "default_cycles", 601_000)
     (tmp_path / "same.v").write_text(SLOW_VERILOG)
-    result = mark(None, Task(SAME, "Copy the inputs.", 1, clocked=True), tmp_path)
+    result = mark(Task(SAME, "Copy the inputs.", 1, clocked=True), tmp_path)
     assert result.passed, result
     assert result.vectors == 1000
 

@@ -1,4 +1,7 @@
-"""The catalogue of built-in labs, and labs made from an instructor's own network."""
+"""The catalogue of built-in labs, and labs made from an instructor's own network.
+
+The labs are in `combinational`, `sequential` and `perceptron_rule`, and draw their numbers with `variants`.
+"""
 
 import os
 from functools import partial
@@ -8,11 +11,9 @@ from msgspec.structs import replace
 
 from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError
-from hwnn.labs.course.board import BOARD
 from hwnn.labs.course.combinational import FIXED, GATE, PERCEPTRON, SIGMOID, XOR
 from hwnn.labs.course.perceptron_rule import LEARNING
-from hwnn.labs.course.sequential import FOLDED, HOPFIELD, PIPELINE
-from hwnn.labs.course.variants import lazy_figure
+from hwnn.labs.course.sequential import BOARD, FOLDED, HOPFIELD, PIPELINE
 from hwnn.labs.task import Lab, Rng, Task
 from hwnn.spec import Dense, Distance, Layer, Network, Neurons, Recurrent, load
 from hwnn.spec.file import dumps
@@ -69,7 +70,7 @@ def _custom_lab(source: Network) -> Lab:
         return {f"{source.name}.network.json": dumps(tasks[0].network)}
 
     title = f"The network {source.name}"
-    return Lab(source.name, title, partial(_custom_tasks, source), lazy_figure("weights"), files, source)
+    return Lab(source.name, title, partial(_custom_tasks, source), files, source)
 
 
 def _custom_tasks(source: Network, rng: Rng) -> tuple[Task, ...]:

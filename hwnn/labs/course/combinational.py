@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from hwnn.labs.course.variants import BIT, lazy_figure, network, pick, random_dense, random_values, signed
+from hwnn.labs.course.variants import BIT, network, pick, random_dense, random_values, signed
 from hwnn.labs.task import Lab, Rng, Task
 from hwnn.spec import Dense, Format, Linear, Network, Sigmoid, Step
 
@@ -105,8 +105,8 @@ def _sigmoid(rng: Rng) -> tuple[Task, ...]:
     )
 
 
-GATE = Lab("gate", "A McCulloch-Pitts gate", _gate, lazy_figure("gate"))
-FIXED = Lab("fixed", "Fixed-point rounding and saturation", _fixed, lazy_figure("fixed"))
-PERCEPTRON = Lab("perceptron", "A perceptron and its comparator", _perceptron, lazy_figure("perceptron"))
-XOR = Lab("xor", "The XOR network", _xor, lazy_figure("xor"))
-SIGMOID = Lab("sigmoid", "A sigmoid table", _sigmoid, lazy_figure("sigmoid"))
+GATE = Lab("gate", "A McCulloch-Pitts gate", _gate)
+FIXED = Lab("fixed", "Fixed-point rounding and saturation", _fixed)
+PERCEPTRON = Lab("perceptron", "A perceptron and its comparator", _perceptron)
+XOR = Lab("xor", "The XOR network", _xor)
+SIGMOID = Lab("sigmoid", "A sigmoid table", _sigmoid)

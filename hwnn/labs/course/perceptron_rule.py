@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.labs.course.variants import BIT, lazy_figure, network, pick, signed
+from hwnn.labs.course.variants import BIT, network, pick, signed
+from hwnn.labs.hints import listed
 from hwnn.labs.mistakes import UNSIGNED_INPUTS
 from hwnn.labs.task import Lab, Mistake, Rng, Task
-from hwnn.labs.worked_examples import listed
 from hwnn.model import evaluate
 from hwnn.spec import Dense, Feedback, Format, Layer, Linear, Network, Products
 from hwnn.verify.verdict import number
@@ -119,10 +119,8 @@ class _LearningPerceptron:
             # A task's network has the name of the method that builds it.
             return Mistake(kind, hint, lambda right: [getattr(mutant, right.name)() for mutant in mutants])
 
-        rates = [self.rate * 2.0**shift for shift in (-2, -1, 1, 2)] + [
-            self.weight_q.step / self.input_q.step,
-            1,
-        ]
+        rates = [self.rate * 2.0**shift for shift in (-2, -1, 1, 2)]
+        rates += [self.weight_q.step / self.input_q.step, 1]  # A rate of 1, in codes and in values.
         return (
             mistake(
                 "tie",
@@ -190,4 +188,4 @@ def _learning(rng: Rng) -> tuple[Task, ...]:
     )
 
 
-LEARNING = Lab("learning", "A perceptron that learns", _learning, lazy_figure("learning"))
+LEARNING = Lab("learning", "A perceptron that learns", _learning)

@@ -4,16 +4,13 @@ Students' folders are checked against variants that are drawn anew each time. No
 the order or the number of a lab's random draws.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from hwnn.labs.task import Rng, Task
+from hwnn.labs.task import Rng
 from hwnn.spec import Dense, Format, Layer, Network
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 
@@ -49,15 +46,3 @@ def random_dense(rng: Rng, q: Format, neurons: int, inputs: int, activation: Any
 def network(name: str, inputs: Sequence[Format], *layers: Layer) -> Network:
     """Return a network with one input of each of the formats in `inputs`."""
     return Network(name, len(inputs), tuple(map(str, inputs)), layers)
-
-
-def lazy_figure(name: str) -> Callable[[tuple[Task, ...]], "Figure"]:
-    """Return a function of `hwnn.labs.figures`, without loading matplotlib until it is called."""
-
-    def draw(tasks: tuple[Task, ...]) -> "Figure":
-        from hwnn.labs import figures
-
-        drawn: Figure = getattr(figures, name)(tasks)
-        return drawn
-
-    return draw

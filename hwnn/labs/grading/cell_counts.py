@@ -31,7 +31,7 @@ _MAP = f"""
 """
 
 
-def beside_references(answers: Sequence[tuple[Task, Sources]]) -> list[tuple[DesignSize, DesignSize]]:
+def sizes_with_references(answers: Sequence[tuple[Task, Sources]]) -> list[tuple[DesignSize, DesignSize]]:
     """Return the size of each answer, and of hwnn's own design for its task."""
     estimates = [_estimate(task) for task, _ in answers]
     designs = []

@@ -74,7 +74,7 @@ def _steps(job: GradingJob, copy: Path) -> Iterator[WorkerProgress]:
     yield progress
     for task in variant.tasks[len(grades) :]:
         try:
-            result = mark(variant, task, submission.folder(task.name), job.seed)
+            result = mark(task, submission.folder(task.name), job.seed)
         except HwnnError as error:
             result = failed(task, str(error))
         message = result.message.replace(f"{copy}{os.sep}", "")[:_MAX_MESSAGE]
@@ -82,10 +82,10 @@ def _steps(job: GradingJob, copy: Path) -> Iterator[WorkerProgress]:
         yield progress
     passed = {index: task for index, task in enumerate(variant.tasks) if grades[index].result.passed}
     if passed and job.cells:
-        from hwnn.labs.grading.cell_counts import beside_references  # This loads Amaranth.
+        from hwnn.labs.grading.cell_counts import sizes_with_references  # This loads Amaranth.
 
         answers = [(task, _sources(task, submission)) for task in passed.values()]
-        for index, sizes in zip(passed, beside_references(answers), strict=True):
+        for index, sizes in zip(passed, sizes_with_references(answers), strict=True):
             grades[index] = TaskGrade(grades[index].result, *sizes)
         yield progress
 

@@ -3,7 +3,7 @@ import pytest
 import hwnn
 from hwnn.labs.checking import mark
 from hwnn.labs.description import skeletons
-from hwnn.labs.grading.cell_counts import beside_references, sizes_of
+from hwnn.labs.grading.cell_counts import sizes_of, sizes_with_references
 from hwnn.labs.grading.submission import Submission
 from hwnn.verify.sources import Sources
 from tests.labs.answers import answer, sigmoid_words, write_answer
@@ -24,7 +24,7 @@ def submitted(tmp_path, variant, files):
 
 def marked(tmp_path, variant, index, files):
     task = variant.tasks[index]
-    return mark(variant, task, submitted(tmp_path, variant, files).folder(task.name))
+    return mark(task, submitted(tmp_path, variant, files).folder(task.name))
 
 
 def test_answers_are_found_in_subfolders_among_litter(tmp_path):
@@ -130,5 +130,5 @@ def test_cells_are_counted_much_as_nextpnr_does():
 
 def test_a_large_reference_has_the_compilers_count_which_is_close():
     task = hwnn.find_lab("pipeline").variant("s01").tasks[1]
-    ((mapped, reference),) = beside_references([(task, Sources.of_text(task.reference_verilog()))])
+    ((mapped, reference),) = sizes_with_references([(task, Sources.of_text(task.reference_verilog()))])
     assert reference.cells == task.reference_core.estimated_cells == pytest.approx(mapped.cells, rel=0.1)
