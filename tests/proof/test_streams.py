@@ -14,6 +14,7 @@ from hwnn import (
     Recurrent,
     Spiking,
     Step,
+    Winner,
     build_core,
     threshold_layer,
 )
@@ -82,6 +83,12 @@ def proof_of(core, modules):
     changed = copy.copy(core)
     changed.modules = modules
     return prove_streams(changed, seconds=300)
+
+
+def graph_of(core, modules):
+    name = core.network.name
+    design = read_design(Sources.of_text(modules + core.simulation_models()), [name])
+    return BitGraph(Netlist(design, name), *streams_of(core))
 
 
 def edited(core, pattern, replacement):
@@ -203,13 +210,19 @@ def test_marks_are_in_the_proofs_verilog_and_not_in_the_export(kind):
 def test_a_loops_state_is_found_by_its_mark_and_not_by_its_name():
     # No input reaches this loop's state, so only its mark keeps it out of the control.
     core = build_core(random_loops(14, 5))
-    name = core.network.name
-    renamed = core.modules.replace("state", "renamed")
-    netlist = Netlist(read_design(Sources.of_text(renamed + core.simulation_models()), [name]), name)
-    graph = BitGraph(netlist, *streams_of(core))
+    graph = graph_of(core, core.modules.replace("state", "renamed"))
     state = {net for net in graph.nodes if graph.is_register(net) and "renamed" in graph.name(net)}
     assert state
     assert state <= graph.datapath - graph.tainted
+
+
+def test_a_learning_cores_winner_is_not_ordered_as_a_stage_above_its_controller():
+    layer = Dense([[1, 0, 1], [0, 1, 1], [1, 1, 0]], "linear", [0, 0, 0], "Q3.2", "Q3.2", "Q3.2")
+    network = Network("net", 3, "Q2.2", [layer, Winner()], learning=Learning("backprop", 0.25))
+    core = build_core(network, learn=True)
+    graph = graph_of(core, core.modules)
+    registers = [graph.info(net) for net in graph.nodes if graph.is_register(net)]
+    assert {info.stage for info in registers if "winner" in info.name} == {None}
 
 
 @pytest.mark.parametrize("role", [Role.CONTROL, Role.WEIGHT_PORT, Role.OCCUPANCY, Role.DATAPATH])

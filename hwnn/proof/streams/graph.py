@@ -155,7 +155,8 @@ class BitGraph:
         """Return the paths of the core's stages, in the order in which data from `samples` reaches them.
 
         `streaming` has the path of each module with an output stream. A stage is an innermost one of those,
-        other than the top, that holds a register with a role in `STAGE_SECTIONS`.
+        other than the top, that holds a register with a role in `STAGE_SECTIONS`. A core that counts its
+        steps outside all of those, as a learning core does, has none: its counters must come first.
         """
         marked = {
             self.nodes[net].cell.scope.path
@@ -167,6 +168,10 @@ class BitGraph:
             is_innermost = not any(other != path and other.startswith(path) for other in streaming)
             if path and is_innermost and any(inner.startswith(path) for inner in marked):
                 stages.append(path)
+        for net, roles in self._roles.items():
+            is_step_counter = Role.STEP in roles and net in self.nodes
+            if is_step_counter and not self.nodes[net].cell.scope.path.startswith(tuple(stages)):
+                return []
         if len(stages) < 2:
             return stages
         queue = list(samples)  # A breadth-first search, which leaves the nodes in order of distance.
