@@ -1,5 +1,6 @@
 """Each lab passes a student's answer, and neither its skeleton nor another student's answer."""
 
+import hashlib
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +11,7 @@ from hwnn.cli import main
 from hwnn.labs.checking import mark
 from hwnn.labs.description import paragraphs
 from hwnn.model import Model
+from hwnn.spec import code_limits
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from tests.labs.answers import write_answer
 
@@ -75,6 +77,34 @@ def test_a_variant_never_changes():
     """A term's folders must outlast an upgrade."""
     (layer,) = hwnn.find_lab("gate").variant(" Ada ").tasks[1].network.layers
     assert (layer.weights, layer.bias) == (((12, -8, -13, 2, -3, 4),), (-3,))
+
+
+def variant_digest(lab):
+    """A hash of the formats and answers of a few students' tasks."""
+    digest = hashlib.sha256()
+    for student in "ada", "grace", "s1001":
+        for task in lab.variant(student).tasks:
+            network = task.network
+            low, high = code_limits(network.input_formats)
+            codes = np.random.RandomState(0).randint(low, high + 1, (256, network.inputs))
+            formats = [str(stored) for stored in (*network.input_formats, *network.output_formats)]
+            digest.update(repr((formats, task.latency, Model(network)(codes).tolist())).encode())
+    return digest.hexdigest()[:8]
+
+
+def test_every_lab_sets_the_tasks_of_version_0_3():
+    assert {lab.name: variant_digest(lab) for lab in hwnn.list_labs()} == {
+        "gate": "09802fe1",
+        "fixed": "352b2a1c",
+        "perceptron": "8cfcb480",
+        "xor": "19ae7fab",
+        "pipeline": "b8ee05bb",
+        "sigmoid": "5b701e7c",
+        "folded": "e4a0af07",
+        "learning": "11222e6d",
+        "hopfield": "b4b4799c",
+        "board": "dcc0e4a7",
+    }
 
 
 def test_every_xor_is_xor_and_every_debounce_steadies():
