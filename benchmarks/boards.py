@@ -1,6 +1,6 @@
 """Bitstreams for the digits demo on each open-tool board, for MNIST on the iCEBreaker, and for two learners.
 
-Usage: python benchmarks/boards.py SHARED [--mnist NET] [--boards B ...] [--only-learners]
+Usage: python benchmarks/boards.py INPUTS [--mnist NET] [--boards B ...] [--only-learners]
 """
 
 import argparse
@@ -10,6 +10,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from measuring import print_heading, print_row
 
 import hwnn
 
@@ -39,15 +41,11 @@ def command(*words):
     return json.loads(done.stdout), time.perf_counter() - start
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def build(network, board, folder, *options):
     output = folder / f"{network.stem}-{board}"
     built, seconds = command("build", network, "--board", board, "-o", output, *options)
     shared = f", {built['multipliers']} multipliers, busy {built['busy']:.1%}" if built["busy"] else ""
-    row(
+    print_row(
         built["name"],
         board,
         ("learning" if built["learns"] else built["arch"]) + shared,
@@ -64,7 +62,7 @@ def build(network, board, folder, *options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
+    parser.add_argument("inputs", type=Path, help="a folder that holds data/mnist.npz")
     parser.add_argument("--mnist", type=Path, help="a network to build, in place of training one")
     parser.add_argument(
         "--boards", nargs="*", default=[board.name for board in hwnn.list_boards() if board.makes_bitstream]
@@ -73,11 +71,12 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        row(*HEADINGS)
-        row(*["---"] * len(HEADINGS))
-        data, mnist = arguments.shared / "data" / "mnist.npz", folder / "mnist.json"
+        print_heading(*HEADINGS)
+        data = arguments.inputs / "data" / "mnist.npz"
+        mnist = folder / "mnist.json"
         for source, stem, board in (hwnn.data.digits(), "digits", "icebreaker"), (data, "mnist", "ulx3s"):
-            hwnn.learn(source, epochs=0, output=(learner := folder / f"learner_{stem}.json"))
+            learner = folder / f"learner_{stem}.json"
+            hwnn.learn(source, epochs=0, output=learner)
             build(learner, board, folder, "--learn")
         if arguments.only_learners:
             return

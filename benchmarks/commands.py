@@ -61,7 +61,8 @@ def table(folder, rng, rows):
 def table_and_bitstream(folder, rng, rows):
     """One bitstream serves all sizes."""
     about = table(folder, rng, rows)
-    if not (board := folder.with_name("board")).exists():
+    board = folder.with_name("board")
+    if not board.exists():
         hwnn.build(hwnn.load(folder / "net.json"), "icebreaker", board, multipliers=4)
     return about
 
@@ -80,7 +81,7 @@ def matrices(folder, rng, weights):
 def submissions(folder, rng, count):
     for student in (f"s{number}" for number in rng.choice(10**6, count, replace=False)):
         write_answer(hwnn.find_lab("perceptron").variant(student), folder / "class" / student)
-    return f"{count:,} submission{'s' * (count > 1)}"
+    return f"{count:,} submission(s)"
 
 
 def vectors(folder, rng, count):
@@ -173,13 +174,15 @@ def time_job(name, ways, seed, scale):
         sizes = sizes[0], large, 10 * large
     with tempfile.TemporaryDirectory() as scratch:
         for index, size in enumerate(sizes):
-            (folder := Path(scratch, str(index))).mkdir()
+            folder = Path(scratch, str(index))
+            folder.mkdir()
             cells = ["" if index else name, job.make(folder, np.random.default_rng(seed), size)]
             for way in ways:
                 used = measure(commands(job, size)[way], folder)
                 growth = f"{used.cpu / earlier[way]:.1f}" if grows and index == 2 else ""
                 cells += [f"{used.wall:.2f}", f"{used.cpu:.2f}", f"{used.megabytes:,.0f}", growth]
-                cells += [f"{used.silence:.1f}"] * (way == "command")
+                if way == "command":
+                    cells.append(f"{used.silence:.1f}")
                 earlier[way] = used.cpu
             print_row(*cells)
 
@@ -199,7 +202,9 @@ def main():
     hwnn.check(hwnn.load(xor))
     heading = ["Job", "Input"]
     for way in arguments.ways:
-        heading += [f"{way.title()}, s", "CPU, s", "MB", "Growth", *["Silence, s"] * (way == "command")]
+        heading += [f"{way.title()}, s", "CPU, s", "MB", "Growth"]
+        if way == "command":
+            heading.append("Silence, s")
     print_heading(*heading)
     for name in arguments.only:
         time_job(name, arguments.ways, arguments.seed, arguments.scale)

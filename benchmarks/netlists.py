@@ -34,13 +34,13 @@ def check(network, stages, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder that holds networks/ and data/")
+    parser.add_argument("inputs", type=Path, help="a folder that holds networks/ and data/")
     parser.add_argument("--networks", nargs="+", choices=networks.GIVEN, help="only these")
     parser.add_argument("--stages", nargs="+", type=int, default=[0, 4])
     arguments = parser.parse_args()
-    chosen = networks.given(arguments.shared, arguments.networks or networks.GIVEN)
+    chosen = networks.given(arguments.inputs, arguments.networks or networks.GIVEN)
     if not arguments.networks:
-        chosen += networks.fresh(arguments.shared)
+        chosen += networks.fresh(arguments.inputs)
     print("| Network | Latency | Cells | Vectors | Against the model | Icarus, s |\n" + "| --- " * 6 + "|")
     failures = 0
     for network in chosen:
