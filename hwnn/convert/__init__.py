@@ -1,7 +1,13 @@
-"""Post-training quantisation of models from other tools: ONNX, scikit-learn and plain matrices.
+"""Importing: post-training quantisation of models from ONNX, scikit-learn and plain matrices.
 
-A reader (`onnx`, `scikit` or `matrices`) turns a model into a `SourceModel`. `importing` then calibrates it
-on the user's data, bounds every neuron's range, and searches for the narrowest formats that keep its answers.
+Start at `importing`, which calls the rest in this order:
+
+1. A reader (`onnx`, `scikit` or `matrices`) builds the float model of `source`, by way of `simplification`.
+2. `task` matches it to the user's table, and `calibration` chooses rows and the inputs' ranges.
+3. `bounds` finds the range of every neuron's sum.
+4. `assembly` searches for the narrowest formats. It builds each layer by `rounding`, or by `thresholds` if
+   the model is already quantised, and `agreement` compares each candidate with the original.
+5. `fine_tuning` can train further, and `result` reports.
 """
 
 from hwnn.convert.importing import import_model

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from hwnn.convert import calibration
 from hwnn.convert.calibration import FEW_ROWS, Samples, in_blocks, matrix
-from hwnn.convert.source import FLOAT32_EPSILON, Box, Reals, SourceLayer, SourceQuantiser, count_weights, run
+from hwnn.convert.source import FLOAT32_EPSILON, Box, SourceQuantiser, SourceStage, count_weights, run
 from hwnn.convert.task import OutputTask
 from hwnn.data import Field
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
+from hwnn.train.arrays import Indices, Reals
 
 # One class may lose this many times the share of its rows that `max_loss` allows of all rows.
 CLASS_FACTOR = 5
@@ -95,7 +96,7 @@ class AgreementCheck(ABC):
     def __init__(
         self,
         task: OutputTask,
-        stages: Sequence[SourceLayer],
+        stages: Sequence[SourceStage],
         samples: Samples,
         limit: float,
         rng: np.random.Generator,
@@ -105,7 +106,7 @@ class AgreementCheck(ABC):
         self._stages = stages
         self._samples = samples
         self._rng = rng
-        self._kind_of_rows = "made-up rows" if samples.synthetic else "rows"
+        self._kind_of_rows = "synthetic rows" if samples.synthetic else "rows"
         self._count = self._probe_count()
         self._synthetic: list[_Cases] = []
         ranges = np.ones_like(samples.answers) if task.classes else self._add_value_cases()
@@ -138,7 +139,7 @@ class AgreementCheck(ABC):
     def _probe_count(self) -> int:
         return calibration.PROBE_ROWS
 
-    def _choose_probes(self) -> NDArray[np.intp]:
+    def _choose_probes(self) -> Indices:
         """Return indices among the usable rows, at random but with outliers first."""
         order = self._rng.permutation(len(self._samples.rows))
         outliers_first = order[np.argsort(self._samples.inliers[order], kind="stable")]
@@ -268,7 +269,7 @@ class ChangedRows(AgreementCheck):
     def __init__(
         self,
         task: OutputTask,
-        stages: Sequence[SourceLayer],
+        stages: Sequence[SourceStage],
         samples: Samples,
         limit: float,
         rng: np.random.Generator,
@@ -332,7 +333,7 @@ class ChangedRows(AgreementCheck):
         loss = float(class_losses[worst])
         return overall, overall._replace(loss=loss, rows=int(class_sizes[worst]), kind_of_rows=kind)
 
-    def _tied_rows(self, changed: NDArray[np.intp], actual: Reals) -> NDArray[np.intp]:
+    def _tied_rows(self, changed: Indices, actual: Reals) -> Indices:
         """Return those `changed` rows whose values differ only by the source's float32 rounding.
 
         A sum very close to a threshold can fall on either side, by the order of a runtime's additions.
@@ -353,7 +354,7 @@ class ChangedRows(AgreementCheck):
         high = (answers > self._middles).sum(axis=0)
         return np.column_stack([len(answers) - high, high]).ravel()
 
-    def _choose_probes(self) -> NDArray[np.intp]:
+    def _choose_probes(self) -> Indices:
         """In a large table, a classifier is probed on the rows with the smallest margins."""
         samples = self._samples
         if not self._task.classes or len(samples.rows) <= calibration.PROBE_ROWS:
@@ -386,19 +387,19 @@ class ChangedRows(AgreementCheck):
             self._synthetic.append(self._cases(samples.uniform(calibration.PROBE_ROWS, rng)))
 
 
-def _run_perturbed(stages: Sequence[SourceLayer], values: Reals, direction: int) -> Reals:
+def _run_perturbed(stages: Sequence[SourceStage], values: Reals, direction: int) -> Reals:
     """Run the stages with each quantiser's sums moved up or down by their largest float32 error."""
     for stage in stages:
         if isinstance(stage.activation, SourceQuantiser):
-            magnitudes = SourceLayer(np.abs(stage.weights), np.abs(stage.bias)).sums(np.abs(values))
+            magnitudes = SourceStage(np.abs(stage.weights), np.abs(stage.bias)).sums(np.abs(values))
             values = stage.activation(stage.sums(values) + direction * _SUM_NOISE * magnitudes)
         else:
             values = stage(values)
     return values
 
 
-def check_for(
-    task: OutputTask, stages: Sequence[SourceLayer], samples: Samples, limit: float, rng: np.random.Generator
+def choose_check(
+    task: OutputTask, stages: Sequence[SourceStage], samples: Samples, limit: float, rng: np.random.Generator
 ) -> AgreementCheck:
     """Return the kind of check that suits the model's outputs."""
     # The quantiser that stands for an integer input type rounds nothing.

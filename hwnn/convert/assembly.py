@@ -1,18 +1,25 @@
-"""Assembling a fixed-point network from a model's stages, at given bit widths.
+"""Assembling a fixed-point network from a model's stages, and searching for its narrowest bit widths.
 
-Layers are quantised in order, each on the codes that the layers before it give on the calibration rows.
-A layer may scale its outputs to suit its formats; the inverse scale is then folded into the next stage.
+`Assembler` quantises the layers in order, each on the codes that those before it give on the calibration
+rows. A layer may scale its outputs to suit its formats; the inverse scale is then folded into the next stage.
+
+`narrowest` gives its moves to the greedy descent in `hwnn.train.width_search`, which the check's quick
+estimates guide. If the full check then finds more loss, the search is repeated with a tighter tolerance.
 """
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from hwnn.convert.agreement import Agreement, AgreementCheck
 from hwnn.convert.calibration import FractionalRange, Samples
 from hwnn.convert.rounding import CalibrationData, LayerPrecision, SumStatistics, round_stage
-from hwnn.convert.source import Box, Reals, SourceActivation, SourceLayer, SourceQuantiser
+from hwnn.convert.source import Box, SourceActivation, SourceQuantiser, SourceStage
 from hwnn.convert.thresholds import (
     FLOAT32_BITS,
     integer_format,
@@ -23,11 +30,21 @@ from hwnn.convert.thresholds import (
 )
 from hwnn.spec import Column, Dense, Format, Layer, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
-from hwnn.train.partial_networks import dense, encoded
-from hwnn.train.quantise import covering_format
+from hwnn.train.arrays import Reals
+from hwnn.train.quantise import covering_format, dense, encoded
+from hwnn.train.width_search import bisect_first, narrow
 
 # If an output's mean is this many times its range, the mean is moved into its label's offset.
 _FAR_FROM_ZERO = 8
+
+log = logging.getLogger(__name__)
+
+# Wider sums are far slower to compute, so the search passes the usual width only if that loses too much.
+_USUAL_BITS = 16
+_MAX_BITS = 24
+# With more tensors than this, all those of one kind share a width.
+_MAX_SEPARATE_TENSORS = 12
+_MAX_ROUNDS = 5
 
 
 class TensorName(NamedTuple):
@@ -35,6 +52,9 @@ class TensorName(NamedTuple):
 
     kind: Literal["inputs", "weights", "values"]
     stage: int = 0
+
+
+BitWidths = dict[TensorName, int]
 
 
 class _InputEncoding(NamedTuple):
@@ -45,7 +65,7 @@ class _InputEncoding(NamedTuple):
 
     columns: tuple[Column, ...]
     codes: CalibrationData
-    first: SourceLayer
+    first: SourceStage
 
 
 class Assembler:
@@ -53,7 +73,7 @@ class Assembler:
 
     Parameters
     ----------
-    stages : sequence of SourceLayer
+    stages : sequence of SourceStage
         The model, on inputs in the data's own units.
     ranges : sequence of Box
         The range of each stage's sums, which the formats hold without clamping.
@@ -67,7 +87,7 @@ class Assembler:
 
     def __init__(
         self,
-        stages: Sequence[SourceLayer],
+        stages: Sequence[SourceStage],
         ranges: Sequence[Box],
         samples: Samples,
         name: str,
@@ -138,7 +158,7 @@ class Assembler:
         )
 
     def _layer(
-        self, index: int, stage: SourceLayer, inputs: CalibrationData, widths: Mapping[TensorName, int]
+        self, index: int, stage: SourceStage, inputs: CalibrationData, widths: Mapping[TensorName, int]
     ) -> tuple[Dense | None, Any, Any]:
         """Return a stage's layer, if it needs one, and the gain and shift from that to its true outputs."""
         is_last = stage.activation is None
@@ -178,17 +198,21 @@ class Assembler:
         return self._encodings[bits]
 
 
-def _centred_scores(scores: SourceLayer) -> SourceLayer:
+def _centred_scores(scores: SourceStage) -> SourceStage:
     """Subtract what all classes share, which cannot change the winner. Of two, the first becomes 0."""
 
     def centred(values: Reals) -> Reals:
-        return values - (values[..., :1] if len(scores.bias) == 2 else np.median(values, -1, keepdims=True))
+        common = values[..., :1] if len(scores.bias) == 2 else np.median(values, -1, keepdims=True)
+        return values - common
 
-    return SourceLayer(centred(scores.weights), centred(scores.bias))
+    return SourceStage(centred(scores.weights), centred(scores.bias))
 
 
-def _sum_statistics(stages: Sequence[SourceLayer], ranges: Sequence[Box], rows: Reals) -> list[SumStatistics]:
-    """The last stage's format always covers its sums, so it gets its range on the rows, to set its step."""
+def _sum_statistics(stages: Sequence[SourceStage], ranges: Sequence[Box], rows: Reals) -> list[SumStatistics]:
+    """Return the statistics of each stage's sums on `rows`, with the proven `ranges` for hidden stages.
+
+    The last stage's format always covers its sums, so its range only sets its step, and is that on the rows.
+    """
     statistics = []
     for stage, (low, high) in zip(stages, ranges, strict=True):
         sums = stage.sums(rows)
@@ -207,7 +231,7 @@ def _bias_layer(bias: Reals, inputs: CalibrationData) -> Dense | None:
     return dense(weights, bias, Linear(), output) if bias.any() else None
 
 
-def _split_integer_sums(stage: SourceLayer, inputs: CalibrationData) -> tuple[Dense | None, SourceLayer]:
+def _split_integer_sums(stage: SourceStage, inputs: CalibrationData) -> tuple[Dense | None, SourceStage]:
     """Split a stage into an exact layer of its own integer weights, and an elementwise stage for the rest.
 
     A stage whose weights are not on a grid is returned whole, with no layer.
@@ -226,7 +250,7 @@ def _split_integer_sums(stage: SourceLayer, inputs: CalibrationData) -> tuple[De
     weights: Reals = codes * step / inputs.steps[:, None]
     bias = np.zeros(len(stage.bias))
     layer = dense(weights, bias, Linear(), covering_format(weights, bias, inputs.formats, step))
-    return layer, SourceLayer(units / step, stage.bias, stage.activation)
+    return layer, SourceStage(units / step, stage.bias, stage.activation)
 
 
 def _fused(sums: Dense | None, elementwise: Dense | None) -> list[Dense]:
@@ -242,7 +266,7 @@ def _fused(sums: Dense | None, elementwise: Dense | None) -> list[Dense]:
 
 
 def _quantiser_encoding(
-    stage: SourceLayer, samples: Samples, calibration: Reals, rng: np.random.Generator
+    stage: SourceStage, samples: Samples, calibration: Reals, rng: np.random.Generator
 ) -> _InputEncoding | None:
     """Return the cheapest inputs that reproduce the model's own input quantiser, if `stage` is one."""
     quantiser = stage.activation
@@ -274,7 +298,7 @@ def _quantiser_encoding(
     return _InputEncoding(columns, CalibrationData(codes[2:][: len(calibration)], formats), first)
 
 
-def _candidate_formats(quantiser: SourceQuantiser, count: int) -> Iterator[tuple[Format, SourceLayer]]:
+def _candidate_formats(quantiser: SourceQuantiser, count: int) -> Iterator[tuple[Format, SourceStage]]:
     """Yield input formats, the cheapest first, each with the stage from its values to the levels.
 
     The codes can be the levels themselves. If the input range reaches a spare code, or the quantiser rounds
@@ -285,16 +309,123 @@ def _candidate_formats(quantiser: SourceQuantiser, count: int) -> Iterator[tuple
     ones = np.ones(count)
     zeros = np.zeros(count)
     if levels.width == needed_bits:
-        yield levels, SourceLayer(ones, zeros)
+        yield levels, SourceStage(ones, zeros)
     else:  # The levels are moved by a zero point.
         shifted = Format(levels.signed, needed_bits, 0)
-        yield shifted, SourceLayer(ones, np.full(count, float(quantiser.low - shifted.min_code)))
+        yield shifted, SourceStage(ones, np.full(count, float(quantiser.low - shifted.min_code)))
     for fraction_bits in range(FLOAT32_BITS - levels.width):
-        yield Format(levels.signed, levels.width, fraction_bits), SourceLayer(ones, zeros, quantiser)
+        yield Format(levels.signed, levels.width, fraction_bits), SourceStage(ones, zeros, quantiser)
 
 
-def _tie_rule(quantiser: SourceQuantiser, input_format: Format, first: SourceLayer) -> str:
+def _tie_rule(quantiser: SourceQuantiser, input_format: Format, first: SourceStage) -> str:
     """Return where the inputs' ties must go, so that they reach the same levels as the quantiser's."""
     if quantiser.rounding != "convergent" or input_format.step != 1:
         return "up"
     return "odd" if first.bias[0] % 2 else "even"
+
+
+def narrowest(
+    assembler: Assembler, stages: Sequence[SourceStage], check: AgreementCheck, *, lossless: bool
+) -> tuple[Network, Agreement]:
+    """Return the narrowest network that passes the `check`, or the widest if none does, and its agreement.
+
+    With `lossless`, the network loses nothing that the widest would keep.
+    """
+    usual = _ImportSearch(assembler, stages, check, _USUAL_BITS)
+    if not usual.groups or usual.min_losses.max() <= check.aim * check.limit:
+        network, agreement = usual.run(lossless=lossless)
+        if not usual.groups or agreement.loss <= check.limit:
+            return network, agreement
+    return _ImportSearch(assembler, stages, check, _MAX_BITS).run(lossless=lossless)
+
+
+class _ImportSearch:
+    """A search of widths up to `max_bits`.
+
+    `groups` lists the tensors that are narrowed together. `min_losses` holds the estimates at `max_bits`,
+    which no narrower network is expected to beat.
+    """
+
+    def __init__(
+        self, assembler: Assembler, stages: Sequence[SourceStage], check: AgreementCheck, max_bits: int
+    ) -> None:
+        self._assembler = assembler
+        self._check = check
+        self._max_bits = max_bits
+        # The assembler looks up only the widths that matter, so one run finds the tensors to search.
+        looked_up: BitWidths = defaultdict(lambda: max_bits)
+        self._widest = assembler.network(looked_up)
+        self._tensors = list(looked_up)
+        self.groups = _groups_by_cost(self._tensors, stages)
+        self.min_losses = np.fromiter(check.estimates(self._widest), float)
+
+    def run(self, *, lossless: bool) -> tuple[Network, Agreement]:
+        check = self._check
+        aim = 0 if lossless else check.aim * check.limit
+        widths = None
+        for _ in range(_MAX_ROUNDS if self.groups else 0):
+            if self.min_losses.max() > check.limit and self._widest_agreement.loss > check.limit:
+                break
+            widths = self._search(np.maximum(aim, self.min_losses), widths)
+            network = self._assembler.network(widths)
+            agreement = check.agreement(network)
+            if agreement.loss <= check.limit:
+                return network, agreement
+            aim *= 0.95 * max(check.limit / agreement.loss, 0.75)
+            # The check may have gained the rows that failed, and so a further estimate.
+            self.min_losses = np.fromiter(check.estimates(self._widest), float)
+        return self._widest, self._widest_agreement
+
+    @cached_property
+    def _widest_agreement(self) -> Agreement:
+        return self._check.agreement(self._widest)
+
+    def _search(self, tolerances: Reals, failed: BitWidths | None) -> BitWidths:
+        """Find widths whose estimates are within `tolerances`, starting just above any that have `failed`."""
+
+        @cache
+        def accept_bits(bits: tuple[int, ...]) -> bool:
+            network = self._assembler.network(dict(zip(self._tensors, bits, strict=True)))
+            losses = zip(self._check.estimates(network), tolerances, strict=True)
+            return all(loss <= tolerance for loss, tolerance in losses)
+
+        def accept(widths: BitWidths) -> bool:
+            return accept_bits(tuple(widths.values()))
+
+        def uniform(bits: int) -> BitWidths:
+            return dict.fromkeys(self._tensors, min(bits, self._max_bits))
+
+        if failed:
+            wider = {tensor: min(bits + 1, self._max_bits) for tensor, bits in failed.items()}
+            if accept(wider):
+                return narrow(wider, accept, [partial(_lowered, group, 1) for group in self.groups])
+        candidates = [uniform(bits) for bits in range(2, self._max_bits)]
+        bits = 2 + bisect_first(candidates, accept)
+        log.info("  %d bits everywhere keep the model's answers; narrowing each part", bits)
+        # A spare bit in the cheap tensors lets the costly ones, which go first, be narrower.
+        start = uniform(bits + 1 if accept(uniform(bits + 1)) else bits)
+        # Strides of two bits save trials where a tensor needs far fewer than the others.
+        moves = [partial(_lowered, group, stride) for group in self.groups for stride in (2, 1)]
+        return narrow(start, accept, moves)
+
+
+def _lowered(group: Sequence[TensorName], stride: int, widths: BitWidths) -> Iterator[BitWidths]:
+    """Yield `widths` with the tensors of one `group` ever narrower, by `stride` bits at a time."""
+    min_bits = 1 if group[0].kind == "inputs" else 2
+    for bits in range(widths[group[0]] - stride, min_bits - 1, -stride):
+        yield widths | dict.fromkeys(group, bits)
+
+
+def _groups_by_cost(tensors: list[TensorName], stages: Sequence[SourceStage]) -> list[list[TensorName]]:
+    """Order the tensors by how many products each takes part in, the costliest first."""
+    if len(tensors) > _MAX_SEPARATE_TENSORS:
+        kinds = "weights", "inputs", "values"
+        groups = [[tensor for tensor in tensors if tensor.kind == kind] for kind in kinds]
+        return [group for group in groups if group]
+    products = [*(int(np.count_nonzero(stage.weights)) for stage in stages), 0]
+
+    def priority(tensor: TensorName) -> tuple[int, bool]:
+        consumer = tensor.stage + 1 if tensor.kind == "values" else tensor.stage
+        return -products[consumer], tensor.kind != "weights"
+
+    return [[tensor] for tensor in sorted(tensors, key=priority)]

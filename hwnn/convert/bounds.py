@@ -13,16 +13,15 @@ import numpy as np
 
 from hwnn.convert.source import (
     Box,
-    Mask,
     Nonlinearity,
-    Reals,
     SourceActivation,
-    SourceLayer,
     SourceQuantiser,
+    SourceStage,
     count_weights,
     run,
 )
 from hwnn.errors import HwnnError
+from hwnn.train.arrays import Mask, Reals
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TINY = float(np.finfo(float).tiny)
@@ -53,14 +52,14 @@ _SMOOTHING = 0.2, 2, 0.5, 0.05, 0
 _PRODUCTS_PER_STEP = 2**26
 
 
-def propagate(stage: SourceLayer, inputs: Box) -> Box:
+def propagate(stage: SourceStage, inputs: Box) -> Box:
     """Bound a stage's sums by interval arithmetic."""
     middle = stage.sums((inputs.low + inputs.high) / 2)
-    radius = SourceLayer(np.abs(stage.weights), np.zeros(1)).sums(inputs.width / 2)
+    radius = SourceStage(np.abs(stage.weights), np.zeros(1)).sums(inputs.width / 2)
     return Box(middle - radius, middle + radius)
 
 
-def output_range(stage: SourceLayer, sums: Box) -> Box:
+def output_range(stage: SourceStage, sums: Box) -> Box:
     """Return the range of a stage's outputs. The activation is sampled, as it need not be monotonic."""
     if stage.activation is None:
         return sums
@@ -97,7 +96,7 @@ class Relaxation:
     The range of the `inputs` is split into as many boxes as the work allows, and each is bounded separately.
     """
 
-    def __init__(self, stages: Sequence[SourceLayer], inputs: Box) -> None:
+    def __init__(self, stages: Sequence[SourceStage], inputs: Box) -> None:
         self._stages = stages
         passes = _MAX_WORK // _work_per_pass(stages)
         self._slope_steps = _SLOPE_STEPS[: max(passes - 1, 0)]
@@ -119,7 +118,7 @@ class Relaxation:
         return Box(sums.low.min(axis=0), sums.high.max(axis=0))
 
     def accept(self, sums: Box) -> None:
-        """Assume that the stage's sums lie within `sums`. If that is narrower, later bounds rest on it."""
+        """Assume that the stage's sums lie within `sums`. If that is narrower, later bounds depend on it."""
         stage = self._stages[len(self._lines)]
         within = Box(self._sums.low.clip(*sums), self._sums.high.clip(*sums))
         self._lines.append(_relax(stage, within))
@@ -171,17 +170,17 @@ class Relaxation:
         return improved
 
 
-def _directions(stage: SourceLayer) -> Reals:
+def _directions(stage: SourceStage) -> Reals:
     """Return the vectors to maximise along, one per row: each neuron's negated weights, then its weights."""
     return np.hstack([-stage.weights, stage.weights]).T
 
 
-def _backward(stage: SourceLayer, gradient: Reals) -> Reals:
+def _backward(stage: SourceStage, gradient: Reals) -> Reals:
     """Turn a gradient with respect to a stage's sums into one with respect to its inputs."""
     return gradient * stage.weights if stage.elementwise else gradient @ stage.weights.T
 
 
-def _work_per_pass(stages: Sequence[SourceLayer]) -> int:
+def _work_per_pass(stages: Sequence[SourceStage]) -> int:
     work = _WORK_PER_SAMPLING * sum(len(stage.bias) for stage in stages)
     per_direction = _WORK_PER_LINE * len(stages[0].weights)
     for index, stage in enumerate(stages):
@@ -191,7 +190,7 @@ def _work_per_pass(stages: Sequence[SourceLayer]) -> int:
     return work
 
 
-def _split(inputs: Box, first: SourceLayer, splits: int) -> Box:
+def _split(inputs: Box, first: SourceStage, splits: int) -> Box:
     """Cover `inputs` with boxes, one per row. Each split halves the input that moves the first sums most."""
     effects = inputs.width * np.abs(first.weights).reshape(len(first.weights), -1).sum(axis=1)
     low = np.array([inputs.low], float)
@@ -205,7 +204,7 @@ def _split(inputs: Box, first: SourceLayer, splits: int) -> Box:
     return Box(low, high)
 
 
-def _relax(stage: SourceLayer, sums: Box) -> _LinearBounds:
+def _relax(stage: SourceStage, sums: Box) -> _LinearBounds:
     """Return lines that enclose the stage's activation over `sums`."""
     activation = stage.activation or np.positive
     low, high = sums
@@ -252,7 +251,7 @@ class SumBounds(NamedTuple):
 
 
 def find_bounds(
-    stages: Sequence[SourceLayer], inputs: Box, rows: Reals, rng: np.random.Generator
+    stages: Sequence[SourceStage], inputs: Box, rows: Reals, rng: np.random.Generator
 ) -> SumBounds:
     """Bound every sum for all inputs within `inputs`. The search for extremes starts from `rows`."""
     relaxation = Relaxation(stages, inputs)
@@ -267,7 +266,7 @@ def find_bounds(
             extreme_rows.append(points)
             activation = stage.activation
             if isinstance(activation, SourceActivation) and not activation.saturates and not is_exact:
-                cut = _affordable(activation, sums, found)
+                cut = _range_for_format(activation, sums, found)
                 unproven += int((cut.width < sums.width).sum())
                 sums = cut
             is_exact = False
@@ -276,7 +275,7 @@ def find_bounds(
     return SumBounds(ranges, np.vstack(extreme_rows), unproven)
 
 
-def _affordable(activation: SourceActivation, proven: Box, found: Box) -> Box:
+def _range_for_format(activation: SourceActivation, proven: Box, found: Box) -> Box:
     """Return the range that sets a format. A steep activation, such as an exponential, gets less margin."""
 
     def largest_output(margin: float) -> float:
@@ -301,7 +300,7 @@ def _with_margin(proven: Box, found: Box, margin: float) -> Box:
 
 
 def _search(
-    stages: Sequence[SourceLayer],
+    stages: Sequence[SourceStage],
     ranges: Sequence[Box],
     inputs: Box,
     rows: Reals,
@@ -342,7 +341,7 @@ def _search(
 
 
 def _outputs_and_gradient(
-    stages: Sequence[SourceLayer], blurs: Sequence[Reals], points: Reals, directions: Reals
+    stages: Sequence[SourceStage], blurs: Sequence[Reals], points: Reals, directions: Reals
 ) -> tuple[Reals, Reals]:
     """Return the outputs at each point, and the gradient of their dot product with that point's direction."""
     values = points

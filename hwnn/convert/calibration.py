@@ -12,15 +12,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.source import Box, Mask, Reals, SourceModel
+from hwnn.convert.source import Box, SourceModel
 from hwnn.convert.task import OutputTask, find_threshold
-from hwnn.data import DataTable, Field
-from hwnn.data.notes import note
+from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError
 from hwnn.spec import Column, Label, Network
+from hwnn.train.arrays import Mask, Reals, Rows
 from hwnn.train.columns import standardisation
 from hwnn.train.dataset import Dataset
-from hwnn.train.scaling import InputRange, Rows, Scaling, extents, shared_span, upper_fence
+from hwnn.train.scaling import InputRange, Scaling, extents, shared_span, upper_fence
 
 CALIBRATION_ROWS = 5000
 PROBE_ROWS = 5000
@@ -163,7 +163,7 @@ def _synthetic_rows(inputs: Box, count: int, rng: np.random.Generator) -> Reals:
     return np.asarray(inputs.low + positions * inputs.width)
 
 
-def prepare(
+def prepare_samples(
     task: OutputTask,
     table: DataTable,
     fields: Sequence[Field],
@@ -180,7 +180,9 @@ def prepare(
     source = task.source
     rows = _complete_rows(fields)
     labelled = _labelled_rows(rows, labels)
-    training, test = np.split(labelled, [np.searchsorted(labelled, table.test_start or len(table))])
+    is_training = labelled < (table.test_start or len(table))
+    training = labelled[is_training]
+    test = labelled[~is_training]
     if not len(training):
         raise HwnnError("every training row has a missing value; fill them in")
     names = [field.name for field in [*fields, *labels]]
@@ -249,7 +251,7 @@ def _complete_rows(fields: Sequence[Field]) -> Rows:
 def _labelled_rows(rows: Rows, labels: Sequence[Field]) -> Rows:
     known = np.ones(len(rows), bool)
     for field in filter(_can_have_gaps, labels):
-        known &= field.words()[1][rows] >= 0
+        known &= field.words().indices[rows] >= 0
     if not known.all():
         note(f"{(~known).sum():,} row(s) have no label, and count only for the agreement.")
     return rows[known]
@@ -313,7 +315,8 @@ def _input_spans(
     if not (pixels or keeps_levels):
         is_integer &= [_is_discrete(field, rows, has_stated_range=bool(stated)) for field in fields]
     # A constant column shows nothing, so it follows the other columns.
-    is_integer &= varies | (varies.any() and is_integer[varies].all())
+    others_are_integer = varies.any() and is_integer[varies].all()
+    is_integer &= varies | others_are_integer
     if stated:
         ends = np.column_stack(stated)
     has_integer_ends = ~(ends % 1).any(axis=1) & (np.ptp(ends, axis=1) < 2**24)

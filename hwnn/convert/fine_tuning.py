@@ -16,12 +16,14 @@ from msgspec.structs import replace
 from hwnn.convert.agreement import Agreement, AgreementCheck
 from hwnn.convert.bounds import propagate
 from hwnn.convert.calibration import Samples, in_blocks
-from hwnn.convert.source import RELU, SIGMOID, TANH, Box, SourceLayer, run
-from hwnn.data.notes import note
+from hwnn.convert.source import RELU, SIGMOID, TANH, Box, SourceStage, run
+from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_FORMAT_BITS
-from hwnn.spec import Format, Linear, Network, Relu
+from hwnn.model import to_values
+from hwnn.spec import Format, Linear, Network, Relu, code_limits
 from hwnn.spec.encoding import offsets_and_scales
+from hwnn.train.arrays import Floats
 from hwnn.train.class_weights import with_class_weights
 from hwnn.train.dataset import Dataset
 from hwnn.train.distillation import fine_tune
@@ -31,7 +33,6 @@ from hwnn.train.model_selection import ModelSelection
 from hwnn.train.pruning import train_for_size
 from hwnn.train.quantise import NARROWEST, Widths, as_network, quantised
 from hwnn.train.result import TrainingResult
-from hwnn.train.scaling import Floats
 from hwnn.train.width_search import lower_field, narrow
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ _MAX_LOGIT_SPREAD = 8
 
 
 def distil(
-    stages: Sequence[SourceLayer],
+    stages: Sequence[SourceStage],
     samples: Samples,
     name: str,
     max_cells: int,
@@ -60,7 +61,7 @@ def distil(
     return train_for_size(dataset, name, max_cells, rng, teacher=_teacher_outputs(stages, dataset))
 
 
-def _teacher_outputs(stages: Sequence[SourceLayer], dataset: Dataset) -> Floats:
+def _teacher_outputs(stages: Sequence[SourceStage], dataset: Dataset) -> Floats:
     """Return the model's outputs for every row: standardised values, or logits at a usable temperature."""
     outputs = in_blocks(lambda rows: run(stages, rows), dataset.fields, np.arange(len(dataset.truth)))
     if not dataset.classes:
@@ -74,7 +75,7 @@ def _teacher_outputs(stages: Sequence[SourceLayer], dataset: Dataset) -> Floats:
     return np.asarray(outputs * wanted_spread / spread, np.float32)
 
 
-def check_tunable(stages: Sequence[SourceLayer]) -> None:
+def check_tunable(stages: Sequence[SourceStage]) -> None:
     """Raise `HwnnError` unless the model is a multilayer perceptron of a kind that hwnn can train."""
     activations = {stage.activation for stage in stages[:-1]}
     if len(activations) > 1 or not activations <= {RELU, SIGMOID, TANH} or stages[-1].elementwise:
@@ -86,7 +87,7 @@ def check_tunable(stages: Sequence[SourceLayer]) -> None:
 
 def fine_tuned(
     start: Network,
-    stages: Sequence[SourceLayer],
+    stages: Sequence[SourceStage],
     samples: Samples,
     check: AgreementCheck,
     rng: np.random.Generator,
@@ -135,25 +136,24 @@ def fine_tuned(
 
 
 def _without_clamping(network: Network) -> Network:
-    """Widen the formats that training chose for its rows to hold all that any input reaches."""
+    """Widen the output formats, which training chose for its own rows, so that no input makes one clamp."""
     layers: list[Any] = list(network.layers)
-    low = np.array([q.min_code * q.step for q in network.input_formats])
-    high = np.array([q.max_code * q.step for q in network.input_formats])
-    values = Box(low, high)
+    values = Box(*to_values(code_limits(network.input_formats), network.input_formats))
     for index, layer in enumerate(neuron_layers(network)):
         if not isinstance(layer.activation, Relu | Linear):
             return network
-        sums = propagate(SourceLayer(np.array(layer.weights).T, np.array(layer.bias)), values)
+        sums = propagate(SourceStage(np.array(layer.weights).T, np.array(layer.bias)), values)
         signed = isinstance(layer.activation, Linear)
         values = sums if signed else Box(RELU(sums.low), RELU(sums.high))
         trained = layer.output_formats[0]
-        integer_bits = math.frexp(np.abs(values).max() + trained.step)[1] + signed
+        _, magnitude_bits = math.frexp(np.abs(values).max() + trained.step)
+        integer_bits = magnitude_bits + 1 if signed else magnitude_bits
         fraction_bits = min(trained.fraction_bits, MAX_FORMAT_BITS - integer_bits)
         layers[index] = replace(layer, output_format=str(Format(signed, integer_bits, fraction_bits)))
     return replace(network, layers=tuple(layers))
 
 
-def _as_mlp(stages: Sequence[SourceLayer], dataset: Dataset) -> Mlp:
+def _as_mlp(stages: Sequence[SourceStage], dataset: Dataset) -> Mlp:
     """Return the same function as a trainable network, from the data set's scaled inputs to its targets."""
     low, step = dataset.scaling.units()
     stages = [stages[0].after(step, low), *stages[1:]]
@@ -161,10 +161,10 @@ def _as_mlp(stages: Sequence[SourceLayer], dataset: Dataset) -> Mlp:
     if dataset.classes:
         # Only differences between scores matter, so of two classes the first needs no weights.
         weights = last.weights - last.weights[:, :1] if len(last.bias) == 2 else last.weights
-        stages[-1] = SourceLayer(weights, last.bias - last.bias[0])
+        stages[-1] = SourceStage(weights, last.bias - last.bias[0])
     else:
         offsets, scales = offsets_and_scales(dataset.labels)
-        stages[-1] = SourceLayer(last.weights * scales, (last.bias - offsets) * scales)
+        stages[-1] = SourceStage(last.weights * scales, (last.bias - offsets) * scales)
     activation: Any = stages[0].activation or RELU
     centre = dataset.inputs[dataset.training].mean(axis=0)
     return Mlp.from_layers([(stage.matrix, stage.bias) for stage in stages], activation.kind, centre)

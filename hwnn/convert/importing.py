@@ -14,23 +14,20 @@ from threadpoolctl import threadpool_limits
 from hwnn._util.files import StrPath, check_not_input
 from hwnn._util.progress import step
 from hwnn.convert import fine_tuning
-from hwnn.convert.agreement import Agreement, AgreementCheck, check_for
-from hwnn.convert.assembly import Assembler
+from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
+from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
-from hwnn.convert.calibration import Samples, mark_integer_columns, prepare, synthetic_table
-from hwnn.convert.diagnostics import answer_warning, range_warning
+from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
 from hwnn.convert.matrices import read_matrices
-from hwnn.convert.result import ImportResult
+from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
-from hwnn.convert.source import Box, Reals, SourceLayer, SourceModel, SourceQuantiser
+from hwnn.convert.source import Box, SourceModel, SourceQuantiser, SourceStage
 from hwnn.convert.task import OutputTask, find_classes, find_fields
-from hwnn.convert.width_search import narrowest
-from hwnn.data import Data, read
-from hwnn.data.notes import collect_notes, note
+from hwnn.data import Data, collect_notes, note, read
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network, save
+from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice
 from hwnn.train.evaluation import shape
 from hwnn.train.options import checked_cells, checked_output, checked_task, listed
@@ -103,12 +100,12 @@ def import_model(
     output
         The file in which to save the network, if the import passes.
     force
-        Allow `output` to replace a file that it otherwise would not.
+        Replace `output` even if it is not an unedited file from hwnn.
 
     Returns
     -------
     ImportResult
-        Too much disagreement raises nothing: the result has `passed` false.
+        If the network disagrees too much with the model, `passed` is False and it is not saved.
 
     Raises
     ------
@@ -141,12 +138,12 @@ def import_model(
         with at(table.source):
             fields, labels = find_fields(table, source, label)
             problem = OutputTask(source, offset, scale, find_classes(source, labels, task, class_names))
-            problem, samples, warnings = prepare(
+            problem, samples, warnings = prepare_samples(
                 problem, table, fields, labels, stated, synthetic=data is None
             )
 
         stages = problem.stages
-        check = check_for(problem, stages, samples, limit, rng)
+        check = choose_check(problem, stages, samples, limit, rng)
         if max_cells is None:
             lossless = max_loss is None and _can_be_exact(stages, problem)
             network, agreement = _quantise(
@@ -159,7 +156,7 @@ def import_model(
             agreement = check.student_agreement(network) if max_loss is None else check.agreement(network)
             cells = student.cells
         network = mark_integer_columns(network, source, samples.dataset.scaling.spans)
-        result = _result(network, agreement, problem, samples, warnings, labelled=bool(labels))
+        result = measure_import(network, agreement, problem, samples, warnings, labelled=bool(labels))
 
     has_limit = cells is None or max_loss is not None
     result = replace(result, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes))
@@ -197,12 +194,13 @@ def _read_source(
         return read_onnx(paths[0] if is_onnx_file else model, None if head is None else listed(head))
 
 
-def _can_be_exact(stages: Sequence[SourceLayer], task: OutputTask) -> bool:
+def _can_be_exact(stages: Sequence[SourceStage], task: OutputTask) -> bool:
     """Whether there are quantisers, and no float activation comes before one, or before the winner."""
     is_quantiser = [isinstance(stage.activation, SourceQuantiser) for stage in stages[:-1]]
     if task.classes:
         return any(is_quantiser) and all(is_quantiser)
-    return any(is_quantiser) and is_quantiser == sorted(is_quantiser, reverse=True)
+    quantisers_come_first = is_quantiser == sorted(is_quantiser, reverse=True)
+    return any(is_quantiser) and quantisers_come_first
 
 
 def _quantise(
@@ -216,7 +214,7 @@ def _quantise(
     fine_tune: bool,
 ) -> tuple[Network, Agreement]:
     """Give the source model's own layers the narrowest formats that pass the `check`."""
-    stages: Sequence[SourceLayer] = task.stages
+    stages: Sequence[SourceStage] = task.stages
     if fine_tune:
         fine_tuning.check_tunable(stages)
     near_the_data = samples.interpolated(rng.choice(samples.rows, _SEARCH_ROWS // 2), rng)
@@ -235,40 +233,6 @@ def _quantise(
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
     tuned = fine_tuning.fine_tuned(network, stages, samples, check, rng) if fine_tune else None
     return tuned or (network, agreement)
-
-
-def _result(
-    network: Network,
-    agreement: Agreement,
-    task: OutputTask,
-    samples: Samples,
-    warnings: Sequence[str],
-    *,
-    labelled: bool,
-) -> ImportResult:
-    """Add the diagnostics and the scores on the labels, which use the test rows if the data has any."""
-    dataset = samples.dataset
-    rows = dataset.scored
-    expected = samples.answers[np.searchsorted(samples.rows, rows)]
-    scores: dict[str, Any] = {}
-    if labelled:
-        codes, _ = encode_fields(network, samples.table_fields(rows))
-        actual = Prediction(network, Model(network)(codes)).values
-        metric = "accuracy" if task.classes else "rmse"
-        scores = {
-            metric: dataset.score(actual, rows),
-            f"source_{metric}": dataset.score(expected, rows),
-            "baseline": dataset.baseline(rows),
-            "scored_rows": f"{len(rows):,} {'test' if len(dataset.held_out) else 'labelled'} rows",
-        }
-    diagnostics = range_warning(samples), answer_warning(task, dataset, expected, labelled=labelled)
-    return ImportResult(
-        network,
-        clamped=samples.values_out_of_range(),
-        warnings=(*warnings, *filter(None, diagnostics)),
-        **agreement._asdict(),
-        **scores,
-    )
 
 
 def _model_paths(model: Any) -> list[Path]:

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from hwnn.convert.simplification import StageChain
-from hwnn.convert.source import RELU, SIGMOID, TANH, Reals, SourceModel, check_bytes, check_weights
-from hwnn.data import read
+from hwnn.convert.source import RELU, SIGMOID, TANH, SourceModel, check_bytes, check_weights
+from hwnn.data import note, read
 from hwnn.data.arrays import load_arrays
-from hwnn.data.notes import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_IMPORTED_LAYERS
 from hwnn.spec import Linear, Step
+from hwnn.train.arrays import Reals
 from hwnn.train.mlp import softmax
 from hwnn.train.options import choice, listed
 
@@ -110,8 +110,8 @@ def _read_file(path: Path) -> NamedArrays:
             return _named_arrays(load_arrays(path.read_bytes(), path.stem))
     fields = read(path).fields
     with at(path):
-        if len(fields) > 1 and (fields[0].is_named_id or fields[0].parse()[1].all()):
-            fields = fields[1:]  # The rows' names.
+        if len(fields) > 1 and fields[0].holds_row_names:
+            fields = fields[1:]
         matrix = np.column_stack([field.numbers() for field in fields])
         if np.isnan(matrix).any():
             row, column = np.argwhere(np.isnan(matrix))[0].tolist()

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.source import SIGMOID, TANH, Reals, SourceActivation, SourceLayer, SourceQuantiser
+from hwnn.convert.source import SIGMOID, TANH, SourceActivation, SourceQuantiser, SourceStage
 from hwnn.convert.thresholds import quantiser_layer, representable
 from hwnn.limits import MAX_SMOOTH_FRACTION_BITS, MAX_TABLE_POINTS
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
+from hwnn.train.arrays import Reals
 from hwnn.train.mlp import rounded
-from hwnn.train.partial_networks import dense, model_of
-from hwnn.train.quantise import best_format, covering_format
+from hwnn.train.quantise import best_format, covering_format, dense, model_of
 
 # Errors are compensated within blocks of this many inputs, which bounds the size of the Hessian.
 _BLOCK_INPUTS = 1024
@@ -43,7 +43,7 @@ class CalibrationData:
     def __init__(self, codes: Any, formats: tuple[Format, ...]) -> None:
         self.codes = codes
         self.formats = formats
-        self.steps = np.array([q.step for q in formats])
+        self.steps = np.array([stored.step for stored in formats])
         self.mean = codes.mean(axis=0) * self.steps
         self._compensations: dict[int, Reals] = {}
 
@@ -95,7 +95,7 @@ class LayerPrecision(NamedTuple):
 
 
 def round_stage(
-    stage: SourceLayer, inputs: CalibrationData, sums: SumStatistics, precision: LayerPrecision
+    stage: SourceStage, inputs: CalibrationData, sums: SumStatistics, precision: LayerPrecision
 ) -> tuple[Dense, Reals]:
     """Quantise a `stage`. Returns the layer, and the scales by which its outputs become the stage's."""
     function = stage.activation
@@ -128,7 +128,7 @@ def round_stage(
     return dense(weights, _round_to(bias, output.step / 4), activation, output), scales
 
 
-def _weight_scales(stage: SourceLayer, precision: LayerPrecision) -> Reals:
+def _weight_scales(stage: SourceStage, precision: LayerPrecision) -> Reals:
     """Return each neuron's scale, such that the largest weight fills its format."""
     largest = np.abs(stage.matrix).max(axis=0)
     has_own_scale = (largest > 0) & (not precision.per_tensor)
@@ -137,7 +137,7 @@ def _weight_scales(stage: SourceLayer, precision: LayerPrecision) -> Reals:
 
 
 def _relu_scales(
-    stage: SourceLayer,
+    stage: SourceStage,
     relu: SourceActivation,
     inputs: CalibrationData,
     sums: SumStatistics,
@@ -152,11 +152,11 @@ def _relu_scales(
     if precision.per_tensor or not peaks.any():
         typical_peak = peaks.max()
     else:  # A neuron that is mostly bias does not set the format.
-        capped = np.minimum(peaks, _MOSTLY_BIAS * sum(2.0**q.integer_bits for q in inputs.formats))
+        capped = np.minimum(peaks, _MOSTLY_BIAS * sum(2.0**stored.integer_bits for stored in inputs.formats))
         typical_peak = np.median(capped[peaks > 0])
     magnitude_bits = _exponent(typical_peak)
     signed = relu.clip is None
-    integer_bits = magnitude_bits + signed
+    integer_bits = magnitude_bits + 1 if signed else magnitude_bits
     if not precision.per_tensor:
         scales = scales * np.maximum(peaks / 2.0**magnitude_bits, 1)
     return scales, Format(signed, integer_bits, precision.value_bits - integer_bits)

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert.simplification import StageChain
-from hwnn.convert.source import RELU, SIGMOID, TANH, Reals, SourceModel
+from hwnn.convert.source import RELU, SIGMOID, TANH, SourceModel
 from hwnn.data import number_name
 from hwnn.errors import HwnnError, at
+from hwnn.train.arrays import Reals
 
 _ACTIVATIONS = {"relu": RELU, "logistic": SIGMOID, "tanh": TANH}
 _SUPPORTED = (
@@ -75,7 +76,7 @@ def _apply_estimator(chain: StageChain, estimator: Any) -> StageChain:
         is_multilabel = estimator.out_activation_ == "logistic" and estimator.n_outputs_ > 1
         if is_multilabel or estimator.out_activation_ == "exp":
             raise HwnnError(
-                "multilabel and Poisson outputs are not supported; fit one class a row, or values"
+                "multilabel and Poisson outputs are not supported; fit one class per row, or values"
             )
         for index, layer in enumerate(zip(estimator.coefs_, estimator.intercepts_, strict=True)):
             if index and estimator.activation != "identity":

@@ -20,17 +20,17 @@ from hwnn.convert.source import (
     TANH,
     Box,
     Nonlinearity,
-    Reals,
     SourceActivation,
-    SourceLayer,
     SourceQuantiser,
+    SourceStage,
     check_weights,
     count_weights,
     leaky_relu,
 )
-from hwnn.data.notes import note
+from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_IMPORTED_LAYERS
+from hwnn.train.arrays import Reals
 
 # Exporters write the largest float for a bound that is absent.
 _NO_BOUND = 1e30
@@ -47,34 +47,34 @@ class StageChain:
 
     Attributes
     ----------
-    closed : tuple of SourceLayer
+    closed : tuple of SourceStage
         The stages so far that end in an activation.
-    open : SourceLayer
+    open : SourceStage
         The linear stage that follows them. It absorbs linear operations until an activation closes it.
     """
 
-    closed: tuple[SourceLayer, ...]
-    open: SourceLayer
+    closed: tuple[SourceStage, ...]
+    open: SourceStage
 
     @classmethod
-    def start(cls, size: int, closed: tuple[SourceLayer, ...] = ()) -> "StageChain":
+    def start(cls, size: int, closed: tuple[SourceStage, ...] = ()) -> "StageChain":
         """Return the `size` outputs of the `closed` stages, or else the model's inputs."""
         if len(closed) > MAX_IMPORTED_LAYERS:
             raise HwnnError(f"the model is too deep; import one of at most {MAX_IMPORTED_LAYERS} layers")
         check_weights(count_weights(closed))
-        return cls(closed, SourceLayer(np.ones(size), np.zeros(size)))
+        return cls(closed, SourceStage(np.ones(size), np.zeros(size)))
 
     @property
     def size(self) -> int:
         return len(self.open.bias)
 
     @property
-    def stages(self) -> tuple[SourceLayer, ...]:
+    def stages(self) -> tuple[SourceStage, ...]:
         return *self.closed, self.open
 
     def scaled(self, gain: Any = 1, shift: Any = 0) -> "StageChain":
         """Return `gain * x + shift`, element by element."""
-        return StageChain(self.closed, SourceLayer(self.open.weights * gain, self.open.bias * gain + shift))
+        return StageChain(self.closed, SourceStage(self.open.weights * gain, self.open.bias * gain + shift))
 
     def weighted(self, weights: Any, bias: Any = 0) -> "StageChain":
         """Return `x @ weights + bias`."""
@@ -82,14 +82,14 @@ class StageChain:
         weights = np.asarray(weights, float)
         check_weights(len(first.weights) * weights.shape[1])
         product = first.weights[:, None] * weights if first.elementwise else first.weights @ weights
-        return StageChain(self.closed, SourceLayer(product, first.bias @ weights + bias))
+        return StageChain(self.closed, SourceStage(product, first.bias @ weights + bias))
 
     def gathered(self, indices: NDArray[Any]) -> "StageChain":
         """Return `x[indices]`."""
         if np.array_equal(indices, np.arange(self.size)):
             return self
         check_weights(len(self.open.weights) * len(indices))
-        return StageChain(self.closed, SourceLayer(self.open.matrix[:, indices], self.open.bias[indices]))
+        return StageChain(self.closed, SourceStage(self.open.matrix[:, indices], self.open.bias[indices]))
 
     def through(self, activation: Nonlinearity) -> "StageChain":
         """Return `activation(x)`. A clip next to a quantiser only removes levels, so the two are fused."""
@@ -106,7 +106,7 @@ class StageChain:
                 return self._reopened().through(clipped).scaled(1, round(shift))
             if clipped:
                 return self._reopened().through(clipped).scaled(gain, shift)
-        stage = SourceLayer(self.open.weights, self.open.bias, activation)
+        stage = SourceStage(self.open.weights, self.open.bias, activation)
         return StageChain.start(self.size, (*self.closed, stage))
 
     def clipped(self, low: Any, high: Any) -> "StageChain":
@@ -187,9 +187,8 @@ def _clipped_quantiser(
     bounds: tuple[float, float] | None
     if isinstance(following, SourceQuantiser):
         keeps_grid = abs(gain - 1) < 1e-12 and abs(shift - round(shift)) < 1e-9
-        bounds = (
-            (following.low, following.high) if keeps_grid and following.rounding == "convergent" else None
-        )
+        only_clips = keeps_grid and following.rounding == "convergent"
+        bounds = (following.low, following.high) if only_clips else None
     else:
         bounds = following.clip
     if bounds is None:
@@ -206,7 +205,7 @@ def joined(branches: Sequence[StageChain]) -> StageChain:
     Where the branches have different layers, those at one depth must have the same activation. A shorter
     branch is carried through the others' layers, as x = relu(x) - relu(-x).
     """
-    shared: tuple[SourceLayer, ...] = ()
+    shared: tuple[SourceStage, ...] = ()
     for at_depth in zip(*(branch.closed for branch in branches), strict=False):
         if len(set(at_depth)) > 1:
             break
@@ -222,7 +221,7 @@ def joined(branches: Sequence[StageChain]) -> StageChain:
                 size = chains[index].size
                 both_signs = _two_identities(size, -1)
                 chains[index] = chains[index].weighted(both_signs)
-                stages[0] = SourceLayer(both_signs.T / _odd_slope(activation), np.zeros(size))
+                stages[0] = SourceStage(both_signs.T / _odd_slope(activation), np.zeros(size))
         layer = _side_by_side(chains).through(activation)
         ends = np.cumsum([chain.size for chain in chains])
         chains = [
@@ -257,7 +256,7 @@ def _side_by_side(chains: Sequence[StageChain]) -> StageChain:
     bias = np.hstack([chain.open.bias for chain in chains])
     is_square = len(weights) == len(bias)
     is_diagonal = is_square and np.count_nonzero(weights) == np.count_nonzero(weights.diagonal())
-    return StageChain(chains[0].closed, SourceLayer(weights.diagonal() if is_diagonal else weights, bias))
+    return StageChain(chains[0].closed, SourceStage(weights.diagonal() if is_diagonal else weights, bias))
 
 
 def _common_activation(activations: Sequence[Nonlinearity | None]) -> Nonlinearity:
@@ -282,8 +281,8 @@ def _odd_slope(activation: Nonlinearity) -> float:
 
 
 def without_dead_neurons(
-    stages: Sequence[SourceLayer], ranges: Sequence[Box]
-) -> tuple[list[SourceLayer], list[Box]]:
+    stages: Sequence[SourceStage], ranges: Sequence[Box]
+) -> tuple[list[SourceStage], list[Box]]:
     """Return stages that compute the same over the input range, and the `ranges` of the sums that remain.
 
     A neuron is dead if its output is constant, or if no later neuron depends on it. Its constant joins the
@@ -302,28 +301,29 @@ def without_dead_neurons(
             live = np.asarray((effects > _NEGLIGIBLE * ranges[index + 1].width).any(axis=1))
             constants = np.where(live, 0, (outputs.low + outputs.high) / 2)
             weights = np.where(live[:, None], following.weights, 0)
-            live[0] |= not live.any()  # A layer needs a neuron.
-            stages[index + 1] = SourceLayer(weights[live], following.sums(constants), following.activation)
-            stage = SourceLayer(stage.weights[:, live], stage.bias[live], stage.activation)
+            if not live.any():
+                live[0] = True  # A layer needs a neuron.
+            stages[index + 1] = SourceStage(weights[live], following.sums(constants), following.activation)
+            stage = SourceStage(stage.weights[:, live], stage.bias[live], stage.activation)
             ranges[index] = Box(ranges[index].low[live], ranges[index].high[live])
             removed += int((~live).sum())
         if stage.activation is RELU:
             # A ReLU that never fires but must stay, such as an output, needs no weights and no bias.
             fires = ranges[index].high > 0
-            stage = SourceLayer(np.where(fires, stage.weights, 0), np.where(fires, stage.bias, 0), RELU)
+            stage = SourceStage(np.where(fires, stage.weights, 0), np.where(fires, stage.bias, 0), RELU)
         stages[index] = stage
     if removed:
         note(f"Removed {removed:,} neuron(s) that change no output within the input range.")
     return stages, ranges
 
 
-def without_dead_classes(scores: SourceLayer, sums: Box) -> SourceLayer:
+def without_dead_classes(scores: SourceStage, sums: Box) -> SourceStage:
     """Give each class that can never win, such as a masked one, a constant score just below the winner's."""
     floor = sums.low.max()
     can_win = sums.high >= floor
     if scores.elementwise or can_win.all():
         return scores
     if can_win.sum() == 1:
-        return SourceLayer(np.zeros_like(scores.weights), np.where(can_win, 0.0, -1.0))
+        return SourceStage(np.zeros_like(scores.weights), np.where(can_win, 0.0, -1.0))
     below = -(sums.width[can_win].max() or 1) / 4
-    return SourceLayer(np.where(can_win, scores.weights, 0), np.where(can_win, scores.bias - floor, below))
+    return SourceStage(np.where(can_win, scores.weights, 0), np.where(can_win, scores.bias - floor, below))

@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES, MAX_IMPORTED_WEIGHTS, MAX_MODEL_BYTES, MAX_TRAINING_INPUTS
 from hwnn.spec import Ramp, Relu, Sigmoid, Tanh
-
-Reals = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+from hwnn.train.arrays import Reals
 
 FLOAT32_EPSILON = 2.0**-23
 # Coarser than a float64's step, as folding offsets and scales into the weights cancels some digits.
@@ -104,7 +102,7 @@ def leaky_relu(leak: float) -> SourceActivation:
 
 
 @dataclass(frozen=True, eq=False)
-class SourceLayer:
+class SourceStage:
     """One stage, which computes `activation(inputs @ weights + bias)`.
 
     Attributes
@@ -131,9 +129,9 @@ class SourceLayer:
         return self.elementwise and not (np.ptp(self.weights) or np.ptp(self.bias))
 
     @property
-    def linear(self) -> "SourceLayer":
+    def linear(self) -> "SourceStage":
         """The same weighted sums, with no activation."""
-        return SourceLayer(self.weights, self.bias)
+        return SourceStage(self.weights, self.bias)
 
     @property
     def matrix(self) -> Reals:
@@ -151,11 +149,11 @@ class SourceLayer:
         sums = self.sums(inputs)
         return self.activation(sums) if self.activation else sums
 
-    def after(self, gain: Any, shift: Any) -> "SourceLayer":
+    def after(self, gain: Any, shift: Any) -> "SourceStage":
         """Fold a scaling of the inputs into the stage: the result maps x to `self(gain * x + shift)`."""
         gain = np.broadcast_to(gain, len(self.weights))
         shift = np.broadcast_to(shift, len(self.weights))
-        return SourceLayer((self.weights.T * gain).T, self.sums(shift), self.activation)
+        return SourceStage((self.weights.T * gain).T, self.sums(shift), self.activation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +162,7 @@ class SourceModel:
 
     Attributes
     ----------
-    stages : tuple of SourceLayer
+    stages : tuple of SourceStage
         Every stage but the last has an activation.
     run : callable
         Runs the original model without using `stages`, so that the final check also checks the reader.
@@ -183,7 +181,7 @@ class SourceModel:
         The relative precision of the model's arithmetic.
     """
 
-    stages: tuple[SourceLayer, ...]
+    stages: tuple[SourceStage, ...]
     run: Callable[[Reals], NDArray[Any]]
     is_classifier: bool = False
     classes: tuple[str, ...] | None = None
@@ -217,14 +215,14 @@ class SourceModel:
         return self.stages[0].elementwise and isinstance(self.stages[0].activation, SourceQuantiser)
 
 
-def run(stages: Sequence[SourceLayer], inputs: Any) -> Reals:
+def run(stages: Sequence[SourceStage], inputs: Any) -> Reals:
     """Apply `stages` in order to rows of `inputs`."""
     for stage in stages:
         inputs = stage(inputs)
     return np.asarray(inputs)
 
 
-def count_weights(stages: Sequence[SourceLayer]) -> int:
+def count_weights(stages: Sequence[SourceStage]) -> int:
     """Count the stored weights, zeros included."""
     return sum(stage.weights.size for stage in stages)
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.convert.simplification import StageChain
-from hwnn.convert.source import SIGMOID, Reals, SourceLayer, SourceModel
-from hwnn.data import DataTable, Field
-from hwnn.data.notes import note
+from hwnn.convert.source import SIGMOID, SourceModel, SourceStage
+from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError
 from hwnn.model.encoding import match_fields
 from hwnn.spec import Column
+from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice, choose_task, find_labels
-from hwnn.train.partial_networks import BIT, stand_in
+from hwnn.train.quantise import BIT, placeholder_network
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class OutputTask:
     threshold: float = 0
 
     @property
-    def stages(self) -> tuple[SourceLayer, ...]:
+    def stages(self) -> tuple[SourceStage, ...]:
         """The stages from the data's units to the values, or to one score per class."""
         chain = StageChain(self.source.stages[:-1], self.source.stages[-1])
         if self.classes:
@@ -66,7 +66,7 @@ class OutputTask:
             if len(labels) != self.source.outputs:
                 raise HwnnError(
                     f"the model has {self.source.outputs} outputs, but the data has {len(labels)} label "
-                    "column(s); give one an output, --task classes, or --no-label"
+                    "column(s); give one per output, --task classes, or --no-label"
                 )
             return np.column_stack([label.numbers() for label in labels])
         if len(labels) > 1:
@@ -93,7 +93,9 @@ def find_fields(table: DataTable, source: SourceModel, label: LabelChoice) -> tu
     rest = DataTable(
         table.source, tuple(field for field in table.fields if field not in labels), tuple(labels)
     )
-    model = stand_in([BIT] * source.inputs, tuple(map(Column, names)) if names else None, source.outputs)
+    model = placeholder_network(
+        [BIT] * source.inputs, tuple(map(Column, names)) if names else None, source.outputs
+    )
     try:
         fields, labels = match_fields(model, rest, None)
     except HwnnError:
@@ -107,7 +109,7 @@ def find_fields(table: DataTable, source: SourceModel, label: LabelChoice) -> tu
     if label is None and not labels and len(unused) in (1, source.outputs):
         labels = unused
     for field in fields:
-        is_mostly_text = isinstance(field.content, str) and field.parse()[1].mean() > 0.5
+        is_mostly_text = isinstance(field.content, str) and field.parse().is_text.mean() > 0.5
         if is_mostly_text:
             raise HwnnError(
                 f"{field} is text, which the model cannot take; give --label {field.position} if it is "
@@ -157,9 +159,9 @@ def _classifies(source: SourceModel, labels: Sequence[Field], task: str | None, 
     if task == "classes" or source.is_classifier or is_named:
         return True
     if len(labels) == 1:
-        return source.outputs > 1 or (
-            len(labels[0].categories()) == 2 and choose_task(labels)[0] == "classes"
-        )
+        if source.outputs > 1:
+            return True
+        return len(labels[0].categories()) == 2 and choose_task(labels)[0] == "classes"
     if not labels and source.outputs > 1 and not source.heads:
         note("The outputs are taken to be values; --task classes picks the largest instead.")
     return False

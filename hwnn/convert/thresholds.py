@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.source import Reals, SourceLayer, SourceQuantiser, run
+from hwnn.convert.source import SourceQuantiser, SourceStage, run
 from hwnn.limits import MAX_TABLE_POINTS
-from hwnn.spec import ROUNDINGS, Activation, Dense, Format, Linear, Ramp, Step, Table
+from hwnn.spec import ROUNDINGS, Activation, Dense, Format, Linear, Ramp, Step, Table, code_limits
+from hwnn.train.arrays import Reals
 
 Integers = NDArray[np.int64]
 
@@ -83,18 +84,17 @@ def quantiser_layer(weights: Any, bias: Any, quantiser: SourceQuantiser) -> Dens
     return Dense(weights, activation, bias, str(output), rounding=mode)
 
 
-def threshold_layer(stage: SourceLayer, quantiser: SourceQuantiser, formats: tuple[Format, ...]) -> Dense:
+def threshold_layer(stage: SourceStage, quantiser: SourceQuantiser, formats: tuple[Format, ...]) -> Dense:
     """Return the layer that gives the same level as an elementwise `stage` does, for every input code.
 
     The stage takes the codes of inputs in `formats`. A batch norm's division and square root end up in
     integer thresholds, which become a comparison or the shortest line that steps up at each of them.
     """
-    steps = np.array([q.step for q in formats])
+    steps = np.array([stored.step for stored in formats])
     signs = np.sign(stage.weights)
     if 0 < quantiser.high - quantiser.low <= MAX_THRESHOLDS:
         # An input with a negative weight is negated, so that every level rises with its input.
-        code_limits = np.array([(q.min_code, q.max_code) for q in formats])
-        ends = np.sort(code_limits * signs[:, None]).astype(np.int64)
+        ends = np.sort((code_limits(formats) * signs).T).astype(np.int64)
         slopes = np.abs(stage.weights)
         thresholds = _thresholds(slopes, stage.bias, quantiser, ends)
         if (thresholds == thresholds[:, :1]).all():
@@ -153,15 +153,15 @@ def _line(thresholds: Integers, slope: float, ends: Integers, lowest: int) -> tu
     return None
 
 
-def lookup_layer(stage: SourceLayer, following: SourceLayer, formats: tuple[Format, ...]) -> Dense | None:
+def lookup_layer(stage: SourceStage, following: SourceStage, formats: tuple[Format, ...]) -> Dense | None:
     """Return one exact look-up table for an activation and a `following` quantiser, if few codes reach it."""
-    q = formats[0]
+    stored = formats[0]
     quantiser = following.activation
-    has_few_codes = len(set(formats)) == 1 and q.step == 1 and 2**q.width <= MAX_TABLE_POINTS
+    has_few_codes = len(set(formats)) == 1 and stored.step == 1 and 2**stored.width <= MAX_TABLE_POINTS
     if not (has_few_codes and stage.uniform and following.uniform and isinstance(quantiser, SourceQuantiser)):
         return None
-    codes = np.arange(q.min_code, q.max_code + 1.0)
-    one_element = [SourceLayer(s.weights[:1], s.bias[:1], s.activation) for s in (stage, following)]
+    codes = np.arange(stored.min_code, stored.max_code + 1.0)
+    one_element = [SourceStage(s.weights[:1], s.bias[:1], s.activation) for s in (stage, following)]
     table = Table(tuple(codes.tolist()), tuple(run(one_element, codes).tolist()), interpolate=False)
     identity: Any = np.eye(len(formats))
     return Dense(identity, table, output_format=str(integer_format(quantiser.low, quantiser.high)))

@@ -1,4 +1,10 @@
-"""Reading tables as people keep them, and the built-in data set. docs/data.md lists what is understood."""
+"""Reading data: text tables, workbooks and arrays, and the built-in digits. docs/data.md lists the forms.
+
+`read` returns a `DataTable` of `Field` columns, which `table` defines. `files` recognises a file's format,
+and passes it to `delimited`, `workbook` or `arrays`. `records` finds the header and the rows of data,
+`totals` drops a spreadsheet's sums, and `cells` parses numbers and words. `times` finds the rows' order in
+time. Whatever is skipped or assumed is reported through `notes`.
+"""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +20,7 @@ from hwnn.data.arrays import from_arrays, from_mapping
 from hwnn.data.cells import number_name
 from hwnn.data.files import read_file
 from hwnn.data.notes import collect_notes, note
-from hwnn.data.records import Reading
+from hwnn.data.records import ReadRequest
 from hwnn.data.table import DataTable, Field
 from hwnn.data.times import Times, find_times, holds_dates
 from hwnn.data.totals import without_totals
@@ -70,7 +76,7 @@ def read(
         return data
     if isinstance(data, str | os.PathLike):
         with at(data), step("Reading the data"):
-            return read_file(Reading(os.fspath(data), names, words, keep_empty))
+            return read_file(ReadRequest(os.fspath(data), names, words, keep_empty))
     with at("data"):
         if isinstance(data, Mapping):
             return from_mapping("data", data)

@@ -150,7 +150,7 @@ def _fields(values: Any) -> tuple[Field, ...]:
 
 
 def _column_names(frame: Any) -> list[str]:
-    """Those of a data frame, unless they only number its columns."""
+    """A data frame's column names, or none if they only number its columns."""
     names = list(getattr(frame, "columns", ()))
     return [tidy(str(name)) for name in names] if any(isinstance(name, str) for name in names) else []
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from hwnn.data.cells import decimal_mark, is_number
-from hwnn.data.records import Body, RawRecord, Reading, has_names, is_comment, usual_width
+from hwnn.data.records import Body, RawRecord, ReadRequest, has_names, is_comment, usual_width
 from hwnn.data.table import CELL_BREAK, DataTable, check_size
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_LINE_BYTES, MAX_TABLE_CELLS
@@ -123,12 +123,12 @@ def _score(records: list[RawRecord], names: Sequence[str], title_lines: int) -> 
     return any(has_names(record, names) for record in headers), score, -empty_cells
 
 
-def read_delimited(file: TextIO, content: bytes, reading: Reading) -> DataTable:
+def read_delimited(file: TextIO, content: bytes, request: ReadRequest) -> DataTable:
     """The table in a seekable text `file`, whose undecoded bytes are `content`."""
     sample = _sample(file)
-    separator = _find_separator(sample, reading.names)
+    separator = _find_separator(sample, request.names)
     top = list(separator.split(sample)) or list(separator.split(sample, strict=True))
-    body = Body(top, reading)
+    body = Body(top, request)
     heading = body.heading
     if len(content) > MAX_TABLE_CELLS:
         # Counting takes a second, whereas reading as far as the limit takes a minute.
@@ -142,7 +142,7 @@ def read_delimited(file: TextIO, content: bytes, reading: Reading) -> DataTable:
     open_ended = not heading.names and all(separator.leaves_open(sample[record.line - 1]) for record in rows)
     # Splitting at gaps has dropped the empty cells already.
     dropped = bool(separator.gap) or len(fields) < heading.width
-    return DataTable(reading.source, tuple(fields), open_ended=open_ended and dropped)
+    return DataTable(request.source, tuple(fields), open_ended=open_ended and dropped)
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -161,7 +161,8 @@ def _sample(file: TextIO) -> list[str]:
         if len(sample) == _MAX_SAMPLE_LINES:
             break
         sample.append(line)
-        filled += not line.isspace() and not line.startswith("#")
+        if not line.isspace() and not line.startswith("#"):
+            filled += 1
         size += len(line)
         is_enough = filled >= _MIN_SAMPLE_LINES and size >= _MIN_SAMPLE_CHARACTERS
         if is_enough or (filled > 3 and size > _MAX_SAMPLE_CHARACTERS):

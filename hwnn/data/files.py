@@ -14,14 +14,12 @@ import zlib
 from hwnn.data.arrays import read_numpy
 from hwnn.data.delimited import read_delimited
 from hwnn.data.notes import note
-from hwnn.data.records import Reading
+from hwnn.data.records import ReadRequest
 from hwnn.data.table import DataTable
 from hwnn.data.totals import without_totals
 from hwnn.data.workbook import read_workbook
 from hwnn.errors import HwnnError
-from hwnn.limits import (
-    MAX_DATA_FILE_BYTES,
-)
+from hwnn.limits import MAX_DATA_FILE_BYTES
 
 _READABLE = "give a table as CSV, .csv.gz, .xlsx, .npy or .npz"
 # Enough for any signature.
@@ -79,9 +77,9 @@ _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 
-def read_file(reading: Reading) -> DataTable:
+def read_file(request: ReadRequest) -> DataTable:
     """The table in a text file, a workbook or a NumPy file, any of which may be gzipped."""
-    with open(reading.source, "rb") as file:
+    with open(request.source, "rb") as file:
         _check_bytes(os.fstat(file.fileno()).st_size)
         content = file.read(MAX_DATA_FILE_BYTES + 1)
     _check_bytes(len(content))
@@ -89,17 +87,17 @@ def read_file(reading: Reading) -> DataTable:
         content = _gunzip(content)
     members = _zip_members(content) if content.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
     if content.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in members or ()):
-        return read_numpy(reading.source, content)
+        return read_numpy(request.source, content)
     if members is None:
         _refuse_binary(content)
         text = io.TextIOWrapper(io.BytesIO(content), find_encoding(content))
         _refuse_other_text(text.read(_HEAD_BYTES).removeprefix("\N{BYTE ORDER MARK}"))
-        table = read_delimited(text, content, reading)
+        table = read_delimited(text, content, request)
     elif any(name.endswith("workbook.xml") for name in members):
-        table = read_workbook(content, reading)
+        table = read_workbook(content, request)
     else:
         raise _unreadable_error(content)
-    return without_totals(table, reading.words, only_last=reading.keep_empty)
+    return without_totals(table, request.words, only_last=request.keep_empty)
 
 
 def _check_bytes(size: int) -> None:

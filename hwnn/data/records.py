@@ -23,7 +23,7 @@ _CHUNK_CELLS = 2**16
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadRequest:
     """A request to read a file: its path as `source`, and the other arguments of `hwnn.data.read`."""
 
     source: str
@@ -102,10 +102,10 @@ class Heading:
             cells = self._as_header(record)
             if cells and self._is_header(record, cells, first=not headers):
                 headers.append((record, cells))
-            elif not is_comment(record) and (
-                self._has_full_header(headers) or not self._is_title(record.cells)
-            ):
-                break
+            elif not is_comment(record):
+                is_title = not self._has_full_header(headers) and self._is_title(record.cells)
+                if not is_title:
+                    break
             self.start += 1
         self.header: RawRecord | None = None
         self.names: list[str] | None = None
@@ -138,7 +138,7 @@ class Heading:
         return 0
 
     def _check_header_width(self, records: Sequence[RawRecord]) -> None:
-        """Several words right above the data are a header with a wrong count, and their order may matter."""
+        """Raise if several words lie right above the data, as they are then a header of the wrong width."""
         if 0 < self.start < len(records):
             above, first = records[self.start - 1 : self.start + 1]
             words = sum(map(is_text, above.cells))
@@ -152,7 +152,7 @@ class Heading:
         return any(len(record.cells) == self.width and not is_comment(record) for record, _ in headers)
 
     def _header_rank(self, header: tuple[RawRecord, list[str]]) -> tuple[bool, bool, int]:
-        """Prefer expected names, then no comment, then distinct names, which units and groups seldom are."""
+        """Rank a header: by the expected names, by not being a comment, then by its distinct names."""
         record, names = header
         return has_names(record, self._expected), not is_comment(record), len(set(names) - {""})
 
@@ -173,7 +173,7 @@ class Heading:
         return cells
 
     def _has_row_names(self) -> bool:
-        """R and pandas print no name above their row numbers."""
+        """Whether the first column counts the rows. R and pandas print no name above such a column."""
         first = [row[0].strip() for row in self._rows]
         return any(first == [str(row + base) for row in range(len(first))] for base in (0, 1))
 
@@ -207,7 +207,8 @@ class Heading:
             and 10 * len(self._word_counts[index]) < len(self._rows)
         ]
         # Names such as the wavelengths 400, 410, 420 rise from column to column.
-        ascending = len(numbers) > 2 and all(a < b for a, b in pairwise((len(n), n) for n in numbers))
+        sort_keys = [(len(number), number) for number in numbers]
+        ascending = len(numbers) > 2 and all(left < right for left, right in pairwise(sort_keys))
         if known_words or not (texts or (unique_words and ascending)):
             return False
         if ascending or len(texts) > len(numbers):
@@ -255,15 +256,15 @@ class Body:
     `top` holds the first records that are not empty, from which `heading` is inferred.
     """
 
-    def __init__(self, top: Sequence[RawRecord], reading: Reading) -> None:
+    def __init__(self, top: Sequence[RawRecord], request: ReadRequest) -> None:
         if not top:
             raise HwnnError("there are no rows of data; give a table with one row per sample")
         check_size(1, max(len(record.cells) for record in top))
-        self.heading = Heading(top, reading.names, reading.words)
+        self.heading = Heading(top, request.names, request.words)
         self._top = top
         gaps = [below.line - above.line for above, below in pairwise(top)]
         self._is_double_spaced = len(gaps) > 1 and set(gaps) == {2}
-        self._keep_empty = reading.keep_empty
+        self._keep_empty = request.keep_empty
         self._lines = array("q")
         # For each template of a note, the number of lines that it is about, and the first of them.
         self._notes: dict[str, list[int]] = {}
@@ -278,7 +279,8 @@ class Body:
             if record is not heading.header:
                 self._count_note("Skipped {} line(s) of titles or units above the data", record.line)
         last_above = above[-1].line if above else 0
-        rows = self._rows(self._without_footer(dropwhile(lambda record: record.line <= last_above, records)))
+        below = dropwhile(lambda record: record.line <= last_above, records)
+        rows = self._rows(self._without_footer(below))
         pieces: list[list[str]] = [[] for _ in range(heading.width)]
         while chunk := list(islice(rows, max(64, _CHUNK_CELLS // heading.width))):
             check_size(len(self._lines), heading.width)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,20 @@ _ID_NAME = re.compile(
 # A price index, or nitric oxide. Such a column is an id only if it rises.
 _QUANTITY_NAME = re.compile(r"NO|(?i:(?!row|sample|record|case|orig).+[\W_]index)")
 _MAX_LISTED_NAMES = 12
+
+
+class Numbers(NamedTuple):
+    """A column read as numbers: each row's value or NaN, and whether it holds text that is no number."""
+
+    values: NDArray[np.float64]
+    is_text: NDArray[np.bool_]
+
+
+class Words(NamedTuple):
+    """A column read as words: the `distinct` ones, and each row's index among them, or -1 if missing."""
+
+    distinct: list[str]
+    indices: NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +80,7 @@ class Field:
         return self.content.count(CELL_BREAK) + 1 if isinstance(self.content, str) else len(self.content)
 
     def place(self, row: int) -> str:
-        """Where a user finds this column's cell of `row`."""
+        """The location of this column's cell in `row`, for a message."""
         return f"row {row + 1}, {self}" if self.lines is None else f"line {self.lines[row]}, {self}"
 
     def cell(self, row: int) -> str:
@@ -97,34 +111,33 @@ class Field:
         lines = (rows + 1 if self.lines is None else np.asarray(self.lines)[rows]).tolist()
         if isinstance(self.content, str):
             texts = self.content.split(CELL_BREAK)
-            return replace(
-                self, content=CELL_BREAK.join(map(texts.__getitem__, rows.tolist())), lines=array("q", lines)
-            )
+            content = CELL_BREAK.join(map(texts.__getitem__, rows.tolist()))
+            return replace(self, content=content, lines=array("q", lines))
         return replace(self, content=self.content[rows], lines=array("q", lines))
 
-    def parse(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """Each row's number, or NaN; and which rows hold text, rather than a number or nothing."""
+    def parse(self) -> Numbers:
+        """Read the cells as numbers. Text is no error, but an ambiguous decimal mark is."""
         if not isinstance(self.content, str):
-            return self.content.astype(float), np.zeros(len(self.content), bool)
+            return Numbers(self.content.astype(float), np.zeros(len(self.content), bool))
         texts = self.content.split(CELL_BREAK)
-        # Python reads 1_2 as twelve, and 1.250 as it would be read in English.
+        # The quick path is Python's own parser, which reads 1_2 as twelve and any point as a decimal mark.
         mark = self.decimal_mark or ("." if self.delimiter == "," else None)
         if "_" not in self.content and (mark == "." or "." not in self.content):
             try:
-                return np.array(texts, float), np.zeros(len(texts), bool)
+                return Numbers(np.array(texts, float), np.zeros(len(texts), bool))
             except ValueError:
                 pass
         distinct, rows = _distinct(texts)
-        mark = self._decimal_mark(distinct, texts)
+        mark = self._decimal_mark(distinct)
         numbers = np.array([cells.parse_number(cell, mark) for cell in distinct], float)
         is_text = np.isnan(numbers)
         is_text[is_text] = [not cells.lacks_number(distinct[index]) for index in np.flatnonzero(is_text)]
-        return numbers[rows], is_text[rows]
+        return Numbers(numbers[rows], is_text[rows])
 
-    def _decimal_mark(self, distinct: list[str], texts: list[str]) -> str:
+    def _decimal_mark(self, distinct: list[str]) -> str:
         proved = cells.decimal_marks(distinct)
         if proved:
-            return min(proved) if len(proved) == 1 else self.decimal_mark or "."
+            return proved.pop() if len(proved) == 1 else (self.decimal_mark or ".")
         if self.decimal_mark:
             return self.decimal_mark
         ambiguous = self._first_ambiguous(distinct)
@@ -189,8 +202,8 @@ class Field:
             )
         return numbers
 
-    def words(self, known: Collection[str] | None = None) -> tuple[list[str], NDArray[np.intp]]:
-        """The distinct cells as tidy text, and each row's index among them, or -1 if it is missing.
+    def words(self, known: Collection[str] | None = None) -> Words:
+        """Read the cells as words, without stray spaces.
 
         A cell such as NA is a word if it is `known`, or by default if the other cells are codes like it.
         """
@@ -202,7 +215,8 @@ class Field:
         known = cells.words_like_missing(distinct) if known is None else known
         present = np.array([not cells.lacks_word(cell) or cell.strip() in known for cell in distinct])
         indices = np.where(present, present.cumsum() - 1, -1)
-        return [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept], indices[rows]
+        words = [cells.tidy(cell) for cell, kept in zip(distinct, present, strict=True) if kept]
+        return Words(words, indices[rows])
 
     def indices_among(self, choices: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """Each row's index into `choices`, or -1; and a mask of the rows that are not missing."""
@@ -217,7 +231,7 @@ class Field:
             counts[word] += count
         # In an alphabet, a and A are different classes. Anywhere else they are one thing typed in two ways.
         alphabet = sum(len(word) == 1 and word.islower() and word.upper() in counts for word in counts) > 3
-        # Nor are genotypes such as AA, Aa and aa, which would leave just one.
+        # Genotypes such as AA, Aa and aa differ too, as merging them would leave just one.
         short = {word.casefold() for word in counts if len(word) <= 2 and word.isalpha()}
         by_case = alphabet or (len(short) == 1 and all(word.casefold() in short for word in counts))
         spellings: dict[str, str] = {}
@@ -234,10 +248,16 @@ class Field:
         """Whether the header calls this a row id and its cells agree. pandas and R give theirs no name."""
         if not self.name or not _ID_NAME.fullmatch(self.name):
             return self.name == "" and self.position == 1
-        numbers = self.parse()[0]
+        numbers = self.parse().values
         if _QUANTITY_NAME.fullmatch(self.name) and (np.diff(numbers) < 0).any():
             return False
-        return len(self.words()[0]) > 0.9 * len(self) and not (numbers > np.floor(numbers)).any()
+        has_fractions = (numbers > np.floor(numbers)).any()
+        return len(self.words().distinct) > 0.9 * len(self) and not has_fractions
+
+    @property
+    def holds_row_names(self) -> bool:
+        """Whether this is a row id, or every cell is text."""
+        return self.is_named_id or bool(self.parse().is_text.all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -322,7 +342,7 @@ class DataTable:
         return DataTable(self.source, fields, labels, group=group)
 
     def with_empty_column(self) -> "DataTable":
-        """The other reading of an `open_ended` table."""
+        """This table with the empty last column that an `open_ended` one may have."""
         empty = Field(None, len(self.fields) + 1, CELL_BREAK * (len(self) - 1))
         return DataTable(self.source, (*self.fields, empty))
 
@@ -362,12 +382,16 @@ class DataTable:
         return tuple(dict.fromkeys(fields))
 
     def _is_one_name(self, text: str, mark: str, parts: Sequence[str]) -> bool:
-        """Names match without their punctuation, but "1-3" must not be taken for a column named 13."""
+        """Whether `text` names one column, and is not a list or range of the `parts` around its `mark`.
+
+        Names match without their punctuation, but "1-3" must not be taken for a column named 13.
+        """
         field = self.named(text)
-        return field is not None and (
-            mark in (field.name or "")
-            or not all(part.strip().isdigit() or self.named(part) for part in parts)
-        )
+        if field is None:
+            return False
+        if mark in (field.name or ""):
+            return True
+        return not all(part.strip().isdigit() or self.named(part) for part in parts)
 
     def label_field(self, label: str | int) -> Field:
         """The column that a user chose as the label, by name or by position from 1."""
@@ -396,7 +420,7 @@ class DataTable:
 
 
 def _is_spelling_significant(word: str) -> bool:
-    """As names, 1.1 and 1.10 differ, though 3 and 3.0 do not; and mW is no way of typing MW."""
+    """Whether a word must match exactly: 1.1 and 1.10 are different names, and mW and MW different units."""
     return bool(re.fullmatch(r"[0-9]+\.[0-9]*[1-9]0*|[0-9 ]*[a-z][A-Z][a-z]?", word))
 
 
@@ -409,7 +433,7 @@ def check_size(rows: int, columns: int) -> None:
 
 
 def _look_grouped(distinct: Sequence[str]) -> bool:
-    """No one format for decimals writes both 900 and 1.200."""
+    """Whether points seem to group thousands, as no format for decimals writes both 900 and 1.200."""
     stripped = [cell.strip().lstrip("+-") for cell in distinct]
     has_whole = any(cell.isdigit() and cell != "0" for cell in stripped)
     return has_whole and any("." in cell and cell.endswith("0") for cell in stripped)

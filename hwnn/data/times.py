@@ -148,7 +148,9 @@ def find_times(table: DataTable, labels: Collection[Field] = ()) -> Times | None
 def _calendar_times(fields: Sequence[Field]) -> list[Times]:
     """The times, if they are in order and spread over columns such as `year`, `month` and `day`."""
     named = {name_key(field.name or ""): field for field in fields}
-    parts = [named[unit] for unit in _CALENDAR_UNITS if unit in named and not named[unit].parse()[1].any()]
+    parts = [
+        named[unit] for unit in _CALENDAR_UNITS if unit in named and not named[unit].parse().is_text.any()
+    ]
     if len(parts) < 2 or parts[0] not in (named.get("year"), named.get("month")):
         return []
     keys = [_values(part) for part in parts]
@@ -187,7 +189,7 @@ def _text_form(field: Field) -> _TimeForm | None:
 
 
 def _holds_numeric_dates(field: Field) -> bool:
-    """The less a column's name says, the more its numbers must look like dates."""
+    """Whether a column's numbers are dates. The less its name says, the more they must look like them."""
     words = " ".join(name_words(field.name or ""))
     if _DATE_NAME.search(words):
         return _lie_within(field, *_STAMP_RANGES, _SERIAL_RANGE)
@@ -196,11 +198,11 @@ def _holds_numeric_dates(field: Field) -> bool:
     is_array_column = field.name is None and not isinstance(field.content, str)
     if is_array_column or not _RECENT_SERIAL.fullmatch(field.cell(0)):
         return False
-    return _lie_within(field, _RECENT_SERIAL_RANGE) and _steps_like_calendar(_present(field.parse()[0]))
+    return _lie_within(field, _RECENT_SERIAL_RANGE) and _steps_like_calendar(_present(field.parse().values))
 
 
 def _lie_within(field: Field, *ranges: tuple[float, float]) -> bool:
-    numbers = _present(field.parse()[0])
+    numbers = _present(field.parse().values)
     return len(numbers) > 0 and any(low <= numbers.min() and numbers.max() < high for low, high in ranges)
 
 
@@ -227,7 +229,7 @@ def _values(field: Field) -> NDArray[np.float64]:
         words, rows = field.words()
         values = np.append(_to_seconds(words), np.nan)[rows]
     else:
-        values = field.parse()[0]
+        values = field.parse().values
     known = np.isfinite(values)
     if not known.any():
         return np.zeros(len(values))

@@ -76,7 +76,7 @@ def _last_cells(field: Field, count: int) -> list[str]:
 
 def _numbers(field: Field) -> NDArray[np.float64]:
     """A column's numbers. An ambiguous decimal mark is no error here, as the column may go unused."""
-    return replace(field, decimal_mark=field.decimal_mark or ".").parse()[0]
+    return replace(field, decimal_mark=field.decimal_mark or ".").parse().values
 
 
 def _occurrences(field: Field, name: str) -> int:
@@ -118,7 +118,7 @@ def _subtotals(table: DataTable, is_total: NDArray[np.bool_]) -> NDArray[np.bool
 
 
 def _has_subtotal_word(content: str) -> bool:
-    """A search for fixed strings is many times as fast as one for a pattern."""
+    """Whether `_SUBTOTAL_NAME` occurs. A search for fixed strings is many times as fast as the pattern."""
     lower = content.lower()
     return any(word in lower for word in _SUBTOTAL_NAME.pattern.split("|"))
 
@@ -127,7 +127,7 @@ def _ends_in_sums(table: DataTable) -> bool:
     """Whether the last row has no name, and each of its numbers is the sum of the column above it."""
     if len(table) <= _MIN_ROWS_ABOVE_UNNAMED:
         return False
-    sums = 0
+    exceeds_its_terms = False
     for field in table.fields:
         last = _last_cells(field, 1)[0]
         if lacks_number(last):
@@ -138,8 +138,8 @@ def _ends_in_sums(table: DataTable) -> bool:
         above = numbers[:-1][np.isfinite(numbers[:-1])]
         if np.count_nonzero(above) < _MIN_ROWS_ABOVE_UNNAMED or not _is_sum(numbers[-1], above.sum()):
             return False
-        sums += bool(abs(numbers[-1]) > np.abs(above).max())
-    return sums > 0
+        exceeds_its_terms |= bool(abs(numbers[-1]) > np.abs(above).max())
+    return exceeds_its_terms
 
 
 def _is_sum(given: NDArray[np.float64], sums: NDArray[np.float64]) -> NDArray[np.bool_]:

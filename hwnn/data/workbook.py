@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hwnn.data.cells import decimal_mark, is_number
 from hwnn.data.notes import note
-from hwnn.data.records import Body, RawRecord, Reading, has_names
+from hwnn.data.records import Body, RawRecord, ReadRequest, has_names
 from hwnn.data.table import CELL_BREAK, DataTable
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
@@ -24,7 +24,7 @@ _SAMPLE_CELLS = 2**16
 _HAS_DECIMAL_MARK = re.compile(r"\d[.,]\d")
 
 
-def read_workbook(content: bytes, reading: Reading) -> DataTable:
+def read_workbook(content: bytes, request: ReadRequest) -> DataTable:
     """The table in the bytes of an .xlsx file. Formulas give the values that were saved with them."""
     import python_calamine as calamine
 
@@ -40,30 +40,29 @@ def read_workbook(content: bytes, reading: Reading) -> DataTable:
         load = partial(book.get_sheet_by_name, load_merged_cells=True)
         tops = {name: _top(load(name)) for name in names} if len(names) > 1 else {}
         filled = [name for name, top in tops.items() if top]
-        name = max(
-            filled, key=lambda name: _sheet_rank(tops[name], reading), default=names[0] if names else ""
-        )
+        first = names[0] if names else ""
+        name = max(filled, key=lambda name: _sheet_rank(tops[name], request), default=first)
         sheet = load(name)
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise HwnnError("this workbook is damaged; open it, and save it again as .xlsx") from None
     if len(filled) > 1:
         others = ", ".join(repr(other) for other in filled if other != name)
         note(f"Read the sheet {name!r}, and not {others:.100}; to read another, move it to the front.")
-    body = Body(_top(sheet), reading)
+    body = Body(_top(sheet), request)
     first_row = sheet.start[0] if sheet.start else 0
     rows = islice(sheet.iter_rows(), first_row + _SAMPLE_ROWS)
     typed_numbers = [
         cell for row in rows for cell in row if isinstance(cell, str) and _HAS_DECIMAL_MARK.search(cell)
     ]
     if not any(map(is_number, typed_numbers)):
-        return DataTable(reading.source, tuple(body.fields(_records(sheet), ".")))
+        return DataTable(request.source, tuple(body.fields(_records(sheet), ".")))
     # Numbers that are stored as text may follow any convention, as in a file separated by semicolons.
     fields = body.fields(_records(sheet, _unambiguous_text), decimal_mark(typed_numbers), ";")
-    return DataTable(reading.source, tuple(fields))
+    return DataTable(request.source, tuple(fields))
 
 
 def _check_size(content: bytes) -> None:
-    """The library holds every cell between a sheet's corners, and ends the process if memory runs out."""
+    """Raise for a huge sheet. The library allocates all its cells, and aborts if memory runs out."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
             raise HwnnError(
@@ -72,9 +71,9 @@ def _check_size(content: bytes) -> None:
         for name in archive.namelist():
             if name.lower().endswith(".xml"):
                 rows, column = _last_cell(archive.read(name))
-                columns = sum(
-                    (letter - ord("A") + 1) * 26**power for power, letter in enumerate(column[::-1])
-                )
+                columns = 0
+                for letter in column:
+                    columns = 26 * columns + (letter - ord("A") + 1)
                 if rows * columns > MAX_SHEET_CELLS:
                     raise HwnnError(
                         f"a sheet reaches to {column.decode()}{rows}, but can span at most "
@@ -100,11 +99,11 @@ def _last_cell(sheet: bytes) -> tuple[int, bytes]:
     return last_row, max(columns, key=lambda letters: (len(letters), letters))
 
 
-def _sheet_rank(top: list[RawRecord], reading: Reading) -> tuple[bool, bool]:
+def _sheet_rank(top: list[RawRecord], request: ReadRequest) -> tuple[bool, bool]:
     """Whether a sheet has the expected columns, and whether it is a table rather than notes on one."""
     numeric = sum(any(map(is_number, record.cells)) and all(record.cells[-2:]) for record in top)
     is_table = numeric > 2 and 2 * numeric > len(top)
-    return any(has_names(record, reading.names) for record in top[:20]), is_table
+    return any(has_names(record, request.names) for record in top[:20]), is_table
 
 
 def _top(sheet: "CalamineSheet") -> list[RawRecord]:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from hwnn._util.notebook import Illustrated
 from hwnn.spec import Network
-from hwnn.train.evaluation import FIGURES, Evaluation, name_and_shape, neuron_layers
+from hwnn.train.evaluation import METRICS, Evaluation, name_and_shape, neuron_layers
 from hwnn.verify.onchip import Mismatch
 
 
 class CurvePoint(NamedTuple):
-    """The scores after so many `updates`, in `fixed` point and in floating point."""
+    """The scores after this many `updates`, in `fixed` point and in floating point."""
 
     updates: int
     fixed: float
@@ -22,7 +22,7 @@ class CurvePoint(NamedTuple):
 class LearningResult(Evaluation, Illustrated):
     """A network whose weights were read from the hardware, and its scores. `str()` gives a report.
 
-    It is true if it `passed`: the hardware matched the model, and the network beats a constant answer.
+    `bool()` gives `passed`: whether the hardware matched the model, and the network beats a constant answer.
 
     Attributes
     ----------
@@ -78,7 +78,7 @@ class LearningResult(Evaluation, Illustrated):
     @property
     def accuracy(self) -> float | None:
         """The score, if it is a share of right answers."""
-        return self.score if FIGURES[self.figure].is_share and not self.mismatch else None
+        return self.score if METRICS[self.figure].is_share and not self.mismatch else None
 
     @property
     def rule(self) -> str:
@@ -97,27 +97,27 @@ class LearningResult(Evaluation, Illustrated):
     def _title(self) -> str:
         if self.figure == "recall":
             return "Recall of noisy patterns"
-        return f"{'Held-out' if self.held_out_rows else 'Training'} {FIGURES[self.figure].title}"
+        return f"{'Held-out' if self.held_out_rows else 'Training'} {METRICS[self.figure].title}"
 
     def __str__(self) -> str:
         if self.mismatch:
             return f"{self._heading}\n{self.mismatch}"
         layers = neuron_layers(self.start)
         parameters = sum(layer.weight_codes.size + len(layer.weights) for layer in layers)
-        held_out = f"; {self._held_out(self.held_out_rows)}" if self.split else ""
+        held_out = f"; {self._held_out_phrase(self.held_out_rows)}" if self.split else ""
         lines = [
             *self.notes,
             f"{self._heading}, weights in {layers[0].weight_format}, first rate {self.rate:.3g}",
             f"Trained for {self.epochs:,} epoch(s) on {self.training_rows:,} rows{held_out}.",
             f"The core has {self.multipliers} multiplier(s); an update takes {self.interval:,} cycles.",
-            self._checked(parameters),
+            self._match_line(parameters),
         ]
         if len(self.per_label) <= 1:
-            show = FIGURES[self.figure].show
+            show = METRICS[self.figure].show
             lines.append(f"{self._title}: {show(self.score)} in hardware, {show(self.float_score)} in float.")
         return "\n".join([*lines, *self._breakdown()])
 
-    def _checked(self, count: int) -> str:
+    def _match_line(self, count: int) -> str:
         return f"All {count:,} weights and biases matched the model after each of {self.updates:,} updates."
 
     def picture(self, kind: str = "png") -> bytes:
@@ -131,7 +131,7 @@ class LearningResult(Evaluation, Illustrated):
         report.curves(axes, updates, {"hardware, fixed point": fixed, "the same training in float": floating})
         axes.set(xlabel="Updates", ylabel=self._title)
         axes.xaxis.set(major_locator=MaxNLocator(8, integer=True), major_formatter="{x:,.0f}")
-        if FIGURES[self.figure].is_share:
+        if METRICS[self.figure].is_share:
             report.percent(axes.yaxis)
             # The axis leaves out the first twentieth of the training, in which scores are far lower.
             later = fixed[len(fixed) // 20 :] + floating[len(fixed) // 20 :]
@@ -147,7 +147,7 @@ class BoardResult(LearningResult):
     simulated: bool = False
     retries: int = 0
 
-    def _checked(self, count: int) -> str:
+    def _match_line(self, count: int) -> str:
         board = "virtual board" if self.simulated else "board"
         text = (
             f"The {board} matched the model in all {self.updates:,} answers, "

@@ -20,21 +20,19 @@ from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.hdl import Architecture, build_core
 from hwnn.limits import MAX_LEARNING_SAMPLES
-from hwnn.model import Learner
 from hwnn.model.learnable import checked_rule, rule_for
+from hwnn.model.onchip import Learner, LearningLayer
 from hwnn.model.rounding import Array
-from hwnn.onchip.dataset import OnchipDataset, TrainingOptions, pattern_dataset, table_dataset
-from hwnn.onchip.float_reference import FloatLearner
-from hwnn.onchip.initialisation import HIDDEN
 from hwnn.onchip.result import BoardResult, CurvePoint, LearningResult
-from hwnn.spec import Network, check_network, save
+from hwnn.onchip.task import LearningTask, TrainingOptions, pattern_task, table_task
+from hwnn.spec import Format, Network, check_network, save
 from hwnn.spec.base import whole
 from hwnn.spec.network import learning_of
+from hwnn.train.arrays import Rows
 from hwnn.train.columns import LabelChoice
 from hwnn.train.evaluation import Evaluation
-from hwnn.train.options import checked_output, checked_task, choice, hidden_sizes
+from hwnn.train.options import HIDDEN_ACTIVATIONS, checked_output, checked_task, choice, hidden_sizes
 from hwnn.train.rules.catalogue import check_options
-from hwnn.train.scaling import Rows
 from hwnn.verify.onchip import LockStep, Mismatch
 from hwnn.verify.onchip.lockstep import Hdl
 
@@ -54,6 +52,9 @@ _MAX_UPDATES = 25_000
 _UPDATE_SHARES = {"hebb": 0, "competitive": 0.2}
 
 _Result = TypeVar("_Result", bound=LearningResult)
+
+# A float run that diverges is clipped to this, so that it still has a score.
+_HUGE = 1e12
 
 
 class LearningDevice(Protocol):
@@ -112,9 +113,9 @@ def learn(
         Where to save the network, and its learning curve, which is by default beside it. Only a result that
         has `passed` is saved.
     force : bool
-        Allow those to replace files that they otherwise would not.
-    hdl
-        Stands in for the core's Verilog.
+        Replace files even if they are not unedited ones from hwnn.
+    hdl : path, or sequence of paths, optional
+        Verilog files to simulate in place of the generated core.
     **architecture
         Options of `build_core`, such as `multipliers`.
 
@@ -139,27 +140,30 @@ def learn(
     sizes = hidden_sizes(hidden)
     check_options(chosen, sizes, activation, task, label, None)
     if chosen == "hebb" and (sizes or task):
-        raise HwnnError("stored patterns have one neuron a column, and no labels; leave out hidden and task")
+        raise HwnnError(
+            "stored patterns have one neuron per column, and no labels; leave out hidden and task"
+        )
     if chosen == "competitive" and (sizes == (1,) or task == "values"):
         raise HwnnError(
             "the competitive rule needs two or more units, and learns no values; check the options"
         )
-    activation = choice("activation", activation or "relu", HIDDEN)
+    activation = choice("activation", activation or "relu", HIDDEN_ACTIVATIONS)
     epochs = None if epochs is None else whole("epochs", epochs, 0)
     check_seed(seed)
     architecture["learn"] = True
     Architecture(**architecture)  # A bad choice is refused before the data is read.
-    name = checked_output(data, name or (start.name if start and output is None else None), output, force)
+    default_name = start.name if start and output is None else None
+    name = checked_output(data, name or default_name, output, force)
     plot = _checked_plot(data, output, plot, force)
 
     rng = np.random.default_rng(seed)
     options = TrainingOptions(chosen, name, start, sizes, activation, rate, label, task, seed, group)
-    dataset, epochs = _prepare(data, options, epochs, rng)
-    core = build_core(dataset.network, **architecture)
-    counts = (f"{count:,}" for count in (epochs, len(dataset.inputs), core.interval))
-    log.info("Training in simulated Verilog: %s epoch(s) of %s rows, %s cycles each.", *counts)
+    problem, epochs = _prepare(data, options, epochs, rng)
+    core = build_core(problem.network, **architecture)
+    work = f"{epochs:,} epoch(s) of {len(problem.inputs):,} rows, {core.interval:,} cycles each"
+    log.info("Training in simulated Verilog: %s.", work)
     with threadpool_limits(1):
-        result = _train(dataset, lambda: LockStep(core, hdl), epochs, rng, core.multipliers, core.interval)
+        result = _train(problem, lambda: LockStep(core, hdl), epochs, rng, core.multipliers, core.interval)
     return _save(result, output, plot, force)
 
 
@@ -193,7 +197,7 @@ def learn_on_board(
     LearningResult
         It also has `simulated`, and the number of `retries` of damaged frames.
     """
-    from hwnn.fpga.link import Connection  # `learn` has no need to wait for this.
+    from hwnn.fpga.link import Connection  # It is slow to import, and `learn` does not need it.
 
     if not isinstance(board, Connection):
         raise HwnnError(f"expected a Connection to a board, not this {type(board).__name__}")
@@ -206,37 +210,37 @@ def learn_on_board(
     start = replace(board.network, learning=learning)
     rng = np.random.default_rng(seed)
     options = TrainingOptions(learning.rule, name, start, None, "relu", None, label, None, seed, group)
-    dataset, epochs = _prepare(data, options, epochs, rng)
-    log.info("Training the board: %s epoch(s) of %s rows.", f"{epochs:,}", f"{len(dataset.inputs):,}")
+    problem, epochs = _prepare(data, options, epochs, rng)
+    log.info("Training the board: %s epoch(s) of %s rows.", f"{epochs:,}", f"{len(problem.inputs):,}")
     try:
         with threadpool_limits(1), board.training(afresh=True) as host:
             retries = host.retries
-            done = _train(dataset, lambda: host, epochs, rng, board.multipliers, board.interval)
-            if done.mismatch:  # So the board's network stays as it was.
+            done = _train(problem, lambda: host, epochs, rng, board.multipliers, board.interval)
+            if done.mismatch:  # Leaving the block by an exception keeps the board's network as it was.
                 raise done.mismatch
     except Mismatch:
-        pass
+        pass  # The result reports it.
     result = BoardResult(**vars(done), simulated=board.simulated, retries=host.retries - retries)
     return _save(result, output, plot, force)
 
 
 def _prepare(
     data: Data, options: TrainingOptions, epochs: int | None, rng: np.random.Generator
-) -> tuple[OnchipDataset, int]:
+) -> tuple[LearningTask, int]:
     """Read the data, and return it with the number of epochs to train for."""
     with collect_notes() as notes:
         table = read(data)
         with threadpool_limits(1), at(table.source):
             table = table.grouped_by(options.group)
-            make_dataset = pattern_dataset if options.rule == "hebb" else table_dataset
-            dataset = make_dataset(table, options, rng)
-    epochs = _default_epochs(options.rule, len(dataset.inputs)) if epochs is None else epochs
-    if epochs * len(dataset.inputs) > MAX_LEARNING_SAMPLES:
+            make_task = pattern_task if options.rule == "hebb" else table_task
+            problem = make_task(table, options, rng)
+    epochs = _default_epochs(options.rule, len(problem.inputs)) if epochs is None else epochs
+    if epochs * len(problem.inputs) > MAX_LEARNING_SAMPLES:
         raise HwnnError(
             f"{epochs:,} epochs are past the limit of {MAX_LEARNING_SAMPLES:,} updates; give fewer"
         )
-    network = replace(dataset.network, name=options.name)
-    return dataclasses.replace(dataset, network=network, notes=tuple(notes)), epochs
+    network = replace(problem.network, name=options.name)
+    return dataclasses.replace(problem, network=network, notes=tuple(notes)), epochs
 
 
 def _save(result: _Result, output: StrPath | None, plot: Path | None, force: bool) -> _Result:
@@ -270,11 +274,11 @@ def _default_epochs(rule: str, rows: int) -> int:
 
 
 def _schedule(
-    dataset: OnchipDataset, epochs: int, rng: np.random.Generator
+    problem: LearningTask, epochs: int, rng: np.random.Generator
 ) -> Iterator[tuple[int, float, Rows]]:
     """Yield each stage's epoch from 1, its learning rate, and its rows."""
-    learning = learning_of(dataset.network)
-    rows = len(dataset.inputs)
+    learning = learning_of(problem.network)
+    rows = len(problem.inputs)
     stages_per_epoch = min(ceil(_STAGES / max(epochs, 1)), rows)
     rate_step = learning.rate_q.step
     for epoch in range(epochs):
@@ -286,7 +290,7 @@ def _schedule(
 
 @step("Learning")
 def _train(
-    dataset: OnchipDataset,
+    problem: LearningTask,
     open_device: Callable[[], LearningDevice],
     epochs: int,
     rng: np.random.Generator,
@@ -294,9 +298,9 @@ def _train(
     interval: int,
 ) -> LearningResult:
     """Train a device and the floating-point baseline on the same samples. A mismatch ends the training."""
-    rows = len(dataset.inputs)
-    baseline = FloatLearner(dataset.network)
-    first_score = dataset.score(Learner(dataset.network))
+    rows = len(problem.inputs)
+    baseline = _FloatLearner(problem.network)
+    first_score = problem.score(Learner(problem.network))
     curve = [CurvePoint(0, first_score, first_score)]
     network = None
     mismatch = None
@@ -307,46 +311,46 @@ def _train(
     logged_tenths = 0
     try:
         device = open_device()
-        for epoch, rate, chosen in _schedule(dataset, epochs, rng):
+        for epoch, rate, chosen in _schedule(problem, epochs, rng):
             device.set_rate(rate)
             baseline.rate = rate
             learn_flags = np.ones_like(chosen)
-            samples = np.column_stack([learn_flags, dataset.targets[chosen], dataset.inputs[chosen]])
+            samples = np.column_stack([learn_flags, problem.targets[chosen], problem.inputs[chosen]])
             device.feed_each(samples)
             for sample in samples:
                 baseline.feed(sample)
             updates = device.model.updates
             errors = device.model.errors
-            curve.append(CurvePoint(updates, dataset.score(device.model), dataset.score(baseline)))
+            curve.append(CurvePoint(updates, problem.score(device.model), problem.score(baseline)))
 
             tenths = 10 * updates // (epochs * rows)
             if tenths > logged_tenths:
                 logged_tenths = tenths
-                scored = "held-out" if dataset.held_out_rows else "training"
-                score = f"{scored} {dataset.figure} is {curve[-1].fixed:.4g}"
+                scored = "held-out" if problem.held_out_rows else "training"
+                score = f"{scored} {problem.metric} is {curve[-1].fixed:.4g}"
                 log.info("%s updates match; the %s.", f"{updates:,}", score)
             if updates == epoch * rows:
                 if baseline.learning.rule == "perceptron" and errors == errors_before_epoch:
                     log.info("Epoch %d had no error, so the perceptron has converged.", epoch)
                     break
                 errors_before_epoch = errors
-        network = dataset.finish(replace(device.read_network(), name=dataset.network.name))
-        evaluation = dataset.evaluate(device.model)
+        network = problem.finish(replace(device.read_network(), name=problem.network.name))
+        evaluation = problem.evaluate(device.model)
         if not epochs:  # An untrained network was asked for.
             evaluation = dataclasses.replace(evaluation, passed=True, unlearned=())
     except Mismatch as found:
         mismatch = found
         updates = found.update
         evaluation = Evaluation(passed=False)
-    verdict: dict[str, Any] = vars(evaluation) | {"notes": dataset.notes}
+    verdict: dict[str, Any] = vars(evaluation) | {"notes": problem.notes}
     return LearningResult(
-        start=dataset.network,
+        start=problem.network,
         network=network,
         mismatch=mismatch,
-        figure=dataset.figure,
+        figure=problem.metric,
         curve=tuple(curve),
-        training_rows=dataset.training_rows,
-        held_out_rows=dataset.held_out_rows,
+        training_rows=problem.training_rows,
+        held_out_rows=problem.held_out_rows,
         epochs=epoch,
         updates=updates,
         errors=errors,
@@ -354,3 +358,29 @@ def _train(
         interval=interval,
         **verdict,
     )
+
+
+class _FloatLayer(LearningLayer):
+    def activate(self, sums: Array) -> Array:
+        return self.layer.activation.value(sums)
+
+    def round_slopes(self, slopes: Array) -> Array:
+        return slopes
+
+
+class _FloatLearner(Learner):
+    """The floating-point baseline. It counts in the formats' steps, but never rounds or saturates."""
+
+    layer_type = _FloatLayer
+
+    def _number_type(self) -> Any:
+        return float
+
+    def _codes(self, steps: Array) -> Array:
+        return steps
+
+    def _dither(self, steps: Array, field: int) -> Array:
+        return steps
+
+    def _saturate(self, codes: Array, stored: Format) -> Array:
+        return np.asarray(codes.clip(-_HUGE, _HUGE, out=codes))

@@ -117,6 +117,11 @@ class BaseActivation(Description, frozen=True, tag_field="kind", tag=str.lower):
         """
         return _apply(self._derivative, x)
 
+    @property
+    def kernel(self) -> Callable[[_Floats], Any]:
+        """`value` for an inner loop. It takes only float32 or float64 arrays, and an overflow may warn."""
+        return self._value
+
     def _value(self, x: _Floats) -> Any:
         raise NotImplementedError
 
@@ -465,7 +470,10 @@ class Logistic(Smooth, frozen=True):
         return bipolar if self.floor == -1 else bipolar / 2 + 0.5
 
     def _derivative(self, x: _Floats) -> Any:
-        y = self._value(x)
+        return self.derivative_at_output(self._value(x))
+
+    def derivative_at_output(self, y: _Floats) -> Any:
+        """The slope where the output is `y`. Back-propagation has outputs, and so needs no second tanh."""
         if self.floor == -1:
             return (1 - y * y) * (self._float_rate / 2)
         return y * (1 - y) * self._float_rate

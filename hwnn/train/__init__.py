@@ -1,4 +1,17 @@
-"""Training: from data to a fixed-point network with `fit`, and each learning rule's update on its own."""
+"""Training: from a table of data to a fixed-point network, with `fit`.
+
+Start at `fitting`, which calls the rest in this order:
+
+1. `dataset` prepares the table: `columns` infers types, `splitting` and `dependence` hold out test rows, and
+   `scaling` normalises the inputs. `class_weights` and `margins` look after rare classes.
+2. `model_selection` chooses a float network, which is an `mlp` trained by the `optimiser`.
+3. `distillation` narrows it by quantisation-aware training, using `quantise` and `width_search`.
+4. `result` and `evaluation` score it, and compare it with a constant answer.
+
+Other methods replace steps 2 and 3: `rules` (textbook learning rules), `pruning` (a budget of logic cells),
+`boards` (a given FPGA), `narx` (time series) and `hopfield` (stored patterns). `spiking` converts a trained
+network. `hwnn.convert` and `hwnn.onchip` share the data set, the evaluation and `options`.
+"""
 
 from hwnn.train.boards import BoardFit
 from hwnn.train.fitting import fit

@@ -1,6 +1,6 @@
 """Hardware-aware training: finding the best network that an FPGA board can hold.
 
-`BoardTarget` says whether a network fits. If the network that the data calls for does not, `BoardSearch`
+`BoardTarget` says whether a network fits. If the one from plain training does not, `BoardSearch`
 trades neurons against bit widths, and trains the best choice by quantisation-aware training.
 """
 
@@ -16,6 +16,7 @@ from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.hdl.families import NAMES, Resources
 from hwnn.spec import Network
+from hwnn.train.arrays import Rows
 from hwnn.train.dataset import Dataset
 from hwnn.train.evaluation import shape
 from hwnn.train.margins import margin_biases, scarce_classes
@@ -23,7 +24,6 @@ from hwnn.train.mlp import Mlp, count_weights, losses
 from hwnn.train.model_selection import FloatFit, ModelSelection
 from hwnn.train.optimiser import descend
 from hwnn.train.quantise import Widths, as_network, quantised
-from hwnn.train.scaling import Rows
 from hwnn.train.width_search import bisect_first
 
 log = logging.getLogger(__name__)
@@ -100,16 +100,17 @@ class BoardTarget:
 
         self._board = boards.find_board(board)
         self._core_for = boards.core_for
-        self._room = replace(self._board.capacity, big_rams=0)  # A bitstream cannot fill an SPRAM.
+        self._capacity = replace(self._board.capacity, big_rams=0)  # A bitstream cannot fill an SPRAM.
         self.name = self._board.name
         self.reason = ""
 
     def fit(self, network: Network, **architecture: Any) -> BoardFit | None:
         """Return how `network` fits, or None if it does not. `architecture` narrows the choice of core."""
         try:
-            core = self._core_for(network, self._board, room=self._room, **architecture)
+            core = self._core_for(network, self._board, room=self._capacity, **architecture)
         except HwnnError as error:
-            self.reason = str(error).partition(";")[0]  # Its remedy is for a network that is finished.
+            # The remedy after the semicolon is for a finished network, and does not apply to training.
+            self.reason = str(error).partition(";")[0]
             return None
         arch = "folded" if core.architecture.folded else "parallel"
         return BoardFit(
@@ -168,15 +169,15 @@ class BoardSearch:
     def check(self, hidden: Hidden) -> None:
         """Raise `HwnnError`, before any training, if these sizes cannot fit even in the narrowest formats."""
         if not self._fits(hidden, _WIDTHS[0]):
-            raise self._refusal(hidden)
+            raise self._too_large_error(hidden)
 
-    def train(self, reference: FloatFit, enough: Widths) -> tuple[Network, BoardFit]:
+    def train(self, reference: FloatFit, sufficient: Widths) -> tuple[Network, BoardFit]:
         """Compare designs on validation rows, then train the best for longer, on all the training rows.
 
-        `reference` is the float network that the data calls for, and the widths `enough` keep its result.
+        `reference` is the float network from plain training, and `sufficient` widths keep its result.
         """
         note(f"The usual network does not fit {self._target.name}, so it is made smaller.")
-        designs = self._designs(reference.net.sizes[1:-1], enough)
+        designs = self._designs(reference.net.sizes[1:-1], sufficient)
         loss = cache(lambda design: self._loss(design, reference))
         if self._selection.validates and self._dataset.inputs.shape[1] >= _MIN_INPUTS_FOR_DROPOUT:
             best = min(designs[0], designs[0]._replace(dropout=_DROPOUT), key=loss)
@@ -187,13 +188,13 @@ class BoardSearch:
         # Trained biases can need more room than random ones did, and then the next best is taken.
         best = designs[0]
         designs += [best._replace(widths=widths) for widths in reversed(_WIDTHS) if widths < best.widths]
-        return self._target.first_fit(self._finished(design, reference) for design in designs)
+        return self._target.first_fit(self._final_network(design, reference) for design in designs)
 
-    def _designs(self, called_for: Hidden, enough: Widths) -> list[_MlpDesign]:
+    def _designs(self, reference_sizes: Hidden, sufficient: Widths) -> list[_MlpDesign]:
         """For each choice of widths, return the largest size that fits, unless wider formats fit it too."""
-        # Narrow weights need more neurons to do the same.
-        sizes = self._sizes([2 * size for size in called_for]) if self._hidden is None else [self._hidden]
-        too_narrow = sum(widths.weights < max(enough) for widths in _WIDTHS)
+        doubled = [2 * size for size in reference_sizes]  # Narrow weights need more neurons to do the same.
+        sizes = self._sizes(doubled) if self._hidden is None else [self._hidden]
+        too_narrow = sum(widths.weights < max(sufficient) for widths in _WIDTHS)
         designs = []
         for widths in reversed(_WIDTHS[: too_narrow + 1]):
             hidden = self._largest(sizes, widths)
@@ -201,7 +202,7 @@ class BoardSearch:
                 designs.append(_MlpDesign(hidden, widths))
                 sizes = sizes[sizes.index(hidden) + 1 :]
         if not designs:
-            raise self._refusal(sizes[0])
+            raise self._too_large_error(sizes[0])
         return designs
 
     def _sizes(self, largest: Sequence[int]) -> list[Hidden]:
@@ -218,7 +219,7 @@ class BoardSearch:
         return sizes[fitting - 1] if fitting else None
 
     def _fits(self, hidden: Hidden, widths: Widths) -> bool:
-        """Whether a random network fits, in which no weight is near zero."""
+        """Whether a network of this size would fit at worst: with random weights, none of them near zero."""
         rng = np.random.default_rng(0)
         samples = self._dataset.inputs[self._calibration[:100]]
         net = Mlp(self._dataset.sizes(hidden), self._activation, samples.mean(axis=0))
@@ -229,7 +230,7 @@ class BoardSearch:
         net = quantised(net, self._dataset.scaling, widths, samples, _SMALL_LAYER_BITS)
         return self._target.holds(as_network(net, self._dataset, self._name, widths.inputs))
 
-    def _refusal(self, hidden: Hidden) -> HwnnError:
+    def _too_large_error(self, hidden: Hidden) -> HwnnError:
         reason = self._target.reason
         fitting = self._largest(self._sizes(hidden), _WIDTHS[0]) if hidden else None
         remedy = "use fewer inputs or a larger board"
@@ -253,7 +254,7 @@ class BoardSearch:
         log.info("  %s: loss %.4g", self._title(design), loss)
         return loss
 
-    def _finished(self, design: _MlpDesign, reference: FloatFit) -> Network:
+    def _final_network(self, design: _MlpDesign, reference: FloatFit) -> Network:
         log.info("  %s: training on all rows", self._title(design))
         net = self._train(design, reference, self._dataset.training, length=3)
         return as_network(net, self._dataset, self._name, design.widths.inputs)

@@ -10,10 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from hwnn.data import note
+from hwnn.train.arrays import Floats, Indices
 from hwnn.train.dataset import Dataset
-from hwnn.train.dependence import Indices
 from hwnn.train.model_selection import ModelSelection
-from hwnn.train.scaling import Floats
 
 # A class is rare if the commonest has this many times its rows.
 _RARE_FACTOR = 4
@@ -24,12 +23,12 @@ _MIN_RECALL = 1 / 3
 _MIN_FOUND = 6
 # Weights that reach this recall are preferred.
 _FAIR_RECALL = 0.6
-# These multiples of the largest weight stand for the margin that a scarce class gets after training.
+# These multiples of the largest weight stand for the margin that `margins` adds after training.
 _MARGIN_FACTORS = 3 ** np.arange(1, 7)
 
-# Validation is repeated, up to this many times, until each rare class has had enough trials.
+# Validation is repeated, up to this many times, until it has seen enough rows of each rare class.
 _MAX_SPLITS = 3
-_ENOUGH_TRIALS = 8
+_ENOUGH_ROWS = 8
 _VALIDATION_SHARE = 0.3
 # The network that is validated.
 _PENALTY = 3
@@ -44,8 +43,9 @@ def with_class_weights(dataset: Dataset, seed: int) -> Dataset:
         return dataset
     counts = np.bincount(dataset.class_numbers[dataset.training], minlength=len(dataset.classes))
     # No class grows past the mean size, so the number of rows at most doubles.
+    is_rare = (counts > 0) & (counts * _RARE_FACTOR <= counts.max())
     full = np.rint(counts.mean() / counts.clip(1)).astype(np.intp).clip(1)
-    full[(counts == 0) | (counts * _RARE_FACTOR > counts.max())] = 1
+    full[~is_rare] = 1
     if full.max() == 1:
         return dataset
 
@@ -73,7 +73,7 @@ def _validation_scores(dataset: Dataset, rng: np.random.Generator) -> tuple[Floa
     selection = ModelSelection(dataset, "relu", rng)
     neurons = int(np.clip(2 * len(dataset.classes or ()), _MIN_NEURONS, _MAX_NEURONS))
     _, counts = np.unique(classes[dataset.training], return_counts=True)
-    splits = min(math.ceil(_ENOUGH_TRIALS / (counts.min() * _VALIDATION_SHARE)), _MAX_SPLITS)
+    splits = min(math.ceil(_ENOUGH_ROWS / (counts.min() * _VALIDATION_SHARE)), _MAX_SPLITS)
     if dataset.splitter.kind == "group":
         splits = _MAX_SPLITS
     scores = []
@@ -97,18 +97,20 @@ def _best_weight(scores: Floats, truth: Indices, rare: int, max_weight: int, spl
     It is the largest that finds most of the class and costs next to no accuracy. One that costs more must
     raise the classes' mean recall by more than it lowers the accuracy.
     """
-    factors = [*np.geomspace(1, max_weight, 12), *max_weight * _MARGIN_FACTORS]
+    factors = np.concatenate([np.geomspace(1, max_weight, 12), max_weight * _MARGIN_FACTORS])
     weights = np.unique(np.rint(factors).astype(int))
     others = scores.copy()
     others[:, rare] = -np.inf
     gaps = others.max(axis=1) - scores[:, rare]
     # One row per weight, and one column per validation row.
-    right = np.where(np.log(weights)[:, None] > gaps, rare, others.argmax(axis=1)) == truth
+    answers = np.where(np.log(weights)[:, None] > gaps, rare, others.argmax(axis=1))
+    right = answers == truth
     counts = np.bincount(truth)
     classes = np.count_nonzero(counts)
     accuracy = right.mean(axis=1)
     recall = right[:, truth == rare].mean(axis=1)
-    merit = accuracy + (right / counts[truth]).sum(axis=1) / classes
+    mean_recall = (right / counts[truth]).sum(axis=1) / classes
+    merit = accuracy + mean_recall
 
     cheap = (accuracy >= accuracy.max() - _SPARE_ACCURACY) & (recall > 0.5)
     chosen = int(np.flatnonzero(cheap)[-1]) if cheap.any() else 0

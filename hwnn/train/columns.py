@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnn.data import DataTable, Field, holds_dates, note
 from hwnn.data.cells import is_number, match_words, name_key
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES
 from hwnn.spec import Column
+from hwnn.train.arrays import Mask, Reals
 
 # Columns by name or by position from 1. None leaves the choice to `find_labels`, and False means no label.
 LabelChoice = str | int | Sequence[str | int] | None
 
-MAX_CATEGORIES = 64
+_MAX_CATEGORIES = 64
 # Labels with at most this many different whole numbers are taken for classes.
-FEW_INTEGERS = 20
+_FEW_INTEGERS = 20
 
 # A number with a currency sign or a unit, or in hexadecimal or binary.
 _QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]*([eE][-+]?\d+)? ?[^\d\s]{0,6}|-?0[xXbB][\da-fA-F]+")
@@ -97,14 +97,14 @@ def _named_like_labels(fields: Sequence[Field]) -> list[Field]:
 
 def read_labels(
     fields: Sequence[Field], task: str | None, source: str
-) -> tuple[tuple[str, ...] | None, NDArray[np.float64]]:
+) -> tuple[tuple[str, ...] | None, Reals]:
     """Return the names of the classes, or None for values, and each row's labels. A missing one is NaN.
 
     A class is given by its index. `source` says where the labels are, in the note on what is learned.
     """
     for field in fields:
         check_named(field)
-        if not field.words()[0]:
+        if not field.words().distinct:
             raise HwnnError(f"{field} has no labels; fill it in, or choose another column with --label")
     reason = "as asked"
     if task is None:
@@ -118,7 +118,7 @@ def read_labels(
         )
     field = fields[0]
     classes = field.categories()
-    if len(classes) > MAX_CLASSES or len(classes) > max(len(field) * 0.9, FEW_INTEGERS):
+    if len(classes) > MAX_CLASSES or len(classes) > max(len(field) * 0.9, _FEW_INTEGERS):
         limit = f"; the limit is {MAX_CLASSES:,} classes" if len(classes) > MAX_CLASSES else ""
         raise HwnnError(
             f"{field} has {len(classes):,} different labels in {len(field):,} rows, too many to be classes; "
@@ -142,9 +142,11 @@ def choose_task(fields: Sequence[Field]) -> tuple[str, str]:
     distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     whole = np.isfinite(distinct).all() and not (distinct % 1).any()
     # A stray word among measurements is a mistake, which reading them as values will report.
-    if is_text.any() and (is_text.sum() >= counts.sum() or (whole and len(distinct) <= FEW_INTEGERS)):
+    is_mostly_text = is_text.sum() >= counts.sum()
+    are_few_integers = whole and len(distinct) <= _FEW_INTEGERS
+    if is_text.any() and (is_mostly_text or are_few_integers):
         return "classes", "the labels are text"
-    if whole and len(distinct) <= min(FEW_INTEGERS, max(counts.sum() // 2, 2)):
+    if whole and len(distinct) <= min(_FEW_INTEGERS, max(counts.sum() // 2, 2)):
         return "classes", "the labels are a few whole numbers; --task values treats them as amounts"
     are_consecutive = whole and distinct[0] in (0, 1) and np.ptp(distinct) + 1 == len(distinct) <= 256
     if are_consecutive and counts.min() >= max(5, counts.max() / 3):
@@ -152,7 +154,7 @@ def choose_task(fields: Sequence[Field]) -> tuple[str, str]:
     return "values", "the labels are many different numbers; --task classes treats them as names"
 
 
-def standardisation(values: NDArray[np.float64], digits: int = 2) -> tuple[float, float]:
+def standardisation(values: Reals, digits: int = 2) -> tuple[float, float]:
     """Return an offset and a scale that give a mean near 0 and a standard deviation near 1.
 
     They are rounded to be easy to read: the scale has `digits` significant digits.
@@ -167,15 +169,16 @@ def choose_columns(
 ) -> list[Column]:
     """Return an unscaled column for each field, and note those that are ignored.
 
-    Arrays that came `prepared`, apart from their labels, keep all their numbers but the `group`. `classes` is
-    false for regression. Raises `HwnnError` if no column varies, or if one looks like mistyped numbers.
+    `prepared` means that the data came as arrays `x` and `y`, so every column of numbers but the `group` is
+    an input. `classes` is false for regression. Raises `HwnnError` if no column varies, or if one looks like
+    mistyped numbers.
     """
-    bookkeeping = _bookkeeping_fields(fields, prepared, group)
-    has_several_inputs = len(fields) - len(bookkeeping) > 1
+    metadata = _metadata_fields(fields, prepared, group)
+    has_several_inputs = len(fields) - len(metadata) > 1
     columns = []
     constant = []
     for field in fields:
-        reason = bookkeeping.get(field)
+        reason = metadata.get(field)
         categories = None
         if not reason:
             if prepared and not isinstance(field.content, str):
@@ -186,7 +189,7 @@ def choose_columns(
             categories = field.categories() if is_text.any() else None
             if not len(present) and not categories:
                 reason = "it has no values"
-            elif has_several_inputs and _counts_rows(field, numbers, classes=classes):
+            elif has_several_inputs and _is_row_counter(field, numbers, classes=classes):
                 reason = "it is a row id"
             elif categories:
                 reason = _why_text_is_unusable(field, is_text, len(present), categories)
@@ -209,13 +212,13 @@ def choose_columns(
         note(f"{len(constant)} column(s) never change and get weights of zero, the first being {first}.")
     if sum(not column.ignore for column in columns) == len(constant):
         remedy = "check the separator, or add columns"
-        if any(map(holds_dates, bookkeeping)):
+        if any(map(holds_dates, metadata)):
             remedy = "to forecast the label, add a column that holds its value in the row before"
         raise HwnnError(f"no column besides the label can be learned from; {remedy}")
     return columns
 
 
-def _bookkeeping_fields(fields: Sequence[Field], prepared: bool, group: Field | None) -> dict[Field, str]:
+def _metadata_fields(fields: Sequence[Field], prepared: bool, group: Field | None) -> dict[Field, str]:
     """Return the groups, dates and named ids among `fields`, each with the reason for leaving it out."""
     reasons = {}
     for field in fields:
@@ -228,7 +231,7 @@ def _bookkeeping_fields(fields: Sequence[Field], prepared: bool, group: Field | 
                 reasons[field] = "it is a row id"
     if len(reasons) == len(fields):  # A time in numbers is an input after all, if it is the only one.
         for field in fields:
-            if field is not group and holds_dates(field) and not field.parse()[1].any():
+            if field is not group and holds_dates(field) and not field.parse().is_text.any():
                 del reasons[field]
                 break
     return reasons
@@ -244,14 +247,14 @@ def _note_spellings(field: Field, categories: Sequence[str]) -> None:
     """Tell the user if some texts in a column count as other spellings of its `categories`."""
     if not categories:
         return
-    others = [word for word in sorted(set(field.words()[0]) - set(categories)) if not is_number(word)]
+    others = [word for word in sorted(set(field.words().distinct) - set(categories)) if not is_number(word)]
     if others:
         same = categories[match_words(others[:1], categories)[0]]
         example = f"{others[0]!r:.40} as {same!r:.40}"
         note(f"{len(others)} spelling(s) in {field} count as another, such as {example}.")
 
 
-def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -> bool:
+def _is_row_counter(field: Field, numbers: Reals, *, classes: bool) -> bool:
     """Whether a column of numbers is a row id, though no header says so."""
     if not np.isfinite(numbers).all() or (numbers % 1).any():
         return False
@@ -267,16 +270,14 @@ def _counts_rows(field: Field, numbers: NDArray[np.float64], *, classes: bool) -
     return bool(may_be_id and (field.name is None or has_no_gaps))
 
 
-def _why_text_is_unusable(
-    field: Field, is_text: NDArray[np.bool_], numbers: int, categories: Sequence[str]
-) -> str | None:
+def _why_text_is_unusable(field: Field, is_text: Mask, numbers: int, categories: Sequence[str]) -> str | None:
     """Return why a column with text is of no use, or None. Raises if it looks like numbers with mistakes."""
     texts = int(is_text.sum())
-    are_few = len(categories) <= min(MAX_CATEGORIES, max(len(field) // 2, 4))
+    are_few = len(categories) <= min(_MAX_CATEGORIES, max(len(field) // 2, 4))
     # Grades such as 1, 2, 3 and "4 or more" are categories. A stray word among measurements is a mistake.
     are_grades = len(categories) <= 10 and texts >= max(2, len(field) / 20)
     if numbers > texts and not are_grades:
-        field.numbers()  # Raises, and names the cell.
+        field.numbers()  # This raises an error that names the cell with text.
     quantities = sum(bool(_QUANTITY.fullmatch(category)) for category in categories)
     if quantities > max(10 if are_few else 0, len(categories) / 2):
         row = int(is_text.argmax())
@@ -284,6 +285,6 @@ def _why_text_is_unusable(
             f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
             "write this column in decimal, and remove any units and signs"
         )
-    if len(categories) == 1 and not (field.words()[1] < 0).any():
+    if len(categories) == 1 and not (field.words().indices < 0).any():
         return "it never changes"
     return None if are_few else f"its {len(categories):,} different texts are too many to be categories"

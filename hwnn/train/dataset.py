@@ -1,23 +1,20 @@
 """The data set: a table made ready for training, with its labels, its split and its scaled inputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError, at
-from hwnn.model import Model
 from hwnn.model.metrics import accuracy, rmse
 from hwnn.spec import Column, Label, Layer, Network
 from hwnn.spec.encoding import check_names_differ, offsets_and_scales
 from hwnn.spec.formats import name_formats
+from hwnn.train.arrays import Floats, Indices, Reals, Rows, one_hot
 from hwnn.train.columns import LabelChoice, choose_columns, find_labels, read_labels, standardisation
-from hwnn.train.dependence import Indices, Values
-from hwnn.train.partial_networks import model_of
-from hwnn.train.rules.updates import one_hot
-from hwnn.train.scaling import Floats, Rows, Scaling
+from hwnn.train.scaling import Scaling
 from hwnn.train.splitting import BY_ROW, SplitKind, Splitter, choose_hold_out, find_log
 
 
@@ -26,8 +23,8 @@ class UnsupervisedMetric(NamedTuple):
 
     Attributes
     ----------
-    figure : {"distance", "reward"}
-        The name of the score.
+    name : {"distance", "reward"}
+        Its key in `evaluation.METRICS`.
     score : callable
         `score(answers, rows)` is the score of the answers to those rows.
     baseline : callable
@@ -36,8 +33,8 @@ class UnsupervisedMetric(NamedTuple):
         `reward(row, answer)` is what one answer earns.
     """
 
-    figure: str
-    score: Callable[[Values, Rows], float]
+    name: str
+    score: Callable[[Reals, Rows], float]
     baseline: Callable[[Rows], float]
     reward: Callable[[int, int], float] | None = None
 
@@ -74,7 +71,7 @@ class Dataset:
     scaling: Scaling
     labels: tuple[Label, ...]
     classes: tuple[str, ...] | None
-    truth: Values
+    truth: Reals
     training: Rows
     held_out: Rows
     metric: UnsupervisedMetric | None = None
@@ -131,19 +128,19 @@ class Dataset:
             return one_hot(self.truth[rows], len(self.classes)).astype(np.float32)
         return self.scaled(self.truth[rows])
 
-    def scaled(self, values: Values) -> Floats:
+    def scaled(self, values: Reals) -> Floats:
         """Convert `values` from the labels' units to those of a float network's outputs."""
         offsets, scales = offsets_and_scales(self.labels)
         return np.asarray((values - offsets) * scales, np.float32)
 
-    def answers(self, outputs: Floats) -> Values:
+    def answers(self, outputs: Floats) -> Reals:
         """Convert a float network's `outputs` to the form of `truth`."""
         if self.classes:
             return np.asarray(outputs.argmax(axis=1)[:, None], float)
         offsets, scales = offsets_and_scales(self.labels)
         return np.asarray(outputs / scales + offsets)
 
-    def score(self, answers: Values, rows: Rows) -> float:
+    def score(self, answers: Reals, rows: Rows) -> float:
         """Return the accuracy or the root-mean-square error of `answers` to `rows`, or the `metric`."""
         if self.metric:
             return self.metric.score(answers, rows)
@@ -173,10 +170,6 @@ class Dataset:
             name, len(formats), name_formats(formats), tuple(layers), self.classes, columns, labels
         )
 
-    def partial_model(self, layers: Sequence[Layer], input_bits: int) -> Model:
-        """Return the exact model of a network's first `layers`."""
-        return model_of(layers, self.scaling.formats(input_bits))
-
 
 def prepare(
     table: DataTable,
@@ -184,14 +177,14 @@ def prepare(
     task: str | None,
     rng: np.random.Generator,
     *,
-    stores: bool = False,
+    memorises: bool = False,
     sequence_end: int | None = None,
 ) -> Dataset:
     """Make a data set of `table`: choose its labels and inputs, split its rows, and fit the scaling.
 
-    `label` and `task` are as for `fit`. Rows with no label are left out. For a rule that `stores` binary
-    patterns, none of those is held out. With `sequence_end`, the rows are one sequence, and are held out from
-    that row on. Raises `HwnnError` if there is nothing to learn.
+    `label` and `task` are as for `fit`. Rows with no label are left out. With `memorises`, no row is
+    held out if the labels are binary patterns, as all must be stored. With `sequence_end`, the rows are one
+    sequence, and are held out from that row on. Raises `HwnnError` if there is nothing to learn.
     """
     label_fields = find_labels(table, label)
     fields = [field for field in table.fields if field not in label_fields]
@@ -218,7 +211,7 @@ def prepare(
         splitter = Splitter("time")
         training = rows[rows < sequence_end]
         held_out = rows[rows >= sequence_end]
-    elif stores and are_patterns(truth[rows]) and table.test_start is None:
+    elif memorises and are_patterns(truth[rows]) and table.test_start is None:
         splitter = BY_ROW
         training = rows
         held_out = rows[:0]
@@ -241,18 +234,27 @@ def prepare(
     may_drift = is_regression and splitter.times is not None
     known = training[splitter.order(training)] if may_drift else training
     scaling = Scaling(columns, fields, known, classes=class_numbers[known], in_time_order=may_drift)
-    dataset = Dataset(list(inputs), scaling, tuple(labels), classes, truth, training, held_out)
-    return replace(dataset, splitter=splitter, has_test_rows=table.test_start is not None)
+    return Dataset(
+        list(inputs),
+        scaling,
+        tuple(labels),
+        classes,
+        truth,
+        training,
+        held_out,
+        splitter=splitter,
+        has_test_rows=table.test_start is not None,
+    )
 
 
-def are_patterns(values: Values) -> bool:
+def are_patterns(values: Reals) -> bool:
     """Whether `values` has several columns, and none has more than two different values."""
     if values.shape[1] < 2:
         return False
     return bool(((values == values.min(axis=0)) | (values == values.max(axis=0))).all())
 
 
-def _labelled_rows(truth: Values, label_fields: Sequence[Field]) -> Rows:
+def _labelled_rows(truth: Reals, label_fields: Sequence[Field]) -> Rows:
     rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
     if len(rows) < len(truth):
         row, column = np.argwhere(np.isnan(truth))[0].tolist()
@@ -264,7 +266,7 @@ def _labelled_rows(truth: Values, label_fields: Sequence[Field]) -> Rows:
     return rows
 
 
-def _class_numbers(truth: Values, classes: Sequence[str] | None) -> Indices:
+def _class_numbers(truth: Reals, classes: Sequence[str] | None) -> Indices:
     if classes and truth.size:
         return np.nan_to_num(truth[:, 0]).astype(np.intp)
     return np.zeros(len(truth), np.intp)

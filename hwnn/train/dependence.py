@@ -1,6 +1,7 @@
 """Statistics that find rows which are not independent: duplicates, and the autocorrelated rows of a log.
 
-A random split of such rows leaks the test data into training, and they amount to fewer trials than they seem.
+A *log* is a table whose rows were recorded in order of time. A random split of dependent rows leaks test data
+into training, and their effective sample size, here called *trials*, is less than their number.
 """
 
 from collections import Counter
@@ -9,14 +10,11 @@ from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnn.data import Field
 from hwnn.spec import Column
-from hwnn.train.scaling import Floats
+from hwnn.train.arrays import Floats, Indices, Reals
 
-Indices = NDArray[np.intp]
-Values = NDArray[np.float64]
 # The fields that make inputs, and how each does.
 InputColumns = Mapping[Field, Column]
 
@@ -81,13 +79,13 @@ class Duplicates:
         return True
 
 
-def _canonical_values(field: Field, column: Column) -> Values:
+def _canonical_values(field: Field, column: Column) -> Reals:
     """Return each row's number, or its category's index, with one bit pattern per value."""
     if column.categories:
         return field.indices_among(column.categories)[0].astype(float)
     numbers = field.numbers()
     numbers[np.isnan(numbers)] = np.inf
-    return numbers + 0.0
+    return numbers + 0.0  # This turns -0.0 into 0.0.
 
 
 def _collision_probability(counts: Indices) -> float:
@@ -118,8 +116,11 @@ def looks_like_log(inputs: InputColumns, classes: Indices) -> bool:
     return 2 * signals >= moving and signals >= (1 if has_runs else _MIN_SIGNALS)
 
 
-def _motion(values: Values, classes: Indices) -> str:
-    """Name how a column moves from row to row, apart from the differences between classes."""
+def _motion(values: Reals, classes: Indices) -> str:
+    """Classify how a column moves from row to row, apart from the differences between classes.
+
+    The result is "constant", "sorted", "independent", "random walk", "smooth" or "slow".
+    """
     steps = np.diff(values)
     within_class = steps[np.diff(classes) == 0]
     if not within_class.any():
@@ -141,13 +142,13 @@ def _motion(values: Values, classes: Indices) -> str:
     return "smooth" if smoothness > _SMOOTH else "slow"
 
 
-def lag_correlation(values: Values) -> float:
+def lag_correlation(values: Reals) -> float:
     """Return the autocorrelation at a lag of one row, or 0 if all values are equal."""
     offsets = values - values.mean()
     return float(offsets[1:] @ offsets[:-1] / (offsets @ offsets or 1))
 
 
-def effective_rows(first: Values, second: Values) -> int:
+def effective_rows(first: Reals, second: Reals) -> int:
     """Return the effective sample size for the correlation of two series, by Bartlett's formula."""
     rows = len(first)
     lags = np.arange(1, rows // 4 + 1)
@@ -156,7 +157,7 @@ def effective_rows(first: Values, second: Values) -> int:
     return round(rows / max(inflation, 1))
 
 
-def _autocorrelations(values: Values) -> Values:
+def _autocorrelations(values: Reals) -> Reals:
     """Return the autocorrelation at each lag from 0, or zeros if all values are equal."""
     spectrum = np.fft.rfft(values - values.mean(), 2 * len(values))
     covariances = np.fft.irfft(np.abs(spectrum) ** 2)

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn.train.arrays import Floats, Indices
 from hwnn.train.dataset import Dataset
 from hwnn.train.mlp import Mlp, softmax
 from hwnn.train.model_selection import FloatFit
 from hwnn.train.optimiser import TrainingSchedule, descend
 from hwnn.train.quantise import NARROWEST, Widths, quantised
-from hwnn.train.scaling import Floats
 from hwnn.train.width_search import lower_field, narrow, widen
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _MAX_ACCURACY_LOSS = 0.001
 _MAX_RECALL_LOSS = 0.02
 # A class with fewer rows cannot show such a loss, and counts as if it had this many.
 _MIN_CLASS_ROWS = 50
-# Where there are no labels to judge by, this share of the answers may change.
+# Where there are no labels to compare with, this share of the answers may change.
 _MAX_CHANGED_SHARE = 0.003
 
 _BITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
@@ -73,7 +73,7 @@ class _Distiller:
         self._seed = int(rng.integers(2**32))
         real = dataset.inputs[dataset.oversampled(teacher.training)]
         if teacher.validation is None or self._scaling.extrapolates:
-            # A few rows cannot show a loss of a tenth of a point, nor a log its future, so more are made up.
+            # Synthetic rows are added: a few rows cannot show a loss of 0.1%, and a log's inputs will drift.
             self._training = np.concatenate([real, self._scaling.blends(real, _SAMPLES, rng)])
             self._validation = np.concatenate([real, self._scaling.blends(real, _SAMPLES, rng)])
             self._truth = None
@@ -121,7 +121,7 @@ class _Distiller:
         return max(excess, float(changed / (_MAX_CHANGED_SHARE + uncertainty / 25)))
 
 
-def worst_class_mean(costs: NDArray[Any], classes: NDArray[np.intp]) -> float:
+def worst_class_mean(costs: NDArray[Any], classes: Indices) -> float:
     """Return the highest mean of `costs` over the rows of one class. A very small class counts for less."""
     return float((np.bincount(classes, costs) / np.bincount(classes).clip(_MIN_CLASS_ROWS)).max())
 

@@ -15,9 +15,10 @@ from hwnn._util.text import aligned
 from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_table
 from hwnn.spec import Network, Neurons
 from hwnn.spec.formats import format_summary
+from hwnn.train.arrays import Indices, Mask, Reals
 from hwnn.train.dataset import Dataset
-from hwnn.train.dependence import Indices, Values, classes_may_be_drift, effective_rows, lag_correlation
-from hwnn.train.splitting import Mask, SplitKind
+from hwnn.train.dependence import classes_may_be_drift, effective_rows, lag_correlation
+from hwnn.train.splitting import SplitKind
 
 _STANDARD_ERRORS = 2
 # Large gains: in the share of right answers, and as a share of the constant's squared error.
@@ -70,7 +71,8 @@ class Metric(NamedTuple):
         return aligned(rows, left=1)
 
 
-FIGURES = {
+# By the name of the result's attribute that holds the score.
+METRICS = {
     "accuracy": Metric("classes", "accuracy", "commonest class", True),
     "rmse": Metric("values", "RMSE", "the mean", False),
     "distance": Metric("clusters", "mean distance", "one centre", False),
@@ -81,7 +83,7 @@ FIGURES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """What the results of `fit` and `learn` share. It is true only if the network `passed`.
+    """The base of the results of `fit` and `learn`. `bool()` of it is `passed`.
 
     Attributes
     ----------
@@ -98,7 +100,7 @@ class Evaluation:
     unlearned : tuple of str
         The classes that were never found, or the labels that are no better than their mean.
     trials : int or None
-        How many independent answers a classifier's scored rows amount to, if that is half or fewer.
+        The effective sample size of a classifier's scored rows, if that is half their number or less.
     may_be_drift : bool
         Whether it failed because a log's classes differ no more than its inputs drift.
     """
@@ -115,7 +117,7 @@ class Evaluation:
     def __bool__(self) -> bool:
         return self.passed
 
-    def _held_out(self, rows: int) -> str:
+    def _held_out_phrase(self, rows: int) -> str:
         return f"{rows:,} {_SPLIT_PHRASES[self.split]}" if self.split else "none could be spared to hold out"
 
     def _breakdown(self) -> list[str]:
@@ -143,16 +145,16 @@ class Evaluation:
         return [*lines, "", f"FAIL: {failure}.", advice]
 
 
-def evaluate_answers(dataset: Dataset, answers: Values) -> Evaluation:
+def evaluate_answers(dataset: Dataset, answers: Reals) -> Evaluation:
     """Evaluate `answers` to the data set's scored rows. They have the form of its `truth`."""
     if dataset.metric:
         gain = dataset.score(answers, dataset.scored) - dataset.baseline(dataset.scored)
-        is_better = gain < 0 if dataset.metric.figure == "distance" else gain > 0
+        is_better = gain < 0 if dataset.metric.name == "distance" else gain > 0
         return Evaluation(passed=is_better and bool(np.ptp(answers)), split=dataset.split_kind)
     return _evaluate_classes(dataset, answers) if dataset.classes else _evaluate_values(dataset, answers)
 
 
-def _evaluate_classes(dataset: Dataset, answers: Values) -> Evaluation:
+def _evaluate_classes(dataset: Dataset, answers: Reals) -> Evaluation:
     rows = dataset.scored
     truth = dataset.class_numbers[rows]
     chosen = answers[:, 0].astype(np.intp)
@@ -186,7 +188,7 @@ def _may_be_drift(dataset: Dataset) -> bool:
     return classes_may_be_drift(dataset.inputs[rows], dataset.class_numbers[rows])
 
 
-def _evaluate_values(dataset: Dataset, answers: Values) -> Evaluation:
+def _evaluate_values(dataset: Dataset, answers: Reals) -> Evaluation:
     truth = dataset.truth[dataset.scored]
     means = truth.mean(axis=0).clip(truth.min(axis=0), truth.max(axis=0))  # Exact for a constant label.
     per_label = label_scores(answers, truth, dataset.labels, means)
@@ -205,7 +207,7 @@ def _evaluate_values(dataset: Dataset, answers: Values) -> Evaluation:
     return Evaluation(passed=passed, split=dataset.split_kind, per_label=per_label, unlearned=unlearned)
 
 
-def _value_trials(dataset: Dataset, errors: Values) -> int | None:
+def _value_trials(dataset: Dataset, errors: Reals) -> int | None:
     """Return how many independent trials the scored rows are, or None if they may be autocorrelated."""
     may_be_log = dataset.has_test_rows and lag_correlation(errors) > _MAX_INDEPENDENT_CORRELATION
     if may_be_log or dataset.splitter.kind != "random":
@@ -236,7 +238,7 @@ def classes_beat_constant(answers: Indices, truth: Indices, trials: int) -> bool
     return _is_gain((recalls - rates).mean(), variances.mean() / present.sum(), large)
 
 
-def values_beat_constant(answers: Values, truth: Values, training_mean: float, trials: int | None) -> bool:
+def values_beat_constant(answers: Reals, truth: Reals, training_mean: float, trials: int | None) -> bool:
     """Whether one label's answers beat the best constant for these rows, which is the rows' own mean.
 
     With `trials` None, the rows are in order and may depend on their neighbours, as in a log. Unless they
@@ -258,7 +260,7 @@ def values_beat_constant(answers: Values, truth: Values, training_mean: float, t
     return _is_gain(gains.mean(), np.square(gains).mean() / trials, _LARGE_ERROR_SHARE)
 
 
-def _are_correlated(answers: Values, truth: Values) -> bool:
+def _are_correlated(answers: Reals, truth: Reals) -> bool:
     """Whether two series correlate significantly, in their levels or in their first differences.
 
     Unrelated random walks often correlate in their levels, which amount to few trials, but not in steps.
@@ -266,7 +268,7 @@ def _are_correlated(answers: Values, truth: Values) -> bool:
     return max(_fisher_z(answers, truth), _fisher_z(np.diff(answers), np.diff(truth))) > _STANDARD_ERRORS
 
 
-def _fisher_z(first: Values, second: Values) -> float:
+def _fisher_z(first: Reals, second: Reals) -> float:
     """Return the correlation of two series, in standard errors."""
     rows = effective_rows(first, second)
     if rows < _MIN_EFFECTIVE_ROWS or not (np.ptp(first) and np.ptp(second)):
@@ -276,6 +278,7 @@ def _fisher_z(first: Values, second: Values) -> float:
 
 
 def _is_gain(gain: float, variance: float, large: float) -> bool:
+    """Whether `gain`, which has this `variance`, is significant or else above `large`."""
     return bool(gain > min(_STANDARD_ERRORS * np.sqrt(variance), large) + 1e-12)
 
 

@@ -19,7 +19,7 @@ from hwnn.train.columns import LabelChoice
 from hwnn.train.dataset import Dataset, prepare
 from hwnn.train.distillation import distil
 from hwnn.train.hopfield import fit_patterns, holds_patterns
-from hwnn.train.model_selection import check_size, train_float
+from hwnn.train.model_selection import check_weight_count, train_float
 from hwnn.train.narx import check_feedback, fit_series
 from hwnn.train.options import (
     HIDDEN_ACTIVATIONS,
@@ -147,10 +147,10 @@ def fit(
             result = fit_patterns(table, label, rule, sizes, name, target, rng)
         else:
             label = False if reward else choose_label(rule, table, label, task)
-            dataset = prepare(table, label, task, rng, stores=rule == "hebb")
+            dataset = prepare(table, label, task, rng, memorises=rule == "hebb")
             rows = len(dataset.training)
             log.info("Training on %s rows of %s input(s).", f"{rows:,}", f"{dataset.inputs.shape[1]:,}")
-            check_size(dataset.sizes(sizes or ()))
+            check_weight_count(dataset.sizes(sizes or ()))
             if rule not in _CLASS_MEAN_RULES:
                 dataset = with_class_weights(dataset, seed)
             if reward:

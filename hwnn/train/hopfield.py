@@ -20,18 +20,18 @@ from hwnn.model import evaluate
 from hwnn.model.metrics import accuracy
 from hwnn.spec import Column, Format, Label, Network, Recurrent, Relu, Step
 from hwnn.spec.base import whole
+from hwnn.train.arrays import Indices, Reals
 from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, check_named, find_labels
 from hwnn.train.options import choice
 from hwnn.train.result import TrainingResult
 from hwnn.train.width_search import widen
 
-Matrix = NDArray[np.float64]
 Signs = NDArray[np.int64]
 
-RULES = ("hebb", "storkey")
+_RULES = ("hebb", "storkey")
 # A probe is a stored pattern with this share of its bits flipped.
-FLIPPED_SHARE = 0.1
+_FLIPPED_SHARE = 0.1
 # The number of probes that choose the weights' width, and that score the result.
 _SELECTION_PROBES = 500
 _SCORING_PROBES = 200
@@ -85,7 +85,7 @@ def store_patterns(
         If the patterns have other values, or too few or too many columns.
     """
     check_seed(seed)
-    rule = choice("rule for storing patterns", rule, RULES)
+    rule = choice("rule for storing patterns", rule, _RULES)
     values = _checked_matrix(patterns, "patterns", "one pattern per row")
     low = -1 if (values < 0).any() else 0
     if not np.isin(values, (low, 1)).all():
@@ -104,10 +104,10 @@ def store_patterns(
 
     rng = np.random.default_rng(seed)
     wanted = values[np.arange(max(_SELECTION_PROBES, len(values))) % len(values)]
-    flipped = rng.random(wanted.shape).argsort(axis=1) < round(FLIPPED_SHARE * len(exact))
+    flipped = rng.random(wanted.shape).argsort(axis=1) < round(_FLIPPED_SHARE * len(exact))
     probes = np.where(flipped, low + 1 - wanted, wanted)
 
-    def recall(weights: Matrix) -> float:
+    def recall(weights: Reals) -> float:
         return _recall(network(weights), probes, wanted)
 
     if bits is not None:
@@ -127,7 +127,7 @@ def _recall(network: Network, probes: NDArray[Any], wanted: NDArray[Any]) -> flo
     return accuracy(states, wanted)
 
 
-def _storkey(signs: Matrix) -> Matrix:
+def _storkey(signs: Reals) -> Reals:
     """Apply Storkey's rule: Hebb's term, less each neuron's local field from all but the pair itself."""
     size = signs.shape[1]
     weights = np.zeros((size, size))
@@ -139,7 +139,7 @@ def _storkey(signs: Matrix) -> Matrix:
     return weights
 
 
-def _quantisations(exact: Matrix, bits: int) -> Iterator[Matrix]:
+def _quantisations(exact: Reals, bits: int) -> Iterator[Reals]:
     """Yield symmetric whole weights with at most 2**`bits` levels.
 
     That is `exact` itself if it qualifies. Otherwise it is odd levels (mid-rise), and then from 2 bits on
@@ -231,7 +231,7 @@ def lateral_inhibition(neurons: int, state_format: str, **options: Any) -> Recur
     return replace(layer, **options)
 
 
-def _checked_matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
+def _checked_matrix(given: ArrayLike, key: str, expected: str) -> Reals:
     try:
         values = np.array(given, float, ndmin=2)
     except (TypeError, ValueError):
@@ -244,11 +244,11 @@ def _checked_matrix(given: ArrayLike, key: str, expected: str) -> Matrix:
 
 
 def holds_patterns(table: DataTable, label: LabelChoice) -> bool:
-    """Whether a table has no label: as asked, or because it is wide and holds only two different numbers."""
+    """Whether the rows are unlabelled patterns: as asked, or as the table is wide and has only two values."""
     if label is not None or table.labels or len(table) >= len(table.fields):
         return label is False
-    fields = [field for field in table.fields[:-1] if not _holds_names(field)] + [table.fields[-1]]
-    values = np.unique([field.parse()[0] for field in fields])
+    fields = [field for field in table.fields[:-1] if not field.holds_row_names] + [table.fields[-1]]
+    values = np.unique([field.parse().values for field in fields])
     is_binary = len(values) == 2 and not np.isnan(values).any()
     if is_binary:
         note("The rows look like patterns, so they are stored; --label makes a column a target.")
@@ -306,7 +306,7 @@ def fit_patterns(
 
 def pattern_fields(table: DataTable, label: LabelChoice) -> list[Field]:
     """Return the columns that make up the patterns: all but text, ids, the group and any `label`."""
-    unused = [field for field in table.fields if _holds_names(field)]
+    unused = [field for field in table.fields if field.holds_row_names]
     if table.group is not None and table.group in table.fields:
         unused.append(table.group)
     if label is not None:
@@ -321,7 +321,7 @@ def pattern_fields(table: DataTable, label: LabelChoice) -> list[Field]:
     return fields
 
 
-def pattern_levels(values: Matrix) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+def pattern_levels(values: Reals) -> tuple[Reals, Indices]:
     """Return the different numbers in the patterns, and their counts. Raises if there are fewer than two."""
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(levels) < 2:
@@ -332,22 +332,18 @@ def pattern_levels(values: Matrix) -> tuple[NDArray[np.float64], NDArray[np.intp
 def noisy_copies(patterns: Signs, rng: np.random.Generator) -> tuple[Signs, Signs]:
     """Return copies of `patterns` of -1 and 1, and the same with a tenth of each one's bits flipped."""
     copies = np.tile(patterns, (math.ceil(_SCORING_PROBES / len(patterns)), 1))
-    flips = np.arange(patterns.shape[1]) < max(round(FLIPPED_SHARE * patterns.shape[1]), 1)
+    flips = np.arange(patterns.shape[1]) < max(round(_FLIPPED_SHARE * patterns.shape[1]), 1)
     flipped = rng.permuted(np.broadcast_to(flips, copies.shape), axis=1)
     return copies, np.where(flipped, -copies, copies)
 
 
-def _holds_names(field: Field) -> bool:
-    return field.is_named_id or bool(field.parse()[1].all())
-
-
-def _two_levels(values: Matrix, fields: Sequence[Field]) -> tuple[float, float]:
+def _two_levels(values: Reals, fields: Sequence[Field]) -> tuple[float, float]:
     """Return the two values of the patterns, in rising order. Raises at the first cell that has a third."""
     levels, counts = pattern_levels(values)
     low, high = sorted(levels[np.argsort(-counts, kind="stable")[:2]].tolist())
-    strays = np.argwhere((values != low) & (values != high))
-    if len(strays):
-        row, column = strays[0].tolist()
+    others = np.argwhere((values != low) & (values != high))
+    if len(others):
+        row, column = others[0].tolist()
         raise HwnnError(
             f"{fields[column].place(row)}: {fields[column].cell(row)!r:.40} is neither {low:g} nor {high:g}; "
             "patterns to store have two values, and --rule competitive takes any numbers"

@@ -1,17 +1,16 @@
-"""Guarding a scarce class against overfitting, by threshold moving and data augmentation.
+"""Guarding a very rare class against overfitting, by threshold moving and data augmentation.
 
-New rows of a class with very few examples will lie beyond those that were seen. So its decision boundary
-moves outwards after training, and training ignores the inputs in which its rows agree only by chance.
+A class is *scarce* if it has a class weight and under 100 training rows. Its new rows will lie beyond those
+that were seen. So its decision boundary moves outwards after training, and training ignores the inputs in
+which its rows agree only by chance.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hwnn.train.arrays import Floats, Indices, Reals, Rows
 from hwnn.train.dataset import Dataset
-from hwnn.train.dependence import Indices
-from hwnn.train.scaling import Floats, Rows
 
 _SCARCE_ROWS = 100
 # The margin reaches at least this many standard deviations from the class's mean score, unless that would
@@ -34,17 +33,17 @@ def scarce_classes(dataset: Dataset) -> Indices:
 
 def margin_biases(
     dataset: Dataset, scores: Floats, truth: Indices, false_alarms: float = _MAX_FALSE_ALARMS
-) -> NDArray[np.float64]:
+) -> Reals:
     """Return what to add to each class's score, given the `scores` and true classes of training rows.
 
     No margin takes in more than the share `false_alarms` of the other classes' rows.
     """
     biases = np.zeros(scores.shape[1])
     for scarce in scarce_classes(dataset):
-        leads = scores[:, scarce] - np.delete(scores, scarce, axis=1).max(axis=1)
-        own = leads[truth == scarce]
+        margins = scores[:, scarce] - np.delete(scores, scarce, axis=1).max(axis=1)
+        own = margins[truth == scarce]
         if len(own):
-            limit = np.quantile(leads[truth != scarce], 1 - false_alarms)
+            limit = np.quantile(margins[truth != scarce], 1 - false_alarms)
             threshold = max(_lowest_likely(own), limit)
             biases[scarce] = -min(threshold, 0)
     # Of two classes, the first keeps a score of zero.
@@ -93,7 +92,7 @@ def augmented_inputs(dataset: Dataset, rows: Rows, rng: np.random.Generator) -> 
         yield inputs
 
 
-def _p_values(own: Floats, known: Floats) -> NDArray[np.float64]:
+def _p_values(own: Floats, known: Floats) -> Reals:
     """For each input, bound the chance that random `known` rows lie as close together as a class's `own`."""
     share_within = ((known >= own.min(axis=0)) & (known <= own.max(axis=0))).mean(axis=0)
     return np.asarray(len(own) * share_within ** (len(own) - 1))

@@ -15,8 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.spec import Format
-from hwnn.spec.activations import as_activation
-from hwnn.train.scaling import Floats
+from hwnn.spec.activations import Logistic, as_activation
+from hwnn.train.arrays import Array, Floats
+
+# One layer's weights, with a column per neuron, and its biases; or arrays of those shapes.
+LayerArrays = tuple[Floats, Floats]
 
 # This floor keeps probabilities clear of subnormal numbers, which are many times slower.
 _MIN_LOGIT = np.array(-25, np.float32)
@@ -50,14 +53,14 @@ class FloatNetwork(ABC):
     depth: int
 
     @abstractmethod
-    def layer(self, index: int) -> tuple[Floats, Floats]:
-        """Return the weights, one column per neuron, and the biases that a forward pass uses."""
+    def layer(self, index: int) -> LayerArrays:
+        """Return the weights and biases that a forward pass uses."""
 
     @abstractmethod
     def activate(self, index: int, sums: Floats) -> tuple[Floats, Floats | None]:
         """Turn a hidden layer's `sums`, which may be overwritten, into the next layer's inputs.
 
-        The second result is the activation's derivative, or None if the first layer is a hard threshold.
+        The second result is the activation's derivative, or None for a first layer of hard thresholds.
         """
 
     def forward(self, inputs: Floats) -> ForwardPass:
@@ -70,7 +73,7 @@ class FloatNetwork(ABC):
             weights, bias = self.layer(index)
             layer_inputs.append(values)
             layer_weights.append(weights)
-            values = values @ weights
+            values = values.dot(weights)  # On small arrays, `dot` is quicker than `@`.
             values += bias
             if index < self.depth - 1:
                 values, slope = self.activate(index, values)
@@ -78,16 +81,18 @@ class FloatNetwork(ABC):
                     slopes.append(slope)
         return ForwardPass(layer_inputs, layer_weights, slopes, values)
 
-    def backward(self, forward: ForwardPass, errors: Floats, gradients: Sequence[Floats]) -> list[Floats]:
+    def backward(
+        self, forward: ForwardPass, errors: Floats, gradients: Sequence[LayerArrays]
+    ) -> list[Floats]:
         """Back-propagate `errors`, the gradient of the loss with respect to the outputs.
 
-        `gradients` has a matrix to fill for each layer that gradients reach, with one row per input and a
-        last row for the biases. Returns the deltas of those layers.
+        `gradients` has the arrays to fill for each layer that gradients reach. Returns those layers' deltas.
         """
         deltas = back_propagate(errors, forward.weights, forward.slopes)
         for index in range(-len(deltas), 0):
-            np.matmul(forward.inputs[index].T, deltas[index], out=gradients[index][:-1])
-            np.add.reduce(deltas[index], axis=0, out=gradients[index][-1])
+            weights, bias = gradients[index]
+            np.matmul(forward.inputs[index].T, deltas[index], out=weights)
+            np.add.reduce(deltas[index], axis=0, out=bias)
         return deltas
 
     def __call__(self, inputs: Floats) -> Floats:
@@ -146,9 +151,11 @@ class Mlp(FloatNetwork):
         self.centre = centre
         self.formats: Sequence[LayerFormats] | None = None
         self.parameters = np.zeros(count_weights(sizes) + sum(sizes[1:]), np.float32)
-        self.weights = [block[:-1] for block in self.blocks(self.parameters)]
-        self.biases = [block[-1] for block in self.blocks(self.parameters)]
-        self._function = as_activation(activation)
+        self.weights = [weights for weights, _ in self.views(self.parameters)]
+        self.biases = [bias for _, bias in self.views(self.parameters)]
+        function = as_activation(activation)
+        self._value = function.kernel
+        self._curve = function if isinstance(function, Logistic) else None
 
     @classmethod
     def from_layers(
@@ -167,47 +174,52 @@ class Mlp(FloatNetwork):
         for weights in self.weights:
             weights[:] = rng.normal(0, gain / np.sqrt(len(weights)), weights.shape)
 
-    def blocks(self, vector: Floats) -> list[Floats]:
-        """View a vector laid out like `parameters` as one matrix per layer, whose last row is the biases."""
-        blocks = []
+    def views(self, vector: Floats) -> list[LayerArrays]:
+        """Return each layer's weights and biases, as views of a vector that is laid out like `parameters`."""
+        views = []
         start = 0
         for inputs, neurons in pairwise(self.sizes):
             stop = start + (inputs + 1) * neurons
-            blocks.append(vector[start:stop].reshape(inputs + 1, neurons))
+            block = vector[start:stop].reshape(inputs + 1, neurons)
+            views.append((block[:-1], block[-1]))
             start = stop
-        return blocks
+        return views
 
-    def layer(self, index: int) -> tuple[Floats, Floats]:
+    def layer(self, index: int) -> LayerArrays:
         weights = self.weights[index]
         bias = self.biases[index]
         if self.formats:
             weights = rounded(weights, self.formats[index].weights)
         if index == 0:
-            bias = bias - self.centre @ weights
+            bias = bias - self.centre.dot(weights)
         if self.formats:
             step = np.array(self.formats[index].bias_step, np.float32)
             bias = np.rint(bias / step) * step
         return weights, bias
 
-    def activate(self, index: int, sums: Floats) -> tuple[Floats, Floats]:
+    def activate(self, index: int, sums: Floats) -> tuple[Floats, Array]:
         formats = self.formats[index] if self.formats else None
         if formats and formats.grid:
             sums = (np.floor(sums / formats.grid) + 0.5) * formats.grid
-        outputs = self._function.value(sums)
+        outputs = self._value(sums)
         if formats and formats.output:
             outputs = rounded(outputs, formats.output)
-        # A ReLU whose output rounds to zero is off in the hardware, so it passes no gradient.
-        return outputs, self._function.derivative(outputs if self.activation == "relu" else sums)
+        # Slopes follow from the rounded outputs, so a neuron that is off in the hardware passes no gradient.
+        if self._curve:
+            return outputs, self._curve.derivative_at_output(outputs)
+        return outputs, outputs > 0
 
-    def gradient(self, inputs: Floats, targets: Floats, into: Sequence[Floats], *, classes: bool) -> None:
-        """Write the gradient of the mean of `losses` into the `blocks` of a vector."""
+    def gradient(
+        self, inputs: Floats, targets: Floats, into: Sequence[LayerArrays], *, classes: bool
+    ) -> None:
+        """Write the gradient of the mean of `losses` into the `views` of a vector."""
         forward = self.forward(inputs)
         errors = softmax(forward.outputs) if classes else forward.outputs
         errors -= targets
         errors /= len(inputs)
         self.backward(forward, errors, into)
-        first = into[0]
-        first[:-1] -= self.centre[:, None] * first[-1]
+        weights, bias = into[0]
+        weights -= self.centre[:, None] * bias
 
 
 def count_weights(sizes: Sequence[int]) -> int:
@@ -223,7 +235,7 @@ def back_propagate(last: Floats, weights: Sequence[Floats], slopes: Sequence[Flo
     """
     deltas = [last]
     for index in range(1, len(slopes) + 1):
-        deltas.insert(0, (deltas[0] @ weights[-index].T) * slopes[-index])
+        deltas.insert(0, deltas[0].dot(weights[-index].T) * slopes[-index])
     return deltas
 
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_TRAINED_WEIGHTS
+from hwnn.train.arrays import Floats, Rows
 from hwnn.train.dataset import Dataset
 from hwnn.train.evaluation import shape
 from hwnn.train.margins import augmented_inputs, margin_biases, scarce_classes
 from hwnn.train.mlp import Mlp, count_weights, label_losses
 from hwnn.train.optimiser import TrainingSchedule, descend
-from hwnn.train.scaling import Floats, Rows
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class ModelSelection:
         self.splits = splits if self.validates else [(dataset.training, dataset.training)]
 
     def schedule(self, penalty: float, rows: int, length: int = 1) -> TrainingSchedule:
-        """Return the schedule for this weight `penalty` and number of `rows`, `length` times the usual."""
+        """Return the schedule for this weight `penalty` and number of `rows`. `length` scales its steps."""
         gain = 4 if self._activation == "sigmoid" else 1  # Its weights must be this many times as large.
         batch = 64 if rows < MANY_ROWS else 128
         min_steps = _MIN_STEPS if self._classes else _MIN_STEPS_FOR_VALUES
@@ -183,7 +183,7 @@ class ModelSelection:
         return bool(changes.sum() > 0)
 
     def _with_best_penalty(self, start: _ScoredModel) -> _ScoredModel:
-        """A stronger penalty leaves fewer weights, so it need only be no worse. A weaker must be better."""
+        """Tune the penalty. A stronger one leaves fewer weights, so it need only be no worse to be taken."""
         if not self.validates:
             return start
         best = start
@@ -276,7 +276,7 @@ def train_float(
     return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
 
 
-def check_size(sizes: Sequence[int]) -> None:
+def check_weight_count(sizes: Sequence[int]) -> None:
     """Raise `HwnnError` if a network of these `sizes`, inputs first, has too many weights to train."""
     weights = count_weights(sizes)
     if weights > MAX_TRAINED_WEIGHTS:

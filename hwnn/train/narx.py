@@ -20,16 +20,15 @@ from hwnn.model.metrics import column_rmse
 from hwnn.spec import Column, Dense, Feedback, Format, Label, Layer, Network, Relu
 from hwnn.spec.base import whole
 from hwnn.spec.formats import name_formats
+from hwnn.train.arrays import Array, Floats, Reals, Rows, one_hot
 from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, find_labels
 from hwnn.train.dataset import Dataset, prepare
 from hwnn.train.mlp import Mlp, rounded
-from hwnn.train.model_selection import check_size
+from hwnn.train.model_selection import check_weight_count
 from hwnn.train.optimiser import TrainingSchedule, descend
-from hwnn.train.partial_networks import BIT
-from hwnn.train.quantise import Widths, as_layers, quantised
+from hwnn.train.quantise import BIT, Widths, as_layers, quantised
 from hwnn.train.result import TrainingResult, result_of
-from hwnn.train.scaling import Floats, Rows, Scaling
 from hwnn.train.splitting import HELD_OUT_SHARE, MIN_ROWS_TO_SPLIT
 from hwnn.train.width_search import widen
 
@@ -112,7 +111,7 @@ class TimeSeries:
 
 
 def check_feedback(feedback: object, rule: str, task: str | None, label: LabelChoice) -> int:
-    """Return the number of delays. Raises `HwnnError` if it is out of range, or suits no other option."""
+    """Return the number of delays. Raises `HwnnError` if it is out of range, or another option conflicts."""
     if rule != "backprop" or task == "classes" or label is False:
         raise HwnnError(
             "--feedback learns labelled values by backprop; leave out --rule, --task classes and --no-label"
@@ -134,7 +133,7 @@ def fit_series(
     series = _prepare_series(table, label, delays, rng)
     dataset = series.dataset
     examples, targets = series.open_loop_examples()
-    check_size((examples.shape[1], *(hidden or ()), targets.shape[1]))
+    check_weight_count((examples.shape[1], *(hidden or ()), targets.shape[1]))
     log.info("Training on %s rows in order, with %d delay(s).", f"{len(dataset.training):,}", delays)
     stop = int(dataset.training[-1]) + 1
     start = max(stop - _SELECTION_ROWS, 0)
@@ -145,7 +144,7 @@ def fit_series(
     choices = _HIDDEN if hidden is None else [hidden]
     nets = [_train_float(examples, targets, sizes, activation, rng) for sizes in choices]
     errors = np.array([series.errors(series.run_closed_loop(net, start, stop), rows) for net in nets])
-    # Each network is judged by its worst label.
+    # The smallest network is taken whose worst label is within tolerance, or else the best.
     excesses = (errors / (_TOLERANCE * errors.min(axis=0) + negligible)).max(axis=1)
     chosen = int(np.argmax(excesses <= max(excesses.min(), 1)))
     allowed = _TOLERANCE * errors[chosen] + negligible
@@ -213,7 +212,7 @@ def _scale_signals(dataset: Dataset, end: int) -> tuple[tuple[Column, ...], list
     """Return columns scaled to the rows before `end`, the fields that they use, and all rows' inputs."""
     columns = []
     used: list[Field] = []
-    inputs = []
+    inputs: list[Array] = []
     fields = iter(dataset.fields)
     for column in dataset.scaling.columns(1):
         if not column.inputs:
@@ -221,7 +220,8 @@ def _scale_signals(dataset: Dataset, end: int) -> tuple[tuple[Column, ...], list
             continue
         field = next(fields)
         if column.categories:
-            inputs.append(field.indices_among(column.categories)[0][:, None] == np.arange(column.inputs))
+            chosen, _ = field.indices_among(column.categories)
+            inputs.append(one_hot(chosen, column.inputs))
         else:
             numbers = field.numbers()
             is_only_input = not used and field is dataset.fields[-1]
@@ -239,11 +239,11 @@ def _scale_signals(dataset: Dataset, end: int) -> tuple[tuple[Column, ...], list
     return tuple(columns), used, np.hstack(inputs).astype(np.float32).clip(-_SIGNAL_LIMIT, _SIGNAL_LIMIT)
 
 
-def _only_rises(numbers: NDArray[np.float64]) -> bool:
+def _only_rises(numbers: Reals) -> bool:
     return bool((np.diff(numbers) > 0).all())
 
 
-def _offset_and_scale(values: NDArray[np.float64]) -> tuple[float, float]:
+def _offset_and_scale(values: Reals) -> tuple[float, float]:
     """Centre a signal. The state at reset is the offset, so that is 0 if the signal swings about 0."""
     low = float(values.min())
     high = float(values.max())
@@ -260,7 +260,8 @@ def _train_float(
     """Train on whitened taps, as delayed samples are highly correlated, which slows gradient descent."""
     centre = examples.mean(axis=0)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(examples.T)))
-    whitening = (axes / np.sqrt(variances.clip(0) + 1e-3 * variances.max()) @ axes.T).astype(np.float32)
+    deviations = np.sqrt(variances.clip(0) + 1e-3 * variances.max())
+    whitening = ((axes / deviations) @ axes.T).astype(np.float32)
     whitening[np.ptp(examples, axis=0) == 0] = 0
     net = Mlp((examples.shape[1], *hidden, targets.shape[1]), activation, np.zeros_like(centre))
     net.randomise(rng, 0.5)
@@ -270,8 +271,8 @@ def _train_float(
     return net
 
 
-class _TapScaling(Scaling):
-    """What `quantised` needs to know of a delay line: a category's tap is one bit, and any other a signal."""
+class _TapScaling:
+    """The `InputScaling` of a delay line: a category's tap is one bit, and any other is a signed signal."""
 
     def __init__(self, is_category: Sequence[bool]) -> None:
         self._is_category = is_category
@@ -299,7 +300,9 @@ def _train_quantised(
     """Quantise `source` to `widths`, fine-tune it open-loop, and put a feedback layer in front."""
     delays = series.delays
     is_category = [column.categories is not None for column in series.columns for _ in range(column.inputs)]
-    scaling = _TapScaling(is_category * (delays + 1) + [False] * delays * targets.shape[1])
+    input_taps = is_category * (delays + 1)
+    output_taps = [False] * (delays * targets.shape[1])
+    scaling = _TapScaling(input_taps + output_taps)
     signal = _signal_format(widths.inputs)
     net = quantised(source, scaling, widths, examples)
     descend(net, rounded(examples, signal), targets, _QUANTISED_SCHEDULE, rng, classes=False)

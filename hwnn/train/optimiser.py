@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hwnn.train.arrays import Floats, Mask
 from hwnn.train.mlp import Mlp
-from hwnn.train.scaling import Floats
 
 # These are arrays because NumPy converts a Python float on every use, which takes as long as a small product.
 # How far each step moves Adam's moments: 1 - beta1 and 1 - beta2.
@@ -46,7 +45,7 @@ class Adam:
         rates: Floats,
         moments: tuple[Floats, Floats],
         *,
-        mask: NDArray[np.bool_] | None = None,
+        mask: Mask | None = None,
         decay: Floats | None = None,
         epsilon: float = 1e-8,
     ) -> None:
@@ -59,9 +58,10 @@ class Adam:
         self._decay = None if decay is None else self._gather(decay)
         self._epsilon = np.array(epsilon, np.float32)
 
-    def step(self, gradient: Floats, rate: float) -> None:
-        """Take one step against `gradient`, at the learning rate `rate`."""
-        gradient = self._gather(gradient) + _GRADIENT_OFFSET
+    def step(self, gradient: Floats, rate: float, penalty: Floats | None = None) -> None:
+        """Take one step at the learning rate `rate`, against `gradient` plus that of any weight `penalty`."""
+        offset = _GRADIENT_OFFSET if penalty is None else self._gather(penalty) + _GRADIENT_OFFSET
+        gradient = self._gather(gradient) + offset
         self._mean += _MEAN_RATE * (gradient - self._mean)
         self._square += _SQUARE_RATE * (gradient * gradient - self._square)
         change = self._rates * self._mean * rate / (np.sqrt(self._square) + self._epsilon)
@@ -121,25 +121,27 @@ def descend(
     """
     parameters = net.parameters
     gradient, mean, square, rates, l1, l2 = np.zeros((6, len(parameters)), np.float32)
-    for block in net.blocks(rates):
-        fan_in = len(block) - 1
-        block[:-1] = min(1, (_FULL_RATE_FAN_IN / fan_in) ** 0.5)
-        block[-1] = 1
+    layer_rates = net.views(rates)
+    for weights, bias in layer_rates:
+        weights[:] = min(1, (_FULL_RATE_FAN_IN / len(weights)) ** 0.5)
+        bias[:] = 1
     if classes and targets.shape[1] == 2:
-        net.blocks(rates)[-1][:, 0] = 0
-    constant_inputs = np.flatnonzero(np.ptp(inputs, axis=0) == 0)
-    net.blocks(rates)[0][constant_inputs] = 0
+        weights, bias = layer_rates[-1]
+        weights[:, 0] = 0
+        bias[0] = 0
+    weights, _ = layer_rates[0]
+    weights[np.ptp(inputs, axis=0) == 0] = 0
     parameters[rates == 0] = 0
-    for l1_block, l2_block in zip(net.blocks(l1), net.blocks(l2), strict=True):
-        l1_block[:-1] = schedule.l1
-        l2_block[:-1] = schedule.l2
+    for strengths, strength in (l1, schedule.l1), (l2, schedule.l2):
+        for weights, _ in net.views(strengths):
+            weights[:] = strength
 
     # Drawing a dropout mask takes as long as a step, so each batch takes a random slice of one long mask.
     draws = rng.random((_DROPOUT_MASK_ROWS if schedule.dropout else 0, inputs.shape[1]), np.float32)
     masks = (draws >= schedule.dropout).astype(np.float32) / (1 - schedule.dropout)
 
     adam = Adam(parameters, rates, (mean, square))
-    layer_gradients = net.blocks(gradient)
+    layer_gradients = net.views(gradient)
     order = np.empty(0, np.intp)
     for step in range(schedule.steps):
         if len(order) < schedule.batch:
@@ -154,6 +156,5 @@ def descend(
         penalties = l1 * np.sign(parameters)
         if schedule.l2:
             penalties += l2 * parameters
-        gradient += penalties
         warm_up = min((step + 1) / _WARM_UP_STEPS, 1)
-        adam.step(gradient, schedule.rate * warm_up * (1 - step / schedule.steps))
+        adam.step(gradient, schedule.rate * warm_up * (1 - step / schedule.steps), penalties)

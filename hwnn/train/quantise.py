@@ -1,21 +1,42 @@
-"""Quantisation: choosing fixed-point formats for a float network, and turning the result into layers."""
+"""Quantisation: choosing fixed-point formats for a float network, and turning the result into layers.
+
+The helpers at the end build and run layers before there is a whole network. Importing and on-chip learning
+use them too.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn.data import Field
 from hwnn.limits import MAX_FORMAT_BITS
-from hwnn.spec import Activation, Dense, Format, Linear, Network, Relu, Sigmoid, Tanh, Winner
+from hwnn.model import Model, encode_fields, to_values
+from hwnn.spec import (
+    Activation,
+    Column,
+    Dense,
+    Format,
+    Layer,
+    Linear,
+    Network,
+    Relu,
+    Sigmoid,
+    Tanh,
+    Winner,
+    code_limits,
+)
+from hwnn.spec.formats import name_formats
+from hwnn.train.arrays import Floats, Reals
 from hwnn.train.dataset import Dataset
 from hwnn.train.mlp import LayerFormats, Mlp, rounded
-from hwnn.train.partial_networks import dense
-from hwnn.train.scaling import Floats, Scaling
 
 # A format may have up to this many fewer integer bits than its largest value needs.
 _MAX_CLAMPED_BITS = 3
+
+BIT = Format(False, 1, 0)
 
 
 class Widths(NamedTuple):
@@ -29,8 +50,16 @@ class Widths(NamedTuple):
 NARROWEST = Widths(1, 2, 2)
 
 
+class InputScaling(Protocol):
+    """What `quantised` needs to know of a network's inputs. `Scaling` describes the two methods."""
+
+    def formats(self, bits: int) -> list[Format]: ...
+
+    def gains(self, bits: int) -> Floats: ...
+
+
 def quantised(
-    source: Mlp, scaling: Scaling, widths: Widths, samples: Floats, small_layer_bits: int = 0
+    source: Mlp, scaling: InputScaling, widths: Widths, samples: Floats, small_layer_bits: int = 0
 ) -> Mlp:
     """Return a copy of `source` that rounds to `widths`, in formats calibrated on the inputs `samples`.
 
@@ -83,17 +112,13 @@ def best_format(values: Floats, width: int, *, signed: bool) -> Format:
     return min(choices, key=lambda choice: float(np.square(rounded(values, choice) - values).sum()))
 
 
-def covering_format(
-    weights: NDArray[np.float64], bias: NDArray[np.float64], input_formats: Sequence[Format], step: float
-) -> Format:
+def covering_format(weights: Reals, bias: Reals, input_formats: Sequence[Format], step: float) -> Format:
     """Return a format that holds a layer's sums for all inputs, so that scores never clamp into a tie.
 
     `weights` has one column per neuron. The format has this `step`, unless it would then be too wide.
     """
-    ends = np.array(
-        [(stored.min_code * stored.step, stored.max_code * stored.step) for stored in input_formats]
-    )
-    products = ends.T[:, :, None] * weights
+    ends = to_values(code_limits(input_formats), input_formats)
+    products = ends[:, :, None] * weights
     lowest = products.min(axis=0).sum(axis=0) + bias
     highest = products.max(axis=0).sum(axis=0) + bias
     integer_bits = math.frexp(max(-lowest.min(), highest.max(), step) + step)[1] + 1
@@ -134,3 +159,34 @@ def as_layers(net: Mlp, input_formats: Sequence[Format]) -> list[Dense]:
         layers.append(dense(weights, bias, activation, output))
         input_formats = layers[-1].output_formats
     return layers
+
+
+def dense(weights: Reals, bias: Reals, activation: Activation, output: Format) -> Dense:
+    """Return a `Dense` layer from `weights` with one column per neuron."""
+    rows: Any = weights.T
+    biases: Any = bias
+    return Dense(rows, activation, biases, str(output))
+
+
+def labelling_layers(classes: NDArray[Any]) -> list[Layer]:
+    """Return the layers from distances to the nearest unit's class. `classes` has a one-hot row per unit."""
+    names = dense(classes.astype(float), np.zeros(classes.shape[1]), Linear(), BIT)
+    return [Winner(lowest=True, one_hot=True), names, Winner()]
+
+
+def model_of(layers: Sequence[Layer], formats: Sequence[Format]) -> Model:
+    """Return the exact model of `layers` that take codes of `formats`."""
+    return Model(Network("part", len(formats), name_formats(formats), tuple(layers)))
+
+
+def placeholder_network(
+    formats: Sequence[Format], columns: tuple[Column, ...] | None, outputs: int = 1
+) -> Network:
+    """Return a network of zero weights, for `match_fields` and `encode_fields` before the real one exists."""
+    layer = dense(np.zeros((len(formats), outputs)), np.zeros(outputs), Linear(), BIT)
+    return Network("model", len(formats), name_formats(formats), (layer,), columns=columns)
+
+
+def encoded(fields: Sequence[Field], columns: tuple[Column, ...], formats: Sequence[Format]) -> NDArray[Any]:
+    """Return the input codes that a network with these `columns` and `formats` will make of `fields`."""
+    return encode_fields(placeholder_network(formats, columns), fields)[0]

@@ -13,8 +13,8 @@ from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Format, Network, Neurons, Relu
 from hwnn.train.boards import BoardFit
 from hwnn.train.dataset import Dataset
-from hwnn.train.evaluation import FIGURES, Evaluation, evaluate_answers, format_rows, heading, layer_sizes
-from hwnn.train.partial_networks import model_of
+from hwnn.train.evaluation import METRICS, Evaluation, evaluate_answers, format_rows, heading, layer_sizes
+from hwnn.train.quantise import model_of
 
 
 class Saturation(NamedTuple):
@@ -48,11 +48,11 @@ class SweepPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingResult(Evaluation, Illustrated):
-    """A trained network and its scores. `str()` gives a report, and the result is true only if it `passed`.
+    """A trained network and its scores. `str()` gives a report, and `bool()` gives `passed`.
 
-    Scores are measured on the held-out rows, or on the training rows if there are none. Only the one that
-    `figure` names is set. It is that of the exact model, and its `float_` twin is that of a network trained
-    with no rounding. The result also has the attributes of `Evaluation`.
+    Scores are measured on the held-out rows, or on the training rows if there are none. Only the score
+    that `figure` names is set. It is the exact model's, and the same name after `float_` has that of a
+    network trained with no rounding. The result also has the attributes of `Evaluation`.
 
     Attributes
     ----------
@@ -110,12 +110,12 @@ class TrainingResult(Evaluation, Illustrated):
     @property
     def figure(self) -> str:
         """The name of the attribute that holds the network's score."""
-        return next(name for name in FIGURES if getattr(self, name) is not None)
+        return next(name for name in METRICS if getattr(self, name) is not None)
 
     @property
     def task(self) -> str:
         """What the network predicts: "classes", "values", "clusters", "actions" or "patterns"."""
-        return FIGURES[self.figure].task
+        return METRICS[self.figure].task
 
     def __str__(self) -> str:
         title = heading(self.network, self.task)
@@ -143,7 +143,7 @@ class TrainingResult(Evaluation, Illustrated):
         return lines
 
     def _training_lines(self) -> list[str]:
-        lines = [f"Trained on {self.training_rows:,} rows; {self._held_out(self.held_out_rows)}."]
+        lines = [f"Trained on {self.training_rows:,} rows; {self._held_out_phrase(self.held_out_rows)}."]
         if self.converged:
             lines.append("The perceptron converged: it separates the training rows.")
         elif self.converged is not None:
@@ -156,7 +156,7 @@ class TrainingResult(Evaluation, Illustrated):
         return lines
 
     def _tables(self) -> list[str]:
-        metric = FIGURES[self.figure]
+        metric = METRICS[self.figure]
         title = f"{'held-out' if self.held_out_rows else 'training'} {metric.title}"
         lines = []
         # Labels have units of their own, so an error over several means nothing.
@@ -203,7 +203,7 @@ def result_of(
     )
     figure = "accuracy" if network.classes else "rmse"
     if dataset.metric:
-        figure = dataset.metric.figure
+        figure = dataset.metric.name
     answers = Prediction(network, codes).values
     scores: dict[str, Any] = {
         **vars(evaluate_answers(dataset, answers)),

@@ -10,16 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from hwnn.data import Field
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_TRAINING_INPUTS, MAX_TRAINING_VALUES
 from hwnn.spec import Column, Format
-
-Floats = NDArray[np.float32]
-# Indices of rows in a table.
-Rows = NDArray[np.intp]
+from hwnn.train.arrays import Floats, Mask, Reals, Rows, one_hot
+from hwnn.train.dependence import lag_correlation
 
 # This many columns count as pixels if this share of them span the whole range of all.
 _MIN_PIXELS = 16
@@ -63,7 +60,7 @@ class InputRange:
 
     @property
     def reach(self) -> float:
-        """The float input that stands for `high`. That for `low` is 0."""
+        """The float input for a value of `high`. For `low` it is 0."""
         return min(self.length, 2**self.integer_bits) if self.whole else 2**self.integer_bits
 
     def top_code(self, bits: int) -> int:
@@ -134,7 +131,7 @@ class Scaling:
             first = len(self.spans)
             if column.categories:
                 chosen, _ = field.indices_among(column.categories)
-                inputs[first : first + column.inputs] = chosen == np.arange(column.inputs)[:, None]
+                inputs[first : first + column.inputs] = one_hot(chosen, column.inputs).T
                 self.spans += [InputRange()] * column.inputs
             elif not column.ignore:
                 numbers = field.numbers()
@@ -224,7 +221,7 @@ class Scaling:
             index += column.inputs
         return tuple(columns)
 
-    def units(self) -> NDArray[np.float64]:
+    def units(self) -> Reals:
         """Return two rows, in the data's units: the value of each float input's 0, and the size of its 1."""
         return np.array([(span.low, span.length / span.reach) for span in self.spans]).T
 
@@ -269,12 +266,12 @@ class Scaling:
         return values
 
 
-def share_a_span(spans: Sequence[InputRange]) -> bool:
+def look_like_pixels(spans: Sequence[InputRange]) -> bool:
     """Whether there are many inputs and all have the same range, as pixels do."""
     return len(spans) >= _MIN_PIXELS and len(set(spans)) == 1
 
 
-def extents(fields: Sequence[Field], training: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+def extents(fields: Sequence[Field], training: Rows) -> tuple[Reals, Mask]:
     """Return each column's lowest and highest training value, and whether all its values there are whole."""
     ends = np.empty((len(fields), 2))
     whole = np.empty(len(fields), bool)
@@ -299,10 +296,11 @@ def shared_span(fields: Sequence[Field], training: Rows) -> InputRange | None:
         return None
     whole = bool(are_whole.all()) and high - low < _MAX_WHOLE_RANGE
     is_binary = whole and high - low == 1
-    return InputRange(low, high, whole, 1 if len(fields) < 256 or is_binary else 0)
+    integer_bits = 1 if len(fields) < 256 or is_binary else 0
+    return InputRange(low, high, whole, integer_bits)
 
 
-def upper_fence(ordered: NDArray[np.float64], tail: float, distance: float) -> float:
+def upper_fence(ordered: Reals, tail: float, distance: float) -> float:
     """Return the value above which the sorted values `ordered` are outliers, by Tukey's rule.
 
     It lies `distance` times the range between the quantiles `tail` and 1 - `tail` above that range. It is
@@ -314,19 +312,19 @@ def upper_fence(ordered: NDArray[np.float64], tail: float, distance: float) -> f
     return float(top + distance * (top - bottom)) if top > bottom and len(ordered) >= 10 else np.inf
 
 
-def _known_numbers(numbers: NDArray[np.float64], training: Rows) -> NDArray[np.float64]:
+def _known_numbers(numbers: Reals, training: Rows) -> Reals:
     """Return the training values that are not missing, or a single 0 if all are."""
     known = numbers[training]
     known = known[~np.isnan(known)]
     return known if len(known) else np.zeros(1)
 
 
-def _known_classes(classes: Rows | None, numbers: NDArray[np.float64]) -> Rows | None:
+def _known_classes(classes: Rows | None, numbers: Reals) -> Rows | None:
     known = ~np.isnan(numbers)
     return classes[known] if classes is not None and known.any() else None
 
 
-def _fit_range(known: NDArray[np.float64], classes: Rows | None, drift: float) -> InputRange:
+def _fit_range(known: Reals, classes: Rows | None, drift: float) -> InputRange:
     """Return a column's range without its far outliers, which would leave too few codes for other values.
 
     The range grows by `drift`, but not past a value at which the column often stops, nor from above to
@@ -357,31 +355,32 @@ def _fit_range(known: NDArray[np.float64], classes: Rows | None, drift: float) -
     return InputRange(low, high, whole, integer_bits)
 
 
-def _upper_end(ordered: NDArray[np.float64]) -> float:
+def _upper_end(ordered: Reals) -> float:
+    """Return the top of the range for the sorted values `ordered`, without their far outliers."""
     fence = min(upper_fence(ordered, 0.02, 3), upper_fence(ordered, 0.25, 20))
     inside = ordered[ordered <= fence]
     # A little room above the rest lets the network still tell that a value was far out.
     return float(min(ordered[-1], inside[-1] + (inside[-1] - np.median(inside)) / 4))
 
 
-def _end_beyond_classes(known: NDArray[np.float64], classes: Rows, end: float) -> float:
+def _end_beyond_classes(known: Reals, classes: Rows, end: float) -> float:
     """If several classes lie mostly above the upper `end`, move it to the median of the farthest."""
     counts = np.bincount(classes)
-    beyond = np.flatnonzero((2 * np.bincount(classes, known > end) > counts) & (counts > 1))
+    counts_above = np.bincount(classes, known > end)
+    beyond = np.flatnonzero((2 * counts_above > counts) & (counts > 1))
     if len(beyond) < 2:
         return end
     return max(float(np.median(known[classes == index])) for index in beyond)
 
 
-def _expected_drift(known: NDArray[np.float64]) -> float:
+def _expected_drift(known: Reals) -> float:
     """Return how far a log's next rows may go beyond the range of these values, which are in time order.
 
-    That is judged by how far each quarter of them went beyond those before it, forwards and backwards.
+    That is estimated from how far each quarter of them went beyond those before it, forwards and backwards.
     """
     if len(known) < 16:
         return 0
-    offsets = known - known.mean()
-    is_slow = offsets[1:] @ offsets[:-1] > _SLOW_CORRELATION * (offsets @ offsets)
+    is_slow = lag_correlation(known) > _SLOW_CORRELATION
     peaks = np.array([(quarter.max(), -quarter.min()) for quarter in np.array_split(known, 4)])
     # Rows of several subjects in turn jump about, but may still grow.
     grows = (np.diff(peaks, axis=0) > 0).all(axis=0).any()

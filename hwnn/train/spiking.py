@@ -72,7 +72,8 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
         is_last = index == len(dense) - 1
         stays_dense = is_last and not classifies
         allowed = UNSCALED if is_last else (Relu(),)
-        if not isinstance(layer, Dense) or layer.activation not in allowed or (stays_dense and index == 0):
+        is_only_layer = stays_dense and index == 0
+        if not isinstance(layer, Dense) or layer.activation not in allowed or is_only_layer:
             raise HwnnError(
                 f"layers[{index}]: only dense ReLU layers convert, followed by scores or values; "
                 "train with relu"

@@ -10,14 +10,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnn.data import DataTable, Field, find_times, note
 from hwnn.errors import HwnnError
-from hwnn.train.dependence import Duplicates, Indices, InputColumns, Values, looks_like_log
-from hwnn.train.scaling import Rows
+from hwnn.train.arrays import Indices, Mask, Reals, Rows
+from hwnn.train.dependence import Duplicates, InputColumns, looks_like_log
 
-Mask = NDArray[np.bool_]
 SplitKind = Literal["random", "time", "group", "given"]
 
 MIN_ROWS_TO_SPLIT = 20
@@ -38,14 +36,14 @@ class Splitter:
     kind : {"random", "time", "group"}
         The method.
     units : ndarray or None
-        Rows with the same number here stay on one side, because they are duplicates or one group.
+        Each row's sampling unit. The rows of a unit are duplicates or one group, and stay on one side.
     times : ndarray or None
         If given, the rows with the latest times are held out.
     """
 
     kind: SplitKind = "random"
     units: Indices | None = None
-    times: Values | None = None
+    times: Reals | None = None
 
     @property
     def is_by_row(self) -> bool:
@@ -101,7 +99,9 @@ def _stratified(units: Indices, strata: Indices, share: float, rng: np.random.Ge
     _, first_rows, sizes = np.unique(units, return_index=True, return_counts=True)
     shuffled = rng.permutation(len(sizes))
     order = shuffled[np.argsort(strata[first_rows[shuffled]], kind="stable")]
-    taken = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
+    # Systematic sampling: a unit is taken whenever the rounded running quota rises.
+    quotas = np.floor(np.arange(len(order) + 1) * share + 0.5)
+    taken = np.diff(quotas) > 0
     _, stratum_starts = np.unique(strata[first_rows[order]], return_index=True)
     taken[stratum_starts] = False
     # One row that is repeated very often, such as that of an idle machine, would be the whole test.
@@ -127,7 +127,7 @@ def _whole_groups(units: Indices, strata: Indices, share: float, rng: np.random.
     return min((draw() for _ in range(_GROUP_DRAWS)), key=imbalance)
 
 
-def _latest(times: Values, units: Indices, strata: Indices, share: float) -> Mask:
+def _latest(times: Reals, units: Indices, strata: Indices, share: float) -> Mask:
     """Take the last `share` in time. A class that would lose no row, or over half, is split on its own."""
     starts = np.full(units.max() + 1, np.inf)
     np.minimum.at(starts, units, times)
@@ -140,7 +140,7 @@ def _latest(times: Values, units: Indices, strata: Indices, share: float) -> Mas
     return taken & ~np.isin(units, units[~taken])
 
 
-def _tail(times: Values, strata: Indices, share: float) -> Mask:
+def _tail(times: Reals, strata: Indices, share: float) -> Mask:
     """Take the last `share` of rows. Simultaneous rows stay together, as does a run of a class if it can."""
     order = np.argsort(times, kind="stable")
     cuts = 1 + np.flatnonzero(np.diff(times[order]))
@@ -155,7 +155,7 @@ def _tail(times: Values, strata: Indices, share: float) -> Mask:
 
 def find_log(
     table: DataTable, labels: Sequence[Field], inputs: InputColumns, classes: Indices
-) -> tuple[Values | None, Field | None]:
+) -> tuple[Reals | None, Field | None]:
     """Return each row's time, or None if the table is not a log; and the column of times, if it has one."""
     if table.test_start is not None or table.group is not None or len(table) < MIN_ROWS_TO_SPLIT:
         return None, None
@@ -167,7 +167,7 @@ def find_log(
         return np.arange(len(table), dtype=float), None
     if times.field in inputs:
         others = {field: column for field, column in inputs.items() if field is not times.field}
-        is_only_input = all(len(field.words()[0]) < 2 for field in others)
+        is_only_input = all(len(field.words().distinct) < 2 for field in others)
         # A column named t may as well be a temperature, or the parameter of a formula.
         is_ambiguous = len(times.field.name or "") == 1 and not looks_like_log(others, classes)
         # An experiment repeats the same settings at each of its times, and the time is one of them.
@@ -183,7 +183,7 @@ def find_log(
 def choose_hold_out(
     table: DataTable,
     inputs: InputColumns,
-    times: Values | None,
+    times: Reals | None,
     rows: Rows,
     classes: Indices,
     rng: np.random.Generator,
@@ -240,5 +240,5 @@ def _is_truth_table(fields: Sequence[Field]) -> bool:
     """Whether the rows are every pattern of some binary columns, so that none can be held out."""
     if len(fields[0]) != 2 ** len(fields):
         return False
-    patterns = np.column_stack([field.words()[1] for field in fields])
+    patterns = np.column_stack([field.words().indices for field in fields])
     return bool(patterns.max() == 1) and len(np.unique(patterns, axis=0)) == len(patterns)

@@ -84,7 +84,7 @@ def test_a_budget_of_cells_on_rows_with_a_gap(brief_pruning):
     assert result.agreement > 0.9
 
 
-def test_an_imitation_that_loses_a_class_fails(monkeypatch, tmp_path):
+def test_a_student_that_loses_a_class_fails(monkeypatch, tmp_path):
     rows = np.random.default_rng(0).uniform(0, 10, (300, 2))
     never = hwnn.import_model({"w": [1, 1], "b": [-100]}, rows, task="classes").network
     monkeypatch.setattr(fine_tuning, "distil", lambda *_: SimpleNamespace(network=never, cells=1))
@@ -101,7 +101,7 @@ def test_an_imitation_that_loses_a_class_fails(monkeypatch, tmp_path):
     assert accepted.agreement == pytest.approx(1 - rare / 300)
 
 
-def test_an_imitation_keeps_a_rare_class(brief_pruning):
+def test_a_student_keeps_a_rare_class(brief_pruning):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(4000, 3))
     unseen = rng.normal(size=(100, 3))
@@ -155,7 +155,7 @@ def test_a_model_with_no_weights_on_very_few_rows(rows, task):
         assert (values(result, rows)[:, 0] == expected.argmax(axis=1)).all()
 
 
-def test_a_stray_value_is_named_and_costs_the_other_rows_nothing():
+def test_an_outlier_is_named_and_costs_the_other_rows_nothing():
     rows = np.random.default_rng(0).normal(size=(200, 2))
     result = hwnn.import_model({"w": [1, 2], "b": [0]}, np.vstack([rows, [0, 9999]]))
     assert_close(result, rows, rows @ [1, 2])

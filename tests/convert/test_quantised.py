@@ -7,7 +7,7 @@ from onnx import TensorProto
 from onnxruntime import quantization
 
 import hwnn
-from hwnn.convert.source import SourceLayer, SourceQuantiser
+from hwnn.convert.source import SourceQuantiser, SourceStage
 from hwnn.convert.thresholds import integer_weights, ordering_bias, threshold_layer
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
@@ -231,7 +231,7 @@ def test_what_onnxruntime_quantises(curve, per_channel, form, tmp_path):
 def test_thresholds_hold_for_every_sum(levels):
     rng, formats = np.random.default_rng(3), (hwnn.Format.parse("Q10.0"),) * 30
     slopes = rng.normal(size=30) * 10 ** rng.uniform(-3, 1, 30)
-    stage = SourceLayer(np.append(slopes[1:], 0), rng.normal(size=30) * 5, levels)
+    stage = SourceStage(np.append(slopes[1:], 0), rng.normal(size=30) * 5, levels)
     network = hwnn.Network("net", 30, "Q10.0", [threshold_layer(stage, levels, formats)])
     sums = np.repeat(np.arange(-512, 512)[:, None], 30, axis=1)
     assert (hwnn.evaluate(network, sums) == stage(sums)).all()
@@ -245,7 +245,7 @@ def test_grids_are_found_through_float32_noise():
     assert integer_weights(np.random.default_rng(0).normal(size=(20, 2))) is None
 
 
-def test_a_neuron_with_no_weights_takes_another_s_unit():
+def test_a_neuron_with_no_weights_takes_the_scale_of_another():
     assert integer_weights(np.array([[1e-4, 0, 9.8], [2e-4, 0, -9.8]]))[1][1] == 1e-4
 
 

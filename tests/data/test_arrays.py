@@ -25,7 +25,7 @@ def test_a_ready_split_is_kept():
     table = read({"x_train": X[:4], "y_train": Y[:4], "x_test": X[4:], "y_test": ["c", "a"]})
     assert (len(table), table.test_start) == (6, 4)
     assert table.test_rows().fields[0].numbers().tolist() == [16, 20]
-    assert table.test_rows().labels[0].words()[0] == ["c", "a"]
+    assert table.test_rows().labels[0].words().distinct == ["c", "a"]
 
 
 def test_one_hot_labels_become_class_numbers():

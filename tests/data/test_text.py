@@ -180,7 +180,7 @@ def test_spellings_of_one_category_are_merged(load, cells, categories):
         pytest.param("1" * 2**18, "line 1: a cell runs on", id="long cell"),
     ],
 )
-def test_doubtful_tables_are_refused_with_the_place(load, content, message):
+def test_ambiguous_tables_are_refused_with_the_location(load, content, message):
     with pytest.raises(HwnnError, match=message):
         load(content).fields[0].numbers()
 

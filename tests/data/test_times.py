@@ -79,7 +79,7 @@ def test_dates_that_could_start_with_the_day_or_the_month_are_read_as_a_log(load
         ("month", ["may", "jun"] * 20, False, False),
     ],
 )
-def test_what_tells_the_time(load, name, cells, is_date, is_log):
+def test_which_column_gives_the_time(load, name, cells, is_date, is_log):
     table = load(**{name: cells})
     assert (holds_dates(table.fields[0]), find_times(table) is not None) == (is_date, is_log)
 

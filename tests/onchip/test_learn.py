@@ -118,7 +118,7 @@ def test_a_mismatch_names_the_update_and_weight_and_saves_nothing(capsys):
         ("--multipliers 0", "multipliers is 0"),
         ("--rule delta --activation tanh", "its own activation"),
         ("--rule perceptron --task values", "learns classes"),
-        ("--rule hebb --hidden 3", "one neuron a column"),
+        ("--rule hebb --hidden 3", "one neuron per column"),
         ("--rule competitive --hidden 1", "two or more units"),
         ("--no-label", "needs labels"),
         ("--plot curve.txt", "ends in .png"),
@@ -134,7 +134,7 @@ def test_bad_options_are_named_and_nothing_is_written(capsys, options, message):
     assert Path("mine.png").read_text() == "mine"
 
 
-def test_competing_units_that_lost_their_names_get_them_again(tmp_path):
+def test_competing_units_that_lost_their_classes_get_them_again(tmp_path):
     rows = [f"{size},{'small' if size < 20 else 'large'}" for size in np.linspace(0.5, 40, 30)]
     (tmp_path / "t.csv").write_text("\n".join(["size,kind", *rows]))
     bare = hwnn.learnable(hwnn.learn(tmp_path / "t.csv", "competitive", epochs=0, multipliers=1).network)

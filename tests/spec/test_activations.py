@@ -98,7 +98,11 @@ def test_evaluating_leaves_the_file_unchanged():
 def test_no_source_of_the_model_or_hardware_calls_it(package):
     for path in (Path(hwnn.__file__).parent / package).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Attribute) and node.attr in ("value", "derivative"):
+            if isinstance(node, ast.Attribute) and node.attr in (
+                "value",
+                "derivative",
+                "derivative_at_output",
+            ):
                 assert node.attr == "value" and "activation" not in ast.unparse(node.value), (
                     path,
                     node.lineno,

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from hwnn import Column, Network, evaluate
+from hwnn import Column, Format, Network, evaluate
 from hwnn.data import read
-from hwnn.train.mlp import Mlp, losses
+from hwnn.train.mlp import LayerFormats, Mlp, losses
 from hwnn.train.options import HIDDEN_ACTIVATIONS
 from hwnn.train.quantise import Widths, as_layers, quantised
 from hwnn.train.scaling import Scaling
@@ -25,7 +25,7 @@ def test_gradients_match_finite_differences(activation, classes):
         np.eye(2)[[0, 1] * 3],
     )
     gradient, expected = np.zeros(len(net.parameters)), []
-    net.gradient(inputs, targets, net.blocks(gradient), classes=classes)
+    net.gradient(inputs, targets, net.views(gradient), classes=classes)
     for index, value in enumerate(net.parameters.copy()):
         ends = []
         for shift in 1e-3, -1e-3, 0:
@@ -33,6 +33,21 @@ def test_gradients_match_finite_differences(activation, classes):
             ends.append(losses(net(inputs), targets, classes=classes).mean())
         expected.append((ends[0] - ends[1]) / 2e-3)
     np.testing.assert_allclose(gradient, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("activation", "output_format", "sums", "outputs", "slopes"),
+    [
+        ("relu", "UQ2.1", [-1, 0.2, 0.3], [0, 0, 0.5], [0, 0, 1]),
+        ("sigmoid", "UQ0.2", [-3, 0.3, 1], [0, 0.5, 0.75], [0, 0.25, 0.1875]),
+        ("tanh", "Q1.1", [-3, 0.2, 0.4], [-1, 0, 0.5], [0, 1, 0.75]),
+    ],
+)
+def test_slopes_follow_from_the_rounded_outputs(activation, output_format, sums, outputs, slopes):
+    net = Mlp((1, 3, 1), activation, np.zeros(1, np.float32))
+    net.formats = [LayerFormats(Format.parse("Q4.4"), 1, Format.parse(output_format))]
+    found = net.activate(0, np.array(sums, np.float32))
+    assert [array.tolist() for array in found] == [outputs, slopes]
 
 
 @pytest.mark.parametrize("activation", HIDDEN_ACTIVATIONS)

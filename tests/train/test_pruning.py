@@ -12,7 +12,6 @@ from hwnn.train.dataset import prepare
 from hwnn.train.mlp import losses
 from hwnn.train.pruning import train_for_size
 from hwnn.train.pruning.allocation import narrow_gates
-from hwnn.train.pruning.distillation import TEMPERATURE, SoftTargets, distorted, image_side
 from hwnn.train.pruning.rewiring import rewire, threshold_functions
 from hwnn.train.pruning.student import (
     InputQuantisers,
@@ -21,6 +20,7 @@ from hwnn.train.pruning.student import (
     round_to_digits,
     student_network,
 )
+from hwnn.train.pruning.teacher import TEMPERATURE, SoftTargets, distorted, image_side
 
 
 def rings(rows=400):
@@ -84,7 +84,7 @@ def test_a_sweep_saves_networks_a_table_and_a_plot(brief_pruning, tmp_path, caps
     assert (folder / "frontier.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_sweep_spares_a_users_own_files(tmp_path):
+def test_a_sweep_does_not_overwrite_a_users_own_files(tmp_path):
     (own := tmp_path / "net_frontier" / "frontier.csv").parent.mkdir()
     own.write_text("mine")
     with pytest.raises(HwnnError, match="--force"):
@@ -112,7 +112,7 @@ def test_weights_become_signed_powers_of_two():
     assert round_to_digits(values, np.array([1, 1, 1, 1, 2, 0], np.int8)).tolist() == [0.5, 1, -2, 8, 7, 0]
 
 
-def test_pictures_are_told_from_shuffled_pixels_and_survive_distortion():
+def test_images_are_told_from_shuffled_pixels_and_survive_distortion():
     dataset, rng = dataset_of(digits()), np.random.default_rng(0)
     assert image_side(dataset.scaling, dataset.inputs) == 8
     assert image_side(dataset.scaling, dataset.inputs[:, rng.permutation(64)]) is None

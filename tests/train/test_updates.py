@@ -124,6 +124,6 @@ def test_trials_find_the_arm_that_pays_most_often():
         (lambda: backprop_step([[1]], [0], [1], [1], 0.1, activation="step"), "choose from relu"),
     ],
 )
-def test_slips_are_named(call, message):
+def test_wrong_shapes_and_values_are_named(call, message):
     with pytest.raises(HwnnError, match=message):
         call()

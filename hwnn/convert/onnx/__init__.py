@@ -12,7 +12,7 @@ from hwnn.convert.onnx.graph import read_graph
 from hwnn.convert.onnx.operators import QUANTISERS
 from hwnn.convert.onnx.reference import ReferenceRunner
 from hwnn.convert.source import FLOAT32_EPSILON, SourceModel
-from hwnn.data.notes import note
+from hwnn.data import note
 from hwnn.errors import HwnnError
 
 

@@ -17,7 +17,7 @@ import onnx
 from onnx import TensorProto, external_data_helper, helper, inliner, version_converter
 
 from hwnn.convert.source import check_bytes
-from hwnn.data.notes import note
+from hwnn.data import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_MODEL_BYTES, MAX_ONNX_BATCH, MAX_ONNX_NODES, MAX_TRAINING_INPUTS
 

@@ -23,9 +23,10 @@ from hwnn.convert.onnx.operators import (
 )
 from hwnn.convert.onnx.reference import QONNX_DOMAINS
 from hwnn.convert.simplification import StageChain, joined
-from hwnn.convert.source import Reals, SourceActivation, SourceQuantiser
+from hwnn.convert.source import SourceActivation, SourceQuantiser
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_IMPORTED_WEIGHTS
+from hwnn.train.arrays import Reals
 
 # Activations that become tables.
 TABULATED = "Elu", "Selu", "Celu", "Gelu", "Softplus", "Softsign", "HardSwish", "Mish", "Erf", "Exp", "Pow"
@@ -51,7 +52,7 @@ _MONOTONIC = "Log", "QuantizeLinear", "DequantizeLinear"
 _REMEDIES = {
     **dict.fromkeys(
         ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
-        "it divides by each row's own spread; train with a batch norm instead",
+        "it divides by each row's own standard deviation; train with a batch norm instead",
     ),
     **dict.fromkeys(
         ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
@@ -88,9 +89,8 @@ def read_graph(model: onnx.ModelProto, layout: InputLayout) -> TracedTensor:
                 output = _trace(node, producers)
                 values[name] = output
                 producers[name] = node
-                total_size += (
-                    output.chain.open.weights.size if isinstance(output, TracedTensor) else output.size
-                )
+                stored = output.chain.open.weights if isinstance(output, TracedTensor) else output
+                total_size += stored.size
                 if total_size > MAX_VALUES:
                     raise HwnnError(f"the graph's tensors pass {MAX_VALUES:,} values; import a smaller model")
 
@@ -135,8 +135,11 @@ def _check_known(proto: onnx.NodeProto) -> None:
         raise _unsupported(operator)
     # The specification and the qonnx package disagree on the default, so neither is assumed.
     if operator in ("Quant", "IntQuant"):
-        for name in sorted({"narrow", "signed"} - {attribute.name for attribute in proto.attribute}):
-            raise HwnnError(f"it lacks the attribute {name!r}, which sets its levels; export it with that")
+        absent = {"narrow", "signed"} - {attribute.name for attribute in proto.attribute}
+        if absent:
+            raise HwnnError(
+                f"it lacks the attribute {min(absent)!r}, which sets its levels; export it with that"
+            )
 
 
 def _unsupported(operator: str) -> HwnnError:

@@ -17,9 +17,10 @@ from onnx.reference import ReferenceEvaluator
 
 from hwnn.convert.onnx.reference import QONNX_DOMAINS, QONNX_OPERATORS, qonnx_rounding
 from hwnn.convert.simplification import StageChain, added, joined, maximum
-from hwnn.convert.source import RELU, SIGMOID, TANH, Nonlinearity, Reals, SourceQuantiser, check_weights
+from hwnn.convert.source import RELU, SIGMOID, TANH, Nonlinearity, SourceQuantiser, check_weights
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_IMPORTED_WEIGHTS
+from hwnn.train.arrays import Reals
 
 MAX_LEVEL_BITS = 16
 # A share of the scores' weights that only ever decides ties.
@@ -244,9 +245,8 @@ def _sum(node: OnnxNode) -> TracedTensor:
     terms = list(zip(signs, node.inputs, strict=True))
     chains = [value.broadcast(shape).scaled(sign) for sign, value in terms if isinstance(value, TracedTensor)]
     total = TracedTensor(reduce(added, chains), shape)
-    shift = sum(
-        sign * total.per_element(value) for sign, value in terms if not isinstance(value, TracedTensor)
-    )
+    constants = [(sign, value) for sign, value in terms if not isinstance(value, TracedTensor)]
+    shift = sum(sign * total.per_element(value) for sign, value in constants)
     return total.with_chain(total.chain.scaled(1, shift))
 
 
@@ -416,8 +416,14 @@ def _quant(node: OnnxNode) -> TracedTensor:
     if bits not in range(1, MAX_LEVEL_BITS + 1):
         raise HwnnError(f"it has {bits:g} bits; quantise activations to at most {MAX_LEVEL_BITS}")
     chain = operand.chain.scaled(1 / scale, zero)
-    top = 2 ** (int(bits) - signed) - 1
-    low, high = (narrow - top - 1, top) if signed else (0, top - narrow)
+    # A narrow range gives up one level: the lowest if signed, and otherwise the highest.
+    levels = 2 ** int(bits)
+    if signed:
+        low = -levels // 2 + narrow
+        high = levels // 2 - 1
+    else:
+        low = 0
+        high = levels - 1 - narrow
     quantiser = SourceQuantiser(low, high, qonnx_rounding(node.get("rounding_mode", "ROUND")))
     chain = chain.signs() if signed and bits == 1 else chain.through(quantiser)
     return operand.with_chain(chain.scaled(1, -zero).scaled(scale))

@@ -15,8 +15,9 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from hwnn.convert.onnx.file import GraphInput, InputLayout, onnx_errors
-from hwnn.convert.source import ROUNDINGS, Reals
+from hwnn.convert.source import ROUNDINGS
 from hwnn.errors import HwnnError
+from hwnn.train.arrays import Reals
 
 QONNX_DOMAINS = "qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"
 _QONNX_ROUNDINGS = {
@@ -91,9 +92,8 @@ class ReferenceRunner:
 
     def __call__(self, rows: Reals) -> NDArray[Any]:
         with onnx_errors("the onnx package cannot run it"), np.errstate(all="ignore"):
-            self._batch_size = self._batch_size or self._choose_batch_size(
-                np.resize(rows, (3, rows.shape[1]))
-            )
+            if self._batch_size is None:
+                self._batch_size = self._choose_batch_size(np.resize(rows, (3, rows.shape[1])))
             outputs = self._in_batches(rows, self._batch_size)
         if not self._is_class:
             return outputs.astype(float)

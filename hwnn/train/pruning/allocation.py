@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.train.dependence import Indices
+from hwnn.train.arrays import Indices, Mask, Reals
 from hwnn.train.pruning.student import (
-    CEILING,
     MAX_BITS,
     MAX_DIGITS,
+    RELU_LIMIT,
     Student,
     StudentLayer,
     round_to_digits,
@@ -36,9 +36,9 @@ class _ActiveWeights(NamedTuple):
 
     inputs: Indices
     neurons: Indices
-    saliency: NDArray[np.float64]
+    saliency: Reals
     digits: NDArray[np.int8]
-    fixed: NDArray[np.bool_]
+    fixed: Mask
 
     @classmethod
     def of(cls, layer: StudentLayer) -> "_ActiveWeights":
@@ -48,6 +48,8 @@ class _ActiveWeights(NamedTuple):
 
 
 class _BitAllocation(NamedTuple):
+    """The estimated `cells`; by layer, the `digits` of active weights and the `bits` of inputs."""
+
     cells: float
     digits: list[NDArray[np.int8]]
     bits: list[Indices]
@@ -55,33 +57,37 @@ class _BitAllocation(NamedTuple):
 
 
 class BitAllocator:
-    """Works out what a student would keep at each price. If widths are `free`, each may move by one bit."""
+    """Finds what a student would keep at each price. With `adjust_widths`, a width may change by one bit."""
 
-    def __init__(self, student: Student, *, free: bool) -> None:
+    def __init__(self, student: Student, *, adjust_widths: bool) -> None:
         self._student = student
         self._active = [_ActiveWeights.of(layer) for layer in student.layers]
-        self._width_losses = [self._losses_by_width(index, free) for index in range(len(student.layers))]
+        self._width_losses = [
+            self._losses_by_width(index, adjust_widths) for index in range(len(student.layers))
+        ]
 
-    def _losses_by_width(self, index: int, free: bool) -> NDArray[np.float64]:
+    def _losses_by_width(self, index: int, adjust_widths: bool) -> Reals:
         """Return the loss from rounding each input (column) to each width (row), or infinity if barred."""
         layer = self._student.layers[index]
         before = self._student.layers[index - 1]
         losses: NDArray[Any]
         if index:
-            losses = before.sensitivity * (CEILING / (2**_WIDTHS - 1)) ** 2 / 12
+            losses = before.sensitivity * (RELU_LIMIT / (2**_WIDTHS - 1)) ** 2 / 12
         else:
             losses = np.square(layer.weights[:-1]) @ layer.sensitivity * self._student.quantisers.errors[1:]
-        max_change = 1 if free and not layer.is_gates and not before.is_gates else 0
+        max_change = 1 if adjust_widths and not layer.is_gates and not before.is_gates else 0
         return np.where(np.abs(_WIDTHS - layer.bits) <= max_change, losses, np.inf)
 
     def plan(self, price: float) -> _BitAllocation:
         """Return the digits and widths that minimise loss + `price` * cells, from the last layer back."""
         student = self._student
-        last = self._student.layers[-1]
+        last = student.layers[-1]
         scores = np.count_nonzero(last.digits[-1])
         has_winner = student.classes and scores > 1
         bit_cells = scores * (_CELLS_PER_SCORE_BIT if has_winner else 0.5)
-        step = np.sqrt(8 * price * bit_cells / max(float(last.sensitivity.sum()), 1e-12))
+        # The outputs' step balances the loss from rounding them against the cells of one more bit.
+        sensitivity = max(float(last.sensitivity.sum()), 1e-12)
+        step = np.sqrt(8 * price * bit_cells / sensitivity)
         step = 2.0 ** np.clip(np.floor(np.log2(step)), -12, 1)
         cells = 0.0
         used = np.ones(len(last.sensitivity), bool)
@@ -111,7 +117,7 @@ class BitAllocator:
         return _BitAllocation(cells * student.correction, all_digits, all_bits, float(step))
 
     def _digits(self, index: int, price: float) -> NDArray[np.int8]:
-        """Choose each weight's digits. It pays for its input's bits, and for a share of their source."""
+        """Choose each weight's digits. Its cost is an adder per digit, and a share of its input's neuron."""
         layers = self._student.layers
         active = self._active[index]
         bits = layers[index].bits[active.inputs]
@@ -156,8 +162,10 @@ def drop_unused(student: Student) -> None:
     neurons = np.ones(len(student.layers[-1].sensitivity), bool)
     for index, layer in reversed(list(enumerate(student.layers))):
         layer.weights[layer.digits == 0] = 0
-        inputs = np.asarray(layer.digits[:-1, neurons].any(axis=1) | (index == 0))
-        if not inputs.any():
+        inputs = np.asarray(layer.digits[:-1, neurons].any(axis=1))
+        if index == 0:
+            inputs[:] = True
+        elif not inputs.any():
             inputs[0] = True
         if not (inputs.all() and neurons.all()):
             layer.keep(inputs, neurons)
@@ -170,27 +178,28 @@ def narrow_gates(layer: StudentLayer, inputs: float, rng: np.random.Generator) -
     order = np.lexsort((-active.saliency, active.neurons))
     neurons = active.neurons[order]
     ranks = np.arange(len(order)) - np.searchsorted(neurons, neurons)
-    lost = order[ranks >= np.floor(inputs + rng.random(len(layer.sensitivity)))[neurons]]
+    fan_ins = np.floor(inputs + rng.random(len(layer.sensitivity)))
+    lost = order[ranks >= fan_ins[neurons]]
     indices = active.inputs[lost], active.neurons[lost]
     layer.digits[indices] = 0
     layer.weights[indices] = 0
 
 
 def regrow(layer: StudentLayer, share: float, rng: np.random.Generator) -> None:
-    """Restore the pruned weights whose gradients promise most, as in dynamic sparse training (RigL).
+    """Restore the pruned weights with the largest gradients, as in dynamic sparse training (RigL).
 
     The layer gains about `share` times as many weights as it has. A gate gains at most one.
     """
     curvature = (layer.variance + 0.1 * layer.variance.mean() + 1e-9)[:, None] * layer.sensitivity + 1e-12
     may_grow = (layer.digits[:-1] == 0) & (layer.digits[-1] > 0)
-    promise = np.where(may_grow, np.square(layer.gradient_sum[:-1]) / curvature, 0)
+    benefit = np.where(may_grow, np.square(layer.gradient_sum[:-1]) / curvature, 0)
     if layer.is_gates:
-        neurons = np.flatnonzero(rng.random(promise.shape[1]) < share * GATE_INPUTS)
-        indices = promise[:, neurons].argmax(axis=0) * promise.shape[1] + neurons
+        neurons = np.flatnonzero(rng.random(benefit.shape[1]) < share * GATE_INPUTS)
+        indices = benefit[:, neurons].argmax(axis=0) * benefit.shape[1] + neurons
     else:
-        count = min(int(share * np.count_nonzero(layer.digits[:-1]) + rng.random()), promise.size - 1)
-        indices = np.argpartition(-promise.ravel(), count)[:count]
-    indices = indices[promise.take(indices) > 0]
+        count = min(int(share * np.count_nonzero(layer.digits[:-1]) + rng.random()), benefit.size - 1)
+        indices = np.argpartition(-benefit.ravel(), count)[:count]
+    indices = indices[benefit.take(indices) > 0]
     layer.digits.put(indices, 1)
     layer.mean.put(indices, 0)
     layer.square.put(indices, curvature.take(indices))
@@ -208,10 +217,11 @@ def fix_weights(student: Student, share: float) -> None:
         exact = layer.weights[indices]
         digits = layer.digits[indices]
         rounded = round_to_digits(exact * gains, digits) / gains
-        # A weight may lie so near a shorter one that its last digit is not saliency its cells.
+        # A weight may lie so near a shorter one that its last digit is not worth its cells.
         shorter = round_to_digits(exact * gains, digits - 1) / gains
         loss = ((exact - shorter) ** 2 - (exact - rounded) ** 2) * layer.square[indices]
-        cut = (digits > 1) & ~layer.fixed[indices] & (loss < 2 * student.price * layer.bits[indices[0]])
+        is_cheap_to_drop = loss < 2 * student.price * layer.bits[indices[0]]
+        cut = (digits > 1) & ~layer.fixed[indices] & is_cheap_to_drop
         layer.weights[indices] = np.where(cut, shorter, rounded)
-        layer.digits[indices] = digits - cut
+        layer.digits[indices] = np.where(cut, digits - 1, digits)
         layer.fixed[indices] = True

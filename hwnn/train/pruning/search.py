@@ -10,15 +10,15 @@ import numpy as np
 from hwnn._util.files import StrPath, write_files
 from hwnn.errors import HwnnError
 from hwnn.spec import dumps
+from hwnn.train.arrays import Floats
 from hwnn.train.dataset import Dataset
-from hwnn.train.evaluation import FIGURES, evaluate_answers
+from hwnn.train.evaluation import METRICS, evaluate_answers
 from hwnn.train.model_selection import MANY_ROWS
 from hwnn.train.options import MIN_CELLS
-from hwnn.train.pruning.distillation import SoftTargets, make_distillation_data
-from hwnn.train.pruning.schedule import Effort, PrunedNetwork, Pruner
+from hwnn.train.pruning.schedule import PrunedNetwork, Pruner, PruningEffort
 from hwnn.train.pruning.student import InputQuantisers, StudentShape
+from hwnn.train.pruning.teacher import SoftTargets, make_distillation_data
 from hwnn.train.result import SweepPoint, TrainingResult, measure
-from hwnn.train.scaling import Floats
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 _MAX_BUDGETS = 10
 _BUDGET_FACTOR = 1.5
 # Every design gets the short effort. With many rows, trials choose one design for the long effort.
-_SHORT = Effort(rounds=60, steps=40, batch=128, rewire_every=15, rewire_rows=15_000)
-_TRIAL = Effort(rounds=16, steps=30, batch=256, rewire_every=6, rewire_rows=20_000)
-_LONG = Effort(rounds=72, steps=50, batch=256, rewire_every=4, rewire_rows=60_000)
+_SHORT = PruningEffort(rounds=60, steps=40, batch=128, rewire_every=15, rewire_rows=15_000)
+_TRIAL = PruningEffort(rounds=16, steps=30, batch=256, rewire_every=6, rewire_rows=20_000)
+_LONG = PruningEffort(rounds=72, steps=50, batch=256, rewire_every=4, rewire_rows=60_000)
 _MIN_INPUTS_FOR_GATES = 8
 _MAX_GATES = 3000
 
@@ -151,7 +151,7 @@ def _plot(result: TrainingResult) -> bytes:
     report.curves(axes, cells, {"fixed point": scores})
     report.level(axes, getattr(result, f"float_{result.figure}"), "float")
     rows = "Held-out" if result.held_out_rows else "Training"
-    title = f"{rows} {FIGURES[result.figure].title}"
+    title = f"{rows} {METRICS[result.figure].title}"
     axes.set(xlabel="iCE40 logic cells, combinational", ylabel=title, xscale="log")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 
 from hwnn.spec import Column, Dense, Format, Linear, Network, Relu, Step, Winner
 from hwnn.spec.formats import name_formats
+from hwnn.train.arrays import Floats, Indices, Mask
 from hwnn.train.dataset import Dataset
-from hwnn.train.dependence import Indices
-from hwnn.train.mlp import FloatNetwork, ForwardPass, softmax
+from hwnn.train.mlp import FloatNetwork, ForwardPass, LayerArrays, softmax
 from hwnn.train.optimiser import Adam
-from hwnn.train.pruning.distillation import SoftTargets, softened
+from hwnn.train.pruning.teacher import SoftTargets, softened
 from hwnn.train.quantise import covering_format
-from hwnn.train.scaling import Floats, Scaling
+from hwnn.train.scaling import Scaling
 
 MAX_BITS = 10
 MAX_DIGITS = 4
 # Ties round up, as they do in a network, even after float32 has blurred them.
-HALF = 0.5001
+ROUNDING_OFFSET = 0.5001
 # Where a ReLU clamps. With this, the weights of every layer are about 1.
-CEILING = 4
+RELU_LIMIT = 4
 # The fan-in that a gate, and a ReLU neuron, start with.
 FIRST_GATE_INPUTS = 12
 _FIRST_RELU_INPUTS = 128
@@ -39,7 +39,7 @@ _ADAM_EPSILON = 1e-6
 _FINEST = 2.0**-12
 # The largest code of each width, and the step between a ReLU's codes.
 _MAX_CODES = (2 ** np.arange(MAX_BITS + 1) - 1).astype(np.float32)
-_RELU_STEPS = CEILING / _MAX_CODES.clip(1)
+_RELU_STEPS = RELU_LIMIT / _MAX_CODES.clip(1)
 
 
 class InputQuantisers:
@@ -69,14 +69,16 @@ class InputQuantisers:
             lows = self.lows[bits]
             steps = self.steps[bits]
             steps[:] = np.array([span.reach for span in spans]) / tops
-            free = np.array([not image and not (span.whole and span.length < 2**bits) for span in spans])
+            is_exact = np.array([span.whole and span.length < 2**bits for span in spans], bool)
+            free = np.zeros_like(is_exact) if image else ~is_exact
             for _ in range(_LLOYD_ITERATIONS if free.any() else 0):
                 codes = np.rint((samples - lows) / steps).clip(0, 2**bits - 1)
                 centred = codes - codes.mean(axis=0)
                 moved = free & centred.any(axis=0)
                 steps[moved] = (centred * samples).mean(axis=0)[moved] / codes.var(axis=0)[moved]
                 lows[moved] = (samples - codes * steps).mean(axis=0)[moved]
-            self.errors[bits] = np.square(self.rounded(samples, np.full(len(spans), bits)) - samples).mean(0)
+            rounded = self.rounded(samples, np.full(len(spans), bits))
+            self.errors[bits] = np.square(rounded - samples).mean(axis=0)
 
     def at(self, bits: Indices) -> tuple[Floats, Floats]:
         """Return the lows and the steps of inputs of these widths."""
@@ -88,7 +90,7 @@ class InputQuantisers:
         lows, steps = self.at(bits)
         values: Floats = inputs - lows
         values *= np.reciprocal(steps)
-        values += HALF
+        values += ROUNDING_OFFSET
         np.floor(values, out=values)
         np.maximum(values, 0, out=values)
         np.minimum(values, _MAX_CODES[bits], out=values)
@@ -143,7 +145,7 @@ class StudentLayer:
     is_gates: bool
     weights: Floats
     digits: NDArray[np.int8]
-    fixed: NDArray[np.bool_]
+    fixed: Mask
     mean: Floats
     square: Floats
     gradient_sum: Floats
@@ -165,10 +167,14 @@ class StudentLayer:
         weights[-1] = 0
         mean, square, gradient_sum = np.zeros((3, *shape), np.float32)
         centre, variance = np.zeros((2, inputs), np.float32)
-        statistics = np.ones(inputs, np.intp), centre, variance, np.zeros(neurons, np.float32)
-        return cls(is_gates, weights, digits, np.zeros(shape, bool), mean, square, gradient_sum, *statistics)
+        fixed = np.zeros(shape, bool)
+        bits = np.ones(inputs, np.intp)
+        sensitivity = np.zeros(neurons, np.float32)
+        return cls(
+            is_gates, weights, digits, fixed, mean, square, gradient_sum, bits, centre, variance, sensitivity
+        )
 
-    def keep(self, inputs: NDArray[np.bool_], neurons: NDArray[np.bool_]) -> None:
+    def keep(self, inputs: Mask, neurons: Mask) -> None:
         """Remove all but the `inputs` and `neurons` that are marked."""
         indices = np.ix_(np.append(inputs, True), neurons)
         for name in "weights", "digits", "fixed", "mean", "square", "gradient_sum":
@@ -189,7 +195,7 @@ class Student(FloatNetwork):
     layers : list of StudentLayer
         The layers, from first to last.
     steepness : float
-        The slope of the sigmoid that stands in for a gate. Once it is infinite, gates are true steps.
+        The greatest slope of the sigmoid that stands in for a gate. If infinite, gates are hard thresholds.
     output_step : float
         What the last layer's sums will be rounded to.
     estimate : float
@@ -235,11 +241,11 @@ class Student(FloatNetwork):
 
     @property
     def has_steps(self) -> bool:
-        """Whether the gates have become true steps, which pass no gradient."""
+        """Whether the gates have become hard thresholds, which pass no gradient."""
         return self.steepness == np.inf
 
     @property
-    def learning(self) -> list[StudentLayer]:
+    def trainable_layers(self) -> list[StudentLayer]:
         """The layers that gradients reach."""
         return self.layers[1:] if self.has_steps else self.layers
 
@@ -258,7 +264,7 @@ class Student(FloatNetwork):
             return np.repeat(steps, len(self.layers[index].sensitivity), axis=1)
         return steps / self.input_grid(index + 1)[1]
 
-    def layer(self, index: int) -> tuple[Floats, Floats]:
+    def layer(self, index: int) -> LayerArrays:
         weights = self.layers[index].weights
         return weights[:-1], weights[-1]
 
@@ -266,13 +272,13 @@ class Student(FloatNetwork):
         slopes: Any = None
         if not self.layers[index].is_gates:
             steps = _RELU_STEPS[self.layers[index + 1].bits]
-            values = sums.clip(0, CEILING)
+            values = sums.clip(0, RELU_LIMIT)
             slopes = values == sums
             np.rint(values / steps, out=values)
             values *= steps
         elif self.has_steps:
             values = (sums >= 0).astype(np.float32)
-        else:
+        else:  # This is `Sigmoid(slope=4 * steepness)`, with one tanh in place for its value and derivative.
             sums *= 2 * self.steepness
             values = np.tanh(sums, out=sums)
             slopes = (1 - values * values) * self.steepness
@@ -297,10 +303,11 @@ class Student(FloatNetwork):
     def learn(self, data: SoftTargets, batches: Indices, rate: float) -> None:
         """Train for one round, with one step for each row of indices in `batches`."""
         self.recentre(data.inputs[batches[:4].ravel()])
-        layers = self.learning
+        layers = self.trainable_layers
         rates = [2 * rate if layer.is_gates else rate for layer in layers]
         optimisers = list(map(_optimiser, layers, rates))
         gradients = [np.empty_like(layer.weights) for layer in layers]
+        views = [(gradient[:-1], gradient[-1]) for gradient in gradients]
         for layer in layers:
             layer.gradient_sum[:] = 0
             layer.sensitivity[:] = 0
@@ -308,7 +315,7 @@ class Student(FloatNetwork):
             forward = self.forward(data.inputs.take(rows, axis=0))
             errors = softmax(softened(forward.outputs)) if self.classes else forward.outputs
             errors -= data.targets.take(rows, axis=0)
-            for index, deltas in enumerate(self.backward(forward, errors, gradients)):
+            for index, deltas in enumerate(self.backward(forward, errors, views)):
                 layers[index].gradient_sum += gradients[index]
                 layers[index].sensitivity += np.einsum("ij,ij->j", deltas, deltas)
                 optimisers[index].step(gradients[index], rates[index])
@@ -330,7 +337,9 @@ def round_to_digits(values: Floats, digits: NDArray[np.int8]) -> Floats:
     """Round each of `values` to a sum of at most its number of signed powers of two in `digits`."""
     remainder = values.astype(float)
     for digit in range(int(digits.max(initial=0))):
-        power = np.ldexp(np.sign(remainder), np.frexp(remainder * (4 / 3))[1] - 1)
+        # The factor makes this the nearest power of two, and not the one below.
+        _, exponent = np.frexp(remainder * (4 / 3))
+        power = np.ldexp(np.sign(remainder), exponent - 1)
         remainder -= np.where((digit < digits) & (np.abs(power) >= _FINEST), power, 0)
     return np.asarray(values - remainder, np.float32)
 
@@ -354,8 +363,9 @@ def student_network(student: Student, dataset: Dataset, name: str) -> Network:
             padded[quantisers.used] = weights
             weights = padded
         # Sums are rounded down, so what a bias has below the last bit of every weight changes nothing.
-        codes = np.bitwise_or.reduce(np.abs(weights / _FINEST).astype(np.int64), axis=0) | round(1 / _FINEST)
-        units = (codes & -codes) * _FINEST
+        codes = np.abs(weights / _FINEST).astype(np.int64)
+        used_bits = np.bitwise_or.reduce(codes, axis=0) | round(1 / _FINEST)
+        units = (used_bits & -used_bits) * _FINEST
         if layer.is_gates:
             activation: Any = Step()
             outputs = _integer_formats(student.layers[index + 1].bits)
@@ -367,7 +377,8 @@ def student_network(student: Student, dataset: Dataset, name: str) -> Network:
             step = float(units.min()) if dataset.classes and len(bias) == 2 else student.output_step
             activation = Linear()
             units = np.minimum(units, step)
-            bias = bias + (np.where(layer.digits[-1] > 0, step, 0) if dataset.classes else step / 2)
+            offset = np.where(layer.digits[-1] > 0, step, 0) if dataset.classes else step / 2
+            bias = bias + offset
             outputs = [covering_format(weights, bias, formats, step)] * len(bias)
         rows: Any = weights.T
         biases: Any = np.floor(bias / units) * units

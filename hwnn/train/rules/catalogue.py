@@ -13,30 +13,29 @@ from hwnn.limits import MAX_CLASSES, MAX_TRAINING_VALUES
 from hwnn.spec import Network
 from hwnn.spec.base import whole
 from hwnn.spec.encoding import distinct_names
+from hwnn.train.arrays import Reals, Rows
 from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, choose_task, find_labels
 from hwnn.train.dataset import Dataset, UnsupervisedMetric
-from hwnn.train.dependence import Values
 from hwnn.train.result import TrainingResult, measure
 from hwnn.train.rules.competitive import competitive_centres, fuzzy_centres, learn_grossberg, learn_prototypes
 from hwnn.train.rules.linear import RandomSteps, TwoLayers, learn_delta, learn_hebb, learn_reward
 from hwnn.train.rules.perceptron import learn_perceptron
-from hwnn.train.rules.precision import Learned, RuleQuantiser
+from hwnn.train.rules.precision import LearnedModel, RuleQuantiser
 from hwnn.train.rules.radial import learn_radial
 from hwnn.train.rules.updates import checked_rewards
-from hwnn.train.scaling import Rows
 
-# Below this top weight code, fewer units are a better way to fit a board than coarser weights.
-_FAIR_TOP = 7
+# Below this largest weight code, fewer units are a better way to fit a board than coarser weights.
+_MIN_FAIR_WEIGHT = 7
 _LABELLED = ("classes", "values")
 
 
 def _one_layer(
-    learn: Callable[[Dataset, np.random.Generator], Learned],
+    learn: Callable[[Dataset, np.random.Generator], LearnedModel],
     dataset: Dataset,
     units: int | None,
     rng: np.random.Generator,
-) -> Learned:
+) -> LearnedModel:
     """Apply a single-layer rule to the inputs, or to the outputs of `units` random threshold neurons."""
     if not units:
         return learn(dataset, rng)
@@ -57,7 +56,7 @@ class LearningRule(NamedTuple):
         Whether its hidden units are centres, so that it needs some.
     """
 
-    learn: Callable[[Dataset, int | None, np.random.Generator], Learned]
+    learn: Callable[[Dataset, int | None, np.random.Generator], LearnedModel]
     tasks: tuple[str | None, ...]
     has_centres: bool = False
 
@@ -85,7 +84,8 @@ def check_options(
     reward: Any,
 ) -> None:
     """Raise `HwnnError`, before any data is read, for options of `fit` that do not suit the `rule`."""
-    if reward is not None and not (rule == "reward" and callable(reward) and not label and not task):
+    takes_reward = rule == "reward" and not label and not task
+    if reward is not None and not (takes_reward and callable(reward)):
         raise HwnnError(
             'reward must be a function of a row and an action, with rule="reward" and no label or task'
         )
@@ -121,7 +121,8 @@ def _check_task(rule: str, task: str) -> None:
 
 def choose_label(rule: str, table: DataTable, label: LabelChoice, task: str | None) -> LabelChoice:
     """Return the label to use. A rule that needs none takes the default one only if it holds classes."""
-    if label is not None or task or table.labels or rule not in RULES or None not in RULES[rule].tasks:
+    needs_label = rule not in RULES or None not in RULES[rule].tasks
+    if label is not None or task or table.labels or needs_label:
         return label
     usual = find_labels(table, None)[0] if len(table.fields) > 1 else table.fields[0]
     if len(table.fields) > 1 and choose_task([usual])[0] == "classes":
@@ -135,22 +136,26 @@ def with_reward(
     dataset: Dataset, table: DataTable, reward: Callable[[Any, Any], float], actions: int | Sequence[Any]
 ) -> Dataset:
     """Return `dataset` with `actions` for classes, scored by `reward`, which is given the raw rows."""
-    choices = list(actions) if np.ndim(actions) else list(range(whole("actions", actions, 2, MAX_CLASSES)))  # type: ignore[arg-type]
+    given: Any = actions
+    choices = list(given if np.ndim(given) else range(whole("actions", given, 2, MAX_CLASSES)))
     with at("actions"):
         whole("their number", len(choices), 2, MAX_CLASSES)
         names = distinct_names([str(action) for action in choices])
     columns = []
     for field in table.fields:
         numbers, is_text = field.parse()
-        words, indices = field.words() if is_text.any() else ([], None)
-        columns.append(np.array([*words, None], object)[indices] if words else numbers)
+        if is_text.any():
+            words, indices = field.words()
+            columns.append(np.array([*words, None], object)[indices])
+        else:
+            columns.append(numbers)
     raw = np.column_stack(columns)
     raw.flags.writeable = False
 
     def earned(row: int, action: int) -> float:
         return reward(raw[row], choices[action])
 
-    def score(answers: Values, rows: Rows) -> float:
+    def score(answers: Reals, rows: Rows) -> float:
         return float(checked_rewards(list(map(earned, rows, answers[:, 0].astype(int)))).mean())
 
     def baseline(rows: Rows) -> float:
@@ -180,12 +185,12 @@ def fit_rule(
     quantiser = RuleQuantiser(learned, name, rng)
 
     def smaller() -> Iterator[Network]:
-        """Yield ever smaller networks. An open number of centres is halved before weights get coarse."""
+        """Yield ever smaller networks. Without `units`, centres are halved before weights get coarse."""
         nonlocal learned, quantiser
         # Clusters keep their number, as it is part of the answer.
         while units is None and RULES[rule].has_centres and dataset.labels:
             count = 0
-            for network in quantiser.networks(_FAIR_TOP):
+            for network in quantiser.networks(_MIN_FAIR_WEIGHT):
                 count = len(network.formats[1])
                 yield network
             if count // 2 < max(len(dataset.classes or ()), 2):
@@ -195,5 +200,9 @@ def fit_rule(
             quantiser = RuleQuantiser(learned, name, rng)
         yield from quantiser.networks()
 
-    network, on_board = target.first_fit(smaller()) if target else (next(quantiser.networks()), None)
+    if target:
+        network, on_board = target.first_fit(smaller())
+    else:
+        network = next(quantiser.networks())
+        on_board = None
     return replace(measure(network, learned.dataset, answers), converged=learned.converged, board=on_board)

@@ -7,24 +7,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.spec import Distance, Format, Layer, Linear, Winner
+from hwnn.train.arrays import Floats, Indices, Reals, Rows, one_hot
 from hwnn.train.dataset import Dataset, UnsupervisedMetric
-from hwnn.train.dependence import Values
-from hwnn.train.partial_networks import dense, naming_layers
-from hwnn.train.rules.precision import SAMPLES, Learned, Precision
-from hwnn.train.rules.updates import fuzzy_step, grossberg_step, nearest, one_hot, squared_distances
-from hwnn.train.scaling import Floats, Rows, Scaling
+from hwnn.train.quantise import dense, labelling_layers
+from hwnn.train.rules.precision import SAMPLES, LearnedModel, Precision
+from hwnn.train.rules.updates import fuzzy_step, grossberg_step, nearest, squared_distances
+from hwnn.train.scaling import Scaling
 
-# `place(inputs, units, rng)` returns centres, one per row.
-Placer = Callable[[Floats, int, np.random.Generator], Floats]
+# `cluster(inputs, units, rng)` returns centres, one per row.
+Clustering = Callable[[Floats, int, np.random.Generator], Floats]
 
 # The default numbers of units.
 CLUSTERS = 8
-UNITS_A_CLASS = 4
+UNITS_PER_CLASS = 4
 _UNITS_FOR_VALUES = 16
 
 _BATCH = 256
@@ -37,11 +36,11 @@ _WIN_DECAY = 0.97
 
 
 def competitive_centres(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
-    """Return the best centres of a few restarts. A unit learns at 1 over its recent wins, to their mean."""
+    """Run mini-batch k-means, and return the centres of the best of a few restarts."""
     sample = _sample(inputs, SAMPLES, rng)
     found = []
     for _ in range(_RESTARTS):
-        centres = spread_rows(sample, units, rng)
+        centres = kmeans_seeds(sample, units, rng)
         wins = np.zeros(len(centres), np.float32)
         for _ in range(_STEPS if len(centres) > 1 else 0):
             batch = _sample(inputs, _BATCH, rng)
@@ -50,12 +49,12 @@ def competitive_centres(inputs: Floats, units: int, rng: np.random.Generator) ->
             centres = grossberg_step(centres, batch, won, 1 / wins.clip(1))
         found.append(centres)
     centres = min(found, key=lambda centres: float(squared_distances(centres, sample).min(axis=1).sum()))
-    return _owned_means(inputs, nearest(centres, inputs), centres)
+    return _cluster_means(inputs, nearest(centres, inputs), centres)
 
 
-def _owned_means(values: Floats, owners: NDArray[np.intp], start: Floats) -> Floats:
-    """Return the mean of the `values` that each unit owns, by Grossberg's rule, or else its `start`."""
-    active = one_hot(owners, len(start)).astype(np.float32)
+def _cluster_means(values: Floats, winners: Indices, start: Floats) -> Floats:
+    """Return the mean of the `values` that each unit wins, by Grossberg's rule, or else its `start`."""
+    active = one_hot(winners, len(start)).astype(np.float32)
     return grossberg_step(start, values, active, 1 / active.sum(axis=0).clip(1))
 
 
@@ -63,7 +62,7 @@ def fuzzy_centres(inputs: Floats, units: int, rng: np.random.Generator) -> Float
     """Return centres placed by fuzzy c-means."""
     sample = _sample(inputs, _FUZZY_ROWS, rng)
     fuzziness = _choose_fuzziness(sample[:SAMPLES], rng)
-    centres = spread_rows(sample[:SAMPLES], units, rng)
+    centres = kmeans_seeds(sample[:SAMPLES], units, rng)
     for _ in range(_FUZZY_ROUNDS):
         before = centres
         centres = fuzzy_step(centres, sample, fuzziness)
@@ -84,7 +83,7 @@ def _choose_fuzziness(inputs: Floats, rng: np.random.Generator) -> float:
     return 2 if share >= 0.5 else 1 + max(share, 0.02)
 
 
-def spread_rows(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
+def kmeans_seeds(inputs: Floats, units: int, rng: np.random.Generator) -> Floats:
     """Return up to `units` different rows that lie far apart, by greedy k-means++ seeding."""
     chosen = [int(rng.integers(len(inputs)))]
     exact = inputs.astype(float)
@@ -106,22 +105,22 @@ def _sample(inputs: Floats, rows: int, rng: np.random.Generator) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Prototypes(Learned):
+class Prototypes(LearnedModel):
     """A nearest-prototype model: `centres`, and the `outputs` of each, a one-hot class or scaled values."""
 
     dataset: Dataset
     centres: Floats
     outputs: Floats
 
-    def __call__(self, inputs: Floats) -> Values:
+    def __call__(self, inputs: Floats) -> Reals:
         return self.dataset.answers(self.outputs[nearest(self.centres, inputs)])
 
     def layers(self, precision: Precision) -> list[Layer]:
         formats = self.dataset.scaling.formats(precision.bits)
         centres = rounded_centres(self.centres, self.dataset.scaling, precision)
         # No distance clamps, and none is rounded more than the centres are.
-        tops = np.array([stored.max_code * stored.step for stored in formats])
-        farthest = (np.maximum(centres, tops - centres) ** 2).sum(axis=1).max()
+        max_inputs = np.array([stored.max_code * stored.step for stored in formats])
+        farthest = (np.maximum(centres, max_inputs - centres) ** 2).sum(axis=1).max()
         integer_bits = int(np.frexp(farthest + 1)[1])
         stored = Format(False, integer_bits, min(precision.bits + precision.weight_bits, 32 - integer_bits))
         distances = Distance(centres.tolist(), Linear(), None, str(stored))
@@ -132,29 +131,29 @@ class Prototypes(Learned):
             return [distances, Winner(lowest=True, one_hot=True), values]
         if np.array_equal(self.outputs, np.eye(len(self.dataset.classes))):
             return [distances, Winner(lowest=True)]
-        return [distances, *naming_layers(self.outputs)]
+        return [distances, *labelling_layers(self.outputs)]
 
 
-def rounded_centres(centres: Floats, scaling: Scaling, precision: Precision) -> Values:
+def rounded_centres(centres: Floats, scaling: Scaling, precision: Precision) -> Reals:
     """Return `centres`, rounded, in the units of the fixed-point inputs."""
     step = 2.0**-precision.weight_bits
     return np.asarray(np.rint(centres * scaling.gains(precision.bits) / step).clip(0) * step, float)
 
 
 def learn_prototypes(
-    place: Placer, dataset: Dataset, units: int | None, rng: np.random.Generator
+    cluster: Clustering, dataset: Dataset, units: int | None, rng: np.random.Generator
 ) -> Prototypes:
     """Place centres without the labels. Each then answers with its rows' commonest class, or their mean."""
     dataset = replace(dataset, scaling=dataset.scaling.by_range())
     training = dataset.oversampled(dataset.training)
     inputs = dataset.inputs[training]
-    centres = _two_or_more(place(inputs, units or _default_units(dataset), rng), units)
+    centres = _two_or_more(cluster(inputs, units or _default_units(dataset), rng), units)
     if not dataset.labels:
         return _clusters(dataset, centres)
     targets = dataset.targets(training)
     # A unit that wins no row keeps the target of the row nearest to it.
     distances = squared_distances(centres, inputs)
-    outputs = _owned_means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
+    outputs = _cluster_means(targets, distances.argmin(axis=1), targets[distances.argmin(axis=0)])
     if not dataset.classes:
         return Prototypes(dataset, centres, outputs)
     names = outputs.argmax(axis=1)
@@ -163,7 +162,7 @@ def learn_prototypes(
 
 
 def learn_grossberg(dataset: Dataset, units: int | None, rng: np.random.Generator) -> Prototypes:
-    """Give each class its own units, of which a row activates the nearest. Values use competition."""
+    """Give each class its own units, of which a row activates the nearest. For values, use k-means."""
     if not dataset.classes:
         return learn_prototypes(competitive_centres, dataset, units, rng)
     count = len(dataset.classes)
@@ -185,7 +184,7 @@ def learn_grossberg(dataset: Dataset, units: int | None, rng: np.random.Generato
 def _default_units(dataset: Dataset) -> int:
     if not dataset.labels:
         return max(min(CLUSTERS, len(dataset.training) // 2), 2)
-    return UNITS_A_CLASS * len(dataset.classes) if dataset.classes else _UNITS_FOR_VALUES
+    return UNITS_PER_CLASS * len(dataset.classes) if dataset.classes else _UNITS_FOR_VALUES
 
 
 def _two_or_more(centres: Floats, units: int | None) -> Floats:

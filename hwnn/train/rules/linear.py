@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hwnn.spec import Label, Layer, Linear, Step, Winner
+from hwnn.train.arrays import Array, Floats, Reals, Rows
 from hwnn.train.dataset import Dataset, are_patterns
-from hwnn.train.dependence import Values
 from hwnn.train.mlp import rounded
-from hwnn.train.partial_networks import BIT, dense
-from hwnn.train.quantise import best_format, covering_format
-from hwnn.train.rules.precision import MIN_BITS, SAMPLES, Learned, Precision
-from hwnn.train.rules.updates import Array, delta_step, hebb_step, reward_trial, squared_distances
-from hwnn.train.scaling import Floats, InputRange, Rows
+from hwnn.train.quantise import BIT, best_format, covering_format, dense, model_of
+from hwnn.train.rules.precision import MIN_BITS, SAMPLES, LearnedModel, Precision
+from hwnn.train.rules.updates import delta_step, hebb_step, reward_trial, squared_distances
+from hwnn.train.scaling import InputRange
 
 # Random neurons are placed among this many rows.
 _POOL_ROWS = 4000
@@ -25,7 +24,7 @@ _MAX_WHITENED_INPUTS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Readout(Learned):
+class Readout(LearnedModel):
     """A linear layer, whose sums are `(inputs - centre) @ weights.T + bias`.
 
     Of two classes, one neuron fires for the second. Of more, the largest sum wins. Values are the sums
@@ -39,7 +38,7 @@ class Readout(Learned):
     converged: bool | None = None
     steps: bool = False
 
-    def __call__(self, inputs: Floats) -> Values:
+    def __call__(self, inputs: Floats) -> Reals:
         sums = (inputs - self.centre) @ self.weights.T + self.bias
         if self.dataset.classes and len(self.bias) == 1:
             return np.asarray(sums >= 0, float)
@@ -54,10 +53,10 @@ class Readout(Learned):
         step = min(stored.step for stored in formats)
         is_discrete = bool(self.dataset.classes or self.steps)
         if is_discrete:  # Scaling all weights changes no answer, so they become small whole numbers.
-            factor = precision.stretch * precision.top / (float(np.abs(learned).max()) or 1)
+            factor = precision.stretch * precision.max_weight / (float(np.abs(learned).max()) or 1)
             learned = learned * factor
             bias = bias * factor
-            weights = np.rint(learned).clip(-precision.top, precision.top)
+            weights = np.rint(learned).clip(-precision.max_weight, precision.max_weight)
         else:
             stored = best_format(learned, precision.weight_bits, signed=True)
             weights = rounded(learned, stored).astype(float)
@@ -97,34 +96,35 @@ class RandomSteps:
         pool = scaling.rounded(dataset.inputs[rows[:_POOL_ROWS]], self.bits)
         first = pool[rng.integers(len(pool), size=units)]
         differs = squared_distances(pool.astype(float), first.astype(float)) > 0
-        second = pool[(differs * rng.random(differs.shape)).argmax(axis=1)]
+        second = pool[np.where(differs, rng.random(differs.shape), 0).argmax(axis=1)]
         # Few inputs need larger weights to point in many directions.
-        top = int(np.clip(14 // pool.shape[1], 1, 7))
+        max_weight = int(np.clip(14 // pool.shape[1], 1, 7))
         lines = (second - first).astype(float)
-        weights = np.rint(lines * top / np.abs(lines).max(axis=1, keepdims=True).clip(1e-9))
-        thresholds = ((first + lines * (1 - rng.random((units, 1)))) * weights).sum(axis=1)
+        weights = np.rint(lines * max_weight / np.abs(lines).max(axis=1, keepdims=True).clip(1e-9))
+        crossings = first + lines * (1 - rng.random((units, 1)))
+        thresholds = (crossings * weights).sum(axis=1)
         step = min(stored.step for stored in scaling.formats(self.bits))
         self.layer = dense(weights.T, -np.ceil(thresholds / step) * step, Step(), BIT)
         self.hidden = replace(dataset, scaling=scaling.of_layer(InputRange(), self(dataset.inputs)))
 
     def __call__(self, inputs: Floats) -> Floats:
-        model = self.dataset.partial_model([self.layer], self.bits)
+        model = model_of([self.layer], self.dataset.scaling.formats(self.bits))
         outputs = np.empty((len(inputs), len(self.layer.weights)), np.float32)
         for block in model.blocks(len(inputs)):
             outputs[block] = model.run_block(self.dataset.scaling.codes(inputs[block], self.bits))
         return outputs
 
 
-class TwoLayers(Learned):
+class TwoLayers(LearnedModel):
     """A layer of random `steps`, and the `readout` that has learned from their outputs."""
 
-    def __init__(self, steps: RandomSteps, readout: Learned) -> None:
+    def __init__(self, steps: RandomSteps, readout: LearnedModel) -> None:
         self._steps = steps
         self._readout = readout
         self.converged = readout.converged
         self.dataset = replace(readout.dataset, scaling=steps.dataset.scaling)
 
-    def __call__(self, inputs: Floats) -> Values:
+    def __call__(self, inputs: Floats) -> Reals:
         return self._readout(self._steps(inputs))
 
     def layers(self, precision: Precision) -> list[Layer]:
@@ -214,7 +214,8 @@ def learn_hebb(dataset: Dataset, rng: np.random.Generator) -> Readout:
     centre = inputs.mean(axis=0)
     start = np.zeros((targets.shape[1], inputs.shape[1]), np.float32)
     inputs -= centre
-    if dataset.classes:  # At these rates each row becomes its class's mean, and this bias finds the nearest.
+    if dataset.classes:
+        # At these rates a neuron's weights become its class's mean. With this bias, the nearest mean wins.
         weights = hebb_step(start, inputs, targets, 1 / targets.sum(axis=0).clip(1))
         return from_scores(dataset, weights, -(weights * weights).sum(axis=1) / 2, centre)
     mean = targets.mean(axis=0)

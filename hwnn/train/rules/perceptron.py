@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
+from hwnn.train.arrays import Indices
 from hwnn.train.dataset import Dataset
 from hwnn.train.margins import margin_biases, scarce_classes
 from hwnn.train.rules.linear import Readout
@@ -74,18 +75,19 @@ def perceptron_epochs(
                 continue
             sample = start + wrong[0]
             answer = chosen[wrong[0]]
-            moves = (
-                [(0, int(wanted[sample] - answer))] if len(rows) == 1 else [(wanted[sample], 1), (answer, -1)]
-            )
+            if len(rows) == 1:
+                moves = [(0, int(wanted[sample] - answer))]
+            else:
+                moves = [(wanted[sample], 1), (answer, -1)]
             for neuron, sign in moves:
                 rows[neuron] += sign * rate * samples[sample]
                 biases[neuron] += sign * bias_rate
-            errors = errors + 1
+            errors += 1
             start = sample + 1
         yield Epoch(rows.copy(), biases.copy(), errors)
 
 
-def _choose(sums: NDArray[Any]) -> NDArray[np.intp]:
+def _choose(sums: NDArray[Any]) -> Indices:
     return (sums[:, 0] >= 0).astype(np.intp) if sums.shape[1] == 1 else sums.argmax(axis=1)
 
 
@@ -115,8 +117,8 @@ def learn_perceptron(dataset: Dataset, rng: np.random.Generator) -> Readout:
         order = rng.integers(len(inputs), size=len(inputs))
         for rows in np.array_split(order, len(order) // _ROWS_BETWEEN_MEANS + 1):
             epoch = next(perceptron_epochs(inputs[rows], targets[rows], epoch.weights, epoch.bias, rate=rate))
-            work = work + epoch.errors + len(rows) // _BLOCK_ROWS
-            parts = parts + 1
+            work += epoch.errors + len(rows) // _BLOCK_ROWS
+            parts += 1
             share = 2 / (parts + 1)  # Later weights count for more.
             mean = Epoch(
                 mean.weights + share * (epoch.weights - mean.weights),
@@ -136,5 +138,6 @@ def learn_perceptron(dataset: Dataset, rng: np.random.Generator) -> Readout:
         # The rule stops at the first boundary that works. Move it most of the way to the other classes' rows.
         sums = inputs @ best.weights.T + bias
         scores = sums if classes > 2 else np.hstack([np.zeros_like(sums), sums])
-        bias = bias + _MARGIN_SHARE * margin_biases(dataset, scores, targets, false_alarms=0)[-len(bias) :]
+        margins = margin_biases(dataset, scores, targets, false_alarms=0)
+        bias = bias + _MARGIN_SHARE * margins[-len(bias) :]
     return Readout(dataset, best.weights, bias, centre, converged=not min_wrong)

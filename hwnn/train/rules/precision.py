@@ -9,10 +9,9 @@ import numpy as np
 
 from hwnn.model import Model, Prediction
 from hwnn.spec import Layer, Network
+from hwnn.train.arrays import Floats, Reals
 from hwnn.train.dataset import Dataset, are_patterns
-from hwnn.train.dependence import Values
 from hwnn.train.distillation import ERROR_FLOOR, ERROR_SHARE, worst_class_mean
-from hwnn.train.scaling import Floats
 from hwnn.train.width_search import lower_field, narrow, widen
 
 MIN_BITS = 4
@@ -26,32 +25,32 @@ _STRETCHES = (1, 1.5, 2, 3, 4)
 
 
 class Precision(NamedTuple):
-    """The `bits` per input, and the `top` weight code. A `stretch` above 1 clamps the largest weights."""
+    """The `bits` per input, and the largest weight code. A `stretch` above 1 clamps the largest weights."""
 
     bits: int
-    top: int
+    max_weight: int
     stretch: float = 1
 
     @property
     def weight_bits(self) -> int:
         """The width of a signed weight."""
-        return self.top.bit_length() + 1
+        return self.max_weight.bit_length() + 1
 
 
-_LADDER = [
-    *(Precision(bits, top) for bits, top in [(4, 1), (4, 2), (4, 3), (4, 7), (5, 7)]),
+_PRECISIONS = [
+    *(Precision(bits, max_weight) for bits, max_weight in [(4, 1), (4, 2), (4, 3), (4, 7), (5, 7)]),
     *(Precision(bits, 2 ** (bits - 1) - 1) for bits in range(5, 17)),
 ]
 
 
-class Learned(ABC):
+class LearnedModel(ABC):
     """A float model that a rule has learned from `dataset`. Only the perceptron rule sets `converged`."""
 
     dataset: Dataset
     converged: bool | None = None
 
     @abstractmethod
-    def __call__(self, inputs: Floats) -> Values:
+    def __call__(self, inputs: Floats) -> Reals:
         """Return the answers to scaled `inputs`, in the form of the data set's `truth`."""
 
     @abstractmethod
@@ -66,7 +65,7 @@ class Learned(ABC):
 class RuleQuantiser:
     """Quantises a learned model, and checks each precision on training rows with the exact model."""
 
-    def __init__(self, learned: Learned, name: str, rng: np.random.Generator) -> None:
+    def __init__(self, learned: LearnedModel, name: str, rng: np.random.Generator) -> None:
         self._learned = learned
         self._dataset = learned.dataset
         self._name = name
@@ -80,8 +79,11 @@ class RuleQuantiser:
         self._is_discrete = bool(self._dataset.classes) or are_patterns(self._expected)
         self._allowed = self._allowed_change()
 
-    def networks(self, min_top: int = 1) -> Iterator[Network]:
-        """Yield the cheapest network that keeps the float answers, then coarser ones down to `min_top`."""
+    def networks(self, coarsest: int = 1) -> Iterator[Network]:
+        """Yield the cheapest network that keeps the float answers, then ever coarser ones.
+
+        None of the latter has a `max_weight` below `coarsest`.
+        """
         attempt = cache(self._attempt)
 
         def excess(precision: Precision) -> float:
@@ -90,11 +92,13 @@ class RuleQuantiser:
         def accept(precision: Precision) -> bool:
             return excess(precision) <= 1
 
-        enough = widen(_LADDER, accept)
-        yield attempt(narrow(enough, accept, [lower_field("bits", range(MIN_BITS, enough.bits))]))[0]
+        sufficient = widen(_PRECISIONS, accept)
+        fewer_input_bits = lower_field("bits", range(MIN_BITS, sufficient.bits))
+        narrowest = narrow(sufficient, accept, [fewer_input_bits])
+        yield attempt(narrowest)[0]
 
-        for precision in reversed(_LADDER[: _LADDER.index(enough) + 1]):
-            if precision.top >= min_top and not accept(precision):
+        for precision in reversed(_PRECISIONS[: _PRECISIONS.index(sufficient) + 1]):
+            if precision.max_weight >= coarsest and not accept(precision):
                 # With few codes, clamping the largest weights leaves finer steps for the rest.
                 choices = (precision._replace(stretch=stretch) for stretch in _STRETCHES)
                 yield attempt(min(choices, key=excess))[0]
@@ -106,7 +110,7 @@ class RuleQuantiser:
         codes = Model(network)(scaling.codes(self._inputs, bits))
         return network, self._excess(Prediction(network, codes).values)
 
-    def _excess(self, answers: Values) -> float:
+    def _excess(self, answers: Reals) -> float:
         """Return how far the worst class or label is from the float answers, as a multiple of tolerance."""
         if not self._is_discrete:
             return float((self._mean_squared(answers - self._expected) / self._allowed).max())
@@ -116,7 +120,7 @@ class RuleQuantiser:
             shares.append(worst_class_mean(changed, self._expected[:, 0].astype(np.intp)) / _CLASS_FACTOR)
         return float(max(shares) / self._allowed)
 
-    def _allowed_change(self) -> Values | float:
+    def _allowed_change(self) -> Reals | float:
         truth = self._dataset.truth[self._rows]
         converged = self._learned.converged
         expected = self._expected[: len(truth)]
@@ -127,6 +131,6 @@ class RuleQuantiser:
         # Where many answers are wrong, a changed one is nearly as often a gain as a loss.
         return _MAX_CHANGED_SHARE + (float((truth != expected).mean()) / 25 if truth.size else 0)
 
-    def _mean_squared(self, errors: Values) -> Values:
+    def _mean_squared(self, errors: Reals) -> Reals:
         """Return each label's mean squared error, in scaled units."""
         return np.asarray(np.square(errors * [label.scale for label in self._dataset.labels]).mean(axis=0))

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnn.spec import Distance, Layer, Radial
+from hwnn.train.arrays import Array, Floats, Mask, Reals
 from hwnn.train.dataset import Dataset
-from hwnn.train.dependence import Values
 from hwnn.train.margins import margin_biases, scarce_classes
+from hwnn.train.quantise import model_of
 from hwnn.train.rules.competitive import competitive_centres, rounded_centres
 from hwnn.train.rules.linear import from_scores
-from hwnn.train.rules.precision import MIN_BITS, SAMPLES, Learned, Precision
-from hwnn.train.rules.updates import Array, squared_distances
-from hwnn.train.scaling import Floats, InputRange
-from hwnn.train.splitting import Mask
+from hwnn.train.rules.precision import MIN_BITS, SAMPLES, LearnedModel, Precision
+from hwnn.train.rules.updates import squared_distances
+from hwnn.train.scaling import InputRange
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class _RadialDesign(NamedTuple):
         return self.error < 0.95 * smaller.error - 1e-4 and is_more_accurate
 
 
-class RadialBasis(Learned):
+class RadialBasis(LearnedModel):
     """Gaussian units of one `width` at `centres`, and a read-out that is fitted to the training rows."""
 
     def __init__(self, dataset: Dataset, centres: Floats, width: float, rng: np.random.Generator) -> None:
@@ -62,7 +62,7 @@ class RadialBasis(Learned):
         self._samples = inputs[rows]
         self._scores = (activations[rows] - centre) @ weights.T + bias
 
-    def __call__(self, inputs: Floats) -> Values:
+    def __call__(self, inputs: Floats) -> Reals:
         return self._readout(self._activations(inputs))
 
     def _activations(self, inputs: Floats) -> Floats:
@@ -76,11 +76,11 @@ class RadialBasis(Learned):
         stored = _ACTIVATION_RANGE.format(bits)
         # Within an interval of the grid the curve moves by at most a step.
         grid = float(np.clip(2.0 ** np.floor(np.log2(width**2 * stored.step)), 2.0**-32, 16))
-        centres = rounded_centres(self._centres, scaling, precision._replace(top=2**precision.bits // 2 - 1))
+        as_fine_as_inputs = precision._replace(max_weight=2**precision.bits // 2 - 1)
+        centres = rounded_centres(self._centres, scaling, as_fine_as_inputs)
         units = Distance(centres.tolist(), Radial(grid=grid, width=width), None, str(stored))
-        codes = self.dataset.partial_model([units], precision.bits)(
-            scaling.codes(self._samples, precision.bits)
-        )
+        model = model_of([units], scaling.formats(precision.bits))
+        codes = model(scaling.codes(self._samples, precision.bits))
         activations = (codes / stored.max_code).astype(np.float32)
         hidden = replace(self.dataset, scaling=scaling.of_layer(_ACTIVATION_RANGE, activations))
         readout = from_scores(hidden, *_least_squares(activations, self._scores, _VALUE_NOISE / 2))
@@ -88,7 +88,10 @@ class RadialBasis(Learned):
 
 
 def learn_radial(dataset: Dataset, units: int | None, rng: np.random.Generator) -> RadialBasis:
-    """Choose the width and any open number of `units`. More must cut the error by 5%, and the mistakes."""
+    """Choose the units' width by validation, and their number unless `units` gives it.
+
+    More units are taken only if they lower the squared error by 5%, and for classes the error rate too.
+    """
     dataset = replace(dataset, scaling=dataset.scaling.by_range())
     training = dataset.oversampled(dataset.training)
     inputs = dataset.inputs[training]
@@ -127,7 +130,8 @@ def _noise(dataset: Dataset) -> float:
 
 
 def _gaussians(squares: Floats, width: float) -> Floats:
-    return np.asarray(np.exp(-np.minimum(squares / width**2, 30)), np.float32)
+    # The limit keeps outputs clear of subnormal numbers, which are many times slower.
+    return np.asarray(Radial(width=width).value(np.minimum(squares, 30 * width**2)), np.float32)
 
 
 def _least_squares(activations: Floats, targets: Array, noise: float) -> tuple[Array, Array, Floats]:
@@ -154,7 +158,8 @@ def _errors(dataset: Dataset, activations: Floats, targets: Floats, validation: 
         inverse = offsets @ np.linalg.inv(_ridge_matrix(offsets, noise))
         errors = wanted - offsets @ (inverse.T @ wanted)
         if len(dataset.held_out):
-            errors /= (1 - 1 / len(activations) - (inverse * offsets).sum(axis=1, keepdims=True)).clip(1e-6)
+            leverages = (inverse * offsets).sum(axis=1, keepdims=True)
+            errors /= (1 - 1 / len(activations) - leverages).clip(1e-6)
     wrong = (targets - errors).argmax(axis=1) != targets.argmax(axis=1)
     return float(np.square(errors).sum(axis=1).mean()), float(wrong.mean())
 

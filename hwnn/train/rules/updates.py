@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.spec.activations import as_activation
+from hwnn.train.arrays import Array, one_hot
 from hwnn.train.mlp import back_propagate, softmax
 from hwnn.train.options import HIDDEN_ACTIVATIONS, choice
-
-Array = NDArray[Any]
 
 # In the reward rule, a penalty moves the weights this share as far as a reward does.
 PENALTY = 0.01
@@ -92,11 +91,6 @@ def history(step: Callable[..., Array], weights: ArrayLike, *samples: Iterable[A
     for sample in zip(*samples, strict=True):
         path.append(step(path[-1], *sample, rate))
     return np.array(path)
-
-
-def one_hot(numbers: ArrayLike, count: int) -> NDArray[np.int8]:
-    """Return a row of `count` bits for each of `numbers`, with a 1 at that index if it is in range."""
-    return np.asarray(np.reshape(numbers, (-1, 1)) == np.arange(count), np.int8)
 
 
 def _rows_and_samples(weights: ArrayLike, inputs: ArrayLike) -> tuple[Array, Array]:
@@ -203,8 +197,8 @@ def action_chances(weights: ArrayLike, inputs: ArrayLike) -> Array:
     With more rows there is an action for each, and the probabilities are the softmax of their sums.
     """
     rows, samples = _rows_and_samples(weights, inputs)
-    sums = samples @ rows.T * 1.0
-    return softmax(np.hstack([0 * sums, sums]) if len(rows) == 1 else sums)
+    sums = samples @ rows.T * 1.0  # Integers become floats, and float32 stays.
+    return softmax(np.hstack([np.zeros_like(sums), sums]) if len(rows) == 1 else sums)
 
 
 def reward_step(
@@ -227,7 +221,8 @@ def reward_step(
         raise HwnnError(f"give each sample one reward, and one action from 0 to {chances.shape[1] - 1}")
     others = (1 - taken) / (chances.shape[1] - 1)
     errors = earned * (taken - chances) + penalty * (1 - earned) * (others - chances)
-    return hebb_step(weights, inputs, errors[:, -len(np.atleast_2d(weights)) :].astype(chances.dtype), rate)
+    neurons = len(np.atleast_2d(weights))  # A single neuron is that of action 1.
+    return hebb_step(weights, inputs, errors[:, -neurons:].astype(chances.dtype), rate)
 
 
 def reward_trial(

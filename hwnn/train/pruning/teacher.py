@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwnn.data import note
+from hwnn.train.arrays import Floats
 from hwnn.train.dataset import Dataset
 from hwnn.train.mlp import Mlp, softmax
 from hwnn.train.model_selection import MANY_ROWS, train_float
 from hwnn.train.optimiser import TrainingSchedule, descend
-from hwnn.train.scaling import Floats, Scaling
+from hwnn.train.scaling import Scaling
 
-# The softmax temperature: class scores are divided by this, so that the runners-up show.
+# The softmax temperature: class scores are divided by this, so that the less likely classes show too.
 TEMPERATURE = 2
 
 _SYNTHETIC_ROWS = 30_000
@@ -52,7 +53,7 @@ class DistillationData:
     training, validation : SoftTargets
         The rows to learn from, and those to choose among students by.
     side : int or None
-        The side of the images, if the rows are images.
+        The side of the images in pixels, if the rows are images.
     """
 
     teacher: Mlp
@@ -102,10 +103,9 @@ def make_distillation_data(
         targets = softmax(softened(targets))
     if not len(dataset.held_out):  # A truth table, or too few rows to spare any.
         return DistillationData(teacher, SoftTargets(inputs, targets), SoftTargets(inputs, targets), side)
-    validation_rows, training_rows = np.split(
-        rng.permutation(len(inputs)), [min(_VALIDATION_ROWS, len(inputs) // 5)]
-    )
-    if not side:  # Real rows count for about as much as the made-up ones.
+    validation_count = min(_VALIDATION_ROWS, len(inputs) // 5)
+    validation_rows, training_rows = np.split(rng.permutation(len(inputs)), [validation_count])
+    if not side:  # Real rows count for about as much as the synthetic ones.
         repeats = max(len(inputs) // len(real) - 1, 1)
         training_rows = np.repeat(training_rows, np.where(training_rows < len(real), repeats, 1))
     training = SoftTargets(inputs[training_rows], targets[training_rows])
@@ -117,9 +117,9 @@ def _blends(dataset: Dataset, real: Floats, rng: np.random.Generator) -> Floats:
     """Return rows between the `real` ones. Half get noise, or a student would memorise the real ones."""
     blends = dataset.scaling.blends(real, min(_SYNTHETIC_ROWS, _MAX_VALUES // 8 // real.shape[1]), rng)
     noisy = blends[::2]
-    varies = [span.length > 1 or not span.whole for span in dataset.scaling.spans]
+    is_not_binary = [span.length > 1 or not span.whole for span in dataset.scaling.spans]
     # With few columns the rows fill their space well, and noise would only lead out of it.
-    deviations = real.std(axis=0) * varies * _NOISE * min(real.shape[1] / 32, 1)
+    deviations = np.where(is_not_binary, real.std(axis=0), 0) * _NOISE * min(real.shape[1] / 32, 1)
     noisy += rng.standard_normal(noisy.shape, np.float32) * deviations
     if dataset.scaling.extrapolates:
         return blends
@@ -162,6 +162,7 @@ def distorted(images: Floats, side: int, strength: float, rng: np.random.Generat
         stretch = rng.normal(0, 0.08 * strength, (2, 2))
         shift = rng.normal(0, 0.04 * strength * side, (2, 1))
         sources = (grid + stretch @ (grid - middle) + shift).clip(0, side - 1).astype(np.float32)
+        # Bilinear interpolation: the weight of each source row, and of each source column.
         down, across = np.maximum(1 - np.abs(sources[:, :, None] - pixels.astype(np.float32)), 0)
         rows = order[start : start + _ROWS_PER_DISTORTION]
         result[rows] = images[rows] @ (down[:, :, None] * across[:, None, :]).reshape(side * side, -1).T

@@ -15,8 +15,8 @@ from hwnn.convert.source import (
     TANH,
     Box,
     SourceActivation,
-    SourceLayer,
     SourceQuantiser,
+    SourceStage,
     leaky_relu,
     run,
 )
@@ -70,7 +70,7 @@ def alarm_rows(count, alarms, seed):
 
 
 @pytest.mark.parametrize("alarms", [1, 15])
-def test_a_class_of_stray_values_is_kept_and_every_row_counts(alarms):
+def test_a_class_of_outliers_is_kept_and_every_row_counts(alarms):
     result = imported(alarm_model(), alarm_rows(1200, alarms, 0), task="classes")
     assert (result.passed, result.rows) == (True, 1200)
     unseen = alarm_rows(2000, 200, 1)
@@ -125,7 +125,7 @@ def test_no_hidden_value_clamps_within_the_range(sizes, task):
 
 def test_bounds_hold_extremes_that_rows_miss_and_are_tighter_than_intervals():
     layers = random_layers([12, 10, 10, 10, 6])
-    stages = [SourceLayer(*layer, RELU) for layer in layers]
+    stages = [SourceStage(*layer, RELU) for layer in layers]
     inputs = Box(-np.ones(12), np.ones(12))
     low, high = find_bounds(stages, inputs, uniform(20, 12) / 4, np.random.default_rng(0)).ranges[-1]
     corners = 2.0 * (np.arange(2**12)[:, None] >> np.arange(12) & 1) - 1
@@ -147,7 +147,7 @@ GELU = SourceActivation("table", lambda sums: sums / (1 + np.exp(-1.702 * sums))
 )
 @pytest.mark.parametrize("inputs", [1, 2, 10])
 def test_relaxed_bounds_hold_every_sum(activation, inputs):
-    stages = [SourceLayer(*layer, activation) for layer in random_layers([inputs, 8, 8, 8, 8], 1.5, inputs)]
+    stages = [SourceStage(*layer, activation) for layer in random_layers([inputs, 8, 8, 8, 8], 1.5, inputs)]
     relaxation = Relaxation(stages, Box(-np.ones(inputs), np.ones(inputs)))
     rows = np.clip(1.5 * uniform(20_000, inputs), -1, 1)
     for stage in stages:
@@ -165,8 +165,8 @@ def test_a_peak_too_narrow_for_any_search_does_not_clamp():
     """Three neurons make a peak of height 3, and half-width 0.0001, on a slope from -1 to 1."""
     knees = 0.37 + np.array([-1e-4, 0, 1e-4])
     stages = [
-        SourceLayer(np.ones((1, 4)), np.append(-knees, 1), RELU),
-        SourceLayer(np.array([[3e4], [-6e4], [3e4], [1]]), -np.ones(1), RELU),
+        SourceStage(np.ones((1, 4)), np.append(-knees, 1), RELU),
+        SourceStage(np.array([[3e4], [-6e4], [3e4], [1]]), -np.ones(1), RELU),
     ]
     inputs = Box(-np.ones(1), np.ones(1))
     bounds = find_bounds(stages, inputs, np.array([[-0.5], [0.9]]), np.random.default_rng(0))
@@ -214,7 +214,7 @@ def test_a_deep_neuron_that_no_random_row_fires_is_kept(detector, task):
 
 def test_the_search_sees_past_the_flat_part_of_a_clip():
     weights, bias, onward, _, corner = corner_alarm(32)
-    stages = [SourceLayer(4 * weights, 4 * bias - 1, RAMP), SourceLayer(onward[:, None], np.zeros(1), RELU)]
+    stages = [SourceStage(4 * weights, 4 * bias - 1, RAMP), SourceStage(onward[:, None], np.zeros(1), RELU)]
     inputs = Box(-np.ones(32), np.ones(32))
     bounds = find_bounds(stages, inputs, uniform(1000, 32), np.random.default_rng(0))
     assert bounds.ranges[-1].high == run(stages, corner)[0] == 32
@@ -272,7 +272,7 @@ def test_a_dead_neuron_is_removed_and_costs_no_bits(weights, bias, onward):
     assert "Removed 1 neuron(s)" in result.notes[-1]
 
 
-def test_a_neuron_that_is_silent_only_on_the_data_stays():
+def test_a_neuron_that_is_inactive_only_on_the_data_stays():
     layers = [[np.array([[1.0, 1], [1, -1]]), np.array([0, -0.5])], [np.ones((2, 1)), np.zeros(1)]]
     result = imported(layers, np.repeat(uniform(100, 1), 2, axis=1))
     unseen = uniform(1000, 2) * 0.9
@@ -361,7 +361,7 @@ def test_the_printed_figure_decides_and_python_has_the_same_notes(max_loss, stat
 
 
 @pytest.mark.parametrize(("share", "spread"), [(0.01, 1), (0.1, 1), (0.02, 0)])
-def test_stray_rows_do_not_loosen_the_other_rows_values(share, spread):
+def test_outliers_do_not_loosen_the_other_rows_values(share, spread):
     layers = random_layers([3, 1])
     rows = uniform(500, 3) * [spread, 1, 1]
     rows[: int(500 * share), 0] = 9999

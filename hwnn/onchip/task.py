@@ -1,14 +1,16 @@
-"""Preparing a table for a learning core: its samples as codes, the starting network, and the metric.
+"""A learning core's task: its samples as codes, the network that it starts from, and its metric.
 
-`table_dataset` serves the supervised and competitive rules, and `pattern_dataset` Hebb's rule.
+`table_task` serves the supervised and competitive rules, from the `Dataset` that `fit` would use.
+`pattern_task` serves Hebb's rule. The functions at the end initialise a new network.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import ceil
-from typing import NamedTuple
+from itertools import pairwise
+from math import ceil, frexp
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,25 +23,47 @@ from hwnn.model.encoding import match_fields
 from hwnn.model.learnable import learnable
 from hwnn.model.metrics import accuracy, rmse
 from hwnn.model.rounding import Array
-from hwnn.onchip.initialisation import default_hidden, random_centres, random_layers, scaled_inputs
-from hwnn.spec import Column, Format, Label, Network, Recurrent, Step, Winner
+from hwnn.spec import (
+    Activation,
+    Column,
+    Dense,
+    Distance,
+    Format,
+    Label,
+    Layer,
+    Linear,
+    Network,
+    Recurrent,
+    Relu,
+    Sigmoid,
+    Step,
+    Tanh,
+    Winner,
+)
 from hwnn.spec.encoding import offsets_and_scales
 from hwnn.spec.learning import Rule
+from hwnn.train.arrays import Rows, one_hot
 from hwnn.train.class_weights import with_class_weights
-from hwnn.train.columns import LabelChoice, choose_task, find_labels
+from hwnn.train.columns import LabelChoice, choose_task, find_labels, standardisation
 from hwnn.train.dataset import Dataset, prepare
 from hwnn.train.evaluation import Evaluation, evaluate_answers
 from hwnn.train.hopfield import noisy_copies, pattern_fields, pattern_levels
-from hwnn.train.model_selection import check_size
-from hwnn.train.partial_networks import encoded, naming_layers
+from hwnn.train.model_selection import check_weight_count
+from hwnn.train.quantise import encoded, labelling_layers
 from hwnn.train.rules.catalogue import choose_label
-from hwnn.train.rules.updates import one_hot
-from hwnn.train.scaling import Rows
+from hwnn.train.rules.competitive import CLUSTERS, UNITS_PER_CLASS, kmeans_seeds
+from hwnn.train.scaling import look_like_pixels
 
 # The learning rate and the first centres are chosen from at most this many rows.
 _TYPICAL_ROWS = 2000
 _RECALL_STEPS = 4
 _MAX_SCORED_PATTERNS = 500
+
+# The formats of a new network.
+_PIXEL_BITS = 8
+_STANDARDISED = Format.parse("Q3.5")
+_WEIGHT_FORMAT = Format.parse("Q4.12")
+_DISTANCE_BITS = 20
 
 
 class TrainingOptions(NamedTuple):
@@ -58,7 +82,7 @@ class TrainingOptions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OnchipDataset:
+class LearningTask:
     """What a learning core trains on, and how it is scored.
 
     Attributes
@@ -69,12 +93,12 @@ class OnchipDataset:
         The codes of an epoch's samples, one per row. Rows of rare classes are repeated.
     training_rows, held_out_rows : int
         The numbers of the table's rows.
-    figure : str
-        The name of the metric.
+    metric : str
+        The score's key in `METRICS`.
     score, evaluate : callable
-        Give a learner's metric, and its verdict with its scores by class or label.
+        Each takes a learner. They return its score, and its comparison with a constant answer.
     finish : callable
-        Makes the network to save out of the one that has learned.
+        Takes the trained network, and returns the one to save.
     notes : tuple of str
         What was assumed or left out in reading the table.
     """
@@ -84,14 +108,14 @@ class OnchipDataset:
     targets: Array
     training_rows: int
     held_out_rows: int
-    figure: str
+    metric: str
     score: Callable[[Learner], float]
     evaluate: Callable[[Learner], Evaluation]
     finish: Callable[[Network], Network] = lambda network: network
     notes: tuple[str, ...] = ()
 
 
-def table_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
+def table_task(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> LearningTask:
     """Split the rows as `fit` does, so that its network from the same seed never saw those held out."""
     prepare_network = _given_network if options.start else _new_network
     dataset, network, codes = prepare_network(table, options, rng)
@@ -103,8 +127,8 @@ def table_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Gen
     learning = learnable(
         network, options.rule, rate=options.rate, targets=class_targets, inputs=typical, seed=options.seed
     )
-    with_targets = partial(
-        OnchipDataset,
+    task_with = partial(
+        LearningTask,
         learning,
         training,
         training_rows=len(dataset.training),
@@ -112,18 +136,18 @@ def table_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Gen
     )
 
     if options.rule == "competitive":
-        unsupervised = partial(with_targets, np.empty((len(training), 0), np.int64))
+        unsupervised = partial(task_with, np.empty((len(training), 0), np.int64))
         if dataset.classes:
             labelling = _ClusterLabelling(dataset, training, scored)
             return unsupervised(
-                figure="accuracy", score=labelling.score, evaluate=labelling.evaluate, finish=labelling.finish
+                metric="accuracy", score=labelling.score, evaluate=labelling.evaluate, finish=labelling.finish
             )
 
         def evaluate_clusters(learner: Learner) -> Evaluation:
             return Evaluation(passed=bool(np.ptp(_winners(learner, scored))), split=dataset.split_kind)
 
         distance = partial(_mean_distance, network.input_formats, scored)
-        return unsupervised(figure="distance", score=distance, evaluate=evaluate_clusters)
+        return unsupervised(metric="distance", score=distance, evaluate=evaluate_clusters)
 
     truth = _truth(dataset, network)
     offsets, scales = offsets_and_scales(network.data_labels)
@@ -139,13 +163,13 @@ def table_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Gen
         return Prediction(learning, learner.answer(scored)).values
 
     def score(learner: Learner) -> float:
-        metric = accuracy if is_choice else rmse
-        return metric(answers(learner), truth[dataset.scored])
+        measure = accuracy if is_choice else rmse
+        return measure(answers(learner), truth[dataset.scored])
 
     def evaluate(learner: Learner) -> Evaluation:
         return evaluate_answers(renumbered, answers(learner))
 
-    return with_targets(targets, figure="accuracy" if is_choice else "rmse", score=score, evaluate=evaluate)
+    return task_with(targets, metric="accuracy" if is_choice else "rmse", score=score, evaluate=evaluate)
 
 
 def _new_network(
@@ -157,16 +181,16 @@ def _new_network(
     if rule == "perceptron" and not dataset.classes:
         raise HwnnError("the perceptron rule learns classes; use --task classes, or --rule delta for values")
     dataset = with_class_weights(dataset, options.seed)
-    hidden = default_hidden(rule, dataset) if options.hidden is None else options.hidden
-    check_size(dataset.sizes(hidden))
-    q, columns = scaled_inputs(dataset)
+    hidden = _default_hidden(rule, dataset) if options.hidden is None else options.hidden
+    check_weight_count(dataset.sizes(hidden))
+    input_format, columns = _scaled_inputs(dataset)
     inputs = dataset.inputs.shape[1]
-    codes = encoded(dataset.fields, columns, [q] * inputs)
-    network = partial(Network, options.name, inputs, str(q), columns=columns)
+    codes = encoded(dataset.fields, columns, [input_format] * inputs)
+    network = partial(Network, options.name, inputs, str(input_format), columns=columns)
     if rule == "competitive":
         rows = codes[rng.permutation(dataset.oversampled(dataset.training))[:_TYPICAL_ROWS]]
-        return dataset, network(tuple(random_centres(rows, q, hidden[0], rng))), codes
-    layers = random_layers(
+        return dataset, network(tuple(_random_centres(rows, input_format, hidden[0], rng))), codes
+    layers = _random_layers(
         rule, dataset.sizes(hidden), options.activation, rng, classes=bool(dataset.classes)
     )
     return dataset, network(tuple(layers), classes=dataset.classes, labels=dataset.labels), codes
@@ -183,8 +207,8 @@ def _given_network(
     if options.rule == "competitive" and not labels and given is None:
         # A board's network has lost the layers that name its winner, and with them its label's name.
         known = {column.name for column in network.data_columns}
-        spare = [field for field in table.fields if field not in fields and field.name not in known]
-        labels = spare if len(spare) == 1 and choose_task(spare)[0] == "classes" else []
+        unused = [field for field in table.fields if field not in fields and field.name not in known]
+        labels = unused if len(unused) == 1 and choose_task(unused)[0] == "classes" else []
     label: LabelChoice = None
     if given or not table.labels:
         label = [field.position for field in labels] or False
@@ -211,7 +235,7 @@ def _truth(dataset: Dataset, network: Network) -> Array:
     if -1 in numbers:
         name = dataset.classes[numbers.index(-1)]
         raise HwnnError(f"{name!r:.40} is not a class of {network.name}; correct it, or leave out --start")
-    return np.array(numbers, float).take(np.nan_to_num(dataset.truth).astype(int))
+    return np.array(numbers, float)[dataset.class_numbers, None]
 
 
 def _winners(learner: Learner, codes: Array) -> Rows:
@@ -254,17 +278,19 @@ class _ClusterLabelling:
         """Append the layers that map the winning unit to its class."""
         dataset = self._dataset
         classes = self._unit_classes(Learner(network))
-        layers = network.layers[0], *naming_layers(one_hot(classes, len(dataset.classes or ())))
+        layers = network.layers[0], *labelling_layers(one_hot(classes, len(dataset.classes or ())))
         return replace(network, layers=layers, classes=dataset.classes, labels=dataset.labels, learning=None)
 
 
-def pattern_dataset(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> OnchipDataset:
+def pattern_task(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> LearningTask:
     """Treat each row as a pattern for a Hopfield net. The metric is exact recall from noisy copies."""
     network = learnable(
         options.start or _empty_memory(table, options), "hebb", rate=options.rate, seed=options.seed
     )
     label = options.label or None
-    codes = encode_fields(network, match_fields(network, table, label)[0])[0][: table.test_start]
+    fields, _ = match_fields(network, table, label)
+    codes, _ = encode_fields(network, fields)
+    codes = codes[: table.test_start]
     step = network.layers[0].activation if isinstance(network.layers[0], Recurrent) else None
     assert isinstance(step, Step)
     is_high = 2 * to_values(codes, network.input_formats) > step.high + step.low
@@ -274,18 +300,18 @@ def pattern_dataset(table: DataTable, options: TrainingOptions, rng: np.random.G
             f"{len(patterns):,} patterns are more than {network.inputs:,} neurons can keep apart; "
             "--rule competitive may suit."
         )
-    probes, noisy = noisy_copies(rng.permutation(patterns)[:_MAX_SCORED_PATTERNS], rng)
+    copies, noisy = noisy_copies(rng.permutation(patterns)[:_MAX_SCORED_PATTERNS], rng)
     stored = to_codes(np.where(patterns > 0, step.high, step.low), network.input_formats)
-    cues = to_codes(np.where(noisy > 0, step.high, step.low), network.input_formats)
-    wanted = to_codes(np.where(probes > 0, step.high, step.low), network.output_formats)
+    probes = to_codes(np.where(noisy > 0, step.high, step.low), network.input_formats)
+    wanted = to_codes(np.where(copies > 0, step.high, step.low), network.output_formats)
 
     def recall(learner: Learner) -> float:
-        return accuracy(learner.answer(cues), wanted)
+        return accuracy(learner.answer(probes), wanted)
 
     def evaluate(learner: Learner) -> Evaluation:
         return Evaluation(passed=recall(learner) > 0)
 
-    return OnchipDataset(
+    return LearningTask(
         network, stored, np.empty((len(stored), 0), np.int64), len(stored), 0, "recall", recall, evaluate
     )
 
@@ -296,12 +322,12 @@ def _empty_memory(table: DataTable, options: TrainingOptions) -> Network:
     A table of two values has them as -1 and 1. In any other, each column is split at its mean.
     """
     label = options.label
-    numbers = np.concatenate([field.parse()[0] for field in table.fields])
+    numbers = np.concatenate([field.parse().values for field in table.fields])
     if label is None and not table.labels and len(np.unique(numbers[~np.isnan(numbers)])) > 2:
         usual = find_labels(table, None)
         label = usual[0].position if choose_task(usual)[0] == "classes" else None
     fields = pattern_fields(table, label)
-    check_size((len(fields), len(fields)))
+    check_weight_count((len(fields), len(fields)))
     values = np.ma.masked_invalid([field.numbers()[: table.test_start] for field in fields])
     levels = pattern_levels(values.compressed())[0]
     if len(levels) == 2:
@@ -326,5 +352,97 @@ def _empty_memory(table: DataTable, options: TrainingOptions) -> Network:
     weight_format = f"Q{values.shape[1].bit_length() + 1}.0"
     zeros = ((0,) * len(fields),) * len(fields)
     layer = Recurrent(zeros, Step(low=-1), weight_format=weight_format, steps=_RECALL_STEPS)
-    q = "Q2.0" if len(levels) == 2 else "Q2.6"
-    return Network(options.name, len(fields), q, (layer,), None, tuple(columns), tuple(labels.values()))
+    input_format = "Q2.0" if len(levels) == 2 else "Q2.6"
+    return Network(
+        options.name, len(fields), input_format, (layer,), None, tuple(columns), tuple(labels.values())
+    )
+
+
+class _NeuronKind(NamedTuple):
+    """`gain` scales LeCun's uniform initialisation, so that values keep their size from layer to layer."""
+
+    activation: Activation
+    output_format: str
+    gain: float
+
+
+_HIDDEN_KINDS = {
+    "relu": _NeuronKind(Relu(), "UQ4.5", 1),
+    "sigmoid": _NeuronKind(Sigmoid(1 / 16), "UQ1.8", 2),
+    "tanh": _NeuronKind(Tanh(1 / 32), "Q2.7", 1),
+}
+_RANDOM_FEATURES = _NeuronKind(Step(low=-1), "Q2.0", 1)
+_SCORES = _NeuronKind(Linear(), "Q6.6", 0.5)
+_PROBABILITIES = _HIDDEN_KINDS["sigmoid"]._replace(gain=1)
+_VALUES = _NeuronKind(Linear(), "Q4.8", 0.5)
+
+
+def _scaled_inputs(dataset: Dataset) -> tuple[Format, tuple[Column, ...]]:
+    """Return the inputs' format and columns. All but pixels are standardised, as one rate serves them all."""
+    scaling = dataset.scaling
+    if look_like_pixels(scaling.spans):
+        return scaling.formats(_PIXEL_BITS)[0], scaling.columns(_PIXEL_BITS)
+    lows, steps = scaling.units()
+
+    def standardise(index: int) -> tuple[float, float]:
+        values = lows[index] + scaling.inputs[dataset.training, index].astype(float) * steps[index]
+        return standardisation(values, 3)
+
+    return _STANDARDISED, scaling.columns_with(standardise)
+
+
+def _default_hidden(rule: Rule, dataset: Dataset) -> tuple[int, ...]:
+    """Choose the hidden layers' sizes, small enough for a cheap board's memory."""
+    if rule == "competitive":
+        units = UNITS_PER_CLASS * len(dataset.classes) if dataset.classes else CLUSTERS
+        return (max(min(units, len(dataset.training) // 2), 2),)
+    if rule != "backprop":
+        return ()
+    inputs, outputs = dataset.sizes(())
+    quarter = 4 * ceil((inputs + outputs) / 16)  # Rounded up to a multiple of 4.
+    return (max(min(quarter, 32), 12, min(outputs, 64)),)
+
+
+def _random_layers(
+    rule: Rule, sizes: Sequence[int], activation: str, rng: np.random.Generator, *, classes: bool
+) -> list[Layer]:
+    """Draw the layers of a multilayer perceptron. `sizes` counts its inputs and each layer's neurons.
+
+    Under the perceptron and delta rules, hidden layers are step neurons that keep their random weights.
+    """
+    hidden = _HIDDEN_KINDS[activation] if rule == "backprop" else _RANDOM_FEATURES
+    last = _SCORES if rule == "perceptron" else _VALUES
+    if rule == "backprop" and classes:
+        last = _PROBABILITIES
+    kinds = [hidden] * (len(sizes) - 2) + [last]
+    layers: list[Layer] = []
+    for kind, (inputs, neurons) in zip(kinds, pairwise(sizes), strict=True):
+        weights = rng.uniform(-1, 1, (neurons, inputs)) * kind.gain * np.sqrt(3 / inputs)
+        bias = rng.uniform(-1, 1, neurons)
+        if kind is _PROBABILITIES:  # Each class starts at a probability of 1 / neurons.
+            bias[:] = -np.log(neurons - 1)
+        elif kind is not _RANDOM_FEATURES:
+            bias[:] = 0
+        stored = str(_WEIGHT_FORMAT)
+        layers.append(
+            Dense(_rounded(weights), kind.activation, _rounded(bias), kind.output_format, stored, stored)
+        )
+    if classes:
+        layers.append(Winner())
+    return layers
+
+
+def _random_centres(rows: Array, input_format: Format, units: int, rng: np.random.Generator) -> list[Layer]:
+    """Draw a competitive network, given `rows` of codes in the format `input_format`.
+
+    The centres start on rows that lie far apart, so that none is out of every sample's reach.
+    """
+    centres = kmeans_seeds(to_values(rows, [input_format]).astype(np.float32), units, rng)
+    integer_bits = frexp(rows.shape[1] * 4.0**input_format.integer_bits)[1]
+    distances = Format(False, integer_bits, _DISTANCE_BITS - integer_bits)
+    weights: Any = np.resize(centres, (max(len(centres), 2), rows.shape[1]))
+    return [Distance(weights, Linear(), None, str(distances), str(input_format)), Winner(lowest=True)]
+
+
+def _rounded(values: Array) -> Any:
+    return to_values(to_codes(values, [_WEIGHT_FORMAT]), [_WEIGHT_FORMAT])

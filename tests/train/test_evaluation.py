@@ -403,7 +403,7 @@ def test_a_scarce_class_is_not_found_by_inputs_where_it_lies_by_chance(rng):
     assert hwnn.fit(data).accuracy > 0.95
 
 
-def test_one_sure_mistake_on_a_weighted_row_does_not_decide_the_validation(rng):
+def test_one_confident_mistake_on_a_weighted_row_does_not_decide_the_validation(rng):
     x = rng.normal(size=(400, 2))
     y = np.where(np.arange(400) < 3, 2, x[:, 0] > 0)
     dataset = replace(problem_of((x, y)), class_weights=np.array([1, 1, 40]))
