@@ -188,7 +188,7 @@ class Sequential(Core):
 def _connect(
     m: Module, producer: _Endpoint, consumers: Sequence[_Endpoint], enables: Sequence[Value] = ()
 ) -> None:
-    """Connect a stream to others. A beat moves only while all of them are ready and all `enables` are high."""
+    """Connect a stream to others. A beat moves only while all are ready and all `enables` are high."""
     for consumer in consumers:
         others = [other.stream.ready for other in consumers if other is not consumer]
         m.d.comb += [

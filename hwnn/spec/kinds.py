@@ -116,9 +116,13 @@ def _is_filled_sequence(value: object) -> bool:
 
 def _product_format(first: Format, second: Format) -> Format:
     ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
-    signed = min(ends) < 0
-    fraction_bits = first.fraction_bits + second.fraction_bits
-    width = max(*ends, ~min(ends)).bit_length() + signed
+    return _exact_format("product", ends, first.fraction_bits + second.fraction_bits)
+
+
+def _exact_format(result: str, codes: Sequence[int], fraction_bits: int) -> Format:
+    """The narrowest format of `fraction_bits` that holds `codes`. An error calls the value its `result`."""
+    signed = min(codes) < 0
+    width = max(*codes, ~min(codes)).bit_length() + signed
     if width > MAX_FORMAT_BITS:
-        raise HwnnError(f"the product needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
+        raise HwnnError(f"the {result} needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
     return Format(signed, width - fraction_bits, fraction_bits)

@@ -73,9 +73,9 @@ class Network(Description, Illustrated, frozen=True):
     input_format : str, Format, or a sequence of them
         The format of all inputs, of each channel, or of each input.
     layers : sequence of layers
-        1 to 256 of `Dense`, `Distance`, `Products`, `Winner`, `Recurrent`, `Spiking` and `Feedback`. Each
-        takes the output of the one before it, unless it names its `inputs`. The last gives the answer, and
-        each of the others must be used. A network with feedback must be a plain chain.
+        1 to 256 layers, such as `Dense` and `Winner`. Each takes the output of the one before it, unless it
+        names its `inputs`. The last gives the answer, and each of the others must be used. A network with
+        feedback must be a plain chain.
     classes : sequence of str, optional
         For a classifier, the name of each value of its one output, which comes from a winner or a step
         neuron.

@@ -11,20 +11,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import ceil, inf
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.families import NAMES, Family, Resources
+from hwnn.hdl.families import NAMES, Resources
 from hwnn.hdl.folded.layers import FoldedLayer, vector_range
 from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.stages import LayerSite, layer_stages
 from hwnn.hdl.folded.tiling import LayerGroup, Tiling
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
-from hwnn.hdl.lib.memory import MemoryShape, Storage, storage_options
+from hwnn.hdl.lib.memory import Prices, Storage, cheapest_storage
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.spec import Dense, Distance, Network, port_width
 
@@ -32,8 +32,6 @@ DEFAULT_MULTIPLIERS = 16
 # The prices to try: of a block RAM, as multiples of its usual worth, and of a DSP block, in logic cells.
 RAM_PRICES = 1, 2, 0.5, 4, 0.1, 8, 30, 1e6
 DSP_PRICES = 5, 50, 65, 85, 110, 150, 220, 400, 1e6
-# An SPRAM is priced below its capacity, as it is otherwise idle.
-_RAMS_PER_SPRAM = 6
 # A price per multiplier that outweighs everything else.
 _PROHIBITIVE_PRICE = 1e9
 # What each element of an array's output beat costs in the next stage.
@@ -58,29 +56,6 @@ _MAX_COST_RATIO = 1.15
 _MAX_OVERRUN = 1.05
 # About the shortest round of an array that several layers share.
 _MIN_ROUND_CYCLES = 16
-
-
-class Prices(NamedTuple):
-    """The cost of a block RAM, a DSP block and a multiplier, in logic cells."""
-
-    ram: float
-    dsp: float
-    multiplier: float = 0
-
-    def of(self, resources: Resources) -> float:
-        rams = resources.rams + _RAMS_PER_SPRAM * resources.big_rams
-        return resources.cells + self.ram * rams + self.dsp * resources.dsps
-
-
-def cheapest_storage(
-    family: Family, memories: Mapping[str, MemoryShape], ram_price: float
-) -> dict[str, Storage]:
-    """Return the cheapest implementation of each memory, if a block RAM costs `ram_price` logic cells."""
-    prices = Prices(ram_price, 0)
-    return {
-        name: min(storage_options(family, shape), key=lambda storage: prices.of(storage.cost))
-        for name, shape in memories.items()
-    }
 
 
 def _utilisation(needed: Resources, room: Resources) -> float:
@@ -201,6 +176,11 @@ class LayerPlan:
     def min_interval(self) -> int:
         return max(stage.interval for stage in self.stages)
 
+    @property
+    def exact_interval(self) -> int:
+        """The interval of the slowest stage whose timing does not depend on the data."""
+        return max((stage.interval for stage in self.stages if stage.exact_timing), default=1)
+
     def cost(self, prices: Prices) -> float:
         return prices.of(self.resources)
 
@@ -314,12 +294,17 @@ class _FoldingPlanner:
             return np.array([shortest])
         multipliers = min(self._max_multipliers, max(self._room.cells // 2, 1))
         shortest = max(shortest, ceil(self._weights / multipliers))
-        # Arrays need be no faster than any other layer can be.
+        cycles: list[Any] = [[shortest, _MIN_ROUND_CYCLES], *(group.sizes[:, 0] for group in self._groups)]
         for index in self._sites:
             whole = tuple(operand.size for operand in network.operands(index))
-            stages = self._layer_plan(index, whole).stages
-            shortest = max([shortest, *(stage.interval for stage in stages if stage.exact_timing)])
-        cycles: list[Any] = [[shortest, _MIN_ROUND_CYCLES], *(group.sizes[:, 0] for group in self._groups)]
+            plan = self._layer_plan(index, whole)
+            # Arrays need be no faster than any other layer can be.
+            shortest = max(shortest, plan.exact_interval)
+            additions = sum(stage.additions for stage in plan.stages)
+            if additions:
+                # Adders are folded as multipliers are, down to one element per cycle.
+                shortest = max(shortest, ceil(additions / multipliers))
+                cycles.append([ceil(whole[0] / 2**halvings) for halvings in range(whole[0].bit_length())])
         return np.unique(np.maximum(np.concatenate(cycles), shortest))
 
     def _shortlist(self, group: LayerGroup, interval: int) -> list[Tiling]:
@@ -384,7 +369,9 @@ class _FoldingPlanner:
             ]
             if index in self._sites:
                 beats = beats or (self._input_beat(interval),) * self._network.layers[index].arity
-                options.append(self._layer_plan(index, beats))
+                streamed = self._layer_plan(index, beats)
+                if streamed.exact_interval <= interval or not self._architecture.folded:
+                    options.append(streamed)
             for stage in options:
                 total = cost + stage.cost(prices)
                 if total < best.get(stage.layers.stop, (inf,))[0]:
@@ -432,7 +419,8 @@ class _FoldingPlanner:
     def _array_plan(self, tiling: Tiling, beat: int, ram_price: float) -> ArrayPlan:
         key = tiling, beat, ram_price
         if key not in self._array_plans:
-            storage = cheapest_storage(self._family, tiling.memories(beat), ram_price)
+            memories = tiling.memories(beat).items()
+            storage = {name: cheapest_storage(self._family, shape, ram_price) for name, shape in memories}
             self._array_plans[key] = ArrayPlan(tiling, beat, storage)
         return self._array_plans[key]
 
@@ -445,12 +433,16 @@ class _FoldingPlanner:
             return inputs
         fewest = ceil(inputs / interval)
         if tiling is None:
-            # A beat that holds a whole share of the channels needs no converter before a streaming stage.
-            channels = self._network.input_shape[-1] if self._network.input_shape else 1
-            return next((beat for beat in range(fewest, channels + 1) if channels % beat == 0), fewest)
+            candidates = range(fewest, min(2 * fewest, inputs) + 1)
+            return next(filter(self._needs_no_fifo, candidates), fewest)
         if tiling.is_unbuffered(tiling.lanes):
             return tiling.lanes
         return next(beat for beat in range(fewest, tiling.lanes + 1) if tiling.lanes % beat == 0)
+
+    def _needs_no_fifo(self, beat: int) -> bool:
+        """Whether the first layer's stages can take beats of so many elements as they come."""
+        plan = self._layer_plan(0, (beat,) * self._network.layers[0].arity)
+        return not any(stage.backlog for stage in plan.stages)
 
     def explain_failure(self) -> str:
         name = self._network.name
@@ -467,7 +459,7 @@ class _FoldingPlanner:
 
 
 def _beat_of(tensor: int, stages: Sequence[StagePlan]) -> int:
-    """The elements per beat of a tensor that one of `stages` makes, or of the input, as the first takes it."""
+    """The elements per beat of a tensor that one of `stages` makes, or of the input that the first takes."""
     if tensor == 0:
         return stages[0].beat
     return next(stage.output_beat for stage in reversed(stages) if stage.layers.stop == tensor)

@@ -8,6 +8,7 @@ from functools import cached_property, singledispatch
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.sequential import unfolded_stage
@@ -35,6 +36,11 @@ class LayerSite:
     def layers(self) -> range:
         return range(self.index, self.index + 1)
 
+    def output_beats(self, lanes: int) -> AlignedBeats:
+        """Return the layout in which later stages take this layer's outputs, `lanes` per beat."""
+        tensor = self.index + 1
+        return AlignedBeats(self.network.formats[tensor], lanes, vector_range(self.network, tensor))
+
     @cached_property
     def unfolded(self) -> Stage:
         """The layer's own core, which is compiled only once."""
@@ -53,7 +59,7 @@ def layer_stages(layer: Layer, site: LayerSite, *operands: AlignedBeats) -> list
 
     The planner calls this for each width of beat that it considers, and compares the stages' `resources` and
     `interval`, so anything slow should be computed lazily. The last stage's output must be one whole beat, or
-    aligned to `vector_range`. It sets the elements per beat of the next layer.
+    as `site.output_beats` gives it. It sets the elements per beat of the next layer.
     """
     raise NotImplementedError(f"no streaming stage is registered for a {layer.kind} layer")
 

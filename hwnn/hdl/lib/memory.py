@@ -17,6 +17,8 @@ _ROM_CELLS = 0.09
 # Yosys's cost of a block RAM, in multiplexer bits per row of its shallowest shape.
 _YOSYS_BLOCK_COST = 0.5
 _SPRAM = (RamShape(16_384, 16, 4),)
+# An SPRAM is priced below its capacity, as it is otherwise idle.
+_RAMS_PER_SPRAM = 6
 
 
 class MemoryShape(NamedTuple):
@@ -63,6 +65,24 @@ class Storage(NamedTuple):
     cost: Resources
     filled: tuple[int, int] | None = None
     split: bool = False
+
+
+class Prices(NamedTuple):
+    """The cost of a block RAM, a DSP block and a multiplier, in logic cells."""
+
+    ram: float
+    dsp: float
+    multiplier: float = 0
+
+    def of(self, resources: Resources) -> float:
+        rams = resources.rams + _RAMS_PER_SPRAM * resources.big_rams
+        return resources.cells + self.ram * rams + self.dsp * resources.dsps
+
+
+def cheapest_storage(family: Family, shape: MemoryShape, ram_price: float) -> Storage:
+    """Return the cheapest implementation of a memory, if a block RAM costs `ram_price` logic cells."""
+    prices = Prices(ram_price, 0)
+    return min(storage_options(family, shape), key=lambda storage: prices.of(storage.cost))
 
 
 @lru_cache(maxsize=1 << 16)

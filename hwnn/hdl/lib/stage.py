@@ -127,6 +127,9 @@ class Stage(Block):
         If false, the timing depends on the data, and `latency` and `interval` are upper bounds.
     multipliers, multiplications : int
         How many multipliers it has, and the useful products that they compute per vector.
+    additions : int
+        The additions and comparisons per vector that it spreads over its beats, so that narrower beats
+        need fewer adders. The planner gives it no more of those than the core has multipliers.
     weight_map : WeightMap or None
         The addresses of the port `w`.
     children : sequence of Stage
@@ -150,6 +153,7 @@ class Stage(Block):
     exact_timing = True
     multipliers = 0
     multiplications = 0
+    additions = 0
     weight_map: WeightMap | None = None
     children: Sequence["Stage"] = ()
     source: int | None = None

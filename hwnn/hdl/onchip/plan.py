@@ -11,10 +11,10 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import FoldedLayer
 from hwnn.hdl.folded.memories import BankShape
 from hwnn.hdl.folded.neuron import FoldedNeuron, Multiplier, dot_product
-from hwnn.hdl.folded.planning import RAM_PRICES, cheapest_storage, shortfall
+from hwnn.hdl.folded.planning import RAM_PRICES, shortfall
 from hwnn.hdl.folded.tiling import LayerGroup, Tiling
 from hwnn.hdl.lib.circuit import NamedCircuit
-from hwnn.hdl.lib.memory import MemoryShape, Storage
+from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage
 from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.hdl.onchip.arithmetic import DeltaUnit, update_circuit
 from hwnn.spec import Dense, Learning, Network, Neurons, Recurrent, Winner
@@ -165,7 +165,10 @@ class LearnerPlan:
 
     @cached_property
     def storage(self) -> dict[str, Storage]:
-        return cheapest_storage(self.formats.style.target, self.memories, self.ram_price)
+        family = self.formats.style.target
+        return {
+            name: cheapest_storage(family, shape, self.ram_price) for name, shape in self.memories.items()
+        }
 
     @property
     def read_time(self) -> int:

@@ -40,7 +40,7 @@ _SUM_BITS = 24
 # These fields have columns or pictures of their own.
 _SHOWN_APART = {"weights", "bias", "activation", "weight_format", "bias_format", "output_format"}
 # These short lists are written out. Of any other, only the length is given.
-_LISTED = {"inputs", "size", "stride"}
+_LISTED = {"inputs", "size"}
 
 
 def kind(layer: Layer) -> str:

@@ -30,7 +30,7 @@ from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
     ExtremeGoals,
     InputTieGoals,
-    ProductGoals,
+    OperandGoals,
     SumGoals,
     WinnerGoals,
     overflow_goals,
@@ -149,7 +149,7 @@ def _neurons_stimulus(layer: Dense | Distance, search: _CornerSearch, index: int
 
 @layer_stimulus.register
 def _products_stimulus(layer: Products, search: _CornerSearch, index: int) -> LayerStimulus:
-    return LayerStimulus(_product_corners(search, index, layer), partial(ProductGradient, layer))
+    return LayerStimulus(_operand_corners(search, index, layer.terms), partial(ProductGradient, layer))
 
 
 @layer_stimulus.register
@@ -182,9 +182,9 @@ def _winner_corners(search: _CornerSearch, index: int, layer: Winner) -> Iterato
         yield search.descent.reach(scorer, input_ties, population, _RESTARTS // 2)
 
 
-def _product_corners(search: _CornerSearch, index: int, layer: Products) -> Iterator[Array]:
+def _operand_corners(search: _CornerSearch, index: int, terms: Sequence[tuple[int, ...]]) -> Iterator[Array]:
     formats = search.network.operand_formats(index)
-    goals = ProductGoals(layer, formats, max(1, search.population // 4), search.rng)
+    goals = OperandGoals(terms, formats, max(1, search.population // 4), search.rng)
     yield search.descent.reach(index, goals, search.population, _extreme_restarts(index))
 
 

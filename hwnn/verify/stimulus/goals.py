@@ -12,7 +12,7 @@ import numpy as np
 
 from hwnn.model.layers import AccumulatingModel, DenseModel
 from hwnn.model.rounding import Array
-from hwnn.spec import Format, Products, Winner, code_limits
+from hwnn.spec import Format, Winner, code_limits
 from hwnn.verify.stimulus.corners import ABOVE, BELOW, ON, ExactSums, SumTarget
 
 # It guards a division by zero. A gradient that is scaled by it makes the search take its longest step.
@@ -101,17 +101,21 @@ class ExtremeGoals:
         return GoalDistance(error, gradient, np.zeros(len(goals), bool))
 
 
-class ProductGoals:
-    """The factors of up to `limit` products are all lowest, all highest, or highest but for one."""
+class OperandGoals:
+    """The inputs in each of up to `limit` `terms` are all lowest, all highest, or highest but for one."""
 
     def __init__(
-        self, layer: Products, input_formats: Sequence[Format], limit: int, rng: np.random.Generator
+        self,
+        terms: Sequence[tuple[int, ...]],
+        input_formats: Sequence[Format],
+        limit: int,
+        rng: np.random.Generator,
     ) -> None:
         spans = np.array([[each.max_code - each.min_code] for each in input_formats])
         inputs = np.arange(len(input_formats))
         corners = []
-        for index in rng.permutation(len(layer.terms))[:limit]:
-            term = layer.terms[index]
+        for index in rng.permutation(len(terms))[:limit]:
+            term = terms[index]
             all_high = np.isin(inputs, term).astype(int)
             corners += [-all_high, all_high]
             corners += [np.where(inputs == factor, -1, all_high) for factor in term]
