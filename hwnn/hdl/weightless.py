@@ -4,8 +4,10 @@ Importing this module registers them with `layer_circuit` and `layer_stages`.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 
@@ -16,13 +18,16 @@ from hwnn.hdl.compiler.products import multiply
 from hwnn.hdl.compiler.words import ONE, Word, width_for
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.stages import LayerSite, layer_stages
-from hwnn.hdl.lib.circuit import NamedCircuit
-from hwnn.hdl.lib.control import Pipe, counter, named
+from hwnn.hdl.lib.circuit import Bus, NamedCircuit
+from hwnn.hdl.lib.control import Count, Pipe, counter, named
+from hwnn.hdl.lib.fifo import VectorFifo
+from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage, place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, Stage, quantity
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats, Products, TensorType, Winner
+from hwnn.spec.kinds import MaxPool
 
 
 @layer_circuit.register
@@ -186,3 +191,240 @@ class RunningWinner(Stage):
             scores[lane] = Mux(is_last, compared.low, scores[lane])[: compared.width]
         best = self._tournament.emit(m, platform, self.i.ready, {"scores": joined(scores)})["best"]
         return compared.read(best), best[compared.width :]
+
+
+@layer_circuit.register
+def _max_pool_circuit(layer: MaxPool, context: LayerContext) -> dict[int, Word]:
+    network = context.network
+    (operand,) = network.operands(context.layer_index)
+    windows = _windows(operand.shape, layer.window(operand.shape))
+    outputs = {}
+    for neuron in context.wanted:
+        fraction_bits = network.formats[context.layer_index + 1][neuron].fraction_bits
+        scores = [
+            context.inputs[index].shifted(fraction_bits - operand.formats[index].fraction_bits)
+            for index in windows[neuron]
+        ]
+        with context.arithmetic.circuit.scope(f"neuron{neuron}"):
+            outputs[neuron], _ = tournament(context.arithmetic, scores)
+    return outputs
+
+
+def _windows(shape: Sequence[int], window: Sequence[int]) -> list[list[int]]:
+    """For each whole window in a tensor of `shape`, its elements' indices. All are in row-major order."""
+    starts = [0]
+    offsets = [0]
+    for axis, (extent, size) in enumerate(zip(shape, window, strict=True)):
+        stride = prod(shape[axis + 1 :])
+        starts = [start + count * size * stride for start in starts for count in range(extent // size)]
+        offsets = [offset + step * stride for offset in offsets for step in range(size)]
+    return [[start + offset for offset in offsets] for start in starts]
+
+
+@layer_stages.register
+def _max_pool_stages(layer: MaxPool, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
+    """If beats would straddle windows, a FIFO first cuts them into the widest parts that do not."""
+    (operand,) = site.network.operands(site.index)
+    window = layer.window(operand.shape)
+    divisors = (lanes for lanes in range(inputs.elements, 0, -1) if inputs.elements % lanes == 0)
+    block = next(filter(None, (_block(operand.shape, window, lanes) for lanes in divisors)))
+    pool = StreamingMaxPool(site, window, block, replace(inputs, elements=prod(block)))
+    if pool.input_beats == inputs:
+        return [pool]
+    return [VectorFifo(f"{site.name}_fifo", inputs, prod(block), 2, site.architecture.target), pool]
+
+
+def _block(shape: Sequence[int], window: Sequence[int], lanes: int) -> tuple[int, ...] | None:
+    """The shape of a beat of `lanes` elements, if each holds whole windows or an equal share of them."""
+    block: list[int] = []
+    for extent, size in zip(reversed(shape), reversed(window), strict=True):
+        covered = min(lanes, extent)
+        fits_windows = covered == extent or covered % size == 0 or size % covered == 0
+        if lanes % covered or extent % covered or not fits_windows:
+            return None
+        block.insert(0, covered)
+        lanes //= covered
+    return tuple(block)
+
+
+class _AxisPosition(NamedTuple):
+    """Where a beat is along one axis of a pool's input.
+
+    Attributes
+    ----------
+    offset, window : Count
+        The beat within its window, and that window.
+    is_dropped : Value
+        Whether the beat comes after the last whole window.
+    is_last : Value
+        Whether the beat ends the axis.
+    """
+
+    offset: Count
+    window: Count
+    is_dropped: Value
+    is_last: Value
+
+
+class StreamingMaxPool(Stage):
+    """Max pooling of a tensor that arrives in row-major order, at one beat per cycle.
+
+    Tournaments reduce each beat, and a register keeps the running maximum. If several windows are open at
+    once, as in the rows of an image, their running maxima wait in a line buffer. The logic therefore depends
+    on the width of a beat, and not on the size of the tensor.
+
+    Parameters
+    ----------
+    site : LayerSite
+    window, block : tuple of int
+        The extents of a window, and of a beat, along each axis.
+    inputs : AlignedBeats
+
+    Members
+    -------
+    i : In(stream)
+    o : Out(stream)
+        The maxima of the windows that one input beat completes. The last waits for the tensor's last beat.
+    """
+
+    input_beats: AlignedBeats
+    output_beats: AlignedBeats
+
+    def __init__(
+        self, site: LayerSite, window: tuple[int, ...], block: tuple[int, ...], inputs: AlignedBeats
+    ) -> None:
+        (operand,) = site.network.operands(site.index)
+        self._architecture = site.architecture.style
+        self._block = block
+        self._beat_window = tuple(map(min, window, block))
+        # For each axis, the beats along it, and the beats along a window.
+        self._axes = [
+            (extent // covered, max(size // covered, 1))
+            for extent, size, covered in zip(operand.shape, window, block, strict=True)
+        ]
+        # Windows are open at once along the axes inside the outermost that takes several beats per window.
+        outermost = next((axis for axis, (_, size) in enumerate(self._axes) if size > 1), len(window))
+        counts = {axis: beats // size for axis, (beats, size) in enumerate(self._axes) if axis > outermost}
+        self._open_windows = {axis: count for axis, count in counts.items() if count > 1}
+        self._accumulates = outermost < len(window)
+        lanes = prod(covered // size for covered, size in zip(block, self._beat_window, strict=True))
+        super().__init__(site.name, site.layers, inputs, site.output_beats(lanes))
+        self.additions = site.network.layers[site.index].additions(operand)
+
+    @cached_property
+    def _tournaments(self) -> NamedCircuit:
+        logic = NamedCircuit(self._architecture)
+        scores = logic.add_lanes("scores", self.input_beats.value_range, self.input_beats.elements)
+        windows = _windows(self._block, self._beat_window)
+        maxima = [tournament(logic.arithmetic, [scores[lane] for lane in lanes])[0] for lanes in windows]
+        logic.write(Bus("maxima", (self.output_beats.value_range,) * len(maxima)), maxima)
+        return logic.finish()
+
+    @cached_property
+    def _line_buffer(self) -> tuple[MemoryShape, Storage]:
+        """An address is the indices of the open windows side by side, with the outermost highest."""
+        outer, *inner = self._open_windows.values()
+        rows = outer << sum((count - 1).bit_length() for count in inner)
+        shape = MemoryShape(rows, self.output_beats.width, parts=1)
+        family = self._architecture.target
+        return shape, cheapest_storage(family, shape, family.ram_worth)
+
+    @property
+    def _lead(self) -> int:
+        """The cycles until a beat's own maxima, and the running maxima of its windows, are at hand."""
+        return max(self._tournaments.latency, 1 if self._open_windows else 0)
+
+    @cached_property
+    def latency(self) -> int:  # type: ignore[override]
+        return self._lead + 1
+
+    @property
+    def resources(self) -> Resources:
+        width = self.output_beats.width
+        counters = sum(2 * (beats - 1).bit_length() + 2 for beats, _ in self._axes)
+        total = Resources(self._tournaments.cells + counters + (3 * width if self._accumulates else width))
+        if self._open_windows:
+            shape, storage = self._line_buffer
+            total += storage.cost + Resources(width + 2 * shape.rows.bit_length())
+        return total
+
+    @property
+    def summary(self) -> str:
+        return f"{quantity(self.input_beats.elements, 'input')} a cycle"
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        pipe = Pipe(m, self.i.ready)
+        m.d.comb += self.i.ready.eq(self.o.ready | ~self.o.valid)
+        positions = self._count_beats(m)
+        is_kept = ~Cat(axis.is_dropped for axis in positions).any()
+        opens = Cat(axis.offset.value == 0 for axis in positions).all()
+        closes = is_kept & Cat(axis.offset.last for axis in positions).all()
+        in_last_window = Cat(axis.window.last for axis in positions).all()
+        ends_tensor = Cat(axis.is_last for axis in positions).all()
+        sends = pipe.delay_flag("sends", self.i.valid & (closes & ~in_last_window | ends_tensor), self._lead)
+        updates = pipe.flag_taps("updates", self.i.valid & is_kept, self._lead)
+
+        own = self._tournaments.emit(m, platform, pipe.advance, {"scores": self.i.payload})["maxima"]
+        maxima = named(m, "beat_maxima", pipe.delay("maxima", own, self._lead - self._tournaments.latency))
+        latest = Signal(len(maxima), reset_less=True)
+        if self._accumulates:
+            running = Signal(len(maxima))
+            is_first = pipe.delay("opens", opens, self._lead)
+            lanes = self.output_beats.value_range.lanes
+            pairs = zip(lanes(maxima), lanes(running), strict=True)
+            maxima = named(m, "merged", joined(Mux(is_first | (new > old), new, old) for new, old in pairs))
+            if self._open_windows:
+                m.d.comb += running.eq(self._buffer_lines(pipe, positions, updates, maxima, latest))
+            else:
+                m.d.comb += running.eq(latest)
+        with m.If(pipe.advance):
+            m.d.sync += self.o.valid.eq(sends)
+            with m.If(updates[-1]):
+                m.d.sync += latest.eq(maxima)
+        m.d.comb += self.o.payload.eq(latest)
+        return m
+
+    def _count_beats(self, m: Module) -> list[_AxisPosition]:
+        """Add nested counters, and return the position of the beat on `i` along each axis."""
+        positions: list[_AxisPosition] = []
+        step = self.i.valid & self.i.ready
+        for axis, (beats, size) in reversed(list(enumerate(self._axes))):
+            windows, remainder = divmod(beats, size)
+            step = named(m, f"axis{axis}_step", step)
+            dropping = Signal(name=f"axis{axis}_dropping", attrs=marked(Role.BEAT)) if remainder else Const(0)
+            offset = counter(m, f"axis{axis}_offset", size, step & ~dropping, Role.BEAT)
+            window = counter(m, f"axis{axis}_window", windows, step & ~dropping & offset.last, Role.BEAT)
+            is_last = offset.last & window.last
+            if remainder:
+                dropped = counter(m, f"axis{axis}_dropped", remainder, step & dropping, Role.BEAT)
+                with m.If(step):
+                    m.d.sync += dropping.eq(Mux(dropping, ~dropped.last, is_last))
+                is_last = dropping & dropped.last
+            positions.insert(0, _AxisPosition(offset, window, dropping, is_last))
+            step &= is_last
+        return positions
+
+    def _buffer_lines(
+        self, pipe: Pipe, positions: list[_AxisPosition], updates: list[Value], maxima: Value, latest: Value
+    ) -> Value:
+        """Store each beat's running `maxima`, and return those that the same windows had before it.
+
+        A row is read one cycle before it is written. If the previous beat is then writing that very row,
+        its maxima are forwarded from the register `latest`.
+        """
+        address = Cat(positions[axis].window.value for axis in reversed(self._open_windows))
+        read_address = pipe.delay("read_address", address, self._lead - 1, Role.FLAG)
+        write_address = pipe.delay("write_address", read_address, 1, Role.FLAG)
+        collides = named(pipe.m, "collides", updates[-1] & (read_address == write_address))
+        stored = place_masked_ram(
+            pipe.m,
+            "line_buffer",
+            *self._line_buffer,
+            write_enables=pipe.advance & updates[-1],
+            write_address=write_address,
+            write_data=maxima,
+            read_enable=pipe.advance & updates[-2] & ~collides,
+            read_address=read_address,
+        )
+        return Mux(pipe.delay_flag("forwards", collides, 1), latest, stored)

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from hwnn.model.accumulator import Accumulator
 from hwnn.model.activations import ActivationModel
@@ -31,8 +32,10 @@ from hwnn.spec import (
     Relu,
     Spiking,
     Step,
+    TensorType,
     Winner,
 )
+from hwnn.spec.kinds import MaxPool
 
 LayerModel = Callable[[Array], Array]
 
@@ -234,6 +237,35 @@ class WinnerModel:
         return (winners == _column(range(len(codes)))).astype(np.int8) if self._layer.one_hot else winners
 
 
+class MaxPoolModel:
+    """A max-pooling layer.
+
+    Attributes
+    ----------
+    windows : ndarray of int
+        For each output, a row of the indices of the inputs in its window.
+    scales : ndarray of int
+        For each of those, what its code is multiplied by to have the output's step.
+    """
+
+    def __init__(self, layer: MaxPool, operand: TensorType, output: TensorType) -> None:
+        window = layer.window(operand.shape)
+        indices = np.arange(operand.size).reshape(operand.shape)
+        strided = tuple(slice(None, None, size) for size in window)
+        self.windows = sliding_window_view(indices, window)[strided].reshape(output.size, -1)
+        input_bits = np.array([fmt.fraction_bits for fmt in operand.formats])
+        output_bits = _column([fmt.fraction_bits for fmt in output.formats])
+        self.scales = 1 << (output_bits - input_bits[self.windows])
+        self._same_steps = (self.scales == 1).all()
+
+    def __call__(self, codes: Array) -> Array:
+        values = codes[self.windows]
+        if not self._same_steps:
+            values = values.astype(np.int64) * self.scales[..., None]
+        maxima: Array = values.max(axis=1)
+        return maxima
+
+
 @singledispatch
 def layer_model(layer: Layer, network: Network, index: int) -> LayerModel:
     """The model of `layer`, which is layer `index` of `network`. Every kind of layer registers one."""
@@ -259,6 +291,11 @@ def _products_model(layer: Products, network: Network, index: int) -> LayerModel
 @layer_model.register
 def _winner_model(layer: Winner, network: Network, index: int) -> LayerModel:
     return WinnerModel(layer, network.operand_formats(index))
+
+
+@layer_model.register
+def _max_pool_model(layer: MaxPool, network: Network, index: int) -> LayerModel:
+    return MaxPoolModel(layer, network.operands(index)[0], network.tensors[index + 1])
 
 
 @layer_model.register

@@ -10,7 +10,7 @@ from functools import cache, reduce, singledispatch
 from itertools import islice
 from typing import NamedTuple
 
-from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
+from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel, MaxPoolModel
 from hwnn.proof.activations import ActivationGates
 from hwnn.proof.gates import Bits, GateGraph, Unprovable
 from hwnn.proof.numbers import CONSTANT, ONE, BoundedSum, LinearForm, Number, at_least, width_for
@@ -28,6 +28,7 @@ from hwnn.spec import (
     Winner,
 )
 from hwnn.spec.formats import Quantiser
+from hwnn.spec.kinds import MaxPool
 from hwnn.verify.native.graph import constant
 
 # A design's adder is taken to be no wider than this, unless its operands need more.
@@ -77,7 +78,8 @@ def reference(
     tensors = [[_in_format(tuple(islice(bits, fmt.width)), fmt) for fmt in network.input_formats]]
     for index, (layer, names) in enumerate(zip(network.layers, wire_names(network), strict=True)):
         numbers = [number for source in network.sources[index] for number in tensors[source]]
-        context = ReferenceContext(logic, network, index, numbers, names, discharge, scan)
+        formats = network.operand_formats(index)
+        context = ReferenceContext(logic, network, index, numbers, formats, names, discharge, scan)
         tensors.append(layer_reference(layer, context))
     return tuple(bit for number in tensors[-1] for bit in number.bits)
 
@@ -89,6 +91,8 @@ class ReferenceContext(NamedTuple):
     ----------
     inputs : list of Number
         The codes of the layer's operands, laid end to end.
+    formats : tuple of Format
+        The format of each of `inputs`.
     names : list of str
         The wire of each output.
     logic, discharge, scan
@@ -99,19 +103,27 @@ class ReferenceContext(NamedTuple):
     network: Network
     layer_index: int
     inputs: list[Number]
+    formats: tuple[Format, ...]
     names: list[str]
     discharge: Discharge
     scan: bool
 
     @property
-    def formats(self) -> tuple[Format, ...]:
-        """The format of each of `inputs`."""
-        return self.network.operand_formats(self.layer_index)
-
-    @property
     def output_formats(self) -> tuple[Format, ...]:
         """The format of each output."""
         return self.network.formats[self.layer_index + 1]
+
+    def aligned(self, index: int, fraction_bits: int) -> Number:
+        """Return input `index` with `fraction_bits`, which must be no fewer than its own."""
+        return self.inputs[index].shifted(fraction_bits - self.formats[index].fraction_bits)
+
+    def output(self, name: str, addends: Sequence[Number], fmt: Format) -> Number:
+        """Return the sum of `addends` as the output `name`, whose format `fmt` must hold it."""
+        total = _sum_of(addends)
+        operands = list(map(_unscaled, addends))
+        obligation = Obligation(name, operands, total, lambda _, number: number.resized(fmt.width))
+        (bits,) = self.discharge([obligation])
+        return _in_format(bits, fmt, (total.low, total.high))
 
 
 @singledispatch
@@ -241,14 +253,11 @@ class _IndexedScore(NamedTuple):
     index_bits: Bits
 
 
-@layer_reference.register
-def _winner(layer: Winner, context: ReferenceContext) -> list[Number]:
-    """Build an argmax or argmin. Of equal scores, the first wins."""
+def _best(context: ReferenceContext, scores: Sequence[Number], *, lowest: bool) -> _IndexedScore:
+    """Build the highest or the `lowest` of `scores`, and the index of its first occurrence."""
     logic = context.logic
-    inputs = context.inputs
-    formats = context.formats
-    sign = -1 if layer.lowest else 1
-    best = min if layer.lowest else max
+    sign = -1 if lowest else 1
+    best = min if lowest else max
 
     def is_not_negative(logic: GateGraph, number: Number) -> Bits:
         return (at_least(logic, number, 0),)
@@ -263,24 +272,40 @@ def _winner(layer: Winner, context: ReferenceContext) -> list[Number]:
         score = Number(bits, True, best(a.low, b.low), best(a.high, b.high))
         return _IndexedScore(score, logic.mux_word(first_wins, first.index_bits, second.index_bits))
 
-    fraction_bits = max(fmt.fraction_bits for fmt in formats)
-    index_width = len(inputs).bit_length()
-    scores = [
-        _IndexedScore(number.shifted(fraction_bits - fmt.fraction_bits), constant(index, index_width))
-        for index, (number, fmt) in enumerate(zip(inputs, formats, strict=True))
-    ]
-    while len(scores) > 1 and not context.scan:
-        scores = [reduce(better, scores[first : first + 2]) for first in range(0, len(scores), 2)]
-    winner = reduce(better, scores).index_bits
+    index_width = len(scores).bit_length()
+    candidates = [_IndexedScore(score, constant(index, index_width)) for index, score in enumerate(scores)]
+    while len(candidates) > 1 and not context.scan:
+        candidates = [reduce(better, candidates[first : first + 2]) for first in range(0, len(candidates), 2)]
+    return reduce(better, candidates)
+
+
+@layer_reference.register
+def _winner(layer: Winner, context: ReferenceContext) -> list[Number]:
+    count = len(context.inputs)
+    fraction_bits = max(fmt.fraction_bits for fmt in context.formats)
+    scores = [context.aligned(index, fraction_bits) for index in range(count)]
+    _, winner = _best(context, scores, lowest=layer.lowest)
     if layer.one_hot:
-        differs = [logic.miter(winner, constant(index, index_width)) for index in range(len(inputs))]
+        differs = [context.logic.miter(winner, constant(index, len(winner))) for index in range(count)]
         outputs = [Number.flag(bit ^ 1) for bit in differs]
     else:
-        outputs = [Number(winner, False, 0, len(inputs) - 1)]
+        outputs = [Number(winner, False, 0, count - 1)]
     return [
         _in_format(output.resized(fmt.width), fmt, (0, output.high))
         for output, fmt in zip(outputs, context.output_formats, strict=True)
     ]
+
+
+@layer_reference.register
+def _max_pool(layer: MaxPool, context: ReferenceContext) -> list[Number]:
+    (operand,) = context.network.operands(context.layer_index)
+    model = MaxPoolModel(layer, operand, context.network.tensors[context.layer_index + 1])
+    outputs = []
+    for window, name, fmt in zip(model.windows, context.names, context.output_formats, strict=True):
+        scores = [context.aligned(index, fmt.fraction_bits) for index in window]
+        largest, _ = _best(context, scores, lowest=False)
+        outputs.append(context.output(name, [largest], fmt))
+    return outputs
 
 
 class _QuantiserGates:

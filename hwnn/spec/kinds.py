@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import combinations
-from math import comb
+from math import comb, prod
 from typing import ClassVar
 
 import numpy as np
@@ -107,7 +107,64 @@ class Winner(BaseLayer, frozen=True):
         return TensorType.vector([Format(False, (scores - 1).bit_length(), 0)])
 
 
-Layer = Dense | Distance | Products | Winner | Recurrent | Spiking | Feedback
+class MaxPool(BaseLayer, frozen=True):
+    """Max pooling: the largest value in each window of each channel. Windows lie side by side.
+
+    The last axis of the input's shape holds the channels, and the others are pooled. A flat vector is one
+    channel. Elements after the last whole window are dropped, as in PyTorch and Keras. Nothing is rounded:
+    a channel's outputs have the narrowest format that holds all of its inputs.
+
+    Parameters
+    ----------
+    size : int or sequence of int, default 2
+        The window's extent along every pooled axis, or along each.
+    """
+
+    timing: ClassVar[Timing] = "combinational"
+
+    size: int | tuple[int, ...] = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.size, list | tuple):
+            self._set_fields(size=tuple(whole("size", size, 1, MAX_ELEMENTS) for size in self.size))
+        else:
+            self._set_fields(size=whole("size", self.size, 1, MAX_ELEMENTS))
+
+    def window(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The window's extent along each axis of an input of `shape`. It is 1 along the channels."""
+        pooled = shape[:-1] or shape
+        sizes = self.size if isinstance(self.size, tuple) else (self.size,) * len(pooled)
+        if len(sizes) != len(pooled):
+            raise HwnnError(
+                f"size lists {len(sizes)} axes, but the shape {list(shape)} has {len(pooled)} to pool; "
+                "give one size for each, and an input_shape with channels last, such as [28, 28, 1]"
+            )
+        if any(size > extent for size, extent in zip(sizes, pooled, strict=True)):
+            raise HwnnError(f"a window of {list(sizes)} does not fit the shape {list(shape)}; lower the size")
+        return sizes + (1,) * (len(shape) - len(pooled))
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        shape = operands[0].shape
+        channels = shape[-1] if len(shape) > 1 else 1
+        formats = [_common_format(operands[0].formats[channel::channels]) for channel in range(channels)]
+        pooled = tuple(extent // size for extent, size in zip(shape, self.window(shape), strict=True))
+        return TensorType(pooled, tuple(formats) * (prod(pooled) // channels))
+
+    def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
+        shape = operands[0].shape
+        wanted = np.zeros(self.output_type(*operands).shape, bool)
+        wanted.flat[list(outputs)] = True
+        covered = np.kron(wanted, np.ones(self.window(shape), bool))
+        mask = np.zeros(shape, bool)
+        mask[tuple(map(slice, covered.shape))] = covered
+        return mask.ravel()
+
+    def additions(self, *operands: TensorType) -> int:
+        return self.output_type(*operands).size * (prod(self.window(operands[0].shape)) - 1)
+
+
+Layer = Dense | Distance | Products | Winner | MaxPool | Recurrent | Spiking | Feedback
 
 
 def _is_filled_sequence(value: object) -> bool:
@@ -117,6 +174,18 @@ def _is_filled_sequence(value: object) -> bool:
 def _product_format(first: Format, second: Format) -> Format:
     ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
     return _exact_format("product", ends, first.fraction_bits + second.fraction_bits)
+
+
+def _common_format(formats: Sequence[Format]) -> Format:
+    distinct = set(formats)
+    finest = max(fmt.fraction_bits for fmt in distinct)
+    return _exact_format("maximum", [end for fmt in distinct for end in _ends(fmt, finest)], finest)
+
+
+def _ends(fmt: Format, fraction_bits: int) -> tuple[int, int]:
+    """The lowest and the highest value of `fmt`, as codes with `fraction_bits`."""
+    shift = fraction_bits - fmt.fraction_bits
+    return fmt.min_code << shift, fmt.max_code << shift
 
 
 def _exact_format(result: str, codes: Sequence[int], fraction_bits: int) -> Format:

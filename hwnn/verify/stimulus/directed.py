@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from hwnn._util.progress import step
 from hwnn.model import Model, to_codes
-from hwnn.model.layers import DenseModel
+from hwnn.model.layers import DenseModel, MaxPoolModel
 from hwnn.model.rounding import Array
 from hwnn.spec import (
     Dense,
@@ -25,11 +25,13 @@ from hwnn.spec import (
     Winner,
     code_limits,
 )
+from hwnn.spec.kinds import MaxPool
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
     ExtremeGoals,
     InputTieGoals,
+    GoalDistance,
     OperandGoals,
     SumGoals,
     WinnerGoals,
@@ -53,6 +55,8 @@ _OUTER_LAYERS = 8
 _CLIMBING_COST = 8
 # The model updates recurrent neurons one by one, so a layer with more than this gets a shorter climb.
 _FAST_RECURRENT_NEURONS = 32
+# So many of the inputs in a pool's window are taken to the ends of their ranges together.
+_MAX_OPERANDS = 16
 
 
 @step("Searching for corners")
@@ -158,6 +162,13 @@ def _winner_stimulus(layer: Winner, search: _CornerSearch, index: int) -> LayerS
 
 
 @layer_stimulus.register
+def _max_pool_stimulus(layer: MaxPool, search: _CornerSearch, index: int) -> LayerStimulus:
+    model = search.model.layers[index]
+    assert isinstance(model, MaxPoolModel)
+    return LayerStimulus(_max_pool_corners(search, index, model), partial(_MaxPoolGradient, model))
+
+
+@layer_stimulus.register
 def _loop_stimulus(layer: Recurrent | Spiking, search: _CornerSearch, index: int) -> LayerStimulus:
     return LayerStimulus(_loop_corners(search, index, layer))
 
@@ -186,6 +197,46 @@ def _operand_corners(search: _CornerSearch, index: int, terms: Sequence[tuple[in
     formats = search.network.operand_formats(index)
     goals = OperandGoals(terms, formats, max(1, search.population // 4), search.rng)
     yield search.descent.reach(index, goals, search.population, _extreme_restarts(index))
+
+
+def _max_pool_corners(search: _CornerSearch, index: int, model: MaxPoolModel) -> Iterator[Array]:
+    yield from _operand_corners(search, index, [tuple(window[:_MAX_OPERANDS]) for window in model.windows])
+    if model.windows.shape[1] > 1:
+        ties = _WindowGoals(model, max(1, search.population // 6), search.rng)
+        yield search.descent.reach(index, ties, search.population, _RESTARTS)
+
+
+class _WindowGoals:
+    """In a pool's window, each of up to `limit` pairs leads the rest, and is tied or one step apart."""
+
+    def __init__(self, model: MaxPoolModel, limit: int, rng: np.random.Generator) -> None:
+        self._model = model
+        outputs, size = model.windows.shape
+        # Scaled to the output's step, the inputs are whole numbers.
+        self._ties = WinnerGoals(Winner(), [Format(False, 1, 0)] * size, limit, rng)
+        self.fault_signs = self._ties.fault_signs
+        self.neurons = rng.integers(outputs, size=len(self.fault_signs))
+
+    def distance(self, goals: Array, codes: Array) -> GoalDistance:
+        elements = self._model.windows[self.neurons[goals]].T, np.arange(len(goals))
+        scales = self._model.scales[self.neurons[goals]].T
+        in_window = self._ties.distance(goals, codes[elements].astype(float) * scales)
+        gradient = np.zeros(codes.shape)
+        gradient[elements] = in_window.gradient * scales
+        return in_window._replace(gradient=gradient)
+
+
+class _MaxPoolGradient(NamedTuple):
+    """A pool's gradient, which is shared by the largest inputs of each window."""
+
+    model: MaxPoolModel
+
+    def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
+        scales = self.model.scales[..., None]
+        is_largest = inputs[self.model.windows] * scales == outputs[:, None]
+        result = np.zeros(inputs.shape)
+        result[self.model.windows] = np.where(is_largest, gradient[:, None] * scales, 0)
+        return result
 
 
 def _loop_corners(search: _CornerSearch, index: int, layer: Recurrent | Spiking) -> Iterator[Array]:
