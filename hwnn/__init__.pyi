@@ -79,6 +79,7 @@ from .spec import save as save
 from .spec import threshold_layer as threshold_layer
 from .spec.faults import flip_bits as flip_bits
 from .spec.faults import stick_neurons as stick_neurons
+from .spec.kinds import Add as Add
 from .spec.kinds import MaxPool as MaxPool
 from .train import TrainingResult as TrainingResult
 from .train import fit as fit

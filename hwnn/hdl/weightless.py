@@ -6,10 +6,11 @@ Importing this module registers them with `layer_circuit` and `layer_stages`.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
@@ -25,9 +26,10 @@ from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage, place_ma
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, Stage, quantity
 from hwnn.hdl.marks import Role, marked
+from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats, Products, TensorType, Winner
-from hwnn.spec.kinds import MaxPool
+from hwnn.spec.kinds import Add, MaxPool
 
 
 @layer_circuit.register
@@ -428,3 +430,95 @@ class StreamingMaxPool(Stage):
             read_address=read_address,
         )
         return Mux(pipe.delay_flag("forwards", collides, 1), latest, stored)
+
+
+@layer_circuit.register
+def _add_circuit(layer: Add, context: LayerContext) -> dict[int, Word]:
+    formats = context.formats
+    stored = context.network.formats[context.layer_index + 1]
+    outputs = {}
+    for neuron in context.wanted:
+        addends = neuron, len(stored) + neuron
+        weights = [1 << (stored[neuron].fraction_bits - formats[index].fraction_bits) for index in addends]
+        total = LinearCombination.of(weights, [context.inputs[index] for index in addends])
+        with context.arithmetic.circuit.scope(f"neuron{neuron}"):
+            outputs[neuron] = context.arithmetic.value(total)
+    return outputs
+
+
+@layer_stages.register
+def _add_stages(layer: Add, site: LayerSite, first: AlignedBeats, second: AlignedBeats) -> list[Stage]:
+    return [StreamingAdd(site, first, second)]
+
+
+class StreamingAdd(Stage):
+    """A stream join: each operand waits in a FIFO for the other, and the two are then added beat by beat.
+
+    The latency, from the later operand, is that of a FIFO plus that of the adders.
+
+    Members
+    -------
+    i, side : In(stream)
+        The operands, as `first` and `second` say.
+    o : Out(stream)
+        The sums. The elements per beat are the greatest common divisor of the operands'.
+    """
+
+    output_beats: AlignedBeats
+
+    def __init__(self, site: LayerSite, first: AlignedBeats, second: AlignedBeats) -> None:
+        self._architecture = site.architecture.style
+        lanes = gcd(first.elements, second.elements)
+        self._operands = first, second
+        self._fifos = [
+            VectorFifo(f"{site.name}_fifo{number}", beats, lanes, depth, site.architecture.target)
+            for number, (beats, depth) in enumerate(zip(self._operands, site.fifo_depths, strict=True))
+        ]
+        self.source = site.network.sources[site.index][1] - 1
+        self.side_beats = second
+        super().__init__(site.name, site.layers, first, site.output_beats(lanes))
+        self.additions = len(first.formats)
+
+    @cached_property
+    def _adders(self) -> NamedCircuit:
+        logic = NamedCircuit(self._architecture)
+        lanes = self.output_beats.elements
+        sum_range = self.output_beats.value_range
+        ranges = [operand.value_range for operand in self._operands]
+        weights = [1 << (sum_range.fraction_bits - addend.fraction_bits) for addend in ranges]
+        firsts = logic.add_lanes("first", ranges[0], lanes)
+        seconds = logic.add_lanes("second", ranges[1], lanes)
+        totals = [LinearCombination.of(weights, pair) for pair in zip(firsts, seconds, strict=True)]
+        logic.write(Bus("sums", (sum_range,) * lanes), list(map(logic.arithmetic.value, totals)))
+        return logic.finish()
+
+    @cached_property
+    def latency(self) -> int:  # type: ignore[override]
+        return self._fifos[0].latency + self._adders.latency
+
+    @property
+    def resources(self) -> Resources:
+        return sum((fifo.resources for fifo in self._fifos), Resources(self._adders.cells))
+
+    @property
+    def backlog(self) -> int:
+        return sum(fifo.backlog for fifo in self._fifos)
+
+    @property
+    def summary(self) -> str:
+        return f"{quantity(self.output_beats.elements, 'sum')} a cycle"
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        advance = named(m, "advance", self.o.ready | ~self.o.valid)
+        first, second = (place_component(m, platform, fifo.name, fifo) for fifo in self._fifos)
+        both_valid = named(m, "both_valid", first.o.valid & second.o.valid)
+        for fifo, port in (first, self.i), (second, self.side):
+            wiring.connect(m, wiring.flipped(port), fifo.i)
+            m.d.comb += fifo.o.ready.eq(advance & both_valid)
+        operands = {"first": first.o.payload, "second": second.o.payload}
+        m.d.comb += [
+            self.o.payload.eq(self._adders.emit(m, platform, advance, operands)["sums"]),
+            self.o.valid.eq(Pipe(m, advance).delay_flag("valid", both_valid, self._adders.latency)),
+        ]
+        return m

@@ -35,7 +35,7 @@ from hwnn.spec import (
     TensorType,
     Winner,
 )
-from hwnn.spec.kinds import MaxPool
+from hwnn.spec.kinds import Add, MaxPool
 
 LayerModel = Callable[[Array], Array]
 
@@ -266,6 +266,19 @@ class MaxPoolModel:
         return maxima
 
 
+class AddModel:
+    """An add layer. Multiplied by the column `scales`, each input's code has the step of its sum."""
+
+    def __init__(self, input_formats: Sequence[Format], output_formats: Sequence[Format]) -> None:
+        pairs = zip(input_formats, [*output_formats] * 2, strict=True)
+        self.scales = _column([1 << (output.fraction_bits - fmt.fraction_bits) for fmt, output in pairs])
+
+    def __call__(self, codes: Array) -> Array:
+        first, second = np.split(codes.astype(np.int64) * self.scales, 2)
+        sums: Array = first + second
+        return sums
+
+
 @singledispatch
 def layer_model(layer: Layer, network: Network, index: int) -> LayerModel:
     """The model of `layer`, which is layer `index` of `network`. Every kind of layer registers one."""
@@ -296,6 +309,11 @@ def _winner_model(layer: Winner, network: Network, index: int) -> LayerModel:
 @layer_model.register
 def _max_pool_model(layer: MaxPool, network: Network, index: int) -> LayerModel:
     return MaxPoolModel(layer, network.operands(index)[0], network.tensors[index + 1])
+
+
+@layer_model.register
+def _add_model(layer: Add, network: Network, index: int) -> LayerModel:
+    return AddModel(network.operand_formats(index), network.formats[index + 1])
 
 
 @layer_model.register

@@ -28,7 +28,7 @@ from hwnn.spec import (
     Winner,
 )
 from hwnn.spec.formats import Quantiser
-from hwnn.spec.kinds import MaxPool
+from hwnn.spec.kinds import Add, MaxPool
 from hwnn.verify.native.graph import constant
 
 # A design's adder is taken to be no wider than this, unless its operands need more.
@@ -305,6 +305,16 @@ def _max_pool(layer: MaxPool, context: ReferenceContext) -> list[Number]:
         scores = [context.aligned(index, fmt.fraction_bits) for index in window]
         largest, _ = _best(context, scores, lowest=False)
         outputs.append(context.output(name, [largest], fmt))
+    return outputs
+
+
+@layer_reference.register
+def _add(layer: Add, context: ReferenceContext) -> list[Number]:
+    size = len(context.names)
+    outputs = []
+    for index, (name, fmt) in enumerate(zip(context.names, context.output_formats, strict=True)):
+        addends = [context.aligned(element, fmt.fraction_bits) for element in (index, size + index)]
+        outputs.append(context.output(name, addends, fmt))
     return outputs
 
 

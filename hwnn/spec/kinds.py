@@ -1,7 +1,7 @@
 """The layers that have no weights, and `Layer`, the union of all kinds."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import combinations
 from math import comb, prod
 from typing import ClassVar
@@ -164,7 +164,41 @@ class MaxPool(BaseLayer, frozen=True):
         return self.output_type(*operands).size * (prod(self.window(operands[0].shape)) - 1)
 
 
-Layer = Dense | Distance | Products | Winner | MaxPool | Recurrent | Spiking | Feedback
+class Add(BaseLayer, frozen=True):
+    """The element-wise sum of two tensors of one shape, as in a residual connection.
+
+    The sums are exact. Each has the narrowest format that holds it, which can have at most 32 bits.
+
+    Parameters
+    ----------
+    inputs : pair of int or "input"
+        The earlier layers, counted from 0, whose outputs are added. "input" is the network's input. So
+        `Add(inputs=["input", 1])` goes round the first two layers.
+    """
+
+    arity: ClassVar[int] = 2
+    timing: ClassVar[Timing] = "combinational"
+
+    def output_type(self, *operands: TensorType) -> TensorType:
+        """A flat vector, such as a dense layer gives, takes the shape of the other operand."""
+        first, second = operands
+        shapes = {operand.shape for operand in operands if len(operand.shape) > 1}
+        if first.size != second.size or len(shapes) > 1:
+            raise HwnnError(
+                f"its inputs have the shapes {list(first.shape)} and {list(second.shape)}; "
+                "add two of one shape"
+            )
+        formats = map(cache(_sum_format), first.formats, second.formats)
+        return TensorType(max(first.shape, second.shape, key=len), tuple(formats))
+
+    def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
+        return np.tile(np.isin(np.arange(operands[0].size), outputs), 2)
+
+    def additions(self, *operands: TensorType) -> int:
+        return operands[0].size
+
+
+Layer = Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Feedback
 
 
 def _is_filled_sequence(value: object) -> bool:
@@ -174,6 +208,12 @@ def _is_filled_sequence(value: object) -> bool:
 def _product_format(first: Format, second: Format) -> Format:
     ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
     return _exact_format("product", ends, first.fraction_bits + second.fraction_bits)
+
+
+def _sum_format(first: Format, second: Format) -> Format:
+    finest = max(first.fraction_bits, second.fraction_bits)
+    ends = [a + b for a, b in zip(_ends(first, finest), _ends(second, finest), strict=True)]
+    return _exact_format("sum", ends, finest)
 
 
 def _common_format(formats: Sequence[Format]) -> Format:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from hwnn._util.progress import step
 from hwnn.model import Model, to_codes
-from hwnn.model.layers import DenseModel, MaxPoolModel
+from hwnn.model.layers import AddModel, DenseModel, MaxPoolModel
 from hwnn.model.rounding import Array
 from hwnn.spec import (
     Dense,
@@ -25,7 +25,7 @@ from hwnn.spec import (
     Winner,
     code_limits,
 )
-from hwnn.spec.kinds import MaxPool
+from hwnn.spec.kinds import Add, MaxPool
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
@@ -169,6 +169,15 @@ def _max_pool_stimulus(layer: MaxPool, search: _CornerSearch, index: int) -> Lay
 
 
 @layer_stimulus.register
+def _add_stimulus(layer: Add, search: _CornerSearch, index: int) -> LayerStimulus:
+    model = search.model.layers[index]
+    assert isinstance(model, AddModel)
+    size = search.network.tensors[index + 1].size
+    addends = [(element, size + element) for element in range(size)]
+    return LayerStimulus(_operand_corners(search, index, addends), partial(_AddGradient, model))
+
+
+@layer_stimulus.register
 def _loop_stimulus(layer: Recurrent | Spiking, search: _CornerSearch, index: int) -> LayerStimulus:
     return LayerStimulus(_loop_corners(search, index, layer))
 
@@ -237,6 +246,15 @@ class _MaxPoolGradient(NamedTuple):
         result = np.zeros(inputs.shape)
         result[self.model.windows] = np.where(is_largest, gradient[:, None] * scales, 0)
         return result
+
+
+class _AddGradient(NamedTuple):
+    """An add layer's gradient, which goes to both operands."""
+
+    model: AddModel
+
+    def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
+        return np.asarray(np.vstack([gradient, gradient]) * self.model.scales)
 
 
 def _loop_corners(search: _CornerSearch, index: int, layer: Recurrent | Spiking) -> Iterator[Array]:
