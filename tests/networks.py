@@ -4,11 +4,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn import (
+    Add,
     Dense,
     Distance,
     Format,
     Gaussian,
     Linear,
+    MaxPool,
     Network,
     Products,
     Radial,
@@ -108,6 +110,40 @@ def random_stack(seed, max_width=8, max_neurons=5):
             )
         formats = layers[-1].output_type(TensorType.vector(formats)).formats
     return Network(f"stack{seed}", inputs, input_formats, layers)
+
+
+def random_graph(seed, max_width=6, max_extent=7):
+    """Pools, dense layers and residual connections, on an input of one to four axes."""
+    rng = np.random.default_rng(seed)
+    shape = [int(rng.integers(2, max_extent + 1)) for _ in range(pick(rng, [1, 1, 2, 2, 3]))]
+    shape = [pick(rng, [2, 3])] * 3 if len(shape) == 3 else shape
+    if len(shape) > 1 or rng.random() < 0.5:
+        shape.append(int(rng.integers(1, 4)))
+    formats = random_formats(rng, pick(rng, [shape[-1], int(np.prod(shape))]), max_width)
+    layers = []
+
+    def network():
+        return Network(f"graph{seed}", int(np.prod(shape)), formats, layers, input_shape=shape)
+
+    tensor = TensorType.of(tuple(shape), formats)
+    for _ in range(rng.integers(1, 4)):
+        kind = pick(rng, [MaxPool, MaxPool, Add, Add, Dense])
+        if kind is MaxPool:
+            axes = tensor.shape[:-1] or tensor.shape
+            layers.append(MaxPool([int(rng.integers(1, min(extent, 4) + 1)) for extent in axes]))
+        elif kind is Add and tensor.size <= 24:
+            skipped = len(layers) - 1 if layers else "input"
+            branch = tensor.formats
+            for neurons in [int(rng.integers(1, 6)), int(rng.integers(1, 6)), tensor.size][rng.integers(3) :]:
+                layers.append(random_dense(rng, branch, neurons, max_width))
+                branch = layers[-1].output_formats
+            layers.append(Add(inputs=[skipped, len(layers) - 1][:: pick(rng, [1, -1])]))
+        else:
+            layers.append(random_dense(rng, tensor.formats, int(rng.integers(2, 9)), max_width))
+        tensor = network().tensors[-1]
+    if tensor.size > 1 and rng.random() < 0.2:
+        layers.append(Winner())
+    return network()
 
 
 def random_activation(rng):

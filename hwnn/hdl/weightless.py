@@ -3,10 +3,11 @@
 Importing this module registers them with `layer_circuit` and `layer_stages`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from math import gcd, prod
+from operator import and_
 from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
@@ -268,6 +269,11 @@ class _AxisPosition(NamedTuple):
     is_last: Value
 
 
+def _all(flags: Iterable[Value]) -> Value:
+    """`Cat(flags).all()`, for which Yosys writes no valid Verilog if the flags are constant."""
+    return reduce(and_, flags)
+
+
 class StreamingMaxPool(Stage):
     """Max pooling of a tensor that arrives in row-major order, at one beat per cycle.
 
@@ -359,11 +365,11 @@ class StreamingMaxPool(Stage):
         pipe = Pipe(m, self.i.ready)
         m.d.comb += self.i.ready.eq(self.o.ready | ~self.o.valid)
         positions = self._count_beats(m)
-        is_kept = ~Cat(axis.is_dropped for axis in positions).any()
-        opens = Cat(axis.offset.value == 0 for axis in positions).all()
-        closes = is_kept & Cat(axis.offset.last for axis in positions).all()
-        in_last_window = Cat(axis.window.last for axis in positions).all()
-        ends_tensor = Cat(axis.is_last for axis in positions).all()
+        is_kept = _all(~axis.is_dropped for axis in positions)
+        opens = _all(axis.offset.value == 0 for axis in positions)
+        closes = is_kept & _all(axis.offset.last for axis in positions)
+        in_last_window = _all(axis.window.last for axis in positions)
+        ends_tensor = _all(axis.is_last for axis in positions)
         sends = pipe.delay_flag("sends", self.i.valid & (closes & ~in_last_window | ends_tensor), self._lead)
         updates = pipe.flag_taps("updates", self.i.valid & is_kept, self._lead)
 

@@ -5,13 +5,15 @@ import operator
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 
 from hwnn import (
+    Add,
     Dense,
     Distance,
     Gaussian,
     Linear,
+    MaxPool,
     Products,
     Radial,
     Ramp,
@@ -215,12 +217,30 @@ def spike_counts(layer, values):
     return counts
 
 
+def pooled(layer, values, shape):
+    *axes, channels = shape if len(shape) > 1 else (*shape, 1)
+    sizes = layer.size if isinstance(layer.size, tuple) else [layer.size] * len(axes)
+    windows = {}
+    for (*position, channel), value in zip(product(*map(range, [*axes, channels])), values, strict=True):
+        window = [at // size for at, size in zip(position, sizes, strict=True)]
+        windows.setdefault((*window, channel), []).append(value)
+    return [max(members) for _, members in sorted(windows.items()) if len(members) == math.prod(sizes)]
+
+
 def trace(network, codes):
     """Each layer's output codes for one vector of input codes."""
     layers = []
-    for layer, formats, after in zip(network.layers, network.formats, network.formats[1:], strict=False):
-        values = to_values(codes, formats)
-        if isinstance(layer, Winner):
+    made = {"input": (to_values(codes, network.input_formats), network.tensors[0].shape)}
+    made[-1] = made["input"]
+    for number, (layer, after) in enumerate(zip(network.layers, network.formats[1:], strict=True)):
+        (values, shape), *others = (made[name] for name in layer.inputs or [number - 1])
+        if isinstance(layer, MaxPool | Add):
+            exact = (
+                pooled(layer, values, shape) if not others else list(map(operator.add, values, others[0][0]))
+            )
+            codes = [store(*each, "down", "clamp") for each in zip(exact, after, strict=True)]
+            assert to_values(codes, after) == exact
+        elif isinstance(layer, Winner):
             best = values.index((min if layer.lowest else max)(values))
             codes = [int(index == best) for index in range(len(values))] if layer.one_hot else [best]
         elif isinstance(layer, Recurrent):
@@ -237,4 +257,5 @@ def trace(network, codes):
                 for total, stored in zip(sums(layer, values), layer.output_formats, strict=True)
             ]
         layers.append(codes)
+        made[number] = to_values(codes, after), network.tensors[number + 1].shape
     return layers
