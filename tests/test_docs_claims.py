@@ -23,6 +23,8 @@ LAYERS = {
     "`distance`": [hwnn.Distance(WEIGHTS, "linear", None, "UQ6.0"), hwnn.Winner(lowest=True)],
     "`products`": [DENSE, hwnn.Products([[0, 1], [0]])],
     "`winner`": [DENSE, hwnn.Winner()],
+    "`maxpool`": [DENSE, hwnn.MaxPool()],
+    "`add`": [DENSE, hwnn.Add(inputs=["input", 0])],
     "`recurrent`": [hwnn.Recurrent([[0, 1], [1, 0]], "step")],
     "`spiking`": [hwnn.Spiking(WEIGHTS, threshold=1, steps=4)],
     "`feedback`": [hwnn.Feedback(), hwnn.Dense([[1, -1, 0.5]], "relu", None, "UQ3.0")],

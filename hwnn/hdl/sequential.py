@@ -154,7 +154,7 @@ class Sequential(Core):
         is_first = counter(m, "paced_beat", self.input_beats.count, entering, Role.BEAT).value == 0
         due = Signal(init=1, name="due")
         running = ~due | entering & is_first
-        time = counter(m, "time_since_vector", self.interval, running)
+        time = counter(m, "time_since_vector", self.interval, running, Role.ROUND)
         m.d.sync += due.eq(time.last | ~running)
         return named(m, "paced", due | ~is_first)
 

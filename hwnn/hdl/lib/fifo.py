@@ -13,6 +13,8 @@ from hwnn.hdl.lib.memory import MUX_CELLS, MemoryShape, Storage, cheapest_storag
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.marks import Role, marked
 
+_WRITER_ROLES = Role.BEAT, Role.INPUT_BUFFER
+
 
 class VectorFifo(Stage):
     """Holds up to `depth` vectors, and sends each on once all of it has arrived.
@@ -63,7 +65,9 @@ class VectorFifo(Stage):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        stored = Signal(range(self._depth + 1), attrs=marked(Role.CONTENTS, Role.OCCUPANCY))
+        stored = Signal(
+            range(self._depth + 1), attrs=marked(Role.CONTENTS, Role.OCCUPANCY, Role.INPUT_BUFFER)
+        )
         m.d.comb += self.i.ready.eq(stored != self._depth)
         advance = named(m, "advance", self.o.ready | ~self.o.valid)
         write = named(m, "write", self.i.valid & self.i.ready)
@@ -71,7 +75,7 @@ class VectorFifo(Stage):
         with m.If(advance):
             m.d.sync += self.o.valid.eq(read)
 
-        write_beat = counter(m, "write_beat", self.input_beats.count, write, Role.BEAT)
+        write_beat = counter(m, "write_beat", self.input_beats.count, write, *_WRITER_ROLES)
         read_beat = counter(m, "read_beat", self.output_beats.count, read, Role.READ_POINTER)
         vector_in = write & write_beat.last
         vector_out = read & read_beat.last
@@ -89,11 +93,11 @@ class VectorFifo(Stage):
             self._shape,
             self._storage,
             write_enables=write,
-            write_address=counter(m, "write_row", self._shape.rows, write, Role.BEAT).value,
+            write_address=counter(m, "write_row", self._shape.rows, write, *_WRITER_ROLES).value,
             write_data=self.i.payload,
             read_enable=read,
             read_address=counter(m, "read_row", self._shape.rows, read & ends_row, Role.READ_POINTER).value,
-            roles=[Role.BEAT],
+            roles=_WRITER_ROLES,
         )
         shown_part = Pipe(m, read).delay("shown_part", part, 1, Role.READ_POINTER)
         m.d.comb += self.o.payload.eq(select_word(m, "half", shown_part, row, self.output_beats.width))

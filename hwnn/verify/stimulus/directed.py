@@ -30,8 +30,8 @@ from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
     ExtremeGoals,
-    InputTieGoals,
     GoalDistance,
+    InputTieGoals,
     OperandGoals,
     SumGoals,
     WinnerGoals,
