@@ -169,7 +169,7 @@ def _with_remedy(message: str, document: dict[str, Any]) -> str:
         return f'{path}: {problem}; list earlier layers by number, or "input", such as ["input", 2]'
     choices = [keywords for ending, keywords in _CHOICES.items() if path.endswith(ending)]
     if problem.startswith("Object contains unknown field"):
-        problem += f"; the keys here are {', '.join(_keys_at(path, document))}"
+        problem += f"; the keys are {', '.join(_keys_at(path, document))}"
     elif problem.startswith("Object missing"):
         problem += "; add it"
     elif problem.startswith("Expected") and key in _EXAMPLES:

@@ -38,7 +38,7 @@ def test_the_encoding_survives_the_file_and_leaves_out_defaults():
         ({"columns": [{"scale": 0}, {}]}, r"columns\[0\].*scale is 0"),
         ({"columns": [{"offset": float("nan")}, {}]}, "finite"),
         ({"columns": [{"categories": ["a", "b"], "scale": 2}]}, "only one of"),
-        ({"columns": [{"gain": 2}, {}]}, "the keys here are name, offset, scale"),
+        ({"columns": [{"gain": 2}, {}]}, "the keys are name, offset, scale"),
         ({"labels": [{}, {}]}, "2 are listed for 1 outputs"),
         ({"labels": [{"position": 4}]}, "give 1 to 3"),
         ({"labels": [{"position": 0}]}, "from 1"),

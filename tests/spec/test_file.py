@@ -65,11 +65,11 @@ BAD_FILES = {
     "missing required field `name`; add it": '{"version": 1}',
     "version 2, and this hwnn reads up to 1; upgrade": changed(["version"], 2),
     'write "version": 1': changed(["version"], "1"),
-    "unknown field `nmae`; the keys here are name, inputs": changed(["nmae"], 1),
-    "layers[0]: Object contains unknown field `biases`; the keys here are kind, weights": changed(
+    "unknown field `nmae`; the keys are name, inputs": changed(["nmae"], 1),
+    "layers[0]: Object contains unknown field `biases`; the keys are kind, weights": changed(
         ["layers", 0, "biases"], [0]
     ),
-    "the keys here are kind, grid": changed(["layers", 1, "activation", "strict"], True),
+    "the keys are kind, grid": changed(["layers", 1, "activation", "strict"], True),
     "unknown field `a\\nb": changed(["a\nb" + "c" * 10_000], 1),
     "half of a Unicode character": changed(["layers", 0, "\ud800"], 1),
     "layers[0]: weights: nan at [1][0] must be a finite": changed(["layers", 0, "weights", 1, 0], np.nan),
