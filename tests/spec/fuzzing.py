@@ -17,7 +17,7 @@ from hwnn.model import Model
 from hwnn.spec import dumps, loads
 from tests.hdl.iterative.networks import random_loops
 from tests.machines import MACHINES, dense
-from tests.networks import XOR, random_codes, random_stack, with_random_activations
+from tests.networks import XOR, random_codes, random_graph, random_stack, with_random_activations
 
 _NUMBERS = (
     *(0, 1, -1, 2, 3, 17, 64, 255, 1024, 4000, 4096, 65_536, 2**31, 2**63, -(2**64), 10**400),
@@ -56,6 +56,7 @@ def originals():
     networks = [
         *(with_random_activations(random_stack(seed, 32 if seed % 4 == 0 else 8), rng) for seed in range(40)),
         *(random_loops(seed, 4) for seed in range(20)),
+        *(random_graph(seed, 4, 3) for seed in range(8)),
         *MACHINES,
         *map(hwnn.learnable, [XOR, plain, nearest, hwnn.store_patterns([[1, -1, 1]])]),
         hwnn.learnable(plain, "delta"),
