@@ -20,7 +20,7 @@ from hwnn.exporting.memory_images import weight_files
 from hwnn.exporting.readme import readme, size_sentences
 from hwnn.exporting.testbench import ExportedBench, choose_vectors
 from hwnn.hdl import Core, build_core, network_of
-from hwnn.hdl.core import timing_words
+from hwnn.hdl.core import describe_timing
 from hwnn.model import encode_data
 from hwnn.spec import Network
 from hwnn.spec.file import dumps
@@ -83,7 +83,7 @@ class Export(Displayed):
     size: str
 
     def __str__(self) -> str:
-        timing = timing_words(self.latency, self.interval, self.exact_timing)
+        timing = describe_timing(self.latency, self.interval, self.exact_timing)
         images = "weight images, " if self.multipliers else ""
         return (
             f"Wrote {self.verilog} ({timing}), {self.readme.name}, {images}"

@@ -10,7 +10,7 @@ from hwnn.data import number_name
 from hwnn.exporting.memory_images import address_scale, image_path, writes_path
 from hwnn.exporting.testbench import ExportedBench
 from hwnn.hdl import Core
-from hwnn.hdl.families import NAMES
+from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.primitives.library import ports_of
 from hwnn.spec import Beats, Column, Network
@@ -90,7 +90,7 @@ def size_sentences(core: Core) -> str:
     used = []
     for resource, count in vars(core.resources).items():
         if count:
-            noun = NAMES[resource].removesuffix("s") if count == 1 else NAMES[resource]
+            noun = RESOURCE_NAMES[resource].removesuffix("s") if count == 1 else RESOURCE_NAMES[resource]
             used.append(f"{count:,} {noun}")
     amounts = ", ".join(used) or "no logic cells"
     text = f"It should take about {amounts} on {core.architecture.target.name}; `hwnn synth` measures it."

@@ -287,15 +287,15 @@ class AxisCore(Core):
         with m.If(taken):
             m.d.sync += [earlier.eq(later) for earlier, later in pairwise(line)]
         return Cat(
-            line[index // beats.elements].word_select(index % beats.elements, slot)[: format.width]
-            for index, format in enumerate(beats.formats)
+            line[index // beats.elements].word_select(index % beats.elements, slot)[: fmt.width]
+            for index, fmt in enumerate(beats.formats)
         )
 
     def _send(self, m: Module, from_core: _ValidReady) -> None:
         beats = self.output_beats
         elements = [
-            ValueRange.of([format]).read(self.core.o.payload[offset:])
-            for offset, format in zip(self.core.output_beats.offsets, beats.formats, strict=True)
+            ValueRange.of([fmt]).read(self.core.o.payload[offset:])
+            for offset, fmt in zip(self.core.output_beats.offsets, beats.formats, strict=True)
         ]
         if self._registers_answer:
             elements = self._serialise(m, elements, from_core)
@@ -312,10 +312,8 @@ class AxisCore(Core):
     def _serialise(self, m: Module, elements: list[Value], from_core: _ValidReady) -> list[Signal]:
         """A shift register that loads a whole answer, so that the core works on while the answer leaves."""
         beats = self.output_beats
-        signed = any(format.signed for format in beats.formats)
-        width = max(
-            format.width + 1 if signed and not format.signed else format.width for format in beats.formats
-        )
+        signed = any(fmt.signed for fmt in beats.formats)
+        width = max(fmt.width + 1 if signed and not fmt.signed else fmt.width for fmt in beats.formats)
         shape = Shape(width, signed)
         line = [Signal(shape, name=f"answer{index}", reset_less=True) for index in range(len(elements))]
         beats_to_go = Signal(range(max(beats.count, 2)), attrs=marked(Role.BEAT))
@@ -336,7 +334,7 @@ class AxisCore(Core):
 
 
 def _widest(formats: tuple[Format, ...]) -> int:
-    return max(format.width for format in formats)
+    return max(fmt.width for fmt in formats)
 
 
 def _byte_aligned(formats: tuple[Format, ...], elements: int) -> Beats:

@@ -153,7 +153,7 @@ def check_ports(*ports: Beats) -> None:
         )
 
 
-def timing_words(latency: int, interval: int, exact: bool) -> str:
+def describe_timing(latency: int, interval: int, exact: bool) -> str:
     """Return a core's timing as a phrase, such as "latency 2, interval 1"."""
     bound = "" if exact else "at most "
     return f"latency {bound}{latency:,}, interval {bound}{interval:,}" if latency else "combinational"
@@ -207,21 +207,21 @@ def _is_parallel(core: Core) -> bool:
 
 
 def _describe_payload(port: str, beats: Beats) -> Iterator[str]:
-    for first, last, format in _format_runs(beats.formats):
+    for first, last, fmt in _format_runs(beats.formats):
         elements = f"element {first}" if first == last else f"elements {first} to {last}, lowest first"
         if beats.slot is None:
-            top_bit = beats.offsets[last] + format.width - 1
-            yield f"{port}[{top_bit}:{beats.offsets[first]}]: {elements}, in {format}"
+            top_bit = beats.offsets[last] + fmt.width - 1
+            yield f"{port}[{top_bit}:{beats.offsets[first]}]: {elements}, in {fmt}"
         else:
-            yield f"{port}, low {format.width} bits of a slot: {elements}, in {format}"
+            yield f"{port}, low {fmt.width} bits of a slot: {elements}, in {fmt}"
 
 
 def _format_runs(formats: Sequence[Format]) -> Iterator[tuple[int, int, Format]]:
     """The first and last index of each run of equal formats, and that format."""
     first = 0
-    for format, run in groupby(formats):
+    for fmt, run in groupby(formats):
         end = first + len(list(run))
-        yield first, end - 1, format
+        yield first, end - 1, fmt
         first = end
 
 

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
 # What each field of `Resources` is called in messages.
-NAMES = {"cells": "logic cells", "rams": "block RAMs", "dsps": "DSP blocks", "big_rams": "SPRAMs"}
+RESOURCE_NAMES = {"cells": "logic cells", "rams": "block RAMs", "dsps": "DSP blocks", "big_rams": "SPRAMs"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Resources:
 
     def beyond(self, room: "Resources") -> list[str]:
         """The fields of which this has more than `room`."""
-        return [field for field in NAMES if getattr(self, field) > getattr(room, field)]
+        return [field for field in RESOURCE_NAMES if getattr(self, field) > getattr(room, field)]
 
 
 class RamShape(NamedTuple):

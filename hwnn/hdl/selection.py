@@ -26,7 +26,7 @@ from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.network import check_chain
 
 # The most weights that `quick_estimate` compiles, and the most for which it builds a whole core.
-MAX_WEIGHTS = 40_000
+_MAX_COMPILED_WEIGHTS = 40_000
 _MAX_BUILT_WEIGHTS = 2_000
 _SAMPLED_WEIGHTS_PER_NEURON = 128
 # Annealing, which the estimate skips, typically leaves this share of any circuit that is not tiny.
@@ -111,7 +111,7 @@ def quick_estimate(network: Network) -> int | None:
     if network.has_state or network.has_loops:
         return build_core(network).estimated_cells if count_weights(network) <= _MAX_BUILT_WEIGHTS else None
     network, stride = _sample_inputs(network)
-    if count_weights(network) > MAX_WEIGHTS:
+    if count_weights(network) > _MAX_COMPILED_WEIGHTS:
         return None
     circuit = compile_network(network, Architecture(), anneal=False)
     cells = logic_cells(circuit)

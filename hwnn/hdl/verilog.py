@@ -91,14 +91,14 @@ def _write_rtlil(design: Elaboratable, name: str, ports: Sequence[Signal], path:
     """Write the design and its primitives for Yosys. Return the modules that synthesis must keep whole."""
     library = PrimitiveLibrary(name)
     netlists = [rtlil.convert(design, name=name, platform=library, ports=ports, emit_src=False)]
-    for part in library.definitions:
-        named = {port: (signal, None) for port, signal in part.ports.items()}
-        netlists.append(rtlil.convert(part.logic, name=part.name, ports=named, emit_src=False))
+    for definition in library.definitions:
+        named = {port: (signal, None) for port, signal in definition.ports.items()}
+        netlists.append(rtlil.convert(definition.logic, name=definition.name, ports=named, emit_src=False))
     with path.open("w", encoding="utf-8", newline="\n") as file:  # Yosys refuses a CR in RTLIL.
         for netlist in netlists:
             renamed = _JOINED_NAME.sub(lambda joined: re.sub("[.$]", "_", joined[0]), netlist)
             file.write(with_rams(renamed))
-    return {part.name for part in library.definitions if part.kept}
+    return {definition.name for definition in library.definitions if definition.kept}
 
 
 def _with_localparams(body: str) -> str:

@@ -14,9 +14,8 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, multiply
 from hwnn.hdl.compiler.layers import LayerContext, layer_circuit
-from hwnn.hdl.compiler.products import multiply
 from hwnn.hdl.compiler.words import ONE, Word, width_for
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.stages import LayerSite, layer_stages

@@ -14,7 +14,7 @@ import numpy as np
 
 from hwnn.data import note
 from hwnn.errors import HwnnError
-from hwnn.hdl.families import NAMES, Resources
+from hwnn.hdl.families import RESOURCE_NAMES, Resources
 from hwnn.spec import Network
 from hwnn.train.arrays import Rows
 from hwnn.train.dataset import Dataset
@@ -80,7 +80,7 @@ class BoardFit:
         core = f"a {self.arch} core"
         if self.busy:
             core += f" with {self.multipliers:,} multipliers, busy {self.busy:.0%} of cycles"
-        counts = {noun: getattr(self.resources, key) for key, noun in NAMES.items()}
+        counts = {noun: getattr(self.resources, key) for key, noun in RESOURCE_NAMES.items()}
         used = ", ".join(f"{count:,} {noun}" for noun, count in counts.items() if count)
         return (
             f"On {self.board}: {core}, in about {used or 'no logic'}.\n"

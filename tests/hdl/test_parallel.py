@@ -11,7 +11,7 @@ from amaranth.sim import Simulator
 
 import hwnn
 from hwnn import Dense, Network, Tanh, threshold_layer
-from hwnn.hdl.compiler.cost import readers, register_cells
+from hwnn.hdl.compiler.circuit import readers, register_cells
 from hwnn.hdl.compiler.pipeline import clock_mhz, longest_path
 from tests.networks import XOR, random_network
 

@@ -69,7 +69,7 @@ def test_multipliers_change_no_bit(core, tmp_path):
 def updating_first(design, right=learning_core.write_program):
     program = right(design)
     deltas, back, hidden, update, last = program.learning
-    assert (back.job, update.job) == (Opcode.BACK, Opcode.UPDATE)
+    assert (back.opcode, update.opcode) == (Opcode.BACK, Opcode.UPDATE)
     return program._replace(learning=[deltas, update, back, hidden, last])
 
 

@@ -11,7 +11,7 @@ from hwnn.fpga.boards.catalogue import find_board
 from hwnn.fpga.link import shell_resources
 from hwnn.hdl import Architecture, Core, Resources, build_core, quick_estimate
 from hwnn.hdl.architecture import MAX_MHZ
-from hwnn.hdl.families import NAMES
+from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.spec import Network, check_network, port_width
 
 _RESET_CELLS = 20
@@ -50,7 +50,7 @@ def room_on(network: Network, board: Board, architecture: dict[str, Any]) -> Res
     if short:
         raise NoRoom(_shortage("the host link alone", link, board.usable, short[0], board))
     room = board.usable - link
-    return Resources(*(min(getattr(room, key), getattr(limit or room, key)) for key in NAMES))
+    return Resources(*(min(getattr(room, key), getattr(limit or room, key)) for key in RESOURCE_NAMES))
 
 
 def footprint(core: Core, board: Board) -> Resources:
@@ -152,6 +152,6 @@ def _with_multipliers(network: Network, board: Board, room: Resources, options: 
 
 def _shortage(what: str, needs: Resources, room: Resources, key: str, board: Board, about: str = "") -> str:
     return (
-        f"{what} needs {about}{getattr(needs, key):,} {NAMES[key]}, "
+        f"{what} needs {about}{getattr(needs, key):,} {RESOURCE_NAMES[key]}, "
         f"and the {board.title} has room for {getattr(room, key):,}"
     )

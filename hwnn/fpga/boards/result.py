@@ -10,8 +10,8 @@ from hwnn.fpga.boards.board import ResourceKey
 from hwnn.fpga.boards.design import BoardDesign
 from hwnn.fpga.timing import PathStep
 from hwnn.hdl import Resources
-from hwnn.hdl.core import timing_words
-from hwnn.hdl.families import NAMES
+from hwnn.hdl.core import describe_timing
+from hwnn.hdl.families import RESOURCE_NAMES
 
 # The first line of a README, which names the network.
 TITLE = re.compile(r"# (\w+) on the .+")
@@ -95,11 +95,11 @@ class Build(Displayed):
         used = Resources(self.logic_cells, self.ram, self.dsp, self.spram)
         size = ", ".join(
             f"{getattr(used, key):,} of {getattr(self.capacity, key):,} {noun}"
-            for key, noun in NAMES.items()
+            for key, noun in RESOURCE_NAMES.items()
             if getattr(used, key) or key == "cells"
         )
         shared = f", {self.multipliers:,} multipliers, busy {self.busy:.0%} of cycles" if self.busy else ""
-        timing = timing_words(self.latency, self.interval, self.exact_timing)
+        timing = describe_timing(self.latency, self.interval, self.exact_timing)
         rows = {"Core": f"{self.arch}{shared}; {timing}", "Size": size if self.bitstream else f"about {size}"}
         if self.clock_mhz:
             met = f"timing met, up to {self.fmax_mhz:.1f}" if self.fmax_mhz else "timing is not yet checked"

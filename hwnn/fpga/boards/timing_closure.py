@@ -16,7 +16,7 @@ from hwnn.fpga.boards.plls import Clock
 from hwnn.fpga.nextpnr import TooFull
 from hwnn.fpga.timing import TimingReport
 from hwnn.hdl import Core, Resources
-from hwnn.hdl.families import NAMES
+from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.spec import Network
 from hwnn.verify import Verdict
 
@@ -176,7 +176,7 @@ class TimingClosure:
     def _smaller(self, design: BoardDesign, used: Resources) -> LinkedDesign:
         capacity = self.board.capacity
         key = next(iter(used.beyond(capacity)), "cells")
-        found = f"it took {getattr(used, key):,} of the {getattr(capacity, key):,} {NAMES[key]}"
+        found = f"it took {getattr(used, key):,} of the {getattr(capacity, key):,} {RESOURCE_NAMES[key]}"
         misfit = f"{self.network.name} could not be placed and routed on the {self.board.title}: {found}"
         if not isinstance(design, LinkedDesign):
             raise NoRoom(f"{misfit}; use a larger board")

@@ -4,7 +4,7 @@
 or `readable` maps to the `cells` of a `circuit`. `pipeline` adds registers, and `emit` writes the result.
 """
 
-from hwnn.hdl.compiler.cost import logic_cells
+from hwnn.hdl.compiler.circuit import logic_cells
 from hwnn.hdl.compiler.emit import Emitter
 from hwnn.hdl.compiler.network import compile_network, count_weights, finish_circuit, new_arithmetic
 

@@ -1,16 +1,21 @@
 """The word-level operations that every layer is made from: sums, comparisons and tables.
 
-Layers and activations are written once, against `Arithmetic`. Its subclasses choose the circuits.
+Layers and activations are written once, against `Arithmetic`. Its subclasses choose the circuits. The
+functions after it build on those operations: multipliers and squarers, as sums of partial products; and
+requantisation, which rounds a sum and then saturates or wraps it into its output format.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from math import gcd
+from operator import and_, or_
 from typing import Any
 
 from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, width_for
+from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, constant_bits, width_for
+from hwnn.spec import Format, Overflow, Rounding
 
 
 @dataclass(frozen=True)
@@ -143,3 +148,145 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit: ...
+
+
+def square_range(low: int, high: int) -> tuple[int, int]:
+    """The least and greatest squares of the integers from `low` to `high`."""
+    return max(low, 0, -high) ** 2, max(-low, high) ** 2
+
+
+def square_terms(circuit: Circuit, word: Word) -> Iterator[tuple[int, Word]]:
+    """The (weight, word) terms of a folded squarer: a bit's square is itself, and each pair comes twice."""
+    weights, constant = word.by_bit()
+    yield 1, Word.constant(constant * constant)
+    for bit, weight in weights.items():
+        yield weight * (weight + 2 * constant), Word.of_bit(bit)
+    for one, other in combinations(weights, 2):
+        yield 2 * weights[one] * weights[other], Word.of_bit(circuit.logic("pair", and_, one, other))
+
+
+def sum_of_squares(arithmetic: Arithmetic, words: Sequence[Word]) -> Word:
+    """The sum of the squares of `words`, added in one tree."""
+    terms = tuple(term for word in words for term in square_terms(arithmetic.circuit, word) if term[0])
+    ranges = [square_range(word.low, word.high) for word in words]
+    total = LinearCombination(terms, sum(low for low, _ in ranges), sum(high for _, high in ranges))
+    return arithmetic.value(total, name="squares")
+
+
+def partial_product(circuit: Circuit, name: str, word: Word, bit: Bit) -> list[Bit]:
+    """The bits of `word` if `bit` is set, and otherwise zeros."""
+    return [circuit.logic(name, and_, bit, other) for other in word.bits]
+
+
+def multiply(arithmetic: Arithmetic, first: Word, second: Word) -> Word:
+    """The exact product, with a partial product for each varying bit of the word that has fewer."""
+    if first == second:
+        return sum_of_squares(arithmetic, [first])
+    multiplier, multiplicand = sorted((first, second), key=lambda word: len(word.by_bit()[0]))
+    weights, constant = multiplier.by_bit()
+    rows = []
+    for bit in weights:
+        row = partial_product(arithmetic.circuit, "row", multiplicand, bit)
+        rows.append(Word.narrowed(row, min(multiplicand.low, 0), max(multiplicand.high, 0)))
+    corners = [a * b for a in (first.low, first.high) for b in (second.low, second.high)]
+    terms = LinearCombination.of([constant, *weights.values()], [multiplicand, *rows]).terms
+    return arithmetic.value(LinearCombination(terms, min(corners), max(corners)), name="product")
+
+
+def round_sum(
+    arithmetic: Arithmetic,
+    total: LinearCombination,
+    bias: int,
+    drop: int,
+    keep: int,
+    rounding: Rounding,
+    *,
+    rectified: bool,
+) -> Word:
+    """(`total` + `bias`) / 2**`drop`, rounded. See `Arithmetic.value` for `keep`.
+
+    If `rectified`, the caller replaces negative results by 0, so those need not be rounded rightly.
+    """
+    if drop <= 0:
+        return arithmetic.value(total, bias, 0, max(keep + drop, 0)).shifted(-drop)
+    circuit = arithmetic.circuit
+    half = 1 << drop - 1
+    if rounding == "convergent":
+        raised = arithmetic.value(total, bias + half, 0, keep + drop)
+        return _ties_to_even(arithmetic, raised, drop)
+    # What to add before rounding down: to a negative sum, and to any other.
+    below, above = {
+        "down": (0, 0),
+        "up": (2 * half - 1, 2 * half - 1),
+        "in": (2 * half - 1, 0),
+        "nearest": (half, half),
+        "out": (half - 1, half),
+    }[rounding]
+    if below == above or rectified or total.low + bias >= 0:
+        return arithmetic.value(total, bias + above, drop, keep)
+    if total.high + bias <= 0:
+        return arithmetic.value(total, bias + below, drop, keep)
+    # The increment depends on the sign, so it takes a second adder.
+    exact = arithmetic.value(total, bias)
+    *lower, guard = exact.resized(drop)
+    sticky = circuit.gate("inexact", or_, [ZERO, *lower])
+    rule = _rounds_up_towards_zero if rounding == "in" else _rounds_up_ties_away
+    increment = Word((circuit.logic("upwards", rule, exact.negative, guard, sticky),), 0, 1)
+    rounded = arithmetic.value(
+        LinearCombination.of((1, 1), (exact.shifted(-drop), increment)), name="rounded"
+    )
+    return rounded.within(exact.low + below >> drop, exact.high + above >> drop)
+
+
+def _rounds_up_towards_zero(negative: int, guard: int, sticky: int) -> int:
+    return negative & (guard | sticky)
+
+
+def _rounds_up_ties_away(negative: int, guard: int, sticky: int) -> int:
+    return guard & (sticky | ~negative)
+
+
+def _ties_to_even(arithmetic: Arithmetic, raised: Word, drop: int) -> Word:
+    """Drop the fraction of a sum to which a half was added. A tie has none, and loses its lowest bit."""
+
+    def rounded(value: int) -> int:
+        is_tie = value % (1 << drop) == 0
+        return value >> drop & ~1 if is_tie else value >> drop
+
+    low = rounded(raised.low)
+    high = rounded(raised.high)
+    lowest, *rest = raised.shifted(-drop).resized(max(width_for(low, high), 1))
+    inexact = arithmetic.circuit.gate("inexact", or_, raised.resized(drop))
+    return Word.narrowed((arithmetic.circuit.logic("even", and_, lowest, inexact), *rest), low, high)
+
+
+def fit_format(
+    arithmetic: Arithmetic, word: Word, fmt: Format, overflow: Overflow, *, rectified: bool
+) -> Word:
+    """`word`, clamped or wrapped into a code of `fmt`. If `rectified`, negative values become 0 first."""
+    floor = fmt.min_code if overflow == "clamp" else word.low
+    if rectified:
+        floor = 0
+    ceiling = fmt.max_code if overflow == "clamp" else max(word.high, floor)
+    low, high = (min(max(end, floor), ceiling) for end in (word.low, word.high))
+    if overflow == "wrap":
+        if (low - fmt.min_code) >> fmt.width == (high - fmt.min_code) >> fmt.width:
+            low = wrapped(low, fmt)
+            high = wrapped(high, fmt)
+        else:
+            low = fmt.min_code
+            high = fmt.max_code
+    if low == high:
+        return Word.constant(low)
+    width = width_for(low, high)
+    not_below = word.within(max(floor, word.low), word.high)
+    cases = [
+        (arithmetic.at_least(word, floor, "not_below") ^ 1, constant_bits(floor, width)),
+        (arithmetic.at_least(not_below, ceiling + 1, "above"), constant_bits(ceiling, width)),
+    ]
+    return Word.narrowed(arithmetic.circuit.select("limited", cases, word.resized(width)), low, high)
+
+
+def wrapped(code: int, fmt: Format) -> int:
+    """The code of `fmt` that has the same lowest bits as `code`."""
+    return (code - fmt.min_code) % (1 << fmt.width) + fmt.min_code

@@ -32,7 +32,7 @@ _NEIGHBOURS = 12
 
 def assign_polarities(circuit: Circuit) -> None:
     """Give each wire the polarity of its first reader that cannot invert it for free."""
-    circuit.stored = {}
+    circuit.polarities = {}
     circuit.inverted = {}
     rigid_inputs = (cell.rigid_inputs(circuit.family) for cell in circuit.cells)
     for bit in itertools.chain(circuit.outputs, *rigid_inputs):
@@ -46,12 +46,12 @@ def annealed_polarities(circuit: Circuit) -> Iterator[None]:
     Each chain chose its polarity without knowing the later ones. Simulated annealing chooses them together.
     """
     start = len(circuit.cells)
-    stored = dict(circuit.stored)
+    polarities = dict(circuit.polarities)
     inverted = dict(circuit.inverted)
     yield
     if not circuit.family.inverts_sums:
         return
-    circuit.stored = stored
+    circuit.polarities = polarities
     circuit.inverted = inverted
     chains = [cell for cell in circuit.cells[start:] if isinstance(cell, CarryChain)]
     demand = Counter(bit for chain in chains for bit in chain.inputs)

@@ -40,8 +40,8 @@ class CellBuilder(Protocol):
     def drive(self, value: Value, suffix: str = "", bits: Bits | None = None) -> None:
         """Drive the cell's outputs, or those in `bits`, from a new signal called `name` + `suffix`."""
 
-    def instantiate(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
-        """Drive the cell's outputs, in the polarities `y`, with `part`: a module of its own if `kept`."""
+    def instantiate(self, primitive: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
+        """Drive the outputs, in the polarities `y`, with `primitive`: a module of its own if `kept`."""
 
 
 @dataclass(eq=False)
@@ -73,7 +73,7 @@ class Cell:
         """The inputs that the cell cannot invert for free."""
         return ()
 
-    def keep(self, needed: Sequence[bool]) -> None:
+    def trim(self, needed: Sequence[bool]) -> None:
         """Remove, where possible, the outputs that are not `needed`."""
 
     def cost(self, family: Family) -> int:
@@ -143,7 +143,7 @@ class Select(Cell):
     def inputs(self) -> Bits:
         return (*(bit for condition, bits in self.cases for bit in (condition, *bits)), *self.otherwise)
 
-    def keep(self, needed: Sequence[bool]) -> None:
+    def trim(self, needed: Sequence[bool]) -> None:
         self.cases = tuple((condition, tuple(compress(bits, needed))) for condition, bits in self.cases)
         self.otherwise = tuple(compress(self.otherwise, needed))
         self.outputs = tuple(compress(self.outputs, needed))
@@ -280,7 +280,7 @@ class CarryChain(Ripple):
             yield from operand
         yield self.carry
 
-    def keep(self, needed: Sequence[bool]) -> None:
+    def trim(self, needed: Sequence[bool]) -> None:
         self.unused = needed.index(True)
         width = len(needed) - needed[::-1].index(True)
         self.left = self.left[:width]

@@ -1,9 +1,11 @@
 """The compiler's intermediate representation: a bit-level netlist of cells, in topological order.
 
 Logic is mapped to LUTs as it is added. Each new LUT absorbs the LUTs that feed it while their inputs fit,
-constants are folded, and structural hashing reuses any LUT that already exists.
+constants are folded, and structural hashing reuses any LUT that already exists. `logic_cells` is the
+area model of a finished circuit.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -11,9 +13,17 @@ from operator import and_
 from typing import Any
 
 from hwnn.hdl import truth_tables as truth
-from hwnn.hdl.compiler.cells import Cell, Lut, Ripple, Select
+from hwnn.hdl.compiler.cells import CarryChain, Cell, Lut, Ripple, Select
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, width_for
 from hwnn.hdl.families import Family
+
+# For each net, how many readers it has in each stage.
+Readers = dict[int, Counter[int]]
+
+# nextpnr drives 0 and 1 from a cell each.
+CONSTANT_CELLS = 2
+# The logic that stalls a pipeline.
+HANDSHAKE_CELLS = 2
 
 
 class Circuit:
@@ -35,13 +45,13 @@ class Circuit:
         The cell that drives each net. The constant, which is net 0, and the inputs have none.
     times : list of float
         When each net would settle if there were no registers, in nanoseconds.
-    stored : dict
+    polarities : dict
         The polarity of each net's wire, as the bit that it carries, once that is decided.
     inverted : dict
         The bits that need an inverter, as an ordered set.
     stages : int
         How many pipeline registers lie between the inputs and the outputs.
-    steady : bool
+    inputs_held : bool
         Whether the inputs are held until the answer is out, so that one register serves all later stages.
     initialised : bool
         Whether every register has an initial value, and not only the last.
@@ -55,10 +65,10 @@ class Circuit:
         self.probes: dict[tuple[int, int], Bits] = {}
         self.drivers: list[Cell | None] = [None]
         self.times = [0.0]
-        self.stored: dict[int, Bit] = {}
+        self.polarities: dict[int, Bit] = {}
         self.inverted: dict[Bit, None] = {}
         self.stages = 0
-        self.steady = False
+        self.inputs_held = False
         self.initialised = False
         self._scope: tuple[str, ...] = ()
         self._luts: dict[tuple[Bits, int], Bit] = {}
@@ -111,22 +121,22 @@ class Circuit:
         """`bit` or its complement: whichever the net's wire carries."""
         if bit <= ONE:
             return bit
-        return self.stored.get(bit >> 1) or self._fixed(bit >> 1) or bit & ~1
+        return self.polarities.get(bit >> 1) or self._fixed(bit >> 1) or bit & ~1
 
     def is_free(self, bit: Bit) -> bool:
         """Whether a wire can carry `bit` without a further inverter."""
         net = bit >> 1
-        return not net or (self.stored.get(net) or self._fixed(net) or bit) == bit or bit in self.inverted
+        return not net or (self.polarities.get(net) or self._fixed(net) or bit) == bit or bit in self.inverted
 
     def claim(self, bit: Bit) -> None:
         """Have a wire carry `bit`, through an inverter if the net already has the other polarity."""
         net = bit >> 1
-        if net and self.stored.setdefault(net, self._fixed(net) or bit) != bit:
+        if net and self.polarities.setdefault(net, self._fixed(net) or bit) != bit:
             self.inverted[bit] = None
 
     def cost_of(self, build: Callable[[], Word]) -> int:
         """The logic cells that `build` would add. It is run, and then undone."""
-        tables: tuple[dict[Any, Any], ...] = (self._luts, self.stored, self.inverted)
+        tables: tuple[dict[Any, Any], ...] = (self._luts, self.polarities, self.inverted)
         sizes = [len(table) for table in tables]
         cells = len(self.cells)
         nets = len(self.drivers)
@@ -230,7 +240,7 @@ class Circuit:
                 result[position] = bit
         return tuple(result)
 
-    def either(self, name: str, condition: Bit, one: Word, otherwise: Word) -> Word:
+    def mux(self, name: str, condition: Bit, one: Word, otherwise: Word) -> Word:
         """The word `one` if `condition` holds, or else `otherwise`."""
         low = min(one.low, otherwise.low)
         high = max(one.high, otherwise.high)
@@ -277,7 +287,70 @@ def _live_cells(cells: Sequence[Cell], bits: Sequence[Bit]) -> list[Cell]:
     for cell in reversed(cells):
         needed = [bit >> 1 in nets for bit in cell.outputs]
         if any(needed):
-            cell.keep(needed)
+            cell.trim(needed)
             nets.update(bit >> 1 for bit in cell.inputs)
             live.append(cell)
     return live[::-1]
+
+
+def logic_cells(circuit: Circuit) -> int:
+    """The logic cells that a pipelined circuit takes once nextpnr has packed it, with its handshake."""
+    family = circuit.family
+    cells = CONSTANT_CELLS
+    # Logic that only a probe needs is not synthesised.
+    nets = {bit >> 1 for bit in circuit.outputs}
+    for cell in reversed(circuit.cells):
+        if any(bit >> 1 in nets for bit in cell.outputs):
+            nets.update(bit >> 1 for bit in cell.inputs)
+            cells += cell.cost(family)
+    rigid = {(bit, cell.stage) for cell in circuit.cells for bit in cell.rigid_inputs(family)}
+    rigid.update((bit, circuit.stages) for bit in circuit.outputs)
+    cells += sum(bit != circuit.wire(bit) for bit, _ in rigid)
+    if family.carry_in_cells:
+        cells -= _packed_with_carries(circuit)
+    if family.registers_take_cells:
+        cells += sum(register_cells(circuit, net, stages) for net, stages in readers(circuit).items())
+        cells += circuit.stages  # The valid flags.
+    if circuit.stages:
+        cells += HANDSHAKE_CELLS
+    return cells
+
+
+def _packed_with_carries(circuit: Circuit) -> int:
+    """How many inverters and two-input LUTs nextpnr packs into the idle LUT of a carry that they feed."""
+    packed: set[tuple[int, int]] = set()
+    for cell in circuit.cells:
+        if not isinstance(cell, CarryChain):
+            continue
+        idle_columns = [(cell.carry,), *zip(cell.left[: cell.unused], cell.right, strict=False)]
+        for bits in idle_columns:
+            for bit in bits:
+                driver = circuit.drivers[bit >> 1]
+                is_small = isinstance(driver, Lut) and len(driver.address) == 2 and driver.stage == cell.stage
+                if (is_small or bit != circuit.wire(bit)) and (bit, cell.stage) not in packed:
+                    packed.add((bit, cell.stage))
+                    break
+    return len(packed)
+
+
+def readers(circuit: Circuit) -> Readers:
+    """The fan-out of each net, by stage. The outputs count as one reader, after the last register."""
+    uses = [(cell.stage, cell.inputs) for cell in circuit.cells]
+    uses.append((circuit.stages, circuit.outputs))
+    found: Readers = defaultdict(Counter)
+    for stage, bits in uses:
+        for net in {bit >> 1 for bit in bits} - {0}:
+            found[net][stage] += 1
+    return found
+
+
+def register_cells(circuit: Circuit, net: int, stages: Counter[int]) -> int:
+    """The cells for the flip-flops that carry `net` to its readers in `stages`."""
+    driver = circuit.drivers[net]
+    first = driver.stage if driver else 0
+    last = max(stage for stage, count in stages.items() if count)
+    if circuit.inputs_held:
+        last = min(last, first + 1 if driver else first)
+    # A flip-flop shares the cell of the net's LUT, if it is all that the LUT feeds.
+    shares_cell = driver is not None and last > first and not stages[first]
+    return last - first - shares_cell

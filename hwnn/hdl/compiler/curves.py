@@ -19,9 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
-from hwnn.hdl.compiler.products import partial_product
-from hwnn.hdl.compiler.rounding import wrapped
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, partial_product, wrapped
 from hwnn.hdl.compiler.words import ZERO, Bit, Bits, Word, constant_bits, trailing_zeros, width_for
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec import Bell, Curve, Format, Gaussian, Logistic, Overflow, Rounding, Step
@@ -85,18 +83,18 @@ class Staircase:
         return Staircase(self.thresholds[first:last], self.codes[first : last + 1])
 
 
-def step_staircase(step: Step, stored: Format) -> Staircase:
-    """The codes in `stored` of a threshold activation."""
-    low, high = (int(level / stored.step) for level in (step.low, step.high))
+def step_staircase(step: Step, fmt: Format) -> Staircase:
+    """The codes in `fmt` of a threshold activation."""
+    low, high = (int(level / fmt.step) for level in (step.low, step.high))
     return Staircase.of(low, [(int(step.strict), high)])
 
 
 @lru_cache(maxsize=64)
 def curve_staircase(
-    curve: Curve, sum_bits: int, stored: Format, rounding: Rounding, overflow: Overflow
+    curve: Curve, sum_bits: int, fmt: Format, rounding: Rounding, overflow: Overflow
 ) -> Staircase:
-    """The correctly rounded codes of `curve` in `stored`, for sums in steps of 2**-`sum_bits`."""
-    step = Fraction(2) ** -stored.fraction_bits
+    """The correctly rounded codes of `curve` in `fmt`, for sums in steps of 2**-`sum_bits`."""
+    step = Fraction(2) ** -fmt.fraction_bits
     # The curve is sampled at multiples of this: at each sum, or with a grid at each odd half cell.
     spacing = Fraction(curve.grid) / 2 if curve.grid else Fraction(2) ** -sum_bits
     power = 2 if isinstance(curve, Gaussian) else 1
@@ -107,8 +105,8 @@ def curve_staircase(
 
     def fitted(code: int) -> int:
         if overflow == "wrap":
-            return wrapped(code, stored)
-        return min(max(code, stored.min_code), stored.max_code)
+            return wrapped(code, fmt)
+        return min(max(code, fmt.min_code), fmt.max_code)
 
     rises: list[tuple[int, int]] = []
     falls: list[tuple[int, int]] = []

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from amaranth import Const, Module, Signal, Value
 
 from hwnn.hdl.compiler.cells import Cell
-from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.cost import readers
+from hwnn.hdl.compiler.circuit import Circuit, readers
 from hwnn.hdl.compiler.words import ONE, Bit, Bits
-from hwnn.hdl.primitives import Primitive, place_part
+from hwnn.hdl.primitives import Primitive, place_primitive
 from hwnn.hdl.values import joined
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 
@@ -164,7 +163,7 @@ class Emitter:
         if stage is None:
             return sources[0]
         first = self._first_stage[net]
-        if self.circuit.steady:  # Then one register serves all later stages, and an input needs none.
+        if self.circuit.inputs_held:  # Then one register serves all later stages, and an input needs none.
             stage = min(stage, first + 1 if self.circuit.drivers[net] else first)
         while first + len(sources) <= stage:
             self._register(sources[-1].bundle, first + len(sources))
@@ -213,7 +212,9 @@ class _EmitterCellBuilder:
         signal = self._emitter.define(self.name + suffix, bits or self._cell.outputs, self._cell.stage)
         self.m.d.comb += signal.eq(value)
 
-    def instantiate(self, part: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
+    def instantiate(self, primitive: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         values = {port: self.read(bits) for port, bits in inputs.items()}
         signal = self._emitter.define(f"{self.name}_y", y, self._cell.stage)
-        place_part(self.m, self._emitter.platform if kept else None, self.name, part, signal, **values)
+        place_primitive(
+            self.m, self._emitter.platform if kept else None, self.name, primitive, signal, **values
+        )

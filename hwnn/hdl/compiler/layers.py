@@ -8,12 +8,17 @@ from functools import partial, singledispatch
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.arithmetic import (
+    Arithmetic,
+    LinearCombination,
+    fit_format,
+    round_sum,
+    square_range,
+    sum_of_squares,
+)
 from hwnn.hdl.compiler.curves import build_staircase, curve_staircase, step_staircase
 from hwnn.hdl.compiler.piecewise import build_piecewise
-from hwnn.hdl.compiler.products import square_range, sum_of_squares
 from hwnn.hdl.compiler.readable import add_array
-from hwnn.hdl.compiler.rounding import fit_format, round_sum
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word
 from hwnn.spec import (
     UNSCALED,
@@ -110,7 +115,7 @@ def _bias(layer: Neurons, neuron: int, sum_bits: int) -> int:
 def _weighted_sums(
     layer: Dense, inputs: Sequence[Word], formats: Sequence[Format], wanted: Sequence[int]
 ) -> _NeuronSums:
-    product_bits = [layer.weight_q.fraction_bits + stored.fraction_bits for stored in formats]
+    product_bits = [layer.weight_q.fraction_bits + fmt.fraction_bits for fmt in formats]
     sums = _NeuronSums(inputs, {}, {}, {}, max(*product_bits, layer.bias_q.fraction_bits))
     for neuron in wanted:
         row = zip(layer.weight_codes[neuron].tolist(), product_bits, strict=True)
@@ -128,8 +133,8 @@ def _distances(
     wanted: Sequence[int],
 ) -> _NeuronSums:
     """As |x - c|² = |x|² - 2 c·x + |c|², so that the inputs are squared once for all neurons."""
-    bits = max(layer.weight_q.fraction_bits, *(stored.fraction_bits for stored in formats))
-    words = [word.shifted(bits - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)]
+    bits = max(layer.weight_q.fraction_bits, *(fmt.fraction_bits for fmt in formats))
+    words = [word.shifted(bits - fmt.fraction_bits) for word, fmt in zip(inputs, formats, strict=True)]
     operands = [sum_of_squares(arithmetic, words), *words]
     sums = _NeuronSums(operands, {}, {}, {}, max(2 * bits, layer.bias_q.fraction_bits))
     unit = 1 << sums.sum_bits - 2 * bits
@@ -192,24 +197,24 @@ def _build_array(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> d
 
 
 def activate(
-    arithmetic: Arithmetic, layer: Neurons, stored: Format, bias: int, sum_bits: int, total: LinearCombination
+    arithmetic: Arithmetic, layer: Neurons, fmt: Format, bias: int, sum_bits: int, total: LinearCombination
 ) -> Word:
-    """A neuron's output code in `stored`, where `total` + `bias` is its sum in steps of 2**-`sum_bits`."""
+    """A neuron's output code in `fmt`, where `total` + `bias` is its sum in steps of 2**-`sum_bits`."""
     activation = layer.activation
     match activation:
         case Step():
-            return build_staircase(arithmetic, total, bias, step_staircase(activation, stored))
+            return build_staircase(arithmetic, total, bias, step_staircase(activation, fmt))
         case Piecewise() if activation in UNSCALED:
             rectified = isinstance(activation, Relu)
-            drop = sum_bits - stored.fraction_bits
+            drop = sum_bits - fmt.fraction_bits
             # Saturation replaces the sign bit.
-            keep = stored.width - 1 if stored.signed and layer.overflow == "clamp" else stored.width
+            keep = fmt.width - 1 if fmt.signed and layer.overflow == "clamp" else fmt.width
             rounded = round_sum(arithmetic, total, bias, drop, keep, layer.rounding, rectified=rectified)
-            return fit_format(arithmetic, rounded, stored, layer.overflow, rectified=rectified)
+            return fit_format(arithmetic, rounded, fmt, layer.overflow, rectified=rectified)
         case Piecewise():
-            return build_piecewise(arithmetic, layer, activation, stored, bias, sum_bits, total)
+            return build_piecewise(arithmetic, layer, activation, fmt, bias, sum_bits, total)
         case _:
-            staircase = curve_staircase(activation, sum_bits, stored, layer.rounding, layer.overflow)
+            staircase = curve_staircase(activation, sum_bits, fmt, layer.rounding, layer.overflow)
             return build_staircase(arithmetic, total, bias, staircase)
 
 

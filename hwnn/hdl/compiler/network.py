@@ -107,10 +107,7 @@ def _build(
 ) -> list[dict[int, Word]]:
     """For each layer, the outputs of its `wanted` neurons and its `constants`. Any other reads as 0."""
     circuit = arithmetic.circuit
-    inputs = [
-        Word(circuit.add_input(stored.width), stored.min_code, stored.max_code)
-        for stored in network.input_formats
-    ]
+    inputs = [Word(circuit.add_input(fmt.width), fmt.min_code, fmt.max_code) for fmt in network.input_formats]
     tensors = [inputs]
     layers = []
     for index, layer in enumerate(network.layers):

@@ -15,10 +15,8 @@ from math import ceil, gcd, lcm
 from operator import and_, or_
 from typing import NamedTuple
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, fit_format, multiply, wrapped
 from hwnn.hdl.compiler.curves import Staircase, build_staircase
-from hwnn.hdl.compiler.products import multiply
-from hwnn.hdl.compiler.rounding import fit_format, wrapped
 from hwnn.hdl.compiler.words import ZERO, Word, constant_bits, trailing_zeros, width_for
 from hwnn.spec import Format, Neurons, Overflow, Piecewise, Rounding
 
@@ -97,11 +95,11 @@ _SegmentMethod = Callable[[Arithmetic, LinearCombination, int, Segments], Word]
 
 @lru_cache(maxsize=64)
 def _rounded_segments(
-    activation: Piecewise, sum_bits: int, stored: Format, rounding: Rounding, overflow: Overflow
+    activation: Piecewise, sum_bits: int, fmt: Format, rounding: Rounding, overflow: Overflow
 ) -> tuple[Segments, Segments]:
     """The codes with ties up and with ties down, which differ only for `convergent`. None is wrapped yet."""
     sum_step = Fraction(2) ** -sum_bits
-    step = Fraction(2) ** -stored.fraction_bits
+    step = Fraction(2) ** -fmt.fraction_bits
     knees, lines = activation.pieces
     bounds = pairwise([-_INFINITY, *(ceil(knee / sum_step) for knee in knees), _INFINITY])
     exact = []
@@ -118,7 +116,7 @@ def _rounded_segments(
             for segment in exact
         )
         if overflow == "clamp":
-            return _merged(part for segment in segments for part in _clamped(segment, stored))
+            return _merged(part for segment in segments for part in _clamped(segment, fmt))
         return segments
 
     upper = rounded(ties_down=False)
@@ -137,9 +135,9 @@ def _rounding_offset(segment: Segment, rounding: Rounding) -> int:
     return segment.unit // 2
 
 
-def _clamped(segment: Segment, stored: Format) -> Iterator[Segment]:
-    for part in segment.cut_at(stored.min_code, stored.max_code + 1):
-        code = min(max(part(part.first), stored.min_code), stored.max_code)
+def _clamped(segment: Segment, fmt: Format) -> Iterator[Segment]:
+    for part in segment.cut_at(fmt.min_code, fmt.max_code + 1):
+        code = min(max(part(part.first), fmt.min_code), fmt.max_code)
         yield part if code == part(part.first) else Segment(part.first, part.last, 0, code)
 
 
@@ -222,13 +220,13 @@ def build_piecewise(
     arithmetic: Arithmetic,
     layer: Neurons,
     activation: Piecewise,
-    stored: Format,
+    fmt: Format,
     bias: int,
     sum_bits: int,
     total: LinearCombination,
 ) -> Word:
-    """The activation's code in `stored`, where `total` + `bias` is the sum in steps of 2**-`sum_bits`."""
-    function = activation, sum_bits, stored, layer.rounding
+    """The activation's code in `fmt`, where `total` + `bias` is the sum in steps of 2**-`sum_bits`."""
+    function = activation, sum_bits, fmt, layer.rounding
 
     def reachable(overflow: Overflow) -> tuple[Segments, Segments]:
         low = total.low + bias
@@ -243,13 +241,13 @@ def build_piecewise(
         # The whole staircase may have a symmetry, and it serves all of a layer's neurons.
         whole = _rounded_segments(*function, layer.overflow)
         segments = whole if _count_steps(whole[0]) <= 2 * steps else (upper, lower)
-        return build_staircase(arithmetic, total, bias, _staircase(*segments, stored))
+        return build_staircase(arithmetic, total, bias, _staircase(*segments, fmt))
 
     def by_lines(method: _SegmentMethod, upper: Segments, lower: Segments) -> Word:
         code = method(arithmetic, total, bias, upper)
         if lower != upper:
             code = _even_one(arithmetic, code, method(arithmetic, total, bias, lower))
-        return fit_format(arithmetic, code, stored, layer.overflow, rectified=False)
+        return fit_format(arithmetic, code, fmt, layer.overflow, rectified=False)
 
     sloping = sum(segment.slope != 0 for segment in upper)
     if not sloping and not any(segment.slope for segment in lower):
@@ -276,11 +274,11 @@ def build_piecewise(
 
 
 @lru_cache(maxsize=64)
-def _staircase(upper: Segments, lower: Segments, stored: Format) -> Staircase:
+def _staircase(upper: Segments, lower: Segments, fmt: Format) -> Staircase:
     def code_at(total: int) -> int:
         ties_up = upper[_index_at(upper, total)](total)
         ties_down = lower[_index_at(lower, total)](total)
-        return wrapped(ties_up & (ties_down | ~1), stored)  # The even one, if they differ.
+        return wrapped(ties_up & (ties_down | ~1), fmt)  # The even one, if they differ.
 
     first, *rest = sorted({total for segment in {*upper, *lower} for total in segment.steps()})
     return Staircase.of(code_at(first), [(total, code_at(total)) for total in rest])

@@ -11,8 +11,7 @@ from math import inf
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
 from hwnn.hdl.compiler.cells import Cell
-from hwnn.hdl.compiler.circuit import Circuit
-from hwnn.hdl.compiler.cost import readers, register_cells
+from hwnn.hdl.compiler.circuit import Circuit, readers, register_cells
 from hwnn.hdl.compiler.words import Bit, Bits
 
 # A family's delays are those of a design with so many nets. Wires, and so delays, grow as this power of it.

@@ -123,8 +123,8 @@ class Word(NamedTuple):
         """The same value, when it is known to lie from `low` to `high`."""
         return Word.narrowed(self.resized(width_for(low, high)), low, high)
 
-    def shifted(self, places: int) -> "Word":
-        """The value times 2**`places`, rounded down."""
-        if places >= 0:
-            return Word.narrowed((ZERO,) * places + self.bits, self.low << places, self.high << places)
-        return Word.narrowed((*self.bits[-places:], self.negative), self.low >> -places, self.high >> -places)
+    def shifted(self, amount: int) -> "Word":
+        """The value times 2**`amount`, rounded down."""
+        if amount >= 0:
+            return Word.narrowed((ZERO,) * amount + self.bits, self.low << amount, self.high << amount)
+        return Word.narrowed((*self.bits[-amount:], self.negative), self.low >> -amount, self.high >> -amount)

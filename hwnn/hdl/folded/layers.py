@@ -95,10 +95,8 @@ class FoldedLayer:
 
     def _sum_bounds(self, formats: tuple[Format, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The minimum and the maximum of each neuron's sum of products."""
-        bounds = np.array([(format.min_code, format.max_code) for format in formats], object)
-        bounds <<= np.array(
-            [[self.inputs.fraction_bits - format.fraction_bits] for format in formats], object
-        )
+        bounds = np.array([(fmt.min_code, fmt.max_code) for fmt in formats], object)
+        bounds <<= np.array([[self.inputs.fraction_bits - fmt.fraction_bits] for fmt in formats], object)
         bounds = np.maximum(bounds, self.inputs.low)
         if self.alignment:
             return self._distance_bounds(bounds << self.alignment[0], self.alignment[1])
@@ -148,7 +146,7 @@ class FoldedLayer:
     @cached_property
     def _biases(self) -> NDArray[Any]:
         shift = self.sum_bits - self.bias_shift - self.layer.bias_q.fraction_bits
-        constants = np.array([self.rounding_constant(format) for format in self.layer.output_formats], object)
+        constants = np.array([self.rounding_constant(fmt) for fmt in self.layer.output_formats], object)
         return np.asarray((self.layer.bias_codes.astype(object) << shift) + constants)
 
     @cached_property
@@ -202,7 +200,7 @@ class ActivationUnit:
         self.sums = ValueRange.union(layer.sums(offset) for layer in layers)
         self.biases = ValueRange.union(layer.bias_range(offset) for layer in layers)
         self.variants = [
-            (layer, format) for layer in layers for format in dict.fromkeys(layer.layer.output_formats)
+            (layer, fmt) for layer in layers for fmt in dict.fromkeys(layer.layer.output_formats)
         ]
         self.variant_indices = ValueRange.holding([len(self.variants) - 1])
         results = [layer.outputs for layer in layers]
@@ -224,12 +222,12 @@ class ActivationUnit:
             return logic.arithmetic.value(terms, name="biased")
 
         cases = []
-        for index, (layer, format) in enumerate(self.variants):
+        for index, (layer, fmt) in enumerate(self.variants):
             biased = add_bias(layer.sum_shift, layer.bias_shift).within(*layer.biased_sums)
             terms = LinearCombination.of([1], [biased])
-            constant = -layer.rounding_constant(format)
-            code = activate(logic.arithmetic, layer.layer, format, constant, layer.sum_bits, terms)
-            output = code.shifted(layer.outputs.fraction_bits - format.fraction_bits).resized(self.width)
+            constant = -layer.rounding_constant(fmt)
+            code = activate(logic.arithmetic, layer.layer, fmt, constant, layer.sum_bits, terms)
+            output = code.shifted(layer.outputs.fraction_bits - fmt.fraction_bits).resized(self.width)
             cases.append((logic.circuit.equals("chosen", variant.bits, index), output))
         logic.outputs["result"] = logic.circuit.select("result", cases[:-1], cases[-1][1])
         return logic.finish()

@@ -14,9 +14,8 @@ from amaranth import Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import LinearCombination
+from hwnn.hdl.compiler.arithmetic import LinearCombination, square_range, square_terms
 from hwnn.hdl.compiler.circuit import Circuit, choose
-from hwnn.hdl.compiler.products import square_range, square_terms
 from hwnn.hdl.compiler.words import ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.circuit import NamedCircuit

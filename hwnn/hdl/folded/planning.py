@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.families import NAMES, Resources
+from hwnn.hdl.families import RESOURCE_NAMES, Resources
 from hwnn.hdl.folded.layers import FoldedLayer, vector_range
 from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.stages import LayerSite, layer_stages
@@ -60,13 +60,13 @@ _MIN_ROUND_CYCLES = 16
 
 def _utilisation(needed: Resources, room: Resources) -> float:
     """How many times the room is needed, of whichever resource is scarcest."""
-    return float(max(getattr(needed, key) / max(getattr(room, key), 0.5) for key in NAMES))
+    return float(max(getattr(needed, key) / max(getattr(room, key), 0.5) for key in RESOURCE_NAMES))
 
 
 def shortfall(name: str, needed: Resources, room: Resources, weights: int) -> str:
     """Return a message that says why a network of so many `weights` does not fit, and how many would."""
     lacking = " and ".join(
-        f"{getattr(needed, key):,} {NAMES[key]} where there is room for {getattr(room, key):,}"
+        f"{getattr(needed, key):,} {RESOURCE_NAMES[key]} where there is room for {getattr(room, key):,}"
         for key in needed.beyond(room)
     )
     fitting = int(weights / _utilisation(needed, room))

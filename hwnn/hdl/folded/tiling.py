@@ -165,7 +165,7 @@ class Tiling:
             elif bank == "biases":
                 yield layer.biases(self.group.multiplier.offset)[:, None]
             else:
-                yield np.array([[indices[layer, format]] for format in layer.layer.output_formats])
+                yield np.array([[indices[layer, fmt]] for fmt in layer.layer.output_formats])
 
     def images(self, prefix: str) -> list[MemoryImage]:
         """Return the contents of the banks of weights and biases, with names that start with `prefix`."""

@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
-from hwnn.hdl.compiler.products import multiply
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, multiply
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Family
 from hwnn.hdl.iterative.loop import Loop, LoopRom, Term, add_terms, combination
@@ -269,14 +268,14 @@ class _RingBuilder:
         (excess,) = step.read(excess_bus)
         was_low = old.bits[0] ^ 1
         # With the carry `was_low`, this is `total` or its negation.
-        change = circuit.either("worth", was_low, total.complement(), total)
+        change = circuit.mux("worth", was_low, total.complement(), total)
         flipped = add_terms(step.arithmetic, [(1, excess), (1, change), (1, Word.of_bit(was_low))], "flipped")
         flips = circuit.logic("flips", xor, *old.bits, *ring[0].resized(1))
-        after = circuit.either("excess", flips, flipped.within(excess.low, excess.high), excess)
+        after = circuit.mux("excess", flips, flipped.within(excess.low, excess.high), excess)
         better = circuit.logic("better", and_, ends_sweep, after.negative)
-        step.write(excess_bus, [circuit.either("excess", better, Word.constant(0), after)])
+        step.write(excess_bus, [circuit.mux("excess", better, Word.constant(0), after)])
         candidates = zip(ring, step.read(best), strict=True)
-        step.write(best, [circuit.either("best", better, new, kept) for new, kept in candidates])
+        step.write(best, [circuit.mux("best", better, new, kept) for new, kept in candidates])
         return best, excess
 
     def _accumulate_energy(self, total: Word, old: Word, excess: Word, ends_sweep: Bit) -> Bus:
@@ -293,7 +292,7 @@ class _RingBuilder:
         energy = neurons.energy_register(self.loop)
         is_first = self.loop.flag("first_neuron", ends_sweep, 1)
         start = arithmetic.value(combination([(-2 * neurons.gain, excess)]), neurons.energy_start)
-        before = step.circuit.either("before", is_first, start, *step.read(energy))
+        before = step.circuit.mux("before", is_first, start, *step.read(energy))
         step.write(energy, [add_terms(arithmetic, [(1, before), (-1, contribution)], "energy")])
         return energy
 
@@ -341,7 +340,7 @@ class _RingBuilder:
         *others, old = step.read(self.ring)
         total = self._sum(others[0])
         new = neurons.next_state(arithmetic, *neurons.decision_sum(arithmetic, total, self.min_bias, old))
-        ring = [circuit.either("next", updates, new, old), *others]
+        ring = [circuit.mux("next", updates, new, old), *others]
         step.write(self.ring, ring)
 
         if layer.best:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
-from hwnn.hdl.compiler.cost import CONSTANT_CELLS
+from hwnn.hdl.compiler.circuit import CONSTANT_CELLS
 from hwnn.hdl.compiler.network import EFFORT, EFFORT_A_WEIGHT
 from hwnn.hdl.compiler.words import ONE, Bit, Word
 from hwnn.hdl.families import Resources
@@ -129,7 +129,7 @@ class Loop:
         following = add_terms(step.arithmetic, [(1, value), (1, Word.of_bit(enable))], counter.name)
         wraps_by_itself = not value.high & (value.high + 1)
         if wraps and not wraps_by_itself:
-            following = step.circuit.either(counter.name, is_last, Word.constant(0), following)
+            following = step.circuit.mux(counter.name, is_last, Word.constant(0), following)
         step.write(counter, [following])
         return is_last
 
@@ -141,7 +141,7 @@ class Loop:
         self.start.finish(combinational)
         self.answer.finish(combinational)
         # A step that is too long for one cycle takes several. Its last registers are the loop's own.
-        self.step.circuit.steady = True
+        self.step.circuit.inputs_held = True
         self.cycles_per_step = self.step.finish().latency
         self.step.circuit.stages -= 1
         return self
@@ -199,4 +199,4 @@ def cse_effort(weights: NDArray[np.int64], remedy: str) -> float:
 
 
 def _bus_of(name: str, formats: Sequence[Format]) -> Bus:
-    return Bus(name, tuple(ValueRange(format.min_code, format.max_code) for format in formats))
+    return Bus(name, tuple(ValueRange(fmt.min_code, fmt.max_code) for fmt in formats))

@@ -6,11 +6,9 @@ from math import floor
 from operator import or_, xor
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, fit_format, multiply, round_sum
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.layers import activate
-from hwnn.hdl.compiler.products import multiply
-from hwnn.hdl.compiler.rounding import fit_format, round_sum
 from hwnn.hdl.compiler.words import ONE, Bit, Word
 from hwnn.hdl.iterative.loop import Loop, cse_effort
 from hwnn.hdl.lib.circuit import Bus
@@ -75,14 +73,14 @@ class RecurrentNeurons:
     def initial_state(self, loop: Loop) -> list[Word]:
         """Build the states that the layer's inputs give, in `loop.start`."""
         inputs = zip(loop.inputs, self._input_formats, strict=True)
-        return [self._quantise(loop.start.arithmetic, word, format) for word, format in inputs]
+        return [self._quantise(loop.start.arithmetic, word, fmt) for word, fmt in inputs]
 
-    def _quantise(self, arithmetic: Arithmetic, word: Word, format: Format) -> Word:
+    def _quantise(self, arithmetic: Arithmetic, word: Word, fmt: Format) -> Word:
         if self._step:
-            middle = (Fraction(self._step.high) + Fraction(self._step.low)) / 2 / Fraction(format.step)
+            middle = (Fraction(self._step.high) + Fraction(self._step.low)) / 2 / Fraction(fmt.step)
             return Word.of_bit(arithmetic.at_least(word, floor(middle) + 1, "high"))
         state = self.layer.state_q
-        dropped_bits = format.fraction_bits - state.fraction_bits
+        dropped_bits = fmt.fraction_bits - state.fraction_bits
         if dropped_bits <= 0:
             word = word.shifted(-dropped_bits)
         else:
@@ -137,7 +135,7 @@ class RecurrentNeurons:
         outputs = list(state)
         if self._step:
             levels = Word.constant(self._high), Word.constant(self._low)
-            outputs = [answer.circuit.either("level", word.bits[0], *levels) for word in state]
+            outputs = [answer.circuit.mux("level", word.bits[0], *levels) for word in state]
         if self.layer.settled:
             settled = loop.register("settled", [BIT])
             loop.step.write(settled, [Word.of_bit(differs ^ 1)])
@@ -153,7 +151,7 @@ class RecurrentNeurons:
 def multiply_state(arithmetic: Arithmetic, state: Word, number: Word) -> Word:
     """Build `state` times `number`. A step neuron's bit needs only AND gates."""
     if (state.low, state.high) == (0, 1):
-        return arithmetic.circuit.either("product", state.bits[0], number, Word.constant(0))
+        return arithmetic.circuit.mux("product", state.bits[0], number, Word.constant(0))
     return multiply(arithmetic, state, number)
 
 
@@ -190,7 +188,7 @@ def synchronous_loop(layer: Recurrent, formats: Sequence[Format], architecture: 
     differs = neurons.differences(circuit, old, new)
     is_last = loop.count(loop.counter("steps", neurons.sweeps)) if neurons.sweeps > 1 else ONE
     if neurons.has_final_sweep:
-        new = [circuit.either("next", is_last, *pair) for pair in zip(old, new, strict=True)]
+        new = [circuit.mux("next", is_last, *pair) for pair in zip(old, new, strict=True)]
     loop.step.write(state, new)
     loop.max_steps = neurons.sweeps
     stop = circuit.logic("stop", lambda last, changed: last | ~changed, is_last, differs)

@@ -63,14 +63,14 @@ def _potential_codes(layer: Spiking, values: object) -> NDArray[np.int64]:
     return np.asarray(np.ldexp(np.array(values), layer.fraction_bits), np.int64)
 
 
-def _rate_encoder(loop: Loop, index: int, format: Format, full_scale: float) -> Bit:
+def _rate_encoder(loop: Loop, index: int, fmt: Format, full_scale: float) -> Bit:
     """Build a phase accumulator that adds input `index` in each step. Its carry is the input's spike."""
     start = loop.start
     step = loop.step
-    period = int(full_scale / format.step)
+    period = int(full_scale / fmt.step)
     phase_bits = period.bit_length() - 1
     value = loop.inputs[index]
-    value = start.circuit.either("rate", value.negative, _ZERO, value).within(0, value.high)
+    value = start.circuit.mux("rate", value.negative, _ZERO, value).within(0, value.high)
     is_full = start.arithmetic.at_least(value, period, "full")
     # At full scale, the phase does not matter, so the lower bits may be anything.
     rate_bits = min(phase_bits, len(value.bits))
@@ -137,7 +137,7 @@ class _SpikingNeuron:
             if layer.refractory:
                 timer_bus, timer = self._register("rest", 0, layer.refractory)
                 active = circuit.equals("awake", timer.bits, 0)
-                current = circuit.either("gated_drive", active, current, _ZERO)
+                current = circuit.mux("gated_drive", active, current, _ZERO)
 
             margin_bus, margin = self._register("margin", low - threshold, high - threshold, -threshold)
             leaked = _decay(arithmetic, margin, layer.leak, threshold)
@@ -150,9 +150,9 @@ class _SpikingNeuron:
             spike = Word.of_bit(fires)
 
             if layer.reset == "zero":
-                next_margin = circuit.either("reset", fires, Word.constant(-threshold), integrated)
+                next_margin = circuit.mux("reset", fires, Word.constant(-threshold), integrated)
             else:
-                base = circuit.either("base", fires, excess, integrated)
+                base = circuit.mux("base", fires, excess, integrated)
                 next_margin = add_terms(arithmetic, [(1, base), (-threshold, spike)], "reset")
             step.write(margin_bus, [next_margin])
             if layer.adaptation:
@@ -161,7 +161,7 @@ class _SpikingNeuron:
                 step.write(rise_bus, [next_rise])
             if layer.refractory:
                 counted = add_terms(arithmetic, [(1, timer), (-1, Word.of_bit(active ^ 1))], "rest")
-                next_timer = circuit.either("rest", fires, Word.constant(layer.refractory), counted)
+                next_timer = circuit.mux("rest", fires, Word.constant(layer.refractory), counted)
                 step.write(timer_bus, [next_timer])
             count_bus, count = self._register("count", 0, count_format.max_code)
             step.write(count_bus, [add_terms(arithmetic, [(1, count), (1, spike)], "count")])

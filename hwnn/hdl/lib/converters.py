@@ -50,7 +50,7 @@ class Aligner(Stage):
         formats = beats.formats[lane :: beats.elements]
         distinct = list(dict.fromkeys(formats))
         code = self.i.payload[beats.offsets[lane] :]
-        options = joined(value_range.from_code(code, format) for format in distinct)
+        options = joined(value_range.from_code(code, fmt) for fmt in distinct)
         if len(distinct) == 1:
             return options
         indices = map(distinct.index, formats)

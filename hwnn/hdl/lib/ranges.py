@@ -33,11 +33,11 @@ class ValueRange(NamedTuple):
     @classmethod
     def of(cls, formats: Sequence[Format]) -> "ValueRange":
         """Return the range that holds every value of `formats`, at the finest of their resolutions."""
-        finest = max(format.fraction_bits for format in formats)
+        finest = max(fmt.fraction_bits for fmt in formats)
         bounds = []
-        for format in set(formats):
-            shift = finest - format.fraction_bits
-            bounds += [format.min_code << shift, format.max_code << shift]
+        for fmt in set(formats):
+            shift = finest - fmt.fraction_bits
+            bounds += [fmt.min_code << shift, fmt.max_code << shift]
         return cls.holding(bounds, finest)
 
     @classmethod
@@ -75,23 +75,23 @@ class ValueRange(NamedTuple):
         """Return `number` extended or truncated to this range's shape."""
         return self.read(resized(number, self.width))
 
-    def from_code(self, bits: Value, format: Format) -> Value:
-        """Align the code of `format` in the lowest of `bits` to this range."""
-        code = ValueRange.of([format]).read(bits)
-        return resized(code.shift_left(self.fraction_bits - format.fraction_bits), self.width)
+    def from_code(self, bits: Value, fmt: Format) -> Value:
+        """Align the code of `fmt` in the lowest of `bits` to this range."""
+        code = ValueRange.of([fmt]).read(bits)
+        return resized(code.shift_left(self.fraction_bits - fmt.fraction_bits), self.width)
 
     def from_codes(self, bits: Value, beats: Beats) -> list[Value]:
         """Align each element of a whole vector, laid out as `beats` says, to this range."""
         return [
-            self.from_code(bits[offset:], format)
-            for offset, format in zip(beats.offsets, beats.formats, strict=True)
+            self.from_code(bits[offset:], fmt)
+            for offset, fmt in zip(beats.offsets, beats.formats, strict=True)
         ]
 
     def to_codes(self, bits: Value, formats: Sequence[Format]) -> list[Value]:
         """Convert the numbers packed in `bits` back to codes of `formats`, which must hold them exactly."""
         return [
-            resized(number.shift_right(self.fraction_bits - format.fraction_bits), format.width)
-            for number, format in zip(self.lanes(bits), formats, strict=False)
+            resized(number.shift_right(self.fraction_bits - fmt.fraction_bits), fmt.width)
+            for number, fmt in zip(self.lanes(bits), formats, strict=False)
         ]
 
 

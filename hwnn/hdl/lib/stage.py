@@ -55,7 +55,7 @@ def unpack(beats: StreamLayout, bits: Value) -> list[Value]:
     """Return each element's code, from all the beats of a vector laid end to end in `bits`."""
     if isinstance(beats, AlignedBeats):
         return beats.value_range.to_codes(bits, beats.formats)
-    return [bits[at : at + format.width] for at, format in zip(beats.offsets, beats.formats, strict=True)]
+    return [bits[at : at + fmt.width] for at, fmt in zip(beats.offsets, beats.formats, strict=True)]
 
 
 def probe_name(layer: int, neuron: int) -> str:
@@ -68,8 +68,8 @@ def new_probes(layer: int, beats: StreamLayout) -> Probes:
     if isinstance(beats, AlignedBeats) and len(beats.formats) * beats.value_range.width > MAX_PROBED_BITS:
         return {}
     return {
-        (layer, neuron): Signal(format.width, name=probe_name(layer, neuron))
-        for neuron, format in enumerate(beats.formats)
+        (layer, neuron): Signal(fmt.width, name=probe_name(layer, neuron))
+        for neuron, fmt in enumerate(beats.formats)
     }
 
 

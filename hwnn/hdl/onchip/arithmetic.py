@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
-from hwnn.hdl.compiler.products import multiply, square_terms
-from hwnn.hdl.compiler.rounding import fit_format
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, fit_format, multiply, square_terms
 from hwnn.hdl.compiler.words import ONE, Word
 from hwnn.hdl.lib.circuit import NamedCircuit
 from hwnn.hdl.lib.ranges import BIT, ValueRange
@@ -22,11 +20,11 @@ def _round_stochastically(
     word: Word,
     fraction_bits: int,
     noise: Word,
-    format: Format,
+    fmt: Format,
     addend: Word | None = None,
 ) -> Word:
-    """Add `noise` of less than one step to `word`, round down into `format`, add `addend` and saturate."""
-    dropped_bits = fraction_bits - format.fraction_bits
+    """Add `noise` of less than one step to `word`, round down into `fmt`, add `addend` and saturate."""
+    dropped_bits = fraction_bits - fmt.fraction_bits
     coefficients = [1 << max(-dropped_bits, 0)]
     words = [word]
     if addend:
@@ -38,17 +36,17 @@ def _round_stochastically(
         coefficients.append(1)
         words.append(centred.shifted(dropped_bits - NOISE_FIELD_BITS - 1))
     total = arithmetic.value(LinearCombination.of(coefficients, words), 0, max(dropped_bits, 0))
-    return fit_format(arithmetic, total, format, "clamp", rectified=False)
+    return fit_format(arithmetic, total, fmt, "clamp", rectified=False)
 
 
-def update_circuit(format: Format, changes: ValueRange, architecture: Architecture) -> NamedCircuit:
-    """Return the circuit whose `result` is a `code` of `format` plus a `change`, rounded with `noise`."""
+def update_circuit(fmt: Format, changes: ValueRange, architecture: Architecture) -> NamedCircuit:
+    """Return the circuit whose `result` is a `code` of `fmt` plus a `change`, rounded with `noise`."""
     logic = NamedCircuit(architecture)
-    code = logic.add_input("code", ValueRange.of([format]))
+    code = logic.add_input("code", ValueRange.of([fmt]))
     change = logic.add_input("change", changes)
     noise = logic.add_input("noise", _NOISE)
-    updated = _round_stochastically(logic.arithmetic, change, changes.fraction_bits, noise, format, code)
-    logic.outputs["result"] = updated.resized(format.width)
+    updated = _round_stochastically(logic.arithmetic, change, changes.fraction_bits, noise, fmt, code)
+    logic.outputs["result"] = updated.resized(fmt.width)
     return logic.finish()
 
 
@@ -106,7 +104,7 @@ class DeltaUnit:
             if last_layer:
                 is_last = logic.circuit.equals("is_last", inputs["layer"].bits, last_layer)
                 hidden = to_delta(inputs["back"], self.back_errors.fraction_bits)
-                delta = logic.circuit.either("error", is_last, delta, hidden)
+                delta = logic.circuit.mux("error", is_last, delta, hidden)
             slope, slope_bits = self._select_derivative(arithmetic, inputs["value"], inputs["layer"])
             product = multiply(arithmetic, delta, slope)
             delta = to_delta(product, slope_bits + learning.delta_q.fraction_bits, "slope_noise")
@@ -115,18 +113,18 @@ class DeltaUnit:
 
     def _code(self, value: Word, layer: Neurons) -> Word:
         """`value` as a code of the layer's output format."""
-        format = layer.output_formats[0]
-        code = value.shifted(format.fraction_bits - self.values.fraction_bits)
-        return code.within(format.min_code, format.max_code)
+        fmt = layer.output_formats[0]
+        code = value.shifted(fmt.fraction_bits - self.values.fraction_bits)
+        return code.within(fmt.min_code, fmt.max_code)
 
     def _output_error(self, arithmetic: Arithmetic, inputs: Mapping[str, Word]) -> tuple[Word, int]:
         """An output neuron's error, and its fraction bits."""
         rule = self.learning.rule
         layer = self._layers[-1]
-        format = layer.output_formats[0]
+        fmt = layer.output_formats[0]
         output = self._code(inputs["value"], layer)
         if rule == "hebb":
-            return output, format.fraction_bits
+            return output, fmt.fraction_bits
         if rule == "competitive":
             return inputs["is_winner"], 0
         if not isinstance(self.network.layers[-1], Winner):
@@ -135,10 +133,10 @@ class DeltaUnit:
             difference = LinearCombination.of((1, -1), (inputs["is_class"], inputs["is_winner"]))
             return arithmetic.value(difference), 0
         else:
-            low, high = map(Word.constant, format.codes(self.learning.targets).tolist())
-            target = arithmetic.circuit.either("wanted", inputs["is_class"].bits[0], high, low)
+            low, high = map(Word.constant, fmt.codes(self.learning.targets).tolist())
+            target = arithmetic.circuit.mux("wanted", inputs["is_class"].bits[0], high, low)
         error = arithmetic.value(LinearCombination.of((1, -1), (target, output)), name="error")
-        return error, format.fraction_bits
+        return error, fmt.fraction_bits
 
     def _select_derivative(self, arithmetic: Arithmetic, value: Word, layer_index: Word) -> tuple[Word, int]:
         """The derivative of the activation of layer `layer_index`, and its fraction bits."""
@@ -152,7 +150,7 @@ class DeltaUnit:
         for index, slope in enumerate(slopes):
             if slope != slopes[-1]:
                 is_layer = arithmetic.circuit.equals("is_layer", layer_index.bits, index)
-                selected = arithmetic.circuit.either("slope", is_layer, slope, selected)
+                selected = arithmetic.circuit.mux("slope", is_layer, slope, selected)
         return selected, finest
 
     def _derivative(self, arithmetic: Arithmetic, value: Word, layer: Neurons) -> tuple[Word, int]:

@@ -41,7 +41,7 @@ class Instruction(NamedTuple):
 
     Attributes
     ----------
-    job : Opcode
+    opcode : Opcode
         The operation.
     steps, repeats : int
         The counts of the inner and the outer loop.
@@ -57,7 +57,7 @@ class Instruction(NamedTuple):
         The first row of biases and deltas.
     """
 
-    job: Opcode
+    opcode: Opcode
     steps: int
     repeats: int = 1
     wait: int = 1
@@ -144,7 +144,7 @@ def _backward_pass(plan: LearnerPlan, passes: list[Instruction]) -> Iterator[Ins
                 column = {"weights": forward.weights + row, "stride": forward.steps, "neuron": forward.neuron}
                 yield Instruction(Opcode.BACK, forward.repeats, wait=plan.products_time, **column)
                 yield deltas(previous, row, min(plan.lanes, previous.repeats - row * plan.lanes))
-        yield forward._replace(job=Opcode.UPDATE, wait=plan.weights_time)
+        yield forward._replace(opcode=Opcode.UPDATE, wait=plan.weights_time)
 
 
 class Microsequencer(Block):
@@ -189,17 +189,17 @@ class Microsequencer(Block):
         fields = {name: Out(self._widths[name]) for name in _OPERAND_FIELDS}
         super().__init__({**inputs, **flags, **fields, "jobs": Out(len(Opcode))})
 
-    def doing(self, job: Opcode) -> Value:
+    def doing(self, opcode: Opcode) -> Value:
         """Return whether the current instruction has this opcode."""
-        return self.jobs[job].any()
+        return self.jobs[opcode].any()
 
     def _control_store(self) -> tuple[memory.Memory, data.StructLayout]:
         """The ROM of instructions, and the layout of a row. Counts are stored less one."""
-        layout = data.StructLayout(self._widths | {"job": len(Opcode)})
+        layout = data.StructLayout(self._widths | {"opcode": len(Opcode)})
         rows = []
         for instruction in self._program.instructions:
             fields = instruction._asdict()
-            fields["job"] = 1 << instruction.job
+            fields["opcode"] = 1 << instruction.opcode
             for count in "steps", "repeats", "wait":
                 fields[count] -= 1
             rows.append(layout.const(fields).as_bits())
@@ -233,8 +233,8 @@ class Microsequencer(Block):
             reader.en.eq(fetches),
             self.retires.eq(retires),
             self.finishes.eq(retires & ends_sample),
-            self.jobs.eq(instruction.job),
-            self.takes.eq(issuing & instruction.job[: Opcode.FORWARD].any()),
+            self.jobs.eq(instruction.opcode),
+            self.takes.eq(issuing & instruction.opcode[: Opcode.FORWARD].any()),
             self.issue.eq(issuing & (self.offered | ~self.takes)),
             *(getattr(self, name).eq(instruction[name]) for name in _OPERAND_FIELDS),
         ]

@@ -67,7 +67,7 @@ class LearningCore(Core):
         multiplying_cycles = sum(
             instruction.steps * instruction.repeats
             for instruction in self.program.instructions
-            if instruction.job in (Opcode.FORWARD, Opcode.UPDATE, Opcode.BACK)
+            if instruction.opcode in (Opcode.FORWARD, Opcode.UPDATE, Opcode.BACK)
         )
         self.multiplications = multiplying_cycles * self.multipliers
         formats = self.plan.formats

@@ -193,14 +193,14 @@ class Datapath:
         return self._registers.noise.word_select(field, NOISE_FIELD_BITS)
 
     def _add_unit(
-        self, name: str, job: Opcode, circuit: NamedCircuit, inputs: Mapping[str, Value], index: int = 0
+        self, name: str, opcode: Opcode, circuit: NamedCircuit, inputs: Mapping[str, Value], index: int = 0
     ) -> Signal:
-        """Add a circuit that is clocked only in its `job`, which saves power and simulation time."""
+        """Add a circuit that is clocked only in its `opcode`, which saves power and simulation time."""
         result = Signal(len(circuit.outputs["result"]), name=f"{name}{index}_result")
         ports = {port: resized(value, len(circuit.inputs[port])) for port, value in inputs.items()}
         make = partial(CircuitComponent, circuit)
         place_copy(
-            self._m, self._platform, name, index, make, advance=self._doing(job), result=result, **ports
+            self._m, self._platform, name, index, make, advance=self._doing(opcode), result=result, **ports
         )
         return result
 

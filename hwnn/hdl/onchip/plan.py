@@ -78,7 +78,7 @@ class LearnerFormats:
         competes = learning.rule == "competitive"
         if competes:  # Distances are only compared, so they need not widen the multipliers' inputs.
             vectors = vectors[:-1]
-        self.values = ValueRange.of([format for formats in vectors for format in formats])
+        self.values = ValueRange.of([fmt for formats in vectors for fmt in formats])
         self.outputs = self.scores if competes else self.values
         self.layers = tuple(
             FoldedLayer(network, index, layer, fixed=False, learning_ranges=(self.values, self.outputs))

@@ -5,7 +5,7 @@ from hwnn.hdl.primitives.library import (
     PrimitiveLibrary,
     place_component,
     place_copy,
-    place_part,
+    place_primitive,
     primitive_models,
 )
 from hwnn.hdl.primitives.logic import ADDERS, Adder, TruthTable
@@ -19,7 +19,7 @@ __all__ = [
     "TruthTable",
     "place_component",
     "place_copy",
-    "place_part",
+    "place_primitive",
     "place_ram",
     "primitive_models",
     "with_rams",

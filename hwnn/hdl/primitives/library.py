@@ -64,17 +64,17 @@ class PrimitiveLibrary:
         inner._scope += f"{label}_"
         return inner
 
-    def module_name(self, part: Primitive, inputs: Mapping[str, Value]) -> str:
-        """The module that implements `part`, which is defined on its first use."""
-        if part not in self._names:
-            self._names[part] = f"{self._prefix}_{part.label}_{self._numbers[part.label]}"
-            self._numbers[part.label] += 1
+    def module_name(self, primitive: Primitive, inputs: Mapping[str, Value]) -> str:
+        """The module that implements `primitive`, which is defined on its first use."""
+        if primitive not in self._names:
+            self._names[primitive] = f"{self._prefix}_{primitive.label}_{self._numbers[primitive.label]}"
+            self._numbers[primitive.label] += 1
             m = Module()
-            y = Signal(part.width, name="y")
+            y = Signal(primitive.width, name="y")
             ports = {port: Signal(len(value), name=port) for port, value in inputs.items()}
-            m.d.comb += y.eq(part.logic(m, ports, primitives=True))
-            self.definitions.append(Definition(self._names[part], m, {**ports, "y": y}, kept=True))
-        return self._names[part]
+            m.d.comb += y.eq(primitive.logic(m, ports, primitives=True))
+            self.definitions.append(Definition(self._names[primitive], m, {**ports, "y": y}, kept=True))
+        return self._names[primitive]
 
     def instance(self, label: str, component: Component, values: Mapping[str, Value], kept: bool) -> Instance:
         """An instance of the module `label`, which the first `component` of that label defines."""
@@ -126,13 +126,15 @@ def place_copy(
         m.d.comb += signal.eq(values[port]) if direction == "i" else values[port].eq(signal)
 
 
-def place_part(m: Module, platform: object, name: str, part: Primitive, y: Signal, **inputs: Value) -> None:
-    """Drive `y` with the primitive `part`, whose instance in Verilog is called `name`."""
+def place_primitive(
+    m: Module, platform: object, name: str, primitive: Primitive, y: Signal, **inputs: Value
+) -> None:
+    """Drive `y` with `primitive`, whose instance in Verilog is called `name`."""
     if isinstance(platform, PrimitiveLibrary):
         ports = {f"i_{port}": value for port, value in inputs.items()}
-        m.submodules[name] = Instance(platform.module_name(part, inputs), **ports, o_y=y)
+        m.submodules[name] = Instance(platform.module_name(primitive, inputs), **ports, o_y=y)
     else:
-        m.d.comb += y.eq(part.logic(m, inputs, primitives=False))
+        m.d.comb += y.eq(primitive.logic(m, inputs, primitives=False))
 
 
 def primitive_models(verilog: str) -> str:

@@ -13,7 +13,7 @@ from schemdraw import flow
 from schemdraw.elements import Element
 
 from hwnn.hdl import Core, ParallelCore, Resources
-from hwnn.hdl.families import NAMES
+from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.lib.stage import Stage
 from hwnn.model import Model, to_values
 from hwnn.report.diagrams import drawing, timing_diagram
@@ -117,12 +117,12 @@ def _cost_grid(total: Resources, blocks: list[DiagramBlock]) -> Grid:
     if rest != Resources():
         costs.append(("Ports, control and delays", rest))
     costs.append(("Total", total))
-    used = [name for name in NAMES if name == "cells" or getattr(total, name)]
+    used = [name for name in RESOURCE_NAMES if name == "cells" or getattr(total, name)]
     rows: list[list[str | float]] = [
         [title, *(f"{getattr(cost, name):,}" for name in used), cost.cells / max(total.cells, 1)]
         for title, cost in costs
     ]
-    return Grid(["Part", *(sentence_case(NAMES[name]) for name in used), "Share of cells"], rows)
+    return Grid(["Part", *(sentence_case(RESOURCE_NAMES[name]) for name in used), "Share of cells"], rows)
 
 
 def _title(layers: range) -> str:

@@ -24,8 +24,8 @@ def beats_of(core, codes, rng):
     """A vector's beats, with noise in every bit that holds no element."""
     beats = core.input_beats
     word = int.from_bytes(rng.bytes(beats.width * beats.count // 8 + 1), "little")
-    for code, offset, stored in zip(codes.tolist(), beats.offsets, beats.formats, strict=True):
-        mask = (1 << stored.width) - 1
+    for code, offset, fmt in zip(codes.tolist(), beats.offsets, beats.formats, strict=True):
+        mask = (1 << fmt.width) - 1
         word = word & ~(mask << offset) | (code & mask) << offset
     return [word >> beat * beats.width & (1 << beats.width) - 1 for beat in range(beats.count)]
 
@@ -114,8 +114,8 @@ def reweighted(core, rng):
     """The core's network with any other weights and biases that its port takes."""
     layers = list(core.network.layers)
     for table in core.weight_map.tables:
-        stored, shape = Format.parse(table.format), np.shape(getattr(layers[table.layer], table.kind))
-        values = random_codes(rng, [stored], int(np.prod(shape))).reshape(shape) * stored.step
+        fmt, shape = Format.parse(table.format), np.shape(getattr(layers[table.layer], table.kind))
+        values = random_codes(rng, [fmt], int(np.prod(shape))).reshape(shape) * fmt.step
         changes = {
             table.kind: values,
             "bias_format" if table.kind == "bias" else "weight_format": table.format,

@@ -50,9 +50,9 @@ def update(network, inputs, targets, noise, rate):
         vectors[last + 1],
     )
 
-    def rounded(value, stored, field):
-        nudge = Fraction(2 * (noise >> 10 * field & 1023) + 1, 2048) * Fraction(stored.step)
-        return store(value + nudge, stored, "down", "clamp") * Fraction(stored.step)
+    def rounded(value, fmt, field):
+        nudge = Fraction(2 * (noise >> 10 * field & 1023) + 1, 2048) * Fraction(fmt.step)
+        return store(value + nudge, fmt, "down", "clamp") * Fraction(fmt.step)
 
     if learning.rule == "hebb":
         step = layers[0].activation
@@ -103,10 +103,10 @@ def random_learner(seed, max_neurons=5):
     input_formats = formats = random_formats(rng, inputs, 6, integer_bits=(-1, 3))
     weight_q, bias_q = (random_format(rng, pick(rng, [4, 12]), (-1, 3)) for _ in range(2))
 
-    def neurons(kind, count, activation, stored, **options):
+    def neurons(kind, count, activation, fmt, **options):
         weights = random_codes(rng, [weight_q] * len(formats), count) * weight_q.step
         bias = random_codes(rng, [bias_q], count)[:, 0] * bias_q.step
-        return kind(weights, activation, bias, stored, weight_q, bias_q, **options)
+        return kind(weights, activation, bias, fmt, weight_q, bias_q, **options)
 
     layers, step = [], pick(rng, [Step(), Step(True, 1, -1)])
     if rule == "hebb":
