@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.families import FAMILIES, PORTABLE, Family, Resources
@@ -70,10 +71,8 @@ class Architecture:
         flag("plain", self.plain)
         flag("loadable", self.loadable)
         flag("learn", self.learn)
-        if self.mhz is not None and not (isinstance(self.mhz, Real) and 0 < float(self.mhz) <= MAX_MHZ):
-            raise HwnnError(f"mhz is {self.mhz!r:.40}; give a number above 0, up to {MAX_MHZ}")
-        if not isinstance(self.room, Resources | None):
-            raise HwnnError(f"room is {self.room!r:.40}; give a hwnn.hdl.Resources, or leave it out")
+        self._check_mhz()
+        self._check_room()
         if self.interface is None:
             object.__setattr__(self, "interface", INTERFACES[0])
         self._check_choice("family", FAMILIES)
@@ -95,6 +94,26 @@ class Architecture:
         if given is not None:
             object.__setattr__(self, key, whole(key, given, minimum, maximum))
 
+    def _check_mhz(self) -> None:
+        given: Any = self.mhz
+        if given is None:
+            return
+        is_number = isinstance(given, Real) and not isinstance(given, bool)
+        if not (is_number and 0 < given <= MAX_MHZ):
+            raise HwnnError(f"mhz is {given!r:.40}; give a number above 0, up to {MAX_MHZ}")
+        if not isinstance(given, int):
+            object.__setattr__(self, "mhz", float(given))
+
+    def _check_room(self) -> None:
+        room = self.room
+        if room is None:
+            return
+        if not isinstance(room, Resources):
+            raise HwnnError(f"room is {room!r:.40}; give a hwnn.hdl.Resources, or leave it out")
+        for key, count in vars(room).items():
+            if not isinstance(count, Real):
+                raise HwnnError(f"room.{key} is {count!r:.40}; give a number")
+
     def _check_choice(self, key: str, choices: Collection[str]) -> None:
         given = getattr(self, key)
         if given is None:
@@ -115,7 +134,7 @@ class Architecture:
 
     @property
     def bound(self) -> Resources:
-        """The `room`, or without one, no limit but the DSP blocks that the family can be counted on for."""
+        """The resource limit: `room`, or by default the family's `dsps` and any number of cells and RAMs."""
         return self.room or Resources(cells=1 << 40, rams=1 << 30, dsps=self.target.dsps)
 
     @property

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,9 @@ def test_most_flip_flops_share_a_cell_with_their_lut():
         ({"stages": 2.0}, "whole number from 0"),
         ({"mhz": 0}, "above 0"),
         ({"mhz": float("nan")}, "above 0"),
+        ({"mhz": True}, "above 0"),
+        ({"mhz": Fraction(1801, 2)}, "not 900.5"),
+        ({"multipliers": 2, "room": hwnn.hdl.Resources("1280")}, "room.cells is '1280'"),
         ({"family": "ice41"}, "choose from ice40, ecp5, gowin, xilinx"),
         ({"multipliers": 2, "room": (1000, 4)}, r"room is \(1000, 4\); give a"),
         ({"mhz": 900}, r"should reach about \d+ MHz, not 900; ask for less$"),
