@@ -192,7 +192,7 @@ def _testbench(
         raise refusal
     dut = read_dut(sources, network.name)
     interface = dut_interface(network, dut, options, architecture)
-    if interface.protocol.drops_bad_packets:
+    if interface.protocol.drops_bad_packets:  # This proof assumes that every vector gets an answer.
         raise refusal
     return Testbench(
         network, interface, BenchSize(1, 2), files=dut, stages=stated_latency(architecture, interface)

@@ -35,6 +35,26 @@ def test_tlast_ends_each_answer_and_signs_fill_the_bytes():
     assert beats == [(3, 0), (0xFFFD, 0), (6, 1), (0xFFFF, 0), (1, 0), (0xFFFE, 1)]
 
 
+@pytest.mark.parametrize("inner", [{"stages": 0}, {"stages": 2}, {"multipliers": 2}])
+def test_the_probes_show_the_inner_cores_neurons(inner):
+    difference = Dense([[1, -1, 1]], "linear", None, "Q10.0")
+    network = Network("probed", 1, "Q4.0", [*TRIPLE.layers, difference])
+    core = hwnn.build_core(network, interface="axis", **inner)
+    seen = {}
+
+    async def bench(context):
+        for signal, value in (core.i.payload, 3), (core.i_last, 1), (core.i.valid, 1), (core.o.ready, 1):
+            context.set(signal, value)
+        await context.tick().until(core.o.valid)
+        seen.update({key: context.get(probe) for key, probe in core.probes.items()})
+
+    simulator = Simulator(core)
+    simulator.add_clock(1e-6)
+    simulator.add_testbench(bench)
+    simulator.run_until(1e-4)
+    assert seen == {(0, 0): 3, (0, 1): -3 % 2**10, (0, 2): 6, (1, 0): 12}
+
+
 @pytest.mark.parametrize(
     ("beat", "widths", "interval"), [(None, (8, 16), 3), (2, (8, 32), 2), (9, (8, 48), 1)]
 )

@@ -156,6 +156,13 @@ def test_other_cores_have_only_their_stream_rules_proved(options):
     assert "nothing of its arithmetic" in str(proof)
 
 
+def test_a_design_that_must_drop_bad_packets_is_refused_even_without_its_header(prove):
+    options = {"interface": "axis", "beat": 2}
+    text = re.sub(r"//.*", "", hwnn.build_core(SMALL, **options).verilog())
+    with pytest.raises(hwnn.HwnnError, match="not a plain parallel core"):
+        prove(text, SMALL, **options)
+
+
 def test_the_command_has_an_exit_status_for_each_answer(tmp_path, monkeypatch, capsys):
     def run(*words):
         return main([*words, "--json"]), json.loads(capsys.readouterr().out)
