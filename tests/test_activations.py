@@ -22,7 +22,7 @@ from hwnn import (
     Table,
     Tanh,
 )
-from hwnn.hdl.compiler.piecewise import Segment, in_binary
+from hwnn.hdl.compiler.piecewise import Segment, without_division
 from hwnn.model import Model
 from hwnn.spec import OVERFLOWS, ROUNDINGS, dumps, loads
 from tests.hdl.circuits import assert_neurons_match, every_code, names
@@ -166,10 +166,10 @@ def test_a_binary_line_has_the_codes_of_the_line_that_it_replaces():
     for _ in range(300):
         first, slope, offset = rng.integers(-500, 500, 3).tolist()
         run = Segment(first, first + int(rng.integers(200)), slope, offset, int(rng.integers(1, 700)))
-        line, sums = in_binary(run), range(run.first, run.last + 1)
-        assert line.unit.bit_count() == 1
+        line, sums = without_division(run), range(run.first, run.last + 1)
+        assert line.divisor.bit_count() == 1
         assert [line(each) for each in sums] == [
-            math.floor(Fraction(slope * each + offset, run.unit)) for each in sums
+            math.floor(Fraction(slope * each + offset, run.divisor)) for each in sums
         ]
 
 

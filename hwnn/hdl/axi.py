@@ -96,7 +96,7 @@ def _bridge_lite(m: Module, bus: Any, port: Any, weight_map: WeightMap) -> None:
 
 
 def _is_mapped(address: Value, weight_map: WeightMap) -> Value:
-    """Whether `address` is within a tile of some table."""
+    """Whether `address` is that of a word in some table, and not in a gap between tiles."""
     hits = []
     for table in weight_map.tables:
         hit = (address >= table.base) & (address < table.end) if table.base else address < table.end
@@ -261,6 +261,7 @@ class AxisCore(Core):
             return
 
         # The core holds the start of a bad packet. Once the earlier answers have left, a reset clears it.
+        # This bound on those answers is generous. If their count ever fills, the input stalls.
         capacity = self.latency // self.core.interval + 4 * len(self.network.layers) + self.core.backlog + 8
         in_flight = Signal(range(capacity), name="answers_owed", attrs=marked(Role.VECTOR_COUNT))
         must_restart = Signal(name="spoilt", attrs=marked(Role.GLOBAL))
@@ -292,6 +293,7 @@ class AxisCore(Core):
         )
 
     def _send(self, m: Module, from_core: _ValidReady) -> None:
+        """Drive the master port with the core's answers, each element extended to fill its slot."""
         beats = self.output_beats
         elements = [
             ValueRange.of([fmt]).read(self.core.o.payload[offset:])
@@ -338,6 +340,7 @@ def _widest(formats: tuple[Format, ...]) -> int:
 
 
 def _byte_aligned(formats: tuple[Format, ...], elements: int) -> Beats:
+    """Beats of up to so many `elements`, in equal slots of whole bytes."""
     return Beats(formats, min(elements, len(formats)), ceil(_widest(formats) / 8) * 8)
 
 

@@ -127,7 +127,7 @@ class Core(Stage):
 
     @cached_property
     def modules(self) -> str:
-        """The Verilog below its header."""
+        """The Verilog without its header, and with the stream prover's marks."""
         return self._write_modules()
 
     def _write_modules(self) -> str:
@@ -135,7 +135,7 @@ class Core(Stage):
 
 
 def network_of(given: Network | Core, architecture: Mapping[str, Any]) -> Network:
-    """Return the network of either. Raise `HwnnError` if a core comes with options of an `architecture`."""
+    """Return `given`, or its network. A core is already built, so it refuses any `architecture` options."""
     if not isinstance(given, Core):
         check_network(given)
         return given
@@ -189,7 +189,7 @@ def header(core: Core) -> str:
 
 
 def _interface_record(core: Core) -> str:
-    """One line of JSON, with no text of the user's, which `hwnn.verify.interface.InterfaceRecord` reads."""
+    """The line of JSON that `hwnn.verify.interface.InterfaceRecord` reads."""
     record: dict[str, Any] = {"version": 1, "interface": core.architecture.interface}
     record["parallel"] = _is_parallel(core)
     for side, beats in ("input", core.input_beats), ("output", core.output_beats):

@@ -1,6 +1,7 @@
 """The technology model: what logic and memory cost, in resources and in delay, on each FPGA family."""
 
 from dataclasses import astuple, dataclass, replace
+from math import ceil
 from typing import NamedTuple
 
 # What each field of `Resources` is called in messages.
@@ -95,7 +96,7 @@ class Family:
     masks_writes : bool
         Whether synthesis makes block RAM of a memory whose rows are written in parts.
     ram_worth : int
-        About how many logic cells a block RAM is worth, by their shares of a device.
+        The price of a block RAM in logic cells: about how many cells a device has per block RAM.
     lut_ram : RamShape or None
         A distributed RAM, which takes `lut_ram_cells` logic cells.
     dsp_bits : int
@@ -140,7 +141,7 @@ class Family:
             cells += self.carry_in_cells
         if carries_out:
             cells += self.carry_out_cells
-        return cells + -cells % self.chain_step
+        return ceil(cells / self.chain_step) * self.chain_step
 
 
 ICE40 = Family(

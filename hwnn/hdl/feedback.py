@@ -172,7 +172,7 @@ def _overhead(
 
 
 def _stateless_runs(network: Network) -> list[range]:
-    """The layers of each part. A looping layer is a part by itself, and a part ends at every source."""
+    """The layers of each part. An iterative layer is a part by itself, and a fed-back layer ends a part."""
     cuts = {0, len(network.layers)}
     for index, layer in enumerate(network.layers):
         if layer.timing != "combinational":
@@ -211,14 +211,15 @@ def _build_parts(
         elif budget.has_multipliers and weights[index]:
             share = weights[index] / sum(weights[index:])
             weighted_parts -= 1
-            architecture = replace(
-                budget,
-                beat=part.inputs,
+            architecture = replace(budget, beat=part.inputs)
+            if multipliers:
                 # Every part with weights gets at least one.
-                multipliers=multipliers
-                and min(max(round(multipliers * share), 1), multipliers - weighted_parts),
-                room=room and Resources(*(int(count * share) for count in astuple(room))),
-            )
+                proportional = max(round(multipliers * share), 1)
+                own_multipliers = min(proportional, multipliers - weighted_parts)
+                architecture = replace(architecture, multipliers=own_multipliers)
+            if room:
+                own_room = Resources(*(int(count * share) for count in astuple(room)))
+                architecture = replace(architecture, room=own_room)
         core = build(part, architecture)
         if multipliers:
             multipliers -= core.multipliers
@@ -234,7 +235,9 @@ def _loop_interval(beats: int, lines: Sequence[DelayLines], parts: Sequence[Stag
         for line in lines
         if line.source is not None
     ]
-    natural = max([beats, *(loop_latencies or (part.interval for part in parts))])
+    # The interval that the stages keep with no limiter.
+    limits = loop_latencies or [part.interval for part in parts]
+    natural = max([beats, *limits])
     if not loop_latencies and len(parts) <= 1:
         return natural, False
     if not all(part.exact_timing for part in parts):

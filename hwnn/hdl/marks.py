@@ -28,7 +28,7 @@ class Role(StrEnum):
     RESULT_POINTER = auto()  # It says where a hidden layer's results are written.
     FLAG = auto()  # It follows data down a pipeline.
     STEP = auto()  # It counts the steps of a pass.
-    READ_POINTER = auto()
+    READ_POINTER = auto()  # It says where a layer's inputs are read.
     RESULT_BUFFER = auto()  # The memory of a hidden layer's results.
     CONTENTS = auto()  # It says which parts of the core hold a vector.
     SOURCE = auto()  # The input stream's handshake.

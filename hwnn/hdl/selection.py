@@ -69,7 +69,7 @@ def build_core(network: Network, **architecture: Any) -> Core:
 
 
 def _axis_core(network: Network, architecture: Architecture) -> Core:
-    """The size of the ports depends on the inner core, so that may be planned again with less room."""
+    """Wrap a core in AXI ports. If the two overflow the room, plan the core again in what the ports leave."""
     inner = inner_architecture(network, architecture)
     room = architecture.room
     while True:

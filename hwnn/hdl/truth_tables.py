@@ -31,7 +31,7 @@ def depends_on(truth: int, index: int, inputs: int) -> bool:
 
 def cofactors(truth: int, inputs: int) -> tuple[int, int]:
     """The functions of the other inputs that are left when the last input is 0, and when it is 1."""
-    return truth & all_rows(inputs - 1), truth >> (1 << inputs - 1)
+    return truth & all_rows(inputs - 1), truth >> (1 << (inputs - 1))
 
 
 def apply(truth: int, inputs: Sequence[Any]) -> Any:

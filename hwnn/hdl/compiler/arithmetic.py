@@ -108,8 +108,8 @@ class Arithmetic(ABC):
 
         `keep` is a hint that only so many low bits are read singly, and the rest only to detect overflow.
         """
-        low = total.low + constant >> drop
-        high = total.high + constant >> drop
+        low = (total.low + constant) >> drop
+        high = (total.high + constant) >> drop
         if low == high:
             return Word.constant(low)
         return self._value(total, constant, drop, keep, name).within(low, high)
@@ -205,12 +205,12 @@ def round_sum(
 ) -> Word:
     """(`total` + `bias`) / 2**`drop`, rounded. See `Arithmetic.value` for `keep`.
 
-    If `rectified`, the caller replaces negative results by 0, so those need not be rounded rightly.
+    If `rectified`, the caller replaces negative results by 0, so those need not be rounded correctly.
     """
     if drop <= 0:
         return arithmetic.value(total, bias, 0, max(keep + drop, 0)).shifted(-drop)
     circuit = arithmetic.circuit
-    half = 1 << drop - 1
+    half = 1 << (drop - 1)
     if rounding == "convergent":
         raised = arithmetic.value(total, bias + half, 0, keep + drop)
         return _ties_to_even(arithmetic, raised, drop)
@@ -232,10 +232,9 @@ def round_sum(
     sticky = circuit.gate("inexact", or_, [ZERO, *lower])
     rule = _rounds_up_towards_zero if rounding == "in" else _rounds_up_ties_away
     increment = Word((circuit.logic("upwards", rule, exact.negative, guard, sticky),), 0, 1)
-    rounded = arithmetic.value(
-        LinearCombination.of((1, 1), (exact.shifted(-drop), increment)), name="rounded"
-    )
-    return rounded.within(exact.low + below >> drop, exact.high + above >> drop)
+    incremented = LinearCombination.of((1, 1), (exact.shifted(-drop), increment))
+    rounded = arithmetic.value(incremented, name="rounded")
+    return rounded.within((exact.low + below) >> drop, (exact.high + above) >> drop)
 
 
 def _rounds_up_towards_zero(negative: int, guard: int, sticky: int) -> int:
@@ -247,11 +246,11 @@ def _rounds_up_ties_away(negative: int, guard: int, sticky: int) -> int:
 
 
 def _ties_to_even(arithmetic: Arithmetic, raised: Word, drop: int) -> Word:
-    """Drop the fraction of a sum to which a half was added. A tie has none, and loses its lowest bit."""
+    """Drop the fraction of a sum to which a half was added. If that is 0, it was a tie: clear bit 0 too."""
 
     def rounded(value: int) -> int:
         is_tie = value % (1 << drop) == 0
-        return value >> drop & ~1 if is_tie else value >> drop
+        return (value >> drop) & ~1 if is_tie else value >> drop
 
     low = rounded(raised.low)
     high = rounded(raised.high)
@@ -270,7 +269,8 @@ def fit_format(
     ceiling = fmt.max_code if overflow == "clamp" else max(word.high, floor)
     low, high = (min(max(end, floor), ceiling) for end in (word.low, word.high))
     if overflow == "wrap":
-        if (low - fmt.min_code) >> fmt.width == (high - fmt.min_code) >> fmt.width:
+        wrap_equally = (low - fmt.min_code) >> fmt.width == (high - fmt.min_code) >> fmt.width
+        if wrap_equally:
             low = wrapped(low, fmt)
             high = wrapped(high, fmt)
         else:

@@ -66,6 +66,8 @@ def annealed_polarities(circuit: Circuit) -> Iterator[None]:
     sweeps = min(_MAX_SWEEPS, _MAX_TRIALS // (len(chains) + 1))
     for sweep in reversed(range(sweeps)):
         for chain in chains:
+            # Negating it adds an inverter for each input that others still need as it is, and saves one for
+            # each whose complement is needed already.
             new_inverters = sum(
                 (demand[bit] > 1) - (demand[bit ^ 1] > 0) for bit in chain.inputs if bit > ONE
             )

@@ -176,7 +176,7 @@ class Rom(Cell):
         return self.address
 
     def cost(self, family: Family) -> int:
-        # An output that seldom changes from one entry to the next takes few LUTs; this is the most.
+        # An output bit takes about a LUT per change between neighbouring entries, levelling off at this.
         max_luts = 1.3 * len(self.entries) / 2**family.lut_inputs
         changes = [entry ^ following for entry, following in pairwise(self.entries)]
         luts = 0

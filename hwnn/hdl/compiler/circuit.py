@@ -93,9 +93,11 @@ class Circuit:
         self.cells.append(cell)
         for bit in cell.rigid_inputs(self.family):
             self.claim(bit)
-        self.times[len(self.times) - width :] = cell.arrivals(
-            lambda bit: self.times[bit >> 1] + self.inverter_delay(cell, bit), self.family
-        )
+
+        def arrival(bit: Bit) -> float:
+            return self.times[bit >> 1] + self.inverter_delay(cell, bit)
+
+        self.times[len(self.times) - width :] = cell.arrivals(arrival, self.family)
         return cell.outputs
 
     def _new_bits(self, driver: Cell | None, width: int) -> Bits:
@@ -126,7 +128,10 @@ class Circuit:
     def is_free(self, bit: Bit) -> bool:
         """Whether a wire can carry `bit` without a further inverter."""
         net = bit >> 1
-        return not net or (self.polarities.get(net) or self._fixed(net) or bit) == bit or bit in self.inverted
+        if not net or bit in self.inverted:
+            return True
+        carried = self.polarities.get(net) or self._fixed(net)
+        return carried is None or carried == bit
 
     def claim(self, bit: Bit) -> None:
         """Have a wire carry `bit`, through an inverter if the net already has the other polarity."""
@@ -179,12 +184,14 @@ class Circuit:
             absorbed[lut.outputs[0]] = lut
 
     def _lut(self, name: str, address: list[Bit], table: int, kept: bool) -> Bit:
+        """A LUT on just the inputs that `table` depends on. An equal or complementary LUT is reused."""
         used = [bit for index, bit in enumerate(address) if truth.depends_on(table, index, len(address))]
         if used != address:
             columns = dict(zip(used, truth.input_columns(len(used)), strict=True))
             table = truth.apply(table, [columns.get(bit, 0) for bit in address]) & truth.all_rows(len(used))
         if len(used) < 2:
-            return (used[0] if used else ZERO) ^ table & 1
+            # A constant or a single input needs no LUT. It is inverted if the table's first row is 1.
+            return (used[0] if used else ZERO) ^ (table & 1)
         complement = self._luts.get((tuple(used), table ^ truth.all_rows(len(used))))
         if complement is not None:
             return complement ^ 1
@@ -240,12 +247,12 @@ class Circuit:
                 result[position] = bit
         return tuple(result)
 
-    def mux(self, name: str, condition: Bit, one: Word, otherwise: Word) -> Word:
-        """The word `one` if `condition` holds, or else `otherwise`."""
-        low = min(one.low, otherwise.low)
-        high = max(one.high, otherwise.high)
+    def mux(self, name: str, condition: Bit, chosen: Word, otherwise: Word) -> Word:
+        """The word `chosen` if `condition` holds, or else `otherwise`."""
+        low = min(chosen.low, otherwise.low)
+        high = max(chosen.high, otherwise.high)
         width = width_for(low, high)
-        bits = self.select(name, [(condition, one.resized(width))], otherwise.resized(width))
+        bits = self.select(name, [(condition, chosen.resized(width))], otherwise.resized(width))
         return Word.narrowed(bits, low, high)
 
     def tabulate(self, name: str, address: Sequence[Bit], entries: Sequence[int], width: int) -> Bits:
@@ -303,6 +310,7 @@ def logic_cells(circuit: Circuit) -> int:
         if any(bit >> 1 in nets for bit in cell.outputs):
             nets.update(bit >> 1 for bit in cell.inputs)
             cells += cell.cost(family)
+    # Inverters: one per stage for each bit that is needed in the polarity that its wire lacks.
     rigid = {(bit, cell.stage) for cell in circuit.cells for bit in cell.rigid_inputs(family)}
     rigid.update((bit, circuit.stages) for bit in circuit.outputs)
     cells += sum(bit != circuit.wire(bit) for bit, _ in rigid)

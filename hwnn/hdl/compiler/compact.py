@@ -108,8 +108,8 @@ class CompactArithmetic(Arithmetic):
         return heap
 
     def _value(self, total: LinearCombination, constant: int, drop: int, keep: int | None, name: str) -> Word:
-        low = total.low + constant >> drop
-        high = total.high + constant >> drop
+        low = (total.low + constant) >> drop
+        high = (total.high + constant) >> drop
         varying = varying_bits(low, high)
         wanted = range(drop, drop + (varying if keep is None else min(keep, varying)))
         # The bits above those are read only as a sign flag and an overflow flag.
@@ -126,7 +126,7 @@ class CompactArithmetic(Arithmetic):
         bits = list(word.bits)
         if word.signed:  # Offset binary compares as unsigned numbers do.
             bits[-1] ^= 1
-            threshold += 1 << len(bits) - 1
+            threshold += 1 << (len(bits) - 1)
         reached = ONE
         for is_one, run in groupby(range(len(bits)), key=lambda position: threshold >> position & 1):
             operands = [bits[position] for position in run]

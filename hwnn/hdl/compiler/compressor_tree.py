@@ -136,8 +136,8 @@ def plan_full(
 ) -> FullPlan:
     """Plan the compression to one bit per column. LUTs finish the top columns if that is cheaper.
 
-    The columns in `wanted` are needed one by one, and those above only for so many `flags`. If the top
-    column `saturates`, it only says whether any of its bits is set.
+    Each column in `wanted` needs a bit of its own. Those above serve only to compute so many `flags`, of sign
+    and overflow. If the top column `saturates`, it only says whether any of its bits is set.
     """
     width = len(heights)
     heights = list(heights)
@@ -187,7 +187,21 @@ class _PlannedAdder:
 
 
 class _AdderOperands(NamedTuple):
-    """The inputs of each of an adder's `columns`. The other fields rank choices, the lowest best."""
+    """A choice of bits for an adder. Choices compare by their fields in order, and the least is best.
+
+    Attributes
+    ----------
+    inverters : int
+        How many new inverters it needs.
+    ready : int
+        When its last bit settles, in nanoseconds.
+    flexible_bits : int
+        How many of its bits would suit either polarity, and so are better left for other adders.
+    negated : int
+        1 if the adder's inputs and outputs are all inverted.
+    columns : list of list of Bit
+        The inputs of each column, lowest first.
+    """
 
     inverters: int
     ready: int
@@ -199,9 +213,10 @@ class _AdderOperands(NamedTuple):
 def _planned_adders(
     plan: Sequence[ColumnPlan], constant: int, wraps: bool
 ) -> Iterator[tuple[int, _PlannedAdder]]:
-    """The fewest chains that hold the planned adders, each with its rank: the rows of their histogram.
+    """String the planned adders into the fewest chains, and yield each chain with its rank.
 
-    The top row comes first, as in that order each chain finds its bits ready.
+    A chain of rank r runs through consecutive columns that each have more than r adders. The highest ranks
+    come first, as in that order each chain finds its bits ready.
     """
     by_rank: dict[int, list[_PlannedAdder]] = defaultdict(list)
     running = 0
@@ -263,9 +278,8 @@ class CompressorTree:
             by_luts = self._luts_are_cheaper(adder, is_last=rank == 0)
             polarities = (0,) if by_luts else (0, 1)
             operands = min(self._choose_operands(adder, negated, by_luts) for negated in polarities)
-            for pool, bits, taken in zip(
-                self.pools[adder.start :], operands.columns, adder.takes, strict=False
-            ):
+            pools = self.pools[adder.start :]
+            for pool, bits, taken in zip(pools, operands.columns, adder.takes, strict=False):
                 for bit in bits[:taken]:
                     pool.remove(bit)
             # One net on both inputs of an iCE40 carry can hang nextpnr's router.
@@ -366,6 +380,7 @@ class CompressorTree:
     def _add_by_chain(self, operands: _AdderOperands, carries_out: bool) -> list[Bit]:
         circuit = self._circuit
         columns = [[bit ^ operands.negated for bit in bits] for bits in operands.columns]
+        # The bits of a word are consecutive nets, so their literals differ by 2.
         word_starts = {bit - 2 for bit in columns[1]} if len(columns) > 1 else set()
         carry = min(
             columns[0],
@@ -446,12 +461,12 @@ def _add_up(
     lower = [pool[0] if pool else constant >> column & 1 for column, pool in enumerate(finished)]
     if stop == width:
         top = circuit.gate(name, or_ if saturates else xor, pools[-1] or [ZERO])
-        return *lower, top ^ (constant >> width - 1)
+        return *lower, top ^ (constant >> (width - 1))
     # The few bits that are left address a table of their sums.
     rest = [(column, bit) for column, pool in enumerate(pools[stop:]) for bit in pool]
     sums = [constant >> stop]
     for column, _ in rest:
         sums += [total + (1 << column) for total in sums]
     if saturates:
-        sums = [min(total, 1 << width - stop - 1) for total in sums]
+        sums = [min(total, 1 << (width - stop - 1)) for total in sums]
     return *lower, *circuit.tabulate(name, [bit for _, bit in rest], sums, width - stop)

@@ -30,8 +30,9 @@ Method = Callable[[Arithmetic, Word], Word]
 # Far above float64's relative error. A result this near to an integer is worked out again exactly.
 _FLOAT_MARGIN = 1e-13
 _MAX_COMPARATORS = 16
-# The address bits up to which a table with an entry for every sum is tried, and from which lines are.
+# A table with an entry for every sum is tried up to so many address bits.
 _MAX_DIRECT_BITS = 12
+# Interpolation is tried from so many.
 _MIN_INTERPOLATED_BITS = 8
 # With more entries than this per threshold, a table mostly repeats itself.
 _SPARSE_ENTRIES = 32
@@ -66,9 +67,9 @@ class Staircase:
         """One of the codes, from its bits."""
         return Word.narrowed(bits, min(self.codes), max(self.codes))
 
-    def moved(self, by: int) -> "Staircase":
-        """The same codes, for arguments that are greater `by` so much."""
-        return Staircase(tuple(threshold + by for threshold in self.thresholds), self.codes)
+    def moved(self, distance: int) -> "Staircase":
+        """The same codes, for arguments that are greater by `distance`."""
+        return Staircase(tuple(threshold + distance for threshold in self.thresholds), self.codes)
 
     @property
     def twice_centre(self) -> int | None:
@@ -95,7 +96,7 @@ def curve_staircase(
 ) -> Staircase:
     """The correctly rounded codes of `curve` in `fmt`, for sums in steps of 2**-`sum_bits`."""
     step = Fraction(2) ** -fmt.fraction_bits
-    # The curve is sampled at multiples of this: at each sum, or with a grid at each odd half cell.
+    # The curve is sampled at multiples of this: at each sum, or with a grid, in the middle of each cell.
     spacing = Fraction(curve.grid) / 2 if curve.grid else Fraction(2) ** -sum_bits
     power = 2 if isinstance(curve, Gaussian) else 1
     scale = 1 / (curve.rate * spacing**power)
@@ -181,7 +182,7 @@ def build_staircase(
     coarse = Staircase(tuple(threshold >> drop for threshold in staircase.thresholds), staircase.codes)
     twice_centre = coarse.twice_centre if len(coarse.thresholds) > 2 else None
     if twice_centre:
-        centre = twice_centre + 1 >> 1
+        centre = (twice_centre + 1) >> 1
         coarse = coarse.moved(-centre)
         bias -= centre << drop
     argument = arithmetic.value(total, bias, drop)
@@ -201,6 +202,7 @@ def build_staircase(
 
 
 def _methods(staircase: Staircase) -> Iterator[Method]:
+    """The circuits that are worth trying for a staircase."""
     if len(staircase.thresholds) <= _MAX_COMPARATORS:
         yield partial(_by_comparators, staircase)
     if len(staircase.thresholds) > 1:
@@ -210,20 +212,21 @@ def _methods(staircase: Staircase) -> Iterator[Method]:
 def _table_methods(staircase: Staircase) -> list[Method]:
     thresholds = staircase.thresholds
     span = thresholds[-1] - thresholds[0]
-    # Segments of 2**fine arguments are so short that none has two thresholds inside it.
-    fine = min(after - before for before, after in pairwise(thresholds)).bit_length() - 1
-    entries_per_threshold = (span >> fine) // len(thresholds)
+    # Segments of 2**segment_bits arguments are so short that none has two thresholds inside it.
+    segment_bits = min(after - before for before, after in pairwise(thresholds)).bit_length() - 1
+    entries_per_threshold = (span >> segment_bits) // len(thresholds)
     methods: list[Method] = []
     if entries_per_threshold > _SPARSE_ENTRIES:
         methods.append(partial(_by_search, staircase))
-    if entries_per_threshold > 2 * _SPARSE_ENTRIES and (span >> fine).bit_length() > _MAX_DIRECT_BITS:
+    if entries_per_threshold > 2 * _SPARSE_ENTRIES and (span >> segment_bits).bit_length() > _MAX_DIRECT_BITS:
         return methods
-    for split in sorted({fine, 0} if span.bit_length() <= _MAX_DIRECT_BITS else {fine}):
-        address_bits = ((thresholds[-1] >> split) - (thresholds[0] >> split)).bit_length()
-        runs = [0]
+    segment_options = {segment_bits, 0} if span.bit_length() <= _MAX_DIRECT_BITS else {segment_bits}
+    for low_bits in sorted(segment_options):
+        address_bits = ((thresholds[-1] >> low_bits) - (thresholds[0] >> low_bits)).bit_length()
+        line_options = [0]
         if address_bits >= _MIN_INTERPOLATED_BITS and staircase.width <= MAX_FORMAT_BITS:
-            runs += range(address_bits // 2 - 1, address_bits // 2 + 2)
-        methods += [partial(_by_table, staircase, split, run) for run in runs]
+            line_options += range(address_bits // 2 - 1, address_bits // 2 + 2)
+        methods += [partial(_by_table, staircase, low_bits, line_bits) for line_bits in line_options]
     return methods
 
 
@@ -252,45 +255,54 @@ def _by_search(staircase: Staircase, arithmetic: Arithmetic, argument: Word) -> 
     return arithmetic.table(index, padded(staircase.codes), "curve")
 
 
-def _by_table(staircase: Staircase, fine: int, run: int, arithmetic: Arithmetic, argument: Word) -> Word:
+def _by_table(
+    staircase: Staircase, segment_bits: int, line_bits: int, arithmetic: Arithmetic, argument: Word
+) -> Word:
     """A table over the span of the thresholds, with the end codes outside it.
 
-    With `fine`, an entry covers a segment of 2**fine arguments, and a second table says where in it the code
-    changes. With `run`, the first table is replaced by straight lines, each through 2**run entries.
+    An entry covers a segment of 2**`segment_bits` arguments. If those are several, a second table says where
+    among them the code changes. Unless `line_bits` is 0, straight lines through 2**`line_bits` entries each
+    replace the first table.
     """
-    last_tabulated = staircase.thresholds[-1] if fine else staircase.thresholds[-1] - 1
-    first = (staircase.thresholds[0] >> (fine + run)) << run
-    end = ((last_tabulated >> (fine + run)) + 1) << run
+    last_tabulated = staircase.thresholds[-1] if segment_bits else staircase.thresholds[-1] - 1
+    first = (staircase.thresholds[0] >> (segment_bits + line_bits)) << line_bits
+    end = ((last_tabulated >> (segment_bits + line_bits)) + 1) << line_bits
     address_bits = max((end - 1 - first).bit_length(), 1)
-    address = argument.shifted(-fine).resized(address_bits)
+    address = argument.shifted(-segment_bits).resized(address_bits)
     # The span wraps around the table, so that the argument's own low bits address it.
-    starts = [(first + (index - first) % 2**address_bits) << fine for index in range(2**address_bits)]
-    if fine:
-        codes = _by_segments(staircase, run, arithmetic, argument.resized(fine), address, starts)
+    starts = [(first + (index - first) % 2**address_bits) << segment_bits for index in range(2**address_bits)]
+    if segment_bits:
+        offset = argument.resized(segment_bits)
+        codes = _by_segments(staircase, line_bits, arithmetic, offset, address, starts)
     else:
-        codes = _look_up(arithmetic, staircase, address, [staircase(start) for start in starts], run)
+        codes = _look_up(arithmetic, staircase, address, [staircase(start) for start in starts], line_bits)
     bottom = constant_bits(staircase.codes[0], staircase.width)
     top = constant_bits(staircase.codes[-1], staircase.width)
     cases = [
-        (arithmetic.at_least(argument, first << fine, "not_below") ^ 1, bottom),
-        (arithmetic.at_least(argument, end << fine, "above"), top),
+        (arithmetic.at_least(argument, first << segment_bits, "not_below") ^ 1, bottom),
+        (arithmetic.at_least(argument, end << segment_bits, "above"), top),
     ]
     return staircase.word(arithmetic.circuit.select("limited", cases, codes))
 
 
 def _by_segments(
-    staircase: Staircase, run: int, arithmetic: Arithmetic, offset: Bits, address: Bits, starts: list[int]
+    staircase: Staircase,
+    line_bits: int,
+    arithmetic: Arithmetic,
+    offset: Bits,
+    address: Bits,
+    starts: list[int],
 ) -> Bits:
     """The code at `offset` within the segment that begins at `starts[address]`."""
     first_codes = [staircase(start) for start in starts]
     last_codes = [staircase(start + 2 ** len(offset) - 1) for start in starts]
     rises = {after - before for before, after in pairwise(staircase.codes)}
     # If each step is by one, an incrementer can take the place of a table of the last codes.
-    increments = rises <= {1, -1} and (len(rises) == 1 or run)
+    increments = rises <= {1, -1} and (len(rises) == 1 or line_bits)
     if not increments:
         passed = _passed_threshold(arithmetic, staircase, offset, address, starts)
         return arithmetic.look_up(address + passed.bits, first_codes + last_codes, staircase.width, "curve")
-    base = staircase.word(_look_up(arithmetic, staircase, address, first_codes, run))
+    base = staircase.word(_look_up(arithmetic, staircase, address, first_codes, line_bits))
     passed = _passed_threshold(arithmetic, staircase, offset, address, starts)
     if len(rises) == 1:
         code = LinearCombination.of((1, max(rises)), (base, passed))
@@ -319,9 +331,9 @@ def _passed_threshold(
 
 
 def _look_up(
-    arithmetic: Arithmetic, staircase: Staircase, address: Bits, entries: Sequence[int], run: int
+    arithmetic: Arithmetic, staircase: Staircase, address: Bits, entries: Sequence[int], line_bits: int
 ) -> Bits:
-    interpolation = _fit_lines(entries, run) if run else None
+    interpolation = _fit_lines(entries, line_bits) if line_bits else None
     if interpolation:
         return interpolation.build(arithmetic, address).resized(staircase.width)
     return arithmetic.look_up(address, entries, staircase.width, "curve")
@@ -339,31 +351,31 @@ class _Interpolation(NamedTuple):
     fraction_bits: int
 
     def build(self, arithmetic: Arithmetic, address: Bits) -> Word:
-        run = self.fraction_bits - 1
-        slope = arithmetic.table(address[run:], self.slopes, "slope")
+        line_bits = self.fraction_bits - 1
+        slope = arithmetic.table(address[line_bits:], self.slopes, "slope")
         products = []
-        for bit in address[:run]:
+        for bit in address[:line_bits]:
             row = partial_product(arithmetic.circuit, "product", slope, bit)
             products.append(Word(tuple(row), min(slope.low, 0), max(slope.high, 0)))
-        base = arithmetic.table(address[run:], self.bases, "base")
+        base = arithmetic.table(address[line_bits:], self.bases, "base")
         excess = arithmetic.table(address, self.excess, "excess")
-        weights = [1, -1 << self.fraction_bits, *(1 << position for position in range(run))]
+        weights = [1, -1 << self.fraction_bits, *(1 << position for position in range(line_bits))]
         total = LinearCombination.of(weights, [base, excess, *products])
         return arithmetic.value(total, 0, self.fraction_bits, name="line")
 
 
-def _fit_lines(entries: Sequence[int], run: int) -> _Interpolation | None:
-    """A line through each 2**`run` entries that is seldom too high, and never by more than 1; or None."""
-    fraction_bits = run + 1
-    steps = np.arange(1 << run)
+def _fit_lines(entries: Sequence[int], line_bits: int) -> _Interpolation | None:
+    """A line through each 2**`line_bits` entries that is seldom 1 too high and never more; or None."""
+    fraction_bits = line_bits + 1
+    steps = np.arange(1 << line_bits)
     # The arrays' axes are the line, the slope that is tried near its chord's, and the entry.
-    codes = np.reshape(entries, (-1, 1, 1 << run))
+    codes = np.reshape(entries, (-1, 1, 1 << line_bits))
     chord = ((codes[..., -1:] - codes[..., :1]) << fraction_bits) // steps[-1]
     slopes = chord + np.arange(-3, 4)[:, None]
     if chord.min() >= 0:  # A sign bit costs a cell in each product.
         slopes = np.maximum(slopes, 0)
     bases = ((codes << fraction_bits) - slopes * steps).max(axis=2, keepdims=True)
-    excess = (bases + slopes * steps >> fraction_bits) - codes
+    excess = ((bases + slopes * steps) >> fraction_bits) - codes
     penalty = excess.sum(axis=2) + np.where(excess.max(axis=2) > 1, len(entries), 0)
     best = np.arange(len(codes)), penalty.argmin(axis=1)
     if excess[best].max() > 1:
@@ -405,6 +417,7 @@ class _Symmetry:
 
 
 def _find_symmetry(staircase: Staircase) -> _Symmetry | None:
+    """The staircase's even or odd symmetry about 0 or -1/2, if it has one."""
     top = staircase.codes[-1]
     before_first = staircase.thresholds[0] - 1
     twice_centre = staircase.twice_centre

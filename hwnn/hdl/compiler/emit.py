@@ -60,7 +60,7 @@ class Emitter:
 
     Parameters
     ----------
-    top : Module
+    m : Module
         The module to add to.
     platform : object
         The one that was passed to `elaborate`.
@@ -76,14 +76,14 @@ class Emitter:
 
     def __init__(
         self,
-        top: Module,
+        m: Module,
         platform: object,
         circuit: Circuit,
         advance: Signal,
         finish: Signal | None = None,
         probes: Mapping[tuple[int, int], Signal] | None = None,
     ) -> None:
-        self.m = top
+        self.m = m
         self.platform = platform
         self.circuit = circuit
         self._probes = probes or {}
@@ -108,9 +108,8 @@ class Emitter:
             probes_after[last].append(key)
         start = 0
         for index, bits in enumerate(circuit.inputs):
-            self.m.d.comb += self.define(f"x{index}", bits, 0).eq(
-                buffered(payload[start : start + len(bits)])
-            )
+            element = self.define(f"x{index}", bits, 0)
+            self.m.d.comb += element.eq(buffered(payload[start : start + len(bits)]))
             start += len(bits)
         for cell in order:
             if cell is not None:
@@ -215,6 +214,5 @@ class _EmitterCellBuilder:
     def instantiate(self, primitive: Primitive, y: Bits, *, kept: bool = True, **inputs: Bits) -> None:
         values = {port: self.read(bits) for port, bits in inputs.items()}
         signal = self._emitter.define(f"{self.name}_y", y, self._cell.stage)
-        place_primitive(
-            self.m, self._emitter.platform if kept else None, self.name, primitive, signal, **values
-        )
+        platform = self._emitter.platform if kept else None  # With no platform, the logic goes in line.
+        place_primitive(self.m, platform, self.name, primitive, signal, **values)

@@ -109,7 +109,7 @@ class _NeuronSums(NamedTuple):
 
 
 def _bias(layer: Neurons, neuron: int, sum_bits: int) -> int:
-    return int(layer.bias_codes[neuron]) << sum_bits - layer.bias_q.fraction_bits
+    return int(layer.bias_codes[neuron]) << (sum_bits - layer.bias_q.fraction_bits)
 
 
 def _weighted_sums(
@@ -119,7 +119,7 @@ def _weighted_sums(
     sums = _NeuronSums(inputs, {}, {}, {}, max(*product_bits, layer.bias_q.fraction_bits))
     for neuron in wanted:
         row = zip(layer.weight_codes[neuron].tolist(), product_bits, strict=True)
-        sums.weights[neuron] = [code << sums.sum_bits - bits for code, bits in row]
+        sums.weights[neuron] = [code << (sums.sum_bits - bits) for code, bits in row]
         sums.totals[neuron] = LinearCombination.of(sums.weights[neuron], inputs)
         sums.biases[neuron] = _bias(layer, neuron, sums.sum_bits)
     return sums
@@ -137,9 +137,11 @@ def _distances(
     words = [word.shifted(bits - fmt.fraction_bits) for word, fmt in zip(inputs, formats, strict=True)]
     operands = [sum_of_squares(arithmetic, words), *words]
     sums = _NeuronSums(operands, {}, {}, {}, max(2 * bits, layer.bias_q.fraction_bits))
-    unit = 1 << sums.sum_bits - 2 * bits
+    unit = 1 << (sums.sum_bits - 2 * bits)
     for neuron in wanted:
-        centre = [code << bits - layer.weight_q.fraction_bits for code in layer.weight_codes[neuron].tolist()]
+        centre = [
+            code << (bits - layer.weight_q.fraction_bits) for code in layer.weight_codes[neuron].tolist()
+        ]
         constant = unit * sum(c * c for c in centre)
         sums.weights[neuron] = [unit, *(-2 * unit * c for c in centre)]
         ranges = [square_range(word.low - c, word.high - c) for word, c in zip(words, centre, strict=True)]
@@ -153,6 +155,7 @@ def _distances(
 
 
 def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> dict[int, Word]:
+    """Build each neuron's output code, from shared adders or as one table, whichever is smaller."""
     circuit = arithmetic.circuit
     lut_inputs = circuit.family.lut_inputs
     _, _, totals, biases, sum_bits = sums
@@ -171,9 +174,8 @@ def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) ->
         address = _support(total, lut_inputs + _EXTRA_TABLE_BITS) if arithmetic.optimises else None
         with circuit.scope(f"neuron{neuron}"):
             if address:
-                build = min(
-                    partial(_as_table, arithmetic, total, address, output), build, key=circuit.cost_of
-                )
+                as_table = partial(_as_table, arithmetic, total, address, output)
+                build = min(as_table, build, key=circuit.cost_of)
             outputs[neuron] = build()
     return outputs
 

@@ -22,8 +22,13 @@ from hwnn.spec import Network
 from hwnn.spec.layers import check_exact_sums
 
 # The most steps of annealing for a network, and per weight. A million take about a third of a second.
-EFFORT = 4_000_000
-EFFORT_A_WEIGHT = 10_000
+_MAX_STEPS = 4_000_000
+MAX_STEPS_PER_WEIGHT = 10_000
+
+
+def annealing_effort(weights: int) -> float:
+    """The steps of annealing per weight, in the search for common subexpressions among so many `weights`."""
+    return min(MAX_STEPS_PER_WEIGHT, _MAX_STEPS / max(weights, 1))
 
 
 def count_weights(network: Network) -> int:
@@ -48,12 +53,11 @@ def compile_network(network: Network, architecture: Architecture, *, anneal: boo
             f"{network.name} has {weights:,} non-zero weights or their like, and a parallel core takes "
             f"at most {MAX_PARALLEL_WEIGHTS:,}; fold it with --arch folded, or prune it"
         )
-    effort = min(EFFORT_A_WEIGHT, EFFORT / max(weights, 1)) if anneal else 0
+    effort = annealing_effort(weights) if anneal else 0
     everything = [range(len(formats)) for formats in network.formats[1:]]
-    # A quick draft finds the neurons that never change, and so those on which nothing depends.
-    draft = _build(
-        OperatorArithmetic(Circuit(architecture.target)), network, everything, [{}] * len(everything)
-    )
+    # A quick draft finds the constant neurons. Any neuron that feeds only those is dead.
+    draft_arithmetic = OperatorArithmetic(Circuit(architecture.target))
+    draft = _build(draft_arithmetic, network, everything, constants=[{}] * len(everything))
     constants = [{neuron: word for neuron, word in layer.items() if word.is_constant} for layer in draft]
     live = _live_neurons(network, constants)
 
@@ -61,9 +65,8 @@ def compile_network(network: Network, architecture: Architecture, *, anneal: boo
         arithmetic = new_arithmetic(architecture, effort)
         circuit = arithmetic.circuit
         # An array has all of its layer's neurons, so that each keeps its number.
-        layers = _build(
-            arithmetic, network, everything if as_arrays else live, constants, as_arrays=as_arrays
-        )
+        wanted = everything if as_arrays else live
+        layers = _build(arithmetic, network, wanted, constants, as_arrays=as_arrays)
         for index, neurons in enumerate([*live[:-1], everything[-1]]):
             for neuron in neurons:
                 width = network.formats[index + 1][neuron].width

@@ -31,16 +31,16 @@ _MAX_STEPS_PER_SEGMENT = 160
 
 
 class Segment(NamedTuple):
-    """From the sum `first` to the sum `last`, the code is (`slope` * sum + `offset`) // `unit`."""
+    """From the sum `first` to the sum `last`, the code is (`slope` * sum + `offset`) // `divisor`."""
 
     first: int
     last: int
     slope: int
     offset: int
-    unit: int = 1
+    divisor: int = 1
 
     def __call__(self, total: int) -> int:
-        return (self.slope * total + self.offset) // self.unit
+        return (self.slope * total + self.offset) // self.divisor
 
     @property
     def ends(self) -> tuple[int, int]:
@@ -49,17 +49,17 @@ class Segment(NamedTuple):
 
     @property
     def rise(self) -> int:
-        """How far apart those are."""
+        """The distance between the first and last codes."""
         return max(self.ends) - min(self.ends)
 
     @property
     def shift(self) -> int:
-        """How many factors of 2 the unit has."""
-        return trailing_zeros(self.unit)
+        """How many factors of 2 the divisor has."""
+        return trailing_zeros(self.divisor)
 
     def crossing(self, code: int) -> int:
         """The first sum that is on the other side of the edge between `code` - 1 and `code`."""
-        gap = code * self.unit - self.offset
+        gap = code * self.divisor - self.offset
         return -(-gap // self.slope) if self.slope > 0 else gap // self.slope + 1
 
     def cut_at(self, *codes: int) -> list["Segment"]:
@@ -78,9 +78,10 @@ class Segment(NamedTuple):
                 return
             total = self.crossing(self(total) + 1 if self.slope > 0 else self(total))
 
-    def moved(self, by: int) -> "Segment":
-        """The same codes, for sums that are greater `by` so much."""
-        return Segment(self.first + by, self.last + by, self.slope, self.offset - self.slope * by, self.unit)
+    def moved(self, distance: int) -> "Segment":
+        """The same codes, for sums that are greater by `distance`."""
+        offset = self.offset - self.slope * distance
+        return Segment(self.first + distance, self.last + distance, self.slope, offset, self.divisor)
 
     def rising(self) -> "Segment":
         """The segment itself, or if it falls, the one whose codes are its codes' one's complements."""
@@ -106,9 +107,9 @@ def _rounded_segments(
     for (first, end), line in zip(bounds, lines, strict=True):
         slope = line.slope * sum_step / step
         offset = line.intercept / step
-        unit = 2 * lcm(slope.denominator, offset.denominator)
+        divisor = 2 * lcm(slope.denominator, offset.denominator)
         if first < end:
-            exact += Segment(first, end - 1, int(slope * unit), int(offset * unit), unit).cut_at(0)
+            exact += Segment(first, end - 1, int(slope * divisor), int(offset * divisor), divisor).cut_at(0)
 
     def rounded(*, ties_down: bool) -> Segments:
         segments = _merged(
@@ -127,12 +128,12 @@ def _rounding_offset(segment: Segment, rounding: Rounding) -> int:
     """What to add before rounding down, in a segment of one sign."""
     is_negative = segment(segment.first) < 0
     if rounding == "up" or (rounding == "in" and is_negative):
-        return segment.unit - 1
+        return segment.divisor - 1
     if rounding in ("down", "in"):
         return 0
     if rounding == "out" and is_negative:
-        return segment.unit // 2 - 1
-    return segment.unit // 2
+        return segment.divisor // 2 - 1
+    return segment.divisor // 2
 
 
 def _clamped(segment: Segment, fmt: Format) -> Iterator[Segment]:
@@ -144,9 +145,9 @@ def _clamped(segment: Segment, fmt: Format) -> Iterator[Segment]:
 def _merged(segments: Iterable[Segment]) -> Segments:
     """The segments in lowest terms, with neighbours on one line made one."""
     merged: list[Segment] = []
-    for first, last, slope, offset, unit in segments:
-        common = gcd(slope, unit)
-        line = slope // common, offset // common, unit // common
+    for first, last, slope, offset, divisor in segments:
+        common = gcd(slope, divisor)
+        line = slope // common, offset // common, divisor // common
         if merged and merged[-1][2:] == line:
             first = merged.pop().first
         merged.append(Segment(first, last, *line))
@@ -175,44 +176,44 @@ def _code_range(segments: Sequence[Segment]) -> tuple[int, int]:
     return min(codes), max(codes)
 
 
-def in_binary(segment: Segment, min_unit: int = 1) -> Segment:
-    """A segment with the very same codes whose unit is the least power of two, which needs no divider."""
+def without_division(segment: Segment, min_divisor: int = 1) -> Segment:
+    """A segment with the same codes, whose divisor is the least possible power of two: a mere shift."""
     first = segment.first
     length = segment.last - first
-    line = segment.slope, segment.offset + segment.slope * first, segment.unit
-    unit = min_unit
+    line = segment.slope, segment.offset + segment.slope * first, segment.divisor
+    divisor = min_divisor
     while True:
-        target = segment.slope * unit
-        below = target // segment.unit
-        for slope in sorted((below, below + 1), key=lambda slope: abs(slope * segment.unit - target)):
-            min_offset = _maximum(unit, -slope, *line, length) - slope * first
-            max_offset = unit - 1 - _maximum(-unit, slope, *line, length) - slope * first
+        target = segment.slope * divisor
+        below = target // segment.divisor
+        for slope in sorted((below, below + 1), key=lambda slope: abs(slope * segment.divisor - target)):
+            min_offset = _maximum(divisor, -slope, *line, length) - slope * first
+            max_offset = divisor - 1 - _maximum(-divisor, slope, *line, length) - slope * first
             if min_offset <= max_offset:
-                return Segment(first, segment.last, slope, _roundest(min_offset, max_offset), unit)
-        unit *= 2
+                return Segment(first, segment.last, slope, _roundest(min_offset, max_offset), divisor)
+        divisor *= 2
 
 
 def _roundest(low: int, high: int) -> int:
     """The integer from `low` to `high` that ends in the most zero bits."""
     if low <= 0 <= high:
         return 0
-    zeros = (low - 1 ^ high).bit_length() - 1
+    zeros = ((low - 1) ^ high).bit_length() - 1
     return high >> zeros << zeros
 
 
-def _maximum(a: int, b: int, slope: int, offset: int, unit: int, last: int) -> int:
-    """The maximum of a * ((slope * x + offset) // unit) + b * x, for x from 0 to `last`.
+def _maximum(a: int, b: int, slope: int, offset: int, divisor: int, last: int) -> int:
+    """The maximum of a * ((slope * x + offset) // divisor) + b * x, for x from 0 to `last`.
 
     Only one end of each step can hold it, and those ends lie on another such line, as in Euclid's algorithm.
     """
-    base = a * (offset // unit)
-    b += a * (slope // unit)
-    slope %= unit
-    offset %= unit
-    top = (slope * last + offset) // unit
+    base = a * (offset // divisor)
+    b += a * (slope // divisor)
+    slope %= divisor
+    offset %= divisor
+    top = (slope * last + offset) // divisor
     if not top:
         return base + max(0, b * last)
-    ends = _maximum(b, a, unit, unit - offset - 1, slope, top - 1)
+    ends = _maximum(b, a, divisor, divisor - offset - 1, slope, top - 1)
     return base + (max(ends, a * top + b * last) if b > 0 else max(ends + a + b, 0))
 
 
@@ -246,7 +247,7 @@ def build_piecewise(
     def by_lines(method: _SegmentMethod, upper: Segments, lower: Segments) -> Word:
         code = method(arithmetic, total, bias, upper)
         if lower != upper:
-            code = _even_one(arithmetic, code, method(arithmetic, total, bias, lower))
+            code = _even_code(arithmetic, code, method(arithmetic, total, bias, lower))
         return fit_format(arithmetic, code, fmt, layer.overflow, rectified=False)
 
     sloping = sum(segment.slope != 0 for segment in upper)
@@ -255,10 +256,9 @@ def build_piecewise(
     methods: dict[str, Callable[[], Word]] = {}
     if len(upper) <= _MAX_SEPARATE_SEGMENTS:
         methods["separate"] = partial(by_lines, _with_constant_multipliers, upper, lower)
-        if any(segment.unit >> segment.shift > 1 for segment in upper):
-            methods["divided"] = partial(
-                by_lines, partial(_with_constant_multipliers, divides=True), upper, lower
-            )
+        if any(segment.divisor >> segment.shift > 1 for segment in upper):
+            with_dividers = partial(_with_constant_multipliers, divides=True)
+            methods["divided"] = partial(by_lines, with_dividers, upper, lower)
     if sloping > 1 or not methods:
         # Clamping afterwards leaves evenly spaced knees evenly spaced.
         methods["shared"] = lambda: by_lines(_with_one_multiplier, *reachable("wrap"))
@@ -284,7 +284,7 @@ def _staircase(upper: Segments, lower: Segments, fmt: Format) -> Staircase:
     return Staircase.of(code_at(first), [(total, code_at(total)) for total in rest])
 
 
-def _even_one(arithmetic: Arithmetic, upper: Word, lower: Word) -> Word:
+def _even_code(arithmetic: Arithmetic, upper: Word, lower: Word) -> Word:
     """Of two codes that are equal or neighbours, that code or the even one."""
     low = min(lower.low, upper.low)
     lowest, *rest = upper.resized(max(width_for(low, upper.high), 1))
@@ -297,11 +297,11 @@ def _with_constant_multipliers(
 ) -> Word:
     """Each segment multiplies by its own constant, and comparators pick one.
 
-    If it `divides`, the division by the odd factor of a segment's unit is left until the word is narrow.
+    If it `divides`, the division by the odd factor of a segment's divisor is left until the word is narrow.
     """
 
     def binary(segment: Segment) -> Segment:
-        return in_binary(segment._replace(unit=1 << segment.shift) if divides else segment)
+        return without_division(segment._replace(divisor=1 << segment.shift) if divides else segment)
 
     # The offset of the segment that rises most goes into the bias, where it is free.
     main = binary(max(segments, key=lambda segment: segment.rise)).rising()
@@ -310,11 +310,11 @@ def _with_constant_multipliers(
     for segment in segments[1:]:
         lines[-1:] = _with_round_knee(lines[-1], segment.moved(origin))
     binaries = {line: binary(line) for line in lines}
-    # The sum's lowest bits are not needed if nothing but shifts and round numbers meets them.
+    # Drop the sum's low bits in which every knee, offset and divisor is 0, unless a slope multiplies them.
     constants = [line.first for line in lines[1:]]
     for line in map(Segment.rising, binaries.values()):
         if line.slope:
-            constants += [line.offset, line.unit, line.slope > 1]
+            constants += [line.offset, line.divisor, int(line.slope > 1)]
     drop = max(trailing_zeros(reduce(or_, constants, 0)), 0)
     argument = arithmetic.value(total, bias + origin, drop)
     low, high = _code_range(lines)
@@ -329,7 +329,7 @@ def _with_constant_multipliers(
         if rising.slope > 1 or rising.offset:
             product = LinearCombination.of([rising.slope], [part])
             word = arithmetic.value(product, rising.offset >> drop, rising.shift - drop, name="line")
-        word = _divide(arithmetic, word, line.unit >> line.shift if divides else 1)
+        word = _divide(arithmetic, word, line.divisor >> line.shift if divides else 1)
         return word if line.slope > 0 else word.complement()
 
     *codes, otherwise = [code(line).resized(width) for line in lines]
@@ -342,7 +342,7 @@ def _with_constant_multipliers(
 
 
 def _with_round_knee(before: Segment, after: Segment) -> tuple[Segment, Segment]:
-    """Where two segments give one code for a while, move their knee to where the fewest bits find it."""
+    """Move the knee, within the sums on which both segments agree, to where its comparator is narrowest."""
     knee = after.first
     for zeros in reversed(range(max(-before.first, after.last).bit_length() + 1)):
         for moved in knee >> zeros << zeros, -(-knee >> zeros) << zeros:
@@ -358,20 +358,19 @@ def _with_one_multiplier(
 ) -> Word:
     """A staircase gives each segment's start, slope and offset, packed into one code."""
     argument = arithmetic.value(total, bias)
-    local_bits, rows, unit = _coefficients(segments)
+    local_bits, rows, divisor = _coefficients(segments)
     ranges = [(min(column), max(column)) for column in zip(*rows, strict=True)]
     fields = list(pairwise(accumulate((width_for(low, high) for low, high in ranges), initial=0)))
 
     def packed(row: Sequence[int]) -> int:
         return sum(
-            value % (1 << end - start) << start for value, (start, end) in zip(row, fields, strict=True)
+            value % (1 << (end - start)) << start for value, (start, end) in zip(row, fields, strict=True)
         )
 
     changes = [(segment.first, packed(row)) for segment, row in zip(segments, rows, strict=True)]
     staircase = Staircase.of(packed(rows[0]), changes)
-    bits = build_staircase(arithmetic, LinearCombination.of([1], [argument]), 0, staircase).resized(
-        fields[-1][1]
-    )
+    _, row_width = fields[-1]
+    bits = build_staircase(arithmetic, LinearCombination.of([1], [argument]), 0, staircase).resized(row_width)
     start, slope, offset = (
         Word.narrowed(bits[slice(*field)], low, high)
         for field, (low, high) in zip(fields, ranges, strict=True)
@@ -381,12 +380,12 @@ def _with_one_multiplier(
         distance = arithmetic.value(LinearCombination.of((1, -1), (along, start)), name="along")
         along = along._replace(bits=distance.resized(local_bits))
     line = LinearCombination.of((1, 1), (multiply(arithmetic, slope, along), offset))
-    return arithmetic.value(line, 0, unit.bit_length() - 1, name="line").within(*_code_range(segments))
+    return arithmetic.value(line, 0, divisor.bit_length() - 1, name="line").within(*_code_range(segments))
 
 
 @lru_cache(maxsize=64)
 def _coefficients(segments: Segments) -> tuple[int, list[tuple[int, int, int]], int]:
-    """The bits of an offset within a segment, each segment's (start, slope, offset) in it, and their unit."""
+    """The bits of a position within a segment, each segment's (start, slope, offset), and their divisor."""
     sloping = [segment for segment in segments if segment.slope]
     local_bits = max((segment.last - segment.first for segment in sloping), default=0).bit_length()
     size = 1 << local_bits
@@ -397,12 +396,12 @@ def _coefficients(segments: Segments) -> tuple[int, list[tuple[int, int, int]], 
         for segment in segments
     ]
     local = [segment.moved(-start) for segment, start in zip(segments, starts, strict=True)]
-    unit = 1
+    divisor = 1
     for segment in local:
-        unit = in_binary(segment, unit).unit
-    lines = (in_binary(segment, unit) for segment in local)
+        divisor = without_division(segment, divisor).divisor
+    lines = (without_division(segment, divisor) for segment in local)
     rows = [(start % size, line.slope, line.offset) for start, line in zip(starts, lines, strict=True)]
-    return local_bits, rows, unit
+    return local_bits, rows, divisor
 
 
 def _divide(arithmetic: Arithmetic, word: Word, divisor: int) -> Word:
@@ -418,7 +417,7 @@ def _divide(arithmetic: Arithmetic, word: Word, divisor: int) -> Word:
 
 
 def _by_reciprocal(arithmetic: Arithmetic, word: Word, divisor: int) -> Word:
-    line = in_binary(Segment(word.low, word.high, 1, 0, divisor))
+    line = without_division(Segment(word.low, word.high, 1, 0, divisor))
     product = LinearCombination.of([line.slope], [word])
     return arithmetic.value(product, line.offset, line.shift, name="quotient")
 

@@ -21,7 +21,7 @@ from hwnn.hdl.compiler.compressor_tree import Heights, plan_shared, stacked, ter
 Row = dict[int, int]
 # A node, a bit position, and +1 or -1.
 Digit = tuple[int, int, int]
-# `first`, `second`, `shift` and `sign`.
+# The nodes `first` and `second`, `shift` and `sign`, which stand for first + sign * (second << shift).
 Pair = tuple[int, int, int, int]
 
 # The first temperature, and the greatest random bonus of an approximate match, in units of a term's cost.
@@ -34,7 +34,7 @@ _UNDO_AGAIN = 0.7
 _SAMPLED_NODES = 12
 # Each round of the greedy pass accepts this share of the gain that the last one did.
 _GAIN_DECAY = 0.7
-# A cost and a saving for two lone bits. They gain nothing yet, but a third makes a full adder.
+# The (cost, saving) of sharing two single bits. They gain nothing yet, but a third makes a full adder.
 _LONE_BITS = 0.9, 0.6
 
 
@@ -57,26 +57,31 @@ def digits_of(value: int) -> tuple[tuple[int, int], ...]:
 
 def pair_of(one: Digit, other: Digit) -> Pair:
     """The subexpression that two digits form, whatever their order, common shift and common sign."""
-    if one[1] > other[1] or (one[1] == other[1] and one[0] > other[0]):
-        return other[0], one[0], one[1] - other[1], one[2] * other[2]
-    return one[0], other[0], other[1] - one[1], one[2] * other[2]
+    node, position, sign = one
+    other_node, other_position, other_sign = other
+    shift = other_position - position
+    if shift < 0 or (shift == 0 and node > other_node):
+        return other_node, node, -shift, sign * other_sign
+    return node, other_node, shift, sign * other_sign
 
 
 def has_digits(row: Row, one: Digit, other: Digit) -> bool:
     """Whether taking both digits out of the row leaves it two digits shorter."""
-    value = row.get(one[0], 0)
-    if one[1:] not in digits_of(value):
+    node, position, sign = one
+    other_node, other_position, other_sign = other
+    value = row.get(node, 0)
+    if (position, sign) not in digits_of(value):
         return False
-    rest = value - (one[2] << one[1]) if one[0] == other[0] else row.get(other[0], 0)
-    return other[1:] in digits_of(rest)
+    rest = value - (sign << position) if node == other_node else row.get(other_node, 0)
+    return (other_position, other_sign) in digits_of(rest)
 
 
 @lru_cache(maxsize=2**16)
 def _digit_masks(value: int, reach: int) -> tuple[int, int, int]:
-    """A coefficient's digit count, and its part of a node's two masks."""
+    """A coefficient's digit count, a mask with a bit per (position, sign), and that with signs swapped."""
     digits = [(min(position, reach), sign) for position, sign in digits_of(value)]
-    same = sum({1 << 2 * position + (sign < 0) for position, sign in digits})
-    swapped = sum({1 << 2 * position + (sign > 0) for position, sign in digits})
+    same = sum({1 << (2 * position + (sign < 0)) for position, sign in digits})
+    swapped = sum({1 << (2 * position + (sign > 0)) for position, sign in digits})
     return digit_count(value), same, swapped
 
 
@@ -212,7 +217,8 @@ class AdderGraph:
 
     def mask(self, digit: Digit) -> int:
         """Where the digit's node occurs, aligned so that two digits' masks overlap where that pair does."""
-        return self._masks[digit[0]][digit[2] < 0] << 2 * (self.reach - digit[1])
+        node, position, sign = digit
+        return self._masks[node][sign < 0] << 2 * (self.reach - position)
 
     def substitute(self, one: Digit, other: Digit) -> int:
         """Replace a pair of digits by one node, wherever that pair occurs, and return the node."""
@@ -220,14 +226,15 @@ class AdderGraph:
         pair = pair_of(one, other)
         first, second, shift, relative_sign = pair
         node = self.node_of[pair] if pair in self.node_of else self._new_node(pair)
-        occurrences = (self.mask(one) & self.mask(other)) >> 2 * (self.reach - one[1])
+        _, own_position, own_sign = one
+        occurrences = (self.mask(one) & self.mask(other)) >> 2 * (self.reach - own_position)
         for occurrence in _set_bits(occurrences):
             index, position = divmod(occurrence >> 1, 2 * self.reach)
-            sign = -one[2] if occurrence & 1 else one[2]
+            sign = -own_sign if occurrence & 1 else own_sign
             second_sign = sign * relative_sign
             if has_digits(self.rows[index], (first, position, sign), (second, position + shift, second_sign)):
                 self.add(index, first, -sign << position)
-                self.add(index, second, -second_sign << position + shift)
+                self.add(index, second, -second_sign << (position + shift))
                 self.add(index, node, sign << position)
         return node
 
@@ -324,7 +331,7 @@ class _AdderSearch:
         """Use a node that matches the row only roughly, and let the row's inputs make up the difference."""
         row = graph.rows[index]
         random = self.random
-        limit = 1 << graph.reach - 2
+        limit = 1 << (graph.reach - 2)
         options = []
         for node in random.sample(list(graph.pairs), min(len(graph.pairs), _SAMPLED_NODES)):
             inputs = graph.nodes[node].inputs
@@ -338,11 +345,10 @@ class _AdderSearch:
             for position, sign in digits_of(row[anchor]):
                 if position < lowest:
                     continue
-                factor = sign * own_sign << position - lowest
+                factor = sign * own_sign << (position - lowest)
                 after = {source: row.get(source, 0) - factor * value for source, value in inputs.items()}
-                gain = (
-                    _MAX_BONUS * graph.nodes[anchor].use_cost * random.random() - graph.nodes[node].use_cost
-                )
+                bonus = _MAX_BONUS * graph.nodes[anchor].use_cost * random.random()
+                gain = bonus - graph.nodes[node].use_cost
                 for source, value in after.items():
                     digits_saved = digit_count(row.get(source, 0)) - digit_count(value)
                     gain += graph.nodes[source].use_cost * digits_saved

@@ -102,6 +102,7 @@ class Sequencer(Block):
         return is_last
 
     def _run_rounds(self, m: Module, stepping: Value, in_last_layer: Value) -> None:
+        """Start a round whenever any layer has a vector, and pad it to `period` cycles if another is due."""
         idle_cycles = self._period - self._tiling.cycles
         has_vector = Signal(len(self._tiling.steps), attrs=marked(Role.CONTENTS, Role.OCCUPANCY))
         working = Signal(attrs=marked(Role.ROUND, Role.OCCUPANCY))
@@ -273,7 +274,8 @@ class FoldedArray(Stage):
             widened = joined(resized(element, width) for element in layers[0].inputs.lanes(elements))
             elements = Mux(index == 0, widened, self._buffers["hidden"].elements)
         all_lanes = (1 << len(elements)) - 1
-        last_step_masks = [all_lanes >> (width * (-layer.size % self._tiling.lanes)) for layer in layers]
+        unused_lanes = [-layer.size % self._tiling.lanes for layer in layers]
+        last_step_masks = [all_lanes >> (width * unused) for unused in unused_lanes]
         if min(last_step_masks) < all_lanes:
             is_last = pipe.delay("last", sequencer.last, time, Role.FLAG)
             elements &= Mux(is_last, select_constant(index, last_step_masks), all_lanes)

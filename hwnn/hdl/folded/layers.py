@@ -46,7 +46,7 @@ class FoldedLayer:
     neurons, size : int
         The numbers of neurons and of inputs.
     inputs, outputs, weights : ValueRange
-        The ranges of these numbers.
+        The ranges of an input, an output and a weight.
     alignment : tuple of int or None
         For a distance layer, the left shifts that give an input and a weight the same binary point.
     sum_bits : int
@@ -180,7 +180,7 @@ class FoldedLayer:
 class ActivationUnit:
     """The logic that adds a bias to a sum, applies the activation and rounds, for any neuron of `layers`.
 
-    `offset` is the multiplier's.
+    `offset` is the `Multiplier.offset` in the sums, which the biases cancel.
 
     Attributes
     ----------

@@ -195,9 +195,8 @@ class Bank(Block):
         else:
             data = self._ram(m, platform, write, row, lane)
         with m.If(chosen):
-            m.d.comb += access.read.eq(
-                shape.codes.read(select_word(m, "half", lane, data, shape.codes.width))
-            )
+            code = select_word(m, "half", lane, data, shape.codes.width)
+            m.d.comb += access.read.eq(shape.codes.read(code))
         return data
 
     def _registers(self, m: Module, write: Value, lane: Value) -> Value:

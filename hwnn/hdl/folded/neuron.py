@@ -1,7 +1,8 @@
 """The multiply-accumulate neuron of a folded array: multipliers, an adder tree and an accumulator.
 
-A multiplier is either a DSP block or rows of partial products in LUTs. The top two bits of a signed
-multiplier operand are recoded into one radix-4 (Booth) digit, which saves a row.
+A multiplier is either a DSP block or rows of partial products in LUTs. The bits of one operand, the
+*selector*, each enable a row of the other, the *multiplicand*. The top two bits of a signed selector are
+recoded into one radix-4 (Booth) digit, which saves a row.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import LinearCombination, square_range, square_terms
-from hwnn.hdl.compiler.circuit import Circuit, choose
+from hwnn.hdl.compiler.circuit import CONSTANT_CELLS, HANDSHAKE_CELLS, Circuit, choose
 from hwnn.hdl.compiler.words import ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.circuit import NamedCircuit
@@ -82,7 +83,7 @@ class Multiplier:
 
     @cached_property
     def offset(self) -> int:
-        """The error that is left in the product of each negative weight, to save the logic to correct it."""
+        """The constant error in each product with a negative weight. The biases cancel it, for no logic."""
         if self.dsp or self.alignment or not self.fixed or not self._weight_selects_rows:
             return 0
         return _negation_error(self.weights, self.inputs)
@@ -144,7 +145,7 @@ def _booth_row_width(selector: ValueRange | Word, multiplicand: ValueRange | Wor
 
 
 def _negation_error(selector: ValueRange, multiplicand: ValueRange) -> int:
-    """What `_partial_products` adds for a negative selector, as it negates by inverting alone."""
+    """The error of `_partial_products` for a negative selector, as it negates by one's complement."""
     if not _has_booth_digit(selector):
         return 0
     all_ones = -1 if multiplicand.low < 0 else (1 << _booth_row_width(selector, multiplicand)) - 1
@@ -194,9 +195,9 @@ def dot_product(multiplier: Multiplier, lanes: int) -> tuple[NamedCircuit, Value
 
 @lru_cache(maxsize=1024)
 def _dot_product_cells(multiplier: Multiplier, lanes: int) -> int:
-    """The circuit's cells, less what the estimate allows for a whole core's constants and handshake."""
+    """The circuit's cells, without the valid flags, constants and handshake that only a whole core has."""
     logic, _ = dot_product(multiplier, lanes)
-    return max(logic.cells - logic.latency - 4, 0)
+    return max(logic.cells - logic.latency - CONSTANT_CELLS - HANDSHAKE_CELLS, 0)
 
 
 class FoldedNeuron(Block):

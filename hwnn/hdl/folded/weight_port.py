@@ -16,7 +16,7 @@ from hwnn.hdl.primitives import place_component
 from hwnn.hdl.weights import WeightMap, WeightTable
 
 REGISTER_BITS = 32
-# An access waits for the banks' address, for their two registers, and for its own.
+# One cycle to take over the banks' address, two for their longest read delay, and one to register the word.
 _ACCESS_CYCLES = 4
 
 

@@ -34,7 +34,7 @@ _PHASE = Bus("phase", (BIT,) * 3)
 _FAN_IN = 3
 _WIDE_FAN_IN = 7
 
-# A ROM column: the lag of a column of weights, or "bias" or "energy".
+# A ROM column: "bias", "energy", or the lag k of the weights on the neuron that updated k steps before.
 ColumnKey = int | str
 
 
@@ -165,9 +165,8 @@ class _RingBuilder:
         ]
         columns["bias"], self.min_bias = RomColumn.above_minimum(biases)
         if neurons.layer.energy:
-            columns["energy"], self.min_energy_weight = RomColumn.above_minimum(
-                neurons.energy_weights.tolist()
-            )
+            energy_weights = neurons.energy_weights.tolist()
+            columns["energy"], self.min_energy_weight = RomColumn.above_minimum(energy_weights)
         self.rom = RomLayout(columns, size, loop.architecture.target)
         self.rom_delay = self.rom.storage.delay
         self.ring = neurons.state_bus("ring")

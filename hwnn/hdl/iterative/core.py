@@ -84,14 +84,14 @@ class IterativeCore(Core):
             m.d.comb += blocks[name].advance.eq(running if logic is loop.step else tick)
             m.d.comb += [getattr(blocks[name], bus).eq(buses[bus]) for bus in logic.inputs]
         m.d.comb += [self.i.ready.eq(buffered(idle)), self.o.payload.eq(blocks["answer"].output("outputs"))]
-        LayerOutput(self._index, self.output_beats, self.o.payload, self.o.valid).drive_probes(
-            m, self._named_probes
-        )
+        output = LayerOutput(self._index, self.output_beats, self.o.payload, self.o.valid)
+        output.drive_probes(m, self._named_probes)
         return m
 
     def _add_registers(
         self, m: Module, blocks: Mapping[str, CircuitComponent], load: Signal, tick: Signal
     ) -> dict[str, Signal]:
+        """The loop's registers by name. Each takes its initial value on `load`, and its next on `tick`."""
         waits = self.loop.waits
         # Bit k is set once more than k steps are done.
         begun = Signal(max(waits.values()), reset_less=True)

@@ -11,7 +11,7 @@ from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
 from hwnn.hdl.compiler.circuit import CONSTANT_CELLS
-from hwnn.hdl.compiler.network import EFFORT, EFFORT_A_WEIGHT
+from hwnn.hdl.compiler.network import annealing_effort
 from hwnn.hdl.compiler.words import ONE, Bit, Word
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.circuit import Bus, NamedCircuit
@@ -122,12 +122,15 @@ class Loop:
         return self.register(name, [ValueRange.holding([limit - 1])], initial, wait)
 
     def count(self, counter: Bus, enable: Bit = ONE, *, wraps: bool = False) -> Bit:
-        """Add `enable` to a counter in each step, and return whether the counter is at its maximum."""
+        """Add `enable` to a counter in each step, and return whether the counter is at its maximum.
+
+        With `wraps`, 0 follows the maximum, and `enable` must be `ONE`.
+        """
         step = self.step
         (value,) = step.read(counter)
         is_last = step.circuit.equals(f"{counter.name}_is_last", value.bits, value.high)
         following = add_terms(step.arithmetic, [(1, value), (1, Word.of_bit(enable))], counter.name)
-        wraps_by_itself = not value.high & (value.high + 1)
+        wraps_by_itself = (value.high + 1).bit_count() == 1
         if wraps and not wraps_by_itself:
             following = step.circuit.mux(counter.name, is_last, Word.constant(0), following)
         step.write(counter, [following])
@@ -166,6 +169,7 @@ class Loop:
         return Resources(cells) + storage.cost
 
     def _register_cells(self, name: str) -> int:
+        """The logic cells that a register takes beyond those of the circuits around it."""
         initial_bits = self.start.outputs[name]
         next_bits = self.step.outputs.get(name)
         cells = 0
@@ -195,7 +199,7 @@ def cse_effort(weights: NDArray[np.int64], remedy: str) -> float:
         raise HwnnError(
             f"{count:,} non-zero weights are past the limit of {MAX_PARALLEL_WEIGHTS:,}; {remedy}"
         )
-    return min(EFFORT_A_WEIGHT, EFFORT / max(count, 1)) * _EFFORT_FACTOR
+    return annealing_effort(count) * _EFFORT_FACTOR
 
 
 def _bus_of(name: str, formats: Sequence[Format]) -> Bus:

@@ -67,7 +67,8 @@ class RecurrentNeurons:
 
     def state_bus(self, name: str) -> Bus:
         """Return a bus for all states. A step neuron's bit has its code's polarity, which saves inverters."""
-        inverted = bool(self._step) and not self._high & ~self._low
+        set_only_when_high = self._high & ~self._low
+        inverted = bool(self._step) and not set_only_when_high
         return Bus(name, (self.state_range,) * self.size, inverted)
 
     def initial_state(self, loop: Loop) -> list[Word]:
@@ -127,6 +128,7 @@ class RecurrentNeurons:
 
     @property
     def _energy_shift(self) -> int:
+        """The accumulator's bits below the energy's format. One is for the energy's factor of 1/2."""
         return self.sum_bits + self.layer.state_q.fraction_bits + 1 - self.layer.energy_q.fraction_bits
 
     def finish(self, loop: Loop, stop: Bit, differs: Bit, state: Sequence[Word], energy: Bus | None) -> Loop:
@@ -143,9 +145,8 @@ class RecurrentNeurons:
         if energy:
             outputs.append(answer.read(energy)[0].shifted(-self._energy_shift))
         loop.stops_early = self.layer.steps > 1 or self.has_final_sweep
-        return loop.finish(
-            stop, outputs, self.layer.output_type(TensorType.vector(self._input_formats)).formats
-        )
+        formats = self.layer.output_type(TensorType.vector(self._input_formats)).formats
+        return loop.finish(stop, outputs, formats)
 
 
 def multiply_state(arithmetic: Arithmetic, state: Word, number: Word) -> Word:

@@ -15,7 +15,7 @@ from hwnn.spec import Beats
 
 
 class Aligner(Stage):
-    """Aligns elements whose formats change from beat to beat to one range, with a latency of one cycle.
+    """Converts elements of mixed formats to one common `ValueRange`, with a latency of one cycle.
 
     Members
     -------

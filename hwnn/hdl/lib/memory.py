@@ -1,4 +1,7 @@
-"""Memory mapping: the ways to implement a memory on an FPGA family, and the cost of each."""
+"""Memory mapping: the ways to implement a memory on an FPGA family, and the cost of each.
+
+A memory that is deeper than one RAM is cut into *tiers* of that depth, and a multiplexer selects among them.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -46,7 +49,7 @@ class Storage(NamedTuple):
     Attributes
     ----------
     style : str
-        The `ram_style` attribute.
+        The `ram_style` attribute: "registers" for logic, "distributed", "block", or "huge" for SPRAM.
     rows : int
         How many rows are stored in that style. Any later rows are in logic.
     delay : int
@@ -75,6 +78,7 @@ class Prices(NamedTuple):
     multiplier: float = 0
 
     def of(self, resources: Resources) -> float:
+        """Return the cost of `resources`, in logic cells."""
         rams = resources.rams + _RAMS_PER_SPRAM * resources.big_rams
         return resources.cells + self.ram * rams + self.dsp * resources.dsps
 
@@ -159,7 +163,9 @@ def _map_to_rams(options: Sequence[RamShape], shape: MemoryShape) -> tuple[int, 
             width = shape.parts * ceil(width / shape.parts / ram.granule) * ram.granule
         rams = ceil(tiers * width / ram.width)
         multiplexer_bits = (tiers - 1) * shape.width
-        cells = ceil(tiers * shape.width * MUX_CELLS) + tiers * shape.parts if multiplexer_bits else 0
+        cells = 0
+        if multiplexer_bits:
+            cells = ceil(tiers * shape.width * MUX_CELLS) + tiers * shape.parts
         yosys_cost = rams * _YOSYS_BLOCK_COST * options[0].rows + multiplexer_bits
         mappings.append((yosys_cost, rams, cells, ram))
     return min(mappings)[1:]

@@ -76,7 +76,13 @@ class DeltaUnit:
         return [layer for layer in self.network.layers if isinstance(layer, Neurons)]
 
     def circuit(self) -> NamedCircuit:
-        """Build the circuit, whose `result` is the delta of a neuron of `layer` whose output is `value`."""
+        """Build the circuit, whose `result` is one neuron's delta as a code of `learning.delta_q`.
+
+        Its inputs are the neuron's output `value`, its `layer` and the learning `rate`. An output neuron
+        also has a `target`, or flags that it `is_class` of the sample and `is_winner`. A hidden neuron has
+        its backpropagated error, `back`. `noise` rounds the error, and `slope_noise` its product with the
+        activation's derivative.
+        """
         logic = NamedCircuit(self.architecture)
         arithmetic = logic.arithmetic
         learning = self.learning

@@ -15,14 +15,14 @@ from hwnn.hdl.onchip.plan import LearnerPlan
 
 # The running winner takes a cycle, and so does the register that holds it for the deltas.
 _WINNER_CYCLES = 2
-# The fields of an instruction that are ports of the controller.
+# The fields of an instruction that are ports of the sequencer.
 _OPERAND_FIELDS = "layer", "weights", "stride", "values", "outputs", "neuron"
 
 
 class Opcode(IntEnum):
     """What each step of an instruction does."""
 
-    # Take one element of the sample.
+    # Take one element of the sample. These come before `FORWARD`, which the sequencer relies on.
     TAKE_FLAG = 0
     TAKE_TARGETS = 1
     TAKE_INPUTS = 2
@@ -54,7 +54,7 @@ class Instruction(NamedTuple):
     values, outputs : int
         The first rows of values to read and to write.
     neuron : int
-        The first row of biases and deltas.
+        The first row of biases and deltas, which have a row per neuron.
     """
 
     opcode: Opcode
@@ -127,6 +127,7 @@ def _unroll_sweeps(plan: LearnerPlan, passes: list[Instruction]) -> list[Instruc
 
 
 def _backward_pass(plan: LearnerPlan, passes: list[Instruction]) -> Iterator[Instruction]:
+    """The output deltas; then from the last layer back, the deltas of its inputs, and its update."""
     formats = plan.formats
 
     def deltas(forward: Instruction, row: int, count: int) -> Instruction:
@@ -159,7 +160,7 @@ class Microsequencer(Block):
     learns : In(1)
         Whether to run the learning instructions for this sample.
     taken : In(1)
-        Whether the answer is accepted.
+        Whether the output stream is ready for the answer.
     starts, retires : Out(1)
         High in an instruction's first and last cycle.
     takes : Out(1)
@@ -171,11 +172,11 @@ class Microsequencer(Block):
     finishes : Out(1)
         High as the sample's last instruction retires.
     answering : Out(1)
-        High from the next cycle until `taken`.
+        High from the cycle after `finishes` until `taken`.
     layer, weights, stride, values, outputs, neuron : Out
         The instruction's fields, which are stable from `starts` to `retires`.
     jobs : Out(len(Opcode))
-        Its opcode, one-hot.
+        The instruction's opcode, one-hot.
     """
 
     def __init__(self, program: Microprogram) -> None:
@@ -225,9 +226,9 @@ class Microsequencer(Block):
         waiting = Signal()
 
         first_learning = len(self._program.loading) + len(self._program.inferring)
-        ends_sample = (number == 0) | (number == first_learning) & ~self.learns
+        ends_sample = (number == 0) | ((number == first_learning) & ~self.learns)
         retires = waiting & (wait_left == 0)
-        fetches = powering | retires & ~ends_sample | self.answering & self.taken
+        fetches = powering | (retires & ~ends_sample) | (self.answering & self.taken)
         m.d.comb += [
             reader.addr.eq(number),
             reader.en.eq(fetches),

@@ -26,6 +26,8 @@ from hwnn.spec.network import learning_of
 
 # The controller holds one sample, and the aligner the first element of the next.
 _CAPACITY = 2
+# The cycles in which the last input passes the aligner, is stored, and its instruction retires.
+_LOADING_CYCLES = 3
 
 
 class LearningCore(Core):
@@ -54,8 +56,8 @@ class LearningCore(Core):
         self.plan = plan_learner(network, learning, architecture)
         self.program = write_program(self.plan)
         self.saved_by_inferring = _cycles(self.program.learning)
-        interval = _cycles(self.program.instructions) + 1
-        latency = _cycles(self.program.inferring) + self.saved_by_inferring + 3
+        interval = _cycles(self.program.instructions) + 1  # The answer takes a cycle to leave.
+        latency = _cycles(self.program.inferring) + self.saved_by_inferring + _LOADING_CYCLES
         if network.inputs == 1:  # A lone input waits in the aligner while its instruction is fetched.
             latency += 2
         weight_map, bases = map_weights({"learner": self.plan.tiling}, registers=REGISTERS)
@@ -159,9 +161,8 @@ class LearningCore(Core):
         if layer.one_hot:
             answer = joined(winner.o.payload == neuron for neuron in range(len(scores.formats)))
         m.d.comb += self.o.payload.eq(answer)
-        LayerOutput(self.layers[-1], self.output_beats, self.o.payload, winner.o.valid).drive_probes(
-            m, self.probes
-        )
+        output = LayerOutput(self.layers[-1], self.output_beats, self.o.payload, winner.o.valid)
+        output.drive_probes(m, self.probes)
         return datapath.winner != datapath.target_class
 
     def _answer_with_vector(

@@ -27,7 +27,7 @@ from hwnn.spec import Learning
 from hwnn.spec.learning import NOISE_FIELD_BITS
 
 REGISTERS = "rate", "noise", "updates", "errors"
-# The left shifts of Marsaglia's 32-bit xorshift generator.
+# The shifts of Marsaglia's 32-bit xorshift generator. A negative one is to the right.
 _XORSHIFT = 13, -17, 5
 # The fields of the noise register that round an error, its product with the derivative, and an update.
 _ERROR_NOISE = 0
@@ -145,13 +145,13 @@ class Datapath:
         self._registers = registers
         self._pipe = Pipe(m, Const(1))
 
-        # These flags are cleared as an instruction retires, so that the next does not take them for its own.
+        # Tap k is high k cycles after a step is issued, or after the last of an inner loop. The taps are
+        # cleared as an instruction retires, so that the next does not take them for its own.
         depth = max(plan.outputs_time, plan.weights_time, plan.biases_time)
         computes = control.issue & ~control.takes
         self._issued = self._pipe.flag_taps("issued", computes, depth, control.retires)
-        self._ended = self._pipe.flag_taps(
-            "ended", computes & control.last, plan.outputs_time, control.retires
-        )
+        ends_sum = computes & control.last
+        self._ended = self._pipe.flag_taps("ended", ends_sum, plan.outputs_time, control.retires)
         ends_neuron = control.last | ~self._doing(Opcode.UPDATE)
         self._next_neuron = named(m, "next_neuron", control.issue & ends_neuron)
 
@@ -195,13 +195,12 @@ class Datapath:
     def _add_unit(
         self, name: str, opcode: Opcode, circuit: NamedCircuit, inputs: Mapping[str, Value], index: int = 0
     ) -> Signal:
-        """Add a circuit that is clocked only in its `opcode`, which saves power and simulation time."""
+        """Add a circuit and return its result. To save power and simulation time, only `opcode` clocks it."""
         result = Signal(len(circuit.outputs["result"]), name=f"{name}{index}_result")
         ports = {port: resized(value, len(circuit.inputs[port])) for port, value in inputs.items()}
         make = partial(CircuitComponent, circuit)
-        place_copy(
-            self._m, self._platform, name, index, make, advance=self._doing(opcode), result=result, **ports
-        )
+        advance = self._doing(opcode)
+        place_copy(self._m, self._platform, name, index, make, advance=advance, result=result, **ports)
         return result
 
     def _add_bank(self, name: str, weight_map: WeightMap, base: int) -> Bank:
@@ -211,6 +210,7 @@ class Datapath:
         return place_component(self._m, self._platform, name, bank)
 
     def _read_weights(self) -> list[Value]:
+        """Each lane's weight, at `read_time`."""
         control = self._control
         bank = self.banks["weights"]
         rows = self._plan.tiling.cycles
@@ -219,7 +219,10 @@ class Datapath:
         return self._formats.weights.lanes(bank.data)
 
     def _add_value_memory(self, element: Value) -> Value:
-        """It holds every layer's inputs and the last one's outputs. Lanes past a vector's end stay zero."""
+        """Add the memory of each layer's inputs and the last one's outputs. Return a row at `read_time`.
+
+        Lanes past a vector's end stay zero.
+        """
         m = self._m
         control = self._control
         plan = self._plan
@@ -246,7 +249,7 @@ class Datapath:
         return self._pipe.delay("values", row, plan.read_time - 1)
 
     def _add_delta_memory(self, element: Value) -> Value:
-        """It holds a word per neuron: its delta, or before that its target."""
+        """Add the memory of each neuron's target, which its delta replaces. Return a word at `read_time`."""
         control = self._control
         plan = self._plan
         shape = plan.memories["deltas"]
@@ -364,6 +367,7 @@ class Datapath:
         return errors[0]
 
     def _compute_delta(self, values: Value, target: Value, back_error: Value) -> Value:
+        """A neuron's delta, at `deltas_time`. This also sets `misses_target`."""
         m = self._m
         plan = self._plan
         formats = self._formats
@@ -391,6 +395,7 @@ class Datapath:
         return delta
 
     def _update_bias(self, delta: Value) -> None:
+        """Add each new delta to its neuron's bias, and write that back at `biases_time`."""
         plan = self._plan
         bank = self.banks["biases"]
         writes = self._doing(Opcode.DELTAS) & self._issued[plan.biases_time]
@@ -400,6 +405,7 @@ class Datapath:
         self._m.d.comb += [bank.write.eq(writes), bank.write_row.eq(row), bank.write_data.eq(bias)]
 
     def _update_weights(self, products: list[Value]) -> None:
+        """Add each lane's product to its weight, and write the row back at `weights_time`."""
         plan = self._plan
         formats = self._formats
         bank = self.banks["weights"]

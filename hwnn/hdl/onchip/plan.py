@@ -47,11 +47,13 @@ class LearnerFormats:
     backpropagates : bool
         Whether errors go back to hidden layers.
     values : ValueRange
-        The common range of every layer's inputs and outputs, but for distances.
+        The common range of every layer's inputs and outputs, except those outputs that are distances.
     scores, outputs : ValueRange
         The ranges of the last layer's outputs, and of the activation unit's.
     weights, deltas : ValueRange
-        The ranges of these numbers.
+        The ranges of a weight, and of a neuron's delta.
+    alignment : tuple of int or None
+        As `FoldedLayer.alignment`. Only a distance layer has one.
     operands : ValueRange
         The range of a value as it is multiplied, or for a distance, of a value less a weight.
     left, right : ValueRange
@@ -124,8 +126,17 @@ class LearnerFormats:
 class LearnerPlan:
     """A learning core of one neuron with `lanes` multipliers, the first `dsp_lanes` of them in DSP blocks.
 
-    `ram_price` is the cost of a block RAM in logic cells, by which the memories are chosen. Each `_time` is
-    the number of cycles from the controller's issuing a step until that result is ready.
+    `ram_price` is the cost of a block RAM in logic cells, by which the memories are chosen. Each `_time`
+    counts cycles from the issue of a step.
+
+    Attributes
+    ----------
+    read_time, operands_time, products_time : int
+        When the memories' data, the multipliers' operands and their products are ready.
+    tree_time, outputs_time : int
+        When the products' sum reaches the accumulator, and when the neuron's output is ready.
+    deltas_time, biases_time, weights_time : int
+        When a delta, an updated bias and a row of updated weights are ready to be written.
     """
 
     formats: LearnerFormats

@@ -93,7 +93,7 @@ class Ecp5Adder(Adder):
             for half, column in enumerate((low, low + 1)):
                 flip_a = self.a_flips >> column & 1
                 flip_b = self.b_flips >> column & 1
-                # The table's top says when the carry passes through, and its bottom what it is otherwise.
+                # The table's top four bits are the carry's propagate, and its lowest four its generate.
                 table = (0x9990 if flip_a ^ flip_b else 0x6660) | (0x5 if flip_a else 0xA)
                 ports |= {
                     f"p_INIT{half}": Const(table, 16),

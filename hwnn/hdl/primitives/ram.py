@@ -54,6 +54,8 @@ def place_ram(
         The depth and width to which it is padded in Verilog, so as to fill its block RAMs.
     """
     address = address[: (len(rows) - 1).bit_length()]
+    if write:
+        write_enable, write_address, write_data = write
     if not isinstance(platform, PrimitiveLibrary):
         ram = memory.Memory(shape=len(data), depth=len(rows), init=rows)
         m.submodules[name] = ram
@@ -61,7 +63,11 @@ def place_ram(
         m.d.comb += [reader.addr.eq(address), reader.en.eq(read), data.eq(reader.data)]
         if write:
             writer = ram.write_port()
-            m.d.comb += [writer.en.eq(write[0]), writer.addr.eq(write[1]), writer.data.eq(write[2])]
+            m.d.comb += [
+                writer.en.eq(write_enable),
+                writer.addr.eq(write_address),
+                writer.data.eq(write_data),
+            ]
         return
     if filled:
         rows, data = _padded(m, rows, data, *filled, writable=bool(write))
@@ -71,11 +77,11 @@ def place_ram(
     inputs |= dict.fromkeys(("RD_ARST", "RD_SRST"), Const(0))
     inputs |= dict.fromkeys(("WR_CLK", "WR_EN", "WR_ADDR", "WR_DATA"), Const(0, 0))
     if write:
-        enable, write_address, write_data = write
+        enable = write_enable
         if not isinstance(enable, Signal):
             # An expression would be copied for each bit, and the Verilog would write a row bit by bit.
             enable = Signal(name=f"{name}_enable")
-            m.d.comb += enable.eq(write[0])
+            m.d.comb += enable.eq(write_enable)
         if filled:
             write_address = resized(write_address, len(address))
             write_data = resized(write_data, width)
@@ -105,7 +111,8 @@ def _padded(
 ) -> tuple[list[int], Signal]:
     """The rows to store, and the signal to read them into, which drives `data`.
 
-    Yosys removes a column that never changes, so the last row of each such one is inverted, and not read.
+    Yosys would remove a column whose bit is the same in every row, and so leave a RAM partly filled. Each
+    such column therefore has its bit inverted in the last row, and `data` takes that bit from a constant.
     """
     rows = rows + [0] * (depth - len(rows))
     ones = (1 << width) - 1
@@ -113,7 +120,11 @@ def _padded(
     if writable:
         constant &= ones << len(data)
     stored = Signal(width, name=f"{data.name}_padded")
-    m.d.comb += data.eq(stored & (ones ^ constant) | rows[0] & constant if constant else stored)
+    if constant:
+        varying = ones ^ constant
+        m.d.comb += data.eq((stored & varying) | (rows[0] & constant))
+    else:
+        m.d.comb += data.eq(stored)
     return [*rows[:-1], rows[-1] ^ constant], stored
 
 
