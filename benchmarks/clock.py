@@ -73,8 +73,8 @@ def aim(arguments, cases):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder that holds networks/")
-    parser.add_argument("--networks", nargs="+", choices=networks.GIVEN, default=["wine", "digits"])
+    parser.add_argument("inputs", type=Path, help="a folder that holds data/, and perhaps networks/")
+    parser.add_argument("--networks", nargs="+", default=["regression", "sparse"], help="by name")
     parser.add_argument("--families", nargs="+", choices=DEVICES, default=list(DEVICES))
     parser.add_argument("--stages", nargs="*", type=int, default=[3, 6])
     parser.add_argument("--mhz", nargs="*", type=float, default=[25, 50, 100])
@@ -83,7 +83,8 @@ def main():
     parser.add_argument("--noflatten", action="store_true", help="map each of alkaid's modules on its own")
     add_cache_arguments(parser)
     arguments = parser.parse_args()
-    chosen = networks.given(arguments.shared, arguments.networks)
+    known = [*networks.given(arguments.inputs), *networks.fresh(arguments.inputs)]
+    chosen = [network for network in known if network.name in arguments.networks]
     cases = [(network, family) for family in arguments.families for network in chosen]
     compare(arguments, cases)
     if not arguments.peer_only:

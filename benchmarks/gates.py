@@ -1,6 +1,6 @@
 """The check of the netlist in `hwnn build`, for each family and kind of core: its time, and what it catches.
 
-Usage: python benchmarks/gates.py SHARED [--faults N] [--seed N] [--only WORD]
+Usage: python benchmarks/gates.py INPUTS [--faults N] [--seed N] [--only WORD]
 
 A fault inverts one LUT, or one row of one block RAM's contents. Some change nothing that can be seen.
 """
@@ -36,8 +36,8 @@ HEADINGS = (
 BLOCKS = re.compile("SB_(RAM|SPRAM|MAC).*|DP16KD|MULT.*|S?D?P(X9)?B?|.*DPR16X4|RAM16.*")
 
 
-def cores(shared):
-    wine, digits = (hwnn.load(shared / "networks" / f"{name}.json") for name in ("wine", "digits"))
+def cores(inputs):
+    wine, digits = (hwnn.load(inputs / "networks" / f"{name}.json") for name in ("wine", "digits"))
     rng = np.random.default_rng(0)
     layers = [
         hwnn.Dense(rng.integers(-8, 8, (48, 784)) / 64, "relu", None, "UQ2.4"),
@@ -98,13 +98,13 @@ def measure(network, board, architecture, faults, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder that holds networks/")
+    parser.add_argument("inputs", type=Path, help="a folder that holds networks/")
     parser.add_argument("--faults", type=int, default=10, help="for each row")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="a pattern for the core and the board")
     arguments = parser.parse_args()
     print_heading(*HEADINGS)
-    for name, (network, architecture) in cores(arguments.shared).items():
+    for name, (network, architecture) in cores(arguments.inputs).items():
         for board in filter(lambda board: re.search(arguments.only, f"{name} {board}"), BOARDS):
             row = measure(network, board, architecture, arguments.faults, arguments.seed)
             print_row(name, board, *row)

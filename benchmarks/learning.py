@@ -60,11 +60,11 @@ def beside_verilator(title, data, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder with data/iris.data and data/mnist.npz")
+    parser.add_argument("inputs", type=Path, help="a folder with data/iris.data and data/mnist.npz")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=20, help="for XOR")
     arguments = parser.parse_args()
-    data = arguments.shared.resolve() / "data"
+    data = arguments.inputs.resolve() / "data"
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         rows = tables(data, folder) if "tables" in arguments.only else []

@@ -1,6 +1,6 @@
-"""The networks of the size benchmarks: four given ones, and five from fixed seeds that nothing is tuned on.
+"""The benchmarks' networks: four that the compiler was tuned on, and others from public data and fixed seeds.
 
-Run alone, it writes those five as network files.
+Run alone, it writes the others as network files.
 """
 
 import argparse
@@ -15,12 +15,14 @@ from hwnn import Dense, Format, Network, Winner, threshold_layer
 GIVEN = "wine", "digits", "thresholds", "jet"
 
 
-def given(shared, names=GIVEN):
-    return [hwnn.load(shared / "networks" / f"{name}.json") for name in names]
+def given(inputs, names=GIVEN):
+    """Those of the tuning networks that are in `inputs`. They are not public."""
+    paths = [inputs / "networks" / f"{name}.json" for name in names]
+    return [hwnn.load(path) for path in paths if path.exists()]
 
 
-def fresh(shared):
-    data = shared / "data"
+def fresh(inputs):
+    data = inputs / "data"
     return [
         hwnn.fit(data / "banknote_authentication.csv", hidden=(16, 8), name="banknote", seed=1).network,
         hwnn.fit(data / "winequality-red.csv", task="values", hidden=12, name="quality", seed=2).network,
@@ -28,6 +30,17 @@ def fresh(shared):
         _regression(np.random.default_rng(4)),
         _sparse(np.random.default_rng(5)),
     ]
+
+
+def pruned():
+    """16-64-32-32-5 with a quarter of its weights left, which is the shape of hls4ml's jet tagger."""
+    rng = np.random.default_rng(7)
+    layers = [
+        _dense(rng, inputs, neurons, "Q1.4", "relu", "UQ3.3", density=0.25, rounding="down")
+        for inputs, neurons in ((16, 64), (64, 32), (32, 32))
+    ]
+    scores = _dense(rng, 32, 5, "Q1.4", "linear", "Q6.7", density=0.5)
+    return Network("pruned", 16, "Q4.4", [*layers, scores])
 
 
 def wide():
@@ -81,11 +94,11 @@ def _dense(rng, inputs, neurons, weight_format, activation, output_format, densi
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder that holds data/")
+    parser.add_argument("inputs", type=Path, help="a folder that holds data/")
     parser.add_argument("output", type=Path, help="the folder to write")
     arguments = parser.parse_args()
     print_heading("Network", "Shape", "File")
-    for network in fresh(arguments.shared):
+    for network in *fresh(arguments.inputs), pruned():
         path = arguments.output / f"{network.name}.json"
         hwnn.save(network, path)
         print_row(network.name, shape(network), path)

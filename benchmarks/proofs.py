@@ -1,6 +1,6 @@
 """Time `hwnn prove` on hwnn's Verilog, on alkaid's, and on designs that are wrong for one input.
 
-python benchmarks/proofs.py SHARED [--random N] [--mutants N]
+python benchmarks/proofs.py INPUTS [--random N] [--mutants N]
 """
 
 import argparse
@@ -93,14 +93,14 @@ def mutated(count, first):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, nargs="?", help="the folder that holds networks/ and data/")
+    parser.add_argument("inputs", type=Path, nargs="?", help="the folder that holds networks/ and data/")
     parser.add_argument("--random", type=int, default=200, metavar="N", help="how many random networks")
     parser.add_argument("--mutants", type=int, default=200, metavar="N")
     parser.add_argument("--seed", type=int, default=10_000)
     parser.add_argument("--timeout", type=float, default=10, help="for each random network")
     arguments = parser.parse_args()
-    if arguments.shared:
-        chosen = [*networks.given(arguments.shared), *networks.fresh(arguments.shared)]
+    if arguments.inputs:
+        chosen = [*networks.given(arguments.inputs), *networks.fresh(arguments.inputs), networks.pruned()]
         commands(chosen, np.random.default_rng(arguments.seed))
     if arguments.random:
         at_random(arguments.random, arguments.seed, arguments.timeout)

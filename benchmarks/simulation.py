@@ -26,6 +26,7 @@ TABLE = 4096
 # Turns of the table over which their outputs are compared.
 TURNS = 8
 FOLDED = "folded"
+NAMES = "wine", "jet", "regression", "pruned"
 DRIVER = r"""
 #include <cstdio>
 #include <cstdlib>
@@ -131,11 +132,13 @@ def measure(path, vectors, folder, **architecture):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", type=Path, help="a folder of network files")
-    parser.add_argument("--names", nargs="*", default=["wine", "jet"], help="which to run")
+    parser.add_argument("--names", nargs="*", help=f"which to run; by default any of {', '.join(NAMES)}")
     parser.add_argument("--vectors", type=int, default=10_000_000)
     parser.add_argument("--soak", type=int, default=100_000_000, help="vectors for the last network's memory")
     parser.add_argument("--folded-vectors", type=int, default=100_000, help="for the folded row; 0 omits it")
     arguments = parser.parse_args()
+    if arguments.names is None:
+        arguments.names = [name for name in NAMES if (arguments.networks / f"{name}.json").exists()]
     speeds, commands = [], []
     for name in arguments.names:
         path = (arguments.networks / f"{name}.json").resolve()

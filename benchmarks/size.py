@@ -1,13 +1,10 @@
-"""Logic cells of hwnn and of alkaid for the same function, both counted by SHARED/tools/logic-cells."""
+"""Logic cells of hwnn and of alkaid for the same function, as nextpnr packs them."""
 
 import argparse
-import os
 import re
 import resource
-import subprocess
-import sys
-import sysconfig
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -18,8 +15,13 @@ from measuring import print_heading, print_row, timed
 from peer_cache import add_cache_arguments, cached, tool_versions
 
 import hwnn
+from hwnn.fpga.devices import DEVICES, TOOLCHAINS
+from hwnn.fpga.netlist import map_design
+from hwnn.fpga.nextpnr import pack_alone
 
 TARGETS = {"ice40": 1.5, "ecp5": 1.25}
+# Yosys's plain command, with no DSP block or RAM, and the device to pack for.
+FLOWS = {"ice40": ("synth_ice40 -nobram", "hx8k"), "ecp5": ("synth_ecp5 -nodsp -nobram", "85k")}
 
 
 class Row(NamedTuple):
@@ -51,31 +53,37 @@ class Row(NamedTuple):
         ]
 
 
-def count(shared, family, top, path, flat, patience):
-    """The cells, or None if the flat flow ran out of `patience`, which is in seconds of processor time."""
-    command = [sys.executable, shared / "tools" / "logic-cells", family, top, path]
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(
-        command if flat else [*command, "--noflatten"],
-        env={**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]},
-        preexec_fn=(lambda: resource.setrlimit(resource.RLIMIT_CPU, (patience, patience))) if flat else None,
-        capture_output=True,
-        text=True,
-    )
-    if not done.returncode:
-        return int(done.stdout)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    if flat and after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime > 0.8 * patience:
-        return None
-    raise SystemExit(f"{top}, {family}: {done.stderr}")
+def synthesise_and_pack(family, top, path, flat):
+    synthesis, device = FLOWS[family]
+    script = f"{synthesis} -top {top}" if flat else f"{synthesis} -top {top} -noflatten"
+    nextpnr = TOOLCHAINS[family].nextpnr
+    with tempfile.TemporaryDirectory() as folder:
+        netlist = map_design(path.read_text(), top, script, Path(folder))
+        return pack_alone(netlist, nextpnr, DEVICES[device], Path(folder)).logic_cells(nextpnr)
 
 
-def recorded_counts(shared):
-    """alkaid's best counts in peers.md, by network and family."""
+def count(family, top, path, flat, patience):
+    """The packed LUT sites, or None if a flat synthesis takes over `patience` seconds of processor time."""
+    if not flat:
+        return synthesise_and_pack(family, top, path, flat)
+    limit = resource.RLIMIT_CPU, (patience, patience)
+    with ProcessPoolExecutor(1, initializer=resource.setrlimit, initargs=limit) as pool:
+        try:
+            return pool.submit(synthesise_and_pack, family, top, path, flat).result()
+        except hwnn.HwnnError as error:
+            if "was killed" not in str(error):
+                raise
+            return None
+
+
+def recorded_counts(inputs):
+    """alkaid's best counts in peers.md, if there is one, by network and family."""
+    if not (inputs / "peers.md").exists():
+        return {}
     row = r"^\| (\w+) \|[^|]+\| ([\d,]+) \|[^|]+\| ([\d,]+) \|[^|]+\|$"
     return {
         (name, family): int(cells.replace(",", ""))
-        for name, *counts in re.findall(row, (shared / "peers.md").read_text(), re.MULTILINE)
+        for name, *counts in re.findall(row, (inputs / "peers.md").read_text(), re.MULTILINE)
         for family, cells in zip(TARGETS, counts, strict=True)
     }
 
@@ -87,7 +95,7 @@ def count_peer(arguments, network, family, folder):
     def flow(flat):
         settings = family, network.name, path, flat, arguments.patience
         key = "size", path.read_text(), family, flat and arguments.patience
-        return cached(arguments.cache, key, lambda: count(arguments.shared, *settings))
+        return cached(arguments.cache, key, lambda: count(*settings))
 
     return flow(True), flow(False)
 
@@ -95,15 +103,12 @@ def count_peer(arguments, network, family, folder):
 def count_ours(arguments, network, family, folder):
     """The cells in the better flow, the estimate, and the seconds that the export took."""
     seconds, done = timed(hwnn.export, network, folder, stages=0, family=family, force=True)
-    counts = [
-        count(arguments.shared, family, network.name, done.verilog, flat, arguments.patience)
-        for flat in (True, False)
-    ]
+    counts = [count(family, network.name, done.verilog, flat, arguments.patience) for flat in (True, False)]
     return min(filter(None, counts)), done.estimated_cells, seconds
 
 
 def print_table(arguments, family, groups, folder):
-    recorded, ratios = recorded_counts(arguments.shared), {}
+    recorded, ratios = recorded_counts(arguments.inputs), {}
     print(f"\n### {family}")
     peer = "alkaid, flat", "alkaid, `--noflatten`", "alkaid, recorded"
     print_heading("Network", "Shape", *peer, "hwnn", "Times fewer", "hwnn's estimate", "Export, s")
@@ -128,15 +133,17 @@ def fill_cache(arguments, groups, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder that holds networks/, data/, tools/ and peers.md")
+    parser.add_argument(
+        "inputs", type=Path, help="a folder that holds data/, and perhaps networks/ and peers.md"
+    )
     parser.add_argument("--families", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--networks", nargs="+", choices=networks.GIVEN, help="only these")
     parser.add_argument("--patience", type=int, default=180, help="processor seconds for a flat synthesis")
     add_cache_arguments(parser)
     arguments = parser.parse_args()
-    groups = {"given": networks.given(arguments.shared, arguments.networks or networks.GIVEN)}
+    groups = {"tuning": networks.given(arguments.inputs, arguments.networks or networks.GIVEN)}
     if not arguments.networks:
-        groups["untuned"] = networks.fresh(arguments.shared)
+        groups["untuned"] = networks.fresh(arguments.inputs)
     with tempfile.TemporaryDirectory() as folder:
         if arguments.peer_only:
             return fill_cache(arguments, groups, Path(folder))

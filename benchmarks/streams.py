@@ -13,9 +13,9 @@ from hwnn import Dense, Feedback, Learning, Network, Recurrent, Spiking, Step, W
 from hwnn.proof.streams import prove_streams
 
 
-def designs(shared):
+def designs(inputs):
     rng = np.random.default_rng(0)
-    wine, digits, jet = networks.given(shared, ("wine", "digits", "jet"))
+    wine, digits, jet = networks.given(inputs, ("wine", "digits", "jet"))
 
     def dense(inputs, neurons, activation):
         return Dense(rng.integers(-8, 8, (neurons, inputs)) / 8, activation, None, "Q2.4", "Q2.6", "Q2.6")
@@ -45,12 +45,12 @@ def designs(shared):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="a folder that holds networks/")
+    parser.add_argument("inputs", type=Path, help="a folder that holds networks/")
     parser.add_argument("--seconds", type=float, default=300, help="to allow each core")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the networks to prove")
     arguments = parser.parse_args()
     print_heading("Network", "Shape", "Architecture", "Core", "Latency", "Verdict", "Seconds", "CPU seconds")
-    for network, architecture in designs(arguments.shared):
+    for network, architecture in designs(arguments.inputs):
         if arguments.only and network.name not in arguments.only:
             continue
         core = hwnn.build_core(network, **architecture)
