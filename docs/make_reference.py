@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import textwrap
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -100,7 +101,8 @@ def entry(path):
     parts = [f"### `{path}`"]
     # A class that lists no parameters is a result, which users do not construct.
     if not inspect.isclass(value) or "Parameters" in HEADING.findall(docstring):
-        parts.append(f"```py\nhwnn.{path}{signature(value)}\n```")
+        call = textwrap.fill(f"hwnn.{path}{signature(value)}", 100, subsequent_indent="    ")
+        parts.append(f"```py\n{call}\n```")
     parts.append(markdown(docstring))
     listed = list(members(value)) if inspect.isclass(value) else []
     if listed:
