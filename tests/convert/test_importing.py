@@ -101,7 +101,7 @@ def test_a_student_that_loses_a_class_fails(monkeypatch, tmp_path):
     assert accepted.agreement == pytest.approx(1 - rare / 300)
 
 
-def test_a_student_keeps_a_rare_class(brief_pruning):
+def test_a_student_keeps_a_rare_class():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(4000, 3))
     unseen = rng.normal(size=(100, 3))
