@@ -54,12 +54,13 @@ class Dut:
 
     @property
     def latency(self) -> int | None:
-        """The latency that the top module's file states, in a record or else in a comment."""
-        record = InterfaceRecord.read(self.text)
-        if record:
-            return record.latency
+        """The latency that the top module's file states, in a comment or else in a record."""
+        # The comment comes first, as that is what a user changes on adding a stage to an export.
         comment = _LATENCY.search(self.text)
-        return int(comment[1]) if comment else None
+        if comment:
+            return int(comment[1])
+        record = InterfaceRecord.read(self.text)
+        return record.latency if record else None
 
     def error(self, mismatch: PortMismatch) -> HwnnError:
         """Return the error for a `mismatch`, with the module's name and source location."""

@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -322,3 +323,11 @@ def test_a_wrong_value_that_comes_from_a_stall_says_so(changes, is_handshake, tm
 def test_a_test_bench_among_the_files_gets_a_remedy(tmp_path):
     with pytest.raises(hwnn.HwnnError, match="no test bench"):
         hwnn.check(TINY, hdl=write(tmp_path, {"endmodule": "initial $finish; endmodule"}))
+
+
+@pytest.mark.parametrize(("comment", "passes"), [("", False), ("// Latency: 2 cycles", True)])
+def test_a_latency_comment_overrides_an_exports_record(comment, passes, tmp_path):
+    network = hwnn.load(Path(__file__).parents[2] / "examples" / "xor_net.json")
+    verilog = hwnn.build_core(network, stages=2).verilog().replace('"latency":2', '"latency":1')
+    (tmp_path / "edited.v").write_text(verilog.replace("// Latency: 2 cycles", comment))
+    assert hwnn.check(network, hdl=tmp_path / "edited.v", vectors=100).passed == passes

@@ -75,9 +75,11 @@ def test_hardware_for_a_slightly_different_layer_fails(network, change, tmp_path
     assert hwnn.check(network, hdl=tmp_path / "other.v", vectors=1000).failure.kind == "value"
 
 
-@pytest.mark.parametrize(("key", "kinds"), [("latency", "latency missing"), ("interval", "interval")])
-def test_a_bound_that_does_not_hold_fails(key, kinds, tmp_path):
-    verilog, changes = re.subn(rf'"{key}":\d+', f'"{key}":20', hwnn.build_core(MEMORY).verilog())
+@pytest.mark.parametrize(
+    ("bound", "kinds"), [("Latency: at most ", "latency missing"), ('"interval":', "interval")]
+)
+def test_a_bound_that_does_not_hold_fails(bound, kinds, tmp_path):
+    verilog, changes = re.subn(rf"{bound}\d+", f"{bound}20", hwnn.build_core(MEMORY).verilog())
     (tmp_path / "late.v").write_text(verilog)
     assert changes == 1
     assert hwnn.check(MEMORY, hdl=tmp_path / "late.v", vectors=500).failure.kind in kinds.split()
