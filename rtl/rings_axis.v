@@ -124,12 +124,12 @@ module rings_axis (
   wire _066_;
   wire _067_;
   wire _068_;
-  reg [4:0] answers_owed = 5'h00;
+  wire accepting;
   wire bad_end;
   wire final_beat;
   wire i_ready;
   wire i_valid;
-  wire listening;
+  reg [4:0] in_flight = 5'h00;
   wire lite_allowed;
   reg lite_checking = 1'h0;
   wire lite_done;
@@ -137,12 +137,12 @@ module rings_axis (
   reg lite_refusing = 1'h0;
   reg [17:0] lite_word = 18'h00000;
   reg lite_writing = 1'h0;
+  reg must_restart = 1'h0;
   wire [1:0] o_data;
   wire o_ready;
   wire o_valid;
   reg position = 1'h0;
   reg restart = 1'h0;
-  reg spoilt = 1'h0;
   wire taken;
   reg too_long = 1'h0;
   wire [5:0] w_address;
@@ -174,15 +174,15 @@ module rings_axis (
   assign _023_[0] = position + 1'h1;
   assign _024_ = i_valid & i_ready;
   assign _025_ = _024_ & s_axis_tlast;
-  assign _026_[4:0] = answers_owed + _025_;
+  assign _026_[4:0] = in_flight + _025_;
   assign _027_ = o_valid & o_ready;
   assign _028_[4:0] = _026_[4:0] - _027_;
-  assign _029_ = answers_owed == 1'h0;
-  assign _030_ = spoilt & _029_;
+  assign _029_ = in_flight == 1'h0;
+  assign _030_ = must_restart & _029_;
   assign _031_ = ~ restart;
   assign _032_ = _030_ & _031_;
   assign _034_ = ~ restart;
-  assign _035_ = spoilt & _034_;
+  assign _035_ = must_restart & _034_;
   assign _036_ = position != 1'h0;
   assign _037_ = bad_end & _036_;
   assign _038_ = _035_ | _037_;
@@ -209,16 +209,16 @@ module rings_axis (
   assign _011_ = ~ final_beat;
   assign _022_ = too_long | _011_;
   assign bad_end = _000_ & _022_;
-  assign _033_ = ~ spoilt;
-  assign _044_ = & answers_owed;
+  assign _033_ = ~ must_restart;
+  assign _044_ = & in_flight;
   assign _055_ = ~ _044_;
-  assign listening = _033_ & _055_;
-  assign _058_ = s_axis_tvalid & listening;
+  assign accepting = _033_ & _055_;
+  assign _058_ = s_axis_tvalid & accepting;
   assign _059_ = s_axis_tlast == final_beat;
   assign _060_ = _058_ & _059_;
   assign _001_ = ~ too_long;
   assign i_valid = _060_ & _001_;
-  assign s_axis_tready = listening & i_ready;
+  assign s_axis_tready = accepting & i_ready;
   assign m_axis_tvalid = o_valid;
   assign o_ready = m_axis_tready;
   assign m_axis_tdata = { 6'h00, o_data };
@@ -236,14 +236,14 @@ module rings_axis (
     if (_064_) too_long <= 1'h0;
     else if (_021_) too_long <= 1'h1;
   always @(posedge clk)
-    if (rst) answers_owed <= 5'h00;
-    else answers_owed <= _028_[4:0];
+    if (rst) in_flight <= 5'h00;
+    else in_flight <= _028_[4:0];
   always @(posedge clk)
     if (rst) restart <= 1'h0;
     else restart <= _032_;
   always @(posedge clk)
-    if (rst) spoilt <= 1'h0;
-    else spoilt <= _038_;
+    if (rst) must_restart <= 1'h0;
+    else must_restart <= _038_;
   always @(posedge clk)
     if (rst) lite_checking <= 1'h0;
     else lite_checking <= _043_;

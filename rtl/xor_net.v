@@ -4,7 +4,7 @@
 // o_data[0:0]: element 0, in UQ1.0
 // Qm.n is two's complement and UQm.n unsigned, with m + n bits in steps of 2^-n.
 //
-// Latency: 1 cycles
+// Latency: 1 cycle
 // Interval: 1 cycle
 // A beat moves on a rising edge of clk with valid and ready both high.
 // rst is synchronous and active high, and drops the vectors in flight.

@@ -9,7 +9,7 @@ module hwnn_ram_port #(
 ) (
   input wire clk, enable, write, reset,
   input wire [13:0] address,
-  input wire [35:0] d, row, spoilt,
+  input wire [35:0] d, row, undefined,
   output wire [35:0] mask, written,
   output reg [35:0] q = 0
 );
@@ -21,7 +21,7 @@ module hwnn_ram_port #(
   assign mask = enable && write ? (WIDTH > 9 ? part & bytes : part) << offset : 0;
   wire [35:0] word = NINTH ? d : {d[31:24], 1'b0, d[23:16], 1'b0, d[15:8], 1'b0, d[7:0]};
   assign written = row & ~mask | word << offset & mask;
-  wire [35:0] read = ((MODE == 1 ? written : row) ^ spoilt & 36'bx) >> offset & part;
+  wire [35:0] read = ((MODE == 1 ? written : row) ^ undefined & 36'bx) >> offset & part;
   always @(posedge clk)
     if (reset) q <= 0;
     else if (enable && (MODE || !write)) q <= NINTH ? read : {read[34:27], read[25:18], read[16:9], read[7:0]};

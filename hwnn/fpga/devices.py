@@ -109,7 +109,7 @@ TOOLCHAINS = {
         nextpnr=Nextpnr("nextpnr-ice40", ("ICESTORM_LC",), "ICESTORM_LC", FlipFlopCell("SB_DFF", "C", "D")),
         models=("ice40/cells_sim.v",),
         ram_mapper="memory_libmap -lib +/ice40/brams.txt -lib +/ice40/spram.txt -no-auto-huge",
-        # As Yosys 0.71 maps a block RAM, its undefined bits spoil the first contents beside them.
+        # As Yosys 0.71 maps a block RAM, its undefined bits corrupt the first contents beside them.
         ram_repair="setundef -zero -params t:$__ICE40_RAM4K_",
     ),
     "ecp5": Toolchain(

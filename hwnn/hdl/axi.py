@@ -60,7 +60,7 @@ def _bridge_lite(m: Module, bus: Any, port: Any, weight_map: WeightMap) -> None:
     writing = Signal(name="lite_writing", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
     # The one-hot state: decoding the address, then either waiting for the port or giving an error.
     decoding = Signal(name="lite_checking", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
-    requesting = Signal(name="lite_asking", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
+    requesting = Signal(name="lite_requesting", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
     refusing = Signal(name="lite_refusing", attrs=marked(Role.WEIGHT_REQUEST, Role.WEIGHT_PORT))
     word = Signal(weight_map.data_bits, name="lite_word", reset_less=True)
     allowed = Signal(name="lite_allowed")
@@ -263,9 +263,9 @@ class AxisCore(Core):
         # The core holds the start of a bad packet. Once the earlier answers have left, a reset clears it.
         # This bound on those answers is generous. If their count ever fills, the input stalls.
         capacity = self.latency // self.core.interval + 4 * len(self.network.layers) + self.core.backlog + 8
-        in_flight = Signal(range(capacity), name="answers_owed", attrs=marked(Role.VECTOR_COUNT))
-        must_restart = Signal(name="spoilt", attrs=marked(Role.GLOBAL))
-        accepting = Signal(name="listening")
+        in_flight = Signal(range(capacity), name="in_flight", attrs=marked(Role.VECTOR_COUNT))
+        must_restart = Signal(name="must_restart", attrs=marked(Role.GLOBAL))
+        accepting = Signal(name="accepting")
         m.d.comb += [
             accepting.eq(~must_restart & ~in_flight.all()),
             self.core.i.payload.eq(beat),

@@ -233,7 +233,7 @@ def _describe_streams(core: Core) -> Iterator[str]:
             slots = "packed tightly" if beats.slot is None else f"in slots of {beats.slot} bits"
             yield f"{side}: {beats.count} x {beats.elements} (beats x elements), {slots}"
     bound = "" if core.exact_timing else "at most "
-    yield f"Latency: {bound}{core.latency} cycles"
+    yield f"Latency: {bound}{core.latency} {'cycle' if core.latency == 1 else 'cycles'}"
     if core.clocked:
         yield f"Interval: {bound}{core.interval} {'cycle' if core.interval == 1 else 'cycles'}"
         yield "A beat moves on a rising edge of clk with valid and ready both high."

@@ -267,7 +267,7 @@ class _RingBuilder:
         (excess,) = step.read(excess_bus)
         was_low = old.bits[0] ^ 1
         # With the carry `was_low`, this is `total` or its negation.
-        change = circuit.mux("worth", was_low, total.complement(), total)
+        change = circuit.mux("change", was_low, total.complement(), total)
         flipped = add_terms(step.arithmetic, [(1, excess), (1, change), (1, Word.of_bit(was_low))], "flipped")
         flips = circuit.logic("flips", xor, *old.bits, *ring[0].resized(1))
         after = circuit.mux("excess", flips, flipped.within(excess.low, excess.high), excess)

@@ -175,7 +175,7 @@ class Microsequencer(Block):
         High from the cycle after `finishes` until `taken`.
     layer, weights, stride, values, outputs, neuron : Out
         The instruction's fields, which are stable from `starts` to `retires`.
-    jobs : Out(len(Opcode))
+    opcode_bits : Out(len(Opcode))
         The instruction's opcode, one-hot.
     """
 
@@ -188,11 +188,11 @@ class Microsequencer(Block):
             ("starts", "takes", "issue", "first", "last", "retires", "finishes", "answering"), Out(1)
         )
         fields = {name: Out(self._widths[name]) for name in _OPERAND_FIELDS}
-        super().__init__({**inputs, **flags, **fields, "jobs": Out(len(Opcode))})
+        super().__init__({**inputs, **flags, **fields, "opcode_bits": Out(len(Opcode))})
 
     def doing(self, opcode: Opcode) -> Value:
         """Return whether the current instruction has this opcode."""
-        return self.jobs[opcode].any()
+        return self.opcode_bits[opcode].any()
 
     def _control_store(self) -> tuple[memory.Memory, data.StructLayout]:
         """The ROM of instructions, and the layout of a row. Counts are stored less one."""
@@ -234,7 +234,7 @@ class Microsequencer(Block):
             reader.en.eq(fetches),
             self.retires.eq(retires),
             self.finishes.eq(retires & ends_sample),
-            self.jobs.eq(instruction.opcode),
+            self.opcode_bits.eq(instruction.opcode),
             self.takes.eq(issuing & instruction.opcode[: Opcode.FORWARD].any()),
             self.issue.eq(issuing & (self.offered | ~self.takes)),
             *(getattr(self, name).eq(instruction[name]) for name in _OPERAND_FIELDS),

@@ -114,9 +114,9 @@ class LearningCore(Core):
 
         learns = Signal()
         integer = element.shift_right(sample_range.fraction_bits)
-        with m.If(control.issue & control.jobs[Opcode.TAKE_FLAG]):
+        with m.If(control.issue & control.opcode_bits[Opcode.TAKE_FLAG]):
             m.d.sync += learns.eq(integer)
-        with m.If(control.issue & control.jobs[Opcode.TAKE_TARGETS]):
+        with m.If(control.issue & control.opcode_bits[Opcode.TAKE_TARGETS]):
             m.d.sync += datapath.target_class.eq(integer)
 
         valid = [

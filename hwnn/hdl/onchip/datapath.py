@@ -258,7 +258,7 @@ class Datapath:
         write_row = self._pointer("delta_written", shape.rows, control.neuron, writes)
         write_data = Mux(loading, resized(element, shape.width), resized(self._new_delta, shape.width))
         read_row = self._pointer("delta_read", shape.rows, control.neuron, self._next_neuron)
-        word = Signal(shape.width, name="held")
+        word = Signal(shape.width, name="stored_delta")
         place_ram(
             self._m,
             self._platform,
@@ -270,7 +270,7 @@ class Datapath:
             read=Const(1),
             write=(writes, write_row, write_data),
         )
-        return self._pipe.delay("held", word, plan.read_time - 1)
+        return self._pipe.delay("stored_delta", word, plan.read_time - 1)
 
     def _multiply(self, weights: list[Value], values: Value, delta: Value) -> list[Value]:
         """Each lane's product at `products_time`, of the operands that the opcode selects at `read_time`."""

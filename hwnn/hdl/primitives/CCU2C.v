@@ -1,4 +1,4 @@
-// Two places of an ECP5 carry chain, for simulation only. Synthesis tools bring their own.
+// Two bits of an ECP5 carry chain, for simulation only. Synthesis tools bring their own.
 // It covers INJECT1 = "NO", which is all that hwnn uses.
 module CCU2C #(
   parameter [15:0] INIT0 = 16'h0,

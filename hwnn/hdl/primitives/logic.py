@@ -105,7 +105,7 @@ class Ecp5Adder(Adder):
                     f"i_{pin}{half}": bit
                     for pin, bit in zip("ABCD", (*bits, Const(1), Const(1)), strict=True)
                 }
-            m.submodules[f"places{low}"] = Instance(self.primitive, **ports)
+            m.submodules[f"bits{low}"] = Instance(self.primitive, **ports)
             sums.append(pair)
             carry = carry_out
         return Cat(*sums, carry)
@@ -122,7 +122,7 @@ class GowinAdder(Adder):
             sums.append(Signal(name=f"sum{column}"))
             carry_in = carry
             carry = Signal(name=f"carry{column + 1}")
-            m.submodules[f"place{column}"] = Instance(
+            m.submodules[f"bit{column}"] = Instance(
                 self.primitive,
                 p_ALU_MODE=self.b_flips >> column & 1,
                 i_I0=a[column],

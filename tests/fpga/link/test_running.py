@@ -149,7 +149,7 @@ def test_a_folder_may_move_and_change_its_line_ends(folder):
         ("logic_gate_shell.v", None, "logic_gate_shell.v: this file is missing"),
     ],
 )
-def test_a_spoilt_folder_is_one_error(folder, name, edit, message):
+def test_a_damaged_folder_is_one_error(folder, name, edit, message):
     path = folder / name
     path.write_text(edit(path.read_text())) if edit else path.unlink()
     with pytest.raises(HwnnError, match=message):
