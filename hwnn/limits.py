@@ -6,6 +6,7 @@ MAX_NETWORK_FILE_BYTES = 128 * 2**20
 # The inputs of a network, or the outputs of one layer.
 MAX_ELEMENTS = 65_536
 MAX_LAYERS = 256
+MAX_AXES = 8
 MAX_FORMAT_BITS = 32
 # The largest magnitude of m or n in Qm.n.
 MAX_FORMAT_EXPONENT = 64

@@ -105,16 +105,16 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> DataTable:
     fields = whole.fields
     if names:
         fields = tuple(replace(field, name=name) for field, name in zip(fields, names, strict=True))
-    return DataTable(source, fields, whole.labels, len(x_train))
+    return DataTable(source, fields, whole.labels, len(x_train), sample_shape=np.shape(arrays["x_test"])[1:])
 
 
 def from_arrays(source: str, x: Any, y: Any = None) -> DataTable:
     """A table with one row for each element of `x`, which is flattened, and the labels `y`."""
     with at("x"):
         fields = _fields(x)
-    index = _dates_of_index(x)
+    table = DataTable(source, fields, index=_dates_of_index(x), sample_shape=np.shape(x)[1:])
     if y is None:
-        return DataTable(source, fields, index=index)
+        return table
     with at("y"):
         matrix = _matrix(y)
         labels = _fields(matrix.argmax(axis=1) if _is_one_hot(matrix) else y)
@@ -122,7 +122,7 @@ def from_arrays(source: str, x: Any, y: Any = None) -> DataTable:
         raise HwnnError(
             f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label per row"
         )
-    return DataTable(source, fields, labels, index=index)
+    return replace(table, labels=labels)
 
 
 def _is_one_hot(matrix: NDArray[Any]) -> bool:

@@ -280,6 +280,8 @@ class DataTable:
         Which subject or recording each row is from.
     index : Field or None
         A data frame's index, if it holds dates.
+    sample_shape : tuple of int
+        If the source was an array, the shape that each sample had before it was flattened into a row.
     """
 
     source: str
@@ -289,6 +291,7 @@ class DataTable:
     open_ended: bool = False
     group: Field | None = None
     index: Field | None = None
+    sample_shape: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.fields[0])

@@ -22,10 +22,10 @@ from hwnn.exporting.testbench import ExportedBench, choose_vectors
 from hwnn.hdl import Core, build_core, network_of
 from hwnn.hdl.core import describe_timing
 from hwnn.model import encode_data
+from hwnn.model.learnable import widened_for
 from hwnn.spec import Network
 from hwnn.spec.file import dumps
 from hwnn.spec.network import DEFAULT_NAME
-from hwnn.verify.checker import widened_for
 
 _TITLE = re.compile(r"# `(\w+)`")
 # The kind of record under which origins are remembered, and the fact that every origin has.

@@ -18,8 +18,8 @@ from hwnn.fpga.nextpnr import ROUTERS, Packing, TooFull, harness_options, pack_a
 from hwnn.fpga.timing import PathStep, with_untimed_paths
 from hwnn.hdl import Architecture, Core, build_core, network_of
 from hwnn.hdl.folded.planning import DEFAULT_MULTIPLIERS
+from hwnn.model.learnable import widened_for
 from hwnn.spec import Network
-from hwnn.verify.checker import widened_for
 
 log = logging.getLogger(__name__)
 

@@ -28,8 +28,7 @@ from hwnn.hdl.lib.stage import AlignedBeats, Stage, quantity
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
-from hwnn.spec import Beats, Products, TensorType, Winner
-from hwnn.spec.kinds import Add, MaxPool
+from hwnn.spec import Add, Beats, MaxPool, Products, TensorType, Winner
 
 
 @layer_circuit.register

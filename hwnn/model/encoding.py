@@ -38,7 +38,23 @@ def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> Da
     if is_flat and len(columns) > 1:
         data = cast(Data, [data])  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
-    return read(data, [column.name for column in columns if column.name], words, keep_empty=keep_empty)
+    table = read(data, [column.name for column in columns if column.name], words, keep_empty=keep_empty)
+    with at(table.source):
+        _check_sample_shape(network, table.sample_shape)
+    return table
+
+
+def _check_sample_shape(network: Network, shape: tuple[int, ...]) -> None:
+    """Refuse samples that flattening would put into the wrong order, such as images with channels first."""
+    if network.input_shape is None:
+        return
+    given = [size for size in shape if size > 1]
+    wanted = [size for size in network.input_shape if size > 1]
+    if len(given) > 1 and given != wanted:
+        raise HwnnError(
+            f"each sample has the shape {list(shape)}, but the input_shape of {network.name} is "
+            f"{list(network.input_shape)}; transpose them so that channels come last, or give flat rows"
+        )
 
 
 def match_fields(network: Network, table: DataTable, label: str | int | Sequence[str | int] | None) -> _Match:

@@ -20,11 +20,13 @@ from hwnn.model.rounding import Array, exact_type, fit_range, round_quotient
 from hwnn.model.spiking import SpikingModel
 from hwnn.spec import (
     UNSCALED,
+    Add,
     Dense,
     Distance,
     Feedback,
     Format,
     Layer,
+    MaxPool,
     Network,
     Neurons,
     Products,
@@ -35,7 +37,6 @@ from hwnn.spec import (
     TensorType,
     Winner,
 )
-from hwnn.spec.kinds import Add, MaxPool
 
 LayerModel = Callable[[Array], Array]
 

@@ -4,7 +4,8 @@ It needs a rule, a learning rate, and formats that all its layers share, with he
 move.
 """
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from math import frexp
 from typing import Any
@@ -34,7 +35,9 @@ from hwnn.spec import (
 from hwnn.spec.base import finite
 from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.learning import MAX_RECALL_STEPS, RULES, Rule, check_kinds
-from hwnn.spec.network import check_chain
+from hwnn.spec.network import check_chain, learning_of
+
+log = logging.getLogger(__name__)
 
 # Operands of at most 16 bits take one DSP block on every family. A centre's offset is wider than it.
 WEIGHT_BITS = 16
@@ -113,6 +116,21 @@ def learnable(
         if isinstance(layers[-1], Winner) and chosen in ("delta", "backprop") and len(layers) > 1:
             fields["targets"] = _targets(layers[-2], vectors[-2], targets)
         return replace(network, layers=layers, learning=Learning(chosen, seed=seed, **fields))
+
+
+def widened_for(network: Network, architecture: Mapping[str, Any]) -> Network:
+    """`network`, made `learnable` without any data if the `architecture` asks for a learning core."""
+    if not architecture.get("learn") or not isinstance(network, Network) or network.learning:
+        return network
+    wider = learnable(network)
+    learning = learning_of(wider)
+    first = wider.layers[0]
+    assert isinstance(first, Neurons)
+    log.info(
+        "%s is widened to learn by the %s rule, with weights in %s and a rate of %.3g.",
+        *(network.name, learning.rule, first.weight_format, learning.rate),
+    )
+    return wider
 
 
 def checked_rule(rule: object) -> Rule:

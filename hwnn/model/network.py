@@ -137,14 +137,22 @@ def _real_inputs(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
         values = np.asarray(inputs, float)
     except (TypeError, ValueError, OverflowError):
         raise HwnnError(f"inputs must be numbers, {network.inputs} a row") from None
-    shape = network.tensors[0].shape
-    is_flat = values.ndim in (1, 2) and values.shape[-1] == network.inputs
-    if not is_flat and shape in (values.shape, values.shape[1:]):
-        return values.reshape(*values.shape[: -len(shape)], network.inputs)
-    if not is_flat:
+    values = flattened(network, values)
+    if values.ndim not in (1, 2) or values.shape[-1] != network.inputs:
+        shaped = f", or the shape {network.input_shape}" if network.input_shape else ""
         raise HwnnError(
-            f"inputs have the shape {values.shape}, but {network.name} takes {network.inputs} a row"
+            f"inputs have the shape {values.shape}, but {network.name} takes {network.inputs} a row{shaped}"
         )
+    return values
+
+
+def flattened(network: Network, values: Array) -> Array:
+    """A tensor of the network's `input_shape` as a vector, a stack of them as rows, and others unchanged."""
+    is_rows = values.shape[1:] == (network.inputs,)
+    if values.shape == network.input_shape and not is_rows:
+        return values.ravel()
+    if values.shape[1:] == network.input_shape:
+        return values.reshape(len(values), network.inputs)
     return values
 
 

@@ -15,12 +15,14 @@ from hwnn.proof.activations import ActivationGates
 from hwnn.proof.gates import Bits, GateGraph, Unprovable
 from hwnn.proof.numbers import CONSTANT, ONE, BoundedSum, LinearForm, Number, at_least, width_for
 from hwnn.spec import (
+    Add,
     Dense,
     Distance,
     Feedback,
     Format,
     Layer,
     Linear,
+    MaxPool,
     Network,
     Products,
     Recurrent,
@@ -28,7 +30,6 @@ from hwnn.spec import (
     Winner,
 )
 from hwnn.spec.formats import Quantiser
-from hwnn.spec.kinds import Add, MaxPool
 from hwnn.verify.native.graph import constant
 
 # A design's adder is taken to be no wider than this, unless its operands need more.

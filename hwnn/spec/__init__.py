@@ -28,7 +28,7 @@ from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.kinds import Layer, Products, Winner
+from hwnn.spec.kinds import Add, Layer, MaxPool, Products, Winner
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
@@ -40,6 +40,7 @@ __all__ = [
     "ROUNDINGS",
     "UNSCALED",
     "Activation",
+    "Add",
     "Beats",
     "Bell",
     "Column",
@@ -54,6 +55,7 @@ __all__ = [
     "Learning",
     "Linear",
     "Logistic",
+    "MaxPool",
     "Network",
     "Neurons",
     "Overflow",

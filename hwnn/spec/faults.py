@@ -13,11 +13,9 @@ from msgspec.structs import replace
 from hwnn.errors import HwnnError, check_seed
 from hwnn.spec.activations import Linear
 from hwnn.spec.base import finite, whole
-from hwnn.spec.feedback import Feedback
 from hwnn.spec.kinds import Layer
 from hwnn.spec.layers import Dense
-from hwnn.spec.network import Network, check_network
-from hwnn.spec.structure import NETWORK_INPUT
+from hwnn.spec.network import Network, check_network, spliced
 
 
 def flip_bits(network: Network, chance: float, *, seed: int = 0) -> Network:
@@ -96,18 +94,6 @@ def stick_neurons(network: Network, layer: int, neurons: Iterable[int], value: f
         code = np.clip(np.floor(value / fmt.step + 0.5), fmt.min_code, fmt.max_code)
         weights[neuron] = 0
         bias[neuron] = code * fmt.step
-    layers = [_renumbered(original, index) for original in network.layers]
-    layers.insert(index + 1, Dense(weights, Linear(), bias, output.format_names))
+    fault = Dense(weights, Linear(), bias, output.format_names)
+    layers = spliced(network.layers, {index: [network.layers[index], fault]})
     return replace(network, layers=layers, learning=None)
-
-
-def _renumbered(layer: Layer, faulty: int) -> Layer:
-    """`layer`, with the layers that it names moved to allow for a new one after layer `faulty`."""
-    if isinstance(layer, Feedback) and layer.source is not None and layer.source >= faulty:
-        return replace(layer, source=layer.source + 1)
-    if layer.inputs:
-        moved = [
-            source if source == NETWORK_INPUT or source < faulty else source + 1 for source in layer.inputs
-        ]
-        return replace(layer, inputs=moved)
-    return layer

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from hwnn.errors import HwnnError
+from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_PAST
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Format
@@ -52,12 +52,12 @@ class Feedback(BaseLayer, frozen=True):
             raise HwnnError("a source needs past_outputs; give 1 or more, or leave the source out")
 
     def output_type(self, *operands: TensorType) -> TensorType:
-        """The inputs and the past inputs. `fed_formats` gives the formats of the past outputs."""
+        """The inputs and the past inputs. `with_past_outputs` adds the rest."""
         check_elements(operands[0].size * (1 + self.past_inputs))
         return TensorType.vector(operands[0].formats * (1 + self.past_inputs))
 
-    def state(self, index: int, layers: int) -> tuple[DelayLine, ...]:
-        fed_back = layers if self.source is None else self.source + 1
+    def state(self, index: int, layer_count: int) -> tuple[DelayLine, ...]:
+        fed_back = layer_count if self.source is None else self.source + 1
         lines = DelayLine(index, self.past_inputs), DelayLine(fed_back, self.past_outputs)
         return tuple(line for line in lines if line.depth)
 
@@ -71,31 +71,39 @@ class Feedback(BaseLayer, frozen=True):
             return None
         return len(layers) - 1 if self.source is None else self.source
 
-    def fed_formats(self, layers: Sequence[BaseLayer], index: int) -> tuple[Format, ...]:
-        """The formats of the past outputs, where this is layer `index`."""
+    def with_past_outputs(self, taps: TensorType, layers: Sequence[BaseLayer], index: int) -> TensorType:
+        """The whole output, given the `output_type` as `taps`, where this is layer `index` of `layers`."""
         source = self.source_among(layers)
         if source is None:
-            return ()
-        if not index < source < len(layers):
-            raise HwnnError(
-                f"the source is layer {source!r:.40}, but must be one after this, counted from 0; "
-                "for delayed inputs alone, give past_outputs 0"
-            )
-        # To break the cycle, go back from the source to a layer that states its own output formats.
-        for start in range(source, index, -1):
-            if not isinstance(layers[start], BaseLayer) or layers[start].timing == "stateful":
-                break
-            weights = layers[start].parameters.get("weights")
-            if weights:
-                tensor = TensorType.of(weights.codes.shape[1:], _ANY_INPUT)
-                for layer in layers[start : source + 1]:
-                    tensor = layer.output_type(tensor)
-                check_elements(tensor.size * self.past_outputs)
-                return tensor.formats * self.past_outputs
+            return taps
+        with at(f"layers[{index}]"):
+            start = _last_weighted(layers, index, source)
+        # The source's type may depend on this layer's. A layer with weights breaks that cycle.
+        fed_back = TensorType.of(layers[start].parameters["weights"].codes.shape[1:], _ANY_INPUT)
+        for later in range(start, source + 1):
+            with at(f"layers[{later}]"):
+                fed_back = layers[later].output_type(fed_back)
+        with at(f"layers[{index}]"):
+            check_elements(taps.size + fed_back.size * self.past_outputs)
+        return TensorType.vector(taps.formats + fed_back.formats * self.past_outputs)
+
+
+def _last_weighted(layers: Sequence[BaseLayer], index: int, source: int) -> int:
+    """The last layer with weights up to the `source` of feedback layer `index`, with no feedback after it."""
+    if not index < source < len(layers):
         raise HwnnError(
-            f"layer {source} takes its formats from a feedback layer, so it cannot be the source; "
-            "put neurons between them"
+            f"the source is layer {source!r:.40}, but must be one after this, counted from 0; "
+            "for delayed inputs alone, give past_outputs 0"
         )
+    for earlier in range(source, index, -1):
+        if layers[earlier].timing == "stateful":
+            break
+        if "weights" in layers[earlier].parameters:
+            return earlier
+    raise HwnnError(
+        f"layer {source} takes its formats from a feedback layer, so it cannot be the source; "
+        "put neurons between them"
+    )
 
 
 def memory_depth(layers: Sequence[BaseLayer]) -> int:

@@ -39,6 +39,7 @@ _CHOICES = {
 _EXAMPLES = {
     "inputs": "2",
     "input_shape": "[28, 28, 1]",
+    "size": "2",
     "weights": "[[1, -1], [0.5, 2]]",
     "bias": "[-0.5]",
     "strict": "true",
@@ -154,6 +155,8 @@ def _canonical_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise HwnnError(f"the key {written!r:.40} is given twice in one object; keep one")
         if isinstance(value, str) and key.endswith(_KEYWORD_KEYS):
             value = {"kind": value.lower()} if key == "activation" else value.lower()
+        if key == "inputs" and isinstance(value, list):
+            value = [source.lower() if isinstance(source, str) else source for source in value]
         canonical[key] = value
     return canonical
 
@@ -165,7 +168,7 @@ def _with_remedy(message: str, document: dict[str, Any]) -> str:
     if problem.startswith(("Object contains unknown field", "Invalid")):  # These quote the user's text.
         problem = "".join(char if char.isprintable() else repr(char)[1:-1] for char in problem[:80])
     key = re.sub(r".*\.|\[\d+\]", "", path)
-    if key == "inputs" and path != key:
+    if key == "inputs" and path.startswith("layers"):
         return f'{path}: {problem}; list earlier layers by number, or "input", such as ["input", 2]'
     choices = [keywords for ending, keywords in _CHOICES.items() if path.endswith(ending)]
     if problem.startswith("Object contains unknown field"):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
+from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS, MAX_FORMAT_EXPONENT
 from hwnn.spec.base import flag, whole
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.formats import Format
@@ -141,15 +141,19 @@ class MaxPool(BaseLayer, frozen=True):
                 "give one size for each, and an input_shape with channels last, such as [28, 28, 1]"
             )
         if any(size > extent for size, extent in zip(sizes, pooled, strict=True)):
-            raise HwnnError(f"a window of {list(sizes)} does not fit the shape {list(shape)}; lower the size")
+            hint = ", or put the channels last in input_shape" if len(shape) > 1 else ""
+            raise HwnnError(
+                f"a window of {list(sizes)} does not fit the shape {list(shape)}; lower the size{hint}"
+            )
         return sizes + (1,) * (len(shape) - len(pooled))
 
     def output_type(self, *operands: TensorType) -> TensorType:
         shape = operands[0].shape
         channels = shape[-1] if len(shape) > 1 else 1
-        formats = [_common_format(operands[0].formats[channel::channels]) for channel in range(channels)]
+        distinct = (frozenset(operands[0].formats[channel::channels]) for channel in range(channels))
+        formats = tuple(map(cache(_common_format), distinct))
         pooled = tuple(extent // size for extent, size in zip(shape, self.window(shape), strict=True))
-        return TensorType(pooled, tuple(formats) * (prod(pooled) // channels))
+        return TensorType(pooled, formats * (prod(pooled) // channels))
 
     def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
         shape = operands[0].shape
@@ -216,10 +220,9 @@ def _sum_format(first: Format, second: Format) -> Format:
     return _exact_format("sum", ends, finest)
 
 
-def _common_format(formats: Sequence[Format]) -> Format:
-    distinct = set(formats)
-    finest = max(fmt.fraction_bits for fmt in distinct)
-    return _exact_format("maximum", [end for fmt in distinct for end in _ends(fmt, finest)], finest)
+def _common_format(formats: frozenset[Format]) -> Format:
+    finest = max(fmt.fraction_bits for fmt in formats)
+    return _exact_format("maximum", [end for fmt in formats for end in _ends(fmt, finest)], finest)
 
 
 def _ends(fmt: Format, fraction_bits: int) -> tuple[int, int]:
@@ -231,7 +234,14 @@ def _ends(fmt: Format, fraction_bits: int) -> tuple[int, int]:
 def _exact_format(result: str, codes: Sequence[int], fraction_bits: int) -> Format:
     """The narrowest format of `fraction_bits` that holds `codes`. An error calls the value its `result`."""
     signed = min(codes) < 0
-    width = max(*codes, ~min(codes)).bit_length() + signed
+    magnitude_bits = max(*codes, ~min(codes)).bit_length()
+    width = magnitude_bits + signed
     if width > MAX_FORMAT_BITS:
         raise HwnnError(f"the {result} needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
-    return Format(signed, width - fraction_bits, fraction_bits)
+    integer_bits = width - fraction_bits
+    if max(abs(integer_bits), abs(fraction_bits)) > MAX_FORMAT_EXPONENT:
+        raise HwnnError(
+            f"the {result} needs Q{integer_bits}.{fraction_bits}, but m and n must each lie in "
+            f"-{MAX_FORMAT_EXPONENT} to {MAX_FORMAT_EXPONENT}; scale its inputs nearer to 1"
+        )
+    return Format(signed, integer_bits, fraction_bits)

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from hwnn._util.notebook import Illustrated
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_ELEMENTS, MAX_LAYERS, MAX_NAME_LENGTH
+from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_LAYERS, MAX_NAME_LENGTH
 from hwnn.spec.base import Description, whole
 from hwnn.spec.encoding import (
     Column,
@@ -126,9 +128,8 @@ class Network(Description, Illustrated, frozen=True):
     def _check_graph(self) -> None:
         if self.has_state:
             check_chain(self, "a network with feedback")
-        used = {source for sources in self.sources for source in sources}
         for index in range(len(self.layers) - 1):
-            if index + 1 not in used:
+            if not self.readers(index + 1):
                 raise HwnnError(
                     f"layers[{index}]: no later layer takes its output, and only the last gives the answer; "
                     "name it among a layer's inputs, or remove it"
@@ -170,10 +171,10 @@ class Network(Description, Illustrated, frozen=True):
         for index, layer in enumerate(self.layers):
             with at(f"layers[{index}]"):
                 output = layer.output_type(*(tensors[source] for source in self.sources[index]))
-                if isinstance(layer, Feedback):
-                    output = TensorType.vector(output.formats + layer.fed_formats(self.layers, index))
                 check_elements(output.size)
-                tensors.append(output)
+            if isinstance(layer, Feedback):
+                output = layer.with_past_outputs(output, self.layers, index)
+            tensors.append(output)
         return tuple(tensors)
 
     @cached_property
@@ -191,6 +192,10 @@ class Network(Description, Illustrated, frozen=True):
         """Whether each layer takes just the output of the one before it."""
         return all(sources == (index,) for index, sources in enumerate(self.sources))
 
+    def readers(self, tensor: int) -> list[int]:
+        """The indices of the layers that take `tensors[tensor]`."""
+        return [index for index, sources in enumerate(self.sources) if tensor in sources]
+
     def operands(self, index: int) -> tuple[TensorType, ...]:
         """The types of the tensors that layer `index` takes."""
         return tuple(self.tensors[source] for source in self.sources[index])
@@ -205,13 +210,11 @@ class Network(Description, Illustrated, frozen=True):
         return list(zip(self.sources[index], np.split(rows, ends[:-1]), strict=True))
 
     def part(self, layers: range) -> "Network":
-        """The network of just these consecutive `layers`, which must be a chain with no state."""
+        """The network of just these consecutive `layers`, which must form a chain with no state."""
         tensor = self.operands(layers.start)[0]
         first, *rest = self.layers[layers.start : layers.stop]
         if first.inputs:
             first = replace(first, inputs=None)
-        if any(layer.inputs for layer in rest):
-            check_chain(self, "cutting a network into parts")
         return Network(self.name, tensor.size, tensor.format_names, (first, *rest), input_shape=tensor.shape)
 
     @property
@@ -268,10 +271,33 @@ def _canonical_layer(index: int, layer: Layer) -> Layer:
     return replace(layer, inputs=None) if layer.inputs and sources == (index,) else layer
 
 
+def spliced(layers: Sequence[Layer], replacements: Mapping[int, Sequence[Layer]]) -> tuple[Layer, ...]:
+    """`layers` with each one whose index is in `replacements` replaced by that chain of layers.
+
+    A chain takes the inputs of the layer that it replaces, and a layer that named that one names its end.
+    """
+    chains = [replacements.get(index, [layer]) for index, layer in enumerate(layers)]
+    new_indices = [end - 1 for end in accumulate(map(len, chains))]
+    result: list[Layer] = []
+    for original, chain in zip(layers, chains, strict=True):
+        inputs = original.inputs and tuple(
+            source if source == NETWORK_INPUT else new_indices[source] for source in original.inputs
+        )
+        for layer in chain:
+            if isinstance(layer, Feedback) and layer.source is not None:
+                layer = replace(layer, source=new_indices[layer.source])
+            # A copy validates the weights again, which is slow.
+            result.append(layer if layer.inputs == inputs else replace(layer, inputs=inputs))
+            inputs = None
+    return tuple(result)
+
+
 def _checked_shape(shape: object, inputs: int) -> tuple[int, ...] | None:
     """A shape in canonical form, which for a vector is None."""
     if not isinstance(shape, list | tuple) or not shape:
         raise HwnnError("input_shape: give a list of sizes, such as [28, 28, 1]")
+    if len(shape) > MAX_AXES:
+        raise HwnnError(f"input_shape has {len(shape):,} axes; give at most {MAX_AXES}")
     sizes = tuple(whole("a size in input_shape", size, 1, MAX_ELEMENTS) for size in shape)
     if math.prod(sizes) != inputs:
         raise HwnnError(
@@ -294,7 +320,7 @@ def check_chain(network: Network, user: str) -> None:
         if layer.inputs:
             raise HwnnError(
                 f"layers[{index}] ({layer.kind}) names its inputs, but {user} needs a chain, "
-                "in which each layer takes just the output of the one before it"
+                "in which each layer takes just the output of the one before it; remove the skip connections"
             )
 
 

@@ -128,8 +128,8 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
         if not isinstance(self.inputs, list | tuple) or len(self.inputs) != self.arity:
             example = '["input", 2]' if self.arity > 1 else "[0]"
             raise HwnnError(
-                f"inputs: this {self.kind} layer takes {self.arity}; "
-                f'list earlier layers by number, or "input", such as {example}'
+                f"inputs: this {self.kind} layer takes {self.arity} of the earlier outputs; "
+                f'list their layers by number, or "input", such as {example}'
             )
         self._set_fields(inputs=tuple(map(_checked_source, self.inputs)))
 
@@ -170,8 +170,8 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
         """About how many additions its sums take: one per non-zero weight, or per row of a multiplier."""
         return 0
 
-    def state(self, index: int, layers: int) -> tuple[DelayLine, ...]:
-        """The delay lines, where this is layer `index` of so many. Their contents end the layer's output."""
+    def state(self, index: int, layer_count: int) -> tuple[DelayLine, ...]:
+        """The delay lines, where this is layer `index` of `layer_count`. Its output ends with their taps."""
         return ()
 
     @property

@@ -1,7 +1,6 @@
 """The entry point of a check: it reads the options, runs a simulator, and gives the verdict."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +16,10 @@ from hwnn._util.progress import step
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.limits import MAX_LEARNING_SAMPLES, MAX_VECTORS
 from hwnn.model import encode_data
-from hwnn.model.learnable import learnable
-from hwnn.spec import Network, Neurons
+from hwnn.model.learnable import widened_for
+from hwnn.model.network import flattened
+from hwnn.spec import Network
 from hwnn.spec.base import whole
-from hwnn.spec.network import learning_of
 from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.driver import BatchResult
@@ -45,8 +44,6 @@ from hwnn.verify.waveform import waveform
 if TYPE_CHECKING:
     from hwnn.data import Data
     from hwnn.hdl import Core
-
-log = logging.getLogger(__name__)
 
 
 @step("Checking")
@@ -181,21 +178,6 @@ def check(
     return verdict
 
 
-def widened_for(network: Network, architecture: Mapping[str, Any]) -> Network:
-    """Return a network that can learn, if the `architecture` asks for one. It does not depend on any data."""
-    if not architecture.get("learn") or not isinstance(network, Network) or network.learning:
-        return network
-    wider = learnable(network)
-    learning = learning_of(wider)
-    first = wider.layers[0]
-    assert isinstance(first, Neurons)
-    log.info(
-        "%s is widened to learn by the %s rule, with weights in %s and a rate of %.3g.",
-        *(network.name, learning.rule, first.weight_format, learning.rate),
-    )
-    return wider
-
-
 @dataclass(frozen=True)
 class _CheckJob:
     """The checked arguments of `check`. Of the `rows` of codes, the first `given` are not from the data."""
@@ -302,7 +284,7 @@ def _given_codes(network: Network, inputs: ArrayLike | None) -> NDArray[np.int64
     if inputs is None:
         return np.empty((0, network.inputs), np.int64)
     try:
-        values = np.atleast_2d(np.asarray(inputs, float))
+        values = np.atleast_2d(flattened(network, np.asarray(inputs, float)))
     except (TypeError, ValueError):
         values = np.empty(0)
     if values.shape[1:] != (network.inputs,) or not np.isfinite(values).all():

@@ -24,8 +24,8 @@ def _random(*shape, below=3):
     return np.random.default_rng(0).integers(0, below, shape, np.int8 if below < 128 else int)
 
 
-def _text(layers, inputs=1, input_format="Q4.4", name="n"):
-    head = {"version": 1, "name": name, "inputs": inputs, "input_format": input_format}
+def _text(layers, inputs=1, input_format="Q4.4", name="n", **others):
+    head = {"version": 1, "name": name, "inputs": inputs, "input_format": input_format, **others}
     return json.dumps(head | {"layers": layers})
 
 
@@ -205,6 +205,7 @@ TRIALS = {
     "MAX_NETWORK_FILE_BYTES": _full_network_file,
     "MAX_ELEMENTS": _wide_network,
     "MAX_LAYERS": lambda n: _network(*[_LINEAR | {"weights": [[-1]], "bias": [0.5]}] * n),
+    "MAX_AXES": lambda n: _network({"kind": "maxpool"}, inputs=2**n, input_shape=[2] * n),
     "MAX_FORMAT_BITS": lambda n: _network(input_format=f"Q{n}.0"),
     "MAX_FORMAT_EXPONENT": lambda n: _network(input_format=f"Q{n}.-60"),
     "MAX_NAME_LENGTH": lambda n: _network(name="n" * n),

@@ -19,9 +19,9 @@ from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
 from hwnn.fpga.synthesis import MAX_SEED
 from hwnn.hdl import Architecture
+from hwnn.model.learnable import widened_for
 from hwnn.spec import Network, check_network
 from hwnn.spec.base import flag
-from hwnn.verify.checker import widened_for
 
 log = logging.getLogger(__name__)
 

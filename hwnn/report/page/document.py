@@ -15,6 +15,7 @@ from hwnn.data import Data, collect_notes
 from hwnn.errors import check_seed
 from hwnn.hdl import Core, build_core, network_of
 from hwnn.model.encoding import read_all_for
+from hwnn.model.learnable import widened_for
 from hwnn.report.page.accuracy import ScoredRows, answers_section, regions_section
 from hwnn.report.page.hardware import choose_vectors, hardware_section, timing_section
 from hwnn.report.page.network import activations_section, network_section, weights_section
@@ -22,7 +23,6 @@ from hwnn.report.page.parts import TEMPLATES, Section, page_style
 from hwnn.report.page.precision import saturation_section, widths_section
 from hwnn.spec import Network
 from hwnn.verify import Verdict, check
-from hwnn.verify.checker import widened_for
 from hwnn.verify.waveform import TimingTrace, record_timing
 
 log = logging.getLogger(__name__)

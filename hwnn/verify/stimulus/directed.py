@@ -13,11 +13,13 @@ from hwnn.model import Model, to_codes
 from hwnn.model.layers import AddModel, DenseModel, MaxPoolModel
 from hwnn.model.rounding import Array
 from hwnn.spec import (
+    Add,
     Dense,
     Distance,
     Feedback,
     Format,
     Layer,
+    MaxPool,
     Network,
     Products,
     Recurrent,
@@ -25,7 +27,6 @@ from hwnn.spec import (
     Winner,
     code_limits,
 )
-from hwnn.spec.kinds import Add, MaxPool
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.corners import SumTarget, edge_targets, sums_of
 from hwnn.verify.stimulus.goals import (
