@@ -146,6 +146,47 @@ def random_graph(seed, max_width=6, max_extent=7):
     return network()
 
 
+def random_dag(seed, max_width=4):
+    """Layers that each take any earlier tensors, so branches fork, cross and rejoin at unequal rates."""
+    rng = np.random.default_rng(seed)
+    shape = pick(rng, [[2], [4], [6], [12], [4, 2], [6, 2], [4, 3, 1], [2, 4, 2]])
+    formats = random_formats(rng, shape[-1], max_width)
+    tensors = {"input": TensorType.of(tuple(shape), formats)}
+    layers = []
+    unused = ["input"]
+
+    def append(layer, *sources):
+        layers.append(replace(layer, inputs=sources))
+        index = len(layers) - 1
+        tensors[index] = layer.output_type(*(tensors[source] for source in sources))
+        unused[:] = [*(name for name in unused if name not in sources), index]
+        return index
+
+    def join(first, second):
+        if tensors[first].shape != tensors[second].shape:
+            first = append(random_dense(rng, tensors[first].formats, tensors[second].size, max_width), first)
+        append(Add(inputs=[first, second]), *[first, second][:: pick(rng, [1, -1])])
+
+    for _ in range(rng.integers(2, 6)):
+        source = pick(rng, list(tensors))
+        tensor = tensors[source]
+        kind = pick(rng, [MaxPool, MaxPool, Add, Dense, Dense, Dense, Distance, Products, Winner])
+        if kind is MaxPool:
+            axes = tensor.shape[:-1] or tensor.shape
+            append(MaxPool([int(rng.integers(1, min(extent, 3) + 1)) for extent in axes]), source)
+        elif kind is Winner and tensor.size > 1:
+            append(Winner(one_hot=rng.random() < 0.5), source)
+        elif kind is Products and max(each.width for each in tensor.formats) <= 8:
+            append(Products(rng.integers(tensor.size, size=(2, 2)).tolist()), source)
+        elif kind in (Dense, Distance):
+            append(random_dense(rng, tensor.formats, pick(rng, [2, 3, 4, 6]), max_width, layer=kind), source)
+        else:
+            join(source, pick(rng, list(tensors)))
+    while len(unused) > 1:
+        join(*unused[:2])
+    return Network(f"dag{seed}", tensors["input"].size, formats, layers, input_shape=shape)
+
+
 def random_activation(rng):
     """One with parameters, of the kinds of number that people type."""
 

@@ -7,13 +7,15 @@ import pytest
 
 import hwnn
 from hwnn import Add, Dense, Feedback, HwnnError, MaxPool, Network, Spiking, Winner
+from hwnn.labs.checking import mark
+from hwnn.labs.description import paragraphs
 from hwnn.model import Model
 from hwnn.spec import dumps, loads
 from hwnn.verify.stimulus.directed import directed_vectors
 from tests.hdl.circuits import assert_neurons_match
 from tests.hdl.folded.driver import check_core, random_architecture
 from tests.model import oracle
-from tests.networks import random_codes, random_graph
+from tests.networks import random_codes, random_dag, random_graph
 
 
 def dense(inputs, neurons, activation="linear", output_format="Q3.2"):
@@ -40,9 +42,37 @@ def test_sums_and_maxima_are_exact_across_formats():
     assert hwnn.evaluate(network, [[3, 1.9375], [-4, 0.0625]]).tolist() == [[9], [0.1875]]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_pool_and_a_sum_agree_with_onnxruntime(seed):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    helper = pytest.importorskip("onnx.helper")
+    rng = np.random.default_rng(seed)
+    extents = rng.integers(1, 8, 1 + seed % 3).tolist()
+    window = [int(rng.integers(1, extent + 1)) for extent in extents]
+    x = rng.integers(-8, 8, (5, *extents, 2)).astype(np.float32)
+    nodes = [
+        helper.make_node("MaxPool", ["x"], ["pooled"], kernel_shape=window, strides=window),
+        helper.make_node("Neg", ["x"], ["negated"]),
+        helper.make_node("MaxPool", ["negated"], ["lowest"], kernel_shape=window, strides=window),
+        helper.make_node("Add", ["pooled", "lowest"], ["y"]),
+    ]
+    ports = [[helper.make_tensor_value_info(name, 1, None)] for name in "xy"]
+    model = helper.make_model(
+        helper.make_graph(nodes, "span", *ports), opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+    )
+    (spans,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": np.moveaxis(x, -1, 1)})
+
+    # The sum with the input gives the dense layer's flat output a shape again.
+    minus_two = Dense(-2 * np.eye(x[0].size), "linear", output_format="Q6.0", inputs=["input"])
+    layers = [MaxPool(window), minus_two, Add(inputs=[1, "input"]), MaxPool(window), Add(inputs=[0, 3])]
+    network = Network("span", x[0].size, ["Q4.0", "Q4.2"], layers, input_shape=x.shape[1:])
+    assert hwnn.evaluate(network, x).tolist() == np.moveaxis(spans, 1, -1).reshape(5, -1).tolist()
+
+
+@pytest.mark.parametrize("make", [random_graph, random_dag])
 @pytest.mark.parametrize("seed", range(40))
-def test_the_file_and_the_model(seed):
-    network = random_graph(seed, max_width=6 if seed % 4 else 12)
+def test_the_file_and_the_model(make, seed):
+    network = make(seed, max_width=6 if seed % 4 else 12)
     assert loads(dumps(network)) == network
     codes = random_codes(np.random.default_rng(seed), network.input_formats, 4)
     for row, *layers in zip(codes, *Model(network).trace(codes), strict=True):
@@ -54,10 +84,10 @@ def test_the_parallel_core(seed):
     assert_neurons_match(hwnn.build_core(random_graph(seed, 3, 3), plain=seed % 4 == 0))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_folded_core(seed):
     rng = np.random.default_rng(seed)
-    network = random_graph(seed, 4, 4)
+    network = random_graph(seed, 4, 4) if seed < 16 else random_dag(seed)
     architecture = random_architecture(rng)
     architecture["multipliers"] += len(network.layers)
     architecture["loadable"] &= any(layer.parameters for layer in network.layers)
@@ -108,6 +138,8 @@ def test_directed_vectors_reach_a_threshold_behind_a_pool_and_a_sum():
         ({"kind": "maxpool", "size": 0}, [12], "size is 0"),
         ({"kind": "maxpool", "size": 5}, [4, 3, 1], r"\[5, 5\] does not fit the shape \[4, 3, 1\]"),
         ({"kind": "maxpool", "size": [2, 2]}, [4, 3], "channels last"),
+        ({"kind": "maxpool"}, [1, 4, 3], "put the channels last"),
+        ({"kind": "maxpool", "size": "2x2"}, [12], r'layers\[0\].size: .*"size": 2'),
         ({"kind": "add"}, [12], "takes 2"),
         ({"kind": "add", "inputs": ["input", 0]}, [12], r"shapes \[12\] and \[6\]"),
     ],
@@ -117,6 +149,75 @@ def test_bad_layers(layer, shape, cause):
     layers = [{"kind": "maxpool"}, layer] if layer["kind"] == "add" else [layer]
     with pytest.raises(HwnnError, match=cause):
         loads(json.dumps({**document, "layers": layers}))
+
+
+def test_the_word_input_can_be_in_either_case():
+    assert loads(dumps(RESIDUAL).replace('"input"', '"Input"')) == RESIDUAL
+
+
+def test_an_error_inside_a_feedback_loop_names_its_own_layer():
+    with pytest.raises(HwnnError, match=r"^layers\[2\]: a window of \[5\]"):
+        Network("n", 2, "Q3.0", [Feedback(), dense(3, 4), MaxPool(5)])
+
+
+def test_shaped_inputs_are_taken_wherever_flat_ones_are():
+    images = np.random.default_rng(0).integers(-4, 4, (6, 5, 7, 1))
+    expected = hwnn.evaluate(IMAGE, images.reshape(6, -1)).tolist()
+    for data in images, images[..., 0], images.reshape(6, 1, 5, 7), images.reshape(6, -1):
+        assert hwnn.predict(IMAGE, data).values.tolist() == expected
+    assert hwnn.check(IMAGE, inputs=images, vectors=100).origins["given"] == 6
+
+
+def test_samples_whose_axes_are_in_another_order_are_refused(tmp_path):
+    turned = np.zeros((2, 7, 5, 1))
+    labels = np.zeros(2)
+    np.savez(tmp_path / "split.npz", x_train=turned, y_train=labels, x_test=turned, y_test=labels)
+    for data in turned, (turned.tolist(), labels), tmp_path / "split.npz":
+        with pytest.raises(HwnnError, match=r"\[7, 5, 1\], but the input_shape of image is \[5, 7, 1\]"):
+            hwnn.predict(IMAGE, data)
+    with pytest.raises(HwnnError, match=r"or the shape \(5, 7, 1\)"):
+        hwnn.evaluate(IMAGE, turned)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_sticking_no_neuron_keeps_every_connection(seed):
+    network = random_dag(seed)
+    codes = random_codes(np.random.default_rng(seed), network.input_formats, 20)
+    for index, layer in enumerate(network.layers):
+        if layer.has_weighted_sums:
+            assert (Model(hwnn.stick_neurons(network, index, []))(codes) == Model(network)(codes)).all()
+
+
+def test_a_skip_connection_carries_the_stuck_value():
+    stuck = hwnn.stick_neurons(Network("n", 1, "Q3.0", [dense(1, 1), Add(inputs=[0, 0])]), 0, [0], 1.5)
+    assert hwnn.evaluate(stuck, [2]).tolist() == [3]
+
+
+def test_a_lab_describes_a_graph_and_recognises_a_mistake_in_a_branch(tmp_path):
+    first = Dense([[1, 0, 0, 0], [0, 0, 1, -1]], "linear", output_format="Q5.0")
+    branch = Dense([[3, 3]] * 2, "linear", output_format="Q7.0")
+    layers = [first, branch, MaxPool(inputs=["input"]), Add(inputs=[1, 2])]
+    (task,) = hwnn.find_lab(Network("mine", 4, "Q4.0", layers, input_shape=(2, 2))).variant("ada").tasks
+    assert task.network.layers[0] == first, "the pool reads the inputs too, so they cannot be shuffled"
+    *_, pool, add = (paragraph.text for paragraph in paragraphs(task))
+    assert "takes the network's inputs" in pool and "window of 2 x 1" in pool
+    assert "takes the outputs of layer 1 and the outputs of layer 2" in add
+
+    def marked(sum_bits):
+        (tmp_path / "mine.v").write_text(f"""
+            module mine (input clk, rst, input [15:0] i_data, input i_valid, output i_ready,
+                         output [15:0] o_data, output o_valid, input o_ready);
+              wire signed [3:0] a, b, c, d;
+              assign {{d, c, b, a}} = i_data;
+              wire signed [{sum_bits - 1}:0] sum = 3 * (a + c - d);
+              wire signed [7:0] clamped = sum > 63 ? 63 : sum < -64 ? -64 : sum;
+              wire signed [7:0] y0 = clamped + (a > c ? a : c), y1 = clamped + (b > d ? b : d);
+              assign {{i_ready, o_valid, o_data}} = {{o_ready, i_valid, y1, y0}};
+            endmodule""")
+        return mark(task, tmp_path)
+
+    assert marked(8).passed
+    assert "too narrow" in marked(6).hint
 
 
 def test_a_sum_past_32_bits_is_refused():

@@ -16,12 +16,15 @@ from hwnn._util.text import aligned
 from hwnn.labs.answers import stamped
 from hwnn.labs.task import Task, Variant
 from hwnn.spec import (
+    Add,
     Beats,
     Dense,
     Feedback,
     Format,
     Layer,
     Linear,
+    MaxPool,
+    Network,
     Neurons,
     Recurrent,
     Relu,
@@ -141,7 +144,7 @@ def paragraphs(task: Task) -> list[Paragraph]:
     found = []
     for index, layer in enumerate(network.layers):
         heading = f"Layer {index}: " if len(network.layers) > 1 else ""
-        text = " ".join(_sentences(layer, network.formats[index], network.formats[index + 1]))
+        text = " ".join(_sentences(network, index))
         found.append(Paragraph(heading + text, _weight_table(layer)))
     if task.weights:
         rows = [["addresses", "words", "format"]]
@@ -156,8 +159,16 @@ def paragraphs(task: Task) -> list[Paragraph]:
     return found
 
 
-def _sentences(layer: Layer, inputs: Sequence[Format], outputs: Sequence[Format]) -> Iterator[str]:
-    if isinstance(layer, Winner):
+def _sentences(network: Network, index: int) -> Iterator[str]:
+    layer = network.layers[index]
+    outputs = network.formats[index + 1]
+    if layer.inputs:
+        yield f"It takes {' and '.join(map(_tensor_name, network.sources[index]))}."
+    if isinstance(layer, Add):
+        yield f"Add them exactly, element by element, and give the sums in {_format_list(outputs)}."
+    elif isinstance(layer, MaxPool):
+        yield from _pool_sentences(layer, network.operands(index)[0].shape, outputs)
+    elif isinstance(layer, Winner):
         best = f"the {'lowest' if layer.lowest else 'largest'} of its inputs"
         if layer.one_hot:
             yield f"One output for each input: 1 for {best}, else 0."
@@ -173,9 +184,26 @@ def _sentences(layer: Layer, inputs: Sequence[Format], outputs: Sequence[Format]
             text += f", then the network's last {answers}"
         yield f"{text}. The latest come first, and all are 0 after a reset."
     elif isinstance(layer, Dense) or (isinstance(layer, Recurrent) and _is_plain(layer)):
-        yield from _neuron_sentences(layer, inputs, outputs)
+        yield from _neuron_sentences(layer, network.operand_formats(index), outputs)
     else:
         yield f"A {layer.kind} layer: see the network's file, and hwnn's manual."
+
+
+def _tensor_name(tensor: int) -> str:
+    return f"the outputs of layer {tensor - 1}" if tensor else "the network's inputs"
+
+
+def _format_list(formats: Sequence[Format]) -> str:
+    return ", ".join(map(str, formats if len(set(formats)) > 1 else formats[:1]))
+
+
+def _pool_sentences(layer: MaxPool, shape: tuple[int, ...], outputs: Sequence[Format]) -> Iterator[str]:
+    if len(shape) > 1:
+        extents = " x ".join(map(str, shape))
+        yield f"Its inputs have the shape {extents}. They and its outputs are in row-major order."
+    window = " x ".join(map(str, layer.window(shape)))
+    yield f"Each output is the largest value in a window of {window}, given in {_format_list(outputs)}."
+    yield "Windows do not overlap, and elements after the last whole window are dropped."
 
 
 def _neuron_sentences(layer: Neurons, inputs: Sequence[Format], outputs: Sequence[Format]) -> Iterator[str]:
@@ -222,7 +250,7 @@ def _activation_sentence(layer: Neurons) -> str:
 
 
 def _rounding_sentence(layer: Neurons, inputs: Sequence[Format], outputs: Sequence[Format]) -> str:
-    formats = ", ".join(map(str, outputs if len(set(outputs)) > 1 else outputs[:1]))
+    formats = _format_list(outputs)
     overflow = "saturate" if layer.overflow == "clamp" else "wrap"
     sum_step = min(layer.weight_q.step * min(q.step for q in inputs), layer.bias_q.step)
     is_linear = isinstance(layer, Dense) and layer.activation == Linear()

@@ -6,7 +6,7 @@ A design whose answers all equal a mutant's has probably made that mistake.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, combinations, islice
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from hwnn.labs.task import Mistake
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.model import Model
 from hwnn.spec import Dense, Format, Layer, Linear, Network, Neurons, Recurrent, Relu, Sigmoid, Step, Winner
+from hwnn.spec.network import spliced
 
 Codes = NDArray[np.int64]
 # Given a layer and its input formats, a mutation gives each sequence of layers that might replace it.
@@ -88,7 +89,7 @@ def _in_layers(kind: type, mutation: Mutation) -> Mutator:
         for index, layer in enumerate(network.layers):
             with suppress(HwnnError):  # No format may hold the mutant's numbers.
                 replacements = (
-                    list(mutation(layer, network.formats[index])) if isinstance(layer, kind) else []
+                    list(mutation(layer, network.operand_formats(index))) if isinstance(layer, kind) else []
                 )
                 if replacements:
                     choices[index] = replacements
@@ -97,8 +98,7 @@ def _in_layers(kind: type, mutation: Mutation) -> Mutator:
             edits += [dict(zip(choices, nth, strict=True)) for nth in zip(*choices.values(), strict=False)]
         for edit in edits:
             with suppress(HwnnError):
-                groups = [edit.get(index, [layer]) for index, layer in enumerate(network.layers)]
-                yield _rebuilt(network, chain.from_iterable(groups))
+                yield _rebuilt(network, spliced(network.layers, edit))
 
     return mutants
 
@@ -170,7 +170,7 @@ def _misread_inputs(signed: bool, network: Network) -> Iterator[Network]:
 
 def _reversed_inputs(network: Network) -> Iterator[Network]:
     first, *rest = network.layers
-    if isinstance(first, Dense) and network.inputs > 1:
+    if isinstance(first, Dense) and network.inputs > 1 and network.readers(0) == [0]:
         yield _rebuilt(network, [_changed(first, weights=np.fliplr(first.weights)), *rest])
 
 

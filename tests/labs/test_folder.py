@@ -86,8 +86,10 @@ def test_a_lab_from_a_network_file(tmp_path):
         [hwnn.lateral_inhibition(2, "UQ0.4")],
         [hwnn.Spiking(np.eye(2), 1, 4)],
         [hwnn.Winner()],
+        [hwnn.MaxPool()],
+        [hwnn.Add(inputs=["input", "input"])],
     ],
-    ids=["distance", "products", "feedback", "recurrent", "spiking", "winner"],
+    ids=["distance", "products", "feedback", "recurrent", "spiking", "winner", "maxpool", "add"],
 )
 def test_any_kind_of_layer_makes_a_lab(tmp_path, layers):
     variant = hwnn.find_lab(hwnn.Network("mine", 2, "UQ0.4", layers)).variant("ada")

@@ -63,7 +63,8 @@ def find_lab(lab: StrPath | Network) -> Lab:
 
 
 def _custom_lab(source: Network) -> Lab:
-    check_chain(source, "a lab")
+    if source.has_loops:
+        check_chain(source, "a lab with a recurrent or spiking layer")
     check_exact_sums(source.layers, "a lab")
 
     def files(tasks: tuple[Task, ...]) -> dict[str, str]:
@@ -77,7 +78,7 @@ def _custom_tasks(source: Network, rng: Rng) -> tuple[Task, ...]:
     layers = [_perturbed(layer, rng) for layer in source.layers]
     formats = source.input_formats
     first = layers[0]
-    if isinstance(first, Dense | Distance):
+    if isinstance(first, Dense | Distance) and source.readers(0) == [0]:
         order = rng.permutation(source.inputs)
         layers[0] = replace(first, weights=np.array(first.weights)[:, order])
         formats = tuple(formats[index] for index in order)
