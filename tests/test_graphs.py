@@ -1,6 +1,7 @@
 """Max pooling and residual connections, from the file to the checked cores."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hwnn import Add, Dense, Feedback, HwnnError, MaxPool, Network, Spiking, Win
 from hwnn.labs.checking import mark
 from hwnn.labs.description import paragraphs
 from hwnn.model import Model
+from hwnn.report.page.hardware import hardware_section
 from hwnn.spec import dumps, loads
 from hwnn.verify.stimulus.directed import directed_vectors
 from tests.hdl.circuits import assert_neurons_match
@@ -100,6 +102,11 @@ def test_a_pool_takes_beats_of_any_width(beat):
     check_core(hwnn.build_core(network, multipliers=30, beat=beat), np.random.default_rng(beat))
 
 
+def test_a_beat_may_cover_an_axis_that_leaves_elements_over():
+    network = Network("pool", 18, "Q3.0", [MaxPool(2)], input_shape=(3, 3, 2))
+    check_core(hwnn.build_core(network, multipliers=18, beat=18), np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("network", [IMAGE, RESIDUAL], ids=["image", "residual"])
 def test_checks_proofs_and_reports(network, tmp_path):
     assert hwnn.check(network, vectors=500, multipliers=2)
@@ -107,6 +114,14 @@ def test_checks_proofs_and_reports(network, tmp_path):
     hwnn.make_report(network, tmp_path / "page.html", multipliers=2)
     page = (tmp_path / "page.html").read_text("utf-8")
     assert all(layer.kind in page for layer in network.layers)
+
+
+def test_the_block_diagram_keeps_a_branch_in_line():
+    network = Network("n", 4, "Q3.1", [dense(4, 2), MaxPool(inputs=["input"]), Add(inputs=[0, 1])])
+    svg = hardware_section(hwnn.build_core(network)).pictures[0].svg.decode()
+    centres = re.findall(r'<tspan x="([^"]*)"[^>]*>Layer', svg)
+    assert len(centres) == 3
+    assert np.ptp(np.array(centres, float)) < 1
 
 
 @pytest.mark.parametrize("shape", [lambda side: (side * side,), lambda side: (side, side, 1)])

@@ -140,7 +140,8 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
     # By the layer that it computes. The input's terminal is layer -1.
     boxes = {-1: sheet.add(_terminal(core.i.payload.name, core.input_beats).drop("S"))}
     for block in blocks:
-        if block.layers.start in network.sources[block.layers.start]:
+        takes_previous = block.layers.start in network.sources[block.layers.start]
+        if takes_previous:
             _add_arrow(sheet, network.formats[block.layers.start])
         else:
             sheet.move(dy=-_ARROW_LENGTH)
@@ -148,6 +149,8 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
         if len(block.layers) == 1:
             title += f": {kind(network.layers[block.layers.start])}"
         box = flow.Box(w=_BLOCK_WIDTH, h=1.2).fill("#e3f0f8").label(f"{title}\n{block.how}").drop("S")
+        if not takes_previous:  # With no arrow to follow, a box would be placed by its left side.
+            box.anchor("N")
         boxes |= dict.fromkeys(block.layers, sheet.add(box))
     _add_arrow(sheet, network.formats[-1])
     sheet.add(_terminal(core.o.payload.name, core.output_beats))
