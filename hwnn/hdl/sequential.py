@@ -1,4 +1,4 @@
-"""Sequential composition: a core made of stages that are joined end to end, as in a dataflow pipeline."""
+"""A core as a dataflow pipeline: stages joined by streams, which fork and rejoin as the layers do."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -72,41 +72,45 @@ class Sequential(Core):
     ) -> None:
         family = architecture.target
         input_beats = input_beats or Beats.of(network.input_formats)
-        self._chain: list[Stage] = []
-        # The stage that feeds each stage's `i`, and the stage that ends each layer. None is the core's input.
+        # In order, each stage and converter, with the stage that feeds its `i`. None is the core's input.
         self._producers: dict[Stage, Stage | None] = {}
+        # By layer, the stage that gives its outputs.
         ends: dict[int, Stage | None] = {_INPUTS: None}
 
         def beats_of(producer: Stage | None) -> StreamLayout:
             return producer.output_beats if producer else input_beats
 
-        def extend(producer: Stage | None, run: Sequence[Stage]) -> None:
-            self._chain += run
-            self._producers.update(zip(run, [producer, *run], strict=False))
+        def append(producer: Stage | None, chain: Sequence[Stage]) -> None:
+            self._producers.update(zip(chain, [producer, *chain], strict=False))
 
         producer = None
         for stage in stages:
-            prefix = f"{stage.name}_" if self._chain else ""
-            extend(producer, [*converters(prefix, beats_of(producer), stage.input_beats, family), stage])
+            prefix = f"{stage.name}_" if self._producers else ""
+            append(producer, [*converters(prefix, beats_of(producer), stage.input_beats, family), stage])
             producer = stage
             if stage.layers:
                 ends[stage.layers[-1]] = stage
                 if stage.layers.stop < len(network.layers):
-                    producer = ends[network.sources[stage.layers.stop][0] - 1]
-        extend(producer, converters("output_", beats_of(producer), Beats.of(network.output_formats), family))
+                    next_operand = network.sources[stage.layers.stop][0]
+                    producer = ends[next_operand - 1]  # Layer k makes tensor k + 1.
+        append(producer, converters("output_", beats_of(producer), Beats.of(network.output_formats), family))
+        self._stages = list(self._producers)
 
         # For each stage that has a second input, the converters on the way to it.
-        self._branches = {
+        self._side_converters = {
             stage: converters(f"{stage.name}_side_", beats_of(ends[stage.source]), stage.side_beats, family)
             for stage in stages
             if stage.source is not None
         }
-        self.children = [*self._chain, *(stage for branch in self._branches.values() for stage in branch)]
+        self.children = [
+            *self._stages,
+            *(stage for chain in self._side_converters.values() for stage in chain),
+        ]
 
         self._weight_decoder = _WeightDecoder(stages)
         latency = self._longest_path(ends)
         weight_map = weight_map or self._weight_decoder.weight_map()
-        super().__init__(network, architecture, latency, _interval(self._chain), input_beats, weight_map)
+        super().__init__(network, architecture, latency, _interval(self._stages), input_beats, weight_map)
         self.exact_timing = all(stage.exact_timing for stage in stages)
         self.multipliers = sum(stage.multipliers for stage in stages)
         self.multiplications = sum(stage.multiplications for stage in stages)
@@ -118,10 +122,10 @@ class Sequential(Core):
         for stage, producer in self._producers.items():
             start = times[producer]
             if stage.source is not None and ends[stage.source] in times:
-                converting = sum(converter.latency for converter in self._branches[stage])
+                converting = sum(converter.latency for converter in self._side_converters[stage])
                 start = max(start, times[ends[stage.source]] + converting)
             times[stage] = start + stage.latency
-        return times[self._chain[-1]]
+        return times[self._stages[-1]]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -129,23 +133,23 @@ class Sequential(Core):
             place_component(m, platform, stage.name, stage)
             stage.drive_probes(m)
         port = _Endpoint(self.i, self.input_beats)
-        enables = self._fork(m, _INPUTS, port)
+        enables = self._feed_sides(m, _INPUTS, port)
         if self.weight_map:
             enables.append(self._serve_weights(m, platform))
         if not self.network.is_chain and self.interval > self.input_beats.count:
             enables.append(self._pace(m))
         _connect(m, port, self._consumers(None), enables)
-        for stage in self._chain:
+        for stage in self._stages:
             producer = _Endpoint(stage.o, stage.output_beats)
-            enables = self._fork(m, stage.layers[-1], producer) if stage.layers else []
+            enables = self._feed_sides(m, stage.layers[-1], producer) if stage.layers else []
             _connect(m, producer, self._consumers(stage), enables)
         return m
 
     def _consumers(self, producer: Stage | None) -> list[_Endpoint]:
         """The streams that `producer` feeds, but for any `side`."""
-        if producer is self._chain[-1]:
+        if producer is self._stages[-1]:
             return [_Endpoint(self.o, self.output_beats)]
-        readers = [stage for stage in self._chain if self._producers[stage] is producer]
+        readers = [stage for stage in self._stages if self._producers[stage] is producer]
         return [_Endpoint(stage.i, stage.input_beats) for stage in readers]
 
     def _pace(self, m: Module) -> Value:
@@ -153,19 +157,19 @@ class Sequential(Core):
         entering = self.i.valid & self.i.ready
         is_first = counter(m, "paced_beat", self.input_beats.count, entering, Role.BEAT).value == 0
         due = Signal(init=1, name="due")
-        running = ~due | entering & is_first
+        running = ~due | (entering & is_first)
         time = counter(m, "time_since_vector", self.interval, running, Role.ROUND)
         m.d.sync += due.eq(time.last | ~running)
         return named(m, "paced", due | ~is_first)
 
-    def _fork(self, m: Module, layer: int, producer: _Endpoint) -> list[Value]:
-        """Copy each beat that leaves `layer` to the stages that read it. Return whether each is ready."""
+    def _feed_sides(self, m: Module, layer: int, producer: _Endpoint) -> list[Value]:
+        """Copy each beat that leaves `layer` to every `side` that reads it. Return whether each is ready."""
         ready = []
-        for stage, branch in self._branches.items():
+        for stage, chain in self._side_converters.items():
             if stage.source != layer:
                 continue
             consumer = _Endpoint(stage.side, stage.side_beats)
-            for converter in reversed(branch):
+            for converter in reversed(chain):
                 _connect(m, _Endpoint(converter.o, converter.output_beats), [consumer])
                 consumer = _Endpoint(converter.i, converter.input_beats)
             m.d.comb += [
@@ -179,6 +183,7 @@ class Sequential(Core):
         """Connect `w`, and return whether a beat may enter."""
         entering = named(m, "entering", self.i.valid & self.i.ready)
         leaving = named(m, "leaving", self.o.valid & self.o.ready)
+        # A loose bound on the vectors in flight: one per register stage, and a few buffers per layer.
         capacity = self.latency + 4 * len(self.layers) + self.backlog + 3
         begun, in_flight = count_vectors(m, entering, leaving, self.input_beats.count, capacity)
         self._weight_decoder.connect(m, self.w, in_flight == 0)
@@ -259,8 +264,8 @@ def _extend_read(port: Any, weight_map: WeightMap, bits: int) -> Value:
     """Extend the word that is read to `bits`. Its top bit is a sign, unless an unsigned format fills it."""
     sign = port.read[-1]
     for table in weight_map.tables:
-        format = Format.parse(table.format)
-        if not format.signed and format.width == weight_map.data_bits:
+        fmt = Format.parse(table.format)
+        if not fmt.signed and fmt.width == weight_map.data_bits:
             sign &= (port.address < table.base) | (port.address >= table.end)
     return Cat(port.read, sign.replicate(bits - weight_map.data_bits))
 
@@ -320,12 +325,13 @@ class Subnetwork(Stage):
 
     def _hold_probes(self, m: Module, core: ParallelCore) -> dict[tuple[int, int], Value]:
         """Register each bit of a pipeline's probes, which shows a vector only as that passes its stage."""
-        later = Signal(core.latency - 1, name="stages_in_use")
-        in_use = Cat(core.i.valid, later)
+        delayed_valid = Signal(core.latency - 1, name="stages_in_use")
+        in_use = Cat(core.i.valid, delayed_valid)
         with m.If(core.i.ready):
-            m.d.sync += later.eq(in_use[:-1])
+            m.d.sync += delayed_valid.eq(in_use[:-1])
         held = {}
         for (layer, neuron), probe in core.probes.items():
+            # A bit is a literal: twice its net's number, plus 1 if it is inverted.
             cells = (core.circuit.drivers[bit >> 1] for bit in core.circuit.probes[layer, neuron])
             registers: list[Signal] = []
             start = 0

@@ -30,6 +30,8 @@ from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
 from hwnn.spec import Add, Beats, MaxPool, Products, TensorType, Winner
 
+_DOUBLE_BUFFER = 2
+
 
 @layer_circuit.register
 def _products_circuit(layer: Products, context: LayerContext) -> dict[int, Word]:
@@ -56,10 +58,8 @@ def _winner_circuit(layer: Winner, context: LayerContext) -> dict[int, Word]:
     inputs = context.inputs
     formats = context.formats
     circuit = context.arithmetic.circuit
-    finest = max(stored.fraction_bits for stored in formats)
-    scores = [
-        word.shifted(finest - stored.fraction_bits) for word, stored in zip(inputs, formats, strict=True)
-    ]
+    finest = max(fmt.fraction_bits for fmt in formats)
+    scores = [word.shifted(finest - fmt.fraction_bits) for word, fmt in zip(inputs, formats, strict=True)]
     if layer.lowest:
         scores = [score.complement() for score in scores]
     with circuit.scope("neuron0"):
@@ -85,7 +85,7 @@ def _greater(
     first_score, first_index = first
     second_score, second_index = second
     first_wins = arithmetic.reaches(LinearCombination.of((1, -1), (first_score, second_score)), 0)
-    if first_wins <= ONE:
+    if first_wins <= ONE:  # It is the constant ZERO or ONE, as the ranges do not overlap.
         return first if first_wins else second
 
     def chosen(name: str, one: Word, other: Word, low: int) -> Word:
@@ -131,9 +131,8 @@ class RunningWinner(Stage):
             width = inputs.value_range.width
             low = -(1 << (width - 1)) if inputs.value_range.low else 0
             self._compared = ValueRange(low, low + (1 << width) - 1)
-        super().__init__(
-            name, layers, inputs, Beats.of(layer.output_type(TensorType.vector(inputs.formats)).formats)
-        )
+        output = layer.output_type(TensorType.vector(inputs.formats))
+        super().__init__(name, layers, inputs, Beats.of(output.formats))
 
     @cached_property
     def _tournament(self) -> NamedCircuit:
@@ -171,7 +170,8 @@ class RunningWinner(Stage):
         with m.If(pipe.advance):
             m.d.sync += self.o.valid.eq(valid & last)
             with m.If(valid):
-                m.d.sync += [first.eq(last), passed.eq(Mux(last, 0, passed + self._lanes))]
+                m.d.sync += first.eq(last)
+                m.d.sync += passed.eq(Mux(last, 0, passed + self._lanes))
                 with m.If(first | (score > leading)):
                     m.d.sync += Cat(leading, leader).eq(Cat(score, passed + lane))
         if self._layer.one_hot:
@@ -188,7 +188,8 @@ class RunningWinner(Stage):
             return compared.read(payload), Const(0, 1)
         # Lanes past the last score are given the minimum, and lose any tie.
         scores = compared.lanes(payload)
-        for lane in range(self._size % self._lanes or self._lanes, self._lanes):
+        used_in_last_beat = self._size % self._lanes or self._lanes
+        for lane in range(used_in_last_beat, self._lanes):
             scores[lane] = Mux(is_last, compared.low, scores[lane])[: compared.width]
         best = self._tournament.emit(m, platform, self.i.ready, {"scores": joined(scores)})["best"]
         return compared.read(best), best[compared.width :]
@@ -228,24 +229,38 @@ def _max_pool_stages(layer: MaxPool, site: LayerSite, inputs: AlignedBeats) -> l
     (operand,) = site.network.operands(site.index)
     window = layer.window(operand.shape)
     divisors = (lanes for lanes in range(inputs.elements, 0, -1) if inputs.elements % lanes == 0)
-    block = next(filter(None, (_block(operand.shape, window, lanes) for lanes in divisors)))
-    pool = StreamingMaxPool(site, window, block, replace(inputs, elements=prod(block)))
+    candidates = (_beat_shape(operand.shape, window, lanes) for lanes in divisors)
+    beat_shape = next(shape for shape in candidates if shape)  # One lane always has a shape.
+    lanes = prod(beat_shape)
+    pool = StreamingMaxPool(site, window, beat_shape, replace(inputs, elements=lanes))
     if pool.input_beats == inputs:
         return [pool]
-    return [VectorFifo(f"{site.name}_fifo", inputs, prod(block), 2, site.architecture.target), pool]
+    return [VectorFifo(f"{site.name}_fifo", inputs, lanes, _DOUBLE_BUFFER, site.architecture.target), pool]
 
 
-def _block(shape: Sequence[int], window: Sequence[int], lanes: int) -> tuple[int, ...] | None:
+def _beat_shape(shape: Sequence[int], window: Sequence[int], lanes: int) -> tuple[int, ...] | None:
     """The shape of a beat of `lanes` elements, if each holds whole windows or an equal share of them."""
-    block: list[int] = []
+    extents: list[int] = []
     for extent, size in zip(reversed(shape), reversed(window), strict=True):
         covered = min(lanes, extent)
         fits_windows = covered == extent or covered % size == 0 or size % covered == 0
         if lanes % covered or extent % covered or not fits_windows:
             return None
-        block.insert(0, covered)
+        extents.insert(0, covered)
         lanes //= covered
-    return tuple(block)
+    return tuple(extents)
+
+
+class _AxisBeats(NamedTuple):
+    """The beats along one axis of a pool's input, in `total` and `per_window`."""
+
+    total: int
+    per_window: int
+
+    @property
+    def windows(self) -> int:
+        """The whole windows along the axis. Those that share a beat count as one."""
+        return self.total // self.per_window
 
 
 class _AxisPosition(NamedTuple):
@@ -282,7 +297,7 @@ class StreamingMaxPool(Stage):
     Parameters
     ----------
     site : LayerSite
-    window, block : tuple of int
+    window, beat_shape : tuple of int
         The extents of a window, and of a beat, along each axis.
     inputs : AlignedBeats
 
@@ -297,23 +312,26 @@ class StreamingMaxPool(Stage):
     output_beats: AlignedBeats
 
     def __init__(
-        self, site: LayerSite, window: tuple[int, ...], block: tuple[int, ...], inputs: AlignedBeats
+        self, site: LayerSite, window: tuple[int, ...], beat_shape: tuple[int, ...], inputs: AlignedBeats
     ) -> None:
         (operand,) = site.network.operands(site.index)
         self._architecture = site.architecture.style
-        self._block = block
-        self._beat_window = tuple(map(min, window, block))
-        # For each axis, the beats along it, and the beats along a window.
+        self._beat_shape = beat_shape
+        # The part of a window that lies within one beat.
+        self._beat_window = tuple(map(min, window, beat_shape))
         self._axes = [
-            (extent // covered, max(size // covered, 1))
-            for extent, size, covered in zip(operand.shape, window, block, strict=True)
+            _AxisBeats(extent // covered, max(size // covered, 1))
+            for extent, size, covered in zip(operand.shape, window, beat_shape, strict=True)
         ]
-        # Windows are open at once along the axes inside the outermost that takes several beats per window.
-        outermost = next((axis for axis, (_, size) in enumerate(self._axes) if size > 1), len(window))
-        counts = {axis: beats // size for axis, (beats, size) in enumerate(self._axes) if axis > outermost}
-        self._open_windows = {axis: count for axis, count in counts.items() if count > 1}
-        self._accumulates = outermost < len(window)
-        lanes = prod(covered // size for covered, size in zip(block, self._beat_window, strict=True))
+        spanning = [axis for axis, beats in enumerate(self._axes) if beats.per_window > 1]
+        self._accumulates = bool(spanning)
+        # Inside the outermost axis along which a window spans beats, all windows are open at once.
+        inner_axes = range(spanning[0] + 1, len(window)) if spanning else ()
+        self._open_windows = {
+            axis: self._axes[axis].windows for axis in inner_axes if self._axes[axis].windows > 1
+        }
+        # The whole windows in a beat. One that covers an axis may have elements left over.
+        lanes = prod(covered // size for covered, size in zip(beat_shape, self._beat_window, strict=True))
         super().__init__(site.name, site.layers, inputs, site.output_beats(lanes))
         self.additions = site.network.layers[site.index].additions(operand)
 
@@ -321,7 +339,7 @@ class StreamingMaxPool(Stage):
     def _tournaments(self) -> NamedCircuit:
         logic = NamedCircuit(self._architecture)
         scores = logic.add_lanes("scores", self.input_beats.value_range, self.input_beats.elements)
-        windows = _windows(self._block, self._beat_window)
+        windows = _windows(self._beat_shape, self._beat_window)
         maxima = [tournament(logic.arithmetic, [scores[lane] for lane in lanes])[0] for lanes in windows]
         logic.write(Bus("maxima", (self.output_beats.value_range,) * len(maxima)), maxima)
         return logic.finish()
@@ -347,7 +365,7 @@ class StreamingMaxPool(Stage):
     @property
     def resources(self) -> Resources:
         width = self.output_beats.width
-        counters = sum(2 * (beats - 1).bit_length() + 2 for beats, _ in self._axes)
+        counters = sum(2 * (beats.total - 1).bit_length() + 2 for beats in self._axes)
         total = Resources(self._tournaments.cells + counters + (3 * width if self._accumulates else width))
         if self._open_windows:
             shape, storage = self._line_buffer
@@ -368,7 +386,9 @@ class StreamingMaxPool(Stage):
         closes = is_kept & _all(axis.offset.last for axis in positions)
         in_last_window = _all(axis.window.last for axis in positions)
         ends_tensor = _all(axis.is_last for axis in positions)
-        sends = pipe.delay_flag("sends", self.i.valid & (closes & ~in_last_window | ends_tensor), self._lead)
+        # The last maxima wait for any dropped beats, so that the latency from the last beat is fixed.
+        completes = (closes & ~in_last_window) | ends_tensor
+        sends = pipe.delay_flag("sends", self.i.valid & completes, self._lead)
         updates = pipe.flag_taps("updates", self.i.valid & is_kept, self._lead)
 
         own = self._tournaments.emit(m, platform, pipe.advance, {"scores": self.i.payload})["maxima"]
@@ -395,12 +415,14 @@ class StreamingMaxPool(Stage):
         """Add nested counters, and return the position of the beat on `i` along each axis."""
         positions: list[_AxisPosition] = []
         step = self.i.valid & self.i.ready
-        for axis, (beats, size) in reversed(list(enumerate(self._axes))):
-            windows, remainder = divmod(beats, size)
+        for axis, beats in reversed(list(enumerate(self._axes))):
+            remainder = beats.total % beats.per_window
             step = named(m, f"axis{axis}_step", step)
             dropping = Signal(name=f"axis{axis}_dropping", attrs=marked(Role.BEAT)) if remainder else Const(0)
-            offset = counter(m, f"axis{axis}_offset", size, step & ~dropping, Role.BEAT)
-            window = counter(m, f"axis{axis}_window", windows, step & ~dropping & offset.last, Role.BEAT)
+            offset = counter(m, f"axis{axis}_offset", beats.per_window, step & ~dropping, Role.BEAT)
+            window = counter(
+                m, f"axis{axis}_window", beats.windows, step & ~dropping & offset.last, Role.BEAT
+            )
             is_last = offset.last & window.last
             if remainder:
                 dropped = counter(m, f"axis{axis}_dropped", remainder, step & dropping, Role.BEAT)
@@ -439,11 +461,12 @@ class StreamingMaxPool(Stage):
 @layer_circuit.register
 def _add_circuit(layer: Add, context: LayerContext) -> dict[int, Word]:
     formats = context.formats
-    stored = context.network.formats[context.layer_index + 1]
+    output_formats = context.network.formats[context.layer_index + 1]
     outputs = {}
     for neuron in context.wanted:
-        addends = neuron, len(stored) + neuron
-        weights = [1 << (stored[neuron].fraction_bits - formats[index].fraction_bits) for index in addends]
+        addends = neuron, len(output_formats) + neuron  # The operands lie end to end.
+        fraction_bits = output_formats[neuron].fraction_bits
+        weights = [1 << (fraction_bits - formats[index].fraction_bits) for index in addends]
         total = LinearCombination.of(weights, [context.inputs[index] for index in addends])
         with context.arithmetic.circuit.scope(f"neuron{neuron}"):
             outputs[neuron] = context.arithmetic.value(total)
@@ -478,7 +501,8 @@ class StreamingAdd(Stage):
             VectorFifo(f"{site.name}_fifo{number}", beats, lanes, depth, site.architecture.target)
             for number, (beats, depth) in enumerate(zip(self._operands, site.fifo_depths, strict=True))
         ]
-        self.source = site.network.sources[site.index][1] - 1
+        _, second_tensor = site.network.sources[site.index]
+        self.source = second_tensor - 1  # Layer k makes tensor k + 1.
         self.side_beats = second
         super().__init__(site.name, site.layers, first, site.output_beats(lanes))
         self.additions = len(first.formats)

@@ -113,7 +113,8 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
     with at(f"layer {layer}"):
         whole("neuron", neuron, 0, len(dense.weights) - 1)
     trace = [codes, *Model(network).trace(codes)]
-    input_row = trace[network.sources[layer][0]][-1]
+    (source,) = network.sources[layer]
+    input_row = trace[source][-1]
     output_row = trace[layer + 1][-1]
 
     multiplier, accumulator = _quantisers(dense)

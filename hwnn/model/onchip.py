@@ -50,8 +50,7 @@ class LearningLayer:
         The description, with the initial weights.
     weights, bias : ndarray
         The current codes, held in that type.
-    stored : Format
-        The format of the outputs.
+    output_format : Format
     weight_step, bias_step, step : number
         The steps of the weights, the biases and the outputs.
     levels : ndarray
@@ -60,10 +59,10 @@ class LearningLayer:
 
     def __init__(self, layer: Neurons, inputs: Sequence[Format], number: Any) -> None:
         self.layer = layer
-        self.stored = layer.output_formats[0]
+        self.output_format = layer.output_formats[0]
         self.weight_step = number(layer.weight_q.step)
         self.bias_step = number(layer.bias_q.step)
-        self.step = number(self.stored.step)
+        self.step = number(self.output_format.step)
         dtype = float if number is float else object
         self.weights = layer.weight_codes.astype(dtype)
         self.bias = layer.bias_codes.astype(dtype)
@@ -97,7 +96,7 @@ class LearningLayer:
         else:
             steps = (np.maximum(sums, 0) if isinstance(activation, Relu) else sums) / self.step
             whole = round_quotient(steps, 1, layer.rounding)
-            codes = fit_range(whole, self.stored.min_code, self.stored.max_code, layer.overflow)
+            codes = fit_range(whole, self.output_format.min_code, self.output_format.max_code, layer.overflow)
         return np.asarray(codes * self.step)
 
     def slopes(self, outputs: Array) -> Array | int:
@@ -311,9 +310,9 @@ class Learner:
         steps += self._number(2 * draw + 1) / (2 * _FIELD_VALUES)
         return np.asarray(np.floor(steps, out=steps))
 
-    def _saturate(self, codes: Array, stored: Format) -> Array:
-        np.minimum(codes, stored.max_code, out=codes)
-        return np.asarray(np.maximum(codes, stored.min_code, out=codes))
+    def _saturate(self, codes: Array, fmt: Format) -> Array:
+        np.minimum(codes, fmt.max_code, out=codes)
+        return np.asarray(np.maximum(codes, fmt.min_code, out=codes))
 
 
 def _xorshift(state: int) -> int:
@@ -351,9 +350,8 @@ def neuron_layers(network: Network) -> Iterator[tuple[Neurons, Sequence[Format]]
 def _operand_extent(layer: Neurons, inputs: Sequence[Format]) -> tuple[float, float]:
     """The greatest magnitude of a weight's operand, and its step."""
     if isinstance(layer, Distance):
-        return _max_magnitude(inputs) + _max_magnitude([layer.weight_q]), _finest_step(
-            [*inputs, layer.weight_q]
-        )
+        max_difference = _max_magnitude(inputs) + _max_magnitude([layer.weight_q])
+        return max_difference, _finest_step([*inputs, layer.weight_q])
     return _max_magnitude(inputs), _finest_step(inputs)
 
 

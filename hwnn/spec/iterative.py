@@ -89,7 +89,7 @@ class Recurrent(Neurons, frozen=True):
         if not 2 <= len(self.weights) == len(self.weights[0]):
             raise HwnnError("weights: give two or more rows, each with a weight for every neuron")
         if len(set(self.output_formats)) > 1:
-            raise HwnnError("output_format: linked neurons share one format; give just one")
+            raise HwnnError("output_format: recurrent neurons share one format; give just one")
         check_choice("update", self.update, get_args(Update))
         if np.ndim(np.array(self.temperatures, object)) != 1 or len(self.temperatures) > MAX_RECURRENT_STEPS:
             raise HwnnError(

@@ -40,11 +40,11 @@ class FoldedCore(Sequential):
         tilings = {array.name: array.tiling for array in self.plan.arrays}
         weight_map, bases = map_weights(tilings, volatile=self.plan.resources.big_rams > 0)
         stages: list[Stage] = []
-        for plan in self.plan.stages:
-            if isinstance(plan, ArrayPlan):
-                stages.append(FoldedArray(network, plan, self.plan.interval, weight_map, bases[plan.name]))
+        for part in self.plan.stages:
+            if isinstance(part, ArrayPlan):
+                stages.append(FoldedArray(network, part, self.plan.interval, weight_map, bases[part.name]))
             else:
-                stages += plan.stages
+                stages += part.stages
         stages.append(Deserialiser("collector", stages[-1].output_beats, architecture.target))
         super().__init__(network, architecture, stages, beats, weight_map)
 

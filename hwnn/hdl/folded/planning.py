@@ -5,7 +5,7 @@ stages that are fast enough. Block RAMs and DSP blocks are priced in logic cells
 until a plan fits (Lagrangian relaxation).
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -54,6 +54,9 @@ _INTERVAL_RATIO = 1.02
 _MAX_COST_RATIO = 1.15
 # If the cheapest plan costs more than so many times the whole room, no other prices will make it fit.
 _MAX_OVERRUN = 1.05
+# After a plan that is n times too large, skip to about n**0.8 times its interval, for n of at most 2.
+_MAX_SKIPPED_OVERRUN = 2
+_SKIP_EXPONENT = 0.8
 # About the shortest round of an array that several layers share.
 _MIN_ROUND_CYCLES = 16
 
@@ -94,8 +97,8 @@ class ArrayPlan:
 
     @property
     def name(self) -> str:
-        first, *later = self.layers
-        return f"layers{first}to{later[-1]}" if later else f"layer{first}"
+        layers = self.layers
+        return f"layers{layers[0]}to{layers[-1]}" if len(layers) > 1 else f"layer{layers[0]}"
 
     @property
     def output_beat(self) -> int:
@@ -151,7 +154,7 @@ class ArrayPlan:
 
 @dataclass(frozen=True)
 class LayerPlan:
-    """The `stages` that `layer_stages` gives for the one layer in `layers`, for `beats` of each operand."""
+    """The `stages` of the one layer in `layers`. `beats` has the elements per beat of each operand."""
 
     layers: range
     beats: tuple[int, ...]
@@ -159,6 +162,7 @@ class LayerPlan:
 
     @property
     def beat(self) -> int:
+        """The elements per beat of the first operand."""
         return self.beats[0]
 
     def latency(self, period: int) -> int:
@@ -190,10 +194,10 @@ StagePlan = ArrayPlan | LayerPlan
 
 @dataclass(frozen=True)
 class FoldedPlan:
-    """The `stages` of a core whose vectors come in `beats` beats, and the `overhead` of its ports."""
+    """The `stages` of a core, its `beats_per_vector` of input, and the `overhead` of its ports."""
 
     stages: tuple[StagePlan, ...]
-    beats: int
+    beats_per_vector: int
     overhead: Resources
 
     @property
@@ -211,7 +215,7 @@ class FoldedPlan:
     @cached_property
     def interval(self) -> int:
         """The interval of the slowest stage, which is the period of every shared array."""
-        return max(self.beats, *(stage.min_interval for stage in self.stages))
+        return max(self.beats_per_vector, *(stage.min_interval for stage in self.stages))
 
 
 def plan_core(network: Network, architecture: Architecture) -> FoldedPlan:
@@ -230,13 +234,15 @@ def plan_core(network: Network, architecture: Architecture) -> FoldedPlan:
 
 
 class _FoldingPlanner:
+    """The search of `plan_core`. Only a `volatile` one may use SPRAM, and its core then has a weight port."""
+
     def __init__(self, network: Network, architecture: Architecture, *, volatile: bool) -> None:
         self._network = network
         self._architecture = architecture
         self._family = architecture.target
         self._room = architecture.bound if volatile else replace(architecture.bound, big_rams=0)
-        unlimited = architecture.room or not architecture.folded
-        self._max_multipliers = architecture.multipliers or (inf if unlimited else DEFAULT_MULTIPLIERS)
+        has_no_default = architecture.room or not architecture.folded
+        self._max_multipliers = architecture.multipliers or (inf if has_no_default else DEFAULT_MULTIPLIERS)
 
         fixed = not (architecture.loadable or volatile)
         style = architecture.style
@@ -247,10 +253,10 @@ class _FoldingPlanner:
                 folded[index] = FoldedLayer(network, index, layer, fixed=fixed)
             else:
                 self._sites[index] = LayerSite(network, index, architecture)
-        self._weights = sum(layer.weight_count for layer in folded.values())
+        self._weight_count = sum(layer.weight_count for layer in folded.values())
         self._groups: list[LayerGroup] = []
         for layers in _layer_groups(network, folded):
-            group = LayerGroup(layers, False, volatile, style)
+            group = LayerGroup(layers, dsp=False, may_be_volatile=volatile, architecture=style)
             self._groups.append(group)
             if self._room.dsps and group.multiplier.suits_dsp:
                 self._groups.append(replace(group, dsp=True))
@@ -259,10 +265,11 @@ class _FoldingPlanner:
         self._overhead = Resources(output_register + _HANDSHAKE_CELLS + (0 if fixed else _WEIGHT_PORT_CELLS))
         if not network.is_chain:
             self._overhead += Resources(_PACING_CELLS)
+        # Caches, as the same candidates come up at many intervals and prices.
         self._array_plans: dict[tuple[Tiling, int, float], ArrayPlan] = {}
         self._layer_plans: dict[tuple[int, tuple[int, ...], tuple[int, ...]], LayerPlan] = {}
         self._tilings: dict[tuple[LayerGroup, int, int], Tiling] = {}
-        # How many times the room the latest interval would cost, if it was hopeless.
+        # If the latest interval's cheapest plan was far too large, the ratio of its cost to the room's.
         self._overrun = 1.0
         # The utilisation and the size of the plan that has come closest to fitting.
         self._closest: tuple[float, Resources] | None = None
@@ -282,7 +289,8 @@ class _FoldingPlanner:
                     return plan
                 fallback = fallback or plan
             # A plan that is twice too large will not fit until it is about twice as slow.
-            promising = int(np.searchsorted(intervals, interval * min(self._overrun, 2) ** 0.8))
+            slowdown = min(self._overrun, _MAX_SKIPPED_OVERRUN) ** _SKIP_EXPONENT
+            promising = int(np.searchsorted(intervals, interval * slowdown))
             position = max(position, min(promising, len(intervals) - 1))
         return fallback
 
@@ -293,7 +301,7 @@ class _FoldingPlanner:
         if not self._architecture.folded:
             return np.array([shortest])
         multipliers = min(self._max_multipliers, max(self._room.cells // 2, 1))
-        shortest = max(shortest, ceil(self._weights / multipliers))
+        shortest = max(shortest, ceil(self._weight_count / multipliers))
         cycles: list[Any] = [[shortest, _MIN_ROUND_CYCLES], *(group.sizes[:, 0] for group in self._groups)]
         for index in self._sites:
             whole = tuple(operand.size for operand in network.operands(index))
@@ -309,12 +317,13 @@ class _FoldingPlanner:
 
     def _shortlist(self, group: LayerGroup, interval: int) -> list[Tiling]:
         """The group's smallest tilings that are fast enough."""
-        sizes = group.sizes[group.sizes[:, 0] <= interval]
+        cycles = group.sizes[:, 0]
+        sizes = group.sizes[cycles <= interval, 1:]  # Rows of neurons and lanes.
         if not len(sizes) or (len(group.layers) > 1 and interval < _MIN_ROUND_CYCLES):
             return []
-        multipliers = sizes[:, 1] * sizes[:, 2]
+        multipliers = sizes.prod(axis=1)
         smallest = sizes[multipliers <= min(multipliers.min() * _MULTIPLIER_SLACK, self._max_multipliers)]
-        keys = [(group, neurons, lanes) for _, neurons, lanes in smallest.tolist()]
+        keys = [(group, neurons, lanes) for neurons, lanes in smallest.tolist()]
         return [self._tilings.setdefault(key, Tiling(*key)) for key in keys]
 
     def _fitting_plans(self, interval: int) -> Iterator[tuple[FoldedPlan, bool]]:
@@ -324,6 +333,7 @@ class _FoldingPlanner:
             tilings[group.layers[0].index] += self._shortlist(group, interval)
         dsp_prices = list(DSP_PRICES)
         for factor in RAM_PRICES if self._architecture.room else RAM_PRICES[:1]:
+            # Raise the price of a DSP block until the plan has few enough. It stays raised for later plans.
             while True:
                 prices = Prices(self._family.ram_worth * factor, dsp_prices[0])
                 cheapest = self._cheapest(interval, tilings, prices)
@@ -347,6 +357,7 @@ class _FoldingPlanner:
                 return
 
     def _fits(self, plan: FoldedPlan) -> bool:
+        """Whether `plan` is within the room. The closest plan is remembered for `explain_failure`."""
         utilisation = _utilisation(plan.resources, self._room)
         if self._closest is None or utilisation < self._closest[0]:
             self._closest = utilisation, plan.resources
@@ -355,24 +366,13 @@ class _FoldingPlanner:
     def _cheapest(self, interval: int, tilings: dict[int, list[Tiling]], prices: Prices) -> FoldedPlan | None:
         """Extend the cheapest way to each layer by each stage that can start there."""
         end = len(self._network.layers)
+        # By the number of layers that they compute, the cheapest stages so far and their cost.
         best: dict[int, tuple[float, tuple[StagePlan, ...]]] = {0: (0, ())}
         for index in range(end):
             if index not in best:
                 continue
             cost, earlier = best[index]
-            beats = tuple(_beat_of(source, earlier) for source in self._network.sources[index] if earlier)
-            options: list[StagePlan] = [
-                self._array_plan(
-                    tiling, beats[0] if beats else self._input_beat(interval, tiling), prices.ram
-                )
-                for tiling in tilings[index]
-            ]
-            if index in self._sites:
-                beats = beats or (self._input_beat(interval),) * self._network.layers[index].arity
-                streamed = self._layer_plan(index, beats)
-                if streamed.exact_interval <= interval or not self._architecture.folded:
-                    options.append(streamed)
-            for stage in options:
+            for stage in self._next_stages(index, earlier, interval, tilings[index], prices):
                 total = cost + stage.cost(prices)
                 if total < best.get(stage.layers.stop, (inf,))[0]:
                     best[stage.layers.stop] = total, (*earlier, stage)
@@ -381,6 +381,22 @@ class _FoldingPlanner:
         _, stages = best[end]
         plan = FoldedPlan(stages, ceil(self._network.inputs / stages[0].beat), self._overhead)
         return plan if self._network.is_chain else self._with_fifo_depths(plan)
+
+    def _next_stages(
+        self, index: int, earlier: Sequence[StagePlan], interval: int, tilings: list[Tiling], prices: Prices
+    ) -> Iterator[StagePlan]:
+        """Each stage that can follow the `earlier` ones from layer `index`, and keep up with `interval`."""
+        sources = self._network.sources[index]
+        for tiling in tilings:
+            beat = _beat_of(sources[0], earlier) if earlier else self._input_beat(interval, tiling)
+            yield self._array_plan(tiling, beat, prices.ram)
+        if index in self._sites:
+            beats = (
+                _beat_of(source, earlier) if earlier else self._input_beat(interval) for source in sources
+            )
+            streamed = self._layer_plan(index, tuple(beats))
+            if streamed.exact_interval <= interval or not self._architecture.folded:
+                yield streamed
 
     def _with_fifo_depths(self, plan: FoldedPlan) -> FoldedPlan:
         """Path balancing: let each operand of a layer wait for the latest, without slowing the core."""
@@ -445,9 +461,10 @@ class _FoldingPlanner:
         return not any(stage.backlog for stage in plan.stages)
 
     def explain_failure(self) -> str:
+        """The error message for when `fastest` has found nothing."""
         name = self._network.name
         if self._closest:
-            return shortfall(name, self._closest[1], self._room, self._weights)
+            return shortfall(name, self._closest[1], self._room, self._weight_count)
         if not self._architecture.folded:
             return (
                 f"{name} is too large to give each loadable weight a multiplier; give a number of multipliers"
@@ -471,13 +488,8 @@ def _layer_groups(network: Network, layers: dict[int, FoldedLayer]) -> Iterator[
     Distance layers cannot share. Nor can a run show a hidden layer's outputs to any layer but the next.
     """
     shareable = {index for index, layer in layers.items() if layer.alignment is None}
-    readers = Counter(source for sources in network.sources for source in sources)
     # The layers that can join the one before them.
-    joinable = {
-        index
-        for index in shareable
-        if index - 1 in shareable and network.sources[index] == (index,) and readers[index] == 1
-    }
+    joinable = {index for index in shareable if index - 1 in shareable and network.readers(index) == [index]}
     for first, last in product(layers, repeat=2):
         run = range(first, last + 1)
         is_maximal = first not in joinable and last + 1 not in joinable

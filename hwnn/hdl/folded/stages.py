@@ -55,7 +55,7 @@ class LayerSite:
 def layer_stages(layer: Layer, site: LayerSite, *operands: AlignedBeats) -> list[Stage]:
     """Return the stages that compute `layer`, whose operands arrive as `operands`.
 
-    Every kind of layer registers its stages, or declines.
+    Every kind of layer registers its stages, or declines. Those without weights do so in `hdl.weightless`.
 
     The planner calls this for each width of beat that it considers, and compares the stages' `resources` and
     `interval`, so anything slow should be computed lazily. The last stage's output must be one whole beat, or

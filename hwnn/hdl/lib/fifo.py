@@ -42,6 +42,7 @@ class VectorFifo(Stage):
     def __init__(self, name: str, beats: AlignedBeats, lanes: int, depth: int, family: Family) -> None:
         self._depth = depth
         self._family = family
+        # A row of the memory holds one input beat, which is this many output beats.
         self._parts = beats.elements // lanes
         self._shape = MemoryShape(depth * beats.count, beats.width, parts=1)
         super().__init__(name, range(0), beats, replace(beats, elements=lanes))
@@ -54,6 +55,7 @@ class VectorFifo(Stage):
     @property
     def resources(self) -> Resources:
         rows = self._shape.rows
+        # The ranges of the two row pointers, the two beat counters, `part` and `stored`.
         limits = rows, rows, self.input_beats.count, self.output_beats.count, self._parts, self._depth + 1
         counters = sum(2 * (limit - 1).bit_length() for limit in limits)
         multiplexer = ceil(self._shape.width * MUX_CELLS) if self._parts > 1 else 0
@@ -100,5 +102,5 @@ class VectorFifo(Stage):
             roles=_WRITER_ROLES,
         )
         shown_part = Pipe(m, read).delay("shown_part", part, 1, Role.READ_POINTER)
-        m.d.comb += self.o.payload.eq(select_word(m, "half", shown_part, row, self.output_beats.width))
+        m.d.comb += self.o.payload.eq(select_word(m, "row_part", shown_part, row, self.output_beats.width))
         return m
