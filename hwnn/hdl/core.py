@@ -149,7 +149,8 @@ def check_ports(*ports: Beats) -> None:
     bits = max(port.width for port in ports)
     if bits > MAX_PORT_BITS:
         raise HwnnError(
-            f"a port would have {bits:,} bits, past the limit of {MAX_PORT_BITS:,}; use narrower formats"
+            f"a port would have {bits:,} bits, past the limit of {MAX_PORT_BITS:,}; "
+            "use narrower formats, or for many inputs a folded core (--arch folded)"
         )
 
 

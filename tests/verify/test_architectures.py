@@ -164,8 +164,9 @@ def test_a_header_that_does_not_suit_is_an_error(changes, message, tmp_path):
 
 @pytest.mark.parametrize("kind", ["latency", "interval"])
 def test_a_files_stated_timing_is_checked(kind, tmp_path):
-    stated, line = getattr(core_of("folded"), kind), f'"{kind}":'
-    text = edited({f"{line}{stated},": f"{line}{stated + 1},"}, core_of("folded").verilog())
+    stated = getattr(core_of("folded"), kind)
+    changes = {f"{key}{stated}": f"{key}{stated + 1}" for key in (f'"{kind}":', f"{kind.title()}: ")}
+    text = edited(changes, core_of("folded").verilog())
     assert (
         check_text(text, tmp_path).failure.message
         == f"the {kind} is {stated} cycles, but should be {stated + 1}"
