@@ -22,6 +22,9 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skip unless these programs are on PATH")
+    config.addinivalue_line(
+        "markers", "slow: its cases take about half a second or more, so `make quick` omits it"
+    )
     collect_seldom()
 
 

@@ -40,6 +40,7 @@ def random_accumulating(seed, max_width=8):
     return replace(network, layers=layers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(150))
 def test_the_model_and_the_explanation_equal_exact_fractions(seed):
     network = random_accumulating(seed, [4, 8, 8, 16, 32][seed % 5])
@@ -54,6 +55,7 @@ def test_the_model_and_the_explanation_equal_exact_fractions(seed):
     assert Fraction(code, 1 << total.n) == oracle.sums(network.layers[0], values)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_the_provers_reference_is_the_model(seed):
     network = random_accumulating(seed, 6)
@@ -66,6 +68,7 @@ def test_the_provers_reference_is_the_model(seed):
     assert evaluate(logic, inputs, outputs, from_limbs(pack(codes, network.input_formats))) == list(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_directed_vectors_are_valid_codes(seed):
     network = random_accumulating(seed, [8, 32][seed % 2])
@@ -124,6 +127,7 @@ def verilog(network, width, fraction, step):
     return "\n".join([f"module by_hand ({ports});", variables, "always @* begin", *lines, "end endmodule\n"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 def test_hand_written_verilog_is_proved_with_its_keys_and_fails_without(style, tmp_path):
     keys, form = STYLES[style]
@@ -141,6 +145,7 @@ def test_a_proof_finds_a_saturation_that_is_one_step_short(tmp_path):
     assert hwnn.prove(network, hdl=path, timeout=20).status == "wrong"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overflow", OVERFLOWS)
 @pytest.mark.parametrize("depth", [1, 2])
 def test_directed_vectors_show_an_overflow_that_random_ones_seldom_reach(overflow, depth):

@@ -56,6 +56,7 @@ def neuron(activation, input_format, output_format, **modes):
     return Network("net", 1, input_format, [Dense([[1]], activation, None, output_format, **modes)])
 
 
+@pytest.mark.slow
 @EACH
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_every_code_in_every_mode(activation, rounding):
@@ -70,6 +71,7 @@ def test_every_code_in_every_mode(activation, rounding):
             assert_neurons_match(hwnn.build_core(network, plain=plain), codes)
 
 
+@pytest.mark.slow
 @EACH
 @pytest.mark.parametrize("architecture", [{}, {"arch": "folded", "multipliers": 1}])
 def test_the_verilog_on_every_code(activation, architecture):
@@ -79,6 +81,7 @@ def test_the_verilog_on_every_code(activation, architecture):
     assert verdict and verdict.vectors >= 4096
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "formats", "rounding", "part"),
     [
@@ -103,6 +106,7 @@ def test_each_kind_of_circuit_on_wide_sums(activation, formats, rounding, part):
         assert_neurons_match(each, every_code(network)[::3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_random_networks(seed):
     rng = np.random.default_rng(seed)

@@ -70,6 +70,7 @@ def new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_examples_run(page, new_folder):
     run_examples(page.read_text("utf-8"), str(page))

@@ -11,6 +11,8 @@ import pytest
 import hwnn
 from hwnn.spec.kinds import Layer
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 WEIGHTS = [[1, -1], [1, 1]]

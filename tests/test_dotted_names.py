@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_documented_names_work_after_a_bare_import():
     text = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     names = set(re.findall(r"(?<![\w/.-])(?<!from )(?<!import )hwnn(?:\.[A-Za-z]\w*)+", text)) - {"hwnn.NAME"}

@@ -10,6 +10,8 @@ import hwnn
 from tests.networks import XOR
 from tests.verify.tiny import TINY, edited
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -81,11 +81,13 @@ def test_the_file_and_the_model(make, seed):
         assert [each.tolist() for each in layers] == oracle.trace(network, row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_the_parallel_core(seed):
     assert_neurons_match(hwnn.build_core(random_graph(seed, 3, 3), plain=seed % 4 == 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_the_folded_core(seed):
     rng = np.random.default_rng(seed)
@@ -107,6 +109,7 @@ def test_a_beat_may_cover_an_axis_that_leaves_elements_over():
     check_core(hwnn.build_core(network, multipliers=18, beat=18), np.random.default_rng(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [IMAGE, RESIDUAL], ids=["image", "residual"])
 def test_checks_proofs_and_reports(network, tmp_path):
     assert hwnn.check(network, vectors=500, multipliers=2)

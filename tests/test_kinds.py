@@ -15,6 +15,7 @@ from tests.networks import pick, random_codes, random_stack
 CENTRES = np.round(np.array([[0.27, 0.81], [0.42, 0.70], [0.43, 0.21]]) * 256) / 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_the_model_and_the_parallel_circuit(seed):
     rng = np.random.default_rng(seed)
@@ -28,6 +29,7 @@ def test_the_model_and_the_parallel_circuit(seed):
         assert_neurons_match(hwnn.build_core(network, **style))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_the_folded_core(seed):
     rng = np.random.default_rng(seed)
@@ -38,6 +40,7 @@ def test_the_folded_core(seed):
     check_core(hwnn.build_core(network, **architecture), rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [{}, {"multipliers": 2, "loadable": True}])
 def test_the_nearest_unit_wins_and_not_the_largest_product(architecture):
     units = [Distance(CENTRES, "linear", output_format="UQ2.16"), Winner(lowest=True, one_hot=True)]

@@ -65,6 +65,7 @@ def run_commands():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_every_output_is_the_same_on_windows_and_a_clone_needs_no_force(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
@@ -115,6 +116,7 @@ def run_python(program, folder):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_main_job_needs_no_package_that_windows_on_arm_lacks(tmp_path):
     (tmp_path / "rows.csv").write_text(INPUTS["rows.csv"], "utf-8")
     (tmp_path / "bits.csv").write_text(INPUTS["bits.csv"])
@@ -139,6 +141,7 @@ sys.exit(main(["prove", "xor.json"]))
     assert done.returncode == 2 and "x86-64 Python" in done.stderr.splitlines()[-1], done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_too_little_address_space_is_one_line(tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))"

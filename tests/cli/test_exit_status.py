@@ -63,6 +63,7 @@ BAD_COMMANDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", BAD_COMMANDS)
 def test_bad_input_gives_2_and_one_line_and_writes_nothing(command, files, capsys):
     assert main(command.split()) == 2
@@ -147,6 +148,7 @@ def test_the_status_reaches_the_shell():
     assert subprocess.run([sys.executable, "-m", "hwnn", "frobnicate"], capture_output=True).returncode == 2
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_leaves_the_verdict_as_it_is():
     reader, writer = os.pipe()
     os.close(reader)

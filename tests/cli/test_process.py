@@ -83,6 +83,7 @@ def test_the_step_is_the_innermost_that_has_not_ended():
     assert current_step() is None
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(
     ("arguments", "sent", "status", "name"),
@@ -111,6 +112,7 @@ def test_a_signal_gives_one_line_and_leaves_nothing(arguments, sent, status, nam
         assert grandchild.status() not in (psutil.STATUS_SLEEPING, psutil.STATUS_STOPPED)
 
 
+@pytest.mark.slow
 @posix
 def test_a_run_needs_a_cache_but_no_home_and_takes_any_letters_in_its_paths(tmp_path):
     (temporary := tmp_path / "tmp é 目录").mkdir()

@@ -17,6 +17,7 @@ def gate(tmp_path, monkeypatch):
     Path("and.csv").write_text("a,b,out\n0,0,no\n0,1,no\n1,0,no\n1,1,yes\n")
 
 
+@pytest.mark.slow
 def test_train_then_predict(capsys):
     assert main(["train", MOTORS, "-o", "2 motors.json", "--json"]) == 0
     printed = capsys.readouterr()

@@ -141,6 +141,7 @@ def test_bounds_hold_extremes_that_rows_miss_and_are_tighter_than_intervals():
 GELU = SourceActivation("table", lambda sums: sums / (1 + np.exp(-1.702 * sums)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "activation",
     [RELU, leaky_relu(0.2), leaky_relu(-1), leaky_relu(3), RAMP, TANH, GELU, SourceQuantiser(-3, 3, "down")],
@@ -173,6 +174,7 @@ def test_a_peak_too_narrow_for_any_search_does_not_clamp():
     assert bounds.ranges[-1].high >= run(stages, [[0.37]])[0] > 3.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("depth", "is_proven"), [(4, True), (14, False)])
 def test_an_import_says_if_a_range_is_not_proven(depth, is_proven):
     layers = random_layers([12, *[12] * depth, 1])
@@ -195,6 +197,7 @@ def narrow_peak(count):
     return np.tile(np.eye(count) / 0.3, 3), bias, np.repeat([1.0, -2, 1], count), 1.0 - count, centre
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["values", "classes"])
 @pytest.mark.parametrize("detector", [corner_alarm(32), narrow_peak(6)])
 def test_a_deep_neuron_that_no_random_row_fires_is_kept(detector, task):

@@ -75,6 +75,7 @@ def test_fine_tuning_narrows_further(digits):
     assert first_bits(tuned) < first_bits(plain)
 
 
+@pytest.mark.slow
 def test_a_budget_of_cells_on_rows_with_a_gap(brief_pruning):
     rows = np.random.default_rng(0).uniform(0, 10, (300, 3))
     gapped = np.vstack([rows, [1, np.nan, 1]])
@@ -101,6 +102,7 @@ def test_a_student_that_loses_a_class_fails(monkeypatch, tmp_path):
     assert accepted.agreement == pytest.approx(1 - rare / 300)
 
 
+@pytest.mark.slow
 def test_a_student_keeps_a_rare_class():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(4000, 3))

@@ -85,12 +85,14 @@ def check(graph):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LINEAR)
 def test_linear_steps_fold_into_one_layer(name):
     LINEAR[name](graph := Graph())
     assert len(check(graph).network.layers) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPED)
 def test_exporters_shapes(name):
     shape, build = SHAPED[name]
@@ -98,6 +100,7 @@ def test_exporters_shapes(name):
     check(graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CURVES)
 def test_activations_and_their_hardware(name):
     operator, constants, attributes = CURVES[name]
@@ -121,6 +124,7 @@ FORMULAS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMULAS)
 def test_a_formula_of_one_tensor_becomes_one_table(name):
     g = Graph()
@@ -152,6 +156,7 @@ BRANCHES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BRANCHES)
 def test_branches_become_one_chain(name):
     BRANCHES[name](graph := Graph())
@@ -290,6 +295,7 @@ def test_damaged_files_get_one_line(tmp_path):
             hwnn.import_model(path, ROWS)
 
 
+@pytest.mark.slow
 def test_an_exponential_after_deep_layers_is_not_swamped_by_loose_bounds():
     g = Graph(("N", 16))
     x = "x"

@@ -41,6 +41,7 @@ def brevitas(bits, *, standard, relu=False, **options):
     return g.model()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bits", "options"),
     [
@@ -125,6 +126,7 @@ def statically_quantised(model, path, rows, **options):
     return onnx.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", ["Relu", "Tanh", "Sigmoid", "LeakyRelu"])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_regressor_gives_onnxruntime_s_levels_on_new_rows(curve, form, tmp_path):
@@ -209,6 +211,7 @@ def test_dynamic_quantisation_is_refused_with_the_remedy(tmp_path):
         hwnn.import_model(path, ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 @pytest.mark.parametrize("curve", ["Relu", "Tanh"])
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -30,6 +30,7 @@ CLASSIFIERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through_onnx", [False, True])
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_classifiers(name, through_onnx):

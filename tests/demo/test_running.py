@@ -8,6 +8,7 @@ from hwnn.demo import DEMOS
 from tests.networks import XOR
 
 
+@pytest.mark.slow
 def test_the_digits_go_from_data_to_checked_verilog(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo", "--json", "--vectors", "2000"]) == 0
@@ -24,6 +25,7 @@ def test_the_digits_go_from_data_to_checked_verilog(tmp_path, monkeypatch, capsy
     assert len(hwnn.load("build/digits/digits.json").classes) == 10
 
 
+@pytest.mark.slow
 def test_xor_can_be_run_again_in_its_folder(tmp_path):
     for stages in 0, 2:
         done = hwnn.run_demo("XOR", tmp_path, stages=stages)
@@ -39,6 +41,7 @@ def test_wrong_hardware_exits_with_1_and_is_not_written(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_picture_of_the_users_own_stops_all_writing(tmp_path):
     (tmp_path / "xor_net.png").write_text("mine")
     with pytest.raises(hwnn.HwnnError, match="--force"):
@@ -46,6 +49,7 @@ def test_a_picture_of_the_users_own_stops_all_writing(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.slow
 def test_without_a_folder_there_is_a_figure_and_no_file():
     done = hwnn.run_demo("gates", multipliers=2)
     assert done.verdict.passed and len(done.figure.axes) == 4
@@ -65,6 +69,7 @@ def test_help_and_an_unknown_name_list_the_demos(capsys):
         assert {line.split()[0] for line in text.splitlines() if line} >= set(DEMOS)
 
 
+@pytest.mark.slow
 def test_a_check_too_short_for_the_state_exits_with_3_and_is_not_written(tmp_path, capsys):
     assert main(["demo", "identify", "--vectors", "3", "-o", str(tmp_path)]) == 3
     assert "too few to test its state" in capsys.readouterr().out

@@ -33,6 +33,7 @@ def test_every_demo_has_a_limit():
     assert {"digits", *LIMITS} == set(DEMOS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LIMITS)
 def test_a_demo_scores_well_and_its_files_give_that_score(name, tmp_path):
     metric, limit = LIMITS[name]

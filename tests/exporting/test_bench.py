@@ -68,12 +68,14 @@ def xor_cores():
     return {stages: build_core(XOR, stages=stages) for stages in (0, 1, 2)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standard", ["-g2005", "-g2012"])
 def test_the_readmes_command_passes(exported, standard):
     assert exported.bench_command in (exported.folder / "README.md").read_text()
     assert_passes(exported.bench_command.replace("iverilog", f"iverilog {standard}"), exported.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standard", ["-g2005", "-g2012"])
 def test_no_output_is_unknown_with_inputs_held_at_zero_from_time_0(exported, standard):
     name = exported.verilog.stem
@@ -89,6 +91,7 @@ def test_no_output_is_unknown_with_inputs_held_at_zero_from_time_0(exported, sta
     assert status == 0 and printed.count("seen 0") + printed.count("seen 1") == 12, printed
 
 
+@pytest.mark.slow
 @pytest.mark.needs("verilator")
 def test_verilator_lints_it_with_no_warning(exported):
     status, printed = run(f"verilator --lint-only {exported.verilog.name}", exported.folder)
@@ -141,6 +144,7 @@ def test_models_of_primitives_are_compiled_with_the_bench(xor_cores, tmp_path, m
     assert_passes(done.bench_command, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("verilator")
 def test_the_bench_runs_in_verilator(tmp_path):
     hwnn.export(random_network(2), tmp_path, stages=2)
@@ -154,6 +158,7 @@ def test_the_bench_runs_in_verilator(tmp_path):
     assert_fails("obj_dir/bench", tmp_path, "vector 0 of")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "faults"),
     [
@@ -172,6 +177,7 @@ def test_the_benches_of_other_cores_pass_and_catch_faults(options, faults, tmp_p
         assert_fails(done.bench_command, tmp_path, message)
 
 
+@pytest.mark.slow
 def test_the_bench_loads_a_volatile_core(tmp_path, monkeypatch):
     monkeypatch.setattr("hwnn.exporting.testbench._WORK", 200_000)
     network = Network(

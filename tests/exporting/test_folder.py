@@ -31,6 +31,7 @@ def readme_lines(network, folder, **options):
     return [" ".join(line.split()) for line in (folder / "README.md").read_text("utf-8").splitlines()]
 
 
+@pytest.mark.slow
 def test_an_export_repeats_byte_for_byte_and_holds_no_path(tmp_path):
     hwnn.save(random_network(2), tmp_path / "net.json")
     done = hwnn.export(random_network(2), tmp_path / "first")

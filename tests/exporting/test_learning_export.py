@@ -15,6 +15,7 @@ def bench(done):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize("seed", [13, 16, 17])
 def test_other_rules_pass_their_benches(seed, tmp_path):
@@ -22,6 +23,7 @@ def test_other_rules_pass_their_benches(seed, tmp_path):
     assert "flag (1 learns, 0 only answers)" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 def test_a_widened_export_is_checked_by_its_header_and_a_fault_is_found(tmp_path, caplog):
     caplog.set_level(logging.INFO)

@@ -20,6 +20,8 @@ from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.fpga.extras import needs_extra
 
+pytestmark = pytest.mark.slow
+
 FOUR_WORDS = "".join(f"m[{{b[9:2], 2'd{k}}}] <= d >> {k};" for k in range(4))
 # Each memory's width and address bits, and what it does at an edge. `m` is the memory, and `q` its output.
 MEMORIES = [

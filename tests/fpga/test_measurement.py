@@ -36,6 +36,7 @@ endmodule
 """
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_wide_ports_are_counted_alone_and_routed_though_their_registers_would_not_fit():
     done = hwnn.measure(WIDE.format(bits=320), "wide", device="hx1k")
@@ -45,6 +46,7 @@ def test_wide_ports_are_counted_alone_and_routed_though_their_registers_would_no
     assert done.critical_path[0].source.startswith("harness_in")
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_a_design_that_is_too_large_is_counted_and_not_routed():
     done = hwnn.measure(WIDE.format(bits=1300), "wide", device="HX1K")
@@ -52,6 +54,7 @@ def test_a_design_that_is_too_large_is_counted_and_not_routed():
     assert (done.fits, done.router, done.fmax_mhz) == (False, None, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", [pytest.param(each, marks=needs_extra(each)) for each in ("ice40", "ecp5", "gowin")]
 )
@@ -67,6 +70,7 @@ def test_logic_before_the_first_register_sets_the_clock(family):
     assert sum(step.delay_ns for step in done.critical_path) == pytest.approx(1000 / done.fmax_mhz, rel=0.02)
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_blocks_are_counted_when_allowed():
     done = hwnn.measure(BLOCKS, "blocks", device="up5k", blocks=True, route=False)
@@ -140,6 +144,7 @@ def test_a_router_is_stopped_only_when_it_makes_no_progress(lines, stuck):
         assert list(watch_router(["Info: Routing..\n", *lines])) == ["Info: Routing..\n"]
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_a_stuck_router_gives_way_to_the_other(monkeypatch):
     run = nextpnr.run_yowasp
@@ -160,6 +165,7 @@ def test_a_clock_by_another_name_is_not_taken_for_data():
         hwnn.measure(TWO_STAGES, "two_stages")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "device", [pytest.param(each, marks=needs_extra(each.family), id=each.name) for each in DEVICES.values()]
 )

@@ -53,6 +53,7 @@ def run_bench(done, design, family):
     return subprocess.run(["vvp", "-n", "bench"], cwd=done.folder, capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @needs_extra("ice40")
 def test_the_ice40_netlist_matches_the_model(short_bench, tmp_path):
@@ -65,6 +66,7 @@ def test_the_ice40_netlist_matches_the_model(short_bench, tmp_path):
     assert "FAIL" in run_bench(done, path, "ice40")
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize(("family", "primitive"), [("ecp5", "CCU2C"), ("gowin", "ALU")])
 def test_primitives_match_the_model_under_yosyss_models_and_ours(family, primitive, short_bench, tmp_path):
@@ -75,6 +77,7 @@ def test_primitives_match_the_model_under_yosyss_models_and_ours(family, primiti
     assert "PASS" in ours.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", [pytest.param(each, marks=needs_extra(each)) for each in ("ice40", "ecp5")]
 )
@@ -90,6 +93,7 @@ def xor_file(tmp_path):
     return str(tmp_path / "xor.json")
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_a_missed_clock_fails_the_command(xor_file, capsys):
     assert main(["synth", xor_file, "--device", "up5k", "--mhz", "250", "--json"]) == 1
@@ -101,6 +105,7 @@ def test_a_missed_clock_fails_the_command(xor_file, capsys):
     assert "Placing and routing" in printed.err
 
 
+@pytest.mark.slow
 @needs_extra("ecp5")
 def test_a_device_implies_its_family_and_the_report_gives_a_verdict():
     done = hwnn.synthesise(XOR, device="45k", mhz=20)
@@ -110,6 +115,7 @@ def test_a_device_implies_its_family_and_the_report_gives_a_verdict():
     assert "does not fit" in str(replace(done, fits=False, router=None, fmax_mhz=None))
 
 
+@pytest.mark.slow
 def test_xilinx_has_cells_and_no_clock():
     done = hwnn.synthesise(XOR, family="xilinx", stages=0)
     assert (done.logic_cells, done.flip_flops, done.fmax_mhz, done.fits) == (1, 0, None, None)
@@ -150,6 +156,7 @@ def test_train_prints_the_estimate(tmp_path, capsys):
     assert cells == hwnn.build_core(hwnn.load(path)).estimated_cells > 0
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 @pytest.mark.parametrize(("device", "told"), [("hx1k", True), ("hx8k", False)])
 def test_an_estimate_past_the_device_is_told_before_any_tool_runs(device, told, monkeypatch, caplog):
@@ -163,6 +170,7 @@ def test_an_estimate_past_the_device_is_told_before_any_tool_runs(device, told, 
     assert ("The iCE40HX1K has only 1,280" in caplog.text) is told
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @needs_extra("ice40")
 @pytest.mark.parametrize(
@@ -179,6 +187,7 @@ def test_a_netlist_with_dsps_matches_the_model(input_format, weights, weight_for
     assert "PASS" in run_bench(done, path, "ice40")
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_a_folded_core_is_planned_within_the_devices_blocks():
     weights = np.random.default_rng(0).integers(-128, 128, (16, 32)) / 128
@@ -195,6 +204,7 @@ def ram_network(inputs, neurons, weight_bits):
     return Network("rams", inputs, "UQ2.0", [Dense(weights, "linear", None, "Q18.0")])
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize(
     ("shape", "architecture"),
@@ -216,6 +226,7 @@ def test_weights_that_part_fill_a_block_ram_survive_plain_synth_ice40(
     assert "PASS" in run_bench(done, tmp_path / "netlist.v", "ice40")
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_any_designs_block_ram_keeps_its_first_contents():
     verilog = """module rom(input clk, input [7:0] a, output reg [11:0] y);

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import hwnn
 from hwnn.fpga.boards import core_for
@@ -6,6 +7,8 @@ from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.netlist import map_design
 from hwnn.fpga.timing import TimingReport, with_untimed_paths
 from tests.fpga.extras import needs_extra
+
+pytestmark = pytest.mark.slow
 
 SLOW = """
 module top (input clk, input write, input [3:0] address, input [15:0] a, b, output [3:0] y);

@@ -64,6 +64,7 @@ def test_a_beat_has_as_many_elements_as_asked_and_one_moves_every_cycle(beat, wi
     assert hwnn.check(core, simulator="amaranth").interval == interval
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_it_wraps_any_core(seed):
     inner = [{"stages": 0}, {"stages": 3}, {"multipliers": 3}, {"loadable": True}][seed % 4]

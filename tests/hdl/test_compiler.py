@@ -28,6 +28,7 @@ def dense_network(seed, inputs, neurons, input_format, activation="relu", larges
     return Network("dense", inputs, input_format, [layer])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES, ids=str)
 @pytest.mark.parametrize(("width", "neurons", "seeds"), [(3, 6, 60), (8, 6, 60), (5, 20, 10), (32, 4, 20)])
 def test_random_networks_match_the_model_in_every_neuron(style, width, neurons, seeds):
@@ -36,6 +37,7 @@ def test_random_networks_match_the_model_in_every_neuron(style, width, neurons, 
         assert_neurons_match(build(random_network(seed, width, neurons), stages=seed % 4, **style))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES, ids=str)
 @pytest.mark.parametrize("input_format", ["UQ1.0", "Q1.0", "UQ2.0", "Q2.0"])
 def test_every_threshold_on_every_input(style, input_format):
@@ -48,6 +50,7 @@ def test_every_threshold_on_every_input(style, input_format):
     assert_neurons_match(build(network, **style), every_code(network)[::7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", [{}, {"family": "xilinx"}, {"plain": True}], ids=str)
 def test_every_rounding_and_overflow_on_every_input(style):
     formats = ["Q2.0", "UQ2.0", "Q1.0", "UQ1.1", "Q4.1", "Q3.-1", "UQ0.5", "Q6.3"]
@@ -59,6 +62,7 @@ def test_every_rounding_and_overflow_on_every_input(style):
         assert_neurons_match(build(network, **style), every_code(network))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", [{}, {"plain": True}], ids=str)
 @pytest.mark.parametrize("curve", [Sigmoid, Tanh])
 @pytest.mark.parametrize("grid", [None, 2**-4])
@@ -78,6 +82,7 @@ def test_curves_on_every_input(style, curve, grid):
         assert_neurons_match(build(network, **style), every_code(network))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("curve", "output_format", "expected"),
     [
@@ -101,11 +106,13 @@ def test_a_winner_gives_the_lowest_of_equal_scores(style):
     assert_neurons_match(build(network, **style), every_code(network))
 
 
+@pytest.mark.slow
 def test_lines_that_need_no_correction_leave_no_table():
     network = Network("straight", 1, "Q-3.17", [Dense([[1]], Tanh(2**-16), None, "Q-2.16")])
     assert_neurons_match(build(network), every_code(network))
 
 
+@pytest.mark.slow
 def test_a_layer_too_large_for_one_search_is_shared_in_blocks():
     for inputs, neurons in (400, 2), (3, 150):
         assert_neurons_match(build(dense_network(0, inputs, neurons, "UQ2.0", largest=7)))
@@ -146,6 +153,7 @@ def test_dead_and_constant_neurons_are_dropped_through_layers():
     assert_neurons_match(core)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["ecp5", "gowin"])
 def test_chains_are_joined_end_to_end(family):
     core = build(dense_network(0, 12, 12, "UQ4.0"), family=family)
@@ -153,6 +161,7 @@ def test_chains_are_joined_end_to_end(family):
     assert_neurons_match(core)
 
 
+@pytest.mark.slow
 def test_no_ice40_carry_has_one_net_on_both_inputs():
     """nextpnr's default router can loop for ever on such a cell."""
     networks = [dense_network(seed, 8, 8, "Q3.0", largest=15) for seed in range(10)]

@@ -5,6 +5,7 @@ import hwnn
 from hwnn import Dense, Network
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inputs", "neurons"), [(12, 8), (400, 3)])
 def test_the_quick_estimate_is_near_the_compiled_count(inputs, neurons):
     weights = np.random.default_rng(0).integers(-7, 8, (neurons, inputs))

@@ -20,6 +20,7 @@ RINGS = hwnn.load(Path(__file__).parents[2] / "examples" / "rings.json")
 STYLES = [{}, {"family": "ecp5"}, {"plain": True}, {"family": "gowin"}, {"family": "xilinx"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_verilog_of_random_networks_passes_the_check(seed):
     stages = [0, None, 1, 3, 6, 2][seed % 6]
@@ -29,6 +30,7 @@ def test_verilog_of_random_networks_passes_the_check(seed):
     assert stages in (None, verdict.latency)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain", [False, True])
 def test_a_table_too_large_for_luts_passes_the_check(plain):
     network = Network("fine", 1, "Q3.13", [Dense([[1]], Tanh(), None, "Q1.12")])
@@ -66,6 +68,7 @@ def test_a_combinational_core_has_only_data_ports():
     assert ports.split() == ["input", "wire", "[1:0]", "i_data,", "output", "wire", "o_data"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES, ids=str)
 @pytest.mark.usefixtures("brief_search")
 def test_each_live_neuron_is_a_named_wire_of_the_top_module(style):
@@ -81,6 +84,7 @@ def test_the_plain_array_has_a_module_a_neuron_and_a_comparator_a_threshold():
         assert {f"xor_net_{neuron}", f"xor_net_{neuron}_comparator"} <= set(modules)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_search")
 def test_primitives_appear_only_for_a_family_asked_for_by_name():
     for family, primitive in (
@@ -98,6 +102,7 @@ def test_primitives_appear_only_for_a_family_asked_for_by_name():
         )
 
 
+@pytest.mark.slow
 def test_verilog_repeats_in_another_process_and_folder(tmp_path):
     hwnn.save(RINGS, tmp_path / "net.json")
     program = "import hwnn; print(hwnn.build_core(hwnn.load('net.json')).verilog(), end='')"

@@ -69,6 +69,7 @@ def test_neurons_and_arrays_equal_the_model_on_every_input(shape, threshold):
     simulate(m, bench)
 
 
+@pytest.mark.slow
 @CASES
 def test_their_verilog_equals_the_model_on_every_input(shape, threshold):
     array = NeuronArray(shape, WEIGHTS, BIASES, threshold)
@@ -79,6 +80,7 @@ def test_their_verilog_equals_the_model_on_every_input(shape, threshold):
         assert verdict.origins["exhaustive"] == 2 ** (3 * shape.width)
 
 
+@pytest.mark.slow
 @CASES
 @pytest.mark.parametrize("stalls", [0, 0.5])
 def test_the_mac_neuron_equals_the_model_on_every_input(shape, threshold, stalls):
@@ -128,6 +130,7 @@ class WholeVectors(wiring.Component):
         return m
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("weights", "threshold"), [([3, -4, 0], 1), ([-1, -1, -8], None), ([5], None)])
 def test_its_verilog_equals_the_model_under_stalls_and_resets(weights, threshold):
     neuron = MacNeuron(signed(3), weights, -2, threshold)
@@ -135,6 +138,7 @@ def test_its_verilog_equals_the_model_under_stalls_and_resets(weights, threshold
     assert assert_matches(network, WholeVectors(neuron), vectors=2000).disturbances
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 @pytest.mark.parametrize(
     ("make", "message"),
@@ -175,6 +179,7 @@ def test_parameters_may_be_wider_than_32_bits():
     assert hwnn.prove(Network("wide", 3, ["Q2.0", "Q2.0", "Q1.20"], [layer]), plain=True).proved
 
 
+@pytest.mark.slow
 def test_a_plain_core_still_meets_a_clock_that_needs_registers_inside_its_sums():
     rings = hwnn.load(ROOT / "examples/rings.json")
     assert "localparam" in hwnn.build_core(rings, plain=True, mhz=30).verilog()

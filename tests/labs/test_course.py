@@ -19,6 +19,7 @@ NAMES = [lab.name for lab in hwnn.list_labs()]
 CLASS = [f"s{number}" for number in range(1000, 1060)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_skeleton_fails_and_an_answer_passes(tmp_path, capsys, name):
     assert main(["lab", "new", name, "--student", "grace", "-o", str(tmp_path)]) == 0
@@ -44,6 +45,7 @@ def test_the_skeleton_fails_and_an_answer_passes(tmp_path, capsys, name):
     assert all("$var wire" in (tmp_path / f"{task.name}.hwnn.vcd").read_text() for task in variant.tasks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_copied_answer_fails(tmp_path, name):
     """Copied from a classmate with the same ports, so that only the answers can tell."""
@@ -56,6 +58,7 @@ def test_a_copied_answer_fails(tmp_path, name):
     assert not mark(copier.tasks[-1], tmp_path).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_class_of_sixty_shares_few_answers(name):
     behaviours = set()
@@ -131,6 +134,7 @@ def test_the_learner_follows_the_perceptron_rule(student):
         assert answer.tolist() == [y, *weights]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gate", "pipeline", "learning"])
 def test_the_generated_design_is_an_answer_key(tmp_path, name):
     variant = hwnn.find_lab(name).variant("grace")

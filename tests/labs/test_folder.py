@@ -31,6 +31,7 @@ def test_list(capsys, arguments):
     assert len(labs) == 10 and labs[0] == "gate"
 
 
+@pytest.mark.slow
 def test_new_never_replaces_work(tmp_path):
     hwnn.new_lab("gate", "<b>&ada", tmp_path)
     assert "&lt;b&gt;&amp;ada" in (tmp_path / "handout.html").read_text("utf-8")
@@ -67,6 +68,7 @@ def test_bad_input(tmp_path, monkeypatch, capsys, arguments, label, words):
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_lab_from_a_network_file(tmp_path):
     hwnn.new_lab(RINGS, "ada", tmp_path)
     assert not hwnn.check_lab(tmp_path)
@@ -77,6 +79,7 @@ def test_a_lab_from_a_network_file(tmp_path):
         assert result.passed == passes and bool(result.tasks[0].worked) != passes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layers",
     [
@@ -101,6 +104,7 @@ def test_any_kind_of_layer_makes_a_lab(tmp_path, layers):
     assert "should be" in mark(task, tmp_path).worked
 
 
+@pytest.mark.slow
 def test_the_board_labs_commands_make_a_bitstream(tmp_path):
     hwnn.new_lab("board", "ada", tmp_path)
     write_answer(hwnn.find_lab("board").variant("ada"), tmp_path)

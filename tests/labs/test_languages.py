@@ -30,6 +30,7 @@ def started(folder, lab, suffix, *names, edit=("", "")):
     return variant
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["py", pytest.param("vhd", marks=pytest.mark.needs("ghdl"))])
 def test_the_verilog_that_a_check_writes_can_be_handed_in(tmp_path, suffix):
     variant = started(tmp_path, "pipeline", suffix, "layer", "pipeline")
@@ -45,6 +46,7 @@ def test_an_amaranth_memory_is_a_table(tmp_path):
     assert hwnn.check_lab(tmp_path).tasks[0].passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "comment"),
     [("folded.py", "#"), pytest.param("folded.vhd", "--", marks=pytest.mark.needs("ghdl"))],
@@ -57,6 +59,7 @@ def test_a_begun_skeleton_has_the_right_ports(tmp_path, name, comment):
     assert "not started" in first.message and second.mistakes == ("weights",)
 
 
+@pytest.mark.slow
 def test_amaranth_is_written_again_but_never_over_an_edit(tmp_path, capfd):
     started(tmp_path, "gate", "py", "gate", edit=("Mux(bit, weight, 0)", "Mux(bit, 0, weight)"))
     assert not hwnn.check_lab(tmp_path).tasks[1].passed
@@ -71,6 +74,7 @@ def test_amaranth_is_written_again_but_never_over_an_edit(tmp_path, capfd):
     assert written.read_text() == edited
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
@@ -89,6 +93,7 @@ def test_an_amaranth_error_points_at_the_students_line(tmp_path, edit, words):
     assert re.search(words, hwnn.check_lab(tmp_path).tasks[1].message)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("ghdl")
 @pytest.mark.parametrize(
     ("edit", "words"),
@@ -120,6 +125,7 @@ end;
 """
 
 
+@pytest.mark.slow
 @pytest.mark.needs("ghdl")
 def test_vhdls_operators_keep_their_meaning(tmp_path):
     names = [f"y{each}" for each in range(9)]

@@ -118,6 +118,7 @@ def marked(folder, lab, name, *edits, student=STUDENT):
     return mark(task, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WRONG, ids=lambda case: "-".join(case[1:3]))
 def test_a_typical_mistake_gets_its_hint(tmp_path, case):
     lab, name, kinds, *edits = case

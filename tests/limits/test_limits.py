@@ -15,6 +15,7 @@ def test_the_page_gives_each_constants_value_and_each_has_a_trial():
 
 
 # Larger inputs take too long to make here. benchmarks/limits.py tries those too.
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [each for each in LIMITS if each.value < 2**16], ids=lambda each: each[2])
 def test_just_past_a_limit_is_refused_with_its_number(limit, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -15,6 +15,7 @@ def exact(value):
     return Fraction(code, 2**value.n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_width", [3, 8, 32])
 def test_the_steps_add_up_to_the_exact_sum(max_width):
     for seed in range(60):

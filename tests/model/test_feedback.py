@@ -30,6 +30,7 @@ def test_the_order_of_the_taps():
     assert Model(network).trace(np.array([[1, 2], [3, 4], [5, 6]]))[0][-1].tolist() == [5, 6, 3, 4, 7, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", MACHINES, ids=lambda each: each.name)
 def test_sequences_match_the_oracle(network):
     codes = random_codes(np.random.default_rng(0), network.input_formats, 420)

@@ -36,6 +36,7 @@ def follow_the_oracle(learner, network, rng):
     assert np.array_equal(learner.answer(rows), Model(network)(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(90))
 def test_every_rule_against_exact_fractions(seed):
     network = random_learner(seed)

@@ -23,6 +23,7 @@ def one_layer(input_format, weights, *arguments, **options):
     return Network("net", len(weights[0]), input_format, [Dense(weights, *arguments, **options)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_width", [4, 8, 12, 20, 32])
 def test_random_networks_equal_exact_fractions(max_width):
     for seed in range(50):
@@ -30,12 +31,14 @@ def test_random_networks_equal_exact_fractions(max_width):
         assert_exact(network, random_codes(np.random.default_rng(seed), network.input_formats, 12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_corners_equal_exact_fractions(seed):
     network = random_network(seed, [8, 16, 32][seed % 3], max_neurons=3)
     assert_exact(network, directed_vectors(network, seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [22, 23, 24, 25, 51, 52, 53, 54, 60, 61, 62, 63])
 def test_sums_at_the_limit_of_each_number_type_are_exact(bits):
     width = bits // 2 + 1

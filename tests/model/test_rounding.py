@@ -48,6 +48,7 @@ def values_near_steps(draw):
     return stored, [each for each in near if each == 0 or abs(each) > 1e-250]
 
 
+@pytest.mark.slow
 @given(values_near_steps())
 def test_any_float_gets_the_code_that_exact_fractions_give(case):
     stored, values = case

@@ -30,6 +30,7 @@ def test_the_rule_suits_the_layers_and_no_answer_changes(network, rule):
     hwnn.build_core(wider, learn=True)
 
 
+@pytest.mark.slow
 def test_learning_does_not_undo_a_trained_network():
     x, y = hwnn.data.digits()
     x, y = x[y < 3], y[y < 3]

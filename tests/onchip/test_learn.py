@@ -7,6 +7,8 @@ import pytest
 import hwnn
 from hwnn.cli import main
 
+pytestmark = pytest.mark.slow
+
 MOTORS = str(Path(__file__).parents[2] / "examples" / "motors.csv")
 
 

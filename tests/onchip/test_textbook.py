@@ -34,6 +34,7 @@ def one_step(weights, biases, rate, inputs, targets, **options):
     return answer / 2**10, pair.network.layers
 
 
+@pytest.mark.slow
 def test_negnevitskys_step():
     weights = [[0.5, 0.4], [0.9, 1.0]], [[-1.2, 1.1]]
     answer, (hidden, output) = one_step(weights, ([-0.8, 0.1], [-0.3]), 0.1, [1, 1], [0])
@@ -44,6 +45,7 @@ def test_negnevitskys_step():
     assert hidden.bias + output.bias == pytest.approx([-0.7962, 0.0985, -0.3127], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_mazurs_step():
     weights = [[0.15, 0.20], [0.25, 0.30]], [[0.40, 0.45], [0.50, 0.55]]
     biases, targets = ([0.35] * 2, [0.6] * 2), [0.01, 0.99]

@@ -35,6 +35,7 @@ def one_input(seed):
     ), f"(i_data == 72'h{pack(codes, WIDE.input_formats).tobytes()[::-1].hex()})"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(14))
 def test_random_networks_are_proved_in_every_style(seed):
     network = [random_network, random_stack][seed % 2](seed)
@@ -44,6 +45,7 @@ def test_random_networks_are_proved_in_every_style(seed):
     assert (proof.status, proof.counterexample) == ("proved", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"stages": 0}, {"stages": 7, "family": "ecp5"}, {"plain": True}, {"family": "xilinx"}]
 )
@@ -58,6 +60,7 @@ def test_verilog_written_by_hand_is_proved(seed, prove):
     assert prove(by_hand.verilog(network), network)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("design", "old", "new"),
     [
@@ -89,6 +92,7 @@ def test_adders_made_of_gates_are_followed(prove):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 2])
 def test_a_mutant_is_proved_only_if_every_input_gives_the_right_answer(seed):
     outcomes = mutants.judge(seed, 5)
@@ -102,6 +106,7 @@ def test_a_false_premise_is_a_fault_and_not_a_proof(monkeypatch):
         hwnn.prove(XOR, stages=0)
 
 
+@pytest.mark.slow
 def test_a_fault_that_the_solver_cannot_reach_is_not_decided(prove):
     """It strikes only on the factors of a large number."""
     trigger = f"({{36'h0, i_data[71:36]}} * i_data[35:0] == 72'd{34_359_738_421 * 68_719_476_731})"
@@ -125,6 +130,7 @@ def test_a_sum_that_is_one_bit_too_narrow_is_found(prove):
     assert sum(prove(design.replace("TOP", "8"), network).counterexample[:11]) >= 512
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -142,6 +148,7 @@ def test_a_broken_pipeline_is_never_proved(old, new, prove):
     assert prove(text, SMALL).status == "wrong"
 
 
+@pytest.mark.slow
 def test_an_exported_pipeline_is_proved_with_its_stated_latency(prove):
     assert "latency of 3 cycles" in str(prove(exported(3), SMALL))
     assert prove(exported(3), SMALL, stages=2).status == "wrong"
@@ -163,6 +170,7 @@ def test_a_design_that_must_drop_bad_packets_is_refused_even_without_its_header(
         prove(text, SMALL, **options)
 
 
+@pytest.mark.slow
 def test_the_command_has_an_exit_status_for_each_answer(tmp_path, monkeypatch, capsys):
     def run(*words):
         return main([*words, "--json"]), json.loads(capsys.readouterr().out)

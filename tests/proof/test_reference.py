@@ -68,6 +68,7 @@ OPERATORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expression", OPERATORS)
 def test_gates_compute_what_the_verilog_says(expression):
     text = f"""module top (input [69:0] a, b, input c, output [69:0] y); reg [39:0] squares [0:7]; integer k;
@@ -125,6 +126,7 @@ solver.solve(gates, gates.miter(product, constant(2**61 - 1, 64)) ^ 1, (), float
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_python_while_the_solver_runs():
     with Popen([sys.executable, "-c", FACTORING], stdout=PIPE, stderr=PIPE) as child:
         try:

@@ -120,6 +120,7 @@ def assert_broken(proof, rule):
     assert 1 < len(proof[rule].trace) <= 26
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_proved_and_waits_no_longer_than_its_latency(kind):
     proof = prove_streams(core := built(kind), seconds=300)
@@ -128,6 +129,7 @@ def test_each_kind_is_proved_and_waits_no_longer_than_its_latency(kind):
     assert proof[LOST].cycles == core.latency - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fault_at_the_output_is_found(kind, fault):
@@ -139,12 +141,14 @@ def test_a_wrapper_with_no_fault_is_proved():
     assert in_wrapper(built("pipeline"), {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_valid_flag_with_no_reset_is_found(kind):
     flags = r"if \(rst\) (stage_valid|o_valid|answering) <= \w+'h0;\s+else "
     assert_broken(edited(built(kind), flags, ""), REPEATED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "pattern", "replacement"),
     [
@@ -161,6 +165,7 @@ def test_a_register_with_a_wrong_enable_is_found_by_taint_analysis(kind, pattern
     assert_broken(edited(built(kind), pattern, replacement), REORDERED)
 
 
+@pytest.mark.slow
 def test_layers_that_share_an_array_are_followed_through_its_buffers():
     core = build_core(XOR, multipliers=1, interface="axis")
     assert prove_streams(core, seconds=300)
@@ -216,6 +221,7 @@ def test_a_loops_state_is_found_by_its_mark_and_not_by_its_name():
     assert state <= graph.datapath - graph.tainted
 
 
+@pytest.mark.slow
 def test_a_learning_cores_winner_is_not_ordered_as_a_stage_above_its_controller():
     layer = Dense([[1, 0, 1], [0, 1, 1], [1, 1, 0]], "linear", [0, 0, 0], "Q3.2", "Q3.2", "Q3.2")
     network = Network("net", 3, "Q2.2", [layer, Winner()], learning=Learning("backprop", 0.25))

@@ -78,6 +78,7 @@ def test_latches_loops_and_short_circuits_are_refused(fault, message, prove):
         prove(adder(fault), ADDER)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [
@@ -156,6 +157,7 @@ STYLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.usefixtures("no_search")
 def test_common_styles_need_no_search(style, prove):
@@ -173,6 +175,7 @@ def holds_unaided(network, text):
     return EquivalenceChecker(circuit, network, Mock(), lambda: None, 0).attempt(10**6), is_right
 
 
+@pytest.mark.slow
 def test_the_algebra_alone_proves_just_the_adders_that_do_not_overflow():
     assert {holds_unaided(*by_hand.narrow_adders(seed)) for seed in range(8)} == {
         (True, True),

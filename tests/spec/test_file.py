@@ -131,6 +131,7 @@ def test_a_missing_file_a_folder_and_a_file_past_the_limit(tmp_path, monkeypatch
         hwnn.save(XOR, tmp_path / "unreadable.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_is_refused_or_gives_a_working_network(damage):
     assert 50 < sum(is_accepted(damage, seed) for seed in range(1500)) < 750

@@ -46,6 +46,7 @@ def test_a_value_that_no_format_holds_is_named(value):
         Format.narrowest([value])
 
 
+@pytest.mark.slow
 @given(st.text(max_size=100) | st.sampled_from(["module", "clk", "9" * 80, "a_" * 50]))
 def test_any_text_has_a_legal_name(text):
     check_name(legal_name(text))

@@ -38,6 +38,7 @@ class Difference(Component):
         return m
 
 
+@pytest.mark.slow
 def test_a_wrong_neuron_is_worked_through_and_its_vector_is_listed(tmp_path):
     rare = write(tmp_path, {"- 8;": "- 8 + (a == 77 ? 16 : 0);"})
     with pytest.raises(AssertionError, match=r"The model's layer 0, neuron 1:\n.*weight +input") as raised:
@@ -75,6 +76,7 @@ def test_vectors_are_packed_in_twos_complement():
     assert (listed[-8, 7].i_data, listed[-8, 7].o_data, listed[-8, 7].outputs) == (0x78, 0b10001, (-15,))
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize(("gate", "verdict"), [("|", "PASS"), ("&", "FAIL")])
 def test_the_cocotb_example(tmp_path, gate, verdict):

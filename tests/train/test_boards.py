@@ -46,6 +46,7 @@ def test_a_network_that_fits_is_kept():
     assert f"{result.board.vectors_a_second:,} vectors a second" in str(result)
 
 
+@pytest.mark.slow
 def test_classes_shrink_to_fit_without_spram_and_test_rows_change_no_choice():
     x, y = digits()
     data = {"x_train": x[:1400], "y_train": y[:1400], "x_test": x[1400:], "y_test": y[1400:]}
@@ -56,6 +57,7 @@ def test_classes_shrink_to_fit_without_spram_and_test_rows_change_no_choice():
     assert fit(data | {"y_test": y[1400:][::-1]}, board=board).network == result.network
 
 
+@pytest.mark.slow
 def test_given_sizes_get_narrower_formats_and_a_table_one_input_format(tmp_path):
     rng = np.random.default_rng(0)
     angle, count, side = rng.uniform(0, 6, 600), rng.integers(5, size=600), rng.integers(2, size=600)
@@ -80,6 +82,7 @@ def test_the_perceptron_is_rounded_more_coarsely():
     assert result.accuracy > 0.85
 
 
+@pytest.mark.slow
 def test_sizes_that_cannot_fit_are_refused_before_training_with_some_that_do(caplog):
     board = small_board(500, 3)
     with caplog.at_level(logging.INFO), pytest.raises(HwnnError, match=r"64-500-10.*block RAMs") as refusal:
@@ -89,6 +92,7 @@ def test_sizes_that_cannot_fit_are_refused_before_training_with_some_that_do(cap
     core_for(fit(digits(), hidden=offered, board=board).network, board)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["backprop", "perceptron"])
 def test_nothing_is_written_if_nothing_fits(rule, tmp_path):
     with pytest.raises(HwnnError, match=r"fewer inputs.* a larger board"):

@@ -135,6 +135,7 @@ def test_sorted_and_computed_tables_are_not_logs(rng):
         assert problem_of((x, y)).split_kind == "random"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"rule": "rbf"}, {"max_cells": 100}])
 @pytest.mark.usefixtures("brief_pruning")
 @pytest.mark.parametrize("leak", ["copies", "time", "group"])
@@ -172,6 +173,7 @@ def test_a_series_holds_out_whole_recordings(rng, csv):
         hwnn.fit(csv(when=stamps(300)[::-1], drive=drive, level=drive), feedback=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [*PATHS, {"board": "icestick"}], ids=str)
 def test_a_rare_class_is_found_by_every_rule(rng, options):
     result = hwnn.fit(with_rare_class(rng, 4000, 12), **options)
@@ -182,12 +184,14 @@ def test_a_rare_class_is_found_by_every_rule(rng, options):
     assert found["crack"].recall >= least and found["sound"].recall > 0.8
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_found_by_learning_in_hardware(rng):
     result = hwnn.learn(with_rare_class(rng, 1000, 10), "perceptron", epochs=2)
     assert result.passed and result.per_class["crack"].recall == 1 and result.training_rows == 800
     assert hwnn.predict(result.network, with_rare_class(rng, 400, 200)).accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_a_rare_class_that_overlaps_is_learned_at_a_cost_in_accuracy(rng):
     y = np.arange(3000) < 120
     result = hwnn.fit((rng.normal(size=(3000, 2)) + 1.1 * y[:, None], y))
@@ -204,12 +208,14 @@ def test_a_rare_class_that_is_noise_gets_no_weight(rng):
     assert result.passed and result.accuracy > 0.93 and result.unlearned == ("2",)
 
 
+@pytest.mark.slow
 def test_rare_classes_far_out_are_not_clamped_together(rng):
     y = np.r_[[1] * 15, [2] * 15, [0] * 2970]
     result = hwnn.fit((rng.normal(size=(3000, 2)) + np.c_[60 * y, 0 * y], y))
     assert min(each.recall for each in result.per_class.values()) > 0.99
 
 
+@pytest.mark.slow
 def test_each_label_is_scored_and_a_noisy_one_does_not_hide_another(rng, csv):
     x = rng.uniform(-1, 1, (1500, 2))
     data = csv(**named(x), hum=rng.normal(0, 1e5, 1500), gap=1e-3 * (x[:, 0] + 0.2 * np.abs(x[:, 1])))
@@ -235,6 +241,7 @@ def test_luck_does_not_beat_a_constant(rng):
     assert values_beat_constant(values / 2, values, 0, 300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "train --feedback 2", "learn --rule delta --epochs 1"])
 def test_the_command_fails_and_keeps_the_old_network(rng, csv, tmp_path, capsys, command):
     x, output = rng.normal(size=(400, 2)), tmp_path / "n.json"
@@ -245,6 +252,7 @@ def test_the_command_fails_and_keeps_the_old_network(rng, csv, tmp_path, capsys,
     assert (facts["passed"], facts["network"], output.read_text()) == (False, None, before)
 
 
+@pytest.mark.slow
 def test_python_and_the_command_give_the_same_notes_and_scores(rng, csv, tmp_path, capsys):
     x = rng.normal(size=(90, 2))
     kinds = np.where(np.arange(90) % 9, np.where(x[:, 0] > 0, "EU", "AS"), "N/A")
@@ -273,6 +281,7 @@ def test_scores_on_a_split_file_name_its_test_rows(rng):
     assert "on 30 test rows of data." in str(hwnn.predict(hwnn.fit(data, rule="delta").network, data))
 
 
+@pytest.mark.slow
 def test_pruning_keeps_every_label_and_spends_its_budget():
     x = np.random.default_rng(0).uniform(-1, 1, (1500, 4))
     result = hwnn.fit((x, np.c_[x[:, 0] * 1e5, np.abs(x[:, 1]) * 1e-3, x[:, 2] + x[:, 3]]), max_cells=120)
@@ -332,6 +341,7 @@ def test_the_baseline_is_the_best_constant_for_the_held_out_rows(rng, csv):
     assert hwnn.fit(csv(when=stamps(500), **named(x), state=state), rule="delta").baseline > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jump", [0, 40])
 def test_classes_that_were_recorded_once_must_differ_by_more_than_drift(rng, csv, jump):
     state = np.repeat([0, 1], 300)
@@ -352,6 +362,7 @@ def test_a_time_in_numbers_is_no_input(rng, csv, times):
     assert dataset.split_kind == "time" and dataset.inputs.shape[1] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"rule": "delta"}, {"max_cells": 200}], ids=str)
 def test_inputs_that_drift_past_their_training_range_do_not_clamp(rng, csv, options):
     x = rng.normal(0.5, 1, (400, 2)).cumsum(axis=0)
@@ -379,6 +390,7 @@ def test_the_time_of_an_experiment_is_an_input(csv):
     assert dataset.split_kind == "random" and dataset.inputs.shape[1] == 2
 
 
+@pytest.mark.slow
 def test_a_few_rows_that_lie_close_together_get_a_wide_margin(rng):
     x = rng.uniform(0, 1, (4000, 1))
     x[:5, 0] = 1.2, 1.21, 1.23, 1.24, 1.26
@@ -395,6 +407,7 @@ def test_a_table_in_blocks_is_no_log_but_a_log_with_dropouts_is(rng):
     assert problem_of((x, rng.normal(size=800))).split_kind == "time"
 
 
+@pytest.mark.slow
 def test_a_scarce_class_is_not_found_by_inputs_where_it_lies_by_chance(rng):
     x = rng.uniform(0, 1, (4000, 3))
     x[:5] = np.c_[[1.03, 1.1, 1.15, 1.2, 1.3], [0.7, 0.95, 0.55, 0.8, 0.6], [0.1, 0.45, 0.3, 0.05, 0.2]]

@@ -12,6 +12,7 @@ def split(x, y, rows):
     return {"x_train": x[:rows], "y_train": y[:rows], "x_test": x[rows:], "y_test": y[rows:]}
 
 
+@pytest.mark.slow
 def test_digits_reach_the_target_in_a_small_network():
     result = fit(digits())
     assert result.accuracy >= max(0.95, result.float_accuracy - 0.005)
@@ -19,6 +20,7 @@ def test_digits_reach_the_target_in_a_small_network():
     assert sum(np.count_nonzero(layer.weights) for layer in result.network.layers[:-1]) < 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh"])
 def test_a_truth_table_is_learned_whole(activation):
     result = fit(XOR_TABLE, activation=activation)
@@ -27,6 +29,7 @@ def test_a_truth_table_is_learned_whole(activation):
     assert "training accuracy" in str(result)
 
 
+@pytest.mark.slow
 def test_the_figures_are_the_models_and_test_rows_change_no_choice(brief_descent):
     x = np.random.default_rng(0).normal(size=(900, 2))
     y = x[:, 0] * x[:, 1] > 0
@@ -43,6 +46,7 @@ def test_the_figures_are_the_models_and_test_rows_change_no_choice(brief_descent
     assert other.saturation[1].clamped <= (hidden == other.network.formats[1][0].max_code).sum()
 
 
+@pytest.mark.slow
 def test_values_are_learned_in_their_own_units():
     x = np.random.default_rng(0).uniform(0, 6, 2400)
     data = split(x, np.c_[5000 + 100 * np.sin(x), 100 * x], 2000)

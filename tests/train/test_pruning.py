@@ -32,6 +32,7 @@ def dataset_of(data):
     return prepare(read(data), None, None, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 def test_classes_fit_and_the_hardware_agrees(brief_descent):
     result = fit(rings(), max_cells=120)
     assert result.cells == build_core(result.network, stages=0).estimated_cells <= 120
@@ -39,6 +40,7 @@ def test_classes_fit_and_the_hardware_agrees(brief_descent):
     assert hwnn.check(result.network, stages=0, vectors=500).mismatches == 0
 
 
+@pytest.mark.slow
 def test_values_keep_their_units(brief_descent):
     x = np.random.default_rng(0).uniform(-3, 3, (500, 1))
     y = 100 + 20 * np.sin(x[:, 0])
@@ -48,12 +50,14 @@ def test_values_keep_their_units(brief_descent):
     assert np.abs(predict(result.network, x).values[:, 0] - y).mean() < 1.5
 
 
+@pytest.mark.slow
 def test_a_truth_table_is_learned_and_spare_cells_stay_unspent(brief_pruning):
     result = fit(([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]), max_cells=1000)
     assert result.accuracy == 1
     assert result.cells < 100
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_whatever_the_test_rows_hold(brief_pruning):
     x, y = rings()
     parts = {"x_train": x[:300], "y_train": y[:300], "x_test": x[300:], "y_test": y[300:]}
@@ -61,6 +65,7 @@ def test_a_seed_repeats_whatever_the_test_rows_hold(brief_pruning):
     assert fit(parts, max_cells=80).network == fit(altered, max_cells=80).network
 
 
+@pytest.mark.slow
 def test_a_teacher_is_learned_in_place_of_the_labels(brief_pruning):
     x, _ = data = rings()
     scores = np.column_stack([x[:, 0] - 50, 50 - x[:, 0]]).astype(np.float32)
@@ -68,6 +73,7 @@ def test_a_teacher_is_learned_in_place_of_the_labels(brief_pruning):
     assert (predict(result.network, x).values[:, 0] == scores.argmax(axis=1)).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_sweep_saves_networks_a_table_and_a_plot(brief_pruning, tmp_path, capsys):
     data, folder = "examples/motors.csv", tmp_path / "net_frontier"
     assert main(["train", data, "-o", str(tmp_path / "net.json"), "--max-cells=90", "--sweep", "--json"]) == 0

@@ -26,6 +26,7 @@ def bits(rows, columns, seed=0):
     return np.random.default_rng(seed).integers(2, size=(rows, columns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "hidden", "least"),
     [
@@ -46,6 +47,7 @@ def test_digits_are_learned_and_rounding_costs_little(rule, hidden, least):
     assert hidden in (None, len(result.network.layers[0].weights))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "hidden"), [*((rule, None) for rule in RULES), ("perceptron", 6)])
 def test_the_saved_network_takes_raw_data_and_its_hardware_agrees(rule, hidden, tmp_path):
     x, y = blobs()
@@ -56,6 +58,7 @@ def test_the_saved_network_takes_raw_data_and_its_hardware_agrees(rule, hidden, 
     assert hwnn.check(network, vectors=500).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_a_table_with_ids_categories_and_gaps(rule):
     result = fit(MOTORS, rule=rule)
@@ -68,6 +71,7 @@ def test_a_seed_repeats_and_another_differs(rule):
     assert first == again != other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["perceptron", "delta", "reward"])
 def test_a_random_hidden_layer_makes_xor_separable(rule):
     assert fit((GATE, XOR), rule=rule, hidden=16).accuracy == 1

@@ -13,6 +13,7 @@ def eager():
     gc.set_threshold(*usual)
 
 
+@pytest.mark.slow
 def test_the_usual_pace_returns_only_after_the_outermost_block_even_on_an_error(eager):
     with pytest.raises(KeyError), collecting_seldom():
         with collecting_seldom():

@@ -110,6 +110,7 @@ def wide_network(inputs, neurons):
     return Network("wide", inputs, "UQ2.2", [hidden, Winner()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", ["native", "amaranth", ICARUS])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_own_cores_pass_with_their_stated_timing(name, simulator):
@@ -120,17 +121,20 @@ def test_own_cores_pass_with_their_stated_timing(name, simulator):
     assert bool(verdict.weights_loaded) == ("loadable" in name)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("verilator")
 def test_verilator_passes_an_axi_core_with_weights():
     assert hwnn.check(core_of("axis loadable"), simulator="verilator", vectors=2000).weights_loaded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_an_export_needs_no_options(name, tmp_path):
     verdict = check_text(shimmed(core_of(name)), tmp_path)
     assert (verdict.passed, verdict.interval) == (True, core_of(name).interval)
 
 
+@pytest.mark.slow
 def test_an_axi_design_need_not_have_the_port_dropped(tmp_path):
     text = shimmed(core_of("axis loadable"), dropped="0").replace(
         ", output [0:0] dropped);", "); wire dropped;"
@@ -138,6 +142,7 @@ def test_an_axi_design_need_not_have_the_port_dropped(tmp_path):
     assert check_text(text, tmp_path)
 
 
+@pytest.mark.slow
 def test_options_stand_in_for_a_missing_header(tmp_path):
     bare = core_of("axis loadable").modules
     assert check_text(bare, tmp_path, **ARCHITECTURES["axis loadable"]).weights_loaded
@@ -145,6 +150,7 @@ def test_options_stand_in_for_a_missing_header(tmp_path):
         check_text(bare, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -162,6 +168,7 @@ def test_a_header_that_does_not_suit_is_an_error(changes, message, tmp_path):
         check_text(edited(changes, core_of("loadable").verilog()), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["latency", "interval"])
 def test_a_files_stated_timing_is_checked(kind, tmp_path):
     stated = getattr(core_of("folded"), kind)
@@ -173,6 +180,7 @@ def test_a_files_stated_timing_is_checked(kind, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, tmp_path):
     name, kinds, logic, changes = FAULTS[fault]
@@ -180,6 +188,7 @@ def test_a_planted_fault_is_caught(fault, tmp_path):
     assert not verdict and verdict.failure.kind in kinds.split(), verdict
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize("fault", ["reads a spare slot", "a bit reads back wrong", "no TLAST"])
 def test_icarus_catches_them_too(fault, tmp_path):
@@ -188,6 +197,7 @@ def test_icarus_catches_them_too(fault, tmp_path):
     assert verdict.failure.kind in kinds.split()
 
 
+@pytest.mark.slow
 def test_weights_that_change_under_a_vector_are_caught(tmp_path):
     text, count = re.subn(r"= in_flight == \d+'h0+;", "= 1;", core_of("loadable").verilog())
     failure = check_text(text, tmp_path).failure
@@ -202,6 +212,7 @@ def test_a_sum_that_is_wide_enough_only_for_the_built_weights_is_caught(tmp_path
     assert (failure.kind, failure.vector) == ("value", None) and abs(failure.expected) > 31
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["folded", "axis", "axis loadable"])
 def test_the_first_wrong_neuron_is_named_and_the_waveform_has_the_ports(name, tmp_path):
     weights = [TINY.layers[0].weights[0], [-1, 1, 3]]
@@ -218,6 +229,7 @@ def test_the_first_wrong_neuron_is_named_and_the_waveform_has_the_ports(name, tm
     assert f"#{10 * failure.cycle}\n" in waveform
 
 
+@pytest.mark.slow
 def test_a_slow_core_gets_few_vectors_and_one_wrong_weight_is_still_found(tmp_path):
     network = wide_network(200, 60)
     core = hwnn.build_core(Network("wide", 200, "UQ2.2", network.layers[:1]), multipliers=1)
@@ -229,6 +241,7 @@ def test_a_slow_core_gets_few_vectors_and_one_wrong_weight_is_still_found(tmp_pa
     assert count == 1 and check_text(text, tmp_path, core.network).failure.kind == "value"
 
 
+@pytest.mark.slow
 def test_a_volatile_core_is_loaded_first():
     core = hwnn.build_core(wide_network(128, 64), multipliers=4, room=Resources(900, 2, 8, 4))
     assert core.weight_map.volatile
@@ -236,6 +249,7 @@ def test_a_volatile_core_is_loaded_first():
     assert verdict.passed and verdict.weights_loaded, verdict
 
 
+@pytest.mark.slow
 def test_a_default_check_that_would_take_minutes_is_brief_and_says_so(monkeypatch):
     monkeypatch.setattr(SIMULATORS["amaranth"], "default_cycles", 20)
     brief, full = (hwnn.check(core_of("folded"), simulator="amaranth", vectors=count) for count in (None, 8))
@@ -244,6 +258,7 @@ def test_a_default_check_that_would_take_minutes_is_brief_and_says_so(monkeypatc
     assert brief.cycles < full.cycles / 2 and "Left out" in str(brief)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_fault_that_needs_one_pattern_of_signs_among_loaded_weights_is_caught(seed, tmp_path):
     network = Network(
@@ -262,6 +277,7 @@ def test_a_fault_that_needs_one_pattern_of_signs_among_loaded_weights_is_caught(
     assert right.passed and not wrong.passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "given", "message"),
     [
@@ -278,6 +294,7 @@ def test_a_guess_at_an_export_with_no_record_never_fails_it(options, given, mess
         hwnn.check(network, hdl=tmp_path / "net.v", vectors=20, **given)
 
 
+@pytest.mark.slow
 def test_a_folded_export_with_no_record_asks_for_its_options(tmp_path):
     """Its 8-bit port could also hold one 4-bit element in a byte."""
     layer = hwnn.Dense([[1, -1, 0.5, 0], [0, 1, 1, -0.5]], "linear", None, "Q2.2", "Q2.4")

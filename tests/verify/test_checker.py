@@ -49,6 +49,7 @@ def check_text(network, text, folder, **options):
     return hwnn.check(network, hdl=[folder / "design.v"], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("simulator", "stages"),
     [
@@ -82,11 +83,13 @@ def test_a_core_must_keep_its_stated_interval():
     assert hwnn.check(core, vectors=100).failure.kind == "interval"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_networks_with_wide_formats_pass(seed):
     assert hwnn.check(random_network(seed, max_width=32), vectors=3000).vectors == 3000
 
 
+@pytest.mark.slow
 def test_ports_may_be_thousands_of_bits_wide(tmp_path):
     network = Network("wide", 300, "Q11.0", [Dense(np.eye(300)[::-1], Linear(), None, "Q11.0")])
     reverse = "genvar k; for (k = 0; k < 300; k = k + 1) assign o_data[11*k +: 11] = i_data[3289-11*k +: 11];"
@@ -158,6 +161,7 @@ def test_zero_vectors_is_a_failure():
     assert (verdict.passed, verdict.vectors, verdict.failure.kind) == (False, 0, "empty")
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_threads(tmp_path, monkeypatch):
     rare = write(
         tmp_path, {"first <= layer0_neuron0": "first <= layer0_neuron0 ^ (i_data[16:0] == 17'h1a5c3)"}
@@ -207,6 +211,7 @@ def test_modules_that_the_named_top_does_not_use_are_not_elaborated(tmp_path):
     assert check_text(XOR, unused + XOR_GATE.replace("gate", "xor_net"), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_synthesised_netlist_passes(tmp_path):
     write(tmp_path)
     run_yosys("read_verilog tiny.v; synth -top tiny; write_verilog -noattr gates.v", tmp_path)

@@ -79,6 +79,7 @@ def test_a_distance_that_is_wrong_in_its_last_bit():
     assert_only_directed_vectors_find(network, 0, bias=[0, 2.0**-22, 0], bias_format=None)
 
 
+@pytest.mark.slow
 def test_a_tie_behind_radial_units():
     layers = [radial_layer(weights(5, 3, 6), 0.8, "UQ0.10"), Dense(weights(1, 5, 6, seed=3), "step", [0.125])]
     network = Network("rbf", 3, "Q1.11", layers)
@@ -109,6 +110,7 @@ def test_distances_and_products_reach_their_extremes():
         assert {-128 * 127, 127 * 127, 128 * 128} <= set(products)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_directed_vectors_are_in_range_for_any_stack(seed):
     network = with_random_activations(

@@ -41,6 +41,7 @@ def test_the_depth_is_that_of_every_delay_line():
     assert [memory_depth(each.layers) for each in (WINDOW, DELAYS, COUNTER, NESTED)] == [39, 2, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -59,6 +60,7 @@ def test_a_design_that_loses_its_oldest_tap_fails(options, tmp_path, monkeypatch
     assert hwnn.check(WINDOW, hdl=design, simulator=simulator).failure.kind == "value"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", ["native", pytest.param("icarus", marks=NEEDS_ICARUS)])
 def test_a_default_check_fills_the_state_several_times(simulator, monkeypatch):
     monkeypatch.setattr(Native, "default_cycles", 20_000)
@@ -160,6 +162,7 @@ def test_the_listed_vectors_fill_deep_state():
     assert len(vectors(window(300))) >= 4 * 300
 
 
+@pytest.mark.slow
 @NEEDS_ICARUS
 def test_the_exported_bench_fills_the_state_of_a_slow_core(tmp_path, monkeypatch):
     monkeypatch.setattr("hwnn.exporting.testbench._WORK", 1000)
@@ -197,6 +200,7 @@ def test_a_slow_answer_to_a_lab_keeps_to_the_budget(tmp_path, monkeypatch):
     assert result.vectors == 1000
 
 
+@pytest.mark.slow
 def test_a_slow_design_with_no_header_keeps_to_the_budget(tmp_path):
     verdict = hwnn.check(SAME, hdl=saved(tmp_path, SLOW_VERILOG))
     assert verdict, verdict
@@ -204,6 +208,7 @@ def test_a_slow_design_with_no_header_keeps_to_the_budget(tmp_path):
     assert verdict.cycles < 2 * Native.default_cycles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("update", ["synchronous", "asynchronous"])
 def test_a_recurrent_core_that_never_stops_early_fails(update, monkeypatch):
     pattern = np.array([1, -1, 1, 1, -1, 1])

@@ -57,6 +57,7 @@ def test_the_unfaulted_design_passes(simulator, tmp_path):
     assert (verdict.latency, verdict.interval) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", SIMULATORS)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, simulator, tmp_path):
@@ -95,6 +96,7 @@ def test_data_taken_without_valid_is_caught(tmp_path):
     assert hwnn.check(TINY, hdl=write(tmp_path, changes), vectors=1000).failure.kind == "value"
 
 
+@pytest.mark.slow
 @pytest.mark.needs("verilator")
 def test_verilator_catches_a_fault(tmp_path):
     verdict = hwnn.check(TINY, hdl=write(tmp_path, FAULTS["dropped beat"][1]), simulator="verilator")

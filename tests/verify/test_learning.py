@@ -45,6 +45,7 @@ def changed(text, old, new):
     return text.replace(old, new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12, 18))
 def test_every_rule_with_stalls_bursts_rates_and_resets(seed):
     pair = check_learning(
@@ -54,6 +55,7 @@ def test_every_rule_with_stalls_bursts_rates_and_resets(seed):
     assert pair.network == pair.model.network != pair.core.network
 
 
+@pytest.mark.slow
 def test_multipliers_change_no_bit(core, tmp_path):
     (tmp_path / "net.v").write_text(core.verilog())
     three, one = (
@@ -73,12 +75,14 @@ def updating_first(design, right=learning_core.write_program):
     return program._replace(learning=[deltas, update, back, hidden, last])
 
 
+@pytest.mark.slow
 def test_deltas_from_updated_weights_are_caught(core, monkeypatch):
     monkeypatch.setattr(learning_core, "write_program", updating_first)
     with pytest.raises(Mismatch, match=r"update [1-5]: layers\[0\]\.(weights|bias)\["):
         check_learning(core, small_core().verilog(), samples=100)
 
 
+@pytest.mark.slow
 def test_a_wrapping_weight_is_caught(core, monkeypatch):
     def wrapping(arithmetic, total, stored, overflow, right=circuits.fit_format, **options):
         return right(arithmetic, total, stored, "wrap" if str(stored) == "Q1.8" else overflow, **options)
@@ -88,6 +92,7 @@ def test_a_wrapping_weight_is_caught(core, monkeypatch):
         check_learning(core, small_core().verilog(), samples=100)
 
 
+@pytest.mark.slow
 def test_both_clamps_of_weights_and_biases_are_reached(core):
     pair, seen = LockStep(core), set()
 
@@ -135,6 +140,7 @@ def test_a_read_of_a_weight_still_being_written_is_caught(core):
         check_learning(core, changed(faulty, "\n  net_weights weights (", delay), samples=100, stalls=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -154,11 +160,13 @@ def test_faults_at_the_ports_are_caught(core, old, new, message):
         check_learning(core, faulty, samples=30)
 
 
+@pytest.mark.slow
 def test_a_check_also_tries_a_learner_as_a_loadable_core():
     verdict = check(build_core(random_learner(12), learn=True), vectors=30)
     assert verdict and verdict.answered == 30 and verdict.weights_loaded
 
 
+@pytest.mark.slow
 def test_a_weight_that_reads_back_wrong_is_caught(core, tmp_path):
     faulty = changed(core.verilog(), ".access_read(weights_access_read)", ".access_read()")
     faulty = changed(
@@ -180,6 +188,7 @@ def test_mistakes_are_named(core):
         pair.feed([1, 0, 0, 0, 99])
 
 
+@pytest.mark.slow
 def test_a_default_check_times_an_update():
     core = small_core()
     core.saved_by_inferring += 1
@@ -187,6 +196,7 @@ def test_a_default_check_times_an_update():
     assert "the latency is" in check(core, vectors=20).failure.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_every_simulator_checks_a_learner_and_writes_its_waveform(simulator, tmp_path):
     verdict = check(XOR, learn=True, multipliers=1, simulator=simulator, vectors=8, vcd=tmp_path / "a.vcd")
@@ -194,12 +204,14 @@ def test_every_simulator_checks_a_learner_and_writes_its_waveform(simulator, tmp
     assert "w_read" in (tmp_path / "a.vcd").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12, 18))
 def test_every_rule_passes_the_check(seed):
     verdict = check(build_core(random_learner(seed), learn=True), vectors=200)
     assert verdict and verdict.vectors == 200 and verdict.state.longest == 25, verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -219,11 +231,13 @@ def test_the_check_names_a_learners_fault_and_shows_it(core, old, new, message, 
     assert f"#{10 * failure.cycle}\n" in (tmp_path / "a.vcd").read_text()
 
 
+@pytest.mark.slow
 def test_a_learner_with_no_record_is_checked_by_its_options(core, tmp_path):
     (tmp_path / "net.v").write_text(core.modules)
     assert check(core.network, hdl=tmp_path / "net.v", learn=True, multipliers=3, vectors=30).updates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_every_simulator_fails_a_wrong_update(simulator, monkeypatch):
     monkeypatch.setattr(learning_core, "write_program", updating_first)

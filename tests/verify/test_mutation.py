@@ -13,6 +13,7 @@ from benchmarks.faults.trial import Trial
 from tests.verify.tiny import TINY
 
 
+@pytest.mark.slow
 @pytest.mark.needs("berkeley-abc")
 @pytest.mark.parametrize("stages", [0, 1])
 def test_the_check_fails_just_those_faults_that_a_prover_can_show(stages):
@@ -29,6 +30,7 @@ def test_the_check_fails_just_those_faults_that_a_prover_can_show(stages):
     assert set(passed) == {True, False}
 
 
+@pytest.mark.slow
 @pytest.mark.needs("berkeley-abc")
 def test_taint_tracking_clears_no_fault_that_the_check_shows():
     core = hwnn.build_core(TINY, multipliers=2)
@@ -45,6 +47,7 @@ def test_taint_tracking_clears_no_fault_that_the_check_shows():
     assert not any(prover.is_untainted_by_refinement(number, 1) for number in wrong[:3])
 
 
+@pytest.mark.slow
 @pytest.mark.needs("berkeley-abc")
 @pytest.mark.parametrize("interface", ["stream", "axis"])
 def test_a_data_path_without_its_registers_shows_just_the_faults_that_the_check_does(interface):

@@ -18,6 +18,7 @@ LOOPING = Network(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "options"),
     [
@@ -76,6 +77,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_planted_faults_are_caught_and_placed(fault, tmp_path):
     pattern, replacement, neuron = FAULTS[fault]
@@ -92,6 +94,7 @@ def test_planted_faults_are_caught_and_placed(fault, tmp_path):
     assert "since a reset" in failure.origin
 
 
+@pytest.mark.slow
 def test_a_wrong_neuron_within_the_loop_is_named(tmp_path):
     first, hidden, last = PLANT.layers
     bias = np.add(hidden.bias, [0, 0, 0.5, 0])

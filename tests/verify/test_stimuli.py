@@ -96,6 +96,7 @@ def test_directed_vectors_repeat_with_their_seed_and_are_distinct():
     assert len(directed_vectors(XOR, 0)) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_directed_vectors_are_in_range_and_reach_the_first_layers_extremes(seed):
     network = random_network(seed, max_width=32 if seed % 2 else 8)
@@ -161,6 +162,7 @@ def test_each_pair_of_classes_ties_for_the_lead_and_wins_by_one_step():
     assert {(a, b, lead) for b in range(4) for a in range(b) for lead in (-1, 0, 1)} <= margins
 
 
+@pytest.mark.slow
 def test_altered_networks_are_told_apart_whenever_they_differ():
     differing = missed = 0
     for seed in range(40):
@@ -191,6 +193,7 @@ def test_alterations_that_random_vectors_miss_are_told_apart():
     assert [each for each in altered if not told_apart(network, each, directed)] == []
 
 
+@pytest.mark.slow
 def test_the_count_is_bounded_for_very_wide_and_very_deep_networks():
     wide = Network("wide", 4, "Q4.4", [Dense(weights(20_000, 4, 8), "relu", None, "UQ3.3")])
     deep = Network("deep", 2, "Q32.0", [Dense([[2**30, 1], [1, -(2**30)]], "linear", None, "Q32.0")] * 40)

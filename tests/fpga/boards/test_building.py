@@ -89,6 +89,7 @@ def rerouted(monkeypatch):
     return bitstreams
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "family", "magic"),
     [
@@ -119,6 +120,7 @@ def test_each_family_gives_a_bitstream_with_the_clock_that_is_reported(
         assert_ecp5_pll(Path(facts["bitstream"]), facts["clock_mhz"])
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_64_inputs_of_8_bits_build_for_a_small_board_and_are_programmed(tmp_path, monkeypatch):
     loader = tmp_path / "openFPGALoader"
@@ -134,6 +136,7 @@ def test_64_inputs_of_8_bits_build_for_a_small_board_and_are_programmed(tmp_path
     assert (tmp_path / "called").read_text() == f"-b ice40_generic {done.bitstream}\n"
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_a_platform_from_a_file_builds_without_a_pll_and_its_bad_pin_is_named(tmp_path):
     board = tmp_path / "mine.py"
@@ -145,6 +148,7 @@ def test_a_platform_from_a_file_builds_without_a_pll_and_its_bad_pin_is_named(tm
         hwnn.build(XOR, f"{board}:Mine", tmp_path / "other")
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_switches_give_a_bitstream_with_no_clock(tmp_path):
     done = hwnn.build(XOR, "icebreaker", tmp_path, switches=True)
@@ -174,6 +178,7 @@ def routes(monkeypatch):
     return outcomes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "mhz", "baud"),
     [
@@ -208,6 +213,7 @@ def test_a_missed_clock_is_routed_again_to_keep_the_baud_rate_that_was_asked_for
     assert (done.clock_mhz, done.fmax_mhz, done.baud, done.tries) == (40.5, 44, 921_600, 2)
 
 
+@pytest.mark.slow
 def test_a_design_that_is_too_full_gives_way_to_a_smaller_one(routes, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     network = Network(

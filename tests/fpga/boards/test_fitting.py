@@ -24,6 +24,7 @@ def test_a_small_network_is_parallel_unless_told_otherwise():
     assert core_for(XOR, "icestick", loadable=True).weight_map
 
 
+@pytest.mark.slow
 def test_a_large_network_is_folded_with_no_try_at_a_parallel_core(monkeypatch):
     def only_folded(network, **options):
         assert options["arch"] == "folded"
@@ -45,6 +46,7 @@ def test_gowins_untimed_multipliers_are_never_planned():
     assert not core_for(wide, "tangnano9k", multipliers=4).resources.dsps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("board", "options", "message"),
     [

@@ -60,6 +60,7 @@ def simulate(design, folder, drivers, body):
     return re.findall("^=(.*)", done.stdout, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize("name", PINS)
 def test_the_board_powers_up_and_lights_the_led_for_a_pass(name, tmp_path):
@@ -132,6 +133,7 @@ def block_rams_written_in_parts(core):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learn", [False, True])
 def test_quartus_gets_no_block_ram_that_is_written_in_parts(learn):
     rng = np.random.default_rng(0)

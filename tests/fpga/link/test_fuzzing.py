@@ -3,6 +3,7 @@ import pytest
 from tests.fpga.link.fuzzing import SHELLS, TRIALS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", SHELLS)
 @pytest.mark.parametrize(
     ("target", "trials"), [("gateware", 6), ("host", 4), ("stranger", 6), ("folder", 40)]

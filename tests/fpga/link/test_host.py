@@ -57,6 +57,7 @@ def test_weights_that_an_earlier_host_left_are_replaced(reset):
     assert board.leds == 0b001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["out", "back"])
 @pytest.mark.parametrize("fault", ["lost", "added", "damaged"])
 def test_a_fault_at_any_byte_is_recovered_from(direction, fault):
@@ -82,6 +83,7 @@ def test_a_fault_at_any_byte_is_recovered_from(direction, fault):
     assert clean == 0 and retries > 10
 
 
+@pytest.mark.slow
 def test_a_noisy_line_gives_right_answers_and_leaves_right_weights():
     shell, network, rng = classifier_shell(), classifier(1), np.random.default_rng(1)
 

@@ -50,11 +50,13 @@ def folder(tmp_path):
     return write_folder(learner_shell(), tmp_path / "built")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [15, 16, 17])
 def test_other_rules_pass_a_self_test_that_learns_nothing_and_then_learn(seed):
     learning_shell(random_learner(seed)).check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["out", "back"])
 def test_damage_anywhere_leaves_each_sample_learned_once(direction):
     rows, rng = samples(12), np.random.default_rng(0)
@@ -81,6 +83,7 @@ def test_damage_anywhere_leaves_each_sample_learned_once(direction):
     assert sum(converse(set(rng.integers(length, size=3).tolist()))[0] for _ in range(8)) > 8
 
 
+@pytest.mark.slow
 def test_damage_with_frames_on_their_way():
     rows, start = samples(400), [np.inf]
     line = Line(board(), lambda way, place, byte: [] if (way, place) == ("out", start[0] + 1500) else [byte])
@@ -111,6 +114,7 @@ def test_a_wrong_weight_is_named_and_not_written_over():
         host.read_network()
 
 
+@pytest.mark.slow
 def test_run_learn_saves_what_learn_would(folder, tmp_path, capsys):
     np.savetxt(data := tmp_path / "rows.csv", np.column_stack(rows_of_data()), "%g", ",")
     words = ["run", str(folder), str(data), "--port", "sim", "--json"]
@@ -127,6 +131,7 @@ def test_run_learn_saves_what_learn_would(folder, tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_a_connection_learns_and_infers_in_turn(folder):
     inputs, classes = rows_of_data()
     with Connection(folder, "sim") as connection:
@@ -145,6 +150,7 @@ def test_a_connection_learns_and_infers_in_turn(folder):
                 connection.learn(inputs[0], **options)
 
 
+@pytest.mark.slow
 def test_a_faulty_learner_fails_and_nothing_is_saved(folder, tmp_path):
     verilog = verilog_of(learner_shell())
     assert verilog.count("updates_register + 1'h1") == 1

@@ -25,6 +25,7 @@ def samples(count, network=COUNTER):
     return random_codes(np.random.default_rng(0), network.input_formats, count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["out", "back"])
 def test_damage_at_any_byte_leaves_the_right_state(direction):
     codes, rng = samples(6), np.random.default_rng(0)

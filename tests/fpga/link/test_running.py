@@ -70,6 +70,7 @@ def test_the_command_loads_weights_and_writes_what_predict_would(folder, capsys)
     assert (folder.parent / "answers.csv").read_text() == hwnn.predict(OR, "or.csv").to_csv()
 
 
+@pytest.mark.slow
 def test_many_copies_share_the_data(tmp_path):
     network, rng = classifier(1), np.random.default_rng(0)
     rows = rng.uniform(-1, 1, (3001, 20)) * (rng.random((3001, 20)) < rng.random((3001, 1)))

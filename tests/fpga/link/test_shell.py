@@ -35,6 +35,7 @@ def assert_answers(shell, host, network=None):
     assert host.retries == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "bit_cycles", "architecture"),
     [
@@ -58,6 +59,7 @@ def test_answers_may_be_far_longer_than_vectors():
     assert_answers(shell, host_of(shell))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bit_cycles", "error"), [(4, 0.02), (4.3, 0.02), (13.33, 0.04)])
 def test_the_baud_rate_may_be_off_by_what_the_manual_says(bit_cycles, error):
     shell = Shell(gate_shell().core, bit_cycles * BAUD, BAUD)
@@ -86,6 +88,7 @@ def broken(shell, port, value):
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", range(4))
 def test_a_core_that_answers_one_class_for_everything_fails(answer):
     shell = classifier_shell()
@@ -102,6 +105,7 @@ def test_a_core_that_never_answers_fails():
     assert board.leds == 0b010
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [{}, {"multipliers": 2, "beat": 5}])
 def test_a_class_that_noise_never_reaches_gets_a_stored_vector(architecture):
     shell = Shell(hwnn.build_core(ONE_PATTERN, **architecture), 4 * BAUD, BAUD, data=[[1, 0] * 12])
@@ -123,6 +127,7 @@ def test_a_weight_port_that_takes_no_write_is_a_fault():
     assert "reads back as" in gate_shell().fault(sources_of(stuck))
 
 
+@pytest.mark.slow
 def test_a_volatile_core_waits_for_its_weights_and_then_tests_itself():
     network, other = (classifier(seed, 64, 32) for seed in (0, 1))
     core = hwnn.build_core(network, multipliers=2, room=Resources(1500, 3, 0, 4), loadable=True)
@@ -145,6 +150,7 @@ def test_vectors_are_packed_tightly_and_zeros_more_so():
     assert vectors_a_second(shell.link, network, np.eye(784, dtype=int)) > 8 * shell.vectors_a_second
 
 
+@pytest.mark.slow
 @needs_extra("ice40")
 def test_the_ice40_netlist_takes_new_weights_and_is_small():
     shell = gate_shell()

@@ -11,6 +11,7 @@ AND = Network("gate", 2, "UQ1.0", [threshold_layer([[1, 1]], [2])])
 OR = Network("gate", 2, "UQ1.0", [threshold_layer([[1, 1]], [1])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_values_probes_and_timing_of_random_cores(seed):
     rng = np.random.default_rng(seed)
@@ -68,6 +69,7 @@ def test_images_hold_the_weights_tile_by_tile():
     assert (weights.lanes, weights.lane_bits, weights.rows) == (1, 3, [1, 6, 3, 4, 0, 2])
 
 
+@pytest.mark.slow
 def test_every_signal_of_the_verilog_has_a_plain_name():
     text = build_core(random_network(5, max_neurons=12), multipliers=3, loadable=True, beat=1).verilog()
     assert "(* ram_style" in text and "layer0_neuron0" in text

@@ -24,6 +24,7 @@ DEEP = dense([16, 64, 32, 32, 5], [5] * 4, "Q4.4")
 WIDE = dense([784, 64, 10], [2, 5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("multipliers", [1, 2, 4, 8, 16, 32, 64, 100, 256, 4256])
 def test_multipliers_are_kept_busy(multipliers):
     core = build_core(DEEP, multipliers=multipliers)
@@ -32,6 +33,7 @@ def test_multipliers_are_kept_busy(multipliers):
     assert 4256 / multipliers / core.interval >= 0.9
 
 
+@pytest.mark.slow
 def test_fewer_multipliers_do_not_make_a_larger_circuit():
     for network in DEEP, WIDE:
         counts = 2, 8, 16, 64, 128, 512
@@ -49,12 +51,14 @@ def test_narrow_weights_take_luts_and_wide_ones_dsps():
     assert build_core(DEEP, multipliers=8, family="gowin").resources.dsps == 0
 
 
+@pytest.mark.slow
 def test_a_plan_fills_the_room_and_no_more():
     core = build_core(WIDE, arch="folded", room=UP5K)
     assert not core.resources.beyond(UP5K) and core.weight_map is None
     assert core.interval < 400 and core.busy > 0.9
 
 
+@pytest.mark.slow
 def test_a_few_rows_too_many_for_a_ram_go_into_logic():
     network = dense([261, 16], [2])
     core = build_core(network, multipliers=16, beat=1, room=Resources(cells=2000, rams=2))
@@ -62,6 +66,7 @@ def test_a_few_rows_too_many_for_a_ram_go_into_logic():
     check_core(core, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 def test_spram_is_the_last_resort_and_must_be_loaded():
     core = build_core(dense([784, 100, 10], [2, 5]), multipliers=16, room=UP5K)
     assert core.resources.big_rams and core.weight_map.volatile

@@ -7,6 +7,7 @@ import hwnn
 from hwnn import Dense, HwnnError, Network, Spiking
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "low"), [("storkey", -1), ("storkey", 0), ("hebb", -1)])
 def test_256_neurons_recall_20_patterns(rule, low):
     rng = np.random.default_rng(1)
@@ -30,6 +31,7 @@ def test_storkey_holds_more_than_hebb():
     assert len(np.unique(hwnn.store_patterns(patterns, bits=2).layers[0].weights)) <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "heaviest"), [(0, 1), (1, 1), (2, 4)])
 def test_annealing_finds_the_best_cut(seed, heaviest):
     rng = np.random.default_rng(seed)
@@ -54,6 +56,7 @@ def test_inhibition_leaves_the_one_winner(neurons):
     assert ((ends[:, :-1] > 0) == (starts == starts.max(axis=1, keepdims=True))).all()
 
 
+@pytest.mark.slow
 def test_spiking_digits_are_within_two_points():
     x, y = hwnn.data.digits()
     seen, unseen = (x[1::2], y[1::2]), (x[::2], y[::2])

@@ -13,6 +13,8 @@ from hwnn.fpga.link import Shell
 from tests.fpga.link.designs import BAUD, write_folder
 from tests.hdl.iterative.networks import random_architecture, random_loops
 
+pytestmark = pytest.mark.slow
+
 PATTERNS = np.random.default_rng(0).choice([0, 1], (2, 9))
 MEMORY = hwnn.store_patterns(PATTERNS, "hebb", steps=3, settled=True, energy=True)
 RING = np.roll(np.eye(7), 1, 0) + 2 * np.roll(np.eye(7), 2, 0)

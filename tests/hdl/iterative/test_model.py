@@ -21,6 +21,7 @@ def run(layer, inputs, input_format="Q4.4"):
     return hwnn.evaluate(Network("net", np.shape(inputs)[-1], input_format, [layer]), inputs).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(120))
 def test_the_model_equals_exact_fractions(seed):
     network = random_loops(seed, 5)

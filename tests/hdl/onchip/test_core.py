@@ -71,6 +71,7 @@ def random_options(rng):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_every_rule_against_exact_fractions(seed):
     rng = np.random.default_rng(seed)

@@ -29,6 +29,7 @@ def workers(folder):
     return [each for each in found if (each.info["environ"] or {}).get("TMPDIR", "").startswith(str(folder))]
 
 
+@pytest.mark.slow
 def test_a_class_with_bad_submissions(tmp_path, monkeypatch, capsys):
     write_class(hwnn.find_lab("pipeline"), folder := tmp_path / "class", 5)
     (folder / "s00").rename(folder / "S00")
@@ -53,6 +54,7 @@ def test_a_class_with_bad_submissions(tmp_path, monkeypatch, capsys):
     assert workers(scratch) == [] and list(scratch.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_ids_and_student_text(tmp_path, monkeypatch):
     folder, variant = tmp_path / "class", GATE.variant(MARKUP)
     write_answer(variant, own := folder / MARKUP)
@@ -82,6 +84,7 @@ def test_ids_and_student_text(tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_an_instructors_network_with_ids_in_longer_names(tmp_path):
     (task,) = hwnn.find_lab(XOR).variant("42").tasks
     (own := tmp_path / "class" / "Ann Lee_42_file").mkdir(parents=True)

@@ -22,6 +22,7 @@ def has_ended(pid):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("work", "caps", "exceeded"),
     [
@@ -35,6 +36,7 @@ def test_a_cap_ends_the_children_too(tmp_path, work, caps, exceeded):
     assert ending.exceeded == exceeded and has_ended(int(ending.lines[0]))
 
 
+@pytest.mark.slow
 def test_a_process_ends_when_its_watcher_is_gone():
     start = "from hwnn.labs.grading.resource_limits import end_with_parent; end_with_parent()\n"
     command = [sys.executable, "-c", start + PARENT.format("time.sleep(9)")]

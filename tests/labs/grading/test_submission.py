@@ -121,6 +121,7 @@ def test_the_benchs_macros_are_its_own(tmp_path):
     assert marked(tmp_path, PERCEPTRON, 0, {name: macros + text}).passed
 
 
+@pytest.mark.slow
 def test_cells_are_counted_much_as_nextpnr_does():
     hidden = VERILOG.replace("module tiny", "(* whitebox *) module tiny")
     sizes = sizes_of([(Sources.of_text(VERILOG), "tiny"), (Sources.of_text(hidden), "other")])

@@ -46,17 +46,20 @@ def views(tmp_path_factory):
     return json.loads(html.unescape(re.search("<body>(.*)</body>", shown, re.DOTALL)[1]))
 
 
+@pytest.mark.slow
 def test_names_stay_text(views):
     for view in views:
         assert all(name in view["text"] for name in CLASSES + COLUMNS)
         assert not {"b", "script"} & set(view["tags"])
 
 
+@pytest.mark.slow
 def test_nothing_is_fetched(views):
     for view in views:
         assert set(view["addresses"]) == {"data:"} and view["requests"] == []
 
 
+@pytest.mark.slow
 def test_every_picture_is_drawn_and_the_page_fits_the_screen(views):
     for view in views:
         assert len(view["widths"]) == 7 and min(view["widths"]) > 250

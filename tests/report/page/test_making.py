@@ -34,6 +34,7 @@ def test_names_stay_text_in_pictures(report):
     assert names | {"$a_$"} <= set(drawn["The class at each point"])
 
 
+@pytest.mark.slow
 def test_the_users_plot_settings_change_nothing(report):
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         again = hwnn.make_report(QUADRANTS, data=quadrant_data(), vectors=50)
@@ -54,6 +55,7 @@ def test_the_command_replaces_only_its_own_page(tmp_path, monkeypatch, capsys):
     assert "clk" not in pictures(page.read_text("utf-8"))["Timing diagram"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stages, ports, logic, shown",
     [
@@ -87,6 +89,7 @@ def _spiking():
     return hwnn.Network("spikes", 2, "UQ0.3", [hwnn.Products([[0], [0, 1]]), spiking, hwnn.Winner()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network, architecture",
     [
@@ -111,6 +114,7 @@ def test_each_kind_of_core(network, architecture):
     assert "cycle" in pictures(report.html)["Timing diagram"]
 
 
+@pytest.mark.slow
 def test_a_core_that_starts_with_no_weights_is_given_them():
     weights = np.random.default_rng(0).integers(-100, 100, (40, 200)) / 128
     layers = hwnn.Dense(weights, "linear", output_format="Q8.4"), hwnn.Winner()
@@ -119,6 +123,7 @@ def test_a_core_that_starts_with_no_weights_is_given_them():
     assert core.weight_map.volatile and hwnn.make_report(core, vectors=4).html.count(">the same<") == 3
 
 
+@pytest.mark.slow
 def test_a_learning_core_has_no_timing_diagram():
     network = hwnn.Network("line", 2, "Q2.2", [hwnn.Dense([[1, -1]], "linear", output_format="Q4.4")])
     report = hwnn.make_report(network, learn=True, vectors=20)

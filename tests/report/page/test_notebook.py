@@ -31,6 +31,7 @@ def test_a_verdict_is_escaped():
     assert "FAIL" in verdict._repr_html_() and "&lt;b&gt;&amp;" in verdict._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_report_is_framed_and_a_demo_shows_its_picture():
     report = hwnn.make_report(XOR)
     assert f'srcdoc="{html.escape(report.html)}"' in report._repr_html_()

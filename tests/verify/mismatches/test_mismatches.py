@@ -8,6 +8,7 @@ _CASES = [case for case in cases(seed=0, copies=1) if not case.plant.is_limit]
 SOME = list(dict.fromkeys([*{case.plant.kind: case for case in reversed(_CASES)}.values(), *_CASES[::7]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SOME, ids=str)
 def test_a_planted_mismatch_fails_and_its_harmless_twin_passes(case, tmp_path):
     for outcome, message in outcomes(case.write(tmp_path, harmless=False)):

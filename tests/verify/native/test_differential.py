@@ -6,6 +6,7 @@ from tests.verify.native.differential import Batch, SystemVerilogBatch, refusals
 from tests.verify.native.peers import icarus, verilator
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 def test_random_designs_match_icarus(tmp_path):
     batch = Batch(range(42), [icarus], tmp_path)
@@ -14,6 +15,7 @@ def test_random_designs_match_icarus(tmp_path):
         assert batch.differences(index) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 def test_random_designs_match_icarus_when_read_as_users_files(tmp_path):
     batch = Batch(range(14), [icarus], tmp_path)
@@ -23,6 +25,7 @@ def test_random_designs_match_icarus_when_read_as_users_files(tmp_path):
             assert outcome in ("Equal", "Rightly refused"), details
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 def test_four_states_match_icarus_in_every_bit(tmp_path):
     batch = Batch([0, 1, 4, 7, 8, 11, 18, 31], [icarus], tmp_path)
@@ -30,6 +33,7 @@ def test_four_states_match_icarus_in_every_bit(tmp_path):
     assert not any(batch.four_state_differences(index).any() for index in range(8))
 
 
+@pytest.mark.slow
 @pytest.mark.needs("verilator", "make")
 def test_random_systemverilog_matches_verilator(tmp_path):
     seeds = [7, 8, 9, 11, 18, 22, 30, 33]  # Verilator 5.006 can build these, unlike half of the others.
@@ -51,6 +55,7 @@ def test_a_design_past_verilators_limit_of_memory_is_dropped(tmp_path, monkeypat
     assert batch.dropped.keys() == {"design7", "design8"}
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog", "verilator", "make")
 def test_random_designs_match_verilator_until_a_fault_is_planted(tmp_path):
     batch = Batch(range(100, 104), [icarus, verilator], tmp_path)

@@ -63,6 +63,7 @@ TWO_BEATS = """module mlp (
 endmodule"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"map": "s_axis=s"}])
 def test_interface_ports_need_no_options(options, tmp_path):
     path = write(tmp_path, INTERFACES, "mlp.sv")

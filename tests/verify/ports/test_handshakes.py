@@ -100,6 +100,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", RIGHT)
 def test_a_right_design_passes(case, tmp_path):
     name, changes, options, latency = RIGHT[case]
@@ -107,6 +108,7 @@ def test_a_right_design_passes(case, tmp_path):
     assert (verdict.passed, verdict.vectors, verdict.latency) == (True, 256, latency), verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", WRONG)
 def test_a_wrong_design_fails(case, tmp_path):
     name, changes, options, kinds = WRONG[case]
@@ -114,6 +116,7 @@ def test_a_wrong_design_fails(case, tmp_path):
     assert verdict.failure and verdict.failure.kind in kinds.split(), verdict
 
 
+@pytest.mark.slow
 @pytest.mark.needs("iverilog")
 @pytest.mark.parametrize("case", RIGHT)
 def test_icarus_passes_them_too(case, tmp_path):
@@ -129,6 +132,7 @@ def test_icarus_fails_them_too(case, tmp_path):
     assert check(tmp_path, name, changes, simulator="icarus", **options).failure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in RIGHT if "axi" not in case and case != "a late reset"])
 def test_a_right_design_is_proved(case, tmp_path):
     name, changes, options, _ = RIGHT[case]
@@ -136,6 +140,7 @@ def test_a_right_design_is_proved(case, tmp_path):
     assert proof.proved, proof
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in WRONG if WRONG[case][0] != "axi"])
 def test_a_wrong_design_is_not_proved(case, tmp_path):
     name, changes, options, _ = WRONG[case]
@@ -156,6 +161,7 @@ def test_a_fault_after_many_transactions_is_not_proved(tmp_path):
     assert hwnn.prove(PAIR, **keywords(tmp_path, "start-done", changes)).status == "undecided"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "words"),
     [
@@ -184,6 +190,7 @@ def test_the_first_wrong_neuron_is_named_behind_an_adapter(tmp_path):
     assert check(tmp_path, "valid", changes).failure.neuron == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "port"), [("start-done", "rstn"), ("axi", "res_TLAST"), ("combinational", "y1")]
 )
@@ -209,6 +216,7 @@ FILTER = """module mlp (input clk, rst, strobe, input signed [3:0] x, output reg
 endmodule"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("signals", "ties"),
     [({"i_valid": "strobe"}, {}), ({}, {"strobe": 1}), ({"rst": None}, {"strobe": 1, "rst": 0})],
@@ -247,6 +255,7 @@ def test_start_is_held_until_ready(handshake, tmp_path):
     assert "must be high together" in str(hwnn.check(PAIR, hdl=write(tmp_path, wrong), **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handshake", ["valid", "start-done"])
 def test_beats_need_no_ready_for_the_answer(handshake, tmp_path):
     changes = {" input res_TREADY,": "", " && res_TREADY": ""}

@@ -73,6 +73,7 @@ def laid_out(ports, statements):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", LAYOUTS)
 def test_a_layout_is_checked_and_proved(case, tmp_path):
     ports, statements, options = LAYOUTS[case]
@@ -98,6 +99,7 @@ def test_elements_of_several_formats_are_extended_in_one_slot(tmp_path):
     assert check(tmp_path, "axi", network=MIXED)
 
 
+@pytest.mark.slow
 def test_an_axi_design_needs_no_options_if_a_beat_is_a_vector(tmp_path):
     text = """module mlp (
         input S_ACLK, input S_ARESETN,
@@ -135,6 +137,7 @@ def test_a_wrong_guess_at_the_beats_is_pointed_out(tmp_path):
     assert "sent 2 elements a beat, the first in in0_TDATA[3:0]" in failure.cause
 
 
+@pytest.mark.slow
 def test_an_exports_ports_may_be_renamed(tmp_path):
     text = hwnn.build_core(PAIR, multipliers=1, loadable=True).verilog().replace("w_valid", "strobe")
     assert hwnn.check(PAIR, hdl=write(tmp_path, text), map="w_valid=strobe", vectors=200).weights_loaded
@@ -152,6 +155,7 @@ PROPOSED = {name: DESIGNS[name][0] for name in DESIGNS if name != "axi"} | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PROPOSED)
 def test_the_proposed_options_can_be_pasted(case, tmp_path, capsys):
     assert command(tmp_path, "verify", PROPOSED[case], "") == 2
@@ -173,6 +177,7 @@ def test_ports_that_suit_no_mapping_are_listed(tmp_path):
         hwnn.check(PAIR, hdl=write(tmp_path, "module mlp (input [2:0] a, output y); assign y = a; endmodule"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [1, True, np.int64(1), "1", "-1", "0x1", "0b1", "1'b1", "'h1", "01", [1]])
 def test_a_tie_may_be_written_in_any_usual_way(value, tmp_path):
     assert check(tmp_path, "stream", tie={"en": value})

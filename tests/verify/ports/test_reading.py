@@ -25,6 +25,7 @@ def arrays(folder, x="2", y="1:0", low=0):
     return write(folder, ARRAYS.format(x=x, y=y, low=low), "mlp.sv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x", "y", "low"), [("2", "1:0", 0), ("1:0", "0:1", 0), ("-1:0", "0:-1", -1)])
 def test_an_array_starts_at_its_lowest_index(x, y, low, tmp_path):
     file = arrays(tmp_path, x, y, low)
@@ -33,6 +34,7 @@ def test_an_array_starts_at_its_lowest_index(x, y, low, tmp_path):
     assert not hwnn.check(PAIR, hdl=file, **OPTIONS | {"map": {"i_data": "x[::-1]", "o_data": "y"}})
 
 
+@pytest.mark.slow
 @pytest.mark.needs("verilator")
 def test_verilator_takes_arrays_the_same_way(tmp_path):
     assert hwnn.check(PAIR, hdl=arrays(tmp_path), **OPTIONS, simulator="verilator")
@@ -69,6 +71,7 @@ def configuration(tmp_path):
     return f"--top mlp -D SUM -DTHREE=3 -I '{tmp_path / 'headers'}' -GGAIN=-2 -G WIDTH=4"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_each_simulator_reads_the_design_as_the_options_say(simulator, configuration, tmp_path):
     assert command(tmp_path, "verify", CONFIGURED, f"{configuration} --simulator {simulator}") == 0

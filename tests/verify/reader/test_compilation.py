@@ -99,6 +99,7 @@ def test_a_bad_option_is_named(options, message):
         hwnn.check(network, hdl=[write(".", "assign y = a;"), "ip/rom.v"], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "simulator",
     [

@@ -6,6 +6,8 @@ import hwnn
 from hwnn import HwnnError
 from tests.verify.mismatches.designs import NETWORK, Case, Plant
 
+pytestmark = pytest.mark.slow
+
 # `old` is x until the first beat has passed, and `t` is the answer.
 OLD = "reg [4:0] old, t; always @(posedge clk) if (go && i_valid && !rst) old <= a; assign y = t;\n"
 

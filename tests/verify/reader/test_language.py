@@ -136,6 +136,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_construct_has_its_standard_value(name, tmp_path):
     body, function = CASES[name]
@@ -186,6 +187,7 @@ def test_a_file_named_v_may_be_in_either_language(body, tmp_path):
     assert answers(write(tmp_path, body, "top.v")) == expected(lambda a, b: a + b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_yosys_takes_the_same_logic(name, tmp_path):
     body, function = CASES[name]

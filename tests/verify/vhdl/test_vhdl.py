@@ -29,6 +29,7 @@ end;
     return path
 
 
+@pytest.mark.slow
 def test_generics_other_files_and_verilogs_keywords(tmp_path):
     (tmp_path / "half.vhd").write_text(HALF)
     declarations = "signal reg, wire, table : unsigned(7 downto 0) := (others => '0');"
@@ -39,6 +40,7 @@ def test_generics_other_files_and_verilogs_keywords(tmp_path):
     assert found == expected(lambda a, b: (3 * a + b) // 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statements", "message"),
     [
@@ -67,12 +69,14 @@ def test_a_mismatch_is_refused_at_its_line(statements, message, tmp_path):
         answers(write(tmp_path, statements, "signal copy : std_logic;"))
 
 
+@pytest.mark.slow
 def test_logic_under_translate_off_is_refused(tmp_path):
     hidden = '-- pragma translate_off\ny <= x"00";\n-- pragma translate_on\n'
     with pytest.raises(HwnnError, match=r"top\.vhd:7: translate_off hides"):
         answers(write(tmp_path, f"process (a, b) begin y <= {SUM};\n{hidden}end process;"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statements",
     [
@@ -89,6 +93,7 @@ def test_a_harmless_use_is_read(statements, tmp_path):
     assert answers(top) == expected(lambda a, b: a + b)
 
 
+@pytest.mark.slow
 def test_a_component_is_bound_to_the_entity_in_another_file(tmp_path):
     (tmp_path / "half.vhd").write_text(HALF)
     ports = "port (input : in unsigned(7 downto 0); output : out unsigned(7 downto 0));"
@@ -118,6 +123,7 @@ MISWRITTEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statements", MISWRITTEN)
 def test_what_ghdl_writes_wrongly_is_repaired(statements, tmp_path):
     declarations = 'signal wide : signed(39 downto 0); signal held : unsigned(7 downto 0) := x"54"; '
@@ -126,6 +132,7 @@ def test_what_ghdl_writes_wrongly_is_repaired(statements, tmp_path):
     assert answers(top) == expected(MISWRITTEN[statements])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statements",
     [
