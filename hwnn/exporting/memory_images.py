@@ -65,13 +65,14 @@ def _formats(image: MemoryImage) -> dict[str, str]:
     """Return the text of an image in each format, by suffix. Quartus would take `.hex` for Intel HEX."""
     about = f"{len(image.rows)} rows of {image.lanes} codes of {image.lane_bits} bits, the first lowest."
     digits = (image.width + 3) // 4
-    hexadecimal = [f"{row:0{digits}X}" for row in image.rows]
-    binary = [f"{row:0{image.width}b}" for row in image.rows]
-    mif_rows = "".join(f"{address:X} : {row};\n" for address, row in enumerate(hexadecimal))
-    coe_rows = ",\n".join(hexadecimal)
+    # A string per row takes far more memory than the text, so only one format's are alive at a time.
+    hexadecimal = "\n".join(f"{row:0{digits}X}" for row in image.rows)
+    binary = "\n".join(f"{row:0{image.width}b}" for row in image.rows)
+    mif_rows = "".join(f"{address:X} : {row:0{digits}X};\n" for address, row in enumerate(image.rows))
+    coe_rows = hexadecimal.replace("\n", ",\n")
     return {
-        "memh": "\n".join([f"// {about}", *hexadecimal, ""]),
-        "memb": "\n".join([f"// {about}", *binary, ""]),
+        "memh": f"// {about}\n{hexadecimal}\n",
+        "memb": f"// {about}\n{binary}\n",
         "mif": (
             f"-- {about}\nDEPTH = {len(image.rows)};\nWIDTH = {image.width};\n"
             f"ADDRESS_RADIX = HEX;\nDATA_RADIX = HEX;\nCONTENT\nBEGIN\n{mif_rows}END;\n"
