@@ -191,9 +191,7 @@ def place_masked_ram(
     """
     rams = shape.parts if storage.split else 1
     parts_per_ram = shape.parts // rams
-    attributes = {"ram_style": storage.style, "no_rw_check": 1}
-    if not storage.split:  # The parts of a split memory stay in the variable order's default section.
-        attributes |= marked(*roles)
+    attributes = {"ram_style": storage.style, "no_rw_check": 1, **marked(*roles)}
     read_data = []
     for index in range(rams):
         ram = memory.Memory(shape=shape.width // rams, depth=shape.rows, init=[], attrs=attributes)
