@@ -66,12 +66,12 @@ def made_sets():
         "digits": hwnn.data.digits(),
         "breast cancer": datasets.load_breast_cancer(return_X_y=True),
         "diabetes": datasets.load_diabetes(return_X_y=True, scaled=False),
-        "made up: skewed, any scale": (np.exp(0.8 * x) * 10.0 ** rng.integers(-6, 9, 12), y),
-        "made up: 1% outliers": (np.where(rng.random(x.shape) < 0.01, 1e7, x), y),
-        "made up: 5% in one class": datasets.make_classification(
+        "synthetic: skewed, any scale": (np.exp(0.8 * x) * 10.0 ** rng.integers(-6, 9, 12), y),
+        "synthetic: 1% outliers": (np.where(rng.random(x.shape) < 0.01, 1e7, x), y),
+        "synthetic: 5% in one class": datasets.make_classification(
             4000, 10, n_informative=5, weights=[0.95], flip_y=0, random_state=1
         ),
-        "made up: sine": (angles, np.sin(angles)),
+        "synthetic: sine": (angles, np.sin(angles)),
     }
 
 
@@ -134,12 +134,15 @@ def by_rule(data, seeds, folder):
 
 
 def rule_run(path, rule, peer, seed, output):
-    used, facts = run_hwnn("train", path, "-o", output, "--force", "--seed", seed, "--rule", *rule.split())
+    options = "-o", output, "--force", "--seed", seed, "--rule", *rule.split()
+    # Status 1 is a rule that does no better than a constant, which is a result too.
+    used, facts = run_hwnn("train", path, *options, statuses=(0, 1))
     if not peer:
         return facts["accuracy"], np.nan, used.wall
     dataset = prepare(hwnn.data.read(path), None, None, np.random.default_rng(seed))
     x = dataset.scaling.by_range().inputs if peer is named_clusters else dataset.inputs
-    y, units = dataset.truth[:, 0].astype(int), len(hwnn.load(output).layers[0].weights)
+    y = dataset.truth[:, 0].astype(int)
+    units = len(hwnn.load(output).layers[0].weights) if facts["passed"] else None
     with warnings.catch_warnings(action="ignore"):  # Of pixels that never change, and of slow convergence.
         fitted = peer(x[dataset.training], y[dataset.training], units)
     return facts["accuracy"], fitted.score(x[dataset.scored], y[dataset.scored]), used.wall
