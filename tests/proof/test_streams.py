@@ -250,8 +250,8 @@ def test_a_combinational_core_has_no_streams():
 
 
 def test_each_lane_of_a_portable_buffer_is_marked_for_the_variable_order():
-    layer = Dense([[1] * 400] * 2, "linear", None, "Q13.0")
-    core = build_core(Network("wide", 400, "UQ4.0", [layer]), multipliers=4)
+    layer = Dense([[1] * 400] * 3, "linear", None, "Q13.0")
+    core = build_core(Network("wide", 400, "UQ4.0", [layer]), multipliers=2, beat=1)
     lanes = re.findall(r"((?:  \(\*.*\n)*)  reg \[\d+:0\] rows\d+ \[", core.modules)
     assert len(lanes) > 1
     assert all("input_buffer" in attributes for attributes in lanes)
