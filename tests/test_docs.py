@@ -108,7 +108,7 @@ def dead_links(page):
 
 @pytest.mark.parametrize(
     "page",
-    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "rtl/README.md"],
+    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "rtl/README.md", ROOT / "benchmarks/results.md"],
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_links_lead_to_files_and_headings(page):
