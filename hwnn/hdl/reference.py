@@ -4,7 +4,7 @@ All numbers are integers: the codes of fixed-point values. If inputs have *m* fr
 have *n*, then the sum, the bias and the threshold have *m + n*. A sum is exact, and never overflows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from numbers import Integral
 
 from amaranth import Array, Const, Module, Shape, Signal, Value, signed, unsigned
@@ -135,7 +135,8 @@ class NeuronArray(wiring.Component):
     def __init__(
         self, shape: Shape, weights: Sequence[Sequence[int]], biases: Sequence[int], threshold: int | None = 0
     ) -> None:
-        if len({len(row) for row in weights}) != 1 or len(biases) != len(weights):
+        all_lists = all(isinstance(numbers, Sized) for numbers in (*weights, biases))
+        if not all_lists or len({len(row) for row in weights}) != 1 or len(biases) != len(weights):
             raise HwnnError("give one or more rows of weights, all of one length, and a bias for each row")
         self.neurons = [
             Neuron(shape, row, bias, threshold) for row, bias in zip(weights, biases, strict=True)

@@ -148,6 +148,8 @@ def test_its_verilog_equals_the_model_under_stalls_and_resets(weights, threshold
         (lambda: MacNeuron(4, []), "no weights"),
         (lambda: NeuronArray(4, [[1], [1, 2]], [0, 0]), "all of one length"),
         (lambda: NeuronArray(4, [[1]], [0, 0]), "a bias for each row"),
+        (lambda: NeuronArray(4, [1, 2], [0, 0]), "rows of weights"),
+        (lambda: NeuronArray(4, [[1, 2]], 0), "a bias for each row"),
     ],
 )
 def test_bad_numbers_are_refused(make, message):
