@@ -15,10 +15,11 @@ from hwnn import Dense, Format, Network, Winner, threshold_layer
 GIVEN = "wine", "digits", "thresholds", "jet"
 
 
-def given(inputs, names=GIVEN):
-    """Those of the tuning networks that are in `inputs`. They are not public."""
-    paths = [inputs / "networks" / f"{name}.json" for name in names]
-    return [hwnn.load(path) for path in paths if path.exists()]
+def given(inputs, names=None):
+    """The tuning networks of these `names`, or else any that are in `inputs`. They are not public."""
+    folder = inputs / "networks"
+    names = names or [name for name in GIVEN if (folder / f"{name}.json").exists()]
+    return [hwnn.load(folder / f"{name}.json") for name in names]
 
 
 def fresh(inputs):
@@ -33,7 +34,7 @@ def fresh(inputs):
 
 
 def pruned():
-    """16-64-32-32-5 with a quarter of its weights left, which is the shape of hls4ml's jet tagger."""
+    """16-64-32-32-5, the shape of hls4ml's jet tagger, with a quarter of its hidden layers' weights."""
     rng = np.random.default_rng(7)
     layers = [
         _dense(rng, inputs, neurons, "Q1.4", "relu", "UQ3.3", density=0.25, rounding="down")

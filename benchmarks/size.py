@@ -4,6 +4,7 @@ import argparse
 import re
 import resource
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
@@ -19,7 +20,7 @@ from hwnn.fpga.devices import DEVICES, TOOLCHAINS
 from hwnn.fpga.netlist import map_design
 from hwnn.fpga.nextpnr import pack_alone
 
-TARGETS = {"ice40": 1.5, "ecp5": 1.25}
+TARGETS = {"ice40": 2, "ecp5": 2}
 # Yosys's plain command, with no DSP block or RAM, and the device to pack for.
 FLOWS = {"ice40": ("synth_ice40 -nobram", "hx8k"), "ecp5": ("synth_ecp5 -nodsp -nobram", "85k")}
 
@@ -67,11 +68,12 @@ def count(family, top, path, flat, patience):
     if not flat:
         return synthesise_and_pack(family, top, path, flat)
     limit = resource.RLIMIT_CPU, (patience, patience)
+    start = time.monotonic()
     with ProcessPoolExecutor(1, initializer=resource.setrlimit, initargs=limit) as pool:
         try:
             return pool.submit(synthesise_and_pack, family, top, path, flat).result()
-        except hwnn.HwnnError as error:
-            if "was killed" not in str(error):
+        except hwnn.HwnnError:
+            if time.monotonic() - start < patience:  # It was not the limit that ended it.
                 raise
             return None
 
@@ -141,7 +143,7 @@ def main():
     parser.add_argument("--patience", type=int, default=180, help="processor seconds for a flat synthesis")
     add_cache_arguments(parser)
     arguments = parser.parse_args()
-    groups = {"tuning": networks.given(arguments.inputs, arguments.networks or networks.GIVEN)}
+    groups = {"tuning": networks.given(arguments.inputs, arguments.networks)}
     if not arguments.networks:
         groups["untuned"] = networks.fresh(arguments.inputs)
     with tempfile.TemporaryDirectory() as folder:

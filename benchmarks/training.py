@@ -142,7 +142,9 @@ def rule_run(path, rule, peer, seed, output):
     dataset = prepare(hwnn.data.read(path), None, None, np.random.default_rng(seed))
     x = dataset.scaling.by_range().inputs if peer is named_clusters else dataset.inputs
     y = dataset.truth[:, 0].astype(int)
-    units = len(hwnn.load(output).layers[0].weights) if facts["passed"] else None
+    # A failed run saves no network, so the peer's size comes from one that is trained again here.
+    network = hwnn.load(output) if facts["passed"] else hwnn.fit(path, rule=rule, seed=seed).network
+    units = len(network.layers[0].weights)
     with warnings.catch_warnings(action="ignore"):  # Of pixels that never change, and of slow convergence.
         fitted = peer(x[dataset.training], y[dataset.training], units)
     return facts["accuracy"], fitted.score(x[dataset.scored], y[dataset.scored]), used.wall
