@@ -83,8 +83,11 @@ def main():
     parser.add_argument("--noflatten", action="store_true", help="map each of alkaid's modules on its own")
     add_cache_arguments(parser)
     arguments = parser.parse_args()
-    known = [*networks.given(arguments.inputs), *networks.fresh(arguments.inputs)]
-    chosen = [network for network in known if network.name in arguments.networks]
+    available = *networks.given(arguments.inputs), *networks.fresh(arguments.inputs)
+    by_name = {network.name: network for network in available}
+    if not set(arguments.networks) <= by_name.keys():
+        parser.error(f"choose --networks from {', '.join(by_name)}")
+    chosen = [by_name[name] for name in arguments.networks]
     cases = [(network, family) for family in arguments.families for network in chosen]
     compare(arguments, cases)
     if not arguments.peer_only:

@@ -13,6 +13,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import networks
 import numpy as np
 import psutil
 from measuring import print_heading, print_row
@@ -37,7 +38,7 @@ BLOCKS = re.compile("SB_(RAM|SPRAM|MAC).*|DP16KD|MULT.*|S?D?P(X9)?B?|.*DPR16X4|R
 
 
 def cores(inputs):
-    wine, digits = (hwnn.load(inputs / "networks" / f"{name}.json") for name in ("wine", "digits"))
+    wine, digits = networks.given(inputs, ("wine", "digits"))
     rng = np.random.default_rng(0)
     layers = [
         hwnn.Dense(rng.integers(-8, 8, (48, 784)) / 64, "relu", None, "UQ2.4"),
