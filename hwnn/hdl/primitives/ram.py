@@ -77,16 +77,16 @@ def place_ram(
     inputs |= dict.fromkeys(("RD_ARST", "RD_SRST"), Const(0))
     inputs |= dict.fromkeys(("WR_CLK", "WR_EN", "WR_ADDR", "WR_DATA"), Const(0, 0))
     if write:
-        enable = write_enable
-        if not isinstance(enable, Signal):
+        if not isinstance(write_enable, Signal):
             # An expression would be copied for each bit, and the Verilog would write a row bit by bit.
             enable = Signal(name=f"{name}_enable")
             m.d.comb += enable.eq(write_enable)
+            write_enable = enable
         if filled:
             write_address = resized(write_address, len(address))
             write_data = resized(write_data, width)
         inputs["WR_CLK"] = ClockSignal()
-        inputs["WR_EN"] = enable.replicate(width)
+        inputs["WR_EN"] = write_enable.replicate(width)
         inputs["WR_ADDR"] = write_address[: len(address)]
         inputs["WR_DATA"] = write_data
     contents = Const(int("".join(f"{row:0{width}b}" for row in reversed(rows)), 2), width * len(rows))
