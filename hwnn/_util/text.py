@@ -1,10 +1,15 @@
-"""Tables as plain text, and text for a spreadsheet's cells or for a shell."""
+"""Counts and tables as plain text, and text for a spreadsheet's cells or for a shell."""
 
 import os
 import re
 import shlex
 import sys
 from collections.abc import Sequence
+
+
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    """Return a count with its noun, such as "1 cycle" or "1,024 cycles"."""
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def aligned(rows: Sequence[Sequence[str]], *, left: int = 0) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from amaranth import Signal
 
-from hwnn._util.text import aligned
+from hwnn._util.text import aligned, counted
 from hwnn.data import number_name
 from hwnn.exporting.memory_images import address_scale, image_path, writes_path
 from hwnn.exporting.testbench import ExportedBench
@@ -16,7 +16,6 @@ from hwnn.hdl.primitives.library import ports_of
 from hwnn.spec import Beats, Column, Network
 from hwnn.spec.network import learning_of
 from hwnn.verify.ports.protocols import protocol_of
-from hwnn.verify.verdict import counted
 
 _HANDSHAKE = """\
 A beat moves on a rising edge of `clk` when valid and ready are both high.{beats}

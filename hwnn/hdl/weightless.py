@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 
+from hwnn._util.text import counted
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, multiply
 from hwnn.hdl.compiler.layers import LayerContext, layer_circuit
@@ -24,7 +25,7 @@ from hwnn.hdl.lib.control import Count, Pipe, counter, named
 from hwnn.hdl.lib.fifo import VectorFifo
 from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage, place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
-from hwnn.hdl.lib.stage import AlignedBeats, Stage, quantity
+from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
@@ -152,7 +153,7 @@ class RunningWinner(Stage):
 
     @property
     def summary(self) -> str:
-        return f"{quantity(self._lanes, 'score')} a cycle"
+        return f"{counted(self._lanes, 'score')} a cycle"
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -374,7 +375,7 @@ class StreamingMaxPool(Stage):
 
     @property
     def summary(self) -> str:
-        return f"{quantity(self.input_beats.elements, 'input')} a cycle"
+        return f"{counted(self.input_beats.elements, 'input')} a cycle"
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -534,7 +535,7 @@ class StreamingAdd(Stage):
 
     @property
     def summary(self) -> str:
-        return f"{quantity(self.output_beats.elements, 'sum')} a cycle"
+        return f"{counted(self.output_beats.elements, 'sum')} a cycle"
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from hwnn._util.text import counted
 from hwnn.errors import HwnnError, check_seed
 from hwnn.labs.answers import answer_files
 from hwnn.labs.hints import Evidence, hints_for_error, worked_example
@@ -21,7 +22,7 @@ from hwnn.verify.sources import Sources
 from hwnn.verify.stimulus.sequences import least_count
 from hwnn.verify.stimulus.vectors import Vectors
 from hwnn.verify.testbench import Testbench
-from hwnn.verify.verdict import StateCoverage, counted
+from hwnn.verify.verdict import StateCoverage
 from hwnn.verify.waveform import waveform
 
 # A task is checked for about this many cycles, but on no fewer than this many vectors.

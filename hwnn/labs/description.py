@@ -12,7 +12,7 @@ import jinja2
 import msgspec
 import numpy as np
 
-from hwnn._util.text import aligned
+from hwnn._util.text import aligned, counted
 from hwnn.labs.answers import stamped
 from hwnn.labs.task import Task, Variant
 from hwnn.spec import (
@@ -32,7 +32,7 @@ from hwnn.spec import (
     Step,
     Winner,
 )
-from hwnn.verify.verdict import counted, number
+from hwnn.verify.verdict import number
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("hwnn.labs"),

@@ -10,6 +10,7 @@ from hwnn._util.files import StrPath
 from hwnn._util.garbage_collection import collecting_seldom
 from hwnn._util.notebook import Displayed
 from hwnn._util.progress import step
+from hwnn._util.text import counted
 from hwnn.errors import HwnnError, check_seed
 from hwnn.proof.circuit import GateCircuit
 from hwnn.proof.design import WordLevelDesign
@@ -28,7 +29,7 @@ from hwnn.verify.packing import unpack
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.sources import Sources, listed
 from hwnn.verify.testbench import BenchSize, Testbench
-from hwnn.verify.verdict import Failure, counted
+from hwnn.verify.verdict import Failure
 
 if TYPE_CHECKING:
     from hwnn.hdl import Architecture, Core

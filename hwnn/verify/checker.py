@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
 from hwnn._util.progress import step
+from hwnn._util.text import counted
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.limits import MAX_LEARNING_SAMPLES, MAX_VECTORS
 from hwnn.model import encode_data
@@ -38,7 +39,7 @@ from hwnn.verify.sizing import default_count, default_samples, plan_bench
 from hwnn.verify.sources import listed
 from hwnn.verify.stimulus.vectors import Vectors, spread
 from hwnn.verify.testbench import BenchSize, Testbench
-from hwnn.verify.verdict import Coverage, Failure, StateCoverage, Verdict, counted
+from hwnn.verify.verdict import Coverage, Failure, StateCoverage, Verdict
 from hwnn.verify.waveform import waveform
 
 if TYPE_CHECKING:

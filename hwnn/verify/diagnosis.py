@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn._util.text import counted
 from hwnn.errors import HwnnError
 from hwnn.model import Model
 from hwnn.verify.bench import I_VALID, O_VALID, PARTIAL, RESET, UNKNOWN, Stimulus
@@ -18,7 +19,7 @@ from hwnn.verify.simulators import Native
 from hwnn.verify.stimulus.stall_patterns import smooth_script
 from hwnn.verify.stimulus.vectors import Vectors, input_rows
 from hwnn.verify.testbench import Testbench
-from hwnn.verify.verdict import Failure, counted, number
+from hwnn.verify.verdict import Failure, number
 
 _MESSAGES: dict[Kind, str] = {
     "unknown": "{port} is X or Z",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnn._util.text import counted
 from hwnn.model import Model
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.spec import Network, Recurrent
@@ -27,7 +28,6 @@ from hwnn.verify.stimulus.stall_patterns import (
 )
 from hwnn.verify.stimulus.vectors import Batch
 from hwnn.verify.testbench import Testbench
-from hwnn.verify.verdict import counted
 
 # The longest wait for a first answer of unknown time, and the most limbs that a trace may hold meanwhile.
 MAX_WAIT = 2**16

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from hwnn._util.notebook import Displayed
+from hwnn._util.text import counted
 from hwnn.spec import Network
 from hwnn.spec.feedback import is_recursive, memory_depth
 from hwnn.verify.native import Toggles
@@ -279,11 +280,6 @@ class Verdict(Displayed):
                 "Left out, for time: the directed scenarios with long stalls. --vectors N includes them."
             )
         return "\n".join(lines)
-
-
-def counted(count: int, noun: str, plural: str = "s") -> str:
-    """Return a count with its noun, such as "1 cycle" or "1,024 cycles"."""
-    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def number(value: float) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
+from hwnn._util.text import counted
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.memories import Bank, PingPongBuffer, access_signature, share_access
 from hwnn.hdl.folded.neuron import FoldedNeuron
@@ -16,7 +17,7 @@ from hwnn.hdl.folded.planning import ArrayPlan
 from hwnn.hdl.folded.tiling import Tiling
 from hwnn.hdl.lib.circuit import CircuitComponent
 from hwnn.hdl.lib.control import Block, Pipe, counter, named, select_constant
-from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage, quantity
+from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage
 from hwnn.hdl.marks import Role, mark, marked
 from hwnn.hdl.primitives import place_component, place_copy
 from hwnn.hdl.values import joined, resized
@@ -189,7 +190,7 @@ class FoldedArray(Stage):
 
     @property
     def summary(self) -> str:
-        return f"{quantity(self.multipliers, 'multiplier')}, {quantity(self._tiling.cycles, 'cycle')}"
+        return f"{counted(self.multipliers, 'multiplier')}, {counted(self._tiling.cycles, 'cycle')}"
 
     def images(self) -> list[MemoryImage]:
         return self._tiling.images(self.name)

@@ -14,6 +14,7 @@ from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from hwnn._util.text import counted
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import Block, counter
 from hwnn.hdl.lib.ranges import ValueRange
@@ -199,7 +200,7 @@ class Stage(Block):
     @property
     def summary(self) -> str:
         """How it works, in a few words for a block diagram."""
-        cycles = quantity(self.latency, "cycle")
+        cycles = counted(self.latency, "cycle")
         return cycles if self.exact_timing else f"up to {cycles}"
 
     def images(self) -> list[MemoryImage]:
@@ -223,8 +224,3 @@ class Stage(Block):
         """Drive `probes` from this stage's ports, in the module `m` that contains it."""
         for output in self.layer_outputs():
             output.drive_probes(m, self.probes)
-
-
-def quantity(count: int, noun: str) -> str:
-    """Return "1 cycle", "2 cycles" and the like, for a `summary`."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

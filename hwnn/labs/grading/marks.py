@@ -13,12 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hwnn._util.files import is_remembered, remember
-from hwnn._util.text import spreadsheet_text
+from hwnn._util.text import counted, spreadsheet_text
 from hwnn.data.files import find_encoding
 from hwnn.errors import HwnnError, at
 from hwnn.labs.description import TEMPLATES
 from hwnn.labs.task import TaskResult
-from hwnn.verify.verdict import counted
 
 Row = dict[str, str]
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from oxidd.util import DDMemoryError
 
 from hwnn._util.progress import step
+from hwnn._util.text import counted
 from hwnn.errors import HwnnError
 from hwnn.hdl import Core
 from hwnn.hdl.marks import Role
@@ -21,7 +22,6 @@ from hwnn.proof.streams.taint import Taint, TaintAnalysis
 from hwnn.verify.netlist.design import read_design
 from hwnn.verify.netlist.flatten import Netlist
 from hwnn.verify.sources import Sources
-from hwnn.verify.verdict import counted
 
 Status = Literal["proved", "broken", "undecided"]
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from schemdraw import flow
 from schemdraw.elements import Element
 
+from hwnn._util.text import counted
 from hwnn.hdl import Core, ParallelCore, Resources
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.lib.stage import Stage
@@ -22,7 +23,6 @@ from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, listed, sentence_case
 from hwnn.report.plots import COLOURS, INK
 from hwnn.spec import Beats, Format, Network, code_limits, port_width
-from hwnn.verify.verdict import counted
 from hwnn.verify.waveform import STALL, TimingTrace
 
 _MAX_BLOCKS = 16

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from msgspec.structs import replace
 
+from hwnn._util.text import counted
 from hwnn.errors import HwnnError
 from hwnn.model import Model, to_codes, to_values
 from hwnn.model.layers import layer_model
@@ -16,7 +17,6 @@ from hwnn.report.page.parts import Grid, Picture, Section, card
 from hwnn.report.plots import COLOURS, DASHES, GREY, MARKERS, legend_below, percent
 from hwnn.spec import Format, Network, Step, code_limits
 from hwnn.spec.formats import format_summary, name_formats
-from hwnn.verify.verdict import counted
 
 _WIDTHS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24
 # Errors that span a greater ratio go on a logarithmic axis.
