@@ -144,5 +144,6 @@ def run_demo(
         files: dict[str, str | bytes] = {"json": dumps(network), "csv": to_csv(data), "png": render(figure)}
         files["html"] = page.html
         beside = {f"{network.name}.{suffix}": content for suffix, content in files.items()}
-        exported = export(core, folder, data=data, seed=seed, force=force, beside=beside)
+        source = Path(folder, f"{network.name}.json")
+        exported = export(core, folder, data=data, seed=seed, force=force, source=source, beside=beside)
     return Demo(network, report, metric, score, figure, verdict, exported)

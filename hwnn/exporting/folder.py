@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+import secrets
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,9 +30,10 @@ from hwnn.spec.file import dumps
 from hwnn.spec.network import DEFAULT_NAME
 
 _TITLE = re.compile(r"# `(\w+)`")
-# The kind of record under which origins are remembered, and the fact that every origin has.
+# The kind of record under which origins are remembered.
 _KIND = "origin"
-_KNOWN = "known"
+# In place of a script's path, in a notebook or at Python's prompt.
+_PROCESS = f"process {secrets.token_hex(8)}"
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ def export(
         If the core cannot be built, or a file may not be replaced.
     """
     folder = Path(folder)
-    origin = Origin(network_of(network, architecture), folder, source)
+    origin = Origin(network_of(network, architecture), folder, source, "export")
     if isinstance(network, Network):
         network = widened_for(network, architecture)
     described = network_of(network, architecture)
@@ -190,27 +193,27 @@ class Origin:
 
     `network` is to be written to `folder`, and was loaded from the file `source`. The folder holds no local
     path: these facts are kept with the fingerprints of hwnn's outputs, under the digest of its Verilog.
+    `kind` is as for `write_files`.
     """
 
     network: Network
     folder: Path
     source: StrPath | None
+    kind: str
 
     def check(self) -> None:
         """Raise `HwnnError` if the folder holds another network of this name.
 
         The network there counts as an earlier version of this one if it is equal, or came from the same file.
-        If either of the two came from no file, it is enough that they have the same task.
+        Networks from no file must come from one program, and have the same task.
         """
-        digest = self._verilog_digest()
-        if digest is None or not is_remembered(_KIND, digest + _KNOWN):
+        verilog = self._verilog()
+        if not is_remembered(self.kind, verilog):  # `write_files` refuses any file that hwnn did not write.
             return
         wanted = [dumps(self.network)]
-        if self.source is not None:
-            wanted += [self._relative_source(), f"no file {self._task()}"]
-        elif self._is_named():
-            wanted.append(self._task())
-        if not any(is_remembered(_KIND, digest + fact) for fact in wanted):
+        if self.source is not None or self._is_named():
+            wanted.append(self._provenance())
+        if not any(is_remembered(_KIND, _digest(verilog) + fact) for fact in wanted):
             raise HwnnError(
                 f"{self.folder} holds another network that is also named {self.network.name}; "
                 "choose another folder or name, or replace it with --force"
@@ -218,22 +221,23 @@ class Origin:
 
     def record(self) -> None:
         """Remember the network's facts. Call this once the folder is written."""
-        source = f"no file {self._task()}" if self.source is None else self._relative_source()
-        facts = _KNOWN, dumps(self.network), self._task(), source
-        digest = self._verilog_digest()
-        if digest:
-            remember(_KIND, [digest + fact for fact in facts])
+        digest = _digest(self._verilog())
+        remember(_KIND, [digest + dumps(self.network), digest + self._provenance()])
 
-    def _verilog_digest(self) -> str | None:
+    def _verilog(self) -> str:
         with suppress(OSError):
-            text = (self.folder / f"{self.network.name}.v").read_text("utf-8", "replace")
-            return hashlib.sha256(text.encode()).hexdigest()
-        return None
+            return (self.folder / f"{self.network.name}.v").read_text("utf-8", "replace")
+        return ""
 
-    def _relative_source(self) -> str:
-        """Name the source by its path from the folder, which stays the same when a project is moved."""
-        assert self.source is not None
-        path = os.path.realpath(self.source)
+    def _provenance(self) -> str:
+        if self.source is not None:
+            return self._relative(self.source)
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        return f"{self._relative(script) if script else _PROCESS} {self._task()}"
+
+    def _relative(self, file: StrPath) -> str:
+        """Name a file by its path from the folder, which stays the same when a project is moved."""
+        path = os.path.realpath(file)
         with suppress(ValueError):  # Windows has no path from one drive to another.
             path = os.path.relpath(path, os.path.realpath(self.folder))
         return f"file {path!a}"
@@ -248,6 +252,10 @@ class Origin:
     def _is_named(self) -> bool:
         """Whether it or a column has a name. Without any, unrelated networks would have the same task."""
         return self.network.name != DEFAULT_NAME or any(column.name for column in self.network.data_columns)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _readme_path(folder: Path, name: str) -> Path:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 import hwnn
 from hwnn import Column, Dense, HwnnError, Label, Network, Winner
 from hwnn.cli import main
+from hwnn.exporting.folder import Origin
 from hwnn.hdl import build_core
 from tests.networks import XOR, random_network
 
@@ -93,6 +94,22 @@ def test_a_retrained_network_replaces_its_earlier_export(name, tmp_path):
     for weight in 1, 3:
         network = rescaled(replace(SCALED, name=name), weight)
         assert hwnn.export(network, tmp_path).verilog.read_text() == build_core(network).verilog()
+
+
+@pytest.mark.parametrize("first_from", ["a file", "another script", "a notebook", "an earlier release"])
+def test_a_script_replaces_only_its_own_export(first_from, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        if first_from == "another script":
+            patch.setattr(sys.modules["__main__"], "__file__", "other.py")
+        elif first_from == "a notebook":
+            patch.delattr(sys.modules["__main__"], "__file__")
+        elif first_from == "an earlier release":
+            patch.setattr(Origin, "record", lambda _: None)
+        hwnn.export(rescaled(SCALED, 7), tmp_path, source="a.json" if first_from == "a file" else None)
+    before = contents(tmp_path)
+    with pytest.raises(HwnnError, match="holds another network"):
+        hwnn.export(rescaled(SCALED, 4), tmp_path)
+    assert contents(tmp_path) == before
 
 
 def test_the_command_replaces_only_an_export_of_the_same_file(tmp_path, monkeypatch):

@@ -87,7 +87,7 @@ def build(
         nextpnr_for(board)  # A missing tool is reported before any work.
     check_network(network)
     _check_folder(folder, network.name, force)
-    origin = Origin(network, folder, source)
+    origin = Origin(network, folder, source, "build")
     if not force:
         origin.check()
 
