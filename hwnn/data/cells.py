@@ -16,10 +16,10 @@ _MISSING_NUMBER_MARKERS = (
     | {"nat", "-nan", "none", "missing", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
 )
 
-# By decimal mark. The other mark, an apostrophe or a space may group thousands.
+# By decimal mark. The other mark, either apostrophe or a space may group thousands.
 _NUMBER_PATTERNS = {
     mark: re.compile(
-        rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}' ][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)"
+        rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}'\u2019 ][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)"
         r"([eE][+-]?[0-9]+)?|[+-]?(?i:inf|infinity)"
     )
     for mark, group in (".,", ",.")
@@ -28,7 +28,7 @@ _NUMBER_PATTERNS = {
 
 def tidy(cell: str) -> str:
     """A cell without stray spaces, and with its accents in Unicode's composed form."""
-    return " ".join(unicodedata.normalize("NFC", cell).split())
+    return " ".join(unicodedata.normalize("NFC", cell).replace("\N{ZERO WIDTH SPACE}", "").split())
 
 
 def lacks_word(cell: str) -> bool:

@@ -27,7 +27,9 @@ _MAX_TITLE_LINES = 5
 # Signs that a cell is really several: another separator, or numbers with a wide gap between them.
 _UNSPLIT = re.compile(r"[\t;|,]|\d {2,}[-+]?\.?\d")
 # Rules under a header, and the fences of a table copied from Markdown.
-_DECORATION = re.compile(r"\s*(:?[-=]{3,}:?|```\w*)?\s*")
+_DECORATION = re.compile(r"\s*([:+]?[-=]{3}[-=+]*:?|```\w*)?\s*")
+# What the Arduino serial monitor puts in front of every line.
+_MONITOR_STAMP = re.compile(r"^\d\d:\d\d:\d\d[.:]\d{3} -> ")
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,8 @@ def _lines(file: TextIO) -> Iterator[str]:
     while line := file.readline(MAX_LINE_BYTES + 1):
         if len(line) > MAX_LINE_BYTES:
             raise HwnnError(f"a line can have at most {MAX_LINE_BYTES >> 20} MiB; give one row per line")
+        if " -> " in line:
+            line = _MONITOR_STAMP.sub("", line)
         yield line.replace(CELL_BREAK, "").removeprefix("\N{BYTE ORDER MARK}")  # Joined files have several.
 
 

@@ -10,16 +10,34 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, islice, pairwise
+from itertools import dropwhile, islice, pairwise, takewhile
 from typing import NamedTuple
 
-from hwnn.data.cells import is_number, is_text, lacks_number, lacks_word, name_key, tidy, word_key
+from hwnn.data.cells import (
+    is_number,
+    is_text,
+    lacks_number,
+    lacks_word,
+    name_key,
+    parse_number,
+    tidy,
+    word_key,
+)
 from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, Field, check_size
 from hwnn.errors import HwnnError
 
 # Rows are transposed into columns this many cells at a time.
 _CHUNK_CELLS = 2**16
+# The fewest rows from which to judge that a first line of numbers is unlike the data.
+_MIN_TYPICAL_ROWS = 10
+_UNIT = re.compile(
+    r"\[.*\]|\(.*\)|[°%].?|\w{1,3}/\w{1,3}|[smgKNVW]|[mcdkunµμM](m|s|g|l|V|A|W|N)|[hkM]?Pa|[kM]?Hz|dBm?|"
+    r"(?i:deg ?[cf]?|m?bar|psi|rpm|pp[mb]|lux|ohms?|volts?|amps?|sec|seconds?)"
+)
+# These more often name a column, so they count only beside another unit.
+_UNIT_LETTERS = frozenset("ACFhlL")
+_ENDS_IN_FRACTION = re.compile(r"\s-?\d+[.,]\d+$")
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,14 @@ def has_names(record: RawRecord, names: Sequence[str]) -> bool:
     return bool(names) and {name_key(name) for name in names[:8]} <= set(map(name_key, record.cells))
 
 
+def _are_units(cells: Sequence[str]) -> bool:
+    """Whether at least half of a record's filled cells are units of measurement."""
+    filled = [cell.strip() for cell in cells if not lacks_number(cell)]
+    units = sum(bool(_UNIT.fullmatch(cell)) for cell in filled)
+    letters = sum(cell in _UNIT_LETTERS for cell in filled)
+    return units > 0 and 2 * (units + letters) >= len(filled)
+
+
 class Heading:
     """The layout of the top of a table, inferred from its first `records` that are not empty.
 
@@ -83,6 +109,7 @@ class Heading:
     def __init__(self, records: Sequence[RawRecord], expected: Sequence[str], words: Collection[str]) -> None:
         self.width = usual_width(records)
         self._expected = expected
+        self._lines = {record.line for record in records}
         self._words = {word_key(word) for word in words}
         self._rows = [record.cells for record in records if len(record.cells) == self.width]
         columns = list(zip(*self._rows, strict=True))
@@ -97,7 +124,7 @@ class Heading:
         ]
 
         headers: list[tuple[RawRecord, list[str]]] = []
-        self.start = self._skip_metadata(records)
+        self.start = self._skip_settings(records) or self._skip_metadata(records)
         for record in records[self.start :]:
             cells = self._as_header(record)
             if cells and self._is_header(record, cells, first=not headers):
@@ -125,6 +152,18 @@ class Heading:
         words_follow = not any(self._numeric[last + 1 :]) and any(self._word_counts[last + 1 :])
         return last > 0 and self._numeric[last] and is_number(cells[last]) and words_follow
 
+    def _skip_settings(self, records: Sequence[RawRecord]) -> int:
+        """The index below an instrument's lines such as "Gain,1,2", if a header follows them. Else 0."""
+        if not self._numeric or not self._numeric[0]:
+            return 0
+        above = list(takewhile(lambda record: is_text(record.cells[0]), records))
+        for index in reversed(range(len(above))):
+            if any(map(is_number, above[index].cells)):
+                below = [self._as_header(record) or [] for record in above[index + 1 :]]
+                has_header = any(len(set(cells)) == self.width and not _are_units(cells) for cells in below)
+                return index + 1 if has_header else 0
+        return 0
+
     def _skip_metadata(self, records: Sequence[RawRecord]) -> int:
         """The index of a plain header below lines such as "Rows,150", which a spreadsheet pads. Else 0."""
         for index, record in enumerate(records):
@@ -151,10 +190,13 @@ class Heading:
     def _has_full_header(self, headers: list[tuple[RawRecord, list[str]]]) -> bool:
         return any(len(record.cells) == self.width and not is_comment(record) for record, _ in headers)
 
-    def _header_rank(self, header: tuple[RawRecord, list[str]]) -> tuple[bool, bool, int]:
-        """Rank a header: by the expected names, by not being a comment, then by its distinct names."""
+    def _header_rank(self, header: tuple[RawRecord, list[str]]) -> tuple[bool, bool, int, bool]:
+        """Rank a header: by the expected names, by being no comment, by distinct names, by being no units."""
         record, names = header
-        return has_names(record, self._expected), not is_comment(record), len(set(names) - {""})
+        is_expected = has_names(record, self._expected)
+        # A lone "volts" below a title is a name, and so is any line below a gap.
+        gives_units = self.width > 1 and record.line - 1 in self._lines and _are_units(names)
+        return is_expected, not is_comment(record), len(set(names) - {""}), not gives_units
 
     def _as_header(self, record: RawRecord) -> list[str] | None:
         """One name per column, if the record has the cells for that."""
@@ -182,21 +224,25 @@ class Heading:
         above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
         numbers = [cell for cell in above_numbers if is_number(cell)]
         texts = [cell for cell in above_numbers if is_text(cell)]
-        named = has_names(record, self._expected) and not all(map(is_number, self._expected))
-        if named and set(numbers) <= set(self._expected):
+        if self._has_expected_names(record, set(numbers)):
             return True
         above_words = [(index, cell) for index, cell in enumerate(cells) if not self._numeric[index] and cell]
         known_words = [cell for index, cell in above_words if self._is_known_word(index, cell)]
         if not first:
-            # A second row of names, or of units, where "-" stands for none.
-            has_words = any(not text[0].isdigit() for text in texts)
+            # A second row of names, or of units, where "-" or "1" stands for none.
+            if _are_units(above_numbers) and set(numbers) <= {"1"} and not self._marks_missing(cells):
+                return not known_words
+            has_words = any(not text[0].isdigit() and not _ENDS_IN_FRACTION.search(text) for text in texts)
             return has_words and not numbers and not known_words and not self._marks_missing(cells)
         if not numbers:
             if above_numbers:
                 all_text = len(above_numbers) == len(texts) > 1
                 return len(texts) > len(known_words) or all_text
             return 2 * len(known_words) < len(above_words)
-        if self._are_column_numbers(numbers) and not known_words:
+        if not known_words and self._are_column_numbers(record, numbers):
+            return True
+        if not known_words and self._is_axis(record, cells):
+            note(f"Took line {record.line} to be the header, as its numbers rise and are far from the data.")
             return True
         # A word that never returns, above others that all do, heads its column.
         unique_words = [
@@ -218,11 +264,47 @@ class Heading:
             f"{numbers[0]!r:.40} above numbers; correct the cell, or start every column's name with a letter"
         )
 
-    def _are_column_numbers(self, numbers: list[str]) -> bool:
-        """Whether these are the names 0, 1, 2... that pandas gives to the columns of an array."""
-        if numbers != [str(index) for index in range(len(numbers))] or len(numbers) < 3:
+    def _has_expected_names(self, record: RawRecord, numbers: set[str]) -> bool:
+        """Whether a record with these `numbers` has the network's names. 0, 1, 2... could as well be data."""
+        expected = set(self._expected)
+        are_positions = expected <= set(map(str, range(len(expected) + 1)))
+        if are_positions or not has_names(record, self._expected):
             return False
-        return len(numbers) > 4 or any("." in cell for row in self._rows for cell in row)
+        return numbers <= expected or (len(expected) > 1 and expected <= numbers)
+
+    def _are_column_numbers(self, record: RawRecord, numbers: list[str]) -> bool:
+        """Whether these are the names 0, 1, 2... that pandas gives to the columns of an array."""
+        if numbers != [str(index) for index in range(len(numbers))] or len(numbers) < 2:
+            return False
+        below = [cell for row in self._rows if row is not record.cells for cell in row if is_number(cell)]
+        fractions = sum("." in cell or "," in cell for cell in below)
+        if len(numbers) > 2:
+            return len(numbers) > 4 or fractions > 0
+        if len(self._rows) <= _MIN_TYPICAL_ROWS or 2 * fractions <= len(below):
+            return False
+        if self.width == 2 and fractions == len(below):
+            raise HwnnError(
+                f"line {record.line} could be a header or data, as only it has whole numbers, 0 and 1; "
+                "give the columns names that start with a letter"
+            )
+        return self.width > 2
+
+    def _is_axis(self, record: RawRecord, cells: list[str]) -> bool:
+        """Whether numbers such as years or wavelengths rise along a line, far outside the values below."""
+        rows = [row for row in self._rows if row is not record.cells]
+        names: list[float] = []
+        outside = 0
+        for index, cell in enumerate(cells):
+            if is_number(cell):
+                name = _rough_number(cell)
+                if names and name <= names[-1]:
+                    return False
+                names.append(name)
+                below = [_rough_number(row[index]) for row in rows if is_number(row[index])]
+                if len(set(below)) >= _MIN_TYPICAL_ROWS:
+                    span = max(below) - min(below)
+                    outside += not min(below) - span <= name <= max(below) + span
+        return outside > 2 and 2 * outside > len(names)
 
     def _is_known_word(self, index: int, cell: str) -> bool:
         """Whether a word is one of the network's, or recurs in its column, as a column's name would not."""
@@ -243,6 +325,11 @@ class Heading:
         above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
         marks = sum(bool(cell.strip()) and lacks_word(cell) for cell in above_numbers)
         return marks > 0 and marks >= sum(map(is_text, above_numbers))
+
+
+def _rough_number(cell: str) -> float:
+    """A number's value while the decimal mark is unknown. A point is tried first."""
+    return parse_number(cell, ".") or parse_number(cell, ",") or 0
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:
@@ -324,7 +411,8 @@ class Body:
         width = self.heading.width
         header = self.heading.header and self.heading.header.cells
         # A header of numbers could also be a row of data, so only one with letters is dropped if it repeats.
-        repeated = header if header and any(map(str.isalpha, "".join(header))) else None
+        repeated = [header] if header and any(map(str.isalpha, "".join(header))) else []
+        repeated += [record.cells for record in self._top[: self.heading.start] if _are_units(record.cells)]
         # Spreadsheets leave empty rows below the data, so these count only once another row follows.
         empty_lines = array("q")
         last_quoted = 0
@@ -341,7 +429,7 @@ class Body:
             if cells[0].startswith("#") and _is_comment_among_data(record, width):
                 self._count_note("Skipped {} comment(s) among the data", line)
                 continue
-            if cells == repeated:
+            if cells in repeated:
                 self._count_note("Skipped {} line(s) that repeat the header", line)
                 continue
             if empty_lines:

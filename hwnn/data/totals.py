@@ -1,8 +1,9 @@
 """Finding the rows of totals and averages that a spreadsheet adds to a table, which are not samples."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,15 @@ from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, DataTable, Field
 
 _TOTAL = r"(grand |sub-? ?)?totals?|totale|totaal|sum|summe|somme|suma|gesamt(summe|ergebnis)?|zwischensumme"
-_AVERAGE = r"overall|averages?|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|std?\.? ?dev|std"
+_AVERAGE = (
+    r"overall|averages?|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|"
+    r"(std?\.?|standard) ?dev(iation)?|std"
+)
 _SUMMARY_NAME = re.compile(rf"({_TOTAL}|{_AVERAGE})\b\W*(\(.*\)|all|values?|result|sum)?", re.IGNORECASE)
 # These are also people's names and grades, so they count only beside one of the others.
-_STATISTIC_NAME = re.compile(r"(min(imum)?|max(imum)?|count|n|sd|var(iance)?|range)\W*", re.IGNORECASE)
+_STATISTIC_NAME = re.compile(
+    r"(min(imum)?|max(imum)?|count|n|sd|var(iance)?|range|[257][05]%)\W*", re.IGNORECASE
+)
 _SUBTOTAL_NAME = re.compile(r"total|summe|ergebnis|result", re.IGNORECASE)
 # A summary's name is sought in this many first columns, and in this many last rows.
 _NAME_COLUMNS = 3
@@ -23,6 +29,8 @@ _LAST_ROWS = 12
 # The fewest rows above a total, and above one that has no name.
 _MIN_ROWS_ABOVE = 2
 _MIN_ROWS_ABOVE_UNNAMED = 8
+# A sum, a mean and a standard deviation.
+_MAX_UNNAMED = 3
 
 
 def without_totals(table: DataTable, words: Collection[str], *, only_last: bool = False) -> DataTable:
@@ -36,8 +44,8 @@ def without_totals(table: DataTable, words: Collection[str], *, only_last: bool 
     is_total[_first_named_summary(table, set(map(word_key, words))) :] = True
     if not only_last:
         is_total |= _subtotals(table, is_total)
-    if not is_total.any():
-        is_total[-1] = table.has_header and _ends_in_sums(table)
+    if not is_total.any() and table.has_header:
+        is_total[_first_computed_summary(table) :] = True
     if not is_total.any() or is_total.all():
         return table
     first = table.fields[0].place(int(is_total.argmax())).partition(",")[0]
@@ -123,23 +131,44 @@ def _has_subtotal_word(content: str) -> bool:
     return any(word in lower for word in _SUBTOTAL_NAME.pattern.split("|"))
 
 
-def _ends_in_sums(table: DataTable) -> bool:
-    """Whether the last row has no name, and each of its numbers is the sum of the column above it."""
-    if len(table) <= _MIN_ROWS_ABOVE_UNNAMED:
-        return False
-    exceeds_its_terms = False
+def _first_computed_summary(table: DataTable) -> int:
+    """The first of the last rows whose numbers are all computed from the rows above. Else the end."""
+    numbers_of = cache(_numbers)
+    for first in range(max(len(table) - _MAX_UNNAMED, _MIN_ROWS_ABOVE_UNNAMED), len(table)):
+        if all(_summarises(table, row, first, numbers_of) for row in range(first, len(table))):
+            return first
+    return len(table)
+
+
+def _summarises(
+    table: DataTable, row: int, end: int, numbers_of: Callable[[Field], NDArray[np.float64]]
+) -> bool:
+    """Whether each number in `row` is the sum, mean or standard deviation of its column above `end`."""
+    names = 0
+    unlike_samples = 0
     for field in table.fields:
-        last = _last_cells(field, 1)[0]
-        if lacks_number(last):
+        cell = _last_cells(field, len(table) - row)[0]
+        if lacks_number(cell):
             continue
-        if not is_number(last):
+        if not is_number(cell):
+            names += 1
+            if names > 1 or re.search(r"\d", cell) or _occurrences(field, cell.strip()) > 1:
+                return False
+            continue
+        numbers = numbers_of(field)
+        given = numbers[row]
+        above = numbers[:end][np.isfinite(numbers[:end])]
+        if np.count_nonzero(above) < _MIN_ROWS_ABOVE_UNNAMED:
             return False
-        numbers = _numbers(field)
-        above = numbers[:-1][np.isfinite(numbers[:-1])]
-        if np.count_nonzero(above) < _MIN_ROWS_ABOVE_UNNAMED or not _is_sum(numbers[-1], above.sum()):
+        moments = np.array([above.mean(), above.std(), above.std(ddof=1)])
+        if _is_sum(given, above.sum()):
+            unlike_samples += abs(given) > np.abs(above).max()
+        elif np.abs(moments - given).min() <= 1e-3 * moments[1]:
+            # The centre point of a designed experiment is the mean of a few levels.
+            unlike_samples += given not in above and len(np.unique(above)) >= _MIN_ROWS_ABOVE_UNNAMED
+        else:
             return False
-        exceeds_its_terms |= bool(abs(numbers[-1]) > np.abs(above).max())
-    return exceeds_its_terms
+    return unlike_samples > names  # Beside a name, one match could be chance.
 
 
 def _is_sum(given: NDArray[np.float64], sums: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -19,8 +19,15 @@ _MAX_CATEGORIES = 64
 # Labels with at most this many different whole numbers are taken for classes.
 _FEW_INTEGERS = 20
 
+_NUMBER = r"[-+]?\d[\d.,]*([eEdD][-+]\d+|[eE]\d+)?"
 # A number with a currency sign or a unit, or in hexadecimal or binary.
-_QUANTITY = re.compile(r"[^\w\s]{0,2} ?[-+]?\d[\d.,]*([eE][-+]?\d+)? ?[^\d\s]{0,6}|-?0[xXbB][\da-fA-F]+")
+_QUANTITY = re.compile(rf"[^\w\s]{{0,2}} ?{_NUMBER} ?[^\d\s]{{0,6}}|-?0[xXbB][\da-fA-F]+")
+# These could also be categories, but not if there are many. Ids such as "P12" and "sample 12" do not match.
+_LIKELY_QUANTITY = re.compile(
+    rf"{_QUANTITY.pattern}|{_NUMBER}( \S+| ?± ?{_NUMBER})"  # 12 m/s2, 12 ± 3
+    rf"|([^\W\d]+ ?[:=] ?|.*[>\]:] |[\w.]+\(){_NUMBER}\)?"  # temp:12, [10:30:00] 12, tensor(12)
+    rf"|(USD|EUR|GBP|CHF) ?{_NUMBER}|\D+ -?\d+[.,]\d+"  # USD 12, about 12.5
+)
 # Names of true inputs that may count upwards, as a row id does.
 _COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
 
@@ -60,6 +67,11 @@ def _default_label(table: DataTable) -> Field:
         raise HwnnError(f"both {named[0]} and {named[1]} are named like a label; choose with --label")
     if named:
         return named[0]
+    if _looks_transposed(table):
+        raise HwnnError(
+            f"each line looks like one variable, such as {fields[0].cell(0)!r:.40}; "
+            "transpose the table so that each line is a sample, or choose the label with --label"
+        )
     if table.open_ended:
         raise HwnnError(
             f"every row ends in a separator, so the labels are either in {last} or missing from the next; "
@@ -70,6 +82,14 @@ def _default_label(table: DataTable) -> Field:
     if holds_dates(last):
         raise HwnnError(f"the last {last} holds dates or times, not labels; choose the label with --label")
     return last
+
+
+def _looks_transposed(table: DataTable) -> bool:
+    """Whether a table with no header is far wider than it is long, and each row starts with its own name."""
+    if table.has_header or len(table.fields) < 3 * len(table) or len(table) < 2:
+        return False
+    first = table.fields[0]
+    return bool(first.parse().is_text.all()) and len(first.categories()) == len(table)
 
 
 def _holds_remarks(field: Field) -> bool:
@@ -109,6 +129,8 @@ def read_labels(
     reason = "as asked"
     if task is None:
         task, reason = choose_task(fields)
+        if task == "classes":
+            _check_plain_numbers(fields[0], fields[0].categories(), ", or give --task classes")
     if task == "values":
         note(f"Learning values{source} ({reason}).")
         return None, np.column_stack([field.numbers() for field in fields])
@@ -270,21 +292,34 @@ def _is_row_counter(field: Field, numbers: Reals, *, classes: bool) -> bool:
     return bool(may_be_id and (field.name is None or has_no_gaps))
 
 
+def _are_few(field: Field, categories: Sequence[str]) -> bool:
+    return len(categories) <= min(_MAX_CATEGORIES, max(len(field) // 2, 4))
+
+
+def _check_plain_numbers(field: Field, categories: Sequence[str], remedy: str = "") -> None:
+    """Raise `HwnnError` if most of a column's `categories` are numbers wrapped in text."""
+    are_few = _are_few(field, categories)
+    pattern = _QUANTITY if are_few else _LIKELY_QUANTITY
+    quantities = sum(bool(pattern.fullmatch(category)) for category in categories)
+    is_text = field.parse().is_text
+    if is_text.any() and quantities > max(10 if are_few else 0, len(categories) / 2):
+        row = int(is_text.argmax())
+        raise HwnnError(
+            f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
+            f"write this column in decimal, and remove any units, names and signs{remedy}"
+        )
+
+
 def _why_text_is_unusable(field: Field, is_text: Mask, numbers: int, categories: Sequence[str]) -> str | None:
     """Return why a column with text is of no use, or None. Raises if it looks like numbers with mistakes."""
     texts = int(is_text.sum())
-    are_few = len(categories) <= min(_MAX_CATEGORIES, max(len(field) // 2, 4))
     # Grades such as 1, 2, 3 and "4 or more" are categories. A stray word among measurements is a mistake.
     are_grades = len(categories) <= 10 and texts >= max(2, len(field) / 20)
     if numbers > texts and not are_grades:
         field.numbers()  # This raises an error that names the cell with text.
-    quantities = sum(bool(_QUANTITY.fullmatch(category)) for category in categories)
-    if quantities > max(10 if are_few else 0, len(categories) / 2):
-        row = int(is_text.argmax())
-        raise HwnnError(
-            f"{field.place(row)}: {field.cell(row)!r:.40} is not a plain number; "
-            "write this column in decimal, and remove any units and signs"
-        )
+    _check_plain_numbers(field, categories)
     if len(categories) == 1 and not (field.words().indices < 0).any():
         return "it never changes"
-    return None if are_few else f"its {len(categories):,} different texts are too many to be categories"
+    if _are_few(field, categories):
+        return None
+    return f"its {len(categories):,} different texts are too many to be categories"
