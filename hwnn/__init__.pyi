@@ -64,6 +64,7 @@ from .spec import Radial as Radial
 from .spec import Ramp as Ramp
 from .spec import Recurrent as Recurrent
 from .spec import Relu as Relu
+from .spec import Repeat as Repeat
 from .spec import Sigmoid as Sigmoid
 from .spec import Spiking as Spiking
 from .spec import Spline as Spline
@@ -71,6 +72,7 @@ from .spec import Step as Step
 from .spec import SymmetricSigmoid as SymmetricSigmoid
 from .spec import Table as Table
 from .spec import Tanh as Tanh
+from .spec import Window as Window
 from .spec import Winner as Winner
 from .spec import competitive_layers as competitive_layers
 from .spec import load as load

@@ -15,6 +15,9 @@ MAX_TABLE_POINTS = 4097
 MAX_SMOOTH_FRACTION_BITS = 16
 # The vectors in one delay line of a feedback layer.
 MAX_PAST = 1024
+MAX_REPEATS = 4096
+# The vectors of any one layer per answer.
+MAX_FRAME_VECTORS = 2**20
 MAX_RECURRENT_STEPS = 4000
 MAX_SPIKING_STEPS = 4096
 MAX_SPIKE_DELAY = 64

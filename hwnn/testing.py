@@ -168,6 +168,11 @@ def vectors(
     count = whole("count", count, 1, MAX_COUNT)
     check_seed(seed)
     interface = CoreInterface.plain(network)
+    if network.hop > 1:
+        raise HwnnError(
+            f"{network.name} answers once per {network.hop:,} vectors, so a vector has no answer of its own; "
+            "use hwnn.evaluate on a sequence, or assert_matches"
+        )
     formats = network.input_formats
     rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)
     stimulus = Vectors(network, interface, rows, count, exact=True, seed=seed)

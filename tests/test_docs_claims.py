@@ -30,6 +30,8 @@ LAYERS = {
     "`recurrent`": [hwnn.Recurrent([[0, 1], [1, 0]], "step")],
     "`spiking`": [hwnn.Spiking(WEIGHTS, threshold=1, steps=4)],
     "`feedback`": [hwnn.Feedback(), hwnn.Dense([[1, -1, 0.5]], "relu", None, "UQ3.0")],
+    "`window`": [hwnn.Window(2, 2), hwnn.Dense([[1, -1, 0.5, 1]], "relu", None, "UQ3.0")],
+    "`repeat`": [hwnn.Repeat(2), DENSE, hwnn.Window(1, 2)],
 }
 COLUMNS = {
     "Default": hwnn.build_core,

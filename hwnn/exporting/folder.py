@@ -148,7 +148,11 @@ def export(
         network = widened_for(network, architecture)
     described = network_of(network, architecture)
     check_seed(seed)
-    rows = np.empty((0, described.inputs), int) if data is None else encode_data(described, data, label)
+    rows = (
+        np.empty((0, len(described.frame_formats)), int)
+        if data is None
+        else encode_data(described, data, label)
+    )
     core = build_core(network, **architecture) if isinstance(network, Network) else network
     bench = ExportedBench.for_core(core, choose_vectors(core, rows, seed), seed)
     name = core.network.name

@@ -28,6 +28,8 @@ _STATE = """\
 The core has state: an answer also depends on the earlier vectors since the last reset, so send them in order.
 Stalls and gaps change nothing. `rst` clears the state to zero, and so begins a new sequence."""
 
+_HOP = "It gives one answer for every {hop:,} vectors, and the latency counts from the last of them."
+
 _LEARNING = """\
 The core learns by the {rule} rule, and holds one vector at a time.
 Each is a sample: a flag (1 learns, 0 only answers), {targets}and then the inputs.
@@ -104,6 +106,8 @@ def _ports_section(core: Core) -> Iterator[str]:
     yield _timing(core)
     if core.network.has_state:
         yield _STATE
+    if core.network.hop > 1:
+        yield _HOP.format(hop=core.network.hop)
     yield from protocol_of(core).stream_notes
 
 

@@ -81,7 +81,9 @@ class ExportedBench:
         else:
             answers = Model(network)(inputs)
         lines = zip(
-            _hexadecimal(inputs, core.input_beats), _hexadecimal(answers, core.output_beats), strict=True
+            _hexadecimal(inputs, core.input_beats, network.hop),
+            _hexadecimal(answers, core.output_beats),
+            strict=True,
         )
         words = weight_writes(core)
         if core.weight_map and not core.weight_map.volatile:
@@ -138,7 +140,7 @@ def choose_vectors(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
     if network.has_state:
         return _choose_sequence(core, rows, seed)
     rng = np.random.default_rng(seed)
-    formats = network.input_formats
+    formats = network.frame_formats
     everything = all_vectors(formats, MAX_EXHAUSTIVE)
     if everything is not None:
         return everything
@@ -154,7 +156,7 @@ def _choose_sequence(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
     """
     network = core.network
     rng = np.random.default_rng(seed)
-    formats = network.input_formats
+    formats = network.frame_formats
     low, high = code_limits(formats)
     filling = rng.integers(low, high, (fill_length(network), len(formats)))
     filling[filling >= 0] += 1
@@ -194,8 +196,10 @@ def _hex_file(fields: str, lines: Iterable[tuple[str, str]]) -> str:
     return heading + "".join(f"1_{first}_{second}\n" for first, second in lines)
 
 
-def _hexadecimal(codes: NDArray[Any], beats: Beats) -> Iterator[str]:
-    """Yield each row as its port carries it, with the first beat lowest."""
-    digits = (beats.count * beats.width + 3) // 4
-    rows = np.ascontiguousarray(pack(codes, beats, extend=True), "<u4")
-    return (f"{int.from_bytes(row.tobytes(), 'little'):0{digits}x}" for row in rows)
+def _hexadecimal(codes: NDArray[Any], beats: Beats, hop: int = 1) -> Iterator[str]:
+    """Yield each row of `hop` vectors as its port carries it, with the first beat lowest."""
+    width = beats.count * beats.width
+    limbs = np.ascontiguousarray(pack(codes.reshape(len(codes) * hop, -1), beats, extend=True), "<u4")
+    bits = np.unpackbits(limbs.view(np.uint8), axis=1, count=width, bitorder="little")
+    rows = np.packbits(bits.reshape(len(codes), -1), axis=1, bitorder="little")
+    return (f"{int.from_bytes(row.tobytes(), 'little'):0{(hop * width + 3) // 4}x}" for row in rows)

@@ -148,12 +148,15 @@ class AxisCore(Core):
         self.core = core
         self._registers_answer = outputs.count > 1 or not core.clocked
         latency = core.latency + 1 if self._registers_answer else core.latency
-        if core.exact_timing:
-            interval = max(core.interval, inputs.count, outputs.count)
+        # An inner core that is slow and gets its frames more slowly still may not keep a steady pace.
+        is_starved = network.is_multirate and inputs.count > 1 and core.interval > network.hop
+        is_exact = core.exact_timing and not is_starved
+        if is_exact:
+            interval = max(core.interval, network.hop * inputs.count, outputs.count)
         else:  # A fast answer leaves no time in which to hide the beats.
-            interval = core.interval + inputs.count + outputs.count
+            interval = core.interval + network.hop * inputs.count + outputs.count
         super().__init__(network, architecture, latency, interval, inputs, core.weight_map, outputs)
-        self.exact_timing = core.exact_timing
+        self.exact_timing = is_exact
         self.probes = core.probes
         self.multipliers = core.multipliers
         self.multiplications = core.multiplications

@@ -37,7 +37,9 @@ class Core(Stage):
         The cycles from a vector's last beat entering an empty core until its answer is valid. If it is 0, the
         core is combinational, and both streams are always valid and ready.
     interval : int
-        The cycles between answers, as long as nothing stalls.
+        The cycles between answers, as long as nothing stalls. An answer takes `network.hop` vectors.
+    input_stall : int
+        The longest that a beat may wait once all earlier answers have left, if beats come no faster.
     exact_timing : bool
         If false, the timing depends on the data, and `latency` and `interval` are upper bounds.
     multipliers : int
@@ -61,6 +63,7 @@ class Core(Stage):
 
     input_beats: Beats
     output_beats: Beats
+    input_stall = 0
 
     def __init__(
         self,
@@ -96,6 +99,11 @@ class Core(Stage):
         if self.weight_map:
             ports |= {f"w_{name}": getattr(self.w, name) for name in self.w.signature.members}
         return ports
+
+    @property
+    def frame_beats(self) -> int:
+        """The input beats per answer."""
+        return self.network.hop * self.input_beats.count
 
     @property
     def clocked(self) -> bool:
@@ -243,6 +251,8 @@ def _describe_streams(core: Core) -> Iterator[str]:
         yield "The core is combinational."
     if core.network.has_state:
         yield "An answer depends on the vectors since the last reset, which clears the state."
+    if core.network.hop > 1:
+        yield f"An answer follows every {core.network.hop} vectors. The latency counts from the last of them."
     if architecture.learn:
         yield "The core learns. A vector is a flag that says to learn it, any targets, and the inputs."
     if core.input_beats.count > 1:

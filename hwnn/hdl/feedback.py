@@ -1,6 +1,6 @@
 """The core of a network with state: tapped delay lines between stateless cores."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
 from itertools import pairwise
 from typing import Any
@@ -136,11 +136,7 @@ class FeedbackCore(Sequential):
         self._overhead = _overhead(architecture, beats, lines, registers)
 
         runs = _stateless_runs(network)
-        budget = replace(architecture, room=architecture.room and architecture.room - self._overhead)
-        if architecture.stages is not None:
-            _check_stages(network, architecture.stages, len(runs), len(registers))
-            budget = replace(budget, stages=architecture.stages - len(registers))
-        self._parts = list(_build_parts(network, runs, budget, build))
+        self._parts = build_parts(network, runs, architecture, self._overhead, len(registers), build, {})
 
         stages: list[Stage] = [*lines, *self._parts]
         stages.sort(key=lambda stage: stage.layers.start)
@@ -189,21 +185,40 @@ def _check_stages(network: Network, stages: int, parts: int, registers: int) -> 
         raise HwnnError(f"{network.name} has state, so it needs a clock; {remedy}")
 
 
-def _build_parts(
-    network: Network, runs: Sequence[range], budget: Architecture, build: CoreBuilder
-) -> Iterator[Subnetwork]:
-    """The parts share the stages evenly, and the multipliers and the room in proportion to their weights."""
+def build_parts(
+    network: Network,
+    runs: Sequence[range],
+    architecture: Architecture,
+    overhead: Resources,
+    registers: int,
+    build: CoreBuilder,
+    elements: Mapping[int, int],
+) -> list[Subnetwork]:
+    """Build a core for each of the `runs` of layers, within what `overhead` and so many `registers` leave.
+
+    They share the stages evenly, and the multipliers and the room in proportion to their multiplications.
+    With multipliers, a run whose first layer is in `elements` takes so many per beat, and others all at once.
+    """
+    budget = replace(architecture, room=architecture.room and architecture.room - overhead)
+    if architecture.stages is not None:
+        _check_stages(network, architecture.stages, len(runs), registers)
+        budget = replace(budget, stages=architecture.stages - registers)
     parts = [network.part(run) for run in runs]
-    weights = [sum(layer.weight_count for layer in part.layers if layer.has_weighted_sums) for part in parts]
+    weights = [
+        network.vector_counts[run.start]
+        * sum(layer.weight_count for layer in part.layers if layer.has_weighted_sums)
+        for run, part in zip(runs, parts, strict=True)
+    ]
     multipliers = budget.multipliers
     weighted_parts = sum(map(bool, weights))
     if multipliers is not None and multipliers < weighted_parts:
         raise HwnnError(
-            f"feedback cuts {network.name} into {weighted_parts} parts; give at least as many multipliers"
+            f"{network.name} has state between {weighted_parts} parts; give at least as many multipliers"
         )
     room = budget.room
     if room and len(runs) > 1:
         room = replace(room, big_rams=0)
+    built = []
     for index, (run, part) in enumerate(zip(runs, parts, strict=True)):
         architecture = budget.style
         if budget.stages is not None:
@@ -211,7 +226,7 @@ def _build_parts(
         elif budget.has_multipliers and weights[index]:
             share = weights[index] / sum(weights[index:])
             weighted_parts -= 1
-            architecture = replace(budget, beat=part.inputs)
+            architecture = replace(budget, beat=elements.get(run.start, part.inputs))
             if multipliers:
                 # Every part with weights gets at least one.
                 proportional = max(round(multipliers * share), 1)
@@ -220,12 +235,15 @@ def _build_parts(
             if room:
                 own_room = Resources(*(int(count * share) for count in astuple(room)))
                 architecture = replace(architecture, room=own_room)
+        elif budget.folded and run.start in elements:
+            architecture = replace(architecture, arch="folded", beat=elements[run.start])
         core = build(part, architecture)
         if multipliers:
             multipliers -= core.multipliers
         if room:
             room -= core.resources
-        yield Subnetwork(f"part{run.start}", core, run)
+        built.append(Subnetwork(f"part{run.start}", core, run))
+    return built
 
 
 def _loop_interval(beats: int, lines: Sequence[DelayLines], parts: Sequence[Stage]) -> tuple[int, bool]:

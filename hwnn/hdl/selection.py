@@ -17,6 +17,7 @@ from hwnn.hdl.core import Core
 from hwnn.hdl.feedback import FeedbackCore
 from hwnn.hdl.folded import FoldedCore
 from hwnn.hdl.iterative import IterativeCore
+from hwnn.hdl.multirate import MultirateCore
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import ADDERS, Adder
@@ -85,6 +86,8 @@ def _axis_core(network: Network, architecture: Architecture) -> Core:
 def _stream_core(network: Network, architecture: Architecture) -> Core:
     if architecture.learn:
         return LearningCore(network, architecture)
+    if network.is_multirate:
+        return MultirateCore(network, architecture, _stream_core)
     if network.has_state:
         return FeedbackCore(network, architecture, _stream_core)
     if network.has_loops:

@@ -95,6 +95,7 @@ class Sequential(Core):
                     producer = ends[next_operand - 1]  # Layer k makes tensor k + 1.
         append(producer, converters("output_", beats_of(producer), Beats.of(network.output_formats), family))
         self._stages = list(self._producers)
+        self._has_forks = not (network.is_chain or network.is_multirate)
 
         # For each stage that has a second input, the converters on the way to it.
         self._side_converters = {
@@ -136,7 +137,7 @@ class Sequential(Core):
         enables = self._feed_sides(m, _INPUTS, port)
         if self.weight_map:
             enables.append(self._serve_weights(m, platform))
-        if not self.network.is_chain and self.interval > self.input_beats.count:
+        if self._has_forks and self.interval > self.input_beats.count:
             enables.append(self._pace(m))
         _connect(m, port, self._consumers(None), enables)
         for stage in self._stages:
@@ -185,7 +186,7 @@ class Sequential(Core):
         leaving = named(m, "leaving", self.o.valid & self.o.ready)
         # A loose bound on the vectors in flight: one per register stage, and a few buffers per layer.
         capacity = self.latency + 4 * len(self.layers) + self.backlog + 3
-        begun, in_flight = count_vectors(m, entering, leaving, self.input_beats.count, capacity)
+        begun, in_flight = count_vectors(m, entering, leaving, self.frame_beats, capacity)
         self._weight_decoder.connect(m, self.w, in_flight == 0)
         return named(m, "admits", begun | ~self.w.valid)
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from hwnn.data import Data, DataTable, Field, note, read
 from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
+from hwnn.model.network import as_frames
 from hwnn.model.rounding import to_codes
 from hwnn.spec import Column, Format, Label, Network, check_network
 
@@ -194,6 +195,7 @@ def encode_data(network: Network, data: Data, label: str | int | None = None) ->
     Returns
     -------
     ndarray of int64, shape (rows, inputs)
+        If a window has a hop, a row is a frame: all the vectors for one answer.
     """
     check_network(network)
     # Where nothing stands in for a missing number, an empty row can only be a gap in the layout.
@@ -203,7 +205,36 @@ def encode_data(network: Network, data: Data, label: str | int | None = None) ->
     table = read_for(network, data, keep_empty=fills_in)
     with at(table.source):
         fields, _ = match_fields(network, table, label)
-        return encode_fields(network, fields, np.int64)[0]
+        return encode_frames(network, fields, np.int64)[0]
+
+
+def encode_frames(
+    network: Network, fields: Sequence[Field], dtype: DTypeLike | None = None
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """As `encode_fields`, with a row per answer."""
+    codes, clamped = encode_fields(network, fields, dtype)
+    if network.hop == 1:
+        return codes, clamped
+    if len(codes) < network.hop:
+        raise HwnnError(
+            f"it has {len(codes):,} row(s), but {network.name} takes {network.hop:,} per answer; give more"
+        )
+    spare = len(codes) % network.hop
+    if spare:
+        note(f"The last {spare:,} row(s) get no answer, as each takes {network.hop:,}.")
+    return as_frames(network, codes), as_frames(network, clamped[:, None]).sum(axis=1)
+
+
+def answered_rows(network: Network, rows: int) -> NDArray[np.intp]:
+    """The indices of those of so many `rows` that end a frame, and so have an answer."""
+    return np.arange(network.hop - 1, rows, network.hop)
+
+
+def answered_labels(network: Network, labels: Sequence[Field]) -> list[Field]:
+    """The true answers: the `labels` of the `answered_rows`."""
+    if network.hop == 1:
+        return list(labels)
+    return [label.of_rows(answered_rows(network, len(label))) for label in labels]
 
 
 def encode_fields(

@@ -12,7 +12,7 @@ from hwnn._util.notebook import Displayed
 from hwnn._util.text import aligned
 from hwnn.errors import HwnnError, at
 from hwnn.model.accumulator import ScaledQuantiser
-from hwnn.model.network import Model, input_codes
+from hwnn.model.network import Model, as_frames, input_codes
 from hwnn.spec import Dense, Distance, Format, Network
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Quantiser
@@ -102,7 +102,7 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
     -------
     Explanation
     """
-    codes = input_codes(network, inputs).reshape(-1, network.inputs)
+    codes = as_frames(network, input_codes(network, inputs).reshape(-1, network.inputs))
     if not len(codes) or (len(codes) > 1 and not network.has_state):
         raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
     dense = network.layers[whole("layer", layer, 0, len(network.layers) - 1)]
@@ -112,7 +112,7 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
         raise HwnnError(f"layer {layer} is not a dense or distance layer of {network.name}; {remedy}")
     with at(f"layer {layer}"):
         whole("neuron", neuron, 0, len(dense.weights) - 1)
-    trace = [codes, *Model(network).trace(codes)]
+    trace = [codes[:, -network.inputs :], *Model(network).trace(codes)]
     (source,) = network.sources[layer]
     input_row = trace[source][-1]
     output_row = trace[layer + 1][-1]

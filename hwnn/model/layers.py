@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from hwnn.model.accumulator import Accumulator
 from hwnn.model.activations import ActivationModel
 from hwnn.model.feedback import FeedbackModel
+from hwnn.model.multirate import RepeatModel, WindowModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array, exact_type, fit_range, round_quotient
 from hwnn.model.spiking import SpikingModel
@@ -32,9 +33,11 @@ from hwnn.spec import (
     Products,
     Recurrent,
     Relu,
+    Repeat,
     Spiking,
     Step,
     TensorType,
+    Window,
     Winner,
 )
 
@@ -330,6 +333,16 @@ def _spiking_model(layer: Spiking, network: Network, index: int) -> LayerModel:
 @layer_model.register
 def _feedback_model(layer: Feedback, network: Network, index: int) -> LayerModel:
     return FeedbackModel(network.tensors[index + 1].size)
+
+
+@layer_model.register
+def _window_model(layer: Window, network: Network, index: int) -> LayerModel:
+    return WindowModel(layer, network.tensors[index].size)
+
+
+@layer_model.register
+def _repeat_model(layer: Repeat, network: Network, index: int) -> LayerModel:
+    return RepeatModel(layer)
 
 
 def _max_magnitudes(formats: Sequence[Format]) -> Array:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn.errors import HwnnError
 from hwnn.model.feedback import Sequences, StateMachine
 from hwnn.model.layers import layer_model
+from hwnn.model.multirate import MultirateMachine
 from hwnn.model.rounding import Array, nearest_codes, to_codes, to_values
 from hwnn.spec import Network, check_network
 
@@ -16,10 +17,11 @@ _BLOCK_VALUES = 2**16
 
 
 class Model:
-    """A network's exact function from input codes to output codes, with one row per vector.
+    """A network's exact function from input codes to output codes, with one row per answer.
 
-    Codes must lie within their formats. Arrays in Fortran order are fastest. If the network has state, the
-    rows are a sequence from reset. No call depends on an earlier one, so threads can share a model.
+    A row of inputs is a *frame*: `network.hop` vectors, end to end. Codes must lie within their formats.
+    Arrays in Fortran order are fastest. If the network has state, the rows are a sequence from reset. No call
+    depends on an earlier one, so threads can share a model.
 
     Attributes
     ----------
@@ -33,27 +35,34 @@ class Model:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.layers = [layer_model(layer, network, index) for index, layer in enumerate(network.layers)]
-        self._machine = StateMachine(network, self.layers)
+        self._machine: StateMachine | MultirateMachine
+        if network.is_multirate:
+            self._machine = MultirateMachine(network, self.layers, Model)
+        else:
+            self._machine = StateMachine(network, self.layers)
         self.state_size = self._machine.size
         self._block_rows = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
 
     def __call__(self, codes: Array) -> NDArray[np.int64]:
-        if self.state_size:
+        if self.network.has_state:
             return self.sequences(codes).outputs
         outputs = np.empty((self.network.outputs, len(codes)), np.int64).T
         for block in self.blocks(len(codes)):
             outputs[block] = self.run_block(codes[block])
         return outputs
 
-    def sequences(self, codes: Array, starts: ArrayLike = (0,), states: ArrayLike = 0) -> Sequences:
+    def sequences(
+        self, codes: Array, starts: ArrayLike = (0,), states: ArrayLike = 0, layers: int = 1
+    ) -> Sequences:
         """Independent sequences, laid end to end. Each begins at a row of `starts`, in a column of `states`.
 
-        The state after a reset is all zeros.
+        The state after a reset is all zeros. A row of outputs has those of the last so many `layers`.
         """
         firsts = np.asarray(starts, np.intp)
-        if not self.state_size:
-            return Sequences(self(codes), np.empty((0, len(firsts)), np.int64))
-        return self._machine.run(codes, firsts, states)
+        if self.network.has_state:
+            return self._machine.run(codes, firsts, states, layers)
+        outputs = np.hstack(self.trace(codes)[-layers:]) if layers > 1 else self(codes)
+        return Sequences(outputs, np.empty((0, len(firsts)), np.int64))
 
     def blocks(self, rows: int) -> Iterator[slice]:
         """Slices that divide `rows` rows into blocks small enough to stay in the processor's cache."""
@@ -85,9 +94,9 @@ class Model:
         return np.vstack(blocks) if len(blocks) > 1 else blocks[0]
 
     def trace(self, codes: Array, state: ArrayLike = 0) -> list[NDArray[np.int64]]:
-        """The output codes of every layer. A sequence begins in `state`."""
-        if self.state_size:
-            outputs = self._machine.run(codes, np.zeros(1, np.intp), state, len(self.layers)).outputs
+        """The output codes of every layer. A sequence begins in `state`. Of a frame's, it gives the last."""
+        if self.network.has_state:
+            outputs = self.sequences(codes, (0,), state, len(self.layers)).outputs
             sizes = [len(formats) for formats in self.network.formats[1:-1]]
             return np.hsplit(outputs, np.cumsum(sizes, dtype=int))
         blocks = self.tensors([codes.T], len(self.layers))
@@ -103,19 +112,20 @@ def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
     inputs : array_like, shape (inputs,) or (vectors, inputs)
         Finite values. Each goes to the nearest value of its format, and no column's scaling is applied. If
         the network has state, the rows are a sequence from reset. A vector may also have the network's
-        `input_shape`.
+        `input_shape`. A signal for a window of one input may be flat.
 
     Returns
     -------
     ndarray of float64, shape (outputs,) or (vectors, outputs)
-        The outputs' real values, exactly as the hardware gives them, in row-major order.
+        The outputs' real values, exactly as the hardware gives them, in row-major order. If a window has a
+        hop, there is a row per answer, and the vectors after the last answer have no effect.
     """
     values = _real_inputs(network, inputs)
     model = Model(network)
     rows = np.atleast_2d(values)
     if network.has_state:
-        outputs = to_values(model(input_codes(network, rows)), network.output_formats)
-        return outputs[0] if values.ndim == 1 else outputs
+        outputs = to_values(model(as_frames(network, input_codes(network, rows))), network.output_formats)
+        return outputs[0] if values.ndim == network.hop == 1 else outputs
     outputs = np.empty((network.outputs, len(rows))).T
     for block in model.blocks(len(rows)):
         _check_finite(rows[block], block.start)
@@ -129,6 +139,12 @@ def input_codes(network: Network, inputs: ArrayLike) -> NDArray[np.int64]:
     values = _real_inputs(network, inputs)
     _check_finite(np.atleast_2d(values))
     return to_codes(values, network.input_formats)
+
+
+def as_frames(network: Network, vectors: Array) -> Array:
+    """Rows of `vectors` as a row per frame. Those after the last whole frame are left out."""
+    frames = len(vectors) // network.hop
+    return vectors[: frames * network.hop].reshape(frames, network.hop * vectors.shape[1])
 
 
 def _real_inputs(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
@@ -148,6 +164,8 @@ def _real_inputs(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
 
 def flattened(network: Network, values: Array) -> Array:
     """A tensor of the network's `input_shape` as a vector, a stack of them as rows, and others unchanged."""
+    if values.ndim == network.inputs == 1 and network.is_multirate and len(values) != 1:
+        return values[:, None]
     is_rows = values.shape[1:] == (network.inputs,)
     if values.shape == network.input_shape and not is_rows:
         return values.ravel()

@@ -17,7 +17,7 @@ from hwnn._util.text import spreadsheet_text
 from hwnn.data import Data, DataTable, Field, collect_notes, note, number_name
 from hwnn.data.cells import is_number
 from hwnn.errors import HwnnError, at
-from hwnn.model.encoding import encode_fields, match_fields, read_all_for
+from hwnn.model.encoding import answered_labels, answered_rows, encode_frames, match_fields, read_all_for
 from hwnn.model.metrics import (
     LabelError,
     Recall,
@@ -103,6 +103,7 @@ class Prediction(Illustrated):
     def from_table(self, table: DataTable, notes: Sequence[str]) -> "Prediction":
         """With the source of the rows, which is the whole `table` or its test rows, and `notes` on it."""
         lines = table.lines if table.test_start is None else table.test_rows().lines
+        lines = lines[answered_rows(self.network, len(lines))]
         return replace(self, scored_on=rows_in_words(table), lines=lines, notes=tuple(notes))
 
     def facts(self) -> dict[str, Any]:
@@ -157,9 +158,8 @@ class Prediction(Illustrated):
             lines.append(f"RMSE: {self.rmse:.4g} {rows}.")
         lines += score_table(self.per_class, self.per_label)
         if self.clamped:
-            lines.append(
-                f"{self.clamped:,} of {len(self) * self.network.inputs:,} input values were clamped."
-            )
+            values = len(self) * len(self.network.frame_formats)
+            lines.append(f"{self.clamped:,} of {values:,} input values were clamped.")
         return lines
 
 
@@ -186,7 +186,7 @@ def predict(
     Parameters
     ----------
     network : Network
-        If it has state, the rows are a sequence from reset.
+        If it has state, the rows are a sequence from reset. With a hop, an answer belongs to its last row.
     data : path, array, data frame, mapping or (x, y)
         Anything that `hwnn.data.read` takes, in the data's own units. If it is split, its test rows are used.
     label : str or int, optional
@@ -236,8 +236,10 @@ def predict_rows(
             rows = table.test_rows()
             kept = _kept_columns(rows, keep)
             fields, labels = match_fields(network, rows, label)
-            codes, clamped = encode_fields(network, fields)
+            codes, clamped = encode_frames(network, fields)
+            labels = answered_labels(network, labels)
             prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
+    kept = {name: cells[network.hop - 1 :: network.hop] for name, cells in kept.items()}
     return PredictedRows(replace(prediction.from_table(table, notes), kept=kept), codes, labels)
 
 

@@ -26,7 +26,9 @@ from hwnn.spec import (
     Network,
     Products,
     Recurrent,
+    Repeat,
     Spiking,
+    Window,
     Winner,
 )
 from hwnn.spec.formats import Quantiser
@@ -137,7 +139,9 @@ def layer_reference(layer: Layer, context: ReferenceContext) -> list[Number]:
 
 
 @layer_reference.register
-def _no_reference(layer: Recurrent | Spiking | Feedback, context: ReferenceContext) -> list[Number]:
+def _no_reference(
+    layer: Recurrent | Spiking | Feedback | Window | Repeat, context: ReferenceContext
+) -> list[Number]:
     """Declined, as a reference is combinational. `prove` refuses such a network before it comes here."""
     raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
 

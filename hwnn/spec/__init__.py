@@ -32,6 +32,7 @@ from hwnn.spec.kinds import Add, Layer, MaxPool, Products, Winner
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
+from hwnn.spec.resampling import Repeat, Window
 from hwnn.spec.structure import TensorType
 from hwnn.spec.textbook import competitive_layers, radial_layer, threshold_layer
 
@@ -65,6 +66,7 @@ __all__ = [
     "Ramp",
     "Recurrent",
     "Relu",
+    "Repeat",
     "Rounding",
     "Sigmoid",
     "Spiking",
@@ -74,6 +76,7 @@ __all__ = [
     "Table",
     "Tanh",
     "TensorType",
+    "Window",
     "Winner",
     "check_network",
     "code_limits",

@@ -95,6 +95,12 @@ def _last_weighted(layers: Sequence[BaseLayer], index: int, source: int) -> int:
             f"the source is layer {source!r:.40}, but must be one after this, counted from 0; "
             "for delayed inputs alone, give past_outputs 0"
         )
+    for between in range(index, source + 1):
+        if layers[between].timing == "resampling":
+            raise HwnnError(
+                f"its loop holds layer {between}, a {layers[between].kind}, but must run at one rate; "
+                "give a source before that"
+            )
     for earlier in range(source, index, -1):
         if layers[earlier].timing == "stateful":
             break
@@ -104,14 +110,6 @@ def _last_weighted(layers: Sequence[BaseLayer], index: int, source: int) -> int:
         f"layer {source} takes its formats from a feedback layer, so it cannot be the source; "
         "put neurons between them"
     )
-
-
-def memory_depth(layers: Sequence[BaseLayer]) -> int:
-    """How many vectors it takes to pass once through every delay line, which is 0 without state.
-
-    Unless the layers are recursive, no older vector than that has any effect on an answer.
-    """
-    return sum(layer.memory_depth for layer in layers)
 
 
 def is_recursive(layers: Sequence[BaseLayer]) -> bool:

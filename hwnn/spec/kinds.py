@@ -16,6 +16,7 @@ from hwnn.spec.feedback import Feedback
 from hwnn.spec.formats import Format
 from hwnn.spec.iterative import Recurrent, Spiking
 from hwnn.spec.layers import Dense, Distance
+from hwnn.spec.resampling import Repeat, Window
 from hwnn.spec.structure import BaseLayer, TensorType, Timing
 
 
@@ -202,7 +203,9 @@ class Add(BaseLayer, frozen=True):
         return operands[0].size
 
 
-Layer = Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Feedback
+Layer = (
+    Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Feedback | Window | Repeat
+)
 
 
 def _is_filled_sequence(value: object) -> bool:

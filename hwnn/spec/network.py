@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hwnn._util.notebook import Illustrated
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_LAYERS, MAX_NAME_LENGTH
+from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_FRAME_VECTORS, MAX_LAYERS, MAX_NAME_LENGTH
 from hwnn.spec.base import Description, whole
 from hwnn.spec.encoding import (
     Column,
@@ -77,7 +77,7 @@ class Network(Description, Illustrated, frozen=True):
     layers : sequence of layers
         1 to 256 layers, such as `Dense` and `Winner`. Each takes the output of the one before it, unless it
         names its `inputs`. The last gives the answer, and each of the others must be used. A network with
-        feedback must be a plain chain.
+        feedback must be a plain chain, and no connection can skip a window or a repeat.
     classes : sequence of str, optional
         For a classifier, the name of each value of its one output, which comes from a winner or a step
         neuron.
@@ -118,6 +118,7 @@ class Network(Description, Illustrated, frozen=True):
         self._set_fields(layers=tuple(_canonical_layer(*numbered) for numbered in enumerate(self.layers)))
         self._check_graph()
         self._set_fields(input_format=self.tensors[0].format_names)
+        self._check_frame()
         self._check_encoding()
         if self.learning is not None:
             with at("learning"):
@@ -126,14 +127,28 @@ class Network(Description, Illustrated, frozen=True):
                 self.learning.check_layers(self.layers)
 
     def _check_graph(self) -> None:
-        if self.has_state:
+        if any(layer.timing == "stateful" for layer in self.layers):
             check_chain(self, "a network with feedback")
+        for index, sources in enumerate(self.sources):
+            for skipped in range(min(sources), index):
+                if "resampling" in (self.layers[skipped].timing, self.layers[index].timing):
+                    raise HwnnError(
+                        f"layers[{index}]: an input skips layer {skipped}, but no skip connection can "
+                        "pass or end at a window or a repeat; keep it on one side"
+                    )
         for index in range(len(self.layers) - 1):
             if not self.readers(index + 1):
                 raise HwnnError(
                     f"layers[{index}]: no later layer takes its output, and only the last gives the answer; "
                     "name it among a layer's inputs, or remove it"
                 )
+
+    def _check_frame(self) -> None:
+        if self.hop * self.inputs > MAX_ELEMENTS or max(self.vector_counts) > MAX_FRAME_VECTORS:
+            raise HwnnError(
+                f"layers: an answer may take {MAX_ELEMENTS:,} new input values and {MAX_FRAME_VECTORS:,} "
+                "steps of a layer, but takes more; lower a window's hop"
+            )
 
     def _check_encoding(self) -> None:
         if self.classes is not None:
@@ -192,6 +207,51 @@ class Network(Description, Illustrated, frozen=True):
         """Whether each layer takes just the output of the one before it."""
         return all(sources == (index,) for index, sources in enumerate(self.sources))
 
+    @cached_property
+    def vector_counts(self) -> tuple[int, ...]:
+        """For each of `tensors`, how many of its vectors go into each answer: the repetition vector."""
+        counts = [1]
+        for index, layer in reversed(list(enumerate(self.layers))):
+            firings, spare = divmod(counts[0], layer.rate.produced)
+            if spare:
+                raise HwnnError(
+                    f"layers[{index}]: it gives {layer.rate.produced:,} vectors for each one, but an answer "
+                    f"takes {counts[0]:,}; follow it with a window whose hop is a multiple of that"
+                )
+            counts.insert(0, firings * layer.rate.consumed)
+        return tuple(counts)
+
+    @property
+    def hop(self) -> int:
+        """The input vectors per answer. Together they are a *frame*."""
+        return self.vector_counts[0]
+
+    @cached_property
+    def frame_formats(self) -> tuple[Format, ...]:
+        """The formats of the elements of a frame's vectors, laid end to end."""
+        return self.input_formats * self.hop
+
+    @cached_property
+    def segments(self) -> tuple[range, ...]:
+        """The runs of layers between those that resample. Each has one rate."""
+        runs = groupby(range(len(self.layers)), lambda index: self.layers[index].timing == "resampling")
+        kept = (list(run) for resamples, run in runs if not resamples)
+        return tuple(range(run[0], run[-1] + 1) for run in kept)
+
+    @property
+    def is_multirate(self) -> bool:
+        """Whether any layer resamples."""
+        return any(layer.timing == "resampling" for layer in self.layers)
+
+    @property
+    def memory_depth(self) -> int:
+        """How many frames it takes to pass once through every delay line, which is 0 without state.
+
+        Unless the layers are recursive, no older frame than that has any effect on an answer.
+        """
+        pairs = zip(self.layers, self.vector_counts, strict=False)
+        return sum(math.ceil(layer.memory_depth / count) for layer, count in pairs)
+
     def readers(self, tensor: int) -> list[int]:
         """The indices of the layers that take `tensors[tensor]`."""
         return [index for index, sources in enumerate(self.sources) if tensor in sources]
@@ -210,17 +270,22 @@ class Network(Description, Illustrated, frozen=True):
         return list(zip(self.sources[index], np.split(rows, ends[:-1]), strict=True))
 
     def part(self, layers: range) -> "Network":
-        """The network of just these consecutive `layers`, which must form a chain with no state."""
+        """The network of just these consecutive `layers`, which take only one tensor from outside."""
         tensor = self.operands(layers.start)[0]
-        first, *rest = self.layers[layers.start : layers.stop]
-        if first.inputs:
-            first = replace(first, inputs=None)
-        return Network(self.name, tensor.size, tensor.format_names, (first, *rest), input_shape=tensor.shape)
+        kept = []
+        for layer in self.layers[layers.start : layers.stop]:
+            if layer.inputs:
+                inputs = [_renumbered(source, layers.start) for source in layer.inputs]
+                layer = replace(layer, inputs=tuple(inputs))
+            if isinstance(layer, Feedback) and layer.source is not None:
+                layer = replace(layer, source=layer.source - layers.start)
+            kept.append(layer)
+        return Network(self.name, tensor.size, tensor.format_names, tuple(kept), input_shape=tensor.shape)
 
     @property
     def has_state(self) -> bool:
         """Whether an answer also depends on the earlier vectors since the last reset."""
-        return any(layer.timing == "stateful" for layer in self.layers)
+        return any(layer.timing in ("stateful", "resampling") for layer in self.layers)
 
     @property
     def has_loops(self) -> bool:
@@ -255,6 +320,11 @@ def _sources(index: int, layer: Layer) -> tuple[int, ...]:
     if layer.inputs is None:
         return (index,)
     return tuple(0 if source == NETWORK_INPUT else source + 1 for source in layer.inputs)
+
+
+def _renumbered(source: int | str, first: int) -> int | str:
+    """One of a layer's `inputs`, in a network that starts at layer `first`."""
+    return source - first if isinstance(source, int) and source >= first else NETWORK_INPUT
 
 
 def _canonical_layer(index: int, layer: Layer) -> Layer:

@@ -18,7 +18,7 @@ from hwnn.spec.activations import Activation
 from hwnn.spec.base import Description, whole
 from hwnn.spec.formats import Format, Overflow, Rounding, name_formats, parse_formats
 
-Timing = Literal["combinational", "iterative", "stateful"]
+Timing = Literal["combinational", "iterative", "stateful", "resampling"]
 # Among a layer's `inputs`, the network's own input.
 NETWORK_INPUT: Final = "input"
 
@@ -99,6 +99,13 @@ class DelayLine(NamedTuple):
     depth: int
 
 
+class Rate(NamedTuple):
+    """A layer gives `produced` vectors for every `consumed` that it takes."""
+
+    consumed: int
+    produced: int
+
+
 class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_only=True):
     """The base of all layers. A layer's `kind` in a network file is its class's name, in lower case.
 
@@ -112,9 +119,9 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
     ----------
     arity : int
         The number of tensors that it takes, which are its *operands*.
-    timing : {"combinational", "iterative", "stateful"}
+    timing : {"combinational", "iterative", "stateful", "resampling"}
         Whether the outputs follow from one input tensor in one step, from one input tensor in many steps, or
-        also from earlier tensors.
+        also from earlier tensors; or whether it passes tensors on at its own `rate`.
     """
 
     arity: ClassVar[int] = 1
@@ -141,6 +148,11 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
     def output_type(self, *operands: TensorType) -> TensorType:
         """The type of this layer's output. Raises `HwnnError` if it cannot take these `operands`."""
         raise NotImplementedError
+
+    @property
+    def rate(self) -> Rate:
+        """How many vectors it takes and gives. Only a layer that resamples differs from one for one."""
+        return Rate(1, 1)
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
@@ -171,7 +183,7 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
         return 0
 
     def state(self, index: int, layer_count: int) -> tuple[DelayLine, ...]:
-        """The delay lines, where this is layer `index` of `layer_count`. Its output ends with their taps."""
+        """The delay lines, where this is layer `index` of `layer_count`."""
         return ()
 
     @property

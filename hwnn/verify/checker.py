@@ -283,15 +283,20 @@ def _own_testbench(
 
 def _given_codes(network: Network, inputs: ArrayLike | None) -> NDArray[np.int64]:
     if inputs is None:
-        return np.empty((0, network.inputs), np.int64)
+        return np.empty((0, len(network.frame_formats)), np.int64)
     try:
         values = np.atleast_2d(flattened(network, np.asarray(inputs, float)))
+        if network.hop > 1:
+            values = values.reshape(-1, len(network.frame_formats))
     except (TypeError, ValueError):
         values = np.empty(0)
-    if values.shape[1:] != (network.inputs,) or not np.isfinite(values).all():
-        raise HwnnError(f"inputs: {network.name} takes {counted(network.inputs, 'number')} a vector")
+    if values.shape[1:] != (len(network.frame_formats),) or not np.isfinite(values).all():
+        whole_hops = f", in whole hops of {network.hop:,}" if network.hop > 1 else ""
+        raise HwnnError(
+            f"inputs: {network.name} takes {counted(network.inputs, 'number')} a vector{whole_hops}"
+        )
     columns = []
-    for index, (column, stored) in enumerate(zip(values.T, network.input_formats, strict=True)):
+    for index, (column, stored) in enumerate(zip(values.T, network.frame_formats, strict=True)):
         with at(f"inputs, element {index}"):
             columns.append(stored.codes(column if len(column) > 1 else column[0]))
     return np.column_stack(columns)

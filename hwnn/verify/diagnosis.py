@@ -80,7 +80,7 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
     template = _in_own_names(template, testbench)
     if fault.vector is not None:
         codes = _input_codes(testbench, played, fault.vector)
-        formats = testbench.network.input_formats
+        formats = testbench.network.frame_formats
         inputs = tuple(code * stored.step for code, stored in zip(codes, formats, strict=True))
         failure = replace(failure, origin=played.origin, inputs=inputs)
         if played.numbers is not None:
@@ -122,8 +122,8 @@ def _input_codes(testbench: Testbench, played: Round, vector: int) -> list[int]:
     """The network's inputs in one of a run's vectors, without a sample's flag and targets."""
     sent = played.stimulus.vectors
     layout = testbench.interface.inputs
-    beats = sent[divmod(vector, sent.shape[1])].reshape(layout.count, -1)
-    return unpack_beats(beats, layout)[-testbench.network.inputs :]
+    frame = sent[divmod(vector, sent.shape[1])].reshape(testbench.interface.hop, layout.count, -1)
+    return [code for beats in frame for code in unpack_beats(beats, layout)[-testbench.network.inputs :]]
 
 
 def _localise(

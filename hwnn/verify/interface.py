@@ -124,6 +124,8 @@ class CoreInterface:
         Whether the interval and the latency are only upper bounds.
     wiring : Wiring or None
         The connections of the DUT's own ports. With none, it has exactly the `ports`.
+    hop : int
+        The vectors per answer. A check sends whole frames of so many, and counts each as one vector.
     """
 
     inputs: Beats
@@ -134,11 +136,13 @@ class CoreInterface:
     pace: int = 1
     bounded: bool = False
     wiring: Wiring | None = None
+    hop: int = 1
 
     @classmethod
     def plain(cls, network: Network) -> "CoreInterface":
         """Return the interface with one tightly packed beat each way."""
-        return cls(Beats.of(network.input_formats), Beats.of(network.output_formats))
+        inputs = Beats.of(network.input_formats)
+        return cls(inputs, Beats.of(network.output_formats), pace=network.hop, hop=network.hop)
 
     @classmethod
     def of_core(cls, core: "Core") -> "CoreInterface":
@@ -150,6 +154,7 @@ class CoreInterface:
             interval=core.interval,
             pace=core.interval,
             bounded=not core.exact_timing,
+            hop=core.network.hop,
         )
 
     @classmethod
@@ -177,8 +182,9 @@ class CoreInterface:
             INTERFACES[record.interface],
             _weight_map(record, network) if record.weights or record.learns else None,
             interval=record.interval,
-            pace=max(record.interval, inputs.count, outputs.count),
+            pace=max(record.interval, network.hop * inputs.count, outputs.count),
             bounded=not record.exact_timing,
+            hop=network.hop,
         )
 
     def __post_init__(self) -> None:
@@ -191,9 +197,14 @@ class CoreInterface:
             raise HwnnError(f"a check drives at most {MAX_ADDRESS_BITS} address bits; use fewer weights")
 
     @property
+    def frame_beats(self) -> int:
+        """The input beats per answer."""
+        return self.hop * self.inputs.count
+
+    @property
     def is_plain(self) -> bool:
         """Whether a vector and its answer are one beat each, with nothing else to send."""
-        is_one_beat = self.inputs.count == self.outputs.count == 1
+        is_one_beat = self.frame_beats == self.outputs.count == 1
         return is_one_beat and not self.protocol.drops_bad_packets and not self.weights
 
     @property

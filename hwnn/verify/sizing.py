@@ -64,14 +64,14 @@ def stored_vectors(testbench: Testbench) -> int:
                 total += len(cell.connections.get("Q", ()))
         return total + sum(each.width * each.size for key, each in module.memories.items() if key in written)
 
-    return bits(BENCH) // port_width(testbench.network.input_formats)
+    return bits(BENCH) // port_width(testbench.network.frame_formats)
 
 
 def vector_bytes(interface: CoreInterface) -> int:
     """Return the size of a vector and its answer, as beats."""
     input_bytes = 4 * interface.input_limbs
     output_bytes = interface.output_width // 8 + 4
-    return interface.inputs.count * input_bytes + interface.outputs.count * output_bytes
+    return interface.frame_beats * input_bytes + interface.outputs.count * output_bytes
 
 
 def plan_bench(
@@ -85,7 +85,9 @@ def plan_bench(
     if network.has_state:
         run = max(run, _SEQUENCE_SLACK * sequence_length(network) * interface.pace)
     lanes = next((each for each in kind.lanes if each * run <= _MAX_RUN_CYCLES), 1)
-    bytes_per_vector = 2 * network.inputs + 8 * network.outputs + 4 * vector_bytes(interface) + 64
+    bytes_per_vector = (
+        2 * network.hop * network.inputs + 8 * network.outputs + 4 * vector_bytes(interface) + 64
+    )
     depth = min(max(_BATCH_BYTES // lanes // bytes_per_vector, _MIN_DEPTH), _MAX_DEPTH)
     if interface.pace > 1:
         # A run must outlast the scenarios, whose stalls fill a buffer or two for each layer.

@@ -167,12 +167,13 @@ class Testbench:
     def _bench(self, module: str, parameters: dict[str, str] | None) -> str:
         interface = self.interface
         beats = interface.inputs
-        counts_beats = beats.count > 1 or interface.protocol.drops_bad_packets
+        counts_beats = interface.frame_beats > 1 or interface.protocol.drops_bad_packets
         macros = {
             "IN": beats.width,
             "SHOWN": interface.output_width,
-            "ROWS": self.size.depth * beats.count,
+            "ROWS": self.size.depth * interface.frame_beats,
             "BEATS": beats.count if counts_beats else 0,
+            "FRAME": interface.frame_beats,
             "DROPPED": int("dropped" in self.wiring.fields),
             "REQUESTS": self.size.requests,
             "ADDRESS": max(interface.address_bits, 1),

@@ -8,7 +8,7 @@ from itertools import groupby
 from hwnn._util.notebook import Displayed
 from hwnn._util.text import counted
 from hwnn.spec import Network
-from hwnn.spec.feedback import is_recursive, memory_depth
+from hwnn.spec.feedback import is_recursive
 from hwnn.verify.native import Toggles
 from hwnn.verify.scoreboard import Kind
 from hwnn.verify.stimulus.sequences import sequence_length
@@ -95,6 +95,8 @@ class StateCoverage:
     needed, longest, limit : int
         Lengths of a sequence with no reset: that which a pass needs, the longest that was compared, and the
         longest that the testbench could hold.
+    hop : int
+        The samples per answer, which together count as one vector.
     """
 
     depth: int
@@ -102,13 +104,14 @@ class StateCoverage:
     needed: int
     longest: int
     limit: int
+    hop: int = 1
 
     @classmethod
     def of(cls, network: Network, longest: int, limit: int) -> "StateCoverage | None":
         if not network.has_state:
             return None
-        layers = network.layers
-        return cls(memory_depth(layers), is_recursive(layers), sequence_length(network), longest, limit)
+        recursive = is_recursive(network.layers)
+        return cls(network.memory_depth, recursive, sequence_length(network), longest, limit, network.hop)
 
     @property
     def filled(self) -> bool:
@@ -122,9 +125,12 @@ class StateCoverage:
 
     def __str__(self) -> str:
         facts = [f"depth {self.depth:,}"] if self.depth else []
+        if self.hop > 1:
+            facts.insert(0, f"each vector here is a hop of {self.hop:,}")
         if self.recursive:
             facts.append("recursive, so it may never forget")
-        return f"{', '.join(facts)}; the longest sequence with no reset had {self.longest:,} vectors"
+        longest = f"the longest sequence with no reset had {self.longest:,} vectors"
+        return f"{', '.join(facts)}; {longest}" if facts else longest
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,10 @@ def record_timing(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace
     """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
     testbench = simulator.testbench
     interface = testbench.interface
-    vectors = pack_beats(codes, interface.inputs, interface.input_limbs)
+    vectors = pack_beats(
+        codes.reshape(len(codes) * interface.hop, -1), interface.inputs, interface.input_limbs
+    )
+    vectors = vectors.reshape(len(codes), -1)
     beats = interface.outputs.count
     cycles = (testbench.latency or 0) + (len(codes) + 1) * interface.pace + STALL + 4
     script = smooth_script(1, cycles)

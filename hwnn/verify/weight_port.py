@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from hwnn.model import Model
 from hwnn.spec import code_limits
-from hwnn.spec.feedback import memory_depth
 from hwnn.verify.bench import (
     MORE,
     OFFER,
@@ -211,7 +210,7 @@ class WeightPortDriver:
         """The vectors that a lane sends with no stall after loading, in a check of `total` vectors."""
         share = total // (_OWN_VECTORS_PER_OTHER * self._lanes * self.runs)
         # A weight shows nothing while its tap is zero, so the state must fill.
-        fill = min(memory_depth(self._testbench.network.layers), total // FILLS)
+        fill = min(self._testbench.network.memory_depth, total // FILLS)
         return max(min(share, self._testbench.size.depth), fill)
 
     def _script(
@@ -259,11 +258,11 @@ class WeightPortDriver:
         depth = self._testbench.size.depth
         rows = np.arange(lanes)[:, None] * depth + np.arange(count) % depth
         kept, rows = np.unique(rows, return_inverse=True)
-        codes = random_vectors(network.input_formats, len(kept), rng)[rng.permutation(len(kept))]
+        codes = random_vectors(network.frame_formats, len(kept), rng)[rng.permutation(len(kept))]
         if corners is not None and len(corners):
             blend(codes[::2], corners, rng)
         # Extreme weights give their extreme sums only with extreme inputs.
-        low, high = code_limits(network.input_formats)
+        low, high = code_limits(network.frame_formats)
         codes[1::8] = high
         codes[5::8] = low
         vectors = input_rows(codes, interface, rng)[rows.ravel()].reshape(lanes, count, -1)

@@ -26,7 +26,7 @@ def test_every_kind_implements_or_declines_each_behaviour_under_its_own_name(beh
 
 @pytest.mark.parametrize("kind", get_args(Layer))
 def test_every_kind_states_its_timing_and_is_public(kind):
-    assert kind.timing in ("combinational", "iterative", "stateful")
+    assert kind.timing in ("combinational", "iterative", "stateful", "resampling")
     assert getattr(hwnn, kind.__name__) is kind
 
 

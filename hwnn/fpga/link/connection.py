@@ -24,7 +24,7 @@ from hwnn.fpga.link.selftest import self_test_rounds
 from hwnn.fpga.link.transports import LANES, SerialPort, Transport, VirtualBoard, sources_of
 from hwnn.model import Prediction, to_values
 from hwnn.model.learnable import learnable
-from hwnn.model.network import input_codes
+from hwnn.model.network import as_frames, input_codes
 from hwnn.model.prediction import predict_rows
 from hwnn.spec import Learning, Network, check_network
 from hwnn.spec.network import learning_of
@@ -141,6 +141,8 @@ class Connection:
         self.simulated = str(port).lower() == VIRTUAL
         self.network = self._built.network
         self._closed = False
+        # The vectors since the last answer, which are sent once they make a frame.
+        self._unanswered: list[NDArray[np.int64]] = []
         manifest = self._built.manifest
         self.files = [Path(folder, name) for name in (MANIFEST, *manifest.digests)]
         self.interval = manifest.interval
@@ -153,10 +155,12 @@ class Connection:
     def load(self, network: Network) -> None:
         """Give the board the weights and biases of `network`, and read them back. It also does a `reset`."""
         self._choose(network)
-        self._ready_host(1).restart()
+        self._ready_host(1)
+        self.reset()
 
     def reset(self) -> None:
         """Begin a new sequence, if the network has state."""
+        self._unanswered = []
         if self._host:
             self._host.restart()
 
@@ -164,11 +168,14 @@ class Connection:
         """Return the board's outputs for one vector of real `inputs`, or one per row, like `hwnn.evaluate`.
 
         If the network has state, they go on from the vectors before, so samples can be sent as they come.
+        With a hop, there is a row for each answer that they complete.
         """
         codes = input_codes(self.network, inputs)
-        rows = np.atleast_2d(codes)
+        vectors = np.vstack([*self._unanswered, codes])
+        rows = as_frames(self.network, vectors)
         values = to_values(self._ready_host(len(rows)).answers(rows), self.network.output_formats)
-        return np.asarray(values[0] if codes.ndim == 1 else values)
+        self._unanswered = list(vectors[len(rows) * self.network.hop :])
+        return np.asarray(values[0] if codes.ndim == self.network.hop == 1 else values)
 
     def learn(
         self, inputs: ArrayLike, targets: ArrayLike | None = None, *, rate: float | None = None
@@ -238,7 +245,7 @@ class Connection:
         link = self._built.manifest.link
         found, codes, labels = predict_rows(network, data, label)
         host = self._ready_host(len(codes))
-        host.restart()
+        self.reset()
         retries = host.retries
         start = time.perf_counter()
         answers = host.answers(codes)

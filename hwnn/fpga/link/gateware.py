@@ -129,7 +129,7 @@ class Gateware(Elaboratable):
 
         # What follows each opcode: so many items, each of some bits and then a gap.
         self._payloads = {
-            Command.SEND: (link.beats, link.beat_bits, 0),
+            Command.SEND: (link.beats, link.beat_bits, link.beat_gap),
             Command.FETCH: (1, link.answer_bits, 0),
             Command.CHECK: (1, CHECK_BITS, 0),
         }
@@ -303,7 +303,7 @@ class Gateware(Elaboratable):
         if test.stored is None:
             return noise, untested
         stored = _resetless("stored")
-        width = self.link.beat_bits
+        width = self.link.beat_bits + self.link.beat_gap
         beat = Const(test.stored, self.link.beats * width).word_select(self._item, width)
         m.d.sync += stored.eq(_bit_at(beat, self._position))
         return Mux(turn == 0, stored, noise), untested

@@ -61,7 +61,7 @@ class ReplayLog:
     def __init__(self, network: Network, vectors: VectorFrames) -> None:
         self._model = Model(network)
         self._vectors = vectors
-        self._kept: tuple[NDArray[Any], ...] = (np.empty((0, network.inputs), np.int64),)
+        self._kept: tuple[NDArray[Any], ...] = (np.empty((0, len(network.frame_formats)), np.int64),)
         self._count = 0
         self._limit = _SPARE_VECTORS
 

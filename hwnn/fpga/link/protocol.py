@@ -84,7 +84,7 @@ class Link:
     slot : int or None
         The bits that each element takes, unless they are packed tightly.
     beats, beat_bits : int
-        The beats per vector, and the bits per beat.
+        The beats per answer, and the bits per beat.
     answer_bits : int
     latency : int
         The cycles that the host allows the core for one vector.
@@ -94,6 +94,8 @@ class Link:
         The bits that follow each weight, while the core takes it.
     learns : bool
         Whether a vector is a whole training sample, with its flag and targets.
+    beat_gap : int
+        The bits that follow each beat, for a core that may keep the next waiting.
     """
 
     clock_hz: float
@@ -108,6 +110,7 @@ class Link:
     word_bits: int = 0
     word_gap: int = 0
     learns: bool = False
+    beat_gap: int = 0
 
     @property
     def bit_cycles(self) -> float:
@@ -115,12 +118,12 @@ class Link:
 
     @property
     def vector_bits(self) -> int:
-        return self.beats * self.beat_bits
+        return self.beats * (self.beat_bits + self.beat_gap)
 
     @property
     def sparse(self) -> bool:
         """Whether the board has SPARSE, in which a beat of zeros takes one bit."""
-        return self.beats >= _MIN_SPARSE_BEATS and self.beat_bits > 1
+        return self.beats >= _MIN_SPARSE_BEATS and self.beat_bits > 1 and not self.beat_gap
 
     @property
     def block_bits(self) -> int:
@@ -143,10 +146,11 @@ class Link:
         words = self.block_words * (self.word_bits + self.word_gap)
         return max(self.vector_bits + self.beats, self.answer_bits, words, CHECK_BITS) // 8 + 2
 
-    def input_beats(self, network: Network) -> Beats:
-        """Return the layout of the core's input port."""
+    def input_layout(self, network: Network) -> "BitLayout":
+        """Return the layout of the inputs for one answer."""
         formats = learning_of(network).sample_formats(network.formats) if self.learns else None
-        return Beats(formats or network.input_formats, self.beat, self.slot)
+        beats = Beats(formats or network.input_formats, self.beat, self.slot)
+        return BitLayout(beats, network.hop, self.beat_gap)
 
     def bits_lasting(self, cycles: float) -> int:
         """Return how many bits of the stream take at least so many `cycles`, from any point in a byte."""
@@ -157,25 +161,30 @@ class Link:
 class BitLayout:
     """Converts between codes and the bits of a vector on the wire, where its `beats` are end to end.
 
+    A row may hold `hop` vectors, and each beat may be followed by a `gap` of unused bits.
+
     The order is that of `hwnn.verify.packing`, which loops over the elements to suit many rows at once. A
     frame may hold one vector of hundreds of elements, which that would pack more slowly than a UART sends it.
     """
 
-    def __init__(self, beats: Beats) -> None:
-        widths = np.array([stored.width for stored in beats.formats])
-        is_signed = [stored.signed for stored in beats.formats]
+    def __init__(self, beats: Beats, hop: int = 1, gap: int = 0) -> None:
+        widths = np.tile([stored.width for stored in beats.formats], hop)
+        is_signed = [stored.signed for stored in beats.formats] * hop
+        self.elements = len(widths)
         self._first_bits = np.cumsum(widths) - widths
         # For each bit of each element: the element, its position in that, its value, and its offset.
         self._elements = np.repeat(np.arange(len(widths)), widths)
         self._shifts = (np.arange(widths.sum()) - self._first_bits[self._elements]).astype(np.uint8)
         self._weights = np.int64(1) << self._shifts
         self._weights[(self._first_bits + widths - 1)[is_signed]] *= -1
-        self._offsets = np.array(beats.offsets)[self._elements] + self._shifts
-        self._length = beats.count * beats.width
+        offsets = np.add.outer(np.arange(hop) * beats.count * beats.width, beats.offsets).ravel()
+        offsets += offsets // beats.width * gap
+        self._offsets = offsets[self._elements] + self._shifts
+        self._length = hop * beats.count * (beats.width + gap)
 
     def bits(self, codes: NDArray[Any]) -> Bits:
         """Return a row of bits for each row of `codes`. Spare bits, and missing first elements, are zero."""
-        missing = len(self._first_bits) - codes.shape[1]
+        missing = self.elements - codes.shape[1]
         if missing:
             codes = np.pad(codes, ((0, 0), (missing, 0)))
         bits = np.zeros((len(codes), self._length), np.uint8)
@@ -284,7 +293,7 @@ class VectorFrames:
     def __init__(self, link: Link, network: Network) -> None:
         self._link = link
         self._numbers = count()
-        self._inputs = BitLayout(link.input_beats(network))
+        self._inputs = link.input_layout(network)
         self._outputs = BitLayout(Beats.of(network.output_formats))
         self._wait = link.bits_lasting(link.latency + link.bit_cycles + _SHELL_CYCLES) - OPCODE_BITS
         bits = 2 * OPCODE_BITS + link.vector_bits + self._wait + link.answer_bits
@@ -328,7 +337,7 @@ def vectors_a_second(link: Link, network: Network, codes: NDArray[Any] | None = 
     """Return the UART's throughput for vectors like these `codes`, or by default for the slowest ones."""
     vectors = VectorFrames(link, network)
     if codes is None or not link.sparse:
-        codes = np.ones((vectors.max_vectors, len(link.input_beats(network).formats)), np.uint8)
+        codes = np.ones((vectors.max_vectors, link.input_layout(network).elements), np.uint8)
     sample = codes[:: -(-len(codes) // _MAX_SAMPLED_VECTORS)]
     parts = (
         sample[start : start + vectors.max_vectors] for start in range(0, len(sample), vectors.max_vectors)

@@ -83,7 +83,7 @@ def choose_self_test(
     test = _search(network, link, rng, None)
     if test.different_answers > 1:
         return test
-    others = directed_vectors(network)
+    others = np.tile(directed_vectors(network), network.hop)
     if rows is not None:
         others = np.concatenate([rows, others])
     answers = Model(network).sequences(others, np.arange(len(others))).outputs
@@ -97,7 +97,7 @@ def choose_self_test(
 
 def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArray[Any] | None) -> SelfTest:
     """Simulate many candidates at once, and return the best. `first` replaces the first vector of each."""
-    inputs = BitLayout(link.input_beats(network))
+    inputs = link.input_layout(network)
     outputs = BitLayout(Beats.of(network.output_formats))
     model = Model(network)
     rounds = self_test_rounds(network)
@@ -111,7 +111,7 @@ def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArr
     states = np.zeros((model.state_size, len(rise)), np.int64)
     for turn in range(rounds):
         bits, registers = _noise(_lfsr_step(registers), link.vector_bits, (1 << rise) - 1, (1 << fall) - 1)
-        codes = inputs.codes(bits.T)[:, -network.inputs :]
+        codes = inputs.codes(bits.T)[:, -len(network.frame_formats) :]
         if first is not None and not turn:
             codes[:] = first
         vectors.append(codes)

@@ -87,7 +87,7 @@ class Shell:
             baud=baud,
             beat=beats.elements,
             slot=beats.slot,
-            beats=beats.count,
+            beats=core.frame_beats,
             beat_bits=beats.width,
             answer_bits=core.output_beats.width,
             # A core with state may keep the next vector waiting for the whole of its interval.
@@ -96,6 +96,7 @@ class Shell:
             word_bits=weights.data_bits if weights else 0,
             word_gap=math.ceil(_REQUEST_CYCLES / (clock_hz // baud)) if weights else 0,
             learns=core.architecture.learn,
+            beat_gap=math.ceil(core.input_stall / (clock_hz // baud)),
         )
 
     @property
@@ -138,7 +139,7 @@ class Shell:
         network = self.core.network
         board = VirtualBoard(sources, self.name, self.link)
         rng = np.random.default_rng(self._seed)
-        codes = random_vectors(self.core.input_beats.formats, _CHECK_VECTORS, rng)
+        codes = random_vectors(self.core.input_beats.formats * network.hop, _CHECK_VECTORS, rng)
         codes[-1, codes.shape[1] // 2 :] = 0  # This one tests SPARSE.
         host = (LearningHost if self.link.learns else Host)(board, self.manifest, network)
         try:
@@ -190,7 +191,7 @@ class Shell:
 
 def shell_resources(network: Network, family: str, loadable: bool = False, beat_bits: int = 16) -> Resources:
     """Estimate the shell alone, slightly high. It holds one beat, so give a wider core's `beat_bits`."""
-    counters = 2 * port_width(network.input_formats).bit_length()
+    counters = 2 * port_width(network.frame_formats).bit_length()
     answer = math.ceil(port_width(network.output_formats) * _ANSWER_CELLS.get(family, 1.5))
     loader = _LOADER_CELLS if loadable else 0
     return Resources(_CELLS + loader + counters + beat_bits + answer)

@@ -32,8 +32,10 @@ from hwnn.spec import (
     Piecewise,
     Recurrent,
     Relu,
+    Repeat,
     Spiking,
     Step,
+    Window,
 )
 
 # A neuron with up to so many more input bits than a LUT takes is also tried as one table.
@@ -90,7 +92,9 @@ def _distance_circuit(layer: Distance, context: LayerContext) -> dict[int, Word]
 
 
 @layer_circuit.register
-def _no_circuit(layer: Recurrent | Spiking | Feedback, context: LayerContext) -> dict[int, Word]:
+def _no_circuit(
+    layer: Recurrent | Spiking | Feedback | Window | Repeat, context: LayerContext
+) -> dict[int, Word]:
     """Declined. `build_core` gives each of these layers a core of its own."""
     raise HwnnError(f"a {layer.kind} layer is not combinational, so it has no circuit; use build_core")
 

@@ -12,7 +12,7 @@ from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.sequential import unfolded_stage
-from hwnn.spec import Dense, Distance, Feedback, Layer, Network, Recurrent, Spiking
+from hwnn.spec import Dense, Distance, Feedback, Layer, Network, Recurrent, Repeat, Spiking, Window
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,6 @@ def _iterative_stages(layer: Recurrent | Spiking, site: LayerSite, inputs: Align
 
 
 @layer_stages.register
-def _feedback_stages(layer: Feedback, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
-    """Declined. `FeedbackCore` puts the delay lines between folded cores, and not inside one."""
-    raise HwnnError("a feedback layer has state, so it is no stage of a folded core; use build_core")
+def _stateful_stages(layer: Feedback | Window | Repeat, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
+    """Declined. `FeedbackCore` and `MultirateCore` put these between folded cores, and not inside one."""
+    raise HwnnError(f"a {layer.kind} layer has state, so it is no stage of a folded core; use build_core")

@@ -208,6 +208,8 @@ def streams_of(core: Core) -> tuple[StreamPorts, StreamPorts]:
 class StreamMonitor:
     """Adds the monitor's registers to the machine of `control`. Nothing is assumed of the source or the sink.
 
+    A *sample* is all the vectors for one answer.
+
     Attributes
     ----------
     outputs : StreamPorts
@@ -249,6 +251,10 @@ class StreamMonitor:
         completes = self._count_beats("beats_in", core.input_beats.count, self.beat_accepted, input_last)
         packet_ends = self.beat_accepted & (completes if input_last is None else input_last)
         self.sample_accepted = packet_ends & completes
+        if core.network.hop > 1:
+            self.sample_accepted &= self._count_beats(
+                "vectors_in", core.network.hop, self.sample_accepted, None
+            )
         self.packet_refused = packet_ends & ~completes
 
         beat_taken = self.output_valid & output_ready

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from hwnn.data import DataTable, number_name
 from hwnn.errors import at
-from hwnn.model import Model, Prediction, encode_fields, to_codes, to_values
-from hwnn.model.encoding import match_fields
+from hwnn.model import Model, Prediction, to_codes, to_values
+from hwnn.model.encoding import answered_labels, encode_frames, match_fields
 from hwnn.model.metrics import LabelError, Recall, accuracy, class_scores, label_scores, rmse, score_rows
 from hwnn.model.prediction import rows_in_words
 from hwnn.report.page.parts import Grid, Picture, Section, card, sentence_case, short
@@ -122,7 +122,8 @@ class ScoredRows:
         """Run `network` on `table`, or if that is split already, on its test rows."""
         with at(table.source):
             fields, labels = match_fields(network, table.test_rows(), label)
-            inputs, clamped = encode_fields(network, fields)
+            inputs, clamped = encode_frames(network, fields)
+            labels = answered_labels(network, labels)
             prediction = Prediction(network, Model(network)(inputs)).scored(labels)
             has_score_per_class = len(labels) < network.outputs
             if prediction.labelled and has_score_per_class:

@@ -198,8 +198,8 @@ def choose_vectors(network: Network, scored: ScoredRows | None, seed: int) -> Co
     if scored:
         codes = scored.inputs.astype(np.int64)
     else:
-        low, high = code_limits(network.input_formats)
-        codes = np.random.default_rng(seed).integers(low, high + 1, (32, network.inputs))
+        low, high = code_limits(network.frame_formats)
+        codes = np.random.default_rng(seed).integers(low, high + 1, (32, len(low)))
     rows = list(range(min(len(codes), _VECTORS)))
     if not network.has_state:
         answers = scored.answers if scored else Model(network)(codes)
@@ -232,7 +232,7 @@ def timing_section(core: Core, codes: Codes, trace: TimingTrace) -> Section:
             shown += f" ({network.classes[answer[0]]})"
         cycles = [_cycle_range(moved[vector * beats :][:beats]) for moved, beats in _transfers(core, trace)]
         model = "the same" if answer == expected else f"differs: {values(expected, network.output_formats)}"
-        inputs = values(codes[vector], network.input_formats)
+        inputs = values(codes[vector], network.frame_formats)
         rows.append([_VECTOR_NAMES[vector], *cycles, inputs, shown, model])
     grid = Grid(["Vector", "Cycle in", "Cycle out", "Inputs", "The hardware's answer", "The model's"], rows)
     return Section("Timing", text, [Picture(diagram, "Timing diagram", caption, wide=True)], [grid])
@@ -240,7 +240,7 @@ def timing_section(core: Core, codes: Codes, trace: TimingTrace) -> Section:
 
 def _transfers(core: Core, trace: TimingTrace) -> list[tuple[list[int], int]]:
     """For the input and the output: the cycles in which beats moved, and the beats per vector."""
-    return [(trace.entered, core.input_beats.count), (trace.left, core.output_beats.count)]
+    return [(trace.entered, core.frame_beats), (trace.left, core.output_beats.count)]
 
 
 def _cycle_range(cycles: list[int]) -> str:
@@ -282,14 +282,16 @@ def wavejson(core: Core, trace: TimingTrace, columns: Columns) -> dict[str, Any]
         signals.append({"name": "clk", "wave": _wave(columns, lambda _: ("p", ""))["wave"]})
         signals.append({"name": "rst", **_bit_wave(columns, trace.levels["rst"])})
     for side, port, beats, moved, words in (
-        ("i", core.i, core.input_beats, trace.entered, trace.i_data),
-        ("o", core.o, core.output_beats, trace.left, trace.o_data),
+        ("i", core.i, core.frame_beats, trace.entered, trace.i_data),
+        ("o", core.o, core.output_beats.count, trace.left, trace.o_data),
     ):
         valid = trace.levels[f"{side}_valid"]
         if core.clocked:
             signals.append({"name": port.valid.name, **_bit_wave(columns, valid)})
             signals.append({"name": port.ready.name, **_bit_wave(columns, trace.levels[f"{side}_ready"])})
-        signals.append({"name": port.payload.name, **_bus_wave(columns, valid, beats, moved, words)})
+        signals.append(
+            {"name": port.payload.name, **_bus_wave(columns, valid, beats, len(port.payload), moved, words)}
+        )
     return {"signal": signals, "config": {"hscale": 0.7}}
 
 
@@ -317,16 +319,16 @@ def _bit_wave(columns: Columns, levels: NDArray[np.bool_]) -> dict[str, Any]:
 
 
 def _bus_wave(
-    columns: Columns, valid: NDArray[np.bool_], beats: Beats, moved: list[int], words: list[int]
+    columns: Columns, valid: NDArray[np.bool_], beats: int, width: int, moved: list[int], words: list[int]
 ) -> dict[str, Any]:
     def state_at(cycle: int) -> tuple[str, str]:
         transfer = bisect_left(moved, cycle)
         if cycle == 0 or not valid[cycle] or transfer >= min(len(moved), len(words)):
             return "x", ""
-        vector, beat = divmod(transfer, beats.count)
-        if beats.count > 1:
+        vector, beat = divmod(transfer, beats)
+        if beats > 1:
             label = f"{_VECTOR_NAMES[vector]}{beat}"
-        elif beats.width > _MAX_HEX_BITS:
+        elif width > _MAX_HEX_BITS:
             label = _VECTOR_NAMES[vector]
         else:
             label = f"{words[transfer]:x}"

@@ -29,7 +29,7 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
     A kind of number with no bits to lose is left out. The network's own width comes last.
     """
     network = scored.network
-    input_formats = network.input_formats
+    input_formats = network.frame_formats
     weight_formats = {}
     hidden_formats = {}
     for index, layer in enumerate(network.layers):
@@ -134,7 +134,7 @@ def saturation_section(scored: ScoredRows) -> Section:
     """For the inputs and each layer with weights, how many values overflow and how much range is used."""
     network = scored.network
     codes = [scored.inputs.astype(np.int64), *Model(network).trace(scored.inputs)]
-    rows = [_range_row("inputs", codes[0], network.input_formats, int(scored.clamped.sum()))]
+    rows = [_range_row("inputs", codes[0], network.frame_formats, int(scored.clamped.sum()))]
     for index, layer in enumerate(network.layers):
         stage = layer.output_stage
         if not stage and not layer.parameters:
@@ -168,7 +168,10 @@ def _count_overflows(network: Network, index: int, codes: list[Codes]) -> int | 
         other = replace(layer, output_format=name_formats(wider), overflow="clamp")
     except HwnnError:  # No format is wider, but clamping and wrapping differ only outside the range.
         other = replace(layer, overflow="wrap" if stage.overflow == "clamp" else "clamp")
-    operands = np.hstack([codes[source] for source in network.sources[index]])
+    # Of a frame, the layers' codes are those for its last vector.
+    operands = np.hstack(
+        [codes[source][:, -network.tensors[source].size :] for source in network.sources[index]]
+    )
     outputs = layer_model(other, network, index)(operands.T).T
     return int(np.count_nonzero(outputs != codes[index + 1]))
 

@@ -22,7 +22,7 @@ DUT = "stream"
 RESET = 1
 OFFER = 2  # Offer the next beat. It stays on offer until it is taken.
 READY = 4  # Take an output beat.
-MORE = 8  # Offer the next beat only if it continues a vector.
+MORE = 8  # Offer the next beat only if it continues a frame: the vectors of one answer.
 FLIP_LAST = 16  # Invert the TLAST of a beat that is first offered in this cycle.
 REQUEST = 32  # Start the next request on the weight port.
 
@@ -30,7 +30,7 @@ REQUEST = 32  # Start the next request on the weight port.
 I_VALID = 1
 I_READY = 2
 O_VALID = 4
-PARTIAL = 8  # The beat on offer completes no vector.
+PARTIAL = 8  # The beat on offer completes no frame.
 REQUESTING = 16  # A request is in progress on the weight port.
 REPLIED = 32  # Its reply is on `reply`.
 VIOLATION = 64  # One of the AXI assertions of source.v or axi_lite.v failed.
@@ -66,7 +66,7 @@ class Stimulus:
     script : Cycles
         The control bytes, by lane and cycle.
     vectors : Limbs
-        The input vectors, by lane and vector. A row has all of one vector's beats.
+        The input vectors, by lane and vector. A row has all of one frame's beats.
     requests : Requests or None
         The requests on the weight port, by lane.
     """

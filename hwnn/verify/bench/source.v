@@ -26,22 +26,25 @@ module hwnn_check_bench (
     wire taken = i_valid & i_ready & ~rst;
 
 `ifdef HWNN_BEATS
-    // `start` is the row of the vector's first beat. A bad packet has TLAST in the wrong place.
+    // `start` is the row of the frame's first beat, and `offset` leads to the vector's. A packet is a vector,
+    // and a bad one has TLAST in the wrong place.
     reg [23:0] start = 0;
-    reg [15:0] beat = 0;
+    reg [15:0] offset = 0, beat = 0;
     reg        flipped = 0, too_long = 0;
-    wire [23:0] row = start + beat;
+    wire [23:0] row = start + offset + beat;
     wire ending = beat == `HWNN_BEATS - 1;
     wire flip = waiting ? flipped : invert;
     wire last = ending ^ flip;
-    assign i_valid = waiting | (offer & (sent < count)) | (more & ((beat != 0) | too_long));
-    assign whole = ending & last & ~too_long;
+    assign i_valid = waiting | (offer & (sent < count)) | (more & (({offset, beat} != 0) | too_long));
+    wire intact = ending & last & ~too_long;
+    assign whole = intact & (offset == `HWNN_FRAME - `HWNN_BEATS);
     always @(posedge clk) begin
         flipped <= flip;
         if (taken) beat <= ending | last ? 0 : beat + 1;
         if (taken) too_long <= ~last & (too_long | ending);
-        if (rst) {beat, too_long} <= 0;
-        if (taken & whole) start <= start == `HWNN_ROWS - `HWNN_BEATS ? 0 : start + `HWNN_BEATS;
+        if (taken & intact & (`HWNN_FRAME > `HWNN_BEATS)) offset <= whole ? 0 : offset + `HWNN_BEATS;
+        if (rst) {offset, beat, too_long} <= 0;
+        if (taken & whole) start <= start == `HWNN_ROWS - `HWNN_FRAME ? 0 : start + `HWNN_FRAME;
     end
 `else
     reg [15:0] row = 0;
@@ -63,7 +66,7 @@ module hwnn_check_bench (
 `ifdef HWNN_DROPPED
     wire dropped;
     reg  bad_end = 0;
-    always @(posedge clk) bad_end <= taken & last & ~whole;
+    always @(posedge clk) bad_end <= taken & last & ~intact;
     assign miscounted = dropped != bad_end;
 `else
     assign miscounted = 0;

@@ -97,7 +97,7 @@ class _Matcher:
         kept_until_last = tuple(bit for bit in self._keep_bits(fields["o_data"]) if bit not in kept)
         burst = options.burst and inputs.count > 1
         wiring = Wiring(protocol, reset, self._ports, fields, self._ties, kept, kept_until_last, burst)
-        pace = max(interface.pace, inputs.count, outputs.count)
+        pace = max(interface.pace, interface.hop * inputs.count, outputs.count)
         return replace(interface, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
 
     def _protocol(self, handshake: str | None) -> PortProtocol:

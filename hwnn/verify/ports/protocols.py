@@ -174,7 +174,7 @@ class StartDone(PortProtocol):
     }
 
     def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
-        is_held = interface.inputs.count == 1
+        is_held = interface.frame_beats == 1
         return f"""
     reg busy = 0;
     reg [{interface.inputs.width - 1}:0] held = 0;

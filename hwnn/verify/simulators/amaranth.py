@@ -99,8 +99,10 @@ class _StreamSource:
     def __init__(self, interface: CoreInterface, beats: list[int]) -> None:
         self._beats = beats
         self._beats_per_vector = interface.inputs.count
+        self._beats_per_frame = interface.frame_beats
         self._has_packets = interface.protocol.drops_bad_packets
         self._start = 0
+        self._offset = 0
         self._beat = 0
         self._waiting = False
         self._too_long = False
@@ -110,15 +112,16 @@ class _StreamSource:
     def drive(self, context: Any, core: Any, control: int) -> int:
         """Set the core's inputs for one cycle, and return the flags that they make."""
         offers = control & bench.OFFER and self._start < len(self._beats)
-        continues = control & bench.MORE and (self._beat > 0 or self._too_long)
+        continues = control & bench.MORE and (self._offset + self._beat > 0 or self._too_long)
         if not self._waiting:
             self._flip = bool(control & bench.FLIP_LAST)
         self.valid = bool(self._waiting or offers or continues)
         self._ending = self._beat == self._beats_per_vector - 1
         self._last = self._ending != self._flip
-        self._whole = self._ending and self._last and not self._too_long
+        self._intact = self._ending and self._last and not self._too_long
+        self._whole = self._intact and self._offset + self._beats_per_vector == self._beats_per_frame
 
-        data = self._beats[(self._start + self._beat) % len(self._beats)]
+        data = self._beats[(self._start + self._offset + self._beat) % len(self._beats)]
         context.set(core.i.payload, data if self.valid else ~data)
         if core.clocked:
             context.set(core.i.valid, self.valid)
@@ -135,12 +138,16 @@ class _StreamSource:
         """Follow a rising edge."""
         taken = bool(self.valid and ready and not reset)
         self._waiting = self.valid and not ready and not reset
-        self._bad_end = taken and self._last and not self._whole
+        self._bad_end = taken and self._last and not self._intact
         if reset:
+            self._offset = 0
             self._beat = 0
             self._too_long = False
         elif taken:
             self._beat = 0 if self._ending or self._last else self._beat + 1
             self._too_long = not self._last and (self._too_long or self._ending)
             if self._whole:
-                self._start += self._beats_per_vector
+                self._start += self._beats_per_frame
+                self._offset = 0
+            elif self._intact:
+                self._offset += self._beats_per_vector

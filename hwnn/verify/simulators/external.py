@@ -82,11 +82,11 @@ class ExternalSimulator(Simulator):
         return defines + self._sources.roots
 
     def _write_stimulus(self, stimulus: Stimulus, folder: Path) -> None:
-        inputs = self.testbench.interface.inputs
+        interface = self.testbench.interface
         size = self.testbench.size
         beats = self._beats(stimulus)[0]
-        beats = np.pad(beats, ((0, size.depth * inputs.count - len(beats)), (0, 0)))
-        (folder / "hwnn_vectors.hex").write_bytes(_to_hex(beats, inputs.width))
+        beats = np.pad(beats, ((0, size.depth * interface.frame_beats - len(beats)), (0, 0)))
+        (folder / "hwnn_vectors.hex").write_bytes(_to_hex(beats, interface.inputs.width))
         if size.requests:
             requests = np.zeros(0, np.uint64) if stimulus.requests is None else stimulus.requests[0]
             requests = np.pad(requests, (0, size.requests - len(requests)))

@@ -23,7 +23,9 @@ from hwnn.spec import (
     Network,
     Products,
     Recurrent,
+    Repeat,
     Spiking,
+    Window,
     Winner,
     code_limits,
 )
@@ -184,7 +186,7 @@ def _loop_stimulus(layer: Recurrent | Spiking, search: _CornerSearch, index: int
 
 
 @layer_stimulus.register
-def _no_stimulus(layer: Feedback, search: _CornerSearch, index: int) -> LayerStimulus:
+def _no_stimulus(layer: Feedback | Window | Repeat, search: _CornerSearch, index: int) -> LayerStimulus:
     """Declined, as one vector cannot test a delay line. A check takes `directed_sequence` for that."""
     return LayerStimulus(())
 

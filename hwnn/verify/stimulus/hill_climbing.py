@@ -21,6 +21,7 @@ from hwnn.verify.stimulus.goals import ExtremeGoals, Goals, SumGoals, overflow_g
 # It gives each vector's distance from its own goal.
 Cost = Callable[[Array], Array]
 
+_PASSING_ON = "stateful", "resampling"
 _SWEEPS = 3
 _MAX_SWEEP_MOVES = 256
 _RANDOM_MOVES = 48
@@ -153,8 +154,8 @@ def sequence_corners(
     network remembers more than `length` vectors.
     """
     network = model.network
-    formats = network.input_formats * length
-    first_delay = next(index for index, layer in enumerate(network.layers) if layer.memory_depth)
+    formats = network.frame_formats * length
+    first_delay = next(index for index, layer in enumerate(network.layers) if layer.timing in _PASSING_ON)
     low, high = code_limits(formats)[..., None]
 
     def reach(layer: int, goals: Goals) -> Array:
@@ -180,6 +181,6 @@ def sequence_corners(
             targets += edge_targets(layer, neuron, int(reached.min()), int(reached.max()), rng)
         if targets:
             found.append(reach(index, SumGoals(sums, targets)))
-        for overflows in overflow_goals(layer, network.formats[index], population, rng):
+        for overflows in overflow_goals(layer, network.operand_formats(index), population, rng):
             found.append(reach(index, overflows))
     return np.hstack(found)

@@ -1,13 +1,16 @@
 """Stimulus for a network with state: the length of sequence that tests it, and a directed sequence.
 
 A *window* is the present vector and all those that the delay lines of inputs hold. An array of windows has a
-column for each, in which the oldest vector comes first.
+column for each, in which the oldest vector comes first. If an answer takes several vectors, each frame of
+them counts as one.
 """
 
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -15,9 +18,8 @@ from hwnn._util.progress import step
 from hwnn.model import Model
 from hwnn.model.feedback import StateMachine
 from hwnn.model.rounding import Array
-from hwnn.spec import Feedback, Network, code_limits
-from hwnn.spec.feedback import is_recursive, memory_depth
-from hwnn.spec.formats import name_formats
+from hwnn.spec import Feedback, Layer, Network, Window, code_limits
+from hwnn.spec.feedback import is_recursive
 from hwnn.verify.stimulus.constrained_random import random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.hill_climbing import sequence_corners
@@ -42,7 +44,7 @@ _MAX_FEEDBACK_STEPS = 16
 
 def fill_length(network: Network) -> int:
     """The vectors in a sequence whose last one meets a full state."""
-    return memory_depth(network.layers) + 1
+    return network.memory_depth + 1
 
 
 def sequence_length(network: Network) -> int:
@@ -70,29 +72,60 @@ class Unrolled:
 
     def __init__(self, network: Network) -> None:
         self.model = Model(network)
-        self._delays = [layer.past_inputs if isinstance(layer, Feedback) else 0 for layer in network.layers]
-        self.length = 1 + sum(self._delays)
-        self.formats = network.input_formats * self.length
+        self._network = network
+        # For each tensor, how many of its latest vectors the answer depends on.
+        self._needed = [1]
+        for layer in reversed(network.layers):
+            self._needed.insert(0, _vectors_taken(layer, self._needed[0]))
+        self.length = ceil(self._needed[0] / network.hop)
+        self.formats = network.frame_formats * self.length
         self.work = 0
         for index, layer in enumerate(network.layers):
-            inputs = 0 if layer.memory_depth else len(network.formats[index])
-            vectors = 1 + sum(self._delays[index + 1 :])
-            self.work += vectors * len(network.formats[index + 1]) * (inputs + _WORK_PER_VALUE)
+            inputs = len(network.formats[index]) if layer.timing in ("combinational", "iterative") else 0
+            self.work += (
+                self._needed[index + 1] * len(network.formats[index + 1]) * (inputs + _WORK_PER_VALUE)
+            )
 
     def inputs_of(self, layer: int, windows: Array) -> Array:
-        """Return what `layer` receives for each window's last vector."""
-        count = windows.shape[1]
-        block = windows.reshape(self.length, -1, count).swapaxes(0, 1)  # By element, time and window.
-        for model, delay in zip(self.model.layers[:layer], self._delays, strict=False):
-            if delay:
-                taps = np.lib.stride_tricks.sliding_window_view(block, block.shape[1] - delay, axis=1)
-                block = taps[:, ::-1].transpose(1, 0, 3, 2).reshape(len(block) * (delay + 1), -1, count)
-            block = model(block.reshape(len(block), -1)).reshape(-1, block.shape[1], count)
-        return block[:, -1]
+        """Return what `layer` receives last in each window."""
+        return self.model.operands(layer, [block[:, -1] for block in self._tensors(layer, windows)])
 
     def answers(self, windows: Array) -> Array:
-        """Return the network's outputs for each window's last vector."""
-        return self.inputs_of(len(self._delays), windows)
+        """Return the network's last outputs in each window."""
+        return self._tensors(len(self._network.layers), windows)[-1][:, -1]
+
+    def _tensors(self, stop: int, windows: Array) -> list[Array]:
+        """The inputs and the outputs of the layers before `stop`, by element, time and window."""
+        count = windows.shape[1]
+        vectors = windows.reshape(-1, self._network.inputs, count)
+        blocks = [vectors[-self._needed[0] :].swapaxes(0, 1)]
+        for index, layer in enumerate(self._network.layers[:stop]):
+            block = _in_time(layer, self.model.operands(index, blocks))[:, -self._needed[index + 1] :]
+            if layer.timing != "resampling":
+                outputs = self.model.layers[index](block.reshape(len(block), -1))
+                block = outputs.reshape(-1, block.shape[1], count)
+            blocks.append(block)
+        return blocks
+
+
+def _vectors_taken(layer: Layer, given: int) -> int:
+    """How many input vectors the last so many `given` by `layer` depend on."""
+    if isinstance(layer, Window):
+        return (given - 1) * layer.hop + layer.size
+    if isinstance(layer, Feedback):
+        return given + layer.past_inputs
+    return ceil(given / layer.rate.produced)
+
+
+def _in_time(layer: Layer, block: Array) -> Array:
+    """`block`, which is by element, time and window, with `layer`'s taps and at its rate."""
+    if isinstance(layer, Window):
+        taps = sliding_window_view(block, layer.size, axis=1)[:, :: layer.hop]
+    elif isinstance(layer, Feedback):
+        taps = sliding_window_view(block, layer.past_inputs + 1, axis=1)[..., ::-1]
+    else:
+        return block.repeat(layer.rate.produced, axis=1) if layer.rate.produced > 1 else block
+    return taps.transpose(3, 0, 1, 2).reshape(-1, *taps.shape[1:3])
 
 
 @step("Searching for corners")
@@ -118,14 +151,14 @@ def directed_sequence(network: Network, seed: int, most: int) -> NDArray[np.int6
 
 
 def _as_sequence(windows: Array, network: Network) -> Array:
-    return windows.T.reshape(-1, network.inputs)
+    return windows.T.reshape(-1, len(network.frame_formats))
 
 
 def _impulses(network: Network) -> Array:
     """Each end of the range alone among zeros, and then alone among the other end."""
-    low, high = code_limits(network.input_formats)
+    low, high = code_limits(network.frame_formats)
     zero = np.zeros_like(low)
-    depth = memory_depth(network.layers)
+    depth = network.memory_depth
     levels = [zero, high, zero, low, zero, high, low, high, low, high, low]
     lengths = [depth, 1, depth, 1, depth, depth + 1, 1, depth, depth + 1, 1, depth]
     return np.repeat(levels, lengths, axis=0)
@@ -138,20 +171,23 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
     first, *rest = network.layers
     affordable = _WORK // unrolled.work // _MOVES_PER_CLIMB // len(network.layers)
     climbers = min(max(affordable, _MIN_CLIMBERS), _MAX_CLIMBERS)
-    others: list[Array] = [np.empty((0, network.inputs))]
+    others: list[Array] = [np.empty((0, len(network.frame_formats)))]
     if is_recursive(network.layers):
-        steps = min(memory_depth(network.layers) + 2, _MAX_FEEDBACK_STEPS)
+        steps = min(network.memory_depth + 2, _MAX_FEEDBACK_STEPS)
         sequences = sequence_corners(model, partial(_inputs_from_reset, model), steps, climbers, rng)
         others.append(_as_sequence(sequences, network))
-    if first.memory_depth and rest and not memory_depth(rest):
-        # The other layers take the window as it is, so the search for a network with no state serves.
-        taps = network.formats[1]
-        found = directed_vectors(Network(network.name, len(taps), name_formats(taps), tuple(rest)), seed)
+    # If the other layers take the first one's taps as they are, the search for a stateless network serves.
+    is_rest_stateless = rest and all(layer.timing in ("combinational", "iterative") for layer in rest)
+    if is_rest_stateless and isinstance(first, Window):
+        found = directed_vectors(network.part(range(1, len(network.layers))), seed)
+        windows = np.pad(found, ((0, 0), (len(unrolled.formats) - found.shape[1], 0))).T
+    elif is_rest_stateless:
+        found = directed_vectors(network.part(range(1, len(network.layers))), seed)
         latest_first = found[:, : len(unrolled.formats)].reshape(len(found), unrolled.length, -1)
         windows = latest_first[:, ::-1].reshape(len(found), -1).T
     else:
         windows = sequence_corners(model, unrolled.inputs_of, unrolled.length, climbers, rng)
-        others.append(directed_vectors(network, seed))
+        others.append(np.tile(directed_vectors(network, seed), network.hop))
     # A slow core has time for few windows, so the extremes come first.
     windows = windows[:, rng.permutation(windows.shape[1])]
     low, high = code_limits(unrolled.formats)[..., None]
@@ -161,11 +197,23 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
 
 def _inputs_from_reset(model: Model, layer: int, sequences: Array) -> Array:
     """What `layer` receives for the last vector of each sequence, with feedback followed from reset."""
+    if model.network.is_multirate:
+        return _traced_inputs(model, layer, sequences)
     machine = StateMachine(model.network, model.layers)
     states = np.zeros((machine.size, sequences.shape[1]))
     for vectors in np.split(sequences, len(sequences) // model.network.inputs):
         blocks = machine.step(vectors, states)
     return blocks[layer]
+
+
+def _traced_inputs(model: Model, layer: int, sequences: Array) -> Array:
+    """As `_inputs_from_reset`, for any network but more slowly."""
+    network = model.network
+    frames = _as_sequence(sequences, network)
+    length = len(frames) // sequences.shape[1]
+    outputs = model.sequences(frames, np.arange(0, len(frames), length), 0, len(network.layers)).outputs
+    start = sum(map(len, network.formats[1:layer]))
+    return outputs[length - 1 :: length, start : start + len(network.formats[layer])].T
 
 
 def _tap_windows(unrolled: Unrolled, candidates: Array, rng: np.random.Generator) -> Array:

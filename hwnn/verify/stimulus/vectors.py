@@ -124,7 +124,7 @@ class Vectors:
         rng = np.random.default_rng([self._seed, start])
         data = self._data[self._data_rows[start:stop]]
         directed = self._directed[max(start - first_directed, 0) : max(stop - first_directed, 0)]
-        random = random_vectors(self._network.input_formats, stop - start - len(data) - len(directed), rng)
+        random = random_vectors(self._network.frame_formats, stop - start - len(data) - len(directed), rng)
         if len(self.corners):
             earlier_random = stop - len(random) - first_random
             blend(random[: max(_BLENDED_VECTORS - earlier_random, 0) : 2], self.corners, rng)
@@ -150,10 +150,12 @@ class Vectors:
 
 
 def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Generator) -> Limbs:
-    """Pack each row of `codes` as a row of beats, with random bits wherever there is no element.
+    """Pack each frame of `codes` as a row of beats, with random bits wherever there is no element.
 
     For a learning core, rows of inputs alone get random targets and the flag that says not to learn.
     """
+    frames = len(codes)
+    codes = codes.reshape(frames * interface.hop, codes.shape[1] // interface.hop)
     missing = interface.inputs.formats[: -codes.shape[1]]
     if missing:
         codes = np.hstack([random_vectors(missing, len(codes), rng).astype(np.int64), codes.astype(np.int64)])
@@ -162,7 +164,7 @@ def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Gen
     padding = padding_mask(interface.inputs, interface.input_limbs)
     for limb in np.flatnonzero(padding):
         rows[:, limb] |= rng.integers(0, 2**LIMB, len(rows), np.uint32) & padding[limb]
-    return rows
+    return rows.reshape(frames, interface.hop * rows.shape[1])
 
 
 def output_rows(codes: NDArray[Any], interface: CoreInterface) -> Limbs:

@@ -1,0 +1,122 @@
+"""The model of a network whose layers run at different rates.
+
+The layers that resample cut it into segments of one rate each. Each of these parts takes whole sequences, in
+turn. A state is a column of codes: that of each part, in the order of the layers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, NDArray
+
+from hwnn.model.feedback import Sequences
+from hwnn.model.rounding import Array
+from hwnn.spec import Network, Repeat, Window
+
+# The number of a layer's values that are computed at once.
+_BLOCK_VALUES = 2**19
+
+
+class Part(Protocol):
+    """Layers that run sequences of vectors, as `Model` does."""
+
+    state_size: int
+
+    def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences: ...
+
+
+class WindowModel:
+    """A window of vectors of `width` elements. Its state is those that the next shares, the oldest first."""
+
+    def __init__(self, layer: Window, width: int) -> None:
+        self._layer = layer
+        self._width = width
+        self.state_size = layer.memory_depth * width
+
+    def __call__(self, codes: Array) -> Array:
+        """The window of each column, if that has been the input for ever."""
+        return np.tile(codes, (self._layer.size, 1))
+
+    def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
+        depth = self._layer.memory_depth
+        firsts = np.asarray(starts)
+        earlier = np.asarray(states).T.reshape(len(firsts) * depth, self._width)
+        padded = np.insert(codes.astype(np.int64, order="C"), firsts.repeat(depth), earlier, axis=0)
+
+        ends = np.arange(self._layer.hop, len(codes) + 1, self._layer.hop)
+        ends += depth * np.searchsorted(firsts, ends)
+        windows = sliding_window_view(padded.ravel(), self._layer.size * self._width)
+        outputs = windows[(ends - self._layer.size) * self._width]
+
+        stops = np.append(firsts[1:], len(codes)) + depth * np.arange(1, len(firsts) + 1)
+        latest = padded[stops[:, None] + np.arange(-depth, 0)]
+        return Sequences(outputs, latest.reshape(len(firsts), -1).T)
+
+
+class RepeatModel:
+    """A repeat, which has no state once it has given all of a vector's copies."""
+
+    state_size = 0
+
+    def __init__(self, layer: Repeat) -> None:
+        self._times = layer.times
+
+    def __call__(self, codes: Array) -> Array:
+        return codes
+
+    def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
+        return Sequences(codes.repeat(self._times, axis=0), np.asarray(states))
+
+
+class MultirateMachine:
+    """Runs sequences of frames, given the models of a network's `layers`. `model_of` makes a segment's.
+
+    It holds no state itself. `size` is the number of rows in a state.
+    """
+
+    def __init__(
+        self, network: Network, layers: Sequence[object], model_of: Callable[[Network], Part]
+    ) -> None:
+        self._network = network
+        self._parts: dict[range, Part] = {run: model_of(network.part(run)) for run in network.segments}
+        for index, layer in enumerate(layers):
+            if isinstance(layer, WindowModel | RepeatModel):
+                self._parts[range(index, index + 1)] = layer
+        self.size = sum(part.state_size for part in self._parts.values())
+        sizes = [tensor.size for tensor in network.tensors]
+        self._block_frames = max(_BLOCK_VALUES // int(np.multiply(sizes, network.vector_counts).max()), 1)
+
+    def run(self, codes: Array, starts: NDArray[np.intp], states: ArrayLike, layers: int = 1) -> Sequences:
+        """Run sequences from the rows `starts` and these `states`, keeping the last `layers` outputs.
+
+        A row of `codes` is a frame. Of a layer's several vectors per frame, the last is kept.
+        """
+        current = np.array(np.broadcast_to(states, (self.size, len(starts))), np.int64)
+        outputs = np.empty((len(codes), sum(map(len, self._network.formats[-layers:]))), np.int64)
+        for start in range(0, len(codes), self._block_frames):
+            block = slice(start, start + self._block_frames)
+            # The sequence that is under way, and those that begin in this block.
+            active = slice(np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, block.stop))
+            firsts = np.maximum(starts[active] - start, 0)
+            traced = self._run_block(codes[block], firsts, current[:, active], layers > 1)
+            outputs[block] = traced[:, -outputs.shape[1] :]
+        return Sequences(outputs, current)
+
+    def _run_block(self, frames: Array, starts: NDArray[np.intp], states: Array, keeps_all: bool) -> Array:
+        """The last layer's outputs per frame, or those of all. `states` advance in place."""
+        network = self._network
+        counts = network.vector_counts
+        vectors = frames.reshape(-1, network.inputs)
+        kept = []
+        row = 0
+        for run in sorted(self._parts, key=min):
+            part = self._parts[run]
+            own = slice(row, row + part.state_size)
+            row = own.stop
+            layers = len(run) if keeps_all else 1
+            outputs, states[own] = part.sequences(vectors, starts * counts[run.start], states[own], layers)
+            vectors = outputs[:, -network.tensors[run.stop].size :]
+            kept.append(outputs[counts[run.stop] - 1 :: counts[run.stop]])
+        return np.hstack(kept) if keeps_all else kept[-1]
