@@ -236,8 +236,9 @@ class Origin:
     def _provenance(self) -> str:
         if self.source is not None:
             return self._relative(self.source)
-        script = getattr(sys.modules["__main__"], "__file__", None)
-        return f"{self._relative(script) if script else _PROCESS} {self._task()}"
+        script = getattr(sys.modules["__main__"], "__file__", "")
+        is_file = os.path.isfile(script or "")  # Every program that is piped to Python is "<stdin>".
+        return f"{self._relative(script) if is_file else _PROCESS} {self._task()}"
 
     def _relative(self, file: StrPath) -> str:
         """Name a file by its path from the folder, which stays the same when a project is moved."""
