@@ -10,9 +10,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile, pairwise
 from typing import TextIO
 
-from hwnn.data.cells import decimal_mark, is_number
+from hwnn.data.cells import decimal_mark, is_number, is_text
+from hwnn.data.notes import note
 from hwnn.data.records import Body, RawRecord, ReadRequest, has_names, is_comment, usual_width
 from hwnn.data.table import CELL_BREAK, DataTable, check_size
 from hwnn.errors import HwnnError
@@ -30,6 +32,9 @@ _UNSPLIT = re.compile(r"[\t;|,]|\d {2,}[-+]?\.?\d")
 _DECORATION = re.compile(r"\s*([:+]?[-=]{3}[-=+]*:?|```\w*)?\s*")
 # What the Arduino serial monitor puts in front of every line.
 _MONITOR_STAMP = re.compile(r"^\d\d:\d\d:\d\d[.:]\d{3} -> ")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+# Whole numbers with a space after some commas only, as in "57,2, 55,6".
+_SPACED_DECIMAL_COMMAS = re.compile(r"(?=.*\d,\d)-?\d+(,\d+)?(, +-?\d+(,\d+)?)+")
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,12 @@ def read_delimited(file: TextIO, content: bytes, request: ReadRequest) -> DataTa
     sample = _sample(file)
     separator = _find_separator(sample, request.names)
     top = list(separator.split(sample)) or list(separator.split(sample, strict=True))
-    body = Body(top, request)
+    records = separator.split(_lines(file), strict=True, with_empty=True)
+    if _starts_with_counts(top, separator.split(_lines(file))):
+        note(f"Skipped line {top[0].line}, which counts the rows and columns.")
+        del top[0]
+        records = dropwhile(lambda record: record.line < top[0].line, records)
+    body = Body(_without_time_base(top), request)
     heading = body.heading
     if len(content) > MAX_TABLE_CELLS:
         # Counting takes a second, whereas reading as far as the limit takes a minute.
@@ -138,8 +148,10 @@ def read_delimited(file: TextIO, content: bytes, request: ReadRequest) -> DataTa
         check_size(min(by_separators, content.count(b"\n")) - heading.start, heading.width)
     rows = [record for record in top[heading.start :] if not is_comment(record)]
     mark = decimal_mark(cell for record in rows for cell in record.cells)
+    has_full_header = heading.header and len(heading.header.cells) >= heading.width
+    if separator.delimiter == "," and rows and not has_full_header:
+        _check_commas(rows, sample)
 
-    records = separator.split(_lines(file), strict=True, with_empty=True)
     fields = body.fields(records, mark, separator.delimiter)
     open_ended = not heading.names and all(separator.leaves_open(sample[record.line - 1]) for record in rows)
     # Splitting at gaps has dropped the empty cells already.
@@ -147,11 +159,72 @@ def read_delimited(file: TextIO, content: bytes, request: ReadRequest) -> DataTa
     return DataTable(request.source, tuple(fields), open_ended=open_ended and dropped)
 
 
+def _starts_with_counts(top: Sequence[RawRecord], records: Iterable[RawRecord]) -> bool:
+    """Whether the first line gives the numbers of rows and inputs, as in "150,4,setosa,versicolor".
+
+    `records` are those of the whole file. Raises `HwnnError` if the line could also be a row.
+    """
+    if len(top) < 3 or not all(map(is_number, top[-1].cells)):
+        return False
+    first = top[0]
+    width = len(top[-1].cells)
+    counts = [cell.strip() for cell in first.cells if not is_text(cell)]
+    if len(counts) not in (2, 3) or not all(re.fullmatch("[0-9]{1,9}", count) for count in counts):
+        return False
+    rows, inputs, outputs = map(int, [*counts, "1"][:3])
+    if inputs + outputs != width or rows < len(top) - 1 or rows != sum(1 for _ in records) - 1:
+        return False
+    if len(first.cells) == len(counts) == width:
+        raise HwnnError(
+            f"line {first.line} could be data, or count the {rows:,} rows below it; "
+            "delete it, or if it is data, put a header above it"
+        )
+    return True
+
+
+def _without_time_base(top: list[RawRecord]) -> list[RawRecord]:
+    """Drop "Start" and "Increment" from a Rigol oscilloscope's names and units, as they head no columns.
+
+    Its sample number "X" is renamed "t", so that the rows are known to be in time order.
+    """
+    names = top[0].cells if len(top) > 2 and top[1].cells[0] == "Sequence" else []
+    if "Start" not in names or "Increment" not in names:
+        return top
+    width = names.index("Start")
+    header = top[0]._replace(cells=["t", *names[1:width]])
+    units = top[1]._replace(cells=top[1].cells[:width])
+    return [header, units, *top[2:]]
+
+
+def _check_commas(rows: Sequence[RawRecord], lines: Sequence[str]) -> None:
+    """Raise if the commas between cells seem also to mark decimals or thousands. `rows` are from `lines`."""
+    texts = [lines[record.line - 1].strip() for record in rows]
+    splits_decimals = all(map(_SPACED_DECIMAL_COMMAS.fullmatch, texts))
+    columns = zip(*(record.cells for record in rows), strict=False)
+    if splits_decimals or any(_are_split_thousands(*pair) for pair in pairwise(columns)):
+        raise HwnnError(
+            f"line {rows[0].line}: some commas in {texts[0]!r:.40} could mark "
+            f"{'decimals' if splits_decimals else 'thousands'}; "
+            "write numbers as in 1234.5, or if every comma ends a cell, give each column a name"
+        )
+
+
+def _are_split_thousands(left: Sequence[str], right: Sequence[str]) -> bool:
+    """Whether two columns are like the halves of "1,041". Padded ids have more leading zeros."""
+    padded = sum(cell.startswith("0") for cell in right)
+    pairs = map(",".join, zip(left, right, strict=True))
+    return 0 < padded < len(right) / 2 and all(
+        re.fullmatch(r"-?[1-9]\d{0,2},\d{3}(\.\d+)?", pair) for pair in pairs
+    )
+
+
 def _lines(file: TextIO) -> Iterator[str]:
     file.seek(0)
     while line := file.readline(MAX_LINE_BYTES + 1):
         if len(line) > MAX_LINE_BYTES:
             raise HwnnError(f"a line can have at most {MAX_LINE_BYTES >> 20} MiB; give one row per line")
+        if "\x1b" in line:
+            line = _TERMINAL_COLOUR.sub("", line)
         if " -> " in line:
             line = _MONITOR_STAMP.sub("", line)
         yield line.replace(CELL_BREAK, "").removeprefix("\N{BYTE ORDER MARK}")  # Joined files have several.

@@ -63,6 +63,7 @@ _TEXT_KINDS = (
     (r"<\?xml\b", "XML", _SAVE_AS_CSV),
     (r"\{\\rtf", "rich text (RTF)", "save it as plain text"),
     (r"(%.*\n\s*)*(?i:@relation\b)", "an ARFF file", _SAVE_AS_CSV),
+    (r"(.*\n){0,9}[^&\n]* & .*\\\\ *(\\hline)?\n", "a LaTeX table", _SAVE_AS_CSV),
     (r"version https://git-lfs", "a Git LFS pointer, not the data", "run git lfs pull"),
     (
         r"[-+\d.]+( \d+:[-+\d.eE]+)* \d+:-?\d*\.\d+( \d+:[-+\d.eE]+)+ *\n",

@@ -33,10 +33,14 @@ _CHUNK_CELLS = 2**16
 _MIN_TYPICAL_ROWS = 10
 _UNIT = re.compile(
     r"\[.*\]|\(.*\)|[°%].?|\w{1,3}/\w{1,3}|[smgKNVW]|[mcdkunµμM](m|s|g|l|V|A|W|N)|[hkM]?Pa|[kM]?Hz|dBm?|"
-    r"(?i:deg ?[cf]?|m?bar|psi|rpm|pp[mb]|lux|ohms?|volts?|amps?|sec|seconds?)"
+    r"(?i:deg ?[cf]?|m?bar|psi|rpm|pp[mb]|lux|ohms?|volts?|amps?|amperes?|sec|seconds?)"
 )
 # These more often name a column, so they count only beside another unit.
 _UNIT_LETTERS = frozenset("ACFhlL")
+# Fewer numbers than this must be evenly spaced to be taken for names.
+_MIN_UNEVEN_AXIS = 6
+_ORANGE_ROLES = frozenset({"class", "meta", "ignore"})
+_END_MARK = re.compile(r"\W*(end|eof|\d+ (rows?|records?|samples?))\W*|\x1a", re.IGNORECASE)
 _ENDS_IN_FRACTION = re.compile(r"\s-?\d+[.,]\d+$")
 
 
@@ -109,7 +113,7 @@ class Heading:
     def __init__(self, records: Sequence[RawRecord], expected: Sequence[str], words: Collection[str]) -> None:
         self.width = usual_width(records)
         self._expected = expected
-        self._lines = {record.line for record in records}
+        self._cells_by_line = {record.line: record.cells for record in records}
         self._words = {word_key(word) for word in words}
         self._rows = [record.cells for record in records if len(record.cells) == self.width]
         columns = list(zip(*self._rows, strict=True))
@@ -129,7 +133,7 @@ class Heading:
             cells = self._as_header(record)
             if cells and self._is_header(record, cells, first=not headers):
                 headers.append((record, cells))
-            elif not is_comment(record):
+            elif not is_comment(record) and not self._ends_header(record.cells, headers):
                 is_title = not self._has_full_header(headers) and self._is_title(record.cells)
                 if not is_title:
                     break
@@ -190,12 +194,21 @@ class Heading:
     def _has_full_header(self, headers: list[tuple[RawRecord, list[str]]]) -> bool:
         return any(len(record.cells) == self.width and not is_comment(record) for record, _ in headers)
 
+    def _ends_header(self, cells: list[str], headers: list[tuple[RawRecord, list[str]]]) -> bool:
+        """Whether a line below several `headers` holds only Orange's roles, or the name of pandas' index."""
+        filled = {index: cell for index, cell in enumerate(cells[: self.width]) if cell.strip()}
+        if len(headers) < 2 or not filled or any(self._is_known_word(*item) for item in filled.items()):
+            return False
+        if set(filled) == {0} and is_text(cells[0]) and not re.search(r"\d", cells[0]):
+            return self._numeric[0] or not headers[-1][1][0] or cells[0] in _ORANGE_ROLES
+        return set(filled.values()) <= _ORANGE_ROLES
+
     def _header_rank(self, header: tuple[RawRecord, list[str]]) -> tuple[bool, bool, int, bool]:
         """Rank a header: by the expected names, by being no comment, by distinct names, by being no units."""
         record, names = header
         is_expected = has_names(record, self._expected)
         # A lone "volts" below a title is a name, and so is any line below a gap.
-        gives_units = self.width > 1 and record.line - 1 in self._lines and _are_units(names)
+        gives_units = self.width > 1 and record.line - 1 in self._cells_by_line and _are_units(names)
         return is_expected, not is_comment(record), len(set(names) - {""}), not gives_units
 
     def _as_header(self, record: RawRecord) -> list[str] | None:
@@ -230,7 +243,8 @@ class Heading:
         known_words = [cell for index, cell in above_words if self._is_known_word(index, cell)]
         if not first:
             # A second row of names, or of units, where "-" or "1" stands for none.
-            if _are_units(above_numbers) and set(numbers) <= {"1"} and not self._marks_missing(cells):
+            has_few_ones = set(numbers) <= {"1"} and len(numbers) < len(texts)
+            if _are_units(above_numbers) and has_few_ones and not self._marks_missing(cells):
                 return not known_words
             has_words = any(not text[0].isdigit() and not _ENDS_IN_FRACTION.search(text) for text in texts)
             return has_words and not numbers and not known_words and not self._marks_missing(cells)
@@ -257,7 +271,10 @@ class Heading:
         ascending = len(numbers) > 2 and all(left < right for left, right in pairwise(sort_keys))
         if known_words or not (texts or (unique_words and ascending)):
             return False
-        if ascending or len(texts) > len(numbers):
+        # An oscilloscope numbers its channels, and gives their units on the next line.
+        below = self._cells_by_line.get(record.line + 1, [])
+        has_units = _are_units(below) and not any(map(is_number, below))
+        if ascending or len(texts) > len(numbers) or has_units:
             return True
         raise HwnnError(
             f"line {record.line} could be a header or data, as it has both {texts[0]!r:.40} and "
@@ -282,12 +299,17 @@ class Heading:
             return len(numbers) > 4 or fractions > 0
         if len(self._rows) <= _MIN_TYPICAL_ROWS or 2 * fractions <= len(below):
             return False
-        if self.width == 2 and fractions == len(below):
-            raise HwnnError(
-                f"line {record.line} could be a header or data, as only it has whole numbers, 0 and 1; "
-                "give the columns names that start with a letter"
-            )
-        return self.width > 2
+        if self.width > 2:  # Beside a date or an id such as "p0", they are data.
+            words = [cell for cell, numeric in zip(record.cells, self._numeric, strict=False) if not numeric]
+            return not re.search(r"\d", "".join(words))
+        # A curve such as exp(x) also starts at 0 and 1, but goes on smoothly from there.
+        x, y = ([_rough_number(cell) for cell in column] for column in zip(*self._rows, strict=True))
+        is_curve = all(left < right for left, right in pairwise(x)) and abs(y[1] - y[0]) <= 2 * abs(
+            y[2] - y[1]
+        )
+        if fractions == len(below) and not is_curve:
+            raise _header_or_data_error(record, "only it has whole numbers, 0 and 1")
+        return False
 
     def _is_axis(self, record: RawRecord, cells: list[str]) -> bool:
         """Whether numbers such as years or wavelengths rise along a line, far outside the values below."""
@@ -304,7 +326,14 @@ class Heading:
                 if len(set(below)) >= _MIN_TYPICAL_ROWS:
                     span = max(below) - min(below)
                     outside += not min(below) - span <= name <= max(below) + span
-        return outside > 2 and 2 * outside > len(names)
+        if outside <= 2 or 2 * outside <= len(names):
+            return False
+        steps = [right - left for left, right in pairwise(names)]
+        if len(names) >= _MIN_UNEVEN_AXIS or max(steps) < 1.05 * min(steps):
+            return True
+        if any(name % 1 for name in names):  # A sensor's first reading is often far off.
+            return False
+        raise _header_or_data_error(record, "its numbers rise and are far from the others")
 
     def _is_known_word(self, index: int, cell: str) -> bool:
         """Whether a word is one of the network's, or recurs in its column, as a column's name would not."""
@@ -325,6 +354,13 @@ class Heading:
         above_numbers = [cell for cell, numeric in zip(cells, self._numeric, strict=True) if numeric]
         marks = sum(bool(cell.strip()) and lacks_word(cell) for cell in above_numbers)
         return marks > 0 and marks >= sum(map(is_text, above_numbers))
+
+
+def _header_or_data_error(record: RawRecord, reason: str) -> HwnnError:
+    return HwnnError(
+        f"line {record.line} could be a header or data, as {reason}; "
+        "give the columns names that start with a letter"
+    )
 
 
 def _rough_number(cell: str) -> float:
@@ -489,7 +525,9 @@ class Body:
 
 
 def _is_prose(record: RawRecord, width: int) -> bool:
-    """Whether a line has several words in one cell, and nothing else."""
+    """Whether a line has several words in one cell and nothing else, or is such as "END" or "(30 rows)"."""
+    if len(record.cells) < width and _END_MARK.fullmatch(" ".join(record.cells)):
+        return True
     filled = [cell for cell in record.cells if cell.strip()]
     if len(filled) != 1 or (len(record.cells) == width and width < 3):
         return False

@@ -60,7 +60,7 @@ _STAMP_NAME = re.compile(
     rf"{_DATE_NAME.pattern}|\b(time|zeit|epoch|unix|utc)|stamp\b|^(ts?|day|when)$|ated at$"
 )
 _ELAPSED_NAME = re.compile(
-    r"(t|ts|time|times|timestamp|zeit|date|day|year|elapsed(time)?|uptime|millis|micros|seconds|ticks?)"
+    r"(t|ts|time|times|timestamp|zeit|date|day|year|elapsed(time)?|uptime|millis|micros|seconds|ticks?|xaxis)"
     r"(in)?(s|secs?|seconds|[mun\N{GREEK SMALL LETTER MU}]s|min|minutes|h|hours|d|days)?"
 )
 _CALENDAR_UNITS = "year", "quarter", "month", "week", "day", "hour", "minute", "second"

@@ -15,12 +15,12 @@ from hwnn.data.table import CELL_BREAK, DataTable, Field
 _TOTAL = r"(grand |sub-? ?)?totals?|totale|totaal|sum|summe|somme|suma|gesamt(summe|ergebnis)?|zwischensumme"
 _AVERAGE = (
     r"overall|averages?|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|"
-    r"(std?\.?|standard) ?dev(iation)?|std"
+    r"(std?\.?|standard) ?dev(iation)?"
 )
 _SUMMARY_NAME = re.compile(rf"({_TOTAL}|{_AVERAGE})\b\W*(\(.*\)|all|values?|result|sum)?", re.IGNORECASE)
 # These are also people's names and grades, so they count only beside one of the others.
 _STATISTIC_NAME = re.compile(
-    r"(min(imum)?|max(imum)?|count|n|sd|var(iance)?|range|[257][05]%)\W*", re.IGNORECASE
+    r"(min(imum)?|max(imum)?|count|n|st?d|var(iance)?|range|[257][05]%)\W*", re.IGNORECASE
 )
 _SUBTOTAL_NAME = re.compile(r"total|summe|ergebnis|result", re.IGNORECASE)
 # A summary's name is sought in this many first columns, and in this many last rows.
@@ -164,8 +164,9 @@ def _summarises(
         if _is_sum(given, above.sum()):
             unlike_samples += abs(given) > np.abs(above).max()
         elif np.abs(moments - given).min() <= 1e-3 * moments[1]:
-            # The centre point of a designed experiment is the mean of a few levels.
-            unlike_samples += given not in above and len(np.unique(above)) >= _MIN_ROWS_ABOVE_UNNAMED
+            # The centre point of a designed experiment is the mean of a few levels, or of symmetric ones.
+            is_centre = len(np.unique(above)) < _MIN_ROWS_ABOVE_UNNAMED or np.isclose(given, np.median(above))
+            unlike_samples += given not in above and not is_centre
         else:
             return False
     return unlike_samples > names  # Beside a name, one match could be chance.

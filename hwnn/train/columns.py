@@ -24,10 +24,12 @@ _NUMBER = r"[-+]?\d[\d.,]*([eEdD][-+]\d+|[eE]\d+)?"
 _QUANTITY = re.compile(rf"[^\w\s]{{0,2}} ?{_NUMBER} ?[^\d\s]{{0,6}}|-?0[xXbB][\da-fA-F]+")
 # These could also be categories, but not if there are many. Ids such as "P12" and "sample 12" do not match.
 _LIKELY_QUANTITY = re.compile(
-    rf"{_QUANTITY.pattern}|{_NUMBER}( \S+| ?± ?{_NUMBER})"  # 12 m/s2, 12 ± 3
-    rf"|([^\W\d]+ ?[:=] ?|.*[>\]:] |[\w.]+\(){_NUMBER}\)?"  # temp:12, [10:30:00] 12, tensor(12)
-    rf"|(USD|EUR|GBP|CHF) ?{_NUMBER}|\D+ -?\d+[.,]\d+"  # USD 12, about 12.5
+    rf"{_QUANTITY.pattern}|{_NUMBER}( (?![A-Z][a-z]{{3}})\S+| ?± ?{_NUMBER})"  # 12 m/s2, 12 ± 3
+    rf"|(.*[>\]] |(tensor|array|np\.\w+)\(|(USD|EUR|GBP|CHF|[A-Z]+\$) ?){_NUMBER}\)?"  # [10:30:00] 12
+    r"|[^\W\d]+ ?[:=] ?-?\d+[.,]\d+"  # temp:12.5
 )
+# A serial monitor's "temp:12" or "Temp 12.5". Below a real name, these are like "HGNC:12" or "Golf 1.6".
+_NAMED_QUANTITY = re.compile(rf"\D+[:=] ?{_NUMBER}|\D+ -?\d+[.,]\d+")
 # Names of true inputs that may count upwards, as a row id does.
 _COUNTED_VARIABLE = re.compile(r"(?i:[a-z]\d*|time|age|day|month|step)")
 
@@ -43,6 +45,8 @@ def find_labels(table: DataTable, label: LabelChoice) -> tuple[Field, ...]:
     if label is False:
         return ()
     if len(table.fields) < 2 and not table.labels:
+        if any(re.search(r"\d([,;\t|] *| +)-?\d.*[,;\t| ]", field.cell(0)) for field in table.fields):
+            raise HwnnError("each line is one cell; remove any quotes around whole lines")
         raise HwnnError(
             "it has only one column; give inputs and a label, "
             "separated by commas, semicolons, tabs, bars or spaces"
@@ -129,8 +133,9 @@ def read_labels(
     reason = "as asked"
     if task is None:
         task, reason = choose_task(fields)
-        if task == "classes":
-            _check_plain_numbers(fields[0], fields[0].categories(), ", or give --task classes")
+        categories = fields[0].categories() if task == "classes" else ()
+        if len(categories) > min(_FEW_INTEGERS, 0.9 * len(fields[0])):  # A few, such as "2mm", are classes.
+            _check_plain_numbers(fields[0], categories, ", or give --task classes")
     if task == "values":
         note(f"Learning values{source} ({reason}).")
         return None, np.column_stack([field.numbers() for field in fields])
@@ -300,6 +305,8 @@ def _check_plain_numbers(field: Field, categories: Sequence[str], remedy: str = 
     """Raise `HwnnError` if most of a column's `categories` are numbers wrapped in text."""
     are_few = _are_few(field, categories)
     pattern = _QUANTITY if are_few else _LIKELY_QUANTITY
+    if not are_few and (not field.name or _NAMED_QUANTITY.fullmatch(field.name)):
+        pattern = re.compile(f"{pattern.pattern}|{_NAMED_QUANTITY.pattern}")
     quantities = sum(bool(pattern.fullmatch(category)) for category in categories)
     is_text = field.parse().is_text
     if is_text.any() and quantities > max(10 if are_few else 0, len(categories) / 2):
