@@ -98,11 +98,13 @@ def test_a_retrained_network_replaces_its_earlier_export(name, tmp_path):
 
 @pytest.mark.parametrize("first_from", ["a file", "another script", "a notebook", "an earlier release"])
 def test_a_script_replaces_only_its_own_export(first_from, tmp_path, monkeypatch):
+    main_module = sys.modules["__main__"]
+    monkeypatch.setattr(main_module, "__file__", __file__, raising=False)
     with monkeypatch.context() as patch:
         if first_from == "another script":
-            patch.setattr(sys.modules["__main__"], "__file__", "other.py")
+            patch.setattr(main_module, "__file__", hwnn.__file__)
         elif first_from == "a notebook":
-            patch.delattr(sys.modules["__main__"], "__file__")
+            patch.delattr(main_module, "__file__")
         elif first_from == "an earlier release":
             patch.setattr(Origin, "record", lambda _: None)
         hwnn.export(rescaled(SCALED, 7), tmp_path, source="a.json" if first_from == "a file" else None)

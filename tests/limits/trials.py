@@ -34,6 +34,10 @@ def _network(*layers, **head):
     return _VERIFY
 
 
+def _window_of_hop(hop):
+    return {"kind": "window", "size": 1, "hop": hop}
+
+
 def _neurons(count, inputs, input_format="Q4.4"):
     weights = (2 * _random(count, inputs, below=2) - 1).tolist()
     return _network(_STEP | {"weights": weights}, inputs=inputs, input_format=input_format)
@@ -218,6 +222,10 @@ TRIALS = {
     ),
     "MAX_PAST": lambda n: _network(
         {"kind": "feedback", "past_outputs": n}, _LINEAR | {"weights": [[1] + [0] * (n - 1) + [0.5]]}
+    ),
+    "MAX_REPEATS": lambda n: _network({"kind": "repeat", "times": n}, _window_of_hop(n)),
+    "MAX_FRAME_VECTORS": lambda n: _network(
+        {"kind": "repeat", "times": 64}, _window_of_hop(64), _window_of_hop(-(-n // 64))
     ),
     "MAX_RECURRENT_STEPS": lambda n: _network(
         _STEP | {"kind": "recurrent", "weights": [[0, 1], [-1, 0]], "bias": [-0.5, 0.5], "steps": n}, inputs=2

@@ -17,6 +17,7 @@ from hwnn.model import Model
 from hwnn.spec import dumps, loads
 from tests.hdl.iterative.networks import random_loops
 from tests.machines import MACHINES, dense
+from tests.multirate import MULTIRATE
 from tests.networks import XOR, random_codes, random_graph, random_stack, with_random_activations
 
 _NUMBERS = (
@@ -58,6 +59,7 @@ def originals():
         *(random_loops(seed, 4) for seed in range(20)),
         *(random_graph(seed, 4, 3) for seed in range(8)),
         *MACHINES,
+        *MULTIRATE,
         *map(hwnn.learnable, [XOR, plain, nearest, hwnn.store_patterns([[1, -1, 1]])]),
         hwnn.learnable(plain, "delta"),
         replace(plain, columns=columns, classes=["no", "yes"], labels=[Label("c", position=1)]),

@@ -12,7 +12,6 @@ from hwnn.cli import main
 from hwnn.labs.checking import mark
 from hwnn.labs.task import Task
 from hwnn.model import Model
-from hwnn.spec.feedback import memory_depth
 from hwnn.testing import assert_matches, vectors
 from hwnn.verify.simulators import Native
 from hwnn.verify.stimulus.sequences import Unrolled, directed_sequence
@@ -38,7 +37,7 @@ def saved(folder, text, old="", new=""):
 
 
 def test_the_depth_is_that_of_every_delay_line():
-    assert [memory_depth(each.layers) for each in (WINDOW, DELAYS, COUNTER, NESTED)] == [39, 2, 1, 2]
+    assert [each.memory_depth for each in (WINDOW, DELAYS, COUNTER, NESTED)] == [39, 2, 1, 2]
 
 
 @pytest.mark.slow
