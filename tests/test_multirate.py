@@ -125,6 +125,77 @@ def test_a_board_takes_samples_as_they_come_though_an_inner_layer_is_slow(tmp_pa
         assert board.run(signal).mismatches == 0
 
 
+DECIMATOR = """
+module sum(input clk, rst, i_valid, input signed [4:0] i_data, output reg o_valid, output reg [11:0] o_data);
+  reg signed [4:0] last, oldest;
+  reg phase = 0;
+  always @(posedge clk) begin
+    o_valid <= i_valid & phase;
+    o_data <= 100 * oldest + 10 * last + i_data;
+    if (i_valid) {oldest, last, phase} <= {last, i_data, ~phase};
+    if (rst) {oldest, last, phase, o_valid} <= 0;
+  end
+endmodule
+"""
+
+
+def check_decimator(folder, right="", wrong="", **options):
+    (folder / "sum.v").write_text(DECIMATOR.replace(right, wrong))
+    return hwnn.check(SUM, hdl=folder / "sum.v", handshake="valid", vectors=300, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ("", "", "PASS"),
+        ("i_valid & phase", "i_valid", "FAIL"),
+        ("i_valid & phase", "i_valid & ~phase", "FAIL"),
+        ("{oldest, last, phase, o_valid}", "{oldest, phase, o_valid}", "FAIL"),
+        ("{oldest, last, phase, o_valid}", "{oldest, last, o_valid}", "have not all entered"),
+        ("100 * oldest + ", "", "FAIL"),
+    ],
+    ids=["right", "every sample", "wrong phase", "stale tap", "stale phase", "missing tap"],
+)
+def test_a_hand_written_decimator_passes_only_if_it_is_right(right, wrong, words, tmp_path):
+    assert words in str(check_decimator(tmp_path, right, wrong))
+
+
+@pytest.mark.slow
+def test_a_burst_is_a_whole_frame(tmp_path):
+    needs_bursts = "~phase};", "~phase}; else phase <= 0;"
+    assert "gaps within a frame" in str(check_decimator(tmp_path, *needs_bursts))
+    assert check_decimator(tmp_path, *needs_bursts, burst=True)
+
+
+def test_a_sample_with_no_answer_is_not_explained():
+    assert "234" in str(hwnn.explain(SUM, [1, 2, 3, 4], layer=1))
+    with pytest.raises(HwnnError, match="the last of 5 has no answer"):
+        hwnn.explain(SUM, [1, 2, 3, 4, 5], layer=1)
+
+
+def test_a_window_has_no_spiking_copy():
+    with pytest.raises(HwnnError, match="sum has a window"):
+        hwnn.to_spiking(SUM, [[1], [2], [3], [4]])
+
+
+def test_a_lab_needs_an_answer_for_every_vector():
+    with pytest.raises(HwnnError, match="once per 2 vectors, but a lab"):
+        hwnn.find_lab(SUM)
+
+
+def test_a_trace_of_vectors_has_each_layer_at_its_own_rate():
+    layers = [Repeat(2), Dense([[2]], "linear", None, "Q6.0"), Window(3, 4)]
+    traced = Model(Network("n", 1, "Q5.0", layers)).trace_vectors(np.array([[1, 2]]))
+    assert [codes.tolist() for codes in traced] == [[[1], [1], [2], [2]], [[2], [2], [4], [4]], [[2, 4, 4]]]
+
+
+@pytest.mark.slow
+def test_the_report_counts_overflows_of_every_sample_before_a_window():
+    network = Network("n", 1, "Q4.0", [Dense([[3]], "relu", None, "Q5.0"), *SUM.layers])
+    assert "20 of 40" in hwnn.make_report(network, data=[[7], [1]] * 20, vectors=100).html
+
+
 @pytest.mark.slow
 def test_the_report_scores_each_answer():
     rows = np.random.default_rng(0).integers(-9, 9, (41, 2))

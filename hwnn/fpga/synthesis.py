@@ -229,7 +229,7 @@ class Synthesis(Measurement, Displayed):
             "Latency": self._latency(),
         }
         if self.multipliers or self.interval > 1:
-            rate = f", {self.fmax_mhz * 1e6 / self.interval:,.0f} vectors a second" if self.fmax_mhz else ""
+            rate = f", {self.fmax_mhz * 1e6 / self.interval:,.0f} answers a second" if self.fmax_mhz else ""
             rows["Interval"] = self._cycles(self.interval) + rate
         if self.multipliers:
             rows["Multipliers"] = f"{self.multipliers:,}, busy {self.busy:.0%} of cycles"

@@ -102,7 +102,13 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
     -------
     Explanation
     """
-    codes = as_frames(network, input_codes(network, inputs).reshape(-1, network.inputs))
+    vectors = input_codes(network, inputs).reshape(-1, network.inputs)
+    if len(vectors) % network.hop:
+        raise HwnnError(
+            f"{network.name} answers once per {network.hop:,} vectors, so the last of {len(vectors):,} "
+            "has no answer to explain; give a multiple of that"
+        )
+    codes = as_frames(network, vectors)
     if not len(codes) or (len(codes) > 1 and not network.has_state):
         raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
     dense = network.layers[whole("layer", layer, 0, len(network.layers) - 1)]

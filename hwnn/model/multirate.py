@@ -4,7 +4,7 @@ The layers that resample cut it into segments of one rate each. Each of these pa
 turn. A state is a column of codes: that of each part, in the order of the layers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -104,19 +104,35 @@ class MultirateMachine:
             outputs[block] = traced[:, -outputs.shape[1] :]
         return Sequences(outputs, current)
 
+    def trace_vectors(self, frames: Array) -> list[Array]:
+        """Every layer's outputs for a sequence from reset, with a row for each vector that it gives."""
+        states = np.zeros((self.size, 1), np.int64)
+        traced = []
+        for run, outputs in self._run_parts(frames, np.zeros(1, np.intp), states, keeps_all=True):
+            sizes = [self._network.tensors[index + 1].size for index in run]
+            traced += np.hsplit(outputs, np.cumsum(sizes)[:-1])
+        return traced
+
     def _run_block(self, frames: Array, starts: NDArray[np.intp], states: Array, keeps_all: bool) -> Array:
         """The last layer's outputs per frame, or those of all. `states` advance in place."""
-        network = self._network
-        counts = network.vector_counts
-        vectors = frames.reshape(-1, network.inputs)
         kept = []
+        for run, outputs in self._run_parts(frames, starts, states, keeps_all):
+            count = self._network.vector_counts[run.stop]
+            kept.append(outputs[count - 1 :: count])
+        return np.hstack(kept) if keeps_all else kept[-1]
+
+    def _run_parts(
+        self, frames: Array, starts: NDArray[np.intp], states: Array, keeps_all: bool
+    ) -> Iterator[tuple[range, Array]]:
+        """Yield each part's layers, and the last one's outputs or those of all, with a row per vector."""
+        network = self._network
+        vectors = frames.reshape(-1, network.inputs)
         row = 0
         for run in sorted(self._parts, key=min):
             part = self._parts[run]
             own = slice(row, row + part.state_size)
             row = own.stop
-            layers = len(run) if keeps_all else 1
-            outputs, states[own] = part.sequences(vectors, starts * counts[run.start], states[own], layers)
+            firsts = starts * network.vector_counts[run.start]
+            outputs, states[own] = part.sequences(vectors, firsts, states[own], len(run) if keeps_all else 1)
             vectors = outputs[:, -network.tensors[run.stop].size :]
-            kept.append(outputs[counts[run.stop] - 1 :: counts[run.stop]])
-        return np.hstack(kept) if keeps_all else kept[-1]
+            yield run, outputs

@@ -93,6 +93,12 @@ class Model:
         blocks = [tensors[source] for source in self.network.sources[index]]
         return np.vstack(blocks) if len(blocks) > 1 else blocks[0]
 
+    def trace_vectors(self, codes: Array) -> list[NDArray[np.int64]]:
+        """As `trace` from reset, but with a row for each vector that a layer gives, at its own rate."""
+        if isinstance(self._machine, MultirateMachine):
+            return self._machine.trace_vectors(codes)
+        return self.trace(codes)
+
     def trace(self, codes: Array, state: ArrayLike = 0) -> list[NDArray[np.int64]]:
         """The output codes of every layer. A sequence begins in `state`. Of a frame's, it gives the last."""
         if self.network.has_state:

@@ -53,6 +53,10 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
         raise HwnnError(f"steps is {steps}; give a power of two, such as 64")
     check_chain(network, "a spiking copy")
     check_exact_sums(network.layers, "a spiking copy")
+    if network.is_multirate:
+        raise HwnnError(
+            f"{network.name} has a window, but only dense ReLU layers convert; give it plain inputs"
+        )
     table = read_all_for(network, data)
     with at(table.source):
         fields, _ = match_fields(network, table, label)

@@ -41,6 +41,11 @@ _MESSAGES: dict[Kind, str] = {
     "update": "{detail}",
     "request": "{detail} was never answered",
 }
+# With a hop, beats may have entered although no answer is owed.
+_HOP_MESSAGES: dict[Kind, str] = {
+    "stale": "o_valid is high, but the {hop:,} vectors of an answer have not all entered since the reset",
+    "extra": "an extra answer: o_valid is high, but the {hop:,} vectors of the next have not all entered",
+}
 # A fault in the first cycles after power-up leaves no time for a right answer to come through.
 _MIN_REPLAY_CYCLES = 64
 _SOON_AFTER_RESET = 8
@@ -77,6 +82,8 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
     failure = Failure(fault.kind, "", fault.cycle)
     difference = ""
     template = testbench.wiring.protocol.messages.get(fault.kind, _MESSAGES[fault.kind])
+    if interface.hop > 1:
+        template = _HOP_MESSAGES.get(fault.kind, template)
     template = _in_own_names(template, testbench)
     if fault.vector is not None:
         codes = _input_codes(testbench, played, fault.vector)
@@ -103,6 +110,7 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
         bound="at most " if interface.bounded else "",
         latency=rules.latency,
         interval=interface.interval,
+        hop=interface.hop,
         timeout=counted(rules.timeout, "cycle"),
     )
     causes = [fault.cause or failure.cause]
@@ -205,7 +213,8 @@ def _burst_advice(testbench: Testbench, played: Round, fault: Fault) -> str | No
     gaps = (flags[:-1] & PARTIAL != 0) & (flags[1:] & I_VALID == 0) & (resets[:-1] == 0)
     if "i_ready" in testbench.wiring.fields or not gaps.any():
         return None
-    return "It was sent gaps within a vector. If its beats always come in consecutive cycles, give --burst"
+    unit = "frame" if testbench.interface.hop > 1 else "vector"
+    return f"It was sent gaps within a {unit}. If its beats always come in consecutive cycles, give --burst"
 
 
 def _layout_advice(testbench: Testbench) -> str | None:

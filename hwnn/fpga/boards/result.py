@@ -104,7 +104,7 @@ class Build(Displayed):
         if self.clock_mhz:
             met = f"timing met, up to {self.fmax_mhz:.1f}" if self.fmax_mhz else "timing is not yet checked"
             rows["Clock"] = f"{self.clock_mhz:g} MHz; {met}"
-            what = "updates" if self.learns else "vectors"
+            what = "updates" if self.learns else "answers"
             rows["Rate"] = (
                 f"{self.vectors_a_second:,.0f} {what} a second in the core, "
                 f"{self.uart_vectors_a_second:,.0f} through the UART at {self.baud:,} baud"

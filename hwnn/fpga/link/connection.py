@@ -95,7 +95,7 @@ class Run(Displayed):
             )
         took = f"Simulating took {self.seconds:.2f} s. On a real board"
         if self.rate is not None:
-            took = f"That took {self.seconds:.2f} s: {self.rate:,.0f} vectors a second. At best"
+            took = f"That took {self.seconds:.2f} s: {self.rate:,.0f} answers a second. At best"
         lines = [
             *self.notes,
             verdict,

@@ -66,6 +66,11 @@ def _custom_lab(source: Network) -> Lab:
     if source.has_loops:
         check_chain(source, "a lab with a recurrent or spiking layer")
     check_exact_sums(source.layers, "a lab")
+    if source.hop > 1:
+        raise HwnnError(
+            f"{source.name} answers once per {source.hop:,} vectors, but a lab needs an answer for each; "
+            "give its windows a hop of 1, or check a design with `hwnn verify --hdl`"
+        )
 
     def files(tasks: tuple[Task, ...]) -> dict[str, str]:
         return {f"{source.name}.network.json": dumps(tasks[0].network)}

@@ -24,6 +24,7 @@ from hwnn.model.prediction import rows_in_words
 from hwnn.report.page.parts import Grid, Picture, Section, card, sentence_case, short
 from hwnn.report.plots import COLOURS, INK, bars, confusion, legend_below
 from hwnn.spec import Network, Step, Winner, code_limits
+from hwnn.spec.feedback import is_recursive
 
 Values = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -199,7 +200,7 @@ class ScoredRows:
         """Few enough rows to run many times: a seeded choice, or a sequence's start."""
         limit = min(
             _MAX_SEQUENCE_ROWS if self.network.has_state else _MAX_SAMPLE_ROWS,
-            _MAX_SAMPLE_VALUES // max(map(len, self.network.formats)),
+            _MAX_SAMPLE_VALUES // max(map(len, (*self.network.formats, self.network.frame_formats))),
         )
         rows = np.arange(len(self.inputs))
         if len(rows) > limit and not self.network.has_state:
@@ -364,9 +365,10 @@ def _values_picture(scored: ScoredRows, output: int) -> Picture:
     if scored.network.has_state:
         axes.plot(answers[:_MAX_STEPS], color=COLOURS[5], linewidth=2.6, label="the network")
         axes.plot(truth[:_MAX_STEPS], color=INK, linestyle="--", linewidth=1, label="the label")
-        axes.set(xlabel="Row", ylabel="Value")
+        axes.set(xlabel="Row" if scored.network.hop == 1 else "Answer", ylabel="Value")
         legend_below(figure)
-        caption = "The network runs from a reset, with its own outputs fed back."
+        fed_back = ", with its own outputs fed back" if is_recursive(scored.network.layers) else ""
+        caption = f"The network runs from a reset{fed_back}."
     else:
         rows = np.flatnonzero(scored.labelled)
         rows = rows[_thinned(len(rows), _MAX_POINTS)]

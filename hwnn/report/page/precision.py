@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from hwnn._util.text import counted
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_FRAME_VECTORS
 from hwnn.model import Model, to_codes, to_values
 from hwnn.model.layers import layer_model
 from hwnn.report.page.accuracy import Codes, ScoredRows
@@ -133,8 +134,11 @@ def widths_section(scored: ScoredRows) -> Section | None:
 def saturation_section(scored: ScoredRows) -> Section:
     """For the inputs and each layer with weights, how many values overflow and how much range is used."""
     network = scored.network
-    codes = [scored.inputs.astype(np.int64), *Model(network).trace(scored.inputs)]
-    rows = [_range_row("inputs", codes[0], network.frame_formats, int(scored.clamped.sum()))]
+    # A repeat multiplies the vectors, so there may be room for only the first frames.
+    room = max(len(scored.inputs) * network.hop, MAX_FRAME_VECTORS)
+    frames = scored.inputs[: room // max(network.vector_counts)]
+    codes = [frames.reshape(-1, network.inputs).astype(np.int64), *Model(network).trace_vectors(frames)]
+    rows = [_range_row("inputs", codes[0], network.input_formats, int(scored.clamped[: len(frames)].sum()))]
     for index, layer in enumerate(network.layers):
         stage = layer.output_stage
         if not stage and not layer.parameters:
@@ -148,7 +152,7 @@ def saturation_section(scored: ScoredRows) -> Section:
             formats = stage.formats
         rows.append(_range_row(title, codes[index + 1][:, : len(formats)], formats, overflows))
     text = (
-        f"How many values fell outside their formats, on {counted(len(scored.inputs), 'row')}. "
+        f"How many values fell outside their formats, on {counted(len(codes[0]), 'row')}. "
         "A format whose range is little used has bits to spare."
     )
     head = ["Layer", "Saturated", "Format", "Its range", "Values seen", "Range used"]
@@ -168,10 +172,7 @@ def _count_overflows(network: Network, index: int, codes: list[Codes]) -> int | 
         other = replace(layer, output_format=name_formats(wider), overflow="clamp")
     except HwnnError:  # No format is wider, but clamping and wrapping differ only outside the range.
         other = replace(layer, overflow="wrap" if stage.overflow == "clamp" else "clamp")
-    # Of a frame, the layers' codes are those for its last vector.
-    operands = np.hstack(
-        [codes[source][:, -network.tensors[source].size :] for source in network.sources[index]]
-    )
+    operands = np.hstack([codes[source] for source in network.sources[index]])
     outputs = layer_model(other, network, index)(operands.T).T
     return int(np.count_nonzero(outputs != codes[index + 1]))
 

@@ -95,9 +95,10 @@ class _Matcher:
         in_last_beat = (len(outputs.formats) - 1) % outputs.elements + 1
         kept = self._keep_bits(fields["o_data"][:in_last_beat])
         kept_until_last = tuple(bit for bit in self._keep_bits(fields["o_data"]) if bit not in kept)
-        burst = options.burst and inputs.count > 1
+        frame_beats = interface.hop * inputs.count
+        burst = options.burst and frame_beats > 1
         wiring = Wiring(protocol, reset, self._ports, fields, self._ties, kept, kept_until_last, burst)
-        pace = max(interface.pace, interface.hop * inputs.count, outputs.count)
+        pace = max(interface.pace, frame_beats, outputs.count)
         return replace(interface, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
 
     def _protocol(self, handshake: str | None) -> PortProtocol:
