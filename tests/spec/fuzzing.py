@@ -141,7 +141,7 @@ def is_accepted(damage, seed):
     text = dumps(network)
     again = loads(text.encode())
     assert again == network and dumps(again) == text
-    answers = Model(network)(random_codes(np.random.default_rng(seed), network.input_formats, 4))
+    answers = Model(network)(random_codes(np.random.default_rng(seed), network.frame_formats, 4))
     low, high = np.array([(each.min_code, each.max_code) for each in network.output_formats]).T
     assert answers.shape == (4, network.outputs) and ((low <= answers) & (answers <= high)).all()
     return True
