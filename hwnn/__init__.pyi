@@ -49,7 +49,9 @@ from .proof import Proof as Proof
 from .proof import prove as prove
 from .report.page.document import Report as Report
 from .report.page.document import make_report as make_report
+from .spec import AveragePool as AveragePool
 from .spec import Column as Column
+from .spec import Conv as Conv
 from .spec import Dense as Dense
 from .spec import Distance as Distance
 from .spec import Feedback as Feedback
@@ -58,6 +60,7 @@ from .spec import Gaussian as Gaussian
 from .spec import Label as Label
 from .spec import Learning as Learning
 from .spec import Linear as Linear
+from .spec import MaxPool as MaxPool
 from .spec import Network as Network
 from .spec import Products as Products
 from .spec import Radial as Radial
@@ -65,6 +68,7 @@ from .spec import Ramp as Ramp
 from .spec import Recurrent as Recurrent
 from .spec import Relu as Relu
 from .spec import Repeat as Repeat
+from .spec import Scale as Scale
 from .spec import Sigmoid as Sigmoid
 from .spec import Spiking as Spiking
 from .spec import Spline as Spline
@@ -82,7 +86,6 @@ from .spec import threshold_layer as threshold_layer
 from .spec.faults import flip_bits as flip_bits
 from .spec.faults import stick_neurons as stick_neurons
 from .spec.kinds import Add as Add
-from .spec.kinds import MaxPool as MaxPool
 from .train import TrainingResult as TrainingResult
 from .train import fit as fit
 from .train.hopfield import lateral_inhibition as lateral_inhibition

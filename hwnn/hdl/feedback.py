@@ -10,6 +10,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core, check_ports
+from hwnn.hdl.engine import needs_engine
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import counter, named
 from hwnn.hdl.lib.converters import Deserialiser
@@ -206,14 +207,14 @@ def build_parts(
     parts = [network.part(run) for run in runs]
     weights = [
         network.vector_counts[run.start]
-        * sum(layer.weight_count for layer in part.layers if layer.has_weighted_sums)
+        * sum(layer.multiplications(*part.operands(index)) for index, layer in enumerate(part.layers))
         for run, part in zip(runs, parts, strict=True)
     ]
     multipliers = budget.multipliers
     weighted_parts = sum(map(bool, weights))
     if multipliers is not None and multipliers < weighted_parts:
         raise HwnnError(
-            f"{network.name} has state between {weighted_parts} parts; give at least as many multipliers"
+            f"{network.name} has {weighted_parts} parts with weights; give at least as many multipliers"
         )
     room = budget.room
     if room and len(runs) > 1:
@@ -235,8 +236,10 @@ def build_parts(
             if room:
                 own_room = Resources(*(int(count * share) for count in astuple(room)))
                 architecture = replace(architecture, room=own_room)
-        elif budget.folded and run.start in elements:
-            architecture = replace(architecture, arch="folded", beat=elements[run.start])
+        elif budget.has_multipliers and (run.start in elements or needs_engine(part)):
+            loadable = budget.loadable and any(layer.parameters for layer in part.layers)
+            beat = elements.get(run.start, part.inputs)
+            architecture = replace(architecture, arch="folded", loadable=loadable, beat=beat)
         core = build(part, architecture)
         if multipliers:
             multipliers -= core.multipliers

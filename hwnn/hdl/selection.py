@@ -14,14 +14,16 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.axi import AxisCore, inner_architecture
 from hwnn.hdl.compiler import compile_network, count_weights, logic_cells
 from hwnn.hdl.core import Core
-from hwnn.hdl.feedback import FeedbackCore
+from hwnn.hdl.engine import EngineCore, engine_runs, needs_engine
+from hwnn.hdl.families import Resources
+from hwnn.hdl.feedback import FeedbackCore, build_parts
 from hwnn.hdl.folded import FoldedCore
 from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.multirate import MultirateCore
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import ADDERS, Adder
-from hwnn.hdl.sequential import chain_core
+from hwnn.hdl.sequential import Sequential, chain_core
 from hwnn.spec import Dense, Distance, Network, check_network
 from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.network import check_chain
@@ -30,6 +32,8 @@ from hwnn.spec.network import check_chain
 _MAX_COMPILED_WEIGHTS = 40_000
 _MAX_BUILT_WEIGHTS = 2_000
 _SAMPLED_WEIGHTS_PER_NEURON = 128
+# The most products of a network with convolutions whose default core is parallel.
+_MAX_UNROLLED_WEIGHTS = 4_000
 # Annealing, which the estimate skips, typically leaves this share of any circuit that is not tiny.
 _SHARE_AFTER_ANNEALING = 0.96
 _MAX_TINY_CELLS = 100
@@ -59,6 +63,8 @@ def build_core(network: Network, **architecture: Any) -> Core:
     check_network(network)
     check_exact_sums(network.layers, "a generated core", ", or check your own design with --hdl")
     chosen = Architecture(**architecture)
+    if folds_by_default(network, chosen):
+        chosen = replace(chosen, arch="folded")
     family = chosen.target.name
     if network.name == ADDERS.get(family, Adder).primitive:
         raise HwnnError(f"{network.name} is the name of a primitive of {family}; rename the network")
@@ -67,6 +73,13 @@ def build_core(network: Network, **architecture: Any) -> Core:
     if chosen.interface == "axis":
         return _axis_core(network, chosen)
     return _stream_core(network, chosen)
+
+
+def folds_by_default(network: Network, architecture: Architecture) -> bool:
+    """Whether the options leave the choice open, and the network's convolutions are too large to unroll."""
+    if architecture.arch or architecture.plain or architecture.stages is not None or architecture.learn:
+        return False
+    return needs_engine(network) and (architecture.loadable or count_weights(network) > _MAX_UNROLLED_WEIGHTS)
 
 
 def _axis_core(network: Network, architecture: Architecture) -> Core:
@@ -96,6 +109,8 @@ def _stream_core(network: Network, architecture: Architecture) -> Core:
             raise HwnnError("a recurrent or spiking layer chooses its own stages; give mhz in their place")
         if architecture.loadable:
             raise HwnnError("a recurrent or spiking layer's weights are built in; leave out loadable")
+    if architecture.has_multipliers and needs_engine(network):
+        return _engine_core(network, architecture)
     if architecture.has_multipliers:
         return FoldedCore(network, architecture)
     if not network.has_loops:
@@ -103,6 +118,20 @@ def _stream_core(network: Network, architecture: Architecture) -> Core:
     if len(network.layers) == 1:
         return IterativeCore(network, architecture)
     return chain_core(network, architecture)
+
+
+def _engine_core(network: Network, architecture: Architecture) -> Core:
+    """Layers that no engine runs get cores of their own, between the engines."""
+    runs = engine_runs(network)
+    if len(runs) == 1:
+        return EngineCore(network, architecture)
+    parts = build_parts(
+        network, runs, architecture, Resources(), 0, _stream_core, {0: architecture.beat or 1}
+    )
+    first = parts[0].core
+    core = Sequential(network, architecture, parts, first.input_beats)
+    core.input_stall = first.input_stall
+    return core
 
 
 def quick_estimate(network: Network) -> int | None:

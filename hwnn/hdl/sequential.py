@@ -95,7 +95,9 @@ class Sequential(Core):
                     producer = ends[next_operand - 1]  # Layer k makes tensor k + 1.
         append(producer, converters("output_", beats_of(producer), Beats.of(network.output_formats), family))
         self._stages = list(self._producers)
-        self._has_forks = not (network.is_chain or network.is_multirate)
+        # A stage of several layers may hold a whole skip connection.
+        has_sides = any(stage.source is not None for stage in stages)
+        self._has_forks = has_sides and not network.has_state
 
         # For each stage that has a second input, the converters on the way to it.
         self._side_converters = {

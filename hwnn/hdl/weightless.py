@@ -16,6 +16,7 @@ from amaranth.lib import wiring
 from hwnn._util.text import counted
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, multiply
+from hwnn.hdl.compiler.convolution import taps_under
 from hwnn.hdl.compiler.layers import LayerContext, layer_circuit
 from hwnn.hdl.compiler.words import ONE, Word, width_for
 from hwnn.hdl.families import Resources
@@ -200,13 +201,15 @@ class RunningWinner(Stage):
 def _max_pool_circuit(layer: MaxPool, context: LayerContext) -> dict[int, Word]:
     network = context.network
     (operand,) = network.operands(context.layer_index)
-    windows = _windows(operand.shape, layer.window(operand.shape))
+    geometry = layer.geometry(operand.shape)
     outputs = {}
     for neuron in context.wanted:
+        position, channel = divmod(neuron, geometry.channels)
         fraction_bits = network.formats[context.layer_index + 1][neuron].fraction_bits
         scores = [
             context.inputs[index].shifted(fraction_bits - operand.formats[index].fraction_bits)
-            for index in windows[neuron]
+            for index in taps_under(geometry, position, [channel])
+            if index is not None
         ]
         with context.arithmetic.circuit.scope(f"neuron{neuron}"):
             outputs[neuron], _ = tournament(context.arithmetic, scores)
@@ -228,7 +231,8 @@ def _windows(shape: Sequence[int], window: Sequence[int]) -> list[list[int]]:
 def _max_pool_stages(layer: MaxPool, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
     """If beats would straddle windows, a FIFO first cuts them into the widest parts that do not."""
     (operand,) = site.network.operands(site.index)
-    window = layer.window(operand.shape)
+    window = layer.tile(operand.shape)
+    assert window  # Otherwise the network has an `EngineCore`.
     divisors = (lanes for lanes in range(inputs.elements, 0, -1) if inputs.elements % lanes == 0)
     candidates = (_beat_shape(operand.shape, window, lanes) for lanes in divisors)
     beat_shape = next(shape for shape in candidates if shape)  # One lane always has a shape.
@@ -467,16 +471,23 @@ def _add_circuit(layer: Add, context: LayerContext) -> dict[int, Word]:
     for neuron in context.wanted:
         addends = neuron, len(output_formats) + neuron  # The operands lie end to end.
         fraction_bits = output_formats[neuron].fraction_bits
-        weights = [1 << (fraction_bits - formats[index].fraction_bits) for index in addends]
+        weights = _add_weights(layer, fraction_bits, [formats[index].fraction_bits for index in addends])
         total = LinearCombination.of(weights, [context.inputs[index] for index in addends])
         with context.arithmetic.circuit.scope(f"neuron{neuron}"):
             outputs[neuron] = context.arithmetic.value(total)
     return outputs
 
 
+def _add_weights(layer: Add, sum_bits: int, operand_bits: Sequence[int]) -> list[int]:
+    """The integers that give two operands, which have so many fraction bits, their gains and `sum_bits`."""
+    codes, fmt = layer.gain_codes
+    shifts = (sum_bits - fmt.fraction_bits - bits for bits in operand_bits)
+    return [int(code) << shift for code, shift in zip(codes, shifts, strict=True)]
+
+
 @layer_stages.register
 def _add_stages(layer: Add, site: LayerSite, first: AlignedBeats, second: AlignedBeats) -> list[Stage]:
-    return [StreamingAdd(site, first, second)]
+    return [StreamingAdd(layer, site, first, second)]
 
 
 class StreamingAdd(Stage):
@@ -494,7 +505,8 @@ class StreamingAdd(Stage):
 
     output_beats: AlignedBeats
 
-    def __init__(self, site: LayerSite, first: AlignedBeats, second: AlignedBeats) -> None:
+    def __init__(self, layer: Add, site: LayerSite, first: AlignedBeats, second: AlignedBeats) -> None:
+        self._layer = layer
         self._architecture = site.architecture.style
         lanes = gcd(first.elements, second.elements)
         self._operands = first, second
@@ -514,7 +526,9 @@ class StreamingAdd(Stage):
         lanes = self.output_beats.elements
         sum_range = self.output_beats.value_range
         ranges = [operand.value_range for operand in self._operands]
-        weights = [1 << (sum_range.fraction_bits - addend.fraction_bits) for addend in ranges]
+        weights = _add_weights(
+            self._layer, sum_range.fraction_bits, [addend.fraction_bits for addend in ranges]
+        )
         firsts = logic.add_lanes("first", ranges[0], lanes)
         seconds = logic.add_lanes("second", ranges[1], lanes)
         totals = [LinearCombination.of(weights, pair) for pair in zip(firsts, seconds, strict=True)]

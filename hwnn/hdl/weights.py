@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError, at
 from hwnn.spec import Format, Network, check_network
 
-_LOADABLE_FIELDS = "weights", "weight_format", "bias", "bias_format"
+# By the kind of a table.
+_LOADABLE_FIELDS = {"weights": ("weights", "weight_format"), "bias": ("bias", "bias_format")}
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def _check_loadable(built: Network, network: Network, tables: tuple[WeightTable,
     for index, (old, new) in enumerate(zip(built.layers, network.layers, strict=True)):
         if type(old) is not type(new):
             raise mismatch(f"layers[{index}] is of another kind than the core's")
-        loadable = _LOADABLE_FIELDS if any(table.layer == index for table in tables) else ()
+        loadable = [key for table in tables if table.layer == index for key in _LOADABLE_FIELDS[table.kind]]
         for key, value in msgspec.structs.asdict(old).items():
             if key not in loadable and getattr(new, key) != value:
                 raise mismatch(f"layers[{index}].{key} is not the core's")

@@ -201,7 +201,7 @@ def _pool_sentences(layer: MaxPool, shape: tuple[int, ...], outputs: Sequence[Fo
     if len(shape) > 1:
         extents = " x ".join(map(str, shape))
         yield f"Its inputs have the shape {extents}. They and its outputs are in row-major order."
-    window = " x ".join(map(str, layer.window(shape)))
+    window = " x ".join(map(str, layer.tile(shape) or ()))
     yield f"Each output is the largest value in a window of {window}, given in {_format_list(outputs)}."
     yield "Windows do not overlap, and elements after the last whole window are dropped."
 

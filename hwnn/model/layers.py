@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from hwnn.model.accumulator import Accumulator
 from hwnn.model.activations import ActivationModel
@@ -22,6 +23,8 @@ from hwnn.model.spiking import SpikingModel
 from hwnn.spec import (
     UNSCALED,
     Add,
+    AveragePool,
+    Conv,
     Dense,
     Distance,
     Feedback,
@@ -34,12 +37,17 @@ from hwnn.spec import (
     Recurrent,
     Relu,
     Repeat,
+    Scale,
     Spiking,
     Step,
     TensorType,
     Window,
     Winner,
+    code_limits,
 )
+from hwnn.spec.convolution import Filters
+from hwnn.spec.formats import common_format
+from hwnn.spec.sliding import Geometry
 
 LayerModel = Callable[[Array], Array]
 
@@ -241,22 +249,59 @@ class WinnerModel:
         return (winners == _column(range(len(codes)))).astype(np.int8) if self._layer.one_hot else winners
 
 
+class FilterModel(DenseModel):
+    """A convolution or a scale, as a dense layer on each patch of the input (im2col).
+
+    `DenseModel`'s attributes are those of one position, with a neuron per filter and `input_format` for all
+    of its inputs.
+
+    Attributes
+    ----------
+    patches : ndarray of int, shape (groups, weights per filter, positions)
+        The index of the input that each weight meets. The index after the last input is the padding.
+    """
+
+    def __init__(self, layer: Filters, operand: TensorType) -> None:
+        geometry = layer.geometry(operand.shape)
+        self.input_format = common_format(operand.formats)
+        super().__init__(layer, [self.input_format] * len(layer.weights[0]))
+        self._scales = _scales_to(self.input_format.fraction_bits, operand.formats)
+        self._padding = int(self.input_format.codes(layer.padding_value))
+        groups = layer.group_count
+        by_group = window_indices(geometry).reshape(
+            math.prod(geometry.positions), -1, groups, geometry.channels // groups
+        )
+        self.patches = by_group.transpose(2, 1, 3, 0).reshape(groups, len(layer.weights[0]), -1)
+
+    def _weighted(self, codes: Array) -> Array:
+        groups = len(self.patches)
+        sums: Array = self._weights.reshape(groups, -1, self._weights.shape[1]) @ codes
+        return sums.reshape(len(self._weights), -1)
+
+    def __call__(self, codes: Array) -> Array:
+        aligned = codes if self._scales is None else codes.astype(np.int64) * self._scales
+        padded = np.full((len(codes) + 1, codes.shape[1]), self._padding, self.dtype)
+        padded[:-1] = aligned.astype(np.int64) if self.dtype is object else aligned
+        groups, taps, positions = self.patches.shape
+        outputs = super().__call__(padded[self.patches].reshape(groups, taps, -1))
+        by_position = outputs.reshape(len(self._weights), positions, -1).swapaxes(0, 1)
+        return by_position.reshape(positions * len(self._weights), -1)
+
+
 class MaxPoolModel:
     """A max-pooling layer.
 
     Attributes
     ----------
     windows : ndarray of int
-        For each output, a row of the indices of the inputs in its window.
+        For each output, a row of the indices of the inputs in its window. Padding repeats one of them.
     scales : ndarray of int
         For each of those, what its code is multiplied by to have the output's step.
     """
 
     def __init__(self, layer: MaxPool, operand: TensorType, output: TensorType) -> None:
-        window = layer.window(operand.shape)
-        indices = np.arange(operand.size).reshape(operand.shape)
-        strided = tuple(slice(None, None, size) for size in window)
-        self.windows = sliding_window_view(indices, window)[strided].reshape(output.size, -1)
+        windows = window_indices(layer.geometry(operand.shape)).swapaxes(1, 2).reshape(output.size, -1)
+        self.windows = np.where(windows == operand.size, windows.min(axis=1, keepdims=True), windows)
         input_bits = np.array([fmt.fraction_bits for fmt in operand.formats])
         output_bits = _column([fmt.fraction_bits for fmt in output.formats])
         self.scales = 1 << (output_bits - input_bits[self.windows])
@@ -270,12 +315,64 @@ class MaxPoolModel:
         return maxima
 
 
-class AddModel:
-    """An add layer. Multiplied by the column `scales`, each input's code has the step of its sum."""
+class AveragePoolModel:
+    """An average-pooling layer, by integer division.
 
-    def __init__(self, input_formats: Sequence[Format], output_formats: Sequence[Format]) -> None:
+    Attributes
+    ----------
+    windows : ndarray of int
+        For each output, a row of the indices of its inputs. The index after the last input is the padding.
+    """
+
+    def __init__(self, layer: AveragePool, operand: TensorType, output: TensorType) -> None:
+        self.windows = window_indices(layer.geometry(operand.shape)).swapaxes(1, 2).reshape(output.size, -1)
+        common = common_format(operand.formats)
+        self._scales = _scales_to(common.fraction_bits, operand.formats)
+        # The mean, in output steps, is the sum times `gain` over `divisor`.
+        shifts = _column([fmt.fraction_bits - common.fraction_bits for fmt in output.formats]).astype(object)
+        gain = 1 << np.maximum(shifts, 0)
+        divisor = self.windows.shape[1] << np.maximum(-shifts, 0)
+        bound = 4 * (self.windows.shape[1] << common.width) * gain.max() + 2 * divisor.max()
+        self._dtype = np.int64 if bound < 2**63 else object
+        self._gain = gain.astype(self._dtype)
+        self._divisor = divisor.astype(self._dtype)
+        self._low, self._high = code_limits(output.formats)[..., None]
+
+    def __call__(self, codes: Array) -> Array:
+        padded = np.pad(codes.astype(np.int64), ((0, 1), (0, 0)))
+        if self._scales is not None:
+            padded[:-1] *= self._scales
+        sums = padded[self.windows].sum(axis=1).astype(self._dtype)
+        means: Array = (2 * self._gain * sums + self._divisor) // (2 * self._divisor)
+        return means.clip(self._low, self._high).astype(np.int64)
+
+
+def window_indices(geometry: Geometry) -> NDArray[np.intp]:
+    """By position, tap and channel, the index of each input under a kernel. For padding, it is the size."""
+    size = math.prod(geometry.shape)
+    axes = geometry.axes
+    ends = [*((axis.before, axis.after) for axis in axes), (0, 0)]
+    padded = np.pad(np.arange(size).reshape(geometry.shape), ends, constant_values=size)
+    views = sliding_window_view(padded, (*(axis.span for axis in axes), geometry.channels))
+    strides = (slice(None, None, axis.stride) for axis in axes)
+    dilations = (slice(None, None, axis.dilation) for axis in axes)
+    chosen: tuple[slice | int, ...] = *strides, 0, *dilations
+    return views[chosen].reshape(math.prod(geometry.positions), -1, geometry.channels)
+
+
+def _scales_to(fraction_bits: int, formats: Sequence[Format]) -> Array | None:
+    """A column of what each code is multiplied by to have `fraction_bits`, unless all have them already."""
+    scales = _column([1 << fraction_bits - fmt.fraction_bits for fmt in formats])
+    return scales if (scales != 1).any() else None
+
+
+class AddModel:
+    """An add layer. Multiplied by the column `scales`, each input's code has its gain and its sum's step."""
+
+    def __init__(self, layer: Add, input_formats: Sequence[Format], output_formats: Sequence[Format]) -> None:
         pairs = zip(input_formats, [*output_formats] * 2, strict=True)
-        self.scales = _column([1 << (output.fraction_bits - fmt.fraction_bits) for fmt, output in pairs])
+        ratios = _column([fmt.step / output.step for fmt, output in pairs])
+        self.scales = (ratios * np.repeat(layer.gains, len(output_formats))[:, None]).astype(np.int64)
 
     def __call__(self, codes: Array) -> Array:
         first, second = np.split(codes.astype(np.int64) * self.scales, 2)
@@ -316,8 +413,18 @@ def _max_pool_model(layer: MaxPool, network: Network, index: int) -> LayerModel:
 
 
 @layer_model.register
+def _average_pool_model(layer: AveragePool, network: Network, index: int) -> LayerModel:
+    return AveragePoolModel(layer, network.operands(index)[0], network.tensors[index + 1])
+
+
+@layer_model.register
+def _filter_model(layer: Conv | Scale, network: Network, index: int) -> LayerModel:
+    return FilterModel(layer, network.operands(index)[0])
+
+
+@layer_model.register
 def _add_model(layer: Add, network: Network, index: int) -> LayerModel:
-    return AddModel(network.operand_formats(index), network.formats[index + 1])
+    return AddModel(layer, network.operand_formats(index), network.formats[index + 1])
 
 
 @layer_model.register

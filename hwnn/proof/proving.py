@@ -164,6 +164,7 @@ def _core(given: "Network | Core", architecture: dict[str, Any], streams: bool) 
     if not streams:
         chosen = given.architecture if isinstance(given, Core) else Architecture(**architecture)
         _check_parallel(network, chosen)
+        architecture = {**architecture, "arch": "parallel"}
     return given if isinstance(given, Core) else build_core(network, **architecture)
 
 

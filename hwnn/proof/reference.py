@@ -16,6 +16,8 @@ from hwnn.proof.gates import Bits, GateGraph, Unprovable
 from hwnn.proof.numbers import CONSTANT, ONE, BoundedSum, LinearForm, Number, at_least, width_for
 from hwnn.spec import (
     Add,
+    AveragePool,
+    Conv,
     Dense,
     Distance,
     Feedback,
@@ -27,6 +29,7 @@ from hwnn.spec import (
     Products,
     Recurrent,
     Repeat,
+    Scale,
     Spiking,
     Window,
     Winner,
@@ -144,6 +147,12 @@ def _no_reference(
 ) -> list[Number]:
     """Declined, as a reference is combinational. `prove` refuses such a network before it comes here."""
     raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
+
+
+@layer_reference.register
+def _no_filter_reference(layer: Conv | Scale | AveragePool, context: ReferenceContext) -> list[Number]:
+    """Declined."""
+    raise Unprovable(f"a proof has no reference for a {layer.kind} layer")
 
 
 def _in_format(bits: Bits, fmt: Format, codes: tuple[int, int] | None = None) -> Number:
@@ -315,6 +324,8 @@ def _max_pool(layer: MaxPool, context: ReferenceContext) -> list[Number]:
 
 @layer_reference.register
 def _add(layer: Add, context: ReferenceContext) -> list[Number]:
+    if layer.gains != (1, 1):
+        raise Unprovable("a proof has no reference for an add layer with gains")
     size = len(context.names)
     outputs = []
     for index, (name, fmt) in enumerate(zip(context.names, context.output_formats, strict=True)):

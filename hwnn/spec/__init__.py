@@ -23,15 +23,17 @@ from hwnn.spec.activations import (
     Table,
     Tanh,
 )
+from hwnn.spec.convolution import Conv, Scale
 from hwnn.spec.encoding import Column, Label
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.kinds import Add, Layer, MaxPool, Products, Winner
+from hwnn.spec.kinds import Add, Layer, Products, Winner
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
+from hwnn.spec.pooling import AveragePool, MaxPool
 from hwnn.spec.resampling import Repeat, Window
 from hwnn.spec.structure import TensorType
 from hwnn.spec.textbook import competitive_layers, radial_layer, threshold_layer
@@ -42,9 +44,11 @@ __all__ = [
     "UNSCALED",
     "Activation",
     "Add",
+    "AveragePool",
     "Beats",
     "Bell",
     "Column",
+    "Conv",
     "Curve",
     "Dense",
     "Distance",
@@ -68,6 +72,7 @@ __all__ = [
     "Relu",
     "Repeat",
     "Rounding",
+    "Scale",
     "Sigmoid",
     "Spiking",
     "Spline",

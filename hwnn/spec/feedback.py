@@ -104,7 +104,7 @@ def _last_weighted(layers: Sequence[BaseLayer], index: int, source: int) -> int:
     for earlier in range(source, index, -1):
         if layers[earlier].timing == "stateful":
             break
-        if "weights" in layers[earlier].parameters:
+        if "weights" in layers[earlier].parameters and not layers[earlier].shares_weights:
             return earlier
     raise HwnnError(
         f"layer {source} takes its formats from a feedback layer, so it cannot be the source; "

@@ -25,7 +25,10 @@ from hwnn.spec.network import Network, check_network
 
 VERSION = 1
 # The endings of the keys whose values are keywords, in which letter case is ignored.
-_KEYWORD_KEYS = "kind", "rounding", "overflow", "activation", "update", "reset", "rule", "bias_position"
+_KEYWORD_KEYS = (
+    "kind", "rounding", "overflow", "activation", "update", "reset", "rule", "bias_position",
+    "padding", "size",
+)  # fmt: skip
 # For error messages: the keywords that a key can have, by the ending of its path, and examples of values.
 _CHOICES = {
     "activation.kind": tuple(ACTIVATIONS),
@@ -40,6 +43,8 @@ _EXAMPLES = {
     "inputs": "2",
     "input_shape": "[28, 28, 1]",
     "size": "2",
+    "kernel": "[3, 3]",
+    "padding": '"same"',
     "weights": "[[1, -1], [0.5, 2]]",
     "bias": "[-0.5]",
     "strict": "true",

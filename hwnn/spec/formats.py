@@ -4,7 +4,7 @@ A value is stored as an integer, its *code*: value = code * step.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -231,3 +231,34 @@ class Beats:
     def offsets(self) -> tuple[int, ...]:
         """Each element's lowest bit, when the beats are laid end to end with the first lowest."""
         return tuple(accumulate((self.slot or fmt.width for fmt in self.formats[:-1]), initial=0))
+
+
+def common_format(formats: Iterable[Format]) -> Format:
+    """The narrowest format that holds every value of `formats`."""
+    formats = set(formats)
+    finest = max(fmt.fraction_bits for fmt in formats)
+    return exact_format(
+        "common format of its inputs", [end for fmt in formats for end in code_range(fmt, finest)], finest
+    )
+
+
+def code_range(fmt: Format, fraction_bits: int) -> tuple[int, int]:
+    """The lowest and the highest value of `fmt`, as codes with `fraction_bits`."""
+    shift = fraction_bits - fmt.fraction_bits
+    return fmt.min_code << shift, fmt.max_code << shift
+
+
+def exact_format(result: str, codes: Sequence[int], fraction_bits: int) -> Format:
+    """The narrowest format of `fraction_bits` that holds `codes`. An error calls the value its `result`."""
+    signed = min(codes) < 0
+    magnitude_bits = max(*codes, ~min(codes)).bit_length()
+    width = magnitude_bits + signed
+    if width > MAX_FORMAT_BITS:
+        raise HwnnError(f"the {result} needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
+    integer_bits = width - fraction_bits
+    if max(abs(integer_bits), abs(fraction_bits)) > MAX_FORMAT_EXPONENT:
+        raise HwnnError(
+            f"the {result} needs Q{integer_bits}.{fraction_bits}, but m and n must each lie in "
+            f"-{MAX_FORMAT_EXPONENT} to {MAX_FORMAT_EXPONENT}; scale its inputs nearer to 1"
+        )
+    return Format(signed, integer_bits, fraction_bits)

@@ -1,23 +1,26 @@
-"""The layers that have no weights, and `Layer`, the union of all kinds."""
+"""The products, winner and add layers, and `Layer`, the union of all kinds."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import combinations
-from math import comb, prod
+from math import comb
 from typing import ClassVar
 
 import numpy as np
+from msgspec.structs import fields
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS, MAX_FORMAT_EXPONENT
+from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
 from hwnn.spec.base import flag, whole
+from hwnn.spec.convolution import Conv, Scale
 from hwnn.spec.feedback import Feedback
-from hwnn.spec.formats import Format
+from hwnn.spec.formats import Format, code_range, exact_format
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.layers import Dense, Distance
+from hwnn.spec.layers import Dense, Distance, finite_array, format_holding
+from hwnn.spec.pooling import AveragePool, MaxPool
 from hwnn.spec.resampling import Repeat, Window
-from hwnn.spec.structure import BaseLayer, TensorType, Timing
+from hwnn.spec.structure import BaseLayer, Parameter, TensorType, Timing
 
 
 class Products(BaseLayer, frozen=True):
@@ -108,67 +111,6 @@ class Winner(BaseLayer, frozen=True):
         return TensorType.vector([Format(False, (scores - 1).bit_length(), 0)])
 
 
-class MaxPool(BaseLayer, frozen=True):
-    """Max pooling: the largest value in each window of each channel. Windows lie side by side.
-
-    The last axis of the input's shape holds the channels, and the others are pooled. A flat vector is one
-    channel. Elements after the last whole window are dropped, as in PyTorch and Keras. Nothing is rounded:
-    a channel's outputs have the narrowest format that holds all of its inputs.
-
-    Parameters
-    ----------
-    size : int or sequence of int, default 2
-        The window's extent along every pooled axis, or along each.
-    """
-
-    timing: ClassVar[Timing] = "combinational"
-
-    size: int | tuple[int, ...] = 2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if isinstance(self.size, list | tuple):
-            self._set_fields(size=tuple(whole("size", size, 1, MAX_ELEMENTS) for size in self.size))
-        else:
-            self._set_fields(size=whole("size", self.size, 1, MAX_ELEMENTS))
-
-    def window(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The window's extent along each axis of an input of `shape`. It is 1 along the channels."""
-        pooled = shape[:-1] or shape
-        sizes = self.size if isinstance(self.size, tuple) else (self.size,) * len(pooled)
-        if len(sizes) != len(pooled):
-            raise HwnnError(
-                f"size lists {len(sizes)} axes, but the shape {list(shape)} has {len(pooled)} to pool; "
-                "give one size for each, and an input_shape with channels last, such as [28, 28, 1]"
-            )
-        if any(size > extent for size, extent in zip(sizes, pooled, strict=True)):
-            hint = ", or put the channels last in input_shape" if len(shape) > 1 else ""
-            raise HwnnError(
-                f"a window of {list(sizes)} does not fit the shape {list(shape)}; lower the size{hint}"
-            )
-        return sizes + (1,) * (len(shape) - len(pooled))
-
-    def output_type(self, *operands: TensorType) -> TensorType:
-        shape = operands[0].shape
-        channels = shape[-1] if len(shape) > 1 else 1
-        distinct = (frozenset(operands[0].formats[channel::channels]) for channel in range(channels))
-        formats = tuple(map(cache(_common_format), distinct))
-        pooled = tuple(extent // size for extent, size in zip(shape, self.window(shape), strict=True))
-        return TensorType(pooled, formats * (prod(pooled) // channels))
-
-    def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
-        shape = operands[0].shape
-        wanted = np.zeros(self.output_type(*operands).shape, bool)
-        wanted.flat[list(outputs)] = True
-        covered = np.kron(wanted, np.ones(self.window(shape), bool))
-        mask = np.zeros(shape, bool)
-        mask[tuple(map(slice, covered.shape))] = covered
-        return mask.ravel()
-
-    def additions(self, *operands: TensorType) -> int:
-        return self.output_type(*operands).size * (prod(self.window(operands[0].shape)) - 1)
-
-
 class Add(BaseLayer, frozen=True):
     """The element-wise sum of two tensors of one shape, as in a residual connection.
 
@@ -179,10 +121,31 @@ class Add(BaseLayer, frozen=True):
     inputs : pair of int or "input"
         The earlier layers, counted from 0, whose outputs are added. "input" is the network's input. So
         `Add(inputs=["input", 1])` goes round the first two layers.
+    gains : pair of float, default (1, 1)
+        What each input is multiplied by. They must be binary fractions. (1, -1) subtracts.
     """
 
     arity: ClassVar[int] = 2
     timing: ClassVar[Timing] = "combinational"
+
+    gains: tuple[float, float] = (1, 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        with at("gains"):
+            gains = finite_array(self.gains, 1, "two numbers, such as [1, -1]")
+            if len(gains) != 2 or not gains.all():
+                raise HwnnError("give two numbers other than 0, such as [1, -1]")
+            format_holding(gains, None)
+        # `msgspec` leaves a default out of the file only if it is the very same object.
+        (default,) = (field.default for field in fields(self) if field.name == "gains")
+        self._set_fields(gains=default if tuple(gains) == default else tuple(gains.tolist()))
+
+    @cached_property
+    def gain_codes(self) -> Parameter:
+        """`gains`, in the narrowest format that holds them."""
+        fmt = Format.narrowest(self.gains)
+        return Parameter(fmt.codes(self.gains), fmt)
 
     def output_type(self, *operands: TensorType) -> TensorType:
         """A flat vector, such as a dense layer gives, takes the shape of the other operand."""
@@ -193,7 +156,7 @@ class Add(BaseLayer, frozen=True):
                 f"its inputs have the shapes {list(first.shape)} and {list(second.shape)}; "
                 "add two of one shape"
             )
-        formats = map(cache(_sum_format), first.formats, second.formats)
+        formats = map(cache(partial(_sum_format, self.gain_codes)), first.formats, second.formats)
         return TensorType(max(first.shape, second.shape, key=len), tuple(formats))
 
     def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
@@ -204,8 +167,9 @@ class Add(BaseLayer, frozen=True):
 
 
 Layer = (
-    Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Feedback | Window | Repeat
-)
+    Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Feedback
+    | Window | Repeat | Conv | Scale | AveragePool
+)  # fmt: skip
 
 
 def _is_filled_sequence(value: object) -> bool:
@@ -214,37 +178,16 @@ def _is_filled_sequence(value: object) -> bool:
 
 def _product_format(first: Format, second: Format) -> Format:
     ends = [a * b for a in (first.min_code, first.max_code) for b in (second.min_code, second.max_code)]
-    return _exact_format("product", ends, first.fraction_bits + second.fraction_bits)
+    return exact_format("product", ends, first.fraction_bits + second.fraction_bits)
 
 
-def _sum_format(first: Format, second: Format) -> Format:
-    finest = max(first.fraction_bits, second.fraction_bits)
-    ends = [a + b for a, b in zip(_ends(first, finest), _ends(second, finest), strict=True)]
-    return _exact_format("sum", ends, finest)
-
-
-def _common_format(formats: frozenset[Format]) -> Format:
+def _sum_format(gains: Parameter, *formats: Format) -> Format:
+    """The narrowest format that holds every sum of values in `formats` times their `gains`."""
     finest = max(fmt.fraction_bits for fmt in formats)
-    return _exact_format("maximum", [end for fmt in formats for end in _ends(fmt, finest)], finest)
-
-
-def _ends(fmt: Format, fraction_bits: int) -> tuple[int, int]:
-    """The lowest and the highest value of `fmt`, as codes with `fraction_bits`."""
-    shift = fraction_bits - fmt.fraction_bits
-    return fmt.min_code << shift, fmt.max_code << shift
-
-
-def _exact_format(result: str, codes: Sequence[int], fraction_bits: int) -> Format:
-    """The narrowest format of `fraction_bits` that holds `codes`. An error calls the value its `result`."""
-    signed = min(codes) < 0
-    magnitude_bits = max(*codes, ~min(codes)).bit_length()
-    width = magnitude_bits + signed
-    if width > MAX_FORMAT_BITS:
-        raise HwnnError(f"the {result} needs more than {MAX_FORMAT_BITS} bits; use fewer or narrower inputs")
-    integer_bits = width - fraction_bits
-    if max(abs(integer_bits), abs(fraction_bits)) > MAX_FORMAT_EXPONENT:
-        raise HwnnError(
-            f"the {result} needs Q{integer_bits}.{fraction_bits}, but m and n must each lie in "
-            f"-{MAX_FORMAT_EXPONENT} to {MAX_FORMAT_EXPONENT}; scale its inputs nearer to 1"
-        )
-    return Format(signed, integer_bits, fraction_bits)
+    low = 0
+    high = 0
+    for gain, fmt in zip(gains.codes.tolist(), formats, strict=True):
+        ends = [gain * end for end in code_range(fmt, finest)]
+        low += min(ends)
+        high += max(ends)
+    return exact_format("sum", [low, high], finest + gains.format.fraction_bits)

@@ -122,10 +122,13 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
     timing : {"combinational", "iterative", "stateful", "resampling"}
         Whether the outputs follow from one input tensor in one step, from one input tensor in many steps, or
         also from earlier tensors; or whether it passes tensors on at its own `rate`.
+    shares_weights : bool
+        Whether each row of its weights gives a whole channel, and not one output.
     """
 
     arity: ClassVar[int] = 1
     timing: ClassVar[Timing]
+    shares_weights: ClassVar[bool] = False
 
     inputs: tuple[int | Literal["input"], ...] | None = None
 
@@ -167,7 +170,7 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
     @property
     def has_weighted_sums(self) -> bool:
         """Whether each output is one neuron's, from one sum over its weights, as in a dense layer."""
-        return self.timing == "combinational" and "weights" in self.parameters
+        return self.timing == "combinational" and "weights" in self.parameters and not self.shares_weights
 
     @property
     def output_stage(self) -> OutputStage | None:
@@ -181,6 +184,10 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
     def additions(self, *operands: TensorType) -> int:
         """About how many additions its sums take: one per non-zero weight, or per row of a multiplier."""
         return 0
+
+    def multiplications(self, *operands: TensorType) -> int:
+        """The products that a core with multipliers computes for one vector."""
+        return self.weight_count if self.has_weighted_sums else 0
 
     def state(self, index: int, layer_count: int) -> tuple[DelayLine, ...]:
         """The delay lines, where this is layer `index` of `layer_count`."""

@@ -21,6 +21,7 @@ from hwnn.model.learnable import widened_for
 from hwnn.model.network import flattened
 from hwnn.spec import Network
 from hwnn.spec.base import whole
+from hwnn.spec.pooling import Pool
 from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.driver import BatchResult
@@ -162,8 +163,7 @@ def check(
             Testbench, network, files=dut, stages=stated_latency(architecture, interface)
         )
     else:
-        is_pipeline = not (interface_options(architecture) or network.has_state or network.has_loops)
-        if core is None and not is_pipeline:
+        if core is None and (interface_options(architecture) or not _is_pipeline(network)):
             core = _build_core(network, architecture)
         interface = CoreInterface.of_core(core) if core else replace(CoreInterface.plain(network), interval=1)
         make_testbench = partial(_own_testbench, network, core, architecture)
@@ -268,6 +268,12 @@ def _with_learning(
         origins={"data": len(rows), "random": samples - len(rows)},
         state=StateCoverage(depth=0, recursive=True, needed=1, longest=learned.sequence, limit=size.depth),
     )
+
+
+def _is_pipeline(network: Network) -> bool:
+    """Whether the default core is sure to be a parallel one, which takes a whole vector per cycle."""
+    may_fold = any(layer.shares_weights or isinstance(layer, Pool) for layer in network.layers)
+    return not (may_fold or network.has_state or network.has_loops)
 
 
 def _own_testbench(

@@ -63,8 +63,8 @@ class WeightWords:
         for table in weights.tables:
             stored = Format.parse(table.format)
             rows, columns = table.addresses().shape
-            neurons = len(network.formats[table.layer + 1])
-            inputs = network.operands(table.layer)[0].size if table.kind == "weights" else 1
+            codes = network.layers[table.layer].parameters[table.kind].codes
+            neurons, inputs = codes.reshape(len(codes), -1).shape
             indices = start + np.arange(rows * columns).reshape(rows, columns)[:neurons, :inputs]
             self.indices.append(indices)
             self._low[indices] = stored.min_code
@@ -107,8 +107,9 @@ class WeightWords:
             [each.step * max(each.max_code, -each.min_code) for each in formats]
             for formats in (self._network.operand_formats(layer), self._network.formats[layer + 1])
         )
+        fan_in = self._network.layers[layer].parameters["weights"].codes.shape[1]
         # With weights of about this size, ordinary inputs take the sums to one end of the outputs' range.
-        size = rng.choice([-1, 1]) * max(outputs) / sum(inputs) * 2 ** rng.uniform(1.5, 4)
+        size = rng.choice([-1, 1]) * max(outputs) / sum(inputs[:fan_in]) * 2 ** rng.uniform(1.5, 4)
         for table, indices in zip(self._tables, self.indices, strict=True):
             if table.layer == layer:
                 shared = size / Format.parse(table.format).step * rng.uniform(0, 2, indices.shape[1])

@@ -9,6 +9,8 @@ from itertools import pairwise, product
 
 from hwnn import (
     Add,
+    AveragePool,
+    Conv,
     Dense,
     Distance,
     Gaussian,
@@ -19,6 +21,7 @@ from hwnn import (
     Ramp,
     Recurrent,
     Relu,
+    Scale,
     Sigmoid,
     Spiking,
     Spline,
@@ -217,14 +220,55 @@ def spike_counts(layer, values):
     return counts
 
 
+def patches(values, shape, kernel, stride, dilation, padding):
+    """For each position of a kernel, a list for each tap of its channels' values, which outside are None."""
+    *extents, channels = shape
+    pixels = {
+        place: values[k * channels :][:channels] for k, place in enumerate(product(*map(range, extents)))
+    }
+
+    def each_axis(setting):
+        return setting if isinstance(setting, tuple) else [setting] * len(extents)
+
+    paths = []
+    for extent, size, step, gap, ends in zip(
+        extents, *map(each_axis, (kernel, stride, dilation, padding)), strict=True
+    ):
+        reach = (size - 1) * gap
+        if ends == "same":
+            missing = max((extent - 1) // step * step + reach - (extent - 1), 0)
+            ends = missing // 2, (missing + 1) // 2
+        before, after = ends if isinstance(ends, tuple) else (ends, ends)
+        paths.append(
+            [range(start, start + reach + 1, gap) for start in range(-before, extent + after - reach, step)]
+        )
+    return [[pixels.get(place, [None] * channels) for place in product(*taps)] for taps in product(*paths)]
+
+
 def pooled(layer, values, shape):
-    *axes, channels = shape if len(shape) > 1 else (*shape, 1)
-    sizes = layer.size if isinstance(layer.size, tuple) else [layer.size] * len(axes)
-    windows = {}
-    for (*position, channel), value in zip(product(*map(range, [*axes, channels])), values, strict=True):
-        window = [at // size for at, size in zip(position, sizes, strict=True)]
-        windows.setdefault((*window, channel), []).append(value)
-    return [max(members) for _, members in sorted(windows.items()) if len(members) == math.prod(sizes)]
+    """The window of each output."""
+    shape = shape if len(shape) > 1 else (*shape, 1)
+    size = shape[:-1] if layer.size == "global" else layer.size
+    found = patches(values, shape, size, layer.stride or size, 1, layer.padding)
+    return [window for patch in found for window in zip(*patch, strict=True)]
+
+
+def filtered(layer, values, shape):
+    """The sum of each output of a convolution or a scale."""
+    rows = [[*map(Fraction, row)] for row in layer.weights]
+    biases = [*map(Fraction, layer.bias)]
+    if isinstance(layer, Scale):
+        return [rows[k % len(rows)][0] * value + biases[k % len(rows)] for k, value in enumerate(values)]
+    shape = shape if len(shape) > len(layer.kernel) else (*shape, 1)
+    width = shape[-1] // layer.groups
+    totals = []
+    for patch in patches(values, shape, layer.kernel, layer.stride, layer.dilation, layer.padding):
+        for number, (row, bias) in enumerate(zip(rows, biases, strict=True)):
+            start = number // (len(rows) // layer.groups) * width
+            under = [value for tap in patch for value in tap[start : start + width]]
+            padded = [Fraction(layer.pad_value) if value is None else value for value in under]
+            totals.append(bias + sum(map(operator.mul, row, padded)))
+    return totals
 
 
 def trace(network, codes):
@@ -235,11 +279,23 @@ def trace(network, codes):
     for number, (layer, after) in enumerate(zip(network.layers, network.formats[1:], strict=True)):
         (values, shape), *others = (made[name] for name in layer.inputs or [number - 1])
         if isinstance(layer, MaxPool | Add):
-            exact = (
-                pooled(layer, values, shape) if not others else list(map(operator.add, values, others[0][0]))
-            )
+            if others:
+                first, second = map(Fraction, layer.gains)
+                exact = [first * a + second * b for a, b in zip(values, others[0][0], strict=True)]
+            else:
+                exact = [max(set(window) - {None}) for window in pooled(layer, values, shape)]
             codes = [store(*each, "down", "clamp") for each in zip(exact, after, strict=True)]
             assert to_values(codes, after) == exact
+        elif isinstance(layer, AveragePool):
+            means = [
+                Fraction(sum(filter(None, window)), len(window)) for window in pooled(layer, values, shape)
+            ]
+            codes = [store(*each, "nearest", "clamp") for each in zip(means, after, strict=True)]
+        elif isinstance(layer, Conv | Scale):
+            codes = [
+                store(activate(layer.activation, total), stored, layer.rounding, layer.overflow)
+                for total, stored in zip(filtered(layer, values, shape), after, strict=True)
+            ]
         elif isinstance(layer, Winner):
             best = values.index((min if layer.lowest else max)(values))
             codes = [int(index == best) for index in range(len(values))] if layer.one_hot else [best]

@@ -15,6 +15,7 @@ import hwnn
 from hwnn import Column, HwnnError, Label
 from hwnn.model import Model
 from hwnn.spec import dumps, loads
+from tests.convolutional import random_convolutional
 from tests.hdl.iterative.networks import random_loops
 from tests.machines import MACHINES, dense
 from tests.multirate import MULTIRATE
@@ -60,6 +61,7 @@ def originals():
         *(random_graph(seed, 4, 3) for seed in range(8)),
         *MACHINES,
         *MULTIRATE,
+        *(random_convolutional(seed, 4, 4) for seed in range(12)),
         *map(hwnn.learnable, [XOR, plain, nearest, hwnn.store_patterns([[1, -1, 1]])]),
         hwnn.learnable(plain, "delta"),
         replace(plain, columns=columns, classes=["no", "yes"], labels=[Label("c", position=1)]),

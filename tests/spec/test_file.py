@@ -82,7 +82,7 @@ BAD_FILES = {
     "all of one length": changed(["layers", 0, "weights", 0], [1]),
     "3 values are listed for 2 neurons": changed(["layers", 0, "bias"], [0, 0, 0]),
     "layers[1]: each row has 1 weights, but 2 values": changed(["layers", 1, "weights"], [[1], [1]]),
-    "choose from dense, distance": changed(["layers", 0, "kind"], "conv"),
+    "choose from dense, distance": changed(["layers", 0, "kind"], "lstm"),
     "choose from step, linear, relu": changed(["layers", 0, "activation"], "softmax"),
     "choose from nearest, convergent": changed(["layers", 0, "rounding"], "round"),
     "a relu layer needs one": changed(["layers", 0, "output_format"], None),

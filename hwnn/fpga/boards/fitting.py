@@ -111,6 +111,9 @@ def _parallel(
         if layer.has_weighted_sums:
             uses = np.count_nonzero(layer.parameters["weights"].codes, axis=0)
             weighted_bits += int(uses @ [stored.width for stored in network.operand_formats(index)])
+        elif layer.shares_weights:
+            narrowest = min(stored.width for stored in network.operand_formats(index))
+            weighted_bits += narrowest * layer.additions(*network.operands(index))
     min_cells = int(weighted_bits * _MIN_CELLS_PER_BIT)
     beat = port_width(network.input_formats)
     if room.cells / 10 < min_cells <= room.cells - beat:
@@ -119,6 +122,7 @@ def _parallel(
     if min_cells + beat > room.cells:
         raise NoRoom(_shortage(what, Resources(min_cells + beat), room, "cells", board, "over "))
 
+    options = {**options, "arch": "parallel"}
     core = build_core(network, **options)
     excess = footprint(core, board).cells - room.cells
     # A vector per cycle at half the clock still beats a folded core.

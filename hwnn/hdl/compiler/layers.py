@@ -37,6 +37,7 @@ from hwnn.spec import (
     Step,
     Window,
 )
+from hwnn.spec.structure import OutputStage
 
 # A neuron with up to so many more input bits than a LUT takes is also tried as one table.
 _EXTRA_TABLE_BITS = 4
@@ -82,13 +83,13 @@ def layer_circuit(layer: Layer, context: LayerContext) -> dict[int, Word]:
 @layer_circuit.register
 def _dense_circuit(layer: Dense, context: LayerContext) -> dict[int, Word]:
     sums = _weighted_sums(layer, context.inputs, context.formats, context.wanted)
-    return (_build_array if context.as_array else _build_neurons)(context.arithmetic, layer, sums)
+    return (_build_array if context.as_array else build_neurons)(context.arithmetic, layer.output_stage, sums)
 
 
 @layer_circuit.register
 def _distance_circuit(layer: Distance, context: LayerContext) -> dict[int, Word]:
     sums = _distances(context.arithmetic, layer, context.inputs, context.formats, context.wanted)
-    return (_build_array if context.as_array else _build_neurons)(context.arithmetic, layer, sums)
+    return (_build_array if context.as_array else build_neurons)(context.arithmetic, layer.output_stage, sums)
 
 
 @layer_circuit.register
@@ -99,7 +100,7 @@ def _no_circuit(
     raise HwnnError(f"a {layer.kind} layer is not combinational, so it has no circuit; use build_core")
 
 
-class _NeuronSums(NamedTuple):
+class LayerSums(NamedTuple):
     """Each neuron's sum, as `totals[neuron]` + `biases[neuron]`, in steps of 2**-`sum_bits`.
 
     A total is the dot product of `weights[neuron]` and `operands`.
@@ -118,9 +119,9 @@ def _bias(layer: Neurons, neuron: int, sum_bits: int) -> int:
 
 def _weighted_sums(
     layer: Dense, inputs: Sequence[Word], formats: Sequence[Format], wanted: Sequence[int]
-) -> _NeuronSums:
+) -> LayerSums:
     product_bits = [layer.weight_q.fraction_bits + fmt.fraction_bits for fmt in formats]
-    sums = _NeuronSums(inputs, {}, {}, {}, max(*product_bits, layer.bias_q.fraction_bits))
+    sums = LayerSums(inputs, {}, {}, {}, max(*product_bits, layer.bias_q.fraction_bits))
     for neuron in wanted:
         row = zip(layer.weight_codes[neuron].tolist(), product_bits, strict=True)
         sums.weights[neuron] = [code << (sums.sum_bits - bits) for code, bits in row]
@@ -135,12 +136,12 @@ def _distances(
     inputs: Sequence[Word],
     formats: Sequence[Format],
     wanted: Sequence[int],
-) -> _NeuronSums:
+) -> LayerSums:
     """As |x - c|² = |x|² - 2 c·x + |c|², so that the inputs are squared once for all neurons."""
     bits = max(layer.weight_q.fraction_bits, *(fmt.fraction_bits for fmt in formats))
     words = [word.shifted(bits - fmt.fraction_bits) for word, fmt in zip(inputs, formats, strict=True)]
     operands = [sum_of_squares(arithmetic, words), *words]
-    sums = _NeuronSums(operands, {}, {}, {}, max(2 * bits, layer.bias_q.fraction_bits))
+    sums = LayerSums(operands, {}, {}, {}, max(2 * bits, layer.bias_q.fraction_bits))
     unit = 1 << (sums.sum_bits - 2 * bits)
     for neuron in wanted:
         centre = [
@@ -158,7 +159,7 @@ def _distances(
     return sums
 
 
-def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> dict[int, Word]:
+def build_neurons(arithmetic: Arithmetic, layer: OutputStage, sums: LayerSums) -> dict[int, Word]:
     """Build each neuron's output code, from shared adders or as one table, whichever is smaller."""
     circuit = arithmetic.circuit
     lut_inputs = circuit.family.lut_inputs
@@ -173,7 +174,7 @@ def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) ->
     totals.update(zip(large, arithmetic.share([totals[neuron] for neuron in large]), strict=True))
     outputs = {}
     for neuron, total in totals.items():
-        output = partial(activate, arithmetic, layer, layer.output_formats[neuron], biases[neuron], sum_bits)
+        output = partial(activate, arithmetic, layer, layer.formats[neuron], biases[neuron], sum_bits)
         build = partial(output, total)
         address = _support(total, lut_inputs + _EXTRA_TABLE_BITS) if arithmetic.optimises else None
         with circuit.scope(f"neuron{neuron}"):
@@ -184,7 +185,7 @@ def _build_neurons(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) ->
     return outputs
 
 
-def _build_array(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> dict[int, Word]:
+def _build_array(arithmetic: Arithmetic, layer: OutputStage, sums: LayerSums) -> dict[int, Word]:
     """A step's comparators are in the array. Any other activation follows it."""
     threshold = int(layer.activation.strict) if isinstance(layer.activation, Step) else None
     weights = list(sums.weights.values())
@@ -199,11 +200,16 @@ def _build_array(arithmetic: Arithmetic, layer: Neurons, sums: _NeuronSums) -> d
             sums.totals[neuron] = LinearCombination.of([1], [output])
             # With this bias, a comparator's bit reaches the threshold just when it is set.
             sums.biases[neuron] = 0 if threshold is None else threshold - 1
-    return _build_neurons(arithmetic, layer, sums)
+    return build_neurons(arithmetic, layer, sums)
 
 
 def activate(
-    arithmetic: Arithmetic, layer: Neurons, fmt: Format, bias: int, sum_bits: int, total: LinearCombination
+    arithmetic: Arithmetic,
+    layer: Neurons | OutputStage,
+    fmt: Format,
+    bias: int,
+    sum_bits: int,
+    total: LinearCombination,
 ) -> Word:
     """A neuron's output code in `fmt`, where `total` + `bias` is its sum in steps of 2**-`sum_bits`."""
     activation = layer.activation

@@ -19,6 +19,7 @@ from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, fit_form
 from hwnn.hdl.compiler.curves import Staircase, build_staircase
 from hwnn.hdl.compiler.words import ZERO, Word, constant_bits, trailing_zeros, width_for
 from hwnn.spec import Format, Neurons, Overflow, Piecewise, Rounding
+from hwnn.spec.structure import OutputStage
 
 # Beyond any sum that formats allow.
 _INFINITY = 1 << 512
@@ -219,7 +220,7 @@ def _maximum(a: int, b: int, slope: int, offset: int, divisor: int, last: int) -
 
 def build_piecewise(
     arithmetic: Arithmetic,
-    layer: Neurons,
+    layer: Neurons | OutputStage,
     activation: Piecewise,
     fmt: Format,
     bias: int,

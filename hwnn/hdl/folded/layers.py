@@ -1,7 +1,9 @@
 """Range analysis of the layers that an array computes, and the activation unit that their neurons share."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from hwnn.hdl.compiler.words import Word
 from hwnn.hdl.lib.circuit import NamedCircuit
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.spec import UNSCALED, Dense, Distance, Format, Network, Neurons, Relu
+from hwnn.spec.convolution import Filters
+from hwnn.spec.structure import OutputStage
 
 # Wider sums are computed in Python's integers rather than in int64.
 _MAX_INT64_BITS = 61
@@ -24,12 +28,88 @@ def vector_range(network: Network, index: int) -> ValueRange:
     """Return the range of the elements of `network.tensors[index]`."""
     whole = ValueRange.of(network.formats[index])
     source = network.layers[index - 1] if index else None
-    if isinstance(source, Dense | Distance) and source.activation == Relu() and source.overflow == "clamp":
+    if (
+        isinstance(source, Dense | Distance | Filters)
+        and source.activation == Relu()
+        and source.overflow == "clamp"
+    ):
         return ValueRange.holding([whole.high], whole.fraction_bits)
     return whole
 
 
-class FoldedLayer:
+class NeuronSums:
+    """The ranges and scales of some neurons' sums and biases, as an `ActivationUnit` takes them.
+
+    A subclass sets the attributes.
+
+    Attributes
+    ----------
+    stage : OutputStage
+    fixed : bool
+        Whether the biases never change. If not, they may be any of `bias_format`.
+    inputs, outputs : ValueRange
+        The ranges of an input and an output.
+    sum_bits : int
+        The fraction bits of a sum with its bias.
+    sum_shift, bias_shift : int
+        The left shifts that bring the accumulator and a stored bias to `sum_bits`.
+    bias_format : Format
+        The format of a bias on the weight port.
+    """
+
+    stage: OutputStage
+    fixed: bool
+    inputs: ValueRange
+    outputs: ValueRange
+    sum_bits: int
+    sum_shift: int
+    bias_shift: int
+    bias_format: Format
+    # The fraction bits of `_bias_codes`. That and the other arrays have a Python integer per neuron.
+    _bias_bits: int
+    _bias_codes: NDArray[Any]
+    _min_sums: NDArray[Any]
+    _max_sums: NDArray[Any]
+    _negative_weights: NDArray[Any]
+
+    def rounding_constant(self, output_format: Format) -> int:
+        """Return half an output step if fixed biases include it, so that rounding needs no adder; else 0."""
+        rounds = self.stage.activation in UNSCALED and self.stage.rounding == "nearest"
+        dropped_bits = self.sum_bits - output_format.fraction_bits
+        return 1 << (dropped_bits - 1) if self.fixed and rounds and dropped_bits > 0 else 0
+
+    @cached_property
+    def _biases(self) -> NDArray[Any]:
+        shift = self.sum_bits - self.bias_shift - self._bias_bits
+        constants = np.array([self.rounding_constant(fmt) for fmt in self.stage.formats], object)
+        return np.asarray((self._bias_codes << shift) + (constants >> self.bias_shift))
+
+    def sums(self, offset: int) -> ValueRange:
+        """Return the range of the accumulator's final value, if each negative weight adds `offset` to it."""
+        errors = offset * self._negative_weights
+        return ValueRange.holding((min(self._min_sums + errors), max(self._max_sums + errors)))
+
+    def biases(self, offset: int) -> NDArray[Any]:
+        """Return the biases as they are stored, which cancel the `offset` of each negative weight."""
+        return np.asarray(self._biases - (offset * self._negative_weights << self.sum_shift))
+
+    def bias_range(self, offset: int) -> ValueRange:
+        """Return the range of the stored biases."""
+        return ValueRange.holding(self.biases(offset)) if self.fixed else ValueRange.of([self.bias_format])
+
+    @cached_property
+    def biased_sums(self) -> tuple[int, int]:
+        """The minimum and the maximum of a sum with its bias."""
+        low = self._min_sums << self.sum_shift
+        high = self._max_sums << self.sum_shift
+        if self.fixed:
+            constants = self._biases << self.bias_shift
+            return min(low + constants), max(high + constants)
+        biases = self.bias_range(0)
+        return min(low) + (biases.low << self.bias_shift), max(high) + (biases.high << self.bias_shift)
+
+
+class FoldedLayer(NeuronSums):
     """The fixed-point ranges and scales of a dense or distance layer on an array.
 
     Parameters
@@ -45,16 +125,10 @@ class FoldedLayer:
     ----------
     neurons, size : int
         The numbers of neurons and of inputs.
-    inputs, outputs, weights : ValueRange
-        The ranges of an input, an output and a weight.
+    weights : ValueRange
+        The range of a weight.
     alignment : tuple of int or None
         For a distance layer, the left shifts that give an input and a weight the same binary point.
-    sum_bits : int
-        The fraction bits of a sum with its bias.
-    sum_shift, bias_shift : int
-        The left shifts that bring the accumulator and a stored bias to `sum_bits`.
-    bias_format : Format
-        The format of a bias on the weight port.
     """
 
     def __init__(
@@ -68,7 +142,11 @@ class FoldedLayer:
     ) -> None:
         self.index = index
         self.layer = layer
+        self.stage = layer.output_stage
         self.fixed = fixed
+        self._bias_bits = layer.bias_q.fraction_bits
+        self._bias_codes = layer.bias_codes.astype(object)
+        self._negative_weights = (layer.weight_codes < 0).sum(axis=1).astype(object)
         self.neurons, self.size = layer.weight_codes.shape
         self.weight_count = self.neurons * self.size
         (source,) = network.sources[index]
@@ -137,45 +215,6 @@ class FoldedLayer:
         except HwnnError:
             return stated
 
-    def rounding_constant(self, output_format: Format) -> int:
-        """Return half an output step if fixed biases include it, so that rounding needs no adder; else 0."""
-        rounds = self.layer.activation in UNSCALED and self.layer.rounding == "nearest"
-        dropped_bits = self.sum_bits - output_format.fraction_bits
-        return 1 << (dropped_bits - 1) if self.fixed and rounds and dropped_bits > 0 else 0
-
-    @cached_property
-    def _biases(self) -> NDArray[Any]:
-        shift = self.sum_bits - self.bias_shift - self.layer.bias_q.fraction_bits
-        constants = np.array([self.rounding_constant(fmt) for fmt in self.layer.output_formats], object)
-        return np.asarray((self.layer.bias_codes.astype(object) << shift) + constants)
-
-    @cached_property
-    def _negative_weights(self) -> NDArray[Any]:
-        return np.asarray((self.layer.weight_codes < 0).sum(axis=1).astype(object))
-
-    def sums(self, offset: int) -> ValueRange:
-        """Return the range of the accumulator's final value, if each negative weight adds `offset` to it."""
-        errors = offset * self._negative_weights
-        return ValueRange.holding((min(self._min_sums + errors), max(self._max_sums + errors)))
-
-    def biases(self, offset: int) -> NDArray[Any]:
-        """Return the biases as they are stored, which cancel the `offset` of each negative weight."""
-        return np.asarray(self._biases - (offset * self._negative_weights << self.sum_shift))
-
-    def bias_range(self, offset: int) -> ValueRange:
-        """Return the range of the stored biases."""
-        return ValueRange.holding(self.biases(offset)) if self.fixed else ValueRange.of([self.bias_format])
-
-    @cached_property
-    def biased_sums(self) -> tuple[int, int]:
-        """The minimum and the maximum of a sum with its bias."""
-        low = self._min_sums << self.sum_shift
-        high = self._max_sums << self.sum_shift
-        if self.fixed:
-            return min(low + self._biases), max(high + self._biases)
-        biases = self.bias_range(0)
-        return low[0] + (biases.low << self.bias_shift), high[0] + (biases.high << self.bias_shift)
-
 
 class ActivationUnit:
     """The logic that adds a bias to a sum, applies the activation and rounds, for any neuron of `layers`.
@@ -186,7 +225,7 @@ class ActivationUnit:
     ----------
     sums, biases : ValueRange
         The ranges of these inputs.
-    variants : list of (FoldedLayer, Format)
+    variants : list of (NeuronSums, Format)
         Each pair of a layer and an output format that the unit serves.
     variant_indices : ValueRange
         The range of the input that selects one of them.
@@ -195,13 +234,11 @@ class ActivationUnit:
         layer's input.
     """
 
-    def __init__(self, layers: Sequence[FoldedLayer], offset: int, architecture: Architecture) -> None:
+    def __init__(self, layers: Sequence[NeuronSums], offset: int, architecture: Architecture) -> None:
         self._architecture = architecture
         self.sums = ValueRange.union(layer.sums(offset) for layer in layers)
         self.biases = ValueRange.union(layer.bias_range(offset) for layer in layers)
-        self.variants = [
-            (layer, fmt) for layer in layers for fmt in dict.fromkeys(layer.layer.output_formats)
-        ]
+        self.variants = [(layer, fmt) for layer in layers for fmt in dict.fromkeys(layer.stage.formats)]
         self.variant_indices = ValueRange.holding([len(self.variants) - 1])
         results = [layer.outputs for layer in layers]
         if len(layers) > 1:
@@ -221,13 +258,21 @@ class ActivationUnit:
             terms = LinearCombination.of((1 << sum_shift, 1 << bias_shift), (total, bias))
             return logic.arithmetic.value(terms, name="biased")
 
-        cases = []
+        # Variants that differ only in their ranges share their logic.
+        alike: dict[object, list[int]] = defaultdict(list)
         for index, (layer, fmt) in enumerate(self.variants):
-            biased = add_bias(layer.sum_shift, layer.bias_shift).within(*layer.biased_sums)
+            shifts = layer.sum_bits, layer.sum_shift, layer.bias_shift, layer.outputs.fraction_bits
+            alike[layer.stage._replace(formats=(fmt,)), shifts, layer.fixed].append(index)
+        cases = []
+        for indices in alike.values():
+            layer, fmt = self.variants[indices[0]]
+            lows, highs = zip(*(self.variants[index][0].biased_sums for index in indices), strict=True)
+            biased = add_bias(layer.sum_shift, layer.bias_shift).within(min(lows), max(highs))
             terms = LinearCombination.of([1], [biased])
             constant = -layer.rounding_constant(fmt)
-            code = activate(logic.arithmetic, layer.layer, fmt, constant, layer.sum_bits, terms)
+            code = activate(logic.arithmetic, layer.stage, fmt, constant, layer.sum_bits, terms)
             output = code.shifted(layer.outputs.fraction_bits - fmt.fraction_bits).resized(self.width)
-            cases.append((logic.circuit.equals("chosen", variant.bits, index), output))
+            chosen = [logic.circuit.equals("chosen", variant.bits, index) for index in indices]
+            cases.append((logic.circuit.gate("chosen", or_, chosen), output))
         logic.outputs["result"] = logic.circuit.select("result", cases[:-1], cases[-1][1])
         return logic.finish()

@@ -61,7 +61,7 @@ _SKIP_EXPONENT = 0.8
 _MIN_ROUND_CYCLES = 16
 
 
-def _utilisation(needed: Resources, room: Resources) -> float:
+def utilisation(needed: Resources, room: Resources) -> float:
     """How many times the room is needed, of whichever resource is scarcest."""
     return float(max(getattr(needed, key) / max(getattr(room, key), 0.5) for key in RESOURCE_NAMES))
 
@@ -72,7 +72,7 @@ def shortfall(name: str, needed: Resources, room: Resources, weights: int) -> st
         f"{getattr(needed, key):,} {RESOURCE_NAMES[key]} where there is room for {getattr(room, key):,}"
         for key in needed.beyond(room)
     )
-    fitting = int(weights / _utilisation(needed, room))
+    fitting = int(weights / utilisation(needed, room))
     return (
         f"{name} does not fit: at best it needs {lacking}; about {fitting:,} "
         f"of its {weights:,} weights would fit, or more if they were narrower"
@@ -358,9 +358,9 @@ class _FoldingPlanner:
 
     def _fits(self, plan: FoldedPlan) -> bool:
         """Whether `plan` is within the room. The closest plan is remembered for `explain_failure`."""
-        utilisation = _utilisation(plan.resources, self._room)
-        if self._closest is None or utilisation < self._closest[0]:
-            self._closest = utilisation, plan.resources
+        share = utilisation(plan.resources, self._room)
+        if self._closest is None or share < self._closest[0]:
+            self._closest = share, plan.resources
         return not plan.resources.beyond(self._room)
 
     def _cheapest(self, interval: int, tilings: dict[int, list[Tiling]], prices: Prices) -> FoldedPlan | None:

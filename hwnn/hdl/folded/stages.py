@@ -12,7 +12,20 @@ from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.sequential import unfolded_stage
-from hwnn.spec import Dense, Distance, Feedback, Layer, Network, Recurrent, Repeat, Spiking, Window
+from hwnn.spec import (
+    AveragePool,
+    Conv,
+    Dense,
+    Distance,
+    Feedback,
+    Layer,
+    Network,
+    Recurrent,
+    Repeat,
+    Scale,
+    Spiking,
+    Window,
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,12 @@ def layer_stages(layer: Layer, site: LayerSite, *operands: AlignedBeats) -> list
 def _array_stages(layer: Dense | Distance, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
     """Declined, as these layers may share a `FoldedArray`. The planner tiles them, and does not ask here."""
     raise HwnnError(f"a {layer.kind} layer streams through an array that the planner sizes; use build_core")
+
+
+@layer_stages.register
+def _engine_stages(layer: Conv | Scale | AveragePool, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
+    """Declined. A network with any of these layers gets an `EngineCore`."""
+    raise HwnnError(f"a {layer.kind} layer streams through an engine; use build_core")
 
 
 @layer_stages.register

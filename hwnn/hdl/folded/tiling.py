@@ -17,7 +17,7 @@ from hwnn.hdl.folded.neuron import Multiplier
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS
 from hwnn.hdl.lib.memory import MemoryShape
 from hwnn.hdl.lib.ranges import ValueRange
-from hwnn.hdl.weights import MemoryImage
+from hwnn.hdl.weights import MemoryImage, WeightTable
 
 _CONTROL_CELLS_PER_LAYER = 25
 
@@ -166,6 +166,19 @@ class Tiling:
                 yield layer.biases(self.group.multiplier.offset)[:, None]
             else:
                 yield np.array([[indices[layer, fmt]] for fmt in layer.layer.output_formats])
+
+    def tables(self, bank: str, base: int) -> Iterator[WeightTable]:
+        """Yield the addresses of each layer's codes in a writable bank that starts at `base`."""
+        stride = 1 << self.banks[bank].lane_bits
+        for layer, steps, passes in zip(self.group.layers, self.steps, self.passes, strict=True):
+            if bank == "weights":
+                tiles = self.neurons, self.lanes, steps, passes
+                table = WeightTable(layer.index, "weights", str(layer.layer.weight_q), base, stride, *tiles)
+            else:
+                tiles = self.units, 1, 1, passes * self.drain_beats
+                table = WeightTable(layer.index, "bias", str(layer.bias_format), base, stride, *tiles)
+            yield table
+            base = table.end
 
     def images(self, prefix: str) -> list[MemoryImage]:
         """Return the contents of the banks of weights and biases, with names that start with `prefix`."""

@@ -1,15 +1,14 @@
 """The weight port: its address map, and the arbiter that serves it between vectors."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.core import Core
-from hwnn.hdl.folded.memories import access_signature, share_access
-from hwnn.hdl.folded.tiling import Tiling
+from hwnn.hdl.folded.memories import BankShape, access_signature, share_access
 from hwnn.hdl.lib.control import Block, count_vectors
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component
@@ -20,8 +19,17 @@ REGISTER_BITS = 32
 _ACCESS_CYCLES = 4
 
 
+class Banked(Protocol):
+    """The tiling of an array or an engine."""
+
+    @property
+    def banks(self) -> Mapping[str, BankShape]: ...
+
+    def tables(self, bank: str, base: int) -> Iterator[WeightTable]: ...
+
+
 def map_weights(
-    tilings: Mapping[str, Tiling], *, volatile: bool = False, registers: Sequence[str] = ()
+    tilings: Mapping[str, Banked], *, volatile: bool = False, registers: Sequence[str] = ()
 ) -> tuple[WeightMap | None, dict[str, dict[str, int]]]:
     """Assign addresses to the writable banks of the named `tilings`, and then to `registers`.
 
@@ -43,11 +51,11 @@ def map_weights(
         return None, bases
     # With the largest first, each bank starts at a multiple of its size, so the high bits select it.
     banks.sort(key=lambda entry: -entry[2].address_bits)
-    tables = []
+    tables: list[WeightTable] = []
     end = 0
     for array, name, bank in banks:
         bases[array][name] = end
-        tables += _bank_tables(tilings[array], name, end)
+        tables += tilings[array].tables(name, end)
         end += 1 << bank.address_bits
     tables.sort(key=lambda table: (table.layer, table.kind == "bias"))
     data_bits = max(bank.codes.width for *_, bank in banks)
@@ -56,21 +64,6 @@ def map_weights(
     addresses = tuple((name, end + offset) for offset, name in enumerate(registers))
     address_bits = (end + len(registers) - 1).bit_length()
     return WeightMap(address_bits, data_bits, tuple(tables), volatile, addresses), bases
-
-
-def _bank_tables(tiling: Tiling, bank: str, base: int) -> list[WeightTable]:
-    stride = 1 << tiling.banks[bank].lane_bits
-    tables = []
-    for layer, steps, passes in zip(tiling.group.layers, tiling.steps, tiling.passes, strict=True):
-        if bank == "weights":
-            tiles = tiling.neurons, tiling.lanes, steps, passes
-            table = WeightTable(layer.index, "weights", str(layer.layer.weight_q), base, stride, *tiles)
-        else:
-            tiles = tiling.units, 1, 1, passes * tiling.drain_beats
-            table = WeightTable(layer.index, "bias", str(layer.bias_format), base, stride, *tiles)
-        tables.append(table)
-        base = table.end
-    return tables
 
 
 class WeightPort(Block):

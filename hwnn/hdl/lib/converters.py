@@ -1,15 +1,16 @@
 """Width and format converters: the stages that change how a stream carries its vectors."""
 
+from dataclasses import replace
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory
 
 from hwnn.hdl.families import Family, Resources
 from hwnn.hdl.lib.control import counter, select_word
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, Stage, StreamLayout, unpack
-from hwnn.hdl.marks import Role
+from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.values import joined
 from hwnn.spec import Beats
 
@@ -100,6 +101,46 @@ class Deserialiser(Stage):
             m.d.sync += gathered.eq(Cat(gathered[beats.width :], self.i.payload))
         with m.If(self.i.ready):
             m.d.sync += self.o.valid.eq(self.i.valid & beat.last)
+        return m
+
+
+class Serialiser(Stage):
+    """Holds each beat in a shift register, and gives its elements one per cycle.
+
+    Members
+    -------
+    i : In(stream)
+        A vector, as `beats` says.
+    o : Out(stream)
+        The same, with one element per beat.
+    """
+
+    input_beats: AlignedBeats
+
+    def __init__(self, name: str, beats: AlignedBeats) -> None:
+        super().__init__(name, range(0), beats, replace(beats, elements=1))
+        self.latency = beats.elements
+
+    @property
+    def resources(self) -> Resources:
+        beats = self.input_beats
+        return Resources(beats.width + 2 * beats.elements.bit_length() + 2 * beats.count.bit_length())
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        beats = self.input_beats
+        held = Signal(beats.width, reset_less=True)
+        remaining = Signal(range(beats.elements), attrs=marked(Role.BEAT_PART))
+        beat = counter(m, "beat", beats.count, self.i.valid & self.i.ready, Role.BEAT)
+        m.d.comb += [
+            self.i.ready.eq(~self.o.valid | self.o.ready & (remaining == 0)),
+            self.o.payload.eq(held),
+        ]
+        with m.If(self.i.ready):
+            later = Mux(beat.last, (len(beats.formats) - 1) % beats.elements, beats.elements - 1)
+            m.d.sync += [self.o.valid.eq(self.i.valid), held.eq(self.i.payload), remaining.eq(later)]
+        with m.Elif(self.o.ready):
+            m.d.sync += [held.eq(held[beats.value_range.width :]), remaining.eq(remaining - 1)]
         return m
 
 

@@ -14,6 +14,8 @@ from hwnn.model.layers import AddModel, DenseModel, MaxPoolModel
 from hwnn.model.rounding import Array
 from hwnn.spec import (
     Add,
+    AveragePool,
+    Conv,
     Dense,
     Distance,
     Feedback,
@@ -24,6 +26,7 @@ from hwnn.spec import (
     Products,
     Recurrent,
     Repeat,
+    Scale,
     Spiking,
     Window,
     Winner,
@@ -188,6 +191,12 @@ def _loop_stimulus(layer: Recurrent | Spiking, search: _CornerSearch, index: int
 @layer_stimulus.register
 def _no_stimulus(layer: Feedback | Window | Repeat, search: _CornerSearch, index: int) -> LayerStimulus:
     """Declined, as one vector cannot test a delay line. A check takes `directed_sequence` for that."""
+    return LayerStimulus(())
+
+
+@layer_stimulus.register
+def _filter_stimulus(layer: Conv | Scale | AveragePool, search: _CornerSearch, index: int) -> LayerStimulus:
+    """Declined."""
     return LayerStimulus(())
 
 
