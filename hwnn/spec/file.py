@@ -180,7 +180,7 @@ def _with_remedy(message: str, document: dict[str, Any]) -> str:
         problem += f"; the keys are {', '.join(_keys_at(path, document))}"
     elif problem.startswith("Object missing"):
         problem += "; add it"
-    elif problem.startswith("Expected") and key in _EXAMPLES:
+    elif problem.startswith(("Expected", "Invalid enum")) and key in _EXAMPLES:
         problem += f'; write it like "{key}": {_EXAMPLES[key]}'
     elif problem.startswith("Invalid") and choices:
         problem += f"; choose from {', '.join(choices[0])}"
