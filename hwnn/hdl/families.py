@@ -1,6 +1,6 @@
 """The technology model: what logic and memory cost, in resources and in delay, on each FPGA family."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import NamedTuple
 
@@ -37,8 +37,11 @@ class Resources:
             self.big_rams + other.big_rams,
         )
 
+    def __mul__(self, count: int) -> "Resources":
+        return Resources(count * self.cells, count * self.rams, count * self.dsps, count * self.big_rams)
+
     def __sub__(self, other: "Resources") -> "Resources":
-        return self + Resources(*(-count for count in astuple(other)))
+        return self + other * -1
 
     def beyond(self, room: "Resources") -> list[str]:
         """The fields of which this has more than `room`."""

@@ -36,6 +36,10 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def is_padded(self) -> bool:
+        return bool(self.before or self.after)
+
+    @property
     def outputs(self) -> int:
         """The kernel's positions. Elements after the last whole one are dropped."""
         return (self.before + self.extent + self.after - self.span) // self.stride + 1

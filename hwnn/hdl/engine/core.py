@@ -82,15 +82,17 @@ class EngineCore(Sequential):
         self._overhead = sum((stage.resources for stage in before + after), Resources(_WEIGHT_PORT_CELLS))
 
         self.plan = plan_engines(network, range(count), architecture, self._overhead)
-        volatile = any(
-            tiling.storage["weights"].style == "huge" for tiling in self.plan if tiling.multipliers
+        volatile = any(design.is_volatile for design in self.plan)
+        weight_map, bases = map_weights(
+            {design.tiling.name: design.tiling for design in self.plan}, volatile=volatile
         )
-        weight_map, bases = map_weights({tiling.name: tiling for tiling in self.plan}, volatile=volatile)
-        self._engines = [Engine(network, tiling, weight_map, bases[tiling.name]) for tiling in self.plan]
+        self._engines = [
+            Engine(network, design, weight_map, bases[design.tiling.name]) for design in self.plan
+        ]
         super().__init__(network, architecture, [*before, *self._engines, *after], beats, weight_map)
         # An answer may find the engines still flushing the input before it.
         others = sum(stage.latency for stage in self.children if not isinstance(stage, Engine))
-        self.interval = schedule(self.plan).cycles + others + max(tiling.flush_cycles for tiling in self.plan)
+        self.interval = schedule(self.plan).cycles + others + max(design.flush_cycles for design in self.plan)
         self.latency = self.interval - beats.count + 1
 
     @cached_property
@@ -99,7 +101,7 @@ class EngineCore(Sequential):
 
     @property
     def resources(self) -> Resources:
-        return sum((tiling.resources for tiling in self.plan), self._overhead)
+        return sum((design.resources for design in self.plan), self._overhead)
 
     def _serve_weights(self, m: Module, platform: Any) -> Value:
         accesses = [engine.access for engine in self._engines if engine.is_loadable]

@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
-from hwnn.hdl.engine.tiling import EngineTiling
+from hwnn.hdl.engine.design import EngineDesign
 from hwnn.hdl.lib.control import Block, counter, named
 from hwnn.hdl.lib.memory import MemoryShape, Storage
 from hwnn.hdl.lib.ranges import ValueRange
@@ -80,8 +80,10 @@ class LineBuffer(Block):
         The row of the memory that holds that element, one cycle later.
     """
 
-    def __init__(self, tiling: EngineTiling, inputs: ValueRange) -> None:
+    def __init__(self, design: EngineDesign, inputs: ValueRange) -> None:
+        tiling = design.tiling
         self._tiling = tiling
+        self._storage = design.storage["line_buffer"]
         self._inputs = inputs
         address_bits = (tiling.line_buffer_size - 1).bit_length()
         super().__init__(
@@ -113,7 +115,7 @@ class LineBuffer(Block):
             "lines",
             tiling.input_lanes,
             tiling.memories["line_buffer"],
-            tiling.storage["line_buffer"],
+            self._storage,
             read=self.read,
             read_address=self.address,
             write=write,

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hwnn.hdl.engine.tiling import ROW_CYCLES, SET_UP_CYCLES, EngineTiling
+from hwnn.hdl.engine.design import ROW_CYCLES, SET_UP_CYCLES, EngineDesign
 
 # The cycles from a line buffer's write, or the end of a row that read it, until the other side can tell.
 _HANDOVER_CYCLES = 6
@@ -38,9 +38,9 @@ class Schedule(NamedTuple):
     waits: bool
 
 
-def _bursts(tiling: EngineTiling) -> Iterator[_Burst]:
-    operations = tiling.group.operations
-    overhead = tiling.flush_cycles + SET_UP_CYCLES
+def _bursts(design: EngineDesign) -> Iterator[_Burst]:
+    operations = design.tiling.group.operations
+    overhead = design.flush_cycles + SET_UP_CYCLES
     first = operations[0]
     for index, operation in enumerate(operations):
         axis = operation.rows
@@ -53,10 +53,10 @@ def _bursts(tiling: EngineTiling) -> Iterator[_Burst]:
                 needed = min(next_top - axis.stride + axis.span, axis.extent)
                 released = max(next_top, 0)
             if index:
-                yield _Burst(tiling.row_cycles(index), 0, first.input_size, row * produced)
+                yield _Burst(design.row_cycles[index], 0, first.input_size, row * produced)
             else:
                 size = first.row_size
-                yield _Burst(tiling.row_cycles(0), needed * size, released * size, row * produced)
+                yield _Burst(design.row_cycles[0], needed * size, released * size, row * produced)
         yield _Burst(overhead, 0, first.input_size, axis.outputs * produced)
 
 
@@ -99,15 +99,15 @@ class _Progress:
         return len(self.ends) > before
 
 
-def schedule(tilings: Sequence[EngineTiling], pace: int = 1) -> Schedule:
+def schedule(designs: Sequence[EngineDesign], pace: int = 1) -> Schedule:
     """Bound the time of one input, whose elements are offered `pace` cycles apart, in idle engines."""
-    first = tilings[0].group.operations[0]
+    first = designs[0].tiling.group.operations[0]
     sent = range(first.row_size, first.input_size + 1, first.row_size)
     chain = [_Progress([_Burst(first.row_size * pace, 0, 0, count) for count in sent], _HANDOVER_CYCLES, 0)]
-    for tiling in tilings:
-        capacity = tiling.line_buffer_rows * tiling.group.operations[0].row_size
-        lag = tiling.flush_cycles + ROW_CYCLES + _HANDOVER_CYCLES
-        chain.append(_Progress(list(_bursts(tiling)), lag, capacity))
+    for design in designs:
+        capacity = design.tiling.line_buffer_rows * design.tiling.group.operations[0].row_size
+        lag = design.flush_cycles + ROW_CYCLES + _HANDOVER_CYCLES
+        chain.append(_Progress(list(_bursts(design)), lag, capacity))
     neighbours = list(zip([None, *chain], chain, [*chain[1:], None], strict=False))
     while not all(progress.is_done for progress in chain):
         moved = [progress.advance(producer, consumer) for producer, progress, consumer in neighbours]
@@ -115,9 +115,9 @@ def schedule(tilings: Sequence[EngineTiling], pace: int = 1) -> Schedule:
     return Schedule(max(progress.ends[-1] for progress in chain), chain[0].has_waited)
 
 
-def unstalled_pace(tilings: Sequence[EngineTiling]) -> int:
+def unstalled_pace(designs: Sequence[EngineDesign]) -> int:
     """About the fewest cycles between input elements at which none has to wait. It errs upwards."""
     pace = 1
-    while schedule(tilings, pace).waits:
+    while schedule(designs, pace).waits:
         pace += pace // 2 + 1
     return pace

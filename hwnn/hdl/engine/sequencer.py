@@ -6,7 +6,8 @@ from typing import Any
 from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from hwnn.hdl.engine.tiling import ADDRESS_TIME, ROW_CYCLES, EngineTiling, Loops
+from hwnn.hdl.engine.design import ADDRESS_TIME, ROW_CYCLES, EngineDesign
+from hwnn.hdl.engine.tiling import Loops
 from hwnn.hdl.lib.control import Block, Pipe, counter, named, select_constant
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.marks import Role, marked
@@ -55,14 +56,15 @@ class Sequencer(Block):
         Whether that element is outside the feature map, a cycle after `address`.
     """
 
-    def __init__(self, tiling: EngineTiling) -> None:
+    def __init__(self, design: EngineDesign) -> None:
+        tiling = design.tiling
         self._tiling = tiling
-        elements = max(tiling.line_buffer_size, tiling.group.allocation(tiling.lanes).size, 2 * tiling.lanes)
+        self._flush_cycles = design.flush_cycles
         outputs = "next_row", "load", "issue", "first", "last", "ends_position", "is_padding"
         members = dict.fromkeys(("advance", "available", "hold"), In(1)) | dict.fromkeys(outputs, Out(1))
         members["base"] = In((tiling.line_buffer_size - 1).bit_length())
         members["operation"] = Out(max((len(tiling.nests) - 1).bit_length(), 1))
-        members["address"] = Out((elements - 1).bit_length())
+        members["address"] = Out(tiling.address_bits)
         super().__init__(members)
 
     def elaborate(self, platform: Any) -> Module:
@@ -112,7 +114,7 @@ class Sequencer(Block):
         waiting = Signal(attrs=marked(Role.ROUND))
         running = Signal(attrs=marked(Role.ROUND))
         flushing = Signal(attrs=marked(Role.ROUND))
-        flush = counter(m, "flush", tiling.flush_cycles, flushing & self.advance, Role.ROUND)
+        flush = counter(m, "flush", self._flush_cycles, flushing & self.advance, Role.ROUND)
         operation = counter(m, "turn", len(tiling.nests), flushing & flush.last & self.advance, Role.ROUND)
         is_first = self._setting("is_first_operation", [index == 0 for index in range(len(tiling.nests))])
         finishes = named(m, "finishes", self.issue & ends_operation)
@@ -180,7 +182,7 @@ class Sequencer(Block):
         self, name: str, axes: Sequence[Axis], strides: Sequence[Loops], ends: Sequence[Value], issued: Value
     ) -> Value:
         """Whether a tap is in the padding along one axis. A negative index wraps to a large one."""
-        is_padded = [bool(axis.before or axis.after) for axis in axes]
+        is_padded = [axis.is_padded for axis in axes]
         if not any(is_padded):
             return Const(0)
         # An operation with no padding stays at index 0, which takes fewer bits.

@@ -9,9 +9,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwnn._util.text import counted
+from hwnn.hdl.engine.design import ADDRESS_TIME, OPERANDS_TIME, EngineDesign
 from hwnn.hdl.engine.line_buffer import LineBuffer, place_lanes
 from hwnn.hdl.engine.sequencer import Sequencer, setting
-from hwnn.hdl.engine.tiling import ADDRESS_TIME, OPERANDS_TIME, EngineTiling
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.folded.memories import Bank, access_signature, share_access
@@ -43,7 +43,7 @@ class Engine(Stage):
     Parameters
     ----------
     network : Network
-    tiling : EngineTiling
+    design : EngineDesign
     weight_map : WeightMap or None
         The core's map, if any weights are loadable.
     bases : mapping of str to int
@@ -66,9 +66,12 @@ class Engine(Stage):
     exact_timing = False
 
     def __init__(
-        self, network: Network, tiling: EngineTiling, weight_map: WeightMap | None, bases: Mapping[str, int]
+        self, network: Network, design: EngineDesign, weight_map: WeightMap | None, bases: Mapping[str, int]
     ) -> None:
         self._network = network
+        tiling = design.tiling
+        self._design = design
+        self._datapath = design.datapath
         self._tiling = tiling
         self._operations = tiling.group.operations
         self._core_map = weight_map
@@ -80,8 +83,8 @@ class Engine(Stage):
         inputs = self._beats(self._operations[0].sources[0])
         outputs = self._beats(self._operations[-1].target)
         super().__init__(tiling.name, tiling.group.layers, inputs, outputs, **members)
-        self.latency = tiling.cycles
-        self.interval = tiling.cycles + inputs.count
+        self.latency = self._design.cycles
+        self.interval = self._design.cycles + inputs.count
         self.multipliers = tiling.multipliers
         self.multiplications = sum(each.output_size * each.steps for each in tiling.group.weighted)
 
@@ -90,7 +93,7 @@ class Engine(Stage):
 
     @property
     def resources(self) -> Resources:
-        return self._tiling.resources
+        return self._design.resources
 
     @property
     def backlog(self) -> int:
@@ -98,7 +101,7 @@ class Engine(Stage):
 
     @property
     def summary(self) -> str:
-        return f"{counted(self.multipliers, 'multiplier')}, {counted(self._tiling.cycles, 'cycle')}"
+        return f"{counted(self.multipliers, 'multiplier')}, {counted(self._design.cycles, 'cycle')}"
 
     def images(self) -> list[MemoryImage]:
         return self._tiling.images()
@@ -111,18 +114,21 @@ class Engine(Stage):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        tiling = self._tiling
         # The output has a skid buffer, so that the clock enable is a register.
         advance = Signal(init=1, attrs=marked(Role.GLOBAL))
         self._m = m
         self._platform = platform
-        self._pipe = pipe = Pipe(m, advance)
+        pipe = Pipe(m, advance)
+        self._pipe = pipe
         self._accesses: list[Any] = []
-        self._sequencer = sequencer = self._place("sequencer", Sequencer(tiling))
+        sequencer = self._place("sequencer", Sequencer(self._design))
+        self._sequencer = sequencer
         m.d.comb += sequencer.advance.eq(advance)
-        self._issued = pipe.flag_taps("issued", sequencer.issue, tiling.products_time)
-        self._firsts = pipe.flag_taps("first", sequencer.first, tiling.products_time)
-        self._finished = pipe.flag_taps("finished", sequencer.issue & sequencer.last, tiling.drain_time - 1)
+        self._issued = pipe.flag_taps("issued", sequencer.issue, self._datapath.products_time)
+        self._firsts = pipe.flag_taps("first", sequencer.first, self._datapath.products_time)
+        self._finished = pipe.flag_taps(
+            "finished", sequencer.issue & sequencer.last, self._datapath.drain_time - 1
+        )
 
         is_last = self._setting(
             "is_last_operation", [each is self._operations[-1] for each in self._operations]
@@ -131,7 +137,7 @@ class Engine(Stage):
         sums = self._multiply(self._read_operands(store))
         made = self._drain(sums)
         m.d.comb += store.eq(made[-1] & ~is_last & advance)
-        if tiling.has_single_port:
+        if self._design.has_single_port:
             m.d.comb += sequencer.hold.eq(made[-1 - ADDRESS_TIME] & ~is_last)
         m.d.comb += self.result_of.eq(Mux(made[-1] & advance, 1 << sequencer.operation, 0))
         self._send(made[-1] & is_last, advance)
@@ -165,7 +171,7 @@ class Engine(Stage):
         rows = tiling.rows(name)
         if len(set(rows)) == 1 and not shape.writable:
             return Const(rows[0], shape.memory.width)
-        storage = tiling.storage[name]
+        storage = self._design.storage[name]
         bank = self._place(name, Bank(shape, storage, rows, self._core_map, self._bases.get(name, 0)))
         early = -1 - storage.delay
         row = self._pointer(f"{name}_row", shape.rows, starts, steps[early], rewinds[early])
@@ -180,7 +186,7 @@ class Engine(Stage):
         pipe = self._pipe
         tiling = self._tiling
         sequencer = self._sequencer
-        lines = self._place("line_buffer", LineBuffer(tiling, self.input_beats.value_range))
+        lines = self._place("line_buffer", LineBuffer(self._design, self.input_beats.value_range))
         wiring.connect(m, wiring.flipped(self.i), lines.i)
         m.d.comb += [
             lines.read.eq(pipe.advance),
@@ -189,7 +195,7 @@ class Engine(Stage):
             sequencer.available.eq(lines.available),
             sequencer.base.eq(lines.base),
         ]
-        common = tiling.multiplier.inputs
+        common = self._datapath.multiplier.inputs
         elements = [common.cast(element) for element in self._operations[0].inputs.lanes(lines.elements)]
         elements *= tiling.lanes // len(elements)
         if len(self._operations) > 1:
@@ -201,7 +207,7 @@ class Engine(Stage):
                 "maps",
                 tiling.lanes,
                 tiling.memories["maps"],
-                tiling.storage["maps"],
+                self._design.storage["maps"],
                 read=pipe.advance,
                 read_address=sequencer.address,
                 write=store,
@@ -222,7 +228,7 @@ class Engine(Stage):
         m = self._m
         pipe = self._pipe
         tiling = self._tiling
-        common = tiling.multiplier.inputs
+        common = self._datapath.multiplier.inputs
         time = OPERANDS_TIME - 1
         elements = self._read_elements(store)
         if tiling.lanes > 1:
@@ -250,7 +256,7 @@ class Engine(Stage):
         """Each neuron's weight, at `OPERANDS_TIME`. An operation without weights has gains in their place."""
         tiling = self._tiling
         operations = self._operations
-        common = tiling.multiplier.weights
+        common = self._datapath.multiplier.weights
         weights: list[Value] = [Const(0)] * tiling.neurons
         if tiling.group.weighted:
             rewinds = self._pipe.flag_taps("ends_position", self._sequencer.ends_position, OPERANDS_TIME)
@@ -277,19 +283,24 @@ class Engine(Stage):
         inputs = [operands[neuron % tiling.lanes] for neuron in range(tiling.neurons)]
         weights = self._read_weights()
         ports = [{"inputs": x, "weights": w} for x, w in zip(inputs, weights, strict=True)]
-        if tiling.kind == "pair":
+        if self._datapath.kind == "pair":
             products = paired_products(m, self._platform, advance, inputs, weights)
-            ports = [{"products": tiling.multiplier.products.cast(product)} for product in products]
+            ports = [{"products": self._datapath.multiplier.products.cast(product)} for product in products]
         # A maximum passes through the accumulator as a sum of one step.
         shared = {
             "advance": advance,
             "add": named(m, "add", self._issued[-1] & advance),
             "first": named(m, "opens", self._firsts[-1] | self._takes_maximum),
-            "last": named(m, "closes", self._finished[tiling.products_time] | self._takes_maximum),
+            "last": named(m, "closes", self._finished[self._datapath.products_time] | self._takes_maximum),
         }
         sum_range = tiling.group.sums
         make = partial(
-            FoldedNeuron, tiling.multiplier, 1, sum_range, accumulates=True, multiplies=tiling.kind != "pair"
+            FoldedNeuron,
+            self._datapath.multiplier,
+            1,
+            sum_range,
+            accumulates=True,
+            multiplies=self._datapath.kind != "pair",
         )
         sums = [Signal(sum_range.width, name=f"neuron{index}_sum") for index in range(tiling.neurons)]
         for index, (total, own) in enumerate(zip(sums, ports, strict=True)):
@@ -308,7 +319,7 @@ class Engine(Stage):
         with m.If(pipe.advance):
             m.d.sync += waiting.eq(Mux(self._finished[-1], sums, Cat(waiting[width:], sums[-width:])))
         fetching, ends_position = self._count_sums()
-        scaled_lead = _BANK_LEAD_CYCLES + tiling.scaled_time - tiling.drain_time
+        scaled_lead = _BANK_LEAD_CYCLES + self._datapath.scaled_time - self._datapath.drain_time
         due = pipe.flag_taps("due", fetching, scaled_lead + activation.circuit.latency)
         rewinds = pipe.flag_taps("rewinds", ends_position, scaled_lead)
 
@@ -316,9 +327,11 @@ class Engine(Stage):
             return self._read_bank(name, group.channel_rows[:-1], due[: lead + 1], rewinds[: lead + 1])
 
         total = group.sums.read(waiting)
-        if tiling.scaler:
-            _, products = dot_product(tiling.scaler, 1)
-            scaler = self._place("scaler", FoldedNeuron(tiling.scaler, 1, products, accumulates=False))
+        if self._datapath.scaler:
+            _, products = dot_product(self._datapath.scaler, 1)
+            scaler = self._place(
+                "scaler", FoldedNeuron(self._datapath.scaler, 1, products, accumulates=False)
+            )
             scale = read_bank("scales", _BANK_LEAD_CYCLES)
             m.d.comb += [scaler.advance.eq(pipe.advance), scaler.inputs.eq(total), scaler.weights.eq(scale)]
             total = products.read(scaler.sum)

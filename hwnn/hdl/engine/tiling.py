@@ -1,41 +1,27 @@
-"""Loop tiling: how an engine's neurons cover its operations, and its resulting memories, size and time."""
+"""Loop tiling: how an engine's neurons cover its operations, and its resulting memories and control logic."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from math import ceil
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.engine.allocation import Allocation, allocate
 from hwnn.hdl.engine.operations import Integers, Operation
-from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import ActivationUnit
 from hwnn.hdl.folded.memories import BankShape, packed_rows
-from hwnn.hdl.folded.neuron import FoldedNeuron, Multiplier, dot_product
-from hwnn.hdl.lib.dsp import DSP_PAIR_BITS, DSP_PAIR_CYCLES
-from hwnn.hdl.lib.memory import MUX_CELLS, MemoryShape, Storage, cheapest_storage
+from hwnn.hdl.folded.neuron import Multiplier
+from hwnn.hdl.lib.dsp import DSP_PAIR_BITS
+from hwnn.hdl.lib.memory import MemoryShape
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.weights import MemoryImage, WeightTable
 
-# Where multipliers are: in LUTs, one per DSP block, or two per DSP block.
-MultiplierKind = Literal["logic", "dsp", "pair"]
-
-# The cycles from a step's issue until its address is ready, and until its operands are.
-ADDRESS_TIME = 1
-OPERANDS_TIME = 4
-# The idle cycles after each row of the first operation, and those in which the next operation is set up.
-ROW_CYCLES = 5
-SET_UP_CYCLES = 5
-
-# Logic cells for the sequencer's states, the drain's control and the output's handshake.
-_CONTROL_CELLS = 60
-# And per bit of a setting that differs between operations, which is a LUT per 16 of them.
+# A setting that differs between operations takes a LUT per bit, for every so many of them.
 _OPERATIONS_PER_LUT = 16
-_DSP_PAIR_CELLS = 4
 
 _MEANINGS = {
     "weights": (
@@ -103,7 +89,7 @@ class LoopNest:
             row=operation.rows.outputs,
         )
 
-    @property
+    @cached_property
     def passes(self) -> int:
         """The passes per position."""
         return self.counts.tile * self.counts.group
@@ -128,7 +114,7 @@ class LoopNest:
     def weight_rows(self) -> int:
         return 0 if self.operation.weights is None else self.passes * self.operation.steps
 
-    @property
+    @cached_property
     def row_cycles(self) -> int:
         """The cycles for a row of outputs. The sums of a pass leave one per cycle, during the next."""
         return self.counts.column * self.passes * max(self.operation.steps, self.width)
@@ -136,10 +122,14 @@ class LoopNest:
 
 @dataclass(frozen=True, eq=False)
 class OperationGroup:
-    """Consecutive `operations` that take turns on one engine, and the ranges that they have in common."""
+    """Consecutive `operations` that take turns on one engine, and the ranges that they have in common.
+
+    If they `may_be_volatile`, their weights may be in SPRAM.
+    """
 
     operations: tuple[Operation, ...]
     architecture: Architecture
+    may_be_volatile: bool
 
     @property
     def layers(self) -> range:
@@ -168,10 +158,11 @@ class OperationGroup:
         inputs = ValueRange.union(operation.inputs for operation in self.operations)
         return inputs, ValueRange.union(operation.weight_range for operation in self.operations)
 
-    def multiplier(self, *, dsp: bool) -> Multiplier:
-        """A neuron's multiplier."""
+    @cached_property
+    def multiplier(self) -> Multiplier:
+        """A neuron's multiplier, in logic."""
         inputs, weights = map(_filled, self._factors)
-        return Multiplier(inputs, weights, dsp, False, self.architecture)
+        return Multiplier(inputs, weights, False, False, self.architecture)
 
     @cached_property
     def scales(self) -> ValueRange | None:
@@ -180,11 +171,12 @@ class OperationGroup:
             return None
         return ValueRange.union(operation.scale_range for operation in self.operations)
 
-    def scaler(self, *, dsp: bool) -> Multiplier | None:
-        """The multiplier of the sums by the scales."""
-        return self.scales and Multiplier(
-            _filled(self.sums), _filled(self.scales), dsp, False, self.architecture
-        )
+    @cached_property
+    def scaler(self) -> Multiplier | None:
+        """The multiplier of the sums by the scales, in logic."""
+        if self.scales is None:
+            return None
+        return Multiplier(_filled(self.sums), _filled(self.scales), False, False, self.architecture)
 
     @property
     def suits_pairs(self) -> bool:
@@ -220,34 +212,14 @@ def _filled(numbers: ValueRange) -> ValueRange:
 
 @dataclass(frozen=True)
 class EngineTiling:
-    """One design of an engine.
+    """An engine of so many `neurons` for a `group` of operations.
 
-    Each `_time` is the number of cycles from the issue of a pass's last step until that result is ready.
-
-    Attributes
-    ----------
-    group : OperationGroup
-    neurons : int
-        The multiply-accumulate units.
-    lanes : int
-        The elements in a row of the feature maps' memory. It is a power of two, and at most `neurons`.
-    kind : {"logic", "dsp", "pair"}
-        Where the neurons' multipliers are.
-    scales_in_dsp : bool
-    ram_price : float
-        The logic cells that a block RAM is worth.
-    weights_in_spram, maps_in_spram : bool
-        Whether each may be.
+    A row of its feature maps' memory has `lanes` elements, which is a power of two and at most `neurons`.
     """
 
     group: OperationGroup
     neurons: int
     lanes: int
-    kind: MultiplierKind
-    scales_in_dsp: bool
-    ram_price: float
-    weights_in_spram: bool = False
-    maps_in_spram: bool = False
 
     @property
     def name(self) -> str:
@@ -257,14 +229,6 @@ class EngineTiling:
     @cached_property
     def nests(self) -> list[LoopNest]:
         return [LoopNest(operation, self.neurons, self.lanes) for operation in self.group.operations]
-
-    @cached_property
-    def multiplier(self) -> Multiplier:
-        return self.group.multiplier(dsp=self.kind != "logic")
-
-    @cached_property
-    def scaler(self) -> Multiplier | None:
-        return self.group.scaler(dsp=self.scales_in_dsp)
 
     @property
     def multipliers(self) -> int:
@@ -288,7 +252,7 @@ class EngineTiling:
             codes = ValueRange.union(operation.weight_range for operation in group.weighted)
             writable = group.weighted[0].loadable.weights
             banks["weights"] = BankShape(
-                self.weight_rows[-1], self.neurons, codes, writable, self.weights_in_spram
+                self.weight_rows[-1], self.neurons, codes, writable, group.may_be_volatile
             )
         if group.scales:
             writable = any(operation.loadable.others and operation.scaled_by for operation in operations)
@@ -370,105 +334,32 @@ class EngineTiling:
         shapes["line_buffer"] = MemoryShape(depth, group.operations[0].inputs.width, parts=1)
         if len(group.operations) > 1:
             depth = max(group.allocation(self.lanes).size // self.lanes, 2)
-            shapes["maps"] = MemoryShape(depth, group.stored.width, 1, self.maps_in_spram)
+            shapes["maps"] = MemoryShape(depth, group.stored.width, parts=1)
         return shapes
 
     @cached_property
-    def storage(self) -> dict[str, Storage]:
-        family = self.group.architecture.target
-        return {
-            name: cheapest_storage(family, shape, self.ram_price) for name, shape in self.memories.items()
-        }
-
-    @property
-    def has_single_port(self) -> bool:
-        """Whether each write of a feature map takes a cycle from the reads."""
-        return "maps" in self.storage and self.storage["maps"].style == "huge"
-
-    @cached_property
-    def products_time(self) -> int:
-        if self.kind == "pair":
-            return OPERANDS_TIME + DSP_PAIR_CYCLES + dot_product(self.multiplier, 1)[0].latency
-        return OPERANDS_TIME + FoldedNeuron.product_delay(self.multiplier, 1)
-
-    @property
-    def drain_time(self) -> int:
-        """When a pass's first sum is at the end of the shift register."""
-        return self.products_time + 2
-
-    @cached_property
-    def scaled_time(self) -> int:
-        return self.drain_time + (FoldedNeuron.product_delay(self.scaler, 1) if self.scaler else 0)
-
-    @property
-    def results_time(self) -> int:
-        return self.scaled_time + self.group.activation.circuit.latency
-
-    @property
-    def flush_cycles(self) -> int:
-        """The cycles after an operation's last step in which all its results leave the pipeline."""
-        return self.results_time + self.neurons
-
-    def row_cycles(self, index: int) -> int:
-        """The most cycles that a row of operation `index` takes, if nothing makes it wait."""
-        nest = self.nests[index]
-        cycles = nest.row_cycles if index else nest.row_cycles + ROW_CYCLES
-        if self.has_single_port and index < len(self.nests) - 1:
-            cycles += nest.counts.column * nest.operation.filters
-        return cycles
-
-    @cached_property
-    def operation_cycles(self) -> list[int]:
-        overhead = self.flush_cycles + SET_UP_CYCLES
-        return [nest.counts.row * self.row_cycles(index) + overhead for index, nest in enumerate(self.nests)]
-
-    @property
-    def cycles(self) -> int:
-        return sum(self.operation_cycles)
-
-    @cached_property
-    def resources(self) -> Resources:
-        copies = {"line_buffer": self.input_lanes, "maps": self.lanes}
-        total = self._datapath() + Resources(self._control_cells())
-        for name, storage in self.storage.items():
-            total = sum([storage.cost] * copies.get(name, 1), total)
-        return total
-
-    def _datapath(self) -> Resources:
-        group = self.group
-        family = group.architecture.target
-        multiplier = self.multiplier.cost(1)
-        dsps = self.neurons * multiplier.dsps
-        cells = self.neurons * (multiplier.cells + family.chain_cells(group.sums.width, False, False))
-        cells += self.neurons * group.sums.width
-        if self.kind == "pair":
-            dsps = ceil(self.neurons / 2)
-            cells += self.neurons * _DSP_PAIR_CELLS
-        # The registers of a row and of the operands, the multiplexer between them, and any comparators.
-        comparators = 2 * any(operation.takes_maximum for operation in group.operations)
-        cells += ceil(self.lanes * self.multiplier.inputs.width * (2 + MUX_CELLS + comparators))
-        cells += group.activation.circuit.cells + 2 * group.operations[-1].outputs.width
-        cells += sum(bank.port_cells for bank in self.banks.values())
-        scaler = self.scaler.cost(1) if self.scaler else Resources()
-        if self.scaler and scaler.dsps > 1:  # The adders between the blocks.
-            cells += 2 * self.scaler.products.width
-        return Resources(cells, dsps=dsps) + scaler
-
-    def _control_cells(self) -> int:
+    def control_cells(self) -> int:
+        """The estimated logic cells of the counters, addresses and settings, and of the banks' ports."""
         operations = self.group.operations
         limits = [max(counts) for counts in zip(*(nest.counts for nest in self.nests), strict=True)]
         counter_bits = sum((limit - 1).bit_length() for limit in limits)
         loops = sum(limit > 1 for limit in limits)
-        address_bits = (max(self.line_buffer_size, self.group.allocation(self.lanes).size) - 1).bit_length()
         pointer_bits = sum((bank.rows - 1).bit_length() for bank in self.banks.values())
-        padded_bits = sum(
-            max(axis.extent.bit_length() + 1 if axis.before or axis.after else 0 for axis in axes)
-            for axes in zip(*((operation.rows, operation.columns) for operation in operations), strict=True)
-        )
+        padded_bits = 0
+        for axes in [each.rows for each in operations], [each.columns for each in operations]:
+            padded_bits += max((axis.extent.bit_length() + 1 for axis in axes if axis.is_padded), default=0)
         line_bits = operations[0].rows.extent.bit_length() + 2
-        cells = 2 * counter_bits + 4 * loops + 6 * address_bits + 2 * pointer_bits + 4 * padded_bits
-        cells += 8 * line_bits + 3 * self.results_time + _CONTROL_CELLS
+        cells = 2 * counter_bits + 4 * loops + 6 * self.address_bits + 2 * pointer_bits
+        cells += 4 * padded_bits + 8 * line_bits
         if len(operations) > 1:
-            setting_bits = counter_bits + (loops + 2) * address_bits + pointer_bits + 3 * padded_bits
-            cells += setting_bits * ceil(len(operations) / _OPERATIONS_PER_LUT) + loops * address_bits // 2
-        return cells
+            setting_bits = counter_bits + (loops + 2) * self.address_bits + pointer_bits + 3 * padded_bits
+            cells += (
+                setting_bits * ceil(len(operations) / _OPERATIONS_PER_LUT) + loops * self.address_bits // 2
+            )
+        return cells + sum(bank.port_cells for bank in self.banks.values())
+
+    @property
+    def address_bits(self) -> int:
+        """The bits of an element's address, in the line buffer or the maps."""
+        elements = max(self.line_buffer_size, self.group.allocation(self.lanes).size, 2 * self.lanes)
+        return (elements - 1).bit_length()
