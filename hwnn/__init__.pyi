@@ -49,6 +49,7 @@ from .proof import Proof as Proof
 from .proof import prove as prove
 from .report.page.document import Report as Report
 from .report.page.document import make_report as make_report
+from .spec import Abs as Abs
 from .spec import AveragePool as AveragePool
 from .spec import Column as Column
 from .spec import Conv as Conv
@@ -60,6 +61,7 @@ from .spec import Gaussian as Gaussian
 from .spec import Label as Label
 from .spec import Learning as Learning
 from .spec import Linear as Linear
+from .spec import Log as Log
 from .spec import MaxPool as MaxPool
 from .spec import Network as Network
 from .spec import Products as Products

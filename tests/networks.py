@@ -4,12 +4,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn import (
+    Abs,
     Add,
     Dense,
     Distance,
     Format,
     Gaussian,
     Linear,
+    Log,
     MaxPool,
     Network,
     Products,
@@ -203,6 +205,7 @@ def random_activation(rng):
     knots = sorted(pick(rng, [[*sums[:2], sums[-1]], [-1, 0, 1], [0.25, 1, 1.75], sums[:2]]))
     lines = [Linear(number(), number()), Relu(number()), Ramp(size(), size()), Spline(knots)]
     curves = [kind(grid, size()) for kind in (Sigmoid, Tanh, SymmetricSigmoid, Gaussian, Radial)]
+    curves += [Abs(), Log(size(), pick(rng, [None, 1, 3, 6]))]
     return pick(rng, [*lines, *lines, *curves, *(Table(sums, values, each) for each in (True, True, False))])
 
 

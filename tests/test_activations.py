@@ -8,9 +8,11 @@ import pytest
 
 import hwnn
 from hwnn import (
+    Abs,
     Dense,
     Gaussian,
     Linear,
+    Log,
     Network,
     Radial,
     Ramp,
@@ -43,6 +45,10 @@ ACTIVATIONS = {
     "gaussian": Gaussian(width=1.5),
     "coarse": Gaussian(0.125, 0.7),
     "radial": Radial(width=0.9),
+    "abs": Abs(),
+    "log": Log(),
+    "steep": Log(0.01, None),
+    "floating": Log(0.25, precision=3),
     "box": Spline([-1 / 3, 2]),
     "triangle": Spline([-1, 1 / 3, 2.5]),
     "sawtooth": Spline([0, 0, 3]),
@@ -95,6 +101,8 @@ def test_the_verilog_on_every_code(activation, architecture):
         (Table([-4, 0, 0.0002, 3], [1, 0, -1, 0.5], False), ("Q3.13", "Q2.2"), "nearest", "passed"),
         (Gaussian(), ("Q3.13", "UQ1.5"), "down", "folded"),
         (Table.of(math.sin, -math.pi, math.pi, 1000), ("Q3.13", "Q2.10"), "nearest", "falls"),
+        (Log(2**-6, None), ("Q7.9", "Q3.3"), "down", "passed"),
+        (Log(0.3, 5), ("Q7.9", "Q3.4"), "up", "normalised"),
         (Linear(1 / 3), ("Q8.6", "Q8.6"), "out", "division"),
     ],
 )
@@ -144,11 +152,14 @@ def test_a_folded_layer_after_one_that_is_scaled_or_leaks(activation):
         (Spline([0, 1]), 1, 0),
         (Table([0, 3], [0, 1]), 1.5, 0.5),
         (Radial(), -2, 1),
+        (Abs(), -2.25, 2.25),
+        (Log(), -3, 0),
+        (Log(0.25, None), 0.75, 0),
     ],
 )
 def test_typed_numbers_mean_what_they_say(activation, point, value):
     for rounding in "down", "up":
-        assert hwnn.evaluate(neuron(activation, "Q6.2", "Q4.16", rounding=rounding), [point]) == value
+        assert hwnn.evaluate(neuron(activation, "Q6.2", "Q4.12", rounding=rounding), [point]) == value
 
 
 @pytest.mark.parametrize(
@@ -163,6 +174,17 @@ def test_typed_numbers_mean_what_they_say(activation, point, value):
 )
 def test_curves_at_a_half(activation, value):
     assert hwnn.evaluate(neuron(activation, "Q2.2", "Q2.16"), [0.5]) == pytest.approx(value, abs=2**-16)
+
+
+@pytest.mark.parametrize(("precision", "cells"), [(None, 800), (6, 330), (4, 200)])
+def test_a_logarithm_of_24_bits_is_small_and_within_its_bound(precision, cells):
+    network = neuron(Log(precision=precision), "UQ24.0", "UQ4.4")
+    sums = np.unique(np.geomspace(1, math.exp(15.9), 2000).astype(int))[:, None]
+    error = np.abs(hwnn.evaluate(network, sums) - np.log1p(sums)).max()
+    assert error <= 2**-5 + (2**-precision if precision else 0)
+    core = hwnn.build_core(network)
+    assert core.resources.cells <= cells
+    assert_neurons_match(core, sums)
 
 
 def test_a_binary_line_has_the_codes_of_the_line_that_it_replaces():
@@ -182,6 +204,9 @@ def test_a_binary_line_has_the_codes_of_the_line_that_it_replaces():
     [
         (lambda: Sigmoid(slope=0), "slope is 0; give a positive number"),
         (lambda: Gaussian(width=-1), "width is -1.0; give a positive"),
+        (lambda: Log(0), "offset is 0; give a positive"),
+        (lambda: Log(precision=0), "precision is 0"),
+        (lambda: neuron("log", "Q2.2", "Q2.13"), "too fine for log.*at most 12 fraction bits"),
         (lambda: Ramp(limit=math.inf), "limit is inf; give a finite"),
         (lambda: Linear(1e300), "slope is 1e.300; give a number within"),
         (lambda: Spline([0, 1, 2], 0), "order 0 has 2 knots, and 3 are listed"),

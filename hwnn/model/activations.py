@@ -13,7 +13,8 @@ from functools import lru_cache
 import numpy as np
 
 from hwnn.model.rounding import Array, exact_type, fit_range, round_quotient
-from hwnn.spec import Curve, Format, Gaussian, Logistic, Neurons, Piecewise, Radial, Rounding
+from hwnn.spec import Curve, Format, Gaussian, Log, Logistic, Neurons, Piecewise, Radial, Rounding
+from hwnn.spec.activations import exact
 
 # Within this of zero, an exponent takes a curve past no half step but the one that zero itself may lie on.
 _MIN_EXPONENT = 2.0**-19
@@ -96,6 +97,52 @@ def _precise_steps(curve: Curve, point: Fraction, output_bits: int) -> float:
         return int((height * Decimal(2) ** (output_bits + 1)).to_integral_value("ROUND_FLOOR")) / 2 + 0.25
 
 
+class RoundedLog:
+    """A logarithm, with the units and attributes of `RoundedCurve`. No sum may exceed `bound`."""
+
+    ignored_bits = 0
+
+    def __init__(self, log: Log, sum_bits: int, output_bits: int, rounding: Rounding, bound: int) -> None:
+        self._log = log
+        self._step = Fraction(2) ** -sum_bits
+        self._output_bits = output_bits
+        self._rounding = rounding
+        self.span = 0, bound
+
+    def __call__(self, sums: Array) -> Array:
+        sums = np.maximum(sums, 0)
+        if self._log.precision is None:
+            points = sums.astype(float)
+        else:
+            sums = points = _cell_middles(sums, self._log.precision)
+        heights = np.log(points * float(self._step) + float(exact(self._log.offset)))
+        steps = heights * 2.0**self._output_bits
+        too_close = np.abs(2 * steps - np.rint(2 * steps)) < _CURVE_MARGIN
+        if too_close.any():
+            distinct, inverse = np.unique(sums[too_close], return_inverse=True)
+            steps[too_close] = np.array([self._precise_steps(total) for total in distinct.tolist()])[inverse]
+        return round_quotient(steps, 1, self._rounding).astype(np.int64)
+
+    def _precise_steps(self, total: float) -> float:
+        """A float that lies between the same two half steps as the true value, in output steps."""
+        argument = Fraction(total) * self._step + exact(self._log.offset)
+        if argument == 1:  # No other fraction has a rational logarithm.
+            return 0
+        with localcontext(prec=60 + argument.numerator.bit_length()):
+            height = (Decimal(argument.numerator) / argument.denominator).ln()
+            return math.floor(height * Decimal(2) ** (self._output_bits + 1)) / 2 + 0.25
+
+
+def _cell_middles(sums: Array, precision: int) -> Array:
+    """For each sum above 0, the middle of the numbers that have the same `precision` leading bits."""
+    if sums.max(initial=0) >= 2**53:  # As a float, such a sum could round up into the next cell.
+        low_bits = np.frompyfunc(lambda total: max(int(total).bit_length() - precision, 0), 1, 1)(sums)
+        sums = sums.astype(object) >> low_bits << low_bits
+    mantissas, exponents = np.frexp(sums.astype(float))
+    middles = np.ldexp(np.floor(np.ldexp(mantissas, precision)) + 0.5, exponents - precision)
+    return np.where(mantissas > 0, middles, 0)
+
+
 class RoundedLines:
     """A piecewise-linear activation, with the units and attributes of `RoundedCurve`.
 
@@ -157,13 +204,26 @@ class RoundedLines:
         return round_quotient(numerators, denominators, self._rounding)
 
 
+def rounded_activation(
+    activation: Curve | Log | Piecewise, sum_bits: int, output_bits: int, rounding: Rounding, bound: int
+) -> RoundedCurve | RoundedLog | RoundedLines:
+    """The function from sums of magnitude up to `bound` to integers, before any clamping or wrapping."""
+    if isinstance(activation, Piecewise):
+        return RoundedLines(activation, sum_bits, output_bits, rounding, bound)
+    if isinstance(activation, Log):
+        return RoundedLog(activation, sum_bits, output_bits, rounding, bound)
+    return RoundedCurve(activation, sum_bits, output_bits, rounding)
+
+
 class ActivationModel:
     """A layer's activation, rounding and overflow, from sums to output codes.
 
     Sums are integers in steps of 2**-`sum_bits`, of magnitude up to `bound`, with one row per neuron.
     """
 
-    def __init__(self, layer: Neurons, activation: Curve | Piecewise, sum_bits: int, bound: int) -> None:
+    def __init__(
+        self, layer: Neurons, activation: Curve | Log | Piecewise, sum_bits: int, bound: int
+    ) -> None:
         rows: dict[Format, list[int]] = {}
         for neuron, fmt in enumerate(layer.output_formats):
             rows.setdefault(fmt, []).append(neuron)
@@ -184,15 +244,11 @@ class _TabulatedActivation:
     """`ActivationModel` for one output format. It builds a table after computing as many sums as that has."""
 
     def __init__(
-        self, layer: Neurons, activation: Curve | Piecewise, sum_bits: int, bound: int, fmt: Format
+        self, layer: Neurons, activation: Curve | Log | Piecewise, sum_bits: int, bound: int, fmt: Format
     ) -> None:
         self._format = fmt
         self._overflow = layer.overflow
-        self._rounded: RoundedLines | RoundedCurve
-        if isinstance(activation, Piecewise):
-            self._rounded = RoundedLines(activation, sum_bits, fmt.fraction_bits, layer.rounding, bound)
-        else:
-            self._rounded = RoundedCurve(activation, sum_bits, fmt.fraction_bits, layer.rounding)
+        self._rounded = rounded_activation(activation, sum_bits, fmt.fraction_bits, layer.rounding, bound)
         self._shift = self._rounded.ignored_bits
         self._first, self._last = (min(max(end, -bound), bound) >> self._shift for end in self._rounded.span)
         self._can_tabulate = self._last - self._first < _MAX_TABLE_ENTRIES and bound << self._shift < 2**62

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.model.activations import RoundedCurve, RoundedLines
+from hwnn.model.activations import rounded_activation
 from hwnn.model.rounding import Array
 from hwnn.proof.gates import Bits, GateGraph, Unprovable
 from hwnn.proof.numbers import BoundedSum, Number, at_least
@@ -62,11 +62,10 @@ class ActivationGates:
             below = int(activation.low / output_format.step)
             above = int(activation.high / output_format.step)
             self._model = lambda sums: np.where(sums >= activation.strict, above, below)
-        elif isinstance(activation, Piecewise):
-            self._model = RoundedLines(activation, *scales, max(-low, high))
-            knees = activation.pieces.knees
         else:
-            self._model = RoundedCurve(activation, *scales)
+            self._model = rounded_activation(activation, *scales, max(-low, high))
+        if isinstance(activation, Piecewise):
+            knees = activation.pieces.knees
         self._knees = [ceil(knee / self._sum_step) for knee in knees]
 
         # From one breakpoint to the next, the output is monotonic.

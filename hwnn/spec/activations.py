@@ -1,7 +1,7 @@
 """Activation functions: what a neuron makes of its sum, before it rounds into its output format.
 
-There are three families: the hard threshold `Step`, the `Piecewise` linear functions, and the `Smooth`
-curves. Parameters are real numbers, not codes. A file can hold only a float near 0.01 or 1/3, so `exact`
+There are the hard threshold `Step`, the `Piecewise` linear functions, the bounded `Smooth` curves and the
+logarithm. Parameters are real numbers, not codes. A file can hold only a float near 0.01 or 1/3, so `exact`
 defines the fraction that each parameter stands for.
 """
 
@@ -26,6 +26,9 @@ _Floats = NDArray[Any]
 # A parameter within this relative error of a fraction with no larger a denominator stands for that fraction.
 _FLOAT_TOLERANCE = 1e-14
 _MAX_SIMPLE_DENOMINATOR = 10_000
+
+# A logarithm spans some 16 times the range of the other curves, so its table is that much longer.
+_MAX_LOG_FRACTION_BITS = MAX_SMOOTH_FRACTION_BITS - 4
 
 _ZERO = Fraction(0)
 _ONE = Fraction(1)
@@ -95,7 +98,7 @@ class BaseActivation(Description, frozen=True, tag_field="kind", tag=str.lower):
         """Raise `HwnnError` if a neuron with this activation cannot have `output_format`."""
 
     def value(self, x: ArrayLike) -> _Floats:
-        """The activation in floating point, with no rounding, saturation or `grid`.
+        """The activation in floating point, with no rounding, saturation, `grid` or `precision`.
 
         Parameters
         ----------
@@ -275,6 +278,16 @@ class Relu(Piecewise, frozen=True):
         return np.where(x > 0, 1, self.leak) if self.leak else x > 0
 
 
+class Abs(Piecewise, frozen=True):
+    """The absolute value of the sum: a full-wave rectifier."""
+
+    def _pieces(self) -> Pieces:
+        return Pieces((_ZERO,), (Line(-_ONE, _ZERO), Line(_ONE, _ZERO)))
+
+    def _value(self, x: _Floats) -> Any:
+        return np.abs(x)
+
+
 class Ramp(Piecewise, frozen=True):
     """The saturating linear function, or hard tanh: `slope * sum`, clipped to within `limit` of 0.
 
@@ -443,11 +456,15 @@ class Smooth(BaseActivation, frozen=True):
         return float(self.rate)
 
     def check_output(self, output_format: Format) -> None:
-        if output_format.fraction_bits > MAX_SMOOTH_FRACTION_BITS:
-            raise HwnnError(
-                f"{output_format} is too fine for {self.kind}, whose table doubles with each bit; "
-                f"use at most {MAX_SMOOTH_FRACTION_BITS} fraction bits"
-            )
+        _check_fraction_bits(self.kind, output_format, MAX_SMOOTH_FRACTION_BITS)
+
+
+def _check_fraction_bits(kind: str, output_format: Format, limit: int) -> None:
+    if output_format.fraction_bits > limit:
+        raise HwnnError(
+            f"{output_format} is too fine for {kind}, whose table doubles with each bit; "
+            f"use at most {limit} fraction bits"
+        )
 
 
 class Logistic(Smooth, frozen=True):
@@ -577,8 +594,39 @@ class Radial(Bell, frozen=True):
         return np.where(x < 0, 0, self._value(x) * -self._float_rate)
 
 
+class Log(BaseActivation, frozen=True):
+    """The natural logarithm `ln(offset + max(sum, 0))`, rounded once, to at most 12 fraction bits.
+
+    Parameters
+    ----------
+    offset : float, default 1
+        What keeps the output finite: it is `ln(offset)` for a sum of 0 or less. It must be positive.
+    precision : int or None, default 6
+        The leading bits of a positive sum that count, as in a floating-point number. The sum first moves to
+        the middle of those that share them, which adds an error of at most 2**-`precision`. With None, every
+        bit counts, and the hardware is two or three times the size.
+    """
+
+    offset: float = 1
+    precision: int | None = 6
+
+    def __post_init__(self) -> None:
+        self._set_fields(offset=_positive("offset", self.offset))
+        if self.precision is not None:
+            self._set_fields(precision=whole("precision", self.precision, 1, MAX_FORMAT_BITS))
+
+    def check_output(self, output_format: Format) -> None:
+        _check_fraction_bits(self.kind, output_format, _MAX_LOG_FRACTION_BITS)
+
+    def _value(self, x: _Floats) -> Any:
+        return np.log(np.maximum(x, 0) + self.offset)
+
+    def _derivative(self, x: _Floats) -> Any:
+        return np.where(x < 0, 0, 1 / (np.maximum(x, 0) + self.offset))
+
+
 Curve = Sigmoid | SymmetricSigmoid | Tanh | Gaussian | Radial
-Activation = Step | Linear | Relu | Ramp | Curve | Spline | Table
+Activation = Step | Linear | Relu | Ramp | Curve | Spline | Table | Abs | Log
 ACTIVATIONS: dict[str, type[Activation]] = {kind.__name__.lower(): kind for kind in get_args(Activation)}
 # These pass the sum on unscaled, so half an output step in the bias rounds them to the nearest.
 UNSCALED = Linear(), Relu()

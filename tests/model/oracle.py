@@ -8,6 +8,7 @@ from functools import cache
 from itertools import pairwise, product
 
 from hwnn import (
+    Abs,
     Add,
     AveragePool,
     Conv,
@@ -15,6 +16,7 @@ from hwnn import (
     Distance,
     Gaussian,
     Linear,
+    Log,
     MaxPool,
     Products,
     Radial,
@@ -64,6 +66,10 @@ def activate(activation, total):
             )
         case Spline():
             return cox_de_boor([meant(each) for each in activation.knots], total)
+        case Abs():
+            return abs(total)
+        case Log():
+            return logarithm(activation, max(Fraction(total), 0))
         case Table():
             return look_up(activation, total)
     return curve(activation, total)
@@ -95,6 +101,17 @@ def look_up(table, total):
             share = max(total - start, 0) / (end - start) * table.interpolate
             return (1 - share) * first + share * last
     return points[-1][1]
+
+
+def logarithm(activation, total):
+    if activation.precision and total:
+        cell = Fraction(2) ** 200
+        while total < cell * 2 ** (activation.precision - 1):
+            cell /= 2
+        total = (total // cell + HALF) * cell
+    total = Fraction(total + meant(activation.offset))
+    with localcontext(prec=150):
+        return (Decimal(total.numerator) / total.denominator).ln()
 
 
 def curve(activation, total):

@@ -11,7 +11,22 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import hwnn
-from hwnn import Dense, Gaussian, Linear, Network, Radial, Ramp, Relu, Sigmoid, Spline, Step, Table, Tanh
+from hwnn import (
+    Abs,
+    Dense,
+    Gaussian,
+    Linear,
+    Log,
+    Network,
+    Radial,
+    Ramp,
+    Relu,
+    Sigmoid,
+    Spline,
+    Step,
+    Table,
+    Tanh,
+)
 from hwnn.spec import Curve, Piecewise, dumps, loads
 from hwnn.spec.activations import ACTIVATIONS, BaseActivation
 from tests.networks import random_activation
@@ -29,6 +44,8 @@ EXAMPLES = [
     Tanh(),
     Gaussian(width=0.7),
     Radial(width=0.9),
+    Abs(),
+    Log(0.3),
     Spline([-1, 1 / 3, 2.5]),
     Table([-2, -0.3, 0, 1], [0.4, -3, 0.5, 2], interpolate=False),
 ]
@@ -51,6 +68,8 @@ def test_the_examples_cover_every_kind():
 @given(ANY_ACTIVATION)
 def test_the_value_is_within_a_step_of_the_exact_model(activation):
     ungridded = replace(activation, grid=None) if isinstance(activation, Curve) else activation
+    if isinstance(activation, Log):
+        ungridded = replace(activation, precision=None)
     exact = hwnn.evaluate(neuron(ungridded), SUMS[:, None])[:, 0]
     assert np.abs(activation.value(SUMS) - exact).max() <= 2.0**-10
 

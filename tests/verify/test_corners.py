@@ -7,11 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from hwnn import (
+    Abs,
     Dense,
     Distance,
     Feedback,
     Gaussian,
     Linear,
+    Log,
     Network,
     Products,
     Ramp,
@@ -54,6 +56,9 @@ def wide(activation, **modes):
     [
         Sigmoid(slope=1.7),
         Gaussian(width=0.7),
+        Abs(),
+        Log(0.3, None),
+        Log(0.3, 3),
         Ramp(0.3, 0.2),
         Spline([0.1, 0.6]),
         Spline([-1, 0.3, 1]),

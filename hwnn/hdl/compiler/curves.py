@@ -104,18 +104,14 @@ def curve_staircase(
     def first_sum(sample: int) -> int:
         return ceil(sample // 2 * 2 * spacing * Fraction(2) ** sum_bits) if curve.grid else sample
 
-    def fitted(code: int) -> int:
-        if overflow == "wrap":
-            return wrapped(code, fmt)
-        return min(max(code, fmt.min_code), fmt.max_code)
-
+    fitted = partial(fitted_code, fmt=fmt, overflow=overflow)
     rises: list[tuple[int, int]] = []
     falls: list[tuple[int, int]] = []
     first = floor(curve.floor / step) - 1
     code = first
     while True:
         code += 1
-        height, inclusive = _rounding_boundary(code, rounding)
+        height, inclusive = rounding_boundary(code, rounding)
         height *= step
         if height > 1 or (height == 1 and not (inclusive and isinstance(curve, Bell))):
             break
@@ -138,7 +134,14 @@ def curve_staircase(
     return Staircase.of(fitted(first), [(threshold, fitted(code)) for threshold, code in rises + falls[::-1]])
 
 
-def _rounding_boundary(code: int, rounding: Rounding) -> tuple[Fraction, bool]:
+def fitted_code(code: int, fmt: Format, overflow: Overflow) -> int:
+    """`code`, wrapped or clamped into the range of `fmt`."""
+    if overflow == "wrap":
+        return wrapped(code, fmt)
+    return min(max(code, fmt.min_code), fmt.max_code)
+
+
+def rounding_boundary(code: int, rounding: Rounding) -> tuple[Fraction, bool]:
     """The height, in steps, above which values round to `code` or more, and whether that height does too."""
     if rounding == "down" or (rounding == "in" and code > 0):
         return Fraction(code), True

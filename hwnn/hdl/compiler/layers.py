@@ -17,6 +17,7 @@ from hwnn.hdl.compiler.arithmetic import (
     sum_of_squares,
 )
 from hwnn.hdl.compiler.curves import build_staircase, curve_staircase, step_staircase
+from hwnn.hdl.compiler.logarithm import build_log, log_staircase
 from hwnn.hdl.compiler.piecewise import build_piecewise
 from hwnn.hdl.compiler.readable import add_array
 from hwnn.hdl.compiler.words import ONE, Bit, Bits, Word
@@ -27,6 +28,7 @@ from hwnn.spec import (
     Feedback,
     Format,
     Layer,
+    Log,
     Network,
     Neurons,
     Piecewise,
@@ -225,6 +227,10 @@ def activate(
             return fit_format(arithmetic, rounded, fmt, layer.overflow, rectified=rectified)
         case Piecewise():
             return build_piecewise(arithmetic, layer, activation, fmt, bias, sum_bits, total)
+        case Log():
+            width = max(total.high + bias, 0).bit_length()
+            staircase = log_staircase(activation, sum_bits, width, fmt, layer.rounding, layer.overflow)
+            return build_log(arithmetic, total, bias, staircase, activation.precision)
         case _:
             staircase = curve_staircase(activation, sum_bits, fmt, layer.rounding, layer.overflow)
             return build_staircase(arithmetic, total, bias, staircase)

@@ -18,6 +18,7 @@ from hwnn.spec import (
     Format,
     Gaussian,
     Layer,
+    Log,
     Logistic,
     Network,
     Piecewise,
@@ -27,6 +28,8 @@ from hwnn.spec import (
 from hwnn.spec.base import Description
 from hwnn.spec.formats import format_summary
 
+# A logarithm is drawn up to this multiple of its offset.
+_LOG_REACH = 50
 _MAX_PICTURES = 8
 _MAX_LISTED_COLUMNS = 20
 # A heat map of more weights is resampled.
@@ -206,6 +209,8 @@ def _plotted_range(activation: Activation, stored: Format) -> tuple[float, float
         low = min(ends, default=0)
         high = max(ends, default=0)
         return (low, high) if low < high else (low - 1, high + 1)
+    if isinstance(activation, Log):
+        return 0, activation.offset * _LOG_REACH
     reach = 5 / float(activation.rate)
     if isinstance(activation, Gaussian):
         return -(reach**0.5), reach**0.5

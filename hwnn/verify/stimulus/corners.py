@@ -14,7 +14,7 @@ import numpy as np
 
 from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
 from hwnn.model.rounding import Array, round_quotient
-from hwnn.spec import UNSCALED, Curve, Format, Gaussian, Logistic, Neurons, Piecewise, Relu, Step
+from hwnn.spec import UNSCALED, Curve, Format, Gaussian, Log, Logistic, Neurons, Piecewise, Relu, Step
 
 # The side of an edge on which a sum lies.
 BELOW = -1
@@ -188,6 +188,9 @@ def _edges(
             if line.slope:
                 slope = line.slope / one / output_step
                 yield from _line_edges(layer, output, slope, line.intercept / output_step, start, end)
+    elif isinstance(activation, Log):
+        for point in _log_edges(layer, activation, output, float(max_sum / one), rng):
+            yield _Edge(one * Fraction(point))
     elif not isinstance(activation, Step):
         grid = activation.grid
         for point, direction in _curve_edges(layer, activation, output, rng):
@@ -266,6 +269,24 @@ def _curve_edges(
             yield distance, -1
         else:
             yield -math.log(height) / rate, -1
+
+
+def _log_edges(
+    layer: Neurons, log: Log, output: Format, max_sum: float, rng: np.random.Generator
+) -> Iterator[float]:
+    """Real sums up to `max_sum` at which a logarithm changes its code, spread evenly over the codes."""
+    ends = np.floor(log.value([0, max_sum]) / output.step)
+    low, high = (int(end) for end in ends.clip(output.min_code - 1, output.max_code))
+    between = low + rng.choice(high - low + 1, min(_MAX_CURVE_EDGES, high - low + 1), replace=False)
+    for code in sorted({low, high, *between.tolist()}):
+        height = float(_rounding_edge(layer, code)) * output.step
+        if not log.value(0) < height <= log.value(max_sum):
+            continue
+        point = math.exp(height) - log.offset
+        if log.precision is not None:
+            cell = math.ldexp(1, math.frexp(point)[1] - log.precision)
+            point = math.ceil(point / cell - 0.5) * cell
+        yield point
 
 
 def _rounding_edge(layer: Neurons, code: int) -> Fraction:

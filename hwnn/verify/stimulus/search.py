@@ -18,6 +18,7 @@ from hwnn.spec import (
     UNSCALED,
     Format,
     Gaussian,
+    Log,
     Logistic,
     Piecewise,
     Products,
@@ -103,6 +104,8 @@ class NeuronGradient:
             if isinstance(activation, Gaussian):
                 slope = slope * (2 * self._sums.values(inputs))
             return np.asarray(slope)
+        if isinstance(activation, Log):
+            return np.asarray(activation.derivative(np.maximum(self._sums.values(inputs), 0)))
         is_flat = (outputs == self._low) | (outputs == self._high) if self._clamps else False
         if activation in UNSCALED:
             if isinstance(activation, Relu):
