@@ -8,6 +8,7 @@ although nothing feeds these registers and nothing reads them.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import resources
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from hwnn._util.tools import run_yosys
 from hwnn.fpga.devices import Nextpnr
+from hwnn.hdl.lib.dsp import DSP_PAIR
 from hwnn.verify.netlist.model import Instance, Module, Port, decode_modules, encode_modules
 
 _UNKEEP = "setattr -mod -unset keep_hierarchy; setattr -unset keep_hierarchy"
@@ -86,7 +88,7 @@ def map_design(
 
     The modules named in `parts` are among those, so that each can be simulated through its own ports.
     """
-    steps = ["read_verilog -sv design.v", script]
+    steps = ["read_verilog -sv design.v", *_with_dsp_pairs(script, verilog, folder)]
     if parts:
         # In the text, as Yosys forgets an attribute that was set later when it elaborates a module again.
         verilog = re.sub(rf"^(?=module ({'|'.join(parts)}) \()", "(* keep_hierarchy *) ", verilog, flags=re.M)
@@ -104,6 +106,16 @@ def map_design(
         (folder / "netlist.v").read_text("utf-8") if keep_verilog else None,
         {name: MappedNetlist(module) for name, module in part_modules.items()},
     )
+
+
+def _with_dsp_pairs(script: str, verilog: str, folder: Path) -> list[str]:
+    """The steps of `script`, during which any pairs of multipliers are black boxes, and then their mapping."""
+    pairs = re.findall(rf"^module (\w+_({DSP_PAIR}[su][su])) \(", verilog, flags=re.M)
+    if not pairs or "synth_ice40 -dsp" not in script:
+        return [script]
+    (folder / "pairs.v").write_bytes(resources.files(__package__).joinpath("dsp_pairs.v").read_bytes())
+    retyping = [f"chtype -map {module} hwnn_{kind}" for module, kind in pairs]
+    return ["read_verilog -lib pairs.v", *retyping, script, "techmap -map pairs.v"]
 
 
 def in_harness(

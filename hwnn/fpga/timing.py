@@ -83,8 +83,9 @@ def with_untimed_paths(timing: TimingReport, netlist: MappedNetlist) -> TimingRe
 
 
 def _is_registered(dsp: Instance) -> bool:
-    setting = {name: int(value, 2) for name, value in dsp.parameters.items()}
-    has_output_register = setting["BOTOUTPUT_SELECT"] == 1 or setting["PIPELINE_16x16_MULT_REG2"]
+    setting = defaultdict(int, {name: int(value, 2) for name, value in dsp.parameters.items()})
+    product_register = "BOT_8x8_MULT_REG" if setting["MODE_8x8"] else "PIPELINE_16x16_MULT_REG2"
+    has_output_register = setting["BOTOUTPUT_SELECT"] == 1 or setting[product_register]
     return bool(setting["A_REG"] and setting["B_REG"] and has_output_register)
 
 

@@ -189,7 +189,7 @@ def header(core: Core) -> str:
     lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
     if not architecture.plain:
         family = architecture.target.name
-        style = "with its primitives" if family in ADDERS or core.simulation_models() else "and is portable"
+        style = "with its primitives" if family in ADDERS else "and is portable"
         lines.append(f"The logic is optimised for {family}, {style}.")
         if not architecture.has_multipliers:
             lines.append("Export with --plain for a module a neuron, which is larger and easier to read.")

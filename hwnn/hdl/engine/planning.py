@@ -222,7 +222,10 @@ class _Search:
         kinds: list[MultiplierKind] = ["logic"]
         scales_in_dsp = [False]
         if self._room.dsps and group.weighted and group.multiplier.suits_dsp:
-            kinds += ["dsp", "pair"] if group.suits_pairs else ["dsp"]
+            kinds.append("dsp")
+            # Only hwnn's own flow packs pairs, so they are for a core that it plans for a device.
+            if group.suits_pairs and self._architecture.room:
+                kinds.append("pair")
         if self._room.dsps and group.scaler and group.scaler.suits_dsp:
             scales_in_dsp.append(True)
         datapaths = [Datapath(group, *choice) for choice in product(kinds, scales_in_dsp)]

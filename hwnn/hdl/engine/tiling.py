@@ -180,7 +180,7 @@ class OperationGroup:
 
     @property
     def suits_pairs(self) -> bool:
-        """Whether two multipliers fit a DSP block. That takes a primitive, so the family must be stated."""
+        """Whether two of the neurons' multipliers fit in one DSP block."""
         is_narrow = max(factor.width for factor in self._factors) <= DSP_PAIR_BITS
         return is_narrow and self.architecture.family == "ice40"
 
