@@ -50,6 +50,7 @@ from .proof import prove as prove
 from .report.page.document import Report as Report
 from .report.page.document import make_report as make_report
 from .spec import Abs as Abs
+from .spec import Audio as Audio
 from .spec import AveragePool as AveragePool
 from .spec import Column as Column
 from .spec import Conv as Conv

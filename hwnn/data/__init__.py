@@ -1,9 +1,9 @@
-"""Reading data: text tables, workbooks and arrays, and the built-in digits. docs/data.md lists the forms.
+"""Reading data: text tables, workbooks, arrays, WAV files and the built-in digits. See docs/data.md.
 
 `read` returns a `DataTable` of `Field` columns, which `table` defines. `files` recognises a file's format,
-and passes it to `delimited`, `workbook` or `arrays`. `records` finds the header and the rows of data,
-`totals` drops a spreadsheet's sums, and `cells` parses numbers and words. `times` finds the rows' order in
-time. Whatever is skipped or assumed is reported through `notes`.
+and passes it to `delimited`, `workbook`, `arrays` or `audio`. `records` finds the header and the rows of
+data, `totals` drops a spreadsheet's sums, and `cells` parses numbers and words. `times` finds the rows' order
+in time. Whatever is skipped or assumed is reported through `notes`.
 """
 
 import os
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from hwnn._util.files import StrPath
 from hwnn._util.progress import step
 from hwnn.data.arrays import from_arrays, from_mapping
+from hwnn.data.audio import AudioRequest
 from hwnn.data.cells import number_name
 from hwnn.data.files import read_file
 from hwnn.data.notes import collect_notes, note
@@ -27,6 +28,7 @@ from hwnn.data.totals import without_totals
 from hwnn.errors import at
 
 __all__ = [
+    "AudioRequest",
     "Data",
     "DataTable",
     "Field",
@@ -45,9 +47,14 @@ Data = StrPath | DataTable | tuple[ArrayLike, ArrayLike] | Mapping[str, Any] | A
 
 
 def read(
-    data: Data, names: Sequence[str] = (), words: Collection[str] = (), *, keep_empty: bool = False
+    data: Data,
+    names: Sequence[str] = (),
+    words: Collection[str] = (),
+    *,
+    keep_empty: bool = False,
+    audio: AudioRequest | None = None,
 ) -> DataTable:
-    """Read a table from a file or from arrays.
+    """Read a table from a file, a folder of WAV files, or arrays.
 
     Whatever is skipped or left out is logged, and can be gathered with `collect_notes`.
 
@@ -55,13 +62,16 @@ def read(
     ----------
     data : path, array, data frame, mapping, (x, y) or DataTable
         A file holds delimited text, an .xlsx workbook, or NumPy arrays. A mapping is laid out like an .npz
-        file, with `x` and `y`, or with `x_train`, `y_train`, `x_test` and `y_test`.
+        file, with `x` and `y`, or with `x_train`, `y_train`, `x_test` and `y_test`. A folder has a
+        sub-folder of WAV files per class, and gives a row per file. One WAV file gives a row per sample.
     names : sequence of str, default ()
         The column names that a network expects. They help to find a short table's separator and header.
     words : collection of str, default ()
         The classes and categories that a network expects. They are never taken for names or totals.
     keep_empty : bool, default False
         If true, rows of empty cells and subtotals among the data stay, so that every row keeps its index.
+    audio : AudioRequest, optional
+        The format that a network expects of WAV files. By default, it is the one that most of them have.
 
     Returns
     -------
@@ -76,7 +86,7 @@ def read(
         return data
     if isinstance(data, str | os.PathLike):
         with at(data), step("Reading the data"):
-            return read_file(ReadRequest(os.fspath(data), names, words, keep_empty))
+            return read_file(ReadRequest(os.fspath(data), names, words, keep_empty), audio or AudioRequest())
     with at("data"):
         if isinstance(data, Mapping):
             return from_mapping("data", data)

@@ -5,7 +5,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -105,14 +105,16 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> DataTable:
     fields = whole.fields
     if names:
         fields = tuple(replace(field, name=name) for field, name in zip(fields, names, strict=True))
-    return DataTable(source, fields, whole.labels, len(x_train), sample_shape=np.shape(arrays["x_test"])[1:])
+    return replace(whole, fields=fields, test_start=len(x_train), sample_shape=np.shape(arrays["x_test"])[1:])
 
 
 def from_arrays(source: str, x: Any, y: Any = None) -> DataTable:
     """A table with one row for each element of `x`, which is flattened, and the labels `y`."""
     with at("x"):
-        fields = _fields(x)
-    table = DataTable(source, fields, index=_dates_of_index(x), sample_shape=np.shape(x)[1:])
+        rows = None if _has_named_fields(x) else _matrix(x)
+        fields = _fields_of_records(x) if rows is None else _fields_of_matrix(rows, _column_names(x))
+    numbers = rows if rows is not None and rows.dtype.kind in "iuf" else None
+    table = DataTable(source, fields, index=_dates_of_index(x), sample_shape=np.shape(x)[1:], matrix=numbers)
     if y is None:
         return table
     with at("y"):
@@ -138,11 +140,17 @@ def _dates_of_index(frame: Any) -> Field | None:
     return Field(str(index.name or "index"), 0, CELL_BREAK.join(map(str, index)))
 
 
+def _has_named_fields(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and bool(values.dtype.names)
+
+
 def _fields(values: Any) -> tuple[Field, ...]:
-    if isinstance(values, np.ndarray) and values.dtype.names:
+    if _has_named_fields(values):
         return _fields_of_records(values)
-    matrix = np.asfortranarray(_matrix(values))
-    names = _column_names(values)
+    return _fields_of_matrix(_matrix(values), _column_names(values))
+
+
+def _fields_of_matrix(matrix: NDArray[Any], names: Sequence[str]) -> tuple[Field, ...]:
     return tuple(
         Field(names[index] if names else None, index + 1, _content(column), decimal_mark=".")
         for index, column in enumerate(matrix.T)

@@ -12,6 +12,7 @@ import zipfile
 import zlib
 
 from hwnn.data.arrays import read_numpy
+from hwnn.data.audio import WAV_SIGNATURE, AudioRequest, read_folder, read_wav
 from hwnn.data.delimited import read_delimited
 from hwnn.data.notes import note
 from hwnn.data.records import ReadRequest
@@ -78,12 +79,17 @@ _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 
-def read_file(request: ReadRequest) -> DataTable:
-    """The table in a text file, a workbook or a NumPy file, any of which may be gzipped."""
+def read_file(request: ReadRequest, audio: AudioRequest) -> DataTable:
+    """The table in WAV files, or in a text file, a workbook or a NumPy file, which may be gzipped."""
+    if os.path.isdir(request.source):
+        return read_folder(request.source, audio)
     with open(request.source, "rb") as file:
-        _check_bytes(os.fstat(file.fileno()).st_size)
-        content = file.read(MAX_DATA_FILE_BYTES + 1)
+        size = os.fstat(file.fileno()).st_size
+        _check_bytes(size)
+        content = file.read() if size else file.read(MAX_DATA_FILE_BYTES + 1)  # A pipe has no size.
     _check_bytes(len(content))
+    if WAV_SIGNATURE.match(content):
+        return read_wav(request.source, audio)
     if content.startswith(b"\x1f\x8b"):
         content = _gunzip(content)
     members = _zip_members(content) if content.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
@@ -152,6 +158,8 @@ def _unreadable_error(content: bytes) -> HwnnError:
         return HwnnError(f"this is binary data, or text in neither UTF-8 nor Windows-1252; {_READABLE}")
     is_packed = kind.extension in ("zip", "tar", "bz2", "xz", "zst", "7z", "rar", "gz", "lz4")
     remedy = "unpack it first" if is_packed else _READABLE
+    if kind.mime.startswith("audio/"):
+        remedy = "convert it to a plain WAV file"
     return HwnnError(f"this is a file of type {kind.extension.upper()} ({kind.mime}); {remedy}")
 
 

@@ -3,6 +3,7 @@
 Cells stay as text until their column is used, as only then is it known whether they are numbers or words.
 """
 
+import math
 import re
 from array import array
 from collections import Counter
@@ -46,6 +47,15 @@ class Words(NamedTuple):
     indices: NDArray[np.intp]
 
 
+class AudioFormat(NamedTuple):
+    """Sound as signed integers of so many `bits`, at `rate` samples a second. A `clip` has that many."""
+
+    rate: int
+    bits: int
+    channels: int
+    clip: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Field:
     """One column of a table. `len()` gives its number of rows, and `str()` names it for a message.
@@ -69,7 +79,7 @@ class Field:
     name: str | None
     position: int
     content: NDArray[Any] | str
-    lines: Sequence[int] | None = None
+    lines: Sequence[int] | NDArray[np.int64] | None = None
     decimal_mark: str | None = None
     delimiter: str | None = None
 
@@ -282,6 +292,12 @@ class DataTable:
         A data frame's index, if it holds dates.
     sample_shape : tuple of int
         If the source was an array, the shape that each sample had before it was flattened into a row.
+    matrix : ndarray or None
+        If the source was an array of numbers, its rows. The `fields` are views of its columns.
+    audio : AudioFormat or None
+        If the source was WAV files, the format of their samples.
+    files : tuple of str
+        If each row is a file, their paths within the source.
     """
 
     source: str
@@ -292,6 +308,9 @@ class DataTable:
     group: Field | None = None
     index: Field | None = None
     sample_shape: tuple[int, ...] = ()
+    matrix: NDArray[Any] | None = None
+    audio: AudioFormat | None = None
+    files: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.fields[0])
@@ -312,6 +331,17 @@ class DataTable:
         lines = self.fields[0].lines
         return np.arange(1, len(self) + 1) if lines is None else np.array(lines, np.int64)
 
+    def samples(self) -> NDArray[Any]:
+        """All `fields` as one array of the shape (rows, *sample_shape), or else with a column for each.
+
+        The numbers of an array keep their type and are not copied. Those of text are floats, or NaN.
+        """
+        matrix = self.matrix
+        if matrix is None or matrix.shape != (len(self), len(self.fields)):
+            matrix = np.column_stack([field.numbers() for field in self.fields])
+        is_shaped = self.sample_shape and math.prod(self.sample_shape) == len(self.fields)
+        return matrix.reshape(len(self), *self.sample_shape) if is_shaped else matrix
+
     def grouped_by(self, column: str | int | None) -> "DataTable":
         """This table with the column of that name or position as its `group`. None changes nothing."""
         if column is None or (self.group is not None and column == self.group.name):
@@ -330,7 +360,8 @@ class DataTable:
     def of_rows(self, rows: NDArray[np.intp]) -> "DataTable":
         """Only these `rows` of a table that has no `labels` or `group` apart."""
         index = None if self.index is None else self.index.of_rows(rows)
-        return replace(self, fields=tuple(field.of_rows(rows) for field in self.fields), index=index)
+        fields = tuple(field.of_rows(rows) for field in self.fields)
+        return replace(self, fields=fields, index=index, matrix=None, files=())
 
     def test_rows(self) -> "DataTable":
         """The test rows of a table that was split already, or else all rows."""
@@ -342,7 +373,16 @@ class DataTable:
         group = None if self.group is None else self.group.from_row(start)
         if self.group in self.fields:
             group = fields[self.fields.index(self.group)]
-        return DataTable(self.source, fields, labels, group=group)
+        return replace(
+            self,
+            fields=fields,
+            labels=labels,
+            test_start=None,
+            group=group,
+            index=None,
+            matrix=None if self.matrix is None else self.matrix[start:],
+            files=self.files[start:],
+        )
 
     def with_empty_column(self) -> "DataTable":
         """This table with the empty last column that an `open_ended` one may have."""

@@ -5,21 +5,27 @@ and rounded, with missing values imputed, or one-hot encoded.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import DTypeLike, NDArray
 
-from hwnn.data import Data, DataTable, Field, note, read
+from hwnn.data import AudioRequest, Data, DataTable, Field, note, read
+from hwnn.data.arrays import from_arrays
 from hwnn.data.cells import is_number
+from hwnn.data.table import CELL_BREAK
 from hwnn.errors import HwnnError, at
 from hwnn.model.network import as_frames
 from hwnn.model.rounding import to_codes
-from hwnn.spec import Column, Format, Label, Network, check_network
+from hwnn.spec import Audio, Column, Format, Label, Network, check_network
 
 # The fields of the inputs, and those of the labels.
 _Match = tuple[list[Field], list[Field]]
+# One input's codes, and which of them were clamped, or None if none were.
+_Encoded = tuple[NDArray[Any], NDArray[np.bool_] | None]
 
 _MAX_NOTES = 10
 # Arithmetic in float32, such as x / 255 * 255, can leave a whole number this far off.
@@ -39,10 +45,104 @@ def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> Da
     if is_flat and len(columns) > 1:
         data = cast(Data, [data])  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
-    table = read(data, [column.name for column in columns if column.name], words, keep_empty=keep_empty)
+    names = [column.name for column in columns if column.name]
+    table = read(data, names, words, keep_empty=keep_empty, audio=_audio_request(network))
     with at(table.source):
+        _check_audio(network, table)
+        if _needs_streaming(network, table):
+            return _as_stream(network, table)
         _check_sample_shape(network, table.sample_shape)
     return table
+
+
+def with_audio_of(network: Network, table: DataTable) -> Network:
+    """`network` with the format of the WAV files that it was made from, if `table` came from any."""
+    if table.audio is None or network.audio is not None:
+        return network
+    return structs.replace(network, audio=Audio(*table.audio))
+
+
+def _audio_request(network: Network) -> AudioRequest:
+    """What `network` expects of WAV files: its `audio`, and whatever follows from its inputs."""
+    audio = network.audio
+    shape = network.tensors[0].shape
+    takes_stream = network.has_state or network.inputs <= 2
+    channels = shape[-1] if takes_stream or len(shape) > 1 else 1
+    if audio:
+        channels = audio.channels
+    samples = max(len(network.frame_formats) // channels, 1)
+    clip = audio.clip if audio else None
+    return AudioRequest(
+        rate=audio.rate if audio else None,
+        bits=audio.bits if audio else None,
+        channels=channels,
+        clip=clip if takes_stream else samples,
+        hop=samples if takes_stream else None,
+    )
+
+
+def _check_audio(network: Network, table: DataTable) -> None:
+    """Compare the formats, as a table that was read beforehand has not been brought to the network's."""
+    if table.audio is None:
+        return
+    given = f"{table.audio.bits}-bit samples at {table.audio.rate:,} Hz"
+    if network.audio is None:
+        note(f"{network.name} states no sample rate. These are {given}; check that it was trained on such.")
+    elif (table.audio.rate, table.audio.bits) != (network.audio.rate, network.audio.bits):
+        raise HwnnError(
+            f"it has {given}, but {network.name} takes {network.audio.bits}-bit ones at "
+            f"{network.audio.rate:,} Hz; convert the files"
+        )
+
+
+def _needs_streaming(network: Network, table: DataTable) -> bool:
+    """Whether the table has clips or sound, which a network with a window takes one vector at a time."""
+    if table.matrix is None or not network.is_multirate or len(table.fields) == network.inputs:
+        return False
+    if table.audio or table.labels or len(table.sample_shape) > 1:
+        return len(table.fields) > network.inputs or table.audio is not None
+    # A plain array with one more column per output is a recording and its labels.
+    spare = len(table.fields) - len(network.data_columns)
+    return not table.has_header and spare > network.outputs and not len(table.fields) % network.inputs
+
+
+def _as_stream(network: Network, table: DataTable) -> DataTable:
+    """The table's rows end to end, with a row per input vector. A clip's last row has the clip's label.
+
+    Of a table that is split, only the test rows are kept.
+    """
+    is_split = table.test_start is not None
+    table = table.test_rows()
+    assert table.matrix is not None
+    if len(table.fields) < network.inputs:
+        values = table.matrix.ravel()
+        vectors = values[: len(values) - len(values) % network.inputs].reshape(-1, network.inputs)
+        return replace(from_arrays(table.source, vectors), audio=table.audio)
+    frame = len(network.frame_formats)
+    channels = network.tensors[0].shape[-1]
+    is_transposed = len(table.sample_shape) > 1 and channels not in (1, table.sample_shape[-1])
+    if len(table.fields) % frame or is_transposed:
+        raise HwnnError(
+            f"each clip has the shape {list(table.sample_shape)}, but {network.name} answers once per "
+            f"{frame // channels:,} samples of {channels} channel(s); give a multiple of that, channels last"
+        )
+    length = len(table.fields) // network.inputs
+    stream = from_arrays(table.source, table.matrix.reshape(-1, network.inputs))
+    lines = np.repeat(table.lines, length)
+    return replace(
+        stream,
+        fields=tuple(replace(field, lines=lines) for field in stream.fields),
+        labels=tuple(_on_last_rows(label, length, lines) for label in table.labels),
+        test_start=0 if is_split else None,
+        audio=table.audio,
+        files=table.files,
+    )
+
+
+def _on_last_rows(label: Field, length: int, lines: NDArray[np.int64]) -> Field:
+    """`label` with `length` rows for each of its own, of which all but the last are empty."""
+    gap = CELL_BREAK * (length - 1)
+    return replace(label, content=CELL_BREAK.join(gap + text for text in label.texts()), lines=lines)
 
 
 def _check_sample_shape(network: Network, shape: tuple[int, ...]) -> None:
@@ -246,52 +346,86 @@ def encode_fields(
     narrowest = np.result_type(*map(np.min_scalar_type, ends))
     codes = np.empty((len(fields[0]), len(formats)), dtype or narrowest, order="F")
     clamped = np.zeros(len(codes), np.int64)
-    inputs = _input_values(network.data_columns, fields, formats)
-    for index, (values, fmt) in enumerate(zip(inputs, formats, strict=True)):
-        codes[:, index] = to_codes(values[:, None], [fmt])[:, 0]
-        clamped += np.abs(values - codes[:, index] * fmt.step) > fmt.step / 2
+    for index, (input_codes, is_clamped) in enumerate(_encoded_inputs(network, fields)):
+        codes[:, index] = input_codes
+        if is_clamped is not None:
+            clamped += is_clamped
     return codes, clamped
 
 
-def _input_values(
-    columns: Sequence[Column], fields: Sequence[Field], formats: Sequence[Format]
-) -> Iterator[NDArray[np.float64]]:
-    """Each input's real values, before rounding. `fields` has one for each column that is not ignored.
+def _encoded_inputs(network: Network, fields: Sequence[Field]) -> Iterator[_Encoded]:
+    """Each input, encoded. `fields` has one for each column that is not ignored.
 
     What was done about missing values is logged at the end.
     """
-    notes = []
-    used = [column for column in columns if not column.ignore]
+    notes: list[str] = []
+    formats = network.input_formats
+    used = [column for column in network.data_columns if not column.ignore]
     ends = accumulate(column.inputs for column in used)
     for column, field, end in zip(used, fields, ends, strict=True):
+        fmt = formats[end - 1]
         if column.categories is not None:
             chosen = _category_of_rows(field, column.categories)
             absent = chosen < 0
             if absent.any():
                 notes.append(f"{_describe_missing(field, absent)}: they count as none of its categories.")
-            yield from ((chosen == index).astype(float) for index in range(len(column.categories)))
-            continue
-        low, high = _raw_range(column, formats[end - 1])
-        numbers = field.expecting(low, high, observed=column.missing is not None).numbers()
-        if column.whole:
-            _check_whole(field, numbers)
-        absent = np.isnan(numbers)
-        if absent.any():
-            if column.missing is None:
-                row = int(absent.argmax())
-                raise HwnnError(
-                    f"{field.place(row)}: {field.cell(row)!r} is not a number, and this network has no "
-                    "stand-in for a missing one; fill it in, or remove the row"
-                )
-            numbers[absent] = column.missing
-            notes.append(f"{_describe_missing(field, absent)}: {column.missing:g} stands in for them.")
-        with np.errstate(over="ignore"):  # An infinity is clamped like any other large value.
-            values = (numbers - column.offset) * column.scale
-        yield values if column.ties == "up" else _without_ties(values, formats[end - 1], column.ties)
+            for index, stored in enumerate(formats[end - column.inputs : end]):
+                yield _quantised((chosen == index).astype(float), stored)
+        elif isinstance(field.content, str) or field.content.dtype.kind == "f":
+            yield _scaled(_filled_numbers(field, column, fmt, notes), column, fmt)
+        else:
+            yield _encoded_integers(field.content, column, fmt)
     for text in notes[:_MAX_NOTES]:
         note(text)
     if len(notes) > _MAX_NOTES:
         note(f"{len(notes) - _MAX_NOTES} more columns have missing values, and are treated alike.")
+
+
+def _filled_numbers(field: Field, column: Column, fmt: Format, notes: list[str]) -> NDArray[np.float64]:
+    """A field's numbers, with the column's stand-in for missing ones, which is added to `notes`."""
+    low, high = _raw_range(column, fmt)
+    numbers = field.expecting(low, high, observed=column.missing is not None).numbers()
+    if column.whole:
+        _check_whole(field, numbers)
+    absent = np.isnan(numbers)
+    if absent.any():
+        if column.missing is None:
+            row = int(absent.argmax())
+            raise HwnnError(
+                f"{field.place(row)}: {field.cell(row)!r} is not a number, and this network has no "
+                "stand-in for a missing one; fill it in, or remove the row"
+            )
+        numbers[absent] = column.missing
+        notes.append(f"{_describe_missing(field, absent)}: {column.missing:g} stands in for them.")
+    return numbers
+
+
+def _encoded_integers(integers: NDArray[Any], column: Column, fmt: Format) -> _Encoded:
+    """As `_scaled`, but faster where the integers are the codes themselves, or are bytes."""
+    if not column.is_scaled and fmt.step == 1:
+        limits = np.iinfo(integers.dtype)
+        if fmt.min_code <= limits.min and limits.max <= fmt.max_code:
+            return integers, None
+        codes = integers.clip(max(fmt.min_code, limits.min), min(fmt.max_code, limits.max))
+        return codes, codes != integers
+    if integers.itemsize > 1:
+        return _scaled(integers.astype(float), column, fmt)
+    every_byte = np.arange(256, dtype=np.uint8).view(integers.dtype)
+    codes, is_clamped = _scaled(every_byte.astype(float), column, fmt)
+    indices = integers.view(np.uint8).astype(np.intp)
+    return codes.take(indices), None if is_clamped is None else is_clamped.take(indices)
+
+
+def _scaled(numbers: NDArray[np.float64], column: Column, fmt: Format) -> _Encoded:
+    with np.errstate(over="ignore"):  # An infinity is clamped like any other large value.
+        values = (numbers - column.offset) * column.scale
+    return _quantised(values if column.ties == "up" else _without_ties(values, fmt, column.ties), fmt)
+
+
+def _quantised(values: NDArray[np.float64], fmt: Format) -> _Encoded:
+    codes = to_codes(values[:, None], [fmt])[:, 0]
+    is_clamped = np.abs(values - codes * fmt.step) > fmt.step / 2
+    return codes, is_clamped if is_clamped.any() else None
 
 
 def _check_whole(field: Field, numbers: NDArray[np.float64]) -> None:

@@ -193,7 +193,7 @@ def predict(
         The name, or the position from 1, of the true answers. By default it is as in training.
     keep : str, int, or a sequence of them, default ()
         Columns to copy beside the answers, by name or position. "line" gives each row's line in its file,
-        unless a column has that name.
+        unless a column has that name. For a folder of WAV files, "file" gives each one's path.
     output : str or path-like, optional
         A CSV file to write.
     force : bool, default False
@@ -234,23 +234,26 @@ def predict_rows(
         table = read_all_for(network, data)
         with at(table.source):
             rows = table.test_rows()
-            kept = _kept_columns(rows, keep)
+            kept = _kept_columns(rows, keep, answered_rows(network, len(rows)))
             fields, labels = match_fields(network, rows, label)
             codes, clamped = encode_frames(network, fields)
             labels = answered_labels(network, labels)
             prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
-    kept = {name: cells[network.hop - 1 :: network.hop] for name, cells in kept.items()}
     return PredictedRows(replace(prediction.from_table(table, notes), kept=kept), codes, labels)
 
 
-def _kept_columns(table: DataTable, columns: Sequence[str | int]) -> dict[str, list[str]]:
+def _kept_columns(
+    table: DataTable, columns: Sequence[str | int], rows: NDArray[np.intp]
+) -> dict[str, list[str]]:
     kept = {}
     for column in columns:
         if column == "line" and table.named("line") is None:
-            kept["line"] = list(map(str, table.lines.tolist()))
+            kept["line"] = list(map(str, table.lines[rows].tolist()))
+        elif column == "file" and table.files:
+            kept["file"] = [table.files[line - 1] for line in table.lines[rows].tolist()]
         else:
             chosen = table.chosen(column, "--keep")
-            kept[chosen.name or str(chosen)] = chosen.texts()
+            kept[chosen.name or str(chosen)] = chosen.of_rows(rows).texts()
     return kept
 
 

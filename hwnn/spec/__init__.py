@@ -26,7 +26,7 @@ from hwnn.spec.activations import (
     Tanh,
 )
 from hwnn.spec.convolution import Conv, Scale
-from hwnn.spec.encoding import Column, Label
+from hwnn.spec.encoding import Audio, Column, Label
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
@@ -47,6 +47,7 @@ __all__ = [
     "Abs",
     "Activation",
     "Add",
+    "Audio",
     "AveragePool",
     "Beats",
     "Bell",

@@ -3,6 +3,7 @@
 The hardware starts at the input codes, so scaling and one-hot encoding are done by whoever sends them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_ELEMENTS, MAX_FORMAT_BITS
 from hwnn.spec.base import Description, check_choice, finite, flag, whole
 from hwnn.spec.formats import Format
 
@@ -115,6 +117,35 @@ class Label(_ScaledColumn, frozen=True):
             self._set_fields(position=whole("position", self.position, 1))
 
 
+class Audio(Description, frozen=True):
+    """The sound that a network takes. WAV files are brought to this format, but for their rate.
+
+    Parameters
+    ----------
+    rate : int
+        The samples per second. A file with another rate is an error.
+    bits : int, default 16
+        The depth of a sample, from 8 to 32: full scale is 2**(bits - 1).
+    channels : int, default 1
+    clip : int, optional
+        The samples in a clip. A longer file is cut at its end, and a shorter one is padded with zeros there.
+    """
+
+    rate: int
+    bits: int = 16
+    channels: int = 1
+    clip: int | None = None
+
+    def __post_init__(self) -> None:
+        self._set_fields(
+            rate=whole("rate", self.rate, 1),
+            bits=whole("bits", self.bits, 8, MAX_FORMAT_BITS),
+            channels=whole("channels", self.channels, 1, MAX_ELEMENTS),
+        )
+        if self.clip is not None:
+            self._set_fields(clip=whole("clip", self.clip, 1, MAX_ELEMENTS))
+
+
 def offsets_and_scales(labels: Sequence[Label]) -> NDArray[np.float64]:
     """A row of offsets and a row of scales, with one column per label."""
     return np.array([(label.offset, label.scale) for label in labels], float).T
@@ -140,9 +171,18 @@ def checked_classes(classes: Any, outputs: Sequence[Format], choices: int | None
     return names
 
 
-def checked_columns(columns: Any, inputs: int) -> tuple[Column, ...]:
-    """`columns` as a tuple, if they make exactly `inputs` inputs, and all or none are named."""
+def checked_columns(columns: Any, shape: tuple[int, ...]) -> tuple[Column, ...]:
+    """`columns` as a tuple, if they make exactly the inputs of `shape`, and all or none are named.
+
+    A tensor of unnamed numbers may have one column for all, or one per channel, and is cut to that form.
+    """
     checked = _list_of(Column, columns)
+    inputs = math.prod(shape)
+    are_plain = not any(column.name or column.categories or column.ignore for column in checked)
+    if are_plain and len(shape) > 1 and len(checked) in (1, shape[-1], inputs):
+        for period in 1, shape[-1]:
+            if checked == checked[:period] * (len(checked) // period):
+                return checked[:period]
     made = sum(column.inputs for column in checked)
     if made != inputs:
         raise HwnnError(f"they make {made} inputs, but the network has {inputs}; list every column once")

@@ -16,6 +16,7 @@ from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_FRAME_VECTORS, MAX_LAYERS, MAX_NAME_LENGTH
 from hwnn.spec.base import Description, whole
 from hwnn.spec.encoding import (
+    Audio,
     Column,
     Label,
     check_names_differ,
@@ -83,6 +84,7 @@ class Network(Description, Illustrated, frozen=True):
         neuron.
     columns : sequence of Column, optional
         How the columns of raw data become the inputs. By default, they are the inputs' real values.
+        With an `input_shape`, unnamed numbers need only one column for all inputs, or one per channel.
     labels : sequence of Label, optional
         For each output, the column that it predicts, and its units. By default, outputs are not scaled.
     learning : Learning, optional
@@ -90,6 +92,8 @@ class Network(Description, Illustrated, frozen=True):
     input_shape : sequence of int, optional
         The inputs' shape, such as (28, 28, 1), with time or space first and channels last. Its product is
         `inputs`, and the inputs are its elements in row-major order. By default they are a flat vector.
+    audio : Audio, optional
+        If the data is sound, its sample rate and format.
 
     Raises
     ------
@@ -106,6 +110,7 @@ class Network(Description, Illustrated, frozen=True):
     labels: tuple[Label, ...] | None = None
     learning: Learning | None = None
     input_shape: tuple[int, ...] | None = None
+    audio: Audio | None = None
 
     def __post_init__(self) -> None:
         with at("name"):
@@ -158,7 +163,9 @@ class Network(Description, Illustrated, frozen=True):
                 self._set_fields(classes=checked_classes(self.classes, self.output_formats, choices))
         if self.columns is not None:
             with at("columns"):
-                self._set_fields(columns=checked_columns(self.columns, self.inputs))
+                self._set_fields(columns=checked_columns(self.columns, self.tensors[0].shape))
+        if not isinstance(self.audio, Audio | None):
+            raise HwnnError(f"audio: {self.audio!r:.40} is not an Audio; make one with hwnn.Audio")
         if self.labels is not None:
             with at("labels"):
                 labels = checked_labels(
@@ -170,8 +177,9 @@ class Network(Description, Illustrated, frozen=True):
 
     @property
     def data_columns(self) -> tuple[Column, ...]:
-        """`columns`, or for a network without them, one unscaled column per input."""
-        return self.columns or (Column(),) * self.inputs
+        """Every column of the data: `columns`, repeated if they are per channel, or else unscaled ones."""
+        columns = self.columns or (Column(),)
+        return columns * (self.inputs // sum(column.inputs for column in columns))
 
     @property
     def data_labels(self) -> tuple[Label, ...]:

@@ -12,6 +12,7 @@ from hwnn._util.files import StrPath, check_replaceable
 from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
+from hwnn.model.encoding import with_audio_of
 from hwnn.spec import save
 from hwnn.train.boards import BoardSearch, BoardTarget
 from hwnn.train.class_weights import with_class_weights
@@ -161,7 +162,7 @@ def fit(
                 result = _fit_backprop(dataset, name, sizes, activation, target, rng)
             else:
                 result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng)
-    result = replace(result, notes=(*reading_notes, *notes))
+    result = replace(result, network=with_audio_of(result.network, table), notes=(*reading_notes, *notes))
     if output is None or not result.passed:
         return result
     if sweep:

@@ -76,3 +76,10 @@ def test_pickles_damage_and_bombs_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "MAX_ARRAY_BYTES", 100_000)
     with pytest.raises(HwnnError, match="its arrays take over"):
         read(path)
+
+
+def test_samples_come_back_as_one_array_with_no_copy():
+    x = X.astype(np.int16)
+    assert np.shares_memory(read((x, Y)).samples(), x)
+    table = read({"x_train": x[:4], "y_train": Y[:4], "x_test": x[4:], "y_test": Y[4:]})
+    np.testing.assert_array_equal(table.test_rows().samples(), x[4:], strict=True)

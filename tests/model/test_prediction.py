@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+import hwnn
 from hwnn import Column, Dense, HwnnError, Label, Network, Winner, predict
 from hwnn.model import encode_data
 from tests.networks import XOR
@@ -152,3 +153,22 @@ def test_several_labels_are_named_as_in_training(tmp_path, label):
     (tmp_path / "t.csv").write_text("p,q,12\n1,-1,1\n2,-2,2\n")
     both = Network("both", 1, "Q4.0", [Dense([[1], [-1]], "linear", None, "Q4.0")])
     assert predict(both, tmp_path / "t.csv", label=label).rmse == 0
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u8"])
+@pytest.mark.parametrize("column", [hwnn.Column(), hwnn.Column(offset=3, scale=0.5, ties="even")])
+@pytest.mark.parametrize("input_format", ["Q5.0", "UQ6.0", "Q16.0", "Q4.1"])
+def test_integers_are_encoded_as_their_floats_are(dtype, column, input_format):
+    layer = hwnn.Dense([[1]], "linear", output_format=input_format)
+    network = hwnn.Network("net", 1, input_format, [layer], columns=[column])
+    integers = np.arange(256, dtype=np.uint8).view("i1" if dtype[0] == "i" else "u1").astype(dtype)[:, None]
+    quick, plain = (hwnn.predict(network, data) for data in (integers, integers.astype(float)))
+    assert (quick.codes.tolist(), quick.clamped) == (plain.codes.tolist(), plain.clamped)
+
+
+def test_a_channel_needs_one_column():
+    columns = (hwnn.Column(scale=2), hwnn.Column(offset=1))
+    layer = hwnn.Dense([[1] * 6], "step")
+    network = hwnn.Network("net", 6, "Q8.0", [layer], columns=columns * 3, input_shape=(3, 2))
+    assert network.columns == columns
+    assert hwnn.model.encode_data(network, np.full((1, 3, 2), 5)).tolist() == [[10, 4] * 3]
