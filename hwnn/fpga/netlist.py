@@ -109,7 +109,7 @@ def map_design(
 
 
 def _with_dsp_pairs(script: str, verilog: str, folder: Path) -> list[str]:
-    """The steps of `script`, during which any pairs of multipliers are black boxes, and then their mapping."""
+    """`script`, during which any pairs of multipliers are black boxes, and then their mapping."""
     pairs = re.findall(rf"^module (\w+_({DSP_PAIR}[su][su])) \(", verilog, flags=re.M)
     if not pairs or "synth_ice40 -dsp" not in script:
         return [script]
