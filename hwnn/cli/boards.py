@@ -29,7 +29,7 @@ _HEADINGS = {
     "makes": "Makes",
     "tested": "Tested",
 }
-_RUN_FACTS = "vectors mismatches accuracy simulated seconds rate uart_rate core_rate retries"
+_RUN_FACTS = "vectors mismatches accuracy simulated seconds rate uart_rate core_rate retries bad_flash"
 
 
 def add_boards_arguments(parser: argparse.ArgumentParser) -> None:

@@ -61,7 +61,10 @@ A reset leaves the words as they are. With division rounding down, the weight fr
     {address}
 
 Write only zeros for an n or an i past the layer's size. `{writes}` lists this network's writes."""
-_VOLATILE = "**A bitstream cannot fill this core's RAM. Make all of those writes before the first vector.**"
+_VOLATILE = (
+    "**A bitstream cannot fill this core's RAM. Make all of those writes before the first vector.** "
+    "`hwnn.FlashLoader` makes them from an SPI flash."
+)
 _IMAGES = """\
 Each image is there for `$readmemh` (`.memh`), `$readmemb` (`.memb`), Quartus (`.mif`) and Vivado (`.coe`).
 Codes are in two's complement if any is negative, and the first of a row is in its lowest bits.

@@ -17,6 +17,9 @@ from hwnn.hdl import Resources
 # A resource's name and number.
 ResourceKey = tuple[str, int]
 
+# As `SPIFlashResources` of amaranth-boards names it.
+FLASH = "spi_flash_1x", 0
+
 # The size that is assumed for an FPGA that is not listed.
 ASSUMED_SIZE = Resources(8000, 32)
 _OPEN_TOOLCHAINS = {("ice40", "IceStorm"), ("ecp5", "Trellis"), ("gowin", "Apicula")}
@@ -228,6 +231,11 @@ class Board:
     def makes_bitstream(self) -> bool:
         """Whether tools from pip make its bitstream. If not, `build` writes a project for its own tools."""
         return (self.chip.series.family, self.platform.toolchain) in _OPEN_TOOLCHAINS
+
+    @property
+    def has_flash(self) -> bool:
+        """Whether `build` can put weights after the bitstream, in a flash that the design can read."""
+        return self.makes_bitstream and self.family == "ice40" and FLASH in self.platform.resources
 
     @property
     def crystal_mhz(self) -> float:

@@ -107,7 +107,8 @@ def build(
 
     files: dict[Path, str | bytes] = {folder / name: text for name, text in closed.design.files().items()}
     if bitstream and closed.bitstream:
-        files[bitstream] = closed.bitstream
+        weights = closed.design.loader
+        files[bitstream] = weights.after(closed.bitstream) if weights else closed.bitstream
     built = _described(closed, folder, bitstream)
     files[folder / "README.md"] = readme(built, closed.design)
     write_files(files, "build", force=force)
@@ -192,7 +193,8 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
         clock_mhz=linked.clock.mhz if linked else None,
         baud=linked.baud if linked else None,
         uart_vectors_a_second=linked.uart_vectors_a_second if linked else None,
-        needs_weights=bool(core.weight_map and core.weight_map.volatile),
+        needs_weights=bool(core.weight_map and core.weight_map.volatile and not design.loader),
+        flash_bytes=len(design.loader.image()) if design.loader else 0,
         learns=core.architecture.learn,
         vectors=closed.verdict.vectors,
         netlist_vectors=closed.netlist.vectors,

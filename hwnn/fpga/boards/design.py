@@ -19,6 +19,7 @@ from hwnn.fpga.link.manifest import manifest_files
 from hwnn.fpga.link.protocol import Link, vectors_a_second
 from hwnn.fpga.netlist import MappedNetlist
 from hwnn.hdl import Architecture, Core, build_core
+from hwnn.hdl.flash import FlashLoader
 from hwnn.spec import Network, check_network, port_width
 from hwnn.verify import Failure, Verdict, check
 from hwnn.verify.stimulus.sequences import least_count
@@ -83,6 +84,11 @@ class BoardDesign:
         """Return the text of the design's files, by name."""
         return self.project.files
 
+    @property
+    def loader(self) -> FlashLoader | None:
+        """What loads the core's weights from the board's flash, if anything does."""
+        return None
+
     def check(self, data: Data | None, seed: int) -> Verdict:
         """Simulate the Verilog, and raise `CheckFailed` unless it equals the model."""
         log.info("Checking the Verilog against the model.")
@@ -121,12 +127,17 @@ class LinkedDesign(BoardDesign):
     def of(
         cls, board: Board, core: Core, clock: Clock, baud: int, data: Data | None, seed: int
     ) -> "LinkedDesign":
-        return cls(board, core, Shell(core, clock.mhz * 1e6, baud, data, seed), clock, baud)
+        shell = Shell(core, clock.mhz * 1e6, baud, data, seed, flash=board.has_flash)
+        return cls(board, core, shell, clock, baud)
 
     @cached_property
     def project(self) -> Project:
-        top = LinkedTop(self.board, self.shell.name, self.clock)
+        top = LinkedTop(self.board, self.shell.name, self.clock, self.loader is not None)
         return make_project(self.board, top, self.top, self.shell.verilog_files())
+
+    @property
+    def loader(self) -> FlashLoader | None:
+        return self.shell.loader
 
     @property
     def _link(self) -> Link:

@@ -12,6 +12,7 @@ from hwnn.fpga.link import shell_resources
 from hwnn.hdl import Architecture, Core, Resources, build_core, quick_estimate
 from hwnn.hdl.architecture import MAX_MHZ
 from hwnn.hdl.families import RESOURCE_NAMES
+from hwnn.hdl.flash import loader_resources
 from hwnn.spec import Network, check_network, port_width
 
 _RESET_CELLS = 20
@@ -56,6 +57,10 @@ def room_on(network: Network, board: Board, architecture: dict[str, Any]) -> Res
 def footprint(core: Core, board: Board) -> Resources:
     """Return the resources of the core, and those that it adds to the smallest host link."""
     link = shell_resources(core.network, board.family, bool(core.weight_map), core.input_beats.width)
+    weights = core.weight_map
+    if weights and weights.volatile and board.has_flash:
+        multiplexer = Resources(weights.address_bits + weights.data_bits)
+        link += loader_resources(weights) + multiplexer
     return core.resources + link - shell_resources(core.network, board.family, beat_bits=0)
 
 

@@ -26,7 +26,7 @@ from amaranth.lib.cdc import FFSynchronizer
 
 from hwnn._util.tools import run_yosys
 from hwnn.errors import HwnnError
-from hwnn.fpga.boards.board import Board, ResourceKey
+from hwnn.fpga.boards.board import FLASH, Board, ResourceKey
 from hwnn.fpga.boards.catalogue import list_boards
 from hwnn.fpga.boards.plls import Clock
 
@@ -57,6 +57,7 @@ class LinkedTop(Elaboratable):
     board: Board
     shell: str
     clock: Clock
+    reads_flash: bool = False
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -66,8 +67,9 @@ class LinkedTop(Elaboratable):
         uart, leds = platform.request("uart", 0, dir="-"), Signal(3)
         m.submodules.rx = rx = io.Buffer("i", uart.rx)
         m.submodules.tx = tx = io.Buffer("o", uart.tx)
+        flash = _flash_ports(m, platform) if self.reads_flash else {}
         m.submodules.link = Instance(
-            self.shell, i_clk=ClockSignal(), i_rst=in_reset, i_rx=rx.i, o_tx=tx.o, o_leds=leds
+            self.shell, i_clk=ClockSignal(), i_rst=in_reset, i_rx=rx.i, o_tx=tx.o, o_leds=leds, **flash
         )
         status_leds = [("led", number) for number in self.board.status_leds]
         _drive(m, platform, self.board, zip(status_leds, leds, strict=False))
@@ -104,6 +106,20 @@ class SwitchedTop(Elaboratable):
         m.submodules.core = Instance(self.core, i_i_data=Cat(switches), o_o_data=answer)
         _drive(m, platform, self.board, zip(self.board.lamps, answer, strict=False))
         return m
+
+
+def _flash_ports(m: Module, platform: Any) -> dict[str, Value]:
+    """Add the flash's buffers, and return a shell's ports for them, as arguments of an `Instance`.
+
+    The FPGA has just booted from this flash without driving /WP or /HOLD, so those are left to the board.
+    """
+    flash = platform.request(*FLASH, dir="-")
+    # The resource's chip select is inverted, and the shell's is already active low.
+    m.submodules.flash_cs_n = cs_n = io.Buffer("o", ~flash.cs)
+    m.submodules.flash_sck = sck = io.Buffer("o", flash.clk)
+    m.submodules.flash_copi = copi = io.Buffer("o", flash.copi)
+    m.submodules.flash_cipo = cipo = io.Buffer("i", flash.cipo)
+    return {"o_flash_cs_n": cs_n.o, "o_flash_sck": sck.o, "o_flash_copi": copi.o, "i_flash_cipo": cipo.i}
 
 
 def _drive(m: Module, platform: Any, board: Board, outputs: Iterable[tuple[ResourceKey, Value]]) -> None:

@@ -46,7 +46,9 @@ class Build(Displayed):
     uart_vectors_a_second : float or None
         What the host link can carry.
     needs_weights : bool
-        Whether `run` must load the weights after each power-up.
+        Whether `run` must load the weights after each power-up, as the board has no flash for them.
+    flash_bytes : int
+        The size of the weights that follow the bitstream in its file, which the board loads by itself.
     learns : bool
     vectors, netlist_vectors : int
         On how many vectors the core's Verilog, and its netlist, were checked.
@@ -78,6 +80,7 @@ class Build(Displayed):
     baud: int | None
     uart_vectors_a_second: float | None
     needs_weights: bool
+    flash_bytes: int
     learns: bool
     vectors: int
     netlist_vectors: int
@@ -108,6 +111,10 @@ class Build(Displayed):
             rows["Rate"] = (
                 f"{self.vectors_a_second:,.0f} {what} a second in the core, "
                 f"{self.uart_vectors_a_second:,.0f} through the UART at {self.baud:,} baud"
+            )
+        if self.flash_bytes:
+            rows["Flash"] = (
+                f"{self.flash_bytes:,} bytes of weights follow the bitstream, and load at power-up"
             )
         uart = ", and through the UART"
         rows["Verilog"] = f"equals the model on {self.vectors:,} vectors" + (uart if self.baud else "")
@@ -160,6 +167,11 @@ def readme(built: Build, design: BoardDesign) -> str:
             f"It tests itself {when}. {leds}." if leds else f"It tests itself {when}.",
             "```sh\nhwnn run . DATA --port PORT   # or --port sim, with no board\n```",
         ]
+        if built.flash_bytes:
+            parts.append(
+                "It first loads its weights from the flash, so write the whole file there, from address 0. "
+                "If they are missing or damaged, the self-test fails."
+            )
         if built.learns:
             parts.append("To train it, add `--learn -o NET`.")
     return "\n\n".join(filter(None, [*parts, board.note])) + "\n"

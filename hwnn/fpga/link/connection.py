@@ -54,6 +54,8 @@ class Run(Displayed):
         The vectors per second that each could carry on the real board.
     retries : int
         How often frames were sent again because of damage.
+    bad_flash : bool
+        Whether the board could not load its weights from its flash, so that they had to be sent.
     """
 
     prediction: Prediction
@@ -63,6 +65,7 @@ class Run(Displayed):
     uart_rate: float
     core_rate: float
     retries: int
+    bad_flash: bool = False
 
     @property
     def vectors(self) -> int:
@@ -105,6 +108,8 @@ class Run(Displayed):
         ]
         if self.retries:
             lines.append(f"Damaged frames were sent again {self.retries:,} time(s).")
+        if self.bad_flash:
+            lines.append(f"The {board}'s flash does not hold this build's weights; program it again.")
         return "\n".join(lines)
 
 
@@ -255,7 +260,8 @@ class Connection:
             found = replace(found, codes=answers).scored(labels)
         uart_rate = vectors_a_second(link, network, codes)
         core_rate = link.clock_hz / self.interval
-        return Run(found, wrong, self.simulated, seconds, uart_rate, core_rate, host.retries - retries)
+        retries = host.retries - retries
+        return Run(found, wrong, self.simulated, seconds, uart_rate, core_rate, retries, host.has_bad_flash)
 
     def close(self) -> None:
         """Release the port."""
@@ -320,7 +326,7 @@ class Connection:
         log.info("Starting the virtual board.")
         manifest = self._built.manifest
         sources = sources_of(*self._built.verilog_files().values())
-        host = self._start(VirtualBoard(sources, manifest.top, manifest.link, lanes))
+        host = self._start(VirtualBoard(sources, manifest.top, manifest.link, lanes, self._built.flash()))
         if isinstance(old, LearningHost) and isinstance(host, LearningHost):
             host.take_over(old)
         return host

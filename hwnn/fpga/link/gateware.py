@@ -106,7 +106,7 @@ class Gateware(Elaboratable):
     clocked : bool
         Whether the core has streams. If not, it is combinational.
     volatile : bool
-        Whether the core has no weights at power-up, so that the self-test must wait for the host.
+        Whether the core has no weights at power-up, so that the self-test must wait for a load.
 
     Attributes
     ----------
@@ -114,6 +114,8 @@ class Gateware(Elaboratable):
         `rx`, `tx` and the three `leds`.
     core : dict
         A signal for each of the core's ports except `clk`, by name.
+    flash_done, flash_failed : Signal
+        The inputs from a `FlashLoader`, if the link has `flash_cycles`.
     """
 
     def __init__(self, link: Link, test: SelfTest, *, clocked: bool, volatile: bool) -> None:
@@ -126,6 +128,8 @@ class Gateware(Elaboratable):
         widths |= {"w_data": link.word_bits, "w_read": link.word_bits, "w_write": 1, "rst": 1}
         widths |= {f"{port}_{flag}": 1 for port in "iow" for flag in ("valid", "ready")}
         self.core = {name: Signal(width, name=f"core_{name}") for name, width in widths.items()}
+        self.flash_done = Signal(name="flash_done")
+        self.flash_failed = Signal(name="flash_failed")
 
         # What follows each opcode: so many items, each of some bits and then a gap.
         self._payloads = {
@@ -162,8 +166,9 @@ class Gateware(Elaboratable):
         self._passed = Signal(name="passed")
         # Whether WORDS writes.
         self._armed = Signal(name="armed") if link.word_bits else Const(0)
-        # Reset keeps the weights, so it keeps this too.
-        self._loaded = _resetless("loaded") if link.word_bits else Const(0)
+        # Reset keeps the weights, and so this too, unless they are then loaded from flash.
+        self._loaded = Signal(name="loaded", reset_less=not link.flash_cycles) if link.word_bits else Const(0)
+        self._lacks_weights = self.flash_failed & ~self._loaded if link.flash_cycles else Const(0)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -178,7 +183,8 @@ class Gateware(Elaboratable):
         doing = self._executing
         speak = _resetless("speak")
         answer = _resetless("answer")
-        status = Cat(self._passed, self._loaded, self._late, 0).bit_select(self._position[:2], 1)
+        flags = Cat(self._passed, self._loaded, self._late, self.flash_failed)
+        status = flags.bit_select(self._position[:2], 1)
         reading = doing[Command.WORDS] & ~self._armed
         choices = {Command.FETCH: answer, Command.CHECK: register[0]}
         if self.link.word_bits:
@@ -200,7 +206,7 @@ class Gateware(Elaboratable):
             # Zeros tell a host that the board is there, and is testing itself.
             uart.speak.eq(speak | self._testing),
             uart.reply.eq(self._bit & ~self._testing),
-            leds.eq(Cat(self._passed, ~self._passed & ~untested, untested | uart.busy)),
+            leds.eq(Cat(self._passed, ~self._passed & ~untested, untested | self._lacks_weights | uart.busy)),
         ]
         return m
 
@@ -279,6 +285,8 @@ class Gateware(Elaboratable):
         own_tick = _resetless("own_tick")
         level = _resetless("level")
         waiting = core["i_valid"] | self._executing[Command.FETCH] & ~self._answered
+        if self.link.flash_cycles:
+            waiting |= ~self.flash_done & ~self.flash_failed
         m.d.sync += [pace.eq(pace + 1), own_tick.eq(pace.all() & ~waiting)]
         m.d.comb += self._tick.eq(Mux(testing, own_tick, uart_tick))
         with m.If(self._done):
@@ -288,8 +296,9 @@ class Gateware(Elaboratable):
         with m.If(testing & own_tick & self._opcode[0]):
             m.d.sync += self._opcode.eq(Mux(turn[0], Command.FETCH, Command.SEND))
         with m.If(testing & turn[-1]):
-            m.d.sync += [testing.eq(0), self._passed.eq(register == test.signature)]
-        with m.If(self._retest | (0 if self.volatile else untested & ~self._loaded)):
+            m.d.sync += [testing.eq(0), self._passed.eq((register == test.signature) & ~self._lacks_weights)]
+        needs_host = self.volatile and not self.link.flash_cycles
+        with m.If(self._retest | (0 if needs_host else untested & ~self._loaded)):
             m.d.sync += [testing.eq(1), untested.eq(0), self._passed.eq(0)]
 
         noise = _resetless("noise")

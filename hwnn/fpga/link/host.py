@@ -38,6 +38,10 @@ log = logging.getLogger(__name__)
 
 FAULTY = "program it again, or build it for a slower clock"
 NOISY = "too many bytes are damaged; check the cable, or build for fewer baud"
+BAD_FLASH = (
+    "the weights in its flash are missing, damaged or another build's, so it cannot start alone. "
+    "They are sent through the link instead; program it again, with the whole .bin file"
+)
 
 # The host gives up after so many failures in a row, with no frame getting through.
 MAX_FAILURES = 12
@@ -103,12 +107,15 @@ class Host:
         What the board computes.
     retries : int
         How often frames were sent again because of damage.
+    has_bad_flash : bool
+        Whether the board said that its flash lacks the design's weights.
     """
 
     def __init__(self, port: Transport, manifest: Manifest, built: Network) -> None:
         self.port = port
         self.network = built
         self.retries = 0
+        self.has_bad_flash = False
         self._built = built
         self._link = manifest.link
         self._identity = manifest.identity
@@ -134,8 +141,12 @@ class Host:
         if self._ready is not None:
             return
         status = self._synchronised_status()
+        self.has_bad_flash = Status.BAD_FLASH in status
+        if self.has_bad_flash:
+            log.warning("%s: %s", self.port.name, BAD_FLASH)
+        needs_host = self._weights and self._weights.volatile and not self._link.flash_cycles
         # Nobody knows what an earlier host left in the core.
-        is_unknown = Status.LOADED in status or (self._weights and self._weights.volatile)
+        is_unknown = Status.LOADED in status or needs_host or self.has_bad_flash
         on_board = None if is_unknown else self._built
         if on_board is None and Status.PASSED not in status:
             on_board = self._built

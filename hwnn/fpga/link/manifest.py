@@ -11,12 +11,13 @@ import msgspec
 from hwnn._util.files import StrPath
 from hwnn.errors import HwnnError, at
 from hwnn.fpga.link.protocol import Link
+from hwnn.hdl.flash import FLASH_BYTES
 from hwnn.hdl.weights import WeightMap
 from hwnn.limits import MAX_HDL_FILE_BYTES
 from hwnn.spec import Network
 from hwnn.spec.file import dumps, loads
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "hwnn-link.json"
 NETWORK = "hwnn-network.json"
 
@@ -70,6 +71,17 @@ class BuiltDesign:
         names = (f"{name}.v" for name in (self.manifest.top, self.network.name))
         return {name: _read_unchanged(self.folder / name, self.manifest) for name in names}
 
+    def flash(self) -> bytes:
+        """Return what programming puts in the flash, if the design reads that. The board checks it."""
+        if not self.manifest.link.flash_cycles:
+            return b""
+        path = self.folder / f"{self.network.name}.bin"
+        with at(path):
+            if not path.is_file():
+                raise HwnnError(f"this file is missing; {_REMEDY}")
+            with path.open("rb") as file:
+                return file.read(FLASH_BYTES)
+
 
 def digests_of(network: Network, verilog: Mapping[str, str]) -> dict[str, str]:
     """Return the `digests` of a manifest, given the text of each Verilog file."""
@@ -101,9 +113,11 @@ def read_built(folder: StrPath) -> BuiltDesign:
                     f"it has version {version}, and this hwnn reads up to {VERSION}; upgrade hwnn"
                 )
             file = msgspec.json.decode(text, type=_ManifestFile)
+            # An older file lacks some fields, and its digest is of those that it has.
+            fields = msgspec.json.decode(text)["design"]
         except (msgspec.DecodeError, RecursionError) as error:
             raise HwnnError(f"this file is damaged ({error!s:.80}); {_REMEDY}") from None
-        if file.version != VERSION or file.digest != _own_digest(file.design):
+        if file.version < 1 or file.digest != _own_digest(fields):
             raise HwnnError(f"this file was changed after the build; {_REMEDY}")
     return BuiltDesign(Path(folder), file.design, loads(_read_unchanged(Path(folder, NETWORK), file.design)))
 
@@ -128,5 +142,5 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _own_digest(manifest: Manifest) -> str:
+def _own_digest(manifest: object) -> str:
     return _digest(msgspec.json.encode(manifest).decode())

@@ -69,6 +69,7 @@ class Status(IntFlag):
     PASSED = 1  # The latest self-test.
     LOADED = 2  # A weight was written since the bitstream was, or a learning core was sent a sample.
     LATE = 4  # The core kept a beat, an answer or a weight waiting, since the latest RESET.
+    BAD_FLASH = 8  # The flash did not hold this design's weights.
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Link:
         Whether a vector is a whole training sample, with its flag and targets.
     beat_gap : int
         The bits that follow each beat, for a core that may keep the next waiting.
+    flash_cycles : int
+        The cycles that the board takes to load its weights from flash, or 0 if it does not.
     """
 
     clock_hz: float
@@ -111,6 +114,7 @@ class Link:
     word_gap: int = 0
     learns: bool = False
     beat_gap: int = 0
+    flash_cycles: int = 0
 
     @property
     def bit_cycles(self) -> float:

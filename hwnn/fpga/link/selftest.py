@@ -69,10 +69,10 @@ def self_test_rounds(network: Network) -> int:
 
 
 def self_test_cycles(link: Link, network: Network) -> int:
-    """Return an upper bound on the cycles that a working core's self-test takes."""
+    """Return an upper bound on the cycles that a working core's self-test takes, after any load."""
     ticks = link.vector_bits + link.answer_bits + link.beats + 8
     per_vector = MIN_BIT_CYCLES * ticks + link.latency + int(link.beats * link.bit_cycles)
-    return self_test_rounds(network) * per_vector
+    return link.flash_cycles + self_test_rounds(network) * per_vector
 
 
 @step("Choosing the self-test")

@@ -5,7 +5,7 @@ import math
 from functools import cached_property
 
 import numpy as np
-from amaranth import ClockSignal, Instance, Module
+from amaranth import ClockSignal, Instance, Module, Mux, Signal, Value
 
 from hwnn._util.progress import step
 from hwnn.data import Data
@@ -18,6 +18,7 @@ from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, Link, vectors_a_s
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.hdl import Core, Resources
+from hwnn.hdl.flash import SPI, FlashLoader
 from hwnn.hdl.verilog import to_verilog
 from hwnn.model import Model, encode_data
 from hwnn.spec import Network, port_width
@@ -36,7 +37,7 @@ _CORE_OUTPUTS = ("i_ready", "o_data", "o_valid", "w_ready", "w_read")
 # The link's cells, apart from the beat's register, the counters and the answer's multiplexer; and those that
 # a weight port adds.
 _CELLS = 160
-_LOADER_CELLS = 60
+_WEIGHT_PORT_CELLS = 60
 # The cells per bit of an answer. ECP5 and Gowin make wide multiplexers of more LUTs.
 _ANSWER_CELLS = {"ice40": 1.0, "ecp5": 1.5, "gowin": 1.5, "xilinx": 0.5}
 
@@ -46,6 +47,7 @@ class Shell:
 
     Its module has the ports `clk`, `rst` (synchronous, active high), `rx`, `tx` and `leds`. LED 0 says that
     the self-test passed, and LED 1 that it failed. LED 2 shows traffic, or a wait for weights.
+    With a `loader`, it also has `flash_cs_n`, `flash_sck`, `flash_copi` and `flash_cipo`.
 
     Parameters
     ----------
@@ -57,16 +59,26 @@ class Shell:
         Raw data, which may give the self-test a vector of a rare class.
     seed : int
         For the self-test and for `check`.
+    flash : bool
+        Whether weights in SPRAM are loaded from an SPI flash. Otherwise they wait for a host.
 
     Attributes
     ----------
     name : str
         The module's name.
     link : Link
+    loader : FlashLoader or None
     """
 
     def __init__(
-        self, core: Core, clock_hz: float, baud: int, data: Data | None = None, seed: int = 0
+        self,
+        core: Core,
+        clock_hz: float,
+        baud: int,
+        data: Data | None = None,
+        seed: int = 0,
+        *,
+        flash: bool = False,
     ) -> None:
         check_seed(seed)
         baud = whole("baud", baud, _MIN_BAUD, None)
@@ -82,6 +94,7 @@ class Shell:
         self._rows = None if data is None else encode_data(core.network, data)
         beats = core.input_beats
         weights = core.weight_map
+        self.loader = FlashLoader(core) if flash and weights and weights.volatile else None
         self.link = Link(
             clock_hz=float(clock_hz),
             baud=baud,
@@ -97,6 +110,7 @@ class Shell:
             word_gap=math.ceil(_REQUEST_CYCLES / (clock_hz // baud)) if weights else 0,
             learns=core.architecture.learn,
             beat_gap=math.ceil(core.input_stall / (clock_hz // baud)),
+            flash_cycles=self.loader.cycles if self.loader else 0,
         )
 
     @property
@@ -107,7 +121,8 @@ class Shell:
     @cached_property
     def self_test(self) -> SelfTest:
         """The self-test. A hash of the design seeds its search, so its identity tells designs apart."""
-        design = hashlib.sha256(f"{self.link}{self.core.verilog()}".encode()).digest()
+        weights = self.loader.identity if self.loader else ""  # Those in SPRAM are not in the Verilog.
+        design = hashlib.sha256(f"{self.link}{self.core.verilog()}{weights}".encode()).digest()
         rng = np.random.default_rng([self._seed, *design])
         return choose_self_test(self.core.network, self.link, rng, self._rows)
 
@@ -137,7 +152,9 @@ class Shell:
     def fault(self, sources: Sources) -> str | None:
         """Simulate `sources` through the self-test, some vectors and any weight port. Return what fails."""
         network = self.core.network
-        board = VirtualBoard(sources, self.name, self.link)
+        board = VirtualBoard(
+            sources, self.name, self.link, flash=self.loader.after(b"") if self.loader else b""
+        )
         rng = np.random.default_rng(self._seed)
         codes = random_vectors(self.core.input_beats.formats * network.hop, _CHECK_VECTORS, rng)
         codes[-1, codes.shape[1] // 2 :] = 0  # This one tests SPARSE.
@@ -149,6 +166,8 @@ class Shell:
                 host.compare_registers()
             elif not np.array_equal(host.answers(codes), Model(network)(codes)):
                 return "an answer is not the model's"
+            elif host.has_bad_flash:
+                return "the weights were not loaded from the flash"
             elif self.link.word_bits:
                 host.try_weight_port()
         except (HwnnError, Mismatch) as error:
@@ -161,7 +180,7 @@ class Shell:
         link = self.link
         weights = self.core.weight_map
         loaded = 0
-        if weights and weights.volatile:
+        if weights and weights.volatile and not self.loader:
             loaded = sum(table.addresses().size for table in weights.tables)
         words = 2 * (loaded + link.block_words) * (link.word_bits + link.word_gap)
         bits = _CHECK_VECTORS * (link.vector_bits + link.answer_bits) + 16 * link.longest_bytes + words
@@ -180,18 +199,45 @@ class Shell:
             self.link, self.self_test, clocked=core.clocked, volatile=volatile
         )
         names = [port.name for port in core.ports]
-        ports = [("o" if name in _CORE_OUTPUTS else "i", name, link.core[name]) for name in names]
+        signals: dict[str, Value] = dict(link.core)
+        pins = list(link.pins)
+        if self.loader:
+            pins += place_loader(m, self.loader)
+            signals |= _shared_weight_port(m, self.loader, link)
+        ports = [("o" if name in _CORE_OUTPUTS else "i", name, signals[name]) for name in names]
         if core.clocked:
             ports += [("i", "rst", link.core["rst"]), ("i", "clk", ClockSignal())]
         m.submodules.core = Instance(core.network.name, *ports)
         title = f"// {self.name}: {core.network.name} behind hwnn's host link. Made by hwnn; do not edit.\n"
         timing = f"// {self.link.baud:,} baud, 8N1, from a clock of {self.link.clock_hz / 1e6:g} MHz.\n\n"
-        return title + timing + to_verilog(m, self.name, link.pins)
+        return title + timing + to_verilog(m, self.name, pins)
+
+
+def place_loader(m: Module, loader: FlashLoader) -> list[Signal]:
+    """Add `loader` to `m`, and return the flash's pins, named as a shell's ports."""
+    m.submodules.loader = loader
+    pins = {name: getattr(loader.flash, name) for name in SPI.members}
+    for name, pin in pins.items():
+        pin.name = f"flash_{name}"
+    return list(pins.values())
+
+
+def _shared_weight_port(m: Module, loader: FlashLoader, link: Gateware) -> dict[str, Value]:
+    """Return the inputs of the core's weight port, which the loader has until the link starts."""
+    m.d.comb += [
+        link.flash_done.eq(loader.done),
+        link.flash_failed.eq(loader.failed),
+        loader.w.ready.eq(link.core["w_ready"]),
+    ]
+    names = "address", "data", "write", "valid"
+    return {
+        f"w_{name}": Mux(loader.w.valid, getattr(loader.w, name), link.core[f"w_{name}"]) for name in names
+    }
 
 
 def shell_resources(network: Network, family: str, loadable: bool = False, beat_bits: int = 16) -> Resources:
     """Estimate the shell alone, slightly high. It holds one beat, so give a wider core's `beat_bits`."""
     counters = 2 * port_width(network.frame_formats).bit_length()
     answer = math.ceil(port_width(network.output_formats) * _ANSWER_CELLS.get(family, 1.5))
-    loader = _LOADER_CELLS if loadable else 0
-    return Resources(_CELLS + loader + counters + beat_bits + answer)
+    weight_port = _WEIGHT_PORT_CELLS if loadable else 0
+    return Resources(_CELLS + weight_port + counters + beat_bits + answer)

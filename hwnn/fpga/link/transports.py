@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from hwnn._util.progress import step
 from hwnn._util.tools import core_count
 from hwnn.errors import HwnnError
+from hwnn.fpga.link.flash import BOARD, CONTENTS, program_flash, with_flash
 from hwnn.fpga.link.protocol import BYTE_TIME, Frame, FrameBuilder, Link
 from hwnn.hdl.primitives import primitive_models
 from hwnn.verify.native import Program, Simulation, read_design
@@ -35,6 +36,7 @@ _WRITE_BYTES = 1024
 # More lanes than fill one vector register are no quicker each, and make the start slower.
 LANES = 32
 _MAX_THREADS = 8
+_SHELL_PORTS = {"rst": "input", "rx": "input", "tx": "output", "leds": "output [2:0]"}
 _RESET_CYCLES = 4
 _FRAMES_PER_COPY = 8
 # The line rests this many bits after a burst, so that the last reply is out.
@@ -164,14 +166,21 @@ class VirtualBoard(Transport):
     """Simulates the module `top` of `sources` from power-up, through its pins alone.
 
     It has `lanes` copies on each of several threads. Time passes only while bytes are sent. Every copy
-    receives what is written, and the first is the one that is read.
+    receives what is written, and the first is the one that is read. A design that loads its weights is
+    wired to a model of a flash, which holds `flash` from address 0.
     """
 
-    def __init__(self, sources: Sources, top: str, link: Link, lanes: int = 1) -> None:
+    def __init__(self, sources: Sources, top: str, link: Link, lanes: int = 1, flash: bytes = b"") -> None:
         super().__init__("the virtual board", link.baud)
+        self._flash = flash if link.flash_cycles else None
+        watched = []
+        if link.flash_cycles:
+            sources = with_flash(sources, top, _SHELL_PORTS, link.clock_hz, len(flash))
+            top = BOARD
+            watched.append(CONTENTS)
         design = read_design(sources, [top])
         with step("Compiling the virtual board"):
-            self._program = Program(design, top, lanes=lanes)
+            self._program = Program(design, top, lanes=lanes, watch=watched)
         self._lanes = lanes
         self.copies = 1 if lanes == 1 else lanes * min(core_count(), _MAX_THREADS)
         self._bit_cycles = link.bit_cycles
@@ -179,6 +188,9 @@ class VirtualBoard(Transport):
 
     def _power_up(self) -> None:
         self._simulations = [Simulation(self._program, seed) for seed in range(self.copies // self._lanes)]
+        if self._flash is not None:
+            for simulation in self._simulations:
+                program_flash(simulation, self._flash)
         self._unsent = bytearray()
         self._received = bytearray()
         self.reset()

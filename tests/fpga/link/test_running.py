@@ -143,7 +143,7 @@ def test_a_folder_may_move_and_change_its_line_ends(folder):
         (MANIFEST, lambda text: text[:99], "is damaged"),
         (MANIFEST, lambda text: "[" * 10**5, "is damaged"),
         (MANIFEST, lambda text: text.replace('"baud": 3', '"baud": 1'), "was changed"),
-        (MANIFEST, lambda text: '{"version": 2}', "upgrade hwnn"),
+        (MANIFEST, lambda text: '{"version": 3}', "upgrade hwnn"),
         (NETWORK, None, "is missing"),
         (NETWORK, lambda text: text.replace("-1.5", "-0.5"), "was changed"),
         ("logic_gate.v", lambda text: text[:-20], "logic_gate.v: this file was changed"),
