@@ -1,28 +1,24 @@
 """The core of a network with state: tapped delay lines between stateless cores."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 
-from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.core import Core, check_ports
-from hwnn.hdl.engine import needs_engine
+from hwnn.hdl.core import check_ports
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import Stage
-from hwnn.hdl.sequential import Sequential, Subnetwork
+from hwnn.hdl.parts import CoreBuilder, Part, build_parts
+from hwnn.hdl.sequential import Sequential
 from hwnn.spec import Beats, Feedback, Network
 
 # Logic cells for the handshake of each feedback layer, and for the control around folded parts.
 _DELAY_LINE_CELLS = 6
 _CONTROL_CELLS = 24
-
-CoreBuilder = Callable[[Network, Architecture], Core]
 
 
 class DelayLines(Stage):
@@ -136,8 +132,8 @@ class FeedbackCore(Sequential):
             registers.append(Deserialiser("answer", lines[-1].output_beats, architecture.target))
         self._overhead = _overhead(architecture, beats, lines, registers)
 
-        runs = _stateless_runs(network)
-        self._parts = build_parts(network, runs, architecture, self._overhead, len(registers), build, {})
+        parts = [Part.of(network, run) for run in _stateless_runs(network)]
+        self._parts = build_parts(network.name, parts, architecture, self._overhead, len(registers), build)
 
         stages: list[Stage] = [*lines, *self._parts]
         stages.sort(key=lambda stage: stage.layers.start)
@@ -177,76 +173,6 @@ def _stateless_runs(network: Network) -> list[range]:
         cuts.update(line.tensor for line in layer.state(index, len(network.layers)))
     runs = (range(*ends) for ends in pairwise(sorted(cuts)))
     return [run for run in runs if network.layers[run.start].timing != "stateful"]
-
-
-def _check_stages(network: Network, stages: int, parts: int, registers: int) -> None:
-    fewest = parts + registers
-    if stages < fewest or (not parts and stages > fewest):
-        remedy = f"give stages {fewest} or more" if parts else f"give stages {fewest}"
-        raise HwnnError(f"{network.name} has state, so it needs a clock; {remedy}")
-
-
-def build_parts(
-    network: Network,
-    runs: Sequence[range],
-    architecture: Architecture,
-    overhead: Resources,
-    registers: int,
-    build: CoreBuilder,
-    elements: Mapping[int, int],
-) -> list[Subnetwork]:
-    """Build a core for each of the `runs` of layers, within what `overhead` and so many `registers` leave.
-
-    They share the stages evenly, and the multipliers and the room in proportion to their multiplications.
-    With multipliers, a run whose first layer is in `elements` takes so many per beat, and others all at once.
-    """
-    budget = replace(architecture, room=architecture.room and architecture.room - overhead)
-    if architecture.stages is not None:
-        _check_stages(network, architecture.stages, len(runs), registers)
-        budget = replace(budget, stages=architecture.stages - registers)
-    parts = [network.part(run) for run in runs]
-    weights = [
-        network.vector_counts[run.start]
-        * sum(layer.multiplications(*part.operands(index)) for index, layer in enumerate(part.layers))
-        for run, part in zip(runs, parts, strict=True)
-    ]
-    multipliers = budget.multipliers
-    weighted_parts = sum(map(bool, weights))
-    if multipliers is not None and multipliers < weighted_parts:
-        raise HwnnError(
-            f"{network.name} has {weighted_parts} parts with weights; give at least as many multipliers"
-        )
-    room = budget.room
-    if room and len(runs) > 1:
-        room = replace(room, big_rams=0)
-    built = []
-    for index, (run, part) in enumerate(zip(runs, parts, strict=True)):
-        architecture = budget.style
-        if budget.stages is not None:
-            architecture = replace(architecture, stages=(budget.stages + index) // len(runs))
-        elif budget.has_multipliers and weights[index]:
-            share = weights[index] / sum(weights[index:])
-            weighted_parts -= 1
-            architecture = replace(budget, beat=elements.get(run.start, part.inputs))
-            if multipliers:
-                # Every part with weights gets at least one.
-                proportional = max(round(multipliers * share), 1)
-                own_multipliers = min(proportional, multipliers - weighted_parts)
-                architecture = replace(architecture, multipliers=own_multipliers)
-            if room:
-                own_room = Resources(*(int(count * share) for count in astuple(room)))
-                architecture = replace(architecture, room=own_room)
-        elif budget.has_multipliers and (run.start in elements or needs_engine(part)):
-            loadable = budget.loadable and any(layer.parameters for layer in part.layers)
-            beat = elements.get(run.start, part.inputs)
-            architecture = replace(architecture, arch="folded", loadable=loadable, beat=beat)
-        core = build(part, architecture)
-        if multipliers:
-            multipliers -= core.multipliers
-        if room:
-            room -= core.resources
-        built.append(Subnetwork(f"part{run.start}", core, run))
-    return built
 
 
 def _loop_interval(beats: int, lines: Sequence[DelayLines], parts: Sequence[Stage]) -> tuple[int, bool]:

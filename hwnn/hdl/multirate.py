@@ -1,22 +1,26 @@
 """The core of a multirate network: windows and repeats, between cores that each run at one rate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import check_ports
+from hwnn.hdl.engine import EngineCore
 from hwnn.hdl.families import Family, Resources
-from hwnn.hdl.feedback import CoreBuilder, build_parts
-from hwnn.hdl.lib.control import Pipe, counter, named
-from hwnn.hdl.lib.converters import Deserialiser
+from hwnn.hdl.lib.control import Pipe, counter, named, select_constant
+from hwnn.hdl.lib.converters import Deserialiser, Serialiser
 from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage, place_masked_ram
-from hwnn.hdl.lib.stage import LayerOutput, Stage, StreamLayout, unpack
+from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage, StreamLayout, unpack
 from hwnn.hdl.marks import Role, marked
-from hwnn.hdl.sequential import Sequential
+from hwnn.hdl.overlap import Overlap, find_overlap
+from hwnn.hdl.parts import CoreBuilder, Part, build_parts
+from hwnn.hdl.sequential import Sequential, Subnetwork
 from hwnn.hdl.values import joined, resized
 from hwnn.spec import Beats, Network, Repeat, Window
 
@@ -25,14 +29,15 @@ _HANDSHAKE_CELLS = 6
 
 
 class _Resampler(Stage):
-    """The stage of layer `index`, which takes a whole vector per beat and gives `output_beats`."""
+    """A stage that changes the rate of vectors. It has no neurons, and so no probes."""
 
-    def __init__(self, name: str, network: Network, index: int, output_beats: Beats, family: Family) -> None:
+    def __init__(
+        self, name: str, layers: range, inputs: StreamLayout, outputs: StreamLayout, family: Family
+    ) -> None:
         self._family = family
-        super().__init__(name, range(index, index + 1), Beats.of(network.formats[index]), output_beats)
+        super().__init__(name, layers, inputs, outputs)
 
     def layer_outputs(self) -> Iterator[LayerOutput]:
-        """It has no neurons, so it needs no probes."""
         return iter(())
 
     def _register_cells(self, bits: int) -> int:
@@ -50,11 +55,11 @@ class ShiftWindow(_Resampler):
 
     latency = 0
 
-    def __init__(self, network: Network, index: int, layer: Window, family: Family) -> None:
+    def __init__(self, name: str, layers: range, layer: Window, vector: Beats, family: Family) -> None:
         self._layer = layer
-        beats = Beats.of(network.formats[index + 1])
+        beats = Beats.of(vector.formats * layer.size)
         check_ports(beats)
-        super().__init__(f"layer{index}_taps", network, index, beats, family)
+        super().__init__(name, layers, vector, beats, family)
         self.interval = layer.hop
 
     @property
@@ -84,23 +89,39 @@ class ShiftWindow(_Resampler):
 class WindowBuffer(_Resampler):
     """A window in a circular buffer, which is read out a vector per beat while the next hop is written.
 
-    A reset cannot clear a RAM, so the rows from before the first vector are masked as they are read.
+    A reset cannot clear a RAM, so the rows from before the first vector are replaced as they are read.
+
+    Parameters
+    ----------
+    name, layers, family
+    layer : Window
+        Its size and hop count the beats of `inputs`.
+    inputs : Beats or AlignedBeats
+    initial : sequence of int, default (0,)
+        What the beats from before the first hold, in turn. A window is a whole number of such rounds.
 
     Members
     -------
-    i : In(stream)
-        A vector per beat.
-    o : Out(stream)
-        A window as `output_beats`, each of which is one vector.
+    i, o : stream
+        Both have the same elements per beat.
     """
 
     output_beats: Beats
 
     def __init__(
-        self, network: Network, index: int, layer: Window, output_beats: Beats, family: Family
+        self,
+        name: str,
+        layers: range,
+        layer: Window,
+        inputs: StreamLayout,
+        family: Family,
+        initial: Sequence[int] = (0,),
     ) -> None:
         self._layer = layer
-        super().__init__(f"layer{index}_taps", network, index, output_beats, family)
+        self._initial = [code % (1 << inputs.width) for code in initial]
+        self._beat = replace(inputs, formats=inputs.formats[: inputs.elements])
+        outputs = Beats.of(self._beat.formats * layer.size, inputs.elements)
+        super().__init__(name, layers, inputs, outputs, family)
         self._address_bits = (layer.size + layer.hop - 1).bit_length()
         self._shape = MemoryShape(1 << self._address_bits, self.input_beats.width, parts=1)
         self.latency = layer.size + 1
@@ -156,10 +177,12 @@ class WindowBuffer(_Resampler):
             read_enable=read,
             read_address=read_row,
         )
-        vector = named(m, "vector", Mux(Pipe(m, read).delay("is_written", is_written), row, 0))
-        slots = (
-            resized(code, self.output_beats.slot or len(code)) for code in unpack(self.input_beats, vector)
-        )
+        initial: Value = Const(self._initial[0])
+        if len(set(self._initial)) > 1:
+            turn = counter(m, "initial_turn", len(self._initial), read, Role.DATAPATH)
+            initial = Pipe(m, read).delay("initial", select_constant(turn.value, self._initial))
+        vector = named(m, "vector", Mux(Pipe(m, read).delay("is_written", is_written), row, initial))
+        slots = (resized(code, self.output_beats.slot or len(code)) for code in unpack(self._beat, vector))
         m.d.comb += self.o.payload.eq(joined(slots))
         return m
 
@@ -194,7 +217,8 @@ class Repeater(_Resampler):
     """
 
     def __init__(self, network: Network, index: int, layer: Repeat, family: Family) -> None:
-        super().__init__(f"layer{index}", network, index, Beats.of(network.formats[index]), family)
+        vector = Beats.of(network.formats[index])
+        super().__init__(f"layer{index}", range(index, index + 1), vector, vector, family)
         self._times = layer.times
 
     @property
@@ -216,11 +240,19 @@ class Repeater(_Resampler):
         return m
 
 
+class _Link(NamedTuple):
+    """A `stage` of a core, which gives so many `vectors` per answer."""
+
+    stage: Stage
+    vectors: int
+
+
 class MultirateCore(Sequential):
     """The core of a network with windows or repeats. `build` makes the cores of the segments between them.
 
     It takes `network.hop` vectors per answer, and the latency counts from the last of them. The timing is
     exact if there is just one window, with nothing slow before it. Otherwise, it is that of a lone frame.
+    With fixed weights in a folded core, overlapping windows reuse earlier work where they can.
 
     Members
     -------
@@ -232,74 +264,101 @@ class MultirateCore(Sequential):
         family = architecture.target
         beats = Beats.of(network.input_formats, architecture.beat)
         check_ports(Beats.of(network.input_formats), Beats.of(network.output_formats))
+        links = []
+        parts = []
+        for index, layer in enumerate(network.layers):
+            if isinstance(layer, Repeat):
+                links.append(_Link(Repeater(network, index, layer, family), network.vector_counts[index + 1]))
+            elif isinstance(layer, Window):
+                own_links, own_parts = _window(network, index, layer, architecture)
+                links += own_links
+                parts += own_parts
+            elif index == 0 or isinstance(network.layers[index - 1], Repeat):
+                parts += [Part.of(network, run) for run in network.segments if run.start == index]
         registers = []
         if network.layers[-1].timing == "resampling":
             registers.append(Deserialiser("answer", Beats.of(network.output_formats), family))
-        # A folded core takes a window a vector at a time.
-        elements = {
-            index + 1: network.tensors[index].size
-            for index, layer in enumerate(network.layers)
-            if isinstance(layer, Window)
-        }
-        estimate = _resamplers(network, architecture, _folded_beats(network, architecture, elements))
-        overhead = sum((stage.resources for stage in [*estimate, *registers]), Resources())
-        parts = build_parts(
-            network, network.segments, architecture, overhead, len(registers), build, elements
+        overhead = sum(
+            (stage.resources for stage in [*(link.stage for link in links), *registers]), Resources()
         )
-        wanted = {part.layers.start: part.input_beats for part in parts}
-        stages: list[Stage] = [*_resamplers(network, architecture, wanted), *parts]
-        stages.sort(key=lambda stage: stage.layers.start)
-        super().__init__(network, architecture, stages + registers, beats)
-        self.multiplications = sum(part.multiplications * self._count(part) for part in parts)
-        self._set_timing(stages)
+        cores = build_parts(network.name, parts, architecture, overhead, len(registers), build)
+        for part, core in zip(parts, cores, strict=True):
+            if part.network.outputs != network.tensors[part.layers.stop].size:
+                core.probes.clear()
+            links.append(_Link(core, part.times))
+        # A stage of no layers comes before the layer at which its range starts.
+        links.sort(key=lambda link: (link.stage.layers.start, len(link.stage.layers)))
+        super().__init__(network, architecture, [*(link.stage for link in links), *registers], beats)
+        self.multiplications = sum(stage.multiplications * count for stage, count in links)
+        self._set_timing(links)
 
-    def _count(self, stage: Stage) -> int:
-        """The vectors that a stage of some layers gives per answer."""
-        return self.network.vector_counts[stage.layers.stop]
-
-    def _set_timing(self, stages: Sequence[Stage]) -> None:
+    def _set_timing(self, links: Sequence[_Link]) -> None:
+        stages = [link.stage for link in links]
         hop = self.network.hop
         arrival = hop * self.input_beats.count
         resamplers = [position for position, stage in enumerate(stages) if isinstance(stage, _Resampler)]
-        before = stages[: resamplers[-1]]
+        before = links[: resamplers[-1]]
         slowest = max(stage.interval for stage in stages[len(before) :])
-        is_fed_freely = len(resamplers) == 1 and all(stage.interval == 1 for stage in before)
+        is_fed_freely = len(resamplers) == 1 and all(stage.interval == 1 for stage, _ in before)
         has_no_bubbles = not before or self.input_beats.count == 1
         # An array that layers share keeps its latency only for a vector that finds it empty or waits for it.
-        last = stages[-1].interval
-        is_steady = last in (1, max(arrival, slowest)) or self.latency <= arrival
+        is_steady = stages[-1].interval in (1, max(arrival, slowest)) or self.latency <= arrival
         self.exact_timing &= is_fed_freely and has_no_bubbles and is_steady
         self.interval = max(arrival, slowest)
         if self.exact_timing:
             return
-        busy = [self._count(stage) * stage.interval for stage in stages]
-        self.latency += sum(cycles - stage.interval for cycles, stage in zip(busy, stages, strict=True))
-        self.interval = arrival + self.latency + slowest
+        self.latency += sum((count - 1) * stage.interval for stage, count in links)
+        # An engine's own bound allows for the vector before.
+        waits = (stage.interval for stage in stages[len(before) :] if not _is_engine(stage))
+        self.interval = arrival + self.latency + max(waits)
         if not is_fed_freely:
-            turns = (ceil(self._count(stage) / hop) * stage.interval + stage.latency for stage in before)
-            self.input_stall = sum(turns)
+            # A first window passes work on only once per hop, and takes the next hop meanwhile.
+            turns = links[0].vectors if isinstance(stages[0], ShiftWindow | WindowBuffer) else hop
+            cycles = sum(ceil(count / turns) * stage.interval + stage.latency for stage, count in before)
+            self.input_stall = ceil(cycles * turns / hop)
 
 
-def _folded_beats(network: Network, architecture: Architecture, elements: dict[int, int]) -> dict[int, Beats]:
-    """By layer, how a core with multipliers will take its inputs."""
-    if not architecture.has_multipliers:
-        return {}
-    starts = [run.start for run in network.segments if run.start in elements]
-    return {index: Beats.of(network.formats[index], elements[index]) for index in starts}
+def _is_engine(stage: Stage) -> bool:
+    return isinstance(stage, Subnetwork) and isinstance(stage.core, EngineCore)
 
 
-def _resamplers(
-    network: Network, architecture: Architecture, wanted: Mapping[int, StreamLayout]
-) -> list[Stage]:
-    """The stage of each layer that resamples. `wanted` has the beats that some layers take."""
+def _window(
+    network: Network, index: int, layer: Window, architecture: Architecture
+) -> tuple[list[_Link], list[Part]]:
+    """The stages of the window that is layer `index`, and the parts for any segment that follows it."""
     family = architecture.target
-    stages: list[Stage] = []
-    for index, layer in enumerate(network.layers):
-        beats = wanted.get(index + 1)
-        if isinstance(layer, Repeat):
-            stages.append(Repeater(network, index, layer, family))
-        elif isinstance(layer, Window) and isinstance(beats, Beats) and beats.count > 1:
-            stages.append(WindowBuffer(network, index, layer, beats, family))
-        elif isinstance(layer, Window):
-            stages.append(ShiftWindow(network, index, layer, family))
-    return stages
+    name = f"layer{index}_taps"
+    layers = range(index, index + 1)
+    vector = Beats.of(network.formats[index])
+    count = network.vector_counts[index + 1]
+    parts = [Part.of(network, run, vector.elements) for run in network.segments if run.start == index + 1]
+    may_reuse = parts and architecture.folded and not architecture.loadable
+    overlap = find_overlap(network, parts[0].layers) if may_reuse else None
+    if overlap:
+        layer = overlap.samples
+        count = overlap.sliding.times
+        parts = [overlap.sliding, overlap.rest]
+    if parts and architecture.has_multipliers and layer.size > 1:
+        window: Stage = WindowBuffer(name, layers, layer, vector, family)
+    else:
+        window = ShiftWindow(name, layers, layer, vector, family)
+    return [_Link(window, count), *(_kept_rows(overlap, family) if overlap else [])], parts
+
+
+def _kept_rows(overlap: Overlap, family: Family) -> list[_Link]:
+    """The stages that keep the sliding layers' outputs for the rest, an element per row of a RAM."""
+    formats = overlap.sliding.network.output_formats
+    cut = overlap.rest.layers.start
+    serialiser = Serialiser(
+        f"layer{cut}_serialiser", AlignedBeats(formats, len(formats), ValueRange.of(formats))
+    )
+    serialiser.layers = range(cut, cut)
+    kept = WindowBuffer(
+        f"layer{cut}_taps",
+        range(cut, cut),
+        overlap.kept,
+        serialiser.output_beats,
+        family,
+        overlap.first_row(),
+    )
+    return [_Link(serialiser, overlap.sliding.times), _Link(kept, overlap.rest.times)]

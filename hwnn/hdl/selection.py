@@ -16,12 +16,13 @@ from hwnn.hdl.compiler import compile_network, count_weights, logic_cells
 from hwnn.hdl.core import Core
 from hwnn.hdl.engine import EngineCore, engine_runs, needs_engine
 from hwnn.hdl.families import Resources
-from hwnn.hdl.feedback import FeedbackCore, build_parts
+from hwnn.hdl.feedback import FeedbackCore
 from hwnn.hdl.folded import FoldedCore
 from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.multirate import MultirateCore
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
+from hwnn.hdl.parts import Part, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import Sequential, chain_core
 from hwnn.spec import Dense, Distance, Network, check_network
@@ -125,11 +126,10 @@ def _engine_core(network: Network, architecture: Architecture) -> Core:
     runs = engine_runs(network)
     if len(runs) == 1:
         return EngineCore(network, architecture)
-    parts = build_parts(
-        network, runs, architecture, Resources(), 0, _stream_core, {0: architecture.beat or 1}
-    )
-    first = parts[0].core
-    core = Sequential(network, architecture, parts, first.input_beats)
+    parts = [Part.of(network, runs[0], architecture.beat or 1), *(Part.of(network, run) for run in runs[1:])]
+    stages = build_parts(network.name, parts, architecture, Resources(), 0, _stream_core)
+    first = stages[0].core
+    core = Sequential(network, architecture, stages, first.input_beats)
     core.input_stall = first.input_stall
     return core
 

@@ -276,7 +276,7 @@ def _extend_read(port: Any, weight_map: WeightMap, bits: int) -> Value:
 class Subnetwork(Stage):
     """The clocked `core` of some of a network's `layers`, as a stage that numbers them as the network does.
 
-    The ports, timing and logic are the core's own.
+    The ports, timing and logic are the core's own. Clear `probes` if its outputs are not the layers' own.
 
     Members
     -------

@@ -82,6 +82,16 @@ def compile_network(network: Network, architecture: Architecture, *, anneal: boo
     return compiled(as_arrays=False)
 
 
+def constant_outputs(network: Network, codes: Sequence[int]) -> list[int]:
+    """The output codes for these input `codes`, by constant propagation through the network's circuit."""
+    everything = [range(len(formats)) for formats in network.formats[1:]]
+    arithmetic = OperatorArithmetic(Circuit(Architecture().target))
+    layers = _build(
+        arithmetic, network, everything, [{}] * len(everything), inputs=list(map(Word.constant, codes))
+    )
+    return [layers[-1][neuron].low for neuron in everything[-1]]
+
+
 def new_arithmetic(architecture: Architecture, effort: float = 0) -> Arithmetic:
     """Arithmetic in the architecture's style, on an empty circuit. See `CompactArithmetic` for `effort`."""
     circuit = Circuit(architecture.target)
@@ -107,10 +117,13 @@ def _build(
     constants: Sequence[dict[int, Word]],
     *,
     as_arrays: bool = False,
+    inputs: list[Word] | None = None,
 ) -> list[dict[int, Word]]:
     """For each layer, the outputs of its `wanted` neurons and its `constants`. Any other reads as 0."""
     circuit = arithmetic.circuit
-    inputs = [Word(circuit.add_input(fmt.width), fmt.min_code, fmt.max_code) for fmt in network.input_formats]
+    if inputs is None:
+        formats = network.input_formats
+        inputs = [Word(circuit.add_input(fmt.width), fmt.min_code, fmt.max_code) for fmt in formats]
     tensors = [inputs]
     layers = []
     for index, layer in enumerate(network.layers):

@@ -1,0 +1,124 @@
+"""A core made of other cores: how its parts share the stages, the multipliers and the room."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from hwnn.errors import HwnnError
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.core import Core
+from hwnn.hdl.engine import needs_engine
+from hwnn.hdl.families import Resources
+from hwnn.hdl.sequential import Subnetwork
+from hwnn.spec import Network
+
+CoreBuilder = Callable[[Network, Architecture], Core]
+
+# A part that does not fit in its share of the room tries again with this many times as much.
+_GROWTH = 1.5
+# However little it does, a part's share starts at this much of an even one.
+_MIN_SHARE = 0.25
+
+
+class Part(NamedTuple):
+    """The `network` that computes some `layers` of a larger one, so many `times` per answer.
+
+    With multipliers, its core takes `beat` elements at a time, or by default a whole vector. If it
+    `is_fixed`, its weights cannot be in SPRAM, which would make them loadable.
+    """
+
+    network: Network
+    layers: range
+    times: int = 1
+    beat: int | None = None
+    is_fixed: bool = False
+
+    @classmethod
+    def of(cls, network: Network, layers: range, beat: int | None = None) -> "Part":
+        return cls(network.part(layers), layers, network.vector_counts[layers.start], beat)
+
+    @property
+    def multiplications(self) -> int:
+        """Per answer."""
+        network = self.network
+        each = (layer.multiplications(*network.operands(index)) for index, layer in enumerate(network.layers))
+        return self.times * sum(each)
+
+    @property
+    def weights(self) -> int:
+        return sum(layer.weight_count for layer in self.network.layers)
+
+
+def build_parts(
+    name: str,
+    parts: Sequence[Part],
+    architecture: Architecture,
+    overhead: Resources,
+    registers: int,
+    build: CoreBuilder,
+) -> list[Subnetwork]:
+    """Build a core for each part of the network `name`, within what `overhead` and so many `registers` leave.
+
+    They share the stages evenly, the RAMs by their weights, and all else by their multiplications.
+    """
+    if architecture.stages is not None:
+        _check_stages(name, architecture.stages, len(parts), registers)
+    multipliers = architecture.multipliers
+    weighted = [part for part in parts if part.multiplications]
+    if multipliers is not None and multipliers < len(weighted):
+        raise HwnnError(f"{name} has {len(weighted)} parts with weights; give at least as many multipliers")
+    room = architecture.room and architecture.room - overhead
+    built = []
+    for index, part in enumerate(parts):
+        own = architecture.style
+        beat = part.beat or part.network.inputs
+        if architecture.stages is not None:
+            stages = (architecture.stages - registers + index) // len(parts)
+            core = build(part.network, replace(own, stages=stages))
+        elif architecture.has_multipliers and part.multiplications:
+            own = replace(architecture, beat=beat, multipliers=multipliers, room=room)
+            core = _build_in_share(weighted, own, build)
+            del weighted[0]
+        elif architecture.has_multipliers and (part.beat or needs_engine(part.network)):
+            core = build(part.network, replace(own, arch="folded", beat=beat))
+        else:
+            core = build(part.network, own)
+        if multipliers:
+            multipliers -= core.multipliers
+        if room:
+            room -= core.resources
+        built.append(Subnetwork(f"part{part.layers.start}", core, part.layers))
+    return built
+
+
+def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuilder) -> Core:
+    """Build the first of `parts` in its share of a `budget` that is for them all."""
+    part, *later = parts
+    work = part.multiplications / sum(each.multiplications for each in parts)
+    if budget.multipliers:
+        proportional = max(round(budget.multipliers * work), 1)
+        budget = replace(budget, multipliers=min(proportional, budget.multipliers - len(later)))
+    room = budget.room
+    if room is None:
+        return build(part.network, budget)
+    least = _MIN_SHARE / len(parts)
+    logic = max(work, least)
+    memory = max(part.weights / sum(each.weights for each in parts), least)
+    while True:
+        share = Resources(int(room.cells * logic), int(room.rams * memory), int(room.dsps * work))
+        if part is max(parts, key=lambda each: each.weights) and not part.is_fixed:
+            share = replace(share, big_rams=room.big_rams)
+        try:
+            return build(part.network, replace(budget, room=share))
+        except HwnnError:
+            if logic == memory == 1:
+                raise
+        logic = min(logic * _GROWTH, 1)
+        memory = min(memory * _GROWTH, 1)
+
+
+def _check_stages(name: str, stages: int, parts: int, registers: int) -> None:
+    fewest = parts + registers
+    if stages < fewest or (not parts and stages > fewest):
+        remedy = f"give stages {fewest} or more" if parts else f"give stages {fewest}"
+        raise HwnnError(f"{name} has state, so it needs a clock; {remedy}")
