@@ -64,6 +64,16 @@ def run_demo(arguments: argparse.Namespace) -> Outcome:
     return Outcome(facts, str(demo), failed=not demo.verdict.passed, undecided=demo.verdict.undecided)
 
 
+def _add_wires(parser: argparse.ArgumentParser) -> None:
+    wires = parser.add_argument_group("what the wires carry")
+    wires.add_argument(
+        "--input-format",
+        metavar="F",
+        help="the data's own numbers in this format, such as UQ12.0; one, one per column, auto or scaled",
+    )
+    wires.add_argument("--scores", action="store_true", help="each class's score, after the winner")
+
+
 def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     add_table(parser)
     parser.add_argument(
@@ -84,6 +94,7 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sweep", action="store_true", help="also save smaller networks and a plot, in NET_frontier/"
     )
+    _add_wires(parser)
     add_saving(parser)
 
 
@@ -150,6 +161,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     size.add_argument("--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%)")
     size.add_argument("--fine-tune", action="store_true", help="train on the data, for narrower formats")
     size.add_argument("--max-cells", type=int, metavar="N", help="distil the model into N logic cells")
+    _add_wires(parser)
     add_saving(parser)
 
 
@@ -249,5 +261,7 @@ def run_predict(arguments: argparse.Namespace) -> Outcome:
         facts["lines"] = None if prediction.lines is None else prediction.lines.tolist()
         if prediction.kept:
             facts["kept"] = prediction.kept
+        if prediction.scores is not None:
+            facts["scores"] = prediction.scores.tolist()
         return Outcome(facts | {"predictions": prediction.classes or prediction.values.tolist()}, "")
     return Outcome(facts, prediction.to_csv().removesuffix("\n"))

@@ -18,6 +18,7 @@ from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
 from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
+from hwnn.convert.finishing import with_wires
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
@@ -30,7 +31,9 @@ from hwnn.spec import Network, save
 from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice
 from hwnn.train.evaluation import shape
+from hwnn.train.finishing import combinational_cells
 from hwnn.train.options import checked_cells, checked_output, checked_task, listed
+from hwnn.train.raw_numbers import Wires
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,8 @@ def import_model(
     max_loss: float | str | None = None,
     fine_tune: bool = False,
     max_cells: int | None = None,
+    input_format: Any = None,
+    scores: bool = False,
     seed: int = 0,
     name: str | None = None,
     output: StrPath | None = None,
@@ -93,6 +98,8 @@ def import_model(
     max_cells
         Distil the model into a new network of at most this many logic cells. Without `max_loss`, that
         fails only if the new network loses a class.
+    input_format, scores
+        As in `fit`. For signals and images of whole numbers, `input_format` is "auto" by default.
     seed
         Seeds every random choice.
     name
@@ -117,6 +124,7 @@ def import_model(
     class_names = None if classes is None else listed(classes)
     _check_paths(model)
     _check_options(data, input_range, fine_tune, max_cells)
+    wires = Wires.of(input_format, scores)
     check_seed(seed)
     check_not_input(output, *_model_paths(model))
     name = checked_output(() if data is None else data, name, output, force)
@@ -150,12 +158,22 @@ def import_model(
                 problem, samples, check, name, rng, lossless=lossless, fine_tune=fine_tune
             )
             cells = None
+            compare = check.agreement
+            allowed = 0 if lossless and not agreement.loss else limit
         else:
             student = fine_tuning.distil(stages, samples, name, int(max_cells), seed, rng)
             network = student.network
-            agreement = check.student_agreement(network) if max_loss is None else check.agreement(network)
+            compare = check.student_agreement if max_loss is None else check.agreement
+            agreement = compare(network)
+            allowed = agreement.loss + limit if max_loss is None else limit
             cells = student.cells
         network = mark_integer_columns(network, source, samples.dataset.scaling.spans)
+        with at(table.source):
+            network, agreement = with_wires(
+                network, agreement, wires, table, samples.dataset.fields, compare, allowed, max_cells
+            )
+        if cells is not None and wires.are_changed:
+            cells = combinational_cells(network)
         result = measure_import(network, agreement, problem, samples, warnings, labelled=bool(labels))
 
     has_limit = cells is None or max_loss is not None

@@ -50,6 +50,12 @@ The core ignores input bits that hold no element."""
 _FORMATS = """\
 `Qm.n` is two's complement and `UQm.n` is unsigned.
 Each has m + n bits, and its value is the integer that they hold, divided by 2 to the power n."""
+_RAW_INPUTS = (
+    "**The inputs are the data's own numbers.** Do not scale them: the core does whatever is needed."
+)
+_SCALED_INPUTS = """\
+**The inputs are not the data's own numbers.** Your logic must scale them as the table of inputs says.
+To have the core do that, train or import the network with `--input-format`."""
 _ROUNDING = """\
 Round each input to the nearest value of its format, with ties going up, and clamp it to the range."""
 
@@ -184,6 +190,7 @@ def _formats_section(core: Core) -> Iterator[str]:
     layout = _TIGHT_PACKING if core.input_beats.slot is None else _SLOTS
     yield "## Formats and scaling"
     yield "\n".join([layout, *protocol_of(core).layout_notes, _FORMATS])
+    yield "\n".join(_wire_sentences(network))
     yield _ROUNDING
     for side, tensor in ("inputs", network.tensors[0]), ("outputs", network.tensors[-1]):
         if len(tensor.shape) > 1:
@@ -192,7 +199,24 @@ def _formats_section(core: Core) -> Iterator[str]:
     yield _elements(output_port, core.output_beats, "meaning of its value y", _output_meanings(network))
     if network.classes:
         rows = [[str(index), repr(name)] for index, name in enumerate(network.classes)]
-        yield _table([output_port, "class"], rows)
+        yield _table([output_port if network.outputs == 1 else "element 0", "class"], rows)
+
+
+def _wire_sentences(network: Network) -> Iterator[str]:
+    """Say whether the ports carry the data's own numbers, or what is left for the user's logic to do."""
+    if any(column.is_scaled for column in network.data_columns):
+        yield _SCALED_INPUTS
+    else:
+        yield _RAW_INPUTS
+    audio = network.audio
+    if audio:
+        yield f"They are signed {audio.bits}-bit samples of sound, taken at {audio.rate:,} Hz."
+    if any(label.is_scaled for label in network.data_labels):
+        yield "The output is **not** in the label's units. Convert it as the table of outputs says."
+    elif network.labels and not network.classes:
+        yield "The output is in the label's own units."
+    if network.answer_formats != network.output_formats:
+        yield "The scores that the winner was chosen from follow it. They are not probabilities."
 
 
 def _weights_section(core: Core) -> Iterator[str]:
@@ -274,6 +298,8 @@ def _output_meanings(network: Network) -> Iterator[str]:
             formula += f" {_plus(label.offset)}"
         meaning = "the class, as listed below" if network.classes else formula
         yield f"{label.name!r} = {meaning}" if label.name else meaning
+    for index in range(network.outputs - len(network.data_labels)):
+        yield f"the score of class {repr(network.classes[index]) if network.classes else index}"
 
 
 def _elements(port: str, beats: Beats, heading: str, meanings: Iterable[str]) -> str:

@@ -26,7 +26,7 @@ from hwnn.hdl.lib.control import Count, Pipe, counter, named
 from hwnn.hdl.lib.fifo import VectorFifo
 from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage, place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
-from hwnn.hdl.lib.stage import AlignedBeats, Stage
+from hwnn.hdl.lib.stage import AlignedBeats, Stage, unpack
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.values import joined
@@ -66,10 +66,11 @@ def _winner_circuit(layer: Winner, context: LayerContext) -> dict[int, Word]:
         scores = [score.complement() for score in scores]
     with circuit.scope("neuron0"):
         _, index = tournament(context.arithmetic, scores)
-        if not layer.one_hot:
-            return {0: index}
-        bits = index.resized(len(inputs).bit_length())
-        return {neuron: Word.of_bit(circuit.equals("wins", bits, neuron)) for neuron in range(len(inputs))}
+        outputs = [index]
+        if layer.one_hot:
+            bits = index.resized(len(inputs).bit_length())
+            outputs = [Word.of_bit(circuit.equals("wins", bits, neuron)) for neuron in range(len(inputs))]
+    return dict(enumerate([*outputs, *inputs] if layer.scores else outputs))
 
 
 def tournament(arithmetic: Arithmetic, scores: Sequence[Word]) -> tuple[Word, Word]:
@@ -115,7 +116,7 @@ class RunningWinner(Stage):
     i : In(stream)
         The scores, as `inputs` says.
     o : Out(stream)
-        The winner's index, or a bit per score if the layer is one-hot.
+        The winner's index, or a bit per score if the layer is one-hot; and then the scores, if it gives them.
     """
 
     input_beats: AlignedBeats
@@ -150,7 +151,9 @@ class RunningWinner(Stage):
     @property
     def resources(self) -> Resources:
         comparators = self._lanes * (3 * self._compared.width + 2)
-        return Resources(comparators + 4 * self._size.bit_length() + self.output_beats.elements)
+        beats = self.input_beats
+        kept = (beats.count + self.latency - 1) * beats.width if self._layer.scores else 0
+        return Resources(comparators + 4 * self._size.bit_length() + self.output_beats.elements + kept)
 
     @property
     def summary(self) -> str:
@@ -176,11 +179,19 @@ class RunningWinner(Stage):
                 m.d.sync += passed.eq(Mux(last, 0, passed + self._lanes))
                 with m.If(first | (score > leading)):
                     m.d.sync += Cat(leading, leader).eq(Cat(score, passed + lane))
-        if self._layer.one_hot:
-            m.d.comb += self.o.payload.eq(joined(leader == index for index in range(self._size)))
-        else:
-            m.d.comb += self.o.payload.eq(leader)
+        winner = joined(leader == index for index in range(self._size)) if self._layer.one_hot else leader
+        scores = self._gathered_scores(m, pipe, valid) if self._layer.scores else []
+        m.d.comb += self.o.payload.eq(joined([winner, *scores]) if scores else winner)
         return m
+
+    def _gathered_scores(self, m: Module, pipe: Pipe, valid: Value) -> list[Value]:
+        """Each score's code, from a shift register that takes a beat when its best score is compared."""
+        beats = self.input_beats
+        arriving = pipe.delay("arriving", self.i.payload, self.latency - 1)
+        gathered = Signal(beats.count * beats.width, reset_less=True)
+        with m.If(pipe.advance & valid):
+            m.d.sync += gathered.eq(Cat(gathered[beats.width :], arriving))
+        return unpack(beats, gathered)
 
     def _best_of_beat(self, m: Module, platform: Any, is_last: Value) -> tuple[Value, Value]:
         """The best score in the beat, and its lane."""

@@ -175,6 +175,8 @@ def _sentences(network: Network, index: int) -> Iterator[str]:
         else:
             yield f"The index of {best}."
         yield "Among equals, the lowest index wins."
+        if layer.scores:
+            yield "Its inputs follow as further outputs, unchanged."
     elif isinstance(layer, Feedback) and layer.source is None:
         text = "It passes on its input"
         if layer.past_inputs:

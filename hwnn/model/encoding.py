@@ -103,7 +103,9 @@ def _needs_streaming(network: Network, table: DataTable) -> bool:
         return len(table.fields) > network.inputs or table.audio is not None
     # A plain array with one more column per output is a recording and its labels.
     spare = len(table.fields) - len(network.data_columns)
-    return not table.has_header and spare > network.outputs and not len(table.fields) % network.inputs
+    return (
+        not table.has_header and spare > len(network.data_labels) and not len(table.fields) % network.inputs
+    )
 
 
 def _as_stream(network: Network, table: DataTable) -> DataTable:
@@ -175,7 +177,7 @@ def match_fields(network: Network, table: DataTable, label: str | int | Sequence
                 f"it has more x columns than the {network.inputs} that {network.name} takes; check NET"
             )
         rest = [field for field in set(table.fields) - set(inputs) if not field.is_named_id]
-        labels = labels or _numbered(table, "y", network.outputs)
+        labels = labels or _numbered(table, "y", len(network.data_labels))
         if not labels and len(rest) == 1:
             labels = rest
         return inputs, labels
@@ -240,7 +242,7 @@ def _by_position(network: Network, table: DataTable, labels: list[Field]) -> _Ma
         fields = [field for field in fields if not field.is_named_id]
     spare = len(fields) - len(columns)
     # Without `labels` in the network, one column of classes may stand for several outputs.
-    could_be_labels = spare == network.outputs or (spare == 1 and network.labels is None)
+    could_be_labels = spare == len(network.data_labels) or (spare == 1 and network.labels is None)
     if not labels and could_be_labels:
         labels = _labels_by_position(fields, network.labels or (Label(),) * spare)
         fields = [field for field in fields if field not in labels]

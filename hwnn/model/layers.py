@@ -246,7 +246,9 @@ class WinnerModel:
     def __call__(self, codes: Array) -> Array:
         values = codes if self._same_steps else codes.astype(float) * self._steps
         winners: Array = (values.argmin(axis=0) if self._layer.lowest else values.argmax(axis=0))[None]
-        return (winners == _column(range(len(codes)))).astype(np.int8) if self._layer.one_hot else winners
+        if self._layer.one_hot:
+            winners = (winners == _column(range(len(codes)))).astype(np.int8)
+        return np.vstack([winners, codes.astype(np.int64)]) if self._layer.scores else winners
 
 
 class FilterModel(DenseModel):

@@ -85,10 +85,18 @@ class Prediction(Illustrated):
 
     @property
     def values(self) -> NDArray[np.float64]:
-        """The outputs in the labels' units, with one column per output. For classes, the index."""
+        """The outputs in the labels' units, with one column per label. For classes, the index."""
         offsets, scales = offsets_and_scales(self.network.data_labels)
-        values: NDArray[np.float64] = to_values(self.codes, self.network.output_formats) / scales + offsets
+        formats = self.network.answer_formats
+        values: NDArray[np.float64] = to_values(self.codes[:, : len(formats)], formats) / scales + offsets
         return values
+
+    @property
+    def scores(self) -> NDArray[np.float64] | None:
+        """The values that the winner was chosen from, with a column per class, if the network gives them."""
+        first = len(self.network.answer_formats)
+        formats = self.network.output_formats[first:]
+        return to_values(self.codes[:, first:], formats) if formats else None
 
     @property
     def classes(self) -> list[str] | None:
@@ -121,7 +129,7 @@ class Prediction(Illustrated):
         check_replaceable([path], _KIND, force=force)
 
     def to_csv(self) -> str:
-        """A header, and one row per sample. The `kept` columns come first."""
+        """A header, and one row per sample. The `kept` columns come first, and any `scores` last."""
         names = self.network.classes
         labels = self.network.data_labels
         header = [label.name or ("class" if names else f"y{index}") for index, label in enumerate(labels)]
@@ -136,6 +144,10 @@ class Prediction(Illustrated):
             # Undoing a scale leaves float noise in the last digits; plain outputs are exact.
             shown = ["{:.12g}".format if label.is_scaled else number_name for label in labels]
             columns += [map(show, column) for show, column in zip(shown, self.values.T.tolist(), strict=True)]
+        scores = self.scores
+        if scores is not None:
+            header += [f"score {name}" for name in names or range(scores.shape[1])]
+            columns += [map(number_name, column) for column in scores.T.tolist()]
         header = [f"predicted {name}" if name in self.kept else name for name in header]
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
@@ -261,9 +273,10 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
     """The fields of `prediction` that score it against the true `labels`."""
     network = prediction.network
     values = prediction.values
-    if len(labels) not in (1, network.outputs):
+    outputs = values.shape[1]
+    if len(labels) not in (1, outputs):
         raise HwnnError(
-            f"there are {len(labels)} columns of labels, but {network.name} has {network.outputs} output(s); "
+            f"there are {len(labels)} columns of labels, but {network.name} has {outputs} output(s); "
             "check NET and --label"
         )
     if network.classes:
@@ -278,14 +291,12 @@ def _scores(prediction: Prediction, labels: Sequence[Field]) -> dict[str, Any]:
     truth = truth[known]
     values = values[known]
     scores: dict[str, Any] = {"labelled": len(truth)}
-    if len(labels) < network.outputs:  # One score per class, and no winner layer.
-        if not np.isin(truth, np.arange(network.outputs)).all():
-            note(
-                f"The labels are not output numbers from 0 to {network.outputs - 1}, so there is no accuracy."
-            )
+    if len(labels) < outputs:  # One score per class, and no winner layer.
+        if not np.isin(truth, np.arange(outputs)).all():
+            note(f"The labels are not output numbers from 0 to {outputs - 1}, so there is no accuracy.")
             return {}
         chosen = values.argmax(axis=1)
-        per_class = class_scores(chosen, truth, [str(index) for index in range(network.outputs)])
+        per_class = class_scores(chosen, truth, [str(index) for index in range(outputs)])
         return scores | {"accuracy": accuracy(chosen[:, None], truth), "per_class": per_class}
     if network.labels is None:  # Nothing says whether these outputs are classes or values.
         scores["accuracy"] = accuracy(values, truth)

@@ -304,10 +304,11 @@ def _winner(layer: Winner, context: ReferenceContext) -> list[Number]:
         outputs = [Number.flag(bit ^ 1) for bit in differs]
     else:
         outputs = [Number(winner, False, 0, count - 1)]
-    return [
+    winner_outputs = [
         _in_format(output.resized(fmt.width), fmt, (0, output.high))
-        for output, fmt in zip(outputs, context.output_formats, strict=True)
+        for output, fmt in zip(outputs, context.output_formats[: len(outputs)], strict=True)
     ]
+    return [*winner_outputs, *context.inputs] if layer.scores else winner_outputs
 
 
 @layer_reference.register

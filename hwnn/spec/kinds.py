@@ -91,24 +91,31 @@ class Winner(BaseLayer, frozen=True):
         If true, the lowest input wins.
     one_hot : bool, default False
         If true, there is a 1-bit output per input: 1 for the winner, and 0 for the others.
+    scores : bool, default False
+        If true, the inputs follow as further outputs, unchanged.
     """
 
     timing: ClassVar[Timing] = "combinational"
 
     lowest: bool = False
     one_hot: bool = False
+    scores: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set_fields(lowest=flag("lowest", self.lowest), one_hot=flag("one_hot", self.one_hot))
+        self._set_fields(
+            lowest=flag("lowest", self.lowest),
+            one_hot=flag("one_hot", self.one_hot),
+            scores=flag("scores", self.scores),
+        )
 
     def output_type(self, *operands: TensorType) -> TensorType:
         scores = operands[0].size
         if scores < 2:
             raise HwnnError("a winner needs two or more scores to choose from; remove it, or add neurons")
-        if self.one_hot:
-            return TensorType.vector([Format(False, 1, 0)] * scores)
-        return TensorType.vector([Format(False, (scores - 1).bit_length(), 0)])
+        index = Format(False, (scores - 1).bit_length(), 0)
+        winner = [Format(False, 1, 0)] * scores if self.one_hot else [index]
+        return TensorType.vector([*winner, *operands[0].formats] if self.scores else winner)
 
 
 class Add(BaseLayer, frozen=True):

@@ -145,8 +145,10 @@ def check_kinds(rule: Rule, layers: Sequence[Layer]) -> None:
     winner = layers[-1] if isinstance(layers[-1], Winner) else None
     body = layers[:-1] if winner else layers
     if rule == "competitive":
-        if list(map(type, body)) != [Distance] or not winner or not winner.lowest:
-            raise HwnnError("the competitive rule needs a distance layer and then a lowest winner")
+        if list(map(type, body)) != [Distance] or not winner or not winner.lowest or winner.scores:
+            raise HwnnError(
+                "the competitive rule needs a distance layer and then a lowest winner, without scores"
+            )
     elif rule == "hebb":
         _check_hopfield(layers)
     elif not body or any(type(layer) is not Dense for layer in body) or (winner and winner != Winner()):

@@ -81,7 +81,7 @@ class Network(Description, Illustrated, frozen=True):
         feedback must be a plain chain, and no connection can skip a window or a repeat.
     classes : sequence of str, optional
         For a classifier, the name of each value of its one output, which comes from a winner or a step
-        neuron.
+        neuron. The winner's `scores` may follow it.
     columns : sequence of Column, optional
         How the columns of raw data become the inputs. By default, they are the inputs' real values.
         With an `input_shape`, unnamed numbers need only one column for all inputs, or one per channel.
@@ -160,7 +160,7 @@ class Network(Description, Illustrated, frozen=True):
             last = self.layers[-1]
             choices = len(self.formats[-2]) if isinstance(last, Winner) and not last.one_hot else None
             with at("classes"):
-                self._set_fields(classes=checked_classes(self.classes, self.output_formats, choices))
+                self._set_fields(classes=checked_classes(self.classes, self.answer_formats, choices))
         if self.columns is not None:
             with at("columns"):
                 self._set_fields(columns=checked_columns(self.columns, self.tensors[0].shape))
@@ -169,7 +169,7 @@ class Network(Description, Illustrated, frozen=True):
         if self.labels is not None:
             with at("labels"):
                 labels = checked_labels(
-                    self.labels, self.data_columns, self.outputs, classes=bool(self.classes)
+                    self.labels, self.data_columns, len(self.answer_formats), classes=bool(self.classes)
                 )
                 self._set_fields(labels=labels)
         with at("columns"):
@@ -183,8 +183,16 @@ class Network(Description, Illustrated, frozen=True):
 
     @property
     def data_labels(self) -> tuple[Label, ...]:
-        """`labels`, or for a network without them, one unscaled label per output."""
-        return self.labels or (Label(),) * self.outputs
+        """`labels`, or for a network without them, one unscaled label for each of `answer_formats`."""
+        return self.labels or (Label(),) * len(self.answer_formats)
+
+    @property
+    def answer_formats(self) -> tuple[Format, ...]:
+        """The formats of the outputs that predict labels: all but the scores that follow a last winner."""
+        last = self.layers[-1]
+        if isinstance(last, Winner) and last.scores:
+            return self.output_formats[: -self.tensors[-2].size]
+        return self.output_formats
 
     @cached_property
     def tensors(self) -> tuple[TensorType, ...]:

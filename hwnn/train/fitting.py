@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from hwnn.train.class_weights import with_class_weights
 from hwnn.train.columns import LabelChoice
 from hwnn.train.dataset import Dataset, prepare
 from hwnn.train.distillation import distil
+from hwnn.train.finishing import with_wires, within_budget
 from hwnn.train.hopfield import fit_patterns, holds_patterns
 from hwnn.train.model_selection import check_weight_count, train_float
 from hwnn.train.narx import check_feedback, fit_series
@@ -33,6 +35,7 @@ from hwnn.train.options import (
 from hwnn.train.pruning import train_for_size
 from hwnn.train.pruning.search import frontier_paths, save_sweep
 from hwnn.train.quantise import as_network
+from hwnn.train.raw_numbers import Wires, with_input_shape
 from hwnn.train.result import TrainingResult, measure
 from hwnn.train.rules.catalogue import RULES, check_options, choose_label, fit_rule, with_reward
 
@@ -59,6 +62,8 @@ def fit(
     board: Any = None,
     max_cells: int | None = None,
     sweep: bool = False,
+    input_format: Any = None,
+    scores: bool = False,
     seed: int = 0,
     name: str | None = None,
     output: StrPath | None = None,
@@ -98,6 +103,11 @@ def fit(
         Find the best network whose combinational iCE40 core fits in this many logic cells.
     sweep : bool, default False
         Also find the `frontier` of smaller networks, which is saved in a folder beside `output`.
+    input_format : str, Format, or a sequence of them, optional
+        The core takes the data's own numbers in this format, and gives values in their labels' units. Give
+        one, one per column or channel, or "auto". With "scaled", the sender scales the inputs.
+    scores : bool, default False
+        A classifier gives its scores after the winner.
     seed : int, default 0
         The seed of all random choices.
     name : str, optional
@@ -130,6 +140,9 @@ def fit(
         _check_prunable(
             rule=rule != "backprop", activation=activation != "relu", feedback=delays, board=board
         )
+    wires = Wires.of(input_format, scores)
+    if sweep and wires.are_changed:
+        raise HwnnError("--sweep does not work with --input-format or --scores; use --max-cells")
     target = None if board is None else BoardTarget(board)
     check_seed(seed)
     name = checked_output(data, name, output, force)
@@ -143,8 +156,12 @@ def fit(
     with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
         table = table.grouped_by(group)
         if delays:
-            result = fit_series(table, label, delays, sizes, activation, name, target, rng)
+            result = fit_series(table, label, delays, sizes, activation, name, target, rng, wires)
         elif rule == "storkey" or (rule == "hebb" and not task and holds_patterns(table, label)):
+            if wires.are_changed:
+                raise HwnnError(
+                    "stored patterns are bits, and no classes; leave out --input-format and --scores"
+                )
             result = fit_patterns(table, label, rule, sizes, name, target, rng)
         else:
             label = False if reward else choose_label(rule, table, label, task)
@@ -157,12 +174,17 @@ def fit(
             if reward:
                 dataset = with_reward(dataset, table, reward, actions)
             if max_cells:
-                result = train_for_size(dataset, name, max_cells, rng, hidden=sizes, sweep=sweep)
+                train = partial(train_for_size, dataset, name, rng=rng, hidden=sizes, sweep=sweep)
+                result = within_budget(train, dataset, wires, max_cells)
             elif rule == "backprop":
                 result = _fit_backprop(dataset, name, sizes, activation, target, rng)
+                result = with_wires(result, dataset, wires, target)
             else:
-                result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng)
-    result = replace(result, network=with_audio_of(result.network, table), notes=(*reading_notes, *notes))
+                result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng, wires)
+    network = with_audio_of(result.network, table)
+    if wires.is_raw:
+        network = with_input_shape(network, table)
+    result = replace(result, network=network, notes=(*reading_notes, *notes))
     if output is None or not result.passed:
         return result
     if sweep:

@@ -7,6 +7,7 @@ The network's inputs include its own previous outputs. It is trained open-loop, 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -17,17 +18,19 @@ from hwnn.errors import HwnnError
 from hwnn.limits import MAX_PAST, MAX_TRAINING_VALUES
 from hwnn.model import Model, encode_fields, to_values
 from hwnn.model.metrics import column_rmse
-from hwnn.spec import Column, Dense, Feedback, Format, Label, Layer, Network, Relu
+from hwnn.spec import Column, Dense, Feedback, Format, Label, Layer, Network, Relu, Scale
 from hwnn.spec.base import whole
 from hwnn.spec.formats import name_formats
 from hwnn.train.arrays import Array, Floats, Reals, Rows, one_hot
 from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, find_labels
 from hwnn.train.dataset import Dataset, prepare
+from hwnn.train.finishing import with_wires
 from hwnn.train.mlp import Mlp, rounded
 from hwnn.train.model_selection import check_weight_count
 from hwnn.train.optimiser import TrainingSchedule, descend
 from hwnn.train.quantise import BIT, Widths, as_layers, quantised
+from hwnn.train.raw_numbers import Wires
 from hwnn.train.result import TrainingResult, result_of
 from hwnn.train.splitting import HELD_OUT_SHARE, MIN_ROWS_TO_SPLIT
 from hwnn.train.width_search import widen
@@ -128,6 +131,7 @@ def fit_series(
     name: str,
     target: BoardTarget | None,
     rng: np.random.Generator,
+    wires: Wires,
 ) -> TrainingResult:
     """Train a network on its last `delays` inputs and outputs. The end of the table is held out."""
     series = _prepare_series(table, label, delays, rng)
@@ -162,7 +166,8 @@ def fit_series(
     best_first = [network for _, network in sorted(tried, key=lambda pair: pair[0])]
     network, on_board = target.first_fit(best_first) if target else (best_first[0], None)
     # Test rows that were given apart are a sequence of their own, as they are for `predict`.
-    return replace(_measure(network, nets[chosen], series, table.test_start or 0), board=on_board)
+    remeasure = partial(_measure, net=nets[chosen], series=series, start=table.test_start or 0)
+    return with_wires(replace(remeasure(network), board=on_board), dataset, wires, target, remeasure)
 
 
 def _prepare_series(
@@ -331,7 +336,7 @@ def _measure(network: Network, net: Mlp, series: TimeSeries, start: int) -> Trai
     _, clamped_inputs = encode_fields(network, dataset.fields)
     clamped = [clamped_inputs[rows].sum()]
     for layer, codes in zip(network.layers, trace, strict=True):
-        if isinstance(layer, Dense):
+        if isinstance(layer, Dense | Scale):
             stored = layer.output_formats[0]
             at_end = codes[rows] == stored.max_code
             if stored.signed:

@@ -126,9 +126,9 @@ class ScoredRows:
             inputs, clamped = encode_frames(network, fields)
             labels = answered_labels(network, labels)
             prediction = Prediction(network, Model(network)(inputs)).scored(labels)
-            has_score_per_class = len(labels) < network.outputs
+            has_score_per_class = len(labels) < len(network.data_labels)
             if prediction.labelled and has_score_per_class:
-                decoder = OutputDecoder(tuple(map(str, range(network.outputs))))
+                decoder = OutputDecoder(tuple(map(str, range(len(network.data_labels)))))
             else:
                 decoder = OutputDecoder.of(network)
             answers = decoder.decode(prediction.values)

@@ -57,6 +57,8 @@ def network_section(network: Network) -> Section:
     text = "Qm.n is a signed format and UQm.n an unsigned one: m + n bits, in steps of 2⁻ⁿ."
     if network.classes:
         text += f" The answer is one of {len(network.classes):,} classes: {listed(network.classes)}."
+    if network.answer_formats != network.output_formats:
+        text += " The score of each class follows the winner."
     columns = [column for column in network.columns or () if not column.ignore]
     grids = [layer_grid(network)]
     if any(column.name for column in columns):

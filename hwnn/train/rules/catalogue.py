@@ -17,6 +17,8 @@ from hwnn.train.arrays import Reals, Rows
 from hwnn.train.boards import BoardTarget
 from hwnn.train.columns import LabelChoice, choose_task, find_labels
 from hwnn.train.dataset import Dataset, UnsupervisedMetric
+from hwnn.train.finishing import with_wires
+from hwnn.train.raw_numbers import Wires
 from hwnn.train.result import TrainingResult, measure
 from hwnn.train.rules.competitive import competitive_centres, fuzzy_centres, learn_grossberg, learn_prototypes
 from hwnn.train.rules.linear import RandomSteps, TwoLayers, learn_delta, learn_hebb, learn_reward
@@ -171,6 +173,7 @@ def fit_rule(
     units: int | None,
     target: BoardTarget | None,
     rng: np.random.Generator,
+    wires: Wires,
 ) -> TrainingResult:
     """Learn by one of `RULES`, and quantise the result, more coarsely if it must fit `target`."""
     if dataset.labels:
@@ -205,4 +208,5 @@ def fit_rule(
     else:
         network = next(quantiser.networks())
         on_board = None
-    return replace(measure(network, learned.dataset, answers), converged=learned.converged, board=on_board)
+    result = replace(measure(network, learned.dataset, answers), converged=learned.converged, board=on_board)
+    return with_wires(result, learned.dataset, wires, target)
