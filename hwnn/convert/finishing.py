@@ -44,6 +44,8 @@ def with_wires(
         loses_class = found.class_limit is not None and agreement.class_limit is None
         return found.loss <= allowed and not loses_class
 
+    if is_default or wires.is_raw:
+        network = with_input_shape(network, table)
     try:
         network = Wires("auto" if is_default else wires.input_format).apply(network, fields, accepts)
     except HwnnError:
@@ -51,7 +53,8 @@ def with_wires(
             raise
         note("No scaling in the core keeps the model's answers, so the sender must scale the inputs.")
     agreement = compared(network)
-    network = with_input_shape(network, table)
+    if is_default or wires.is_raw:  # Pixels that had scales of their own are alike now.
+        network = with_input_shape(network, table)
     if wires.scores:
         network = with_scores(network)
     if max_cells is not None:

@@ -15,7 +15,7 @@ from hwnn.train.arrays import Reals, Rows
 from hwnn.train.boards import BoardTarget
 from hwnn.train.dataset import Dataset
 from hwnn.train.evaluation import METRICS
-from hwnn.train.raw_numbers import Accepts, Wires, default_cells
+from hwnn.train.raw_numbers import Accepts, Wires
 from hwnn.train.result import TrainingResult, measure
 
 _COMPARED_ROWS = 10_000
@@ -43,14 +43,12 @@ def with_wires(
     if not (result.passed and wires.are_changed):
         return result
 
-    def cells_on_board(network: Network) -> float:
+    def area_time_on_board(network: Network) -> float:
         fit = target.fit(network) if target else None
-        return fit.resources.cells if fit else math.inf
+        return fit.resources.cells * fit.interval if fit else math.inf
 
     accepts = _accuracy_test(result, dataset)
-    network = wires.apply(
-        result.network, dataset.fields, accepts, cells_on_board if target else default_cells
-    )
+    network = wires.apply(result.network, dataset.fields, accepts, area_time_on_board if target else None)
     board = target.fit(network) if target else None
     if target and not board:
         raise HwnnError(

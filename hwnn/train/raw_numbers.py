@@ -47,28 +47,41 @@ log = logging.getLogger(__name__)
 
 # The precisions to try: a folded weight's extra bits, or a gain's significant bits after its first.
 _PRECISIONS = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20)
+# The fraction bits that "auto" tries beyond the network's own, as a fraction is now rounded twice.
+_SPARE_BITS = (2, 5, 12)
 # A layer of gains must save this share of the cells, as it also adds to the latency.
 _MIN_SAVING = 0.1
 # Larger networks are compared as folded cores.
 _MAX_PARALLEL_WEIGHTS = 2000
-_MULTIPLIERS = 64
+_MULTIPLIERS = 8
 # Up to here, a diagonal dense layer makes a smaller folded core than the engine that a `Scale` needs.
 _MAX_DIAGONAL_INPUTS = 32
 # So many columns with no names are taken for one signal or image.
 _MIN_SIGNAL_INPUTS = 16
+# A longer last axis is one of space or time.
+_MAX_CHANNELS = 16
 
-# Whether a network is accurate enough, and its size in logic cells, which is infinite if it cannot be used.
+# Whether a network is accurate enough, and the cost of its core, which is infinite if it has none.
 Accepts = Callable[[Network], bool]
 Cost = Callable[[Network], float]
 
 
-def default_cells(network: Network) -> float:
-    """Return the estimated logic cells of a small network's parallel core, or of a large one's folded."""
-    cells = quick_estimate(network) if count_weights(network) <= _MAX_PARALLEL_WEIGHTS else None
+def _default_cost(network: Network) -> Cost:
+    """The cost by which versions of `network` are compared: that of a parallel core, if it is small."""
+    return _parallel_cells if count_weights(network) <= _MAX_PARALLEL_WEIGHTS else _folded_area_time
+
+
+def _parallel_cells(network: Network) -> float:
+    return quick_estimate(network) or _folded_area_time(network)
+
+
+def _folded_area_time(network: Network) -> float:
+    """Cells times cycles, as a folded core can always be made smaller by making it slower."""
     try:
-        return build_core(network, multipliers=_MULTIPLIERS).resources.cells if cells is None else cells
+        core = build_core(network, multipliers=_MULTIPLIERS)
     except HwnnError:
         return math.inf
+    return core.resources.cells * core.interval
 
 
 @dataclass(frozen=True)
@@ -110,7 +123,7 @@ class Wires:
         return self.is_raw or self.scores
 
     def apply(
-        self, network: Network, fields: Sequence[Field], accepts: Accepts, cost: Cost = default_cells
+        self, network: Network, fields: Sequence[Field], accepts: Accepts, cost: Cost | None = None
     ) -> Network:
         """Return `network` with these ports. With raw inputs, values also come in their labels' units.
 
@@ -119,22 +132,27 @@ class Wires:
         """
         if self.is_raw:
             assert self.input_format is not None
-            network = with_label_units(network, accepts, cost)
+            # The inputs go first, as the answers can be converted with as little error as is left to spend.
             network = with_raw_inputs(network, fields, self.input_format, accepts, cost)
+            network = with_label_units(network, accepts, cost)
         return with_scores(network) if self.scores else network
 
 
 def with_input_shape(network: Network, table: DataTable) -> Network:
-    """Return a flat network of unscaled inputs with the shape of the signals or images in `table`.
+    """Return a flat network with the shape of the signals or images in `table`, if a channel has one scale.
 
-    Equal columns are then stored once.
+    Its columns are then stored once per channel.
     """
     shape = table.sample_shape
-    if any(column.is_scaled for column in network.data_columns):
-        return network
     if network.input_shape or len(shape) < 2 or math.prod(shape) != network.inputs:
         return network
     if not isinstance(network.layers[0], Dense) or network.readers(0) != [0]:
+        return network
+    if shape[-1] > _MAX_CHANNELS:
+        shape = *shape, 1
+    columns = zip(network.data_columns, network.input_formats, strict=True)
+    scalings = [(column.offset, column.scale, fmt) for column, fmt in columns]
+    if scalings != scalings[: shape[-1]] * (network.inputs // shape[-1]):
         return network
     return replace(network, input_shape=shape)
 
@@ -149,6 +167,7 @@ class _Input(NamedTuple):
     mean: float = 0
     deviation: float = 0
     is_whole: bool = True
+    has_gaps: bool = False
 
 
 def _inputs(network: Network, fields: Sequence[Field]) -> list[_Input]:
@@ -159,11 +178,12 @@ def _inputs(network: Network, fields: Sequence[Field]) -> list[_Input]:
             inputs += [_Input(column)] * column.inputs
             continue
         numbers = field.numbers()
-        numbers[np.isnan(numbers)] = column.missing or 0
+        gaps = np.isnan(numbers)
+        numbers[gaps] = column.missing or 0
         statistics = map(float, (numbers.min(), numbers.max(), numbers.mean(), numbers.std()))
         low, high, mean, deviation = statistics
         is_whole = bool((numbers == np.rint(numbers)).all())
-        inputs.append(_Input(column, field, low, high, mean, deviation, is_whole))
+        inputs.append(_Input(column, field, low, high, mean, deviation, is_whole, bool(gaps.any())))
     return inputs
 
 
@@ -172,14 +192,29 @@ def with_raw_inputs(
     fields: Sequence[Field],
     input_format: Sequence[Format] | str,
     accepts: Accepts,
-    cost: Cost = default_cells,
+    cost: Cost | None = None,
 ) -> Network:
     """Return a network that takes the numbers of `fields` unscaled. See `Wires` for `input_format`."""
     inputs = _inputs(network, fields)
-    formats = _wire_formats(network, inputs, input_format)
+    if input_format == "auto" and not all(each.is_whole for each in inputs):
+        for spare_bits in _SPARE_BITS[:-1]:
+            with suppress(HwnnError):
+                formats = _wire_formats(network, inputs, input_format, spare_bits)
+                return _with_formats(network, inputs, formats, accepts, cost)
+    formats = _wire_formats(network, inputs, input_format, _SPARE_BITS[-1])
+    return _with_formats(network, inputs, formats, accepts, cost)
+
+
+def _with_formats(
+    network: Network,
+    inputs: Sequence[_Input],
+    formats: tuple[Format, ...],
+    accepts: Accepts,
+    cost: Cost | None,
+) -> Network:
     for each, fmt in zip(inputs, formats, strict=True):
         _check_holds(network, inputs, each, fmt)
-    columns = _unscaled_columns(network, fields)
+    columns = _unscaled_columns(network, inputs)
     offsets, gains = np.array([(each.column.offset, each.column.scale) for each in inputs], float).T
     means = np.array([each.mean for each in inputs])
     scaling = _Affine(gains, -offsets * gains, means)
@@ -193,7 +228,7 @@ def with_raw_inputs(
         lambda bits: rewired(_folded_into_first(network, scaling, formats, bits)),
         lambda bits: rewired(_with_first_gains(network, scaling, bits)),
         accepts,
-        cost,
+        cost or _default_cost(network),
     )
     if chosen is None:
         raise _inaccuracy_error(network, inputs, formats)
@@ -211,7 +246,7 @@ def _is_signal(network: Network, inputs: Sequence[_Input]) -> bool:
 
 
 def _wire_formats(
-    network: Network, inputs: Sequence[_Input], given: Sequence[Format] | str
+    network: Network, inputs: Sequence[_Input], given: Sequence[Format] | str, spare_bits: int
 ) -> tuple[Format, ...]:
     """Each input's format. A category keeps its own."""
     numeric = [index for index, each in enumerate(inputs) if each.field]
@@ -219,7 +254,7 @@ def _wire_formats(
         raise HwnnError("--input-format is for columns of numbers, but all hold categories; leave it out")
     if isinstance(given, str):
         groups = [numeric] if _is_signal(network, inputs) else [[index] for index in numeric]
-        given = [_suitable_format(network, inputs, group) for group in groups]
+        given = [_suitable_format(network, inputs, group, spare_bits) for group in groups]
     channels = network.tensors[0].shape[-1] if network.input_shape else len(numeric)
     if len(given) not in (1, channels):
         raise HwnnError(
@@ -232,8 +267,10 @@ def _wire_formats(
     return tuple(formats)
 
 
-def _suitable_format(network: Network, inputs: Sequence[_Input], indices: Iterable[int]) -> Format:
-    """The narrowest format for these inputs that is no coarser than the network's own rounding of them."""
+def _suitable_format(
+    network: Network, inputs: Sequence[_Input], indices: Iterable[int], spare_bits: int
+) -> Format:
+    """The narrowest format for these inputs that has `spare_bits` below the network's own rounding of them."""
     if network.audio:
         return Format(True, network.audio.bits, 0)
     fraction_bits = 0
@@ -243,7 +280,9 @@ def _suitable_format(network: Network, inputs: Sequence[_Input], indices: Iterab
         ends += [each.low, each.high]
         if not each.is_whole:
             step = network.input_formats[index].step / abs(each.column.scale)
-            fraction_bits = max(fraction_bits, 2 - math.floor(math.log2(min(step, each.deviation or step))))
+            fraction_bits = max(
+                fraction_bits, spare_bits - math.floor(math.log2(min(step, each.deviation or step)))
+            )
     return _holding(min(ends), max(ends), fraction_bits)
 
 
@@ -260,7 +299,7 @@ def _holding(low: float, high: float, fraction_bits: int) -> Format:
 
 def _remedy(network: Network, inputs: Sequence[_Input]) -> str:
     numeric = [index for index, each in enumerate(inputs) if each.field]
-    return f"give --input-format {_suitable_format(network, inputs, numeric)}, or auto"
+    return f"give --input-format {_suitable_format(network, inputs, numeric, _SPARE_BITS[0])}, or auto"
 
 
 def _check_holds(network: Network, inputs: Sequence[_Input], each: _Input, fmt: Format) -> None:
@@ -303,11 +342,11 @@ def _inaccuracy_error(network: Network, inputs: Sequence[_Input], formats: Seque
     )
 
 
-def _unscaled_columns(network: Network, fields: Sequence[Field]) -> tuple[Column, ...] | None:
-    """The columns without their scaling. An array of integers, which has no gaps, may need none."""
+def _unscaled_columns(network: Network, inputs: Sequence[_Input]) -> tuple[Column, ...] | None:
+    """The columns without their scaling. A signal that has no gaps needs no stand-ins for missing values."""
     columns = [replace(column, offset=0, scale=1, ties="up") for column in network.data_columns]
-    if not any(isinstance(field.content, str) or field.content.dtype.kind == "f" for field in fields):
-        columns = [column if column.name else replace(column, missing=None) for column in columns]
+    if _is_signal(network, inputs) and not any(each.has_gaps for each in inputs):
+        columns = [replace(column, missing=None) for column in columns]
     return None if set(columns) == {Column()} else tuple(columns)
 
 
@@ -334,7 +373,7 @@ def _cheaper(
     if found[0] is None or found[1] is None:
         return found[0] or found[1]
     cells = cost(found[0]), cost(found[1])
-    log.debug("Scaling gives %s cells in the weights, and %s as a layer.", *cells)
+    log.debug("Scaling costs %s in the weights, and %s as a layer.", *cells)
     return found[1] if cells[1] < (1 - _MIN_SAVING) * cells[0] else found[0]
 
 
@@ -447,7 +486,7 @@ def _gains_layer(network: Network, scaling: _Affine, formats: Sequence[Format], 
     return Scale(gains, Linear(), bias, name_formats(formats))
 
 
-def with_label_units(network: Network, accepts: Accepts, cost: Cost = default_cells) -> Network:
+def with_label_units(network: Network, accepts: Accepts, cost: Cost | None = None) -> Network:
     """Return a network whose outputs are in its labels' own units. It is `network` if they are already."""
     if not any(label.is_scaled for label in network.data_labels):
         return network
@@ -458,7 +497,7 @@ def with_label_units(network: Network, accepts: Accepts, cost: Cost = default_ce
         lambda bits: replace(network, labels=labels, layers=_folded_into_last(network, scaling, bits)),
         lambda bits: replace(network, labels=labels, layers=_with_last_gains(network, scaling, bits)),
         accepts,
-        cost,
+        cost or _default_cost(network),
     )
     if chosen is None:
         raise HwnnError(

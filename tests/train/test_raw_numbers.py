@@ -112,11 +112,11 @@ def test_training_scores_the_network_that_it_saves(options, tmp_path):
 def test_an_imported_image_model_takes_its_pixels_by_default(tmp_path):
     rng = np.random.default_rng(2)
     images = rng.integers(0, 256, (300, 3, 3), np.uint8)
-    model = [rng.normal(size=(3, 9)), np.zeros(3)]
+    model = {"w1": rng.normal(size=(3, 9)), "b1": np.zeros(3)}
     options = {"input_scale": "1/255", "input_offset": 128, "activation": "softmax", "rows": "neurons"}
     result = hwnn.import_model(model, {"x": images}, scores=True, **options)
     assert result.passed and result.network.input_shape == (3, 3)
-    expected = ((images.reshape(-1, 9) - 128.0) @ model[0].T).argmax(axis=1)
+    expected = ((images.reshape(-1, 9) - 128.0) @ model["w1"].T).argmax(axis=1)
     outputs = hwnn.evaluate(result.network, images)
     assert (outputs[:, 0] == expected).mean() == pytest.approx(result.agreement)
     assert (outputs[:, 0] == outputs[:, 1:].argmax(axis=1)).all()
@@ -126,5 +126,5 @@ def test_an_imported_image_model_takes_its_pixels_by_default(tmp_path):
         (scaled, "inputs are not the data's"),
     ):
         folder = tmp_path / str(network.outputs)
-        hwnn.export(network, folder, vectors=10)
+        hwnn.export(network, folder)
         assert words in (folder / "README.md").read_text()
