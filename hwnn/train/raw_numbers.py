@@ -270,7 +270,7 @@ def _wire_formats(
 def _suitable_format(
     network: Network, inputs: Sequence[_Input], indices: Iterable[int], spare_bits: int
 ) -> Format:
-    """The narrowest format for these inputs that has `spare_bits` below the network's own rounding of them."""
+    """The narrowest format for these inputs, with `spare_bits` below the network's own rounding of them."""
     if network.audio:
         return Format(True, network.audio.bits, 0)
     fraction_bits = 0
