@@ -1,20 +1,63 @@
 """Giving an imported network the ports that the user asked for, and checking it again in that form."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 
 from hwnn.convert.agreement import Agreement
-from hwnn.data import DataTable, Field, note
+from hwnn.convert.calibration import Samples
+from hwnn.data import DataTable, note
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.model.encoding import with_audio_of
-from hwnn.spec import Network
+from hwnn.spec import Column, Format, Network
+from hwnn.train.arrays import Reals
 from hwnn.train.finishing import combinational_cells, over_budget_error
 from hwnn.train.raw_numbers import Wires, with_input_shape, with_scores
+from hwnn.train.scaling import InputRange, Scaling, extents
 
 # A network that is past its limit already may disagree by this much more.
 _SPARE_LOSS = 0.002
+
+
+def on_the_wires(rows: Reals, wires: Wires) -> Reals:
+    """Return synthetic `rows` rounded to the steps of the formats that the user gave, if any."""
+    if not isinstance(wires.input_format, tuple):
+        return rows
+    steps = np.resize([fmt.step for fmt in wires.input_format], rows.shape[1])
+    return np.asarray(np.rint(rows / steps) * steps)
+
+
+def within_formats(samples: Samples, wires: Wires, table: DataTable) -> Samples:
+    """Return `samples` whose input range leaves out what the wires cannot carry, so that none is checked."""
+    dataset = samples.dataset
+    formats = wires.input_format if isinstance(wires.input_format, tuple) else None
+    is_raw_signal = wires.input_format != "scaled" and len(table.sample_shape) > 1
+    if not (formats or is_raw_signal):
+        return samples
+    if not formats and table.matrix is not None and table.matrix.dtype.kind in "iu":
+        bits = min(8 * table.matrix.itemsize, MAX_FORMAT_BITS)
+        formats = (Format(table.matrix.dtype.kind == "i" or bits == MAX_FORMAT_BITS, bits, 0),)
+    _, are_whole = extents(dataset.fields, samples.rows)
+    spans = []
+    for span, is_whole, fmt in zip(dataset.scaling.spans, are_whole, cycle(formats or [None])):
+        low = max(span.low, fmt.min_code * fmt.step) if fmt else span.low
+        high = min(span.high, fmt.max_code * fmt.step) if fmt else span.high
+        takes_integers = is_whole and fmt.step >= 1 if fmt else are_whole.all()
+        if low < high and (span.whole or takes_integers):
+            span = InputRange(float(math.ceil(low)), float(math.floor(high)), True, span.integer_bits)
+        elif low < high:
+            span = replace(span, low=low, high=high)
+        spans.append(span)
+    if spans == dataset.scaling.spans:
+        return samples
+    columns = [Column(field.name) for field in dataset.fields]
+    scaling = Scaling(columns, dataset.fields, dataset.training, spans)
+    return replace(samples, dataset=replace(dataset, scaling=scaling))
 
 
 def with_wires(
@@ -22,7 +65,7 @@ def with_wires(
     agreement: Agreement,
     wires: Wires,
     table: DataTable,
-    fields: Sequence[Field],
+    samples: Samples,
     compare: Callable[[Network], Agreement],
     limit: float,
     max_cells: int | None,
@@ -33,7 +76,9 @@ def with_wires(
     whole-number signals and images are raw by default.
     """
     network = with_audio_of(network, table)
-    is_default = wires.input_format is None and max_cells is None and _is_whole_signal(network, table, fields)
+    fields = samples.dataset.fields
+    spans = samples.dataset.scaling.spans
+    is_default = wires.input_format is None and max_cells is None and _is_whole_signal(network, table, spans)
     if not (is_default or wires.are_changed):
         return network, agreement
     allowed = limit if agreement.loss <= limit else agreement.loss + _SPARE_LOSS
@@ -47,7 +92,9 @@ def with_wires(
     if is_default or wires.is_raw:
         network = with_input_shape(network, table)
     try:
-        network = Wires("auto" if is_default else wires.input_format).apply(network, fields, accepts)
+        network = Wires("auto" if is_default else wires.input_format).apply(
+            network, fields, accepts, spans=spans
+        )
     except HwnnError:
         if not is_default:
             raise
@@ -64,7 +111,7 @@ def with_wires(
     return network, agreement
 
 
-def _is_whole_signal(network: Network, table: DataTable, fields: Sequence[Field]) -> bool:
+def _is_whole_signal(network: Network, table: DataTable, spans: Sequence[InputRange]) -> bool:
     if network.input_shape is None and len(table.sample_shape) < 2:
         return False
-    return all(np.array_equal(numbers, np.rint(numbers)) for numbers in map(Field.numbers, fields))
+    return all(span.whole for span in spans)

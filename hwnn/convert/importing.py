@@ -18,7 +18,7 @@ from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
 from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
-from hwnn.convert.finishing import with_wires
+from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
@@ -142,13 +142,14 @@ def import_model(
         stated = None if input_range is None else _input_ranges(input_range, source.inputs)
         if table is None:
             assert stated is not None
-            table = read(synthetic_table(source, stated, scale, offset, rng))
+            table = read(on_the_wires(synthetic_table(source, stated, scale, offset, rng), wires))
         with at(table.source):
             fields, labels = find_fields(table, source, label)
             problem = OutputTask(source, offset, scale, find_classes(source, labels, task, class_names))
             problem, samples, warnings = prepare_samples(
                 problem, table, fields, labels, stated, synthetic=data is None
             )
+            samples = within_formats(samples, wires, table)
 
         stages = problem.stages
         check = choose_check(problem, stages, samples, limit, rng)
@@ -170,7 +171,7 @@ def import_model(
         network = mark_integer_columns(network, source, samples.dataset.scaling.spans)
         with at(table.source):
             network, agreement = with_wires(
-                network, agreement, wires, table, samples.dataset.fields, compare, allowed, max_cells
+                network, agreement, wires, table, samples, compare, allowed, max_cells
             )
         if cells is not None and wires.are_changed:
             cells = combinational_cells(network)

@@ -42,6 +42,7 @@ from hwnn.spec.formats import format_summary, name_formats
 from hwnn.spec.structure import NETWORK_INPUT
 from hwnn.train.arrays import Reals
 from hwnn.train.options import listed
+from hwnn.train.scaling import InputRange
 
 log = logging.getLogger(__name__)
 
@@ -123,17 +124,23 @@ class Wires:
         return self.is_raw or self.scores
 
     def apply(
-        self, network: Network, fields: Sequence[Field], accepts: Accepts, cost: Cost | None = None
+        self,
+        network: Network,
+        fields: Sequence[Field],
+        accepts: Accepts,
+        cost: Cost | None = None,
+        spans: Sequence[InputRange] = (),
     ) -> Network:
         """Return `network` with these ports. With raw inputs, values also come in their labels' units.
 
         `fields` are the data's columns that make inputs. Raises `HwnnError` if the formats cannot hold
         them, or if no network that `accepts` passes can be made.
+        "auto" also holds each input's range in `spans`.
         """
         if self.is_raw:
             assert self.input_format is not None
             # The inputs go first, as the answers can be converted with as little error as is left to spend.
-            network = with_raw_inputs(network, fields, self.input_format, accepts, cost)
+            network = with_raw_inputs(network, fields, self.input_format, accepts, cost, spans)
             network = with_label_units(network, accepts, cost)
         return with_scores(network) if self.scores else network
 
@@ -168,6 +175,7 @@ class _Input(NamedTuple):
     deviation: float = 0
     is_whole: bool = True
     has_gaps: bool = False
+    span: InputRange | None = None
 
 
 def _inputs(network: Network, fields: Sequence[Field]) -> list[_Input]:
@@ -193,9 +201,13 @@ def with_raw_inputs(
     input_format: Sequence[Format] | str,
     accepts: Accepts,
     cost: Cost | None = None,
+    spans: Sequence[InputRange] = (),
 ) -> Network:
-    """Return a network that takes the numbers of `fields` unscaled. See `Wires` for `input_format`."""
+    """Return a network that takes the numbers of `fields` unscaled. `Wires` describes the arguments."""
     inputs = _inputs(network, fields)
+    if spans:
+        pairs = zip(inputs, spans, strict=True)
+        inputs = [each._replace(span=span, is_whole=each.is_whole and span.whole) for each, span in pairs]
     if input_format == "auto" and not all(each.is_whole for each in inputs):
         for spare_bits in _SPARE_BITS[:-1]:
             with suppress(HwnnError):
@@ -278,6 +290,8 @@ def _suitable_format(
     for index in indices:
         each = inputs[index]
         ends += [each.low, each.high]
+        if each.span:
+            ends += [each.span.low, each.span.high]
         if not each.is_whole:
             step = network.input_formats[index].step / abs(each.column.scale)
             fraction_bits = max(

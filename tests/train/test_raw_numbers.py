@@ -115,7 +115,7 @@ def test_an_imported_image_model_takes_its_pixels_by_default(tmp_path):
     model = {"w1": rng.normal(size=(3, 9)), "b1": np.zeros(3)}
     options = {"input_scale": "1/255", "input_offset": 128, "activation": "softmax", "rows": "neurons"}
     result = hwnn.import_model(model, {"x": images}, scores=True, **options)
-    assert result.passed and result.network.input_shape == (3, 3)
+    assert result.passed and (result.network.input_shape, result.network.input_format) == ((3, 3), "UQ8.0")
     expected = ((images.reshape(-1, 9) - 128.0) @ model["w1"].T).argmax(axis=1)
     outputs = hwnn.evaluate(result.network, images)
     assert (outputs[:, 0] == expected).mean() == pytest.approx(result.agreement)
@@ -128,3 +128,23 @@ def test_an_imported_image_model_takes_its_pixels_by_default(tmp_path):
         folder = tmp_path / str(network.outputs)
         hwnn.export(network, folder)
         assert words in (folder / "README.md").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("input_format", ["auto", "UQ1.13"])
+def test_an_import_is_checked_only_on_what_the_wires_can_carry(input_format):
+    x = np.random.default_rng(3).uniform(0, 1.99, (60, 2))  # With its margin, the range passes 2.
+    model = {"w1": np.array([[0.3, -0.7]]), "b1": np.array([500.0])}
+    options = {"activation": "linear", "rows": "neurons", "input_scale": 3, "task": "values"}
+    result = hwnn.import_model(model, {"x": x}, input_format=input_format, **options)
+    assert result.passed
+    assert hwnn.evaluate(result.network, x)[:, 0] == pytest.approx(3 * x @ [0.3, -0.7] + 500, abs=0.03)
+
+
+@pytest.mark.slow
+def test_an_import_with_only_a_range_takes_an_adc_as_it_is():
+    model = {"w1": np.array([[0.3, -0.7]]), "b1": np.array([5.0])}
+    options = {"activation": "linear", "rows": "neurons", "input_scale": "1/63", "task": "values"}
+    result = hwnn.import_model(model, input_range="0:63", input_format="UQ6.0", **options)
+    assert result.passed
+    assert hwnn.evaluate(result.network, [63, 9])[0] == pytest.approx(5.2, abs=0.004)
