@@ -73,6 +73,9 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
         "--switches", action="store_true", help="wire it to switches and LEDs, not to the UART"
     )
     parser.add_argument(
+        "--microphone", type=int, metavar="HZ", help="listen to an I2S microphone, and show answers on LEDs"
+    )
+    parser.add_argument(
         "--baud", type=int, metavar="N", help="the UART's rate (default: one that suits the board)"
     )
     parser.add_argument(

@@ -106,6 +106,11 @@ class Core(Stage):
         return self.network.hop * self.input_beats.count
 
     @property
+    def sample_interval(self) -> int:
+        """The cycles between input vectors at which each is taken before the next, if answers are taken."""
+        return self.interval
+
+    @property
     def clocked(self) -> bool:
         """Whether the core has registers, and so a clock, a reset and handshakes."""
         return self.latency > 0

@@ -291,6 +291,18 @@ class MultirateCore(Sequential):
         super().__init__(network, architecture, [*(link.stage for link in links), *registers], beats)
         self.multiplications = sum(stage.multiplications * count for stage, count in links)
         self._set_timing(links)
+        self._links = links
+
+    @property
+    def sample_interval(self) -> int:
+        """The stages work at the same time, so each has only to be free again when its next input comes."""
+        frame = 0
+        jitter = 0
+        for stage, count in self._links:
+            frame = max(frame, count * (stage.interval + jitter))
+            if not stage.exact_timing:  # Two of its outputs can come closer together than their inputs did.
+                jitter += stage.latency
+        return max(ceil(frame / self.network.hop), self.input_beats.count)
 
     def _set_timing(self, links: Sequence[_Link]) -> None:
         stages = [link.stage for link in links]

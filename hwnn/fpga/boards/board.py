@@ -19,6 +19,8 @@ ResourceKey = tuple[str, int]
 
 # As `SPIFlashResources` of amaranth-boards names it.
 FLASH = "spi_flash_1x", 0
+# Its subsignals are the outputs `sck`, `ws` and `answered`, and the input `sd`.
+MICROPHONE = "microphone", 0
 
 # The size that is assumed for an FPGA that is not listed.
 ASSUMED_SIZE = Resources(8000, 32)
@@ -236,6 +238,11 @@ class Board:
     def has_flash(self) -> bool:
         """Whether `build` can put weights after the bitstream, in a flash that the design can read."""
         return self.makes_bitstream and self.family == "ice40" and FLASH in self.platform.resources
+
+    @property
+    def answer_lamps(self) -> tuple[ResourceKey, ...]:
+        """The `lamps` that the `status_leds` leave for a microphone's answers."""
+        return tuple(lamp for lamp in self.lamps if lamp not in [("led", n) for n in self.status_leds])
 
     @property
     def crystal_mhz(self) -> float:

@@ -11,19 +11,22 @@ from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
 from hwnn.exporting.folder import Origin
 from hwnn.fpga.boards.bitstream import SUFFIXES, load, loader_command, nextpnr_for
-from hwnn.fpga.boards.board import Board, check_uart
+from hwnn.fpga.boards.board import MICROPHONE, Board, check_uart
 from hwnn.fpga.boards.catalogue import find_board, list_boards
 from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, switched_design
 from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
 from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
+from hwnn.fpga.link.microphone import check_listens, real_rate
 from hwnn.fpga.synthesis import MAX_SEED
 from hwnn.hdl import Architecture
 from hwnn.model.learnable import widened_for
-from hwnn.spec import Network, check_network
-from hwnn.spec.base import flag
+from hwnn.spec import Network, check_network, port_width
+from hwnn.spec.base import flag, whole
 
 log = logging.getLogger(__name__)
+
+_SAMPLE_RATES = 1000, 96_000
 
 
 def build(
@@ -32,6 +35,7 @@ def build(
     folder: StrPath,
     *,
     switches: bool = False,
+    microphone: int | None = None,
     baud: int | None = None,
     data: Data | None = None,
     program: bool = False,
@@ -51,6 +55,9 @@ def build(
     switches : bool
         Take the inputs from switches and show the outputs on LEDs. Otherwise the design talks to `run`
         through the board's UART.
+    microphone : int, optional
+        A sample rate in Hz. Until a host speaks, the design listens to an I2S microphone, and shows each
+        answer on LEDs.
     baud : int, optional
         The UART's exact rate.
     data : optional
@@ -86,13 +93,16 @@ def build(
     if board.makes_bitstream:
         nextpnr_for(board)  # A missing tool is reported before any work.
     check_network(network)
+    if microphone is not None:
+        microphone = whole("microphone", microphone, *_SAMPLE_RATES)
+        _check_microphone(network, board, switches or architecture.get("learn", False))
     _check_folder(folder, network.name, force)
     origin = Origin(network, folder, source, "build")
     if not force:
         origin.check()
 
     network = widened_for(network, architecture)
-    closure = TimingClosure(network, board, architecture, baud, data, int(seed))
+    closure = TimingClosure(network, board, architecture, baud, data, int(seed), microphone)
     design = switched_design(network, board, architecture) if switches else _first_design(closure)
     bitstream = folder / (network.name + SUFFIXES[board.family]) if board.makes_bitstream else None
     if board.size is None and board.chip.capacity is None:
@@ -116,6 +126,20 @@ def build(
     if loader and bitstream:
         load(loader, bitstream)
     return replace(built, files=tuple(files))
+
+
+def _check_microphone(network: Network, board: Board, has_other_inputs: bool) -> None:
+    if has_other_inputs:
+        raise HwnnError("a microphone cannot go with --switches or --learn; leave one of them out")
+    if MICROPHONE not in board.platform.resources:
+        raise HwnnError(f"{board.name} has no `microphone` resource; add one to it, or use the icebreaker")
+    check_listens(network)
+    bits = port_width(network.output_formats)
+    if bits > len(board.answer_lamps):
+        raise HwnnError(
+            f"{network.name}'s answer has {bits:,} bits, and the {board.title} has {len(board.answer_lamps)} "
+            "LEDs to show it; end it with a winner, or leave out --microphone"
+        )
 
 
 def _check_folder(folder: Path, name: str, force: bool) -> None:
@@ -172,6 +196,9 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
     if linked and not closed.used:
         smallest_link = board.usable - room_on(core.network, board, {})
         used = footprint(core, board) + smallest_link
+    clock_hz = linked.clock.mhz * 1e6 if linked else 0
+    microphone = linked.shell.microphone if linked else None
+    takes_samples = core.network.has_state or core.network.is_multirate or microphone
     return Build(
         name=core.network.name,
         board=board.name,
@@ -193,6 +220,8 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
         clock_mhz=linked.clock.mhz if linked else None,
         baud=linked.baud if linked else None,
         uart_vectors_a_second=linked.uart_vectors_a_second if linked else None,
+        samples_a_second=clock_hz / core.sample_interval if takes_samples else None,
+        microphone_hz=real_rate(clock_hz, microphone) if microphone else None,
         needs_weights=bool(core.weight_map and core.weight_map.volatile and not design.loader),
         flash_bytes=len(design.loader.image()) if design.loader else 0,
         learns=core.architecture.learn,

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from amaranth.build import Attrs, Clock, Pins, PinsN, Resource
+from amaranth.build import Attrs, Clock, Pins, PinsN, Resource, Subsignal
 from amaranth.vendor import XilinxPlatform
 from amaranth_boards import arty_a7, de10_lite, icestick, nexys4ddr, ulx3s
 from amaranth_boards.icebreaker import ICEBreakerPlatform
@@ -15,7 +15,7 @@ from amaranth_boards.resources import ButtonResources, LEDResources, SwitchResou
 from amaranth_boards.tang_nano_9k import TangNano9kPlatform
 
 from hwnn.errors import HwnnError, at
-from hwnn.fpga.boards.board import Board
+from hwnn.fpga.boards.board import MICROPHONE, Board
 
 _BITSTREAM = "bitstream built, timing met; never run on a board"
 _PROJECT = "project's Verilog simulated; never opened in {}, or run on a board"
@@ -84,9 +84,12 @@ class Nexys4Platform(_DigilentPlatform):
 
 
 def icebreaker() -> Any:
-    """Return the iCEBreaker's platform, with the buttons and LEDs of its break-off section."""
+    """Return the iCEBreaker's platform, with its break-off section, and a microphone."""
     platform = ICEBreakerPlatform()
     platform.add_resources(platform.break_off_pmod)
+    pins = ("sck", "1", "o"), ("ws", "2", "o"), ("sd", "3", "i"), ("answered", "4", "o")
+    signals = (Subsignal(name, Pins(pin, dir=way, conn=("pmod", 0))) for name, pin, way in pins)
+    platform.add_resources([Resource(*MICROPHONE, *signals, Attrs(IO_STANDARD="SB_LVCMOS"))])
     return platform
 
 

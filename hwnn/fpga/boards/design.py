@@ -17,6 +17,7 @@ from hwnn.fpga.gate_level import check_netlist, with_models
 from hwnn.fpga.link import Shell
 from hwnn.fpga.link.manifest import manifest_files
 from hwnn.fpga.link.protocol import Link, vectors_a_second
+from hwnn.fpga.link.transports import LANES
 from hwnn.fpga.netlist import MappedNetlist
 from hwnn.hdl import Architecture, Core, build_core
 from hwnn.hdl.flash import FlashLoader
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 # The check of the core takes about so many cycles, within these numbers of vectors.
 _CHECK_CYCLES = 2_000_000
 _CHECK_VECTORS = 256, 20_000
+# For a core with a longer interval, even the fewest would take minutes, and in its netlist far longer.
+_SLOW_INTERVAL = 2**16
 # A faster clock may not take the baud rate further above the board's usual one.
 _MAX_BAUD_GAIN = 1.5
 # Cells times cycles that the link's netlist may take, which is a few seconds.
@@ -95,7 +98,7 @@ class BoardDesign:
         minimum, maximum = _CHECK_VECTORS
         vectors = min(max(_CHECK_CYCLES // self.core.interval, minimum), maximum)
         vectors = max(vectors, least_count(self.core.network))
-        count = None if self.core.architecture.learn else vectors
+        count = None if self.core.architecture.learn or self.core.interval > _SLOW_INTERVAL else vectors
         verdict = check(self.core, data=data, vectors=count, seed=seed)
         if not verdict:
             raise CheckFailed(verdict)
@@ -125,14 +128,21 @@ class LinkedDesign(BoardDesign):
 
     @classmethod
     def of(
-        cls, board: Board, core: Core, clock: Clock, baud: int, data: Data | None, seed: int
+        cls,
+        board: Board,
+        core: Core,
+        clock: Clock,
+        baud: int,
+        data: Data | None,
+        seed: int,
+        microphone: float | None = None,
     ) -> "LinkedDesign":
-        shell = Shell(core, clock.mhz * 1e6, baud, data, seed, flash=board.has_flash)
+        shell = Shell(core, clock.mhz * 1e6, baud, data, seed, flash=board.has_flash, microphone=microphone)
         return cls(board, core, shell, clock, baud)
 
     @cached_property
     def project(self) -> Project:
-        top = LinkedTop(self.board, self.shell.name, self.clock, self.loader is not None)
+        top = LinkedTop(self.board, self.shell, self.clock)
         return make_project(self.board, top, self.top, self.shell.verilog_files())
 
     @property
@@ -161,10 +171,17 @@ class LinkedDesign(BoardDesign):
         return [*super().parts, self.shell.name]
 
     def check_netlist(self, netlist: MappedNetlist, data: Data | None, seed: int) -> NetlistCheck:
-        checked = super().check_netlist(netlist, data, seed)
-        if self.shell.check_cycles * len(netlist.module.cells) > _LINK_WORK:
-            return checked
-        fault = self.shell.fault(with_models(netlist.parts, TOOLCHAINS[self.board.family]))
+        """A slow core is checked only through the link, in copies of the board that share out the vectors."""
+        lanes = 1
+        if self.core.interval > _SLOW_INTERVAL and not self.core.architecture.learn:
+            log.info("Checking the netlist against the model, through the link.")
+            lanes = 1 if self.core.network.has_state or self.shell.microphone else LANES
+            checked = NetlistCheck(len(self.shell.self_test.vectors) + self.shell.check_vectors(lanes))
+        else:
+            checked = super().check_netlist(netlist, data, seed)
+            if self.shell.check_cycles * len(netlist.module.cells) > _LINK_WORK:
+                return checked
+        fault = self.shell.fault(with_models(netlist.parts, TOOLCHAINS[self.board.family]), lanes)
         if fault:
             failure = Failure("value", f"Through the UART, {fault}")
             raise CheckFailed(
@@ -174,7 +191,7 @@ class LinkedDesign(BoardDesign):
 
     def retuned(self) -> Iterator["LinkedDesign"]:
         """Yield the same logic under each PLL setting that gives a standard baud rate, fastest first."""
-        if not (self.clock.parameters and self.board.ftdi_mhz):
+        if self.shell.microphone or not (self.clock.parameters and self.board.ftdi_mhz):
             return
         for clock in self.board.clocks:
             baud = standard_baud(self.board, clock.mhz * 1e6, self.shell.link.bit_cycles)

@@ -26,9 +26,10 @@ from amaranth.lib.cdc import FFSynchronizer
 
 from hwnn._util.tools import run_yosys
 from hwnn.errors import HwnnError
-from hwnn.fpga.boards.board import FLASH, Board, ResourceKey
+from hwnn.fpga.boards.board import FLASH, MICROPHONE, Board, ResourceKey
 from hwnn.fpga.boards.catalogue import list_boards
 from hwnn.fpga.boards.plls import Clock
+from hwnn.fpga.link import Shell
 
 # Attributes stay: they set up the ECP5's PLL, and mark synchronisers for vendors' tools.
 _TO_VERILOG = (
@@ -52,12 +53,11 @@ _RESET_BITS = 11
 
 @dataclass(eq=False)
 class LinkedTop(Elaboratable):
-    """The top level for the host link's `shell` module. Its reset ends once the `clock` is steady."""
+    """The top level for the host link's `shell`. Its reset ends once the `clock` is steady."""
 
     board: Board
-    shell: str
+    shell: Shell
     clock: Clock
-    reads_flash: bool = False
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -67,12 +67,17 @@ class LinkedTop(Elaboratable):
         uart, leds = platform.request("uart", 0, dir="-"), Signal(3)
         m.submodules.rx = rx = io.Buffer("i", uart.rx)
         m.submodules.tx = tx = io.Buffer("o", uart.tx)
-        flash = _flash_ports(m, platform) if self.reads_flash else {}
-        m.submodules.link = Instance(
-            self.shell, i_clk=ClockSignal(), i_rst=in_reset, i_rx=rx.i, o_tx=tx.o, o_leds=leds, **flash
-        )
         status_leds = [("led", number) for number in self.board.status_leds]
-        _drive(m, platform, self.board, zip(status_leds, leds, strict=False))
+        outputs = list(zip(status_leds, leds, strict=False))
+        ports = _flash_ports(m, platform) if self.shell.loader else {}
+        if self.shell.microphone:
+            ports |= _microphone_ports(m, platform, self.shell.half_period)
+            ports["o_answer"] = answer = Signal(self.shell.link.answer_bits)
+            outputs += zip(self.board.answer_lamps, answer, strict=False)
+        m.submodules.link = Instance(
+            self.shell.name, i_clk=ClockSignal(), i_rst=in_reset, i_rx=rx.i, o_tx=tx.o, o_leds=leds, **ports
+        )
+        _drive(m, platform, self.board, outputs)
         return m
 
     def _clock(self, m: Module, platform: Any) -> Value:
@@ -120,6 +125,17 @@ def _flash_ports(m: Module, platform: Any) -> dict[str, Value]:
     m.submodules.flash_copi = copi = io.Buffer("o", flash.copi)
     m.submodules.flash_cipo = cipo = io.Buffer("i", flash.cipo)
     return {"o_flash_cs_n": cs_n.o, "o_flash_sck": sck.o, "o_flash_copi": copi.o, "i_flash_cipo": cipo.i}
+
+
+def _microphone_ports(m: Module, platform: Any, half_period: int) -> dict[str, Value]:
+    """As `_flash_ports`, for a microphone."""
+    pins = platform.request(*MICROPHONE, dir="-")
+    m.submodules.i2s_sck = sck = io.Buffer("o", pins.sck)
+    m.submodules.i2s_ws = ws = io.Buffer("o", pins.ws)
+    m.submodules.i2s_sd = sd = io.Buffer("i", pins.sd)
+    m.submodules.answered = answered = io.Buffer("o", pins.answered)
+    ports = {"o_i2s_sck": sck.o, "o_i2s_ws": ws.o, "i_i2s_sd": sd.i, "o_answered": answered.o}
+    return ports | {"i_i2s_half_period": Const(half_period)}
 
 
 def _drive(m: Module, platform: Any, board: Board, outputs: Iterable[tuple[ResourceKey, Value]]) -> None:

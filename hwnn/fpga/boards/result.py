@@ -45,6 +45,10 @@ class Build(Displayed):
     baud : int or None
     uart_vectors_a_second : float or None
         What the host link can carry.
+    samples_a_second : float or None
+        For a network with a window or with state, the highest steady rate of input vectors that loses none.
+    microphone_hz : float or None
+        The sample rate that a microphone really has.
     needs_weights : bool
         Whether `run` must load the weights after each power-up, as the board has no flash for them.
     flash_bytes : int
@@ -79,6 +83,8 @@ class Build(Displayed):
     clock_mhz: float | None
     baud: int | None
     uart_vectors_a_second: float | None
+    samples_a_second: float | None
+    microphone_hz: float | None
     needs_weights: bool
     flash_bytes: int
     learns: bool
@@ -112,6 +118,10 @@ class Build(Displayed):
                 f"{self.vectors_a_second:,.0f} {what} a second in the core, "
                 f"{self.uart_vectors_a_second:,.0f} through the UART at {self.baud:,} baud"
             )
+        if self.samples_a_second:
+            rows["Samples"] = f"the core keeps up with {int(self.samples_a_second):,} a second"
+            if self.microphone_hz:
+                rows["Samples"] += f", and the microphone gives {self.microphone_hz:,.0f}"
         if self.flash_bytes:
             rows["Flash"] = (
                 f"{self.flash_bytes:,} bytes of weights follow the bitstream, and load at power-up"
@@ -171,6 +181,13 @@ def readme(built: Build, design: BoardDesign) -> str:
             parts.append(
                 "It first loads its weights from the flash, so write the whole file there, from address 0. "
                 "If they are missing or damaged, the self-test fails."
+            )
+        if built.microphone_hz:
+            lamps = board.answer_lamps[: len(core.o.payload)]
+            parts.append(
+                "Then it listens to an I2S microphone's left channel, until a host sends a byte. The pins "
+                f"are in the constraints file. It shows each answer on {_named(lamps)}, lowest bit first. "
+                "If it ever loses a sample, the LEDs show a failure."
             )
         if built.learns:
             parts.append("To train it, add `--learn -o NET`.")

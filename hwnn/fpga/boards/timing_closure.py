@@ -13,6 +13,7 @@ from hwnn.fpga.boards.board import Board, check_baud
 from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, NetlistCheck
 from hwnn.fpga.boards.fitting import NoRoom, core_within, footprint, room_on, slowness
 from hwnn.fpga.boards.plls import Clock
+from hwnn.fpga.link.microphone import MICROPHONE_CELLS, real_rate
 from hwnn.fpga.nextpnr import TooFull
 from hwnn.fpga.timing import TimingReport
 from hwnn.hdl import Core, Resources
@@ -34,6 +35,8 @@ _AFTER_A_MISS = 0.9
 # After a design that was too full, the next is planned with at most this share of its cells.
 _AFTER_TOO_FULL = 0.92
 _SLOW_ROUTING_CELLS = 10_000
+# How far a microphone's sample rate may be from the one that was asked for.
+_RATE_TOLERANCE = 0.01
 
 
 class ClosedDesign(NamedTuple):
@@ -73,7 +76,7 @@ class _TooSlow(Exception):
 
 @dataclass
 class TimingClosure:
-    """One build's search for a design. With a `baud` of its own, its clock cannot change after routing."""
+    """One build's search for a design. A `baud` or a `microphone` keeps its clock from changing later."""
 
     network: Network
     board: Board
@@ -81,10 +84,13 @@ class TimingClosure:
     baud: int | None
     data: Data | None
     seed: int
+    microphone: float | None = None
 
     def first_design(self) -> LinkedDesign:
         """Return the fastest design with a host link that is estimated to fit."""
         self._room = room_on(self.network, self.board, self.architecture)
+        if self.microphone:
+            self._room -= Resources(MICROPHONE_CELLS)
         return self._for_room()
 
     def _for_room(self) -> LinkedDesign:
@@ -95,9 +101,29 @@ class TimingClosure:
 
     def _linked(self, core: Core, clock: Clock) -> LinkedDesign:
         baud = self.board.baud if self.baud is None else self.baud
-        design = LinkedDesign.of(self.board, core, clock, baud, self.data, self.seed)
+        if self.microphone:
+            clock = self._sampling_clock(core, clock, self.microphone)
+        design = LinkedDesign.of(self.board, core, clock, baud, self.data, self.seed, self.microphone)
         check_baud(self.board, design.shell.link.baud)
         return design
+
+    def _sampling_clock(self, core: Core, limit: Clock, rate: float) -> Clock:
+        """Return the fastest clock up to `limit` that gives the sample `rate`, if the core keeps up."""
+        for clock in self.board.clocks:
+            made = real_rate(clock.mhz * 1e6, rate)
+            if clock.mhz > limit.mhz or abs(made / rate - 1) > _RATE_TOLERANCE:
+                continue
+            highest = clock.mhz * 1e6 / core.sample_interval
+            if highest < made:
+                raise HwnnError(
+                    f"at {clock.mhz:g} MHz, {self.network.name} keeps up with {int(highest):,} samples "
+                    f"a second, not {rate:,.0f}; use a smaller network or a longer hop"
+                )
+            return clock
+        raise HwnnError(
+            f"no clock up to {limit.mhz:g} MHz gives {rate:,.0f} samples a second, to {_RATE_TOLERANCE:.0%}; "
+            "use a lower rate, or another --mhz"
+        )
 
     def close(self, design: BoardDesign) -> ClosedDesign:
         """Check and implement `design`, or else the first smaller or slower one that succeeds."""

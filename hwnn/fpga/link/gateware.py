@@ -116,6 +116,8 @@ class Gateware(Elaboratable):
         A signal for each of the core's ports except `clk`, by name.
     flash_done, flash_failed : Signal
         The inputs from a `FlashLoader`, if the link has `flash_cycles`.
+    traffic : Signal
+        High while a byte arrives.
     """
 
     def __init__(self, link: Link, test: SelfTest, *, clocked: bool, volatile: bool) -> None:
@@ -130,6 +132,7 @@ class Gateware(Elaboratable):
         self.core = {name: Signal(width, name=f"core_{name}") for name, width in widths.items()}
         self.flash_done = Signal(name="flash_done")
         self.flash_failed = Signal(name="flash_failed")
+        self.traffic = Signal(name="traffic")
 
         # What follows each opcode: so many items, each of some bits and then a gap.
         self._payloads = {
@@ -203,6 +206,7 @@ class Gateware(Elaboratable):
         m.d.comb += [
             uart.rx.eq(rx),
             tx.eq(uart.tx),
+            self.traffic.eq(uart.busy),
             # Zeros tell a host that the board is there, and is testing itself.
             uart.speak.eq(speak | self._testing),
             uart.reply.eq(self._bit & ~self._testing),

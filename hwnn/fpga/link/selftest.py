@@ -7,6 +7,7 @@ and zeros, since plain noise is often all of one class.
 """
 
 import logging
+import math
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -31,6 +32,9 @@ _RUN_STYLES = np.array(list(product((1, 2, 4, 6), repeat=2)), np.uint32)
 _MAX_SEEDS = 32
 # The bits of one round of all candidates, unless one seed per style is already more.
 _WORK = 2**21
+# A stored vector is made of logic, which grows with its length and its ones.
+_MAX_STORED_BITS = 8192
+_MAX_STORED_ONES = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +87,26 @@ def choose_self_test(
     test = _search(network, link, rng, None)
     if test.different_answers > 1:
         return test
+    first = _vector_to_store(network, link, test, rows) if link.vector_bits <= _MAX_STORED_BITS else None
+    if first is None:
+        log.info("The self-test of %s is weak, as all of its vectors give one answer.", network.name)
+        return test
+    return _search(network, link, rng, first)
+
+
+def _vector_to_store(
+    network: Network, link: Link, test: SelfTest, rows: NDArray[Any] | None
+) -> NDArray[Any] | None:
+    """Return a row that is cheap to store and whose answer is not the `test`'s, if there is one."""
     others = np.tile(directed_vectors(network), network.hop)
     if rows is not None:
         others = np.concatenate([rows, others])
     answers = Model(network).sequences(others, np.arange(len(others))).outputs
     others = others[(answers != test.answers[0]).any(axis=1)]
     if not len(others):
-        log.info("%s gave one answer to every vector tried, so its self-test is weak.", network.name)
-        return test
-    sparsest = others[np.count_nonzero(others, axis=1).argmin()]
-    return _search(network, link, rng, sparsest[None])
+        return None
+    sparsest = others[None, np.count_nonzero(others, axis=1).argmin()]
+    return sparsest if link.input_layout(network).bits(sparsest).sum() <= _MAX_STORED_ONES else None
 
 
 def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArray[Any] | None) -> SelfTest:
@@ -138,14 +152,35 @@ def _lfsr_step(registers: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return np.asarray(registers >> 1 ^ (registers & 1) * _FEEDBACK, np.uint32)
 
 
+def _lfsr_run(registers: NDArray[np.uint32], count: int) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]:
+    """Return the low byte of each register before each of `count` steps, and the registers after them.
+
+    The steps are cut into blocks that run side by side. An LFSR is linear, so the jump from the start of one
+    block to the next follows from where each single bit jumps.
+    """
+    length = math.isqrt(count) + 1
+    positions = np.arange(CHECK_BITS, dtype=np.uint32)[:, None]
+    jumped = np.uint32(1) << positions
+    for _ in range(length):
+        jumped = _lfsr_step(jumped)
+    starts = [registers]
+    for _ in range(count // length):
+        starts.append(np.bitwise_xor.reduce((starts[-1] >> positions & 1) * jumped))
+    blocks = np.array(starts)
+    states = np.empty((len(blocks), length, len(registers)), np.uint8)
+    for position in range(length):
+        states[:, position] = blocks
+        if position == count % length:
+            registers = blocks[-1]
+        blocks = _lfsr_step(blocks)
+    return states.reshape(-1, len(registers))[:count], registers
+
+
 def _noise(
     registers: NDArray[np.uint32], count: int, rise: NDArray[Any], fall: NDArray[Any]
 ) -> tuple[Bits, NDArray[np.uint32]]:
     """Return `count` bits from each register, shaped (bits, registers), and the registers after them."""
-    states = np.empty((count, len(registers)), np.uint8)
-    for position in range(count):
-        states[position] = registers
-        registers = _lfsr_step(registers)
+    states, registers = _lfsr_run(registers, count)
     rising = states & rise.astype(np.uint8) == rise
     is_edge = rising | (states & fall.astype(np.uint8) == 0)
     # Each bit keeps the level of the latest edge, which has the highest number and is odd if it rose.

@@ -5,7 +5,8 @@ import math
 from functools import cached_property
 
 import numpy as np
-from amaranth import ClockSignal, Instance, Module, Mux, Signal, Value
+from amaranth import Cat, ClockSignal, Instance, Module, Mux, Signal, Value
+from numpy.typing import NDArray
 
 from hwnn._util.progress import step
 from hwnn.data import Data
@@ -13,15 +14,16 @@ from hwnn.errors import HwnnError, check_seed
 from hwnn.fpga.link.gateware import Gateware
 from hwnn.fpga.link.host import Host
 from hwnn.fpga.link.manifest import Manifest, digests_of, manifest_files
+from hwnn.fpga.link.microphone import HALF_PERIODS, MIN_HALF_PERIOD, Listener, half_period_for, play
 from hwnn.fpga.link.onchip import LearningHost
-from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, Link, vectors_a_second
+from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, BitLayout, Link, to_bits, vectors_a_second
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.hdl import Core, Resources
 from hwnn.hdl.flash import SPI, FlashLoader
 from hwnn.hdl.verilog import to_verilog
 from hwnn.model import Model, encode_data
-from hwnn.spec import Network, port_width
+from hwnn.spec import Beats, Network, port_width
 from hwnn.spec.base import whole
 from hwnn.verify.onchip import Mismatch
 from hwnn.verify.sources import Sources
@@ -30,6 +32,12 @@ from hwnn.verify.stimulus.constrained_random import random_vectors
 # The longest that a core's weight port takes over a request.
 _REQUEST_CYCLES = 8
 _CHECK_VECTORS = 4
+# Fewer vectors are sent if they have more bits than this.
+_LONG_VECTOR_BITS = 2**15
+_FEW_CHECK_VECTORS = 2
+# A microphone is simulated for about so many cycles, and until an answer is made while samples arrive.
+_LISTENING_CYCLES = 2**20
+_MIN_HEARD_ANSWERS = 2
 # The link is simulated cycle by cycle, which at a slower rate would take minutes or hours.
 _MIN_BAUD = 9600
 _CORE_OUTPUTS = ("i_ready", "o_data", "o_valid", "w_ready", "w_read")
@@ -47,7 +55,8 @@ class Shell:
 
     Its module has the ports `clk`, `rst` (synchronous, active high), `rx`, `tx` and `leds`. LED 0 says that
     the self-test passed, and LED 1 that it failed. LED 2 shows traffic, or a wait for weights.
-    With a `loader`, it also has `flash_cs_n`, `flash_sck`, `flash_copi` and `flash_cipo`.
+    With a `loader`, it also has `flash_cs_n`, `flash_sck`, `flash_copi` and `flash_cipo`. With a
+    `microphone`, it has the `pins` of a `Listener`, which runs from a passed self-test until a host speaks.
 
     Parameters
     ----------
@@ -61,6 +70,8 @@ class Shell:
         For the self-test and for `check`.
     flash : bool
         Whether weights in SPRAM are loaded from an SPI flash. Otherwise they wait for a host.
+    microphone : float, optional
+        The sample rate of an I2S microphone.
 
     Attributes
     ----------
@@ -68,6 +79,8 @@ class Shell:
         The module's name.
     link : Link
     loader : FlashLoader or None
+    half_period : int
+        The value for the port `i2s_half_period`, or 0 if there is no microphone.
     """
 
     def __init__(
@@ -79,6 +92,7 @@ class Shell:
         seed: int = 0,
         *,
         flash: bool = False,
+        microphone: float | None = None,
     ) -> None:
         check_seed(seed)
         baud = whole("baud", baud, _MIN_BAUD, None)
@@ -95,6 +109,8 @@ class Shell:
         beats = core.input_beats
         weights = core.weight_map
         self.loader = FlashLoader(core) if flash and weights and weights.volatile else None
+        self.microphone = microphone
+        self.half_period = half_period_for(clock_hz, microphone) if microphone else 0
         self.link = Link(
             clock_hz=float(clock_hz),
             baud=baud,
@@ -149,14 +165,18 @@ class Shell:
             raise RuntimeError(f"{self.name} failed in simulation: {fault}")
 
     @step("Simulating the link")
-    def fault(self, sources: Sources) -> str | None:
-        """Simulate `sources` through the self-test, some vectors and any weight port. Return what fails."""
+    def fault(self, sources: Sources, lanes: int = 1) -> str | None:
+        """Simulate `sources` through the self-test, some vectors, any weight port and any microphone.
+
+        Return what fails. With several `lanes`, each copy of the board gets a vector.
+        """
         network = self.core.network
-        board = VirtualBoard(
-            sources, self.name, self.link, flash=self.loader.after(b"") if self.loader else b""
-        )
-        rng = np.random.default_rng(self._seed)
-        codes = random_vectors(self.core.input_beats.formats * network.hop, _CHECK_VECTORS, rng)
+        board = self.virtual_board(sources, lanes)
+        if self.microphone:
+            fault = self._listening_fault(board)
+            if fault:
+                return fault
+        codes = self._check_rows(self.check_vectors(lanes))
         codes[-1, codes.shape[1] // 2 :] = 0  # This one tests SPARSE.
         host = (LearningHost if self.link.learns else Host)(board, self.manifest, network)
         try:
@@ -173,6 +193,60 @@ class Shell:
         except (HwnnError, Mismatch) as error:
             return str(error).partition("; ")[0]  # The remedy is for a real board.
         return "frames were damaged on a clean line" if host.retries else None
+
+    def check_vectors(self, lanes: int = 1) -> int:
+        """The vectors that `fault` sends through the UART."""
+        return max(_FEW_CHECK_VECTORS if self.link.vector_bits > _LONG_VECTOR_BITS else _CHECK_VECTORS, lanes)
+
+    def virtual_board(self, sources: Sources, lanes: int = 1) -> VirtualBoard:
+        """Return a board that simulates `sources`, with the right weights in any flash."""
+        flash = self.loader.after(b"") if self.loader else b""
+        pins = {}
+        if self.microphone:
+            pins = {"i2s_sd": "input", "i2s_sck": "output", "i2s_ws": "output", "answered": "output"}
+            pins["i2s_half_period"] = f"input [{self.half_period.bit_length() - 1}:0]"
+            pins["answer"] = f"output [{self.link.answer_bits - 1}:0]"
+        return VirtualBoard(sources, self.name, self.link, lanes, flash, pins, threads=1)
+
+    def listen(
+        self, board: VirtualBoard, codes: NDArray[np.int64], half_period: int
+    ) -> NDArray[np.int64] | None:
+        """Play frames of `codes` to a `board` from power-up. Return the answers, or None if it breaks I2S."""
+        core = self.core
+        # Silence follows, until the last answer is out.
+        silence = np.zeros(math.ceil(self.link.latency / HALF_PERIODS / half_period) + 1, np.int64)
+        start_cycles = self_test_cycles(self.link, core.network)
+        shown = play(
+            board.simulation, np.append(codes, silence), self.link.beat_bits, half_period, start_cycles
+        )
+        if shown is None:
+            return None
+        outputs = BitLayout(Beats.of(core.network.output_formats))
+        return outputs.codes(to_bits(shown[: len(codes)], self.link.answer_bits))
+
+    def _listening_fault(self, board: VirtualBoard) -> str | None:
+        """Listen at the highest rate that the core should keep up with: the hardest, and the quickest."""
+        network = self.core.network
+        half_period = max(math.ceil(self.core.sample_interval / HALF_PERIODS), MIN_HALF_PERIOD)
+        count = max(_LISTENING_CYCLES // (network.hop * HALF_PERIODS * half_period), _MIN_HEARD_ANSWERS)
+        codes = self._check_rows(count)
+        answers = self.listen(board, codes, half_period)
+        if answers is None:
+            return "the microphone's clocks do not start, or do not keep to I2S"
+        if board.leds != 1:
+            return "a sample from the microphone was lost"
+        if not np.array_equal(answers, Model(network)(codes)):
+            return "an answer to the microphone is not the model's"
+        return None
+
+    def _check_rows(self, count: int) -> NDArray[np.int64]:
+        """Random input codes, of which up to half give way to rows of the data."""
+        rng = np.random.default_rng(self._seed)
+        codes = random_vectors(self.core.input_beats.formats * self.core.network.hop, count, rng)
+        if self._rows is not None and not self.link.learns:
+            rows = rng.permutation(self._rows)[: count // 2]
+            codes[: len(rows)] = rows
+        return codes
 
     @property
     def check_cycles(self) -> int:
@@ -204,13 +278,40 @@ class Shell:
         if self.loader:
             pins += place_loader(m, self.loader)
             signals |= _shared_weight_port(m, self.loader, link)
+        if self.microphone:
+            pins = self._place_listener(m, link, signals, pins)
         ports = [("o" if name in _CORE_OUTPUTS else "i", name, signals[name]) for name in names]
         if core.clocked:
-            ports += [("i", "rst", link.core["rst"]), ("i", "clk", ClockSignal())]
+            ports += [("i", "rst", signals["rst"]), ("i", "clk", ClockSignal())]
         m.submodules.core = Instance(core.network.name, *ports)
         title = f"// {self.name}: {core.network.name} behind hwnn's host link. Made by hwnn; do not edit.\n"
         timing = f"// {self.link.baud:,} baud, 8N1, from a clock of {self.link.clock_hz / 1e6:g} MHz.\n\n"
         return title + timing + to_verilog(m, self.name, pins)
+
+    def _place_listener(
+        self, m: Module, link: Gateware, signals: dict[str, Value], pins: list[Signal]
+    ) -> list[Signal]:
+        """Add a `Listener`, give it a share of the core's `signals`, and return the shell's new `pins`."""
+        listener = Listener(self.link.beat_bits, self.link.answer_bits, self.half_period)
+        m.submodules.listener = listener
+        rx, tx, link_leds, *others = pins
+        link_leds.name = "link_leds"
+        passed, failed, busy = link_leds
+        leds = Signal(3, name="leds")
+        has_host = Signal(name="has_host")
+        m.d.sync += has_host.eq(has_host | link.traffic)
+        m.d.comb += [
+            listener.enabled.eq(passed & ~has_host),
+            listener.samples.ready.eq(signals["i_ready"] if self.core.clocked else 1),
+            listener.answers.valid.eq(signals["o_valid"] if self.core.clocked else listener.samples.valid),
+            listener.answers.payload.eq(signals["o_data"]),
+            leds.eq(Cat(passed & ~listener.lost, failed | listener.lost, busy)),
+        ]
+        signals["i_data"] = Mux(listener.running, listener.samples.payload, signals["i_data"])
+        signals["i_valid"] |= listener.samples.valid
+        signals["o_ready"] |= listener.answers.ready
+        signals["rst"] |= listener.starting
+        return [rx, tx, leds, *others, *listener.pins]
 
 
 def place_loader(m: Module, loader: FlashLoader) -> list[Signal]:

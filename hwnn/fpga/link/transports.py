@@ -6,7 +6,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BytesIO
@@ -165,24 +165,34 @@ def sources_of(*files: str) -> Sources:
 class VirtualBoard(Transport):
     """Simulates the module `top` of `sources` from power-up, through its pins alone.
 
-    It has `lanes` copies on each of several threads. Time passes only while bytes are sent. Every copy
+    It has `lanes` copies on each of its `threads`. Time passes only while bytes are sent. Every copy
     receives what is written, and the first is the one that is read. A design that loads its weights is
-    wired to a model of a flash, which holds `flash` from address 0.
+    wired to a model of a flash, which holds `flash` from address 0. Its other `pins` are then
+    left open, unless their declarations are given by name.
     """
 
-    def __init__(self, sources: Sources, top: str, link: Link, lanes: int = 1, flash: bytes = b"") -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        top: str,
+        link: Link,
+        lanes: int = 1,
+        flash: bytes = b"",
+        pins: Mapping[str, str] | None = None,
+        threads: int = _MAX_THREADS,
+    ) -> None:
         super().__init__("the virtual board", link.baud)
         self._flash = flash if link.flash_cycles else None
         watched = []
         if link.flash_cycles:
-            sources = with_flash(sources, top, _SHELL_PORTS, link.clock_hz, len(flash))
+            sources = with_flash(sources, top, {**_SHELL_PORTS, **(pins or {})}, link.clock_hz, len(flash))
             top = BOARD
             watched.append(CONTENTS)
         design = read_design(sources, [top])
         with step("Compiling the virtual board"):
             self._program = Program(design, top, lanes=lanes, watch=watched)
         self._lanes = lanes
-        self.copies = 1 if lanes == 1 else lanes * min(core_count(), _MAX_THREADS)
+        self.copies = 1 if lanes == 1 else lanes * min(core_count(), threads)
         self._bit_cycles = link.bit_cycles
         self._power_up()
 
@@ -199,6 +209,12 @@ class VirtualBoard(Transport):
     def leds(self) -> int:
         self._catch_up()
         return int(self._simulations[0]["leds"][0, 0])
+
+    @property
+    def simulation(self) -> Simulation:
+        """The first copy, for driving its other pins."""
+        self._catch_up()
+        return self._simulations[0]
 
     def reset(self) -> None:
         """Press the reset button."""
