@@ -11,6 +11,7 @@ import pytest
 import hwnn
 from hwnn import CheckFailed, Dense, Network
 from hwnn.cli import main
+from hwnn.fpga.boards.bitstream import ToolFlow
 from hwnn.fpga.boards.timing_closure import TimingClosure
 from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.gate_level import MappedCell, check_netlist, modelled, with_models
@@ -19,6 +20,7 @@ from hwnn.verify.native import Program, Simulation
 from hwnn.verify.reader import read_user_design
 from hwnn.verify.sources import Sources
 from tests.fpga.extras import needs_extra
+from tests.networks import XOR
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +141,17 @@ def test_a_wrong_link_around_a_right_core_is_refused(learner, few_samples):
     core.connections["o_data"].reverse()
     with pytest.raises(CheckFailed, match=r"Through the UART.*failed its self-test"):
         design.check_netlist(netlist, None, 0)
+
+
+@pytest.mark.slow
+@needs_extra("ice40")
+def test_a_slow_cores_netlist_is_checked_through_the_link(tmp_path, monkeypatch):
+    monkeypatch.setattr("hwnn.fpga.boards.design._SLOW_INTERVAL", 0)
+    design = TimingClosure(XOR, hwnn.find_board("icestick"), {}, None, None, 0).first_design()
+    flow = ToolFlow(design.board, design.project, tmp_path)
+    flow.synthesise(False, design.parts)
+    assert design.check_netlist(flow.netlist, None, 0) == (8 + 32, True)
+    for lut in flow.netlist.parts[XOR.name].cells("SB_LUT4"):
+        lut.parameters["LUT_INIT"] = "0" * 16
+    with pytest.raises(hwnn.CheckFailed, match="Through the UART"):
+        design.check_netlist(flow.netlist, None, 0)

@@ -17,9 +17,9 @@ from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, switched_design
 from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
 from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
-from hwnn.fpga.link.microphone import check_listens, real_rate
+from hwnn.fpga.link.microphone import check_listens, listening_interval, real_rate
 from hwnn.fpga.synthesis import MAX_SEED
-from hwnn.hdl import Architecture
+from hwnn.hdl import Architecture, Core
 from hwnn.model.learnable import widened_for
 from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import flag, whole
@@ -96,6 +96,8 @@ def build(
     if microphone is not None:
         microphone = whole("microphone", microphone, *_SAMPLE_RATES)
         _check_microphone(network, board, switches or architecture.get("learn", False))
+        if network.inputs > 1:
+            architecture = architecture | {"arch": architecture.get("arch") or "folded", "beat": 1}
     _check_folder(folder, network.name, force)
     origin = Origin(network, folder, source, "build")
     if not force:
@@ -187,6 +189,15 @@ def _fits(network: Network, board: Board, architecture: dict[str, Any]) -> bool:
     return True
 
 
+def _cycles_per_sample(core: Core) -> float | None:
+    """The pace of the samples that a core keeps up with, if its inputs are a signal."""
+    network = core.network
+    if network.has_state or network.is_multirate:
+        return core.sample_interval
+    length, *channels = network.tensors[0].shape
+    return core.interval / length if len(channels) == 1 else None
+
+
 def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Build:
     design = closed.design
     core = design.core
@@ -198,7 +209,7 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
         used = footprint(core, board) + smallest_link
     clock_hz = linked.clock.mhz * 1e6 if linked else 0
     microphone = linked.shell.microphone if linked else None
-    takes_samples = core.network.has_state or core.network.is_multirate or microphone
+    cycles_per_sample = listening_interval(core) if microphone else _cycles_per_sample(core)
     return Build(
         name=core.network.name,
         board=board.name,
@@ -220,7 +231,7 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
         clock_mhz=linked.clock.mhz if linked else None,
         baud=linked.baud if linked else None,
         uart_vectors_a_second=linked.uart_vectors_a_second if linked else None,
-        samples_a_second=clock_hz / core.sample_interval if takes_samples else None,
+        samples_a_second=clock_hz / cycles_per_sample if linked and cycles_per_sample else None,
         microphone_hz=real_rate(clock_hz, microphone) if microphone else None,
         needs_weights=bool(core.weight_map and core.weight_map.volatile and not design.loader),
         flash_bytes=len(design.loader.image()) if design.loader else 0,

@@ -175,7 +175,7 @@ class LinkedDesign(BoardDesign):
         lanes = 1
         if self.core.interval > _SLOW_INTERVAL and not self.core.architecture.learn:
             log.info("Checking the netlist against the model, through the link.")
-            lanes = 1 if self.core.network.has_state or self.shell.microphone else LANES
+            lanes = 1 if self.core.network.has_state else LANES
             checked = NetlistCheck(len(self.shell.self_test.vectors) + self.shell.check_vectors(lanes))
         else:
             checked = super().check_netlist(netlist, data, seed)

@@ -46,7 +46,8 @@ class Build(Displayed):
     uart_vectors_a_second : float or None
         What the host link can carry.
     samples_a_second : float or None
-        For a network with a window or with state, the highest steady rate of input vectors that loses none.
+        For a network with a window, with state or with a signal as its input, the highest steady rate of
+        samples that it keeps up with.
     microphone_hz : float or None
         The sample rate that a microphone really has.
     needs_weights : bool

@@ -13,7 +13,7 @@ from hwnn.fpga.boards.board import Board, check_baud
 from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, NetlistCheck
 from hwnn.fpga.boards.fitting import NoRoom, core_within, footprint, room_on, slowness
 from hwnn.fpga.boards.plls import Clock
-from hwnn.fpga.link.microphone import MICROPHONE_CELLS, real_rate
+from hwnn.fpga.link.microphone import listener_resources, listening_interval, real_rate
 from hwnn.fpga.nextpnr import TooFull
 from hwnn.fpga.timing import TimingReport
 from hwnn.hdl import Core, Resources
@@ -90,7 +90,7 @@ class TimingClosure:
         """Return the fastest design with a host link that is estimated to fit."""
         self._room = room_on(self.network, self.board, self.architecture)
         if self.microphone:
-            self._room -= Resources(MICROPHONE_CELLS)
+            self._room -= listener_resources(self.network)
         return self._for_room()
 
     def _for_room(self) -> LinkedDesign:
@@ -113,7 +113,7 @@ class TimingClosure:
             made = real_rate(clock.mhz * 1e6, rate)
             if clock.mhz > limit.mhz or abs(made / rate - 1) > _RATE_TOLERANCE:
                 continue
-            highest = clock.mhz * 1e6 / core.sample_interval
+            highest = clock.mhz * 1e6 / listening_interval(core)
             if highest < made:
                 raise HwnnError(
                     f"at {clock.mhz:g} MHz, {self.network.name} keeps up with {int(highest):,} samples "

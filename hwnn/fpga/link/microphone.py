@@ -1,14 +1,17 @@
 """A network that listens to an I2S microphone with no host, and the simulation of that through its pins."""
 
+import math
 from typing import Any
 
 import numpy as np
 from amaranth import Cat, Module, ResetInserter, Signal
 from amaranth.lib import stream, wiring
+from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
+from hwnn.hdl import Core, Resources
 from hwnn.hdl.lib.control import Block, named
 from hwnn.spec import Network
 from hwnn.verify.native import Simulation
@@ -17,22 +20,47 @@ from hwnn.verify.native import Simulation
 FRAME_BITS = 64
 HALF_PERIODS = 2 * FRAME_BITS
 MIN_HALF_PERIOD = 2
-# With its registers and multiplexers in the shell, for samples of 16 bits.
-MICROPHONE_CELLS = 100
 
 _MAX_SAMPLE_BITS = 24
+# A network that takes a whole clip is busy for long after each, so its samples wait in a FIFO.
+_FIFO_DEPTH = 512
+_RAM_BITS = 4096
+# With the multiplexers in the shell.
+_CELLS = 100
+_FIFO_CELLS = 70
 _CHUNK_CYCLES = 2**15
 
 
 def check_listens(network: Network) -> None:
-    """Raise unless `network` takes what a microphone gives."""
-    stored = network.input_formats[0]
-    if network.inputs != 1 or not stored.signed or stored.width > _MAX_SAMPLE_BITS:
+    """Raise unless `network` takes what a microphone gives: one sample, or a clip with no state."""
+    stored, *others = set(network.input_formats)
+    is_mono = network.inputs == network.tensors[0].shape[0]
+    is_sound = is_mono and not others and stored.signed and stored.width <= _MAX_SAMPLE_BITS
+    if not is_sound or (network.inputs > 1 and (network.has_state or network.is_multirate)):
         raise HwnnError(
-            f"a microphone gives one signed sample at a time, of up to {_MAX_SAMPLE_BITS} bits, and "
-            f"{network.name} takes {network.inputs:,} of {stored}; start it with a window, "
-            "or leave out --microphone"
+            f"a microphone gives one channel of signed samples, of up to {_MAX_SAMPLE_BITS} bits, and "
+            f"{network.name} has other inputs; train it on such sound, or leave out --microphone"
         )
+
+
+def listener_resources(network: Network) -> Resources:
+    """Estimate what a `Listener` adds to a shell on an iCE40."""
+    if network.inputs == 1:
+        return Resources(_CELLS)
+    return Resources(
+        _CELLS + _FIFO_CELLS, math.ceil(_FIFO_DEPTH * network.input_formats[0].width / _RAM_BITS)
+    )
+
+
+def listening_interval(core: Core) -> int:
+    """Return the fewest cycles between samples at which a `Listener` is sure to lose none.
+
+    A sample of a clip waits for at most two of the core's intervals: the last clip's, and its own.
+    """
+    if core.network.inputs == 1:
+        return core.sample_interval
+    busy = max(core.interval, core.latency + core.frame_beats)
+    return math.ceil(busy / min(core.network.inputs, _FIFO_DEPTH // 2))
 
 
 def half_period_for(clock_hz: float, rate: float) -> int:
@@ -93,7 +121,7 @@ class I2sReceiver(Block):
 
 
 class Listener(Block):
-    """Feeds a core from a microphone while it is `enabled`, and shows each answer.
+    """Feeds a `core` from a microphone, a sample per beat, while it is `enabled`, and shows each answer.
 
     Members
     -------
@@ -112,7 +140,10 @@ class Listener(Block):
         The latest answer, and a level that toggles with each.
     """
 
-    def __init__(self, bits: int, answer_bits: int, half_period: int) -> None:
+    def __init__(self, core: Core, half_period: int) -> None:
+        bits = core.network.input_formats[0].width
+        answer_bits = core.output_beats.width
+        self._takes_clips = core.network.inputs > 1
         divider_bits = half_period.bit_length()
         self._receiver = I2sReceiver(bits, divider_bits)
         super().__init__(
@@ -144,7 +175,13 @@ class Listener(Block):
         wanted = named(m, "wanted", self.enabled & self.i2s_half_period.any())
         m.d.sync += self.starting.eq(wanted & ~self.starting & ~self.running)
         m.d.sync += self.running.eq(wanted & (self.starting | self.running))
-        wiring.connect(m, receiver.o, wiring.flipped(self.samples))
+        samples = receiver.o
+        if self._takes_clips:
+            fifo = SyncFIFOBuffered(width=len(samples.payload), depth=_FIFO_DEPTH + 1)
+            m.submodules.fifo = ResetInserter(~self.running)(fifo)
+            wiring.connect(m, samples, fifo.w_stream)
+            samples = fifo.r_stream
+        wiring.connect(m, samples, wiring.flipped(self.samples))
         m.d.comb += [
             receiver.half_period.eq(self.i2s_half_period),
             receiver.sd.eq(self.i2s_sd),

@@ -14,7 +14,14 @@ from hwnn.errors import HwnnError, check_seed
 from hwnn.fpga.link.gateware import Gateware
 from hwnn.fpga.link.host import Host
 from hwnn.fpga.link.manifest import Manifest, digests_of, manifest_files
-from hwnn.fpga.link.microphone import HALF_PERIODS, MIN_HALF_PERIOD, Listener, half_period_for, play
+from hwnn.fpga.link.microphone import (
+    HALF_PERIODS,
+    MIN_HALF_PERIOD,
+    Listener,
+    half_period_for,
+    listening_interval,
+    play,
+)
 from hwnn.fpga.link.onchip import LearningHost
 from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, BitLayout, Link, to_bits, vectors_a_second
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
@@ -168,11 +175,11 @@ class Shell:
     def fault(self, sources: Sources, lanes: int = 1) -> str | None:
         """Simulate `sources` through the self-test, some vectors, any weight port and any microphone.
 
-        Return what fails. With several `lanes`, each copy of the board gets a vector.
+        Return what fails. With several `lanes`, each copy of the board gets a vector, and none listens.
         """
         network = self.core.network
         board = self.virtual_board(sources, lanes)
-        if self.microphone:
+        if self.microphone and lanes == 1:
             fault = self._listening_fault(board)
             if fault:
                 return fault
@@ -214,11 +221,11 @@ class Shell:
         """Play frames of `codes` to a `board` from power-up. Return the answers, or None if it breaks I2S."""
         core = self.core
         # Silence follows, until the last answer is out.
-        silence = np.zeros(math.ceil(self.link.latency / HALF_PERIODS / half_period) + 1, np.int64)
+        longest_wait = 2 * (self.link.latency + self.link.beats)
+        silence = np.zeros(math.ceil(longest_wait / HALF_PERIODS / half_period) + 1, np.int64)
         start_cycles = self_test_cycles(self.link, core.network)
-        shown = play(
-            board.simulation, np.append(codes, silence), self.link.beat_bits, half_period, start_cycles
-        )
+        bits = core.network.input_formats[0].width
+        shown = play(board.simulation, np.append(codes, silence), bits, half_period, start_cycles)
         if shown is None:
             return None
         outputs = BitLayout(Beats.of(core.network.output_formats))
@@ -227,8 +234,8 @@ class Shell:
     def _listening_fault(self, board: VirtualBoard) -> str | None:
         """Listen at the highest rate that the core should keep up with: the hardest, and the quickest."""
         network = self.core.network
-        half_period = max(math.ceil(self.core.sample_interval / HALF_PERIODS), MIN_HALF_PERIOD)
-        count = max(_LISTENING_CYCLES // (network.hop * HALF_PERIODS * half_period), _MIN_HEARD_ANSWERS)
+        half_period = max(math.ceil(listening_interval(self.core) / HALF_PERIODS), MIN_HALF_PERIOD)
+        count = max(_LISTENING_CYCLES // (self.link.beats * HALF_PERIODS * half_period), _MIN_HEARD_ANSWERS)
         codes = self._check_rows(count)
         answers = self.listen(board, codes, half_period)
         if answers is None:
@@ -292,7 +299,7 @@ class Shell:
         self, m: Module, link: Gateware, signals: dict[str, Value], pins: list[Signal]
     ) -> list[Signal]:
         """Add a `Listener`, give it a share of the core's `signals`, and return the shell's new `pins`."""
-        listener = Listener(self.link.beat_bits, self.link.answer_bits, self.half_period)
+        listener = Listener(self.core, self.half_period)
         m.submodules.listener = listener
         rx, tx, link_leds, *others = pins
         link_leds.name = "link_leds"

@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from hwnn.fpga.boards.design import LinkedDesign, NetlistCheck
 from hwnn.fpga.nextpnr import TooFull
 from hwnn.fpga.timing import TimingReport
 from tests.fpga.extras import needs_extra
+from tests.machines import dense
 from tests.networks import XOR
 
 ROWS = [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -194,6 +196,24 @@ def test_the_clock_moves_only_to_a_standard_baud_rate_or_is_routed_again(routes,
     done = hwnn.build(XOR, "icestick", tmp_path)
     assert (done.clock_mhz, done.baud, done.tries) == (mhz, baud, len(limits))
     assert f'"baud": {done.baud}' in (tmp_path / "hwnn-link.json").read_text()
+
+
+@pytest.mark.slow
+def test_a_standalone_build_has_its_weights_after_the_bitstream_and_the_boards_pins(
+    routes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(LinkedDesign, "check", lambda *_: SimpleNamespace(vectors=0))
+    routes.append(60)
+    layers = [hwnn.Window(64, 8), dense(64, 128, "relu", "UQ3.3"), dense(128, 4), hwnn.Winner()]
+    options = {"multipliers": 1, "loadable": True, "room": hwnn.Resources(1500, 8, 0, 4), "microphone": 8000}
+    done = hwnn.build(Network("ear", 1, "Q1.7", layers), "icebreaker", tmp_path, **options)
+    image = done.bitstream.read_bytes()
+    assert image.startswith(b"bits\xff") and len(image) == 2**17 + done.flash_bytes and not done.needs_weights
+    assert done.clock_mhz == 26.625 and done.samples_a_second > done.microphone_hz == 26.625e6 / 128 / 26
+    pins = dict(re.findall(r"_0__(\w+)__io (\d+)", (tmp_path / "ear_top.pcf").read_text()))
+    wanted = {"cs": "16", "clk": "15", "copi": "14", "cipo": "17", "sck": "4", "ws": "2", "sd": "47"}
+    assert wanted.items() <= pins.items()
+    assert not hwnn.run(tmp_path, np.zeros((16, 1)), "sim").bad_flash
 
 
 def test_a_clock_that_was_asked_for_is_not_passed(routes, tmp_path):

@@ -9,7 +9,7 @@ from hwnn.fpga.link import Shell
 from hwnn.fpga.link.transports import sources_of
 from hwnn.model import Model
 from hwnn.verify.native import Program, Simulation, read_design
-from tests.convolutional import conv, scores
+from tests.convolutional import conv, image_network, scores
 from tests.fpga.link.designs import BAUD, host_of, verilog_of
 from tests.machines import dense
 from tests.multirate import MULTIRATE
@@ -48,7 +48,7 @@ def test_a_board_answers_a_microphone_at_its_real_rate_and_then_a_host():
 
 @pytest.mark.slow
 def test_weights_come_from_flash_and_a_lost_sample_shows_on_the_leds():
-    core = hwnn.build_core(SLOW, multipliers=1, room=Resources(1500, 4, 0, 4), loadable=True)
+    core = hwnn.build_core(SLOW, multipliers=1, room=Resources(1500, 5, 0, 4), loadable=True)
     shell = Shell(core, 27e6, BAUD, flash=True, microphone=8000)
     assert shell.loader and core.sample_interval > 128 * 8
     board = shell.virtual_board(sources_of(verilog_of(shell)))
@@ -61,6 +61,16 @@ def test_weights_come_from_flash_and_a_lost_sample_shows_on_the_leds():
     board._flash = b""
     board._power_up()
     assert shell.listen(board, codes, 9) is None and board.leds == 0b110
+
+
+@pytest.mark.slow
+def test_clips_follow_each_other_with_no_sample_lost_while_the_core_is_busy():
+    layers = conv(8, 8, 1, stride=4), conv(24, 5, 8), hwnn.MaxPool("global"), scores(3, 24)
+    network = image_network("clips", (96, 1), "Q1.15", *layers, Winner())
+    core = hwnn.build_core(network, multipliers=1, beat=1)
+    shell = Shell(core, 12.288e6, BAUD, microphone=8000)
+    assert core.latency > 50 * 256  # So many samples arrive meanwhile.
+    assert shell.fault(sources_of(verilog_of(shell))) is None
 
 
 @pytest.mark.slow
@@ -99,7 +109,7 @@ def test_a_core_keeps_up_with_its_sample_interval(network):
 @pytest.mark.parametrize(
     ("network", "board", "options", "message"),
     [
-        (XOR, "icebreaker", {}, "one signed sample at a time"),
+        (XOR, "icebreaker", {}, "one channel of signed samples"),
         (WORDS, "basys3", {}, "no `microphone` resource"),
         (WORDS, "icebreaker", {"switches": True}, "cannot go with"),
         (WORDS, "icebreaker", {"microphone": 0}, "microphone"),
