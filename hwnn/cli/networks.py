@@ -87,9 +87,14 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--feedback", type=int, metavar="N", help="rows are a time series; use N past inputs and outputs"
     )
+    parser.add_argument(
+        "--input-kind", metavar="K", help="table, or for a convolutional network signal, audio or image"
+    )
+    parser.add_argument("--window", type=int, metavar="N", help="take a sample at a time; use the last N")
+    parser.add_argument("--hop", type=int, metavar="H", help="answer every H samples (default: N / 2)")
     parser.add_argument("--board", metavar="B", help="make it fit this board; `hwnn boards` lists them")
     parser.add_argument(
-        "--max-cells", type=int, metavar="N", help="the best parallel network within N iCE40 logic cells"
+        "--max-cells", type=int, metavar="N", help="the best network within N iCE40 logic cells"
     )
     parser.add_argument(
         "--sweep", action="store_true", help="also save smaller networks and a plot, in NET_frontier/"
@@ -99,9 +104,10 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_train(arguments: argparse.Namespace) -> Outcome:
-    """Learn a fixed-point network from a table or an .npz file."""
+    """Learn a fixed-point network from a table, a log, arrays or WAV files."""
     result = hwnn.fit(arguments.data, **keywords(arguments, "data"))
     keys = f"task {result.figure} float_{result.figure} stable baseline converged training_rows held_out_rows"
+    keys += " threshold alarm_rate multipliers"
     facts = {key: getattr(result, key, None) for key in keys.split()}
     facts = {key: value for key, value in facts.items() if value is not None}
     facts |= {"saturation": [layer._asdict() for layer in result.saturation], "network": arguments.output}
@@ -113,7 +119,8 @@ def run_train(arguments: argparse.Namespace) -> Outcome:
         return Outcome(facts, f"{result}\nWrote {arguments.output}")
     if result.cells:
         facts["estimated_cells"] = result.cells
-        size = f"With --stages 0 it takes about {result.cells:,} logic cells on ice40."
+        options = f"--multipliers {result.multipliers} --family ice40" if result.multipliers else "--stages 0"
+        size = f"With {options} it takes about {result.cells:,} logic cells on ice40."
         wrote = f"Wrote {arguments.output}"
         if result.frontier:
             from hwnn.train.pruning.search import frontier_paths  # `hwnn --help` must not load this.

@@ -221,7 +221,7 @@ def prepare_samples(
         position = field.position if field and keeps_positions and field is not table.fields[-1] else None
         outputs.append(Label(names[len(fields) + index] if field else None, offset, scale, position))
     scaling = Scaling([Column(field.name) for field in inputs], inputs, training, spans)
-    dataset = Dataset(inputs, scaling, tuple(outputs), task.classes, truth, training, test)
+    dataset = Dataset(tuple(outputs), task.classes, truth, training, test, fields=inputs, scaling=scaling)
     return task, Samples(dataset, rows, answers, inliers, synthetic, stated is not None), warnings
 
 

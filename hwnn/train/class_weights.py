@@ -5,14 +5,20 @@ logarithm of a factor (logit adjustment) then shows, on validation rows, what an
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hwnn.data import note
-from hwnn.train.arrays import Floats, Indices
-from hwnn.train.dataset import Dataset
+from hwnn.train.arrays import Floats, Indices, Rows
+from hwnn.train.dataset import Dataset, LabelledRows
 from hwnn.train.model_selection import ModelSelection
+
+D = TypeVar("D", bound=LabelledRows)
+# Trains a network on the first rows, as a numbered restart, and gives its scores for the second.
+Classifier = Callable[[Rows, Rows, int], Floats]
 
 # A class is rare if the commonest has this many times its rows.
 _RARE_FACTOR = 4
@@ -37,8 +43,25 @@ _MIN_NEURONS = 16
 _MAX_NEURONS = 128
 
 
-def with_class_weights(dataset: Dataset, seed: int) -> Dataset:
-    """Return `dataset` with a weight for each rare class that can be learned. Only training rows decide."""
+def _dense_classifier(dataset: Dataset, rng: np.random.Generator) -> Classifier:
+    selection = ModelSelection(dataset, "relu", rng)
+    neurons = int(np.clip(2 * len(dataset.classes or ()), _MIN_NEURONS, _MAX_NEURONS))
+
+    def scores(training: Rows, rows: Rows, restart: int) -> Floats:
+        schedule = selection.schedule(_PENALTY, len(training))
+        schedule = replace(schedule, steps=min(schedule.steps, _MAX_STEPS))
+        return selection.train([neurons], schedule, training, restart)(dataset.inputs[rows])
+
+    return scores
+
+
+def with_class_weights(
+    dataset: D, seed: int, classifier: Callable[[Any, np.random.Generator], Classifier] = _dense_classifier
+) -> D:
+    """Return `dataset` with a weight for each rare class that can be learned. Only training rows decide.
+
+    `classifier` is given the fully weighted data set.
+    """
     if not dataset.classes or not dataset.labels:
         return dataset
     counts = np.bincount(dataset.class_numbers[dataset.training], minlength=len(dataset.classes))
@@ -50,7 +73,8 @@ def with_class_weights(dataset: Dataset, seed: int) -> Dataset:
         return dataset
 
     balanced = replace(dataset, class_weights=full)
-    scores, truth, splits = _validation_scores(balanced, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    scores, truth, splits = _validation_scores(balanced, classifier(balanced, rng), rng)
     scores -= np.log(full, dtype=np.float32)
     weights = np.ones_like(full)
     for rare in np.flatnonzero(full > 1):
@@ -67,11 +91,11 @@ def with_class_weights(dataset: Dataset, seed: int) -> Dataset:
     return replace(dataset, class_weights=weights)
 
 
-def _validation_scores(dataset: Dataset, rng: np.random.Generator) -> tuple[Floats, Indices, int]:
+def _validation_scores(
+    dataset: LabelledRows, classify: Classifier, rng: np.random.Generator
+) -> tuple[Floats, Indices, int]:
     """Return a float network's scores on validation rows, their classes, and the number of splits pooled."""
     classes = dataset.class_numbers
-    selection = ModelSelection(dataset, "relu", rng)
-    neurons = int(np.clip(2 * len(dataset.classes or ()), _MIN_NEURONS, _MAX_NEURONS))
     _, counts = np.unique(classes[dataset.training], return_counts=True)
     splits = min(math.ceil(_ENOUGH_ROWS / (counts.min() * _VALIDATION_SHARE)), _MAX_SPLITS)
     if dataset.splitter.kind == "group":
@@ -80,13 +104,10 @@ def _validation_scores(dataset: Dataset, rng: np.random.Generator) -> tuple[Floa
     truth = []
     for restart in range(splits):
         training, validation = dataset.split(dataset.training, _VALIDATION_SHARE, rng)
-        schedule = selection.schedule(_PENALTY, len(training))
-        schedule = replace(schedule, steps=min(schedule.steps, _MAX_STEPS))
-        net = selection.train([neurons], schedule, training, restart)
         # A class with no validation row is scored on its training rows.
         unvalidated = training[~np.isin(classes[training], classes[validation])]
         rows = np.concatenate([validation, unvalidated])
-        scores.append(net(dataset.inputs[rows]))
+        scores.append(classify(training, rows, restart))
         truth.append(classes[rows])
     return np.concatenate(scores), np.concatenate(truth), splits
 

@@ -1,5 +1,6 @@
 """The data set: a table made ready for training, with its labels, its split and its scaled inputs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,7 +24,7 @@ class UnsupervisedMetric(NamedTuple):
 
     Attributes
     ----------
-    name : {"distance", "reward"}
+    name : {"distance", "reward", "reconstruction_error"}
         Its key in `evaluation.METRICS`.
     score : callable
         `score(answers, rows)` is the score of the answers to those rows.
@@ -40,15 +41,11 @@ class UnsupervisedMetric(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
-    """A table made ready for training. Its arrays have all the table's rows, and `Rows` index them.
+class LabelledRows(ABC):
+    """The labels and the split of a data set. Its arrays have all the rows, and `Rows` index them.
 
     Attributes
     ----------
-    fields : sequence of Field
-        The raw columns that make inputs.
-    scaling : Scaling
-        How they do, and the scaled inputs.
     labels : tuple of Label
         The name and scaling of each label. It is empty for unsupervised learning.
     classes : tuple of str, or None
@@ -67,8 +64,6 @@ class Dataset:
         Whether the data came split.
     """
 
-    fields: Sequence[Field]
-    scaling: Scaling
     labels: tuple[Label, ...]
     classes: tuple[str, ...] | None
     truth: Reals
@@ -80,9 +75,9 @@ class Dataset:
     has_test_rows: bool = False
 
     @property
+    @abstractmethod
     def inputs(self) -> Floats:
-        """The scaled inputs."""
-        return self.scaling.inputs
+        """The scaled inputs, with a row for each row."""
 
     @property
     def scored(self) -> Rows:
@@ -99,7 +94,7 @@ class Dataset:
     @property
     def class_numbers(self) -> Indices:
         """The index of each row's class, or 0 if there are no labelled classes."""
-        return _class_numbers(self.truth, self.classes)
+        return class_indices(self.truth, self.classes)
 
     def weights(self, rows: Rows) -> Indices:
         """Return how many times each of `rows` counts in training."""
@@ -116,11 +111,10 @@ class Dataset:
         training, validation = self.splitter.split(rows, self.class_numbers, share, rng)
         if len(validation) or self.splitter.kind != "group":
             return training, validation
-        return BY_ROW.split(rows, self.class_numbers, share, rng)  # There is no group to spare.
-
-    def sizes(self, hidden: Sequence[int]) -> tuple[int, ...]:
-        """Return the number of inputs, the `hidden` sizes, and the number of outputs."""
-        return self.inputs.shape[1], *hidden, len(self.classes or self.labels)
+        # There is no group to spare.
+        window = self.splitter.window
+        splitter = Splitter("time", times=np.arange(len(self.truth), dtype=float), window=window)
+        return (splitter if window > 1 else BY_ROW).split(rows, self.class_numbers, share, rng)
 
     def targets(self, rows: Rows) -> Floats:
         """Return what a float network's outputs should be: one-hot classes, or scaled values."""
@@ -161,6 +155,30 @@ class Dataset:
             return self.metric.reward(row, answer)
         return float(self.truth[row, 0] == answer)
 
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dataset(LabelledRows):
+    """A table made ready for training.
+
+    Attributes
+    ----------
+    fields : sequence of Field
+        The raw columns that make inputs.
+    scaling : Scaling
+        How they do, and the scaled inputs.
+    """
+
+    fields: Sequence[Field]
+    scaling: Scaling
+
+    @property
+    def inputs(self) -> Floats:
+        return self.scaling.inputs
+
+    def sizes(self, hidden: Sequence[int]) -> tuple[int, ...]:
+        """Return the number of inputs, the `hidden` sizes, and the number of outputs."""
+        return self.inputs.shape[1], *hidden, len(self.classes or self.labels)
+
     def network(self, name: str, layers: Sequence[Layer], input_bits: int) -> Network:
         """Return the network of `layers` that takes this data set's raw rows."""
         formats = self.scaling.formats(input_bits)
@@ -188,17 +206,13 @@ def prepare(
     """
     label_fields = find_labels(table, label)
     fields = [field for field in table.fields if field not in label_fields]
-    classes = None
-    truth = np.empty((len(table), 0))
-    if label_fields:
-        source = "" if table.labels else f" from {', '.join(map(str, label_fields)):.100}"
-        classes, truth = read_labels(label_fields, task, source)
+    classes, truth = read_truth(table, label_fields, task)
     is_regression = bool(label_fields) and not classes
     columns = choose_columns(
         fields, prepared=bool(table.labels), classes=not is_regression, group=table.group
     )
     inputs = {field: column for field, column in zip(fields, columns, strict=True) if not column.ignore}
-    class_numbers = _class_numbers(truth, classes)
+    class_numbers = class_indices(truth, classes)
     times = None
     if sequence_end is None:
         times, time_field = find_log(table, label_fields, inputs, class_numbers)
@@ -206,7 +220,7 @@ def prepare(
             del inputs[time_field]
             columns[fields.index(time_field)] = Column(time_field.name, ignore=True)
 
-    rows = _labelled_rows(truth, label_fields)
+    rows = labelled_rows(truth, label_fields)
     if sequence_end is not None:
         splitter = Splitter("time")
         training = rows[rows < sequence_end]
@@ -217,17 +231,7 @@ def prepare(
         held_out = rows[:0]
     else:
         splitter, training, held_out = choose_hold_out(table, inputs, times, rows, class_numbers, rng)
-    if label_fields and not (len(training) and np.ptp(truth[training], axis=0).any()):
-        raise HwnnError(
-            f"the training rows do not have two different labels in {label_fields[0]}; "
-            "add rows, or choose another column with --label"
-        )
-
-    labels = []
-    for field, values in zip(label_fields, truth[training].T, strict=True):
-        position = None if table.labels or field is table.fields[-1] else field.position
-        offset, scale = (0, 1) if classes else standardisation(values)
-        labels.append(Label(field.name or None, offset, scale, position))
+    labels = describe_labels(table, label_fields, classes, truth[training])
     with at("column names"):
         check_names_differ([*columns, *labels])
     # Only regression needs room for drift: a clamped input keeps its class, but not its value.
@@ -235,16 +239,43 @@ def prepare(
     known = training[splitter.order(training)] if may_drift else training
     scaling = Scaling(columns, fields, known, classes=class_numbers[known], in_time_order=may_drift)
     return Dataset(
-        list(inputs),
-        scaling,
-        tuple(labels),
+        labels,
         classes,
         truth,
         training,
         held_out,
         splitter=splitter,
         has_test_rows=table.test_start is not None,
+        fields=list(inputs),
+        scaling=scaling,
     )
+
+
+def read_truth(
+    table: DataTable, label_fields: Sequence[Field], task: str | None
+) -> tuple[tuple[str, ...] | None, Reals]:
+    """Return the `classes` and the `truth` of a data set. With no labels, that has no columns."""
+    if not label_fields:
+        return None, np.empty((len(table), 0))
+    source = "" if table.labels else f" from {', '.join(map(str, label_fields)):.100}"
+    return read_labels(label_fields, task, source)
+
+
+def describe_labels(
+    table: DataTable, label_fields: Sequence[Field], classes: Sequence[str] | None, known: Reals
+) -> tuple[Label, ...]:
+    """Return the labels, scaled for the `known` truth of the training rows. Raises if that never changes."""
+    if label_fields and not (len(known) and np.ptp(known, axis=0).any()):
+        raise HwnnError(
+            f"the training rows do not have two different labels in {label_fields[0]}; "
+            "add rows, or choose another column with --label"
+        )
+    labels = []
+    for field, values in zip(label_fields, known.T, strict=True):
+        position = None if table.labels or field is table.fields[-1] else field.position
+        offset, scale = (0, 1) if classes else standardisation(values)
+        labels.append(Label(field.name or None, offset, scale, position))
+    return tuple(labels)
 
 
 def are_patterns(values: Reals) -> bool:
@@ -254,7 +285,8 @@ def are_patterns(values: Reals) -> bool:
     return bool(((values == values.min(axis=0)) | (values == values.max(axis=0))).all())
 
 
-def _labelled_rows(truth: Reals, label_fields: Sequence[Field]) -> Rows:
+def labelled_rows(truth: Reals, label_fields: Sequence[Field]) -> Rows:
+    """Return the rows that have every label, and note the others."""
     rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
     if len(rows) < len(truth):
         row, column = np.argwhere(np.isnan(truth))[0].tolist()
@@ -266,7 +298,8 @@ def _labelled_rows(truth: Reals, label_fields: Sequence[Field]) -> Rows:
     return rows
 
 
-def _class_numbers(truth: Reals, classes: Sequence[str] | None) -> Indices:
+def class_indices(truth: Reals, classes: Sequence[str] | None) -> Indices:
+    """Return the index of each row's class, or 0 if it has none."""
     if classes and truth.size:
         return np.nan_to_num(truth[:, 0]).astype(np.intp)
     return np.zeros(len(truth), np.intp)

@@ -13,10 +13,10 @@ import numpy as np
 
 from hwnn._util.text import aligned
 from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_table
-from hwnn.spec import Network, Neurons
+from hwnn.spec import Network, Neurons, TensorType
 from hwnn.spec.formats import format_summary
 from hwnn.train.arrays import Indices, Mask, Reals
-from hwnn.train.dataset import Dataset
+from hwnn.train.dataset import LabelledRows
 from hwnn.train.dependence import classes_may_be_drift, effective_rows, lag_correlation
 from hwnn.train.splitting import SplitKind
 
@@ -77,6 +77,7 @@ METRICS = {
     "rmse": Metric("values", "RMSE", "the mean", False),
     "distance": Metric("clusters", "mean distance", "one centre", False),
     "reward": Metric("actions", "mean reward", "one action", False),
+    "reconstruction_error": Metric("anomalies", "reconstruction error", "a constant", False),
     "recall": Metric("patterns", "recall", "no network", True),
 }
 
@@ -145,16 +146,16 @@ class Evaluation:
         return [*lines, "", f"FAIL: {failure}.", advice]
 
 
-def evaluate_answers(dataset: Dataset, answers: Reals) -> Evaluation:
+def evaluate_answers(dataset: LabelledRows, answers: Reals) -> Evaluation:
     """Evaluate `answers` to the data set's scored rows. They have the form of its `truth`."""
     if dataset.metric:
         gain = dataset.score(answers, dataset.scored) - dataset.baseline(dataset.scored)
-        is_better = gain < 0 if dataset.metric.name == "distance" else gain > 0
+        is_better = gain > 0 if dataset.metric.name == "reward" else gain < 0
         return Evaluation(passed=is_better and bool(np.ptp(answers)), split=dataset.split_kind)
     return _evaluate_classes(dataset, answers) if dataset.classes else _evaluate_values(dataset, answers)
 
 
-def _evaluate_classes(dataset: Dataset, answers: Reals) -> Evaluation:
+def _evaluate_classes(dataset: LabelledRows, answers: Reals) -> Evaluation:
     rows = dataset.scored
     truth = dataset.class_numbers[rows]
     chosen = answers[:, 0].astype(np.intp)
@@ -172,7 +173,7 @@ def _evaluate_classes(dataset: Dataset, answers: Reals) -> Evaluation:
     )
 
 
-def _class_trials(dataset: Dataset, right: Mask) -> int:
+def _class_trials(dataset: LabelledRows, right: Mask) -> int:
     """Return how many independent trials the scored rows are, given which of them were answered `right`."""
     rows = dataset.scored
     if dataset.splitter.times is not None and not right.all():
@@ -182,13 +183,13 @@ def _class_trials(dataset: Dataset, right: Mask) -> int:
     return dataset.splitter.independent_rows(rows, dataset.class_numbers)
 
 
-def _may_be_drift(dataset: Dataset) -> bool:
+def _may_be_drift(dataset: LabelledRows) -> bool:
     rows = np.union1d(dataset.training, dataset.held_out)
     rows = rows[dataset.splitter.order(rows)]
     return classes_may_be_drift(dataset.inputs[rows], dataset.class_numbers[rows])
 
 
-def _evaluate_values(dataset: Dataset, answers: Reals) -> Evaluation:
+def _evaluate_values(dataset: LabelledRows, answers: Reals) -> Evaluation:
     truth = dataset.truth[dataset.scored]
     means = truth.mean(axis=0).clip(truth.min(axis=0), truth.max(axis=0))  # Exact for a constant label.
     per_label = label_scores(answers, truth, dataset.labels, means)
@@ -207,7 +208,7 @@ def _evaluate_values(dataset: Dataset, answers: Reals) -> Evaluation:
     return Evaluation(passed=passed, split=dataset.split_kind, per_label=per_label, unlearned=unlearned)
 
 
-def _value_trials(dataset: Dataset, errors: Reals) -> int | None:
+def _value_trials(dataset: LabelledRows, errors: Reals) -> int | None:
     """Return how many independent trials the scored rows are, or None if they may be autocorrelated."""
     may_be_log = dataset.has_test_rows and lag_correlation(errors) > _MAX_INDEPENDENT_CORRELATION
     if may_be_log or dataset.splitter.kind != "random":
@@ -293,18 +294,24 @@ def nonzero_weights(network: Network) -> int:
 
 
 def layer_sizes(network: Network) -> list[int]:
-    """Return the number of inputs, and of the neurons in each of the `neuron_layers`."""
-    return [network.inputs, *(len(layer.weights) for layer in neuron_layers(network))]
+    """Return the number of inputs, and of the outputs of each of the `neuron_layers`."""
+    return [tensor.size for tensor in _neuron_tensors(network)]
 
 
-def shape(sizes: Sequence[int]) -> str:
+def _neuron_tensors(network: Network) -> list[TensorType]:
+    outputs = zip(network.layers, network.tensors[1:], strict=True)
+    return [network.tensors[0], *(tensor for layer, tensor in outputs if isinstance(layer, Neurons))]
+
+
+def shape(sizes: Sequence[int | str]) -> str:
     """Return layer sizes as text, such as "4-8-3"."""
     return "-".join(map(str, sizes))
 
 
 def name_and_shape(network: Network) -> str:
-    """Return text such as "iris: 4-8-3"."""
-    return f"{network.name}: {shape(layer_sizes(network))}"
+    """Return text such as "iris: 4-8-3", or "digits: 8x8x1-6x6x4-10"."""
+    sizes = ["x".join(map(str, tensor.shape)) for tensor in _neuron_tensors(network)]
+    return f"{network.name}: {shape(sizes)}"
 
 
 def heading(network: Network, task: str) -> str:

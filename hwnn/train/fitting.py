@@ -18,6 +18,7 @@ from hwnn.spec import save
 from hwnn.train.boards import BoardSearch, BoardTarget
 from hwnn.train.class_weights import with_class_weights
 from hwnn.train.columns import LabelChoice
+from hwnn.train.convolutional import CellBudget, SampleOptions, choose_kind, fit_samples, prepare_samples
 from hwnn.train.dataset import Dataset, prepare
 from hwnn.train.distillation import distil
 from hwnn.train.finishing import with_wires, within_budget
@@ -59,6 +60,9 @@ def fit(
     reward: Callable[[Any, Any], float] | None = None,
     actions: int | Sequence[Any] = 2,
     feedback: int | None = None,
+    input_kind: str | None = None,
+    window: int | None = None,
+    hop: int | None = None,
     board: Any = None,
     max_cells: int | None = None,
     sweep: bool = False,
@@ -79,9 +83,10 @@ def fit(
     data : path, array, pair of arrays, or mapping of arrays
         The samples, one per row, and their labels.
     hidden : int or sequence of int, optional
-        The sizes of the hidden layers, or 0 for none.
+        The sizes of the hidden layers, or 0 for none. For signals, audio and images, they count filters.
     label : str, int, list of them, or False, optional
-        The columns to predict, by name or by position from 1. False means that there is no label.
+        The columns to predict, by name or by position from 1. False means that there is no label, and
+        "backprop" then trains an autoencoder, which gives the reconstruction error and an alarm.
     group : str or int, optional
         Rows with the same value in this column stay on one side of every split. It is not an input.
     task : {"classes", "values"}, optional
@@ -97,10 +102,17 @@ def fit(
         The actions that `reward` is asked about, or their number.
     feedback : int, optional
         The rows are a time series, and the network also takes this many past inputs and outputs (NARX).
+    input_kind : {"table", "signal", "audio", "image"}, optional
+        What a row is. Any but a table gets a convolutional network. Time or space comes first, channels last.
+    window : int, optional
+        The core takes one sample at a time, and answers from the last so many. Rows are a log, or clips.
+    hop : int, optional
+        The samples from one answer to the next. The default is half the window.
     board : str or Board, optional
-        A board, as `build` takes it. The network fits there with all its weights in the bitstream.
+        A board, as `build` takes it. The network fits there, and needs no host to load its weights.
     max_cells : int, optional
-        Find the best network whose combinational iCE40 core fits in this many logic cells.
+        Find the best network whose combinational iCE40 core fits in this many logic cells. For signals,
+        audio, images and autoencoders, the core is folded.
     sweep : bool, default False
         Also find the `frontier` of smaller networks, which is saved in a folder beside `output`.
     input_format : str, Format, or a sequence of them, optional
@@ -133,12 +145,26 @@ def fit(
     check_options(rule, sizes, activation, task, label, reward)
     delays = None if feedback is None else check_feedback(feedback, rule, task, label)
     activation = choice("activation", activation or "relu", HIDDEN_ACTIVATIONS)
+    sampling = SampleOptions.checked(input_kind, window, hop)
+    only_for_tables = {
+        "rule": rule != "backprop",
+        "activation": activation != "relu",
+        "feedback": delays,
+        "sweep": sweep,
+    }
+    is_autoencoder = label is False and rule == "backprop"
+    if sampling.is_asked or is_autoencoder:
+        _check_conflicts("signals, audio, images and autoencoders", **only_for_tables)
     if max_cells is None and sweep:
         max_cells = SWEEP_CELLS
     if max_cells is not None:
         max_cells = checked_cells(max_cells)
-        _check_prunable(
-            rule=rule != "backprop", activation=activation != "relu", feedback=delays, board=board
+        _check_conflicts(
+            "--max-cells and --sweep",
+            rule=rule != "backprop",
+            activation=activation != "relu",
+            feedback=delays,
+            board=board,
         )
     wires = Wires.of(input_format, scores)
     if sweep and wires.are_changed:
@@ -155,7 +181,17 @@ def fit(
     # Matrices this small gain nothing from threads, and one thread always adds in the same order.
     with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
         table = table.grouped_by(group)
-        if delays:
+        if not sampling.kind and not any(only_for_tables.values()):
+            keeps_table = sizes is not None or max_cells is not None
+            prefers_table = board is None and not is_autoencoder
+            kind = choose_kind(table, window, keeps_table=keeps_table, prefers_table=prefers_table)
+            sampling = replace(sampling, kind=kind)
+        takes_samples = sampling.is_asked or is_autoencoder
+        if takes_samples:
+            samples = prepare_samples(table, label, task, sampling, wires, rng)
+            budget = CellBudget(max_cells) if max_cells else target and target.with_spram()
+            result = fit_samples(samples, name, sizes, budget, seed, rng)
+        elif delays:
             result = fit_series(table, label, delays, sizes, activation, name, target, rng, wires)
         elif rule == "storkey" or (rule == "hebb" and not task and holds_patterns(table, label)):
             if wires.are_changed:
@@ -182,7 +218,7 @@ def fit(
             else:
                 result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng, wires)
     network = with_audio_of(result.network, table)
-    if wires.is_raw:
+    if wires.is_raw and not takes_samples:
         network = with_input_shape(network, table)
     result = replace(result, network=network, notes=(*reading_notes, *notes))
     if output is None or not result.passed:
@@ -194,11 +230,11 @@ def fit(
     return result
 
 
-def _check_prunable(**conflicts: object) -> None:
-    """Raise for the first option, named by its keyword, that conflicts with a budget of cells."""
+def _check_conflicts(subject: str, **conflicts: object) -> None:
+    """Raise for the first option, named by its keyword, that conflicts with the plural `subject`."""
     for option, conflict in conflicts.items():
         if conflict:
-            raise HwnnError(f"--max-cells and --sweep do not work with this --{option}; leave one out")
+            raise HwnnError(f"{subject} do not work with this --{option}; leave one out")
 
 
 def _fit_backprop(
@@ -214,7 +250,7 @@ def _fit_backprop(
         # It gets a random stream of its own, so that a board changes nothing in a network that fits.
         board_search = BoardSearch(dataset, target, name, hidden, activation, rng.spawn(1)[0])
         if hidden is not None:
-            board_search.check(hidden)
+            target = board_search.check(hidden)
     reference = train_float(dataset, hidden, activation, rng)
     float_answers = dataset.answers(reference.net(dataset.inputs[dataset.scored]))
     net, widths = distil(dataset, reference, rng)

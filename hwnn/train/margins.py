@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hwnn.train.arrays import Floats, Indices, Reals, Rows
-from hwnn.train.dataset import Dataset
+from hwnn.train.dataset import Dataset, LabelledRows
 
 _SCARCE_ROWS = 100
 # The margin reaches at least this many standard deviations from the class's mean score, unless that would
@@ -23,7 +23,7 @@ _NORMAL_QUANTILE = 3.09
 _SIGNIFICANCE_LEVELS = (0.01, 0.3)
 
 
-def scarce_classes(dataset: Dataset) -> Indices:
+def scarce_classes(dataset: LabelledRows) -> Indices:
     """Return the classes that have a class weight, and too few training rows to show their spread."""
     if dataset.class_weights is None:
         return np.empty(0, np.intp)
@@ -32,7 +32,7 @@ def scarce_classes(dataset: Dataset) -> Indices:
 
 
 def margin_biases(
-    dataset: Dataset, scores: Floats, truth: Indices, false_alarms: float = _MAX_FALSE_ALARMS
+    dataset: LabelledRows, scores: Floats, truth: Indices, false_alarms: float = _MAX_FALSE_ALARMS
 ) -> Reals:
     """Return what to add to each class's score, given the `scores` and true classes of training rows.
 

@@ -133,6 +133,8 @@ class Mlp(FloatNetwork):
     centre : ndarray
         The first layer subtracts this from its inputs, which speeds up learning. `layer` folds it into
         the biases.
+    fan_ins : sequence of int, optional
+        The weights of each layer's neurons, for a subclass in which they do not take all of the last outputs.
 
     Attributes
     ----------
@@ -144,13 +146,18 @@ class Mlp(FloatNetwork):
         If set, every forward pass rounds to these formats.
     """
 
-    def __init__(self, sizes: Sequence[int], activation: str, centre: Floats) -> None:
+    def __init__(
+        self, sizes: Sequence[int], activation: str, centre: Floats, fan_ins: Sequence[int] = ()
+    ) -> None:
         self.sizes = tuple(sizes)
+        self._shapes = list(zip(fan_ins or sizes[:-1], sizes[1:], strict=True))
         self.depth = len(sizes) - 1
         self.activation = activation
         self.centre = centre
         self.formats: Sequence[LayerFormats] | None = None
-        self.parameters = np.zeros(count_weights(sizes) + sum(sizes[1:]), np.float32)
+        self.parameters = np.zeros(
+            sum((inputs + 1) * neurons for inputs, neurons in self._shapes), np.float32
+        )
         self.weights = [weights for weights, _ in self.views(self.parameters)]
         self.biases = [bias for _, bias in self.views(self.parameters)]
         function = as_activation(activation)
@@ -178,7 +185,7 @@ class Mlp(FloatNetwork):
         """Return each layer's weights and biases, as views of a vector that is laid out like `parameters`."""
         views = []
         start = 0
-        for inputs, neurons in pairwise(self.sizes):
+        for inputs, neurons in self._shapes:
             stop = start + (inputs + 1) * neurons
             block = vector[start:stop].reshape(inputs + 1, neurons)
             views.append((block[:-1], block[-1]))
@@ -208,6 +215,10 @@ class Mlp(FloatNetwork):
         if self._curve:
             return outputs, self._curve.derivative_at_output(outputs)
         return outputs, outputs > 0
+
+    def hidden_outputs(self, inputs: Floats) -> list[Floats]:
+        """Return each hidden layer's outputs, with one column per neuron."""
+        return self.forward(inputs).inputs[1:]
 
     def gradient(
         self, inputs: Floats, targets: Floats, into: Sequence[LayerArrays], *, classes: bool

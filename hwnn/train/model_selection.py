@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_TRAINED_WEIGHTS
 from hwnn.train.arrays import Floats, Rows
-from hwnn.train.dataset import Dataset
+from hwnn.train.dataset import Dataset, LabelledRows
 from hwnn.train.evaluation import shape
 from hwnn.train.margins import augmented_inputs, margin_biases, scarce_classes
 from hwnn.train.mlp import Mlp, count_weights, label_losses
@@ -83,8 +83,8 @@ class _ScoredModel:
         return np.asarray(self.losses.mean(axis=0))
 
 
-class ModelSelection:
-    """Trains and compares float networks on fixed splits of a data set's training rows.
+class Validation:
+    """Fixed splits of a data set's training rows, and the loss by which networks are compared on them.
 
     Attributes
     ----------
@@ -94,9 +94,8 @@ class ModelSelection:
         False if there are too few rows to split. The one "split" then has all of them on both sides.
     """
 
-    def __init__(self, dataset: Dataset, activation: str, rng: np.random.Generator) -> None:
-        self._dataset = dataset
-        self._activation = activation
+    def __init__(self, dataset: LabelledRows, rng: np.random.Generator) -> None:
+        self._labelled = dataset
         self._classes = bool(dataset.classes)
         self._seed = int(rng.integers(2**32))
         # A loss below this is not worth more hardware.
@@ -104,6 +103,25 @@ class ModelSelection:
         splits = _validation_splits(dataset, rng)
         self.validates = len(dataset.held_out) > 0 and len(splits[0][1]) >= _MIN_VALIDATION_ROWS
         self.splits = splits if self.validates else [(dataset.training, dataset.training)]
+
+    def weighted_losses(self, outputs: Floats, rows: Rows) -> Floats:
+        """Return the loss of `outputs` for each row and label, weighted by the row's class."""
+        dataset = self._labelled
+        losses = label_losses(outputs, dataset.targets(rows), classes=self._classes)
+        if dataset.classes and (dataset.splitter.kind != "random" or dataset.class_weights is not None):
+            # Confident mistakes on one recording or weighted row would dominate, and favour a constant.
+            losses = losses.clip(max=_MAX_EXTRA_LOSS + np.log(len(dataset.classes)))
+        weights = dataset.weights(rows)
+        return np.asarray(losses * (weights / weights.mean())[:, None], np.float32)
+
+
+class ModelSelection(Validation):
+    """Trains and compares dense float networks."""
+
+    def __init__(self, dataset: Dataset, activation: str, rng: np.random.Generator) -> None:
+        super().__init__(dataset, rng)
+        self._dataset = dataset
+        self._activation = activation
 
     def schedule(self, penalty: float, rows: int, length: int = 1) -> TrainingSchedule:
         """Return the schedule for this weight `penalty` and number of `rows`. `length` scales its steps."""
@@ -140,14 +158,8 @@ class ModelSelection:
         return net
 
     def losses(self, net: Mlp, rows: Rows) -> Floats:
-        """Return the loss for each row and label, weighted by the row's class."""
-        dataset = self._dataset
-        losses = label_losses(net(dataset.inputs[rows]), dataset.targets(rows), classes=self._classes)
-        if dataset.classes and (dataset.splitter.kind != "random" or dataset.class_weights is not None):
-            # Confident mistakes on one recording or weighted row would dominate, and favour a constant.
-            losses = losses.clip(max=_MAX_EXTRA_LOSS + np.log(len(dataset.classes)))
-        weights = dataset.weights(rows)
-        return np.asarray(losses * (weights / weights.mean())[:, None], np.float32)
+        """Return the `weighted_losses` of `net`."""
+        return self.weighted_losses(net(self._dataset.inputs[rows]), rows)
 
     def error_rate(self, net: Mlp, rows: Rows) -> float:
         """Return the share of `rows` that are misclassified, each weighted by its class."""
@@ -218,7 +230,7 @@ class ModelSelection:
         return best
 
 
-def _validation_splits(dataset: Dataset, rng: np.random.Generator) -> list[tuple[Rows, Rows]]:
+def _validation_splits(dataset: LabelledRows, rng: np.random.Generator) -> list[tuple[Rows, Rows]]:
     """Split the training rows, repeatedly where one split would be too noisy to choose by."""
     rows = dataset.training
     kind = dataset.splitter.kind

@@ -1,10 +1,11 @@
 """Mini-batch gradient descent, with the Adam optimiser."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from hwnn.train.arrays import Floats, Mask
+from hwnn.train.arrays import Floats, Mask, Rows
 from hwnn.train.mlp import Mlp
 
 # These are arrays because NumPy converts a Python float on every use, which takes as long as a small product.
@@ -114,10 +115,39 @@ def descend(
     *,
     classes: bool,
 ) -> None:
+    """Train `net` on the rows of `inputs` and `targets`, as `descend_batches` does.
+
+    The weights of inputs that never change are held at zero, so that they need no hardware.
+    """
+    # Drawing a dropout mask takes as long as a step, so each batch takes a random slice of one long mask.
+    draws = rng.random((_DROPOUT_MASK_ROWS if schedule.dropout else 0, inputs.shape[1]), np.float32)
+    masks = (draws >= schedule.dropout).astype(np.float32) / (1 - schedule.dropout)
+
+    def batch_of(rows: Rows) -> tuple[Floats, Floats]:
+        batch = inputs.take(rows, axis=0)
+        if schedule.dropout:
+            start = rng.integers(_DROPOUT_MASK_ROWS - len(rows))
+            batch *= masks[start : start + len(rows)]
+        return batch, targets.take(rows, axis=0)
+
+    unused = np.ptp(inputs, axis=0) == 0
+    descend_batches(net, batch_of, len(inputs), schedule, rng, classes=classes, unused=unused)
+
+
+def descend_batches(
+    net: Mlp,
+    batch_of: Callable[[Rows], tuple[Floats, Floats]],
+    count: int,
+    schedule: TrainingSchedule,
+    rng: np.random.Generator,
+    *,
+    classes: bool,
+    unused: Mask | None = None,
+) -> None:
     """Train `net` in place, on the cross-entropy for `classes` and otherwise on the squared error.
 
-    Two kinds of parameter are held at zero, so that they need no hardware: the weights of inputs that never
-    change, and the whole neuron of the first of two classes.
+    `batch_of` returns the inputs and the targets of some of `count` examples. The weights of `unused` inputs
+    are held at zero, as is the whole neuron of the first of two classes.
     """
     parameters = net.parameters
     gradient, mean, square, rates, l1, l2 = np.zeros((6, len(parameters)), np.float32)
@@ -125,34 +155,27 @@ def descend(
     for weights, bias in layer_rates:
         weights[:] = min(1, (_FULL_RATE_FAN_IN / len(weights)) ** 0.5)
         bias[:] = 1
-    if classes and targets.shape[1] == 2:
+    if classes and net.sizes[-1] == 2:
         weights, bias = layer_rates[-1]
         weights[:, 0] = 0
         bias[0] = 0
-    weights, _ = layer_rates[0]
-    weights[np.ptp(inputs, axis=0) == 0] = 0
+    if unused is not None:
+        weights, _ = layer_rates[0]
+        weights[unused] = 0
     parameters[rates == 0] = 0
     for strengths, strength in (l1, schedule.l1), (l2, schedule.l2):
         for weights, _ in net.views(strengths):
             weights[:] = strength
-
-    # Drawing a dropout mask takes as long as a step, so each batch takes a random slice of one long mask.
-    draws = rng.random((_DROPOUT_MASK_ROWS if schedule.dropout else 0, inputs.shape[1]), np.float32)
-    masks = (draws >= schedule.dropout).astype(np.float32) / (1 - schedule.dropout)
 
     adam = Adam(parameters, rates, (mean, square))
     layer_gradients = net.views(gradient)
     order = np.empty(0, np.intp)
     for step in range(schedule.steps):
         if len(order) < schedule.batch:
-            order = rng.permutation(len(inputs))
-        rows = order[: schedule.batch]
+            order = rng.permutation(count)
+        inputs, targets = batch_of(order[: schedule.batch])
         order = order[schedule.batch :]
-        batch = inputs.take(rows, axis=0)
-        if schedule.dropout:
-            start = rng.integers(_DROPOUT_MASK_ROWS - len(rows))
-            batch *= masks[start : start + len(rows)]
-        net.gradient(batch, targets.take(rows, axis=0), layer_gradients, classes=classes)
+        net.gradient(inputs, targets, layer_gradients, classes=classes)
         penalties = l1 * np.sign(parameters)
         if schedule.l2:
             penalties += l2 * parameters

@@ -70,7 +70,15 @@ def quantised(
     net = Mlp(source.sizes, source.activation, source.centre * gains)
     net.parameters[:] = source.parameters
     net.weights[0] /= gains[:, None]
+    input_step = min(stored.step for stored in scaling.formats(widths.inputs))
+    net.formats = calibrated(net, source.hidden_outputs(samples), input_step, widths, small_layer_bits)
+    return net
 
+
+def calibrated(
+    net: Mlp, hidden_outputs: Sequence[Floats], input_step: float, widths: Widths, small_layer_bits: int = 0
+) -> list[LayerFormats]:
+    """Return formats of `widths` for the weights of `net`, and for these samples of its `hidden_outputs`."""
     largest = max(weights.size for weights in net.weights)
     weight_formats = []
     for weights in net.weights:
@@ -78,16 +86,13 @@ def quantised(
         weight_formats.append(best_format(weights, bits, signed=True))
 
     formats = []
-    input_step = min(stored.step for stored in scaling.formats(widths.inputs))
-    hidden_outputs = source.forward(samples).inputs[1:]
     for weight_format, outputs in zip(weight_formats[:-1], hidden_outputs, strict=True):
         output, grid = _hidden_format(net.activation, outputs, widths.hidden)
         bias_step = max(input_step * weight_format.step, (grid or output.step) / 4)
         formats.append(LayerFormats(weight_format, bias_step, output, grid))
         input_step = output.step
     bias_step = max(input_step * weight_formats[-1].step, 2.0 ** -(widths.hidden + 2))
-    net.formats = [*formats, LayerFormats(weight_formats[-1], bias_step, None)]
-    return net
+    return [*formats, LayerFormats(weight_formats[-1], bias_step, None)]
 
 
 def _hidden_format(activation: str, outputs: Floats, width: int) -> tuple[Format, float | None]:

@@ -12,9 +12,8 @@ from hwnn._util.text import aligned
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Format, Network, Neurons, Relu
 from hwnn.train.boards import BoardFit
-from hwnn.train.dataset import Dataset
+from hwnn.train.dataset import Dataset, LabelledRows
 from hwnn.train.evaluation import METRICS, Evaluation, evaluate_answers, format_rows, heading, layer_sizes
-from hwnn.train.quantise import model_of
 
 
 class Saturation(NamedTuple):
@@ -78,8 +77,14 @@ class TrainingResult(Evaluation, Illustrated):
         For a reward function, the mean reward.
     recall, stable : float or None
         For stored patterns, the share of noisy copies that are recalled, and of patterns that are stable.
+    reconstruction_error, float_reconstruction_error : float or None
+        For an autoencoder, the mean of its first output.
+    threshold, alarm_rate : float or None
+        The error above which it raises the alarm, and the share of rows for which it does.
     cells : int or None
-        After training for size, the logic cells in the combinational iCE40 core.
+        After training for size, the logic cells in the combinational iCE40 core, or in the folded one.
+    multipliers : int or None
+        If `cells` counts a folded core, its multipliers.
     frontier : tuple of SweepPoint
         The networks of a sweep, smallest first.
     held_out : tuple of int
@@ -103,7 +108,12 @@ class TrainingResult(Evaluation, Illustrated):
     float_reward: float | None = None
     recall: float | None = None
     stable: float | None = None
+    reconstruction_error: float | None = None
+    float_reconstruction_error: float | None = None
+    threshold: float | None = None
+    alarm_rate: float | None = None
     cells: int | None = None
+    multipliers: int | None = None
     frontier: tuple[SweepPoint, ...] = ()
     held_out: tuple[int, ...] = field(default=(), repr=False)
 
@@ -114,13 +124,13 @@ class TrainingResult(Evaluation, Illustrated):
 
     @property
     def task(self) -> str:
-        """What the network predicts: "classes", "values", "clusters", "actions" or "patterns"."""
+        """What it predicts: "classes", "values", "clusters", "actions", "anomalies" or "patterns"."""
         return METRICS[self.figure].task
 
     def __str__(self) -> str:
         title = heading(self.network, self.task)
         labels = ", ".join(repr(label.name) for label in self.network.labels or () if label.name)
-        if labels:
+        if labels and self.threshold is None:
             title += f" of {labels:.100}"
         lines = [*self.notes, title]
         if self.figure == "recall":
@@ -151,8 +161,16 @@ class TrainingResult(Evaluation, Illustrated):
                 "The perceptron did not converge, so it stopped and kept its best weights. "
                 "The classes may not be linearly separable; try more --hidden units, or --rule backprop."
             )
-        if self.network.has_state:
+        if self.network.is_multirate:
+            lines.append(f"It takes one sample at a time, and answers after every {self.network.hop:,}.")
+        elif self.network.has_state:
             lines.append("The network runs freely, on its own past outputs.")
+        if self.threshold is not None:
+            rows = "held-out" if self.held_out_rows else "training"
+            lines.append(
+                f"The alarm is raised above an error of {self.threshold:.4g}, "
+                f"as for {self.alarm_rate:.2%} of the {rows} rows."
+            )
         return lines
 
     def _tables(self) -> list[str]:
@@ -181,13 +199,13 @@ def measure(network: Network, dataset: Dataset, float_answers: NDArray[Any]) -> 
     """Score `network` through its own encoding of the raw rows, beside a float network's answers to them."""
     codes, clamped_inputs = encode_fields(network, dataset.fields)
     codes = codes[dataset.scored]
-    clamped = [clamped_inputs[dataset.scored].sum(), *_count_clamped(network, codes)]
+    clamped = [clamped_inputs[dataset.scored].sum(), *count_clamped(network, codes)]
     return result_of(network, dataset, Model(network)(codes), float_answers, clamped)
 
 
 def result_of(
     network: Network,
-    dataset: Dataset,
+    dataset: LabelledRows,
     codes: NDArray[Any],
     float_answers: NDArray[Any],
     clamped: Sequence[Any],
@@ -221,7 +239,7 @@ def result_of(
     )
 
 
-def _count_clamped(network: Network, codes: NDArray[Any]) -> Iterator[int]:
+def count_clamped(network: Network, codes: NDArray[Any]) -> Iterator[int]:
     """Yield, for each layer of neurons, how many outputs would be larger with one more integer bit."""
     for index, layer in enumerate(network.layers):
         if not isinstance(layer, Neurons):
@@ -232,7 +250,6 @@ def _count_clamped(network: Network, codes: NDArray[Any]) -> Iterator[int]:
             continue
         formats = layer.output_formats
         wider = tuple(str(Format(False, stored.integer_bits + 1, stored.fraction_bits)) for stored in formats)
-        model = model_of(
-            [*network.layers[:index], replace(layer, output_format=wider)], network.input_formats
-        )
-        yield int((model(codes) > [stored.max_code for stored in formats]).sum())
+        layers = *network.layers[:index], replace(layer, output_format=wider)
+        model = Model(replace(network.part(range(1)), layers=layers))
+        yield int((model(codes) > [stored.max_code for stored in network.formats[index + 1]]).sum())

@@ -39,11 +39,14 @@ class Splitter:
         Each row's sampling unit. The rows of a unit are duplicates or one group, and stay on one side.
     times : ndarray or None
         If given, the rows with the latest times are held out.
+    window : int
+        Each row stands for a window of so many that ends with it. Those that cross a cut are on neither side.
     """
 
     kind: SplitKind = "random"
     units: Indices | None = None
     times: Reals | None = None
+    window: int = 1
 
     @property
     def is_by_row(self) -> bool:
@@ -69,7 +72,16 @@ class Splitter:
             taken = _stratified(units, strata, share, rng)
         untrained = ~np.isin(strata, strata[~taken])
         taken &= ~np.isin(units, units[untrained])
-        return rows[~taken], rows[taken]
+        first = rows[~taken]
+        second = rows[taken]
+        return self._clear_of(first, second), self._clear_of(second, first)
+
+    def _clear_of(self, rows: Rows, others: Rows) -> Rows:
+        """Return those of `rows` whose windows hold none of the `others`."""
+        if self.window == 1:
+            return rows
+        others = np.sort(others)
+        return rows[np.searchsorted(others, rows - self.window + 1) == np.searchsorted(others, rows)]
 
     def order(self, rows: Rows) -> Indices:
         """Return the indices that sort `rows` so that those which depend on each other are adjacent."""

@@ -189,7 +189,6 @@ def test_the_command_line(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label": False}, "backprop rule needs labels"),
         ({"rule": "delta", "label": False}, "delta rule needs labels"),
         ({"rule": "fuzzy", "label": False, "task": "classes"}, "none are used"),
         ({"rule": "delta", "label": "1-3"}, "leave at least one as an input"),

@@ -93,10 +93,10 @@ def check_options(
         )
     if task and (label is False or rule == "storkey"):
         raise HwnnError("--task says what the labels are, but none are used; leave it out")
-    if label is False and not reward and rule not in ("competitive", "fuzzy", "hebb", "storkey"):
+    if label is False and not reward and rule not in ("backprop", "competitive", "fuzzy", "hebb", "storkey"):
         raise HwnnError(
             f"the {rule} rule needs labels; without them, --rule competitive or fuzzy finds clusters, "
-            "and hebb or storkey stores patterns"
+            "hebb or storkey stores patterns, and backprop trains an autoencoder"
         )
     if rule == "backprop":
         return

@@ -1,0 +1,387 @@
+"""Choosing and training a convolutional network, or an autoencoder, and scoring its exact model.
+
+Short runs compare designs on validation rows. The chosen one is trained for longer, and ends with
+quantisation-aware training.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hwnn.errors import HwnnError
+from hwnn.limits import MAX_ELEMENTS, MAX_TRAINED_WEIGHTS
+from hwnn.model import Model
+from hwnn.spec import Network
+from hwnn.train.arrays import Array, Floats, Reals, Rows
+from hwnn.train.boards import BoardFit, BoardTarget
+from hwnn.train.class_weights import Classifier, with_class_weights
+from hwnn.train.convolutional.augmentation import distort_images, distort_signals, distort_spectrograms
+from hwnn.train.convolutional.budget import CellBudget, CellFit
+from hwnn.train.convolutional.convnet import ConvNet, Design, Pooling
+from hwnn.train.convolutional.lowering import ERROR_FORMAT, as_sample_network
+from hwnn.train.convolutional.samples import SampleSet
+from hwnn.train.dataset import UnsupervisedMetric
+from hwnn.train.evaluation import format_rows
+from hwnn.train.margins import margin_biases, scarce_classes
+from hwnn.train.model_selection import Validation
+from hwnn.train.optimiser import TrainingSchedule, descend_batches
+from hwnn.train.quantise import Widths, calibrated
+from hwnn.train.result import TrainingResult, count_clamped, result_of
+
+log = logging.getLogger(__name__)
+
+Target = BoardTarget | CellBudget | None
+
+# The filters of the first two convolutions. Later ones have twice as many.
+_FILTERS = 2, 4, 8, 12, 16, 24, 32
+_MAX_CONVOLUTIONS = 6
+# Convolutions are added until a feature map has at most this many positions.
+_MAX_POSITIONS = 16
+_BOTTLENECKS = 1, 2, 4, 8, 16, 32
+# The widths that are tried in turn, until a design fits.
+_CLASS_WIDTHS = Widths(0, 8, 8), Widths(0, 4, 8)
+_VALUE_WIDTHS = Widths(0, 12, 12), *_CLASS_WIDTHS
+# An answer may take this many cycles per input value, and never has to take under so many in all. With no
+# target, each cycle stands for 16 multiplications.
+_CYCLES_PER_VALUE = {"audio": 256}
+_USUAL_CYCLES_PER_VALUE = 16
+_MIN_CYCLES = 12_500
+_MULTIPLIERS = 16
+# A smaller design is taken if its loss is higher by at most this share.
+_LOSS_TOLERANCE = 0.02
+
+_BATCH = 64
+_RATE = 0.01
+_PENALTY = 5e-5
+# The least and the most steps of a trial, and of the final training, which otherwise take so many epochs.
+_TRIAL_STEPS = 600, 2000
+_FINAL_STEPS = 4000, 50_000
+_TRIAL_EPOCHS = 3
+_FINAL_EPOCHS = 60
+# The multiplications in the forward passes of the final training. Trials get a twentieth.
+_MAX_MULTIPLICATIONS = 10**12
+# The share of steps that are quantisation-aware, and their share of the learning rate.
+_QUANTISED_SHARE = 0.2
+_QUANTISED_RATE = 1 / 6
+# The share of batches that are distorted, before and during quantisation-aware training.
+_DISTORTED_SHARES = 0.7, 0.3
+_DISTORTIONS = {"image": distort_images, "signal": distort_signals, "audio": distort_spectrograms}
+# Windows that overlap more than this many deep add no steps.
+_USEFUL_OVERLAP = 8
+_CALIBRATION_ROWS = 512
+_BLOCK_ROWS = 64
+
+# The alarm's threshold is this multiple of this quantile of the errors on validation rows.
+_ALARM_MARGIN = 1.1
+_ALARM_QUANTILE = 0.995
+
+
+class _Candidate(NamedTuple):
+    design: Design
+    widths: Widths
+
+
+class _Trainer(Validation):
+    """Trains and compares the designs for a data set."""
+
+    def __init__(self, dataset: SampleSet, rng: np.random.Generator) -> None:
+        super().__init__(dataset, rng)
+        self._dataset = dataset
+        if dataset.splitter.kind != "group":
+            self.splits = self.splits[:1]
+        self._calibration = dataset.batch(rng.permutation(dataset.training)[:_CALIBRATION_ROWS])
+        self.loss = cache(self._loss)
+
+    def untrained(self, design: Design, rng: np.random.Generator) -> ConvNet:
+        """Return a network with random weights."""
+        net = ConvNet(self._dataset.features.shape, design, self._dataset.outputs)
+        net.randomise(rng)
+        if not self._dataset.labels:  # A bottleneck has no neuron to spare, so each starts active.
+            for bias in net.biases[:-1]:
+                bias[:] = 1
+        return net
+
+    def quantise(self, net: ConvNet, widths: Widths) -> None:
+        """Make `net` round to `widths` from now on."""
+        input_step = self._dataset.features.stored.step * self._dataset.scaling.scales.min()
+        net.formats = calibrated(net, net.hidden_outputs(self._calibration), input_step, widths)
+
+    def outputs(self, net: ConvNet, rows: Rows) -> Floats:
+        """Return the outputs of `net` for `rows`."""
+        blocks = np.array_split(rows, math.ceil(len(rows) / _BLOCK_ROWS))
+        return np.concatenate([net(self._dataset.batch(block)) for block in blocks])
+
+    def trial(self, design: Design, rows: Rows, restart: int, *, augments: bool) -> ConvNet:
+        """Train a float network briefly. Each `restart` has its own random draws."""
+        rng = np.random.default_rng([self._seed, restart])
+        net = self.untrained(design, rng)
+        steps = self._steps(net, rows, _TRIAL_EPOCHS, _TRIAL_STEPS, _MAX_MULTIPLICATIONS // 20)
+        self._descend(net, rows, steps, _RATE, _DISTORTED_SHARES[0] if augments else 0, rng)
+        return net
+
+    def final(self, candidate: _Candidate, rows: Rows, *, augments: bool) -> tuple[ConvNet, Floats]:
+        """Return a quantised network, and its outputs for the scored rows from before it was rounded."""
+        dataset = self._dataset
+        rng = np.random.default_rng(self._seed)
+        net = self.untrained(candidate.design, rng)
+        steps = self._steps(net, rows, _FINAL_EPOCHS, _FINAL_STEPS, _MAX_MULTIPLICATIONS)
+        quantised_steps = round(steps * _QUANTISED_SHARE)
+        early, late = _DISTORTED_SHARES if augments else (0, 0)
+        self._descend(net, rows, steps - quantised_steps, _RATE, early, rng)
+        float_outputs = self.outputs(net, dataset.scored)
+        self.quantise(net, candidate.widths)
+        self._descend(net, rows, quantised_steps, _RATE * _QUANTISED_RATE, late, rng)
+        if len(scarce_classes(dataset)):
+            net.biases[-1] += margin_biases(dataset, self.outputs(net, rows), dataset.class_numbers[rows])
+        return net, float_outputs
+
+    def is_no_worse(self, loss: float, best: float) -> bool:
+        """Whether a smaller design's `loss` is near enough to the `best`."""
+        return loss <= best * (1 + _LOSS_TOLERANCE) + self._negligible / 4
+
+    def _loss(self, design: Design, augments: bool) -> float:
+        losses = []
+        for restart, (training, validation) in enumerate(self.splits):
+            net = self.trial(design, training, restart, augments=augments)
+            losses.append(self.weighted_losses(self.outputs(net, validation), validation))
+        loss = float(np.concatenate(losses).mean())
+        log.info("  float %s%s: loss %.4g", design, ", augmented" if augments else "", loss)
+        return loss
+
+    def _steps(self, net: ConvNet, rows: Rows, epochs: int, limits: tuple[int, int], products: int) -> int:
+        steps = epochs * len(self._dataset.spaced(rows, _USEFUL_OVERLAP)) // _BATCH
+        return int(np.clip(min(steps, products // (_BATCH * net.multiplications)), *limits))
+
+    def _descend(
+        self, net: ConvNet, rows: Rows, steps: int, rate: float, distorted: float, rng: np.random.Generator
+    ) -> None:
+        dataset = self._dataset
+        examples = dataset.oversampled(rows)
+
+        def batch_of(chosen: Rows) -> tuple[Floats, Floats]:
+            inputs = dataset.batch(examples[chosen])
+            if rng.random() < distorted:
+                inputs = _DISTORTIONS[dataset.kind](inputs, rng)
+            return inputs, dataset.targets(examples[chosen])
+
+        schedule = TrainingSchedule(
+            steps, _BATCH, rate, l1=0, l2=_PENALTY if dataset.classes else _PENALTY / 50
+        )
+        descend_batches(net, batch_of, len(examples), schedule, rng, classes=self._classes)
+
+
+class _Designs:
+    """The designs that suit a data set, and of those, the ones that its target can hold."""
+
+    def __init__(
+        self, dataset: SampleSet, trainer: _Trainer, name: str, hidden: tuple[int, ...] | None, target: Target
+    ) -> None:
+        self._dataset = dataset
+        self._trainer = trainer
+        self._name = name
+        self._hidden = hidden
+        self._target = target
+        values = math.prod(dataset.raw.shape)
+        self._max_cycles = max(
+            values * _CYCLES_PER_VALUE.get(dataset.kind, _USUAL_CYCLES_PER_VALUE), _MIN_CYCLES
+        )
+        self.affordable = cache(self._affordable)
+
+    @property
+    def poolings(self) -> list[Pooling]:
+        """The ways in which the last feature map can be read, of which the first is the usual one."""
+        dataset = self._dataset
+        if not dataset.labels or dataset.kind == "image" or self._hidden == ():
+            return [None]
+        if dataset.kind == "audio":
+            return ["max", "average"]
+        return ["average", "max", None] if dataset.hop and dataset.classes else [None, "average", "max"]
+
+    def ladder(self, pooling: Pooling) -> list[Design]:
+        """Return the designs in order of size."""
+        shape = self._dataset.features.shape
+        if not self._dataset.labels:
+            if self._hidden == ():
+                raise HwnnError("an autoencoder needs a hidden layer; give --hidden a size, or leave it out")
+            sizes = [size for size in _BOTTLENECKS if size == 1 or 2 * size <= math.prod(shape)]
+            hidden = [self._hidden] if self._hidden else [(size,) for size in sizes]
+            return [Design((), None, dense) for dense in hidden]
+        if self._hidden is not None:
+            return [Design(self._hidden, pooling)]
+        geometries = Design((1,) * _MAX_CONVOLUTIONS).geometries(shape)
+        depth = 1 + sum(math.prod(each.positions) > _MAX_POSITIONS for each in geometries[:-1])
+        factors = [1, 1, *[2] * _MAX_CONVOLUTIONS][: max(depth, 2)]
+        return [Design(tuple(filters * factor for factor in factors), pooling) for filters in _FILTERS]
+
+    def _affordable(self, pooling: Pooling) -> list[_Candidate]:
+        """Return the designs that fit and are quick enough, largest first; or else the smallest that fits."""
+        candidates: list[_Candidate] = []
+        for design in self.ladder(pooling):
+            fitting = self._timed(design)
+            quick = [candidate for candidate, cycles in fitting if cycles <= self._max_cycles]
+            if not quick:
+                return candidates or [candidate for candidate, _ in fitting[:1]]
+            candidates.insert(0, quick[0])
+        return candidates
+
+    def _timed(self, design: Design) -> list[tuple[_Candidate, float]]:
+        """Return `design` with each of the widths that fit, and its cycles, until one is quick enough."""
+        dataset = self._dataset
+        fitting = []
+        for widths in _CLASS_WIDTHS if dataset.classes else _VALUE_WIDTHS:
+            net = self._trainer.untrained(design, np.random.default_rng(0))
+            if problem := _size_problem(net):
+                if design == self.ladder(design.pooling)[0]:
+                    raise HwnnError(f"{problem}; give a smaller --hidden, or smaller rows")
+                break
+            if self._target is None:
+                return [(_Candidate(design, widths), net.multiplications / _MULTIPLIERS)]
+            self._trainer.quantise(net, widths)
+            fit = self._target.fit(as_sample_network(net, dataset, self._name))
+            if fit:
+                fitting.append((_Candidate(design, widths), fit.interval))
+                if fit.interval <= self._max_cycles:
+                    break
+        return fitting
+
+
+def _size_problem(net: ConvNet) -> str | None:
+    if len(net.parameters) > MAX_TRAINED_WEIGHTS:
+        return (
+            f"{len(net.parameters):,} weights are too many to train, as the limit is {MAX_TRAINED_WEIGHTS:,}"
+        )
+    largest = max(map(math.prod, zip(net.positions, net.design.filters, strict=True)), default=0)
+    if largest > MAX_ELEMENTS:
+        return f"a feature map of {largest:,} values is past the limit of {MAX_ELEMENTS:,}"
+    return None
+
+
+def fit_samples(
+    dataset: SampleSet,
+    name: str,
+    hidden: tuple[int, ...] | None,
+    target: Target,
+    seed: int,
+    rng: np.random.Generator,
+) -> TrainingResult:
+    """Train a network that fits `target`. `hidden` has the filters, or an autoencoder's hidden sizes."""
+    shape = "x".join(map(str, dataset.raw.shape))
+    log.info("Training on %s rows of %s, as %s.", f"{len(dataset.training):,}", shape, dataset.raw.stored)
+    trainer = _Trainer(dataset, rng)
+    designs = _Designs(dataset, trainer, name, hidden, target)
+    poolings = [pooling for pooling in designs.poolings if designs.affordable(pooling)]
+    if not poolings:
+        raise _too_large_error(designs.ladder(designs.poolings[0])[0], target, hidden)
+    usual = designs.affordable(poolings[0])[0].design
+    dataset = with_class_weights(dataset, seed, _classifier_of(usual))
+    trainer = _Trainer(dataset, rng)
+    candidates, augments = _choose(dataset, trainer, [designs.affordable(pooling) for pooling in poolings])
+
+    # Trained weights can need more room than random ones did, and then the next smaller design is taken.
+    for candidate in candidates:
+        log.info("  %s, %d-bit weights: training", candidate.design, candidate.widths.weights)
+        result = _train_and_score(dataset, trainer, candidate, name, augments=augments)
+        fit = target.fit(result.network) if target else None
+        if isinstance(fit, CellFit):
+            return replace(result, cells=fit.cells, multipliers=fit.multipliers)
+        if isinstance(fit, BoardFit) or target is None:
+            return replace(result, board=fit)
+    raise _too_large_error(candidate.design, target, hidden)
+
+
+def _too_large_error(design: Design, target: Target, hidden: tuple[int, ...] | None) -> HwnnError:
+    assert target
+    remedy = "give a smaller --hidden, or leave it out" if hidden else "use smaller rows, or allow more room"
+    return HwnnError(f"with {design}, even with 4-bit weights, {target.reason}; {remedy}")
+
+
+def _classifier_of(design: Design) -> Callable[[SampleSet, np.random.Generator], Classifier]:
+    def classifier(dataset: SampleSet, rng: np.random.Generator) -> Classifier:
+        trainer = _Trainer(dataset, rng)
+        return lambda training, rows, restart: trainer.outputs(
+            trainer.trial(design, training, restart, augments=False), rows
+        )
+
+    return classifier
+
+
+def _choose(
+    dataset: SampleSet, trainer: _Trainer, ladders: Sequence[list[_Candidate]]
+) -> tuple[list[_Candidate], bool]:
+    """Return the best candidate and those smaller than it, and whether to augment the data."""
+    # A small distortion keeps the class of an image or a sound, but a signal's level may be what matters.
+    augments = bool(dataset.classes) and dataset.kind != "signal"
+    if not trainer.validates:
+        return ladders[0], augments
+    ladder = ladders[0]
+    if len(ladders) > 1:
+        ladder = min(ladders, key=lambda each: trainer.loss(each[0].design, augments))
+    if dataset.classes and not augments:
+        augments = trainer.loss(ladder[0].design, True) < trainer.loss(ladder[0].design, False)
+    chosen = 0
+    for index in range(1, len(ladder)):
+        best = min(trainer.loss(candidate.design, augments) for candidate in ladder[:index])
+        if not trainer.is_no_worse(trainer.loss(ladder[index].design, augments), best):
+            break
+        chosen = index
+    return ladder[chosen:], augments
+
+
+def _train_and_score(
+    dataset: SampleSet, trainer: _Trainer, candidate: _Candidate, name: str, *, augments: bool
+) -> TrainingResult:
+    threshold = 1.0
+    if dataset.labels:
+        net, float_outputs = trainer.final(candidate, dataset.training, augments=augments)
+        float_answers = dataset.answers(float_outputs)
+    else:
+        # The errors on rows that were learned would put the threshold too low.
+        training, validation = trainer.splits[0]
+        net, float_outputs = trainer.final(candidate, training, augments=False)
+        whole = as_sample_network(net, dataset, name, for_scoring=True)
+        errors = Model(whole)(_flat_codes(dataset, validation))[:, 0]
+        threshold = math.ceil(_ALARM_MARGIN * np.quantile(errors, _ALARM_QUANTILE)) * ERROR_FORMAT.step
+        float_answers = np.abs(float_outputs - dataset.targets(dataset.scored)).mean(axis=1, keepdims=True)
+        dataset = replace(dataset, metric=_reconstruction_metric(dataset))
+
+    # Scoring whole windows gives the answers of the streaming network, without those between them.
+    whole = as_sample_network(net, dataset, name, threshold, for_scoring=True)
+    codes = _flat_codes(dataset, dataset.scored)
+    outputs = Model(whole)(codes)
+    result = result_of(whole, dataset, outputs, float_answers, [0, *count_clamped(whole, codes)])
+    network = as_sample_network(net, dataset, name, threshold)
+    result = _for_network(result, network, dataset)
+    if dataset.labels:
+        return result
+    return replace(result, threshold=threshold, alarm_rate=float(outputs[:, 1].mean()))
+
+
+def _for_network(result: TrainingResult, network: Network, dataset: SampleSet) -> TrainingResult:
+    """Return `result` with the names of the layers of `network`, and with rows as the data numbers them."""
+    places = zip(format_rows(network), [dataset.saturation, *result.saturation[1:]], strict=True)
+    return replace(
+        result,
+        network=network,
+        saturation=tuple(counts._replace(place=place) for (place, _, _), counts in places),
+        held_out=tuple(np.unique(dataset.origins[dataset.held_out]).tolist()),
+    )
+
+
+def _flat_codes(dataset: SampleSet, rows: Rows) -> Array:
+    return dataset.raw.codes(rows).reshape(len(rows), -1)
+
+
+def _reconstruction_metric(dataset: SampleSet) -> UnsupervisedMetric:
+    def score(answers: Reals, rows: Rows) -> float:
+        return float(answers[:, 0].mean())
+
+    def baseline(rows: Rows) -> float:
+        features = dataset.batch(rows)
+        return float(np.abs(features - np.median(features, axis=(0, 1))).mean())
+
+    return UnsupervisedMetric("reconstruction_error", score, baseline)
