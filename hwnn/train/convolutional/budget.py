@@ -6,7 +6,7 @@ from hwnn.errors import HwnnError
 from hwnn.hdl import build_core
 from hwnn.spec import Network
 
-_MULTIPLIERS = 32, 16, 8, 4, 2, 1
+_MULTIPLIERS = 1, 2, 4, 8, 16, 32
 # Those of an iCE40UP5K, as a budget of cells would otherwise allow any number of weights.
 _MAX_RAMS = 30
 
@@ -27,16 +27,21 @@ class CellBudget:
         self.reason = ""
 
     def fit(self, network: Network) -> CellFit | None:
-        """Return the core with the most multipliers that fits, or None."""
+        """Return the quickest core that fits, or None."""
+        best = None
         for multipliers in _MULTIPLIERS:
             try:
                 core = build_core(network, multipliers=multipliers, family="ice40")
-            except HwnnError:  # There are fewer multipliers than parts.
+            except HwnnError as error:  # Each part of a core needs a multiplier.
+                self.reason = str(error).partition(";")[0]
                 continue
             if core.resources.rams > _MAX_RAMS:
                 self.reason = f"it needs {core.resources.rams:,} block RAMs, and may take {_MAX_RAMS}"
-            elif core.estimated_cells > self._cells:
+                break
+            if core.estimated_cells > self._cells:
                 self.reason = f"it needs {core.estimated_cells:,} logic cells, and may take {self._cells:,}"
-            else:
-                return CellFit(multipliers, core.estimated_cells, core.interval)
-        return None
+                break
+            if best and core.interval >= best.interval:
+                break
+            best = CellFit(multipliers, core.estimated_cells, core.interval)
+        return best

@@ -28,7 +28,7 @@ from hwnn.spec import (
     Winner,
 )
 from hwnn.spec.encoding import offsets_and_scales
-from hwnn.spec.formats import common_format, name_formats
+from hwnn.spec.formats import name_formats
 from hwnn.spec.sliding import Axis
 from hwnn.spec.structure import NETWORK_INPUT
 from hwnn.train.arrays import Reals
@@ -39,6 +39,8 @@ from hwnn.train.quantise import BIT, covering_format, dense
 # A reconstruction error is measured in standard deviations.
 ERROR_FORMAT = Format(False, 6, 12)
 _ANOMALY_LABELS = Label("reconstruction_error"), Label("alarm")
+# In standard deviations of a label.
+_FINEST_VALUE_STEP = 2**-10
 # The bits of the factor that turns a sum of errors into their mean.
 _MEAN_BITS = 7
 
@@ -146,17 +148,19 @@ def _regression(
     weights: Reals, bias: Reals, input_formats: Sequence[Format], step: float, labels: Sequence[Label]
 ) -> tuple[Dense, Sequence[Label]]:
     """Return the last layer and its labels. They stay scaled only if 32 bits cannot hold their own units."""
+    step = max(step, _FINEST_VALUE_STEP)
     with suppress(HwnnError):
         offsets, scales = offsets_and_scales(labels)
         own_weights = weights / scales
         own_bias = _on_grid(bias / scales + offsets, step / scales)
-        output = common_format(
+        outputs = [
             covering_format(own_weights[:, [index]], own_bias[[index]], input_formats, step / scale)
             for index, scale in enumerate(scales)
-        )
-        if output.step <= step / scales.max():
+        ]
+        if [output.step for output in outputs] == list(step / scales):
+            layer = dense(own_weights, own_bias, Linear(), outputs[0])
             unscaled = [replace(label, offset=0, scale=1) for label in labels]
-            return dense(own_weights, own_bias, Linear(), output), unscaled
+            return replace(layer, output_format=name_formats(outputs)), unscaled
     return dense(weights, bias, Linear(), covering_format(weights, bias, input_formats, step)), labels
 
 

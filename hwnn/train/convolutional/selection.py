@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_ELEMENTS, MAX_TRAINED_WEIGHTS
 from hwnn.model import Model
@@ -43,6 +44,7 @@ _MAX_CONVOLUTIONS = 6
 # Convolutions are added until a feature map has at most this many positions.
 _MAX_POSITIONS = 16
 _BOTTLENECKS = 1, 2, 4, 8, 16, 32
+_BOTTLENECK_BIAS = 2
 # The widths that are tried in turn, until a design fits.
 _CLASS_WIDTHS = Widths(0, 8, 8), Widths(0, 4, 8)
 _VALUE_WIDTHS = Widths(0, 12, 12), *_CLASS_WIDTHS
@@ -54,6 +56,8 @@ _MIN_CYCLES = 12_500
 _MULTIPLIERS = 16
 # A smaller design is taken if its loss is higher by at most this share.
 _LOSS_TOLERANCE = 0.02
+# Or by this much for an autoencoder, whose loss always falls if it passes more noise, and faults too.
+_RECONSTRUCTION_TOLERANCE = 0.015
 
 _BATCH = 64
 _RATE = 0.01
@@ -102,8 +106,9 @@ class _Trainer(Validation):
         net = ConvNet(self._dataset.features.shape, design, self._dataset.outputs)
         net.randomise(rng)
         if not self._dataset.labels:  # A bottleneck has no neuron to spare, so each starts active.
-            for bias in net.biases[:-1]:
-                bias[:] = 1
+            for index in range(1, net.depth):
+                net.biases[index - 1] += _BOTTLENECK_BIAS
+                net.biases[index] -= _BOTTLENECK_BIAS * net.weights[index].sum(axis=0)
         return net
 
     def quantise(self, net: ConvNet, widths: Widths) -> None:
@@ -142,6 +147,8 @@ class _Trainer(Validation):
 
     def is_no_worse(self, loss: float, best: float) -> bool:
         """Whether a smaller design's `loss` is near enough to the `best`."""
+        if not self._dataset.labels:
+            return loss <= best + _RECONSTRUCTION_TOLERANCE
         return loss <= best * (1 + _LOSS_TOLERANCE) + self._negligible / 4
 
     def _loss(self, design: Design, augments: bool) -> float:
@@ -232,15 +239,18 @@ class _Designs:
     def _timed(self, design: Design) -> list[tuple[_Candidate, float]]:
         """Return `design` with each of the widths that fit, and its cycles, until one is quick enough."""
         dataset = self._dataset
-        fitting = []
-        for widths in _CLASS_WIDTHS if dataset.classes else _VALUE_WIDTHS:
+        outline = ConvNet(dataset.features.shape, design, dataset.outputs)
+        problem = _size_problem(outline)
+        if problem and design == self.ladder(design.pooling)[0]:
+            raise HwnnError(f"{problem}; give a smaller --hidden, or smaller rows")
+        if problem:
+            return []
+        choices = _CLASS_WIDTHS if dataset.classes else _VALUE_WIDTHS
+        if self._target is None:
+            return [(_Candidate(design, choices[0]), outline.multiplications / _MULTIPLIERS)]
+        fitting: list[tuple[_Candidate, float]] = []
+        for widths in choices:
             net = self._trainer.untrained(design, np.random.default_rng(0))
-            if problem := _size_problem(net):
-                if design == self.ladder(design.pooling)[0]:
-                    raise HwnnError(f"{problem}; give a smaller --hidden, or smaller rows")
-                break
-            if self._target is None:
-                return [(_Candidate(design, widths), net.multiplications / _MULTIPLIERS)]
             self._trainer.quantise(net, widths)
             fit = self._target.fit(as_sample_network(net, dataset, self._name))
             if fit:
@@ -355,6 +365,8 @@ def _train_and_score(
     outputs = Model(whole)(codes)
     result = result_of(whole, dataset, outputs, float_answers, [0, *count_clamped(whole, codes)])
     network = as_sample_network(net, dataset, name, threshold)
+    if any(label.is_scaled for label in network.data_labels):
+        note("The labels' own units would need over 32 bits, so the outputs are scaled as `labels` says.")
     result = _for_network(result, network, dataset)
     if dataset.labels:
         return result
