@@ -81,7 +81,8 @@ class Splitter:
         if self.window == 1:
             return rows
         others = np.sort(others)
-        return rows[np.searchsorted(others, rows - self.window + 1) == np.searchsorted(others, rows)]
+        is_clear = np.searchsorted(others, rows - self.window + 1) == np.searchsorted(others, rows)
+        return np.asarray(rows[is_clear])
 
     def order(self, rows: Rows) -> Indices:
         """Return the indices that sort `rows` so that those which depend on each other are adjacent."""

@@ -48,8 +48,8 @@ def distort_signals(signals: Floats, rng: np.random.Generator) -> Floats:
     """Shift the signals in time, and change the gain and the offset of each."""
     samples, length, channels = signals.shape
     times = np.arange(length) + round(rng.normal(0, _SIGNAL_SHIFT * length))
-    maps = signals.swapaxes(0, -1).take(times, axis=1, mode="clip")
-    maps *= rng.lognormal(0, _GAIN, samples).astype(np.float32)
+    maps: Floats = signals.swapaxes(0, -1).take(times, axis=1, mode="clip")
+    maps *= np.exp(_GAIN * rng.standard_normal(samples, np.float32))
     maps += _OFFSET * rng.standard_normal((channels, 1, samples), np.float32)
     return maps.swapaxes(0, -1)
 
@@ -62,4 +62,6 @@ def distort_spectrograms(frames: Floats, rng: np.random.Generator) -> Floats:
     times = np.rint(times + rng.normal(0, _SPECTROGRAM_SHIFT * length, (samples, 1))).astype(np.intp)
     moved = frames[np.arange(samples)[:, None], times % length]
     levels = rng.normal(0, _LEVEL, (samples, 1, 1)) + rng.normal(0, _BAND_LEVEL, (samples, 1, bands))
-    return np.where(moved > silence, np.maximum(moved + levels.astype(np.float32), silence), silence)
+    louder: Floats = np.maximum(moved + levels.astype(np.float32), silence)
+    louder[moved == silence] = silence
+    return louder

@@ -145,7 +145,8 @@ def prepare_samples(
     times = None
     if options.kind == "table":
         times, time_field = find_log(table, label_fields, inputs, class_numbers)
-        if time_field is not None and inputs.pop(time_field, None):
+        if time_field is not None and time_field in inputs:
+            del inputs[time_field]
             columns[fields.index(time_field)] = Column(time_field.name, ignore=True)
 
     shape = (len(table), len(inputs)) if is_log else _sample_shape(table, len(inputs), options.kind)
@@ -340,7 +341,7 @@ def _encoding(
 
 def _unscaled_formats(table: DataTable, values: Array, kind: str, wires: Wires) -> tuple[Format, ...] | None:
     """Return each channel's format in the data's own units, or None if the sender is to scale them."""
-    channels = values.shape[1]
+    channels: int = values.shape[1]
     stated = wires.input_format
     if isinstance(stated, tuple):
         if len(stated) not in (1, channels):
