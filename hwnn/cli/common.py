@@ -50,7 +50,9 @@ def load_network(arguments: argparse.Namespace, output: str | None) -> "hwnn.Net
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a table, such as CSV or .xlsx, or a NumPy file")
+    parser.add_argument(
+        "data", metavar="DATA", help="a table, such as CSV or .xlsx, a NumPy file, or WAV files"
+    )
 
 
 def add_output(parser: argparse.ArgumentParser, kind: str) -> None:

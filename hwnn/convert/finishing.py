@@ -12,6 +12,7 @@ from hwnn.convert.agreement import Agreement
 from hwnn.convert.calibration import Samples
 from hwnn.data import DataTable, note
 from hwnn.errors import HwnnError
+from hwnn.hdl.engine.operations import needs_engine
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.model.encoding import with_audio_of
 from hwnn.spec import Column, Format, Network
@@ -91,6 +92,7 @@ def with_wires(
 
     if is_default or wires.is_raw:
         network = with_input_shape(network, table)
+    had_engine = needs_engine(network)
     try:
         network = Wires("auto" if is_default else wires.input_format).apply(
             network, fields, accepts, spans=spans
@@ -99,6 +101,8 @@ def with_wires(
         if not is_default:
             raise
         note("No scaling in the core keeps the model's answers, so the sender must scale the inputs.")
+    if is_default and needs_engine(network) and not had_engine:
+        note("That layer makes a folded core larger and slower; --input-format scaled leaves it out.")
     agreement = compared(network)
     if is_default or wires.is_raw:  # Pixels that had scales of their own are alike now.
         network = with_input_shape(network, table)

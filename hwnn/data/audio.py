@@ -29,6 +29,8 @@ _FLOATS = ("FLOAT", "DOUBLE")
 _DEFAULT_BITS = 16
 # Filters leave float audio a little over full scale. Far more than that is another unit.
 _MAX_FLOAT_PEAK = 2
+# A file more than so many times the median's length is cut.
+_MAX_LENGTH_RATIO = 3
 _TRAINING_FOLDERS = ("train", "training", "val", "valid", "validation")
 _TEST_FOLDERS = ("test", "testing")
 
@@ -67,7 +69,7 @@ def read_wav(source: str, request: AudioRequest) -> DataTable:
     if request.clip and not request.hop:
         return _table_of_clips(source, sounds, None, None, request)
     audio = _common_format(sounds, request)
-    (samples,) = _conformed(sounds, audio)
+    (samples,) = _conformed(sounds, audio, request)
     if len(samples) < (request.clip or 0):
         samples = np.pad(samples, ((0, (request.clip or 0) - len(samples)), (0, 0)))
     return replace(from_arrays(source, samples), audio=audio)
@@ -199,17 +201,19 @@ def _common_format(sounds: Sequence[_Sound], request: AudioRequest) -> AudioForm
     )
 
 
-def _conformed(sounds: Sequence[_Sound], audio: AudioFormat) -> list[NDArray[Any]]:
+def _conformed(sounds: Sequence[_Sound], audio: AudioFormat, request: AudioRequest) -> list[NDArray[Any]]:
     """Each sound's samples in the format `audio`, with a note on each kind of change."""
+    at_rate = "the network takes" if request.rate else "most clips are at"
+    in_channels = "the network takes" if request.channels else "the training clips have"
     for sound in sounds:
         if sound.rate != audio.rate:
             raise HwnnError(
-                f"{sound.name!r} is sampled at {sound.rate:,} Hz, but the network or the other clips at "
+                f"{sound.name!r} is sampled at {sound.rate:,} Hz, but {at_rate} "
                 f"{audio.rate:,} Hz; resample it, as with `sox IN.wav -r {audio.rate} OUT.wav`"
             )
         if audio.channels not in (1, sound.samples.shape[1]):
             raise HwnnError(
-                f"{sound.name!r} has {sound.samples.shape[1]} channel(s), but the network or the other clips "
+                f"{sound.name!r} has {sound.samples.shape[1]} channel(s), but {in_channels} "
                 f"{audio.channels}; record it with {audio.channels}"
             )
     rescaled = [sound for sound in sounds if sound.bits != audio.bits or sound.samples.dtype.kind == "f"]
@@ -236,9 +240,9 @@ def _note_change(sounds: Sequence[_Sound], change: str) -> None:
 
 
 def _clip_length(sounds: Sequence[_Sound], hop: int) -> int:
-    """The length of the longest of `sounds` that is at most twice the median, to the nearest `hop`."""
+    """The length of the longest of `sounds` that is no outlier, to the nearest `hop`."""
     lengths = np.array([len(sound.samples) for sound in sounds])
-    longest = int(lengths[lengths <= 2 * np.median(lengths)].max())
+    longest = int(lengths[lengths <= _MAX_LENGTH_RATIO * np.median(lengths)].max())
     return max(round(longest / hop), 1) * hop
 
 
@@ -252,7 +256,7 @@ def _table_of_clips(
     """A row per sound, cut or padded with zeros at its end. The test clips do not affect the format."""
     audio = _common_format(sounds[:test_start], request)
     length = request.clip or _clip_length(sounds[:test_start], request.hop or 1)
-    conformed = _conformed(sounds, audio)
+    conformed = _conformed(sounds, audio, request)
     if length * audio.channels > MAX_COLUMNS:
         longest = max(sounds, key=lambda sound: len(sound.samples))
         raise HwnnError(
