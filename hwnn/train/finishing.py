@@ -55,7 +55,10 @@ def with_wires(
             f"with these ports, the network no longer fits {target.name}: {target.reason}; "
             "give a narrower --input-format, or a smaller --hidden"
         )
-    final = remeasure(network) if remeasure else measure(network, dataset, dataset.truth[dataset.scored])
+    if remeasure:
+        final = remeasure(network)
+    else:  # Its own answers stand in for the float network's, whose score is known already.
+        final = measure(network, dataset, _answers(network, dataset, dataset.scored))
     saturation = list(final.saturation)
     # The layer that scales the inputs clamps their outliers, as the sender would have.
     if network.layers[1:2] == result.network.layers[:1]:

@@ -148,3 +148,10 @@ def test_an_import_with_only_a_range_takes_an_adc_as_it_is():
     result = hwnn.import_model(model, input_range="0:63", input_format="UQ6.0", **options)
     assert result.passed
     assert hwnn.evaluate(result.network, [63, 9])[0] == pytest.approx(5.2, abs=0.004)
+
+
+def test_clusters_need_no_labels():
+    x = np.random.default_rng(4).integers(0, 20, (40, 2)) + np.repeat([[100], [700]], 20, axis=0)
+    result = hwnn.fit(x, rule="competitive", label=False, hidden=2, input_format="UQ10.0")
+    clusters = hwnn.evaluate(result.network, x)[:, 0]
+    assert set(clusters[:20]) == {1 - cluster for cluster in clusters[20:]} == {clusters[0]}
