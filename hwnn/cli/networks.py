@@ -142,7 +142,10 @@ def run_train(arguments: argparse.Namespace) -> Outcome:
 
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", nargs="+", help="an .onnx file, or CSV or NumPy files of weights and biases"
+        "model",
+        metavar="MODEL",
+        nargs="+",
+        help="an .onnx or .tflite file, or CSV or NumPy files of weights and biases",
     )
     add_output(parser, "NET")
     data = parser.add_argument_group("data", "The model takes (value - offset) * scale. Lists have commas.")
@@ -156,7 +159,9 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_labels(parser)
     parser.add_argument("--classes", metavar="A,B", help="the classes, in the order of the model's outputs")
-    parser.add_argument("--head", metavar="NAME", help="the ONNX output to keep (default: all)")
+    parser.add_argument("--head", metavar="NAME", help="the model's output to keep (default: all)")
+    parser.add_argument("--window", type=int, metavar="N", help="the model takes N consecutive rows")
+    parser.add_argument("--hop", type=int, metavar="H", help="answer after every H rows (default: 1)")
     matrices = parser.add_argument_group("plain matrices")
     matrices.add_argument(
         "--activation",
@@ -173,7 +178,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_import(arguments: argparse.Namespace) -> Outcome:
-    """Turn an ONNX model or plain weight matrices into a fixed-point network, checked against the model."""
+    """Turn an ONNX or TFLite model, or plain matrices, into a fixed-point network, checked against it."""
     result = hwnn.import_model(arguments.model, arguments.data, **keywords(arguments, "model", "data"))
     facts = attributes(result, _IMPORT_FACTS.split(), skip_none=True)
     facts["formats"] = [dict(zip(("place", "weights", "values"), row, strict=True)) for row in result.formats]

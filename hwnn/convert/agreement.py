@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 
 from hwnn.convert import calibration
 from hwnn.convert.calibration import FEW_ROWS, Samples, in_blocks, matrix
-from hwnn.convert.source import FLOAT32_EPSILON, Box, SourceQuantiser, SourceStage, count_weights, run
+from hwnn.convert.source import (
+    FLOAT32_EPSILON,
+    Box,
+    SourceQuantiser,
+    SourceStage,
+    affordable_rows,
+    count_weights,
+    is_convolutional,
+    run,
+)
 from hwnn.convert.task import OutputTask
 from hwnn.data import Field
 from hwnn.model import Model, Prediction, encode_fields
@@ -38,6 +47,7 @@ _MAX_TIED_SHARE = 0.05
 _SUM_NOISE = 2.0**-22
 # The multiplications that one set of probes may take.
 _PRODUCTS_PER_PROBE_SET = 2**28
+_PRODUCTS_PER_CONVOLUTIONAL_PROBE_SET = 2**30
 # The evolutionary search for worst-case inputs.
 _GENERATIONS = 12
 _PARENTS = 128
@@ -137,7 +147,8 @@ class AgreementCheck(ABC):
         """Also test on `rows` that drive neurons to their extremes, as no other row may make some fire."""
 
     def _probe_count(self) -> int:
-        return calibration.PROBE_ROWS
+        most = calibration.PROBE_ROWS
+        return affordable_rows(self._stages, _PRODUCTS_PER_CONVOLUTIONAL_PROBE_SET, most // 10, most)
 
     def _choose_probes(self) -> Indices:
         """Return indices among the usable rows, at random but with outliers first."""
@@ -215,6 +226,8 @@ class LargestError(AgreementCheck):
 
     def _probe_count(self) -> int:
         """The largest error grows only slowly with the number of rows, so a large model gets fewer."""
+        if is_convolutional(self._stages):
+            return super()._probe_count() // 2
         affordable = _PRODUCTS_PER_PROBE_SET // count_weights(self._stages)
         return int(np.clip(affordable, calibration.PROBE_ROWS // 5, calibration.PROBE_ROWS))
 
@@ -357,11 +370,11 @@ class ChangedRows(AgreementCheck):
     def _choose_probes(self) -> Indices:
         """In a large table, a classifier is probed on the rows with the smallest margins."""
         samples = self._samples
-        if not self._task.classes or len(samples.rows) <= calibration.PROBE_ROWS:
+        if not self._task.classes or len(samples.rows) <= self._count:
             return super()._choose_probes()
         margins = in_blocks(self._margins, samples.dataset.fields, samples.rows)
         # About one row in three of those at risk changes, so a larger limit needs more of them.
-        count = max(calibration.PROBE_ROWS, int(10 * self.limit * len(margins)))
+        count = max(self._count, int(10 * self.limit * len(margins)))
         return np.sort(np.argsort(margins)[:count])
 
     def _margins(self, rows: Reals) -> Reals:
@@ -375,27 +388,29 @@ class ChangedRows(AgreementCheck):
         rng = self._rng
         starts = []
         if len(samples.rows) < 2 * calibration.PROBE_ROWS:
-            starts.append(rng.choice(samples.rows, calibration.PROBE_ROWS))
+            starts.append(rng.choice(samples.rows, self._count))
         class_sizes = self._class_counts(samples.answers)
         rare = np.flatnonzero((class_sizes > 0) & (class_sizes < _ROWS_PER_CLASS))
         for index in rare:
-            count = min(_ROWS_PER_CLASS, calibration.PROBE_ROWS // len(rare) + 1)
+            count = min(_ROWS_PER_CLASS, self._count // len(rare) + 1)
             starts.append(rng.choice(samples.rows[samples.answers[:, 0] == index], count))
         if starts:
             self._synthetic.append(self._cases(samples.interpolated(np.concatenate(starts), rng)))
         if samples.has_stated_range:
-            self._synthetic.append(self._cases(samples.uniform(calibration.PROBE_ROWS, rng)))
+            self._synthetic.append(self._cases(samples.uniform(self._count, rng)))
 
 
-def _run_perturbed(stages: Sequence[SourceStage], values: Reals, direction: int) -> Reals:
+def _run_perturbed(stages: Sequence[SourceStage], rows: Reals, direction: int) -> Reals:
     """Run the stages with each quantiser's sums moved up or down by their largest float32 error."""
-    for stage in stages:
+    values = {-1: rows}
+    for index, stage in enumerate(stages):
+        operands = [values[source] for source in stage.reads(index)]
+        sums = stage.sums(*operands)
         if isinstance(stage.activation, SourceQuantiser):
-            magnitudes = SourceStage(np.abs(stage.weights), np.abs(stage.bias)).sums(np.abs(values))
-            values = stage.activation(stage.sums(values) + direction * _SUM_NOISE * magnitudes)
-        else:
-            values = stage(values)
-    return values
+            absolute = replace(stage, weights=np.abs(stage.weights), bias=np.abs(stage.bias))
+            sums = sums + direction * _SUM_NOISE * np.abs(absolute.sums(*map(np.abs, operands)))
+        values[index] = stage.activation(sums) if stage.activation else sums
+    return values[len(stages) - 1]
 
 
 def choose_check(

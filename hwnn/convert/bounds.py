@@ -3,25 +3,33 @@
 Interval bound propagation gives a first bound. CROWN (Zhang and others, 2018) tightens it by linear
 relaxation of the activations, with the input range split into boxes and the ReLUs' lower slopes optimised as
 in alpha-CROWN. Proven bounds still loosen with depth, so projected gradient ascent also searches for each
-sum's real extremes, and a bound that lies far beyond those is cut.
+sum's real extremes, and a bound that lies far beyond those is cut. A convolutional model is too large for
+CROWN, so it has only interval bounds and the search, with one range per channel.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from hwnn.convert.map_stages import MapStage
 from hwnn.convert.source import (
+    LINEAR,
+    RELU,
     Box,
     Nonlinearity,
     SourceActivation,
     SourceQuantiser,
     SourceStage,
+    affordable_rows,
     count_weights,
+    is_convolutional,
+    rows_per_block,
     run,
 )
 from hwnn.errors import HwnnError
-from hwnn.train.arrays import Mask, Reals
+from hwnn.train.arrays import Indices, Mask, Reals
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TINY = float(np.finfo(float).tiny)
@@ -50,6 +58,9 @@ _MAX_STARTS = 16
 _SMOOTHING = 0.2, 2, 0.5, 0.05, 0
 # Large layers get fewer starts per neuron, to stay near this many multiplications per step.
 _PRODUCTS_PER_STEP = 2**26
+# In a convolutional model: the multiplications for each stage's search, and the fewest steps that it takes.
+_PRODUCTS_PER_SEARCH = 2**31
+_MIN_ASCENT_STEPS = 7
 
 
 def propagate(stage: SourceStage, inputs: Box) -> Box:
@@ -150,7 +161,7 @@ class Relaxation:
             total = total + np.einsum("...n,...n", factors, offsets)
             factors = factors * np.where(is_lower, slopes[index], lines.upper_slope)
             total = total + factors @ stage.bias
-            factors = _backward(stage, factors)
+            (factors,) = stage.backward(factors)
             uses_lower.append(is_lower)
         corners = np.where(factors < 0, self._boxes.low[:, None], self._boxes.high[:, None])
         return total + np.einsum("...n,...n", factors, corners), corners, uses_lower[::-1]
@@ -173,11 +184,6 @@ class Relaxation:
 def _directions(stage: SourceStage) -> Reals:
     """Return the vectors to maximise along, one per row: each neuron's negated weights, then its weights."""
     return np.hstack([-stage.weights, stage.weights]).T
-
-
-def _backward(stage: SourceStage, gradient: Reals) -> Reals:
-    """Turn a gradient with respect to a stage's sums into one with respect to its inputs."""
-    return gradient * stage.weights if stage.elementwise else gradient @ stage.weights.T
 
 
 def _work_per_pass(stages: Sequence[SourceStage]) -> int:
@@ -254,6 +260,8 @@ def find_bounds(
     stages: Sequence[SourceStage], inputs: Box, rows: Reals, rng: np.random.Generator
 ) -> SumBounds:
     """Bound every sum for all inputs within `inputs`. The search for extremes starts from `rows`."""
+    if is_convolutional(stages):
+        return _graph_bounds(stages, inputs, rows)
     relaxation = Relaxation(stages, inputs)
     ranges: list[Box] = []
     extreme_rows = [np.array(inputs)]
@@ -273,6 +281,110 @@ def find_bounds(
         relaxation.accept(sums)
         ranges.append(sums)
     return SumBounds(ranges, np.vstack(extreme_rows), unproven)
+
+
+def _graph_bounds(stages: Sequence[SourceStage], inputs: Box, rows: Reals) -> SumBounds:
+    """Bound the sums of each neuron or channel of a convolutional model.
+
+    Interval bounds grow by several bits with each convolution, so they are cut close to what a search finds.
+    """
+    ranges: list[Box] = []
+    outputs = {-1: inputs}
+    extreme_rows = [np.array(inputs)]
+    unproven = 0
+    is_exact = True  # Up to the first weighted stage, interval arithmetic is exact.
+    for index, stage in enumerate(stages):
+        operands = [outputs[source] for source in stage.reads(index)]
+        if isinstance(stage, MapStage):
+            sums = propagate(stage.kernel, _gathered_range(stage, operands))
+        else:
+            sums = propagate(stage, Box(*(np.resize(end, len(stage.weights)) for end in operands[0])))
+        activation = stage.activation
+        is_unbounded = isinstance(activation, SourceActivation) and not activation.saturates
+        only_pools = isinstance(stage, MapStage) and stage.gathering.operation in ("max", "mean")
+        if is_unbounded and not is_exact and not only_pools:
+            found, points = _graph_search(stages[: index + 1], inputs, rows)
+            extreme_rows.append(points)
+            cut = _with_margin(sums, found, _MIN_MARGIN)
+            unproven += int((cut.width < sums.width).sum())
+            sums = cut
+        is_exact &= stage.elementwise
+        ranges.append(sums)
+        outputs[index] = output_range(stage, sums)
+    return SumBounds(ranges, np.vstack(extreme_rows), unproven)
+
+
+def _gathered_range(stage: MapStage, operands: Sequence[Box]) -> Box:
+    """Return the range of what a stage gathers at any position, given its operands' ranges."""
+    gathering = stage.gathering
+    ends = [np.reshape(box, (-1, gathering.geometry.channels)) for box in operands]
+    if gathering.operation == "add":
+        terms = [gain * each for gain, each in zip(gathering.gains, ends, strict=True)]
+        return Box(*(sum(extreme(term, axis=0) for term in terms) for extreme in (np.min, np.max)))
+    values = ends[0]
+    if gathering.operation == "patch":
+        if any(axis.before or axis.after for axis in gathering.geometry.axes):
+            values = np.vstack([values, np.broadcast_to(gathering.padding, values.shape[1])])
+        values = np.tile(values, gathering.taps)
+    return Box(values.min(axis=0), values.max(axis=0))
+
+
+def _graph_search(stages: Sequence[SourceStage], inputs: Box, rows: Reals) -> tuple[Box, Reals]:
+    """Return the extreme sums of each channel of the last stage, and the inputs that give them.
+
+    This is projected gradient ascent from the best of `rows`, at whichever position has the extreme sum.
+    A ReLU's format does not depend on its lowest sums, so those are only taken from the `rows`.
+    """
+    *before, last = stages
+    channels = len(last.bias)
+    stages = [*before, replace(last, activation=LINEAR)]
+    affordable = affordable_rows(stages, _PRODUCTS_PER_SEARCH, 1, _PRODUCTS_PER_SEARCH)
+    rows = rows[:: len(rows) // max(affordable // 4, _MAX_STARTS) + 1]
+    sums = run(stages, rows).reshape(len(rows), -1, channels)
+    # Each search maximises a channel's sum, and then each maximises its negated sum.
+    extremes = np.hstack([sums.max(axis=1), -sums.min(axis=1)])
+    best = extremes.max(axis=0)
+    searches = channels if last.activation is RELU else 2 * channels
+    points = rows[extremes.argmax(axis=0)[:searches]]
+    steps = np.clip(affordable // (2 * searches), _MIN_ASCENT_STEPS, len(_ASCENT_STEPS))
+    for block in np.array_split(np.arange(searches), -(-searches // rows_per_block(stages))):
+        current = points[block]
+        for step in np.geomspace(_ASCENT_STEPS[0], _ASCENT_STEPS[len(_ASCENT_STEPS) // 2], steps):
+            objective, gradient = _extreme_and_gradient(stages, current, block)
+            improved = objective > best[block]
+            best[block[improved]] = objective[improved]
+            points[block[improved]] = current[improved]
+            current = np.clip(current + step * inputs.width * np.sign(gradient), inputs.low, inputs.high)
+    return Box(-best[channels:], best[:channels]), points
+
+
+def _extreme_and_gradient(
+    stages: Sequence[SourceStage], points: Reals, searches: Indices
+) -> tuple[Reals, Reals]:
+    """Return the objective of each of the `searches` at its point, and the gradient of that."""
+    channels = len(stages[-1].bias)
+    operands: list[list[Reals]] = []
+    slopes = []
+    values = {-1: points}
+    for index, stage in enumerate(stages):
+        operands.append([values[source] for source in stage.reads(index)])
+        sums = stage.sums(*operands[index])
+        values[index] = (stage.activation or LINEAR)(sums)
+        slopes.append(_smoothed_slopes(stage.activation, sums, values[index], np.zeros(1)))
+
+    each = np.arange(len(points))
+    signs = np.where(searches < channels, 1, -1)
+    by_position = sums.reshape(len(points), -1, channels)
+    objectives = by_position[each, :, searches % channels] * signs[:, None]
+    directions = np.zeros_like(by_position)
+    directions[each, objectives.argmax(axis=1), searches % channels] = signs
+    gradients = {len(stages) - 1: directions.reshape(len(points), -1)}
+    for index, stage in reversed(list(enumerate(stages))):
+        if index in gradients:  # The last stage need not depend on every earlier branch.
+            parts = stage.backward(gradients.pop(index) * slopes[index], *operands[index])
+            for source, part in zip(stage.reads(index), parts, strict=True):
+                gradients[source] = gradients.get(source, 0) + part
+    return objectives.max(axis=1), gradients[-1]
 
 
 def _range_for_format(activation: SourceActivation, proven: Box, found: Box) -> Box:
@@ -352,7 +464,7 @@ def _outputs_and_gradient(
         slopes.append(_smoothed_slopes(stage.activation, sums, values, blur))
     gradient = directions
     for stage, slope in zip(reversed(stages), reversed(slopes), strict=True):
-        gradient = _backward(stage, gradient * slope)
+        (gradient,) = stage.backward(gradient * slope)
     return values, gradient
 
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.source import Box, SourceModel
+from hwnn.convert.source import Box, SourceModel, affordable_rows
 from hwnn.convert.task import OutputTask, find_threshold
 from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError
@@ -29,6 +29,8 @@ FEW_ROWS = 30
 # A stated range says that any value in it may come, so it takes this many integer rows to show otherwise.
 _MANY_ROWS = 1000
 _VALUES_PER_BLOCK = 2**22
+# The multiplications that a convolutional model may take on a table of synthetic rows.
+_SYNTHETIC_PRODUCTS = 2**33
 # An interpolated row lies up to this share of the way from one row to another.
 _INTERPOLATION = 0.3
 # New rows can pass a column's extreme value by as much as that passes the value this many ranks inside it.
@@ -149,7 +151,8 @@ def synthetic_table(
     source: SourceModel, stated: Box, scale: Reals, offset: Reals, rng: np.random.Generator
 ) -> Reals:
     """Draw the rows that stand in for the data when the user gives only a range."""
-    rows = _synthetic_rows(stated, CALIBRATION_ROWS + 2 * PROBE_ROWS, rng)
+    most = CALIBRATION_ROWS + 2 * PROBE_ROWS
+    rows = _synthetic_rows(stated, affordable_rows(source.stages, _SYNTHETIC_PRODUCTS, most // 15, most), rng)
     if source.integer_inputs:
         return np.asarray(np.rint((rows - offset) * scale) / scale + offset).clip(*stated)
     return rows
@@ -171,11 +174,12 @@ def prepare_samples(
     stated: Box | None,
     *,
     synthetic: bool,
+    channels: int | None,
 ) -> tuple[OutputTask, Samples, list[str]]:
     """Run the source model on a table, whose inputs are `fields`.
 
     Returns the task with its decision threshold set, the samples, and any warnings. The inputs cover the
-    `stated` range, or else every row.
+    `stated` range, or else every row. If the inputs are samples of so many `channels`, each has one range.
     """
     source = task.source
     rows = _complete_rows(fields)
@@ -193,7 +197,7 @@ def prepare_samples(
     pixels = shared_span(inputs, rows)
     inliers = np.ones(len(rows), bool)
     warnings = []
-    if not synthetic and not pixels:
+    if not synthetic and not pixels and not channels:
         outliers, rare = _unusual_values(inputs, rows)
         for unusual in outliers.any(axis=0), rare.any(axis=0):
             if (~inliers | unusual).mean() <= _MAX_OUTLIER_SHARE:
@@ -201,6 +205,8 @@ def prepare_samples(
         if outliers[:, ~inliers].any():
             warnings.append(_outlier_warning(outliers, fields, rows))
     spans = _input_spans(source, inputs, rows, rows[inliers], stated, pixels)
+    if channels:
+        spans = _channel_spans(spans, channels, has_one_format=source.input_shape is not None)
 
     truth = task.truth(labels) if labels else None
     if task.classes and source.outputs == 1:
@@ -331,6 +337,26 @@ def _input_spans(
         high = max(span.high for span in spans)
         return [_span(low, high, is_integer.all(), has_no_fraction.all())] * len(spans)
     return spans
+
+
+def _channel_spans(spans: Sequence[InputRange], channels: int, *, has_one_format: bool) -> list[InputRange]:
+    """Give all inputs of a channel the range that covers them. A feature map has one format for all."""
+    covering = []
+    for channel in range(channels):
+        own = spans[channel::channels]
+        low = min(span.low for span in own)
+        high = max(span.high for span in own)
+        is_integer = all(span.whole for span in own)
+        covering.append(own[0] if len(set(own)) == 1 else InputRange(low, high, is_integer))
+    if has_one_format and len(set(covering)) > 1:
+        # Whole numbers get only the bits that they need, so their ranges must be of one length.
+        is_integer = all(span.whole for span in covering)
+        length = max(span.length for span in covering)
+        covering = [
+            InputRange(span.low, span.low + length if is_integer else span.high, is_integer)
+            for span in covering
+        ]
+    return covering * (len(spans) // channels)
 
 
 def _is_discrete(field: Field, rows: Rows, *, has_stated_range: bool) -> bool:

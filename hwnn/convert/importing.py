@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -23,11 +24,13 @@ from hwnn.convert.matrices import read_matrices
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
-from hwnn.convert.source import Box, SourceModel, SourceQuantiser, SourceStage
+from hwnn.convert.source import LINEAR, Box, SourceModel, SourceQuantiser, SourceStage
 from hwnn.convert.task import OutputTask, find_classes, find_fields
+from hwnn.convert.thresholds import needs_multiplier
+from hwnn.convert.windowing import checked_window, sample_size, windowed_table, with_window
 from hwnn.data import Data, collect_notes, note, read
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.spec import Network, save
+from hwnn.spec import Network, Window, save
 from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice
 from hwnn.train.evaluation import shape
@@ -41,7 +44,7 @@ DEFAULT_LOSS = 0.003
 # The search for each neuron's extreme sums chooses its starting points among this many rows.
 _SEARCH_ROWS = 1000
 _PICKLE_SUFFIXES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
-_UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".keras", ".tflite", ".pb", ".mat", ".safetensors", ".json"
+_UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".keras", ".pb", ".mat", ".safetensors", ".json"
 _MATRIX_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
 
 
@@ -58,6 +61,8 @@ def import_model(
     activation: str | Sequence[str] | None = None,
     rows: str | None = None,
     head: str | Sequence[str] | None = None,
+    window: int | None = None,
+    hop: int | None = None,
     max_loss: float | str | None = None,
     fine_tune: bool = False,
     max_cells: int | None = None,
@@ -73,14 +78,16 @@ def import_model(
     Parameters
     ----------
     model
-        An ONNX file or `ModelProto`, a fitted scikit-learn estimator or pipeline, or plain matrices: files
-        or arrays that hold each layer's weights and then its bias.
+        An ONNX file or `ModelProto`, a TFLite file, a fitted scikit-learn estimator or pipeline, or plain
+        matrices: files or arrays that hold each layer's weights and then its bias.
     data
         The rows to calibrate and check on, with or without labels.
     input_scale, input_offset
-        The model takes `(value - input_offset) * input_scale`. Each is one number, or one per input.
+        The model takes `(value - input_offset) * input_scale`. Each is one number, or one per input or
+        channel.
     input_range
-        The values' (low, high), once or per input. It is required if there is no `data`.
+        The values' (low, high), once or per input or channel. It is required if there is no `data`, unless
+        the model is a quantised TFLite file.
     label, task
         As in `fit`.
     classes
@@ -90,7 +97,10 @@ def import_model(
     rows : {"neurons", "inputs"}
         For plain matrices whose shapes leave it open: what a matrix has one row for.
     head
-        For ONNX: the outputs to keep. The default is all that the model computes.
+        For ONNX and TFLite: the outputs to keep. The default is all that the model computes.
+    window, hop
+        The model takes `window` consecutive rows, the oldest first. The network then takes one row at a time,
+        and answers after every `hop` of them, by default 1.
     max_loss
         The disagreement allowed, as a fraction or as text such as "1%". The default is 0.003.
     fine_tune
@@ -123,7 +133,8 @@ def import_model(
     limit = _loss_limit(max_loss)
     class_names = None if classes is None else listed(classes)
     _check_paths(model)
-    _check_options(data, input_range, fine_tune, max_cells)
+    sliding = checked_window(window, hop)
+    _check_options(fine_tune, max_cells, sliding)
     wires = Wires.of(input_format, scores)
     check_seed(seed)
     check_not_input(output, *_model_paths(model))
@@ -132,22 +143,33 @@ def import_model(
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
-        source = _read_source(model, activation, rows, head, len(table.fields) if table else None)
+        source = _read_source(
+            model, activation, rows, head, len(table.fields) if table else None, dense=fine_tune
+        )
         sizes = source.inputs, *(len(stage.bias) for stage in source.stages if not stage.elementwise)
         log.info("Read a %s model.", shape(sizes))
-        scale = _per_input("--input-scale", input_scale, source.inputs)
-        offset = _per_input("--input-offset", input_offset, source.inputs)
+        channels = sample_size(source, sliding) if sliding else None
+        channels = source.input_shape[-1] if source.input_shape else channels
+        scale = _per_input("--input-scale", input_scale, source.inputs, channels)
+        offset = _per_input("--input-offset", input_offset, source.inputs, channels)
         if not scale.all():
             raise HwnnError("--input-scale is 0; give the factor from the data's units to the model's")
-        stated = None if input_range is None else _input_ranges(input_range, source.inputs)
+        stated = None if input_range is None else _input_ranges(input_range, source.inputs, channels)
         if table is None:
-            assert stated is not None
+            stated = stated or _quantiser_range(source, scale, offset)
             table = read(on_the_wires(synthetic_table(source, stated, scale, offset, rng), wires))
         with at(table.source):
-            fields, labels = find_fields(table, source, label)
+            is_recording = data is not None
+            fields, labels = find_fields(
+                table, source, label, sliding.size if sliding and is_recording else 1
+            )
+            if sliding and is_recording:
+                table = windowed_table(table, fields, labels, sliding)
+                fields = list(table.fields)
+                labels = list(table.labels)
             problem = OutputTask(source, offset, scale, find_classes(source, labels, task, class_names))
             problem, samples, warnings = prepare_samples(
-                problem, table, fields, labels, stated, synthetic=data is None
+                problem, table, fields, labels, stated, synthetic=data is None, channels=channels
             )
             samples = within_formats(samples, wires, table)
 
@@ -177,22 +199,29 @@ def import_model(
             cells = combinational_cells(network)
         result = measure_import(network, agreement, problem, samples, warnings, labelled=bool(labels))
 
+    if sliding:
+        network = with_window(network, sliding)
     has_limit = cells is None or max_loss is not None
-    result = replace(result, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes))
+    result = replace(
+        result, network=network, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes)
+    )
     if output is not None and result.passed:
         save(network, output, force=force)
     return result
 
 
 def _read_source(
-    model: Any, activation: Any, rows: str | None, head: Any, columns: int | None
+    model: Any, activation: Any, rows: str | None, head: Any, columns: int | None, *, dense: bool
 ) -> SourceModel:
-    """Pass the model to the reader for its kind. `columns` is the data's count of them, if there is data."""
+    """Pass the model to the reader for its kind. `columns` is the data's count of them, if there is data.
+
+    With `dense`, convolutions become dense stages.
+    """
     paths = _model_paths(model)
     is_onnx_file = len(paths) == 1 and paths[0].suffix.lower() not in _MATRIX_SUFFIXES
     is_onnx = is_onnx_file or type(model).__name__ == "ModelProto"
     if head is not None and not is_onnx:
-        raise HwnnError("--head is only for ONNX models; leave it out")
+        raise HwnnError("--head is only for ONNX and TFLite models; leave it out")
     if not is_onnx and (paths or isinstance(model, Mapping | list | tuple | np.ndarray)):
         return read_matrices(model, activation, rows, columns)
     if activation is not None or rows is not None:
@@ -204,18 +233,48 @@ def _read_source(
             raise HwnnError(
                 f"a {type(model).__name__} cannot be imported; give ONNX, scikit-learn or plain matrices"
             )
-        try:
+        heads = None if head is None else listed(head)
+        if is_onnx_file and paths[0].suffix.lower() == ".tflite":
+            with _extra("TFLite", "tflite"):
+                from hwnn.convert.tflite import read_tflite
+            return read_tflite(paths[0], heads, dense=dense)
+        with _extra("ONNX", "onnx"):
             from hwnn.convert.onnx import read_onnx
-        except ModuleNotFoundError:
-            raise HwnnError(
-                'reading ONNX needs the onnx package; in a clone of hwnn, run: pip install ".[onnx]"'
-            ) from None
-        return read_onnx(paths[0] if is_onnx_file else model, None if head is None else listed(head))
+        return read_onnx(paths[0] if is_onnx_file else model, heads, dense=dense)
+
+
+@contextmanager
+def _extra(kind: str, package: str) -> Iterator[None]:
+    """Turn a failed import into the advice to install the extra that has the `package`'s name."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise HwnnError(
+            f'reading {kind} needs the {package} package; in a clone of hwnn, run: pip install ".[{package}]"'
+        ) from None
+
+
+def _quantiser_range(source: SourceModel, scale: Reals, offset: Reals) -> Box:
+    """Return the values, in the data's units, that the model's input quantiser has levels for."""
+    first = source.stages[0].after(scale, -offset * scale)
+    quantiser = first.activation
+    if not (
+        source.requantises
+        and first.elementwise
+        and isinstance(quantiser, SourceQuantiser)
+        and first.weights.all()
+    ):
+        raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
+    ends = (np.array([[quantiser.low], [quantiser.high]]) - first.bias) / first.weights
+    return Box(ends.min(axis=0), ends.max(axis=0))
 
 
 def _can_be_exact(stages: Sequence[SourceStage], task: OutputTask) -> bool:
     """Whether there are quantisers, and no float activation comes before one, or before the winner."""
-    is_quantiser = [isinstance(stage.activation, SourceQuantiser) for stage in stages[:-1]]
+    activations = [stage.activation for stage in stages if stage.activation not in (None, LINEAR)]
+    if task.source.requantises and any(map(needs_multiplier, activations[1:])):
+        return False  # Runtimes round its scales in different ways, and so differ among themselves.
+    is_quantiser = [isinstance(activation, SourceQuantiser) for activation in activations]
     if task.classes:
         return any(is_quantiser) and all(is_quantiser)
     quantisers_come_first = is_quantiser == sorted(is_quantiser, reverse=True)
@@ -248,7 +307,7 @@ def _quantise(
     stages, ranges = without_dead_neurons(stages, bounds.ranges)
     if task.classes and not task.source.quantised:
         stages = [*stages[:-1], without_dead_classes(stages[-1], ranges[-1])]
-    assembler = Assembler(stages, ranges, samples, name, rng, quantised=task.source.quantised)
+    assembler = Assembler(stages, ranges, samples, name, rng, task.source)
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
     tuned = fine_tuning.fine_tuned(network, stages, samples, check, rng) if fine_tune else None
     return tuned or (network, agreement)
@@ -270,13 +329,13 @@ def _check_paths(model: Any) -> None:
             )
         if suffix in _UNSUPPORTED_SUFFIXES:
             raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")
-        if suffix == ".onnx" and len(paths) > 1:
+        if suffix in (".onnx", ".tflite") and len(paths) > 1:
             raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
 
 
-def _check_options(data: Any, input_range: Any, fine_tune: bool, max_cells: int | None) -> None:
-    if data is None and input_range is None:
-        raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
+def _check_options(fine_tune: bool, max_cells: int | None, window: Window | None) -> None:
+    if window and (fine_tune or max_cells is not None):
+        raise HwnnError("--window keeps the model's own layers; leave out --fine-tune and --max-cells")
     if max_cells is not None:
         checked_cells(max_cells)
         if fine_tune:
@@ -299,20 +358,22 @@ def _numbers(
     return values
 
 
-def _per_input(option: str, given: Any, inputs: int) -> Reals:
+def _per_input(option: str, given: Any, inputs: int, channels: int | None) -> Reals:
     values = _numbers(option, given)
-    if len(values) not in (1, inputs):
-        raise HwnnError(
-            f"{option} has {len(values)} numbers; give one, or one for each of the {inputs} inputs"
-        )
-    return values
+    if len(values) not in (1, channels or inputs):
+        raise HwnnError(f"{option} has {len(values)} numbers; give one, or one for {_each(inputs, channels)}")
+    return np.resize(values, inputs) if len(values) > 1 else values
 
 
-def _input_ranges(given: Any, inputs: int) -> Box:
+def _each(inputs: int, channels: int | None) -> str:
+    return f"each of the {channels} channels" if channels else f"each of the {inputs} inputs"
+
+
+def _input_ranges(given: Any, inputs: int, channels: int | None) -> Box:
     values = _numbers("--input-range", given, "LOW:HIGH, such as 0:255")
-    if len(values) not in (2, 2 * inputs) or (values[::2] >= values[1::2]).any():
-        raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for each of the {inputs} inputs")
-    return Box(np.broadcast_to(values[::2], inputs), np.broadcast_to(values[1::2], inputs))
+    if len(values) not in (2, 2 * (channels or inputs)) or (values[::2] >= values[1::2]).any():
+        raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for {_each(inputs, channels)}")
+    return Box(np.resize(values[::2], inputs), np.resize(values[1::2], inputs))
 
 
 def _loss_limit(given: float | str | Fraction | None) -> float:

@@ -18,6 +18,7 @@ from hwnn.convert.source import run
 from hwnn.convert.task import OutputTask
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
+from hwnn.spec.layers import Neurons
 from hwnn.train.arrays import Reals, one_hot
 from hwnn.train.dataset import Dataset
 from hwnn.train.evaluation import METRICS, format_rows, heading, nonzero_weights
@@ -120,7 +121,13 @@ class ImportResult(Illustrated):
     @property
     def architecture(self) -> dict[str, int]:
         """Options for `check` and `export` that suit the network's size."""
-        return {"multipliers": 64} if self.weights > PARALLEL_WEIGHTS else {}
+        network = self.network
+        products = sum(
+            int(np.count_nonzero(layer.weight_codes)) * tensor.size // len(layer.weights)
+            for layer, tensor in zip(network.layers, network.tensors[1:], strict=True)
+            if isinstance(layer, Neurons)
+        )
+        return {"multipliers": 64} if products > PARALLEL_WEIGHTS else {}
 
     def __str__(self) -> str:
         network = self.network

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.source import SIGMOID, TANH, SourceActivation, SourceQuantiser, SourceStage
+from hwnn.convert.source import LINEAR, SIGMOID, TANH, SourceActivation, SourceQuantiser, SourceStage
 from hwnn.convert.thresholds import quantiser_layer, representable
 from hwnn.limits import MAX_SMOOTH_FRACTION_BITS, MAX_TABLE_POINTS
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
@@ -101,7 +101,7 @@ def round_stage(
     function = stage.activation
     scales = np.ones(len(stage.bias))
     weight_format = Format(True, 1, precision.weight_bits - 1)
-    if isinstance(function, SourceActivation) and function.relu:
+    if isinstance(function, SourceActivation) and (function.relu or function is LINEAR):
         scales, output = _relu_scales(stage, function, inputs, sums, precision)
     elif function is None:
         scales = _weight_scales(stage, precision)
@@ -121,8 +121,8 @@ def round_stage(
         step = 2.0 ** (_exponent(((sums.high - sums.low) / scales).max()) - precision.value_bits)
         activation = Linear()
         output = covering_format(weights, bias, inputs.formats, max(step, product_step / 2))
-    elif function.relu:
-        activation = function.relu
+    elif function.relu or function is LINEAR:
+        activation = function.relu or Linear()
     else:
         activation, output = _fixed_activation(function, sums, precision.value_bits)
     return dense(weights, _round_to(bias, output.step / 4), activation, output), scales

@@ -25,6 +25,7 @@ from hwnn.convert.source import (
     SourceStage,
     check_weights,
     count_weights,
+    is_convolutional,
     leaky_relu,
 )
 from hwnn.data import note
@@ -95,8 +96,7 @@ class StageChain:
         """Return `activation(x)`. A clip next to a quantiser only removes levels, so the two are fused."""
         gain = float(self.open.weights.flat[0])
         shift = float(self.open.bias[0])
-        can_fuse = self.closed and self.open.uniform and gain > 0
-        last = self.closed[-1].activation if can_fuse else None
+        last = self._last_activation if self.open.uniform and gain > 0 else None
         if isinstance(last, SourceActivation) and last.clip and isinstance(activation, SourceQuantiser):
             low, high = (int(activation(bound * gain + shift)) for bound in last.clip)
             return self._reopened().scaled(gain, shift).through(activation._replace(low=low, high=high))
@@ -156,7 +156,7 @@ class StageChain:
 
         A single output stands for two classes, of which the second wins above 0.
         """
-        last = self.closed[-1].activation if self.closed else None
+        last = self._last_activation
         is_squashed = last in (SIGMOID, TANH)
         if is_squashed and len(self.open.weights) == 1 and self.size <= 2:
             # One neuron decides between two classes, so find the sum at which they tie.
@@ -174,6 +174,11 @@ class StageChain:
         if is_squashed and self.open.uniform and self.open.weights[0] > 0:
             return self._reopened()
         return self
+
+    @property
+    def _last_activation(self) -> Nonlinearity | None:
+        """The activation that `_reopened` would take off, if there is one. A feature map keeps its own."""
+        return self.closed[-1].activation if self.closed and not is_convolutional(self.closed[-1:]) else None
 
     def _reopened(self) -> "StageChain":
         """Return the sums that went into the last activation."""
@@ -211,6 +216,8 @@ def joined(branches: Sequence[StageChain]) -> StageChain:
             break
         shared += (at_depth[0],)
     remaining = [list(branch.stages[len(shared) :]) for branch in branches]
+    if any(map(is_convolutional, remaining)):
+        raise HwnnError("it joins different feature maps, but a network can only add two of one shape")
     chains = [StageChain(shared, stages[0].linear) for stages in remaining]
     while any(len(stages) > 1 for stages in remaining):
         activation = _common_activation([stages[0].activation for stages in remaining])
@@ -286,14 +293,18 @@ def without_dead_neurons(
     """Return stages that compute the same over the input range, and the `ranges` of the sums that remain.
 
     A neuron is dead if its output is constant, or if no later neuron depends on it. Its constant joins the
-    next layer's bias. A quantised layer is left as it is.
+    next layer's bias. A quantised layer and a feature map are left as they are.
     """
     stages = list(stages)
     ranges = list(ranges)
     removed = 0
     for index in reversed(range(len(stages) - 1)):
         stage, following = stages[index : index + 2]
-        if stage.elementwise or not isinstance(stage.activation, SourceActivation):
+        if (
+            stage.elementwise
+            or is_convolutional([stage])
+            or not isinstance(stage.activation, SourceActivation)
+        ):
             continue
         outputs = output_range(stage, ranges[index])
         if not following.elementwise:

@@ -1,11 +1,13 @@
 """The floating-point intermediate representation of an imported model.
 
-Every reader produces a `SourceModel`: a chain of weighted sums, each followed by an activation or a
-quantiser. This package calls these *stages*, and keeps the word *layer* for the fixed-point network.
+Every reader produces a `SourceModel`: weighted sums, each followed by an activation or a quantiser. This
+package calls these *stages*, and keeps the word *layer* for the fixed-point network. Dense stages form a
+chain. In a convolutional model, a graph of the stages in `map_stages` comes before that.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from hwnn.limits import MAX_CLASSES, MAX_IMPORTED_WEIGHTS, MAX_MODEL_BYTES, MAX_
 from hwnn.spec import Ramp, Relu, Sigmoid, Tanh
 from hwnn.train.arrays import Reals
 
+# Rows are run in blocks whose stages give about this many values, to bound the memory used.
+_VALUES_PER_BLOCK = 2**20
 FLOAT32_EPSILON = 2.0**-23
 # Coarser than a float64's step, as folding offsets and scales into the weights cancels some digits.
 FLOAT64_NOISE = 2.0**-40
@@ -49,7 +53,7 @@ class SourceActivation(NamedTuple):
     Attributes
     ----------
     kind : str
-        "relu", "leaky", "ramp", "sigmoid", "tanh", or "table" for any other function.
+        "linear", "relu", "leaky", "ramp", "sigmoid", "tanh", or "table" for any other function.
     function : callable
         Maps an array of sums to outputs, element by element.
     clip : (float, float) or None
@@ -87,6 +91,8 @@ class SourceQuantiser(NamedTuple):
 
 Nonlinearity = SourceActivation | SourceQuantiser
 
+# It marks a feature map that is stored, though it has no activation.
+LINEAR = SourceActivation("linear", np.positive)
 RELU = SourceActivation("relu", Relu().value, (0, np.inf), Relu())
 RAMP = SourceActivation("ramp", Ramp().value, (-1, 1))
 SIGMOID = SourceActivation("sigmoid", Sigmoid().value)
@@ -141,12 +147,25 @@ class SourceStage:
         check_weights(len(self.weights) ** 2)
         return np.diag(self.weights)
 
+    @property
+    def positions(self) -> int:
+        """How many times each neuron is applied."""
+        return 1
+
+    def reads(self, index: int) -> tuple[int, ...]:
+        """Return the indices of the stages that this one reads, as stage `index`. The inputs are -1."""
+        return (index - 1,)
+
     def sums(self, inputs: Any) -> Reals:
         products = inputs * self.weights if self.elementwise else inputs @ self.weights
         return np.asarray(products + self.bias)
 
-    def __call__(self, inputs: Any) -> Reals:
-        sums = self.sums(inputs)
+    def backward(self, gradient: Reals, *operands: Reals) -> list[Reals]:
+        """Turn a gradient with respect to the sums into one with respect to each of the `operands`."""
+        return [gradient * self.weights if self.elementwise else gradient @ self.weights.T]
+
+    def __call__(self, *operands: Any) -> Reals:
+        sums = self.sums(*operands)
         return self.activation(sums) if self.activation else sums
 
     def after(self, gain: Any, shift: Any) -> "SourceStage":
@@ -163,7 +182,7 @@ class SourceModel:
     Attributes
     ----------
     stages : tuple of SourceStage
-        Every stage but the last has an activation.
+        Every stage has an activation but the last, and perhaps the first of a convolutional model.
     run : callable
         Runs the original model without using `stages`, so that the final check also checks the reader.
         It maps rows of inputs to rows of outputs, or to a vector of class indices.
@@ -179,6 +198,13 @@ class SourceModel:
         The names of the output tensors, if several are concatenated.
     epsilon : float
         The relative precision of the model's arithmetic.
+    input_shape : tuple of int or None
+        The shape of a convolutional model's inputs, with the channels last.
+    input_order : array of int or None
+        Set if the model's own file has the channels elsewhere. It has the shape of that input, and holds the
+        index of each element in a row.
+    requantises : bool
+        Whether 8-bit feature maps keep signed codes, and a gain per channel is a `Scale` layer.
     """
 
     stages: tuple[SourceStage, ...]
@@ -190,10 +216,13 @@ class SourceModel:
     integer_inputs: bool = False
     heads: tuple[str, ...] = ()
     epsilon: float = FLOAT64_NOISE
+    input_shape: tuple[int, ...] | None = None
+    input_order: NDArray[np.intp] | None = None
+    requantises: bool = False
 
     def __post_init__(self) -> None:
         check_weights(count_weights(self.stages))
-        widest = max(self.inputs, *(len(stage.bias) for stage in self.stages))
+        widest = max(self.inputs, *(len(stage.bias) for stage in self.stages[:-1]), 0)
         if widest > MAX_TRAINING_INPUTS or self.outputs > MAX_CLASSES:
             raise HwnnError(
                 f"a model can be at most {MAX_TRAINING_INPUTS:,} wide, with {MAX_CLASSES:,} outputs"
@@ -216,10 +245,37 @@ class SourceModel:
 
 
 def run(stages: Sequence[SourceStage], inputs: Any) -> Reals:
-    """Apply `stages` in order to rows of `inputs`."""
-    for stage in stages:
-        inputs = stage(inputs)
-    return np.asarray(inputs)
+    """Return the last stage's outputs for rows of `inputs`."""
+    if not is_convolutional(stages):
+        return np.asarray(reduce(lambda values, stage: stage(values), stages, inputs))
+    blocks = np.array_split(inputs, max(-(-len(inputs) // rows_per_block(stages)), 1))
+    return np.concatenate([trace(stages, block)[len(stages) - 1] for block in blocks])
+
+
+def trace(stages: Sequence[SourceStage], inputs: Reals) -> dict[int, Reals]:
+    """Return the outputs of each stage by its index, and the `inputs` under -1."""
+    values = {-1: inputs}
+    for index, stage in enumerate(stages):
+        values[index] = stage(*(values[source] for source in stage.reads(index)))
+    return values
+
+
+def is_convolutional(stages: Sequence[SourceStage]) -> bool:
+    """Whether any stage works on feature maps."""
+    return any(type(stage) is not SourceStage for stage in stages)
+
+
+def rows_per_block(stages: Sequence[SourceStage]) -> int:
+    """Return how many rows can be traced at once."""
+    return max(_VALUES_PER_BLOCK // sum(len(stage.bias) * stage.positions for stage in stages), 1)
+
+
+def affordable_rows(stages: Sequence[SourceStage], products: int, least: int, most: int) -> int:
+    """Return how many rows a convolutional model runs in about so many `products`. Others take the `most`."""
+    if not is_convolutional(stages):
+        return most
+    per_row = sum(int(np.count_nonzero(stage.weights)) * stage.positions for stage in stages)
+    return min(max(products // max(per_row, 1), least), most)
 
 
 def count_weights(stages: Sequence[SourceStage]) -> int:

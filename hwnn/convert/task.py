@@ -82,27 +82,31 @@ class OutputTask:
         return indices[:, None].astype(float)
 
 
-def find_fields(table: DataTable, source: SourceModel, label: LabelChoice) -> tuple[list[Field], list[Field]]:
-    """Return the columns that the model takes, in its order, and the label columns if there are any."""
-    names = source.input_names
+def find_fields(
+    table: DataTable, source: SourceModel, label: LabelChoice, window: int = 1
+) -> tuple[list[Field], list[Field]]:
+    """Return the columns that the model takes, in its order, and the label columns if there are any.
+
+    The model takes `window` rows at a time.
+    """
+    inputs = source.inputs // window
+    names = source.input_names if window == 1 else None
     labels = list(table.labels if label is None else find_labels(table, label))
-    has_one_spare = sum(not field.is_named_id for field in table.fields) == source.inputs + 1
+    has_one_spare = sum(not field.is_named_id for field in table.fields) == inputs + 1
     if label is None and not labels and not names and table.has_header and has_one_spare:
         with suppress(HwnnError):  # Then the label is found by its position, below.
             labels = list(find_labels(table, None))
     rest = DataTable(
         table.source, tuple(field for field in table.fields if field not in labels), tuple(labels)
     )
-    model = placeholder_network(
-        [BIT] * source.inputs, tuple(map(Column, names)) if names else None, source.outputs
-    )
+    model = placeholder_network([BIT] * inputs, tuple(map(Column, names)) if names else None, source.outputs)
     try:
         fields, labels = match_fields(model, rest, None)
     except HwnnError:
         if names and table.has_header:
             raise
         raise HwnnError(
-            f"it has {len(table.fields):,} column(s), but the model takes {source.inputs:,}; "
+            f"it has {len(table.fields):,} column(s), but the model takes {inputs:,}; "
             "give just those, in the model's order, with or without a label"
         ) from None
     unused = [field for field in rest.fields if field not in fields and not field.is_named_id]
@@ -115,9 +119,28 @@ def find_fields(table: DataTable, source: SourceModel, label: LabelChoice) -> tu
                 f"{field} is text, which the model cannot take; give --label {field.position} if it is "
                 "the label, or write the numbers that the model was trained on"
             )
+    order = source.input_order
+    if order is not None and window == 1:
+        has_own_shape = (
+            _squeezed(table.sample_shape) == _squeezed(order.shape) != _squeezed(source.input_shape)
+        )
+        if has_own_shape:
+            fields = [fields[index] for index in np.argsort(order.ravel())]
+        note(
+            f"The network takes its inputs with the channels last, as {list(source.input_shape or ())}; "
+            + (
+                "transpose the data for other commands."
+                if has_own_shape
+                else "the data is read in that order."
+            )
+        )
     if label is None and labels and not table.labels:
         note(f"The labels are taken from {', '.join(map(str, labels)):.100}.")
     return fields, [] if label is False else labels
+
+
+def _squeezed(shape: Sequence[int] | None) -> list[int]:
+    return [size for size in shape or () if size > 1]
 
 
 def find_classes(

@@ -8,9 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from hwnn.convert.source import SourceQuantiser, SourceStage, run
+from hwnn.convert.source import Nonlinearity, SourceQuantiser, SourceStage, run
 from hwnn.limits import MAX_TABLE_POINTS
 from hwnn.spec import ROUNDINGS, Activation, Dense, Format, Linear, Ramp, Step, Table, code_limits
 from hwnn.train.arrays import Reals
@@ -19,8 +20,11 @@ Integers = NDArray[np.int64]
 
 MAX_CODE = 2**15
 MAX_THRESHOLDS = 4095
+_FEW_LEVELS = 64
 # A float32's significand. A slope with more bits would only follow the source's own rounding.
 FLOAT32_BITS = 24
+# The bits in a typical sum of 8-bit products, by which a gain needs more fraction bits than its result.
+_SUM_BITS = 15
 # The relative error of a weight that was stored as a float32 product.
 _WEIGHT_NOISE = 3e-7
 
@@ -82,6 +86,31 @@ def quantiser_layer(weights: Any, bias: Any, quantiser: SourceQuantiser) -> Dens
         activation = Ramp(limit=high) if low == -high else Table((low, high), (low, high))
     mode: Any = rounding if rounding in ROUNDINGS else "nearest"
     return Dense(weights, activation, bias, str(output), rounding=mode)
+
+
+def needs_multiplier(activation: Nonlinearity | None) -> bool:
+    """Whether this is a quantiser with so many levels that exact thresholds would take a very wide gain."""
+    return isinstance(activation, SourceQuantiser) and activation.high - activation.low >= _FEW_LEVELS
+
+
+def requantising_layer(
+    stage: SourceStage, quantiser: SourceQuantiser, steps: Reals, typical: Reals, bits: int
+) -> Dense:
+    """Return the layer that gives an elementwise `stage`'s levels by a multiplier and a bias per channel.
+
+    Each scaled sum is within about `2**-bits` of a level of the true one. The inputs have these `steps`, and
+    the bias cancels the rounding error of the gain at their `typical` values.
+    """
+    gain_step = 2.0 ** -(bits + _SUM_BITS) / steps
+    gains = representable(np.rint(stage.weights / gain_step) * gain_step)
+    # Only the inputs that give an unclamped level matter.
+    excess = stage.sums(typical) - stage.sums(typical).clip(quantiser.low, quantiser.high)
+    centre = typical - np.divide(excess, stage.weights, out=np.zeros_like(excess), where=stage.weights != 0)
+    bias = stage.bias + (stage.weights - gains) * centre
+    # With scales that are powers of two, ties are common. Otherwise the cheapest rule for them does as well.
+    is_exact = np.allclose(gains, stage.weights, rtol=1e-12, atol=0)
+    layer = quantiser_layer(np.diag(gains), representable(np.rint(bias * 2**bits) / 2**bits), quantiser)
+    return replace(layer, rounding="nearest") if layer.rounding == "convergent" and not is_exact else layer
 
 
 def threshold_layer(stage: SourceStage, quantiser: SourceQuantiser, formats: tuple[Format, ...]) -> Dense:
@@ -153,8 +182,13 @@ def _line(thresholds: Integers, slope: float, ends: Integers, lowest: int) -> tu
     return None
 
 
-def lookup_layer(stage: SourceStage, following: SourceStage, formats: tuple[Format, ...]) -> Dense | None:
-    """Return one exact look-up table for an activation and a `following` quantiser, if few codes reach it."""
+def lookup_layer(
+    stage: SourceStage, following: SourceStage, formats: tuple[Format, ...], shift: int
+) -> Dense | None:
+    """Return one exact look-up table for an activation and a `following` quantiser, if few codes reach it.
+
+    Its outputs are the levels less `shift`.
+    """
     stored = formats[0]
     quantiser = following.activation
     has_few_codes = len(set(formats)) == 1 and stored.step == 1 and 2**stored.width <= MAX_TABLE_POINTS
@@ -162,9 +196,11 @@ def lookup_layer(stage: SourceStage, following: SourceStage, formats: tuple[Form
         return None
     codes = np.arange(stored.min_code, stored.max_code + 1.0)
     one_element = [SourceStage(s.weights[:1], s.bias[:1], s.activation) for s in (stage, following)]
-    table = Table(tuple(codes.tolist()), tuple(run(one_element, codes).tolist()), interpolate=False)
+    table = Table(tuple(codes.tolist()), tuple((run(one_element, codes) - shift).tolist()), interpolate=False)
     identity: Any = np.eye(len(formats))
-    return Dense(identity, table, output_format=str(integer_format(quantiser.low, quantiser.high)))
+    return Dense(
+        identity, table, output_format=str(integer_format(quantiser.low - shift, quantiser.high - shift))
+    )
 
 
 def ordering_bias(bias: Reals) -> Reals:

@@ -1,11 +1,14 @@
 """Reading ONNX and QONNX models. Only this package needs the extra `onnx`.
 
-`file` loads and normalises a model, `graph` traces it with the rules in `operators`, and `reference` runs it
-unchanged, for the final check to compare with.
+`file` loads and normalises a model, `graph` traces it with the rules in `operators` and `maps`, and
+`reference` runs it unchanged, for the final check to compare with.
 """
 
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.convert.onnx.file import listing, load
 from hwnn.convert.onnx.graph import read_graph
@@ -16,12 +19,15 @@ from hwnn.data import note
 from hwnn.errors import HwnnError
 
 
-def read_onnx(given: Any, heads: Sequence[str] | None = None) -> SourceModel:
-    """Read the model in a file or a ModelProto. `heads` names the outputs to keep, by default all."""
+def read_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
+    """Read the model in a file or a ModelProto.
+
+    `heads` names the outputs to keep, by default all. With `dense`, convolutions become dense stages.
+    """
     model, layout = load(given, heads)
     outputs = tuple(output.name for output in model.graph.output)
     try:
-        output = read_graph(model, layout)
+        output, shape, input_order, output_order = read_graph(model, layout, dense=dense)
     except HwnnError as error:
         if len(outputs) == 1:
             raise
@@ -33,9 +39,12 @@ def read_onnx(given: Any, heads: Sequence[str] | None = None) -> SourceModel:
     is_data_frame = len(inputs) > 1 and all(tensor.size == 1 for tensor in layout.inputs)
     if len(inputs) > 1 and not is_data_frame:
         note(f"A row holds the values of the inputs {listing(inputs)}, in that order.")
+    if output_order is not None and not _is_in_order(output_order):
+        note("The network gives its outputs with the channels last.")
+    orders = None if input_order is None else (input_order.ravel(), output_order)
     return SourceModel(
         output.chain.stages,
-        ReferenceRunner(model, layout, output.is_class, output.classes),
+        ReferenceRunner(model, layout, output.is_class, output.classes, orders),
         is_classifier=output.is_choice,
         classes=output.classes,
         input_names=inputs if is_data_frame else None,
@@ -43,4 +52,11 @@ def read_onnx(given: Any, heads: Sequence[str] | None = None) -> SourceModel:
         integer_inputs=all(tensor.dtype.kind in "iu" for tensor in layout.inputs),
         heads=outputs if len(outputs) > 1 else (),
         epsilon=FLOAT32_EPSILON,
+        input_shape=shape,
+        input_order=None if input_order is None or _is_in_order(input_order) else input_order,
+        requantises=shape is not None,
     )
+
+
+def _is_in_order(indices: NDArray[np.intp]) -> bool:
+    return np.array_equal(indices.ravel(), np.arange(indices.size))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from hwnn.convert.onnx.reference import QONNX_DOMAINS, QONNX_OPERATORS, qonnx_rounding
+from hwnn.convert.onnx.reference import OWN_OPERATORS, QONNX_DOMAINS, qonnx_rounding
 from hwnn.convert.simplification import StageChain, added, joined, maximum
 from hwnn.convert.source import RELU, SIGMOID, TANH, Nonlinearity, SourceQuantiser, check_weights
 from hwnn.errors import HwnnError
@@ -51,8 +51,16 @@ class TracedTensor:
     is_class: bool = False
     classes: tuple[str, ...] | None = None
 
+    @property
+    def size(self) -> int:
+        return self.chain.size
+
     def with_chain(self, chain: StageChain, shape: Sequence[int] | None = None) -> "TracedTensor":
         return replace(self, chain=chain, shape=self.shape if shape is None else tuple(shape))
+
+    def weighted(self, weights: Reals, shape: Sequence[int]) -> "TracedTensor":
+        """Return the flattened elements times a matrix, in this `shape`."""
+        return self.with_chain(self.chain.weighted(weights), shape)
 
     def broadcast(self, shape: Sequence[int]) -> StageChain:
         """Return the elements, repeated to fill `shape`."""
@@ -67,7 +75,7 @@ class TracedTensor:
             later_axes = len(self.shape) - 1 - axis % len(self.shape)
             values = values.reshape(-1, *[1] * later_axes)
         shape = np.broadcast_shapes(values.shape, self.shape)
-        if math.prod(shape) != self.chain.size:
+        if math.prod(shape) != self.size:
             raise HwnnError(f"it broadcasts {self.shape} to {shape}; give each value one constant")
         return np.broadcast_to(values, shape).ravel()
 
@@ -102,6 +110,11 @@ class OnnxNode:
             found = [self._schema.attributes[name].default_value]
         value = helper.get_attribute_value(found[0]) if found else default
         return value.decode() if isinstance(value, bytes) else value
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes that the node states."""
+        return {attribute.name: self.get(attribute.name) for attribute in self.proto.attribute}
 
     @property
     def _schema(self) -> onnx.defs.OpSchema:
@@ -145,7 +158,7 @@ class OnnxNode:
 
     def function(self, node: onnx.NodeProto) -> Callable[[dict[str, Any]], NDArray[Any]]:
         """Return a function that runs `node` in the reference evaluator, on its inputs by name."""
-        evaluator = ReferenceEvaluator(node, opsets=self.opsets, new_ops=QONNX_OPERATORS)
+        evaluator = ReferenceEvaluator(node, opsets=self.opsets, new_ops=OWN_OPERATORS)
         return lambda feeds: np.asarray(list(evaluator.run(None, feeds))[self.output])
 
     def _output_shape(self, node: onnx.NodeProto, feeds: dict[str, NDArray[Any]]) -> Sequence[int]:
@@ -173,13 +186,17 @@ def _single_value(values: Any, what: str) -> float:
     return float(values.flat[0])
 
 
-def _rearrange(node: OnnxNode) -> TracedTensor:
-    """An operator that only moves elements. Running it on their indices shows where each one goes."""
-    operand = node.operand
+def rearranged(node: OnnxNode, indices: NDArray[Any]) -> NDArray[Any]:
+    """Run an operator that only moves elements on their `indices`, which shows where each one goes."""
     constants = list(node.inputs[1:])
     if node.proto.op_type == "Reshape" and constants[0][0] == node.batch:
         constants[0] = np.array([1, *constants[0][1:]])
-    indices = node.evaluate([np.arange(math.prod(operand.shape)).reshape(operand.shape), *constants])
+    return node.evaluate([indices, *constants])
+
+
+def _rearrange(node: OnnxNode) -> TracedTensor:
+    operand = node.operand
+    indices = rearranged(node, np.arange(math.prod(operand.shape)).reshape(operand.shape))
     if operand.is_class:
         return operand.with_chain(operand.chain, indices.shape)
     if operand.is_choice and not np.array_equal(indices.ravel(), np.arange(operand.chain.size)):
@@ -244,7 +261,7 @@ def _sum(node: OnnxNode) -> TracedTensor:
     signs = [1, -1] if node.proto.op_type == "Sub" else [1] * len(node.inputs)
     terms = list(zip(signs, node.inputs, strict=True))
     chains = [value.broadcast(shape).scaled(sign) for sign, value in terms if isinstance(value, TracedTensor)]
-    total = TracedTensor(reduce(added, chains), shape)
+    total = node.traced_inputs[0].with_chain(reduce(added, chains), shape)
     constants = [(sign, value) for sign, value in terms if not isinstance(value, TracedTensor)]
     shift = sum(sign * total.per_element(value) for sign, value in constants)
     return total.with_chain(total.chain.scaled(1, shift))
@@ -255,20 +272,21 @@ def _as_matrix(node: OnnxNode) -> TracedTensor:
     operand: TracedTensor = node.inputs[node.traced_index]
     inputs = [np.zeros(operand.shape) if value is operand else _as_double(value) for value in node.inputs]
     bias = node.evaluate(inputs)
-    count = operand.chain.size * bias.size
+    count = operand.size * bias.size
     if count > MAX_IMPORTED_WEIGHTS:
         raise HwnnError(
             f"as a dense layer it needs {count:,} weights; import a model of at most {MAX_IMPORTED_WEIGHTS:,}"
         )
     function = node.function(node.proto)
     given = {name: value for name, value in zip(node.proto.input, inputs, strict=True) if name}
-    weights = np.empty((operand.chain.size, bias.size))
+    weights = np.empty((operand.size, bias.size))
     unit = inputs[node.traced_index]
-    for index in range(operand.chain.size):
+    for index in range(operand.size):
         unit.flat[index] = 1
         weights[index] = (function(given) - bias).ravel()
         unit.flat[index] = 0
-    return operand.with_chain(operand.chain.weighted(weights, bias.ravel()), bias.shape)
+    result = operand.weighted(weights, bias.shape)
+    return result.with_chain(result.chain.scaled(1, bias.ravel()))
 
 
 def _as_double(constant: Any) -> Any:
@@ -299,16 +317,15 @@ def _matrix_product(node: OnnxNode) -> TracedTensor:
         shape = (*shape[:-2], *shape[-2:][::-1]) if transposed[index] else shape
     factors = (weights, np.zeros(shape)) if index else (np.zeros(shape), weights)
     weights = weights.T if index else weights
-    is_dense = weights.ndim <= 2 and len(weights) == operand.chain.size
-    if not is_dense and operand.chain.size % len(weights.T if weights.ndim > 2 else weights) == 0:
+    is_dense = weights.ndim <= 2 and len(weights) == operand.size
+    if not is_dense and operand.size % len(weights.T if weights.ndim > 2 else weights) == 0:
         return _as_matrix(node)  # The same weights serve each step or channel.
     if not is_dense:
         raise HwnnError(
             f"it applies weights of {weights.shape} to a sample of {shape}, so it is no dense layer; "
             "flatten the sample first"
         )
-    chain = operand.chain.weighted(weights.reshape(len(weights), -1))
-    result = operand.with_chain(chain, np.matmul(*factors).shape)
+    result = operand.weighted(weights.reshape(len(weights), -1), np.matmul(*factors).shape)
     bias = node.constant(2)
     if is_gemm and bias is not None:
         return result.with_chain(result.chain.scaled(1, node.get("beta") * result.per_element(bias)))
@@ -357,7 +374,7 @@ def _max_or_min(node: OnnxNode) -> TracedTensor:
     sign = 1 if node.proto.op_type == "Max" else -1
     shape = _shape(node)
     chains = [tensor.broadcast(shape).scaled(sign) for tensor in node.traced_inputs]
-    largest = TracedTensor(reduce(maximum, chains), shape)
+    largest = node.traced_inputs[0].with_chain(reduce(maximum, chains), shape)
     bounds = [
         sign * largest.per_element(value) for value in node.inputs if not isinstance(value, TracedTensor)
     ]
@@ -434,31 +451,31 @@ def _bipolar_quant(node: OnnxNode) -> TracedTensor:
     return node.operand.with_chain(node.operand.chain.signs().scaled(scale))
 
 
-def _shared(names: str, rule: Rule) -> dict[str, Rule]:
+def shared(names: str, rule: Rule) -> dict[str, Rule]:
     return dict.fromkeys(names.split(), rule)
 
 
 # These keep the winner, and so may follow a softmax.
 ARGMAX_PRESERVING: dict[str, Rule] = {
-    **_shared("Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Identity", _rearrange),
-    **_shared("Gather ArrayFeatureExtractor", _gather),
-    **_shared("Softmax LogSoftmax ArgMax", _choice),
+    **shared("Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Identity", _rearrange),
+    **shared("Gather ArrayFeatureExtractor", _gather),
+    **shared("Softmax LogSoftmax ArgMax", _choice),
     "Shape": lambda node: node.evaluate([np.zeros(node.operand.shape, np.float32)]),
     "Cast": _cast,
     "Dropout": _dropout,
 }
 QUANTISERS: dict[str, Rule] = {
-    **_shared("Quant IntQuant", _quant),
+    **shared("Quant IntQuant", _quant),
     "BipolarQuant": _bipolar_quant,
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
     "Sign": partial(_through, SourceQuantiser(-1, 1, "away")),
 }
 OPERATORS: dict[str, Rule] = {
-    **_shared("Gemm MatMul", _matrix_product),
-    **_shared("Conv ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
-    **_shared("LinearClassifier LinearRegressor", _linear_model),
-    **_shared("Add Sum Sub Mul Div", _arithmetic),
+    **shared("Gemm MatMul", _matrix_product),
+    **shared("Conv AveragePool Pad ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
+    **shared("LinearClassifier LinearRegressor", _linear_model),
+    **shared("Add Sum Sub Mul Div", _arithmetic),
     "Neg": lambda node: node.operand.with_chain(node.operand.chain.scaled(-1)),
     "BatchNormalization": _batch_norm,
     "Scaler": _scaler,
@@ -469,7 +486,7 @@ OPERATORS: dict[str, Rule] = {
     "Sigmoid": partial(_through, SIGMOID),
     "Tanh": partial(_through, TANH),
     "Clip": _clip,
-    **_shared("Max Min", _max_or_min),
+    **shared("Max Min", _max_or_min),
     "HardSigmoid": _hard_sigmoid,
     **QUANTISERS,
     "Concat": _concat,

@@ -1,7 +1,7 @@
 """The reference run: an ONNX model as it stands, in the onnx package's reference evaluator.
 
 It uses none of the traced stages, so comparing a network with it also tests the tracing. The evaluator lacks
-QONNX's quantisers, which are added here.
+QONNX's quantisers, which are added here, and its convolution and pools are replaced by quicker ones.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from hwnn.convert.onnx.file import GraphInput, InputLayout, onnx_errors
+from hwnn.convert.onnx.sliding import SLIDING_OPERATORS
 from hwnn.convert.source import ROUNDINGS
 from hwnn.errors import HwnnError
 from hwnn.train.arrays import Reals
@@ -31,6 +32,8 @@ _QONNX_ROUNDINGS = {
     "HALF_DOWN": "ties in",
 }
 _ROWS_PER_BATCH = 2048
+# It is prime, so that the first axis of a constant is unlikely to pass for a batch.
+_ROWS_PER_CONVOLUTIONAL_BATCH = 23
 
 
 def qonnx_rounding(mode: str) -> str:
@@ -67,36 +70,55 @@ def _quant(
     return ((codes - zero) * scale,)
 
 
-QONNX_OPERATORS = [
+def _batched_reshape(_: OpRun, values: Any, shape: Any, allowzero: int = 0) -> tuple[Any]:
+    """Reshape, but a batch size that the exporter fixed in `shape` gives way to that of the `values`."""
+    sizes = [values.shape[axis] if size == 0 else size for axis, size in enumerate(shape.tolist())]
+    if sizes[:1] == [1] and values.ndim > 1 and len(values) == _ROWS_PER_CONVOLUTIONAL_BATCH:
+        sizes[0] = len(values)
+    return (values.reshape(sizes),)
+
+
+OWN_OPERATORS = SLIDING_OPERATORS + [
     type(name, (OpRun,), {"op_domain": domain, "_run": function})
     for name, function in [("Quant", _quant), ("IntQuant", _quant), ("BipolarQuant", _bipolar_quant)]
     for domain in QONNX_DOMAINS
 ]
+_BATCHED_RESHAPE = type("Reshape", (OpRun,), {"op_domain": "", "_run": _batched_reshape})
 
 
 class ReferenceRunner:
     """A callable that runs a model on rows of inputs, and returns a row of outputs for each.
 
-    If the model's output `is_class`, it returns a vector of class indices, among any given `classes`.
+    If the model's output `is_class`, it returns a vector of class indices, among any given `classes`. For a
+    convolutional model, `orders` has the index in a row of each of its inputs, and of each of its outputs.
     """
 
     def __init__(
-        self, model: onnx.ModelProto, layout: InputLayout, is_class: bool, classes: Sequence[str] | None
+        self,
+        model: onnx.ModelProto,
+        layout: InputLayout,
+        is_class: bool,
+        classes: Sequence[str] | None,
+        orders: tuple[Any, Any] | None = None,
     ) -> None:
         self._layout = layout
         self._is_class = is_class
         self._batch_size: int | None = None
         self._class_indices = {name: index for index, name in enumerate(classes or ())}
+        self._orders = orders
+        operators = [*OWN_OPERATORS, _BATCHED_RESHAPE] if orders else OWN_OPERATORS
         with onnx_errors("the onnx package cannot run it"):
-            self._evaluator = ReferenceEvaluator(model, new_ops=QONNX_OPERATORS)
+            self._evaluator = ReferenceEvaluator(model, new_ops=operators)
 
     def __call__(self, rows: Reals) -> NDArray[Any]:
+        if self._orders:
+            rows = rows[:, self._orders[0]]
         with onnx_errors("the onnx package cannot run it"), np.errstate(all="ignore"):
             if self._batch_size is None:
                 self._batch_size = self._choose_batch_size(np.resize(rows, (3, rows.shape[1])))
             outputs = self._in_batches(rows, self._batch_size)
         if not self._is_class:
-            return outputs.astype(float)
+            return (outputs[:, np.argsort(self._orders[1])] if self._orders else outputs).astype(float)
         labels = outputs[:, 0].tolist()
         if self._class_indices:
             labels = [self._class_indices[str(label)] for label in labels]
@@ -106,10 +128,11 @@ class ReferenceRunner:
         """Most models take any number of rows at once, whatever they declare. That is far quicker."""
         stated = self._layout.batch or 1
         expected = self._in_batches(rows, stated)
+        larger = _ROWS_PER_CONVOLUTIONAL_BATCH if self._orders else _ROWS_PER_BATCH
         with suppress(ValueError, TypeError, IndexError, RuntimeError):
-            found = self._in_batches(rows, _ROWS_PER_BATCH)
+            found = self._in_batches(rows, larger)
             if np.array_equal(found, expected) or np.allclose(found, expected, 1e-3, 1e-5):
-                return _ROWS_PER_BATCH
+                return larger
         return stated
 
     def _in_batches(self, rows: Reals, batch: int) -> NDArray[Any]:

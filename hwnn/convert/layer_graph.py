@@ -1,0 +1,179 @@
+"""The layers of a network that is being assembled, and the calibration codes that pass between them.
+
+Stages are rounded to dense layers. For a feature map, such a layer describes one position, and is turned
+into a `Conv` or a `Scale` here.
+"""
+
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import fields, replace
+
+from hwnn.convert.map_stages import Gathering
+from hwnn.convert.rounding import CalibrationData
+from hwnn.convert.thresholds import representable
+from hwnn.errors import HwnnError
+from hwnn.limits import MAX_FORMAT_BITS
+from hwnn.model import Model
+from hwnn.spec import Add, AveragePool, Conv, Dense, Format, Layer, Linear, MaxPool, Network, Scale
+from hwnn.spec.formats import common_format, name_formats
+from hwnn.spec.layers import Neurons
+from hwnn.spec.structure import NETWORK_INPUT, TensorType
+from hwnn.train.arrays import Indices, Reals
+from hwnn.train.quantise import covering_format
+
+# An addition's gains may always have this many bits, which an 8-bit multiplier takes.
+_MIN_GAIN_BITS = 7
+
+
+class Tensor(NamedTuple):
+    """The output of a `layer`, by its index. The source model's value is `gain * value + shift`.
+
+    The gain and the shift are one number, or one per channel, or for a vector one per element.
+    """
+
+    layer: int | str
+    data: CalibrationData
+    shape: tuple[int, ...]
+    gain: Any = 1
+    shift: Any = 0
+
+    @property
+    def format(self) -> Format:
+        """The format of a feature map, which all its elements share."""
+        return self.data.formats[0]
+
+    def per_channel(self, values: Any) -> Reals:
+        """Return a gain or a shift with one value per channel."""
+        return np.resize(np.asarray(values, float), self.shape[-1])
+
+    def per_element(self, values: Any) -> Any:
+        """Return a gain or a shift that suits the tensor as a vector."""
+        return np.resize(values, len(self.data.formats)) if np.ndim(values) else values
+
+    def sampled(self, gathering: Gathering, samples: Indices | slice) -> CalibrationData:
+        """Return what a `gathering` takes at some `samples` among the positions of all rows."""
+        step = self.format.step
+        gathered = gathering(self.data.codes * step)
+        codes = np.rint(gathered.reshape(-1, gathered.shape[-1])[samples] / step)
+        return CalibrationData(codes, (self.format,) * codes.shape[1])
+
+
+class LayerGraph:
+    """Collects `layers`. Each method that adds some returns the tensor that the last one gives."""
+
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+
+    def add(self, layer: Layer, operand: Tensor, *, is_last: bool = False) -> Tensor:
+        """Add a layer with one operand. The last layer is not run on the calibration rows."""
+        is_next = operand.layer == (len(self.layers) - 1 if self.layers else NETWORK_INPUT)
+        self.layers.append(layer if is_next else replace(layer, inputs=[operand.layer]))
+        if is_last:
+            return operand
+        formats = operand.data.formats
+        part = Network("part", len(formats), name_formats(formats), (layer,), input_shape=operand.shape)
+        data = CalibrationData(Model(part)(operand.data.codes), part.output_formats)
+        return Tensor(len(self.layers) - 1, data, part.tensors[-1].shape)
+
+    def add_sum(self, first: Tensor, second: Tensor, gains: tuple[float, float], bits: int) -> Tensor:
+        """Add two feature maps times `gains`. Their ratio becomes a fraction, exact to about `bits`."""
+        terms = list(zip(gains, (first, second), strict=True))
+        units = np.array([gain * np.ravel(term.gain)[0] * term.format.step for gain, term in terms])
+        largest = np.abs(units).max()
+        limit = 2 ** max(bits // 2, _MIN_GAIN_BITS) - 1
+        ratio = max(Fraction(np.abs(units).min() / largest).limit_denominator(limit), Fraction(1, limit))
+        integers = np.sign(units) * np.where(np.abs(units) == largest, ratio.denominator, ratio.numerator)
+        steps = np.array([first.format.step, second.format.step])
+        layer = Add(inputs=(first.layer, second.layer), gains=tuple(integers * steps.min() / steps))
+        self.layers.append(layer)
+
+        (output,) = layer.output_type(*(TensorType.vector([term.format]) for _, term in terms)).formats
+        total = integers[0] * first.data.codes + integers[1] * second.data.codes
+        data = CalibrationData(total * steps.min() / output.step, (output,) * total.shape[1])
+        shift = sum(gain * term.per_channel(term.shift) for gain, term in terms)
+        return Tensor(
+            len(self.layers) - 1, data, first.shape, largest / ratio.denominator / steps.min(), shift
+        )
+
+    def add_pool(self, gathering: Gathering, operand: Tensor, extra_bits: int) -> Tensor:
+        """Add a pool. A mean gets up to `extra_bits` more fraction bits than its inputs have."""
+        axes = gathering.geometry.axes
+        window: dict[str, Any] = {"size": "global"}
+        if any(axis.kernel != axis.extent or axis.before or axis.after for axis in axes):
+            window = {"size": [axis.kernel for axis in axes], **_path(gathering, "stride")}
+        if gathering.operation == "max":
+            layer: Layer = MaxPool(**window)
+        else:
+            stored = operand.format
+            if gathering.taps.bit_count() == 1:
+                extra_bits = min(extra_bits, gathering.taps.bit_length() - 1)
+            extra_bits = min(extra_bits, MAX_FORMAT_BITS - stored.width)
+            output = Format(stored.signed, stored.integer_bits, stored.fraction_bits + extra_bits)
+            layer = AveragePool(**window, output_format=str(output) if extra_bits else None)
+        return self.add(layer, operand)._replace(gain=operand.gain, shift=operand.shift)
+
+    def add_offsets(self, offsets: Reals, operand: Tensor, extra_bits: int) -> Tensor:
+        """Subtract an offset from each channel, to a precision of `extra_bits` beyond the input's step."""
+        stored = operand.format
+        step = stored.step / 2**extra_bits
+        bias = representable(np.rint(-offsets / step) * step)
+        output = covering_format(np.ones((1, len(bias))), bias, [stored], step)
+        moved = self.add(Scale(np.ones(len(bias)), Linear(), bias, str(output)), operand)  # type: ignore[arg-type]
+        gain = operand.per_channel(operand.gain)
+        return moved._replace(gain=gain, shift=operand.per_channel(operand.shift) - gain * bias)
+
+    def share_scale_formats(self) -> None:
+        """Give the layers that requantise wide sums the same formats, so that they can share their logic."""
+        indices = [
+            index
+            for index, layer in enumerate(self.layers)
+            if isinstance(layer, Scale) and np.abs(layer.weights).max() < 1
+        ]
+        scales: list[Any] = [self.layers[index] for index in indices]
+        if not scales:
+            return
+        try:
+            weight_format = common_format(layer.weight_q for layer in scales)
+            bias_format = common_format(layer.bias_q for layer in scales)
+        except HwnnError:  # No one format holds them all.
+            return
+        for index, layer in zip(indices, scales, strict=True):
+            self.layers[index] = replace(
+                layer, weight_format=str(weight_format), bias_format=str(bias_format)
+            )
+
+
+def as_scale(layer: Dense) -> Scale:
+    """Return the `Scale` that does what a dense layer with diagonal weights does."""
+    return Scale(np.diag(np.array(layer.weights)), **_neuron_fields(layer))  # type: ignore[arg-type]
+
+
+def as_conv(layer: Dense, gathering: Gathering) -> Conv:
+    """Return the `Conv` that applies a dense layer to each patch."""
+    filters = len(layer.weights)
+    axes = gathering.geometry.axes
+    return Conv(
+        np.array(layer.weights)[gathering.connections(filters)].reshape(filters, -1),  # type: ignore[arg-type]
+        kernel=tuple(axis.kernel for axis in axes),
+        groups=gathering.groups,
+        pad_value=gathering.padding,
+        **_path(gathering, "stride", "dilation"),
+        **_neuron_fields(layer),
+    )
+
+
+def _neuron_fields(layer: Dense) -> dict[str, Any]:
+    names = {field.name for field in fields(Neurons)} - {"weights", "weight_format", "inputs"}
+    return {name: getattr(layer, name) for name in names}
+
+
+def _path(gathering: Gathering, *names: str) -> dict[str, Any]:
+    """Return a layer's padding and other named settings. One number stands for all axes if it can."""
+    axes = gathering.geometry.axes
+    settings: dict[str, Any] = {"padding": [(axis.before, axis.after) for axis in axes]}
+    for name in names:
+        values = [getattr(axis, name) for axis in axes]
+        settings[name] = values[0] if len(set(values)) == 1 else values
+    return settings
