@@ -80,7 +80,8 @@ def compared(first, second, classifies):
     if classifies:
         return f"{(first == second).mean():.2%}"
     errors = np.abs(first - second)
-    return f"{(errors < 0.5).all(axis=1).mean():.2%} of rows, {(errors < 0.5).mean():.2%} of codes (off by {errors.max():.0f} at most)"
+    same = errors < 0.5
+    return f"{same.all(axis=1).mean():.2%} of rows, {same.mean():.2%} of codes, error {errors.max():.0f}"
 
 
 def main():

@@ -319,8 +319,8 @@ def _gathered_range(stage: MapStage, operands: Sequence[Box]) -> Box:
     gathering = stage.gathering
     ends = [np.reshape(box, (-1, gathering.geometry.channels)) for box in operands]
     if gathering.operation == "add":
-        terms = [gain * each for gain, each in zip(gathering.gains, ends, strict=True)]
-        return Box(*(sum(extreme(term, axis=0) for term in terms) for extreme in (np.min, np.max)))
+        first, second = (gain * each for gain, each in zip(gathering.gains, ends, strict=True))
+        return Box(first.min(axis=0) + second.min(axis=0), first.max(axis=0) + second.max(axis=0))
     values = ends[0]
     if gathering.operation == "patch":
         if any(axis.before or axis.after for axis in gathering.geometry.axes):

@@ -5,7 +5,7 @@ into a `Conv` or a `Scale` here.
 """
 
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import fields, replace
@@ -33,7 +33,7 @@ class Tensor(NamedTuple):
     The gain and the shift are one number, or one per channel, or for a vector one per element.
     """
 
-    layer: int | str
+    layer: int | Literal["input"]
     data: CalibrationData
     shape: tuple[int, ...]
     gain: Any = 1

@@ -32,6 +32,7 @@ _AFTER_A_CHOICE = (
     *("Gather", "ArrayFeatureExtractor", "QuantizeLinear", "DequantizeLinear"),
 )
 _WEIGHTED = "Gemm", "MatMul", "Conv", "LinearRegressor", "QGemm", "QLinearMatMul", "QLinearConv"
+_CHANNELS_LAST = "qonnx.custom_op.channels_last"
 _LABEL_TYPES = TensorProto.INT64, TensorProto.INT32, TensorProto.STRING
 
 
@@ -124,7 +125,7 @@ def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Inpu
         with onnx_errors(f"the onnx package cannot convert it to opset {OPSET}"):
             model = version_converter.convert_version(model, OPSET)
     with onnx_errors("this is not a valid ONNX model"):
-        _lower_quantised_operators(model.graph)
+        _lower_operators(model.graph)
     return model, layout
 
 
@@ -324,13 +325,34 @@ def _derived_from(graph: onnx.GraphProto, scores: set[str]) -> set[str]:
     return derived
 
 
-def _lower_quantised_operators(graph: onnx.GraphProto) -> None:
+def _lower_operators(graph: onnx.GraphProto) -> None:
     nodes: list[onnx.NodeProto] = []
+    kernels = (a.ints for node in graph.node for a in node.attribute if a.name == "kernel_shape")
+    rank = 2 + len(next(kernels, (1, 1)))
     for node in graph.node:
         form = _QUANTISED_OPERATORS.get((node.domain, node.op_type))
-        nodes += _lowered(node, form) if form else [node]
+        if node.domain == _CHANNELS_LAST:
+            nodes += _with_channels_first(node, rank)
+        else:
+            nodes += _lowered(node, form) if form else [node]
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def _with_channels_first(node: onnx.NodeProto, rank: int) -> list[onnx.NodeProto]:
+    """Return the standard operator between transposes, for one of QONNX's that have the channels last."""
+    to_first = 0, rank - 1, *range(1, rank - 1)
+    to_last = 0, *range(2, rank), 1
+    result = node.output[0]
+    transposed = node.input[: 2 if node.op_type == "Conv" else 1]
+    names = [f"{result}/{index}" for index in range(len(transposed) + 1)]
+    pairs = zip(transposed, names, strict=False)
+    nodes = [helper.make_node("Transpose", [old], [new], node.name, perm=to_first) for old, new in pairs]
+    standard = helper.make_node(
+        node.op_type, [*names[:-1], *node.input[len(transposed) :]], names[-1:], node.name
+    )
+    standard.attribute.extend(node.attribute)
+    return [*nodes, standard, helper.make_node("Transpose", names[-1:], [result], node.name, perm=to_last)]
 
 
 def _lowered(node: onnx.NodeProto, form: _QuantisedOperator) -> list[onnx.NodeProto]:

@@ -126,7 +126,7 @@ def _channels_last(operand: TracedMap) -> NDArray[np.intp]:
         raise HwnnError(
             f"its input has the shape {list(operand.shape)}; only 1-D and 2-D kernels are supported"
         )
-    return np.moveaxis(operand.layout[0], 0, -1)
+    return np.moveaxis(operand.layout.reshape(operand.shape[1:]), 0, -1)
 
 
 def _without_padding(layout: NDArray[np.intp]) -> tuple[NDArray[np.intp], list[tuple[int, int]]]:

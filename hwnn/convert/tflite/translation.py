@@ -71,11 +71,11 @@ def _is_quantised(tensor: Tensor) -> bool:
 
 def _dequantised(tensor: Tensor) -> NDArray[np.float64]:
     values = tensor.values.astype(float)
-    if not _is_quantised(tensor):
+    if tensor.scale is None or tensor.zero is None or tensor.dtype.kind == "f":
         return values
     # Some converters give a bias the axis of its weights.
-    later_axes = values.ndim - 1 - tensor.axis if np.size(tensor.scale) > 1 and values.ndim > 1 else 0
-    scale, zero = (np.reshape(each, (-1, *[1] * later_axes)) for each in (tensor.scale, tensor.zero))  # type: ignore[arg-type]
+    later_axes = values.ndim - 1 - tensor.axis if len(tensor.scale) > 1 and values.ndim > 1 else 0
+    scale, zero = (each.reshape(-1, *[1] * later_axes) for each in (tensor.scale, tensor.zero))
     return np.asarray((values - zero) * scale).reshape(tensor.shape)
 
 
