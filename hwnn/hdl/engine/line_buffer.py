@@ -103,7 +103,7 @@ class LineBuffer(Block):
         tiling = self._tiling
         operation = tiling.group.operations[0]
         write = named(m, "write", self.i.valid & self.i.ready)
-        write_address = Signal(len(self.address), attrs=marked(Role.DATAPATH))
+        write_address = Signal(len(self.address), attrs=marked(Role.BEAT, Role.INPUT_BUFFER))
         with m.If(write):
             m.d.sync += write_address.eq(write_address + 1)
         in_row = counter(m, "in_row", operation.row_size, write, Role.BEAT, Role.INPUT_BUFFER)
@@ -138,10 +138,11 @@ class LineBuffer(Block):
         limit = Signal(bits, init=capacity, attrs=marked(Role.PASS))
         ends_input = named(m, "ends_input", self.next_row & position.last)
         bottom = top + axis.span
+        is_above = top < 0 if axis.before else 0
         m.d.sync += [
             arrived.eq(arrived + Mux(ends_input, -axis.extent, 0) + row_arrives),
             needed.eq(Mux(position.last | (bottom > axis.extent), axis.extent, bottom)),
-            limit.eq(Mux(ends_input | (top < 0), 0, top) + capacity),
+            limit.eq(Mux(ends_input | is_above, 0, top) + capacity),
             self.available.eq(arrived >= needed),
         ]
         m.d.comb += self.i.ready.eq(arrived != limit)

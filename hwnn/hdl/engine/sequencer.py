@@ -222,7 +222,7 @@ class Sequencer(Block):
             changes = [change if steps else usual for change, steps in zip(changes, used, strict=True)]
             increment = Mux(ends[loop], increment, self._setting(f"{name}_per_{loop_name}", changes))
         increment = self._pipe.delay(f"{name}_increment", increment, ADDRESS_TIME)
-        value = Signal(bits, name=name, reset_less=True, attrs=UNINITIALISED | marked(Role.DATAPATH))
+        value = Signal(bits, name=name, reset_less=True, attrs=UNINITIALISED | marked(Role.READ_POINTER))
         start = self._setting(f"first_{name}", [start % (1 << bits) for start in starts])
         with m.If(self.load):
             m.d.sync += value.eq(start + offset)
