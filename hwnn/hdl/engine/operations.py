@@ -193,7 +193,10 @@ class ScaledSums(NeuronSums):
 
 def needs_engine(network: Network) -> bool:
     """Whether a core with multipliers needs an engine, for a layer that no other stage runs."""
+    has_arrays = any(layer.has_weighted_sums for layer in network.layers)
     for index, layer in enumerate(network.layers):
+        if has_arrays and isinstance(layer, Scale) and len(layer.weights) == 1:
+            continue
         overlaps = isinstance(layer, MaxPool) and not layer.tile(network.operands(index)[0].shape)
         if overlaps or isinstance(layer, Conv | Scale | AveragePool):
             return True

@@ -154,7 +154,10 @@ class Engine(Stage):
     def _pointer(self, name: str, limit: int, starts: Sequence[int], step: Value, rewind: Value) -> Value:
         """A counter below `limit` that begins at the operation's start, and goes back there with `rewind`."""
         pointer = Signal(
-            range(max(limit, 2)), name=name, reset_less=True, attrs=UNINITIALISED | marked(Role.RESULT_POINTER)
+            range(max(limit, 2)),
+            name=name,
+            reset_less=True,
+            attrs=UNINITIALISED | marked(Role.RESULT_POINTER),
         )
         load = self._sequencer.load
         start = self._setting(f"first_{name}", starts)

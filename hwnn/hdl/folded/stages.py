@@ -22,7 +22,6 @@ from hwnn.spec import (
     Network,
     Recurrent,
     Repeat,
-    Scale,
     Spiking,
     Window,
 )
@@ -84,7 +83,7 @@ def _array_stages(layer: Dense | Distance, site: LayerSite, inputs: AlignedBeats
 
 
 @layer_stages.register
-def _engine_stages(layer: Conv | Scale | AveragePool, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
+def _engine_stages(layer: Conv | AveragePool, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
     """Declined. A network with any of these layers gets an `EngineCore`."""
     raise HwnnError(f"a {layer.kind} layer streams through an engine; use build_core")
 

@@ -105,6 +105,15 @@ def test_overlapping_windows_reuse_earlier_work():
     assert_passes(core, vectors=100)
 
 
+@pytest.mark.slow
+def test_a_scale_of_one_channel_streams_into_a_folded_array():
+    pixels = Scale([0.375], "relu", [-0.5], "UQ2.1")
+    core = build_core(image_network("n", (5, 2, 1), "UQ4.2", pixels, scores(3, 10)), multipliers=9)
+    assert core.exact_timing
+    assert core.input_beats.elements > 1
+    assert_passes(core)
+
+
 def test_padding_or_a_hop_between_strides_leaves_nothing_to_reuse():
     for hop, padding in (4, "same"), (3, 0):
         first = [Window(40, hop), conv(3, 6, 1, stride=2, padding=padding)]
