@@ -101,7 +101,8 @@ def _explain_failure(network: Network, failure: Failure) -> list[str]:
     if layer is None:
         layer = len(network.layers) - 1
         neuron = failure.output
-    if neuron is not None and network.layers[layer].has_weighted_sums:
+    has_sums = network.layers[layer].has_weighted_sums or network.layers[layer].shares_weights
+    if neuron is not None and has_sums:
         sums = explain(network, failure.inputs, layer, neuron)
         table = str(sums).splitlines()
         if len(sums.terms) > _MAX_TERMS:

@@ -83,6 +83,33 @@ def _window(rng):
     return Network("net", 1, "Q1.6", [Feedback(0, 255), *layers])
 
 
+def _conv(rng, filters, *shape, activation="relu", output="UQ2.4", **options):
+    weights = _values(rng, (filters, *shape), "Q2.4", 1.5 / np.prod(shape) ** 0.5)
+    return hwnn.Conv(weights, activation, _values(rng, filters, "Q2.4", 0.2), output, "Q2.4", **options)
+
+
+def _signal(rng):
+    layers = _conv(rng, 2, 3, 1, activation="abs", stride=2, padding=1), hwnn.AveragePool(3, 2)
+    return Network("net", 10, "Q1.4", [*layers, hwnn.Scale([5, 3], hwnn.Log(precision=3), None, "UQ2.3")])
+
+
+def _image(rng):
+    layers = [
+        _conv(rng, 4, 3, 3, 1, stride=2, padding="same", pad_value=-0.5),
+        _conv(rng, 4, 3, 3, 1, activation="linear", output="Q8.8", groups=4, padding=1),
+        hwnn.Scale(_values(rng, 4, "Q2.4", 0.3) + 1, "linear", None, "Q3.3"),
+        hwnn.Add(inputs=[0, 2], gains=[1, -0.5]),
+        hwnn.MaxPool(3, 2, 1),
+    ]
+    scores = _dense(rng, 24, 4, "linear", "Q4.4")
+    return Network("net", 63, "Q1.5", [*layers, scores, Winner()], input_shape=(9, 7, 1))
+
+
+def _stream(rng):
+    layers = _conv(rng, 3, 4, 2, dilation=2, stride=2, padding="same"), hwnn.AveragePool(2)
+    return Network("net", 2, "Q1.5", [hwnn.Window(12, 4), *layers, _dense(rng, 9, 3, "linear", "Q3.5"), Winner()])
+
+
 # By name: what makes the network, and the architecture.
 CORES = {
     "combinational, ReLU and winner": (_classifier, {"stages": 0}),
@@ -108,6 +135,10 @@ CORES = {
     "window of 256, 1 multiplier": (_window, {"multipliers": 1}),
     "window of 256, 4 multipliers": (_window, {"multipliers": 4}),
     "window of 256, 64 multipliers": (_window, {"multipliers": 64}),
+    "convolution, parallel": (_signal, {"arch": "parallel", "stages": 0}),
+    "convolution, one engine": (_image, {"multipliers": 2}),
+    "convolution, several engines": (_image, {"multipliers": 12}),
+    "convolution, behind a window": (_stream, {"multipliers": 3}),
 }
 
 

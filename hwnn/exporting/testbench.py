@@ -17,10 +17,11 @@ from hwnn.model.rounding import Array
 from hwnn.spec import Beats, code_limits
 from hwnn.verify.packing import pack
 from hwnn.verify.ports.protocols import protocol_of
+from hwnn.verify.stimulus.boundaries import masks_faults
 from hwnn.verify.stimulus.constrained_random import all_vectors, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.sequences import directed_sequence, fill_length, sequence_length
-from hwnn.verify.stimulus.vectors import spread
+from hwnn.verify.stimulus.vectors import chosen_vectors, spread
 
 # Icarus is slow, so a bench holds far fewer vectors than `hwnn verify` runs.
 MAX_EXHAUSTIVE = 1024
@@ -145,8 +146,14 @@ def choose_vectors(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
     if everything is not None:
         return everything
     sample = np.sort(rng.permutation(len(rows))[:MAX_DATA_ROWS])
-    directed = directed_vectors(network, seed, _vector_budget(core))
-    return np.vstack([rows[sample], directed, random_vectors(formats, RANDOM_VECTORS, rng)])
+    budget = _vector_budget(core)
+    if not masks_faults(network):
+        directed = directed_vectors(network, seed, budget)
+        return np.vstack([rows[sample], directed, random_vectors(formats, RANDOM_VECTORS, rng)])
+    # Pairs at a decision boundary show the most, so a slow core keeps them whole.
+    directed = chosen_vectors(network, seed, min(-(-2 * budget // 3), MAX_EXHAUSTIVE), rows, wanted=budget)
+    others = np.vstack([rows[sample], random_vectors(formats, RANDOM_VECTORS, rng)])
+    return np.vstack([directed, others[spread(len(others), budget - len(directed))]])
 
 
 def _choose_sequence(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
@@ -163,7 +170,7 @@ def _choose_sequence(core: Core, rows: NDArray[Any], seed: int) -> NDArray[Any]:
     spare = min(_vector_budget(core), max(_MAX_SEQUENCE, 2 * sequence_length(network))) - len(filling)
     data = rows[: min(MAX_DATA_ROWS, spare // 4)]
     random = random_vectors(formats, min(max(RANDOM_VECTORS, len(filling)), spare // 4), rng)
-    directed = directed_sequence(network, seed, spare - len(random) - len(data))
+    directed = directed_sequence(network, seed, spare - len(random) - len(data), rows)
     return np.vstack([filling, data, random, directed])
 
 

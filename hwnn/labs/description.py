@@ -5,7 +5,7 @@ matplotlib to load.
 """
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import jinja2
@@ -16,22 +16,29 @@ from hwnn._util.text import aligned, counted
 from hwnn.labs.answers import stamped
 from hwnn.labs.task import Task, Variant
 from hwnn.spec import (
+    Abs,
     Add,
     Beats,
+    Conv,
     Dense,
     Feedback,
     Format,
     Layer,
     Linear,
+    Log,
     MaxPool,
     Network,
     Neurons,
     Recurrent,
     Relu,
+    Scale,
     Sigmoid,
     Step,
+    Window,
     Winner,
 )
+from hwnn.spec.pooling import Pool
+from hwnn.spec.sliding import Geometry
 from hwnn.verify.verdict import number
 
 TEMPLATES = jinja2.Environment(
@@ -165,9 +172,17 @@ def _sentences(network: Network, index: int) -> Iterator[str]:
     if layer.inputs:
         yield f"It takes {' and '.join(map(_tensor_name, network.sources[index]))}."
     if isinstance(layer, Add):
+        if layer.gains != (1, 1):
+            yield "Multiply the first by {} and the second by {}.".format(*map(number, layer.gains))
         yield f"Add them exactly, element by element, and give the sums in {_format_list(outputs)}."
-    elif isinstance(layer, MaxPool):
+    elif isinstance(layer, Pool):
         yield from _pool_sentences(layer, network.operands(index)[0].shape, outputs)
+    elif isinstance(layer, Conv | Scale):
+        yield from _filter_sentences(layer, network.operands(index)[0].shape)
+        yield from _neuron_sentences(layer, network.operand_formats(index), layer.output_formats)
+    elif isinstance(layer, Window):
+        yield f"After every {counted(layer.hop, 'vector')}, it passes on the latest {layer.size:,}."
+        yield "The oldest comes first, and those from before a reset are 0."
     elif isinstance(layer, Winner):
         best = f"the {'lowest' if layer.lowest else 'largest'} of its inputs"
         if layer.one_hot:
@@ -199,13 +214,53 @@ def _format_list(formats: Sequence[Format]) -> str:
     return ", ".join(map(str, formats if len(set(formats)) > 1 else formats[:1]))
 
 
-def _pool_sentences(layer: MaxPool, shape: tuple[int, ...], outputs: Sequence[Format]) -> Iterator[str]:
+def _by(sizes: Iterable[int]) -> str:
+    return " x ".join(map(str, sizes))
+
+
+def _shape_sentences(shape: tuple[int, ...]) -> Iterator[str]:
     if len(shape) > 1:
-        extents = " x ".join(map(str, shape))
-        yield f"Its inputs have the shape {extents}. They and its outputs are in row-major order."
-    window = " x ".join(map(str, layer.tile(shape) or ()))
-    yield f"Each output is the largest value in a window of {window}, given in {_format_list(outputs)}."
-    yield "Windows do not overlap, and elements after the last whole window are dropped."
+        yield f"Its inputs have the shape {_by(shape)}. They and its outputs are in row-major order."
+
+
+def _sliding_sentences(geometry: Geometry, padding: str) -> Iterator[str]:
+    axes = geometry.axes
+    yield f"It moves in steps of {_by(axis.stride for axis in axes)}, to {_by(geometry.positions)} positions."
+    if any(axis.dilation > 1 for axis in axes):
+        yield f"Its taps are {_by(axis.dilation for axis in axes)} apart."
+    if any(axis.before or axis.after for axis in axes):
+        ends = ", and the next by ".join(f"{axis.before} before and {axis.after} after" for axis in axes)
+        yield f"The first axis is padded by {ends}. The padding {padding}."
+
+
+def _pool_sentences(layer: Pool, shape: tuple[int, ...], outputs: Sequence[Format]) -> Iterator[str]:
+    yield from _shape_sentences(shape)
+    geometry = layer.geometry(shape)
+    window = _by((*(axis.kernel for axis in geometry.axes), 1)[: len(shape)])
+    formats = _format_list(outputs[: geometry.channels])
+    if not isinstance(layer, MaxPool):
+        yield f"Each output is the exact mean of a window of {window}."
+        yield from _sliding_sentences(geometry, "counts as zeros")
+        yield f"Round it {_ROUNDINGS['nearest']} and saturate it into {formats}."
+        return
+    yield f"Each output is the largest value in a window of {window}, given in {formats}."
+    if layer.tile(shape):
+        yield "Windows do not overlap, and elements after the last whole window are dropped."
+    else:
+        yield from _sliding_sentences(geometry, "is never the largest")
+
+
+def _filter_sentences(layer: Conv | Scale, shape: tuple[int, ...]) -> Iterator[str]:
+    yield from _shape_sentences(shape)
+    if isinstance(layer, Scale):
+        yield "Each index of the last axis has a neuron, whose one weight meets each element alone."
+        return
+    geometry = layer.geometry(shape)
+    yield f"Each neuron is a filter with a kernel of {_by(layer.taps)}, and gives one channel."
+    yield from _sliding_sentences(geometry, f"is {number(layer.pad_value)}")
+    if layer.groups > 1:
+        yield f"Filters and channels form {layer.groups} groups, in order. A filter reads only its own."
+    yield "Its weights go tap by tap in row-major order, and within a tap by channel. They are not flipped."
 
 
 def _neuron_sentences(layer: Neurons, inputs: Sequence[Format], outputs: Sequence[Format]) -> Iterator[str]:
@@ -246,7 +301,12 @@ def _activation_sentence(layer: Neurons) -> str:
             return f"The output is {high} if s {'>' if activation.strict else '>='} 0, else {low}."
         case Sigmoid(grid=None):
             return f"The output is 1 / (1 + exp(-{number(float(activation.slope))} s))."
-    names: dict[object, str] = {Linear(): "s", Relu(): "s, or 0 if s is negative (ReLU)"}
+        case Log(offset=offset, precision=precision):
+            text = f"The output is ln({offset!r} + s), or ln({offset!r}) if s is negative."
+            if precision is not None:
+                text += f" First a positive s keeps its leading {precision} bits, followed by a single 1 bit."
+            return text
+    names: dict[object, str] = {Linear(): "s", Relu(): "s, or 0 if s is negative (ReLU)", Abs(): "|s|"}
     other = f"this activation of s: {msgspec.json.encode(activation).decode()}"
     return f"The output is {names.get(activation, other)}."
 
@@ -255,7 +315,7 @@ def _rounding_sentence(layer: Neurons, inputs: Sequence[Format], outputs: Sequen
     formats = _format_list(outputs)
     overflow = "saturate" if layer.overflow == "clamp" else "wrap"
     sum_step = min(layer.weight_q.step * min(q.step for q in inputs), layer.bias_q.step)
-    is_linear = isinstance(layer, Dense) and layer.activation == Linear()
+    is_linear = isinstance(layer, Dense | Conv | Scale) and layer.activation == Linear()
     if is_linear and all(q.step <= sum_step for q in outputs):
         return f"It needs no rounding. Give it in {formats}, and {overflow} it if it does not fit."
     return f"Round it {_ROUNDINGS[layer.rounding]} and {overflow} it into {formats}."

@@ -219,6 +219,7 @@ class ActivationModel:
     """A layer's activation, rounding and overflow, from sums to output codes.
 
     Sums are integers in steps of 2**-`sum_bits`, of magnitude up to `bound`, with one row per neuron.
+    They may be a stack of such blocks.
     """
 
     def __init__(
@@ -236,7 +237,7 @@ class ActivationModel:
             return self._groups[0][1](sums)
         codes = np.empty(sums.shape, np.int64)
         for rows, group in self._groups:
-            codes[rows] = group(sums[rows])
+            codes[..., rows, :] = group(sums[..., rows, :])
         return codes
 
 

@@ -13,9 +13,13 @@ from hwnn._util.text import aligned
 from hwnn.errors import HwnnError, at
 from hwnn.model.accumulator import ScaledQuantiser
 from hwnn.model.network import Model, as_frames, input_codes
-from hwnn.spec import Dense, Distance, Format, Network
+from hwnn.model.rounding import Array
+from hwnn.model.sliding import FilterModel
+from hwnn.spec import Conv, Dense, Distance, Format, Network, Scale
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Quantiser
+
+_Explained = Dense | Distance | Conv | Scale
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,15 @@ class ExplainedTerm:
         Their product, or in a distance layer the square of their difference, after any quantisation.
     total : FixedPoint
         The running sum up to and including this term, after any quantisation.
+    index : int or None
+        Which of the layer's inputs it is. It is None for a convolution's padding.
     """
 
     weight: FixedPoint
     input: FixedPoint
     product: FixedPoint
     total: FixedPoint
+    index: int | None = None
 
 
 @dataclass(frozen=True)
@@ -46,19 +53,19 @@ class Explanation(Displayed):
 
     Attributes
     ----------
-    layer : Dense or Distance
+    layer : Dense, Distance, Conv or Scale
         The neuron's layer.
     bias : FixedPoint
         Its bias, after the accumulator's quantisation if it is the first value there.
     terms : tuple of ExplainedTerm
-        One per input, in order.
+        One per weight, in order.
     sum : FixedPoint
         What the activation is applied to.
     output : FixedPoint
         The result, after rounding and overflow.
     """
 
-    layer: Dense | Distance
+    layer: Dense | Distance | Conv | Scale
     bias: FixedPoint
     terms: tuple[ExplainedTerm, ...]
     sum: FixedPoint
@@ -71,8 +78,9 @@ class Explanation(Displayed):
             else ("weight", "input", "product")
         )
         rows = [["", *headings, "sum"]]
-        for index, term in enumerate(self.terms):
-            rows.append([f"x{index}", *map(_shown, (term.weight, term.input, term.product, term.total))])
+        for term in self.terms:
+            name = "pad" if term.index is None else f"x{term.index}"
+            rows.append([name, *map(_shown, (term.weight, term.input, term.product, term.total))])
         if _bias_position(self.layer) == "first":
             rows.insert(1, ["bias", "", "", "", _shown(self.bias)])
         else:
@@ -87,7 +95,7 @@ class Explanation(Displayed):
 
 
 def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0) -> Explanation:
-    """Work through the sum of one neuron of a dense or distance layer, for one input vector.
+    """Work through the sum of one neuron of a dense, distance, conv or scale layer, for one input vector.
 
     Parameters
     ----------
@@ -96,7 +104,8 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
         Real values for the network's inputs, as for `evaluate`. A network with state also takes a sequence
         from reset, with one row per vector, of which the last is explained.
     layer, neuron : int, default 0
-        The indices, from 0, of the layer and of the neuron in it.
+        The indices, from 0, of the layer and of the neuron in it. In a conv or scale layer, each output
+        is a neuron, in row-major order.
 
     Returns
     -------
@@ -112,47 +121,60 @@ def explain(network: Network, inputs: ArrayLike, layer: int = 0, neuron: int = 0
     if not len(codes) or (len(codes) > 1 and not network.has_state):
         raise HwnnError(f"{len(codes)} vectors were given; explain one at a time")
     dense = network.layers[whole("layer", layer, 0, len(network.layers) - 1)]
-    if not isinstance(dense, Dense | Distance):
-        choices = [index for index, other in enumerate(network.layers) if other.has_weighted_sums]
+    if not isinstance(dense, _Explained):
+        choices = [index for index, other in enumerate(network.layers) if isinstance(other, _Explained)]
         remedy = f"choose from {choices}" if choices else "it has none to explain"
-        raise HwnnError(f"layer {layer} is not a dense or distance layer of {network.name}; {remedy}")
+        raise HwnnError(
+            f"layer {layer} is not a dense, distance, conv or scale layer of {network.name}; {remedy}"
+        )
     with at(f"layer {layer}"):
-        whole("neuron", neuron, 0, len(dense.weights) - 1)
-    trace = [codes[:, -network.inputs :], *Model(network).trace(codes)]
+        whole("neuron", neuron, 0, network.tensors[layer + 1].size - 1)
+    model = Model(network)
+    trace = [codes[:, -network.inputs :], *model.trace(codes)]
     (source,) = network.sources[layer]
-    input_row = trace[source][-1]
-    output_row = trace[layer + 1][-1]
+    operands = _operands(model, layer, neuron, trace[source][-1])
+    row = neuron % len(dense.weights)
 
     multiplier, accumulator = _quantisers(dense)
-    bias = _fixed(dense.bias_codes[neuron], dense.bias_q)
+    bias = _fixed(dense.bias_codes[row], dense.bias_q)
     if _bias_position(dense) == "first":
         bias = _quantised(bias, accumulator)
         total = bias
     else:
         total = _fixed(0, Format(False, 1, 0))
     terms = []
-    for weight_code, code, input_format in zip(
-        dense.weight_codes[neuron], input_row, network.operand_formats(layer), strict=True
-    ):
+    for weight_code, (index, value) in zip(dense.weight_codes[row], operands, strict=True):
         weight = _fixed(weight_code, dense.weight_q)
-        value = _fixed(code, input_format)
         product = _squared_difference(value, weight) if isinstance(dense, Distance) else weight * value
         product = _quantised(product, multiplier)
         total = _quantised(_added(total, product), accumulator)
-        terms.append(ExplainedTerm(weight, value, product, total))
+        terms.append(ExplainedTerm(weight, value, product, total, index))
     if _bias_position(dense) != "first":
         total = _added(total, bias)
     if _bias_position(dense) == "last":
         total = _quantised(total, accumulator)
-    output = _fixed(output_row[neuron], dense.output_formats[neuron])
+    output = _fixed(trace[layer + 1][-1, neuron], dense.output_formats[row])
     return Explanation(dense, bias, tuple(terms), total, output)
 
 
-def _quantisers(layer: Dense | Distance) -> tuple[Quantiser | None, Quantiser | None]:
+def _operands(model: Model, layer: int, neuron: int, codes: Array) -> list[tuple[int | None, FixedPoint]]:
+    """The index and the value of the input that each of a neuron's weights meets."""
+    formats = model.network.operand_formats(layer)
+    filters = model.layers[layer]
+    if not isinstance(filters, FilterModel):
+        return list(enumerate(map(_fixed, codes, formats)))
+    padding = None, _fixed(filters.padding, filters.input_format)
+    (indices,) = filters.inputs_of(np.array([neuron])).tolist()
+    return [
+        (index, _fixed(codes[index], formats[index])) if index < len(codes) else padding for index in indices
+    ]
+
+
+def _quantisers(layer: _Explained) -> tuple[Quantiser | None, Quantiser | None]:
     return (layer.product, layer.accumulator) if isinstance(layer, Dense) else (None, None)
 
 
-def _bias_position(layer: Dense | Distance) -> str:
+def _bias_position(layer: _Explained) -> str:
     return layer.bias_position if isinstance(layer, Dense) else "first"
 
 

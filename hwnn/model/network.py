@@ -14,6 +14,9 @@ from hwnn.spec import Network, check_network
 
 # Values in the widest layer's block: few enough to stay in the processor's cache.
 _BLOCK_VALUES = 2**16
+# A block has enough rows to pay for reading the weights. Those that positions share need fewer.
+_MIN_BLOCK_ROWS = 256
+_MIN_BLOCK_ROWS_SHARED = 32
 
 
 class Model:
@@ -41,7 +44,10 @@ class Model:
         else:
             self._machine = StateMachine(network, self.layers)
         self.state_size = self._machine.size
-        self._block_rows = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
+        has_maps = any(len(tensor.shape) > 1 for tensor in network.tensors[1:])
+        min_rows = _MIN_BLOCK_ROWS_SHARED if has_maps else _MIN_BLOCK_ROWS
+        self._block_rows = max(min_rows, _BLOCK_VALUES // max(map(len, network.formats)))
+        self._last_readers = {source: index for index, each in enumerate(network.sources) for source in each}
 
     def __call__(self, codes: Array) -> NDArray[np.int64]:
         if self.network.has_state:
@@ -70,13 +76,13 @@ class Model:
 
     def run_block(self, codes: Array) -> Array:
         """The output codes of each row from reset, in whichever number type the last layer works in."""
-        codes = codes.T
-        if not self.network.is_chain:
-            return self.tensors([codes], len(self.layers))[-1].T
-        # A chain frees each block as soon as it is used, which is faster.
-        for layer in self.layers:
-            codes = layer(codes)
-        return codes.T
+        tensors = [codes.T]
+        for index, layer in enumerate(self.layers):
+            tensors.append(layer(self.operands(index, tensors)))
+            for source in self.network.sources[index]:
+                if self._last_readers[source] == index:  # Freeing each block once it is used is faster.
+                    tensors[source] = codes[:0]
+        return tensors[-1].T
 
     def tensors(self, known: Sequence[Array], stop: int) -> list[Array]:
         """Given the first of `Network.tensors`, run the layers before `stop` from reset, and return all.

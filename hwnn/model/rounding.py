@@ -19,6 +19,11 @@ def exact_type(bound: float) -> Any:
     return next((kind for kind, bits in _EXACT_TYPES if bound <= 1 << bits), object)
 
 
+def column(values: Sequence[float]) -> Array:
+    """`values` as one column, which broadcasts over the vectors of a block."""
+    return np.array(values)[:, None]
+
+
 def round_quotient(numerators: Array, unit: Any, rounding: Rounding) -> Array:
     """`numerators / unit`, rounded to whole numbers. Floats come ready divided, with a unit of 1."""
     whole: Array = np.floor(numerators) if numerators.dtype.kind == "f" else numerators // unit

@@ -6,11 +6,15 @@ then goes on from those.
 """
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import cache, reduce, singledispatch
 from itertools import islice
 from typing import NamedTuple
 
-from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel, MaxPoolModel
+import numpy as np
+
+from hwnn.model.neurons import AccumulatingModel, DenseModel, DistanceModel
+from hwnn.model.sliding import AveragePoolModel, FilterModel, MaxPoolModel
 from hwnn.proof.activations import ActivationGates
 from hwnn.proof.gates import Bits, GateGraph, Unprovable
 from hwnn.proof.numbers import CONSTANT, ONE, BoundedSum, LinearForm, Number, at_least, width_for
@@ -34,6 +38,7 @@ from hwnn.spec import (
     Window,
     Winner,
 )
+from hwnn.spec.activations import exact
 from hwnn.spec.formats import Quantiser
 from hwnn.verify.native.graph import constant
 
@@ -123,9 +128,11 @@ class ReferenceContext(NamedTuple):
         """Return input `index` with `fraction_bits`, which must be no fewer than its own."""
         return self.inputs[index].shifted(fraction_bits - self.formats[index].fraction_bits)
 
-    def output(self, name: str, addends: Sequence[Number], fmt: Format) -> Number:
-        """Return the sum of `addends` as the output `name`, whose format `fmt` must hold it."""
-        total = _sum_of(addends)
+    def output(
+        self, name: str, addends: Sequence[Number], fmt: Format, weights: Sequence[int] = ()
+    ) -> Number:
+        """Return the sum of `addends`, times any `weights`, as the output `name`. `fmt` must hold it."""
+        total = BoundedSum.of(zip(weights, addends, strict=True)) if weights else _sum_of(addends)
         operands = list(map(_unscaled, addends))
         obligation = Obligation(name, operands, total, lambda _, number: number.resized(fmt.width))
         (bits,) = self.discharge([obligation])
@@ -147,12 +154,6 @@ def _no_reference(
 ) -> list[Number]:
     """Declined, as a reference is combinational. `prove` refuses such a network before it comes here."""
     raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
-
-
-@layer_reference.register
-def _no_filter_reference(layer: Conv | Scale | AveragePool, context: ReferenceContext) -> list[Number]:
-    """Declined."""
-    raise Unprovable(f"a proof has no reference for a {layer.kind} layer")
 
 
 def _in_format(bits: Bits, fmt: Format, codes: tuple[int, int] | None = None) -> Number:
@@ -182,16 +183,50 @@ def _neurons(layer: Dense | Distance, context: ReferenceContext) -> list[Number]
             BoundedSum.of(zip(weights, inputs, strict=True), bias)
             for weights, bias in zip(model.weights, model.bias, strict=True)
         ]
+    return _activated(context, model, inputs, totals)
+
+
+def _activated(
+    context: ReferenceContext, model: DenseModel, inputs: Sequence[Number], totals: Sequence[BoundedSum]
+) -> list[Number]:
+    """Return the layer's outputs for their sums, `totals`, which are made from `inputs`."""
+    formats = context.output_formats
     activations = [
-        ActivationGates(layer, fmt, model.sum_bits, total.low, total.high)
-        for total, fmt in zip(totals, layer.output_formats, strict=True)
+        ActivationGates(model.layer, fmt, model.sum_bits, total.low, total.high)
+        for total, fmt in zip(totals, formats, strict=True)
     ]
     obligations = [
         Obligation(name, inputs, total, activation)
         for name, total, activation in zip(context.names, totals, activations, strict=True)
     ]
-    outputs = zip(discharge(obligations), layer.output_formats, activations, strict=True)
+    outputs = zip(context.discharge(obligations), formats, activations, strict=True)
     return [_in_format(bits, fmt, activation.codes) for bits, fmt, activation in outputs]
+
+
+@layer_reference.register
+def _filters(layer: Conv | Scale, context: ReferenceContext) -> list[Number]:
+    (operand,) = context.network.operands(context.layer_index)
+    return _filtered(context, FilterModel(layer, operand, layer.geometry(operand.shape), layer.padding_value))
+
+
+@layer_reference.register
+def _average_pool(layer: AveragePool, context: ReferenceContext) -> list[Number]:
+    (operand,) = context.network.operands(context.layer_index)
+    taps = layer.window_size(operand.shape)
+    if exact(1 / taps) != Fraction(1, taps):
+        raise Unprovable(f"a proof cannot divide by the {taps:,} elements of a pool's window")
+    model = AveragePoolModel(layer, operand, context.network.tensors[context.layer_index + 1])
+    return _filtered(context, model.as_filters)
+
+
+def _filtered(context: ReferenceContext, model: FilterModel) -> list[Number]:
+    """All positions are discharged together, as a design may share adders between them."""
+    totals = []
+    for output in range(len(context.names)):
+        inputs, weights, offset = model.terms(output)
+        numbers = [context.inputs[index] for index in inputs]
+        totals.append(BoundedSum.of(zip(weights, numbers, strict=True), offset))
+    return _activated(context, model, context.inputs, totals)
 
 
 def _distances(
@@ -316,8 +351,9 @@ def _max_pool(layer: MaxPool, context: ReferenceContext) -> list[Number]:
     (operand,) = context.network.operands(context.layer_index)
     model = MaxPoolModel(layer, operand, context.network.tensors[context.layer_index + 1])
     outputs = []
-    for window, name, fmt in zip(model.windows, context.names, context.output_formats, strict=True):
-        scores = [context.aligned(index, fmt.fraction_bits) for index in window]
+    windows = model.windows(np.arange(len(context.names)))
+    for window, name, fmt in zip(windows, context.names, context.output_formats, strict=True):
+        scores = [context.aligned(index, fmt.fraction_bits) for index in dict.fromkeys(window)]
         largest, _ = _best(context, scores, lowest=False)
         outputs.append(context.output(name, [largest], fmt))
     return outputs
@@ -325,13 +361,13 @@ def _max_pool(layer: MaxPool, context: ReferenceContext) -> list[Number]:
 
 @layer_reference.register
 def _add(layer: Add, context: ReferenceContext) -> list[Number]:
-    if layer.gains != (1, 1):
-        raise Unprovable("a proof has no reference for an add layer with gains")
+    gains = layer.gain_codes
     size = len(context.names)
     outputs = []
     for index, (name, fmt) in enumerate(zip(context.names, context.output_formats, strict=True)):
-        addends = [context.aligned(element, fmt.fraction_bits) for element in (index, size + index)]
-        outputs.append(context.output(name, addends, fmt))
+        fraction_bits = fmt.fraction_bits - gains.format.fraction_bits
+        addends = [context.aligned(element, fraction_bits) for element in (index, size + index)]
+        outputs.append(context.output(name, addends, fmt, gains.codes.tolist()))
     return outputs
 
 

@@ -13,7 +13,7 @@ from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_ELEMENTS
 from hwnn.spec.base import finite, whole
 from hwnn.spec.formats import common_format
-from hwnn.spec.layers import Neurons, check_elements
+from hwnn.spec.layers import Neurons
 from hwnn.spec.sliding import Axis, Geometry, Padding, PerAxis, checked_padding, geometry_of, per_axis
 from hwnn.spec.structure import TensorType, Timing
 
@@ -23,6 +23,7 @@ class Filters(Neurons, frozen=True):
 
     timing: ClassVar[Timing] = "combinational"
     shares_weights: ClassVar[bool] = True
+    slides: ClassVar[bool] = True
 
     def geometry(self, shape: tuple[int, ...]) -> Geometry:
         """How the filters slide over an input of `shape`. Raises `HwnnError` if they do not fit it."""
@@ -40,9 +41,15 @@ class Filters(Neurons, frozen=True):
 
     def output_type(self, *operands: TensorType) -> TensorType:
         positions = self.geometry(operands[0].shape).positions
-        check_elements(prod(positions) * len(self.weights))
+        outputs = prod(positions) * len(self.weights)
+        if outputs > MAX_ELEMENTS:
+            raise HwnnError(
+                f"{len(self.weights):,} filters at {prod(positions):,} positions give {outputs:,} outputs, "
+                f"and a layer has at most {MAX_ELEMENTS:,}; use fewer filters, a stride or a smaller input"
+            )
+        common = common_format(operands[0].formats)
         with at("pad_value"):
-            common_format(operands[0].formats).codes(self.padding_value)
+            common.codes(self.padding_value)
         return TensorType((*positions, len(self.weights)), self.output_formats * prod(positions))
 
     def fan_in(self, outputs: Sequence[int], *operands: TensorType) -> NDArray[np.bool_]:
@@ -73,7 +80,7 @@ class Conv(Filters, frozen=True):
     activation, bias, output_format, weight_format, bias_format, rounding, overflow
         As for `Dense`, with a filter for a neuron.
     kernel : int or sequence of int, optional
-        The taps along each axis.
+        The taps along each axis. One number makes a 1-D convolution.
     stride, dilation : int or sequence of int, default 1
         The step from one position to the next, and from one tap to the next.
     padding : "valid", "same", int or sequence, default "valid"
@@ -93,11 +100,15 @@ class Conv(Filters, frozen=True):
     pad_value: float = 0
 
     def __post_init__(self) -> None:
-        with suppress(TypeError, ValueError):  # `Neurons` says what is wrong with such weights.
+        shape: tuple[int, ...] = ()
+        with suppress(TypeError, ValueError, OverflowError):  # `Neurons` says what is wrong then.
             weights = np.asarray(self.weights, float)
-            if weights.ndim > 2 and self.kernel is None:
-                self._set_fields(kernel=weights.shape[1:-1], weights=weights.reshape(len(weights), -1))
+            if weights.ndim > 2:
+                shape = weights.shape[1:-1]
+                self._set_fields(weights=weights.reshape(len(weights), -1))
         super().__post_init__()
+        if shape and self.kernel is None:
+            self._set_fields(kernel=shape)
         if self.kernel is None:
             raise HwnnError("kernel: give the taps along each axis, such as [3, 3]")
         kernel = per_axis("kernel", self.kernel)
@@ -109,8 +120,16 @@ class Conv(Filters, frozen=True):
             groups=whole("groups", self.groups, 1, MAX_ELEMENTS),
             pad_value=finite("pad_value", self.pad_value),
         )
+        if shape and shape != self.taps:
+            raise HwnnError(
+                f"kernel is {list(self.taps)}, but the weights' is {list(shape)}; leave it out, and give "
+                "weights the shape (filters, *kernel, channels per group)"
+            )
         if len(self.taps) not in (1, 2):
-            raise HwnnError(f"the kernel has {len(self.taps)} axes; a convolution has one or two")
+            raise HwnnError(
+                f"the kernel has {len(self.taps)} axes; give one or two, so that weights have the shape "
+                "(filters, *kernel, channels per group)"
+            )
         if len(self.weights[0]) % prod(self.taps):
             raise HwnnError(
                 f"each filter has {len(self.weights[0]):,} weights, but a kernel of {list(self.taps)} needs "
@@ -163,9 +182,9 @@ class Scale(Filters, frozen=True):
     """
 
     def __post_init__(self) -> None:
-        with suppress(TypeError, ValueError):  # `Neurons` says what is wrong with such weights.
+        with suppress(TypeError, ValueError, OverflowError):  # `Neurons` says what is wrong then.
             weights = np.asarray(self.weights, float)
-            self._set_fields(weights=weights[:, None] if weights.ndim == 1 else weights)
+            self._set_fields(weights=weights.reshape(-1, 1) if weights.ndim < 2 else weights)
         super().__post_init__()
         if len(self.weights[0]) != 1:
             raise HwnnError("weights: give one gain per channel, such as [[0.5], [2]]")

@@ -304,6 +304,11 @@ class Network(Description, Illustrated, frozen=True):
         return any(layer.timing in ("stateful", "resampling") for layer in self.layers)
 
     @property
+    def slides(self) -> bool:
+        """Whether any layer is a convolution, a scale or a pool."""
+        return any(layer.slides for layer in self.layers)
+
+    @property
     def has_loops(self) -> bool:
         """Whether any layer takes many steps over one vector."""
         return any(layer.timing == "iterative" for layer in self.layers)

@@ -18,6 +18,7 @@ class Pool(BaseLayer, frozen=True):
     """The base of the pooling layers. `MaxPool` describes the fields."""
 
     timing: ClassVar[Timing] = "combinational"
+    slides: ClassVar[bool] = True
 
     size: PerAxis | Literal["global"] = 2
     stride: PerAxis | None = None

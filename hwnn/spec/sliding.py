@@ -113,7 +113,7 @@ def geometry_of(
         hint = ", or put the channels last in input_shape" if len(shape) > 1 else ""
         raise HwnnError(f"a window of {spans} does not fit the shape {list(shape)}; lower the size{hint}")
     if any(max(axis.before, axis.after) >= axis.span for axis in axes):
-        raise HwnnError(f"its padding fills a whole window of {spans}; use less")
+        raise HwnnError(f"its padding fills a whole window of {spans}; pad each end by less than that")
     return Geometry(tuple(axes), channels)
 
 

@@ -124,11 +124,14 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
         also from earlier tensors; or whether it passes tensors on at its own `rate`.
     shares_weights : bool
         Whether each row of its weights gives a whole channel, and not one output.
+    slides : bool
+        Whether it does the same at every position of its input, as convolutions, scales and pools do.
     """
 
     arity: ClassVar[int] = 1
     timing: ClassVar[Timing]
     shares_weights: ClassVar[bool] = False
+    slides: ClassVar[bool] = False
 
     inputs: tuple[int | Literal["input"], ...] | None = None
 

@@ -33,6 +33,9 @@ log = logging.getLogger(__name__)
 # Memory for all the batches that wait for the simulator to be built.
 _WAITING_BYTES = 2**27
 _MAX_WAITING = 64
+# A slow DUT's vectors are divided among batches of about so many cycles, unless they are sequences.
+_MAX_BATCH_CYCLES = 2**23
+_MIN_BATCH_VECTORS = 16
 # The soak test's length follows the count. With a million vectors, it outlasts a 16-bit counter.
 _MAX_SOAK_CYCLES = 70_000
 _VECTORS_PER_SOAK_BEAT = 14
@@ -75,12 +78,15 @@ class BatchRunner:
         make_vectors: Callable[[], Vectors],
         count: int,
         learning: tuple[NDArray[Any], int] | None = None,
+        has_state: bool = False,
     ) -> None:
         self._learning = learning
         soak_cycles = min(count // _VECTORS_PER_SOAK_BEAT * interface.pace, _MAX_SOAK_CYCLES)
         batch_cycles = plan.depth * interface.pace / RANDOM_THROUGHPUT
         self._soak_cycles = soak_cycles if soak_cycles > batch_cycles else 0
         size = plan.depth * plan.lanes
+        if not has_state:
+            size = min(size, max(_MAX_BATCH_CYCLES // interface.pace, _MIN_BATCH_VECTORS * plan.lanes))
         if interface.pace > 1:  # Equal batches keep the threads equally busy.
             batches = -(-count // size)
             size = -(-count // batches)

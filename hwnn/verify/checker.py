@@ -21,7 +21,6 @@ from hwnn.model.learnable import widened_for
 from hwnn.model.network import flattened
 from hwnn.spec import Network
 from hwnn.spec.base import whole
-from hwnn.spec.pooling import Pool
 from hwnn.verify.batches import BatchRunner, with_replanning
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.driver import BatchResult
@@ -207,7 +206,9 @@ class _CheckJob:
         with (
             threadpool_limits(1),
             ExitStack() as stack,
-            closing(BatchRunner(interface, size, kind, make_vectors, count, learning)) as runner,
+            closing(
+                BatchRunner(interface, size, kind, make_vectors, count, learning, network.has_state)
+            ) as runner,
         ):
             testbench = self.make_testbench(interface, size)
             simulator = stack.enter_context(kind(testbench))
@@ -272,8 +273,7 @@ def _with_learning(
 
 def _is_pipeline(network: Network) -> bool:
     """Whether the default core is sure to be a parallel one, which takes a whole vector per cycle."""
-    may_fold = any(layer.shares_weights or isinstance(layer, Pool) for layer in network.layers)
-    return not (may_fold or network.has_state or network.has_loops)
+    return not (network.slides or network.has_state or network.has_loops)
 
 
 def _own_testbench(

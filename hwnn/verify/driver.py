@@ -11,7 +11,19 @@ from hwnn._util.text import counted
 from hwnn.model import Model
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.spec import Network, Recurrent
-from hwnn.verify.bench import MORE, OFFER, READY, REQUEST, RESET, Cycles, Requests, Stimulus, Trace
+from hwnn.verify.bench import (
+    I_READY,
+    I_VALID,
+    MORE,
+    OFFER,
+    READY,
+    REQUEST,
+    RESET,
+    Cycles,
+    Requests,
+    Stimulus,
+    Trace,
+)
 from hwnn.verify.packing import Limbs, limb_count
 from hwnn.verify.scoreboard import Comparison, Fault, History, TimingRules
 from hwnn.verify.simulators import Simulator
@@ -35,6 +47,9 @@ _MAX_TRACE_LIMBS = 2**24
 # To measure its timing, each lane is sent this many vectors, and must show this many gaps between answers.
 _TIMED_VECTORS = 16
 _TIMED_GAPS = 3
+# If filling a DUT's buffers could take more cycles than these, a run first finds how many vectors they hold.
+_MAX_ASSUMED_FILL = 2**20
+_FIRST_CAPACITY = 4
 # With state, one vector in this many is sent again among random resets.
 _SHUFFLED_EVERY = 4
 # A full state is reset between these numbers of times, and then a few vectors follow.
@@ -201,7 +216,35 @@ class Driver:
         compared = len(np.unique(rows.take(comparison.compared, mode="clip")))
         wrong = len(np.unique(rows.take(comparison.wrong, mode="clip")))
         result = BatchResult(compared, wrong, played.trace.script.size, comparison.latency, played)
-        return Pace(timing, rules), result
+        pace = Pace(timing, rules)
+        if timing.fill_cycles > _MAX_ASSUMED_FILL and not (played.fault or self._testbench.size.brief):
+            return self._measure_capacity(batch, pace, result, rng)
+        return pace, result
+
+    def _measure_capacity(
+        self, batch: Batch, pace: Pace, result: BatchResult, rng: np.random.Generator
+    ) -> tuple[Pace, BatchResult]:
+        """Take no answer until the DUT has refused beats for a whole timeout, and size the scripts by that.
+
+        An engine runs many layers with one set of buffers, so it holds far fewer vectors than is assumed.
+        """
+        timing = pace.timing
+        held = _FIRST_CAPACITY
+        while 2 * held < self._capacity:
+            rows = np.arange(self._lanes * self._capacity) % len(batch.inputs)
+            script = directed_script(
+                self._lanes, (RESET, 1), (OFFER, held * timing.interval + timing.timeout)
+            )
+            played, comparison = self._play(batch, rows, np.array(script), pace.rules, rng)
+            if played.fault:
+                return pace, replace(result, wrong=len(comparison.wrong), round=played)
+            latest = played.trace.flags[:, -timing.timeout :]
+            if (latest & (I_VALID | I_READY) == I_VALID).all():
+                spare = max(self._capacity - int(played.trace.entries().sum(axis=1).max()) - 2, 0)
+                timing = replace(timing, fill_cycles=timing.fill_cycles - spare * timing.interval)
+                break
+            held *= 2
+        return replace(pace, timing=timing), result
 
     def send(self, batch: Batch, pace: Pace) -> BatchResult:
         """Compare every vector. One that a reset destroys, or that a run has no time for, is sent again."""

@@ -131,7 +131,10 @@ def _usual_count(
     network: Network, interface: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
 ) -> int:
     """The default count, apart from state. Only the native simulator raises it to twice the data's `rows`."""
-    weights = sum(len(before) * len(after) for before, after in pairwise(network.formats))
+    weights = 0
+    for index, (before, after) in enumerate(pairwise(network.formats)):
+        layer = network.layers[index]
+        weights += layer.additions(*network.operands(index)) if layer.slides else len(before) * len(after)
     scaled = kind.default_vectors * _USUAL_WEIGHTS // max(weights, _USUAL_WEIGHTS)
     count = max(scaled, kind.default_vectors // 20)
     wanted = 2 * rows if kind.lanes[0] > 1 else 0

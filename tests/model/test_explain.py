@@ -42,7 +42,7 @@ def test_the_table():
 @pytest.mark.parametrize(
     ("inputs", "place", "message"),
     [
-        ([0, 1], (1, 0), r"layer 1 is not a dense or distance layer of net; choose from \[0\]"),
+        ([0, 1], (1, 0), r"layer 1 is not a dense, distance, conv or scale layer of net; choose from \[0\]"),
         ([0, 1], (-2, 0), "layer is -2"),
         ([0, 1], (0, 2), "neuron is 2; .* from 0 to 1"),
         ([[0, 1], [1, 1]], (0, 0), "one at a time"),

@@ -33,6 +33,8 @@ Codes = NDArray[np.int64]
 _MAX_SAMPLE_ROWS = 5000
 _MAX_SEQUENCE_ROWS = 1000
 _MAX_SAMPLE_VALUES = 2**22
+# The values of all its layers together, if they are feature maps.
+_MAX_SAMPLE_MAP_VALUES = 2**24
 # A map of decision regions: its side, the rows drawn on it, and how many outputs get one.
 _PIXELS = 256
 _MAX_MAP_POINTS = 1000
@@ -202,6 +204,10 @@ class ScoredRows:
             _MAX_SEQUENCE_ROWS if self.network.has_state else _MAX_SAMPLE_ROWS,
             _MAX_SAMPLE_VALUES // max(map(len, (*self.network.formats, self.network.frame_formats))),
         )
+        if self.network.slides:
+            sizes = [tensor.size for tensor in self.network.tensors]
+            values = int(np.dot(sizes, self.network.vector_counts))
+            limit = min(limit, max(_MAX_SAMPLE_MAP_VALUES // values, 1))
         rows = np.arange(len(self.inputs))
         if len(rows) > limit and not self.network.has_state:
             rows = np.random.default_rng(0).permutation(rows)

@@ -22,7 +22,7 @@ from hwnn.report.page.accuracy import Codes, ScoredRows
 from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, listed, sentence_case
 from hwnn.report.plots import COLOURS, INK
-from hwnn.spec import Beats, Format, Network, code_limits, port_width
+from hwnn.spec import Beats, Format, Network, TensorType, code_limits, port_width
 from hwnn.verify.waveform import STALL, TimingTrace
 
 _MAX_BLOCKS = 16
@@ -142,7 +142,7 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
     for block in blocks:
         takes_previous = block.layers.start in network.sources[block.layers.start]
         if takes_previous:
-            _add_arrow(sheet, network.formats[block.layers.start])
+            _add_arrow(sheet, network.tensors[block.layers.start])
         else:
             sheet.move(dy=-_ARROW_LENGTH)
         title = _title(block.layers)
@@ -152,7 +152,7 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
         if not takes_previous:  # With no arrow to follow, a box would be placed by its left side.
             box.anchor("N")
         boxes |= dict.fromkeys(block.layers, sheet.add(box))
-    _add_arrow(sheet, network.formats[-1])
+    _add_arrow(sheet, network.tensors[-1])
     sheet.add(_terminal(core.o.payload.name, core.output_beats))
     feedback = []
     skips = []
@@ -188,8 +188,11 @@ def _terminal(port: str, beats: Beats) -> Element:
     return terminal
 
 
-def _add_arrow(sheet: schemdraw.Drawing, formats: tuple[Format, ...]) -> None:
-    label = f"{counted(len(formats), 'value')}, {counted(port_width(formats), 'bit')}"
+def _add_arrow(sheet: schemdraw.Drawing, tensor: TensorType) -> None:
+    values = counted(tensor.size, "value")
+    if len(tensor.shape) > 1:
+        values = f"{' x '.join(map(str, tensor.shape))} values"
+    label = f"{values}, {counted(port_width(tensor.formats), 'bit')}"
     sheet.add(flow.Arrow().down(_ARROW_LENGTH).label(label, loc="bottom", fontsize=8.5, color="#555555"))
 
 

@@ -2,18 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from math import ceil, prod, sqrt
 
 import msgspec
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from hwnn._util.text import counted
 from hwnn.model import evaluate
 from hwnn.report.page.parts import Grid, Picture, Section, card, listed
-from hwnn.report.plots import COLOURS, INK
+from hwnn.report.plots import COLOURS, GREY, INK
 from hwnn.spec import (
     Activation,
     Column,
+    Conv,
     Dense,
     Format,
     Gaussian,
@@ -22,6 +27,7 @@ from hwnn.spec import (
     Logistic,
     Network,
     Piecewise,
+    Scale,
     Step,
     TensorType,
 )
@@ -34,6 +40,8 @@ _MAX_PICTURES = 8
 _MAX_LISTED_COLUMNS = 20
 # A heat map of more weights is resampled.
 _MAX_PIXELS = 2**16
+# A mosaic of kernels has up to so many filters, and so many channels.
+_MAX_TILES = 12
 # Up to so many neurons and inputs, each weight is written out.
 _MAX_WRITTEN_NEURONS = 10
 _MAX_WRITTEN_INPUTS = 7
@@ -43,7 +51,7 @@ _SUM_BITS = 24
 # These fields have columns or pictures of their own.
 _SHOWN_APART = {"weights", "bias", "activation", "weight_format", "bias_format", "output_format"}
 # These short lists are written out. Of any other, only the length is given.
-_LISTED = {"inputs", "size"}
+_LISTED = {"inputs", "size", "kernel", "stride", "dilation", "padding", "gains"}
 
 
 def kind(layer: Layer) -> str:
@@ -71,14 +79,17 @@ def network_section(network: Network) -> Section:
 
 def layer_grid(network: Network) -> Grid:
     """A row for the inputs and one per layer, without any column that is empty."""
-    head = ["Layer", "Kind", "Values", "Format", "Weights", "Biases", "Settings"]
-    rows = [["inputs", "", *_tensor(network.tensors[0]), "", "", ""]]
+    head = ["Layer", "Kind", "Values", "Format", "Weights", "Biases", "Products", "Settings"]
+    rows = [["inputs", "", *_tensor(network.tensors[0]), "", "", "", ""]]
     for index, layer in enumerate(network.layers):
         settings = _settings(layer)
         if layer.output_stage:
             settings += _settings(layer.output_stage.activation)
         values = _tensor(network.tensors[index + 1])
-        rows.append([str(index), kind(layer), *values, *_parameters(layer), ", ".join(settings)])
+        # Without shared weights, this count only repeats that of the weights.
+        products = layer.multiplications(*network.operands(index)) if network.slides else 0
+        counts = *_parameters(layer), f"{products:,}" if products else ""
+        rows.append([str(index), kind(layer), *values, *counts, ", ".join(settings)])
     used = [column for column in range(len(head)) if any(row[column] for row in rows)]
     return Grid([head[column] for column in used], [[row[column] for column in used] for row in rows])
 
@@ -108,7 +119,7 @@ def _settings(described: Description) -> list[str]:
         if field.name in _SHOWN_APART or value == field.default:
             continue
         if field.name in _LISTED and isinstance(value, tuple):
-            found.append(f"{field.name} [{', '.join(map(str, value))}]")
+            found.append(f"{field.name} [{', '.join(map(_short, value))}]")
         elif isinstance(value, tuple):
             items = "rows of delays" if field.name == "delays" else field.name
             found.append(f"{len(value):,} {items}")
@@ -119,6 +130,10 @@ def _settings(described: Description) -> list[str]:
         else:
             found.append(f"{field.name} {value}")
     return found
+
+
+def _short(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _scaling(column: Column) -> str:
@@ -140,35 +155,84 @@ def weights_section(network: Network) -> Section | None:
     text = (
         "A row is a neuron, and a column is one of its inputs. Blue is positive, red negative and white zero."
     )
+    if any(isinstance(layer, Conv) for layer in network.layers):
+        text += " A convolution's neurons are its filters, and a 2-D kernel is drawn as a tile."
     if count > _MAX_PICTURES:
-        text += f" The first {_MAX_PICTURES} of {count} layers are drawn."
+        has_scales = any(isinstance(layer, Scale) for layer in network.layers)
+        text += f" The first {_MAX_PICTURES} of {count} layers are drawn"
+        text += ", with scales counted last." if has_scales else "."
     return Section("Weights", text, list(weight_pictures(network, _MAX_PICTURES)))
 
 
 def weight_pictures(network: Network, limit: int) -> Iterator[Picture]:
-    """A heat map for each of the first `limit` layers that have weights."""
-    weighted = [(index, layer) for index, layer in enumerate(network.layers) if "weights" in layer.parameters]
-    for index, layer in weighted[:limit]:
+    """A picture of each of the first `limit` layers that have weights. Scales get what room is left."""
+    weighted = [index for index, layer in enumerate(network.layers) if "weights" in layer.parameters]
+    weighted.sort(key=lambda index: isinstance(network.layers[index], Scale))
+    for index in sorted(weighted[:limit]):
+        layer = network.layers[index]
         weights = layer.parameters["weights"].values
-        neurons, inputs = weights.shape
-        largest = np.abs(weights).max() or 1
-        figure, axes = card(min(1.2 + 0.4 * neurons, 3))
-        resampling = "none" if weights.size <= _MAX_PIXELS else "nearest"
-        image = axes.imshow(
-            weights, "RdBu", vmin=-largest, vmax=largest, aspect="auto", interpolation=resampling
-        )
-        if neurons <= _MAX_WRITTEN_NEURONS and inputs <= _MAX_WRITTEN_INPUTS:
-            for (row, column), weight in np.ndenumerate(weights):
-                colour = "white" if abs(weight) > 0.6 * largest else "black"
-                axes.text(column, row, f"{weight:.3g}", color=colour, ha="center", va="center", size=8)
-        else:
-            figure.colorbar(image)
-        for axis in axes.xaxis, axes.yaxis:
-            axis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
-        axes.set(xlabel="Input", ylabel="Neuron")
-        axes.spines[:].set_visible(True)
         caption = f"Weights: {_range_text(weights)}. Biases: {_range_text(layer.parameters['bias'].values)}."
-        yield Picture.of(figure, f"Layer {index}: {kind(network.layers[index])}", caption)
+        if isinstance(layer, Scale):
+            figure = _gains(weights[:, 0])
+        elif isinstance(layer, Conv) and len(layer.taps) == 2 and prod(layer.taps) > 1:
+            figure, which = _kernels(weights.reshape(len(weights), *layer.taps, -1))
+            caption += f" {which}"
+        else:
+            figure = _heat_map(weights)
+            if isinstance(layer, Conv):
+                figure.axes[0].set(xlabel="Tap, and channel within it", ylabel="Filter")
+        yield Picture.of(figure, f"Layer {index}: {kind(layer)}", caption)
+
+
+def _heat_map(weights: NDArray[np.float64]) -> Figure:
+    neurons, inputs = weights.shape
+    largest = np.abs(weights).max() or 1
+    figure, axes = card(min(1.2 + 0.4 * neurons, 3))
+    resampling = "none" if weights.size <= _MAX_PIXELS else "nearest"
+    image = axes.imshow(weights, "RdBu", vmin=-largest, vmax=largest, aspect="auto", interpolation=resampling)
+    if neurons <= _MAX_WRITTEN_NEURONS and inputs <= _MAX_WRITTEN_INPUTS:
+        for (row, column), weight in np.ndenumerate(weights):
+            colour = "white" if abs(weight) > 0.6 * largest else "black"
+            axes.text(column, row, f"{weight:.3g}", color=colour, ha="center", va="center", size=8)
+    else:
+        figure.colorbar(image)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+    axes.set(xlabel="Input", ylabel="Neuron")
+    axes.spines[:].set_visible(True)
+    return figure
+
+
+def _gains(gains: NDArray[np.float64]) -> Figure:
+    figure, axes = card(2)
+    axes.stairs(gains, np.arange(len(gains) + 1) - 0.5, fill=True, color=COLOURS[0])
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+    axes.set(xlabel="Channel", ylabel="Gain")
+    return figure
+
+
+def _kernels(weights: NDArray[np.float64]) -> tuple[Figure, str]:
+    """A mosaic of weights that are by filter, row, column and channel; and a sentence on its layout."""
+    filters, height, width, channels = weights.shape
+    kernels = np.moveaxis(weights, 3, 1)
+    if channels == 1:
+        kernels = kernels[: _MAX_TILES**2]
+        across = min(ceil(sqrt(1.5 * len(kernels) * (height + 1) / (width + 1))), len(kernels))
+        text = f"The kernels of {len(kernels):,} of {counted(filters, 'filter')}, in reading order."
+    else:
+        kernels = kernels[:_MAX_TILES, :_MAX_TILES]
+        across = kernels.shape[1]
+        text = f"Rows are {len(kernels)} of {filters:,} filters, and columns {across} of {channels:,} channels."
+    tiles = kernels.reshape(-1, height, width)
+    tiles = np.pad(tiles, ((0, -len(tiles) % across), (0, 1), (0, 1)), constant_values=np.nan)
+    mosaic = tiles.reshape(-1, across, height + 1, width + 1).swapaxes(1, 2).reshape(-1, across * (width + 1))
+    largest = np.abs(weights).max() or 1
+    figure, axes = card(3)
+    colours = colormaps["RdBu"].with_extremes(bad=GREY)
+    mosaic = np.pad(mosaic, (1, 0), constant_values=np.nan)
+    figure.colorbar(axes.imshow(mosaic, colours, vmin=-largest, vmax=largest, interpolation="nearest"))
+    axes.set_axis_off()
+    return figure, text
 
 
 def _range_text(values: NDArray[np.float64]) -> str:

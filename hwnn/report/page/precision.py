@@ -16,7 +16,7 @@ from hwnn.report.page.accuracy import Codes, ScoredRows
 from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, card
 from hwnn.report.plots import COLOURS, DASHES, GREY, MARKERS, legend_below, percent
-from hwnn.spec import Format, Network, Step, code_limits
+from hwnn.spec import Format, Linear, Network, Scale, Step, code_limits
 from hwnn.spec.formats import format_summary, name_formats
 
 _WIDTHS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24
@@ -34,11 +34,12 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
     weight_formats = {}
     hidden_formats = {}
     for index, layer in enumerate(network.layers):
-        if "weights" in layer.parameters:
+        # A channel's one gain costs little, and belongs to the format of its output.
+        if "weights" in layer.parameters and not isinstance(layer, Scale):
             weight_formats[index] = Format.narrowest(np.unique(layer.parameters["weights"].values))
         stage = layer.output_stage
         is_hidden = index < len(network.layers) - 1
-        if is_hidden and stage and not isinstance(stage.activation, Step):
+        if is_hidden and stage and not isinstance(stage.activation, Step) and not _gives_sums(network, index):
             hidden_formats[index] = stage.formats
 
     def with_weights(bits: int) -> tuple[Network, Codes]:
@@ -83,6 +84,13 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
         if scores:
             curves[name] = scores | {own_width: scored.score(scored.answers)}
     return curves
+
+
+def _gives_sums(network: Network, index: int) -> bool:
+    """Whether a layer only passes its sums to a `Scale`, which then gives the neurons' outputs."""
+    stage = network.layers[index].output_stage
+    is_scaled = all(isinstance(network.layers[reader], Scale) for reader in network.readers(index + 1))
+    return is_scaled and stage is not None and stage.activation == Linear()
 
 
 def _narrowed(stored: Format, bits: int) -> Format:

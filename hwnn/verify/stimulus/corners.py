@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.model.layers import AccumulatingModel, DenseModel, DistanceModel
+from hwnn.model.neurons import AccumulatingModel, DenseModel, DistanceModel
 from hwnn.model.rounding import Array, round_quotient
+from hwnn.model.sliding import FilterModel
 from hwnn.spec import UNSCALED, Curve, Format, Gaussian, Log, Logistic, Neurons, Piecewise, Relu, Step
 
 # The side of an edge on which a sum lies.
@@ -66,6 +67,14 @@ class ExactSums:
             return self(np.full(codes.shape[1], neuron), codes)
         return np.asarray(self.float_weights[neuron] @ self._operands(codes) + self._bias[neuron])
 
+    def weights_of(self, neuron: int) -> Array:
+        """Return the exact weight of each operand in one neuron's sum."""
+        return np.asarray(self.model.weights[neuron])
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Return up to `count` neurons, to stand for all."""
+        return rng.permutation(len(self.bounds))[:count]
+
     def values(self, codes: Array) -> Array:
         """Return every neuron's sum as an approximate real number."""
         sums = self.float_weights @ self._operands(codes) + self._bias.astype(float)[:, None]
@@ -106,8 +115,62 @@ class AccumulatedSums(ExactSums):
         return np.asarray(self.model.accumulator.sums(codes).astype(float) * 2.0**-self.model.sum_bits)
 
 
+class FilterSums(ExactSums):
+    """The sums of filters. Each output counts as a neuron, and `values` are by position and filter."""
+
+    model: FilterModel
+
+    def __init__(self, model: FilterModel) -> None:
+        super().__init__(model)
+        self.bounds = np.tile(self.bounds, model.patches.positions)
+
+    def __call__(self, neurons: Array, codes: Array) -> Array:
+        model = self.model
+        inputs = model.inputs_of(neurons)
+        inside = np.minimum(inputs, len(codes) - 1)
+        operands = np.take_along_axis(codes.T, inside, axis=1).astype(np.int64) * model.scales[inside, 0]
+        operands[inputs == len(codes)] = model.padding
+        filters = neurons % len(model.weights)
+        weights = model.weights if self.dtype is object else self.float_weights
+        return np.asarray((weights[filters] * operands.astype(self.dtype)).sum(axis=1) + self._bias[filters])
+
+    def of_neuron(self, neuron: int, codes: Array) -> Array:
+        return self(np.full(codes.shape[1], neuron), codes)
+
+    def weights_of(self, neuron: int) -> Array:
+        inputs, weights, _ = self.model.terms(neuron)
+        row = np.zeros(len(self.model.scales), object)
+        row[inputs] = weights
+        return row
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """The filters take turns, each at a border of the input and then anywhere."""
+        patches = self.model.patches
+        filters = len(self.model.weights)
+        rounds = -(-count // filters)
+        places = patches.coordinates
+        is_border = ((places == 0) | (places == places.max(axis=1, keepdims=True))).any(axis=0)
+        positions = rng.integers(patches.positions, size=(rounds, filters))
+        if is_border.any():
+            positions[::2] = rng.choice(np.flatnonzero(is_border), positions[::2].shape)
+        outputs = (positions * filters + rng.permutation(filters)).ravel()[:count]
+        return np.array(list(dict.fromkeys(outputs.tolist())))
+
+    def values(self, codes: Array) -> Array:
+        sums = self.model.products(self.float_weights, codes) + self._bias.astype(float)[:, None]
+        return np.asarray(sums * 2.0**-self.model.sum_bits)
+
+    def gradients(self, neurons: Array, codes: Array) -> Array:
+        gradient = np.zeros((len(codes) + 1, len(neurons)))
+        weights = self.float_weights[neurons % len(self.float_weights)]
+        np.put_along_axis(gradient.T, self.model.inputs_of(neurons), weights, axis=1)
+        return np.asarray(gradient[:-1] * self.model.scales)
+
+
 def sums_of(model: DenseModel) -> ExactSums:
     """Return the sums that the layer's activation receives."""
+    if isinstance(model, FilterModel):
+        return FilterSums(model)
     return AccumulatedSums(model) if isinstance(model, AccumulatingModel) else ExactSums(model)
 
 
@@ -170,7 +233,7 @@ def _edges(
 ) -> Iterator[_Edge]:
     layer = model.layer
     activation = layer.activation
-    output = layer.output_formats[neuron]
+    output = layer.output_formats[neuron % len(layer.weights)]
     output_step = Fraction(output.step)
     one = Fraction(2) ** model.sum_bits
     yield _Edge(Fraction(0))

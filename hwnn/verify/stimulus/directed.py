@@ -10,8 +10,10 @@ from threadpoolctl import threadpool_limits
 
 from hwnn._util.progress import step
 from hwnn.model import Model, to_codes
-from hwnn.model.layers import AddModel, DenseModel, MaxPoolModel
+from hwnn.model.layers import AddModel
+from hwnn.model.neurons import DenseModel
 from hwnn.model.rounding import Array
+from hwnn.model.sliding import AveragePoolModel, FilterModel, MaxPoolModel
 from hwnn.spec import (
     Add,
     AveragePool,
@@ -44,17 +46,26 @@ from hwnn.verify.stimulus.goals import (
     overflow_goals,
 )
 from hwnn.verify.stimulus.hill_climbing import ExtremeVectors, climb, loop_cost, ties_at_extremes
-from hwnn.verify.stimulus.search import Gradient, GradientSearch, NeuronGradient, ProductGradient
+from hwnn.verify.stimulus.search import (
+    FilterGradient,
+    Gradient,
+    GradientSearch,
+    NeuronGradient,
+    ProductGradient,
+)
 
 # The effort is counted in multiplications, and never timed, so that a search repeats exactly.
 _GRADIENT_WORK = 2**29
 _SAMPLING_WORK = 2**33
 _WORK_PER_INPUT = 100
+# Feature maps outgrow the processor's cache, so a convolutional network gets this much less of both.
+_SLIDING_COST = 8
 # The population is the number of vectors that a search moves at once.
 _MIN_POPULATION = 16
 _MAX_POPULATION = 1024
 _TARGETS_PER_VECTOR = 4
 _RESTARTS = 8
+_HURRIED_RESTARTS = 2
 # Only this many layers at each end of a deep network are searched.
 _OUTER_LAYERS = 8
 # Hill climbing runs the model about this many times as often as a gradient search does.
@@ -93,6 +104,10 @@ class _CornerSearch:
         Finds the network inputs that take a layer to its goals.
     population, climbers : int
         How many vectors a descent, and a hill climb, move at once.
+    is_hurried : bool
+        Whether the network is a convolutional one that is too large for the least usual search.
+    restarts : int
+        How often a descent starts again.
     extremes : dict of int to ExtremeVectors
         By layer, the vectors that take its sums to their extremes.
     """
@@ -101,10 +116,15 @@ class _CornerSearch:
         self.network = network
         self.model = Model(network)
         self.rng = rng
-        work = sum(_layer_work(network, index) for index in range(len(network.layers)))
+        work = sum(layer_work(network, index) for index in range(len(network.layers)))
+        if network.slides:
+            work *= _SLIDING_COST
         affordable = _GRADIENT_WORK // work // len(network.layers)
         self.population = min(max(min(affordable, wanted), _MIN_POPULATION), _MAX_POPULATION)
         self.climbers = min(max(affordable // _CLIMBING_COST, _MIN_POPULATION), self.population)
+        self.is_hurried = network.slides and affordable < _MIN_POPULATION
+        self.restarts = _HURRIED_RESTARTS if self.is_hurried else _RESTARTS
+        self._searched = _searched_layers(network, _GRADIENT_WORK // work // _MIN_POPULATION, rng)
         self.extremes: dict[int, ExtremeVectors] = {}
         self._layers = [layer_stimulus(layer, self, index) for index, layer in enumerate(network.layers)]
         gradients = [layer.gradient() if layer.gradient else None for layer in self._layers[:-1]]
@@ -116,16 +136,34 @@ class _CornerSearch:
         low, high = code_limits(network.input_formats)
         yield np.array([low, high, np.zeros_like(low)]).T
         # Later layers go first: near their edges, an error in an earlier layer is most likely to show.
-        for index in reversed(range(len(network.layers))):
-            if not _OUTER_LAYERS <= index < len(network.layers) - _OUTER_LAYERS:
-                yield from self._layers[index].corners
-        if self.extremes and isinstance(network.layers[-1], Winner) and not network.has_loops:
+        for index in reversed(self._searched):
+            yield from self._layers[index].corners
+        can_climb = not (network.has_loops or self.is_hurried)
+        if self.extremes and isinstance(network.layers[-1], Winner) and can_climb:
             yield ties_at_extremes(self.model, self.extremes, self.climbers, self.rng)
 
 
-def _layer_work(network: Network, index: int) -> int:
-    """About how many multiplications the model of a layer takes, were it dense."""
-    return len(network.operand_formats(index)) * (network.tensors[index + 1].size + _WORK_PER_INPUT)
+def _searched_layers(network: Network, affordable: int, rng: np.random.Generator) -> list[int]:
+    """The layers at both ends. A convolutional network may have time for only the last and a few others.
+
+    Each of its vectors takes every filter through many sums, so random ones meet most of its edges.
+    """
+    count = len(network.layers)
+    outer = [index for index in range(count) if not _OUTER_LAYERS <= index < count - _OUTER_LAYERS]
+    if not network.slides or affordable >= len(outer):
+        return outer
+    return [*sorted(rng.permutation(outer[:-1])[: max(affordable - 1, 0)].tolist()), count - 1]
+
+
+def layer_work(network: Network, index: int) -> int:
+    """About how many multiplications the model of a layer takes, were it dense or a convolution."""
+    layer = network.layers[index]
+    operands = network.operands(index)
+    inputs = sum(operand.size for operand in operands)
+    if layer.slides or layer.arity > 1:
+        sums = max(layer.multiplications(*operands), layer.additions(*operands))
+        return sums + inputs * _WORK_PER_INPUT
+    return inputs * (network.tensors[index + 1].size + _WORK_PER_INPUT)
 
 
 class LayerStimulus(NamedTuple):
@@ -196,22 +234,36 @@ def _no_stimulus(layer: Feedback | Window | Repeat, search: _CornerSearch, index
 
 @layer_stimulus.register
 def _filter_stimulus(layer: Conv | Scale | AveragePool, search: _CornerSearch, index: int) -> LayerStimulus:
-    """Declined."""
-    return LayerStimulus(())
+    model = search.model.layers[index]
+    if isinstance(model, AveragePoolModel):
+        model = model.as_filters
+    assert isinstance(model, FilterModel)
+    return LayerStimulus(_filter_corners(search, index, model), partial(FilterGradient, model))
+
+
+def _filter_corners(search: _CornerSearch, index: int, model: FilterModel) -> Iterator[Array]:
+    """A neuron's corners, and then each tap of a few patches as the one input that differs from the rest."""
+    yield from _neuron_corners(search, index, model)
+    if model.patches.taps > 1:
+        outputs = sums_of(model).sample(max(search.population // _MAX_OPERANDS // 2, 1), search.rng)
+        patches = [search.rng.permutation(model.terms(output)[0]) for output in outputs]
+        terms = [tuple(inputs[:_MAX_OPERANDS]) for inputs in patches if len(inputs)]
+        if terms:
+            yield from _operand_corners(search, index, terms)
 
 
 def _winner_corners(search: _CornerSearch, index: int, layer: Winner) -> Iterator[Array]:
     network = search.network
     population = search.population
     ties = WinnerGoals(layer, network.operand_formats(index), max(1, population // 6), search.rng)
-    yield search.descent.reach(index, ties, population, _RESTARTS)
+    yield search.descent.reach(index, ties, population, search.restarts)
     scorer = network.sources[index][0] - 1
     scores = search.model.layers[scorer] if scorer > 0 else None
     if isinstance(scores, DenseModel) and isinstance(scores.layer, Dense):
         input_ties = InputTieGoals(
             sums_of(scores), layer, network.operand_formats(scorer), population, search.rng
         )
-        yield search.descent.reach(scorer, input_ties, population, _RESTARTS // 2)
+        yield search.descent.reach(scorer, input_ties, population, search.restarts // 2)
 
 
 def _operand_corners(search: _CornerSearch, index: int, terms: Sequence[tuple[int, ...]]) -> Iterator[Array]:
@@ -221,29 +273,31 @@ def _operand_corners(search: _CornerSearch, index: int, terms: Sequence[tuple[in
 
 
 def _max_pool_corners(search: _CornerSearch, index: int, model: MaxPoolModel) -> Iterator[Array]:
-    yield from _operand_corners(search, index, [tuple(window[:_MAX_OPERANDS]) for window in model.windows])
-    if model.windows.shape[1] > 1:
-        ties = _WindowGoals(model, max(1, search.population // 6), search.rng)
-        yield search.descent.reach(index, ties, search.population, _RESTARTS)
+    outputs = search.rng.permutation(search.network.tensors[index + 1].size)[: search.population]
+    windows = model.windows(outputs)
+    yield from _operand_corners(search, index, [tuple(window[:_MAX_OPERANDS]) for window in windows])
+    if windows.shape[1] > 1:
+        ties = _WindowGoals(model, outputs, max(1, search.population // 6), search.rng)
+        yield search.descent.reach(index, ties, search.population, search.restarts)
 
 
 class _WindowGoals:
-    """In a pool's window, each of up to `limit` pairs leads the rest, and is tied or one step apart."""
+    """In the windows of `outputs`, each of up to `limit` pairs leads the rest, tied or a step apart."""
 
-    def __init__(self, model: MaxPoolModel, limit: int, rng: np.random.Generator) -> None:
-        self._model = model
-        outputs, size = model.windows.shape
+    def __init__(self, model: MaxPoolModel, outputs: Array, limit: int, rng: np.random.Generator) -> None:
         # Scaled to the output's step, the inputs are whole numbers.
-        self._ties = WinnerGoals(Winner(), [Format(False, 1, 0)] * size, limit, rng)
+        self._ties = WinnerGoals(Winner(), [Format(False, 1, 0)] * model.patches.taps, limit, rng)
         self.fault_signs = self._ties.fault_signs
-        self.neurons = rng.integers(outputs, size=len(self.fault_signs))
+        self.neurons = rng.choice(outputs, len(self.fault_signs))
+        self._windows = model.windows(self.neurons)
+        self._scales = model.scales[self._windows, 0]
 
     def distance(self, goals: Array, codes: Array) -> GoalDistance:
-        elements = self._model.windows[self.neurons[goals]].T, np.arange(len(goals))
-        scales = self._model.scales[self.neurons[goals]].T
+        elements = self._windows[goals].T, np.arange(len(goals))
+        scales = self._scales[goals].T
         in_window = self._ties.distance(goals, codes[elements].astype(float) * scales)
         gradient = np.zeros(codes.shape)
-        gradient[elements] = in_window.gradient * scales
+        np.add.at(gradient, elements, in_window.gradient * scales)
         return in_window._replace(gradient=gradient)
 
 
@@ -253,11 +307,15 @@ class _MaxPoolGradient(NamedTuple):
     model: MaxPoolModel
 
     def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
-        scales = self.model.scales[..., None]
-        is_largest = inputs[self.model.windows] * scales == outputs[:, None]
-        result = np.zeros(inputs.shape)
-        result[self.model.windows] = np.where(is_largest, gradient[:, None] * scales, 0)
-        return result
+        patches = self.model.patches
+        shape = -1, patches.channels, inputs.shape[1]
+        image = np.pad((inputs * self.model.scales).reshape(shape), ((0, 1), (0, 0), (0, 0)))
+        result = np.zeros(image.shape)
+        for run in patches.chunks(1):
+            for pixels in patches.pixels(run).T:
+                is_largest = image[pixels] == outputs.reshape(shape)[run]
+                result[pixels] += np.where(is_largest, gradient.reshape(shape)[run], 0)
+        return np.asarray(result[:-1].reshape(inputs.shape) * self.model.scales)
 
 
 class _AddGradient(NamedTuple):
@@ -287,7 +345,7 @@ def _neuron_corners(search: _CornerSearch, index: int, model: DenseModel) -> Ite
     population = search.population
     formats = search.network.operand_formats(index)
     sums = sums_of(model)
-    neurons = search.rng.permutation(len(sums.bounds))[: population // 2]
+    neurons = sums.sample(population // 2, search.rng)
 
     goals = ExtremeGoals(sums, neurons)
     if index or sums.is_linear:
@@ -302,10 +360,10 @@ def _neuron_corners(search: _CornerSearch, index: int, model: DenseModel) -> Ite
     for neuron, min_sum, max_sum in zip(neurons.tolist(), min_sums, max_sums, strict=True):
         if len(targets) < _TARGETS_PER_VECTOR * population:
             targets += edge_targets(model, neuron, int(min_sum), int(max_sum), search.rng)
-    yield descent.reach(index, SumGoals(sums, targets), population, _RESTARTS)
+    yield descent.reach(index, SumGoals(sums, targets), population, search.restarts)
 
     for overflows in overflow_goals(model, formats, population, search.rng):
-        yield descent.reach(index, overflows, population, _RESTARTS // 2)
+        yield descent.reach(index, overflows, population, search.restarts // 2)
 
 
 def _extreme_restarts(layer: int) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hwnn.model.layers import AccumulatingModel, DenseModel
+from hwnn.model.neurons import AccumulatingModel, DenseModel
 from hwnn.model.rounding import Array
 from hwnn.spec import Format, Winner, code_limits
 from hwnn.verify.stimulus.corners import ABOVE, BELOW, ON, ExactSums, SumTarget

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hwnn.model import Model
-from hwnn.model.layers import DenseModel
+from hwnn.model.neurons import DenseModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array
 from hwnn.spec import Format, Recurrent, Spiking, Winner, code_limits
@@ -172,7 +172,7 @@ def sequence_corners(
         if index <= first_delay or not isinstance(layer, DenseModel):
             continue
         sums = sums_of(layer)
-        neurons = rng.permutation(len(sums.bounds))[: population // 2]
+        neurons = sums.sample(population // 2, rng)
         found.append(reach(index, ExtremeGoals(sums, neurons)))
         codes = inputs_of(index, found[-1])
         targets = []

@@ -12,8 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from hwnn.model import Model
-from hwnn.model.layers import DenseModel
+from hwnn.model.neurons import DenseModel
 from hwnn.model.rounding import Array, fit_range
+from hwnn.model.sliding import FilterModel
 from hwnn.spec import (
     UNSCALED,
     Format,
@@ -27,7 +28,7 @@ from hwnn.spec import (
     Step,
     code_limits,
 )
-from hwnn.verify.stimulus.corners import ExactSums
+from hwnn.verify.stimulus.corners import ExactSums, FilterSums
 from hwnn.verify.stimulus.goals import GoalDistance, Goals, SumGoals
 
 # The slope that a saturated neuron is given, so that the search can leave saturation.
@@ -113,6 +114,37 @@ class NeuronGradient:
             return np.where(is_flat, _LEAK, 1)
         slope = self._piece_slopes[np.searchsorted(self._knees, self._sums.values(inputs), "right")]
         return np.asarray(slope * np.where(is_flat, _LEAK, 1))
+
+
+class FilterGradient(NeuronGradient):
+    """`NeuronGradient` for filters: each patch's gradient is added back to its pixels (col2im)."""
+
+    def __init__(self, model: FilterModel) -> None:
+        super().__init__(model, [model.input_format] * model.weights.shape[1])
+        self._model = model
+        self._sums = FilterSums(model)
+        patches = model.patches
+        filters = len(model.weights) // model.groups
+        # By tap, group, channel and filter.
+        self._weights = self._weights.reshape(patches.taps, -1, model.groups, filters).swapaxes(1, 2)
+
+    def backward(self, gradient: Array, inputs: Array, outputs: Array) -> Array:
+        model = self._model
+        patches = model.patches
+        vectors = inputs.shape[1]
+        shape = patches.positions, len(model.weights), vectors
+        at_sums = gradient.reshape(shape) * self._slope(inputs, outputs.reshape(shape))
+        by_group = at_sums.reshape(patches.positions, model.groups, -1, vectors)
+        multiply = np.multiply if len(model.weights) == model.groups else np.matmul
+        result = np.zeros((patches.pixel_count + 1, patches.channels, vectors))
+        for run in patches.chunks(1):
+            # Only the padding is under one tap at several positions.
+            for weights, pixels in zip(self._weights, patches.pixels(run).T, strict=True):
+                result[pixels] += multiply(weights, by_group[run]).reshape(len(pixels), -1, vectors)
+        return np.asarray(result[:-1].reshape(-1, vectors) * model.scales)
+
+    def faulty_outputs(self, neurons: Array, fault_signs: Array, outputs: Array) -> Array:
+        return super().faulty_outputs(neurons % len(self._model.weights), fault_signs, outputs)
 
 
 def _piece_slopes(activation: Piecewise) -> tuple[Array, Array]:
@@ -316,7 +348,7 @@ class GradientSearch:
         room = np.minimum(vectors - self._low, self._high - vectors)
         for neuron in np.unique(neurons):
             columns = np.flatnonzero(neurons == neuron)
-            weights = goals.sums.model.weights[neuron]
+            weights = goals.sums.weights_of(neuron)
             mean_room = np.where(weights != 0, room[:, columns].mean(axis=1), 0)
             count = min(_MAX_SOLVED_INPUTS, np.count_nonzero(mean_room > 1))
             inputs = np.argsort(-mean_room, kind="stable")[:count]

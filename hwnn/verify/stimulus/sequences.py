@@ -20,8 +20,9 @@ from hwnn.model.feedback import StateMachine
 from hwnn.model.rounding import Array
 from hwnn.spec import Feedback, Layer, Network, Window, code_limits
 from hwnn.spec.feedback import is_recursive
+from hwnn.verify.stimulus.boundaries import boundary_pairs, masks_faults, pair_count
 from hwnn.verify.stimulus.constrained_random import random_vectors
-from hwnn.verify.stimulus.directed import directed_vectors
+from hwnn.verify.stimulus.directed import directed_vectors, layer_work
 from hwnn.verify.stimulus.hill_climbing import sequence_corners
 
 # A sequence fills the state this many times over.
@@ -33,6 +34,9 @@ _LEAST_SEQUENCES = 4
 _WORK = 2**32
 _WORK_PER_VALUE = 16
 _WORK_PER_BLOCK = 2**24
+# The most values of all layers that are held at once.
+_BLOCK_VALUES = 2**23
+_DATA_WINDOWS = 32
 _RANDOM_WINDOWS = 12
 _MAX_CANDIDATES = 256
 _MOVES_PER_CLIMB = 1024
@@ -82,9 +86,13 @@ class Unrolled:
         self.work = 0
         for index, layer in enumerate(network.layers):
             inputs = len(network.formats[index]) if layer.timing in ("combinational", "iterative") else 0
-            self.work += (
-                self._needed[index + 1] * len(network.formats[index + 1]) * (inputs + _WORK_PER_VALUE)
-            )
+            work = len(network.formats[index + 1]) * (inputs + _WORK_PER_VALUE)
+            self.work += self._needed[index + 1] * (layer_work(network, index) if layer.slides else work)
+
+        values = sum(
+            needed * tensor.size for needed, tensor in zip(self._needed, network.tensors, strict=True)
+        )
+        self._block_size = max(_BLOCK_VALUES // values, 1)
 
     def inputs_of(self, layer: int, windows: Array) -> Array:
         """Return what `layer` receives last in each window."""
@@ -92,7 +100,9 @@ class Unrolled:
 
     def answers(self, windows: Array) -> Array:
         """Return the network's last outputs in each window."""
-        return self._tensors(len(self._network.layers), windows)[-1][:, -1]
+        starts = range(0, max(windows.shape[1], 1), self._block_size)
+        blocks = (windows[:, start : start + self._block_size] for start in starts)
+        return np.hstack([self._tensors(len(self._network.layers), block)[-1][:, -1] for block in blocks])
 
     def _tensors(self, stop: int, windows: Array) -> list[Array]:
         """The inputs and the outputs of the layers before `stop`, by element, time and window."""
@@ -129,11 +139,12 @@ def _in_time(layer: Layer, block: Array) -> Array:
 
 
 @step("Searching for corners")
-def directed_sequence(network: Network, seed: int, most: int) -> NDArray[np.int64]:
+def directed_sequence(network: Network, seed: int, most: int, data: Array | None = None) -> NDArray[np.int64]:
     """Return at most `most` rows of codes, to be sent in order. Those that find the most faults come first.
 
     They are windows in which a fault at each tap changes the answer, impulses that pass every tap,
-    and then sequences that end at the corners of `directed_vectors`.
+    and then sequences that end at the corners of `directed_vectors`. If the answer masks faults in feature
+    maps, pairs of windows at its boundaries come before those. Rows of `data` help to find them.
     """
     rng = np.random.default_rng(seed)
     unrolled = Unrolled(network)
@@ -141,13 +152,31 @@ def directed_sequence(network: Network, seed: int, most: int) -> NDArray[np.int6
         corner_windows, other_corners = _corners(unrolled, seed, rng)
         uniform = random_vectors(unrolled.formats, _RANDOM_WINDOWS, rng).T
         candidates = np.hstack([uniform[:, :1], corner_windows, uniform[:, 1:]])
-        tap_windows = _tap_windows(unrolled, candidates, rng)
-    tap_tests = np.vstack([_as_sequence(tap_windows, network), _impulses(network)])
+        pairs = candidates[:, :0]
+        if masks_faults(network):
+            pairs = _boundary_windows(unrolled, corner_windows, data, most, rng)
+        tap_windows = _tap_windows(unrolled, np.hstack([pairs, candidates]), rng)
+    tap_tests = np.vstack([_as_sequence(np.hstack([pairs, tap_windows]), network), _impulses(network)])
     room = max(most - len(tap_tests), 0)
     corners = _as_sequence(corner_windows, network)
     # Each kind of corner gets at least half of the room.
     other_corners = other_corners[: max(room // 2, room - len(corners))]
     return np.vstack([tap_tests, other_corners, corners[:room]])[:most].astype(np.int64)
+
+
+def _boundary_windows(
+    unrolled: Unrolled, known: Array, data: Array | None, most: int, rng: np.random.Generator
+) -> Array:
+    """`boundary_pairs` of windows, for about three quarters of `most` frames."""
+    network = unrolled.model.network
+    if data is not None and len(data) >= unrolled.length:
+        firsts = rng.integers(len(data) - unrolled.length + 1, size=_DATA_WINDOWS)
+        known = np.hstack(
+            [known, data[firsts[:, None] + np.arange(unrolled.length)].reshape(len(firsts), -1).T]
+        )
+    count = pair_count(ceil(3 * most / 8 / unrolled.length), unrolled.work)
+    shape = unrolled.length * network.hop, *network.tensors[0].shape
+    return boundary_pairs(unrolled.answers, shape, unrolled.formats, known, count, rng)
 
 
 def _as_sequence(windows: Array, network: Network) -> Array:
@@ -186,7 +215,10 @@ def _corners(unrolled: Unrolled, seed: int, rng: np.random.Generator) -> tuple[A
         latest_first = found[:, : len(unrolled.formats)].reshape(len(found), unrolled.length, -1)
         windows = latest_first[:, ::-1].reshape(len(found), -1).T
     else:
-        windows = sequence_corners(model, unrolled.inputs_of, unrolled.length, climbers, rng)
+        windows = np.empty((len(unrolled.formats), 0), np.int64)
+        # Changing one element at a time gets nowhere in a long signal, which meets most edges by chance.
+        if affordable or not network.slides:
+            windows = sequence_corners(model, unrolled.inputs_of, unrolled.length, climbers, rng)
         others.append(np.tile(directed_vectors(network, seed), network.hop))
     # A slow core has time for few windows, so the extremes come first.
     windows = windows[:, rng.permutation(windows.shape[1])]

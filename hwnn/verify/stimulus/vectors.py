@@ -10,13 +10,17 @@ from hwnn.model import Model
 from hwnn.spec import Network
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.packing import LIMB, Limbs, limb_count, pack_beats, padding_mask
+from hwnn.verify.stimulus.boundaries import boundary_pairs, masks_faults, pair_count
 from hwnn.verify.stimulus.constrained_random import all_vectors, blend, random_vectors
-from hwnn.verify.stimulus.directed import directed_vectors
+from hwnn.verify.stimulus.directed import directed_vectors, layer_work
 from hwnn.verify.stimulus.sequences import directed_sequence
 
 _MAX_EXHAUSTIVE = 2**20
 # Of the first this many random vectors, every second is moved close to a corner.
 _BLENDED_VECTORS = 2**18
+_PAIRS_PER_8_VECTORS = 3
+# The key of a random stream that no batch has.
+_BOUNDARY_STREAM = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -104,10 +108,9 @@ class Vectors:
         elif not room:
             self._directed = data[:0]
         elif network.has_state:
-            self._directed = directed_sequence(network, seed, half_room)
+            self._directed = directed_sequence(network, seed, half_room, data)
         else:
-            corners = directed_vectors(network, seed)
-            self.corners = corners[spread(len(corners), half_room)]
+            self.corners = chosen_vectors(network, seed, half_room, data)
             self._directed = self.corners
 
         self.counts = {"given": given} if given else {}
@@ -147,6 +150,27 @@ class Vectors:
         if vector >= self.total - self.counts["random"]:
             return "random"
         return "a directed corner" if "directed" in self.counts else "one of all the possible inputs"
+
+
+def chosen_vectors(network: Network, seed: int, most: int, data: NDArray[Any], **search: int) -> NDArray[Any]:
+    """Return at `most` so many of `directed_vectors`, which takes the `search` options.
+
+    If the answer masks faults in feature maps, pairs at its boundaries come first. Rows of `data` help to
+    find those.
+    """
+    corners = directed_vectors(network, seed, **search)
+    pairs = corners[:0]
+    if masks_faults(network):
+        model = Model(network)
+        work = sum(layer_work(network, index) for index in range(len(network.layers)))
+        count = pair_count(-(-most * _PAIRS_PER_8_VECTORS // 8), work)
+        known = np.vstack([corners, data[spread(len(data), len(corners))]]).T
+        rng = np.random.default_rng([seed, _BOUNDARY_STREAM])
+        found = boundary_pairs(
+            lambda block: model(block.T).T, network.tensors[0].shape, network.input_formats, known, count, rng
+        )
+        pairs = found.T[:most].astype(np.int64)
+    return np.vstack([pairs, corners[spread(len(corners), most - len(pairs))]])
 
 
 def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Generator) -> Limbs:
