@@ -1,8 +1,8 @@
 """How many faults in an engine's padding, strides, line buffer and boundaries the default check catches.
 
 Each fault is one edit of the exported Verilog: a constant that is out by one, or a wrong operator. It lies in
-the logic that feeds a signal of its group. A fault that passes is *silent* if it changes nothing that leaves
-any stage, in any cycle of a run with stalls, and otherwise it is *missed*.
+the logic that feeds a signal of its group. A fault that passes is *silent* if it changes no value of any
+feature map for some random vectors, and otherwise it is *missed*, even if no layer reads those values.
 """
 
 import argparse
@@ -19,25 +19,36 @@ import numpy as np
 import hwnn
 from hwnn.fpga.boards.fitting import core_for
 from hwnn.verify import Failure, checker
-from hwnn.verify.bench import RESET, Stimulus
+from hwnn.verify.bench import Stimulus
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.simulators import Native
 from hwnn.verify.stimulus.constrained_random import random_vectors
-from hwnn.verify.stimulus.stall_patterns import directed_script, traffic
+from hwnn.verify.stimulus.stall_patterns import smooth_script
 from hwnn.verify.stimulus.vectors import Vectors, input_rows
 from hwnn.verify.testbench import BenchSize, Testbench
 
 # For each group, the ends of its modules' names, and its signals in those.
 GROUPS = {
-    "padding": (r"_sequencer|_layers?\d+(to\d+)?", r"padding|input_rows|input_columns|first_tap_\w+|is_outside\w*"),
+    "padding": (
+        r"_sequencer|_layers?\d+(to\d+)?",
+        r"padding|input_rows|input_columns|first_tap_\w+|is_outside\w*",
+    ),
     "stride": (r"_sequencer", r"(element|tap_row|tap_column)_per_\w+|\w+_increment\d*|first_element"),
     "line buffer": (r"_line_buffer", r"\w+"),
     "boundaries": (r"_sequencer", r"last_\w+|has_one_\w+|is_last_\w+"),
-    "window": (r"_window\w*", r"\w+"),
+    "window": (r"_taps\w*", r"\w+"),
 }
 _ASSIGNMENT = re.compile(r"(?:assign |^\s+(?:else )?(?:if \(.*\) )?)(\w+)(?:\[[\d:]+\])? <?= (.*);$")
 _CONSTANT = re.compile(r"(\d+)'h([0-9a-f]+)")
-_OPERATORS = {" + ": " - ", " - ": " + ", " >= ": " > ", " > ": " >= ", " < ": " <= ", " | ": " & ", " & ": " | "}
+_OPERATORS = {
+    " + ": " - ",
+    " - ": " + ",
+    " >= ": " > ",
+    " > ": " >= ",
+    " < ": " <= ",
+    " | ": " & ",
+    " & ": " | ",
+}
 
 
 def sites(lines, group):
@@ -79,37 +90,46 @@ def edits(line):
 def draw(verilog, group, count, rng):
     """Yield up to `count` faulty copies of `verilog`, each with a description."""
     lines = verilog.split("\n")
-    choices = [(number, edit) for number in sites(lines, group) for edit in dict.fromkeys(edits(lines[number]))]
+    choices = [
+        (number, edit) for number in sites(lines, group) for edit in dict.fromkeys(edits(lines[number]))
+    ]
     for index in rng.permutation(len(choices))[:count]:
         number, edit = choices[index]
         text = "\n".join([*lines[:number], edit, *lines[number + 1 :]])
         yield text, f"line {number + 1}: {lines[number].strip()} became {edit.strip()}"
 
 
-def inner_values(core, verilog):
-    """What leaves each of the core's stages during a few random vectors, if it is built from `verilog`."""
+def engine_paths(verilog, module, path):
+    """Yield the path of each instance in `module` that has an activation unit."""
+    body = re.search(rf"^module {module} \(.*?^endmodule", verilog, re.MULTILINE | re.DOTALL)
+    if body and re.search(r"output .*\bresult_of\b", body[0]):
+        yield path
+    for child, name in re.findall(r"^  (\w+) (\w+) \($", body[0], re.MULTILINE) if body else ():
+        yield from engine_paths(verilog, child, f"{path}{name}.")
+
+
+def feature_maps(core, verilog):
+    """Every value that each engine computes for some random vectors, if the core is built from `verilog`."""
     rng = np.random.default_rng(0)
     interface = CoreInterface.of_core(core)
-    top = verilog.partition("\nendmodule")[0]
-    stages = re.findall(r"^\s*wire (?:\[.*\] )?(\w+)_o_valid;", top, re.MULTILINE)
-    vectors = max(2**19 // core.interval, 3)
+    vectors = min(max(2**19 // core.interval, 5), 256)
     with patch.object(core, "verilog", lambda: verilog):
-        bench = Testbench(core.network, interface, BenchSize(1, min(vectors, 256)), core)
-        pairs = [(f"{bench.scope}{name}_o_valid", f"{bench.scope}{name}_o_data") for name in stages]
+        bench = Testbench(core.network, interface, BenchSize(1, vectors), core)
+        paths = list(engine_paths(verilog, core.network.name, bench.scope))
         simulator = Native(bench)
-        simulator.build([path for pair in pairs for path in pair])
-    assert pairs
-    rows = input_rows(random_vectors(core.network.frame_formats, bench.size.depth, rng), interface, rng)
-    stalls = traffic(1, bench.size.depth, core.interval, rng).reshape(1, -1)
-    script = np.hstack([directed_script(1, (RESET, 1)), stalls])
-    seen = simulator.record(Stimulus(script, rows[None]), stalls.size, rng)
-    return np.hstack([np.hstack([seen[valid], seen[data] * seen[valid]]) for valid, data in pairs])
+        simulator.build([path + name for path in paths for name in ("result", "result_of")])
+    rows = input_rows(random_vectors(core.network.frame_formats, vectors, rng), interface, rng)
+    script = smooth_script(1, (vectors + 2) * core.interval)
+    seen = simulator.record(Stimulus(script, rows[None]), script.size, rng)
+    maps = [seen[path + "result"][seen[path + "result_of"].any(axis=1)].tolist() for path in paths]
+    assert maps
+    return maps
 
 
-def outcomes(core, count, seed):
+def outcomes(core, count, seed, groups=GROUPS):
     """Yield each fault's group, its outcome and its description. The vectors are chosen once for all."""
     verilog = core.verilog()
-    right = cache(lambda: inner_values(core, verilog))
+    right = cache(lambda: feature_maps(core, verilog))
     chosen = []
 
     def choose_once(*arguments):
@@ -123,13 +143,13 @@ def outcomes(core, count, seed):
         patch.object(checker, "diagnose", lambda _, __, ___, fault, ____: Failure(fault.kind, "")),
     ):
         path = Path(folder, f"{core.network.name}.v")
-        for number, group in enumerate(GROUPS):
+        for number, group in enumerate(groups):
             for text, description in draw(verilog, group, count, np.random.default_rng([seed, number])):
                 path.write_text(text)
                 if hwnn.check(core.network, hdl=path).failure:
                     yield group, "caught", description
                 else:
-                    is_silent = np.array_equal(inner_values(core, text), right())
+                    is_silent = feature_maps(core, text) == right()
                     yield group, "silent" if is_silent else "missed", description
 
 

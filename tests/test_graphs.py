@@ -14,6 +14,7 @@ from hwnn.model import Model
 from hwnn.report.page.hardware import hardware_section
 from hwnn.spec import dumps, loads
 from hwnn.verify.stimulus.directed import directed_vectors
+from tests import convolutional
 from tests.hdl.circuits import assert_neurons_match
 from tests.hdl.folded.driver import check_core, random_architecture
 from tests.model import oracle
@@ -209,6 +210,15 @@ def test_sticking_no_neuron_keeps_every_connection(seed):
 def test_a_skip_connection_carries_the_stuck_value():
     stuck = hwnn.stick_neurons(Network("n", 1, "Q3.0", [dense(1, 1), Add(inputs=[0, 0])]), 0, [0], 1.5)
     assert hwnn.evaluate(stuck, [2]).tolist() == [3]
+
+
+def test_a_lab_describes_filters_pools_and_gains():
+    (task,) = hwnn.find_lab(convolutional.IMAGE).variant("ada").tasks
+    first, depthwise, scale, add, mean, *_ = (paragraph.text for paragraph in paragraphs(task))
+    assert "kernel of 3 x 3" in first and "padded by 1 before and 1 after" in first
+    assert "4 groups" in depthwise and "each element alone" in scale
+    assert "the second by -0.5" in add
+    assert "mean of a window of 3 x 3 x 1" in mean and "steps of 2 x 2, to 3 x 2 positions" in mean
 
 
 def test_a_lab_describes_a_graph_and_recognises_a_mistake_in_a_branch(tmp_path):

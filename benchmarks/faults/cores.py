@@ -105,9 +105,17 @@ def _image(rng):
     return Network("net", 63, "Q1.5", [*layers, scores, Winner()], input_shape=(9, 7, 1))
 
 
+def _chain(rng):
+    layers = _conv(rng, 4, 3, 3, 1, padding=1), _conv(rng, 4, 3, 2, 4, stride=2, padding="same")
+    scores = _dense(rng, 48, 3, "linear", "Q4.4")
+    return Network("net", 48, "Q1.5", [*layers, scores, Winner()], input_shape=(8, 6, 1))
+
+
 def _stream(rng):
     layers = _conv(rng, 3, 4, 2, dilation=2, stride=2, padding="same"), hwnn.AveragePool(2)
-    return Network("net", 2, "Q1.5", [hwnn.Window(12, 4), *layers, _dense(rng, 9, 3, "linear", "Q3.5"), Winner()])
+    return Network(
+        "net", 2, "Q1.5", [hwnn.Window(12, 4), *layers, _dense(rng, 9, 3, "linear", "Q3.5"), Winner()]
+    )
 
 
 # By name: what makes the network, and the architecture.
@@ -137,7 +145,7 @@ CORES = {
     "window of 256, 64 multipliers": (_window, {"multipliers": 64}),
     "convolution, parallel": (_signal, {"arch": "parallel", "stages": 0}),
     "convolution, one engine": (_image, {"multipliers": 2}),
-    "convolution, several engines": (_image, {"multipliers": 12}),
+    "convolution, several engines": (_chain, {"multipliers": 12}),
     "convolution, behind a window": (_stream, {"multipliers": 3}),
 }
 

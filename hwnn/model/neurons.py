@@ -10,7 +10,8 @@ from hwnn.model.accumulator import Accumulator
 from hwnn.model.activations import ActivationModel
 from hwnn.model.rounding import Array, column, exact_type, fit_range, round_quotient
 from hwnn.spec import (
-    UNSCALED, Abs,
+    UNSCALED,
+    Abs,
     Dense,
     Format,
     Neurons,

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from hwnn import AveragePool, Conv, MaxPool, Scale, evaluate
+from hwnn import AveragePool, Conv, HwnnError, MaxPool, Scale, evaluate, explain
 from hwnn.model import Model, sliding
 from tests.convolutional import IMAGE, SIGNAL, conv, image_network, random_convolutional
 from tests.model import oracle
@@ -66,3 +66,30 @@ def test_memory_does_not_grow_with_the_rows_or_the_patches():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**23
+
+
+def test_a_filter_is_explained_with_its_padding():
+    layer = Conv([[[1], [10]], [[2], [3]]], "linear", [0, 1], "Q9.0", padding=[(1, 0)], pad_value=7)
+    network = image_network("row", (3,), "Q4.0", layer)
+    first, later = (explain(network, [-1, -2, 3], 0, output) for output in (1, 4))
+    assert [(term.index, float(term.total)) for term in first.terms] == [(None, 15), (0, 12)]
+    assert [term.index for term in later.terms] == [1, 2]
+    assert (float(first.output), float(later.output), float(later.sum)) == (12, 28, 28)
+    assert "pad" in str(first)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: conv(2, 3, 3, 2), r"layers.0.: its filters take the shape .any, any, 2., but .200, 200, 1."),
+        (lambda: conv(2, 3, 3, 1), r"layers.0.: 2 filters at 39,204 positions .* use fewer filters"),
+        (lambda: conv(1, 3, 3, 1, padding=3), r"layers.0.: its padding fills a whole window"),
+        (lambda: conv(1, 3, 3, 1, pad_value=9), r"layers.0.: pad_value: "),
+        (lambda: conv(1, 3, 3, 1, kernel=(9, 1)), r"kernel is .9, 1., but the weights' is .3, 3."),
+        (lambda: conv(1, 3, 3, 3, 1), r"the kernel has 3 axes; give one or two"),
+        (lambda: Scale([1, 2], "linear", None, "Q4.0"), r"layers.0.: it has 2 gains"),
+    ],
+)
+def test_mistakes(make, message):
+    with pytest.raises(HwnnError, match=message):
+        image_network("net", (200, 200, 1), "Q4.0", make())

@@ -59,6 +59,7 @@ def originals():
         *(with_random_activations(random_stack(seed, 32 if seed % 4 == 0 else 8), rng) for seed in range(40)),
         *(random_loops(seed, 4) for seed in range(20)),
         *(random_graph(seed, 4, 3) for seed in range(8)),
+        *(replace(plain, layers=[dense(3, 2, kind)]) for kind in ("abs", "log", "symmetricsigmoid")),
         *MACHINES,
         *MULTIRATE,
         *(random_convolutional(seed, 4, 4) for seed in range(12)),

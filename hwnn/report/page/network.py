@@ -222,7 +222,9 @@ def _kernels(weights: NDArray[np.float64]) -> tuple[Figure, str]:
     else:
         kernels = kernels[:_MAX_TILES, :_MAX_TILES]
         across = kernels.shape[1]
-        text = f"Rows are {len(kernels)} of {filters:,} filters, and columns {across} of {channels:,} channels."
+        text = (
+            f"Rows are {len(kernels)} of {filters:,} filters, and columns {across} of {channels:,} channels."
+        )
     tiles = kernels.reshape(-1, height, width)
     tiles = np.pad(tiles, ((0, -len(tiles) % across), (0, 1), (0, 1)), constant_values=np.nan)
     mosaic = tiles.reshape(-1, across, height + 1, width + 1).swapaxes(1, 2).reshape(-1, across * (width + 1))

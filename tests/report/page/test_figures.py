@@ -9,10 +9,11 @@ import hwnn
 from hwnn.model.encoding import read_for
 from hwnn.report.page.accuracy import ScoredRows, answers_section
 from hwnn.report.page.hardware import blocks_of, wavejson
-from hwnn.report.page.network import activations_section
+from hwnn.report.page.network import activations_section, layer_grid, weight_pictures
 from hwnn.report.page.parts import page_style
 from hwnn.report.page.precision import saturation_section, sweep
 from hwnn.verify.waveform import record_timing
+from tests.convolutional import IMAGE
 from tests.machines import NESTED
 from tests.networks import XOR
 from tests.report.page.pages import CLASSES, CORNERS, QUADRANTS, texts
@@ -100,3 +101,23 @@ def test_blocks_hold_each_layer_once_and_no_more_than_the_whole_cost(network, ar
     blocks = blocks_of(core := hwnn.build_core(network, **architecture))
     assert [layer for block in blocks for layer in block.layers] == list(range(len(network.layers)))
     assert 0 < sum(block.cost.cells for block in blocks) <= core.estimated_cells
+
+
+def test_a_convolution_is_listed_with_its_geometry_and_products():
+    first, depthwise, _, add = layer_grid(IMAGE).rows[1:5]
+    assert {"7 x 6 x 4", "1,512", "kernel [3, 3], padding 1"} <= set(first)
+    assert "groups 4" in depthwise[-1] and "gains [1, -0.5]" in add[-1]
+
+
+@pytest.mark.slow
+def test_filters_are_drawn_before_scales():
+    with page_style():
+        titles = [[picture.title[:13] for picture in weight_pictures(IMAGE, limit)] for limit in (3, 4)]
+    assert titles[0] == ["Layer 0: conv", "Layer 1: conv", "Layer 5: dens"]
+    assert titles[1][2] == "Layer 2: scal"
+
+
+def test_the_sweep_leaves_exact_sums_and_gains_alone():
+    sums = hwnn.Dense([[1]], "linear", None, "Q32.0")
+    network = hwnn.Network("scaled", 1, "Q3.0", [sums, hwnn.Scale([0.71875], "linear", None, "Q4.4")])
+    assert list(sweep(scored_rows(network, np.arange(-4, 4)[:, None]))) == ["inputs"]
