@@ -1,6 +1,7 @@
 """A core made of other cores: how its parts share the stages, the multipliers and the room."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ CoreBuilder = Callable[[Network, Architecture], Core]
 _GROWTH = 1.5
 # However little it does, a part's share starts at this much of an even one.
 _MIN_SHARE = 0.25
+_PORTIONS = 1, 0.7, 0.4
+_LAST_PORTION = 0.1
 
 
 class Part(NamedTuple):
@@ -67,7 +70,21 @@ def build_parts(
     weighted = [part for part in parts if part.multiplications]
     if multipliers is not None and multipliers < len(weighted):
         raise HwnnError(f"{name} has {len(weighted)} parts with weights; give at least as many multipliers")
-    room = architecture.room and architecture.room - overhead
+    budget = replace(architecture, room=architecture.room and architecture.room - overhead)
+    # Each part is as fast as its share allows, which may leave too little for those after it.
+    for portion in _PORTIONS if budget.room and len(weighted) > 1 else ():
+        with suppress(HwnnError):
+            return _build_all(parts, budget, registers, build, portion)
+    return _build_all(parts, budget, registers, build, _LAST_PORTION)
+
+
+def _build_all(
+    parts: Sequence[Part], architecture: Architecture, registers: int, build: CoreBuilder, portion: float
+) -> list[Subnetwork]:
+    """Each part with weights but the last starts from this `portion` of its share of the room."""
+    multipliers = architecture.multipliers
+    room = architecture.room
+    weighted = [part for part in parts if part.multiplications]
     built = []
     for index, part in enumerate(parts):
         own = architecture.style
@@ -77,7 +94,7 @@ def build_parts(
             core = build(part.network, replace(own, stages=stages))
         elif architecture.has_multipliers and part.multiplications:
             own = replace(architecture, beat=beat, multipliers=multipliers, room=room)
-            core = _build_in_share(weighted, own, build)
+            core = _build_in_share(weighted, own, build, portion if len(weighted) > 1 else 1)
             del weighted[0]
         elif architecture.has_multipliers and (part.beat or needs_engine(part.network)):
             core = build(part.network, replace(own, arch="folded", beat=beat))
@@ -91,7 +108,7 @@ def build_parts(
     return built
 
 
-def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuilder) -> Core:
+def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuilder, portion: float) -> Core:
     """Build the first of `parts` in its share of a `budget` that is for them all."""
     part, *later = parts
     work = part.multiplications / sum(each.multiplications for each in parts)
@@ -102,8 +119,8 @@ def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuil
     if room is None:
         return build(part.network, budget)
     least = _MIN_SHARE / len(parts)
-    logic = max(work, least)
-    memory = max(part.weights / sum(each.weights for each in parts), least)
+    logic = portion * max(work, least)
+    memory = portion * max(part.weights / sum(each.weights for each in parts), least)
     while True:
         share = Resources(int(room.cells * logic), int(room.rams * memory), int(room.dsps * work))
         if part is max(parts, key=lambda each: each.weights) and not part.is_fixed:

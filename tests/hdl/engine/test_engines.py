@@ -114,6 +114,13 @@ def test_a_scale_of_one_channel_streams_into_a_folded_array():
     assert_passes(core)
 
 
+def test_a_busy_part_leaves_room_for_the_one_after_it():
+    layers = Window(32, 2), conv(16, 32, 1), Window(4, 64), conv(8, 4, 1, 16, output_format="UQ4.4")
+    room = Resources(1900, 30)
+    core = build_core(Network("n", 1, "Q2.6", layers), arch="folded", room=room)
+    assert not core.resources.beyond(room)
+
+
 def test_padding_or_a_hop_between_strides_leaves_nothing_to_reuse():
     for hop, padding in (4, "same"), (3, 0):
         first = [Window(40, hop), conv(3, 6, 1, stride=2, padding=padding)]
