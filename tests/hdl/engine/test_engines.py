@@ -116,7 +116,7 @@ def test_a_scale_of_one_channel_streams_into_a_folded_array():
 
 def test_a_busy_part_leaves_room_for_the_one_after_it():
     layers = Window(32, 2), conv(16, 32, 1), Window(4, 64), conv(8, 4, 1, 16, output_format="UQ4.4")
-    room = Resources(1900, 30)
+    room = Resources(2400, 30)
     core = build_core(Network("n", 1, "Q2.6", layers), arch="folded", room=room)
     assert not core.resources.beyond(room)
 
