@@ -9,8 +9,9 @@ Start at `fitting`, which calls the rest in this order:
 4. `result` and `evaluation` score it, and compare it with a constant answer.
 
 Other methods replace steps 2 and 3: `rules` (textbook learning rules), `pruning` (a budget of logic cells),
-`boards` (a given FPGA), `narx` (time series) and `hopfield` (stored patterns). `spiking` converts a trained
-network. `hwnn.convert` and `hwnn.onchip` share the data set, the evaluation and `options`.
+`boards` (a given FPGA), `narx` (time series) and `hopfield` (stored patterns). `convolutional` takes
+signals, audio and images, and data with no labels. `spiking` converts a trained network.
+`hwnn.convert` and `hwnn.onchip` share the data set, the evaluation and `options`.
 """
 
 from hwnn.train.boards import BoardFit
