@@ -8,6 +8,7 @@ Its time leaves out the making of batches, which hwnn's includes.
 """
 
 import argparse
+import logging
 import time
 
 import numpy as np
@@ -106,6 +107,7 @@ def main():
     parser.add_argument("--board", default="icebreaker")
     parser.add_argument("-o", "--output")
     arguments = vars(parser.parse_args())
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     recorder = Recorder()
     start = time.process_time()
     result = hwnn.fit(**arguments)

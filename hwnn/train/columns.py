@@ -192,13 +192,18 @@ def standardisation(values: Reals, digits: int = 2) -> tuple[float, float]:
 
 
 def choose_columns(
-    fields: Sequence[Field], *, prepared: bool, classes: bool, group: Field | None = None
+    fields: Sequence[Field],
+    *,
+    prepared: bool,
+    classes: bool,
+    group: Field | None = None,
+    takes_text: bool = True,
 ) -> list[Column]:
     """Return an unscaled column for each field, and note those that are ignored.
 
     `prepared` means that the data came as arrays `x` and `y`, so every column of numbers but the `group` is
     an input. `classes` is false for regression. Raises `HwnnError` if no column varies, or if one looks like
-    mistyped numbers.
+    mistyped numbers. Categories are ignored unless the network `takes_text`.
     """
     metadata = _metadata_fields(fields, prepared, group)
     has_several_inputs = len(fields) - len(metadata) > 1
@@ -220,6 +225,8 @@ def choose_columns(
                 reason = "it is a row id"
             elif categories:
                 reason = _why_text_is_unusable(field, is_text, len(present), categories)
+                if not takes_text:
+                    reason = reason or "it holds text"
             elif present.min() == present.max():
                 constant.append(field)
         if reason:

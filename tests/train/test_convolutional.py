@@ -309,6 +309,13 @@ def test_bad_options_are_refused(options, message):
         fit(vibration(400, 50), **options)
 
 
+def test_times_and_text_are_no_channels(tmp_path):
+    signal, classes = vibration(400, 50)
+    columns = np.arange(400) ** 2, signal, ["on", "off"] * 200, classes
+    dataset = samples_of(write_log(tmp_path / "log.csv", "ticks,x,temp,fan,label", *columns), 8, 4)
+    assert [column.name for column in dataset.columns if not column.ignore] == ["x", "temp"]
+
+
 def test_a_log_must_be_in_order(tmp_path):
     signal, classes = vibration(400, 50)
     log = write_log(tmp_path / "log.csv", "time,x,temp,label", np.arange(400)[::-1], signal, classes)

@@ -109,7 +109,17 @@ def _rates(window: int, hop: int | None) -> tuple[int, int]:
             f"a hop of {hop:,} cannot be cut into frames of about {usual_hop:,} samples; "
             f"give a multiple of {usual_hop:,}"
         )
-    return min(choices, key=lambda rates: (abs(math.log(rates[1] / usual_hop)), abs(rates[0] - usual_stride)))
+
+    def unsuitability(rates: tuple[int, int]) -> tuple[float, int, int]:
+        stride, frame_hop = rates
+        # Unless a frame has a power of two of outputs, its mean overlaps the next.
+        return (
+            abs(math.log(frame_hop / usual_hop)),
+            (frame_hop // stride).bit_count(),
+            abs(stride - usual_stride),
+        )
+
+    return min(choices, key=unsuitability)
 
 
 def _mel_filters(taps: int, rate: float) -> Reals:

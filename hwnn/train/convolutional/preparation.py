@@ -228,7 +228,9 @@ def _numeric_columns(
 ) -> list[Column]:
     """Return a column for each of `fields`, and ignore those that are no measurements."""
     is_array = table.matrix is not None and not table.has_header
-    columns = choose_columns(fields, prepared=bool(table.labels) or is_array, classes=True, group=table.group)
+    columns = choose_columns(
+        fields, prepared=bool(table.labels) or is_array, classes=True, group=table.group, takes_text=False
+    )
     times = find_times(table, label_fields) if is_log else None
     if times is not None:
         goes_back = np.diff(times.values) < 0
@@ -240,8 +242,8 @@ def _numeric_columns(
         if column.ignore:
             continue
         is_time = is_log and len(fields) > 1 and _rises(field, table)
-        if column.categories or is_time or (times is not None and field is times.field):
-            note(f"Left out {field}: {'it holds text' if column.categories else 'it gives the time'}.")
+        if is_time or (times is not None and field is times.field):
+            note(f"Left out {field}: it gives the time.")
             columns[index] = Column(column.name, ignore=True)
     if all(column.ignore for column in columns):
         raise HwnnError("no column holds measurements; add some, or check the separator and --label")

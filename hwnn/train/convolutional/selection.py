@@ -54,6 +54,7 @@ _CYCLES_PER_VALUE = {"audio": 256}
 _USUAL_CYCLES_PER_VALUE = 16
 _MIN_CYCLES = 12_500
 _MULTIPLIERS = 16
+_MAX_MISSES = 2
 # A smaller design is taken if its loss is higher by at most this share.
 _LOSS_TOLERANCE = 0.02
 # Or by this much for an autoencoder, whose loss always falls if it passes more noise, and faults too.
@@ -67,6 +68,8 @@ _TRIAL_STEPS = 600, 2000
 _FINAL_STEPS = 4000, 50_000
 _TRIAL_EPOCHS = 3
 _FINAL_EPOCHS = 60
+# Long training can overfit the subjects or the period that it sees. A trial so many times longer tells.
+_LONG_TRIAL = 3
 # The multiplications in the forward passes of the final training. Trials get a twentieth.
 _MAX_MULTIPLICATIONS = 10**12
 # The share of steps that are quantisation-aware, and their share of the learning rate.
@@ -121,11 +124,11 @@ class _Trainer(Validation):
         blocks = np.array_split(rows, math.ceil(len(rows) / _BLOCK_ROWS))
         return np.concatenate([net(self._dataset.batch(block)) for block in blocks])
 
-    def trial(self, design: Design, rows: Rows, restart: int, *, augments: bool) -> ConvNet:
+    def trial(self, design: Design, rows: Rows, restart: int, *, augments: bool, length: int = 1) -> ConvNet:
         """Train a float network briefly. Each `restart` has its own random draws."""
         rng = np.random.default_rng([self._seed, restart])
         net = self.untrained(design, rng)
-        steps = self._steps(net, rows, _TRIAL_EPOCHS, _TRIAL_STEPS, _MAX_MULTIPLICATIONS // 20)
+        steps = length * self._trial_steps(net, rows)
         self._descend(net, rows, steps, _RATE, _DISTORTED_SHARES[0] if augments else 0, rng)
         return net
 
@@ -135,6 +138,8 @@ class _Trainer(Validation):
         rng = np.random.default_rng(self._seed)
         net = self.untrained(candidate.design, rng)
         steps = self._steps(net, rows, _FINAL_EPOCHS, _FINAL_STEPS, _MAX_MULTIPLICATIONS)
+        if self._overfits(candidate.design, augments):
+            steps = round(self._trial_steps(net, rows) / (1 - _QUANTISED_SHARE))
         quantised_steps = round(steps * _QUANTISED_SHARE)
         early, late = _DISTORTED_SHARES if augments else (0, 0)
         self._descend(net, rows, steps - quantised_steps, _RATE, early, rng)
@@ -151,14 +156,25 @@ class _Trainer(Validation):
             return loss <= best + _RECONSTRUCTION_TOLERANCE
         return loss <= best * (1 + _LOSS_TOLERANCE) + self._negligible / 4
 
-    def _loss(self, design: Design, augments: bool) -> float:
+    def _overfits(self, design: Design, augments: bool) -> bool:
+        if not self.validates or self._dataset.splitter.kind == "random":
+            return False
+        return not self.is_no_worse(self.loss(design, augments, _LONG_TRIAL), self.loss(design, augments))
+
+    def _loss(self, design: Design, augments: bool, length: int = 1) -> float:
         losses = []
         for restart, (training, validation) in enumerate(self.splits):
-            net = self.trial(design, training, restart, augments=augments)
+            net = self.trial(design, training, restart, augments=augments, length=length)
             losses.append(self.weighted_losses(self.outputs(net, validation), validation))
         loss = float(np.concatenate(losses).mean())
-        log.info("  float %s%s: loss %.4g", design, ", augmented" if augments else "", loss)
+        options = [", augmented"] if augments else []
+        if length > 1:
+            options.append(", for longer")
+        log.info("  float %s%s: loss %.4g", design, "".join(options), loss)
         return loss
+
+    def _trial_steps(self, net: ConvNet, rows: Rows) -> int:
+        return self._steps(net, rows, _TRIAL_EPOCHS, _TRIAL_STEPS, _MAX_MULTIPLICATIONS // 20)
 
     def _steps(self, net: ConvNet, rows: Rows, epochs: int, limits: tuple[int, int], products: int) -> int:
         steps = epochs * len(self._dataset.spaced(rows, _USEFUL_OVERLAP)) // _BATCH
@@ -227,14 +243,19 @@ class _Designs:
 
     def _affordable(self, pooling: Pooling) -> list[_Candidate]:
         """Return the designs that fit and are quick enough, largest first; or else the smallest that fits."""
-        candidates: list[_Candidate] = []
+        quick: list[_Candidate] = []
+        slow: list[_Candidate] = []
+        misses = 0
         for design in self.ladder(pooling):
             fitting = self._timed(design)
-            quick = [candidate for candidate, cycles in fitting if cycles <= self._max_cycles]
-            if not quick:
-                return candidates or [candidate for candidate, _ in fitting[:1]]
-            candidates.insert(0, quick[0])
-        return candidates
+            in_time = [candidate for candidate, cycles in fitting if cycles <= self._max_cycles]
+            quick = in_time + quick
+            slow += [candidate for candidate, _ in fitting]
+            # Planning is a heuristic, so a larger design may fit where one does not.
+            misses = 0 if in_time else misses + 1
+            if misses == _MAX_MISSES:
+                break
+        return quick or slow[:1]
 
     def _timed(self, design: Design) -> list[tuple[_Candidate, float]]:
         """Return `design` with each of the widths that fit, and its cycles, until one is quick enough."""
@@ -288,9 +309,12 @@ def fit_samples(
     if not poolings:
         raise _too_large_error(designs.ladder(designs.poolings[0])[0], target, hidden)
     usual = designs.affordable(poolings[0])[0].design
-    dataset = with_class_weights(dataset, seed, _classifier_of(usual))
-    trainer = _Trainer(dataset, rng)
-    candidates, augments = _choose(dataset, trainer, [designs.affordable(pooling) for pooling in poolings])
+    augments = _augments(dataset, trainer, usual)
+    weighted = with_class_weights(dataset, seed, _classifier_of(usual, augments=augments))
+    if weighted is not dataset:
+        dataset = weighted
+        trainer = _Trainer(dataset, rng)
+    candidates = _choose(trainer, [designs.affordable(pooling) for pooling in poolings], augments=augments)
 
     # Trained weights can need more room than random ones did, and then the next smaller design is taken.
     for candidate in candidates:
@@ -310,36 +334,39 @@ def _too_large_error(design: Design, target: Target, hidden: tuple[int, ...] | N
     return HwnnError(f"with {design}, even with 4-bit weights, {target.reason}; {remedy}")
 
 
-def _classifier_of(design: Design) -> Callable[[SampleSet, np.random.Generator], Classifier]:
+def _augments(dataset: SampleSet, trainer: _Trainer, design: Design) -> bool:
+    """A small distortion keeps the class of an image or a sound, but a signal's level may be what matters."""
+    if not dataset.classes or dataset.kind != "signal":
+        return bool(dataset.classes)
+    return trainer.validates and trainer.loss(design, True) < trainer.loss(design, False)
+
+
+def _classifier_of(
+    design: Design, *, augments: bool
+) -> Callable[[SampleSet, np.random.Generator], Classifier]:
     def classifier(dataset: SampleSet, rng: np.random.Generator) -> Classifier:
         trainer = _Trainer(dataset, rng)
         return lambda training, rows, restart: trainer.outputs(
-            trainer.trial(design, training, restart, augments=False), rows
+            trainer.trial(design, training, restart, augments=augments), rows
         )
 
     return classifier
 
 
-def _choose(
-    dataset: SampleSet, trainer: _Trainer, ladders: Sequence[list[_Candidate]]
-) -> tuple[list[_Candidate], bool]:
-    """Return the best candidate and those smaller than it, and whether to augment the data."""
-    # A small distortion keeps the class of an image or a sound, but a signal's level may be what matters.
-    augments = bool(dataset.classes) and dataset.kind != "signal"
-    if not trainer.validates:
-        return ladders[0], augments
+def _choose(trainer: _Trainer, ladders: Sequence[list[_Candidate]], *, augments: bool) -> list[_Candidate]:
+    """Return the best candidate, and those smaller than it."""
     ladder = ladders[0]
+    if not trainer.validates:
+        return ladder
     if len(ladders) > 1:
         ladder = min(ladders, key=lambda each: trainer.loss(each[0].design, augments))
-    if dataset.classes and not augments:
-        augments = trainer.loss(ladder[0].design, True) < trainer.loss(ladder[0].design, False)
     chosen = 0
     for index in range(1, len(ladder)):
         best = min(trainer.loss(candidate.design, augments) for candidate in ladder[:index])
         if not trainer.is_no_worse(trainer.loss(ladder[index].design, augments), best):
             break
         chosen = index
-    return ladder[chosen:], augments
+    return ladder[chosen:]
 
 
 def _train_and_score(
