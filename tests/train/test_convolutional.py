@@ -12,6 +12,7 @@ from hwnn import HwnnError, fit, predict
 from hwnn.cli import main
 from hwnn.data import digits, read
 from hwnn.fpga.boards import core_for
+from hwnn.train.boards import BoardTarget
 from hwnn.train.convolutional import SampleOptions, choose_kind, prepare_samples, selection
 from hwnn.train.convolutional.convnet import ConvNet, Design
 from hwnn.train.convolutional.filter_bank import FilterBank
@@ -321,3 +322,12 @@ def test_a_log_must_be_in_order(tmp_path):
     log = write_log(tmp_path / "log.csv", "time,x,temp,label", np.arange(400)[::-1], signal, classes)
     with pytest.raises(HwnnError, match="line 3, column 'time': the time goes back"):
         fit(log, window=8)
+
+
+@slow
+def test_spram_makes_room_for_more_weights():
+    weights = np.random.default_rng(0).integers(-128, 128, (16, 1200)) / 128
+    network = hwnn.Network("wide", 1200, "UQ8.0", [hwnn.Dense(weights, "relu", None, "UQ8.0")])
+    target = BoardTarget("icebreaker")
+    assert target.fit(network, arch="folded") is None
+    assert target.with_spram().fit(network, arch="folded").resources.big_rams

@@ -255,7 +255,9 @@ class _Designs:
             misses = 0 if in_time else misses + 1
             if misses == _MAX_MISSES:
                 break
-        return quick or slow[:1]
+        # Trials are in floats, and do not show how much more 4-bit weights cost a value than a class.
+        precise = [each for each in quick if self._dataset.classes or each.widths != _CLASS_WIDTHS[-1]]
+        return precise or quick or slow[:1]
 
     def _timed(self, design: Design) -> list[tuple[_Candidate, float]]:
         """Return `design` with each of the widths that fit, and its cycles, until one is quick enough."""
