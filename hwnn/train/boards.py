@@ -4,7 +4,6 @@
 trades neurons against bit widths, and trains the best choice by quantisation-aware training.
 """
 
-import copy
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -91,7 +90,7 @@ class BoardFit:
 
 
 class BoardTarget:
-    """A board that must hold a network with all its weights in the bitstream.
+    """A board that must hold a network with no host to load it: at first, with all weights in the bitstream.
 
     `name` is the board's, and `reason` says why the last network that did not fit was rejected.
     """
@@ -105,12 +104,10 @@ class BoardTarget:
         self.name = self._board.name
         self.reason = ""
 
-    def with_spram(self) -> "BoardTarget":
-        """Return a target whose SPRAM may be used too, if the board can load that from its flash."""
-        other = copy.copy(self)
+    def allow_spram(self) -> None:
+        """Let networks use SPRAM from now on, if the board can load that from its flash."""
         if self._board.has_flash:
-            other._capacity = self._board.capacity
-        return other
+            self._capacity = self._board.capacity
 
     def fit(self, network: Network, **architecture: Any) -> BoardFit | None:
         """Return how `network` fits, or None if it does not. `architecture` narrows the choice of core."""
@@ -174,16 +171,15 @@ class BoardSearch:
         self._selection = ModelSelection(self._dataset, activation, rng)
         self._calibration = rng.permutation(dataset.oversampled(dataset.training))[:_CALIBRATION_ROWS]
 
-    def check(self, hidden: Hidden) -> BoardTarget:
+    def check(self, hidden: Hidden) -> None:
         """Raise `HwnnError`, before any training, if these sizes cannot fit even in the narrowest formats.
 
-        Returns the target, which has SPRAM only if they need it, as few weights a cycle come out of that.
+        The target gets SPRAM only if they need it, as few weights a cycle come out of that.
         """
         if not self._fits(hidden, _WIDTHS[0]):
-            self._target = self._target.with_spram()
+            self._target.allow_spram()
             if not self._fits(hidden, _WIDTHS[0]):
                 raise self._too_large_error(hidden)
-        return self._target
 
     def train(self, reference: FloatFit, sufficient: Widths) -> tuple[Network, BoardFit]:
         """Compare designs on validation rows, then train the best for longer, on all the training rows.

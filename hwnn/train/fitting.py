@@ -189,7 +189,9 @@ def fit(
         takes_samples = sampling.is_asked or is_autoencoder
         if takes_samples:
             samples = prepare_samples(table, label, task, sampling, wires, rng)
-            budget = CellBudget(max_cells) if max_cells else target and target.with_spram()
+            if target:
+                target.allow_spram()
+            budget = CellBudget(max_cells) if max_cells else target
             result = fit_samples(samples, name, sizes, budget, seed, rng)
         elif delays:
             result = fit_series(table, label, delays, sizes, activation, name, target, rng, wires)
@@ -250,7 +252,7 @@ def _fit_backprop(
         # It gets a random stream of its own, so that a board changes nothing in a network that fits.
         board_search = BoardSearch(dataset, target, name, hidden, activation, rng.spawn(1)[0])
         if hidden is not None:
-            target = board_search.check(hidden)
+            board_search.check(hidden)
     reference = train_float(dataset, hidden, activation, rng)
     float_answers = dataset.answers(reference.net(dataset.inputs[dataset.scored]))
     net, widths = distil(dataset, reference, rng)

@@ -330,4 +330,5 @@ def test_spram_makes_room_for_more_weights():
     network = hwnn.Network("wide", 1200, "UQ8.0", [hwnn.Dense(weights, "relu", None, "UQ8.0")])
     target = BoardTarget("icebreaker")
     assert target.fit(network, arch="folded") is None
-    assert target.with_spram().fit(network, arch="folded").resources.big_rams
+    target.allow_spram()
+    assert target.fit(network, arch="folded").resources.big_rams
