@@ -122,6 +122,11 @@ class Operation:
         """Whether each filter reads just its own channel."""
         return self.filters == self.groups == self.channels
 
+    def loaded_from(self, bank: str) -> Neurons | None:
+        """The layer whose parameters on the weight port are its "scales" or its "biases", if any."""
+        layer = {"scales": self.scaled_by, "biases": self.biased_by}.get(bank)
+        return layer if self.loadable.others else None
+
     @cached_property
     def weight_range(self) -> ValueRange:
         if self.weights is None:
@@ -132,8 +137,9 @@ class Operation:
 
     @cached_property
     def scale_range(self) -> ValueRange:
-        if self.loadable.others and self.scaled_by:
-            return ValueRange.holding((self.scaled_by.weight_q.min_code, self.scaled_by.weight_q.max_code))
+        layer = self.loaded_from("scales")
+        if layer:
+            return ValueRange.holding((layer.weight_q.min_code, layer.weight_q.max_code))
         return ValueRange.holding([1] if self.scales is None else self.scales)
 
     @cached_property
@@ -176,13 +182,13 @@ class ScaledSums(NeuronSums):
         self._negative_weights = np.zeros(operation.filters, object)
 
         factors: Sequence[Any] = [1 if operation.scales is None else operation.scales]
-        if operation.loadable.others and operation.scaled_by:
+        if operation.loaded_from("scales"):
             factors = operation.scale_range.bounds
         corners = np.array([bound * factor for bound in operation.sum_bounds for factor in factors], object)
         self._min_sums = corners.min(axis=0)
         self._max_sums = corners.max(axis=0)
 
-        self.fixed = not (operation.loadable.others and operation.biased_by)
+        self.fixed = not operation.loaded_from("biases")
         self.bias_shift = self.sum_bits - operation.bias_bits
         if operation.biased_by and not self.fixed:
             self.bias_format = operation.biased_by.bias_q

@@ -327,7 +327,7 @@ class Engine(Stage):
         rewinds = pipe.flag_taps("rewinds", ends_position, scaled_lead)
 
         def read_bank(name: str, lead: int) -> Value:
-            return self._read_bank(name, group.channel_rows[:-1], due[: lead + 1], rewinds[: lead + 1])
+            return self._read_bank(name, group.first_rows(name), due[: lead + 1], rewinds[: lead + 1])
 
         total = group.sums.read(waiting)
         if self._datapath.scaler:

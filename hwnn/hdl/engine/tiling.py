@@ -28,8 +28,11 @@ _MEANINGS = {
         "A row has one weight for each neuron. Rows run along a filter's weights, then down each layer's "
         "filters, and are padded with zeros."
     ),
-    "scales": "A row has the gain of one filter, in the order of the layers.",
-    "biases": "A row has the bias of one filter, in the order of the layers. Fixed ones include rounding.",
+    "scales": "A row has the gain of one filter, in the order of the layers, with loadable ones first.",
+    "biases": (
+        "A row has the bias of one filter, in the order of the layers, with loadable ones first. Fixed ones "
+        "include rounding."
+    ),
 }
 
 
@@ -193,10 +196,24 @@ class OperationGroup:
             self._allocations[lanes] = allocate(self.operations, lanes)
         return self._allocations[lanes]
 
-    @cached_property
-    def channel_rows(self) -> list[int]:
-        """Each operation's first row in the banks of scales and biases, and then their depth."""
-        return list(accumulate((operation.filters for operation in self.operations), initial=0))
+    def in_row_order(self, bank: str) -> list[Operation]:
+        """The operations as they lie in a bank. Those that load it come first.
+
+        A loader fills unused addresses with zeros, so the others' rows must be out of its reach.
+        """
+        return sorted(self.operations, key=lambda operation: not operation.loaded_from(bank))
+
+    def first_rows(self, bank: str) -> list[int]:
+        """Each operation's first row in a bank that has one per filter."""
+        ordered = self.in_row_order(bank)
+        starts = list(accumulate((operation.filters for operation in ordered), initial=0))
+        return [starts[ordered.index(operation)] for operation in self.operations]
+
+    def filter_bank(self, bank: str, codes: ValueRange) -> BankShape:
+        """The shape of a bank that has one of `codes` per filter."""
+        rows = sum(operation.filters for operation in self.operations)
+        fixed = sum(operation.filters for operation in self.operations if not operation.loaded_from(bank))
+        return BankShape(rows, 1, codes, writable=fixed < rows, fixed_rows=fixed)
 
     @cached_property
     def has_mixed_formats(self) -> bool:
@@ -244,10 +261,7 @@ class EngineTiling:
     def banks(self) -> dict[str, BankShape]:
         """The bank of "biases", and any of "weights", "scales" and "variants" of the activation unit."""
         group = self.group
-        operations = group.operations
-        filters = group.channel_rows[-1]
-        loads_biases = not all(operation.scaled_sums.fixed for operation in operations)
-        banks = {"biases": BankShape(filters, 1, group.activation.biases, loads_biases)}
+        banks = {"biases": group.filter_bank("biases", group.activation.biases)}
         if group.weighted:
             codes = ValueRange.union(operation.weight_range for operation in group.weighted)
             writable = group.weighted[0].loadable.weights
@@ -255,19 +269,17 @@ class EngineTiling:
                 self.weight_rows[-1], self.neurons, codes, writable, group.may_be_volatile
             )
         if group.scales:
-            writable = any(operation.loadable.others and operation.scaled_by for operation in operations)
-            banks["scales"] = BankShape(filters, 1, group.scales, writable)
+            banks["scales"] = group.filter_bank("scales", group.scales)
         if group.has_mixed_formats:
-            banks["variants"] = BankShape(filters, 1, group.activation.variant_indices)
+            banks["variants"] = group.filter_bank("variants", group.activation.variant_indices)
         return banks
 
     def rows(self, bank: str) -> list[int]:
         """Return the contents of a bank."""
-        codes = np.concatenate([self._codes(bank, nest) for nest in self.nests])
+        codes = np.concatenate([self._codes(bank, each) for each in self.group.in_row_order(bank)])
         return packed_rows(codes.reshape(len(codes), -1), self.banks[bank].codes.width)
 
-    def _codes(self, bank: str, nest: LoopNest) -> Integers:
-        operation = nest.operation
+    def _codes(self, bank: str, operation: Operation) -> Integers:
         sums = operation.scaled_sums
         if bank == "biases":
             return sums.biases(0)
@@ -277,6 +289,7 @@ class EngineTiling:
             return np.array([self.group.activation.variants.index((sums, fmt)) for fmt in sums.stage.formats])
         if operation.weights is None:
             return np.zeros((0, self.neurons), np.int64)
+        nest = LoopNest(operation, self.neurons, self.lanes)
         padded = np.pad(operation.weights.codes, ((0, nest.passes * nest.width - operation.filters), (0, 0)))
         by_pass = padded.reshape(nest.passes, nest.width, -1).swapaxes(1, 2).reshape(-1, nest.width)
         return np.pad(by_pass, ((0, 0), (0, self.neurons - nest.width)))
@@ -284,7 +297,8 @@ class EngineTiling:
     def tables(self, bank: str, base: int) -> Iterator[WeightTable]:
         """Yield the addresses of the parameters in a writable bank that starts at `base`."""
         stride = 1 << self.banks[bank].lane_bits
-        for nest, weight_row, row in zip(self.nests, self.weight_rows, self.group.channel_rows, strict=False):
+        first_rows = self.group.first_rows(bank)
+        for nest, weight_row, row in zip(self.nests, self.weight_rows, first_rows, strict=False):
             operation = nest.operation
             if bank == "weights" and operation.weights is not None:
                 fmt = str(operation.weights.format)
@@ -292,7 +306,7 @@ class EngineTiling:
                 yield WeightTable(
                     operation.layers[0], "weights", fmt, base + weight_row * stride, stride, *tiles
                 )
-            layer = {"scales": operation.scaled_by, "biases": operation.biased_by}.get(bank)
+            layer = operation.loaded_from(bank)
             if layer:
                 kind = "bias" if bank == "biases" else "weights"
                 fmt = str(layer.parameters[kind].format)

@@ -76,6 +76,8 @@ class BankShape:
         Whether it may be an SPRAM, which starts empty.
     learns : bool
         Whether a learning core's datapath also writes whole rows.
+    fixed_rows : int
+        The last rows, which the weight port cannot reach.
     """
 
     rows: int
@@ -84,6 +86,7 @@ class BankShape:
     writable: bool = False
     may_be_volatile: bool = False
     learns: bool = False
+    fixed_rows: int = 0
 
     @property
     def memory(self) -> MemoryShape:
@@ -188,7 +191,7 @@ class Bank(Block):
         row = access.address[shape.lane_bits : shape.address_bits]
         in_bank = access.address[shape.address_bits :] == self._base >> shape.address_bits
         chosen = Signal()
-        m.d.sync += chosen.eq(in_bank & (row < shape.rows))
+        m.d.sync += chosen.eq(in_bank & (row < shape.rows - shape.fixed_rows))
         write = named(m, "port_write", access.write & chosen)
         if shape.memory.rows == 1:
             data = self._registers(m, write, lane)

@@ -17,6 +17,7 @@ from hwnn.fpga.link.selftest import self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.model import Model
 from hwnn.verify.native import Program, Simulation, read_design
+from tests.convolutional import conv, image_network
 from tests.fpga.link.designs import (
     AND,
     OR,
@@ -109,6 +110,20 @@ def test_a_host_can_load_other_weights_and_a_reset_restores_those_in_flash():
         host.answers(CODES)
     assert board.leds == PASSED
     assert np.array_equal(host.answers(CODES), Model(OTHER)(CODES))
+
+
+@pytest.mark.slow
+def test_loading_an_engine_leaves_its_fixed_scales_and_biases_alone():
+    def network(gains):
+        layers = conv(2, 3, 2), hwnn.AveragePool(3), hwnn.Scale(gains, "linear", None, "Q3.4")
+        return image_network("n", (6, 2), "Q2.3", *layers)
+
+    shell = Shell(hwnn.build_core(network([0.75, 1.5]), multipliers=1, loadable=True), 50e6, 12_500_000)
+    host = host_of(shell, shell.virtual_board(sources_of(verilog_of(shell))))
+    other = network([1.5, 0.75])
+    host.prepare(other)
+    codes = random_codes(np.random.default_rng(0), other.input_formats, 4)
+    assert np.array_equal(host.answers(codes), Model(other)(codes))
 
 
 def flipped(position):
