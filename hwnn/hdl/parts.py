@@ -1,5 +1,6 @@
 """A core made of other cores: how its parts share the stages, the multipliers and the room."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,7 @@ _GROWTH = 1.5
 _MIN_SHARE = 0.25
 _PORTIONS = 1, 0.7, 0.4
 _LAST_PORTION = 0.1
+_LAYER_INDEX = re.compile(r"(?<=layers\[)\d+")
 
 
 class Part(NamedTuple):
@@ -50,6 +52,14 @@ class Part(NamedTuple):
     @property
     def weights(self) -> int:
         return sum(layer.weight_count for layer in self.network.layers)
+
+    def built(self, architecture: Architecture, build: CoreBuilder) -> Core:
+        """Return its core. An error numbers the layers as the larger network does."""
+        try:
+            return build(self.network, architecture)
+        except HwnnError as error:
+            message = _LAYER_INDEX.sub(lambda index: str(self.layers.start + int(index[0])), str(error))
+            raise HwnnError(message) from None
 
 
 def build_parts(
@@ -91,15 +101,15 @@ def _build_all(
         beat = part.beat or part.network.inputs
         if architecture.stages is not None:
             stages = (architecture.stages - registers + index) // len(parts)
-            core = build(part.network, replace(own, stages=stages))
+            core = part.built(replace(own, stages=stages), build)
         elif architecture.has_multipliers and part.multiplications:
             own = replace(architecture, beat=beat, multipliers=multipliers, room=room)
             core = _build_in_share(weighted, own, build, portion if len(weighted) > 1 else 1)
             del weighted[0]
         elif architecture.has_multipliers and (part.beat or needs_engine(part.network)):
-            core = build(part.network, replace(own, arch="folded", beat=beat))
+            core = part.built(replace(own, arch="folded", beat=beat), build)
         else:
-            core = build(part.network, own)
+            core = part.built(own, build)
         if multipliers:
             multipliers -= core.multipliers
         if room:
@@ -117,7 +127,7 @@ def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuil
         budget = replace(budget, multipliers=min(proportional, budget.multipliers - len(later)))
     room = budget.room
     if room is None:
-        return build(part.network, budget)
+        return part.built(budget, build)
     least = _MIN_SHARE / len(parts)
     logic = portion * max(work, least)
     memory = portion * max(part.weights / sum(each.weights for each in parts), least)
@@ -126,7 +136,7 @@ def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuil
         if part is max(parts, key=lambda each: each.weights) and not part.is_fixed:
             share = replace(share, big_rams=room.big_rams)
         try:
-            return build(part.network, replace(budget, room=share))
+            return part.built(replace(budget, room=share), build)
         except HwnnError:
             if logic == memory == 1:
                 raise

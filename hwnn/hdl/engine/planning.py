@@ -67,13 +67,15 @@ def plan_engines(network: Network, layers: range, architecture: Architecture, ov
 
 
 def _too_large(network: Network, design: EngineDesign, needed: Resources, room: Resources) -> str:
-    operations = design.tiling.group.operations
-    weights = sum(layer.weight_count for layer in network.layers)
-    heaviest = max(operations, key=lambda operation: operation.steps * operation.filters)
-    widest = max(operations, key=lambda operation: operation.output_size)
+    group = design.tiling.group
+    message = shortfall(network.name, needed, room, sum(layer.weight_count for layer in network.layers))
+    if not group.weighted:
+        return f"{message}; use a smaller input, or a smaller window in layers[0]"
+    heaviest = max(group.weighted, key=lambda operation: operation.steps * operation.filters)
+    widest = max((each for each in group.operations if each.layers), key=lambda each: each.output_size)
     return (
-        f"{shortfall(network.name, needed, room, weights)}; layers[{heaviest.layers.start}] has the most "
-        f"weights, and layers[{widest.target - 1}] the largest feature map"
+        f"{message}; layers[{heaviest.layers.start}] has the most weights, and layers[{widest.target - 1}] "
+        "the largest feature map, so use fewer filters or a stride"
     )
 
 

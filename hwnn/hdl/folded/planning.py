@@ -72,11 +72,11 @@ def shortfall(name: str, needed: Resources, room: Resources, weights: int) -> st
         f"{getattr(needed, key):,} {RESOURCE_NAMES[key]} where there is room for {getattr(room, key):,}"
         for key in needed.beyond(room)
     )
+    message = f"{name} does not fit: at best it needs {lacking}"
+    if not weights:
+        return message
     fitting = int(weights / utilisation(needed, room))
-    return (
-        f"{name} does not fit: at best it needs {lacking}; about {fitting:,} "
-        f"of its {weights:,} weights would fit, or more if they were narrower"
-    )
+    return f"{message}; about {fitting:,} of its {weights:,} weights would fit, or more if they were narrower"
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,18 @@ def test_a_network_too_large_for_the_room_names_its_largest_layers():
         build_core(STACK, arch="folded", room=Resources(300, 1))
 
 
+def test_an_error_counts_the_layers_before_a_window():
+    layers = Window(64, 64), conv(8, 3, 1), conv(2, 3, 8), scores(4, 120)
+    with pytest.raises(HwnnError, match=r"layers\[3\] has the most weights, and layers\[1\] the largest"):
+        build_core(Network("n", 1, "Q2.3", layers), arch="folded", room=Resources(300, 1))
+
+
+def test_a_pool_too_large_for_the_room_is_not_blamed_on_weights():
+    network = image_network("n", (40, 40, 1), "UQ8.0", AveragePool(20))
+    with pytest.raises(HwnnError, match=r"room for \d+; use a smaller input"):
+        build_core(network, arch="folded", room=Resources(100, 0))
+
+
 def test_a_pool_of_three_axes_is_refused_beside_an_engine():
     network = image_network("n", (2, 2, 2, 1), "Q2.2", AveragePool(2))
     with pytest.raises(HwnnError, match=r"layers\[0\]: .*one or two axes"):
