@@ -85,7 +85,9 @@ def main():
             build(folder / "demo" / "digits.json", board, folder)
         if arguments.mnist:
             return build(arguments.mnist, "icebreaker", folder, "--mhz", "30")
-        trained, seconds = command("train", data, "--input-kind", "table", "--board", "icebreaker", "-o", mnist)
+        trained, seconds = command(
+            "train", data, "--input-kind", "table", "--board", "icebreaker", "-o", mnist
+        )
         build(mnist, "icebreaker", folder, "--mhz", "30")
         print(f"\nThe MNIST network gets {trained['accuracy']:.2%} right, and trained in {seconds:.0f} s.")
 

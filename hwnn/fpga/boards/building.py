@@ -95,7 +95,7 @@ def build(
     check_network(network)
     if microphone is not None:
         microphone = whole("microphone", microphone, *_SAMPLE_RATES)
-        _check_microphone(network, board, switches or architecture.get("learn", False))
+        _check_microphone(network, board, microphone, switches or architecture.get("learn", False))
         if network.inputs > 1:
             architecture = architecture | {"arch": architecture.get("arch") or "folded", "beat": 1}
     _check_folder(folder, network.name, force)
@@ -130,12 +130,12 @@ def build(
     return replace(built, files=tuple(files))
 
 
-def _check_microphone(network: Network, board: Board, has_other_inputs: bool) -> None:
+def _check_microphone(network: Network, board: Board, rate: int, has_other_inputs: bool) -> None:
     if has_other_inputs:
         raise HwnnError("a microphone cannot go with --switches or --learn; leave one of them out")
     if MICROPHONE not in board.platform.resources:
         raise HwnnError(f"{board.name} has no `microphone` resource; add one to it, or use the icebreaker")
-    check_listens(network)
+    check_listens(network, rate)
     bits = port_width(network.output_formats)
     if bits > len(board.answer_lamps):
         raise HwnnError(

@@ -31,8 +31,8 @@ _FIFO_CELLS = 70
 _CHUNK_CYCLES = 2**15
 
 
-def check_listens(network: Network) -> None:
-    """Raise unless `network` takes what a microphone gives: one sample, or a clip with no state."""
+def check_listens(network: Network, rate: int) -> None:
+    """Raise unless `network` takes what a microphone gives at `rate`: a sample, or a clip with no state."""
     stored, *others = set(network.input_formats)
     is_mono = network.inputs == network.tensors[0].shape[0]
     is_sound = is_mono and not others and stored.signed and stored.width <= _MAX_SAMPLE_BITS
@@ -40,6 +40,20 @@ def check_listens(network: Network) -> None:
         raise HwnnError(
             f"a microphone gives one channel of signed samples, of up to {_MAX_SAMPLE_BITS} bits, and "
             f"{network.name} has other inputs; train it on such sound, or leave out --microphone"
+        )
+    audio = network.audio
+    if audio and audio.rate != rate:
+        raise HwnnError(
+            f"{network.name} takes sound at {audio.rate:,} Hz, not {rate:,}; give --microphone {audio.rate}"
+        )
+    # The microphone's highest bits are the codes, so its full scale must be that of the format.
+    sample_bits = audio.bits if audio else stored.width
+    gain = stored.step * 2.0 ** (stored.width - sample_bits)
+    scalings = {(column.offset, column.scale) for column in network.data_columns if not column.ignore}
+    if scalings != {(0, gain)} and (audio or scalings != {(0, 1)}):
+        raise HwnnError(
+            f"a microphone's samples reach the core unscaled, but {network.name} expects them scaled or in "
+            f"another format; train or import it with --input-format Q{sample_bits}.0"
         )
 
 

@@ -2,9 +2,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import hwnn
-from hwnn import HwnnError, Network, Resources, Window, Winner
+from hwnn import Audio, Column, HwnnError, Network, Resources, Window, Winner
 from hwnn.fpga.link import Shell
 from hwnn.fpga.link.transports import sources_of
 from hwnn.model import Model
@@ -113,6 +114,15 @@ def test_a_core_keeps_up_with_its_sample_interval(network):
         (WORDS, "basys3", {}, "no `microphone` resource"),
         (WORDS, "icebreaker", {"switches": True}, "cannot go with"),
         (WORDS, "icebreaker", {"microphone": 0}, "microphone"),
+        (replace(WORDS, audio=Audio(16_000)), "icebreaker", {}, "give --microphone 16000"),
+        (replace(WORDS, audio=Audio(8000)), "icebreaker", {}, "--input-format Q16.0"),
+        (replace(WORDS, columns=[Column(offset=3, scale=0.002)]), "icebreaker", {}, "--input-format Q16.0"),
+        (
+            replace(WORDS.part(range(2)), audio=Audio(8000), columns=[Column(scale=2**-15)]),
+            "icebreaker",
+            {},
+            "LEDs",
+        ),
         (WORDS.part(range(2)), "icebreaker", {}, "18 bits, and the iCEBreaker has 5 LEDs"),
         (SLOW, "icebreaker", {"multipliers": 1, "microphone": 32_000}, r"keeps up with [\d,]+ samples"),
     ],
