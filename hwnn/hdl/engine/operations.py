@@ -220,11 +220,19 @@ def lower(network: Network, layers: range, loadable: Loadable) -> Iterator[Opera
     while index < layers.stop:
         with at(f"layers[{index}]"):
             operation = replace(_lowered(network.layers[index], network, index), loadable=loadable)
+        operation = _without_unit_scales(operation)
         following = network.layers[index + 1] if index + 1 < layers.stop else None
         if isinstance(following, Scale) and _can_fuse(operation, following, network):
-            operation = _scaled(operation, following, network, index + 1)
+            operation = _without_unit_scales(_scaled(operation, following, network, index + 1))
         yield operation
         index = operation.layers.stop
+
+
+def _without_unit_scales(operation: Operation) -> Operation:
+    """`operation`, with no scales if they are fixed at 1, so that it needs no multiplier for them."""
+    if operation.scales is None or operation.loaded_from("scales") or (operation.scales != 1).any():
+        return operation
+    return replace(operation, scales=None)
 
 
 def copy_of(network: Network, tensor: int) -> Operation:
@@ -335,7 +343,7 @@ def _average_pool(layer: AveragePool, network: Network, index: int) -> Operation
     scale, shift, bias = reciprocal(operation.steps, *operation.sum_range.bounds, finer_bits)
     return replace(
         operation,
-        scales=np.full(operation.filters, scale, object) if scale > 1 else None,
+        scales=np.full(operation.filters, scale, object),
         product_bits=operation.product_bits + shift,
         biases=np.full(operation.filters, bias, object),
         bias_bits=operation.product_bits + shift,
@@ -373,12 +381,11 @@ def _scaled(operation: Operation, layer: Scale, network: Network, index: int) ->
         finest = max(bias_bits, earlier_bits)
         biases = (biases << finest - bias_bits) + (operation.biases * scales << finest - earlier_bits)
         bias_bits = finest
-    is_unit = (scales == 1).all() and not operation.loadable.others
     return replace(
         operation,
         layers=range(operation.layers.start, index + 1),
         outputs=vector_range(network, index + 1),
-        scales=None if is_unit else scales,
+        scales=scales,
         product_bits=operation.product_bits + scale_bits,
         biases=biases,
         bias_bits=bias_bits,

@@ -172,6 +172,12 @@ def test_a_network_too_large_for_the_room_names_its_largest_layers():
         build_core(STACK, arch="folded", room=Resources(300, 1))
 
 
+def test_a_gain_whose_code_is_one_can_be_loaded():
+    network = Network("n", 1, "Q2.3", [Scale([0.5], "linear", None, "Q2.4")])
+    tables = build_core(network, loadable=True).weight_map.tables
+    assert [table.kind for table in tables] == ["weights", "bias"]
+
+
 def test_an_error_counts_the_layers_before_a_window():
     layers = Window(64, 64), conv(8, 3, 1), conv(2, 3, 8), scores(4, 120)
     with pytest.raises(HwnnError, match=r"layers\[3\] has the most weights, and layers\[1\] the largest"):
