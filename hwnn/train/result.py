@@ -139,6 +139,9 @@ class TrainingResult(Evaluation, Illustrated):
             lines += self._training_lines() + self._tables()
         if self.board:
             lines += ["", str(self.board)]
+        if self.board and self.network.hop > 1:
+            samples = self.board.vectors_a_second * self.network.hop
+            lines.append(f"A vector there is one hop, so that is {samples:,} samples a second.")
         return "\n".join(lines)
 
     def _pattern_lines(self) -> list[str]:
