@@ -254,6 +254,8 @@ class Assembler:
         elif gathering.operation == "patch":
             operand, gathering = _with_padding_code(index, gathering, operand, graph, widths)
         else:
+            if gathering.operation == "max" and np.min(operand.gain) < 0:
+                operand = graph.with_one_gain(operand, _USUAL_BITS)
             operand = graph.add_pool(gathering, operand, self._mean_bits(index, stage, operand, widths))
         if gathering.operation != "patch":
             gathering = Gathering.pointwise(operand.shape)
@@ -356,11 +358,39 @@ class Assembler:
             scaling = self._samples.dataset.scaling
             columns = scaling.columns(bits)
             formats = tuple(scaling.formats(bits))
+            padding = _input_padding(self._stages)
+            if padding is not None and not scaling.spans[0].whole:
+                columns = _with_code_for(padding, columns, formats[0], self._samples.input_range)
             codes = CalibrationData(encoded(self._samples.fields(self._rows), columns, formats), formats)
             gain = np.array([1 / column.scale for column in columns])
             shift = np.array([column.offset for column in columns])
             self._encodings[bits] = _InputEncoding(columns, codes, self._stages[0].after(gain, shift))
         return self._encodings[bits]
+
+
+def _input_padding(stages: Sequence[SourceStage]) -> Reals | None:
+    """Return for each input the value, in the data's units, with which a convolution pads it, if one does."""
+    first = stages[0]
+    for stage in stages if first.activation is None else ():
+        if isinstance(stage, MapStage) and stage.sources == (0,) and stage.gathering.pads_with_values:
+            return np.asarray(
+                (np.resize(stage.gathering.padding, len(first.bias)) - first.bias) / first.weights
+            )
+    return None
+
+
+def _with_code_for(
+    padding: Reals, columns: Sequence[Column], stored: Format, inputs: Box
+) -> tuple[Column, ...]:
+    """Return columns that cover the `inputs`, and in which one code, as a zero point, is the `padding`."""
+    below = (padding - inputs.low).clip(0)
+    above = (inputs.high - padding).clip(0)
+    share = below.sum() / ((below + above).sum() or 1)
+    zero = np.clip(round(share * stored.max_code), int(below.any()), stored.max_code - int(above.any()))
+    steps = np.maximum(below / max(zero, 1), above / max(stored.max_code - zero, 1))
+    steps[steps == 0] = 1
+    units = zip(columns, padding - zero * steps, stored.step / steps, strict=True)
+    return tuple(replace(column, offset=offset, scale=scale) for column, offset, scale in units)
 
 
 def _centred_scores(scores: SourceStage) -> SourceStage:
@@ -425,7 +455,7 @@ def _with_padding_code(
 
     If the channels need different values, or one between two codes, a layer first moves them all to 0.
     """
-    if not any(axis.before or axis.after for axis in gathering.geometry.axes):
+    if not gathering.pads_with_values:
         return operand, dataclasses.replace(gathering, padding=0.0)
     stored = operand.format
     values = (gathering.padding - operand.per_channel(operand.shift)) / operand.per_channel(operand.gain)

@@ -58,9 +58,12 @@ _MAX_STARTS = 16
 _SMOOTHING = 0.2, 2, 0.5, 0.05, 0
 # Large layers get fewer starts per neuron, to stay near this many multiplications per step.
 _PRODUCTS_PER_STEP = 2**26
-# In a convolutional model: the multiplications for each stage's search, and the fewest steps that it takes.
+# In a convolutional model: the multiplications and the fewest steps of each stage's search, how far its first
+# step smooths the activations, and the margin. A larger one would widen every feature map.
 _PRODUCTS_PER_SEARCH = 2**31
 _MIN_ASCENT_STEPS = 7
+_GRAPH_SMOOTHING = 2
+_GRAPH_MARGIN = 0.5
 
 
 def propagate(stage: SourceStage, inputs: Box) -> Box:
@@ -305,7 +308,7 @@ def _graph_bounds(stages: Sequence[SourceStage], inputs: Box, rows: Reals) -> Su
         if is_unbounded and not is_exact and not only_pools:
             found, points = _graph_search(stages[: index + 1], inputs, rows)
             extreme_rows.append(points)
-            cut = _with_margin(sums, found, _MIN_MARGIN)
+            cut = _with_margin(sums, found, _GRAPH_MARGIN)
             unproven += int((cut.width < sums.width).sum())
             sums = cut
         is_exact &= stage.elementwise
@@ -323,7 +326,7 @@ def _gathered_range(stage: MapStage, operands: Sequence[Box]) -> Box:
         return Box(first.min(axis=0) + second.min(axis=0), first.max(axis=0) + second.max(axis=0))
     values = ends[0]
     if gathering.operation == "patch":
-        if any(axis.before or axis.after for axis in gathering.geometry.axes):
+        if gathering.pads_with_values:
             values = np.vstack([values, np.broadcast_to(gathering.padding, values.shape[1])])
         values = np.tile(values, gathering.taps)
     return Box(values.min(axis=0), values.max(axis=0))
@@ -343,25 +346,38 @@ def _graph_search(stages: Sequence[SourceStage], inputs: Box, rows: Reals) -> tu
     sums = run(stages, rows).reshape(len(rows), -1, channels)
     # Each search maximises a channel's sum, and then each maximises its negated sum.
     extremes = np.hstack([sums.max(axis=1), -sums.min(axis=1)])
-    best = extremes.max(axis=0)
-    searches = channels if last.activation is RELU else 2 * channels
-    points = rows[extremes.argmax(axis=0)[:searches]]
-    steps = np.clip(affordable // (2 * searches), _MIN_ASCENT_STEPS, len(_ASCENT_STEPS))
-    for block in np.array_split(np.arange(searches), -(-searches // rows_per_block(stages))):
+    count = channels if last.activation is RELU else 2 * channels
+    # A step runs the model forwards and backwards.
+    passes = affordable // (2 * count)
+    steps = np.clip(passes, _MIN_ASCENT_STEPS, len(_ASCENT_STEPS))
+    starts = np.clip(passes // steps, 1, min(_MAX_STARTS // 2, len(rows)))
+    best_rows = np.argsort(-extremes[:, :count], axis=0)[:starts].ravel()
+    searches = np.tile(np.arange(count), starts)
+    points = rows[best_rows]
+    best = extremes[best_rows, searches]
+    for block in np.array_split(np.arange(len(points)), -(-len(points) // rows_per_block(stages))):
         current = points[block]
         for step in np.geomspace(_ASCENT_STEPS[0], _ASCENT_STEPS[len(_ASCENT_STEPS) // 2], steps):
-            objective, gradient = _extreme_and_gradient(stages, current, block)
+            objective, gradient = _extreme_and_gradient(
+                stages, current, searches[block], step * _GRAPH_SMOOTHING
+            )
             improved = objective > best[block]
             best[block[improved]] = objective[improved]
             points[block[improved]] = current[improved]
             current = np.clip(current + step * inputs.width * np.sign(gradient), inputs.low, inputs.high)
-    return Box(-best[channels:], best[:channels]), points
+    winners = best.reshape(starts, count).argmax(axis=0) * count + np.arange(count)
+    found = extremes.max(axis=0)
+    found[:count] = best[winners]
+    return Box(-found[channels:], found[:channels]), points[winners]
 
 
 def _extreme_and_gradient(
-    stages: Sequence[SourceStage], points: Reals, searches: Indices
+    stages: Sequence[SourceStage], points: Reals, searches: Indices, smoothing: float
 ) -> tuple[Reals, Reals]:
-    """Return the objective of each of the `searches` at its point, and the gradient of that."""
+    """Return the objective of each of the `searches` at its point, and the gradient of that.
+
+    Each activation's slope is averaged over `smoothing` times the spread of its sums.
+    """
     channels = len(stages[-1].bias)
     operands: list[list[Reals]] = []
     slopes = []
@@ -370,7 +386,7 @@ def _extreme_and_gradient(
         operands.append([values[source] for source in stage.reads(index)])
         sums = stage.sums(*operands[index])
         values[index] = (stage.activation or LINEAR)(sums)
-        slopes.append(_smoothed_slopes(stage.activation, sums, values[index], np.zeros(1)))
+        slopes.append(_smoothed_slopes(stage.activation, sums, values[index], smoothing * sums.std()))
 
     each = np.arange(len(points))
     signs = np.where(searches < channels, 1, -1)

@@ -300,7 +300,7 @@ def _quantise(
     bounds = find_bounds(stages, samples.input_range, starts, rng)
     if bounds.unproven:
         note(
-            f"The range of {bounds.unproven:,} deep neuron(s) rests on a search with a wide margin, "
+            f"The range of {bounds.unproven:,} deep neuron(s) rests on a search with a margin, "
             "as a proven one would cost too many bits."
         )
     check.add_extremes(bounds.extreme_rows)

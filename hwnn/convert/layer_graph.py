@@ -79,23 +79,35 @@ class LayerGraph:
 
     def add_sum(self, first: Tensor, second: Tensor, gains: tuple[float, float], bits: int) -> Tensor:
         """Add two feature maps times `gains`. Their ratio becomes a fraction, exact to about `bits`."""
-        terms = list(zip(gains, (first, second), strict=True))
-        units = np.array([gain * np.ravel(term.gain)[0] * term.format.step for gain, term in terms])
-        largest = np.abs(units).max()
-        limit = 2 ** max(bits // 2, _MIN_GAIN_BITS) - 1
-        ratio = max(Fraction(np.abs(units).min() / largest).limit_denominator(limit), Fraction(1, limit))
-        integers = np.sign(units) * np.where(np.abs(units) == largest, ratio.denominator, ratio.numerator)
-        steps = np.array([first.format.step, second.format.step])
-        layer = Add(inputs=(first.layer, second.layer), gains=tuple(integers * steps.min() / steps))
+        terms = [self.with_one_gain(term, bits) for term in (first, second)]
+        first, second = terms
+        factors = np.multiply(gains, [term.per_channel(term.gain)[0] for term in terms])
+        largest = np.abs(factors).max()
+        spare_bits = MAX_FORMAT_BITS - common_format(term.format for term in terms).width - 2
+        ratio = np.abs(factors).min() / largest
+        limit = 2 ** min(max(bits // 2, _MIN_GAIN_BITS), max(spare_bits, 0))
+        fraction = max(Fraction(ratio).limit_denominator(max(limit - 1, 1)), Fraction(1, limit))
+        magnitudes = np.where(np.abs(factors) == largest, fraction.denominator, fraction.numerator)
+        layer = Add(inputs=(first.layer, second.layer), gains=tuple(np.sign(factors) * magnitudes))
         self.layers.append(layer)
 
-        (output,) = layer.output_type(*(TensorType.vector([term.format]) for _, term in terms)).formats
-        total = integers[0] * first.data.codes + integers[1] * second.data.codes
-        data = CalibrationData(total * steps.min() / output.step, (output,) * total.shape[1])
-        shift = sum(gain * term.per_channel(term.shift) for gain, term in terms)
-        return Tensor(
-            len(self.layers) - 1, data, first.shape, largest / ratio.denominator / steps.min(), shift
-        )
+        (output,) = layer.output_type(*(TensorType.vector([term.format]) for term in terms)).formats
+        total = np.tensordot(layer.gains, [term.data.codes * term.format.step for term in terms], 1)
+        data = CalibrationData(total / output.step, (output,) * total.shape[1])
+        shift = np.dot(gains, [term.per_channel(term.shift) for term in terms])
+        return Tensor(len(self.layers) - 1, data, first.shape, largest / fraction.denominator, shift)
+
+    def with_one_gain(self, operand: Tensor, bits: int) -> Tensor:
+        """Give a feature map's channels one positive gain, by weights of `bits` if that takes a layer."""
+        gains = operand.per_channel(operand.gain)
+        largest = np.abs(gains).max()
+        if np.allclose(gains, largest, rtol=1e-9, atol=0):
+            return operand
+        weights: Any = np.rint(gains / largest * 2**bits) / 2**bits
+        stored = operand.format
+        output = covering_format(weights[None], np.zeros(1), [stored], stored.step / 2)
+        scaled = self.add(Scale(weights, Linear(), None, str(output)), operand)
+        return scaled._replace(gain=largest, shift=operand.shift)
 
     def add_pool(self, gathering: Gathering, operand: Tensor, extra_bits: int) -> Tensor:
         """Add a pool. A mean gets up to `extra_bits` more fraction bits than its inputs have."""

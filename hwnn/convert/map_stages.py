@@ -57,6 +57,11 @@ class Gathering:
         """Whether it gives just the channels at each position of one feature map."""
         return self.operation == "patch" and all(axis == Axis(axis.extent) for axis in self.geometry.axes)
 
+    @property
+    def pads_with_values(self) -> bool:
+        """Whether any patch holds some of the `padding`."""
+        return self.operation == "patch" and any(axis.before or axis.after for axis in self.geometry.axes)
+
     def connections(self, filters: int) -> Mask:
         """Return which values of a patch each filter reads, with a row per filter."""
         channels = self.geometry.channels

@@ -70,7 +70,7 @@ def windowed_table(
 def with_window(network: Network, window: Window) -> Network:
     """Return the network that takes one sample at a time."""
     count = network.inputs // window.size
-    columns = (replace(column, name=None) for column in network.data_columns)
+    columns = (replace(column, name=None, missing=None) for column in network.data_columns)
     encodings = list(zip(columns, network.input_formats, strict=True))
     if encodings != encodings[-count:] * window.size:
         raise HwnnError("the model quantises each sample of its window in its own way; leave out --window")
