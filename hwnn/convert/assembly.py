@@ -58,6 +58,8 @@ log = logging.getLogger(__name__)
 _USUAL_BITS = 16
 _MIN_BITS = 2
 _MAX_BITS = 24
+# The terms of a residual sum leave room for its gains and for their different steps.
+_MAX_TERM_BITS = 20
 # With more tensors than this, all those of one kind share a width.
 _MAX_SEPARATE_TENSORS = 12
 _MAX_ROUNDS = 5
@@ -343,7 +345,10 @@ class Assembler:
         if not isinstance(stage.activation, SourceQuantiser):
             value_bits = widths[TensorName("values", index)]
         per_tensor = index in self._per_tensor or (self._quantised and not is_last)
-        precision = LayerPrecision(widths[TensorName("weights", index)], value_bits, per_tensor)
+        keeps_units = index in self._per_tensor and isinstance(self._stages[index], MapStage)
+        if keeps_units:
+            value_bits = min(value_bits, _MAX_TERM_BITS)
+        precision = LayerPrecision(widths[TensorName("weights", index)], value_bits, per_tensor, keeps_units)
         mean, low, high = self._sums[index]
         shift = np.zeros(len(mean))
         if is_last and not self._classifies:

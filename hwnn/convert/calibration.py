@@ -204,7 +204,8 @@ def prepare_samples(
                 inliers &= ~unusual
         if outliers[:, ~inliers].any():
             warnings.append(_outlier_warning(outliers, fields, rows))
-    spans = _input_spans(source, inputs, rows, rows[inliers], stated, pixels)
+    is_long_signal = channels is not None and len(rows) * len(inputs) // channels >= _MANY_ROWS
+    spans = _input_spans(source, inputs, rows, rows[inliers], stated, pixels, is_long_signal=is_long_signal)
     if channels:
         spans = _channel_spans(spans, channels, has_one_format=source.input_shape is not None)
 
@@ -307,10 +308,13 @@ def _input_spans(
     inliers: Rows,
     stated: Box | None,
     pixels: InputRange | None,
+    *,
+    is_long_signal: bool,
 ) -> list[InputRange]:
     """Return each column's `stated` range, or else that of its `rows` with a margin that the `inliers` set.
 
-    `pixels` is the range that the columns share, if they are an image.
+    `pixels` is the range that the columns share, if they are an image. A long signal has so many samples per
+    channel that it takes only integers if all of those are.
     """
     if pixels and not stated:
         return [pixels] * len(fields)
@@ -318,7 +322,7 @@ def _input_spans(
     varies = np.ptp(ends, axis=1) > 0
     is_integer = has_no_fraction.copy()
     keeps_levels = source.integer_inputs or (source.quantises_inputs and len(rows) >= FEW_ROWS)
-    if not (pixels or keeps_levels):
+    if not (pixels or keeps_levels or is_long_signal):
         is_integer &= [_is_discrete(field, rows, has_stated_range=bool(stated)) for field in fields]
     # A constant column shows nothing, so it follows the other columns.
     others_are_integer = varies.any() and is_integer[varies].all()

@@ -87,11 +87,15 @@ class SumStatistics(NamedTuple):
 
 
 class LayerPrecision(NamedTuple):
-    """A layer's bit widths. With `per_tensor` its neurons share one scale, and otherwise each has its own."""
+    """A layer's bit widths. With `per_tensor` its neurons share one scale, and otherwise each has its own.
+
+    With `keeps_units` too, a ReLU's or a linear feature map's scale is 1, so that two add up with no gains.
+    """
 
     weight_bits: int
     value_bits: int
     per_tensor: bool
+    keeps_units: bool = False
 
 
 def round_stage(
@@ -103,6 +107,9 @@ def round_stage(
     weight_format = Format(True, 1, precision.weight_bits - 1)
     if isinstance(function, SourceActivation) and (function.relu or function is LINEAR):
         scales, output = _relu_scales(stage, function, inputs, sums, precision)
+        if precision.keeps_units:
+            integer_bits = _exponent(_weight_scales(stage, precision).max()) + (0 if stage.elementwise else 1)
+            weight_format = Format(True, integer_bits, precision.weight_bits - integer_bits)
     elif function is None:
         scales = _weight_scales(stage, precision)
     else:
@@ -147,7 +154,7 @@ def _relu_scales(
 
     A ReLU passes any scale on to the next layer, so each neuron can be scaled to suit both formats.
     """
-    scales = _weight_scales(stage, precision)
+    scales = np.ones(len(stage.bias)) if precision.keeps_units else _weight_scales(stage, precision)
     peaks = np.abs(relu(np.array([sums.low, sums.high]))).max(axis=0) * _HEADROOM / scales
     if precision.per_tensor or not peaks.any():
         typical_peak = peaks.max()

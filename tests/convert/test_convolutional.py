@@ -206,6 +206,14 @@ def test_the_ranges_hold_what_inputs_at_the_corners_give(name):
 
 
 @pytest.mark.slow
+def test_a_residual_sum_of_float_terms_needs_no_multiplier():
+    model, _, rows = built("a residual block")
+    layers = hwnn.import_model(model, rows, task="classes").network.layers
+    assert layers[3].gains == (1, 1)
+    assert set(layers[4].weights) == {(1,)}
+
+
+@pytest.mark.slow
 def test_pixels_with_their_channels_first_and_a_scale_for_each():
     model, own, _ = built("a residual block")
     pixels = np.rint(own * 127 + 128).astype(np.uint8)

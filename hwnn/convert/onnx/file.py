@@ -55,6 +55,8 @@ _QUANTISED_OPERATORS = {
     ("com.microsoft", "QGemm"): _QuantisedOperator("Gemm", 2, 7, bias=6),
     ("com.microsoft", "QLinearAdd"): _QuantisedOperator("Add", 2, 6),
     ("com.microsoft", "QLinearMul"): _QuantisedOperator("Mul", 2, 6),
+    ("com.microsoft", "QLinearAveragePool"): _QuantisedOperator("AveragePool", 1, 3),
+    ("com.microsoft", "QLinearGlobalAveragePool"): _QuantisedOperator("GlobalAveragePool", 1, 3),
     ("com.microsoft", "QLinearSigmoid"): _QuantisedOperator("Sigmoid", 1, 3),
     ("com.microsoft", "QLinearLeakyRelu"): _QuantisedOperator("LeakyRelu", 1, 3),
     ("com.microsoft", "QLinearSoftmax"): _QuantisedOperator("Softmax", 1, 3),
@@ -214,8 +216,8 @@ def _fix_layout(graph: onnx.GraphProto) -> InputLayout:
     size = sum(tensor.size for tensor in inputs)
     if size > MAX_TRAINING_INPUTS or size * (batch or 1) > MAX_ONNX_BATCH:
         raise HwnnError(
-            f"a model can have at most {MAX_TRAINING_INPUTS:,} inputs, "
-            f"and {MAX_ONNX_BATCH:,} values in a fixed batch"
+            f"it has {size:,} inputs, but a model can have at most {MAX_TRAINING_INPUTS:,} inputs, "
+            f"and {MAX_ONNX_BATCH:,} values in a fixed batch; export it for smaller ones"
         )
     return InputLayout(inputs, batch)
 
@@ -361,6 +363,10 @@ def _lowered(node: onnx.NodeProto, form: _QuantisedOperator) -> list[onnx.NodePr
     inputs = [*node.input, *[""] * 9]  # Optional inputs may be left off the end.
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     attributes.pop("opset", None)
+    if attributes.pop("channels_last", 0):
+        raise HwnnError(
+            f"node {node.name!r:.60} has its channels last; export the model before optimising it"
+        )
 
     def add(operator: str, *names: str, **given: Any) -> str:
         output = f"{node.output[0]}/{len(nodes)}"
