@@ -8,7 +8,7 @@ import tflite
 
 
 class Tensor(NamedTuple):
-    """A tensor's `index` in the file, and its `codes` on the test's rows, or its real values if it has no scale."""
+    """A tensor's `index` in the file, and its `codes` on the test's rows. With no scale they are real."""
 
     index: int
     codes: np.ndarray
@@ -42,7 +42,7 @@ class TfliteFile:
         return len(self.tensors) - 1
 
     def operator(self, kind, inputs, values, *, like=None, options=None, **settings):
-        """Add an operator with these real results. They are quantised `like` a tensor, or over their range."""
+        """Add an operator with these real results, quantised `like` a tensor or else over their range."""
         scale = None
         zero = 0
         if like:
