@@ -143,7 +143,11 @@ def add_force(parser: argparse.ArgumentParser) -> None:
 def add_architecture(parser: argparse.ArgumentParser) -> None:
     """Add the options that say how a network becomes hardware."""
     group = parser.add_argument_group("architecture")
-    group.add_argument("--arch", metavar="A", help="parallel (the default), or folded to share multipliers")
+    group.add_argument(
+        "--arch",
+        metavar="A",
+        help="parallel, or folded to share multipliers (default: parallel, but for large convolutions)",
+    )
     group.add_argument(
         "--multipliers", type=int, metavar="N", help="fold onto at most this many (default: 16 if folded)"
     )

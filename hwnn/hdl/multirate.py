@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 
+from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import check_ports
 from hwnn.hdl.engine import EngineCore
 from hwnn.hdl.families import Family, Resources
+from hwnn.hdl.folded.planning import shortfall
 from hwnn.hdl.lib.control import Pipe, counter, named, select_constant
 from hwnn.hdl.lib.converters import Deserialiser, Serialiser
 from hwnn.hdl.lib.memory import MemoryShape, Storage, cheapest_storage, place_masked_ram
@@ -281,6 +283,7 @@ class MultirateCore(Sequential):
         overhead = sum(
             (stage.resources for stage in [*(link.stage for link in links), *registers]), Resources()
         )
+        _check_room(network, overhead, architecture.room)
         cores = build_parts(network.name, parts, architecture, overhead, len(registers), build)
         for part, core in zip(parts, cores, strict=True):
             if part.network.outputs != network.tensors[part.layers.stop].size:
@@ -328,6 +331,17 @@ class MultirateCore(Sequential):
             turns = links[0].vectors if isinstance(stages[0], ShiftWindow | WindowBuffer) else hop
             cycles = sum(ceil(count / turns) * stage.interval + stage.latency for stage, count in before)
             self.input_stall = ceil(cycles * turns / hop)
+
+
+def _check_room(network: Network, needed: Resources, room: Resources | None) -> None:
+    """Raise if the `room` is less than what is `needed` for the windows alone."""
+    windows = [index for index, layer in enumerate(network.layers) if isinstance(layer, Window)]
+    if windows and room and needed.beyond(room):
+        largest = max(windows, key=lambda index: network.tensors[index + 1].size)
+        raise HwnnError(
+            f"{shortfall(network.name, needed, room)}, just for its windows; "
+            f"lower the size or the hop of layers[{largest}]"
+        )
 
 
 def _is_engine(stage: Stage) -> bool:

@@ -12,7 +12,7 @@ from hwnn.hdl.core import Core
 from hwnn.hdl.engine import needs_engine
 from hwnn.hdl.families import Resources
 from hwnn.hdl.sequential import Subnetwork
-from hwnn.spec import Network
+from hwnn.spec import Network, Scale
 
 CoreBuilder = Callable[[Network, Architecture], Core]
 
@@ -22,6 +22,8 @@ _GROWTH = 1.5
 _MIN_SHARE = 0.25
 _PORTIONS = 1, 0.7, 0.4
 _LAST_PORTION = 0.1
+# Up to so many constant multipliers are smaller than the engine that would share one.
+_MAX_UNROLLED_GAINS = 4
 _LAYER_INDEX = re.compile(r"(?<=layers\[)\d+")
 
 
@@ -53,6 +55,13 @@ class Part(NamedTuple):
     def weights(self) -> int:
         return sum(layer.weight_count for layer in self.network.layers)
 
+    def is_unrolled(self, architecture: Architecture) -> bool:
+        """Whether it is just a few fixed gains, such as a sensor's, and so is parallel in any core."""
+        network = self.network
+        is_small = network.inputs <= _MAX_UNROLLED_GAINS and self.beat is None
+        is_one_scale = len(network.layers) == 1 and isinstance(network.layers[0], Scale)
+        return is_small and is_one_scale and not architecture.loadable
+
     def built(self, architecture: Architecture, build: CoreBuilder) -> Core:
         """Return its core. An error numbers the layers as the larger network does."""
         try:
@@ -77,7 +86,7 @@ def build_parts(
     if architecture.stages is not None:
         _check_stages(name, architecture.stages, len(parts), registers)
     multipliers = architecture.multipliers
-    weighted = [part for part in parts if part.multiplications]
+    weighted = _with_multipliers(parts, architecture)
     if multipliers is not None and multipliers < len(weighted):
         raise HwnnError(f"{name} has {len(weighted)} parts with weights; give at least as many multipliers")
     budget = replace(architecture, room=architecture.room and architecture.room - overhead)
@@ -88,13 +97,17 @@ def build_parts(
     return _build_all(parts, budget, registers, build, _LAST_PORTION)
 
 
+def _with_multipliers(parts: Sequence[Part], architecture: Architecture) -> list[Part]:
+    return [part for part in parts if part.multiplications and not part.is_unrolled(architecture)]
+
+
 def _build_all(
     parts: Sequence[Part], architecture: Architecture, registers: int, build: CoreBuilder, portion: float
 ) -> list[Subnetwork]:
     """Each part with weights but the last starts from this `portion` of its share of the room."""
     multipliers = architecture.multipliers
     room = architecture.room
-    weighted = [part for part in parts if part.multiplications]
+    weighted = _with_multipliers(parts, architecture)
     built = []
     for index, part in enumerate(parts):
         own = architecture.style
@@ -102,6 +115,8 @@ def _build_all(
         if architecture.stages is not None:
             stages = (architecture.stages - registers + index) // len(parts)
             core = part.built(replace(own, stages=stages), build)
+        elif part.is_unrolled(architecture):
+            core = part.built(own, build)
         elif architecture.has_multipliers and part.multiplications:
             own = replace(architecture, beat=beat, multipliers=multipliers, room=room)
             core = _build_in_share(weighted, own, build, portion if len(weighted) > 1 else 1)

@@ -20,7 +20,8 @@ from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
 from hwnn.hdl.lib.converters import Deserialiser, Serialiser
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.sequential import Sequential
-from hwnn.spec import Beats, Network, Winner
+from hwnn.limits import MAX_PORT_BITS
+from hwnn.spec import Beats, Network, Winner, port_width
 
 # Logic cells for a weight port's arbiter.
 _WEIGHT_PORT_CELLS = 60
@@ -49,6 +50,15 @@ def engine_runs(network: Network) -> list[range]:
     return [range(run[0], run[-1] + 1) for run in runs]
 
 
+def _check_answer(network: Network) -> None:
+    bits = port_width(network.output_formats)
+    if bits > MAX_PORT_BITS:
+        raise HwnnError(
+            f"layers[{len(network.layers) - 1}]: its outputs leave together, in {bits:,} bits, past the "
+            f"limit of {MAX_PORT_BITS:,}; follow it with a pool or a dense layer, or use fewer filters"
+        )
+
+
 class EngineCore(Sequential):
     """A core of engines, as `plan` says, and of any final winner.
 
@@ -68,7 +78,8 @@ class EngineCore(Sequential):
     def __init__(self, network: Network, architecture: Architecture) -> None:
         family = architecture.target
         beats = Beats.of(network.input_formats, architecture.beat or 1)
-        check_ports(beats, Beats.of(network.output_formats))
+        check_ports(beats)
+        _check_answer(network)
         before: list[Stage] = []
         if beats.elements > 1:
             aligned = AlignedBeats(beats.formats, beats.elements, vector_range(network, 0))

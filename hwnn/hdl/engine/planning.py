@@ -67,16 +67,24 @@ def plan_engines(network: Network, layers: range, architecture: Architecture, ov
 
 
 def _too_large(network: Network, design: EngineDesign, needed: Resources, room: Resources) -> str:
+    """Blame the weights, the line buffer or the feature maps, whichever takes the most memory."""
     group = design.tiling.group
-    message = shortfall(network.name, needed, room, sum(layer.weight_count for layer in network.layers))
-    if not group.weighted:
-        return f"{message}; use a smaller input, or a smaller window in layers[0]"
-    heaviest = max(group.weighted, key=lambda operation: operation.steps * operation.filters)
-    widest = max((each for each in group.operations if each.layers), key=lambda each: each.output_size)
-    return (
-        f"{message}; layers[{heaviest.layers.start}] has the most weights, and layers[{widest.target - 1}] "
-        "the largest feature map, so use fewer filters or a stride"
-    )
+    bits = {name: shape.rows * shape.width for name, shape in design.tiling.memories.items()}
+    bits["line_buffer"] *= design.tiling.input_lanes
+    weight_bits = bits.get("weights", 0)
+    map_bits = bits.get("maps", 0) * design.tiling.lanes
+    if weight_bits >= max(bits["line_buffer"], map_bits):
+        weights = sum(layer.weight_count for layer in network.layers)
+        heaviest = max(group.weighted, key=lambda operation: operation.steps * operation.filters)
+        cause = f"layers[{heaviest.layers.start}] has the most weights"
+        return f"{shortfall(network.name, needed, room, weights)}; {cause}"
+    if map_bits > bits["line_buffer"]:
+        widest = max(group.operations[:-1], key=lambda operation: operation.output_size)
+        cause = f"layers[{widest.target - 1}] gives" if widest.layers else "its input is"
+        cause += " the largest feature map; use fewer channels, a stride or a smaller input"
+    else:
+        cause = "layers[0] keeps all the rows under its window; use a smaller window or input"
+    return f"{shortfall(network.name, needed, room)}; {cause}"
 
 
 def _best(plans: Sequence[Plan], ram_price: float) -> Plan:

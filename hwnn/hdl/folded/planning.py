@@ -66,8 +66,8 @@ def utilisation(needed: Resources, room: Resources) -> float:
     return float(max(getattr(needed, key) / max(getattr(room, key), 0.5) for key in RESOURCE_NAMES))
 
 
-def shortfall(name: str, needed: Resources, room: Resources, weights: int) -> str:
-    """Return a message that says why a network of so many `weights` does not fit, and how many would."""
+def shortfall(name: str, needed: Resources, room: Resources, weights: int = 0) -> str:
+    """Return a message that says why a network does not fit, and how many of any `weights` would."""
     lacking = " and ".join(
         f"{getattr(needed, key):,} {RESOURCE_NAMES[key]} where there is room for {getattr(room, key):,}"
         for key in needed.beyond(room)

@@ -165,11 +165,25 @@ def test_a_reciprocal_rounds_as_the_division_does(divisor, fraction_bits):
             )
 
 
-def test_a_network_too_large_for_the_room_names_its_largest_layers():
-    with pytest.raises(
-        HwnnError, match=r"stack does not fit.*layers\[2\] has the most weights, and layers\[0\]"
-    ):
-        build_core(STACK, arch="folded", room=Resources(300, 1))
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        (STACK, r"stack does not fit: [^;]*; layers\[0\] gives the largest feature map"),
+        (
+            Network("n", 1, "Q2.3", [Window(64, 64), conv(8, 3, 1), conv(2, 3, 8), scores(9, 120)]),
+            r"weights would fit.*layers\[3\] has the most weights",
+        ),
+        (image_network("n", (40, 40, 1), "UQ8.0", AveragePool(20)), r"\d; layers\[0\] keeps all the rows"),
+        (
+            Network("n", 1, "Q16.0", [Window(4000, 4000), conv(1, 3, 1), MaxPool("global")]),
+            r"room for 1, just for its windows; .* layers\[0\]",
+        ),
+        (image_network("n", (64, 64, 1), "UQ8.0", conv(2, 1, 1, 1)), r"layers\[0\]: .* 49,152 bits.*a pool"),
+    ],
+)
+def test_a_network_that_is_too_large_names_the_layer_at_fault(network, message):
+    with pytest.raises(HwnnError, match=message):
+        build_core(network, arch="folded", room=Resources(300, 1))
 
 
 def test_a_gain_whose_code_is_one_can_be_loaded():
@@ -178,16 +192,14 @@ def test_a_gain_whose_code_is_one_can_be_loaded():
     assert [table.kind for table in tables] == ["weights", "bias"]
 
 
-def test_an_error_counts_the_layers_before_a_window():
-    layers = Window(64, 64), conv(8, 3, 1), conv(2, 3, 8), scores(4, 120)
-    with pytest.raises(HwnnError, match=r"layers\[3\] has the most weights, and layers\[1\] the largest"):
-        build_core(Network("n", 1, "Q2.3", layers), arch="folded", room=Resources(300, 1))
-
-
-def test_a_pool_too_large_for_the_room_is_not_blamed_on_weights():
-    network = image_network("n", (40, 40, 1), "UQ8.0", AveragePool(20))
-    with pytest.raises(HwnnError, match=r"room for \d+; use a smaller input"):
-        build_core(network, arch="folded", room=Resources(100, 0))
+@pytest.mark.slow
+def test_a_sensors_scale_before_a_window_takes_no_engine():
+    layers = Window(8, 8), conv(2, 3, 1), scores(2, 12)
+    plain = build_core(Network("n", 1, "Q3.5", layers), multipliers=1)
+    sensor = Scale([3 / 1024], "linear", [-4], "Q3.5")
+    scaled = build_core(Network("n", 1, "UQ12.0", [sensor, *layers]), multipliers=1)
+    assert scaled.resources.cells < plain.resources.cells + 100
+    assert_passes(scaled)
 
 
 def test_a_pool_of_three_axes_is_refused_beside_an_engine():
