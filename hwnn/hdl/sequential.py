@@ -247,13 +247,16 @@ class _WeightDecoder:
         return WeightMap(address_bits, data_bits, tuple(tables), volatile)
 
     def connect(self, m: Module, port: Any, empty: Value) -> None:
-        """Pass on each request once the whole core is `empty`. The last stage takes any higher address."""
+        """Pass on each request once the whole core is `empty`. The last stage answers any higher address."""
         selected = port.address[self._low_bits :]
         for index, (stage, weight_map) in enumerate(zip(self._stages, self._maps, strict=True)):
+            # A host fills unused addresses with zeros, which must not alias a smaller stage's weights.
+            bits = weight_map.address_bits
+            is_own = port.address[bits:] == index << self._low_bits - bits
             m.d.comb += [
                 stage.w.address.eq(port.address),
                 stage.w.data.eq(port.data),
-                stage.w.write.eq(port.write),
+                stage.w.write.eq(port.write & is_own),
             ]
             with m.If(selected >= index if stage is self._stages[-1] else selected == index):
                 m.d.comb += [

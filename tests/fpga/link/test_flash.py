@@ -17,7 +17,7 @@ from hwnn.fpga.link.selftest import self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.model import Model
 from hwnn.verify.native import Program, Simulation, read_design
-from tests.convolutional import conv, image_network
+from tests.convolutional import conv, image_network, scores
 from tests.fpga.link.designs import (
     AND,
     OR,
@@ -123,6 +123,25 @@ def test_loading_an_engine_leaves_its_fixed_scales_and_biases_alone():
     other = network([1.5, 0.75])
     host.prepare(other)
     codes = random_codes(np.random.default_rng(0), other.input_formats, 4)
+    assert np.array_equal(host.answers(codes), Model(other)(codes))
+
+
+@pytest.mark.slow
+def test_a_host_loads_parts_whose_address_spaces_differ_in_size():
+    def network(weights):
+        layers = (
+            hwnn.Window(2, 2),
+            hwnn.Dense(weights, "linear", None, "Q3.4"),
+            hwnn.Window(8, 4),
+            scores(6, 8),
+        )
+        return hwnn.Network("n", 1, "Q2.3", layers)
+
+    shell = Shell(hwnn.build_core(network([[0.5, -1]]), multipliers=2, loadable=True), 50e6, 12_500_000)
+    host = host_of(shell, shell.virtual_board(sources_of(verilog_of(shell))))
+    other = network([[-1, 0.5]])
+    host.prepare(other)
+    codes = random_codes(np.random.default_rng(0), other.frame_formats, 4)
     assert np.array_equal(host.answers(codes), Model(other)(codes))
 
 
