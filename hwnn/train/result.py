@@ -142,6 +142,10 @@ class TrainingResult(Evaluation, Illustrated):
         if self.board and self.network.hop > 1:
             samples = self.board.vectors_a_second * self.network.hop
             lines.append(f"A vector there is one hop, so that is {samples:,} samples a second.")
+        if self.passed and self.board and self.board.arch == "folded" and self.board.multipliers:
+            lines.append(
+                f"For a core like it, `verify` and `export` need --multipliers {self.board.multipliers}."
+            )
         return "\n".join(lines)
 
     def _pattern_lines(self) -> list[str]:

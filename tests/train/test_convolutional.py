@@ -163,6 +163,18 @@ def test_values_come_in_their_own_units_from_formats_as_stated():
     assert (errors < 0.2 * labels.std(axis=0)).all()
 
 
+def test_a_rounded_counter_is_no_channel_and_a_gap_in_time_is_noted(tmp_path, caplog):
+    signal, classes = vibration(1000)
+    rows = np.arange(1000)
+    times = 2 * rows + 500 * (rows >= 600)
+    log = write_log(tmp_path / "log.csv", "time,serial,x,temp,label", times, rows // 3 * 3, signal, classes)
+    with caplog.at_level("INFO"):
+        samples = samples_of(log, 32, 8)
+    assert [column.ignore for column in samples.columns] == [True, True, False, False]
+    assert "2 channels: 'x', 'temp'" in caplog.text
+    assert "1 gap(s), the first before line 602" in caplog.text
+
+
 @slow
 def test_images_fit_a_board_and_test_labels_change_nothing():
     x, y = digits()
@@ -175,6 +187,7 @@ def test_images_fit_a_board_and_test_labels_change_nothing():
     assert network.outputs == 11
     assert result.accuracy == predict(network, data).accuracy > 0.85
     assert result.board.interval == core_for(network, "icebreaker").interval
+    assert f"need --multipliers {result.board.multipliers}." in str(result)
     shuffled = fit(data | {"y_test": (y[1400:] + 1) % 10}, **options)
     assert shuffled.network == network
     assert not shuffled.passed

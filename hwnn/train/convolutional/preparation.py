@@ -38,6 +38,9 @@ _MIN_LENGTH = 32
 _MIN_AUDIO_LENGTH = 4000
 # A row of more values than this is a clip, and not one sample of a log.
 _MAX_CHANNELS = 64
+# A column that never falls is a time if it rises this often. A gap is over so many of the time's usual steps.
+_MIN_CLOCK_TICKS = 100
+_MIN_GAP_STEPS = 10
 # Fractions get a step of at most this share of their standard deviation, if so many bits then hold them.
 _RESOLUTION = 1 / 32
 _MAX_UNSCALED_BITS = 16
@@ -233,11 +236,7 @@ def _numeric_columns(
     )
     times = find_times(table, label_fields) if is_log else None
     if times is not None:
-        goes_back = np.diff(times.values) < 0
-        goes_back &= np.diff(_recording_numbers(table)) == 0
-        if goes_back.any():
-            place = times.field.place(int(goes_back.argmax()) + 1)
-            raise HwnnError(f"{place}: the time goes back; sort the rows, oldest first, or give a --group")
+        _check_times(times.field, _steps(times.values, table))
     for index, (field, column) in enumerate(zip(fields, columns, strict=True)):
         if column.ignore:
             continue
@@ -247,12 +246,37 @@ def _numeric_columns(
             columns[index] = Column(column.name, ignore=True)
     if all(column.ignore for column in columns):
         raise HwnnError("no column holds measurements; add some, or check the separator and --label")
+    channels = [repr(column.name) for column in columns if column.name and not column.ignore]
+    if is_log and len(channels) > 1:
+        note(f"The core takes {len(channels)} channels: {', '.join(channels)}.")
     return columns
 
 
+def _check_times(field: Field, steps: Reals) -> None:
+    """Refuse a time that goes back, and note gaps."""
+    if (steps < 0).any():
+        place = field.place(int((steps < 0).argmax()) + 1)
+        raise HwnnError(f"{place}: the time goes back; sort the rows, oldest first, or give a --group")
+    if not (steps > 0).any():
+        return
+    gaps = np.flatnonzero(steps > _MIN_GAP_STEPS * np.median(steps[steps > 0]))
+    if len(gaps):
+        note(
+            f"The time has {len(gaps):,} gap(s), the first before {field.place(int(gaps[0]) + 1)}. "
+            "Windows span them, unless a --group names each recording."
+        )
+
+
+def _steps(values: Reals, table: DataTable) -> Reals:
+    """Return the change from each row to the next, or 0 where that starts a recording."""
+    return np.where(np.diff(_recording_numbers(table)) == 0, np.diff(values), 0)
+
+
 def _rises(field: Field, table: DataTable) -> bool:
-    """Whether a column rises in every row of each recording."""
-    return bool(((np.diff(field.parse().values) > 0) | (np.diff(_recording_numbers(table)) > 0)).all())
+    """Whether a column never falls in a recording, and rises in every row, or often like a coarse clock."""
+    steps = _steps(field.parse().values, table)
+    possible_rises = (np.diff(_recording_numbers(table)) == 0).sum()
+    return bool((steps >= 0).all() and (steps > 0).sum() >= min(possible_rises, _MIN_CLOCK_TICKS))
 
 
 def _recording_numbers(table: DataTable) -> Indices:
