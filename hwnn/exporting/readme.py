@@ -28,7 +28,9 @@ _STATE = """\
 The core has state: an answer also depends on the earlier vectors since the last reset, so send them in order.
 Stalls and gaps change nothing. `rst` clears the state to zero, and so begins a new sequence."""
 
-_HOP = "It gives one answer for every {hop:,} vectors, and the latency counts from the last of them."
+_HOP = """\
+It gives one answer for every {hop:,} vectors, and the latency counts from the last of them.
+If answers are taken at once, it keeps up with a vector every {pace}: each is taken before the next comes."""
 
 _LEARNING = """\
 The core learns by the {rule} rule, and holds one vector at a time.
@@ -116,7 +118,7 @@ def _ports_section(core: Core) -> Iterator[str]:
     if core.network.has_state:
         yield _STATE
     if core.network.hop > 1:
-        yield _HOP.format(hop=core.network.hop)
+        yield _HOP.format(hop=core.network.hop, pace=counted(core.sample_interval, "cycle"))
     yield from protocol_of(core).stream_notes
 
 
