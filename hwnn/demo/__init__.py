@@ -1,12 +1,14 @@
 """Built-in examples, each from data to checked Verilog.
 
-Each demo is a function in `rules`, `backprop` or `associative`. From a seed it trains a network, scores it
-and plots it, and returns an `example.Example`. `running` then checks and exports that. `hwnn --help` reads
-the list below, so this module imports nothing.
+Each demo is a function in `rules`, `backprop`, `convolutional` or `associative`. From a seed it trains a
+network, scores it and plots it, and returns an `example.Example`. `running` then checks and exports that.
+`hwnn --help` reads the list below, so this module imports nothing.
 """
 
 DEMOS = {
     "digits": "back-propagation reads handwritten digits",
+    "vibration": "convolutions find motor faults in raw ADC samples",
+    "shapes": "convolutions name shapes, a pixel at a time",
     "gates": "the perceptron rule learns AND, OR, NAND and NOR",
     "xor": "three neurons do what one cannot",
     "convex": "a perceptron ANDs half-planes into a convex region",

@@ -13,7 +13,10 @@ from hwnn.spec import Network
 
 
 class Example(NamedTuple):
-    """A trained network, as in `Demo`, with the `data` that its score was measured on."""
+    """A trained network, as in `Demo`, with the `data` that its score was measured on.
+
+    With `multipliers`, its core is folded onto so many, unless the caller chooses another kind.
+    """
 
     network: Network
     report: str
@@ -21,6 +24,7 @@ class Example(NamedTuple):
     score: float
     figure: Figure
     data: DataTable
+    multipliers: int | None = None
 
 
 def table(names: Sequence[str], *columns: ArrayLike) -> DataTable:

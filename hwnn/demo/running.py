@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from hwnn._util.files import StrPath
 from hwnn._util.notebook import Illustrated
 from hwnn._util.text import shell_quote
-from hwnn.demo import DEMOS, LISTING, associative, backprop, rules
+from hwnn.demo import DEMOS, LISTING, associative, backprop, convolutional, rules
 from hwnn.demo.example import Example, to_csv
 from hwnn.errors import HwnnError, check_seed
 from hwnn.exporting import Export, export
@@ -37,6 +37,8 @@ _EXAMPLES: dict[str, Callable[[int], Example]] = {
     "identify": backprop.identify,
     "spiking": backprop.spiking,
     "faults": backprop.faults,
+    "vibration": convolutional.vibration,
+    "shapes": convolutional.shapes,
     "hebb": associative.hebb,
     "hopfield": associative.hopfield,
     "anneal": associative.anneal,
@@ -132,10 +134,13 @@ def run_demo(
         log.info("%s", LISTING)
         raise HwnnError(f"there is no demo {name!r:.40}; choose from {', '.join(DEMOS)}")
     check_seed(seed)
-    Architecture(**architecture)  # A bad choice is refused before training.
+    asked = Architecture(**architecture)  # A bad choice is refused before training.
     with threadpool_limits(1):  # These matrices are too small to gain from threads.
         example = _EXAMPLES[chosen](seed)
-    network, report, metric, score, figure, data = example
+    network, report, metric, score, figure, data, multipliers = example
+    is_parallel = asked.arch == "parallel" or asked.plain or asked.stages is not None
+    if multipliers and asked.multipliers is None and not is_parallel:
+        architecture["multipliers"] = multipliers
     core = build_core(network, **architecture)
     page = make_report(core, data=data, vectors=vectors, seed=seed)
     verdict = page.verdict
