@@ -3,6 +3,7 @@
 Each fault is one edit of the exported Verilog: a constant that is out by one, or a wrong operator. It lies in
 the logic that feeds a signal of its group. A fault that passes is *silent* if it changes no value of any
 feature map for some random vectors, and otherwise it is *missed*, even if no layer reads those values.
+As in a check of hwnn's own core, there is no second run in four states.
 """
 
 import argparse
@@ -126,7 +127,7 @@ def feature_maps(core, verilog):
     return maps
 
 
-def outcomes(core, count, seed, groups=GROUPS):
+def outcomes(core, count, seed, groups=GROUPS, vectors=None):
     """Yield each fault's group, its outcome and its description. The vectors are chosen once for all."""
     verilog = core.verilog()
     right = cache(lambda: feature_maps(core, verilog))
@@ -140,13 +141,15 @@ def outcomes(core, count, seed, groups=GROUPS):
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(checker, "Vectors", choose_once),
+        patch.object(Testbench, "needs_four_states", False),
         patch.object(checker, "diagnose", lambda _, __, ___, fault, ____: Failure(fault.kind, "")),
     ):
         path = Path(folder, f"{core.network.name}.v")
-        for number, group in enumerate(groups):
+        for group in groups:
+            number = list(GROUPS).index(group)
             for text, description in draw(verilog, group, count, np.random.default_rng([seed, number])):
                 path.write_text(text)
-                if hwnn.check(core.network, hdl=path).failure:
+                if hwnn.check(core.network, hdl=path, vectors=vectors).failure:
                     yield group, "caught", description
                 else:
                     is_silent = feature_maps(core, text) == right()
@@ -161,6 +164,8 @@ def main():
     parser.add_argument("--board", help="build a network's core for this board; it must need no SPRAM")
     parser.add_argument("--faults", type=int, default=10, help="for each group")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--vectors", type=int, help="a shorter check than the default, to save time")
     arguments = parser.parse_args()
     print("| Core | Faults in | Caught | Silent | Missed |\n| --- | --- | --- | --- | --- |")
     for name in arguments.cores:
@@ -170,10 +175,10 @@ def main():
             network = hwnn.load(name)
             core = core_for(network, arguments.board) if arguments.board else hwnn.build_core(network)
         counts = defaultdict(Counter)
-        for group, outcome, description in outcomes(core, arguments.faults, arguments.seed):
+        trials = outcomes(core, arguments.faults, arguments.seed, arguments.groups, arguments.vectors)
+        for group, outcome, description in trials:
             counts[group][outcome] += 1
-            if outcome != "caught":
-                print(f"{name}: {outcome}: {description}", file=sys.stderr, flush=True)
+            print(f"{name}: {group}: {outcome}: {description}", file=sys.stderr, flush=True)
         for group, found in counts.items():
             cells = name, group, found["caught"], found["silent"], found["missed"]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)

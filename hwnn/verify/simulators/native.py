@@ -24,6 +24,7 @@ FOUR_STATE_CAUSE = (
 # The outputs that are recorded at a time: few enough to stay in the processor's cache.
 _CHUNK_BYTES = 2**20
 _MIN_CHUNK_CYCLES = 16
+_MAX_UNOPTIMISED_PACE = 2**10
 
 # Some consecutive cycles of a run, and each output in them, by cycle and lane.
 _Chunk = tuple[slice, dict[str, Limbs]]
@@ -136,7 +137,8 @@ class FourState(Native):
             BENCH,
             lanes=lanes or self.testbench.size.lanes,
             watch=[*self._memories, *watch],
-            optimise=bool(self.stops),  # Only a DUT that can stop gets all the vectors again.
+            # The run is short, unless the DUT is slow, or can stop and so gets all the vectors again.
+            optimise=bool(self.stops) or self.testbench.interface.pace > _MAX_UNOPTIMISED_PACE,
         )
 
     def _run(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Iterator[_Chunk]:
