@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from hwnn.convert.agreement import Agreement, AgreementCheck
 from hwnn.convert.bounds import propagate
 from hwnn.convert.calibration import Samples, in_blocks
-from hwnn.convert.source import RELU, SIGMOID, TANH, Box, SourceStage, run
+from hwnn.convert.source import RELU, SIGMOID, TANH, Box, SourceStage, is_convolutional, run
 from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_FORMAT_BITS
@@ -77,6 +77,8 @@ def _teacher_outputs(stages: Sequence[SourceStage], dataset: Dataset) -> Floats:
 
 def check_tunable(stages: Sequence[SourceStage]) -> None:
     """Raise `HwnnError` unless the model is a multilayer perceptron of a kind that hwnn can train."""
+    if is_convolutional(stages):
+        raise HwnnError("--fine-tune cannot train convolutions or pools; leave it out")
     activations = {stage.activation for stage in stages[:-1]}
     if len(activations) > 1 or not activations <= {RELU, SIGMOID, TANH} or stages[-1].elementwise:
         raise HwnnError(

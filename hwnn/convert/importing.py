@@ -215,7 +215,7 @@ def _read_source(
 ) -> SourceModel:
     """Pass the model to the reader for its kind. `columns` is the data's count of them, if there is data.
 
-    With `dense`, convolutions become dense stages.
+    With `dense`, convolutions become dense stages if they can.
     """
     paths = _model_paths(model)
     is_onnx_file = len(paths) == 1 and paths[0].suffix.lower() not in _MATRIX_SUFFIXES

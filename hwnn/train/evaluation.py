@@ -13,7 +13,7 @@ import numpy as np
 
 from hwnn._util.text import aligned
 from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_table
-from hwnn.spec import Network, Neurons, TensorType
+from hwnn.spec import Network, Neurons, Scale, TensorType
 from hwnn.spec.formats import format_summary
 from hwnn.train.arrays import Indices, Mask, Reals
 from hwnn.train.dataset import LabelledRows
@@ -310,7 +310,9 @@ def shape(sizes: Sequence[int | str]) -> str:
 
 def name_and_shape(network: Network) -> str:
     """Return text such as "iris: 4-8-3", or "digits: 8x8x1-6x6x4-10"."""
-    sizes = ["x".join(map(str, tensor.shape)) for tensor in _neuron_tensors(network)]
+    # A scale layer would only repeat the shape before it.
+    pairs = zip([None, *neuron_layers(network)], _neuron_tensors(network), strict=True)
+    sizes = ["x".join(map(str, tensor.shape)) for layer, tensor in pairs if not isinstance(layer, Scale)]
     return f"{network.name}: {shape(sizes)}"
 
 

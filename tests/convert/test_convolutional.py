@@ -331,6 +331,10 @@ def max_pool(g, x):
             lambda g, x: conv(g, x, 4, 2, 2, 2, strides=[0, 1]),
             r"\(Conv\): a size, stride or dilation is below 1",
         ),
+        (
+            lambda g, x: conv(g, x, 4, 2, 2, 2, dilations=[1, 10**6], auto_pad="SAME_UPPER"),
+            r"\(Conv\): it pads",
+        ),
         (lambda g, x: conv(g, x, 4, 4000, 1, 1), r"\(Conv\): its feature map .* over 65,536 values"),
         (lambda g, x: g.Add(x, max_pool(g, x)), r"\(Add\): it adds feature maps of"),
         (lambda g, x: g.Concat(x, g.Relu(conv(g, x, 4, 2, 1, 1)), axis=1), r"\(Concat\): it joins different"),
@@ -357,6 +361,12 @@ def test_refusals_name_the_node(build, message):
     build(g, max_pool(g, stem(g)))
     with pytest.raises(HwnnError, match=message):
         hwnn.import_model(g.model(), input_range="0:1")
+
+
+def test_fine_tuning_is_refused():
+    model, _, rows = built("ReLU after a pool")
+    with pytest.raises(HwnnError, match="--fine-tune cannot train convolutions"):
+        hwnn.import_model(model, rows, fine_tune=True)
 
 
 def recording(channels):

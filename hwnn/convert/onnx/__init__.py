@@ -22,7 +22,7 @@ from hwnn.errors import HwnnError
 def read_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
     """Read the model in a file or a ModelProto.
 
-    `heads` names the outputs to keep, by default all. With `dense`, convolutions become dense stages.
+    `heads` names the outputs to keep, by default all. With `dense`, convolutions become dense if they can.
     """
     model, layout = load(given, heads)
     outputs = tuple(output.name for output in model.graph.output)

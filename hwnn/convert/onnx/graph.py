@@ -109,14 +109,17 @@ class TracedGraph(NamedTuple):
 
 
 def read_graph(model: onnx.ModelProto, layout: InputLayout, *, dense: bool) -> TracedGraph:
-    """Trace a normalised model. Its convolutions become dense stages if `dense` is set, or if they must."""
+    """Trace a normalised model. Convolutions become dense if they must, or with `dense` if they can."""
     # An unsupported operator is reported first, as it says more than any limit that an earlier node passes.
     for proto in model.graph.node:
         with at(_location(proto)):
             _check_known(proto)
 
+    if dense:
+        with suppress(HwnnError):
+            return _read_dense(model, layout)
     obstacle = None
-    if not dense and any(proto.op_type in (*SLIDING, "GlobalMaxPool") for proto in model.graph.node):
+    if any(proto.op_type in (*SLIDING, "GlobalMaxPool") for proto in model.graph.node):
         try:
             graph = _read_feature_maps(model, layout)
             if _gains_by_sliding(graph.output.chain.stages):
@@ -124,12 +127,16 @@ def read_graph(model: onnx.ModelProto, layout: InputLayout, *, dense: bool) -> T
         except HwnnError as error:
             obstacle = error
     try:
-        output = _joined(_trace_outputs(model, layout, _traced_inputs(layout.inputs)))
+        graph = _read_dense(model, layout)
     except HwnnError as error:
         raise obstacle or error from None
     if obstacle:
         note(f"Its convolutions became dense layers, with a copy of a weight for each use. See {obstacle}.")
-    return TracedGraph(output)
+    return graph
+
+
+def _read_dense(model: onnx.ModelProto, layout: InputLayout) -> TracedGraph:
+    return TracedGraph(_joined(_trace_outputs(model, layout, _traced_inputs(layout.inputs))))
 
 
 def _gains_by_sliding(stages: Sequence[SourceStage]) -> bool:

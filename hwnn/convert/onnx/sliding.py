@@ -4,6 +4,7 @@ The onnx package's own versions loop over every element, and would take hours on
 """
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from onnx.reference.op_run import OpRun
 
 from hwnn.errors import HwnnError
 from hwnn.spec.sliding import Axis
+
+# Padding may enlarge a feature map this many times, or to this many positions, which bounds the memory used.
+_MAX_PADDING_FACTOR = 16
+_SMALL_MAP = 1024
 
 
 def sliding_axes(extents: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> list[Axis]:
@@ -40,6 +45,9 @@ def sliding_axes(extents: Sequence[int], kernel: Sequence[int], attributes: Mapp
             starts_inside = axis.outputs * axis.stride < axis.before + axis.extent
             axis = axis._replace(after=axis.after + missing) if starts_inside else axis
         axes.append(axis)
+    padded = [axis.before + axis.extent + axis.after for axis in axes]
+    if prod(padded) > max(_MAX_PADDING_FACTOR * prod(extents), _SMALL_MAP):
+        raise HwnnError(f"it pads {list(extents)} to {padded}; use less padding or dilation")
     return axes
 
 
