@@ -143,9 +143,8 @@ class TrainingResult(Evaluation, Illustrated):
             samples = self.board.vectors_a_second * self.network.hop
             lines.append(f"A vector there is one hop, so that is {samples:,} samples a second.")
         if self.passed and self.board and self.board.arch == "folded" and self.board.multipliers:
-            lines.append(
-                f"For a core like it, `verify` and `export` need --multipliers {self.board.multipliers}."
-            )
+            option = f"--multipliers {self.board.multipliers}"
+            lines.append(f"`verify` and `export` do not know the board; give them {option} to fold the core.")
         return "\n".join(lines)
 
     def _pattern_lines(self) -> list[str]:

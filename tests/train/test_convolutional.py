@@ -187,7 +187,7 @@ def test_images_fit_a_board_and_test_labels_change_nothing():
     assert network.outputs == 11
     assert result.accuracy == predict(network, data).accuracy > 0.85
     assert result.board.interval == core_for(network, "icebreaker").interval
-    assert f"need --multipliers {result.board.multipliers}." in str(result)
+    assert f"--multipliers {result.board.multipliers} to fold" in str(result)
     shuffled = fit(data | {"y_test": (y[1400:] + 1) % 10}, **options)
     assert shuffled.network == network
     assert not shuffled.passed
