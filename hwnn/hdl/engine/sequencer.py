@@ -28,6 +28,26 @@ def setting(m: Module, name: str, operation: Value, values: Sequence[int]) -> Va
     return register
 
 
+def count_down(
+    m: Module, name: str, operation: Value, counts: Sequence[int], load: Value, enable: Value
+) -> Value:
+    """Add a counter of `counts[operation]` steps, which starts again on `load`, and return its last's flag.
+
+    The flag is a register, for its fan-out.
+    """
+    if max(counts) == 1:
+        return Const(1)
+    remaining = Signal(range(max(counts)), name=f"{name}s_left", reset_less=True, attrs=marked(Role.STEP))
+    is_last = Signal(name=f"is_last_{name}", reset_less=True, attrs=marked(Role.STEP))
+    highest = setting(m, f"last_{name}", operation, [count - 1 for count in counts])
+    is_single = setting(m, f"has_one_{name}", operation, [count == 1 for count in counts])
+    with m.If(load | enable):
+        restarts = load | is_last
+        m.d.sync += remaining.eq(Mux(restarts, highest, remaining - 1))
+        m.d.sync += is_last.eq(Mux(restarts, is_single, remaining == 1))
+    return is_last
+
+
 class Sequencer(Block):
     """Takes an engine through its operations, one step per cycle. The pipeline empties between operations.
 
@@ -76,7 +96,8 @@ class Sequencer(Block):
         for loop, name in enumerate(Loops._fields):
             counts = [nest.counts[loop] for nest in self._tiling.nests]
             inner = ends[-1] if ends else Const(1)
-            ends.append(named(m, f"ends_{name}s", inner & self._count_down(m, name, counts, moves & inner)))
+            is_last = count_down(m, name, self.operation, counts, self.load, moves & inner)
+            ends.append(named(m, f"ends_{name}s", inner & is_last))
         first = Signal(init=1, attrs=marked(Role.STEP))
         with m.If(moves):
             m.d.sync += first.eq(self.last)
@@ -91,20 +112,6 @@ class Sequencer(Block):
 
     def _setting(self, name: str, values: Sequence[int]) -> Value:
         return setting(self._pipe.m, name, self.operation, values)
-
-    def _count_down(self, m: Module, name: str, counts: Sequence[int], enable: Value) -> Value:
-        """Count down each operation's count, and flag the last. The flag is a register, for its fan-out."""
-        if max(counts) == 1:
-            return Const(1)
-        remaining = Signal(range(max(counts)), name=f"{name}s_left", reset_less=True, attrs=marked(Role.STEP))
-        is_last = Signal(name=f"is_last_{name}", reset_less=True, attrs=marked(Role.STEP))
-        highest = self._setting(f"last_{name}", [count - 1 for count in counts])
-        is_single = self._setting(f"has_one_{name}", [count == 1 for count in counts])
-        with m.If(self.load | enable):
-            restarts = self.load | is_last
-            m.d.sync += remaining.eq(Mux(restarts, highest, remaining - 1))
-            m.d.sync += is_last.eq(Mux(restarts, is_single, remaining == 1))
-        return is_last
 
     def _control(self, m: Module, *, ends_row: Value, ends_operation: Value) -> None:
         """Set up an operation, run it, and flush it. The first also waits for each row's inputs."""

@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 from hwnn._util.text import counted
 from hwnn.hdl.engine.design import ADDRESS_TIME, OPERANDS_TIME, EngineDesign
 from hwnn.hdl.engine.line_buffer import LineBuffer, place_lanes
-from hwnn.hdl.engine.sequencer import Sequencer, setting
+from hwnn.hdl.engine.sequencer import Sequencer, count_down, setting
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.folded.memories import Bank, access_signature, share_access
@@ -362,25 +362,16 @@ class Engine(Stage):
         nests = self._tiling.nests
         draining = Signal(attrs=marked(Role.FLAG))
         fetching = named(m, "fetching", self._finished[-_BANK_LEAD_CYCLES] | draining)
+        operation = self._sequencer.operation
         load = self._sequencer.load
-        ends = []
-        limits = {
-            "filter": [nest.operation.filters for nest in nests],
-            "neuron": [nest.width for nest in nests],
-        }
-        for name, counts in limits.items():
-            remaining = Signal(range(max(*counts, 2)), name=f"{name}s_left", reset_less=True)
-            is_last = Signal(name=f"is_last_{name}", reset_less=True)
-            ends.append(is_last)
-            highest = self._setting(f"last_{name}", [count - 1 for count in counts])
-            is_single = self._setting(f"has_one_{name}", [count == 1 for count in counts])
-            restarts = load | Cat(ends).any()
-            with m.If(load | fetching & self._pipe.advance):
-                m.d.sync += remaining.eq(Mux(restarts, highest, remaining - 1))
-                m.d.sync += is_last.eq(Mux(restarts, is_single, remaining == 1))
+        moves = fetching & self._pipe.advance
+        filters = [nest.operation.filters for nest in nests]
+        is_last_filter = count_down(m, "filter", operation, filters, load, moves)
+        widths = [nest.width for nest in nests]
+        is_last_neuron = count_down(m, "neuron", operation, widths, load | moves & is_last_filter, moves)
         with m.If(self._pipe.advance):
-            m.d.sync += draining.eq(fetching & ~Cat(ends).any())
-        return fetching, ends[0]
+            m.d.sync += draining.eq(fetching & ~is_last_filter & ~is_last_neuron)
+        return fetching, is_last_filter
 
     def _send(self, valid: Value, advance: Signal) -> None:
         """Offer each `valid` result. One that finds the output full waits in a register, and stops all."""
