@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ _AFTER_TOO_FULL = 0.92
 _SLOW_ROUTING_CELLS = 10_000
 # How far a microphone's sample rate may be from the one that was asked for.
 _RATE_TOLERANCE = 0.01
+# A microphone sets the pace, and its clock cannot be retuned, so that starts at this share of the usual one.
+_MICROPHONE_CLOCK_SHARE = 0.75
 
 
 class ClosedDesign(NamedTuple):
@@ -97,7 +100,12 @@ class TimingClosure:
         core = core_within(self.network, self.board, self._room, self.architecture)
         planned = core.architecture.mhz
         mhz = planned / slowness(self.board, core.architecture) if planned else self.board.mhz
-        return self._linked(core, self.board.clock_for(mhz))
+        clock = self.board.clock_for(mhz)
+        if self.microphone and not self.architecture.get("mhz"):
+            with suppress(HwnnError):
+                slower = self.board.clock_for(mhz * _MICROPHONE_CLOCK_SHARE)
+                clock = self._sampling_clock(core, slower, self.microphone)
+        return self._linked(core, clock)
 
     def _linked(self, core: Core, clock: Clock) -> LinkedDesign:
         baud = self.board.baud if self.baud is None else self.baud
