@@ -15,6 +15,9 @@ from hwnn.train.boards import BoardFit
 from hwnn.train.dataset import Dataset, LabelledRows
 from hwnn.train.evaluation import METRICS, Evaluation, evaluate_answers, format_rows, heading, layer_sizes
 
+# An autoencoder fails if a larger share of the held-out rows, which are taken for normal, raise its alarm.
+MAX_ALARM_RATE = 0.1
+
 
 class Saturation(NamedTuple):
     """Of the `values` in `place`, which names the inputs or a layer, how many were `clamped` to its range."""
@@ -141,7 +144,7 @@ class TrainingResult(Evaluation, Illustrated):
             lines += ["", str(self.board)]
         if self.board and self.network.hop > 1:
             samples = self.board.vectors_a_second * self.network.hop
-            lines.append(f"A vector there is one hop, so that is {samples:,} samples a second.")
+            lines.append(f"A vector there is one hop, so that is at least {samples:,} samples a second.")
         if self.passed and self.board and self.board.arch == "folded" and self.board.multipliers:
             option = f"--multipliers {self.board.multipliers}"
             lines.append(f"`verify` and `export` do not know the board; give them {option} to fold the core.")
@@ -178,6 +181,15 @@ class TrainingResult(Evaluation, Illustrated):
                 f"as for {self.alarm_rate:.2%} of the {rows} rows."
             )
         return lines
+
+    def _breakdown(self) -> list[str]:
+        if self.passed or self.alarm_rate is None or self.alarm_rate <= MAX_ALARM_RATE:
+            return super()._breakdown()
+        return [
+            "",
+            "FAIL: the held-out rows are taken for normal, but too many of them raise the alarm.",
+            "Remove any faults from the data, or record each normal condition earlier in it too.",
+        ]
 
     def _tables(self) -> list[str]:
         metric = METRICS[self.figure]

@@ -258,6 +258,17 @@ def test_with_no_labels_the_core_gives_the_error_and_an_alarm():
 
 
 @slow
+def test_an_alarm_that_the_held_out_rows_raise_is_a_failure():
+    rng = np.random.default_rng(0)
+    times = np.arange(3000)
+    signal = 2048 + 600 * np.sin(0.4 * times) + 150 * np.sin(2.0 * times) * (times > 2700)
+    result = fit(np.rint(signal + rng.normal(0, 20, 3000))[:, None], window=24, hop=4, hidden=4)
+    assert result.alarm_rate == pytest.approx(0.5, abs=0.1)
+    assert not result.passed
+    assert "too many of them raise the alarm" in str(result)
+
+
+@slow
 def test_a_table_with_no_label_gets_an_autoencoder_too():
     rng = np.random.default_rng(0)
     load = rng.uniform(1, 2, 500)

@@ -32,7 +32,7 @@ from hwnn.train.margins import margin_biases, scarce_classes
 from hwnn.train.model_selection import Validation
 from hwnn.train.optimiser import TrainingSchedule, descend_batches
 from hwnn.train.quantise import Widths, calibrated
-from hwnn.train.result import TrainingResult, count_clamped, result_of
+from hwnn.train.result import MAX_ALARM_RATE, TrainingResult, count_clamped, result_of
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +86,8 @@ _BLOCK_ROWS = 64
 # The alarm's threshold is this multiple of this quantile of the errors on validation rows.
 _ALARM_MARGIN = 1.1
 _ALARM_QUANTILE = 0.995
+# Among few held-out rows, so many alarms can come by chance.
+_CHANCE_ALARMS = 3
 
 
 class _Candidate(NamedTuple):
@@ -399,7 +401,10 @@ def _train_and_score(
     result = _for_network(result, network, dataset)
     if dataset.labels:
         return result
-    return replace(result, threshold=threshold, alarm_rate=float(outputs[:, 1].mean()))
+    alarms = outputs[:, 1]
+    is_usable = alarms.mean() <= MAX_ALARM_RATE or alarms.sum() <= _CHANCE_ALARMS
+    passed = result.passed and bool(is_usable)
+    return replace(result, threshold=threshold, alarm_rate=float(alarms.mean()), passed=passed)
 
 
 def _for_network(result: TrainingResult, network: Network, dataset: SampleSet) -> TrainingResult:
