@@ -82,10 +82,10 @@ The Verilog needs none of these files."""
 def readme(core: Core, bench: ExportedBench) -> str:
     """Return the text of the README for `core` and its `bench`."""
     name = core.network.name
-    sizes = "-".join(str(len(formats)) for formats in core.network.formats)
+    shape = core.network.shape
     paragraphs = [
         f"# `{name}`",
-        f"A {sizes} fixed-point neural network, made by hwnn. `{name}.v` holds it in Verilog-2005.",
+        f"A {shape} fixed-point neural network, made by hwnn. `{name}.v` holds it in Verilog-2005.",
         *_ports_section(core),
         *_learning_section(core),
         "## Size",
