@@ -34,7 +34,7 @@ _MAX_COMPILED_WEIGHTS = 40_000
 _MAX_BUILT_WEIGHTS = 2_000
 _SAMPLED_WEIGHTS_PER_NEURON = 128
 # The most products of a network with convolutions whose default core is parallel.
-_MAX_UNROLLED_WEIGHTS = 4_000
+_MAX_UNROLLED_WEIGHTS = 500
 # Annealing, which the estimate skips, typically leaves this share of any circuit that is not tiny.
 _SHARE_AFTER_ANNEALING = 0.96
 _MAX_TINY_CELLS = 100

@@ -159,12 +159,17 @@ def prove(
 
 def _core(given: "Network | Core", architecture: dict[str, Any], streams: bool) -> "Core":
     from hwnn.hdl import Architecture, Core, build_core, network_of
+    from hwnn.hdl.selection import folds_by_default
 
     network = network_of(given, architecture)
     if not streams:
         chosen = given.architecture if isinstance(given, Core) else Architecture(**architecture)
         _check_parallel(network, chosen)
-        architecture = {**architecture, "arch": "parallel"}
+        if not isinstance(given, Core) and folds_by_default(network, chosen):
+            raise HwnnError(
+                f"{network.name}'s default core is folded, and answers are proved only for a parallel one; "
+                "give --arch parallel here and to `hwnn export`, or use `hwnn verify`"
+            )
     return given if isinstance(given, Core) else build_core(network, **architecture)
 
 

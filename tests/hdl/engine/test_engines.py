@@ -3,6 +3,7 @@
 from fractions import Fraction
 from math import floor
 
+import numpy as np
 import pytest
 
 import hwnn
@@ -206,3 +207,12 @@ def test_a_pool_of_three_axes_is_refused_beside_an_engine():
     network = image_network("n", (2, 2, 2, 1), "Q2.2", AveragePool(2))
     with pytest.raises(HwnnError, match=r"layers\[0\]: .*one or two axes"):
         build_core(network, arch="folded")
+
+
+def test_a_proof_is_not_of_another_core_than_the_default():
+    filters = np.random.default_rng(0).integers(-1, 2, (4, 4))
+    layer = hwnn.Conv(filters, "linear", None, "Q8.0", kernel=4)
+    network = hwnn.Network("long", 64, "UQ1.0", [layer], input_shape=(64, 1))
+    assert hwnn.build_core(network).architecture.folded
+    with pytest.raises(hwnn.HwnnError, match="give --arch parallel"):
+        hwnn.prove(network)
