@@ -627,7 +627,7 @@ class _ImportSearch:
             if self.min_losses.max() > check.limit and self._widest_agreement.loss > check.limit:
                 break
             widths = self._search(np.maximum(aim, self.min_losses), widths)
-            network = self._assembler.network(widths)
+            network = self._network(widths)
             agreement = check.agreement(network)
             if agreement.loss <= check.limit:
                 return network, agreement
@@ -635,6 +635,10 @@ class _ImportSearch:
             # The check may have gained the rows that failed, and so a further estimate.
             self.min_losses = np.fromiter(check.estimates(self._widest), float)
         return self._widest, self._widest_agreement
+
+    def _network(self, widths: BitWidths) -> Network:
+        # Padding that is exact in the widest network may not be in a narrower one. It is then rounded.
+        return self._assembler.network(defaultdict(lambda: _MIN_BITS, widths))
 
     @cached_property
     def _widest_agreement(self) -> Agreement:
@@ -645,7 +649,7 @@ class _ImportSearch:
 
         @cache
         def accept_bits(bits: tuple[int, ...]) -> bool:
-            network = self._assembler.network(dict(zip(self._tensors, bits, strict=True)))
+            network = self._network(dict(zip(self._tensors, bits, strict=True)))
             losses = zip(self._check.estimates(network), tolerances, strict=True)
             return all(loss <= tolerance for loss, tolerance in losses)
 

@@ -227,6 +227,15 @@ def test_pixels_with_their_channels_first_and_a_scale_for_each():
     assert_close(result, np.moveaxis(pixels, 1, -1), expected, 0.02)
 
 
+def test_padding_that_only_wide_inputs_hold_exactly():
+    g = Graph(SIGNAL)
+    head(g, g.Relu(conv(g, "x", 2, 2, 3, pads=[1, 1])), 24)
+    own = g.rng.integers(-700, 1900, (100, 2, 12))
+    rows = own.transpose(0, 2, 1)
+    result = hwnn.import_model(g.model(), rows, task="values", max_loss="2%", input_format="scaled")
+    assert_close(result, rows, oracle(g.model(), own), 0.02)
+
+
 @pytest.mark.slow
 def test_a_feature_map_is_given_with_its_channels_last():
     g = Graph(SIGNAL)
