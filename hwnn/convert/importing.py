@@ -146,8 +146,8 @@ def import_model(
         source = _read_source(
             model, activation, rows, head, len(table.fields) if table else None, dense=fine_tune
         )
-        sizes = source.inputs, *(len(stage.bias) for stage in source.stages if not stage.elementwise)
-        log.info("Read a %s model.", shape(sizes))
+        sizes = [len(stage.bias) * stage.positions for stage in source.stages if not stage.elementwise]
+        log.info("Read a %s model.", shape([source.inputs, *sizes]))
         channels = sample_size(source, sliding) if sliding else None
         channels = source.input_shape[-1] if source.input_shape else channels
         scale = _per_input("--input-scale", input_scale, source.inputs, channels)

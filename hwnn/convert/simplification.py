@@ -204,20 +204,26 @@ def _clipped_quantiser(
     return quantiser._replace(low=round(kept[0]), high=round(kept[1]))
 
 
+def shared_stages(branches: Sequence[StageChain]) -> tuple[SourceStage, ...]:
+    """Return the stages that all `branches` start with. Raises `HwnnError` if their feature maps differ."""
+    shared: tuple[SourceStage, ...] = ()
+    for at_depth in zip(*(branch.closed for branch in branches), strict=False):
+        if len(set(at_depth)) > 1:
+            break
+        shared += (at_depth[0],)
+    if any(is_convolutional(branch.closed[len(shared) :]) for branch in branches):
+        raise HwnnError("it joins different feature maps, but a network can only add two of one shape")
+    return shared
+
+
 def joined(branches: Sequence[StageChain]) -> StageChain:
     """Concatenate `branches` into one chain, whose layers hold their neurons side by side.
 
     Where the branches have different layers, those at one depth must have the same activation. A shorter
     branch is carried through the others' layers, as x = relu(x) - relu(-x).
     """
-    shared: tuple[SourceStage, ...] = ()
-    for at_depth in zip(*(branch.closed for branch in branches), strict=False):
-        if len(set(at_depth)) > 1:
-            break
-        shared += (at_depth[0],)
+    shared = shared_stages(branches)
     remaining = [list(branch.stages[len(shared) :]) for branch in branches]
-    if any(map(is_convolutional, remaining)):
-        raise HwnnError("it joins different feature maps, but a network can only add two of one shape")
     chains = [StageChain(shared, stages[0].linear) for stages in remaining]
     while any(len(stages) > 1 for stages in remaining):
         activation = _common_activation([stages[0].activation for stages in remaining])

@@ -372,6 +372,13 @@ def test_refusals_name_the_node(build, message):
         hwnn.import_model(g.model(), input_range="0:1")
 
 
+def test_a_join_of_large_feature_maps_is_not_blamed_on_their_size():
+    g = Graph(("N", 2, 28, 28))
+    g.Concat(stem(g), stem(g), axis=1)
+    with pytest.raises(HwnnError, match=r"\(Concat\): it joins different feature maps"):
+        read_onnx(g.model())
+
+
 def test_fine_tuning_is_refused():
     model, _, rows = built("ReLU after a pool")
     with pytest.raises(HwnnError, match="--fine-tune cannot train convolutions"):

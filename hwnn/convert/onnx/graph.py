@@ -37,7 +37,7 @@ from hwnn.convert.onnx.operators import (
     output_count,
 )
 from hwnn.convert.onnx.reference import QONNX_DOMAINS
-from hwnn.convert.simplification import StageChain, joined
+from hwnn.convert.simplification import StageChain, joined, shared_stages
 from hwnn.convert.source import LINEAR, SourceActivation, SourceQuantiser, SourceStage, count_weights
 from hwnn.data import note
 from hwnn.errors import HwnnError, at
@@ -333,6 +333,8 @@ def _trace_map(node: OnnxNode) -> Any:
     if len(node.traced_inputs) > 1 and operator not in SLIDING:
         if operator in ("Add", "Sum", "Sub"):
             return residual_sum(node)
+        if operator == "Concat":  # Refuse it before large maps, as plain tensors, pass a limit on weights.
+            shared_stages([t.vector if isinstance(t, TracedMap) else t.chain for t in node.traced_inputs])
         raise NotPerChannel
     if operator == "MatMul":
         with suppress(NotPerChannel):
