@@ -173,8 +173,8 @@ def _rectify_before_pools(stages: list[MapStage], readers: Counter[int]) -> None
     """Move a ReLU that follows a max pool into the linear stage before it, which saves a layer."""
     for index, pool in enumerate(stages):
         source = pool.sources[0]
-        only_rectifies = pool.activation is RELU and pool.uniform and pool.weights[0] > 0 == pool.bias[0]
+        keeps_signs = pool.uniform and pool.weights[0] > 0 and pool.bias[0] == 0
         can_move = source and readers[source] == 1 and stages[source - 1].activation is LINEAR
-        if pool.gathering.operation == "max" and only_rectifies and can_move:
+        if pool.gathering.operation == "max" and pool.activation is RELU and keeps_signs and can_move:
             stages[source - 1] = replace(stages[source - 1], activation=RELU)
             stages[index] = replace(pool, activation=LINEAR)

@@ -17,7 +17,7 @@ from hwnn.limits import MAX_ELEMENTS
 from hwnn.spec import Network, Window
 from hwnn.spec.base import whole
 from hwnn.spec.formats import name_formats
-from hwnn.spec.structure import NETWORK_INPUT
+from hwnn.spec.network import prepended
 
 
 def checked_window(window: int | None, hop: int | None) -> Window | None:
@@ -74,17 +74,11 @@ def with_window(network: Network, window: Window) -> Network:
     encodings = list(zip(columns, network.input_formats, strict=True))
     if encodings != encodings[-count:] * window.size:
         raise HwnnError("the model quantises each sample of its window in its own way; leave out --window")
-    layers = [
-        replace(layer, inputs=[0 if source == NETWORK_INPUT else source + 1 for source in layer.inputs])
-        if layer.inputs
-        else layer
-        for layer in network.layers
-    ]
     return replace(
         network,
         inputs=count,
         input_format=name_formats(network.input_formats[-count:]),
-        layers=(window, *layers),
+        layers=prepended(window, network.layers),
         columns=network.data_columns[-count:],
         input_shape=network.input_shape and network.input_shape[1:],
     )

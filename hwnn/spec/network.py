@@ -383,6 +383,19 @@ def spliced(layers: Sequence[Layer], replacements: Mapping[int, Sequence[Layer]]
     return tuple(result)
 
 
+def prepended(first: Layer, layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    """`layers` after a new `first` one, whose output they take in place of the network's input."""
+    result = [first]
+    for layer in layers:
+        if layer.inputs:
+            inputs = tuple(0 if source == NETWORK_INPUT else source + 1 for source in layer.inputs)
+            layer = replace(layer, inputs=inputs)
+        if isinstance(layer, Feedback) and layer.source is not None:
+            layer = replace(layer, source=layer.source + 1)
+        result.append(layer)
+    return tuple(result)
+
+
 def _checked_shape(shape: object, inputs: int) -> tuple[int, ...] | None:
     """A shape in canonical form, which for a vector is None."""
     if not isinstance(shape, list | tuple) or not shape:

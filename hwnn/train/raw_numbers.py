@@ -39,7 +39,7 @@ from hwnn.spec.base import flag
 from hwnn.spec.convolution import Filters
 from hwnn.spec.encoding import offsets_and_scales
 from hwnn.spec.formats import format_summary, name_formats
-from hwnn.spec.structure import NETWORK_INPUT
+from hwnn.spec.network import prepended
 from hwnn.train.arrays import Reals
 from hwnn.train.options import listed
 from hwnn.train.scaling import InputRange
@@ -476,16 +476,7 @@ def _with_first_gains(network: Network, scaling: _Affine, bits: int) -> list[Lay
     ties = {column.ties for column in network.data_columns}
     first = _gains_layer(network, scaling.per_channel(channels), formats, bits)
     first = replace(first, rounding="convergent" if ties == {"even"} else "nearest")
-    return [first, *map(_one_place_later, network.layers)]
-
-
-def _one_place_later(layer: Layer) -> Layer:
-    """`layer`, in a network whose input a new first layer has taken the place of."""
-    if isinstance(layer, Feedback) and layer.source is not None:
-        return replace(layer, source=layer.source + 1)
-    if layer.inputs:
-        return replace(layer, inputs=tuple(0 if each == NETWORK_INPUT else each + 1 for each in layer.inputs))
-    return layer
+    return list(prepended(first, network.layers))
 
 
 def _gains_layer(network: Network, scaling: _Affine, formats: Sequence[Format], bits: int) -> Dense | Scale:
