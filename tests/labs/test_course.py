@@ -141,3 +141,11 @@ def test_the_generated_design_is_an_answer_key(tmp_path, name):
     task = variant.tasks[1]
     (tmp_path / f"{task.name}.v").write_text(task.reference_verilog())
     assert mark(task, tmp_path).passed
+
+
+def test_the_answer_key_of_a_long_convolution_takes_a_whole_vector():
+    layer = hwnn.Conv(np.ones((4, 4)), "linear", None, "Q8.0", kernel=4)
+    network = hwnn.Network("long", 64, "UQ1.0", [layer], input_shape=(64, 1))
+    assert hwnn.build_core(network).architecture.folded
+    (task,) = hwnn.find_lab(network).variant("grace").tasks
+    assert task.reference_core.input_beats == task.interface.inputs

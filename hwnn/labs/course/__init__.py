@@ -92,7 +92,9 @@ def _custom_tasks(source: Network, rng: Rng) -> tuple[Task, ...]:
     variant = Network(
         source.name, source.inputs, name_formats(formats), tuple(layers), input_shape=source.input_shape
     )
-    return (Task(variant, goal, 10, clocked=True, pace=pace, reference={}),)
+    # A convolution may be folded by default, which changes the ports.
+    reference = {"arch": "parallel"} if source.slides else {}
+    return (Task(variant, goal, 10, clocked=True, pace=pace, reference=reference),)
 
 
 def _perturbed(layer: Layer, rng: Rng) -> Layer:
