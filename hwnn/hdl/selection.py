@@ -140,8 +140,18 @@ def quick_estimate(network: Network) -> int | None:
     It compiles without annealing, and only a sample of the inputs if the first layer has very many.
     """
     check_network(network)
+    if folds_by_default(network, Architecture()):
+        return (
+            build_core(network).estimated_cells if count_weights(network) <= _MAX_COMPILED_WEIGHTS else None
+        )
+    return parallel_estimate(network)
+
+
+def parallel_estimate(network: Network) -> int | None:
+    """Return the `quick_estimate` of a parallel core, even if the default one is folded."""
     if network.has_state or network.has_loops:
-        return build_core(network).estimated_cells if count_weights(network) <= _MAX_BUILT_WEIGHTS else None
+        is_small = count_weights(network) <= _MAX_BUILT_WEIGHTS
+        return build_core(network, arch="parallel").estimated_cells if is_small else None
     network, stride = _sample_inputs(network)
     if count_weights(network) > _MAX_COMPILED_WEIGHTS:
         return None

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError, at
 from hwnn.hdl.compiler.network import count_weights
-from hwnn.hdl.selection import build_core, quick_estimate
+from hwnn.hdl.selection import build_core, parallel_estimate
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec import (
     Column,
@@ -73,7 +73,7 @@ def _default_cost(network: Network) -> Cost:
 
 
 def _parallel_cells(network: Network) -> float:
-    return quick_estimate(network) or _folded_area_time(network)
+    return parallel_estimate(network) or _folded_area_time(network)
 
 
 def _folded_area_time(network: Network) -> float:

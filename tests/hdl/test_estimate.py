@@ -13,6 +13,12 @@ def test_the_quick_estimate_is_near_the_compiled_count(inputs, neurons):
     assert hwnn.quick_estimate(network) == pytest.approx(hwnn.build_core(network).estimated_cells, rel=0.08)
 
 
+def test_the_quick_estimate_of_a_long_convolution_is_of_its_folded_core():
+    layer = hwnn.Conv(np.ones((4, 4)), "linear", None, "Q8.0", kernel=4)
+    network = Network("long", 64, "UQ1.0", [layer], input_shape=(64, 1))
+    assert hwnn.quick_estimate(network) == hwnn.build_core(network, arch="folded").estimated_cells
+
+
 def test_there_is_no_quick_estimate_of_a_huge_network():
     layer = Dense(np.ones((1000, 100)), "relu", output_format="UQ4.4")
     assert hwnn.quick_estimate(Network("huge", 100, "Q1.7", [layer])) is None

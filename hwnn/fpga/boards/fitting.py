@@ -9,10 +9,11 @@ from hwnn.errors import HwnnError
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.catalogue import find_board
 from hwnn.fpga.link import shell_resources
-from hwnn.hdl import Architecture, Core, Resources, build_core, quick_estimate
+from hwnn.hdl import Architecture, Core, Resources, build_core
 from hwnn.hdl.architecture import MAX_MHZ
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.flash import loader_resources
+from hwnn.hdl.selection import parallel_estimate
 from hwnn.spec import Network, check_network, port_width
 
 _RESET_CELLS = 20
@@ -123,7 +124,7 @@ def _parallel(
     beat = port_width(network.input_formats)
     if room.cells / 10 < min_cells <= room.cells - beat:
         share = _MIN_SHARE_OF_ESTIMATE.get(board.family, _MIN_SHARE_ELSEWHERE)
-        min_cells = int((quick_estimate(network) or min_cells) * share)
+        min_cells = int((parallel_estimate(network) or min_cells) * share)
     if min_cells + beat > room.cells:
         raise NoRoom(_shortage(what, Resources(min_cells + beat), room, "cells", board, "over "))
 

@@ -31,7 +31,7 @@ def test_a_large_network_is_folded_with_no_try_at_a_parallel_core(monkeypatch):
         return hwnn.build_core(network, **options)
 
     monkeypatch.setattr(fitting, "build_core", only_folded)
-    monkeypatch.delattr(fitting, "quick_estimate")
+    monkeypatch.delattr(fitting, "parallel_estimate")
     board = hwnn.find_board("icebreaker")
     core = core_for(classifier(784, 64), board)
     assert not core.resources.beyond(board.capacity) and not core.resources.big_rams
