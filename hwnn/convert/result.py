@@ -20,7 +20,6 @@ from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
 from hwnn.spec.layers import Neurons
 from hwnn.train.arrays import Reals, one_hot
-from hwnn.train.dataset import Dataset
 from hwnn.train.evaluation import METRICS, format_rows, heading, nonzero_weights
 from hwnn.train.mlp import losses
 from hwnn.train.scaling import look_like_pixels
@@ -196,7 +195,7 @@ def measure_import(
             "baseline": dataset.baseline(rows),
             "scored_rows": f"{len(rows):,} {'test' if len(dataset.held_out) else 'labelled'} rows",
         }
-    diagnostics = _range_warning(samples), _answer_warning(task, dataset, expected, labelled=labelled)
+    diagnostics = _range_warning(samples), _answer_warning(task, samples, expected, labelled=labelled)
     return ImportResult(
         network,
         clamped=samples.values_out_of_range(),
@@ -222,13 +221,17 @@ def _range_warning(samples: Samples) -> str | None:
     )
 
 
-def _answer_warning(task: OutputTask, dataset: Dataset, answers: Reals, *, labelled: bool) -> str | None:
+def _answer_warning(task: OutputTask, samples: Samples, answers: Reals, *, labelled: bool) -> str | None:
     """Warn if the source model's `answers` to the scored rows are constant, or fit the labels badly."""
+    dataset = samples.dataset
     rows = dataset.scored
     if not labelled:
         if len(rows) < FEW_ROWS or np.ptp(answers, axis=0).any():
             return None
-        return "The source model gives every row the same answer. Check --input-scale and --input-offset."
+        advice = "Check --input-scale and --input-offset."
+        if samples.synthetic:
+            advice = "So the agreement says nothing about real inputs; give some with --data."
+        return f"The source model gives every row the same answer. {advice}"
     sample = rows[:: len(rows) // CALIBRATION_ROWS + 1]
     are_pixels = look_like_pixels(dataset.scaling.spans)
     warning = _scale_warning(task, matrix(dataset.fields, sample), dataset.truth[sample], are_pixels)
