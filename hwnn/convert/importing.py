@@ -172,6 +172,12 @@ def import_model(
                 problem, table, fields, labels, stated, synthetic=data is None, channels=channels
             )
             samples = within_formats(samples, wires, table)
+        # A quantised model keeps its own weights, but a float one would be narrowed until it was constant.
+        if samples.synthetic and problem.classes and not source.quantised and not np.ptp(samples.answers):
+            raise HwnnError(
+                "the model gives one class for all the rows drawn from --input-range, so they cannot check "
+                "an import; give real rows with --data, or check the range and --input-scale"
+            )
 
         stages = problem.stages
         check = choose_check(problem, stages, samples, limit, rng)

@@ -382,7 +382,8 @@ def test_a_join_of_large_feature_maps_is_not_blamed_on_their_size():
 def test_synthetic_rows_of_one_class_ask_for_data():
     g = Graph(SIGNAL)
     g.Softmax(g.Add(head(g, g.Relu(conv(g, "x", 2, 2, 3)), 20), np.float32([100, 0, 0])))
-    assert "give some with --data" in str(hwnn.import_model(g.model(), input_range="0:1"))
+    with pytest.raises(HwnnError, match="give real rows with --data"):
+        hwnn.import_model(g.model(), input_range="0:1")
 
 
 def test_fine_tuning_is_refused():
