@@ -25,7 +25,7 @@ from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.parts import Part, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import Sequential, chain_core
-from hwnn.spec import Dense, Distance, Network, check_network
+from hwnn.spec import Dense, Distance, Network, Neurons, check_network
 from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.network import check_chain
 
@@ -33,8 +33,8 @@ from hwnn.spec.network import check_chain
 _MAX_COMPILED_WEIGHTS = 40_000
 _MAX_BUILT_WEIGHTS = 2_000
 _SAMPLED_WEIGHTS_PER_NEURON = 128
-# The most products of a network with convolutions whose default core is parallel.
-_MAX_UNROLLED_WEIGHTS = 500
+# The most one-bit products of a network with convolutions whose default core is parallel: 500 of 8 x 8 bits.
+_MAX_UNROLLED_BITS = 32_000
 # Annealing, which the estimate skips, typically leaves this share of any circuit that is not tiny.
 _SHARE_AFTER_ANNEALING = 0.96
 _MAX_TINY_CELLS = 100
@@ -80,7 +80,17 @@ def folds_by_default(network: Network, architecture: Architecture) -> bool:
     """Whether the options leave the choice open, and the network's convolutions are too large to unroll."""
     if architecture.arch or architecture.plain or architecture.stages is not None or architecture.learn:
         return False
-    return needs_engine(network) and (architecture.loadable or count_weights(network) > _MAX_UNROLLED_WEIGHTS)
+    return needs_engine(network) and (architecture.loadable or _product_bits(network) > _MAX_UNROLLED_BITS)
+
+
+def _product_bits(network: Network) -> int:
+    """The one-bit products of one answer, with which a parallel core's size grows."""
+    total = 0
+    for index, layer in enumerate(network.layers):
+        weight_bits = layer.weight_q.width if isinstance(layer, Neurons) else 1
+        input_bits = max(stored.width for stored in set(network.operand_formats(index)))
+        total += layer.additions(*network.operands(index)) * weight_bits * input_bits
+    return total
 
 
 def _axis_core(network: Network, architecture: Architecture) -> Core:

@@ -14,8 +14,8 @@ def test_the_quick_estimate_is_near_the_compiled_count(inputs, neurons):
 
 
 def test_the_quick_estimate_of_a_long_convolution_is_of_its_folded_core():
-    layer = hwnn.Conv(np.ones((4, 4)), "linear", None, "Q8.0", kernel=4)
-    network = Network("long", 64, "UQ1.0", [layer], input_shape=(64, 1))
+    layer = hwnn.Conv(np.full((4, 4), 100), "linear", None, "Q18.0", kernel=4)
+    network = Network("long", 64, "UQ8.0", [layer], input_shape=(64, 1))
     assert hwnn.quick_estimate(network) == hwnn.build_core(network, arch="folded").estimated_cells
 
 

@@ -144,8 +144,8 @@ def test_the_generated_design_is_an_answer_key(tmp_path, name):
 
 
 def test_the_answer_key_of_a_long_convolution_takes_a_whole_vector():
-    layer = hwnn.Conv(np.ones((4, 4)), "linear", None, "Q8.0", kernel=4)
-    network = hwnn.Network("long", 64, "UQ1.0", [layer], input_shape=(64, 1))
+    layer = hwnn.Conv(np.full((4, 4), 100), "linear", None, "Q18.0", kernel=4)
+    network = hwnn.Network("long", 64, "UQ8.0", [layer], input_shape=(64, 1))
     assert hwnn.build_core(network).architecture.folded
     (task,) = hwnn.find_lab(network).variant("grace").tasks
     assert task.reference_core.input_beats == task.interface.inputs

@@ -3,7 +3,6 @@
 from fractions import Fraction
 from math import floor
 
-import numpy as np
 import pytest
 
 import hwnn
@@ -14,6 +13,7 @@ from hwnn.hdl.compiler.convolution import reciprocal
 from hwnn.hdl.engine.allocation import allocate
 from hwnn.hdl.engine.operations import Loadable, lower
 from hwnn.hdl.overlap import find_overlap
+from hwnn.hdl.selection import folds_by_default
 from tests.convolutional import IMAGE, conv, image_network, random_convolutional, scores
 
 UP5K = Resources(4500, 30, 8, 4)
@@ -209,10 +209,16 @@ def test_a_pool_of_three_axes_is_refused_beside_an_engine():
         build_core(network, arch="folded")
 
 
+def long_convolution(input_format):
+    layer = hwnn.Conv([[100, -90, 80, 70]] * 4, "linear", None, "Q18.0", kernel=4)
+    return Network("long", 64, input_format, [layer], input_shape=(64, 1))
+
+
+def test_narrow_products_stay_parallel_by_default():
+    assert folds_by_default(long_convolution("UQ8.0"), hwnn.Architecture())
+    assert not folds_by_default(long_convolution("UQ1.0"), hwnn.Architecture())
+
+
 def test_a_proof_is_not_of_another_core_than_the_default():
-    filters = np.random.default_rng(0).integers(-1, 2, (4, 4))
-    layer = hwnn.Conv(filters, "linear", None, "Q8.0", kernel=4)
-    network = hwnn.Network("long", 64, "UQ1.0", [layer], input_shape=(64, 1))
-    assert hwnn.build_core(network).architecture.folded
-    with pytest.raises(hwnn.HwnnError, match="give --arch parallel"):
-        hwnn.prove(network)
+    with pytest.raises(HwnnError, match="give --arch parallel"):
+        hwnn.prove(long_convolution("UQ8.0"))
