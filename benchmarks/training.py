@@ -28,6 +28,7 @@ FILES = [
     ("winequality-red.csv", {"task": "values"}),
     ("mnist.npz", {}),
 ]
+DENSE = "--input-kind", "table"
 BOARDS = [("digits", "icestick"), ("mnist", "icestick"), ("mnist", "icebreaker"), ("mnist", "ulx3s")]
 RULE_FILES = ["iris.data", "winequality-red.csv", "banknote_authentication.csv", "mnist.npz"]
 
@@ -171,7 +172,7 @@ def for_boards(data, seeds, folder):
             continue
         outputs = [folder / f"{name}_{seed}.json" for seed in range(seeds)]
         runs = [
-            run_hwnn("train", path, "-o", output, "--force", "--seed", seed, "--board", board)
+            run_hwnn("train", path, "-o", output, "--force", "--seed", seed, "--board", board, *DENSE)
             for seed, output in enumerate(outputs)
         ]
         scores, core, network = [facts["accuracy"] for _, facts in runs], runs[0][1], hwnn.load(outputs[0])
