@@ -139,6 +139,8 @@ def learn(
     task = checked_task(task)
     sizes = hidden_sizes(hidden)
     check_options(chosen, sizes, activation, task, label, None)
+    if chosen == "backprop" and label is False:
+        raise HwnnError("on the chip, backprop needs labels; without them, use --rule competitive or hebb")
     if chosen == "hebb" and (sizes or task):
         raise HwnnError(
             "stored patterns have one neuron per column, and no labels; leave out hidden and task"
