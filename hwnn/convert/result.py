@@ -16,6 +16,8 @@ from hwnn.convert.agreement import Agreement
 from hwnn.convert.calibration import CALIBRATION_ROWS, FEW_ROWS, Samples, matrix
 from hwnn.convert.source import run
 from hwnn.convert.task import OutputTask
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.selection import folds_by_default
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Network
 from hwnn.spec.layers import Neurons
@@ -121,6 +123,8 @@ class ImportResult(Illustrated):
     def architecture(self) -> dict[str, int]:
         """Options for `check` and `export` that suit the network's size."""
         network = self.network
+        if folds_by_default(network, Architecture()):
+            return {}
         products = sum(
             int(np.count_nonzero(layer.weight_codes)) * tensor.size // len(layer.weights)
             for layer, tensor in zip(network.layers, network.tensors[1:], strict=True)
