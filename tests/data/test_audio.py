@@ -123,5 +123,5 @@ def test_training_records_the_format(tmp_path):
     for index in range(10):
         write(tmp_path / f"clips/low/{index}.wav", [index, 1, 2], rate=4000)
         write(tmp_path / f"clips/high/{index}.wav", [900 + index, 800], rate=4000)
-    hwnn.fit(tmp_path / "clips", hidden=0, output=tmp_path / "net.json")
+    hwnn.fit(tmp_path / "clips", input_kind="table", hidden=0, output=tmp_path / "net.json")
     assert hwnn.load(tmp_path / "net.json").audio == Audio(4000, clip=3)

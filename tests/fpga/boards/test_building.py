@@ -209,7 +209,7 @@ def test_a_standalone_build_has_its_weights_after_the_bitstream_and_the_boards_p
     done = hwnn.build(Network("ear", 1, "Q1.7", layers), "icebreaker", tmp_path, **options)
     image = done.bitstream.read_bytes()
     assert image.startswith(b"bits\xff") and len(image) == 2**17 + done.flash_bytes and not done.needs_weights
-    assert done.clock_mhz == 26.625 and done.samples_a_second > done.microphone_hz == 26.625e6 / 128 / 26
+    assert done.clock_mhz == 19.5 and done.samples_a_second > done.microphone_hz == 19.5e6 / 128 / 19
     pins = dict(re.findall(r"_0__(\w+)__io (\d+)", (tmp_path / "ear_top.pcf").read_text()))
     wanted = {"cs": "16", "clk": "15", "copi": "14", "cipo": "17", "sck": "4", "ws": "2", "sd": "47"}
     assert wanted.items() <= pins.items()
