@@ -437,6 +437,9 @@ class StatefulDriver(Driver):
         yield *self._play(batch, rng.integers(size, size=self._lanes * count), script, rules, rng), False
         if batch.start == 0:
             yield *self._reset_when_full(batch, pace, rng), False
+        for first in batch.firsts[:: self._lanes]:
+            rows = np.resize(np.arange(first, batch.firsts.stop), (self._lanes, 1))
+            yield *self._play_whole(batch, rows, pace, rng), False
         for rows in self._sequences(batch):
             yield *self._play_whole(batch, rows, pace, rng), True
 

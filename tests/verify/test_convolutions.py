@@ -132,3 +132,13 @@ def test_faults_can_be_planted_in_each_part_of_an_engine_and_a_wrong_stride_is_c
     lines = core.verilog().split("\n")
     assert all(geometry_faults.sites(lines, group) for group in geometry_faults.GROUPS)
     assert "caught" in (outcome for _, outcome, _ in geometry_faults.outcomes(core, 4, 0, ["stride"]))
+
+
+@pytest.mark.slow
+def test_a_window_that_starts_one_step_off_is_caught_behind_a_winner(tmp_path):
+    core = build("convolution, behind a window", 4)
+    right = "reader__data : 12'h000"
+    assert right in core.verilog()
+    path = tmp_path / "net.v"
+    path.write_text(core.verilog().replace(right, "reader__data : 12'h001"))
+    assert hwnn.check(core.network, hdl=path, vectors=400).failure

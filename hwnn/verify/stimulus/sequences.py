@@ -179,6 +179,27 @@ def _boundary_windows(
     return boundary_pairs(unrolled.answers, shape, unrolled.formats, known, count, rng)
 
 
+def first_frames(network: Network, seed: int, most: int) -> NDArray[np.int64]:
+    """Return at most `most` rows: `boundary_pairs` of frames, each to be the first after a reset.
+
+    There are none unless the answer masks faults in feature maps, and so a wrong start of their buffers.
+    """
+    formats = network.frame_formats
+    none = np.empty((0, len(formats)), np.int64)
+    if most < 2 or not masks_faults(network):
+        return none
+    unrolled = Unrolled(network)
+
+    def answers(frames: Array) -> Array:
+        return np.asarray(unrolled.model.sequences(frames.T, np.arange(frames.shape[1])).outputs.T)
+
+    count = pair_count(most // 2, unrolled.work)
+    shape = network.hop, *network.tensors[0].shape
+    with threadpool_limits(1):
+        pairs = boundary_pairs(answers, shape, formats, none.T, count, np.random.default_rng(seed))
+    return np.asarray(pairs.T, np.int64)
+
+
 def _as_sequence(windows: Array, network: Network) -> Array:
     return windows.T.reshape(-1, len(network.frame_formats))
 

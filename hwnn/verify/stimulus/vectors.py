@@ -13,12 +13,15 @@ from hwnn.verify.packing import LIMB, Limbs, limb_count, pack_beats, padding_mas
 from hwnn.verify.stimulus.boundaries import boundary_pairs, masks_faults, pair_count
 from hwnn.verify.stimulus.constrained_random import all_vectors, blend, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors, layer_work
-from hwnn.verify.stimulus.sequences import directed_sequence
+from hwnn.verify.stimulus.sequences import directed_sequence, first_frames
 
 _MAX_EXHAUSTIVE = 2**20
 # Of the first this many random vectors, every second is moved close to a corner.
 _BLENDED_VECTORS = 2**18
 _PAIRS_PER_8_VECTORS = 3
+# Of the directed vectors of a network with state, one in so many may be for the first answer after a reset.
+_VECTORS_PER_FIRST = 8
+_MAX_FIRSTS = 64
 # The key of a random stream that no batch has.
 _BOUNDARY_STREAM = 2**32 - 1
 
@@ -40,6 +43,8 @@ class Batch:
         Toggle coverage slows a run, so only the first batch and those with directed vectors collect it.
     codes : array or None
         The inputs' codes, if the network has loops, whose time depends on them.
+    firsts : range
+        The rows that should each be sent as the first after a reset.
     """
 
     start: int
@@ -47,6 +52,7 @@ class Batch:
     expected: NDArray[Any]
     counts_toggles: bool
     codes: NDArray[Any] | None = None
+    firsts: range = range(0)
 
 
 class Vectors:
@@ -101,6 +107,7 @@ class Vectors:
         if not network.has_state:
             exhaustive = all_vectors(network.input_formats, min(room, _MAX_EXHAUSTIVE))
         self.corners = data[:0]
+        self._first_count = 0
         if exhaustive is not None:
             self._directed = exhaustive[np.random.default_rng(seed).permutation(len(exhaustive))]
             if not exact:
@@ -108,7 +115,10 @@ class Vectors:
         elif not room:
             self._directed = data[:0]
         elif network.has_state:
-            self._directed = directed_sequence(network, seed, half_room, data)
+            firsts = first_frames(network, seed, min(half_room // _VECTORS_PER_FIRST, _MAX_FIRSTS))
+            sequence = directed_sequence(network, seed, half_room - len(firsts), data)
+            self._directed = np.vstack([firsts, sequence])
+            self._first_count = len(firsts)
         else:
             self.corners = chosen_vectors(network, seed, half_room, data)
             self._directed = self.corners
@@ -139,7 +149,8 @@ class Vectors:
         if not self._network.has_state:
             expected = [output_rows(self._model(part), self._interface) for part in parts]
         counts_toggles = start == 0 or (start < first_random and stop > first_directed)
-        return Batch(start, np.concatenate(inputs), np.concatenate(expected), counts_toggles, codes)
+        firsts = range(len(data), min(first_directed + self._first_count, stop) - start)
+        return Batch(start, np.concatenate(inputs), np.concatenate(expected), counts_toggles, codes, firsts)
 
     def origin(self, vector: int) -> str:
         """Say where the vector of this number came from."""
