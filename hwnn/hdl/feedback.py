@@ -12,7 +12,7 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import Stage
-from hwnn.hdl.parts import CoreBuilder, Part, build_parts
+from hwnn.hdl.parts import CoreBuilder, CorePart, build_parts
 from hwnn.hdl.sequential import Sequential
 from hwnn.spec import Beats, Feedback, Network
 
@@ -132,7 +132,7 @@ class FeedbackCore(Sequential):
             registers.append(Deserialiser("answer", lines[-1].output_beats, architecture.target))
         self._overhead = _overhead(architecture, beats, lines, registers)
 
-        parts = [Part.of(network, run) for run in _stateless_runs(network)]
+        parts = [CorePart.of(network, run) for run in _stateless_runs(network)]
         self._parts = build_parts(network.name, parts, architecture, self._overhead, len(registers), build)
 
         stages: list[Stage] = [*lines, *self._parts]

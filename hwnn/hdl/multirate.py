@@ -21,7 +21,7 @@ from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage, StreamLayout, unpack
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.overlap import Overlap, find_overlap
-from hwnn.hdl.parts import CoreBuilder, Part, build_parts
+from hwnn.hdl.parts import CoreBuilder, CorePart, build_parts
 from hwnn.hdl.sequential import Sequential, Subnetwork
 from hwnn.hdl.values import joined, resized
 from hwnn.spec import Beats, Network, Repeat, Window
@@ -276,7 +276,7 @@ class MultirateCore(Sequential):
                 links += own_links
                 parts += own_parts
             elif index == 0 or isinstance(network.layers[index - 1], Repeat):
-                parts += [Part.of(network, run) for run in network.segments if run.start == index]
+                parts += [CorePart.of(network, run) for run in network.segments if run.start == index]
         registers = []
         if network.layers[-1].timing == "resampling":
             registers.append(Deserialiser("answer", Beats.of(network.output_formats), family))
@@ -350,14 +350,14 @@ def _is_engine(stage: Stage) -> bool:
 
 def _window(
     network: Network, index: int, layer: Window, architecture: Architecture
-) -> tuple[list[_Link], list[Part]]:
+) -> tuple[list[_Link], list[CorePart]]:
     """The stages of the window that is layer `index`, and the parts for any segment that follows it."""
     family = architecture.target
     name = f"layer{index}_taps"
     layers = range(index, index + 1)
     vector = Beats.of(network.formats[index])
     count = network.vector_counts[index + 1]
-    parts = [Part.of(network, run, vector.elements) for run in network.segments if run.start == index + 1]
+    parts = [CorePart.of(network, run, vector.elements) for run in network.segments if run.start == index + 1]
     may_reuse = parts and architecture.folded and not architecture.loadable
     overlap = find_overlap(network, parts[0].layers) if may_reuse else None
     if overlap:

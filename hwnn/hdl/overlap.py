@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from hwnn.hdl.compiler.network import constant_outputs
-from hwnn.hdl.parts import Part
+from hwnn.hdl.parts import CorePart
 from hwnn.spec import Network, Window
 from hwnn.spec.convolution import Filters
 from hwnn.spec.pooling import Pool
@@ -31,17 +31,17 @@ class Overlap(NamedTuple):
     ----------
     samples : Window
         The window of samples for one block of new rows.
-    sliding : Part
+    sliding : CorePart
         The layers that compute a block.
     kept : Window
         The window of their output elements that `rest` takes.
-    rest : Part
+    rest : CorePart
     """
 
     samples: Window
-    sliding: Part
+    sliding: CorePart
     kept: Window
-    rest: Part
+    rest: CorePart
 
     @property
     def multiplications(self) -> int:
@@ -60,7 +60,7 @@ def find_overlap(network: Network, segment: range) -> Overlap | None:
         return None
     options = list(_overlaps(network, window, segment))
     least = min((option.multiplications for option in options), default=0)
-    if not 0 < least <= _MAX_WORK_SHARE * Part.of(network, segment).multiplications:
+    if not 0 < least <= _MAX_WORK_SHARE * CorePart.of(network, segment).multiplications:
         return None
     near_least = (option for option in options if option.multiplications <= _TOLERANCE * least)
     return min(near_least, key=lambda option: option.kept.size + option.sliding.network.inputs)
@@ -93,9 +93,9 @@ def _overlaps(network: Network, window: Window, segment: range) -> Iterator[Over
             count = network.vector_counts[segment.start] * new_rows // block
             yield Overlap(
                 Window(size, block * stride),
-                Part(shortened, layers, count, channels, is_fixed=True),
+                CorePart(shortened, layers, count, channels, is_fixed=True),
                 Window(tensor.size, new_rows * row_size),
-                Part.of(network, rest, 1),
+                CorePart.of(network, rest, 1),
             )
 
 

@@ -27,7 +27,7 @@ _MAX_UNROLLED_GAINS = 4
 _LAYER_INDEX = re.compile(r"(?<=layers\[)\d+")
 
 
-class Part(NamedTuple):
+class CorePart(NamedTuple):
     """The `network` that computes some `layers` of a larger one, so many `times` per answer.
 
     With multipliers, its core takes `beat` elements at a time, or by default a whole vector. If it
@@ -41,7 +41,7 @@ class Part(NamedTuple):
     is_fixed: bool = False
 
     @classmethod
-    def of(cls, network: Network, layers: range, beat: int | None = None) -> "Part":
+    def of(cls, network: Network, layers: range, beat: int | None = None) -> "CorePart":
         return cls(network.part(layers), layers, network.vector_counts[layers.start], beat)
 
     @property
@@ -73,7 +73,7 @@ class Part(NamedTuple):
 
 def build_parts(
     name: str,
-    parts: Sequence[Part],
+    parts: Sequence[CorePart],
     architecture: Architecture,
     overhead: Resources,
     registers: int,
@@ -97,12 +97,12 @@ def build_parts(
     return _build_all(parts, budget, registers, build, _LAST_PORTION)
 
 
-def _with_multipliers(parts: Sequence[Part], architecture: Architecture) -> list[Part]:
+def _with_multipliers(parts: Sequence[CorePart], architecture: Architecture) -> list[CorePart]:
     return [part for part in parts if part.multiplications and not part.is_unrolled(architecture)]
 
 
 def _build_all(
-    parts: Sequence[Part], architecture: Architecture, registers: int, build: CoreBuilder, portion: float
+    parts: Sequence[CorePart], architecture: Architecture, registers: int, build: CoreBuilder, portion: float
 ) -> list[Subnetwork]:
     """Each part with weights but the last starts from this `portion` of its share of the room."""
     multipliers = architecture.multipliers
@@ -133,7 +133,9 @@ def _build_all(
     return built
 
 
-def _build_in_share(parts: Sequence[Part], budget: Architecture, build: CoreBuilder, portion: float) -> Core:
+def _build_in_share(
+    parts: Sequence[CorePart], budget: Architecture, build: CoreBuilder, portion: float
+) -> Core:
     """Build the first of `parts` in its share of a `budget` that is for them all."""
     part, *later = parts
     work = part.multiplications / sum(each.multiplications for each in parts)

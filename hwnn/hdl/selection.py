@@ -22,7 +22,7 @@ from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.multirate import MultirateCore
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
-from hwnn.hdl.parts import Part, build_parts
+from hwnn.hdl.parts import CorePart, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import Sequential, chain_core
 from hwnn.spec import Dense, Distance, Network, Neurons, check_network
@@ -136,7 +136,10 @@ def _engine_core(network: Network, architecture: Architecture) -> Core:
     runs = engine_runs(network)
     if len(runs) == 1:
         return EngineCore(network, architecture)
-    parts = [Part.of(network, runs[0], architecture.beat or 1), *(Part.of(network, run) for run in runs[1:])]
+    parts = [
+        CorePart.of(network, runs[0], architecture.beat or 1),
+        *(CorePart.of(network, run) for run in runs[1:]),
+    ]
     stages = build_parts(network.name, parts, architecture, Resources(), 0, _stream_core)
     first = stages[0].core
     core = Sequential(network, architecture, stages, first.input_beats)

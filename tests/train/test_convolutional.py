@@ -14,7 +14,7 @@ from hwnn.data import digits, read
 from hwnn.fpga.boards import core_for
 from hwnn.train.boards import BoardTarget
 from hwnn.train.convolutional import SampleOptions, choose_kind, prepare_samples, selection
-from hwnn.train.convolutional.convnet import ConvNet, Design
+from hwnn.train.convolutional.convnet import ConvDesign, ConvNet
 from hwnn.train.convolutional.filter_bank import FilterBank
 from hwnn.train.mlp import losses
 from hwnn.train.raw_numbers import Wires
@@ -60,11 +60,11 @@ def samples_of(data, window, hop, kind="signal"):
 @pytest.mark.parametrize(
     ("shape", "design"),
     [
-        ((17, 2), Design((3, 2))),
-        ((30, 1), Design((2, 3), "average")),
-        ((15, 5), Design((2, 3), "max", (4,))),
-        ((15, 14, 2), Design((2, 3, 2))),
-        ((5, 2), Design((), None, (3,))),
+        ((17, 2), ConvDesign((3, 2))),
+        ((30, 1), ConvDesign((2, 3), "average")),
+        ((15, 5), ConvDesign((2, 3), "max", (4,))),
+        ((15, 14, 2), ConvDesign((2, 3, 2))),
+        ((5, 2), ConvDesign((), None, (3,))),
     ],
 )
 def test_gradients_agree_with_finite_differences(shape, design):
@@ -88,7 +88,7 @@ def test_gradients_agree_with_finite_differences(shape, design):
 
 @pytest.mark.parametrize("shape", [(2, 1), (13, 1), (15, 8), (201, 3), (28, 29, 1), (4, 40, 3)])
 def test_every_input_lies_under_a_kernel(shape):
-    for geometry in Design((2,) * 5).geometries(shape):
+    for geometry in ConvDesign((2,) * 5).geometries(shape):
         assert geometry.covered(np.ones((*geometry.positions, geometry.channels), bool)).all()
 
 

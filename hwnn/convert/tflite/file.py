@@ -17,7 +17,7 @@ from hwnn.limits import MAX_AXES, MAX_MODEL_BYTES, MAX_ONNX_NODES
 _MAX_OPERANDS = 256
 
 
-class Tensor(NamedTuple):
+class TfliteTensor(NamedTuple):
     """A tensor of a `kind` such as "INT8". Only a constant has `content`, which is its bytes.
 
     A quantised one stands for `(code - zero) * scale`. There may be one of each per index along `axis`.
@@ -65,10 +65,10 @@ class Operator(NamedTuple):
     options: dict[str, Any]
 
 
-class Graph(NamedTuple):
+class TfliteGraph(NamedTuple):
     """A model's main graph. Its `inputs` and `outputs` are indices of `tensors`."""
 
-    tensors: list[Tensor]
+    tensors: list[TfliteTensor]
     operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -87,7 +87,7 @@ _SETTINGS = (
 )
 
 
-def load(path: Path) -> Graph:
+def load(path: Path) -> TfliteGraph:
     """Read a file. Raises `HwnnError` if it is damaged or too large."""
     check_bytes(path.stat().st_size)
     with open(path, "rb") as file:
@@ -103,7 +103,7 @@ def load(path: Path) -> Graph:
         raise HwnnError("this TFLite file is damaged or cut short; convert the model again") from None
 
 
-def _graph(model: Any) -> Graph:
+def _graph(model: Any) -> TfliteGraph:
     graph = model.Subgraphs(0)
     count = graph.TensorsLength()
     if graph.OperatorsLength() > MAX_ONNX_NODES or count > 4 * MAX_ONNX_NODES:
@@ -121,7 +121,7 @@ def _graph(model: Any) -> Graph:
         kind = _operator_kind(model.OperatorCodes(operator.OpcodeIndex()))
         operators.append(Operator(kind, inputs, indices(operator.OutputsAsNumpy()), _options(operator)))
     tensors = [_tensor(model, graph.Tensors(index)) for index in range(count)]
-    return Graph(tensors, operators, indices(graph.InputsAsNumpy()), indices(graph.OutputsAsNumpy()))
+    return TfliteGraph(tensors, operators, indices(graph.InputsAsNumpy()), indices(graph.OutputsAsNumpy()))
 
 
 def _listed(array: Any, most: int) -> tuple[int, ...]:
@@ -152,7 +152,7 @@ def _options(operator: Any) -> dict[str, Any]:
     return {name: getattr(options, name)() for name in _SETTINGS if hasattr(options, name)}
 
 
-def _tensor(model: Any, tensor: Any) -> Tensor:
+def _tensor(model: Any, tensor: Any) -> TfliteTensor:
     shape = _listed(tensor.ShapeAsNumpy(), MAX_AXES)
     if min(shape, default=0) < 0 or not 0 <= tensor.Buffer() < model.BuffersLength():
         raise ValueError
@@ -168,6 +168,6 @@ def _tensor(model: Any, tensor: Any) -> Tensor:
         scale = quantisation.ScaleAsNumpy().astype(float)
         zero = np.resize(quantisation.ZeroPointAsNumpy(), len(scale)).astype(float)
         axis = quantisation.QuantizedDimension()
-    return Tensor(
+    return TfliteTensor(
         _text(tensor.Name()), shape, _TYPES.get(tensor.Type(), "unknown"), content, scale, zero, axis
     )

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from hwnn.convert.onnx.file import onnx_errors
 from hwnn.convert.onnx.reference import QONNX_DOMAINS
-from hwnn.convert.tflite.file import Graph, Operator, Tensor
+from hwnn.convert.tflite.file import Operator, TfliteGraph, TfliteTensor
 from hwnn.errors import HwnnError, at
 
 _OPSET = 20
@@ -38,7 +38,7 @@ _CLIPS = {1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _SAME_PADDING = 0
 
 
-def translate(graph: Graph) -> onnx.ModelProto:
+def translate(graph: TfliteGraph) -> onnx.ModelProto:
     """Return the model. An input or an output of an integer type holds its codes."""
     writer = _Writer(graph)
     inputs = []
@@ -55,7 +55,7 @@ def translate(graph: Graph) -> onnx.ModelProto:
     return helper.make_model(body, opset_imports=opsets)
 
 
-def _needed_operators(graph: Graph) -> list[tuple[int, Operator]]:
+def _needed_operators(graph: TfliteGraph) -> list[tuple[int, Operator]]:
     needed = set(graph.outputs)
     kept = []
     for number, operator in reversed(list(enumerate(graph.operators))):
@@ -65,11 +65,11 @@ def _needed_operators(graph: Graph) -> list[tuple[int, Operator]]:
     return kept[::-1]
 
 
-def _is_quantised(tensor: Tensor) -> bool:
+def _is_quantised(tensor: TfliteTensor) -> bool:
     return tensor.scale is not None and tensor.dtype.kind in "iu"
 
 
-def _dequantised(tensor: Tensor) -> NDArray[np.float64]:
+def _dequantised(tensor: TfliteTensor) -> NDArray[np.float64]:
     values = tensor.values.astype(float)
     if tensor.scale is None or tensor.zero is None or tensor.dtype.kind == "f":
         return values
@@ -79,7 +79,7 @@ def _dequantised(tensor: Tensor) -> NDArray[np.float64]:
     return np.asarray((values - zero) * scale).reshape(tensor.shape)
 
 
-def _scale_and_zero(tensor: Tensor) -> tuple[float, float]:
+def _scale_and_zero(tensor: TfliteTensor) -> tuple[float, float]:
     assert tensor.scale is not None and tensor.zero is not None
     if len(tensor.scale) > 1 or not 0 < tensor.scale[0] < np.inf:
         raise HwnnError(f"the tensor {tensor.name!r:.40} needs one scale above 0; convert the model again")
@@ -89,7 +89,7 @@ def _scale_and_zero(tensor: Tensor) -> tuple[float, float]:
 class _Writer:
     """Collects the `nodes` and `constants` of the ONNX graph. Its methods return names of ONNX tensors."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TfliteGraph) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.tensors = graph.tensors
@@ -173,11 +173,11 @@ class _Writer:
         else:
             self._values[index] = result
 
-    def _scaled(self, values: str, tensor: Tensor) -> str:
+    def _scaled(self, values: str, tensor: TfliteTensor) -> str:
         scale, zero = _scale_and_zero(tensor)
         return self.node("Add", self.node("Div", values, scale), zero)
 
-    def _rounded(self, values: str, tensor: Tensor, mode: str) -> str:
+    def _rounded(self, values: str, tensor: TfliteTensor, mode: str) -> str:
         bits = 8.0 * tensor.dtype.itemsize
         signed = int(tensor.dtype.kind == "i")
         return self.node("Quant", values, 1.0, 0.0, bits, signed=signed, narrow=0, rounding_mode=mode)

@@ -29,7 +29,7 @@ _DSP_PAIR_CELLS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Datapath:
+class EngineDatapath:
     """The arithmetic for a `group`, with the neurons' multipliers of one `kind`.
 
     Each `_time` is the number of cycles from the issue of a pass's last step until that result is ready.
@@ -105,7 +105,7 @@ class EngineDesign:
     """A `tiling` on a `datapath`, with the `storage` of each of its memories."""
 
     tiling: EngineTiling
-    datapath: Datapath
+    datapath: EngineDatapath
     storage: Mapping[str, Storage]
 
     @property

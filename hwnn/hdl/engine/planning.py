@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.engine.design import Datapath, EngineDesign, MultiplierKind
+from hwnn.hdl.engine.design import EngineDatapath, EngineDesign, MultiplierKind
 from hwnn.hdl.engine.operations import Loadable, Operation, copy_of, lower
 from hwnn.hdl.engine.tiling import EngineTiling, OperationGroup
 from hwnn.hdl.families import Resources
@@ -238,7 +238,7 @@ class _Search:
                 kinds.append("pair")
         if self._room.dsps and group.scaler and group.scaler.suits_dsp:
             scales_in_dsp.append(True)
-        datapaths = [Datapath(group, *choice) for choice in product(kinds, scales_in_dsp)]
+        datapaths = [EngineDatapath(group, *choice) for choice in product(kinds, scales_in_dsp)]
         designs = []
         for neurons, lanes in self._sizes(group):
             tiling = EngineTiling(group, neurons, lanes)

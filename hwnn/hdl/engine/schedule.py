@@ -31,7 +31,7 @@ class _Burst(NamedTuple):
     produced: int
 
 
-class Schedule(NamedTuple):
+class EngineSchedule(NamedTuple):
     """The `cycles` from the first input until all engines are ready again, and whether any input `waits`."""
 
     cycles: int
@@ -99,7 +99,7 @@ class _Progress:
         return len(self.ends) > before
 
 
-def schedule(designs: Sequence[EngineDesign], pace: int = 1) -> Schedule:
+def schedule(designs: Sequence[EngineDesign], pace: int = 1) -> EngineSchedule:
     """Bound the time of one input, whose elements are offered `pace` cycles apart, in idle engines."""
     first = designs[0].tiling.group.operations[0]
     sent = range(first.row_size, first.input_size + 1, first.row_size)
@@ -112,7 +112,7 @@ def schedule(designs: Sequence[EngineDesign], pace: int = 1) -> Schedule:
     while not all(progress.is_done for progress in chain):
         moved = [progress.advance(producer, consumer) for producer, progress, consumer in neighbours]
         assert any(moved), "the line buffers are too small"
-    return Schedule(max(progress.ends[-1] for progress in chain), chain[0].has_waited)
+    return EngineSchedule(max(progress.ends[-1] for progress in chain), chain[0].has_waited)
 
 
 def unstalled_pace(designs: Sequence[EngineDesign]) -> int:

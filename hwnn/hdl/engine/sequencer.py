@@ -48,7 +48,7 @@ def count_down(
     return is_last
 
 
-class Sequencer(Block):
+class LoopSequencer(Block):
     """Takes an engine through its operations, one step per cycle. The pipeline empties between operations.
 
     The flags describe the step that is issued in this cycle. Delays count the cycles with `advance`.

@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 from hwnn._util.text import counted
 from hwnn.hdl.engine.design import ADDRESS_TIME, OPERANDS_TIME, EngineDesign
 from hwnn.hdl.engine.line_buffer import LineBuffer, place_lanes
-from hwnn.hdl.engine.sequencer import Sequencer, count_down, setting
+from hwnn.hdl.engine.sequencer import LoopSequencer, count_down, setting
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.folded.memories import Bank, access_signature, share_access
@@ -121,7 +121,7 @@ class Engine(Stage):
         pipe = Pipe(m, advance)
         self._pipe = pipe
         self._accesses: list[Any] = []
-        sequencer = self._place("sequencer", Sequencer(self._design))
+        sequencer = self._place("sequencer", LoopSequencer(self._design))
         self._sequencer = sequencer
         m.d.comb += sequencer.advance.eq(advance)
         self._issued = pipe.flag_taps("issued", sequencer.issue, self._datapath.products_time)

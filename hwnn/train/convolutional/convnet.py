@@ -24,7 +24,7 @@ _LONG_EXTENT = 200
 _FEW_CHANNELS = 4
 
 
-class Design(NamedTuple):
+class ConvDesign(NamedTuple):
     """The `filters` of each convolution, any global `pooling` after them, and the hidden `dense` layers."""
 
     filters: tuple[int, ...]
@@ -78,7 +78,7 @@ class ConvNet(Mlp):
     quickest if they lie in memory as a feature map does.
     """
 
-    def __init__(self, shape: tuple[int, ...], design: Design, outputs: int) -> None:
+    def __init__(self, shape: tuple[int, ...], design: ConvDesign, outputs: int) -> None:
         self.design = design
         self.geometries = design.geometries(shape)
         fan_ins = [prod(axis.kernel for axis in each.axes) * each.channels for each in self.geometries]

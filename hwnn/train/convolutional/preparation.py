@@ -20,7 +20,7 @@ from hwnn.spec.formats import common_format, exact_format, format_summary
 from hwnn.train.arrays import Array, Indices, Mask, Reals, Rows
 from hwnn.train.columns import LabelChoice, choose_columns, find_labels
 from hwnn.train.convolutional.filter_bank import FEATURE_FORMAT, MIN_SAMPLES, FilterBank
-from hwnn.train.convolutional.samples import ChannelScaling, Samples, SampleSet
+from hwnn.train.convolutional.samples import ChannelScaling, RowTensors, SampleSet
 from hwnn.train.dataset import class_indices, describe_labels, labelled_rows, read_truth
 from hwnn.train.options import choice
 from hwnn.train.quantise import placeholder_network
@@ -161,7 +161,7 @@ def prepare_samples(
     bank = None
     if options.kind == "audio":
         first_clips = np.arange(len(recordings) if is_log else table.test_start or len(table))
-        clips = Samples(recordings, stored, first_clips, first_clips, shape[0])
+        clips = RowTensors(recordings, stored, first_clips, first_clips, shape[0])
         rate = table.audio.rate if table.audio else None
         bank = FilterBank.design(clips.sampled_values(first_clips), window, options.hop, rate)
 
@@ -179,7 +179,7 @@ def prepare_samples(
     with at("column names"):
         check_names_differ([*columns, *labels])
 
-    raw = Samples(recordings, stored, split.owners, split.ends, window)
+    raw = RowTensors(recordings, stored, split.owners, split.ends, window)
     features = raw
     if bank:
         raw, features = _spectrograms(raw, bank, is_streamed=options.window is not None)
@@ -532,7 +532,7 @@ def _loudness(clip: Array, ends: Indices, window: int) -> Reals:
     return np.asarray(sums[ends] - sums[ends - window])
 
 
-def _spectrograms(raw: Samples, bank: FilterBank, *, is_streamed: bool) -> tuple[Samples, Samples]:
+def _spectrograms(raw: RowTensors, bank: FilterBank, *, is_streamed: bool) -> tuple[RowTensors, RowTensors]:
     """Return the samples that the frames of each row depend on, and those frames.
 
     A stream's last frame ends with its window, and a clip's first frame starts with the clip.
@@ -543,5 +543,5 @@ def _spectrograms(raw: Samples, bank: FilterBank, *, is_streamed: bool) -> tuple
     is_log = len(raw.recordings) == 1 and is_streamed
     lead = 0 if is_log else -int(ends[0]) % bank.hop
     codes = bank.features(raw.recordings, raw.stored, lead)
-    features = Samples(codes, FEATURE_FORMAT, raw.owners, (lead + ends) // bank.hop, frames)
+    features = RowTensors(codes, FEATURE_FORMAT, raw.owners, (lead + ends) // bank.hop, frames)
     return replace(raw, length=used) if is_streamed else raw, features

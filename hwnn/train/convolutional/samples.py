@@ -18,7 +18,7 @@ _MAX_SCALE_RATIO = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class RowTensors:
     """A tensor for each row: the `length` elements of a recording that come before its `ends`.
 
     Attributes
@@ -64,7 +64,7 @@ class ChannelScaling:
     scales: Reals
 
     @classmethod
-    def fit(cls, samples: Samples, rows: Rows, *, shared: bool) -> "ChannelScaling":
+    def fit(cls, samples: RowTensors, rows: Rows, *, shared: bool) -> "ChannelScaling":
         """Give `rows` a mean near 0, and a standard deviation near 1: in each channel, or over all."""
         values = samples.sampled_values(rows)
         step = samples.stored.step
@@ -91,9 +91,9 @@ class SampleSet(LabelledRows):
     Attributes
     ----------
     kind : {"table", "signal", "audio", "image"}
-    raw : Samples
+    raw : RowTensors
         What the core takes for each answer.
-    features : Samples
+    features : RowTensors
         What is learned from: `raw`, or the frames of the `bank`.
     scaling : ChannelScaling
         That of the `features`.
@@ -112,8 +112,8 @@ class SampleSet(LabelledRows):
     """
 
     kind: str
-    raw: Samples
-    features: Samples
+    raw: RowTensors
+    features: RowTensors
     scaling: ChannelScaling
     bank: FilterBank | None
     columns: tuple[Column, ...]

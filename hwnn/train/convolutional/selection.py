@@ -23,7 +23,7 @@ from hwnn.train.boards import BoardFit, BoardTarget
 from hwnn.train.class_weights import Classifier, with_class_weights
 from hwnn.train.convolutional.augmentation import distort_images, distort_signals, distort_spectrograms
 from hwnn.train.convolutional.budget import CellBudget, CellFit
-from hwnn.train.convolutional.convnet import ConvNet, Design, Pooling
+from hwnn.train.convolutional.convnet import ConvDesign, ConvNet, Pooling
 from hwnn.train.convolutional.lowering import ERROR_FORMAT, as_sample_network
 from hwnn.train.convolutional.samples import SampleSet
 from hwnn.train.dataset import UnsupervisedMetric
@@ -91,7 +91,7 @@ _CHANCE_ALARMS = 3
 
 
 class _Candidate(NamedTuple):
-    design: Design
+    design: ConvDesign
     widths: Widths
 
 
@@ -106,7 +106,7 @@ class _Trainer(Validation):
         self._calibration = dataset.batch(rng.permutation(dataset.training)[:_CALIBRATION_ROWS])
         self.loss = cache(self._loss)
 
-    def untrained(self, design: Design, rng: np.random.Generator) -> ConvNet:
+    def untrained(self, design: ConvDesign, rng: np.random.Generator) -> ConvNet:
         """Return a network with random weights."""
         net = ConvNet(self._dataset.features.shape, design, self._dataset.outputs)
         net.randomise(rng)
@@ -126,7 +126,9 @@ class _Trainer(Validation):
         blocks = np.array_split(rows, math.ceil(len(rows) / _BLOCK_ROWS))
         return np.concatenate([net(self._dataset.batch(block)) for block in blocks])
 
-    def trial(self, design: Design, rows: Rows, restart: int, *, augments: bool, length: int = 1) -> ConvNet:
+    def trial(
+        self, design: ConvDesign, rows: Rows, restart: int, *, augments: bool, length: int = 1
+    ) -> ConvNet:
         """Train a float network briefly. Each `restart` has its own random draws."""
         rng = np.random.default_rng([self._seed, restart])
         net = self.untrained(design, rng)
@@ -158,12 +160,12 @@ class _Trainer(Validation):
             return loss <= best + _RECONSTRUCTION_TOLERANCE
         return loss <= best * (1 + _LOSS_TOLERANCE) + self._negligible / 4
 
-    def _overfits(self, design: Design, augments: bool) -> bool:
+    def _overfits(self, design: ConvDesign, augments: bool) -> bool:
         if not self.validates or self._dataset.splitter.kind == "random":
             return False
         return not self.is_no_worse(self.loss(design, augments, _LONG_TRIAL), self.loss(design, augments))
 
-    def _loss(self, design: Design, augments: bool, length: int = 1) -> float:
+    def _loss(self, design: ConvDesign, augments: bool, length: int = 1) -> float:
         losses = []
         for restart, (training, validation) in enumerate(self.splits):
             net = self.trial(design, training, restart, augments=augments, length=length)
@@ -227,7 +229,7 @@ class _Designs:
             return ["max", "average"]
         return ["average", "max", None] if dataset.hop and dataset.classes else [None, "average", "max"]
 
-    def ladder(self, pooling: Pooling) -> list[Design]:
+    def ladder(self, pooling: Pooling) -> list[ConvDesign]:
         """Return the designs in order of size."""
         shape = self._dataset.features.shape
         if not self._dataset.labels:
@@ -235,13 +237,13 @@ class _Designs:
                 raise HwnnError("an autoencoder needs a hidden layer; give --hidden a size, or leave it out")
             sizes = [size for size in _BOTTLENECKS if size == 1 or 2 * size <= math.prod(shape)]
             hidden = [self._hidden] if self._hidden else [(size,) for size in sizes]
-            return [Design((), None, dense) for dense in hidden]
+            return [ConvDesign((), None, dense) for dense in hidden]
         if self._hidden is not None:
-            return [Design(self._hidden, pooling)]
-        geometries = Design((1,) * _MAX_CONVOLUTIONS).geometries(shape)
+            return [ConvDesign(self._hidden, pooling)]
+        geometries = ConvDesign((1,) * _MAX_CONVOLUTIONS).geometries(shape)
         depth = 1 + sum(math.prod(each.positions) > _MAX_POSITIONS for each in geometries[:-1])
         factors = [1, 1, *[2] * _MAX_CONVOLUTIONS][: max(depth, 2)]
-        return [Design(tuple(filters * factor for factor in factors), pooling) for filters in _FILTERS]
+        return [ConvDesign(tuple(filters * factor for factor in factors), pooling) for filters in _FILTERS]
 
     def _affordable(self, pooling: Pooling) -> list[_Candidate]:
         """Return the designs that fit and are quick enough, largest first; or else the smallest that fits."""
@@ -261,7 +263,7 @@ class _Designs:
         precise = [each for each in quick if self._dataset.classes or each.widths != _CLASS_WIDTHS[-1]]
         return precise or quick or slow[:1]
 
-    def _timed(self, design: Design) -> list[tuple[_Candidate, float]]:
+    def _timed(self, design: ConvDesign) -> list[tuple[_Candidate, float]]:
         """Return `design` with each of the widths that fit, and its cycles, until one is quick enough."""
         dataset = self._dataset
         outline = ConvNet(dataset.features.shape, design, dataset.outputs)
@@ -332,13 +334,13 @@ def fit_samples(
     raise _too_large_error(candidate.design, target, hidden)
 
 
-def _too_large_error(design: Design, target: Target, hidden: tuple[int, ...] | None) -> HwnnError:
+def _too_large_error(design: ConvDesign, target: Target, hidden: tuple[int, ...] | None) -> HwnnError:
     assert target
     remedy = "give a smaller --hidden, or leave it out" if hidden else "use smaller rows, or allow more room"
     return HwnnError(f"with {design}, even with 4-bit weights, {target.reason}; {remedy}")
 
 
-def _augments(dataset: SampleSet, trainer: _Trainer, design: Design) -> bool:
+def _augments(dataset: SampleSet, trainer: _Trainer, design: ConvDesign) -> bool:
     """A small distortion keeps the class of an image or a sound, but a signal's level may be what matters."""
     if not dataset.classes or dataset.kind != "signal":
         return bool(dataset.classes)
@@ -346,7 +348,7 @@ def _augments(dataset: SampleSet, trainer: _Trainer, design: Design) -> bool:
 
 
 def _classifier_of(
-    design: Design, *, augments: bool
+    design: ConvDesign, *, augments: bool
 ) -> Callable[[SampleSet, np.random.Generator], Classifier]:
     def classifier(dataset: SampleSet, rng: np.random.Generator) -> Classifier:
         trainer = _Trainer(dataset, rng)
