@@ -24,7 +24,7 @@ from hwnn.convert.matrices import read_matrices
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
-from hwnn.convert.source import LINEAR, Box, SourceModel, SourceQuantiser, SourceStage
+from hwnn.convert.source import LINEAR, Box, SourceModel, SourceQuantiser, SourceStage, is_convolutional
 from hwnn.convert.task import OutputTask, find_classes, find_fields
 from hwnn.convert.thresholds import needs_multiplier
 from hwnn.convert.windowing import checked_window, sample_size, windowed_table, with_window
@@ -172,8 +172,9 @@ def import_model(
                 problem, table, fields, labels, stated, synthetic=data is None, channels=channels
             )
             samples = within_formats(samples, wires, table)
-        # A quantised model keeps its own weights, but a float one would be narrowed until it was constant.
-        if samples.synthetic and problem.classes and not source.quantised and not np.ptp(samples.answers):
+        # A quantised model keeps its weights, and a dense one is also checked at each neuron's extremes.
+        relies_on_rows = is_convolutional(source.stages) and not source.quantised
+        if relies_on_rows and samples.synthetic and problem.classes and not np.ptp(samples.answers):
             raise HwnnError(
                 "the model gives one class for all the rows drawn from --input-range, so they cannot check "
                 "an import; give real rows with --data, or check the range and --input-scale"
