@@ -220,18 +220,12 @@ def choose_hold_out(
         _suggest_group(fields)
 
     distinct = len(np.unique(duplicates.units[rows])) if are_copies else len(rows)
-    if table.test_start is not None:
-        training = rows[rows < table.test_start]
-        held_out = rows[rows >= table.test_start]
-    elif groups is not None and len(np.unique(groups[rows])) < 2:
-        raise HwnnError(
-            f"{table.group} names only one group, so none can be held out; add others, or leave it out"
-        )
-    elif groups is None and (distinct < MIN_ROWS_TO_SPLIT or _is_truth_table(fields)):
+    is_free = table.test_start is None and groups is None
+    if is_free and (distinct < MIN_ROWS_TO_SPLIT or _is_truth_table(fields)):
         training = rows
         held_out = rows[:0]
     else:
-        training, held_out = splitter.split(rows, classes, HELD_OUT_SHARE, rng)
+        training, held_out = hold_out(table, splitter, rows, classes, rng)
 
     if are_copies:
         leaked = np.isin(duplicates.units[held_out], duplicates.units[training])
@@ -241,6 +235,19 @@ def choose_hold_out(
             note(f"{duplicates.count:,} row(s) repeat the inputs of others. Copies stay on one side.")
         held_out = held_out[~leaked]
     return splitter, training, held_out
+
+
+def hold_out(
+    table: DataTable, splitter: Splitter, rows: Rows, classes: Indices, rng: np.random.Generator
+) -> tuple[Rows, Rows]:
+    """Split `rows` into training and held-out ones: as the table came, or else by the `splitter`."""
+    if table.test_start is not None:
+        return rows[rows < table.test_start], rows[rows >= table.test_start]
+    if splitter.kind == "group" and splitter.units is not None and len(np.unique(splitter.units[rows])) < 2:
+        raise HwnnError(
+            f"{table.group} names only one group, so none can be held out; add others, or leave it out"
+        )
+    return splitter.split(rows, classes, HELD_OUT_SHARE, rng)
 
 
 def _suggest_group(fields: Sequence[Field]) -> None:

@@ -26,7 +26,7 @@ from hwnn.train.options import choice
 from hwnn.train.quantise import placeholder_network
 from hwnn.train.raw_numbers import Wires
 from hwnn.train.result import Saturation
-from hwnn.train.splitting import HELD_OUT_SHARE, Splitter, choose_hold_out, find_log
+from hwnn.train.splitting import Splitter, choose_hold_out, find_log, hold_out
 
 _INPUT_KINDS = "table", "signal", "audio", "image"
 
@@ -461,15 +461,7 @@ def _split_log(
     splitter = Splitter("time", times=everything.astype(float), window=window)
     if groups is not None:
         splitter = Splitter("group", groups, window=window)
-    if table.test_start is not None:
-        training = rows[rows < table.test_start]
-        held_out = rows[rows >= table.test_start]
-    elif groups is not None and len(np.unique(groups[rows])) < 2:
-        raise HwnnError(
-            f"{table.group} names only one group, so none can be held out; add others, or leave it out"
-        )
-    else:
-        training, held_out = splitter.split(rows, classes, HELD_OUT_SHARE, rng)
+    training, held_out = hold_out(table, splitter, rows, classes, rng)
     held_out = held_out[is_answered[held_out]]
     if not len(training) or (not len(held_out) and groups is None):
         raise HwnnError(
