@@ -126,8 +126,8 @@ class ImportResult(Illustrated):
         if folds_by_default(network, Architecture()):
             return {}
         products = sum(
-            int(np.count_nonzero(layer.weight_codes)) * tensor.size // len(layer.weights)
-            for layer, tensor in zip(network.layers, network.tensors[1:], strict=True)
+            layer.additions(*network.operands(index))
+            for index, layer in enumerate(network.layers)
             if isinstance(layer, Neurons)
         )
         return {"multipliers": 64} if products > PARALLEL_WEIGHTS else {}
