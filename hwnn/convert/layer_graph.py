@@ -113,7 +113,7 @@ class LayerGraph:
         """Add a pool. A mean gets up to `extra_bits` more fraction bits than its inputs have."""
         axes = gathering.geometry.axes
         window: dict[str, Any] = {"size": "global"}
-        if any(axis.kernel != axis.extent or axis.before or axis.after for axis in axes):
+        if any(axis.kernel != axis.extent or axis.is_padded for axis in axes):
             window = {"size": [axis.kernel for axis in axes], **_path(gathering, "stride")}
         if gathering.operation == "max":
             layer: Layer = MaxPool(**window)

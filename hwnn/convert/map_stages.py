@@ -60,7 +60,7 @@ class Gathering:
     @property
     def pads_with_values(self) -> bool:
         """Whether any patch holds some of the `padding`."""
-        return self.operation == "patch" and any(axis.before or axis.after for axis in self.geometry.axes)
+        return self.operation == "patch" and any(axis.is_padded for axis in self.geometry.axes)
 
     def connections(self, filters: int) -> Mask:
         """Return which values of a patch each filter reads, with a row per filter."""

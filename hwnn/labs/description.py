@@ -228,7 +228,7 @@ def _sliding_sentences(geometry: Geometry, padding: str) -> Iterator[str]:
     yield f"It moves in steps of {_by(axis.stride for axis in axes)}, to {_by(geometry.positions)} positions."
     if any(axis.dilation > 1 for axis in axes):
         yield f"Its taps are {_by(axis.dilation for axis in axes)} apart."
-    if any(axis.before or axis.after for axis in axes):
+    if any(axis.is_padded for axis in axes):
         ends = ", and the next by ".join(f"{axis.before} before and {axis.after} after" for axis in axes)
         yield f"The first axis is padded by {ends}. The padding {padding}."
 

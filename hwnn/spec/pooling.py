@@ -85,7 +85,7 @@ class MaxPool(Pool, frozen=True):
     def tile(self, shape: tuple[int, ...]) -> tuple[int, ...] | None:
         """The window's extent along each axis of `shape`, with 1 for channels, if windows just touch."""
         axes = self.geometry(shape).axes
-        if any(axis.stride != axis.kernel or axis.before or axis.after for axis in axes):
+        if any(axis.stride != axis.kernel or axis.is_padded for axis in axes):
             return None
         return (*(axis.kernel for axis in axes), 1)[: len(shape)]
 

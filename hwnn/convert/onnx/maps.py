@@ -172,7 +172,7 @@ class _Sliding:
                 f"it takes a feature map of {list(shape)} that has been reshaped or transposed to "
                 f"{list(inside.shape)}; a network keeps each map's axes, so export the model without that"
             )
-        if operand.fill and any(map(_is_padded, own_axes)) and node.proto.op_type != "MaxPool":
+        if operand.fill and any(axis.is_padded for axis in own_axes) and node.proto.op_type != "MaxPool":
             raise HwnnError(f"it pads with 0 around a Pad of {operand.fill:g}; use one value")
         kernels, strides, dilations = (tuple(axis[field] for axis in fitted) for field in (1, 2, 3))
         geometry_of(shape, kernels, strides, dilations, tuple((axis.before, axis.after) for axis in fitted))
@@ -181,10 +181,6 @@ class _Sliding:
     def output(self, feature_map: FeatureMap) -> TracedMap:
         indices = np.arange(math.prod(feature_map.shape)).reshape(*self.positions, -1)
         return TracedMap.of(feature_map, np.moveaxis(indices, -1, 0)[None])
-
-
-def _is_padded(axis: Axis) -> bool:
-    return bool(axis.before or axis.after)
 
 
 def _trimmed(axis: Axis) -> Axis:
@@ -225,9 +221,9 @@ def _pool(node: OnnxNode) -> TracedTensor:
         if node.inputs[0].is_padded and not feature_map.is_at_least(sliding.fill):
             raise HwnnError("the Pad before it can hold the maximum; use the pool's own padding")
         return sliding.output(feature_map.pooled("max", sliding.axes))
-    if not any(map(_is_padded, sliding.axes)):
+    if not any(axis.is_padded for axis in sliding.axes):
         return sliding.output(feature_map.pooled("mean", sliding.axes))
-    if any(map(_is_padded, sliding.own_axes)) and (
+    if any(axis.is_padded for axis in sliding.own_axes) and (
         node.get("ceil_mode") or not node.get("count_include_pad")
     ):
         raise HwnnError(

@@ -176,7 +176,7 @@ def _patches(values: Floats, geometry: Geometry, samples: int) -> Floats:
     """Return a row for each tap and channel, and a column for each position and sample."""
     values = values.reshape(geometry.channels, *geometry.shape[:-1], samples)
     taps = list(_taps(geometry))
-    is_padded = any(axis.before or axis.after for axis in geometry.axes)
+    is_padded = any(axis.is_padded for axis in geometry.axes)
     allocate = np.zeros if is_padded else np.empty
     patches = allocate((len(taps), geometry.channels, *geometry.positions, samples), np.float32)
     for patch, (positions, elements) in zip(patches, taps, strict=True):
