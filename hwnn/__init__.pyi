@@ -55,13 +55,16 @@ from .spec import Audio as Audio
 from .spec import AveragePool as AveragePool
 from .spec import Column as Column
 from .spec import Conv as Conv
+from .spec import DeltaEncoder as DeltaEncoder
 from .spec import Dense as Dense
 from .spec import Distance as Distance
 from .spec import Feedback as Feedback
 from .spec import Format as Format
 from .spec import Gaussian as Gaussian
 from .spec import Label as Label
+from .spec import LatencyEncoder as LatencyEncoder
 from .spec import Learning as Learning
+from .spec import Lif as Lif
 from .spec import Linear as Linear
 from .spec import Log as Log
 from .spec import MaxPool as MaxPool
@@ -69,6 +72,8 @@ from .spec import Network as Network
 from .spec import Products as Products
 from .spec import Radial as Radial
 from .spec import Ramp as Ramp
+from .spec import RateEncoder as RateEncoder
+from .spec import Readout as Readout
 from .spec import Recurrent as Recurrent
 from .spec import Relu as Relu
 from .spec import Repeat as Repeat

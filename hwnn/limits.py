@@ -18,9 +18,14 @@ MAX_PAST = 1024
 MAX_REPEATS = 4096
 # The vectors of any one layer per answer.
 MAX_FRAME_VECTORS = 2**20
+# The input values of one answer of a spiking network, with those that are zero.
+MAX_RECORDING_VALUES = 2**24
 MAX_RECURRENT_STEPS = 4000
 MAX_SPIKING_STEPS = 4096
 MAX_SPIKE_DELAY = 64
+MAX_POTENTIAL_BITS = 48
+# The fraction bits of a leak.
+MAX_DECAY_BITS = 24
 
 # Data
 

@@ -1,10 +1,12 @@
 """The model of a network that has state, as a state machine that runs sequences of vectors.
 
-A state is a column of codes: the contents of each feedback layer's delay lines, in the order of its outputs.
+A state is a column of codes: that of each layer in turn. A feedback layer's is the contents of its delay
+lines, in the order of its outputs.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,7 +27,7 @@ _MAX_WASTED_PASSES = 16
 class Sequences(NamedTuple):
     """A row of `outputs` per vector, and a column of final `states` per sequence."""
 
-    outputs: NDArray[np.int64]
+    outputs: Array
     states: NDArray[np.int64]
 
 
@@ -37,6 +39,21 @@ class FeedbackModel:
 
     def __call__(self, codes: Array) -> Array:
         return np.pad(codes, ((0, self._outputs - len(codes)), (0, 0)))
+
+
+class SteppedModel(ABC):
+    """The model of a layer whose neurons have `state_size` codes of state, which `dtype` holds exactly."""
+
+    state_size: int
+    dtype: Any
+
+    @abstractmethod
+    def step(self, codes: Array, state: Array) -> Array:
+        """The outputs of one time step, with a column per sequence. `state` advances in place."""
+
+    def __call__(self, codes: Array) -> Array:
+        """The outputs of each column, as the first step after a reset."""
+        return self.step(codes, np.zeros((self.state_size, codes.shape[1]), self.dtype))
 
 
 class _DelayRows(NamedTuple):
@@ -67,16 +84,24 @@ class StateMachine:
                 self._delay_lines.append(_DelayRows(self.size, stop, tensor))
                 self.size = stop
             if self.size > start:
-                self._state_rows[index] = slice(start, self.size)
                 max_width = max(max_width, *(fmt.width for fmt in network.formats[index + 1]))
-        self._dtype = exact_type(1 << max_width)
+            model = layers[index]
+            if isinstance(model, SteppedModel):
+                self.size += model.state_size
+            if self.size > start:
+                self._state_rows[index] = slice(start, self.size)
+        # A float of 64 bits holds any one code of a state, though not every product of one.
+        neuron_types = (model.dtype for model in layers if isinstance(model, SteppedModel))
+        self._dtype = np.result_type(exact_type(1 << max_width), *neuron_types)
         self._batch_chunks = max(256, _BLOCK_VALUES // max(map(len, network.formats)))
 
     def step(self, codes: Array, states: Array) -> list[Array]:
         """The inputs and each layer's outputs, with one column per vector. `states` advance in place."""
         blocks = [codes]
         for index, layer in enumerate(self._layers):
-            if index in self._state_rows:
+            if isinstance(layer, SteppedModel):
+                blocks.append(layer.step(blocks[-1], states[self._state_rows[index]]))
+            elif index in self._state_rows:
                 parts = blocks[-1], states[self._state_rows[index]]
                 blocks.append(np.concatenate(parts, dtype=self._dtype, casting="unsafe"))
             else:
@@ -86,6 +111,17 @@ class StateMachine:
             states[older:stop] = states[start : start + stop - older]
             states[start:older] = blocks[source]
         return blocks
+
+    def run_recordings(self, codes: Array, steps: int, layers: int = 1) -> Array:
+        """Run each so many `steps` rows from rest, and return a row of the last `layers` outputs per step."""
+        recordings = codes.reshape(-1, steps, codes.shape[1])
+        size = sum(map(len, self._network.formats[-layers:]))
+        outputs = np.empty((len(recordings), steps, size), np.int64)
+        state = np.zeros((self.size, len(recordings)), self._dtype)
+        for step in range(steps):
+            blocks = self.step(recordings[:, step].T, state)
+            outputs[:, step] = np.vstack(blocks[-layers:]).T
+        return outputs.reshape(-1, size)
 
     def run(self, codes: Array, starts: NDArray[np.intp], states: ArrayLike, layers: int = 1) -> Sequences:
         """Run sequences from the rows `starts` and these `states`, keeping the last `layers` outputs.

@@ -15,23 +15,27 @@ from hwnn.model.neurons import AccumulatingModel, DenseModel, DistanceModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array, column
 from hwnn.model.sliding import AveragePoolModel, FilterModel, MaxPoolModel
-from hwnn.model.spiking import SpikingModel
+from hwnn.model.spiking import DeltaModel, EncoderModel, LifModel, ReadoutModel
 from hwnn.spec import (
     Add,
     AveragePool,
     Conv,
+    DeltaEncoder,
     Dense,
     Distance,
     Feedback,
     Format,
+    LatencyEncoder,
     Layer,
+    Lif,
     MaxPool,
     Network,
     Products,
+    RateEncoder,
+    Readout,
     Recurrent,
     Repeat,
     Scale,
-    Spiking,
     Window,
     Winner,
 )
@@ -136,8 +140,23 @@ def _recurrent_model(layer: Recurrent, network: Network, index: int) -> LayerMod
 
 
 @layer_model.register
-def _spiking_model(layer: Spiking, network: Network, index: int) -> LayerModel:
-    return SpikingModel(layer, network.operand_formats(index))
+def _lif_model(layer: Lif, network: Network, index: int) -> LayerModel:
+    return LifModel(layer, network.tensors[index])
+
+
+@layer_model.register
+def _delta_model(layer: DeltaEncoder, network: Network, index: int) -> LayerModel:
+    return DeltaModel(layer, network.tensors[index])
+
+
+@layer_model.register
+def _encoder_model(layer: RateEncoder | LatencyEncoder, network: Network, index: int) -> LayerModel:
+    return EncoderModel(layer, network.formats[index])
+
+
+@layer_model.register
+def _readout_model(layer: Readout, network: Network, index: int) -> LayerModel:
+    return ReadoutModel(layer, network.tensors[index], network.tensors[index + 1])
 
 
 @layer_model.register

@@ -5,13 +5,13 @@ turn. A state is a column of codes: that of each part, in the order of the layer
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.model.feedback import Sequences
+from hwnn.model.feedback import Sequences, StateMachine
 from hwnn.model.rounding import Array
 from hwnn.spec import Network, Repeat, Window
 
@@ -70,20 +70,38 @@ class RepeatModel:
         return Sequences(codes.repeat(self._times, axis=0), np.asarray(states))
 
 
+class RestartingSegment:
+    """The layers of `network`, which return to rest every so many `steps`, and so keep no state."""
+
+    state_size = 0
+
+    def __init__(self, network: Network, layers: Sequence[Callable[[Array], Array]], steps: int) -> None:
+        self._machine = StateMachine(network, layers)
+        self._steps = steps
+
+    def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
+        return Sequences(self._machine.run_recordings(codes, self._steps, layers), np.asarray(states))
+
+
 class MultirateMachine:
     """Runs sequences of frames, given the models of a network's `layers`. `model_of` makes a segment's.
 
     It holds no state itself. `size` is the number of rows in a state.
     """
 
-    def __init__(
-        self, network: Network, layers: Sequence[object], model_of: Callable[[Network], Part]
-    ) -> None:
+    def __init__(self, network: Network, layers: Sequence[Any], model_of: Callable[[Network], Part]) -> None:
         self._network = network
-        self._parts: dict[range, Part] = {run: model_of(network.part(run)) for run in network.segments}
-        for index, layer in enumerate(layers):
-            if isinstance(layer, WindowModel | RepeatModel):
-                self._parts[range(index, index + 1)] = layer
+        self._parts: dict[range, Part] = {}
+        for run in network.segments:
+            part = network.part(run)
+            period = network.periods[run.start]
+            if period and part.has_state:
+                self._parts[run] = RestartingSegment(part, layers[run.start : run.stop], period)
+            else:
+                self._parts[run] = model_of(part)
+        for index, layer in enumerate(network.layers):
+            if layer.timing == "resampling":
+                self._parts[range(index, index + 1)] = layers[index]
         self.size = sum(part.state_size for part in self._parts.values())
         sizes = [tensor.size for tensor in network.tensors]
         self._block_frames = max(_BLOCK_VALUES // int(np.multiply(sizes, network.vector_counts).max()), 1)

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.model.feedback import Sequences, StateMachine
-from hwnn.model.layers import layer_model
+from hwnn.model.layers import LayerModel, layer_model
 from hwnn.model.multirate import MultirateMachine
 from hwnn.model.rounding import Array, nearest_codes, to_codes, to_values
-from hwnn.spec import Network, check_network
+from hwnn.spec import Network, Spiking, check_network
+from hwnn.spec.network import composed
 
 # Values in the widest layer's block: few enough to stay in the processor's cache.
 _BLOCK_VALUES = 2**16
@@ -113,6 +114,12 @@ class Model:
             return np.hsplit(outputs, np.cumsum(sizes, dtype=int))
         blocks = self.tensors([codes.T], len(self.layers))
         return [block.T.astype(np.int64) for block in blocks[1:]]
+
+
+@layer_model.register
+def _spiking_model(layer: Spiking, network: Network, index: int) -> LayerModel:
+    model = Model(composed(network, index))
+    return lambda codes: model(codes.T).T
 
 
 def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:

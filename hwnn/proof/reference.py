@@ -24,7 +24,6 @@ from hwnn.spec import (
     Conv,
     Dense,
     Distance,
-    Feedback,
     Format,
     Layer,
     Linear,
@@ -32,10 +31,9 @@ from hwnn.spec import (
     Network,
     Products,
     Recurrent,
-    Repeat,
     Scale,
     Spiking,
-    Window,
+    TemporalLayer,
     Winner,
 )
 from hwnn.spec.activations import exact
@@ -149,9 +147,7 @@ def layer_reference(layer: Layer, context: ReferenceContext) -> list[Number]:
 
 
 @layer_reference.register
-def _no_reference(
-    layer: Recurrent | Spiking | Feedback | Window | Repeat, context: ReferenceContext
-) -> list[Number]:
+def _no_reference(layer: Recurrent | Spiking | TemporalLayer, context: ReferenceContext) -> list[Number]:
     """Declined, as a reference is combinational. `prove` refuses such a network before it comes here."""
     raise Unprovable(f"a proof has no reference for a {type(layer).__name__} layer")
 

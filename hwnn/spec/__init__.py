@@ -27,16 +27,18 @@ from hwnn.spec.activations import (
 )
 from hwnn.spec.convolution import Conv, Scale
 from hwnn.spec.encoding import Audio, Column, Label
+from hwnn.spec.events import Events
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.file import dumps, load, loads, save
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS, Beats, Format, Overflow, Rounding, code_limits, port_width
 from hwnn.spec.iterative import Recurrent, Spiking
-from hwnn.spec.kinds import Add, Layer, Products, Winner
+from hwnn.spec.kinds import Add, Layer, Products, TemporalLayer, Winner
 from hwnn.spec.layers import Dense, Distance, Neurons
 from hwnn.spec.learning import Learning
 from hwnn.spec.network import Network, check_network
 from hwnn.spec.pooling import AveragePool, MaxPool
 from hwnn.spec.resampling import Repeat, Window
+from hwnn.spec.spiking import DeltaEncoder, LatencyEncoder, Lif, RateEncoder, Readout
 from hwnn.spec.structure import TensorType
 from hwnn.spec.textbook import competitive_layers, radial_layer, threshold_layer
 
@@ -54,14 +56,18 @@ __all__ = [
     "Column",
     "Conv",
     "Curve",
+    "DeltaEncoder",
     "Dense",
     "Distance",
+    "Events",
     "Feedback",
     "Format",
     "Gaussian",
     "Label",
+    "LatencyEncoder",
     "Layer",
     "Learning",
+    "Lif",
     "Linear",
     "Log",
     "Logistic",
@@ -73,6 +79,8 @@ __all__ = [
     "Products",
     "Radial",
     "Ramp",
+    "RateEncoder",
+    "Readout",
     "Recurrent",
     "Relu",
     "Repeat",
@@ -85,6 +93,7 @@ __all__ = [
     "SymmetricSigmoid",
     "Table",
     "Tanh",
+    "TemporalLayer",
     "TensorType",
     "Window",
     "Winner",

@@ -8,6 +8,7 @@ from hwnn.limits import MAX_PAST
 from hwnn.spec.base import whole
 from hwnn.spec.formats import Format
 from hwnn.spec.layers import check_elements
+from hwnn.spec.spiking import restart_periods
 from hwnn.spec.structure import BaseLayer, DelayLine, TensorType, Timing
 
 # Any input will do to ask a layer with weights for its outputs, as it states their formats itself.
@@ -102,7 +103,7 @@ def _last_weighted(layers: Sequence[BaseLayer], index: int, source: int) -> int:
                 "give a source before that"
             )
     for earlier in range(source, index, -1):
-        if layers[earlier].timing == "stateful":
+        if isinstance(layers[earlier], Feedback):
             break
         if "weights" in layers[earlier].parameters and not layers[earlier].shares_weights:
             return earlier
@@ -113,7 +114,9 @@ def _last_weighted(layers: Sequence[BaseLayer], index: int, source: int) -> int:
 
 
 def is_recursive(layers: Sequence[BaseLayer]) -> bool:
-    """Whether any output is fed back, so that a vector may affect every later answer."""
-    return any(
-        line.tensor > index for index, layer in enumerate(layers) for line in layer.state(index, len(layers))
-    )
+    """Whether any output is fed back and never restarts, so that a vector may affect every later answer."""
+    for index, (layer, period) in enumerate(zip(layers, restart_periods(layers), strict=True)):
+        feeds_back = any(line.tensor > index for line in layer.state(index, len(layers)))
+        if (feeds_back or layer.is_recursive) and not period:
+            return True
+    return False

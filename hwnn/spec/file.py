@@ -18,16 +18,17 @@ from hwnn.limits import MAX_NETWORK_FILE_BYTES
 from hwnn.spec.activations import ACTIVATIONS
 from hwnn.spec.base import Description
 from hwnn.spec.formats import OVERFLOWS, ROUNDINGS
-from hwnn.spec.iterative import Reset, Update
+from hwnn.spec.iterative import Update
 from hwnn.spec.kinds import Layer
 from hwnn.spec.layers import BiasPosition
 from hwnn.spec.network import Network, check_network
+from hwnn.spec.spiking import ReadoutMode, Reset
 
 VERSION = 1
 # The endings of the keys whose values are keywords, in which letter case is ignored.
 _KEYWORD_KEYS = (
     "kind", "rounding", "overflow", "activation", "update", "reset", "rule", "bias_position",
-    "padding", "size",
+    "padding", "size", "mode",
 )  # fmt: skip
 # For error messages: the keywords that a key can have, by the ending of its path, and examples of values.
 _CHOICES = {
@@ -37,6 +38,7 @@ _CHOICES = {
     "overflow": OVERFLOWS,
     "update": get_args(Update),
     "reset": get_args(Reset),
+    "mode": get_args(ReadoutMode),
     "bias_position": get_args(BiasPosition),
 }
 _EXAMPLES = {

@@ -1,7 +1,7 @@
 """The iterative layers, which take many steps over one vector and keep nothing for the next.
 
-`Recurrent` covers Hopfield networks, Boltzmann machines and lateral inhibition. `Spiking` is a layer of leaky
-integrate-and-fire neurons with rate coding.
+`Recurrent` covers Hopfield networks, Boltzmann machines and lateral inhibition. `Spiking` is a whole
+rate-coded spiking network as one layer.
 """
 
 import math
@@ -13,14 +13,15 @@ import numpy as np
 
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECURRENT_STEPS, MAX_SPIKE_DELAY, MAX_SPIKING_STEPS
-from hwnn.spec.activations import Step
+from hwnn.spec.activations import Linear, Step
 from hwnn.spec.base import check_choice, finite, flag, whole
-from hwnn.spec.formats import Format
+from hwnn.spec.feedback import Feedback
+from hwnn.spec.formats import Format, WideFormat
 from hwnn.spec.layers import Dense, Neurons
+from hwnn.spec.spiking import SPIKE, Lif, RateEncoder, Readout, Reset
 from hwnn.spec.structure import BaseLayer, Parameter, TensorType, Timing
 
 Update = Literal["synchronous", "asynchronous"]
-Reset = Literal["subtract", "zero"]
 
 # The annealing noise comes from a linear-feedback shift register whose bit n + 31 is bit n xor bit n + 13.
 NOISE_REGISTER = 31
@@ -171,7 +172,7 @@ class Spiking(BaseLayer, frozen=True):
     neuron fires if the potential has reached its threshold. Potentials never saturate.
 
     Weights, biases, `threshold` and `adaptation` are in the units of the potential, and must be binary
-    fractions.
+    fractions. The layer is short for a `RateEncoder`, dense synapses, `Lif` neurons and a `Readout`.
 
     Parameters
     ----------
@@ -225,8 +226,7 @@ class Spiking(BaseLayer, frozen=True):
         )
         if self.threshold <= 0 or self.adaptation < 0:
             raise HwnnError("give a threshold above 0, and an adaptation of 0 or more")
-        if math.frexp(self.full_scale)[0] != 0.5:
-            raise HwnnError(f"full_scale is {self.full_scale}; give a power of two, such as 1 or 16")
+        RateEncoder(self.steps, self.full_scale)
         for key in "leak", "recovery":
             decay = getattr(self, key)
             if not 0 <= decay <= 1 or decay * 2**_DECAY_BITS % 1:
@@ -238,13 +238,47 @@ class Spiking(BaseLayer, frozen=True):
                 raise HwnnError("delays: give one for each weight, in the same rows")
             rows = (tuple(whole("a delay", delay, 0, MAX_SPIKE_DELAY) for delay in row) for row in delays)
             self._set_fields(delays=tuple(rows))
-        drive = float((np.abs(self.weights).sum(axis=1) + np.abs(self.bias or ())).max())
-        max_potential = self.steps * (drive + self.adaptation) + self.threshold
-        if max_potential * 2.0**self.fraction_bits >= 2**_MAX_POTENTIAL_BITS:
+        if self._max_potential * 2.0**self.fraction_bits >= 2**_MAX_POTENTIAL_BITS:
             raise HwnnError(
                 f"a potential needs more than {_MAX_POTENTIAL_BITS} bits; "
                 "use fewer steps, or shorter binary fractions such as 0.25"
             )
+
+    @cached_property
+    def _max_potential(self) -> float:
+        drive = float((np.abs(self.weights).sum(axis=1) + np.abs(self.bias or ())).max())
+        return self.steps * (drive + self.adaptation) + self.threshold
+
+    @cached_property
+    def composition(self) -> tuple[BaseLayer, ...]:
+        """The chain of layers that it is short for. Its synapses are the only one with weights."""
+        width = int(self._max_potential * 2.0**self.fraction_bits).bit_length() + 1
+        neurons = Lif(
+            self.threshold,
+            self.leak,
+            reset=self.reset,
+            refractory=self.refractory,
+            adaptation=self.adaptation,
+            recovery=self.recovery,
+            strict=False,
+            potential_format=f"Q{width - self.fraction_bits}.{self.fraction_bits}",
+        )
+        delays = np.array(self.delays or 0)
+        longest = int(delays.max())
+        delay_line = [Feedback(past_outputs=0, past_inputs=longest)] if longest else []
+        weights: Any = np.hstack([np.where(delays == delay, self.weights, 0) for delay in range(longest + 1)])
+        synapses = _ExactSynapses(weights, Linear(), self.bias, str(SPIKE))
+        counts = Readout(self.steps, output_format=str(self._count_format))
+        return self._encoder, *delay_line, synapses, neurons, counts
+
+    @property
+    def _encoder(self) -> RateEncoder:
+        return RateEncoder(self.steps, self.full_scale)
+
+    @property
+    def _count_format(self) -> Format:
+        max_spikes = -(-self.steps // (self.refractory + 1))
+        return Format(False, max_spikes.bit_length(), 0)
 
     @cached_property
     def synapses(self) -> Dense:
@@ -264,10 +298,21 @@ class Spiking(BaseLayer, frozen=True):
         return self.synapses.parameters
 
     def output_type(self, *operands: TensorType) -> TensorType:
-        for fmt in set(operands[0].formats):
-            if not 1 <= self.full_scale / fmt.step <= 2**32:
-                raise HwnnError(f"full_scale is {self.full_scale}; give one within the range of {fmt}")
-        max_spikes = -(-self.steps // (self.refractory + 1))
-        return TensorType.of(
-            self.synapses.output_type(*operands).shape, Format(False, max_spikes.bit_length(), 0)
+        spikes = self._encoder.output_type(*operands)
+        return TensorType.of(self.synapses.output_type(spikes).shape, self._count_format)
+
+
+class _ExactSynapses(Dense, frozen=True):
+    """Linear neurons on spikes, whose outputs hold every sum even if that takes more than 32 bits."""
+
+    @cached_property
+    def output_formats(self) -> tuple[Format, ...]:
+        fraction_bits = max(self.weight_q.fraction_bits, self.bias_q.fraction_bits)
+        weights = np.ldexp(self.weights, fraction_bits).astype(np.int64)
+        bias = np.ldexp(self.bias or (), fraction_bits).astype(np.int64)
+        lows = np.minimum(weights, 0).sum(axis=1) + bias
+        highs = np.maximum(weights, 0).sum(axis=1) + bias
+        widths = (
+            max(high, ~low).bit_length() + 1 for low, high in zip(lows.tolist(), highs.tolist(), strict=True)
         )
+        return tuple(WideFormat(True, width - fraction_bits, fraction_bits) for width in widths)

@@ -20,6 +20,7 @@ from hwnn.spec.iterative import Recurrent, Spiking
 from hwnn.spec.layers import Dense, Distance, finite_array, format_holding
 from hwnn.spec.pooling import AveragePool, MaxPool
 from hwnn.spec.resampling import Repeat, Window
+from hwnn.spec.spiking import DeltaEncoder, LatencyEncoder, Lif, RateEncoder, Readout
 from hwnn.spec.structure import BaseLayer, Parameter, TensorType, Timing
 
 
@@ -173,9 +174,11 @@ class Add(BaseLayer, frozen=True):
         return operands[0].size
 
 
+# The layers whose outputs do not follow from one vector alone.
+TemporalLayer = Feedback | Window | Repeat | Lif | DeltaEncoder | RateEncoder | LatencyEncoder | Readout
 Layer = (
-    Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Feedback
-    | Window | Repeat | Conv | Scale | AveragePool
+    Dense | Distance | Products | Winner | MaxPool | Add | Recurrent | Spiking | Conv | Scale | AveragePool
+    | TemporalLayer
 )  # fmt: skip
 
 

@@ -13,8 +13,15 @@ from numpy.typing import NDArray
 
 from hwnn._util.notebook import Illustrated
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_FRAME_VECTORS, MAX_LAYERS, MAX_NAME_LENGTH
-from hwnn.spec.base import Description, whole
+from hwnn.limits import (
+    MAX_AXES,
+    MAX_ELEMENTS,
+    MAX_FRAME_VECTORS,
+    MAX_LAYERS,
+    MAX_NAME_LENGTH,
+    MAX_RECORDING_VALUES,
+)
+from hwnn.spec.base import Description, finite, whole
 from hwnn.spec.encoding import (
     Audio,
     Column,
@@ -29,6 +36,7 @@ from hwnn.spec.formats import Format
 from hwnn.spec.kinds import Layer, Winner
 from hwnn.spec.layers import check_elements
 from hwnn.spec.learning import Learning
+from hwnn.spec.spiking import DeltaEncoder, Encoder, Lif, Readout, restart_periods
 from hwnn.spec.structure import NETWORK_INPUT, TensorType
 
 DEFAULT_NAME = "net"
@@ -94,6 +102,10 @@ class Network(Description, Illustrated, frozen=True):
         `inputs`, and the inputs are its elements in row-major order. By default they are a flat vector.
     audio : Audio, optional
         If the data is sound, its sample rate and format.
+    dt : float, optional
+        For a spiking network, the seconds that a time step stands for. An export to NIR uses it.
+    bin : float, optional
+        If the data is events, the length of a time step in their own unit of time.
 
     Raises
     ------
@@ -111,6 +123,8 @@ class Network(Description, Illustrated, frozen=True):
     learning: Learning | None = None
     input_shape: tuple[int, ...] | None = None
     audio: Audio | None = None
+    dt: float | None = None
+    bin: float | None = None
 
     def __post_init__(self) -> None:
         with at("name"):
@@ -133,13 +147,13 @@ class Network(Description, Illustrated, frozen=True):
 
     def _check_graph(self) -> None:
         if any(layer.timing == "stateful" for layer in self.layers):
-            check_chain(self, "a network with feedback")
+            check_chain(self, "a network with feedback or spiking neurons")
         for index, sources in enumerate(self.sources):
             for skipped in range(min(sources), index):
                 if "resampling" in (self.layers[skipped].timing, self.layers[index].timing):
                     raise HwnnError(
                         f"layers[{index}]: an input skips layer {skipped}, but no skip connection can "
-                        "pass or end at a window or a repeat; keep it on one side"
+                        "pass or end at a window, a repeat, an encoder or a read-out; keep it on one side"
                     )
         for index in range(len(self.layers) - 1):
             if not self.readers(index + 1):
@@ -149,10 +163,11 @@ class Network(Description, Illustrated, frozen=True):
                 )
 
     def _check_frame(self) -> None:
-        if self.hop * self.inputs > MAX_ELEMENTS or max(self.vector_counts) > MAX_FRAME_VECTORS:
+        max_values = MAX_RECORDING_VALUES if self.is_spiking else MAX_ELEMENTS
+        if self.hop * self.inputs > max_values or max(self.vector_counts) > MAX_FRAME_VECTORS:
             raise HwnnError(
-                f"layers: an answer may take {MAX_ELEMENTS:,} new input values and {MAX_FRAME_VECTORS:,} "
-                "steps of a layer, but takes more; lower a window's hop"
+                f"layers: an answer may take {max_values:,} new input values and {MAX_FRAME_VECTORS:,} "
+                "steps of a layer, but takes more; lower a window's hop, or a read-out's steps"
             )
 
     def _check_encoding(self) -> None:
@@ -166,6 +181,11 @@ class Network(Description, Illustrated, frozen=True):
                 self._set_fields(columns=checked_columns(self.columns, self.tensors[0].shape))
         if not isinstance(self.audio, Audio | None):
             raise HwnnError(f"audio: {self.audio!r:.40} is not an Audio; make one with hwnn.Audio")
+        for key in "dt", "bin":
+            if getattr(self, key) is not None:
+                self._set_fields(**{key: finite(key, getattr(self, key))})
+                if getattr(self, key) <= 0:
+                    raise HwnnError(f"{key} is {getattr(self, key)}; give a time above 0")
         if self.labels is not None:
             with at("labels"):
                 labels = checked_labels(
@@ -232,7 +252,8 @@ class Network(Description, Illustrated, frozen=True):
             if spare:
                 raise HwnnError(
                     f"layers[{index}]: it gives {layer.rate.produced:,} vectors for each one, but an answer "
-                    f"takes {counts[0]:,}; follow it with a window whose hop is a multiple of that"
+                    f"takes {counts[0]:,}; follow it with a read-out or a window "
+                    "whose hop is a multiple of that"
                 )
             counts.insert(0, firings * layer.rate.consumed)
         return tuple(counts)
@@ -265,8 +286,18 @@ class Network(Description, Illustrated, frozen=True):
 
         Unless the layers are recursive, no older frame than that has any effect on an answer.
         """
-        pairs = zip(self.layers, self.vector_counts, strict=False)
-        return sum(math.ceil(layer.memory_depth / count) for layer, count in pairs)
+        layers = zip(self.layers, self.vector_counts, self.periods, strict=False)
+        return sum(math.ceil(layer.memory_depth / count) for layer, count, period in layers if not period)
+
+    @cached_property
+    def periods(self) -> tuple[int | None, ...]:
+        """For each layer, the steps after which a read-out returns it to rest, or None if none does."""
+        return restart_periods(self.layers)
+
+    @property
+    def is_spiking(self) -> bool:
+        """Whether any layer is an encoder, a layer of spiking neurons or a read-out."""
+        return any(isinstance(layer, Lif | DeltaEncoder | Encoder | Readout) for layer in self.layers)
 
     def readers(self, tensor: int) -> list[int]:
         """The indices of the layers that take `tensors[tensor]`."""
@@ -335,6 +366,13 @@ class Network(Description, Illustrated, frozen=True):
 
     def _display_text(self) -> str:
         return f"Network {self.name}, {self.shape}"
+
+
+def composed(network: Network, index: int) -> Network:
+    """The network that the `Spiking` layer `index` is short for."""
+    layer: Any = network.layers[index]
+    (operand,) = network.operands(index)
+    return Network(network.name, operand.size, operand.format_names, layer.composition)
 
 
 def _sources(index: int, layer: Layer) -> tuple[int, ...]:

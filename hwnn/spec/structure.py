@@ -126,12 +126,15 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
         Whether each row of its weights gives a whole channel, and not one output.
     slides : bool
         Whether it does the same at every position of its input, as convolutions, scales and pools do.
+    is_recursive : bool
+        Whether it has state of its own through which a vector may affect every later output.
     """
 
     arity: ClassVar[int] = 1
     timing: ClassVar[Timing]
     shares_weights: ClassVar[bool] = False
     slides: ClassVar[bool] = False
+    is_recursive: ClassVar[bool] = False
 
     inputs: tuple[int | Literal["input"], ...] | None = None
 
@@ -198,7 +201,7 @@ class BaseLayer(Description, frozen=True, tag_field="kind", tag=str.lower, kw_on
 
     @property
     def memory_depth(self) -> int:
-        """The total depth of the delay lines, in tensors."""
+        """The total depth of the delay lines, in tensors, or the steps that test a neuron's state once."""
         return 0
 
 

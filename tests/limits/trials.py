@@ -232,6 +232,13 @@ TRIALS = {
     ),
     "MAX_SPIKING_STEPS": lambda n: _network(_SPIKING | {"steps": n}),
     "MAX_SPIKE_DELAY": lambda n: _network(_SPIKING | {"delays": [[n]]}),
+    "MAX_POTENTIAL_BITS": lambda n: _network(
+        {"kind": "lif", "threshold": 1, "potential_format": f"Q{n - 8}.8"}
+    ),
+    "MAX_DECAY_BITS": lambda n: _network({"kind": "lif", "threshold": 1, "leak": 2**-n}),
+    "MAX_RECORDING_VALUES": lambda n: _network(
+        {"kind": "lif", "threshold": 1}, {"kind": "readout", "steps": 4096}, inputs=-(-n // 4096)
+    ),
     "MAX_DATA_FILE_BYTES": lambda n: _table("0.1234567", 1024, n),
     "MAX_ARRAY_BYTES": _full_archive,
     "MAX_COLUMNS": lambda n: _then(_table("1", n, 200 * n), _then(_neurons(1, 2**16), _PREDICT)),

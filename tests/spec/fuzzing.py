@@ -20,6 +20,7 @@ from tests.hdl.iterative.networks import random_loops
 from tests.machines import MACHINES, dense
 from tests.multirate import MULTIRATE
 from tests.networks import XOR, random_codes, random_graph, random_stack, with_random_activations
+from tests.spiking import random_spiking_network
 
 _NUMBERS = (
     *(0, 1, -1, 2, 3, 17, 64, 255, 1024, 4000, 4096, 65_536, 2**31, 2**63, -(2**64), 10**400),
@@ -60,6 +61,7 @@ def originals():
         *(random_loops(seed, 4) for seed in range(20)),
         *(random_graph(seed, 4, 3) for seed in range(8)),
         *(replace(plain, layers=[dense(3, 2, kind)]) for kind in ("abs", "log", "symmetricsigmoid")),
+        *(random_spiking_network(seed, 3) for seed in range(12)),
         *MACHINES,
         *MULTIRATE,
         *(random_convolutional(seed, 4, 4) for seed in range(12)),

@@ -25,7 +25,6 @@ from hwnn.spec import (
     UNSCALED,
     Dense,
     Distance,
-    Feedback,
     Format,
     Layer,
     Log,
@@ -34,10 +33,9 @@ from hwnn.spec import (
     Piecewise,
     Recurrent,
     Relu,
-    Repeat,
     Spiking,
     Step,
-    Window,
+    TemporalLayer,
 )
 from hwnn.spec.structure import OutputStage
 
@@ -95,9 +93,7 @@ def _distance_circuit(layer: Distance, context: LayerContext) -> dict[int, Word]
 
 
 @layer_circuit.register
-def _no_circuit(
-    layer: Recurrent | Spiking | Feedback | Window | Repeat, context: LayerContext
-) -> dict[int, Word]:
+def _no_circuit(layer: Recurrent | Spiking | TemporalLayer, context: LayerContext) -> dict[int, Word]:
     """Declined. `build_core` gives each of these layers a core of its own."""
     raise HwnnError(f"a {layer.kind} layer is not combinational, so it has no circuit; use build_core")
 

@@ -17,13 +17,11 @@ from hwnn.spec import (
     Conv,
     Dense,
     Distance,
-    Feedback,
     Layer,
     Network,
     Recurrent,
-    Repeat,
     Spiking,
-    Window,
+    TemporalLayer,
 )
 
 
@@ -95,6 +93,6 @@ def _iterative_stages(layer: Recurrent | Spiking, site: LayerSite, inputs: Align
 
 
 @layer_stages.register
-def _stateful_stages(layer: Feedback | Window | Repeat, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
+def _stateful_stages(layer: TemporalLayer, site: LayerSite, inputs: AlignedBeats) -> list[Stage]:
     """Declined. `FeedbackCore` and `MultirateCore` put these between folded cores, and not inside one."""
     raise HwnnError(f"a {layer.kind} layer has state, so it is no stage of a folded core; use build_core")

@@ -20,17 +20,15 @@ from hwnn.spec import (
     Conv,
     Dense,
     Distance,
-    Feedback,
     Format,
     Layer,
     MaxPool,
     Network,
     Products,
     Recurrent,
-    Repeat,
     Scale,
     Spiking,
-    Window,
+    TemporalLayer,
     Winner,
     code_limits,
 )
@@ -227,7 +225,7 @@ def _loop_stimulus(layer: Recurrent | Spiking, search: _CornerSearch, index: int
 
 
 @layer_stimulus.register
-def _no_stimulus(layer: Feedback | Window | Repeat, search: _CornerSearch, index: int) -> LayerStimulus:
+def _no_stimulus(layer: TemporalLayer, search: _CornerSearch, index: int) -> LayerStimulus:
     """Declined, as one vector cannot test a delay line. A check takes `directed_sequence` for that."""
     return LayerStimulus(())
 

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import hwnn
+from hwnn import DeltaEncoder, Dense, HwnnError, LatencyEncoder, Lif, Network, RateEncoder, Readout, Window
+from hwnn.model import Model
+from hwnn.spec import dumps, loads
+from tests.model.spiking_oracle import answers
+from tests.spiking import random_spiking_network, sparse_frames
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_the_model_equals_exact_fractions(seed):
+    network = random_spiking_network(seed)
+    frames = sparse_frames(network, max(12 // max(network.vector_counts), 2), seed)
+    assert Model(network)(frames).tolist() == answers(network, frames.reshape(-1, network.inputs).tolist())
+    assert loads(dumps(network)) == network
+
+
+def test_the_widest_potentials_are_exact():
+    neurons = Lif(
+        [2**19 + 2**-20, 3], leak=1 / 4096, current_leak=0.5, reset="subtract", potential_format="Q24.24"
+    )
+    network = Network("n", 2, "Q20.12", [neurons])
+    frames = sparse_frames(network, 300)
+    assert Model(network)(frames).tolist() == answers(network, frames.tolist())
+
+
+def steps_of(layers, inputs, input_format="Q4.4"):
+    return hwnn.evaluate(Network("n", 1, input_format, layers), np.reshape(inputs, (-1, 1))).ravel().tolist()
+
+
+def test_worked_examples():
+    assert steps_of([Lif(1)], [0.5] * 6) == [0, 0, 1, 0, 0, 1]
+    assert steps_of([Lif(1, strict=False)], [0.5] * 4) == [0, 1, 0, 1]
+    assert steps_of([Lif(1, reset="subtract")], [0.75] * 6) == [0, 1, 1, 0, 1, 1]
+    assert steps_of([Lif(1, refractory=2)], [2] * 5) == [1, 0, 0, 1, 0]
+    assert steps_of([Lif(None, leak=0.5)], [4, 0, 0]) == [4, 2, 1]
+    assert steps_of([Lif(None, current_leak=0.5)], [4, 0, 0]) == [4, 6, 7]
+    assert steps_of([DeltaEncoder(1)], [0.5, 2.5, 2.5, 2.5, 1]) == [0, 1, 1, 0, -1]
+    assert steps_of([RateEncoder(4), Window(4, 4)], [0.5]) == [1, 0, 1, 0]
+    assert steps_of([LatencyEncoder(4), Readout(4, "first_spike")], [1, 0.5, 0.0625, 0]) == [0, 2, 3, 4]
+
+
+def test_a_read_out_restarts_the_neurons_unless_told_not_to():
+    assert steps_of([Lif(1), Readout(2)], [0.5] * 4) == [0, 0]
+    assert steps_of([Lif(1), Readout(2, restart=False)], [0.5] * 4) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Lif(0.1), "threshold: Q8.8 cannot hold 0.1"),
+        (lambda: Lif(1, leak=0.1), "leak is 0.1.*such as 0.1015625"),
+        (lambda: Lif(1, leak=[0.5, "a"]), "leak"),
+        (lambda: Lif(1, refractory=1.5), "whole number"),
+        (lambda: Lif(None, refractory=1), "never fire"),
+        (lambda: Lif(-1, reset="subtract"), "thresholds of 0 or more"),
+        (lambda: Lif(None, potential_format="Q20.20"), "at most 32 bits"),
+        (lambda: Network("n", 3, "Q4.4", [Lif([1, 2])]), "threshold lists 2 values"),
+        (lambda: Network("n", 1, "Q4.4", [DeltaEncoder(0.01)]), "multiple of 0.0625"),
+        (
+            lambda: Network("n", 1, "Q4.4", [RateEncoder(4), Dense([[1]], "step")]),
+            "follow it with a read-out",
+        ),
+        (lambda: Readout(4, "mean"), "choose from count"),
+    ],
+)
+def test_bad_layers(make, message):
+    with pytest.raises(HwnnError, match=message):
+        make()
