@@ -141,6 +141,7 @@ def vectors(
     *,
     data: Data | None = None,
     label: str | int | None = None,
+    bin: float | None = None,
     seed: int = 0,
 ) -> list[Vector]:
     """The vectors that `hwnn.check` sends a parallel core, with the model's answers.
@@ -155,6 +156,8 @@ def vectors(
         Raw data, in any form that `hwnn.predict` takes, whose rows join the stimulus.
     label : str or int, optional
         The name, or the position from 1, of a column of `data` that is not an input.
+    bin : float, optional
+        The length of a time step, if `data` is events. By default it is the network's.
     seed : int, default 0
         Chooses the random vectors.
 
@@ -175,7 +178,11 @@ def vectors(
             "use hwnn.evaluate on a sequence, or assert_matches"
         )
     formats = network.input_formats
-    rows = np.empty((0, network.inputs), np.int64) if data is None else encode_data(network, data, label)
+    rows = (
+        np.empty((0, network.inputs), np.int64)
+        if data is None
+        else encode_data(network, data, label, bin=bin)
+    )
     stimulus = Vectors(network, interface, rows, count, exact=True, seed=seed)
     plan = plan_bench(network, interface, Native, by_default=False)
     size = plan.depth * plan.lanes  # Each batch has its own random numbers.

@@ -8,6 +8,7 @@ from hwnn._util.files import check_not_input
 from hwnn._util.text import aligned
 from hwnn.cli.common import (
     Outcome,
+    add_bin,
     add_data,
     add_force,
     add_group,
@@ -81,6 +82,7 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="DATA", help="raw data, some rows of which join the check and self-test"
     )
+    add_bin(parser)
     parser.add_argument("--program", action="store_true", help="load it into the board with openFPGALoader")
     add_hardware(parser)
     parser.epilog = (
@@ -125,6 +127,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", help="a CSV of the board's answers, or with --learn its network"
     )
     add_label(parser)
+    add_bin(parser)
     group = parser.add_argument_group("learning")
     group.add_argument("--learn", action="store_true", help="train a board that was built with --learn")
     group.add_argument("--rate", type=float, help="the first learning rate, which falls (default: as built)")
@@ -155,6 +158,7 @@ def run_on_board(arguments: argparse.Namespace) -> Outcome:
         arguments.port,
         weights=weights,
         label=arguments.label,
+        bin=arguments.bin,
         output=output,
         force=arguments.force,
     )

@@ -55,6 +55,13 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_bin(parser: argparse._ActionsContainer) -> None:
+    """Add --bin, for data that is events."""
+    parser.add_argument(
+        "--bin", type=float, metavar="T", help="the length of a time step for events, in their own unit"
+    )
+
+
 def add_output(parser: argparse.ArgumentParser, kind: str) -> None:
     """Add a required -o, whose `kind` is DIR, NET or HTML."""
     what = {"DIR": "folder", "NET": "network file", "HTML": "page"}[kind]
@@ -62,9 +69,10 @@ def add_output(parser: argparse.ArgumentParser, kind: str) -> None:
 
 
 def add_samples(parser: argparse.ArgumentParser, use: str) -> None:
-    """Add an optional --data, with `use` as its help, and its --label."""
+    """Add an optional --data, with `use` as its help, and its --label and --bin."""
     parser.add_argument("--data", metavar="DATA", help=f"raw data, {use}")
     add_label(parser)
+    add_bin(parser)
 
 
 def add_label(parser: argparse.ArgumentParser) -> None:

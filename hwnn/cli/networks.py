@@ -9,6 +9,7 @@ import hwnn
 from hwnn._util.text import shell_quote
 from hwnn.cli.common import (
     Outcome,
+    add_bin,
     add_data,
     add_force,
     add_hardware,
@@ -240,6 +241,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add_data(parser)
     parser.add_argument("-o", "--output", metavar="CSV", help="the file to write (default: standard output)")
     add_label(parser)
+    add_bin(parser)
     parser.add_argument(
         "--keep",
         action="append",
@@ -258,6 +260,7 @@ def run_predict(arguments: argparse.Namespace) -> Outcome:
         network,
         arguments.data,
         label=arguments.label,
+        bin=arguments.bin,
         keep=arguments.keep,
         output=output,
         force=arguments.force,

@@ -3,7 +3,8 @@
 `read` returns a `DataTable` of `Field` columns, which `table` defines. `files` recognises a file's format,
 and passes it to `delimited`, `workbook`, `arrays` or `audio`. `records` finds the header and the rows of
 data, `totals` drops a spreadsheet's sums, and `cells` parses numbers and words. `times` finds the rows' order
-in time. Whatever is skipped or assumed is reported through `notes`.
+in time. `events` groups a list of events into recordings, and `recordings` counts them per time step.
+Whatever is skipped or assumed is reported through `notes`.
 """
 
 import os
@@ -16,22 +17,25 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnn._util.files import StrPath
 from hwnn._util.progress import step
-from hwnn.data.arrays import from_arrays, from_mapping
+from hwnn.data.arrays import from_mapping
 from hwnn.data.audio import AudioRequest
 from hwnn.data.cells import number_name
+from hwnn.data.events import grouped_events, holds_events
 from hwnn.data.files import read_file
 from hwnn.data.notes import collect_notes, note
+from hwnn.data.recordings import Recordings, recordings_of
 from hwnn.data.records import ReadRequest
 from hwnn.data.table import DataTable, Field
 from hwnn.data.times import Times, find_times, holds_dates
 from hwnn.data.totals import without_totals
-from hwnn.errors import at
+from hwnn.errors import HwnnError, at
 
 __all__ = [
     "AudioRequest",
     "Data",
     "DataTable",
     "Field",
+    "Recordings",
     "Times",
     "collect_notes",
     "digits",
@@ -40,6 +44,7 @@ __all__ = [
     "note",
     "number_name",
     "read",
+    "recordings_of",
 ]
 
 # Everything that a `data` argument can be.
@@ -53,6 +58,7 @@ def read(
     *,
     keep_empty: bool = False,
     audio: AudioRequest | None = None,
+    spikes: bool = False,
 ) -> DataTable:
     """Read a table from a file, a folder of WAV files, or arrays.
 
@@ -72,6 +78,9 @@ def read(
         If true, rows of empty cells and subtotals among the data stay, so that every row keeps its index.
     audio : AudioRequest, optional
         The format that a network expects of WAV files. By default, it is the one that most of them have.
+    spikes : bool, default False
+        If true, events are read too, as are arrays of recordings that are too long or uneven for a table.
+        Each row is then one of the table's `recordings`.
 
     Returns
     -------
@@ -83,17 +92,30 @@ def read(
         If the data cannot be read, is too large, or has an ambiguous layout.
     """
     if isinstance(data, DataTable):
-        return data
-    if isinstance(data, str | os.PathLike):
+        table = data
+    elif isinstance(data, str | os.PathLike):
+        request = ReadRequest(os.fspath(data), names, words, keep_empty, spikes)
         with at(data), step("Reading the data"):
-            return read_file(ReadRequest(os.fspath(data), names, words, keep_empty), audio or AudioRequest())
-    with at("data"):
-        if isinstance(data, Mapping):
-            return from_mapping("data", data)
-        if isinstance(data, tuple) and len(data) == 2:
-            return from_arrays("data", *data)
-        table = from_arrays("data", data)
-        return without_totals(table, words) if table.has_header and not keep_empty else table
+            table = read_file(request, audio or AudioRequest())
+    else:
+        with at("data"):
+            table = _from_memory(data, words, keep_empty, spikes)
+    with at(table.source):
+        if table.recordings and not spikes:
+            raise HwnnError(
+                "it holds recordings of spikes, which only a spiking network with no encoder takes"
+            )
+        return grouped_events(table) if spikes and holds_events(table) else table
+
+
+def _from_memory(data: Any, words: Collection[str], keep_empty: bool, spikes: bool) -> DataTable:
+    if isinstance(data, Mapping):
+        return from_mapping("data", data, spikes=spikes)
+    if isinstance(data, tuple) and len(data) == 2:
+        return from_mapping("data", {"x": data[0], "y": data[1]}, spikes=spikes)
+    table = from_mapping("data", {"x": data}, spikes=spikes)
+    is_sheet = table.has_header and not table.recordings
+    return without_totals(table, words) if is_sheet and not keep_empty else table
 
 
 def digits() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data.cells import tidy
+from hwnn.data.events import grouped_events, holds_events
 from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, DataTable, Field, check_size
 from hwnn.errors import HwnnError, at
-from hwnn.limits import MAX_ARRAY_BYTES
+from hwnn.limits import MAX_ARRAY_BYTES, MAX_COLUMNS, MAX_TABLE_CELLS
 
 # What `numpy.load` can raise for a damaged file.
 _LOAD_ERRORS = (
@@ -31,15 +32,16 @@ _LOAD_ERRORS = (
     zlib.error,
 )
 _SPLIT = ("x_train", "y_train", "x_test", "y_test")
+_EVENTS = ("events", "events_train", "events_test")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 
 
-def read_numpy(source: str, content: bytes) -> DataTable:
+def read_numpy(source: str, content: bytes, *, spikes: bool = False) -> DataTable:
     """The table in the bytes of an .npy or .npz file. An array that is alone holds the whole table."""
-    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_GROUPS))
+    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_EVENTS, *_GROUPS))
     if list(arrays) == ["arr_0"]:
-        return from_arrays(source, *arrays.values())
-    return from_mapping(source, arrays)
+        arrays = {"x": arrays["arr_0"]}
+    return from_mapping(source, arrays, spikes=spikes)
 
 
 def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, Any]:
@@ -61,11 +63,28 @@ def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None
         ) from None
 
 
-def from_mapping(source: str, given: Mapping[str, Any]) -> DataTable:
-    """A table from `x` and perhaps `y`, or from `x_train`, `y_train`, `x_test` and `y_test`."""
+def from_mapping(source: str, given: Mapping[str, Any], *, spikes: bool = False) -> DataTable:
+    """A table from `x` and perhaps `y`, or from `x_train`, `y_train`, `x_test` and `y_test`.
+
+    With `spikes`, `events` may stand in place of `x`, and either may hold recordings.
+    """
     arrays = {str(name).lower(): array for name, array in given.items()}
-    table = _inputs_and_labels(source, arrays)
-    used = {"x", "y"} if table.test_start is None else set(_SPLIT)
+    has_events = any(name in arrays for name in _EVENTS)
+    if has_events and not spikes and not {"x", "x_train", "x_test"} & set(arrays):
+        raise HwnnError(
+            "it holds events, which only a spiking network with no encoder takes; "
+            "make one with `hwnn train --neuron lif`, or import one from NIR"
+        )
+    key = "events" if has_events and spikes else "x"
+    arrays = _without_lone_suffix(arrays, key)
+    is_split = f"{key}_train" in arrays and f"{key}_test" in arrays
+    suffixes = ("_train", "_test") if is_split else ("",)
+    if spikes and (key == "events" or any(_holds_recordings(arrays.get(f"x{end}")) for end in suffixes)):
+        table = _joined([_recordings(source, arrays, key, suffix) for suffix in suffixes])
+    else:
+        table = _inputs_and_labels(source, arrays)
+    suffixes = ("",) if table.test_start is None else suffixes
+    used = {name + suffix for name in (key, "y") for suffix in suffixes}
     unused = [name for name in arrays if name not in used and name not in _GROUPS]
     if unused:
         note(f"Left out the array(s) {', '.join(unused):.100}.")
@@ -77,6 +96,70 @@ def from_mapping(source: str, given: Mapping[str, Any]) -> DataTable:
         if sum(map(len, matrices)) != len(table) or any(matrix.shape[1] > 1 for matrix in matrices):
             raise HwnnError(f"give one value for each of the {len(table):,} rows of x")
         return replace(table, group=Field("group", 1, _content(np.concatenate(matrices)[:, 0])))
+
+
+def _without_lone_suffix(arrays: dict[str, Any], key: str) -> dict[str, Any]:
+    """`arrays` as unsplit ones, if they have only a training part or only a test part."""
+    parts = [suffix for suffix in ("", "_train", "_test") if key + suffix in arrays]
+    if len(parts) != 1:
+        return arrays
+    return {name.removesuffix(parts[0]): array for name, array in arrays.items()}
+
+
+def _holds_recordings(x: Any) -> bool:
+    """Whether `x` lists events, or is recordings that are too long or uneven to be the rows of a table."""
+    if isinstance(x, list | tuple):
+        are_arrays = all(isinstance(each, np.ndarray) and each.ndim > 1 for each in x)
+        return are_arrays and any(len(each) != len(x[0]) or each.size > MAX_COLUMNS for each in x)
+    if _has_named_fields(x) or _column_names(x):
+        return holds_events(from_arrays("", x))
+    shape = getattr(x, "shape", ())
+    return len(shape) > 2 and (math.prod(shape[1:]) > MAX_COLUMNS or math.prod(shape) > MAX_TABLE_CELLS)
+
+
+def _recordings(source: str, arrays: Mapping[str, Any], key: str, suffix: str) -> DataTable:
+    """The table of the recordings and labels whose names end in `suffix`."""
+    x = arrays[key + suffix]
+    y = arrays.get(f"y{suffix}")
+    with at(f"y{suffix}"):
+        labels = () if y is None else _labels(y)
+    with at(key + suffix):
+        if key == "events" or _has_named_fields(x) or _column_names(x):
+            return grouped_events(DataTable(source, _fields(x)), labels)
+        recordings = tuple(x if isinstance(x, list | tuple) else np.asarray(x))
+        if any(each.dtype.kind not in "biuf" or not each.size for each in recordings):
+            raise HwnnError("expected recordings of real numbers, with one row per time step")
+        if labels and len(labels[0]) != len(recordings):
+            raise HwnnError(f"give one label for each of the {len(recordings):,} recordings")
+    return numbered_recordings(DataTable(source, (), labels), recordings)
+
+
+def numbered_recordings(table: DataTable, recordings: tuple[NDArray[Any], ...]) -> DataTable:
+    """`table` with these arrays as its rows, and their numbers as its one field."""
+    numbers = Field("sample", 1, np.arange(len(recordings)))
+    return replace(table, fields=(numbers,), recordings=recordings, matrix=None, sample_shape=())
+
+
+def _joined(parts: Sequence[DataTable]) -> DataTable:
+    """One table of recordings from its only part, or from a training part and a test part."""
+    first = parts[0]
+    last = parts[-1]
+    recordings = tuple(each for part in parts for each in part.recordings)
+    if len({(each.shape[1:], each.dtype.names) for each in recordings}) > 1:
+        raise HwnnError("the recordings differ in their fields, or in the shape of a step; make them agree")
+    if first is last:
+        return first
+    if first.names != last.names or len(first.labels) != len(last.labels):
+        raise HwnnError("the training and test parts differ in their fields or labels; make them agree")
+    fields = tuple(map(_joined_field, first.fields, last.fields))
+    labels = tuple(map(_joined_field, first.labels, last.labels))
+    return DataTable(first.source, fields, labels, len(first), recordings=recordings)
+
+
+def _joined_field(first: Field, last: Field) -> Field:
+    if isinstance(first.content, str) or isinstance(last.content, str):
+        return replace(first, content=CELL_BREAK.join([*first.texts(), *last.texts()]))
+    return replace(first, content=np.concatenate([first.content, last.content]))
 
 
 def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> DataTable:
@@ -118,13 +201,17 @@ def from_arrays(source: str, x: Any, y: Any = None) -> DataTable:
     if y is None:
         return table
     with at("y"):
-        matrix = _matrix(y)
-        labels = _fields(matrix.argmax(axis=1) if _is_one_hot(matrix) else y)
+        labels = _labels(y)
     if len(labels[0]) != len(fields[0]):
         raise HwnnError(
             f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label per row"
         )
     return replace(table, labels=labels)
+
+
+def _labels(y: Any) -> tuple[Field, ...]:
+    matrix = _matrix(y)
+    return _fields(matrix.argmax(axis=1) if _is_one_hot(matrix) else y)
 
 
 def _is_one_hot(matrix: NDArray[Any]) -> bool:

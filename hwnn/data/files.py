@@ -94,7 +94,7 @@ def read_file(request: ReadRequest, audio: AudioRequest) -> DataTable:
         content = _gunzip(content)
     members = _zip_members(content) if content.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
     if content.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in members or ()):
-        return read_numpy(request.source, content)
+        return read_numpy(request.source, content, spikes=request.spikes)
     if members is None:
         _refuse_binary(content)
         text = io.TextIOWrapper(io.BytesIO(content), find_encoding(content))

@@ -52,6 +52,7 @@ class ReadRequest:
     names: Sequence[str]
     words: Collection[str]
     keep_empty: bool
+    spikes: bool = False
 
 
 class RawRecord(NamedTuple):

@@ -298,6 +298,11 @@ class DataTable:
         If the source was WAV files, the format of their samples.
     files : tuple of str
         If each row is a file, their paths within the source.
+    recordings : tuple of ndarray
+        If each row is a recording of spikes, its events, or its array with a row per step. The `fields` then
+        only describe the recordings. `recordings_of` gives them as time steps.
+    bin : float or None
+        The length of a time step for those events, if the user gave one.
     """
 
     source: str
@@ -311,6 +316,8 @@ class DataTable:
     matrix: NDArray[Any] | None = None
     audio: AudioFormat | None = None
     files: tuple[str, ...] = ()
+    recordings: tuple[NDArray[Any], ...] = ()
+    bin: float | None = None
 
     def __len__(self) -> int:
         return len(self.fields[0])
@@ -324,6 +331,11 @@ class DataTable:
     def has_header(self) -> bool:
         """Whether the columns have names."""
         return self.fields[0].name is not None
+
+    @property
+    def has_events(self) -> bool:
+        """Whether each row is a recording that lists its events."""
+        return bool(self.recordings and self.recordings[0].dtype.names)
 
     @property
     def lines(self) -> NDArray[np.int64]:
@@ -382,6 +394,7 @@ class DataTable:
             index=None,
             matrix=None if self.matrix is None else self.matrix[start:],
             files=self.files[start:],
+            recordings=self.recordings[start:],
         )
 
     def with_empty_column(self) -> "DataTable":

@@ -24,6 +24,7 @@ from hwnn.exporting.testbench import ExportedBench, choose_vectors
 from hwnn.hdl import Core, build_core, network_of
 from hwnn.hdl.core import describe_timing
 from hwnn.model import encode_data
+from hwnn.model.encoding import with_bin
 from hwnn.model.learnable import widened_for
 from hwnn.spec import Network
 from hwnn.spec.file import dumps
@@ -102,6 +103,7 @@ def export(
     *,
     data: Data | None = None,
     label: str | int | None = None,
+    bin: float | None = None,
     seed: int = 0,
     force: bool = False,
     source: StrPath | None = None,
@@ -121,6 +123,8 @@ def export(
         Raw data, of which some rows join the testbench's vectors.
     label : str or int, optional
         The column of `data` that holds the true answers.
+    bin : float, optional
+        The length of a time step, if `data` is events. By default it is the network's.
     seed : int
         For the testbench's vectors.
     force : bool
@@ -148,6 +152,7 @@ def export(
         network = widened_for(network, architecture)
     described = network_of(network, architecture)
     check_seed(seed)
+    data = with_bin(described, data, bin)
     rows = (
         np.empty((0, len(described.frame_formats)), int)
         if data is None

@@ -13,12 +13,23 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import DTypeLike, NDArray
 
-from hwnn.data import AudioRequest, Data, DataTable, Field, note, read
-from hwnn.data.arrays import from_arrays
+from hwnn.data import AudioRequest, Data, DataTable, Field, Recordings, note, read
+from hwnn.data.arrays import from_arrays, numbered_recordings
 from hwnn.data.cells import is_number
+from hwnn.data.events import grouped_events, holds_events
+from hwnn.data.recordings import checked_bin
 from hwnn.data.table import CELL_BREAK
 from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_ARRAY_BYTES
 from hwnn.model.network import as_frames
+from hwnn.model.recordings import (
+    RecordingBlock,
+    answer_counts,
+    is_stack,
+    recording_blocks,
+    recordings_for,
+    takes_recordings,
+)
 from hwnn.model.rounding import to_codes
 from hwnn.spec import Audio, Column, Format, Label, Network, check_network
 
@@ -32,27 +43,53 @@ _MAX_NOTES = 10
 _WHOLE_TOLERANCE = 1e-4
 
 
-def read_for(network: Network, data: Data, *, keep_empty: bool = True) -> DataTable:
+def read_for(network: Network, data: Data, *, keep_empty: bool = True, bin: float | None = None) -> DataTable:
     """The rows of `data` that a finished network is run on: the test rows, if it was split already."""
-    return read_all_for(network, data, keep_empty=keep_empty).test_rows()
+    return read_all_for(network, data, keep_empty=keep_empty, bin=bin).test_rows()
 
 
-def read_all_for(network: Network, data: Data, *, keep_empty: bool = True) -> DataTable:
-    """All rows of `data`. Those of empty cells stay by default, so that each answer has its row's index."""
+def read_all_for(
+    network: Network, data: Data, *, keep_empty: bool = True, bin: float | None = None
+) -> DataTable:
+    """All rows of `data`. Those of empty cells stay by default, so that each answer has its row's index.
+
+    Recordings of spikes have a row each. The table keeps `bin`, so it can be passed on in place of `data`.
+    """
     check_network(network)
     columns = [column for column in network.data_columns if not column.ignore]
     is_flat = isinstance(data, list | tuple | np.ndarray) and len(data) > 0 and np.isscalar(data[0])
-    if is_flat and len(columns) > 1:
+    if is_flat and len(columns) > 1 and not isinstance(cast(Any, data)[0], np.void):
         data = cast(Data, [data])  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
     names = [column.name for column in columns if column.name]
-    table = read(data, names, words, keep_empty=keep_empty, audio=_audio_request(network))
+    spikes = takes_recordings(network) and (not names or network.bin is not None)
+    table = read(data, names, words, keep_empty=keep_empty, audio=_audio_request(network), spikes=spikes)
     with at(table.source):
+        if spikes and holds_events(table, is_expected=(bin or network.bin) is not None):
+            table = grouped_events(table)
+        elif table.matrix is not None and is_stack(network, (len(table), *table.sample_shape)):
+            _check_audio(network, table)
+            table = numbered_recordings(table, tuple(table.samples()))
+        if bin is not None:
+            if not table.has_events:
+                raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
+            table = replace(table, bin=checked_bin(bin))
+        if table.recordings:
+            return table
         _check_audio(network, table)
         if _needs_streaming(network, table):
             return _as_stream(network, table)
         _check_sample_shape(network, table.sample_shape)
     return table
+
+
+def with_bin(network: Network, data: Data | None, bin: float | None) -> Data | None:
+    """`data` in a form that carries a user's `bin` to wherever it is encoded."""
+    if bin is None:
+        return data
+    if data is None:
+        raise HwnnError("--bin is for the events in --data; give those, or leave it out")
+    return read_all_for(network, data, bin=bin)
 
 
 def with_audio_of(network: Network, table: DataTable) -> Network:
@@ -282,7 +319,9 @@ def _could_be_ignored(field: Field) -> bool:
     )
 
 
-def encode_data(network: Network, data: Data, label: str | int | None = None) -> NDArray[np.int64]:
+def encode_data(
+    network: Network, data: Data, label: str | int | None = None, *, bin: float | None = None
+) -> NDArray[Any]:
     """The input codes that a core should be sent for raw data.
 
     Parameters
@@ -293,21 +332,70 @@ def encode_data(network: Network, data: Data, label: str | int | None = None) ->
         Raw data in its own units, as for `hwnn.predict`.
     label : str or int, optional
         The name, or the position from 1, of a column that is not an input.
+    bin : float, optional
+        For events, the length of a time step in their own unit. By default it is the network's.
 
     Returns
     -------
     ndarray of int64, shape (rows, inputs)
-        If a window has a hop, a row is a frame: all the vectors for one answer.
+        With a read-out or a hop, a row is a frame: all the vectors for one answer. Recordings of spikes are
+        laid end to end, in the narrowest type of integer.
     """
     check_network(network)
     # Where nothing stands in for a missing number, an empty row can only be a gap in the layout.
     fills_in = all(
         column.ignore or column.categories or column.missing is not None for column in network.data_columns
     )
-    table = read_for(network, data, keep_empty=fills_in)
+    table = read_for(network, data, keep_empty=fills_in, bin=bin)
     with at(table.source):
+        if table.recordings:
+            return encode_recordings(network, recordings_for(network, table))[0]
         fields, _ = match_fields(network, table, label)
         return encode_frames(network, fields, np.int64)[0]
+
+
+def encode_recordings(network: Network, recordings: Recordings) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """As `encode_frames`, for `recordings` laid end to end."""
+    shape = int(answer_counts(network, recordings).sum()), network.hop * network.inputs
+    dtype = _narrowest_type(network)
+    if shape[0] * shape[1] * dtype.itemsize > MAX_ARRAY_BYTES:
+        raise HwnnError(f"its steps take over {MAX_ARRAY_BYTES >> 30} GiB; give fewer, or a longer --bin")
+    codes = np.empty(shape, dtype)
+    clamped = np.empty(len(codes), np.int64)
+    start = 0
+    for block in recording_blocks(network, recordings):
+        rows = slice(start, start + len(block.vectors) // network.hop)
+        codes[rows], clamped[rows] = encode_block(network, block)
+        start = rows.stop
+    note_clamped_counts(recordings, int(clamped.sum()))
+    return codes, clamped
+
+
+def note_clamped_counts(recordings: Recordings, clamped: int) -> None:
+    """Note how many counts of events were too large for their inputs, if any were."""
+    if clamped and recordings.bin:
+        note(f"{clamped:,} times, an input had more events in a step than its format holds, and was clamped.")
+
+
+def encode_block(network: Network, block: RecordingBlock) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """As `encode_frames`, for one block of recordings."""
+    vectors = block.vectors
+    columns = set(network.columns or [Column()])
+    formats = set(network.input_formats)
+    if any(column.categories or column.ignore for column in columns):
+        raise HwnnError(f"{network.name} has columns that are not numbers, so it takes only a table of steps")
+    if vectors.dtype.kind == "f" or len(columns) > 1 or len(formats) > 1:
+        return encode_frames(network, from_arrays("", vectors).fields)
+    # All inputs are encoded alike, so they can pass as one column.
+    codes, is_clamped = _encoded_integers(vectors.ravel(), columns.pop(), formats.pop())
+    frames = codes.astype(_narrowest_type(network), copy=False).reshape(-1, network.hop * network.inputs)
+    clamped = np.flatnonzero(False if is_clamped is None else is_clamped)
+    return frames, np.bincount(clamped // frames.shape[1], minlength=len(frames))
+
+
+def _narrowest_type(network: Network) -> np.dtype[Any]:
+    ends = [end for fmt in set(network.input_formats) for end in (fmt.min_code, fmt.max_code)]
+    return np.result_type(*map(np.min_scalar_type, ends))
 
 
 def encode_frames(
@@ -344,9 +432,7 @@ def encode_fields(
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Input codes, by default in the narrowest type, and how many of each row's inputs were clamped."""
     formats = network.input_formats
-    ends = [end for fmt in set(formats) for end in (fmt.min_code, fmt.max_code)]
-    narrowest = np.result_type(*map(np.min_scalar_type, ends))
-    codes = np.empty((len(fields[0]), len(formats)), dtype or narrowest, order="F")
+    codes = np.empty((len(fields[0]), len(formats)), dtype or _narrowest_type(network), order="F")
     clamped = np.zeros(len(codes), np.int64)
     for index, (input_codes, is_clamped) in enumerate(_encoded_inputs(network, fields)):
         codes[:, index] = input_codes
@@ -414,8 +500,9 @@ def _encoded_integers(integers: NDArray[Any], column: Column, fmt: Format) -> _E
         return _scaled(integers.astype(float), column, fmt)
     every_byte = np.arange(256, dtype=np.uint8).view(integers.dtype)
     codes, is_clamped = _scaled(every_byte.astype(float), column, fmt)
-    indices = integers.view(np.uint8).astype(np.intp)
-    return codes.take(indices), None if is_clamped is None else is_clamped.take(indices)
+    codes = codes.astype(np.result_type(*map(np.min_scalar_type, (fmt.min_code, fmt.max_code))))
+    indices = integers.view(np.uint8)
+    return codes[indices], None if is_clamped is None else is_clamped[indices]
 
 
 def _scaled(numbers: NDArray[np.float64], column: Column, fmt: Format) -> _Encoded:

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hwnn.data import DataTable
+from hwnn.data.arrays import numbered_recordings
 from hwnn.errors import HwnnError
 from hwnn.model.feedback import Sequences, StateMachine
 from hwnn.model.layers import LayerModel, layer_model
 from hwnn.model.multirate import MultirateMachine
+from hwnn.model.recordings import RecordingBlock, answers_once, is_stack, recording_blocks, recordings_for
 from hwnn.model.rounding import Array, nearest_codes, to_codes, to_values
 from hwnn.spec import Network, Spiking, check_network
 from hwnn.spec.network import composed
@@ -131,14 +134,20 @@ def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
     inputs : array_like, shape (inputs,) or (vectors, inputs)
         Finite values. Each goes to the nearest value of its format, and no column's scaling is applied. If
         the network has state, the rows are a sequence from reset. A vector may also have the network's
-        `input_shape`. A signal for a window of one input may be flat.
+        `input_shape`. A signal for a window of one input may be flat. A spiking network also takes
+        (recordings, steps, inputs...). Each starts from rest, and is cut or padded to a read-out's steps.
 
     Returns
     -------
     ndarray of float64, shape (outputs,) or (vectors, outputs)
         The outputs' real values, exactly as the hardware gives them, in row-major order. If a window has a
         hop, there is a row per answer, and the vectors after the last answer have no effect.
+        Recordings give (recordings, outputs) with a read-out, and (recordings, steps, outputs) without.
     """
+    check_network(network)
+    stack = _as_stack(network, inputs)
+    if stack is not None:
+        return _evaluate_recordings(network, stack)
     values = _real_inputs(network, inputs)
     model = Model(network)
     rows = np.atleast_2d(values)
@@ -153,8 +162,43 @@ def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
     return outputs[0] if values.ndim == 1 else outputs
 
 
+def _as_stack(network: Network, inputs: ArrayLike) -> Array | None:
+    """`inputs` as an array in their own number type, if they are recordings."""
+    try:
+        array = np.asarray(inputs) if network.is_spiking else np.empty(0)
+    except ValueError:
+        return None
+    return array if array.size and array.dtype.kind in "biuf" and is_stack(network, array.shape) else None
+
+
+def _stack_codes(network: Network, stack: Array) -> Iterator[RecordingBlock]:
+    """Blocks of the input codes nearest to a `stack` of recordings."""
+    table = numbered_recordings(DataTable("inputs", ()), tuple(stack))
+    formats = network.input_formats
+    for vectors, starts in recording_blocks(network, recordings_for(network, table)):
+        low, high = (vectors.min(), vectors.max()) if vectors.dtype.kind != "f" else (-np.inf, np.inf)
+        are_codes = all(
+            fmt.step == 1 and fmt.min_code <= low and high <= fmt.max_code for fmt in set(formats)
+        )
+        yield RecordingBlock(vectors if are_codes else nearest_codes(vectors.astype(float), formats), starts)
+
+
+def _evaluate_recordings(network: Network, stack: Array) -> NDArray[np.float64]:
+    model = Model(network)
+    blocks = _stack_codes(network, stack)
+    outputs = [model.sequences(as_frames(network, codes), starts).outputs for codes, starts in blocks]
+    values = to_values(np.concatenate(outputs), network.output_formats)
+    return values if answers_once(network) else values.reshape(len(stack), -1, network.outputs)
+
+
 def input_codes(network: Network, inputs: ArrayLike) -> NDArray[np.int64]:
-    """The codes nearest to one vector of real inputs, or to one per row."""
+    """The codes nearest to one vector of real inputs, or to one per row. A stack of one recording will do."""
+    check_network(network)
+    stack = _as_stack(network, inputs)
+    if stack is not None:
+        if len(stack) > 1:
+            raise HwnnError(f"{len(stack):,} recordings were given; give one at a time")
+        return next(_stack_codes(network, stack)).vectors.astype(np.int64)
     values = _real_inputs(network, inputs)
     _check_finite(np.atleast_2d(values))
     return to_codes(values, network.input_formats)
@@ -167,7 +211,6 @@ def as_frames(network: Network, vectors: Array) -> Array:
 
 
 def _real_inputs(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:
-    check_network(network)
     try:
         values = np.asarray(inputs, float)
     except (TypeError, ValueError, OverflowError):

@@ -16,8 +16,18 @@ from hwnn._util.progress import step
 from hwnn._util.text import spreadsheet_text
 from hwnn.data import Data, DataTable, Field, collect_notes, note, number_name
 from hwnn.data.cells import is_number
+from hwnn.data.table import CELL_BREAK
 from hwnn.errors import HwnnError, at
-from hwnn.model.encoding import answered_labels, answered_rows, encode_frames, match_fields, read_all_for
+from hwnn.model.encoding import (
+    answered_labels,
+    answered_rows,
+    encode_block,
+    encode_frames,
+    encode_recordings,
+    match_fields,
+    note_clamped_counts,
+    read_all_for,
+)
 from hwnn.model.metrics import (
     LabelError,
     Recall,
@@ -29,6 +39,7 @@ from hwnn.model.metrics import (
     score_table,
 )
 from hwnn.model.network import Model
+from hwnn.model.recordings import answer_counts, answers_once, recording_blocks, recordings_for
 from hwnn.model.rounding import to_values
 from hwnn.spec import Network
 from hwnn.spec.encoding import offsets_and_scales
@@ -65,6 +76,8 @@ class Prediction(Illustrated):
         What was left out of the data, or filled in.
     kept : dict of str to list of str
         The cells of the columns that are copied from the data, by name.
+    starts : ndarray of int
+        The rows at which the network starts from rest: the first, and that of each further recording.
     """
 
     network: Network
@@ -79,6 +92,7 @@ class Prediction(Illustrated):
     lines: NDArray[np.int64] | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
     kept: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    starts: NDArray[np.intp] = field(default_factory=lambda: np.zeros(1, np.intp), repr=False)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -111,7 +125,10 @@ class Prediction(Illustrated):
     def from_table(self, table: DataTable, notes: Sequence[str]) -> "Prediction":
         """With the source of the rows, which is the whole `table` or its test rows, and `notes` on it."""
         lines = table.lines if table.test_start is None else table.test_rows().lines
-        lines = lines[answered_rows(self.network, len(lines))]
+        if table.recordings:
+            lines = lines.repeat(np.diff(self.starts, append=len(self)))
+        else:
+            lines = lines[answered_rows(self.network, len(lines))]
         return replace(self, scored_on=rows_in_words(table), lines=lines, notes=tuple(notes))
 
     def facts(self) -> dict[str, Any]:
@@ -170,7 +187,7 @@ class Prediction(Illustrated):
             lines.append(f"RMSE: {self.rmse:.4g} {rows}.")
         lines += score_table(self.per_class, self.per_label)
         if self.clamped:
-            values = len(self) * len(self.network.frame_formats)
+            values = len(self) * self.network.hop * self.network.inputs
             lines.append(f"{self.clamped:,} of {values:,} input values were clamped.")
         return lines
 
@@ -189,6 +206,7 @@ def predict(
     data: Data,
     *,
     label: str | int | None = None,
+    bin: float | None = None,
     keep: str | int | Sequence[str | int] = (),
     output: StrPath | None = None,
     force: bool = False,
@@ -199,10 +217,13 @@ def predict(
     ----------
     network : Network
         If it has state, the rows are a sequence from reset. With a hop, an answer belongs to its last row.
+        Each recording of spikes starts from rest, and has one answer if the network has a read-out.
     data : path, array, data frame, mapping or (x, y)
         Anything that `hwnn.data.read` takes, in the data's own units. If it is split, its test rows are used.
     label : str or int, optional
         The name, or the position from 1, of the true answers. By default it is as in training.
+    bin : float, optional
+        For events, the length of a time step in their own unit. By default it is the network's.
     keep : str, int, or a sequence of them, default ()
         Columns to copy beside the answers, by name or position. "line" gives each row's line in its file,
         unless a column has that name. For a folder of WAV files, "file" gives each one's path.
@@ -224,7 +245,7 @@ def predict(
         check_not_input(output, data)
         Prediction.check_output(output, force=force)
     kept = [keep] if isinstance(keep, str | int) else keep
-    prediction = predict_rows(network, data, label, kept).prediction
+    prediction = predict_rows(network, data, label, kept, bin=bin, keeps_inputs=False).prediction
     if output is not None:
         prediction.save(output, force=force)
     return prediction
@@ -239,19 +260,76 @@ class PredictedRows(NamedTuple):
 
 
 def predict_rows(
-    network: Network, data: Data, label: str | int | None, keep: Sequence[str | int] = ()
+    network: Network,
+    data: Data,
+    label: str | int | None,
+    keep: Sequence[str | int] = (),
+    *,
+    bin: float | None = None,
+    keeps_inputs: bool = True,
 ) -> PredictedRows:
-    """Read `data`, match and encode its columns, run the model, and score any labels."""
+    """Read `data`, match and encode its columns, run the model, and score any labels.
+
+    Unless it `keeps_inputs`, those of recordings are never all in memory, and none are returned.
+    """
     with collect_notes() as notes:
-        table = read_all_for(network, data)
+        table = read_all_for(network, data, bin=bin)
         with at(table.source):
             rows = table.test_rows()
-            kept = _kept_columns(rows, keep, answered_rows(network, len(rows)))
-            fields, labels = match_fields(network, rows, label)
-            codes, clamped = encode_frames(network, fields)
-            labels = answered_labels(network, labels)
-            prediction = Prediction(network, Model(network)(codes), int(clamped.sum())).scored(labels)
-    return PredictedRows(replace(prediction.from_table(table, notes), kept=kept), codes, labels)
+            if rows.recordings:
+                prediction, codes, labels = _predict_recordings(network, rows, label, keep, keeps_inputs)
+            else:
+                kept = _kept_columns(rows, keep, answered_rows(network, len(rows)))
+                fields, labels = match_fields(network, rows, label)
+                codes, clamped = encode_frames(network, fields)
+                labels = answered_labels(network, labels)
+                prediction = Prediction(network, Model(network)(codes), int(clamped.sum()), kept=kept)
+            prediction = prediction.scored(labels)
+    return PredictedRows(prediction.from_table(table, notes), codes, labels)
+
+
+def _predict_recordings(
+    network: Network, table: DataTable, label: str | int | None, keep: Sequence[str | int], keeps_inputs: bool
+) -> PredictedRows:
+    """The answers for a table of recordings, not yet scored."""
+    recordings = recordings_for(network, table)
+    counts = answer_counts(network, recordings)
+    needs_names = len(table) > 1 and not answers_once(network)
+    kept = _kept_columns(
+        table, ["sample", *keep] if needs_names else keep, np.arange(len(table)).repeat(counts)
+    )
+    labels = recording_labels(network, table, label, counts)
+    model = Model(network)
+    outputs = []
+    clamped = 0
+    for block in recording_blocks(network, recordings):
+        frames, clamped_per_frame = encode_block(network, block)
+        outputs.append(model.sequences(frames, block.starts).outputs)
+        clamped += int(clamped_per_frame.sum())
+    note_clamped_counts(recordings, clamped)
+    prediction = Prediction(
+        network, np.concatenate(outputs), clamped, kept=kept, starts=counts.cumsum() - counts
+    )
+    return PredictedRows(
+        prediction, encode_recordings(network, recordings)[0] if keeps_inputs else np.empty(0), labels
+    )
+
+
+def recording_labels(
+    network: Network, table: DataTable, label: str | int | None, counts: NDArray[np.int64]
+) -> Sequence[Field]:
+    """The labels of a table's recordings, which get so many answers. Each is on its recording's last row."""
+    is_named = label is None or label in [each.name for each in table.labels]
+    labels = table.labels if is_named or label is None else table.label_fields(label)
+    if not labels or answers_once(network):
+        return labels
+    if not network.is_multirate and not network.classes:
+        note(f"{network.name} has no read-out, so it answers at every step, and the labels are not used.")
+        return ()
+    gaps = [CELL_BREAK * (count - 1) for count in counts.tolist()]
+    lines = table.lines.repeat(counts)
+    contents = (CELL_BREAK.join(map(str.__add__, gaps, each.texts())) for each in labels)
+    return [replace(each, content=text, lines=lines) for each, text in zip(labels, contents, strict=True)]
 
 
 def _kept_columns(

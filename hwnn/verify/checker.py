@@ -17,6 +17,7 @@ from hwnn._util.text import counted
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.limits import MAX_LEARNING_SAMPLES, MAX_VECTORS
 from hwnn.model import encode_data
+from hwnn.model.encoding import with_bin
 from hwnn.model.learnable import widened_for
 from hwnn.model.network import flattened
 from hwnn.spec import Network
@@ -53,6 +54,7 @@ def check(
     *,
     data: "Data | None" = None,
     label: str | int | None = None,
+    bin: float | None = None,
     inputs: ArrayLike | None = None,
     vectors: int | None = None,
     simulator: str = "native",
@@ -85,6 +87,8 @@ def check(
         What the hardware must compute. A core is checked as it is.
     data, label : optional
         Raw data whose rows are sent, and its label's column.
+    bin : float, optional
+        The length of a time step, if `data` is events. By default it is the network's.
     inputs : array_like, optional
         One or more vectors to send first, as the inputs' own values. They are neither scaled nor rounded.
     vectors : int, optional
@@ -137,6 +141,7 @@ def check(
             raise HwnnError("a core is hardware already; give its network to use `hdl` or an architecture")
     given = _given_codes(network, inputs)
     rows = given
+    data = with_bin(network, data, bin)
     if data is not None:
         rows = encode_data(network, data, label)
         if len(given):

@@ -20,6 +20,7 @@ from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
 from hwnn.fpga.link.microphone import check_listens, listening_interval, real_rate
 from hwnn.fpga.synthesis import MAX_SEED
 from hwnn.hdl import Architecture, Core
+from hwnn.model.encoding import with_bin
 from hwnn.model.learnable import widened_for
 from hwnn.spec import Network, check_network, port_width
 from hwnn.spec.base import flag, whole
@@ -38,6 +39,7 @@ def build(
     microphone: int | None = None,
     baud: int | None = None,
     data: Data | None = None,
+    bin: float | None = None,
     program: bool = False,
     seed: int = 0,
     force: bool = False,
@@ -62,6 +64,8 @@ def build(
         The UART's exact rate.
     data : optional
         Raw data, whose rows join the check and the self-test.
+    bin : float, optional
+        The length of a time step, if `data` is events. By default it is the network's.
     program : bool
         Load the bitstream into the board.
     seed : int
@@ -104,6 +108,7 @@ def build(
         origin.check()
 
     network = widened_for(network, architecture)
+    data = with_bin(network, data, bin)
     closure = TimingClosure(network, board, architecture, baud, data, int(seed), microphone)
     design = switched_design(network, board, architecture) if switches else _first_design(closure)
     bitstream = folder / (network.name + SUFFIXES[board.family]) if board.makes_bitstream else None

@@ -241,14 +241,14 @@ class Connection:
         yield host
         self.network = host.keep()
 
-    def run(self, data: Data, *, label: str | int | None = None) -> Run:
+    def run(self, data: Data, *, label: str | int | None = None, bin: float | None = None) -> Run:
         """Send raw `data` through the board, compare each answer with the model's, and score any labels.
 
         If the network has state, the rows are a new sequence.
         """
         network = self.network
         link = self._built.manifest.link
-        found, codes, labels = predict_rows(network, data, label)
+        found, codes, labels = predict_rows(network, data, label, bin=bin)
         host = self._ready_host(len(codes))
         self.reset()
         retries = host.retries
@@ -339,6 +339,7 @@ def run(
     *,
     weights: Network | None = None,
     label: str | int | None = None,
+    bin: float | None = None,
     output: StrPath | None = None,
     force: bool = False,
 ) -> Run:
@@ -352,6 +353,8 @@ def run(
         Raw data, as `predict` takes it.
     label : str or int, optional
         The column of true answers, if it is not the one from training.
+    bin : float, optional
+        The length of a time step, if `data` is events. By default it is the network's.
     output : path, optional
         A CSV file for the answers. It is written only if all of them match the model's.
     force : bool
@@ -365,7 +368,7 @@ def run(
         Prediction.check_output(output, force=force)
     with Connection(folder, port, weights) as board:
         check_not_input(output, data, *board.files)
-        done = board.run(data, label=label)
+        done = board.run(data, label=label, bin=bin)
     if output is not None and not done.mismatches:
         done.prediction.save(output, force=force)
     return done

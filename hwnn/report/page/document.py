@@ -14,7 +14,7 @@ from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes
 from hwnn.errors import check_seed
 from hwnn.hdl import Core, build_core, network_of
-from hwnn.model.encoding import read_all_for
+from hwnn.model.encoding import read_all_for, with_bin
 from hwnn.model.learnable import widened_for
 from hwnn.report.page.accuracy import ScoredRows, answers_section, regions_section
 from hwnn.report.page.hardware import choose_vectors, hardware_section, timing_section
@@ -71,6 +71,7 @@ def make_report(
     *,
     data: Data | None = None,
     label: str | int | None = None,
+    bin: float | None = None,
     vectors: int | None = None,
     seed: int = 0,
     force: bool = False,
@@ -88,6 +89,8 @@ def make_report(
         Raw data, as for `predict`. It adds sections on how the network does on it, and vectors to the check.
     label : str or int, optional
         The column of `data` that holds the labels.
+    bin : float, optional
+        The length of a time step, if `data` is events. By default it is the network's.
     vectors, seed : int, optional
         As for `check`.
     force : bool
@@ -114,6 +117,7 @@ def make_report(
     # The check reads the data again. The outer block keeps it from logging the same notes.
     with threadpool_limits(1), collect_notes():
         with collect_notes() as notes:
+            data = with_bin(network, data, bin)
             table = None if data is None else read_all_for(network, data)
             scored = None if table is None else ScoredRows.of(network, table, label)
         core = core or build_core(network, **architecture)
