@@ -30,7 +30,7 @@ SECTIONS = {
 }
 # What the manual documents within submodules.
 SUBMODULES = {
-    "Data": {"data": "read digits", "model": "encode_data"},
+    "Data": {"data": "read digits", "model": "encode_data count_activity Activity"},
     "Your own tests": {"testing": "assert_matches vectors Vector"},
     "Single updates": {
         "train": "perceptron_epochs Epoch delta_step hebb_step grossberg_step competitive_step nearest "

@@ -38,10 +38,12 @@ from .labs.grading.marks import Gradebook as Gradebook
 from .labs.task import LabResult as LabResult
 from .model import Learner as Learner
 from .model import Prediction as Prediction
+from .model import SpikeRecord as SpikeRecord
 from .model import energy as energy
 from .model import evaluate as evaluate
 from .model import explain as explain
 from .model import predict as predict
+from .model import record_spikes as record_spikes
 from .model.learnable import learnable as learnable
 from .onchip import LearningResult as LearningResult
 from .onchip import learn as learn

@@ -97,6 +97,15 @@ class LifModel(SteppedModel):
             state[:] = working
         return outputs
 
+    def potentials(self, codes: Array, period: int | None) -> Array:
+        """The real potentials before any reset, for a row of inputs per step. Each `period` is from rest."""
+        recordings = codes.reshape(-1, period or len(codes), codes.shape[1])
+        state = np.zeros((self.state_size, len(recordings)), self.dtype)
+        found: list[Array] = []
+        for inputs in recordings.transpose(1, 2, 0):
+            self.step(inputs, state, found)
+        return np.asarray(np.transpose(found, (2, 0, 1)).reshape(codes.shape) * self._layer.potential_q.step)
+
     def _fire(self, variables: dict[str, Array]) -> Array:
         layer = self._layer
         constants = self._constants
