@@ -1,4 +1,4 @@
-"""The core of a network with state: tapped delay lines between stateless cores."""
+"""The core of a network with state: delay lines and spiking neurons between stateless cores."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,9 +12,11 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.control import counter, named
 from hwnn.hdl.lib.converters import Deserialiser
 from hwnn.hdl.lib.stage import Stage
+from hwnn.hdl.marks import Role
 from hwnn.hdl.parts import CoreBuilder, CorePart, build_parts
 from hwnn.hdl.sequential import Sequential
-from hwnn.spec import Beats, Feedback, Network
+from hwnn.hdl.spiking.layer import SteppedStage
+from hwnn.spec import Beats, DeltaEncoder, Feedback, Lif, Network
 
 # Logic cells for the handshake of each feedback layer, and for the control around folded parts.
 _DELAY_LINE_CELLS = 6
@@ -25,7 +27,7 @@ class DelayLines(Stage):
     """Feedback layer `index`: it appends past inputs and past outputs to each vector, with no latency.
 
     A vector waits for the source layer's answer to the one before, and may pass in the very cycle in which
-    that arrives. Reset clears the lines.
+    that arrives. Reset clears the lines, and so does the end of any `period`.
 
     Members
     -------
@@ -37,8 +39,9 @@ class DelayLines(Stage):
 
     latency = 0
 
-    def __init__(self, network: Network, index: int, layer: Feedback) -> None:
+    def __init__(self, network: Network, index: int, layer: Feedback, period: int | None) -> None:
         self._layer = layer
+        self._period = period
         self.source = layer.source_among(network.layers)
         if self.source is not None:
             self.side_beats = Beats.of(network.formats[self.source + 1])
@@ -53,11 +56,15 @@ class DelayLines(Stage):
         m = Module()
         passing = Signal()
         is_open = Signal(init=1)
+        step = counter(m, "step", self._period or 1, passing, Role.BEAT)
 
         def delay_line(name: str, value: Value, delays: range) -> list[Value]:
             line = [value, *(Signal(len(value), name=f"{name}_minus{delay}") for delay in delays)]
             with m.If(passing):
                 m.d.sync += [older.eq(newer) for newer, older in pairwise(line)]
+                if self._period:
+                    with m.If(step.last):
+                        m.d.sync += [older.eq(0) for older in line[1:]]
             return line
 
         taps = delay_line("input", self.i.payload, range(1, self._layer.past_inputs + 1))
@@ -68,6 +75,8 @@ class DelayLines(Stage):
             m.d.sync += awaiting.eq(passing | ~is_open)
             latest = named(m, "output_minus1", Mux(awaiting, self.side.payload, last_answer))
             m.d.sync += last_answer.eq(latest)
+            if self._period:
+                latest = named(m, "output_in_period", Mux(step.value == 0, 0, latest))
             taps += delay_line("output", latest, range(2, self._layer.past_outputs + 1))
         m.d.comb += [
             self.o.payload.eq(Cat(taps)),
@@ -108,9 +117,10 @@ class RateLimiter(Stage):
 
 
 class FeedbackCore(Sequential):
-    """The core of a network with feedback layers. `build` makes the stateless parts between them.
+    """The core of a network with feedback or spiking neurons. `build` makes the stateless parts between.
 
     A feedback loop holds one vector at a time, so the interval is at least the latency around it.
+    With a `period`, the state returns to rest after so many vectors.
 
     Members
     -------
@@ -118,30 +128,39 @@ class FeedbackCore(Sequential):
         As for any `Core`.
     """
 
-    def __init__(self, network: Network, architecture: Architecture, build: CoreBuilder) -> None:
+    def __init__(
+        self, network: Network, architecture: Architecture, build: CoreBuilder, period: int | None
+    ) -> None:
         check_ports(*map(Beats.of, network.formats))
         beats = Beats.of(network.input_formats, architecture.beat)
         lines = [
-            DelayLines(network, index, layer)
+            DelayLines(network, index, layer, period)
             for index, layer in enumerate(network.layers)
             if isinstance(layer, Feedback)
         ]
         # Delay lines have no latency, so a core that ends in them needs an output register.
         registers = []
-        if network.layers[-1].timing == "stateful":
+        if isinstance(network.layers[-1], Feedback):
             registers.append(Deserialiser("answer", lines[-1].output_beats, architecture.target))
+        neurons = [
+            SteppedStage(network, index, architecture, period)
+            for index, layer in enumerate(network.layers)
+            if isinstance(layer, Lif | DeltaEncoder)
+        ]
         self._overhead = _overhead(architecture, beats, lines, registers)
+        self._overhead = sum((stage.resources for stage in neurons), self._overhead)
 
         parts = [CorePart.of(network, run) for run in _stateless_runs(network)]
         self._parts = build_parts(network.name, parts, architecture, self._overhead, len(registers), build)
 
-        stages: list[Stage] = [*lines, *self._parts]
+        stages: list[Stage] = [*lines, *neurons, *self._parts]
         stages.sort(key=lambda stage: stage.layers.start)
-        interval, needs_limiter = _loop_interval(beats.count, lines, self._parts)
+        interval, needs_limiter = _loop_interval(beats.count, lines, [*neurons, *self._parts])
         if needs_limiter:
             stages.insert(0, RateLimiter(Beats.of(network.input_formats), interval))
         super().__init__(network, architecture, stages + registers, beats)
         self.interval = interval
+        self.input_stall = max((stage.latency - 1 for stage in neurons), default=0)
 
     @property
     def resources(self) -> Resources:

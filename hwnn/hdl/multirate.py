@@ -1,8 +1,9 @@
-"""The core of a multirate network: windows and repeats, between cores that each run at one rate."""
+"""The core of a multirate network: layers that resample, between cores that each run at one rate."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -23,8 +24,10 @@ from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.overlap import Overlap, find_overlap
 from hwnn.hdl.parts import CoreBuilder, CorePart, build_parts
 from hwnn.hdl.sequential import Sequential, Subnetwork
+from hwnn.hdl.spiking.layer import SteppedStage
 from hwnn.hdl.values import joined, resized
-from hwnn.spec import Beats, Network, Repeat, Window
+from hwnn.spec import Beats, Network, Readout, Repeat, Window
+from hwnn.spec.spiking import Encoder
 
 # Logic cells for a stage's handshake.
 _HANDSHAKE_CELLS = 6
@@ -218,10 +221,13 @@ class Repeater(_Resampler):
         A vector per beat.
     """
 
-    def __init__(self, network: Network, index: int, layer: Repeat, family: Family) -> None:
+    def __init__(self, network: Network, index: int, family: Family) -> None:
+        layer = network.layers[index]
         vector = Beats.of(network.formats[index])
-        super().__init__(f"layer{index}", range(index, index + 1), vector, vector, family)
-        self._times = layer.times
+        # An encoder's own stage follows, and gives the layer's outputs.
+        layers = range(index, index + isinstance(layer, Repeat))
+        super().__init__(f"layer{index}", layers, vector, vector, family)
+        self._times = layer.rate.produced
 
     @property
     def resources(self) -> Resources:
@@ -243,14 +249,14 @@ class Repeater(_Resampler):
 
 
 class _Link(NamedTuple):
-    """A `stage` of a core, which gives so many `vectors` per answer."""
+    """A `stage` of a core, which works on so many `vectors` per answer."""
 
     stage: Stage
     vectors: int
 
 
 class MultirateCore(Sequential):
-    """The core of a network with windows or repeats. `build` makes the cores of the segments between them.
+    """The core of a network with layers that resample. `build` makes the cores of the segments between.
 
     It takes `network.hop` vectors per answer, and the latency counts from the last of them. The timing is
     exact if there is just one window, with nothing slow before it. Otherwise, it is that of a lone frame.
@@ -269,16 +275,19 @@ class MultirateCore(Sequential):
         links = []
         parts = []
         for index, layer in enumerate(network.layers):
-            if isinstance(layer, Repeat):
-                links.append(_Link(Repeater(network, index, layer, family), network.vector_counts[index + 1]))
+            steps = max(network.vector_counts[index : index + 2])
+            if isinstance(layer, Repeat | Encoder):
+                links.append(_Link(Repeater(network, index, family), steps))
+            if isinstance(layer, Encoder | Readout):
+                links.append(_Link(SteppedStage(network, index, architecture, None), steps))
             elif isinstance(layer, Window):
                 own_links, own_parts = _window(network, index, layer, architecture)
                 links += own_links
                 parts += own_parts
-            elif index == 0 or isinstance(network.layers[index - 1], Repeat):
+            elif index == 0 or isinstance(network.layers[index - 1], Repeat | Encoder | Readout):
                 parts += [CorePart.of(network, run) for run in network.segments if run.start == index]
         registers = []
-        if network.layers[-1].timing == "resampling":
+        if isinstance(network.layers[-1], Window | Repeat):
             registers.append(Deserialiser("answer", Beats.of(network.output_formats), family))
         overhead = sum(
             (stage.resources for stage in [*(link.stage for link in links), *registers]), Resources()
@@ -311,10 +320,15 @@ class MultirateCore(Sequential):
         stages = [link.stage for link in links]
         hop = self.network.hop
         arrival = hop * self.input_beats.count
-        resamplers = [position for position, stage in enumerate(stages) if isinstance(stage, _Resampler)]
+        resamplers = [
+            position for position, stage in enumerate(stages) if isinstance(stage, _Resampler | SteppedStage)
+        ]
         before = links[: resamplers[-1]]
+        has_readout = isinstance(stages[len(before)], SteppedStage)
         slowest = max(stage.interval for stage in stages[len(before) :])
-        is_fed_freely = len(resamplers) == 1 and all(stage.interval == 1 for stage, _ in before)
+        is_fed_freely = len(resamplers) == 1 and all(
+            stage.interval == 1 for stage, _ in links[: len(before) + has_readout]
+        )
         has_no_bubbles = not before or self.input_beats.count == 1
         # An array that layers share keeps its latency only for a vector that finds it empty or waits for it.
         is_steady = stages[-1].interval in (1, max(arrival, slowest)) or self.latency <= arrival
@@ -322,15 +336,27 @@ class MultirateCore(Sequential):
         self.interval = max(arrival, slowest)
         if self.exact_timing:
             return
-        self.latency += sum((count - 1) * stage.interval for stage, count in links)
+        self.latency += _repeating_cycles(links)
         # An engine's own bound allows for the vector before.
         waits = (stage.interval for stage in stages[len(before) :] if not _is_engine(stage))
         self.interval = arrival + self.latency + max(waits)
         if not is_fed_freely:
+            feeding = links[: len(before) + has_readout]
             # A first window passes work on only once per hop, and takes the next hop meanwhile.
             turns = links[0].vectors if isinstance(stages[0], ShiftWindow | WindowBuffer) else hop
-            cycles = sum(ceil(count / turns) * stage.interval + stage.latency for stage, count in before)
+            cycles = sum(ceil(count / turns) * stage.interval + stage.latency for stage, count in feeding)
             self.input_stall = ceil(cycles * turns / hop)
+
+
+def _repeating_cycles(links: Sequence[_Link]) -> int:
+    """The most cycles that a frame's later vectors add to the time of one.
+
+    Neighbours of one rate work as a pipeline, at the pace of the slowest.
+    """
+    cycles = 0
+    for count, run in groupby(links, lambda link: link.vectors):
+        cycles += (count - 1) * max(link.stage.interval for link in run)
+    return cycles
 
 
 def _check_room(network: Network, needed: Resources, room: Resources | None) -> None:

@@ -14,7 +14,8 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.sequential import Subnetwork
 from hwnn.spec import Network, Scale
 
-CoreBuilder = Callable[[Network, Architecture], Core]
+# It also takes the steps after which the network's state returns to rest, if it does.
+CoreBuilder = Callable[[Network, Architecture, int | None], Core]
 
 # A part that does not fit in its share of the room tries again with this many times as much.
 _GROWTH = 1.5
@@ -31,7 +32,8 @@ class CorePart(NamedTuple):
     """The `network` that computes some `layers` of a larger one, so many `times` per answer.
 
     With multipliers, its core takes `beat` elements at a time, or by default a whole vector. If it
-    `is_fixed`, its weights cannot be in SPRAM, which would make them loadable.
+    `is_fixed`, its weights cannot be in SPRAM, which would make them loadable. Any state returns to rest
+    every `period` vectors.
     """
 
     network: Network
@@ -39,10 +41,12 @@ class CorePart(NamedTuple):
     times: int = 1
     beat: int | None = None
     is_fixed: bool = False
+    period: int | None = None
 
     @classmethod
     def of(cls, network: Network, layers: range, beat: int | None = None) -> "CorePart":
-        return cls(network.part(layers), layers, network.vector_counts[layers.start], beat)
+        times = network.vector_counts[layers.start]
+        return cls(network.part(layers), layers, times, beat, period=network.periods[layers.start])
 
     @property
     def multiplications(self) -> int:
@@ -65,7 +69,7 @@ class CorePart(NamedTuple):
     def built(self, architecture: Architecture, build: CoreBuilder) -> Core:
         """Return its core. An error numbers the layers as the larger network does."""
         try:
-            return build(self.network, architecture)
+            return build(self.network, architecture, self.period)
         except HwnnError as error:
             message = _LAYER_INDEX.sub(lambda index: str(self.layers.start + int(index[0])), str(error))
             raise HwnnError(message) from None

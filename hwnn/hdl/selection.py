@@ -9,7 +9,7 @@ import numpy as np
 
 from hwnn._util.garbage_collection import collecting_seldom
 from hwnn._util.progress import step
-from hwnn.errors import HwnnError
+from hwnn.errors import HwnnError, at
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.axi import AxisCore, inner_architecture
 from hwnn.hdl.compiler import compile_network, count_weights, logic_cells
@@ -24,10 +24,10 @@ from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.parts import CorePart, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
-from hwnn.hdl.sequential import Sequential, chain_core
-from hwnn.spec import Dense, Distance, Network, Neurons, check_network
+from hwnn.hdl.sequential import Sequential, chain_core, looping_core
+from hwnn.spec import Dense, Distance, Network, Neurons, Recurrent, Spiking, check_network
 from hwnn.spec.layers import check_exact_sums
-from hwnn.spec.network import check_chain
+from hwnn.spec.network import check_chain, composed
 
 # The most weights that `quick_estimate` compiles, and the most for which it builds a whole core.
 _MAX_COMPILED_WEIGHTS = 40_000
@@ -107,13 +107,16 @@ def _axis_core(network: Network, architecture: Architecture) -> Core:
         inner = replace(inner, room=inner_room)
 
 
-def _stream_core(network: Network, architecture: Architecture) -> Core:
+def _stream_core(network: Network, architecture: Architecture, period: int | None = None) -> Core:
+    """Return the core with plain streams. Any state returns to rest every `period` vectors."""
+    if network.is_spiking and architecture.stages is not None:
+        raise HwnnError("a spiking network chooses its own stages; give mhz in their place")
     if architecture.learn:
         return LearningCore(network, architecture)
     if network.is_multirate:
         return MultirateCore(network, architecture, _stream_core)
     if network.has_state:
-        return FeedbackCore(network, architecture, _stream_core)
+        return FeedbackCore(network, architecture, _stream_core, period)
     if network.has_loops:
         check_chain(network, "the core of a network with a recurrent or spiking layer")
         if architecture.stages is not None:
@@ -126,9 +129,20 @@ def _stream_core(network: Network, architecture: Architecture) -> Core:
         return FoldedCore(network, architecture)
     if not network.has_loops:
         return ParallelCore(network, architecture)
-    if len(network.layers) == 1:
+    if len(network.layers) == 1 and isinstance(network.layers[0], Recurrent):
         return IterativeCore(network, architecture)
     return chain_core(network, architecture)
+
+
+@looping_core.register
+def _composed_core(layer: Spiking, network: Network, index: int, architecture: Architecture) -> Core:
+    """The core of the layers that `layer` is short for, with probes of only their last."""
+    composition = composed(network, index)
+    with at(f"layers[{index}]"):
+        core = _stream_core(composition, architecture.style)
+    last = len(composition.layers) - 1
+    core.probes = {(0, neuron): probe for (owner, neuron), probe in core.probes.items() if owner == last}
+    return core
 
 
 def _engine_core(network: Network, architecture: Architecture) -> Core:

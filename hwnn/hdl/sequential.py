@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import reduce, singledispatch
 from itertools import groupby, pairwise
 from operator import and_
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import PrimitiveLibrary, place_component
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 from hwnn.hdl.weights import MemoryImage, WeightMap, WeightTable
-from hwnn.spec import Beats, Format, Network
+from hwnn.spec import Beats, Format, Network, Recurrent
 
 # As a stage's `source`, the core's own inputs.
 _INPUTS = -1
@@ -356,14 +356,19 @@ def _latest(layer: int, neuron: int) -> str:
     return f"latest{layer}_{neuron}"
 
 
+@singledispatch
+def looping_core(layer: Recurrent, network: Network, index: int, architecture: Architecture) -> Core:
+    """Return the core of iterative layer `index`. `hwnn.hdl.selection` registers a `Spiking` layer's."""
+    return IterativeCore(network.part(range(index, index + 1)), architecture, index)
+
+
 def unfolded_stage(network: Network, layers: range, architecture: Architecture) -> Subnetwork:
-    """Return a stage that takes whole vectors: an iterative core for one looping layer, or a parallel one."""
-    part = network.part(layers)
-    core = (
-        IterativeCore(part, architecture, layers.start)
-        if part.has_loops
-        else ParallelCore(part, architecture)
-    )
+    """Return a stage that takes whole vectors: the core of one looping layer, or a parallel one."""
+    first = network.layers[layers.start]
+    if first.timing == "iterative":
+        core = looping_core(first, network, layers.start, architecture)
+    else:
+        core = ParallelCore(network.part(layers), architecture)
     return Subnetwork(f"layer{layers.start}_core", core, layers)
 
 

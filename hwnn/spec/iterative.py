@@ -252,7 +252,8 @@ class Spiking(BaseLayer, frozen=True):
     @cached_property
     def composition(self) -> tuple[BaseLayer, ...]:
         """The chain of layers that it is short for. Its synapses are the only one with weights."""
-        width = int(self._max_potential * 2.0**self.fraction_bits).bit_length() + 1
+        # Beside the sign, spare bits let a core see from the formats alone that nothing saturates.
+        width = int(self._max_potential * 2.0**self.fraction_bits).bit_length() + 3
         neurons = Lif(
             self.threshold,
             self.leak,

@@ -17,6 +17,9 @@ from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits, Word, constant_bits, width_for
 from hwnn.spec import Format, Overflow, Rounding
 
+# A coefficient and the number that it multiplies.
+Term = tuple[int, Word]
+
 
 @dataclass(frozen=True)
 class LinearCombination:
@@ -148,6 +151,16 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def _at_least(self, word: Word, threshold: int, name: str) -> Bit: ...
+
+
+def combination(terms: Sequence[Term]) -> LinearCombination:
+    """Return the sum of `terms`, not yet built."""
+    return LinearCombination.of(*zip(*terms, strict=True))
+
+
+def add_terms(arithmetic: Arithmetic, terms: Sequence[Term], name: str) -> Word:
+    """Build the sum of `terms`."""
+    return arithmetic.value(combination(terms), name=name)
 
 
 def square_range(low: int, high: int) -> tuple[int, int]:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, multiply
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, Term, add_terms, combination, multiply
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Word, constant_bits
 from hwnn.hdl.families import Family
-from hwnn.hdl.iterative.loop import Loop, LoopRom, Term, add_terms, combination
+from hwnn.hdl.iterative.loop import Loop, LoopRom
 from hwnn.hdl.iterative.recurrent import RecurrentNeurons, multiply_state
 from hwnn.hdl.lib.circuit import Bus, NamedCircuit
 from hwnn.hdl.lib.memory import MemoryShape, storage_options

@@ -12,18 +12,17 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.iterative.asynchronous import asynchronous_loop
 from hwnn.hdl.iterative.loop import STOP, Loop, LoopRom
 from hwnn.hdl.iterative.recurrent import synchronous_loop
-from hwnn.hdl.iterative.spiking import spiking_loop
 from hwnn.hdl.lib.circuit import CircuitComponent
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, counter, named
 from hwnn.hdl.lib.stage import LayerOutput, new_probes
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component, place_ram
 from hwnn.hdl.verilog import buffered
-from hwnn.spec import Beats, Network, Recurrent, Spiking
+from hwnn.spec import Beats, Network, Recurrent
 
 
 class IterativeCore(Core):
-    """The core of a network that is one recurrent or spiking layer. It holds one vector at a time.
+    """The core of a network that is one recurrent layer. It holds one vector at a time.
 
     The latency is `loop.max_steps * loop.cycles_per_step + 1` cycles, and the interval one more. Both are
     upper bounds if the loop can stop early.
@@ -139,12 +138,10 @@ def _read_rom(m: Module, platform: Any, rom: LoopRom, address: Signal, tick: Sig
 
 
 def _build_loop(network: Network, architecture: Architecture) -> Loop:
-    match network.layers:
-        case [Spiking() as spiking]:
-            loop = spiking_loop(spiking, network.input_formats, architecture)
-        case [Recurrent() as recurrent]:
-            build = synchronous_loop if recurrent.update == "synchronous" else asynchronous_loop
-            loop = build(recurrent, network.input_formats, architecture)
+    (layer,) = network.layers
+    assert isinstance(layer, Recurrent)
+    build = synchronous_loop if layer.update == "synchronous" else asynchronous_loop
+    loop = build(layer, network.input_formats, architecture)
     for logic in loop.circuits.values():
         if sum(map(len, logic.inputs.values())) > MAX_SIGNAL_BITS:
             raise HwnnError(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination
+from hwnn.hdl.compiler.arithmetic import add_terms
 from hwnn.hdl.compiler.circuit import CONSTANT_CELLS
 from hwnn.hdl.compiler.network import annealing_effort
 from hwnn.hdl.compiler.words import ONE, Bit, Word
@@ -24,9 +24,6 @@ STOP = Bus("stop", (BIT,))
 _CONTROL_CELLS = 8
 # Sums of single bits gain less from a long search than a dense layer's do.
 _EFFORT_FACTOR = 0.1
-
-# A coefficient and the number that it multiplies.
-Term = tuple[int, Word]
 
 
 class LoopRom(NamedTuple):
@@ -82,7 +79,7 @@ class Loop:
         self.step = self.new_circuit(effort)
         self.ahead = self.new_circuit(effort)
         self.answer = self.new_circuit()
-        self.inputs = self.start.read(_bus_of("inputs", formats))
+        self.inputs = self.start.read(Bus.of_formats("inputs", formats))
         self.waits: dict[str, int] = {}
         self.data_registers: set[str] = set()
         self.rom: LoopRom | None = None
@@ -139,7 +136,7 @@ class Loop:
     def finish(self, stop: Bit, outputs: Sequence[Word], formats: Sequence[Format]) -> "Loop":
         """Finish all circuits but `ahead`, which must be finished already, as its latency shapes the rest."""
         self.step.write(STOP, [Word.of_bit(stop)])
-        self.answer.write(_bus_of("outputs", formats), outputs)
+        self.answer.write(Bus.of_formats("outputs", formats), outputs)
         combinational = replace(self.architecture, stages=0, mhz=None)
         self.start.finish(combinational)
         self.answer.finish(combinational)
@@ -182,16 +179,6 @@ class Loop:
         return cells
 
 
-def combination(terms: Sequence[Term]) -> LinearCombination:
-    """Return the sum of `terms`, not yet built."""
-    return LinearCombination.of(*zip(*terms, strict=True))
-
-
-def add_terms(arithmetic: Arithmetic, terms: Sequence[Term], name: str) -> Word:
-    """Build the sum of `terms`."""
-    return arithmetic.value(combination(terms), name=name)
-
-
 def cse_effort(weights: NDArray[np.int64], remedy: str) -> float:
     """Return the effort for a layer whose `weights` are built into logic. Suggest `remedy` if too many."""
     count = int(np.count_nonzero(weights))
@@ -200,7 +187,3 @@ def cse_effort(weights: NDArray[np.int64], remedy: str) -> float:
             f"{count:,} non-zero weights are past the limit of {MAX_PARALLEL_WEIGHTS:,}; {remedy}"
         )
     return annealing_effort(count) * _EFFORT_FACTOR
-
-
-def _bus_of(name: str, formats: Sequence[Format]) -> Bus:
-    return Bus(name, tuple(ValueRange(fmt.min_code, fmt.max_code) for fmt in formats))

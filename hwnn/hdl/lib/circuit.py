@@ -10,9 +10,10 @@ from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler import Emitter, finish_circuit, logic_cells, new_arithmetic
-from hwnn.hdl.compiler.words import Bits, Word
+from hwnn.hdl.compiler.words import ONE, Bits, Word
 from hwnn.hdl.lib.control import Block
 from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.spec import Format
 
 
 class Bus(NamedTuple):
@@ -26,6 +27,11 @@ class Bus(NamedTuple):
     def holding(cls, name: str, words: Iterable[Word]) -> "Bus":
         """Return a bus that is just wide enough for `words`."""
         return cls(name, tuple(ValueRange.holding((word.low, word.high)) for word in words))
+
+    @classmethod
+    def of_formats(cls, name: str, formats: Iterable[Format]) -> "Bus":
+        """Return a bus of codes of `formats`."""
+        return cls(name, tuple(ValueRange(fmt.min_code, fmt.max_code) for fmt in formats))
 
     @property
     def width(self) -> int:
@@ -98,6 +104,13 @@ class NamedCircuit:
     def cells(self) -> int:
         """The estimated logic cells of the finished circuit."""
         return logic_cells(self.circuit)
+
+    def unshared_registers(self) -> int:
+        """Return the further cells that a register on each output takes, where it shares none with logic."""
+        if not self.circuit.family.registers_take_cells:
+            return 0
+        bits = [bit for bit in self.circuit.outputs if bit > ONE]
+        return len(bits) - len({bit for bit in bits if self.circuit.drivers[bit >> 1]})
 
     def emit(self, m: Module, platform: Any, advance: Value, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """Build the finished circuit into `m`, with the clock enable `advance`, and return its outputs."""

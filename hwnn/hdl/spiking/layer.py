@@ -1,0 +1,136 @@
+"""The parallel stage of a layer of spiking neurons, an encoder or a read-out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from amaranth import Module, Signal
+
+from hwnn.errors import HwnnError
+from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.compiler.words import Word
+from hwnn.hdl.families import Resources
+from hwnn.hdl.lib.circuit import Bus, CircuitComponent, NamedCircuit
+from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, counter, named
+from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.lib.stage import LayerOutput, Stage
+from hwnn.hdl.marks import Role, marked
+from hwnn.hdl.primitives import place_component
+from hwnn.hdl.spiking.neurons import SteppedLayer, dynamics_of, input_bits, parameters_of
+from hwnn.spec import Beats, Network, Readout
+from hwnn.spec.spiking import Encoder
+
+_CONTROL_CELLS = 6
+
+
+class SteppedStage(Stage):
+    """Layer `index` of `network`, with logic and state registers for every element. A vector is a time step.
+
+    A step that is too long for one cycle takes several, during which the input waits on its stream.
+
+    Parameters
+    ----------
+    network : Network
+    index : int
+    architecture : Architecture
+    period : int or None
+        The steps after which neurons return to rest. An encoder, whose input must repeat, and a read-out
+        have their own.
+
+    Members
+    -------
+    i, o : stream
+        A whole vector per beat. A read-out gives only the last of each period.
+    """
+
+    def __init__(self, network: Network, index: int, architecture: Architecture, period: int | None) -> None:
+        layer = network.layers[index]
+        assert isinstance(layer, SteppedLayer)
+        self._is_readout = isinstance(layer, Readout)
+        self._period = layer.steps if isinstance(layer, Encoder | Readout) else period
+        self._family = architecture.target
+        inputs, outputs = map(Beats.of, network.formats[index : index + 2])
+        super().__init__(f"layer{index}_neurons", range(index, index + 1), inputs, outputs)
+        self._logic = NamedCircuit(architecture.style)
+        self._state: list[Bus] = []
+        self._compile(network, layer)
+        if sum(map(len, self._logic.inputs.values())) > MAX_SIGNAL_BITS:
+            raise HwnnError(
+                f"layers[{index}]: a step would read more than {MAX_SIGNAL_BITS:,} bits; "
+                "use --arch event, or fewer or narrower neurons"
+            )
+        self._logic.circuit.inputs_held = True
+        self.latency = self._logic.finish().latency
+        # The last registers are the stage's own.
+        self._logic.circuit.stages -= 1
+        self.interval = self.latency
+        self.exact_timing = self.latency == 1
+
+    def _compile(self, network: Network, layer: SteppedLayer) -> None:
+        logic = self._logic
+        index = self.layers.start
+        operand = network.tensors[index]
+        formats = network.formats[index + 1]
+        values = logic.read(Bus.of_formats("inputs", operand.formats))
+        step = logic.add_input("step", ValueRange.holding([(self._period or 1) - 1]))
+        all_parameters = parameters_of(layer, operand)
+        outputs = []
+        for neuron, (code, fmt) in enumerate(zip(values, operand.formats, strict=True)):
+            fraction_bits = input_bits(layer, operand, fmt.fraction_bits)
+            value = code.shifted(fraction_bits - fmt.fraction_bits)
+            inputs = ValueRange.holding([value.low, value.high], fraction_bits)
+            own = {name: each[neuron : neuron + 1] for name, each in all_parameters.items()}
+            dynamics = dynamics_of(layer, inputs, own, formats[neuron], self._period)
+            buses = {name: Bus(f"neuron{neuron}_{name}", (each,)) for name, each in dynamics.state.items()}
+            state = {name: logic.read(bus)[0] for name, bus in buses.items()}
+            constants = {name: Word.constant(int(each[0])) for name, each in own.items()}
+            with logic.circuit.scope(f"neuron{neuron}"):
+                update = dynamics.update(logic.arithmetic, value, state, constants | {"step": step})
+            for name, bus in buses.items():
+                logic.write(bus, [update.state[name]])
+            self._state += buses.values()
+            outputs.append(update.output)
+        logic.write(Bus.of_formats("outputs", formats), outputs)
+
+    @property
+    def resources(self) -> Resources:
+        counters = 2 * ((self._period or 1) * self.latency).bit_length()
+        return Resources(self._logic.cells + self._logic.unshared_registers() + counters + _CONTROL_CELLS)
+
+    @property
+    def summary(self) -> str:
+        return "logic for every neuron"
+
+    def layer_outputs(self) -> Iterator[LayerOutput]:
+        yield LayerOutput(self.layers.start, self.output_beats, self.o.payload, self.o.valid)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        block = place_component(
+            m, platform, f"layer{self.layers.start}_step", CircuitComponent(self._logic, "new_")
+        )
+        has_room = named(m, "has_room", self.o.ready | ~self.o.valid)
+        working = named(m, "working", self.i.valid & has_room)
+        cycle = counter(m, "cycle", self.latency, working)
+        tick = named(m, "tick", working & cycle.last)
+        step = counter(m, "step", self._period or 1, tick, Role.BEAT)
+        outputs = Signal(len(self.o.payload), reset_less=True)
+        m.d.comb += [
+            block.advance.eq(1),
+            block.inputs.eq(self.i.payload),
+            block.step.eq(step.value),
+            self.i.ready.eq(has_room & cycle.last),
+            self.o.payload.eq(outputs),
+        ]
+        with m.If(has_room):
+            m.d.sync += self.o.valid.eq(tick & step.last if self._is_readout else tick)
+        with m.If(tick):
+            m.d.sync += outputs.eq(block.output("outputs"))
+        for bus in self._state:
+            register = Signal(bus.width, name=bus.name, attrs=marked(Role.DATAPATH))
+            m.d.comb += getattr(block, bus.name).eq(register)
+            with m.If(tick):
+                m.d.sync += register.eq(block.output(bus.name))
+                if self._period:
+                    with m.If(step.last):
+                        m.d.sync += register.eq(0)
+        return m
