@@ -17,12 +17,12 @@ from hwnn._util.notebook import Displayed
 from hwnn.data import Data
 from hwnn.errors import HwnnError
 from hwnn.fpga.link.host import Host
+from hwnn.fpga.link.links import host_for, uart_rate
 from hwnn.fpga.link.manifest import MANIFEST, read_built
 from hwnn.fpga.link.onchip import LearningHost, as_built, nearest_rate, target_codes
-from hwnn.fpga.link.protocol import vectors_a_second
 from hwnn.fpga.link.selftest import self_test_rounds
 from hwnn.fpga.link.transports import LANES, SerialPort, Transport, VirtualBoard, sources_of
-from hwnn.model import Prediction, to_values
+from hwnn.model import Model, Prediction, to_values
 from hwnn.model.learnable import learnable
 from hwnn.model.network import as_frames, input_codes
 from hwnn.model.prediction import predict_rows
@@ -244,24 +244,28 @@ class Connection:
     def run(self, data: Data, *, label: str | int | None = None, bin: float | None = None) -> Run:
         """Send raw `data` through the board, compare each answer with the model's, and score any labels.
 
-        If the network has state, the rows are a new sequence.
+        If the network has state, the rows are a new sequence, and so is each recording of spikes.
         """
         network = self.network
         link = self._built.manifest.link
         found, codes, labels = predict_rows(network, data, label, bin=bin)
         host = self._ready_host(len(codes))
-        self.reset()
+        sequences = np.split(codes, found.starts[1:]) if Model(network).state_size else [codes]
         retries = host.retries
         start = time.perf_counter()
-        answers = host.answers(codes)
+        parts = []
+        for sequence in sequences:
+            self.reset()
+            parts.append(host.answers(sequence))
+        answers = np.concatenate(parts)
         seconds = time.perf_counter() - start
         wrong = np.flatnonzero((answers != found.codes).any(axis=1))
         if len(wrong):
             found = replace(found, codes=answers).scored(labels)
-        uart_rate = vectors_a_second(link, network, codes)
+        link_rate = uart_rate(link, network, codes, answers)
         core_rate = link.clock_hz / self.interval
         retries = host.retries - retries
-        return Run(found, wrong, self.simulated, seconds, uart_rate, core_rate, retries, host.has_bad_flash)
+        return Run(found, wrong, self.simulated, seconds, link_rate, core_rate, retries, host.has_bad_flash)
 
     def close(self) -> None:
         """Release the port."""
@@ -293,8 +297,7 @@ class Connection:
         self.network = as_built(network, self._built.network) if learns else network
 
     def _start(self, port: Transport) -> Host:
-        kind = LearningHost if self._built.manifest.link.learns else Host
-        self._host = kind(port, self._built.manifest, self._built.network)
+        self._host = host_for(port, self._built.manifest, self._built.network)
         return self._host
 
     def _ready_host(self, vectors: int) -> Host:
@@ -309,7 +312,8 @@ class Connection:
         self_test_bits = self_test_rounds(self.network) * link.vector_bits
         load_bits = (loads * link.word_bits) << link.address_bits
         is_long = vectors * link.vector_bits > _COPIES_SLOWNESS * (self_test_bits + load_bits)
-        shared = is_long and not self.network.has_state  # Copies cannot share a sequence.
+        # Copies cannot share a sequence, or a FIFO.
+        shared = is_long and not self.network.has_state and not link.fifo_beats
         host = self._started_host(LANES if shared else 1)
         host.prepare(self.network)
         return host

@@ -21,7 +21,10 @@ from hwnn.fpga.link.protocol import (
     Command,
     Link,
 )
-from hwnn.fpga.link.selftest import SelfTest
+from hwnn.fpga.link.selftest import NoiseSelfTest, SelfTest
+
+# What follows each opcode: so many items, each of some bits and then a gap.
+Payloads = dict[Command, tuple[int, int, int]]
 
 _NO_COMMAND = 2**OPCODE_BITS - 1
 
@@ -63,9 +66,9 @@ class EchoUart(wiring.Component):
         m.submodules.synchroniser = FFSynchronizer(self.rx, self.level, init=1)
         # `place` counts the frame's bits: 0 is the start bit, and 9 the stop bit.
         timer, place = Signal(range(max(self._waits) + 1), reset_less=True), Signal(4, reset_less=True)
-        starting = _resetless("starting")
-        stopping = _resetless("stopping")
-        speaking = _resetless("speaking")  # A byte is being sent.
+        starting = resetless("starting")
+        stopping = resetless("stopping")
+        speaking = resetless("speaking")  # A byte is being sent.
         middle, wait = Signal(), Signal.like(timer)
         first = place == 0
         last = place[3] & place[0]
@@ -134,38 +137,34 @@ class Gateware(Elaboratable):
         self.flash_failed = Signal(name="flash_failed")
         self.traffic = Signal(name="traffic")
 
-        # What follows each opcode: so many items, each of some bits and then a gap.
-        self._payloads = {
-            Command.SEND: (link.beats, link.beat_bits, link.beat_gap),
-            Command.FETCH: (1, link.answer_bits, 0),
-            Command.CHECK: (1, CHECK_BITS, 0),
-        }
-        if link.word_bits:
-            self._payloads[Command.SEEK] = 1, link.seek_bits, 0
-            self._payloads[Command.WORDS] = link.block_words, link.word_bits, link.word_gap
+        self._payloads = self._command_payloads()
+        self._fetches: tuple[Command, ...] = (Command.FETCH,)
         self._opcode = Signal(OPCODE_BITS, init=_NO_COMMAND, name="opcode")
         self._executing = {
-            command: _resetless(f"doing_{command.name.lower()}") if command in self._payloads else Const(0)
+            command: resetless(f"doing_{command.name.lower()}") if command in self._payloads else Const(0)
             for command in Command
         }
         # The item of the payload, and the bit within that.
-        self._item = _resetless("item", range(max(items for items, _, _ in self._payloads.values())))
-        self._position = _resetless(
+        self._item = resetless("item", range(max(items for items, _, _ in self._payloads.values())))
+        self._position = resetless(
             "place", range(max(bits + gap for _, bits, gap in self._payloads.values()))
         )
         # The shift register for a beat or a weight.
-        self._word = _resetless("word", max(link.beat_bits, link.word_bits))
-        self._tick = _resetless("tick")
-        self._bit = _resetless("value")  # The stream's next bit, whichever end sends it.
-        self._received = _resetless("heard")  # The host's bit.
-        self._shifting = _resetless("shifting")
-        self._filled = _resetless("filled")  # The shift register takes an item's last bit.
-        self._done = _resetless("done")  # A command ends.
-        self._answered = _resetless("answered")
-        self._late = _resetless("late")
-        self._retest = _resetless("retest")
-        self._skipping = _resetless("skipping")  # SPARSE leaves out a beat of zeros.
+        self._word = resetless("word", max(link.beat_bits, link.word_bits))
+        self._tick = resetless("tick")
+        self._bit = resetless("value")  # The stream's next bit, whichever end sends it.
+        self._received = resetless("heard")  # The host's bit.
+        self._shifting = resetless("shifting")
+        self._filled = resetless("filled")  # The shift register takes an item's last bit.
+        self._done = resetless("done")  # A command ends.
+        self._answered = resetless("answered")
+        self._late = resetless("late")
+        self._retest = resetless("retest")
+        self._skipping = resetless("skipping")  # SPARSE leaves out a beat of zeros.
         self._testing = Signal(name="testing")
+        self._pace = resetless("pace", range(MIN_BIT_CYCLES))
+        # The self-test's commands, two per vector. The top bit rises when all are done.
+        self._turn = resetless("turn", range(2 * len(test.vectors) + 1))
         self._passed = Signal(name="passed")
         # Whether WORDS writes.
         self._armed = Signal(name="armed") if link.word_bits else Const(0)
@@ -173,32 +172,44 @@ class Gateware(Elaboratable):
         self._loaded = Signal(name="loaded", reset_less=not link.flash_cycles) if link.word_bits else Const(0)
         self._lacks_weights = self.flash_failed & ~self._loaded if link.flash_cycles else Const(0)
 
+    def _command_payloads(self) -> Payloads:
+        link = self.link
+        payloads = {
+            Command.SEND: (link.beats, link.beat_bits, link.beat_gap),
+            Command.FETCH: (1, link.answer_bits, 0),
+            Command.CHECK: (1, CHECK_BITS, 0),
+        }
+        if link.word_bits:
+            payloads[Command.SEEK] = 1, link.seek_bits, 0
+            payloads[Command.WORDS] = link.block_words, link.word_bits, link.word_gap
+        return payloads
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.uart = uart = EchoUart(self.link.bit_cycles)
         self._decode_commands(m)
         register = self._checksum(m)
-        noise, untested = self._self_test(m, register, uart.tick)
-        self._streams(m, noise)
+        untested = self._self_test(m, register, uart.tick)
+        self._streams(m, register)
         if self.link.word_bits:
             self._weights(m)
 
         doing = self._executing
-        speak = _resetless("speak")
-        answer = _resetless("answer")
+        speak = resetless("speak")
+        answer = resetless("answer")
         flags = Cat(self._passed, self._loaded, self._late, self.flash_failed)
         status = flags.bit_select(self._position[:2], 1)
         reading = doing[Command.WORDS] & ~self._armed
-        choices = {Command.FETCH: answer, Command.CHECK: register[0]}
+        choices = dict.fromkeys(self._fetches, answer) | {Command.CHECK: register[0]}
         if self.link.word_bits:
             choices[Command.WORDS] = self._word[-self.link.word_bits]
         transmitted = status
         for command, value in choices.items():
             transmitted = Mux(doing[command], value, transmitted)
-        replies = self._opcode.matches(Command.FETCH, Command.STATUS, Command.CHECK)
+        replies = self._opcode.matches(*self._fetches, Command.STATUS, Command.CHECK)
         m.d.sync += [
             speak.eq(replies | reading),
-            answer.eq(_bit_at(self.core["o_data"], self._position)),
+            answer.eq(self._fetched_bit()),
             self._received.eq(uart.level),
             self._bit.eq(Mux(speak, transmitted, uart.level & ~self._testing)),
         ]
@@ -221,13 +232,13 @@ class Gateware(Elaboratable):
         place = self._position
         tick = self._tick
         doing = self._executing
-        last_place = _resetless("last_place")
-        last_item = _resetless("last_item")
-        last_data = _resetless("last_data")
-        in_gap = _resetless("in_gap")
-        past_flag = _resetless("past_flag")
-        at_flag = _resetless("at_flag")
-        ends_item = _resetless("ends_item")
+        last_place = resetless("last_place")
+        last_item = resetless("last_item")
+        last_data = resetless("last_data")
+        in_gap = resetless("in_gap")
+        past_flag = resetless("past_flag")
+        at_flag = resetless("at_flag")
+        ends_item = resetless("ends_item")
         m.d.sync += [last_place.eq(_reached(place, STATUS_BITS - 1)), last_item.eq(1), last_data.eq(0)]
         for command, (items, bits, gap) in self._payloads.items():
             m.d.sync += doing[command].eq(opcode == command)
@@ -268,67 +279,93 @@ class Gateware(Elaboratable):
             xor_output=0,
         )
         processor = algorithm(1).create()
-        restart = _resetless("restart")
+        restart = resetless("restart")
         m.submodules.crc = ResetInserter(restart)(processor)
         m.d.comb += [processor.data.eq(self._bit), processor.valid.eq(self._tick)]
         m.d.sync += restart.eq(self._done & self._executing[Command.CHECK])
         return processor.crc
 
-    def _self_test(self, m: Module, register: Value, uart_tick: Value) -> tuple[Value, Value]:
-        """Add the self-test, and return its stream of input bits and the flag `untested`.
+    def _fetched_bit(self) -> Value:
+        """The present bit of one of the `_fetches`."""
+        return self._bit_of(self.core["o_data"])
 
-        The CRC `register` generates the vectors, and compacts the answers into a signature.
+    def _bit_of(self, word: Value) -> Value:
+        return word.bit_select(self._position[: (len(word) - 1).bit_length()], 1)
+
+    def _self_test(self, m: Module, register: Value, uart_tick: Value) -> Value:
+        """Add the self-test, which sends and fetches in turn. Return the flag `untested`."""
+        turn = self._turn
+        with m.If(self._done):
+            m.d.sync += turn.eq(turn + 1)
+        with m.If(~self._testing):
+            m.d.sync += turn.eq(0)
+        command = Mux(turn[0], Command.FETCH, Command.SEND)
+        waiting = self.core["i_valid"] | self._executing[Command.FETCH] & ~self._answered
+        return self._run_self_test(m, register, uart_tick, command, waiting, turn[-1])
+
+    def _run_self_test(
+        self, m: Module, register: Value, uart_tick: Value, command: Value, waiting: Value, finished: Value
+    ) -> Value:
+        """Give each next `command`, with no tick while `waiting`. Return the flag `untested`.
+
+        The CRC `register` compacts the answers, and once `finished` it must hold the signature.
         """
-        test = self.test
         testing = self._testing
-        core = self.core
-        # Two commands per vector. The top bit rises when all are done.
-        turn = _resetless("turn", range(2 * len(test.vectors) + 1))
-        pace = _resetless("pace", range(MIN_BIT_CYCLES))
+        pace = self._pace
         untested = Signal(init=1, name="untested")
-        own_tick = _resetless("own_tick")
-        level = _resetless("level")
-        waiting = core["i_valid"] | self._executing[Command.FETCH] & ~self._answered
+        own_tick = resetless("own_tick")
         if self.link.flash_cycles:
             waiting |= ~self.flash_done & ~self.flash_failed
         m.d.sync += [pace.eq(pace + 1), own_tick.eq(pace.all() & ~waiting)]
         m.d.comb += self._tick.eq(Mux(testing, own_tick, uart_tick))
-        with m.If(self._done):
-            m.d.sync += turn.eq(turn + 1)
         with m.If(~testing):
-            m.d.sync += [turn.eq(0), pace.eq(0), own_tick.eq(0)]
+            m.d.sync += [pace.eq(0), own_tick.eq(0)]
         with m.If(testing & own_tick & self._opcode[0]):
-            m.d.sync += self._opcode.eq(Mux(turn[0], Command.FETCH, Command.SEND))
-        with m.If(testing & turn[-1]):
-            m.d.sync += [testing.eq(0), self._passed.eq((register == test.signature) & ~self._lacks_weights)]
+            m.d.sync += self._opcode.eq(command)
+        with m.If(testing & finished):
+            is_right = register == self.test.signature
+            m.d.sync += [testing.eq(0), self._passed.eq(is_right & ~self._lacks_weights)]
         needs_host = self.volatile and not self.link.flash_cycles
         with m.If(self._retest | (0 if needs_host else untested & ~self._loaded)):
             m.d.sync += [testing.eq(1), untested.eq(0), self._passed.eq(0)]
+        return untested
 
-        noise = _resetless("noise")
+    def _noise(self, m: Module, register: Value) -> Value:
+        """Return the self-test's stream of input bits, which the CRC `register` generates."""
+        test = self.test
+        assert isinstance(test, NoiseSelfTest)
+        level = resetless("level")
+        noise = resetless("noise")
         m.d.comb += noise.eq(Mux(level, register[: test.fall].any(), register[: test.rise].all()))
         with m.If(self._tick):
             m.d.sync += level.eq(noise & ~self._opcode[0])
         if self.link.learns:  # A sample's first beat is its flag, and the test must learn nothing.
-            past_flag = _resetless("past_learn_flag")
+            past_flag = resetless("past_learn_flag")
             m.d.sync += past_flag.eq(self._item.any())
             noise &= past_flag
         if test.stored is None:
-            return noise, untested
-        stored = _resetless("stored")
+            return noise
+        stored = resetless("stored")
         width = self.link.beat_bits + self.link.beat_gap
         beat = Const(test.stored, self.link.beats * width).word_select(self._item, width)
-        m.d.sync += stored.eq(_bit_at(beat, self._position))
-        return Mux(turn == 0, stored, noise), untested
+        m.d.sync += stored.eq(self._bit_of(beat))
+        return Mux(self._turn == 0, stored, noise)
 
-    def _streams(self, m: Module, noise: Value) -> None:
+    def _reset_core(self, m: Module) -> Value:
+        """Reset the core at power-up and during a RESET, and return that signal."""
+        resetting = Signal(init=1, name="resetting")
+        m.d.sync += resetting.eq(self._opcode == Command.RESET)
+        m.d.comb += self.core["rst"].eq(resetting)
+        return resetting
+
+    def _streams(self, m: Module, register: Value) -> None:
         """Drive the core's streams, and note if it is ever late."""
         core = self.core
         doing = self._executing
         word = self._word
-        resetting = Signal(init=1, name="resetting")
-        m.d.sync += resetting.eq(self._opcode == Command.RESET)
-        m.d.comb += [core["i_data"].eq(word[-self.link.beat_bits :]), core["rst"].eq(resetting)]
+        noise = self._noise(m, register)
+        resetting = self._reset_core(m)
+        m.d.comb += core["i_data"].eq(word[-self.link.beat_bits :])
         with m.If(self._shifting):
             m.d.sync += word.eq(Cat(word[1:], Mux(self._testing, noise, self._received)))
             with m.If(self._skipping):
@@ -348,8 +385,8 @@ class Gateware(Elaboratable):
         core = self.core
         doing = self._executing
         armed = self._armed
-        block = _resetless("block", link.seek_bits)
-        agreed = _resetless("agreed")
+        block = resetless("block", link.seek_bits)
+        agreed = resetless("agreed")
         with m.If(self._tick & doing[Command.SEEK]):
             m.d.sync += block.eq(Cat(block[1:], self._received))
         agreeing = agreed & (self._received == self._bit)
@@ -375,7 +412,7 @@ class Gateware(Elaboratable):
         m.d.sync += self._loaded.eq(self._loaded | changes)
 
 
-def _resetless(name: str, shape: int | range = 1) -> Signal:
+def resetless(name: str, shape: int | range = 1) -> Signal:
     """Make a signal with no reset. It needs none, as it follows others that have one."""
     return Signal(shape, name=name, reset_less=True)
 
@@ -383,7 +420,3 @@ def _resetless(name: str, shape: int | range = 1) -> Signal:
 def _reached(counter: Value, count: int) -> Value:
     """Be true at `count` and at no lower value, which is all that a counter from zero needs."""
     return Cat(1, *(bit for index, bit in enumerate(counter) if count >> index & 1)).all()
-
-
-def _bit_at(word: Value, position: Value) -> Value:
-    return word.bit_select(position[: (len(word) - 1).bit_length()], 1)

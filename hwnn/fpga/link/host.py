@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +36,11 @@ from hwnn.spec import Network
 
 log = logging.getLogger(__name__)
 
+Reply = TypeVar("Reply")
+
 FAULTY = "program it again, or build it for a slower clock"
 NOISY = "too many bytes are damaged; check the cable, or build for fewer baud"
+WAS_RESET = "it was reset or programmed meanwhile; run again"
 BAD_FLASH = (
     "the weights in its flash are missing, damaged or another build's, so it cannot start alone. "
     "They are sent through the link instead; program it again, with the whole .bin file"
@@ -70,21 +73,23 @@ class ReplayLog:
         self._limit = _SPARE_VECTORS
 
     def add(self, codes: NDArray[Any]) -> None:
+        if not self._model.state_size:  # Each answer begins at rest.
+            return
         self._kept += (np.array(codes),)
         self._count += len(codes)
         if self._count > self._limit:
-            self._shorten()
+            self.needed()
 
     def restoring_frames(self) -> Iterator[Frame]:
         """Yield frames that take a core from any state to the one that these vectors lead to."""
         yield reset_frame()
-        codes = self._shorten()
+        codes = self.needed()
         size = self._vectors.max_vectors
         for start in range(0, len(codes), size):
             yield self._vectors.frame(codes[start : start + size])
 
-    def _shorten(self) -> NDArray[Any]:
-        """Keep just the latest vectors, if from reset they take the model to the very same state."""
+    def needed(self) -> NDArray[Any]:
+        """Return the latest vectors that take the model from reset to the same state, and keep only those."""
         codes = np.concatenate(self._kept)
         count = _MIN_REPLAY
         state = self._model.sequences(codes).states
@@ -180,7 +185,7 @@ class Host:
             replies = self._replies(len(parts), make, independent=not replay)
             for index, bits in with_progress(replies, size, len(codes)):
                 if self._check_on_time(bits) != status:
-                    raise self._error("it was reset or programmed meanwhile; run again")
+                    raise self._error(WAS_RESET)
                 answers[parts[index]] = self._vectors.answers(bits)
                 if replay:
                     replay.add(codes[parts[index]])
@@ -340,7 +345,7 @@ class Host:
         return HwnnError(f"{self.port.name}: {problem}")
 
 
-def with_progress(replies: Iterator[tuple[int, Bits]], size: int, total: int) -> Iterator[tuple[int, Bits]]:
+def with_progress(replies: Iterator[tuple[int, Reply]], size: int, total: int) -> Iterator[tuple[int, Reply]]:
     """Pass on the `replies` to frames of `size` vectors, and log the progress now and then."""
     report_at = None
     for index, bits in replies:

@@ -7,7 +7,7 @@ that stream, in the bits that a command reserves for it. So it needs no buffer, 
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
 from functools import cached_property
 from itertools import count, repeat
@@ -32,6 +32,8 @@ BYTE_TIME = 10  # In bits, with start and stop.
 # The fewest clock cycles per bit, which leave the gateware three registers between one bit and the next.
 MIN_BIT_CYCLES = 4
 IDLE = b"\xff"
+# Vectors share a checksum up to about this many bytes, which are all sent again if one is damaged.
+FRAME_BYTES = 1024
 
 _ONES = (1 << CHECK_BITS) - 1
 # In a `FrameBuilder`, a one that the board replaces.
@@ -40,8 +42,6 @@ _BLOCK_BITS = 6
 _MIN_SPARSE_BEATS = 8
 # How much faster than the baud rate a host may really be.
 _MAX_BAUD_RATIO = 1.05
-# Vectors share a checksum up to about this many bytes, which are all sent again if one is damaged.
-_FRAME_BYTES = 1024
 # The shell's own registers, on the way into the core and out.
 _SHELL_CYCLES = 4
 # A sequence number of so many bits counts more frames than are ever in flight at once.
@@ -58,6 +58,7 @@ class Command(IntEnum):
     STATUS = 0b0100
     CHECK = 0b0110
     SPARSE = 0b1000
+    COUNT = SPARSE  # On an event link.
     WORDS = 0b1010
     SEEK = 0b1100
     RESET = 0b1110
@@ -68,7 +69,9 @@ class Status(IntFlag):
 
     PASSED = 1  # The latest self-test.
     LOADED = 2  # A weight was written since the bitstream was, or a learning core was sent a sample.
-    LATE = 4  # The core kept a beat, an answer or a weight waiting, since the latest RESET.
+    # The core kept a beat, an answer or a weight waiting, since the latest RESET. On an event link, the FIFO
+    # has refused a beat since the latest RESET or COUNT.
+    LATE = 4
     BAD_FLASH = 8  # The flash did not hold this design's weights.
 
 
@@ -99,6 +102,14 @@ class Link:
         The bits that follow each beat, for a core that may keep the next waiting.
     flash_cycles : int
         The cycles that the board takes to load its weights from flash, or 0 if it does not.
+    fifo_beats : int
+        The depth of an event link's FIFO, or 0 for any other link. On an event link a SEND has one beat, the
+        `answer_bits` of a FETCH are a flag and one beat, and `latency` is the longest that the core may
+        neither take nor give a beat.
+    event_answers : bool
+        Whether the answers are events too.
+    test_cycles : int
+        About how long an event link's self-test takes, after any load.
     """
 
     clock_hz: float
@@ -115,6 +126,14 @@ class Link:
     learns: bool = False
     beat_gap: int = 0
     flash_cycles: int = 0
+    fifo_beats: int = field(default=0, repr=False)
+    event_answers: bool = field(default=False, repr=False)
+    test_cycles: int = field(default=0, repr=False)
+
+    @property
+    def count_bits(self) -> int:
+        """The length of a COUNT."""
+        return self.fifo_beats.bit_length()
 
     @property
     def bit_cycles(self) -> float:
@@ -287,11 +306,24 @@ class FrameBuilder:
         return Frame(marks & np.uint8(1), marks > 1)
 
 
+def numbered_builder(link: Link, number: int) -> FrameBuilder:
+    """Begin a frame with its sequence number, which only the checksum takes in.
+
+    Without it, a reply that came twice could pass for the next, if their requests were the same.
+    """
+    builder = FrameBuilder()
+    # With no key after it, a SEEK changes nothing. A board with no weight port skips four bits.
+    width = link.seek_bits if link.word_bits else STATUS_BITS
+    seeks = -(-_NUMBER_BITS // width)
+    for bits in to_bits(number, seeks * width).reshape(seeks, width):
+        builder.send(Command.SEEK, bits)
+    return builder
+
+
 class VectorFrames:
     """Builds frames that send each vector once the answer to the one before has been fetched.
 
-    `max_vectors` is how many to put in one frame. Each frame has a sequence number, which only the checksum
-    takes in. Without it, a reply that came twice could pass for the next, if their vectors were the same.
+    `max_vectors` is how many to put in one frame.
     """
 
     def __init__(self, link: Link, network: Network) -> None:
@@ -301,22 +333,17 @@ class VectorFrames:
         self._outputs = BitLayout(Beats.of(network.output_formats))
         self._wait = link.bits_lasting(link.latency + link.bit_cycles + _SHELL_CYCLES) - OPCODE_BITS
         bits = 2 * OPCODE_BITS + link.vector_bits + self._wait + link.answer_bits
-        self.max_vectors = max(1, 8 * _FRAME_BYTES // bits)
+        self.max_vectors = max(1, 8 * FRAME_BYTES // bits)
 
     def frame(self, codes: NDArray[Any]) -> Frame:
         """Return the next frame, for these rows of input `codes`."""
         link = self._link
-        builder = FrameBuilder()
-        # With no key after it, a SEEK changes nothing. A board with no weight port skips four bits.
-        width = link.seek_bits if link.word_bits else STATUS_BITS
-        seeks = -(-_NUMBER_BITS // width)
-        for bits in to_bits(next(self._numbers), seeks * width).reshape(seeks, width):
-            builder.send(Command.SEEK, bits)
+        builder = numbered_builder(link, next(self._numbers))
         for command, bits in self._send_commands(self._inputs.bits(codes)):
             builder.send(command, bits)
             builder.idle(self._wait)
             builder.reserve(Command.FETCH, link.answer_bits)
-        return _with_status(builder)
+        return with_status(builder)
 
     def _send_commands(self, vectors: Bits) -> Iterator[tuple[Command, Bits]]:
         """Yield each vector in its shorter form."""
@@ -351,7 +378,7 @@ def vectors_a_second(link: Link, network: Network, codes: NDArray[Any] | None = 
 
 def status_frame() -> Frame:
     """Return a frame that asks only for the status."""
-    return _with_status(FrameBuilder())
+    return with_status(FrameBuilder())
 
 
 def reset_frame() -> Frame:
@@ -361,7 +388,8 @@ def reset_frame() -> Frame:
     return builder.frame()
 
 
-def _with_status(builder: FrameBuilder) -> Frame:
+def with_status(builder: FrameBuilder) -> Frame:
+    """Add a STATUS, and return the finished frame."""
     builder.reserve(Command.STATUS, STATUS_BITS)
     return builder.frame()
 
@@ -377,7 +405,7 @@ def write_frames(link: Link, identity: int, block: int, words: NDArray[np.int64]
     writing = FrameBuilder()
     unlocking.send(Command.SEEK, to_bits(block, link.seek_bits))
     writing.send(Command.WORDS, to_bits([*words, 0], link.word_bits + link.word_gap))
-    return [unlocking.frame().keyed(identity), _with_status(writing)]
+    return [unlocking.frame().keyed(identity), with_status(writing)]
 
 
 def read_frame(link: Link, block: int) -> Frame:
@@ -385,7 +413,7 @@ def read_frame(link: Link, block: int) -> Frame:
     builder = FrameBuilder()
     builder.send(Command.SEEK, to_bits(block, link.seek_bits))
     builder.reserve(Command.WORDS, link.block_words * (link.word_bits + link.word_gap))
-    return _with_status(builder)
+    return with_status(builder)
 
 
 def words_in(link: Link, reply_bits: Bits) -> NDArray[np.int64]:

@@ -16,13 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn._util.progress import step
-from hwnn.fpga.link.protocol import CHECK_BITS, MIN_BIT_CYCLES, POLYNOMIAL, BitLayout, Bits, Link
+from hwnn.fpga.link.protocol import CHECK_BITS, MIN_BIT_CYCLES, POLYNOMIAL, BitLayout, Bits, Link, checksum
 from hwnn.model import Model
 from hwnn.spec import Beats, Network
 from hwnn.verify.stimulus.directed import directed_vectors
 from hwnn.verify.stimulus.sequences import sequence_length
 
 log = logging.getLogger(__name__)
+
+WEAK = "The self-test of %s is weak, as all of its vectors give one answer."
 
 _MIN_ROUNDS = 8
 
@@ -45,20 +47,12 @@ class SelfTest:
     ----------
     identity, signature : int
         The register's first value, and its last if every answer is right.
-    rise, fall : int
-        A vector's bits turn to ones when the register's low `rise` bits are ones, and to zeros when its low
-        `fall` bits are zeros.
-    stored : int or None
-        The bits of a first vector that the board stores, if noise finds only one answer.
     vectors, answers : ndarray
         The codes, with one row per vector.
     """
 
     identity: int
     signature: int
-    rise: int
-    fall: int
-    stored: int | None
     vectors: NDArray[np.int64]
     answers: NDArray[np.int64]
 
@@ -67,13 +61,42 @@ class SelfTest:
         return len(np.unique(self.answers, axis=0))
 
 
+@dataclass(frozen=True, eq=False)
+class NoiseSelfTest(SelfTest):
+    """A self-test whose vectors come from the register.
+
+    Attributes
+    ----------
+    rise, fall : int
+        A vector's bits turn to ones when the register's low `rise` bits are ones, and to zeros when its low
+        `fall` bits are zeros.
+    stored : int or None
+        The bits of a first vector that the board stores, if noise finds only one answer.
+    """
+
+    rise: int
+    fall: int
+    stored: int | None
+
+
+def signature_of(bits: Bits, identity: int) -> int:
+    """Return the register after it takes in these `bits`, starting from `identity`."""
+    whole, rest = np.split(bits.ravel(), [bits.size // 8 * 8])
+    register = np.array(checksum(np.packbits(whole, bitorder="little").tobytes(), identity), np.uint32)
+    for bit in rest:
+        register = _lfsr_step(register ^ bit)
+    return int(register)
+
+
 def self_test_rounds(network: Network) -> int:
     """Return the number of vectors: enough to test any state, and a power of two, which is cheap to count."""
     return max(_MIN_ROUNDS, 1 << (sequence_length(network) - 1).bit_length())
 
 
 def self_test_cycles(link: Link, network: Network) -> int:
-    """Return an upper bound on the cycles that a working core's self-test takes, after any load."""
+    """Return the most cycles that a load from flash and a self-test take. With events it is an estimate."""
+    if link.fifo_beats:
+        return link.flash_cycles + link.test_cycles
     ticks = link.vector_bits + link.answer_bits + link.beats + 8
     per_vector = MIN_BIT_CYCLES * ticks + link.latency + int(link.beats * link.bit_cycles)
     return link.flash_cycles + self_test_rounds(network) * per_vector
@@ -82,14 +105,14 @@ def self_test_cycles(link: Link, network: Network) -> int:
 @step("Choosing the self-test")
 def choose_self_test(
     network: Network, link: Link, rng: np.random.Generator, rows: NDArray[Any] | None = None
-) -> SelfTest:
+) -> NoiseSelfTest:
     """Search briefly for the test with the most different answers. `rows` are known input codes."""
     test = _search(network, link, rng, None)
     if test.different_answers > 1:
         return test
     first = _vector_to_store(network, link, test, rows) if link.vector_bits <= _MAX_STORED_BITS else None
     if first is None:
-        log.info("The self-test of %s is weak, as all of its vectors give one answer.", network.name)
+        log.info(WEAK, network.name)
         return test
     return _search(network, link, rng, first)
 
@@ -109,7 +132,9 @@ def _vector_to_store(
     return sparsest if link.input_layout(network).bits(sparsest).sum() <= _MAX_STORED_ONES else None
 
 
-def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArray[Any] | None) -> SelfTest:
+def _search(
+    network: Network, link: Link, rng: np.random.Generator, first: NDArray[Any] | None
+) -> NoiseSelfTest:
     """Simulate many candidates at once, and return the best. `first` replaces the first vector of each."""
     inputs = link.input_layout(network)
     outputs = BitLayout(Beats.of(network.output_formats))
@@ -137,7 +162,7 @@ def _search(network: Network, link: Link, rng: np.random.Generator, first: NDArr
     by_candidate = np.stack(answers, axis=1)
     distinct = [len({answer.tobytes() for answer in candidate}) for candidate in by_candidate]
     best = int(np.argmax(distinct))
-    return SelfTest(
+    return NoiseSelfTest(
         identity=int(identities[best]),
         signature=int(registers[best]),
         rise=int(rise[best]),

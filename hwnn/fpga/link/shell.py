@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from amaranth import Cat, ClockSignal, Instance, Module, Mux, Signal, Value
@@ -11,8 +13,11 @@ from numpy.typing import NDArray
 from hwnn._util.progress import step
 from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
+from hwnn.fpga.link.events.gateware import EventGateware, fifo_storage
+from hwnn.fpga.link.events.protocol import FIFO_BEATS
+from hwnn.fpga.link.events.selftest import EventSelfTest, choose_event_self_test
 from hwnn.fpga.link.gateware import Gateware
-from hwnn.fpga.link.host import Host
+from hwnn.fpga.link.links import host_for, uart_rate
 from hwnn.fpga.link.manifest import Manifest, digests_of, manifest_files
 from hwnn.fpga.link.microphone import (
     HALF_PERIODS,
@@ -23,14 +28,15 @@ from hwnn.fpga.link.microphone import (
     play,
 )
 from hwnn.fpga.link.onchip import LearningHost
-from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, BitLayout, Link, to_bits, vectors_a_second
+from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, BitLayout, Link, to_bits
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.hdl import Core, Resources
+from hwnn.hdl.families import FAMILIES
 from hwnn.hdl.flash import SPI, FlashLoader
 from hwnn.hdl.verilog import to_verilog
 from hwnn.model import Model, encode_data
-from hwnn.spec import Beats, Network, port_width
+from hwnn.spec import Beats, Events, Network, port_width
 from hwnn.spec.base import whole
 from hwnn.verify.onchip import Mismatch
 from hwnn.verify.sources import Sources
@@ -47,12 +53,17 @@ _LISTENING_CYCLES = 2**20
 _MIN_HEARD_ANSWERS = 2
 # The link is simulated cycle by cycle, which at a slower rate would take minutes or hours.
 _MIN_BAUD = 9600
+# In a simulation, an event core that takes this many times its estimated cycles is taken to be stuck.
+_PATIENCE = 8
 _CORE_OUTPUTS = ("i_ready", "o_data", "o_valid", "w_ready", "w_read")
 
 # The link's cells, apart from the beat's register, the counters and the answer's multiplexer; and those that
 # a weight port adds.
 _CELLS = 160
 _WEIGHT_PORT_CELLS = 60
+# An event link's, apart from those per bit of a beat and those of the answer's multiplexer.
+_EVENT_CELLS = 205
+_CELLS_PER_EVENT_BIT = 3
 # The cells per bit of an answer. ECP5 and Gowin make wide multiplexers of more LUTs.
 _ANSWER_CELLS = {"ice40": 1.0, "ecp5": 1.5, "gowin": 1.5, "xilinx": 0.5}
 
@@ -113,33 +124,40 @@ class Shell:
         self.name = f"{core.network.name}_shell"
         self._seed = seed
         self._rows = None if data is None else encode_data(core.network, data)
-        beats = core.input_beats
         weights = core.weight_map
         self.loader = FlashLoader(core) if flash and weights and weights.volatile else None
         self.microphone = microphone
         self.half_period = half_period_for(clock_hz, microphone) if microphone else 0
+        bit_cycles = clock_hz // baud
         self.link = Link(
             clock_hz=float(clock_hz),
             baud=baud,
-            beat=beats.elements,
-            slot=beats.slot,
-            beats=core.frame_beats,
-            beat_bits=beats.width,
-            answer_bits=core.output_beats.width,
-            # A core with state may keep the next vector waiting for the whole of its interval.
-            latency=max(core.latency, core.interval) if core.network.has_state else core.latency,
+            beat_bits=core.input_beats.width,
             address_bits=weights.address_bits if weights else 0,
             word_bits=weights.data_bits if weights else 0,
-            word_gap=math.ceil(_REQUEST_CYCLES / (clock_hz // baud)) if weights else 0,
+            word_gap=math.ceil(_REQUEST_CYCLES / bit_cycles) if weights else 0,
             learns=core.architecture.learn,
-            beat_gap=math.ceil(core.input_stall / (clock_hz // baud)),
             flash_cycles=self.loader.cycles if self.loader else 0,
+            **_stream_fields(core, bit_cycles),
         )
+        if self.link.fifo_beats:
+            self.link = replace(self.link, test_cycles=self._event_cycles(self.self_test.vectors))
+
+    def _event_cycles(self, codes: NDArray[Any]) -> int:
+        """Roughly the cycles that an event core takes from reset over these rows, in its self-test."""
+        network = self.core.network
+        events = [np.count_nonzero(tensor) for tensor in (codes, *Model(network).trace_vectors(codes))]
+        clearing = sum(tensor.size for tensor in network.tensors)
+        working = len(codes) * self.core.cycles_for([count / len(codes) for count in events])
+        # The pattern generator may skip as many beats as it sends.
+        sending = 2 * (events[0] + len(codes) * network.hop)
+        fetching = (len(codes) + (events[-1] if self.link.event_answers else 0)) * (self.link.answer_bits + 2)
+        return int(clearing + working + MIN_BIT_CYCLES * (sending + fetching))
 
     @property
     def vectors_a_second(self) -> float:
         """The UART's lowest throughput. Vectors with many zeros may go faster."""
-        return vectors_a_second(self.link, self.core.network)
+        return uart_rate(self.link, self.core.network)
 
     @cached_property
     def self_test(self) -> SelfTest:
@@ -147,6 +165,8 @@ class Shell:
         weights = self.loader.identity if self.loader else ""  # Those in SPRAM are not in the Verilog.
         design = hashlib.sha256(f"{self.link}{self.core.verilog()}{weights}".encode()).digest()
         rng = np.random.default_rng([self._seed, *design])
+        if self.link.fifo_beats:
+            return choose_event_self_test(self.core.network, self.link, rng)
         return choose_self_test(self.core.network, self.link, rng, self._rows)
 
     def verilog_files(self) -> dict[str, str]:
@@ -185,7 +205,10 @@ class Shell:
                 return fault
         codes = self._check_rows(self.check_vectors(lanes))
         codes[-1, codes.shape[1] // 2 :] = 0  # This one tests SPARSE.
-        host = (LearningHost if self.link.learns else Host)(board, self.manifest, network)
+        link = self.link
+        if link.fifo_beats:  # Its worst case could take hours to simulate.
+            link = replace(link, latency=min(link.latency, _PATIENCE * self._event_cycles(codes)))
+        host = host_for(board, replace(self.manifest, link=link), network)
         try:
             if isinstance(host, LearningHost):
                 codes[:, 0] = np.arange(len(codes)) != 1
@@ -203,7 +226,8 @@ class Shell:
 
     def check_vectors(self, lanes: int = 1) -> int:
         """The vectors that `fault` sends through the UART."""
-        return max(_FEW_CHECK_VECTORS if self.link.vector_bits > _LONG_VECTOR_BITS else _CHECK_VECTORS, lanes)
+        bits = len(self.core.network.frame_formats) if self.link.fifo_beats else self.link.vector_bits
+        return max(_FEW_CHECK_VECTORS if bits > _LONG_VECTOR_BITS else _CHECK_VECTORS, lanes)
 
     def virtual_board(self, sources: Sources, lanes: int = 1) -> VirtualBoard:
         """Return a board that simulates `sources`, with the right weights in any flash."""
@@ -250,6 +274,8 @@ class Shell:
         """Random input codes, of which up to half give way to rows of the data."""
         rng = np.random.default_rng(self._seed)
         codes = random_vectors(self.core.input_beats.formats * self.core.network.hop, count, rng)
+        if self.link.fifo_beats:  # They are as sparse as the self-test's.
+            codes *= rng.random(codes.shape) < np.mean(self.self_test.vectors != 0)
         if self._rows is not None and not self.link.learns:
             rows = rng.permutation(self._rows)[: count // 2]
             codes[: len(rows)] = rows
@@ -276,9 +302,12 @@ class Shell:
         core = self.core
         volatile = bool(core.weight_map and core.weight_map.volatile)
         m = Module()
-        m.submodules.link = link = Gateware(
-            self.link, self.self_test, clocked=core.clocked, volatile=volatile
-        )
+        link: Gateware
+        if isinstance(self.self_test, EventSelfTest):
+            link = EventGateware(self.link, self.self_test, core.architecture.target, volatile=volatile)
+        else:
+            link = Gateware(self.link, self.self_test, clocked=core.clocked, volatile=volatile)
+        m.submodules.link = link
         names = [port.name for port in core.ports]
         signals: dict[str, Value] = dict(link.core)
         pins = list(link.pins)
@@ -321,6 +350,30 @@ class Shell:
         return [rx, tx, leds, *others, *listener.pins]
 
 
+def _stream_fields(core: Core, bit_cycles: float) -> dict[str, Any]:
+    """Return the fields of a `Link` that depend on whether the core takes events."""
+    beats = core.input_beats
+    if isinstance(beats, Events):
+        return {
+            "beat": 1,
+            "slot": None,
+            "beats": 1,
+            "answer_bits": 1 + core.output_beats.width,
+            "latency": core.input_stall + core.interval + core.latency,
+            "fifo_beats": FIFO_BEATS,
+            "event_answers": isinstance(core.output_beats, Events),
+        }
+    return {
+        "beat": beats.elements,
+        "slot": beats.slot,
+        "beats": core.frame_beats,
+        "answer_bits": core.output_beats.width,
+        # A core with state may keep the next vector waiting for the whole of its interval.
+        "latency": max(core.latency, core.interval) if core.network.has_state else core.latency,
+        "beat_gap": math.ceil(core.input_stall / bit_cycles),
+    }
+
+
 def place_loader(m: Module, loader: FlashLoader) -> list[Signal]:
     """Add `loader` to `m`, and return the flash's pins, named as a shell's ports."""
     m.submodules.loader = loader
@@ -349,3 +402,12 @@ def shell_resources(network: Network, family: str, loadable: bool = False, beat_
     answer = math.ceil(port_width(network.output_formats) * _ANSWER_CELLS.get(family, 1.5))
     weight_port = _WEIGHT_PORT_CELLS if loadable else 0
     return Resources(_CELLS + weight_port + counters + beat_bits + answer)
+
+
+def event_shell_resources(core: Core, family: str) -> Resources:
+    """As `shell_resources`, for a `core` that takes events."""
+    beat_bits = core.input_beats.width
+    answer = math.ceil(core.output_beats.width * _ANSWER_CELLS.get(family, 1.5))
+    weight_port = _WEIGHT_PORT_CELLS if core.weight_map else 0
+    logic = Resources(_EVENT_CELLS + weight_port + _CELLS_PER_EVENT_BIT * beat_bits + answer)
+    return logic + fifo_storage(FAMILIES[family], FIFO_BEATS, beat_bits).cost

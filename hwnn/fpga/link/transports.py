@@ -54,6 +54,7 @@ class Transport(ABC):
     def __init__(self, name: str, baud: int) -> None:
         self.name = name
         self._byte_seconds = BYTE_TIME / baud
+        self._seconds_ahead = _SECONDS_AHEAD
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
@@ -81,7 +82,7 @@ class Transport(ABC):
         expected = 0
 
         def is_window_full(frame: Frame) -> bool:
-            too_long = sent * self._byte_seconds > _SECONDS_AHEAD
+            too_long = sent * self._byte_seconds > self._seconds_ahead
             return too_long or expected + frame.reply_bytes > _REPLY_BYTES_AHEAD
 
         for frame in frames:
@@ -182,6 +183,8 @@ class VirtualBoard(Transport):
         threads: int = _MAX_THREADS,
     ) -> None:
         super().__init__("the virtual board", link.baud)
+        if link.fifo_beats:  # There is no latency to hide, and frames behind a refused one are wasted.
+            self._seconds_ahead = 0
         self._flash = flash if link.flash_cycles else None
         watched = []
         if link.flash_cycles:

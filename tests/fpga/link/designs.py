@@ -1,6 +1,7 @@
 """Small designs behind the link, each made once, and a line that damages bytes."""
 
 import copy
+import re
 from functools import cache
 
 import numpy as np
@@ -88,6 +89,19 @@ def board_of(shell, verilog=None, baud=None):
 
 def host_of(shell, port=None):
     return Host(port or board_of(shell), shell.manifest, shell.core.network)
+
+
+def broken(shell, port, value):
+    """The Verilog, with a constant in place of one of the core's outputs."""
+    text, count = re.subn(
+        rf"\.{port}\((\w+)\)(.*?\);\n)",
+        rf".{port}()\2  assign \1 = {value};\n",
+        verilog_of(shell),
+        count=1,
+        flags=re.S,
+    )
+    assert count
+    return text
 
 
 def write_folder(shell, folder):

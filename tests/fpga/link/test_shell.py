@@ -1,4 +1,3 @@
-import re
 from importlib import resources
 
 import numpy as np
@@ -18,6 +17,7 @@ from tests.fpga.link.designs import (
     OR,
     PAIRS,
     board_of,
+    broken,
     classifier,
     classifier_shell,
     gate_shell,
@@ -73,19 +73,6 @@ def test_the_self_test_passes_with_no_host_and_has_several_classes():
     board.write(b"\xff" * 200)
     assert board.leds == 0b001
     assert shell.self_test.different_answers >= 3
-
-
-def broken(shell, port, value):
-    """The Verilog, with a constant in place of one of the core's outputs."""
-    text, count = re.subn(
-        rf"\.{port}\((\w+)\)(.*?\);\n)",
-        rf".{port}()\2  assign \1 = {value};\n",
-        verilog_of(shell),
-        count=1,
-        flags=re.S,
-    )
-    assert count
-    return text
 
 
 @pytest.mark.slow
