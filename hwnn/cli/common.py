@@ -154,7 +154,7 @@ def add_architecture(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--arch",
         metavar="A",
-        help="parallel, or folded to share multipliers (default: parallel, but for large convolutions)",
+        help="parallel, folded to share multipliers, or event for spikes (default: parallel if small)",
     )
     group.add_argument(
         "--multipliers", type=int, metavar="N", help="fold onto at most this many (default: 16 if folded)"

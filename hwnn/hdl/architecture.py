@@ -12,7 +12,7 @@ from hwnn.spec.base import flag, whole
 
 MAX_MHZ = 1000
 DEFAULT_MHZ = 50
-ARCHES = ("parallel", "folded")
+ARCHES = ("parallel", "folded", "event")
 INTERFACES = ("stream", "axis")
 
 
@@ -31,16 +31,19 @@ class Architecture:
         The FPGA family to optimise for. Left out, it is iCE40 and the Verilog is portable.
     plain : bool
         Write Verilog for reading: a module per neuron, with nothing shared. It is larger.
-    arch : {"parallel", "folded"}, optional
-        Logic for every neuron, which is the default, or time-multiplexed multipliers.
+    arch : {"parallel", "folded", "event"}, optional
+        Logic for every neuron, time-multiplexed multipliers, or address-events and neurons in RAM. The
+        default is parallel, but for large convolutional and spiking networks.
     multipliers : int, optional
-        Build the quickest folded core that has at most so many. It implies `arch="folded"`.
+        Build the quickest folded core that has at most so many. It implies `arch="folded"`, or for a spiking
+        network "event", where it is the most synapses per cycle of each layer.
     loadable : bool
         Add a port for the weights. A parallel core then has a multiplier per weight.
     interface : {"stream", "axis"}
         Plain valid/ready streams, or AXI4-Stream.
     beat : int, optional
-        The elements per transfer, for a folded or AXI core.
+        The elements per transfer, for a folded or AXI core. An event-driven core then has dense vectors
+        on its ports, in place of events.
     room : Resources, optional
         The most that a core with multipliers may take.
     learn : bool
@@ -78,14 +81,16 @@ class Architecture:
         self._check_choice("family", FAMILIES)
         self._check_choice("arch", ARCHES)
         self._check_choice("interface", INTERFACES)
-        if self.learn and self.arch == "parallel":
+        if self.learn and self.arch in ("parallel", "event"):
             raise HwnnError("a learning core is always folded; leave arch out")
         if self.learn and self.interface == "axis":
             raise HwnnError("a learning core has plain streams and a weight port, not AXI; leave out axis")
         if self.multipliers is not None and self.arch == "parallel":
             raise HwnnError("a parallel core shares no multipliers; leave them out, or choose arch folded")
         if self.stages is not None and self.has_multipliers:
-            raise HwnnError("a folded or loadable core chooses its own stages; give mhz in their place")
+            raise HwnnError(
+                "a folded, event-driven or loadable core chooses its own stages; give mhz in their place"
+            )
         if self.beat is not None and not self.has_multipliers and self.interface != "axis":
             raise HwnnError("a parallel core takes a whole vector a beat; beat needs arch folded or axis")
 
@@ -125,12 +130,16 @@ class Architecture:
     @property
     def folded(self) -> bool:
         """Whether multipliers are shared between weights."""
-        return self.arch == "folded" or self.multipliers is not None or self.learn
+        return self.arch == "folded" or (self.arch is None and self.multipliers is not None) or self.learn
+
+    @property
+    def is_event_driven(self) -> bool:
+        return self.arch == "event"
 
     @property
     def has_multipliers(self) -> bool:
         """Whether the weights are in memories, rather than built into the logic."""
-        return self.folded or self.loadable
+        return self.folded or self.is_event_driven or self.loadable
 
     @property
     def bound(self) -> Resources:

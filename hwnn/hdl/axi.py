@@ -300,7 +300,7 @@ class AxisCore(Core):
         beats = self.output_beats
         elements = [
             ValueRange.of([fmt]).read(self.core.o.payload[offset:])
-            for offset, fmt in zip(self.core.output_beats.offsets, beats.formats, strict=True)
+            for offset, fmt in zip(Beats.of(beats.formats).offsets, beats.formats, strict=True)
         ]
         if self._registers_answer:
             elements = self._serialise(m, elements, from_core)
@@ -355,4 +355,6 @@ def inner_architecture(network: Network, architecture: Architecture) -> Architec
     """
     takes_beats = architecture.has_multipliers and not network.has_state
     beat = (architecture.beat or 1) if takes_beats else None
+    if architecture.is_event_driven:
+        beat = beat or network.inputs
     return replace(architecture, interface="stream", beat=beat)

@@ -17,7 +17,7 @@ from hwnn.hdl.primitives import ADDERS, primitive_models
 from hwnn.hdl.verilog import to_verilog
 from hwnn.hdl.weights import WeightMap
 from hwnn.limits import MAX_PORT_BITS
-from hwnn.spec import Beats, Format, Network, check_network
+from hwnn.spec import Beats, Events, Format, Network, check_network
 
 
 class Core(Stage):
@@ -31,7 +31,7 @@ class Core(Stage):
         What it computes.
     architecture : Architecture
         How it does so.
-    input_beats, output_beats : Beats
+    input_beats, output_beats : Beats or Events
         How vectors lie in the payloads.
     latency : int
         The cycles from a vector's last beat entering an empty core until its answer is valid. If it is 0, the
@@ -61,8 +61,8 @@ class Core(Stage):
         Reads and writes the weights. Only with a `weight_map`.
     """
 
-    input_beats: Beats
-    output_beats: Beats
+    input_beats: Beats | Events
+    output_beats: Beats | Events
     input_stall = 0
 
     def __init__(
@@ -71,9 +71,9 @@ class Core(Stage):
         architecture: Architecture,
         latency: int,
         interval: int,
-        input_beats: Beats | None = None,
+        input_beats: Beats | Events | None = None,
         weight_map: WeightMap | None = None,
-        output_beats: Beats | None = None,
+        output_beats: Beats | Events | None = None,
     ) -> None:
         self.network = network
         self.architecture = architecture
@@ -191,7 +191,13 @@ def header(core: Core) -> str:
         )
         if core.weight_map.volatile:
             lines.append("The core has no weights until they are all written.")
-    lines += ["", "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."]
+    lines.append("")
+    if architecture.is_event_driven:
+        lines.append("The wires layerL_monitor_* show each update of that layer's spiking neurons.")
+    else:
+        lines.append(
+            "The wire layerL_neuronN is the output of that neuron, unless it cannot affect the answer."
+        )
     if not architecture.plain:
         family = architecture.target.name
         style = "with its primitives" if family in ADDERS else "and is portable"
@@ -208,6 +214,8 @@ def _interface_record(core: Core) -> str:
     record["parallel"] = _is_parallel(core)
     for side, beats in ("input", core.input_beats), ("output", core.output_beats):
         record[side] = {"beats": beats.count, "elements": beats.elements, "slot": beats.slot}
+        if isinstance(beats, Events):
+            record[side]["events"] = True
     record["latency"] = int(core.latency)
     record["interval"] = int(core.interval)
     record["exact_timing"] = core.exact_timing
@@ -220,7 +228,10 @@ def _is_parallel(core: Core) -> bool:
     return core.interval == 1 and not (core.architecture.has_multipliers or core.network.has_state)
 
 
-def _describe_payload(port: str, beats: Beats) -> Iterator[str]:
+def _describe_payload(port: str, beats: Beats | Events) -> Iterator[str]:
+    if isinstance(beats, Events):
+        yield from _describe_events(port, beats)
+        return
     for first, last, fmt in _format_runs(beats.formats):
         elements = f"element {first}" if first == last else f"elements {first} to {last}, lowest first"
         if beats.slot is None:
@@ -228,6 +239,16 @@ def _describe_payload(port: str, beats: Beats) -> Iterator[str]:
             yield f"{port}[{top_bit}:{beats.offsets[first]}]: {elements}, in {fmt}"
         else:
             yield f"{port}, low {fmt.width} bits of a slot: {elements}, in {fmt}"
+
+
+def _describe_events(port: str, events: Events) -> Iterator[str]:
+    axes = zip(events.axis_offsets, events.axis_bits, events.tensor.shape, strict=True)
+    for axis, (offset, bits, extent) in reversed(list(enumerate(axes))):
+        if bits:
+            yield f"{port}[{offset + bits - 1}:{offset}]: an event's index along axis {axis}, below {extent}"
+    if events.value_bits:
+        yield f"{port}[{events.width - 2}:{events.address_bits}]: its value, in {events.value_format}"
+    yield f"{port}[{events.width - 1}]: 1 for the marker that ends a vector, whose other bits mean nothing"
 
 
 def _format_runs(formats: Sequence[Format]) -> Iterator[tuple[int, int, Format]]:
@@ -244,6 +265,9 @@ def _describe_streams(core: Core) -> Iterator[str]:
     if architecture.interface == "axis" or not _is_parallel(core):
         yield f"Interface: {architecture.interface}"
         for side, beats in ("Input", core.input_beats), ("Output", core.output_beats):
+            if isinstance(beats, Events):
+                yield f"{side}: an event for each element that is not zero, and then a marker"
+                continue
             slots = "packed tightly" if beats.slot is None else f"in slots of {beats.slot} bits"
             yield f"{side}: {beats.count} x {beats.elements} (beats x elements), {slots}"
     bound = "" if core.exact_timing else "at most "

@@ -118,7 +118,7 @@ class WindowBuffer(_Resampler):
         name: str,
         layers: range,
         layer: Window,
-        inputs: StreamLayout,
+        inputs: Beats | AlignedBeats,
         family: Family,
         initial: Sequence[int] = (0,),
     ) -> None:

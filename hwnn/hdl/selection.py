@@ -15,6 +15,7 @@ from hwnn.hdl.axi import AxisCore, inner_architecture
 from hwnn.hdl.compiler import compile_network, count_weights, logic_cells
 from hwnn.hdl.core import Core
 from hwnn.hdl.engine import EngineCore, engine_runs, needs_engine
+from hwnn.hdl.event import EventCore, runs_on_events
 from hwnn.hdl.families import Resources
 from hwnn.hdl.feedback import FeedbackCore
 from hwnn.hdl.folded import FoldedCore
@@ -25,7 +26,7 @@ from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.parts import CorePart, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import Sequential, chain_core, looping_core
-from hwnn.spec import Dense, Distance, Network, Neurons, Recurrent, Spiking, check_network
+from hwnn.spec import Dense, Distance, Lif, Network, Neurons, Recurrent, Spiking, check_network
 from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.network import check_chain, composed
 
@@ -35,6 +36,9 @@ _MAX_BUILT_WEIGHTS = 2_000
 _SAMPLED_WEIGHTS_PER_NEURON = 128
 # The most one-bit products of a network with convolutions whose default core is parallel: 500 of 8 x 8 bits.
 _MAX_UNROLLED_BITS = 32_000
+# The same for a spiking network, in which a neuron's own logic counts as so many.
+_MAX_UNROLLED_SPIKING_BITS = 8_000
+_BITS_PER_NEURON = 100
 # Annealing, which the estimate skips, typically leaves this share of any circuit that is not tiny.
 _SHARE_AFTER_ANNEALING = 0.96
 _MAX_TINY_CELLS = 100
@@ -64,7 +68,9 @@ def build_core(network: Network, **architecture: Any) -> Core:
     check_network(network)
     check_exact_sums(network.layers, "a generated core", ", or check your own design with --hdl")
     chosen = Architecture(**architecture)
-    if folds_by_default(network, chosen):
+    if is_event_driven_by_default(network, chosen):
+        chosen = replace(chosen, arch="event")
+    elif folds_by_default(network, chosen):
         chosen = replace(chosen, arch="folded")
     family = chosen.target.name
     if network.name == ADDERS.get(family, Adder).primitive:
@@ -74,6 +80,21 @@ def build_core(network: Network, **architecture: Any) -> Core:
     if chosen.interface == "axis":
         return _axis_core(network, chosen)
     return _stream_core(network, chosen)
+
+
+def is_event_driven_by_default(network: Network, architecture: Architecture) -> bool:
+    """Whether the options leave the choice open, and a spiking network is too large to unroll."""
+    if architecture.arch or architecture.plain or architecture.stages is not None or architecture.learn:
+        return False
+    if not network.is_spiking or not runs_on_events(network):
+        return False
+    neurons = sum(
+        network.tensors[index + 1].size
+        for index, layer in enumerate(network.layers)
+        if isinstance(layer, Lif)
+    )
+    is_large = _product_bits(network) + _BITS_PER_NEURON * neurons > _MAX_UNROLLED_SPIKING_BITS
+    return is_large or architecture.has_multipliers
 
 
 def folds_by_default(network: Network, architecture: Architecture) -> bool:
@@ -113,6 +134,8 @@ def _stream_core(network: Network, architecture: Architecture, period: int | Non
         raise HwnnError("a spiking network chooses its own stages; give mhz in their place")
     if architecture.learn:
         return LearningCore(network, architecture)
+    if architecture.is_event_driven:
+        return EventCore(network, architecture)
     if network.is_multirate:
         return MultirateCore(network, architecture, _stream_core)
     if network.has_state:
@@ -167,6 +190,8 @@ def quick_estimate(network: Network) -> int | None:
     It compiles without annealing, and only a sample of the inputs if the first layer has very many.
     """
     check_network(network)
+    if is_event_driven_by_default(network, Architecture()):
+        return build_core(network).estimated_cells
     if folds_by_default(network, Architecture()):
         return (
             build_core(network).estimated_cells if count_weights(network) <= _MAX_COMPILED_WEIGHTS else None

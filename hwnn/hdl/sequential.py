@@ -23,7 +23,7 @@ from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import PrimitiveLibrary, place_component
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 from hwnn.hdl.weights import MemoryImage, WeightMap, WeightTable
-from hwnn.spec import Beats, Format, Network, Recurrent
+from hwnn.spec import Beats, Events, Format, Layer, Network
 
 # As a stage's `source`, the core's own inputs.
 _INPUTS = -1
@@ -51,7 +51,7 @@ class Sequential(Core):
     architecture : Architecture
     stages : sequence of Stage
         The stages that compute the network's layers, in order.
-    input_beats : Beats, optional
+    input_beats, output_beats : Beats or Events, optional
         By default, a whole vector per beat.
     weight_map : WeightMap, optional
         For a subclass that serves the weight port itself. By default, the stages' own maps are joined.
@@ -67,8 +67,9 @@ class Sequential(Core):
         network: Network,
         architecture: Architecture,
         stages: Sequence[Stage],
-        input_beats: Beats | None = None,
+        input_beats: Beats | Events | None = None,
         weight_map: WeightMap | None = None,
+        output_beats: Beats | Events | None = None,
     ) -> None:
         family = architecture.target
         input_beats = input_beats or Beats.of(network.input_formats)
@@ -93,7 +94,8 @@ class Sequential(Core):
                 if stage.layers.stop < len(network.layers):
                     next_operand = network.sources[stage.layers.stop][0]
                     producer = ends[next_operand - 1]  # Layer k makes tensor k + 1.
-        append(producer, converters("output_", beats_of(producer), Beats.of(network.output_formats), family))
+        output_beats = output_beats or Beats.of(network.output_formats)
+        append(producer, converters("output_", beats_of(producer), output_beats, family))
         self._stages = list(self._producers)
         # A stage of several layers may hold a whole skip connection.
         has_sides = any(stage.source is not None for stage in stages)
@@ -113,7 +115,8 @@ class Sequential(Core):
         self._weight_decoder = _WeightDecoder(stages)
         latency = self._longest_path(ends)
         weight_map = weight_map or self._weight_decoder.weight_map()
-        super().__init__(network, architecture, latency, _interval(self._stages), input_beats, weight_map)
+        interval = _interval(self._stages)
+        super().__init__(network, architecture, latency, interval, input_beats, weight_map, output_beats)
         self.exact_timing = all(stage.exact_timing for stage in stages)
         self.multipliers = sum(stage.multipliers for stage in stages)
         self.multiplications = sum(stage.multiplications for stage in stages)
@@ -357,7 +360,7 @@ def _latest(layer: int, neuron: int) -> str:
 
 
 @singledispatch
-def looping_core(layer: Recurrent, network: Network, index: int, architecture: Architecture) -> Core:
+def looping_core(layer: Layer, network: Network, index: int, architecture: Architecture) -> Core:
     """Return the core of iterative layer `index`. `hwnn.hdl.selection` registers a `Spiking` layer's."""
     return IterativeCore(network.part(range(index, index + 1)), architecture, index)
 

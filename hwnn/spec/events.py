@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,9 @@ class Events:
     """
 
     tensor: TensorType
+    # As for `Beats`: a beat has one element, in no slot.
+    elements: ClassVar[int] = 1
+    slot: ClassVar[None] = None
 
     @property
     def formats(self) -> tuple[Format, ...]:

@@ -16,15 +16,12 @@ from hwnn.hdl.engine.stage import Engine
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import vector_range
 from hwnn.hdl.folded.stages import LayerSite, layer_stages
-from hwnn.hdl.folded.weight_port import map_weights, place_weight_port
+from hwnn.hdl.folded.weight_port import PORT_CELLS, map_weights, place_weight_port
 from hwnn.hdl.lib.converters import Deserialiser, Serialiser
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.sequential import Sequential
 from hwnn.limits import MAX_PORT_BITS
 from hwnn.spec import Beats, Network, Winner, port_width
-
-# Logic cells for a weight port's arbiter.
-_WEIGHT_PORT_CELLS = 60
 
 
 def engine_runs(network: Network) -> list[range]:
@@ -90,7 +87,7 @@ class EngineCore(Sequential):
         if count < len(network.layers):
             after += layer_stages(network.layers[count], LayerSite(network, count, architecture), scores)
         after.append(Deserialiser("collector", after[-1].output_beats if after else scores, family))
-        self._overhead = sum((stage.resources for stage in before + after), Resources(_WEIGHT_PORT_CELLS))
+        self._overhead = sum((stage.resources for stage in before + after), Resources(PORT_CELLS))
 
         self.plan = plan_engines(network, range(count), architecture, self._overhead)
         volatile = any(design.is_volatile for design in self.plan)

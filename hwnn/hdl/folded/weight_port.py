@@ -15,6 +15,8 @@ from hwnn.hdl.primitives import place_component
 from hwnn.hdl.weights import WeightMap, WeightTable
 
 REGISTER_BITS = 32
+# Logic cells for the arbiter.
+PORT_CELLS = 60
 # One cycle to take over the banks' address, two for their longest read delay, and one to register the word.
 _ACCESS_CYCLES = 4
 

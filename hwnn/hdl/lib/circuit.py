@@ -13,6 +13,7 @@ from hwnn.hdl.compiler import Emitter, finish_circuit, logic_cells, new_arithmet
 from hwnn.hdl.compiler.words import ONE, Bits, Word
 from hwnn.hdl.lib.control import Block
 from hwnn.hdl.lib.ranges import ValueRange
+from hwnn.hdl.values import joined
 from hwnn.spec import Format
 
 
@@ -66,13 +67,13 @@ class NamedCircuit:
         self.outputs: dict[str, Bits] = {}
 
     def add_lanes(self, name: str, value_range: ValueRange, lanes: int) -> list[Word]:
-        """Add an input port of `lanes` numbers, and return them, lowest first."""
+        """Add `lanes` numbers to an input port, above any that it has, and return them, lowest first."""
         words = [Word(self.circuit.add_input(value_range.width), *value_range.bounds) for _ in range(lanes)]
-        self.inputs[name] = tuple(bit for word in words for bit in word.bits)
+        self.inputs[name] = (*self.inputs.get(name, ()), *(bit for word in words for bit in word.bits))
         return words
 
     def add_input(self, name: str, value_range: ValueRange) -> Word:
-        """Add an input port of one number, and return it."""
+        """Add one number to an input port, and return it."""
         return self.add_lanes(name, value_range, 1)[0]
 
     def read(self, bus: Bus) -> list[Word]:
@@ -115,7 +116,10 @@ class NamedCircuit:
     def emit(self, m: Module, platform: Any, advance: Value, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """Build the finished circuit into `m`, with the clock enable `advance`, and return its outputs."""
         emitter = Emitter(m, platform, self.circuit, advance)
-        emitter.emit(Cat(inputs[name] for name in self.inputs))
+        # The circuit has its inputs in the order in which they were added, whatever their ports.
+        places = {bit: (name, index) for name, bits in self.inputs.items() for index, bit in enumerate(bits)}
+        starts = ((*places[bits[0]], len(bits)) for bits in self.circuit.inputs if bits)
+        emitter.emit(joined([Cat(), *(inputs[name][start : start + width] for name, start, width in starts)]))
         return {name: emitter.read(self.latency, bits) for name, bits in self.outputs.items()}
 
 

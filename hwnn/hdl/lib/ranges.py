@@ -63,6 +63,18 @@ class ValueRange(NamedTuple):
         corners = (count * left * right for left in self.bounds for right in other.bounds)
         return ValueRange.holding(corners, self.fraction_bits + other.fraction_bits)
 
+    def finer(self, fraction_bits: int) -> "ValueRange":
+        """Return the same range with at least as many `fraction_bits`."""
+        shift = fraction_bits - self.fraction_bits
+        return ValueRange(self.low << shift, self.high << shift, fraction_bits)
+
+    def is_held_by(self, fmt: Format) -> bool:
+        """Return whether `fmt` holds each of its numbers exactly."""
+        if fmt.fraction_bits < self.fraction_bits:
+            return False
+        low, high = self.finer(fmt.fraction_bits).bounds
+        return fmt.min_code <= low and high <= fmt.max_code
+
     def read(self, bits: Value) -> Value:
         """Return the number in the lowest of `bits`, signed if the range is."""
         return bits[: self.width].as_signed() if self.low < 0 else bits[: self.width]

@@ -20,7 +20,7 @@ from hwnn.hdl.lib.control import Block, counter
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.verilog import UNINITIALISED, buffered
 from hwnn.hdl.weights import MemoryImage, WeightMap
-from hwnn.spec import Beats, Format
+from hwnn.spec import Beats, Events, Format
 
 # Amaranth's simulator fails on signals that are not much wider.
 MAX_PROBED_BITS = 12_000
@@ -48,12 +48,13 @@ class AlignedBeats:
         return self.elements * self.value_range.width
 
 
-# How a stream carries a vector: as codes of the elements' own formats, or aligned to one range.
-StreamLayout = Beats | AlignedBeats
+# How a stream carries a vector: as codes of the elements' own formats, aligned to one range, or as events.
+StreamLayout = Beats | AlignedBeats | Events
 
 
 def unpack(beats: StreamLayout, bits: Value) -> list[Value]:
     """Return each element's code, from all the beats of a vector laid end to end in `bits`."""
+    assert not isinstance(beats, Events)
     if isinstance(beats, AlignedBeats):
         return beats.value_range.to_codes(bits, beats.formats)
     return [bits[at : at + fmt.width] for at, fmt in zip(beats.offsets, beats.formats, strict=True)]

@@ -48,6 +48,8 @@ class LearningCore(Core):
 
     exact_timing = False
 
+    input_beats: Beats
+
     def __init__(self, network: Network, architecture: Architecture) -> None:
         learning = learning_of(network)
         if architecture.beat not in (None, 1):
