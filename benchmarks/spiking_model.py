@@ -136,7 +136,14 @@ def main():
         for name, network, frames, batches in cases:
             peer, batch = peer_seconds(network, frames, batches)
             own = least_seconds(Model(network), frames)
-            print_row(name, f"{len(frames):,}", f"{peer * 1e3:,.1f}", batch, f"{own * 1e3:,.1f}", f"{peer / own:.1f}")
+            print_row(
+                name,
+                f"{len(frames):,}",
+                f"{peer * 1e3:,.1f}",
+                batch,
+                f"{own * 1e3:,.1f}",
+                f"{peer / own:.1f}",
+            )
 
 
 if __name__ == "__main__":

@@ -492,7 +492,7 @@ def _encoded_integers(integers: NDArray[Any], column: Column, fmt: Format) -> _E
     """As `_scaled`, but faster where the integers are the codes themselves, or are bytes."""
     if not column.is_scaled and fmt.step == 1:
         limits = np.iinfo(integers.dtype)
-        if fmt.min_code <= limits.min and limits.max <= fmt.max_code:
+        if fmt.min_code <= integers.min(initial=0) and integers.max(initial=0) <= fmt.max_code:
             return integers, None
         codes = integers.clip(max(fmt.min_code, limits.min), min(fmt.max_code, limits.max))
         return codes, codes != integers

@@ -5,8 +5,8 @@ lines, in the order of its outputs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -112,16 +112,13 @@ class StateMachine:
             states[start:older] = blocks[source]
         return blocks
 
-    def run_recordings(self, codes: Array, steps: int, layers: int = 1) -> Array:
-        """Run each so many `steps` rows from rest, and return a row of the last `layers` outputs per step."""
-        recordings = codes.reshape(-1, steps, codes.shape[1])
-        size = sum(map(len, self._network.formats[-layers:]))
-        outputs = np.empty((len(recordings), steps, size), np.int64)
-        state = np.zeros((self.size, len(recordings)), self._dtype)
-        for step in range(steps):
-            blocks = self.step(recordings[:, step].T, state)
-            outputs[:, step] = np.vstack(blocks[-layers:]).T
-        return outputs.reshape(-1, size)
+    def from_rest(self, steps: Iterable[Array], order: Literal["C", "F"] = "C") -> Iterator[list[Array]]:
+        """What `step` gives for each block of `steps` in turn, with the state in this `order` in memory."""
+        state = None
+        for codes in steps:
+            if state is None:
+                state = np.zeros((self.size, codes.shape[1]), self._dtype, order)
+            yield self.step(codes, state)
 
     def run(self, codes: Array, starts: NDArray[np.intp], states: ArrayLike, layers: int = 1) -> Sequences:
         """Run sequences from the rows `starts` and these `states`, keeping the last `layers` outputs.

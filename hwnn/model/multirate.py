@@ -11,8 +11,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.model.feedback import Sequences, StateMachine
+from hwnn.model.feedback import Sequences
+from hwnn.model.restarting import RestartingSegment, SpikingChain
 from hwnn.model.rounding import Array
+from hwnn.model.spiking import EncoderModel
 from hwnn.spec import Network, Repeat, Window
 
 # The number of a layer's values that are computed at once.
@@ -70,19 +72,6 @@ class RepeatModel:
         return Sequences(codes.repeat(self._times, axis=0), np.asarray(states))
 
 
-class RestartingSegment:
-    """The layers of `network`, which return to rest every so many `steps`, and so keep no state."""
-
-    state_size = 0
-
-    def __init__(self, network: Network, layers: Sequence[Callable[[Array], Array]], steps: int) -> None:
-        self._machine = StateMachine(network, layers)
-        self._steps = steps
-
-    def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
-        return Sequences(self._machine.run_recordings(codes, self._steps, layers), np.asarray(states))
-
-
 class MultirateMachine:
     """Runs sequences of frames, given the models of a network's `layers`. `model_of` makes a segment's.
 
@@ -103,8 +92,28 @@ class MultirateMachine:
             if layer.timing == "resampling":
                 self._parts[range(index, index + 1)] = layers[index]
         self.size = sum(part.state_size for part in self._parts.values())
-        sizes = [tensor.size for tensor in network.tensors]
-        self._block_frames = max(_BLOCK_VALUES // int(np.multiply(sizes, network.vector_counts).max()), 1)
+        self._fused_parts = self._fused(layers)
+
+    def _fused(self, layers: Sequence[Any]) -> dict[range, Part]:
+        """The parts, with each restarting segment joined to its read-out and any encoder of as many steps."""
+        parts = dict(self._parts)
+        for run, segment in self._parts.items():
+            if isinstance(segment, RestartingSegment):
+                before = layers[run.start - 1] if run.start else None
+                is_encoded = isinstance(before, EncoderModel) and before.steps == segment.steps
+                whole = range(run.start - 1 if is_encoded else run.start, run.stop + 1)
+                parts = {other: part for other, part in parts.items() if other.start not in whole}
+                parts[whole] = SpikingChain(before if is_encoded else None, segment, layers[run.stop])
+        return parts
+
+    def _block_frames(self, keeps_all: bool) -> int:
+        """How many frames run at once. A `SpikingChain` stores none of its steps, and has its own batches."""
+        network = self._network
+        values = np.multiply([tensor.size for tensor in network.tensors], network.vector_counts)
+        for run, part in self._fused_parts.items():
+            if isinstance(part, SpikingChain) and not keeps_all:
+                values[run.start + 1 if run.start else 0 : run.stop] = 0
+        return max(_BLOCK_VALUES // int(values.max()), 1)
 
     def run(self, codes: Array, starts: NDArray[np.intp], states: ArrayLike, layers: int = 1) -> Sequences:
         """Run sequences from the rows `starts` and these `states`, keeping the last `layers` outputs.
@@ -113,8 +122,9 @@ class MultirateMachine:
         """
         current = np.array(np.broadcast_to(states, (self.size, len(starts))), np.int64)
         outputs = np.empty((len(codes), sum(map(len, self._network.formats[-layers:]))), np.int64)
-        for start in range(0, len(codes), self._block_frames):
-            block = slice(start, start + self._block_frames)
+        block_frames = self._block_frames(layers > 1)
+        for start in range(0, len(codes), block_frames):
+            block = slice(start, start + block_frames)
             # The sequence that is under way, and those that begin in this block.
             active = slice(np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, block.stop))
             firsts = np.maximum(starts[active] - start, 0)
@@ -146,8 +156,9 @@ class MultirateMachine:
         network = self._network
         vectors = frames.reshape(-1, network.inputs)
         row = 0
-        for run in sorted(self._parts, key=min):
-            part = self._parts[run]
+        parts = self._parts if keeps_all else self._fused_parts
+        for run in sorted(parts, key=min):
+            part = parts[run]
             own = slice(row, row + part.state_size)
             row = own.stop
             firsts = starts * network.vector_counts[run.start]

@@ -12,11 +12,15 @@ from hwnn.model.rounding import Array, column, exact_type, fit_range, round_quot
 from hwnn.spec import (
     UNSCALED,
     Abs,
+    Conv,
     Dense,
     Format,
+    Linear,
     Neurons,
     Relu,
+    Scale,
     Step,
+    code_limits,
 )
 
 
@@ -57,6 +61,7 @@ class DenseModel:
                 bias = bias + unit // 2
                 self._rounding = "down"
 
+        is_whole = layer.activation == Linear() and (unit == 1).all()
         sum_bound = (abs(weights) @ reach[:, None] + abs(bias) + unit).max()
         bound = max(sum_bound, reach.max())
         # A limit that is too large to be exact is also one that no sum reaches.
@@ -74,12 +79,27 @@ class DenseModel:
         self._low = self._per_neuron([fmt.min_code for fmt in formats])
         self._high = self._per_neuron([fmt.max_code for fmt in formats])
 
+        self._has_bias = bool(bias.any())
+        self._sums_are_outputs = is_whole and self._holds_every_sum(input_formats)
         self._activation: ActivationModel | None = None
         if isinstance(layer.activation, Step):
             self._step_high = self._per_neuron([int(layer.activation.high / fmt.step) for fmt in formats])
             self._step_low = self._per_neuron([int(layer.activation.low / fmt.step) for fmt in formats])
         elif not is_unscaled:
             self._activation = ActivationModel(layer, layer.activation, self.sum_bits, int(sum_bound))
+
+    def _holds_every_sum(self, input_formats: Sequence[Format]) -> bool:
+        """Whether no plain weighted sum of these inputs lies outside its output's format."""
+        if self._weights.dtype.kind != "f" or not isinstance(self.layer, Dense | Conv | Scale):
+            return False
+        if isinstance(self.layer, Dense) and not self.layer.has_exact_sum:
+            return False
+        low, high = code_limits(input_formats)[..., None]
+        excitatory = np.maximum(self._weights, 0)
+        inhibitory = np.minimum(self._weights, 0)
+        least = excitatory @ low + inhibitory @ high + self._bias
+        greatest = excitatory @ high + inhibitory @ low + self._bias
+        return bool((least >= self._low).all() and (greatest <= self._high).all())
 
     def _set_sums(self, input_formats: Sequence[Format]) -> Array:
         """Set `sum_bits`, `weights` and `bias`, and return `reach`."""
@@ -120,7 +140,19 @@ class DenseModel:
 
     def __call__(self, codes: Array) -> Array:
         sums = self._weighted(codes)
-        sums += self._bias
+        if self._has_bias:
+            sums += self._bias
+        return self.activated(sums)
+
+    @property
+    def coefficients(self) -> tuple[Array, Array]:
+        """The weights, and the column of biases, that make the sums which `activated` takes."""
+        return self._weights, self._bias
+
+    def activated(self, sums: Array) -> Array:
+        """The output codes for `sums`, which it may overwrite."""
+        if self._sums_are_outputs:
+            return sums
         if self._activation:
             return self._activation(sums)
         activation = self.layer.activation

@@ -12,7 +12,7 @@ from hwnn.spec import Network
 from hwnn.spec.spiking import Encoder
 
 # The input values in a block of recordings.
-_BLOCK_VALUES = 2**23
+_BLOCK_VALUES = 2**24
 # If the network's own `bin` cuts off more than this share of the events, their unit of time is another.
 _MAX_CUT_OFF = 0.99
 

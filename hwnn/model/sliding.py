@@ -185,36 +185,49 @@ class MaxPoolModel:
 
 
 class AveragePoolModel:
-    """An average-pooling layer, by integer division."""
+    """An average-pooling layer, by integer division.
+
+    Attributes
+    ----------
+    patches : Patches
+    exact_weight : int or None
+        If every output is just its inputs' sum times one whole number, which a float32 holds, that number.
+    """
 
     def __init__(self, layer: AveragePool, operand: TensorType, output: TensorType) -> None:
         self._operand = operand
-        self._patches = Patches(layer.geometry(operand.shape))
-        self._formats = output.formats[: self._patches.channels]
+        self.patches = Patches(layer.geometry(operand.shape))
+        self._formats = output.formats[: self.patches.channels]
         common = common_format(operand.formats)
         self._scales = _scales_to(common.fraction_bits, operand.formats)
         # The mean, in output steps, is the sum times `gain` over `divisor`.
         shifts = column([fmt.fraction_bits - common.fraction_bits for fmt in self._formats]).astype(object)
         gain = 1 << np.maximum(shifts, 0)
-        divisor = self._patches.taps << np.maximum(-shifts, 0)
-        bound = 4 * (self._patches.taps << common.width) * gain.max() + 2 * divisor.max()
+        divisor = self.patches.taps << np.maximum(-shifts, 0)
+        bound = 4 * (self.patches.taps << common.width) * gain.max() + 2 * divisor.max()
         self._dtype = np.int64 if bound < 2**63 else object
         self._gain = gain.astype(self._dtype)
         self._divisor = divisor.astype(self._dtype)
         self._low, self._high = code_limits(self._formats)[..., None]
 
+        weight, spare = divmod(gain.max(), divisor.max())
+        extremes = weight * self.patches.taps * np.array([common.min_code, common.max_code], object)
+        fits = max(self._low.max(), -(2**24)) <= extremes[0] and extremes[1] <= min(self._high.min(), 2**24)
+        is_uniform = (shifts == shifts[0]).all() and (self._scales == 1).all()
+        self.exact_weight = weight if fits and is_uniform and not spare else None
+
     @cached_property
     def as_filters(self) -> FilterModel:
         """The pool as a depthwise convolution, whose activation divides by the taps as `exact` allows."""
-        taps = self._patches.taps
+        taps = self.patches.taps
         neurons = Dense(
             ((1,) * taps,) * len(self._formats), Linear(1 / taps), None, tuple(map(str, self._formats))
         )
-        return FilterModel(neurons, self._operand, self._patches.geometry, 0)
+        return FilterModel(neurons, self._operand, self.patches.geometry, 0)
 
     def __call__(self, codes: Array) -> Array:
         aligned = codes.astype(np.int64) * self._scales
-        sums = self._patches.reduced(aligned, 0, lambda patches: patches.sum(axis=1)).astype(self._dtype)
+        sums = self.patches.reduced(aligned, 0, lambda patches: patches.sum(axis=1)).astype(self._dtype)
         means: Array = (2 * self._gain * sums + self._divisor) // (2 * self._divisor)
         return _as_block(means.clip(self._low, self._high).astype(np.int64))
 

@@ -3,7 +3,7 @@
 A block of codes has a row per element and a column per vector. So has a state, with a column per sequence.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,15 @@ from hwnn.model.rounding import Array, column, exact_type
 from hwnn.spec import DeltaEncoder, Format, Lif, RateEncoder, Readout, TensorType, code_limits
 from hwnn.spec.spiking import Encoder
 
+# Sums of a few such numbers are still finite in float32.
+_MAX_FLOAT = 2.0**100
+
 
 class LifModel(SteppedModel):
     """A layer of integrate-and-fire neurons, computed in the fastest number type that is exact.
 
-    The state has a block of rows for each of `variables`, as codes of the potential's format.
+    The state has a block of rows for each of `variables`, as codes of the potential's format. A caller that
+    knows that nothing saturates may give `reach`, the greatest magnitude of any of those codes.
 
     Attributes
     ----------
@@ -26,26 +30,35 @@ class LifModel(SteppedModel):
         "potential", and whichever of "current", "rise" and "timer" the layer needs.
     """
 
-    def __init__(self, layer: Lif, operand: TensorType) -> None:
+    def __init__(self, layer: Lif, operand: TensorType, reach: int | None = None) -> None:
         self._layer = layer
         fmt = layer.potential_q
         needed = {"current": layer.has_current, "rise": layer.adaptation, "timer": layer.refractory}
         self.variables = ["potential", *(name for name, is_needed in needed.items() if is_needed)]
         self.state_size = len(self.variables) * operand.size
-        self._low = fmt.min_code
-        self._high = fmt.max_code
+        self._rows = {
+            name: slice(index * operand.size, (index + 1) * operand.size)
+            for index, name in enumerate(self.variables)
+        }
+        self._saturates = reach is None
+        bound = 1 << fmt.width + max(layer.decay_bits, 3) if reach is None else reach << layer.decay_bits
+        self.dtype = exact_type(bound)
+        is_float = np.dtype(self.dtype).kind == "f"
+        self._low = self.dtype(fmt.min_code)
+        self._high = self.dtype(fmt.max_code)
 
-        # An input beyond this saturates any current or potential, so it may be limited to it.
+        # An input beyond this saturates any current or potential, so it may be limited to it. A float need
+        # not be, as it still saturates them after rounding.
         self._max_input = 4 << fmt.width
         scales = np.array([each.step / fmt.step for each in operand.formats])
         self._scales = _column_or_scalar(scales, np.float64)
         self._is_rounded = scales.min() < 1
-        self._is_limited = (abs(code_limits(operand.formats)) * scales).max() > self._max_input
-        self.dtype = exact_type(1 << fmt.width + max(layer.decay_bits, 3))
+        self._is_scaled = (scales != 1).any()
+        largest = (abs(code_limits(operand.formats)) * scales).max()
+        self._is_limited = largest > (_MAX_FLOAT if is_float else self._max_input)
 
         codes = layer.codes(operand)._asdict()
         unit = 1 << layer.decay_bits
-        is_float = np.dtype(self.dtype).kind == "f"
         for key in "leak", "current_leak", "recovery":
             kept = unit - codes[key]
             codes[key] = kept / unit if is_float else kept
@@ -62,7 +75,7 @@ class LifModel(SteppedModel):
 
     def _input(self, codes: Array) -> Array:
         """The inputs in steps of the potential. Scaling by a power of two is exact in any float."""
-        if np.ndim(self._scales) or self._scales != 1:
+        if self._is_scaled:
             codes = codes * np.asarray(self._scales, np.result_type(codes.dtype, np.float32))
         if self._is_rounded:
             codes = np.floor(codes)
@@ -75,7 +88,7 @@ class LifModel(SteppedModel):
         layer = self._layer
         constants = self._constants
         working = state.astype(self.dtype, copy=False)
-        variables = dict(zip(self.variables, np.split(working, len(self.variables)), strict=True))
+        variables = {name: working[rows] for name, rows in self._rows.items()}
         potential = variables["potential"]
         drive = self._input(codes)
         if layer.has_current:
@@ -86,10 +99,11 @@ class LifModel(SteppedModel):
         if layer.bias:
             drive = drive + constants["bias"]
         if layer.refractory:
-            drive = np.where(variables["timer"] == 0, drive, 0)
+            drive = drive * (variables["timer"] == 0)
         self._decay(potential, "leak")
         potential += drive
-        potential.clip(self._low, self._high, out=potential)
+        if self._saturates:
+            potential.clip(self._low, self._high, out=potential)
         if potentials is not None:
             potentials.append(potential.astype(np.int64))
         outputs = self._fire(variables) if layer.fires else potential.copy()
@@ -117,9 +131,11 @@ class LifModel(SteppedModel):
         if layer.refractory:
             timer = variables["timer"]
             fired &= timer == 0
-            timer[:] = np.where(fired, constants["refractory"], np.maximum(timer - 1, 0))
         # Masks multiply here because that needs no branch per element.
         spikes: Array = fired.astype(self.dtype)
+        if layer.refractory:
+            timer -= timer > 0
+            timer += spikes * constants["refractory"]
         if layer.reset == "subtract":
             potential -= spikes * threshold
         elif layer.reset_potential:
@@ -156,22 +172,23 @@ class EncoderModel:
 
     def __init__(self, layer: Encoder, formats: Sequence[Format]) -> None:
         self._layer = layer
+        self.steps = layer.steps
         finest = min(fmt.step for fmt in formats)
         self._full_scale = int(layer.full_scale / finest)
-        self._scales = np.array([int(fmt.step / finest) for fmt in formats])
+        self._scales = column([int(fmt.step / finest) for fmt in formats])
 
     def __call__(self, codes: Array) -> Array:
         """The spikes of each column's first step."""
-        return next(self._spike_trains(codes.T)).T.astype(np.int8)
+        return next(self.spike_trains(codes)).astype(np.int8)
 
-    def _spike_trains(self, rows: Array) -> Iterator[Array]:
-        """Each step's spikes, for inputs with a row per vector."""
+    def spike_trains(self, codes: Array) -> Iterator[Array]:
+        """Each step's block of spikes for a block of inputs, in the same order in memory."""
         full_scale = self._full_scale
-        steps = self._layer.steps
+        steps = self.steps
         if self._scales.max() > 1:
-            rows = rows.astype(np.float64) * self._scales
+            codes = codes.astype(np.float64) * self._scales
         unsigned = np.min_scalar_type(2 * full_scale - 1)
-        rates = np.minimum(np.maximum(rows, 0), unsigned.type(full_scale)).astype(unsigned, order="C")
+        rates = np.minimum(np.maximum(codes, 0), unsigned.type(full_scale)).astype(unsigned)
         if isinstance(self._layer, RateEncoder):
             # Starting a phase accumulator half way rounds its count of spikes.
             phases = np.full_like(rates, full_scale // 2)
@@ -181,13 +198,14 @@ class EncoderModel:
                 phases &= full_scale - 1
         else:
             times = (full_scale - rates.astype(np.int64)) * steps // full_scale
+            times = times.astype(np.int16)
             for step in range(steps):
                 yield times == step
 
     def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
         spikes = np.empty((len(codes), self._layer.steps, codes.shape[1]), np.int8)
-        for step, train in enumerate(self._spike_trains(codes)):
-            spikes[:, step] = train
+        for step, train in enumerate(self.spike_trains(np.ascontiguousarray(codes).T)):
+            spikes[:, step] = train.T
         return Sequences(spikes.reshape(-1, codes.shape[1]), np.asarray(states))
 
 
@@ -199,28 +217,33 @@ class ReadoutModel:
     def __init__(self, layer: Readout, operand: TensorType, output: TensorType) -> None:
         self._layer = layer
         steps = [1 if layer.mode == "first_spike" else fmt.step for fmt in operand.formats]
-        self._scales = np.divide(steps, [fmt.step for fmt in output.formats])
-        self._limits = code_limits(output.formats)
+        self._scales = np.divide(steps, [fmt.step for fmt in output.formats])[:, None]
+        self._limits = code_limits(output.formats)[..., None]
+        self._dtype = exact_type(layer.steps << max(fmt.width for fmt in operand.formats))
 
     def __call__(self, codes: Array) -> Array:
         """The answer for each column, if that is the input in every step."""
-        held = np.broadcast_to(codes.T[:, None], (codes.shape[1], self._layer.steps, len(codes)))
-        return self._answers(held).T
+        return self.answers([codes] * self._layer.steps)
 
-    def _answers(self, recordings: Array) -> Array:
-        """A row of outputs for each of `recordings`, which has a row per step."""
-        if self._layer.mode == "count":
-            values = recordings.sum(axis=1, dtype=np.int64)
-        elif self._layer.mode == "potential":
-            values = recordings[:, -1]
-        else:
-            spikes = recordings != 0
-            values = np.where(spikes.any(axis=1), spikes.argmax(axis=1), self._layer.steps)
+    def answers(self, steps: Iterable[Array]) -> Array:
+        """The block of answers, given a block of inputs for each step."""
+        mode = self._layer.mode
+        for step, codes in enumerate(steps):
+            if not step:
+                values = np.zeros_like(codes, self._dtype)
+                is_silent = np.ones_like(codes, bool)
+            if mode == "count":
+                values += codes
+            elif mode == "potential":
+                values = codes
+            else:
+                is_silent &= codes == 0
+                values += is_silent
         return np.asarray(np.floor(values * self._scales).clip(*self._limits), np.int64)
 
     def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
-        recordings = codes.reshape(-1, self._layer.steps, codes.shape[1])
-        return Sequences(self._answers(recordings), np.asarray(states))
+        steps = codes.reshape(-1, self._layer.steps, codes.shape[1]).transpose(1, 2, 0)
+        return Sequences(self.answers(steps).T, np.asarray(states))
 
 
 def _column_or_scalar(values: Array, dtype: Any) -> Any:

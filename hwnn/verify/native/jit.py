@@ -11,13 +11,12 @@ The module has two entry points, which keep all their data in one buffer, the *s
 """
 
 import ctypes
-import threading
-import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from hwnn._util.jit import CompiledModule
 from hwnn.verify.native.llvm import SIZES, BlockBuilder, Slot
 from hwnn.verify.native.schedule import UNGUARDED
 from hwnn.verify.native.state import Memory, Register
@@ -27,8 +26,6 @@ from hwnn.verify.native.toggles import Probes
 ALIGNMENT = 64
 # A mask this short is quick to test, and a register bank that no lane enables is then skipped.
 _MAX_SCALAR_BYTES = 8
-# LLVM's options belong to the whole process.
-_OPTIONS_LOCK = threading.Lock()
 
 # Gathers the bits that have been 1 at `%seen`, and at `%gap` bytes after that those that have been 0.
 _OBSERVE_FUNCTION = f"""
@@ -258,51 +255,13 @@ def vector_bits() -> int:
     return 512 if llvm.get_host_cpu_features().get("avx512bw") else 256
 
 
-class MachineCode:
-    """The entry points `settle` and `run`, compiled from an LLVM module's text. Calls release the GIL.
-
-    Without `optimise`, the code compiles in about half the time, and runs more slowly.
-    """
+class MachineCode(CompiledModule):
+    """The entry points `settle` and `run`, compiled from an LLVM module's text. Calls release the GIL."""
 
     def __init__(self, text: str, optimise: bool = True) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        features = llvm.get_host_cpu_features()
-        # The graph has done the folding, so LLVM's passes over the text would cost seconds for little.
-        machine = llvm.Target.from_triple(_triple()).create_target_machine(
-            cpu=llvm.get_host_cpu_name(),
-            features=features.flatten(),
-            opt=int(optimise),
-            codemodel="small",
-            reloc="pic",
-            jit=True,
-        )
-        context = llvm.create_context()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, context), machine)
-        weakref.finalize(self, _free, self._engine, context).atexit = False
-        # The instruction combiner takes half of the time or more. From AVX2 on, there is an instruction
-        # for nearly every line as it stands, and little is lost without it.
-        skip_combiner = features.get("avx2", False)
-        with _OPTIONS_LOCK:
-            llvm.set_option("hwnn", f"-combiner-disabled={int(skip_combiner)}")
-            try:
-                self._engine.finalize_object()
-            finally:
-                llvm.set_option("hwnn", "-combiner-disabled=0")
+        super().__init__(text, optimise)
         pointer = ctypes.c_void_p
         settle_type = ctypes.CFUNCTYPE(None, pointer)
         run_type = ctypes.CFUNCTYPE(None, pointer, pointer, pointer, ctypes.c_int64, pointer)
-        self.settle = settle_type(self._engine.get_function_address("settle"))
-        self.run = run_type(self._engine.get_function_address("run"))
-
-
-def _triple() -> str:
-    """Return the target triple. On Windows it asks for ELF, as MCJIT does not support COFF."""
-    triple: str = llvm.get_process_triple()
-    return f"{triple}-elf" if "windows" in triple else triple
-
-
-def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
-    """Free the engine before its context. The garbage collector might not, and Python would crash."""
-    engine.close()
-    context.close()
+        self.settle = settle_type(self.address("settle"))
+        self.run = run_type(self.address("run"))
