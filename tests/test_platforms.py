@@ -12,10 +12,10 @@ import llvmlite.binding as llvm
 import pytest
 
 import hwnn
+from hwnn._util import jit as machine
 from hwnn._util.caches import fingerprint_cache
 from hwnn.cli import _command_line, main
 from hwnn.verify import bench
-from hwnn.verify.native import jit as machine
 from tests.fpga.extras import needs_extra
 from tests.networks import XOR
 

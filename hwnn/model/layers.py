@@ -15,7 +15,7 @@ from hwnn.model.neurons import AccumulatingModel, DenseModel, DistanceModel
 from hwnn.model.recurrent import RecurrentModel
 from hwnn.model.rounding import Array, column
 from hwnn.model.sliding import AveragePoolModel, FilterModel, MaxPoolModel
-from hwnn.model.spiking import DeltaModel, EncoderModel, LifModel, ReadoutModel
+from hwnn.model.spiking import DeltaModel, EncoderModel, LifModel, ReadoutModel, SpikingModel
 from hwnn.spec import (
     Add,
     AveragePool,
@@ -36,6 +36,7 @@ from hwnn.spec import (
     Recurrent,
     Repeat,
     Scale,
+    Spiking,
     Window,
     Winner,
 )
@@ -137,6 +138,11 @@ def _add_model(layer: Add, network: Network, index: int) -> LayerModel:
 @layer_model.register
 def _recurrent_model(layer: Recurrent, network: Network, index: int) -> LayerModel:
     return RecurrentModel(layer, network.operand_formats(index), DenseModel)
+
+
+@layer_model.register
+def _spiking_model(layer: Spiking, network: Network, index: int) -> LayerModel:
+    return SpikingModel(layer, network.operand_formats(index))
 
 
 @layer_model.register

@@ -9,12 +9,11 @@ from hwnn.data import DataTable
 from hwnn.data.arrays import numbered_recordings
 from hwnn.errors import HwnnError
 from hwnn.model.feedback import Sequences, StateMachine
-from hwnn.model.layers import LayerModel, layer_model
+from hwnn.model.layers import layer_model
 from hwnn.model.multirate import MultirateMachine
 from hwnn.model.recordings import RecordingBlock, answers_once, is_stack, recording_blocks, recordings_for
 from hwnn.model.rounding import Array, nearest_codes, to_codes, to_values
-from hwnn.spec import Network, Spiking, check_network
-from hwnn.spec.network import composed
+from hwnn.spec import Network, check_network
 
 # Values in the widest layer's block: few enough to stay in the processor's cache.
 _BLOCK_VALUES = 2**16
@@ -117,12 +116,6 @@ class Model:
             return np.hsplit(outputs, np.cumsum(sizes, dtype=int))
         blocks = self.tensors([codes.T], len(self.layers))
         return [block.T.astype(np.int64) for block in blocks[1:]]
-
-
-@layer_model.register
-def _spiking_model(layer: Spiking, network: Network, index: int) -> LayerModel:
-    model = Model(composed(network, index))
-    return lambda codes: model(codes.T).T
 
 
 def evaluate(network: Network, inputs: ArrayLike) -> NDArray[np.float64]:

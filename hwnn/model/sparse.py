@@ -114,8 +114,9 @@ def _scatter(dtype: np.dtype[Any], lanes: int) -> Any:
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line, so that a row of sums is seldom split between two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    memory: Array = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return np.asarray(memory[start : start + size].view(dtype).reshape(shape))
 
 
 class SparseProduct:
@@ -174,6 +175,7 @@ def event_driven(model: Callable[[Array], Array]) -> Callable[[Array], Array]:
         return model
     if isinstance(model, FilterModel):
         is_plain = isinstance(model.layer, Conv) and not model.padding and (model.scales == 1).all()
+        is_plain = is_plain and model.groups <= _MAX_LANES
         return _sparse_filters(model) if is_plain else model
     return _sparse_dense(model) if isinstance(model.layer, Dense) and model.layer.has_exact_sum else model
 
@@ -198,7 +200,7 @@ def _sparse_filters(model: FilterModel) -> Callable[[Array], Array]:
 
 
 def _sparse_pool(model: AveragePoolModel) -> Callable[[Array], Array]:
-    if model.exact_weight is None:
+    if model.exact_weight is None or model.patches.channels > _MAX_LANES:
         return model
     patches = model.patches
     weights = np.full((patches.channels, patches.taps), model.exact_weight, np.float32)

@@ -3,6 +3,7 @@
 A block of codes has a row per element and a column per vector. So has a state, with a column per sequence.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from hwnn.model.feedback import Sequences, SteppedModel
 from hwnn.model.rounding import Array, column, exact_type
-from hwnn.spec import DeltaEncoder, Format, Lif, RateEncoder, Readout, TensorType, code_limits
+from hwnn.spec import DeltaEncoder, Format, Lif, RateEncoder, Readout, Spiking, TensorType, code_limits
 from hwnn.spec.spiking import Encoder
 
 # Sums of a few such numbers are still finite in float32.
@@ -99,7 +100,9 @@ class LifModel(SteppedModel):
         if layer.bias:
             drive = drive + constants["bias"]
         if layer.refractory:
-            drive = drive * (variables["timer"] == 0)
+            # Masks multiply here and in `_fire` because that needs no branch per element.
+            variables["is_awake"] = (variables["timer"] == 0).astype(self.dtype)
+            drive = drive * variables["is_awake"]
         self._decay(potential, "leak")
         potential += drive
         if self._saturates:
@@ -128,25 +131,25 @@ class LifModel(SteppedModel):
         if layer.adaptation:
             threshold = threshold + variables["rise"]
         fired = potential > threshold if layer.strict else potential >= threshold
-        if layer.refractory:
-            timer = variables["timer"]
-            fired &= timer == 0
-        # Masks multiply here because that needs no branch per element.
         spikes: Array = fired.astype(self.dtype)
         if layer.refractory:
-            timer -= timer > 0
+            spikes *= variables["is_awake"]
+            timer = variables["timer"]
+            timer += variables["is_awake"]
             timer += spikes * constants["refractory"]
+            timer -= 1
         if layer.reset == "subtract":
             potential -= spikes * threshold
         elif layer.reset_potential:
             potential -= spikes * (potential - constants["reset_potential"])
         else:
-            potential *= ~fired
+            potential -= spikes * potential
         if layer.adaptation:
             rise = variables["rise"]
             self._decay(rise, "recovery")
             rise += spikes * constants["adaptation"]
-            np.minimum(rise, self._high, out=rise)
+            if self._saturates:
+                np.minimum(rise, self._high, out=rise)
         return spikes
 
 
@@ -233,7 +236,7 @@ class ReadoutModel:
                 values = np.zeros_like(codes, self._dtype)
                 is_silent = np.ones_like(codes, bool)
             if mode == "count":
-                values += codes
+                np.add(values, codes, out=values, casting="unsafe")
             elif mode == "potential":
                 values = codes
             else:
@@ -244,6 +247,44 @@ class ReadoutModel:
     def sequences(self, codes: Array, starts: ArrayLike, states: ArrayLike, layers: int = 1) -> Sequences:
         steps = codes.reshape(-1, self._layer.steps, codes.shape[1]).transpose(1, 2, 0)
         return Sequences(self.answers(steps).T, np.asarray(states))
+
+
+class SpikingModel:
+    """A `Spiking` layer, from the models of its parts.
+
+    It takes one product for each delay that is used, as the delay line of its composition may be far longer.
+    """
+
+    def __init__(self, layer: Spiking, input_formats: Sequence[Format]) -> None:
+        self._encoder = EncoderModel(RateEncoder(layer.steps, layer.full_scale), input_formats)
+        neurons = layer.neurons(shift=layer.fraction_bits)
+        sums = TensorType.vector([neurons.potential_q] * len(layer.weights))
+        self._neurons = LifModel(neurons, sums, reach=layer.max_potential_code)
+        dtype = self._neurons.dtype
+        weights = np.ldexp(layer.weights, layer.fraction_bits).astype(dtype)
+        self._bias = np.ldexp(layer.bias or (), layer.fraction_bits).astype(dtype)[:, None]
+        delays = np.array(layer.delays or 0)
+        self._has_bias = self._bias.any()
+        self._weights = np.where(delays, 0, weights)
+        self._delayed_weights = {
+            delay: np.where(delays == delay, weights, 0) for delay in np.unique(delays).tolist() if delay
+        }
+
+    def __call__(self, codes: Array) -> Array:
+        neurons = self._neurons
+        state = np.zeros((neurons.state_size, codes.shape[1]), neurons.dtype)
+        counts = np.zeros((len(self._bias), codes.shape[1]), neurons.dtype)
+        sent: deque[Array] = deque(maxlen=max(self._delayed_weights, default=0) + 1)
+        for spikes in self._encoder.spike_trains(np.ascontiguousarray(codes)):
+            sent.appendleft(spikes.astype(neurons.dtype))
+            sums = self._weights @ sent[0]
+            if self._has_bias:
+                sums += self._bias
+            for delay, weights in self._delayed_weights.items():
+                if delay < len(sent):
+                    sums += weights @ sent[delay]
+            counts += neurons.step(sums, state)
+        return counts
 
 
 def _column_or_scalar(values: Array, dtype: Any) -> Any:

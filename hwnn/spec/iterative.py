@@ -252,25 +252,34 @@ class Spiking(BaseLayer, frozen=True):
     @cached_property
     def composition(self) -> tuple[BaseLayer, ...]:
         """The chain of layers that it is short for. Its synapses are the only one with weights."""
-        # Beside the sign, spare bits let a core see from the formats alone that nothing saturates.
-        width = int(self._max_potential * 2.0**self.fraction_bits).bit_length() + 3
-        neurons = Lif(
-            self.threshold,
-            self.leak,
-            reset=self.reset,
-            refractory=self.refractory,
-            adaptation=self.adaptation,
-            recovery=self.recovery,
-            strict=False,
-            potential_format=f"Q{width - self.fraction_bits}.{self.fraction_bits}",
-        )
         delays = np.array(self.delays or 0)
         longest = int(delays.max())
         delay_line = [Feedback(past_outputs=0, past_inputs=longest)] if longest else []
         weights: Any = np.hstack([np.where(delays == delay, self.weights, 0) for delay in range(longest + 1)])
         synapses = _ExactSynapses(weights, Linear(), self.bias, str(SPIKE))
         counts = Readout(self.steps, output_format=str(self._count_format))
-        return self._encoder, *delay_line, synapses, neurons, counts
+        return self._encoder, *delay_line, synapses, self.neurons(), counts
+
+    @property
+    def max_potential_code(self) -> int:
+        """A bound on the magnitude of any potential or threshold, in steps of 2**-`fraction_bits`."""
+        return int(self._max_potential * 2.0**self.fraction_bits)
+
+    def neurons(self, shift: int = 0) -> Lif:
+        """The neurons of its `composition`, for sums that are multiplied by 2**`shift`."""
+        # Beside the sign, spare bits let a core see from the formats alone that nothing saturates.
+        width = self.max_potential_code.bit_length() + 3
+        fraction_bits = self.fraction_bits - shift
+        return Lif(
+            self.threshold * 2.0**shift,
+            self.leak,
+            reset=self.reset,
+            refractory=self.refractory,
+            adaptation=self.adaptation * 2.0**shift,
+            recovery=self.recovery,
+            strict=False,
+            potential_format=f"Q{width - fraction_bits}.{fraction_bits}",
+        )
 
     @property
     def _encoder(self) -> RateEncoder:

@@ -1,9 +1,22 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import hwnn
-from hwnn import DeltaEncoder, Dense, HwnnError, LatencyEncoder, Lif, Network, RateEncoder, Readout, Window
-from hwnn.model import Model
+from hwnn import (
+    DeltaEncoder,
+    Dense,
+    HwnnError,
+    LatencyEncoder,
+    Lif,
+    Network,
+    RateEncoder,
+    Readout,
+    Spiking,
+    Window,
+)
+from hwnn.model import Model, restarting
+from hwnn.model.sparse import SparseProduct
 from hwnn.spec import dumps, loads
 from tests.model.spiking_oracle import answers
 from tests.spiking import random_spiking_network, sparse_frames
@@ -15,6 +28,30 @@ def test_the_model_equals_exact_fractions(seed):
     frames = sparse_frames(network, max(12 // max(network.vector_counts), 2), seed)
     assert Model(network)(frames).tolist() == answers(network, frames.reshape(-1, network.inputs).tolist())
     assert loads(dumps(network)) == network
+
+
+@pytest.mark.parametrize("seed", range(100, 140))
+def test_event_driven_sums_are_exact(seed, monkeypatch):
+    monkeypatch.setattr(restarting, "_MIN_STEP_PRODUCTS", 0)
+    monkeypatch.setattr(restarting, "_MIN_JOB_PRODUCTS", 0)
+    network = random_spiking_network(seed)
+    if not network.is_multirate:
+        network = replace(network, layers=(*network.layers, Readout(4)))
+    frames = sparse_frames(network, 2, seed)
+    assert Model(network)(frames).tolist() == answers(network, frames.reshape(-1, network.inputs).tolist())
+
+
+def test_a_sparse_product_of_many_rows_and_inputs_is_a_matrix_product():
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-9, 9, (131, 70)).astype(float)
+    codes = rng.integers(-3, 4, (70, 5))
+    product = SparseProduct(weights, np.ones(131), np.arange(70)[None], 70)
+    assert np.array_equal(product(codes)[0], weights @ codes + 1)
+
+
+def test_a_spiking_layer_s_delay_line_may_be_longer_than_any_tensor():
+    layer = Spiking(np.ones((1, 1100)), threshold=1100, steps=70, delays=np.full((1, 1100), 64))
+    assert hwnn.evaluate(Network("n", 1100, "UQ1.0", [layer]), np.ones(1100)).tolist() == [6]
 
 
 def test_the_widest_potentials_are_exact():
