@@ -20,6 +20,10 @@ from hwnn import (
 from hwnn.spec import code_limits
 from tests.networks import pick
 
+SMALL_SHAPES = [(1,), (3,), (6,), (9,), (7, 2), (5, 4, 1), (4, 6, 2)]
+# With these, layers are large enough for an event-driven core to skip the neurons at rest.
+LARGE_SHAPES = [(70,), (33, 3), (11, 9, 1), (8, 7, 3)]
+
 
 def random_neurons(rng, shape, fires=True):
     """A `Lif` layer whose parameters are shared, per channel or per neuron. Some formats saturate often."""
@@ -85,9 +89,9 @@ def _synapses(rng, shape, max_neurons):
     )
 
 
-def random_spiking_network(seed, max_neurons=7):
+def random_spiking_network(seed, max_neurons=7, shapes=SMALL_SHAPES):
     rng = np.random.default_rng(seed)
-    shape = pick(rng, [(1,), (3,), (6,), (9,), (7, 2), (5, 4, 1), (4, 6, 2)])
+    shape = pick(rng, shapes)
     steps = pick(rng, [1, 3, 8, 13])
     start = pick(rng, ["spikes", "spikes", "values", "rate", "latency", "delta", "repeat"])
     input_format = "UQ1.0" if start == "spikes" else pick(rng, ["UQ2.0", "UQ0.4", "Q2.2", "UQ2.1"])

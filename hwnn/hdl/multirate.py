@@ -401,15 +401,14 @@ def _kept_rows(overlap: Overlap, family: Family) -> list[_Link]:
     """The stages that keep the sliding layers' outputs for the rest, an element per row of a RAM."""
     formats = overlap.sliding.network.output_formats
     cut = overlap.rest.layers.start
-    serialiser = Serialiser(
-        f"layer{cut}_serialiser", AlignedBeats(formats, len(formats), ValueRange.of(formats))
-    )
+    whole = AlignedBeats(formats, len(formats), ValueRange.of(formats))
+    serialiser = Serialiser(f"layer{cut}_serialiser", whole)
     serialiser.layers = range(cut, cut)
     kept = WindowBuffer(
         f"layer{cut}_taps",
         range(cut, cut),
         overlap.kept,
-        serialiser.output_beats,
+        replace(whole, elements=1),
         family,
         overlap.first_row(),
     )

@@ -98,7 +98,8 @@ class Wiring:
         periods = [site.period for site in self.group.sites if site.period]
         if self.group.readout:
             periods.append(self.group.readout.layer.rate.consumed)
-        return self.neurons >= _MIN_SKIPPED_NEURONS and min(periods, default=math.inf) >= _MIN_SKIPPED_STEPS
+        is_large = self.neurons >= _MIN_SKIPPED_NEURONS and self.channels > 1
+        return is_large and min(periods, default=math.inf) >= _MIN_SKIPPED_STEPS
 
     def lane_options(self, most: int) -> list[int]:
         """The powers of two up to `most` for which no row spans two groups."""
