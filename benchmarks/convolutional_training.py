@@ -16,6 +16,7 @@ import torch
 from measuring import print_heading, print_row
 
 import hwnn
+from hwnn.train import trials
 from hwnn.train.convolutional import selection
 
 
@@ -24,9 +25,9 @@ class Recorder:
 
     def __init__(self):
         self.net = None
-        self._descend_batches = selection.descend_batches
+        self._descend_batches = trials.descend_batches
         self._train_and_score = selection._train_and_score
-        selection.descend_batches = self._descend
+        trials.descend_batches = self._descend
         selection._train_and_score = self._train
 
     def _train(self, dataset, *arguments, **options):

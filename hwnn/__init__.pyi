@@ -102,7 +102,7 @@ from .train import fit as fit
 from .train.hopfield import lateral_inhibition as lateral_inhibition
 from .train.hopfield import max_cut as max_cut
 from .train.hopfield import store_patterns as store_patterns
-from .train.spiking import to_spiking as to_spiking
+from .train.spiking.conversion import to_spiking as to_spiking
 from .verify import Failure as Failure
 from .verify import Verdict as Verdict
 from .verify import check as check

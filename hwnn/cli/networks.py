@@ -89,7 +89,7 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
         "--feedback", type=int, metavar="N", help="rows are a time series; use N past inputs and outputs"
     )
     parser.add_argument(
-        "--input-kind", metavar="K", help="table, or for a convolutional network signal, audio or image"
+        "--input-kind", metavar="K", help="table, signal, audio, image, or with --neuron spikes"
     )
     parser.add_argument("--window", type=int, metavar="N", help="take a sample at a time; use the last N")
     parser.add_argument("--hop", type=int, metavar="H", help="answer every H samples (default: N / 2)")
@@ -100,6 +100,15 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sweep", action="store_true", help="also save smaller networks and a plot, in NET_frontier/"
     )
+    spiking = parser.add_argument_group("spiking networks")
+    spiking.add_argument("--neuron", metavar="lif|cuba|if", help="train a spiking network of these neurons")
+    spiking.add_argument("--steps", type=int, metavar="T", help="time steps per answer (default: chosen)")
+    add_bin(spiking)
+    spiking.add_argument("--encoder", metavar="E", help="latency, rate, direct or delta (default: chosen)")
+    spiking.add_argument("--recurrent", action="store_true", help="hidden layers take their own last spikes")
+    spiking.add_argument(
+        "--spike-penalty", type=float, metavar="P", help="more gives fewer spikes (default: 1)"
+    )
     _add_wires(parser)
     add_saving(parser)
 
@@ -108,7 +117,7 @@ def run_train(arguments: argparse.Namespace) -> Outcome:
     """Learn a fixed-point network from a table, a log, arrays or WAV files."""
     result = hwnn.fit(arguments.data, **keywords(arguments, "data"))
     keys = f"task {result.figure} float_{result.figure} stable baseline converged training_rows held_out_rows"
-    keys += " threshold alarm_rate multipliers"
+    keys += " threshold alarm_rate multipliers spikes synaptic_operations"
     facts = {key: getattr(result, key, None) for key in keys.split()}
     facts = {key: value for key, value in facts.items() if value is not None}
     facts |= {"saturation": [layer._asdict() for layer in result.saturation], "network": arguments.output}

@@ -10,7 +10,8 @@ Start at `fitting`, which calls the rest in this order:
 
 Other methods replace steps 2 and 3: `rules` (textbook learning rules), `pruning` (a budget of logic cells),
 `boards` (a given FPGA), `narx` (time series) and `hopfield` (stored patterns). `convolutional` takes
-signals, audio and images, and data with no labels. `spiking` converts a trained network.
+signals, audio and images, and data with no labels. `spiking` trains spiking networks, or converts
+trained ones. Both choose their designs by `trials`.
 `hwnn.convert` and `hwnn.onchip` share the data set, the evaluation and `options`.
 """
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from hwnn.data import note
 from hwnn.errors import HwnnError
+from hwnn.hdl.event import EventCore
 from hwnn.hdl.families import RESOURCE_NAMES, Resources
 from hwnn.spec import Network
 from hwnn.train.arrays import Rows
@@ -49,18 +50,20 @@ class BoardFit:
     ----------
     board : str
         The board's name.
-    arch : {"parallel", "folded"}
+    arch : {"parallel", "folded", "event"}
         The core's architecture.
     multipliers : int
         The number of shared multipliers.
     busy : float or None
         The share of cycles in which they work, if there are any.
     interval : int
-        The number of cycles between input vectors.
+        The number of cycles between input vectors. For an event core, that is the worst case.
     mhz : float
         The expected clock frequency.
     resources : Resources
         Estimates for the core alone, without the host link.
+    mean_cycles : int or None
+        For a spiking network, an estimate of the mean cycles per answer.
     """
 
     board: str
@@ -70,6 +73,7 @@ class BoardFit:
     interval: int
     mhz: float
     resources: Resources
+    mean_cycles: int | None = None
 
     @property
     def vectors_a_second(self) -> int:
@@ -77,15 +81,18 @@ class BoardFit:
         return round(self.mhz * 1e6 / self.interval)
 
     def __str__(self) -> str:
-        core = f"a {self.arch} core"
+        core = "an event core" if self.arch == "event" else f"a {self.arch} core"
         if self.busy:
             core += f" with {self.multipliers:,} multipliers, busy {self.busy:.0%} of cycles"
         counts = {noun: getattr(self.resources, key) for key, noun in RESOURCE_NAMES.items()}
         used = ", ".join(f"{count:,} {noun}" for noun, count in counts.items() if count)
+        speed = f"it takes {self.vectors_a_second:,} vectors a second"
+        if self.mean_cycles:
+            microseconds = self.mean_cycles / self.mhz
+            speed = f"an answer takes a mean of about {microseconds:,.1f} us ({self.mean_cycles:,} cycles)"
         return (
             f"On {self.board}: {core}, in about {used or 'no logic'}.\n"
-            f"At the expected {self.mhz:g} MHz it takes {self.vectors_a_second:,} vectors a second; "
-            "`hwnn build` measures it."
+            f"At the expected {self.mhz:g} MHz {speed}; `hwnn build` measures it."
         )
 
 
@@ -109,8 +116,11 @@ class BoardTarget:
         if self._board.has_flash:
             self._capacity = self._board.capacity
 
-    def fit(self, network: Network, **architecture: Any) -> BoardFit | None:
-        """Return how `network` fits, or None if it does not. `architecture` narrows the choice of core."""
+    def fit(self, network: Network, events: Sequence[float] = (), **architecture: Any) -> BoardFit | None:
+        """Return how `network` fits, or None if it does not. `architecture` narrows the choice of core.
+
+        For a spiking network, `events` are the mean non-zero values in each tensor per answer.
+        """
         try:
             core = self._core_for(network, self._board, room=self._capacity, **architecture)
         except HwnnError as error:
@@ -118,8 +128,13 @@ class BoardTarget:
             self.reason = str(error).partition(";")[0]
             return None
         arch = "folded" if core.architecture.folded else "parallel"
+        mean_cycles = core.interval if events else None
+        if isinstance(core, EventCore):
+            arch = "event"
+            mean_cycles = core.cycles_for(events) if events else None
+        mhz = self._board.mhz
         return BoardFit(
-            self.name, arch, core.multipliers, core.busy, core.interval, self._board.mhz, core.resources
+            self.name, arch, core.multipliers, core.busy, core.interval, mhz, core.resources, mean_cycles
         )
 
     def holds(self, network: Network) -> bool:

@@ -1,11 +1,13 @@
 """The data set: a table made ready for training, with its labels, its split and its scaled inputs."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from hwnn.data import DataTable, Field, note
 from hwnn.errors import HwnnError, at
@@ -105,6 +107,10 @@ class LabelledRows(ABC):
     def oversampled(self, rows: Rows) -> Rows:
         """Return each of `rows` as many times as it counts."""
         return np.repeat(rows, self.weights(rows))
+
+    def spaced(self, rows: Rows, overlap: int) -> Rows:
+        """Thin out `rows` that are overlapping windows. Those of a table all stay."""
+        return rows
 
     def split(self, rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
         """Split `rows` for training and validation, as the test was split. Validation gets about `share`."""
@@ -276,6 +282,11 @@ def describe_labels(
         offset, scale = (0, 1) if classes else standardisation(values)
         labels.append(Label(field.name or None, offset, scale, position))
     return tuple(labels)
+
+
+def with_binary_scales(labels: Sequence[Label]) -> tuple[Label, ...]:
+    """Return `labels` with scales that are powers of two, and so fold into a layer exactly."""
+    return tuple(replace(label, scale=2.0 ** round(math.log2(label.scale))) for label in labels)
 
 
 def are_patterns(values: Reals) -> bool:

@@ -39,6 +39,7 @@ from hwnn.train.quantise import as_network
 from hwnn.train.raw_numbers import Wires, with_input_shape
 from hwnn.train.result import TrainingResult, measure
 from hwnn.train.rules.catalogue import RULES, check_options, choose_label, fit_rule, with_reward
+from hwnn.train.spiking import SpikingOptions, fit_spiking, prepare_source
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,12 @@ def fit(
     input_kind: str | None = None,
     window: int | None = None,
     hop: int | None = None,
+    neuron: str | None = None,
+    steps: int | None = None,
+    bin: float | None = None,
+    encoder: str | None = None,
+    recurrent: bool = False,
+    spike_penalty: float | None = None,
     board: Any = None,
     max_cells: int | None = None,
     sweep: bool = False,
@@ -108,6 +115,18 @@ def fit(
         The core takes one sample at a time, and answers from the last so many. Rows are a log, or clips.
     hop : int, optional
         The samples from one answer to the next. The default is half the window.
+    neuron : {"lif", "cuba", "if"}, optional
+        Train a spiking network by surrogate gradients. `input_kind` may then also be "spikes".
+    steps : int, optional
+        Its time steps per answer. A signal has one per sample.
+    bin : float, optional
+        For events, the length of a time step in their own unit.
+    encoder : {"latency", "rate", "direct", "delta"}, optional
+        How values become time steps. Signals take "delta" or "direct", and tables and images the first three.
+    recurrent : bool, default False
+        Each hidden layer of spiking neurons also takes its own last spikes.
+    spike_penalty : float, default 1
+        A factor on the penalty on those spikes. More gives fewer.
     board : str or Board, optional
         A board, as `build` takes it. The network fits there, and needs no host to load its weights.
     max_cells : int, optional
@@ -145,7 +164,10 @@ def fit(
     check_options(rule, sizes, activation, task, label, reward)
     delays = None if feedback is None else check_feedback(feedback, rule, task, label)
     activation = choice("activation", activation or "relu", HIDDEN_ACTIVATIONS)
-    sampling = SampleOptions.checked(input_kind, window, hop)
+    spiking = SpikingOptions.checked(
+        neuron, steps=steps, bin=bin, encoder=encoder, recurrent=recurrent, spike_penalty=spike_penalty
+    )
+    sampling = SampleOptions.checked(input_kind, window, window if spiking and hop is None else hop)
     only_for_tables = {
         "rule": rule != "backprop",
         "activation": activation != "relu",
@@ -153,7 +175,14 @@ def fit(
         "sweep": sweep,
     }
     is_autoencoder = label is False and rule == "backprop"
-    if sampling.is_asked or is_autoencoder:
+    if spiking:
+        conflicts = {"max-cells": max_cells is not None, "no-label": label is False, "hidden": sizes == ()}
+        _check_conflicts("spiking networks", **only_for_tables, **conflicts)
+        if sampling.hop != sampling.window:
+            raise HwnnError("a spiking network answers once per --window, from rest; leave out --hop")
+    elif sampling.kind == "spikes":
+        raise HwnnError("--input-kind spikes is for spiking networks; give --neuron lif too")
+    elif sampling.is_asked or is_autoencoder:
         _check_conflicts("signals, audio, images and autoencoders", **only_for_tables)
     if max_cells is None and sweep:
         max_cells = SWEEP_CELLS
@@ -177,17 +206,20 @@ def fit(
 
     rng = np.random.default_rng(seed)
     with collect_notes() as reading_notes:
-        table = read(data, keep_empty=bool(delays))
+        table = read(data, keep_empty=bool(delays), spikes=bool(spiking))
     # Matrices this small gain nothing from threads, and one thread always adds in the same order.
     with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
         table = table.grouped_by(group)
-        if not sampling.kind and not any(only_for_tables.values()):
+        if not spiking and not sampling.kind and not any(only_for_tables.values()):
             keeps_table = sizes is not None or max_cells is not None
             prefers_table = board is None and not is_autoencoder
             kind = choose_kind(table, window, keeps_table=keeps_table, prefers_table=prefers_table)
             sampling = replace(sampling, kind=kind)
         takes_samples = sampling.is_asked or is_autoencoder
-        if takes_samples:
+        if spiking:
+            source = prepare_source(table, label, task, sampling, spiking, wires, rng)
+            result = fit_spiking(source, spiking, name, sizes, target, seed, rng)
+        elif takes_samples:
             samples = prepare_samples(table, label, task, sampling, wires, rng)
             if target:
                 target.allow_spram()
@@ -220,7 +252,7 @@ def fit(
             else:
                 result = fit_rule(rule, dataset, name, sizes[0] if sizes else None, target, rng, wires)
     network = with_audio_of(result.network, table)
-    if wires.is_raw and not takes_samples:
+    if wires.is_raw and not takes_samples and not spiking:
         network = with_input_shape(network, table)
     result = replace(result, network=network, notes=(*reading_notes, *notes))
     if output is None or not result.passed:

@@ -181,6 +181,10 @@ class Mlp(FloatNetwork):
         for weights in self.weights:
             weights[:] = rng.normal(0, gain / np.sqrt(len(weights)), weights.shape)
 
+    def shift_outputs(self, shifts: Array) -> None:
+        """Add `shifts` to the outputs, through the last biases."""
+        self.biases[-1] += shifts
+
     def views(self, vector: Floats) -> list[LayerArrays]:
         """Return each layer's weights and biases, as views of a vector that is laid out like `parameters`."""
         views = []
@@ -225,10 +229,7 @@ class Mlp(FloatNetwork):
     ) -> None:
         """Write the gradient of the mean of `losses` into the `views` of a vector."""
         forward = self.forward(inputs)
-        errors = softmax(forward.outputs) if classes else forward.outputs
-        errors -= targets
-        errors /= len(inputs)
-        self.backward(forward, errors, into)
+        self.backward(forward, output_errors(forward.outputs, targets, classes=classes), into)
         weights, bias = into[0]
         weights -= self.centre[:, None] * bias
 
@@ -276,6 +277,14 @@ def softmax(scores: Floats) -> Floats:
     probabilities: Floats = np.exp(np.maximum(logits, _MIN_LOGIT))
     probabilities /= np.add.reduce(probabilities, axis=1, keepdims=True)
     return probabilities
+
+
+def output_errors(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:
+    """Return the gradient of the mean of `losses` with respect to `outputs`, which may be overwritten."""
+    errors = softmax(outputs) if classes else outputs
+    errors -= targets
+    errors /= len(outputs)
+    return errors
 
 
 def losses(outputs: Floats, targets: Floats, *, classes: bool) -> Floats:

@@ -176,8 +176,8 @@ def descend_batches(
         inputs, targets = batch_of(order[: schedule.batch])
         order = order[schedule.batch :]
         net.gradient(inputs, targets, layer_gradients, classes=classes)
-        penalties = l1 * np.sign(parameters)
-        if schedule.l2:
-            penalties += l2 * parameters
+        penalties = l2 * parameters
+        if schedule.l1:
+            penalties += l1 * np.sign(parameters)
         warm_up = min((step + 1) / _WARM_UP_STEPS, 1)
         adam.step(gradient, schedule.rate * warm_up * (1 - step / schedule.steps), penalties)

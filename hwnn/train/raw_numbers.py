@@ -29,6 +29,7 @@ from hwnn.spec import (
     Linear,
     Network,
     Neurons,
+    Repeat,
     Scale,
     Step,
     Window,
@@ -427,7 +428,7 @@ def _folded_into_first(
     network: Network, scaling: _Affine, formats: Sequence[Format], bits: int
 ) -> list[Layer]:
     """The layers, with `scaling` folded into the first that has weights, which get so many more `bits`."""
-    index = int(isinstance(network.layers[0], Window))
+    index = int(isinstance(network.layers[0], Window | Repeat))
     layer = network.layers[min(index, len(network.layers) - 1)]
     is_linear = isinstance(layer, Filters) or (isinstance(layer, Dense) and layer.has_exact_sum)
     if not is_linear or network.readers(index) != [index]:

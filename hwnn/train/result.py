@@ -88,6 +88,8 @@ class TrainingResult(Evaluation, Illustrated):
         After training for size, the logic cells in the combinational iCE40 core, or in the folded one.
     multipliers : int or None
         If `cells` counts a folded core, its multipliers.
+    spikes, synaptic_operations : float or None
+        For a spiking network, the means per answer: of its neurons' spikes, and of its synaptic operations.
     frontier : tuple of SweepPoint
         The networks of a sweep, smallest first.
     held_out : tuple of int
@@ -117,6 +119,8 @@ class TrainingResult(Evaluation, Illustrated):
     alarm_rate: float | None = None
     cells: int | None = None
     multipliers: int | None = None
+    spikes: float | None = None
+    synaptic_operations: float | None = None
     frontier: tuple[SweepPoint, ...] = ()
     held_out: tuple[int, ...] = field(default=(), repr=False)
 
@@ -142,7 +146,7 @@ class TrainingResult(Evaluation, Illustrated):
             lines += self._training_lines() + self._tables()
         if self.board:
             lines += ["", str(self.board)]
-        if self.board and self.network.hop > 1:
+        if self.board and self.network.hop > 1 and not self.board.mean_cycles:
             samples = self.board.vectors_a_second * self.network.hop
             lines.append(f"A vector there is one hop, so that is at least {samples:,} samples a second.")
         if self.passed and self.board and self.board.arch == "folded" and self.board.multipliers:
@@ -170,10 +174,15 @@ class TrainingResult(Evaluation, Illustrated):
                 "The perceptron did not converge, so it stopped and kept its best weights. "
                 "The classes may not be linearly separable; try more --hidden units, or --rule backprop."
             )
-        if self.network.is_multirate:
+        if self.network.is_multirate and (self.network.hop > 1 or not self.network.is_spiking):
             lines.append(f"It takes one sample at a time, and answers after every {self.network.hop:,}.")
-        elif self.network.has_state:
+        elif self.network.has_state and not self.network.is_spiking:
             lines.append("The network runs freely, on its own past outputs.")
+        if self.spikes is not None:
+            lines.append(
+                f"An answer takes {max(self.network.vector_counts):,} steps, and a mean of "
+                f"{self.spikes:,.0f} neurons' spikes and {self.synaptic_operations:,.0f} synaptic operations."
+            )
         if self.threshold is not None:
             rows = "held-out" if self.held_out_rows else "training"
             lines.append(

@@ -12,6 +12,7 @@ from hwnn import HwnnError, fit, predict
 from hwnn.cli import main
 from hwnn.data import digits, read
 from hwnn.fpga.boards import core_for
+from hwnn.train import trials
 from hwnn.train.boards import BoardTarget
 from hwnn.train.convolutional import SampleOptions, choose_kind, prepare_samples, selection
 from hwnn.train.convolutional.convnet import ConvDesign, ConvNet
@@ -24,8 +25,8 @@ slow = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(selection, "_TRIAL_STEPS", (40, 40))
-    monkeypatch.setattr(selection, "_FINAL_STEPS", (600, 600))
+    monkeypatch.setattr(trials, "_TRIAL_STEPS", (40, 40))
+    monkeypatch.setattr(trials, "_FINAL_STEPS", (600, 600))
     monkeypatch.setattr(selection, "_FILTERS", (2, 6))
 
 

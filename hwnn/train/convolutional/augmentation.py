@@ -5,11 +5,12 @@ Each function takes and returns an array of the shape (samples, *positions, chan
 
 import numpy as np
 
-from hwnn.train.arrays import Floats
+from hwnn.train.arrays import Array, Floats
 
 # Standard deviations: of each entry of an image's affine map, and of its shift as a share of its side.
 _STRETCH = 0.08
 _IMAGE_SHIFT = 0.03
+_RECORDING_SHIFT = 0.04
 # And of a signal's shift as a share of its length, the logarithm of its gain, and its offset.
 _SIGNAL_SHIFT = 0.02
 _GAIN = 0.2
@@ -42,6 +43,18 @@ def distort_images(images: Floats, rng: np.random.Generator) -> Floats:
             neighbours *= (row_share * column_share)[:, None]
             result += neighbours
     return result.reshape(maps.shape).swapaxes(0, -1)
+
+
+def shift_recordings(recordings: Array, rng: np.random.Generator) -> Array:
+    """Shift each recording of (steps, height, width, channels) by whole pixels, so that spikes stay whole."""
+    shifted = np.zeros_like(recordings)
+    sides = np.array(recordings.shape[2:4])
+    for recording, result in zip(recordings, shifted, strict=True):
+        shifts = np.rint(rng.normal(0, _RECORDING_SHIFT * sides)).astype(int)
+        rows, columns = map(slice, shifts.clip(0), sides + shifts.clip(max=0))
+        from_rows, from_columns = map(slice, (-shifts).clip(0), sides - shifts.clip(0))
+        result[:, rows, columns] = recording[:, from_rows, from_columns]
+    return shifted
 
 
 def distort_signals(signals: Floats, rng: np.random.Generator) -> Floats:

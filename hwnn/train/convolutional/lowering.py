@@ -84,11 +84,25 @@ def as_sample_network(
         is_name_taken = {label.name for label in _ANOMALY_LABELS} & {each.name for each in dataset.columns}
         labels = () if is_name_taken else _ANOMALY_LABELS
 
-    shape = raw.shape[1:] if hop or dataset.kind == "table" else raw.shape
+    return sample_network(dataset, name, layers, labels, streams=bool(hop), for_scoring=for_scoring)
+
+
+def sample_network(
+    dataset: SampleSet,
+    name: str,
+    layers: Sequence[Layer],
+    labels: Sequence[Label],
+    *,
+    streams: bool,
+    for_scoring: bool = False,
+) -> Network:
+    """Return the network of `layers` that takes a whole row, or one sample at a time if it `streams`."""
+    raw = dataset.raw
+    shape = raw.shape[1:] if streams or dataset.kind == "table" else raw.shape
     columns = dataset.columns
     if for_scoring:
         columns = ()
-    elif hop and sum(column.inputs for column in columns) > shape[-1]:
+    elif streams and sum(column.inputs for column in columns) > shape[-1]:
         columns = tuple(replace(column, name=None) for column in columns if column.inputs)[: shape[-1]]
     if len(columns) != len(dataset.columns):
         labels = [replace(label, position=None) for label in labels]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from hwnn.data import DataTable, Field, find_times, note
 from hwnn.errors import HwnnError, at
@@ -21,14 +20,14 @@ from hwnn.train.arrays import Array, Indices, Mask, Reals, Rows
 from hwnn.train.columns import LabelChoice, choose_columns, find_labels
 from hwnn.train.convolutional.filter_bank import FEATURE_FORMAT, MIN_SAMPLES, FilterBank
 from hwnn.train.convolutional.samples import ChannelScaling, RowTensors, SampleSet
-from hwnn.train.dataset import class_indices, describe_labels, labelled_rows, read_truth
+from hwnn.train.dataset import class_indices, describe_labels, labelled_rows, read_truth, with_binary_scales
 from hwnn.train.options import choice
 from hwnn.train.quantise import placeholder_network
 from hwnn.train.raw_numbers import Wires
 from hwnn.train.result import Saturation
 from hwnn.train.splitting import Splitter, choose_hold_out, find_log, hold_out
 
-_INPUT_KINDS = "table", "signal", "audio", "image"
+_INPUT_KINDS = "table", "signal", "audio", "image", "spikes"
 
 # The shapes that show an array's kind: the least side of an image and the most channels that it has, the
 # least length of a signal, and that of a clip of sound.
@@ -71,7 +70,7 @@ class SampleOptions:
             if hop is not None:
                 raise HwnnError("--hop is the step between windows; give --window too")
             return cls(kind, None, None)
-        if kind in ("table", "image"):
+        if kind in ("table", "image", "spikes"):
             raise HwnnError(f"--window takes a signal or audio, and no {kind}; change --input-kind")
         window = whole("the window", window, 2, MAX_ELEMENTS)
         return cls(kind, window, window // 2 if hop is None else whole("the hop", hop, 1, MAX_ELEMENTS))
@@ -112,18 +111,22 @@ def choose_kind(table: DataTable, window: int | None, *, keeps_table: bool, pref
         return "signal"
     if keeps_table:
         return "table"
-    is_coloured = len(shape) == 3 and shape[2] <= _MAX_COLOURS
-    if (len(shape) == 2 or is_coloured) and min(shape[:2]) >= _MIN_SIDE and shape[0] <= 2 * shape[1]:
-        kind = "image"
-    elif len(shape) == 2 and shape[0] >= max(_MIN_LENGTH, 2 * shape[1]):
-        kind = "signal"
-    else:
-        return "table"
+    kind = kind_of_shape(shape)
+    if kind == "table":
+        return kind
     if not prefers_table:
         note(f"The rows have the shape of {kind}s; --input-kind table trains a dense network instead.")
         return kind
     note(f"The rows have the shape of {kind}s; --input-kind {kind} trains a convolutional network on them.")
     return "table"
+
+
+def kind_of_shape(shape: tuple[int, ...]) -> str:
+    """Return whether rows of this shape look like an "image", a "signal" or else a "table"."""
+    is_coloured = len(shape) == 3 and shape[2] <= _MAX_COLOURS
+    if (len(shape) == 2 or is_coloured) and min(shape[:2]) >= _MIN_SIDE and shape[0] <= 2 * shape[1]:
+        return "image"
+    return "signal" if len(shape) == 2 and shape[0] >= max(_MIN_LENGTH, 2 * shape[1]) else "table"
 
 
 def prepare_samples(
@@ -184,8 +187,7 @@ def prepare_samples(
     if bank:
         raw, features = _spectrograms(raw, bank, is_streamed=options.window is not None)
     return SampleSet(
-        # A scale of a power of two folds into the last layer exactly.
-        tuple(structs.replace(each, scale=2.0 ** round(math.log2(each.scale))) for each in labels),
+        with_binary_scales(labels),
         classes,
         truth,
         split.training,

@@ -83,6 +83,12 @@ class ChannelScaling:
         by_channel *= (self.scales * stored.step).astype(np.float32)[:, None]
         return maps.swapaxes(0, -1)
 
+    def codes(self, scaled: Floats, stored: Format) -> Floats:
+        """Undo the scaling, and return the nearest codes of `stored`."""
+        codes = np.asarray(scaled / (self.scales * stored.step).astype(np.float32), np.float32)
+        codes += (self.centres / stored.step).astype(np.float32)
+        return np.rint(codes, out=codes).clip(stored.min_code, stored.max_code, out=codes)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SampleSet(LabelledRows):

@@ -1,12 +1,10 @@
 """Choosing and training a convolutional network, or an autoencoder, and scoring its exact model.
 
-Short runs compare designs on validation rows. The chosen one is trained for longer, and ends with
-quantisation-aware training.
+`trials` compares the designs, and trains the chosen one.
 """
 
 import logging
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -20,7 +18,7 @@ from hwnn.model import Model
 from hwnn.spec import Network
 from hwnn.train.arrays import Array, Floats, Reals, Rows
 from hwnn.train.boards import BoardFit, BoardTarget
-from hwnn.train.class_weights import Classifier, with_class_weights
+from hwnn.train.class_weights import with_class_weights
 from hwnn.train.convolutional.augmentation import distort_images, distort_signals, distort_spectrograms
 from hwnn.train.convolutional.budget import CellBudget, CellFit
 from hwnn.train.convolutional.convnet import ConvDesign, ConvNet, Pooling
@@ -28,11 +26,9 @@ from hwnn.train.convolutional.lowering import ERROR_FORMAT, as_sample_network
 from hwnn.train.convolutional.samples import SampleSet
 from hwnn.train.dataset import UnsupervisedMetric
 from hwnn.train.evaluation import format_rows
-from hwnn.train.margins import margin_biases, scarce_classes
-from hwnn.train.model_selection import Validation
-from hwnn.train.optimiser import TrainingSchedule, descend_batches
 from hwnn.train.quantise import Widths, calibrated
 from hwnn.train.result import MAX_ALARM_RATE, TrainingResult, count_clamped, result_of
+from hwnn.train.trials import DesignTrainer
 
 log = logging.getLogger(__name__)
 
@@ -55,33 +51,9 @@ _USUAL_CYCLES_PER_VALUE = 16
 _MIN_CYCLES = 12_500
 _MULTIPLIERS = 16
 _MAX_MISSES = 2
-# A smaller design is taken if its loss is higher by at most this share.
-_LOSS_TOLERANCE = 0.02
-# Or by this much for an autoencoder, whose loss always falls if it passes more noise, and faults too.
-_RECONSTRUCTION_TOLERANCE = 0.015
 
-_BATCH = 64
-_RATE = 0.01
-_PENALTY = 5e-5
-# The least and the most steps of a trial, and of the final training, which otherwise take so many epochs.
-_TRIAL_STEPS = 600, 2000
-_FINAL_STEPS = 4000, 50_000
-_TRIAL_EPOCHS = 3
-_FINAL_EPOCHS = 60
-# Long training can overfit the subjects or the period that it sees. A trial so many times longer tells.
-_LONG_TRIAL = 3
-# The multiplications in the forward passes of the final training. Trials get a twentieth.
-_MAX_MULTIPLICATIONS = 10**12
-# The share of steps that are quantisation-aware, and their share of the learning rate.
-_QUANTISED_SHARE = 0.2
-_QUANTISED_RATE = 1 / 6
-# The share of batches that are distorted, before and during quantisation-aware training.
-_DISTORTED_SHARES = 0.7, 0.3
 _DISTORTIONS = {"image": distort_images, "signal": distort_signals, "audio": distort_spectrograms}
-# Windows that overlap more than this many deep add no steps.
-_USEFUL_OVERLAP = 8
 _CALIBRATION_ROWS = 512
-_BLOCK_ROWS = 64
 
 # The alarm's threshold is this multiple of this quantile of the errors on validation rows.
 _ALARM_MARGIN = 1.1
@@ -95,19 +67,13 @@ class _Candidate(NamedTuple):
     widths: Widths
 
 
-class _Trainer(Validation):
-    """Trains and compares the designs for a data set."""
-
+class _Trainer(DesignTrainer[ConvDesign, ConvNet]):
     def __init__(self, dataset: SampleSet, rng: np.random.Generator) -> None:
         super().__init__(dataset, rng)
         self._dataset = dataset
-        if dataset.splitter.kind != "group":
-            self.splits = self.splits[:1]
         self._calibration = dataset.batch(rng.permutation(dataset.training)[:_CALIBRATION_ROWS])
-        self.loss = cache(self._loss)
 
     def untrained(self, design: ConvDesign, rng: np.random.Generator) -> ConvNet:
-        """Return a network with random weights."""
         net = ConvNet(self._dataset.features.shape, design, self._dataset.outputs)
         net.randomise(rng)
         if not self._dataset.labels:  # A bottleneck has no neuron to spare, so each starts active.
@@ -117,89 +83,15 @@ class _Trainer(Validation):
         return net
 
     def quantise(self, net: ConvNet, widths: Widths) -> None:
-        """Make `net` round to `widths` from now on."""
         input_step = self._dataset.features.stored.step * self._dataset.scaling.scales.min()
         net.formats = calibrated(net, net.hidden_outputs(self._calibration), input_step, widths)
 
-    def outputs(self, net: ConvNet, rows: Rows) -> Floats:
-        """Return the outputs of `net` for `rows`."""
-        blocks = np.array_split(rows, math.ceil(len(rows) / _BLOCK_ROWS))
-        return np.concatenate([net(self._dataset.batch(block)) for block in blocks])
+    def batch(self, design: ConvDesign, rows: Rows, distortion: np.random.Generator | None = None) -> Floats:
+        inputs = self._dataset.batch(rows)
+        return _DISTORTIONS[self._dataset.kind](inputs, distortion) if distortion else inputs
 
-    def trial(
-        self, design: ConvDesign, rows: Rows, restart: int, *, augments: bool, length: int = 1
-    ) -> ConvNet:
-        """Train a float network briefly. Each `restart` has its own random draws."""
-        rng = np.random.default_rng([self._seed, restart])
-        net = self.untrained(design, rng)
-        steps = length * self._trial_steps(net, rows)
-        self._descend(net, rows, steps, _RATE, _DISTORTED_SHARES[0] if augments else 0, rng)
-        return net
-
-    def final(self, candidate: _Candidate, rows: Rows, *, augments: bool) -> tuple[ConvNet, Floats]:
-        """Return a quantised network, and its outputs for the scored rows from before it was rounded."""
-        dataset = self._dataset
-        rng = np.random.default_rng(self._seed)
-        net = self.untrained(candidate.design, rng)
-        steps = self._steps(net, rows, _FINAL_EPOCHS, _FINAL_STEPS, _MAX_MULTIPLICATIONS)
-        if self._overfits(candidate.design, augments):
-            steps = round(self._trial_steps(net, rows) / (1 - _QUANTISED_SHARE))
-        quantised_steps = round(steps * _QUANTISED_SHARE)
-        early, late = _DISTORTED_SHARES if augments else (0, 0)
-        self._descend(net, rows, steps - quantised_steps, _RATE, early, rng)
-        float_outputs = self.outputs(net, dataset.scored)
-        self.quantise(net, candidate.widths)
-        self._descend(net, rows, quantised_steps, _RATE * _QUANTISED_RATE, late, rng)
-        if len(scarce_classes(dataset)):
-            net.biases[-1] += margin_biases(dataset, self.outputs(net, rows), dataset.class_numbers[rows])
-        return net, float_outputs
-
-    def is_no_worse(self, loss: float, best: float) -> bool:
-        """Whether a smaller design's `loss` is near enough to the `best`."""
-        if not self._dataset.labels:
-            return loss <= best + _RECONSTRUCTION_TOLERANCE
-        return loss <= best * (1 + _LOSS_TOLERANCE) + self._negligible / 4
-
-    def _overfits(self, design: ConvDesign, augments: bool) -> bool:
-        if not self.validates or self._dataset.splitter.kind == "random":
-            return False
-        return not self.is_no_worse(self.loss(design, augments, _LONG_TRIAL), self.loss(design, augments))
-
-    def _loss(self, design: ConvDesign, augments: bool, length: int = 1) -> float:
-        losses = []
-        for restart, (training, validation) in enumerate(self.splits):
-            net = self.trial(design, training, restart, augments=augments, length=length)
-            losses.append(self.weighted_losses(self.outputs(net, validation), validation))
-        loss = float(np.concatenate(losses).mean())
-        options = [", augmented"] if augments else []
-        if length > 1:
-            options.append(", for longer")
-        log.info("  float %s%s: loss %.4g", design, "".join(options), loss)
-        return loss
-
-    def _trial_steps(self, net: ConvNet, rows: Rows) -> int:
-        return self._steps(net, rows, _TRIAL_EPOCHS, _TRIAL_STEPS, _MAX_MULTIPLICATIONS // 20)
-
-    def _steps(self, net: ConvNet, rows: Rows, epochs: int, limits: tuple[int, int], products: int) -> int:
-        steps = epochs * len(self._dataset.spaced(rows, _USEFUL_OVERLAP)) // _BATCH
-        return int(np.clip(min(steps, products // (_BATCH * net.multiplications)), *limits))
-
-    def _descend(
-        self, net: ConvNet, rows: Rows, steps: int, rate: float, distorted: float, rng: np.random.Generator
-    ) -> None:
-        dataset = self._dataset
-        examples = dataset.oversampled(rows)
-
-        def batch_of(chosen: Rows) -> tuple[Floats, Floats]:
-            inputs = dataset.batch(examples[chosen])
-            if rng.random() < distorted:
-                inputs = _DISTORTIONS[dataset.kind](inputs, rng)
-            return inputs, dataset.targets(examples[chosen])
-
-        schedule = TrainingSchedule(
-            steps, _BATCH, rate, l1=0, l2=_PENALTY if dataset.classes else _PENALTY / 50
-        )
-        descend_batches(net, batch_of, len(examples), schedule, rng, classes=self._classes)
+    def step_count(self, net: ConvNet, wanted: int, limits: tuple[int, int], products: int) -> int:
+        return int(np.clip(min(wanted, products // (self.batch_rows * net.multiplications)), *limits))
 
 
 class _Designs:
@@ -315,15 +207,21 @@ def fit_samples(
     if not poolings:
         raise _too_large_error(designs.ladder(designs.poolings[0])[0], target, hidden)
     usual = designs.affordable(poolings[0])[0].design
-    augments = _augments(dataset, trainer, usual)
-    weighted = with_class_weights(dataset, seed, _classifier_of(usual, augments=augments))
+    # A small distortion keeps the class of an image or a sound, but a signal's level may be what matters.
+    augments = trainer.augments(usual, is_safe=dataset.kind != "signal")
+    weighted = with_class_weights(
+        dataset, seed, lambda balanced, rng: _Trainer(balanced, rng).classifier(usual, augments=augments)
+    )
     if weighted is not dataset:
         dataset = weighted
         trainer = _Trainer(dataset, rng)
-    candidates = _choose(trainer, [designs.affordable(pooling) for pooling in poolings], augments=augments)
+    ladders = [designs.affordable(pooling) for pooling in poolings]
+    number, first = trainer.choose(
+        [[each.design for each in ladder] for ladder in ladders], augments=augments
+    )
 
     # Trained weights can need more room than random ones did, and then the next smaller design is taken.
-    for candidate in candidates:
+    for candidate in ladders[number][first:]:
         log.info("  %s, %d-bit weights: training", candidate.design, candidate.widths.weights)
         result = _train_and_score(dataset, trainer, candidate, name, augments=augments)
         fit = target.fit(result.network) if target else None
@@ -340,52 +238,17 @@ def _too_large_error(design: ConvDesign, target: Target, hidden: tuple[int, ...]
     return HwnnError(f"with {design}, even with 4-bit weights, {target.reason}; {remedy}")
 
 
-def _augments(dataset: SampleSet, trainer: _Trainer, design: ConvDesign) -> bool:
-    """A small distortion keeps the class of an image or a sound, but a signal's level may be what matters."""
-    if not dataset.classes or dataset.kind != "signal":
-        return bool(dataset.classes)
-    return trainer.validates and trainer.loss(design, True) < trainer.loss(design, False)
-
-
-def _classifier_of(
-    design: ConvDesign, *, augments: bool
-) -> Callable[[SampleSet, np.random.Generator], Classifier]:
-    def classifier(dataset: SampleSet, rng: np.random.Generator) -> Classifier:
-        trainer = _Trainer(dataset, rng)
-        return lambda training, rows, restart: trainer.outputs(
-            trainer.trial(design, training, restart, augments=augments), rows
-        )
-
-    return classifier
-
-
-def _choose(trainer: _Trainer, ladders: Sequence[list[_Candidate]], *, augments: bool) -> list[_Candidate]:
-    """Return the best candidate, and those smaller than it."""
-    ladder = ladders[0]
-    if not trainer.validates:
-        return ladder
-    if len(ladders) > 1:
-        ladder = min(ladders, key=lambda each: trainer.loss(each[0].design, augments))
-    chosen = 0
-    for index in range(1, len(ladder)):
-        best = min(trainer.loss(candidate.design, augments) for candidate in ladder[:index])
-        if not trainer.is_no_worse(trainer.loss(ladder[index].design, augments), best):
-            break
-        chosen = index
-    return ladder[chosen:]
-
-
 def _train_and_score(
     dataset: SampleSet, trainer: _Trainer, candidate: _Candidate, name: str, *, augments: bool
 ) -> TrainingResult:
     threshold = 1.0
     if dataset.labels:
-        net, float_outputs = trainer.final(candidate, dataset.training, augments=augments)
+        net, float_outputs = trainer.final(*candidate, dataset.training, augments=augments)
         float_answers = dataset.answers(float_outputs)
     else:
         # The errors on rows that were learned would put the threshold too low.
         training, validation = trainer.splits[0]
-        net, float_outputs = trainer.final(candidate, training, augments=False)
+        net, float_outputs = trainer.final(*candidate, training, augments=False)
         whole = as_sample_network(net, dataset, name, for_scoring=True)
         errors = Model(whole)(_flat_codes(dataset, validation))[:, 0]
         threshold = math.ceil(_ALARM_MARGIN * np.quantile(errors, _ALARM_QUANTILE)) * ERROR_FORMAT.step
@@ -400,7 +263,7 @@ def _train_and_score(
     network = as_sample_network(net, dataset, name, threshold)
     if any(label.is_scaled for label in network.data_labels):
         note("The labels' own units would need over 32 bits, so the outputs are scaled as `labels` says.")
-    result = _for_network(result, network, dataset)
+    result = for_samples(result, network, dataset)
     if dataset.labels:
         return result
     alarms = outputs[:, 1]
@@ -409,7 +272,7 @@ def _train_and_score(
     return replace(result, threshold=threshold, alarm_rate=float(alarms.mean()), passed=passed)
 
 
-def _for_network(result: TrainingResult, network: Network, dataset: SampleSet) -> TrainingResult:
+def for_samples(result: TrainingResult, network: Network, dataset: SampleSet) -> TrainingResult:
     """Return `result` with the names of the layers of `network`, and with rows as the data numbers them."""
     places = zip(format_rows(network), [dataset.saturation, *result.saturation[1:]], strict=True)
     return replace(
