@@ -16,12 +16,13 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from hwnn._util.tools import core_count
-from hwnn.verify.driver import BatchResult, Driver, Pace, SettlingDriver, StatefulDriver, settling_layer
+from hwnn.verify.driver import BatchResult, Driver, Pace, SettlingDriver, settling_layer
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.onchip.driver import LearningDriver
 from hwnn.verify.simulators import Native, Simulator
 from hwnn.verify.simulators.native import FOUR_STATE_CAUSE, FourState
 from hwnn.verify.sizing import outruns_plan, stored_vectors, vector_bytes
+from hwnn.verify.spiking_driver import driver_for
 from hwnn.verify.stimulus.sequences import sequence_length
 from hwnn.verify.stimulus.stall_patterns import RANDOM_THROUGHPUT
 from hwnn.verify.stimulus.vectors import Batch, Vectors
@@ -36,6 +37,7 @@ _MAX_WAITING = 64
 # A slow DUT's vectors are divided among batches of about so many cycles, unless they are sequences.
 _MAX_BATCH_CYCLES = 2**23
 _MIN_BATCH_VECTORS = 16
+_MIN_EVENT_BATCH_VECTORS = 4
 # The soak test's length follows the count. With a million vectors, it outlasts a 16-bit counter.
 _MAX_SOAK_CYCLES = 70_000
 _VECTORS_PER_SOAK_BEAT = 14
@@ -86,7 +88,8 @@ class BatchRunner:
         self._soak_cycles = soak_cycles if soak_cycles > batch_cycles else 0
         size = plan.depth * plan.lanes
         if not has_state:
-            size = min(size, max(_MAX_BATCH_CYCLES // interface.pace, _MIN_BATCH_VECTORS * plan.lanes))
+            fewest = _MIN_EVENT_BATCH_VECTORS if interface.event_driven else _MIN_BATCH_VECTORS
+            size = min(size, max(_MAX_BATCH_CYCLES // interface.pace, fewest * plan.lanes))
         if interface.pace > 1:  # Equal batches keep the threads equally busy.
             batches = -(-count // size)
             size = -(-count // batches)
@@ -175,8 +178,7 @@ class BatchRunner:
             results.append(LearningDriver(simulator, seed, port_driver.request_cycles).send(*self._learning))
             if results[-1].failed:
                 return None, results
-        kind = StatefulDriver if network.has_state else Driver
-        driver = kind(simulator, seed, port_driver.first_load() if port_driver else None)
+        driver = driver_for(testbench)(simulator, seed, port_driver.first_load() if port_driver else None)
         batches = self._batches()
         first = next(batches)
         pace, timed = driver.measure(first)
@@ -184,7 +186,7 @@ class BatchRunner:
         if timed.failed:
             return interval, [*results, timed]
         total = self.vectors.total
-        is_slower = replan and interval > interface.pace
+        is_slower = replan and interval > interface.pace and not interface.event_driven
         if is_slower and outruns_plan(network, testbench.size, type(simulator), total, interval):
             raise SlowDesign(interval)
         running = deque([self._pool.submit(self._send, driver, first, pace)])

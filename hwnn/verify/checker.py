@@ -36,8 +36,9 @@ from hwnn.verify.dut import (
 from hwnn.verify.interface import CoreInterface, InterfaceRecord
 from hwnn.verify.ports.options import Pairs, PortOptions
 from hwnn.verify.simulators import SIMULATORS, Simulator
-from hwnn.verify.sizing import default_count, default_samples, plan_bench
+from hwnn.verify.sizing import default_count, default_samples, event_counts, plan_bench, sized_for
 from hwnn.verify.sources import listed
+from hwnn.verify.stimulus.sequences import restarts
 from hwnn.verify.stimulus.vectors import Vectors, spread
 from hwnn.verify.testbench import BenchSize, Testbench
 from hwnn.verify.verdict import Coverage, Failure, StateCoverage, Verdict
@@ -174,7 +175,7 @@ def check(
     job = _CheckJob(
         network, make_testbench, simulator, rows, len(given), vectors, seed, vcd, force, afterwards
     )
-    verdict = with_replanning(job.run, interface)
+    verdict = with_replanning(job.run, sized_for(network, interface, rows))
     if verdict.failure and unstated:
         raise HwnnError(
             f"{verdict.name} has no interface record, and fails with the default options "
@@ -203,17 +204,25 @@ class _CheckJob:
         kind = SIMULATORS[self.simulator]
         exact = self.vectors is not None
         size = plan_bench(network, interface, kind, by_default=not exact)
-        count = int(self.vectors or default_count(network, interface, kind, size, len(self.rows)))
-        make_vectors = partial(Vectors, network, interface, self.rows, count, exact, self.seed, self.given)
+        if interface.bounded and len(self.rows) > self.given and not interface.learns:
+            size = replace(size, drains=True)
+        others = None
+        if interface.event_driven and not exact:
+            from_data, others = event_counts(network, interface, kind, size, len(self.rows))
+            count = from_data + others
+        else:
+            count = int(self.vectors or default_count(network, interface, kind, size, len(self.rows)))
+        make_vectors = partial(
+            Vectors, network, interface, self.rows, count, exact, self.seed, self.given, others
+        )
+        in_sequence = network.has_state and not (interface.event_driven and restarts(network))
         learning = self._learning_test(interface) if interface.learns else None
 
         # The runner closes first, as its threads use the simulator.
         with (
             threadpool_limits(1),
             ExitStack() as stack,
-            closing(
-                BatchRunner(interface, size, kind, make_vectors, count, learning, network.has_state)
-            ) as runner,
+            closing(BatchRunner(interface, size, kind, make_vectors, count, learning, in_sequence)) as runner,
         ):
             testbench = self.make_testbench(interface, size)
             simulator = stack.enter_context(kind(testbench))
@@ -230,6 +239,7 @@ class _CheckJob:
         if self.vcd is not None and shown:
             write_files({Path(self.vcd): waveform(testbench, shown, self.seed)}, "waveform", force=self.force)
         wrong = sum(result.wrong for result in results)
+        times = [cycles for result in results for cycles in result.times]
         verdict = Verdict(
             testbench.top,
             self.simulator,
@@ -247,6 +257,8 @@ class _CheckJob:
             toggles=Coverage.of(simulator.toggles) if simulator.toggles and not failure else None,
             disturbances=testbench.wiring.disturbances,
             state=StateCoverage.of(network, max(result.sequence for result in results), size.depth),
+            mean_cycles=float(np.mean(times)) if times and not failure else None,
+            monitored=simulator.monitored,
         )
         return _with_learning(verdict, results[0], *learning, size) if learning else verdict
 

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from hwnn._util.text import counted
 from hwnn.errors import HwnnError
 from hwnn.model import Model
+from hwnn.spec import Events, Lif
 from hwnn.verify.bench import I_VALID, O_VALID, PARTIAL, RESET, UNKNOWN, Stimulus
 from hwnn.verify.driver import Round
-from hwnn.verify.packing import Limbs, from_limbs, unpack, unpack_beats
+from hwnn.verify.monitors import find_monitors, first_wrong_update
+from hwnn.verify.packing import Limbs, from_limbs, unpack, unpack_beats, unpack_event
 from hwnn.verify.ports.signals import describe
 from hwnn.verify.ports.wiring import PortAssertion
-from hwnn.verify.scoreboard import Fault, Kind
+from hwnn.verify.scoreboard import Fault, History, Kind
 from hwnn.verify.simulators import Native
 from hwnn.verify.stimulus.stall_patterns import smooth_script
 from hwnn.verify.stimulus.vectors import Vectors, input_rows
@@ -39,6 +41,7 @@ _MESSAGES: dict[Kind, str] = {
     "weight": "{detail}",
     "steps": "{detail}",
     "update": "{detail}",
+    "neuron": "{detail}",
     "request": "{detail} was never answered",
 }
 # With a hop, beats may have entered although no answer is owed.
@@ -101,6 +104,7 @@ def diagnose(testbench: Testbench, vectors: Vectors, played: Round, fault: Fault
             failure = replace(failure, origin=f"{failure.origin}, after {since} since a reset")
         if fault.kind == "value":
             failure = _localise(failure, testbench, played, fault, codes, seed)
+        failure = _at_place(failure, fault)
     message = template.format(
         port=_unknown_port(testbench, played, fault),
         difference=difference,
@@ -130,6 +134,9 @@ def _input_codes(testbench: Testbench, played: Round, vector: int) -> list[int]:
     """The network's inputs in one of a run's vectors, without a sample's flag and targets."""
     sent = played.stimulus.vectors
     layout = testbench.interface.inputs
+    if isinstance(layout, Events):
+        assert played.history
+        return list(played.history.codes[vector].tolist())
     frame = sent[divmod(vector, sent.shape[1])].reshape(testbench.interface.hop, layout.count, -1)
     return [code for beats in frame for code in unpack_beats(beats, layout)[-testbench.network.inputs :]]
 
@@ -139,6 +146,8 @@ def _localise(
 ) -> Failure:
     """Replay a wrong answer, to find the first wrong neuron or to show that the arithmetic is right."""
     assert fault.vector is not None
+    if played.history and testbench.network.is_spiking:
+        return _localise_spiking(failure, testbench, played, played.history, fault, seed)
     if played.history:
         stimulus = played.stimulus.lane(fault.lane, fault.cycle + 1)
         count = fault.vector % stimulus.vectors.shape[1] + 1
@@ -153,6 +162,40 @@ def _localise(
     if failure.cause or not can_repeat or not testbench.clocked:
         return failure
     return replace(failure, cause=_handshake_advice(testbench, stimulus, played.expected[fault.vector], seed))
+
+
+def _localise_spiking(
+    failure: Failure, testbench: Testbench, played: Round, history: History, fault: Fault, seed: int
+) -> Failure:
+    """Name the first wrong step and neuron: by a replay with monitors, or else from a wrong output."""
+    assert fault.vector is not None
+    network = testbench.network
+    if find_monitors(testbench):
+        simulator = Native(testbench)
+        try:
+            simulator.build(lanes=1)
+        except HwnnError:
+            return failure
+        trace = simulator.play(played.stimulus.lane(fault.lane, fault.cycle + 1), np.random.default_rng(seed))
+        count = played.stimulus.vectors.shape[1]
+        rows = slice(fault.lane * count, (fault.lane + 1) * count)
+        keys = None if history.vector_keys is None else history.vector_keys[rows]
+        wrong = first_wrong_update(trace, History(trace, history.codes[rows], history.model_of, keys))
+        if wrong:
+            return replace(_at_place(failure, wrong), cause=f"First wrong: {wrong.detail}")
+    if failure.output is None or not isinstance(network.layers[-1], Lif):
+        return failure
+    layer = len(network.layers) - 1
+    step = history.since_reset(fault.vector)
+    cause = f"That is layer {layer}, neuron {failure.output}, in step {step}"
+    return replace(failure, layer=layer, neuron=failure.output, step=step, cause=cause)
+
+
+def _at_place(failure: Failure, fault: Fault) -> Failure:
+    if not fault.place:
+        return failure
+    layer, neuron, step = fault.place
+    return replace(failure, layer=layer, neuron=neuron, step=step)
 
 
 def _failed_assertions(testbench: Testbench, played: Round, fault: Fault) -> list[PortAssertion]:
@@ -221,6 +264,8 @@ def _layout_advice(testbench: Testbench) -> str | None:
     """If a run's very first answer is wrong, the DUT may read its input port in another way."""
     wiring = testbench.wiring
     beats = testbench.interface.inputs
+    if isinstance(beats, Events):
+        return None
     fields = wiring.fields["i_data"]
     ports = {bit.port for bit in wiring.bits("i_data")}
     if wiring.is_direct or len(ports) > 1 or len(fields) < 2 or wiring.ports[ports.pop()].ranges:
@@ -241,14 +286,17 @@ def _difference(
     beats = interface.outputs
     expected_beat = played.expected[row : row + 1]
     actual_beat = _recorded_beat(played, fault)
-    wanted = unpack_beats(expected_beat, beats, fault.beat)
-    seen = unpack_beats(actual_beat, beats, fault.beat)
-    for output, (right, wrong) in enumerate(zip(wanted, seen, strict=True), fault.beat * beats.elements):
-        if right != wrong:
-            expected = right * beats.formats[output].step
-            actual = wrong * beats.formats[output].step
-            failure = replace(failure, output=output, expected=expected, actual=actual)
-            return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
+    if isinstance(beats, Events):
+        wanted, seen = (from_limbs(beat)[0] % (1 << beats.width) for beat in (expected_beat, actual_beat))
+        if wanted != seen:
+            earlier = from_limbs(played.expected[row - 1 : row])[0] if fault.beat else None
+            return _event_difference(failure, beats, wanted, seen, earlier)
+    else:
+        codes = (unpack_beats(beat, beats, fault.beat) for beat in (expected_beat, actual_beat))
+        for output, (right, wrong) in enumerate(zip(*codes, strict=True), fault.beat * beats.elements):
+            if right != wrong:
+                step = beats.formats[output].step
+                return _wrong_output(failure, output, right * step, wrong * step)
     failed = _failed_assertions(testbench, played, fault)
     if failed:
         return failure, failed[0].message
@@ -258,6 +306,34 @@ def _difference(
         level = actual_extra_bits >> len(wiring.assertions)
         return failure, f"{wiring.name('o_last')} is {level} on beat {fault.beat + 1} of {beats.count}"
     return failure, f"the padding is wrong: {wiring.name('o_data')} is {actual_bits:#x}, expected {bits:#x}"
+
+
+def _wrong_output(failure: Failure, output: int, expected: float, actual: float) -> tuple[Failure, str]:
+    failure = replace(failure, output=output, expected=expected, actual=actual)
+    return failure, f"output {output} is {number(actual)}, expected {number(expected)}"
+
+
+def _event_difference(
+    failure: Failure, events: Events, wanted: int, seen: int, earlier: int | None
+) -> tuple[Failure, str]:
+    """Say how the beat that was `seen` differs from the one `wanted`, after any `earlier` one of its answer."""
+    due, expected = unpack_event(wanted, events)
+    output, actual = unpack_event(seen, events)
+    assert due is not None
+    if output is None:
+        return failure, f"the event {seen:#x} has an address that no output has"
+    if output > due:
+        failure, text = _wrong_output(failure, due, expected, 0)
+        return failure, f"{text}: its event did not come in its turn"
+    previous = -1 if earlier is None else unpack_event(earlier, events)[0]
+    if previous is not None and output <= previous:
+        problem = "came twice" if output == previous else f"came after that of output {previous}"
+        return replace(failure, output=output), f"the event of output {output} {problem}"
+    if not actual:
+        return replace(
+            failure, output=output
+        ), f"output {output} has an event of value 0, which must be left out"
+    return _wrong_output(failure, output, expected if output == due else 0, actual)
 
 
 def _repeated(codes: list[int], testbench: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:

@@ -14,6 +14,7 @@ from hwnn.spec import Network, Recurrent
 from hwnn.verify.bench import (
     I_READY,
     I_VALID,
+    LONE,
     MORE,
     OFFER,
     READY,
@@ -24,10 +25,12 @@ from hwnn.verify.bench import (
     Stimulus,
     Trace,
 )
+from hwnn.verify.monitors import first_wrong_update
 from hwnn.verify.packing import Limbs, limb_count
 from hwnn.verify.scoreboard import Comparison, Fault, History, TimingRules
 from hwnn.verify.simulators import Simulator
-from hwnn.verify.stimulus.sequences import FILLS, fill_length, sequence_length
+from hwnn.verify.stimulus.sequences import FILLS, fill_length, restarts, sequence_length
+from hwnn.verify.stimulus.spike_trains import wanted_length
 from hwnn.verify.stimulus.stall_patterns import (
     RANDOM_THROUGHPUT,
     StreamTiming,
@@ -38,7 +41,7 @@ from hwnn.verify.stimulus.stall_patterns import (
     soak_script,
     stress_script,
 )
-from hwnn.verify.stimulus.vectors import Batch
+from hwnn.verify.stimulus.vectors import Batch, is_sequenced
 from hwnn.verify.testbench import Testbench
 
 # The longest wait for a first answer of unknown time, and the most limbs that a trace may hold meanwhile.
@@ -59,12 +62,16 @@ _VECTORS_AFTER_RESET = 8
 # One vector in this many of the first batch has its recurrent steps timed.
 _STEPS_TIMED_EVERY = 16
 _MAX_STATE_VALUES = 2**22
+# After a reset, a core may take this long to clear its RAMs, and then some cycles for each neuron of a layer.
+_CLEARING_CYCLES = 64
+_CLEARING_CYCLES_PER_NEURON = 2
 # Keys of independent random streams. `WeightPortDriver` has 4 and 5, and `LearningDriver` 8.
 _TIMING_STREAM = 1
 _SENDING_STREAM = 2
 _SOAK_STREAM = 3
 _SEQUENCE_STREAM = 6
 _SETTLING_STREAM = 7
+_LONE_STREAM = 9
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class WeightLoad:
         requests = np.tile(self.requests, (lanes, 1))
         if stimulus.requests is not None:
             requests = np.hstack([requests, stimulus.requests])
-        return Stimulus(script, stimulus.vectors, requests)
+        return replace(stimulus, script=script, requests=requests)
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,15 @@ class Round:
         """Return the most vectors that were compared with no reset among them, if the network has state."""
         return self.history.longest(comparison.compared) if self.history else 0
 
+    def with_monitors(self) -> "Round":
+        """Return this run with any monitored neuron that was wrong before its fault, and without the monitors."""
+        if not (self.history and self.trace.monitored):
+            return self
+        faults = filter(None, [first_wrong_update(self.trace, self.history), self.fault])
+        fault = min(faults, key=lambda each: each.cycle, default=None)
+        self.trace.monitored.clear()
+        return replace(self, fault=fault)
+
     def hung(self) -> "Round":
         """Return this run as a failure to make any progress."""
         return replace(self, fault=Fault("hang", 0, self.trace.last_cycle, 0))
@@ -142,6 +158,8 @@ class BatchResult:
         With state, the most vectors that were compared with no reset among them.
     updates : int
         The samples that were learned.
+    times : tuple of int
+        The cycles that each row of the data took in an idle DUT, if they were timed.
     """
 
     compared: int
@@ -152,6 +170,7 @@ class BatchResult:
     words: int = 0
     sequence: int = 0
     updates: int = 0
+    times: tuple[int, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -177,7 +196,7 @@ class Driver:
         self._lanes = self._testbench.size.lanes
         self._interface = self._testbench.interface
         network = self._testbench.network
-        self._model = Model(network) if network.has_state else None
+        self._model = Model(network) if is_sequenced(network, self._interface) else None
         # Buffers before and within a layer each hold a vector, and the FIFOs where paths join hold more.
         joins = sum(layer.arity > 1 for layer in network.layers)
         self._capacity = 2 * len(network.layers) + 6 * joins + 2
@@ -276,7 +295,34 @@ class Driver:
             # The last few vectors go without stalls and resets, so that one more run finishes them.
             many_remain = 2 * len(pending) > lanes * count and count > 4
             with_stalls = progressed and many_remain
+        if not played.fault and self._times_data(batch):
+            played, comparison, tally.times = self.time_rows(batch, batch.data, pace.rules)
+            tally.add(played, comparison)
         return tally.result()
+
+    def time_rows(
+        self, batch: Batch, rows: range, rules: TimingRules
+    ) -> tuple[Round, Comparison, tuple[int, ...]]:
+        """Send each of `rows` to an idle DUT with no stall, and count from its first beat in to its last out.
+
+        Each lane takes a run of consecutive rows after one reset. The testbench must be one that drains.
+        """
+        rng = np.random.default_rng([self._seed, batch.start, _LONE_STREAM])
+        network = self._testbench.network
+        count = max(-(-len(rows) // self._lanes), 1 if network.memory_depth else sequence_length(network))
+        sent = np.resize(rows, self._lanes * count)
+        waits = (RESET, 1), (READY, clearing_cycles(network))
+        script = np.array(directed_script(self._lanes, *waits, (OFFER | READY | LONE, 1)))
+        played, comparison = self._play(batch, sent, script, replace(rules, timed="none", drains=True), rng)
+        if played.fault:
+            return played, comparison, ()
+        if len(comparison.finished) < len(sent):
+            return played.hung(), comparison, ()
+        cycles = comparison.finished - played.trace.beginnings()
+        return played, comparison, tuple(cycles[: len(rows)].tolist())
+
+    def _times_data(self, batch: Batch) -> bool:
+        return bool(batch.data) and self._testbench.size.drains and "i_valid" in self._testbench.wiring.fields
 
     def soak(self, batch: Batch, pace: Pace, cycles: int) -> BatchResult:
         """Send some of the batch again and again in one lane, with no reset, and count none of it."""
@@ -359,11 +405,13 @@ class Driver:
         # The arrays are in Fortran order, so their transposes are the faster to index.
         inputs = batch.inputs.T.take(rows, axis=1).T
         expected = batch.expected.T.take(rows, axis=1).T
-        stimulus = Stimulus(self._interface.script(script), inputs.reshape(len(script), -1, inputs.shape[1]))
+        vectors = inputs.reshape(len(script), -1, inputs.shape[1])
+        stimulus = Stimulus(self._interface.script(script), vectors, patience=rules.patience)
         if self._load:
             stimulus = self._load.before(stimulus)
         play = self._simulator.observe if batch.counts_toggles else self._simulator.play
         trace = play(stimulus, rng)
+        stimulus = replace(stimulus, script=trace.script)
         model = self._model
         history = None
         if model:
@@ -374,7 +422,12 @@ class Driver:
             comparison = Comparison(trace, expected, rules)
         numbers = batch.start + rows
         played = Round(numbers, stimulus, expected, trace, rules, comparison.fault, self._load, history)
-        return played, comparison
+        return played.with_monitors(), comparison
+
+
+def clearing_cycles(network: Network) -> int:
+    """Return the cycles that a core is allowed for clearing its state after a reset."""
+    return _CLEARING_CYCLES + _CLEARING_CYCLES_PER_NEURON * max(tensor.size for tensor in network.tensors)
 
 
 def _scenario_vectors(timing: StreamTiming) -> int:
@@ -388,6 +441,7 @@ class _BatchTally:
     def __init__(self, batch: Batch) -> None:
         self.compared = np.zeros(len(batch.inputs), bool)
         self.cycles = 0
+        self.times: tuple[int, ...] = ()
         self._start = batch.start
         self._wrong = np.zeros_like(self.compared)
         self._latency = 0
@@ -410,7 +464,9 @@ class _BatchTally:
     def result(self) -> BatchResult:
         compared = int(self.compared.sum())
         wrong = int(self._wrong.sum())
-        return BatchResult(compared, wrong, self.cycles, self._latency, self._kept, sequence=self._sequence)
+        return BatchResult(
+            compared, wrong, self.cycles, self._latency, self._kept, sequence=self._sequence, times=self.times
+        )
 
 
 class StatefulDriver(Driver):
@@ -423,7 +479,10 @@ class StatefulDriver(Driver):
         for played, comparison, in_order in self._runs(batch, pace, rng):
             tally.add(played, comparison, counts=in_order or bool(played.fault))
             if played.fault:
-                break
+                return tally.result()
+        if self._times_data(batch):
+            played, comparison, tally.times = self.time_rows(batch, batch.data, pace.rules)
+            tally.add(played, comparison)
         return tally.result()
 
     def _runs(
@@ -438,7 +497,8 @@ class StatefulDriver(Driver):
         if batch.start == 0:
             yield *self._reset_when_full(batch, pace, rng), False
         for first in batch.firsts[:: self._lanes]:
-            rows = np.resize(np.arange(first, batch.firsts.stop), (self._lanes, 1))
+            firsts = np.resize(np.arange(first, batch.firsts.stop, batch.firsts.step), (self._lanes, 1))
+            rows = firsts + np.arange(batch.firsts.step)
             yield *self._play_whole(batch, rows, pace, rng), False
         for rows in self._sequences(batch):
             yield *self._play_whole(batch, rows, pace, rng), True
@@ -449,8 +509,10 @@ class StatefulDriver(Driver):
         size = len(batch.inputs)
         max_length = min(self._testbench.size.depth, size)
         overlap = min(fill_length(network) - 1, max_length // 2)
-        min_length = sequence_length(network) if batch.start == 0 else 1
+        min_length = wanted_length(network) if batch.start == 0 else 1
         covered = 0
+        if restarts(network) and self._times_data(batch) and not batch.data.start:
+            covered = batch.data.stop  # They are compared as they are timed.
         while covered < size:
             first = max(covered - overlap, 0)
             stride = min(-(-(size - first - overlap) // self._lanes), max_length - overlap)
@@ -465,13 +527,15 @@ class StatefulDriver(Driver):
     ) -> tuple[Round, Comparison]:
         """Run until every lane has answered all of its `rows`, which takes longer if the timing varies."""
         cycles = rows.shape[1] * pace.timing.interval
+        if pace.rules.drains:  # The drain takes as long as the rest needs.
+            cycles = cycles // 2 + 1
         answered = 0
         while True:
             script = sequence_script(self._lanes, cycles, pace.timing, rng)
             played, comparison = self._play(batch, rows.ravel(), script, pace.rules, rng)
             if played.fault or len(comparison.compared) == rows.size:
                 return played, comparison
-            if len(comparison.compared) <= answered:
+            if len(comparison.compared) <= answered or pace.rules.drains:
                 return played.hung(), comparison
             answered = len(comparison.compared)
             cycles *= 2

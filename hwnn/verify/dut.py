@@ -22,7 +22,7 @@ from hwnn.verify.sources import Sources, listed
 
 _INTERFACE_OPTIONS = frozenset({"arch", "multipliers", "loadable", "interface"})
 # The comment by which a user's design states its latency.
-_LATENCY = re.compile(rb"^\s*// Latency: (?:at most )?(\d{1,9}) cycles?\b", re.MULTILINE)
+_LATENCY = re.compile(rb"^\s*// Latency: (?:at most )?(\d{1,15}) cycles?\b", re.MULTILINE)
 # The comment of an export whose beats may not follow from the widths of its ports.
 _BEATS = re.compile(rb"^// Input: \d+ x \d+ \(beats x elements\)", re.MULTILINE)
 
@@ -112,6 +112,9 @@ def dut_interface(
     if given == {"interface"} and not {"s_axis_tlast", "m_axis_tlast"} <= dut.ports.keys():
         given = set()
     is_export = bool(interface or given)
+    is_event = architecture.get("arch") == "event" and architecture.get("beat") is None
+    if interface is None and is_event and given == {"arch"} and "w_valid" not in dut.ports:
+        interface = CoreInterface.of_events(network)
     is_from_options = interface is None and bool(given)
     if is_from_options:
         from hwnn.hdl import build_core  # Most checks of Verilog have no need to wait for Amaranth.
@@ -126,7 +129,10 @@ def dut_interface(
         return connect(interface, dut.ports, options, network, is_export)
     except PortMismatch as mismatch:
         advice = ". If it is an export, give all of its options, such as --multipliers and --beat"
-        raise dut.error(PortMismatch(f"{mismatch}{advice}") if is_from_options else mismatch) from None
+        if not is_from_options:
+            may_take_events = network.is_spiking and not is_export
+            advice = ". If it takes address-events, give --arch event" if may_take_events else ""
+        raise dut.error(PortMismatch(f"{mismatch}{advice}")) from None
 
 
 def unstated_option(dut: Dut, interface: CoreInterface, architecture: dict[str, Any]) -> str | None:
@@ -160,7 +166,7 @@ def _default_interface(network: Network) -> CoreInterface:
 def stated_latency(architecture: dict[str, Any], interface: CoreInterface) -> int | None:
     """Return the latency that the options ask of a DUT. An AXI export's stages are only its inner core's."""
     others = {key: value for key, value in architecture.items() if key != "beat"}
-    if not others:
+    if not others or others == {"arch": "event"}:
         return None
     from hwnn.hdl import Architecture
 

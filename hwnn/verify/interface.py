@@ -12,7 +12,7 @@ import msgspec
 
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_INTERVAL
-from hwnn.spec import Beats, Format, Network
+from hwnn.spec import Beats, Events, Format, Network, TensorType, Winner
 from hwnn.spec.network import learning_of
 from hwnn.verify.bench import MAX_ADDRESS_BITS, WORD_BITS, Cycles
 from hwnn.verify.packing import limb_count
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from hwnn.hdl import Core
     from hwnn.hdl.weights import WeightMap, WeightTable
 
+Layout = Beats | Events
+
 _STREAM = Stream()
 _RECORD = re.compile(rb"^// hwnn-interface: (.*)", re.MULTILINE)
 _MAX_SLOT_BITS = 32
@@ -35,15 +37,24 @@ _REMEDY = "give the network that it was exported from, and leave the header as i
 
 
 class BeatsRecord(msgspec.Struct, frozen=True):
-    """A vector is so many `beats` of so many `elements`, in slots of `slot` bits or else packed tightly."""
+    """A vector is so many `beats` of so many `elements`, in slots of `slot` bits or else packed tightly.
+
+    If it is address-`events`, those are the most beats that it can have.
+    """
 
     beats: int
-    elements: int
-    slot: int | None
+    elements: int = 1
+    slot: int | None = None
+    events: bool = False
 
-    def beats_of(self, formats: tuple[Format, ...], side: str) -> Beats:
-        """Return this layout for `formats`. Raise `HwnnError` if they do not fit it."""
-        if self.slot is None:
+    def layout_of(self, tensor: TensorType, side: str) -> Layout:
+        """Return this layout for `tensor`. Raise `HwnnError` if that does not fit it."""
+        formats = tensor.formats
+        if self.events and self.beats == Events(tensor).count:
+            return Events(tensor)
+        if self.events:
+            fits = False
+        elif self.slot is None:
             fits = self.elements == len(formats)
         else:
             fits = max(each.width for each in formats) <= self.slot <= _MAX_SLOT_BITS
@@ -65,8 +76,8 @@ class InterfaceRecord(msgspec.Struct, frozen=True):
     parallel: bool
     input: BeatsRecord
     output: BeatsRecord
-    latency: Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
-    interval: Annotated[int, msgspec.Meta(ge=1, lt=10**12)]
+    latency: Annotated[int, msgspec.Meta(ge=0, lt=10**15)]
+    interval: Annotated[int, msgspec.Meta(ge=1, lt=10**15)]
     exact_timing: bool
     learns: bool
     # Decoding a `WeightMap` loads Amaranth, so that waits until it is needed.
@@ -111,7 +122,7 @@ class CoreInterface:
 
     Attributes
     ----------
-    inputs, outputs : Beats
+    inputs, outputs : Beats or Events
         How a vector and an answer lie in the beats of the two streams.
     protocol : PortProtocol
     weights : WeightMap or None
@@ -126,10 +137,14 @@ class CoreInterface:
         The connections of the DUT's own ports. With none, it has exactly the `ports`.
     hop : int
         The vectors per answer. A check sends whole frames of so many, and counts each as one vector.
+    event_driven : bool
+        Whether the time may follow the number of events. The worst case may then be far beyond the `pace`.
+    max_events : int or None
+        The most inputs that are not zero in any frame of the check, if that is limited.
     """
 
-    inputs: Beats
-    outputs: Beats
+    inputs: Layout
+    outputs: Layout
     protocol: PortProtocol = _STREAM
     weights: "WeightMap | None" = None
     interval: int | None = None
@@ -137,6 +152,8 @@ class CoreInterface:
     bounded: bool = False
     wiring: Wiring | None = None
     hop: int = 1
+    event_driven: bool = False
+    max_events: int | None = None
 
     @classmethod
     def plain(cls, network: Network) -> "CoreInterface":
@@ -145,16 +162,26 @@ class CoreInterface:
         return cls(inputs, Beats.of(network.output_formats), pace=network.hop, hop=network.hop)
 
     @classmethod
+    def of_events(cls, network: Network) -> "CoreInterface":
+        """Return the interface with address-events each way, but for a winner's answer, which is one beat."""
+        outputs: Layout = Events(network.tensors[-1])
+        if isinstance(network.layers[-1], Winner):
+            outputs = Beats.of(network.output_formats)
+        return cls(Events(network.tensors[0]), outputs, bounded=True, hop=network.hop, event_driven=True)
+
+    @classmethod
     def of_core(cls, core: "Core") -> "CoreInterface":
+        event_driven = _is_event_driven(core.network, core.input_beats, core.exact_timing)
         return cls(
             core.input_beats,
             core.output_beats,
             protocol_of(core),
             core.weight_map,
             interval=core.interval,
-            pace=core.interval,
+            pace=min(core.interval, MAX_INTERVAL) if event_driven else core.interval,
             bounded=not core.exact_timing,
             hop=core.network.hop,
+            event_driven=event_driven,
         )
 
     @classmethod
@@ -171,20 +198,23 @@ class CoreInterface:
 
     @classmethod
     def _of_record(cls, network: Network, record: InterfaceRecord) -> "CoreInterface":
-        formats = (
-            learning_of(network).sample_formats(network.formats) if record.learns else network.input_formats
-        )
-        inputs = record.input.beats_of(formats, "input")
-        outputs = record.output.beats_of(network.output_formats, "output")
+        sample = network.tensors[0]
+        if record.learns:
+            sample = TensorType.vector(learning_of(network).sample_formats(network.formats))
+        inputs = record.input.layout_of(sample, "input")
+        outputs = record.output.layout_of(network.tensors[-1], "output")
+        event_driven = _is_event_driven(network, inputs, record.exact_timing)
+        pace = max(record.interval, network.hop * inputs.count, outputs.count)
         return cls(
             inputs,
             outputs,
             INTERFACES[record.interface],
             _weight_map(record, network) if record.weights or record.learns else None,
             interval=record.interval,
-            pace=max(record.interval, network.hop * inputs.count, outputs.count),
+            pace=min(pace, MAX_INTERVAL) if event_driven else pace,
             bounded=not record.exact_timing,
             hop=network.hop,
+            event_driven=event_driven,
         )
 
     def __post_init__(self) -> None:
@@ -198,8 +228,15 @@ class CoreInterface:
 
     @property
     def frame_beats(self) -> int:
-        """The input beats per answer."""
+        """The input beats per answer, or for address-events the most."""
+        if isinstance(self.inputs, Events) and self.max_events is not None:
+            return self.hop + self.max_events
         return self.hop * self.inputs.count
+
+    @property
+    def marker(self) -> int | None:
+        """The bit of an output beat that ends an answer, if answers are address-events."""
+        return self.outputs.width - 1 if isinstance(self.outputs, Events) else None
 
     @property
     def is_plain(self) -> bool:
@@ -257,6 +294,10 @@ class CoreInterface:
     def script(self, script: Cycles) -> Cycles:
         """Restrict a script for a stream to the stalls and resets that this DUT can be given."""
         return self.wiring.script(script) if self.wiring else script
+
+
+def _is_event_driven(network: Network, inputs: Layout, exact_timing: bool) -> bool:
+    return isinstance(inputs, Events) or (network.is_spiking and not exact_timing)
 
 
 def _weight_map(record: InterfaceRecord, network: Network) -> "WeightMap":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hwnn.spec import Beats, Format
+from hwnn.spec import Beats, Events, Format
 
 # The bits in one limb.
 LIMB = 32
@@ -92,6 +92,60 @@ def unpack_beats(rows: Limbs, beats: Beats, first: int = 0) -> list[int]:
         beat, shift = divmod(offset, beats.width)
         codes.append(_code(words[beat - first] >> shift, stored))
     return codes
+
+
+def pack_events(
+    codes: NDArray[Any], events: Events, room: int, rng: np.random.Generator | None = None
+) -> Limbs:
+    """Return address-events shaped (rows, `room` beats, limbs), for rows of one or more whole vectors.
+
+    Markers fill the spare room. With `rng`, they have junk in their other bits, and half of the vectors have
+    their events shuffled and a quarter reversed.
+    """
+    vectors = codes.reshape(-1, events.tensor.size)
+    steps = codes.shape[1] // events.tensor.size
+    vector, element = np.nonzero(vectors)
+    marker = 1 << events.width - 1
+    words = np.full((len(codes), room), marker, np.int64)
+    if rng:
+        words |= rng.integers(marker, size=words.shape)
+        order = rng.integers(4, size=len(vectors))[vector]
+        within = np.select([order == 0, order == 1], [element, -element], rng.permutation(len(element)))
+        element = element[np.lexsort((within, vector))]
+    values = vectors[vector, element].astype(np.int64) << _value_shifts(events)[element]
+    row, step = np.divmod(vector, steps)
+    earlier_events = np.arange(len(row)) - np.searchsorted(row, row)
+    fields = events.addresses[element] | (values & (1 << events.value_bits) - 1) << events.address_bits
+    words[row, earlier_events + step] = fields
+    return words[..., None].astype("<i8").view("<u4")[..., : limb_count(events.width)]
+
+
+def unpack_event(word: int, events: Events) -> tuple[int | None, float]:
+    """Return a beat's element and real value. A marker's element is one past the last, and a stray's None."""
+    if word >> events.width - 1 & 1:
+        return events.tensor.size, 0
+    code, address = divmod(word, 1 << events.address_bits)
+    value = _code(code, events.value_format) if events.value_bits else 1
+    elements = np.flatnonzero(events.addresses == address).tolist()
+    return elements[0] if elements else None, value * events.value_format.step
+
+
+def fields(limbs: Limbs, width: int, count: int) -> NDArray[Any]:
+    """Return, for each row of `limbs`, its lowest `count` fields of `width` bits each, which is at most 57."""
+    if not len(limbs):
+        return np.empty((0, count), np.uint64)
+    if count == 1 and width <= LIMB:
+        return limbs[:, :1].astype(np.uint64)
+    octets = np.pad(np.ascontiguousarray(limbs, "<u4").view(np.uint8), ((0, 0), (0, 8)))
+    starts, shifts = np.divmod(np.arange(count, dtype=np.uint64) * np.uint64(width), np.uint64(8))
+    # The eight bytes from each byte of a row on, as one number.
+    words = np.ndarray((len(octets), octets.shape[1] - 7), "<u8", octets, strides=(octets.shape[1], 1))
+    return np.asarray(words[:, starts] >> shifts & (1 << width) - 1)
+
+
+def _value_shifts(events: Events) -> NDArray[np.int64]:
+    """For each element, the shift from its own code to that of an event's value."""
+    return events.value_format.fraction_bits - np.array([each.fraction_bits for each in events.formats])
 
 
 def _as_beats(layout: Beats | Sequence[Format]) -> Beats:

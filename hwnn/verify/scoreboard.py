@@ -15,12 +15,13 @@ from hwnn.model import Model
 from hwnn.verify import bench
 from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, VIOLATION, Trace
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.packing import Limbs
+from hwnn.verify.packing import LIMB, Limbs
 from hwnn.verify.stimulus.vectors import output_rows
 
 Kind = Literal[
     "unknown", "stale", "extra", "withdrawn", "changed", "dropped", "repeated", "value", "latency",
     "waits", "missing", "hang", "interval", "empty", "weight", "request", "update", "axi", "steps",
+    "neuron",
 ]  # fmt: skip
 Flags = NDArray[np.bool_]
 
@@ -43,9 +44,13 @@ class TimingRules:
     timed : {"all", "first", "none"}
         Where it cannot be told whether the DUT is empty, only a lane's first vector is timed, or none.
     beats : int
-        The beats in an answer.
+        The beats in an answer, or with a `marker` the most.
     bounded : bool
         Whether the DUT may be faster than `latency`.
+    marker : int or None
+        The bit that marks an answer's last beat, if their number varies.
+    drains : bool
+        Whether a run goes on after its script, until the DUT is done or has timed out.
     """
 
     timeout: int
@@ -54,6 +59,13 @@ class TimingRules:
     timed: Literal["all", "first", "none"] = "all"
     beats: int = 1
     bounded: bool = False
+    marker: int | None = None
+    drains: bool = False
+
+    @property
+    def patience(self) -> int:
+        """The `patience` of a stimulus that is scored by these rules."""
+        return self.timeout + 1 if self.drains else 0
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,8 @@ class Fault:
         The beat of the answer concerned.
     detail, cause : str
         Text for the failure's message, and for its explanation.
+    place : tuple of int, or None
+        The layer, neuron and time step of a spiking neuron that is wrong.
     """
 
     kind: Kind
@@ -80,6 +94,7 @@ class Fault:
     beat: int = 0
     detail: str = ""
     cause: str = ""
+    place: tuple[int, int, int] | None = None
 
 
 class Comparison:
@@ -100,8 +115,8 @@ class Comparison:
     ----------
     compared, wrong : array
         The vectors whose answers were taken, and those that differed.
-    left : array
-        The time at which each answer began to be taken.
+    left, finished : array
+        The times at which each answer's first beat, and its last, were taken.
     latency : int
         The longest that was timed.
     fault : Fault or None
@@ -131,19 +146,23 @@ class Comparison:
         offered = flags & I_VALID != 0
         self._valid = flags & O_VALID != 0
         leaving = self._valid & self._ready
-        self._track_beats(entering, leaving)
+        actual = trace.o_data if self._event_times is None else trace.data(self._event_times)
+        closing = None
+        if rules.marker is not None:
+            closing = leaving & (actual[:, rules.marker // LIMB] >> rules.marker % LIMB & 1 != 0)
+        self._track_beats(entering, leaving, closing)
         self._exits = np.flatnonzero(leaving)
         firsts = self._exits
         lasts = self._exits
         if rules.beats > 1:
             beats = self._row[self._exits] % rules.beats
             firsts = self._exits[beats == 0]
-            lasts = self._exits[beats == rules.beats - 1]
+            lasts = self._exits[beats == rules.beats - 1] if closing is None else np.flatnonzero(closing)
         self.left = self._time_of(firsts)
+        self.finished = self._time_of(lasts)
         self.compared = self._row[lasts] // rules.beats
 
         differs = flags & UNKNOWN != 0
-        actual = trace.o_data if self._event_times is None else trace.data(self._event_times)
         for limb in range(expected.shape[1]):
             differs |= actual[:, limb] != expected[:, limb].take(self._row, mode="clip")
         outstanding = self._outstanding > 0
@@ -183,12 +202,20 @@ class Comparison:
         """The last event at or before each time."""
         return times if self._event_times is None else np.searchsorted(self._event_times, times, "right") - 1
 
-    def _track_beats(self, entering: Flags, leaving: Flags) -> None:
-        """For each event: which beat is due out next, its row of `expected`, and how many are outstanding."""
+    def _track_beats(self, entering: Flags, leaving: Flags, closing: Flags | None) -> None:
+        """For each event: which beat is due out next, its row of `expected`, and how many are outstanding.
+
+        A marker, which leaves at each `closing`, counts as all the beats that its answer might still have had.
+        """
         entered = np.cumsum(entering, dtype=np.int32)
         left = np.cumsum(leaving, dtype=np.int32)
         entered *= self._rules.beats
         left -= leaving
+        if closing is not None:
+            follows_marker = np.roll(closing, 1)
+            beats = left - np.maximum.accumulate(np.where(follows_marker | self._reset, left, 0))
+            answers = np.cumsum(closing, dtype=np.int32) - closing
+            left = answers * self._rules.beats + np.minimum(beats, self._rules.beats - 1)
         resets = np.flatnonzero(self._reset)
         self._beat = left + np.repeat(entered[resets] - left[resets], np.diff(resets, append=len(left)))
         self._outstanding = entered - self._beat
@@ -265,7 +292,7 @@ class Comparison:
             kind = "waits" if stalled else kind
         elif kind == "latency":
             took = int(self._latencies(np.array([now]))[0])
-        elif kind == "value":
+        elif kind == "value" and self._rules.marker is None:
             kind = self._misalignment(now)
         vector, beat = divmod(min(int(self._row[now]), len(self._expected) - 1), self._rules.beats)
         known = kind != "unknown" or self._outstanding[now] > 0
@@ -328,9 +355,9 @@ class History:
         keys: NDArray[np.intp] | None = None,
     ) -> None:
         self._trace = trace
-        self._codes = codes
-        self._model_of = model_of
-        self._vector_keys = keys
+        self.codes = codes
+        self.model_of = model_of
+        self.vector_keys = keys
         self._after_resets = _first_after_resets(trace, len(codes))
         # A segment is the vectors between two resets that meet one model.
         if keys is None:
@@ -342,6 +369,7 @@ class History:
         lengths = np.diff(self._starts, append=len(codes))
         continues = ~np.isin(self._starts, self._after_resets)
         model = model_of(int(self._keys[0]))
+        self.network = model.network
         self._states = np.zeros((model.state_size, len(self._starts)), np.int64)
         self._ended = np.zeros_like(self._states)
         self.answers = np.empty((model.network.outputs, len(codes)), np.int64).T
@@ -367,7 +395,7 @@ class History:
         # The wrong answer may have been on show before the reset that its vector came to follow.
         script = trace.script.copy()
         script[fault.lane, fault.cycle :] &= ~np.uint8(RESET)
-        history = History(replace(trace, script=script), self._codes, self._model_of, self._vector_keys)
+        history = History(replace(trace, script=script), self.codes, self.model_of, self.vector_keys)
         return history, _beats(history.answers, interface), comparison
 
     def _before_resets(self) -> NDArray[np.int64]:
@@ -377,8 +405,8 @@ class History:
             segments = 1 + np.flatnonzero(self._keys[1:] == key)
             rows = self._starts[segments]
             states = self._ended[:, segments - 1]
-            model = self._model_of(key)
-            answers[rows] = model.sequences(self._codes[rows], np.arange(len(rows)), states).outputs
+            model = self.model_of(key)
+            answers[rows] = model.sequences(self.codes[rows], np.arange(len(rows)), states).outputs
         return answers
 
     def longest(self, vectors: NDArray[np.intp]) -> int:
@@ -393,8 +421,8 @@ class History:
     def layers(self, vector: int) -> list[NDArray[np.int64]]:
         """Each layer's output codes for one vector, as one row."""
         segment = int(np.searchsorted(self._starts, vector, "right")) - 1
-        model = self._model_of(int(self._keys[segment]))
-        codes = self._codes[self._starts[segment] : vector + 1]
+        model = self.model_of(int(self._keys[segment]))
+        codes = self.codes[self._starts[segment] : vector + 1]
         return [each[-1:] for each in model.trace(codes, self._states[:, [segment]])]
 
 

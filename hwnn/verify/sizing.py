@@ -1,14 +1,23 @@
 """The size of a check: its lanes, the depth of its testbench, and its default number of vectors."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
-from hwnn.spec import Network, port_width
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.model import Model
+from hwnn.spec import Events, Network, port_width
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.onchip.driver import LONG_EPISODE_EVERY, max_requests
 from hwnn.verify.register_model import word_count
 from hwnn.verify.simulators import Simulator
+from hwnn.verify.spiking_driver import frames_held, serial_cycles, worst_interval
 from hwnn.verify.stimulus.sequences import least_count, sequence_length
+from hwnn.verify.stimulus.spike_trains import SpikeTrains, wanted_length
+from hwnn.verify.stimulus.vectors import spread
 from hwnn.verify.testbench import BENCH, BenchSize, Testbench
 from hwnn.verify.weight_port import request_count
 
@@ -39,6 +48,18 @@ _DEFAULT_CYCLES_PER_LEARNING_CYCLE = 16
 _VECTORS_PER_SAMPLE = 40
 _MIN_SAMPLES = 100
 _MAX_SAMPLES = 2000
+# An event-driven DUT's frames are made sparse enough for about so many cycles, but may hold so many bursts.
+_MAX_FRAME_CYCLES = 2**20
+_MIN_BURSTS = 8
+# Its pace is estimated from frames with about so many steps in all, and from a step's cycles with no event.
+_SAMPLED_STEPS = 512
+_STEP_CYCLES = 8
+# The cycles of all lanes together in which it may be found to hang.
+_MAX_HANG_CYCLES = 2**26
+# Data may make its check this many times as long as estimated. Data is seldom as dense as the estimate.
+_EVENT_DATA_ALLOWANCE = 32
+# The testbench counts beats in 24 bits.
+_MAX_ROWS = 2**24 - 1
 
 
 def stored_vectors(testbench: Testbench) -> int:
@@ -74,6 +95,32 @@ def vector_bytes(interface: CoreInterface) -> int:
     return interface.frame_beats * input_bytes + interface.outputs.count * output_bytes
 
 
+def sized_for(network: Network, interface: CoreInterface, rows: NDArray[Any]) -> CoreInterface:
+    """Give an event-driven interface its limit on events, and a pace from the model's activity.
+
+    Both allow for `rows` of data. The pace only sizes a check, as every run waits until the DUT is done.
+    """
+    if not interface.event_driven:
+        return interface
+    synapses, sweeps = serial_cycles(network)
+    worst = interface.interval or int(synapses.sum() + sweeps.sum())
+    values = network.hop * network.inputs
+    affordable = max(values * _MAX_FRAME_CYCLES // worst, _MIN_BURSTS * network.inputs)
+    max_events = min(max(affordable, *map(np.count_nonzero, rows), 0), values)
+
+    count = max(_SAMPLED_STEPS // max(network.vector_counts), 2)
+    made_up = SpikeTrains(network, max_events).random(count, np.random.default_rng(0))
+    sample = np.vstack([made_up, rows[spread(len(rows), count)]])
+    tensors = [sample, *Model(network).trace_vectors(sample)]
+    activity = np.array(
+        [np.count_nonzero(tensors[source]) / tensors[source].size for source, *_ in network.sources]
+    )
+    share = (activity * synapses).sum() / max(synapses.sum(), 1)
+    idle = int(sweeps.max()) + _STEP_CYCLES * max(network.vector_counts)
+    beats = 0 if isinstance(interface.inputs, Events) else interface.frame_beats
+    return replace(interface, pace=min(max(idle + int(share * worst), beats), worst), max_events=max_events)
+
+
 def plan_bench(
     network: Network, interface: CoreInterface, kind: type[Simulator], by_default: bool
 ) -> BenchSize:
@@ -84,6 +131,8 @@ def plan_bench(
         run += _LOAD_CYCLES * word_count(weights)
     if network.has_state:
         run = max(run, _SEQUENCE_SLACK * sequence_length(network) * interface.pace)
+    if interface.event_driven:
+        run = max(run, worst_interval(network, interface) * _MAX_RUN_CYCLES // _MAX_HANG_CYCLES)
     lanes = next((each for each in kind.lanes if each * run <= _MAX_RUN_CYCLES), 1)
     bytes_per_vector = (
         2 * network.hop * network.inputs + 8 * network.outputs + 4 * vector_bytes(interface) + 64
@@ -91,16 +140,19 @@ def plan_bench(
     depth = min(max(_BATCH_BYTES // lanes // bytes_per_vector, _MIN_DEPTH), _MAX_DEPTH)
     if interface.pace > 1:
         # A run must outlast the scenarios, whose stalls fill a buffer or two for each layer.
-        depth = max(min(depth, _BATCH_CYCLES // lanes // interface.pace), 4 * len(network.layers) + 32)
+        fewest = 4 * frames_held(network) if interface.event_driven else 4 * len(network.layers) + 32
+        depth = max(min(depth, _BATCH_CYCLES // lanes // interface.pace), fewest)
     if network.has_state:
         longest = min(MAX_SEQUENCE_CYCLES // interface.pace, MAX_SEQUENCE)
         depth = max(depth, min(2 * sequence_length(network), longest))
+        depth = max(depth, min(wanted_length(network), _MAX_RUN_CYCLES // lanes // interface.pace))
+        depth = max(min(depth, _MAX_ROWS // interface.frame_beats), 1)
     brief = by_default and _SCENARIO_INTERVALS * interface.pace > _SCENARIO_ALLOWANCE * kind.default_cycles
     requests = request_count(interface, kind, lanes)
     if weights and interface.learns:
         requests = max(requests, max_requests(weights))
         depth = max(depth, default_samples(interface, kind) // LONG_EPISODE_EVERY + 1)
-    return BenchSize(lanes, depth, requests, brief)
+    return BenchSize(lanes, depth, requests, brief, drains=interface.event_driven)
 
 
 def default_samples(interface: CoreInterface, kind: type[Simulator]) -> int:
@@ -125,6 +177,15 @@ def default_count(
     if not network.has_state or length > min(affordable, plan.depth):
         return count
     return max(count, length, min(least_count(network), affordable // 2))
+
+
+def event_counts(
+    network: Network, interface: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
+) -> tuple[int, int]:
+    """Return how many of the data's `rows` an event-driven DUT gets by default, and how many other vectors."""
+    others = default_count(network, interface, kind, plan, 0)
+    allowance = _EVENT_DATA_ALLOWANCE if kind.lanes[0] > 1 else 0
+    return min(rows, max(allowance * kind.default_cycles // interface.pace, others // 2)), others
 
 
 def _usual_count(

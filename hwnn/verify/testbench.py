@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from hwnn.spec import Network
+from hwnn.spec import Events, Network
 from hwnn.verify import bench
 from hwnn.verify.dut import Dut, read_dut
 from hwnn.verify.interface import CoreInterface
@@ -30,13 +30,15 @@ _DESIGN = "hwnn_check_design"
 class BenchSize:
     """The size of a testbench: each of its `lanes` holds `depth` vectors, and `requests` for the weight port.
 
-    A `brief` check has random stalls and resets, but no directed handshake scenarios.
+    A `brief` check has random stalls and resets, but no directed handshake scenarios. One that `drains` can
+    run on after a script, until the DUT is done.
     """
 
     lanes: int
     depth: int
     requests: int = 0
     brief: bool = False
+    drains: bool = False
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,9 @@ class Testbench:
             "ROWS": self.size.depth * interface.frame_beats,
             "BEATS": beats.count if counts_beats else 0,
             "FRAME": interface.frame_beats,
+            "STEPS": interface.hop if isinstance(beats, Events) else 0,
+            "DRAINS": interface.outputs.count if self.size.drains else 0,
+            "MARKER": 0 if interface.marker is None else interface.marker + 1,
             "DROPPED": int("dropped" in self.wiring.fields),
             "REQUESTS": self.size.requests,
             "ADDRESS": max(interface.address_bits, 1),
@@ -201,15 +206,22 @@ class Testbench:
         cell = dut.module.cells.get(instance) if instance else None
         return replace(dut, top=cell.type) if cell and cell.type in dut.design.modules else None
 
+    @cached_property
+    def wires(self) -> dict[str, tuple[int, str]]:
+        """By name, the width and the path within the testbench of each wire that is named for a layer."""
+        inner = self._inner()
+        path = f"{self.scope}{self.interface.protocol.inner_instance}." if inner else self.scope
+        wires = (inner or self._dut).module.netnames
+        return {
+            name: (len(wire.bits), path + name) for name, wire in wires.items() if name.startswith("layer")
+        }
+
     def probes(self) -> dict[tuple[int, int], str]:
         """The path within the testbench of each neuron's wire, by layer and neuron."""
-        inner = self._inner()
-        wires = (inner or self._dut).module.netnames
-        path = f"{self.scope}{self.interface.protocol.inner_instance}." if inner else self.scope
         paths = {}
         for layer, formats in enumerate(self.network.formats[1:]):
             for neuron, stored in enumerate(formats):
-                name = f"layer{layer}_neuron{neuron}"
-                if name in wires and len(wires[name].bits) == stored.width:
-                    paths[layer, neuron] = path + name
+                width, path = self.wires.get(f"layer{layer}_neuron{neuron}", (0, ""))
+                if width == stored.width:
+                    paths[layer, neuron] = path
         return paths

@@ -11,7 +11,7 @@ from hwnn.spec import Network
 from hwnn.spec.feedback import is_recursive
 from hwnn.verify.native import Toggles
 from hwnn.verify.scoreboard import Kind
-from hwnn.verify.stimulus.sequences import sequence_length
+from hwnn.verify.stimulus.sequences import restarts, sequence_length
 
 _ORIGINS = {
     "given": "given",
@@ -97,6 +97,10 @@ class StateCoverage:
         longest that the testbench could hold.
     hop : int
         The samples per answer, which together count as one vector.
+    steps : int
+        In a spiking network, the time steps per answer.
+    restarts : bool
+        Whether its neurons return to rest after each answer.
     """
 
     depth: int
@@ -105,13 +109,19 @@ class StateCoverage:
     longest: int
     limit: int
     hop: int = 1
+    steps: int = 0
+    restarts: bool = False
 
     @classmethod
     def of(cls, network: Network, longest: int, limit: int) -> "StateCoverage | None":
         if not network.has_state:
             return None
         recursive = is_recursive(network.layers)
-        return cls(network.memory_depth, recursive, sequence_length(network), longest, limit, network.hop)
+        needed = sequence_length(network)
+        steps = max(network.vector_counts) if network.is_spiking else 0
+        return cls(
+            network.memory_depth, recursive, needed, longest, limit, network.hop, steps, restarts(network)
+        )
 
     @property
     def filled(self) -> bool:
@@ -124,8 +134,11 @@ class StateCoverage:
         return f"give --vectors {self.needed} or more"
 
     def __str__(self) -> str:
-        facts = [f"depth {self.depth:,}"] if self.depth else []
-        if self.hop > 1:
+        facts = [f"depth {self.depth:,}"] if self.depth and not self.steps else []
+        if self.steps:
+            then = ", after which the neurons restart" if self.restarts else ""
+            facts.append(f"each vector here is {counted(self.steps, 'time step')}{then}")
+        elif self.hop > 1:
             facts.insert(0, f"each vector here is a hop of {self.hop:,}")
         if self.recursive:
             facts.append("recursive, so it may never forget")
@@ -152,6 +165,8 @@ class Failure:
         The first wrong output, with its real values in the model and in the hardware.
     layer, neuron : int
         The first neuron that was wrong, if the DUT has a wire for it.
+    step : int
+        In a spiking network, that neuron's time step, counted from the last reset or restart.
     cause : str
         Further explanation or advice.
     """
@@ -168,6 +183,7 @@ class Failure:
     layer: int | None = None
     neuron: int | None = None
     cause: str | None = None
+    step: int | None = None
 
     def __str__(self) -> str:
         where = []
@@ -214,6 +230,11 @@ class Verdict(Displayed):
         The stalls and resets that the handshake allowed, in words.
     state : StateCoverage or None
         How far any state was tested. If it was not filled and nothing failed, the check is `undecided`.
+    mean_cycles : float or None
+        If the timing depends on the data: the mean cycles of the data's rows in an idle core with no stall,
+        from the first beat in to the last beat out.
+    monitored : tuple of int
+        The layers of spiking neurons whose potentials and spikes were compared in every step.
     """
 
     name: str
@@ -234,6 +255,8 @@ class Verdict(Displayed):
     toggles: Coverage | None = None
     disturbances: str = "stalls and resets"
     state: StateCoverage | None = None
+    mean_cycles: float | None = None
+    monitored: tuple[int, ...] = ()
 
     @property
     def undecided(self) -> bool:
@@ -265,7 +288,7 @@ class Verdict(Displayed):
             f"PASS: {self.name} equals the model on {counted(self.vectors, 'vector')}, 0 mismatches ({how})",
             f"Vectors: {origins}",
             f"Timing: latency {up_to}{counted(self.latency or 0, 'cycle')}, "
-            f"{mean}interval {self.interval}, "
+            f"{mean}interval {self.interval or 0:,}, "
             f"over {self.cycles:,} cycles with {self.disturbances}",
         ]
         if self.updates is not None:
@@ -273,8 +296,15 @@ class Verdict(Displayed):
                 f"Learning: all weights and registers matched through {counted(self.updates, 'update')}, "
                 f"over {self.cycles:,} cycles with stalls, resets, and other weights and rates"
             )
+        if self.mean_cycles is not None:
+            lines.append(
+                f"On the data: a mean of {self.mean_cycles:,.0f} cycles per answer, from an idle core"
+            )
         if self.state:
             lines.append(f"State: {self.state}")
+        if self.monitored:
+            layers = f"layer{'s' if len(self.monitored) > 1 else ''} {', '.join(map(str, self.monitored))}"
+            lines.append(f"Neurons: the potentials and spikes of {layers} matched in every step")
         if self.answered:
             lines.append(f"Answering: {self.answered:,} more vectors, with the weights left as they were")
         if self.weights_loaded:

@@ -11,6 +11,7 @@ from vcd import VCDWriter
 from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, Stimulus, Trace
 from hwnn.verify.diagnosis import replay
 from hwnn.verify.driver import Round
+from hwnn.verify.monitors import find_monitors
 from hwnn.verify.packing import from_limbs, pack_beats, unpack_beats
 from hwnn.verify.simulators import Simulator
 from hwnn.verify.stimulus.stall_patterns import smooth_script
@@ -114,6 +115,8 @@ def waveform(testbench: Testbench, played: Round, seed: int) -> str:
         f"layer{layer}_neuron{neuron}": (testbench.network.formats[layer + 1][neuron].width, path)
         for (layer, neuron), path in testbench.probes().items()
     }
+    monitored = {path for monitor in find_monitors(testbench) for path in monitor.paths}
+    wires |= {name: (width, path) for name, (width, path) in testbench.wires.items() if path in monitored}
     signals = {}
     if interface.is_plain:
         signals = _recorded_ports(testbench, played.trace, lane, stimulus, shown)

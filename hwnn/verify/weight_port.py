@@ -17,7 +17,7 @@ from hwnn.verify.bench import (
     Stimulus,
     Trace,
 )
-from hwnn.verify.driver import BatchResult, Pace, Round, WeightLoad
+from hwnn.verify.driver import BatchResult, Pace, Round, WeightLoad, clearing_cycles
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.register_model import (
     ALIKE,
@@ -31,10 +31,12 @@ from hwnn.verify.register_model import (
 )
 from hwnn.verify.scoreboard import History, TimingRules
 from hwnn.verify.simulators import Simulator
+from hwnn.verify.spiking_driver import worst_interval
 from hwnn.verify.stimulus.constrained_random import blend, random_vectors
 from hwnn.verify.stimulus.sequences import FILLS
+from hwnn.verify.stimulus.spike_trains import SpikeTrains
 from hwnn.verify.stimulus.stall_patterns import StreamTiming, directed_script, traffic
-from hwnn.verify.stimulus.vectors import Vectors, input_rows
+from hwnn.verify.stimulus.vectors import Vectors, input_rows, is_sequenced
 
 # The longest that an empty core may take over a request, and about what hwnn's take.
 MAX_REQUEST_CYCLES = 64
@@ -55,6 +57,8 @@ _MILD_WORDS = 20_000
 _MILD_KINDS = MILD, ALIKE, PERTURBED
 # Other weights meet one more vector for every so many that the network's own weights meet.
 _OWN_VECTORS_PER_OTHER = 4
+# Other weights may make every neuron fire. If an answer could then take longer, they stay near the core's own.
+_MAX_WILD_CYCLES = 2**21
 
 
 def _runs(lanes: int) -> int:
@@ -98,6 +102,17 @@ class WeightPortDriver:
         self._words = WeightWords(self._testbench.network, self._interface.weights)
         self.request_cycles = MAX_REQUEST_CYCLES
         self.runs = _runs(self._lanes)
+        network = self._testbench.network
+        self._kinds = KINDS
+        self._clearing = 0
+        self._trains = None
+        if network.is_spiking or self._interface.event_driven:
+            self._trains = SpikeTrains(network, self._interface.max_events)
+        if self._interface.event_driven:
+            self._clearing = clearing_cycles(network)
+            if worst_interval(network, self._interface) > _MAX_WILD_CYCLES:
+                self._kinds = (PERTURBED,)
+                self.runs = 1
 
     def measure(self) -> BatchResult:
         """Find how long a request takes, by writing a few words as they are and reading them."""
@@ -108,7 +123,7 @@ class WeightPortDriver:
         model.write(indices, words.built[indices], chained=False, known=not self._volatile)
         model.read(indices)
         script = directed_script(
-            1, (RESET, 1), (REQUEST | READY, 1), (READY, MAX_REQUEST_CYCLES * len(model))
+            1, (RESET, 1), (REQUEST | READY, 1), (READY, self._clearing + MAX_REQUEST_CYCLES * len(model))
         )
         result = self._play([model], [0], script, 1, TimingRules(script.size), rng, None)
         if result.round and not result.failed:
@@ -124,9 +139,8 @@ class WeightPortDriver:
         model = RegisterModel(self._interface, self._words, codes, np.random.default_rng(0))
         indices = np.flatnonzero((codes != self._words.built) | self._volatile)
         model.write(indices, codes[indices], chained=False)
-        return WeightLoad(
-            self._words.network(codes), model.requests, (len(indices) + 2) * self.request_cycles
-        )
+        cycles = self._clearing + (len(indices) + 2) * self.request_cycles
+        return WeightLoad(self._words.network(codes), model.requests, cycles)
 
     def try_others(self, run: int, pace: Pace, own: Vectors) -> BatchResult:
         """Load other weights, read them back, and compare the answers while single words are edited.
@@ -137,9 +151,9 @@ class WeightPortDriver:
         rng = np.random.default_rng([self._seed, run + 1, _LOADING_STREAM])
         words = self._words
         lanes = self._lanes
-        kinds = KINDS[run : run + 1] if lanes < len(KINDS) else KINDS
+        kinds = self._kinds[run : run + 1] if lanes < len(KINDS) else self._kinds
         changed = _changed_words(self._interface, type(self._simulator), lanes)
-        sets = min(_MILD_SETS, _MILD_WORDS // changed, lanes - len(KINDS))
+        sets = min(_MILD_SETS, _MILD_WORDS // changed, lanes - len(KINDS)) if self._kinds == KINDS else 0
         kinds += tuple(_MILD_KINDS[turn % len(_MILD_KINDS)] for turn in range(sets))
         shares = lanes // len(kinds)
         models = []
@@ -194,7 +208,7 @@ class WeightPortDriver:
         for within in request_cycles, 2 * request_cycles:
             resets = np.where(rng.random(starts.shape) < 0.6, np.uint8(RESET), np.uint8(0))
             controls[*phases, starts + rng.integers(within, size=starts.shape)] |= resets
-        rest = timing.timeout + timing.fill_cycles + len(model) * request_cycles
+        rest = 1 if pace.rules.drains else timing.timeout + timing.fill_cycles + len(model) * request_cycles
         script = np.hstack(
             [
                 directed_script(lanes, (RESET, 1)),
@@ -222,6 +236,9 @@ class WeightPortDriver:
         drain = timing.timeout + timing.fill_cycles
         parts = [(RESET, 1), (OFFER | READY, long // 2), (REQUEST | MORE, 1)]
         parts += [(MORE | READY, drain + long + loading * self.request_cycles)]
+        if self._interface.event_driven:
+            # There is no telling when its vectors end, so the next reset could cut a busy core's load short.
+            parts = [(RESET, 1), (REQUEST, 1), (READY, self._clearing + (loading + 2) * self.request_cycles)]
         # A reset keeps the weights.
         parts += [(RESET, 1), (OFFER | READY, long + streamed * timing.interval)]
         opening = directed_script(lanes, *parts)
@@ -234,6 +251,8 @@ class WeightPortDriver:
             (OFFER | READY, long),
             (MORE | READY, drain),
         )
+        if self._interface.event_driven:
+            ending = directed_script(lanes, (REQUEST | OFFER | READY, 1))
         vectors = (2 * _EDITS + 3) * long // timing.interval + 1 + streamed
         return np.hstack([opening, controls.reshape(lanes, -1), ending]), vectors
 
@@ -258,17 +277,12 @@ class WeightPortDriver:
         depth = self._testbench.size.depth
         rows = np.arange(lanes)[:, None] * depth + np.arange(count) % depth
         kept, rows = np.unique(rows, return_inverse=True)
-        codes = random_vectors(network.frame_formats, len(kept), rng)[rng.permutation(len(kept))]
-        if corners is not None and len(corners):
-            blend(codes[::2], corners, rng)
-        # Extreme weights give their extreme sums only with extreme inputs.
-        low, high = code_limits(network.frame_formats)
-        codes[1::8] = high
-        codes[5::8] = low
+        codes = self._inputs(len(kept), corners, rng)
         vectors = input_rows(codes, interface, rng)[rows.ravel()].reshape(lanes, count, -1)
-        stimulus = Stimulus(script, vectors, np.stack([each.requests for each in models]))
+        stimulus = Stimulus(script, vectors, np.stack([each.requests for each in models]), rules.patience)
         stimulus = load.before(stimulus) if load else stimulus
         trace = self._simulator.observe(stimulus, rng)
+        stimulus = replace(stimulus, script=trace.script)
 
         skipped = len(load.requests) if load else 0
         replies = [(cycles[skipped:], words[skipped:]) for cycles, words in trace.replies_by_lane()]
@@ -289,10 +303,22 @@ class WeightPortDriver:
         fault = min(filter(None, faults), key=lambda each: each.cycle, default=None)
         if fault and fault.vector is not None:
             load = self._load(models[fault.lane].after(int(states.ravel()[fault.vector])))
-        played = Round(
-            None, stimulus, expected, trace, rules, fault, load, history if network.has_state else None
-        )
+        sequences = history if is_sequenced(network, interface) else None
+        played = Round(None, stimulus, expected, trace, rules, fault, load, sequences).with_monitors()
         return BatchResult(0, len(np.unique(comparison.wrong)), trace.script.size, 0, played)
+
+    def _inputs(self, count: int, corners: Codes | None, rng: np.random.Generator) -> Codes:
+        if self._trains:
+            return self._trains.random(count, rng)
+        formats = self._testbench.network.frame_formats
+        codes = random_vectors(formats, count, rng)[rng.permutation(count)]
+        if corners is not None and len(corners):
+            blend(codes[::2], corners, rng)
+        # Extreme weights give their extreme sums only with extreme inputs.
+        low, high = code_limits(formats)
+        codes[1::8] = high
+        codes[5::8] = low
+        return codes
 
 
 def _writes_seen(

@@ -6,9 +6,9 @@ trace afterwards. A *lane* is one independent copy of the testbench and the DUT.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ READY = 4  # Take an output beat.
 MORE = 8  # Offer the next beat only if it continues a frame: the vectors of one answer.
 FLIP_LAST = 16  # Invert the TLAST of a beat that is first offered in this cycle.
 REQUEST = 32  # Start the next request on the weight port.
+LONE = 64  # Offer nothing while an answer is owed. Only a testbench that drains has this.
 
 # The flags of a trace, as sampled just before each rising edge.
 I_VALID = 1
@@ -66,20 +67,36 @@ class Stimulus:
     script : Cycles
         The control bytes, by lane and cycle.
     vectors : Limbs
-        The input vectors, by lane and vector. A row has all of one frame's beats.
+        The input vectors, by lane and vector. A row has all of one frame's beats, and any spare room.
     requests : Requests or None
         The requests on the weight port, by lane.
+    patience : int
+        Unless it is 0, the run *drains*: the script's last cycle repeats until no lane has anything left to
+        do. A lane that makes no progress for so many cycles is given up.
     """
 
     script: Cycles
     vectors: Limbs
     requests: Requests | None = None
+    patience: int = 0
 
     def lane(self, lane: int, cycles: int) -> "Stimulus":
-        """Return the first `cycles` of one lane."""
+        """Return the first `cycles` of one lane, and no more."""
         chosen = slice(lane, lane + 1)
         requests = None if self.requests is None else self.requests[chosen]
         return Stimulus(self.script[chosen, :cycles], self.vectors[chosen], requests)
+
+
+class MonitoredSteps(NamedTuple):
+    """What a layer's monitor showed in one lane, with a row for each time step.
+
+    A reset also ends a row, which `is_cut` then marks. `codes` has a column per neuron, in the encoding of
+    `hwnn.verify.monitors`, and `cycles` has the cycle in which each row ended.
+    """
+
+    codes: NDArray[Any]
+    cycles: NDArray[np.intp]
+    is_cut: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -98,6 +115,8 @@ class Trace:
         The times at which a new beat was on offer. If it is None, `o_data` has a row for every time.
     replies : array or None
         A word for each time with the flag REPLIED.
+    monitored : dict
+        By layer and then by lane, the steps of the spiking neurons that the simulator could see.
     """
 
     script: Cycles
@@ -105,6 +124,7 @@ class Trace:
     o_data: Limbs
     data_times: NDArray[np.intp] | None = None
     replies: NDArray[np.uint64] | None = None
+    monitored: dict[int, list[MonitoredSteps]] = field(default_factory=dict)
 
     @property
     def last_cycle(self) -> int:
@@ -122,6 +142,12 @@ class Trace:
         """Return, by lane and cycle, whether the DUT took a vector's last beat."""
         is_taken = self.flags & (I_VALID | I_READY | PARTIAL) == I_VALID | I_READY
         return np.asarray(is_taken & (self.script & RESET == 0))
+
+    def beginnings(self) -> NDArray[np.intp]:
+        """Return the time of each frame's first beat, in a run whose frames are all sent whole."""
+        is_taken = (self.flags & (I_VALID | I_READY) == I_VALID | I_READY) & (self.script & RESET == 0)
+        times = np.flatnonzero(is_taken)
+        return np.asarray(times[np.roll(self.flags.ravel()[times] & PARTIAL == 0, 1)])
 
     def replies_by_lane(self) -> list[tuple[NDArray[np.intp], NDArray[np.uint64]]]:
         """Return the cycles and the words of each lane's replies."""
@@ -142,6 +168,14 @@ def source(macros: Mapping[str, int], adapter: str) -> str:
     lines = [f"`undef HWNN_{name}\n" for name in macros]
     lines += [f"`define HWNN_{name} {value}\n" for name, value in macros.items() if value]
     return "".join(lines) + text("source.v").replace("endmodule", f"{adapter}endmodule")
+
+
+def extended(script: Cycles, span: slice) -> Cycles:
+    """Return a `span` of cycles, in which the last cycle of `script` stands for any beyond it."""
+    if span.stop <= script.shape[1]:
+        return script[:, span]
+    given = script[:, span]
+    return np.hstack([given, script[:, -1:].repeat(span.stop - span.start - given.shape[1], axis=1)])
 
 
 def controls(script: Cycles, count: int) -> NDArray[np.uint32]:

@@ -7,7 +7,8 @@ module hwnn_check_player;
     reg clk = 0;
     always #100000 clk = ~clk;
 `endif
-    reg  [31:0] control = 1, upcoming = 0;
+    reg  [31:0] control = 1, upcoming = 0, patience = 0;
+    wire        busy;
     wire [6:0]  flags;
     wire [32:0] reply;
     wire [`HWNN_SHOWN-1:0] o_data;
@@ -21,6 +22,9 @@ module hwnn_check_player;
 `ifdef HWNN_REQUESTS
         .reply(reply),
 `endif
+`ifdef HWNN_DRAINS
+        .patience(patience), .busy(busy),
+`endif
         .clk(clk), .control(control), .flags(flags), .o_data(o_data)
     );
 
@@ -33,6 +37,7 @@ module hwnn_check_player;
         trace = $fopen("hwnn_trace.hex", "wb");
         answers = $fopen("hwnn_answers.hex", "wb");
         replies = $fopen("hwnn_replies.hex", "wb");
+        if ($fscanf(script, "%h", upcoming) == 1) patience = upcoming;
         if ($fscanf(script, "%h", upcoming) == 1) control = upcoming;
         $fwrite(trace, "000\n");  // The first cycle is a reset, in which nothing counts.
     end
@@ -40,7 +45,7 @@ module hwnn_check_player;
     always @(posedge clk) begin
         started <= 1;
         if ($fscanf(script, "%h", upcoming) == 1) control <= upcoming;
-        else begin
+        else if (patience == 0 || busy !== 1'b1) begin
             $fclose(trace);
             $fclose(answers);
             $fclose(replies);

@@ -8,10 +8,15 @@ module hwnn_check_bench (
 `ifdef HWNN_REQUESTS
     output wire [32:0]              reply,
 `endif
+`ifdef HWNN_DRAINS
+    input  wire [31:0]              patience,
+    output wire                     busy,
+`endif
     output wire [`HWNN_SHOWN-1:0]   o_data
 );
     wire        rst     = control[0];
-    wire        offer   = control[1];
+    wire        held_back;
+    wire        offer   = control[1] & ~held_back;
     wire        o_ready = control[2];
     wire        more    = control[3];
     wire        invert  = control[4];
@@ -24,12 +29,26 @@ module hwnn_check_bench (
     reg        waiting = 0;
     wire i_ready, o_valid, i_valid, whole, requesting, echoing, replied;
     wire taken = i_valid & i_ready & ~rst;
+    wire [`HWNN_IN-1:0] stored;
 
-`ifdef HWNN_BEATS
+`ifdef HWNN_STEPS
+    // Address-events. A frame has `FRAME` rows from `start`, and ends with the marker of its last step.
+    reg [23:0] start = 0, beat = 0, step = 0;
+    wire [23:0] row = start + beat;
+    wire last = stored[`HWNN_IN-1];
+    assign i_valid = waiting | (offer & (sent < count)) | (more & (beat != 0));
+    assign whole = last & (step == `HWNN_STEPS - 1);
+    always @(posedge clk) begin
+        if (taken) beat <= whole ? 0 : beat + 1;
+        if (taken & last) step <= whole ? 0 : step + 1;
+        if (rst) {beat, step} <= 0;
+        if (taken & whole) start <= start == `HWNN_ROWS - `HWNN_FRAME ? 0 : start + `HWNN_FRAME;
+    end
+`elsif HWNN_BEATS
     // `start` is the row of the frame's first beat, and `offset` leads to the vector's. A packet is a vector,
     // and a bad one has TLAST in the wrong place.
-    reg [23:0] start = 0;
-    reg [15:0] offset = 0, beat = 0;
+    reg [23:0] start = 0, offset = 0;
+    reg [15:0] beat = 0;
     reg        flipped = 0, too_long = 0;
     wire [23:0] row = start + offset + beat;
     wire ending = beat == `HWNN_BEATS - 1;
@@ -55,7 +74,8 @@ module hwnn_check_bench (
 `endif
 
     // Every bit is wrong while there is no beat, so a DUT that samples it then cannot be right.
-    wire [`HWNN_IN-1:0] i_data = vectors[row] ^ {`HWNN_IN{~i_valid}};
+    assign stored = vectors[row];
+    wire [`HWNN_IN-1:0] i_data = stored ^ {`HWNN_IN{~i_valid}};
 
     always @(posedge clk) begin
         waiting <= i_valid & ~i_ready & ~rst;
@@ -97,6 +117,29 @@ module hwnn_check_bench (
     wire i_last = last ^ ~i_valid;
     wire [`HWNN_SHOWN-1:0] shown;
     assign o_data = shown;
+
+`ifdef HWNN_DRAINS
+    // A run may go on while it is `busy`: something is pending, and has made progress within `patience` cycles.
+    // An answer has at most `DRAINS` beats, of which `given` have left.
+    reg [23:0] owed = 0, given = 0;
+    reg [31:0] quiet = 0;
+    wire giving = o_valid & o_ready & ((owed != 0) | taken & whole) & (given < `HWNN_DRAINS);
+`ifdef HWNN_MARKER
+    wire closing = giving & shown[`HWNN_MARKER-1];
+`else
+    wire closing = giving & (given == `HWNN_DRAINS - 1);
+`endif
+    wire pending = (i_valid | (owed != 0) | requesting | echoing) & ~(o_valid & ~o_ready) & ~rst;
+    assign busy = pending & (quiet <= patience);
+    assign held_back = control[6] & (owed != 0);
+    always @(posedge clk) begin
+        owed <= rst ? 0 : owed + (taken & whole) - closing;
+        given <= rst | closing ? 0 : given + giving;
+        quiet <= ~pending | taken | giving | replied ? 0 : quiet + 1;
+    end
+`else
+    assign held_back = 0;
+`endif
 
     // The DUT follows, with what ports/adapter.py writes to join it and any bus to the signals above.
 endmodule

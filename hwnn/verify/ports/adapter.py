@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 
+from hwnn.spec import Events
 from hwnn.verify import bench
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.ports.protocols import DIRECTIONS
@@ -50,7 +51,13 @@ def adapter(
             sources = [drivers[Bit(name, position)] for position in range(port.width)]
             lines.append(f"assign {wire(name)} = {_concatenation(sources, wires)};")
 
-    if interface.outputs.count > 1:
+    answer = "dut_o_data"
+    if isinstance(interface.outputs, Events):
+        # A marker's other bits mean nothing, so they are recorded as zeros.
+        width = interface.outputs.width
+        lines.append(f"wire answer_ends = dut_o_data[{width - 1}];")
+        answer = f"(answer_ends ? {width}'d{1 << width - 1} : dut_o_data)"
+    elif interface.outputs.count > 1:
         lines += [
             "reg [31:0] beats_out = 0;",
             f"wire answer_ends = beats_out == {interface.outputs.count - 1};",
@@ -59,7 +66,7 @@ def adapter(
         ]
     shown = ["dut_o_last"] if "o_last" in wiring.fields else []
     shown += [f"({assertion.violated})" for assertion in reversed(wiring.assertions)]
-    lines.append(f"assign shown = {{{', '.join([*shown, 'dut_o_data'])}}};")
+    lines.append(f"assign shown = {{{', '.join([*shown, answer])}}};")
     lines += _instance(wiring, module, parameters)
     statements = "".join(f"    {line}\n" for line in lines)
     statements += wiring.protocol.adapter(interface, wiring, latency)

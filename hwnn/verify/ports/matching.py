@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from hwnn.errors import HwnnError, at
-from hwnn.spec import Beats, Format, Network, port_width
-from hwnn.verify.interface import CoreInterface
-from hwnn.verify.ports.conventions import AXI_SIDES, DataLayout, arrange, axi_options, output_beat
+from hwnn.spec import Events, Format, Network, port_width
+from hwnn.verify.interface import CoreInterface, Layout
+from hwnn.verify.ports.conventions import AXI_SIDES, arrange, axi_options, output_beat
 from hwnn.verify.ports.options import PortOptions
 from hwnn.verify.ports.protocols import DIRECTIONS, HANDSHAKES, Combinational, PortProtocol, Reset
 from hwnn.verify.ports.signals import (
@@ -92,13 +92,13 @@ class _Matcher:
         if interface.weights and reset != Reset():
             raise HwnnError("a design with a weight port needs a reset of one cycle; leave out those options")
         self._check_driven()
-        in_last_beat = (len(outputs.formats) - 1) % outputs.elements + 1
+        in_last_beat = 1 if isinstance(outputs, Events) else (len(outputs.formats) - 1) % outputs.elements + 1
         kept = self._keep_bits(fields["o_data"][:in_last_beat])
         kept_until_last = tuple(bit for bit in self._keep_bits(fields["o_data"]) if bit not in kept)
         frame_beats = interface.hop * inputs.count
         burst = options.burst and frame_beats > 1
         wiring = Wiring(protocol, reset, self._ports, fields, self._ties, kept, kept_until_last, burst)
-        pace = max(interface.pace, frame_beats, outputs.count)
+        pace = interface.pace if interface.event_driven else max(interface.pace, frame_beats, outputs.count)
         return replace(interface, inputs=inputs, outputs=outputs, protocol=protocol, pace=pace, wiring=wiring)
 
     def _protocol(self, handshake: str | None) -> PortProtocol:
@@ -107,6 +107,8 @@ class _Matcher:
             return interface.protocol
         if interface.weights or interface.protocol.drops_bad_packets:
             raise HwnnError("an export with AXI or a weight port has streams; leave out --handshake")
+        if isinstance(interface.inputs, Events) and handshake != "valid":
+            raise HwnnError("address-events need a valid for each beat; give --handshake stream or valid")
         return HANDSHAKES[handshake]
 
     def _follow_options(self, protocol: PortProtocol, signals: list[str]) -> None:
@@ -215,7 +217,7 @@ class _Matcher:
                 raise self._wrong_width(signal, bits, f"make it {DutPort(self._directions[signal], width)}")
         return tuple(PortField(bits, width) for bits in pieces)
 
-    def _layout(self, signal: str, beats: Beats) -> DataLayout:
+    def _layout(self, signal: str, beats: Layout) -> tuple[Layout, tuple[PortField, ...]]:
         pieces = self._pieces[signal]
         joined = tuple(bit for bits in pieces for bit in bits)
         remedy = f"for this network, make it {DutPort(self._directions[signal], beats.width)}"

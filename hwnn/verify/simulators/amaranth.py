@@ -1,10 +1,12 @@
 """The testbench on Amaranth's simulator, which runs a core's Python description and not its Verilog."""
 
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from hwnn.errors import HwnnError
+from hwnn.spec import Events
 from hwnn.verify import bench
 from hwnn.verify.bench import Stimulus, Trace
 from hwnn.verify.interface import CoreInterface
@@ -47,7 +49,9 @@ class Amaranth(Simulator):
         beats = from_limbs(stimulus.vectors[0].reshape(-1, interface.input_limbs))
         requests = [] if stimulus.requests is None else stimulus.requests[0].tolist()
         self._script = stimulus.script[0].tolist()
-        self._source = _StreamSource(interface, list(beats))
+        kind = _EventSource if isinstance(interface.inputs, Events) else _StreamSource
+        self._source = kind(interface, list(beats))
+        self._progress = _Progress(interface, stimulus.patience)
         self._master = interface.protocol.bus.master(requests)
         self._flags: list[int] = []
         self._o_data: list[int] = []
@@ -56,7 +60,7 @@ class Amaranth(Simulator):
         self._has_run = True
         self._simulator.run()
         return Trace(
-            stimulus.script,
+            bench.extended(stimulus.script, slice(0, len(self._flags))),
             np.array([self._flags], np.uint8),
             to_limbs(self._o_data, interface.output_width),
             replies=np.array(self._master.replies, np.uint64),
@@ -65,7 +69,11 @@ class Amaranth(Simulator):
     async def _follow_script(self, context: Any) -> None:
         core = self._core
         interface = self.testbench.interface
-        for control in self._script:
+        for cycle, control in enumerate(chain(self._script, repeat(self._script[-1]))):
+            if cycle >= len(self._script) and not self._progress.busy:
+                break
+            if control & bench.LONE and self._progress.owed:
+                control &= ~bench.OFFER
             reset = bool(control & bench.RESET)
             o_ready = bool(control & bench.READY)
             flags = self._source.drive(context, core, control)
@@ -84,6 +92,8 @@ class Amaranth(Simulator):
             if o_valid:
                 flags |= bench.O_VALID
             o_data = context.get(core.o.payload)
+            if interface.marker is not None and o_data >> interface.marker:
+                o_data = 1 << interface.marker
             if interface.marks_last:
                 o_data |= context.get(core.o_last) << interface.outputs.width
             self._flags.append(flags)
@@ -91,6 +101,42 @@ class Amaranth(Simulator):
             context.set(self._domain.clk, 1)
             context.set(self._domain.clk, 0)
             self._source.tick(i_ready, reset)
+            self._progress.tick(control, flags, o_data)
+
+
+class _Progress:
+    """The logic of bench/source.v that counts the answers that are `owed`, and says if a run is `busy`."""
+
+    def __init__(self, interface: CoreInterface, patience: int) -> None:
+        self._interface = interface
+        self._patience = patience
+        self._given = 0
+        self._quiet = 0
+        self.owed = 0
+        self.busy = False
+
+    def tick(self, control: int, flags: int, o_data: int) -> None:
+        """Follow the rising edge that ends a cycle."""
+        beats = self._interface.outputs.count
+        marker = self._interface.marker
+        is_stalled = flags & bench.O_VALID and not control & bench.READY
+        is_asked = flags & (bench.I_VALID | bench.REQUESTING) or self.owed
+        pending = bool(is_asked and not is_stalled and not control & bench.RESET)
+        self.busy = pending and self._patience > 0 and self._quiet <= self._patience
+        taken = flags & bench.I_VALID and flags & bench.I_READY
+        if taken and not flags & bench.PARTIAL:
+            self.owed += 1
+        giving = flags & bench.O_VALID and not is_stalled and self.owed and self._given < beats
+        if giving:
+            self._given += 1
+            if self._given == beats if marker is None else o_data >> marker & 1:
+                self.owed -= 1
+                self._given = 0
+        if control & bench.RESET:
+            self.owed = 0
+            self._given = 0
+        is_moving = taken or giving or flags & bench.REPLIED
+        self._quiet = self._quiet + 1 if pending and not is_moving else 0
 
 
 class _StreamSource:
@@ -151,3 +197,38 @@ class _StreamSource:
                 self._offset = 0
             elif self._intact:
                 self._offset += self._beats_per_vector
+
+
+class _EventSource(_StreamSource):
+    """The source of address-events, whose frames each have the same room in `beats`."""
+
+    def __init__(self, interface: CoreInterface, beats: list[int]) -> None:
+        super().__init__(interface, beats)
+        self._steps = interface.hop
+        self._marker = interface.inputs.width - 1
+        self._step = 0
+
+    def drive(self, context: Any, core: Any, control: int) -> int:
+        offers = control & bench.OFFER and self._start < len(self._beats)
+        continues = control & bench.MORE and self._beat
+        self.valid = bool(self._waiting or offers or continues)
+        data = self._beats[(self._start + self._beat) % len(self._beats)]
+        self._last = bool(data >> self._marker)
+        self._whole = self._last and self._step == self._steps - 1
+        context.set(core.i.payload, data if self.valid else ~data)
+        context.set(core.i.valid, self.valid)
+        if not self.valid:
+            return 0
+        return bench.I_VALID if self._whole else bench.I_VALID | bench.PARTIAL
+
+    def tick(self, ready: bool, reset: bool) -> None:
+        taken = self.valid and ready and not reset
+        self._waiting = self.valid and not ready and not reset
+        if taken and self._whole:
+            self._start += self._beats_per_frame
+        if reset or (taken and self._whole):
+            self._beat = 0
+            self._step = 0
+        elif taken:
+            self._beat += 1
+            self._step += self._last

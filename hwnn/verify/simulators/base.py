@@ -29,6 +29,8 @@ class Simulator(ExitStack, ABC):
         However few the vectors, each lane gets this many beats, to try the stalls and resets.
     toggles : Toggles or None
         The toggle coverage of the runs of `observe` so far, if this simulator can collect it.
+    monitored : tuple of int
+        The layers of spiking neurons whose every step is in its traces.
     """
 
     lanes: ClassVar[tuple[int, ...]] = (1,)
@@ -41,6 +43,7 @@ class Simulator(ExitStack, ABC):
         super().__init__()
         self.testbench = testbench
         self.toggles: Toggles | None = None
+        self.monitored: tuple[int, ...] = ()
 
     @abstractmethod
     def build(self) -> None:

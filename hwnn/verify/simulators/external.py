@@ -36,6 +36,7 @@ _CYCLES_PER_WRITE = 2**20
 # A run that takes longer is in a zero-delay loop. The second time is per cycle and per byte of Verilog.
 _BASE_TIMEOUT_SECONDS = 60
 _SECONDS_PER_BYTE = 1e-6
+_MAX_TIMEOUT_SECONDS = 10**6
 
 
 class ExternalSimulator(Simulator):
@@ -64,7 +65,10 @@ class ExternalSimulator(Simulator):
     def play(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
         sources = self._sources
         verilog_bytes = sum(map(len, sources.contents.values()))
-        seconds = _BASE_TIMEOUT_SECONDS + _SECONDS_PER_BYTE * stimulus.script.shape[1] * verilog_bytes
+        cycles = stimulus.script.shape[1] + stimulus.patience * (stimulus.vectors.shape[1] + 1)
+        seconds = min(
+            _BASE_TIMEOUT_SECONDS + _SECONDS_PER_BYTE * cycles * verilog_bytes, _MAX_TIMEOUT_SECONDS
+        )
         with tempfile.TemporaryDirectory(dir=self._folder) as temporary:
             folder = sources.write(Path(temporary), sources.contents.keys() - sources.roots)
             self._write_stimulus(stimulus, folder)
@@ -92,13 +96,14 @@ class ExternalSimulator(Simulator):
             requests = np.pad(requests, (0, size.requests - len(requests)))
             (folder / "hwnn_requests.hex").write_bytes(_to_hex(bench.request_limbs(requests), 2 * LIMB))
         with (folder / "hwnn_script.hex").open("wb") as file:
+            file.write(b"%x\n" % stimulus.patience)
             for start in range(0, stimulus.script.shape[1], _CYCLES_PER_WRITE):
                 script = stimulus.script[:, start : start + _CYCLES_PER_WRITE].T
                 file.write(_to_hex(bench.controls(script, stimulus.vectors.shape[1]), LIMB))
 
     def _read_trace(self, stimulus: Stimulus, folder: Path) -> Trace:
         lines = _read_digits(folder / "hwnn_trace.hex", _TRACE_BITS)
-        if len(lines) != stimulus.script.shape[1]:
+        if len(lines) < stimulus.script.shape[1]:
             raise HwnnError(
                 f"{self.testbench.top} ended the simulation in cycle {len(lines)}; remove its $finish"
             )
@@ -112,7 +117,8 @@ class ExternalSimulator(Simulator):
         reply_limbs, is_reply_unknown = _read_hex(folder / "hwnn_replies.hex", LIMB + 1)
         replies = reply_limbs.view("<u8")[:, 0].copy()
         replies[is_reply_unknown] |= np.uint64(UNKNOWN_REPLY)
-        return Trace(stimulus.script, flags[None], o_data, data_times, replies)
+        script = bench.extended(stimulus.script, slice(0, len(lines)))
+        return Trace(script, flags[None], o_data, data_times, replies)
 
     def _run(self, command: list[str], folder: Path, seconds: float | None = None) -> None:
         tool = self.programs[0]

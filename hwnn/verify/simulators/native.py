@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.verify import bench
 from hwnn.verify.bench import O_VALID, READY, REPLIED, UNKNOWN, UNKNOWN_REPLY, Stimulus, Trace
+from hwnn.verify.monitors import Monitor, MonitorRecord, find_monitors
 from hwnn.verify.native import Limbs, Program, Simulation, from_limbs
 from hwnn.verify.packing import LIMB
 from hwnn.verify.reader.four_states import STOPPED, shadow_name, with_four_states
@@ -24,6 +26,7 @@ FOUR_STATE_CAUSE = (
 # The outputs that are recorded at a time: few enough to stay in the processor's cache.
 _CHUNK_BYTES = 2**20
 _MIN_CHUNK_CYCLES = 16
+_MIN_DRAIN_CYCLES = 256
 _MAX_UNOPTIMISED_PACE = 2**10
 
 # Some consecutive cycles of a run, and each output in them, by cycle and lane.
@@ -38,14 +41,18 @@ class Native(Simulator):
     default_vectors = 1_000_000
     default_cycles = 16_000_000
     min_beats = 2048
+    _monitors: Sequence[Monitor] = ()
 
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
         """Compile the testbench, keeping the signals at the paths `watch` for `record`."""
+        self._monitors = find_monitors(self.testbench)
+        self.monitored = tuple(monitor.layer for monitor in self._monitors)
+        monitored = [path for monitor in self._monitors for path in monitor.paths]
         self._program = Program(
             self.testbench.design(),
             BENCH,
             lanes=lanes or self.testbench.size.lanes,
-            watch=[*self._memories, *watch],
+            watch=list(dict.fromkeys([*self._memories, *monitored, *watch])),
             toggles=self.testbench.scope,
         )
         self._toggles_lock = threading.Lock()
@@ -56,9 +63,17 @@ class Native(Simulator):
     def play(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Trace:
         interface = self.testbench.interface
         chunks = self._run(stimulus, rng, observe)
-        if interface.pace > 2 or interface.weights:
-            return self._sparse_trace(stimulus.script, chunks)
-        return self._dense_trace(stimulus.script, chunks)
+        records = [MonitorRecord(monitor, len(stimulus.script)) for monitor in self._monitors]
+
+        def monitored() -> Iterator[_Chunk]:
+            for span, signals in chunks:
+                for record in records:
+                    record.add(bench.extended(stimulus.script, span), span.start, signals)
+                yield span, signals
+
+        is_sparse = interface.pace > 2 or interface.weights or stimulus.patience
+        trace = (self._sparse_trace if is_sparse else self._dense_trace)(stimulus.script, monitored())
+        return replace(trace, monitored={record.layer: record.steps() for record in records})
 
     def record(self, stimulus: Stimulus, cycles: int, rng: np.random.Generator) -> dict[str, Limbs]:
         """Return the testbench's outputs and the watched signals in the last `cycles` of the first lane."""
@@ -85,21 +100,23 @@ class Native(Simulator):
     def _sparse_trace(self, script: bench.Cycles, chunks: Iterator[_Chunk]) -> Trace:
         """A trace with `o_data` only where a new beat is on offer, which saves memory on a slow DUT."""
         has_replies = bool(self.testbench.interface.weights)
-        flags = np.empty_like(script)
-        answers = _SparseRecord(script.shape[1])
-        replies = _SparseRecord(script.shape[1])
+        pieces = []
+        answers = _SparseRecord()
+        replies = _SparseRecord()
         for span, signals in chunks:
             chunk_flags = signals["flags"][..., 0].astype(np.uint8)
             data = signals["o_data"]
-            flags[:, span] = chunk_flags.T
+            pieces.append(np.ascontiguousarray(chunk_flags.T))
             is_new = chunk_flags & O_VALID != 0
-            is_held = is_new[:-1] & (script[:, span].T[:-1] & READY == 0)
+            is_held = is_new[:-1] & (bench.extended(script, span).T[:-1] & READY == 0)
             is_new[1:] &= ~is_held | (data[1:] != data[:-1]).any(axis=2)
             answers.add(span.start, is_new, data)
             if has_replies:
                 replies.add(span.start, chunk_flags & REPLIED != 0, signals["reply"])
-        words = replies.in_order()[0].view(np.uint64)[:, 0] if has_replies else None
-        return Trace(script, flags, *answers.in_order(), words)
+        flags = np.hstack(pieces)
+        cycles = flags.shape[1]
+        words = replies.in_order(cycles)[0].view(np.uint64)[:, 0] if has_replies else None
+        return Trace(bench.extended(script, slice(0, cycles)), flags, *answers.in_order(cycles), words)
 
     def _run(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Iterator[_Chunk]:
         simulation = Simulation(self._program, rng, self._memories)
@@ -111,13 +128,26 @@ class Native(Simulator):
             requests = bench.request_limbs(stimulus.requests)
             simulation["requests"][:lanes, : requests.shape[1]] = requests
         chunk_cycles = max(_CHUNK_BYTES // len(self._program.layout.output_region), _MIN_CHUNK_CYCLES)
-        for start in range(0, cycles, chunk_cycles):
-            span = slice(start, min(start + chunk_cycles, cycles))
-            control = bench.controls(stimulus.script[:, span].T, stimulus.vectors.shape[1])[..., None]
+        if self.testbench.size.drains:
+            simulation["patience"][:] = stimulus.patience
+        start = 0
+        is_busy = False
+        while start < cycles or is_busy:
+            # A drain begins with short chunks, as it is often short.
+            length = min(cycles - start if start < cycles else start + _MIN_DRAIN_CYCLES, chunk_cycles)
+            script = bench.extended(stimulus.script, slice(start, start + length))
+            control = bench.controls(script.T, stimulus.vectors.shape[1])[..., None]
             if 1 < lanes < self._program.layout.lanes:  # The spare lanes idle. A single lane is broadcast.
                 control = np.pad(control, ((0, 0), (0, self._program.layout.lanes - lanes), (0, 0)))
             signals = simulation.run(len(control), {"control": control}, observe)
-            yield span, {name: limbs[:, :lanes] for name, limbs in signals.items()}
+            if stimulus.patience:
+                idle = np.flatnonzero(~signals["busy"][:, :lanes, 0].any(axis=1))
+                if start >= cycles and len(idle):
+                    length = int(idle[0]) + 1
+                is_busy = length - 1 not in idle
+            span = slice(start, start + length)
+            yield span, {name: limbs[:length, :lanes] for name, limbs in signals.items()}
+            start = span.stop
         if observe:
             toggles = simulation.toggles(lanes)
             with self._toggles_lock:
@@ -163,21 +193,22 @@ class FourState(Native):
 
 
 class _SparseRecord:
-    """The values of one output at chosen times of a run that lasts `cycles`."""
+    """The values of one output at chosen times of a run."""
 
-    def __init__(self, cycles: int) -> None:
-        self._cycles = cycles
-        self._times: list[NDArray[np.intp]] = []
+    def __init__(self) -> None:
+        self._lanes: list[NDArray[np.intp]] = []
+        self._cycles: list[NDArray[np.intp]] = []
         self._values: list[Limbs] = []
 
     def add(self, start: int, chosen: NDArray[np.bool_], values: Limbs) -> None:
         """Keep the `chosen` of `values`. Both are by cycle, from `start`, and by lane."""
         cycles, lanes = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
-        self._times.append(lanes * self._cycles + start + cycles)
+        self._lanes.append(lanes)
+        self._cycles.append(start + cycles)
         self._values.append(values[cycles, lanes])
 
-    def in_order(self) -> tuple[Limbs, NDArray[np.intp]]:
-        """Return the values and their times, lane after lane."""
-        times = np.concatenate(self._times)
+    def in_order(self, cycles: int) -> tuple[Limbs, NDArray[np.intp]]:
+        """Return the values and their times, lane after lane, in a run that lasted `cycles`."""
+        times = np.concatenate(self._lanes) * cycles + np.concatenate(self._cycles)
         order = np.argsort(times, kind="stable")
         return np.concatenate(self._values)[order], times[order]

@@ -27,6 +27,8 @@ from hwnn.verify.stimulus.hill_climbing import sequence_corners
 
 # A sequence fills the state this many times over.
 FILLS = 4
+# A second answer shows whether the first has left anything behind.
+_RESTARTING_FILLS = 2
 # A default check has the vectors for so many sequences, if it can, to leave room for the directed ones.
 _LEAST_SEQUENCES = 4
 
@@ -51,8 +53,15 @@ def fill_length(network: Network) -> int:
     return network.memory_depth + 1
 
 
+def restarts(network: Network) -> bool:
+    """Whether it is a spiking network that must keep nothing from one answer to the next."""
+    return network.is_spiking and not network.memory_depth
+
+
 def sequence_length(network: Network) -> int:
     """The fewest vectors, with no reset among them, on which a check can pass."""
+    if restarts(network):
+        return _RESTARTING_FILLS
     return FILLS * fill_length(network) if network.has_state else 1
 
 

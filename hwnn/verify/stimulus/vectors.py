@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.model import Model
-from hwnn.spec import Network
+from hwnn.spec import Events, Network
 from hwnn.verify.interface import CoreInterface
-from hwnn.verify.packing import LIMB, Limbs, limb_count, pack_beats, padding_mask
+from hwnn.verify.packing import LIMB, Limbs, limb_count, pack_beats, pack_events, padding_mask
 from hwnn.verify.stimulus.boundaries import boundary_pairs, masks_faults, pair_count
 from hwnn.verify.stimulus.constrained_random import all_vectors, blend, random_vectors
 from hwnn.verify.stimulus.directed import directed_vectors, layer_work
 from hwnn.verify.stimulus.sequences import directed_sequence, first_frames
+from hwnn.verify.stimulus.spike_trains import SpikeTrains
 
 _MAX_EXHAUSTIVE = 2**20
 # Of the first this many random vectors, every second is moved close to a corner.
@@ -44,7 +45,9 @@ class Batch:
     codes : array or None
         The inputs' codes, if the network has loops, whose time depends on them.
     firsts : range
-        The rows that should each be sent as the first after a reset.
+        The rows that should each be sent as the first after a reset, and followed by those up to the next.
+    data : range
+        The rows that come from the data.
     """
 
     start: int
@@ -53,6 +56,7 @@ class Batch:
     counts_toggles: bool
     codes: NDArray[Any] | None = None
     firsts: range = range(0)
+    data: range = range(0)
 
 
 class Vectors:
@@ -68,6 +72,8 @@ class Vectors:
         If not, data takes at most half of the count, and no random vectors follow an exhaustive list.
     given : int
         This many of the first rows of `data` are the user's own vectors, and are never left out for others.
+    others : int, optional
+        In place of half of a count that is not `exact`, data leaves room for this many others.
 
     Attributes
     ----------
@@ -77,6 +83,8 @@ class Vectors:
         Their sum.
     corners : array
         The directed vectors that reach a corner on their own, as those of a sequence do not.
+    trains : SpikeTrains or None
+        The source of the directed and random vectors, for a spiking network or an event-driven DUT.
     """
 
     def __init__(
@@ -88,6 +96,7 @@ class Vectors:
         exact: bool,
         seed: int,
         given: int = 0,
+        others: int | None = None,
     ) -> None:
         self._network = network
         self._interface = interface
@@ -96,24 +105,35 @@ class Vectors:
         self._data = data
         given = min(given, count)
         self._given = given
-        sampled = spread(len(data) - given, (count - given) // (1 if exact else 2))
-        if network.has_state:  # A sequence keeps its meaning only if no row is skipped.
+        self._in_sequence = is_sequenced(network, interface)
+        self.trains = None
+        if network.is_spiking or interface.event_driven:
+            self.trains = SpikeTrains(network, interface.max_events)
+        for_data = (count - given) // 2 if others is None else max(count - given - others, 0)
+        sampled = spread(len(data) - given, count - given if exact else for_data)
+        if network.memory_depth:  # A sequence keeps its meaning only if no row is skipped.
             sampled = np.arange(len(sampled))
         self._data_rows = np.append(np.arange(given), given + sampled)
 
         room = count - len(self._data_rows)
         half_room = -(-room // 2)
         exhaustive = None
-        if not network.has_state:
+        if not self._in_sequence:
             exhaustive = all_vectors(network.input_formats, min(room, _MAX_EXHAUSTIVE))
         self.corners = data[:0]
         self._first_count = 0
+        self._first_length = 1
         if exhaustive is not None:
             self._directed = exhaustive[np.random.default_rng(seed).permutation(len(exhaustive))]
             if not exact:
                 room = len(exhaustive)
         elif not room:
             self._directed = data[:0]
+        elif self.trains:
+            openings, sequence = self.trains.directed(half_room, np.random.default_rng(seed))
+            self._directed = np.vstack([*openings, sequence])
+            self._first_length = openings.shape[1]
+            self._first_count = len(self._directed) - len(sequence)
         elif network.has_state:
             firsts = first_frames(network, seed, min(half_room // _VECTORS_PER_FIRST, _MAX_FIRSTS))
             sequence = directed_sequence(network, seed, half_room - len(firsts), data)
@@ -137,7 +157,7 @@ class Vectors:
         rng = np.random.default_rng([self._seed, start])
         data = self._data[self._data_rows[start:stop]]
         directed = self._directed[max(start - first_directed, 0) : max(stop - first_directed, 0)]
-        random = random_vectors(self._network.frame_formats, stop - start - len(data) - len(directed), rng)
+        random = self.random(stop - start - len(data) - len(directed), rng)
         if len(self.corners):
             earlier_random = stop - len(random) - first_random
             blend(random[: max(_BLENDED_VECTORS - earlier_random, 0) : 2], self.corners, rng)
@@ -146,11 +166,22 @@ class Vectors:
         inputs = [input_rows(part, self._interface, rng) for part in parts]
         codes = np.concatenate(parts) if self._network.has_loops else None
         expected = parts
-        if not self._network.has_state:
+        if not self._in_sequence:
             expected = [output_rows(self._model(part), self._interface) for part in parts]
         counts_toggles = start == 0 or (start < first_random and stop > first_directed)
-        firsts = range(len(data), min(first_directed + self._first_count, stop) - start)
-        return Batch(start, np.concatenate(inputs), np.concatenate(expected), counts_toggles, codes, firsts)
+        length = self._first_length
+        begun = max(first_directed - start, (first_directed - start) % length)
+        firsts = range(begun, min(first_directed + self._first_count, stop) - start - length + 1, length)
+        from_data = range(max(self._given - start, 0), len(data))
+        return Batch(
+            start, np.concatenate(inputs), np.concatenate(expected), counts_toggles, codes, firsts, from_data
+        )
+
+    def random(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        """Return the codes of so many random vectors."""
+        if self.trains:
+            return self.trains.random(count, rng)
+        return random_vectors(self._network.frame_formats, count, rng)
 
     def origin(self, vector: int) -> str:
         """Say where the vector of this number came from."""
@@ -161,6 +192,11 @@ class Vectors:
         if vector >= self.total - self.counts["random"]:
             return "random"
         return "a directed corner" if "directed" in self.counts else "one of all the possible inputs"
+
+
+def is_sequenced(network: Network, interface: CoreInterface) -> bool:
+    """Whether a check sends its vectors as sequences, and finds their answers only after each run."""
+    return network.has_state or interface.event_driven
 
 
 def chosen_vectors(network: Network, seed: int, most: int, data: NDArray[Any], **search: int) -> NDArray[Any]:
@@ -190,6 +226,8 @@ def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Gen
     For a learning core, rows of inputs alone get random targets and the flag that says not to learn.
     """
     frames = len(codes)
+    if isinstance(interface.inputs, Events):
+        return pack_events(codes, interface.inputs, interface.frame_beats, rng).reshape(frames, -1)
     codes = codes.reshape(frames * interface.hop, codes.shape[1] // interface.hop)
     missing = interface.inputs.formats[: -codes.shape[1]]
     if missing:
@@ -204,7 +242,15 @@ def input_rows(codes: NDArray[Any], interface: CoreInterface, rng: np.random.Gen
 
 def output_rows(codes: NDArray[Any], interface: CoreInterface) -> Limbs:
     """Pack each answer as a row of beats, as the testbench records them."""
-    rows = pack_beats(codes, interface.outputs, limb_count(interface.output_width), extend=True)
+    limbs = limb_count(interface.output_width)
+    if isinstance(interface.outputs, Events):
+        beats = pack_events(codes, interface.outputs, interface.outputs.count)
+        is_marker = beats[..., -1] >> (interface.outputs.width - 1) % LIMB
+        beats = np.pad(beats, ((0, 0), (0, 0), (0, limbs - beats.shape[2])))
+        if interface.marks_last:
+            beats[..., -1] |= is_marker << (interface.output_width - 1) % LIMB
+        return beats.reshape(len(codes), -1)
+    rows = pack_beats(codes, interface.outputs, limbs, extend=True)
     if interface.marks_last:
         rows[:, -1] |= 1 << ((interface.output_width - 1) % LIMB)
     return rows

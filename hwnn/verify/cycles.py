@@ -1,0 +1,59 @@
+"""Timing a core on given rows, by simulation."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from hwnn._util.progress import step
+from hwnn.verify.diagnosis import diagnose
+from hwnn.verify.driver import Driver
+from hwnn.verify.interface import CoreInterface
+from hwnn.verify.simulators import Native
+from hwnn.verify.sizing import plan_bench, sized_for
+from hwnn.verify.spiking_driver import draining_rules
+from hwnn.verify.stimulus.vectors import Vectors
+from hwnn.verify.testbench import Testbench
+from hwnn.verify.weight_port import WeightPortDriver
+
+if TYPE_CHECKING:
+    from hwnn.hdl import Core
+
+
+@step("Timing the core")
+def answer_cycles(core: "Core", rows: NDArray[Any], seed: int = 0) -> NDArray[np.int64]:
+    """Simulate a core on rows of input codes with no stall, and return the cycles of each answer.
+
+    A row is a frame, as `encode_data` gives it. Each is sent once the answer before it has left, and its time
+    runs from its first beat in to its last beat out. If the network remembers earlier rows, they are one
+    sequence, with a reset after every few thousand. An answer that is not the model's is a fault in hwnn, and
+    raises `RuntimeError`.
+    """
+    if not len(rows):
+        return np.empty(0, np.int64)
+    network = core.network
+    interface = sized_for(network, CoreInterface.of_core(core), rows)
+    size = replace(plan_bench(network, interface, Native, by_default=False), drains=True)
+    if network.memory_depth or len(rows) < size.lanes:
+        size = replace(size, lanes=1)
+    testbench = Testbench(network, interface, size, core)
+    vectors = Vectors(network, interface, rows, len(rows), exact=True, seed=seed)
+    cycles: list[int] = []
+    with threadpool_limits(1), Native(testbench) as simulator:
+        simulator.build()
+        load = None
+        if interface.weights and interface.weights.volatile:
+            port_driver = WeightPortDriver(simulator, seed)
+            port_driver.measure()
+            load = port_driver.first_load()
+        driver = Driver(simulator, seed, load)
+        for start in range(0, len(rows), size.lanes * size.depth):
+            batch = replace(vectors.batch(start, size.lanes * size.depth), counts_toggles=False)
+            played, _, times = driver.time_rows(batch, batch.data, draining_rules(testbench))
+            if played.fault:
+                failure = diagnose(testbench, vectors, played, played.fault, seed)
+                raise RuntimeError(f"the core of {network.name} does not equal the model. {failure}")
+            cycles += times
+    return np.array(cycles, np.int64)
