@@ -158,6 +158,7 @@ class AxisCore(Core):
         super().__init__(network, architecture, latency, interval, inputs, core.weight_map, outputs)
         self.exact_timing = is_exact
         self.probes = core.probes
+        self.monitors = core.monitors
         self.multipliers = core.multipliers
         self.multiplications = core.multiplications
         self.children = [core]

@@ -165,6 +165,7 @@ def _composed_core(layer: Spiking, network: Network, index: int, architecture: A
         core = _stream_core(composition, architecture.style)
     last = len(composition.layers) - 1
     core.probes = {(0, neuron): probe for (owner, neuron), probe in core.probes.items() if owner == last}
+    core.monitors = {}
     return core
 
 

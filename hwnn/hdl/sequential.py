@@ -17,7 +17,7 @@ from hwnn.hdl.core import Core
 from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.lib.control import count_vectors, counter, named
 from hwnn.hdl.lib.converters import Deserialiser, converters, rewire
-from hwnn.hdl.lib.stage import Probes, Stage, StreamLayout, probe_name
+from hwnn.hdl.lib.stage import Probes, Stage, StreamLayout, drive_monitor, named_monitor, probe_name
 from hwnn.hdl.marks import Role
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.primitives import PrimitiveLibrary, place_component
@@ -121,6 +121,11 @@ class Sequential(Core):
         self.multipliers = sum(stage.multipliers for stage in stages)
         self.multiplications = sum(stage.multiplications for stage in stages)
         self.probes = {key: probe for stage in stages for key, probe in stage.probes.items()}
+        self._inner_monitors = {layer: each for stage in stages for layer, each in stage.monitors.items()}
+        self.monitors = {
+            layer: named_monitor(layer, each.signature.create())
+            for layer, each in self._inner_monitors.items()
+        }
 
     def _longest_path(self, ends: Mapping[int, Stage | None]) -> int:
         """The latency. A side input from a later stage is feedback, which only a later vector waits for."""
@@ -138,6 +143,8 @@ class Sequential(Core):
         for stage in self.children:
             place_component(m, platform, stage.name, stage)
             stage.drive_probes(m)
+        for layer, monitor in self.monitors.items():
+            drive_monitor(m, monitor, self._inner_monitors[layer])
         port = _Endpoint(self.i, self.input_beats)
         enables = self._feed_sides(m, _INPUTS, port)
         if self.weight_map:
@@ -290,6 +297,8 @@ class Subnetwork(Stage):
         As for the core.
     latest<layer>_<neuron> : Out(width)
         The latest output of each neuron that the core has a probe for.
+    monitor<layer> : Out(signature)
+        Each of the core's monitors.
     """
 
     def __init__(self, name: str, core: Core, layers: range) -> None:
@@ -302,7 +311,9 @@ class Subnetwork(Stage):
             (layers[layer], neuron): probe for (layer, neuron), probe in core.probes.items()
         }
         members = {_latest(*key): Out(len(probe)) for key, probe in self._inner_probes.items()}
+        members |= {f"monitor{layers[layer]}": Out(each.signature) for layer, each in core.monitors.items()}
         super().__init__(name, layers, core.input_beats, core.output_beats, **members)
+        self.monitors = {layers[layer]: getattr(self, f"monitor{layers[layer]}") for layer in core.monitors}
         self.latency = core.latency
         self.interval = core.interval
         self.exact_timing = core.exact_timing
@@ -328,6 +339,8 @@ class Subnetwork(Stage):
         m = core.elaborate(platform.within(self.name) if isinstance(platform, PrimitiveLibrary) else platform)
         for port in core.signature.members:
             wiring.connect(m, wiring.flipped(getattr(self, port)), getattr(core, port))
+        for layer, monitor in core.monitors.items():
+            drive_monitor(m, self.monitors[self.layers[layer]], named_monitor(self.layers[layer], monitor))
         probes = self._hold_probes(m, core) if isinstance(core, ParallelCore) else self._inner_probes
         m.d.comb += [getattr(self, _latest(*key)).eq(buffered(probe)) for key, probe in probes.items()]
         return m

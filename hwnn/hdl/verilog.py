@@ -25,7 +25,7 @@ UNINITIALISED = {"uninitialised": 1}
 # The wires that it makes for a layout's elements, such as `y[0]`, would need escaped names.
 _SCRIPT = """
     read_rtlil design.il
-    setattr -set keep 1 w:layer*_neuron* w:*_neuron*_* %d
+    setattr -set keep 1 w:layer*_neuron* w:*_neuron*_* %d w:layer*_monitor_*
     rename -hide w:*]
     setattr -unset init a:uninitialised
     proc_clean; proc_rmdead; proc_prune; proc_mux; proc_clean; memory_collect; opt_clean

@@ -112,6 +112,8 @@ def _comment(task: Task) -> list[str]:
 def port_meanings(task: Task) -> dict[str, str]:
     """Return what each port carries, by name."""
     inputs, outputs = task.elements or ((), ())
+    assert isinstance(task.interface.inputs, Beats)
+    assert isinstance(task.interface.outputs, Beats)
     return _PORT_MEANINGS | {
         "i_data": _bit_layout(task.interface.inputs, inputs, "x"),
         "o_data": _bit_layout(task.interface.outputs, outputs, "y"),

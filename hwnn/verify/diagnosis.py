@@ -316,7 +316,7 @@ def _wrong_output(failure: Failure, output: int, expected: float, actual: float)
 def _event_difference(
     failure: Failure, events: Events, wanted: int, seen: int, earlier: int | None
 ) -> tuple[Failure, str]:
-    """Say how the beat that was `seen` differs from the one `wanted`, after any `earlier` one of its answer."""
+    """Say how the beat `seen` differs from the one `wanted`, after any `earlier` one of its answer."""
     due, expected = unpack_event(wanted, events)
     output, actual = unpack_event(seen, events)
     assert due is not None

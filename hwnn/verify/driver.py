@@ -125,7 +125,7 @@ class Round:
         return self.history.longest(comparison.compared) if self.history else 0
 
     def with_monitors(self) -> "Round":
-        """Return this run with any monitored neuron that was wrong before its fault, and without the monitors."""
+        """Return this run with any wrong neuron as its fault, if that came first. The monitors are freed."""
         if not (self.history and self.trace.monitored):
             return self
         faults = filter(None, [first_wrong_update(self.trace, self.history), self.fault])

@@ -125,7 +125,7 @@ class MonitorRecord:
 class _Segment(NamedTuple):
     """The time from one reset of a `lane` to the next.
 
-    Its frames are the rows `frames` of a history's codes. `steps` has, by layer, the rows that were monitored.
+    Its `frames` are rows of a history's codes. `steps` has, by layer, the rows that were monitored.
     """
 
     lane: int
@@ -148,7 +148,8 @@ def first_wrong_update(trace: Trace, history: History) -> Fault | None:
         states = neuron_states(history.model_of(key), history.codes[rows.clip(max=len(history.codes) - 1)])
         for number, segment in enumerate(segments):
             for layer, steps in segment.steps.items():
-                expected = NeuronStates(*(each[number, : len(steps)] for each in states[layer]))
+                potentials, spikes = states[layer]
+                expected = NeuronStates(potentials[number, : len(steps)], spikes[number, : len(steps)])
                 faults.append(
                     _compare(network, layer, segment, trace.monitored[layer][segment.lane], expected)
                 )

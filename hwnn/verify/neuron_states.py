@@ -1,26 +1,27 @@
 """The model's spiking neurons in every time step, for many sequences at once."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.model import Model
 from hwnn.model.feedback import StateMachine, SteppedModel
+from hwnn.model.multirate import Part
 from hwnn.model.rounding import Array
 from hwnn.model.spiking import LifModel
 from hwnn.spec import Lif
 
 
 class NeuronStates(NamedTuple):
-    """The codes of a layer's `potentials` before any reset, and its `spikes`, by sequence, step and neuron."""
+    """A layer's `spikes`, and the codes of its `potentials` before any reset, by sequence and step."""
 
     potentials: NDArray[np.signedinteger]
     spikes: NDArray[np.bool_]
 
 
 class _Recorder(SteppedModel):
-    """Stands in for the model of a `layer` of `neurons`, and keeps the next so many `steps` of `sequences`."""
+    """Stands in for the model of a `layer` of `neurons`, and keeps so many `steps` of `sequences`."""
 
     def __init__(self, model: LifModel, layer: Lif, neurons: int, sequences: int, steps: int) -> None:
         self._model = model
@@ -53,15 +54,17 @@ def neuron_states(model: Model, sequences: Array) -> dict[int, NeuronStates]:
     for index, layer in enumerate(network.layers[: last + 1]):
         steps = len(vectors) // count
         if layer.timing == "resampling":
-            resampler = model.layers[index]
-            rest = np.zeros((resampler.state_size, count), np.int64)  # type: ignore[attr-defined]
-            vectors = resampler.sequences(vectors, np.arange(count) * steps, rest).outputs  # type: ignore[attr-defined]
+            resampler = cast(Part, model.layers[index])
+            rest = np.zeros((resampler.state_size, count), np.int64)
+            vectors = resampler.sequences(vectors, np.arange(count) * steps, rest).outputs
         elif index in segments:
             run = segments[index]
             recordings = vectors.reshape(-1, network.periods[index] or steps, vectors.shape[1])
             vectors, recorders = _run_segment(model, run, recordings)
             for number, recorder in recorders.items():
-                found[number] = NeuronStates(*(each.reshape(count, steps, -1) for each in recorder.states))
+                potentials, spikes = recorder.states
+                shape = count, steps, -1
+                found[number] = NeuronStates(potentials.reshape(shape), spikes.reshape(shape))
     return found
 
 
@@ -76,4 +79,5 @@ def _run_segment(model: Model, run: range, recordings: Array) -> tuple[Array, di
         if isinstance(layer, Lif) and isinstance(neurons, LifModel):
             recorders[index] = _Recorder(neurons, layer, network.tensors[index].size, count, steps)
     machine = StateMachine(network.part(run), [recorders.get(index, model.layers[index]) for index in run])
-    return machine.run_recordings(recordings.reshape(count * steps, -1), steps), recorders
+    outputs = [blocks[-1].T for blocks in machine.from_rest(recordings.transpose(1, 2, 0))]
+    return np.stack(outputs, axis=1).reshape(count * steps, -1), recorders

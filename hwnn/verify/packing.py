@@ -83,9 +83,12 @@ def unpack(limbs: Limbs, layout: Beats | Sequence[Format]) -> list[int]:
     ]
 
 
-def unpack_beats(rows: Limbs, beats: Beats, first: int = 0) -> list[int]:
-    """Return the codes in `rows`, which are a vector's beats from number `first` on."""
+def unpack_beats(rows: Limbs, beats: Beats | Events, first: int = 0) -> list[int]:
+    """Return the codes in `rows`, which are a vector's beats from number `first` on, or all its events."""
     words = from_limbs(rows)
+    if isinstance(beats, Events):
+        values = dict(unpack_event(word, beats) for word in words)
+        return [int(values.get(element, 0) / stored.step) for element, stored in enumerate(beats.formats)]
     elements = slice(first * beats.elements, (first + len(rows)) * beats.elements)
     codes = []
     for offset, stored in zip(beats.offsets[elements], beats.formats[elements], strict=True):
@@ -121,7 +124,7 @@ def pack_events(
 
 
 def unpack_event(word: int, events: Events) -> tuple[int | None, float]:
-    """Return a beat's element and real value. A marker's element is one past the last, and a stray's None."""
+    """Return a beat's element, or None if it has none, and its value. A marker follows the last."""
     if word >> events.width - 1 & 1:
         return events.tensor.size, 0
     code, address = divmod(word, 1 << events.address_bits)
@@ -131,7 +134,7 @@ def unpack_event(word: int, events: Events) -> tuple[int | None, float]:
 
 
 def fields(limbs: Limbs, width: int, count: int) -> NDArray[Any]:
-    """Return, for each row of `limbs`, its lowest `count` fields of `width` bits each, which is at most 57."""
+    """Return the lowest `count` fields of each row of `limbs`. Their `width` is at most 57 bits."""
     if not len(limbs):
         return np.empty((0, count), np.uint64)
     if count == 1 and width <= LIMB:
@@ -145,7 +148,7 @@ def fields(limbs: Limbs, width: int, count: int) -> NDArray[Any]:
 
 def _value_shifts(events: Events) -> NDArray[np.int64]:
     """For each element, the shift from its own code to that of an event's value."""
-    return events.value_format.fraction_bits - np.array([each.fraction_bits for each in events.formats])
+    return np.array([events.value_format.fraction_bits - each.fraction_bits for each in events.formats])
 
 
 def _as_beats(layout: Beats | Sequence[Format]) -> Beats:

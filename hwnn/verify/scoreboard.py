@@ -205,7 +205,7 @@ class Comparison:
     def _track_beats(self, entering: Flags, leaving: Flags, closing: Flags | None) -> None:
         """For each event: which beat is due out next, its row of `expected`, and how many are outstanding.
 
-        A marker, which leaves at each `closing`, counts as all the beats that its answer might still have had.
+        A marker, which leaves at each `closing`, counts as all the beats that its answer could still have.
         """
         entered = np.cumsum(entering, dtype=np.int32)
         left = np.cumsum(leaving, dtype=np.int32)

@@ -106,7 +106,7 @@ def sized_for(network: Network, interface: CoreInterface, rows: NDArray[Any]) ->
     worst = interface.interval or int(synapses.sum() + sweeps.sum())
     values = network.hop * network.inputs
     affordable = max(values * _MAX_FRAME_CYCLES // worst, _MIN_BURSTS * network.inputs)
-    max_events = min(max(affordable, *map(np.count_nonzero, rows), 0), values)
+    max_events = min(max([affordable, *(int(np.count_nonzero(row)) for row in rows)]), values)
 
     count = max(_SAMPLED_STEPS // max(network.vector_counts), 2)
     made_up = SpikeTrains(network, max_events).random(count, np.random.default_rng(0))
@@ -182,7 +182,7 @@ def default_count(
 def event_counts(
     network: Network, interface: CoreInterface, kind: type[Simulator], plan: BenchSize, rows: int
 ) -> tuple[int, int]:
-    """Return how many of the data's `rows` an event-driven DUT gets by default, and how many other vectors."""
+    """Return how many of the data's `rows` an event-driven DUT gets by default, and how many others."""
     others = default_count(network, interface, kind, plan, 0)
     allowance = _EVENT_DATA_ALLOWANCE if kind.lanes[0] > 1 else 0
     return min(rows, max(allowance * kind.default_cycles // interface.pace, others // 2)), others

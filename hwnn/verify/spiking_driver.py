@@ -162,7 +162,7 @@ class EventDriver(SpikingDriver):
     def _runs(
         self, batch: Batch, pace: Pace, rng: np.random.Generator
     ) -> Iterator[tuple[Round, Comparison, bool]]:
-        """No stall of a script outlasts the timeout, so one more run shows that valid does not wait for ready."""
+        """No scripted stall outlasts the timeout, so another run shows that valid does not wait for ready."""
         if batch.start == 0 and self._testbench.wiring.protocol.stalls:
             rows = rng.integers(len(batch.inputs), size=self._lanes)
             script = np.array(directed_script(self._lanes, (RESET, 1), (OFFER, 1)))

@@ -2,18 +2,21 @@
 
 import io
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from vcd import VCDWriter
 
-from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, Stimulus, Trace
+from hwnn.spec import Events
+from hwnn.verify.bench import I_READY, I_VALID, O_VALID, READY, RESET, UNKNOWN, Cycles, Stimulus, Trace
 from hwnn.verify.diagnosis import replay
 from hwnn.verify.driver import Round
 from hwnn.verify.monitors import find_monitors
-from hwnn.verify.packing import from_limbs, pack_beats, unpack_beats
+from hwnn.verify.packing import from_limbs, pack_beats, pack_events, unpack_beats
 from hwnn.verify.simulators import Simulator
+from hwnn.verify.spiking_driver import draining_rules
 from hwnn.verify.stimulus.stall_patterns import smooth_script
 from hwnn.verify.testbench import Testbench
 from hwnn.verify.weight_port import WeightPortDriver
@@ -60,43 +63,54 @@ def record_timing(simulator: Simulator, codes: NDArray[np.int64]) -> TimingTrace
     """Send each row of `codes` as soon as it can go. The last answer has to wait `STALL` cycles."""
     testbench = simulator.testbench
     interface = testbench.interface
-    vectors = pack_beats(
-        codes.reshape(len(codes) * interface.hop, -1), interface.inputs, interface.input_limbs
-    )
-    vectors = vectors.reshape(len(codes), -1)
-    beats = interface.outputs.count
+    steps = codes.reshape(len(codes) * interface.hop, -1)
+    if isinstance(interface.inputs, Events):
+        vectors = pack_events(codes, interface.inputs, interface.frame_beats)
+        counts = np.count_nonzero(codes, axis=1) + interface.hop
+        beats_in = vectors[np.arange(interface.frame_beats) < counts[:, None]]
+    else:
+        vectors = pack_beats(steps, interface.inputs, interface.input_limbs)
+        beats_in = vectors.reshape(-1, interface.input_limbs)
     cycles = (testbench.latency or 0) + (len(codes) + 1) * interface.pace + STALL + 4
-    script = smooth_script(1, cycles)
-    stimulus = Stimulus(script, vectors[None])
+    script = smooth_script(1, 2 if interface.event_driven else cycles)
+    patience = 0
+    if interface.event_driven:
+        patience = draining_rules(testbench).patience
     load = None
     if interface.weights and interface.weights.volatile:
         driver = WeightPortDriver(simulator, 0)
         driver.measure()
         load = driver.first_load()
 
-    def play() -> tuple[Trace, dict[str, NDArray[np.bool_]], NDArray[np.intp]]:
-        trace = simulator.play(load.before(stimulus) if load else stimulus, np.random.default_rng(0))
-        flags = trace.flags[0, -cycles:]
+    def play(script: Cycles) -> tuple[Cycles, TimingTrace, list[int]]:
+        """Return the script as it ran, what it did, and the index of each answer's first beat."""
+        stimulus = Stimulus(script, vectors.reshape(1, len(codes), -1), patience=patience)
+        stimulus = load.before(stimulus) if load else stimulus
+        loading = stimulus.script.size - script.size
+        trace = simulator.play(stimulus, np.random.default_rng(0))
+        script = trace.script[:, loading:]
+        flags = trace.flags[0, loading:]
         reset = script[0] & RESET != 0
         levels = {"rst": reset, "i_valid": flags & I_VALID != 0, "i_ready": flags & I_READY != 0}
         levels |= {"o_valid": flags & O_VALID != 0, "o_ready": script[0] & READY != 0}
-        leaving = np.flatnonzero(levels["o_valid"] & levels["o_ready"] & ~reset)
-        return trace, levels, leaving[: len(codes) * beats]
+        left = np.flatnonzero(levels["o_valid"] & levels["o_ready"] & ~reset)
+        left = left[: len(codes) * interface.outputs.count]
+        shown = trace.data(left + loading)
+        words = [bits % (1 << interface.outputs.width) for bits in from_limbs(shown)]
+        starts = list(range(0, len(left) + 1, interface.outputs.count))
+        if interface.marker is not None:
+            starts = [0, *(index + 1 for index, word in enumerate(words) if word >> interface.marker)]
+        answers = [unpack_beats(shown[start:stop], interface.outputs) for start, stop in pairwise(starts)]
+        entered = np.flatnonzero(levels["i_valid"] & levels["i_ready"] & ~reset).tolist()
+        timing = TimingTrace(levels, entered, left.tolist(), list(from_limbs(beats_in)), words, answers)
+        return script, timing, starts[:-1]
 
-    trace, levels, left = play()
-    if testbench.clocked and len(left) == len(codes) * beats:
-        script[0, left[-beats] :][:STALL] ^= READY
-        trace, levels, left = play()
-    shown = trace.data(left + trace.script.shape[1] - cycles)
-    whole = shown[: len(left) // beats * beats].reshape(-1, beats, shown.shape[1])
-    return TimingTrace(
-        levels,
-        np.flatnonzero(levels["i_valid"] & levels["i_ready"] & ~levels["rst"]).tolist(),
-        left.tolist(),
-        list(from_limbs(vectors.reshape(-1, interface.input_limbs))),
-        [bits % (1 << interface.outputs.width) for bits in from_limbs(shown)],
-        [unpack_beats(each, interface.outputs) for each in whole],
-    )
+    script, timing, starts = play(script)
+    if testbench.clocked and len(starts) == len(codes):
+        script = np.pad(script, ((0, 0), (0, STALL if patience else 0)), "edge")
+        script[0, timing.left[starts[-1]] :][:STALL] ^= READY
+        _, timing, _ = play(script)
+    return timing
 
 
 def waveform(testbench: Testbench, played: Round, seed: int) -> str:

@@ -57,7 +57,7 @@ _MILD_WORDS = 20_000
 _MILD_KINDS = MILD, ALIKE, PERTURBED
 # Other weights meet one more vector for every so many that the network's own weights meet.
 _OWN_VECTORS_PER_OTHER = 4
-# Other weights may make every neuron fire. If an answer could then take longer, they stay near the core's own.
+# Other weights may make every neuron fire. If an answer could then take longer, they stay near its own.
 _MAX_WILD_CYCLES = 2**21
 
 
@@ -103,7 +103,7 @@ class WeightPortDriver:
         self.request_cycles = MAX_REQUEST_CYCLES
         self.runs = _runs(self._lanes)
         network = self._testbench.network
-        self._kinds = KINDS
+        self._kinds: tuple[str, ...] = KINDS
         self._clearing = 0
         self._trains = None
         if network.is_spiking or self._interface.event_driven:

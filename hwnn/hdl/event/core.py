@@ -123,9 +123,6 @@ class EventCore(Sequential):
         stages = [load.stage for load in self._loads]
         super().__init__(network, architecture, stages, inputs, weight_map, outputs)
         self._populations = [stage for stage in stages if isinstance(stage, Population)]
-        self.monitors = {
-            stage.monitored.index: stage.monitor for stage in self._populations if stage.monitored
-        }
         self._set_timing()
 
     def _set_timing(self) -> None:

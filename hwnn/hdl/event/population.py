@@ -239,6 +239,8 @@ class Population(EventStage):
         super().__init__(
             datapath.name, group.layers, datapath.fan_out.wiring.events, Events(group.output), **members
         )
+        if self.monitored:
+            self.monitors = {self.monitored.index: self.monitor}
         self.latency = datapath.most_cycles
         self.multipliers = datapath.fan_out.lanes if group.synapses else 0
 

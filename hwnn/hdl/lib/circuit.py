@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from amaranth import Cat, Module, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.architecture import Architecture
@@ -113,9 +113,16 @@ class NamedCircuit:
         bits = [bit for bit in self.circuit.outputs if bit > ONE]
         return len(bits) - len({bit for bit in bits if self.circuit.drivers[bit >> 1]})
 
-    def emit(self, m: Module, platform: Any, advance: Value, inputs: Mapping[str, Value]) -> dict[str, Value]:
+    def emit(
+        self,
+        m: Module,
+        platform: Any,
+        advance: Value,
+        inputs: Mapping[str, Value],
+        probes: Mapping[tuple[int, int], Signal] | None = None,
+    ) -> dict[str, Value]:
         """Build the finished circuit into `m`, with the clock enable `advance`, and return its outputs."""
-        emitter = Emitter(m, platform, self.circuit, advance)
+        emitter = Emitter(m, platform, self.circuit, advance, probes=probes)
         # The circuit has its inputs in the order in which they were added, whatever their ports.
         places = {bit: (name, index) for name, bits in self.inputs.items() for index, bit in enumerate(bits)}
         starts = ((*places[bits[0]], len(bits)) for bits in self.circuit.inputs if bits)
@@ -136,6 +143,8 @@ class CircuitComponent(Block):
         One for each of the circuit's inputs, under its name.
     <output> : Out(width)
         One for each of the circuit's outputs, under its name with `output_prefix` in front.
+    probed : Out(width)
+        Any probes of the circuit, the first lowest. Each bit is as first computed, with no register.
     """
 
     def __init__(self, circuit: NamedCircuit, output_prefix: str = "") -> None:
@@ -143,6 +152,9 @@ class CircuitComponent(Block):
         self._output_prefix = output_prefix
         inputs = {name: In(len(bits)) for name, bits in circuit.inputs.items()}
         outputs = {output_prefix + name: Out(len(bits)) for name, bits in circuit.outputs.items()}
+        probed = sum(map(len, circuit.circuit.probes.values()))
+        if probed:
+            outputs["probed"] = Out(probed)
         super().__init__({**inputs, "advance": In(1), **outputs})
 
     def output(self, name: str) -> Value:
@@ -152,6 +164,12 @@ class CircuitComponent(Block):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         inputs = {name: getattr(self, name) for name in self._circuit.inputs}
-        for name, value in self._circuit.emit(m, platform, self.advance, inputs).items():
+        probes = {
+            key: Signal(len(bits), name=f"probe{key[1]}")
+            for key, bits in self._circuit.circuit.probes.items()
+        }
+        if probes:
+            m.d.comb += self.probed.eq(joined(probes.values()))
+        for name, value in self._circuit.emit(m, platform, self.advance, inputs, probes).items():
             m.d.comb += self.output(name).eq(value)
         return m

@@ -1,14 +1,15 @@
 """The stage: a component between two streams that states its layout, timing, size, probes and weights.
 
 A probe is a wire named `layerL_neuronN` that shows one neuron's latest output, for the checker and for
-waveforms. No logic reads a probe, so synthesis removes it together with any register that holds it.
+waveforms. A monitor is wires named `layerL_monitor_*` that show each time step of a layer of spiking neurons.
+No logic reads either, so synthesis removes them together with any register that holds them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
@@ -63,6 +64,20 @@ def unpack(beats: StreamLayout, bits: Value) -> list[Value]:
 def probe_name(layer: int, neuron: int) -> str:
     """Return the name of a neuron's probe in the Verilog."""
     return f"layer{layer}_neuron{neuron}"
+
+
+def named_monitor(layer: int, monitor: Any) -> Any:
+    """Give the wires of a `layer`'s `monitor` their names in the Verilog, and return it."""
+    for name in monitor.signature.members:
+        getattr(monitor, name).name = f"layer{layer}_monitor_{name}"
+    return monitor
+
+
+def drive_monitor(m: Module, monitor: Any, source: Any) -> None:
+    """Copy the wires of `source` to those of `monitor`, which keep their own names."""
+    m.d.comb += [
+        getattr(monitor, name).eq(buffered(getattr(source, name))) for name in monitor.signature.members
+    ]
 
 
 def new_probes(layer: int, beats: StreamLayout) -> Probes:
@@ -136,6 +151,8 @@ class Stage(Block):
         The addresses of the port `w`.
     children : sequence of Stage
         The stages inside it, in the order of the data. They number their layers from this stage's first.
+    monitors : dict of int to interface
+        By layer, the wires that show each step of its `Lif` layers.
     source : int or None
         The layer whose outputs are its second input, `side`; -1 for the core's inputs.
     side_beats : Beats or AlignedBeats
@@ -158,6 +175,7 @@ class Stage(Block):
     additions = 0
     weight_map: WeightMap | None = None
     children: Sequence["Stage"] = ()
+    monitors: Mapping[int, Any] = {}
     source: int | None = None
     side_beats: StreamLayout
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from amaranth import Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import Out
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
@@ -12,11 +14,11 @@ from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.circuit import Bus, CircuitComponent, NamedCircuit
 from hwnn.hdl.lib.control import MAX_SIGNAL_BITS, counter, named
 from hwnn.hdl.lib.ranges import ValueRange
-from hwnn.hdl.lib.stage import LayerOutput, Stage
+from hwnn.hdl.lib.stage import MAX_PROBED_BITS, LayerOutput, Stage
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.spiking.neurons import SteppedLayer, dynamics_of, input_bits, parameters_of
-from hwnn.spec import Beats, Network, Readout
+from hwnn.spec import Beats, Lif, Network, Readout
 from hwnn.spec.spiking import Encoder
 
 _CONTROL_CELLS = 6
@@ -40,6 +42,9 @@ class SteppedStage(Stage):
     -------
     i, o : stream
         A whole vector per beat. A read-out gives only the last of each period.
+    monitor : Out(signature)
+        In each cycle with `valid`, a step's `potentials` before any reset, and its `outputs`. Only a `Lif`
+        layer has it, unless those are too wide.
     """
 
     def __init__(self, network: Network, index: int, architecture: Architecture, period: int | None) -> None:
@@ -49,7 +54,13 @@ class SteppedStage(Stage):
         self._period = layer.steps if isinstance(layer, Encoder | Readout) else period
         self._family = architecture.target
         inputs, outputs = map(Beats.of, network.formats[index : index + 2])
-        super().__init__(f"layer{index}_neurons", range(index, index + 1), inputs, outputs)
+        members = {}
+        probed = len(outputs.formats) * layer.potential_q.width if isinstance(layer, Lif) else 0
+        if 0 < probed <= MAX_PROBED_BITS:
+            wires = {"valid": Out(1), "potentials": Out(probed), "outputs": Out(outputs.width)}
+            members["monitor"] = Out(wiring.Signature(wires))
+        super().__init__(f"layer{index}_neurons", range(index, index + 1), inputs, outputs, **members)
+        self.monitors = {index: self.monitor} if members else {}
         self._logic = NamedCircuit(architecture.style)
         self._state: list[Bus] = []
         self._compile(network, layer)
@@ -89,6 +100,8 @@ class SteppedStage(Stage):
                 logic.write(bus, [update.state[name]])
             self._state += buses.values()
             outputs.append(update.output)
+            if self.monitors and isinstance(layer, Lif) and update.potential:
+                logic.circuit.probes[index, neuron] = update.potential.resized(layer.potential_q.width)
         logic.write(Bus.of_formats("outputs", formats), outputs)
 
     @property
@@ -125,6 +138,12 @@ class SteppedStage(Stage):
             m.d.sync += self.o.valid.eq(tick & step.last if self._is_readout else tick)
         with m.If(tick):
             m.d.sync += outputs.eq(block.output("outputs"))
+        for monitor in self.monitors.values():
+            m.d.comb += [
+                monitor.valid.eq(tick),
+                monitor.potentials.eq(block.probed),
+                monitor.outputs.eq(block.output("outputs")),
+            ]
         for bus in self._state:
             register = Signal(bus.width, name=bus.name, attrs=marked(Role.DATAPATH))
             m.d.comb += getattr(block, bus.name).eq(register)

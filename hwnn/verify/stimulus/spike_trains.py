@@ -100,7 +100,7 @@ class SpikeTrains:
 
     @step("Searching for corners")
     def directed(self, most: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return openings, by opening and frame, and a further sequence, with at `most` so many frames in all.
+        """Return openings, by opening and frame, and a further sequence: at `most` so many frames in all.
 
         Each opening follows a reset, and takes some neurons onto and beside their thresholds, to both ends of
         their range, or to the end of a refractory period. A network that restarts needs no reset, and has
@@ -203,7 +203,7 @@ class SpikeTrains:
         for index, layer in self._neurons.items():
             potentials, spikes = states[index]
             codes = layer.codes(self._network.tensors[index])
-            levels = [layer.potential_q.min_code, layer.potential_q.max_code]
+            levels: list[Any] = [layer.potential_q.min_code, layer.potential_q.max_code]
             if layer.fires:
                 levels += [codes.threshold + offset for offset in (-1, 0, 1)]
                 for pause in np.unique(codes.refractory).tolist():
