@@ -64,7 +64,7 @@ class Export(Displayed):
     busy : float or None
         The share of cycles in which they work.
     input_beats, output_beats : int
-        The beats that make one vector, and one answer.
+        The beats that make one vector, and one answer. For address-events, they are the most.
     """
 
     folder: Path

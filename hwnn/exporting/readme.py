@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+import numpy as np
 from amaranth import Signal
 
 from hwnn._util.text import aligned, counted
@@ -13,9 +14,13 @@ from hwnn.hdl import Core
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.onchip import LearningCore
 from hwnn.hdl.primitives.library import ports_of
-from hwnn.spec import Beats, Column, Network
+from hwnn.model import Model
+from hwnn.model.rounding import Array
+from hwnn.spec import Beats, Column, Events, Network
 from hwnn.spec.network import learning_of
+from hwnn.verify.packing import from_limbs, pack, pack_events, unpack_event
 from hwnn.verify.ports.protocols import protocol_of
+from hwnn.verify.stimulus.sequences import restarts
 
 _HANDSHAKE = """\
 A beat moves on a rising edge of `clk` when valid and ready are both high.{beats}
@@ -27,6 +32,22 @@ the answer is valid {latency} later. Answers keep their order, and wait while `{
 _STATE = """\
 The core has state: an answer also depends on the earlier vectors since the last reset, so send them in order.
 Stalls and gaps change nothing. `rst` clears the state to zero, and so begins a new sequence."""
+
+_RESTARTS = """\
+The neurons return to rest after each answer, so no answer depends on the vectors of an earlier one.
+Stalls and gaps change nothing. `rst` also returns them to rest."""
+
+_WORST_CASE = """\
+Those times are the worst case, with every input and neuron spiking in every step. The usual time follows the
+number of spikes, and `hwnn verify --data` measures it. No event is lost: a burst lowers `{ready}`, which is
+also low for a while after a reset."""
+
+_EVENTS = """\
+A vector is one time step. It is a beat for each element that is not zero, and then a marker.
+Send a step's events in any order, each element at most once. A step with no events is just its marker."""
+_OUTPUT_EVENTS = "The core gives its events by rising address."
+# A worked example shows at most so many events of an answer.
+_SHOWN_EVENTS = 6
 
 _HOP = """\
 It gives one answer for every {hop:,} vectors, and the latency counts from the last of them.
@@ -87,6 +108,7 @@ def readme(core: Core, bench: ExportedBench) -> str:
         f"# `{name}`",
         f"A {shape} fixed-point neural network, made by hwnn. `{name}.v` holds it in Verilog-2005.",
         *_ports_section(core),
+        *_events_section(core),
         *_learning_section(core),
         "## Size",
         size_sentences(core),
@@ -115,11 +137,74 @@ def _ports_section(core: Core) -> Iterator[str]:
     yield "## Ports and timing"
     yield _table(["port", "direction", "bits", "meaning"], list(_port_rows(core)))
     yield _timing(core)
+    if core.architecture.is_event_driven:
+        yield _WORST_CASE.format(ready=core.i.ready.name)
     if core.network.has_state:
-        yield _STATE
-    if core.network.hop > 1:
+        yield _RESTARTS if restarts(core.network) else _STATE
+    if core.network.hop > 1 and core.architecture.is_event_driven:
+        yield f"It gives one answer for every {core.network.hop:,} vectors, or time steps."
+    elif core.network.hop > 1:
         yield _HOP.format(hop=core.network.hop, pace=counted(core.sample_interval, "cycle"))
     yield from protocol_of(core).stream_notes
+
+
+def _events_section(core: Core) -> Iterator[str]:
+    if not isinstance(core.input_beats, Events):
+        return
+    yield "## Address-events"
+    yield f"{_EVENTS}\n{_OUTPUT_EVENTS}" if isinstance(core.output_beats, Events) else _EVENTS
+    fields = list(_event_fields(core.i.payload.name, core.input_beats))
+    if isinstance(core.output_beats, Events):
+        fields += _event_fields(core.o.payload.name, core.output_beats)
+    yield _table(["bits", "meaning"], fields)
+    yield from _event_example(core, core.input_beats)
+
+
+def _event_fields(port: str, events: Events) -> Iterator[list[str]]:
+    shape = events.tensor.shape
+    for axis in reversed(range(len(shape))):
+        low = events.axis_offsets[axis]
+        index = "the element" if len(shape) == 1 else f"the element's index along axis {axis}"
+        if events.axis_bits[axis]:
+            yield [
+                f"{port}[{low + events.axis_bits[axis] - 1}:{low}]",
+                f"{index}, from 0 to {shape[axis] - 1:,}",
+            ]
+    if events.value_bits:
+        yield [f"{port}[{events.width - 2}:{events.address_bits}]", f"its value, in {events.value_format}"]
+    yield [f"{port}[{events.width - 1}]", "0 for an event; 1 for a marker, whose other bits mean nothing"]
+
+
+def _event_example(core: Core, inputs: Events) -> Iterator[str]:
+    """Work through the first answer after a reset, when two inputs are at their highest in the first step."""
+    network = core.network
+    frame = np.zeros((1, network.hop * network.inputs), np.int64)
+    for element in network.inputs // 3, network.inputs - 1:
+        frame[0, element] = inputs.formats[element].max_code or inputs.formats[element].min_code
+    rows = list(_event_rows(core.i.payload.name, frame[:, : network.inputs], inputs))
+    if network.hop > 1:
+        rows.append([*rows[-1][:2], f"{network.hop - 1:,} more times: the other steps are empty"])
+    answer = Model(network)(frame)
+    if isinstance(core.output_beats, Events):
+        rows += _event_rows(core.o.payload.name, answer, core.output_beats)
+    else:
+        (word,) = from_limbs(pack(answer, core.output_beats, extend=True))
+        rows.append([core.o.payload.name, f"{word:#x}", "the whole answer, as the tables below lay it out"])
+    yield "For example, just after a reset:"
+    yield _table(["port", "beat", "meaning"], rows)
+
+
+def _event_rows(port: str, codes: Array, events: Events) -> Iterator[list[str]]:
+    """Describe the beats of one vector, whose `codes` are a row."""
+    *words, marker = from_limbs(pack_events(codes, events, int(np.count_nonzero(codes)) + 1))[0]
+    for word in words[:_SHOWN_EVENTS]:
+        element, value = unpack_event(word, events)
+        indices = [int(each) for each in np.unravel_index(element or 0, events.tensor.shape)]
+        place = f", at {indices}," if len(indices) > 1 else ""
+        yield [port, f"{word:#x}", f"element {element}{place} is {number_name(value)}"]
+    if len(words) > _SHOWN_EVENTS:
+        yield [port, "...", f"{len(words) - _SHOWN_EVENTS:,} more"]
+    yield [port, f"{marker:#x}", "the marker: every other element is 0"]
 
 
 def _port_rows(core: Core) -> Iterator[list[str]]:
@@ -139,7 +224,7 @@ def _port_rows(core: Core) -> Iterator[list[str]]:
         yield [port.name, direction, str(len(port)), meanings.get(port.name, "see Weights")]
 
 
-def _stream_meanings(data: str, beats: Beats, contents: str, receiver: str) -> dict[str, str]:
+def _stream_meanings(data: str, beats: Beats | Events, contents: str, receiver: str) -> dict[str, str]:
     """Describe each port of the stream whose data port is named `data`."""
     prefix = data.removesuffix("data")
     unit = "vector" if beats.count == 1 else "beat"
@@ -158,7 +243,9 @@ def _timing(core: Core) -> str:
     def cycles(count: int) -> str:
         return counted(count, "cycle") + ("" if core.exact_timing else " or less")
 
-    def shape(beats: Beats) -> str:
+    def shape(beats: Beats | Events) -> str:
+        if isinstance(beats, Events):
+            return "a run of address-events"
         return f"{counted(beats.count, 'beat')} of {counted(beats.elements, 'element')}"
 
     is_serial = core.input_beats.count > 1
@@ -191,7 +278,8 @@ def _formats_section(core: Core) -> Iterator[str]:
     output_port = core.o.payload.name
     layout = _TIGHT_PACKING if core.input_beats.slot is None else _SLOTS
     yield "## Formats and scaling"
-    yield "\n".join([layout, *protocol_of(core).layout_notes, _FORMATS])
+    layouts = [] if isinstance(core.output_beats, Events) else [layout]
+    yield "\n".join([*layouts, *protocol_of(core).layout_notes, _FORMATS])
     yield "\n".join(_wire_sentences(network))
     yield _ROUNDING
     for side, tensor in ("inputs", network.tensors[0]), ("outputs", network.tensors[-1]):
@@ -304,14 +392,16 @@ def _output_meanings(network: Network) -> Iterator[str]:
         yield f"the score of class {repr(network.classes[index]) if network.classes else index}"
 
 
-def _elements(port: str, beats: Beats, heading: str, meanings: Iterable[str]) -> str:
+def _elements(port: str, beats: Beats | Events, heading: str, meanings: Iterable[str]) -> str:
     """Tabulate a port's elements, with one row for each run that has the same format and meaning."""
     rows = []
     first = 0
     for (stored, meaning), run in groupby(zip(beats.formats, meanings, strict=True)):
         count = len(list(run))
         elements = f"{first} to {first + count - 1}" if count > 1 else str(first)
-        if beats.slot:
+        if isinstance(beats, Events):
+            bits = "an event each"
+        elif beats.slot:
             bits = f"{stored.width} of {beats.slot} bits"
         else:
             lowest = beats.offsets[first]

@@ -56,8 +56,9 @@ _SAMPLED_STEPS = 512
 _STEP_CYCLES = 8
 # The cycles of all lanes together in which it may be found to hang.
 _MAX_HANG_CYCLES = 2**26
-# Data may make its check this many times as long as estimated. Data is seldom as dense as the estimate.
-_EVENT_DATA_ALLOWANCE = 32
+# To reach so many rows of data, its check may be this many times as long.
+_FEW_ROWS = 128
+_FEW_ROWS_ALLOWANCE = 32
 # The testbench counts beats in 24 bits.
 _MAX_ROWS = 2**24 - 1
 
@@ -184,8 +185,13 @@ def event_counts(
 ) -> tuple[int, int]:
     """Return how many of the data's `rows` an event-driven DUT gets by default, and how many others."""
     others = default_count(network, interface, kind, plan, 0)
-    allowance = _EVENT_DATA_ALLOWANCE if kind.lanes[0] > 1 else 0
-    return min(rows, max(allowance * kind.default_cycles // interface.pace, others // 2)), others
+    most = others // 2
+    if kind.lanes[0] > 1:
+        affordable = kind.default_cycles / interface.pace
+        most = max(
+            most, int(_DATA_ALLOWANCE * affordable), min(int(_FEW_ROWS_ALLOWANCE * affordable), _FEW_ROWS)
+        )
+    return min(rows, most), others
 
 
 def _usual_count(

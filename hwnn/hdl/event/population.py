@@ -265,8 +265,8 @@ class Population(EventStage):
         if not site:
             return []
         meanings = {
-            "weights": "a lane per channel; the rows go by input, and then by further channels",
-            "bias": "a row per channel",
+            "weights": "Each lane is a channel. The rows go by input, and then by further channels.",
+            "bias": "Each row is a channel.",
         }
         return [
             MemoryImage(
