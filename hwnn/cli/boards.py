@@ -30,7 +30,10 @@ _HEADINGS = {
     "makes": "Makes",
     "tested": "Tested",
 }
-_RUN_FACTS = "vectors mismatches accuracy simulated seconds rate uart_rate core_rate retries bad_flash"
+_RUN_FACTS = """
+    vectors mismatches accuracy simulated seconds rate uart_rate core_rate mean_cycles mean_seconds
+    retries bad_flash
+"""
 
 
 def add_boards_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +83,7 @@ def add_build_arguments(parser: argparse.ArgumentParser) -> None:
         "--baud", type=int, metavar="N", help="the UART's rate (default: one that suits the board)"
     )
     parser.add_argument(
-        "--data", metavar="DATA", help="raw data, some rows of which join the check and self-test"
+        "--data", metavar="DATA", help="raw data, for the check, the self-test and the mean time"
     )
     add_bin(parser)
     parser.add_argument("--program", action="store_true", help="load it into the board with openFPGALoader")
@@ -110,6 +113,7 @@ def run_build(arguments: argparse.Namespace) -> Outcome:
         "files": list(map(str, result.files)),
         "capacity": asdict(result.capacity),
         "vectors_a_second": result.vectors_a_second,
+        "mean_seconds": result.mean_seconds,
         "mismatches": 0,
         "critical_path": [step._asdict() for step in result.critical_path],
     }

@@ -18,6 +18,7 @@ from hwnn.fpga.nextpnr import ROUTERS, Packing, TooFull, harness_options, pack_a
 from hwnn.fpga.timing import PathStep, with_untimed_paths
 from hwnn.hdl import Architecture, Core, build_core, network_of
 from hwnn.hdl.folded.planning import DEFAULT_MULTIPLIERS
+from hwnn.hdl.selection import is_event_driven_by_default
 from hwnn.model.learnable import widened_for
 from hwnn.spec import Network
 
@@ -231,7 +232,7 @@ class Synthesis(Measurement, Displayed):
         if self.multipliers or self.interval > 1:
             rate = f", {self.fmax_mhz * 1e6 / self.interval:,.0f} answers a second" if self.fmax_mhz else ""
             rows["Interval"] = self._cycles(self.interval) + rate
-        if self.multipliers:
+        if self.multipliers and self.busy is not None:
             rows["Multipliers"] = f"{self.multipliers:,}, busy {self.busy:.0%} of cycles"
         lines = [f"{self.name} on {DEVICES[self.device].part if self.device else 'Xilinx 7-series'}"]
         lines += [f"  {heading:<13}{text}" for heading, text in rows.items()]
@@ -317,6 +318,8 @@ def synthesise(
     """
     name = network_of(network, architecture).name
     chosen = _for_device(architecture, device) if isinstance(network, Network) else network.architecture
+    if isinstance(network, Network) and is_event_driven_by_default(network, chosen):
+        chosen = _for_device(architecture | {"arch": "event"}, device)
     family = chosen.target.name
     if netlist is not None:
         check_replaceable([netlist], "netlist", force=force)

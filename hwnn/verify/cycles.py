@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from hwnn._util.progress import step
+from hwnn.spec import Network
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.driver import Driver
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.simulators import Native
 from hwnn.verify.sizing import plan_bench, sized_for
+from hwnn.verify.sources import Sources
 from hwnn.verify.spiking_driver import draining_rules
 from hwnn.verify.stimulus.vectors import Vectors
 from hwnn.verify.testbench import Testbench
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
     from hwnn.hdl import Core
 
 
-@step("Timing the core")
 def answer_cycles(core: "Core", rows: NDArray[Any], seed: int = 0) -> NDArray[np.int64]:
     """Simulate a core on rows of input codes with no stall, and return the cycles of each answer.
 
@@ -31,14 +32,28 @@ def answer_cycles(core: "Core", rows: NDArray[Any], seed: int = 0) -> NDArray[np
     sequence, with a reset after every few thousand. An answer that is not the model's is a fault in hwnn, and
     raises `RuntimeError`.
     """
+    return _cycles(core.network, CoreInterface.of_core(core), rows, seed, core=core)
+
+
+def verilog_cycles(network: Network, sources: Sources, rows: NDArray[Any]) -> NDArray[np.int64]:
+    """As `answer_cycles`, for a core's Verilog. If it has a weight port, it is given `network`'s weights."""
+    interface = CoreInterface.of_header(network, sources) or CoreInterface.plain(network)
+    if interface.weights:
+        interface = replace(interface, weights=replace(interface.weights, volatile=True))
+    return _cycles(network, interface, rows, 0, files=sources)
+
+
+@step("Timing the core")
+def _cycles(
+    network: Network, interface: CoreInterface, rows: NDArray[Any], seed: int, **dut: Any
+) -> NDArray[np.int64]:
     if not len(rows):
         return np.empty(0, np.int64)
-    network = core.network
-    interface = sized_for(network, CoreInterface.of_core(core), rows)
+    interface = sized_for(network, interface, rows)
     size = replace(plan_bench(network, interface, Native, by_default=False), drains=True)
     if network.memory_depth or len(rows) < size.lanes:
         size = replace(size, lanes=1)
-    testbench = Testbench(network, interface, size, core)
+    testbench = Testbench(network, interface, size, **dut)
     vectors = Vectors(network, interface, rows, len(rows), exact=True, seed=seed)
     cycles: list[int] = []
     with threadpool_limits(1), Native(testbench) as simulator:

@@ -14,7 +14,15 @@ from hwnn.fpga.boards.bitstream import SUFFIXES, load, loader_command, nextpnr_f
 from hwnn.fpga.boards.board import MICROPHONE, Board, check_uart
 from hwnn.fpga.boards.catalogue import find_board, list_boards
 from hwnn.fpga.boards.design import BoardDesign, LinkedDesign, switched_design
-from hwnn.fpga.boards.fitting import NoRoom, core_for, footprint, is_only_parallel, room_on
+from hwnn.fpga.boards.fitting import (
+    NoRoom,
+    arch_name,
+    core_for,
+    footprint,
+    is_only_parallel,
+    room_on,
+    time_multiplexed,
+)
 from hwnn.fpga.boards.result import TITLE, Build, readme
 from hwnn.fpga.boards.timing_closure import ClosedDesign, TimingClosure
 from hwnn.fpga.link.microphone import check_listens, listening_interval, real_rate
@@ -63,7 +71,7 @@ def build(
     baud : int, optional
         The UART's exact rate.
     data : optional
-        Raw data, whose rows join the check and the self-test.
+        Raw data, whose rows join the check and the self-test, and give `mean_cycles`.
     bin : float, optional
         The length of a time step, if `data` is events. By default it is the network's.
     program : bool
@@ -101,7 +109,8 @@ def build(
         microphone = whole("microphone", microphone, *_SAMPLE_RATES)
         _check_microphone(network, board, microphone, switches or architecture.get("learn", False))
         if network.inputs > 1:
-            architecture = architecture | {"arch": architecture.get("arch") or "folded", "beat": 1}
+            arch = architecture.get("arch") or (time_multiplexed(network) if network.is_spiking else "folded")
+            architecture = architecture | {"arch": arch, "beat": 1}
     _check_folder(folder, network.name, force)
     origin = Origin(network, folder, source, "build")
     if not force:
@@ -173,11 +182,13 @@ def _first_design(closure: TimingClosure) -> BoardDesign:
 
 
 def _remedy(network: Network, board: Board, architecture: dict[str, Any]) -> str:
-    """Say what would fit. Folded cores are quick to plan, and the last to run out of room."""
-    folded = {"arch": "folded", "multipliers": 16}
+    """Say what would fit. Cores that share multipliers are quick to plan, and the last to run out of room."""
+    arch = "folded" if architecture.get("learn") else time_multiplexed(network)
+    folded: dict[str, Any] = {"arch": arch, "multipliers": 16}
     folded |= {key: architecture.get(key, False) for key in ("loadable", "learn")}
-    if is_only_parallel(Architecture(**architecture)) and _fits(network, board, folded):
-        return "a folded core would fit, so leave out the architecture"
+    asked = Architecture(**architecture)
+    if (is_only_parallel(asked) or asked.arch not in (None, arch)) and _fits(network, board, folded):
+        return f"{'an' if arch == 'event' else 'a'} {arch} core would fit, so leave out the architecture"
     if architecture.get("room"):
         return "give it more room"
     others = [other for other in list_boards() if other.capacity.beyond(board.capacity)]
@@ -197,6 +208,8 @@ def _fits(network: Network, board: Board, architecture: dict[str, Any]) -> bool:
 def _cycles_per_sample(core: Core) -> float | None:
     """The pace of the samples that a core keeps up with, if its inputs are a signal."""
     network = core.network
+    if core.architecture.is_event_driven:
+        return None  # Its worst case says little.
     if network.has_state or network.is_multirate:
         return core.sample_interval
     length, *channels = network.tensors[0].shape
@@ -221,12 +234,13 @@ def _described(closed: ClosedDesign, folder: Path, bitstream: Path | None) -> Bu
         folder=folder,
         bitstream=bitstream,
         files=(),
-        arch="folded" if core.architecture.folded else "parallel",
+        arch=arch_name(core),
         multipliers=core.multipliers,
         busy=core.busy,
         latency=core.latency,
         interval=core.interval,
         exact_timing=core.exact_timing,
+        mean_cycles=linked.mean_cycles(closed.verdict) if linked else None,
         logic_cells=used.cells,
         ram=used.rams,
         dsp=used.dsps,

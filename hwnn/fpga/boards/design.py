@@ -15,14 +15,16 @@ from hwnn.fpga.boards.project import LinkedTop, Project, SwitchedTop, make_proje
 from hwnn.fpga.devices import TOOLCHAINS
 from hwnn.fpga.gate_level import check_netlist, with_models
 from hwnn.fpga.link import Shell
+from hwnn.fpga.link.links import uart_rate
 from hwnn.fpga.link.manifest import manifest_files
-from hwnn.fpga.link.protocol import Link, vectors_a_second
+from hwnn.fpga.link.protocol import Link
 from hwnn.fpga.link.transports import LANES
 from hwnn.fpga.netlist import MappedNetlist
 from hwnn.hdl import Architecture, Core, build_core
 from hwnn.hdl.flash import FlashLoader
+from hwnn.model import Model
 from hwnn.spec import Network, check_network, port_width
-from hwnn.verify import Failure, Verdict, check
+from hwnn.verify import Failure, Verdict, answer_cycles, check
 from hwnn.verify.stimulus.sequences import least_count
 
 log = logging.getLogger(__name__)
@@ -98,7 +100,9 @@ class BoardDesign:
         minimum, maximum = _CHECK_VECTORS
         vectors = min(max(_CHECK_CYCLES // self.core.interval, minimum), maximum)
         vectors = max(vectors, least_count(self.core.network))
-        count = None if self.core.architecture.learn or self.core.interval > _SLOW_INTERVAL else vectors
+        architecture = self.core.architecture
+        is_default = architecture.learn or architecture.is_event_driven or self.core.interval > _SLOW_INTERVAL
+        count = None if is_default else vectors
         verdict = check(self.core, data=data, vectors=count, seed=seed)
         if not verdict:
             raise CheckFailed(verdict)
@@ -155,7 +159,23 @@ class LinkedDesign(BoardDesign):
 
     @property
     def uart_vectors_a_second(self) -> float:
-        return vectors_a_second(self._link, self.core.network)
+        """The link's lowest throughput, or for events that on the data's rows if there are any."""
+        network = self.core.network
+        rows = self.shell.rows
+        if rows is None or not self.shell.link.fifo_beats:
+            return uart_rate(self._link, network)
+        return uart_rate(
+            self._link, network, rows, Model(network)(rows) if self._link.event_answers else None
+        )
+
+    def mean_cycles(self, verdict: Verdict) -> float | None:
+        """The mean time of the data's rows, if it depends on them. The check may have timed them all."""
+        rows = self.shell.rows
+        if rows is None or not len(rows) or self.core.exact_timing or self.core.architecture.learn:
+            return None
+        if verdict.mean_cycles and verdict.origins.get("data") == len(rows):
+            return verdict.mean_cycles
+        return float(answer_cycles(self.core, rows).mean())
 
     def files(self) -> dict[str, str]:
         manifest = replace(self.shell.manifest, link=self._link)
@@ -173,13 +193,14 @@ class LinkedDesign(BoardDesign):
     def check_netlist(self, netlist: MappedNetlist, data: Data | None, seed: int) -> NetlistCheck:
         """A slow core is checked only through the link, in copies of the board that share out the vectors."""
         lanes = 1
+        has_events = bool(self.shell.link.fifo_beats)
         if self.core.interval > _SLOW_INTERVAL and not self.core.architecture.learn:
             log.info("Checking the netlist against the model, through the link.")
-            lanes = 1 if self.core.network.has_state else LANES
+            lanes = 1 if self.core.network.has_state or has_events else LANES
             checked = NetlistCheck(len(self.shell.self_test.vectors) + self.shell.check_vectors(lanes))
         else:
             checked = super().check_netlist(netlist, data, seed)
-            if self.shell.check_cycles * len(netlist.module.cells) > _LINK_WORK:
+            if not has_events and self.shell.check_cycles * len(netlist.module.cells) > _LINK_WORK:
                 return checked
         fault = self.shell.fault(with_models(netlist.parts, TOOLCHAINS[self.board.family]), lanes)
         if fault:

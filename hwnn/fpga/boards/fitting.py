@@ -1,5 +1,6 @@
 """The fastest core that fits a board, found without running any tool."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.fpga.boards.board import Board
 from hwnn.fpga.boards.catalogue import find_board
-from hwnn.fpga.link import shell_resources
+from hwnn.fpga.link import event_shell_resources, shell_resources
 from hwnn.hdl import Architecture, Core, Resources, build_core
 from hwnn.hdl.architecture import MAX_MHZ
+from hwnn.hdl.event import runs_on_events
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.flash import loader_resources
 from hwnn.hdl.selection import parallel_estimate
-from hwnn.spec import Network, check_network, port_width
+from hwnn.spec import Events, Network, check_network, port_width
 
 _RESET_CELLS = 20
 # Each new plan for a folded core has at least this many fewer cells than the last.
@@ -35,9 +37,10 @@ class NoRoom(HwnnError):
 
 
 def core_for(network: Network, board: Any, **architecture: Any) -> Core:
-    """Return the core that `build` tries first: parallel if that fits, or else the quickest folded one.
+    """Return the core that `build` tries first: parallel if that fits, or else the quickest one that does.
 
-    The `architecture` narrows the choice. Its `mhz` is the board's real clock.
+    That is folded, or for a spiking network event-driven. The `architecture` narrows the choice.
+    Its `mhz` is the board's real clock.
     """
     board = find_board(board)
     return core_within(network, board, room_on(network, board, architecture), architecture)
@@ -57,7 +60,10 @@ def room_on(network: Network, board: Board, architecture: dict[str, Any]) -> Res
 
 def footprint(core: Core, board: Board) -> Resources:
     """Return the resources of the core, and those that it adds to the smallest host link."""
-    link = shell_resources(core.network, board.family, bool(core.weight_map), core.input_beats.width)
+    if isinstance(core.input_beats, Events):
+        link = event_shell_resources(core, board.family)
+    else:
+        link = shell_resources(core.network, board.family, bool(core.weight_map), core.input_beats.width)
     weights = core.weight_map
     if weights and weights.volatile and board.has_flash:
         multiplexer = Resources(weights.address_bits + weights.data_bits)
@@ -93,7 +99,24 @@ def core_within(network: Network, board: Board, room: Resources, architecture: d
         except HwnnError:
             if is_only_parallel(asked):
                 raise
-    return _with_multipliers(network, board, room, {**options, "arch": asked.arch or "folded"})
+    arch = asked.arch or ("folded" if asked.learn else time_multiplexed(network))
+    if not asked.arch and arch == "event" and not network.is_spiking:
+        # A folded core can hold a `Spiking` layer too, and then needs no block RAM.
+        with suppress(NoRoom):
+            return _with_multipliers(network, board, room, {**options, "arch": arch})
+        arch = "folded"
+    return _with_multipliers(network, board, room, {**options, "arch": arch})
+
+
+def time_multiplexed(network: Network) -> str:
+    """Return the `arch` for a network that is too large to be parallel."""
+    return "event" if runs_on_events(network) else "folded"
+
+
+def arch_name(core: Core) -> str:
+    """Return the `arch` that describes `core`."""
+    architecture = core.architecture
+    return "event" if architecture.is_event_driven else "folded" if architecture.folded else "parallel"
 
 
 def slowness(board: Board, asked: Architecture) -> float:
@@ -153,11 +176,13 @@ def _with_multipliers(network: Network, board: Board, room: Resources, options: 
         short = needs.beyond(room)
         if not short:
             return core
-        if not core.architecture.folded or core.resources.beyond(room - reserved):
+        is_planned = core.architecture.folded or core.architecture.is_event_driven
+        if not is_planned or core.resources.beyond(room - reserved):
             raise NoRoom(_shortage(f"this core for {network.name}", needs, room, short[0], board))
         # A core with a narrower beat may fit with less reserved, so the room shrinks in steps.
         half_excess = (needs.cells - room.cells + 1) // 2
-        reserved = Resources(room.cells - core.estimated_cells + half_excess + _MIN_SHRINK_CELLS)
+        cells = room.cells - core.estimated_cells + half_excess + _MIN_SHRINK_CELLS
+        reserved = Resources(cells if "cells" in short else reserved.cells, (needs - core.resources).rams)
 
 
 def _shortage(what: str, needs: Resources, room: Resources, key: str, board: Board, about: str = "") -> str:

@@ -8,6 +8,7 @@ from hwnn._util.notebook import Displayed
 from hwnn.fpga.boards.bitstream import load_command, loading_notes
 from hwnn.fpga.boards.board import ResourceKey
 from hwnn.fpga.boards.design import BoardDesign
+from hwnn.fpga.link.connection import describe_mean
 from hwnn.fpga.timing import PathStep
 from hwnn.hdl import Resources
 from hwnn.hdl.core import describe_timing
@@ -31,9 +32,12 @@ class Build(Displayed):
         A project for a vendor's tool has none.
     files : tuple of Path
         Every file that was written.
-    arch : {"parallel", "folded"}
+    arch : {"parallel", "folded", "event"}
     multipliers, busy, latency, interval, exact_timing
         As in `Export`. If it `learns`, the timing and the rates are those of samples that are learned.
+    mean_cycles : float or None
+        If the time of an answer depends on the data: its mean over the rows of `data`, from the first beat in
+        to the last beat out, in a simulation of the core alone.
     logic_cells, ram, dsp, spram : int
         The size of the whole design. For a vendor's project these are estimates.
     capacity : Resources
@@ -44,7 +48,7 @@ class Build(Displayed):
         The clock that the design really has. This and the next two are None for a design on switches.
     baud : int or None
     uart_vectors_a_second : float or None
-        What the host link can carry.
+        What the host link can carry: at worst, or for events on the rows of any `data`.
     samples_a_second : float or None
         For a network with a window, with state or with a signal as its input, the highest steady rate of
         samples that it keeps up with.
@@ -75,6 +79,7 @@ class Build(Displayed):
     latency: int
     interval: int
     exact_timing: bool
+    mean_cycles: float | None
     logic_cells: int
     ram: int
     dsp: int
@@ -97,8 +102,13 @@ class Build(Displayed):
 
     @property
     def vectors_a_second(self) -> float | None:
-        """The core's throughput, or None for a design on switches."""
-        return None if self.clock_mhz is None else self.clock_mhz * 1e6 / self.interval
+        """The core's throughput, by `mean_cycles` if there is one. A design on switches has none."""
+        return None if self.clock_mhz is None else self.clock_mhz * 1e6 / (self.mean_cycles or self.interval)
+
+    @property
+    def mean_seconds(self) -> float | None:
+        """`mean_cycles`, as a time at the design's clock."""
+        return self.mean_cycles / self.clock_mhz / 1e6 if self.mean_cycles and self.clock_mhz else None
 
     def rows(self) -> dict[str, str]:
         """Return the report's lines, by heading."""
@@ -119,6 +129,10 @@ class Build(Displayed):
                 f"{self.vectors_a_second:,.0f} {what} a second in the core, "
                 f"{self.uart_vectors_a_second:,.0f} through the UART at {self.baud:,} baud"
             )
+        if self.mean_cycles and self.mean_seconds:
+            rows["Answer"] = describe_mean(self.mean_cycles, self.mean_seconds)
+        elif self.arch == "event":
+            rows["Answer"] = "those rates are the worst case; give --data for the mean time"
         if self.samples_a_second:
             rows["Samples"] = f"the core keeps up with {int(self.samples_a_second):,} a second"
             if self.microphone_hz:

@@ -19,7 +19,7 @@ from hwnn.fpga.nextpnr import TooFull
 from hwnn.fpga.timing import TimingReport
 from hwnn.hdl import Core, Resources
 from hwnn.hdl.families import RESOURCE_NAMES
-from hwnn.spec import Network
+from hwnn.spec import Events, Network
 from hwnn.verify import Verdict
 
 log = logging.getLogger(__name__)
@@ -98,6 +98,10 @@ class TimingClosure:
 
     def _for_room(self) -> LinkedDesign:
         core = core_within(self.network, self.board, self._room, self.architecture)
+        if self.microphone and isinstance(core.input_beats, Events):  # The listener gives plain samples.
+            core = core_within(
+                self.network, self.board, self._room, self.architecture | {"arch": "event", "beat": 1}
+            )
         planned = core.architecture.mhz
         mhz = planned / slowness(self.board, core.architecture) if planned else self.board.mhz
         clock = self.board.clock_for(mhz)
@@ -229,6 +233,8 @@ class TimingClosure:
 
 def _announce(core: Core, board: Board) -> None:
     kind = f"A core of {core.multipliers:,} multipliers" if core.multipliers else "A parallel core"
+    if core.architecture.is_event_driven:
+        kind = "An event core"
     log.info("%s, about %s logic cells, for the %s.", kind, f"{core.estimated_cells:,}", board.title)
     if board.makes_bitstream and core.estimated_cells > _SLOW_ROUTING_CELLS:
         log.info("Routing that many can take a long time. With --multipliers, a smaller core builds sooner.")

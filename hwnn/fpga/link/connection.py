@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,6 +28,7 @@ from hwnn.model.network import as_frames, input_codes
 from hwnn.model.prediction import predict_rows
 from hwnn.spec import Learning, Network, check_network
 from hwnn.spec.network import learning_of
+from hwnn.verify.cycles import verilog_cycles
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,9 @@ class Run(Displayed):
         How often frames were sent again because of damage.
     bad_flash : bool
         Whether the board could not load its weights from its flash, so that they had to be sent.
+    mean_cycles, mean_seconds : float or None
+        If the time of an answer depends on the data: its mean over these rows, from a simulation of the core
+        alone, and that time at the built clock. `core_rate` then follows from it.
     """
 
     prediction: Prediction
@@ -66,6 +70,8 @@ class Run(Displayed):
     core_rate: float
     retries: int
     bad_flash: bool = False
+    mean_cycles: float | None = None
+    mean_seconds: float | None = None
 
     @property
     def vectors(self) -> int:
@@ -106,11 +112,19 @@ class Run(Displayed):
             f"{took} the UART carries {self.uart_rate:,.0f} of these a second, "
             f"and the core alone takes {self.core_rate:,.0f}.",
         ]
+        if self.mean_cycles and self.mean_seconds:
+            lines.append(f"An answer takes {describe_mean(self.mean_cycles, self.mean_seconds)}.")
         if self.retries:
             lines.append(f"Damaged frames were sent again {self.retries:,} time(s).")
         if self.bad_flash:
             lines.append(f"The {board}'s flash does not hold this build's weights; program it again.")
         return "\n".join(lines)
+
+
+def describe_mean(cycles: float, seconds: float) -> str:
+    """Return the mean time of an answer as a phrase."""
+    time = f"{seconds * 1e6:,.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"
+    return f"a mean of {cycles:,.0f} cycles ({time}) in the core alone, simulated on the data"
 
 
 class Connection:
@@ -263,9 +277,19 @@ class Connection:
         if len(wrong):
             found = replace(found, codes=answers).scored(labels)
         link_rate = uart_rate(link, network, codes, answers)
-        core_rate = link.clock_hz / self.interval
+        mean_cycles = self._mean_cycles(codes)
+        core_rate = link.clock_hz / (mean_cycles or self.interval)
         retries = host.retries - retries
-        return Run(found, wrong, self.simulated, seconds, link_rate, core_rate, retries, host.has_bad_flash)
+        done = Run(found, wrong, self.simulated, seconds, link_rate, core_rate, retries, host.has_bad_flash)
+        return replace(done, mean_cycles=mean_cycles, mean_seconds=1 / core_rate) if mean_cycles else done
+
+    def _mean_cycles(self, codes: NDArray[Any]) -> float | None:
+        """Simulate the core alone on these rows, if its time depends on them."""
+        built = self._built
+        if built.manifest.exact_timing or built.manifest.link.learns:
+            return None
+        sources = sources_of(built.verilog_files()[f"{built.network.name}.v"])
+        return float(verilog_cycles(self.network, sources, codes).mean())
 
     def close(self) -> None:
         """Release the port."""

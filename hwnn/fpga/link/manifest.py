@@ -40,6 +40,8 @@ class Manifest:
         The shell's module.
     digests : dict
         The SHA-256 of the network's file and of each Verilog file, by name.
+    exact_timing : bool
+        If false, the time of an answer depends on the data, and `interval` is the worst case.
     """
 
     identity: int
@@ -48,6 +50,7 @@ class Manifest:
     weights: WeightMap | None
     top: str
     digests: dict[str, str]
+    exact_timing: bool = True
 
 
 class _Version(msgspec.Struct):

@@ -4,7 +4,7 @@ import hashlib
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from amaranth import Cat, ClockSignal, Instance, Module, Mux, Signal, Value
@@ -32,10 +32,11 @@ from hwnn.fpga.link.protocol import BYTE_TIME, MIN_BIT_CYCLES, BitLayout, Link, 
 from hwnn.fpga.link.selftest import SelfTest, choose_self_test, self_test_cycles
 from hwnn.fpga.link.transports import VirtualBoard, sources_of
 from hwnn.hdl import Core, Resources
+from hwnn.hdl.event import EventCore
 from hwnn.hdl.families import FAMILIES
 from hwnn.hdl.flash import SPI, FlashLoader
 from hwnn.hdl.verilog import to_verilog
-from hwnn.model import Model, encode_data
+from hwnn.model import Model, count_activity, encode_data
 from hwnn.spec import Beats, Events, Network, port_width
 from hwnn.spec.base import whole
 from hwnn.verify.onchip import Mismatch
@@ -96,6 +97,8 @@ class Shell:
     name : str
         The module's name.
     link : Link
+    rows : ndarray or None
+        The input codes of the `data`.
     loader : FlashLoader or None
     half_period : int
         The value for the port `i2s_half_period`, or 0 if there is no microphone.
@@ -123,7 +126,7 @@ class Shell:
         self.core = core
         self.name = f"{core.network.name}_shell"
         self._seed = seed
-        self._rows = None if data is None else encode_data(core.network, data)
+        self.rows = None if data is None else encode_data(core.network, data)
         weights = core.weight_map
         self.loader = FlashLoader(core) if flash and weights and weights.volatile else None
         self.microphone = microphone
@@ -146,9 +149,9 @@ class Shell:
     def _event_cycles(self, codes: NDArray[Any]) -> int:
         """Roughly the cycles that an event core takes from reset over these rows, in its self-test."""
         network = self.core.network
-        events = [np.count_nonzero(tensor) for tensor in (codes, *Model(network).trace_vectors(codes))]
+        events = count_activity(network, codes).events.sum(axis=0)
         clearing = sum(tensor.size for tensor in network.tensors)
-        working = len(codes) * self.core.cycles_for([count / len(codes) for count in events])
+        working = len(codes) * cast(EventCore, self.core).cycles_for((events / len(codes)).tolist())
         # The pattern generator may skip as many beats as it sends.
         sending = 2 * (events[0] + len(codes) * network.hop)
         fetching = (len(codes) + (events[-1] if self.link.event_answers else 0)) * (self.link.answer_bits + 2)
@@ -167,7 +170,7 @@ class Shell:
         rng = np.random.default_rng([self._seed, *design])
         if self.link.fifo_beats:
             return choose_event_self_test(self.core.network, self.link, rng)
-        return choose_self_test(self.core.network, self.link, rng, self._rows)
+        return choose_self_test(self.core.network, self.link, rng, self.rows)
 
     def verilog_files(self) -> dict[str, str]:
         """Return the Verilog of the shell and of the core, by file name."""
@@ -177,8 +180,9 @@ class Shell:
     def manifest(self) -> Manifest:
         core = self.core
         digests = digests_of(core.network, self.verilog_files())
+        identity = self.self_test.identity
         return Manifest(
-            self.self_test.identity, self.link, core.interval, core.weight_map, self.name, digests
+            identity, self.link, core.interval, core.weight_map, self.name, digests, core.exact_timing
         )
 
     def manifest_files(self) -> dict[str, str]:
@@ -276,8 +280,8 @@ class Shell:
         codes = random_vectors(self.core.input_beats.formats * self.core.network.hop, count, rng)
         if self.link.fifo_beats:  # They are as sparse as the self-test's.
             codes *= rng.random(codes.shape) < np.mean(self.self_test.vectors != 0)
-        if self._rows is not None and not self.link.learns:
-            rows = rng.permutation(self._rows)[: count // 2]
+        if self.rows is not None and not self.link.learns:
+            rows = rng.permutation(self.rows)[: count // 2]
             codes[: len(rows)] = rows
         return codes
 

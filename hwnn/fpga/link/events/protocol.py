@@ -30,6 +30,7 @@ from hwnn.fpga.link.protocol import (
     with_status,
 )
 from hwnn.spec import Beats, Events, Network
+from hwnn.verify.packing import LIMB, pack_events
 
 # The FIFO's depth, which is that of an iCE40's block RAM.
 FIFO_BEATS = 256
@@ -47,12 +48,9 @@ class EventLayout:
     def beats(self, codes: NDArray[Any]) -> NDArray[np.int64]:
         """Return the beats, as numbers, of all the vectors that lie end to end in `codes`."""
         events = self._events
-        vectors = codes.reshape(-1, events.tensor.size)
-        steps, elements = np.nonzero(vectors)
-        values = (vectors[steps, elements].astype(np.int64) << self._shifts[elements]) % 2**events.value_bits
-        beats = np.full(len(steps) + len(vectors), 1 << events.width - 1, np.int64)
-        beats[np.arange(len(steps)) + steps] = events.addresses[elements] | values << events.address_bits
-        return beats
+        beats = np.count_nonzero(codes) + codes.size // events.tensor.size
+        (limbs,) = pack_events(codes.reshape(1, -1), events, int(beats))
+        return np.asarray(limbs @ (1 << LIMB * np.arange(limbs.shape[1])), np.int64)
 
     def codes(self, bits: Bits) -> NDArray[np.int64]:
         """Return a row of codes for each marker in `bits`. Raises `HwnnError` if they break the layout."""
