@@ -56,6 +56,8 @@ MAX_MODEL_BYTES = 2**28
 MAX_IMPORTED_WEIGHTS = 2**22
 MAX_ONNX_NODES = 5000
 MAX_IMPORTED_LAYERS = 100
+MAX_NIR_NODES = 1000
+MAX_NIR_NESTING = 16
 # The values in a batch of fixed size, which the source model must be run on whole.
 MAX_ONNX_BATCH = 2**26
 

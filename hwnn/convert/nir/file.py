@@ -1,0 +1,78 @@
+"""Reading a NIR file, which is HDF5 and is not trusted, into nested dictionaries."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hwnn.convert.extras import extra
+from hwnn.errors import HwnnError
+from hwnn.limits import MAX_MODEL_BYTES, MAX_NIR_NESTING, MAX_NIR_NODES
+
+# A node is a group with at most about this many members, counting its metadata.
+_MEMBERS_PER_NODE = 32
+_REMEDY = "write it again with nir.write"
+
+
+def read_description(source: Any) -> dict[str, Any]:
+    """The keys of a graph's top node, as `NIRGraph.to_dict` gives them, from a path or a live graph."""
+    if not isinstance(source, Path):
+        return dict(source.to_dict())
+    with extra("NIR", "nir"):
+        import h5py
+    with source.open("rb") as stream, _as_damage(), h5py.File(stream, "r") as file:
+        description = _Reader(h5py).group(file, 0).get("node")
+    if not isinstance(description, dict):
+        raise HwnnError(f"this HDF5 file holds no NIR graph; {_REMEDY}")
+    return description
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except HwnnError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError, MemoryError):
+        raise HwnnError(f"this is not a NIR file, or it is damaged; {_REMEDY}") from None
+
+
+class _Reader:
+    """Reads groups and arrays within the limits, and nothing from outside the file."""
+
+    def __init__(self, h5py: Any) -> None:
+        self._h5py = h5py
+        self._members = 0
+        self._bytes = 0
+
+    def group(self, group: Any, depth: int) -> dict[str, Any]:
+        # A nested graph takes two levels, and the file's root and a node's metadata take a few more.
+        if depth > 2 * MAX_NIR_NESTING + 4:
+            raise HwnnError(f"graphs are nested more than {MAX_NIR_NESTING} deep; flatten them")
+        self._members += len(group)
+        if self._members > MAX_NIR_NODES * _MEMBERS_PER_NODE:
+            raise HwnnError(f"the graph has more than {MAX_NIR_NODES:,} nodes; import a smaller one")
+        members = {}
+        for key in group:
+            if not isinstance(group.get(key, getlink=True), self._h5py.HardLink):
+                raise HwnnError(f"{key!r:.60} is an HDF5 link, which hwnn does not follow; {_REMEDY}")
+            member = group[key]
+            if isinstance(member, self._h5py.Group):
+                members[key] = self.group(member, depth + 1)
+            elif isinstance(member, self._h5py.Dataset):
+                members[key] = self._array(key, member)
+        return members
+
+    def _array(self, key: str, dataset: Any) -> Any:
+        if dataset.external or dataset.is_virtual:
+            raise HwnnError(f"{key!r:.60} is stored in another file, which hwnn does not open; {_REMEDY}")
+        is_text = self._h5py.check_string_dtype(dataset.dtype) is not None
+        if dataset.shape is None or not (is_text or dataset.dtype.kind in "biuf"):
+            return None
+        elements = max(np.prod(dataset.shape, dtype=float), np.prod(dataset.chunks or (), dtype=float))
+        self._bytes += elements * max(dataset.dtype.itemsize, 8)
+        if self._bytes > MAX_MODEL_BYTES:
+            raise HwnnError(f"the graph takes more than {MAX_MODEL_BYTES >> 20} MiB; import a smaller one")
+        return dataset[()]
