@@ -155,7 +155,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         metavar="MODEL",
         nargs="+",
-        help="an .onnx or .tflite file, or CSV or NumPy files of weights and biases",
+        help="an .onnx, .tflite or .nir file, or CSV or NumPy files of weights and biases",
     )
     add_output(parser, "NET")
     data = parser.add_argument_group("data", "The model takes (value - offset) * scale. Lists have commas.")
@@ -179,6 +179,14 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         help="relu, sigmoid, tanh, step, linear or softmax; one, or one per layer",
     )
     matrices.add_argument("--rows", metavar="neurons|inputs", help="what a square matrix has a row for")
+    spiking = parser.add_argument_group("NIR graphs")
+    spiking.add_argument("--dt", type=float, metavar="S", help="the seconds in a time step; required")
+    spiking.add_argument("--reset", metavar="zero|subtract", help="(default: to the file's v_reset)")
+    add_bin(spiking)
+    spiking.add_argument(
+        "--steps", type=int, metavar="T", help="per class (default: the longest recording's)"
+    )
+    spiking.add_argument("--bits", type=int, metavar="N", help="of each weight (default: as few as will do)")
     size = parser.add_argument_group("size")
     size.add_argument("--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%)")
     size.add_argument("--fine-tune", action="store_true", help="train on the data, for narrower formats")
@@ -188,10 +196,12 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_import(arguments: argparse.Namespace) -> Outcome:
-    """Turn an ONNX or TFLite model, or plain matrices, into a fixed-point network, checked against it."""
+    """Turn an ONNX, TFLite or NIR model, or plain matrices, into a fixed-point network, checked against it."""
     result = hwnn.import_model(arguments.model, arguments.data, **keywords(arguments, "model", "data"))
     facts = attributes(result, _IMPORT_FACTS.split(), skip_none=True)
     facts["formats"] = [dict(zip(("place", "weights", "values"), row, strict=True)) for row in result.formats]
+    if result.spikes:
+        facts["spikes"] = result.spikes._asdict()
     if not result.passed:
         return Outcome(facts, f"{result}\nNothing was written.", failed=True)
     folding = "".join(f" --{key} {value}" for key, value in result.architecture.items())

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -19,8 +18,10 @@ from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
 from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
+from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.matrices import read_matrices
+from hwnn.convert.nir.importing import NirOptions, import_nir
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 DEFAULT_LOSS = 0.003
 # The search for each neuron's extreme sums chooses its starting points among this many rows.
 _SEARCH_ROWS = 1000
+_RANGE = "LOW:HIGH, such as 0:255"
 _PICKLE_SUFFIXES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
 _UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".keras", ".pb", ".mat", ".safetensors", ".json"
 _MATRIX_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
@@ -68,6 +70,11 @@ def import_model(
     max_cells: int | None = None,
     input_format: Any = None,
     scores: bool = False,
+    dt: float | None = None,
+    reset: str | None = None,
+    bin: float | None = None,
+    steps: int | None = None,
+    bits: int | None = None,
     seed: int = 0,
     name: str | None = None,
     output: StrPath | None = None,
@@ -78,8 +85,8 @@ def import_model(
     Parameters
     ----------
     model
-        An ONNX file or `ModelProto`, a TFLite file, a fitted scikit-learn estimator or pipeline, or plain
-        matrices: files or arrays that hold each layer's weights and then its bias.
+        An ONNX file or `ModelProto`, a TFLite file, a NIR file or `NIRGraph`, a fitted scikit-learn estimator
+        or pipeline, or plain matrices: files or arrays that hold each layer's weights and then its bias.
     data
         The rows to calibrate and check on, with or without labels.
     input_scale, input_offset
@@ -87,7 +94,7 @@ def import_model(
         channel.
     input_range
         The values' (low, high), once or per input or channel. It is required if there is no `data`, unless
-        the model is a quantised TFLite file.
+        the model is a quantised TFLite file, or a NIR graph that takes spikes.
     label, task
         As in `fit`.
     classes
@@ -97,7 +104,8 @@ def import_model(
     rows : {"neurons", "inputs"}
         For plain matrices whose shapes leave it open: what a matrix has one row for.
     head
-        For ONNX and TFLite: the outputs to keep. The default is all that the model computes.
+        For ONNX and TFLite: the outputs to keep. The default is all that the model computes. For NIR, any
+        nodes.
     window, hop
         The model takes `window` consecutive rows, the oldest first. The network then takes one row at a time,
         and answers after every `hop` of them, by default 1.
@@ -110,6 +118,17 @@ def import_model(
         fails only if the new network loses a class.
     input_format, scores
         As in `fit`. For signals and images of whole numbers, `input_format` is "auto" by default.
+    dt
+        For NIR, and required: the seconds in a time step.
+    reset : {"zero", "subtract"}
+        For NIR: whether firing sets the potential to the file's `v_reset`, the default, or subtracts the
+        threshold.
+    bin
+        For NIR, if `data` is events: the length of a time step in their own unit.
+    steps
+        For a NIR classifier: the time steps per answer. The default is the longest recording's.
+    bits
+        For NIR: the width of the weights, in place of a search. The import then fails only by `max_loss`.
     seed
         Seeds every random choice.
     name
@@ -140,6 +159,39 @@ def import_model(
     check_not_input(output, *_model_paths(model))
     name = checked_output(() if data is None else data, name, output, force)
     rng = np.random.default_rng(seed)
+
+    graph = _nir_graph(model)
+    if graph is not None:
+        _refuse_options(
+            "not for a NIR graph",
+            input_offset=_numbers("--input-offset", input_offset).any() or None,
+            activation=activation,
+            rows=rows,
+            window=window,
+            fine_tune=fine_tune or None,
+            max_cells=max_cells,
+        )
+        options = NirOptions(
+            name=name,
+            dt=dt,
+            reset=reset,
+            bin=bin,
+            steps=steps,
+            bits=bits,
+            task=task,
+            classes=class_names,
+            label=label,
+            heads=None if head is None else listed(head),
+            max_loss=limit if bits is None or max_loss is not None else None,
+            input_scale=_numbers("--input-scale", input_scale),
+            input_range=None if input_range is None else _numbers("--input-range", input_range, _RANGE),
+            input_format=input_format,
+            scores=scores,
+        )
+        with step("Importing"), threadpool_limits(1), collect_notes() as notes:
+            result = import_nir(graph, data, options, rng)
+        return _saved(replace(result, notes=tuple(notes)), output, force)
+    _refuse_options("only for a NIR graph", dt=dt, reset=reset, bin=bin, steps=steps, bits=bits)
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
@@ -212,9 +264,27 @@ def import_model(
     result = replace(
         result, network=network, max_loss=limit if has_limit else None, cells=cells, notes=tuple(notes)
     )
+    return _saved(result, output, force)
+
+
+def _saved(result: ImportResult, output: StrPath | None, force: bool) -> ImportResult:
     if output is not None and result.passed:
-        save(network, output, force=force)
+        save(result.network, output, force=force)
     return result
+
+
+def _nir_graph(model: Any) -> Any:
+    """The path of a NIR file, or a live NIR node, or None if `model` is neither."""
+    paths = _model_paths(model)
+    if paths:
+        return paths[0] if paths[0].suffix.lower() == ".nir" else None
+    return model if any(kind.__name__ == "NIRNode" for kind in type(model).__mro__) else None
+
+
+def _refuse_options(reason: str, **options: object) -> None:
+    for key, value in options.items():
+        if value is not None:
+            raise HwnnError(f"--{key.replace('_', '-')} is {reason}; leave it out")
 
 
 def _read_source(
@@ -242,23 +312,12 @@ def _read_source(
             )
         heads = None if head is None else listed(head)
         if is_onnx_file and paths[0].suffix.lower() == ".tflite":
-            with _extra("TFLite", "tflite"):
+            with extra("TFLite", "tflite"):
                 from hwnn.convert.tflite import read_tflite
             return read_tflite(paths[0], heads, dense=dense)
-        with _extra("ONNX", "onnx"):
+        with extra("ONNX", "onnx"):
             from hwnn.convert.onnx import read_onnx
         return read_onnx(paths[0] if is_onnx_file else model, heads, dense=dense)
-
-
-@contextmanager
-def _extra(kind: str, package: str) -> Iterator[None]:
-    """Turn a failed import into the advice to install the extra that has the `package`'s name."""
-    try:
-        yield
-    except ModuleNotFoundError:
-        raise HwnnError(
-            f'reading {kind} needs the {package} package; in a clone of hwnn, run: pip install ".[{package}]"'
-        ) from None
 
 
 def _quantiser_range(source: SourceModel, scale: Reals, offset: Reals) -> Box:
@@ -336,7 +395,7 @@ def _check_paths(model: Any) -> None:
             )
         if suffix in _UNSUPPORTED_SUFFIXES:
             raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")
-        if suffix in (".onnx", ".tflite") and len(paths) > 1:
+        if suffix in (".onnx", ".tflite", ".nir") and len(paths) > 1:
             raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
 
 
@@ -377,7 +436,7 @@ def _each(inputs: int, channels: int | None) -> str:
 
 
 def _input_ranges(given: Any, inputs: int, channels: int | None) -> Box:
-    values = _numbers("--input-range", given, "LOW:HIGH, such as 0:255")
+    values = _numbers("--input-range", given, _RANGE)
     if len(values) not in (2, 2 * (channels or inputs)) or (values[::2] >= values[1::2]).any():
         raise HwnnError(f"give --input-range as LOW:HIGH, rising, once or for {_each(inputs, channels)}")
     return Box(np.resize(values[::2], inputs), np.resize(values[1::2], inputs))

@@ -35,6 +35,17 @@ _MAX_LISTED_INPUTS = 16
 _MARGIN = 0.02
 
 
+class SpikeAgreement(NamedTuple):
+    """Of the `bits`, one per neuron and step, how many are the graph's `spikes`, and how many `differ`."""
+
+    bits: int
+    spikes: int
+    differ: int
+
+    def __str__(self) -> str:
+        return f"{self.differ:,} of {self.bits:,} spike bits differ; the graph gives {self.spikes:,} spikes"
+
+
 @dataclass(frozen=True)
 class ImportResult(Illustrated):
     """An imported network, and how well it agrees with the source model. `str()` gives a report.
@@ -49,7 +60,8 @@ class ImportResult(Illustrated):
     loss : float
         The disagreement, which decides whether the import has `passed`. For classes, it is the share of rows
         whose class changed. For values, it is the largest error as a share of its output's range. For values
-        that pass through a quantiser, it is the share of rows with such an error above `max_loss`.
+        that pass through a quantiser, it is the share of rows with such an error above `max_loss`. For a NIR
+        graph, a row is a recording, and docs/nir.md defines the loss.
     extra_rows : int
         The number of further rows within the input range on which values were compared.
     tied_rows : int
@@ -73,6 +85,8 @@ class ImportResult(Illustrated):
         The same score for the source model, and for always giving the commonest class or the mean.
     cells : int or None
         The logic cells of a network that was distilled with `max_cells`.
+    spikes : SpikeAgreement or None
+        For a NIR graph whose neurons fire, how their spikes compare.
     """
 
     network: Network
@@ -94,6 +108,7 @@ class ImportResult(Illustrated):
     source_rmse: float | None = None
     baseline: float | None = None
     cells: int | None = None
+    spikes: SpikeAgreement | None = None
 
     @property
     def agreement(self) -> float:
@@ -123,7 +138,7 @@ class ImportResult(Illustrated):
     def architecture(self) -> dict[str, int]:
         """Options for `check` and `export` that suit the network's size."""
         network = self.network
-        if folds_by_default(network, Architecture()):
+        if network.is_spiking or folds_by_default(network, Architecture()):
             return {}
         products = sum(
             layer.additions(*network.operands(index))
@@ -144,6 +159,8 @@ class ImportResult(Illustrated):
             f"Agreement with the source model on {self.rows:,} {self.kind_of_rows}{more}: "
             f"{self.agreement:.2%}{error}",
         ]
+        if self.spikes:
+            lines.append(f"Over all neurons, {self.spikes}.")
         if self.tied_rows:
             lines.append(
                 f"{self.tied_rows:,} row(s) count as agreeing though a level differs: a sum is so near a "
@@ -163,7 +180,10 @@ class ImportResult(Illustrated):
         return "\n".join(lines)
 
     def _failure(self, limit: float) -> str:
-        if self.cells is None:
+        if self.network.dt is not None:
+            subject = "the network disagrees"
+            remedy = "Raise --max-loss, or choose the width of the weights with --bits"
+        elif self.cells is None:
             subject = "even the widest formats disagree"
             remedy = "Raise --max-loss, or check --input-scale and --input-range"
         else:

@@ -71,15 +71,20 @@ class OutputTask:
             return np.column_stack([label.numbers() for label in labels])
         if len(labels) > 1:
             return np.asarray(np.argmax([label.numbers() for label in labels], axis=0)[:, None], float)
-        indices, present = labels[0].indices_among(self.classes)
-        unknown = present & (indices < 0)
-        if unknown.any():
-            row = int(unknown.argmax())
-            raise HwnnError(
-                f"{labels[0].place(row)}: {labels[0].cell(row)!r:.40} is none of the model's classes "
-                f"({', '.join(self.classes):.100}); name them in order with --classes, or choose --label"
-            )
-        return indices[:, None].astype(float)
+        return class_indices(labels[0], self.classes)[:, None].astype(float)
+
+
+def class_indices(labels: Field, classes: Sequence[str]) -> NDArray[np.intp]:
+    """Return each label's index among a model's `classes`, or -1 where it is missing."""
+    indices, present = labels.indices_among(classes)
+    unknown = present & (indices < 0)
+    if unknown.any():
+        row = int(unknown.argmax())
+        raise HwnnError(
+            f"{labels.place(row)}: {labels.cell(row)!r:.40} is none of the model's classes "
+            f"({', '.join(classes):.100}); name them in order with --classes, or choose --label"
+        )
+    return indices
 
 
 def find_fields(
@@ -152,11 +157,15 @@ def find_classes(
     """
     if not _classifies(source, labels, task, is_named=bool(names)):
         return None
-    count = max(source.outputs, 2)
     if not names:
         names = source.classes
         if names == ("False", "True") and labels and set(labels[0].categories()) <= {"0", "1"}:
             names = "0", "1"  # An array of booleans is read as 0 and 1.
+    return class_names(max(source.outputs, 2), labels, names)
+
+
+def class_names(count: int, labels: Sequence[Field], names: Sequence[str] | None) -> tuple[str, ...]:
+    """Return the names of `count` classes: `names`, or else the words of `labels`, or else numbers."""
     if names:
         if len(names) != count:
             raise HwnnError(f"{len(names)} classes are named, but the model has {count}; name each, in order")

@@ -13,7 +13,7 @@ import numpy as np
 
 from hwnn._util.text import aligned
 from hwnn.model.metrics import LabelError, Recall, class_scores, label_scores, score_table
-from hwnn.spec import Network, Neurons, Scale, TensorType
+from hwnn.spec import Lif, Network, Neurons, Scale, TensorType
 from hwnn.spec.formats import format_summary
 from hwnn.train.arrays import Indices, Mask, Reals
 from hwnn.train.dataset import LabelledRows
@@ -329,4 +329,6 @@ def format_rows(network: Network) -> list[tuple[str, str, str]]:
         if isinstance(layer, Neurons):
             name = f"layer {index} ({layer.activation.kind})"
             rows.append((name, str(layer.weight_format), format_summary(layer.output_formats)))
+        elif isinstance(layer, Lif):
+            rows.append((f"layer {index} (potentials)", "", layer.potential_format))
     return rows

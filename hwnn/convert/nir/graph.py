@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hwnn.convert.nir.nodes import KINDS, SLIDING_AXES, Node, Shape, check_shape, make_node, text, whole_numbers
+from hwnn.convert.nir.nodes import (
+    KINDS,
+    SLIDING_AXES,
+    Node,
+    Shape,
+    check_shape,
+    make_node,
+    text,
+    whole_numbers,
+)
 from hwnn.data import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_NIR_NESTING, MAX_NIR_NODES
@@ -70,7 +79,9 @@ def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[st
     needed = set(_reverse_postorder(outputs, predecessors))
     order = [name for name in _reverse_postorder(inputs, successors) if name in needed or name in inputs]
     for name in sorted(needed - set(order)):
-        raise HwnnError(f"node {name!r:.60}: no path leads to it from an Input node; connect it, or remove it")
+        raise HwnnError(
+            f"node {name!r:.60}: no path leads to it from an Input node; connect it, or remove it"
+        )
     kinds = {name: text(keys[name].get("type")) for name in order}
     nodes: dict[str, Node] = {}
     for name in order:
@@ -82,7 +93,9 @@ def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[st
             earlier = tuple(source for source in predecessors[name] if source in nodes)
             later = tuple(source for source in predecessors[name] if source not in nodes)
             shape = nodes[earlier[0]].shape if earlier else _input_shape(keys[name], kinds.values())
-            nodes[name] = replace(make_node(name, keys[name], shape, dt), inputs=earlier, recurrent_inputs=later)
+            nodes[name] = replace(
+                make_node(name, keys[name], shape, dt), inputs=earlier, recurrent_inputs=later
+            )
     _check_edges(nodes)
     axes = len(nodes[inputs[0]].shape) if len(inputs) == 1 else 1
     has_channels = axes == 3 or (axes == 2 and any(node.axes for node in nodes.values()))
@@ -103,7 +116,9 @@ def with_input_scale(graph: Graph, scale: float) -> Graph:
         node = graph.nodes[name]
         raw = f"{name} (unscaled)"
         nodes[raw] = replace(node, name=raw)
-        nodes[name] = replace(node, kind="Scale", parameters={"scale": np.full(node.shape, scale)}, inputs=(raw,))
+        nodes[name] = replace(
+            node, kind="Scale", parameters={"scale": np.full(node.shape, scale)}, inputs=(raw,)
+        )
     inputs = tuple(name for name, node in nodes.items() if not node.inputs)
     others = {name: node for name, node in graph.nodes.items() if name not in nodes}
     return replace(graph, nodes=nodes | others, inputs=inputs)
@@ -171,7 +186,9 @@ def _reverse_postorder(roots: Sequence[str], successors: Mapping[str, list[str]]
     return finished[-2::-1]
 
 
-def _outputs(keys: Mapping[str, Keys], successors: Mapping[str, list[str]], heads: Sequence[str] | None) -> list[str]:
+def _outputs(
+    keys: Mapping[str, Keys], successors: Mapping[str, list[str]], heads: Sequence[str] | None
+) -> list[str]:
     for head in heads or ():
         if head not in keys:
             raise HwnnError(f"--head {head!r:.60} names no node; give one of {', '.join(sorted(keys)):.200}")

@@ -221,7 +221,9 @@ def _convolutions(shape: Shape, gains: Reals, nodes: list[Node]) -> list[Synapse
         elif layers and "Pool" in node.kind and not any(axis.is_padded for axis in node.axes):
             layers[-1] = _then_pooled(layers[-1], node)
         else:
-            layers.append(Synapses(node.parameters["weight"], node.parameters["bias"], node.axes, node.groups))
+            layers.append(
+                Synapses(node.parameters["weight"], node.parameters["bias"], node.axes, node.groups)
+            )
     first = layers[0]
     input_gains = gains.reshape(first.groups, -1).repeat(len(first.weights) // first.groups, axis=0)
     layers[0] = first._replace(weights=(first.weights.T * input_gains.T).T)
@@ -232,7 +234,9 @@ def _then_pooled(first: Synapses, pool: Node) -> Synapses:
     """One convolution for a convolution and a pool after it."""
     pairs = list(zip(first.axes, pool.axes, strict=True))
     axes = tuple(
-        own._replace(kernel=own.span + (other.kernel - 1) * own.stride, stride=own.stride * other.stride, dilation=1)
+        own._replace(
+            kernel=own.span + (other.kernel - 1) * own.stride, stride=own.stride * other.stride, dilation=1
+        )
         for own, other in pairs
     )
     window = pool.parameters["weight"][0, 0]

@@ -69,8 +69,8 @@ class Stage:
     ----------
     layout : Layout
         That of its output.
-    populations : tuple of str
-        The nodes whose neurons it holds, other than as relays.
+    populations, relays : tuple of str
+        The nodes whose neurons it holds, and the sources for which it holds relays.
     synapses : list
         They take the stage's input, then its `past_inputs`, and then each of `past_outputs`.
     """
@@ -80,6 +80,7 @@ class Stage:
     synapses: Sequence[Pooling | Synapses]
     neurons: Neurons | None = None
     fires: bool = False
+    relays: tuple[str, ...] = ()
     past_inputs: int = 0
     past_outputs: tuple[Taps, ...] = ()
 
@@ -153,7 +154,10 @@ class _Lineariser:
             ready = [
                 node
                 for node in waiting
-                if all(name in placed or ranks.get(name, math.inf) >= ranks[node.name] for name in self._sources[node])
+                if all(
+                    name in placed or ranks.get(name, math.inf) >= ranks[node.name]
+                    for name in self._sources[node]
+                )
             ]
             options = []
             for fires in True, False:
@@ -195,13 +199,14 @@ class _Lineariser:
         parts += [_relays(self._sizes[name], bias=0) for name in plan.relays]
         order = np.argsort(np.concatenate(list(layout.positions.values())))
         neurons = Neurons(*(np.concatenate(values)[order] for values in zip(*parts, strict=True)))
-        return Stage(layout, tuple(node.name for node in targets), synapses, neurons, plan.fires)
+        names = tuple(node.name for node in targets)
+        return Stage(layout, names, synapses, neurons, plan.fires, tuple(members[len(names) :]))
 
     def _shared_synapses(self, target: Node, index: int) -> tuple[Layout, list[Pooling | Synapses]] | None:
         """The layout and synapses of a stage that only follows a feature map, if they can share weights."""
         shape = self._layouts[index].map_shape
         chain = self._paths.chain(target)
-        layers = sliding_layers(shape, chain, target) if shape and chain else None
+        layers = sliding_layers(shape, chain[1:], target) if shape and chain else None
         if not layers:
             return None
         last: Any = layers[-1]
@@ -233,7 +238,11 @@ class _Lineariser:
                     else:
                         depths[vector] = max(depths.get(vector, 0), delay)
                         blocks.append((rows, vector, delay, self._layouts[vector].positions[source], matrix))
-        lines = [(vector, delay) for vector in sorted(depths) for delay in range(vector > index, depths[vector] + 1)]
+        lines = [
+            (vector, delay)
+            for vector in sorted(depths)
+            for delay in range(vector > index, depths[vector] + 1)
+        ]
         *starts, columns = np.cumsum([0, *(self._layouts[vector].size for vector, _ in lines)]).tolist()
         if columns * len(bias) > MAX_IMPORTED_WEIGHTS:
             raise too_large(targets[0].name if targets else relays[0])
@@ -243,7 +252,9 @@ class _Lineariser:
         for name in relays:
             weights[stage.layout.positions[name], before.positions[name]] = 1
         taps = tuple(Taps(vector - 1, depths[vector]) for vector in sorted(depths) if vector > index)
-        return replace(stage, synapses=[Synapses(weights, bias)], past_inputs=depths[index], past_outputs=taps)
+        return replace(
+            stage, synapses=[Synapses(weights, bias)], past_inputs=depths[index], past_outputs=taps
+        )
 
     def _output_layout(self) -> Layout | None:
         """The layout of the graph's outputs, if the last stage gives just those already."""

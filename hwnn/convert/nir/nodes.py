@@ -34,6 +34,8 @@ _DEFAULTS = {"v_reset": 0, "w_in": 1, "bias": 0, "groups": 1, "stride": 1, "dila
 _RENAMED = {"tau_mem": "tau", "threshold": "v_threshold"}
 SLIDING_AXES = {"Conv1d": 1, "Conv2d": 2, "SumPool2d": 2, "AvgPool2d": 2}
 KINDS = (*_ELEMENTWISE, *SLIDING_AXES, "Linear", "Affine", "Flatten", "Input", "Output")
+# snnTorch writes and reads every graph with this time step.
+SNNTORCH_DT = 1e-4
 # A time constant of this many steps leaks nothing in floating point.
 ENDLESS_STEPS = 2.0**60
 # The relative error of a time that was stored in 32 bits, with a margin.
@@ -112,7 +114,11 @@ class Node:
         patches = np.empty((len(value), *weight.shape[2:], *self.shape[1:], value.shape[-1]))
         for taps in np.ndindex(weight.shape[2:]):
             windows = (
-                slice(tap * axis.dilation, tap * axis.dilation + (axis.outputs - 1) * axis.stride + 1, axis.stride)
+                slice(
+                    tap * axis.dilation,
+                    tap * axis.dilation + (axis.outputs - 1) * axis.stride + 1,
+                    axis.stride,
+                )
                 for tap, axis in zip(taps, self.axes, strict=True)
             )
             patches[:, *taps] = value[:, *windows]
@@ -245,7 +251,9 @@ def _sliding(node: Node, keys: Mapping[str, Any]) -> Node:
     else:
         extents = node.shape[-count:]
     if len(extents) < count or min(extents) < 1 or node.size % math.prod(extents):
-        raise HwnnError(f"it needs channels and {count} more axes, but {list(node.shape)} reaches it; add them")
+        raise HwnnError(
+            f"it needs channels and {count} more axes, but {list(node.shape)} reaches it; add them"
+        )
     channels = node.size // math.prod(extents)
     if is_pool:
         kernel = whole_numbers(keys, "kernel_size", count)

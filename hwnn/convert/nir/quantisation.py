@@ -55,10 +55,16 @@ class Quantised(NamedTuple):
 
 
 def quantise(
-    stages: Sequence[Stage], input_format: Format, peaks: Mapping[str, float], subtracts: bool, precision: Precision
+    stages: Sequence[Stage],
+    input_format: Format,
+    peaks: Mapping[str, float],
+    subtracts: bool,
+    precision: Precision,
 ) -> Quantised:
-    """Round `stages`. `peaks` has the largest magnitude of each population's potentials in the reference."""
-    sizes = [len(_delay_lines(stage, {})) + len(stage.synapses) + (stage.neurons is not None) for stage in stages]
+    """Round `stages`. `peaks` has the largest magnitude of each input, and of each population's potentials."""
+    sizes = [
+        len(_delay_lines(stage, {})) + len(stage.synapses) + (stage.neurons is not None) for stage in stages
+    ]
     ends = tuple((np.cumsum(sizes) - 1).tolist())
     layers: list[Layer] = []
     fmt = input_format
@@ -72,7 +78,11 @@ def quantise(
             own = _stage_layers(stage, formats, _peak(stage, peaks), subtracts, precision)
         layers += own
         last: Any = own[-1]
-        fmt = SPIKE if stage.fires else Format.parse(getattr(last, "potential_format", None) or last.output_format)
+        fmt = (
+            SPIKE
+            if stage.fires
+            else Format.parse(getattr(last, "potential_format", None) or last.output_format)
+        )
     return Quantised(tuple(layers), ends)
 
 
@@ -87,9 +97,8 @@ def _delay_lines(stage: Stage, ends: Mapping[int, int]) -> list[Feedback]:
 
 def _peak(stage: Stage, peaks: Mapping[str, float]) -> float:
     """The largest potential of a stage, with those that it relays."""
-    names = stage.populations if stage.fires else stage.layout.positions
-    relays = [1.0] if len(stage.layout.positions) > len(stage.populations) else []
-    return max([_SMALLEST, *relays, *(peaks.get(name, 0) for name in names)])
+    relayed = [1 if stage.fires else max(peaks.get(name, 0), 1) for name in stage.relays]
+    return max([_SMALLEST, *relayed, *(peaks[name] for name in stage.populations)])
 
 
 def _estimated_format(stage: Stage, peaks: Mapping[str, float], precision: Precision) -> Format:
@@ -123,7 +132,9 @@ def _weighted_layer(synapses: Synapses, formats: Sequence[Format], bits: int) ->
     """The layer, and the fraction bits that its sums would have if the weights used all of theirs."""
     weight_format = _weight_format(synapses.weights, bits)
     weights = rounded(synapses.weights.astype(float), weight_format)
-    input_bits = max(min(fmt.fraction_bits, max(bits, _INPUT_BITS) - min(fmt.integer_bits, 0)) for fmt in formats)
+    input_bits = max(
+        min(fmt.fraction_bits, max(bits, _INPUT_BITS) - min(fmt.integer_bits, 0)) for fmt in formats
+    )
     resolution = weight_format.fraction_bits + input_bits
     fraction_bits = Format.narrowest(weights).fraction_bits + max(fmt.fraction_bits for fmt in formats)
     fraction_bits = max(min(fraction_bits, resolution), _fraction_bits(synapses.bias, bits, resolution + 2))
@@ -161,7 +172,13 @@ def _weight_format(weights: Reals, bits: int) -> Format:
 
 
 def _lif(
-    neurons: Neurons, fires: bool, sums: Format, resolution: int, peak: float, subtracts: bool, precision: Precision
+    neurons: Neurons,
+    fires: bool,
+    sums: Format,
+    resolution: int,
+    peak: float,
+    subtracts: bool,
+    precision: Precision,
 ) -> Lif:
     threshold = neurons.threshold if fires else np.zeros(1)
     levels = [threshold, neurons.bias, neurons.reset_potential]
@@ -169,7 +186,9 @@ def _lif(
     slowest = decays[decays >= _SMALLEST].min(initial=1)
     decay_bits = _fraction_bits(decays, precision.bits + _exponent(1 / slowest) - 1, MAX_DECAY_BITS)
 
-    fraction_bits = max(sums.fraction_bits, *(_fraction_bits(each, precision.bits, resolution + 8) for each in levels))
+    fraction_bits = max(
+        sums.fraction_bits, *(_fraction_bits(each, precision.bits, resolution + 8) for each in levels)
+    )
     if slowest < 1:
         fraction_bits = max(fraction_bits, resolution + min(_exponent(1 / slowest) - 1, _MAX_GUARD_BITS))
     highest_level = max(abs(each).max() for each in levels)

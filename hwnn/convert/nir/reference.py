@@ -47,7 +47,9 @@ class _Population:
             return potential.copy()
         threshold = given["v_threshold"]
         fired = potential > threshold + _TIE * abs(threshold)
-        np.copyto(potential, potential - threshold if self._subtracts else given.get("v_reset", 0), where=fired)
+        np.copyto(
+            potential, potential - threshold if self._subtracts else given.get("v_reset", 0), where=fired
+        )
         return fired.astype(float)
 
     def _record(self, values: Reals) -> None:
@@ -87,7 +89,9 @@ class Reference:
         graph = self._graph
         recordings = len(inputs)
         populations = {node.name: _Population(node, graph, recordings) for node in graph.populations}
-        delays = {name: _DelayLine(node, recordings) for name, node in graph.nodes.items() if node.kind == "Delay"}
+        delays = {
+            name: _DelayLine(node, recordings) for name, node in graph.nodes.items() if node.kind == "Delay"
+        }
         stateful: dict[str, _Population | _DelayLine] = {**populations, **delays}
         ends = np.cumsum([graph.nodes[name].size for name in graph.inputs])
 

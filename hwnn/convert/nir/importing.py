@@ -1,0 +1,337 @@
+"""`import_nir`: the steps from a NIR graph and the user's options to a checked network."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from hwnn.convert.nir.comparison import Comparison
+from hwnn.convert.nir.file import read_description
+from hwnn.convert.nir.graph import Graph, flat_graph, with_input_scale
+from hwnn.convert.nir.nodes import SNNTORCH_DT, text
+from hwnn.convert.nir.recordings import (
+    Batch,
+    GraphData,
+    graph_data,
+    network_shape,
+    shuffled_batches,
+    step_size,
+    synthetic_batches,
+)
+from hwnn.convert.nir.search import FormatSearch, InputRange
+from hwnn.convert.result import ImportResult
+from hwnn.convert.task import class_indices, class_names
+from hwnn.data import Data, Field, note, read
+from hwnn.errors import HwnnError, at
+from hwnn.limits import MAX_FORMAT_BITS, MAX_RECORDING_VALUES, MAX_SPIKING_STEPS
+from hwnn.model import Model, to_codes
+from hwnn.spec import Format, Network, Readout, Winner
+from hwnn.spec.base import check_choice, finite, whole
+from hwnn.spec.spiking import SPIKE
+from hwnn.train.arrays import Reals
+from hwnn.train.columns import LabelChoice
+
+# With fewer recordings, classes may agree by chance, so every spike is compared.
+_MIN_CLASSIFIED = 100
+# A check takes at most about this many updates of an input or a neuron, but at least `_MIN_CLASSIFIED` recordings.
+_MAX_UPDATES = 12 * 10**8
+_MAX_ROWS = 2000
+_SYNTHETIC_STEPS = 256
+# How far potentials may exceed the reference's: with many recordings, and without.
+_MARGIN = 1
+_WIDE_MARGIN = 8
+# A classifier must beat the commonest class by this share of the recordings.
+_MIN_GAIN = 0.1
+_USUAL_STEPS = (
+    "snnTorch writes graphs for 1e-4; for IF nodes from Sinabs, give a frame's length, such as 1e-3"
+)
+_ADVICE = "check --dt, --bin, --reset and --input-scale"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NirOptions:
+    """The options of `import_model` that a NIR graph takes. A `max_loss` of None sets no limit."""
+
+    name: str
+    dt: float | None
+    reset: str | None
+    bin: float | None
+    steps: int | None
+    bits: int | None
+    task: str | None
+    classes: Sequence[str] | None
+    label: LabelChoice
+    heads: Sequence[str] | None
+    max_loss: float | None
+    input_scale: Reals
+    input_range: Reals | None
+    input_format: Any
+    scores: bool
+
+
+def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.random.Generator) -> ImportResult:
+    """Import the graph in the file `source`, or a live one."""
+    _check_options(options, has_data=data is not None)
+    place = source if isinstance(source, Path) else "the graph"
+    with at(place):
+        graph = _read_graph(source, options)
+    given = None
+    labels = None
+    if data is not None:
+        table = read(data, spikes=True)
+        with at(table.source):
+            given = graph_data(graph, table, options.bin)
+            labels = _labels(given, options.label)
+        graph = given.graph
+    if graph.input_has_channels:
+        note(f"The network takes its inputs with the channels last, as {list(network_shape(graph))}.")
+    classes = _classes(graph, labels, options)
+    steps = _steps(graph, given, options, classifies=bool(classes))
+    truth = class_indices(labels, classes) if labels and classes else None
+
+    inputs = _stated_inputs(options)
+    if given is None:
+        inputs = inputs or InputRange(SPIKE, is_fixed=True)
+        batches = _synthetic(graph, steps, inputs, options, rng)
+        kind_of_rows = "synthetic recordings"
+    else:
+        batches = given.batches(_checked_rows(given, steps, rng), steps)
+        inputs = inputs or _observed_inputs(batches, given.table.has_events)
+        kind_of_rows = "training recordings" if given.table.test_start else "recordings"
+    rows = sum(map(len, batches))
+    by_class = bool(classes) and given is not None and rows >= _MIN_CLASSIFIED
+    more = shuffled_batches(graph, batches, rng) if given and not by_class else []
+    if more:
+        kind_of_rows += f" and {sum(map(len, more)):,} with their steps shuffled"
+    if classes and not by_class and options.bits is None:
+        note(
+            f"With under {_MIN_CLASSIFIED} real recordings, formats must keep the spikes, and not just the class."
+        )
+
+    with at(place):
+        comparison = Comparison(graph, [*batches, *more], by_class=by_class)
+        if comparison.is_silent and classes and given:
+            raise HwnnError(f"its outputs are 0 throughout this data, so it gives no class; {_ADVICE}")
+        search = FormatSearch(graph, comparison, inputs, options.name, _MARGIN if by_class else _WIDE_MARGIN)
+        if options.bits is None:
+            network, differences = search.narrowest(options.max_loss or 0, may_saturate=by_class)
+        else:
+            network, differences = search.with_bits(options.bits)
+        if graph.populations and len(network.tensors[-1].shape) > 1 and not classes:
+            note(
+                f"The network gives its outputs with the channels last, as {list(network.tensors[-1].shape)}."
+            )
+        network = structs.replace(network, bin=options.bin)
+        if classes:
+            network = _classifier(network, classes, steps, options.scores)
+    result = ImportResult(
+        network,
+        rows,
+        kind_of_rows,
+        comparison.loss(differences),
+        max_loss=options.max_loss,
+        max_error=comparison.max_error(differences),
+        spikes=comparison.spike_agreement(differences),
+        warnings=tuple(_warnings(graph, comparison)),
+    )
+    return result if given is None or truth is None else _scored(result, given, truth, steps)
+
+
+def _check_options(options: NirOptions, *, has_data: bool) -> None:
+    if options.reset is not None:
+        check_choice("--reset", options.reset, ("zero", "subtract"))
+    if options.dt is not None and not 1e-15 <= finite("--dt", options.dt) <= 1e15:
+        raise HwnnError(f"--dt is {options.dt}; give the seconds in a time step, such as 1e-4")
+    if options.bits is not None:
+        whole("--bits", options.bits, 2, MAX_FORMAT_BITS)
+    if options.steps is not None:
+        whole("--steps", options.steps, 1, MAX_SPIKING_STEPS)
+    if options.bin is not None and not has_data and finite("--bin", options.bin) <= 0:
+        raise HwnnError(f"--bin is {options.bin}; give a time above 0, in the unit of the events' t")
+    if len(options.input_scale) > 1 or not options.input_scale.all():
+        raise HwnnError("--input-scale must be one number for a NIR graph, and not 0; give one such as 1/255")
+    stated = options.input_range
+    if stated is not None and (len(stated) != 2 or stated[0] >= stated[1]):
+        raise HwnnError("give --input-range as LOW:HIGH, rising, and once for all of a NIR graph's inputs")
+
+
+def _read_graph(source: Any, options: NirOptions) -> Graph:
+    """The graph with its time step and reset. A file that hwnn exported states its own."""
+    description = read_description(source)
+    metadata = description.get("metadata")
+    stated = metadata if isinstance(metadata, dict) else {}
+    if options.dt is None:
+        own = stated.get("dt")
+        hint = f"this one's metadata says {own:g}" if isinstance(own, float) else _USUAL_STEPS
+        raise HwnnError(f"NIR is in continuous time; give the seconds in a time step with --dt ({hint})")
+    reset = options.reset or text(stated.get("reset"))
+    if reset == "subtract" and not options.reset:
+        note("The graph's metadata says that firing subtracts the threshold.")
+    graph = flat_graph(description, float(options.dt), reset == "subtract", options.heads)
+    (scale,) = options.input_scale
+    return graph if scale == 1 else with_input_scale(graph, scale)
+
+
+def _labels(given: GraphData, label: LabelChoice) -> Field | None:
+    if label is False:
+        return None
+    labels = given.table.labels if label is None else given.table.label_fields(label)
+    if len(labels) > 1:
+        raise HwnnError(f"each recording has {len(labels)} labels; give just its class, or --no-label")
+    return labels[0] if labels else None
+
+
+def _classes(graph: Graph, labels: Field | None, options: NirOptions) -> tuple[str, ...] | None:
+    """The class of each output, or None if the network is to give the outputs in every step."""
+    count = sum(graph.nodes[name].size for name in graph.outputs)
+    asks_for_classes = bool(options.classes or options.scores or options.steps)
+    if options.task == "values":
+        if asks_for_classes:
+            raise HwnnError("--task values answers in every step; leave out --classes, --scores and --steps")
+        return None
+    is_labelled = labels is not None and count > 1 and not options.heads
+    if options.task != "classes" and not asks_for_classes and not is_labelled:
+        if count > 1:
+            note("The network gives the outputs in every step; --task classes picks the largest sum instead.")
+        return None
+    if count < 2:
+        raise HwnnError("a classifier needs an output per class, but the graph has one; give --task values")
+    return class_names(count, [labels] if labels else [], options.classes)
+
+
+def _steps(graph: Graph, given: GraphData | None, options: NirOptions, *, classifies: bool) -> int:
+    """The steps of each recording of the check, which are also those of a classifier's answer."""
+    most = min(MAX_SPIKING_STEPS, MAX_RECORDING_VALUES // math.prod(graph.input_shape))
+    if given is None:
+        if classifies and not options.steps:
+            raise HwnnError(
+                "a classifier answers once per recording; give its length with --steps, or --data"
+            )
+        delays = sum(
+            int(node.parameters["delay"].max()) for node in graph.nodes.values() if node.kind == "Delay"
+        )
+        steps = options.steps or min(_SYNTHETIC_STEPS + delays, most)
+    else:
+        longest = int(given.recordings.lengths.max())
+        steps = options.steps or (longest if classifies else min(longest, most))
+    if steps > most:
+        raise HwnnError(
+            f"a recording has {steps:,} steps, and an answer may take {most:,}; give fewer with --steps, "
+            "or for events a longer --bin, in the unit of their t"
+        )
+    if given is not None:
+        given.recordings.note_lengths(steps)
+    return steps
+
+
+def _checked_rows(given: GraphData, steps: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """The recordings on which formats are chosen: never the test's, and a sample if there are many."""
+    count = given.table.test_start or len(given.recordings)
+    return np.sort(rng.permutation(count)[: _most_rows(given.graph, steps)])
+
+
+def _most_rows(graph: Graph, steps: int) -> int:
+    return min(max(_MAX_UPDATES // (steps * step_size(graph)), _MIN_CLASSIFIED), _MAX_ROWS)
+
+
+def _stated_inputs(options: NirOptions) -> InputRange | None:
+    if options.input_format is not None and options.input_format != "auto":
+        with at("--input-format"):
+            return InputRange(Format.parse(options.input_format), is_fixed=True)
+    return (
+        None if options.input_range is None else InputRange(_covering(*options.input_range), is_fixed=False)
+    )
+
+
+def _covering(low: float, high: float) -> Format:
+    """The widest format whose range is the least that holds these values."""
+    integer_bits = max(math.frexp(max(high, -low))[1], -MAX_FORMAT_BITS) + int(low < 0)
+    return Format(bool(low < 0), integer_bits, MAX_FORMAT_BITS - integer_bits)
+
+
+def _observed_inputs(batches: Sequence[Batch], are_events: bool) -> InputRange:
+    """The narrowest format that holds the data exactly, if that is short, or else one that covers it."""
+    values = np.unique(np.concatenate([batch[batch != 0] for batch in batches])).astype(float)
+    covering = _covering(values.min(initial=0), values.max(initial=0))
+    is_short = not (np.ldexp(values, 16 - covering.integer_bits) % 1).any()
+    if not is_short:
+        return InputRange(covering, is_fixed=False)
+    is_whole = not (values % 1).any()
+    return InputRange(Format.narrowest([*values, int(is_whole)]), is_fixed=True, holds_counts=are_events)
+
+
+def _synthetic(
+    graph: Graph, steps: int, inputs: InputRange, options: NirOptions, rng: np.random.Generator
+) -> list[Batch]:
+    fmt = inputs.format
+    if fmt == SPIKE:
+        note(
+            "With no --data, the inputs are taken to be spikes, 0 or 1; --input-range gives them other values."
+        )
+    note(
+        "Formats are chosen on random spike trains, which real ones may not resemble; give some with --data."
+    )
+    ends = fmt.min_code * fmt.step, fmt.max_code * fmt.step
+    low, high = ends if options.input_range is None else np.clip(options.input_range, *ends)
+    return synthetic_batches(graph, steps, low, high, fmt.step, rng)
+
+
+def _classifier(network: Network, classes: tuple[str, ...], steps: int, scores: bool) -> Network:
+    """`network` with a sum of its outputs over so many `steps`, and a winner."""
+    fmt = network.output_formats[0]
+    integer_bits = fmt.integer_bits + steps.bit_length()
+    is_exact = integer_bits + fmt.fraction_bits <= MAX_FORMAT_BITS
+    sums = None if is_exact else str(Format(fmt.signed, integer_bits, MAX_FORMAT_BITS - integer_bits))
+    layers = *network.layers, Readout(steps, output_format=sums), Winner(scores=scores)
+    return structs.replace(network, layers=layers, classes=classes)
+
+
+def _warnings(graph: Graph, comparison: Comparison) -> list[str]:
+    warnings = []
+    if comparison.is_silent:
+        warnings.append(f"The graph's outputs are 0 throughout, so the agreement says little; {_ADVICE}.")
+    leaky = [node.parameters for node in graph.populations if "tau" in node.parameters]
+    # snnTorch sets r so that a neuron gains just its input in a step of its own.
+    is_from_snntorch = leaky and all(
+        np.allclose(each["r"] * SNNTORCH_DT, each["tau"], atol=0) for each in leaky
+    )
+    if is_from_snntorch and not math.isclose(graph.dt, SNNTORCH_DT, rel_tol=1e-3):
+        warnings.append("Each r is tau / 1e-4, as when snnTorch writes a graph. Did you mean --dt 1e-4?")
+    return warnings
+
+
+def _scored(result: ImportResult, given: GraphData, truth: NDArray[np.intp], steps: int) -> ImportResult:
+    """Add the accuracy of the finished network and of the graph, on test recordings if there are any."""
+    start = given.table.test_start or 0
+    count = min(_most_rows(given.graph, steps), len(truth) - start)
+    rows = np.rint(np.linspace(start, len(truth) - 1, count)).astype(np.intp)
+    network = result.network
+    model = Model(network)
+    answers = []
+    expected = []
+    for batch in given.batches(rows, steps):
+        codes = to_codes(batch.reshape(-1, 1), network.input_formats[:1])
+        answers.append(model(codes.reshape(len(batch), -1))[:, 0])
+        expected.append(Comparison(given.graph, [batch]).classes)
+    labels = truth[rows]
+    source_accuracy = float((np.concatenate(expected) == labels).mean())
+    baseline = float(np.bincount(labels[labels >= 0], minlength=1).max() / len(labels))
+    warnings = result.warnings
+    if baseline < 1 - _MIN_GAIN and source_accuracy <= baseline + _MIN_GAIN:
+        warnings += (
+            f"The graph does little better on these labels than a constant answer; {_ADVICE}, "
+            "and the order of the axes and classes.",
+        )
+    return replace(
+        result,
+        accuracy=float((np.concatenate(answers) == labels).mean()),
+        source_accuracy=source_accuracy,
+        baseline=baseline,
+        scored_rows=f"{len(rows):,} {'test' if start else 'labelled'} recordings",
+        warnings=warnings,
+    )

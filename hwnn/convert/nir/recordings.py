@@ -1,0 +1,134 @@
+"""The recordings on which an import is checked: the user's, or synthetic ones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwnn.convert.nir.graph import Graph, with_input_channels
+from hwnn.data import DataTable, Recordings, note, recordings_of
+from hwnn.data.arrays import numbered_recordings
+from hwnn.errors import HwnnError
+
+# A check covers at least about this many updates of a neuron, if that takes no more than `_MAX_SYNTHETIC`.
+_MIN_UPDATES = 2**19
+_MIN_SYNTHETIC = 4
+_MAX_SYNTHETIC = 64
+# The lowest and the highest share of steps in which a synthetic input spikes.
+_RATES = 0.01, 0.5
+# The values of one node in a batch: few enough to stay in the processor's cache.
+_BATCH_VALUES = 2**16
+
+# Recordings of equal length, as (recordings, steps, inputs), with each step as the network takes it.
+Batch = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class GraphData:
+    """A user's `recordings` for a `graph`, whose input may have gained their axes."""
+
+    graph: Graph
+    table: DataTable
+    recordings: Recordings
+
+    def batches(self, rows: NDArray[np.intp], steps: int) -> list[Batch]:
+        """These recordings, cut or padded to so many `steps`."""
+        parts = np.array_split(rows, math.ceil(len(rows) / _batch_size(self.graph)))
+        return [self.recordings.take(part, steps).reshape(len(part), steps, -1) for part in parts]
+
+
+def network_shape(graph: Graph) -> tuple[int, ...]:
+    """The shape of the graph's input, with any channels last."""
+    shape = graph.input_shape
+    return (*shape[1:], shape[0]) if graph.input_has_channels else shape
+
+
+def graph_data(graph: Graph, table: DataTable, bin: float | None) -> GraphData:
+    """Read `table` as recordings of the graph's input. A table with a row per step is one recording."""
+    if bin is not None and not table.has_events:
+        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
+    size = math.prod(graph.input_shape)
+    if table.has_events:
+        graph = _with_event_axes(graph, table, bin)
+    elif not table.recordings and len(table.fields) == size and not table.labels:
+        steps = np.column_stack([field.numbers() for field in table.fields])
+        sequence = steps.reshape(len(steps), *(table.sample_shape or (size,)))
+        table = numbered_recordings(DataTable(table.source, table.fields[:1]), (sequence,))
+    elif not table.recordings:
+        if len(table.sample_shape) < 2 or math.prod(table.sample_shape[1:]) != size:
+            raise HwnnError(
+                f"the graph takes {size:,} input(s) in each time step; give events, an array x of (recordings, "
+                "steps, inputs...), or one recording as a table with just those columns and a row per step"
+            )
+        table = numbered_recordings(table, tuple(table.samples()))
+    shape = network_shape(graph)
+    if not table.has_events and _squeezed(shape) != _squeezed(graph.input_shape):
+        table = _channels_last(table, graph)
+    return GraphData(graph, table, recordings_of(table, bin, shape))
+
+
+def _with_event_axes(graph: Graph, table: DataTable, bin: float | None) -> Graph:
+    """A flat input that has an element for each address of the events was flattened from Tonic's frames."""
+    if len(graph.input_shape) > 1 or len(graph.inputs) > 1:
+        return graph
+    shape = recordings_of(table, bin).shape
+    if len(shape) == 1 or math.prod(shape) != graph.input_shape[0]:
+        return graph
+    note("The graph's input is flat, so it is taken to list the events' addresses in the order p, y, x.")
+    return with_input_channels(graph, (shape[-1], *shape[:-1]))
+
+
+def _channels_last(table: DataTable, graph: Graph) -> DataTable:
+    if _squeezed(table.recordings[0].shape[1:]) != _squeezed(graph.input_shape):
+        return table
+    note("The data has its channels first, as the graph does; transpose it for other commands.")
+    shaped = (each.reshape(len(each), *graph.input_shape) for each in table.recordings)
+    return replace(table, recordings=tuple(np.moveaxis(each, 1, -1) for each in shaped))
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size > 1]
+
+
+def synthetic_batches(
+    graph: Graph, steps: int, low: float, high: float, step: float, rng: np.random.Generator
+) -> list[Batch]:
+    """Random spike trains, of a different rate in each recording.
+
+    A spike's value is from `low` to `high`, and is a multiple of `step`.
+    """
+    count = max(_wanted(graph, steps), _MIN_SYNTHETIC)
+    shape = count, steps, math.prod(graph.input_shape)
+    rates = np.geomspace(*_RATES, count)[:, None, None] * rng.uniform(0, 2, (count, 1, shape[2]))
+    heights = 1 if (low, high, step) == (0, 1, 1) else rng.uniform(low, high, shape)
+    trains = np.where(rng.random(shape) < rates, heights, min(max(low, 0), high))
+    return _batched(graph, np.rint(trains / step) * step)
+
+
+def shuffled_batches(graph: Graph, batches: Sequence[Batch], rng: np.random.Generator) -> list[Batch]:
+    """Further recordings, if `batches` are too few for a check, made by shuffling the steps of theirs."""
+    count = _wanted(graph, batches[0].shape[1]) - sum(map(len, batches))
+    if count <= 0:
+        return []
+    given = np.concatenate(batches)
+    return _batched(graph, np.stack([rng.permutation(given[index % len(given)]) for index in range(count)]))
+
+
+def step_size(graph: Graph) -> int:
+    """The inputs and neurons that a time step updates."""
+    return math.prod(graph.input_shape) + sum(node.size for node in graph.populations)
+
+
+def _wanted(graph: Graph, steps: int) -> int:
+    return min(_MIN_UPDATES // (steps * step_size(graph)), _MAX_SYNTHETIC)
+
+
+def _batch_size(graph: Graph) -> int:
+    return min(max(_BATCH_VALUES // max(node.size for node in graph.nodes.values()), 1), 256)
+
+
+def _batched(graph: Graph, recordings: Batch) -> list[Batch]:
+    return np.array_split(recordings, math.ceil(len(recordings) / _batch_size(graph)))
