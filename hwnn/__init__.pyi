@@ -1,6 +1,8 @@
 from . import data as data
 from . import testing as testing
 from .convert import ImportResult as ImportResult
+from .convert import NirExport as NirExport
+from .convert import export_nir as export_nir
 from .convert import import_model as import_model
 from .demo.running import Demo as Demo
 from .demo.running import run_demo as run_demo

@@ -4,6 +4,7 @@ import argparse
 import re
 from dataclasses import asdict
 from itertools import chain
+from typing import Any
 
 import hwnn
 from hwnn.cli.common import (
@@ -20,6 +21,7 @@ from hwnn.cli.common import (
     keywords,
     load_network,
 )
+from hwnn.errors import HwnnError
 
 _EXPORT_FACTS = (
     "latency interval family estimated_cells vectors multipliers busy input_beats output_beats exact_timing "
@@ -31,15 +33,31 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add_network(parser)
     add_output(parser, "DIR")
     add_samples(parser, "some rows of which join the bench's vectors")
+    graph = parser.add_argument_group("NIR", "With -o NAME.nir, a spiking network is written as a NIR graph.")
+    graph.add_argument("--dt", type=float, metavar="S", help="seconds a step (default: as imported, or 1e-4)")
+    graph.add_argument("--reset", metavar="subtract", help="write plain neurons, whose reader must subtract")
     add_hardware(parser)
 
 
 def run_export(arguments: argparse.Namespace) -> Outcome:
-    """Write a network as Verilog, with a self-checking bench and a README."""
+    """Write a network as Verilog, with a self-checking bench and a README, or as a NIR graph."""
     options = keywords(arguments, "network", "output")
+    if arguments.output.lower().endswith(".nir"):
+        return _export_graph(arguments, options)
+    for key in sorted(options.keys() & {"dt", "reset"}):
+        raise HwnnError(f"--{key} is only for a NIR graph; leave it out, or give -o NAME.nir")
     result = hwnn.export(hwnn.load(arguments.network), arguments.output, source=arguments.network, **options)
     facts = attributes(result, _EXPORT_FACTS.split())
     return Outcome({**facts, "files": list(map(str, result.files))}, str(result))
+
+
+def _export_graph(arguments: argparse.Namespace, options: dict[str, Any]) -> Outcome:
+    for key in sorted(options.keys() - {"dt", "reset", "data", "label", "bin", "seed", "force"}):
+        raise HwnnError(f"--{key} is for hardware, and a NIR graph has none; leave it out")
+    result = hwnn.export_nir(load_network(arguments, arguments.output), arguments.output, **options)
+    facts = attributes(result, ["dt", "before", "after", "warnings"])
+    facts |= {"spikes": result.spikes and result.spikes._asdict(), "files": [str(result.path)]}
+    return Outcome(facts, str(result))
 
 
 def values(text: str) -> list[float]:

@@ -196,7 +196,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_import(arguments: argparse.Namespace) -> Outcome:
-    """Turn an ONNX, TFLite or NIR model, or plain matrices, into a fixed-point network, checked against it."""
+    """Turn an ONNX, TFLite or NIR model, or plain matrices, into a checked fixed-point network."""
     result = hwnn.import_model(arguments.model, arguments.data, **keywords(arguments, "model", "data"))
     facts = attributes(result, _IMPORT_FACTS.split(), skip_none=True)
     facts["formats"] = [dict(zip(("place", "weights", "values"), row, strict=True)) for row in result.formats]

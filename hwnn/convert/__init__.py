@@ -8,9 +8,12 @@ Start at `importing`, which calls the rest in this order:
 4. `assembly` searches for the narrowest formats. It builds each layer by `rounding`, or by `thresholds` if
    the model is already quantised, and `agreement` compares each candidate with the original.
 5. `fine_tuning` can train further, and `result` reports.
+
+A spiking graph takes its own path, in `nir`, which also writes such graphs.
 """
 
 from hwnn.convert.importing import import_model
+from hwnn.convert.nir.exporting import NirExport, export_nir
 from hwnn.convert.result import ImportResult
 
-__all__ = ["ImportResult", "import_model"]
+__all__ = ["ImportResult", "NirExport", "export_nir", "import_model"]

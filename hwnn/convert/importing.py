@@ -183,6 +183,7 @@ def import_model(
             label=label,
             heads=None if head is None else listed(head),
             max_loss=limit if bits is None or max_loss is not None else None,
+            is_default_loss=max_loss is None,
             input_scale=_numbers("--input-scale", input_scale),
             input_range=None if input_range is None else _numbers("--input-range", input_range, _RANGE),
             input_format=input_format,

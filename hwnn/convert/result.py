@@ -65,7 +65,7 @@ class ImportResult(Illustrated):
     extra_rows : int
         The number of further rows within the input range on which values were compared.
     tied_rows : int
-        The number of rows that differ but count as agreeing, as the source's float32 rounding decides them.
+        The number of rows that differ but count as agreeing, as rounding decides them in the source too.
     max_loss : float or None
         The disagreement allowed, if there is a limit.
     class_limit : float or None
@@ -161,7 +161,12 @@ class ImportResult(Illustrated):
         ]
         if self.spikes:
             lines.append(f"Over all neurons, {self.spikes}.")
-        if self.tied_rows:
+        if self.tied_rows and self.spikes:
+            lines.append(
+                f"{self.tied_rows:,} recording(s) count as agreeing though the class differs: the graph's two "
+                "counts of spikes nearly tie, so any rounding decides."
+            )
+        elif self.tied_rows:
             lines.append(
                 f"{self.tied_rows:,} row(s) count as agreeing though a level differs: a sum is so near a "
                 "threshold that the source's float32 rounding decides."

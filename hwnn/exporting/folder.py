@@ -147,6 +147,8 @@ def export(
         If the core cannot be built, or a file may not be replaced.
     """
     folder = Path(folder)
+    if folder.suffix.lower() == ".nir":
+        raise HwnnError(f"{folder}: this writes a folder of Verilog; hwnn.export_nir writes a NIR graph")
     origin = Origin(network_of(network, architecture), folder, source, "export")
     if isinstance(network, Network):
         network = widened_for(network, architecture)

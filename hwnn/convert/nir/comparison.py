@@ -40,8 +40,8 @@ class Differences:
 
     Attributes
     ----------
-    changed_classes : int
-        The recordings in which another output has the largest sum.
+    changed_classes, near_ties : int
+        The recordings in which another output has the largest sum, and those of them that were near ties.
     spikes, output_spikes : int
         The spike bits that differ, of all neurons and of the outputs.
     max_error, squared_error : float
@@ -49,6 +49,7 @@ class Differences:
     """
 
     changed_classes: int = 0
+    near_ties: int = 0
     spikes: int = 0
     output_spikes: int = 0
     max_error: float = 0
@@ -59,6 +60,8 @@ class Comparison:
     """The graph's run on `batches`, which networks are then compared with.
 
     With `by_class` a network is judged by its classes alone. Otherwise it is by every spike and output.
+    Any rounding moves spikes, and so decides a near tie between counts of them. Up to the share `tie_share`
+    of the recordings may change class in that way, and count as agreeing.
 
     Attributes
     ----------
@@ -71,9 +74,12 @@ class Comparison:
         Whether every output was 0 throughout.
     """
 
-    def __init__(self, graph: Graph, batches: Sequence[Batch], *, by_class: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, batches: Sequence[Batch], *, by_class: bool = False, tie_share: float = 0
+    ) -> None:
         self._graph = graph
         self._by_class = by_class
+        self._tie_share = tie_share
         self._firing = [node.name for node in graph.populations if node.fires]
         reference = Reference(graph)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -132,27 +138,28 @@ class Comparison:
                 found.squared_error += float(np.square(errors).sum())
                 if self.loss(found) > limit:
                     return found
-            found.changed_classes += int(
-                (sums.argmax(axis=0) != np.sum(trace.outputs, axis=0).argmax(axis=0)).sum()
-            )
+            _compare_classes(sums, np.sum(trace.outputs, axis=0), found)
         return found
 
     def _run(self, network: Network, probes: Mapping[str, Probe], batch: Batch) -> Iterator[dict[str, Any]]:
         machine = StateMachine(network, Model(network).layers)
         state = machine.rest(len(batch))
-        (fmt,) = set(network.input_formats)
+        formats = network.input_formats
+        # With one format for all, the inputs pass as one column, which is much quicker.
+        formats = formats if len(set(formats)) > 1 else formats[:1]
+        steps = np.array([[fmt.step] for fmt in network.output_formats])
         for step in range(batch.shape[1]):
-            codes = to_codes(batch[:, step].reshape(-1, 1), [fmt]).reshape(len(batch), -1)
+            codes = to_codes(batch[:, step].reshape(-1, len(formats)), formats).reshape(len(batch), -1)
             blocks = machine.step(codes.T, state)
             values = {name: blocks[tensor][positions] for name, (tensor, positions) in probes.items()}
             for name in self._graph.outputs:
-                values[name] = values[name].astype(float) * network.output_formats[0].step
+                values[name] = values[name] * steps[probes[name].positions]
             yield values
 
     def loss(self, found: Differences) -> float:
         """The share of classes that changed; or the larger of the spikes' error and the outputs'."""
         if self._by_class:
-            return found.changed_classes / self.recordings
+            return (found.changed_classes - self.forgiven_ties(found)) / self.recordings
         if self._gives_spikes:
             output_loss = found.output_spikes / max(self._output_spikes, 1)
         elif self._firing:  # One spike too early is a large error for one step, so the mean must serve.
@@ -161,6 +168,12 @@ class Comparison:
             output_loss = found.max_error / (self._span or 1)
         return min(float(max(found.spikes / max(self._spikes, 1), output_loss)), 1.0)
 
+    def forgiven_ties(self, found: Differences) -> int:
+        """The recordings whose class changed, but which count as agreeing."""
+        if not (self._by_class and self._gives_spikes):
+            return 0
+        return min(found.near_ties, int(self._tie_share * self.recordings))
+
     def spike_agreement(self, found: Differences) -> SpikeAgreement | None:
         """The counts of spike bits, if any neuron can fire."""
         return SpikeAgreement(self._spike_bits, self._spikes, found.spikes) if self._firing else None
@@ -168,6 +181,16 @@ class Comparison:
     def max_error(self, found: Differences) -> float | None:
         """The largest error of an output, unless the outputs are spikes or classes."""
         return None if self._gives_spikes or self._by_class else found.max_error
+
+
+def _compare_classes(actual: Reals, expected: Reals, found: Differences) -> None:
+    """In a near tie, the lead is within the highest count's Poisson noise, and a quarter of that count."""
+    winners = actual.argmax(axis=0)
+    highest = expected.max(axis=0)
+    leads = highest - expected[winners, np.arange(len(winners))]
+    is_changed = winners != expected.argmax(axis=0)
+    found.changed_classes += int(is_changed.sum())
+    found.near_ties += int((is_changed & (leads**2 <= highest) & (leads <= highest / 4)).sum())
 
 
 def _count_bits(packed: NDArray[np.uint8]) -> int:

@@ -135,7 +135,8 @@ def _flatten(graph: Keys, prefix: str, depth: int, keys: dict[str, Keys], edges:
         raise HwnnError("a graph needs nodes, and edges that are pairs of names; export it again")
     if len(keys) + len(members) > MAX_NIR_NODES or len(edges) + len(pairs) > 8 * MAX_NIR_NODES:
         raise HwnnError(
-            f"the graph has more than {MAX_NIR_NODES:,} nodes or {8 * MAX_NIR_NODES:,} edges; import a smaller one"
+            f"the graph has more than {MAX_NIR_NODES:,} nodes or {8 * MAX_NIR_NODES:,} edges; "
+            "import a smaller one"
         )
     for name, member in members.items():
         if text(member.get("type")) == "NIRGraph":
@@ -170,7 +171,7 @@ def _neighbours(edges: Iterable[tuple[str, str]]) -> Mapping[str, list[str]]:
 
 
 def _reverse_postorder(roots: Sequence[str], successors: Mapping[str, list[str]]) -> list[str]:
-    """The nodes that a depth-first search reaches. Only an edge that closes a cycle runs against this order."""
+    """The nodes that a depth-first search reaches. Only an edge that closes a cycle runs backwards."""
     seen: set[str] = set()
     finished = []
     stack = [("", iter(roots))]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hwnn.convert.nir.comparison import Comparison
 from hwnn.convert.nir.file import read_description
 from hwnn.convert.nir.graph import Graph, flat_graph, with_input_scale
-from hwnn.convert.nir.nodes import SNNTORCH_DT, text
+from hwnn.convert.nir.nodes import SNNTORCH_DT, check_time_step, text
 from hwnn.convert.nir.recordings import (
     Batch,
     GraphData,
@@ -38,8 +38,9 @@ from hwnn.train.columns import LabelChoice
 
 # With fewer recordings, classes may agree by chance, so every spike is compared.
 _MIN_CLASSIFIED = 100
-# A check takes at most about this many updates of an input or a neuron, but at least `_MIN_CLASSIFIED` recordings.
+# A check takes at most about this many updates of an input or a neuron, if that leaves enough recordings.
 _MAX_UPDATES = 12 * 10**8
+_TIE_SHARE = 0.01
 _MAX_ROWS = 2000
 _SYNTHETIC_STEPS = 256
 # How far potentials may exceed the reference's: with many recordings, and without.
@@ -55,7 +56,10 @@ _ADVICE = "check --dt, --bin, --reset and --input-scale"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NirOptions:
-    """The options of `import_model` that a NIR graph takes. A `max_loss` of None sets no limit."""
+    """The options of `import_model` that a NIR graph takes.
+
+    A `max_loss` of None sets no limit. If it `is_default_loss`, a few near ties may change class beyond it.
+    """
 
     name: str
     dt: float | None
@@ -68,6 +72,7 @@ class NirOptions:
     label: LabelChoice
     heads: Sequence[str] | None
     max_loss: float | None
+    is_default_loss: bool
     input_scale: Reals
     input_range: Reals | None
     input_format: Any
@@ -110,11 +115,12 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
         kind_of_rows += f" and {sum(map(len, more)):,} with their steps shuffled"
     if classes and not by_class and options.bits is None:
         note(
-            f"With under {_MIN_CLASSIFIED} real recordings, formats must keep the spikes, and not just the class."
+            f"With under {_MIN_CLASSIFIED} real recordings, formats must keep the spikes, not just the class."
         )
 
     with at(place):
-        comparison = Comparison(graph, [*batches, *more], by_class=by_class)
+        tie_share = _TIE_SHARE if options.is_default_loss else 0
+        comparison = Comparison(graph, [*batches, *more], by_class=by_class, tie_share=tie_share)
         if comparison.is_silent and classes and given:
             raise HwnnError(f"its outputs are 0 throughout this data, so it gives no class; {_ADVICE}")
         search = FormatSearch(graph, comparison, inputs, options.name, _MARGIN if by_class else _WIDE_MARGIN)
@@ -134,6 +140,7 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
         rows,
         kind_of_rows,
         comparison.loss(differences),
+        tied_rows=comparison.forgiven_ties(differences),
         max_loss=options.max_loss,
         max_error=comparison.max_error(differences),
         spikes=comparison.spike_agreement(differences),
@@ -145,8 +152,6 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
 def _check_options(options: NirOptions, *, has_data: bool) -> None:
     if options.reset is not None:
         check_choice("--reset", options.reset, ("zero", "subtract"))
-    if options.dt is not None and not 1e-15 <= finite("--dt", options.dt) <= 1e15:
-        raise HwnnError(f"--dt is {options.dt}; give the seconds in a time step, such as 1e-4")
     if options.bits is not None:
         whole("--bits", options.bits, 2, MAX_FORMAT_BITS)
     if options.steps is not None:
@@ -172,7 +177,7 @@ def _read_graph(source: Any, options: NirOptions) -> Graph:
     reset = options.reset or text(stated.get("reset"))
     if reset == "subtract" and not options.reset:
         note("The graph's metadata says that firing subtracts the threshold.")
-    graph = flat_graph(description, float(options.dt), reset == "subtract", options.heads)
+    graph = flat_graph(description, check_time_step(options.dt), reset == "subtract", options.heads)
     (scale,) = options.input_scale
     return graph if scale == 1 else with_input_scale(graph, scale)
 
@@ -270,9 +275,7 @@ def _synthetic(
 ) -> list[Batch]:
     fmt = inputs.format
     if fmt == SPIKE:
-        note(
-            "With no --data, the inputs are taken to be spikes, 0 or 1; --input-range gives them other values."
-        )
+        note("With no --data, inputs are taken to be spikes, 0 or 1; --input-range gives other values.")
     note(
         "Formats are chosen on random spike trains, which real ones may not resemble; give some with --data."
     )

@@ -59,7 +59,7 @@ class LinearPaths:
             self._order = [name for name in sorter.static_order() if name in linear]
         except graphlib.CycleError as error:
             raise HwnnError(
-                f"node {error.args[1][0]!r:.60}: it is on a cycle with no neurons; put an LI node on that cycle"
+                f"node {error.args[1][0]!r:.60}: it is on a cycle with no neurons; put an LI node on it"
             ) from None
         self._sources = {name: {name} for name in graph.nodes.keys() - linear.keys()}
         for name in self._order:
@@ -114,8 +114,8 @@ def _check_values(target: Node, values: int) -> None:
 def too_large(name: str) -> HwnnError:
     """The error for a node whose synapses make too large a matrix."""
     return HwnnError(
-        f"node {name!r:.60}: as one matrix, its synapses need over {MAX_IMPORTED_WEIGHTS:,} weights; use fewer "
-        "neurons or delays, and put no skip, delay or cycle around a large convolution"
+        f"node {name!r:.60}: as one matrix, its synapses need over {MAX_IMPORTED_WEIGHTS:,} weights; use "
+        "fewer neurons or delays, and put no skip, delay or cycle around a large convolution"
     )
 
 

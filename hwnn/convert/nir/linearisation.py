@@ -170,8 +170,9 @@ class _Lineariser:
             if not possible:
                 blocked = next(name for name in options[0].relays if name not in spiking)
                 raise HwnnError(
-                    f"node {blocked!r:.60}: its values must pass the spiking node {options[0].populations[0]!r:.60}, "
-                    "which only spikes can; remove that connection, or send spikes along it"
+                    f"node {blocked!r:.60}: its values must pass the spiking node "
+                    f"{options[0].populations[0]!r:.60}, which only spikes can; remove that connection, "
+                    "or send spikes along it"
                 )
             plans.append(possible[0])
             placed += possible[0].populations
@@ -220,7 +221,7 @@ class _Lineariser:
         return (Layout({target.name: channels_last(shape)}, shape), layers) if can_share else None
 
     def _with_matrix(self, stage: Stage, index: int, targets: Sequence[Node], relays: Sequence[str]) -> Stage:
-        """The stage with one dense layer for all paths into its `targets`, and with the delay lines for it."""
+        """The stage with one dense layer for all paths into its `targets`, and with its delay lines."""
         before = self._layouts[index]
         blocks = []
         bias = np.zeros(stage.layout.size)

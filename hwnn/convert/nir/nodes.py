@@ -13,6 +13,7 @@ import numpy as np
 from hwnn.data import note
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_PAST
+from hwnn.spec.base import finite
 from hwnn.spec.sliding import Axis
 from hwnn.train.arrays import Reals
 
@@ -140,6 +141,14 @@ def make_node(name: str, keys: Mapping[str, Any], shape: Shape, dt: float) -> No
         node = _flatten(node, keys)
     check_shape(node.shape)
     return node
+
+
+def check_time_step(dt: object) -> float:
+    """A user's seconds per time step."""
+    seconds = finite("--dt", dt)
+    if not 1e-15 <= seconds <= 1e6:
+        raise HwnnError(f"--dt is {seconds:g}; give the seconds in a time step, such as 1e-4")
+    return float(seconds)
 
 
 def text(value: Any) -> str:
@@ -305,5 +314,5 @@ def _flatten(node: Node, keys: Mapping[str, Any]) -> Node:
 
 def _misfit(weight: Reals, node: Node) -> HwnnError:
     return HwnnError(
-        f"its weight has the shape {list(weight.shape)}, but {list(node.shape)} reaches it; correct one of them"
+        f"its weight has the shape {list(weight.shape)}, but {list(node.shape)} reaches it; correct either"
     )

@@ -61,7 +61,7 @@ def quantise(
     subtracts: bool,
     precision: Precision,
 ) -> Quantised:
-    """Round `stages`. `peaks` has the largest magnitude of each input, and of each population's potentials."""
+    """Round `stages`. `peaks` has the largest magnitude of each input and each population's potentials."""
     sizes = [
         len(_delay_lines(stage, {})) + len(stage.synapses) + (stage.neurons is not None) for stage in stages
     ]
@@ -165,7 +165,7 @@ def _per_axis(values: Sequence[int]) -> int | tuple[int, ...]:
 
 
 def _weight_format(weights: Reals, bits: int) -> Format:
-    """Of the format that holds every weight and the one of half its range, that with the less squared error."""
+    """Of the format that holds every weight and the one of half its range, that of less squared error."""
     needed = _exponent(abs(weights).max()) + 1
     choices = [Format(True, integer_bits, bits - integer_bits) for integer_bits in (needed, needed - 1)]
     return min(choices, key=lambda fmt: float(np.square(rounded(weights.astype(float), fmt) - weights).sum()))

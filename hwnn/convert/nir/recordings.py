@@ -60,8 +60,8 @@ def graph_data(graph: Graph, table: DataTable, bin: float | None) -> GraphData:
     elif not table.recordings:
         if len(table.sample_shape) < 2 or math.prod(table.sample_shape[1:]) != size:
             raise HwnnError(
-                f"the graph takes {size:,} input(s) in each time step; give events, an array x of (recordings, "
-                "steps, inputs...), or one recording as a table with just those columns and a row per step"
+                f"the graph takes {size:,} input(s) in each time step; give events, an array x of "
+                "(recordings, steps, inputs...), or a table of just those columns, with a row per step"
             )
         table = numbered_recordings(table, tuple(table.samples()))
     shape = network_shape(graph)

@@ -95,11 +95,14 @@ class Reference:
         stateful: dict[str, _Population | _DelayLine] = {**populations, **delays}
         ends = np.cumsum([graph.nodes[name].size for name in graph.inputs])
 
-        # At rest, inputs, neurons and delays give 0, and a recurrent edge carries the biases that follow them.
+        # At rest, inputs, neurons and delays give 0, and a recurrent edge carries the biases after them.
         values = {name: np.zeros((node.size, recordings)) for name, node in graph.nodes.items()}
         for _ in range(sum(len(node.recurrent_inputs) for node in graph.nodes.values())):
             for name, node in graph.nodes.items():
-                if node.inputs and name not in stateful:
+                if name in delays:
+                    is_instant = node.parameters["delay"].reshape(-1, 1) == 0
+                    values[name] = np.where(is_instant, _drive(node, values), 0)
+                elif node.inputs and name not in populations:
                     values[name] = self._linear(node, _drive(node, values))
 
         for step in range(inputs.shape[1]):

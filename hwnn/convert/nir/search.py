@@ -61,7 +61,7 @@ class FormatSearch:
     def narrowest(self, limit: float, *, may_saturate: bool) -> Candidate:
         """The first network within the `limit` on the loss, or else the widest.
 
-        If it `may_saturate`, its potentials and counts of events are then narrowed as far as the limit allows.
+        If it `may_saturate`, its potentials and counts of events are then narrowed within that limit.
         """
         for bits in _WIDTHS:
             precision = Precision(bits, self._margin)
