@@ -22,6 +22,8 @@ import hwnn
 from hwnn import AveragePool, Conv, Dense, Feedback, Lif, Network
 
 STEPS = 200
+RESET = {"reset_mechanism": "zero", "reset_delay": False}
+AS_IN_NIR = {"init_hidden": True, **RESET}
 rng = np.random.default_rng(0)
 
 
@@ -84,15 +86,13 @@ class Recurrent(nn.Module):
         self.last = leaky(8)
 
     def forward(self, inputs):
-        return self.last(self.second(self.cell(self.first(inputs))))
+        spikes, *_ = self.cell(self.first(inputs))
+        return self.last(self.second(spikes))
 
 
 def leaky(shape, beta=0.9, **options):
     ones = torch.ones(shape)
     return snn.Leaky(beta * ones, 0.5 * ones, **{**AS_IN_NIR, **options})
-
-
-AS_IN_NIR = {"init_hidden": True, "reset_mechanism": "zero", "reset_delay": False}
 
 
 def imports():
@@ -108,8 +108,7 @@ def imports():
     yield "Leaky, subtract", (20,), nn.Sequential(nn.Linear(20, 8), subtracting), "subtract"
     synaptic = snn.Synaptic(torch.full([30], 0.7), torch.full([30], 0.8), torch.ones(30), **AS_IN_NIR)
     yield "Synaptic", (20,), nn.Sequential(nn.Linear(20, 30), synaptic, nn.Linear(30, 8), leaky(8)), None
-    yield "RLeaky", (20,), Recurrent(snn.RLeaky(0.9, linear_features=30, threshold=0.5, **AS_IN_NIR)), None
-    yield "RSynaptic", (20,), Recurrent(snn.RSynaptic(0.6, 0.9, linear_features=30, **AS_IN_NIR)), None
+    yield "RLeaky", (20,), Recurrent(snn.RLeaky(0.9, linear_features=30, threshold=0.5, **RESET)), None
     layers = nn.Conv2d(2, 4, 3), nn.AvgPool2d(2), leaky((4, 5, 5)), nn.Flatten(), nn.Linear(100, 8), leaky(8)
     yield "convolutional", (2, 12, 12), nn.Sequential(*layers), None
 

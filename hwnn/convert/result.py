@@ -163,8 +163,8 @@ class ImportResult(Illustrated):
             lines.append(f"Over all neurons, {self.spikes}.")
         if self.tied_rows and self.spikes:
             lines.append(
-                f"{self.tied_rows:,} recording(s) count as agreeing though the class differs: the graph's two "
-                "counts of spikes nearly tie, so any rounding decides."
+                f"{self.tied_rows:,} recording(s) count as agreeing though the class differs: the graph's "
+                "two counts of spikes nearly tie, so any rounding decides."
             )
         elif self.tied_rows:
             lines.append(

@@ -8,10 +8,12 @@ import zipfile
 from itertools import pairwise
 from pathlib import Path
 
+import nir
 import numpy as np
 import openpyxl
 
 from tests.convert.graphs import Graph
+from tests.convert.nir.graphs import chain, lif
 
 _STEP = {"kind": "dense", "activation": "step"}
 _LINEAR = {"kind": "dense", "weights": [[1]], "activation": "linear", "output_format": "Q4.4"}
@@ -41,6 +43,14 @@ def _window_of_hop(hop):
 def _neurons(count, inputs, input_format="Q4.4"):
     weights = (2 * _random(count, inputs, below=2) - 1).tolist()
     return _network(_STEP | {"weights": weights}, inputs=inputs, input_format=input_format)
+
+
+def _nir(nodes=3, depth=0):
+    graph = chain(1, lif(1), *(nir.Scale(np.ones(1)) for _ in range(nodes - 3)))
+    for _ in range(depth):
+        graph = chain(1, graph)
+    nir.write("model.nir", graph, compression=None)
+    return "import model.nir --dt 1e-3 -o net.json"
 
 
 def _arrays(save=np.savez, **arrays):
@@ -263,6 +273,8 @@ TRIALS = {
     "MAX_ONNX_NODES": lambda n: _model([4, 4], nodes=n),
     "MAX_IMPORTED_LAYERS": lambda n: _model([4] * (n + 2)),
     "MAX_ONNX_BATCH": lambda n: _model([4, 4], batch=-(-n // 4)),
+    "MAX_NIR_NODES": lambda n: _nir(nodes=n),
+    "MAX_NIR_NESTING": lambda n: _nir(depth=n),
     "MAX_PARALLEL_WEIGHTS": lambda n: _then(_neurons(-(-n // 500), 500), "export net.json -o out"),
     "MAX_PORT_BITS": lambda n: _then(_neurons(1, -(-n // 32), "Q32.0"), "export net.json -o out"),
     "MAX_PIPELINE_STAGES": lambda n: _neurons(4, 4) + f" --stages {n}",

@@ -143,14 +143,8 @@ class Comparison:
 
     def _run(self, network: Network, probes: Mapping[str, Probe], batch: Batch) -> Iterator[dict[str, Any]]:
         machine = StateMachine(network, Model(network).layers)
-        state = machine.rest(len(batch))
-        formats = network.input_formats
-        # With one format for all, the inputs pass as one column, which is much quicker.
-        formats = formats if len(set(formats)) > 1 else formats[:1]
         steps = np.array([[fmt.step] for fmt in network.output_formats])
-        for step in range(batch.shape[1]):
-            codes = to_codes(batch[:, step].reshape(-1, len(formats)), formats).reshape(len(batch), -1)
-            blocks = machine.step(codes.T, state)
+        for blocks in machine.from_rest(np.moveaxis(input_codes(network, batch), 0, -1)):
             values = {name: blocks[tensor][positions] for name, (tensor, positions) in probes.items()}
             for name in self._graph.outputs:
                 values[name] = values[name] * steps[probes[name].positions]
@@ -181,6 +175,15 @@ class Comparison:
     def max_error(self, found: Differences) -> float | None:
         """The largest error of an output, unless the outputs are spikes or classes."""
         return None if self._gives_spikes or self._by_class else found.max_error
+
+
+def input_codes(network: Network, batch: Batch) -> NDArray[Any]:
+    """The codes nearest to a batch's values."""
+    formats = network.input_formats
+    fmt = formats[0]
+    if len(set(formats)) == 1 and batch.dtype == np.uint8 and fmt.step == 1:  # Counts of events, quickly.
+        return np.minimum(batch, min(fmt.max_code, 255))
+    return to_codes(batch, formats)
 
 
 def _compare_classes(actual: Reals, expected: Reals, found: Differences) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hwnn.convert.nir.nodes import (
     KINDS,
+    NEURON_KINDS,
     SLIDING_AXES,
     Node,
     Shape,
@@ -76,8 +77,13 @@ def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[st
     outputs = _outputs(keys, successors, heads)
     inputs = [name for name in _of_kind(keys, "Input") if not predecessors[name]]
 
+    if not inputs:
+        raise HwnnError("the graph has no Input node; add one")
     needed = set(_reverse_postorder(outputs, predecessors))
-    order = [name for name in _reverse_postorder(inputs, successors) if name in needed or name in inputs]
+    # Neurons that no input reaches may still fire by their bias.
+    populations = sorted(name for name in needed if text(keys[name].get("type")) in NEURON_KINDS)
+    reached = _reverse_postorder([*inputs, *populations], successors)
+    order = [name for name in reached if name in needed or name in inputs]
     for name in sorted(needed - set(order)):
         raise HwnnError(
             f"node {name!r:.60}: no path leads to it from an Input node; connect it, or remove it"
@@ -92,7 +98,7 @@ def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[st
                 )
             earlier = tuple(source for source in predecessors[name] if source in nodes)
             later = tuple(source for source in predecessors[name] if source not in nodes)
-            shape = nodes[earlier[0]].shape if earlier else _input_shape(keys[name], kinds.values())
+            shape = nodes[earlier[0]].shape if earlier else _own_shape(keys[name], kinds.values())
             nodes[name] = replace(
                 make_node(name, keys[name], shape, dt), inputs=earlier, recurrent_inputs=later
             )
@@ -193,7 +199,7 @@ def _outputs(
     for head in heads or ():
         if head not in keys:
             raise HwnnError(f"--head {head!r:.60} names no node; give one of {', '.join(sorted(keys)):.200}")
-    ends = [name for name in _of_kind(keys, "Output") if not successors[name]]
+    ends = [name for name in _of_kind(keys, "Output") or sorted(keys) if not successors[name]]
     outermost = [name for name in ends if "." not in name]
     outputs = list(heads or outermost or ends)
     if not outputs:
@@ -203,9 +209,10 @@ def _outputs(
     return outputs
 
 
-def _input_shape(keys: Keys, kinds: Iterable[str]) -> Shape:
-    """An input's shape, without the leading axes of 1 that some tools add for the batch and for time."""
-    shape = whole_numbers(keys, "shape")
+def _own_shape(keys: Keys, kinds: Iterable[str]) -> Shape:
+    """The shape of a node that none precedes, without any leading axes of 1 for the batch and for time."""
+    is_input = text(keys.get("type")) == "Input"
+    shape = whole_numbers(keys, "shape") if is_input else np.shape(keys.get("r", 0)) or (1,)
     check_shape(shape)
     axes = 1 + max(SLIDING_AXES.get(kind, 0) for kind in kinds)
     while len(shape) > axes and shape[0] == 1:
@@ -215,7 +222,7 @@ def _input_shape(keys: Keys, kinds: Iterable[str]) -> Shape:
 
 def _check_edges(nodes: Mapping[str, Node]) -> None:
     for node in nodes.values():
-        for source in (*node.inputs, *node.recurrent_inputs):
+        for source in node.predecessors:
             if nodes[source].size != np.prod(node.input_shape):
                 raise HwnnError(
                     f"node {node.name!r:.60}: it takes {list(node.input_shape)}, but {source!r:.60} gives "

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from hwnn.convert.nir.comparison import Comparison
+from hwnn.convert.nir.comparison import Comparison, input_codes
 from hwnn.convert.nir.file import read_description
 from hwnn.convert.nir.graph import Graph, flat_graph, with_input_scale
 from hwnn.convert.nir.nodes import SNNTORCH_DT, check_time_step, text
@@ -26,12 +26,13 @@ from hwnn.convert.nir.recordings import (
 from hwnn.convert.nir.search import FormatSearch, InputRange
 from hwnn.convert.result import ImportResult
 from hwnn.convert.task import class_indices, class_names
-from hwnn.data import Data, Field, note, read
+from hwnn.data import Data, DataTable, Field, note, read
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECORDING_VALUES, MAX_SPIKING_STEPS
-from hwnn.model import Model, to_codes
-from hwnn.spec import Format, Network, Readout, Winner
+from hwnn.model import Model
+from hwnn.spec import Format, Network, Readout, Repeat, Winner
 from hwnn.spec.base import check_choice, finite, whole
+from hwnn.spec.network import prepended
 from hwnn.spec.spiking import SPIKE
 from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice
@@ -90,8 +91,8 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
     if data is not None:
         table = read(data, spikes=True)
         with at(table.source):
-            given = graph_data(graph, table, options.bin)
-            labels = _labels(given, options.label)
+            given = graph_data(graph, _with_labels(table, options), options.bin)
+        labels = next(iter(given.table.labels), None)
         graph = given.graph
     if graph.input_has_channels:
         note(f"The network takes its inputs with the channels last, as {list(network_shape(graph))}.")
@@ -110,7 +111,7 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
         kind_of_rows = "training recordings" if given.table.test_start else "recordings"
     rows = sum(map(len, batches))
     by_class = bool(classes) and given is not None and rows >= _MIN_CLASSIFIED
-    more = shuffled_batches(graph, batches, rng) if given and not by_class else []
+    more = shuffled_batches(graph, batches, rng) if given and not (by_class or given.are_held) else []
     if more:
         kind_of_rows += f" and {sum(map(len, more)):,} with their steps shuffled"
     if classes and not by_class and options.bits is None:
@@ -135,6 +136,8 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
         network = structs.replace(network, bin=options.bin)
         if classes:
             network = _classifier(network, classes, steps, options.scores)
+        if given and given.are_held:
+            network = structs.replace(network, layers=prepended(Repeat(steps), network.layers))
     result = ImportResult(
         network,
         rows,
@@ -182,13 +185,19 @@ def _read_graph(source: Any, options: NirOptions) -> Graph:
     return graph if scale == 1 else with_input_scale(graph, scale)
 
 
-def _labels(given: GraphData, label: LabelChoice) -> Field | None:
-    if label is False:
-        return None
-    labels = given.table.labels if label is None else given.table.label_fields(label)
+def _with_labels(table: DataTable, options: NirOptions) -> DataTable:
+    """`table` with just the labels that a classifier is scored on, and with those apart from its inputs."""
+    labels = table.labels
+    if options.label is not None and options.label is not False:
+        labels = table.label_fields(options.label)
+        fields = tuple(field for field in table.fields if field not in labels)
+        if not table.recordings and len(fields) < len(table.fields):
+            table = replace(table, fields=fields, matrix=None, sample_shape=())
+    if options.label is False or options.task == "values":
+        labels = ()
     if len(labels) > 1:
         raise HwnnError(f"each recording has {len(labels)} labels; give just its class, or --no-label")
-    return labels[0] if labels else None
+    return replace(table, labels=tuple(labels))
 
 
 def _classes(graph: Graph, labels: Field | None, options: NirOptions) -> tuple[str, ...] | None:
@@ -221,6 +230,14 @@ def _steps(graph: Graph, given: GraphData | None, options: NirOptions, *, classi
             int(node.parameters["delay"].max()) for node in graph.nodes.values() if node.kind == "Delay"
         )
         steps = options.steps or min(_SYNTHETIC_STEPS + delays, most)
+    elif given.are_held:
+        if not (classifies and options.steps):
+            raise HwnnError(
+                "each row of the data is one input; give --steps to hold it for so many time steps and then "
+                "classify it, or give recordings as an array x of (recordings, steps, inputs...)"
+            )
+        note(f"Each row is the input for all {options.steps:,} steps; for another coding, give its spikes.")
+        return options.steps
     else:
         longest = int(given.recordings.lengths.max())
         steps = options.steps or (longest if classifies else min(longest, most))
@@ -318,7 +335,7 @@ def _scored(result: ImportResult, given: GraphData, truth: NDArray[np.intp], ste
     answers = []
     expected = []
     for batch in given.batches(rows, steps):
-        codes = to_codes(batch.reshape(-1, 1), network.input_formats[:1])
+        codes = input_codes(network, batch[:, : network.hop])
         answers.append(model(codes.reshape(len(batch), -1))[:, 0])
         expected.append(Comparison(given.graph, [batch]).classes)
     labels = truth[rows]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnn.convert.nir.graph import Graph
 from hwnn.convert.nir.nodes import Node, Shape
@@ -54,7 +55,7 @@ class LinearPaths:
     def __init__(self, graph: Graph) -> None:
         self._nodes = graph.nodes
         linear = {name: node for name, node in graph.nodes.items() if node.inputs and not node.is_population}
-        sorter = graphlib.TopologicalSorter({name: _edges(node) for name, node in linear.items()})
+        sorter = graphlib.TopologicalSorter({name: node.predecessors for name, node in linear.items()})
         try:
             self._order = [name for name in sorter.static_order() if name in linear]
         except graphlib.CycleError as error:
@@ -67,15 +68,15 @@ class LinearPaths:
 
     def sources(self, node: Node) -> set[str]:
         """The inputs and populations that have a path into `node`."""
-        return {source for name in _edges(node) for source in self._sources[name]}
+        return {source for name in node.predecessors for source in self._sources[name]}
 
     def response(self, target: Node, source: str) -> Response:
         """What reaches `target` from a `source`, by sending an impulse from each of its elements."""
-        wanted = set(_edges(target))
+        wanted = set(target.predecessors)
         path = []
         for name in reversed(self._order):
             if name in wanted and (source == ONE or source in self._sources[name]):
-                wanted.update(_edges(self._nodes[name]))
+                wanted.update(self._nodes[name].predecessors)
                 path.append(self._nodes[name])
         columns = 1 if source == ONE else self._nodes[source].size
         _check_values(target, columns * columns)
@@ -96,14 +97,10 @@ class LinearPaths:
         """The nodes from a source up to `target`, if just one path leads there and it takes no time."""
         chain = [target]
         while len(chain) == 1 or (chain[0].inputs and not chain[0].is_population):
-            if len(_edges(chain[0])) > 1 or chain[0].kind == "Delay":
+            if len(chain[0].inputs) != 1 or chain[0].recurrent_inputs or chain[0].kind == "Delay":
                 return None
             chain.insert(0, self._nodes[chain[0].inputs[0]])
         return chain[:-1]
-
-
-def _edges(node: Node) -> tuple[str, ...]:
-    return *node.inputs, *node.recurrent_inputs
 
 
 def _check_values(target: Node, values: int) -> None:
@@ -121,7 +118,7 @@ def too_large(name: str) -> HwnnError:
 
 def _arriving(node: Node, responses: Mapping[str, Response], source: str) -> Response:
     total: Response = {}
-    for name in _edges(node):
+    for name in node.predecessors:
         for delay, matrix in responses.get(name, {}).items():
             # A bias is there from the start, so a recurrent edge already carries it in the first step.
             is_late = name in node.recurrent_inputs and (source != ONE or delay > 0)
@@ -147,7 +144,7 @@ def _multiplied(node: Node, matrix: Reals) -> Reals:
     return np.hstack([node.multiply(block).reshape(node.size, -1) for block in blocks])
 
 
-def channels_last(shape: Shape) -> Reals:
+def channels_last(shape: Shape) -> NDArray[np.intp]:
     """For each element of a NIR value of `shape`, its index once the channels are last."""
     indices = np.arange(math.prod(shape)).reshape(*shape[1:], shape[0])
     return np.moveaxis(indices, -1, 0).ravel()

@@ -33,6 +33,7 @@ _ELEMENTWISE = {
 }
 _DEFAULTS = {"v_reset": 0, "w_in": 1, "bias": 0, "groups": 1, "stride": 1, "dilation": 1, "padding": 0}
 _RENAMED = {"tau_mem": "tau", "threshold": "v_threshold"}
+NEURON_KINDS = tuple(kind for kind, keys in _ELEMENTWISE.items() if "r" in keys)
 SLIDING_AXES = {"Conv1d": 1, "Conv2d": 2, "SumPool2d": 2, "AvgPool2d": 2}
 KINDS = (*_ELEMENTWISE, *SLIDING_AXES, "Linear", "Affine", "Flatten", "Input", "Output")
 # snnTorch writes and reads every graph with this time step.
@@ -74,6 +75,11 @@ class Node:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def predecessors(self) -> tuple[str, ...]:
+        """The nodes at the start of its edges."""
+        return *self.inputs, *self.recurrent_inputs
 
     @property
     def fires(self) -> bool:
@@ -171,7 +177,7 @@ def whole_numbers(keys: Mapping[str, Any], key: str, count: int | None = None) -
 
 
 def _numbers(keys: Mapping[str, Any], key: str) -> Reals:
-    given = keys.get(key)
+    given: Any = keys.get(key)
     given = _DEFAULTS.get(key) if given is None else given
     try:
         # A live graph may hold PyTorch's tensors.

@@ -131,7 +131,7 @@ def _stage_layers(
 def _weighted_layer(synapses: Synapses, formats: Sequence[Format], bits: int) -> tuple[Dense | Conv, int]:
     """The layer, and the fraction bits that its sums would have if the weights used all of theirs."""
     weight_format = _weight_format(synapses.weights, bits)
-    weights = rounded(synapses.weights.astype(float), weight_format)
+    weights: Any = rounded(synapses.weights.astype(float), weight_format)
     input_bits = max(
         min(fmt.fraction_bits, max(bits, _INPUT_BITS) - min(fmt.integer_bits, 0)) for fmt in formats
     )
@@ -147,8 +147,9 @@ def _weighted_layer(synapses: Synapses, formats: Sequence[Format], bits: int) ->
     bias: Any = rounded(synapses.bias.astype(float), output)
     if not synapses.axes:
         return Dense(weights, Linear(), bias, str(output)), resolution
+    filters: Any = np.moveaxis(weights, 1, -1)
     layer = Conv(
-        np.moveaxis(weights, 1, -1),
+        filters,
         Linear(),
         bias,
         str(output),
@@ -193,8 +194,8 @@ def _lif(
         fraction_bits = max(fraction_bits, resolution + min(_exponent(1 / slowest) - 1, _MAX_GUARD_BITS))
     highest_level = max(abs(each).max() for each in levels)
     reach = min(peak * precision.margin, _provable_peak(neurons, sums) + highest_level)
-    if fires:
-        reach = min(reach, precision.thresholds * highest_level * (1 - _SMALLEST) or reach)
+    if fires and highest_level:
+        reach = min(reach, precision.thresholds * highest_level * (1 - _SMALLEST))
     integer_bits = _exponent(max(reach, 1.5 * highest_level)) + 1
     max_width = min(MAX_POTENTIAL_BITS if fires else MAX_FORMAT_BITS, _MAX_PRODUCT_BITS - decay_bits)
     fmt = WideFormat(True, integer_bits, max(min(fraction_bits, max_width - integer_bits), 2 - integer_bits))

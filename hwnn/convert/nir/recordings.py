@@ -28,16 +28,24 @@ Batch = NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class GraphData:
-    """A user's `recordings` for a `graph`, whose input may have gained their axes."""
+    """A user's `recordings` for a `graph`, whose input may have gained their axes.
+
+    If they `are_held`, each has one step, such as an image, which is the input in every step.
+    """
 
     graph: Graph
     table: DataTable
     recordings: Recordings
+    are_held: bool = False
 
     def batches(self, rows: NDArray[np.intp], steps: int) -> list[Batch]:
         """These recordings, cut or padded to so many `steps`."""
-        parts = np.array_split(rows, math.ceil(len(rows) / _batch_size(self.graph)))
-        return [self.recordings.take(part, steps).reshape(len(part), steps, -1) for part in parts]
+        batches = []
+        for part in np.array_split(rows, math.ceil(len(rows) / _batch_size(self.graph))):
+            taken = self.recordings.take(part, 1 if self.are_held else steps)
+            vectors = taken.reshape(*taken.shape[:2], -1)
+            batches.append(np.broadcast_to(vectors, (len(part), steps, vectors.shape[2])))
+        return batches
 
 
 def network_shape(graph: Graph) -> tuple[int, ...]:
@@ -47,27 +55,33 @@ def network_shape(graph: Graph) -> tuple[int, ...]:
 
 
 def graph_data(graph: Graph, table: DataTable, bin: float | None) -> GraphData:
-    """Read `table` as recordings of the graph's input. A table with a row per step is one recording."""
-    if bin is not None and not table.has_events:
-        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
-    size = math.prod(graph.input_shape)
+    """Read `table` as recordings of the graph's input.
+
+    Rows that are single inputs are held if they have labels, and are otherwise the steps of one recording.
+    """
     if table.has_events:
         graph = _with_event_axes(graph, table, bin)
-    elif not table.recordings and len(table.fields) == size and not table.labels:
-        steps = np.column_stack([field.numbers() for field in table.fields])
-        sequence = steps.reshape(len(steps), *(table.sample_shape or (size,)))
-        table = numbered_recordings(DataTable(table.source, table.fields[:1]), (sequence,))
-    elif not table.recordings:
-        if len(table.sample_shape) < 2 or math.prod(table.sample_shape[1:]) != size:
-            raise HwnnError(
-                f"the graph takes {size:,} input(s) in each time step; give events, an array x of "
-                "(recordings, steps, inputs...), or a table of just those columns, with a row per step"
-            )
-        table = numbered_recordings(table, tuple(table.samples()))
-    shape = network_shape(graph)
-    if not table.has_events and _squeezed(shape) != _squeezed(graph.input_shape):
+        return GraphData(graph, table, recordings_of(table, bin, network_shape(graph)))
+    if bin is not None:
+        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
+    size = math.prod(graph.input_shape)
+    rows: Any = table.recordings or table.samples()
+    are_single = all(row.size == size for row in rows)
+    if are_single and table.labels:
+        table = numbered_recordings(table, tuple(row[None] for row in rows))
+    elif are_single:
+        table = numbered_recordings(DataTable(table.source, table.fields), (np.asarray(rows),))
+    elif (table.recordings or rows.ndim > 2) and rows[0][0].size == size:
+        table = numbered_recordings(table, tuple(rows))
+    else:
+        raise HwnnError(
+            f"the graph takes {size:,} input(s) in each time step; give events, an array x of "
+            "(recordings, steps, inputs...), or a table of just those columns and any --label"
+        )
+    if _squeezed(network_shape(graph)) != _squeezed(graph.input_shape):
         table = _channels_last(table, graph)
-    return GraphData(graph, table, recordings_of(table, bin, shape))
+    recordings = recordings_of(table, None, network_shape(graph))
+    return GraphData(graph, table, recordings, are_held=are_single and bool(table.labels))
 
 
 def _with_event_axes(graph: Graph, table: DataTable, bin: float | None) -> Graph:

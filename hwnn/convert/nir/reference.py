@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class _Population:
         self._subtracts = graph.subtracts
         self._fires = node.fires
         # NumPy is several times as quick with a scalar.
-        self._parameters = {
+        self._parameters: dict[str, Any] = {
             key: values.flat[0] if not np.ptp(values) else values.reshape(-1, 1)
             for key, values in node.parameters.items()
         }
@@ -126,5 +127,5 @@ class Reference:
 
 def _drive(node: Node, values: Mapping[str, Reals]) -> Reals:
     """The sum of a node's edges. A recurrent one's source comes later, so its value is the last step's."""
-    first, *others = (values[source] for source in (*node.inputs, *node.recurrent_inputs))
+    first, *others = [values[source] for source in node.predecessors] or [np.zeros((node.size, 1))]
     return sum(others, first)

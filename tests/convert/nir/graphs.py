@@ -1,4 +1,6 @@
-"""NIR graphs for tests: random ones of every primitive and topology, and helpers to write them out."""
+"""NIR graphs for tests: random ones of every primitive and topology, and helpers to build others."""
+
+from itertools import pairwise
 
 import nir
 import numpy as np
@@ -11,7 +13,7 @@ DT = 1e-3
 def graph(edges, **nodes):
     """A graph whose `edges` are text such as "input>a>b b>output"."""
     paths = [path.split(">") for path in edges.split()]
-    pairs = [pair for path in paths for pair in zip(path, path[1:], strict=False)]
+    pairs = [pair for path in paths for pair in pairwise(path)]
     return nir.NIRGraph(nodes, pairs, type_check=False)
 
 
