@@ -51,7 +51,7 @@ class _Population:
         np.copyto(
             potential, potential - threshold if self._subtracts else given.get("v_reset", 0), where=fired
         )
-        return fired.astype(float)
+        return np.asarray(fired, float)
 
     def _record(self, values: Reals) -> None:
         self.peak = max(self.peak, values.max(), -values.min())
