@@ -91,7 +91,9 @@ def run_spikerplus(network, steps, folder):
     generator = VhdlGenerator(model, widths | {"fp_dec": POTENTIAL_FORMAT.fraction_bits})
     write_vhdl(generator.generate(functional=True), output_dir=str(folder))
     (folder / "bench.vhd").write_text(BENCH.format(inputs=network.inputs))
-    np.savetxt(folder / "spikes.txt", steps[:, ::-1], "%d", "")
+    # It takes one more step than it is given, for its second layer. An empty one is the quickest.
+    padded = np.pad(steps.reshape(-1, network.hop, network.inputs), ((0, 0), (0, 1), (0, 0)))
+    np.savetxt(folder / "spikes.txt", padded.reshape(-1, network.inputs)[:, ::-1], "%d", "")
 
     def ghdl(command, *words):
         return subprocess.check_output(["ghdl", command, "--std=08", *words], cwd=folder, text=True)

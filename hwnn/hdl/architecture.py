@@ -92,7 +92,9 @@ class Architecture:
                 "a folded, event-driven or loadable core chooses its own stages; give mhz in their place"
             )
         if self.beat is not None and not self.has_multipliers and self.interface != "axis":
-            raise HwnnError("a parallel core takes a whole vector a beat; beat needs arch folded or axis")
+            raise HwnnError(
+                "a parallel core takes a whole vector a beat; beat needs arch folded or axis, or arch event"
+            )
 
     def _check_count(self, key: str, minimum: int, maximum: int | None = None) -> None:
         given = getattr(self, key)

@@ -31,6 +31,7 @@ from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.lib.stage import AlignedBeats, Stage
 from hwnn.hdl.primitives import place_component
 from hwnn.hdl.sequential import Sequential
+from hwnn.hdl.weights import WeightMap
 from hwnn.spec import Beats, Events, Feedback, Network, Spiking, Winner
 
 # Of the inputs inside a `Spiking` layer, about this share are taken to be events.
@@ -54,6 +55,8 @@ class EventCore(Sequential):
 
     Attributes
     ----------
+    clearing_cycles : int
+        A bound on the cycles that clearing the memories takes.
     monitors : dict of int to interface
         By layer, the wires of `monitor_signature`, which show each update of a `Lif` layer's neurons. In the
         Verilog, they are named as `layer3_monitor_valid` is.
@@ -75,51 +78,14 @@ class EventCore(Sequential):
             )
         groups = group_layers(network)
         inputs, before = _input_stages(network, architecture)
-        last = groups[-1]
-        assert isinstance(last, Group)
-        outputs, after = _output_stages(network, architecture, Events(last.output))
-
-        planner = Planner(network.name, architecture)
-        self._overhead = (
-            Resources(PORT_CELLS) if architecture.loadable or architecture.bound.big_rams else Resources()
-        )
-        planner.add_fixed(sum((stage.resources for stage in before + after), self._overhead))
-        replayers = {}
-        for number, group in enumerate(groups):
-            site = group.first if isinstance(group, Group) else group
-            if number:
-                planner.add_queue(f"queue{number}", Events(site.operand), site.steps)
-            if isinstance(group, Group):
-                planner.add_population(f"population{number}", group)
-            else:
-                replayers[number] = _replayer(network, architecture, group)
-                planner.add_replayer(replayers[number])
-        choices = planner.plan()
-
-        datapaths = {
-            key: choices[key]
-            for key in (f"population{number}" for number in range(len(groups)))
-            if key in choices
-        }
-        volatile = any(datapath.volatile for datapath in datapaths.values())
-        weight_map, bases = map_weights(datapaths, volatile=volatile)
-        self._loads = [_Load(stage, network.hop, 0) for stage in before]
-        for number, group in enumerate(groups):
-            site = group.first if isinstance(group, Group) else group
-            if number:
-                queue = EventQueue(f"queue{number}", Events(site.operand), choices[f"queue{number}"])
-                self._loads.append(_Load(queue, site.steps, site.tensor))
-            stage: Stage
-            if number in replayers:
-                stage = replayers[number]
-                stage.storage = {name: choices[stage, name] for name in stage.memories}
-            else:
-                key = f"population{number}"
-                storage = {name: choices[key, name] for name in datapaths[key].memories}
-                stage = Population(datapaths[key], storage, weight_map, bases[key])
-            self._loads.append(_Load(stage, site.steps, site.tensor))
-        self._loads += [_Load(stage, 1, None) for stage in after]
-
+        outputs, after = _output_stages(network, architecture, Events(groups[-1].output))
+        around = sum((stage.resources for stage in before + after), Resources(PORT_CELLS))
+        planned, weight_map = _planned_stages(network, architecture, groups, around)
+        self._loads = [
+            *(_Load(stage, network.hop, 0) for stage in before),
+            *planned,
+            *(_Load(stage, 1, None) for stage in after),
+        ]
         stages = [load.stage for load in self._loads]
         super().__init__(network, architecture, stages, inputs, weight_map, outputs)
         self._populations = [stage for stage in stages if isinstance(stage, Population)]
@@ -128,15 +94,11 @@ class EventCore(Sequential):
     def _set_timing(self) -> None:
         """At worst, only one stage works at a time, after the slowest has been cleared."""
         self.exact_timing = False
-        self.clearing_cycles = max(
-            2 * stage.datapath.fan_out.wiring.neurons + stage.datapath.update.logic.latency + 16
-            for stage in self._populations
-        )
-        step_cycles = [
-            max(stage.latency, stage.interval if stage.exact_timing else 0) + 1 for stage, *_ in self._loads
-        ]
-        frame = sum(cycles * load.steps for cycles, load in zip(step_cycles, self._loads, strict=True))
-        self.latency = frame + self.clearing_cycles + self.output_beats.count
+        self.clearing_cycles = max(stage.datapath.clearing_cycles for stage in self._populations)
+        self.latency = self.clearing_cycles + self.output_beats.count
+        for stage, steps, _ in self._loads:
+            beats = 0 if isinstance(stage, EventStage) else stage.interval
+            self.latency += steps * (stage.latency + beats + 1)
         self.interval = self.latency + self.frame_beats
         self.input_stall = self.latency // self.network.hop + self.clearing_cycles
 
@@ -193,8 +155,44 @@ class EventCore(Sequential):
         return named(m, "admits", port.admits | within_step)
 
 
-def _replayer(network: Network, architecture: Architecture, site: Site) -> Replayer:
-    return EventDelay(site, network) if isinstance(site.layer, Feedback) else EventEncoder(site, architecture)
+def _planned_stages(
+    network: Network, architecture: Architecture, groups: Sequence[Group | Site], around: Resources
+) -> tuple[list[_Load], WeightMap | None]:
+    """A stage for each of `groups`, with queues between them, in the room that `around` leaves."""
+    planner = Planner(network.name, architecture)
+    planner.add_fixed(around)
+    sites = {
+        f"stage{number}": each.first if isinstance(each, Group) else each
+        for number, each in enumerate(groups)
+    }
+    replayers: dict[str, Replayer] = {}
+    for (key, site), group in zip(sites.items(), groups, strict=True):
+        if group is not groups[0]:
+            planner.add_queue((key, "queue"), Events(site.operand), site.steps)
+        if isinstance(group, Group):
+            planner.add_population(key, group)
+        else:
+            is_delay = isinstance(site.layer, Feedback)
+            replayers[key] = EventDelay(site, network) if is_delay else EventEncoder(site, architecture)
+            planner.add_replayer(key, replayers[key])
+    choices = planner.plan()
+
+    datapaths = {key: choices[key] for key in sites if key not in replayers}
+    weight_map, bases = map_weights(datapaths, volatile=any(each.volatile for each in datapaths.values()))
+    loads = []
+    for key, site in sites.items():
+        stage: Stage
+        if key in replayers:
+            stage = replayers[key]
+            stage.storage = {name: choices[key, name] for name in stage.memories}
+        else:
+            storage = {name: choices[key, name] for name in datapaths[key].memories}
+            stage = Population(datapaths[key], storage, weight_map, bases[key])
+        if (key, "queue") in choices:
+            queue = EventQueue(f"{stage.name}_queue", Events(site.operand), choices[key, "queue"])
+            loads.append(_Load(queue, site.steps, site.tensor))
+        loads.append(_Load(stage, site.steps, site.tensor))
+    return loads, weight_map
 
 
 def _shallow_queue(name: str, events: Events, architecture: Architecture) -> EventQueue:

@@ -95,11 +95,8 @@ class Wiring:
     @property
     def skips_neurons(self) -> bool:
         """Whether to flag the neurons that are not at rest, and update only those."""
-        periods = [site.period for site in self.group.sites if site.period]
-        if self.group.readout:
-            periods.append(self.group.readout.layer.rate.consumed)
         is_large = self.neurons >= _MIN_SKIPPED_NEURONS and self.channels > 1
-        return is_large and min(periods, default=math.inf) >= _MIN_SKIPPED_STEPS
+        return is_large and (self.group.period or math.inf) >= _MIN_SKIPPED_STEPS
 
     def lane_options(self, most: int) -> list[int]:
         """The powers of two up to `most` for which no row spans two groups."""

@@ -87,6 +87,13 @@ class Group:
         return self.sites[-1].output if self.sites else self.first.operand
 
     @property
+    def period(self) -> int | None:
+        """The time steps after which it reads out or returns to rest, if it does."""
+        if self.readout:
+            return self.readout.layer.rate.consumed
+        return self.neurons.period if self.neurons else None
+
+    @property
     def layers(self) -> range:
         """The layers of the network whose outputs it completes."""
         indices = [site.index for site in self.sites if site.is_last]

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.event.datapath import Datapath
 from hwnn.hdl.event.fan_out import FanOut, Wiring
 from hwnn.hdl.event.grouping import Group
-from hwnn.hdl.event.population import Datapath
 from hwnn.hdl.event.replay import Replayer
 from hwnn.hdl.event.streams import SHALLOW_QUEUE, queue_options
 from hwnn.hdl.event.synapses import Synapses
@@ -53,7 +53,7 @@ class Planner:
     def add_fixed(self, resources: Resources) -> None:
         self._decisions.append([Option(resources, 0, {})])
 
-    def add_queue(self, key: str, events: Events, steps: int) -> None:
+    def add_queue(self, key: object, events: Events, steps: int) -> None:
         """The choice `key` is the `Storage` of a queue. A shallow one holds up the stage before it."""
         waits = steps * events.tensor.size * _USUAL_ACTIVITY * 2
         options = queue_options(events, self._family)
@@ -61,10 +61,10 @@ class Planner:
             [Option(each.cost, waits if each.rows == SHALLOW_QUEUE else 0, {key: each}) for each in options]
         )
 
-    def add_replayer(self, stage: Replayer) -> None:
-        """The choice `(stage, name)` is the `Storage` of each of its memories."""
+    def add_replayer(self, key: str, stage: Replayer) -> None:
+        """The choice `(key, name)` is the `Storage` of each of its memories."""
         self.add_fixed(Resources(stage.cells))
-        self._decisions += [self._storages((stage, name), shape) for name, shape in stage.memories.items()]
+        self._decisions += [self._storages((key, name), shape) for name, shape in stage.memories.items()]
 
     def add_population(self, key: str, group: Group) -> None:
         """The choice `key` is a `Datapath`, and `(key, name)` the `Storage` of each of its memories."""
