@@ -31,16 +31,16 @@ from hwnn.train.width_search import bisect_first
 
 log = logging.getLogger(__name__)
 
-_NEURONS = 8, 16, 32, 48, 64, 96, 128, 192, 256
+_NEURONS = 8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 256
 # Unless it is small, the hidden layer has at most a neuron per so many training rows, and so many updates
 # per answer, as training slows with those.
 _ROWS_PER_NEURON = 8
 _MAX_UPDATES = 12_000
 _SMALL_LAYER = 32
-# An input vector may take a mean of this many cycles, or so many per value if that is more. With no board,
-# a cycle stands for one neuron's update, or for 16 synaptic operations.
-_CYCLES_PER_VECTOR = 3500
-_CYCLES_PER_VALUE = 4
+# An input vector may take a mean of this many cycles, which is 100 us on an iCE40UP5K, or so many per value
+# if that is more. With no board, a cycle stands for one neuron's update, or for 16 synapses.
+_CYCLES_PER_VECTOR = 2700
+_CYCLES_PER_VALUE = 3
 _SYNAPSES_PER_CYCLE = 16
 # The bits of a weight: for values, for classes, and for classes in a network of many weights.
 _VALUE_BITS = 8
@@ -50,6 +50,8 @@ _MANY_WEIGHTS = 4096
 
 # What the loss gains if every neuron fires in every step: for classes, and for values.
 _SPIKE_PENALTIES = {True: 0.05, False: 0.001}
+# Few neurons fire, so without a gain, confident scores would need weights that take long to grow.
+_SCORE_GAIN = 4
 # Each neuron's sum starts with this mean and standard deviation, so that all fire, and none all the time.
 _START_BIAS = 0.2
 _START_DEVIATION = 0.5
@@ -114,6 +116,7 @@ class _Trainer(DesignTrainer[SpikingDesign, SpikingNet]):
             encoding.steps,
             recurrent=options.recurrent,
             spike_penalty=options.spike_penalty * _SPIKE_PENALTIES[self._classes],
+            gain=_SCORE_GAIN if self._classes else 1,
         )
         net.randomise(rng)
         forward = net.weights[0][: encoding.size]

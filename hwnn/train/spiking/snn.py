@@ -56,6 +56,8 @@ class SpikingNet(Mlp):
         Whether each hidden layer also takes its own last spikes, through its last rows of weights.
     spike_penalty : float
         The loss gains this times each hidden layer's spikes per neuron and step.
+    gain : int
+        A power of two. The outputs are about this times their neurons' mean sums.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class SpikingNet(Mlp):
         *,
         recurrent: bool = False,
         spike_penalty: float = 0,
+        gain: int = 1,
     ) -> None:
         fan_ins = list(sizes[:-1])
         if recurrent:
@@ -77,8 +80,8 @@ class SpikingNet(Mlp):
         self.steps = steps
         self.recurrent = recurrent
         self.spike_penalty = spike_penalty
-        # A power of two near 1 / steps, which folds into the weights exactly.
-        self.output_gain = 2.0 ** -(steps.bit_length() - 1)
+        # A power of two folds into the weights exactly.
+        self.output_gain = gain * 2.0 ** -(steps.bit_length() - 1)
 
     def quantise(self, bits: int) -> None:
         """Round as the hardware will from now on, with so many `bits` in each weight."""
