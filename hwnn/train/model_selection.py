@@ -288,9 +288,12 @@ def train_float(
     return FloatFit(net, schedule, rows, None, best.label_losses, best.penalty)
 
 
-def check_weight_count(sizes: Sequence[int]) -> None:
-    """Raise `HwnnError` if a network of these `sizes`, inputs first, has too many weights to train."""
-    weights = count_weights(sizes)
+def check_weight_count(sizes: Sequence[int], recurrent: int = 0) -> None:
+    """Raise `HwnnError` if a network of these `sizes`, inputs first, has too many weights to train.
+
+    It has so many `recurrent` weights besides.
+    """
+    weights = count_weights(sizes) + recurrent
     if weights > MAX_TRAINED_WEIGHTS:
         raise HwnnError(
             f"{weights:,} weights are too many to train; choose --hidden for at most {MAX_TRAINED_WEIGHTS:,}"

@@ -544,9 +544,8 @@ def _folded_into_last(network: Network, scaling: _Affine, bits: int) -> tuple[La
 def _with_last_gains(network: Network, scaling: _Affine, bits: int) -> tuple[Layer, ...]:
     channels = network.tensors[-1].shape[-1]
     formats = _output_formats(network, scaling, bits // 2)[:channels]
-    source = len(network.layers) - 1
     layers = [
-        replace(layer, source=source) if isinstance(layer, Feedback) and layer.source is None else layer
+        replace(layer, source=layer.source_among(network.layers)) if isinstance(layer, Feedback) else layer
         for layer in network.layers
     ]
     return *layers, _gains_layer(network, scaling.per_channel(channels), formats, bits)

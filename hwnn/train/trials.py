@@ -50,7 +50,6 @@ _QUANTISED_RATE = 1 / 6
 _DISTORTED_SHARES = 0.7, 0.3
 # Windows that overlap more than this many deep add no steps.
 _USEFUL_OVERLAP = 8
-_BLOCK_ROWS = 64
 
 
 class DesignTrainer(Validation, ABC, Generic[Design, Net]):
@@ -85,7 +84,7 @@ class DesignTrainer(Validation, ABC, Generic[Design, Net]):
 
     def outputs(self, design: Design, net: Net, rows: Rows) -> Floats:
         """Return the outputs of `net` for `rows`."""
-        blocks = np.array_split(rows, math.ceil(len(rows) / _BLOCK_ROWS))
+        blocks = np.array_split(rows, math.ceil(len(rows) / self.batch_rows))
         return np.concatenate([net(self.batch(design, block)) for block in blocks])
 
     def trial(self, design: Design, rows: Rows, restart: int, *, augments: bool, length: int = 1) -> Net:

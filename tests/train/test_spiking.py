@@ -158,6 +158,13 @@ def test_values_come_in_their_own_units_from_raw_numbers():
     assert np.abs(hwnn.evaluate(result.network, x)[:, 0] - y).mean() < result.baseline / 4
 
 
+def test_a_signal_gives_values_in_their_own_units():
+    x, is_fast = signals()
+    result = hwnn.fit((x, 100.5 + 8 * is_fast), neuron="lif", task="values", hidden=6)
+    answers = hwnn.evaluate(result.network, x.reshape(-1, 1))[:, 0]
+    assert np.abs(answers - (100.5 + 8 * is_fast)).mean() < 1
+
+
 def test_a_log_is_answered_once_per_window():
     is_fast = np.arange(1600) // 160 % 2
     sensor = np.rint(2048 + 600 * np.sin(np.cumsum(0.2 + is_fast)))
@@ -216,6 +223,7 @@ def test_a_shift_moves_all_steps_of_a_recording_alike():
         (table, {"spike_penalty": -1}, "give 0 to"),
         (table, {"bin": 5}, "--bin is for events"),
         (table, {"hidden": 0}, "this --hidden"),
+        (table, {"hidden": 2000, "recurrent": True}, "too many to train"),
         (table, {"max_cells": 500}, "this --max-cells"),
         (table, {"rule": "delta"}, "this --rule"),
         (table, {"label": False}, "this --no-label"),

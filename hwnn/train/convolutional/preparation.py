@@ -97,12 +97,9 @@ def choose_kind(table: DataTable, window: int | None, *, keeps_table: bool, pref
 
     With `keeps_table` any other data is one, and with `prefers_table` any but long clips of 16-bit samples.
     """
-    shape = table.sample_shape
-    is_pcm = table.matrix is not None and table.matrix.dtype == np.int16
-    is_sound = is_pcm and len(shape) == 1 and shape[0] >= _MIN_AUDIO_LENGTH
     if table.audio:
         return "audio"
-    if is_sound and (window or not keeps_table):
+    if holds_sound(table) and (window or not keeps_table):
         note(
             "The rows are long clips of 16-bit samples, and so are taken for audio; --input-kind says if not."
         )
@@ -111,7 +108,7 @@ def choose_kind(table: DataTable, window: int | None, *, keeps_table: bool, pref
         return "signal"
     if keeps_table:
         return "table"
-    kind = kind_of_shape(shape)
+    kind = kind_of_shape(table.sample_shape)
     if kind == "table":
         return kind
     if not prefers_table:
@@ -119,6 +116,13 @@ def choose_kind(table: DataTable, window: int | None, *, keeps_table: bool, pref
         return kind
     note(f"The rows have the shape of {kind}s; --input-kind {kind} trains a convolutional network on them.")
     return "table"
+
+
+def holds_sound(table: DataTable) -> bool:
+    """Whether the rows are long clips of 16-bit samples."""
+    shape = table.sample_shape
+    is_pcm = table.matrix is not None and table.matrix.dtype == np.int16
+    return is_pcm and len(shape) == 1 and shape[0] >= _MIN_AUDIO_LENGTH
 
 
 def kind_of_shape(shape: tuple[int, ...]) -> str:

@@ -97,10 +97,11 @@ class _Trainer(DesignTrainer[SpikingDesign, SpikingNet]):
         super().__init__(dataset, rng)
         self._source = source
         self._options = options
-        self._samples = source.frames(_calibration_rows(source))
+        self._samples = source.frames(_calibration_rows(source, options))
         inputs, *neurons = sizes = _sizes(largest, dataset)
         steps = largest.encoding.steps
-        self._row_cost = steps * (count_weights(sizes) + _INPUT_COST * inputs + _NEURON_COST * sum(neurons))
+        weights = count_weights(sizes) + _recurrent_weights(largest.hidden, options)
+        self._row_cost = steps * (weights + _INPUT_COST * inputs + _NEURON_COST * sum(neurons))
         usual_rows = 128 if len(dataset.training) >= MANY_ROWS and not source.length else 64
         self.batch_rows = int(np.clip(MAX_BLOCK_VALUES // (steps * sum(sizes)), _MIN_BATCH_ROWS, usual_rows))
 
@@ -152,7 +153,7 @@ class _Designs:
         self._options = options
         self._name = name
         self._target = target
-        self._rows = _calibration_rows(source)
+        self._rows = _calibration_rows(source, options)
         per_vector = max(_CYCLES_PER_VECTOR, _CYCLES_PER_VALUE * source.vector.size)
         self._max_cycles = per_vector * (source.length or 1)
         self._cycles = cache(self._mean_cycles)
@@ -166,7 +167,9 @@ class _Designs:
         most = min(len(self._source.dataset.training) // _ROWS_PER_NEURON, _MAX_UPDATES // encodings[0].steps)
         sizes = [hidden] if hidden else [(size,) for size in _NEURONS if size <= max(most, _SMALL_LAYER)]
         smallest = [SpikingDesign(encoding, sizes[0]) for encoding in encodings]
-        check_weight_count(_sizes(smallest[0], self._source.dataset))
+        check_weight_count(
+            _sizes(smallest[0], self._source.dataset), _recurrent_weights(sizes[0], self._options)
+        )
         ladders = []
         for encoding in encodings:
             designs = [SpikingDesign(encoding, size) for size in sizes]
@@ -228,8 +231,13 @@ def _sizes(design: SpikingDesign, dataset: LabelledRows) -> tuple[int, ...]:
     return design.encoding.size, *design.hidden, len(dataset.classes or dataset.labels)
 
 
-def _calibration_rows(source: Source) -> Rows:
-    count = min(source.rows_within(MAX_BLOCK_VALUES), _CALIBRATION_ROWS)
+def _recurrent_weights(hidden: tuple[int, ...], options: SpikingOptions) -> int:
+    return sum(size**2 for size in hidden) if options.recurrent else 0
+
+
+def _calibration_rows(source: Source, options: SpikingOptions) -> Rows:
+    repeats = 1 if source.length else options.steps or 1
+    count = min(source.rows_within(MAX_BLOCK_VALUES // repeats), _CALIBRATION_ROWS)
     return np.random.default_rng(0).permutation(source.dataset.training)[:count]
 
 

@@ -20,7 +20,7 @@ from hwnn.train.columns import LabelChoice, find_labels
 from hwnn.train.convolutional import SampleOptions, choose_kind, prepare_samples
 from hwnn.train.convolutional.augmentation import distort_images, distort_signals, shift_recordings
 from hwnn.train.convolutional.lowering import sample_network
-from hwnn.train.convolutional.preparation import kind_of_shape
+from hwnn.train.convolutional.preparation import holds_sound, kind_of_shape
 from hwnn.train.convolutional.samples import SampleSet
 from hwnn.train.convolutional.selection import for_samples
 from hwnn.train.dataset import (
@@ -245,7 +245,7 @@ def prepare_source(
     if options.bin is not None and not table.has_events:
         raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
     if kind == "audio":
-        raise HwnnError("--neuron takes no audio; give --input-kind signal, or the spikes of a cochlea model")
+        raise HwnnError("--neuron takes no audio; give the spikes of a cochlea model, or --input-kind signal")
     has_only_samples = table.recordings or (table.matrix is not None and not table.has_header)
     is_log = kind == "signal" and sampling.window is not None and len(table.sample_shape) < 2
     lacks_label = len(table.fields) == 1 or (kind != "table" and has_only_samples and not is_log)
@@ -281,7 +281,7 @@ def _kind(table: DataTable, sampling: SampleOptions) -> str:
     if not sampling.window and _holds_spikes(table):
         note("The rows are taken for recordings of spikes, with time first; --input-kind says if not.")
         return "spikes"
-    if sampling.window or table.audio:
+    if sampling.window or table.audio or holds_sound(table):
         return choose_kind(table, sampling.window, keeps_table=False, prefers_table=False)
     kind = kind_of_shape(table.sample_shape)
     if kind != "table":
