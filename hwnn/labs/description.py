@@ -14,21 +14,27 @@ import numpy as np
 
 from hwnn._util.text import aligned, counted
 from hwnn.labs.answers import stamped
+from hwnn.labs.spiking import spiking_sentences
 from hwnn.labs.task import Task, Variant
 from hwnn.spec import (
     Abs,
     Add,
     Beats,
     Conv,
+    DeltaEncoder,
     Dense,
     Feedback,
     Format,
+    LatencyEncoder,
     Layer,
+    Lif,
     Linear,
     Log,
     MaxPool,
     Network,
     Neurons,
+    RateEncoder,
+    Readout,
     Recurrent,
     Relu,
     Scale,
@@ -194,16 +200,20 @@ def _sentences(network: Network, index: int) -> Iterator[str]:
         yield "Among equals, the lowest index wins."
         if layer.scores:
             yield "Its inputs follow as further outputs, unchanged."
-    elif isinstance(layer, Feedback) and layer.source is None:
+    elif isinstance(layer, Feedback):
         text = "It passes on its input"
         if layer.past_inputs:
             text += f", then the {counted(layer.past_inputs, 'input')} before it"
-        if layer.past_outputs:
+        if layer.source is not None:
+            text += f", then the last {counted(layer.past_outputs, 'output vector')} of layer {layer.source}"
+        elif layer.past_outputs:
             answers = "answer" if layer.past_outputs == 1 else f"{layer.past_outputs} answers"
             text += f", then the network's last {answers}"
         yield f"{text}. The latest come first, and all are 0 after a reset."
     elif isinstance(layer, Dense) or (isinstance(layer, Recurrent) and _is_plain(layer)):
         yield from _neuron_sentences(layer, network.operand_formats(index), outputs)
+    elif isinstance(layer, Lif | DeltaEncoder | RateEncoder | LatencyEncoder | Readout):
+        yield from spiking_sentences(layer, _format_list(outputs))
     else:
         yield f"A {layer.kind} layer: see the network's file, and hwnn's manual."
 

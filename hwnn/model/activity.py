@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hwnn._util.notebook import Illustrated
 from hwnn.data import Data, DataTable
 from hwnn.errors import HwnnError, at
 from hwnn.model.encoding import encode_block, encode_frames, match_fields, read_for
@@ -46,10 +47,8 @@ def count_activity(network: Network, frames: Array, starts: ArrayLike = (0,)) ->
     fan_outs = [_fan_out(model, index) for index in range(len(network.layers))]
     events = np.zeros((len(frames), len(network.tensors)), np.int64)
     operations = np.zeros((len(frames), len(network.layers)), np.int64)
-    values = sum(
-        tensor.size * count for tensor, count in zip(network.tensors, network.vector_counts, strict=True)
-    )
-    cuts = np.asarray(starts) if model.state_size else range(0, len(frames), max(_BLOCK_VALUES // values, 1))
+    block_frames = max(_BLOCK_VALUES // network.values_per_answer, 1)
+    cuts = np.asarray(starts) if model.state_size else range(0, len(frames), block_frames)
     for start, stop in pairwise([*cuts, len(frames)]):
         block = frames[start:stop]
         traced = [block, *model.trace_vectors(block)]
@@ -81,8 +80,10 @@ def _fan_out(model: Model, index: int) -> NDArray[np.int64] | None:
 
 
 @dataclass(frozen=True, eq=False)
-class SpikeRecord:
+class SpikeRecord(Illustrated):
     """What each layer of a spiking network did for one sample, as real values with a row per time step.
+
+    Jupyter shows its rasters and membrane traces.
 
     Attributes
     ----------
@@ -99,6 +100,10 @@ class SpikeRecord:
     inputs: NDArray[np.float64] = field(repr=False)
     outputs: tuple[NDArray[np.float64], ...] = field(repr=False)
     potentials: dict[int, NDArray[np.float64]] = field(repr=False)
+
+    def __str__(self) -> str:
+        steps = max(map(len, (self.inputs, *self.outputs)))
+        return f"The spikes and potentials of {self.network.name}, over {steps:,} step(s)"
 
     @classmethod
     def of(cls, network: Network, frames: Array) -> "SpikeRecord":

@@ -16,6 +16,8 @@ from hwnn.spec import Network
 
 # A long sequence is cut into chunks of this many vectors.
 _CHUNK_VECTORS = 128
+# So many sequences fill a batch as they are, so only the longer ones are cut.
+_MANY_SEQUENCES = 128
 # The number of a layer's values that are computed at once.
 _BLOCK_VALUES = 2**17
 # A speculative pass is wasted if it leaves more than this fraction of its chunks to be run again.
@@ -128,15 +130,18 @@ class StateMachine:
         makes the result exact. Most networks forget a wrong start, and take two passes.
         """
         sequence_lengths = np.diff(starts, append=len(codes))
-        chunk_counts = np.maximum(-(-sequence_lengths // _CHUNK_VECTORS), 1)
+        chunk = _CHUNK_VECTORS
+        if len(starts) >= _MANY_SEQUENCES:
+            chunk = max(chunk, int(np.median(sequence_lengths)))
+        chunk_counts = np.maximum(-(-sequence_lengths // chunk), 1)
         last_chunks = np.cumsum(chunk_counts) - 1
         first_chunks = last_chunks + 1 - chunk_counts
 
         # These have an element, or a column, per chunk.
         sequence = np.repeat(np.arange(len(starts)), chunk_counts)
-        offsets = (np.arange(len(sequence)) - first_chunks[sequence]) * _CHUNK_VECTORS
+        offsets = (np.arange(len(sequence)) - first_chunks[sequence]) * chunk
         rows = starts[sequence] + offsets
-        lengths = np.minimum(sequence_lengths[sequence] - offsets, _CHUNK_VECTORS)
+        lengths = np.minimum(sequence_lengths[sequence] - offsets, chunk)
         initial, final = np.zeros((2, self.size, len(rows)), self._dtype)
         initial[:, first_chunks] = states
         is_stale = np.ones(len(rows), bool)

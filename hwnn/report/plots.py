@@ -1,7 +1,7 @@
 """Matplotlib plots in one style, for reports, demos and labs.
 
 `panels` makes a figure and `render` saves it. The other functions each draw on the axes that they are given:
-curves, bars and images; networks of two inputs, in the plane of their raw data; and graph cuts.
+curves, bars, rasters and images; networks of two inputs, in the plane of their raw data; and graph cuts.
 """
 
 import io
@@ -32,6 +32,8 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _MAX_MARKED_POINTS = 20
 # The side of a map of decision regions.
 _PIXELS = 300
+# About the height of a raster's axes.
+_RASTER_POINTS = 120
 
 
 def panels(
@@ -71,6 +73,19 @@ def curves(axes: Axes, x: ArrayLike, lines: Mapping[str, ArrayLike]) -> None:
     for (label, y), (colour, dashes, marker) in zip(lines.items(), styles, strict=False):
         axes.plot(x, y, color=colour, linestyle=dashes, marker=marker, linewidth=2, label=label)
     axes.grid(alpha=0.3)
+
+
+def raster(axes: Axes, spikes: NDArray[Any]) -> None:
+    """A mark for each non-zero value of `spikes`, which has a row per step and a column per neuron."""
+    steps, neurons = spikes.shape
+    height = np.clip(_RASTER_POINTS / neurons, 1.2, 10)
+    for is_shown, colour in (spikes > 0, COLOURS[0]), (spikes < 0, COLOURS[1]):
+        width = np.clip(_RASTER_POINTS / 2 / steps, 0.7, 12)
+        style: dict[str, Any] = {"marker": "|", "linewidths": width, "rasterized": True}
+        axes.scatter(*np.nonzero(is_shown), s=height**2, color=colour, **style)
+    axes.set(xlabel="Step", ylabel="Neuron", xlim=(-0.5, steps - 0.5), ylim=(neurons - 0.5, -0.5))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
 
 
 def level(axes: Axes, y: float, label: str) -> None:

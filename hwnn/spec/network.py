@@ -263,6 +263,13 @@ class Network(Description, Illustrated, frozen=True):
         """The input vectors per answer. Together they are a *frame*."""
         return self.vector_counts[0]
 
+    @property
+    def values_per_answer(self) -> int:
+        """The elements of all `tensors`, in all of their vectors that go into one answer."""
+        return sum(
+            tensor.size * count for tensor, count in zip(self.tensors, self.vector_counts, strict=True)
+        )
+
     @cached_property
     def frame_formats(self) -> tuple[Format, ...]:
         """The formats of the elements of a frame's vectors, laid end to end."""

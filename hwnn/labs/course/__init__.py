@@ -67,9 +67,14 @@ def _custom_lab(source: Network) -> Lab:
         check_chain(source, "a lab with a recurrent or spiking layer")
     check_exact_sums(source.layers, "a lab")
     if source.hop > 1:
+        remedy = (
+            "put an encoder before its read-out, or remove that"
+            if source.is_spiking
+            else "give its windows a hop of 1"
+        )
         raise HwnnError(
             f"{source.name} answers once per {source.hop:,} vectors, but a lab needs an answer for each; "
-            "give its windows a hop of 1, or check a design with `hwnn verify --hdl`"
+            f"{remedy}, or check a design with `hwnn verify --hdl`"
         )
 
     def files(tasks: tuple[Task, ...]) -> dict[str, str]:
@@ -89,11 +94,13 @@ def _custom_tasks(source: Network, rng: Rng) -> tuple[Task, ...]:
         formats = tuple(formats[index] for index in order)
     goal = "Build the whole network, in any way that you like."
     pace = _LOOP_PACE if source.has_loops else 1
+    if source.is_spiking:
+        pace = max(pace, 2 * max(source.vector_counts))
     variant = Network(
         source.name, source.inputs, name_formats(formats), tuple(layers), input_shape=source.input_shape
     )
-    # A convolution may be folded by default, which changes the ports.
-    reference = {"arch": "parallel"} if source.slides else {}
+    # A convolution may be folded by default, and a spiking network event-driven, which changes the ports.
+    reference = {"arch": "parallel"} if source.slides or source.is_spiking else {}
     return (Task(variant, goal, 10, clocked=True, pace=pace, reference=reference),)
 
 

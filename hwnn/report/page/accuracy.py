@@ -13,14 +13,15 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hwnn.data import DataTable, number_name
 from hwnn.errors import at
 from hwnn.model import Model, Prediction, to_codes, to_values
-from hwnn.model.encoding import answered_labels, encode_frames, match_fields
+from hwnn.model.encoding import answered_labels, encode_frames, encode_recordings, match_fields
 from hwnn.model.metrics import LabelError, Recall, accuracy, class_scores, label_scores, rmse, score_rows
-from hwnn.model.prediction import rows_in_words
+from hwnn.model.prediction import recording_labels, rows_in_words
+from hwnn.model.recordings import answer_counts, recordings_for
 from hwnn.report.page.parts import Grid, Picture, Section, card, sentence_case, short
 from hwnn.report.plots import COLOURS, INK, bars, confusion, legend_below
 from hwnn.spec import Network, Step, Winner, code_limits
@@ -35,6 +36,8 @@ _MAX_SEQUENCE_ROWS = 1000
 _MAX_SAMPLE_VALUES = 2**22
 # The values of all its layers together, if they are feature maps.
 _MAX_SAMPLE_MAP_VALUES = 2**24
+# Those of a spiking network, whose model keeps only one step of them.
+_MAX_SAMPLE_SPIKING_VALUES = 2**29
 # A map of decision regions: its side, the rows drawn on it, and how many outputs get one.
 _PIXELS = 256
 _MAX_MAP_POINTS = 1000
@@ -81,9 +84,9 @@ class OutputDecoder:
             return cls(tuple(number_name(float(level)) for level in levels), tuple(levels))
         return cls()
 
-    def answers(self, network: Network, inputs: Codes) -> Values:
-        """Run the exact model, and decode its outputs."""
-        return self.decode(Prediction(network, Model(network)(inputs)).values)
+    def answers(self, network: Network, inputs: Codes, starts: ArrayLike = (0,)) -> Values:
+        """Run the exact model, from rest at each of the rows `starts`, and decode its outputs."""
+        return self.decode(Prediction(network, Model(network).sequences(inputs, starts).outputs).values)
 
     def decode(self, values: Values) -> Values:
         """A column of class indices, with -1 for no class; or `values` as they are."""
@@ -110,6 +113,8 @@ class ScoredRows:
         The decoded outputs and labels. A row with no label has NaN.
     scored_on : str
         Which rows these are, in words.
+    starts : ndarray
+        The rows at which the network starts from rest.
     """
 
     network: Network
@@ -119,15 +124,25 @@ class ScoredRows:
     answers: Values
     truth: Values
     scored_on: str
+    starts: NDArray[np.intp]
 
     @classmethod
     def of(cls, network: Network, table: DataTable, label: str | int | None) -> "ScoredRows":
         """Run `network` on `table`, or if that is split already, on its test rows."""
         with at(table.source):
-            fields, labels = match_fields(network, table.test_rows(), label)
-            inputs, clamped = encode_frames(network, fields)
-            labels = answered_labels(network, labels)
-            prediction = Prediction(network, Model(network)(inputs)).scored(labels)
+            rows = table.test_rows()
+            if rows.recordings:
+                recordings = recordings_for(network, rows)
+                counts = answer_counts(network, recordings)
+                inputs, clamped = encode_recordings(network, recordings)
+                labels = recording_labels(network, rows, label, counts)
+                starts = counts.cumsum() - counts
+            else:
+                fields, labels = match_fields(network, rows, label)
+                inputs, clamped = encode_frames(network, fields)
+                labels = answered_labels(network, labels)
+                starts = np.zeros(1, np.intp)
+            prediction = Prediction(network, Model(network).sequences(inputs, starts).outputs).scored(labels)
             has_score_per_class = len(labels) < len(network.data_labels)
             if prediction.labelled and has_score_per_class:
                 decoder = OutputDecoder(tuple(map(str, range(len(network.data_labels)))))
@@ -143,7 +158,7 @@ class ScoredRows:
                 given = np.column_stack([field.numbers() for field in labels])
                 truth = given if has_score_per_class else decoder.decode(given)
                 truth[np.isnan(given).any(axis=1)] = np.nan
-        return cls(network, decoder, inputs, clamped, answers, truth, rows_in_words(table))
+        return cls(network, decoder, inputs, clamped, answers, truth, rows_in_words(table), starts)
 
     @cached_property
     def labelled(self) -> NDArray[np.bool_]:
@@ -200,19 +215,20 @@ class ScoredRows:
 
     def sample(self) -> "ScoredRows":
         """Few enough rows to run many times: a seeded choice, or a sequence's start."""
-        limit = min(
-            _MAX_SEQUENCE_ROWS if self.network.has_state else _MAX_SAMPLE_ROWS,
-            _MAX_SAMPLE_VALUES // max(map(len, (*self.network.formats, self.network.frame_formats))),
-        )
-        if self.network.slides:
-            sizes = [tensor.size for tensor in self.network.tensors]
-            values = int(np.dot(sizes, self.network.vector_counts))
-            limit = min(limit, max(_MAX_SAMPLE_MAP_VALUES // values, 1))
+        network = self.network
+        limit = _MAX_SEQUENCE_ROWS if network.has_state else _MAX_SAMPLE_ROWS
+        if network.is_spiking:
+            limit = min(limit, max(_MAX_SAMPLE_SPIKING_VALUES // network.values_per_answer, 1))
+        else:
+            limit = min(limit, _MAX_SAMPLE_VALUES // max(map(len, (*network.formats, network.frame_formats))))
+            if network.slides:
+                limit = min(limit, max(_MAX_SAMPLE_MAP_VALUES // network.values_per_answer, 1))
         rows = np.arange(len(self.inputs))
-        if len(rows) > limit and not self.network.has_state:
+        are_independent = not network.memory_depth if network.is_spiking else not network.has_state
+        if len(rows) > limit and are_independent:
             rows = np.random.default_rng(0).permutation(rows)
         kept = {name: getattr(self, name)[rows[:limit]] for name in ("inputs", "clamped", "answers", "truth")}
-        return replace(self, **kept)
+        return replace(self, starts=self.starts[self.starts < limit], **kept)
 
 
 def regions_section(network: Network, scored: ScoredRows | None) -> Section | None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
@@ -14,6 +16,7 @@ from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes
 from hwnn.errors import check_seed
 from hwnn.hdl import Core, build_core, network_of
+from hwnn.hdl.event import EventCore
 from hwnn.model.encoding import read_all_for, with_bin
 from hwnn.model.learnable import widened_for
 from hwnn.report.page.accuracy import ScoredRows, answers_section, regions_section
@@ -21,13 +24,18 @@ from hwnn.report.page.hardware import choose_vectors, hardware_section, timing_s
 from hwnn.report.page.network import activations_section, network_section, weights_section
 from hwnn.report.page.parts import TEMPLATES, Section, page_style
 from hwnn.report.page.precision import saturation_section, widths_section
+from hwnn.report.page.spikes import SpikingRun, activity_section, mean_text, spikes_section
 from hwnn.spec import Network
-from hwnn.verify import Verdict, check
+from hwnn.verify import Verdict, answer_cycles, check
+from hwnn.verify.simulators import Simulator
 from hwnn.verify.waveform import TimingTrace, record_timing
 
 log = logging.getLogger(__name__)
 
 _KIND = "report"
+# A spiking network's core is timed for about so many cycles, on at least and at most so many answers.
+_TIMED_CYCLES = 2**22
+_TIMED_ANSWERS = 3, 500
 
 
 @dataclass(frozen=True)
@@ -124,28 +132,59 @@ def make_report(
         log.info("Checking %d lines of Verilog against the model.", core.verilog().count("\n"))
         codes = choose_vectors(network, scored, seed)
         traces: list[TimingTrace] = []
+
+        def record(simulator: Simulator) -> None:
+            # The testbench has room for only so many events, which made-up vectors may exceed.
+            room = simulator.testbench.interface.max_events
+            if room is not None:
+                codes[np.cumsum(codes != 0, axis=1) > room] = 0
+            traces.append(record_timing(simulator, codes))
+
         verdict = check(
             core,
             data=table,
             label=label,
             vectors=vectors,
             seed=seed,
-            afterwards=lambda simulator: traces.append(record_timing(simulator, codes)),
+            afterwards=record,
         )
+        run = SpikingRun.of(network, scored, seed)
+        cycles = _cycles(core, run, seed) if run and verdict.passed else np.empty(0, np.int64)
         with page_style():
-            drawn = [*_network_sections(network, scored), hardware_section(core)]
+            drawn = _network_sections(network, scored)
+            if run:
+                drawn += [spikes_section(run), activity_section(run, cycles)]
+            drawn.append(hardware_section(core))
             drawn += [timing_section(core, codes, trace) for trace in traces]
     text = "The Verilog ran under random stalls and resets, and every output bit was compared with the model."
     sections = [*filter(None, drawn), Section("Check", text, listing=str(verdict))]
     if notes:
         sections.append(Section("Data", "How the data was read.", listing="\n".join(notes)))
+    headlines = _headlines(core, scored)
+    if run and scored:
+        headlines |= _spiking_headlines(run, verdict.mean_cycles or (cycles.mean() if len(cycles) else None))
     page = TEMPLATES.get_template("page.html.jinja").render(
-        name=network.name, verdict=verdict, headlines=_headlines(core, scored), sections=sections
+        name=network.name, verdict=verdict, headlines=headlines, sections=sections
     )
     if output is not None:
         write_files({Path(output): page}, _KIND, force=force)
     titles = tuple(section.title for section in sections)
     return Report(page, titles, verdict, None if output is None else Path(output), tuple(notes))
+
+
+def _cycles(core: Core, run: SpikingRun, seed: int) -> NDArray[np.int64]:
+    """The simulated cycles of as many of the first answers as take a moment."""
+    if core.architecture.learn:
+        return np.empty(0, np.int64)
+    usual = core.interval
+    if isinstance(core, EventCore) and run.network is core.network:
+        usual = core.cycles_for(run.activity.events.mean(axis=0).tolist())
+    return answer_cycles(core, run.frames[: np.clip(_TIMED_CYCLES // usual, *_TIMED_ANSWERS)], seed)
+
+
+def _spiking_headlines(run: SpikingRun, mean_cycles: float | None) -> dict[str, str]:
+    means = {"Spikes": run.spikes.mean(), "Synaptic operations": run.operations.mean(), "Cycles": mean_cycles}
+    return {f"{name} per answer, mean": mean_text(mean) for name, mean in means.items() if mean is not None}
 
 
 def _network_sections(network: Network, scored: ScoredRows | None) -> list[Section | None]:
@@ -163,7 +202,8 @@ def _headlines(core: Core, scored: ScoredRows | None) -> dict[str, str]:
         metric, score, rows = scored.headline
         found[f"{metric}, {rows}"] = score
     found[f"Logic cells on {core.architecture.target.name}, about"] = f"{core.estimated_cells:,}"
-    if core.clocked:
+    # An event-driven core's worst case says little of its usual time.
+    if core.clocked and not isinstance(core, EventCore):
         bound = "" if core.exact_timing else "≤ "
         found["Latency, in cycles"] = f"{bound}{core.latency:,}"
         found["Interval, in cycles"] = f"{bound}{core.interval:,}"

@@ -1,9 +1,11 @@
 """The sections on a core: its block diagram and cost, and a timing diagram of its ports in simulation."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,18 +16,24 @@ from schemdraw.elements import Element
 
 from hwnn._util.text import counted
 from hwnn.hdl import Core, ParallelCore, Resources
+from hwnn.hdl.event import EventCore
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.lib.stage import Stage
 from hwnn.model import Model, to_values
+from hwnn.model.recordings import takes_recordings
 from hwnn.report.diagrams import drawing, timing_diagram
 from hwnn.report.page.accuracy import Codes, ScoredRows
 from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, listed, sentence_case
+from hwnn.report.page.spikes import random_spikes
 from hwnn.report.plots import COLOURS, INK
-from hwnn.spec import Beats, Format, Network, TensorType, code_limits, port_width
+from hwnn.spec import Beats, Events, Format, Network, TensorType, code_limits, port_width
+from hwnn.verify.packing import unpack_event
 from hwnn.verify.waveform import STALL, TimingTrace
 
 _MAX_BLOCKS = 16
+# The characters that fit across a block.
+_MAX_KINDS_LENGTH = 40
 # In the block diagram's units: a block's width, an arrow's length, and the spacing of feedback arrows.
 _BLOCK_WIDTH = 5.6
 _ARROW_LENGTH = 0.8
@@ -98,7 +106,12 @@ def hardware_section(core: Core) -> Section:
     architecture = core.architecture
     style = "folded" if architecture.folded else "parallel"
     text = f"A {'learning' if architecture.learn else style} core"
-    if core.clocked:
+    if isinstance(core, EventCore):
+        text = (
+            "An event-driven core, whose time follows the number of spikes. If every input and neuron spiked "
+            f"in every step, an answer would take up to {counted(core.latency, 'cycle')}."
+        )
+    elif core.clocked:
         bound = "" if core.exact_timing else "up to "
         text += f" with a latency of {bound}{counted(core.latency, 'cycle')}"
         text += f" and an interval of {bound}{counted(core.interval, 'cycle')} between answers."
@@ -142,17 +155,25 @@ def _block_diagram(core: Core, blocks: list[DiagramBlock]) -> Picture:
     for block in blocks:
         takes_previous = block.layers.start in network.sources[block.layers.start]
         if takes_previous:
-            _add_arrow(sheet, network.tensors[block.layers.start])
+            _add_arrow(sheet, network.tensors[block.layers.start], as_events=isinstance(core, EventCore))
         else:
             sheet.move(dy=-_ARROW_LENGTH)
         title = _title(block.layers)
+        kinds = ", ".join(network.layers[index].kind for index in block.layers)
         if len(block.layers) == 1:
             title += f": {kind(network.layers[block.layers.start])}"
-        box = flow.Box(w=_BLOCK_WIDTH, h=1.2).fill("#e3f0f8").label(f"{title}\n{block.how}").drop("S")
+        elif network.is_spiking and len(kinds) <= _MAX_KINDS_LENGTH:
+            title += f"\n{kinds}"
+        box = (
+            flow.Box(w=_BLOCK_WIDTH, h=1.2 + 0.3 * title.count("\n"))
+            .fill("#e3f0f8")
+            .label(f"{title}\n{block.how}")
+            .drop("S")
+        )
         if not takes_previous:  # With no arrow to follow, a box would be placed by its left side.
             box.anchor("N")
         boxes |= dict.fromkeys(block.layers, sheet.add(box))
-    _add_arrow(sheet, network.tensors[-1])
+    _add_arrow(sheet, network.tensors[-1], as_events=isinstance(core.output_beats, Events))
     sheet.add(_terminal(core.o.payload.name, core.output_beats))
     feedback = []
     skips = []
@@ -180,26 +201,32 @@ def _add_wires(sheet: schemdraw.Drawing, ends: list[tuple[Element, Element]], si
     return bool(apart)
 
 
-def _terminal(port: str, beats: Beats) -> Element:
+def _terminal(port: str, beats: Beats | Events) -> Element:
     label = f"{port}: {counted(beats.width, 'bit')}"
-    if beats.count > 1:
+    if isinstance(beats, Events):
+        label += ", address-events"
+    elif beats.count > 1:
         label += f", {beats.count:,} beats"
     terminal: Element = flow.Terminal(w=_BLOCK_WIDTH, h=0.7).label(label)
     return terminal
 
 
-def _add_arrow(sheet: schemdraw.Drawing, tensor: TensorType) -> None:
+def _add_arrow(sheet: schemdraw.Drawing, tensor: TensorType, *, as_events: bool) -> None:
     values = counted(tensor.size, "value")
     if len(tensor.shape) > 1:
         values = f"{' x '.join(map(str, tensor.shape))} values"
     label = f"{values}, {counted(port_width(tensor.formats), 'bit')}"
+    if as_events:
+        label = f"{values}, as {Events(tensor).width}-bit events"
     sheet.add(flow.Arrow().down(_ARROW_LENGTH).label(label, loc="bottom", fontsize=8.5, color="#555555"))
 
 
 def choose_vectors(network: Network, scored: ScoredRows | None, seed: int) -> Codes:
     """Inputs to draw, from the data or at random. With no state, their answers differ if any do."""
     if scored:
-        codes = scored.inputs.astype(np.int64)
+        codes = scored.inputs
+    elif network.is_spiking:
+        codes = random_spikes(network, _VECTORS, seed)
     else:
         low, high = code_limits(network.frame_formats)
         codes = np.random.default_rng(seed).integers(low, high + 1, (32, len(low)))
@@ -208,16 +235,21 @@ def choose_vectors(network: Network, scored: ScoredRows | None, seed: int) -> Co
         answers = scored.answers if scored else Model(network)(codes)
         _, first_of_each = np.unique(answers, axis=0, return_index=True)
         rows = list(dict.fromkeys([*sorted(first_of_each.tolist()), *rows]))
-    return codes.take(np.resize(rows, _VECTORS), axis=0)
+    return codes.take(np.resize(rows, _VECTORS), axis=0).astype(np.int64)
 
 
 def timing_section(core: Core, codes: Codes, trace: TimingTrace) -> Section:
     """The waveforms of the vectors `codes`, and a table of their cycles and answers."""
     network = core.network
     columns = _columns(core, trace)
+    transfers = _transfers(core, trace)
     diagram = timing_diagram(wavejson(core, trace, columns))
     text = f"{_VECTORS} vectors through the Verilog, as the simulator recorded them."
     caption = "Each vector and its answer share a colour. Data is in hex, or else named by vector and beat."
+    if network.hop > 1:
+        text += f" Here a vector is all {network.hop:,} that make one answer."
+    if isinstance(core.input_beats, Events):
+        caption += " An event shows the index of its element, and | is the marker that ends a step."
     if core.clocked:
         text += " A beat moves at the end of a cycle in which valid and ready are both high."
         text += f" The receiver makes the last answer wait {STALL} cycles."
@@ -233,17 +265,61 @@ def timing_section(core: Core, codes: Codes, trace: TimingTrace) -> Section:
         shown = "none" if answer is None else values(answer, network.output_formats)
         if network.classes and answer and answer[0] < len(network.classes):
             shown += f" ({network.classes[answer[0]]})"
-        cycles = [_cycle_range(moved[vector * beats :][:beats]) for moved, beats in _transfers(core, trace)]
+        cycles = [_cycle_range(side.cycles_of(vector)) for side in transfers]
         model = "the same" if answer == expected else f"differs: {values(expected, network.output_formats)}"
-        inputs = values(codes[vector], network.frame_formats)
+        if isinstance(core.input_beats, Events) or takes_recordings(network):
+            inputs = counted(np.count_nonzero(codes[vector]), "event")
+        else:
+            inputs = values(codes[vector], network.frame_formats)
         rows.append([_VECTOR_NAMES[vector], *cycles, inputs, shown, model])
     grid = Grid(["Vector", "Cycle in", "Cycle out", "Inputs", "The hardware's answer", "The model's"], rows)
     return Section("Timing", text, [Picture(diagram, "Timing diagram", caption, wide=True)], [grid])
 
 
-def _transfers(core: Core, trace: TimingTrace) -> list[tuple[list[int], int]]:
-    """For the input and the output: the cycles in which beats moved, and the beats per vector."""
-    return [(trace.entered, core.frame_beats), (trace.left, core.output_beats.count)]
+@dataclass(frozen=True)
+class _Transfers:
+    """The beats of one port: the cycles in which they `moved`, their bits, and the `steps` per vector."""
+
+    layout: Beats | Events
+    steps: int
+    moved: list[int]
+    words: list[int]
+
+    @cached_property
+    def firsts(self) -> list[int]:
+        """The index of each vector's first beat, and then of the beat after the last whole vector."""
+        if isinstance(self.layout, Beats):
+            return list(range(0, len(self.words) + 1, self.steps * self.layout.count))
+        ends = [index + 1 for index, word in enumerate(self.words) if word >> self.layout.width - 1]
+        return [0, *ends[self.steps - 1 :: self.steps]]
+
+    def cycles_of(self, vector: int) -> list[int]:
+        """The cycles in which the beats of a vector moved."""
+        bounds = [*self.firsts, len(self.words)][vector : vector + 2]
+        return self.moved[slice(*bounds)] if len(bounds) == 2 else []
+
+    def state_of(self, transfer: int) -> tuple[str, str]:
+        """The WaveJSON character and the label of a beat."""
+        vector = min(bisect_right(self.firsts, transfer), _VECTORS) - 1
+        word = self.words[transfer]
+        if isinstance(self.layout, Events):
+            element, _ = unpack_event(word, self.layout)
+            label = {None: "?", self.layout.tensor.size: "|"}.get(element, str(element))
+        elif self.steps * self.layout.count > 1:
+            label = f"{_VECTOR_NAMES[vector]}{transfer - self.firsts[vector]}"
+        elif self.layout.width > _MAX_HEX_BITS:
+            label = _VECTOR_NAMES[vector]
+        else:
+            label = f"{word:x}"
+        return _VECTOR_COLOURS[vector], label
+
+
+def _transfers(core: Core, trace: TimingTrace) -> tuple[_Transfers, _Transfers]:
+    """Those of the input and of the output."""
+    inputs = _Transfers(
+        core.input_beats, core.frame_beats // core.input_beats.count, trace.entered, trace.i_data
+    )
+    return inputs, _Transfers(core.output_beats, 1, trace.left, trace.o_data)
 
 
 def _cycle_range(cycles: list[int]) -> str:
@@ -258,11 +334,13 @@ def _columns(core: Core, trace: TimingTrace) -> Columns:
     if end <= _MAX_COLUMNS:
         return list(range(end) if core.clocked else range(1, end - 1))
     kept = {0}
-    last_answer = trace.left[-core.output_beats.count :]
+    inputs, outputs = _transfers(core, trace)
+    last_answer = outputs.cycles_of(_VECTORS - 1)
     if last_answer and last_answer[0] > STALL:
         kept.add(last_answer[0] - STALL)
-    for moved, beats in _transfers(core, trace):
-        kept.update(moved[::beats], moved[beats - 1 :: beats])
+    for side, vector in product((inputs, outputs), range(_VECTORS)):
+        cycles = side.cycles_of(vector)
+        kept.update(cycles[:1], cycles[-1:])
     # A break carries on the levels before it, so the cycle after each of these is shown too.
     kept |= {cycle + 1 for cycle in kept}
     kept |= {cycle + 1 for cycle in kept if cycle + 2 in kept}  # A break of one cycle saves nothing.
@@ -284,17 +362,12 @@ def wavejson(core: Core, trace: TimingTrace, columns: Columns) -> dict[str, Any]
     if core.clocked:
         signals.append({"name": "clk", "wave": _wave(columns, lambda _: ("p", ""))["wave"]})
         signals.append({"name": "rst", **_bit_wave(columns, trace.levels["rst"])})
-    for side, port, beats, moved, words in (
-        ("i", core.i, core.frame_beats, trace.entered, trace.i_data),
-        ("o", core.o, core.output_beats.count, trace.left, trace.o_data),
-    ):
+    for side, port, transfers in zip("io", (core.i, core.o), _transfers(core, trace), strict=True):
         valid = trace.levels[f"{side}_valid"]
         if core.clocked:
             signals.append({"name": port.valid.name, **_bit_wave(columns, valid)})
             signals.append({"name": port.ready.name, **_bit_wave(columns, trace.levels[f"{side}_ready"])})
-        signals.append(
-            {"name": port.payload.name, **_bus_wave(columns, valid, beats, len(port.payload), moved, words)}
-        )
+        signals.append({"name": port.payload.name, **_bus_wave(columns, valid, transfers)})
     return {"signal": signals, "config": {"hscale": 0.7}}
 
 
@@ -321,20 +394,11 @@ def _bit_wave(columns: Columns, levels: NDArray[np.bool_]) -> dict[str, Any]:
     return _wave(columns, lambda cycle: (str(int(levels[cycle])), ""))
 
 
-def _bus_wave(
-    columns: Columns, valid: NDArray[np.bool_], beats: int, width: int, moved: list[int], words: list[int]
-) -> dict[str, Any]:
+def _bus_wave(columns: Columns, valid: NDArray[np.bool_], transfers: _Transfers) -> dict[str, Any]:
     def state_at(cycle: int) -> tuple[str, str]:
-        transfer = bisect_left(moved, cycle)
-        if cycle == 0 or not valid[cycle] or transfer >= min(len(moved), len(words)):
+        transfer = bisect_left(transfers.moved, cycle)
+        if cycle == 0 or not valid[cycle] or transfer >= min(len(transfers.moved), len(transfers.words)):
             return "x", ""
-        vector, beat = divmod(transfer, beats)
-        if beats > 1:
-            label = f"{_VECTOR_NAMES[vector]}{beat}"
-        elif width > _MAX_HEX_BITS:
-            label = _VECTOR_NAMES[vector]
-        else:
-            label = f"{words[transfer]:x}"
-        return _VECTOR_COLOURS[vector], label
+        return transfers.state_of(transfer)
 
     return _wave(columns, state_at)

@@ -19,10 +19,13 @@ from hwnn.spec import (
     Activation,
     Column,
     Conv,
+    DeltaEncoder,
     Dense,
     Format,
     Gaussian,
     Layer,
+    Lif,
+    Linear,
     Log,
     Logistic,
     Network,
@@ -67,6 +70,12 @@ def network_section(network: Network) -> Section:
         text += f" The answer is one of {len(network.classes):,} classes: {listed(network.classes)}."
     if network.answer_formats != network.output_formats:
         text += " The score of each class follows the winner."
+    if network.is_spiking and max(network.vector_counts) > 1:
+        text += f" An answer takes {max(network.vector_counts):,} time steps."
+    if network.dt:
+        text += f" A step stands for {network.dt:g} s."
+    if network.bin:
+        text += f" Events are counted in steps of {network.bin:g} of their own unit of time."
     columns = [column for column in network.columns or () if not column.ignore]
     grids = [layer_grid(network)]
     if any(column.name for column in columns):
@@ -120,6 +129,10 @@ def _settings(described: Description) -> list[str]:
             continue
         if field.name in _LISTED and isinstance(value, tuple):
             found.append(f"{field.name} [{', '.join(map(_short, value))}]")
+        elif isinstance(value, tuple) and isinstance(described, Lif | DeltaEncoder):
+            found.append(f"{field.name} {_range_text(np.array(value))}")
+        elif value is None:
+            found.append(f"no {field.name}")
         elif isinstance(value, tuple):
             items = "rows of delays" if field.name == "delays" else field.name
             found.append(f"{len(value):,} {items}")
@@ -247,7 +260,7 @@ def activations_section(network: Network) -> Section | None:
     """Each activation as the exact model rounds it, against the true curve. Like layers share a picture."""
     layers_by_neuron: dict[Dense, list[str]] = defaultdict(list)
     for index, layer in enumerate(network.layers):
-        if layer.output_stage:
+        if layer.output_stage and not _is_synapses(network, index):
             activation, formats, rounding, overflow = layer.output_stage
             coarsest = min(formats, key=lambda stored: (stored.fraction_bits, stored.width))
             neuron = Dense(((1,),), activation, None, str(coarsest), rounding=rounding, overflow=overflow)
@@ -261,6 +274,15 @@ def activations_section(network: Network) -> Section | None:
         text += f" The first {_MAX_PICTURES} of {len(layers_by_neuron)} are drawn."
     drawn = list(layers_by_neuron.items())[:_MAX_PICTURES]
     return Section("Activations", text, [_activation_picture(neuron, layers) for neuron, layers in drawn])
+
+
+def _is_synapses(network: Network, index: int) -> bool:
+    """Whether a layer only passes its sums to spiking neurons."""
+    stage = network.layers[index].output_stage
+    readers = [network.layers[reader] for reader in network.readers(index + 1)]
+    return (
+        stage is not None and stage.activation == Linear() and any(isinstance(each, Lif) for each in readers)
+    )
 
 
 def _plotted_range(activation: Activation, stored: Format) -> tuple[float, float]:

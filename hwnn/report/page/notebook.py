@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from hwnn.model import Prediction
+from hwnn.model import Prediction, SpikeRecord
 from hwnn.report.page.network import layer_grid, weight_pictures
 from hwnn.report.page.parts import TEMPLATES, Grid, Picture, page_style
+from hwnn.report.page.spikes import spike_pictures
 from hwnn.report.plots import render
 from hwnn.spec import Network
 
@@ -19,7 +20,7 @@ _MAX_OUTPUTS = 10
 
 
 def illustrate(shown: object) -> str:
-    """HTML for a network, a prediction, or a result that has a `figure`, a `picture()` or a `network`."""
+    """HTML for a network, a prediction, spikes, or a result with a `figure`, `picture()` or `network`."""
     pictures, grids = _parts(shown)
     return TEMPLATES.get_template("notebook.html.jinja").render(pictures=pictures, grids=grids)
 
@@ -27,6 +28,9 @@ def illustrate(shown: object) -> str:
 def _parts(shown: object) -> tuple[list[Picture], list[Grid]]:
     if isinstance(shown, Prediction):
         return [], [_first_rows(shown)]
+    if isinstance(shown, SpikeRecord):
+        with page_style():
+            return list(spike_pictures(shown, range(len(shown.outputs)))), []
     figure = getattr(shown, "figure", None)
     if isinstance(figure, Figure):
         return [Picture(render(figure, "svg"), "")], []

@@ -12,16 +12,20 @@ from hwnn.errors import HwnnError
 from hwnn.limits import MAX_FRAME_VECTORS
 from hwnn.model import Model, to_codes, to_values
 from hwnn.model.layers import layer_model
+from hwnn.model.recordings import takes_recordings
+from hwnn.model.spiking import LifModel
 from hwnn.report.page.accuracy import Codes, ScoredRows
 from hwnn.report.page.network import kind
 from hwnn.report.page.parts import Grid, Picture, Section, card
 from hwnn.report.plots import COLOURS, DASHES, GREY, MARKERS, legend_below, percent
-from hwnn.spec import Format, Linear, Network, Scale, Step, code_limits
+from hwnn.spec import Format, Lif, Linear, Network, Scale, Step, code_limits
 from hwnn.spec.formats import format_summary, name_formats
 
 _WIDTHS = 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24
 # Errors that span a greater ratio go on a logarithmic axis.
 _MAX_LINEAR_RATIO = 20
+# The values of all steps and layers of a spiking network that are traced.
+_MAX_SPIKING_VALUES = 2**24
 
 
 def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
@@ -30,7 +34,8 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
     A kind of number with no bits to lose is left out. The network's own width comes last.
     """
     network = scored.network
-    input_formats = network.frame_formats
+    # Spikes and their counts have no low bits to round away.
+    input_formats = () if takes_recordings(network) else network.frame_formats
     weight_formats = {}
     hidden_formats = {}
     for index, layer in enumerate(network.layers):
@@ -80,16 +85,16 @@ def sweep(scored: ScoredRows) -> dict[str, dict[int, float]]:
         for bits in _WIDTHS:
             if min_width <= bits < own_width:
                 with suppress(HwnnError):  # A later layer may not take so coarse a format.
-                    scores[bits] = scored.score(scored.decoder.answers(*narrow(bits)))
+                    scores[bits] = scored.score(scored.decoder.answers(*narrow(bits), scored.starts))
         if scores:
             curves[name] = scores | {own_width: scored.score(scored.answers)}
     return curves
 
 
 def _gives_sums(network: Network, index: int) -> bool:
-    """Whether a layer only passes its sums to a `Scale`, which then gives the neurons' outputs."""
+    """Whether a layer only passes its sums to a `Scale` or a `Lif`, which then gives the neurons' outputs."""
     stage = network.layers[index].output_stage
-    is_scaled = all(isinstance(network.layers[reader], Scale) for reader in network.readers(index + 1))
+    is_scaled = all(isinstance(network.layers[reader], Scale | Lif) for reader in network.readers(index + 1))
     return is_scaled and stage is not None and stage.activation == Linear()
 
 
@@ -140,15 +145,28 @@ def widths_section(scored: ScoredRows) -> Section | None:
 
 
 def saturation_section(scored: ScoredRows) -> Section:
-    """For the inputs and each layer with weights, how many values overflow and how much range is used."""
+    """For the inputs, neurons and potentials, how many values overflow and how much range is used."""
     network = scored.network
     # A repeat multiplies the vectors, so there may be room for only the first frames.
     room = max(len(scored.inputs) * network.hop, MAX_FRAME_VECTORS)
     frames = scored.inputs[: room // max(network.vector_counts)]
-    codes = [frames.reshape(-1, network.inputs).astype(np.int64), *Model(network).trace_vectors(frames)]
+    if network.is_spiking:
+        # Only a read-out can restart a trace, so without one it ends with the first recording.
+        stops = scored.starts[1:2] if network.memory_depth else ()
+        frames = frames[: min([*stops, max(_MAX_SPIKING_VALUES // network.values_per_answer, 1)])]
+    model = Model(network)
+    codes = [frames.reshape(-1, network.inputs).astype(np.int64), *model.trace_vectors(frames)]
     rows = [_range_row("inputs", codes[0], network.input_formats, int(scored.clamped[: len(frames)].sum()))]
     for index, layer in enumerate(network.layers):
         stage = layer.output_stage
+        neurons = model.layers[index]
+        if isinstance(layer, Lif) and isinstance(neurons, LifModel):
+            stored = layer.potential_q
+            potentials = neurons.potentials(codes[index], network.periods[index]).reshape(-1, 1) / stored.step
+            at_limits = np.count_nonzero(
+                np.isin(potentials, [stored.min_code or stored.max_code, stored.max_code])
+            )
+            rows.append(_range_row(f"{index}: lif, potentials", potentials, (stored,), int(at_limits)))
         if not stage and not layer.parameters:
             continue
         title = f"{index}: {kind(layer)}"
@@ -159,10 +177,13 @@ def saturation_section(scored: ScoredRows) -> Section:
         if stage and layer.timing == "iterative":  # Only the state, and not any flag or energy after it.
             formats = stage.formats
         rows.append(_range_row(title, codes[index + 1][:, : len(formats)], formats, overflows))
+    noun = "step" if takes_recordings(network) else "row"
     text = (
-        f"How many values fell outside their formats, on {counted(len(codes[0]), 'row')}. "
+        f"How many values fell outside their formats, on {counted(len(codes[0]), noun)}. "
         "A format whose range is little used has bits to spare."
     )
+    if any(isinstance(layer, Lif) for layer in network.layers):
+        text += " A potential counts if it is at its limit."
     head = ["Layer", "Saturated", "Format", "Its range", "Values seen", "Range used"]
     return Section("Saturation", text, grids=[Grid(head, rows)])
 

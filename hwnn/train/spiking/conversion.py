@@ -53,6 +53,8 @@ def to_spiking(network: Network, data: Data, *, label: str | int | None = None, 
         raise HwnnError(f"steps is {steps}; give a power of two, such as 64")
     check_chain(network, "a spiking copy")
     check_exact_sums(network.layers, "a spiking copy")
+    if network.is_spiking:
+        raise HwnnError(f"{network.name} is a spiking network already; give one of dense ReLU layers")
     if network.is_multirate:
         raise HwnnError(
             f"{network.name} has a window, but only dense ReLU layers convert; give it plain inputs"
