@@ -105,7 +105,7 @@ def read(
             raise HwnnError(
                 "it holds recordings of spikes, which only a spiking network with no encoder takes"
             )
-        return grouped_events(table) if spikes and holds_events(table) else table
+        return grouped_events(table) if spikes and not names and holds_events(table) else table
 
 
 def _from_memory(data: Any, words: Collection[str], keep_empty: bool, spikes: bool) -> DataTable:

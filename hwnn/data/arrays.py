@@ -33,12 +33,13 @@ _LOAD_ERRORS = (
 )
 _SPLIT = ("x_train", "y_train", "x_test", "y_test")
 _EVENTS = ("events", "events_train", "events_test")
+_EVENT_FIELDS = ("sample", "t", "x", "y", "p", "label")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 
 
 def read_numpy(source: str, content: bytes, *, spikes: bool = False) -> DataTable:
     """The table in the bytes of an .npy or .npz file. An array that is alone holds the whole table."""
-    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_EVENTS, *_GROUPS))
+    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_EVENTS, *_EVENT_FIELDS, *_GROUPS))
     if list(arrays) == ["arr_0"]:
         arrays = {"x": arrays["arr_0"]}
     return from_mapping(source, arrays, spikes=spikes)
@@ -69,6 +70,8 @@ def from_mapping(source: str, given: Mapping[str, Any], *, spikes: bool = False)
     With `spikes`, `events` may stand in place of `x`, and either may hold recordings.
     """
     arrays = {str(name).lower(): array for name, array in given.items()}
+    if spikes and "t" in arrays and "x" in arrays:
+        arrays = {"events": _as_records(arrays)}
     has_events = any(name in arrays for name in _EVENTS)
     if has_events and not spikes and not {"x", "x_train", "x_test"} & set(arrays):
         raise HwnnError(
@@ -79,7 +82,7 @@ def from_mapping(source: str, given: Mapping[str, Any], *, spikes: bool = False)
     arrays = _without_lone_suffix(arrays, key)
     is_split = f"{key}_train" in arrays and f"{key}_test" in arrays
     suffixes = ("_train", "_test") if is_split else ("",)
-    if spikes and (key == "events" or any(_holds_recordings(arrays.get(f"x{end}")) for end in suffixes)):
+    if spikes and (key == "events" or _hold_recordings([arrays.get(f"x{suffix}") for suffix in suffixes])):
         table = _joined([_recordings(source, arrays, key, suffix) for suffix in suffixes])
     else:
         table = _inputs_and_labels(source, arrays)
@@ -106,8 +109,28 @@ def _without_lone_suffix(arrays: dict[str, Any], key: str) -> dict[str, Any]:
     return {name.removesuffix(parts[0]): array for name, array in arrays.items()}
 
 
+def _as_records(columns: Mapping[str, Any]) -> NDArray[Any]:
+    """The fields of events as one structured array, where each was an array of its own."""
+    fields = {name: np.asarray(columns[name]) for name in _EVENT_FIELDS if name in columns}
+    if any(field.shape != (fields["t"].size,) for field in fields.values()):
+        raise HwnnError(f"give each of {', '.join(fields)} one value per event, or leave out t")
+    records = np.empty(len(fields["t"]), [(name, field.dtype) for name, field in fields.items()])
+    for name, field in fields.items():
+        records[name] = field
+    return records
+
+
+def _hold_recordings(parts: Sequence[Any]) -> bool:
+    """Whether any of the `parts` of x holds recordings, or they differ in their steps."""
+    shapes = [getattr(part, "shape", ()) for part in parts]
+    are_uneven = min(map(len, shapes)) > 2 and shapes[0][1] != shapes[-1][1]
+    return are_uneven or any(map(_holds_recordings, parts))
+
+
 def _holds_recordings(x: Any) -> bool:
     """Whether `x` lists events, or is recordings that are too long or uneven to be the rows of a table."""
+    if _is_list_of_events(x):
+        return holds_events(from_arrays("", max(x, key=len)), is_expected=True)
     if isinstance(x, list | tuple):
         are_arrays = all(isinstance(each, np.ndarray) and each.ndim > 1 for each in x)
         return are_arrays and any(len(each) != len(x[0]) or each.size > MAX_COLUMNS for each in x)
@@ -117,6 +140,10 @@ def _holds_recordings(x: Any) -> bool:
     return len(shape) > 2 and (math.prod(shape[1:]) > MAX_COLUMNS or math.prod(shape) > MAX_TABLE_CELLS)
 
 
+def _is_list_of_events(x: Any) -> bool:
+    return isinstance(x, list | tuple) and len(x) > 0 and all(map(_has_named_fields, x))
+
+
 def _recordings(source: str, arrays: Mapping[str, Any], key: str, suffix: str) -> DataTable:
     """The table of the recordings and labels whose names end in `suffix`."""
     x = arrays[key + suffix]
@@ -124,6 +151,13 @@ def _recordings(source: str, arrays: Mapping[str, Any], key: str, suffix: str) -
     with at(f"y{suffix}"):
         labels = () if y is None else _labels(y)
     with at(key + suffix):
+        if _is_list_of_events(x):
+            if len({each.dtype.names for each in x}) > 1:
+                raise HwnnError("the recordings differ in their fields; make them agree")
+            numbers = Field("sample", 0, np.repeat(np.arange(len(x)), [len(each) for each in x]))
+            table = DataTable(source, _fields(np.concatenate(x)))
+            fields = (field for field in table.fields if field is not table.named("sample"))
+            return grouped_events(DataTable(source, (numbers, *fields)), labels, count=len(x))
         if key == "events" or _has_named_fields(x) or _column_names(x):
             return grouped_events(DataTable(source, _fields(x)), labels)
         recordings = tuple(x if isinstance(x, list | tuple) else np.asarray(x))

@@ -37,20 +37,29 @@ def holds_events(table: DataTable, *, is_expected: bool = False) -> bool:
     fields = _event_fields(table)
     if "t" not in fields or "x" not in fields:
         return False
-    return is_expected or "p" in fields or ("sample" in fields and table.named("z") is None)
+    if is_expected or "p" in fields:
+        return True
+    # Grouped samples of a position or an acceleration have such names too.
+    x = fields["x"].parse().values
+    return "sample" in fields and table.named("z") is None and not ((x < 0) | (x > np.floor(x))).any()
 
 
-def grouped_events(table: DataTable, labels: Sequence[Field] = ()) -> DataTable:
+def grouped_events(table: DataTable, labels: Sequence[Field] = (), count: int | None = None) -> DataTable:
     """A table with a row per recording, from one with a row per event, and any `labels` of the recordings.
 
     Its first field is `sample`. The others are those columns that never change within a recording.
+    `count` is the number of recordings, if that is known.
     """
+    table = _without_empty_rows(table)
     fields = _event_fields(table)
     if "t" not in fields or "x" not in fields:
         given = f"the fields {table.listing()}" if table.has_header else "no named fields"
         raise HwnnError(f"the events have {given}; give sample, t and x, and optionally y and p")
     others = [field for field in table.fields if field not in fields.values()]
-    names, owners = _recording_of_events(fields.pop("sample", None), len(table), labels)
+    if labels and count not in (None, len(labels[0])):
+        raise HwnnError(f"give one label for each of the {count:,} recordings")
+    count = len(labels[0]) if labels else count
+    names, owners = _recording_of_events(fields.pop("sample", None), len(table), count)
     columns = {key: _event_column(key, field) for key, field in fields.items()}
     events = np.empty(len(table), [(key, column.dtype) for key, column in columns.items()])
     for key, column in columns.items():
@@ -69,23 +78,33 @@ def grouped_events(table: DataTable, labels: Sequence[Field] = ()) -> DataTable:
     )
 
 
+def _without_empty_rows(table: DataTable) -> DataTable:
+    """A reader may have kept them to hold later rows in place, which events do not need."""
+    is_filled = np.zeros(len(table), bool)
+    for field in table.fields:
+        if not isinstance(field.content, str) or is_filled.all():
+            return table
+        is_filled |= np.array(field.texts(), object) != ""
+    return table.of_rows(np.flatnonzero(is_filled)) if is_filled.any() else table
+
+
 def _recording_of_events(
-    sample: Field | None, events: int, labels: Sequence[Field]
+    sample: Field | None, events: int, count: int | None
 ) -> tuple[Field, NDArray[np.intp]]:
     """The name of each recording, and each event's recording as an index."""
     if sample is None:
         sample = Field("sample", 1, np.zeros(events, np.uint8))
     if isinstance(sample.content, str) and sample.parse().is_text.all():
         words, owners = sample.words(())
-        if owners.min() < 0 or (labels and len(labels[0]) != len(words)):
+        if owners.min() < 0 or count not in (None, len(words)):
             raise HwnnError(f"{sample} must name one recording for each event, and each label; correct it")
         return replace(sample.of_rows(np.unique(owners, return_index=True)[1]), lines=None), owners
     numbers = _whole_numbers(sample)
     names = np.unique(numbers)
-    count = len(labels[0]) if labels else len(names)
-    # A recording with no events shows only as a gap in the numbers.
-    if not labels and names[0] == 0 and names[-1] < 2 * count:
-        count = int(names[-1]) + 1
+    if count is None:
+        # A recording with no events shows only as a gap in the numbers.
+        has_gaps = names[0] == 0 and names[-1] < 2 * len(names)
+        count = int(names[-1]) + 1 if has_gaps else len(names)
     if count != len(names):
         if names[-1] >= count:
             raise HwnnError(
@@ -120,7 +139,7 @@ def _checked_numbers(field: Field) -> NDArray[Any]:
     numbers = field.numbers() if isinstance(field.content, str) else field.content
     _refuse(field, ~np.isfinite(numbers), "is not a number; fill it in, or remove the event")
     _refuse(field, numbers < 0, "is negative; count from 0")
-    if numbers.dtype.kind == "f" and numbers.max() < _MAX_EXACT and not (numbers % 1).any():
+    if numbers.dtype.kind == "f" and float(numbers.max()) < _MAX_EXACT and not (numbers % 1).any():
         return numbers.astype(np.int64)
     return numbers
 
@@ -129,7 +148,7 @@ def _whole_numbers(field: Field) -> NDArray[Any]:
     numbers = _checked_numbers(field)
     if numbers.dtype.kind == "f":
         _refuse(field, numbers % 1 != 0, "is not a whole number; give an index from 0")
-    _refuse(field, numbers >= _MAX_EXACT, "is too large; give an index from 0")
+    _refuse(field, numbers >= np.int64(_MAX_EXACT), "is too large; give an index from 0")
     return numbers
 
 

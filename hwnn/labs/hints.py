@@ -98,6 +98,11 @@ _BY_FAULT = {
         "There are more answers than vectors. A beat enters only when i_valid and i_ready are both high, and "
         "o_valid must fall once the last answer is taken.",
     ),
+    "neuron": (
+        "neuron",
+        "Work through that neuron's step by hand, in the order that the task gives. In step 0, check that "
+        "all of its state starts from 0.",
+    ),
     "waits": (
         "back-pressure",
         "o_valid must rise even while o_ready is low. Stall only when an answer is waiting: a stage may "

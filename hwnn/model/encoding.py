@@ -62,10 +62,10 @@ def read_all_for(
         data = cast(Data, [data])  # One sample.
     words = [word for column in columns for word in column.categories or ()] + list(network.classes or ())
     names = [column.name for column in columns if column.name]
-    spikes = takes_recordings(network) and (not names or network.bin is not None)
+    spikes = takes_recordings(network)
     table = read(data, names, words, keep_empty=keep_empty, audio=_audio_request(network), spikes=spikes)
     with at(table.source):
-        if spikes and holds_events(table, is_expected=(bin or network.bin) is not None):
+        if spikes and (bin or network.bin) and holds_events(table, is_expected=True):
             table = grouped_events(table)
         elif table.matrix is not None and is_stack(network, (len(table), *table.sample_shape)):
             _check_audio(network, table)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hwnn.data import DataTable, Recordings, note, recordings_of
 from hwnn.errors import HwnnError
+from hwnn.limits import MAX_ARRAY_BYTES
 from hwnn.spec import Network
 from hwnn.spec.spiking import Encoder
 
@@ -15,6 +16,8 @@ from hwnn.spec.spiking import Encoder
 _BLOCK_VALUES = 2**24
 # If the network's own `bin` cuts off more than this share of the events, their unit of time is another.
 _MAX_CUT_OFF = 0.99
+# What an answer takes beside its codes, for its recording's name and number.
+_BYTES_PER_ROW = 64
 
 
 class RecordingBlock(NamedTuple):
@@ -49,7 +52,14 @@ def recordings_for(network: Network, table: DataTable) -> Recordings:
         if table.has_events and table.bin is None:
             _check_unit(network, recordings)
         recordings.note_lengths(steps)
-    elif (recordings.lengths % network.hop).any() and not table.has_events:
+        return recordings
+    total = int(recordings.lengths.sum())
+    if total * (network.outputs * 8 + _BYTES_PER_ROW) // network.hop > MAX_ARRAY_BYTES:
+        remedy = "a longer --bin, in the unit of t" if table.has_events else "fewer"
+        raise HwnnError(
+            f"the answers to {total:,} steps take over {MAX_ARRAY_BYTES >> 30} GiB; give {remedy}"
+        )
+    if (recordings.lengths % network.hop).any() and not table.has_events:
         note(f"Zeros follow each recording, up to a multiple of {network.hop:,} steps.")
     return recordings
 

@@ -42,8 +42,9 @@ class LifModel(SteppedModel):
             for index, name in enumerate(self.variables)
         }
         self._saturates = reach is None
-        bound = 1 << fmt.width + max(layer.decay_bits, 3) if reach is None else reach << layer.decay_bits
-        self.dtype = exact_type(bound)
+        if reach is None:  # The type must hold a code times a decay, and the sum of a few codes.
+            reach = max(-fmt.min_code, fmt.max_code, (8 << fmt.width) >> layer.decay_bits)
+        self.dtype = exact_type(reach << layer.decay_bits)
         is_float = np.dtype(self.dtype).kind == "f"
         self._low = self.dtype(fmt.min_code)
         self._high = self.dtype(fmt.max_code)

@@ -82,7 +82,8 @@ def raster(axes: Axes, spikes: NDArray[Any]) -> None:
     for is_shown, colour in (spikes > 0, COLOURS[0]), (spikes < 0, COLOURS[1]):
         width = np.clip(_RASTER_POINTS / 2 / steps, 0.7, 12)
         style: dict[str, Any] = {"marker": "|", "linewidths": width, "rasterized": True}
-        axes.scatter(*np.nonzero(is_shown), s=height**2, color=colour, **style)
+        times, owners = np.nonzero(is_shown)
+        axes.scatter(times, owners, s=height**2, color=colour, **style)
     axes.set(xlabel="Step", ylabel="Neuron", xlim=(-0.5, steps - 0.5), ylim=(neurons - 0.5, -0.5))
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))

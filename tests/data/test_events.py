@@ -64,6 +64,9 @@ def changed(**columns):
         (changed(t=(COLUMNS["t"] / 1000).astype(np.float32)), 0.01),
         (changed(t=COLUMNS["t"] / 1000 + 1.7e9), 0.01),
         (records(**{key.upper(): column.astype(np.uint8) for key, column in COLUMNS.items()}), None),
+        (COLUMNS, None),
+        ([EVENTS[EVENTS["sample"] == row][["x", "y", "t", "p"]] for row in range(4)], None),
+        ({"x_train": COUNTS[:, :2], "x_test": COUNTS}, None),
         (COUNTS, None),
         (COUNTS.astype(float), None),
         ({"x_test": COUNTS.reshape(4, STEPS, 24)}, None),
@@ -78,7 +81,7 @@ def test_every_form_gives_the_same_counts(data, bin):
 def test_a_csv_file_of_events_is_scored_from_the_command_line(tmp_path, capsys):
     answers = hwnn.predict(CLASSIFIER, COUNTS).classes
     lines = [f"{e['t']};{e['x']};{e['y']};{e['p'] > 0};r{e['sample']};{answers[e['sample']]}" for e in EVENTS]
-    (tmp_path / "events.csv").write_text("\n".join(["Time;X;Y;Polarity;Sample;Label", *lines]))
+    (tmp_path / "events.csv").write_text("\n".join(["Time;X;Y;Polarity;Sample;Label", ";;;;;", *lines]))
     hwnn.save(replace(CLASSIFIER, bin=None), tmp_path / "net.json")
     command = ["predict", str(tmp_path / "net.json"), str(tmp_path / "events.csv"), "--json"]
     assert main(command) == 2
@@ -150,6 +153,11 @@ def test_a_network_s_columns_scale_recordings():
 def test_bad_recordings_get_one_clear_error(data, bin, message):
     with pytest.raises(HwnnError, match=message):
         hwnn.predict(COUNTING, data, bin=bin)
+
+
+def test_too_many_steps_are_refused_before_any_is_made():
+    with pytest.raises(HwnnError, match="a longer --bin"):
+        hwnn.predict(PER_STEP, EVENTS, bin=1e-9)
 
 
 def test_a_network_that_does_not_spike_refuses_events():

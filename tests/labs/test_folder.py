@@ -88,11 +88,12 @@ def test_a_lab_from_a_network_file(tmp_path):
         [hwnn.Feedback(), hwnn.Dense([[0.5, -0.25, 0.4375]], "linear", output_format="Q2.4")],
         [hwnn.lateral_inhibition(2, "UQ0.4")],
         [hwnn.Spiking(np.eye(2), 1, 4)],
+        [hwnn.RateEncoder(4), hwnn.Lif([1, 2], leak=0.5, refractory=1), hwnn.Readout(4)],
         [hwnn.Winner()],
         [hwnn.MaxPool()],
         [hwnn.Add(inputs=["input", "input"])],
     ],
-    ids=["distance", "products", "feedback", "recurrent", "spiking", "winner", "maxpool", "add"],
+    ids=["distance", "products", "feedback", "recurrent", "spiking", "lif", "winner", "maxpool", "add"],
 )
 def test_any_kind_of_layer_makes_a_lab(tmp_path, layers):
     variant = hwnn.find_lab(hwnn.Network("mine", 2, "UQ0.4", layers)).variant("ada")

@@ -67,11 +67,7 @@ def _custom_lab(source: Network) -> Lab:
         check_chain(source, "a lab with a recurrent or spiking layer")
     check_exact_sums(source.layers, "a lab")
     if source.hop > 1:
-        remedy = (
-            "put an encoder before its read-out, or remove that"
-            if source.is_spiking
-            else "give its windows a hop of 1"
-        )
+        remedy = "start it with an encoder" if source.is_spiking else "give its windows a hop of 1"
         raise HwnnError(
             f"{source.name} answers once per {source.hop:,} vectors, but a lab needs an answer for each; "
             f"{remedy}, or check a design with `hwnn verify --hdl`"

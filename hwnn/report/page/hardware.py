@@ -217,7 +217,7 @@ def _add_arrow(sheet: schemdraw.Drawing, tensor: TensorType, *, as_events: bool)
         values = f"{' x '.join(map(str, tensor.shape))} values"
     label = f"{values}, {counted(port_width(tensor.formats), 'bit')}"
     if as_events:
-        label = f"{values}, as {Events(tensor).width}-bit events"
+        label = f"{' x '.join(map(str, tensor.shape))}, {Events(tensor).width}-bit events"
     sheet.add(flow.Arrow().down(_ARROW_LENGTH).label(label, loc="bottom", fontsize=8.5, color="#555555"))
 
 
@@ -225,6 +225,8 @@ def choose_vectors(network: Network, scored: ScoredRows | None, seed: int) -> Co
     """Inputs to draw, from the data or at random. With no state, their answers differ if any do."""
     if scored:
         codes = scored.inputs
+        if takes_recordings(network):  # A recording often begins in silence.
+            codes = codes[codes.any(axis=1).argmax() :]
     elif network.is_spiking:
         codes = random_spikes(network, _VECTORS, seed)
     else:
@@ -268,7 +270,7 @@ def timing_section(core: Core, codes: Codes, trace: TimingTrace) -> Section:
         cycles = [_cycle_range(side.cycles_of(vector)) for side in transfers]
         model = "the same" if answer == expected else f"differs: {values(expected, network.output_formats)}"
         if isinstance(core.input_beats, Events) or takes_recordings(network):
-            inputs = counted(np.count_nonzero(codes[vector]), "event")
+            inputs = counted(int(np.count_nonzero(codes[vector])), "event")
         else:
             inputs = values(codes[vector], network.frame_formats)
         rows.append([_VECTOR_NAMES[vector], *cycles, inputs, shown, model])

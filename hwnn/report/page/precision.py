@@ -166,7 +166,11 @@ def saturation_section(scored: ScoredRows) -> Section:
             at_limits = np.count_nonzero(
                 np.isin(potentials, [stored.min_code or stored.max_code, stored.max_code])
             )
-            rows.append(_range_row(f"{index}: lif, potentials", potentials, (stored,), int(at_limits)))
+            rows.append(
+                _range_row(
+                    f"{index}: lif, potentials", potentials.astype(np.int64), (stored,), int(at_limits)
+                )
+            )
         if not stage and not layer.parameters:
             continue
         title = f"{index}: {kind(layer)}"

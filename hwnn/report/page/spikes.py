@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -75,7 +76,7 @@ class SpikingRun:
         with suppress(
             HwnnError
         ):  # A composition may be too large, or lie within a loop or a skip connection.
-            chains = {
+            chains: dict[int, Any] = {
                 index: each.composition
                 for index, each in enumerate(network.layers)
                 if isinstance(each, Spiking)
@@ -147,9 +148,9 @@ def spike_pictures(record: SpikeRecord, numbers: Sequence[int]) -> Iterator[Pict
         title = f"Layer {numbers[index]}"
         if index + 1 in tensors:
             noun = "Neuron" if isinstance(layer, Lif) else "Input"
-            yield _raster_picture(record.outputs[index], f"{title}: spikes of the {layer.kind}", noun)
+            yield _raster_picture(record.outputs[index], f"{title}: {layer.kind}, spikes", noun)
         if isinstance(layer, Lif):
-            yield _potentials_picture(record, index, layer, f"{title}: membrane potentials")
+            yield _potentials_picture(record, index, layer, f"{title}: lif, membrane potentials")
 
 
 def _raster_picture(values: Array, title: str, noun: str) -> Picture:
@@ -157,7 +158,7 @@ def _raster_picture(values: Array, title: str, noun: str) -> Picture:
     figure, axes = card(2.6)
     raster(axes, spikes)
     axes.set(ylabel=noun)
-    caption = f"{counted(np.count_nonzero(spikes), 'spike')} in {counted(len(spikes), 'step')}."
+    caption = f"{counted(int(np.count_nonzero(spikes)), 'spike')} in {counted(len(spikes), 'step')}."
     if spikes.shape[1] > 1:
         caption += f" {spikes.any(axis=0).sum():,} of {spikes.shape[1]:,} {noun.lower()}s spike."
     if (spikes < 0).any():
@@ -229,6 +230,8 @@ def activity_section(run: SpikingRun, cycles: NDArray[np.int64]) -> Section:
         f"Means per answer, over {counted(len(run.frames), 'answer')} to {run.source}. "
         "A synaptic operation is an input that is not zero, times a weight that is not."
     )
+    if max(network.vector_counts) == 1:
+        text += " This network answers at every time step."
     if not len(cycles):
         return Section("Activity", text, grids=[grid])
     text += f" In simulation with no stall, an answer takes {mean_text(cycles)} cycles"
