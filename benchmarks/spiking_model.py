@@ -12,10 +12,11 @@ import numpy as np
 import snntorch
 import torch
 from measuring import print_heading, print_row
+from msgspec.structs import replace
 from snntorch import spikegen
 from threadpoolctl import threadpool_limits
 
-from hwnn import AveragePool, Conv, Dense, Feedback, Lif, Network, RateEncoder, Readout
+from hwnn import AveragePool, Conv, Dense, Feedback, Lif, Network, RateEncoder, Readout, load
 from hwnn.model import Model, encode_data
 
 RNG = np.random.default_rng(0)
@@ -54,6 +55,13 @@ def convolutional(steps=300):
     layers += [conv(8, 3, 3, 16, gain=4), neurons, pool, dense(weights(256, 128, gain=4)), neurons]
     layers += [dense(weights(10, 256, gain=2)), neurons, Readout(steps)]
     return Network("nmnist", 2312, "UQ2.0", layers, input_shape=(34, 34, 2), bin=1)
+
+
+def counting(path, steps):
+    """The network in a file, with the count of its last spikes as its answer."""
+    network = load(path)
+    layers = [layer for layer in network.layers if layer.kind not in ("readout", "winner")]
+    return replace(network, layers=(*layers, Readout(steps)), classes=None, labels=None)
 
 
 def torch_layer(layer, operand, is_recurrent):
@@ -120,14 +128,20 @@ def main():
     parser.add_argument("mnist", type=Path, help="mnist.npz")
     parser.add_argument("nmnist", type=Path, help="nmnist.npz")
     parser.add_argument("braille", type=Path, help="an .npz file with one Braille recording")
+    parser.add_argument(
+        "--recurrent", type=Path, help="an imported Braille network, in place of random weights"
+    )
+    parser.add_argument("--cnn", type=Path, help="the imported N-MNIST network, likewise")
     arguments = parser.parse_args()
-    mlp, recurrent, cnn = rate_coded(), braille(), convolutional()
+    mlp = rate_coded()
+    recurrent = counting(arguments.recurrent, 256) if arguments.recurrent else braille()
+    cnn = counting(arguments.cnn, 300) if arguments.cnn else convolutional()
     recording = encode_data(recurrent, arguments.braille)
     cases = [
-        ("784-128-10, 25 steps", mlp, encode_data(mlp, arguments.mnist)[:2048], [128, 512, 2048]),
+        ("784-128-10, 25 steps", mlp, encode_data(mlp, arguments.mnist)[:4096], [256, 1024, 4096]),
         ("Braille, 256 steps", recurrent, recording, [1]),
-        ("Braille, 256 steps", recurrent, recording.repeat(2048, axis=0), [512, 1024, 2048]),
-        ("N-MNIST CNN, 300 steps", cnn, encode_data(cnn, arguments.nmnist)[:32], [8, 16, 32]),
+        ("Braille, 256 steps", recurrent, recording.repeat(4096, axis=0), [1024, 2048, 4096]),
+        ("N-MNIST CNN, 300 steps", cnn, encode_data(cnn, arguments.nmnist)[:64], [8, 32, 64]),
     ]
     torch.set_num_threads(1)
     print(f"Processor time, with snnTorch {snntorch.__version__}.")

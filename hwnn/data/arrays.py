@@ -122,7 +122,7 @@ def _as_records(columns: Mapping[str, Any]) -> NDArray[Any]:
 
 def _hold_recordings(parts: Sequence[Any]) -> bool:
     """Whether any of the `parts` of x holds recordings, or they differ in their steps."""
-    shapes = [getattr(part, "shape", ()) for part in parts]
+    shapes: list[Sequence[int]] = [getattr(part, "shape", ()) for part in parts]
     are_uneven = min(map(len, shapes)) > 2 and shapes[0][1] != shapes[-1][1]
     return are_uneven or any(map(_holds_recordings, parts))
 
