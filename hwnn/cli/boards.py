@@ -150,7 +150,12 @@ def run_on_board(arguments: argparse.Namespace) -> Outcome:
     weights = None if arguments.weights is None else hwnn.load(arguments.weights)
     options = attributes(arguments, ["rate", "epochs", "group", "seed"], skip_none=True)
     if arguments.learn:
-        options |= {"label": arguments.label, "output": output, "force": arguments.force}
+        options |= {
+            "label": arguments.label,
+            "bin": arguments.bin,
+            "output": output,
+            "force": arguments.force,
+        }
         with hwnn.Connection(arguments.folder, arguments.port, weights) as board:
             learned = hwnn.learn_on_board(board, arguments.data, **options)
         return learning_outcome(learned, output, "simulated", "retries")

@@ -214,8 +214,9 @@ def run_import(arguments: argparse.Namespace) -> Outcome:
 def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
     add_table(parser)
     parser.add_argument(
-        "--rule", metavar="R", help="backprop (the default), perceptron, delta, hebb or competitive"
+        "--rule", metavar="R", help="backprop (the default), perceptron, delta, hebb, competitive or stdp"
     )
+    add_bin(parser)
     parser.add_argument("--start", metavar="NET", help="go on from this network (default: random weights)")
     add_hidden(parser)
     parser.add_argument("--rate", type=float, help="the first learning rate, which falls (default: chosen)")

@@ -1,8 +1,8 @@
 """Built-in examples, each from data to checked Verilog.
 
-Each demo is a function in `rules`, `backprop`, `convolutional` or `associative`. From a seed it trains a
-network, scores it and plots it, and returns an `example.Example`. `running` then checks and exports that.
-`hwnn --help` reads the list below, so this module imports nothing.
+Each demo is a function in `rules`, `backprop`, `convolutional`, `associative` or `stdp`. From a seed it
+trains a network, scores it and plots it, and returns an `example.Example`. `running` then checks and exports
+that. `hwnn --help` reads the list below, so this module imports nothing.
 """
 
 DEMOS = {
@@ -22,6 +22,7 @@ DEMOS = {
     "identify": "a network with feedback imitates a dynamic system",
     "inverse": "an inverse model steers a two-link arm",
     "spiking": "integrate-and-fire neurons read digits",
+    "stdp": "spiking neurons learn on the chip to find patterns in noise",
     "faults": "accuracy as weight bits flip or neurons stick",
 }
 LISTING = "\n".join(f"{name:13}{about}" for name, about in DEMOS.items())

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from hwnn._util.files import StrPath
 from hwnn._util.notebook import Illustrated
 from hwnn._util.text import shell_quote
-from hwnn.demo import DEMOS, LISTING, associative, backprop, convolutional, rules
+from hwnn.demo import DEMOS, LISTING, associative, backprop, convolutional, rules, stdp
 from hwnn.demo.example import Example, to_csv
 from hwnn.errors import HwnnError, check_seed
 from hwnn.exporting import Export, export
@@ -42,6 +42,7 @@ _EXAMPLES: dict[str, Callable[[int], Example]] = {
     "hebb": associative.hebb,
     "hopfield": associative.hopfield,
     "anneal": associative.anneal,
+    "stdp": stdp.stdp,
 }
 
 
@@ -141,6 +142,9 @@ def run_demo(
     is_parallel = asked.arch == "parallel" or asked.plain or asked.stages is not None
     if multipliers and asked.multipliers is None and not is_parallel:
         architecture["multipliers"] = multipliers
+    is_open = not (is_parallel or asked.arch or asked.loadable) and asked.interface == "stream"
+    if network.learning and is_open:
+        architecture.setdefault("learn", True)
     core = build_core(network, **architecture)
     page = make_report(core, data=data, vectors=vectors, seed=seed)
     verdict = page.verdict

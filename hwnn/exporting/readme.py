@@ -57,7 +57,7 @@ _LEARNING = """\
 The core learns by the {rule} rule, and holds one vector at a time.
 Each is a sample: a flag (1 learns, 0 only answers), {targets}and then the inputs.
 The answer is the network's from before the update, and comes when the update is complete.
-With no stall, a sample that is learned takes exactly the cycles above, and any other {saved} fewer.
+{timing}
 `rst` keeps the weights and the registers, but during an update it leaves that part done."""
 _REGISTERS = {
     "rate": "the learning rate, as a code of {rate_format}; {rate!r} at power-up",
@@ -336,12 +336,21 @@ def _weights_section(core: Core) -> Iterator[str]:
 
 
 def _learning_section(core: Core) -> Iterator[str]:
-    if not isinstance(core, LearningCore) or not core.weight_map:
+    if not core.architecture.learn or not core.weight_map:
         return
     learning = learning_of(core.network)
     targets = "the targets, " if learning.is_supervised else ""
     yield "## Learning"
-    yield _LEARNING.format(rule=learning.rule, targets=targets, saved=f"{core.saved_by_inferring:,}")
+    timing = (
+        "A sample is one time step, whose cycles follow its spikes. `rst` clears the potentials and traces."
+    )
+    if isinstance(core, LearningCore):
+        saved = f"{core.saved_by_inferring:,}"
+        timing = (
+            "With no stall, a sample that is learned takes exactly the cycles above, "
+            f"and any other {saved} fewer."
+        )
+    yield _LEARNING.format(rule=learning.rule, targets=targets, timing=timing)
     yield "The weight port also reads and writes these registers:"
     rows = [
         [name, str(address), _REGISTERS[name].format(rate=learning.rate, rate_format=learning.rate_format)]

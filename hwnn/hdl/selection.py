@@ -21,14 +21,14 @@ from hwnn.hdl.feedback import FeedbackCore
 from hwnn.hdl.folded import FoldedCore
 from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.multirate import MultirateCore
-from hwnn.hdl.onchip import LearningCore
+from hwnn.hdl.onchip import LearningCore, StdpCore
 from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.parts import CorePart, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import Sequential, chain_core, looping_core
 from hwnn.spec import Dense, Distance, Lif, Network, Neurons, Recurrent, Spiking, check_network
 from hwnn.spec.layers import check_exact_sums
-from hwnn.spec.network import check_chain, composed
+from hwnn.spec.network import check_chain, composed, learning_of
 
 # The most weights that `quick_estimate` compiles, and the most for which it builds a whole core.
 _MAX_COMPILED_WEIGHTS = 40_000
@@ -133,7 +133,8 @@ def _stream_core(network: Network, architecture: Architecture, period: int | Non
     if network.is_spiking and architecture.stages is not None:
         raise HwnnError("a spiking network chooses its own stages; give mhz in their place")
     if architecture.learn:
-        return LearningCore(network, architecture)
+        kind = StdpCore if learning_of(network).rule == "stdp" else LearningCore
+        return kind(network, architecture)
     if architecture.is_event_driven:
         return EventCore(network, architecture)
     if network.is_multirate:

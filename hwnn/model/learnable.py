@@ -7,7 +7,7 @@ move.
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from math import frexp
+from math import ceil, frexp, log2
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from hwnn.spec import (
     Linear,
     Network,
     Neurons,
+    Readout,
     Recurrent,
     Relu,
     Sigmoid,
@@ -44,6 +45,11 @@ WEIGHT_BITS = 16
 CENTRE_BITS = 14
 DELTA_BITS = 14
 RATE_BITS = 8
+# A trace can hold the spikes of 2**this steps or more, and with its input's spike it fills a word of 16 bits.
+_TRACE_HEADROOM_BITS = 3
+_TRACE_BITS = 15
+# Under STDP, the default rate is this share of the span of the bounds.
+_STDP_RATE = 1 / 16
 # The fewest integer bits of a weight, in general and under Hebb's rule.
 _MIN_INTEGER_BITS = 4
 _MIN_HEBB_INTEGER_BITS = 8
@@ -70,10 +76,11 @@ def learnable(
     ----------
     network : Network
         If it already learns by `rule`, it is returned as it is, unless `rate` is given.
-    rule : {"backprop", "delta", "perceptron", "hebb", "competitive"}, optional
+    rule : {"backprop", "delta", "perceptron", "hebb", "competitive", "stdp"}, optional
         By default, the network's own rule, or else the first that can train its layers.
     rate : float, optional
         The learning rate, which is rounded to a few bits. By default it is estimated from the layers' gains.
+        Under "stdp" it is a sixteenth of the span of the bounds, which are 0 or powers of two.
     targets : (float, float), optional
         Before a winner, the scores that the wrong classes and the right one should have. By default they are
         the limits of a sigmoid or tanh, or else the scores that the network gives already.
@@ -102,6 +109,8 @@ def learnable(
         return replace(network, learning=replace(old, **_rate_fields(chosen, rate, network.layers)))
     with at(f"{network.name} cannot learn as it is"):
         network = _trainable_part(replace(network, learning=None), chosen)
+        if chosen == "stdp":
+            return _with_stdp(network, rate, seed)
         if inputs is None:
             low, high = code_limits(network.input_formats)
             inputs = np.random.default_rng(0).integers(low, high + 1, (_RANDOM_ROWS, len(low)))
@@ -118,14 +127,28 @@ def learnable(
         return replace(network, layers=layers, learning=Learning(chosen, seed=seed, **fields))
 
 
+def _with_stdp(network: Network, rate: float | None, seed: int) -> Network:
+    check_kinds("stdp", network.layers)
+    synapses = network.layers[-2]
+    assert isinstance(synapses, Dense)
+    plastic = np.array(synapses.weights)[:, : network.inputs]
+    low = -(2.0 ** ceil(log2(-plastic.min()))) if plastic.min() < 0 else 0
+    high = 2.0 ** ceil(log2(plastic.max())) if plastic.max() > 0 else 1
+    fields = _rate_fields("stdp", (high - low) * _STDP_RATE if rate is None else rate, network.layers)
+    held = _union([synapses.weight_q, Format.narrowest([low, high])])
+    weight = _union([held, Format(held.signed, held.integer_bits, WEIGHT_BITS - held.integer_bits)])
+    wider = replace(synapses, weight_format=str(weight), output_format=str(_union(synapses.output_formats)))
+    learning = Learning("stdp", seed=seed, bounds=(low, high), **fields)
+    return replace(network, layers=(*network.layers[:-2], wider, network.layers[-1]), learning=learning)
+
+
 def widened_for(network: Network, architecture: Mapping[str, Any]) -> Network:
     """`network`, made `learnable` without any data if the `architecture` asks for a learning core."""
     if not architecture.get("learn") or not isinstance(network, Network) or network.learning:
         return network
     wider = learnable(network)
     learning = learning_of(wider)
-    first = wider.layers[0]
-    assert isinstance(first, Neurons)
+    first = next(layer for layer in wider.layers if isinstance(layer, Neurons))
     log.info(
         "%s is widened to learn by the %s rule, with weights in %s and a rate of %.3g.",
         *(network.name, learning.rule, first.weight_format, learning.rate),
@@ -146,7 +169,7 @@ def rule_for(network: Network) -> Rule:
     if network.learning:
         return network.learning.rule
     check_chain(network, "learning")
-    for rule in "hebb", "competitive", "backprop", "delta", "perceptron":
+    for rule in "hebb", "competitive", "stdp", "backprop", "delta", "perceptron":
         with suppress(HwnnError):
             check_kinds(rule, _trainable_part(network, rule).layers)
             return rule
@@ -154,13 +177,17 @@ def rule_for(network: Network) -> Rule:
     raise HwnnError(
         f"{network.name} cannot learn: no rule trains its layers ({', '.join(kinds):.80}); "
         "give dense ones that are all plain linear, relu, sigmoid or tanh, or that end in linear, step "
-        "or a winner; or distance units and a lowest winner; or one Hopfield layer"
+        "or a winner; or distance units and a lowest winner; or one Hopfield layer; "
+        "or one linear dense layer and lif neurons"
     )
 
 
 def _trainable_part(network: Network, rule: Rule) -> Network:
-    """Without what a learning core lacks: layers that name the winner, and a Hopfield net's other modes."""
+    """Without what a learning core lacks: a read-out, a winner's class, and a Hopfield net's other modes."""
     first, *rest = network.layers
+    readouts = [index for index, layer in enumerate(rest, 1) if isinstance(layer, Readout)]
+    if rule == "stdp" and readouts:
+        return replace(network, layers=network.layers[: readouts[0]], classes=None, labels=None)
     if rule == "competitive" and len(rest) > 1 and isinstance(rest[0], Winner):
         return replace(network, layers=(first, Winner(rest[0].lowest)), classes=None, labels=None)
     if rule == "hebb" and isinstance(first, Recurrent):
@@ -194,6 +221,9 @@ def _rate_fields(rule: Rule, rate: float, layers: Sequence[Layer]) -> dict[str, 
     # Where errors are only 0 and 1 either way, a delta is just the rate.
     magnitude_bits = DELTA_BITS - 1 if rule in ("delta", "backprop") else RATE_BITS
     delta = Format(True, top + 1, magnitude_bits - top)
+    if rule == "stdp":
+        integer_bits = top + _TRACE_HEADROOM_BITS
+        delta = Format(True, integer_bits + 1, _TRACE_BITS - integer_bits)
     if rule == "hebb" and isinstance(layers[0], Neurons):
         fmt = Format.narrowest([rate])
         state = layers[0].output_formats[0]

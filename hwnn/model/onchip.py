@@ -36,7 +36,7 @@ from hwnn.spec.network import learning_of
 _WORD_MASK = 2**32 - 1
 _FIELD_VALUES = 1 << NOISE_FIELD_BITS
 # The fields of the noise register that round errors, their products with slopes, and updates.
-_ERROR_FIELD, _SLOPE_FIELD, _WEIGHT_FIELD = range(3)
+_ERROR_FIELD, _SLOPE_FIELD, WEIGHT_FIELD = range(3)
 
 
 class LearningLayer:
@@ -139,6 +139,8 @@ class _CodeRanges:
 class Learner:
     """The bit-exact model of a learning core. Inputs, targets and answers are codes, not real values.
 
+    Under "stdp", each sample is one time step, and the neurons and traces go on from it until `reset`.
+
     Parameters
     ----------
     network : Network
@@ -159,6 +161,13 @@ class Learner:
     """
 
     layer_type = LearningLayer
+
+    def __new__(cls, network: Network | None = None) -> "Learner":
+        from hwnn.model.stdp import StdpLearner  # That module imports this one.
+
+        # Copying and unpickling give no network.
+        is_stdp = cls is Learner and network is not None and learning_of(network).rule == "stdp"
+        return super().__new__(StdpLearner if is_stdp else cls)
 
     def __init__(self, network: Network) -> None:
         self.learning = learning_of(network)
@@ -197,6 +206,15 @@ class Learner:
         """The network with its current weights and biases."""
         return with_codes(self._initial_network, [(layer.weights, layer.bias) for layer in self.layers])
 
+    def stored(self, layer: int, kind: str) -> Array:
+        """The codes of the "weights" or the "bias" of `network.layers[layer]`, which may be written."""
+        earlier = sum(isinstance(each, Neurons) for each in self._initial_network.layers[:layer])
+        codes: Array = getattr(self.layers[earlier], kind)
+        return codes
+
+    def reset(self) -> None:
+        """Clear any potentials and traces, as a core's reset does. The weights and registers stay."""
+
     def answer(self, inputs: ArrayLike) -> NDArray[np.int64]:
         """The answer to one vector of `inputs`, or to one per row. Nothing is learned."""
         return self._answer(self._forward(inputs)[-1])
@@ -231,19 +249,25 @@ class Learner:
             if index > first:
                 errors = (deltas @ layer.weights) * layer.weight_step
             self._update(layer, deltas, vectors[index])
-        self.noise = _xorshift(self.noise)
-        self.updates = (self.updates + 1) & _WORD_MASK
+        self._count_update()
         return answer
 
-    def _forward(self, inputs: ArrayLike) -> list[Array]:
-        """Each layer's inputs, and the last one's outputs."""
+    def _count_update(self) -> None:
+        self.noise = _xorshift(self.noise)
+        self.updates = (self.updates + 1) & _WORD_MASK
+
+    def _checked_inputs(self, inputs: ArrayLike) -> NDArray[np.int64]:
         codes = np.asarray(inputs)
-        first = self.layers[0]
         if codes.shape[-1:] != self._input_steps.shape:
             raise HwnnError(
                 f"{self._initial_network.name} takes {self._initial_network.inputs} inputs, not {codes.shape}"
             )
-        vectors = [self._inputs.checked(codes).astype(self._input_steps.dtype) * self._input_steps]
+        return self._inputs.checked(codes)
+
+    def _forward(self, inputs: ArrayLike) -> list[Array]:
+        """Each layer's inputs, and the last one's outputs."""
+        first = self.layers[0]
+        vectors = [self._checked_inputs(inputs).astype(self._input_steps.dtype) * self._input_steps]
         if isinstance(first.layer, Recurrent):
             pattern = first.levels.take(2 * vectors[0] > first.levels.sum())
             state = pattern
@@ -298,10 +322,10 @@ class Learner:
         changes = (deltas[changing] / layer.weight_step)[:, None] * inputs
         if isinstance(layer.layer, Recurrent):
             changes[np.arange(len(changing)), changing] = 0
-        old += self._dither(changes, _WEIGHT_FIELD)
+        old += self._dither(changes, WEIGHT_FIELD)
         layer.weights[changing] = self._saturate(old, layer.layer.weight_q)
         if self.learning.changes_biases:
-            layer.bias += self._dither(deltas / layer.bias_step, _WEIGHT_FIELD)
+            layer.bias += self._dither(deltas / layer.bias_step, WEIGHT_FIELD)
             self._saturate(layer.bias, layer.layer.bias_q)
 
     def _dither(self, steps: Array, field: int) -> Array:
@@ -324,15 +348,18 @@ def _xorshift(state: int) -> int:
 
 def with_codes(network: Network, codes: Sequence[tuple[Array, Array]]) -> Network:
     """`network` with other codes for the weights and the biases of each layer of neurons."""
-    layers = [
-        replace(
+    remaining = iter(codes)
+
+    def changed(layer: Neurons) -> Any:
+        weights, bias = next(remaining)
+        return replace(
             layer,
             weights=weights.astype(float) * layer.weight_q.step,
             bias=bias.astype(float) * layer.bias_q.step,
         )
-        for (layer, _), (weights, bias) in zip(neuron_layers(network), codes, strict=True)
-    ]
-    return replace(network, layers=(*layers, *network.layers[len(layers) :]))
+
+    layers = (changed(layer) if isinstance(layer, Neurons) else layer for layer in network.layers)
+    return replace(network, layers=tuple(layers))
 
 
 def floats_are_exact(network: Network) -> bool:

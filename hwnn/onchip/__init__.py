@@ -1,8 +1,9 @@
 """On-chip learning: training in a learning core, in a simulator or on a board.
 
-`task` turns a table into the core's samples and its starting network, and `training` feeds them to the core.
-That runs in lock-step with the bit-exact model, and beside the same training in floating point. `result`
-reports the scores. The core is in `hwnn.hdl.onchip`, and its model in `hwnn.model.onchip`.
+`task` turns a table into the core's samples and its starting network, as `spikes` does for STDP, and
+`training` feeds them to the core. That runs in lock-step with the bit-exact model, and beside the same
+training in floating point. `result` reports the scores. The cores are in `hwnn.hdl.onchip`, and their models
+in `hwnn.model.onchip` and `hwnn.model.stdp`.
 """
 
 from hwnn.onchip.result import LearningResult

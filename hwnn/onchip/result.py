@@ -33,7 +33,7 @@ class LearningResult(Evaluation, Illustrated):
     mismatch : Mismatch or None
         The first difference between the hardware and the model.
     figure : str
-        The metric of `score`: "accuracy", "rmse", "distance" or "recall".
+        The metric of `score`: "accuracy", "rmse", "distance", "recall" or "selectivity".
     curve : tuple of CurvePoint
         The scores before training and after each stage of it.
     training_rows, held_out_rows : int
@@ -41,7 +41,7 @@ class LearningResult(Evaluation, Illustrated):
     epochs, updates, errors : int
         The passes over the data, the samples learned, and the wrong answers to those.
     multipliers, interval : int
-        The core's multipliers, and its cycles per update.
+        The core's multipliers, and its cycles per update, which under STDP are the worst case.
     plot : Path or None
         The file of the learning curve, if one was written.
     """
@@ -105,17 +105,30 @@ class LearningResult(Evaluation, Illustrated):
         layers = neuron_layers(self.start)
         parameters = sum(layer.weight_codes.size + len(layer.weights) for layer in layers)
         held_out = f"; {self._held_out_phrase(self.held_out_rows)}" if self.split else ""
+        rows = "recordings" if self.rule == "stdp" else "rows"
+        speed = f"{self.multipliers} multiplier(s); an update takes"
+        if self.rule == "stdp":
+            speed = f"{self.multipliers} lane(s) of synapses; a time step takes at most"
         lines = [
             *self.notes,
             f"{self._heading}, weights in {layers[0].weight_format}, first rate {self.rate:.3g}",
-            f"Trained for {self.epochs:,} epoch(s) on {self.training_rows:,} rows{held_out}.",
-            f"The core has {self.multipliers} multiplier(s); an update takes {self.interval:,} cycles.",
+            f"Trained for {self.epochs:,} epoch(s) on {self.training_rows:,} {rows}{held_out}.",
+            f"The core has {speed} {self.interval:,} cycles.",
             self._match_line(parameters),
         ]
         if len(self.per_label) <= 1:
             show = METRICS[self.figure].show
             lines.append(f"{self._title}: {show(self.score)} in hardware, {show(self.float_score)} in float.")
-        return "\n".join([*lines, *self._breakdown()])
+        if self.figure != "selectivity":
+            return "\n".join([*lines, *self._breakdown()])
+        lines.append("That is the data's share of the best neuron's firing, beside the same spikes shuffled.")
+        if not self.passed:
+            lines += [
+                "",
+                "FAIL: the neurons fire no more on the data than on those, so they have found no pattern.",
+                "Give more data or --epochs, or steps of about a twentieth of a pattern's length.",
+            ]
+        return "\n".join(lines)
 
     def _match_line(self, count: int) -> str:
         return f"All {count:,} weights and biases matched the model after each of {self.updates:,} updates."

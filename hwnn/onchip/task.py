@@ -5,7 +5,7 @@
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -79,6 +79,7 @@ class TrainingOptions(NamedTuple):
     task: str | None
     seed: int
     group: str | int | None = None
+    bin: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class LearningTask:
     network : Network
         The network to start from, with its learning rule.
     inputs, targets : array of int
-        The codes of an epoch's samples, one per row. Rows of rare classes are repeated.
+        The codes of an epoch's samples, one per row. Rows of rare classes are repeated. Under STDP, each
+        row of `inputs` is a recording, with a row per time step.
     training_rows, held_out_rows : int
         The numbers of the table's rows.
     metric : str
@@ -113,6 +115,18 @@ class LearningTask:
     evaluate: Callable[[Learner], Evaluation]
     finish: Callable[[Network], Network] = lambda network: network
     notes: tuple[str, ...] = ()
+
+    @property
+    def updates(self) -> int:
+        """The samples in an epoch."""
+        return self.inputs[..., 0].size
+
+    def sequences(self, rows: Rows) -> Iterator[Array]:
+        """Yield the samples that learn these `rows`: each recording's, or else those of all together."""
+        if self.inputs.ndim == 2:
+            yield np.column_stack([np.ones_like(rows), self.targets[rows], self.inputs[rows]])
+        else:
+            yield from (np.insert(self.inputs[row].astype(np.int64), 0, 1, axis=1) for row in rows)
 
 
 def table_task(table: DataTable, options: TrainingOptions, rng: np.random.Generator) -> LearningTask:

@@ -23,7 +23,9 @@ from hwnn.limits import MAX_LEARNING_SAMPLES
 from hwnn.model.learnable import checked_rule, rule_for
 from hwnn.model.onchip import Learner, LearningLayer
 from hwnn.model.rounding import Array
+from hwnn.model.stdp import StdpLearner
 from hwnn.onchip.result import BoardResult, CurvePoint, LearningResult
+from hwnn.onchip.spikes import spike_task
 from hwnn.onchip.task import LearningTask, TrainingOptions, pattern_task, table_task
 from hwnn.spec import Format, Network, check_network, save
 from hwnn.spec.base import whole
@@ -64,6 +66,8 @@ class LearningDevice(Protocol):
 
     def set_rate(self, rate: float) -> None: ...
 
+    def reset(self) -> None: ...
+
     def feed_each(self, samples: Array) -> Array: ...
 
     def read_network(self) -> Network: ...
@@ -81,6 +85,7 @@ def learn(
     label: LabelChoice = None,
     group: str | int | None = None,
     task: str | None = None,
+    bin: float | None = None,
     seed: int = 0,
     name: str | None = None,
     output: StrPath | None = None,
@@ -94,13 +99,15 @@ def learn(
     Parameters
     ----------
     data
-        The table to learn, as for `fit`.
-    rule : {"backprop", "perceptron", "delta", "hebb", "competitive"}
+        The table to learn, as for `fit`; or under "stdp", spikes.
+    rule : {"backprop", "perceptron", "delta", "hebb", "competitive", "stdp"}
         The default is "backprop", or the rule that suits `start`.
     start : Network, optional
         The network to start from. Otherwise the weights are random.
     hidden, activation, label, group, task
         As in `fit`. What is left out is chosen from the data.
+    bin : float, optional
+        Under "stdp", the length of a time step for events, in their own unit.
     rate : float, optional
         The first learning rate, which falls linearly towards 0. Hebb's rule keeps it constant.
     epochs : int, optional
@@ -138,7 +145,12 @@ def learn(
     chosen = checked_rule(rule)
     task = checked_task(task)
     sizes = hidden_sizes(hidden)
-    check_options(chosen, sizes, activation, task, label, None)
+    if chosen != "stdp":
+        check_options(chosen, sizes, activation, task, label, None)
+    elif activation or task or (sizes is not None and len(sizes) != 1):
+        raise HwnnError(
+            "the stdp rule has one layer of lif neurons; give --hidden one number, and no activation or task"
+        )
     if chosen == "backprop" and label is False:
         raise HwnnError("on the chip, backprop needs labels; without them, use --rule competitive or hebb")
     if chosen == "hebb" and (sizes or task):
@@ -159,10 +171,10 @@ def learn(
     plot = _checked_plot(data, output, plot, force)
 
     rng = np.random.default_rng(seed)
-    options = TrainingOptions(chosen, name, start, sizes, activation, rate, label, task, seed, group)
+    options = TrainingOptions(chosen, name, start, sizes, activation, rate, label, task, seed, group, bin)
     problem, epochs = _prepare(data, options, epochs, rng)
     core = build_core(problem.network, **architecture)
-    work = f"{epochs:,} epoch(s) of {len(problem.inputs):,} rows, {core.interval:,} cycles each"
+    work = f"{epochs:,} epoch(s) of {problem.updates:,} samples, up to {core.interval:,} cycles each"
     log.info("Training in simulated Verilog: %s.", work)
     with threadpool_limits(1):
         result = _train(problem, lambda: LockStep(core, hdl), epochs, rng, core.multipliers, core.interval)
@@ -177,6 +189,7 @@ def learn_on_board(
     epochs: int | None = None,
     label: LabelChoice = None,
     group: str | int | None = None,
+    bin: float | None = None,
     seed: int = 0,
     output: StrPath | None = None,
     plot: StrPath | None = None,
@@ -191,7 +204,7 @@ def learn_on_board(
     ----------
     board : Connection
         An open connection to a real or virtual board.
-    data, rate, epochs, label, group, seed, output, plot, force
+    data, rate, epochs, label, group, bin, seed, output, plot, force
         As in `learn`.
 
     Returns
@@ -211,7 +224,7 @@ def learn_on_board(
     check_not_input(output, *board.files)
     start = replace(board.network, learning=learning)
     rng = np.random.default_rng(seed)
-    options = TrainingOptions(learning.rule, name, start, None, "relu", None, label, None, seed, group)
+    options = TrainingOptions(learning.rule, name, start, None, "relu", None, label, None, seed, group, bin)
     problem, epochs = _prepare(data, options, epochs, rng)
     log.info("Training the board: %s epoch(s) of %s rows.", f"{epochs:,}", f"{len(problem.inputs):,}")
     try:
@@ -230,14 +243,19 @@ def _prepare(
     data: Data, options: TrainingOptions, epochs: int | None, rng: np.random.Generator
 ) -> tuple[LearningTask, int]:
     """Read the data, and return it with the number of epochs to train for."""
+    is_stdp = options.rule == "stdp"
+    if options.bin is not None and not is_stdp:
+        raise HwnnError("--bin is for events, which only the stdp rule learns; leave it out")
     with collect_notes() as notes:
-        table = read(data)
+        table = read(data, spikes=is_stdp)
         with threadpool_limits(1), at(table.source):
-            table = table.grouped_by(options.group)
-            make_task = pattern_task if options.rule == "hebb" else table_task
-            problem = make_task(table, options, rng)
-    epochs = _default_epochs(options.rule, len(problem.inputs)) if epochs is None else epochs
-    if epochs * len(problem.inputs) > MAX_LEARNING_SAMPLES:
+            if is_stdp:
+                problem = spike_task(table, options, rng)
+            else:
+                make_task = pattern_task if options.rule == "hebb" else table_task
+                problem = make_task(table.grouped_by(options.group), options, rng)
+    epochs = _default_epochs(options.rule, problem.updates) if epochs is None else epochs
+    if epochs * problem.updates > MAX_LEARNING_SAMPLES:
         raise HwnnError(
             f"{epochs:,} epochs are past the limit of {MAX_LEARNING_SAMPLES:,} updates; give fewer"
         )
@@ -300,8 +318,8 @@ def _train(
     interval: int,
 ) -> LearningResult:
     """Train a device and the floating-point baseline on the same samples. A mismatch ends the training."""
-    rows = len(problem.inputs)
-    baseline = _FloatLearner(problem.network)
+    rows = problem.updates
+    baseline = (_FloatStdpLearner if problem.network.is_spiking else _FloatLearner)(problem.network)
     first_score = problem.score(Learner(problem.network))
     curve = [CurvePoint(0, first_score, first_score)]
     network = None
@@ -316,11 +334,13 @@ def _train(
         for epoch, rate, chosen in _schedule(problem, epochs, rng):
             device.set_rate(rate)
             baseline.rate = rate
-            learn_flags = np.ones_like(chosen)
-            samples = np.column_stack([learn_flags, problem.targets[chosen], problem.inputs[chosen]])
-            device.feed_each(samples)
-            for sample in samples:
-                baseline.feed(sample)
+            for samples in problem.sequences(chosen):
+                if problem.network.is_spiking:
+                    device.reset()
+                    baseline.reset()
+                device.feed_each(samples)
+                for sample in samples:
+                    baseline.feed(sample)
             updates = device.model.updates
             errors = device.model.errors
             curve.append(CurvePoint(updates, problem.score(device.model), problem.score(baseline)))
@@ -386,3 +406,10 @@ class _FloatLearner(Learner):
 
     def _saturate(self, codes: Array, stored: Format) -> Array:
         return np.asarray(codes.clip(-_HUGE, _HUGE, out=codes))
+
+
+class _FloatStdpLearner(_FloatLearner, StdpLearner):
+    """The baseline of STDP. Its weights and traces are not rounded, but its neurons are the network's own."""
+
+    def _round_down(self, steps: Array) -> Array:
+        return steps

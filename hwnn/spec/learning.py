@@ -12,12 +12,14 @@ import msgspec
 from hwnn.errors import HwnnError, at
 from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Step, Tanh
 from hwnn.spec.base import Description, check_choice, finite, flag, whole
+from hwnn.spec.feedback import Feedback
 from hwnn.spec.formats import Format
 from hwnn.spec.iterative import Recurrent
 from hwnn.spec.kinds import Layer, Winner
 from hwnn.spec.layers import Dense, Distance, Neurons, check_exact_sums
+from hwnn.spec.spiking import SPIKE, Lif
 
-Rule = Literal["perceptron", "delta", "backprop", "hebb", "competitive"]
+Rule = Literal["perceptron", "delta", "backprop", "hebb", "competitive", "stdp"]
 RULES: tuple[Rule, ...] = get_args(Rule)
 # An activation's slope has this many more fraction bits than the output that it is computed from.
 SLOPE_EXTRA_BITS = 2
@@ -27,6 +29,9 @@ NOISE_FIELD_BITS = 10
 MAX_RECALL_STEPS = 64
 # The format of a sample's first element, which says whether to learn from it.
 LEARN_FLAG = Format(False, 1, 0)
+# The constants of the STDP rule: the most that each can be, and the fraction bits that all have.
+_STDP_FACTORS = {"depression": 16, "pre_leak": 1, "post_leak": 1}
+STDP_FACTOR_BITS = 16
 
 
 class Learning(Description, frozen=True):
@@ -37,21 +42,28 @@ class Learning(Description, frozen=True):
 
     Parameters
     ----------
-    rule : {"perceptron", "delta", "backprop", "hebb", "competitive"}
-        The first three are supervised, and train dense layers. "hebb" trains a Hopfield net, and
-        "competitive" a distance layer before a lowest winner.
+    rule : {"perceptron", "delta", "backprop", "hebb", "competitive", "stdp"}
+        The first three are supervised, and train dense layers. "hebb" trains a Hopfield net,
+        "competitive" a distance layer before a lowest winner, and "stdp" the dense synapses of `Lif` neurons.
     rate : float
-        The learning rate at power-up, which `rate_format` must hold exactly.
+        The learning rate at power-up, which `rate_format` must hold exactly. Under "stdp", it is what a spike
+        adds to its input's trace.
     rate_format : str, default "UQ1.11"
         The format of the learning rate's register.
     delta_format : str, default "Q2.14"
-        The signed format of a delta: a neuron's error times the learning rate.
+        The signed format of a delta: a neuron's error times the learning rate, or under "stdp" a trace.
     targets : (float, float), default (0, 1)
         For a network that ends in a winner, the scores that the wrong classes and the right one should have.
     learn_bias : bool, default True
         Whether a supervised rule changes the biases. The other rules never do.
     seed : int, default 0
         Seeds the noise for the stochastic rounding of each update.
+    depression : float, default 0.875
+        Under "stdp", what a neuron's spike adds to its trace, as a multiple of `rate`.
+    pre_leak, post_leak : float, default 0.125 and 0.0625
+        Under "stdp", the share of an input's trace, and of a neuron's, that is lost in each step.
+    bounds : (float, float), default (0, 1)
+        Under "stdp", the least and the greatest weight that an update can leave.
     """
 
     rule: Rule
@@ -61,6 +73,10 @@ class Learning(Description, frozen=True):
     targets: tuple[float, float] = (0, 1)
     learn_bias: bool = True
     seed: int = 0
+    depression: float = 0.875
+    pre_leak: float = 0.125
+    post_leak: float = 0.0625
+    bounds: tuple[float, float] = (0, 1)
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, RULES)
@@ -79,6 +95,25 @@ class Learning(Description, frozen=True):
             learn_bias=flag("learn_bias", self.learn_bias),
             seed=whole("seed", self.seed, 0),
         )
+        self._check_stdp_fields()
+
+    def _check_stdp_fields(self) -> None:
+        for key, most in _STDP_FACTORS.items():
+            factor = finite(key, getattr(self, key))
+            if not 0 <= factor <= most or factor * 2**STDP_FACTOR_BITS % 1:
+                nearest = round(min(max(factor, 0), most) * 256) / 256
+                raise HwnnError(
+                    f"{key} is {factor}; give a binary fraction from 0 to {most} of up to "
+                    f"{STDP_FACTOR_BITS} fraction bits, such as {nearest}"
+                )
+            self._set_fields(**{key: factor})
+        is_pair = isinstance(self.bounds, Sequence) and len(self.bounds) == 2
+        bounds = tuple(finite("a bound", bound) for bound in self.bounds) if is_pair else None
+        if not bounds or bounds[0] >= bounds[1]:
+            raise HwnnError("bounds: give the least weight and then a greater one, such as [0, 1]")
+        self._set_fields(bounds=bounds)
+        if self.rule == "stdp" and self.rate_q.signed:
+            raise HwnnError(f"rate_format: {self.rate_q} is signed, but a trace is never negative; use UQm.n")
 
     @cached_property
     def rate_q(self) -> Format:
@@ -103,7 +138,7 @@ class Learning(Description, frozen=True):
     @property
     def is_supervised(self) -> bool:
         """Whether each sample comes with targets."""
-        return self.rule not in ("hebb", "competitive")
+        return self.rule not in ("hebb", "competitive", "stdp")
 
     def sample_formats(self, formats: Sequence[tuple[Format, ...]]) -> tuple[Format, ...]:
         """The formats of a learning core's input: the flag that says to learn, any targets, then the inputs.
@@ -114,8 +149,8 @@ class Learning(Description, frozen=True):
         targets = formats[-1] if self.is_supervised else ()
         return (LEARN_FLAG, *targets, *formats[0])
 
-    def check_layers(self, layers: Sequence[Layer]) -> None:
-        """Raise `HwnnError` unless the rule can train `layers`, in the formats that they have."""
+    def check_layers(self, layers: Sequence[Layer], inputs: Sequence[Format]) -> None:
+        """Raise `HwnnError` unless the rule can train `layers` on `inputs`, in the formats that they have."""
         check_kinds(self.rule, layers)
         check_exact_sums(layers, "learning")
         neurons = [layer for layer in layers if isinstance(layer, Neurons)]
@@ -123,9 +158,18 @@ class Learning(Description, frozen=True):
         for key in "weight_format", "bias_format":
             if len({getattr(layer, key) for layer in neurons}) > 1:
                 raise HwnnError(f"all layers of a network that learns need the same {key}; state one")
-        for index, layer in enumerate(neurons):
-            with at(f"layers[{index}]"):
-                self._check_neurons(layer, is_last=index == len(neurons) - 1, has_winner=has_winner)
+        for index, layer in enumerate(layers):
+            if isinstance(layer, Neurons):
+                with at(f"layers[{index}]"):
+                    self._check_neurons(layer, is_last=layer is neurons[-1], has_winner=has_winner)
+        if self.rule == "stdp":
+            self._check_synapses(neurons[0], inputs)
+
+    def _check_synapses(self, synapses: Neurons, inputs: Sequence[Format]) -> None:
+        if set(inputs) != {SPIKE}:
+            raise HwnnError(f"the stdp rule needs spikes as inputs; give the input_format {SPIKE}")
+        with at("bounds"):
+            synapses.weight_q.codes(self.bounds)
 
     def _check_neurons(self, layer: Neurons, *, is_last: bool, has_winner: bool) -> None:
         activation = layer.activation
@@ -151,6 +195,8 @@ def check_kinds(rule: Rule, layers: Sequence[Layer]) -> None:
             )
     elif rule == "hebb":
         _check_hopfield(layers)
+    elif rule == "stdp":
+        _check_spiking(layers)
     elif not body or any(type(layer) is not Dense for layer in body) or (winner and winner != Winner()):
         raise HwnnError(f"the {rule} rule needs dense layers, and at most a plain winner after them")
     else:
@@ -172,6 +218,17 @@ def _check_activations(rule: Rule, activations: Sequence[Activation], has_winner
             raise HwnnError(
                 f"layers[{index}]: back-propagation needs a plain linear, relu, sigmoid or tanh activation"
             )
+
+
+def _check_spiking(layers: Sequence[Layer]) -> None:
+    is_lateral = layers[0] in (Feedback(), Feedback(source=2))
+    match layers[1:] if is_lateral else layers:
+        case [Dense() as synapses, Lif(fires=True)] if synapses.activation == Linear():
+            return
+    raise HwnnError(
+        "the stdp rule needs one linear dense layer and then lif neurons that fire; "
+        "a feedback layer of one past output may come first, for lateral inhibition"
+    )
 
 
 def _check_hopfield(layers: Sequence[Layer]) -> None:

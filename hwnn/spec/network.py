@@ -143,7 +143,7 @@ class Network(Description, Illustrated, frozen=True):
             with at("learning"):
                 if not isinstance(self.learning, Learning):
                     raise HwnnError(f"{self.learning!r:.40} is not a Learning; make one with hwnn.Learning")
-                self.learning.check_layers(self.layers)
+                self.learning.check_layers(self.layers, self.input_formats)
 
     def _check_graph(self) -> None:
         if any(layer.timing == "stateful" for layer in self.layers):

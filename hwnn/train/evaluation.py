@@ -79,6 +79,7 @@ METRICS = {
     "reward": Metric("actions", "mean reward", "one action", False),
     "reconstruction_error": Metric("anomalies", "reconstruction error", "a constant", False),
     "recall": Metric("patterns", "recall", "no network", True),
+    "selectivity": Metric("spike patterns", "selectivity", "no pattern", True),
 }
 
 

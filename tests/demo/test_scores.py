@@ -25,11 +25,12 @@ LIMITS = {
     "inverse": ("rmse", 0.03),
     "spiking": ("accuracy", 0.95),
     "faults": ("accuracy", 0.95),
+    "stdp": ("balanced_accuracy", 0.95),
 }
 # Their cores take one sample or pixel at a time.
 STREAMED_BITS = {"vibration": 12, "shapes": 8}
 # Their files hold no answers to compare with.
-UNLABELLED = "anneal", "competitive", "inverse"
+UNLABELLED = "anneal", "competitive", "inverse", "stdp"
 # The digits and the sine have parallel cores of the same kinds, so these take the quicker folded one.
 # So does rbf, as the tests of its rule check a smaller parallel core.
 OPTIONS = {name: {"multipliers": 4} for name in ("faults", "inverse", "rbf")}

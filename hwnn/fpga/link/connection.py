@@ -234,7 +234,7 @@ class Connection:
         self._check_learns()
         weights = self._built.manifest.weights
         assert weights
-        return weights.tables[0].inputs
+        return weights.tables[0].inputs * weights.tables[0].neurons
 
     def nearest_rate(self, rate: float) -> float:
         """Round a learning rate to the core's format, or raise `HwnnError` if it is out of range."""

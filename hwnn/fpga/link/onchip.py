@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.exporting.memory_images import learned_words
-from hwnn.fpga.link.host import FAULTY, MAX_FAILURES, NOISY, Host, with_progress
+from hwnn.fpga.link.host import FAULTY, MAX_FAILURES, NOISY, Host, ReplayLog, with_progress
 from hwnn.fpga.link.manifest import Manifest
-from hwnn.fpga.link.protocol import Frame, Status
+from hwnn.fpga.link.protocol import Frame, Status, reset_frame
 from hwnn.fpga.link.transports import Transport
 from hwnn.model import to_codes
 from hwnn.model.onchip import Learner, with_codes
@@ -62,6 +62,9 @@ class LearningHost(Host):
 
     Damage can turn any bytes into a sample to learn, and the reset after it can cut an update short. So after
     any damage, the board is given the model's weights and registers before it is sent more samples.
+
+    The reset also clears any potentials and traces. They are rebuilt by replaying the steps that were only
+    answered, but those that were learned cannot be sent again. So the model, too, goes on from rest.
     """
 
     def __init__(self, port: Transport, manifest: Manifest, built: Network) -> None:
@@ -79,7 +82,12 @@ class LearningHost(Host):
         self._in_register_block = self._addresses >> block_bits == self._registers["rate"] >> block_bits
 
     def restart(self) -> None:
-        """A learning core has no sequence to begin."""
+        """Begin a new sequence, if the network has potentials and traces."""
+        # The steps that were answered since the last that was learned.
+        self._replay = None
+        self._must_replay = self._built.has_state
+
+    reset = restart
 
     def begin(self, network: Network) -> None:
         """Go on from a `network` in the built one's formats, with the registers as at power-up."""
@@ -87,6 +95,7 @@ class LearningHost(Host):
         self.network = network
         self._has_learned = False
         self._in_sync = False
+        self.restart()
 
     def take_over(self, other: "LearningHost") -> None:
         """Go on from where the host of another board is."""
@@ -109,8 +118,18 @@ class LearningHost(Host):
         return self.network
 
     def answers(self, codes: NDArray[Any]) -> NDArray[np.int64]:
-        no_rows = np.empty((0, self._built.outputs), np.int64)
-        return np.concatenate([no_rows, *self._send(codes, learning=False)])
+        if self._built.has_state and not self._replay:
+            self._replay = ReplayLog(self.model.network, self._vectors)
+        parts = [np.empty((0, self._built.outputs), np.int64)]
+        done = 0
+        for answers in self._send(codes, learning=False):
+            parts.append(answers)
+            if self._replay:
+                steps = codes[done : done + len(answers)]
+                self.model.answer(steps)
+                self._replay.add(steps)
+            done += len(answers)
+        return np.concatenate(parts)
 
     def feed_each(self, samples: NDArray[Any]) -> NDArray[np.int64]:
         """Send `samples` as `Learner.feed` takes them, and return the answers. Raises `Mismatch`."""
@@ -120,6 +139,7 @@ class LearningHost(Host):
         with self._out_of_sync_on_error():
             for row, answer in enumerate(chain.from_iterable(self._send(samples, learning=True))):
                 answers[row] = answer
+                self._replay = None
                 wanted = self.model.feed(samples[row])
                 wrong = np.flatnonzero(answer != wanted)
                 if wrong.size:
@@ -150,7 +170,7 @@ class LearningHost(Host):
         by_address[self._addresses] = words
         codes = []
         for table in self._map.tables:
-            shape = getattr(self.model.layers[table.layer], table.kind).shape
+            shape = self.model.stored(table.layer, table.kind).shape
             found = _to_codes(by_address[table.addresses()], Format.parse(table.format))[: shape[0]]
             codes.append(found[:, : shape[1]] if table.kind == "weights" else found[:, 0])
         return with_codes(self.model.network, list(zip(codes[::2], codes[1::2], strict=True)))
@@ -171,7 +191,7 @@ class LearningHost(Host):
         def make(index: int) -> list[Frame]:
             if not self._in_sync:  # Then no frame is on its way.
                 self._restore()
-            return [self._vectors.frame(rows[index * step : (index + 1) * step])]
+            return [*self._restoring_frames(), self._vectors.frame(rows[index * step : (index + 1) * step])]
 
         with self._out_of_sync_on_error():
             self.prepare()
@@ -179,6 +199,17 @@ class LearningHost(Host):
             for _, bits in replies if learning else with_progress(replies, step, len(rows)):
                 self._check_on_time(bits)
                 yield self._vectors.answers(bits)
+
+    def _restoring_frames(self) -> Iterator[Frame]:
+        """If a core's potentials and traces are not known to be the model's, make them so."""
+        if not self._must_replay:
+            return
+        self._must_replay = False
+        self.model.reset()
+        if self._replay:
+            for step in self._replay.needed():
+                self.model.answer(step)
+        yield from self._replay.restoring_frames() if self._replay else [reset_frame()]
 
     def _read_and_compare(self, chosen: NDArray[np.bool_]) -> Words:
         """Return the board's `chosen` words. A difference counts only if no damage can have caused it."""
@@ -200,6 +231,7 @@ class LearningHost(Host):
 
     def _restore(self) -> None:
         """Give the board the model's state, and repeat its self-test first if that is needed."""
+        self._must_replay = self._built.has_state
         status = self._synchronised_status()
         if status & (Status.PASSED | Status.LOADED) == Status.LOADED:
             self._write_frozen(Learner(self._built))

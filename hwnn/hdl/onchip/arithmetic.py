@@ -1,6 +1,6 @@
 """The circuits of the learning rules: a neuron's delta, and a weight's update, with stochastic rounding."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -12,7 +12,30 @@ from hwnn.hdl.lib.ranges import BIT, ValueRange
 from hwnn.spec import Format, Learning, Network, Neurons, Relu, Sigmoid, Tanh, Winner
 from hwnn.spec.learning import NOISE_FIELD_BITS, SLOPE_EXTRA_BITS
 
-_NOISE = ValueRange(0, (1 << NOISE_FIELD_BITS) - 1)
+NOISE = ValueRange(0, (1 << NOISE_FIELD_BITS) - 1)
+
+
+def add_dithered(
+    arithmetic: Arithmetic,
+    terms: Sequence[tuple[int, Word]],
+    fraction_bits: int,
+    noise: Word,
+    fmt: Format,
+    addend: Word | None = None,
+) -> Word:
+    """Add `noise` of less than a step of `fmt` to a sum of `terms`, round down to that step, add `addend`."""
+    dropped_bits = fraction_bits - fmt.fraction_bits
+    coefficients = [sign << max(-dropped_bits, 0) for sign, _ in terms]
+    words = [word for _, word in terms]
+    if addend:
+        coefficients.append(1 << max(dropped_bits, 0))
+        words.append(addend)
+    if dropped_bits > 0:
+        # The middle of the noise's own step, so that its mean is exactly a half.
+        centred = Word((ONE, *noise.bits), 1, 2 * noise.high + 1)
+        coefficients.append(1)
+        words.append(centred.shifted(dropped_bits - NOISE_FIELD_BITS - 1))
+    return arithmetic.value(LinearCombination.of(coefficients, words), 0, max(dropped_bits, 0))
 
 
 def _round_stochastically(
@@ -23,19 +46,8 @@ def _round_stochastically(
     fmt: Format,
     addend: Word | None = None,
 ) -> Word:
-    """Add `noise` of less than one step to `word`, round down into `fmt`, add `addend` and saturate."""
-    dropped_bits = fraction_bits - fmt.fraction_bits
-    coefficients = [1 << max(-dropped_bits, 0)]
-    words = [word]
-    if addend:
-        coefficients.append(1 << max(dropped_bits, 0))
-        words.append(addend)
-    if dropped_bits > 0:
-        # The middle of the noise's own step, so that its mean is exactly a half.
-        centred = Word((ONE, *noise.bits), 1, 2 * noise.high + 1)
-        coefficients.append(1)
-        words.append(centred.shifted(dropped_bits - NOISE_FIELD_BITS - 1))
-    total = arithmetic.value(LinearCombination.of(coefficients, words), 0, max(dropped_bits, 0))
+    """Round `word` into `fmt` with `noise`, add `addend` and saturate."""
+    total = add_dithered(arithmetic, [(1, word)], fraction_bits, noise, fmt, addend)
     return fit_format(arithmetic, total, fmt, "clamp", rectified=False)
 
 
@@ -44,7 +56,7 @@ def update_circuit(fmt: Format, changes: ValueRange, architecture: Architecture)
     logic = NamedCircuit(architecture)
     code = logic.add_input("code", ValueRange.of([fmt]))
     change = logic.add_input("change", changes)
-    noise = logic.add_input("noise", _NOISE)
+    noise = logic.add_input("noise", NOISE)
     updated = _round_stochastically(logic.arithmetic, change, changes.fraction_bits, noise, fmt, code)
     logic.outputs["result"] = updated.resized(fmt.width)
     return logic.finish()
@@ -95,8 +107,8 @@ class DeltaUnit:
             "rate": ValueRange.of([learning.rate_q]),
             "back": self.back_errors,
             "layer": ValueRange.holding([last_layer]),
-            "noise": _NOISE,
-            "slope_noise": _NOISE,
+            "noise": NOISE,
+            "slope_noise": NOISE,
         }
         inputs = {name: logic.add_input(name, value_range) for name, value_range in ranges.items()}
 

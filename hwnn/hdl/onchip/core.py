@@ -52,9 +52,7 @@ class LearningCore(Core):
 
     def __init__(self, network: Network, architecture: Architecture) -> None:
         learning = learning_of(network)
-        if architecture.beat not in (None, 1):
-            raise HwnnError("a learning core takes one element a beat; leave beat out")
-        check_ports(Beats.of(network.output_formats))
+        beats = sample_beats(network, architecture)
         self.plan = plan_learner(network, learning, architecture)
         self.program = write_program(self.plan)
         self.saved_by_inferring = _cycles(self.program.learning)
@@ -64,7 +62,6 @@ class LearningCore(Core):
             latency += 2
         weight_map, bases = map_weights({"learner": self.plan.tiling}, registers=REGISTERS)
         self._bases = bases["learner"]
-        beats = Beats.of(learning.sample_formats(network.formats), 1)
         super().__init__(network, architecture, latency, interval, beats, weight_map)
 
         self.multipliers = self.plan.lanes
@@ -182,6 +179,14 @@ class LearningCore(Core):
             self.o.payload.eq(collector.o.payload),
         ]
         return was_wrong
+
+
+def sample_beats(network: Network, architecture: Architecture) -> Beats:
+    """Return the layout of a learning core's input. Raises `HwnnError` if its ports cannot be built."""
+    if architecture.beat not in (None, 1):
+        raise HwnnError("a learning core takes one element a beat; leave beat out")
+    check_ports(Beats.of(network.output_formats))
+    return Beats.of(learning_of(network).sample_formats(network.formats), 1)
 
 
 def _cycles(instructions: Iterable[Instruction]) -> int:

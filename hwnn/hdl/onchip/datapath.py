@@ -32,7 +32,7 @@ _XORSHIFT = 13, -17, 5
 # The fields of the noise register that round an error, its product with the derivative, and an update.
 _ERROR_NOISE = 0
 _SLOPE_NOISE = 1
-_UPDATE_NOISE = 2
+UPDATE_NOISE = 2
 
 
 class LearningRegisters(Block):
@@ -400,7 +400,7 @@ class Datapath:
         bank = self.banks["biases"]
         writes = self._doing(Opcode.DELTAS) & self._issued[plan.biases_time]
         row = self._pointer("bias_written", plan.banks["biases"].rows, self._control.neuron, writes)
-        inputs = {"code": bank.data, "change": delta, "noise": self._noise(_UPDATE_NOISE)}
+        inputs = {"code": bank.data, "change": delta, "noise": self._noise(UPDATE_NOISE)}
         bias = self._add_unit("bias_adjuster", Opcode.DELTAS, self._formats.bias_update, inputs)
         self._m.d.comb += [bank.write.eq(writes), bank.write_row.eq(row), bank.write_data.eq(bias)]
 
@@ -413,7 +413,7 @@ class Datapath:
         old_row = pipe.delay("old_weights", bank.data, plan.products_time - plan.read_time)
         weights = []
         for lane, (code, change) in enumerate(zip(formats.weights.lanes(old_row), products, strict=True)):
-            inputs = {"code": code, "change": change, "noise": self._noise(_UPDATE_NOISE)}
+            inputs = {"code": code, "change": change, "noise": self._noise(UPDATE_NOISE)}
             weights.append(self._add_unit("adjuster", Opcode.UPDATE, formats.weight_update, inputs, lane))
         writes = self._doing(Opcode.UPDATE) & self._issued[plan.weights_time]
         row = self._pointer("weights_written", plan.tiling.cycles, self._control.weights, writes)

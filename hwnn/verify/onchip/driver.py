@@ -38,6 +38,8 @@ TIMED_SAMPLES = 4
 _MIN_EPISODE_SAMPLES = 4
 _LEARNED_SHARE = 0.9
 _STALL_SHARE = 0.3
+# With potentials and traces to clear, this share of the samples that are sent singly follow a reset.
+_RESET_SHARE = 0.1
 # Within an episode, at most this many weights are read back at a time. All are read at its end.
 _MAX_WEIGHTS_READ = 256
 _BURSTS = 5
@@ -129,11 +131,12 @@ class LearnerState:
 
     def power_up(self) -> None:
         self.codes = self._initial.copy()
+        self.learner.reset()
 
     def feed(self, sample: Codes) -> Codes:
         """Answer one sample, and learn it if its flag says so."""
         for table, indices in self._tables:
-            held = getattr(self.learner.layers[table.layer], table.kind)
+            held = self.learner.stored(table.layer, table.kind)
             held[...] = self.codes[indices].reshape(held.shape)
         for name, index in self.registers.items():
             code = int(self.codes[index])
@@ -162,7 +165,7 @@ class LearnerState:
 
     def _store(self) -> None:
         for table, indices in self._tables:
-            held = getattr(self.learner.layers[table.layer], table.kind)
+            held = self.learner.stored(table.layer, table.kind)
             self.codes[indices] = held.reshape(indices.shape)
         for name, index in self.registers.items():
             value = getattr(self.learner, name)
@@ -263,6 +266,8 @@ class LearningDriver:
                 cycles = self._pace + self._interface.inputs.count + _SLACK_CYCLES
                 traffic = self._traffic(MORE, cycles, stalls)
                 traffic[0] |= OFFER
+                if self._testbench.network.has_state and self._rng.random() < _RESET_SHARE:
+                    episode.hold((RESET, 1))
             episode.script.append(traffic)
             weights = self._state.weights
             if len(weights) > _MAX_WEIGHTS_READ:
@@ -349,9 +354,12 @@ class LearningDriver:
     def _latency_fault(
         self, samples: Codes, entered: NDArray[np.intp], left: NDArray[np.intp]
     ) -> Fault | None:
-        """hwnn's own core states an exact latency for a sample that is learned, and for one that is not."""
+        """hwnn's own core states an exact latency for a sample that is learned, and for one that is not.
+
+        Under STDP it states only a bound, which the scoreboard checks.
+        """
         core: Any = self._testbench.core
-        if core is None:
+        if core is None or core.network.is_spiking:
             return None
         for index in range(min(TIMED_SAMPLES, len(entered), len(left))):
             stated = core.latency if samples[index, 0] else core.latency - core.saved_by_inferring
@@ -422,6 +430,8 @@ class _Reference:
 
     def _feed_until(self, count: int) -> None:
         for index in range(self._fed, count):
+            if index and self._next(self._resets, index - 1) < self._entered[index]:
+                self._state.learner.reset()
             self._answers[index] = self._state.feed(self._samples[index])
             if not self._samples[index, 0]:
                 continue

@@ -100,12 +100,14 @@ class LockStep:
     model : Learner
     samples, updates, cycles : int
         The samples sent, those of them that were learned, and the cycles simulated.
+    sample_cycles : int
+        Those of the cycles that the samples took, from the offer of each until its answer had left.
     """
 
     def __init__(self, core: "Core", hdl: Hdl = None, *, stalls: float = 0, seed: int = 0) -> None:
-        from hwnn.hdl.onchip import LearningCore  # Loading this package must not wait for Amaranth.
+        from hwnn.hdl.onchip import LearningCore, StdpCore  # Loading this package must not wait for Amaranth.
 
-        if not isinstance(core, LearningCore):
+        if not isinstance(core, LearningCore | StdpCore):
             raise HwnnError(
                 "expected a learning core with stream ports; make one with build_core(learn=True)"
             )
@@ -119,6 +121,7 @@ class LockStep:
         self.samples = 0
         self.updates = 0
         self.cycles = 0
+        self.sample_cycles = 0
         self._stalls = stalls
         self._rng = np.random.default_rng(seed)
         self._low, self._high = code_limits(core.input_beats.formats)
@@ -222,6 +225,7 @@ class LockStep:
         script = np.zeros(2 * self.core.latency, np.uint8)
         script[self._rng.integers(self.core.latency)] = RESET
         self._run(script)
+        self.model.reset()
         registers = self._read_registers()
         del registers["rate"]
         vars(self.model).update(registers)
@@ -229,13 +233,13 @@ class LockStep:
             self._model_codes(table)[...] = table.read()
 
     def reset(self) -> None:
-        """Reset the idle core, which must keep all that it has learned."""
+        """Reset the idle core, which must keep all that it has learned, but no potential or trace."""
         self._run(np.array([RESET], np.uint8))
+        self.model.reset()
         self._compare(" after a reset")
 
     def _model_codes(self, table: "_MemoryView") -> Codes:
-        codes: Codes = getattr(self.model.layers[table.layer], table.kind)
-        return codes
+        return self.model.stored(table.layer, table.kind)
 
     def _compare(self, when: str) -> None:
         for table in self._tables:
@@ -283,11 +287,12 @@ class LockStep:
             if len(taken) == len(samples):
                 if self._is_timed and not stalls:
                     self._check_latency(samples[0], flags, taken)
+                self.sample_cycles += int(taken[-1]) + 1
                 return np.asarray(data[taken])
         raise Mismatch(update, "the answer", f"has not come after {len(script):,} cycles")
 
     def _cycles_saved(self, sample: Codes) -> int:
-        return 0 if sample[0] else self.core.saved_by_inferring
+        return 0 if sample[0] else getattr(self.core, "saved_by_inferring", 0)
 
     def _queue(self, sample: Codes) -> None:
         self._vectors[self._sent % MAX_BURST] = sample & ((1 << self.core.input_beats.width) - 1)
@@ -305,7 +310,8 @@ class LockStep:
             raise Mismatch(self.updates + 1, "the answer", "came before the end of its sample")
         stated = self.core.latency - self._cycles_saved(first)
         took = taken[0] - entered[0]
-        if took != stated:
+        is_bound = self.core.network.is_spiking  # The time then follows the spikes.
+        if took > stated or (took < stated and not is_bound):
             raise Mismatch(self.updates + 1, "the latency", f"is {took} cycles, but the core states {stated}")
 
     def _read_registers(self, **written: int) -> dict[str, int]:
