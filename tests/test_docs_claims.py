@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 WEIGHTS = [[1, -1], [1, 1]]
 DENSE = hwnn.Dense(WEIGHTS, "relu", None, "UQ3.0")
+SYNAPSES = hwnn.Dense(WEIGHTS, "linear", None, "Q8.4")
 
 # For each row of docs/layers.md, the layers of a network of two inputs. To add a kind, add it here and there.
 LAYERS = {
@@ -35,6 +36,11 @@ LAYERS = {
     "`feedback`": [hwnn.Feedback(), hwnn.Dense([[1, -1, 0.5]], "relu", None, "UQ3.0")],
     "`window`": [hwnn.Window(2, 2), hwnn.Dense([[1, -1, 0.5, 1]], "relu", None, "UQ3.0")],
     "`repeat`": [hwnn.Repeat(2), DENSE, hwnn.Window(1, 2)],
+    "`lif`": [SYNAPSES, hwnn.Lif(1)],
+    "`rateencoder`": [hwnn.RateEncoder(2, 4), DENSE, hwnn.Readout(2)],
+    "`latencyencoder`": [hwnn.LatencyEncoder(2, 4), DENSE, hwnn.Readout(2)],
+    "`deltaencoder`": [hwnn.DeltaEncoder(1), DENSE],
+    "`readout`": [DENSE, hwnn.Readout(2)],
 }
 COLUMNS = {
     "Default": hwnn.build_core,
@@ -42,6 +48,7 @@ COLUMNS = {
     "`--stages 2`": lambda network: hwnn.build_core(network, stages=2),
     "`--plain`": lambda network: hwnn.build_core(network, plain=True),
     "`--arch folded`": lambda network: hwnn.build_core(network, arch="folded"),
+    "`--arch event`": lambda network: hwnn.build_core(network, arch="event"),
     "`--loadable`": lambda network: hwnn.build_core(network, loadable=True),
     "`--interface axis`": lambda network: hwnn.build_core(network, interface="axis"),
     "`--learn`": lambda network: hwnn.build_core(hwnn.learnable(network), learn=True),

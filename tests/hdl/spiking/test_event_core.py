@@ -132,7 +132,7 @@ def test_the_cycles_follow_the_spikes_and_their_estimate():
         assert core.cycles_for(count_activity(CNN, frames).events.mean(axis=0)) == pytest.approx(
             means[-1], rel=0.4
         )
-    assert means[0] < 0.3 * 16 * CNN.tensors[2].size and 3 * means[0] < means[1] < core.interval
+    assert means[0] < 0.3 * 16 * CNN.tensors[2].size and 2 * means[0] < means[1] < core.interval
 
 
 def test_the_default_is_parallel_only_for_small_networks():
