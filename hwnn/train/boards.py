@@ -107,6 +107,7 @@ class BoardTarget:
 
         self._board = boards.find_board(board)
         self._core_for = boards.core_for
+        self._arch_name = boards.fitting.arch_name
         self._capacity = replace(self._board.capacity, big_rams=0)  # A bitstream cannot fill an SPRAM.
         self.name = self._board.name
         self.reason = ""
@@ -127,11 +128,10 @@ class BoardTarget:
             # The remedy after the semicolon is for a finished network, and does not apply to training.
             self.reason = str(error).partition(";")[0]
             return None
-        arch = "folded" if core.architecture.folded else "parallel"
-        mean_cycles = core.interval if events else None
-        if isinstance(core, EventCore):
-            arch = "event"
-            mean_cycles = core.cycles_for(events) if events else None
+        mean_cycles = None
+        if events:
+            mean_cycles = core.cycles_for(events) if isinstance(core, EventCore) else core.interval
+        arch = self._arch_name(core)
         mhz = self._board.mhz
         return BoardFit(
             self.name, arch, core.multipliers, core.busy, core.interval, mhz, core.resources, mean_cycles

@@ -15,7 +15,7 @@ from hwnn.train.convolutional import SampleOptions
 from hwnn.train.convolutional.augmentation import shift_recordings
 from hwnn.train.mlp import losses
 from hwnn.train.raw_numbers import Wires
-from hwnn.train.spiking import SpikingOptions, prepare_source
+from hwnn.train.spiking import SpikingOptions, prepare_source, selection
 from hwnn.train.spiking.encoding import encodings_for
 from hwnn.train.spiking.lowering import spiking_layers
 from hwnn.train.spiking.snn import NEURONS, SpikingNet
@@ -173,6 +173,25 @@ def test_a_log_is_answered_once_per_window():
     assert result.split == "time"
     assert answers.shape == (200, 3)
     assert (answers[:, 0] == is_fast[7::8]).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_a_board_limits_the_mean_time_and_gets_an_event_core(monkeypatch):
+    monkeypatch.setattr(selection, "_ROWS_PER_NEURON", 1)
+    monkeypatch.setattr(trials.DesignTrainer, "choose", lambda *_, **__: (0, 0))
+    results = []
+    for limit in 1000, 10_000:
+        monkeypatch.setattr(selection, "_CYCLES_PER_VECTOR", limit)
+        results.append(hwnn.fit(images(), neuron="lif", encoder="rate", board="icebreaker"))
+    quick, slow = results
+    assert quick.board.arch == "event"
+    assert quick.board.mean_cycles < 1100 < slow.board.mean_cycles
+    assert f"({quick.board.mean_cycles:,} cycles)" in str(quick)
+
+
+def test_a_network_that_the_board_cannot_hold_is_refused():
+    with pytest.raises(HwnnError, match="give a smaller --hidden"):
+        hwnn.fit(images(), neuron="lif", encoder="rate", hidden=200, board="icestick")
 
 
 def test_a_larger_penalty_gives_fewer_spikes():

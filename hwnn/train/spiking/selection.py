@@ -42,6 +42,8 @@ _SMALL_LAYER = 32
 _CYCLES_PER_VECTOR = 2700
 _CYCLES_PER_VALUE = 3
 _SYNAPSES_PER_CYCLE = 16
+# A user who asks for more steps than this gets more cycles, and not fewer neurons.
+_STEPS_PER_VECTOR = 4
 # The bits of a weight: for values, for classes, and for classes in a network of many weights.
 _VALUE_BITS = 8
 _CLASS_BITS = 6
@@ -155,31 +157,34 @@ class _Designs:
         self._target = target
         self._rows = _calibration_rows(source, options)
         per_vector = max(_CYCLES_PER_VECTOR, _CYCLES_PER_VALUE * source.vector.size)
-        self._max_cycles = per_vector * (source.length or 1)
+        self._max_cycles = per_vector * (source.length or max((options.steps or 0) / _STEPS_PER_VECTOR, 1))
         self._cycles = cache(self._mean_cycles)
 
     def ladders(self, hidden: tuple[int, ...] | None) -> list[list[SpikingDesign]]:
         """For each encoding, return the largest design that is quick enough, and then its halves.
 
-        If none is quick enough, the one ladder is the quickest design. Raises `HwnnError` if none fits.
+        A small layer, or the `hidden` ones, may take as long as they must. Raises `HwnnError` if none fits.
         """
         encodings = encodings_for(self._source, self._options, self._source.frames(self._rows))
         most = min(len(self._source.dataset.training) // _ROWS_PER_NEURON, _MAX_UPDATES // encodings[0].steps)
         sizes = [hidden] if hidden else [(size,) for size in _NEURONS if size <= max(most, _SMALL_LAYER)]
-        smallest = [SpikingDesign(encoding, sizes[0]) for encoding in encodings]
-        check_weight_count(
-            _sizes(smallest[0], self._source.dataset), _recurrent_weights(sizes[0], self._options)
-        )
+        small = hidden or (_SMALL_LAYER,)
+        sizes_of_small = _sizes(SpikingDesign(encodings[0], small), self._source.dataset)
+        check_weight_count(sizes_of_small, _recurrent_weights(small, self._options))
+        needed = min(self._cycles(SpikingDesign(encoding, small)) for encoding in encodings)
+
+        def is_ruled_out(design: SpikingDesign) -> bool:
+            return self._cycles(design) == math.inf or self._cycles(design) > max(self._max_cycles, needed)
+
         ladders = []
         for encoding in encodings:
             designs = [SpikingDesign(encoding, size) for size in sizes]
-            quick = bisect_first(designs, lambda design: self._cycles(design) > self._max_cycles)
-            if quick:
-                ladders.append(_halves(designs[:quick]))
-        quickest = min(smallest, key=self._cycles) if not ladders else None
-        if quickest and self._cycles(quickest) == math.inf:
-            raise self.too_large_error(quickest, hidden)
-        return [[quickest]] if quickest else ladders
+            allowed = designs[: bisect_first(designs, is_ruled_out)]
+            if allowed:
+                ladders.append(_halves(allowed))
+        if not ladders:
+            raise self.too_large_error(designs[0], hidden)
+        return ladders
 
     def widths(self, design: SpikingDesign) -> Widths:
         """Return the widths for `design`, of which only the weights' is free."""
