@@ -132,7 +132,7 @@ class ImportResult(Illustrated):
     @property
     def formats(self) -> list[tuple[str, str, str]]:
         """For the inputs and each layer: its name, and the formats of its weights and its values."""
-        return format_rows(self.network)
+        return format_rows(self.network, potentials=True)
 
     @property
     def architecture(self) -> dict[str, int]:

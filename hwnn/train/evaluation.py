@@ -323,13 +323,16 @@ def heading(network: Network, task: str) -> str:
     return f"{name_and_shape(network)}, {nonzero_weights(network):,} non-zero weights, predicts {predicts}"
 
 
-def format_rows(network: Network) -> list[tuple[str, str, str]]:
-    """For the inputs and each layer of neurons, return its name and the formats of its weights and values."""
+def format_rows(network: Network, *, potentials: bool = False) -> list[tuple[str, str, str]]:
+    """For the inputs and each layer of neurons, return its name and the formats of its weights and values.
+
+    With `potentials`, each `Lif` layer has a row too.
+    """
     rows = [("inputs", "", format_summary(network.input_formats))]
     for index, layer in enumerate(network.layers):
         if isinstance(layer, Neurons):
             name = f"layer {index} ({layer.activation.kind})"
             rows.append((name, str(layer.weight_format), format_summary(layer.output_formats)))
-        elif isinstance(layer, Lif):
+        elif potentials and isinstance(layer, Lif):
             rows.append((f"layer {index} (potentials)", "", layer.potential_format))
     return rows

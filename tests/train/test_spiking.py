@@ -177,15 +177,18 @@ def test_a_log_is_answered_once_per_window():
 
 @pytest.mark.slow
 def test_a_board_limits_the_mean_time_and_gets_an_event_core(monkeypatch):
-    monkeypatch.setattr(selection, "_ROWS_PER_NEURON", 1)
+    monkeypatch.setattr(selection, "_ROWS_PER_NEURON", 0.1)
+    monkeypatch.setattr(selection, "_NEURONS", (128, 256))
+    monkeypatch.setattr(selection, "_SMALL_LAYER", 128)
     monkeypatch.setattr(trials.DesignTrainer, "choose", lambda *_, **__: (0, 0))
     results = []
-    for limit in 1000, 10_000:
+    for limit in 1000, 100_000:
         monkeypatch.setattr(selection, "_CYCLES_PER_VECTOR", limit)
         results.append(hwnn.fit(images(), neuron="lif", encoder="rate", board="icebreaker"))
     quick, slow = results
     assert quick.board.arch == "event"
-    assert quick.board.mean_cycles < 1100 < slow.board.mean_cycles
+    assert [each.network.tensors[2].size for each in results] == [128, 256]
+    assert quick.board.mean_cycles < slow.board.mean_cycles < slow.board.interval
     assert f"({quick.board.mean_cycles:,} cycles)" in str(quick)
 
 
