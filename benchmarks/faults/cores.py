@@ -118,6 +118,39 @@ def _stream(rng):
     )
 
 
+def _synapses(rng, inputs, neurons):
+    return Dense(_values(rng, (neurons, inputs), "Q2.3", 1 / inputs**0.5) + 0.125, "linear", None, "Q8.3")
+
+
+def _recurrent_spikes(rng):
+    hidden = hwnn.Lif(1, 0.125, 0.5, reset="subtract", refractory=2, potential_format="Q4.4")
+    last = hwnn.Lif(0.5, 0.25, adaptation=0.25, recovery=0.25, potential_format="Q4.4")
+    return Network(
+        "net", 6, "UQ1.0", [Feedback(1, 0, 2), _synapses(rng, 11, 5), hidden, _synapses(rng, 5, 3), last]
+    )
+
+
+def _spiking_classifier(rng):
+    hidden = _synapses(rng, 12, 8), hwnn.Lif(1.5, 0.125, potential_format="Q4.4")
+    scores = _synapses(rng, 8, 4), hwnn.Lif(1, 0.25, reset="subtract", potential_format="Q5.4")
+    return Network("net", 12, "UQ0.4", [hwnn.RateEncoder(8), *hidden, *scores, hwnn.Readout(8), Winner()])
+
+
+def _spiking_maps(rng):
+    weights = _values(rng, (4, 3, 3, 2), "Q2.3", 0.3) + 0.125
+    maps = hwnn.Conv(weights, "linear", None, "Q8.3", padding=1), hwnn.Lif(2, potential_format="Q4.3")
+    pool = hwnn.AveragePool(2, output_format="UQ1.2")
+    scores = _synapses(rng, 24, 3), hwnn.Lif(None, 0.125, potential_format="Q7.3")
+    layers = [*maps, pool, *scores, hwnn.Readout(6, "potential"), Winner()]
+    return Network("net", 48, "UQ1.0", layers, input_shape=(6, 4, 2))
+
+
+SPIKING_NETWORKS = {
+    "recurrent spikes": _recurrent_spikes,
+    "rates to a class": _spiking_classifier,
+    "convolution to a class": _spiking_maps,
+}
+
 # By name: what makes the network, and the architecture.
 CORES = {
     "combinational, ReLU and winner": (_classifier, {"stages": 0}),
@@ -147,6 +180,10 @@ CORES = {
     "convolution, one engine": (_image, {"multipliers": 2}),
     "convolution, several engines": (_chain, {"multipliers": 12}),
     "convolution, behind a window": (_stream, {"multipliers": 3}),
+    "spikes, recurrent, parallel": (_recurrent_spikes, {"arch": "parallel"}),
+    "spikes, recurrent, event-driven": (_recurrent_spikes, {"arch": "event"}),
+    "spikes, rates to a class, event-driven": (_spiking_classifier, {"arch": "event"}),
+    "spikes, convolution to a class, event-driven": (_spiking_maps, {"arch": "event"}),
 }
 
 

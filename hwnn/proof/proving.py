@@ -117,7 +117,7 @@ def prove(
     top, defines, includes, parameters, map, tie, handshake, reset_cycles, reset_wait, reset_quiet, burst
         How to read and drive `hdl`, as in `check`.
     streams : bool
-        Prove only the stream rules. Any of hwnn's clocked cores can have this proof.
+        Prove only the stream rules. Any of hwnn's clocked cores but an event-driven one can have this proof.
     timeout : float
         The seconds allowed, once the Verilog has been made and read.
     seed : int
@@ -174,6 +174,10 @@ def _core(given: "Network | Core", architecture: dict[str, Any], streams: bool) 
 
 
 def _check_parallel(network: Network, chosen: "Architecture | None" = None) -> None:
+    if network.is_spiking or (chosen and chosen.is_event_driven):
+        raise HwnnError(
+            "answers are not proved for a spiking network or an event-driven core; use `hwnn verify`"
+        )
     if network.has_state or network.has_loops:
         raise HwnnError(f"{network.name} has state, and answers are proved only without; {_INSTEAD}")
     if chosen and (chosen.has_multipliers or chosen.learn or chosen.interface != "stream"):

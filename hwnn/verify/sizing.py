@@ -59,6 +59,8 @@ _MAX_HANG_CYCLES = 2**26
 # To reach so many rows of data, its check may be this many times as long.
 _FEW_ROWS = 128
 _FEW_ROWS_ALLOWANCE = 32
+# Its lanes each address their own RAMs, so more than these are no faster, and only shorten the sequences.
+_MAX_EVENT_LANES = 16
 # The testbench counts beats in 24 bits.
 _MAX_ROWS = 2**24 - 1
 
@@ -134,6 +136,7 @@ def plan_bench(
         run = max(run, _SEQUENCE_SLACK * sequence_length(network) * interface.pace)
     if interface.event_driven:
         run = max(run, worst_interval(network, interface) * _MAX_RUN_CYCLES // _MAX_HANG_CYCLES)
+        run = max(run, _MAX_RUN_CYCLES // _MAX_EVENT_LANES)
     lanes = next((each for each in kind.lanes if each * run <= _MAX_RUN_CYCLES), 1)
     bytes_per_vector = (
         2 * network.hop * network.inputs + 8 * network.outputs + 4 * vector_bytes(interface) + 64

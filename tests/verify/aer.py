@@ -1,11 +1,15 @@
 """A small spiking network, and hand-written Verilog with address-event ports in which to plant faults."""
 
-from hwnn import Dense, Lif, Network
+from hwnn import Dense, Lif, Network, Readout, Winner
 
 WEIGHTS = [[3, -2, 1, 4, 0], [-1, 1, 2, 2, 5], [2, 3, -4, 1, 1]]
 AER = Network(
     "aer", 5, "UQ1.0", [Dense(WEIGHTS, "linear", None, "Q6.0"), Lif(9, 0.25, potential_format="Q8.0")]
 )
+
+SCORES = Dense([[2, -1, 1], [-1, 2, 1]], "linear", None, "Q6.0"), Lif(2, 0.125, potential_format="Q6.3")
+# A class after six steps, which hides what the neurons did.
+AER_CLASS = Network("aer", 5, "UQ1.0", [*AER.layers, *SCORES, Readout(6), Winner()])
 
 # It queues events, adds a column of weights for each, and at a marker updates one neuron per cycle.
 VERILOG = """

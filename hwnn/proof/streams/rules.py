@@ -99,6 +99,11 @@ def prove_streams(core: Core, *, seconds: float) -> StreamProof:
     name = core.network.name
     if not core.clocked:
         raise HwnnError(f"{name} is combinational, so it has no streams; give it stages")
+    if core.architecture.is_event_driven:  # The proof takes the control to be independent of the data.
+        raise HwnnError(
+            f"{name}'s core is event-driven, so its handshakes depend on the data and are not proved; "
+            "`hwnn verify` checks them"
+        )
     # These are the modules of the export, with the marks still in.
     netlist = Netlist(read_design(Sources.of_text(core.modules + core.simulation_models()), [name]), name)
     inputs, outputs = streams_of(core)
@@ -207,6 +212,12 @@ class _RuleChecker:
 
     def _check_order(self) -> Iterator[Rule]:
         """Decide "nothing reordered": first by over-approximation, which is quick and usually enough."""
+        network = self._core.network
+        layers = zip(network.layers, network.periods, strict=True)
+        if any(layer.is_recursive and not period for layer, period in layers):
+            if self._counts_all_answers:
+                yield Rule(REORDERED, "undecided", "its neurons keep data from earlier samples by design")
+            return
         machine = self._machine
         taint = Taint(self._monitor, learns=self._core.architecture.learn)
         roots = [*taint.leaks.values(), *taint.flows.moves.values(), *taint.label]

@@ -46,7 +46,6 @@ class Native(Simulator):
     def build(self, watch: Sequence[str] = (), lanes: int | None = None) -> None:
         """Compile the testbench, keeping the signals at the paths `watch` for `record`."""
         self._monitors = find_monitors(self.testbench)
-        self.monitored = tuple(monitor.layer for monitor in self._monitors)
         monitored = [path for monitor in self._monitors for path in monitor.paths]
         self._program = Program(
             self.testbench.design(),
@@ -73,7 +72,11 @@ class Native(Simulator):
 
         is_sparse = interface.pace > 2 or interface.weights or stimulus.patience
         trace = (self._sparse_trace if is_sparse else self._dense_trace)(stimulus.script, monitored())
-        return replace(trace, monitored={record.layer: record.steps() for record in records})
+        steps = {record.layer: record.steps() for record in records}
+        # A monitor that never ends a step shows nothing.
+        shown = tuple(layer for layer, lanes in steps.items() if not all(lane.is_cut.all() for lane in lanes))
+        self.monitored = max(self.monitored, shown, key=len)
+        return replace(trace, monitored=steps)
 
     def record(self, stimulus: Stimulus, cycles: int, rng: np.random.Generator) -> dict[str, Limbs]:
         """Return the testbench's outputs and the watched signals in the last `cycles` of the first lane."""
