@@ -71,6 +71,8 @@ class _Reader:
         is_text = self._h5py.check_string_dtype(dataset.dtype) is not None
         if dataset.shape is None or not (is_text or dataset.dtype.kind in "biuf"):
             return None
+        if is_text and dataset.size > MAX_NIR_NODES * _MEMBERS_PER_NODE:  # A text's length is not counted.
+            raise HwnnError(f"{key!r:.60} lists too many names; import a smaller graph")
         elements = max(np.prod(dataset.shape, dtype=float), np.prod(dataset.chunks or (), dtype=float))
         self._bytes += elements * max(dataset.dtype.itemsize, 8)
         if self._bytes > MAX_MODEL_BYTES:

@@ -27,11 +27,12 @@ from hwnn.convert.nir.search import FormatSearch, InputRange
 from hwnn.convert.result import ImportResult
 from hwnn.convert.task import class_indices, class_names
 from hwnn.data import Data, DataTable, Field, note, read
+from hwnn.data.recordings import checked_bin
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECORDING_VALUES, MAX_SPIKING_STEPS
 from hwnn.model import Model
-from hwnn.spec import Format, Network, Readout, Repeat, Winner
-from hwnn.spec.base import check_choice, finite, whole
+from hwnn.spec import Format, Lif, Network, Readout, Repeat, Winner
+from hwnn.spec.base import check_choice, whole
 from hwnn.spec.network import prepended
 from hwnn.spec.spiking import SPIKE
 from hwnn.train.arrays import Reals
@@ -44,9 +45,9 @@ _MAX_UPDATES = 12 * 10**8
 _TIE_SHARE = 0.01
 _MAX_ROWS = 2000
 _SYNTHETIC_STEPS = 256
-# How far potentials may exceed the reference's: with many recordings, and without.
-_MARGIN = 1
-_WIDE_MARGIN = 8
+# How far potentials may exceed the reference's: if few recordings show that, and if they never restart.
+_RECORDING_MARGIN = 8
+_STREAM_MARGIN = 256
 # A classifier must beat the commonest class by this share of the recordings.
 _MIN_GAIN = 0.1
 _USUAL_STEPS = (
@@ -82,7 +83,7 @@ class NirOptions:
 
 def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.random.Generator) -> ImportResult:
     """Import the graph in the file `source`, or a live one."""
-    _check_options(options, has_data=data is not None)
+    _check_options(options)
     place = source if isinstance(source, Path) else "the graph"
     with at(place):
         graph = _read_graph(source, options)
@@ -94,8 +95,6 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
             given = graph_data(graph, _with_labels(table, options), options.bin)
         labels = next(iter(given.table.labels), None)
         graph = given.graph
-    if graph.input_has_channels:
-        note(f"The network takes its inputs with the channels last, as {list(network_shape(graph))}.")
     classes = _classes(graph, labels, options)
     steps = _steps(graph, given, options, classifies=bool(classes))
     truth = class_indices(labels, classes) if labels and classes else None
@@ -104,63 +103,95 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
     if given is None:
         inputs = inputs or InputRange(SPIKE, is_fixed=True)
         batches = _synthetic(graph, steps, inputs, options, rng)
-        kind_of_rows = "synthetic recordings"
     else:
         batches = given.batches(_checked_rows(given, steps, rng), steps)
         inputs = inputs or _observed_inputs(batches, given.table.has_events)
-        kind_of_rows = "training recordings" if given.table.test_start else "recordings"
-    rows = sum(map(len, batches))
-    by_class = bool(classes) and given is not None and rows >= _MIN_CLASSIFIED
-    more = shuffled_batches(graph, batches, rng) if given and not (by_class or given.are_held) else []
-    if more:
-        kind_of_rows += f" and {sum(map(len, more)):,} with their steps shuffled"
-    if classes and not by_class and options.bits is None:
-        note(
-            f"With under {_MIN_CLASSIFIED} real recordings, formats must keep the spikes, not just the class."
-        )
-
     with at(place):
-        tie_share = _TIE_SHARE if options.is_default_loss else 0
-        comparison = Comparison(graph, [*batches, *more], by_class=by_class, tie_share=tie_share)
-        if comparison.is_silent and classes and given:
-            raise HwnnError(f"its outputs are 0 throughout this data, so it gives no class; {_ADVICE}")
-        search = FormatSearch(graph, comparison, inputs, options.name, _MARGIN if by_class else _WIDE_MARGIN)
-        if options.bits is None:
-            network, differences = search.narrowest(options.max_loss or 0, may_saturate=by_class)
-        else:
-            network, differences = search.with_bits(options.bits)
-        if graph.populations and len(network.tensors[-1].shape) > 1 and not classes:
-            note(
-                f"The network gives its outputs with the channels last, as {list(network.tensors[-1].shape)}."
-            )
-        network = structs.replace(network, bin=options.bin)
-        if classes:
-            network = _classifier(network, classes, steps, options.scores)
-        if given and given.are_held:
-            network = structs.replace(network, layers=prepended(Repeat(steps), network.layers))
-    result = ImportResult(
-        network,
-        rows,
-        kind_of_rows,
-        comparison.loss(differences),
-        tied_rows=comparison.forgiven_ties(differences),
-        max_loss=options.max_loss,
-        max_error=comparison.max_error(differences),
-        spikes=comparison.spike_agreement(differences),
-        warnings=tuple(_warnings(graph, comparison)),
-    )
+        result = _quantised(graph, given, batches, inputs, options, rng, classifies=bool(classes))
+        result = replace(result, network=_finished(result.network, graph, given, classes, steps, options))
     return result if given is None or truth is None else _scored(result, given, truth, steps)
 
 
-def _check_options(options: NirOptions, *, has_data: bool) -> None:
+def _quantised(
+    graph: Graph,
+    given: GraphData | None,
+    batches: list[Batch],
+    inputs: InputRange,
+    options: NirOptions,
+    rng: np.random.Generator,
+    *,
+    classifies: bool,
+) -> ImportResult:
+    """The network that gives the graph's outputs in every step, with its agreement on `batches`."""
+    rows = sum(map(len, batches))
+    by_class = classifies and given is not None and rows >= _MIN_CLASSIFIED
+    if classifies and not by_class and options.bits is None:
+        note(
+            f"With under {_MIN_CLASSIFIED} real recordings, formats must keep the spikes, not just the class."
+        )
+    margin = 1 if by_class else _RECORDING_MARGIN if classifies else _STREAM_MARGIN
+    search = FormatSearch(graph, inputs, options.name, margin)
+
+    more = shuffled_batches(graph, batches, rng) if given and not (by_class or given.are_held) else []
+    tie_share = _TIE_SHARE if options.is_default_loss else 0
+    comparison = Comparison(graph, [*batches, *more], by_class=by_class, tie_share=tie_share)
+    if comparison.is_silent and classifies and given:
+        raise HwnnError(f"its outputs are 0 throughout this data, so it gives no class; {_ADVICE}")
+    if options.bits is None:
+        best = search.narrowest(comparison, options.max_loss or 0, may_saturate=by_class)
+    else:
+        best = search.with_bits(comparison, options.bits)
+
+    origin = "synthetic " if given is None else "training " if given.table.test_start else ""
+    shuffled = f" and {sum(map(len, more)):,} more with the steps shuffled" if more else ""
+    return ImportResult(
+        best.network,
+        rows,
+        f"{origin}recording{'s' if rows > 1 else ''}{shuffled}",
+        best.loss,
+        tied_rows=comparison.forgiven_ties(best.differences),
+        max_loss=options.max_loss,
+        max_error=comparison.max_error(best.differences),
+        spikes=comparison.spike_agreement(best.differences),
+        warnings=tuple(_warnings(graph, comparison)),
+    )
+
+
+def _finished(
+    network: Network,
+    graph: Graph,
+    given: GraphData | None,
+    classes: tuple[str, ...] | None,
+    steps: int,
+    options: NirOptions,
+) -> Network:
+    """`network` with what lies outside the graph, and with notes on how to use it."""
+    network = structs.replace(network, bin=options.bin)
+    if graph.input_has_channels:
+        note(f"The network takes its inputs with the channels last, as {list(network_shape(graph))}.")
+    if len(network.tensors[-1].shape) > 1:
+        note(f"The graph's outputs have their channels last, as {list(network.tensors[-1].shape)}.")
+    if classes:
+        network = _classifier(network, classes, steps, options.scores)
+    elif any(isinstance(layer, Lif) and not np.min(layer.leak) for layer in network.layers):
+        note(
+            f"Some neurons have no leak; they saturate beyond {_STREAM_MARGIN} times the largest potential "
+            f"that {steps:,} steps gave."
+        )
+    if given and given.are_held:
+        network = structs.replace(network, layers=prepended(Repeat(steps), network.layers))
+    return network
+
+
+def _check_options(options: NirOptions) -> None:
     if options.reset is not None:
         check_choice("--reset", options.reset, ("zero", "subtract"))
     if options.bits is not None:
         whole("--bits", options.bits, 2, MAX_FORMAT_BITS)
     if options.steps is not None:
         whole("--steps", options.steps, 1, MAX_SPIKING_STEPS)
-    if options.bin is not None and not has_data and finite("--bin", options.bin) <= 0:
-        raise HwnnError(f"--bin is {options.bin}; give a time above 0, in the unit of the events' t")
+    if options.bin is not None:
+        checked_bin(options.bin)
     if len(options.input_scale) > 1 or not options.input_scale.all():
         raise HwnnError("--input-scale must be one number for a NIR graph, and not 0; give one such as 1/255")
     stated = options.input_range

@@ -12,7 +12,7 @@ import numpy as np
 
 from hwnn.data import note
 from hwnn.errors import HwnnError
-from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_PAST
+from hwnn.limits import MAX_AXES, MAX_ELEMENTS, MAX_IMPORTED_WEIGHTS, MAX_PAST
 from hwnn.spec.base import finite
 from hwnn.spec.sliding import Axis
 from hwnn.train.arrays import Reals
@@ -281,6 +281,9 @@ def _sliding(node: Node, keys: Mapping[str, Any]) -> Node:
         if weight.ndim != count + 2 or weight.shape[1] * groups != channels or len(weight) % groups:
             raise _misfit(weight, node)
     axes = _axes(keys, extents, weight.shape[2:])
+    patch_values = channels * math.prod(axis.kernel * axis.outputs for axis in axes)
+    if weight.size > MAX_IMPORTED_WEIGHTS or patch_values > 4 * MAX_IMPORTED_WEIGHTS:
+        raise HwnnError("its kernels are too large; use smaller ones, a stride or fewer channels")
     return replace(
         node,
         input_shape=(channels, *extents),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hwnn.convert.nir.comparison import Comparison, Differences, Probe
 from hwnn.convert.nir.graph import Graph
-from hwnn.convert.nir.linearisation import Stage, linearise
+from hwnn.convert.nir.linearisation import linearise
 from hwnn.convert.nir.quantisation import Precision, quantise
 from hwnn.convert.nir.recordings import network_shape
 from hwnn.spec import Format, Network
@@ -25,6 +25,7 @@ class Candidate(NamedTuple):
 
     network: Network
     differences: Differences
+    loss: float
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,18 @@ class InputRange:
 class FormatSearch:
     """Builds networks for a graph, and compares them. `margin` is as for `Precision`."""
 
-    def __init__(
-        self, graph: Graph, comparison: Comparison, inputs: InputRange, name: str, margin: float
-    ) -> None:
+    def __init__(self, graph: Graph, inputs: InputRange, name: str, margin: float) -> None:
         self._graph = graph
-        self._comparison = comparison
         self._inputs = inputs
         self._name = name
         self._margin = margin
-        self._stages: list[Stage] = linearise(graph, inputs.format == SPIKE)
+        self._stages = linearise(graph, inputs.format == SPIKE)
 
-    def with_bits(self, bits: int) -> Candidate:
+    def with_bits(self, comparison: Comparison, bits: int) -> Candidate:
         """The network whose weights have so many `bits`."""
-        return self._candidate(Precision(bits, self._margin), self._inputs.format_for(bits))
+        return self._candidate(comparison, Precision(bits, self._margin), self._inputs.format_for(bits))
 
-    def narrowest(self, limit: float, *, may_saturate: bool) -> Candidate:
+    def narrowest(self, comparison: Comparison, limit: float, *, may_saturate: bool) -> Candidate:
         """The first network within the `limit` on the loss, or else the widest.
 
         If it `may_saturate`, its potentials and counts of events are then narrowed within that limit.
@@ -66,14 +64,14 @@ class FormatSearch:
         for bits in _WIDTHS:
             precision = Precision(bits, self._margin)
             fmt = self._inputs.format_for(bits)
-            best = self._candidate(precision, fmt, math.inf if bits == _WIDTHS[-1] else limit)
-            if self._passes(best, limit):
+            best = self._candidate(comparison, precision, fmt, math.inf if bits == _WIDTHS[-1] else limit)
+            if best.loss <= limit:
                 break
-        if not may_saturate or not self._passes(best, limit):
+        if not may_saturate or best.loss > limit:
             return best
         for trial in self._narrower(precision, fmt):
-            candidate = self._candidate(*trial, limit)
-            if self._passes(candidate, limit):
+            candidate = self._candidate(comparison, *trial, limit)
+            if candidate.loss <= limit:
                 return candidate
         return best
 
@@ -84,13 +82,12 @@ class FormatSearch:
             for thresholds in _RANGES:
                 yield precision._replace(thresholds=thresholds), input_format
 
-    def _passes(self, candidate: Candidate, limit: float) -> bool:
-        return self._comparison.loss(candidate.differences) <= limit
-
-    def _candidate(self, precision: Precision, fmt: Format, limit: float = math.inf) -> Candidate:
+    def _candidate(
+        self, comparison: Comparison, precision: Precision, fmt: Format, limit: float = math.inf
+    ) -> Candidate:
         graph = self._graph
         largest_input = max(fmt.max_code, -fmt.min_code) * fmt.step
-        peaks = self._comparison.peaks | dict.fromkeys(graph.inputs, largest_input)
+        peaks = comparison.peaks | dict.fromkeys(graph.inputs, largest_input)
         layers, ends = quantise(self._stages, fmt, peaks, graph.subtracts, precision)
         shape = network_shape(graph)
         network = Network(self._name, math.prod(shape), str(fmt), layers, input_shape=shape, dt=graph.dt)
@@ -103,4 +100,5 @@ class FormatSearch:
         probes |= {
             name: Probe(len(layers), self._stages[-1].layout.positions[name]) for name in graph.outputs
         }
-        return Candidate(network, self._comparison.differences(network, probes, limit))
+        differences = comparison.differences(network, probes, limit)
+        return Candidate(network, differences, comparison.loss(differences))
