@@ -1,19 +1,14 @@
-"""Reading a NIR file, which is HDF5 and is not trusted, into nested dictionaries."""
+"""The description of a NIR graph, from a file or from a live graph."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hwnn.convert.extras import extra
 from hwnn.errors import HwnnError
-from hwnn.limits import MAX_MODEL_BYTES, MAX_NIR_NESTING, MAX_NIR_NODES
 
-# A node is a group with at most about this many members, counting its metadata.
-_MEMBERS_PER_NODE = 32
-_REMEDY = "write it again with nir.write"
+_MAX_SECONDS = 60
 
 
 def read_description(source: Any) -> dict[str, Any]:
@@ -21,60 +16,21 @@ def read_description(source: Any) -> dict[str, Any]:
     if not isinstance(source, Path):
         return dict(source.to_dict())
     with extra("NIR", "nir"):
-        import h5py
-    with source.open("rb") as stream, _as_damage(), h5py.File(stream, "r") as file:
-        description = _Reader(h5py).group(file, 0).get("node")
+        from hwnn.convert.nir import hdf5
+    if not _finishes(hdf5.__file__, source):
+        raise HwnnError(hdf5.DAMAGED)
+    description = hdf5.read_groups(source).get("node")
     if not isinstance(description, dict):
-        raise HwnnError(f"this HDF5 file holds no NIR graph; {_REMEDY}")
+        raise HwnnError(f"this HDF5 file holds no NIR graph; {hdf5.REMEDY}")
     return description
 
 
-@contextmanager
-def _as_damage() -> Iterator[None]:
+def _finishes(script: str, path: Path) -> bool:
+    """Try reading in another process first, as a damaged file can crash the HDF5 library, or make it loop."""
+    command = [sys.executable, "-P", script, path]
     try:
-        yield
-    except HwnnError:
-        raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError, MemoryError):
-        raise HwnnError(f"this is not a NIR file, or it is damaged; {_REMEDY}") from None
-
-
-class _Reader:
-    """Reads groups and arrays within the limits, and nothing from outside the file."""
-
-    def __init__(self, h5py: Any) -> None:
-        self._h5py = h5py
-        self._members = 0
-        self._bytes = 0
-
-    def group(self, group: Any, depth: int) -> dict[str, Any]:
-        # A nested graph takes two levels, and the file's root and a node's metadata take a few more.
-        if depth > 2 * MAX_NIR_NESTING + 4:
-            raise HwnnError(f"graphs are nested more than {MAX_NIR_NESTING} deep; flatten them")
-        self._members += len(group)
-        if self._members > MAX_NIR_NODES * _MEMBERS_PER_NODE:
-            raise HwnnError(f"the graph has more than {MAX_NIR_NODES:,} nodes; import a smaller one")
-        members = {}
-        for key in group:
-            if not isinstance(group.get(key, getlink=True), self._h5py.HardLink):
-                raise HwnnError(f"{key!r:.60} is an HDF5 link, which hwnn does not follow; {_REMEDY}")
-            member = group[key]
-            if isinstance(member, self._h5py.Group):
-                members[key] = self.group(member, depth + 1)
-            elif isinstance(member, self._h5py.Dataset):
-                members[key] = self._array(key, member)
-        return members
-
-    def _array(self, key: str, dataset: Any) -> Any:
-        if dataset.external or dataset.is_virtual:
-            raise HwnnError(f"{key!r:.60} is stored in another file, which hwnn does not open; {_REMEDY}")
-        is_text = self._h5py.check_string_dtype(dataset.dtype) is not None
-        if dataset.shape is None or not (is_text or dataset.dtype.kind in "biuf"):
-            return None
-        if is_text and dataset.size > MAX_NIR_NODES * _MEMBERS_PER_NODE:  # A text's length is not counted.
-            raise HwnnError(f"{key!r:.60} lists too many names; import a smaller graph")
-        elements = max(np.prod(dataset.shape, dtype=float), np.prod(dataset.chunks or (), dtype=float))
-        self._bytes += elements * max(dataset.dtype.itemsize, 8)
-        if self._bytes > MAX_MODEL_BYTES:
-            raise HwnnError(f"the graph takes more than {MAX_MODEL_BYTES >> 20} MiB; import a smaller one")
-        return dataset[()]
+        trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_MAX_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False
+    # An exception gives the status 1. Reading again raises it here.
+    return trial.returncode in (0, 1)

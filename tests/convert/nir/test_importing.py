@@ -247,5 +247,21 @@ def test_a_file_that_is_cut_short_or_lacks_its_package_is_refused(tmp_path, monk
     with pytest.raises(HwnnError, match="not a NIR file, or it is damaged"):
         hwnn.import_model(path, dt=DT)
     monkeypatch.setitem(sys.modules, "h5py", None)
+    monkeypatch.delitem(sys.modules, "hwnn.convert.nir.hdf5")
+    monkeypatch.delattr("hwnn.convert.nir.hdf5")
     with pytest.raises(HwnnError, match=r'pip install "\.\[nir\]"'):
+        hwnn.import_model(path, dt=DT)
+
+
+@pytest.mark.slow
+def test_a_file_that_makes_the_library_loop_is_refused(tmp_path, monkeypatch):
+    path = tmp_path / "g.nir"
+    nir.write(path, chain(1, lif(1)))
+    content = bytearray(path.read_bytes())
+    # The heap of strings then starts with free space of no length.
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    path.write_bytes(content)
+    monkeypatch.setattr("hwnn.convert.nir.file._MAX_SECONDS", 1)
+    with pytest.raises(HwnnError, match="it is damaged"):
         hwnn.import_model(path, dt=DT)
