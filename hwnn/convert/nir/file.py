@@ -27,7 +27,7 @@ def read_description(source: Any) -> dict[str, Any]:
 
 def _finishes(script: str, path: Path) -> bool:
     """Try reading in another process first, as a damaged file can crash the HDF5 library, or make it loop."""
-    command = [sys.executable, "-P", script, path]
+    command = [sys.executable, "-P", script, str(path)]
     try:
         trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_MAX_SECONDS)
     except subprocess.TimeoutExpired:

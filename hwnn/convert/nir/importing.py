@@ -204,14 +204,16 @@ def _read_graph(source: Any, options: NirOptions) -> Graph:
     description = read_description(source)
     metadata = description.get("metadata")
     stated = metadata if isinstance(metadata, dict) else {}
+    own = stated.get("dt")
     if options.dt is None:
-        own = stated.get("dt")
         hint = f"this one's metadata says {own:g}" if isinstance(own, float) else _USUAL_STEPS
         raise HwnnError(f"NIR is in continuous time; give the seconds in a time step with --dt ({hint})")
     reset = options.reset or text(stated.get("reset"))
     if reset == "subtract" and not options.reset:
         note("The graph's metadata says that firing subtracts the threshold.")
     graph = flat_graph(description, check_time_step(options.dt), reset == "subtract", options.heads)
+    if isinstance(own, float) and not math.isclose(own, graph.dt, rel_tol=1e-3):
+        note(f"The graph's metadata says that it was made for --dt {own:g}; with another, its spikes change.")
     (scale,) = options.input_scale
     return graph if scale == 1 else with_input_scale(graph, scale)
 
