@@ -100,9 +100,7 @@ class BoardDesign:
         minimum, maximum = _CHECK_VECTORS
         vectors = min(max(_CHECK_CYCLES // self.core.interval, minimum), maximum)
         vectors = max(vectors, least_count(self.core.network))
-        architecture = self.core.architecture
-        is_default = architecture.learn or architecture.is_event_driven or self.core.interval > _SLOW_INTERVAL
-        count = None if is_default else vectors
+        count = None if self.core.architecture.learn or self.core.interval > _SLOW_INTERVAL else vectors
         verdict = check(self.core, data=data, vectors=count, seed=seed)
         if not verdict:
             raise CheckFailed(verdict)
@@ -194,7 +192,9 @@ class LinkedDesign(BoardDesign):
         """A slow core is checked only through the link, in copies of the board that share out the vectors."""
         lanes = 1
         has_events = bool(self.shell.link.fifo_beats)
-        if self.core.interval > _SLOW_INTERVAL and not self.core.architecture.learn:
+        # An event core's own check would spend most of its time on loading its weights.
+        is_slow = self.core.interval > _SLOW_INTERVAL or (has_events and bool(self.core.weight_map))
+        if is_slow and not self.core.architecture.learn:
             log.info("Checking the netlist against the model, through the link.")
             lanes = 1 if self.core.network.has_state or has_events else LANES
             checked = NetlistCheck(len(self.shell.self_test.vectors) + self.shell.check_vectors(lanes))

@@ -16,7 +16,8 @@ from hwnn.hdl.event import runs_on_events
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.flash import loader_resources
 from hwnn.hdl.selection import parallel_estimate
-from hwnn.spec import Events, Network, check_network, port_width
+from hwnn.spec import Events, Network, Spiking, check_network, port_width
+from hwnn.spec.network import composed
 
 _RESET_CELLS = 20
 # Each new plan for a folded core has at least this many fewer cells than the last.
@@ -135,15 +136,7 @@ def _parallel(
 ) -> Core:
     """Build a parallel core, unless a quick lower bound on its size already rules that out."""
     what = f"a parallel {network.name}"
-    weighted_bits = 0
-    for index, layer in enumerate(network.layers):
-        if layer.has_weighted_sums:
-            uses = np.count_nonzero(layer.parameters["weights"].codes, axis=0)
-            weighted_bits += int(uses @ [stored.width for stored in network.operand_formats(index)])
-        elif layer.shares_weights:
-            narrowest = min(stored.width for stored in network.operand_formats(index))
-            weighted_bits += narrowest * layer.additions(*network.operands(index))
-    min_cells = int(weighted_bits * _MIN_CELLS_PER_BIT)
+    min_cells = int(_weighted_bits(network) * _MIN_CELLS_PER_BIT)
     beat = port_width(network.input_formats)
     if room.cells / 10 < min_cells <= room.cells - beat:
         share = _MIN_SHARE_OF_ESTIMATE.get(board.family, _MIN_SHARE_ELSEWHERE)
@@ -162,6 +155,21 @@ def _parallel(
     if short:
         raise NoRoom(_shortage(what, needs, room, short[0], board))
     return core
+
+
+def _weighted_bits(network: Network) -> int:
+    """The input bits of all the weights that are not zero."""
+    weighted_bits = 0
+    for index, layer in enumerate(network.layers):
+        if isinstance(layer, Spiking):
+            weighted_bits += _weighted_bits(composed(network, index))
+        elif layer.has_weighted_sums:
+            uses = np.count_nonzero(layer.parameters["weights"].codes, axis=0)
+            weighted_bits += int(uses @ [stored.width for stored in network.operand_formats(index)])
+        elif layer.shares_weights:
+            narrowest = min(stored.width for stored in network.operand_formats(index))
+            weighted_bits += narrowest * layer.additions(*network.operands(index))
+    return weighted_bits
 
 
 def _with_multipliers(network: Network, board: Board, room: Resources, options: dict[str, Any]) -> Core:

@@ -49,6 +49,9 @@ _CHECK_VECTORS = 4
 # Fewer vectors are sent if they have more bits than this.
 _LONG_VECTOR_BITS = 2**15
 _FEW_CHECK_VECTORS = 2
+# An event link gets as many as take the core about so many cycles.
+_EVENT_CHECK_CYCLES = 2**19
+_MAX_EVENT_CHECK_VECTORS = 32
 # A microphone is simulated for about so many cycles, and until an answer is made while samples arrive.
 _LISTENING_CYCLES = 2**20
 _MIN_HEARD_ANSWERS = 2
@@ -230,7 +233,10 @@ class Shell:
 
     def check_vectors(self, lanes: int = 1) -> int:
         """The vectors that `fault` sends through the UART."""
-        bits = len(self.core.network.frame_formats) if self.link.fifo_beats else self.link.vector_bits
+        if self.link.fifo_beats:  # They are as sparse as the self-test's, and so about as quick.
+            affordable = _EVENT_CHECK_CYCLES * len(self.self_test.vectors) // self.link.test_cycles
+            return min(max(affordable, _FEW_CHECK_VECTORS), _MAX_EVENT_CHECK_VECTORS)
+        bits = self.link.vector_bits
         return max(_FEW_CHECK_VECTORS if bits > _LONG_VECTOR_BITS else _CHECK_VECTORS, lanes)
 
     def virtual_board(self, sources: Sources, lanes: int = 1) -> VirtualBoard:
