@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Const, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
@@ -52,7 +52,8 @@ class SteppedStage(Stage):
         assert isinstance(layer, SteppedLayer)
         self._is_readout = isinstance(layer, Readout)
         self._period = layer.steps if isinstance(layer, Encoder | Readout) else period
-        self._family = architecture.target
+        # After an encoder, which takes a cycle between vectors anyway, a count can wait in its own register.
+        self._holds_counts = self._is_readout and network.vector_counts[index] > network.hop
         inputs, outputs = map(Beats.of, network.formats[index : index + 2])
         members = {}
         probed = len(outputs.formats) * layer.potential_q.width if isinstance(layer, Lif) else 0
@@ -63,6 +64,8 @@ class SteppedStage(Stage):
         self.monitors = {index: self.monitor} if members else {}
         self._logic = NamedCircuit(architecture.style)
         self._state: list[Bus] = []
+        # By name, where a state variable is among the outputs.
+        self._offsets: dict[str, int] = {}
         self._compile(network, layer)
         if sum(map(len, self._logic.inputs.values())) > MAX_SIGNAL_BITS:
             raise HwnnError(
@@ -70,10 +73,10 @@ class SteppedStage(Stage):
                 "use --arch event, or fewer or narrower neurons"
             )
         self._logic.circuit.inputs_held = True
-        self.latency = self._logic.finish().latency
+        self.interval = self._logic.finish().latency
         # The last registers are the stage's own.
         self._logic.circuit.stages -= 1
-        self.interval = self.latency
+        self.latency = self.interval + self._holds_counts
         self.exact_timing = self.latency == 1
 
     def _compile(self, network: Network, layer: SteppedLayer) -> None:
@@ -97,7 +100,11 @@ class SteppedStage(Stage):
             with logic.circuit.scope(f"neuron{neuron}"):
                 update = dynamics.update(logic.arithmetic, value, state, constants | {"step": step})
             for name, bus in buses.items():
-                logic.write(bus, [update.state[name]])
+                bits = update.state[name].resized(bus.width)
+                if self._holds_counts and update.output.resized(formats[neuron].width)[: bus.width] == bits:
+                    self._offsets[bus.name] = self.output_beats.offsets[neuron]
+                else:
+                    logic.outputs[bus.name] = bits
             self._state += buses.values()
             outputs.append(update.output)
             if self.monitors and isinstance(layer, Lif) and update.potential:
@@ -106,7 +113,7 @@ class SteppedStage(Stage):
 
     @property
     def resources(self) -> Resources:
-        counters = 2 * ((self._period or 1) * self.latency).bit_length()
+        counters = 2 * ((self._period or 1) * self.interval).bit_length()
         return Resources(self._logic.cells + self._logic.unshared_registers() + counters + _CONTROL_CELLS)
 
     @property
@@ -121,9 +128,9 @@ class SteppedStage(Stage):
         block = place_component(
             m, platform, f"layer{self.layers.start}_step", CircuitComponent(self._logic, "new_")
         )
-        has_room = named(m, "has_room", self.o.ready | ~self.o.valid)
+        has_room = named(m, "has_room", ~self.o.valid if self._holds_counts else self.o.ready | ~self.o.valid)
         working = named(m, "working", self.i.valid & has_room)
-        cycle = counter(m, "cycle", self.latency, working)
+        cycle = counter(m, "cycle", self.interval, working)
         tick = named(m, "tick", working & cycle.last)
         step = counter(m, "step", self._period or 1, tick, Role.BEAT)
         outputs = Signal(len(self.o.payload), reset_less=True)
@@ -134,10 +141,19 @@ class SteppedStage(Stage):
             self.i.ready.eq(has_room & cycle.last),
             self.o.payload.eq(outputs),
         ]
-        with m.If(has_room):
-            m.d.sync += self.o.valid.eq(tick & step.last if self._is_readout else tick)
+        gives = tick & step.last if self._is_readout else tick
+        m.d.sync += self.o.valid.eq(gives | self.o.valid & ~self.o.ready)
+        if self._holds_counts:
+            restarts = self.o.valid & self.o.ready
+        else:
+            restarts = tick & step.last if self._period else Const(0)
+        # A flip-flop has one synchronous reset, so a second would cost a LUT per bit.
+        clear = named(m, "clear", ResetSignal() | restarts)
         with m.If(tick):
             m.d.sync += outputs.eq(block.output("outputs"))
+        if self._offsets:
+            with m.If(clear):
+                m.d.sync += outputs.eq(0)
         for monitor in self.monitors.values():
             m.d.comb += [
                 monitor.valid.eq(tick),
@@ -145,11 +161,13 @@ class SteppedStage(Stage):
                 monitor.outputs.eq(block.output("outputs")),
             ]
         for bus in self._state:
-            register = Signal(bus.width, name=bus.name, attrs=marked(Role.DATAPATH))
+            if bus.name in self._offsets:
+                m.d.comb += getattr(block, bus.name).eq(outputs[self._offsets[bus.name] :])
+                continue
+            register = Signal(bus.width, name=bus.name, reset_less=True, attrs=marked(Role.DATAPATH))
             m.d.comb += getattr(block, bus.name).eq(register)
-            with m.If(tick):
+            with m.If(clear):
+                m.d.sync += register.eq(0)
+            with m.Elif(tick):
                 m.d.sync += register.eq(block.output(bus.name))
-                if self._period:
-                    with m.If(step.last):
-                        m.d.sync += register.eq(0)
         return m
