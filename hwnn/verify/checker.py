@@ -204,7 +204,7 @@ class _CheckJob:
         kind = SIMULATORS[self.simulator]
         exact = self.vectors is not None
         size = plan_bench(network, interface, kind, by_default=not exact)
-        if interface.bounded and len(self.rows) > self.given and not interface.learns:
+        if interface.bounded and network.has_loops and len(self.rows) > self.given:  # They will be timed.
             size = replace(size, drains=True)
         others = None
         if interface.event_driven and not exact:

@@ -309,7 +309,8 @@ class Driver:
         """
         rng = np.random.default_rng([self._seed, batch.start, _LONE_STREAM])
         network = self._testbench.network
-        count = max(-(-len(rows) // self._lanes), 1 if network.memory_depth else sequence_length(network))
+        fewest = 1 if network.memory_depth else min(sequence_length(network), self._testbench.size.depth)
+        count = max(-(-len(rows) // self._lanes), fewest)
         sent = np.resize(rows, self._lanes * count)
         waits = (RESET, 1), (READY, clearing_cycles(network))
         script = np.array(directed_script(self._lanes, *waits, (OFFER | READY | LONE, 1)))
@@ -498,7 +499,7 @@ class StatefulDriver(Driver):
             yield *self._reset_when_full(batch, pace, rng), False
         for first in batch.firsts[:: self._lanes]:
             firsts = np.resize(np.arange(first, batch.firsts.stop, batch.firsts.step), (self._lanes, 1))
-            rows = firsts + np.arange(batch.firsts.step)
+            rows = firsts + np.arange(min(batch.firsts.step, self._testbench.size.depth))
             yield *self._play_whole(batch, rows, pace, rng), False
         for rows in self._sequences(batch):
             yield *self._play_whole(batch, rows, pace, rng), True

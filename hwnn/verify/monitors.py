@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.spec import Events, Lif, Network
-from hwnn.verify.bench import RESET, Cycles, MonitoredSteps, Trace
+from hwnn.verify.bench import RESET, Cycles, MonitoredSteps, Stimulus, Trace
 from hwnn.verify.neuron_states import NeuronStates, neuron_states
 from hwnn.verify.packing import Limbs, fields
 from hwnn.verify.scoreboard import Fault, History
@@ -64,9 +64,13 @@ def find_monitors(testbench: Testbench) -> list[Monitor]:
 
 
 class MonitorRecord:
-    """Gathers what a monitor shows in so many `lanes` of one run."""
+    """Gathers what a monitor shows in the run of a `stimulus`, on a DUT for `network`."""
 
-    def __init__(self, monitor: Monitor, lanes: int) -> None:
+    def __init__(self, monitor: Monitor, network: Network, stimulus: Stimulus) -> None:
+        lanes, frames, _ = stimulus.vectors.shape
+        resets = int(np.count_nonzero(stimulus.script & RESET, axis=1).max())
+        # A DUT that runs away could show steps until the memory is full. No right one shows more than these.
+        self._max_rows = (frames + resets) * network.vector_counts[monitor.layer] + resets
         self.layer = monitor.layer
         self._monitor = monitor
         self._size = monitor.outputs.tensor.size
@@ -86,6 +90,9 @@ class MonitorRecord:
         valid = (wires["valid"][..., 0] != 0) & ~resets
         is_serial = "end" in wires
         ends = valid & (wires["end"][..., 0] != 0) if is_serial else valid
+        if self._rows.max() + script.shape[1] > self._max_rows:
+            valid = valid & (np.cumsum(ends, axis=0) + self._rows <= self._max_rows)
+            ends = ends & valid
         closes = ends | resets
         cycle, lane = np.divmod(np.flatnonzero(closes), lanes)
         self._ends.append(np.array([lane, start + cycle, resets[cycle, lane]]))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.model import Model
-from hwnn.spec import Events, Network, port_width
+from hwnn.spec import Events, Lif, Network, port_width
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.onchip.driver import LONG_EPISODE_EVERY, max_requests
 from hwnn.verify.register_model import word_count
@@ -29,6 +29,8 @@ _DATA_ALLOWANCE = 8
 # For one batch at work: its memory, and its cycles in all lanes together.
 _BATCH_BYTES = 2**26
 _BATCH_CYCLES = 2**22
+# A monitored neuron's step is kept as the DUT showed it, and as the model has it.
+_BYTES_PER_UPDATE = 6
 _MIN_DEPTH = 16
 _MAX_DEPTH = 8192
 # The directed scenarios take about this many intervals, and a volatile load this many cycles per word.
@@ -109,6 +111,8 @@ def sized_for(network: Network, interface: CoreInterface, rows: NDArray[Any]) ->
     worst = interface.interval or int(synapses.sum() + sweeps.sum())
     values = network.hop * network.inputs
     affordable = max(values * _MAX_FRAME_CYCLES // worst, _MIN_BURSTS * network.inputs)
+    if not network.is_spiking:  # Its directed vectors are not thinned.
+        affordable = values
     max_events = min(max([affordable, *(int(np.count_nonzero(row)) for row in rows)]), values)
 
     count = max(_SAMPLED_STEPS // max(network.vector_counts), 2)
@@ -141,6 +145,9 @@ def plan_bench(
     bytes_per_vector = (
         2 * network.hop * network.inputs + 8 * network.outputs + 4 * vector_bytes(interface) + 64
     )
+    neurons = zip(network.layers, network.tensors, network.vector_counts, strict=False)
+    updates = sum(tensor.size * steps for layer, tensor, steps in neurons if isinstance(layer, Lif))
+    bytes_per_vector += _BYTES_PER_UPDATE * updates
     depth = min(max(_BATCH_BYTES // lanes // bytes_per_vector, _MIN_DEPTH), _MAX_DEPTH)
     if interface.pace > 1:
         # A run must outlast the scenarios, whose stalls fill a buffer or two for each layer.

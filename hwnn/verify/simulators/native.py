@@ -62,7 +62,7 @@ class Native(Simulator):
     def play(self, stimulus: Stimulus, rng: np.random.Generator, observe: bool = False) -> Trace:
         interface = self.testbench.interface
         chunks = self._run(stimulus, rng, observe)
-        records = [MonitorRecord(monitor, len(stimulus.script)) for monitor in self._monitors]
+        records = [MonitorRecord(monitor, self.testbench.network, stimulus) for monitor in self._monitors]
 
         def monitored() -> Iterator[_Chunk]:
             for span, signals in chunks:

@@ -84,7 +84,7 @@ class Vectors:
     corners : array
         The directed vectors that reach a corner on their own, as those of a sequence do not.
     trains : SpikeTrains or None
-        The source of the directed and random vectors, for a spiking network or an event-driven DUT.
+        The source of a spiking network's vectors, and of any event-driven DUT's random ones.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Vectors:
                 room = len(exhaustive)
         elif not room:
             self._directed = data[:0]
-        elif self.trains:
+        elif self.trains and network.is_spiking:
             openings, sequence = self.trains.directed(half_room, np.random.default_rng(seed))
             self._directed = np.vstack([*openings, sequence])
             self._first_length = openings.shape[1]
