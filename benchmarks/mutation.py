@@ -27,7 +27,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=75, help="for each core")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=int, default=5, help="for each attempt at a proof")
+    parser.add_argument("--seconds", type=int, default=5, help="for each attempt at a proof; 0 tries none")
     parser.add_argument("--longer", type=int, default=10, help="how many times as long the longer check is")
     parser.add_argument("--cores", nargs="+", default=[""], help="only those whose names start so")
     parser.add_argument("--only", nargs="+", type=int, help="only the faults of these numbers, as printed")

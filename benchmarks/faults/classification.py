@@ -27,12 +27,15 @@ def classify(core, count, seed, seconds, longer, only=None):
         assert right, right
         found = dict.fromkeys(range(len(faults)), CAUGHT)
         survivors = [number for number in found if not trial.check([number]).failure]
-        controls = [number for number in found if number not in survivors][:_CONTROLS]
-        prover = Prover(core, module, [faults[number] for number in survivors + controls])
-        for index, number in enumerate(controls, len(survivors)):
-            assert not prover.is_harmless(index, 1), describe(module, faults[number])
-        for index, number in enumerate(survivors):
-            found[number] = _CLASSES[prover.is_harmless(index, seconds)]
+        found |= dict.fromkeys(survivors, UNDECIDED)
+        # The prover's inputs may repeat an event, or have no such address, which proves nothing of the check.
+        if seconds and not core.architecture.is_event_driven:
+            controls = [number for number in found if number not in survivors][:_CONTROLS]
+            prover = Prover(core, module, [faults[number] for number in survivors + controls])
+            for index, number in enumerate(controls, len(survivors)):
+                assert not prover.is_harmless(index, 1), describe(module, faults[number])
+            for index, number in enumerate(survivors):
+                found[number] = _CLASSES[prover.is_harmless(index, seconds)]
         undecided = [number for number in survivors if found[number] == UNDECIDED]
         for number in _failing(trial, undecided, vectors=longer * right.vectors, seed=1):
             found[number] = MISSED

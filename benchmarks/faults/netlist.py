@@ -15,6 +15,7 @@ KINDS = "stuck at 0", "stuck at 1", "inverted", "wrong cell", "constant", "memor
 
 _FLATTEN = (
     "read_verilog design.v; hierarchy -top {top}; setattr -mod -unset keep_hierarchy; proc -noopt; "
+    "setattr -set keep 1 {top}/w:layer*_monitor_*; "
     "flatten -noscopeinfo; opt -noff -mux_undef; memory_share -nosat -nowiden; wreduce; opt_clean; "
     "write_json design.json"
 )
