@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.spec import Network
-from hwnn.verify.bench import MORE, OFFER, READY, RESET
+from hwnn.verify.bench import I_READY, I_VALID, MORE, OFFER, READY, RESET
 from hwnn.verify.driver import BatchResult, Driver, Pace, Round, StatefulDriver, clearing_cycles
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.scoreboard import Comparison, Fault, TimingRules
@@ -33,6 +33,8 @@ _MIN_RESETS = 12
 # They are charged for up to about so many steps, and then watched for so many more.
 _CHARGING_STEPS = 24
 _STEPS_AFTER_RESET = 16
+# Each stall that fails to fill the queues is followed by one this many times as long.
+_FILL_GROWTH = 3
 # The key of a random stream that no other driver has.
 _TIMING_STREAM = 10
 
@@ -102,10 +104,14 @@ class SpikingDriver(StatefulDriver):
         script[:, 0] = RESET
         drain = directed_script(self._lanes, (MORE | READY, timing.timeout))
         count = min(script.shape[1] // timing.interval + 2, self._testbench.size.depth)
-        # The busiest frames charge the most neurons.
+        return self._play(
+            batch, self._busy_rows(batch, count, rng), np.hstack([script, drain]), pace.rules, rng
+        )
+
+    def _busy_rows(self, batch: Batch, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+        """So many rows for each lane, drawn in proportion to their events."""
         events = np.count_nonzero(batch.expected, axis=1) + 1
-        rows = rng.choice(len(events), self._lanes * count, p=events / events.sum())
-        return self._play(batch, rows, np.hstack([script, drain]), pace.rules, rng)
+        return rng.choice(len(events), self._lanes * count, p=events / events.sum())
 
 
 class EventDriver(SpikingDriver):
@@ -167,6 +173,28 @@ class EventDriver(SpikingDriver):
             rows = rng.integers(len(batch.inputs), size=self._lanes)
             script = np.array(directed_script(self._lanes, (RESET, 1), (OFFER, 1)))
             yield *self._play(batch, rows, script, pace.rules, rng), False
+            if not self._testbench.size.brief:
+                yield from self._fill_queues(batch, pace, rng)
         is_only_data = len(batch.data) == len(batch.inputs) and not self._testbench.network.memory_depth
         if batch.start == 0 or not (is_only_data and self._times_data(batch)):
             yield from super()._runs(batch, pace, rng)
+
+    def _fill_queues(
+        self, batch: Batch, pace: Pace, rng: np.random.Generator
+    ) -> Iterator[tuple[Round, Comparison, bool]]:
+        """Take no answer for longer and longer, until every queue is full and the DUT takes no more."""
+        timing = pace.timing
+        depth = self._testbench.size.depth
+        cycles = timing.fill_cycles
+        while True:
+            count = min(2 * cycles // timing.interval, depth)
+            script = np.array(directed_script(self._lanes, (RESET, 1), (OFFER, cycles), (MORE | READY, 1)))
+            played, comparison = self._play(
+                batch, self._busy_rows(batch, count, rng), script, pace.rules, rng
+            )
+            yield played, comparison, False
+            stalled = played.trace.flags[:, played.trace.script[0] == OFFER]
+            latest = stalled[:, -cycles // 4 :]
+            if (latest & (I_VALID | I_READY) == I_VALID).all() or cycles > depth * timing.interval:
+                return
+            cycles *= _FILL_GROWTH

@@ -14,6 +14,7 @@ from amaranth.lib import fifo
 from msgspec.structs import replace
 
 from hwnn import Lif, build_core
+from hwnn.hdl.event import population
 from hwnn.hdl.event.population import Population
 from hwnn.hdl.event.streams import SHALLOW_QUEUE, EventQueue
 from hwnn.hdl.spiking import layer as parallel
@@ -77,7 +78,7 @@ def _hazard(stage, m, data, is_hit, write, written):
     m.d.sync += recent.eq(Mux(recent, recent - 1, 0))
     with m.If(is_hit):
         m.d.sync += [recent.eq(window), added.eq(written - data)]
-    return write, Mux(is_hit & (recent != 0), written - added, written)
+    return write, Mux(is_hit & (recent != 0), written - added, written)[: len(data)]
 
 
 def _survivor(stage, m, data, is_hit, write, written):
@@ -90,19 +91,27 @@ def _survivor(stage, m, data, is_hit, write, written):
 
 
 def _memory_faults(fault, network, options):
-    right = Population._place_memory
-    for stage in _stages(network, options, Population):
-        # A reset must clear the state's memory, and where there is none, the potentials are with the sums.
-        has_state = "state" in stage.datapath.memories
-        memory = "state" if fault is _survivor and has_state else "sums0"
+    place_memory = population._place_memory
+    right = Population.elaborate
 
-        def stand_in(self, m, platform, kind, name, data, ports, write, written, place=(stage.name, memory)):
-            if (self.name, name) == place:
-                write, written = fault(self, m, data, write & (ports["write_address"] == 0), write, written)
-            right(self, m, platform, kind, name, data, ports, write, written)
+    def place_faulty(stage, m, platform, name, storage, read, stored, write, written):
+        # A reset must clear the state's memory, and where there is none, the potentials are with the sums.
+        if name == ("states" if fault is _survivor and "state" in stage.datapath.memories else "sums0"):
+            enable, written = fault(
+                stage, m, stored, write.enable & (write.address == 0), write.enable, written
+            )
+            write = write._replace(enable=enable)
+        place_memory(m, platform, name, storage, read, stored, write, written)
+
+    for stage in _stages(network, options, Population):
+
+        def elaborate(self, platform, place=stage.name):
+            stand_in = partial(place_faulty, self) if self.name == place else place_memory
+            with patch.object(population, "_place_memory", stand_in):
+                return right(self, platform)
 
         if stage.monitors:
-            yield stage.name, partial(_patched, Population, "_place_memory", stand_in, network, options)
+            yield stage.name, partial(_patched, Population, "elaborate", elaborate, network, options)
 
 
 def _surviving_state(network, options):
