@@ -77,6 +77,7 @@ class StateMachine:
         self._layers = layers
         self._state_rows: dict[int, slice] = {}
         self._delay_lines: list[_DelayRows] = []
+        self._tap_types: dict[int, Any] = {}
         self.size = 0
         max_width = 1
         for index, layer in enumerate(network.layers):
@@ -86,7 +87,9 @@ class StateMachine:
                 self._delay_lines.append(_DelayRows(self.size, stop, tensor))
                 self.size = stop
             if self.size > start:
-                max_width = max(max_width, *(fmt.width for fmt in network.formats[index + 1]))
+                width = max(fmt.width for fmt in network.formats[index + 1])
+                self._tap_types[index] = exact_type(1 << width)
+                max_width = max(max_width, width)
             model = layers[index]
             if isinstance(model, SteppedModel):
                 self.size += model.state_size
@@ -105,7 +108,7 @@ class StateMachine:
                 blocks.append(layer.step(blocks[-1], states[self._state_rows[index]]))
             elif index in self._state_rows:
                 parts = blocks[-1], states[self._state_rows[index]]
-                blocks.append(np.concatenate(parts, dtype=self._dtype, casting="unsafe"))
+                blocks.append(np.concatenate(parts, dtype=self._tap_types[index], casting="unsafe"))
             else:
                 blocks.append(layer(blocks[-1]))
         for start, stop, source in self._delay_lines:

@@ -217,7 +217,7 @@ def _add_arrow(sheet: schemdraw.Drawing, tensor: TensorType, *, as_events: bool)
         values = f"{' x '.join(map(str, tensor.shape))} values"
     label = f"{values}, {counted(port_width(tensor.formats), 'bit')}"
     if as_events:
-        label = f"{' x '.join(map(str, tensor.shape))}, {Events(tensor).width}-bit events"
+        label = f"{' x '.join(map(str, tensor.shape))}\n{Events(tensor).width}-bit events"
     sheet.add(flow.Arrow().down(_ARROW_LENGTH).label(label, loc="bottom", fontsize=8.5, color="#555555"))
 
 
