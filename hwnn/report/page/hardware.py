@@ -62,7 +62,9 @@ class DiagramBlock:
 
 def blocks_of(stage: Stage, first: int = 0) -> list[DiagramBlock]:
     """Return the blocks of a stage whose core's layers count from `first`. What joins them is in none."""
-    if stage.children:
+    # The core inside a `Spiking` layer counts the layers of its composition, and so is one block.
+    is_composed = any(child.layers.stop > len(stage.layers) for child in stage.children)
+    if stage.children and not is_composed:
         return [block for child in stage.children for block in blocks_of(child, first + stage.layers.start)]
     if not stage.layers:
         return []
@@ -217,7 +219,7 @@ def _add_arrow(sheet: schemdraw.Drawing, tensor: TensorType, *, as_events: bool)
         values = f"{' x '.join(map(str, tensor.shape))} values"
     label = f"{values}, {counted(port_width(tensor.formats), 'bit')}"
     if as_events:
-        label = f"{' x '.join(map(str, tensor.shape))}\n{Events(tensor).width}-bit events"
+        label = f"{values}\nas {Events(tensor).width}-bit events"
     sheet.add(flow.Arrow().down(_ARROW_LENGTH).label(label, loc="bottom", fontsize=8.5, color="#555555"))
 
 
