@@ -153,6 +153,8 @@ def widened_for(network: Network, architecture: Mapping[str, Any]) -> Network:
         "%s is widened to learn by the %s rule, with weights in %s and a rate of %.3g.",
         *(network.name, learning.rule, first.weight_format, learning.rate),
     )
+    if len(wider.layers) < len(network.layers):
+        log.info("The core lacks layers[%d] and any after it.", len(wider.layers))
     return wider
 
 

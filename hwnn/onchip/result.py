@@ -105,7 +105,7 @@ class LearningResult(Evaluation, Illustrated):
         layers = neuron_layers(self.start)
         parameters = sum(layer.weight_codes.size + len(layer.weights) for layer in layers)
         held_out = f"; {self._held_out_phrase(self.held_out_rows)}" if self.split else ""
-        rows = "recordings" if self.rule == "stdp" else "rows"
+        rows = "recording(s)" if self.rule == "stdp" else "rows"
         speed = f"{self.multipliers} multiplier(s); an update takes"
         if self.rule == "stdp":
             speed = f"{self.multipliers} lane(s) of synapses; a time step takes at most"

@@ -156,6 +156,8 @@ def check(
     if record and architecture.get("learn") and not record.learns:
         raise HwnnError("this Verilog was not exported with --learn; leave that out")
     network = widened_for(network, {"learn": record.learns} if record else architecture)
+    # A learning core lacks any read-out, and so takes the steps of a frame one by one.
+    given, rows = (codes.reshape(-1, len(network.frame_formats)) for codes in (given, rows))
 
     make_testbench: Callable[[CoreInterface, BenchSize], Testbench]
     unstated = None

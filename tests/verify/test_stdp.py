@@ -7,23 +7,25 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from hwnn import build_core, check, export, learnable
+from hwnn import Feedback, Readout, build_core, check, export, learnable
 from hwnn.hdl.onchip import stdp
 from hwnn.onchip.spikes import stdp_network
 
 NETWORK = learnable(stdp_network("net", (12,), 3, 1.5, np.random.default_rng(0)))
 
 
-def verdict_on(network, tmp_path, **options):
+def verdict_on(network, tmp_path):
     """Check the Verilog of `network` against the model of `NETWORK`."""
     (tmp_path / "net.v").write_text(build_core(network, learn=True, multipliers=2).verilog())
-    return check(NETWORK, hdl=tmp_path / "net.v", **options)
+    return check(NETWORK, hdl=tmp_path / "net.v")
 
 
 @pytest.mark.slow
-def test_the_right_core_passes(tmp_path):
-    verdict = verdict_on(NETWORK, tmp_path, vectors=200)
-    assert verdict.passed and verdict.updates > 150
+def test_the_right_core_passes_with_the_recordings_of_a_network_that_has_a_read_out():
+    counting = replace(NETWORK, layers=(Feedback(source=2), *NETWORK.layers[1:], Readout(5)), learning=None)
+    recordings = np.random.default_rng(0).random((4, 5, 12)) < 0.2
+    verdict = check(counting, learn=True, multipliers=2, data=recordings, vectors=200)
+    assert verdict.passed and verdict.updates > 150 and verdict.origins["data"] == 20
 
 
 @pytest.mark.slow
