@@ -47,6 +47,8 @@ class SteppedStage(Stage):
         layer has it, unless those are too wide.
     """
 
+    output_beats: Beats
+
     def __init__(self, network: Network, index: int, architecture: Architecture, period: int | None) -> None:
         layer = network.layers[index]
         assert isinstance(layer, SteppedLayer)
