@@ -4,6 +4,7 @@ A *step* is one input vector, and a row of codes is a frame of them. An *episode
 drawn alike.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from math import ceil
 from typing import Any
@@ -40,6 +41,11 @@ _MAX_OPENINGS = 64
 # A potential is aimed at the threshold with the best of so many inputs, or of so many values in all.
 _AIMED_INPUTS = 2**14
 _AIMED_VALUES = 2**20
+# A long check draws up to so many more rounds of openings, enough for so many hits of a fine threshold.
+_MAX_ROUNDS = 64
+_EXPECTED_HITS = 16
+# The rate of hits is estimated from this many potentials.
+_NEAREST = 32
 
 
 def decay_steps(layer: Lif) -> int:
@@ -183,6 +189,8 @@ class SpikeTrains:
         states = neuron_states(self._model, candidates)
         corners = self._corners(states)
         aimed = self._aimed(candidates, states, rng)
+        if most == _MAX_OPENINGS:
+            aimed = np.vstack([aimed, *self._sifted(candidates.shape, states, len(aimed) > 0, rng)])
         if len(aimed):
             candidates = np.vstack([candidates, aimed])
             corners = np.vstack([corners, self._corners(neuron_states(self._model, aimed))])
@@ -211,6 +219,38 @@ class SpikeTrains:
                     reached.append(again.any(axis=1) & (codes.refractory == pause))
             reached += [(potentials == level).any(axis=1) for level in levels]
         return np.hstack(reached)
+
+    def _sifted(
+        self,
+        shape: tuple[int, ...],
+        states: dict[int, NeuronStates],
+        skips_first: bool,
+        rng: np.random.Generator,
+    ) -> Iterator[NDArray[Any]]:
+        """Draw more openings of this `shape`, and yield those that land on a threshold that `states` miss.
+
+        The potentials nearest to a layer's threshold tell how many rounds that should take.
+        """
+        rounds = {}
+        for index in list(self._neurons)[int(skips_first) :]:
+            misses = np.unique(abs(self._excess(index, states)))[:_NEAREST]
+            is_in_reach = len(misses) == _NEAREST and misses[-1] < _NEAREST * _MAX_ROUNDS
+            if is_in_reach and misses[0] and states[index].spikes.any():
+                rounds[index] = min(_EXPECTED_HITS * int(misses[-1]) // _NEAREST, _MAX_ROUNDS)
+        while rounds:
+            openings = self.random(shape[0] * shape[1], rng).reshape(shape)
+            states = neuron_states(self._model, openings)
+            for index in list(rounds):
+                lands = (self._excess(index, states) == 0).any(axis=(1, 2))
+                yield openings[lands]
+                rounds[index] -= 1
+                if lands.any() or not rounds[index]:
+                    del rounds[index]
+
+    def _excess(self, index: int, states: dict[int, NeuronStates]) -> NDArray[np.int64]:
+        """The potentials of layer `index`, less their thresholds."""
+        thresholds = self._neurons[index].codes(self._network.tensors[index]).threshold
+        return np.asarray(states[index].potentials - thresholds)
 
     def _aimed(
         self, openings: NDArray[Any], states: dict[int, NeuronStates], rng: np.random.Generator
@@ -243,7 +283,7 @@ class SpikeTrains:
 
         steps = openings.reshape(len(openings), -1, network.inputs)
         opening, time = np.nonzero(~steps.any(axis=2))
-        lacking = layer.codes(network.tensors[index]).threshold - states[index].potentials[opening, time]
+        lacking = -self._excess(index, states)[opening, time]
         aimed = []
         for neuron in rng.permutation(len(gains))[:_MAX_OPENINGS]:
             _, empty, found = np.intersect1d(lacking[:, neuron], gains[neuron], return_indices=True)
