@@ -21,8 +21,10 @@ from hwnn.verify.testbench import Testbench
 
 # A design that states no timing may take this many cycles for each synapse and each neuron.
 _CYCLES_PER_OPERATION = 16
-# Whatever its worst case, a design hangs if it is silent for this long, and for so many usual intervals.
+# Whatever its worst case, a design hangs if it is silent for this long, in one lane or summed over all,
+# and for so many usual intervals.
 _MAX_SILENCE = 2**25
+_MAX_SILENCE_IN_ALL = 2**27
 _SILENT_INTERVALS = 8
 # Each lane's timing is measured on about so many steps, in this many frames at the least and at the most.
 _TIMED_STEPS = 64
@@ -75,7 +77,8 @@ def draining_rules(testbench: Testbench) -> TimingRules:
     network = testbench.network
     interface = testbench.interface
     worst = (testbench.latency or 0) + worst_interval(network, interface) + clearing_cycles(network)
-    timeout = min(worst, max(_MAX_SILENCE, _SILENT_INTERVALS * interface.pace))
+    silence = min(_MAX_SILENCE, _MAX_SILENCE_IN_ALL // testbench.size.lanes)
+    timeout = min(worst, max(silence, _SILENT_INTERVALS * interface.pace))
     beats = interface.outputs.count
     return TimingRules(
         timeout, testbench.latency, False, "first", beats, interface.bounded, interface.marker, drains=True
