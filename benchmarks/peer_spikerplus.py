@@ -23,6 +23,7 @@ import hwnn
 from hwnn.fpga.synthesis import measure
 from hwnn.model import Model, encode_data
 from hwnn.verify import answer_cycles
+from hwnn.verify.vhdl.ghdl import with_defaults
 
 WEIGHT_FORMAT = hwnn.Format.parse("Q0.4")
 POTENTIAL_FORMAT = hwnn.Format.parse("Q4.4")
@@ -102,7 +103,9 @@ def run_spikerplus(network, steps, folder):
     ghdl("-m", "bench")
     cycles = re.findall(r"cycles (\d+)", ghdl("-r", "bench", "--ieee-asserts=disable"))
     assert len(cycles) * network.hop == len(steps)
-    return ghdl("--synth", "--out=verilog", "network"), list(map(int, cycles))
+    # Without their defaults, GHDL's case statements would add latches.
+    verilog = with_defaults(*(ghdl("--synth", f"--out={form}", "network") for form in ("verilog", "vhdl")))
+    return verilog, list(map(int, cycles))
 
 
 def main():

@@ -173,7 +173,7 @@ def repaired(verilog: str, netlist: Callable[[str], str], tree: Element) -> str:
     syntax tree. What the Verilog lacks is taken from those.
     """
     vhdl = netlist("raw-vhdl")
-    verilog = _with_defaults(verilog, vhdl)
+    verilog = with_defaults(verilog, vhdl)
     verilog = _with_initial_values(verilog, vhdl)
     verilog = re.sub(_BIT_STRING, lambda bits: f"{len(bits[1])}'b{bits[1]}", verilog)
     verilog = _with_sign_bits(verilog, tree)
@@ -186,7 +186,7 @@ def repaired(verilog: str, netlist: Callable[[str], str], tree: Element) -> str:
     return _LOCATION.sub(r'`line \2 "\1" 0', verilog)
 
 
-def _with_defaults(verilog: str, vhdl: str) -> str:
+def with_defaults(verilog: str, vhdl: str) -> str:
     """Restore each `when others`, which GHDL leaves out of its Verilog."""
     others = dict(re.findall(r"select (\w+) <=[^;]*?^ *([^\n;]+) when others;", vhdl, re.MULTILINE))
 
