@@ -1,9 +1,10 @@
-"""Faults to plant in the Verilog of spiking cores, by patching their generator. Each is in one place.
+"""Faults to plant in the Verilog of spiking cores, mostly by patching their generator. Each is in one place.
 
 A function of `FAULTS` takes a network and the options of its core. It yields each place, with a function
 that writes the Verilog with the fault there.
 """
 
+import re
 from functools import partial
 from math import ceil
 from unittest.mock import patch
@@ -17,7 +18,6 @@ from hwnn import Lif, build_core
 from hwnn.hdl.event import population
 from hwnn.hdl.event.population import Population
 from hwnn.hdl.event.streams import SHALLOW_QUEUE, EventQueue
-from hwnn.hdl.spiking import layer as parallel
 
 # One event in so many is lost or repeated.
 RARITY = 200
@@ -115,13 +115,12 @@ def _memory_faults(fault, network, options):
 
 
 def _surviving_state(network, options):
-    yield from _memory_faults(_survivor, network, options)
-
-    def signal(*shape, name=None, **others):
-        return Signal(*shape, name=name, **others | {"reset_less": name == "neuron0_potential"})
-
-    if not _stages(network, options, Population):
-        yield "neuron 0", partial(_patched, parallel, "Signal", signal, network, options)
+    if _stages(network, options, Population):
+        yield from _memory_faults(_survivor, network, options)
+        return
+    text = verilog(network, options)
+    for clear in re.finditer(r"(?<!else )if \(\w+(?=\) (layer\d+)_step_neuron0_potential <= )", text):
+        yield clear[1], partial(" & ~rst".join, [text[: clear.end()], text[clear.end() :]])
 
 
 def _neuron_faults(change, network, options):
