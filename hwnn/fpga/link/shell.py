@@ -49,9 +49,8 @@ _CHECK_VECTORS = 4
 # Fewer vectors are sent if they have more bits than this.
 _LONG_VECTOR_BITS = 2**15
 _FEW_CHECK_VECTORS = 2
-# An event link gets as many as take the core about so many cycles.
+# An event link gets as many as take about so many cycles.
 _EVENT_CHECK_CYCLES = 2**19
-_MAX_EVENT_CHECK_VECTORS = 32
 # A microphone is simulated for about so many cycles, and until an answer is made while samples arrive.
 _LISTENING_CYCLES = 2**20
 _MIN_HEARD_ANSWERS = 2
@@ -234,8 +233,12 @@ class Shell:
     def check_vectors(self, lanes: int = 1) -> int:
         """The vectors that `fault` sends through the UART."""
         if self.link.fifo_beats:  # They are as sparse as the self-test's, and so about as quick.
-            affordable = _EVENT_CHECK_CYCLES * len(self.self_test.vectors) // self.link.test_cycles
-            return min(max(affordable, _FEW_CHECK_VECTORS), _MAX_EVENT_CHECK_VECTORS)
+            alike = self.self_test.vectors
+            on_line = self.link.clock_hz / uart_rate(
+                self.link, self.core.network, alike, self.self_test.answers
+            )
+            cycles = max(on_line, self.link.test_cycles / len(alike))
+            return max(int(_EVENT_CHECK_CYCLES / cycles), _FEW_CHECK_VECTORS)
         bits = self.link.vector_bits
         return max(_FEW_CHECK_VECTORS if bits > _LONG_VECTOR_BITS else _CHECK_VECTORS, lanes)
 
