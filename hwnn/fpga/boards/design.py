@@ -171,7 +171,9 @@ class LinkedDesign(BoardDesign):
         rows = self.shell.rows
         if rows is None or not len(rows) or self.core.exact_timing or self.core.architecture.learn:
             return None
-        if verdict.mean_cycles and verdict.origins.get("data") == len(rows):
+        # The check cuts a sequence into parts, each from rest, which changes its spikes.
+        is_timed = verdict.origins.get("data") == len(rows) and not self.core.network.memory_depth
+        if is_timed and verdict.mean_cycles:
             return verdict.mean_cycles
         return float(answer_cycles(self.core, rows).mean())
 

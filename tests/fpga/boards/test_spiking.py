@@ -58,7 +58,7 @@ def test_build_and_run_give_the_mean_time_and_start_each_recording_from_rest(tmp
     assert built["mean_seconds"] == pytest.approx(built["mean_cycles"] / built["clock_mhz"] / 1e6)
     assert main(["run", folder, data, "--port", "sim", "--json"]) == 0
     ran = json.loads(capsys.readouterr().out)
-    assert (ran["vectors"], ran["mean_cycles"]) == (60, pytest.approx(built["mean_cycles"], rel=0.05))
+    assert (ran["vectors"], ran["mean_cycles"]) == (60, built["mean_cycles"])
 
     silent = hwnn.run(folder, data, "sim", weights=neurons(6, 5, *second, scale=0))
     assert not silent.mismatches and not silent.prediction.codes.any()
