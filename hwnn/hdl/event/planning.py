@@ -28,7 +28,7 @@ _MAX_LANES = 64
 # A plan is made for this share of each layer's inputs being events.
 _USUAL_ACTIVITY = 0.1
 # The share of the time that the last 1% of the size must save, from the fastest plan to the smallest.
-_PRICES = 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 8, 32, 1000
+_PRICES = 0.4, 0.8, 1.6, 3.2, 8, 32, 1000
 
 
 class Option(NamedTuple):
