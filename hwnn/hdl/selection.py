@@ -26,7 +26,8 @@ from hwnn.hdl.parallel import ParallelCore
 from hwnn.hdl.parts import CorePart, build_parts
 from hwnn.hdl.primitives import ADDERS, Adder
 from hwnn.hdl.sequential import Sequential, chain_core, looping_core
-from hwnn.spec import Dense, Distance, Lif, Network, Neurons, Recurrent, Spiking, check_network
+from hwnn.limits import MAX_PORT_BITS
+from hwnn.spec import Dense, Distance, Lif, Network, Neurons, Recurrent, Spiking, check_network, port_width
 from hwnn.spec.layers import check_exact_sums
 from hwnn.spec.network import check_chain, composed, learning_of
 
@@ -87,6 +88,8 @@ def is_event_driven_by_default(network: Network, architecture: Architecture) -> 
     if architecture.arch or architecture.plain or architecture.stages is not None or architecture.learn:
         return False
     if not network.is_spiking or not runs_on_events(network):
+        return False
+    if architecture.loadable and network.has_loops:  # Only the other cores build such a layer's weights in.
         return False
     neurons = sum(
         network.tensors[index + 1].size
@@ -161,9 +164,13 @@ def _stream_core(network: Network, architecture: Architecture, period: int | Non
 @looping_core.register
 def _composed_core(layer: Spiking, network: Network, index: int, architecture: Architecture) -> Core:
     """The core of the layers that `layer` is short for, with probes of only their last."""
-    composition = composed(network, index)
+    style = architecture.style
     with at(f"layers[{index}]"):
-        core = _stream_core(composition, architecture.style)
+        composition = composed(network, index)
+        if max(map(port_width, composition.formats)) > MAX_PORT_BITS:
+            # The taps of long delays on many inputs are too wide as a vector, but not as events.
+            style = replace(style, arch="event", beat=composition.inputs)
+        core = _stream_core(composition, style)
     last = len(composition.layers) - 1
     core.probes = {(0, neuron): probe for (owner, neuron), probe in core.probes.items() if owner == last}
     core.monitors = {}

@@ -108,6 +108,9 @@ def group_layers(network: Network) -> list[Group | Site]:
     check_chain(network, "an event-driven core")
     sites = deque(_sites(network))
     fed_back = {layer.source_among(network.layers) for layer in network.layers if isinstance(layer, Feedback)}
+    last = len(network.layers) - 1
+    if last in fed_back and isinstance(network.layers[last], Winner):
+        raise _refusal(last, "cannot feed back a winner; give the feedback layer an earlier source")
     groups: list[Group | Site] = []
     while sites:
         if isinstance(sites[0].layer, Encoder | Repeat | Feedback):
@@ -164,12 +167,12 @@ def _take_group(sites: deque[Site], fed_back: set[int | None]) -> Group:
     pools = tuple(iter(lambda: take(AveragePool), None))
     group = Group(first, pools, take(Dense, Conv, Scale), take(Lif, DeltaEncoder), take(Readout))
     if not taken:
-        raise _refusal(first, f"cannot run a {first.layer.kind} layer here; remove it")
+        raise _refusal(first.index, f"cannot run a {first.layer.kind} layer here; remove it")
     for pool in pools:
         _check_pool(pool)
     synapses = group.synapses
     if synapses and isinstance(synapses.layer, Conv) and synapses.layer.pad_value:
-        raise _refusal(synapses, "pads with zeros only; leave out pad_value")
+        raise _refusal(synapses.index, "pads with zeros only; leave out pad_value")
     return group
 
 
@@ -181,15 +184,15 @@ def _check_pool(site: Site) -> None:
     axes = layer.geometry(site.operand.shape).axes
     if size.bit_count() > 1 or any(axis.stride != axis.kernel or axis.is_padded for axis in axes):
         raise _refusal(
-            site, "pools only windows that lie side by side and hold 2, 4, 8 ... values; use a conv"
+            site.index, "pools only windows that lie side by side and hold 2, 4, 8 ... values; use a conv"
         )
     inputs = ValueRange.of(site.operand.formats)
     bits = inputs.fraction_bits + int(math.log2(size))
     means = ValueRange(inputs.low * size, inputs.high * size, bits)
     if not all(means.is_held_by(fmt) for fmt in set(site.output.formats)):
         exact = f"{'Q' if means.low < 0 else 'UQ'}{means.width - bits}.{bits}"
-        raise _refusal(site, f"rounds no mean; give the pool the output_format {exact}")
+        raise _refusal(site.index, f"rounds no mean; give the pool the output_format {exact}")
 
 
-def _refusal(site: Site, reason: str) -> HwnnError:
-    return HwnnError(f"layers[{site.index}]: an event-driven core {reason}, or choose another arch")
+def _refusal(index: int, reason: str) -> HwnnError:
+    return HwnnError(f"layers[{index}]: an event-driven core {reason}, or choose another arch")

@@ -25,7 +25,7 @@ def monitor_signature(layer: Lif, outputs: Events) -> wiring.Signature:
     """Return the wires that show each update of a layer's neurons, which no logic reads.
 
     While `valid`, they have the neuron's `address`, its `potential` before any reset, and its `output`; or
-    else `end`, which ends the time step. A neuron that is left out has not changed, and gives 0.
+    else `end`, which ends the time step. A neuron that is left out has not changed, and does not spike.
     """
     widths = {"valid": 1, "end": 1, "address": max(outputs.address_bits, 1)}
     widths |= {"potential": layer.potential_q.width, "output": outputs.value_format.width}
@@ -39,8 +39,8 @@ class _Control(NamedTuple):
     ----------
     adding, adding_row : Value
         Whether an event's weights are added to a row of sums in this cycle, and that row.
-    scanning, clearing : Value
-        Whether a scan is under way, and whether it is the one after a reset.
+    scanning, clearing, finished : Value
+        Whether a scan is under way, whether it is the one after a reset, and whether it ends in this cycle.
     is_last_step, restarting : Value
         Whether this step ends a period, and whether that or `clearing` holds.
     pipe : Pipe
@@ -55,6 +55,7 @@ class _Control(NamedTuple):
     adding_row: Value
     scanning: Value
     clearing: Value
+    finished: Value
     is_last_step: Value
     restarting: Value
     pipe: Pipe
@@ -217,6 +218,7 @@ class Population(EventStage):
             adding_row,
             scanning,
             clearing,
+            finished,
             is_last_step,
             restarting,
             pipe,
@@ -297,8 +299,14 @@ class Population(EventStage):
             Pipe(m, control.write_back).delay("block_changed", scanner.flag) & has_earlier_members
         )
         block = Mux(control.adding, control.adding_row[row_bits:], control.slot[member_bits:])
+        scans_all = control.restarting
+        if "bias" in self._bases and not self._group.period:
+            # A new bias may move a neuron that was at rest. With a period, every frame starts all active.
+            is_reloaded = Signal()
+            m.d.sync += is_reloaded.eq(self.access.write | is_reloaded & ~control.finished)
+            scans_all |= is_reloaded
         m.d.comb += [
-            scanner.scans_all.eq(control.restarting),
+            scanner.scans_all.eq(scans_all),
             scanner.flag_write.eq(control.adding | control.write_back),
             scanner.flag_block.eq(block),
             # Rest is not always a steady state, so a restart leaves every block active.

@@ -152,10 +152,7 @@ class UpdateCircuit:
         if (values == values[0]).all():
             return Word.constant(int(values[0]))
         self.parameters[name] = values
-        return self._next_input("parameters", ValueRange.holding([values.min(), values.max()]))
-
-    def _next_input(self, port: str, numbers: ValueRange) -> Word:
-        return self.logic.add_input(port, numbers)
+        return self.logic.add_input("parameters", ValueRange.holding([values.min(), values.max()]))
 
     def _activated(self, total: Word, sum_bits: int) -> tuple[Word, ValueRange]:
         """The synapses' own output. Each of their formats has a circuit, and a parameter selects one."""
@@ -188,7 +185,7 @@ class UpdateCircuit:
         dynamics = self._dynamics(site, inputs.finer(bits))
         merged = dynamics.integrator if site is self.sum_owner else None
         stored = {name: numbers for name, numbers in dynamics.state.items() if name != merged}
-        state = {name: self._next_input("state", numbers) for name, numbers in stored.items()}
+        state = {name: logic.add_input("state", numbers) for name, numbers in stored.items()}
         parameters = {name: self._parameter(name, values) for name, values in dynamics.parameters.items()}
         at_rest = dict.fromkeys(dynamics.state, _ZERO)
         with logic.circuit.scope(f"layer{site.index}"):
@@ -208,6 +205,8 @@ class UpdateCircuit:
         if isinstance(site.layer, Lif) and update.potential:
             logic.write(Bus.of_formats("potential", [site.layer.potential_q]), [update.potential])
             logic.write(Bus.of_formats("output", site.output.formats[:1]), [update.output])
+            if site.layer.fires:  # The monitor shows every spike, even one that a read-out ignores.
+                self._changes += update.output.bits
         return update.output, ValueRange.holding(
             [update.output.low, update.output.high], dynamics.output_bits
         )

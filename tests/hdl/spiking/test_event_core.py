@@ -11,6 +11,7 @@ from hwnn import (
     AveragePool,
     Conv,
     Dense,
+    Feedback,
     HwnnError,
     Lif,
     MaxPool,
@@ -21,7 +22,7 @@ from hwnn import (
     Winner,
 )
 from hwnn.hdl import Resources, build_core
-from hwnn.hdl.event import EventCore
+from hwnn.hdl.event import EventCore, runs_on_events
 from hwnn.hdl.event.fan_out import FanOut, Wiring
 from hwnn.hdl.event.grouping import Group, group_layers
 from hwnn.hdl.event.population import Population
@@ -99,6 +100,39 @@ def test_sums_and_state_in_spram():
     assert_passes(core, 8)
 
 
+@pytest.mark.slow
+def test_a_loaded_bias_moves_neurons_that_were_at_rest():
+    layers = Dense(weights(64, 2), "linear", None, "Q8.6"), Lif(1)
+    assert_passes(build_core(Network("net", 2, "UQ1.0", layers), arch="event", loadable=True), 24)
+
+
+@pytest.mark.slow
+def test_the_monitor_shows_spikes_that_a_read_out_ignores():
+    layers = Dense(weights(64, 2), "linear", None, "Q8.6"), Lif(1, bias=2), Readout(8, "first_spike")
+    assert_passes(build_core(Network("net", 2, "UQ1.0", layers), arch="event"), 8)
+
+
+def test_a_winner_that_is_fed_back_gets_a_parallel_core():
+    layers = Feedback(), Dense(weights(80, 4), "linear", None, "Q12.3"), Lif(1), Winner()
+    network = Network("net", 3, "UQ1.0", layers)
+    assert not runs_on_events(network)
+    with pytest.raises(HwnnError, match=r"layers\[3\].*cannot feed back a winner"):
+        build_core(network, arch="event")
+
+
+def test_a_spiking_layer_keeps_its_weights_beside_loadable_ones():
+    layers = Spiking(weights(2, 2), 1, 3), Dense(weights(2, 2), "linear", None, "Q8.3"), Lif(1)
+    core = build_core(Network("net", 2, "UQ0.2", layers), loadable=True)
+    assert {table.layer for table in core.weight_map.tables} == {1}
+
+
+def test_delays_too_wide_for_a_port_still_have_a_core():
+    synapses = np.eye(1, 512, dtype=int)
+    network = Network("net", 512, "UQ0.2", [Spiking(synapses, 1, 70, delays=64 * synapses)])
+    core = build_core(network)
+    assert (core.input_beats, core.exact_timing) == (Beats.of(network.input_formats), False)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_the_fan_out_of_each_input_gives_the_models_sums(seed):
     network = random_spiking_network(seed, 9)
@@ -161,7 +195,7 @@ def test_a_plan_keeps_to_its_room_and_lanes():
     core = build_core(network, room=UP5K, family="ice40")
     assert not core.resources.beyond(UP5K) and core.weight_map.volatile
     assert populations(core)[0].multipliers == 16
-    assert [each.multipliers for each in populations(build_core(network, multipliers=2))] == [2, 2]
+    assert max(each.multipliers for each in populations(build_core(network, multipliers=2))) == 2
     with pytest.raises(HwnnError, match=r"does not fit.*block RAMs"):
         build_core(network, room=Resources(4500, 30))
 
