@@ -154,9 +154,8 @@ def _frames_of_sample(network: Network, table: DataTable, sample: int) -> Array:
         recordings = recordings_for(network, table)
         row = whole("sample", sample, 0, len(recordings) - 1)
         steps = recordings.take([row], int(answer_counts(network, recordings)[row]) * network.hop)
-        return encode_block(network, RecordingBlock(steps.reshape(-1, network.inputs), np.zeros(1, np.intp)))[
-            0
-        ]
+        block = RecordingBlock(steps.reshape(-1, network.inputs), np.zeros(1, np.intp))
+        return encode_block(network, block)[0]
     frames = encode_frames(network, match_fields(network, table, None)[0])[0]
     samples = frames[None] if network.memory_depth else frames[:, None]
     return np.asarray(samples[whole("sample", sample, 0, len(samples) - 1)])

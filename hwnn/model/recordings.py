@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hwnn.data import DataTable, Recordings, note, recordings_of
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_ARRAY_BYTES
-from hwnn.spec import Network
+from hwnn.spec import Network, Repeat
 from hwnn.spec.spiking import Encoder
 
 # The input values in a block of recordings.
@@ -28,8 +28,8 @@ class RecordingBlock(NamedTuple):
 
 
 def takes_recordings(network: Network) -> bool:
-    """Whether each input vector is a time step of a spiking network, which an encoder's is not."""
-    return network.is_spiking and not any(isinstance(layer, Encoder) for layer in network.layers)
+    """Whether each input vector is a time step of a spiking network, as none is made into many steps."""
+    return network.is_spiking and not any(isinstance(layer, Encoder | Repeat) for layer in network.layers)
 
 
 def answers_once(network: Network) -> bool:

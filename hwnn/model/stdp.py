@@ -44,7 +44,8 @@ class StdpLearner(Learner):
         spikes = self._checked_inputs(inputs)
         if spikes.ndim == 1:
             return self._step(spikes, learns=False)
-        return np.array([self._step(row, learns=False) for row in spikes])
+        fired = [self._step(row, learns=False) for row in spikes]
+        return np.array(fired, np.int64).reshape(len(spikes), len(self._fired))
 
     def learn(self, inputs: ArrayLike, targets: ArrayLike = ()) -> NDArray[np.int64]:
         """Learn one time step, and return the neurons' spikes in it."""

@@ -106,3 +106,10 @@ def test_a_read_out_restarts_the_neurons_unless_told_not_to():
 def test_bad_layers(make, message):
     with pytest.raises(HwnnError, match=message):
         make()
+
+
+def test_a_repeated_vector_is_not_a_step_of_a_recording():
+    network = hwnn.Network("net", 1, "UQ0.2", [hwnn.Repeat(6), hwnn.Lif(1), hwnn.Readout(6)])
+    assert hwnn.evaluate(network, [[0.5], [0.75]]).tolist() == [[2], [3]]
+    with pytest.raises(hwnn.HwnnError, match="takes 1 a row"):
+        hwnn.evaluate(network, np.full((2, 6, 1), 0.5))
