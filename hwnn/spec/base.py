@@ -47,6 +47,18 @@ def whole(key: str, value: Any, least: int, most: int | None = None) -> int:
     return int(value)
 
 
+def binary_fraction(key: str, value: Any, bits: int, most: float = 1) -> float:
+    """`value` as a number from 0 to `most` with at most so many fraction `bits`, or raises `HwnnError`."""
+    number = finite(key, value)
+    if not 0 <= number <= most or number * 2**bits % 1:
+        nearest = round(min(max(number, 0), most) * 256) / 256
+        raise HwnnError(
+            f"{key} is {number}; give a binary fraction from 0 to {most} of up to {bits} fraction bits, "
+            f"such as {nearest}"
+        )
+    return number
+
+
 def flag(key: str, value: Any) -> bool:
     """`value` as a boolean. Otherwise raises `HwnnError`."""
     if value not in (False, True):

@@ -14,7 +14,7 @@ import numpy as np
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECURRENT_STEPS, MAX_SPIKE_DELAY, MAX_SPIKING_STEPS
 from hwnn.spec.activations import Linear, Step
-from hwnn.spec.base import check_choice, finite, flag, whole
+from hwnn.spec.base import binary_fraction, check_choice, finite, flag, whole
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.formats import Format, WideFormat
 from hwnn.spec.layers import Dense, Neurons
@@ -226,11 +226,9 @@ class Spiking(BaseLayer, frozen=True):
         )
         if self.threshold <= 0 or self.adaptation < 0:
             raise HwnnError("give a threshold above 0, and an adaptation of 0 or more")
-        RateEncoder(self.steps, self.full_scale)
+        RateEncoder(self.steps, self.full_scale)  # It checks the full scale.
         for key in "leak", "recovery":
-            decay = getattr(self, key)
-            if not 0 <= decay <= 1 or decay * 2**_DECAY_BITS % 1:
-                raise HwnnError(f"{key} is {decay}; give a multiple of 1/256 from 0 to 1, such as 0.125")
+            binary_fraction(key, getattr(self, key), _DECAY_BITS)
         check_choice("reset", self.reset, get_args(Reset))
         if self.delays is not None:
             delays: Any = np.array(self.delays, object)

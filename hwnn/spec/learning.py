@@ -11,7 +11,7 @@ import msgspec
 
 from hwnn.errors import HwnnError, at
 from hwnn.spec.activations import Activation, Linear, Relu, Sigmoid, Step, Tanh
-from hwnn.spec.base import Description, check_choice, finite, flag, whole
+from hwnn.spec.base import Description, binary_fraction, check_choice, finite, flag, whole
 from hwnn.spec.feedback import Feedback
 from hwnn.spec.formats import Format
 from hwnn.spec.iterative import Recurrent
@@ -99,14 +99,7 @@ class Learning(Description, frozen=True):
 
     def _check_stdp_fields(self) -> None:
         for key, most in _STDP_FACTORS.items():
-            factor = finite(key, getattr(self, key))
-            if not 0 <= factor <= most or factor * 2**STDP_FACTOR_BITS % 1:
-                nearest = round(min(max(factor, 0), most) * 256) / 256
-                raise HwnnError(
-                    f"{key} is {factor}; give a binary fraction from 0 to {most} of up to "
-                    f"{STDP_FACTOR_BITS} fraction bits, such as {nearest}"
-                )
-            self._set_fields(**{key: factor})
+            self._set_fields(**{key: binary_fraction(key, getattr(self, key), STDP_FACTOR_BITS, most)})
         is_pair = isinstance(self.bounds, Sequence) and len(self.bounds) == 2
         bounds = tuple(finite("a bound", bound) for bound in self.bounds) if is_pair else None
         if not bounds or bounds[0] >= bounds[1]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_DECAY_BITS, MAX_FORMAT_BITS, MAX_POTENTIAL_BITS, MAX_SPIKING_STEPS
-from hwnn.spec.base import check_choice, finite, flag, whole
+from hwnn.spec.base import binary_fraction, check_choice, finite, flag, whole
 from hwnn.spec.formats import Format, WideFormat, exact_format
 from hwnn.spec.layers import finite_array
 from hwnn.spec.structure import BaseLayer, Rate, TensorType, Timing
@@ -210,15 +210,16 @@ class DeltaEncoder(BaseLayer, frozen=True):
     def codes(self, operand: TensorType) -> NDArray[np.int64]:
         """Each threshold in steps of its input. Raises `HwnnError` if they do not fit `operand`."""
         thresholds = _for_each_neuron("threshold", np.asarray(self.threshold), operand)
-        codes = thresholds / [fmt.step for fmt in operand.formats]
-        spans = [fmt.max_code - fmt.min_code for fmt in operand.formats]
-        for index in np.flatnonzero((codes % 1 != 0) | (codes < 1) | (codes > spans))[:1]:
+        steps = np.array([fmt.step for fmt in operand.formats])
+        spans = steps * [fmt.max_code - fmt.min_code for fmt in operand.formats]
+        is_wrong = (thresholds % steps != 0) | (thresholds < steps) | (thresholds > spans)
+        for index in np.flatnonzero(is_wrong)[:1]:
             fmt = operand.formats[index]
             raise HwnnError(
                 f"threshold is {thresholds[index]:g}, but the input is in {fmt}; "
                 f"give a positive multiple of {fmt.step:g} within its range"
             )
-        return np.asarray(codes, np.int64)
+        return np.asarray(thresholds / steps, np.int64)
 
     def output_type(self, *operands: TensorType) -> TensorType:
         self.codes(operands[0])
@@ -363,14 +364,7 @@ def _per_neuron(key: str, given: Any) -> Any:
 def _checked(key: str, value: Any) -> float:
     if key == "refractory":
         return whole(key, value, 0, MAX_SPIKING_STEPS)
-    number = finite(key, value)
-    if key in _DECAYS and (not 0 <= number <= 1 or number * 2**MAX_DECAY_BITS % 1):
-        nearest = round(min(max(number, 0), 1) * 256) / 256
-        raise HwnnError(
-            f"{key} is {number}; give a binary fraction from 0 to 1 of up to {MAX_DECAY_BITS} bits, "
-            f"such as {nearest}"
-        )
-    return number
+    return binary_fraction(key, value, MAX_DECAY_BITS) if key in _DECAYS else finite(key, value)
 
 
 def _for_each_neuron(key: str, values: NDArray[Any], operand: TensorType) -> NDArray[Any]:

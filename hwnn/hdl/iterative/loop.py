@@ -4,26 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import add_terms
 from hwnn.hdl.compiler.circuit import CONSTANT_CELLS
-from hwnn.hdl.compiler.network import annealing_effort
 from hwnn.hdl.compiler.words import ONE, Bit, Word
 from hwnn.hdl.families import Resources
 from hwnn.hdl.lib.circuit import Bus, NamedCircuit
 from hwnn.hdl.lib.memory import Storage
 from hwnn.hdl.lib.ranges import BIT, ValueRange
-from hwnn.limits import MAX_PARALLEL_WEIGHTS
 from hwnn.spec import Format
 
 STOP = Bus("stop", (BIT,))
 _CONTROL_CELLS = 8
-# Sums of single bits gain less from a long search than a dense layer's do.
-_EFFORT_FACTOR = 0.1
 
 
 class LoopRom(NamedTuple):
@@ -177,13 +169,3 @@ class Loop:
             if needs_multiplexer or needs_own_cell:
                 cells += 1
         return cells
-
-
-def cse_effort(weights: NDArray[np.int64], remedy: str) -> float:
-    """Return the effort for a layer whose `weights` are built into logic. Suggest `remedy` if too many."""
-    count = int(np.count_nonzero(weights))
-    if count > MAX_PARALLEL_WEIGHTS:
-        raise HwnnError(
-            f"{count:,} non-zero weights are past the limit of {MAX_PARALLEL_WEIGHTS:,}; {remedy}"
-        )
-    return annealing_effort(count) * _EFFORT_FACTOR

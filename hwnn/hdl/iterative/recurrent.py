@@ -5,16 +5,24 @@ from fractions import Fraction
 from math import floor
 from operator import or_, xor
 
+import numpy as np
+
+from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, fit_format, multiply, round_sum
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.layers import activate
+from hwnn.hdl.compiler.network import annealing_effort
 from hwnn.hdl.compiler.words import ONE, Bit, Word
-from hwnn.hdl.iterative.loop import Loop, cse_effort
+from hwnn.hdl.iterative.loop import Loop
 from hwnn.hdl.lib.circuit import Bus
 from hwnn.hdl.lib.ranges import BIT, ValueRange
+from hwnn.limits import MAX_PARALLEL_WEIGHTS
 from hwnn.spec import Format, Recurrent, Step, TensorType
 from hwnn.spec.iterative import NOISE_FRACTION_BITS
+
+# Sums of single bits gain less from a long search than a dense layer's do.
+_EFFORT_FACTOR = 0.1
 
 
 class RecurrentNeurons:
@@ -158,9 +166,14 @@ def multiply_state(arithmetic: Arithmetic, state: Word, number: Word) -> Word:
 
 def synchronous_loop(layer: Recurrent, formats: Sequence[Format], architecture: Architecture) -> Loop:
     """Return a loop that updates all neurons per step. Each has its own logic with built-in weights."""
-    effort = cse_effort(layer.weight_codes, 'give update "asynchronous"')
+    count = int(np.count_nonzero(layer.weight_codes))
+    if count > MAX_PARALLEL_WEIGHTS:
+        raise HwnnError(
+            f"{count:,} non-zero weights are past the limit of {MAX_PARALLEL_WEIGHTS:,}; "
+            'give update "asynchronous"'
+        )
     neurons = RecurrentNeurons(layer, formats)
-    loop = Loop(formats, architecture, effort)
+    loop = Loop(formats, architecture, annealing_effort(count) * _EFFORT_FACTOR)
     arithmetic = loop.step.arithmetic
     circuit = loop.step.circuit
     state = loop.load(neurons.state_bus("state"), neurons.initial_state(loop), is_data=True)

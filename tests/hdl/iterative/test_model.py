@@ -123,7 +123,7 @@ def test_one_spiking_neuron_worked_by_hand(options, count):
         (lambda: Recurrent(PAIR, "linear", output_format="Q16.16", energy=True), "energy needs more"),
         (lambda: Spiking(PAIR, 0, 8), "threshold above 0"),
         (lambda: Spiking(PAIR, 0.1, 8), "threshold"),
-        (lambda: Spiking(PAIR, 1, 8, leak=0.1), "multiple of 1/256"),
+        (lambda: Spiking(PAIR, 1, 8, leak=0.1), "up to 8 fraction bits"),
         (lambda: Spiking(PAIR, 1, 8, full_scale=3), "power of two"),
         (lambda: Spiking(PAIR, 1, 8, full_scale=2**-5), "within the range"),
         (lambda: Spiking(PAIR, 1, 8, delays=[1, 2]), "one for each weight"),
