@@ -55,6 +55,11 @@ class Events:
         """The format of every value: the narrowest that holds all elements."""
         return common_format(self.formats)
 
+    @cached_property
+    def value_shifts(self) -> NDArray[np.int64]:
+        """For each element, the left shift from its own code to that of an event's value."""
+        return np.array([self.value_format.fraction_bits - each.fraction_bits for each in self.formats])
+
     @property
     def value_bits(self) -> int:
         """The bits of a value. A spike has none, as its code can only be 1."""

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import threadpool_limits
 
 from hwnn._util.progress import step
-from hwnn.spec import Network
+from hwnn.errors import HwnnError, check_seed
+from hwnn.spec import Network, code_limits
 from hwnn.verify.diagnosis import diagnose
 from hwnn.verify.driver import Driver
 from hwnn.verify.interface import CoreInterface
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from hwnn.hdl import Core
 
 
-def answer_cycles(core: "Core", rows: NDArray[Any], seed: int = 0) -> NDArray[np.int64]:
+def answer_cycles(core: "Core", rows: ArrayLike, seed: int = 0) -> NDArray[np.int64]:
     """Simulate a core on rows of input codes with no stall, and return the cycles of each answer.
 
     A row is a frame, as `encode_data` gives it. Each is sent once the answer before it has left, and its time
@@ -32,7 +33,8 @@ def answer_cycles(core: "Core", rows: NDArray[Any], seed: int = 0) -> NDArray[np
     sequence, with a reset after every few thousand. An answer that is not the model's is a fault in hwnn, and
     raises `RuntimeError`.
     """
-    return _cycles(core.network, CoreInterface.of_core(core), rows, seed, core=core)
+    check_seed(seed)
+    return _cycles(core.network, CoreInterface.of_core(core), _frames(core.network, rows), seed, core=core)
 
 
 def verilog_cycles(network: Network, sources: Sources, rows: NDArray[Any]) -> NDArray[np.int64]:
@@ -41,6 +43,22 @@ def verilog_cycles(network: Network, sources: Sources, rows: NDArray[Any]) -> ND
     if interface.weights:
         interface = replace(interface, weights=replace(interface.weights, volatile=True))
     return _cycles(network, interface, rows, 0, files=sources)
+
+
+def _frames(network: Network, rows: ArrayLike) -> NDArray[Any]:
+    """Return `rows` as an array, or raise `HwnnError` if they are not frames of codes."""
+    low, high = code_limits(network.frame_formats)
+    try:
+        codes = np.asarray(rows)
+    except ValueError:  # Its rows differ in length.
+        codes = np.empty(0)
+    are_frames = codes.shape[1:] == low.shape and codes.dtype.kind in "biuf"
+    if not (are_frames and ((low <= codes) & (codes <= high) & (codes % 1 == 0)).all()):
+        raise HwnnError(
+            f"rows: {network.name} takes {len(low):,} integer codes a row, each within its input's format; "
+            "hwnn.model.encode_data makes them from data"
+        )
+    return codes if codes.dtype.kind in "iu" else codes.astype(np.int64)
 
 
 @step("Timing the core")

@@ -330,10 +330,10 @@ def _event_difference(
         problem = "came twice" if output == previous else f"came after that of output {previous}"
         return replace(failure, output=output), f"the event of output {output} {problem}"
     if not actual:
-        return replace(
-            failure, output=output
-        ), f"output {output} has an event of value 0, which must be left out"
-    return _wrong_output(failure, output, expected if output == due else 0, actual)
+        text = f"output {output} has an event of value 0, which must be left out"
+        return replace(failure, output=output), text
+    failure, text = _wrong_output(failure, output, expected if output == due else 0, actual)
+    return failure, f"{text}: its event came in the marker's turn" if due == events.tensor.size else text
 
 
 def _repeated(codes: list[int], testbench: Testbench, played: Round, fault: Fault, seed: int) -> Stimulus:

@@ -25,7 +25,7 @@ from hwnn.verify.bench import (
     Stimulus,
     Trace,
 )
-from hwnn.verify.monitors import first_wrong_update
+from hwnn.verify.monitors import first_wrong_update, missing_steps
 from hwnn.verify.packing import Limbs, limb_count
 from hwnn.verify.scoreboard import Comparison, Fault, History, TimingRules
 from hwnn.verify.simulators import Simulator
@@ -124,12 +124,13 @@ class Round:
         """Return the most vectors that were compared with no reset among them, if the network has state."""
         return self.history.longest(comparison.compared) if self.history else 0
 
-    def with_monitors(self) -> "Round":
+    def with_monitors(self, comparison: Comparison) -> "Round":
         """Return this run with any wrong neuron as its fault, if that came first. The monitors are freed."""
         if not (self.history and self.trace.monitored):
             return self
         faults = filter(None, [first_wrong_update(self.trace, self.history), self.fault])
         fault = min(faults, key=lambda each: each.cycle, default=None)
+        fault = fault or missing_steps(self.trace, self.history, comparison.compared)
         self.trace.monitored.clear()
         return replace(self, fault=fault)
 
@@ -423,7 +424,7 @@ class Driver:
             comparison = Comparison(trace, expected, rules)
         numbers = batch.start + rows
         played = Round(numbers, stimulus, expected, trace, rules, comparison.fault, self._load, history)
-        return played.with_monitors(), comparison
+        return played.with_monitors(comparison), comparison
 
 
 def clearing_cycles(network: Network) -> int:

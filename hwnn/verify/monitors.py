@@ -57,9 +57,8 @@ def find_monitors(testbench: Testbench) -> list[Monitor]:
         for widths in serial, parallel:
             wires = {name: testbench.wires.get(f"layer{index}_monitor_{name}", (0, "")) for name in widths}
             if all(wires[name][0] == width for name, width in widths.items()):
-                found.append(
-                    Monitor(index, layer, outputs, {name: path for name, (_, path) in wires.items()})
-                )
+                paths = {name: path for name, (_, path) in wires.items()}
+                found.append(Monitor(index, layer, outputs, paths))
     return found
 
 
@@ -106,15 +105,13 @@ class MonitorRecord:
         cycle, lane = np.divmod(np.flatnonzero(valid & ~ends if is_serial else valid), lanes)
         count = 1 if is_serial else self._size
         suffix = "" if is_serial else "s"
-        codes = (
-            fields(wires[f"potential{suffix}"][cycle, lane], self._bits, count) << _POTENTIAL_SHIFT | _SHOWN
-        )
+        potentials = fields(wires[f"potential{suffix}"][cycle, lane], self._bits, count)
+        codes = potentials << _POTENTIAL_SHIFT | _SHOWN
         if self._monitor.neurons.fires:
             codes |= fields(wires[f"output{suffix}"][cycle, lane], 1, count) * _SPIKE
         if is_serial:
-            self._codes[lane, rows[cycle, lane], self._columns[wires["address"][cycle, lane, 0]]] = codes[
-                :, 0
-            ]
+            columns = self._columns[wires["address"][cycle, lane, 0]]
+            self._codes[lane, rows[cycle, lane], columns] = codes[:, 0]
         else:
             self._codes[lane, rows[cycle, lane] - 1, :-1] = codes
 
@@ -161,6 +158,25 @@ def first_wrong_update(trace: Trace, history: History) -> Fault | None:
                     _compare(network, layer, segment, trace.monitored[layer][segment.lane], expected)
                 )
     return min(filter(None, faults), key=lambda fault: fault.cycle, default=None)
+
+
+def missing_steps(trace: Trace, history: History, answered: NDArray[np.intp]) -> Fault | None:
+    """Return a fault if a monitor that ends some steps ends too few for the frames that were `answered`."""
+    lanes = len(trace.script)
+    answers = np.bincount(answered // (len(history.codes) // lanes), minlength=lanes)
+    for layer, shown in trace.monitored.items():
+        steps = history.network.vector_counts[layer]
+        ended = [np.count_nonzero(~each.is_cut) for each in shown]
+        for lane in range(lanes if any(ended) else 0):
+            # A monitor may lag behind the answer that precedes each reset, and behind the last.
+            lagging = np.count_nonzero(shown[lane].is_cut)
+            if ended[lane] < (answers[lane] - lagging) * steps:
+                detail = (
+                    f"the monitor of layer {layer} ended only {ended[lane]:,} of {answers[lane] * steps:,} "
+                    "steps; correct its wires, or remove them"
+                )
+                return Fault("neuron", lane, trace.last_cycle, None, detail=detail)
+    return None
 
 
 def _segments(trace: Trace, history: History, network: Network) -> Iterator[_Segment]:

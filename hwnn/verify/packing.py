@@ -115,7 +115,7 @@ def pack_events(
         order = rng.integers(4, size=len(vectors))[vector]
         within = np.select([order == 0, order == 1], [element, -element], rng.permutation(len(element)))
         element = element[np.lexsort((within, vector))]
-    values = vectors[vector, element].astype(np.int64) << _value_shifts(events)[element]
+    values = vectors[vector, element].astype(np.int64) << events.value_shifts[element]
     row, step = np.divmod(vector, steps)
     earlier_events = np.arange(len(row)) - np.searchsorted(row, row)
     fields = events.addresses[element] | (values & (1 << events.value_bits) - 1) << events.address_bits
@@ -144,11 +144,6 @@ def fields(limbs: Limbs, width: int, count: int) -> NDArray[Any]:
     # The eight bytes from each byte of a row on, as one number.
     words = np.ndarray((len(octets), octets.shape[1] - 7), "<u8", octets, strides=(octets.shape[1], 1))
     return np.asarray(words[:, starts] >> shifts & (1 << width) - 1)
-
-
-def _value_shifts(events: Events) -> NDArray[np.int64]:
-    """For each element, the shift from its own code to that of an event's value."""
-    return np.array([events.value_format.fraction_bits - each.fraction_bits for each in events.formats])
 
 
 def _as_beats(layout: Beats | Sequence[Format]) -> Beats:

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.spec import Network
-from hwnn.verify.bench import I_READY, I_VALID, MORE, OFFER, READY, RESET
+from hwnn.spec import Lif, Network
+from hwnn.verify.bench import I_READY, I_VALID, MORE, O_VALID, OFFER, READY, RESET
 from hwnn.verify.driver import BatchResult, Driver, Pace, Round, StatefulDriver, clearing_cycles
 from hwnn.verify.interface import CoreInterface
 from hwnn.verify.scoreboard import Comparison, Fault, TimingRules
@@ -37,6 +37,9 @@ _CHARGING_STEPS = 24
 _STEPS_AFTER_RESET = 16
 # Each stall that fails to fill the queues is followed by one this many times as long.
 _FILL_GROWTH = 3
+# So many stalls in all, or one in each lane, begin in the middle of an answer. Each lane has so many frames.
+_MID_ANSWER_STALLS = 4
+_MID_ANSWER_FRAMES = 3
 # The key of a random stream that no other driver has.
 _TIMING_STREAM = 10
 
@@ -93,13 +96,16 @@ class SpikingDriver(StatefulDriver):
     ) -> tuple[Round, Comparison]:
         """Reset the DUT at random times, so that it is mostly in mid-step, with its neurons charged."""
         timing = pace.timing
-        steps = max(self._testbench.network.vector_counts)
+        network = self._testbench.network
+        steps = max(network.vector_counts)
         step_cycles = timing.interval / steps
         resets = max(_RESETS, _MIN_RESETS // self._lanes)
         # Without monitors, only an answer shows what a reset has left, so every second one waits for that.
-        short = min(timing.timeout, clearing_cycles(self._testbench.network)) + _CHARGING_STEPS * step_cycles
+        short = min(timing.timeout, clearing_cycles(network)) + _CHARGING_STEPS * step_cycles
         long = short + timing.interval + timing.timeout
-        spans = np.resize([short, short if self._simulator.monitored else 2 * long], resets)
+        populations = sum(isinstance(layer, Lif) for layer in network.layers)
+        sees_all = 0 < len(self._simulator.monitored) == populations
+        spans = np.resize([short, short if sees_all else 2 * long], resets)
         gaps = 2 + (rng.random((self._lanes, resets)) * spans).astype(int)
         after = int(_STEPS_AFTER_RESET * step_cycles + short)
         script = np.full((self._lanes, int(gaps.sum(axis=1).max()) + after), OFFER | READY, np.uint8)
@@ -158,10 +164,10 @@ class EventDriver(SpikingDriver):
         )
 
     def _late_answer(self, played: Round, comparison: Comparison, count: int) -> Fault | None:
-        """The first answer that breaks a stated interval. After a quick one, it may take a latency more."""
+        """The first answer that breaks a stated interval."""
         interval = self._interface.interval
         gaps = np.diff(comparison.left.reshape(-1, count), axis=1)
-        late = np.argwhere(gaps > (interval or np.inf) + (self._testbench.latency or 0))
+        late = np.argwhere(gaps > (interval or np.inf))
         if not len(late):
             return None
         lane, answer = late[0].tolist()
@@ -171,16 +177,39 @@ class EventDriver(SpikingDriver):
     def _runs(
         self, batch: Batch, pace: Pace, rng: np.random.Generator
     ) -> Iterator[tuple[Round, Comparison, bool]]:
-        """No scripted stall outlasts the timeout, so another run shows that valid does not wait for ready."""
+        """No scripted stall outlasts the timeout, so other runs show that valid does not wait for ready."""
         if batch.start == 0 and self._testbench.wiring.protocol.stalls:
             rows = rng.integers(len(batch.inputs), size=self._lanes)
             script = np.array(directed_script(self._lanes, (RESET, 1), (OFFER, 1)))
             yield *self._play(batch, rows, script, pace.rules, rng), False
             if not self._testbench.size.brief:
+                yield from self._stall_in_mid_answer(batch, pace, rng)
                 yield from self._fill_queues(batch, pace, rng)
         is_only_data = len(batch.data) == len(batch.inputs) and not self._testbench.network.memory_depth
         if batch.start == 0 or not (is_only_data and self._times_data(batch)):
             yield from super()._runs(batch, pace, rng)
+
+    def _stall_in_mid_answer(
+        self, batch: Batch, pace: Pace, rng: np.random.Generator
+    ) -> Iterator[tuple[Round, Comparison, bool]]:
+        """Run with no stall, and then again, but take nothing after some beat that another must follow."""
+        if self._interface.outputs.count == 1:
+            return
+        lanes = self._lanes
+        count = min(_MID_ANSWER_FRAMES, self._testbench.size.depth)
+        for _ in range(-(-_MID_ANSWER_STALLS // lanes)):
+            rows = self._busy_rows(batch, count, rng)
+            played, comparison = self._play(batch, rows, smooth_script(lanes, 2), pace.rules, rng)
+            yield played, comparison, False
+            is_followed = played.trace.flags & O_VALID != 0
+            is_followed.flat[comparison.finished] = False
+            chosen = np.array([rng.choice(np.flatnonzero(lane)) if lane.any() else 0 for lane in is_followed])
+            # Any load of weights, and any longer reset, comes before the script's first offer.
+            first_offer = np.argmax(played.trace.script[0] & OFFER != 0)
+            last_ready = np.maximum(chosen - first_offer + 1, 0)
+            script = smooth_script(lanes, int(last_ready.max()) + 2)
+            script[np.arange(script.shape[1]) > last_ready[:, None]] = OFFER
+            yield *self._play(batch, rows, script, pace.rules, rng), False
 
     def _fill_queues(
         self, batch: Batch, pace: Pace, rng: np.random.Generator

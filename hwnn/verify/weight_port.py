@@ -304,7 +304,9 @@ class WeightPortDriver:
         if fault and fault.vector is not None:
             load = self._load(models[fault.lane].after(int(states.ravel()[fault.vector])))
         sequences = history if is_sequenced(network, interface) else None
-        played = Round(None, stimulus, expected, trace, rules, fault, load, sequences).with_monitors()
+        played = Round(None, stimulus, expected, trace, rules, fault, load, sequences).with_monitors(
+            comparison
+        )
         return BatchResult(0, len(np.unique(comparison.wrong)), trace.script.size, 0, played)
 
     def _inputs(self, count: int, corners: Codes | None, rng: np.random.Generator) -> Codes:

@@ -92,6 +92,47 @@ def test_a_design_that_needs_sorted_events_or_a_clean_marker_fails(tmp_path):
     assert check_text(edited(needs_zeros), tmp_path, arch="event", vectors=400).failure
 
 
+def test_a_missing_marker_is_named(tmp_path):
+    text = edited({"o_valid <= fires || neuron == 3": "o_valid <= fires && neuron != 3"})
+    assert "came in the marker's turn" in check_text(text, tmp_path, arch="event", vectors=40).failure.message
+
+
+def test_valid_may_not_wait_for_ready_in_mid_answer(tmp_path):
+    waits = """reg offering = 0, begun = 0;
+    assign o_valid = offering && (o_ready || !begun);
+    always @(posedge clk) begun <= !rst && (o_valid && o_ready ? !o_data[2] : begun);"""
+    edits = {
+        "o_valid <= ": "offering <= ",
+        "|| !o_valid)": "|| !offering)",
+        "neuron, o_valid}": "neuron, offering}",
+        "output reg o_valid": "output o_valid",
+        "reg [1:0] neuron;": f"reg [1:0] neuron; {waits}",
+    }
+    failure = check_text(edited(edits), tmp_path, arch="event", vectors=40).failure
+    assert failure.kind == "waits" and "four-state" not in str(failure)
+
+
+@pytest.mark.slow
+def test_a_monitor_counts_only_if_it_shows_neurons_and_ends_every_step(tmp_path):
+    def verdict(valid, network=AER, edits=POWER_UP):
+        monitor = f"""reg later = 0;
+        always @(posedge clk) later <= !rst && (later || updating && neuron == 3);
+        wire layer1_monitor_valid = updating && {valid}, layer1_monitor_end = neuron == 3;
+        wire layer1_monitor_output = fires;
+        wire [1:0] layer1_monitor_address = neuron;
+        wire [7:0] layer1_monitor_potential = potential;
+        endmodule"""
+        return check_text(
+            edited(edits | {"endmodule": monitor}), tmp_path, network, arch="event", vectors=200
+        )
+
+    assert verdict("1").monitored == (1,)
+    assert "the monitor of layer 1 ended only 1 of" in verdict("!later").failure.message
+    never_fires = replace(AER, layers=(AER.layers[0], replace(AER.layers[1], threshold=99)))
+    only_ends = verdict("neuron == 3", never_fires, {"potential > 9": "potential > 99"})
+    assert only_ends.passed and not only_ends.monitored
+
+
 def test_event_ports_need_their_option(tmp_path):
     with pytest.raises(HwnnError, match="give --arch event"):
         check_text(VERILOG, tmp_path)
@@ -143,6 +184,12 @@ def test_a_wrong_core_is_not_timed():
     core.network = replace(AER, layers=(AER.layers[0], replace(AER.layers[1], threshold=1)))
     with pytest.raises(RuntimeError, match="in step 0, layer 1, neuron 0 should spike"):
         answer_cycles(core, np.ones((3, 5), int))
+
+
+@pytest.mark.parametrize("rows", [[[1, 0, 1]], [[2, 0, 0, 0, 0]], [[0.5] * 5], [[0] * 5, [0]], [0] * 5])
+def test_only_frames_of_codes_are_timed(rows):
+    with pytest.raises(HwnnError, match="5 integer codes a row"):
+        answer_cycles(hwnn.build_core(AER, arch="parallel"), rows)
 
 
 def test_directed_openings_reach_a_fine_threshold_and_both_ends():

@@ -98,6 +98,11 @@ class MonitoredSteps(NamedTuple):
     cycles: NDArray[np.intp]
     is_cut: NDArray[np.bool_]
 
+    @property
+    def shows_neurons(self) -> bool:
+        """Whether any neuron was shown in a step that ended. If not, nothing can be compared."""
+        return bool(self.codes.any(axis=1)[~self.is_cut].any())
+
 
 @dataclass(frozen=True)
 class Trace:

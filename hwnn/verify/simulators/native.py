@@ -54,7 +54,7 @@ class Native(Simulator):
             watch=list(dict.fromkeys([*self._memories, *monitored, *watch])),
             toggles=self.testbench.scope,
         )
-        self._toggles_lock = threading.Lock()
+        self._lock = threading.Lock()
 
     def observe(self, stimulus: Stimulus, rng: np.random.Generator) -> Trace:
         return self.play(stimulus, rng, observe=True)
@@ -73,9 +73,10 @@ class Native(Simulator):
         is_sparse = interface.pace > 2 or interface.weights or stimulus.patience
         trace = (self._sparse_trace if is_sparse else self._dense_trace)(stimulus.script, monitored())
         steps = {record.layer: record.steps() for record in records}
-        # A monitor that never ends a step shows nothing.
-        shown = tuple(layer for layer, lanes in steps.items() if not all(lane.is_cut.all() for lane in lanes))
-        self.monitored = max(self.monitored, shown, key=len)
+        shown = {layer for layer, lanes in steps.items() if any(lane.shows_neurons for lane in lanes)}
+        if shown:
+            with self._lock:
+                self.monitored = tuple(sorted({*self.monitored, *shown}))
         return replace(trace, monitored=steps)
 
     def record(self, stimulus: Stimulus, cycles: int, rng: np.random.Generator) -> dict[str, Limbs]:
@@ -153,7 +154,7 @@ class Native(Simulator):
             start = span.stop
         if observe:
             toggles = simulation.toggles(lanes)
-            with self._toggles_lock:
+            with self._lock:
                 self.toggles = toggles | (self.toggles or toggles)
 
 
