@@ -7,7 +7,7 @@ from msgspec.structs import replace
 import hwnn
 from hwnn import Dense, HwnnError, Lif, Network, Readout
 from hwnn.limits import MAX_INTERVAL
-from hwnn.model import Model
+from hwnn.model import Model, encode_data
 from hwnn.spec import Events, TensorType
 from hwnn.verify import answer_cycles
 from hwnn.verify.neuron_states import neuron_states
@@ -175,6 +175,18 @@ def test_a_loadable_core_passes_whatever_its_worst_case_and_is_timed():
 def test_amaranths_simulator_drives_event_ports():
     verdict = hwnn.check(AER, arch="event", simulator="amaranth", data=np.eye(5), vectors=20)
     assert verdict.passed and verdict.mean_cycles
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("handshake", ["valid", "start-done"])
+def test_a_recurrent_design_is_timed_whatever_its_handshake(handshake, tmp_path):
+    network = hwnn.store_patterns([[1, 1, 1, 1, 0, 0, 0, 0], [1, 1, 0, 0, 1, 1, 0, 0]])
+    core = hwnn.build_core(network)
+    rows = np.random.default_rng(0).integers(2, size=(8, 8))
+    lines = [line for line in core.verilog().splitlines() if "hwnn-interface" not in line]
+    options = {"handshake": handshake, "tie": {"o_ready": 1}, "data": rows, "vectors": 40}
+    verdict = check_text("\n".join(lines), tmp_path, network, **options)
+    assert verdict.passed and verdict.mean_cycles == answer_cycles(core, encode_data(network, rows)).mean()
 
 
 def test_a_wrong_core_is_not_timed():

@@ -176,15 +176,15 @@ class StartDone(PortProtocol):
     def adapter(self, interface: "CoreInterface", wiring: "Wiring", latency: int | None) -> str:
         is_held = interface.frame_beats == 1
         return f"""
-    reg busy = 0;
+    reg running = 0;
     reg [{interface.inputs.width - 1}:0] held = 0;
     wire finishing;
     wire starting = i_valid & i_ready & whole;
-    assign dut_i_valid = i_valid & ~busy;
+    assign dut_i_valid = i_valid & ~running;
     assign dut_i_data = {"dut_i_valid ? i_data : held" if is_held else "i_data"};
-    assign i_ready = ~busy{" & dut_i_ready" if "i_ready" in wiring.fields else ""};
+    assign i_ready = ~running{" & dut_i_ready" if "i_ready" in wiring.fields else ""};
     always @(posedge clk) begin
-        busy <= (busy | starting) & ~finishing & ~rst;
+        running <= (running | starting) & ~finishing & ~rst;
         held <= dut_i_data;
     end
 {self._done(interface, wiring, latency)}"""
@@ -194,9 +194,9 @@ class StartDone(PortProtocol):
             _check_timed(interface, latency, "--handshake start-done with no o_valid", minimum=1)
             return f"""
     reg [31:0] elapsed = 0;
-    assign o_valid = busy & (elapsed == {latency});
+    assign o_valid = running & (elapsed == {latency});
     assign finishing = o_valid;
-    always @(posedge clk) elapsed <= busy ? elapsed + 1 : 1;
+    always @(posedge clk) elapsed <= running ? elapsed + 1 : 1;
 """
         if interface.outputs.count > 1:
             return """
@@ -210,7 +210,7 @@ class StartDone(PortProtocol):
     reg [{interface.output_width - 1}:0] answer = 0;
     wire rose = {"1'b0" if means_idle else "~was_done"};
     wire altered = answered & ~dut_i_valid & (shown != answer);
-    assign o_valid = dut_o_valid & (busy | rose | altered);
+    assign o_valid = dut_o_valid & (running | rose | altered);
     assign finishing = o_valid;
     always @(posedge clk) begin
         was_done <= dut_o_valid & ~rst;
