@@ -39,7 +39,8 @@ _GROUPS = ("group", "groups", "group_train", "group_test")
 
 def read_numpy(source: str, content: bytes, *, spikes: bool = False) -> DataTable:
     """The table in the bytes of an .npy or .npz file. An array that is alone holds the whole table."""
-    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_EVENTS, *_EVENT_FIELDS, *_GROUPS))
+    events = (*_EVENTS, *_EVENT_FIELDS) if spikes else ()
+    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_GROUPS, *events))
     if list(arrays) == ["arr_0"]:
         arrays = {"x": arrays["arr_0"]}
     return from_mapping(source, arrays, spikes=spikes)
@@ -160,12 +161,16 @@ def _recordings(source: str, arrays: Mapping[str, Any], key: str, suffix: str) -
             return grouped_events(DataTable(source, (numbers, *fields)), labels, count=len(x))
         if key == "events" or _has_named_fields(x) or _column_names(x):
             return grouped_events(DataTable(source, _fields(x)), labels)
-        recordings = tuple(x if isinstance(x, list | tuple) else np.asarray(x))
-        if any(each.dtype.kind not in "biuf" or not each.size for each in recordings):
+        recordings = tuple(x if isinstance(x, list | tuple) else np.atleast_1d(x))
+        if not recordings or not all(map(_is_recording, recordings)):
             raise HwnnError("expected recordings of real numbers, with one row per time step")
         if labels and len(labels[0]) != len(recordings):
             raise HwnnError(f"give one label for each of the {len(recordings):,} recordings")
     return numbered_recordings(DataTable(source, (), labels), recordings)
+
+
+def _is_recording(steps: Any) -> bool:
+    return isinstance(steps, np.ndarray) and steps.dtype.kind in "biuf" and steps.ndim > 0 and steps.size > 0
 
 
 def numbered_recordings(table: DataTable, recordings: tuple[NDArray[Any], ...]) -> DataTable:

@@ -37,11 +37,23 @@ def holds_events(table: DataTable, *, is_expected: bool = False) -> bool:
     fields = _event_fields(table)
     if "t" not in fields or "x" not in fields:
         return False
-    if is_expected or "p" in fields:
+    if is_expected:
         return True
+    if "p" in fields:  # With fractions, it is a pressure or a power.
+        p = fields["p"].parse().values
+        return not (p > np.floor(p)).any()
     # Grouped samples of a position or an acceleration have such names too.
     x = fields["x"].parse().values
     return "sample" in fields and table.named("z") is None and not ((x < 0) | (x > np.floor(x))).any()
+
+
+def with_expected_events(table: DataTable, bin: float | None) -> DataTable:
+    """`table`, which must be events if the user gave a `bin`, and then has a row per recording."""
+    if bin is None or table.has_events:
+        return table
+    if not holds_events(table, is_expected=True):
+        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
+    return grouped_events(table)
 
 
 def grouped_events(table: DataTable, labels: Sequence[Field] = (), count: int | None = None) -> DataTable:

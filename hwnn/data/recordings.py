@@ -1,7 +1,7 @@
 """Recordings as time steps: arrays as they are, and events counted per step and address."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -68,6 +68,13 @@ class Recordings:
             else:
                 values[: recording.size] = recording[:steps].ravel()
         return block.reshape(len(rows), steps, *self.shape)
+
+    def distinct_values(self, rows: Iterable[int]) -> NDArray[np.float64]:
+        """The values of these recordings that are not zero, in rising order."""
+        recordings = (self._each[row] for row in rows)
+        parts = [np.unique(each.counts if isinstance(each, EventCounts) else each) for each in recordings]
+        values = np.unique(np.concatenate(parts)).astype(float)
+        return np.asarray(values[values != 0])
 
     def cut_off(self, steps: int) -> tuple[int, int]:
         """How many events, or values that are not zero, come after so many `steps`; and how many in all."""
@@ -198,7 +205,9 @@ def _smallest_shape(highest: dict[str, int]) -> tuple[int, ...]:
 def _extents(shape: tuple[int, ...], highest: dict[str, int]) -> dict[str, int]:
     """The size of each of y, x and p, for events with these fields and a step of this `shape`."""
     has_rows = highest.get("y", 0) > 0
-    axes = {1: "x", 2: "yx" if has_rows else "xp", 3: "yxp"}.get(len(shape))
+    # Events that all lie in row 0 do not show that there are rows, but more than two columns do.
+    is_image = has_rows or ("y" in highest and shape[-1] > 2)
+    axes = {1: "x", 2: "yx" if is_image else "xp", 3: "yxp"}.get(len(shape))
     if axes is None or (has_rows and "y" not in axes):
         raise HwnnError(
             f"events fill a step of the shape (y, x, p), but the network takes {list(shape)}; "

@@ -175,3 +175,23 @@ def test_memory_does_not_follow_the_number_of_recordings():
     tracemalloc.stop()
     assert prediction.codes.tolist() == [[1]] * 128
     assert peak < 128 * 256 * 4096 / 2
+
+
+def test_events_of_the_first_row_alone_stay_in_it():
+    table = read(records(t=[0], x=[2], y=[0], p=[0]), spikes=True)
+    assert np.argwhere(recordings_of(table, 1, (4, 5)).take([0], 1)[0, 0]).tolist() == [[0, 2]]
+
+
+def test_a_log_of_a_position_and_a_pressure_is_no_events():
+    assert not read(records(time=[0, 1], x=[-1.5, 2], p=[0.5, 1]), spikes=True).has_events
+
+
+def test_a_table_ignores_arrays_that_have_the_names_of_events(tmp_path):
+    np.savez(tmp_path / "table.npz", x=np.eye(3), y=[0, 1, 0], label=np.array([{}], object))
+    assert len(read(tmp_path / "table.npz")) == 3
+
+
+@pytest.mark.parametrize("test", [[1, 2], [], None, np.zeros(3)])
+def test_a_part_that_holds_no_recordings_is_refused(test):
+    with pytest.raises(HwnnError, match="x_test: expected recordings"):
+        read({"x_train": [COUNTS[0], COUNTS[1, :2]], "x_test": test}, spikes=True)
