@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from hwnn._util.files import StrPath, check_replaceable
 from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes, read
+from hwnn.data.events import with_expected_events
 from hwnn.errors import HwnnError, at, check_seed
 from hwnn.model.encoding import with_audio_of
 from hwnn.spec import save
@@ -168,6 +169,7 @@ def fit(
         neuron, steps=steps, bin=bin, encoder=encoder, recurrent=recurrent, spike_penalty=spike_penalty
     )
     sampling = SampleOptions.checked(input_kind, window, window if spiking and hop is None else hop)
+    may_be_spikes = bool(spiking) and sampling.kind in (None, "spikes") and window is None
     only_for_tables = {
         "rule": rule != "backprop",
         "activation": activation != "relu",
@@ -180,6 +182,8 @@ def fit(
         _check_conflicts("spiking networks", **only_for_tables, **conflicts)
         if sampling.hop != sampling.window:
             raise HwnnError("a spiking network answers once per --window, from rest; leave out --hop")
+        if bin is not None and not may_be_spikes:
+            raise HwnnError("--bin is for events; leave it out, or leave out --input-kind and --window")
     elif sampling.kind == "spikes":
         raise HwnnError("--input-kind spikes is for spiking networks; give --neuron lif too")
     elif sampling.is_asked or is_autoencoder:
@@ -206,10 +210,10 @@ def fit(
 
     rng = np.random.default_rng(seed)
     with collect_notes() as reading_notes:
-        table = read(data, keep_empty=bool(delays), spikes=bool(spiking))
+        table = read(data, keep_empty=bool(delays), spikes=may_be_spikes)
     # Matrices this small gain nothing from threads, and one thread always adds in the same order.
     with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
-        table = table.grouped_by(group)
+        table = with_expected_events(table, bin).grouped_by(group)
         if not spiking and not sampling.kind and not any(only_for_tables.values()):
             keeps_table = sizes is not None or max_cells is not None
             prefers_table = board is None and not is_autoencoder

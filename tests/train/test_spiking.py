@@ -220,11 +220,33 @@ def test_the_command_learns_events(tmp_path, capsys, monkeypatch):
 
 def test_copies_of_a_recording_stay_on_one_side():
     x, y = recordings(60)
-    options = SampleOptions("spikes", None, None), SpikingOptions("lif"), Wires()
-    data = read((np.concatenate([x, x]), np.tile(y, 2)))
-    dataset = prepare_source(data, None, None, *options, np.random.default_rng(0)).dataset
+    dataset = spike_source((np.concatenate([x, x]), np.tile(y, 2))).dataset
     assert len(dataset.held_out)
     assert not set(dataset.held_out % 60) & set(dataset.training % 60)
+
+
+def spike_source(data):
+    options = SampleOptions("spikes", None, None), SpikingOptions("lif"), Wires()
+    return prepare_source(read(data), None, None, *options, np.random.default_rng(0))
+
+
+def test_test_recordings_do_not_choose_the_input_format():
+    x, y = recordings(20)
+    source = spike_source({"x_train": x, "y_train": y, "x_test": 9 * x, "y_test": y})
+    assert str(source.vector.formats[0]) == "UQ1.0"
+
+
+@pytest.mark.parametrize(("shape", "is_shifted"), [((16, 16, 2), True), ((1, 100, 2), False)])
+def test_only_images_are_shifted(shape, is_shifted):
+    x = np.random.default_rng(0).random((8, 2, *shape)) < 0.1
+    assert spike_source((x, np.arange(8) % 2)).can_distort == is_shifted
+
+
+def test_a_stated_kind_keeps_columns_from_being_events(tmp_path):
+    rows = "".join(f"{row % 7},{row % 5 - 2},{row % 2},{row % 2}\n" for row in range(40))
+    (tmp_path / "log.csv").write_text(f"t,x,p,label\n{rows}")
+    result = hwnn.fit(tmp_path / "log.csv", neuron="lif", input_kind="table", hidden=4)
+    assert hwnn.predict(result.network, tmp_path / "log.csv").accuracy == 1
 
 
 def test_a_shift_moves_all_steps_of_a_recording_alike():

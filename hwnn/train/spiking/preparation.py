@@ -1,18 +1,17 @@
 """From a table to a `Source`: what its rows are, and for recordings, their steps, format and split."""
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
-from hwnn.data import DataTable, Field, note, recordings_of
-from hwnn.data.events import grouped_events, holds_events
+from hwnn.data import DataTable, Field, Recordings, note, recordings_of
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_RECORDING_VALUES, MAX_SPIKING_STEPS
 from hwnn.spec import Column, Format
 from hwnn.spec.formats import exact_format
+from hwnn.train.arrays import Rows
 from hwnn.train.columns import LabelChoice, find_labels
 from hwnn.train.convolutional import SampleOptions, choose_kind, prepare_samples
 from hwnn.train.convolutional.preparation import holds_sound, kind_of_shape
@@ -44,11 +43,7 @@ def prepare_source(
     rng: np.random.Generator,
 ) -> Source:
     """As `prepare`, for a spiking network. Raises `HwnnError` if the options do not suit the data."""
-    if options.bin is not None and holds_events(table, is_expected=True):
-        table = grouped_events(table)
     kind = _kind(table, sampling)
-    if options.bin is not None and not table.has_events:
-        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
     if kind == "audio":
         raise HwnnError("--neuron takes no audio; give the spikes of a cochlea model, or --input-kind signal")
     has_only_samples = table.recordings or (table.matrix is not None and not table.has_header)
@@ -77,13 +72,11 @@ def prepare_source(
 
 
 def _kind(table: DataTable, sampling: SampleOptions) -> str:
-    if table.recordings:
-        if sampling.kind not in (None, "spikes") or sampling.window:
-            raise HwnnError("the rows are recordings of spikes; leave out --input-kind and --window")
-        return "spikes"
     if sampling.kind:
         return sampling.kind
-    if not sampling.window and _holds_spikes(table):
+    if table.has_events:
+        return "spikes"
+    if table.recordings or (not sampling.window and _holds_spikes(table)):
         note("The rows are taken for recordings of spikes, with time first; --input-kind says if not.")
         return "spikes"
     if sampling.window or table.audio or holds_sound(table):
@@ -134,11 +127,9 @@ def _prepare_spikes(
     recordings.note_lengths(steps)
 
     checksums = np.zeros(len(table))
-    ends = [0.0, 1.0]
     for row in range(len(table)):
         values = recordings.take([row], steps)
         checksums[row] = zlib.crc32(values.data) << 20 | np.count_nonzero(values) % 2**20
-        ends = [min(ends[0], values.min()), max(ends[1], values.max())]
         if values.dtype.kind == "f" and not isinstance(wires.input_format, tuple) and (values % 1).any():
             raise HwnnError(f"recording {row} holds fractions, and no counts of spikes; give --input-format")
     # Equal checksums show the copies, which must stay on one side of the split.
@@ -157,13 +148,14 @@ def _prepare_spikes(
         splitter=splitter,
         has_test_rows=table.test_start is not None,
     )
-    return SpikeSource(dataset, recordings, steps, _spike_format(wires, ends), wires)
+    return SpikeSource(dataset, recordings, steps, _spike_format(wires, recordings, training), wires)
 
 
-def _spike_format(wires: Wires, ends: Sequence[float]) -> Format:
+def _spike_format(wires: Wires, recordings: Recordings, training: Rows) -> Format:
     stated = wires.input_format
     if stated in (None, "auto"):
-        return exact_format("input", [int(end) for end in ends], 0)
+        counts = recordings.distinct_values(training)
+        return exact_format("input", [int(counts.min(initial=0)), int(counts.max(initial=1))], 0)
     if not isinstance(stated, tuple) or len(stated) > 1:
         raise HwnnError("spikes have one --input-format, such as UQ1.0; give that, or leave it out")
     return stated[0]

@@ -12,12 +12,10 @@ from hwnn.spec import Format, Layer, Network, TensorType
 from hwnn.train.arrays import Array, Floats, Reals, Rows
 from hwnn.train.convolutional.augmentation import distort_images, distort_signals, shift_recordings
 from hwnn.train.convolutional.lowering import sample_network
+from hwnn.train.convolutional.preparation import kind_of_shape
 from hwnn.train.convolutional.samples import SampleSet
 from hwnn.train.convolutional.selection import for_samples
-from hwnn.train.dataset import (
-    Dataset,
-    LabelledRows,
-)
+from hwnn.train.dataset import Dataset, LabelledRows
 from hwnn.train.evaluation import layer_sizes
 from hwnn.train.finishing import with_wires
 from hwnn.train.quantise import encoded
@@ -187,7 +185,8 @@ class SpikeSource(Source):
 
     @property
     def can_distort(self) -> bool:
-        return len(self.vector.shape) == 3
+        shape = self.vector.shape
+        return len(shape) == 3 and kind_of_shape(shape) == "image"
 
     def distorted(self, rows: Rows, rng: np.random.Generator) -> Array:
         frames = self.frames(rows)
