@@ -55,7 +55,7 @@ def _export_graph(arguments: argparse.Namespace, options: dict[str, Any]) -> Out
     for key in sorted(options.keys() - {"dt", "reset", "data", "label", "bin", "seed", "force"}):
         raise HwnnError(f"--{key} is for hardware, and a NIR graph has none; leave it out")
     result = hwnn.export_nir(load_network(arguments, arguments.output), arguments.output, **options)
-    facts = attributes(result, ["dt", "before", "after", "warnings"])
+    facts = attributes(result, ["dt", "before", "after", "max_error", "warnings"])
     facts |= {"spikes": result.spikes and result.spikes._asdict(), "files": [str(result.path)]}
     return Outcome(facts, str(result))
 

@@ -30,7 +30,7 @@ class _Trace(NamedTuple):
     """What the graph gave for a batch: each step's `outputs`, and its `spikes`, packed into bytes."""
 
     batch: Batch
-    outputs: list[Reals]
+    outputs: Reals
     spikes: list[NDArray[np.uint8]]
 
 
@@ -90,7 +90,7 @@ class Comparison:
                 raise HwnnError(
                     f"node {name!r:.60}: its potentials grow without bound; check --dt and its weights"
                 )
-        outputs = [np.stack(trace.outputs) for trace in self._traces]
+        outputs = [trace.outputs for trace in self._traces]
         self.recordings = sum(map(len, batches))
         self.classes = np.concatenate([each.sum(axis=0).argmax(axis=0) for each in outputs])
         self.is_silent = not any(each.any() for each in outputs)
@@ -104,17 +104,18 @@ class Comparison:
 
     def _is_spikes(self, name: str) -> bool:
         node = self._graph.nodes[name]
-        return node.fires or (
-            not node.parameters and len(node.inputs) == 1 and self._is_spikes(node.inputs[0])
-        )
+        while not node.parameters and len(node.inputs) == 1:
+            node = self._graph.nodes[node.inputs[0]]
+        return node.fires
 
     def _trace(self, reference: Reference, batch: Batch) -> _Trace:
         order = np.concatenate(list(input_layout(self._graph).positions.values()))
-        trace = _Trace(batch, [], [])
+        outputs = []
+        spikes = []
         for values in reference.run(batch[:, :, order]):
-            trace.outputs.append(np.vstack([values[name] for name in self._graph.outputs]))
-            trace.spikes.append(self._packed(values))
-        return trace
+            outputs.append(np.vstack([values[name] for name in self._graph.outputs]))
+            spikes.append(self._packed(values))
+        return _Trace(batch, np.stack(outputs), spikes)
 
     def _packed(self, values: Mapping[str, Any]) -> NDArray[np.uint8]:
         bits = [values[name].ravel() != 0 for name in self._firing]
@@ -138,7 +139,7 @@ class Comparison:
                 found.squared_error += float(np.square(errors).sum())
                 if self.loss(found) > limit:
                     return found
-            _compare_classes(sums, np.sum(trace.outputs, axis=0), found)
+            _compare_classes(sums, trace.outputs.sum(axis=0), found)
         return found
 
     def _run(self, network: Network, probes: Mapping[str, Probe], batch: Batch) -> Iterator[dict[str, Any]]:

@@ -20,6 +20,7 @@ from hwnn.convert.result import SpikeAgreement
 from hwnn.data import Data
 from hwnn.errors import HwnnError, check_seed
 from hwnn.model import Model, encode_data, to_values
+from hwnn.model.encoding import with_bin
 from hwnn.spec import DeltaEncoder, Lif, Network, Readout, Repeat, Spiking, Winner, check_network
 from hwnn.spec.base import check_choice
 from hwnn.spec.network import check_chain, spliced
@@ -46,6 +47,8 @@ class NirExport(Displayed):
         What the network does before the graph's input and after its output, in words.
     spikes : SpikeAgreement or None
         How the network's spikes compare with a floating-point run of the graph.
+    max_error : float or None
+        The largest difference from that run in an output, unless the outputs are spikes.
     warnings : tuple of str
         What a tool that reads the graph must be told, or will get wrong.
     """
@@ -55,6 +58,7 @@ class NirExport(Displayed):
     before: tuple[str, ...]
     after: tuple[str, ...]
     spikes: SpikeAgreement | None
+    max_error: float | None
     warnings: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -65,6 +69,8 @@ class NirExport(Displayed):
         if self.spikes:
             reason = " The network rounds and saturates, and floats do not." if self.spikes.differ else ""
             lines.append(f"Against a floating-point run of it, {self.spikes}.{reason}")
+        if self.max_error is not None:
+            lines.append(f"Its outputs differ from the network's by up to {self.max_error:.3g}.")
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
@@ -131,19 +137,20 @@ def export_nir(
     nir.write(content, translation.graph)
 
     graph = flat_graph(translation.graph.to_dict(), dt, subtracts)
+    data = with_bin(network, data, bin)
     if data is None:
         batches = _synthetic(graph, core, whole.periods[kept.start] or _CHECKED_STEPS, seed)
     else:
-        batches = [_recorded(whole, kept.start, encode_data(network, data, label, bin=bin))]
+        batches = [_recorded(whole, kept.start, encode_data(network, data, label))]
     comparison = Comparison(graph, batches)
-    spikes = comparison.spike_agreement(comparison.differences(core, translation.probes))
+    differences = comparison.differences(core, translation.probes)
     warnings = (*_reading_warnings(nir, content), *_snntorch_warnings(graph))
     write_files({Path(path): content.getvalue()}, _KIND, force=force)
     scaling = ["the scaling of the data's columns"] if _scales_data(network) else []
     before = *scaling, *map(_described, whole.layers[: kept.start])
-    return NirExport(
-        Path(path), dt, before, tuple(map(_described, whole.layers[kept.stop :])), spikes, warnings
-    )
+    after = tuple(map(_described, whole.layers[kept.stop :]))
+    spikes = comparison.spike_agreement(differences)
+    return NirExport(Path(path), dt, before, after, spikes, comparison.max_error(differences), warnings)
 
 
 def _composed(network: Network) -> Network:
@@ -179,9 +186,8 @@ def _kept_layers(network: Network) -> range:
         )
     last = layers[stop - 1]
     is_sum = isinstance(last, Lif) and not (last.fires or last.leak or last.has_current or last.bias)
-    if (
-        ends and is_sum and len(neurons) > 1
-    ):  # Such neurons only sum for the read-out, and few tools have them.
+    # Such neurons only sum for the read-out, and few tools have them.
+    if ends and is_sum and len(neurons) > 1:
         stop -= 1
     return range(max(encoders, default=-1) + 1, stop)
 

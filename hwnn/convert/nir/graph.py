@@ -62,6 +62,10 @@ class Graph:
             return self.nodes[self.inputs[0]].shape
         return (sum(self.nodes[name].size for name in self.inputs),)
 
+    @property
+    def output_size(self) -> int:
+        return sum(self.nodes[name].size for name in self.outputs)
+
 
 def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[str] | None = None) -> Graph:
     """Check and order the nodes that the outputs depend on. `heads` names those, if not the graph's own."""
@@ -128,6 +132,19 @@ def with_input_scale(graph: Graph, scale: float) -> Graph:
     inputs = tuple(name for name, node in nodes.items() if not node.inputs)
     others = {name: node for name, node in graph.nodes.items() if name not in nodes}
     return replace(graph, nodes=nodes | others, inputs=inputs)
+
+
+def with_flat_outputs(graph: Graph) -> Graph:
+    """The graph with a Flatten node after each output whose order would change if its channels were last."""
+    nodes = dict(graph.nodes)
+    outputs = []
+    for name in graph.outputs:
+        node = graph.nodes[name]
+        if 1 < node.shape[0] < node.size:
+            node = Node(f"{name} (flat)", "Flatten", node.shape, (node.size,), inputs=(name,))
+            nodes[node.name] = node
+        outputs.append(node.name)
+    return replace(graph, nodes=nodes, outputs=tuple(outputs))
 
 
 def _flatten(graph: Keys, prefix: str, depth: int, keys: dict[str, Keys], edges: Edges) -> None:

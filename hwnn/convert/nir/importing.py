@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hwnn.convert.nir.comparison import Comparison, input_codes
 from hwnn.convert.nir.file import read_description
-from hwnn.convert.nir.graph import Graph, flat_graph, with_input_scale
+from hwnn.convert.nir.graph import Graph, flat_graph, with_flat_outputs, with_input_scale
 from hwnn.convert.nir.nodes import SNNTORCH_DT, check_time_step, text
 from hwnn.convert.nir.recordings import (
     Batch,
@@ -27,6 +27,7 @@ from hwnn.convert.nir.search import FormatSearch, InputRange
 from hwnn.convert.result import ImportResult
 from hwnn.convert.task import class_indices, class_names
 from hwnn.data import Data, DataTable, Field, note, read
+from hwnn.data.events import with_expected_events
 from hwnn.data.recordings import checked_bin
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECORDING_VALUES, MAX_SPIKING_STEPS
@@ -42,6 +43,8 @@ from hwnn.train.columns import LabelChoice
 _MIN_CLASSIFIED = 100
 # A check takes at most about this many updates of an input or a neuron, if that leaves enough recordings.
 _MAX_UPDATES = 12 * 10**8
+# It keeps at most about this many of the graph's output values.
+_MAX_OUTPUT_VALUES = 2**26
 _TIE_SHARE = 0.01
 _MAX_ROWS = 2000
 _SYNTHETIC_STEPS = 256
@@ -92,10 +95,13 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
     if data is not None:
         table = read(data, spikes=True)
         with at(table.source):
-            given = graph_data(graph, _with_labels(table, options), options.bin)
+            table = _with_labels(with_expected_events(table, options.bin), options)
+            given = graph_data(graph, table, options.bin, options.steps)
         labels = next(iter(given.table.labels), None)
         graph = given.graph
     classes = _classes(graph, labels, options)
+    if classes:
+        graph = with_flat_outputs(graph)
     steps = _steps(graph, given, options, classifies=bool(classes))
     truth = class_indices(labels, classes) if labels and classes else None
 
@@ -105,7 +111,7 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
         batches = _synthetic(graph, steps, inputs, options, rng)
     else:
         batches = given.batches(_checked_rows(given, steps, rng), steps)
-        inputs = inputs or _observed_inputs(batches, given.table.has_events)
+        inputs = inputs or _observed_inputs(given)
     with at(place):
         result = _quantised(graph, given, batches, inputs, options, rng, classifies=bool(classes))
         result = replace(result, network=_finished(result.network, graph, given, classes, steps, options))
@@ -141,6 +147,8 @@ def _quantised(
         best = search.narrowest(comparison, options.max_loss or 0, may_saturate=by_class)
     else:
         best = search.with_bits(comparison, options.bits)
+    if inputs.holds_counts and best.network.input_formats[0] != inputs.format:
+        note("Several events at one input in a step count as one; --input-format keeps larger counts.")
 
     origin = "synthetic " if given is None else "training " if given.table.test_start else ""
     shuffled = f" and {sum(map(len, more)):,} more with the steps shuffled" if more else ""
@@ -235,7 +243,7 @@ def _with_labels(table: DataTable, options: NirOptions) -> DataTable:
 
 def _classes(graph: Graph, labels: Field | None, options: NirOptions) -> tuple[str, ...] | None:
     """The class of each output, or None if the network is to give the outputs in every step."""
-    count = sum(graph.nodes[name].size for name in graph.outputs)
+    count = graph.output_size
     asks_for_classes = bool(options.classes or options.scores or options.steps)
     if options.task == "values":
         if asks_for_classes:
@@ -286,12 +294,13 @@ def _steps(graph: Graph, given: GraphData | None, options: NirOptions, *, classi
 
 def _checked_rows(given: GraphData, steps: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """The recordings on which formats are chosen: never the test's, and a sample if there are many."""
-    count = given.table.test_start or len(given.recordings)
-    return np.sort(rng.permutation(count)[: _most_rows(given.graph, steps)])
+    return np.sort(rng.permutation(given.training_count)[: _most_rows(given.graph, steps)])
 
 
 def _most_rows(graph: Graph, steps: int) -> int:
-    return min(max(_MAX_UPDATES // (steps * step_size(graph)), _MIN_CLASSIFIED), _MAX_ROWS)
+    by_time = max(_MAX_UPDATES // (steps * step_size(graph)), _MIN_CLASSIFIED)
+    by_memory = max(_MAX_OUTPUT_VALUES // (steps * graph.output_size), 1)
+    return min(by_time, by_memory, _MAX_ROWS)
 
 
 def _stated_inputs(options: NirOptions) -> InputRange | None:
@@ -305,19 +314,22 @@ def _stated_inputs(options: NirOptions) -> InputRange | None:
 
 def _covering(low: float, high: float) -> Format:
     """The widest format whose range is the least that holds these values."""
+    if max(high, -low) >= 2.0**MAX_FORMAT_BITS:
+        raise HwnnError(f"the inputs reach {max(high, -low):g}, which is too large; scale them down")
     integer_bits = max(math.frexp(max(high, -low))[1], -MAX_FORMAT_BITS) + int(low < 0)
     return Format(bool(low < 0), integer_bits, MAX_FORMAT_BITS - integer_bits)
 
 
-def _observed_inputs(batches: Sequence[Batch], are_events: bool) -> InputRange:
-    """The narrowest format that holds the data exactly, if that is short, or else one that covers it."""
-    values = np.unique(np.concatenate([batch[batch != 0] for batch in batches])).astype(float)
+def _observed_inputs(given: GraphData) -> InputRange:
+    """The narrowest format that holds all training data exactly, if that is short, or else covers it."""
+    values = given.recordings.distinct_values(range(given.training_count))
     covering = _covering(values.min(initial=0), values.max(initial=0))
     is_short = not (np.ldexp(values, 16 - covering.integer_bits) % 1).any()
     if not is_short:
         return InputRange(covering, is_fixed=False)
     is_whole = not (values % 1).any()
-    return InputRange(Format.narrowest([*values, int(is_whole)]), is_fixed=True, holds_counts=are_events)
+    exact = Format.narrowest([*values, int(is_whole)])
+    return InputRange(exact, is_fixed=True, holds_counts=given.table.has_events)
 
 
 def _synthetic(
@@ -361,8 +373,11 @@ def _warnings(graph: Graph, comparison: Comparison) -> list[str]:
 def _scored(result: ImportResult, given: GraphData, truth: NDArray[np.intp], steps: int) -> ImportResult:
     """Add the accuracy of the finished network and of the graph, on test recordings if there are any."""
     start = given.table.test_start or 0
-    count = min(_most_rows(given.graph, steps), len(truth) - start)
-    rows = np.rint(np.linspace(start, len(truth) - 1, count)).astype(np.intp)
+    labelled = start + np.flatnonzero(truth[start:] >= 0)
+    if not len(labelled):
+        return result
+    count = min(_most_rows(given.graph, steps), len(labelled))
+    rows = labelled[np.rint(np.linspace(0, len(labelled) - 1, count)).astype(np.intp)]
     network = result.network
     model = Model(network)
     answers = []
@@ -373,7 +388,7 @@ def _scored(result: ImportResult, given: GraphData, truth: NDArray[np.intp], ste
         expected.append(Comparison(given.graph, [batch]).classes)
     labels = truth[rows]
     source_accuracy = float((np.concatenate(expected) == labels).mean())
-    baseline = float(np.bincount(labels[labels >= 0], minlength=1).max() / len(labels))
+    baseline = float(np.bincount(labels).max() / len(labels))
     warnings = result.warnings
     if baseline < 1 - _MIN_GAIN and source_accuracy <= baseline + _MIN_GAIN:
         warnings += (

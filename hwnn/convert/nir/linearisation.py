@@ -24,7 +24,7 @@ from hwnn.convert.nir.linear_paths import (
 )
 from hwnn.convert.nir.nodes import Node, Shape
 from hwnn.errors import HwnnError
-from hwnn.limits import MAX_IMPORTED_WEIGHTS
+from hwnn.limits import MAX_IMPORTED_LAYERS, MAX_IMPORTED_WEIGHTS
 from hwnn.train.arrays import Reals
 
 
@@ -151,6 +151,8 @@ class _Lineariser:
         one = [ONE] if any(ONE in sources for sources in self._sources.values()) else []
         plans: list[_Plan] = []
         while waiting or one:
+            if len(plans) == MAX_IMPORTED_LAYERS:
+                raise HwnnError(f"it has more than {MAX_IMPORTED_LAYERS} layers of neurons; import fewer")
             ready = [
                 node
                 for node in waiting

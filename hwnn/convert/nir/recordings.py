@@ -38,6 +38,11 @@ class GraphData:
     recordings: Recordings
     are_held: bool = False
 
+    @property
+    def training_count(self) -> int:
+        """How many recordings come before the test's."""
+        return self.table.test_start or len(self.recordings)
+
     def batches(self, rows: NDArray[np.intp], steps: int) -> list[Batch]:
         """These recordings, cut or padded to so many `steps`."""
         batches = []
@@ -54,23 +59,23 @@ def network_shape(graph: Graph) -> tuple[int, ...]:
     return (*shape[1:], shape[0]) if graph.input_has_channels else shape
 
 
-def graph_data(graph: Graph, table: DataTable, bin: float | None) -> GraphData:
-    """Read `table` as recordings of the graph's input.
+def graph_data(graph: Graph, table: DataTable, bin: float | None, steps: int | None) -> GraphData:
+    """Read `table` as recordings of the graph's input. `bin` and `steps` are as for `recordings_of`.
 
-    Rows that are single inputs are held if they have labels, and are otherwise the steps of one recording.
+    Rows that are single inputs are held if they have labels. Otherwise those that are not the test's are the
+    steps of one recording.
     """
     if table.has_events:
         graph = _with_event_axes(graph, table, bin)
-        return GraphData(graph, table, recordings_of(table, bin, network_shape(graph)))
-    if bin is not None:
-        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
+        return GraphData(graph, table, recordings_of(table, bin, network_shape(graph), steps))
     size = math.prod(graph.input_shape)
     rows: Any = table.recordings or table.samples()
     are_single = all(row.size == size for row in rows)
     if are_single and table.labels:
         table = numbered_recordings(table, tuple(row[None] for row in rows))
     elif are_single:
-        table = numbered_recordings(DataTable(table.source, table.fields), (np.asarray(rows),))
+        sequence = np.asarray(rows[: table.test_start])
+        table = numbered_recordings(DataTable(table.source, table.fields), (sequence,))
     elif (table.recordings or rows.ndim > 2) and rows[0][0].size == size:
         table = numbered_recordings(table, tuple(rows))
     else:
@@ -89,7 +94,13 @@ def _with_event_axes(graph: Graph, table: DataTable, bin: float | None) -> Graph
     if len(graph.input_shape) > 1 or len(graph.inputs) > 1:
         return graph
     shape = recordings_of(table, bin).shape
-    if len(shape) == 1 or math.prod(shape) != graph.input_shape[0]:
+    (size,) = graph.input_shape
+    if len(shape) == 3 and shape[0] > 1 and math.prod(shape) != size:
+        raise HwnnError(
+            f"the events span {list(shape)} in (y, x, p), but the graph has {size:,} inputs in a row; give "
+            "its Input the shape (p, y, x) and a Flatten node, or give the recordings as an array"
+        )
+    if len(shape) == 1 or math.prod(shape) != size:
         return graph
     note("The graph's input is flat, so it is taken to list the events' addresses in the order p, y, x.")
     return with_input_channels(graph, (shape[-1], *shape[:-1]))

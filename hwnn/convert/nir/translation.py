@@ -88,6 +88,9 @@ class Translation:
             raise HwnnError(
                 "it follows a feedback layer, but NIR cannot join vectors; put a dense layer between"
             )
+        # NIR delays whichever edge closes a cycle, which is the right one only if it leads to neurons.
+        if isinstance(layer, Feedback) and any(tap.is_later for tap in self._pending):
+            raise HwnnError("NIR cannot delay the sums of recurrent synapses; put lif neurons before it")
         if not isinstance(layer, Lif):
             self._write_synapses(index)
         if isinstance(layer, Feedback):
@@ -118,6 +121,8 @@ class Translation:
         self._taps = [tap._replace(delay=tap.delay + delay) for delay in delays for tap in self._taps]
         source = layer.source_among(self._network.layers)
         if source is not None:
+            if not isinstance(self._network.layers[source], Lif):
+                raise HwnnError("in NIR only neurons can be fed back exactly; give a lif layer as its source")
             self._taps += [_Tap(source + 1, delay + 1, is_later=True) for delay in range(layer.past_outputs)]
 
     def _dense(self, layer: Dense) -> dict[_Tap, Synapses]:

@@ -73,9 +73,8 @@ class SpikingRun:
     def of(cls, network: Network, scored: ScoredRows | None, seed: int) -> "SpikingRun | None":
         """The run on the first `scored` rows, or on random ones; or None if nothing in `network` spikes."""
         numbers = list(range(len(network.layers)))
-        with suppress(
-            HwnnError
-        ):  # A composition may be too large, or lie within a loop or a skip connection.
+        # A composition may be too large, or lie within a loop or a skip connection.
+        with suppress(HwnnError):
             chains: dict[int, Any] = {
                 index: each.composition
                 for index, each in enumerate(network.layers)

@@ -11,6 +11,7 @@ from hwnn.cli import main
 from tests.spiking import random_spiking_network
 
 WEIGHTS = np.random.default_rng(0).integers(-4, 8, (5, 8)) / 8
+SUMS = Dense(np.ones((8, 16)), "linear", None, "Q4.4")
 
 
 def recurrent(**options):
@@ -93,6 +94,13 @@ def test_saturation_shows_in_the_comparison(tmp_path):
     assert hwnn.export_nir(network, tmp_path / "net.nir").spikes.differ > 0
 
 
+def test_saturation_shows_in_neurons_that_never_fire(tmp_path):
+    network = Network("net", 1, "UQ1.0", [Dense([[3]], "linear", None, "UQ1.0"), Lif(None, leak=1)])
+    result = hwnn.export_nir(network, tmp_path / "net.nir")
+    assert result.max_error == 2
+    assert "by up to 2." in str(result)
+
+
 def test_a_users_file_is_kept(tmp_path):
     path = tmp_path / "net.nir"
     path.write_text("mine")
@@ -107,6 +115,8 @@ def test_a_users_file_is_kept(tmp_path):
         ([Lif(1, refractory=2)], r"layers\[0\] \(lif\): NIR's neurons have no refractory"),
         ([Lif(1, adaptation=0.5)], "no adaptation"),
         ([Dense(WEIGHTS, "relu", None, "Q4.4"), Lif(1)], "only linear synapses"),
+        ([Feedback(source=1), SUMS, Lif(1)], "give a lif layer as its source"),
+        ([Feedback(source=4), SUMS, Feedback(0, 1), SUMS, Lif(1)], "sums of recurrent synapses"),
         ([Lif(1), AveragePool(2)], "rounds its means"),
         ([Lif(1), hwnn.MaxPool(2)], "no such node"),
         ([Dense(WEIGHTS, "step")], "no spiking neurons"),

@@ -169,6 +169,45 @@ def test_labelled_rows_are_held_for_the_steps():
         hwnn.import_model(source, (rows, labels), dt=DT)
 
 
+SIDES = chain(2, nir.Linear(2 * np.eye(2)), lif(2))
+
+
+def test_recordings_with_no_label_are_not_scored():
+    x = np.eye(2)[[0, 1, 0, 1], None].repeat(3, axis=1)
+    assert hwnn.import_model(SIDES, (x, [0, 1, np.nan, np.nan]), dt=DT).accuracy == 1
+
+
+def test_the_classes_of_a_feature_map_keep_their_order():
+    convolution = nir.Conv2d(None, 2 * np.eye(2)[..., None, None], 1, 0, 1, 1, np.zeros(2))
+    frames = np.moveaxis(np.eye(4).reshape(4, 1, 2, 1, 2), 2, -1).repeat(3, axis=1)
+    result = hwnn.import_model(chain((2, 1, 2), convolution, lif((2, 1, 2))), (frames, range(4)), dt=DT)
+    assert hwnn.predict(result.network, frames).classes == list("0123")
+
+
+def test_the_input_format_holds_all_training_rows_and_no_test_row(monkeypatch):
+    monkeypatch.setattr("hwnn.convert.nir.importing.MAX_SPIKING_STEPS", 2)
+    data = {"x_train": [[1], [0], [5]], "y_train": [0, 0, 0], "x_test": [[100]], "y_test": [0]}
+    assert hwnn.import_model(chain(1, gain(1)), data, dt=DT, task="values").network.input_format == "UQ3.0"
+
+
+def test_events_on_a_clock_start_as_they_do_for_predict():
+    events = np.rec.fromarrays([[0, 1], [100, 200], [0, 1]], names="sample,t,x")
+    assert hwnn.import_model(SIDES, (events, [0, 1]), dt=DT, bin=1, steps=5).accuracy == 1
+
+
+def test_counts_that_are_clamped_to_one_bit_are_noted():
+    sample = np.arange(100).repeat(2)
+    events = np.rec.fromarrays([sample, 0 * sample, sample % 2], names="sample,t,x")
+    result = hwnn.import_model(SIDES, (events, np.arange(100) % 2), dt=DT, bin=1)
+    assert result.network.input_format == "UQ1.0"
+    assert "count as one" in " ".join(result.notes)
+
+
+def test_many_outputs_are_checked_on_fewer_recordings(monkeypatch):
+    monkeypatch.setattr("hwnn.convert.nir.importing._MAX_OUTPUT_VALUES", 5 * 3 * 2)
+    assert hwnn.import_model(SIDES, np.ones((9, 3, 2)), dt=DT).rows == 5
+
+
 def test_a_wrong_time_step_is_warned_of():
     source = chain(1, gain(0.01), nir.LIF(1e-3 * ONE, 10 * ONE, 0 * ONE, ONE))
     warnings = " ".join(hwnn.import_model(source, dt=5e-4).warnings)
@@ -190,6 +229,9 @@ SKIP = graph("input>a>b>output input>b", input=port(1), a=lif(1), b=lif(1), outp
         (chain(2, lif(2)), {"task": "classes"}, "--steps, or --data"),
         (chain(2, lif(2)), {"data": np.zeros((9, 5))}, "takes 2 input"),
         (chain(2, lif(2)), {"data": (np.zeros((2, 5, 2)), [0, 1])}, "0 throughout this data"),
+        (chain(1, lif(1)), {"data": np.full((3, 1), 1e30)}, "scale them down"),
+        (chain(2, lif(2)), {"data": {"t": [0], "x": [0], "y": [2]}, "bin": 1}, r"span \[3, 1, 1\]"),
+        (chain(1, *[lif(1)] * 101), {}, "more than 100 layers"),
         (chain(2, lif(3)), {}, r"node 'n0': its tau has the shape \[3\]"),
         (chain(2, gain(1)), {}, "node 'n0': its weight has the shape"),
         (chain(1, gain(np.nan)), {}, "node 'n0': its weight holds a number"),
