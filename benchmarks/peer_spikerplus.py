@@ -2,7 +2,7 @@
 
     python benchmarks/peer_spikerplus.py NET.json mnist.npz
 
-NET is from `hwnn train mnist.npz --neuron lif --bits 4`. Spiker+ has no biases, encoder or read-out, so both
+NET is from `hwnn train mnist.npz --neuron lif --hidden 96 --encoder rate --steps 4`. Spiker+ has no biases, encoder or read-out, so both
 get just its two weight matrices, with firing neurons after each, and the spikes of its encoder. hwnn's core
 also counts the output spikes. It needs GHDL, and `pip install spikerplus tabulate`.
 """
@@ -113,7 +113,7 @@ def main():
     parser.add_argument("network")
     parser.add_argument("data")
     parser.add_argument("--images", type=int, default=20)
-    parser.add_argument("--family", nargs="+", default=["xilinx", "ice40"])
+    parser.add_argument("--family", nargs="+", default=["xilinx"])
     arguments = parser.parse_args()
     trained = hwnn.load(arguments.network)
     network = shared_network(trained)

@@ -164,7 +164,8 @@ class ImportResult(Illustrated):
         if self.tied_rows and self.spikes:
             lines.append(
                 f"{self.tied_rows:,} recording(s) count as agreeing though the class differs: the graph's "
-                "two counts of spikes nearly tie, so any rounding decides."
+                "two counts of spikes nearly tie, so any rounding decides. "
+                f"Without them, {self.agreement - self.tied_rows / self.rows:.2%} agree."
             )
         elif self.tied_rows:
             lines.append(
