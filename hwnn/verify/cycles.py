@@ -30,8 +30,8 @@ def answer_cycles(core: "Core", rows: ArrayLike, seed: int = 0) -> NDArray[np.in
 
     A row is a frame, as `encode_data` gives it. Each is sent once the answer before it has left, and its time
     runs from its first beat in to its last beat out. If the network remembers earlier rows, they are one
-    sequence, with a reset after every few thousand. An answer that is not the model's is a fault in hwnn, and
-    raises `RuntimeError`.
+    sequence, with a reset after as many as a testbench holds. An answer that is not the model's is a fault in
+    hwnn, and raises `RuntimeError`.
     """
     check_seed(seed)
     return _cycles(core.network, CoreInterface.of_core(core), _frames(core.network, rows), seed, core=core)

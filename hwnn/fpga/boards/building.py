@@ -184,16 +184,16 @@ def _first_design(closure: TimingClosure) -> BoardDesign:
 def _remedy(network: Network, board: Board, architecture: dict[str, Any]) -> str:
     """Say what would fit. Cores that share multipliers are quick to plan, and the last to run out of room."""
     arch = "folded" if architecture.get("learn") else time_multiplexed(network)
-    folded: dict[str, Any] = {"arch": arch, "multipliers": 16}
-    folded |= {key: architecture.get(key, False) for key in ("loadable", "learn")}
+    shared: dict[str, Any] = {"arch": arch, "multipliers": 16}
+    shared |= {key: architecture.get(key, False) for key in ("loadable", "learn")}
     asked = Architecture(**architecture)
-    if (is_only_parallel(asked) or asked.arch not in (None, arch)) and _fits(network, board, folded):
+    if (is_only_parallel(asked) or asked.arch not in (None, arch)) and _fits(network, board, shared):
         return f"{'an' if arch == 'event' else 'a'} {arch} core would fit, so leave out the architecture"
     if architecture.get("room"):
         return "give it more room"
     others = [other for other in list_boards() if other.capacity.beyond(board.capacity)]
     by_size = sorted(others, key=lambda other: (not other.makes_bitstream, other.capacity.cells))
-    larger = next((other for other in by_size if _fits(network, other, folded)), None)
+    larger = next((other for other in by_size if _fits(network, other, shared)), None)
     return f"the board {larger.name} would hold it" if larger else "no listed board would hold it"
 
 

@@ -58,8 +58,8 @@ class Run(Displayed):
     bad_flash : bool
         Whether the board could not load its weights from its flash, so that they had to be sent.
     mean_cycles, mean_seconds : float or None
-        If the time of an answer depends on the data: its mean over these rows, from a simulation of the core
-        alone, and that time at the built clock. `core_rate` then follows from it.
+        If all answers match, and their time depends on the data: its mean over these rows, from a simulation
+        of the core alone, and that time at the built clock. `core_rate` then follows from it.
     """
 
     prediction: Prediction
@@ -277,7 +277,7 @@ class Connection:
         if len(wrong):
             found = replace(found, codes=answers).scored(labels)
         link_rate = uart_rate(link, network, codes, answers)
-        mean_cycles = self._mean_cycles(codes)
+        mean_cycles = None if len(wrong) else self._mean_cycles(codes)  # A wrong core cannot be timed.
         core_rate = link.clock_hz / (mean_cycles or self.interval)
         retries = host.retries - retries
         done = Run(found, wrong, self.simulated, seconds, link_rate, core_rate, retries, host.has_bad_flash)

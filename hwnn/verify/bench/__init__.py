@@ -101,7 +101,7 @@ class MonitoredSteps(NamedTuple):
     @property
     def shows_neurons(self) -> bool:
         """Whether any neuron was shown in a step that ended. If not, nothing can be compared."""
-        return bool(self.codes.any(axis=1)[~self.is_cut].any())
+        return bool((self.codes.any(axis=1) & ~self.is_cut).any())
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,20 @@ def test_build_and_run_give_the_mean_time_and_start_each_recording_from_rest(tmp
 
 
 @pytest.mark.slow
+def test_a_run_reports_a_wrong_core_and_does_not_time_it(tmp_path):
+    def network(last):
+        synapses = Dense([[1, last]], "linear", None, "Q5.0", "Q4.0")
+        return Network("snn", 2, "UQ1.0", [synapses, Lif(2, 1, potential_format="Q5.0")])
+
+    # The self-test never sends both inputs at once, which alone tells these two apart.
+    core = hwnn.build_core(network(2), arch="event")
+    assert core.verilog()
+    core.network = network(1)
+    done = hwnn.run(write_folder(Shell(core, 4 * BAUD, BAUD), tmp_path), [[1, 1], [0, 1]], "sim")
+    assert done.wrong_rows.tolist() == [0] and done.mean_cycles is None
+
+
+@pytest.mark.slow
 def test_weights_in_spram_come_from_the_flash_or_else_from_the_host(tmp_path):
     network = neurons(64, 48, Readout(4), Winner())
     core = hwnn.build_core(network, arch="event", multipliers=4, room=hwnn.Resources(1500, 4, 0, 1))

@@ -88,6 +88,33 @@ def test_a_bad_line_gives_the_right_state_or_an_error(seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("direction", ["out", "back"])
+def test_damage_at_any_byte_and_a_pressed_reset_button_lose_no_event(direction):
+    shell, codes = shell_of("counter"), sparse_frames(COUNTER, 6)
+    board = board_of(shell)
+
+    def converse(position):
+        def damage(way, place, byte):
+            other = byte ^ 1 << place % 8
+            return (
+                [[], [other], [other, byte]][place % 3] if (way, place) == (direction, position) else [byte]
+            )
+
+        host = host_of(shell, line := Line(board, damage))
+        host.prepare()
+        first = line.counts[direction]
+        answers = [host.answers(codes[:3])]
+        if position is None:
+            board.reset()
+        answers.append(host.answers(codes[3:]))
+        assert np.array_equal(np.vstack(answers), Model(COUNTER)(codes)), position
+        return host.retries, range(first, line.counts[direction], 2)
+
+    assert converse(None)[0] == 1
+    assert sum(converse(position)[0] for position in converse(-1)[1]) > 10
+
+
+@pytest.mark.slow
 def test_the_time_on_the_line_follows_the_number_of_events():
     shell, network = shell_of("winner", 2), NETWORKS["winner"]
     host = host_of(shell, line := Line(board_of(shell)))

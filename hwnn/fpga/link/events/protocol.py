@@ -43,7 +43,6 @@ class EventLayout:
 
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._shifts = np.array([events.value_format.fraction_bits - f.fraction_bits for f in events.formats])
 
     def beats(self, codes: NDArray[Any]) -> NDArray[np.int64]:
         """Return the beats, as numbers, of all the vectors that lie end to end in `codes`."""
@@ -67,7 +66,7 @@ class EventLayout:
         elements = np.searchsorted(events.addresses, addresses)
         signed = (values - lowest) % 2**events.value_format.width + lowest
         codes = np.zeros((int(is_marker.sum()), events.tensor.size), np.int64)
-        codes[steps, elements] = signed >> self._shifts[elements]
+        codes[steps, elements] = signed >> events.value_shifts[elements]
         return codes
 
 
