@@ -2,9 +2,10 @@
 
     python benchmarks/peer_spikerplus.py NET.json mnist.npz
 
-NET is from `hwnn train mnist.npz --neuron lif --hidden 96 --encoder rate --steps 4`. Spiker+ has no biases, encoder or read-out, so both
-get just its two weight matrices, with firing neurons after each, and the spikes of its encoder. hwnn's core
-also counts the output spikes. It needs GHDL, and `pip install spikerplus tabulate`.
+NET is from `hwnn train mnist.npz --neuron lif --hidden 96 --encoder rate --steps 4`. Spiker+ has no biases,
+encoder or read-out, so both get just its two weight matrices, with firing neurons after each, and the spikes
+of its encoder. hwnn's core also counts the output spikes.
+It needs GHDL, and `pip install spikerplus tabulate`.
 """
 
 import argparse

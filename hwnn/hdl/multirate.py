@@ -14,6 +14,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import check_ports
 from hwnn.hdl.engine import EngineCore
 from hwnn.hdl.families import Family, Resources
+from hwnn.hdl.feedback import RateLimiter
 from hwnn.hdl.folded.planning import shortfall
 from hwnn.hdl.lib.control import Pipe, counter, named, select_constant
 from hwnn.hdl.lib.converters import Deserialiser, Serialiser
@@ -259,7 +260,8 @@ class MultirateCore(Sequential):
     """The core of a network with layers that resample. `build` makes the cores of the segments between.
 
     It takes `network.hop` vectors per answer, and the latency counts from the last of them. The timing is
-    exact if there is just one window, with nothing slow before it. Otherwise, it is that of a lone frame.
+    exact if there is just one window, with nothing slow before it, or one recording per vector at a step per
+    cycle. Otherwise, it is that of a lone frame.
     With fixed weights in a folded core, overlapping windows reuse earlier work where they can.
 
     Members
@@ -300,15 +302,24 @@ class MultirateCore(Sequential):
             links.append(_Link(core, part.times))
         # A stage of no layers comes before the layer at which its range starts.
         links.sort(key=lambda link: (link.stage.layers.start, len(link.stage.layers)))
-        super().__init__(network, architecture, [*(link.stage for link in links), *registers], beats)
+        stages = [*(link.stage for link in links), *registers]
+        is_paced = beats.count == 1 and _steps_every_cycle(network, stages)
+        steps = max(network.vector_counts)
+        if is_paced:  # The further cycle is for the read-out to give its answer.
+            stages.insert(0, RateLimiter(beats, steps + 1))
+        super().__init__(network, architecture, stages, beats)
         self.multiplications = sum(stage.multiplications * count for stage, count in links)
-        self._set_timing(links)
+        if is_paced:
+            self.latency += steps - 2
+            self.interval = steps + 1
+        else:
+            self._set_timing(links)
         self._links = links
 
     @property
     def sample_interval(self) -> int:
         """The stages work at the same time, so each has only to be free again when its next input comes."""
-        frame = 0
+        frame = self.interval if isinstance(self.children[0], RateLimiter) else 0
         jitter = 0
         for stage, count in self._links:
             frame = max(frame, count * (stage.interval + jitter))
@@ -346,6 +357,15 @@ class MultirateCore(Sequential):
             turns = links[0].vectors if isinstance(stages[0], ShiftWindow | WindowBuffer) else hop
             cycles = sum(ceil(count / turns) * stage.interval + stage.latency for stage, count in feeding)
             self.input_stall = ceil(cycles * turns / hop)
+
+
+def _steps_every_cycle(network: Network, stages: Sequence[Stage]) -> bool:
+    """Whether each vector is repeated or encoded for just one read-out, at a step per cycle."""
+    rates = [layer for layer in network.layers if layer.timing == "resampling"]
+    is_recording = (
+        len(rates) == 2 and isinstance(rates[1], Readout) and network.hop == 1 < rates[0].rate.produced
+    )
+    return is_recording and all(stage.interval == 1 and stage.exact_timing for stage in stages)
 
 
 def _repeating_cycles(links: Sequence[_Link]) -> int:

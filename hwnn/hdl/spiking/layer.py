@@ -79,7 +79,7 @@ class SteppedStage(Stage):
         # The last registers are the stage's own.
         self._logic.circuit.stages -= 1
         self.latency = self.interval + self._holds_counts
-        self.exact_timing = self.latency == 1
+        self.exact_timing = self.interval == 1
 
     def _compile(self, network: Network, layer: SteppedLayer) -> None:
         logic = self._logic

@@ -61,6 +61,14 @@ def test_a_spiking_layer_is_its_composition():
     assert Model(network)(frames).tolist() == answers(composed, frames.tolist())
 
 
+@pytest.mark.slow
+def test_a_spiking_layer_that_steps_every_cycle_has_exact_timing():
+    core = build_core(Network("net", 2, "UQ0.3", [Spiking([[1, 0.5], [-0.25, 1]], 1, 8)]))
+    verdict = hwnn.check(core, vectors=60)
+    assert verdict and core.exact_timing
+    assert (verdict.latency, verdict.interval) == (core.latency, 9)
+
+
 def test_stages_are_refused():
     with pytest.raises(HwnnError, match="chooses its own stages"):
         build_core(Network("net", 1, "Q2.2", [Lif(1)]), stages=2)
