@@ -78,12 +78,12 @@ def exports():
 
 
 class Recurrent(nn.Module):
-    def __init__(self, cell):
+    def __init__(self, cell, **options):
         super().__init__()
         self.first = nn.Linear(20, 30)
         self.cell = cell
         self.second = nn.Linear(30, 8)
-        self.last = leaky(8)
+        self.last = leaky(8, **options)
 
     def forward(self, inputs):
         spikes, *_ = self.cell(self.first(inputs))
@@ -96,28 +96,46 @@ def leaky(shape, beta=0.9, **options):
 
 
 def imports():
-    """Yield a title, an input shape with channels first, a model and its reset."""
-    yield "Leaky", (20,), nn.Sequential(nn.Linear(20, 30), leaky(30), nn.Linear(30, 8), leaky(8, 0.95)), None
+    """Yield a title, an input shape with channels first, a model and the options for its reset."""
+    yield "Leaky", (20,), nn.Sequential(nn.Linear(20, 30), leaky(30), nn.Linear(30, 8), leaky(8, 0.95)), {}
     yield (
         "Leaky, no leak",
         (20,),
         nn.Sequential(nn.Linear(20, 30), leaky(30, 1), nn.Linear(30, 8), leaky(8)),
-        None,
+        {},
     )
     subtracting = leaky(8, reset_mechanism="subtract")
-    yield "Leaky, subtract", (20,), nn.Sequential(nn.Linear(20, 8), subtracting), "subtract"
+    yield "Leaky, subtract", (20,), nn.Sequential(nn.Linear(20, 8), subtracting), {"reset": "subtract"}
     synaptic = snn.Synaptic(torch.full([30], 0.7), torch.full([30], 0.8), torch.ones(30), **AS_IN_NIR)
-    yield "Synaptic", (20,), nn.Sequential(nn.Linear(20, 30), synaptic, nn.Linear(30, 8), leaky(8)), None
-    yield "RLeaky", (20,), Recurrent(snn.RLeaky(0.9, linear_features=30, threshold=0.5, **RESET)), None
+    yield "Synaptic", (20,), nn.Sequential(nn.Linear(20, 30), synaptic, nn.Linear(30, 8), leaky(8)), {}
+    yield "RLeaky", (20,), Recurrent(snn.RLeaky(0.9, linear_features=30, threshold=0.5, **RESET)), {}
     layers = nn.Conv2d(2, 4, 3), nn.AvgPool2d(2), leaky((4, 5, 5)), nn.Flatten(), nn.Linear(100, 8), leaky(8)
-    yield "convolutional", (2, 12, 12), nn.Sequential(*layers), None
+    yield "convolutional", (2, 12, 12), nn.Sequential(*layers), {}
+    for reset in "subtract", "zero":
+        # But for the reset to zero, these are snnTorch's defaults.
+        own = {} if reset == "subtract" else {"reset_mechanism": reset}
+        alpha, beta, threshold = (torch.full([30], value) for value in (0.6, 0.8, 1.0))
+        cells = (
+            snn.Leaky(beta, threshold, **own),
+            snn.Synaptic(alpha, beta, threshold, **own),
+            snn.RLeaky(0.8, linear_features=30, **own),
+            snn.RSynaptic(0.6, 0.8, linear_features=30, **own),
+        )
+        for cell in cells:
+            model = Recurrent(cell, reset_mechanism=reset, reset_delay=True)
+            yield (
+                f"{type(cell).__name__}, delayed {reset}",
+                (20,),
+                model,
+                {"reset": reset, "reset_delay": True},
+            )
 
 
 def report(title, network, spikes, expected):
     """`spikes` has a row per step, with channels last."""
     actual = hwnn.evaluate(network, spikes.reshape(STEPS, -1))
     differ = int((actual != expected.reshape(STEPS, -1)).sum())
-    print(f"{title:34} {differ} of {actual.size:,} differ; snnTorch gives {int(expected.sum())} spikes")
+    print(f"{title:37} {differ} of {actual.size:,} differ; snnTorch gives {int(expected.sum())} spikes")
 
 
 def channels_first(spikes):
@@ -140,12 +158,12 @@ def main():
             output, state = model(vector, state)
             outputs.append(output.numpy())
         report(f"export: {title}", network, spikes, np.array(outputs))
-    for title, shape, model, reset in imports():
+    for title, shape, model, options in imports():
         spikes = rng.random((STEPS, *shape[1:], shape[0])) < 0.3
         expected = np.array([model(vector).numpy() for vector in channels_first(spikes)])
         with contextlib.redirect_stdout(io.StringIO()):
             nir.write(path, export_to_nir(model, torch.zeros(1, *shape), ignore_dims=[0]))
-        result = hwnn.import_model(path, dt=1e-4, reset=reset)
+        result = hwnn.import_model(path, dt=1e-4, **options)
         report(f"import: {title}", result.network, spikes, expected)
 
 

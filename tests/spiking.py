@@ -42,8 +42,10 @@ def random_neurons(rng, shape, fires=True):
         options["bias"] = np.abs(options["bias"]).tolist()
     if not fires:
         return Lif(None, **options)
-    if rng.random() < 0.5:
+    reset = rng.random()
+    if reset < 0.5:
         options["reset"] = "subtract"
+        options["reset_delay"] = reset < 0.2
     elif rng.random() < 0.4:
         options["reset_potential"] = some([0.25, 0.5, 3], 0)
     if rng.random() < 0.3:

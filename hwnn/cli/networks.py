@@ -182,6 +182,9 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     spiking = parser.add_argument_group("NIR graphs")
     spiking.add_argument("--dt", type=float, metavar="S", help="the seconds in a time step; required")
     spiking.add_argument("--reset", metavar="zero|subtract", help="(default: to the file's v_reset)")
+    spiking.add_argument(
+        "--reset-delay", action="store_true", default=None, help="reset a step late, as snnTorch does"
+    )
     add_bin(spiking)
     spiking.add_argument(
         "--steps", type=int, metavar="T", help="per class (default: the longest recording's)"

@@ -72,6 +72,7 @@ def import_model(
     scores: bool = False,
     dt: float | None = None,
     reset: str | None = None,
+    reset_delay: bool = False,
     bin: float | None = None,
     steps: int | None = None,
     bits: int | None = None,
@@ -123,6 +124,8 @@ def import_model(
     reset : {"zero", "subtract"}
         For NIR: whether firing sets the potential to the file's `v_reset`, the default, or subtracts the
         threshold.
+    reset_delay
+        For NIR: reset in the step after a spike, as snnTorch does. Its default neurons also need "subtract".
     bin
         For NIR, if `data` is events: the length of a time step in their own unit.
     steps
@@ -175,6 +178,7 @@ def import_model(
             name=name,
             dt=dt,
             reset=reset,
+            reset_delay=reset_delay,
             bin=bin,
             steps=steps,
             bits=bits,
@@ -192,7 +196,15 @@ def import_model(
         with step("Importing"), threadpool_limits(1), collect_notes() as notes:
             result = import_nir(graph, data, options, rng)
         return _saved(replace(result, notes=tuple(notes)), output, force)
-    _refuse_options("only for a NIR graph", dt=dt, reset=reset, bin=bin, steps=steps, bits=bits)
+    _refuse_options(
+        "only for a NIR graph",
+        dt=dt,
+        reset=reset,
+        reset_delay=reset_delay or None,
+        bin=bin,
+        steps=steps,
+        bits=bits,
+    )
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)

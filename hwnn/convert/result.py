@@ -153,10 +153,14 @@ class ImportResult(Illustrated):
         shown = METRICS[metric]
         more = f" and {self.extra_rows:,} more within the input range" if self.extra_rows else ""
         error = "" if self.max_error is None else f" (the largest error is {self.max_error:.4g})"
-        lines = [
+        is_graph = network.dt is not None
+        source = "NIR graph" if is_graph else "source model"
+        # A graph's warnings are about what its file leaves unsaid, on which every figure depends.
+        lines = [f"Warning: {warning}\n" for warning in self.warnings if is_graph]
+        lines += [
             *self.notes,
             heading(network, shown.task),
-            f"Agreement with the source model on {self.rows:,} {self.kind_of_rows}{more}: "
+            f"Agreement with the {source} on {self.rows:,} {self.kind_of_rows}{more}: "
             f"{self.agreement:.2%}{error}",
         ]
         if self.spikes:
@@ -176,11 +180,11 @@ class ImportResult(Illustrated):
             lines.append(f"{self.clamped:,} input value(s) lie beyond --input-range.")
         if self.baseline is not None:
             scores = getattr(self, f"source_{metric}"), getattr(self, metric), self.baseline
-            lines += ["", *shown.table(f"{shown.title} on {self.scored_rows}", "source model", *scores)]
+            lines += ["", *shown.table(f"{shown.title} on {self.scored_rows}", source, *scores)]
         lines += ["", *aligned([("", "weights", "values"), *self.formats], left=1)]
         if self.cells is not None:
             lines += ["", f"It takes {self.cells:,} logic cells on ice40, as a combinational core."]
-        lines += [f"\nWarning: {warning}" for warning in self.warnings]
+        lines += [f"\nWarning: {warning}" for warning in self.warnings if not is_graph]
         if self._limit is not None and not self.passed:
             lines.append(f"\nFAILED: {self._failure(self._limit)}.")
         return "\n".join(lines)

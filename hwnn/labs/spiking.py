@@ -67,7 +67,9 @@ def _neuron_sentences(layer: Lif) -> Iterator[str]:
         return
     threshold = _term(layer, "threshold") + (" + a" if layer.adaptation else "")
     yield f"The neuron fires, and its output is 1, if v {'>' if layer.strict else '>='} {threshold}."
-    if layer.reset == "subtract":
+    if layer.reset_delay:
+        yield f"If it fires, the next step's sum for v also loses this step's {threshold}."
+    elif layer.reset == "subtract":
         yield f"If it fires, v loses {threshold}."
     else:
         yield f"If it fires, v becomes {_term(layer, 'reset_potential')}."

@@ -24,6 +24,8 @@ class LifModel(SteppedModel):
 
     The state has a block of rows for each of `variables`, as codes of the potential's format. A caller that
     knows that nothing saturates may give `reach`, the greatest magnitude of any of those codes.
+    With a `reset_delay`, the state has the potential after the next step's leak and subtraction, which may
+    be below the format's range.
 
     Attributes
     ----------
@@ -104,7 +106,8 @@ class LifModel(SteppedModel):
             # Masks multiply here and in `_fire` because that needs no branch per element.
             variables["is_awake"] = (variables["timer"] == 0).astype(self.dtype)
             drive = drive * variables["is_awake"]
-        self._decay(potential, "leak")
+        if not layer.reset_delay:
+            self._decay(potential, "leak")
         potential += drive
         if self._saturates:
             potential.clip(self._low, self._high, out=potential)
@@ -139,6 +142,8 @@ class LifModel(SteppedModel):
             timer += variables["is_awake"]
             timer += spikes * constants["refractory"]
             timer -= 1
+        if layer.reset_delay:
+            self._decay(potential, "leak")
         if layer.reset == "subtract":
             potential -= spikes * threshold
         elif layer.reset_potential:

@@ -82,6 +82,8 @@ class Lif(BaseLayer, frozen=True):
         If false, a potential that equals the threshold also fires.
     potential_format : str or Format, default "Q8.8"
         Up to 48 bits, or 32 with no threshold. It must hold each of the levels above exactly.
+    reset_delay : bool, default False
+        With reset "subtract": subtract in the next step, after its leak, as snnTorch does by default.
     """
 
     timing: ClassVar[Timing] = "stateful"
@@ -98,6 +100,7 @@ class Lif(BaseLayer, frozen=True):
     recovery: PerNeuron = 0
     strict: bool = True
     potential_format: str = "Q8.8"
+    reset_delay: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,6 +109,7 @@ class Lif(BaseLayer, frozen=True):
                 self._set_fields(**{key: _per_neuron(key, getattr(self, key))})
         check_choice("reset", self.reset, get_args(Reset))
         self._set_fields(strict=flag("strict", self.strict), potential_format=str(self.potential_q))
+        self._set_fields(reset_delay=flag("reset_delay", self.reset_delay))
         self._check_levels()
         self._check_modes()
         if self.potential_q.width + self.decay_bits > MAX_POTENTIAL_BITS + 12:
@@ -137,6 +141,10 @@ class Lif(BaseLayer, frozen=True):
                 raise HwnnError('reset_potential has no effect with reset "subtract"; leave one out')
             if np.min(self.threshold or 0) < 0:
                 raise HwnnError('reset "subtract" needs thresholds of 0 or more; use reset "zero"')
+        if self.reset_delay and self.reset != "subtract":
+            raise HwnnError(
+                'reset_delay is for reset "subtract"; to hold a reset potential for a step, give refractory 1'
+            )
         if np.min(self.adaptation) < 0:
             raise HwnnError("adaptation raises the threshold; give 0 or more")
 

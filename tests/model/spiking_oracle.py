@@ -26,7 +26,8 @@ def _integrate(layer, neuron, state, value):
         current = state["current"] = saturated(decayed("current", layer.current_leak) + current)
     is_awake = not state.get("timer")
     gain = current + _of(layer.bias, neuron) if is_awake else 0
-    potential = state["potential"] = saturated(decayed("potential", layer.leak) + gain)
+    owed = state.pop("owed", 0)
+    potential = state["potential"] = saturated(decayed("potential", layer.leak) + gain - owed)
     if layer.threshold is None:
         return potential
     threshold = _of(layer.threshold, neuron) + state.get("rise", 0)
@@ -35,8 +36,12 @@ def _integrate(layer, neuron, state, value):
     if not is_awake:
         state["timer"] -= 1
     if fires:
-        is_subtracted = layer.reset == "subtract"
-        state["potential"] = potential - threshold if is_subtracted else _of(layer.reset_potential, neuron)
+        if layer.reset_delay:
+            state["owed"] = threshold
+        elif layer.reset == "subtract":
+            state["potential"] = potential - threshold
+        else:
+            state["potential"] = _of(layer.reset_potential, neuron)
         state["rise"] = saturated(state["rise"] + _of(layer.adaptation, neuron))
         state["timer"] = _of(layer.refractory, neuron)
     return int(fires)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -131,12 +131,13 @@ def export_nir(
     if reset is not None and resets - {reset}:
         raise HwnnError(f"--reset is {reset}, but some of the network's neurons have the other; leave it out")
     subtracts = reset == "subtract"
+    delays_reset = subtracts and _delays_reset(core)
     translation = Translation(nir, core, dt, subtracts, kept.start)
-    translation.graph.metadata = {"dt": dt, **({"reset": reset} if subtracts else {})}
+    translation.graph.metadata = {"dt": dt, "reset": reset or "zero", "reset_delay": int(delays_reset)}
     content = io.BytesIO()
     nir.write(content, translation.graph)
 
-    graph = flat_graph(translation.graph.to_dict(), dt, subtracts)
+    graph = replace(flat_graph(translation.graph.to_dict(), dt, subtracts), delays_reset=delays_reset)
     data = with_bin(network, data, bin)
     if data is None:
         batches = _synthetic(graph, core, whole.periods[kept.start] or _CHECKED_STEPS, seed)
@@ -192,6 +193,15 @@ def _kept_layers(network: Network) -> range:
     return range(max(encoders, default=-1) + 1, stop)
 
 
+def _delays_reset(network: Network) -> bool:
+    """Whether all neurons subtract a step late. With no leak, that changes nothing."""
+    layers = [layer for layer in network.layers if isinstance(layer, Lif) and layer.fires and layer.leak]
+    delays = {layer.reset_delay for layer in layers}
+    if len(delays) > 1:
+        raise HwnnError("only some of the network's neurons have a reset_delay; leave out --reset")
+    return True in delays
+
+
 def _scales_data(network: Network) -> bool:
     return any(column.is_scaled or column.categories for column in network.columns or ())
 
@@ -235,7 +245,8 @@ def _reading_warnings(nir: Any, content: io.BytesIO) -> Sequence[str]:
 
 def _snntorch_warnings(graph: Graph) -> Iterator[str]:
     if graph.subtracts:
-        yield "The graph's neurons must be run with reset by subtraction, which only its metadata says."
+        reset = "reset by subtraction" + (" a step late" if graph.delays_reset else "")
+        yield f"The graph's neurons must be run with {reset}, which only its metadata says."
     if graph.dt != SNNTORCH_DT:
         yield "snnTorch runs every graph with steps of 1e-4; for it, export with --dt 1e-4."
     lacking = [

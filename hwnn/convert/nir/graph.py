@@ -42,6 +42,8 @@ class Graph:
         Whether firing subtracts the threshold, in place of setting `v_reset`.
     input_has_channels : bool
         Whether the input's first axis holds channels, which hwnn puts last.
+    delays_reset : bool
+        Whether neurons are reset in the step after they fire, as by snnTorch's `reset_delay`.
     """
 
     nodes: Mapping[str, Node]
@@ -50,6 +52,21 @@ class Graph:
     dt: float
     subtracts: bool
     input_has_channels: bool
+    delays_reset: bool = False
+
+    @property
+    def subtracts_late(self) -> bool:
+        """Whether the threshold is subtracted after the next step's leak."""
+        return self.subtracts and self.delays_reset
+
+    def is_refractory(self, node: Node) -> bool:
+        """Whether a node's neurons lose the input of the step after a spike.
+
+        With a delayed reset to zero, those of snnTorch's Synaptic, RSynaptic and RLeaky do, but not Leaky's.
+        It writes an RLeaky as a nested graph of "lif" and "w_rec".
+        """
+        is_rleaky = node.name.endswith(".lif") and f"{node.name[:-3]}w_rec" in node.recurrent_inputs
+        return self.delays_reset and not self.subtracts and (node.kind == "CubaLIF" or is_rleaky)
 
     @property
     def populations(self) -> list[Node]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hwnn.convert.nir.comparison import Comparison, input_codes
 from hwnn.convert.nir.file import read_description
-from hwnn.convert.nir.graph import Graph, flat_graph, with_flat_outputs, with_input_scale
+from hwnn.convert.nir.graph import Graph, Keys, flat_graph, with_flat_outputs, with_input_scale
 from hwnn.convert.nir.nodes import SNNTORCH_DT, check_time_step, text
 from hwnn.convert.nir.recordings import (
     Batch,
@@ -33,7 +33,7 @@ from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_FORMAT_BITS, MAX_RECORDING_VALUES, MAX_SPIKING_STEPS
 from hwnn.model import Model
 from hwnn.spec import Format, Lif, Network, Readout, Repeat, Winner
-from hwnn.spec.base import check_choice, whole
+from hwnn.spec.base import check_choice, flag, whole
 from hwnn.spec.network import prepended
 from hwnn.spec.spiking import SPIKE
 from hwnn.train.arrays import Reals
@@ -69,6 +69,7 @@ class NirOptions:
     name: str
     dt: float | None
     reset: str | None
+    reset_delay: bool
     bin: float | None
     steps: int | None
     bits: int | None
@@ -89,7 +90,8 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
     _check_options(options)
     place = source if isinstance(source, Path) else "the graph"
     with at(place):
-        graph = _read_graph(source, options)
+        description = read_description(source)
+        graph = _read_graph(description, options)
     given = None
     labels = None
     if data is not None:
@@ -115,6 +117,7 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
     with at(place):
         result = _quantised(graph, given, batches, inputs, options, rng, classifies=bool(classes))
         result = replace(result, network=_finished(result.network, graph, given, classes, steps, options))
+    result = replace(result, warnings=(*_reset_warnings(graph, description, options), *result.warnings))
     return result if given is None or truth is None else _scored(result, given, truth, steps)
 
 
@@ -194,6 +197,7 @@ def _finished(
 def _check_options(options: NirOptions) -> None:
     if options.reset is not None:
         check_choice("--reset", options.reset, ("zero", "subtract"))
+    flag("--reset-delay", options.reset_delay)
     if options.bits is not None:
         whole("--bits", options.bits, 2, MAX_FORMAT_BITS)
     if options.steps is not None:
@@ -207,19 +211,25 @@ def _check_options(options: NirOptions) -> None:
         raise HwnnError("give --input-range as LOW:HIGH, rising, and once for all of a NIR graph's inputs")
 
 
-def _read_graph(source: Any, options: NirOptions) -> Graph:
-    """The graph with its time step and reset. A file that hwnn exported states its own."""
-    description = read_description(source)
+def _metadata(description: Keys) -> Keys:
     metadata = description.get("metadata")
-    stated = metadata if isinstance(metadata, dict) else {}
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _read_graph(description: Keys, options: NirOptions) -> Graph:
+    """The graph with its time step and reset. A file that hwnn exported states its own."""
+    stated = _metadata(description)
     own = stated.get("dt")
     if options.dt is None:
         hint = f"this one's metadata says {own:g}" if isinstance(own, float) else _USUAL_STEPS
         raise HwnnError(f"NIR is in continuous time; give the seconds in a time step with --dt ({hint})")
     reset = options.reset or text(stated.get("reset"))
+    states_delay = not options.reset and text(stated.get("reset_delay")) in ("1", "True")
     if reset == "subtract" and not options.reset:
-        note("The graph's metadata says that firing subtracts the threshold.")
+        when = ", a step late" if states_delay else ""
+        note(f"The graph's metadata says that firing subtracts the threshold{when}.")
     graph = flat_graph(description, check_time_step(options.dt), reset == "subtract", options.heads)
+    graph = replace(graph, delays_reset=options.reset_delay or states_delay)
     if isinstance(own, float) and not math.isclose(own, graph.dt, rel_tol=1e-3):
         note(f"The graph's metadata says that it was made for --dt {own:g}; with another, its spikes change.")
     (scale,) = options.input_scale
@@ -356,16 +366,34 @@ def _classifier(network: Network, classes: tuple[str, ...], steps: int, scores: 
     return structs.replace(network, layers=layers, classes=classes)
 
 
+def _is_from_snntorch(graph: Graph) -> bool:
+    """snnTorch sets r so that a neuron gains just its input in a step of its own."""
+    leaky = [node.parameters for node in graph.populations if "tau" in node.parameters]
+    return bool(leaky) and all(np.allclose(each["r"] * SNNTORCH_DT, each["tau"], atol=0) for each in leaky)
+
+
+def _reset_warnings(graph: Graph, description: Keys, options: NirOptions) -> list[str]:
+    """Warn if the reset of a graph from snnTorch is a guess, and note any other that is not its default."""
+    is_unstated = "reset" not in _metadata(description) and any(node.fires for node in graph.populations)
+    if not (is_unstated and _is_from_snntorch(graph)) or graph.subtracts_late:
+        return []
+    default = "snnTorch's default neurons need --reset subtract --reset-delay"
+    if options.reset or options.reset_delay:
+        mechanism = "subtract" if graph.subtracts else "zero"
+        note(f'The neurons have reset_mechanism="{mechanism}", reset_delay={graph.delays_reset}; {default}.')
+        return []
+    return [
+        "This graph looks like snnTorch's, and the file does not say how its neurons reset. They were taken "
+        f"to go to v_reset at once, so this may not be the network that you trained. {default}; for others, "
+        "give their reset_mechanism as --reset, and --reset-delay unless they have reset_delay=False."
+    ]
+
+
 def _warnings(graph: Graph, comparison: Comparison) -> list[str]:
     warnings = []
     if comparison.is_silent:
         warnings.append(f"The graph's outputs are 0 throughout, so the agreement says little; {_ADVICE}.")
-    leaky = [node.parameters for node in graph.populations if "tau" in node.parameters]
-    # snnTorch sets r so that a neuron gains just its input in a step of its own.
-    is_from_snntorch = leaky and all(
-        np.allclose(each["r"] * SNNTORCH_DT, each["tau"], atol=0) for each in leaky
-    )
-    if is_from_snntorch and not math.isclose(graph.dt, SNNTORCH_DT, rel_tol=1e-3):
+    if _is_from_snntorch(graph) and not math.isclose(graph.dt, SNNTORCH_DT, rel_tol=1e-3):
         warnings.append("Each r is tau / 1e-4, as when snnTorch writes a graph. Did you mean --dt 1e-4?")
     return warnings
 

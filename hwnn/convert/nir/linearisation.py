@@ -52,6 +52,7 @@ class Neurons(NamedTuple):
     current_leak: Reals
     bias: Reals
     reset_potential: Reals
+    refractory: Reals
 
 
 class Taps(NamedTuple):
@@ -198,8 +199,10 @@ class _Lineariser:
         layout, synapses = shared or (_end_to_end({name: self._sizes[name] for name in members}), [])
         self._layouts.append(layout)
         parts = [_neurons(node, self._graph) for node in targets]
-        parts += [_relays(1, bias=1)] if ONE in plan.populations else []
-        parts += [_relays(self._sizes[name], bias=0) for name in plan.relays]
+        # A delayed subtraction would give a relay a memory, unless it subtracts nothing.
+        threshold = 0 if self._graph.subtracts_late else 0.5
+        parts += [_relays(1, threshold, bias=1)] if ONE in plan.populations else []
+        parts += [_relays(self._sizes[name], threshold, bias=0) for name in plan.relays]
         order = np.argsort(np.concatenate(list(layout.positions.values())))
         neurons = Neurons(*(np.concatenate(values)[order] for values in zip(*parts, strict=True)))
         names = tuple(node.name for node in targets)
@@ -304,16 +307,22 @@ def _neurons(node: Node, graph: Graph) -> Neurons:
         current_leak = graph.dt / given["tau_syn"]
         gain = gain * current_leak * given["w_in"]
     reset_potential = 0 if graph.subtracts else given.get("v_reset", 0)
+    threshold = given.get("v_threshold", 0) * ones
+    bias = given.get("v_leak", 0) * leak
+    if node.kind == "Threshold" and graph.subtracts_late:  # It has no memory, so it must subtract nothing.
+        bias = -threshold
+        threshold = np.zeros(node.size)
     return Neurons(
         gain,
-        given.get("v_threshold", 0) * ones,
+        threshold,
         np.minimum(leak, 1),
         np.minimum(current_leak, 1),
-        given.get("v_leak", 0) * leak,
+        bias,
         reset_potential * ones,
+        np.full(node.size, float(graph.is_refractory(node))),
     )
 
 
-def _relays(count: int, bias: float) -> Neurons:
+def _relays(count: int, threshold: float, bias: float) -> Neurons:
     """Neurons that give their input plus `bias` in the same step. If they fire, it must be 0 or 1."""
-    return Neurons(*(np.full(count, value, float) for value in (1, 0.5, 1, 1, bias, 0)))
+    return Neurons(*(np.full(count, value, float) for value in (1, threshold, 1, 1, bias, 0, 0)))

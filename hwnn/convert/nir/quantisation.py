@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hwnn.convert.nir.graph import Graph
 from hwnn.convert.nir.linear_paths import Pooling, Synapses
 from hwnn.convert.nir.linearisation import Neurons, Stage
 from hwnn.errors import at
@@ -58,10 +59,10 @@ def quantise(
     stages: Sequence[Stage],
     input_format: Format,
     peaks: Mapping[str, float],
-    subtracts: bool,
+    graph: Graph,
     precision: Precision,
 ) -> Quantised:
-    """Round `stages`. `peaks` has the largest magnitude of each input and each population's potentials."""
+    """Round a graph's `stages`. `peaks` has the largest magnitude of each input and population."""
     sizes = [
         len(_delay_lines(stage, {})) + len(stage.synapses) + (stage.neurons is not None) for stage in stages
     ]
@@ -75,7 +76,7 @@ def quantise(
             # A potential that is fed back has no format yet, so its peak stands in.
             fed_back = [stages[taps.source] for taps in stage.past_outputs]
             formats = [fmt, *(_estimated_format(source, peaks, precision) for source in fed_back)]
-            own = _stage_layers(stage, formats, _peak(stage, peaks), subtracts, precision)
+            own = _stage_layers(stage, formats, _peak(stage, peaks), graph, precision)
         layers += own
         last: Any = own[-1]
         fmt = (
@@ -109,7 +110,7 @@ def _estimated_format(stage: Stage, peaks: Mapping[str, float], precision: Preci
 
 
 def _stage_layers(
-    stage: Stage, formats: Sequence[Format], peak: float, subtracts: bool, precision: Precision
+    stage: Stage, formats: Sequence[Format], peak: float, graph: Graph, precision: Precision
 ) -> list[Layer]:
     """The synapses and neurons of a stage, whose inputs have these `formats`."""
     layers: list[Layer] = []
@@ -124,7 +125,7 @@ def _stage_layers(
             formats = layer.output_formats[:1]
             layers.append(layer)
     if stage.neurons is not None:
-        layers.append(_lif(stage.neurons, stage.fires, formats[0], resolution, peak, subtracts, precision))
+        layers.append(_lif(stage.neurons, stage.fires, formats[0], resolution, peak, graph, precision))
     return layers
 
 
@@ -178,7 +179,7 @@ def _lif(
     sums: Format,
     resolution: int,
     peak: float,
-    subtracts: bool,
+    graph: Graph,
     precision: Precision,
 ) -> Lif:
     threshold = neurons.threshold if fires else np.zeros(1)
@@ -205,14 +206,19 @@ def _lif(
 
     # A potential on the grid is above a threshold just if it is above the threshold rounded down.
     lowered: Any = np.floor(threshold / fmt.step) * fmt.step
+    # With no leak, a delay changes nothing.
+    is_delayed = bool(fires and graph.subtracts_late and neurons.leak.any())
+    subtracts = is_delayed or (fires and graph.subtracts and (neurons.leak < 1).any())
     return Lif(
         lowered if fires else None,
         on_grid(neurons.leak, decay_bits),
         on_grid(neurons.current_leak, decay_bits),
         on_grid(neurons.bias, fmt.fraction_bits),
-        "subtract" if fires and subtracts and (neurons.leak < 1).any() else "zero",
+        "subtract" if subtracts else "zero",
         on_grid(neurons.reset_potential, fmt.fraction_bits),
+        tuple(neurons.refractory.astype(int).tolist()),
         potential_format=str(fmt),
+        reset_delay=is_delayed,
     )
 
 

@@ -20,7 +20,10 @@ class _Population:
     def __init__(self, node: Node, graph: Graph, recordings: int) -> None:
         self._dt = graph.dt
         self._subtracts = graph.subtracts
+        self._subtracts_late = graph.subtracts_late and "r" in node.parameters
+        self._is_refractory = graph.is_refractory(node)
         self._fires = node.fires
+        self._fired = np.zeros((node.size, recordings), bool)
         # NumPy is several times as quick with a scalar.
         self._parameters: dict[str, Any] = {
             key: values.flat[0] if not np.ptp(values) else values.reshape(-1, 1)
@@ -38,19 +41,27 @@ class _Population:
             drive = self._current
             self._record(self._dt / given["tau"] * given["r"] * drive)
         if "tau" in given:
-            potential += self._dt / given["tau"] * (given["v_leak"] - potential + given["r"] * drive)
+            change = given["v_leak"] - potential + given["r"] * drive
+            if self._is_refractory:
+                change = np.where(self._fired, -potential, change)
+            potential += self._dt / given["tau"] * change
         elif "r" in given:
             potential += self._dt * given["r"] * drive
         else:
             potential[:] = drive
+        if self._subtracts_late and self._fires:
+            potential -= np.where(self._fired, given["v_threshold"], 0)
         self._record(potential)
         if not self._fires:
             return potential.copy()
         threshold = given["v_threshold"]
         fired = potential > threshold + _TIE * abs(threshold)
-        np.copyto(
-            potential, potential - threshold if self._subtracts else given.get("v_reset", 0), where=fired
-        )
+        if self._is_refractory:
+            fired &= ~self._fired
+        if not self._subtracts_late:
+            after_firing = potential - threshold if self._subtracts else given.get("v_reset", 0)
+            np.copyto(potential, after_firing, where=fired)
+        self._fired = fired
         return np.asarray(fired, float)
 
     def _record(self, values: Reals) -> None:

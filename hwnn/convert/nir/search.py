@@ -88,7 +88,7 @@ class FormatSearch:
         graph = self._graph
         largest_input = max(fmt.max_code, -fmt.min_code) * fmt.step
         peaks = comparison.peaks | dict.fromkeys(graph.inputs, largest_input)
-        layers, ends = quantise(self._stages, fmt, peaks, graph.subtracts, precision)
+        layers, ends = quantise(self._stages, fmt, peaks, graph, precision)
         shape = network_shape(graph)
         network = Network(self._name, math.prod(shape), str(fmt), layers, input_shape=shape, dt=graph.dt)
         probes = {

@@ -252,7 +252,8 @@ class Translation:
                 for node in recurrence:
                     self._edges.append((self._add(f"{name}_recurrent", node, name), source))
                 loop = None
-            recurrence = [self._inhibition(-(1 - leak) * threshold * gain, loop)]
+            subtracted = threshold if layer.reset_delay else (1 - leak) * threshold
+            recurrence = [self._inhibition(-subtracted * gain, loop)]
             leak, current_leak = np.ones(shape), leak
         firing = {"v_threshold": level, "v_reset": each(layer.reset_potential) * gain} if layer.fires else {}
         node = self._population(leak, current_leak, bias, **firing)

@@ -111,19 +111,21 @@ class LifDynamics(Dynamics):
         low += self._extent("bias")[0]
         high += self._extent("bias")[1]
         reset = self._extent("reset_potential")
-        potential = self._accumulated(low, high, "leak", reset)
         least_threshold, unfired = self._extent("threshold")
         if layer.adaptation:
             self.state["rise"] = self._accumulated(0, self._extent("adaptation")[1], "recovery")
             unfired += self.state["rise"].high
         if layer.refractory:
             self.state["timer"] = ValueRange.holding(self._extent("refractory"))
+        # A delayed subtraction may follow a leak of everything, and saturates only with the next input.
+        undershoot = -min(unfired, self._format.max_code) if layer.reset_delay else 0
+        potential = self._accumulated(low, high, "leak", (min(reset[0], undershoot), reset[1]))
         if layer.fires:
             ceiling = max(unfired - (not layer.strict), reset[1], 0)
             if layer.reset == "subtract":
                 ceiling += self._accumulated(0, high - least_threshold, "leak").high
             potential = ValueRange.holding(
-                [potential.low, min(potential.high, ceiling)], potential.fraction_bits
+                [min(potential.low, undershoot), min(potential.high, ceiling)], potential.fraction_bits
             )
         self.state["potential"] = potential
 
@@ -158,18 +160,23 @@ class LifDynamics(Dynamics):
             following["potential"] = self._decayed(arithmetic, potential, parameters["leak"])
             return Update(potential, following, potential)
 
-        excess = combination([(1, potential), (-1, parameters["threshold"]), (-1, state.get("rise", _ZERO))])
-        if layer.reset == "subtract":
+        levels = parameters["threshold"], state.get("rise", _ZERO)
+        excess = combination([(1, potential), *((-1, level) for level in levels)])
+        if layer.reset == "subtract" and not layer.reset_delay:
             after_firing = arithmetic.value(excess, name="excess")
             is_above = arithmetic.at_least(after_firing, int(layer.strict), "above")
         else:
             after_firing = parameters["reset_potential"]
             is_above = arithmetic.reaches(excess, int(layer.strict), name="above")
         fires = circuit.logic("fires", and_, awake, is_above)
-        after_reset = circuit.mux("reset", fires, after_firing, potential).within(
-            *self.state["potential"].bounds
-        )
-        following["potential"] = self._decayed(arithmetic, after_reset, parameters["leak"])
+        bounds = self.state["potential"].bounds
+        if layer.reset_delay:
+            kept = self._decayed(arithmetic, potential, parameters["leak"])
+            losses = [(-1, circuit.mux("subtracted", fires, level, _ZERO)) for level in levels]
+            following["potential"] = add_terms(arithmetic, [(1, kept), *losses], "reset").within(*bounds)
+        else:
+            after_reset = circuit.mux("reset", fires, after_firing, potential).within(*bounds)
+            following["potential"] = self._decayed(arithmetic, after_reset, parameters["leak"])
         if layer.adaptation:
             recovered = self._decayed(arithmetic, state["rise"], parameters["recovery"])
             gained = circuit.mux("adaptation", fires, parameters["adaptation"], _ZERO)

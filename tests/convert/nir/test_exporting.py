@@ -54,6 +54,8 @@ def test_the_graph_of_a_random_network_gives_its_spikes(tmp_path):
         ({"threshold": 1, "reset": "subtract", "leak": 0.125}, None),
         ({"threshold": 1, "reset": "subtract", "current_leak": 0.5, "leak": 0.5}, None),
         ({"threshold": 1, "reset": "subtract"}, "subtract"),
+        ({"threshold": 1, "reset": "subtract", "leak": 0.5, "reset_delay": True}, None),
+        ({"threshold": 1, "reset": "subtract", "leak": 0.5, "reset_delay": True}, "subtract"),
         ({"threshold": 1, "reset": "subtract", "strict": False}, "subtract"),
     ],
 )

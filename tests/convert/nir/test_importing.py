@@ -1,6 +1,7 @@
 """Importing NIR: its semantics against values worked out here, and the conversion against the reference."""
 
 import json
+import re
 import sys
 
 import h5py
@@ -67,6 +68,56 @@ def test_subtraction_keeps_the_excess():
     assert run(source, [1] * 6, reset="subtract").ravel().tolist() == [0, 1, 1, 0, 1, 1]
 
 
+def like_snntorch(kind):
+    """Three neurons with beta = 0.75, as snnTorch writes its class `kind`, and their recurrent weights."""
+    ones = np.ones(3)
+    cell = nir.LIF(4e-4 * ones, 4 * ones, 0 * ones, ones)
+    if "Synaptic" in kind:
+        cell = nir.CubaLIF(2e-4 * ones, 4e-4 * ones, 4 * ones, 0 * ones, ones, w_in=2)
+    if not kind.startswith("R"):
+        return chain(3, cell), np.zeros((3, 3))
+    weights = np.roll(np.eye(3), 1, axis=0) * 0.375
+    nodes = {"input": port(3), "lif": cell, "w_rec": nir.Linear(weights), "output": output()}
+    return chain(3, graph("input>lif>output lif>w_rec>lif", **nodes)), weights
+
+
+@pytest.mark.parametrize("reset", ["zero", "subtract"])
+@pytest.mark.parametrize("kind", ["Leaky", "Synaptic", "RLeaky", "RSynaptic"])
+def test_a_delayed_reset_follows_the_rule_of_each_snntorch_class(kind, reset):
+    source, weights = like_snntorch(kind)
+    inputs = np.random.default_rng(0).integers(-2, 12, (60, 3)) / 8
+    current = potential = spikes = np.zeros(3)
+    expected = []
+    for vector in inputs:
+        current = (0.5 * current if "Synaptic" in kind else 0) + vector + weights @ spikes
+        potential = 0.75 * potential + current
+        if reset == "subtract":
+            potential = potential - spikes
+        else:
+            potential = np.where(spikes, current if kind == "Leaky" else 0, potential)
+        spikes = potential > 1
+        expected.append(spikes)
+    result = hwnn.import_model(source, inputs, dt=1e-4, reset=reset, reset_delay=True, bits=24)
+    assert np.array_equal(hwnn.evaluate(result.network, inputs), expected)
+    assert result.loss == 0 and not result.warnings
+
+
+def test_a_guess_at_the_reset_of_snntorch_heads_the_report(tmp_path, capsys):
+    nir.write(tmp_path / "g.nir", like_snntorch("Synaptic")[0])
+
+    def report(options=""):
+        command = f"import {tmp_path}/g.nir --dt 1e-4 --bits 8 --force -o {tmp_path}/net.json {options}"
+        assert main(command.split()) == 0
+        return "".join(capsys.readouterr())
+
+    assert re.match("Warning: .*does not say how .* --reset subtract --reset-delay", report())
+    assert "need --reset subtract --reset-delay" in report("--reset subtract")
+    exact = report("--reset subtract --reset-delay")
+    assert "Agreement with the NIR graph" in exact and "snnTorch" not in exact
+    hwnn.export_nir(hwnn.load(tmp_path / "net.json"), tmp_path / "g.nir", force=True)
+    assert "snnTorch" not in report()
+
+
 def test_a_cycle_takes_a_step_besides_its_delay_and_carries_its_bias_from_the_start():
     nodes = {"input": port(1), "output": output(), "cell": nir.LI(DT * ONE, ONE, 0 * ONE)}
     loop = nir.Affine(np.array([[0.5]]), 8 * ONE)
@@ -102,7 +153,8 @@ def test_convolutions_and_pools_keep_their_weights_and_take_channels_last():
 @pytest.mark.parametrize("first", [0, pytest.param(48, marks=pytest.mark.slow)])
 def test_a_wide_import_equals_the_reference(make, first):
     for seed in range(first, first + (30 if first else 10)):
-        result = hwnn.import_model(make(seed), dt=DT, bits=28, reset="zero" if seed % 3 else "subtract")
+        reset = "zero" if seed % 3 else "subtract"
+        result = hwnn.import_model(make(seed), dt=DT, bits=28, reset=reset, reset_delay=seed % 2 == 1)
         assert result.loss < 1e-4, seed
 
 

@@ -53,6 +53,15 @@ def test_the_bounds_on_a_potential_hold_for_extreme_inputs(seed):
         assert bounds.low <= potentials.min() and potentials.max() <= bounds.high
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["parallel", "event"])
+@pytest.mark.parametrize("fmt", ["UQ3.3", "Q6.3"])
+def test_a_delayed_subtraction_takes_the_state_below_what_the_inputs_can(arch, fmt):
+    neurons = Lif([1, 2.75, 0.5], [0.75, 1, 0.125], reset="subtract", potential_format=fmt, reset_delay=True)
+    synapses = Dense([[1, 0.5], [2, 1.25], [0.25, 1.5]], "linear", None, "UQ4.2")
+    assert_passes(Network("net", 2, "UQ1.0", [synapses, neurons]), arch=arch)
+
+
 def test_a_spiking_layer_is_its_composition():
     layer = Spiking([[1, 0.5], [-0.25, 1]], 1, 8, leak=0.25, delays=[[0, 2], [1, 0]], refractory=1)
     network = Network("net", 2, "UQ0.3", [layer])
