@@ -111,11 +111,30 @@ def read(
 def _from_memory(data: Any, words: Collection[str], keep_empty: bool, spikes: bool) -> DataTable:
     if isinstance(data, Mapping):
         return from_mapping("data", data, spikes=spikes)
+    if spikes:
+        data = _unzipped(data)
     if isinstance(data, tuple) and len(data) == 2:
         return from_mapping("data", {"x": data[0], "y": data[1]}, spikes=spikes)
     table = from_mapping("data", {"x": data}, spikes=spikes)
     is_sheet = table.has_header and not table.recordings
     return without_totals(table, words) if is_sheet and not keep_empty else table
+
+
+def _unzipped(data: Any) -> Any:
+    """`data`, as (x, y) if it is a sequence of (recording, label) pairs, as a data set of Tonic's is."""
+    is_sequence = hasattr(data, "__getitem__") and hasattr(data, "__len__") and not hasattr(data, "shape")
+    if not is_sequence or not len(data) or not _is_labelled_recording(data[0]):
+        return data
+    pairs = [data[index] for index in range(len(data))]
+    if not all(map(_is_labelled_recording, pairs)):
+        raise HwnnError("only some of its items are (recording, label) pairs; give each recording one label")
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _is_labelled_recording(pair: Any) -> bool:
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], np.ndarray):
+        return False
+    return np.isscalar(pair[1]) and (pair[0].ndim > 1 or bool(pair[0].dtype.names))
 
 
 def digits() -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

@@ -5,7 +5,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.data.cells import tidy
-from hwnn.data.events import grouped_events, holds_events
+from hwnn.data.events import describes_events, grouped_events, holds_events
 from hwnn.data.notes import note
 from hwnn.data.table import CELL_BREAK, DataTable, Field, check_size
 from hwnn.errors import HwnnError, at
@@ -33,20 +33,23 @@ _LOAD_ERRORS = (
 )
 _SPLIT = ("x_train", "y_train", "x_test", "y_test")
 _EVENTS = ("events", "events_train", "events_test")
-_EVENT_FIELDS = ("sample", "t", "x", "y", "p", "label")
 _GROUPS = ("group", "groups", "group_train", "group_test")
 
 
 def read_numpy(source: str, content: bytes, *, spikes: bool = False) -> DataTable:
     """The table in the bytes of an .npy or .npz file. An array that is alone holds the whole table."""
-    events = (*_EVENTS, *_EVENT_FIELDS) if spikes else ()
-    arrays = load_arrays(content, "x", ("x", "y", "arr_0", *_SPLIT, *_GROUPS, *events))
+
+    def is_wanted(name: str) -> bool:
+        is_of_events = name in _EVENTS or describes_events(name)
+        return name in ("x", "y", "arr_0", *_SPLIT, *_GROUPS) or (spikes and is_of_events)
+
+    arrays = load_arrays(content, "x", is_wanted)
     if list(arrays) == ["arr_0"]:
         arrays = {"x": arrays["arr_0"]}
     return from_mapping(source, arrays, spikes=spikes)
 
 
-def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, Any]:
+def load_arrays(content: bytes, name: str, wanted: Callable[[str], bool] | None = None) -> dict[str, Any]:
     """The arrays of an .npz file, with None for those not `wanted`; or an .npy file's, under `name`."""
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
@@ -55,7 +58,7 @@ def load_arrays(content: bytes, name: str, wanted: Collection[str] | None = None
         with loaded as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARRAY_BYTES:
                 raise HwnnError(f"its arrays take over {MAX_ARRAY_BYTES >> 30} GiB; use fewer rows")
-            return {key: archive[key] if not wanted or key.lower() in wanted else None for key in archive}
+            return {key: archive[key] if not wanted or wanted(key.lower()) else None for key in archive}
     except HwnnError:
         raise
     except _LOAD_ERRORS:
@@ -72,7 +75,11 @@ def from_mapping(source: str, given: Mapping[str, Any], *, spikes: bool = False)
     """
     arrays = {str(name).lower(): array for name, array in given.items()}
     if spikes and "t" in arrays and "x" in arrays:
-        arrays = {"events": _as_records(arrays)}
+        records = _as_records(arrays)
+        left_out = [name for name in arrays if name not in (records.dtype.names or ())]
+        if left_out:
+            note(f"Left out the array(s) {', '.join(left_out):.100}.")
+        arrays = {"events": records}
     has_events = any(name in arrays for name in _EVENTS)
     if has_events and not spikes and not {"x", "x_train", "x_test"} & set(arrays):
         raise HwnnError(
@@ -112,7 +119,9 @@ def _without_lone_suffix(arrays: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _as_records(columns: Mapping[str, Any]) -> NDArray[Any]:
     """The fields of events as one structured array, where each was an array of its own."""
-    fields = {name: np.asarray(columns[name]) for name in _EVENT_FIELDS if name in columns}
+    fields = {name: np.asarray(column) for name, column in columns.items() if describes_events(name)}
+    # A lone value, such as the file's name, describes them all.
+    fields = {name: field for name, field in fields.items() if field.ndim or name in ("t", "x")}
     if any(field.shape != (fields["t"].size,) for field in fields.values()):
         raise HwnnError(f"give each of {', '.join(fields)} one value per event, or leave out t")
     records = np.empty(len(fields["t"]), [(name, field.dtype) for name, field in fields.items()])
@@ -165,8 +174,17 @@ def _recordings(source: str, arrays: Mapping[str, Any], key: str, suffix: str) -
         if not recordings or not all(map(_is_recording, recordings)):
             raise HwnnError("expected recordings of real numbers, with one row per time step")
         if labels and len(labels[0]) != len(recordings):
-            raise HwnnError(f"give one label for each of the {len(recordings):,} recordings")
+            hint = _swap_hint(x, len(labels[0]))
+            raise HwnnError(f"give one label for each of the {len(recordings):,} recordings{hint}")
     return numbered_recordings(DataTable(source, (), labels), recordings)
+
+
+def _swap_hint(x: Any, labels: int) -> str:
+    """A further remedy, if it is the second axis of `x` that has an index for each of so many `labels`."""
+    shape: Sequence[int] = getattr(x, "shape", ())
+    if len(shape) > 2 and shape[1] == labels != shape[0]:
+        return ", or if time comes first in x, swap its first two axes: x.swapaxes(0, 1)"
+    return ""
 
 
 def _is_recording(steps: Any) -> bool:
@@ -218,6 +236,7 @@ def _inputs_and_labels(source: str, arrays: Mapping[str, Any]) -> DataTable:
         shapes = ", ".join(f"{name} {part.shape}" for name, part in zip(_SPLIT, parts, strict=True))
         raise HwnnError(
             f"the shapes {shapes} do not agree; give one y per x, and the same columns in both parts"
+            + _swap_hint(arrays["x_train"], len(y_train))
         )
     names = _column_names(arrays["x_train"])
     test_names = _column_names(arrays["x_test"])
@@ -244,6 +263,7 @@ def from_arrays(source: str, x: Any, y: Any = None) -> DataTable:
     if len(labels[0]) != len(fields[0]):
         raise HwnnError(
             f"x has {len(fields[0]):,} rows, but y has {len(labels[0]):,}; give one label per row"
+            + _swap_hint(x, len(labels[0]))
         )
     return replace(table, labels=labels)
 

@@ -17,6 +17,9 @@ from hwnn.limits import MAX_ARRAY_BYTES, MAX_ELEMENTS, MAX_SPIKING_STEPS
 _AXES = ("y", "x", "p")
 # Steps beyond this are all alike too late, and times a step's size it still fits 63 bits.
 _MAX_STEP = 2**40
+# With no number of steps given, a start is late after so many steps, and so many times the longest recording.
+_MIN_LATE_START = 256
+_LATE_START_PER_DURATION = 16
 
 
 class EventCounts(NamedTuple):
@@ -101,6 +104,12 @@ class Recordings:
                 f"{longer:,} of {len(self):,} recordings have over {steps:,} steps, so {late:,} of "
                 f"{total:,} {'events' if self.bin else 'non-zero values'} were cut off."
             )
+        end = steps * math.prod(self.shape)
+        emptied = sum(
+            isinstance(each, EventCounts) and (each.indices[:1] >= end).any() for each in self._each
+        )
+        if emptied:
+            note(f"{emptied:,} of them start after the last step, and so are left with no events.")
 
 
 def checked_bin(bin: object) -> float:
@@ -125,8 +134,9 @@ def recordings_of(
         The shape of a step. For events it is by default the smallest (y, x, p) that holds them, without the
         axes that they lack.
     steps : int, optional
-        How many steps will be used. If at least half of the recordings of events begin after those, or by
-        default after 4,096, their times are a clock's, and each is counted from its first event.
+        How many steps will be used. If at least half of the recordings of events begin after those, their
+        times are a clock's, and each is counted from its first event. By default it is 16 times the longest
+        recording's own duration, within 256 to 4,096.
     """
     if table.has_events:
         if bin is None:
@@ -134,7 +144,7 @@ def recordings_of(
                 "events need the length of a time step; give --bin, in the unit of their t "
                 "(1000 makes steps of 1 ms from microseconds)"
             )
-        return _counted(table, checked_bin(bin), shape, steps or MAX_SPIKING_STEPS)
+        return _counted(table, checked_bin(bin), shape, steps)
     arrays: Any = table.recordings or table.samples()
     given = arrays[0].shape[1:] or (1,)
     _check_shape(given, shape or given)
@@ -156,7 +166,7 @@ def _check_shape(given: Sequence[int], wanted: Sequence[int]) -> None:
         )
 
 
-def _counted(table: DataTable, bin: float, shape: Sequence[int] | None, steps: int) -> Recordings:
+def _counted(table: DataTable, bin: float, shape: Sequence[int] | None, steps: int | None) -> Recordings:
     fields = table.recordings[0].dtype.names or ()
     heard = [events for events in table.recordings if len(events)]
     highest = {
@@ -172,8 +182,7 @@ def _counted(table: DataTable, bin: float, shape: Sequence[int] | None, steps: i
         if index >= extents[key]:
             raise _outside_error(table.fields[0], table.recordings, key, extents[key], shape)
 
-    late_starts = sum(float(events["t"].min()) >= steps * bin for events in heard)
-    is_clock = late_starts > 0 and 2 * late_starts >= len(heard)
+    is_clock = _has_clock_times(table, bin, steps)
     if is_clock:
         note("The events' times do not start near 0, so each recording starts at its first event.")
     size = math.prod(shape)
@@ -188,6 +197,35 @@ def _counted(table: DataTable, bin: float, shape: Sequence[int] | None, steps: i
         sparse.append(EventCounts(indices, counts.astype(np.min_scalar_type(counts.max(initial=0)))))
     lengths = np.array([each.indices.max(initial=0) // size + 1 for each in sparse])
     return Recordings(shape, lengths, np.result_type(*{each.counts.dtype for each in sparse}), bin, sparse)
+
+
+def _has_clock_times(table: DataTable, bin: float, steps: int | None) -> bool:
+    """Whether the events' times are a clock's, and do not count from their recordings' starts.
+
+    Raises `HwnnError` if only a few recordings have such times.
+    """
+    rows = np.flatnonzero([len(events) for events in table.recordings])
+    starts = np.array([table.recordings[row]["t"].min() for row in rows], float)
+    ends = np.array([table.recordings[row]["t"].max() for row in rows], float)
+    limit = (steps or MAX_SPIKING_STEPS) * bin
+    if steps is None:
+        duration = float((ends - starts).max(initial=0))
+        limit = min(limit, max(_LATE_START_PER_DURATION * duration, _MIN_LATE_START * bin))
+    is_late = starts >= limit
+    if not is_late.any():
+        return False
+    if is_late.mean() >= 1 / 2:
+        return True
+    # A late start within the others' span is just that of a sparse recording.
+    is_apart = is_late & (starts > ends[~is_late].max())
+    if is_apart.any():
+        row = int(rows[is_apart.argmax()])
+        raise HwnnError(
+            f"{is_apart.sum():,} of {len(table):,} recordings start after the last step, and after the "
+            f"others have ended, as sample {table.fields[0].cell(row)} does at "
+            f"t = {table.recordings[row]['t'].min()}; subtract each recording's start from its t"
+        )
+    return False
 
 
 def _smallest_shape(highest: dict[str, int]) -> tuple[int, ...]:

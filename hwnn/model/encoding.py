@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from hwnn.data import AudioRequest, Data, DataTable, Field, Recordings, note, read
 from hwnn.data.arrays import from_arrays, numbered_recordings
 from hwnn.data.cells import is_number
-from hwnn.data.events import grouped_events, holds_events
+from hwnn.data.events import HEADER_REMEDY, grouped_events, holds_events, with_expected_events
 from hwnn.data.recordings import checked_bin
 from hwnn.data.table import CELL_BREAK
 from hwnn.errors import HwnnError, at
@@ -65,15 +65,15 @@ def read_all_for(
     spikes = takes_recordings(network)
     table = read(data, names, words, keep_empty=keep_empty, audio=_audio_request(network), spikes=spikes)
     with at(table.source):
-        if spikes and (bin or network.bin) and holds_events(table, is_expected=True):
+        if spikes and network.bin and holds_events(table, is_expected=True):
             table = grouped_events(table)
         elif table.matrix is not None and is_stack(network, (len(table), *table.sample_shape)):
             _check_audio(network, table)
             table = numbered_recordings(table, tuple(table.samples()))
         if bin is not None:
-            if not table.has_events:
-                raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
-            table = replace(table, bin=checked_bin(bin))
+            if not spikes:
+                raise HwnnError(f"--bin is for events, which {network.name} does not take; leave it out")
+            table = replace(with_expected_events(table, bin), bin=checked_bin(bin))
         if table.recordings:
             return table
         _check_audio(network, table)
@@ -293,10 +293,11 @@ def _by_position(network: Network, table: DataTable, labels: list[Field]) -> _Ma
         return [field for field in fields if field not in ignored], labels
     if len(fields) == used:
         return fields, labels
+    events = f", or {HEADER_REMEDY}" if network.bin else ""
     order = "" if table.has_header or not columns[-1].name else "in the order of training or under a header, "
     raise HwnnError(
         f"it has {len(table.fields)} column(s), but {network.name} takes {len(columns)}; "
-        f"give those, {order}with or without the label"
+        f"give those, {order}with or without the label{events}"
     )
 
 

@@ -71,7 +71,7 @@ class Prediction(Illustrated):
     per_label : dict of str to LabelError
         Each label's error, by name.
     lines : ndarray of int64 or None
-        Each row's line in its file, or else its number from 1.
+        Each row's line in its file, or else its number from 1. A recording has that of its first event.
     notes : tuple of str
         What was left out of the data, or filled in.
     kept : dict of str to list of str
@@ -294,10 +294,9 @@ def _predict_recordings(
     """The answers for a table of recordings, not yet scored."""
     recordings = recordings_for(network, table)
     counts = answer_counts(network, recordings)
-    needs_names = len(table) > 1 and not answers_once(network)
-    kept = _kept_columns(
-        table, ["sample", *keep] if needs_names else keep, np.arange(len(table)).repeat(counts)
-    )
+    needs_names = len(table) > 1 and (table.has_events or not answers_once(network))
+    names = [table.fields[0].position] if needs_names else []
+    kept = _kept_columns(table, [*names, *keep], np.arange(len(table)).repeat(counts))
     labels = recording_labels(network, table, label, counts)
     model = Model(network)
     outputs = []

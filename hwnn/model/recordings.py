@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hwnn.data import DataTable, Recordings, note, recordings_of
 from hwnn.errors import HwnnError
-from hwnn.limits import MAX_ARRAY_BYTES
+from hwnn.limits import MAX_ARRAY_BYTES, MAX_SPIKING_STEPS
 from hwnn.spec import Network, Repeat
 from hwnn.spec.spiking import Encoder
 
@@ -46,12 +46,14 @@ def is_stack(network: Network, shape: tuple[int, ...]) -> bool:
 
 def recordings_for(network: Network, table: DataTable) -> Recordings:
     """The recordings of `table` as time steps of `network`, with notes on what does not fit its read-out."""
-    steps = network.hop if answers_once(network) else None
+    steps = network.hop if answers_once(network) else MAX_SPIKING_STEPS
     recordings = recordings_of(table, table.bin or network.bin, network.tensors[0].shape, steps)
-    if steps:
+    if answers_once(network):
         if table.has_events and table.bin is None:
             _check_unit(network, recordings)
         recordings.note_lengths(steps)
+        if not table.has_events and 1 < len(recordings) == steps and (recordings.lengths != steps).all():
+            note(f"There are {steps:,} recordings, as many as steps. If time comes first, swap the two axes.")
         return recordings
     total = int(recordings.lengths.sum())
     if total * (network.outputs * 8 + _BYTES_PER_ROW) // network.hop > MAX_ARRAY_BYTES:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from hwnn.data import DataTable, Recordings, note, recordings_of
 from hwnn.data.arrays import numbered_recordings
-from hwnn.data.events import grouped_events, holds_events
+from hwnn.data.events import grouped_events, holds_events, with_expected_events
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_ARRAY_BYTES, MAX_SPIKING_STEPS
 from hwnn.model import Learner
@@ -129,8 +129,7 @@ def _recordings(table: DataTable, options: TrainingOptions) -> tuple[DataTable, 
     bin = start.bin if start and options.bin is None else options.bin
     if holds_events(table, is_expected=bin is not None):
         table = grouped_events(table)
-    if options.bin is not None and not table.has_events:
-        raise HwnnError("--bin is for events, but this data is not read as events; leave it out")
+    table = with_expected_events(table, options.bin)
     if not table.recordings and len(table.sample_shape) < 2:
         if options.label or table.labels:
             raise HwnnError("a table is one recording, which has no labels; give (recordings, steps, inputs)")

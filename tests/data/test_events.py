@@ -195,3 +195,90 @@ def test_a_table_ignores_arrays_that_have_the_names_of_events(tmp_path):
 def test_a_part_that_holds_no_recordings_is_refused(test):
     with pytest.raises(HwnnError, match="x_test: expected recordings"):
         read({"x_train": [COUNTS[0], COUNTS[1, :2]], "x_test": test}, spikes=True)
+
+
+def _csv(path, **columns):
+    rows = zip(*columns.values(), strict=True)
+    path.write_text("\n".join(",".join(map(str, row)) for row in [columns, *rows]))
+    return path
+
+
+BLOCKS = {key: column[COLUMNS["sample"].argsort(kind="stable")] for key, column in COLUMNS.items()}
+UNNAMED = {key: column for key, column in BLOCKS.items() if key != "sample"}
+
+
+@pytest.mark.parametrize("name", ["sample", "Recording", "sample_id"])
+@pytest.mark.parametrize("ids", [[100, 7, 94, 0], [0, 4, 2, 6], ["d", "a", "c", "b"]])
+def test_a_file_s_recordings_are_answered_in_its_order_with_their_names_and_lines(tmp_path, name, ids):
+    path = _csv(tmp_path / "events.csv", **UNNAMED, **{name: np.take(ids, BLOCKS["sample"])})
+    prediction = hwnn.predict(COUNTING, path)
+    assert np.array_equal(prediction.values, hwnn.evaluate(COUNTING, COUNTS))
+    assert [row.split(",")[0] for row in prediction.to_csv().split()] == [name, *map(str, ids)]
+    assert prediction.lines.tolist() == [2 + BLOCKS["sample"].tolist().index(row) for row in range(4)]
+
+
+def test_labels_apart_follow_the_numbers_of_the_recordings():
+    answers = hwnn.predict(CLASSIFIER, COUNTS).classes
+    prediction = hwnn.predict(CLASSIFIER, (changed(sample=3 - COLUMNS["sample"]), answers[::-1]))
+    assert (prediction.accuracy, prediction.kept) == (1, {"sample": list("0123")})
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (UNNAMED | {"take": BLOCKS["sample"]}, "'take' seems to divide the events into 4.*name it `sample`"),
+        (UNNAMED | {"file": COLUMNS["sample"], "label": COLUMNS["sample"]}, "'file'.*name it `sample`"),
+        (UNNAMED | {"label": BLOCKS["sample"]}, "number the recordings in a column `sample`"),
+        (COLUMNS | {"sample": COLUMNS["sample"] % 2, "subject": COLUMNS["sample"] // 2}, "'subject' changes"),
+    ],
+)
+def test_recordings_are_not_merged(tmp_path, columns, message):
+    with pytest.raises(HwnnError, match=message):
+        hwnn.predict(COUNTING, _csv(tmp_path / "events.csv", **columns))
+
+
+def test_an_archive_s_recordings_are_not_merged(tmp_path):
+    np.savez(tmp_path / "events.npz", **UNNAMED, trial=BLOCKS["sample"])
+    with pytest.raises(HwnnError, match="name it `sample`"):
+        hwnn.predict(COUNTING, tmp_path / "events.npz")
+
+
+def test_columns_of_single_events_are_left_out():
+    assert len(hwnn.predict(COUNTING, records(**UNNAMED, id=np.arange(120), gain=np.arange(120) % 3))) == 1
+
+
+def test_a_few_late_recordings_are_refused_unless_they_are_only_sparse():
+    with pytest.raises(
+        HwnnError, match=r"1 of 4 recordings start after.*sample 2 does at t = 5000; subtract"
+    ):
+        hwnn.predict(COUNTING, changed(t=COLUMNS["t"] + 5000 * (COLUMNS["sample"] == 2)))
+    sparse = records(sample=[0, 0, 1, 2], t=[0, 90, 20, 70], x=[0] * 4, y=[1] * 4, p=[0, 1, 0, 1])
+    assert "1 of them start after the last step" in hwnn.predict(COUNTING, sparse).notes[-1]
+
+
+def test_a_session_s_clock_is_found_before_the_steps_are_chosen():
+    table = read(changed(t=COLUMNS["t"] + 3000 * COLUMNS["sample"]), spikes=True)
+    assert recordings_of(table, 10).lengths.tolist() == [STEPS] * 4
+
+
+@pytest.mark.parametrize("parts", [[EVENTS[EVENTS["sample"] == row] for row in range(4)], COUNTS])
+def test_pairs_of_a_recording_and_its_label_are_scored(parts):
+    pairs = list(zip(parts, hwnn.predict(CLASSIFIER, COUNTS).classes, strict=True))
+    for data in pairs, tuple(pairs[:2]):
+        prediction = hwnn.predict(CLASSIFIER, data)
+        assert (prediction.accuracy, prediction.labelled) == (1, len(data))
+
+
+def test_an_array_with_time_first_gets_a_hint():
+    x = COUNTS.swapaxes(0, 1)
+    y = np.arange(4)
+    for data in (x, y), *({"x_train": x, "y_train": y, "x_test": x[:, :n], "y_test": y[:n]} for n in (2, 4)):
+        with pytest.raises(HwnnError, match="swap its first two axes"):
+            hwnn.predict(COUNTING, data)
+    assert "swap the two axes" in hwnn.predict(COUNTING, x).notes[-1]
+
+
+@pytest.mark.parametrize("bin", [None, 10])
+def test_events_with_no_header_are_told_to_add_one(bin):
+    with pytest.raises(HwnnError, match=r"in a header.*x, y, p, t"):
+        hwnn.predict(COUNTING, np.column_stack(list(UNNAMED.values())), bin=bin)
