@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from hwnn._util.notebook import Illustrated
-from hwnn._util.text import aligned
+from hwnn._util.text import aligned, counted
 from hwnn.model import Model, Prediction, encode_fields
 from hwnn.spec import Format, Network, Neurons, Relu
 from hwnn.train.boards import BoardFit
@@ -179,10 +179,10 @@ class TrainingResult(Evaluation, Illustrated):
         elif self.network.has_state and not self.network.is_spiking:
             lines.append("The network runs freely, on its own past outputs.")
         if self.spikes is not None:
-            lines.append(
-                f"An answer takes {max(self.network.vector_counts):,} steps, and a mean of "
-                f"{self.spikes:,.0f} neurons' spikes and {self.synaptic_operations:,.0f} synaptic operations."
-            )
+            steps = counted(max(self.network.vector_counts), "step")
+            spikes = counted(round(self.spikes), "spike")
+            operations = counted(round(self.synaptic_operations or 0), "synaptic operation")
+            lines.append(f"An answer takes {steps}, and a mean of {spikes} of its neurons and {operations}.")
         if self.threshold is not None:
             rows = "held-out" if self.held_out_rows else "training"
             lines.append(

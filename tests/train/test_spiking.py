@@ -131,6 +131,34 @@ def test_the_quantised_forward_pass_equals_the_exact_model(data, options):
     np.testing.assert_array_equal(outputs, net(inputs))
 
 
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_neurons_that_cannot_affect_the_outputs_are_removed(recurrent):
+    rng = np.random.default_rng(0)
+    options = SpikingOptions("lif")
+    source = prepare_source(
+        read(table(30)), None, "values", SampleOptions(None, None, None), options, Wires(), rng
+    )
+    frames = source.frames(np.arange(30))
+    (encoding,) = encodings_for(source, options, frames)
+    net = SpikingNet((3, 6, 3, 1), np.zeros(3), NEURONS["lif"], encoding.steps, recurrent=recurrent)
+    net.parameters[:] = rng.uniform(0.1, 0.3, len(net.parameters))
+    first, second, last = net.weights
+    first[:, :2] = 0
+    net.biases[0][:2] = 1 / 8, 1 / 4  # Only the second is enough to fire.
+    last[0] = 0
+    second[6:7] = 0
+    second[2, 1:] = 0  # It reaches only the neuron that reaches nothing.
+    first[5:6] = 0
+    second[3] = 0  # It reaches an output only through recurrent weights.
+    net.quantise(6)
+    network = source.network("net", spiking_layers(net, encoding, classes=False))
+    sizes = [len(layer.weights) for layer in network.layers if isinstance(layer, hwnn.Dense)]
+    assert sizes == [4 if recurrent else 3, 2, 1]
+    outputs = to_values(Model(network)(frames.reshape(30, -1)), network.output_formats)
+    assert len(np.unique(outputs)) > 1
+    np.testing.assert_array_equal(outputs, net(encoding(frames)))
+
+
 @pytest.mark.parametrize(
     ("data", "options", "kinds"),
     [
@@ -198,7 +226,7 @@ def test_a_network_that_the_board_cannot_hold_is_refused():
 
 
 def test_a_larger_penalty_gives_fewer_spikes():
-    free, penalised = (hwnn.fit(table(), neuron="lif", hidden=8, spike_penalty=each) for each in (0, 30))
+    free, penalised = (hwnn.fit(table(), neuron="lif", hidden=8, spike_penalty=each) for each in (0, 300))
     assert penalised.spikes < free.spikes / 2
 
 

@@ -52,6 +52,10 @@ _MANY_WEIGHTS = 4096
 
 # What the loss gains if every neuron fires in every step: for classes, and for values.
 _SPIKE_PENALTIES = {True: 0.05, False: 0.001}
+# A table of fewer training rows is soon classified without error, and the full penalty would then silence all
+# but a few neurons. It gets its share of the penalty, but no less than this.
+_FULL_PENALTY_ROWS = 2000
+_MIN_PENALTY_SHARE = 0.1
 # Few neurons fire, so without a gain, confident scores would need weights that take long to grow.
 _SCORE_GAIN = 4
 # Each neuron's sum starts with this mean and standard deviation, so that all fire, and none all the time.
@@ -99,6 +103,10 @@ class _Trainer(DesignTrainer[SpikingDesign, SpikingNet]):
         super().__init__(dataset, rng)
         self._source = source
         self._options = options
+        self._spike_penalty = options.spike_penalty * _SPIKE_PENALTIES[self._classes]
+        if self._classes and source.kind == "table":
+            share = len(source.dataset.training) / _FULL_PENALTY_ROWS
+            self._spike_penalty *= min(max(share, _MIN_PENALTY_SHARE), 1)
         self._samples = source.frames(_calibration_rows(source, options))
         inputs, *neurons = sizes = _sizes(largest, dataset)
         steps = largest.encoding.steps
@@ -118,7 +126,7 @@ class _Trainer(DesignTrainer[SpikingDesign, SpikingNet]):
             neuron,
             encoding.steps,
             recurrent=options.recurrent,
-            spike_penalty=options.spike_penalty * _SPIKE_PENALTIES[self._classes],
+            spike_penalty=self._spike_penalty,
             gain=_SCORE_GAIN if self._classes else 1,
         )
         net.randomise(rng)
