@@ -1,6 +1,6 @@
 """An export's README: all that someone who wires the core up has to know."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -44,7 +44,13 @@ also low for a while after a reset."""
 
 _EVENTS = """\
 A vector is one time step. It is a beat for each element that is not zero, and then a marker.
-Send a step's events in any order, each element at most once. A step with no events is just its marker."""
+Send a step's events in any order, each element at most once. A step with no events is just its marker.
+The core does not check this. Its sums are sized for one event per element, so with more they can wrap,
+and the answer is then wrong with no warning."""
+_MERGING = """\
+To merge a sensor's stream, keep a counter for each address, which stops at {highest}, and a list of the
+addresses whose counters have left 0. When the step's time is over, send one event for each listed address,
+clear its counter, and then send the marker. Meanwhile, queue the next step's events."""
 _OUTPUT_EVENTS = "The core gives its events by rising address."
 # A worked example shows at most so many events of an answer.
 _SHOWN_EVENTS = 6
@@ -76,6 +82,11 @@ Each has m + n bits, and its value is the integer that they hold, divided by 2 t
 _RAW_INPUTS = (
     "**The inputs are the data's own numbers.** Do not scale them: the core does whatever is needed."
 )
+_COUNTED_INPUTS = """\
+**The inputs are counts of events, and your logic must make them.** A time step lasts {bin} in the unit of the
+data's t (the network's `bin`), so an event at time t after its recording's start is in step floor(t / {bin}).
+Each input is the number of events at its {address} in that step{scaled}, clamped to its range.
+Send every step, even one with no events."""
 _SCALED_INPUTS = """\
 **The inputs are not the data's own numbers.** Your logic must scale them as the table of inputs says.
 To have the core do that, train or import the network with `--input-format`."""
@@ -153,25 +164,42 @@ def _events_section(core: Core) -> Iterator[str]:
         return
     yield "## Address-events"
     yield f"{_EVENTS}\n{_OUTPUT_EVENTS}" if isinstance(core.output_beats, Events) else _EVENTS
-    fields = list(_event_fields(core.i.payload.name, core.input_beats))
+    network = core.network
+    names = core.input_beats.axis_names
+    value = "its value"
+    if network.bin:
+        names = _sensor_axes(network) or names
+        if not any(column.is_scaled for column in network.data_columns):
+            value = "the count of events at that address in this step"
+            highest = max(int(fmt.max_code * fmt.step) for fmt in set(network.input_formats))
+            yield _MERGING.format(highest=f"{highest:,}")
+    fields = list(_event_fields(core.i.payload.name, core.input_beats, names, value))
     if isinstance(core.output_beats, Events):
-        fields += _event_fields(core.o.payload.name, core.output_beats)
+        fields += _event_fields(
+            core.o.payload.name, core.output_beats, core.output_beats.axis_names, "its value"
+        )
     yield _table(["bits", "meaning"], fields)
     yield from _event_example(core, core.input_beats)
 
 
-def _event_fields(port: str, events: Events) -> Iterator[list[str]]:
+def _sensor_axes(network: Network) -> tuple[str, ...]:
+    """Return the field of an event that indexes each axis of the input, or none if events cannot fill it."""
+    shape = network.tensors[0].shape
+    two_axes = ("y", "x") if shape[-1] > 2 else ("x", "polarity")
+    return {1: ("x",), 2: two_axes, 3: ("y", "x", "polarity")}.get(len(shape), ())
+
+
+def _event_fields(port: str, events: Events, names: Sequence[str], value: str) -> Iterator[list[str]]:
     shape = events.tensor.shape
     for axis in reversed(range(len(shape))):
         low = events.axis_offsets[axis]
-        index = "the element" if len(shape) == 1 else f"the element's index along axis {axis}"
         if events.axis_bits[axis]:
             yield [
                 f"{port}[{low + events.axis_bits[axis] - 1}:{low}]",
-                f"{index}, from 0 to {shape[axis] - 1:,}",
+                f"{names[axis]}, from 0 to {shape[axis] - 1:,}",
             ]
     if events.value_bits:
-        yield [f"{port}[{events.width - 2}:{events.address_bits}]", f"its value, in {events.value_format}"]
+        yield [f"{port}[{events.width - 2}:{events.address_bits}]", f"{value}, in {events.value_format}"]
     yield [f"{port}[{events.width - 1}]", "0 for an event; 1 for a marker, whose other bits mean nothing"]
 
 
@@ -285,7 +313,8 @@ def _formats_section(core: Core) -> Iterator[str]:
     for side, tensor in ("inputs", network.tensors[0]), ("outputs", network.tensors[-1]):
         if len(tensor.shape) > 1:
             yield f"The {side} have the shape {list(tensor.shape)}, and are numbered in row-major order."
-    yield _elements(core.i.payload.name, core.input_beats, "value, from the data's x", _input_meanings(core))
+    heading = "value" if network.bin else "value, from the data's x"
+    yield _elements(core.i.payload.name, core.input_beats, heading, _input_meanings(core))
     yield _elements(output_port, core.output_beats, "meaning of its value y", _output_meanings(network))
     if network.classes:
         rows = [[str(index), repr(name)] for index, name in enumerate(network.classes)]
@@ -294,7 +323,15 @@ def _formats_section(core: Core) -> Iterator[str]:
 
 def _wire_sentences(network: Network) -> Iterator[str]:
     """Say whether the ports carry the data's own numbers, or what is left for the user's logic to do."""
-    if any(column.is_scaled for column in network.data_columns):
+    is_scaled = any(column.is_scaled for column in network.data_columns)
+    if network.bin:
+        axes = _sensor_axes(network)
+        yield _COUNTED_INPUTS.format(
+            bin=number_name(network.bin),
+            address=f"address ({', '.join(axes)})" if axes else "address",
+            scaled=", scaled as the table of inputs says" if is_scaled else "",
+        )
+    elif is_scaled:
         yield _SCALED_INPUTS
     else:
         yield _RAW_INPUTS
@@ -365,8 +402,9 @@ def _input_meanings(core: Core) -> Iterator[str]:
         yield "the flag: 1 to learn"
         for output in range(len(core.input_beats.formats) - network.inputs - 1):
             yield f"the target: what output {output} should be"
+    unnamed = "the count of events" if network.bin else "x"
     for column in network.data_columns:
-        name = repr(column.name) if column.name else "x"
+        name = repr(column.name) if column.name else unnamed
         if column.categories:
             yield from (f"1 if {name} is {category!r}, else 0" for category in column.categories)
         elif not column.ignore:

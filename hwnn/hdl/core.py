@@ -245,7 +245,7 @@ def _describe_events(port: str, events: Events) -> Iterator[str]:
     axes = zip(events.axis_offsets, events.axis_bits, events.tensor.shape, strict=True)
     for axis, (offset, bits, extent) in reversed(list(enumerate(axes))):
         if bits:
-            yield f"{port}[{offset + bits - 1}:{offset}]: an event's index along axis {axis}, below {extent}"
+            yield f"{port}[{offset + bits - 1}:{offset}]: {events.axis_names[axis]}, below {extent}"
     if events.value_bits:
         yield f"{port}[{events.width - 2}:{events.address_bits}]: its value, in {events.value_format}"
     yield f"{port}[{events.width - 1}]: 1 for the marker that ends a vector, whose other bits mean nothing"

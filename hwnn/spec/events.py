@@ -41,6 +41,16 @@ class Events:
         return tuple(accumulate(reversed(self.axis_bits[1:]), initial=0))[::-1]
 
     @property
+    def axis_names(self) -> tuple[str, ...]:
+        """What the index along each axis is, in words."""
+        shape = self.tensor.shape
+        if len(shape) == 1:
+            return ("the element",)
+        if len(shape) == 3:
+            return "the row, y", "the column, x", "the channel" + (" or polarity" if shape[2] == 2 else "")
+        return tuple(f"the index along axis {axis}" for axis in range(len(shape)))
+
+    @property
     def address_bits(self) -> int:
         return sum(self.axis_bits)
 

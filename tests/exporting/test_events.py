@@ -1,9 +1,12 @@
 """Exports and proofs of spiking cores."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import hwnn
 from hwnn import HwnnError
+from hwnn.exporting.readme import readme
 from tests.exporting.test_bench import assert_fails, assert_passes, run
 from tests.verify.aer import AER, VERILOG
 
@@ -53,3 +56,16 @@ def test_proofs_decline_what_they_cannot_decide(core):
     proof = hwnn.prove(AER, streams=True, arch="parallel")
     assert [rule.name for rule in proof.rules if rule.status != "proved"] == ["nothing reordered"]
     assert proof.status == "undecided"
+
+
+@pytest.mark.parametrize("arch", ["event", "parallel"])
+def test_the_readme_says_how_to_count_a_camera_s_events(arch):
+    layers = [hwnn.Dense([[0.5] * 12], "linear", None, "Q8.1"), hwnn.Lif(1)]
+    camera = hwnn.Network("camera", 12, "UQ2.0", layers, input_shape=(2, 3, 2), bin=2000)
+    bench = SimpleNamespace(vectors=1, icarus_command="", verilator_command="")
+    text = " ".join(readme(hwnn.build_core(camera, arch=arch), bench).split())
+    assert "floor(t / 2000)" in text and "address (y, x, polarity)" in text
+    assert "whatever is needed" not in text
+    if arch == "event":
+        assert "i_data[0:0] polarity, from 0 to 1 i_data[2:1] x, from 0 to 2 i_data[3:3] y, from 0" in text
+        assert "i_data[5:4] the count of events" in text and "stops at 3" in text and "can wrap" in text
