@@ -48,7 +48,9 @@ class StdpLearner(Learner):
         return np.array(fired, np.int64).reshape(len(spikes), len(self._fired))
 
     def learn(self, inputs: ArrayLike, targets: ArrayLike = ()) -> NDArray[np.int64]:
-        """Learn one time step, and return the neurons' spikes in it."""
+        """Learn one time step, and return the neurons' spikes in it. The rule takes no `targets`."""
+        if np.size(targets):
+            raise HwnnError("the stdp rule is unsupervised; leave out the targets")
         spikes = self._checked_inputs(inputs)
         if spikes.ndim > 1:
             raise HwnnError(f"{len(spikes)} vectors were given; learn one at a time")

@@ -122,10 +122,19 @@ class Lif(BaseLayer, frozen=True):
         max_bits = MAX_POTENTIAL_BITS if self.fires else MAX_FORMAT_BITS
         if self.potential_q.width > max_bits:
             raise HwnnError(f"potential_format: {self.potential_q} is too wide; use at most {max_bits} bits")
+        stored = self.potential_q
+        low = stored.min_code * stored.step
+        high = stored.max_code * stored.step
         for key in _LEVELS:
+            levels = np.ravel(getattr(self, key) or 0)
             with at(key):
+                for level in levels[(levels < low) | (levels > high)][:1]:
+                    raise HwnnError(
+                        f"{level:g} is outside {stored}, which holds {low:g} to {high:g}; "
+                        "give a wider potential_format"
+                    )
                 try:
-                    self.potential_q.codes(getattr(self, key) or 0)
+                    stored.codes(getattr(self, key) or 0)
                 except HwnnError as error:
                     raise HwnnError(f"{error}, or give another potential_format") from None
 
@@ -337,7 +346,10 @@ class Readout(BaseLayer, frozen=True):
         if self.mode == "first_spike":
             return Format(False, self.steps.bit_length(), 0)
         terms = self.steps if self.mode == "count" else 1
-        return exact_format("count", [terms * fmt.min_code, terms * fmt.max_code], fmt.fraction_bits)
+        try:
+            return exact_format("count", [terms * fmt.min_code, terms * fmt.max_code], fmt.fraction_bits)
+        except HwnnError as error:
+            raise HwnnError(f"{error}, or give an output_format, in which it saturates") from None
 
     @property
     def rate(self) -> Rate:

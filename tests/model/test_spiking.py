@@ -113,3 +113,10 @@ def test_a_repeated_vector_is_not_a_step_of_a_recording():
     assert hwnn.evaluate(network, [[0.5], [0.75]]).tolist() == [[2], [3]]
     with pytest.raises(hwnn.HwnnError, match="takes 1 a row"):
         hwnn.evaluate(network, np.full((2, 6, 1), 0.5))
+
+
+def test_a_value_past_its_format_names_the_format_to_give():
+    with pytest.raises(HwnnError, match=r"threshold: 200 is outside Q8\.8.*a wider potential_format$"):
+        hwnn.Lif([1, 200])
+    with pytest.raises(HwnnError, match="or give an output_format"):
+        hwnn.Network("net", 1, "Q16.16", [hwnn.Readout(4)])

@@ -76,3 +76,8 @@ def test_learnable_keeps_the_weights_and_drops_a_read_out(tmp_path):
 def test_what_stdp_cannot_train_is_one_clear_error(fields, learning, message):
     with pytest.raises(HwnnError, match=message):
         replace(PAIR, learning=Learning("stdp", 0.125, **learning), **fields)
+
+
+def test_targets_are_refused():
+    with pytest.raises(HwnnError, match="leave out the targets"):
+        Learner(replace(PAIR, learning=Learning("stdp", rate=1 / 8))).learn([0, 1], [1])
