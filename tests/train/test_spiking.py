@@ -215,7 +215,9 @@ def test_a_board_limits_the_mean_time_and_gets_an_event_core(monkeypatch):
         results.append(hwnn.fit(images(), neuron="lif", encoder="rate", board="icebreaker"))
     quick, slow = results
     assert quick.board.arch == "event"
-    assert [each.network.tensors[2].size for each in results] == [128, 256]
+    # These are what is left of 128 and 256 neurons, without the dead ones.
+    smaller, larger = (each.network.tensors[2].size for each in results)
+    assert 96 < smaller <= 128 and 192 < larger <= 256
     assert quick.board.mean_cycles < slow.board.mean_cycles < slow.board.interval
     assert f"({quick.board.mean_cycles:,} cycles)" in str(quick)
 
