@@ -186,6 +186,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         "--reset-delay", action="store_true", default=None, help="reset a step late, as snnTorch does"
     )
     add_bin(spiking)
+    spiking.add_argument("--sensor-size", metavar="X,Y,P", help="for a flat input (default: the events')")
     spiking.add_argument(
         "--steps", type=int, metavar="T", help="per class (default: the longest recording's)"
     )

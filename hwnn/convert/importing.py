@@ -74,6 +74,7 @@ def import_model(
     reset: str | None = None,
     reset_delay: bool = False,
     bin: float | None = None,
+    sensor_size: str | Sequence[int] | None = None,
     steps: int | None = None,
     bits: int | None = None,
     seed: int = 0,
@@ -128,6 +129,8 @@ def import_model(
         For NIR: reset in the step after a spike, as snnTorch does. Its default neurons also need "subtract".
     bin
         For NIR, if `data` is events: the length of a time step in their own unit.
+    sensor_size
+        For NIR, if the input is frames of (p, y, x), flattened: their (x, y, p), as in Tonic.
     steps
         For a NIR classifier: the time steps per answer. The default is the longest recording's.
     bits
@@ -180,6 +183,7 @@ def import_model(
             reset=reset,
             reset_delay=reset_delay,
             bin=bin,
+            sensor_size=sensor_size,
             steps=steps,
             bits=bits,
             task=task,
@@ -202,6 +206,7 @@ def import_model(
         reset=reset,
         reset_delay=reset_delay or None,
         bin=bin,
+        sensor_size=sensor_size,
         steps=steps,
         bits=bits,
     )

@@ -164,6 +164,24 @@ def _check_shape(given: Sequence[int], wanted: Sequence[int]) -> None:
             f"each time step has the shape {list(given)}, but the network takes {list(wanted)}; "
             "give an array of (recordings, steps, inputs...), with channels last"
         )
+    if len(axes[0]) == 1 and _interleaves_channels(wanted):
+        first = ", ".join(map(str, (wanted[-1], *wanted[:-1])))
+        raise HwnnError(
+            f"each time step is flat, so its order is unknown, and the network takes {list(wanted)}; reshape "
+            "the steps to that. If they have channels first, as Tonic's frames do, give "
+            f"np.moveaxis(x.reshape(len(x), -1, {first}), 2, -1)"
+        )
+
+
+def _interleaves_channels(shape: Sequence[int]) -> bool:
+    """Whether the elements of this `shape` would have another order with its channels first."""
+    return 1 < shape[-1] < math.prod(shape)
+
+
+def note_flat_rows(shape: Sequence[int]) -> None:
+    """Note how flat rows fill the input `shape` of a network from NIR, if its graph had another order."""
+    if _interleaves_channels(shape):
+        note(f"Each row is read as {list(shape)}, with channels last, though the NIR graph has them first.")
 
 
 def _counted(table: DataTable, bin: float, shape: Sequence[int] | None, steps: int | None) -> Recordings:
@@ -249,7 +267,8 @@ def _extents(shape: tuple[int, ...], highest: dict[str, int]) -> dict[str, int]:
     if axes is None or (has_rows and "y" not in axes):
         raise HwnnError(
             f"events fill a step of the shape (y, x, p), but the network takes {list(shape)}; "
-            "give it such an input_shape, or give an array of (recordings, steps, inputs...)"
+            "make it again with the events as --data, or give an array of (recordings, steps, inputs...) in "
+            "its own order"
         )
     extents = dict.fromkeys(_AXES, 1) | dict(zip(axes, shape, strict=True))
     for key, extent in extents.items():

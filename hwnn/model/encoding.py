@@ -17,7 +17,7 @@ from hwnn.data import AudioRequest, Data, DataTable, Field, Recordings, note, re
 from hwnn.data.arrays import from_arrays, numbered_recordings
 from hwnn.data.cells import is_number
 from hwnn.data.events import HEADER_REMEDY, grouped_events, holds_events, with_expected_events
-from hwnn.data.recordings import checked_bin
+from hwnn.data.recordings import checked_bin, note_flat_rows
 from hwnn.data.table import CELL_BREAK
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_ARRAY_BYTES
@@ -195,6 +195,8 @@ def _check_sample_shape(network: Network, shape: tuple[int, ...]) -> None:
             f"each sample has the shape {list(shape)}, but the input_shape of {network.name} is "
             f"{list(network.input_shape)}; transpose them so that channels come last, or give flat rows"
         )
+    if len(given) < 2 and network.dt is not None:
+        note_flat_rows(network.input_shape)
 
 
 def match_fields(network: Network, table: DataTable, label: str | int | Sequence[str | int] | None) -> _Match:

@@ -47,6 +47,8 @@ def is_stack(network: Network, shape: tuple[int, ...]) -> bool:
 def recordings_for(network: Network, table: DataTable) -> Recordings:
     """The recordings of `table` as time steps of `network`, with notes on what does not fit its read-out."""
     steps = network.hop if answers_once(network) else MAX_SPIKING_STEPS
+    if table.has_events and network.dt is not None and len(network.tensors[0].shape) == 1:
+        _check_addresses(network, table)
     recordings = recordings_of(table, table.bin or network.bin, network.tensors[0].shape, steps)
     if answers_once(network):
         if table.has_events and table.bin is None:
@@ -64,6 +66,17 @@ def recordings_for(network: Network, table: DataTable) -> Recordings:
     if (recordings.lengths % network.hop).any() and not table.has_events:
         note(f"Zeros follow each recording, up to a multiple of {network.hop:,} steps.")
     return recordings
+
+
+def _check_addresses(network: Network, table: DataTable) -> None:
+    """Refuse events with rows or polarities for a flat input from NIR, whose order only an import knows."""
+    fields = table.recordings[0].dtype.names or ()
+    for key in sorted({"y", "p"} & set(fields)):
+        if len({value for events in table.recordings for value in np.unique(events[key])}) > 1:
+            raise HwnnError(
+                f"the events differ in {key}, but {network.name} was imported with {network.inputs:,} inputs "
+                "in a row; import it again with these events as --data, and --bin"
+            )
 
 
 def _check_unit(network: Network, recordings: Recordings) -> None:

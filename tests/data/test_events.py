@@ -69,7 +69,7 @@ def changed(**columns):
         ({"x_train": COUNTS[:, :2], "x_test": COUNTS}, None),
         (COUNTS, None),
         (COUNTS.astype(float), None),
-        ({"x_test": COUNTS.reshape(4, STEPS, 24)}, None),
+        ({"x_test": COUNTS[:, :, None]}, None),
     ],
 )
 def test_every_form_gives_the_same_counts(data, bin):

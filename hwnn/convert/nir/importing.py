@@ -24,6 +24,7 @@ from hwnn.convert.nir.recordings import (
     synthetic_batches,
 )
 from hwnn.convert.nir.search import FormatSearch, InputRange
+from hwnn.convert.nir.sensor import with_sensor_size
 from hwnn.convert.result import ImportResult
 from hwnn.convert.task import class_indices, class_names
 from hwnn.data import Data, DataTable, Field, note, read
@@ -71,6 +72,7 @@ class NirOptions:
     reset: str | None
     reset_delay: bool
     bin: float | None
+    sensor_size: str | Sequence[int] | None
     steps: int | None
     bits: int | None
     task: str | None
@@ -150,8 +152,12 @@ def _quantised(
         best = search.narrowest(comparison, options.max_loss or 0, may_saturate=by_class)
     else:
         best = search.with_bits(comparison, options.bits)
-    if inputs.holds_counts and best.network.input_formats[0] != inputs.format:
-        note("Several events at one input in a step count as one; --input-format keeps larger counts.")
+    if inputs.holds_counts:
+        fmt = best.network.input_formats[0]
+        note(
+            f"The inputs are {fmt}, so a count of over {fmt.max_code * fmt.step:g} event(s) at one input "
+            "in a step is clamped; a wider --input-format, such as UQ8.0, keeps larger counts."
+        )
 
     origin = "synthetic " if given is None else "training " if given.table.test_start else ""
     shuffled = f" and {sum(map(len, more)):,} more with the steps shuffled" if more else ""
@@ -232,6 +238,8 @@ def _read_graph(description: Keys, options: NirOptions) -> Graph:
     graph = replace(graph, delays_reset=options.reset_delay or states_delay)
     if isinstance(own, float) and not math.isclose(own, graph.dt, rel_tol=1e-3):
         note(f"The graph's metadata says that it was made for --dt {own:g}; with another, its spikes change.")
+    if options.sensor_size is not None:
+        graph = with_sensor_size(graph, options.sensor_size)
     (scale,) = options.input_scale
     return graph if scale == 1 else with_input_scale(graph, scale)
 

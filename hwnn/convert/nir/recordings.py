@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.nir.graph import Graph, with_input_channels
+from hwnn.convert.nir.graph import Graph
+from hwnn.convert.nir.sensor import with_event_axes
 from hwnn.data import DataTable, Recordings, note, recordings_of
 from hwnn.data.arrays import numbered_recordings
+from hwnn.data.recordings import note_flat_rows
 from hwnn.errors import HwnnError
 
 # A check covers at least about this many updates of a neuron, if that takes no more than `_MAX_SYNTHETIC`.
@@ -66,11 +68,14 @@ def graph_data(graph: Graph, table: DataTable, bin: float | None, steps: int | N
     steps of one recording.
     """
     if table.has_events:
-        graph = _with_event_axes(graph, table, bin)
+        graph = with_event_axes(graph, table, bin)
         return GraphData(graph, table, recordings_of(table, bin, network_shape(graph), steps))
     size = math.prod(graph.input_shape)
     rows: Any = table.recordings or table.samples()
     are_single = all(row.size == size for row in rows)
+    if are_single and len(_squeezed(rows[0].shape)) < 2 and graph.input_has_channels:
+        note_flat_rows(network_shape(graph))
+        rows = np.reshape(rows, (-1, *network_shape(graph)))
     if are_single and table.labels:
         table = numbered_recordings(table, tuple(row[None] for row in rows))
     elif are_single:
@@ -87,23 +92,6 @@ def graph_data(graph: Graph, table: DataTable, bin: float | None, steps: int | N
         table = _channels_last(table, graph)
     recordings = recordings_of(table, None, network_shape(graph))
     return GraphData(graph, table, recordings, are_held=are_single and bool(table.labels))
-
-
-def _with_event_axes(graph: Graph, table: DataTable, bin: float | None) -> Graph:
-    """A flat input that has an element for each address of the events was flattened from Tonic's frames."""
-    if len(graph.input_shape) > 1 or len(graph.inputs) > 1:
-        return graph
-    shape = recordings_of(table, bin).shape
-    (size,) = graph.input_shape
-    if len(shape) == 3 and shape[0] > 1 and math.prod(shape) != size:
-        raise HwnnError(
-            f"the events span {list(shape)} in (y, x, p), but the graph has {size:,} inputs in a row; give "
-            "its Input the shape (p, y, x) and a Flatten node, or give the recordings as an array"
-        )
-    if len(shape) == 1 or math.prod(shape) != size:
-        return graph
-    note("The graph's input is flat, so it is taken to list the events' addresses in the order p, y, x.")
-    return with_input_channels(graph, (shape[-1], *shape[:-1]))
 
 
 def _channels_last(table: DataTable, graph: Graph) -> DataTable:

@@ -252,7 +252,47 @@ def test_counts_that_are_clamped_to_one_bit_are_noted():
     events = np.rec.fromarrays([sample, 0 * sample, sample % 2], names="sample,t,x")
     result = hwnn.import_model(SIDES, (events, np.arange(100) % 2), dt=DT, bin=1)
     assert result.network.input_format == "UQ1.0"
-    assert "count as one" in " ".join(result.notes)
+    assert "over 1 event(s) at one input in a step is clamped" in " ".join(result.notes)
+
+
+# Each neuron fires with one input, of frames that have 2 polarities, 3 rows and 4 columns.
+FLAT = chain(24, nir.Linear(2 * np.eye(24)), lif(24))
+
+
+def corner_event(x, y):
+    return {"sample": [0, 0], "t": [0, 0], "x": [x, 0], "y": [y, 0], "p": [1, 0]}
+
+
+@pytest.mark.parametrize(("x", "y", "size"), [(3, 2, None), (3, 2, "4,3,2"), (1, 1, (4, 3, 2))])
+def test_events_reach_a_flat_input_in_the_order_of_frames(x, y, size):
+    result = hwnn.import_model(FLAT, corner_event(x, y), dt=DT, bin=1, sensor_size=size)
+    assert np.flatnonzero(hwnn.predict(result.network, corner_event(2, 1)).codes).tolist() == [0, 12 + 4 + 2]
+    assert "over 1 event(s) at one input in a step is clamped" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("events", "shape"),
+    [(corner_event(5, 1), (2, 7, 2)), ({"t": [0, 0], "x": [0, 3], "p": [0, 1]}, (1, 14, 2))],
+)
+def test_the_size_of_a_flat_input_decides_the_sensor(events, shape):
+    source = chain(28, nir.Linear(np.eye(28)))
+    assert hwnn.import_model(source, events, dt=DT, bin=1).network.input_shape == shape
+
+
+def test_data_in_an_order_that_a_network_cannot_tell_is_refused_or_noted(caplog):
+    frames = np.eye(24)[None]
+    flat = hwnn.import_model(FLAT, frames, dt=DT).network
+    for events in corner_event(3, 2), corner_event(3, 0):
+        with pytest.raises(HwnnError, match="import it again with these events"):
+            hwnn.predict(flat, events, bin=1)
+    shaped = hwnn.import_model(FLAT, corner_event(3, 2), dt=DT, bin=1).network
+    for command in hwnn.predict, hwnn.evaluate:
+        with pytest.raises(HwnnError, match=re.escape("np.moveaxis(x.reshape(len(x), -1, 2, 3, 4), 2, -1)")):
+            command(shaped, frames)
+    assert np.array_equal(hwnn.evaluate(shaped, np.moveaxis(frames.reshape(1, -1, 2, 3, 4), 2, -1)), frames)
+    with caplog.at_level("INFO"):
+        hwnn.predict(shaped, frames[0])
+    assert "Each row is read as [3, 4, 2]" in caplog.text
 
 
 def test_many_outputs_are_checked_on_fewer_recordings(monkeypatch):
@@ -283,6 +323,11 @@ SKIP = graph("input>a>b>output input>b", input=port(1), a=lif(1), b=lif(1), outp
         (chain(2, lif(2)), {"data": (np.zeros((2, 5, 2)), [0, 1])}, "0 throughout this data"),
         (chain(1, lif(1)), {"data": np.full((3, 1), 1e30)}, "scale them down"),
         (chain(2, lif(2)), {"data": {"t": [0], "x": [0], "y": [2]}, "bin": 1}, r"span \[3, 1, 1\]"),
+        (FLAT, {"data": corner_event(2, 2), "bin": 1}, "--sensor-size, such as 4,3,2 or 3,4,2"),
+        (FLAT, {"sensor_size": "4,3"}, "give columns, rows and polarities"),
+        (FLAT, {"sensor_size": "4,3,1"}, "12 addresses, but the graph has 24"),
+        (chain((2, 3, 4), lif((2, 3, 4))), {"sensor_size": "4,3,2"}, "one flat input"),
+        (chain((2, 3, 4), lif((2, 3, 4))), {"data": np.ones((2, 5, 24))}, "its order is unknown"),
         (chain(1, *[lif(1)] * 101), {}, "more than 100 layers"),
         (chain(2, lif(3)), {}, r"node 'n0': its tau has the shape \[3\]"),
         (chain(2, gain(1)), {}, "node 'n0': its weight has the shape"),
