@@ -24,8 +24,9 @@ class CompiledModule:
             cpu=llvm.get_host_cpu_name(),
             features=features.flatten(),
             opt=int(optimise),
-            codemodel="small",
-            reloc="pic",
+            # In a large process, code and constants can lie over 2 GiB apart, where "small" aborts.
+            codemodel="large",
+            reloc="static",
             jit=True,
         )
         context = llvm.create_context()
