@@ -18,12 +18,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn.convert.agreement import Agreement, AgreementCheck
+from hwnn.convert.branches import ConcatStage
 from hwnn.convert.calibration import FractionalRange, Samples
 from hwnn.convert.layer_graph import LayerGraph, Tensor, as_conv, as_scale
 from hwnn.convert.map_stages import Gathering, MapStage
 from hwnn.convert.rounding import CalibrationData, LayerPrecision, SumStatistics, round_stage
 from hwnn.convert.source import (
     LINEAR,
+    SQUARE,
     Box,
     SourceActivation,
     SourceModel,
@@ -60,6 +62,8 @@ _MIN_BITS = 2
 _MAX_BITS = 24
 # The terms of a residual sum leave room for its gains and for their different steps.
 _MAX_TERM_BITS = 20
+# A square has twice as many bits.
+_MAX_SQUARED_BITS = 16
 # With more tensors than this, all those of one kind share a width.
 _MAX_SEPARATE_TENSORS = 12
 _MAX_ROUNDS = 5
@@ -161,6 +165,8 @@ class Assembler:
                 continue
             if stage.activation is None and index < len(stages) - 1:
                 tensors[index] = operands[0]._replace(gain=stage.weights, shift=stage.bias)
+            elif isinstance(stage, ConcatStage):
+                tensors[index] = graph.add_concat(operands, stage.places)
             elif table := self._table(index, stage, operands[0], graph):
                 tensors[index] = table
                 tensors[index + 1] = table
@@ -229,6 +235,8 @@ class Assembler:
             quantiser = MapStage(*kernel, gathering=Gathering.pointwise(operand.shape), sources=(-1,))
             return self._add_map_stage(index, quantiser, [operand], graph, widths)
         stage = stage.after(operand.per_element(operand.gain), operand.per_element(operand.shift))
+        if stage.activation is SQUARE:
+            return self._add_squares(index, stage, operand, graph, widths)
         layers, gain, shift = self._layers(index, stage, operand.data, widths)
         for position, layer in enumerate(layers):
             is_diagonal = stage.elementwise or position > 0
@@ -236,6 +244,21 @@ class Assembler:
             is_last = stage.activation is None and layer is layers[-1]
             operand = graph.add(as_scale(layer) if is_scale else layer, operand, is_last=is_last)
         return operand._replace(gain=gain, shift=shift)
+
+    def _add_squares(
+        self,
+        index: int,
+        stage: SourceStage,
+        operand: Tensor,
+        graph: LayerGraph,
+        widths: Mapping[TensorName, int],
+    ) -> Tensor:
+        """Add a linear layer for a stage's sums, and their exact squares."""
+        value_bits = min(widths[TensorName("values", index)], _MAX_SQUARED_BITS)
+        precision = LayerPrecision(widths[TensorName("weights", index)], value_bits, per_tensor=False)
+        sums = SourceStage(stage.weights, stage.bias, LINEAR)
+        layer, gain = round_stage(sums, operand.data, self._sums[index], precision)
+        return graph.add_squares(graph.add(layer, operand)._replace(gain=gain))
 
     def _add_map_stage(
         self,

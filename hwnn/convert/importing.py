@@ -17,6 +17,7 @@ from hwnn.convert import fine_tuning
 from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
 from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
+from hwnn.convert.branches import with_branches
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
 from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
@@ -374,6 +375,7 @@ def _quantise(
     stages, ranges = without_dead_neurons(stages, bounds.ranges)
     if task.classes and not task.source.quantised:
         stages = [*stages[:-1], without_dead_classes(stages[-1], ranges[-1])]
+    stages, ranges = with_branches(stages, ranges, samples.input_range)
     assembler = Assembler(stages, ranges, samples, name, rng, task.source)
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
     tuned = fine_tuning.fine_tuned(network, stages, samples, check, rng) if fine_tune else None

@@ -4,6 +4,7 @@ Stages are rounded to dense layers. For a feature map, such a layer describes on
 into a `Conv` or a `Scale` here.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +17,7 @@ from hwnn.convert.thresholds import representable
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.model import Model
-from hwnn.spec import Add, AveragePool, Conv, Dense, Format, Layer, Linear, MaxPool, Network, Scale
+from hwnn.spec import Add, AveragePool, Conv, Dense, Format, Layer, Linear, MaxPool, Network, Products, Scale
 from hwnn.spec.formats import common_format, name_formats
 from hwnn.spec.layers import Neurons
 from hwnn.spec.structure import NETWORK_INPUT, TensorType
@@ -25,6 +26,8 @@ from hwnn.train.quantise import covering_format
 
 # An addition's gains may always have this many bits, which an 8-bit multiplier takes.
 _MIN_GAIN_BITS = 7
+# Concatenated values are rounded to this width, as each addition widens their formats by a bit.
+_MAX_CONCAT_BITS = 24
 
 
 class Tensor(NamedTuple):
@@ -97,6 +100,34 @@ class LayerGraph:
         shift = np.dot(gains, [term.per_channel(term.shift) for term in terms])
         return Tensor(len(self.layers) - 1, data, first.shape, largest / fraction.denominator, shift)
 
+    def add_concat(self, parts: Sequence[Tensor], places: Sequence[Indices]) -> Tensor:
+        """Put each vector's elements at its `places` in a longer one, by padding with zeros and adding."""
+        order = np.argsort(np.concatenate(places))
+        formats = [_at_most(_MAX_CONCAT_BITS, stored) for part in parts for stored in part.data.formats]
+        formats = [formats[index] for index in order]
+        zeros = [Format(False, 1 - stored.fraction_bits, stored.fraction_bits) for stored in formats]
+        padded = []
+        for part, indices in zip(parts, places, strict=True):
+            weights: Any = np.eye(len(order))[:, indices]
+            outputs = [formats[index] if index in indices else zero for index, zero in enumerate(zeros)]
+            padded.append(self.add(Dense(weights, Linear(), output_format=name_formats(outputs)), part))
+
+        total, *others = padded
+        for other in others:
+            layer = Add(inputs=(total.layer, other.layer))
+            self.layers.append(layer)
+            sums = layer.output_type(*(TensorType.vector(term.data.formats) for term in (total, other)))
+            data = CalibrationData(np.add(total.data.codes, other.data.codes, dtype=np.int64), sums.formats)
+            total = Tensor(len(self.layers) - 1, data, sums.shape)
+        gain = np.concatenate([part.per_channel(part.gain) for part in parts])
+        shift = np.concatenate([part.per_channel(part.shift) for part in parts])
+        return total._replace(gain=gain[order], shift=shift[order])
+
+    def add_squares(self, operand: Tensor) -> Tensor:
+        """Square each element of a vector that has no shift."""
+        terms = tuple((index, index) for index in range(len(operand.data.formats)))
+        return self.add(Products(terms), operand)._replace(gain=np.square(operand.gain))
+
     def with_one_gain(self, operand: Tensor, bits: int) -> Tensor:
         """Give a feature map's channels one positive gain, by weights of `bits` if that takes a layer."""
         gains = operand.per_channel(operand.gain)
@@ -155,6 +186,11 @@ class LayerGraph:
             self.layers[index] = replace(
                 layer, weight_format=str(weight_format), bias_format=str(bias_format)
             )
+
+
+def _at_most(width: int, stored: Format) -> Format:
+    """Return a format without the fraction bits that make it wider than `width`."""
+    return Format(stored.signed, stored.integer_bits, min(stored.fraction_bits, width - stored.integer_bits))
 
 
 def as_scale(layer: Dense) -> Scale:

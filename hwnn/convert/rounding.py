@@ -191,7 +191,7 @@ def _piecewise_linear(
     high = max(sums.high.max(), 1) * _HEADROOM
     spacing = 2.0 ** (_exponent(high - low) - grid_bits)
     points = np.arange(np.floor(low / spacing), np.ceil(high / spacing) + 1) * spacing
-    values = function(points)
+    values = _without_poles(function, points, sums)
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
     knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
@@ -199,6 +199,13 @@ def _piecewise_linear(
         return _piecewise_linear(function, sums, bits, grid_bits - 1)
     heights = _round_to(values[knots], output.step / 2)
     return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output
+
+
+def _without_poles(function: SourceActivation, points: Reals, sums: SumStatistics) -> Reals:
+    """Return a function's values, limited beyond the sums' range, where one such as 1 / x may be infinite."""
+    reached = function(np.clip(points, sums.low.min(), sums.high.max()))
+    margin = np.ptp(reached)
+    return np.clip(function(points), reached.min() - margin, reached.max() + margin)
 
 
 def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:

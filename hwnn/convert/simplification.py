@@ -7,6 +7,7 @@ neurons are eliminated, as their weights would otherwise set the scale of the fo
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 
 from hwnn.convert.bounds import output_range
 from hwnn.convert.source import (
+    LINEAR,
     RAMP,
     RELU,
     SIGMOID,
+    SQUARE,
     TANH,
     Box,
     Nonlinearity,
@@ -27,6 +30,8 @@ from hwnn.convert.source import (
     count_weights,
     is_convolutional,
     leaky_relu,
+    mixed,
+    unmixed,
 )
 from hwnn.data import note
 from hwnn.errors import HwnnError
@@ -219,29 +224,47 @@ def shared_stages(branches: Sequence[StageChain]) -> tuple[SourceStage, ...]:
 def joined(branches: Sequence[StageChain]) -> StageChain:
     """Concatenate `branches` into one chain, whose layers hold their neurons side by side.
 
-    Where the branches have different layers, those at one depth must have the same activation. A shorter
-    branch is carried through the others' layers, as x = relu(x) - relu(-x).
+    A shorter branch is carried through the others' layers. If those have one activation that allows it, that
+    takes two neurons, as x = relu(x) - relu(-x), and otherwise one that is linear.
     """
     shared = shared_stages(branches)
     remaining = [list(branch.stages[len(shared) :]) for branch in branches]
     chains = [StageChain(shared, stages[0].linear) for stages in remaining]
     while any(len(stages) > 1 for stages in remaining):
-        activation = _common_activation([stages[0].activation for stages in remaining])
+        parts = [unmixed(stages[0].activation or LINEAR, len(stages[0].bias)) for stages in remaining]
+        canonical = _canonical([part for branch in parts for part in branch])
+        layers = compress(parts, [len(stages) > 1 for stages in remaining])
+        first, *others = {canonical[part] for branch in layers for part in branch}
+        slope = None if others or first is LINEAR else _odd_slope(first)
         for index, stages in enumerate(remaining):
+            size = chains[index].size
             if len(stages) > 1:
                 del stages[0]
-            else:
-                size = chains[index].size
+            elif slope:
                 both_signs = _two_identities(size, -1)
                 chains[index] = chains[index].weighted(both_signs)
-                stages[0] = SourceStage(both_signs.T / _odd_slope(activation), np.zeros(size))
-        layer = _side_by_side(chains).through(activation)
+                parts[index] = (first,) * (2 * size)
+                stages[0] = SourceStage(both_signs.T / slope, np.zeros(size))
+            else:
+                stages[0] = SourceStage(np.ones(size), np.zeros(size))
+        activations = [canonical[part] for branch in parts for part in branch]
+        layer = _without_copies(_side_by_side(chains), activations)
         ends = np.cumsum([chain.size for chain in chains])
         chains = [
             layer.gathered(np.arange(end - chain.size, end)).weighted(stages[0].matrix, stages[0].bias)
             for chain, end, stages in zip(chains, ends, remaining, strict=True)
         ]
     return _side_by_side(chains)
+
+
+def _without_copies(sums: StageChain, activations: Sequence[Nonlinearity]) -> StageChain:
+    """Return the `activations` of `sums`, with one neuron for any that are equal."""
+    numbers = {activation: number for number, activation in enumerate(dict.fromkeys(activations))}
+    columns = np.vstack([sums.open.matrix, sums.open.bias, [numbers[each] for each in activations]])
+    _, firsts, copies = np.unique(columns, axis=1, return_index=True, return_inverse=True)
+    kept = np.sort(firsts)
+    layer = sums.gathered(kept).through(mixed([activations[index] for index in kept]))
+    return layer.gathered(np.searchsorted(kept, firsts[copies.ravel()]))
 
 
 def added(first: StageChain, second: StageChain, sign: float = 1) -> StageChain:
@@ -252,6 +275,14 @@ def added(first: StageChain, second: StageChain, sign: float = 1) -> StageChain:
 def maximum(first: StageChain, second: StageChain) -> StageChain:
     """Return the larger of each pair of elements, as `second + relu(first - second)`."""
     return added(second, added(first, second, -1).through(RELU))
+
+
+def multiplied(first: StageChain, second: StageChain) -> StageChain:
+    """Return the product of each pair of elements, as `((first + second)**2 - (first - second)**2) / 4`."""
+    size = first.size
+    sum_and_difference = np.vstack([_two_identities(size, 1), _two_identities(size, -1)]).T
+    squares = joined([first, second]).weighted(sum_and_difference).through(SQUARE)
+    return squares.weighted(_two_identities(size, -1).T / 4)
 
 
 def _two_identities(size: int, sign: float) -> Reals:
@@ -272,24 +303,23 @@ def _side_by_side(chains: Sequence[StageChain]) -> StageChain:
     return StageChain(chains[0].closed, SourceStage(weights.diagonal() if is_diagonal else weights, bias))
 
 
-def _common_activation(activations: Sequence[Nonlinearity | None]) -> Nonlinearity:
-    first, *others = (activation for activation in activations if activation is not None)
-    points = np.concatenate([-_TEST_POINTS, _TEST_POINTS])
-    for other in others:
-        are_functions = isinstance(first, SourceActivation) and isinstance(other, SourceActivation)
-        if other != first and not (are_functions and np.array_equal(first(points), other(points))):
-            raise HwnnError("it joins branches with different activations; give them the same at each depth")
-    return first
+def _canonical(activations: Sequence[Nonlinearity]) -> dict[Nonlinearity, Nonlinearity]:
+    """Map each activation to the first that has the same values."""
+    points = np.concatenate([-_TEST_POINTS, _TEST_POINTS, -(_TEST_POINTS**4), _TEST_POINTS**4])
+    firsts: dict[Any, Nonlinearity] = {}
+    canonical = {}
+    for each in dict.fromkeys(activations):
+        key = each(points).tobytes() if isinstance(each, SourceActivation) else each
+        canonical[each] = firsts.setdefault(key, each)
+    return canonical
 
 
-def _odd_slope(activation: Nonlinearity) -> float:
-    """Return the k for which f(x) - f(-x) = k * x. ReLU, leaky ReLU, softplus, SiLU and GELU have one."""
-    slopes = (activation(_TEST_POINTS) - activation(-_TEST_POINTS)) / _TEST_POINTS
+def _odd_slope(activation: Nonlinearity) -> float | None:
+    """Return any k for which f(x) - f(-x) = k * x. ReLU, leaky ReLU, softplus, SiLU and GELU have one."""
+    points = np.append(_TEST_POINTS, 1e6)
+    slopes = (activation(points) - activation(-points)) / points
     if not slopes[0] or not np.allclose(slopes, slopes[0], rtol=1e-4, atol=0):
-        raise HwnnError(
-            "it skips a layer whose activation cannot pass a value on unchanged; "
-            "use ReLU, leaky ReLU, SiLU or GELU there"
-        )
+        return None
     return float(f"{np.median(slopes):.6g}")
 
 
@@ -321,7 +351,8 @@ def without_dead_neurons(
             if not live.any():
                 live[0] = True  # A layer needs a neuron.
             stages[index + 1] = SourceStage(weights[live], following.sums(constants), following.activation)
-            stage = SourceStage(stage.weights[:, live], stage.bias[live], stage.activation)
+            activation = mixed(list(compress(unmixed(stage.activation, len(live)), live)))
+            stage = SourceStage(stage.weights[:, live], stage.bias[live], activation)
             ranges[index] = Box(ranges[index].low[live], ranges[index].high[live])
             removed += int((~live).sum())
         if stage.activation is RELU:

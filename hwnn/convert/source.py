@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES, MAX_IMPORTED_WEIGHTS, MAX_MODEL_BYTES, MAX_TRAINING_INPUTS
 from hwnn.spec import Ramp, Relu, Sigmoid, Tanh
-from hwnn.train.arrays import Reals
+from hwnn.train.arrays import Indices, Reals
 
 # Rows are run in blocks whose stages give about this many values, to bound the memory used.
 _VALUES_PER_BLOCK = 2**20
@@ -53,19 +53,22 @@ class SourceActivation(NamedTuple):
     Attributes
     ----------
     kind : str
-        "linear", "relu", "leaky", "ramp", "sigmoid", "tanh", or "table" for any other function.
+        "linear", "relu", "leaky", "ramp", "sigmoid", "tanh", "square", "mixed", or "table" for any other.
     function : callable
         Maps an array of sums to outputs, element by element.
     clip : (float, float) or None
         The bounds, if all that the function does is clip the sum.
     relu : Relu or None
         The equivalent fixed-point activation, if this is a ReLU or a leaky ReLU.
+    parts : tuple
+        If it is mixed, the activation or quantiser of each neuron. Neurons lie along the sums' last axis.
     """
 
     kind: str
     function: Callable[[Any], Any]
     clip: tuple[float, float] | None = None
     relu: Relu | None = None
+    parts: tuple[Any, ...] = ()
 
     def __call__(self, sums: Reals) -> Reals:
         return np.asarray(self.function(sums))
@@ -97,6 +100,7 @@ RELU = SourceActivation("relu", Relu().value, (0, np.inf), Relu())
 RAMP = SourceActivation("ramp", Ramp().value, (-1, 1))
 SIGMOID = SourceActivation("sigmoid", Sigmoid().value)
 TANH = SourceActivation("tanh", Tanh().value)
+SQUARE = SourceActivation("square", np.square)
 
 
 def leaky_relu(leak: float) -> SourceActivation:
@@ -105,6 +109,32 @@ def leaky_relu(leak: float) -> SourceActivation:
         return RELU
     relu = Relu(float(f"{leak:.6g}"))  # 0.01, and not the float32 nearest to it.
     return SourceActivation("leaky", relu.value, relu=relu)
+
+
+def mixed(parts: Sequence[Nonlinearity]) -> Nonlinearity:
+    """Return the activation that applies one of `parts` to each neuron."""
+    groups = neurons_by_activation(parts)
+    if len(groups) == 1:
+        return parts[0]
+
+    def evaluate(sums: Reals) -> Reals:
+        outputs = np.empty(sums.shape)
+        for activation, neurons in groups.items():
+            outputs[..., neurons] = activation(sums[..., neurons])
+        return outputs
+
+    return SourceActivation("mixed", evaluate, parts=tuple(parts))
+
+
+def unmixed(activation: Nonlinearity, neurons: int) -> tuple[Nonlinearity, ...]:
+    """Return the activation of each of so many `neurons`."""
+    is_mixed = isinstance(activation, SourceActivation) and activation.parts
+    return activation.parts if is_mixed else (activation,) * neurons  # type: ignore[union-attr]
+
+
+def neurons_by_activation(parts: Sequence[Nonlinearity]) -> dict[Nonlinearity, Indices]:
+    """Return the indices at which each different activation occurs in `parts`."""
+    return {each: np.flatnonzero([part == each for part in parts]) for each in dict.fromkeys(parts)}
 
 
 @dataclass(frozen=True, eq=False)

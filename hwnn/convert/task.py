@@ -55,7 +55,9 @@ class OutputTask:
         # An infinite score still has a clear winner.
         overflows = np.isnan(outputs).any() if self.classes else not np.isfinite(outputs).all()
         if overflows:
-            raise HwnnError("the model overflows on this data; check --input-scale and --input-offset")
+            raise HwnnError(
+                "the model overflows or is undefined on this data; check --input-scale and --input-offset"
+            )
         if self.classes and outputs.ndim > 1:
             outputs = outputs[:, 0] > self.threshold if outputs.shape[1] == 1 else outputs.argmax(axis=1)
         return outputs.astype(float).reshape(len(rows), -1)

@@ -347,7 +347,7 @@ def max_pool(g, x):
         (lambda g, x: conv(g, x, 4, 4000, 1, 1), r"\(Conv\): its feature map .* over 65,536 values"),
         (lambda g, x: g.Add(x, max_pool(g, x)), r"\(Add\): it adds feature maps of"),
         (lambda g, x: g.Concat(x, g.Relu(conv(g, x, 4, 2, 1, 1)), axis=1), r"\(Concat\): it joins different"),
-        (lambda g, x: g.Mul(x, g.GlobalAveragePool(x)), r"\(Mul\): .*no gates"),
+        (lambda g, x: g.Mul(x, g.GlobalAveragePool(x)), r"\(Mul\): it joins different"),
         (
             lambda g, x: max_pool(g, g.Transpose(x, perm=[0, 1, 3, 2])),
             r"\(MaxPool\): .*reshaped or transposed",
@@ -361,7 +361,6 @@ def max_pool(g, x):
         ),
         (lambda g, x: g.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), r"\(Pad\): .*pad with a constant"),
         (lambda g, x: g.Sigmoid(padded(x, g, 1, 1, 1, 1)), r"\(Sigmoid\): it follows a Pad"),
-        (lambda g, x: g.ReduceMax(x, axes=[1]), r"\(ReduceMax\): it can only pool"),
         (lambda g, x: g.ConvTranspose(x, g.random(4, 2, 2, 2)), r"\(ConvTranspose\): this operator is not"),
     ],
 )

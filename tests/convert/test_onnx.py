@@ -233,14 +233,12 @@ def test_a_misread_graph_fails_its_check_and_is_not_saved(monkeypatch, tmp_path)
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda g: g.Sin("x"), r"node 'sin0' \(Sin\): this operator is not supported"),
+        (lambda g: g.Tan("x"), r"node 'tan0' \(Tan\): this operator is not supported"),
         (lambda g: g.LayerNormalization("x", np.ones(4)), "train with a batch norm instead$"),
-        (lambda g: g.Mul("x", g.dense("x", 4, 4)), "several of its inputs vary"),
-        (lambda g: g.Add("x", g.Tanh(g.dense("x", 4, 4))), "cannot pass a value on"),
-        (lambda g: g.Add(g.Relu(g.dense("x", 4, 2)), g.Tanh(g.dense("x", 4, 2))), "different activations"),
-        (lambda g: g.Pow("x", 0.5), "only whole powers"),
+        (lambda g: g.Gemm("x", g.dense("x", 4, 4), transB=1), "several of its inputs vary"),
+        (lambda g: g.Pow("x", g.dense("x", 4, 4)), "only as a function of one value"),
+        (lambda g: g.Pow("x", 0.5), "is undefined"),
         (lambda g: g.Exp(g.Mul("x", 1000.0)), "overflows"),
-        (lambda g: g.Div(1.0, "x"), "not linear"),
         (lambda g: g.dense(g.Softmax("x"), 4, 2), "follows a softmax"),
         (lambda g: g.Softmax("x", axis=0), "class axis"),
         (lambda g: g.dense("x", 5, 2), "no dense layer"),

@@ -335,6 +335,8 @@ def _lower_operators(graph: onnx.GraphProto) -> None:
         form = _QUANTISED_OPERATORS.get((node.domain, node.op_type))
         if node.domain == _CHANNELS_LAST:
             nodes += _with_channels_first(node, rank)
+        elif (node.domain, node.op_type) == ("com.microsoft", "QLinearConcat"):
+            nodes += _lowered_concat(node)
         else:
             nodes += _lowered(node, form) if form else [node]
     del graph.node[:]
@@ -355,6 +357,19 @@ def _with_channels_first(node: onnx.NodeProto, rank: int) -> list[onnx.NodeProto
     )
     standard.attribute.extend(node.attribute)
     return [*nodes, standard, helper.make_node("Transpose", names[-1:], [result], node.name, perm=to_last)]
+
+
+def _lowered_concat(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Lower a QLinearConcat, whose inputs start with its output's scale and zero point."""
+    result = node.output[0]
+    nodes = [
+        helper.make_node("DequantizeLinear", node.input[start : start + 3], [f"{result}/{start}"], node.name)
+        for start in range(2, len(node.input), 3)
+    ]
+    concat = helper.make_node("Concat", [part.output[0] for part in nodes], [f"{result}/0"], node.name)
+    concat.attribute.extend(node.attribute)
+    quantise = helper.make_node("QuantizeLinear", [*concat.output, *node.input[:2]], [result], node.name)
+    return [*nodes, concat, quantise]
 
 
 def _lowered(node: onnx.NodeProto, form: _QuantisedOperator) -> list[onnx.NodeProto]:

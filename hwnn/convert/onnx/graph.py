@@ -1,8 +1,8 @@
 """Tracing an ONNX graph node by node.
 
 Nodes on constants are evaluated (constant folding), and every tensor that depends on the input becomes a
-`StageChain`, or by the rules in `maps` a feature map. An activation that hwnn lacks becomes a table, whether
-it is a single operator or a formula of several, such as x * sigmoid(x).
+`StageChain`, or by the rules in `maps` a feature map. `formulas` makes one activation of nodes such as
+x * sigmoid(x).
 """
 
 from collections import defaultdict, deque
@@ -19,6 +19,7 @@ from onnx import numpy_helper
 from hwnn.convert.feature_maps import FeatureMap
 from hwnn.convert.map_stages import MapStage
 from hwnn.convert.onnx.file import GraphInput, InputLayout, onnx_errors
+from hwnn.convert.onnx.formulas import POINTWISE, TABULATED, as_activation
 from hwnn.convert.onnx.maps import (
     MAP_OPERATORS,
     SLIDING,
@@ -29,6 +30,7 @@ from hwnn.convert.onnx.maps import (
 )
 from hwnn.convert.onnx.operators import (
     ARGMAX_PRESERVING,
+    COMPARISONS,
     MAX_LEVEL_BITS,
     OPERATORS,
     QUANTISERS,
@@ -38,44 +40,26 @@ from hwnn.convert.onnx.operators import (
 )
 from hwnn.convert.onnx.reference import QONNX_DOMAINS
 from hwnn.convert.simplification import StageChain, joined, shared_stages
-from hwnn.convert.source import LINEAR, SourceActivation, SourceQuantiser, SourceStage, count_weights
+from hwnn.convert.source import LINEAR, SourceQuantiser, SourceStage, count_weights
 from hwnn.data import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_IMPORTED_WEIGHTS
-from hwnn.train.arrays import Reals
 
-# Activations that become tables.
-TABULATED = "Elu", "Selu", "Celu", "Gelu", "Softplus", "Softsign", "HardSwish", "Mish", "Erf", "Exp", "Pow"
-_ARITHMETIC = "Add", "Sub", "Mul", "Div"
-# Operators that a tabulated formula may use.
-_POINTWISE = (
-    *TABULATED,
-    *_ARITHMETIC,
-    *("Neg", "Abs", "Identity", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Clip", "Max", "Min"),
-)
 # The rules of these serve a `TracedMap` too.
 _ANY_LAYOUT = {
-    *_POINTWISE,
+    *POINTWISE,
     *QUANTISERS,
-    "Sum",
-    "PRelu",
     "BatchNormalization",
     "Gemm",
     "MatMul",
-    "Cast",
     "Dropout",
     "Shape",
-} & set(OPERATORS)
+} & set(OPERATORS) - {"Where", *COMPARISONS}
 # The values that all of a graph's tensors may hold.
 MAX_VALUES = 16 * MAX_IMPORTED_WEIGHTS
 _DOMAINS = "", "ai.onnx.ml", *QONNX_DOMAINS
 # Operators that are supported where all their inputs are constant.
-_ON_CONSTANTS = {
-    *("Constant", "ConstantOfShape", "CastLike", "Expand", "Tile", "Range", "Size", "Where", "Equal"),
-    *("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Abs", "Pow", "Sqrt", "Exp"),
-    *("Log", "Reciprocal", "Round", "Floor", "Ceil", "Mod", "ReduceProd", "ReduceSum", "ReduceMean"),
-    *("ReduceMax", "ReduceMin", "ReduceL2"),
-}
+_ON_CONSTANTS = "Constant", "ConstantOfShape", "Range", "Size", "Equal", "Round", "Floor", "Ceil", "Mod"
 # After a softmax, these are ignored.
 _MONOTONIC = "Log", "QuantizeLinear", "DequantizeLinear"
 _REMEDIES = {
@@ -91,7 +75,24 @@ _REMEDIES = {
         ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"),
         "it draws random numbers; export the model's deterministic answer",
     ),
-    "Pow": "only whole powers from 0 to 8 are; export the model without it",
+    **dict.fromkeys(
+        ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "SVMClassifier", "SVMRegressor"),
+        "it is no neural network; train one on the same data with `hwnn train`",
+    ),
+    **dict.fromkeys(
+        ("If", "Loop", "Scan"), "a network has no control flow; export the model by tracing, at fixed sizes"
+    ),
+    **dict.fromkeys(
+        ("ConvTranspose", "Resize", "Upsample", "DepthToSpace"),
+        "no layer enlarges a feature map; export the model up to there",
+    ),
+    **dict.fromkeys(
+        ("Round", "Floor", "Ceil"), "it has no range; round with QuantizeLinear, or after the network"
+    ),
+    **dict.fromkeys(
+        ("Pow", "And", "Or"), "only as a function of one value, the same for all neurons; export it so"
+    ),
+    "TopK": "a network gives one winner; export the scores, or an ArgMax",
 }
 
 
@@ -195,6 +196,8 @@ def _trace_nodes(model: onnx.ModelProto, layout: InputLayout, values: dict[str, 
                 f"{_location(proto)}: it takes another node's second output; export the model for inference"
             )
         inputs = [values.get(name) for name in proto.input]
+        if proto.op_type in (*POINTWISE, "Concat") and any(isinstance(v, TracedTensor) for v in inputs):
+            inputs = [_for_one_sample(value, layout.batch) for value in inputs]
         for index, name in enumerate(proto.output[: output_count(proto)]):
             node = OnnxNode(proto, inputs, opsets, layout.batch, index)
             yield node
@@ -209,6 +212,12 @@ def _trace_nodes(model: onnx.ModelProto, layout: InputLayout, values: dict[str, 
                 total_size += _stored_values(output)
                 if total_size > MAX_VALUES:
                     raise HwnnError(f"the graph's tensors pass {MAX_VALUES:,} values; import a smaller model")
+
+
+def _for_one_sample(value: Any, batch: int | None) -> Any:
+    """Return one row of a constant that repeats it for each sample of a fixed batch."""
+    repeats = isinstance(value, np.ndarray) and value.ndim > 1 and len(value) == batch
+    return value[:1] if repeats and (value == value[:1]).all() else value
 
 
 def _stored_values(output: Any) -> int:
@@ -303,9 +312,9 @@ def _trace(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> Any:
         if not node.traced_inputs:
             return node.evaluate(node.inputs)
         _check_padding(node)
-        table = _tabulated(node, producers)
-        if table:
-            return table
+        activation = as_activation(node, producers)
+        if activation:
+            return activation
         while any(isinstance(value, TracedMap) for value in node.inputs):
             with suppress(NotPerChannel):
                 return _trace_map(node)
@@ -333,7 +342,10 @@ def _trace_map(node: OnnxNode) -> Any:
     if len(node.traced_inputs) > 1 and operator not in SLIDING:
         if operator in ("Add", "Sum", "Sub"):
             return residual_sum(node)
-        if operator == "Concat":  # Refuse it before large maps, as plain tensors, pass a limit on weights.
+        if operator in (
+            "Concat",
+            "Mul",
+        ):  # Refuse it before large maps, as plain tensors, pass a limit on weights.
             shared_stages([t.vector if isinstance(t, TracedMap) else t.chain for t in node.traced_inputs])
         raise NotPerChannel
     if operator == "MatMul":
@@ -344,64 +356,3 @@ def _trace_map(node: OnnxNode) -> Any:
     if operator in _ANY_LAYOUT:
         return OPERATORS[operator](node)
     raise NotPerChannel
-
-
-def _tabulated(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> TracedTensor | None:
-    """Return the node's output if it needs a table, and is one function of each element of one tensor."""
-    operator = node.proto.op_type
-    # Terms that have passed the same activations add up exactly.
-    adds_exactly = operator in ("Add", "Sub") and len({t.chain.closed for t in node.traced_inputs}) == 1
-    combines = operator in _ARITHMETIC and len(node.traced_inputs) > 1 and not adds_exactly
-    if not (combines or operator in TABULATED) or not _is_pointwise(node):
-        return None
-    # Expand the formula backwards, the latest tensor first, until it has a single argument.
-    formula = [node]
-    arguments = _traced_by_name(node)
-    for name in reversed(list(producers)):
-        if len(arguments) == 1:
-            break
-        if name in arguments:
-            if not _is_pointwise(producers[name]):
-                return None
-            formula.insert(0, producers[name])
-            del arguments[name]
-            arguments |= _traced_by_name(producers[name])
-    if len(arguments) > 1:
-        return None
-    name, argument = arguments.popitem()
-    return argument.with_chain(argument.chain.through(_as_activation(name, formula)))
-
-
-def _is_pointwise(node: OnnxNode) -> bool:
-    constants = [value for value in node.inputs if value is not None and not isinstance(value, TracedTensor)]
-    if node.proto.op_type not in _POINTWISE or any(np.size(constant) != 1 for constant in constants):
-        return False
-    if node.proto.op_type == "Pow":  # Other powers are undefined for some sums.
-        exponent = node.inputs[1]
-        return not isinstance(exponent, TracedTensor) and exponent.item() in range(9)
-    return True
-
-
-def _traced_by_name(node: OnnxNode) -> dict[str, TracedTensor]:
-    named = zip(node.proto.input, node.inputs, strict=True)
-    return {name: value for name, value in named if isinstance(value, TracedTensor)}
-
-
-def _as_activation(argument: str, formula: list[OnnxNode]) -> SourceActivation:
-    """Return the function that the nodes of a `formula` compute from the tensor named `argument`."""
-    functions = [node.function(node.proto) for node in formula]
-    constants = {}
-    for node in formula:
-        for name, value in zip(node.proto.input, node.inputs, strict=True):
-            if name and not isinstance(value, TracedTensor):
-                constants[name] = np.asarray(value, float).reshape(())
-
-    def evaluate(sums: Reals) -> Any:
-        values: dict[str, Any] = {**constants, argument: np.asarray(sums, float)}
-        with np.errstate(all="ignore"):
-            for node, function in zip(formula, functions, strict=True):
-                result = function({name: values[name] for name in node.proto.input if name})
-                values[node.proto.output[0]] = result.astype(float)
-        return values[formula[-1].proto.output[0]]
-
-    return SourceActivation("table", evaluate)

@@ -16,8 +16,17 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from hwnn.convert.onnx.reference import OWN_OPERATORS, QONNX_DOMAINS, qonnx_rounding
-from hwnn.convert.simplification import StageChain, added, joined, maximum
-from hwnn.convert.source import RELU, SIGMOID, TANH, Nonlinearity, SourceQuantiser, check_weights
+from hwnn.convert.simplification import StageChain, added, joined, maximum, multiplied
+from hwnn.convert.source import (
+    RELU,
+    SIGMOID,
+    SQUARE,
+    TANH,
+    Nonlinearity,
+    SourceActivation,
+    SourceQuantiser,
+    check_weights,
+)
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_IMPORTED_WEIGHTS
 from hwnn.train.arrays import Reals
@@ -25,6 +34,9 @@ from hwnn.train.arrays import Reals
 MAX_LEVEL_BITS = 16
 # A share of the scores' weights that only ever decides ties.
 _TIE_BREAK = 1e-7
+COMPARISONS = "Less", "LessOrEqual", "Greater", "GreaterOrEqual"
+_ROOT = SourceActivation("table", lambda sums: np.sqrt(np.maximum(sums, 0)))
+_RECIPROCAL = SourceActivation("table", lambda sums: 1 / np.where(sums, sums, np.finfo(float).tiny))
 _FLOAT_TYPES = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
@@ -129,9 +141,7 @@ class OnnxNode:
         """The index of the one input that is not constant. Raises `HwnnError` if there are several."""
         indices = [index for index, value in enumerate(self.inputs) if isinstance(value, TracedTensor)]
         if len(indices) > 1:
-            raise HwnnError(
-                "several of its inputs vary; import a model with no gates, attention or computed weights"
-            )
+            raise HwnnError("several of its inputs vary; export its weights and settings as constants")
         return indices[0]
 
     @property
@@ -189,9 +199,20 @@ def _single_value(values: Any, what: str) -> float:
 def rearranged(node: OnnxNode, indices: NDArray[Any]) -> NDArray[Any]:
     """Run an operator that only moves elements on their `indices`, which shows where each one goes."""
     constants = list(node.inputs[1:])
-    if node.proto.op_type == "Reshape" and constants[0][0] == node.batch:
-        constants[0] = np.array([1, *constants[0][1:]])
+    if node.proto.op_type in ("Reshape", "Expand") and node.batch:
+        constants[0] = _without_batch(constants[0], indices.shape, node.batch)
     return node.evaluate([indices, *constants])
+
+
+def _without_batch(shape: NDArray[Any], sample: tuple[int, ...], batch: int) -> NDArray[Any]:
+    """Return a `shape` that was written for a fixed `batch`, for one `sample` of that shape."""
+    if shape[:1].tolist() == [batch]:
+        return np.array([1, *shape[1:]])
+    if shape.prod() != math.prod(sample) * batch:
+        return shape
+    is_batch_first = sample[0] == 1
+    axis = np.argmax(shape % batch == 0 if is_batch_first or batch not in shape else shape == batch)
+    return np.where(np.arange(len(shape)) == axis, shape // batch, shape)
 
 
 def _rearrange(node: OnnxNode) -> TracedTensor:
@@ -214,23 +235,58 @@ def _gather(node: OnnxNode) -> TracedTensor:
     return node.operand.with_chain(node.operand.chain.gathered(index.ravel()), (1, index.size))
 
 
-def _concat(node: OnnxNode) -> TracedTensor:
-    if not all(isinstance(value, TracedTensor) for value in node.inputs):
-        raise HwnnError("it joins constants to the data; export them as a bias")
-    ends = np.cumsum([value.chain.size for value in node.inputs])
-    positions = [
-        np.arange(end - value.chain.size, end).reshape(value.shape)
-        for value, end in zip(node.inputs, ends, strict=True)
+def _as_traced(node: OnnxNode, values: Sequence[Any]) -> list[TracedTensor]:
+    """Return some of a node's inputs, with each constant as a tensor whose weights are 0."""
+    chain = node.traced_inputs[0].chain
+    return [
+        value
+        if isinstance(value, TracedTensor)
+        else TracedTensor(chain.weighted(np.zeros((chain.size, value.size)), value.ravel()), value.shape)
+        for value in values
     ]
-    indices = node.evaluate(positions)
-    chain = joined([value.chain for value in node.inputs])
+
+
+def _select(node: OnnxNode, first: int = 0) -> TracedTensor:
+    """An operator whose every output is an element of one of its inputs from the `first` on."""
+    tensors = _as_traced(node, node.inputs[first:])
+    ends = np.cumsum([tensor.size for tensor in tensors])
+    positions = [
+        np.arange(end - tensor.size, end).reshape(tensor.shape)
+        for tensor, end in zip(tensors, ends, strict=True)
+    ]
+    indices = node.evaluate([*node.inputs[:first], *positions])
+    chain = joined([tensor.chain for tensor in tensors])
     return TracedTensor(chain.gathered(indices.ravel()), indices.shape)
+
+
+def _where(node: OnnxNode) -> TracedTensor:
+    if not isinstance(node.inputs[0], TracedTensor):
+        return _select(node, 1)
+    shape = broadcast_shape(node)
+    condition, chosen, other = (tensor.broadcast(shape) for tensor in _as_traced(node, node.inputs))
+    difference = added(chosen, other, -1)
+    if len(node.traced_inputs) == 1:
+        return TracedTensor(condition.scaled(difference.open.bias, other.open.bias), shape)
+    return TracedTensor(added(other, multiplied(condition, difference)), shape)
+
+
+def _comparison(node: OnnxNode) -> TracedTensor:
+    """A step that gives 1 for true and 0 for false. A strict comparison negates the opposite one."""
+    operator = node.proto.op_type
+    shape = broadcast_shape(node)
+    first, second = (tensor.broadcast(shape) for tensor in _as_traced(node, node.inputs))
+    margin = added(first, second, -1).scaled(1 if operator in ("GreaterOrEqual", "Less") else -1)
+    return TracedTensor(margin.signs().scaled(0.5 if operator.endswith("Equal") else -0.5, 0.5), shape)
 
 
 def _cast(node: OnnxNode) -> TracedTensor:
     if node.get("to") not in _FLOAT_TYPES and not node.operand.is_class:
         raise HwnnError("it casts to whole numbers; quantise with QuantizeLinear or Quant instead")
     return node.operand
+
+
+def _cast_like(node: OnnxNode) -> Any:
+    return node.inputs[0] if isinstance(node.inputs[0], TracedTensor) else node.inputs[0].astype(np.float32)
 
 
 def _dropout(node: OnnxNode) -> TracedTensor:
@@ -243,21 +299,27 @@ def _arithmetic(node: OnnxNode) -> TracedTensor:
     operator = node.proto.op_type
     if operator in ("Add", "Sum", "Sub"):
         return _sum(node)
-    index = node.traced_index
-    if operator == "Div" and index:
-        raise HwnnError("it is not linear in the data; only dividing by a constant folds away")
-    operand: TracedTensor = node.inputs[index]
-    constant = operand.per_element(node.inputs[1 - index])
-    gain = constant if operator == "Mul" else 1 / constant
-    return operand.with_chain(operand.chain.scaled(gain), _shape(node))
+    shape = broadcast_shape(node)
+    first, second = node.inputs
+    if operator == "Div":
+        is_traced = isinstance(second, TracedTensor)
+        second = (
+            second.with_chain(second.chain.through(_RECIPROCAL)) if is_traced else 1 / second.astype(float)
+        )
+    operand, factor = (first, second) if isinstance(first, TracedTensor) else (second, first)
+    if isinstance(factor, TracedTensor):
+        return TracedTensor(multiplied(operand.broadcast(shape), factor.broadcast(shape)), shape)
+    product: TracedTensor = operand.with_chain(operand.broadcast(shape), shape)
+    return product.with_chain(product.chain.scaled(product.per_element(factor)))
 
 
-def _shape(node: OnnxNode) -> tuple[int, ...]:
+def broadcast_shape(node: OnnxNode) -> tuple[int, ...]:
+    """Return the shape of an element-wise node's output."""
     return np.broadcast_shapes(*(value.shape for value in node.inputs if value is not None))
 
 
 def _sum(node: OnnxNode) -> TracedTensor:
-    shape = _shape(node)
+    shape = broadcast_shape(node)
     signs = [1, -1] if node.proto.op_type == "Sub" else [1] * len(node.inputs)
     terms = list(zip(signs, node.inputs, strict=True))
     chains = [value.broadcast(shape).scaled(sign) for sign, value in terms if isinstance(value, TracedTensor)]
@@ -289,6 +351,61 @@ def _as_matrix(node: OnnxNode) -> TracedTensor:
     return result.with_chain(result.chain.scaled(1, bias.ravel()))
 
 
+def _reduction_terms(node: OnnxNode) -> tuple[NDArray[np.intp], tuple[int, ...]]:
+    """Return the indices of the elements that a reduction combines, a column per output, and its shape."""
+    shape = node.operand.shape
+    axes = np.ravel(node.constant(1, [])).tolist()
+    if not axes and not node.get("noop_with_empty_axes"):
+        axes = list(range(len(shape)))
+    result = node.evaluate([np.ones(shape), *node.inputs[1:]])
+    indices = np.moveaxis(np.arange(node.operand.size).reshape(shape), axes, range(len(axes)))
+    return indices.reshape(-1, result.size), result.shape
+
+
+def _summed(chain: StageChain, terms: NDArray[np.intp]) -> StageChain:
+    """Return the sum of the elements that each column of `terms` lists."""
+    check_weights(chain.size * terms.shape[1])
+    weights = np.zeros((chain.size, terms.shape[1]))
+    weights[terms, np.arange(terms.shape[1])] = 1
+    return chain.weighted(weights)
+
+
+def _norm(node: OnnxNode) -> TracedTensor:
+    """ReduceL1, ReduceL2 or ReduceSumSquare."""
+    operator = node.proto.op_type
+    terms, shape = _reduction_terms(node)
+    chain = node.operand.chain
+    total = _summed(chain.rectified(-1) if operator == "ReduceL1" else chain.through(SQUARE), terms)
+    return TracedTensor(total.through(_ROOT) if operator == "ReduceL2" else total, shape)
+
+
+def _tree_reduction(node: OnnxNode) -> TracedTensor:
+    """ReduceMax, ReduceMin or ReduceProd, as a tree that combines pairs."""
+    combine = multiplied if node.proto.op_type == "ReduceProd" else maximum
+    sign = -1 if node.proto.op_type == "ReduceMin" else 1
+    terms, shape = _reduction_terms(node)
+    chain = node.operand.chain.scaled(sign)
+    while len(terms) > 1:
+        half = len(terms) // 2
+        first, second, odd = (chain.gathered(part.ravel()) for part in np.split(terms, [half, 2 * half]))
+        chain = joined([combine(first, second), odd]) if odd.size else combine(first, second)
+        terms = np.arange(chain.size).reshape(-1, terms.shape[1])
+    return TracedTensor(chain.gathered(terms.ravel()).scaled(sign), shape)
+
+
+def _dot_products(node: OnnxNode) -> TracedTensor:
+    """MatMul of two tensors that both vary."""
+    first, second = node.inputs
+    rows, columns = (np.arange(tensor.size).reshape(tensor.shape) for tensor in node.inputs)
+    shape = node.evaluate([rows, columns]).shape
+    check_weights(math.prod(shape) * rows.shape[-1])
+    columns = columns[:, None] if columns.ndim == 1 else columns
+    rows, columns = np.broadcast_arrays(np.atleast_2d(rows)[..., None], columns[..., None, :, :])
+    products = multiplied(first.chain.gathered(rows.ravel()), second.chain.gathered(columns.ravel()))
+    terms = np.moveaxis(np.arange(rows.size).reshape(rows.shape), -2, 0)
+    return TracedTensor(_summed(products, terms.reshape(len(terms), -1)), shape)
+
+
 def _as_double(constant: Any) -> Any:
     return constant.astype(float) if constant is not None and constant.dtype.kind == "f" else constant
 
@@ -305,6 +422,8 @@ def _batch_norm(node: OnnxNode) -> TracedTensor:
 def _matrix_product(node: OnnxNode) -> TracedTensor:
     """MatMul, or Gemm: alpha * A' B' + beta * C."""
     is_gemm = node.proto.op_type == "Gemm"
+    if not is_gemm and len(node.traced_inputs) == 2:
+        return _dot_products(node)
     if isinstance(node.constant(2), TracedTensor):
         raise HwnnError("its bias varies; export the sum as an Add of its own")
     index = node.traced_index
@@ -372,7 +491,7 @@ def _clip(node: OnnxNode) -> TracedTensor:
 def _max_or_min(node: OnnxNode) -> TracedTensor:
     """Max, or Min as the negated Max of its negated inputs."""
     sign = 1 if node.proto.op_type == "Max" else -1
-    shape = _shape(node)
+    shape = broadcast_shape(node)
     chains = [tensor.broadcast(shape).scaled(sign) for tensor in node.traced_inputs]
     largest = node.traced_inputs[0].with_chain(reduce(maximum, chains), shape)
     bounds = [
@@ -462,6 +581,7 @@ ARGMAX_PRESERVING: dict[str, Rule] = {
     **shared("Softmax LogSoftmax ArgMax", _choice),
     "Shape": lambda node: node.evaluate([np.zeros(node.operand.shape, np.float32)]),
     "Cast": _cast,
+    "CastLike": _cast_like,
     "Dropout": _dropout,
 }
 QUANTISERS: dict[str, Rule] = {
@@ -473,7 +593,13 @@ QUANTISERS: dict[str, Rule] = {
 }
 OPERATORS: dict[str, Rule] = {
     **shared("Gemm MatMul", _matrix_product),
-    **shared("Conv AveragePool Pad ReduceMean ReduceSum GlobalAveragePool", _as_matrix),
+    **shared("Conv AveragePool Pad ReduceMean ReduceSum GlobalAveragePool Einsum CumSum", _as_matrix),
+    **shared("ReduceL1 ReduceL2 ReduceSumSquare", _norm),
+    **shared("ReduceMax ReduceMin ReduceProd", _tree_reduction),
+    **shared("Expand Tile", _rearrange),
+    **dict.fromkeys(COMPARISONS, _comparison),
+    "Not": lambda node: node.operand.with_chain(node.operand.chain.scaled(-1, 1)),
+    "Where": _where,
     **shared("LinearClassifier LinearRegressor", _linear_model),
     **shared("Add Sum Sub Mul Div", _arithmetic),
     "Neg": lambda node: node.operand.with_chain(node.operand.chain.scaled(-1)),
@@ -489,6 +615,6 @@ OPERATORS: dict[str, Rule] = {
     **shared("Max Min", _max_or_min),
     "HardSigmoid": _hard_sigmoid,
     **QUANTISERS,
-    "Concat": _concat,
+    "Concat": _select,
     **ARGMAX_PRESERVING,
 }

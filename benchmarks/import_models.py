@@ -1,0 +1,107 @@
+"""Import every ONNX model in a folder, and compare each network with the model's own runtime on unseen rows.
+
+    python benchmarks/import_models.py FOLDER [PATTERN ...]
+
+NAME.npy beside NAME.onnx holds rows of its inputs; without one, rows are drawn from -1 to 1. Three quarters
+go to the import, with default options, and the rest judge it. The runtime is onnxruntime, or for QONNX the
+`qonnx` package. A model agrees if 99% of the unseen rows get its class, or values within 1% of each output's
+range. Prints a Markdown table; the status is 1 if under 90% of the models agree.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from measuring import print_heading, print_row
+
+import hwnn
+
+DRAWN_ROWS = 1600
+TOLERANCE = 0.01
+
+
+def runtime(path):
+    """A function from input tensors by name to a list of outputs, and the inputs' shapes by name."""
+    model = onnx.load(path)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    shapes = {
+        tensor.name: [max(size.dim_value, 1) for size in tensor.type.tensor_type.shape.dim]
+        for tensor in model.graph.input
+        if tensor.name not in weights
+    }
+    if any(node.op_type in ("Quant", "IntQuant", "BipolarQuant") for node in model.graph.node):
+        from qonnx.core.modelwrapper import ModelWrapper
+        from qonnx.core.onnx_exec import execute_onnx
+        from qonnx.transformation.infer_shapes import InferShapes
+
+        wrapper = ModelWrapper(model).transform(InferShapes())
+        return lambda feeds: list(execute_onnx(wrapper, feeds).values()), shapes
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    # Its fused 8-bit kernels saturate on some processors.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda feeds: session.run(None, feeds), shapes
+
+
+def answers(run, shapes, row):
+    """The model's numeric outputs for one row, which fills the whole batch."""
+    ends = np.cumsum([np.prod(shape[1:]) for shape in shapes.values()])
+    parts = zip(shapes.items(), np.split(row, ends[:-1]), strict=True)
+    outputs = run({name: np.resize(part, shape) for (name, shape), part in parts})
+    batch = next(iter(shapes.values()))[0]
+    return [output.reshape(batch, -1)[0] for output in outputs if isinstance(output, np.ndarray)]
+
+
+def trial(path):
+    """The share of unseen rows that agree, and why the import failed if it did."""
+    run, shapes = runtime(path)
+    size = sum(np.prod(shape[1:]) for shape in shapes.values())
+    data = path.with_suffix(".npy")
+    rows = np.load(data) if data.exists() else np.random.default_rng(0).uniform(-1, 1, (DRAWN_ROWS, size))
+    known, unseen = np.split(rows.astype(np.float32), [3 * len(rows) // 4])
+    first, *_ = shapes.values()
+    try:
+        result = hwnn.import_model(path, known.reshape(-1, *first[1:]) if len(shapes) == 1 else known)
+    except hwnn.HwnnError as error:
+        return 0, str(error).removeprefix(f"{path}: ")
+    if not result.passed:
+        return 0, f"its own check finds {result.agreement:.2%}"
+
+    expected = [answers(run, shapes, row) for row in unseen]
+    if any("transpose the data" in note for note in result.notes):
+        unseen = np.moveaxis(unseen.reshape(-1, *first[1:]), 1, -1).reshape(len(unseen), -1)
+    found = hwnn.predict(result.network, unseen).values
+    if result.network.classes:
+        classes = [first[0] if first.dtype.kind == "i" else first.argmax() for first, *_ in expected]
+        return (found[:, 0] == classes).mean(), ""
+    values = np.array([np.concatenate(outputs) for outputs in expected])
+    return (np.abs(found - values) <= TOLERANCE * np.ptp(values, axis=0) + 1e-6).all(axis=1).mean(), ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("patterns", nargs="*", default=["*"])
+    arguments = parser.parse_args()
+    paths = sorted({path for each in arguments.patterns for path in arguments.folder.glob(f"{each}.onnx")})
+    print_heading("Model", "Unseen rows that agree", "CPU seconds", "Failure")
+    agreeing = 0
+    for path in paths:
+        start = time.process_time()
+        try:
+            share, failure = trial(path)
+        except Exception as error:  # The runtime's own refusal counts as a failure too.
+            share, failure = 0, f"{type(error).__name__}: {error!s:.150}"
+        agreeing += share >= 1 - TOLERANCE
+        print_row(path.stem, f"{share:.1%}", f"{time.process_time() - start:.1f}", failure)
+    print(f"\n{agreeing} of {len(paths)} import and agree.")
+    return agreeing < 0.9 * len(paths)
+
+
+if __name__ == "__main__":
+    raise SystemExit(int(main()))
