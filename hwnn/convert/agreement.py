@@ -16,6 +16,7 @@ from hwnn.convert import calibration
 from hwnn.convert.calibration import FEW_ROWS, Samples, in_blocks, matrix
 from hwnn.convert.source import (
     FLOAT32_EPSILON,
+    LINEAR,
     Box,
     SourceQuantiser,
     SourceStage,
@@ -23,6 +24,7 @@ from hwnn.convert.source import (
     count_weights,
     is_convolutional,
     run,
+    unmixed,
 )
 from hwnn.convert.task import OutputTask
 from hwnn.data import Field
@@ -421,6 +423,7 @@ def choose_check(
     first = task.source.stages[0]
     first_is_exact = task.source.integer_inputs and first.elementwise and (first.weights == 1).all()
     rounding_stages = stages[1:] if first_is_exact else stages
-    has_quantiser = any(isinstance(stage.activation, SourceQuantiser) for stage in rounding_stages)
+    activations = [part for stage in rounding_stages for part in unmixed(stage.activation or LINEAR, 1)]
+    has_quantiser = any(isinstance(activation, SourceQuantiser) for activation in activations)
     kind = ChangedRows if task.classes or has_quantiser else LargestError
     return kind(task, stages, samples, limit, rng)

@@ -706,7 +706,7 @@ def _lowered(group: Sequence[TensorName], stride: int, widths: BitWidths) -> Ite
 def _groups_by_cost(tensors: list[TensorName], stages: Sequence[SourceStage]) -> list[list[TensorName]]:
     """Order the tensors by how many products each takes part in, the costliest first."""
     # The layers of a convolutional network share their multipliers, so the widest sets the cost.
-    if len(tensors) > _MAX_SEPARATE_TENSORS or is_convolutional(stages):
+    if len(tensors) > _MAX_SEPARATE_TENSORS or any(isinstance(stage, MapStage) for stage in stages):
         kinds = "weights", "inputs", "values", "padding", "scales"
         groups = [[tensor for tensor in tensors if tensor.kind == kind] for kind in kinds]
         return [group for group in groups if group]

@@ -78,6 +78,12 @@ class StageChain:
     def stages(self) -> tuple[SourceStage, ...]:
         return *self.closed, self.open
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the elements are sure to be whole numbers."""
+        has_levels = bool(self.closed) and isinstance(self.closed[-1].activation, SourceQuantiser)
+        return has_levels and not (self.open.weights % 1).any() and not (self.open.bias % 1).any()
+
     def scaled(self, gain: Any = 1, shift: Any = 0) -> "StageChain":
         """Return `gain * x + shift`, element by element."""
         return StageChain(self.closed, SourceStage(self.open.weights * gain, self.open.bias * gain + shift))
@@ -221,11 +227,12 @@ def shared_stages(branches: Sequence[StageChain]) -> tuple[SourceStage, ...]:
     return shared
 
 
-def joined(branches: Sequence[StageChain]) -> StageChain:
+def joined(branches: Sequence[StageChain], *, through_tables: bool = True) -> StageChain:
     """Concatenate `branches` into one chain, whose layers hold their neurons side by side.
 
     A shorter branch is carried through the others' layers. If those have one activation that allows it, that
-    takes two neurons, as x = relu(x) - relu(-x), and otherwise one that is linear.
+    takes two neurons, as x = relu(x) - relu(-x), and otherwise one that is linear. A table can carry a
+    value only with `through_tables`: that keeps one layer at each depth, but costs more logic.
     """
     shared = shared_stages(branches)
     remaining = [list(branch.stages[len(shared) :]) for branch in branches]
@@ -235,7 +242,10 @@ def joined(branches: Sequence[StageChain]) -> StageChain:
         canonical = _canonical([part for branch in parts for part in branch])
         layers = compress(parts, [len(stages) > 1 for stages in remaining])
         first, *others = {canonical[part] for branch in layers for part in branch}
-        slope = None if others or first is LINEAR else _odd_slope(first)
+        can_carry = isinstance(first, SourceActivation) and (
+            first.relu or (through_tables and first.kind == "table")
+        )
+        slope = _odd_slope(first) if can_carry and not others else None
         for index, stages in enumerate(remaining):
             size = chains[index].size
             if len(stages) > 1:
@@ -281,8 +291,16 @@ def multiplied(first: StageChain, second: StageChain) -> StageChain:
     """Return the product of each pair of elements, as `((first + second)**2 - (first - second)**2) / 4`."""
     size = first.size
     sum_and_difference = np.vstack([_two_identities(size, 1), _two_identities(size, -1)]).T
-    squares = joined([first, second]).weighted(sum_and_difference).through(SQUARE)
+    squares = joined([first, second], through_tables=False).weighted(sum_and_difference).through(SQUARE)
     return squares.weighted(_two_identities(size, -1).T / 4)
+
+
+def summed(chain: StageChain, terms: NDArray[np.intp]) -> StageChain:
+    """Return the sum of the elements that each column of `terms` lists."""
+    check_weights(chain.size * terms.shape[1])
+    weights = np.zeros((chain.size, terms.shape[1]))
+    weights[terms, np.arange(terms.shape[1])] = 1
+    return chain.weighted(weights)
 
 
 def _two_identities(size: int, sign: float) -> Reals:

@@ -239,7 +239,6 @@ def test_a_misread_graph_fails_its_check_and_is_not_saved(monkeypatch, tmp_path)
         (lambda g: g.Pow("x", g.dense("x", 4, 4)), "only as a function of one value"),
         (lambda g: g.Pow("x", 0.5), "is undefined"),
         (lambda g: g.Exp(g.Mul("x", 1000.0)), "overflows"),
-        (lambda g: g.dense(g.Softmax("x"), 4, 2), "follows a softmax"),
         (lambda g: g.Softmax("x", axis=0), "class axis"),
         (lambda g: g.dense("x", 5, 2), "no dense layer"),
         (lambda g: g.Mul("x", np.nan), "not numbers"),

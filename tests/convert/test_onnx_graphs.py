@@ -78,6 +78,11 @@ def snake(g):
     return g.Add(x, g.Pow(g.Sin(g.Mul(x, g.random(3))), 2.0))
 
 
+def tied_winner(g, last):
+    index = g.ArgMax(g.Relu("x"), axis=1, select_last_index=last)
+    return g.Neg(g.Cast(g.Cast(index, to=TensorProto.INT32), to=TensorProto.FLOAT))
+
+
 GRAPHS = {
     "a gate": lambda g: g.Mul(g.dense("x", 4, 2), g.Sigmoid(g.dense("x", 4, 2))),
     "one gate for all": lambda g: g.Mul("x", g.Tanh(g.dense("x", 4, 1))),
@@ -98,6 +103,13 @@ GRAPHS = {
     "an alarm": lambda g: g.Cast(g.Greater(mean_squared_error(g), 1.0), to=TensorProto.FLOAT),
     "a switch": lambda g: g.Where(g.LessOrEqual(g.dense("x", 4, 4), "x"), "x", g.dense("x", 4, 4)),
     "two constants": lambda g: g.Where(g.Not(g.GreaterOrEqual("x", g.random(4))), g.random(4), 2.0),
+    "a softmax within": lambda g: g.dense(g.Softmax(g.dense("x", 4, 3)), 3, 2),
+    "softmaxes of two": lambda g: g.Neg(g.Softmax(matrix(g, 2, 3), axis=1)),
+    "log softmaxes": lambda g: g.Neg(g.LogSoftmax(matrix(g, 3, 2), axis=1)),
+    "a smooth maximum": lambda g: g.ReduceLogSumExp("x", axes=[1]),
+    "winners": lambda g: g.Neg(g.Cast(g.ArgMax(matrix(g, 4, 2), axis=1), to=TensorProto.FLOAT)),
+    "the first of equal winners": lambda g: tied_winner(g, 0),
+    "the last of equal winners": lambda g: tied_winner(g, 1),
     "a mask": lambda g: g.Where([True, False, True, False], "x", -3.0),
     "a constant joined": lambda g: g.Concat("x", g.random(1, 2), axis=1),
     "repeats": lambda g: g.Mul(g.Tile("x", [1, 2]), g.Expand(g.dense("x", 4, 1), [1, 8])),

@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import hwnn
 from hwnn.cli import main
+from hwnn.convert.onnx import read_onnx
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
 ROWS = np.random.default_rng(1).uniform(-2, 2, (200, 4))
@@ -35,8 +36,17 @@ def test_all_outputs_are_kept_in_their_order():
         hwnn.import_model(g.model([value, action]), (ROWS, np.arange(len(ROWS)) % 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["ArgMax", "Softmax"])
-def test_a_class_beside_another_output_needs_a_head(choice, tmp_path, capsys):
+def test_a_choice_beside_another_output_is_kept_as_values(choice):
+    g, scores, speed = two_heads()
+    outputs = speed, getattr(g, choice)(scores, axis=1)
+    result = hwnn.import_model(g.model(outputs), ROWS, max_loss="1%")
+    assert_close(result, ROWS[:50], np.hstack([oracle(g.model([each]), ROWS[:50]) for each in outputs]), 0.02)
+
+
+@pytest.mark.parametrize("choice", ["ArgMax", "Softmax"])
+def test_a_head_picks_one_output(choice, tmp_path, capsys):
     g, scores, speed = two_heads()
     mode = getattr(g, choice)(scores, axis=1)
     onnx.save(g.model([speed, mode]), tmp_path / "model.onnx")
@@ -49,8 +59,6 @@ def test_a_class_beside_another_output_needs_a_head(choice, tmp_path, capsys):
         "-o",
         f"{tmp_path}/n.json",
     ]
-    assert main(command) == 2
-    assert f"--head imports one of its outputs alone: {speed!r}, {mode!r}" in capsys.readouterr().err
     assert main([*command, "--head", "absent"]) == 2
     assert "choose --head from" in capsys.readouterr().err
     assert main([*command, "--head", mode, "--json"]) == 0
@@ -63,8 +71,7 @@ def test_a_class_beside_another_output_needs_a_head(choice, tmp_path, capsys):
 def test_values_that_a_choice_leaves_out_are_not_its_scores():
     g, outputs, _ = two_heads()
     mode = g.ArgMax(g.Gather(outputs, [0, 1], axis=1), axis=1)
-    with pytest.raises(hwnn.HwnnError, match="--head"):
-        hwnn.import_model(g.model([mode, g.Gather(outputs, [2], axis=1)]), ROWS)
+    assert len(read_onnx(g.model([mode, g.Gather(outputs, [2], axis=1)])).heads) == 2
 
 
 def test_scores_beside_their_own_choice_are_the_same_output():

@@ -1,7 +1,7 @@
 """Reading ONNX and QONNX models. Only this package needs the extra `onnx`.
 
-`file` loads and normalises a model, `graph` traces it with the rules in `operators`, `formulas` and
-`maps`, and `reference` runs it unchanged, for the final check to compare with.
+`file` loads and normalises a model, `graph` traces it with the rules in `operators`, `reductions`,
+`formulas` and `maps`, and `reference` runs it unchanged, for the final check to compare with.
 """
 
 from collections.abc import Sequence

@@ -38,6 +38,7 @@ from hwnn.convert.onnx.operators import (
     TracedTensor,
     output_count,
 )
+from hwnn.convert.onnx.reductions import CHOICES_AS_VALUES, REDUCTIONS
 from hwnn.convert.onnx.reference import QONNX_DOMAINS
 from hwnn.convert.simplification import StageChain, joined, shared_stages
 from hwnn.convert.source import LINEAR, SourceQuantiser, SourceStage, count_weights
@@ -189,6 +190,7 @@ def _trace_nodes(model: onnx.ModelProto, layout: InputLayout, values: dict[str, 
             readers[name].append(proto.op_type)
 
     producers: dict[str, OnnxNode] = {}
+    final = _final_tensors(model.graph)
     total_size = 0
     for proto in model.graph.node:
         if any(name and name not in values for name in proto.input):
@@ -202,7 +204,7 @@ def _trace_nodes(model: onnx.ModelProto, layout: InputLayout, values: dict[str, 
             node = OnnxNode(proto, inputs, opsets, layout.batch, index)
             yield node
             with at(_location(proto)), onnx_errors("it is faulty"):
-                output = _trace(node, producers)
+                output = _trace(node, producers, is_final=name in final)
                 # A product of a tensor and its own function, such as SiLU, will become one activation.
                 branches = len(readers[name]) > 1 and "Mul" not in readers[name]
                 if branches and isinstance(output, TracedMap) and output.feature_map:
@@ -212,6 +214,15 @@ def _trace_nodes(model: onnx.ModelProto, layout: InputLayout, values: dict[str, 
                 total_size += _stored_values(output)
                 if total_size > MAX_VALUES:
                     raise HwnnError(f"the graph's tensors pass {MAX_VALUES:,} values; import a smaller model")
+
+
+def _final_tensors(graph: onnx.GraphProto) -> set[str]:
+    """Name the tensors from which a model's only output follows without changing which score is largest."""
+    final = {graph.output[0].name} if len(graph.output) == 1 else set()
+    for proto in reversed(graph.node):
+        if final.intersection(proto.output) and proto.op_type in (*ARGMAX_PRESERVING, *_MONOTONIC):
+            final.update(proto.input)
+    return final
 
 
 def _for_one_sample(value: Any, batch: int | None) -> Any:
@@ -285,7 +296,7 @@ def _check_known(proto: onnx.NodeProto) -> None:
         raise HwnnError(
             f"the domain {proto.domain!r:.40} is not supported; export it with standard operators"
         )
-    if operator not in (*OPERATORS, *MAP_OPERATORS, *TABULATED, *_ON_CONSTANTS):
+    if operator not in (*OPERATORS, *MAP_OPERATORS, *REDUCTIONS, *TABULATED, *_ON_CONSTANTS):
         raise _unsupported(operator)
     # The specification and the qonnx package disagree on the default, so neither is assumed.
     if operator in ("Quant", "IntQuant"):
@@ -301,13 +312,16 @@ def _unsupported(operator: str) -> HwnnError:
     return HwnnError(f"this operator is not supported; {remedy}")
 
 
-def _trace(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> Any:
-    """Return a node's output, traced or constant. `producers` has the node that made each earlier tensor."""
+def _trace(node: OnnxNode, producers: Mapping[str, OnnxNode], *, is_final: bool) -> Any:
+    """Return a node's output, traced or constant. `producers` has the node that made each earlier tensor.
+
+    Of a softmax or an ArgMax that `is_final`, only the winner is kept.
+    """
     operator = node.proto.op_type
     if any(tensor.is_choice for tensor in node.traced_inputs) and operator not in ARGMAX_PRESERVING:
         if operator in _MONOTONIC:
             return node.operand
-        raise HwnnError("it follows a softmax, which can only come last; export the model up to there")
+        raise HwnnError("it follows a classifier, which can only come last; export the model up to there")
     with np.errstate(all="ignore"):
         if not node.traced_inputs:
             return node.evaluate(node.inputs)
@@ -319,6 +333,10 @@ def _trace(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> Any:
             with suppress(NotPerChannel):
                 return _trace_map(node)
             node = replace(node, inputs=[v.demoted() if isinstance(v, TracedMap) else v for v in node.inputs])
+        if operator in CHOICES_AS_VALUES and not is_final:
+            return CHOICES_AS_VALUES[operator](node)
+        if operator in REDUCTIONS:
+            return REDUCTIONS[operator](node)
         if operator in MAP_OPERATORS and operator not in OPERATORS:
             raise HwnnError("it can only pool a feature map along time or space; export the model without it")
         if operator not in OPERATORS:

@@ -16,11 +16,10 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from hwnn.convert.onnx.reference import OWN_OPERATORS, QONNX_DOMAINS, qonnx_rounding
-from hwnn.convert.simplification import StageChain, added, joined, maximum, multiplied
+from hwnn.convert.simplification import StageChain, added, joined, maximum, multiplied, summed
 from hwnn.convert.source import (
     RELU,
     SIGMOID,
-    SQUARE,
     TANH,
     Nonlinearity,
     SourceActivation,
@@ -35,7 +34,6 @@ MAX_LEVEL_BITS = 16
 # A share of the scores' weights that only ever decides ties.
 _TIE_BREAK = 1e-7
 COMPARISONS = "Less", "LessOrEqual", "Greater", "GreaterOrEqual"
-_ROOT = SourceActivation("table", lambda sums: np.sqrt(np.maximum(sums, 0)))
 _RECIPROCAL = SourceActivation("table", lambda sums: 1 / np.where(sums, sums, np.finfo(float).tiny))
 _FLOAT_TYPES = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16
 
@@ -280,7 +278,8 @@ def _comparison(node: OnnxNode) -> TracedTensor:
 
 
 def _cast(node: OnnxNode) -> TracedTensor:
-    if node.get("to") not in _FLOAT_TYPES and not node.operand.is_class:
+    keeps_values = node.get("to") in (TensorProto.INT32, TensorProto.INT64) and node.operand.chain.is_whole
+    if node.get("to") not in _FLOAT_TYPES and not node.operand.is_class and not keeps_values:
         raise HwnnError("it casts to whole numbers; quantise with QuantizeLinear or Quant instead")
     return node.operand
 
@@ -351,48 +350,6 @@ def _as_matrix(node: OnnxNode) -> TracedTensor:
     return result.with_chain(result.chain.scaled(1, bias.ravel()))
 
 
-def _reduction_terms(node: OnnxNode) -> tuple[NDArray[np.intp], tuple[int, ...]]:
-    """Return the indices of the elements that a reduction combines, a column per output, and its shape."""
-    shape = node.operand.shape
-    axes = np.ravel(node.constant(1, [])).tolist()
-    if not axes and not node.get("noop_with_empty_axes"):
-        axes = list(range(len(shape)))
-    result = node.evaluate([np.ones(shape), *node.inputs[1:]])
-    indices = np.moveaxis(np.arange(node.operand.size).reshape(shape), axes, range(len(axes)))
-    return indices.reshape(-1, result.size), result.shape
-
-
-def _summed(chain: StageChain, terms: NDArray[np.intp]) -> StageChain:
-    """Return the sum of the elements that each column of `terms` lists."""
-    check_weights(chain.size * terms.shape[1])
-    weights = np.zeros((chain.size, terms.shape[1]))
-    weights[terms, np.arange(terms.shape[1])] = 1
-    return chain.weighted(weights)
-
-
-def _norm(node: OnnxNode) -> TracedTensor:
-    """ReduceL1, ReduceL2 or ReduceSumSquare."""
-    operator = node.proto.op_type
-    terms, shape = _reduction_terms(node)
-    chain = node.operand.chain
-    total = _summed(chain.rectified(-1) if operator == "ReduceL1" else chain.through(SQUARE), terms)
-    return TracedTensor(total.through(_ROOT) if operator == "ReduceL2" else total, shape)
-
-
-def _tree_reduction(node: OnnxNode) -> TracedTensor:
-    """ReduceMax, ReduceMin or ReduceProd, as a tree that combines pairs."""
-    combine = multiplied if node.proto.op_type == "ReduceProd" else maximum
-    sign = -1 if node.proto.op_type == "ReduceMin" else 1
-    terms, shape = _reduction_terms(node)
-    chain = node.operand.chain.scaled(sign)
-    while len(terms) > 1:
-        half = len(terms) // 2
-        first, second, odd = (chain.gathered(part.ravel()) for part in np.split(terms, [half, 2 * half]))
-        chain = joined([combine(first, second), odd]) if odd.size else combine(first, second)
-        terms = np.arange(chain.size).reshape(-1, terms.shape[1])
-    return TracedTensor(chain.gathered(terms.ravel()).scaled(sign), shape)
-
-
 def _dot_products(node: OnnxNode) -> TracedTensor:
     """MatMul of two tensors that both vary."""
     first, second = node.inputs
@@ -403,7 +360,7 @@ def _dot_products(node: OnnxNode) -> TracedTensor:
     rows, columns = np.broadcast_arrays(np.atleast_2d(rows)[..., None], columns[..., None, :, :])
     products = multiplied(first.chain.gathered(rows.ravel()), second.chain.gathered(columns.ravel()))
     terms = np.moveaxis(np.arange(rows.size).reshape(rows.shape), -2, 0)
-    return TracedTensor(_summed(products, terms.reshape(len(terms), -1)), shape)
+    return TracedTensor(summed(products, terms.reshape(len(terms), -1)), shape)
 
 
 def _as_double(constant: Any) -> Any:
@@ -594,8 +551,6 @@ QUANTISERS: dict[str, Rule] = {
 OPERATORS: dict[str, Rule] = {
     **shared("Gemm MatMul", _matrix_product),
     **shared("Conv AveragePool Pad ReduceMean ReduceSum GlobalAveragePool Einsum CumSum", _as_matrix),
-    **shared("ReduceL1 ReduceL2 ReduceSumSquare", _norm),
-    **shared("ReduceMax ReduceMin ReduceProd", _tree_reduction),
     **shared("Expand Tile", _rearrange),
     **dict.fromkeys(COMPARISONS, _comparison),
     "Not": lambda node: node.operand.with_chain(node.operand.chain.scaled(-1, 1)),
