@@ -21,8 +21,11 @@ from hwnn.convert.branches import with_branches
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
 from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
+from hwnn.convert.frameworks import derives_from, export_keras, export_torch
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.nir.importing import NirOptions, import_nir
+from hwnn.convert.recurrent.importing import RecurrentOptions, import_recurrent
+from hwnn.convert.recurrent.steps import RecurrentModel
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
@@ -30,9 +33,11 @@ from hwnn.convert.source import LINEAR, Box, SourceModel, SourceQuantiser, Sourc
 from hwnn.convert.task import OutputTask, find_classes, find_fields
 from hwnn.convert.thresholds import needs_multiplier
 from hwnn.convert.windowing import checked_window, sample_size, windowed_table, with_window
-from hwnn.data import Data, collect_notes, note, read
+from hwnn.data import Data, DataTable, collect_notes, note, read
 from hwnn.errors import HwnnError, at, check_seed
+from hwnn.limits import MAX_SPIKING_STEPS
 from hwnn.spec import Network, Window, save
+from hwnn.spec.base import whole
 from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice
 from hwnn.train.evaluation import shape
@@ -46,8 +51,14 @@ DEFAULT_LOSS = 0.003
 # The search for each neuron's extreme sums chooses its starting points among this many rows.
 _SEARCH_ROWS = 1000
 _RANGE = "LOW:HIGH, such as 0:255"
-_PICKLE_SUFFIXES = ".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ckpt"
-_UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".keras", ".pb", ".mat", ".safetensors", ".json"
+_PICKLE_LOADERS = {
+    **dict.fromkeys((".pkl", ".pickle", ".joblib", ".sav"), "model = joblib.load({})"),
+    **dict.fromkeys(
+        (".pt", ".pth", ".ckpt"),
+        "model.load_state_dict(torch.load({0}))  # Or: model = torch.load({0}, weights_only=False)",
+    ),
+}
+_UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".pb", ".mat", ".safetensors", ".json"
 _MATRIX_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
 
 
@@ -61,6 +72,7 @@ def import_model(
     label: LabelChoice = None,
     task: str | None = None,
     classes: str | Sequence[Any] | None = None,
+    example: Any = None,
     activation: str | Sequence[str] | None = None,
     rows: str | None = None,
     head: str | Sequence[str] | None = None,
@@ -86,8 +98,9 @@ def import_model(
     Parameters
     ----------
     model
-        An ONNX file or `ModelProto`, a TFLite file, a NIR file or `NIRGraph`, a fitted scikit-learn estimator
-        or pipeline, or plain matrices: files or arrays that hold each layer's weights and then its bias.
+        A `torch.nn.Module`, a Keras model or `.keras` file, a fitted scikit-learn estimator or pipeline, an
+        ONNX file or `ModelProto`, a TFLite file, a NIR file or `NIRGraph`, or plain matrices: files or arrays
+        that hold each layer's weights and then its bias.
     data
         The rows to calibrate and check on, with or without labels.
     input_scale, input_offset
@@ -100,6 +113,8 @@ def import_model(
         As in `fit`.
     classes
         The names of the model's outputs, in order.
+    example
+        For a PyTorch module: a batch of inputs, or a tuple of them, if their shape is not that of the data.
     activation
         For plain matrices: the activation of all hidden layers, or of each layer.
     rows : {"neurons", "inputs"}
@@ -128,6 +143,7 @@ def import_model(
         For NIR, if `data` is events: the length of a time step in their own unit.
     steps
         For a NIR classifier: the time steps per answer. The default is the longest recording's.
+        For a recurrent model that takes sequences of any length: theirs. The default is the data's.
     bits
         For NIR: the width of the weights, in place of a search. The import then fails only by `max_loss`.
     seed
@@ -193,21 +209,41 @@ def import_model(
         with step("Importing"), threadpool_limits(1), collect_notes() as notes:
             result = import_nir(graph, data, options, rng)
         return _saved(replace(result, notes=tuple(notes)), output, force)
-    _refuse_options("only for a NIR graph", dt=dt, reset=reset, bin=bin, steps=steps, bits=bits)
+    _refuse_options("only for a NIR graph", dt=dt, reset=reset, bin=bin, bits=bits)
 
     with step("Importing"), threadpool_limits(1), collect_notes() as notes:
         table = None if data is None else read(data)
-        source = _read_source(
-            model, activation, rows, head, len(table.fields) if table else None, dense=fine_tune
-        )
+        if steps is not None:
+            whole("--steps", steps, 1, MAX_SPIKING_STEPS)
+        model = _exported(model, example, table, window or steps)
+        source = _read_source(model, activation, rows, head, table, steps, dense=fine_tune)
+        if isinstance(source, RecurrentModel):
+            _refuse_options(
+                "not for a recurrent model", window=window, fine_tune=fine_tune or None, max_cells=max_cells
+            )
+            if steps not in (None, source.steps):
+                raise HwnnError(f"the model takes {source.steps:,} steps; leave out --steps")
+            count = source.channels
+            recurrent = RecurrentOptions(
+                name=name,
+                scale=_scales(input_scale, count, count),
+                offset=_per_input("--input-offset", input_offset, count, count),
+                input_range=None if input_range is None else _input_ranges(input_range, count, count),
+                label=label,
+                task=task,
+                classes=class_names,
+                max_loss=limit,
+                wires=wires,
+            )
+            result = import_recurrent(source, table, recurrent, rng)
+            return _saved(replace(result, notes=tuple(notes)), output, force)
+        _refuse_options("only for a NIR graph or a recurrent model", steps=steps)
         sizes = [len(stage.bias) * stage.positions for stage in source.stages if not stage.elementwise]
         log.info("Read a %s model.", shape([source.inputs, *sizes]))
         channels = sample_size(source, sliding) if sliding else None
         channels = source.input_shape[-1] if source.input_shape else channels
-        scale = _per_input("--input-scale", input_scale, source.inputs, channels)
+        scale = _scales(input_scale, source.inputs, channels)
         offset = _per_input("--input-offset", input_offset, source.inputs, channels)
-        if not scale.all():
-            raise HwnnError("--input-scale is 0; give the factor from the data's units to the model's")
         stated = None if input_range is None else _input_ranges(input_range, source.inputs, channels)
         if table is None:
             stated = stated or _quantiser_range(source, scale, offset)
@@ -289,20 +325,37 @@ def _refuse_options(reason: str, **options: object) -> None:
             raise HwnnError(f"--{key.replace('_', '-')} is {reason}; leave it out")
 
 
-def _read_source(
-    model: Any, activation: Any, rows: str | None, head: Any, columns: int | None, *, dense: bool
-) -> SourceModel:
-    """Pass the model to the reader for its kind. `columns` is the data's count of them, if there is data.
+def _exported(model: Any, example: Any, table: DataTable | None, steps: int | None) -> Any:
+    """Return a PyTorch or Keras model as ONNX, and any other as it is."""
+    paths = _model_paths(model)
+    is_keras_file = bool(paths) and paths[0].suffix.lower() == ".keras"
+    is_keras = is_keras_file or derives_from(model, "keras")  # Keras can derive its models from PyTorch's.
+    with at(paths[0] if paths else "the model"):
+        if derives_from(model, "torch") and not is_keras:
+            return export_torch(model, example, table, steps)
+        if example is not None:
+            raise HwnnError("example= is only for a PyTorch module; leave it out")
+        return export_keras(paths[0] if paths else model) if is_keras else model
 
-    With `dense`, convolutions become dense stages if they can.
-    """
+
+def _read_source(
+    model: Any,
+    activation: Any,
+    rows: str | None,
+    head: Any,
+    table: DataTable | None,
+    steps: int | None,
+    *,
+    dense: bool,
+) -> SourceModel | RecurrentModel:
+    """Pass the model to the reader for its kind. With `dense`, convolutions become dense if they can."""
     paths = _model_paths(model)
     is_onnx_file = len(paths) == 1 and paths[0].suffix.lower() not in _MATRIX_SUFFIXES
     is_onnx = is_onnx_file or type(model).__name__ == "ModelProto"
     if head is not None and not is_onnx:
         raise HwnnError("--head is only for ONNX and TFLite models; leave it out")
     if not is_onnx and (paths or isinstance(model, Mapping | list | tuple | np.ndarray)):
-        return read_matrices(model, activation, rows, columns)
+        return read_matrices(model, activation, rows, len(table.fields) if table else None)
     if activation is not None or rows is not None:
         raise HwnnError("--activation and --rows are only for plain matrices; leave them out")
     with at(paths[0] if is_onnx_file else "the model"):
@@ -310,7 +363,8 @@ def _read_source(
             return read_estimator(model)
         if not is_onnx:
             raise HwnnError(
-                f"a {type(model).__name__} cannot be imported; give ONNX, scikit-learn or plain matrices"
+                f"a {type(model).__name__} cannot be imported; "
+                "give a PyTorch, Keras, scikit-learn or ONNX model, or plain matrices"
             )
         heads = None if head is None else listed(head)
         if is_onnx_file and paths[0].suffix.lower() == ".tflite":
@@ -319,7 +373,9 @@ def _read_source(
             return read_tflite(paths[0], heads, dense=dense)
         with extra("ONNX", "onnx"):
             from hwnn.convert.onnx import read_onnx
-        return read_onnx(paths[0] if is_onnx_file else model, heads, dense=dense)
+        if table and len(table.sample_shape) > 1:
+            steps = steps or table.sample_shape[0]
+        return read_onnx(paths[0] if is_onnx_file else model, heads, dense=dense, steps=steps)
 
 
 def _quantiser_range(source: SourceModel, scale: Reals, offset: Reals) -> Box:
@@ -391,14 +447,16 @@ def _check_paths(model: Any) -> None:
     paths = _model_paths(model)
     for path in paths:
         suffix = path.suffix.lower()
-        if suffix in _PICKLE_SUFFIXES:
+        if suffix in _PICKLE_LOADERS:
             raise HwnnError(
-                f"{path}: this is a pickle, which can run any code, so hwnn never loads one; export the "
-                "model to ONNX, or load a scikit-learn model yourself and pass it to hwnn.import_model"
+                f"{path}: this is a pickle, which can run any code, so hwnn never loads one. "
+                "If you trust it, run in Python:\n"
+                f"    {_PICKLE_LOADERS[suffix].format(repr(str(path)))}\n"
+                '    hwnn.import_model(model, "DATA", output="NET.json")'
             )
         if suffix in _UNSUPPORTED_SUFFIXES:
             raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")
-        if suffix in (".onnx", ".tflite", ".nir") and len(paths) > 1:
+        if suffix in (".onnx", ".tflite", ".keras", ".nir") and len(paths) > 1:
             raise HwnnError(f"{path} is a whole model, so give it alone; the data goes after --data")
 
 
@@ -432,6 +490,13 @@ def _per_input(option: str, given: Any, inputs: int, channels: int | None) -> Re
     if len(values) not in (1, channels or inputs):
         raise HwnnError(f"{option} has {len(values)} numbers; give one, or one for {_each(inputs, channels)}")
     return np.resize(values, inputs) if len(values) > 1 else values
+
+
+def _scales(given: Any, inputs: int, channels: int | None) -> Reals:
+    scales = _per_input("--input-scale", given, inputs, channels)
+    if not scales.all():
+        raise HwnnError("--input-scale is 0; give the factor from the data's units to the model's")
+    return scales
 
 
 def _each(inputs: int, channels: int | None) -> str:

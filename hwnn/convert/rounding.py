@@ -194,11 +194,11 @@ def _piecewise_linear(
     values = _without_poles(function, points, sums)
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
-    knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
-    if len(knots) > MAX_TABLE_POINTS:
+    ends = [*knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
+    if len(ends) > MAX_TABLE_POINTS:
         return _piecewise_linear(function, sums, bits, grid_bits - 1)
-    heights = _round_to(values[knots], output.step / 2)
-    return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output
+    heights = _round_to(values[ends], output.step / 2)
+    return Table(tuple(points[ends].tolist()), tuple(heights.tolist())), output
 
 
 def _without_poles(function: SourceActivation, points: Reals, sums: SumStatistics) -> Reals:
@@ -208,7 +208,7 @@ def _without_poles(function: SourceActivation, points: Reals, sums: SumStatistic
     return np.clip(function(points), reached.min() - margin, reached.max() + margin)
 
 
-def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
+def knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
     """Return where segments begin, by bisection. A length that is a power of two keeps a slope short."""
     length = last - first
     line = np.linspace(values[first], values[last], length + 1)
@@ -216,7 +216,7 @@ def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
     if length == 1 or fits:
         return [first]
     middle = first + 2 ** ((length - 1).bit_length() - 1)
-    return _knots(values, first, middle, tolerance) + _knots(values, middle, last, tolerance)
+    return knots(values, first, middle, tolerance) + knots(values, middle, last, tolerance)
 
 
 def _exponent(magnitude: Any) -> int:

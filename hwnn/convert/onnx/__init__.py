@@ -8,23 +8,35 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
-from hwnn.convert.onnx.file import listing, load
+from hwnn.convert.onnx.file import InputLayout, is_recurrent, listing, load
 from hwnn.convert.onnx.graph import read_graph
 from hwnn.convert.onnx.operators import QUANTISERS
+from hwnn.convert.onnx.recurrent import read_recurrent
 from hwnn.convert.onnx.reference import ReferenceRunner
+from hwnn.convert.recurrent.steps import RecurrentModel
 from hwnn.convert.source import FLOAT32_EPSILON, SourceModel
 from hwnn.data import note
 from hwnn.errors import HwnnError
 
 
-def read_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
+def read_onnx(
+    given: Any, heads: Sequence[str] | None = None, *, dense: bool = False, steps: int | None = None
+) -> SourceModel | RecurrentModel:
     """Read the model in a file or a ModelProto.
 
     `heads` names the outputs to keep, by default all. With `dense`, convolutions become dense if they can.
+    `steps` is the length of a sequence, if a recurrent model leaves that open.
     """
     model, layout = load(given, heads)
+    if is_recurrent(model):
+        return read_recurrent(model, steps, lambda step: _read_stages(*load(step, None), dense=True))
+    return _read_stages(model, layout, dense=dense)
+
+
+def _read_stages(model: onnx.ModelProto, layout: InputLayout, *, dense: bool) -> SourceModel:
     outputs = tuple(output.name for output in model.graph.output)
     try:
         output, shape, input_order, output_order = read_graph(model, layout, dense=dense)

@@ -32,6 +32,7 @@ _AFTER_A_CHOICE = (
     *("Gather", "ArrayFeatureExtractor", "QuantizeLinear", "DequantizeLinear"),
 )
 _WEIGHTED = "Gemm", "MatMul", "Conv", "LinearRegressor", "QGemm", "QLinearMatMul", "QLinearConv"
+RECURRENT = "RNN", "GRU", "LSTM", "Loop"
 _CHANNELS_LAST = "qonnx.custom_op.channels_last"
 _LABEL_TYPES = TensorProto.INT64, TensorProto.INT32, TensorProto.STRING
 
@@ -121,7 +122,7 @@ def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Inpu
         _keep_outputs(model.graph, heads)
         _load_external_data(model.graph, folder)
         _repair(model)
-        layout = _fix_layout(model.graph)
+        layout = InputLayout((), None) if is_recurrent(model) else _fix_layout(model.graph)
         _check(model)
     if _opset(model) < OPSET:
         with onnx_errors(f"the onnx package cannot convert it to opset {OPSET}"):
@@ -129,6 +130,17 @@ def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Inpu
     with onnx_errors("this is not a valid ONNX model"):
         _lower_operators(model.graph)
     return model, layout
+
+
+def is_recurrent(model: onnx.ModelProto) -> bool:
+    """Whether the model has a recurrent node. Its reader then finds the inputs' layout itself."""
+    return any(node.op_type in RECURRENT for node in model.graph.node)
+
+
+def operands_of(node: onnx.NodeProto) -> list[str]:
+    """Name the node's inputs, and the tensors that its subgraphs use."""
+    inner = (name for attribute in node.attribute for each in attribute.g.node for name in operands_of(each))
+    return list(filter(None, [*node.input, *inner]))
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -253,7 +265,7 @@ def _keep_outputs(graph: onnx.GraphProto, heads: Sequence[str] | None) -> None:
             raise HwnnError(f"it has no output {name!r:.40}; choose --head from {listing(outputs)}")
     names = list(dict.fromkeys(heads)) if heads else _computed_outputs(graph)
     nodes = _ancestors(graph, names)
-    needed = {*names, *(name for node in nodes for name in node.input)}
+    needed = {*names, *(name for node in nodes for name in operands_of(node))}
     inputs = [tensor for tensor in graph.input if tensor.name in needed]
     weights = [tensor for tensor in graph.initializer if tensor.name in needed]
     graph.CopyFrom(helper.make_graph(nodes, "model", inputs, [outputs[name] for name in names], weights))
@@ -265,7 +277,7 @@ def _ancestors(graph: onnx.GraphProto, names: Sequence[str]) -> list[onnx.NodePr
     nodes = []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
+            needed.update(operands_of(node))
             nodes.append(node)
     return nodes[::-1]
 
@@ -278,7 +290,7 @@ def _computed_outputs(graph: onnx.GraphProto) -> list[str]:
     varying = {tensor.name for tensor in graph.input} - {tensor.name for tensor in graph.initializer}
     computed: set[str] = set()
     for node in graph.node:
-        if varying.intersection(node.input):
+        if varying.intersection(operands_of(node)):
             varying.update(node.output)
             if node.op_type != "Identity" or computed.intersection(node.input):
                 computed.update(node.output)
