@@ -5,13 +5,16 @@ from contextlib import contextmanager
 
 from hwnn.errors import HwnnError
 
+_PACKAGES = {"sklearn": "skl2onnx", "keras": "Keras, TensorFlow and tf2onnx"}
+
 
 @contextmanager
 def extra(kind: str, package: str, verb: str = "reading") -> Iterator[None]:
-    """Turn a failed import into the advice to install the extra that has the `package`'s name."""
+    """Turn a failed import into the advice to install the extra named `package`."""
     try:
         yield
     except ModuleNotFoundError:
+        needed = _PACKAGES.get(package, f"the {package} package")
         raise HwnnError(
-            f'{verb} {kind} needs the {package} package; in a clone of hwnn, run: pip install ".[{package}]"'
+            f'{verb} {kind} needs {needed}; in a clone of hwnn, run: pip install ".[{package}]"'
         ) from None

@@ -19,6 +19,7 @@ from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
 from hwnn.convert.branches import with_branches
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
+from hwnn.convert.columns import covering_columns, encoded_table, with_columns
 from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.frameworks import derives_from, export_keras, export_torch
@@ -27,7 +28,6 @@ from hwnn.convert.nir.importing import NirOptions, import_nir
 from hwnn.convert.recurrent.importing import RecurrentOptions, import_recurrent
 from hwnn.convert.recurrent.steps import RecurrentModel
 from hwnn.convert.result import ImportResult, measure_import
-from hwnn.convert.scikit import read_estimator
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
 from hwnn.convert.source import LINEAR, Box, SourceModel, SourceQuantiser, SourceStage, is_convolutional
 from hwnn.convert.task import OutputTask, find_classes, find_fields
@@ -238,6 +238,16 @@ def import_model(
             result = import_recurrent(source, table, recurrent, rng)
             return _saved(replace(result, notes=tuple(notes)), output, force)
         _refuse_options("only for a NIR graph or a recurrent model", steps=steps)
+        if source.columns:
+            _refuse_options(
+                "not for a model that encodes its own columns",
+                window=window,
+                input_range=input_range,
+                input_scale=(_numbers("--input-scale", input_scale) != 1).any() or None,
+                input_offset=_numbers("--input-offset", input_offset).any() or None,
+            )
+            if table is None:
+                raise HwnnError("the model encodes a table's columns; give such rows with --data")
         sizes = [len(stage.bias) * stage.positions for stage in source.stages if not stage.elementwise]
         log.info("Read a %s model.", shape([source.inputs, *sizes]))
         channels = sample_size(source, sliding) if sliding else None
@@ -253,6 +263,9 @@ def import_model(
             fields, labels = find_fields(
                 table, source, label, sliding.size if sliding and is_recording else 1
             )
+            raw_fields = fields
+            if source.columns:
+                table, fields = encoded_table(table, fields, source.columns)
             if sliding and is_recording:
                 table = windowed_table(table, fields, labels, sliding)
                 fields = list(table.fields)
@@ -261,6 +274,8 @@ def import_model(
             problem, samples, warnings = prepare_samples(
                 problem, table, fields, labels, stated, synthetic=data is None, channels=channels
             )
+            if source.columns:
+                samples = covering_columns(samples, source.columns)
             samples = within_formats(samples, wires, table)
         # A quantised model keeps its weights, and a dense one is also checked at each neuron's extremes.
         relies_on_rows = is_convolutional(source.stages) and not source.quantised
@@ -296,6 +311,8 @@ def import_model(
             cells = combinational_cells(network)
         result = measure_import(network, agreement, problem, samples, warnings, labelled=bool(labels))
 
+    if source.columns:
+        network = with_columns(network, source.columns, raw_fields)
     if sliding:
         network = with_window(network, sliding)
     has_limit = cells is None or max_loss is not None
@@ -360,6 +377,8 @@ def _read_source(
         raise HwnnError("--activation and --rows are only for plain matrices; leave them out")
     with at(paths[0] if is_onnx_file else "the model"):
         if hasattr(model, "predict") and hasattr(model, "get_params"):
+            with extra("a scikit-learn model", "sklearn"):
+                from hwnn.convert.scikit import read_estimator
             return read_estimator(model)
         if not is_onnx:
             raise HwnnError(

@@ -1,102 +1,163 @@
-"""Reading a fitted scikit-learn estimator or pipeline.
+"""Reading a fitted scikit-learn estimator or pipeline through skl2onnx, which needs the extra `sklearn`.
 
-Estimators are recognised by their attributes and class names, so scikit-learn itself is never imported.
+The check compares with the estimator's own `predict`, so it also covers the export.
 """
 
-import warnings
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder
 
-from hwnn.convert.simplification import StageChain
-from hwnn.convert.source import RELU, SIGMOID, TANH, SourceModel
+from hwnn.convert.frameworks import exporter_errors
+from hwnn.convert.onnx import read_dense_onnx
+from hwnn.convert.source import FLOAT64_NOISE, SourceModel
 from hwnn.data import number_name
-from hwnn.errors import HwnnError, at
+from hwnn.errors import HwnnError
+from hwnn.spec import Column
 from hwnn.train.arrays import Reals
-
-_ACTIVATIONS = {"relu": RELU, "logistic": SIGMOID, "tanh": TANH}
-_SUPPORTED = (
-    "use StandardScaler, MinMaxScaler, MaxAbsScaler or RobustScaler, "
-    "then MLPClassifier, MLPRegressor, Perceptron or another linear model"
-)
 
 
 def read_estimator(model: Any) -> SourceModel:
-    """Read any number of scalers followed by a multilayer perceptron or a linear model."""
-    steps = _steps(model)
-    *scalers, last = steps
+    """Read a multilayer perceptron or a linear model, alone or after a pipeline's transformers."""
+    exported = _exportable(copy.deepcopy(model))
+    steps = [step for _, step in exported.steps] if isinstance(exported, Pipeline) else [exported]
     for step in steps:
         if not hasattr(step, "n_features_in_"):
             raise HwnnError(f"its {type(step).__name__} is not fitted; call fit first")
-    chain = StageChain.start(steps[0].n_features_in_)
-    for step in steps:
-        with at(type(step).__name__):
-            chain = _apply_scaler(chain, step) if step in scalers else _apply_estimator(chain, step)
+    first = steps[0]
+    last = steps[-1]
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    if hasattr(last, "support_") or not (hasattr(last, "coefs_") or hasattr(last, "coef_")):
+        raise HwnnError(
+            f"{type(last).__name__}: this estimator is not supported; "
+            "use MLPClassifier, MLPRegressor, Perceptron or another linear model"
+        )
+    names = tuple(map(str, getattr(first, "feature_names_in_", ())))
+    texts = _text_columns(first)
+    count = first.n_features_in_
+    is_split = bool(texts) or isinstance(_first_step(first), ColumnTransformer)
+    inputs = [f"x{index}" for index in range(count)] if is_split else []
+
+    def export(number_type: Any) -> Any:
+        types = [
+            (name, (StringTensorType if i in texts else number_type)([None, 1]))
+            for i, name in enumerate(inputs)
+        ]
+        return convert_sklearn(exported, initial_types=types or [("x", number_type([None, count]))])
+
+    with exporter_errors("skl2onnx cannot export it"):
+        try:
+            graph = export(DoubleTensorType)
+            is_double = True
+        except (NotImplementedError, RuntimeError):  # A few estimators have only a float32 form.
+            graph = export(FloatTensorType)
+            is_double = False
+    # The label comes first, and then its probabilities.
+    source = read_dense_onnx(graph, [graph.graph.output[0].name])
+
+    own = source.columns or (Column(),) * source.inputs
+    if is_split and count > 1:  # The reader leaves out the inputs that the model does not use.
+        kept = {name for node in graph.graph.node for name in node.input}
+        found = iter(own)
+        own = tuple(next(found) if name in kept else Column(ignore=True) for name in inputs)
+    columns = tuple(
+        msgspec.structs.replace(each, name=name)
+        for each, name in zip(own, names or [None] * count, strict=True)
+    )
+    encodes = source.columns is not None or source.inputs < count
     labels = last.classes_.tolist() if hasattr(last, "classes_") else None
-    classes = labels and tuple(number_name(c) if isinstance(c, float) else str(c) for c in labels)
-    names = tuple(getattr(steps[0], "feature_names_in_", ())) or None
-    return SourceModel(chain.stages, partial(_predict, model, labels), bool(classes), classes, names)
+    return replace(
+        source,
+        run=partial(_predict, model, labels, columns, texts, source),
+        classes=labels and tuple(number_name(c) if isinstance(c, float) else str(c) for c in labels),
+        input_names=None if encodes else names or None,
+        columns=columns if encodes else None,
+        epsilon=FLOAT64_NOISE if is_double else source.epsilon,
+    )
 
 
-def _steps(model: Any) -> list[Any]:
-    """Flatten nested pipelines and parameter searches into their steps."""
-    model = getattr(model, "best_estimator_", model)
-    if not hasattr(model, "steps"):
-        return [model]
-    return [inner for _, step in model.steps if step not in (None, "passthrough") for inner in _steps(step)]
+def _exportable(step: Any) -> Any:
+    """Return a copied `step`, changed into an equivalent that skl2onnx exports faithfully."""
+    step = getattr(step, "best_estimator_", step)
+    if isinstance(step, Pipeline):
+        parts = [(name, _exportable(part)) for name, part in step.steps if part not in (None, "passthrough")]
+        return Pipeline(parts) if parts else "passthrough"
+    if isinstance(step, ColumnTransformer) and hasattr(step, "transformers_"):
+        inputs = step._transformer_to_input_indices
+        step.transformers_ = [(name, _exportable(part), inputs[name]) for name, part, _ in step.transformers_]
+    elif isinstance(step, SimpleImputer) and _text_columns(step):
+        step.missing_values = ""  # A tensor of text cannot hold NaN.
+    elif isinstance(step, MaxAbsScaler) and getattr(step, "clip", False) and hasattr(step, "scale_"):
+        names = getattr(step, "feature_names_in_", None)
+        step = MinMaxScaler((-1, 1), clip=True).fit([-step.scale_, step.scale_])  # This one keeps its clip.
+        if names is not None:
+            step.feature_names_in_ = names
+    elif hasattr(getattr(step, "coef_", None), "toarray") and hasattr(step, "densify"):
+        step.densify()
+    return step
 
 
-def _apply_scaler(chain: StageChain, scaler: Any) -> StageChain:
-    bounds = None
-    match type(scaler).__name__:
-        case "StandardScaler":
-            centre = scaler.mean_ if scaler.with_mean else None
-            spread = scaler.scale_
-        case "RobustScaler":
-            centre = scaler.center_
-            spread = scaler.scale_
-        case "MaxAbsScaler":
-            centre = None
-            spread = scaler.scale_
-            bounds = -1, 1
-        case "MinMaxScaler":
-            centre = -scaler.min_ / scaler.scale_
-            spread = 1 / scaler.scale_
-            bounds = scaler.feature_range
-        case _:
-            raise HwnnError(f"this step is not supported; {_SUPPORTED}")
-    chain = chain.scaled(1, 0 if centre is None else -centre).scaled(1 if spread is None else 1 / spread)
-    return chain.clipped(*bounds) if bounds and getattr(scaler, "clip", False) else chain
+def _first_step(step: Any) -> Any:
+    return _first_step(step[0]) if isinstance(step, Pipeline) else step
 
 
-def _apply_estimator(chain: StageChain, estimator: Any) -> StageChain:
-    if hasattr(estimator, "coefs_"):
-        is_multilabel = estimator.out_activation_ == "logistic" and estimator.n_outputs_ > 1
-        if is_multilabel or estimator.out_activation_ == "exp":
-            raise HwnnError(
-                "multilabel and Poisson outputs are not supported; fit one class per row, or values"
-            )
-        for index, layer in enumerate(zip(estimator.coefs_, estimator.intercepts_, strict=True)):
-            if index and estimator.activation != "identity":
-                chain = chain.through(_ACTIVATIONS[estimator.activation])
-            chain = chain.weighted(*layer)
-        return chain
-    # Support-vector classifiers vote in pairs, and generalised linear models have a link function.
-    is_nonlinear = hasattr(estimator, "support_") or "_glm" in type(estimator).__module__
-    if is_nonlinear or not hasattr(estimator, "coef_"):
-        raise HwnnError(f"this estimator is not supported; {_SUPPORTED}")
-    weights = estimator.coef_.toarray() if hasattr(estimator.coef_, "toarray") else estimator.coef_
-    return chain.weighted(np.atleast_2d(weights).T, estimator.intercept_)
+def _text_columns(step: Any) -> set[int]:
+    """Return the indices of the columns that a fitted `step` takes as text."""
+    step = _first_step(step)
+    if isinstance(step, ColumnTransformer):
+        return {inputs[index] for _, part, inputs in step.transformers_ for index in _text_columns(part)}
+    values = getattr(step, "categories_" if isinstance(step, OneHotEncoder) else "statistics_", ())
+    return {index for index, each in enumerate(values) if isinstance(np.ravel(each)[0], str)}
 
 
-def _predict(model: Any, labels: list[Any] | None, rows: Reals) -> NDArray[Any]:
-    """Run the estimator itself. Returns rows of values, or indices among the class `labels`."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        answers = np.asarray(model.predict(rows))
-    if labels is None:
-        return answers.reshape(len(rows), -1)
-    indices = {label: index for index, label in enumerate(labels)}
-    return np.array([indices[answer] for answer in answers.tolist()])
+def _predict(
+    model: Any,
+    labels: list[Any] | None,
+    columns: Sequence[Column],
+    texts: set[int],
+    exported: SourceModel,
+    rows: Reals,
+) -> NDArray[Any]:
+    """Run the estimator itself. Returns rows of values, or indices among the class `labels`.
+
+    A row that has not just one category in each such column is left to the `exported` model.
+    """
+    is_valid = np.ones(len(rows), bool)
+    cells = []
+    parts = np.hsplit(rows, np.cumsum([column.inputs for column in columns])[:-1])
+    for index, (column, part) in enumerate(zip(columns, parts, strict=True)):
+        if column.categories:
+            is_valid &= np.isin(part, (0, 1)).all(axis=1) & (part.sum(axis=1) == 1)
+            words = np.array(column.categories, object if index in texts else float)
+            cells.append(words[part.argmax(axis=1)])
+        else:
+            cells.append(part.sum(axis=1))  # An unused column is 0.
+    answers = np.empty((len(rows), 1 if labels else exported.outputs))
+    if not is_valid.all():
+        answers[~is_valid] = exported.run(rows[~is_valid]).reshape(-1, answers.shape[1])
+    if is_valid.any():
+        table = np.column_stack(cells)[is_valid]
+        if columns[0].name and find_spec("pandas"):
+            named = {column.name: each[is_valid] for column, each in zip(columns, cells, strict=True)}
+            table = import_module("pandas").DataFrame(named)
+        with exporter_errors("scikit-learn cannot run it"):
+            own = np.asarray(model.predict(table))
+        if labels:
+            indices = {label: index for index, label in enumerate(labels)}
+            own = np.array([indices[answer] for answer in own.tolist()])
+        answers[is_valid] = own.reshape(len(table), -1)
+    return answers[:, 0].astype(int) if labels else answers

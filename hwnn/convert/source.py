@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_CLASSES, MAX_IMPORTED_WEIGHTS, MAX_MODEL_BYTES, MAX_TRAINING_INPUTS
-from hwnn.spec import Ramp, Relu, Sigmoid, Tanh
+from hwnn.spec import Column, Ramp, Relu, Sigmoid, Tanh
 from hwnn.train.arrays import Indices, Reals
 
 # Rows are run in blocks whose stages give about this many values, to bound the memory used.
@@ -235,6 +235,8 @@ class SourceModel:
         index of each element in a row.
     requantises : bool
         Whether 8-bit feature maps keep signed codes, and a gain per channel is a `Scale` layer.
+    columns : tuple of Column or None
+        Set if the model fills in, one-hot encodes or ignores some of a table's columns to make its inputs.
     """
 
     stages: tuple[SourceStage, ...]
@@ -249,6 +251,7 @@ class SourceModel:
     input_shape: tuple[int, ...] | None = None
     input_order: NDArray[np.intp] | None = None
     requantises: bool = False
+    columns: tuple[Column, ...] | None = None
 
     def __post_init__(self) -> None:
         check_weights(count_weights(self.stages))

@@ -98,30 +98,36 @@ def find_fields(
     """
     inputs = source.inputs // window
     names = source.input_names if window == 1 else None
+    columns = source.columns or (tuple(map(Column, names)) if names else None)
+    if source.columns:
+        names = tuple(column.name for column in source.columns if column.name)
     labels = list(table.labels if label is None else find_labels(table, label))
-    has_one_spare = sum(not field.is_named_id for field in table.fields) == inputs + 1
+    has_one_spare = sum(not field.is_named_id for field in table.fields) == len(columns or range(inputs)) + 1
     if label is None and not labels and not names and table.has_header and has_one_spare:
         with suppress(HwnnError):  # Then the label is found by its position, below.
             labels = list(find_labels(table, None))
     rest = DataTable(
         table.source, tuple(field for field in table.fields if field not in labels), tuple(labels)
     )
-    model = placeholder_network([BIT] * inputs, tuple(map(Column, names)) if names else None, source.outputs)
+    model = placeholder_network([BIT] * inputs, columns, source.outputs)
     try:
         fields, labels = match_fields(model, rest, None)
     except HwnnError:
-        if names and table.has_header:
+        if source.columns or (names and table.has_header):
             raise
         raise HwnnError(
-            f"it has {len(table.fields):,} column(s), but the model takes {inputs:,}; "
+            f"it has {len(table.fields):,} column(s), but the model takes {len(columns or range(inputs)):,}; "
             "give just those, in the model's order, with or without a label"
         ) from None
     unused = [field for field in rest.fields if field not in fields and not field.is_named_id]
+    ignored = [table.named(column.name) for column in columns or () if column.ignore and column.name]
+    unused = [field for field in unused if field not in ignored]
     if label is None and not labels and len(unused) in (1, source.outputs):
         labels = unused
-    for field in fields:
+    used = [column for column in model.data_columns if not column.ignore]
+    for field, column in zip(fields, used, strict=True):
         is_mostly_text = isinstance(field.content, str) and field.parse().is_text.mean() > 0.5
-        if is_mostly_text:
+        if is_mostly_text and not column.categories:
             raise HwnnError(
                 f"{field} is text, which the model cannot take; give --label {field.position} if it is "
                 "the label, or write the numbers that the model was trained on"

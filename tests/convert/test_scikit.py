@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from skl2onnx import to_onnx
 from sklearn import linear_model, neural_network, preprocessing
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
+from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
@@ -82,14 +85,64 @@ def test_columns_are_found_by_the_names_it_was_fitted_with(tmp_path):
     assert result.rmse == hwnn.predict(result.network, path).rmse
 
 
+def table_with_gaps():
+    """Numbers with gaps, a word with gaps, a numbered category, and a column that no model uses."""
+    rows = np.empty((len(X), 6), object)
+    rows[:, :3] = X[:, [0, 6, 9]]
+    rows[::7, 1] = np.nan
+    rows[:, 3] = np.array(["low", "middle", "high"])[np.digitize(X[:, 12], [500, 900])]
+    rows[::5, 3] = np.nan
+    rows[:, 4] = np.digitize(X[:, 1], [2, 3]) * 10
+    rows[:, 5] = X[:, 2]
+    return rows
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words",
+    [
+        preprocessing.OneHotEncoder(),
+        make_pipeline(SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder(drop="first")),
+    ],
+)
+def test_imputers_encoders_and_pca_take_the_raw_table(words, tmp_path):
+    rows = table_with_gaps()
+    numbers = make_pipeline(SimpleImputer(), preprocessing.StandardScaler(), PCA(2))
+    columns = make_column_transformer(
+        (numbers, [0, 1, 2]), (words, [3]), (preprocessing.OneHotEncoder(), [4])
+    )
+    pipeline = make_pipeline(columns, linear_model.Ridge()).fit(rows, X[:, 12])
+    # The import sees no gap and no "high", but the network must still take both.
+    is_seen = (rows == rows).all(axis=1) & (rows[:, 3] != "high")
+    table = np.column_stack([rows, X[:, 12]])
+    for name, part in ("seen.csv", table[is_seen]), ("all.csv", table):
+        np.savetxt(tmp_path / name, np.where(part == part, part, ""), "%s", ",")
+    result = hwnn.import_model(pipeline, tmp_path / "seen.csv")
+    expected = pipeline.predict(rows)
+    assert result.passed
+    actual = hwnn.predict(result.network, tmp_path / "all.csv").values[:, 0]
+    assert np.abs(actual - expected).max() < 0.01 * np.ptp(expected)
+
+
+def test_an_exported_imputer_and_a_clipping_scaler():
+    x = X[:, :3].copy()
+    x[::4, 1] = np.nan
+    imputing = make_pipeline(SimpleImputer(), linear_model.Ridge()).fit(x, X[:, 3])
+    result = hwnn.import_model(to_onnx(imputing, x[:1].astype(np.float32)), x)
+    assert_close(result, x, imputing.predict(x))
+    scaler = preprocessing.MaxAbsScaler(clip=True)
+    clipping = make_pipeline(scaler, linear_model.Ridge()).fit(X[:20, 1:3], X[:20, 3])
+    assert_close(hwnn.import_model(clipping, X[:, 1:3]), X[:, 1:3], clipping.predict(X[:, 1:3]))
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
         (classifier(), "not fitted"),
         (SVC(kernel="linear").fit(X[::9, :2], NUMBERS[::9]), "SVC: this estimator is not supported"),
         (
-            make_pipeline(preprocessing.Normalizer(), linear_model.Ridge()).fit(X, NUMBERS),
-            "Normalizer: this step",
+            make_pipeline(preprocessing.FunctionTransformer(np.log), linear_model.Ridge()).fit(X, NUMBERS),
+            "skl2onnx cannot export it",
         ),
         (object(), "cannot be imported"),
     ],

@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,13 @@ def read_onnx(
     """
     model, layout = load(given, heads)
     if is_recurrent(model):
-        return read_recurrent(model, steps, lambda step: _read_stages(*load(step, None), dense=True))
+        return read_recurrent(model, steps, partial(read_dense_onnx, dense=True))
     return _read_stages(model, layout, dense=dense)
+
+
+def read_dense_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
+    """As `read_onnx`, for a model that is not recurrent."""
+    return _read_stages(*load(given, heads), dense=dense)
 
 
 def _read_stages(model: onnx.ModelProto, layout: InputLayout, *, dense: bool) -> SourceModel:
@@ -60,6 +66,7 @@ def _read_stages(model: onnx.ModelProto, layout: InputLayout, *, dense: bool) ->
         is_classifier=output.is_choice,
         classes=output.classes,
         input_names=inputs if is_data_frame else None,
+        columns=layout.columns,
         quantised=any(node.op_type in QUANTISERS for node in model.graph.node),
         integer_inputs=all(tensor.dtype.kind in "iu" for tensor in layout.inputs),
         heads=outputs if len(outputs) > 1 else (),

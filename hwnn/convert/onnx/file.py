@@ -16,10 +16,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, external_data_helper, helper, inliner, version_converter
 
+from hwnn.convert.onnx.encoders import ENCODERS, without_encoders
 from hwnn.convert.source import check_bytes
 from hwnn.data import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_MODEL_BYTES, MAX_ONNX_BATCH, MAX_ONNX_NODES, MAX_TRAINING_INPUTS
+from hwnn.spec import Column
 
 # Older operators are converted to this opset, so that each has one meaning here and in the reference run.
 OPSET = 19
@@ -78,10 +80,14 @@ class GraphInput(NamedTuple):
 
 
 class InputLayout(NamedTuple):
-    """The `inputs`, whose values make up a row in their order, and the `batch` size if it is fixed."""
+    """The `inputs`, whose values make up a row in their order, and the `batch` size if it is fixed.
+
+    If the model had imputers or one-hot encoders, `columns` make its inputs in their place.
+    """
 
     inputs: tuple[GraphInput, ...]
     batch: int | None
+    columns: tuple[Column, ...] | None = None
 
 
 @contextmanager
@@ -122,7 +128,10 @@ def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Inpu
         _keep_outputs(model.graph, heads)
         _load_external_data(model.graph, folder)
         _repair(model)
+        has_encoders = any(node.op_type in ENCODERS for node in model.graph.node)
+        columns = without_encoders(model) if has_encoders else None
         layout = InputLayout((), None) if is_recurrent(model) else _fix_layout(model.graph)
+        layout = layout._replace(columns=columns)
         _check(model)
     if _opset(model) < OPSET:
         with onnx_errors(f"the onnx package cannot convert it to opset {OPSET}"):

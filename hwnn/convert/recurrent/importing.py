@@ -30,12 +30,12 @@ from hwnn.train.width_search import bisect_first, narrow
 # The time steps in each set of sequences that calibrates the formats or guides their search.
 SAMPLE_STEPS = 2**16
 # The original model is run on this many time steps, and on at least one sequence.
-_ORIGINAL_STEPS = 2**12
+ORIGINAL_STEPS = 2**12
 # With fewer answers than this, a classifier is also checked on blends of its sequences.
 _MANY_ANSWERS = 10_000
 _BLEND_SHARE = 0.3
 # A model that never restarts is also checked on sequences of at least this length.
-_STREAM_STEPS = 1024
+STREAM_STEPS = 1024
 _MIN_BITS = 2
 _MAX_ROUNDS = 4
 # The original and the float layers may differ by this share of an output's size, in a few answers by more.
@@ -111,7 +111,7 @@ def import_recurrent(
     box = Box(*((end - encoding.offset) * encoding.scale for end in encoding.range))
 
     typical = _sample(inputs[: data.training], SAMPLE_STEPS, rng)
-    trial = _sample(_cut(inputs, original.steps), _ORIGINAL_STEPS, rng)
+    trial = _sample(_cut(inputs, original.steps), ORIGINAL_STEPS, rng)
     _check_reading(
         model,
         trial,
@@ -131,9 +131,9 @@ def import_recurrent(
     further = []
     if table is not None and (not task.classes or len(expected) < _MANY_ANSWERS):
         further.append(cases(_blends(typical, rng), None if task.classes else expected))
-    if model.pooling is None and inputs.shape[1] < _STREAM_STEPS:
-        steps = np.resize(typical, (max(typical.size // typical.shape[2], _STREAM_STEPS), typical.shape[2]))
-        further.append(cases(_cut(steps[None], _STREAM_STEPS), None if task.classes else expected))
+    if model.pooling is None and inputs.shape[1] < STREAM_STEPS:
+        steps = np.resize(typical, (max(typical.size // typical.shape[2], STREAM_STEPS), typical.shape[2]))
+        further.append(cases(_cut(steps[None], STREAM_STEPS), None if task.classes else expected))
     # The states must also hold what the data, or any other signal within its range, drives them to.
     length = max(each.inputs.shape[1] for each in [*further, _Cases(typical, expected, expected)])
     extreme = synthetic_sequences(box, max(SAMPLE_STEPS // 4 // length, 8), length, rng)
@@ -186,7 +186,7 @@ def _sequences(
             return read_sequences(table, model, options.label)
     if options.input_range is None:
         raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
-    steps = model.steps if model.pooling else max(model.steps, _STREAM_STEPS)
+    steps = model.steps if model.pooling else max(model.steps, STREAM_STEPS)
     values = synthetic_sequences(options.input_range, max(SAMPLE_STEPS // steps, 1), steps, rng)
     return Sequences(values, [None] * model.channels, [], len(values), 0)
 
@@ -199,8 +199,8 @@ def _cut(sequences: Reals, steps: int) -> Reals:
 
 def _sample(sequences: Reals, steps: int, rng: np.random.Generator) -> Reals:
     """Draw sequences of about so many `steps` in all. A long recording is cut up first."""
-    if sequences.shape[1] > 2 * _STREAM_STEPS and len(sequences) == 1:
-        sequences = _cut(sequences, _STREAM_STEPS)
+    if sequences.shape[1] > 2 * STREAM_STEPS and len(sequences) == 1:
+        sequences = _cut(sequences, STREAM_STEPS)
     return sequences[rng.permutation(len(sequences))[: max(steps // sequences.shape[1], 1)]]
 
 

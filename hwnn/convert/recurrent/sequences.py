@@ -21,6 +21,8 @@ _MARGIN = 0.05
 # So many whole numbers show that a channel takes no others.
 _MANY_SAMPLES = 1000
 _MAX_RAW_BITS = 16
+# An input of 1 is at least so many standard deviations.
+_DEVIATIONS = 1.5
 
 
 class Sequences(NamedTuple):
@@ -105,7 +107,7 @@ def synthetic_sequences(inputs: Box, count: int, steps: int, rng: np.random.Gene
 
 
 class InputEncoding:
-    """How data becomes inputs of about -1 to 1, which are `(value - offset) * scale`.
+    """How data becomes the network's inputs, which are `(value - offset) * scale`.
 
     `wires` is a value of `Wires.input_format`. Where the wires carry the data's own numbers, the offset is 0
     and the scale is a power of two, which only moves the format's binary point.
@@ -120,8 +122,11 @@ class InputEncoding:
         self._is_whole = len(samples) >= _MANY_SAMPLES and not (samples % 1).any()
         self._raw = self._raw_formats(wires, stated or Box(low, high))
         radius = np.where(self.range.width > 0, self.range.width / 2, 1)
+        # Inputs that spread about as widely as the states need weights of a like size.
+        deviation = np.where(high > low, _DEVIATIONS * samples.std(axis=0), radius)
+        self._integer_bits = np.log2(radius / deviation).clip(0, _MAX_RAW_BITS).astype(int)
         self.offset = np.zeros(len(low)) if self._raw else self.range.low + self.range.width / 2
-        self.scale = 2.0 ** -np.ceil(np.log2(radius)) if self._raw else 1 / radius
+        self.scale = 2.0**self._integer_bits / (2.0 ** np.ceil(np.log2(radius)) if self._raw else radius)
         if self._raw:
             ends = np.array([(fmt.min_code * fmt.step, fmt.max_code * fmt.step) for fmt in self._raw]).T
             self.range = stated or Box(*np.clip(self.range, *ends))
@@ -153,7 +158,7 @@ class InputEncoding:
     def formats(self, bits: int) -> tuple[Format, ...]:
         """Return each input's format, which has so many `bits` unless it `is_raw`."""
         if not self._raw:
-            return (Format(True, 1, bits - 1),) * len(self.scale)
+            return tuple(Format(True, 1 + n, bits - 1 - n) for n in self._integer_bits.tolist())
         shifts = zip(self._raw, np.log2(self.scale).astype(int).tolist(), strict=True)
         return tuple(Format(fmt.signed, fmt.integer_bits + n, fmt.fraction_bits - n) for fmt, n in shifts)
 
