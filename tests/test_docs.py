@@ -1,7 +1,8 @@
 """Runs the examples in the README and docs, each page in a folder that holds only a copy of examples/.
 
 All `python` blocks run, sharing their names within a page. So do `sh` blocks made of `hwnn` commands.
-A `py` block does not: it is a signature, or needs PyTorch.
+A `py` block does not: it is a signature. A page that imports PyTorch is left to `.ci/pytorch`, which installs
+that, and runs this file with the page's path.
 """
 
 import os
@@ -9,6 +10,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections import Counter
 from pathlib import Path
@@ -59,7 +61,8 @@ def run_examples(text, name):
 
 def pages_with_examples():
     for page in PAGES:
-        if code := "".join(code for _, _, code in examples(page.read_text("utf-8"))):
+        code = "".join(code for _, _, code in examples(page.read_text("utf-8")))
+        if code and "import torch" not in code:
             needed = [program for name, program in SIMULATORS.items() if name in code]
             yield pytest.param(page, id=page.name, marks=pytest.mark.needs(*needed))
 
@@ -121,3 +124,7 @@ def test_a_dead_link_is_found(tmp_path):
     (tmp_path / "a.md").write_text("# Top\n" + " ".join(f"[text]({link})" for link in live + dead))
     (tmp_path / "b.md").write_text("# Fast, `small` cores\n## AXI\n```sh\n# Comment\n```\n## AXI\n")
     assert list(dead_links(tmp_path / "a.md")) == dead
+
+
+if __name__ == "__main__":
+    run_examples(Path(sys.argv[1]).read_text("utf-8"), sys.argv[1])

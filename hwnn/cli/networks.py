@@ -155,7 +155,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         metavar="MODEL",
         nargs="+",
-        help="an .onnx, .tflite or .nir file, or CSV or NumPy files of weights and biases",
+        help="an .onnx, .tflite, .keras or .nir file, or CSV or NumPy files of weights and biases",
     )
     add_output(parser, "NET")
     data = parser.add_argument_group("data", "The model takes (value - offset) * scale. Lists have commas.")
@@ -184,7 +184,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     spiking.add_argument("--reset", metavar="zero|subtract", help="(default: to the file's v_reset)")
     add_bin(spiking)
     spiking.add_argument(
-        "--steps", type=int, metavar="T", help="per class (default: the longest recording's)"
+        "--steps", type=int, metavar="T", help="per class, also of an RNN (default: the longest recording's)"
     )
     spiking.add_argument("--bits", type=int, metavar="N", help="of each weight (default: as few as will do)")
     size = parser.add_argument_group("size")

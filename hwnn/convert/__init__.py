@@ -10,6 +10,9 @@ Start at `importing`, which calls the rest in this order:
    the model is already quantised, and `agreement` compares each candidate with the original.
 5. `fine_tuning` can train further, and `result` reports.
 
+`frameworks` first exports PyTorch and Keras models to ONNX, and `columns` applies a model's own imputers and
+one-hot encoders. A model with an RNN, a GRU or an LSTM goes from its reader to `recurrent`.
+
 A spiking graph takes its own path, in `nir`, which also writes such graphs.
 """
 

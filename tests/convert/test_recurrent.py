@@ -157,7 +157,7 @@ def test_a_classifier_from_the_command_line_to_hardware(tmp_path, monkeypatch, c
     assert 0.2 < labels.mean() < 0.8
     assert hwnn.predict(network, "data.npz").accuracy >= 0.94
     assert (hwnn.model.encode_data(network, samples[:2]).ravel() == samples[:2].ravel()).all()
-    assert hwnn.check(network, vectors=10, multipliers=4).passed
+    assert hwnn.check(network, vectors=10, plain=True).passed
 
 
 @pytest.mark.slow

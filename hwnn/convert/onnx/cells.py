@@ -81,7 +81,8 @@ def standard_cell(node: onnx.NodeProto, constants: Mapping[str, Any], steps: int
     names = [*node.input[1:], *[""] * 6][:6]
     if any(name and name not in constants for name in names):
         raise HwnnError("its weights, lengths or first state depend on the inputs; export it with constants")
-    weights, recurrence, bias, lengths, *firsts = (constants.get(name) for name in names)
+    operands: list[Any] = [constants.get(name) for name in names]
+    weights, recurrence, bias, lengths, *firsts = operands
     if lengths is not None and (lengths != steps).any():
         raise HwnnError("it stops before the last step; export it for sequences of one length")
     gates, size = recurrence.shape[1:]

@@ -252,7 +252,7 @@ class _Tracer:
             cell = cells.loop_cell(node, self._opsets, self._values, set(self._positions))
         else:
             constants = {name: value for name, value in self._values.items() if name not in self._positions}
-            cell = cells.standard_cell(node, {**constants, "": None}, self._steps)
+            cell = cells.standard_cell(node, constants, self._steps)
         positions = self._positions[cell.sequence]
         name, sequences, steps = self._rows(positions.swapaxes(0, 1) if cell.is_batch_first else positions)
         if np.array_equal(steps[::-1], np.indices(steps.shape)[0]) and len(steps) > 1:

@@ -184,7 +184,7 @@ def _narrowed(layer: NeuronLayer, outputs: list[Format], inputs: Sequence[Format
     copies = layer.copies
     for part, function in layer.parts:
         for neuron in range(part.start, part.stop) if function is LINEAR else ():
-            source = inputs[layer.weights[:, neuron].argmax()]
+            source = inputs[int(layer.weights[:, neuron].argmax())]
             own = outputs[neuron]
             if sums.low[neuron] >= 0 and own.width > 1:
                 narrowed[neuron] = Format(False, own.integer_bits - 1, own.fraction_bits)

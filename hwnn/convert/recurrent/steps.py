@@ -72,10 +72,10 @@ class Vector:
         return Vector.of(Signal(self.size, factors=(self.stored(), other.stored())))
 
     def __sub__(self, other: Any) -> "Vector":
-        return self + other * -1
+        return self.__add__(other * -1)
 
     def __rsub__(self, other: Any) -> "Vector":
-        return self * -1 + other
+        return (self * -1).__add__(other)
 
     __radd__ = __add__
     __rmul__ = __mul__

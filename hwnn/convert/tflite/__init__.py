@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from hwnn.convert.onnx import read_onnx
+from hwnn.convert.onnx import read_dense_onnx
 from hwnn.convert.source import SourceModel
 from hwnn.convert.tflite.file import load
 from hwnn.convert.tflite.translation import translate
 
 
 def read_tflite(path: Path, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
-    """Read the model in a file. The options are those of `read_onnx`."""
+    """Read the model in a file. The options are those of `read_dense_onnx`."""
     with np.errstate(all="ignore"):  # A scale that is not finite is refused later.
         model = translate(load(path))
-    source = read_onnx(model, heads, dense=dense)
+    source = read_dense_onnx(model, heads, dense=dense)
     return replace(source, requantises=source.requantises or source.quantised)

@@ -1,0 +1,36 @@
+"""What needs no framework. docs/pytorch.md and benchmarks/import_frameworks.py try the real ones."""
+
+import subprocess
+import sys
+
+import pytest
+
+import hwnn
+
+
+@pytest.mark.parametrize(
+    ("name", "loader"), [("m.pth", "torch.load('m.pth')"), ("m.pkl", "joblib.load('m.pkl')")]
+)
+def test_a_pickle_gets_two_lines_of_python(name, loader):
+    with pytest.raises(hwnn.HwnnError, match="never loads") as error:
+        hwnn.import_model(name, input_range="0:1")
+    _, load, call = str(error.value).splitlines()
+    assert loader in load
+    assert "hwnn.import_model(model" in call
+
+
+def test_a_keras_file_without_keras_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras", None)
+    (tmp_path / "m.keras").touch()
+    with pytest.raises(hwnn.HwnnError, match=r'm.keras: .*pip install ".\[keras\]"'):
+        hwnn.import_model(tmp_path / "m.keras", input_range="0:1")
+
+
+@pytest.mark.slow
+def test_no_framework_is_imported_for_another_kind_of_model():
+    code = (
+        "import sys, numpy, hwnn\n"
+        "hwnn.import_model([numpy.ones((2, 1))], input_range='0:1', rows='inputs')\n"
+        "assert not {'torch', 'keras', 'tensorflow', 'sklearn', 'skl2onnx'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
