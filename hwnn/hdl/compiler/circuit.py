@@ -255,27 +255,6 @@ class Circuit:
         bits = self.select(name, [(condition, chosen.resized(width))], otherwise.resized(width))
         return Word.narrowed(bits, low, high)
 
-    def tabulate(self, name: str, address: Sequence[Bit], entries: Sequence[int], width: int) -> Bits:
-        """The lowest `width` bits of `entries[address]`, from LUTs, by Shannon expansion."""
-        built: dict[tuple[int, int], Bit] = {}
-
-        def build(table: int, inputs: int) -> Bit:
-            if table & 1:  # A function and its complement share their logic.
-                return build(table ^ truth.all_rows(inputs), inputs) ^ 1
-            if (table, inputs) not in built:
-                if inputs <= self.family.lut_inputs:
-                    bit = self.logic(name, lambda *bits: truth.apply(table, bits), *address[:inputs])
-                else:
-                    low, high = (build(half, inputs - 1) for half in truth.cofactors(table, inputs))
-                    bit = self.logic(name, choose, address[inputs - 1], high, low)
-                built[table, inputs] = bit
-            return built[table, inputs]
-
-        def table_of(position: int) -> int:
-            return int("".join("01"[entry >> position & 1] for entry in reversed(entries)), 2)
-
-        return tuple(build(table_of(position), len(address)) for position in range(width))
-
     def prune(self) -> None:
         """Eliminate the dead logic: cells and bits that neither the answer nor a probe needs."""
         observed = [bit for bits in (self.outputs, *self.probes.values()) for bit in bits]

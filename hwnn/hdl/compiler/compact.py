@@ -16,6 +16,7 @@ from hwnn.hdl.compiler.cells import Rom
 from hwnn.hdl.compiler.circuit import Circuit
 from hwnn.hdl.compiler.compressor_tree import BitHeap, add_up, compare, compress_shared
 from hwnn.hdl.compiler.subexpressions import AdderGraph, Row, digit_count, share_sums
+from hwnn.hdl.compiler.tables import tabulate
 from hwnn.hdl.compiler.words import (
     ONE,
     Bit,
@@ -31,7 +32,7 @@ from hwnn.hdl.compiler.words import (
 _BLOCK_TERMS = 256
 _BLOCK_ROWS = 128
 # A table with more address bits is left to synthesis, as a ROM.
-_MAX_LUT_TABLE_BITS = 12
+_MAX_LUT_TABLE_BITS = 16
 
 # The (column, bit) pairs of an unsigned operand.
 _HeapBits = tuple[tuple[int, Bit], ...]
@@ -139,7 +140,7 @@ class CompactArithmetic(Arithmetic):
     def look_up(self, address: Bits, entries: Sequence[int], width: int, name: str) -> Bits:
         if len(address) > _MAX_LUT_TABLE_BITS:
             return self.circuit.add(Rom(name, address, tuple(entries)), width)
-        return self.circuit.tabulate(name, address, entries, width)
+        return tabulate(self.circuit, name, address, entries, width)
 
 
 def _as_unsigned(word: Word) -> tuple[_HeapBits, int, int]:

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from hwnn.hdl.compiler.cells import CarryChain, Lut
 from hwnn.hdl.compiler.circuit import Circuit, choose
+from hwnn.hdl.compiler.tables import tabulate
 from hwnn.hdl.compiler.words import ONE, ZERO, Bit, Bits
 
 # How many bits each column of a heap has, lowest first.
@@ -469,4 +470,4 @@ def _add_up(
         sums += [total + (1 << column) for total in sums]
     if saturates:
         sums = [min(total, 1 << (width - stop - 1)) for total in sums]
-    return *lower, *circuit.tabulate(name, [bit for _, bit in rest], sums, width - stop)
+    return *lower, *tabulate(circuit, name, tuple(bit for _, bit in rest), sums, width - stop)

@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, partial_product, wrapped
+from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, Term, add_terms, partial_product, wrapped
+from hwnn.hdl.compiler.circuit import choose
 from hwnn.hdl.compiler.words import ZERO, Bit, Bits, Word, constant_bits, trailing_zeros, width_for
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec import Bell, Curve, Format, Gaussian, Logistic, Overflow, Rounding, Step
@@ -32,8 +33,11 @@ _FLOAT_MARGIN = 1e-13
 _MAX_COMPARATORS = 16
 # A table with an entry for every sum is tried up to so many address bits.
 _MAX_DIRECT_BITS = 12
+# The same for a table over one half of a curve that has odd symmetry.
+_MAX_HALF_BITS = 15
 # Interpolation is tried from so many.
 _MIN_INTERPOLATED_BITS = 8
+_MIN_LONG_LINE_BITS = 5
 # With more entries than this per threshold, a table mostly repeats itself.
 _SPARSE_ENTRIES = 32
 
@@ -198,6 +202,7 @@ def build_staircase(
         symmetry = _find_symmetry(coarse) if arithmetic.optimises and has_both_signs else None
         if symmetry:
             methods += [partial(symmetry.build, method) for method in _methods(symmetry.half)]
+            methods += symmetry.table_methods()
         costs = [arithmetic.circuit.cost_of(partial(method, arithmetic, argument)) for method in methods]
         arithmetic.choices[key] = methods[costs.index(min(costs))]
     chosen: Method = arithmetic.choices[key]
@@ -226,11 +231,16 @@ def _table_methods(staircase: Staircase) -> list[Method]:
     segment_options = {segment_bits, 0} if span.bit_length() <= _MAX_DIRECT_BITS else {segment_bits}
     for low_bits in sorted(segment_options):
         address_bits = ((thresholds[-1] >> low_bits) - (thresholds[0] >> low_bits)).bit_length()
-        line_options = [0]
-        if address_bits >= _MIN_INTERPOLATED_BITS and staircase.width <= MAX_FORMAT_BITS:
-            line_options += range(address_bits // 2 - 1, address_bits // 2 + 2)
+        line_options = _line_options(staircase, address_bits)
         methods += [partial(_by_table, staircase, low_bits, line_bits) for line_bits in line_options]
     return methods
+
+
+def _line_options(staircase: Staircase, address_bits: int) -> list[int]:
+    """The `line_bits` that are worth trying for a table."""
+    if address_bits < _MIN_INTERPOLATED_BITS or staircase.width > MAX_FORMAT_BITS:
+        return [0]
+    return [0, *range(address_bits // 2 - 1, address_bits // 2 + 2)]
 
 
 def _by_comparators(staircase: Staircase, arithmetic: Arithmetic, argument: Word) -> Word:
@@ -352,9 +362,11 @@ class _Interpolation(NamedTuple):
     slopes: list[int]
     excess: list[int]
     fraction_bits: int
+    line_bits: int
 
-    def build(self, arithmetic: Arithmetic, address: Bits) -> Word:
-        line_bits = self.fraction_bits - 1
+    def build(self, arithmetic: Arithmetic, address: Bits, *addends: Term) -> Word:
+        """The entry at `address`, plus the `addends`."""
+        line_bits = self.line_bits
         slope = arithmetic.table(address[line_bits:], self.slopes, "slope")
         products = []
         for bit in address[:line_bits]:
@@ -363,13 +375,17 @@ class _Interpolation(NamedTuple):
         base = arithmetic.table(address[line_bits:], self.bases, "base")
         excess = arithmetic.table(address, self.excess, "excess")
         weights = [1, -1 << self.fraction_bits, *(1 << position for position in range(line_bits))]
-        total = LinearCombination.of(weights, [base, excess, *products])
+        weights += [weight << self.fraction_bits for weight, _ in addends]
+        total = LinearCombination.of(weights, [base, excess, *products, *(word for _, word in addends)])
         return arithmetic.value(total, 0, self.fraction_bits, name="line")
 
 
 def _fit_lines(entries: Sequence[int], line_bits: int) -> _Interpolation | None:
     """A line through each 2**`line_bits` entries that is seldom 1 too high and never more; or None."""
-    fraction_bits = line_bits + 1
+    # Long lines gain more from precise slopes than from precise bases, whose tables then lose their low bits.
+    is_long = line_bits >= _MIN_LONG_LINE_BITS
+    fraction_bits = line_bits + (2 if is_long else 1)
+    base_step = 4 if is_long else 1
     steps = np.arange(1 << line_bits)
     # The arrays' axes are the line, the slope that is tried near its chord's, and the entry.
     codes = np.reshape(entries, (-1, 1, 1 << line_bits))
@@ -378,6 +394,7 @@ def _fit_lines(entries: Sequence[int], line_bits: int) -> _Interpolation | None:
     if chord.min() >= 0:  # A sign bit costs a cell in each product.
         slopes = np.maximum(slopes, 0)
     bases = ((codes << fraction_bits) - slopes * steps).max(axis=2, keepdims=True)
+    bases = -(-bases // base_step) * base_step
     excess = ((bases + slopes * steps) >> fraction_bits) - codes
     penalty = excess.sum(axis=2) + np.where(excess.max(axis=2) > 1, len(entries), 0)
     best = np.arange(len(codes)), penalty.argmin(axis=1)
@@ -388,6 +405,7 @@ def _fit_lines(entries: Sequence[int], line_bits: int) -> _Interpolation | None:
         slopes[best].ravel().tolist(),
         excess[best].ravel().tolist(),
         fraction_bits,
+        line_bits,
     )
 
 
@@ -417,6 +435,53 @@ class _Symmetry:
         clamp = arithmetic.at_least(unfolded, self.top + 1, "above"), constant_bits(self.top, width)
         bits = arithmetic.circuit.select("clamped", [clamp], unfolded.resized(width))
         return Word.narrowed(bits, unfolded.low, high)
+
+    def table_methods(self) -> list[Method]:
+        """With odd symmetry, the tables of the half whose own adder can also negate its code."""
+        half = self.half
+        if self.codes_sum is None or len(half.thresholds) < 2 or self.codes_sum - min(half.codes[1:]) > self.top:
+            return []
+        span = self.arguments_sum - half.thresholds[0]
+        if span.bit_length() > _MAX_HALF_BITS or span > _SPARSE_ENTRIES * len(half.thresholds):
+            return []
+        line_options = _line_options(half, span.bit_length())
+        return [partial(self._by_table, self.codes_sum, line_bits) for line_bits in line_options]
+
+    def _by_table(self, codes_sum: int, line_bits: int, arithmetic: Arithmetic, argument: Word) -> Word:
+        """`codes_sum` - code is the complement of code - `codes_sum` - 1. One LUT inverts and saturates it."""
+        half = self.half
+        circuit = arithmetic.circuit
+        positive = argument.negative ^ 1
+        folded = _reflected(arithmetic, argument, self.arguments_sum, positive, "folded")
+        folded = folded.within(folded.low, self.arguments_sum)
+        first = half.thresholds[0] >> line_bits << line_bits
+        address_bits = max((self.arguments_sum - first).bit_length(), line_bits)
+        address = folded.resized(address_bits)
+        size = 2**address_bits
+        arguments = [self.arguments_sum - (self.arguments_sum - index) % size for index in range(size)]
+        entries = [half(max(each, half.thresholds[0])) for each in arguments]
+
+        bottom = half.codes[0]
+        top = min(codes_sum - bottom, self.top)
+        ends = [*half.codes, top, codes_sum - min(half.codes[1:]), codes_sum - max(half.codes)]
+        width = width_for(min(ends), max(ends))
+        # Only the lowest `width` bits are kept, so a larger multiple of two need not be subtracted.
+        borrow = -((codes_sum + 1) % 2**width), Word.of_bit(positive)
+        interpolation = _fit_lines(entries, line_bits) if line_bits else None
+        if interpolation:
+            code = interpolation.build(arithmetic, address, borrow)
+        else:
+            code = add_terms(arithmetic, [(1, arithmetic.table(address, entries, "curve")), borrow], "lowered")
+        inside = arithmetic.at_least(folded, half.thresholds[0], "not_below")
+        bits = []
+        for position, bit in enumerate(code.resized(width)):
+            end = circuit.logic("end", choose, positive, top >> position & 1, bottom >> position & 1)
+            bits.append(circuit.logic("unfolded", _unfolded, inside, bit, positive, end))
+        return Word.narrowed(bits, min(ends), max(ends))
+
+
+def _unfolded(inside: int, bit: int, positive: int, end: int) -> int:
+    return choose(inside, bit ^ positive, end)
 
 
 def _find_symmetry(staircase: Staircase) -> _Symmetry | None:
