@@ -27,6 +27,7 @@ from .hdl import Core as Core
 from .hdl import Resources as Resources
 from .hdl import build_core as build_core
 from .hdl import quick_estimate as quick_estimate
+from .hdl import size_warning as size_warning
 from .hdl.flash import FlashLoader as FlashLoader
 from .hdl.reference import MacNeuron as MacNeuron
 from .hdl.reference import Neuron as Neuron

@@ -25,7 +25,7 @@ from hwnn.errors import HwnnError
 
 _EXPORT_FACTS = (
     "latency interval family estimated_cells vectors multipliers busy input_beats output_beats exact_timing "
-    "rams dsps"
+    "rams dsps size_warning"
 )
 
 
@@ -151,6 +151,7 @@ def run_synth(arguments: argparse.Namespace) -> Outcome:
     result = hwnn.synthesise(load_network(arguments, arguments.netlist), **keywords(arguments, "network"))
     facts = vars(result) | {
         "meets_target": result.meets_target,
+        "limiting_layers": list(result.limiting_layers),
         "critical_path": [step._asdict() for step in result.critical_path],
         "netlist": arguments.netlist,
     }

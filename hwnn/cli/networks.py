@@ -73,6 +73,9 @@ def _add_wires(parser: argparse.ArgumentParser) -> None:
         help="the data's own numbers in this format, such as UQ12.0; one, one per column, auto or scaled",
     )
     wires.add_argument("--scores", action="store_true", help="each class's score, after the winner")
+    wires.add_argument(
+        "--like", metavar="NET", help="keep this deployed network's formats, so as to load into its core"
+    )
 
 
 def add_train_arguments(parser: argparse.ArgumentParser) -> None:
@@ -124,6 +127,8 @@ def run_train(arguments: argparse.Namespace) -> Outcome:
     facts |= evaluation_facts(result)
     if not result.passed:
         return Outcome(facts | {"network": None}, f"{result}\nNothing was saved.", failed=True)
+    if arguments.like:
+        return Outcome(facts, f"{result}\n\n{_loading_advice(arguments)}")
     if result.board:
         facts |= asdict(result.board) | {"vectors_a_second": result.board.vectors_a_second}
         return Outcome(facts, f"{result}\nWrote {arguments.output}")
@@ -147,7 +152,18 @@ def run_train(arguments: argparse.Namespace) -> Outcome:
     size = "It is too large for an instant estimate of its logic cells; `hwnn export` gives one."
     if cells is not None:
         size = f"It should take about {cells:,} logic cells on ice40; `hwnn synth` measures it."
+    warning = hwnn.size_warning(result.network, cells)
+    if warning:
+        facts["size_warning"] = warning
+        size += f"\n{warning}"
     return Outcome(facts, f"{result}\n\n{size}\nWrote {arguments.output}")
+
+
+def _loading_advice(arguments: argparse.Namespace) -> str:
+    return (
+        f"Wrote {arguments.output}, which loads into a loadable core of {arguments.like}.\n"
+        f"To load it: hwnn run FOLDER DATA --port PORT --weights {shell_quote(arguments.output)}"
+    )
 
 
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:
@@ -204,10 +220,16 @@ def run_import(arguments: argparse.Namespace) -> Outcome:
         facts["spikes"] = result.spikes._asdict()
     if not result.passed:
         return Outcome(facts, f"{result}\nNothing was written.", failed=True)
+    if arguments.like:
+        return Outcome(facts | {"network": arguments.output}, f"{result}\n\n{_loading_advice(arguments)}")
     folding = "".join(f" --{key} {value}" for key, value in result.architecture.items())
     command = f"hwnn verify {shell_quote(arguments.output)}{folding}"
     advice = "It is large for a parallel core, so check it folded" if folding else "Check its hardware"
-    text = f"{result}\n\nWrote {arguments.output}\n{advice}: {command}"
+    warning = hwnn.size_warning(result.network, result.cells)
+    if warning:
+        facts["size_warning"] = warning
+    size = f"{warning}\n" if warning else ""
+    text = f"{result}\n\n{size}Wrote {arguments.output}\n{advice}: {command}"
     return Outcome(facts | {"network": arguments.output, "verify": command}, text)
 
 

@@ -22,7 +22,7 @@ from hwnn.convert.branches import ConcatStage
 from hwnn.convert.calibration import FractionalRange, Samples
 from hwnn.convert.layer_graph import LayerGraph, Tensor, as_conv, as_scale
 from hwnn.convert.map_stages import Gathering, MapStage
-from hwnn.convert.rounding import CalibrationData, LayerPrecision, SumStatistics, round_stage
+from hwnn.convert.rounding import LayerPrecision, SumStatistics, round_stage
 from hwnn.convert.source import (
     LINEAR,
     SQUARE,
@@ -48,6 +48,7 @@ from hwnn.spec import Column, Dense, Format, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
 from hwnn.spec.structure import NETWORK_INPUT
 from hwnn.train.arrays import Indices, Reals
+from hwnn.train.error_compensation import CalibrationData
 from hwnn.train.quantise import covering_format, dense, encoded
 from hwnn.train.width_search import bisect_first, narrow
 

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from hwnn._util.files import StrPath, check_not_input
 from hwnn._util.progress import step
-from hwnn.convert import fine_tuning
+from hwnn.convert import fine_tuning, updating
 from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
 from hwnn.convert.assembly import Assembler, narrowest
 from hwnn.convert.bounds import find_bounds
@@ -40,6 +40,7 @@ from hwnn.spec import Network, Window, save
 from hwnn.spec.base import whole
 from hwnn.train.arrays import Reals
 from hwnn.train.columns import LabelChoice
+from hwnn.train.deployed import Deployed
 from hwnn.train.evaluation import shape
 from hwnn.train.finishing import combinational_cells
 from hwnn.train.options import checked_cells, checked_output, checked_task, listed
@@ -48,6 +49,8 @@ from hwnn.train.raw_numbers import Wires
 log = logging.getLogger(__name__)
 
 DEFAULT_LOSS = 0.003
+# A deployed network's formats only just hold its own weights within that, so other weights need more.
+DEFAULT_UPDATE_LOSS = 0.01
 # The search for each neuron's extreme sums chooses its starting points among this many rows.
 _SEARCH_ROWS = 1000
 _RANGE = "LOW:HIGH, such as 0:255"
@@ -83,6 +86,7 @@ def import_model(
     max_cells: int | None = None,
     input_format: Any = None,
     scores: bool = False,
+    like: Network | StrPath | None = None,
     dt: float | None = None,
     reset: str | None = None,
     bin: float | None = None,
@@ -126,7 +130,8 @@ def import_model(
         The model takes `window` consecutive rows, the oldest first. The network then takes one row at a time,
         and answers after every `hop` of them, by default 1.
     max_loss
-        The disagreement allowed, as a fraction or as text such as "1%". The default is 0.003.
+        The disagreement allowed, as a fraction or as text such as "1%". The default is 0.003, or with
+        `like` 0.01.
     fine_tune
         Follow the import with quantisation-aware training, to narrow the formats further.
     max_cells
@@ -134,6 +139,9 @@ def import_model(
         fails only if the new network loses a class.
     input_format, scores
         As in `fit`. For signals and images of whole numbers, `input_format` is "auto" by default.
+    like
+        A deployed network, or its file. The result keeps its shape, formats, input scaling, columns and class
+        order, and so loads into its loadable core.
     dt
         For NIR, and required: the seconds in a time step.
     reset : {"zero", "subtract"}
@@ -166,14 +174,23 @@ def import_model(
         If the model, the data or an option cannot be used.
     """
     task = checked_task(task)
-    limit = _loss_limit(max_loss)
+    limit = DEFAULT_UPDATE_LOSS if like is not None and max_loss is None else _loss_limit(max_loss)
     class_names = None if classes is None else listed(classes)
     _check_paths(model)
     sliding = checked_window(window, hop)
     _check_options(fine_tune, max_cells, sliding)
     wires = Wires.of(input_format, scores)
     check_seed(seed)
-    check_not_input(output, *_model_paths(model))
+    check_not_input(output, like, *_model_paths(model))
+    deployed = None if like is None else Deployed(like)
+    if deployed:
+        _refuse_options(
+            "not for --like, which keeps the deployed core",
+            window=window,
+            max_cells=max_cells,
+            input_format=input_format,
+            scores=scores or None,
+        )
     name = checked_output(() if data is None else data, name, output, force)
     rng = np.random.default_rng(seed)
 
@@ -187,6 +204,7 @@ def import_model(
             window=window,
             fine_tune=fine_tune or None,
             max_cells=max_cells,
+            like=like,
         )
         options = NirOptions(
             name=name,
@@ -255,6 +273,11 @@ def import_model(
         scale = _scales(input_scale, source.inputs, channels)
         offset = _per_input("--input-offset", input_offset, source.inputs, channels)
         stated = None if input_range is None else _input_ranges(input_range, source.inputs, channels)
+        if deployed:
+            source = updating.with_deployed_names(source, deployed, table)
+            task = task or ("classes" if deployed.network.classes else "values")
+            class_names = class_names or updating.assumed_classes(source, deployed)
+            stated = stated or (None if table else updating.input_range(deployed))
         if table is None:
             stated = stated or _quantiser_range(source, scale, offset)
             table = read(on_the_wires(synthetic_table(source, stated, scale, offset, rng), wires))
@@ -277,6 +300,8 @@ def import_model(
             if source.columns:
                 samples = covering_columns(samples, source.columns)
             samples = within_formats(samples, wires, table)
+        if deployed:
+            problem, samples = updating.as_deployed(problem, samples, deployed)
         # A quantised model keeps its weights, and a dense one is also checked at each neuron's extremes.
         relies_on_rows = is_convolutional(source.stages) and not source.quantised
         if relies_on_rows and samples.synthetic and problem.classes and not np.ptp(samples.answers):
@@ -287,6 +312,11 @@ def import_model(
 
         stages = problem.stages
         check = choose_check(problem, stages, samples, limit, rng)
+        if deployed:
+            network, agreement = updating.quantise_like(deployed, problem, samples, check, name, rng)
+            result = measure_import(network, agreement, problem, samples, warnings, labelled=bool(labels))
+            result = replace(result, max_loss=limit, like=deployed.network.name, notes=tuple(notes))
+            return _saved(result, output, force)
         if max_cells is None:
             lossless = max_loss is None and _can_be_exact(stages, problem)
             network, agreement = _quantise(

@@ -12,7 +12,6 @@ import numpy as np
 from msgspec.structs import fields, replace
 
 from hwnn.convert.map_stages import Gathering
-from hwnn.convert.rounding import CalibrationData
 from hwnn.convert.thresholds import representable
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_FORMAT_BITS
@@ -22,6 +21,7 @@ from hwnn.spec.formats import common_format, name_formats
 from hwnn.spec.layers import Neurons
 from hwnn.spec.structure import NETWORK_INPUT, TensorType
 from hwnn.train.arrays import Indices, Reals
+from hwnn.train.error_compensation import CalibrationData
 from hwnn.train.quantise import covering_format
 
 # An addition's gains may always have this many bits, which an 8-bit multiplier takes.

@@ -87,6 +87,8 @@ class ImportResult(Illustrated):
         The logic cells of a network that was distilled with `max_cells`.
     spikes : SpikeAgreement or None
         For a NIR graph whose neurons fire, how their spikes compare.
+    like : str or None
+        The name of the deployed network whose formats were kept, if any.
     """
 
     network: Network
@@ -109,6 +111,7 @@ class ImportResult(Illustrated):
     baseline: float | None = None
     cells: int | None = None
     spikes: SpikeAgreement | None = None
+    like: str | None = None
 
     @property
     def agreement(self) -> float:
@@ -188,13 +191,16 @@ class ImportResult(Illustrated):
         if self.network.dt is not None:
             subject = "the network disagrees"
             remedy = "Raise --max-loss, or choose the width of the weights with --bits"
+        elif self.like:
+            subject = f"in the formats of {self.like}, the network disagrees"
+            remedy = "Raise --max-loss, or leave out --like and build a new core"
         elif self.cells is None:
             subject = "even the widest formats disagree"
             remedy = "Raise --max-loss, or check --input-scale and --input-range"
         else:
             subject = "the network disagrees"
             remedy = "Raise --max-cells or --max-loss"
-        if self.clamped:
+        if self.clamped and not self.like:
             remedy = "Widen --input-range"
         rule = "--max-loss allows" if self.class_limit is None else "a class may lose"
         return f"{subject} by {100 * self.loss:.3g}% on those rows, and {rule} {100 * limit:.3g}%. {remedy}"

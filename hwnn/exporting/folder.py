@@ -22,6 +22,7 @@ from hwnn.exporting.memory_images import weight_files
 from hwnn.exporting.readme import readme, size_sentences
 from hwnn.exporting.testbench import ExportedBench, choose_vectors
 from hwnn.hdl import Core, build_core, network_of
+from hwnn.hdl.capacity import core_size_warning
 from hwnn.hdl.core import describe_timing
 from hwnn.model import encode_data
 from hwnn.model.encoding import with_bin
@@ -65,6 +66,8 @@ class Export(Displayed):
         The share of cycles in which they work.
     input_beats, output_beats : int
         The beats that make one vector, and one answer. For address-events, they are the most.
+    size_warning : str or None
+        If no chip of the family holds the core, that, and the folding that would fit.
     """
 
     folder: Path
@@ -85,14 +88,16 @@ class Export(Displayed):
     rams: int
     dsps: int
     size: str
+    size_warning: str | None = None
 
     def __str__(self) -> str:
         timing = describe_timing(self.latency, self.interval, self.exact_timing)
         images = "weight images, " if self.multipliers else ""
+        warning = f"{self.size_warning}\n" if self.size_warning else ""
         return (
             f"Wrote {self.verilog} ({timing}), {self.readme.name}, {images}"
             f"and a bench of {self.vectors:,} vectors.\n"
-            f"{self.size}\n"
+            f"{self.size}\n{warning}"
             f"To run the bench, in {self.folder}: {self.bench_command}"
         )
 
@@ -195,6 +200,7 @@ def export(
         rams=core.resources.rams,
         dsps=core.resources.dsps,
         size=size_sentences(core),
+        size_warning=core_size_warning(core),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hwnn.errors import HwnnError
-from hwnn.hdl import Resources
+from hwnn.hdl.families import CHIPS, Resources
 
 
 @dataclass(frozen=True)
@@ -165,8 +165,6 @@ class Device:
     ----------
     name, family, part : str
         What `--device` calls it, its family, and its maker's name for it.
-    capacity : Resources
-        Its size. Only DSP blocks that nextpnr times are counted.
     options : str
         The options that select it in nextpnr.
     by_default : bool
@@ -178,10 +176,13 @@ class Device:
     name: str
     family: str
     part: str
-    capacity: Resources
     options: str
     by_default: bool = False
     clock_pin: int | None = None
+
+    @property
+    def capacity(self) -> Resources:
+        return CHIPS[self.family][self.name]
 
     @property
     def cells(self) -> int:
@@ -189,19 +190,18 @@ class Device:
 
 
 _DEVICES = (
-    Device("hx1k", "ice40", "iCE40HX1K", Resources(1280, 16), "--hx1k --package tq144"),
-    Device("lp1k", "ice40", "iCE40LP1K", Resources(1280, 16), "--lp1k --package cm81"),
-    Device("up5k", "ice40", "iCE40UP5K", Resources(5280, 30, 8, 4), "--up5k --package sg48"),
-    Device("hx8k", "ice40", "iCE40HX8K", Resources(7680, 32), "--hx8k --package ct256", by_default=True),
-    Device("lp8k", "ice40", "iCE40LP8K", Resources(7680, 32), "--lp8k --package cm81"),
-    Device("25k", "ecp5", "LFE5U-25F-6", Resources(24288, 56, 28), "--25k --speed 6", by_default=True),
-    Device("45k", "ecp5", "LFE5U-45F-6", Resources(43848, 108, 72), "--45k --speed 6", by_default=True),
-    Device("85k", "ecp5", "LFE5U-85F-6", Resources(83640, 208, 156), "--85k --speed 6", by_default=True),
+    Device("hx1k", "ice40", "iCE40HX1K", "--hx1k --package tq144"),
+    Device("lp1k", "ice40", "iCE40LP1K", "--lp1k --package cm81"),
+    Device("up5k", "ice40", "iCE40UP5K", "--up5k --package sg48"),
+    Device("hx8k", "ice40", "iCE40HX8K", "--hx8k --package ct256", by_default=True),
+    Device("lp8k", "ice40", "iCE40LP8K", "--lp8k --package cm81"),
+    Device("25k", "ecp5", "LFE5U-25F-6", "--25k --speed 6", by_default=True),
+    Device("45k", "ecp5", "LFE5U-45F-6", "--45k --speed 6", by_default=True),
+    Device("85k", "ecp5", "LFE5U-85F-6", "--85k --speed 6", by_default=True),
     Device(
         "gw1nr-9",
         "gowin",
         "GW1NR-LV9QN88PC6/I5",
-        Resources(8640, 26),
         "--device GW1NR-LV9QN88PC6/I5 --vopt family=GW1N-9C",
         by_default=True,
         clock_pin=52,
@@ -210,7 +210,6 @@ _DEVICES = (
         "gw2ar-18",
         "gowin",
         "GW2AR-LV18QN88C8/I7",
-        Resources(20736, 46),
         "--device GW2AR-LV18QN88C8/I7 --vopt family=GW2A-18C",
         by_default=True,
         clock_pin=4,

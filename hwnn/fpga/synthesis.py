@@ -15,8 +15,9 @@ from hwnn.errors import HwnnError, check_seed
 from hwnn.fpga.devices import DEVICES, TOOLCHAINS, Device, Nextpnr, candidates, find_device
 from hwnn.fpga.netlist import MappedNetlist, in_harness, map_design
 from hwnn.fpga.nextpnr import ROUTERS, Packing, TooFull, harness_options, pack_alone, place_and_route
-from hwnn.fpga.timing import PathStep, with_untimed_paths
+from hwnn.fpga.timing import PathStep, describe_limit, limiting_layers, with_untimed_paths
 from hwnn.hdl import Architecture, Core, build_core, network_of
+from hwnn.hdl.capacity import core_size_warning
 from hwnn.hdl.folded.planning import DEFAULT_MULTIPLIERS
 from hwnn.hdl.selection import is_event_driven_by_default
 from hwnn.model.learnable import widened_for
@@ -199,6 +200,8 @@ class Synthesis(Measurement, Displayed):
         As in `Export`.
     target_mhz : float or None
         The clock that was asked for.
+    size_warning : str or None
+        As in `Export`, if the core did not fit.
     """
 
     name: str
@@ -209,6 +212,12 @@ class Synthesis(Measurement, Displayed):
     busy: float | None
     estimated_cells: int
     target_mhz: float | None
+    size_warning: str | None = None
+
+    @property
+    def limiting_layers(self) -> range:
+        """The layer that holds most of the critical path, or those that share that logic; or none."""
+        return limiting_layers(self.critical_path)
 
     @property
     def meets_target(self) -> bool | None:
@@ -262,6 +271,8 @@ class Synthesis(Measurement, Displayed):
         return cycles + (f", {1000 * self.latency / self.fmax_mhz:.0f} ns" if self.fmax_mhz else "")
 
     def _verdict(self) -> list[str]:
+        if self.size_warning:
+            return [f"It does not fit. {self.size_warning}"]
         if self.fits is False:
             fewer = "multipliers" if self.multipliers else "stages"
             return [
@@ -273,7 +284,10 @@ class Synthesis(Measurement, Displayed):
             return [f"It meets {self.target_mhz:g} MHz."]
         other = "another seed" if self.router == "router1" else "--router router1"
         deeper = "a higher --mhz" if self.multipliers else "more stages"
-        return [f"It misses {self.target_mhz:g} MHz. Try {deeper}, {other}, or a faster device."]
+        return [
+            f"It misses {self.target_mhz:g} MHz, as {describe_limit(self.critical_path)}. "
+            f"Try {deeper}, {other}, or a faster device."
+        ]
 
 
 def synthesise(
@@ -335,6 +349,9 @@ def synthesise(
         devices = [fitted_device]
     log.info("%s should take about %s logic cells.", name, f"{core.estimated_cells:,}")
     if devices and core.estimated_cells > devices[-1].cells:
+        warning = core_size_warning(core)
+        if warning:
+            log.info("%s", warning)
         log.info(
             "The %s has only %s, so it is unlikely to fit. Counting them may take minutes; Ctrl-C stops.",
             devices[-1].part,
@@ -364,6 +381,7 @@ def synthesise(
         busy=core.busy,
         estimated_cells=core.estimated_cells,
         target_mhz=chosen.mhz,
+        size_warning=core_size_warning(core, measured.logic_cells) if measured.fits is False else None,
     )
 
 

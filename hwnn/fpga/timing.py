@@ -4,12 +4,14 @@ On iCE40 it takes every DSP block to have registers on both sides. On Gowin it h
 dual-port block RAM, nor for the data input of a RAM made of LUTs.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from hwnn.fpga.netlist import MappedNetlist, pins
+from hwnn.hdl.architecture import name_layers
 from hwnn.hdl.families import GOWIN
 from hwnn.verify.netlist.model import Instance
 
@@ -22,6 +24,8 @@ _GOWIN_LOGIC = r"LUT\d|MUX2_LUT\d|ALU"
 # What is allowed for a RAM's own delay, and for a multiplexer that joins two LUTs.
 _RAM_NS = 2 * GOWIN.lut_delay
 _MUX_NS = GOWIN.lut_delay / 4
+_LAYERS = re.compile(r"(layers?|part)(?P<first>\d+)(to(?P<last>\d+))?")
+_INNER_CORE = re.compile(r"part\d+|layer\d+_core")
 
 
 class PathStep(NamedTuple):
@@ -70,6 +74,37 @@ def read_timing(report: Any, router: str) -> TimingReport:
 def _path_step(step: dict[str, Any]) -> PathStep:
     source, sink = (f"{step[end]['cell']}.{step[end]['port']}" for end in ("from", "to"))
     return PathStep(step["type"], round(step["delay"], 3), source, sink, step.get("net"))
+
+
+def limiting_layers(path: Sequence[PathStep]) -> range:
+    """Return the layers whose logic holds most of a path's delay, by its names. It is empty if none does."""
+    delays: defaultdict[range, float] = defaultdict(float)
+    for step in path:
+        layers = _layers_named(step.net or "") or _layers_named(step.source)
+        if layers:
+            delays[layers] += step.delay_ns
+    return max(delays, key=delays.__getitem__, default=range(0))
+
+
+def _layers_named(name: str) -> range:
+    """The core of some of a network's layers is named for the first, and numbers its own from 0."""
+    start = 0
+    layers = range(0)
+    for part in name.split("."):
+        found = _LAYERS.match(part)
+        if found:
+            first = start + int(found["first"])
+            layers = range(first, start + int(found["last"] or found["first"]) + 1)
+            if not _INNER_CORE.fullmatch(part):
+                break
+            start = first
+    return layers
+
+
+def describe_limit(path: Sequence[PathStep]) -> str:
+    """Return a clause that says where a critical path is."""
+    layers = limiting_layers(path)
+    return f"the longest path is in {name_layers(layers) if layers else 'the control logic'}"
 
 
 def with_untimed_paths(timing: TimingReport, netlist: MappedNetlist) -> TimingReport:

@@ -1,11 +1,13 @@
 """How a network becomes hardware. No choice here changes a bit of the answer."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from hwnn.errors import HwnnError
+from hwnn.errors import HwnnError, at
 from hwnn.hdl.families import FAMILIES, PORTABLE, Family, Resources
 from hwnn.limits import MAX_PIPELINE_STAGES
 from hwnn.spec.base import flag, whole
@@ -157,3 +159,23 @@ class Architecture:
     def target(self) -> Family:
         """The family's model of costs and delays."""
         return FAMILIES[self.family] if self.family else PORTABLE
+
+
+def name_layers(layers: range) -> str:
+    """Return how a message refers to one or more consecutive layers."""
+    return f"layers[{layers[0]}]" + (f" to layers[{layers[-1]}]" if len(layers) > 1 else "")
+
+
+def limiting(layers: range) -> AbstractContextManager[None]:
+    """Name `layers` in the error for a clock that a circuit in the block cannot reach."""
+    return at(f"the longest path is in {name_layers(layers)}")
+
+
+@contextmanager
+def numbered_from(start: int) -> Iterator[None]:
+    """Number the layers in an error as the whole network does, if the block has those from `start`."""
+    try:
+        yield
+    except HwnnError as error:
+        message = re.sub(r"(?<=layers\[)\d+", lambda index: str(start + int(index[0])), str(error))
+        raise HwnnError(message) from None

@@ -206,3 +206,19 @@ XILINX = Family(
     dsps=90,
 )
 FAMILIES = {family.name: family for family in (ICE40, ECP5, GOWIN, XILINX)}
+# The size of each family's chips, by `--device`'s names. Only DSP blocks that nextpnr times count.
+CHIPS = {
+    "ice40": {
+        "hx1k": Resources(1280, 16),
+        "lp1k": Resources(1280, 16),
+        "up5k": Resources(5280, 30, 8, 4),
+        "hx8k": Resources(7680, 32),
+        "lp8k": Resources(7680, 32),
+    },
+    "ecp5": {
+        "25k": Resources(24288, 56, 28),
+        "45k": Resources(43848, 108, 72),
+        "85k": Resources(83640, 208, 156),
+    },
+    "gowin": {"gw1nr-9": Resources(8640, 26), "gw2ar-18": Resources(20736, 46)},
+}

@@ -1,13 +1,12 @@
 """A core made of other cores: how its parts share the stages, the multipliers and the room."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.architecture import Architecture, numbered_from
 from hwnn.hdl.core import Core
 from hwnn.hdl.engine import needs_engine
 from hwnn.hdl.families import Resources
@@ -25,7 +24,6 @@ _PORTIONS = 1, 0.7, 0.4
 _LAST_PORTION = 0.1
 # Up to so many constant multipliers are smaller than the engine that would share one.
 _MAX_UNROLLED_GAINS = 4
-_LAYER_INDEX = re.compile(r"(?<=layers\[)\d+")
 
 
 class CorePart(NamedTuple):
@@ -68,11 +66,8 @@ class CorePart(NamedTuple):
 
     def built(self, architecture: Architecture, build: CoreBuilder) -> Core:
         """Return its core. An error numbers the layers as the larger network does."""
-        try:
+        with numbered_from(self.layers.start):
             return build(self.network, architecture, self.period)
-        except HwnnError as error:
-            message = _LAYER_INDEX.sub(lambda index: str(self.layers.start + int(index[0])), str(error))
-            raise HwnnError(message) from None
 
 
 def build_parts(

@@ -12,7 +12,7 @@ from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
-from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.architecture import Architecture, numbered_from
 from hwnn.hdl.core import Core
 from hwnn.hdl.iterative import IterativeCore
 from hwnn.hdl.lib.control import count_vectors, counter, named
@@ -384,7 +384,8 @@ def unfolded_stage(network: Network, layers: range, architecture: Architecture) 
     if first.timing == "iterative":
         core = looping_core(first, network, layers.start, architecture)
     else:
-        core = ParallelCore(network.part(layers), architecture)
+        with numbered_from(layers.start):
+            core = ParallelCore(network.part(layers), architecture)
     return Subnetwork(f"layer{layers.start}_core", core, layers)
 
 

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hwnn._util.files import StrPath, check_replaceable
+from hwnn._util.files import StrPath, check_not_input, check_replaceable
 from hwnn._util.progress import step
 from hwnn.data import Data, collect_notes, read
 from hwnn.errors import HwnnError, at, check_seed
-from hwnn.model.encoding import with_audio_of
-from hwnn.spec import save
+from hwnn.model.encoding import read_all_for, with_audio_of
+from hwnn.spec import Network, save
 from hwnn.train.boards import BoardSearch, BoardTarget
 from hwnn.train.class_weights import with_class_weights
 from hwnn.train.columns import LabelChoice
 from hwnn.train.convolutional import CellBudget, SampleOptions, choose_kind, fit_samples, prepare_samples
 from hwnn.train.dataset import Dataset, prepare
+from hwnn.train.deployed import Deployed
 from hwnn.train.distillation import distil
 from hwnn.train.finishing import with_wires, within_budget
 from hwnn.train.hopfield import fit_patterns, holds_patterns
@@ -38,6 +39,7 @@ from hwnn.train.pruning.search import frontier_paths, save_sweep
 from hwnn.train.quantise import as_network
 from hwnn.train.raw_numbers import Wires, with_input_shape
 from hwnn.train.result import TrainingResult, measure
+from hwnn.train.retraining import fit_like
 from hwnn.train.rules.catalogue import RULES, check_options, choose_label, fit_rule, with_reward
 from hwnn.train.spiking import SpikingOptions, fit_spiking, prepare_source
 
@@ -75,6 +77,7 @@ def fit(
     sweep: bool = False,
     input_format: Any = None,
     scores: bool = False,
+    like: Network | StrPath | None = None,
     seed: int = 0,
     name: str | None = None,
     output: StrPath | None = None,
@@ -139,6 +142,9 @@ def fit(
         one, one per column or channel, or "auto". With "scaled", the sender scales the inputs.
     scores : bool, default False
         A classifier gives its scores after the winner.
+    like : Network or path, optional
+        A deployed network, or its file. The result keeps its shape, formats, input scaling, columns and class
+        order, and so loads into its loadable core.
     seed : int, default 0
         The seed of all random choices.
     name : str, optional
@@ -162,6 +168,22 @@ def fit(
     task = checked_task(task)
     sizes = hidden_sizes(hidden)
     check_options(rule, sizes, activation, task, label, reward)
+    if like is not None:
+        _check_conflicts(
+            "updates with --like",
+            rule=rule != "backprop",
+            hidden=sizes is not None,
+            task=task,
+            activation=activation,
+            feedback=feedback,
+            window=window,
+            neuron=neuron,
+            board=board,
+            sweep=sweep,
+            scores=scores,
+            **{"input-kind": input_kind, "max-cells": max_cells, "input-format": input_format},
+            **{"no-label": label is False},
+        )
     delays = None if feedback is None else check_feedback(feedback, rule, task, label)
     activation = choice("activation", activation or "relu", HIDDEN_ACTIVATIONS)
     spiking = SpikingOptions.checked(
@@ -200,23 +222,30 @@ def fit(
         raise HwnnError("--sweep does not work with --input-format or --scores; use --max-cells")
     target = None if board is None else BoardTarget(board)
     check_seed(seed)
+    check_not_input(output, like)
     name = checked_output(data, name, output, force)
+    deployed = None if like is None else Deployed(like)
     if sweep and output is not None:
         check_replaceable(frontier_paths(output), "frontier", force=force)
 
     rng = np.random.default_rng(seed)
     with collect_notes() as reading_notes:
-        table = read(data, keep_empty=bool(delays), spikes=bool(spiking))
+        if deployed:
+            table = read_all_for(deployed.network, data, keep_empty=False)
+        else:
+            table = read(data, keep_empty=bool(delays), spikes=bool(spiking))
     # Matrices this small gain nothing from threads, and one thread always adds in the same order.
     with collect_notes() as notes, step("Training"), at(table.source), threadpool_limits(1):
         table = table.grouped_by(group)
-        if not spiking and not sampling.kind and not any(only_for_tables.values()):
+        if not (deployed or spiking or sampling.kind or any(only_for_tables.values())):
             keeps_table = sizes is not None or max_cells is not None
             prefers_table = board is None and not is_autoencoder
             kind = choose_kind(table, window, keeps_table=keeps_table, prefers_table=prefers_table)
             sampling = replace(sampling, kind=kind)
         takes_samples = sampling.is_asked or is_autoencoder
-        if spiking:
+        if deployed:
+            result = fit_like(deployed, table, label, name, seed, rng)
+        elif spiking:
             source = prepare_source(table, label, task, sampling, spiking, wires, rng)
             result = fit_spiking(source, spiking, name, sizes, target, seed, rng)
         elif takes_samples:

@@ -100,6 +100,18 @@ def test_each_way_of_building_a_curve_is_used_and_exact(curve, output_format, ex
     assert_neurons_match(core, every_code(network))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("curve", "output_format", "family"),
+    [(Tanh(2**-10), "Q1.10", "ecp5"), (Sigmoid(2**-8), "UQ1.9", "ice40"), (Tanh(), "Q2.9", "xilinx")],
+)
+def test_a_fine_curve_is_small_exact_and_reaches_100_mhz(curve, output_format, family):
+    network = Network("curve", 1, "Q4.10", [Dense([[1]], curve, None, output_format)])
+    core = build(network, family=family, mhz=100, stages=None)
+    assert sum(cell.cost(core.circuit.family) for cell in core.circuit.cells) < 420
+    assert_neurons_match(core, every_code(network))
+
+
 @pytest.mark.parametrize("style", STYLES, ids=str)
 def test_a_winner_gives_the_lowest_of_equal_scores(style):
     network = Network("choice", 5, ["Q2.0", "UQ1.1", "Q2.0", "Q1.1", "UQ2.0"], [Winner()])

@@ -135,7 +135,7 @@ def build(
     if bitstream and closed.bitstream:
         weights = closed.design.loader
         files[bitstream] = weights.after(closed.bitstream) if weights else closed.bitstream
-    built = _described(closed, folder, bitstream)
+    built = replace(_described(closed, folder, bitstream), target_mhz=architecture.get("mhz"))
     files[folder / "README.md"] = readme(built, closed.design)
     write_files(files, "build", force=force)
     origin.record()

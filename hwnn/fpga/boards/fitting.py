@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from hwnn._util.progress import step
 from hwnn.errors import HwnnError
 from hwnn.fpga.boards.board import Board
@@ -12,18 +10,16 @@ from hwnn.fpga.boards.catalogue import find_board
 from hwnn.fpga.link import event_shell_resources, shell_resources
 from hwnn.hdl import Architecture, Core, Resources, build_core
 from hwnn.hdl.architecture import MAX_MHZ
+from hwnn.hdl.capacity import min_parallel_cells
 from hwnn.hdl.event import runs_on_events
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.hdl.flash import loader_resources
 from hwnn.hdl.selection import parallel_estimate
-from hwnn.spec import Events, Network, Spiking, check_network, port_width
-from hwnn.spec.network import composed
+from hwnn.spec import Events, Network, check_network, port_width
 
 _RESET_CELLS = 20
 # Each new plan for a folded core has at least this many fewer cells than the last.
 _MIN_SHRINK_CELLS = 8
-# However well its sums are shared, a parallel core takes this many cells for each input bit of a weight.
-_MIN_CELLS_PER_BIT = 0.25
 # The least that a family's core takes of the iCE40 estimate, with some room for that estimate's error.
 _MIN_SHARE_OF_ESTIMATE = {"ice40": 0.85}
 _MIN_SHARE_ELSEWHERE = 0.6
@@ -136,7 +132,7 @@ def _parallel(
 ) -> Core:
     """Build a parallel core, unless a quick lower bound on its size already rules that out."""
     what = f"a parallel {network.name}"
-    min_cells = int(_weighted_bits(network) * _MIN_CELLS_PER_BIT)
+    min_cells = min_parallel_cells(network)
     beat = port_width(network.input_formats)
     if room.cells / 10 < min_cells <= room.cells - beat:
         share = _MIN_SHARE_OF_ESTIMATE.get(board.family, _MIN_SHARE_ELSEWHERE)
@@ -155,21 +151,6 @@ def _parallel(
     if short:
         raise NoRoom(_shortage(what, needs, room, short[0], board))
     return core
-
-
-def _weighted_bits(network: Network) -> int:
-    """The input bits of all the weights that are not zero."""
-    weighted_bits = 0
-    for index, layer in enumerate(network.layers):
-        if isinstance(layer, Spiking):
-            weighted_bits += _weighted_bits(composed(network, index))
-        elif layer.has_weighted_sums:
-            uses = np.count_nonzero(layer.parameters["weights"].codes, axis=0)
-            weighted_bits += int(uses @ [stored.width for stored in network.operand_formats(index)])
-        elif layer.shares_weights:
-            narrowest = min(stored.width for stored in network.operand_formats(index))
-            weighted_bits += narrowest * layer.additions(*network.operands(index))
-    return weighted_bits
 
 
 def _with_multipliers(network: Network, board: Board, room: Resources, options: dict[str, Any]) -> Core:

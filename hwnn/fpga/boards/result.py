@@ -9,7 +9,7 @@ from hwnn.fpga.boards.bitstream import load_command, loading_notes
 from hwnn.fpga.boards.board import ResourceKey
 from hwnn.fpga.boards.design import BoardDesign
 from hwnn.fpga.link.connection import describe_mean
-from hwnn.fpga.timing import PathStep
+from hwnn.fpga.timing import PathStep, describe_limit
 from hwnn.hdl import Resources
 from hwnn.hdl.core import describe_timing
 from hwnn.hdl.families import RESOURCE_NAMES
@@ -66,6 +66,8 @@ class Build(Displayed):
     tries : int
         How many designs were tried.
     critical_path : tuple of PathStep
+    target_mhz : float or None
+        The clock that was asked for.
     """
 
     name: str
@@ -99,6 +101,7 @@ class Build(Displayed):
     netlist_link: bool
     tries: int
     critical_path: tuple[PathStep, ...] = field(repr=False)
+    target_mhz: float | None = None
 
     @property
     def vectors_a_second(self) -> float | None:
@@ -124,6 +127,8 @@ class Build(Displayed):
         if self.clock_mhz:
             met = f"timing met, up to {self.fmax_mhz:.1f}" if self.fmax_mhz else "timing is not yet checked"
             rows["Clock"] = f"{self.clock_mhz:g} MHz; {met}"
+            if self.target_mhz and self.fmax_mhz and self.fmax_mhz < self.target_mhz:
+                rows["Clock"] += f"; it misses {self.target_mhz:g}, as {describe_limit(self.critical_path)}"
             what = "updates" if self.learns else "answers"
             rows["Rate"] = (
                 f"{self.vectors_a_second:,.0f} {what} a second in the core, "

@@ -16,7 +16,7 @@ from hwnn.fpga.boards.fitting import NoRoom, core_within, footprint, room_on, sl
 from hwnn.fpga.boards.plls import Clock
 from hwnn.fpga.link.microphone import listener_resources, listening_interval, real_rate
 from hwnn.fpga.nextpnr import TooFull
-from hwnn.fpga.timing import TimingReport
+from hwnn.fpga.timing import TimingReport, describe_limit
 from hwnn.hdl import Core, Resources
 from hwnn.hdl.families import RESOURCE_NAMES
 from hwnn.spec import Events, Network
@@ -73,8 +73,9 @@ class _Overfull(Exception):
 
 
 class _TooSlow(Exception):
-    def __init__(self, fmax_mhz: float) -> None:
+    def __init__(self, fmax_mhz: float, cause: str) -> None:
         self.fmax_mhz = fmax_mhz
+        self.cause = cause
 
 
 @dataclass
@@ -155,7 +156,7 @@ class TimingClosure:
             except _Overfull as overfull:
                 design = self._smaller(design, overfull.used)
             except _TooSlow as slow:
-                design = self._slower(design, slow.fmax_mhz)
+                design = self._slower(design, slow.fmax_mhz, slow.cause)
         raise NoRoom(f"{MAX_TRIES} designs failed on the {self.board.title}; ask for fewer multipliers")
 
     def _synthesise(self, design: BoardDesign, flow: ToolFlow) -> Resources:
@@ -173,7 +174,7 @@ class TimingClosure:
         if not isinstance(design, LinkedDesign):
             return design, timing
         assert timing.fmax_mhz is not None
-        tuned = self._tuned(design, timing.fmax_mhz)
+        tuned = self._tuned(design, timing.fmax_mhz, describe_limit(timing.critical_path))
         if tuned is not design:
             log.info("It reaches %.1f MHz, so its PLL is set for %.2f.", timing.fmax_mhz, tuned.clock.mhz)
             flow.retune(tuned.clock)
@@ -189,7 +190,7 @@ class TimingClosure:
                 log.info("Routing failed with seed %d.", seed)
         raise _Overfull(used)
 
-    def _tuned(self, design: LinkedDesign, fmax_mhz: float) -> LinkedDesign:
+    def _tuned(self, design: LinkedDesign, fmax_mhz: float, cause: str) -> LinkedDesign:
         """Return the routed design at the clock that it should have, or raise `_TooSlow`."""
         limit = min(fmax_mhz * MARGIN, design.clock.mhz if self.architecture.get("mhz") else fmax_mhz)
         others = design.retuned() if self.baud is None else ()
@@ -198,17 +199,17 @@ class TimingClosure:
         if design.clock.mhz <= (limit if design.clock.parameters else fmax_mhz):
             return best if best and best.clock.mhz >= design.clock.mhz * _WORTH_RETUNING else design
         if best is None or best.clock.mhz < fmax_mhz * _WORTH_ROUTING_AGAIN:
-            raise _TooSlow(fmax_mhz)
+            raise _TooSlow(fmax_mhz, cause)
         return best
 
-    def _slower(self, design: BoardDesign, fmax_mhz: float) -> LinkedDesign:
+    def _slower(self, design: BoardDesign, fmax_mhz: float, cause: str) -> LinkedDesign:
         clock = self.board.clock_for(fmax_mhz * _AFTER_A_MISS)
         if clock.mhz > fmax_mhz:
             raise HwnnError(
-                f"{self.network.name} reaches {fmax_mhz:.1f} MHz, and the {self.board.title}'s slowest "
-                f"clock is {clock.mhz:g}; ask for more stages, or give the platform a slower clock"
+                f"{self.network.name} reaches {fmax_mhz:.1f} MHz, as {cause}, and the {self.board.title}'s "
+                f"slowest clock is {clock.mhz:g}; ask for more stages, or give the platform a slower clock"
             )
-        log.info("It reaches only %.1f MHz. Trying again at %.2f.", fmax_mhz, clock.mhz)
+        log.info("It reaches only %.1f MHz, as %s. Trying again at %.2f.", fmax_mhz, cause, clock.mhz)
         return self._linked(design.core, clock)
 
     def _smaller(self, design: BoardDesign, used: Resources) -> LinkedDesign:

@@ -19,9 +19,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.hdl.compiler.arithmetic import Arithmetic, LinearCombination, Term, add_terms, partial_product, wrapped
-from hwnn.hdl.compiler.circuit import choose
+from hwnn.hdl.compiler.arithmetic import (
+    Arithmetic,
+    LinearCombination,
+    Term,
+    add_terms,
+    partial_product,
+    wrapped,
+)
+from hwnn.hdl.compiler.circuit import Circuit, choose
+from hwnn.hdl.compiler.compact import CompactArithmetic
 from hwnn.hdl.compiler.words import ZERO, Bit, Bits, Word, constant_bits, trailing_zeros, width_for
+from hwnn.hdl.families import Family
 from hwnn.limits import MAX_FORMAT_BITS
 from hwnn.spec import Bell, Curve, Format, Gaussian, Logistic, Overflow, Rounding, Step
 
@@ -40,6 +49,9 @@ _MIN_INTERPOLATED_BITS = 8
 _MIN_LONG_LINE_BITS = 5
 # With more entries than this per threshold, a table mostly repeats itself.
 _SPARSE_ENTRIES = 32
+# Trials are slow beyond so many thresholds, so neurons that reach this share of a curve all build the whole.
+_MANY_THRESHOLDS = 256
+_NEARLY_WHOLE = 0.8
 
 
 @dataclass(frozen=True)
@@ -195,18 +207,44 @@ def build_staircase(
     argument = arithmetic.value(total, bias, drop)
     reachable = coarse.between(argument.low, argument.high)
     has_both_signs = argument.low < 0 < argument.high
+    count = len(reachable.thresholds)
+    is_nearly_whole = has_both_signs and count > max(_MANY_THRESHOLDS, _NEARLY_WHOLE * len(coarse.thresholds))
     # A layer's neurons mostly have the same choice to make.
     key = coarse, reachable, has_both_signs
     if key not in arithmetic.choices:
-        methods = list(_methods(reachable)) if arithmetic.optimises else _table_methods(reachable)[:1]
-        symmetry = _find_symmetry(coarse) if arithmetic.optimises and has_both_signs else None
-        if symmetry:
-            methods += [partial(symmetry.build, method) for method in _methods(symmetry.half)]
-            methods += symmetry.table_methods()
-        costs = [arithmetic.circuit.cost_of(partial(method, arithmetic, argument)) for method in methods]
-        arithmetic.choices[key] = methods[costs.index(min(costs))]
+        if not arithmetic.optimises:
+            arithmetic.choices[key] = _table_methods(reachable)[0]
+        elif is_nearly_whole:
+            arithmetic.choices[key] = _smallest_for_whole(coarse, arithmetic.circuit.family)
+        else:
+            methods = [*_methods(reachable), *(_mirroring_methods(coarse) if has_both_signs else ())]
+            arithmetic.choices[key] = _smallest(methods, arithmetic, argument)
     chosen: Method = arithmetic.choices[key]
     return chosen(arithmetic, argument).within(min(reachable.codes), max(reachable.codes))
+
+
+def _smallest(methods: Sequence[Method], arithmetic: Arithmetic, argument: Word) -> Method:
+    return min(methods, key=lambda method: arithmetic.circuit.cost_of(partial(method, arithmetic, argument)))
+
+
+@lru_cache(maxsize=64)
+def _smallest_for_whole(staircase: Staircase, family: Family) -> Method:
+    """The best method for all of a fine staircase. It is tried in a circuit of its own, and so only once."""
+    arithmetic = CompactArithmetic(Circuit(family), 0)
+    width = width_for(min(staircase.thresholds[0], 0) - 1, staircase.thresholds[-1])
+    argument = Word(arithmetic.circuit.add_input(width), -(1 << (width - 1)), (1 << (width - 1)) - 1)
+    return _smallest(_mirroring_methods(staircase) or list(_methods(staircase)), arithmetic, argument)
+
+
+def _mirroring_methods(staircase: Staircase) -> list[Method]:
+    """The circuits that build only half of a staircase, if it has a symmetry."""
+    symmetry = _find_symmetry(staircase)
+    if not symmetry:
+        return []
+    return [
+        *(partial(symmetry.build, method) for method in _methods(symmetry.half)),
+        *symmetry.table_methods(),
+    ]
 
 
 def _methods(staircase: Staircase) -> Iterator[Method]:
@@ -439,7 +477,11 @@ class _Symmetry:
     def table_methods(self) -> list[Method]:
         """With odd symmetry, the tables of the half whose own adder can also negate its code."""
         half = self.half
-        if self.codes_sum is None or len(half.thresholds) < 2 or self.codes_sum - min(half.codes[1:]) > self.top:
+        if (
+            self.codes_sum is None
+            or len(half.thresholds) < 2
+            or self.codes_sum - min(half.codes[1:]) > self.top
+        ):
             return []
         span = self.arguments_sum - half.thresholds[0]
         if span.bit_length() > _MAX_HALF_BITS or span > _SPARSE_ENTRIES * len(half.thresholds):
@@ -448,7 +490,7 @@ class _Symmetry:
         return [partial(self._by_table, self.codes_sum, line_bits) for line_bits in line_options]
 
     def _by_table(self, codes_sum: int, line_bits: int, arithmetic: Arithmetic, argument: Word) -> Word:
-        """`codes_sum` - code is the complement of code - `codes_sum` - 1. One LUT inverts and saturates it."""
+        """`codes_sum` - code is the complement of code - `codes_sum` - 1. A LUT inverts and limits it."""
         half = self.half
         circuit = arithmetic.circuit
         positive = argument.negative ^ 1
@@ -471,7 +513,9 @@ class _Symmetry:
         if interpolation:
             code = interpolation.build(arithmetic, address, borrow)
         else:
-            code = add_terms(arithmetic, [(1, arithmetic.table(address, entries, "curve")), borrow], "lowered")
+            code = add_terms(
+                arithmetic, [(1, arithmetic.table(address, entries, "curve")), borrow], "lowered"
+            )
         inside = arithmetic.at_least(folded, half.thresholds[0], "not_below")
         bits = []
         for position, bit in enumerate(code.resized(width)):

@@ -5,11 +5,12 @@ wherever that saves flip-flops. A cell is never split between stages. All times 
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from math import inf
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture
+from hwnn.hdl.architecture import DEFAULT_MHZ, Architecture, limiting
 from hwnn.hdl.compiler.cells import Cell
 from hwnn.hdl.compiler.circuit import Circuit, readers, register_cells
 from hwnn.hdl.compiler.words import Bit, Bits
@@ -120,15 +121,38 @@ def pipeline(circuit: Circuit, architecture: Architecture) -> float:
         if period > logic_time(circuit, mhz):
             reach = int(clock_mhz(circuit, period))
             remedy = "ask for less" if architecture.stages is None else "ask for less, or for more stages"
-            raise HwnnError(
-                f"on {circuit.family.name} this core should reach about {reach} MHz, not {mhz:g}; {remedy}"
-            )
+            layer = _limiting_layer(circuit, logic_time(circuit, mhz))
+            with nullcontext() if layer is None else limiting(range(layer, layer + 1)):
+                raise HwnnError(
+                    f"on {circuit.family.name} this core should reach about {reach} MHz, not {mhz:g}; "
+                    f"{remedy}"
+                )
         period = logic_time(circuit, mhz)
     circuit.stages = stages
     if stages > 1:
         _schedule_asap(circuit, period)
         _retime(circuit, period)
     return period
+
+
+def _limiting_layer(circuit: Circuit, period: float) -> int | None:
+    """The layer of the slowest cell if that alone exceeds `period`, and otherwise of the deepest logic."""
+    slowest: dict[int, float] = {}
+    deepest: dict[int, float] = {}
+    timing = ArrivalTimes(circuit)
+    for cell in circuit.cells:
+        scope = cell.scope[0] if cell.scope else ""
+        if scope.startswith("layer"):
+            # With a stage for each layer, times count from that layer's inputs.
+            layer = int(scope.removeprefix("layer"))
+            cell.stage = layer + 1
+            arrivals = timing.of(cell)
+            timing.record(cell, arrivals)
+            alone = cell.arrivals(partial(circuit.inverter_delay, cell), circuit.family)
+            slowest[layer] = max(slowest.get(layer, 0), *alone)
+            deepest[layer] = max(deepest.get(layer, 0), *arrivals)
+    delays = slowest if max(slowest.values(), default=0) > period else deepest
+    return max(delays, key=delays.__getitem__, default=None)
 
 
 def _shortest_period(circuit: Circuit, stages: int) -> float:

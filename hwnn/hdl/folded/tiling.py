@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.architecture import Architecture, limiting
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import ActivationUnit, FoldedLayer
 from hwnn.hdl.folded.memories import BankShape, BufferShape, packed_rows
@@ -228,7 +228,8 @@ class Tiling:
         """Estimate the size of everything but the memories."""
         group = self.group
         family = group.architecture.target
-        multipliers = group.multiplier.cost(self.lanes)
+        with limiting(range(group.layers[0].index, group.layers[-1].index + 1)):
+            multipliers = group.multiplier.cost(self.lanes)
         sum_width = group.activation.sums.width
         accumulator = family.chain_cells(sum_width, False, False) + 1 if self.accumulates else 0
         drain_register = sum_width if self.drain_beats > 1 else 0
