@@ -153,7 +153,9 @@ class WeightMap:
 
 def _check_loadable(built: Network, network: Network, tables: tuple[WeightTable, ...]) -> None:
     def mismatch(what: str) -> HwnnError:
-        return HwnnError(f"only weights and biases can be loaded, but {what}; build {network.name} itself")
+        return HwnnError(
+            f"only weights and biases can be loaded, but {what}; build {network.name} itself, or make it with --like"
+        )
 
     if network.shape != built.shape:
         raise mismatch(f"its shape is {network.shape}, and the core's is {built.shape}")

@@ -4,7 +4,7 @@ A float network of the same shape is rescaled, where its activations allow, to s
 rounded, and improved by quantisation-aware training on its own outputs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -43,10 +43,10 @@ class FloatLayer(NamedTuple):
 
     weights: Reals
     bias: Reals
-    activation: Callable[[Reals], Reals]
+    activation: Any
 
     def __call__(self, inputs: Reals) -> Reals:
-        return self.activation(inputs @ self.weights + self.bias)
+        return np.asarray(self.activation(inputs @ self.weights + self.bias))
 
     def after(self, gain: Reals, shift: Reals) -> "FloatLayer":
         """Return the layer that maps x to `self(gain * x + shift)`."""
@@ -189,7 +189,8 @@ class _Imitation:
         if self._classes:
             self._teacher[-1] = _as_logits(teacher[-1], self._trace(teacher)[-2])
         self._values = self._trace(self._teacher)
-        self._targets = softmax(self._values[-1]) if self._classes else self._values[-1]
+        answers: Any = self._values[-1]
+        self._targets: Any = softmax(answers) if self._classes else answers
         for index, (layer, core) in enumerate(zip(self._teacher, self._cores, strict=True)):
             outputs = self._values[index + 1]
             # The deployed network lacks the neurons that never fired, so a model may have dead ones to spare.
@@ -250,7 +251,7 @@ class _Imitation:
         scales = np.full_like(scales, scales.max()) if is_last else scales / fill
         return np.where(scales > 0, scales, 1)
 
-    def _forward(self, layers: Sequence[FloatLayer], inputs: Reals) -> tuple[list[Reals], list[Reals]]:
+    def _forward(self, layers: Sequence[FloatLayer], inputs: Reals) -> tuple[list[Any], list[Any]]:
         """Return the inputs and each layer's rounded outputs; and each layer's slopes, 0 where it clamps."""
         values = [inputs]
         slopes = []
@@ -291,7 +292,8 @@ class _Imitation:
             values, slopes = self._forward(layers, self._inputs[rows])
             outputs: Any = values[-1] * student.gain
             errors = output_errors(outputs, self._targets[rows], classes=self._classes) * slopes[-1]
-            deltas = back_propagate(errors, [layer.weights for layer in layers], slopes[:-1])
+            matrices: list[Any] = [layer.weights for layer in layers]
+            deltas = back_propagate(errors, matrices, slopes[:-1])
             for index, delta in enumerate(deltas):
                 gradient = np.vstack([(values[index] - means[index]).T @ delta, delta.sum(axis=0)])
                 optimisers[index].step(gradient, 1 - step / _STEPS)

@@ -1,7 +1,8 @@
 """The logic compiler: from a network to a netlist of adders and LUTs, to pipeline stages, to Amaranth.
 
 `network` drives it. `layers` describes each layer with the operations of `arithmetic`, which `compact`
-or `readable` maps to the `cells` of a `circuit`. `pipeline` adds registers, and `emit` writes the result.
+or `readable` maps to the `cells` of a `circuit`, with `tables` as trees of LUTs. `pipeline` adds registers,
+and `emit` writes the result.
 """
 
 from hwnn.hdl.compiler.circuit import logic_cells

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnn.errors import HwnnError
-from hwnn.hdl.architecture import Architecture, limiting
+from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import LinearCombination
 from hwnn.hdl.compiler.layers import activate
 from hwnn.hdl.compiler.words import Word
@@ -275,6 +275,4 @@ class ActivationUnit:
             chosen = [logic.circuit.equals("chosen", variant.bits, index) for index in indices]
             cases.append((logic.circuit.gate("chosen", or_, chosen), output))
         logic.outputs["result"] = logic.circuit.select("result", cases[:-1], cases[-1][1])
-        indices = [layer.index for layer, _ in self.variants]
-        with limiting(range(min(indices), max(indices) + 1)):
-            return logic.finish()
+        return logic.finish()

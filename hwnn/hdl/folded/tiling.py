@@ -230,11 +230,12 @@ class Tiling:
         family = group.architecture.target
         with limiting(range(group.layers[0].index, group.layers[-1].index + 1)):
             multipliers = group.multiplier.cost(self.lanes)
+            activation_cells = group.activation.circuit.cells
         sum_width = group.activation.sums.width
         accumulator = family.chain_cells(sum_width, False, False) + 1 if self.accumulates else 0
         drain_register = sum_width if self.drain_beats > 1 else 0
         cells = self.neurons * (multipliers.cells + accumulator + drain_register)
-        cells += self.units * group.activation.circuit.cells
+        cells += self.units * activation_cells
         if family.registers_take_cells or len(group.layers) > 1:
             cells += self.lanes * group.multiplier.inputs.width
         counters = self.cycles, max(self.steps), max(self.passes), self.banks["biases"].rows, self.drain_beats
