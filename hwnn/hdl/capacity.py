@@ -10,7 +10,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.core import Core
 from hwnn.hdl.families import CHIPS, RESOURCE_NAMES, Resources
 from hwnn.hdl.selection import build_core, folds_by_default, is_event_driven_by_default, quick_estimate
-from hwnn.spec import Network, Spiking
+from hwnn.spec import Network, Spiking, check_network
 from hwnn.spec.network import composed
 
 # However well its sums are shared, a parallel core takes this many cells for each input bit of a weight.
@@ -54,6 +54,7 @@ def size_warning(network: Network, cells: int | None = None) -> str | None:
     str or None
         None if the core should fit, or is not parallel. `export` and `synthesise` warn of any core.
     """
+    check_network(network)
     default = Architecture()
     if is_event_driven_by_default(network, default) or folds_by_default(network, default):
         return None

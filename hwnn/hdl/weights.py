@@ -154,7 +154,7 @@ class WeightMap:
 def _check_loadable(built: Network, network: Network, tables: tuple[WeightTable, ...]) -> None:
     def mismatch(what: str) -> HwnnError:
         return HwnnError(
-            f"only weights and biases can be loaded, but {what}; build {network.name} itself, or make it with --like"
+            f"only weights and biases can be loaded, but {what}; use --like, or build {network.name} itself"
         )
 
     if network.shape != built.shape:

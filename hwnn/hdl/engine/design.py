@@ -6,6 +6,7 @@ from functools import cached_property
 from math import ceil
 from typing import Literal
 
+from hwnn.hdl.architecture import limiting
 from hwnn.hdl.engine.tiling import EngineTiling, OperationGroup
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.neuron import FoldedNeuron, Multiplier, dot_product
@@ -68,9 +69,11 @@ class EngineDatapath:
 
     def resources(self, neurons: int, lanes: int) -> Resources:
         """Estimate the size of so many `neurons` and `lanes`, with the logic that they share."""
-        cells = neurons * self._neuron.cells + lanes * self._lane_cells
+        with limiting(self.group.layers):
+            cells = neurons * self._neuron.cells + lanes * self._lane_cells
+            shared = self._shared
         dsps = ceil(neurons / 2) if self.kind == "pair" else neurons * self._neuron.dsps
-        return self._shared + Resources(cells, dsps=dsps)
+        return shared + Resources(cells, dsps=dsps)
 
     @cached_property
     def _neuron(self) -> Resources:
