@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from hwnn.convert.recurrent.steps import Block, NeuronLayer, Pooling, ProductLayer, pooled
-from hwnn.convert.rounding import CalibrationData, knots
+from hwnn.convert.rounding import knots
 from hwnn.convert.source import LINEAR, SIGMOID, TANH, Box, SourceActivation
 from hwnn.convert.thresholds import representable
 from hwnn.limits import MAX_FORMAT_BITS
@@ -32,6 +32,7 @@ from hwnn.spec import (
 from hwnn.spec.formats import code_limits, name_formats
 from hwnn.spec.structure import TensorType
 from hwnn.train.arrays import Reals
+from hwnn.train.error_compensation import CalibrationData
 
 # Two values of this width have a product that a format can hold.
 MAX_BITS = MAX_FORMAT_BITS // 2
