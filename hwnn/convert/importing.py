@@ -237,7 +237,11 @@ def import_model(
         source = _read_source(model, activation, rows, head, table, steps, dense=fine_tune)
         if isinstance(source, RecurrentModel):
             _refuse_options(
-                "not for a recurrent model", window=window, fine_tune=fine_tune or None, max_cells=max_cells
+                "not for a recurrent model",
+                window=window,
+                fine_tune=fine_tune or None,
+                max_cells=max_cells,
+                like=like,
             )
             if steps not in (None, source.steps):
                 raise HwnnError(f"the model takes {source.steps:,} steps; leave out --steps")
