@@ -205,7 +205,9 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     spiking.add_argument("--bits", type=int, metavar="N", help="of each weight (default: as few as will do)")
     size = parser.add_argument_group("size")
     size.add_argument("--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%)")
-    size.add_argument("--fine-tune", action="store_true", help="train on the data, for narrower formats")
+    size.add_argument(
+        "--fine-tune", action=argparse.BooleanOptionalAction, help="train more than by default, or not at all"
+    )
     size.add_argument("--max-cells", type=int, metavar="N", help="distil the model into N logic cells")
     _add_wires(parser)
     add_saving(parser)

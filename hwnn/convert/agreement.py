@@ -175,17 +175,17 @@ class AgreementCheck(ABC):
         # Some outputs, such as an alarm, move only near the ends of the range.
         near_the_ends = _EXTREME_SHARE * self._range_of(extreme.expected, 0)
         ranges = np.maximum(self._range_of(answers, 0), near_the_ends)
-        self._full_range = np.where(ranges > 0, ranges, np.abs(answers).max(axis=0).clip(1))
+        self.full_range = np.where(ranges > 0, ranges, np.abs(answers).max(axis=0).clip(1))
 
         inliers = samples.rows[samples.inliers]
-        inlier_range = self._full_range
+        self.inlier_range = self.full_range
         if not samples.synthetic and len(inliers) >= FEW_ROWS:
-            inlier_range = self._range_of(samples.answers[samples.inliers], self._full_range)
-        self._synthetic = [replace(cases, ranges=self._full_range) for cases in (uniform, extreme)]
+            self.inlier_range = self._range_of(samples.answers[samples.inliers], self.full_range)
+        self._synthetic = [replace(cases, ranges=self.full_range) for cases in (uniform, extreme)]
         if len(inliers) < calibration.PROBE_ROWS:
             starts = self._rng.choice(inliers, self._count // 2)
-            self._synthetic.append(self._cases(samples.interpolated(starts, self._rng), inlier_range))
-        return np.where(samples.inliers[:, None], inlier_range, self._full_range)
+            self._synthetic.append(self._cases(samples.interpolated(starts, self._rng), self.inlier_range))
+        return np.where(samples.inliers[:, None], self.inlier_range, self.full_range)
 
     def _range_of(self, answers: Reals, otherwise: Any) -> Reals:
         """Return each output's range, or `otherwise` where the output is constant."""
@@ -236,7 +236,7 @@ class LargestError(AgreementCheck):
     def _adversarial_cases(self, rows: Reals, expected: Reals) -> _Cases:
         """A search can take an output beyond its range on random rows. The range then extends to there."""
         low, high = self._outputs
-        ranges = np.maximum(self._full_range, np.maximum(expected - low, high - expected))
+        ranges = np.maximum(self.full_range, np.maximum(expected - low, high - expected))
         return _Cases(self._samples.fields(rows), expected, ranges)
 
     def _compare(self, model: Model, extra: Sequence[_Cases]) -> Agreement:

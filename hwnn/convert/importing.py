@@ -20,6 +20,7 @@ from hwnn.convert.bounds import find_bounds
 from hwnn.convert.branches import with_branches
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
 from hwnn.convert.columns import covering_columns, encoded_table, with_columns
+from hwnn.convert.compression import compressed, estimated_cells
 from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.frameworks import derives_from, export_keras, export_torch
@@ -82,7 +83,7 @@ def import_model(
     window: int | None = None,
     hop: int | None = None,
     max_loss: float | str | None = None,
-    fine_tune: bool = False,
+    fine_tune: bool | None = None,
     max_cells: int | None = None,
     input_format: Any = None,
     scores: bool = False,
@@ -133,7 +134,8 @@ def import_model(
         The disagreement allowed, as a fraction or as text such as "1%". The default is 0.003, or with
         `like` 0.01.
     fine_tune
-        Follow the import with quantisation-aware training, to narrow the formats further.
+        By default, a small float network of dense layers is retrained for a smaller parallel core. False
+        only rounds the model's weights. True also tries quantisation-aware training, for narrower formats.
     max_cells
         Distil the model into a new network of at most this many logic cells. Without `max_loss`, that
         fails only if the new network loses a class.
@@ -178,7 +180,7 @@ def import_model(
     class_names = None if classes is None else listed(classes)
     _check_paths(model)
     sliding = checked_window(window, hop)
-    _check_options(fine_tune, max_cells, sliding)
+    _check_options(bool(fine_tune), max_cells, sliding)
     wires = Wires.of(input_format, scores)
     check_seed(seed)
     check_not_input(output, like, *_model_paths(model))
@@ -234,7 +236,7 @@ def import_model(
         if steps is not None:
             whole("--steps", steps, 1, MAX_SPIKING_STEPS)
         model = _exported(model, example, table, window or steps)
-        source = _read_source(model, activation, rows, head, table, steps, dense=fine_tune)
+        source = _read_source(model, activation, rows, head, table, steps, dense=bool(fine_tune))
         if isinstance(source, RecurrentModel):
             _refuse_options(
                 "not for a recurrent model",
@@ -323,8 +325,17 @@ def import_model(
             return _saved(result, output, force)
         if max_cells is None:
             lossless = max_loss is None and _can_be_exact(stages, problem)
+            # Scaling in the core would round the weights again, and retraining changes the scores.
+            has_plain_ports = not (wires.are_changed or channels or len(table.sample_shape) > 1)
             network, agreement = _quantise(
-                problem, samples, check, name, rng, lossless=lossless, fine_tune=fine_tune
+                problem,
+                samples,
+                check,
+                name,
+                rng,
+                lossless=lossless,
+                fine_tune=bool(fine_tune),
+                compress=has_plain_ports and fine_tune is not False,
             )
             cells = None
             compare = check.agreement
@@ -467,8 +478,9 @@ def _quantise(
     *,
     lossless: bool,
     fine_tune: bool,
+    compress: bool = False,
 ) -> tuple[Network, Agreement]:
-    """Give the source model's own layers the narrowest formats that pass the `check`."""
+    """Give the source model's own layers the narrowest formats that pass the `check`, and `compress` them."""
     stages: Sequence[SourceStage] = task.stages
     if fine_tune:
         fine_tuning.check_tunable(stages)
@@ -488,7 +500,12 @@ def _quantise(
     assembler = Assembler(stages, ranges, samples, name, rng, task.source)
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
     tuned = fine_tuning.fine_tuned(network, stages, samples, check, rng) if fine_tune else None
-    return tuned or (network, agreement)
+    smaller = None
+    if compress and not task.source.quantised and agreement.loss <= check.limit:
+        smaller = compressed(network, stages, samples, check, bounds.extreme_rows, rng)
+    if tuned and smaller:
+        return min(tuned, smaller, key=lambda each: estimated_cells(each[0]))
+    return tuned or smaller or (network, agreement)
 
 
 def _model_paths(model: Any) -> list[Path]:

@@ -118,7 +118,7 @@ def test_no_hidden_value_clamps_within_the_range(sizes, task):
     network = result.network
     traced = hwnn.model.Model(network).trace(hwnn.model.encode_data(network, corners))
     for codes, layer in zip(traced[: len(sizes) - 2], network.layers, strict=False):
-        assert codes.max() < layer.output_formats[0].max_code
+        assert (codes.max(axis=0) < [each.max_code for each in layer.output_formats]).all()
     if task == "values":
         assert worst_error(result, corners, forward(layers, corners)) <= LIMIT
 
@@ -446,4 +446,4 @@ def test_fine_tuning_clamps_no_hidden_value():
     results = (imported(layers, uniform(300, 8) ** 5, seed=seed, **options) for seed in range(6))
     network = next(each.network for each in results if "no narrower formats" not in str(each))
     hidden = hwnn.model.Model(network).trace(hwnn.model.encode_data(network, np.sign(uniform(2000, 8))))[0]
-    assert hidden.max() < network.layers[0].output_formats[0].max_code
+    assert (hidden.max(axis=0) < [each.max_code for each in network.layers[0].output_formats]).all()
