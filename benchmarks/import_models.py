@@ -37,6 +37,9 @@ def runtime(path):
         from qonnx.core.onnx_exec import execute_onnx
         from qonnx.transformation.infer_shapes import InferShapes
 
+        for tensor in model.graph.input:
+            if tensor.name in shapes:
+                tensor.type.tensor_type.shape.dim[0].dim_value = shapes[tensor.name][0]
         wrapper = ModelWrapper(model).transform(InferShapes())
         return lambda feeds: list(execute_onnx(wrapper, feeds).values()), shapes
     options = onnxruntime.SessionOptions()
@@ -44,29 +47,47 @@ def runtime(path):
     options.log_severity_level = 4
     # Its fused 8-bit kernels saturate on some processors.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    if any(opset.domain == "" and opset.version < 7 for opset in model.opset_import):  # Too old for it.
+        model = onnx.version_converter.convert_version(model, 7)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return lambda feeds: session.run(None, feeds), shapes
+
+
+def sample(shape):
+    """The shape without its batch axis, if it has one."""
+    return shape[1:] or shape
+
+
+def predicted(network, rows):
+    """The network's answers. A row that it refuses, as for a fraction in a column of counts, gets NaN."""
+    try:
+        return hwnn.predict(network, rows).values
+    except hwnn.HwnnError:
+        if len(rows) == 1:
+            return np.full((1, len(network.output_formats)), np.nan)
+        return np.vstack([predicted(network, half) for half in np.array_split(rows, 2)])
 
 
 def answers(run, shapes, row):
     """The model's numeric outputs for one row, which fills the whole batch."""
-    ends = np.cumsum([np.prod(shape[1:]) for shape in shapes.values()])
+    ends = np.cumsum([np.prod(sample(shape)) for shape in shapes.values()])
     parts = zip(shapes.items(), np.split(row, ends[:-1]), strict=True)
     outputs = run({name: np.resize(part, shape) for (name, shape), part in parts})
-    batch = next(iter(shapes.values()))[0]
+    first, *_ = shapes.values()
+    batch = first[0] if len(first) > 1 else 1
     return [output.reshape(batch, -1)[0] for output in outputs if isinstance(output, np.ndarray)]
 
 
 def trial(path):
     """The share of unseen rows that agree, and why the import failed if it did."""
     run, shapes = runtime(path)
-    size = sum(np.prod(shape[1:]) for shape in shapes.values())
+    size = sum(np.prod(sample(shape)) for shape in shapes.values())
     data = path.with_suffix(".npy")
     rows = np.load(data) if data.exists() else np.random.default_rng(0).uniform(-1, 1, (DRAWN_ROWS, size))
     known, unseen = np.split(rows.astype(np.float32), [3 * len(rows) // 4])
     first, *_ = shapes.values()
     try:
-        result = hwnn.import_model(path, known.reshape(-1, *first[1:]) if len(shapes) == 1 else known)
+        result = hwnn.import_model(path, known.reshape(-1, *sample(first)) if len(shapes) == 1 else known)
     except hwnn.HwnnError as error:
         return 0, str(error).removeprefix(f"{path}: ")
     if not result.passed:
@@ -75,7 +96,7 @@ def trial(path):
     expected = [answers(run, shapes, row) for row in unseen]
     if any("transpose the data" in note for note in result.notes):
         unseen = np.moveaxis(unseen.reshape(-1, *first[1:]), 1, -1).reshape(len(unseen), -1)
-    found = hwnn.predict(result.network, unseen).values
+    found = predicted(result.network, unseen)
     if result.network.classes:
         classes = [first[0] if first.dtype.kind == "i" else first.argmax() for first, *_ in expected]
         return (found[:, 0] == classes).mean(), ""
