@@ -1,5 +1,7 @@
 """ONNX graphs with formulas, products, reductions, and branches of different activations."""
 
+import math
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -144,6 +146,14 @@ def test_a_comparison_of_equal_values(operator):
     g.Cast(getattr(g, operator)("x", 1.0), to=TensorProto.FLOAT)
     rows = np.array([[0, 1, 2, 1.0]])
     assert (run(read_onnx(g.model()).stages, rows) == oracle(g.model(), rows)).all()
+
+
+def test_the_erfc_that_tf2onnx_writes():
+    g = Graph(opset=13)
+    g.Mul("x", g.Erfc("x"))
+    assert np.allclose(
+        run(read_onnx(g.model()).stages, ROWS), ROWS * np.vectorize(math.erfc)(ROWS), atol=1e-5
+    )
 
 
 def test_outputs_share_their_neurons():

@@ -203,6 +203,14 @@ def _repair(model: onnx.ModelProto) -> None:
     declared = {opset.domain for opset in model.opset_import}  # Brevitas leaves its own domain out.
     for domain in sorted({node.domain for node in model.graph.node} - declared):
         model.opset_import.append(helper.make_opsetid(domain, 1 if domain else OPSET))
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if (node.domain, node.op_type) == ("", "Erfc"):  # ONNX lacks it, but tf2onnx writes it for a GELU.
+            erf = f"{node.output[0]}/erf"
+            one = helper.make_tensor(f"{node.output[0]}/one", TensorProto.FLOAT, (), [1])
+            model.graph.initializer.append(one)
+            model.graph.node.insert(index, helper.make_node("Erf", node.input, [erf], node.name))
+            node.op_type = "Sub"
+            node.input[:] = one.name, erf
     if _opset(model) <= 6:  # Runtimes of that time flattened a Gemm's input.
         for index, node in reversed(list(enumerate(model.graph.node))):
             if node.op_type == "Gemm":
