@@ -1,13 +1,15 @@
 """Trains a GRU and an LSTM in PyTorch on a signal, imports them, and checks and sizes their cores.
 
     python benchmarks/import_recurrent.py mitbih.npz --steps 30 --hidden 8
-    python benchmarks/import_recurrent.py fsdd.npz --steps 25 --bands 8 --hidden 16
+    python benchmarks/import_recurrent.py fsdd.npz --steps 25 --bands 8 --hidden 8 --updates 800
 
 The data has x_train, y_train, x_test and y_test, with a recording per row. Each is cut into so many steps.
 A step holds its raw samples, or with --bands the logarithm of their energy in so many bands.
 """
 
 import argparse
+import subprocess
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -58,6 +60,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--cells", nargs="+", choices=["gru", "lstm"], default=["gru", "lstm"])
     parser.add_argument("--bands", type=int)
     parser.add_argument("--hidden", type=int, default=8)
     parser.add_argument("--updates", type=int, default=1000)
@@ -77,8 +80,8 @@ def main():
         folder = arguments.keep or Path(temporary)
         path = folder / "sequences.npz"
         np.savez(path, **data)
-        for kind in torch.nn.GRU, torch.nn.LSTM:
-            name = kind.__name__.lower()
+        for name in arguments.cells:
+            kind = getattr(torch.nn, name.upper())
             labels = torch.tensor(data["y_train"]).long()
             model = trained(kind, x_train, labels, arguments.hidden, arguments.updates)
             with torch.no_grad():
@@ -95,14 +98,14 @@ def main():
                 f"hwnn {prediction.accuracy:.2%}, the same class {same.mean():.2%}",
                 flush=True,
             )
+            for options in ["--multipliers", str(arguments.multipliers)], ["--arch", "parallel"]:
+                command = ["verify", folder / f"{name}.json", "--data", path, "--vectors", "20", *options]
+                subprocess.run([sys.executable, "-m", "hwnn", *command], check=True)
             for options in {"multipliers": arguments.multipliers}, {"arch": "parallel"}:
                 core = hwnn.build_core(result.network, **options)
                 print(
-                    f"{options}: about {core.estimated_cells:,} cells, latency {core.latency:,}, "
-                    f"interval {core.interval:,}",
-                    flush=True,
+                    f"{options}: about {core.estimated_cells:,} cells, interval {core.interval:,}", flush=True
                 )
-                print(hwnn.check(result.network, data=path, vectors=20, **options), flush=True)
 
 
 if __name__ == "__main__":

@@ -57,10 +57,7 @@ _SEARCH_ROWS = 1000
 _RANGE = "LOW:HIGH, such as 0:255"
 _PICKLE_LOADERS = {
     **dict.fromkeys((".pkl", ".pickle", ".joblib", ".sav"), "model = joblib.load({})"),
-    **dict.fromkeys(
-        (".pt", ".pth", ".ckpt"),
-        "model.load_state_dict(torch.load({0}))  # Or: model = torch.load({0}, weights_only=False)",
-    ),
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), "model.load_state_dict(torch.load({}))"),
 }
 _UNSUPPORTED_SUFFIXES = ".h5", ".hdf5", ".pb", ".mat", ".safetensors", ".json"
 _MATRIX_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"
@@ -240,10 +237,10 @@ def import_model(
         if isinstance(source, RecurrentModel):
             _refuse_options(
                 "not for a recurrent model",
+                like=like,
                 window=window,
                 fine_tune=fine_tune or None,
                 max_cells=max_cells,
-                like=like,
             )
             if steps not in (None, source.steps):
                 raise HwnnError(f"the model takes {source.steps:,} steps; leave out --steps")
@@ -265,6 +262,7 @@ def import_model(
         if source.columns:
             _refuse_options(
                 "not for a model that encodes its own columns",
+                like=like,
                 window=window,
                 input_range=input_range,
                 input_scale=(_numbers("--input-scale", input_scale) != 1).any() or None,
@@ -520,9 +518,8 @@ def _check_paths(model: Any) -> None:
         if suffix in _PICKLE_LOADERS:
             raise HwnnError(
                 f"{path}: this is a pickle, which can run any code, so hwnn never loads one. "
-                "If you trust it, run in Python:\n"
-                f"    {_PICKLE_LOADERS[suffix].format(repr(str(path)))}\n"
-                '    hwnn.import_model(model, "DATA", output="NET.json")'
+                f"If you trust it, run in Python: {_PICKLE_LOADERS[suffix].format(repr(str(path)))}; "
+                'hwnn.import_model(model, "DATA", output="NET.json")'
             )
         if suffix in _UNSUPPORTED_SUFFIXES:
             raise HwnnError(f"{path}: hwnn does not read this kind of file; export the model to ONNX")

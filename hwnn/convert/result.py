@@ -19,7 +19,7 @@ from hwnn.convert.task import OutputTask
 from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.selection import folds_by_default
 from hwnn.model import Model, Prediction, encode_fields
-from hwnn.spec import Network
+from hwnn.spec import Network, Products
 from hwnn.spec.layers import Neurons
 from hwnn.train.arrays import Reals, one_hot
 from hwnn.train.evaluation import METRICS, format_rows, heading, nonzero_weights
@@ -141,7 +141,8 @@ class ImportResult(Illustrated):
     def architecture(self) -> dict[str, int]:
         """Options for `check` and `export` that suit the network's size."""
         network = self.network
-        if network.is_spiking or folds_by_default(network, Architecture()):
+        has_gates = any(isinstance(layer, Products) for layer in network.layers)
+        if (network.is_spiking and not has_gates) or folds_by_default(network, Architecture()):
             return {}
         products = sum(
             layer.additions(*network.operands(index))

@@ -14,7 +14,7 @@ import hwnn
 def test_a_pickle_gets_two_lines_of_python(name, loader):
     with pytest.raises(hwnn.HwnnError, match="never loads") as error:
         hwnn.import_model(name, input_range="0:1")
-    _, load, call = str(error.value).splitlines()
+    load, call = str(error.value).partition("in Python: ")[2].split("; ")
     assert loader in load
     assert "hwnn.import_model(model" in call
 

@@ -20,6 +20,7 @@ MOVES = (
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Gather"),
     *("Identity", "Concat"),
 )
+BACKWARDS = "bidirectional and reversed layers need future steps; train a forward one"
 _ACTIVATIONS = {"Sigmoid": SIGMOID, "Tanh": TANH, "Relu": RELU}
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "MatMul": operator.matmul}
 _USUAL_ACTIVATIONS = {
@@ -63,10 +64,10 @@ def moved(node: onnx.NodeProto, opsets: Mapping[str, int], values: Mapping[str, 
 
 
 def check_options(node: onnx.NodeProto) -> None:
-    """Raise `HwnnError` for a recurrent node that is not a plain one."""
+    """Raise `HwnnError` for a recurrent node that is not a plain one, or a node that reverses steps."""
     given = attributes(node)
-    if given.get("direction", b"forward") != b"forward":
-        raise HwnnError("bidirectional and reversed layers need future steps; train a forward one")
+    if node.op_type == "ReverseSequence" or given.get("direction", b"forward") != b"forward":
+        raise HwnnError(BACKWARDS)
     names = [name.decode() for name in given.get("activations", ())]
     is_unusual = names and names not in _USUAL_ACTIVATIONS[node.op_type]
     if is_unusual or "clip" in given or given.get("input_forget") or any(node.input[7:]):

@@ -54,7 +54,7 @@ class _StepVector(NamedTuple):
 def read_recurrent(model: onnx.ModelProto, steps: int | None, read_dense: DenseReader) -> RecurrentModel:
     """Read a normalised model. `steps` is the length of a sequence, for a model that leaves that open."""
     for node in model.graph.node:
-        if node.op_type in RECURRENT and node.op_type != "Loop":
+        if node.op_type in ("RNN", "GRU", "LSTM", "ReverseSequence"):
             with at(_location(node)):
                 cells.check_options(node)
     with onnx_errors("the onnx package cannot run it"):
@@ -256,7 +256,7 @@ class _Tracer:
         positions = self._positions[cell.sequence]
         name, sequences, steps = self._rows(positions.swapaxes(0, 1) if cell.is_batch_first else positions)
         if np.array_equal(steps[::-1], np.indices(steps.shape)[0]) and len(steps) > 1:
-            raise HwnnError("bidirectional and reversed layers need future steps; train a forward one")
+            raise HwnnError(cells.BACKWARDS)
         if not np.array_equal([steps, sequences], np.indices((self._steps, self._batch))):
             raise (HwnnError if self._cells else _WrongAxes)(
                 "it does not take each step in turn; export it for (batch, steps, channels)"

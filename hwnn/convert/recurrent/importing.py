@@ -1,7 +1,7 @@
 """`import_recurrent`: the steps from a recurrent model and the user's data to a checked network."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -96,86 +96,96 @@ class _Cases(NamedTuple):
 
 
 def import_recurrent(
-    model: RecurrentModel, table: DataTable | None, options: RecurrentOptions, rng: np.random.Generator
+    source: RecurrentModel, table: DataTable | None, options: RecurrentOptions, rng: np.random.Generator
 ) -> ImportResult:
-    """Quantise `model` to the narrowest formats that keep its answers on whole sequences."""
-    data = _sequences(model, table, options, rng)
+    """Quantise `source` to the narrowest formats that keep its answers on whole sequences."""
+    data = _sequences(source, table, options, rng)
     encoding = InputEncoding(data.values, options.input_range, options.wires.input_format)
-    original = model
-    first, *rest = model.blocks
-    gain = options.scale / encoding.scale
-    model = replace(
-        model, blocks=(first.after(gain, (encoding.offset - options.offset) * options.scale), *rest)
-    )
-    inputs = (data.values - encoding.offset) * encoding.scale
-    box = Box(*((end - encoding.offset) * encoding.scale for end in encoding.range))
+    inputs = encoding.inputs(data.values)
+    model = source.after(options.scale / encoding.scale, (encoding.offset - options.offset) * options.scale)
+    _check_reading(model, _sample(_cut(inputs, model.steps), ORIGINAL_STEPS, rng))
 
-    typical = _sample(inputs[: data.training], SAMPLE_STEPS, rng)
-    trial = _sample(_cut(inputs, original.steps), ORIGINAL_STEPS, rng)
-    _check_reading(
-        model,
-        trial,
-        original.run((trial / encoding.scale + encoding.offset - options.offset) * options.scale),
-    )
     blocks = np.array_split(inputs, min(inputs[..., 0].size // SAMPLE_STEPS + 1, len(inputs)))
     features = np.vstack([model.features(block) for block in blocks])
     with at(table.source if table else "the model"):
         task, truth = _task(model, features, data, options)
     expected = task.answers(features)
-
-    def cases(sequences: Reals, population: Reals | None = None) -> _Cases:
-        answers = task.answers(model.features(sequences))
-        return _Cases(sequences, answers, answers if population is None else np.vstack([population, answers]))
-
     everything = _Cases(inputs, expected, expected)
-    further = []
-    if table is not None and (not task.classes or len(expected) < _MANY_ANSWERS):
-        further.append(cases(_blends(typical, rng), None if task.classes else expected))
-    if model.pooling is None and inputs.shape[1] < STREAM_STEPS:
-        steps = np.resize(typical, (max(typical.size // typical.shape[2], STREAM_STEPS), typical.shape[2]))
-        further.append(cases(_cut(steps[None], STREAM_STEPS), None if task.classes else expected))
-    # The states must also hold what the data, or any other signal within its range, drives them to.
-    length = max(each.inputs.shape[1] for each in [*further, _Cases(typical, expected, expected)])
-    extreme = synthetic_sequences(box, max(SAMPLE_STEPS // 4 // length, 8), length, rng)
-    quantiser = ChainQuantiser(
-        (*model.blocks, dense_block(task.stages)), model.pooling, model.steps, typical, extreme
-    )
-    labels = tuple(Label(field.name) for field in data.labels)
-
-    def build(bits: Mapping[Precision, int]) -> Network:
-        formats = encoding.formats(0 if encoding.is_raw else bits[Precision("inputs")])
-        layers = quantiser.layers(formats, bits) + ([Winner()] if task.classes else [])
-        return Network(
-            options.name,
-            model.channels,
-            name_formats(formats),
-            tuple(layers),
-            task.classes,
-            encoding.columns(data.names),
-            labels if len(labels) == expected.shape[1] else None,
-        )
-
     probes = _probes(everything, run(task.stages, features) if task.classes else None, rng)
-    network = _narrowest(build, [probes, *further], everything, options.max_loss)
-    kind = ("synthetic " if table is None else "") + ("sequences" if model.pooling else "steps")
-    agreement = everything.agreement(network, options.max_loss, kind)
-    result = ImportResult(
-        with_scores(network) if options.wires.scores else network,
-        max_loss=options.max_loss,
-        clamped=int(((data.values < encoding.range.low) | (data.values > encoding.range.high)).sum()),
-        **agreement._asdict(),
-    )
+    typical = _sample(inputs[: data.training], SAMPLE_STEPS, rng)
+    further = [] if table is None else _further_cases(model, task, typical, everything, rng)
+
+    # The states must also hold what any other signal within the data's range drives them to.
+    length = model.steps if model.pooling else max(typical.shape[1], STREAM_STEPS)
+    box = Box(*map(encoding.inputs, encoding.range))
+    extreme = synthetic_sequences(box, max(SAMPLE_STEPS // length // 4, 2), length, rng)
+    longest = further[-1].inputs if further else typical
+    chain = *model.blocks, dense_block(task.stages)
+    quantiser = ChainQuantiser(chain, model.pooling, model.steps, typical, [extreme, longest])
+    build = partial(_network, quantiser, encoding, task, data, options.name)
+    limit = options.max_loss
+    network = _narrowest(build, [probes, *further], everything, limit)
+
     note(
         f"The network takes one step at a time, and answers after every {model.steps:,}."
         if model.pooling
         else "The network takes one step at a time and answers each; only a reset clears its state."
     )
+    warnings = []
     if not np.ptp(expected, axis=0).any():
         advice = "check --input-scale and --input-offset" if table else "give real sequences with --data"
-        result = replace(result, warnings=(f"The source model always gives the same answer; {advice}.",))
-    return (
-        result if truth is None else _scored(result, everything.answers(network), expected, truth, data, kind)
+        warnings.append(f"The source model always gives the same answer; {advice}.")
+    if not all(cases.passes(network, limit) for cases in further):
+        warnings.append(
+            "On blends or longer runs of these sequences, even the widest formats lose more than --max-loss. "
+            "The model amplifies small errors, so new data may too."
+        )
+    kind = ("synthetic " if table is None else "") + ("sequences" if model.pooling else "steps")
+    result = ImportResult(
+        with_scores(network) if options.wires.scores else network,
+        max_loss=limit,
+        clamped=int(((data.values < encoding.range.low) | (data.values > encoding.range.high)).sum()),
+        warnings=tuple(warnings),
+        **everything.agreement(network, limit, kind)._asdict(),
     )
+    if truth is None:
+        return result
+    return _scored(result, everything.answers(network), expected, truth, data, kind)
+
+
+def _network(
+    quantiser: ChainQuantiser,
+    encoding: InputEncoding,
+    task: OutputTask,
+    data: Sequences,
+    name: str,
+    bits: Mapping[Precision, int],
+) -> Network:
+    formats = encoding.formats(0 if encoding.is_raw else bits[Precision("inputs")])
+    layers = quantiser.layers(formats, bits)
+    if task.classes:
+        layers.append(Winner())
+    has_labels = len(data.labels) == (1 if task.classes else task.source.outputs)
+    labels = tuple(Label(field.name) for field in data.labels) if has_labels else None
+    columns = encoding.columns(data.names)
+    return Network(name, len(formats), name_formats(formats), tuple(layers), task.classes, columns, labels)
+
+
+def _further_cases(
+    model: RecurrentModel, task: OutputTask, typical: Reals, everything: _Cases, rng: np.random.Generator
+) -> list[_Cases]:
+    """Return blends of the `typical` sequences, and for a model that streams, these end to end."""
+    sets = []
+    if not task.classes or len(everything.expected) < _MANY_ANSWERS:
+        sets.append(_blends(typical, rng))
+    if model.pooling is None and typical.shape[1] < STREAM_STEPS:
+        sets.append(_cut(typical, STREAM_STEPS))
+    cases = []
+    for sequences in sets:
+        expected = task.answers(model.features(sequences))
+        population = expected if task.classes else np.vstack([everything.expected, expected])
+        cases.append(_Cases(sequences, expected, population))
+    return cases
 
 
 def _sequences(
@@ -211,8 +221,9 @@ def _blends(sequences: Reals, rng: np.random.Generator) -> Reals:
     return np.asarray(near + (far - near) * rng.uniform(0, _BLEND_SHARE, (count, 1, 1)))
 
 
-def _check_reading(model: RecurrentModel, sequences: Reals, expected: Reals) -> None:
-    """Raise `HwnnError` unless the float layers give the answers that the original gave to `sequences`."""
+def _check_reading(model: RecurrentModel, sequences: Reals) -> None:
+    """Raise `HwnnError` unless the float layers give the original's answers to `sequences`."""
+    expected = model.run(sequences)
     outputs = model.head.run(model.features(sequences))
     if not np.isfinite(outputs).all():
         raise HwnnError("the model overflows on this data; check --input-scale and --input-offset")
@@ -256,10 +267,12 @@ def _probes(everything: _Cases, scores: Reals | None, rng: np.random.Generator) 
     return _Cases(everything.inputs[chosen], expected, everything.population)
 
 
-def _narrowest(build: Any, estimates: Sequence[_Cases], everything: _Cases, limit: float) -> Network:
+def _narrowest(
+    build: Callable[[Bits], Network], estimates: Sequence[_Cases], everything: _Cases, limit: float
+) -> Network:
     """Return the narrowest network that passes on `everything`, or the widest if none does."""
     looked_up: Bits = defaultdict(lambda: MAX_BITS)
-    widest: Network = build(looked_up)
+    widest = build(looked_up)
     kinds = "weights", "curves", "values", "inputs"
     parts = sorted(looked_up, key=lambda part: kinds.index(part.kind))
 
@@ -282,7 +295,7 @@ def _narrowest(build: Any, estimates: Sequence[_Cases], everything: _Cases, limi
             break
         # A spare bit in the cheap parts lets the weights, which go first, be narrower.
         start = next(each for each in reversed(uniform[first : first + 2]) if accepts(each))
-        network: Network = build(narrow(start, accepts, [partial(lowered, part) for part in parts]))
+        network = build(narrow(start, accepts, [partial(lowered, part) for part in parts]))
         if everything.passes(network, limit):
             return network
     return widest

@@ -67,20 +67,27 @@ class ChainQuantiser:
     ----------
     blocks : sequence of Block
         The last is the head, which follows the `pooling` of `steps` vectors.
-    typical, extreme : array of (sequences, steps, inputs)
-        Rounding errors are compensated on the first, and formats cover the values on both.
+    typical : array of (sequences, steps, inputs)
+        The sequences on which rounding errors are compensated.
+    extremes : sequence of such arrays
+        Formats cover the values on these too.
     """
 
     def __init__(
-        self, blocks: Sequence[Block], pooling: Pooling | None, steps: int, typical: Reals, extreme: Reals
+        self,
+        blocks: Sequence[Block],
+        pooling: Pooling | None,
+        steps: int,
+        typical: Reals,
+        extremes: Sequence[Reals],
     ) -> None:
         self._blocks = blocks
         self._pooling = pooling
         self._steps = steps
         self._statistics = []
-        for usual, unusual in zip(self._traces(typical), self._traces(extreme), strict=True):
+        for usual, *unusual in zip(*map(self._traces, [typical, *extremes]), strict=True):
             own = []
-            for inputs, *outputs in zip(usual, usual[1:], unusual[1:], strict=False):
+            for inputs, *outputs in zip(usual, usual[1:], *(each[1:] for each in unusual), strict=False):
                 rows = inputs[np.linspace(0, len(inputs) - 1, min(len(inputs), _CALIBRATION_ROWS), dtype=int)]
                 peaks = np.abs(np.vstack(outputs)).max(axis=0)
                 spreads = np.ptp(outputs[0], axis=0)

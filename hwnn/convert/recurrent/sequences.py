@@ -151,6 +151,10 @@ class InputEncoding:
         integer_bits = math.frexp(largest)[1] + 1
         return (Format(True, integer_bits, _MAX_RAW_BITS - integer_bits),) * count
 
+    def inputs(self, values: Reals) -> Reals:
+        """Return the real inputs for `values` in the data's units."""
+        return np.asarray((values - self.offset) * self.scale)
+
     @property
     def is_raw(self) -> bool:
         return bool(self._raw)

@@ -6,7 +6,7 @@ in layers of neurons and of products, and copies a signal through each layer unt
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -191,6 +191,12 @@ class RecurrentModel:
     steps: int
     channels: int
     run: Callable[[Reals], Reals]
+
+    def after(self, gain: Reals, shift: Reals) -> "RecurrentModel":
+        """Return the model that maps x to this one's answer to `gain * x + shift`."""
+        first, *rest = self.blocks
+        blocks = first.after(gain, shift), *rest
+        return replace(self, blocks=blocks, run=lambda sequences: self.run(gain * sequences + shift))
 
     def features(self, sequences: Reals) -> Reals:
         """Return the inputs of the `head`, with a row per answer."""
