@@ -68,14 +68,17 @@ def predicted(network, rows):
         return np.vstack([predicted(network, half) for half in np.array_split(rows, 2)])
 
 
-def answers(run, shapes, row):
-    """The model's numeric outputs for one row, which fills the whole batch."""
-    ends = np.cumsum([np.prod(sample(shape)) for shape in shapes.values()])
-    parts = zip(shapes.items(), np.split(row, ends[:-1]), strict=True)
-    outputs = run({name: np.resize(part, shape) for (name, shape), part in parts})
+def answers(run, shapes, rows):
+    """The model's numeric outputs, each with a row for each of `rows`. Copies fill a fixed batch."""
     first, *_ = shapes.values()
     batch = first[0] if len(first) > 1 else 1
-    return [output.reshape(batch, -1)[0] for output in outputs if isinstance(output, np.ndarray)]
+    ends = np.cumsum([np.prod(sample(shape)) for shape in shapes.values()])
+    results = []
+    for start in range(0, len(rows), batch):
+        parts = zip(shapes.items(), np.hsplit(rows[start : start + batch], ends[:-1]), strict=True)
+        outputs = run({name: np.resize(part, shape) for (name, shape), part in parts})
+        results.append([output.reshape(batch, -1) for output in outputs if isinstance(output, np.ndarray)])
+    return [np.vstack(blocks)[: len(rows)] for blocks in zip(*results, strict=True)]
 
 
 def trial(path):
@@ -93,14 +96,14 @@ def trial(path):
     if not result.passed:
         return 0, f"its own check finds {result.agreement:.2%}"
 
-    expected = [answers(run, shapes, row) for row in unseen]
+    expected = answers(run, shapes, unseen)
     if any("transpose the data" in note for note in result.notes):
         unseen = np.moveaxis(unseen.reshape(-1, *first[1:]), 1, -1).reshape(len(unseen), -1)
     found = predicted(result.network, unseen)
     if result.network.classes:
-        classes = [first[0] if first.dtype.kind == "i" else first.argmax() for first, *_ in expected]
+        classes = expected[0][:, 0] if expected[0].dtype.kind == "i" else expected[0].argmax(axis=1)
         return (found[:, 0] == classes).mean(), ""
-    values = np.array([np.concatenate(outputs) for outputs in expected])
+    values = np.hstack(expected)
     return (np.abs(found - values) <= TOLERANCE * np.ptp(values, axis=0) + 1e-6).all(axis=1).mean(), ""
 
 
