@@ -206,7 +206,9 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     size = parser.add_argument_group("size")
     size.add_argument("--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%)")
     size.add_argument(
-        "--fine-tune", action=argparse.BooleanOptionalAction, help="train more than by default, or not at all"
+        "--fine-tune",
+        action=argparse.BooleanOptionalAction,
+        help="train for narrower formats, or do not retrain at all",
     )
     size.add_argument("--max-cells", type=int, metavar="N", help="distil the model into N logic cells")
     _add_wires(parser)

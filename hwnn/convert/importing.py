@@ -20,7 +20,7 @@ from hwnn.convert.bounds import find_bounds
 from hwnn.convert.branches import with_branches
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
 from hwnn.convert.columns import covering_columns, encoded_table, with_columns
-from hwnn.convert.compression import compressed, estimated_cells
+from hwnn.convert.compression import compressed
 from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.frameworks import derives_from, export_keras, export_torch
@@ -132,7 +132,7 @@ def import_model(
         `like` 0.01.
     fine_tune
         By default, a small float network of dense layers is retrained for a smaller parallel core. False
-        only rounds the model's weights. True also tries quantisation-aware training, for narrower formats.
+        only rounds the model's weights. True first tries quantisation-aware training, for narrower formats.
     max_cells
         Distil the model into a new network of at most this many logic cells. Without `max_loss`, that
         fails only if the new network loses a class.
@@ -498,12 +498,9 @@ def _quantise(
     assembler = Assembler(stages, ranges, samples, name, rng, task.source)
     network, agreement = narrowest(assembler, stages, check, lossless=lossless)
     tuned = fine_tuning.fine_tuned(network, stages, samples, check, rng) if fine_tune else None
-    smaller = None
-    if compress and not task.source.quantised and agreement.loss <= check.limit:
-        smaller = compressed(network, stages, samples, check, bounds.extreme_rows, rng)
-    if tuned and smaller:
-        return min(tuned, smaller, key=lambda each: estimated_cells(each[0]))
-    return tuned or smaller or (network, agreement)
+    if compress and not tuned and not task.source.quantised and agreement.loss <= check.limit:
+        tuned = compressed(network, stages, samples, check, bounds.extreme_rows, rng)
+    return tuned or (network, agreement)
 
 
 def _model_paths(model: Any) -> list[Path]:

@@ -18,7 +18,6 @@ search
     The search for the price, and the check of its result.
 """
 
-from hwnn.convert.compression.allocation import estimated_cells
 from hwnn.convert.compression.search import compressed
 
-__all__ = ["compressed", "estimated_cells"]
+__all__ = ["compressed"]
