@@ -1,7 +1,7 @@
 """Trains a GRU and an LSTM in PyTorch on a signal, imports them, and checks and sizes their cores.
 
-    python benchmarks/import_recurrent.py mitbih.npz --steps 30 --hidden 8
-    python benchmarks/import_recurrent.py fsdd.npz --steps 25 --bands 8 --hidden 8 --updates 800
+    python benchmarks/import_recurrent.py fsdd.npz --steps 25 --bands 8 --updates 800 --cells gru
+    python benchmarks/import_recurrent.py fsdd.npz --steps 10 --bands 8 --updates 800 --cells lstm
 
 The data has x_train, y_train, x_test and y_test, with a recording per row. Each is cut into so many steps.
 A step holds its raw samples, or with --bands the logarithm of their energy in so many bands.
@@ -91,6 +91,8 @@ def main():
                 model, path, input_offset=offset, input_scale=scale, output=folder / f"{name}.json"
             )
             print(f"{result}\nThe import took {time.process_time() - start:.1f} CPU seconds.")
+            if not result.passed:
+                continue
             prediction = hwnn.predict(result.network, path)
             same = np.array(prediction.classes) == expected.astype(str)
             print(

@@ -1,8 +1,8 @@
 """Runs the examples in the README and docs, each page in a folder that holds only a copy of examples/.
 
 All `python` blocks run, sharing their names within a page. So do `sh` blocks made of `hwnn` commands.
-A `py` block does not: it is a signature. A page that imports PyTorch is left to `.ci/pytorch`, which installs
-that, and runs this file with the page's path.
+A `py` block does not: it is a signature. The PyTorch guide needs the extra `test-pytorch`, and gets a process of
+its own, so that no other test runs beside PyTorch.
 """
 
 import os
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import sysconfig
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from hwnn.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PYTORCH_GUIDE = ROOT / "docs/pytorch.md"
 SIMULATORS = {"icarus": "iverilog", "verilator": "verilator"}
 
 
@@ -62,7 +64,7 @@ def run_examples(text, name):
 def pages_with_examples():
     for page in PAGES:
         code = "".join(code for _, _, code in examples(page.read_text("utf-8")))
-        if code and "import torch" not in code:
+        if code and page != PYTORCH_GUIDE:
             needed = [program for name, program in SIMULATORS.items() if name in code]
             yield pytest.param(page, id=page.name, marks=pytest.mark.needs(*needed))
 
@@ -77,6 +79,13 @@ def new_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_examples_run(page, new_folder):
     run_examples(page.read_text("utf-8"), str(page))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(find_spec("torch") is None, reason='needs PyTorch: pip install ".[test-pytorch]"')
+def test_the_pytorch_guide_ends_in_a_bitstream(new_folder):
+    subprocess.run([sys.executable, __file__, PYTORCH_GUIDE], check=True)
+    assert Path("board/digits.bin").stat().st_size
 
 
 def test_a_broken_example_fails(new_folder):
