@@ -1,8 +1,8 @@
 """Runs the examples in the README and docs, each page in a folder that holds only a copy of examples/.
 
 All `python` blocks run, sharing their names within a page. So do `sh` blocks made of `hwnn` commands.
-A `py` block does not: it is a signature. The PyTorch guide needs the extra `test-pytorch`, and gets a process of
-its own, so that no other test runs beside PyTorch.
+A `py` block does not: it is a signature. The PyTorch guide needs the extra `test-pytorch`, and gets a
+process of its own, so that no other test runs beside PyTorch.
 """
 
 import os
