@@ -4,7 +4,7 @@ Start at `importing`, which calls the rest in this order:
 
 1. A reader (`onnx`, `scikit` or `matrices`) builds the float model of `source`, by way of `simplification`.
 2. `task` matches it to the user's table, and `calibration` chooses rows and the inputs' ranges.
-3. `bounds` finds the range of every neuron's sum.
+3. `products` balances the factors of products, and `bounds` finds the range of every neuron's sum.
    `branches` then splits any stage that has several activations.
 4. `assembly` searches for the narrowest formats. It builds each layer by `rounding`, or by `thresholds` if
    the model is already quantised, and `agreement` compares each candidate with the original.

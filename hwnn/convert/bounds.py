@@ -79,7 +79,10 @@ def output_range(stage: SourceStage, sums: Box) -> Box:
         return sums
     values = stage.activation(_sample_points(sums))
     if not (np.abs(values) < _FLOAT32_MAX).all():
-        raise HwnnError("the model overflows within the input range; check --input-scale and --input-range")
+        raise HwnnError(
+            "the model overflows within the input range; check --input-scale and --input-range, "
+            "and keep any divisor or logarithm's argument away from 0"
+        )
     return Box(values.min(axis=0), values.max(axis=0))
 
 
@@ -135,8 +138,8 @@ class Relaxation:
         """Assume that the stage's sums lie within `sums`. If that is narrower, later bounds depend on it."""
         stage = self._stages[len(self._lines)]
         within = Box(self._sums.low.clip(*sums), self._sums.high.clip(*sums))
-        self._lines.append(_relax(stage, within))
         self._values = output_range(stage, within)
+        self._lines.append(_relax(stage, within))
 
     def _upper_bounds(self, directions: Reals) -> Reals:
         """Bound, in each box, the dot product of each direction with the latest stage's outputs."""

@@ -26,6 +26,7 @@ from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.frameworks import derives_from, export_keras, export_torch
 from hwnn.convert.matrices import read_matrices
 from hwnn.convert.nir.importing import NirOptions, import_nir
+from hwnn.convert.products import with_balanced_products
 from hwnn.convert.recurrent.importing import RecurrentOptions, import_recurrent
 from hwnn.convert.recurrent.steps import RecurrentModel
 from hwnn.convert.result import ImportResult, measure_import
@@ -484,6 +485,7 @@ def _quantise(
         fine_tuning.check_tunable(stages)
     near_the_data = samples.interpolated(rng.choice(samples.rows, _SEARCH_ROWS // 2), rng)
     starts = np.vstack([near_the_data, samples.extreme(_SEARCH_ROWS // 2, rng)])
+    stages = with_balanced_products(stages, starts)
     bounds = find_bounds(stages, samples.input_range, starts, rng)
     if bounds.unproven:
         note(

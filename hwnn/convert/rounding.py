@@ -132,8 +132,9 @@ def _piecewise_linear(
     function: SourceActivation, sums: SumStatistics, bits: int, grid_bits: int
 ) -> tuple[Table, Format]:
     """Fit straight segments, whose knots lie on a grid of about `2**grid_bits` points over the sums."""
-    low = min(sums.low.min(), -1) * _HEADROOM
-    high = max(sums.high.max(), 1) * _HEADROOM
+    radius = min(np.abs([sums.low, sums.high]).max(), 1) or 1
+    low = min(sums.low.min(), -radius) * _HEADROOM
+    high = max(sums.high.max(), radius) * _HEADROOM
     spacing = 2.0 ** (_exponent(high - low) - grid_bits)
     points = np.arange(np.floor(low / spacing), np.ceil(high / spacing) + 1) * spacing
     values = _without_poles(function, points, sums)

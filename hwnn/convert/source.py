@@ -294,7 +294,7 @@ def trace(stages: Sequence[SourceStage], inputs: Reals) -> dict[int, Reals]:
 
 
 def is_convolutional(stages: Sequence[SourceStage]) -> bool:
-    """Whether any stage works on feature maps."""
+    """Whether any stage works on feature maps or branches, so that the stages are no plain chain."""
     return any(type(stage) is not SourceStage for stage in stages)
 
 

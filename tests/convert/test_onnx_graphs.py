@@ -40,6 +40,7 @@ SPELLINGS = {
     "tanh by Exp": ("sigmoid", lambda g, x: g.Sub(g.Div(2.0, g.Add(g.Exp(g.Mul(x, -3.0)), 1.0)), 1.0)),
     "a power": ("square", lambda g, x: g.Pow(x, 2.0)),
     "a parabola": ("square", lambda g, x: g.Mul(g.Add(x, g.random(3)), x)),
+    "a nearly straight parabola": ("table", lambda g, x: g.Add(x, g.Mul(g.Pow(x, 2.0), 1e-4))),
     "a far clip": ("table", lambda g, x: g.Where(g.Less(x, 5000.0), x, 5000.0)),
     "Mish": ("table", lambda g, x: g.Mul(x, g.Tanh(g.Log(g.Add(g.Exp(x), 1.0))))),
     "ELU by Where": ("table", lambda g, x: g.Where(g.Less(x, 0.0), g.Sub(g.Exp(x), 1.0), x)),
@@ -129,6 +130,38 @@ def test_tracing(name):
 def test_importing(name):
     GRAPHS[name](graph := Graph())
     assert_close(hwnn.import_model(graph.model(), ROWS), UNSEEN, oracle(graph.model(), UNSEEN))
+
+
+@pytest.mark.slow
+def test_factors_of_very_different_sizes():
+    g = Graph()
+    g.ReduceSum(g.Mul(*(g.Gather("x", columns, axis=1) for columns in ([0, 1], [2, 3]))), [1])
+    units = [1000, 0.01, 0.01, 10]
+    rows = UNSEEN * units
+    expected = rows[:, 0] * rows[:, 2] + rows[:, 1] * rows[:, 3]
+    assert_close(hwnn.import_model(g.model(), ROWS * units), rows, expected)
+
+
+@pytest.mark.slow
+def test_a_table_of_small_sums():
+    g = Graph()
+    g.Log(g.Mul(g.Add("x", 3.0), 1e-4))
+    assert_close(hwnn.import_model(g.model(), ROWS, max_loss="1%"), UNSEEN, np.log((UNSEEN + 3) / 1e4), 0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_logarithm_that_reaches_its_pole():
+    g = Graph()
+    g.Log(mean_squared_error(g))
+    with pytest.raises(hwnn.HwnnError, match="logarithm's argument away from 0"):
+        hwnn.import_model(g.model(), ROWS)
+
+
+def test_a_mean_over_a_fixed_batch():
+    g = Graph((3, 4))
+    g.ReduceMean(g.Relu("x"), keepdims=0)
+    with pytest.raises(hwnn.HwnnError, match="combines the rows of its batch"):
+        hwnn.import_model(g.model(), ROWS)
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import hwnn
 from hwnn.cli import main
 from hwnn.convert.onnx import read_onnx
+from hwnn.data import collect_notes
 from tests.convert.graphs import Graph, assert_close, oracle, values
 
 ROWS = np.random.default_rng(1).uniform(-2, 2, (200, 4))
@@ -111,3 +112,20 @@ def test_a_weight_that_became_an_input_is_named():
     g.Gemm("x", g.random(4, 3), "bias")
     with pytest.raises(hwnn.HwnnError, match=r"'bias' do not have the batch size.*export them as constants"):
         hwnn.import_model(g.model(inputs={"x": ("N", 4), "bias": (3,)}), ROWS)
+
+
+def test_an_input_that_the_head_does_not_use_is_noted():
+    g = Graph()
+    heads = [g.dense("a", 1, 1), g.dense("b", 3, 1)]
+    with collect_notes() as notes:
+        assert read_onnx(g.model(heads, {"a": ("N", 1), "b": ("N", 3)}), heads[1:]).inputs == 3
+    assert notes == ["The network does not take the input(s) 'a', as no output depends on them."]
+
+
+def test_a_value_that_follows_from_the_scores_is_noted():
+    g = Graph()
+    scores = g.dense("x", 4, 3)
+    best = g.ReduceMax(scores, axes=[1])
+    with collect_notes() as notes:
+        assert read_onnx(g.model([g.ArgMax(scores, axis=1), g.Softmax(scores), scores, best])).is_classifier
+    assert notes == [f"Left out the output(s) {best!r}, which follow from the class scores; see --head."]

@@ -285,6 +285,12 @@ def _keep_outputs(graph: onnx.GraphProto, heads: Sequence[str] | None) -> None:
     needed = {*names, *(name for node in nodes for name in operands_of(node))}
     inputs = [tensor for tensor in graph.input if tensor.name in needed]
     weights = [tensor for tensor in graph.initializer if tensor.name in needed]
+    constants = {tensor.name for tensor in graph.initializer}
+    unused = [
+        tensor.name for tensor in graph.input if tensor.name not in needed and tensor.name not in constants
+    ]
+    if unused:
+        note(f"The network does not take the input(s) {listing(unused)}, as no output depends on them.")
     graph.CopyFrom(helper.make_graph(nodes, "model", inputs, [outputs[name] for name in names], weights))
 
 
@@ -321,6 +327,11 @@ def _computed_outputs(graph: onnx.GraphProto) -> list[str]:
     for name in sorted(kept, key=lambda name: name not in labels):
         scores = _path_to_scores(name, producers, varying)
         if scores and _derived_from(graph, scores).issuperset(kept):
+            # Nodes of other domains, such as a ZipMap, only present the scores.
+            others = [other for other in kept if other not in scores and not producers[other].domain]
+            dropped = listing(other for other in others if not _path_to_scores(other, producers, varying))
+            if dropped:
+                note(f"Left out the output(s) {dropped}, which follow from the class scores; see --head.")
             return [name]
     return kept
 

@@ -32,6 +32,8 @@ POINTWISE = (
     *("Mul", "Div", "Neg", "Not", "Where", "Identity", "Cast", "Sign", "QuantizeLinear", "DequantizeLinear"),
 )
 _MAX_NODES = 100
+# A square about a farther vertex would spend its bits on that distance, as for x + x**2 / 10000.
+_MAX_VERTEX = 2
 # Functions are compared at these points. The far ones reveal a clip.
 _MAGNITUDES = np.concatenate([np.geomspace(1e-3, 100, 200), np.geomspace(200, 1e9, 20)])
 _POINTS = np.concatenate([-_MAGNITUDES, _MAGNITUDES])[:, None]
@@ -178,7 +180,7 @@ def _as_parabola(function: _Function, chain: StageChain) -> StageChain | None:
     gain = (left + right) / 2 - middle
     vertex = (left - right) / (4 * gain)
     height = middle - gain * vertex**2
-    if not _equals(function, gain * (_POINTS - vertex) ** 2 + height):
+    if np.abs(vertex).max() > _MAX_VERTEX or not _equals(function, gain * (_POINTS - vertex) ** 2 + height):
         return None
     return chain.scaled(1, -vertex).through(SQUARE).scaled(gain, height)
 

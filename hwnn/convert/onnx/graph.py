@@ -360,10 +360,8 @@ def _trace_map(node: OnnxNode) -> Any:
     if len(node.traced_inputs) > 1 and operator not in SLIDING:
         if operator in ("Add", "Sum", "Sub"):
             return residual_sum(node)
-        if operator in (
-            "Concat",
-            "Mul",
-        ):  # Refuse it before large maps, as plain tensors, pass a limit on weights.
+        # Refuse these before large maps, as plain tensors, pass a limit on weights.
+        if operator in ("Concat", "Mul"):
             shared_stages([t.vector if isinstance(t, TracedMap) else t.chain for t in node.traced_inputs])
         raise NotPerChannel
     if operator == "MatMul":

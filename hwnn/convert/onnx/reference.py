@@ -129,7 +129,7 @@ class ReferenceRunner:
         stated = self._layout.batch or 1
         expected = self._in_batches(rows, stated)
         larger = _ROWS_PER_CONVOLUTIONAL_BATCH if self._orders else _ROWS_PER_BATCH
-        with suppress(ValueError, TypeError, IndexError, RuntimeError):
+        with suppress(HwnnError, ValueError, TypeError, IndexError, RuntimeError):
             found = self._in_batches(rows, larger)
             if np.array_equal(found, expected) or np.allclose(found, expected, 1e-3, 1e-5):
                 return larger
@@ -161,5 +161,7 @@ def _as_batch(tensor: GraphInput, rows: Reals, batch: int) -> NDArray[Any]:
 
 def _as_rows(output: NDArray[Any], batch: int) -> NDArray[Any]:
     if batch > 1:
+        if batch not in output.shape:
+            raise HwnnError("the model combines the rows of its batch; export it for a batch of 1")
         output = np.moveaxis(output, output.shape.index(batch), 0)
     return output.reshape(batch, -1)
