@@ -21,6 +21,8 @@ from hwnn.train.quantise import best_format, covering_format, dense
 _HEADROOM = 1.05
 # A neuron whose range is this many times all that its weights can add is mostly bias.
 _MOSTLY_BIAS = 4
+# A table covers at least -1 to 1, unless its sums stay below this, and would fall between a few of its knots.
+_SMALL_SUMS = 1 / 16
 
 
 class SumStatistics(NamedTuple):
@@ -132,7 +134,8 @@ def _piecewise_linear(
     function: SourceActivation, sums: SumStatistics, bits: int, grid_bits: int
 ) -> tuple[Table, Format]:
     """Fit straight segments, whose knots lie on a grid of about `2**grid_bits` points over the sums."""
-    radius = min(np.abs([sums.low, sums.high]).max(), 1) or 1
+    largest = np.abs([sums.low, sums.high]).max()
+    radius = largest if 0 < largest < _SMALL_SUMS else 1
     low = min(sums.low.min(), -radius) * _HEADROOM
     high = max(sums.high.max(), radius) * _HEADROOM
     spacing = 2.0 ** (_exponent(high - low) - grid_bits)
