@@ -18,12 +18,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from hwnn.convert.agreement import Agreement, AgreementCheck
+from hwnn.convert.branches import ConcatStage
 from hwnn.convert.calibration import FractionalRange, Samples
 from hwnn.convert.layer_graph import LayerGraph, Tensor, as_conv, as_scale
 from hwnn.convert.map_stages import Gathering, MapStage
-from hwnn.convert.rounding import CalibrationData, LayerPrecision, SumStatistics, round_stage
+from hwnn.convert.rounding import LayerPrecision, SumStatistics, round_stage
 from hwnn.convert.source import (
     LINEAR,
+    SQUARE,
     Box,
     SourceActivation,
     SourceModel,
@@ -46,6 +48,7 @@ from hwnn.spec import Column, Dense, Format, Linear, Network, Winner
 from hwnn.spec.formats import name_formats
 from hwnn.spec.structure import NETWORK_INPUT
 from hwnn.train.arrays import Indices, Reals
+from hwnn.train.error_compensation import CalibrationData
 from hwnn.train.quantise import covering_format, dense, encoded
 from hwnn.train.width_search import bisect_first, narrow
 
@@ -60,6 +63,8 @@ _MIN_BITS = 2
 _MAX_BITS = 24
 # The terms of a residual sum leave room for its gains and for their different steps.
 _MAX_TERM_BITS = 20
+# A square has twice as many bits.
+_MAX_SQUARED_BITS = 16
 # With more tensors than this, all those of one kind share a width.
 _MAX_SEPARATE_TENSORS = 12
 _MAX_ROUNDS = 5
@@ -161,6 +166,8 @@ class Assembler:
                 continue
             if stage.activation is None and index < len(stages) - 1:
                 tensors[index] = operands[0]._replace(gain=stage.weights, shift=stage.bias)
+            elif isinstance(stage, ConcatStage):
+                tensors[index] = graph.add_concat(operands, stage.places)
             elif table := self._table(index, stage, operands[0], graph):
                 tensors[index] = table
                 tensors[index + 1] = table
@@ -229,6 +236,8 @@ class Assembler:
             quantiser = MapStage(*kernel, gathering=Gathering.pointwise(operand.shape), sources=(-1,))
             return self._add_map_stage(index, quantiser, [operand], graph, widths)
         stage = stage.after(operand.per_element(operand.gain), operand.per_element(operand.shift))
+        if stage.activation is SQUARE:
+            return self._add_squares(index, stage, operand, graph, widths)
         layers, gain, shift = self._layers(index, stage, operand.data, widths)
         for position, layer in enumerate(layers):
             is_diagonal = stage.elementwise or position > 0
@@ -236,6 +245,21 @@ class Assembler:
             is_last = stage.activation is None and layer is layers[-1]
             operand = graph.add(as_scale(layer) if is_scale else layer, operand, is_last=is_last)
         return operand._replace(gain=gain, shift=shift)
+
+    def _add_squares(
+        self,
+        index: int,
+        stage: SourceStage,
+        operand: Tensor,
+        graph: LayerGraph,
+        widths: Mapping[TensorName, int],
+    ) -> Tensor:
+        """Add a linear layer for a stage's sums, and their exact squares."""
+        value_bits = min(widths[TensorName("values", index)], _MAX_SQUARED_BITS)
+        precision = LayerPrecision(widths[TensorName("weights", index)], value_bits, per_tensor=False)
+        sums = SourceStage(stage.weights, stage.bias, LINEAR)
+        layer, gain = round_stage(sums, operand.data, self._sums[index], precision)
+        return graph.add_squares(graph.add(layer, operand)._replace(gain=gain))
 
     def _add_map_stage(
         self,
@@ -683,7 +707,7 @@ def _lowered(group: Sequence[TensorName], stride: int, widths: BitWidths) -> Ite
 def _groups_by_cost(tensors: list[TensorName], stages: Sequence[SourceStage]) -> list[list[TensorName]]:
     """Order the tensors by how many products each takes part in, the costliest first."""
     # The layers of a convolutional network share their multipliers, so the widest sets the cost.
-    if len(tensors) > _MAX_SEPARATE_TENSORS or is_convolutional(stages):
+    if len(tensors) > _MAX_SEPARATE_TENSORS or any(isinstance(stage, MapStage) for stage in stages):
         kinds = "weights", "inputs", "values", "padding", "scales"
         groups = [[tensor for tensor in tensors if tensor.kind == kind] for kind in kinds]
         return [group for group in groups if group]

@@ -14,68 +14,15 @@ from hwnn.convert.thresholds import quantiser_layer, representable
 from hwnn.limits import MAX_SMOOTH_FRACTION_BITS, MAX_TABLE_POINTS
 from hwnn.spec import Activation, Dense, Format, Linear, Ramp, Sigmoid, Table, Tanh
 from hwnn.train.arrays import Reals
-from hwnn.train.mlp import rounded
-from hwnn.train.quantise import best_format, covering_format, dense, model_of
+from hwnn.train.error_compensation import CalibrationData
+from hwnn.train.quantise import best_format, covering_format, dense
 
-# Errors are compensated within blocks of this many inputs, which bounds the size of the Hessian.
-_BLOCK_INPUTS = 1024
-# This share of the Hessian's mean diagonal is added to the diagonal before it is inverted.
-_DAMPING = 0.02
 # Rounded weights can take a sum a little past the source's.
 _HEADROOM = 1.05
 # A neuron whose range is this many times all that its weights can add is mostly bias.
 _MOSTLY_BIAS = 4
-
-
-class CalibrationData:
-    """A layer's inputs on the calibration rows.
-
-    Attributes
-    ----------
-    codes : array of int
-        Of shape (rows, inputs).
-    formats : tuple of Format
-        One per input.
-    steps, mean : array
-        Each input's step, and its mean value.
-    """
-
-    def __init__(self, codes: Any, formats: tuple[Format, ...]) -> None:
-        self.codes = codes
-        self.formats = formats
-        self.steps = np.array([stored.step for stored in formats])
-        self.mean = codes.mean(axis=0) * self.steps
-        self._compensations: dict[int, Reals] = {}
-
-    def through(self, layer: Dense) -> "CalibrationData":
-        """Return the outputs of `layer` on these inputs."""
-        return CalibrationData(model_of([layer], self.formats)(self.codes), layer.output_formats)
-
-    def rounded(self, weights: Reals, weight_format: Format) -> Reals:
-        """Round `weights` of shape (inputs, neurons) with error compensation. Zeros stay zero."""
-        result = np.empty_like(weights)
-        errors = np.empty_like(weights)
-        for start in range(0, len(weights), _BLOCK_INPUTS):
-            compensation = self._compensation(start)
-            for index, row in enumerate(range(start, start + len(compensation))):
-                wanted: Any = weights[row] - compensation[index, :index] @ errors[start:row]
-                result[row] = np.where(weights[row] != 0, rounded(wanted, weight_format), 0)
-                errors[row] = wanted - result[row]
-        return result
-
-    def _compensation(self, start: int) -> Reals:
-        """Return the Cholesky factor of a block's inverse Hessian, scaled to a unit diagonal.
-
-        Element (i, j) is the share of input j's rounding error that input i's weight compensates for.
-        """
-        if start not in self._compensations:
-            block = slice(start, start + _BLOCK_INPUTS)
-            centred = (self.codes[:, block] * self.steps[block] - self.mean[block]).astype(np.float32)
-            hessian = (centred.T @ centred).astype(float)
-            hessian += np.eye(len(hessian)) * (_DAMPING * hessian.diagonal().mean() or 1)
-            factor = np.linalg.cholesky(np.linalg.inv(hessian))
-            self._compensations[start] = factor / factor.diagonal()
-        return self._compensations[start]
+# A table covers at least -1 to 1, unless its sums stay below this, and would fall between a few of its knots.
+_SMALL_SUMS = 1 / 16
 
 
 class SumStatistics(NamedTuple):
@@ -187,21 +134,30 @@ def _piecewise_linear(
     function: SourceActivation, sums: SumStatistics, bits: int, grid_bits: int
 ) -> tuple[Table, Format]:
     """Fit straight segments, whose knots lie on a grid of about `2**grid_bits` points over the sums."""
-    low = min(sums.low.min(), -1) * _HEADROOM
-    high = max(sums.high.max(), 1) * _HEADROOM
+    largest = np.abs([sums.low, sums.high]).max()
+    radius = largest if 0 < largest < _SMALL_SUMS else 1
+    low = min(sums.low.min(), -radius) * _HEADROOM
+    high = max(sums.high.max(), radius) * _HEADROOM
     spacing = 2.0 ** (_exponent(high - low) - grid_bits)
     points = np.arange(np.floor(low / spacing), np.ceil(high / spacing) + 1) * spacing
-    values = function(points)
+    values = _without_poles(function, points, sums)
     integer_bits = _exponent(np.abs(values).max()) + 1
     output = Format(True, integer_bits, bits - integer_bits)
-    knots = [*_knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
-    if len(knots) > MAX_TABLE_POINTS:
+    ends = [*knots(values, 0, len(points) - 1, output.step / 4), len(points) - 1]
+    if len(ends) > MAX_TABLE_POINTS:
         return _piecewise_linear(function, sums, bits, grid_bits - 1)
-    heights = _round_to(values[knots], output.step / 2)
-    return Table(tuple(points[knots].tolist()), tuple(heights.tolist())), output
+    heights = _round_to(values[ends], output.step / 2)
+    return Table(tuple(points[ends].tolist()), tuple(heights.tolist())), output
 
 
-def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
+def _without_poles(function: SourceActivation, points: Reals, sums: SumStatistics) -> Reals:
+    """Return a function's values, limited beyond the sums' range, where one such as 1 / x may be infinite."""
+    reached = function(np.clip(points, sums.low.min(), sums.high.max()))
+    margin = np.ptp(reached)
+    return np.clip(function(points), reached.min() - margin, reached.max() + margin)
+
+
+def knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
     """Return where segments begin, by bisection. A length that is a power of two keeps a slope short."""
     length = last - first
     line = np.linspace(values[first], values[last], length + 1)
@@ -209,7 +165,7 @@ def _knots(values: Reals, first: int, last: int, tolerance: float) -> list[int]:
     if length == 1 or fits:
         return [first]
     middle = first + 2 ** ((length - 1).bit_length() - 1)
-    return _knots(values, first, middle, tolerance) + _knots(values, middle, last, tolerance)
+    return knots(values, first, middle, tolerance) + knots(values, middle, last, tolerance)
 
 
 def _exponent(magnitude: Any) -> int:

@@ -1,30 +1,48 @@
 """Reading ONNX and QONNX models. Only this package needs the extra `onnx`.
 
-`file` loads and normalises a model, `graph` traces it with the rules in `operators` and `maps`, and
-`reference` runs it unchanged, for the final check to compare with.
+`file` loads and normalises a model, `graph` traces it with the rules in `operators`, `reductions`,
+`formulas` and `maps`, and `reference` runs it unchanged, for the final check to compare with.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
-from hwnn.convert.onnx.file import listing, load
+from hwnn.convert.onnx.file import InputLayout, is_recurrent, listing, load
 from hwnn.convert.onnx.graph import read_graph
 from hwnn.convert.onnx.operators import QUANTISERS
+from hwnn.convert.onnx.recurrent import read_recurrent
 from hwnn.convert.onnx.reference import ReferenceRunner
+from hwnn.convert.recurrent.steps import RecurrentModel
 from hwnn.convert.source import FLOAT32_EPSILON, SourceModel
 from hwnn.data import note
 from hwnn.errors import HwnnError
 
 
-def read_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
+def read_onnx(
+    given: Any, heads: Sequence[str] | None = None, *, dense: bool = False, steps: int | None = None
+) -> SourceModel | RecurrentModel:
     """Read the model in a file or a ModelProto.
 
     `heads` names the outputs to keep, by default all. With `dense`, convolutions become dense if they can.
+    `steps` is the length of a sequence, if a recurrent model leaves that open.
     """
     model, layout = load(given, heads)
+    if is_recurrent(model):
+        return read_recurrent(model, steps, partial(read_dense_onnx, dense=True))
+    return _read_stages(model, layout, dense=dense)
+
+
+def read_dense_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = False) -> SourceModel:
+    """As `read_onnx`, for a model that is not recurrent."""
+    return _read_stages(*load(given, heads), dense=dense)
+
+
+def _read_stages(model: onnx.ModelProto, layout: InputLayout, *, dense: bool) -> SourceModel:
     outputs = tuple(output.name for output in model.graph.output)
     try:
         output, shape, input_order, output_order = read_graph(model, layout, dense=dense)
@@ -48,6 +66,7 @@ def read_onnx(given: Any, heads: Sequence[str] | None = None, *, dense: bool = F
         is_classifier=output.is_choice,
         classes=output.classes,
         input_names=inputs if is_data_frame else None,
+        columns=layout.columns,
         quantised=any(node.op_type in QUANTISERS for node in model.graph.node),
         integer_inputs=all(tensor.dtype.kind in "iu" for tensor in layout.inputs),
         heads=outputs if len(outputs) > 1 else (),

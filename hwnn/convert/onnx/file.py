@@ -16,10 +16,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, external_data_helper, helper, inliner, version_converter
 
+from hwnn.convert.onnx.encoders import ENCODERS, without_encoders
 from hwnn.convert.source import check_bytes
 from hwnn.data import note
 from hwnn.errors import HwnnError, at
 from hwnn.limits import MAX_MODEL_BYTES, MAX_ONNX_BATCH, MAX_ONNX_NODES, MAX_TRAINING_INPUTS
+from hwnn.spec import Column
 
 # Older operators are converted to this opset, so that each has one meaning here and in the reference run.
 OPSET = 19
@@ -32,6 +34,7 @@ _AFTER_A_CHOICE = (
     *("Gather", "ArrayFeatureExtractor", "QuantizeLinear", "DequantizeLinear"),
 )
 _WEIGHTED = "Gemm", "MatMul", "Conv", "LinearRegressor", "QGemm", "QLinearMatMul", "QLinearConv"
+RECURRENT = "RNN", "GRU", "LSTM", "Loop"
 _CHANNELS_LAST = "qonnx.custom_op.channels_last"
 _LABEL_TYPES = TensorProto.INT64, TensorProto.INT32, TensorProto.STRING
 
@@ -77,10 +80,14 @@ class GraphInput(NamedTuple):
 
 
 class InputLayout(NamedTuple):
-    """The `inputs`, whose values make up a row in their order, and the `batch` size if it is fixed."""
+    """The `inputs`, whose values make up a row in their order, and the `batch` size if it is fixed.
+
+    If the model had imputers or one-hot encoders, `columns` make its inputs in their place.
+    """
 
     inputs: tuple[GraphInput, ...]
     batch: int | None
+    columns: tuple[Column, ...] | None = None
 
 
 @contextmanager
@@ -121,7 +128,10 @@ def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Inpu
         _keep_outputs(model.graph, heads)
         _load_external_data(model.graph, folder)
         _repair(model)
-        layout = _fix_layout(model.graph)
+        has_encoders = any(node.op_type in ENCODERS for node in model.graph.node)
+        columns = without_encoders(model) if has_encoders else None
+        layout = InputLayout((), None) if is_recurrent(model) else _fix_layout(model.graph)
+        layout = layout._replace(columns=columns)
         _check(model)
     if _opset(model) < OPSET:
         with onnx_errors(f"the onnx package cannot convert it to opset {OPSET}"):
@@ -129,6 +139,17 @@ def load(given: Any, heads: Sequence[str] | None) -> tuple[onnx.ModelProto, Inpu
     with onnx_errors("this is not a valid ONNX model"):
         _lower_operators(model.graph)
     return model, layout
+
+
+def is_recurrent(model: onnx.ModelProto) -> bool:
+    """Whether the model has a recurrent node. Its reader then finds the inputs' layout itself."""
+    return any(node.op_type in RECURRENT for node in model.graph.node)
+
+
+def operands_of(node: onnx.NodeProto) -> list[str]:
+    """Name the node's inputs, and the tensors that its subgraphs use."""
+    inner = (name for attribute in node.attribute for each in attribute.g.node for name in operands_of(each))
+    return list(filter(None, [*node.input, *inner]))
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -182,6 +203,14 @@ def _repair(model: onnx.ModelProto) -> None:
     declared = {opset.domain for opset in model.opset_import}  # Brevitas leaves its own domain out.
     for domain in sorted({node.domain for node in model.graph.node} - declared):
         model.opset_import.append(helper.make_opsetid(domain, 1 if domain else OPSET))
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if (node.domain, node.op_type) == ("", "Erfc"):  # ONNX lacks it, but tf2onnx writes it for a GELU.
+            erf = f"{node.output[0]}/erf"
+            one = helper.make_tensor(f"{node.output[0]}/one", TensorProto.FLOAT, (), [1])
+            model.graph.initializer.append(one)
+            model.graph.node.insert(index, helper.make_node("Erf", node.input, [erf], node.name))
+            node.op_type = "Sub"
+            node.input[:] = one.name, erf
     if _opset(model) <= 6:  # Runtimes of that time flattened a Gemm's input.
         for index, node in reversed(list(enumerate(model.graph.node))):
             if node.op_type == "Gemm":
@@ -253,9 +282,15 @@ def _keep_outputs(graph: onnx.GraphProto, heads: Sequence[str] | None) -> None:
             raise HwnnError(f"it has no output {name!r:.40}; choose --head from {listing(outputs)}")
     names = list(dict.fromkeys(heads)) if heads else _computed_outputs(graph)
     nodes = _ancestors(graph, names)
-    needed = {*names, *(name for node in nodes for name in node.input)}
+    needed = {*names, *(name for node in nodes for name in operands_of(node))}
     inputs = [tensor for tensor in graph.input if tensor.name in needed]
     weights = [tensor for tensor in graph.initializer if tensor.name in needed]
+    constants = {tensor.name for tensor in graph.initializer}
+    unused = [
+        tensor.name for tensor in graph.input if tensor.name not in needed and tensor.name not in constants
+    ]
+    if unused:
+        note(f"The network does not take the input(s) {listing(unused)}, as no output depends on them.")
     graph.CopyFrom(helper.make_graph(nodes, "model", inputs, [outputs[name] for name in names], weights))
 
 
@@ -265,7 +300,7 @@ def _ancestors(graph: onnx.GraphProto, names: Sequence[str]) -> list[onnx.NodePr
     nodes = []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
+            needed.update(operands_of(node))
             nodes.append(node)
     return nodes[::-1]
 
@@ -278,7 +313,7 @@ def _computed_outputs(graph: onnx.GraphProto) -> list[str]:
     varying = {tensor.name for tensor in graph.input} - {tensor.name for tensor in graph.initializer}
     computed: set[str] = set()
     for node in graph.node:
-        if varying.intersection(node.input):
+        if varying.intersection(operands_of(node)):
             varying.update(node.output)
             if node.op_type != "Identity" or computed.intersection(node.input):
                 computed.update(node.output)
@@ -292,6 +327,11 @@ def _computed_outputs(graph: onnx.GraphProto) -> list[str]:
     for name in sorted(kept, key=lambda name: name not in labels):
         scores = _path_to_scores(name, producers, varying)
         if scores and _derived_from(graph, scores).issuperset(kept):
+            # Nodes of other domains, such as a ZipMap, only present the scores.
+            others = [other for other in kept if other not in scores and not producers[other].domain]
+            dropped = listing(other for other in others if not _path_to_scores(other, producers, varying))
+            if dropped:
+                note(f"Left out the output(s) {dropped}, which follow from the class scores; see --head.")
             return [name]
     return kept
 
@@ -335,6 +375,8 @@ def _lower_operators(graph: onnx.GraphProto) -> None:
         form = _QUANTISED_OPERATORS.get((node.domain, node.op_type))
         if node.domain == _CHANNELS_LAST:
             nodes += _with_channels_first(node, rank)
+        elif (node.domain, node.op_type) == ("com.microsoft", "QLinearConcat"):
+            nodes += _lowered_concat(node)
         else:
             nodes += _lowered(node, form) if form else [node]
     del graph.node[:]
@@ -355,6 +397,19 @@ def _with_channels_first(node: onnx.NodeProto, rank: int) -> list[onnx.NodeProto
     )
     standard.attribute.extend(node.attribute)
     return [*nodes, standard, helper.make_node("Transpose", names[-1:], [result], node.name, perm=to_last)]
+
+
+def _lowered_concat(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Lower a QLinearConcat, whose inputs start with its output's scale and zero point."""
+    result = node.output[0]
+    nodes = [
+        helper.make_node("DequantizeLinear", node.input[start : start + 3], [f"{result}/{start}"], node.name)
+        for start in range(2, len(node.input), 3)
+    ]
+    concat = helper.make_node("Concat", [part.output[0] for part in nodes], [f"{result}/0"], node.name)
+    concat.attribute.extend(node.attribute)
+    quantise = helper.make_node("QuantizeLinear", [*concat.output, *node.input[:2]], [result], node.name)
+    return [*nodes, concat, quantise]
 
 
 def _lowered(node: onnx.NodeProto, form: _QuantisedOperator) -> list[onnx.NodeProto]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.hdl.architecture import Architecture
+from hwnn.hdl.architecture import Architecture, limiting
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.layers import ActivationUnit, FoldedLayer
 from hwnn.hdl.folded.memories import BankShape, BufferShape, packed_rows
@@ -228,12 +228,14 @@ class Tiling:
         """Estimate the size of everything but the memories."""
         group = self.group
         family = group.architecture.target
-        multipliers = group.multiplier.cost(self.lanes)
+        with limiting(range(group.layers[0].index, group.layers[-1].index + 1)):
+            multipliers = group.multiplier.cost(self.lanes)
+            activation_cells = group.activation.circuit.cells
         sum_width = group.activation.sums.width
         accumulator = family.chain_cells(sum_width, False, False) + 1 if self.accumulates else 0
         drain_register = sum_width if self.drain_beats > 1 else 0
         cells = self.neurons * (multipliers.cells + accumulator + drain_register)
-        cells += self.units * group.activation.circuit.cells
+        cells += self.units * activation_cells
         if family.registers_take_cells or len(group.layers) > 1:
             cells += self.lanes * group.multiplier.inputs.width
         counters = self.cycles, max(self.steps), max(self.passes), self.banks["biases"].rows, self.drain_beats
