@@ -68,7 +68,10 @@ def test_a_retrained_network_runs_on_the_deployed_core(tmp_path, capsys):
 def test_an_import_runs_on_the_deployed_core_in_its_order_of_classes(tmp_path):
     names = np.array(["left", "right", "up"])
     data = write_table(tmp_path / "new.csv", names[WINNERS])
-    result = hwnn.import_model(MODEL, data, activation="relu", classes=list(names), like=DEPLOYED)
+    options = {"activation": "relu", "classes": list(names), "like": DEPLOYED}
+    with pytest.raises(HwnnError, match="in the data's order, b, a, but the deployed deployed takes a, b"):
+        hwnn.import_model(MODEL, data, **options)
+    result = hwnn.import_model(MODEL, (ROWS, names[WINNERS]), **options)
     assert result.passed and len(set(WINNERS)) == 3
     assert (board_answers(result.network, data, tmp_path) == names[WINNERS]).mean() == result.agreement
 
@@ -87,6 +90,48 @@ def test_values_keep_the_deployed_units_and_too_coarse_formats_fail():
     assert hwnn.predict(result.network, ROWS).values == pytest.approx(expected, abs=0.01 * np.ptp(expected))
     coarse = replace(deployed, input_format="Q2.1")
     assert "FAILED: in the formats of values" in str(hwnn.import_model(model, activation="tanh", like=coarse))
+
+
+def halves(rounding="nearest", output="UQ1.10"):
+    """A deployed network, and a model, that give relu(a / 2 + b / 4) for a from 0 to 1 and a flag b."""
+    layers = [
+        Dense([[0.5, 0.25]], "relu", None, output, "Q2.8", rounding=rounding),
+        Dense([[1.5]], "relu", None, "UQ1.10", "Q2.8"),
+    ]
+    columns = [Column("a"), Column("b", whole=True)]
+    deployed = Network("halves", 2, ["UQ0.10", "UQ1.0"], layers, None, columns, [Label("y", 0, 1.5)])
+    return deployed, {"w1": [[0.5, 0.25]], "b1": [0.0], "w2": [[1.0]], "b2": [0.0]}
+
+
+def updated(deployed, model, data=None, **options):
+    options = {"activation": "relu,relu", "rows": "neurons", "fine_tune": False} | options
+    return hwnn.import_model(model, data, like=deployed, **options)
+
+
+def test_a_last_relu_keeps_its_units_and_a_flag_stays_whole():
+    result = updated(*halves())
+    assert result.passed and not result.warnings
+    assert hwnn.predict(result.network, [[0.5, 1]]).values[0] == pytest.approx(0.5, abs=0.002)
+
+
+def test_a_model_that_lacks_its_scale_gets_a_warning():
+    assert "far from those of the deployed halves" in updated(*halves(), input_scale=0.25).warnings[0]
+
+
+def test_a_stated_range_that_the_core_clamps_fails():
+    rows = np.c_[np.linspace(0, 0.99, 40), np.arange(40) % 2]
+    assert updated(*halves(), rows, input_range="0:0.99,0:1").passed
+    assert not updated(*halves(), rows, input_range="0:2,0:1").passed
+
+
+@pytest.mark.slow
+def test_training_allows_for_a_layer_that_rounds_down():
+    deployed, _ = halves("down", "UQ1.3")
+    rows = np.c_[np.linspace(0, 0.99, 400), np.arange(400) % 2]
+    expected = rows @ [0.5, 0.25] + 0.1
+    linear = replace(deployed, layers=(deployed.layers[0], replace(deployed.layers[1], activation="linear")))
+    network = hwnn.fit((rows, expected), like=linear).network
+    assert abs((hwnn.predict(network, rows).values.ravel() - expected).mean()) < 0.005
 
 
 @pytest.mark.parametrize(

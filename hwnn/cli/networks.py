@@ -204,7 +204,9 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     )
     spiking.add_argument("--bits", type=int, metavar="N", help="of each weight (default: as few as will do)")
     size = parser.add_argument_group("size")
-    size.add_argument("--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%)")
+    size.add_argument(
+        "--max-loss", metavar="P%", help="the disagreement allowed (default: 0.3%%; --like: 1%%)"
+    )
     size.add_argument(
         "--fine-tune",
         action=argparse.BooleanOptionalAction,

@@ -285,7 +285,8 @@ def import_model(
             stated = stated or (None if table else updating.input_range(deployed))
         if table is None:
             stated = stated or _quantiser_range(source, scale, offset)
-            table = read(on_the_wires(synthetic_table(source, stated, scale, offset, rng), wires))
+            drawn = on_the_wires(synthetic_table(source, stated, scale, offset, rng), wires)
+            table = read(updating.with_whole_numbers(drawn, deployed) if deployed else drawn)
         with at(table.source):
             is_recording = data is not None
             fields, labels = find_fields(
@@ -318,7 +319,10 @@ def import_model(
         stages = problem.stages
         check = choose_check(problem, stages, samples, limit, rng)
         if deployed:
-            network, agreement = updating.quantise_like(deployed, problem, samples, check, name, rng)
+            network, agreement, update_warnings = updating.quantise_like(
+                deployed, problem, samples, check, name, rng, fine_tune=fine_tune is not False
+            )
+            warnings += update_warnings
             result = measure_import(network, agreement, problem, samples, warnings, labelled=bool(labels))
             result = replace(result, max_loss=limit, like=deployed.network.name, notes=tuple(notes))
             return _saved(result, output, force)

@@ -14,12 +14,18 @@ from hwnn.convert.source import LINEAR, Box, SourceModel, SourceStage, is_convol
 from hwnn.convert.task import OutputTask
 from hwnn.data import DataTable, note
 from hwnn.errors import HwnnError
-from hwnn.model import encode_fields, to_values
-from hwnn.spec import Column, Network, code_limits
+from hwnn.model import Model, Prediction, encode_fields, to_values
+from hwnn.spec import Column, Network, Relu, code_limits
 from hwnn.spec.encoding import offsets_and_scales
 from hwnn.train.arrays import Indices, Reals
+from hwnn.train.dataset import Dataset
 from hwnn.train.deployed import Deployed, FloatLayer
 from hwnn.train.scaling import InputRange, Scaling
+
+# A model is suspect if it and the deployed network give different classes on over this share of the rows,
+# or if its values differ from that one's by more than this share of their deviation.
+_SUSPECT_CHANGED_SHARE = 0.25
+_SUSPECT_DEVIATION = 0.5
 
 
 def with_deployed_names(source: SourceModel, deployed: Deployed, table: DataTable | None) -> SourceModel:
@@ -36,9 +42,14 @@ def with_deployed_names(source: SourceModel, deployed: Deployed, table: DataTabl
     if source.is_classifier and not network.classes:
         raise deployed.error("the model chooses a class", "gives values")
     names = tuple(column.name for column in _columns(network) if column.name)
-    if names and source.input_names not in (None, names):
-        taken = ", ".join(source.input_names or ())
-        raise deployed.error(f"the model takes {taken:.100}", f"takes {', '.join(names):.100}")
+    taken = source.input_names
+    subject = "the model takes"
+    if taken is None and table:
+        in_table = tuple(field.name or "" for field in table.fields if field.name in names)
+        taken = in_table if len(in_table) == len(names) else None
+        subject = "the model takes its inputs in the data's order,"
+    if names and taken not in (None, names):
+        raise deployed.error(f"{subject} {', '.join(taken or ()):.100}", f"takes {', '.join(names):.100}")
     return dataclasses.replace(source, input_names=names) if names and table and table.has_header else source
 
 
@@ -57,7 +68,7 @@ def input_range(deployed: Deployed) -> Box:
     gain, shift = _input_map(deployed)
     gain = np.where(gain != 0, gain, np.nan)
     network = deployed.network
-    offsets, scales = np.array([(column.offset, column.scale) for column in _columns(network)]).T
+    offsets, scales = offsets_and_scales(_columns(network))
     on_wires = to_values(code_limits(network.input_formats), network.input_formats) / scales + offsets
     inside = (to_values(code_limits(deployed.input_formats), deployed.input_formats) - shift) / gain
     return Box(
@@ -65,9 +76,14 @@ def input_range(deployed: Deployed) -> Box:
     )
 
 
+def with_whole_numbers(rows: Reals, deployed: Deployed) -> Reals:
+    """Round synthetic `rows` in the columns where the deployed network takes only whole numbers."""
+    return np.where([column.whole for column in _columns(deployed.network)], np.rint(rows), rows)
+
+
 def _input_map(deployed: Deployed) -> tuple[Reals, Reals]:
     """Return the gain and shift from the data's units to the values that the first dense layer takes."""
-    offsets, gain = np.array([(column.offset, column.scale) for column in _columns(deployed.network)]).T
+    offsets, gain = offsets_and_scales(_columns(deployed.network))
     shift = -offsets * gain
     for layer in deployed.gains:
         gains = np.resize(np.sum(layer.weights, axis=1), len(gain))
@@ -95,20 +111,26 @@ def _renumbered(answers: Reals, order: Indices) -> Reals:
     return np.asarray(np.argsort(order)[answers.astype(int)], float)
 
 
-def as_deployed(task: OutputTask, samples: Samples, deployed: Deployed) -> tuple[OutputTask, Samples]:
-    """Return the task with the deployed order of classes, and samples that draw rows which the core takes."""
-    network = deployed.network
-    dataset = samples.dataset
+def _within(dataset: Dataset, inputs: Box) -> Scaling:
+    """Return the data's scaling, with each range cut to that of `inputs`."""
     spans = []
-    for span, low, high in zip(dataset.scaling.spans, *input_range(deployed), strict=True):
+    for span, low, high in zip(dataset.scaling.spans, *inputs, strict=True):
         ends = np.clip([span.low, span.high], low, high)
         if span.whole:
             ends = np.array([np.ceil(ends[0] - 0.5), np.floor(ends[1] + 0.5)])
         spans.append(InputRange(float(ends[0]), float(ends[1]), span.whole, span.integer_bits))
-    scaling = Scaling(
-        [Column(field.name) for field in dataset.fields], dataset.fields, dataset.training, spans
-    )
-    dataset = dataclasses.replace(dataset, scaling=scaling)
+    return Scaling([Column(field.name) for field in dataset.fields], dataset.fields, dataset.training, spans)
+
+
+def as_deployed(task: OutputTask, samples: Samples, deployed: Deployed) -> tuple[OutputTask, Samples]:
+    """Return the task with the deployed order of classes, and samples that draw rows which the core takes.
+
+    A range that the user stated is kept whole, so that the check counts what the core clamps within it.
+    """
+    network = deployed.network
+    dataset = samples.dataset
+    if not samples.has_stated_range:
+        dataset = dataclasses.replace(dataset, scaling=_within(dataset, input_range(deployed)))
     if bool(task.classes) != bool(network.classes):
         kinds = ("chooses a class", "gives values")[:: 1 if task.classes else -1]
         raise deployed.error(f"the model {kinds[0]}", kinds[1])
@@ -134,8 +156,13 @@ def quantise_like(
     check: AgreementCheck,
     name: str,
     rng: np.random.Generator,
-) -> tuple[Network, Agreement]:
-    """Return the network in the deployed formats that does best in the `check`, and its agreement."""
+    *,
+    fine_tune: bool,
+) -> tuple[Network, Agreement, list[str]]:
+    """Return the network in the deployed formats that does best in the `check`, its agreement, and warnings.
+
+    Without `fine_tune`, the weights are only rounded.
+    """
     rows = samples.calibration(rng)
     rows = np.vstack([rows, samples.interpolated(rng.choice(samples.rows, CALIBRATION_ROWS // 2), rng)])
     if not task.classes:
@@ -147,10 +174,37 @@ def quantise_like(
         note(f"{clamped:,} row(s) have a value beyond the deployed input range, which is clamped.")
     results = []
     for network in deployed.updates(_teacher(task.stages, deployed, rows), codes, name, rng):
-        results.append((network, check.agreement(_taking_fractions(network))))
-        if not results[-1][1].loss:
+        agreement = check.agreement(_taking_fractions(network))
+        # The network was fitted to the table's rows, so only the estimates show how it does on others.
+        loss = max(agreement.loss, *check.estimates(_taking_fractions(network)))
+        results.append((network, agreement, loss))
+        if not (loss and fine_tune):
             break
-    return min(results, key=lambda result: result[1].loss)
+    network, agreement, loss = min(results, key=lambda result: (result[1].loss > check.limit, result[2]))
+    warnings = []
+    if agreement.loss <= check.limit < loss:
+        warnings.append(
+            f"On synthetic rows the network disagrees by {loss:.2%}, which is more than --max-loss. "
+            "Check it on more rows, or leave out --like and build a new core."
+        )
+    if _is_unlike(deployed.network, samples):
+        warnings.append(
+            f"The model's answers are far from those of the deployed {deployed.network.name}. "
+            "Check the order of its inputs and classes, and give any --input-scale and --input-offset again."
+        )
+    return network, agreement, warnings
+
+
+def _is_unlike(deployed: Network, samples: Samples) -> bool:
+    """Whether the model answers so unlike the `deployed` network that it may mean something else."""
+    network = _taking_fractions(deployed)
+    codes, _ = encode_fields(network, samples.table_fields(samples.rows))
+    answers = Prediction(network, Model(network)(codes)).values
+    if network.classes:
+        return bool(np.mean(answers[:, 0] != samples.answers[:, 0]) > _SUSPECT_CHANGED_SHARE)
+    differences = np.sqrt(np.mean((answers - samples.answers) ** 2, axis=0))
+    deviations = answers.std(axis=0)
+    return bool((differences > _SUSPECT_DEVIATION * deviations)[deviations > 0].any())
 
 
 def _taking_fractions(network: Network) -> Network:
@@ -164,11 +218,13 @@ def _teacher(stages: Sequence[SourceStage], deployed: Deployed, rows: Reals) -> 
     """Return the stages as a function from the core's input values to class scores, or its output values."""
     layers = [FloatLayer(stage.matrix, stage.bias, stage.activation or LINEAR) for stage in stages]
     gain, shift = _input_map(deployed)
-    inverse = np.divide(1, gain, out=np.zeros_like(gain), where=gain != 0)
+    inverse = np.divide(1, gain, out=np.zeros(len(gain)), where=gain != 0)
     layers[0] = layers[0].after(inverse, np.where(gain != 0, -shift * inverse, rows.mean(axis=0)))
     if deployed.network.classes:
         return layers
-    if len(stages) > max(len(deployed.layers), 1) and stages[-1].elementwise:
-        return layers[:-1]  # The labels hold the scale of what follows a last activation.
     offsets, scales = offsets_and_scales(deployed.network.data_labels)
+    if len(stages) > max(len(deployed.layers), 1) and stages[-1].elementwise:
+        # The labels hold the scale of what follows a last activation, and any by which a ReLU was rescaled.
+        is_rescaled = isinstance(deployed.layers[-1].activation, Relu)
+        return [*layers[:-2], layers[-2].with_sums(stages[-1].weights * scales if is_rescaled else 1)]
     return [*layers[:-1], layers[-1].with_sums(scales, -offsets * scales)]

@@ -36,6 +36,8 @@ _RATES = 0.002, 0.02
 _STEPS = 2000
 _STEPS_PER_CHECK = 100
 _BATCH = 128
+# These roundings give the nearest value to one that is so many steps higher.
+_ROUNDING_SHIFTS = {"down": -0.5, "up": 0.5}
 
 
 class FloatLayer(NamedTuple):
@@ -259,7 +261,8 @@ class _Imitation:
             sums = values[-1] @ layer.weights + layer.bias
             cell = getattr(core.activation, "grid", None)
             exact = layer.activation((np.floor(sums / cell) + 0.5) * cell if cell else sums)
-            values.append(grid.nearest(exact))
+            shift = _ROUNDING_SHIFTS.get(core.rounding, 0) * grid.step
+            values.append(grid.nearest(exact + shift))
             slopes.append(
                 np.where(np.abs(exact - values[-1]) <= grid.step, core.activation.derivative(sums), 0)
             )

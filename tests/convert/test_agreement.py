@@ -272,7 +272,7 @@ def test_a_dead_neuron_is_removed_and_costs_no_bits(weights, bias, onward):
     assert worst_error(result, unseen, forward(layers, unseen)) <= 2 * LIMIT
     assert len(result.network.layers[0].weights) == 5
     assert max(layer.weight_q.width for layer in result.network.layers) <= 13
-    assert "Removed 1 neuron(s)" in result.notes[-1]
+    assert any("Removed 1 neuron(s)" in each for each in result.notes)
 
 
 def test_a_neuron_that_is_inactive_only_on_the_data_stays():

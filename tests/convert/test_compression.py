@@ -44,6 +44,7 @@ def test_a_redundant_model_shrinks_and_unseen_rows_agree(task):
     layers[-1][1] -= np.median(forward(layers, rows), axis=0)
     plain, small = (imported(layers, rows, task=task, fine_tune=each) for each in (False, None))
     assert cells(small) < 0.85 * cells(plain)
+    assert "Retrained" in str(small) and "Retrained" not in str(plain)
     assert small.network.layers[0].weight_codes.shape == plain.network.layers[0].weight_codes.shape
     unseen = uniform(20_000, 3, seed=2)
     expected = forward(layers, unseen)

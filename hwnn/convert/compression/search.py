@@ -13,6 +13,7 @@ from hwnn.convert.compression.student import Student
 from hwnn.convert.compression.targets import HeldOutRows, class_targets, last_sums, split_rows, value_targets
 from hwnn.convert.result import PARALLEL_WEIGHTS
 from hwnn.convert.source import SourceQuantiser, SourceStage, is_convolutional
+from hwnn.data import note
 from hwnn.spec import Dense, Network
 from hwnn.train.arrays import Reals
 from hwnn.train.evaluation import nonzero_weights
@@ -80,6 +81,10 @@ def compressed(
         if all(rows.loss(network) <= _CLASS_MARGIN * check.limit for rows in held_out[1:]):
             agreement = check.agreement(network)
             if agreement.loss <= check.limit:
+                note(
+                    "Retrained for a smaller parallel core. "
+                    "A folded or loadable one is usually smaller with --no-fine-tune."
+                )
                 return network, agreement
     return None
 
