@@ -146,9 +146,9 @@ class Audio(Description, frozen=True):
             self._set_fields(clip=whole("clip", self.clip, 1, MAX_ELEMENTS))
 
 
-def offsets_and_scales(labels: Sequence[Label]) -> NDArray[np.float64]:
-    """A row of offsets and a row of scales, with one column per label."""
-    return np.array([(label.offset, label.scale) for label in labels], float).T
+def offsets_and_scales(columns: Sequence[Column | Label]) -> NDArray[np.float64]:
+    """A row of offsets and a row of scales, with an element for each of the `columns`."""
+    return np.array([(column.offset, column.scale) for column in columns], float).T
 
 
 def distinct_names(names: Any) -> tuple[str, ...]:

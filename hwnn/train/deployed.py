@@ -88,8 +88,8 @@ class Deployed:
         for index, layer in enumerate(network.layers[len(self.gains) :], len(self.gains)):
             if index == len(body) and isinstance(layer, Winner) and not layer.lowest and self.layers:
                 break
-            is_dense = isinstance(layer, Dense) and not isinstance(layer.activation, Step)
-            if not (is_dense and isinstance(layer, Dense) and network.is_chain and index < len(body)):
+            is_in_chain = network.is_chain and index < len(body)
+            if not (is_in_chain and isinstance(layer, Dense)) or isinstance(layer.activation, Step):
                 raise HwnnError(
                     f"--like takes a chain of dense layers without step neurons, and layers[{index}] of "
                     f"{network.name} does not fit that; leave it out, and build a new core"

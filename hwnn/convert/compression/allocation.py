@@ -112,11 +112,9 @@ class WidthAllocator:
             bits = np.log2(1 + spans * 2.0**options)
             cells = adders * bits + activation_cells(layer.activation, bits)
             # A curve's error at its ends is a constant half step, or for the last layer a whole one.
-            noise = (
-                4.0**-options
-                / 12
-                * ((6 if is_last else 1.5) if isinstance(layer.activation, Logistic) else 1)
-            )
+            noise = 4.0**-options / 12
+            if isinstance(layer.activation, Logistic):
+                noise *= 6 if is_last else 1.5
             totals = state.sensitivities[index] * noise + price * cells
             if is_last:
                 totals = np.broadcast_to(totals.sum(axis=1, keepdims=True), totals.shape)

@@ -170,7 +170,8 @@ class FloatChain:
         for marks, saliency, activation in zip(self.by_layer(anchors)[:-1], saliencies, self.activations):  # noqa: B905
             if isinstance(activation, Relu | Linear):
                 marks[np.arange(len(marks)), saliency[:, :-1].argmax(axis=1)] = True
-        return anchors & (self.parameters != 0)
+        anchors[self.parameters == 0] = False
+        return anchors
 
     def blocks(self, is_free: Mask) -> list[Indices]:
         """Divide the parameters that are marked into blocks for `step`."""

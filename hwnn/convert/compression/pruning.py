@@ -33,12 +33,9 @@ def prune(chain: FloatChain, allocator: WidthAllocator, price: float, steps: int
         penalties = _neuron_penalties(chain, state, np.where(is_live, cells, 0), bits)
         penalties[is_live] += _WEIGHT_PENALTY * cells[is_live] / chain.parameters[is_live] ** 2
         # A smaller weight passes on less of its input's rounding noise.
-        steps = [np.append(span / 2**width, 0) for span, width in zip(state.spans, bits, strict=True)]
-        noise = (
-            np.concatenate(steps)[chain.sources] ** 2
-            / 12
-            * np.square(state.deltas).sum(axis=1)[chain.neurons]
-        )
+        value_steps = [np.append(span / 2**width, 0) for span, width in zip(state.spans, bits, strict=True)]
+        variances = np.concatenate(value_steps)[chain.sources] ** 2 / 12
+        noise = variances * np.square(state.deltas).sum(axis=1)[chain.neurons]
         is_free = np.where(chain.is_weight, is_live, curvatures > 0) & ~chain.anchors(curvatures)
         for block in chain.blocks(is_free):
             chain.step(block, chain.linearise(), (price * penalties + noise)[block])
