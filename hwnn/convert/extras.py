@@ -13,7 +13,7 @@ def extra(kind: str, package: str, verb: str = "reading") -> Iterator[None]:
     """Turn a failed import into the advice to install the extra named `package`."""
     try:
         yield
-    except ModuleNotFoundError:
+    except ImportError:  # Packages of versions that do not match fail so too.
         needed = _PACKAGES.get(package, f"the {package} package")
         raise HwnnError(
             f'{verb} {kind} needs {needed}; in a clone of hwnn, run: pip install ".[{package}]"'

@@ -18,6 +18,8 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, Perceptron
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder
 
@@ -93,6 +95,7 @@ def read_estimator(model: Any) -> SourceModel:
 def _exportable(step: Any) -> Any:
     """Return a copied `step`, changed into an equivalent that skl2onnx exports faithfully."""
     step = getattr(step, "best_estimator_", step)
+    _check_options(step)
     if isinstance(step, Pipeline):
         parts = [(name, _exportable(part)) for name, part in step.steps if part not in (None, "passthrough")]
         return Pipeline(parts) if parts else "passthrough"
@@ -106,9 +109,38 @@ def _exportable(step: Any) -> Any:
         step = MinMaxScaler((-1, 1), clip=True).fit([-step.scale_, step.scale_])  # This one keeps its clip.
         if names is not None:
             step.feature_names_in_ = names
-    elif hasattr(getattr(step, "coef_", None), "toarray") and hasattr(step, "densify"):
-        step.densify()
+    elif isinstance(step, MLPClassifier | MLPRegressor):  # skl2onnx does not know a subclass.
+        step.__class__ = MLPClassifier if isinstance(step, MLPClassifier) else MLPRegressor
+    elif _is_linear(step):
+        step = _plain_linear(step)
     return step
+
+
+def _check_options(step: Any) -> None:
+    """Raise `HwnnError` for an option that a network cannot follow."""
+    if getattr(step, "add_indicator", False):
+        raise HwnnError(f"{type(step).__name__}: add_indicator is not supported; fit it without")
+    label_type = getattr(getattr(step, "_label_binarizer", None), "y_type_", "")
+    if label_type.startswith("multilabel") or getattr(step, "out_activation_", None) == "exp":
+        raise HwnnError("multilabel and Poisson outputs are not supported; fit one class per row, or values")
+
+
+def _is_linear(step: Any) -> bool:
+    """Whether a fitted `step` answers by just its `coef_` and `intercept_`."""
+    # Support-vector classifiers vote in pairs, PLS centres its inputs, and a GLM has a link function.
+    does_more = any(hasattr(step, name) for name in ("support_", "x_weights_", "_base_loss"))
+    return hasattr(step, "coef_") and hasattr(step, "intercept_") and not does_more
+
+
+def _plain_linear(step: Any) -> Any:
+    """Return a linear model as one of two classes, as skl2onnx fails on some others and on their options."""
+    plain = Perceptron() if hasattr(step, "classes_") else LinearRegression()
+    plain.coef_ = np.atleast_2d(step.coef_.toarray() if hasattr(step.coef_, "toarray") else step.coef_)
+    plain.intercept_ = np.zeros(len(plain.coef_)) + step.intercept_
+    for name in ("classes_", "n_features_in_", "feature_names_in_"):
+        if hasattr(step, name):
+            setattr(plain, name, getattr(step, name))
+    return plain
 
 
 def _first_step(step: Any) -> Any:

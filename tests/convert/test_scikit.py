@@ -135,9 +135,44 @@ def test_an_exported_imputer_and_a_clipping_scaler():
     assert_close(hwnn.import_model(clipping, X[:, 1:3]), X[:, 1:3], clipping.predict(X[:, 1:3]))
 
 
+class OwnRidge(linear_model.Ridge):
+    pass
+
+
+@pytest.mark.parametrize("last", [linear_model.Ridge(fit_intercept=False), OwnRidge()])
+def test_linear_regressors_that_skl2onnx_lacks(last):
+    x = X[:, 1:3]
+    last.fit(x, X[:, 0])
+    assert_close(hwnn.import_model(last, x, fine_tune=False), x, last.predict(x))
+
+
+def test_a_linear_classifier_that_skl2onnx_gives_probabilities():
+    last = linear_model.SGDClassifier("log_loss", random_state=0)
+    pipeline = make_pipeline(preprocessing.StandardScaler(), last).fit(X, NAMES)
+    result = hwnn.import_model(pipeline, X, fine_tune=False)
+    assert list(hwnn.predict(result.network, X).classes) == pipeline.predict(X).tolist()
+
+
+def test_a_category_called_none_is_not_a_missing_value(tmp_path):
+    rows = np.array([["None"], ["brick"], [np.nan]], object)
+    pipeline = make_pipeline(preprocessing.OneHotEncoder(), linear_model.LinearRegression())
+    pipeline.fit(rows, [1, 2, 4])
+    path = tmp_path / "walls.csv"
+    path.write_text("wall,price\n" + "None,1\nbrick,2\n,4\n" * 2)
+    result = hwnn.import_model(pipeline, path, fine_tune=False)
+    assert hwnn.predict(result.network, path).values[:3, 0] == pytest.approx([1, 2, 4], abs=0.02)
+
+
+def after(*steps):
+    return make_pipeline(*steps, linear_model.Ridge()).fit(X, NUMBERS)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
+        (after(SimpleImputer(add_indicator=True)), "add_indicator"),
+        (after(SimpleImputer(), SimpleImputer(strategy="constant")), "one imputer"),
+        (linear_model.RidgeClassifier().fit(X, np.eye(3)[NUMBERS]), "multilabel"),
         (classifier(), "not fitted"),
         (SVC(kernel="linear").fit(X[::9, :2], NUMBERS[::9]), "SVC: this estimator is not supported"),
         (

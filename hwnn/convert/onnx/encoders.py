@@ -16,8 +16,9 @@ from hwnn.errors import HwnnError, at
 from hwnn.spec import Column
 
 ENCODERS = "Imputer", "OneHotEncoder"
-# What skl2onnx calls the category of a missing value.
-_MISSING_WORDS = "nan", "None", "<NA>"
+# What skl2onnx calls the category of a missing value. It also writes "None", but that may be a real word.
+_MISSING_WORDS = "nan", "<NA>"
+_TWO_FILLS = "it fills a column that another imputer fills differently; give each column one imputer"
 _INPUT = "encoded columns"
 
 
@@ -69,7 +70,8 @@ def without_encoders(model: onnx.ModelProto) -> tuple[Column, ...]:
 
 def _one_hot(column: Column, categories: Sequence[str], fill: str | None) -> tuple[Any, Any]:
     """Return the weights and bias from a column's inputs, all 0 for a missing value, to the `categories`."""
-    bias = np.array([word == fill or word in _MISSING_WORDS for word in categories], float)
+    stand_in = next((word for word in (*_MISSING_WORDS, fill, "None") if word in categories), None)
+    bias = np.array([word == stand_in for word in categories], float)
     matches = [[own == word for word in categories] for own in column.categories or ()]
     return np.array(matches) - bias, bias
 
@@ -120,7 +122,9 @@ class _ColumnTracer:
             self._missing_masks.add(output)
         elif first in self._missing_masks and operator == "Where":
             self.indices[output] = self.indices[node.input[2]]
-            self.fills[self.indices[output].item()] = str(self._constants[node.input[1]].item())
+            fill = str(self._constants[node.input[1]].item())
+            if self.fills.setdefault(self.indices[output].item(), fill) != fill:
+                raise HwnnError(_TWO_FILLS)
         elif first not in self.indices:
             if operator in ENCODERS:
                 raise HwnnError("it must take the data's own columns; put it first in the pipeline")
@@ -152,6 +156,8 @@ class _ColumnTracer:
             indices.flat, np.resize(given["imputed_value_floats"], indices.size), strict=True
         ):
             if not np.isnan(value):
+                if self.columns[index].missing not in (None, value):
+                    raise HwnnError(_TWO_FILLS)
                 self.columns[index] = replace(self.columns[index], missing=float(value))
 
     def _encode(self, node: onnx.NodeProto) -> None:
