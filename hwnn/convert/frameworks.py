@@ -24,6 +24,10 @@ Shape = tuple[int, ...]
 
 # A table may have this many columns beside the model's inputs, for a row id and labels.
 _SPARE_COLUMNS = 8
+# A module that answers in every step is exported for so many.
+_STREAM_STEPS = 8
+# In earlier versions, a file can get round safe mode.
+_SAFE_KERAS = 3, 13
 
 
 def derives_from(model: Any, package: str) -> bool:
@@ -57,11 +61,18 @@ def export_keras(model: Any) -> Any:
             import_module("tf2onnx")
     if isinstance(model, Path):
         check_bytes(model.stat().st_size)
+        if tuple(map(int, keras.__version__.split(".")[:2])) < _SAFE_KERAS:
+            raise HwnnError(
+                f"Keras {keras.__version__} cannot load a file safely; "
+                'in a clone of hwnn, run: pip install ".[keras]"'
+            )
         with exporter_errors("Keras cannot load it in safe mode; if you trust it, pass the model in Python"):
             model = keras.saving.load_model(model, compile=False, safe_mode=True)
     with exporter_errors("Keras cannot export it to ONNX"), TemporaryDirectory() as folder:
         if not model.built:
             raise HwnnError("it has no weights yet; train it, or start it with keras.Input")
+        if _is_stateful(model):
+            raise HwnnError("a layer keeps its state between calls; build it with stateful=False")
         if not getattr(model, "_called", True):  # The exporter refuses a model that has never run.
             zeros = [keras.ops.zeros([size or 1 for size in each.shape], each.dtype) for each in model.inputs]
             model(zeros if len(zeros) > 1 else zeros[0], training=False)
@@ -70,8 +81,12 @@ def export_keras(model: Any) -> Any:
         return onnx.load(path)
 
 
+def _is_stateful(layer: Any) -> bool:
+    return bool(getattr(layer, "stateful", False)) or any(map(_is_stateful, getattr(layer, "layers", ())))
+
+
 def export_torch(module: Any, example: Any, table: DataTable | None, steps: int | None) -> Any:
-    """Return a PyTorch module in eval mode as a `ModelProto`. Each submodule then gets its own mode back.
+    """Return a PyTorch module in eval mode as a `ModelProto`. Each submodule then gets its attributes back.
 
     `example` is the inputs of a batch. By default, their shape follows from the `table`, and from `steps`
     if the module takes so many of its rows at once.
@@ -83,11 +98,19 @@ def export_torch(module: Any, example: Any, table: DataTable | None, steps: int 
         onnx = import_module("onnx")
     with ExitStack() as stack, exporter_errors("PyTorch cannot export it to ONNX"):
         for part in module.modules():
-            stack.callback(setattr, part, "training", part.training)
+            for attributes in vars(part), part._buffers:
+                stack.callback(attributes.update, attributes.copy())
         module.eval()
         if example is None:
             example = _example(torch, module, table, steps)
         inputs = tuple(map(torch.as_tensor, example if isinstance(example, tuple) else (example,)))
+        with torch.no_grad():
+            first, second = (_first_output(module(*inputs)).clone() for _ in range(2))
+        if not torch.allclose(first, second, equal_nan=True):
+            raise HwnnError(
+                "it answers the same inputs differently each time; "
+                "keep no state between calls, and use no randomness in eval mode"
+            )
         path = Path(stack.enter_context(TemporaryDirectory()), "model.onnx")
         # The TorchScript exporter is far quicker, needs no further package, and does not unroll an RNN.
         try:
@@ -102,6 +125,12 @@ def export_torch(module: Any, example: Any, table: DataTable | None, steps: int 
         return onnx.load(path)
 
 
+def _first_output(outputs: Any) -> Any:
+    while isinstance(outputs, tuple | list | dict):
+        outputs = next(iter(outputs.values() if isinstance(outputs, dict) else outputs))
+    return outputs
+
+
 def _example(torch: Any, module: Any, table: DataTable | None, steps: int | None) -> Any:
     """Return zeros of the first likely shape that the module takes."""
     like = next((each for each in module.parameters() if each.is_floating_point()), torch.zeros(()))
@@ -113,6 +142,21 @@ def _example(torch: Any, module: Any, table: DataTable | None, steps: int | None
         if inputs[0].ndim != 3 or inputs[0].shape[int(not layer.batch_first)] != 1:
             raise ValueError("its recurrent layer needs data of (sequences, steps, channels), or steps=")
 
+    def lengthened(example: Any) -> Any:
+        """Return an `example` of one row with more steps, if the module takes those and answers each."""
+        size = _first_output(module(example)).numel()
+        for axis in (axis for axis, count in enumerate(example.shape) if count == 1):
+            longer = example.repeat_interleave(_STREAM_STEPS, axis)
+            try:
+                outputs = _first_output(module(longer))
+            except Exception:
+                continue
+            if outputs.numel() == size:
+                raise HwnnError("it answers once per sequence, but of any length; give that as steps=")
+            return longer
+        return example
+
+    is_row_a_step = recurrent and not steps and (table is None or len(table.sample_shape) <= 1)
     reasons = []
     with ExitStack() as stack, torch.no_grad():
         for layer in recurrent:
@@ -123,7 +167,8 @@ def _example(torch: Any, module: Any, table: DataTable | None, steps: int | None
             except Exception as error:
                 reasons.append(f" (for {list(shape)}: {_reason(error)})")
             else:
-                return like.new_zeros(shape)
+                example = like.new_zeros(shape)
+                return lengthened(example) if is_row_a_step else example
     raise HwnnError(
         f"the shape of its inputs does not follow from the data{''.join(reasons[:1])}; "
         "give a batch of inputs as example="

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,6 +24,14 @@ def test_a_keras_file_without_keras_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "keras", None)
     (tmp_path / "m.keras").touch()
     with pytest.raises(hwnn.HwnnError, match=r'm.keras: .*pip install ".\[keras\]"'):
+        hwnn.import_model(tmp_path / "m.keras", input_range="0:1")
+
+
+def test_a_keras_without_a_sound_safe_mode_loads_no_file(tmp_path, monkeypatch):
+    keras = SimpleNamespace(__version__="3.8.0", backend=SimpleNamespace(backend=lambda: "jax"))
+    monkeypatch.setitem(sys.modules, "keras", keras)
+    (tmp_path / "m.keras").touch()
+    with pytest.raises(hwnn.HwnnError, match=r"Keras 3\.8\.0 cannot load a file safely"):
         hwnn.import_model(tmp_path / "m.keras", input_range="0:1")
 
 

@@ -173,6 +173,21 @@ def test_a_recording_is_one_stream_for_a_model_that_answers_each_step():
     )
 
 
+def test_a_model_of_one_step_and_no_state_forgets_each_row():
+    model = recurrent("GRU", shape=("N", 1, 2))
+    rows = SEQUENCES[:40, 0]
+    result = hwnn.import_model(model, rows[:, None], max_loss="2%")
+    expected = oracle(model, rows[:, None])
+    assert np.abs(hwnn.predict(result.network, rows).values - expected).max() <= 0.02 * np.ptp(expected)
+
+
+def test_short_sequences_of_one_channel_are_no_table_of_steps():
+    graph = Graph(("N", 2, 1))
+    _, last = cell(graph, "RNN", graph.Transpose("x", perm=[1, 0, 2]), 1)
+    graph.Gather(last, 0, axis=0)
+    assert hwnn.import_model(graph.model(), SEQUENCES[:40, :2, :1], max_loss="5%").rows == 40
+
+
 def test_a_state_that_is_an_input_and_an_output_streams():
     graph = Graph()
     steps, last = cell(graph, "RNN", "x", 2, "", "h")

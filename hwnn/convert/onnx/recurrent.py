@@ -296,6 +296,12 @@ class _Tracer:
                 raise HwnnError("it answers for only some steps; export it for every step, or for the last")
             if not self._has_length:
                 raise HwnnError("it answers once per sequence, but of any length; give that with --steps")
+        elif self._steps == 1 and not self._state_inputs:
+            pooling = "last"
+            note(
+                "The model takes sequences of one step, so no row depends on an earlier one. "
+                "For a network that streams, export it for more steps."
+            )
         dense = self._dense_model(self._rows(positions.reshape(self._batch * len(answered), -1))[0])
 
         # The offset of a state counts once per step in a sum.

@@ -42,7 +42,10 @@ def read_sequences(table: DataTable, model: RecurrentModel, label: LabelChoice) 
     """Read a table that has a row per sequence, or else a row per step of one recording."""
     shape = [size for size in table.sample_shape if size > 1]
     size = model.steps * model.channels
-    if len(shape) > 1 or (model.steps > 1 and len(table.fields) >= size and size > model.channels + 2):
+    has_model_shape = tuple(table.sample_shape) == (model.steps, model.channels)
+    # A shorter row may be one step, with a row id and a label.
+    is_long_row = len(table.fields) >= size > model.channels + 2
+    if len(shape) > 1 or (model.steps > 1 and (has_model_shape or is_long_row)):
         return _from_clips(table, model, label)
     fields, labels = _columns(table, model, model.channels, label)
     values = _numbers(fields)
@@ -52,7 +55,8 @@ def read_sequences(table: DataTable, model: RecurrentModel, label: LabelChoice) 
     ends = np.arange(model.steps - 1, len(table), model.steps)
     if not len(ends):
         raise HwnnError(f"its {len(table):,} row(s) do not fill a sequence of {model.steps:,}; give more")
-    note(f"Each {model.steps:,} rows are a sequence, which has the label of its last row.")
+    if model.steps > 1:
+        note(f"Each {model.steps:,} rows are a sequence, which has the label of its last row.")
     values = values[: ends[-1] + 1].reshape(len(ends), model.steps, -1)
     start = min((table.test_start or 0) // model.steps, len(ends) - 1)
     return Sequences(values, names, [each.of_rows(ends) for each in labels], start or len(ends), start)
