@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from types import UnionType
 from typing import Any
 
 import msgspec
@@ -49,7 +50,7 @@ def read_estimator(model: Any) -> SourceModel:
             "use MLPClassifier, MLPRegressor, Perceptron or another linear model"
         )
     names = tuple(map(str, getattr(first, "feature_names_in_", ())))
-    texts = _text_columns(first)
+    texts = _typed_columns(first, str)
     count = first.n_features_in_
     is_split = bool(texts) or isinstance(_first_step(first), ColumnTransformer)
     inputs = [f"x{index}" for index in range(count)] if is_split else []
@@ -82,14 +83,22 @@ def read_estimator(model: Any) -> SourceModel:
     )
     encodes = source.columns is not None or source.inputs < count
     labels = last.classes_.tolist() if hasattr(last, "classes_") else None
+    flags = _typed_columns(first, bool | np.bool_)
+    spelled = tuple(_with_booleans(each) if index in flags else each for index, each in enumerate(columns))
     return replace(
         source,
         run=partial(_predict, model, labels, columns, texts, source),
         classes=labels and tuple(number_name(c) if isinstance(c, float) else str(c) for c in labels),
         input_names=None if encodes else names or None,
-        columns=columns if encodes else None,
+        columns=spelled if encodes else None,
         epsilon=FLOAT64_NOISE if is_double else source.epsilon,
     )
+
+
+def _with_booleans(column: Column) -> Column:
+    """Return `column` with the categories False and True, which skl2onnx writes as 0 and 1."""
+    words = column.categories and tuple(str(word == "1") for word in column.categories)
+    return msgspec.structs.replace(column, categories=words)
 
 
 def _exportable(step: Any) -> Any:
@@ -102,7 +111,7 @@ def _exportable(step: Any) -> Any:
     if isinstance(step, ColumnTransformer) and hasattr(step, "transformers_"):
         inputs = step._transformer_to_input_indices
         step.transformers_ = [(name, _exportable(part), inputs[name]) for name, part, _ in step.transformers_]
-    elif isinstance(step, SimpleImputer) and _text_columns(step):
+    elif isinstance(step, SimpleImputer) and _typed_columns(step, str):
         step.missing_values = ""  # A tensor of text cannot hold NaN.
     elif isinstance(step, MaxAbsScaler) and getattr(step, "clip", False) and hasattr(step, "scale_"):
         names = getattr(step, "feature_names_in_", None)
@@ -147,13 +156,15 @@ def _first_step(step: Any) -> Any:
     return _first_step(step[0]) if isinstance(step, Pipeline) else step
 
 
-def _text_columns(step: Any) -> set[int]:
-    """Return the indices of the columns that a fitted `step` takes as text."""
+def _typed_columns(step: Any, kind: type | UnionType) -> set[int]:
+    """Return the indices of the columns that a fitted `step` encodes or fills with values of this `kind`."""
     step = _first_step(step)
     if isinstance(step, ColumnTransformer):
-        return {inputs[index] for _, part, inputs in step.transformers_ for index in _text_columns(part)}
+        return {
+            inputs[index] for _, part, inputs in step.transformers_ for index in _typed_columns(part, kind)
+        }
     values = getattr(step, "categories_" if isinstance(step, OneHotEncoder) else "statistics_", ())
-    return {index for index, each in enumerate(values) if isinstance(np.ravel(each)[0], str)}
+    return {index for index, each in enumerate(values) if isinstance(np.ravel(each)[0], kind)}
 
 
 def _predict(
@@ -174,7 +185,7 @@ def _predict(
     for index, (column, part) in enumerate(zip(columns, parts, strict=True)):
         if column.categories:
             is_valid &= np.isin(part, (0, 1)).all(axis=1) & (part.sum(axis=1) == 1)
-            words = np.array(column.categories, object if index in texts else float)
+            words = np.array(column.categories, object if index in texts else float).astype(object)
             cells.append(words[part.argmax(axis=1)])
         else:
             cells.append(part.sum(axis=1))  # An unused column is 0.

@@ -163,6 +163,14 @@ def test_a_category_called_none_is_not_a_missing_value(tmp_path):
     assert hwnn.predict(result.network, path).values[:3, 0] == pytest.approx([1, 2, 4], abs=0.02)
 
 
+@pytest.mark.parametrize("dtype", [bool, object])
+def test_boolean_categories(dtype):
+    rows = np.array([[False, True], [True, True], [True, False]] * 2, dtype)
+    pipeline = make_pipeline(preprocessing.OneHotEncoder(), linear_model.LinearRegression())
+    result = hwnn.import_model(pipeline.fit(rows, [1, 2, 4] * 2), rows, fine_tune=False)
+    assert hwnn.predict(result.network, rows).values[:3, 0] == pytest.approx([1, 2, 4], abs=0.02)
+
+
 def after(*steps):
     return make_pipeline(*steps, linear_model.Ridge()).fit(X, NUMBERS)
 
