@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from types import UnionType
 from typing import Any
 
 import msgspec
@@ -18,6 +19,8 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, Perceptron
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder
 
@@ -47,7 +50,7 @@ def read_estimator(model: Any) -> SourceModel:
             "use MLPClassifier, MLPRegressor, Perceptron or another linear model"
         )
     names = tuple(map(str, getattr(first, "feature_names_in_", ())))
-    texts = _text_columns(first)
+    texts = _typed_columns(first, str)
     count = first.n_features_in_
     is_split = bool(texts) or isinstance(_first_step(first), ColumnTransformer)
     inputs = [f"x{index}" for index in range(count)] if is_split else []
@@ -80,48 +83,88 @@ def read_estimator(model: Any) -> SourceModel:
     )
     encodes = source.columns is not None or source.inputs < count
     labels = last.classes_.tolist() if hasattr(last, "classes_") else None
+    flags = _typed_columns(first, bool | np.bool_)
+    spelled = tuple(_with_booleans(each) if index in flags else each for index, each in enumerate(columns))
     return replace(
         source,
         run=partial(_predict, model, labels, columns, texts, source),
         classes=labels and tuple(number_name(c) if isinstance(c, float) else str(c) for c in labels),
         input_names=None if encodes else names or None,
-        columns=columns if encodes else None,
+        columns=spelled if encodes else None,
         epsilon=FLOAT64_NOISE if is_double else source.epsilon,
     )
+
+
+def _with_booleans(column: Column) -> Column:
+    """Return `column` with the categories False and True, which skl2onnx writes as 0 and 1."""
+    words = column.categories and tuple(str(word == "1") for word in column.categories)
+    return msgspec.structs.replace(column, categories=words)
 
 
 def _exportable(step: Any) -> Any:
     """Return a copied `step`, changed into an equivalent that skl2onnx exports faithfully."""
     step = getattr(step, "best_estimator_", step)
+    _check_options(step)
     if isinstance(step, Pipeline):
         parts = [(name, _exportable(part)) for name, part in step.steps if part not in (None, "passthrough")]
         return Pipeline(parts) if parts else "passthrough"
     if isinstance(step, ColumnTransformer) and hasattr(step, "transformers_"):
         inputs = step._transformer_to_input_indices
         step.transformers_ = [(name, _exportable(part), inputs[name]) for name, part, _ in step.transformers_]
-    elif isinstance(step, SimpleImputer) and _text_columns(step):
+    elif isinstance(step, SimpleImputer) and _typed_columns(step, str):
         step.missing_values = ""  # A tensor of text cannot hold NaN.
     elif isinstance(step, MaxAbsScaler) and getattr(step, "clip", False) and hasattr(step, "scale_"):
         names = getattr(step, "feature_names_in_", None)
         step = MinMaxScaler((-1, 1), clip=True).fit([-step.scale_, step.scale_])  # This one keeps its clip.
         if names is not None:
             step.feature_names_in_ = names
-    elif hasattr(getattr(step, "coef_", None), "toarray") and hasattr(step, "densify"):
-        step.densify()
+    elif isinstance(step, MLPClassifier | MLPRegressor):  # skl2onnx does not know a subclass.
+        step.__class__ = MLPClassifier if isinstance(step, MLPClassifier) else MLPRegressor
+    elif _is_linear(step):
+        step = _plain_linear(step)
     return step
+
+
+def _check_options(step: Any) -> None:
+    """Raise `HwnnError` for an option that a network cannot follow."""
+    if getattr(step, "add_indicator", False):
+        raise HwnnError(f"{type(step).__name__}: add_indicator is not supported; fit it without")
+    label_type = getattr(getattr(step, "_label_binarizer", None), "y_type_", "")
+    if label_type.startswith("multilabel") or getattr(step, "out_activation_", None) == "exp":
+        raise HwnnError("multilabel and Poisson outputs are not supported; fit one class per row, or values")
+
+
+def _is_linear(step: Any) -> bool:
+    """Whether a fitted `step` answers by just its `coef_` and `intercept_`."""
+    # Support-vector classifiers vote in pairs, PLS centres its inputs, and a GLM has a link function.
+    does_more = any(hasattr(step, name) for name in ("support_", "x_weights_", "_base_loss"))
+    return hasattr(step, "coef_") and hasattr(step, "intercept_") and not does_more
+
+
+def _plain_linear(step: Any) -> Any:
+    """Return a linear model as one of two classes, as skl2onnx fails on some others and on their options."""
+    plain = Perceptron() if hasattr(step, "classes_") else LinearRegression()
+    plain.coef_ = np.atleast_2d(step.coef_.toarray() if hasattr(step.coef_, "toarray") else step.coef_)
+    plain.intercept_ = np.zeros(len(plain.coef_)) + step.intercept_
+    for name in ("classes_", "n_features_in_", "feature_names_in_"):
+        if hasattr(step, name):
+            setattr(plain, name, getattr(step, name))
+    return plain
 
 
 def _first_step(step: Any) -> Any:
     return _first_step(step[0]) if isinstance(step, Pipeline) else step
 
 
-def _text_columns(step: Any) -> set[int]:
-    """Return the indices of the columns that a fitted `step` takes as text."""
+def _typed_columns(step: Any, kind: type | UnionType) -> set[int]:
+    """Return the indices of the columns that a fitted `step` encodes or fills with values of this `kind`."""
     step = _first_step(step)
     if isinstance(step, ColumnTransformer):
-        return {inputs[index] for _, part, inputs in step.transformers_ for index in _text_columns(part)}
+        return {
+            inputs[index] for _, part, inputs in step.transformers_ for index in _typed_columns(part, kind)
+        }
     values = getattr(step, "categories_" if isinstance(step, OneHotEncoder) else "statistics_", ())
-    return {index for index, each in enumerate(values) if isinstance(np.ravel(each)[0], str)}
+    return {index for index, each in enumerate(values) if isinstance(np.ravel(each)[0], kind)}
 
 
 def _predict(
@@ -142,7 +185,7 @@ def _predict(
     for index, (column, part) in enumerate(zip(columns, parts, strict=True)):
         if column.categories:
             is_valid &= np.isin(part, (0, 1)).all(axis=1) & (part.sum(axis=1) == 1)
-            words = np.array(column.categories, object if index in texts else float)
+            words = np.array(column.categories, object if index in texts else float).astype(object)
             cells.append(words[part.argmax(axis=1)])
         else:
             cells.append(part.sum(axis=1))  # An unused column is 0.
