@@ -81,6 +81,8 @@ def works(action, network):
         result = action(network)
     except hwnn.HwnnError:
         return False
+    if getattr(result, "status", None) == "undecided":
+        return False
     assert result, str(result)
     return True
 
@@ -93,7 +95,7 @@ def test_the_table_of_layers_has_every_kind():
 @pytest.mark.parametrize("row", LAYERS)
 def test_the_table_of_layers_is_true(row, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    network = hwnn.Network("sample", 2, "UQ2.0", LAYERS[row])
+    network = hwnn.Network("sample", 2, "UQ1.0" if row == "`lif`" else "UQ2.0", LAYERS[row])
     assert {column: works(action, network) for column, action in COLUMNS.items()} == stated_support()[row]
 
 

@@ -155,7 +155,7 @@ def test_a_valid_flag_with_no_reset_is_found(kind):
         ("pipeline", r"if \(advance\) (\w+_stage1 <=)", r"\1"),
         ("folded", r"if \(advance\) (\w+_stage1 <=)", r"\1"),
         ("loop", r"load = .*;", "load = i_valid;"),
-        ("chain", r"if \(load\) (\w+_rate <=)", r"\1"),
+        ("chain", r"if \(i_ready\) (o_data <= i_data)", r"\1"),
         ("feedback", r"if \(advance\) (\w+_stage1 <=)", r"if (o_ready) \1"),
         ("learning", r"if \(i_ready\) (o_data <=)", r"\1"),
         ("axi", r"if \(taken\) (beat0 <=)", r"\1"),
