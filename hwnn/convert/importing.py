@@ -28,7 +28,7 @@ from hwnn.convert.matrices import read_matrices
 from hwnn.convert.nir.importing import NirOptions, import_nir
 from hwnn.convert.products import with_balanced_products
 from hwnn.convert.recurrent.importing import RecurrentOptions, import_recurrent
-from hwnn.convert.recurrent.steps import RecurrentModel
+from hwnn.convert.recurrent.steps import RecurrentSource
 from hwnn.convert.result import ImportResult, measure_import
 from hwnn.convert.simplification import without_dead_classes, without_dead_neurons
 from hwnn.convert.source import LINEAR, Box, SourceModel, SourceQuantiser, SourceStage, is_convolutional
@@ -244,7 +244,7 @@ def import_model(
             whole("--steps", steps, 1, MAX_SPIKING_STEPS)
         model = _exported(model, example, table, window or steps)
         source = _read_source(model, activation, rows, head, table, steps, dense=bool(fine_tune))
-        if isinstance(source, RecurrentModel):
+        if isinstance(source, RecurrentSource):
             _refuse_options(
                 "not for a recurrent model",
                 like=like,
@@ -421,7 +421,7 @@ def _read_source(
     steps: int | None,
     *,
     dense: bool,
-) -> SourceModel | RecurrentModel:
+) -> SourceModel | RecurrentSource:
     """Pass the model to the reader for its kind. With `dense`, convolutions become dense if they can."""
     paths = _model_paths(model)
     is_onnx_file = len(paths) == 1 and paths[0].suffix.lower() not in _MATRIX_SUFFIXES

@@ -28,7 +28,7 @@ TESTED_SLOTS = 400
 _SHOWN_SLOTS = 12
 
 
-class Stream(NamedTuple):
+class PatternStream(NamedTuple):
     """`spikes` with a row per step, and the `contents` of each slot: a pattern's index, or `NOISE`."""
 
     spikes: NDArray[np.int64]
@@ -48,12 +48,12 @@ def random_patterns(rng: np.random.Generator) -> NDArray[np.bool_]:
     return rng.random((len(PATTERNS), SLOT_STEPS, PATTERN_INPUTS)) < SPIKE_CHANCE
 
 
-def random_stream(patterns: NDArray[np.bool_], slots: int, rng: np.random.Generator) -> Stream:
+def random_stream(patterns: NDArray[np.bool_], slots: int, rng: np.random.Generator) -> PatternStream:
     spikes = rng.random((slots, SLOT_STEPS, INPUTS)) < SPIKE_CHANCE
     shares = [1 - PATTERN_SHARE * len(patterns)] + [PATTERN_SHARE] * len(patterns)
     contents = rng.choice(np.arange(NOISE, len(patterns)), slots, p=shares)
     spikes[contents != NOISE, :, :PATTERN_INPUTS] = patterns[contents[contents != NOISE]]
-    return Stream(spikes.reshape(-1, INPUTS).astype(np.int64), contents)
+    return PatternStream(spikes.reshape(-1, INPUTS).astype(np.int64), contents)
 
 
 def detections(

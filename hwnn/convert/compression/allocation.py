@@ -59,7 +59,7 @@ def estimated_cells(network: Network) -> float:
     return cells
 
 
-class Allocation(NamedTuple):
+class WidthAllocation(NamedTuple):
     """By layer: each neuron's `fraction_bits`, the activation, and the `bits` that each output will take."""
 
     fraction_bits: list[Indices]
@@ -97,9 +97,9 @@ class WidthAllocator:
         columns = tuple(columns[index] for index, (columns, _) in enumerate(chosen))
         return columns, tuple(formats[index] for index, (_, formats) in enumerate(chosen))
 
-    def neurons(self, chain: FloatChain, state: Linearisation, price: float) -> Allocation:
+    def neurons(self, chain: FloatChain, state: Linearisation, price: float) -> WidthAllocation:
         """Return the best steps for the neurons of `chain`."""
-        allocation = Allocation([], [], [])
+        allocation = WidthAllocation([], [], [])
         ends = np.cumsum([len(layer) for layer in chain.matrices])
         layers = zip(self._layers, _adders(chain)[1:], np.split(state.deltas, ends[:-1]), strict=True)
         for index, (layer, adders, deltas) in enumerate(layers, 1):

@@ -9,7 +9,7 @@ import numpy as np
 from hwnn.convert.agreement import Agreement, AgreementCheck, LargestError
 from hwnn.convert.calibration import FEW_ROWS, Samples
 from hwnn.convert.compression.allocation import estimated_cells
-from hwnn.convert.compression.student import Student
+from hwnn.convert.compression.student import CompressedNetwork
 from hwnn.convert.compression.targets import HeldOutRows, class_targets, last_sums, split_rows, value_targets
 from hwnn.convert.result import PARALLEL_WEIGHTS
 from hwnn.convert.source import SourceQuantiser, SourceStage, is_convolutional
@@ -73,7 +73,7 @@ def compressed(
         ratios = [loss / aim for loss in check.estimates(network)]
         return max(ratios + [rows.loss(network) / (_CLASS_AIM * check.limit) for rows in held_out[:1]])
 
-    student = Student(plain, stages, samples, targets)
+    student = CompressedNetwork(plain, stages, samples, targets)
     price = targets.loss(last_sums(plain, samples, targets.rows)) / (_LOSS_PER_WEIGHT * weights)
     for network in sorted(_accepted(student, price, excess), key=estimated_cells):
         if estimated_cells(network) > (1 - _MIN_SAVING) * estimated_cells(plain):
@@ -102,7 +102,7 @@ def _suits(plain: Network, stages: Sequence[SourceStage], samples: Samples) -> b
     return 0 < nonzero_weights(plain) <= PARALLEL_WEIGHTS
 
 
-def _accepted(student: Student, price: float, excess: Callable[[Network], float]) -> list[Network]:
+def _accepted(student: CompressedNetwork, price: float, excess: Callable[[Network], float]) -> list[Network]:
     """Try prices from this one on, and return the networks whose `excess` is at most 1."""
     accepted = []
     low = 0.0

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hwnn.convert.bounds import SEARCH_MARGIN, Relaxation, output_range
 from hwnn.convert.calibration import Samples
-from hwnn.convert.compression.allocation import SPARE_BITS, Allocation, WidthAllocator
+from hwnn.convert.compression.allocation import SPARE_BITS, WidthAllocation, WidthAllocator
 from hwnn.convert.compression.least_squares import FloatChain
 from hwnn.convert.compression.pruning import prune
 from hwnn.convert.compression.signed_digits import nearest_power_of_two, round_weights
@@ -33,7 +33,7 @@ _HEADROOM = 1.03
 _MAX_BOUND_RATIO = 2 * SEARCH_MARGIN
 
 
-class Student:
+class CompressedNetwork:
     """Makes versions of the `plain` import of `stages`, in the same shape, that are fitted to `targets`."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Student:
         )
 
     def _exact_layers(
-        self, chain: FloatChain, operands: Sequence[Format], allocation: Allocation
+        self, chain: FloatChain, operands: Sequence[Format], allocation: WidthAllocation
     ) -> list[Dense]:
         """Round the biases, and give each output the integer bits that hold it for all inputs.
 

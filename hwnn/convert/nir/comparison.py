@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.nir.graph import Graph
+from hwnn.convert.nir.graph import NirGraph
 from hwnn.convert.nir.linearisation import input_layout
 from hwnn.convert.nir.recordings import Batch
 from hwnn.convert.nir.reference import Reference
@@ -56,7 +56,7 @@ class Differences:
     squared_error: float = 0
 
 
-class Comparison:
+class GraphComparison:
     """The graph's run on `batches`, which networks are then compared with.
 
     With `by_class` a network is judged by its classes alone. Otherwise it is by every spike and output.
@@ -75,7 +75,7 @@ class Comparison:
     """
 
     def __init__(
-        self, graph: Graph, batches: Sequence[Batch], *, by_class: bool = False, tie_share: float = 0
+        self, graph: NirGraph, batches: Sequence[Batch], *, by_class: bool = False, tie_share: float = 0
     ) -> None:
         self._graph = graph
         self._by_class = by_class

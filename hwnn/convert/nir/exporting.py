@@ -11,8 +11,8 @@ import numpy as np
 from hwnn._util.files import StrPath, check_not_input, check_replaceable, write_files
 from hwnn._util.notebook import Displayed
 from hwnn.convert.extras import extra
-from hwnn.convert.nir.comparison import Comparison
-from hwnn.convert.nir.graph import Graph, flat_graph
+from hwnn.convert.nir.comparison import GraphComparison
+from hwnn.convert.nir.graph import NirGraph, flat_graph
 from hwnn.convert.nir.nodes import SNNTORCH_DT, check_time_step
 from hwnn.convert.nir.recordings import Batch, synthetic_batches
 from hwnn.convert.nir.translation import Translation
@@ -143,7 +143,7 @@ def export_nir(
         batches = _synthetic(graph, core, whole.periods[kept.start] or _CHECKED_STEPS, seed)
     else:
         batches = [_recorded(whole, kept.start, encode_data(network, data, label))]
-    comparison = Comparison(graph, batches)
+    comparison = GraphComparison(graph, batches)
     differences = comparison.differences(core, translation.probes)
     warnings = (*_reading_warnings(nir, content), *_snntorch_warnings(graph))
     write_files({Path(path): content.getvalue()}, _KIND, force=force)
@@ -217,7 +217,7 @@ def _described(layer: Any) -> str:
     return "a sum over the steps" if isinstance(layer, Lif) else f"a {layer.kind.replace('_', ' ')} layer"
 
 
-def _synthetic(graph: Graph, core: Network, steps: int, seed: int) -> list[Batch]:
+def _synthetic(graph: NirGraph, core: Network, steps: int, seed: int) -> list[Batch]:
     """Spike trains whose values every input's format holds."""
     formats = set(core.input_formats)
     low = max(fmt.min_code * fmt.step for fmt in formats)
@@ -243,7 +243,7 @@ def _reading_warnings(nir: Any, content: io.BytesIO) -> Sequence[str]:
     return []
 
 
-def _snntorch_warnings(graph: Graph) -> Iterator[str]:
+def _snntorch_warnings(graph: NirGraph) -> Iterator[str]:
     if graph.subtracts:
         reset = "reset by subtraction" + (" a step late" if graph.delays_reset else "")
         yield f"The graph's neurons must be run with {reset}, which only its metadata says."

@@ -11,7 +11,7 @@ from hwnn.convert.nir.nodes import (
     KINDS,
     NEURON_KINDS,
     SLIDING_AXES,
-    Node,
+    NirNode,
     Shape,
     check_shape,
     make_node,
@@ -27,7 +27,7 @@ Edges = set[tuple[str, str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class NirGraph:
     """A flattened graph, with what its file leaves unsaid.
 
     Attributes
@@ -46,7 +46,7 @@ class Graph:
         Whether neurons are reset in the step after they fire, as by snnTorch's `reset_delay`.
     """
 
-    nodes: Mapping[str, Node]
+    nodes: Mapping[str, NirNode]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     dt: float
@@ -59,7 +59,7 @@ class Graph:
         """Whether the threshold is subtracted after the next step's leak."""
         return self.subtracts and self.delays_reset
 
-    def is_refractory(self, node: Node) -> bool:
+    def is_refractory(self, node: NirNode) -> bool:
         """Whether a node's neurons lose the input of the step after a spike.
 
         With a delayed reset to zero, those of snnTorch's Synaptic, RSynaptic and RLeaky do, but not Leaky's.
@@ -69,7 +69,7 @@ class Graph:
         return self.delays_reset and not self.subtracts and (node.kind == "CubaLIF" or is_rleaky)
 
     @property
-    def populations(self) -> list[Node]:
+    def populations(self) -> list[NirNode]:
         return [node for node in self.nodes.values() if node.is_population]
 
     @property
@@ -84,7 +84,7 @@ class Graph:
         return sum(self.nodes[name].size for name in self.outputs)
 
 
-def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[str] | None = None) -> Graph:
+def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[str] | None = None) -> NirGraph:
     """Check and order the nodes that the outputs depend on. `heads` names those, if not the graph's own."""
     keys: dict[str, Keys] = {}
     edges: Edges = set()
@@ -110,7 +110,7 @@ def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[st
             f"node {name!r:.60}: no path leads to it from an Input node; connect it, or remove it"
         )
     kinds = {name: text(keys[name].get("type")) for name in order}
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, NirNode] = {}
     for name in order:
         with at(f"node {name!r:.60}"):
             if kinds[name] not in KINDS:
@@ -126,17 +126,17 @@ def flat_graph(description: Keys, dt: float, subtracts: bool, heads: Sequence[st
     _check_edges(nodes)
     axes = len(nodes[inputs[0]].shape) if len(inputs) == 1 else 1
     has_channels = axes == 3 or (axes == 2 and any(node.axes for node in nodes.values()))
-    return Graph(nodes, tuple(inputs), tuple(outputs), dt, subtracts, has_channels)
+    return NirGraph(nodes, tuple(inputs), tuple(outputs), dt, subtracts, has_channels)
 
 
-def with_input_channels(graph: Graph, shape: Shape) -> Graph:
+def with_input_channels(graph: NirGraph, shape: Shape) -> NirGraph:
     """The graph with its one flat input read as `shape`, which has channels first."""
     (name,) = graph.inputs
     node = replace(graph.nodes[name], input_shape=shape, shape=shape)
     return replace(graph, nodes={**graph.nodes, name: node}, input_has_channels=True)
 
 
-def with_input_scale(graph: Graph, scale: float) -> Graph:
+def with_input_scale(graph: NirGraph, scale: float) -> NirGraph:
     """The graph with a Scale node after each input."""
     nodes = {}
     for name in graph.inputs:
@@ -151,14 +151,14 @@ def with_input_scale(graph: Graph, scale: float) -> Graph:
     return replace(graph, nodes=nodes | others, inputs=inputs)
 
 
-def with_flat_outputs(graph: Graph) -> Graph:
+def with_flat_outputs(graph: NirGraph) -> NirGraph:
     """The graph with a Flatten node after each output whose order would change if its channels were last."""
     nodes = dict(graph.nodes)
     outputs = []
     for name in graph.outputs:
         node = graph.nodes[name]
         if 1 < node.shape[0] < node.size:
-            node = Node(f"{name} (flat)", "Flatten", node.shape, (node.size,), inputs=(name,))
+            node = NirNode(f"{name} (flat)", "Flatten", node.shape, (node.size,), inputs=(name,))
             nodes[node.name] = node
         outputs.append(node.name)
     return replace(graph, nodes=nodes, outputs=tuple(outputs))
@@ -254,7 +254,7 @@ def _own_shape(keys: Keys, kinds: Iterable[str]) -> Shape:
     return shape
 
 
-def _check_edges(nodes: Mapping[str, Node]) -> None:
+def _check_edges(nodes: Mapping[str, NirNode]) -> None:
     for node in nodes.values():
         for source in node.predecessors:
             if nodes[source].size != np.prod(node.input_shape):

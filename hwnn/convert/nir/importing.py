@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from hwnn.convert.nir.comparison import Comparison, input_codes
+from hwnn.convert.nir.comparison import GraphComparison, input_codes
 from hwnn.convert.nir.file import read_description
-from hwnn.convert.nir.graph import Graph, Keys, flat_graph, with_flat_outputs, with_input_scale
+from hwnn.convert.nir.graph import Keys, NirGraph, flat_graph, with_flat_outputs, with_input_scale
 from hwnn.convert.nir.nodes import SNNTORCH_DT, check_time_step, text
 from hwnn.convert.nir.recordings import (
     Batch,
@@ -23,7 +23,7 @@ from hwnn.convert.nir.recordings import (
     step_size,
     synthetic_batches,
 )
-from hwnn.convert.nir.search import FormatSearch, InputRange
+from hwnn.convert.nir.search import FormatSearch, GraphInputs
 from hwnn.convert.nir.sensor import with_sensor_size
 from hwnn.convert.result import ImportResult
 from hwnn.convert.task import class_indices, class_names
@@ -111,7 +111,7 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
 
     inputs = _stated_inputs(options)
     if given is None:
-        inputs = inputs or InputRange(SPIKE, is_fixed=True)
+        inputs = inputs or GraphInputs(SPIKE, is_fixed=True)
         batches = _synthetic(graph, steps, inputs, options, rng)
     else:
         batches = given.batches(_checked_rows(given, steps, rng), steps)
@@ -124,10 +124,10 @@ def import_nir(source: Any, data: Data | None, options: NirOptions, rng: np.rand
 
 
 def _quantised(
-    graph: Graph,
+    graph: NirGraph,
     given: GraphData | None,
     batches: list[Batch],
-    inputs: InputRange,
+    inputs: GraphInputs,
     options: NirOptions,
     rng: np.random.Generator,
     *,
@@ -145,7 +145,7 @@ def _quantised(
 
     more = shuffled_batches(graph, batches, rng) if given and not (by_class or given.are_held) else []
     tie_share = _TIE_SHARE if options.is_default_loss else 0
-    comparison = Comparison(graph, [*batches, *more], by_class=by_class, tie_share=tie_share)
+    comparison = GraphComparison(graph, [*batches, *more], by_class=by_class, tie_share=tie_share)
     if comparison.is_silent and classifies and given:
         raise HwnnError(f"its outputs are 0 throughout this data, so it gives no class; {_ADVICE}")
     if options.bits is None:
@@ -176,7 +176,7 @@ def _quantised(
 
 def _finished(
     network: Network,
-    graph: Graph,
+    graph: NirGraph,
     given: GraphData | None,
     classes: tuple[str, ...] | None,
     steps: int,
@@ -222,7 +222,7 @@ def _metadata(description: Keys) -> Keys:
     return metadata if isinstance(metadata, dict) else {}
 
 
-def _read_graph(description: Keys, options: NirOptions) -> Graph:
+def _read_graph(description: Keys, options: NirOptions) -> NirGraph:
     """The graph with its time step and reset. A file that hwnn exported states its own."""
     stated = _metadata(description)
     own = stated.get("dt")
@@ -259,7 +259,7 @@ def _with_labels(table: DataTable, options: NirOptions) -> DataTable:
     return replace(table, labels=tuple(labels))
 
 
-def _classes(graph: Graph, labels: Field | None, options: NirOptions) -> tuple[str, ...] | None:
+def _classes(graph: NirGraph, labels: Field | None, options: NirOptions) -> tuple[str, ...] | None:
     """The class of each output, or None if the network is to give the outputs in every step."""
     count = graph.output_size
     asks_for_classes = bool(options.classes or options.scores or options.steps)
@@ -277,7 +277,7 @@ def _classes(graph: Graph, labels: Field | None, options: NirOptions) -> tuple[s
     return class_names(count, [labels] if labels else [], options.classes)
 
 
-def _steps(graph: Graph, given: GraphData | None, options: NirOptions, *, classifies: bool) -> int:
+def _steps(graph: NirGraph, given: GraphData | None, options: NirOptions, *, classifies: bool) -> int:
     """The steps of each recording of the check, which are also those of a classifier's answer."""
     most = min(MAX_SPIKING_STEPS, MAX_RECORDING_VALUES // math.prod(graph.input_shape))
     if given is None:
@@ -315,18 +315,18 @@ def _checked_rows(given: GraphData, steps: int, rng: np.random.Generator) -> NDA
     return np.sort(rng.permutation(given.training_count)[: _most_rows(given.graph, steps)])
 
 
-def _most_rows(graph: Graph, steps: int) -> int:
+def _most_rows(graph: NirGraph, steps: int) -> int:
     by_time = max(_MAX_UPDATES // (steps * step_size(graph)), _MIN_CLASSIFIED)
     by_memory = max(_MAX_OUTPUT_VALUES // (steps * graph.output_size), 1)
     return min(by_time, by_memory, _MAX_ROWS)
 
 
-def _stated_inputs(options: NirOptions) -> InputRange | None:
+def _stated_inputs(options: NirOptions) -> GraphInputs | None:
     if options.input_format is not None and options.input_format != "auto":
         with at("--input-format"):
-            return InputRange(Format.parse(options.input_format), is_fixed=True)
+            return GraphInputs(Format.parse(options.input_format), is_fixed=True)
     return (
-        None if options.input_range is None else InputRange(_covering(*options.input_range), is_fixed=False)
+        None if options.input_range is None else GraphInputs(_covering(*options.input_range), is_fixed=False)
     )
 
 
@@ -338,20 +338,20 @@ def _covering(low: float, high: float) -> Format:
     return Format(bool(low < 0), integer_bits, MAX_FORMAT_BITS - integer_bits)
 
 
-def _observed_inputs(given: GraphData) -> InputRange:
+def _observed_inputs(given: GraphData) -> GraphInputs:
     """The narrowest format that holds all training data exactly, if that is short, or else covers it."""
     values = given.recordings.distinct_values(range(given.training_count))
     covering = _covering(values.min(initial=0), values.max(initial=0))
     is_short = not (np.ldexp(values, 16 - covering.integer_bits) % 1).any()
     if not is_short:
-        return InputRange(covering, is_fixed=False)
+        return GraphInputs(covering, is_fixed=False)
     is_whole = not (values % 1).any()
     exact = Format.narrowest([*values, int(is_whole)])
-    return InputRange(exact, is_fixed=True, holds_counts=given.table.has_events)
+    return GraphInputs(exact, is_fixed=True, holds_counts=given.table.has_events)
 
 
 def _synthetic(
-    graph: Graph, steps: int, inputs: InputRange, options: NirOptions, rng: np.random.Generator
+    graph: NirGraph, steps: int, inputs: GraphInputs, options: NirOptions, rng: np.random.Generator
 ) -> list[Batch]:
     fmt = inputs.format
     if fmt == SPIKE:
@@ -374,13 +374,13 @@ def _classifier(network: Network, classes: tuple[str, ...], steps: int, scores: 
     return structs.replace(network, layers=layers, classes=classes)
 
 
-def _is_from_snntorch(graph: Graph) -> bool:
+def _is_from_snntorch(graph: NirGraph) -> bool:
     """snnTorch sets r so that a neuron gains just its input in a step of its own."""
     leaky = [node.parameters for node in graph.populations if "tau" in node.parameters]
     return bool(leaky) and all(np.allclose(each["r"] * SNNTORCH_DT, each["tau"], atol=0) for each in leaky)
 
 
-def _reset_warnings(graph: Graph, description: Keys, options: NirOptions) -> list[str]:
+def _reset_warnings(graph: NirGraph, description: Keys, options: NirOptions) -> list[str]:
     """Warn if the reset of a graph from snnTorch is a guess, and note any other that is not its default."""
     is_unstated = "reset" not in _metadata(description) and any(node.fires for node in graph.populations)
     if not (is_unstated and _is_from_snntorch(graph)) or graph.subtracts_late:
@@ -397,7 +397,7 @@ def _reset_warnings(graph: Graph, description: Keys, options: NirOptions) -> lis
     ]
 
 
-def _warnings(graph: Graph, comparison: Comparison) -> list[str]:
+def _warnings(graph: NirGraph, comparison: GraphComparison) -> list[str]:
     warnings = []
     if comparison.is_silent:
         warnings.append(f"The graph's outputs are 0 throughout, so the agreement says little; {_ADVICE}.")
@@ -421,7 +421,7 @@ def _scored(result: ImportResult, given: GraphData, truth: NDArray[np.intp], ste
     for batch in given.batches(rows, steps):
         codes = input_codes(network, batch[:, : network.hop])
         answers.append(model(codes.reshape(len(batch), -1))[:, 0])
-        expected.append(Comparison(given.graph, [batch]).classes)
+        expected.append(GraphComparison(given.graph, [batch]).classes)
     labels = truth[rows]
     source_accuracy = float((np.concatenate(expected) == labels).mean())
     baseline = float(np.bincount(labels).max() / len(labels))

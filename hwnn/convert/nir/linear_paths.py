@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.nir.graph import Graph
-from hwnn.convert.nir.nodes import Node, Shape
+from hwnn.convert.nir.graph import NirGraph
+from hwnn.convert.nir.nodes import NirNode, Shape
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_IMPORTED_WEIGHTS
 from hwnn.spec.sliding import Axis
@@ -52,7 +52,7 @@ class Pooling(NamedTuple):
 class LinearPaths:
     """The paths of a graph that pass only through linear nodes and delays."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: NirGraph) -> None:
         self._nodes = graph.nodes
         linear = {name: node for name, node in graph.nodes.items() if node.inputs and not node.is_population}
         sorter = graphlib.TopologicalSorter({name: node.predecessors for name, node in linear.items()})
@@ -66,11 +66,11 @@ class LinearPaths:
         for name in self._order:
             self._sources[name] = self.sources(linear[name])
 
-    def sources(self, node: Node) -> set[str]:
+    def sources(self, node: NirNode) -> set[str]:
         """The inputs and populations that have a path into `node`."""
         return {source for name in node.predecessors for source in self._sources[name]}
 
-    def response(self, target: Node, source: str) -> Response:
+    def response(self, target: NirNode, source: str) -> Response:
         """What reaches `target` from a `source`, by sending an impulse from each of its elements."""
         wanted = set(target.predecessors)
         path = []
@@ -93,7 +93,7 @@ class LinearPaths:
         arriving = _arriving(target, responses, source)
         return {delay: matrix for delay, matrix in arriving.items() if matrix.any()}
 
-    def chain(self, target: Node) -> list[Node] | None:
+    def chain(self, target: NirNode) -> list[NirNode] | None:
         """The nodes from a source up to `target`, if just one path leads there and it takes no time."""
         chain = [target]
         while len(chain) == 1 or (chain[0].inputs and not chain[0].is_population):
@@ -103,7 +103,7 @@ class LinearPaths:
         return chain[:-1]
 
 
-def _check_values(target: Node, values: int) -> None:
+def _check_values(target: NirNode, values: int) -> None:
     if values > _MAX_RESPONSE_VALUES:
         raise too_large(target.name)
 
@@ -116,7 +116,7 @@ def too_large(name: str) -> HwnnError:
     )
 
 
-def _arriving(node: Node, responses: Mapping[str, Response], source: str) -> Response:
+def _arriving(node: NirNode, responses: Mapping[str, Response], source: str) -> Response:
     total: Response = {}
     for name in node.predecessors:
         for delay, matrix in responses.get(name, {}).items():
@@ -127,7 +127,7 @@ def _arriving(node: Node, responses: Mapping[str, Response], source: str) -> Res
     return total
 
 
-def _through(node: Node, arriving: Response) -> Response:
+def _through(node: NirNode, arriving: Response) -> Response:
     if node.kind != "Delay":
         return {delay: _multiplied(node, matrix) for delay, matrix in arriving.items()}
     steps = node.parameters["delay"].reshape(-1, 1).astype(int)
@@ -138,7 +138,7 @@ def _through(node: Node, arriving: Response) -> Response:
     return total
 
 
-def _multiplied(node: Node, matrix: Reals) -> Reals:
+def _multiplied(node: NirNode, matrix: Reals) -> Reals:
     """A block of columns at a time, as a convolution copies its input for each tap."""
     blocks = np.array_split(matrix, math.ceil(matrix.shape[1] / 64), axis=1)
     return np.hstack([node.multiply(block).reshape(node.size, -1) for block in blocks])
@@ -150,7 +150,7 @@ def channels_last(shape: Shape) -> NDArray[np.intp]:
     return np.moveaxis(indices, -1, 0).ravel()
 
 
-def sliding_layers(shape: Shape, chain: list[Node], target: Node) -> list[Pooling | Synapses] | None:
+def sliding_layers(shape: Shape, chain: list[NirNode], target: NirNode) -> list[Pooling | Synapses] | None:
     """A `chain` of linear nodes from a feature map of `shape`, as layers that keep their shared weights.
 
     Any dense node is merged with all but the pools that come first. The last layer has weights. The result is
@@ -180,12 +180,12 @@ def per_channel(values: Reals) -> Reals | None:
     return None if np.ptp(rows, axis=1).any() else rows[:, 0]
 
 
-def _tiles(node: Node) -> bool:
+def _tiles(node: NirNode) -> bool:
     is_tiling = all(axis.stride == axis.kernel and not axis.is_padded for axis in node.axes)
     return "Pool" in node.kind and is_tiling and node.parameters["weight"][0].size.bit_count() == 1
 
 
-def _dense_layer(shape: Shape, gains: Reals, nodes: list[Node], target: Node) -> Synapses:
+def _dense_layer(shape: Shape, gains: Reals, nodes: list[NirNode], target: NirNode) -> Synapses:
     size = math.prod(shape)
     _check_values(target, size * max(node.size for node in nodes))
     columns = []
@@ -201,7 +201,7 @@ def _dense_layer(shape: Shape, gains: Reals, nodes: list[Node], target: Node) ->
     return Synapses(np.hstack(columns), bias.ravel())
 
 
-def _convolutions(shape: Shape, gains: Reals, nodes: list[Node]) -> list[Synapses] | None:
+def _convolutions(shape: Shape, gains: Reals, nodes: list[NirNode]) -> list[Synapses] | None:
     layers: list[Synapses] = []
     if not nodes or not nodes[0].axes:
         pointwise = np.ones((shape[0], *[1] * len(shape)))
@@ -227,7 +227,7 @@ def _convolutions(shape: Shape, gains: Reals, nodes: list[Node]) -> list[Synapse
     return layers
 
 
-def _then_pooled(first: Synapses, pool: Node) -> Synapses:
+def _then_pooled(first: Synapses, pool: NirNode) -> Synapses:
     """One convolution for a convolution and a pool after it."""
     pairs = list(zip(first.axes, pool.axes, strict=True))
     axes = tuple(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.nir.graph import Graph
+from hwnn.convert.nir.graph import NirGraph
 from hwnn.convert.nir.linear_paths import (
     ONE,
     LinearPaths,
@@ -22,7 +22,7 @@ from hwnn.convert.nir.linear_paths import (
     sliding_layers,
     too_large,
 )
-from hwnn.convert.nir.nodes import Node, Shape
+from hwnn.convert.nir.nodes import NirNode, Shape
 from hwnn.errors import HwnnError
 from hwnn.limits import MAX_IMPORTED_LAYERS, MAX_IMPORTED_WEIGHTS
 from hwnn.train.arrays import Reals
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         return sum(map(len, self.positions.values()))
 
 
-class Neurons(NamedTuple):
+class NeuronParameters(NamedTuple):
     """The parameters of a `Lif` layer, each with an element per neuron. `gain` scales a neuron's input."""
 
     gain: Reals
@@ -63,7 +63,7 @@ class Taps(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class ChainStage:
     """Layers that follow one another. A last stage may have no `neurons`, and then gives its sums.
 
     Attributes
@@ -79,7 +79,7 @@ class Stage:
     layout: Layout
     populations: tuple[str, ...]
     synapses: Sequence[Pooling | Synapses]
-    neurons: Neurons | None = None
+    neurons: NeuronParameters | None = None
     fires: bool = False
     relays: tuple[str, ...] = ()
     past_inputs: int = 0
@@ -94,26 +94,28 @@ class _Plan(NamedTuple):
     fires: bool
 
 
-def input_layout(graph: Graph) -> Layout:
+def input_layout(graph: NirGraph) -> Layout:
     """How the network's input holds the graph's."""
     if graph.input_has_channels:
         return Layout({graph.inputs[0]: channels_last(graph.input_shape)}, graph.input_shape)
     return _end_to_end({name: graph.nodes[name].size for name in graph.inputs})
 
 
-def linearise(graph: Graph, inputs_are_spikes: bool) -> list[Stage]:
+def linearise(graph: NirGraph, inputs_are_spikes: bool) -> list[ChainStage]:
     """The chain of stages that computes `graph`. The last one's layout has the graph's outputs."""
     return _Lineariser(graph).stages(inputs_are_spikes)
 
 
 class _Lineariser:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: NirGraph) -> None:
         self._graph = graph
         self._paths = LinearPaths(graph)
         self._sizes = {ONE: 1} | {name: node.size for name, node in graph.nodes.items()}
         # What the last stage gives is the input of these nodes, as if they followed the graph's outputs.
         shapes = {name: graph.nodes[name].shape for name in graph.outputs}
-        self._outputs = [Node(name, "Output", shape, shape, inputs=(name,)) for name, shape in shapes.items()]
+        self._outputs = [
+            NirNode(name, "Output", shape, shape, inputs=(name,)) for name, shape in shapes.items()
+        ]
         targets = [*graph.populations, *self._outputs]
         self._sources = {target: self._paths.sources(target) for target in targets}
         self._biases = {target: self._paths.response(target, ONE) for target in targets}
@@ -123,7 +125,7 @@ class _Lineariser:
         self._layouts = [input_layout(graph)]
         self._stage_of: dict[str, int] = {}
 
-    def stages(self, inputs_are_spikes: bool) -> list[Stage]:
+    def stages(self, inputs_are_spikes: bool) -> list[ChainStage]:
         plans = self._plans(inputs_are_spikes)
         self._stage_of = {name: index for index, plan in enumerate(plans) for name in plan.populations}
         stages = [self._stage(plan, index) for index, plan in enumerate(plans)]
@@ -135,7 +137,7 @@ class _Lineariser:
         layout = self._output_layout() if stages else None
         if layout is not None:
             return [*stages[:-1], replace(stages[-1], layout=_merged(stages[-1].layout, layout))]
-        last = Stage(_end_to_end({node.name: node.size for node in self._outputs}), (), ())
+        last = ChainStage(_end_to_end({node.name: node.size for node in self._outputs}), (), ())
         shared = self._shared_synapses(self._outputs[0], len(plans)) if len(self._outputs) == 1 else None
         if shared:
             return [*stages, replace(last, layout=shared[0], synapses=shared[1])]
@@ -183,10 +185,10 @@ class _Lineariser:
             one = []
         return plans
 
-    def _targets(self, plan: _Plan) -> list[Node]:
+    def _targets(self, plan: _Plan) -> list[NirNode]:
         return [self._graph.nodes[name] for name in plan.populations if name != ONE]
 
-    def _stage(self, plan: _Plan, index: int) -> Stage:
+    def _stage(self, plan: _Plan, index: int) -> ChainStage:
         """A stage with its neurons, and with its synapses if they keep a convolution or a pool."""
         members = [*plan.populations, *plan.relays]
         targets = self._targets(plan)
@@ -204,11 +206,11 @@ class _Lineariser:
         parts += [_relays(1, threshold, bias=1)] if ONE in plan.populations else []
         parts += [_relays(self._sizes[name], threshold, bias=0) for name in plan.relays]
         order = np.argsort(np.concatenate(list(layout.positions.values())))
-        neurons = Neurons(*(np.concatenate(values)[order] for values in zip(*parts, strict=True)))
+        neurons = NeuronParameters(*(np.concatenate(values)[order] for values in zip(*parts, strict=True)))
         names = tuple(node.name for node in targets)
-        return Stage(layout, names, synapses, neurons, plan.fires, tuple(members[len(names) :]))
+        return ChainStage(layout, names, synapses, neurons, plan.fires, tuple(members[len(names) :]))
 
-    def _shared_synapses(self, target: Node, index: int) -> tuple[Layout, list[Pooling | Synapses]] | None:
+    def _shared_synapses(self, target: NirNode, index: int) -> tuple[Layout, list[Pooling | Synapses]] | None:
         """The layout and synapses of a stage that only follows a feature map, if they can share weights."""
         shape = self._layouts[index].map_shape
         chain = self._paths.chain(target)
@@ -225,7 +227,9 @@ class _Lineariser:
             can_share = target.shape == shape
         return (Layout({target.name: channels_last(shape)}, shape), layers) if can_share else None
 
-    def _with_matrix(self, stage: Stage, index: int, targets: Sequence[Node], relays: Sequence[str]) -> Stage:
+    def _with_matrix(
+        self, stage: ChainStage, index: int, targets: Sequence[NirNode], relays: Sequence[str]
+    ) -> ChainStage:
         """The stage with one dense layer for all paths into its `targets`, and with its delay lines."""
         before = self._layouts[index]
         blocks = []
@@ -285,14 +289,14 @@ def _end_to_end(sizes: Mapping[str, int]) -> Layout:
     return Layout(dict(zip(sizes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True)))
 
 
-def _with_gains(stage: Stage) -> Stage:
+def _with_gains(stage: ChainStage) -> ChainStage:
     """The stage with its neurons' gains in its last synapses. Channels are last, so the first gains serve."""
     *earlier, last = stage.synapses
     assert isinstance(last, Synapses) and stage.neurons is not None
     return replace(stage, synapses=[*earlier, last.scaled(stage.neurons.gain[: len(last.bias)])])
 
 
-def _neurons(node: Node, graph: Graph) -> Neurons:
+def _neurons(node: NirNode, graph: NirGraph) -> NeuronParameters:
     """A population's equations in discrete time. The current is kept in units of the potential."""
     given = {key: values.ravel() for key, values in node.parameters.items()}
     ones = np.ones(node.size)
@@ -312,7 +316,7 @@ def _neurons(node: Node, graph: Graph) -> Neurons:
     if node.kind == "Threshold" and graph.subtracts_late:  # It has no memory, so it must subtract nothing.
         bias = -threshold
         threshold = np.zeros(node.size)
-    return Neurons(
+    return NeuronParameters(
         gain,
         threshold,
         np.minimum(leak, 1),
@@ -323,6 +327,6 @@ def _neurons(node: Node, graph: Graph) -> Neurons:
     )
 
 
-def _relays(count: int, threshold: float, bias: float) -> Neurons:
+def _relays(count: int, threshold: float, bias: float) -> NeuronParameters:
     """Neurons that give their input plus `bias` in the same step. If they fire, it must be 0 or 1."""
-    return Neurons(*(np.full(count, value, float) for value in (1, threshold, 1, 1, bias, 0, 0)))
+    return NeuronParameters(*(np.full(count, value, float) for value in (1, threshold, 1, 1, bias, 0, 0)))

@@ -46,7 +46,7 @@ _MAX_MAGNITUDE = 1e30
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class NirNode:
     """A primitive of a flattened graph.
 
     Attributes
@@ -133,10 +133,10 @@ class Node:
         return (filters @ patches.reshape(self.groups, weight[0].size, -1)).reshape(*self.shape, -1)
 
 
-def make_node(name: str, keys: Mapping[str, Any], shape: Shape, dt: float) -> Node:
+def make_node(name: str, keys: Mapping[str, Any], shape: Shape, dt: float) -> NirNode:
     """The node that a file's `keys` describe, when a value of `shape` reaches it."""
     kind = text(keys.get("type"))
-    node = Node(name, kind, shape, shape)
+    node = NirNode(name, kind, shape, shape)
     if kind in _ELEMENTWISE:
         node = _elementwise(node, keys, dt)
     elif kind in SLIDING_AXES:
@@ -204,7 +204,7 @@ def _fitted(keys: Mapping[str, Any], key: str, shape: Shape) -> Reals:
         ) from None
 
 
-def _elementwise(node: Node, keys: Mapping[str, Any], dt: float) -> Node:
+def _elementwise(node: NirNode, keys: Mapping[str, Any], dt: float) -> NirNode:
     parameters = {_RENAMED.get(key, key): _fitted(keys, key, node.shape) for key in _ELEMENTWISE[node.kind]}
     if "tau" in parameters:
         # snnTorch writes a neuron that has no leak with an infinite tau and r.
@@ -242,7 +242,7 @@ def _delay_steps(name: str, exact: Reals) -> Reals:
     return steps
 
 
-def _dense(node: Node, keys: Mapping[str, Any]) -> Node:
+def _dense(node: NirNode, keys: Mapping[str, Any]) -> NirNode:
     """Weights of more than two axes are a stack of matrices, each for one row of the input."""
     weight = _numbers(keys, "weight")
     while weight.ndim > 2 and len(weight) == 1:
@@ -258,7 +258,7 @@ def _dense(node: Node, keys: Mapping[str, Any]) -> Node:
     return replace(node, input_shape=taken, shape=shape, parameters=parameters)
 
 
-def _sliding(node: Node, keys: Mapping[str, Any]) -> Node:
+def _sliding(node: NirNode, keys: Mapping[str, Any]) -> NirNode:
     count = SLIDING_AXES[node.kind]
     is_pool = "Pool" in node.kind
     if len(node.shape) < count and not is_pool and keys.get("input_shape") is not None:
@@ -312,7 +312,7 @@ def _axes(keys: Mapping[str, Any], extents: Shape, kernel: Shape) -> tuple[Axis,
     return tuple(axes)
 
 
-def _flatten(node: Node, keys: Mapping[str, Any]) -> Node:
+def _flatten(node: NirNode, keys: Mapping[str, Any]) -> NirNode:
     # Some tools count a batch axis, so an axis may be out of range. The order of the elements is the same.
     count = len(node.shape)
     given = (whole_numbers(keys, key, 1)[0] for key in ("start_dim", "end_dim"))
@@ -321,7 +321,7 @@ def _flatten(node: Node, keys: Mapping[str, Any]) -> Node:
     return replace(node, shape=(*node.shape[:first], merged, *node.shape[max(last + 1, first) :]))
 
 
-def _misfit(weight: Reals, node: Node) -> HwnnError:
+def _misfit(weight: Reals, node: NirNode) -> HwnnError:
     return HwnnError(
         f"its weight has the shape {list(weight.shape)}, but {list(node.shape)} reaches it; correct either"
     )

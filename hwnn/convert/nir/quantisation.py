@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.nir.graph import Graph
+from hwnn.convert.nir.graph import NirGraph
 from hwnn.convert.nir.linear_paths import Pooling, Synapses
-from hwnn.convert.nir.linearisation import Neurons, Stage
+from hwnn.convert.nir.linearisation import ChainStage, NeuronParameters
 from hwnn.errors import at
 from hwnn.limits import MAX_DECAY_BITS, MAX_FORMAT_BITS, MAX_POTENTIAL_BITS
 from hwnn.spec import AveragePool, Conv, Dense, Feedback, Format, Layer, Lif, Linear
@@ -30,7 +30,7 @@ _MAX_GUARD_BITS = 8
 _SMALLEST = 2.0**-24
 
 
-class Precision(NamedTuple):
+class SpikingPrecision(NamedTuple):
     """The choices that fix every format.
 
     Attributes
@@ -56,11 +56,11 @@ class Quantised(NamedTuple):
 
 
 def quantise(
-    stages: Sequence[Stage],
+    stages: Sequence[ChainStage],
     input_format: Format,
     peaks: Mapping[str, float],
-    graph: Graph,
-    precision: Precision,
+    graph: NirGraph,
+    precision: SpikingPrecision,
 ) -> Quantised:
     """Round a graph's `stages`. `peaks` has the largest magnitude of each input and population."""
     sizes = [
@@ -87,7 +87,7 @@ def quantise(
     return Quantised(tuple(layers), ends)
 
 
-def _delay_lines(stage: Stage, ends: Mapping[int, int]) -> list[Feedback]:
+def _delay_lines(stage: ChainStage, ends: Mapping[int, int]) -> list[Feedback]:
     if not stage.past_outputs:
         return [Feedback(0, stage.past_inputs)] if stage.past_inputs else []
     return [
@@ -96,13 +96,13 @@ def _delay_lines(stage: Stage, ends: Mapping[int, int]) -> list[Feedback]:
     ]
 
 
-def _peak(stage: Stage, peaks: Mapping[str, float]) -> float:
+def _peak(stage: ChainStage, peaks: Mapping[str, float]) -> float:
     """The largest potential of a stage, with those that it relays."""
     relayed = [1 if stage.fires else max(peaks.get(name, 0), 1) for name in stage.relays]
     return max([_SMALLEST, *relayed, *(peaks[name] for name in stage.populations)])
 
 
-def _estimated_format(stage: Stage, peaks: Mapping[str, float], precision: Precision) -> Format:
+def _estimated_format(stage: ChainStage, peaks: Mapping[str, float], precision: SpikingPrecision) -> Format:
     if stage.fires:
         return SPIKE
     integer_bits = _exponent(_peak(stage, peaks) * precision.margin) + 1
@@ -110,7 +110,7 @@ def _estimated_format(stage: Stage, peaks: Mapping[str, float], precision: Preci
 
 
 def _stage_layers(
-    stage: Stage, formats: Sequence[Format], peak: float, graph: Graph, precision: Precision
+    stage: ChainStage, formats: Sequence[Format], peak: float, graph: NirGraph, precision: SpikingPrecision
 ) -> list[Layer]:
     """The synapses and neurons of a stage, whose inputs have these `formats`."""
     layers: list[Layer] = []
@@ -174,13 +174,13 @@ def _weight_format(weights: Reals, bits: int) -> Format:
 
 
 def _lif(
-    neurons: Neurons,
+    neurons: NeuronParameters,
     fires: bool,
     sums: Format,
     resolution: int,
     peak: float,
-    graph: Graph,
-    precision: Precision,
+    graph: NirGraph,
+    precision: SpikingPrecision,
 ) -> Lif:
     threshold = neurons.threshold if fires else np.zeros(1)
     levels = [threshold, neurons.bias, neurons.reset_potential]
@@ -222,7 +222,7 @@ def _lif(
     )
 
 
-def _provable_peak(neurons: Neurons, sums: Format) -> float:
+def _provable_peak(neurons: NeuronParameters, sums: Format) -> float:
     """A bound on potentials and currents whatever the input, from the sum of a geometric series."""
     current = 2.0 ** (sums.integer_bits - 1) / max(neurons.current_leak.min(), _SMALLEST)
     return float((current + abs(neurons.bias).max()) / max(neurons.leak.min(), _SMALLEST))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnn.convert.nir.graph import Graph
+from hwnn.convert.nir.graph import NirGraph
 from hwnn.convert.nir.sensor import with_event_axes
 from hwnn.data import DataTable, Recordings, note, recordings_of
 from hwnn.data.arrays import numbered_recordings
@@ -35,7 +35,7 @@ class GraphData:
     If they `are_held`, each has one step, such as an image, which is the input in every step.
     """
 
-    graph: Graph
+    graph: NirGraph
     table: DataTable
     recordings: Recordings
     are_held: bool = False
@@ -55,13 +55,13 @@ class GraphData:
         return batches
 
 
-def network_shape(graph: Graph) -> tuple[int, ...]:
+def network_shape(graph: NirGraph) -> tuple[int, ...]:
     """The shape of the graph's input, with any channels last."""
     shape = graph.input_shape
     return (*shape[1:], shape[0]) if graph.input_has_channels else shape
 
 
-def graph_data(graph: Graph, table: DataTable, bin: float | None, steps: int | None) -> GraphData:
+def graph_data(graph: NirGraph, table: DataTable, bin: float | None, steps: int | None) -> GraphData:
     """Read `table` as recordings of the graph's input. `bin` and `steps` are as for `recordings_of`.
 
     Rows that are single inputs are held if they have labels. Otherwise those that are not the test's are the
@@ -94,7 +94,7 @@ def graph_data(graph: Graph, table: DataTable, bin: float | None, steps: int | N
     return GraphData(graph, table, recordings, are_held=are_single and bool(table.labels))
 
 
-def _channels_last(table: DataTable, graph: Graph) -> DataTable:
+def _channels_last(table: DataTable, graph: NirGraph) -> DataTable:
     if _squeezed(table.recordings[0].shape[1:]) != _squeezed(graph.input_shape):
         return table
     note("The data has its channels first, as the graph does; transpose it for other commands.")
@@ -107,7 +107,7 @@ def _squeezed(shape: Sequence[int]) -> list[int]:
 
 
 def synthetic_batches(
-    graph: Graph, steps: int, low: float, high: float, step: float, rng: np.random.Generator
+    graph: NirGraph, steps: int, low: float, high: float, step: float, rng: np.random.Generator
 ) -> list[Batch]:
     """Random spike trains, of a different rate in each recording.
 
@@ -121,7 +121,7 @@ def synthetic_batches(
     return _batched(graph, np.rint(trains / step) * step)
 
 
-def shuffled_batches(graph: Graph, batches: Sequence[Batch], rng: np.random.Generator) -> list[Batch]:
+def shuffled_batches(graph: NirGraph, batches: Sequence[Batch], rng: np.random.Generator) -> list[Batch]:
     """Further recordings, if `batches` are too few for a check, made by shuffling the steps of theirs."""
     count = _wanted(graph, batches[0].shape[1]) - sum(map(len, batches))
     if count <= 0:
@@ -130,18 +130,18 @@ def shuffled_batches(graph: Graph, batches: Sequence[Batch], rng: np.random.Gene
     return _batched(graph, np.stack([rng.permutation(given[index % len(given)]) for index in range(count)]))
 
 
-def step_size(graph: Graph) -> int:
+def step_size(graph: NirGraph) -> int:
     """The inputs and neurons that a time step updates."""
     return math.prod(graph.input_shape) + sum(node.size for node in graph.populations)
 
 
-def _wanted(graph: Graph, steps: int) -> int:
+def _wanted(graph: NirGraph, steps: int) -> int:
     return min(_MIN_UPDATES // (steps * step_size(graph)), _MAX_SYNTHETIC)
 
 
-def _batch_size(graph: Graph) -> int:
+def _batch_size(graph: NirGraph) -> int:
     return min(max(_BATCH_VALUES // max(node.size for node in graph.nodes.values()), 1), 256)
 
 
-def _batched(graph: Graph, recordings: Batch) -> list[Batch]:
+def _batched(graph: NirGraph, recordings: Batch) -> list[Batch]:
     return np.array_split(recordings, math.ceil(len(recordings) / _batch_size(graph)))

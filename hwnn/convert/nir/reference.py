@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hwnn.convert.nir.graph import Graph
-from hwnn.convert.nir.nodes import Node
+from hwnn.convert.nir.graph import NirGraph
+from hwnn.convert.nir.nodes import NirNode
 from hwnn.train.arrays import Reals
 
 # A potential within this share of its threshold equals it. Otherwise the rounding of dt / tau decides a tie.
@@ -17,7 +17,7 @@ _TIE = 1e-12
 class _Population:
     """The state of a node of neurons, with the extremes that it has reached."""
 
-    def __init__(self, node: Node, graph: Graph, recordings: int) -> None:
+    def __init__(self, node: NirNode, graph: NirGraph, recordings: int) -> None:
         self._dt = graph.dt
         self._subtracts = graph.subtracts
         self._subtracts_late = graph.subtracts_late and "r" in node.parameters
@@ -69,7 +69,7 @@ class _Population:
 
 
 class _DelayLine:
-    def __init__(self, node: Node, recordings: int) -> None:
+    def __init__(self, node: NirNode, recordings: int) -> None:
         self._steps = node.parameters["delay"].ravel().astype(int)
         length = int(self._steps.max()) + 1
         self._past = deque([np.zeros((node.size, recordings))] * length, length)
@@ -91,7 +91,7 @@ class Reference:
         For each population, the largest magnitude so far of a potential, or of what a current adds to one.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: NirGraph) -> None:
         self._graph = graph
         self.peaks = {node.name: 0.0 for node in graph.populations}
         self._biases = {name: node.bias for name, node in graph.nodes.items() if node.bias.any()}
@@ -129,14 +129,14 @@ class Reference:
         for name, population in populations.items():
             self.peaks[name] = max(self.peaks[name], population.peak)
 
-    def _linear(self, node: Node, drive: Reals) -> Reals:
+    def _linear(self, node: NirNode, drive: Reals) -> Reals:
         value = node.multiply(drive)
         if node.name in self._biases:
             value = value + self._biases[node.name]
         return value.reshape(node.size, -1)
 
 
-def _drive(node: Node, values: Mapping[str, Reals]) -> Reals:
+def _drive(node: NirNode, values: Mapping[str, Reals]) -> Reals:
     """The sum of a node's edges. A recurrent one's source comes later, so its value is the last step's."""
     first, *others = [values[source] for source in node.predecessors] or [np.zeros((node.size, 1))]
     return sum(others, first)

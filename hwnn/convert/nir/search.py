@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hwnn.convert.nir.comparison import Comparison, Differences, Probe
-from hwnn.convert.nir.graph import Graph
+from hwnn.convert.nir.comparison import Differences, GraphComparison, Probe
+from hwnn.convert.nir.graph import NirGraph
 from hwnn.convert.nir.linearisation import linearise
-from hwnn.convert.nir.quantisation import Precision, quantise
+from hwnn.convert.nir.quantisation import SpikingPrecision, quantise
 from hwnn.convert.nir.recordings import network_shape
 from hwnn.spec import Format, Network
 from hwnn.spec.spiking import SPIKE
@@ -29,7 +29,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InputRange:
+class GraphInputs:
     """The inputs' `format`. Unless it `is_fixed`, a narrow network keeps only its leading bits."""
 
     format: Format
@@ -43,26 +43,28 @@ class InputRange:
 
 
 class FormatSearch:
-    """Builds networks for a graph, and compares them. `margin` is as for `Precision`."""
+    """Builds networks for a graph, and compares them. `margin` is as for `SpikingPrecision`."""
 
-    def __init__(self, graph: Graph, inputs: InputRange, name: str, margin: float) -> None:
+    def __init__(self, graph: NirGraph, inputs: GraphInputs, name: str, margin: float) -> None:
         self._graph = graph
         self._inputs = inputs
         self._name = name
         self._margin = margin
         self._stages = linearise(graph, inputs.format == SPIKE)
 
-    def with_bits(self, comparison: Comparison, bits: int) -> Candidate:
+    def with_bits(self, comparison: GraphComparison, bits: int) -> Candidate:
         """The network whose weights have so many `bits`."""
-        return self._candidate(comparison, Precision(bits, self._margin), self._inputs.format_for(bits))
+        return self._candidate(
+            comparison, SpikingPrecision(bits, self._margin), self._inputs.format_for(bits)
+        )
 
-    def narrowest(self, comparison: Comparison, limit: float, *, may_saturate: bool) -> Candidate:
+    def narrowest(self, comparison: GraphComparison, limit: float, *, may_saturate: bool) -> Candidate:
         """The first network within the `limit` on the loss, or else the widest.
 
         If it `may_saturate`, its potentials and counts of events are then narrowed within that limit.
         """
         for bits in _WIDTHS:
-            precision = Precision(bits, self._margin)
+            precision = SpikingPrecision(bits, self._margin)
             fmt = self._inputs.format_for(bits)
             best = self._candidate(comparison, precision, fmt, math.inf if bits == _WIDTHS[-1] else limit)
             if best.loss <= limit:
@@ -75,7 +77,9 @@ class FormatSearch:
                 return candidate
         return best
 
-    def _narrower(self, precision: Precision, fmt: Format) -> Iterator[tuple[Precision, Format]]:
+    def _narrower(
+        self, precision: SpikingPrecision, fmt: Format
+    ) -> Iterator[tuple[SpikingPrecision, Format]]:
         """Yield the ways to saturate, the narrowest first. An input of one bit needs no multiplier."""
         formats = dict.fromkeys([SPIKE if self._inputs.holds_counts else fmt, fmt])
         for input_format in formats:
@@ -83,7 +87,7 @@ class FormatSearch:
                 yield precision._replace(thresholds=thresholds), input_format
 
     def _candidate(
-        self, comparison: Comparison, precision: Precision, fmt: Format, limit: float = math.inf
+        self, comparison: GraphComparison, precision: SpikingPrecision, fmt: Format, limit: float = math.inf
     ) -> Candidate:
         graph = self._graph
         largest_input = max(fmt.max_code, -fmt.min_code) * fmt.step

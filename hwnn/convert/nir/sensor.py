@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hwnn.convert.nir.graph import Graph, with_input_channels
+from hwnn.convert.nir.graph import NirGraph, with_input_channels
 from hwnn.data import DataTable, note, recordings_of
 from hwnn.errors import HwnnError
 
 _MAX_LISTED = 6
 
 
-def with_sensor_size(graph: Graph, sensor_size: str | Sequence[int]) -> Graph:
+def with_sensor_size(graph: NirGraph, sensor_size: str | Sequence[int]) -> NirGraph:
     """The graph with the axes of a user's `sensor_size`, which is (x, y, p) as in Tonic."""
     given = ",".join(map(str, np.asarray(sensor_size, object).ravel()))
     if not re.fullmatch(r"\d{1,9}(, ?\d{1,9}){2}", given):
@@ -30,7 +30,7 @@ def with_sensor_size(graph: Graph, sensor_size: str | Sequence[int]) -> Graph:
     return with_input_channels(graph, shape)
 
 
-def with_event_axes(graph: Graph, table: DataTable, bin: float | None) -> Graph:
+def with_event_axes(graph: NirGraph, table: DataTable, bin: float | None) -> NirGraph:
     """The graph with a flat input read as the one sensor that has that many addresses and holds the events.
 
     Events that need no axis but x leave it flat.
@@ -54,7 +54,7 @@ def with_event_axes(graph: Graph, table: DataTable, bin: float | None) -> Graph:
     return with_input_channels(graph, (span[-1], *span[:-1]))
 
 
-def _is_flat(graph: Graph) -> bool:
+def _is_flat(graph: NirGraph) -> bool:
     return len(graph.input_shape) == len(graph.inputs) == 1
 
 

@@ -17,7 +17,7 @@ from hwnn.convert.onnx.graph import read_graph
 from hwnn.convert.onnx.operators import QUANTISERS
 from hwnn.convert.onnx.recurrent import read_recurrent
 from hwnn.convert.onnx.reference import ReferenceRunner
-from hwnn.convert.recurrent.steps import RecurrentModel
+from hwnn.convert.recurrent.steps import RecurrentSource
 from hwnn.convert.source import FLOAT32_EPSILON, SourceModel
 from hwnn.data import note
 from hwnn.errors import HwnnError
@@ -25,7 +25,7 @@ from hwnn.errors import HwnnError
 
 def read_onnx(
     given: Any, heads: Sequence[str] | None = None, *, dense: bool = False, steps: int | None = None
-) -> SourceModel | RecurrentModel:
+) -> SourceModel | RecurrentSource:
     """Read the model in a file or a ModelProto.
 
     `heads` names the outputs to keep, by default all. With `dense`, convolutions become dense if they can.

@@ -10,7 +10,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops import op_loop, op_rnn
 
-from hwnn.convert.recurrent.steps import Vector
+from hwnn.convert.recurrent.steps import StepVector
 from hwnn.convert.source import RELU, SIGMOID, TANH
 from hwnn.errors import HwnnError
 from hwnn.train.arrays import Reals
@@ -30,7 +30,7 @@ _USUAL_ACTIVATIONS = {
 }
 
 
-class Cell(NamedTuple):
+class RecurrentCell(NamedTuple):
     """A recurrent node.
 
     Attributes
@@ -47,7 +47,7 @@ class Cell(NamedTuple):
 
     sequence: str
     initial: list[Reals]
-    step: Callable[[Vector, list[Vector]], Sequence[Vector]]
+    step: Callable[[StepVector, list[StepVector]], Sequence[StepVector]]
     outputs: dict[str, tuple[int, bool]]
     is_batch_first: bool = False
 
@@ -76,7 +76,7 @@ def check_options(node: onnx.NodeProto) -> None:
         )
 
 
-def standard_cell(node: onnx.NodeProto, constants: Mapping[str, Any], steps: int) -> Cell:
+def standard_cell(node: onnx.NodeProto, constants: Mapping[str, Any], steps: int) -> RecurrentCell:
     """Read an RNN, GRU or LSTM node, as the ONNX specification defines it."""
     given = attributes(node)
     names = [*node.input[1:], *[""] * 6][:6]
@@ -91,14 +91,14 @@ def standard_cell(node: onnx.NodeProto, constants: Mapping[str, Any], steps: int
     weights = weights[0].T.astype(float)
     recurrence = recurrence[0].T.astype(float)
 
-    def split(sums: Vector) -> list[Vector]:
+    def split(sums: StepVector) -> list[StepVector]:
         return [sums[start : start + size] for start in range(0, gates, size)]
 
-    def rnn(inputs: Vector, states: list[Vector]) -> list[Vector]:
+    def rnn(inputs: StepVector, states: list[StepVector]) -> list[StepVector]:
         sums = inputs @ weights + input_bias + states[0] @ recurrence + state_bias
         return [sums.through(_ACTIVATIONS[given.get("activations", [b"Tanh"])[0].decode()])]
 
-    def gru(inputs: Vector, states: list[Vector]) -> list[Vector]:
+    def gru(inputs: StepVector, states: list[StepVector]) -> list[StepVector]:
         (hidden,) = states
         from_inputs = split(inputs @ weights + input_bias)
         from_state = split(hidden @ recurrence + state_bias)
@@ -111,7 +111,7 @@ def standard_cell(node: onnx.NodeProto, constants: Mapping[str, Any], steps: int
         candidate = (from_inputs[2] + recalled).through(TANH)
         return [(1 - update) * candidate + update * hidden]
 
-    def lstm(inputs: Vector, states: list[Vector]) -> list[Vector]:
+    def lstm(inputs: StepVector, states: list[StepVector]) -> list[StepVector]:
         hidden, memory = states
         *sums, candidate = split(inputs @ weights + input_bias + hidden @ recurrence + state_bias)
         input_gate, output_gate, forget_gate = (each.through(SIGMOID) for each in sums)
@@ -122,12 +122,12 @@ def standard_cell(node: onnx.NodeProto, constants: Mapping[str, Any], steps: int
     initial = [np.zeros(size) if first is None else _one_row(first) for first in firsts]
     outputs = dict(zip(node.output, [(0, True), (0, False), (1, False)], strict=False))
     step = {"RNN": rnn, "GRU": gru, "LSTM": lstm}[node.op_type]
-    return Cell(node.input[0], initial, step, outputs, is_batch_first=bool(given.get("layout")))
+    return RecurrentCell(node.input[0], initial, step, outputs, is_batch_first=bool(given.get("layout")))
 
 
 def loop_cell(
     node: onnx.NodeProto, opsets: Mapping[str, int], values: Mapping[str, Any], varying: set[str]
-) -> Cell:
+) -> RecurrentCell:
     """Read a Loop that gathers each step from a `varying` tensor. `values` come from a trial run."""
     body = attributes(node)["body"]
     sequences = {name for inner in body.node for name in inner.input} & varying
@@ -149,7 +149,7 @@ def loop_cell(
     originals = [copies.get(name, name) for name in results]
     next_states = [originals[index] for index in changing]
 
-    def step(inputs: Vector, states: list[Vector]) -> list[Vector]:
+    def step(inputs: StepVector, states: list[StepVector]) -> list[StepVector]:
         vectors = {carried[index]: state for index, state in zip(changing, states, strict=True)}
         for inner in body.node:
             if inner.op_type == "Gather" and inner.input[0] == sequence:
@@ -163,12 +163,15 @@ def loop_cell(
         for index, (name, original) in enumerate(zip(node.output, originals, strict=True))
         if original in next_states
     }
-    return Cell(sequence, [_one_row(feeds[carried[index]]) for index in changing], step, outputs)
+    return RecurrentCell(sequence, [_one_row(feeds[carried[index]]) for index in changing], step, outputs)
 
 
 def _body_outputs(
-    node: onnx.NodeProto, opsets: Mapping[str, int], values: Mapping[str, Any], vectors: Mapping[str, Vector]
-) -> dict[str, Vector]:
+    node: onnx.NodeProto,
+    opsets: Mapping[str, int],
+    values: Mapping[str, Any],
+    vectors: Mapping[str, StepVector],
+) -> dict[str, StepVector]:
     operands = [vectors.get(name) or values.get(name) for name in node.input]
     operand: Any = operands[0]
     if node.op_type in _ACTIVATIONS:
@@ -195,7 +198,7 @@ class RNN(op_rnn.RNN_14):
         return (lambda sums: np.maximum(sums, 0)) if name == "Relu" else super().choose_act(name, alpha, beta)
 
 
-class Loop(op_loop.Loop):
+class RecurrentNode(op_loop.Loop):
     """The reference evaluator's operator, but each scan output has a new first axis, as specified."""
 
     op_domain = ""

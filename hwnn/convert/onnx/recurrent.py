@@ -19,7 +19,14 @@ from onnx.reference import ReferenceEvaluator
 
 from hwnn.convert.onnx import cells
 from hwnn.convert.onnx.file import RECURRENT, listing, onnx_errors, operands_of
-from hwnn.convert.recurrent.steps import Pooling, RecurrentModel, Signal, StepBuilder, Vector, through_stages
+from hwnn.convert.recurrent.steps import (
+    Pooling,
+    RecurrentSource,
+    Signal,
+    StepBuilder,
+    StepVector,
+    through_stages,
+)
 from hwnn.convert.source import SourceModel, SourceStage, run
 from hwnn.data import note
 from hwnn.errors import HwnnError, at
@@ -51,14 +58,14 @@ class _StepVector(NamedTuple):
     cells: int
 
 
-def read_recurrent(model: onnx.ModelProto, steps: int | None, read_dense: DenseReader) -> RecurrentModel:
+def read_recurrent(model: onnx.ModelProto, steps: int | None, read_dense: DenseReader) -> RecurrentSource:
     """Read a normalised model. `steps` is the length of a sequence, for a model that leaves that open."""
     for node in model.graph.node:
         if node.op_type in ("RNN", "GRU", "LSTM", "ReverseSequence"):
             with at(_location(node)):
                 cells.check_options(node)
     with onnx_errors("the onnx package cannot run it"):
-        evaluator = ReferenceEvaluator(model, new_ops=[cells.RNN, cells.Loop])
+        evaluator = ReferenceEvaluator(model, new_ops=[cells.RNN, cells.RecurrentNode])
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [tensor for tensor in model.graph.input if tensor.name not in constants]
     if not inputs:
@@ -113,7 +120,7 @@ class _Tracer:
         self._builder = StepBuilder([Signal(self._channels)])
         self._vectors: list[_StepVector] = []
         self._nodes: list[onnx.NodeProto] = []
-        self._states = Vector.of(self._builder.signals[0])
+        self._states = StepVector.of(self._builder.signals[0])
         self._cells = 0
         self._divisor: int | None = None
 
@@ -128,7 +135,7 @@ class _Tracer:
         except HwnnError as error:
             raise _WrongAxes(str(error)) from None
 
-    def model(self) -> RecurrentModel:
+    def model(self) -> RecurrentSource:
         from_states = set(self._state_inputs)
         for node in self._graph.node:
             operands = operands_of(node)
@@ -281,7 +288,7 @@ class _Tracer:
             if output:
                 self._positions[output] = own.reshape(self._values[output].shape)
 
-    def _finished(self) -> RecurrentModel:
+    def _finished(self) -> RecurrentSource:
         output, *others = (tensor.name for tensor in self._graph.output)
         if output not in self._positions or not self._cells:
             raise HwnnError("its first output does not come from a recurrent layer; choose one with --head")
@@ -316,7 +323,7 @@ class _Tracer:
             note(f"The input(s) {listing(self._state_inputs)} are taken to be the state, which starts at 0.")
         original = partial(self._run, output, order, len(answered))
         blocks = tuple(self._builder.blocks)
-        return RecurrentModel(blocks, pooling, head, self._steps, self._channels, original)
+        return RecurrentSource(blocks, pooling, head, self._steps, self._channels, original)
 
     def _feeds(self, sequences: Reals) -> dict[str, Any]:
         places = np.unravel_index(self._positions[self._input], _EXTENTS)[1:]

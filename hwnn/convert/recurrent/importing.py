@@ -9,9 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hwnn.convert.agreement import CLASS_FACTOR, Agreement
-from hwnn.convert.recurrent.quantisation import MAX_BITS, ChainQuantiser, Precision
-from hwnn.convert.recurrent.sequences import InputEncoding, Sequences, read_sequences, synthetic_sequences
-from hwnn.convert.recurrent.steps import RecurrentModel, dense_block
+from hwnn.convert.recurrent.quantisation import MAX_BITS, ChainQuantiser, RecurrentPrecision
+from hwnn.convert.recurrent.sequences import (
+    InputEncoding,
+    InputSequences,
+    read_sequences,
+    synthetic_sequences,
+)
+from hwnn.convert.recurrent.steps import RecurrentSource, dense_block
 from hwnn.convert.result import ImportResult
 from hwnn.convert.source import Box, run
 from hwnn.convert.task import OutputTask, find_classes, find_threshold
@@ -42,7 +47,7 @@ _MAX_ROUNDS = 4
 _FLOAT_TOLERANCE = 1e-3
 _MIN_SAME_SHARE = 0.95
 
-Bits = dict[Precision, int]
+Bits = dict[RecurrentPrecision, int]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,7 +101,7 @@ class _Cases(NamedTuple):
 
 
 def import_recurrent(
-    source: RecurrentModel, table: DataTable | None, options: RecurrentOptions, rng: np.random.Generator
+    source: RecurrentSource, table: DataTable | None, options: RecurrentOptions, rng: np.random.Generator
 ) -> ImportResult:
     """Quantise `source` to the narrowest formats that keep its answers on whole sequences."""
     data = _sequences(source, table, options, rng)
@@ -157,11 +162,11 @@ def _network(
     quantiser: ChainQuantiser,
     encoding: InputEncoding,
     task: OutputTask,
-    data: Sequences,
+    data: InputSequences,
     name: str,
-    bits: Mapping[Precision, int],
+    bits: Mapping[RecurrentPrecision, int],
 ) -> Network:
-    formats = encoding.formats(0 if encoding.is_raw else bits[Precision("inputs")])
+    formats = encoding.formats(0 if encoding.is_raw else bits[RecurrentPrecision("inputs")])
     layers = quantiser.layers(formats, bits)
     if task.classes:
         layers.append(Winner())
@@ -172,7 +177,7 @@ def _network(
 
 
 def _further_cases(
-    model: RecurrentModel, task: OutputTask, typical: Reals, everything: _Cases, rng: np.random.Generator
+    model: RecurrentSource, task: OutputTask, typical: Reals, everything: _Cases, rng: np.random.Generator
 ) -> list[_Cases]:
     """Return blends of the `typical` sequences, and for a model that streams, these end to end."""
     sets = []
@@ -189,8 +194,8 @@ def _further_cases(
 
 
 def _sequences(
-    model: RecurrentModel, table: DataTable | None, options: RecurrentOptions, rng: np.random.Generator
-) -> Sequences:
+    model: RecurrentSource, table: DataTable | None, options: RecurrentOptions, rng: np.random.Generator
+) -> InputSequences:
     if table is not None:
         with at(table.source):
             return read_sequences(table, model, options.label)
@@ -198,7 +203,7 @@ def _sequences(
         raise HwnnError("formats depend on the inputs; give --data, or else --input-range such as 0:255")
     steps = model.steps if model.pooling else max(model.steps, STREAM_STEPS)
     values = synthetic_sequences(options.input_range, max(SAMPLE_STEPS // steps, 1), steps, rng)
-    return Sequences(values, [None] * model.channels, [], len(values), 0)
+    return InputSequences(values, [None] * model.channels, [], len(values), 0)
 
 
 def _cut(sequences: Reals, steps: int) -> Reals:
@@ -221,7 +226,7 @@ def _blends(sequences: Reals, rng: np.random.Generator) -> Reals:
     return np.asarray(near + (far - near) * rng.uniform(0, _BLEND_SHARE, (count, 1, 1)))
 
 
-def _check_reading(model: RecurrentModel, sequences: Reals) -> None:
+def _check_reading(model: RecurrentSource, sequences: Reals) -> None:
     """Raise `HwnnError` unless the float layers give the original's answers to `sequences`."""
     expected = model.run(sequences)
     outputs = model.head.run(model.features(sequences))
@@ -242,7 +247,7 @@ def _check_reading(model: RecurrentModel, sequences: Reals) -> None:
 
 
 def _task(
-    model: RecurrentModel, features: Reals, data: Sequences, options: RecurrentOptions
+    model: RecurrentSource, features: Reals, data: InputSequences, options: RecurrentOptions
 ) -> tuple[OutputTask, Reals | None]:
     """Return the head as a classifier or a regressor of `features`, and any labels as its answers."""
     head = model.head
@@ -284,7 +289,7 @@ def _narrowest(
     def accept(aim: float, bits: Bits) -> bool:
         return accept_bits(tuple(bits.values()), aim)
 
-    def lowered(part: Precision, bits: Bits) -> Iterator[Bits]:
+    def lowered(part: RecurrentPrecision, bits: Bits) -> Iterator[Bits]:
         return (bits | {part: fewer} for fewer in reversed(range(_MIN_BITS, bits[part])))
 
     uniform = [dict.fromkeys(parts, bits) for bits in range(_MIN_BITS, MAX_BITS + 1)]
@@ -302,7 +307,7 @@ def _narrowest(
 
 
 def _scored(
-    result: ImportResult, actual: Reals, expected: Reals, truth: Reals, data: Sequences, kind: str
+    result: ImportResult, actual: Reals, expected: Reals, truth: Reals, data: InputSequences, kind: str
 ) -> ImportResult:
     """Add both models' scores on the labels, from the test's answers if the data has any."""
     classes = result.network.classes

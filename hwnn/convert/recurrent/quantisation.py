@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from hwnn.convert.recurrent.steps import Block, NeuronLayer, Pooling, ProductLayer, pooled
+from hwnn.convert.recurrent.steps import NeuronLayer, Pooling, ProductLayer, StepBlock, pooled
 from hwnn.convert.rounding import knots
 from hwnn.convert.source import LINEAR, SIGMOID, TANH, Box, SourceActivation
 from hwnn.convert.thresholds import representable
@@ -45,7 +45,7 @@ _CALIBRATION_ROWS = 8192
 _WHOLE = Format(True, MAX_FORMAT_BITS, 0)
 
 
-class Precision(NamedTuple):
+class RecurrentPrecision(NamedTuple):
     """Something with a number of bits: a block's weights, its sigmoids and tanhs, or its other values."""
 
     kind: Literal["inputs", "weights", "curves", "values"]
@@ -75,7 +75,7 @@ class ChainQuantiser:
 
     def __init__(
         self,
-        blocks: Sequence[Block],
+        blocks: Sequence[StepBlock],
         pooling: Pooling | None,
         steps: int,
         typical: Reals,
@@ -106,7 +106,7 @@ class ChainQuantiser:
             traces.append([np.vstack(steps) for steps in zip(*kept, strict=True)])
         return traces
 
-    def layers(self, formats: tuple[Format, ...], bits: Mapping[Precision, int]) -> list[Layer]:
+    def layers(self, formats: tuple[Format, ...], bits: Mapping[RecurrentPrecision, int]) -> list[Layer]:
         """Return the layers, which take `formats`. Only the `bits` that affect them are looked up."""
         layers: list[Layer] = []
         for index, block in enumerate(self._blocks):
@@ -125,7 +125,7 @@ class ChainQuantiser:
                 formats = layers[-1].output_type(TensorType.vector(formats)).formats
         return layers
 
-    def _state_formats(self, index: int, bits: Mapping[Precision, int]) -> tuple[Format, ...]:
+    def _state_formats(self, index: int, bits: Mapping[RecurrentPrecision, int]) -> tuple[Format, ...]:
         last: Any = self._blocks[index].layers[-1]
         return tuple(_own_formats(last, self._statistics[index][-1].peaks, index, bits))
 
@@ -143,14 +143,14 @@ class ChainQuantiser:
         is_answer = is_last and block is self._blocks[-1]
         # Inputs and states lie within about 1, but a head may have weights of any size.
         unit = 0 if block.state_size else min(_exponent(np.abs(layer.weights).max()), 0)
-        fraction_bits = bits[Precision("weights", index)] - unit
+        fraction_bits = bits[RecurrentPrecision("weights", index)] - unit
         integer_bits = min(max(_exponent(np.abs(layer.weights).max()), 0) + 2, MAX_FORMAT_BITS - 1)
         weight_format = Format(True, integer_bits, min(fraction_bits, MAX_FORMAT_BITS - integer_bits))
         weights = inputs.rounded(layer.weights, weight_format)
         outputs = _own_formats(layer, peaks, index, bits)
         step = min(fmt.step for fmt in outputs) / 2
         if is_answer:
-            step = 2.0 ** (_exponent(spread) - bits[Precision("values", index)] - 1)
+            step = 2.0 ** (_exponent(spread) - bits[RecurrentPrecision("values", index)] - 1)
         bias = np.rint((layer.bias + inputs.mean @ (layer.weights - weights)) / step) * step
 
         ends = (code_limits(formats) * [fmt.step for fmt in formats])[:, :, None] * weights
@@ -167,19 +167,23 @@ class ChainQuantiser:
         return Dense(rows, activation, biases, name_formats(outputs))
 
 
-def _own_formats(layer: NeuronLayer, peaks: Reals, block: int, bits: Mapping[Precision, int]) -> list[Format]:
+def _own_formats(
+    layer: NeuronLayer, peaks: Reals, block: int, bits: Mapping[RecurrentPrecision, int]
+) -> list[Format]:
     """Return each neuron's format, from its function and its `peaks`."""
     formats = []
     for part, function in layer.parts:
         count = part.stop - part.start
         if function in (SIGMOID, TANH):
             signed = function is TANH
-            formats += [Format(signed, int(signed), bits[Precision("curves", block)] - signed)] * count
+            formats += [
+                Format(signed, int(signed), bits[RecurrentPrecision("curves", block)] - signed)
+            ] * count
             continue
         signed = function.clip is None or function.clip[0] < 0
         # Products of gates and tanhs cannot pass 1, and so need no headroom.
         magnitudes = [0 if peak <= 1 else _exponent(peak * _HEADROOM) for peak in peaks[part]]
-        precision = bits[Precision("values", block)] - min(_exponent(peaks[part].max() or 1), 0)
+        precision = bits[RecurrentPrecision("values", block)] - min(_exponent(peaks[part].max() or 1), 0)
         for magnitude in magnitudes:
             integer_bits = magnitude + signed
             formats.append(Format(signed, integer_bits, min(precision, MAX_BITS - integer_bits)))

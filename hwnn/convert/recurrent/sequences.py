@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwnn.convert.recurrent.steps import RecurrentModel
+from hwnn.convert.recurrent.steps import RecurrentSource
 from hwnn.convert.source import Box, SourceStage
 from hwnn.convert.task import find_fields
 from hwnn.data import DataTable, Field, note
@@ -25,7 +25,7 @@ _MAX_RAW_BITS = 16
 _DEVIATIONS = 1.5
 
 
-class Sequences(NamedTuple):
+class InputSequences(NamedTuple):
     """`values` of (sequences, steps, channels), the channels' `names`, and `labels` with a row per answer.
 
     The sequences before `training` are for calibration, and the answers from `test_start` on are the test's.
@@ -38,7 +38,7 @@ class Sequences(NamedTuple):
     test_start: int
 
 
-def read_sequences(table: DataTable, model: RecurrentModel, label: LabelChoice) -> Sequences:
+def read_sequences(table: DataTable, model: RecurrentSource, label: LabelChoice) -> InputSequences:
     """Read a table that has a row per sequence, or else a row per step of one recording."""
     shape = [size for size in table.sample_shape if size > 1]
     size = model.steps * model.channels
@@ -51,7 +51,7 @@ def read_sequences(table: DataTable, model: RecurrentModel, label: LabelChoice) 
     values = _numbers(fields)
     names = [field.name for field in fields]
     if model.pooling is None:
-        return Sequences(values[None], names, labels, 1, table.test_start or 0)
+        return InputSequences(values[None], names, labels, 1, table.test_start or 0)
     ends = np.arange(model.steps - 1, len(table), model.steps)
     if not len(ends):
         raise HwnnError(f"its {len(table):,} row(s) do not fill a sequence of {model.steps:,}; give more")
@@ -59,10 +59,10 @@ def read_sequences(table: DataTable, model: RecurrentModel, label: LabelChoice) 
         note(f"Each {model.steps:,} rows are a sequence, which has the label of its last row.")
     values = values[: ends[-1] + 1].reshape(len(ends), model.steps, -1)
     start = min((table.test_start or 0) // model.steps, len(ends) - 1)
-    return Sequences(values, names, [each.of_rows(ends) for each in labels], start or len(ends), start)
+    return InputSequences(values, names, [each.of_rows(ends) for each in labels], start or len(ends), start)
 
 
-def _from_clips(table: DataTable, model: RecurrentModel, label: LabelChoice) -> Sequences:
+def _from_clips(table: DataTable, model: RecurrentSource, label: LabelChoice) -> InputSequences:
     shape = table.sample_shape
     steps = shape[0] if len(shape) == 2 and model.pooling is None else model.steps
     if len(shape) > 1 and [size for size in shape if size > 1] != [
@@ -81,11 +81,11 @@ def _from_clips(table: DataTable, model: RecurrentModel, label: LabelChoice) -> 
         columns = np.column_stack([each.numbers() for each in labels]).reshape(len(table) * steps, -1)
         labels = [Field(None, position, column) for position, column in enumerate(columns.T, 1)]
     start = table.test_start or 0
-    return Sequences(values, [None] * model.channels, labels, start or len(table), start * answers)
+    return InputSequences(values, [None] * model.channels, labels, start or len(table), start * answers)
 
 
 def _columns(
-    table: DataTable, model: RecurrentModel, count: int, label: LabelChoice
+    table: DataTable, model: RecurrentSource, count: int, label: LabelChoice
 ) -> tuple[list[Field], list[Field]]:
     """Find `count` inputs and the labels, as for a dense model of that shape."""
     outputs = model.head.outputs

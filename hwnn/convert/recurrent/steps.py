@@ -1,8 +1,8 @@
 """One time step of a recurrent model in floating point, scheduled as a chain of layers.
 
-A reader computes with `Vector`s. Linear operations fold into weights, and each activation or product makes a
-`Signal`. A network with feedback must be a chain, so `StepBuilder` schedules the signals as soon as possible
-in layers of neurons and of products, and copies a signal through each layer until its last use.
+A reader computes with `StepVector`s. Linear operations fold into weights, and each activation or product
+makes a `Signal`. A network with feedback must be a chain, so `StepBuilder` schedules the signals as soon as
+possible in layers of neurons and of products, and copies a signal through each layer until its last use.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +23,7 @@ class Signal:
     """Values that are `activation(sums)`, the product of two `factors`, or else an input or a state."""
 
     size: int
-    sums: "Vector | None" = None
+    sums: "StepVector | None" = None
     activation: SourceActivation = LINEAR
     factors: tuple["Signal", ...] = ()
 
@@ -33,7 +33,7 @@ class Signal:
 
 
 @dataclass(frozen=True, eq=False)
-class Vector:
+class StepVector:
     """The sum of a `bias` and of signals times matrices. `+`, `-` and `*` take vectors or constants."""
 
     terms: dict[Signal, Reals]
@@ -42,7 +42,7 @@ class Vector:
     __array_ufunc__ = None  # An array on the left then leaves the operation to this class.
 
     @classmethod
-    def of(cls, signal: Signal) -> "Vector":
+    def of(cls, signal: Signal) -> "StepVector":
         check_weights(signal.size**2)
         return cls({signal: np.eye(signal.size)}, np.zeros(signal.size))
 
@@ -50,38 +50,40 @@ class Vector:
     def size(self) -> int:
         return len(self.bias)
 
-    def __matmul__(self, weights: Reals) -> "Vector":
+    def __matmul__(self, weights: Reals) -> "StepVector":
         products = {signal: matrix @ weights for signal, matrix in self.terms.items()}
-        return Vector({signal: each for signal, each in products.items() if each.any()}, self.bias @ weights)
+        return StepVector(
+            {signal: each for signal, each in products.items() if each.any()}, self.bias @ weights
+        )
 
-    def __getitem__(self, indices: Indices | slice) -> "Vector":
+    def __getitem__(self, indices: Indices | slice) -> "StepVector":
         return self @ np.eye(self.size)[:, indices]
 
-    def __add__(self, other: Any) -> "Vector":
-        if not isinstance(other, Vector):
-            return Vector(self.terms, self.bias + np.ravel(other))
+    def __add__(self, other: Any) -> "StepVector":
+        if not isinstance(other, StepVector):
+            return StepVector(self.terms, self.bias + np.ravel(other))
         signals = self.terms | other.terms
         terms: Any = {signal: self.terms.get(signal, 0) + other.terms.get(signal, 0) for signal in signals}
-        return Vector(terms, self.bias + other.bias)
+        return StepVector(terms, self.bias + other.bias)
 
-    def __mul__(self, other: Any) -> "Vector":
-        if not isinstance(other, Vector):
+    def __mul__(self, other: Any) -> "StepVector":
+        if not isinstance(other, StepVector):
             return self @ (np.eye(self.size) * np.ravel(other))
         if other.size != self.size:
             raise HwnnError("it multiplies vectors of different sizes; use a plain RNN, GRU or LSTM")
-        return Vector.of(Signal(self.size, factors=(self.stored(), other.stored())))
+        return StepVector.of(Signal(self.size, factors=(self.stored(), other.stored())))
 
-    def __sub__(self, other: Any) -> "Vector":
+    def __sub__(self, other: Any) -> "StepVector":
         return self.__add__(other * -1)
 
-    def __rsub__(self, other: Any) -> "Vector":
+    def __rsub__(self, other: Any) -> "StepVector":
         return (self * -1).__add__(other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def through(self, activation: SourceActivation) -> "Vector":
-        return Vector.of(Signal(self.size, self, activation))
+    def through(self, activation: SourceActivation) -> "StepVector":
+        return StepVector.of(Signal(self.size, self, activation))
 
     def stored(self) -> Signal:
         """Return neurons or a state with these values: the signal that this is, or else a new one."""
@@ -127,13 +129,13 @@ class ProductLayer(NamedTuple):
         return np.asarray(inputs[:, self.first] * np.where(self.second < 0, 1, inputs[:, self.second]))
 
 
-class Block(NamedTuple):
+class StepBlock(NamedTuple):
     """A chain of `layers`. If it has a `state_size`, its last outputs follow its next inputs."""
 
     layers: tuple[NeuronLayer | ProductLayer, ...]
     state_size: int = 0
 
-    def after(self, gain: Reals, shift: Reals) -> "Block":
+    def after(self, gain: Reals, shift: Reals) -> "StepBlock":
         """Fold a scaling of the inputs into the weights that use them. Their copies stay unscaled."""
         gain = np.append(gain, np.ones(self.state_size))
         shift = np.append(shift, np.zeros(self.state_size))
@@ -168,7 +170,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class RecurrentModel:
+class RecurrentSource:
     """A recurrent model as a reader found it.
 
     Attributes
@@ -185,14 +187,14 @@ class RecurrentModel:
         Runs the original on (sequences, steps, channels). It gives a row of outputs, or a class, per answer.
     """
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[StepBlock, ...]
     pooling: Pooling | None
     head: SourceModel
     steps: int
     channels: int
     run: Callable[[Reals], Reals]
 
-    def after(self, gain: Reals, shift: Reals) -> "RecurrentModel":
+    def after(self, gain: Reals, shift: Reals) -> "RecurrentSource":
         """Return the model that maps x to this one's answer to `gain * x + shift`."""
         first, *rest = self.blocks
         blocks = first.after(gain, shift), *rest
@@ -217,34 +219,34 @@ class StepBuilder:
     """Collects `blocks`. `signals` are the outputs of the last, or at first the inputs."""
 
     signals: list[Signal]
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[StepBlock] = field(default_factory=list)
 
     def add_cell(
         self,
-        inputs: Vector,
+        inputs: StepVector,
         initial: Sequence[Reals],
-        step: Callable[[Vector, list[Vector]], Sequence[Vector]],
-    ) -> list[Vector]:
+        step: Callable[[StepVector, list[StepVector]], Sequence[StepVector]],
+    ) -> list[StepVector]:
         """Add the cell whose `step` maps inputs and states to the next states, and return those."""
         self.add_layers(list(inputs.terms))
         # Hardware resets to zero, so it keeps each state's difference from its initial value.
         stored = [Signal(len(values)) for values in initial]
-        states = [Vector.of(signal) + values for signal, values in zip(stored, initial, strict=True)]
+        states = [StepVector.of(signal) + values for signal, values in zip(stored, initial, strict=True)]
         following = zip(step(inputs, states), initial, strict=True)
         outputs = [(state - values).stored() for state, values in following]
         layers = _scheduled([*self.signals, *stored], outputs)
-        self.blocks.append(Block(layers, sum(signal.size for signal in stored)))
+        self.blocks.append(StepBlock(layers, sum(signal.size for signal in stored)))
         self.signals = outputs
-        return [Vector.of(signal) + values for signal, values in zip(outputs, initial, strict=True)]
+        return [StepVector.of(signal) + values for signal, values in zip(outputs, initial, strict=True)]
 
     def add_layers(self, signals: list[Signal]) -> None:
         """Add the layers that compute `signals`, unless these are there already."""
         if not set(signals) <= set(self.signals):
-            self.blocks.append(Block(_scheduled(self.signals, signals)))
+            self.blocks.append(StepBlock(_scheduled(self.signals, signals)))
             self.signals = signals
 
 
-def through_stages(vector: Vector, stages: Iterable[SourceStage]) -> Vector:
+def through_stages(vector: StepVector, stages: Iterable[SourceStage]) -> StepVector:
     """Apply dense `stages`."""
     for stage in stages:
         vector = vector @ stage.matrix + stage.bias
@@ -256,11 +258,11 @@ def through_stages(vector: Vector, stages: Iterable[SourceStage]) -> Vector:
     return vector
 
 
-def dense_block(stages: Sequence[SourceStage]) -> Block:
+def dense_block(stages: Sequence[SourceStage]) -> StepBlock:
     """Return dense `stages` as layers."""
     inputs = Signal(len(stages[0].weights))
-    outputs = through_stages(Vector.of(inputs), stages)
-    return Block(_scheduled([inputs], [Signal(outputs.size, outputs)]))
+    outputs = through_stages(StepVector.of(inputs), stages)
+    return StepBlock(_scheduled([inputs], [Signal(outputs.size, outputs)]))
 
 
 def _scheduled(inputs: list[Signal], outputs: list[Signal]) -> tuple[NeuronLayer | ProductLayer, ...]:
@@ -289,7 +291,9 @@ def _scheduled(inputs: list[Signal], outputs: list[Signal]) -> tuple[NeuronLayer
 
 
 def _neurons(inputs: list[Signal], outputs: list[Signal], computed: set[Signal]) -> NeuronLayer:
-    sums = [signal.sums if signal in computed and signal.sums else Vector.of(signal) for signal in outputs]
+    sums = [
+        signal.sums if signal in computed and signal.sums else StepVector.of(signal) for signal in outputs
+    ]
     parts = []
     start = 0
     for signal in outputs:

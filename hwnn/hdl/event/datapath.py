@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from hwnn.hdl.event.fan_out import FanOut
-from hwnn.hdl.event.synapses import Synapses
+from hwnn.hdl.event.synapses import SynapsePipeline
 from hwnn.hdl.event.update import UpdateCircuit
 from hwnn.hdl.folded.memories import BankShape, packed_rows
 from hwnn.hdl.lib.memory import MUX_CELLS, MemoryShape
@@ -24,13 +24,13 @@ _CONTROL_CELLS = 30
 
 
 @dataclass(frozen=True)
-class Datapath:
+class PopulationDesign:
     """All of a population's design but the kinds of its memories.
 
     Attributes
     ----------
     fan_out : FanOut
-    synapses : Synapses
+    synapses : SynapsePipeline
     update : UpdateCircuit
     loadable : bool
         Whether the biases and the weights are on the weight port.
@@ -41,7 +41,7 @@ class Datapath:
     """
 
     fan_out: FanOut
-    synapses: Synapses
+    synapses: SynapsePipeline
     update: UpdateCircuit
     loadable: bool
     volatile: bool

@@ -44,7 +44,7 @@ class AxisFanOut(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class Connectivity:
     """The synapses of `group`, whatever the lanes. Where it has none, each weight is 1."""
 
     group: Group
@@ -153,7 +153,7 @@ class FanOut:
     has a whole number of *blocks*, which are skipped or updated as one.
     """
 
-    wiring: Wiring
+    wiring: Connectivity
     lanes: int
 
     @cached_property

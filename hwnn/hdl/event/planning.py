@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from hwnn.errors import HwnnError
 from hwnn.hdl.architecture import Architecture
-from hwnn.hdl.event.datapath import Datapath
-from hwnn.hdl.event.fan_out import FanOut, Wiring
+from hwnn.hdl.event.datapath import PopulationDesign
+from hwnn.hdl.event.fan_out import Connectivity, FanOut
 from hwnn.hdl.event.grouping import Group
 from hwnn.hdl.event.replay import Replayer
 from hwnn.hdl.event.streams import SHALLOW_QUEUE, queue_options
-from hwnn.hdl.event.synapses import Synapses
+from hwnn.hdl.event.synapses import SynapsePipeline
 from hwnn.hdl.event.update import UpdateCircuit
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.planning import shortfall, utilisation
@@ -67,7 +67,7 @@ class Planner:
         self._decisions += [self._storages((key, name), shape) for name, shape in stage.memories.items()]
 
     def add_population(self, key: str, group: Group) -> None:
-        """The choice `key` is a `Datapath`, and `(key, name)` the `Storage` of each of its memories."""
+        """The choice `key` is a `PopulationDesign`, and `(key, name)` the `Storage` of each memory."""
         options = []
         for datapath in self._datapaths(group):
             cycles = group.first.steps * datapath.cycles_for(group.first.operand.size * _USUAL_ACTIVITY)
@@ -86,9 +86,9 @@ class Planner:
         options = storage_options(self._family, shape)
         return [Option(each.cost * copies, 0, {key: each}) for each in options]
 
-    def _datapaths(self, group: Group) -> Iterator[Datapath]:
+    def _datapaths(self, group: Group) -> Iterator[PopulationDesign]:
         architecture = self._architecture
-        wiring = Wiring(group)
+        wiring = Connectivity(group)
         has_spram = self._bound.big_rams > 0
         # The weights of a `Spiking` layer decide its formats, so no others can be loaded.
         may_load = bool(group.synapses and group.synapses.is_last)
@@ -105,11 +105,13 @@ class Planner:
             fan_out = FanOut(wiring, lanes)
             for volatile in {False, has_spram and may_load}:
                 writable = loadable or volatile
-                synapses = Synapses(fan_out, wiring.weight_range(loadable=writable), architecture.style)
+                synapses = SynapsePipeline(
+                    fan_out, wiring.weight_range(loadable=writable), architecture.style
+                )
                 for merges, single_ported in product(
                     {False, bool(update(writable, True).sum_owner)}, {False, has_spram}
                 ):
-                    yield Datapath(
+                    yield PopulationDesign(
                         fan_out, synapses, update(writable, merges), loadable, volatile, single_ported
                     )
 

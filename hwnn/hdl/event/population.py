@@ -8,7 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwnn._util.text import counted
-from hwnn.hdl.event.datapath import READ_CYCLES, Datapath
+from hwnn.hdl.event.datapath import READ_CYCLES, PopulationDesign
 from hwnn.hdl.event.grouping import Site
 from hwnn.hdl.event.scanner import Scanner, index_bits
 from hwnn.hdl.event.streams import Event, EventStage, payload_of
@@ -96,7 +96,7 @@ class Population(EventStage):
 
     def __init__(
         self,
-        datapath: Datapath,
+        datapath: PopulationDesign,
         storage: Mapping[str, Storage],
         weight_map: WeightMap | None,
         bases: Mapping[str, int],

@@ -22,7 +22,7 @@ from hwnn.hdl.lib.ranges import BIT, ValueRange
 _CONTROL_CELLS = 12
 
 
-class Synapses:
+class SynapsePipeline:
     """The circuits that visit the rows of `fan_out`, one per cycle, for `weights` of that range.
 
     Attributes

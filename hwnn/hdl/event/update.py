@@ -9,7 +9,7 @@ from hwnn.hdl.architecture import Architecture
 from hwnn.hdl.compiler.arithmetic import add_terms, combination
 from hwnn.hdl.compiler.layers import activate
 from hwnn.hdl.compiler.words import ZERO, Bit, Word
-from hwnn.hdl.event.fan_out import Wiring
+from hwnn.hdl.event.fan_out import Connectivity
 from hwnn.hdl.event.grouping import Site
 from hwnn.hdl.event.streams import value_range
 from hwnn.hdl.lib.circuit import Bus, NamedCircuit
@@ -30,7 +30,7 @@ class UpdateCircuit:
 
     Parameters
     ----------
-    wiring : Wiring
+    wiring : Connectivity
     architecture : Architecture
     loads_weights, loads_bias : bool
         Whether it must suit any weights, and any biases, of their formats.
@@ -56,7 +56,7 @@ class UpdateCircuit:
 
     def __init__(
         self,
-        wiring: Wiring,
+        wiring: Connectivity,
         architecture: Architecture,
         *,
         loads_weights: bool,

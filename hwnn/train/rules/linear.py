@@ -24,7 +24,7 @@ _MAX_WHITENED_INPUTS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Readout(LearnedModel):
+class LinearReadout(LearnedModel):
     """A linear layer, whose sums are `(inputs - centre) @ weights.T + bias`.
 
     Of two classes, one neuron fires for the second. Of more, the largest sum wins. Values are the sums
@@ -72,12 +72,12 @@ class Readout(LearnedModel):
         return [sums, Winner()] if is_discrete else [sums]
 
 
-def from_scores(dataset: Dataset, weights: Array, bias: Array, centre: Floats) -> Readout:
+def from_scores(dataset: Dataset, weights: Array, bias: Array, centre: Floats) -> LinearReadout:
     """Return the read-out with one neuron per target. Two classes need only their scores' difference."""
     if len(dataset.classes or ()) == 2:
         weights = np.diff(weights, axis=0)
         bias = np.diff(bias)
-    return Readout(dataset, weights, bias, centre)
+    return LinearReadout(dataset, weights, bias, centre)
 
 
 class RandomSteps:
@@ -171,7 +171,7 @@ class _WhitenedRows:
         return np.dot(weights[:, :-1], self._basis.T), weights[:, -1], self.centre
 
 
-def learn_delta(dataset: Dataset, rng: np.random.Generator) -> Readout:
+def learn_delta(dataset: Dataset, rng: np.random.Generator) -> LinearReadout:
     """Learn by the delta rule in mini-batches, which ends near the least squared error."""
     data = _WhitenedRows(dataset, rng, floor=0.03)
     targets = dataset.targets(data.rows)
@@ -184,7 +184,7 @@ def learn_delta(dataset: Dataset, rng: np.random.Generator) -> Readout:
     return from_scores(dataset, *data.restored(weights))
 
 
-def learn_reward(dataset: Dataset, rng: np.random.Generator) -> Readout:
+def learn_reward(dataset: Dataset, rng: np.random.Generator) -> LinearReadout:
     """Learn by trials of reward and penalty. With labels, the right class earns 1 and any other 0."""
     data = _WhitenedRows(dataset, rng, floor=1)
     actions = len(dataset.classes or ())
@@ -196,10 +196,10 @@ def learn_reward(dataset: Dataset, rng: np.random.Generator) -> Readout:
 
     for rows, share in data.batches(4000, rng):
         weights = reward_trial(weights, data.inputs[rows], reward, rng, rate * share).weights
-    return Readout(dataset, *data.restored(weights))
+    return LinearReadout(dataset, *data.restored(weights))
 
 
-def learn_hebb(dataset: Dataset, rng: np.random.Generator) -> Readout:
+def learn_hebb(dataset: Dataset, rng: np.random.Generator) -> LinearReadout:
     """Learn by one pass of Hebb's rule. Inputs are centred, so that what all rows share is not stored."""
     steps = are_patterns(dataset.truth[dataset.training])
     if steps:
@@ -224,4 +224,4 @@ def learn_hebb(dataset: Dataset, rng: np.random.Generator) -> Readout:
     rates = (sums * (targets - mean)).sum(axis=0) / (sums * sums).sum(axis=0).clip(1e-30)
     weights = hebb_step(start, inputs, targets - mean, rates)
     bias = mean - 0.5 if steps else mean
-    return Readout(dataset, weights, bias, centre, steps=steps)
+    return LinearReadout(dataset, weights, bias, centre, steps=steps)

@@ -12,7 +12,7 @@ from hwnn.errors import HwnnError
 from hwnn.train.arrays import Indices
 from hwnn.train.dataset import Dataset
 from hwnn.train.margins import margin_biases, scarce_classes
-from hwnn.train.rules.linear import Readout
+from hwnn.train.rules.linear import LinearReadout
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def _choose(sums: NDArray[Any]) -> Indices:
     return (sums[:, 0] >= 0).astype(np.intp) if sums.shape[1] == 1 else sums.argmax(axis=1)
 
 
-def learn_perceptron(dataset: Dataset, rng: np.random.Generator) -> Readout:
+def learn_perceptron(dataset: Dataset, rng: np.random.Generator) -> LinearReadout:
     """Run the rule to convergence or to its limits, and keep the best weights (pocket algorithm).
 
     On inseparable rows the weights never settle, and their running mean is often better than any of them.
@@ -140,4 +140,4 @@ def learn_perceptron(dataset: Dataset, rng: np.random.Generator) -> Readout:
         scores = sums if classes > 2 else np.hstack([np.zeros_like(sums), sums])
         margins = margin_biases(dataset, scores, targets, false_alarms=0)
         bias = bias + _MARGIN_SHARE * margins[-len(bias) :]
-    return Readout(dataset, best.weights, bias, centre, converged=not min_wrong)
+    return LinearReadout(dataset, best.weights, bias, centre, converged=not min_wrong)

@@ -33,7 +33,7 @@ _SURROGATE_STEEPNESS = 2
 _MAX_GRADIENT = 1
 
 
-class Activity(NamedTuple):
+class SpikeCounts(NamedTuple):
     """What a hidden layer did: its `potentials` before any reset, and its `spikes`."""
 
     potentials: Floats
@@ -137,7 +137,7 @@ class SpikingNet(Mlp):
         """Write the `spikes` that these `potentials` cause."""
         np.greater(potentials, 1, out=spikes)
 
-    def run(self, inputs: Floats, layers: Sequence[LayerArrays] = ()) -> tuple[Floats, list[Activity]]:
+    def run(self, inputs: Floats, layers: Sequence[LayerArrays] = ()) -> tuple[Floats, list[SpikeCounts]]:
         """Return the outputs, and what each hidden layer did. `layers` saves rounding the weights again."""
         layers = layers or [self.layer(index) for index in range(self.depth)]
         activities = []
@@ -151,7 +151,7 @@ class SpikingNet(Mlp):
         weights, bias = layers[-1]
         return (inputs.sum(axis=0).dot(weights) + self.steps * bias) * self.output_gain, activities
 
-    def _integrate(self, sums: Floats, recurrent: Floats, stored: Format | None) -> Activity:
+    def _integrate(self, sums: Floats, recurrent: Floats, stored: Format | None) -> SpikeCounts:
         """Run a layer of neurons on the `sums` of their forward synapses, which become the potentials."""
         leak, current_leak = self.neuron
         low = -(2.0 ** (_POTENTIAL_INTEGER_BITS - 1))
@@ -174,7 +174,7 @@ class SpikingNet(Mlp):
             np.subtract(potential, spikes[step], out=kept)
             if leak:
                 _decay(kept, leak, stored)
-        return Activity(sums, spikes)
+        return SpikeCounts(sums, spikes)
 
     def _through_time(self, spike_errors: Floats, potentials: Floats, recurrent: Floats) -> Floats:
         """Return the loss's gradient with respect to a layer's sums, given that for its output spikes."""

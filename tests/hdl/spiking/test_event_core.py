@@ -23,7 +23,7 @@ from hwnn import (
 )
 from hwnn.hdl import Resources, build_core
 from hwnn.hdl.event import EventCore, runs_on_events
-from hwnn.hdl.event.fan_out import FanOut, Wiring
+from hwnn.hdl.event.fan_out import Connectivity, FanOut
 from hwnn.hdl.event.grouping import Group, group_layers
 from hwnn.hdl.event.population import Population
 from hwnn.model import Model, count_activity
@@ -139,7 +139,7 @@ def test_the_fan_out_of_each_input_gives_the_models_sums(seed):
     for group in group_layers(network):
         if not isinstance(group, Group) or not group.synapses or group.pools:
             continue
-        wiring = Wiring(group)
+        wiring = Connectivity(group)
         fan_out = FanOut(wiring, wiring.lane_options(4)[-1])
         layer = replace(group.synapses.layer, bias=None, bias_format=None, output_format="Q12.8")
         size = group.first.operand.size
