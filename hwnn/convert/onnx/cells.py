@@ -198,7 +198,8 @@ class RNN(op_rnn.RNN_14):
         return (lambda sums: np.maximum(sums, 0)) if name == "Relu" else super().choose_act(name, alpha, beta)
 
 
-class RecurrentNode(op_loop.Loop):
+# The evaluator takes the name of the class for that of the operator.
+class Loop(op_loop.Loop):
     """The reference evaluator's operator, but each scan output has a new first axis, as specified."""
 
     op_domain = ""

@@ -65,7 +65,7 @@ def read_recurrent(model: onnx.ModelProto, steps: int | None, read_dense: DenseR
             with at(_location(node)):
                 cells.check_options(node)
     with onnx_errors("the onnx package cannot run it"):
-        evaluator = ReferenceEvaluator(model, new_ops=[cells.RNN, cells.RecurrentNode])
+        evaluator = ReferenceEvaluator(model, new_ops=[cells.RNN, cells.Loop])
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [tensor for tensor in model.graph.input if tensor.name not in constants]
     if not inputs:
