@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.engine.design import ADDRESS_TIME, ROW_CYCLES, EngineDesign
 from hwnn.hdl.engine.tiling import Loops
-from hwnn.hdl.lib.control import Block, Pipe, counter, named, select_constant
+from hwnn.hdl.lib.control import Block, Pipe, counter, index_bits, named, select_constant
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.marks import Role, marked
 from hwnn.hdl.verilog import UNINITIALISED
@@ -83,7 +83,7 @@ class LoopSequencer(Block):
         outputs = "next_row", "load", "issue", "first", "last", "ends_position", "is_padding"
         members = dict.fromkeys(("advance", "available", "hold"), In(1)) | dict.fromkeys(outputs, Out(1))
         members["base"] = In((tiling.line_buffer_size - 1).bit_length())
-        members["operation"] = Out(max((len(tiling.nests) - 1).bit_length(), 1))
+        members["operation"] = Out(index_bits(len(tiling.nests)))
         members["address"] = Out(tiling.address_bits)
         super().__init__(members)
 

@@ -10,11 +10,11 @@ from amaranth.lib.wiring import In, Out
 from hwnn._util.text import counted
 from hwnn.hdl.event.datapath import READ_CYCLES, PopulationDesign
 from hwnn.hdl.event.grouping import Site
-from hwnn.hdl.event.scanner import Scanner, index_bits
+from hwnn.hdl.event.scanner import Scanner
 from hwnn.hdl.event.streams import Event, EventStage, payload_of
 from hwnn.hdl.families import Resources
 from hwnn.hdl.folded.memories import Bank, access_signature, share_access
-from hwnn.hdl.lib.control import Pipe, counter, named, select_word
+from hwnn.hdl.lib.control import Pipe, counter, index_bits, named, select_word
 from hwnn.hdl.lib.memory import Storage
 from hwnn.hdl.primitives import place_component, place_ram
 from hwnn.hdl.weights import MemoryImage, WeightMap

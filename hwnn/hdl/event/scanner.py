@@ -7,14 +7,9 @@ from amaranth.lib.wiring import In, Out
 
 from hwnn.hdl.event.fan_out import FanOut
 from hwnn.hdl.event.streams import index_counter
-from hwnn.hdl.lib.control import Block, Pipe, counter, named
+from hwnn.hdl.lib.control import Block, Pipe, counter, index_bits, named
 from hwnn.hdl.lib.memory import Storage
 from hwnn.hdl.primitives import place_ram
-
-
-def index_bits(count: int) -> int:
-    """Return the width of a signal for an index below `count`."""
-    return max((count - 1).bit_length(), 1)
 
 
 class Scanner(Block):

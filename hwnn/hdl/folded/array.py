@@ -16,7 +16,7 @@ from hwnn.hdl.folded.neuron import FoldedNeuron
 from hwnn.hdl.folded.planning import ArrayPlan
 from hwnn.hdl.folded.tiling import Tiling
 from hwnn.hdl.lib.circuit import CircuitComponent
-from hwnn.hdl.lib.control import Block, Pipe, counter, named, select_constant
+from hwnn.hdl.lib.control import Block, Pipe, counter, index_bits, named, select_constant
 from hwnn.hdl.lib.stage import AlignedBeats, LayerOutput, Stage
 from hwnn.hdl.marks import Role, mark, marked
 from hwnn.hdl.primitives import place_component, place_copy
@@ -57,7 +57,7 @@ class Sequencer(Block):
         self._tiling = tiling
         self._period = period
         flags = dict.fromkeys(("issue", "first", "last", "ends_layer", "live"), Out(1))
-        layer_bits = max((len(tiling.steps) - 1).bit_length(), 1)
+        layer_bits = index_bits(len(tiling.steps))
         super().__init__({"advance": In(1), "available": In(1), **flags, "layer": Out(layer_bits)})
         mark(self.first, Role.FLAG)
         mark(self.layer, Role.ROUND, Role.OCCUPANCY)

@@ -14,7 +14,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from numpy.typing import NDArray
 
-from hwnn.hdl.lib.control import Block, Pipe, named, select_word
+from hwnn.hdl.lib.control import Block, Pipe, index_bits, named, select_word
 from hwnn.hdl.lib.memory import MUX_CELLS, MemoryShape, Storage, place_masked_ram
 from hwnn.hdl.lib.ranges import ValueRange
 from hwnn.hdl.marks import Role, marked
@@ -151,7 +151,7 @@ class Bank(Block):
         self._storage = storage
         self._rows = rows + [0] * (shape.memory.rows - len(rows))
         self._base = base
-        row_bits = max((shape.rows - 1).bit_length(), 1)
+        row_bits = index_bits(shape.rows)
         members = {"advance": In(1), "row": In(row_bits), "data": Out(shape.memory.width)}
         if shape.writable and weight_map:
             members["access"] = In(access_signature(weight_map))

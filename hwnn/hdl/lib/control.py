@@ -27,6 +27,11 @@ class Count(NamedTuple):
     last: Value
 
 
+def index_bits(count: int) -> int:
+    """Return the width of a signal for an index below `count`."""
+    return max((count - 1).bit_length(), 1)
+
+
 def counter(m: Module, name: str, limit: int, enable: Value, *roles: Role) -> Count:
     """Add a modulo-`limit` counter that starts at 0 and steps in each cycle with `enable` high."""
     if limit == 1:
