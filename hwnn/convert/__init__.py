@@ -6,7 +6,8 @@ Start at `importing`, which calls the rest in this order:
 2. `task` matches it to the user's table, and `calibration` chooses rows and the inputs' ranges.
 3. `products` balances the factors of products, and `bounds` finds the range of every neuron's sum.
    `branches` then splits any stage that has several activations.
-4. `assembly` searches for the narrowest formats. It builds each layer by `rounding`, or by `thresholds` if
+4. `narrowing` searches for the narrowest formats.
+   For each candidate, `assembly` builds each layer by `rounding`, or by `thresholds` if
    the model is already quantised, and `agreement` compares each candidate with the original.
 5. `fine_tuning` can train further, and `result` reports.
 

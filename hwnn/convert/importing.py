@@ -15,7 +15,7 @@ from hwnn._util.files import StrPath, check_not_input
 from hwnn._util.progress import step
 from hwnn.convert import fine_tuning, updating
 from hwnn.convert.agreement import Agreement, AgreementCheck, choose_check
-from hwnn.convert.assembly import Assembler, narrowest
+from hwnn.convert.assembly import Assembler
 from hwnn.convert.bounds import find_bounds
 from hwnn.convert.branches import with_branches
 from hwnn.convert.calibration import Samples, mark_integer_columns, prepare_samples, synthetic_table
@@ -25,6 +25,7 @@ from hwnn.convert.extras import extra
 from hwnn.convert.finishing import on_the_wires, with_wires, within_formats
 from hwnn.convert.frameworks import derives_from, export_keras, export_torch
 from hwnn.convert.matrices import read_matrices
+from hwnn.convert.narrowing import narrowest
 from hwnn.convert.nir.importing import NirOptions, import_nir
 from hwnn.convert.products import with_balanced_products
 from hwnn.convert.recurrent.importing import RecurrentOptions, import_recurrent
